@@ -1,0 +1,99 @@
+// Covers a grid of positions with tiles, and finishes each one on its way to memory.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "lamina/backend/cpu/tile.hpp"
+#include "lamina/backend/operations.hpp"
+
+namespace lamina::detail::cpu::inline LAMINA_ISA {
+
+// c[row][position][column] = epilogue(the sum over the walk of a[row][position] * b[column]).
+// The grid is at least as large as the tile, and B can be read in whole panels of tile.columns.
+template <concepts::Scalar T>
+struct Grid {
+  Index height;
+  Index width;
+  Index columns;
+  const T* a;
+  Index a_row;
+  const T* b;
+  Index b_panel;  // from one panel of columns to the next
+  Walk walk;
+  T* c;
+  Index c_row;
+  Index c_step;
+  Epilogue<T> epilogue{};
+};
+
+// The part of a tile's sums that is new, and where it goes.
+template <concepts::Scalar T>
+struct Patch {
+  Index rows;
+  Index run;
+  Index columns;
+  const T* sums;
+  const T* bias;
+  T* c;
+};
+
+template <Activation Kind, concepts::Scalar T>
+LAMINA_INLINE void store_patch(const Tile<T>& tile, const Grid<T>& grid, const Patch<T> patch) {
+  using P = Packet<T>;
+  // A packet store may alias anything, so whatever the loops read is copied first.
+  const Index sums_row = tile.run * tile.columns;
+  const Index sums_step = tile.columns;
+  const Index c_row = grid.c_row;
+  const Index c_step = grid.c_step;
+  const bool accumulate = grid.epilogue.accumulate;
+  const Activation kind = Kind == Activation::tanh ? grid.epilogue.activation : Kind;
+
+  for_each_packet<T>(patch.columns, [&](Index column, auto lanes) {
+    const P bias = patch.bias != nullptr ? P::load(patch.bias + column, lanes) : P(0);
+    for (Index row = 0; row < patch.rows; ++row) {
+      const T* from = patch.sums + row * sums_row + column;
+      T* to = patch.c + row * c_row + column;
+      for (Index i = 0; i < patch.run; ++i, from += sums_step, to += c_step) {
+        P value = P::load(from) + bias;
+        if (accumulate) value += P::load(to, lanes);
+        activate(kind, value).store(to, lanes);
+      }
+    }
+  });
+}
+
+template <concepts::Scalar T>
+LAMINA_NOINLINE void multiply_grid(const Tile<T>& tile, const Grid<T>& grid) {
+  alignas(alignment) std::array<T, to_size(vector_registers * Packet<T>::size)> sums;
+  const Epilogue<T>& epilogue = grid.epilogue;
+  const T* b = grid.b;
+  for (Index column = 0; column < grid.columns; column += tile.columns, b += grid.b_panel) {
+    for (Index row = 0; row < grid.height; row += tile.rows) {
+      for (Index position = 0; position < grid.width; position += tile.run) {
+        // A tile that would overhang the grid steps back and drops the part that is already done,
+        // so no edge needs a kernel of its own.
+        const Index top = (std::min)(row, grid.height - tile.rows);
+        const Index left = (std::min)(position, grid.width - tile.run);
+        tile.multiply(grid.a + top * grid.a_row + left * tile.step, grid.a_row, b, grid.walk,
+                      sums.data());
+        const Patch<T> patch{
+            .rows = top + tile.rows - row,
+            .run = left + tile.run - position,
+            .columns = (std::min)(tile.columns, grid.columns - column),
+            .sums = sums.data() + ((row - top) * tile.run + position - left) * tile.columns,
+            .bias = epilogue.bias != nullptr ? epilogue.bias + column : nullptr,
+            .c = grid.c + row * grid.c_row + position * grid.c_step + column};
+        if (epilogue.activation == Activation::none) {
+          store_patch<Activation::none>(tile, grid, patch);
+        } else if (epilogue.activation == Activation::relu) {
+          store_patch<Activation::relu>(tile, grid, patch);
+        } else {
+          store_patch<Activation::tanh>(tile, grid, patch);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA

@@ -1,0 +1,190 @@
+// One SIMD register. This is the only file that uses Eigen's packet layer, so the kernels serve
+// every instruction set that Eigen does.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <limits>
+
+#include "lamina/core/math.hpp"
+#include "lamina/core/platform/compiler.hpp"
+#include "lamina/core/platform/eigen.hpp"
+#include "lamina/core/shape.hpp"
+
+namespace lamina::detail::cpu::inline LAMINA_ISA {
+
+namespace simd = Eigen::internal;
+
+// In place of a count of lanes: all of them.
+struct Whole {};
+
+LAMINA_BEGIN_INTRINSICS
+
+template <concepts::Scalar T>
+class Packet {
+  using Traits = simd::packet_traits<T>;
+  using Native = typename Traits::type;
+  using Unpacked = simd::unpacket_traits<Native>;
+
+ public:
+  static constexpr Index size = Unpacked::size;
+
+  // The lanes in which a comparison holds.
+  struct Condition {
+    Native bits;
+  };
+
+  Packet() = default;
+  LAMINA_INLINE Packet(T value) : lanes_(simd::pset1<Native>(value)) {}
+
+  LAMINA_INLINE static Packet load(const T* from, Whole /*count*/ = {}) {
+    return wrap(simd::ploadu<Native>(from));
+  }
+  LAMINA_INLINE void store(T* to, Whole /*count*/ = {}) const { simd::pstoreu(to, lanes_); }
+
+  // These touch only the first `count` elements in memory. The other lanes load as zero.
+  LAMINA_INLINE static Packet load(const T* from, Index count) {
+    if constexpr (Unpacked::masked_load_available) {
+      return wrap(simd::ploadu<Native>(from, first<typename Unpacked::mask_t>(count)));
+    } else {
+      Array values{};
+      copy_few(from, count, values.data());
+      return load(values.data());
+    }
+  }
+  LAMINA_INLINE void store(T* to, Index count) const {
+    if constexpr (Unpacked::masked_store_available) {
+      simd::pstoreu(to, lanes_, first<typename Unpacked::mask_t>(count));
+    } else {
+      copy_few(values().data(), count, to);
+    }
+  }
+
+  // The sum of the lanes.
+  T sum(Whole /*count*/ = {}) const { return simd::predux(lanes_); }
+  T sum(Index count) const { return load(values().data(), count).sum(); }
+
+  LAMINA_INLINE friend Packet operator+(Packet a, Packet b) {
+    return wrap(simd::padd(a.lanes_, b.lanes_));
+  }
+  LAMINA_INLINE friend Packet operator-(Packet a, Packet b) {
+    return wrap(simd::psub(a.lanes_, b.lanes_));
+  }
+  LAMINA_INLINE friend Packet operator*(Packet a, Packet b) {
+    return wrap(simd::pmul(a.lanes_, b.lanes_));
+  }
+  LAMINA_INLINE friend Packet operator/(Packet a, Packet b) {
+    return wrap(simd::pdiv(a.lanes_, b.lanes_));
+  }
+  LAMINA_INLINE friend Packet operator-(Packet a) { return a * T(-1); }
+  LAMINA_INLINE Packet& operator+=(Packet other) { return *this = *this + other; }
+
+  // a * b + c, in one instruction where there is one.
+  LAMINA_INLINE friend Packet multiply_add(Packet a, Packet b, Packet c) {
+    return wrap(simd::pmadd(a.lanes_, b.lanes_, c.lanes_));
+  }
+
+  LAMINA_INLINE friend Condition operator<(Packet a, Packet b) {
+    return {simd::pcmp_lt(a.lanes_, b.lanes_)};
+  }
+  LAMINA_INLINE friend Condition operator<=(Packet a, Packet b) {
+    return {simd::pcmp_le(a.lanes_, b.lanes_)};
+  }
+  LAMINA_INLINE friend Condition equal(Packet a, Packet b) {
+    return {simd::pcmp_eq(a.lanes_, b.lanes_)};
+  }
+  LAMINA_INLINE friend Packet where(Condition condition, Packet yes, Packet no) {
+    return wrap(simd::pselect(condition.bits, yes.lanes_, no.lanes_));
+  }
+
+  // A NaN in the first argument comes out.
+  LAMINA_INLINE friend Packet maximum(Packet a, Packet b) {
+    return wrap(simd::pmax(a.lanes_, b.lanes_));
+  }
+  LAMINA_INLINE friend Packet minimum(Packet a, Packet b) {
+    return wrap(simd::pmin(a.lanes_, b.lanes_));
+  }
+  LAMINA_INLINE friend Packet abs(Packet x) { return wrap(simd::pabs(x.lanes_)); }
+
+  friend Packet sqrt(Packet x) {
+    // Eigen's fast root of infinity is NaN.
+    return where(equal(x, Limits::infinity()), x, wrap(simd::psqrt(x.lanes_)));
+  }
+  friend Packet exp(Packet x) {
+    if constexpr (Traits::HasExp) {
+      // Eigen clamps its argument, so it never reaches zero.
+      constexpr T smallest = T(Limits::min_exponent - 1) * T(0.6931471805599453);
+      return where(x < smallest, T(0), wrap(simd::pexp(x.lanes_)));
+    } else {
+      return x.each(detail::exp<T>);
+    }
+  }
+  friend Packet log(Packet x) { return x.each(detail::log<T>); }
+  friend Packet tanh(Packet x) {
+    if constexpr (Traits::HasTanh) {
+      return wrap(simd::ptanh(x.lanes_));
+    } else {
+      return x.each(detail::tanh<T>);
+    }
+  }
+
+  // Transposes a square of packets.
+  LAMINA_INLINE static void transpose(std::array<Packet, to_size(size)>& rows) {
+    simd::PacketBlock<Native, static_cast<int>(size)> block;
+    LAMINA_UNROLL
+    for (std::size_t row = 0; row < rows.size(); ++row) block.packet[row] = rows[row].lanes_;
+    simd::ptranspose(block);
+    LAMINA_UNROLL
+    for (std::size_t row = 0; row < rows.size(); ++row) rows[row].lanes_ = block.packet[row];
+  }
+
+ private:
+  using Limits = std::numeric_limits<T>;
+  using Array = std::array<T, to_size(size)>;
+
+  LAMINA_INLINE static Packet wrap(Native lanes) {
+    Packet packet;
+    packet.lanes_ = lanes;
+    return packet;
+  }
+
+  template <std::unsigned_integral Bits>
+  static Bits first(Index count) {
+    return static_cast<Bits>((1U << count) - 1U);
+  }
+
+  // A loop of fixed length, which unlike memcpy needs no call.
+  static void copy_few(const T* from, Index count, T* to) {
+    for (Index lane = 0; lane < size; ++lane) {
+      if (lane < count) to[lane] = from[lane];
+    }
+  }
+
+  Array values() const {
+    Array result;
+    store(result.data());
+    return result;
+  }
+
+  Packet each(T (*function)(T)) const {
+    Array result = values();
+    for (T& value : result) value = function(value);
+    return load(result.data());
+  }
+
+  Native lanes_;
+};
+
+LAMINA_END_INTRINSICS
+
+// Calls body(position, lanes) for the packets that cover `count` elements. `lanes` is Whole for all
+// but a short last one.
+template <concepts::Scalar T, std::invocable<Index, Whole> Body>
+LAMINA_INLINE void for_each_packet(Index count, const Body& body) {
+  Index position = 0;
+  for (; position + Packet<T>::size <= count; position += Packet<T>::size) body(position, Whole{});
+  if (position < count) body(position, count - position);
+}
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA

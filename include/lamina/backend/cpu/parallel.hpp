@@ -1,0 +1,82 @@
+// The CPU's queue, and the one parallel loop that every kernel uses.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+
+#include "lamina/backend/queue.hpp"
+#include "lamina/core/platform/denormals.hpp"
+#include "lamina/core/threads.hpp"
+
+namespace lamina::detail {
+
+template <>
+struct Queue<Cpu> {
+  int threads = 1;
+  Workspace workspace{};
+
+  static Queue current() { return {.threads = get_num_threads()}; }
+  static Queue serial() { return {}; }
+};
+
+namespace cpu::inline LAMINA_ISA {
+
+// Work is counted in multiply-adds of a tiled product. Passing an element through the cache takes
+// about this many.
+inline constexpr Index streaming_cost = 16;
+
+// How many threads are worth waking for `count` items of `cost` each.
+inline Index parts_for(const Queue<Cpu>& queue, Index count, Index cost) {
+  constexpr Index least_for_a_thread = Index{1} << 18;
+  const Index most = (std::min)(Index{queue.threads}, count);
+  return (std::max)(Index{1}, (std::min)(most, count * cost / least_for_a_thread));
+}
+
+using Task = void (*)(const void* body, Range items, Index part);
+
+// The team always has the same size, because OpenMP allocates when that changes. Parts, not
+// threads, decide how sums are grouped, so a smaller team than asked for gives the same result.
+LAMINA_NOINLINE inline void run_parts([[maybe_unused]] int threads, Index count, Index parts,
+                                      Task task, const void* body) {
+  if (parts == 1) {
+    task(body, {.begin = 0, .end = count}, 0);
+    return;
+  }
+#if defined(_OPENMP)
+#pragma omp parallel for num_threads(threads) schedule(static, 1)
+#endif
+  for (Index part = 0; part < parts; ++part) {
+    const FlushDenormals flush;
+    task(body, share_of(count, part, parts), part);
+  }
+}
+
+// Splits `count` items into consecutive ranges and calls body(range, part) for each, at once.
+// Returns the number of parts, which is at most queue.threads. The body must not throw.
+template <std::invocable<Range, Index> Body>
+Index parallel_for(const Queue<Cpu>& queue, Index count, Index cost, const Body& body) {
+  const Index parts = parts_for(queue, count, cost);
+  const Task task = [](const void* erased, Range items, Index part) {
+    (*static_cast<const Body*>(erased))(items, part);
+  };
+  run_parts(queue.threads, count, parts, task, &body);
+  return parts;
+}
+
+// A piece of workspace for each part of a parallel loop. No two share a cache line.
+template <class T>
+class PerPart {
+ public:
+  PerPart(Workspace& workspace, Index parts, Index count)
+      : stride_(round_up(count, alignment / sizeof(T))),
+        data_(workspace.take<T>(parts * stride_)) {}
+
+  T* operator[](Index part) const { return data_ + part * stride_; }
+
+ private:
+  Index stride_;
+  T* data_;
+};
+
+}  // namespace cpu::inline LAMINA_ISA
+}  // namespace lamina::detail

@@ -1,0 +1,177 @@
+// The device seam: every operation that a back end specialises, and the operands that it takes.
+//
+// Each function takes a Queue first. An operation that needs scratch memory says how many bytes in
+// `workspace`. Outputs and input gradients are overwritten, parameter gradients are added to, and
+// a null pointer means that there is no such operand or that nobody wants the result.
+#pragma once
+
+#include <cstdint>
+
+#include "lamina/backend/activation.hpp"
+#include "lamina/backend/geometry.hpp"
+#include "lamina/backend/queue.hpp"
+#include "lamina/core/element.hpp"
+#include "lamina/core/random.hpp"
+
+namespace lamina::detail {
+
+// apply(queue, count, functor, arrays...) calls the functor with element i of each array, for every
+// i. What it assigns to the element of a non-const array is stored. Arrays may be the same one.
+template <concepts::Device D>
+struct Elementwise;
+
+// A matrix somewhere in memory, whose rows or columns are contiguous.
+template <concepts::ViewElement T>
+struct Matrix {
+  T* data;
+  Index rows;
+  Index columns;
+  Index row_stride = columns;
+  Index column_stride = 1;
+
+  Matrix transposed() const { return {data, columns, rows, column_stride, row_stride}; }
+};
+
+// What happens to a product on its way out: c = activation(product + bias + c if accumulating).
+template <concepts::Scalar T>
+struct Epilogue {
+  const T* bias = nullptr;
+  Activation activation = Activation::none;
+  bool accumulate = false;
+};
+
+// multiply(queue, a, b, c, epilogue) computes c = a b. The rows of c are contiguous.
+// add_rows(queue, a, sums) adds every row of a to sums.
+// transpose(queue, in, out, count, rows, columns) transposes `count` consecutive matrices.
+template <concepts::Device D, concepts::Scalar T>
+struct Matrices;
+
+// Weights are [kernel height][kernel width][input channel][output channel].
+template <concepts::Scalar T>
+struct ConvolutionOperands {
+  Index batch = 0;
+  Activation activation = Activation::none;
+  const T* x = nullptr;
+  const T* weight = nullptr;
+  const T* bias = nullptr;
+  T* y = nullptr;
+  const T* dy = nullptr;
+  T* dx = nullptr;
+  T* dweight = nullptr;
+  T* dbias = nullptr;
+};
+
+// forward(queue, operands) and backward(queue, operands).
+template <concepts::Device D, concepts::Scalar T, Geometry G>
+struct Convolution;
+
+template <concepts::Scalar T>
+struct PoolingOperands {
+  Geometry geometry;
+  Index batch = 0;
+  const T* x = nullptr;
+  T* y = nullptr;
+  T* winners = nullptr;  // for each maximum, its position in the window
+  const T* dy = nullptr;
+  T* dx = nullptr;
+};
+
+// max_forward, max_backward, average_forward and average_backward, each of (queue, operands).
+template <concepts::Device D, concepts::Scalar T>
+struct Pooling;
+
+// y = activation((x - mean) / deviation * weight + bias + residual), over rows of channels.
+template <concepts::Scalar T>
+struct BatchNormOperands {
+  Index rows = 0;
+  Index channels = 0;
+  bool use_batch = false;  // whether to use and record the batch's statistics
+  double eps = 0;
+  double momentum = 0;
+  Activation activation = Activation::none;
+  const T* x = nullptr;
+  const T* residual = nullptr;
+  const T* weight = nullptr;
+  const T* bias = nullptr;
+  T* running_mean = nullptr;
+  T* running_var = nullptr;
+  std::int64_t* batches = nullptr;
+  T* statistics = nullptr;  // the means that forward used, then the reciprocal deviations
+  T* y = nullptr;
+  const T* dy = nullptr;
+  T* dx = nullptr;
+  T* dresidual = nullptr;
+  T* dweight = nullptr;
+  T* dbias = nullptr;
+};
+
+// forward(queue, operands) and backward(queue, operands).
+template <concepts::Device D, concepts::Scalar T>
+struct BatchNormalisation;
+
+// An element is dropped if its random bits are below `threshold`, and the rest are scaled.
+template <concepts::Scalar T>
+struct Mask {
+  Index batch = 0;
+  Index size = 0;  // of a sample
+  std::uint64_t threshold = 0;
+  T scale = 1;
+  std::uint8_t* kept = nullptr;
+};
+
+// draw(queue, mask, stream, first_sample) fills mask.kept.
+// apply(queue, mask, in, out) multiplies by the mask.
+template <concepts::Device D, concepts::Scalar T>
+struct Masking;
+
+// A tensor as [outer][length][inner], for work along the middle axis.
+struct Lines {
+  Index outer = 1;
+  Index length = 1;
+  Index inner = 1;
+};
+
+// The lines of a static shape along one axis.
+template <concepts::StaticShape S>
+constexpr Lines lines_along(int axis) {
+  Lines lines;
+  for (int other = 0; other < S::rank; ++other) {
+    const Index extent = S::extents[to_size(other)];
+    if (other < axis) lines.outer *= extent;
+    if (other == axis) lines.length = extent;
+    if (other > axis) lines.inner *= extent;
+  }
+  return lines;
+}
+
+// What scoring a batch of logits against labels found.
+struct Score {
+  double loss = 0;  // summed over the samples
+  Index correct = 0;
+  Index bad_sample = -1;  // the first whose label is no class; then the rest means nothing
+  std::int64_t bad_label = 0;
+};
+
+// forward(queue, lines, x, y) and backward(queue, lines, y, dy, dx).
+// cross_entropy(queue, logits, labels, gradient) returns a Score and writes the summed loss's
+// gradient.
+template <concepts::Device D, concepts::Scalar T>
+struct Softmaxes;
+
+// sum_of(queue, count, functor, arrays...) is like Elementwise::apply, and returns the sum of the
+// functor's results as a double.
+template <concepts::Device D>
+struct Summation;
+
+template <concepts::Device D, class Functor, concepts::ViewElement... T>
+void for_each(Queue<D> queue, Index count, const Functor& functor, T*... arrays) {
+  Elementwise<D>::apply(queue, count, functor, arrays...);
+}
+
+template <concepts::Device D, concepts::Scalar T>
+void multiply(Queue<D> queue, const Matrix<const T>& a, const Matrix<const T>& b,
+              const Matrix<T>& c, const Epilogue<T>& epilogue = {}) {
+  Matrices<D, T>::multiply(queue, a, b, c, epilogue);
+}
+
+}  // namespace lamina::detail

@@ -1,0 +1,61 @@
+// Devices, and how each one holds memory.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstring>
+#include <new>
+
+#include "lamina/core/error.hpp"
+#include "lamina/core/platform/compiler.hpp"
+
+namespace lamina {
+inline namespace LAMINA_ISA {
+
+/// The host's processors. The type differs between instruction sets, so the linker refuses a
+/// function that takes a model from a file built with another `-march`.
+struct Cpu {};
+
+}  // namespace LAMINA_ISA
+
+namespace detail {
+
+// A cache line, and the widest packet. It is the same in every build.
+inline constexpr std::size_t alignment = 64;
+
+constexpr std::size_t aligned(std::size_t bytes) {
+  return (bytes + alignment - 1) / alignment * alignment;
+}
+
+template <class Device>
+struct Memory;
+
+template <>
+struct Memory<Cpu> {
+  static void* allocate(std::size_t bytes) {
+    void* memory = ::operator new(bytes, std::align_val_t{alignment}, std::nothrow);
+    if (memory == nullptr) fail("out of memory: cannot allocate ", bytes, " bytes");
+    return memory;
+  }
+  static void release(void* memory) { ::operator delete(memory, std::align_val_t{alignment}); }
+  static void zero(void* memory, std::size_t bytes) {
+    if (bytes > 0) std::memset(memory, 0, bytes);
+  }
+  // Either side may be on the host.
+  static void copy(void* to, const void* from, std::size_t bytes) {
+    if (bytes > 0) std::memmove(to, from, bytes);
+  }
+};
+
+}  // namespace detail
+
+namespace concepts {
+
+/// Where tensors live and work runs.
+template <class D>
+concept Device = requires(std::size_t bytes) {
+  { detail::Memory<D>::allocate(bytes) } -> std::same_as<void*>;
+};
+
+}  // namespace concepts
+}  // namespace lamina

@@ -1,0 +1,188 @@
+// What tensors and views have in common: extents, elements, rows, slices and reshaping.
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <span>
+#include <type_traits>
+
+#include "lamina/core/device.hpp"
+#include "lamina/core/element.hpp"
+#include "lamina/core/error.hpp"
+#include "lamina/core/shape.hpp"
+
+namespace lamina {
+
+template <concepts::Shape S, concepts::Device D, concepts::ViewElement T>
+class View;
+
+namespace detail {
+
+inline void check_index(Index index, Index extent, int axis) {
+  if (index < 0 || index >= extent) {
+    fail("index ", index, " is out of range for axis ", axis, " of extent ", extent);
+  }
+}
+
+// The leading extent that gives shape S exactly `size` elements.
+template <concepts::Shape S>
+Index rows_for(Index size) {
+  constexpr Index row = RowOf<S>::size;
+  if (S::is_dynamic && size % row != 0) {
+    fail(size, " elements are not a whole number of rows of shape ", RowOf<S>::extents);
+  }
+  if (!S::is_dynamic && size != S::size) {
+    fail("shape ", S::extents, " needs ", S::size, " elements, not ", size);
+  }
+  return size / row;
+}
+
+// `Self` supplies data() and rows(). Its data() decides whether elements are const.
+template <class Self, concepts::Shape S, concepts::Device D>
+class Indexing {
+  static constexpr bool on_host = std::same_as<D, Cpu>;
+  static constexpr Index row_size = RowOf<S>::size;
+
+ public:
+  /// The number of elements.
+  Index size() const { return self().rows() * row_size; }
+
+  /// The length of every axis.
+  std::array<Index, S::extents.size()> extents() const {
+    auto result = S::extents;
+    if constexpr (S::is_dynamic) result[0] = self().rows();
+    return result;
+  }
+
+  /// The length of one axis. Throws if there is no such axis.
+  Index extent(int axis) const {
+    if (axis < 0 || axis >= S::rank) fail("a tensor of rank ", S::rank, " has no axis ", axis);
+    return extents()[to_size(axis)];
+  }
+
+  /// The element at one index for each axis. Throws if an index is out of range.
+  auto& operator()(std::integral auto... indices)
+    requires on_host
+  {
+    return self().data()[offset(indices...)];
+  }
+  auto& operator()(std::integral auto... indices) const
+    requires on_host
+  {
+    return self().data()[offset(indices...)];
+  }
+
+  /// The value of the only element. Throws if there is not exactly one.
+  auto item() const
+    requires on_host
+  {
+    static_assert(row_size == 1 && rows_of<S> <= 1, "item needs a tensor of one element");
+    if (size() != 1) fail("item needs one element, but the shape is ", extents());
+    return *self().data();
+  }
+
+  /// A view of one entry of the leading axis. Throws if it is out of range.
+  auto operator[](Index row) { return row_of(self().data(), row); }
+  auto operator[](Index row) const { return row_of(self().data(), row); }
+
+  /// A view of entries [begin, end) of the leading axis. Throws if they are out of range.
+  auto slice(Index begin, Index end) { return slice_of(self().data(), begin, end); }
+  auto slice(Index begin, Index end) const { return slice_of(self().data(), begin, end); }
+
+  /// A view of the same elements in another shape. Throws if a dynamic size does not fit.
+  template <concepts::Shape To>
+  auto reshape() {
+    return reshaped<To>(self().data());
+  }
+  template <concepts::Shape To>
+  auto reshape() const {
+    return reshaped<To>(self().data());
+  }
+
+  /// A view of the whole.
+  auto view() { return reshape<S>(); }
+  auto view() const { return reshape<S>(); }
+
+  /// The elements in row-major order. With these, a tensor converts to a `std::span`.
+  auto begin() { return self().data(); }
+  auto begin() const { return self().data(); }
+  auto end() { return begin() + size(); }
+  auto end() const { return begin() + size(); }
+
+  /// The elements as a span, whose extent is static if the shape is.
+  auto span()
+    requires on_host
+  {
+    return span_of(self().data());
+  }
+  auto span() const
+    requires on_host
+  {
+    return span_of(self().data());
+  }
+
+ private:
+  friend Self;
+  Indexing() = default;
+
+  Self& self() { return static_cast<Self&>(*this); }
+  const Self& self() const { return static_cast<const Self&>(*this); }
+
+  Index offset(std::integral auto... indices) const {
+    static_assert(sizeof...(indices) == S::rank, "a tensor needs one index for each axis");
+    [[maybe_unused]] const auto limits = extents();
+    Index result = 0;
+    int axis = 0;
+    for (const Index index :
+         std::array<Index, sizeof...(indices)>{static_cast<Index>(indices)...}) {
+      check_index(index, limits[to_size(axis)], axis);
+      result = result * limits[to_size(axis)] + index;
+      ++axis;
+    }
+    return result;
+  }
+
+  template <class T>
+  auto row_of(T* data, Index row) const {
+    static_assert(S::rank > 0, "a tensor of rank 0 has no rows");
+    check_index(row, self().rows(), 0);
+    return View<RowOf<S>, D, T>{data + row * row_size};
+  }
+
+  template <class T>
+  auto slice_of(T* data, Index begin, Index end) const {
+    static_assert(S::rank > 0, "a tensor of rank 0 has no rows");
+    if (begin < 0 || end < begin || end > self().rows()) {
+      fail("slice [", begin, ", ", end, ") is out of range for extent ", self().rows());
+    }
+    return View<Batched<RowOf<S>>, D, T>{data + begin * row_size, end - begin};
+  }
+
+  template <concepts::Shape To, class T>
+  auto reshaped(T* data) const {
+    constexpr bool fits = S::is_dynamic    ? To::is_dynamic || To::size % row_size == 0
+                          : To::is_dynamic ? S::size % RowOf<To>::size == 0
+                                           : S::size == To::size;
+    static_assert(fits, "reshape needs a shape with the same number of elements");
+    return View<To, D, T>{data, rows_for<To>(size())};
+  }
+
+  template <class T>
+  auto span_of(T* data) const {
+    constexpr std::size_t length = S::is_dynamic ? std::dynamic_extent : to_size(S::size);
+    return std::span<T, length>{data, to_size(size())};
+  }
+};
+
+}  // namespace detail
+
+namespace concepts {
+
+/// A `Tensor` or a `View`, however qualified.
+template <class X, class Plain = std::remove_cvref_t<X>>
+concept Tensor =
+    std::derived_from<Plain,
+                      detail::Indexing<Plain, typename Plain::Shape, typename Plain::Device>>;
+
+}  // namespace concepts
+}  // namespace lamina

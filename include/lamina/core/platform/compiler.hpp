@@ -1,0 +1,63 @@
+// Compiler extensions, each with a portable alternative.
+#pragma once
+
+#if defined(__CUDACC__)
+#define LAMINA_HOST_DEVICE __host__ __device__
+#else
+#define LAMINA_HOST_DEVICE
+#endif
+
+#if defined(__GNUC__)
+// Code that runs once is optimised for size, which also compiles it several times faster.
+#define LAMINA_COLD [[gnu::cold]]
+#define LAMINA_INLINE [[gnu::always_inline]] inline
+#define LAMINA_NOINLINE [[gnu::noinline]]
+#else
+#define LAMINA_COLD
+#define LAMINA_INLINE inline
+#define LAMINA_NOINLINE
+#endif
+
+// Accumulators stay in registers only if the loops over them are unrolled, at -O2 too.
+#if defined(__GNUC__) && !defined(__CUDACC__)
+#define LAMINA_UNROLL _Pragma("GCC unroll 32")
+#else
+#define LAMINA_UNROLL
+#endif
+
+// g++ warns about the undefined vectors inside AVX-512 intrinsics, even in system headers, and
+// about every vector type that is a template argument. These bracket the code that meets them.
+#if defined(__GNUC__) && !defined(__clang__)
+#define LAMINA_BEGIN_INTRINSICS                                                        \
+  _Pragma("GCC diagnostic push") _Pragma("GCC diagnostic ignored \"-Wuninitialized\"") \
+      _Pragma("GCC diagnostic ignored \"-Wmaybe-uninitialized\"")                      \
+          _Pragma("GCC diagnostic ignored \"-Wignored-attributes\"")
+#define LAMINA_END_INTRINSICS _Pragma("GCC diagnostic pop")
+#else
+#define LAMINA_BEGIN_INTRINSICS
+#define LAMINA_END_INTRINSICS
+#endif
+
+// The CPU kernels live in an inline namespace named after the instruction set. Otherwise the linker
+// would merge kernels of different packet widths from files built with different -march.
+#if defined(EIGEN_DONT_VECTORIZE)
+#define LAMINA_ISA scalar
+#elif defined(__AVX512F__)
+#define LAMINA_ISA avx512
+#elif defined(__AVX2__)
+#define LAMINA_ISA avx2
+#elif defined(__AVX__)
+#define LAMINA_ISA avx
+#else
+#define LAMINA_ISA baseline
+#endif
+
+namespace lamina::detail::inline LAMINA_ISA {
+
+#if defined(__AVX512F__) || defined(__aarch64__) || defined(_M_ARM64)
+inline constexpr int vector_registers = 32;
+#else
+inline constexpr int vector_registers = 16;
+#endif
+
+}  // namespace lamina::detail::inline LAMINA_ISA

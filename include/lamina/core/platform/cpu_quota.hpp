@@ -1,0 +1,75 @@
+// A container's share of the processors. OpenMP sees the affinity mask, but not this.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstdio>
+#include <limits>
+#include <string>
+#include <string_view>
+
+#include "lamina/core/platform/compiler.hpp"
+
+namespace lamina::detail {
+
+inline constexpr int no_quota = (std::numeric_limits<int>::max)();
+
+// The start of a small system file; empty where there is none, as on every system but Linux.
+LAMINA_COLD inline std::string read_system_file(const std::string& path) {
+  std::FILE* file = std::fopen(path.c_str(), "rb");
+  if (file == nullptr) return {};
+  std::array<char, 4096> bytes{};
+  const std::size_t size = std::fread(bytes.data(), 1, bytes.size(), file);
+  std::fclose(file);
+  return {bytes.data(), size};
+}
+
+// Whole cores in "QUOTA PERIOD", and at least one. A quota of "max" or -1 is no limit.
+LAMINA_COLD inline int cores_in_quota(std::string_view limit) {
+  const char* end = limit.data() + limit.size();
+  long long quota = 0;
+  long long period = 0;
+  const char* rest = std::from_chars(limit.data(), end, quota).ptr;
+  if (quota <= 0 || rest == end) return no_quota;
+  std::from_chars(rest + 1, end, period);
+  if (period <= 0) return no_quota;
+  return static_cast<int>(std::clamp<long long>(quota / period, 1, no_quota));
+}
+
+// The tightest limit on a control group and its ancestors, in either version of the interface.
+LAMINA_COLD inline int cores_in_group(const std::string& mount, std::string_view group) {
+  int cores = no_quota;
+  while (true) {
+    const std::string folder = mount + std::string{group};
+    const std::string version_1 = read_system_file(folder + "/cpu.cfs_quota_us") +
+                                  read_system_file(folder + "/cpu.cfs_period_us");
+    cores = (std::min)(cores, cores_in_quota(version_1));
+    cores = (std::min)(cores, cores_in_quota(read_system_file(folder + "/cpu.max")));
+    const std::size_t slash = group.rfind('/');
+    if (slash == std::string_view::npos) return cores;
+    group = group.substr(0, slash);
+  }
+}
+
+// How many cores this process may keep busy. `root` is where /proc and /sys are found.
+LAMINA_COLD inline int cpu_quota(const std::string& root = {}) {
+  const std::string groups = read_system_file(root + "/proc/self/cgroup");
+  int cores = no_quota;
+  for (std::string_view rest = groups; !rest.empty();) {
+    // A line is "ID:CONTROLLERS:GROUP", and version 2 names no controllers.
+    const std::string_view line = rest.substr(0, rest.find('\n'));
+    rest.remove_prefix((std::min)(line.size() + 1, rest.size()));
+    const std::size_t first = line.find(':');
+    const std::size_t second = line.find(':', first + 1);
+    if (second == std::string_view::npos) continue;
+    const std::string controllers{line.substr(first + 1, second - first - 1)};
+    const bool has_cpu = ("," + controllers + ",").find(",cpu,") != std::string::npos;
+    if (!has_cpu && !controllers.empty()) continue;
+    const std::string mount = root + (has_cpu ? "/sys/fs/cgroup/cpu" : "/sys/fs/cgroup");
+    cores = (std::min)(cores, cores_in_group(mount, line.substr(second + 1)));
+  }
+  return cores;
+}
+
+}  // namespace lamina::detail

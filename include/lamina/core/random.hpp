@@ -1,0 +1,80 @@
+// Counter-based random numbers: a value depends only on its address, never on what was drawn
+// before it, so threads, devices and ranks all see the same ones.
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstdint>
+
+#include "lamina/core/platform/compiler.hpp"
+#include "lamina/core/shape.hpp"
+
+namespace lamina {
+
+/// Decides every random number of a run.
+struct Seed {
+  std::uint64_t value = 0;
+
+  constexpr Seed() = default;
+  constexpr explicit Seed(std::integral auto seed) : value(static_cast<std::uint64_t>(seed)) {}
+};
+
+namespace detail {
+
+using RandomBlock = std::array<std::uint32_t, 4>;
+using RandomKey = std::array<std::uint32_t, 2>;
+
+LAMINA_HOST_DEVICE constexpr std::uint32_t low_word(std::uint64_t value) {
+  return static_cast<std::uint32_t>(value);
+}
+LAMINA_HOST_DEVICE constexpr std::uint32_t high_word(std::uint64_t value) {
+  return static_cast<std::uint32_t>(value >> 32U);
+}
+
+// Philox4x32-10, from Salmon and others, "Parallel random numbers: as easy as 1, 2, 3" (2011).
+LAMINA_INLINE LAMINA_HOST_DEVICE constexpr RandomBlock philox(RandomBlock counter, RandomKey key) {
+  LAMINA_UNROLL
+  for (int round = 0; round < 10; ++round) {
+    const std::uint64_t first = std::uint64_t{0xD2511F53} * counter[0];
+    const std::uint64_t second = std::uint64_t{0xCD9E8D57} * counter[2];
+    counter = {high_word(second) ^ counter[1] ^ key[0], low_word(second),
+               high_word(first) ^ counter[3] ^ key[1], low_word(first)};
+    key = {key[0] + 0x9E3779B9U, key[1] + 0xBB67AE85U};
+  }
+  return counter;
+}
+
+// What numbers are drawn for. The values are part of every seeded result, so they never change.
+enum class Purpose : std::uint8_t { fill = 0, initialisation = 1, layer = 2, shuffle = 3 };
+
+// The numbers of one use: a layer in one pass, a parameter's start, or an epoch's order.
+class RandomStream {
+ public:
+  LAMINA_HOST_DEVICE constexpr RandomStream(Seed seed, Purpose purpose, std::uint32_t user = 0,
+                                            std::uint64_t pass = 0) {
+    const RandomBlock mixed =
+        philox({low_word(pass), high_word(pass), user, static_cast<std::uint32_t>(purpose)},
+               {low_word(seed.value), high_word(seed.value)});
+    key_ = {mixed[0], mixed[1]};
+  }
+
+  // The bits of elements 4 * index to 4 * index + 3 of a sample.
+  LAMINA_INLINE LAMINA_HOST_DEVICE constexpr RandomBlock block(Index index,
+                                                               Index sample = 0) const {
+    const auto position = static_cast<std::uint64_t>(index);
+    const auto owner = static_cast<std::uint64_t>(sample);
+    return philox({low_word(position), high_word(position), low_word(owner), high_word(owner)},
+                  key_);
+  }
+
+ private:
+  RandomKey key_{};
+};
+
+// Bits as a number strictly between 0 and 1.
+LAMINA_HOST_DEVICE constexpr double unit_interval(std::uint32_t bits) {
+  return (bits + 0.5) * 0x1p-32;
+}
+
+}  // namespace detail
+}  // namespace lamina

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <concepts>
+#include <span>
+#include <type_traits>
+
+#include "lamina/core/indexing.hpp"
+
+namespace lamina {
+namespace detail {
+
+// Whether the elements of an X can be seen as those of a View<S, D, T>.
+template <class X, class S, class D, class T, class Plain = std::remove_cvref_t<X>>
+concept ViewableAs = concepts::Tensor<X> && FitsShape<typename Plain::Shape, S> &&
+                     std::same_as<typename Plain::Device, D> && requires(X&& source) {
+                       { source.data() } -> std::convertible_to<T*>;
+                     };
+
+}  // namespace detail
+
+/// Contiguous row-major elements that something else owns. Like a `std::span`, it is cheap to copy,
+/// assigning to it points it elsewhere, and it is read-only if `T` is const.
+template <concepts::Shape S, concepts::Device D = Cpu, concepts::ViewElement T = float>
+class View : public detail::Indexing<View<S, D, T>, S, D> {
+ public:
+  using Shape = S;
+  using Device = D;
+  using Element = std::remove_const_t<T>;
+
+  /// Sees the `S::size` elements at `data`.
+  explicit View(T* data)
+    requires(!S::is_dynamic)
+      : data_(data), rows_(detail::rows_of<S>) {}
+
+  /// Sees `rows` entries of the leading axis at `data`. Throws if the shape cannot have that many.
+  View(T* data, Index rows) : data_(data), rows_(rows) {
+    if (S::is_dynamic ? rows < 0 : rows != detail::rows_of<S>) {
+      detail::fail("a view of rank ", S::rank, " cannot have a leading extent of ", rows);
+    }
+  }
+
+  /// Sees a span, an array or a vector. Throws if its size does not fit the shape.
+  explicit View(std::span<T> elements)
+    requires std::same_as<D, Cpu>
+      : data_(elements.data()), rows_(detail::rows_for<S>(std::ssize(elements))) {}
+
+  /// Sees a tensor or another view.
+  template <detail::ViewableAs<S, D, T> Source>
+  View(Source&& source)  // NOLINT(bugprone-forwarding-reference-overload): it copies views too
+      : data_(source.data()), rows_(source.size() / detail::RowOf<S>::size) {}
+
+  T* data() const { return data_; }
+
+ private:
+  friend detail::Indexing<View, S, D>;
+  Index rows() const { return S::is_dynamic ? rows_ : detail::rows_of<S>; }
+
+  T* data_;
+  Index rows_;
+};
+
+namespace detail {
+
+// A run of elements with no structure.
+template <concepts::Device D, concepts::ViewElement T>
+using FlatView = View<Shape<dynamic>, D, T>;
+
+}  // namespace detail
+}  // namespace lamina
+
+template <class S, class D, class T>
+inline constexpr bool std::ranges::enable_borrowed_range<lamina::View<S, D, T>> = true;

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+#include <string_view>
+
+#include "lamina/core/error.hpp"
+#include "lamina/core/shape.hpp"
+
+namespace lamina {
+namespace detail {
+
+// One number for each axis of a tensor, as a value.
+class Axes {
+ public:
+  constexpr Axes() = default;
+  constexpr Axes(std::initializer_list<Index> values) : rank_(values.size()) {
+    if (rank_ > values_.size()) fail("a parameter can have ", values_.size(), " axes at most");
+    std::copy(values.begin(), values.end(), values_.begin());
+  }
+
+  constexpr std::span<const Index> values() const { return {values_.data(), rank_}; }
+
+  constexpr Index product() const {
+    Index result = 1;
+    for (const Index value : values()) result *= value;
+    return result;
+  }
+
+ private:
+  std::array<Index, 6> values_{};
+  std::size_t rank_ = 0;
+};
+
+}  // namespace detail
+
+/// A tensor that the model keeps for a layer.
+struct Parameter {
+  enum class Role : std::uint8_t {
+    trained,  ///< The optimiser updates it.
+    buffer,   ///< The layer updates it, as batch norm does its running mean.
+    counter,  ///< A buffer of `std::int64_t`.
+    absent,   ///< An option switched it off.
+  };
+
+  /// The last part of its name in files.
+  std::string_view name;
+  /// Its extents in files, in PyTorch's order.
+  detail::Axes shape{};
+  /// If positive, it starts uniform within 1 / sqrt(fan_in) of zero, as PyTorch's weights do.
+  Index fan_in = 0;
+  /// Otherwise every element starts as this.
+  double value = 0;
+  /// The axes of `shape` from outermost to innermost in memory, if the layer wants them reordered.
+  detail::Axes order{};
+  Role role = Role::trained;
+};
+
+}  // namespace lamina

@@ -1,0 +1,149 @@
+// A model's parameters, gradients and buffers: three flat arrays, and a list of what is where.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lamina/core/element.hpp"
+#include "lamina/core/random.hpp"
+#include "lamina/core/storage.hpp"
+#include "lamina/layers/parameter.hpp"
+
+namespace lamina::detail {
+
+// One named tensor.
+struct Entry {
+  std::string name;  // PyTorch's, as in "3.body.0.weight"
+  Parameter spec;
+  DType type = DType::f32;
+  std::size_t offset = 0;  // in bytes, into the parameters and gradients or into the buffers
+
+  std::span<const Index> shape() const { return spec.shape.values(); }
+  Index size() const { return spec.shape.product(); }
+  std::size_t bytes() const { return to_size(size()) * size_of(type); }
+  bool trained() const { return spec.role == Parameter::Role::trained; }
+};
+
+// Where each tensor is. Each starts on a cache line, and the gaps hold zeros.
+struct Catalogue {
+  std::vector<Entry> entries;
+  std::size_t parameter_bytes = 0;
+  std::size_t buffer_bytes = 0;
+
+  LAMINA_COLD const Entry& add(std::string name, const Parameter& spec, DType scalar) {
+    const DType type = spec.role == Parameter::Role::counter ? DType::i64 : scalar;
+    Entry& entry = entries.emplace_back(Entry{std::move(name), spec, type});
+    std::size_t& end = entry.trained() ? parameter_bytes : buffer_bytes;
+    entry.offset = end;
+    end += aligned(entry.bytes());
+    return entry;
+  }
+};
+
+enum class Direction : std::uint8_t { to_memory, to_file };
+
+// Copies a tensor between PyTorch's order of axes and the order that its layer stores it in.
+inline void reorder(const Entry& entry, const std::byte* from, std::byte* to, Direction direction) {
+  const std::span<const Index> shape = entry.shape();
+  const std::span<const Index> order = entry.spec.order.values();
+  if (order.empty()) {
+    std::memcpy(to, from, entry.bytes());
+    return;
+  }
+  const std::size_t width = size_of(entry.type);
+  std::vector<std::size_t> strides(shape.size());
+  std::size_t stride = width;
+  for (std::size_t place = order.size(); place-- > 0;) {
+    strides[to_size(order[place])] = stride;
+    stride *= to_size(shape[to_size(order[place])]);
+  }
+
+  std::vector<Index> position(shape.size());
+  std::size_t memory = 0;
+  for (std::size_t file = 0, end = entry.bytes(); file < end; file += width) {
+    const bool storing = direction == Direction::to_memory;
+    std::memcpy(to + (storing ? memory : file), from + (storing ? file : memory), width);
+    for (std::size_t axis = shape.size(); axis-- > 0;) {
+      memory += strides[axis];
+      if (++position[axis] < shape[axis]) break;
+      memory -= strides[axis] * to_size(shape[axis]);
+      position[axis] = 0;
+    }
+  }
+}
+
+// The tensor's first values, in PyTorch's order. `number` is its place in the catalogue.
+template <concepts::Scalar T>
+std::vector<T> initial_values(const Entry& entry, Seed seed, std::uint32_t number) {
+  std::vector<T> values(to_size(entry.size()), static_cast<T>(entry.spec.value));
+  if (entry.spec.fan_in <= 0) return values;
+  const RandomStream stream{seed, Purpose::initialisation, number};
+  const double bound = 1 / std::sqrt(static_cast<double>(entry.spec.fan_in));
+  RandomBlock bits{};
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (i % 4 == 0) bits = stream.block(static_cast<Index>(i / 4));
+    values[i] = static_cast<T>(bound * (2 * unit_interval(bits[i % 4]) - 1));
+  }
+  return values;
+}
+
+// `read` and `write` move entry.bytes() on the host, in PyTorch's order.
+template <concepts::Device D>
+struct State {
+  Storage<D> parameters;
+  Storage<D> gradients;
+  Storage<D> buffers;
+
+  template <concepts::Scalar T>
+  LAMINA_COLD static State initial(const Catalogue& catalogue, Seed seed) {
+    State state{.parameters = Storage<D>::zeros(catalogue.parameter_bytes),
+                .gradients = Storage<D>::zeros(catalogue.parameter_bytes),
+                .buffers = Storage<D>::zeros(catalogue.buffer_bytes)};
+    std::uint32_t number = 0;
+    for (const Entry& entry : catalogue.entries) {
+      if (entry.type == dtype_of<T>)
+        state.write(entry, initial_values<T>(entry, seed, number).data());
+      ++number;
+    }
+    return state;
+  }
+
+  LAMINA_COLD void read(const Entry& entry, void* values) const {
+    read_from(entry.trained() ? parameters : buffers, entry, values);
+  }
+
+  LAMINA_COLD void read_gradient(const Entry& entry, void* values) const {
+    read_from(gradients, entry, values);
+  }
+
+  LAMINA_COLD void write(const Entry& entry, const void* values) {
+    Storage<Cpu> stored{entry.bytes()};
+    reorder(entry, static_cast<const std::byte*>(values), stored.data(), Direction::to_memory);
+    Storage<D>& home = entry.trained() ? parameters : buffers;
+    Memory<D>::copy(home.data() + entry.offset, stored.data(), entry.bytes());
+  }
+
+ private:
+  static void read_from(const Storage<D>& home, const Entry& entry, void* values) {
+    Storage<Cpu> stored{entry.bytes()};
+    Memory<D>::copy(stored.data(), home.data() + entry.offset, entry.bytes());
+    reorder(entry, stored.data(), static_cast<std::byte*>(values), Direction::to_file);
+  }
+};
+
+// The library's way into a model.
+struct Access {
+  static const auto& program(const auto& model) { return model.program(); }
+  static const std::vector<Entry>& entries(const auto& model) {
+    return model.program().table.catalogue.entries;
+  }
+  static auto& state(auto& model) { return model.state_; }
+};
+
+}  // namespace lamina::detail
