@@ -33,6 +33,10 @@ class Packet {
   // The lanes in which a comparison holds.
   struct Condition {
     Native bits;
+
+    LAMINA_INLINE Condition operator||(Condition other) const {
+      return {simd::por(bits, other.bits)};
+    }
   };
 
   Packet() = default;
@@ -93,6 +97,9 @@ class Packet {
   }
   LAMINA_INLINE friend Condition equal(Packet a, Packet b) {
     return {simd::pcmp_eq(a.lanes_, b.lanes_)};
+  }
+  LAMINA_INLINE friend Condition is_nan(Packet x) {
+    return {simd::pandnot(simd::ptrue(x.lanes_), simd::pcmp_eq(x.lanes_, x.lanes_))};
   }
   LAMINA_INLINE friend Packet where(Condition condition, Packet yes, Packet no) {
     return wrap(simd::pselect(condition.bits, yes.lanes_, no.lanes_));

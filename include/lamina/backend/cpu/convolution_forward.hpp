@@ -1,0 +1,106 @@
+// Direct convolution. With channels last, a row of the kernel is one contiguous run of the image,
+// so a tile of output pixels by filters reads the image where it lies, with no unfolded copy.
+#pragma once
+
+#include <algorithm>
+
+#include "lamina/backend/cpu/grid.hpp"
+#include "lamina/backend/cpu/packing.hpp"
+#include "lamina/backend/cpu/parallel.hpp"
+
+namespace lamina::detail::cpu::inline LAMINA_ISA {
+
+// One input image inside a border of zeros.
+struct PaddedImage {
+  Geometry g;
+
+  constexpr bool needed() const { return g.y.padding > 0 || g.x.padding > 0; }
+  constexpr Index row() const { return g.x.padded() * g.in_channels; }
+  constexpr Index size() const { return g.y.padded() * row(); }
+
+  // Writes the inside only, so the border is zeroed once for many images.
+  template <concepts::Scalar T>
+  void fill(const T* image, T* padded) const {
+    const Index length = g.x.in * g.in_channels;
+    padded += g.y.padding * row() + g.x.padding * g.in_channels;
+    for (Index y = 0; y < g.y.in; ++y, image += length, padded += row()) {
+      for_each_packet<T>(length, [=](Index i, auto lanes) {
+        Packet<T>::load(image + i, lanes).store(padded + i, lanes);
+      });
+    }
+  }
+};
+
+template <concepts::Scalar T>
+class ConvolutionForward {
+ public:
+  // Takes its scratch memory from the queue.
+  ConvolutionForward(Queue<Cpu>& queue, const Geometry& geometry, const Tile<T>& tile, Index batch)
+      : g_(geometry),
+        tile_(tile),
+        padded_{geometry},
+        panels_(divide_up(g_.out_channels, tile.columns)),
+        // One image does not repay packing, unless the last panel would overhang the weights.
+        packs_(g_.out_channels % tile.columns != 0 || (panels_ > 1 && batch > 1)),
+        packed_(queue.workspace.take<T>(packs_ ? panels_ * panel_size() : 0)),
+        images_(queue.workspace, parts_for(queue, batch, cost()),
+                padded_.needed() ? padded_.size() : 0) {}
+
+  LAMINA_NOINLINE void run(Queue<Cpu> queue, const ConvolutionOperands<T>& op) const {
+    if (packs_) pack(queue, op.weight);
+    parallel_for(queue, op.batch, cost(), [&](Range samples, Index part) {
+      if (padded_.needed()) std::fill_n(images_[part], padded_.size(), T(0));
+      for (Index sample = samples.begin; sample < samples.end; ++sample) {
+        const T* image = op.x + sample * g_.in_size();
+        if (padded_.needed()) {
+          padded_.fill(image, images_[part]);
+          image = images_[part];
+        }
+        convolve(op, image, op.y + sample * g_.out_size());
+      }
+    });
+  }
+
+ private:
+  Index cost() const { return g_.out_size() * (g_.depth() + streaming_cost); }
+  Index panel_size() const { return g_.depth() * tile_.columns; }
+
+  void pack(Queue<Cpu> queue, const T* weight) const {
+    const Matrix<const T> weights{weight, g_.depth(), g_.out_channels};
+    parallel_for(queue, panels_, panel_size() * streaming_cost, [&](Range mine, Index /*part*/) {
+      for (Index panel = mine.begin; panel < mine.end; ++panel) {
+        const Range filters = piece_of(g_.out_channels, panel, tile_.columns);
+        pack_panel(block_of(weights, {0, weights.rows}, filters), packed_ + panel * panel_size(),
+                   tile_.columns);
+      }
+    });
+  }
+
+  void convolve(const ConvolutionOperands<T>& op, const T* image, T* y) const {
+    const Index run = g_.x.kernel * g_.in_channels;
+    const Index weight_row = packs_ ? tile_.columns : g_.out_channels;
+    multiply_grid(tile_, {.height = g_.y.out(),
+                          .width = g_.x.out(),
+                          .columns = g_.out_channels,
+                          .a = image,
+                          .a_row = g_.y.stride * padded_.row(),
+                          .b = packs_ ? packed_ : op.weight,
+                          .b_panel = packs_ ? panel_size() : tile_.columns,
+                          .walk = {.middle = {g_.y.kernel, padded_.row(), run * weight_row},
+                                   .inner = {run, 1, weight_row}},
+                          .c = y,
+                          .c_row = g_.x.out() * g_.out_channels,
+                          .c_step = g_.out_channels,
+                          .epilogue = {.bias = op.bias, .activation = op.activation}});
+  }
+
+  Geometry g_;
+  Tile<T> tile_;
+  PaddedImage padded_;
+  Index panels_;
+  bool packs_;
+  T* packed_;
+  PerPart<T> images_;
+};
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA

@@ -1,0 +1,132 @@
+// Softmax, alone and fused with cross-entropy. The largest logit is subtracted first, so no
+// exponential overflows.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "lamina/backend/cpu/packet.hpp"
+#include "lamina/backend/cpu/parallel.hpp"
+#include "lamina/backend/operations.hpp"
+
+namespace lamina::detail {
+
+template <concepts::Scalar T>
+struct Softmaxes<Cpu, T> {
+  static void forward(Queue<Cpu> queue, Lines lines, const T* x, T* y) {
+    const Index size = lines.length * lines.inner;
+    cpu::parallel_for(queue, lines.outer, size * cost, [&](Range mine, Index /*part*/) {
+      for (Index at = mine.begin * size; at < mine.end * size; at += size) {
+        if (lines.inner == 1) {
+          softmax_of_row(x + at, size, x[at + largest(x + at, size)], y + at);
+        } else {
+          softmax_of_columns(x + at, lines, y + at);
+        }
+      }
+    });
+  }
+
+  // dx = y (dy - sum(y dy))
+  static void backward(Queue<Cpu> queue, Lines lines, const T* y, const T* dy, T* dx) {
+    const Index size = lines.length * lines.inner;
+    cpu::parallel_for(queue, lines.outer, size * cost, [&](Range mine, Index /*part*/) {
+      for (Index at = mine.begin * size; at < mine.end * size; at += size) {
+        if (lines.inner == 1) {
+          gradient_of_row(y + at, dy + at, size, dx + at);
+        } else {
+          gradient_of_columns(y + at, dy + at, lines, dx + at);
+        }
+      }
+    });
+  }
+
+  // The gradient is softmax(logits) less one at the label.
+  LAMINA_NOINLINE static Score cross_entropy(Queue<Cpu> /*queue*/, const Matrix<const T>& logits,
+                                             const std::int64_t* labels, T* gradient) {
+    Score score;
+    const Index classes = logits.columns;
+    for (Index sample = 0; sample < logits.rows; ++sample, gradient += classes) {
+      const std::int64_t label = labels[sample];
+      if (label < 0 || label >= classes) return {.bad_sample = sample, .bad_label = label};
+      const T* row = logits.data + sample * classes;
+      const Index best = largest(row, classes);
+      const T total = softmax_of_row(row, classes, row[best], gradient);
+      gradient[label] -= 1;
+      score.loss += static_cast<double>(std::log(total) + (row[best] - row[label]));
+      score.correct += best == label && !std::isnan(total) ? 1 : 0;
+    }
+    return score;
+  }
+
+ private:
+  using P = cpu::Packet<T>;
+  static constexpr Index cost = 4 * cpu::streaming_cost;
+
+  static Index largest(const T* x, Index count) {
+    Index best = 0;
+    T value = x[0];
+    for (Index i = 1; i < count; ++i) {
+      best = x[i] > value ? i : best;
+      value = maximum(value, x[i]);
+    }
+    return best;
+  }
+
+  // Returns the sum of the exponentials.
+  static T softmax_of_row(const T* x, Index count, T highest, T* y) {
+    T total = 0;
+    cpu::for_each_packet<T>(count, [&](Index i, auto lanes) {
+      const P power = exp(P::load(x + i, lanes) - highest);
+      power.store(y + i, lanes);
+      total += power.sum(lanes);
+    });
+    cpu::for_each_packet<T>(
+        count, [&](Index i, auto lanes) { (P::load(y + i, lanes) / total).store(y + i, lanes); });
+    return total;
+  }
+
+  static void softmax_of_columns(const T* x, Lines lines, T* y) {
+    const Index end = lines.length * lines.inner;
+    cpu::for_each_packet<T>(lines.inner, [&](Index first, auto lanes) {
+      P highest = P::load(x + first, lanes);
+      for (Index i = first; i < end; i += lines.inner) {
+        highest = maximum(highest, P::load(x + i, lanes));
+      }
+      P total = T(0);
+      for (Index i = first; i < end; i += lines.inner) {
+        const P power = exp(P::load(x + i, lanes) - highest);
+        power.store(y + i, lanes);
+        total += power;
+      }
+      for (Index i = first; i < end; i += lines.inner) {
+        (P::load(y + i, lanes) / total).store(y + i, lanes);
+      }
+    });
+  }
+
+  static void gradient_of_row(const T* y, const T* dy, Index count, T* dx) {
+    P products = T(0);
+    cpu::for_each_packet<T>(count, [&](Index i, auto lanes) {
+      products = multiply_add(P::load(y + i, lanes), P::load(dy + i, lanes), products);
+    });
+    const T total = products.sum();
+    cpu::for_each_packet<T>(count, [&](Index i, auto lanes) {
+      (P::load(y + i, lanes) * (P::load(dy + i, lanes) - total)).store(dx + i, lanes);
+    });
+  }
+
+  static void gradient_of_columns(const T* y, const T* dy, Lines lines, T* dx) {
+    const Index end = lines.length * lines.inner;
+    cpu::for_each_packet<T>(lines.inner, [&](Index first, auto lanes) {
+      P total = T(0);
+      for (Index i = first; i < end; i += lines.inner) {
+        total = multiply_add(P::load(y + i, lanes), P::load(dy + i, lanes), total);
+      }
+      for (Index i = first; i < end; i += lines.inner) {
+        (P::load(y + i, lanes) * (P::load(dy + i, lanes) - total)).store(dx + i, lanes);
+      }
+    });
+  }
+};
+
+}  // namespace lamina::detail
