@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cerrno>
+#include <cstddef>
+#include <cstdio>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+#include "lamina/core/error.hpp"
+#include "lamina/core/platform/file.hpp"
+#include "lamina/io/messages.hpp"
+
+namespace lamina::detail {
+
+// A file that appears whole or not at all. The bytes go to a hidden file beside the target, which
+// commit() renames over it and which is removed otherwise. Every error names the target.
+class AtomicFile {
+ public:
+  LAMINA_COLD explicit AtomicFile(const std::filesystem::path& path)
+      : name_(path_text(path)), target_(path) {
+    follow_links();
+    check_target();
+    create_temporary();
+  }
+
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+
+  LAMINA_COLD ~AtomicFile() {
+    file_.reset();
+    std::error_code ignored;
+    if (!renamed_) std::filesystem::remove(temporary_, ignored);
+  }
+
+  LAMINA_COLD void write(const void* bytes, std::size_t count) {
+    if (count > 0 && std::fwrite(bytes, 1, count, file_.get()) != count) refuse(system_cause());
+  }
+
+  LAMINA_COLD void commit() {
+    if (!sync_file(file_.get()) || std::fclose(file_.release()) != 0) refuse(system_cause());
+    std::error_code error;
+    std::filesystem::rename(temporary_, target_, error);
+    if (error) refuse(error.message());
+    renamed_ = true;
+    if (!sync_folder(folder())) {
+      fail(name_, ": it was written, but may not survive a power failure: ", system_cause());
+    }
+  }
+
+ private:
+  // Renaming over a link would replace the link and leave its file stale.
+  LAMINA_COLD void follow_links() {
+    constexpr int most_links = 40;
+    std::error_code error;
+    for (int links = 0; std::filesystem::is_symlink(target_, error); ++links) {
+      if (links == most_links) refuse("its symbolic links form a loop");
+      const std::filesystem::path next = std::filesystem::read_symlink(target_, error);
+      if (error) refuse(error.message());
+      target_ = target_.parent_path() / next;
+    }
+  }
+
+  // A rename asks only the folder's permission, and would replace a device or a read-only file.
+  LAMINA_COLD void check_target() const {
+    using std::filesystem::perms;
+    std::error_code ignored;
+    const std::filesystem::file_status status = std::filesystem::status(target_, ignored);
+    if (std::filesystem::is_directory(status)) refuse("it is a folder, not a file");
+    if (!target_.has_filename()) refuse("the path has no file name");
+    if (!std::filesystem::exists(status)) return;
+    if (!std::filesystem::is_regular_file(status)) refuse("it is not a regular file");
+    const perms writable = perms::owner_write | perms::group_write | perms::others_write;
+    if ((status.permissions() & writable) == perms::none) refuse("it is read-only");
+  }
+
+  // Creation fails if the name is taken, so saves from several threads or processes never mix.
+  LAMINA_COLD void create_temporary() {
+    constexpr std::size_t longest_name = 200;  // file systems allow 255 bytes
+    std::filesystem::path stem = ".";
+    stem += target_.filename();
+    if (stem.native().size() > longest_name) stem = ".lamina";
+    for (int number = 0;; ++number) {
+      temporary_ = folder() / stem;
+      temporary_ += text('.', number, ".tmp");
+      file_ = create_like(temporary_, target_);
+      if (file_) return;
+      if (errno == ENOENT) refuse("the folder " + path_text(folder()) + " does not exist");
+      if (errno != EEXIST) refuse(system_cause());
+    }
+  }
+
+  std::filesystem::path folder() const {
+    return target_.has_parent_path() ? target_.parent_path() : ".";
+  }
+
+  [[noreturn]] LAMINA_COLD void refuse(std::string_view cause) const {
+    fail(name_, ": cannot write it: ", cause);
+  }
+
+  std::string name_;
+  std::filesystem::path target_;
+  std::filesystem::path temporary_;
+  FileHandle file_;
+  bool renamed_ = false;
+};
+
+}  // namespace lamina::detail

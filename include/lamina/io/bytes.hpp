@@ -1,0 +1,27 @@
+// Numbers in files, which need not be aligned.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+namespace lamina::detail {
+
+static_assert(std::endian::native == std::endian::little,
+              "Lamina reads and writes files only on little-endian processors");
+
+template <class T>
+T little_endian(const std::byte* bytes) {
+  T value{};
+  std::memcpy(&value, bytes, sizeof(T));
+  return value;
+}
+
+inline std::uint32_t big_endian_word(const std::byte* bytes) {
+  std::uint32_t value = 0;
+  for (int i = 0; i < 4; ++i) value = value << 8U | std::to_integer<std::uint32_t>(bytes[i]);
+  return value;
+}
+
+}  // namespace lamina::detail

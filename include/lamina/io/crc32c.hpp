@@ -1,0 +1,47 @@
+// Castagnoli's cyclic redundancy check, which notices any one flipped bit in data of any length.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "lamina/core/platform/compiler.hpp"
+#include "lamina/io/bytes.hpp"
+
+namespace lamina::detail {
+
+// Table k holds the effect of a byte that k more bytes follow, so one round can take eight.
+inline constexpr auto crc32c_tables = [] {
+  constexpr std::uint32_t reversed_polynomial = 0x82F63B78;
+  std::array<std::array<std::uint32_t, 256>, 8> tables{};
+  for (std::uint32_t byte = 0; byte < 256; ++byte) {
+    std::uint32_t remainder = byte;
+    for (auto& table : tables) {
+      for (int bit = 0; bit < 8; ++bit) {
+        remainder = (remainder >> 1U) ^ ((remainder & 1U) * reversed_polynomial);
+      }
+      table[byte] = remainder;
+    }
+  }
+  return tables;
+}();
+
+// The check of `count` bytes that follow data whose check is `before`.
+inline std::uint32_t crc32c(const void* data, std::size_t count, std::uint32_t before = 0) {
+  const auto* bytes = static_cast<const std::byte*>(data);
+  std::uint32_t remainder = ~before;
+  for (; count >= 8; count -= 8, bytes += 8) {
+    const std::uint64_t word = little_endian<std::uint64_t>(bytes) ^ remainder;
+    remainder = 0;
+    LAMINA_UNROLL
+    for (std::size_t i = 0; i < 8; ++i)
+      remainder ^= crc32c_tables[7 - i][(word >> (8 * i)) & 0xFFU];
+  }
+  for (; count > 0; --count, ++bytes) {
+    const std::uint32_t low = (remainder ^ std::to_integer<std::uint32_t>(*bytes)) & 0xFFU;
+    remainder = (remainder >> 8U) ^ crc32c_tables[0][low];
+  }
+  return ~remainder;
+}
+
+}  // namespace lamina::detail

@@ -1,0 +1,133 @@
+// Files that may be gzipped. The content decides, since browsers unpack a file and keep its name.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+
+#include "lamina/core/error.hpp"
+#include "lamina/io/input_file.hpp"
+
+#if defined(LAMINA_WITH_ZLIB)
+#include <zlib.h>
+#endif
+
+namespace lamina::detail {
+
+inline constexpr std::size_t gzip_chunk = 1 << 16;
+
+#if defined(LAMINA_WITH_ZLIB)
+
+// Unpacks a gzip file, which may be several members one after another.
+class Inflater {
+ public:
+  LAMINA_COLD explicit Inflater(const InputFile& file) {
+    constexpr int gzip_only = 16;
+    const int status = inflateInit2(&stream_, MAX_WBITS + gzip_only);
+    if (status != Z_OK) file.refuse(text("zlib cannot start: ", zError(status)));
+  }
+  ~Inflater() { inflateEnd(&stream_); }
+  Inflater(const Inflater&) = delete;
+  Inflater& operator=(const Inflater&) = delete;
+
+  LAMINA_COLD std::size_t read_up_to(InputFile& file, void* bytes, std::size_t count) {
+    std::size_t done = 0;
+    while (done < count && has_input(file)) {
+      if (between_members_) start_member(file);
+      const std::size_t room = (std::min)(count - done, std::size_t{1} << 30U);
+      stream_.next_out = static_cast<Bytef*>(bytes) + done;
+      stream_.avail_out = static_cast<uInt>(room);
+      const int status = inflate(&stream_, Z_NO_FLUSH);
+      if (status != Z_OK && status != Z_STREAM_END) {
+        const char* cause = stream_.msg != nullptr ? stream_.msg : zError(status);
+        file.refuse(text("its gzip data is corrupt: ", cause));
+      }
+      between_members_ = status == Z_STREAM_END;
+      done += room - stream_.avail_out;
+    }
+    if (done < count && !between_members_) file.refuse("its gzip data is truncated");
+    return done;
+  }
+
+ private:
+  bool has_input(InputFile& file) {
+    if (stream_.avail_in == 0) {
+      stream_.next_in = input_.data();
+      stream_.avail_in = static_cast<uInt>(file.read_up_to(input_.data(), input_.size()));
+    }
+    return stream_.avail_in > 0;
+  }
+
+  void start_member(const InputFile& file) {
+    if (*stream_.next_in != 0x1F) file.refuse("it has trailing bytes after its gzip data");
+    inflateReset(&stream_);
+  }
+
+  z_stream stream_{};
+  std::array<Bytef, gzip_chunk> input_{};
+  bool between_members_ = true;
+};
+
+#else
+
+class Inflater {
+ public:
+  LAMINA_COLD explicit Inflater(const InputFile& file) {
+    file.refuse(
+        "it is gzipped, and this program was built without zlib. Unpack it with gunzip, or "
+        "compile with -DLAMINA_WITH_ZLIB and link with -lz");
+  }
+  std::size_t read_up_to(InputFile&, void*, std::size_t) { return 0; }
+};
+
+#endif
+
+// The content of a file, unpacked if it is gzipped. Every error names the file.
+class UnpackedFile {
+ public:
+  LAMINA_COLD explicit UnpackedFile(const std::filesystem::path& path) : path_(path), file_(path) {
+    std::array<unsigned char, 2> magic{};
+    file_.read_up_to(magic.data(), magic.size());
+    file_.rewind();
+    if (magic[0] == 0x1F && magic[1] == 0x8B) inflater_ = std::make_unique<Inflater>(file_);
+  }
+
+  const InputFile& file() const { return file_; }
+
+  // Reads `count` bytes, or fewer at the end, and returns how many. The check of gzip data is made
+  // by the read that reaches the end.
+  LAMINA_COLD std::size_t read_up_to(void* bytes, std::size_t count) {
+    return inflater_ ? inflater_->read_up_to(file_, bytes, count) : file_.read_up_to(bytes, count);
+  }
+
+  // The size of the content, found in constant memory. It is quick if `expected` is right.
+  LAMINA_COLD std::uint64_t size(std::uint64_t expected) const {
+    if (!inflater_) return file_.size();
+    if (trailer_confirms(expected)) return expected;
+    UnpackedFile again{path_};
+    const auto chunk = std::make_unique<std::array<std::byte, gzip_chunk>>();
+    std::uint64_t total = 0;
+    while (const std::size_t count = again.read_up_to(chunk->data(), gzip_chunk)) total += count;
+    return total;
+  }
+
+ private:
+  // A member ends with the low 32 bits of its size, and deflate shrinks 1,032 times at most.
+  LAMINA_COLD bool trailer_confirms(std::uint64_t size) const {
+    std::uint32_t low_bits = 0;
+    if (file_.size() < sizeof(low_bits) || size / 1032 > file_.size()) return false;
+    InputFile again{path_};
+    again.seek_last(sizeof(low_bits));
+    again.read(&low_bits, sizeof(low_bits));
+    return low_bits == size;
+  }
+
+  std::filesystem::path path_;
+  InputFile file_;
+  std::unique_ptr<Inflater> inflater_;
+};
+
+}  // namespace lamina::detail

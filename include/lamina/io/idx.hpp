@@ -1,0 +1,112 @@
+// IDX: the bytes 0, 0, type and rank, a 32-bit extent for each axis, then the elements in row-major
+// order. Every number is big-endian.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lamina/core/error.hpp"
+#include "lamina/core/shape.hpp"
+#include "lamina/io/bytes.hpp"
+#include "lamina/io/gzip.hpp"
+
+namespace lamina::detail {
+
+struct IdxType {
+  std::byte code{};
+  std::string_view name;
+  std::size_t width = 0;
+};
+
+inline constexpr std::array idx_types = std::to_array<IdxType>({
+    {.code = std::byte{0x08}, .name = "u8", .width = 1},
+    {.code = std::byte{0x09}, .name = "i8", .width = 1},
+    {.code = std::byte{0x0B}, .name = "i16", .width = 2},
+    {.code = std::byte{0x0C}, .name = "i32", .width = 4},
+    {.code = std::byte{0x0D}, .name = "f32", .width = 4},
+    {.code = std::byte{0x0E}, .name = "f64", .width = 8},
+});
+
+// An IDX file, gzipped or not. Opening it checks the header against the size of the content, so
+// bytes() is safe to allocate. Every error names the file.
+class IdxFile {
+ public:
+  LAMINA_COLD explicit IdxFile(const std::filesystem::path& path) : content_(path) {
+    const std::array<std::byte, 4> magic = read_word();
+    for (const IdxType& type : idx_types) {
+      if (type.code == magic[2]) type_ = type;
+    }
+    if (magic[0] != std::byte{} || magic[1] != std::byte{} || type_.width == 0) {
+      refuse(text("it is not an IDX file: its magic number is ", big_endian_word(magic.data())));
+    }
+    for (int axis = 0; axis < std::to_integer<int>(magic[3]); ++axis) {
+      shape_.push_back(static_cast<Index>(big_endian_word(read_word().data())));
+    }
+    bytes_ = claimed_bytes();
+
+    const std::uint64_t header_bytes = 4 * (1 + shape_.size());
+    check_size(content_.size(header_bytes + bytes_) - header_bytes);
+  }
+
+  const std::string& name() const { return content_.file().name(); }
+  const IdxType& type() const { return type_; }
+  const std::vector<Index>& shape() const { return shape_; }
+  std::size_t bytes() const { return bytes_; }
+
+  // Writes bytes() of elements in the host's byte order. Call it once.
+  LAMINA_COLD void read(void* values) {
+    check_size(content_.read_up_to(values, bytes_));
+    std::byte next{};
+    if (content_.read_up_to(&next, 1) > 0) refuse("it has trailing bytes after its data");
+    if (type_.width == 1) return;
+    auto* elements = static_cast<std::byte*>(values);
+    for (std::size_t at = 0; at < bytes_; at += type_.width) {
+      std::reverse(elements + at, elements + at + type_.width);
+    }
+  }
+
+  [[noreturn]] LAMINA_COLD void refuse(std::string_view cause) const {
+    content_.file().refuse(cause);
+  }
+
+ private:
+  LAMINA_COLD std::array<std::byte, 4> read_word() {
+    std::array<std::byte, 4> word{};
+    if (content_.read_up_to(word.data(), word.size()) != word.size()) {
+      refuse("it is truncated inside its header");
+    }
+    return word;
+  }
+
+  LAMINA_COLD std::size_t claimed_bytes() const {
+    auto bytes = static_cast<Index>(type_.width);
+    for (const Index extent : shape_) {
+      if (extent < 0 || (extent > 0 && bytes > (std::numeric_limits<Index>::max)() / extent)) {
+        refuse(text("its header claims shape ", shape_, ", which is too large"));
+      }
+      bytes *= extent;
+    }
+    return to_size(bytes);
+  }
+
+  LAMINA_COLD void check_size(std::uint64_t found) const {
+    if (found == bytes_) return;
+    refuse(text(found < bytes_ ? "it is truncated" : "it has trailing bytes",
+                ": its header claims shape ", shape_, ", which takes ", bytes_, " bytes, but ",
+                found, " follow"));
+  }
+
+  UnpackedFile content_;
+  IdxType type_;
+  std::vector<Index> shape_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace lamina::detail

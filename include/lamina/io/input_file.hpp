@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+#include "lamina/core/error.hpp"
+#include "lamina/core/platform/file.hpp"
+#include "lamina/io/messages.hpp"
+
+namespace lamina::detail {
+
+// A regular file, read from its start. Its size is known, so that readers can check what a header
+// claims before they allocate. Every error names the file.
+class InputFile {
+ public:
+  LAMINA_COLD explicit InputFile(const std::filesystem::path& path) : name_(path_text(path)) {
+    // Looking first keeps a named pipe from blocking the open.
+    std::error_code error;
+    const std::filesystem::file_status status = std::filesystem::status(path, error);
+    if (error) refuse("cannot open it: " + error.message());
+    if (std::filesystem::is_directory(status)) refuse("it is a folder, not a file");
+    if (!std::filesystem::is_regular_file(status)) refuse("it is not a regular file");
+
+    file_ = open_for_reading(path);
+    if (!file_) refuse("cannot open it: " + system_cause());
+    // The size is that of the open file, since a save may have replaced the path by now.
+    seek_last(0);
+    const std::int64_t end = position_in(file_.get());
+    if (end < 0) refuse("cannot read it: " + system_cause());
+    size_ = static_cast<std::uint64_t>(end);
+    rewind();
+  }
+
+  const std::string& name() const { return name_; }
+  std::uint64_t size() const { return size_; }
+
+  // Reads `count` bytes, or fewer at the end, and returns how many.
+  LAMINA_COLD std::size_t read_up_to(void* bytes, std::size_t count) {
+    const std::size_t found = count > 0 ? std::fread(bytes, 1, count, file_.get()) : 0;
+    if (std::ferror(file_.get()) != 0) refuse("cannot read it: " + system_cause());
+    return found;
+  }
+
+  LAMINA_COLD void read(void* bytes, std::size_t count) {
+    if (read_up_to(bytes, count) != count) refuse("it is truncated");
+  }
+
+  LAMINA_COLD void rewind() { seek(0, SEEK_SET); }
+  LAMINA_COLD void seek_last(long count) { seek(-count, SEEK_END); }
+
+  [[noreturn]] LAMINA_COLD void refuse(std::string_view cause) const { fail(name_, ": ", cause); }
+
+ private:
+  void seek(long offset, int origin) {
+    if (std::fseek(file_.get(), offset, origin) != 0) refuse("cannot read it: " + system_cause());
+  }
+
+  std::string name_;
+  FileHandle file_;
+  std::uint64_t size_ = 0;
+};
+
+}  // namespace lamina::detail

@@ -1,0 +1,6 @@
+// Files in and out.
+#pragma once
+
+#include "lamina/io/mnist.hpp"
+#include "lamina/io/safetensors_file.hpp"
+#include "lamina/io/weights.hpp"

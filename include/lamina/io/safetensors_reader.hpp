@@ -1,0 +1,130 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lamina/core/element.hpp"
+#include "lamina/core/storage.hpp"
+#include "lamina/io/input_file.hpp"
+#include "lamina/io/messages.hpp"
+#include "lamina/io/safetensors_header.hpp"
+#include "lamina/io/seal.hpp"
+#include "lamina/io/stored_type.hpp"
+
+namespace lamina::detail {
+
+// A whole file in memory, so what was checked is what is used. Every error names the file.
+class SafeTensorsReader {
+ public:
+  LAMINA_COLD explicit SafeTensorsReader(const std::filesystem::path& path)
+      : name_(path_text(path)) {
+    InputFile file{path};
+    const std::string json = read_json(file);
+    const std::uint64_t data_bytes = file.size() - sizeof(std::uint64_t) - json.size();
+    try {
+      header_ = parse_header(json, data_bytes);
+      data_ = Storage<Cpu>{static_cast<std::size_t>(data_bytes)};
+    } catch (const Error& error) {
+      file.refuse(error.what());
+    }
+    file.read(data_.data(), data_.bytes());
+    try {
+      check_seal(header_.metadata, json, {data_.data(), data_.bytes()});
+    } catch (const Error& error) {
+      file.refuse(error.what());
+    }
+  }
+
+  const std::string& name() const { return name_; }
+  const Metadata& metadata() const { return header_.metadata; }
+  const SafeTensorsHeader::Tensors& tensors() const { return header_.tensors; }
+
+  // Null if there is no such tensor.
+  LAMINA_COLD const StoredTensor* find(std::string_view tensor) const {
+    const auto found = tensors().find(tensor);
+    return found != tensors().end() ? &found->second : nullptr;
+  }
+
+  LAMINA_COLD const StoredTensor& at(std::string_view tensor) const {
+    if (const StoredTensor* found = find(tensor)) return *found;
+    std::vector<std::string> others;
+    for (const auto& [other, stored] : tensors()) others.push_back(in_quotes(other));
+    fail(name_, ": there is no tensor ", in_quotes(tensor), ". The file has ",
+         others.empty() ? "none" : listed(others));
+  }
+
+  // The tensor, if it has this shape, whose first extent may be dynamic, and widens to this type.
+  LAMINA_COLD const StoredTensor& at(std::string_view tensor, std::span<const Index> shape,
+                                     DType type) const {
+    const StoredTensor& stored = at(tensor);
+    const auto fits = [](Index wanted, Index found) {
+      return wanted == dynamic || wanted == found;
+    };
+    if (!std::equal(shape.begin(), shape.end(), stored.shape.begin(), stored.shape.end(), fits)) {
+      std::string wanted = text(shape);
+      if (!shape.empty() && shape[0] == dynamic) wanted.replace(1, text(dynamic).size(), "dynamic");
+      fail(name_, ": tensor ", in_quotes(tensor), " has shape ", stored.shape, ", not ", wanted);
+    }
+    if (!widens(stored_type(stored.dtype), type)) {
+      fail(name_, ": tensor ", in_quotes(tensor), " has type ", in_quotes(stored.dtype),
+           ", which does not widen to ", in_quotes(stored_type(type).name));
+    }
+    return stored;
+  }
+
+  // Writes a tensor's elements as `type`, within the limits of convert_stored().
+  LAMINA_COLD void read(std::string_view tensor, DType type, void* values) const {
+    const StoredTensor& stored = at(tensor);
+    const std::span bytes{data_.data() + stored.bytes.begin, to_size(stored.bytes.size())};
+    try {
+      convert_stored(stored_type(stored.dtype), bytes, type, values);
+    } catch (const Error& error) {
+      fail(name_, ": tensor ", in_quotes(tensor), ": ", error.what());
+    }
+  }
+
+ private:
+  LAMINA_COLD static std::string read_json(InputFile& file) {
+    std::uint64_t length = 0;
+    if (file.size() < sizeof(length)) {
+      file.refuse(text("it is truncated or not safetensors: it has only ", file.size(), " bytes"));
+    }
+    file.read(&length, sizeof(length));
+    if (length > (std::min)(longest_header, file.size() - sizeof(length))) {
+      file.refuse(explain_length(length, file.size()));
+    }
+    std::string json(static_cast<std::size_t>(length), ' ');
+    file.read(json.data(), json.size());
+    return json;
+  }
+
+  // Why a file's first eight bytes cannot be the length of its header.
+  LAMINA_COLD static std::string explain_length(std::uint64_t length, std::uint64_t file_size) {
+    const std::string_view start{reinterpret_cast<const char*>(&length), sizeof(length)};
+    if (start.starts_with("PK\3\4")) {
+      return "it is not safetensors but a zip archive, as torch.save writes. Save the state_dict "
+             "with safetensors.torch.save_file";
+    }
+    if (start == "version ") {
+      return "it is not safetensors but a Git LFS pointer. Fetch the file with `git lfs pull`";
+    }
+    if (length > longest_header) {
+      return text("it is not safetensors: it claims a header of ", length,
+                  " bytes, and the limit is ", longest_header);
+    }
+    return text("it is truncated or not safetensors: it claims a header of ", length,
+                " bytes, but has only ", file_size, " in all");
+  }
+
+  std::string name_;
+  SafeTensorsHeader header_;
+  Storage<Cpu> data_;
+};
+
+}  // namespace lamina::detail

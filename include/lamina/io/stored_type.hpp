@@ -1,0 +1,139 @@
+// The element types of safetensors, and their conversion to ours.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <string_view>
+
+#include "lamina/core/element.hpp"
+#include "lamina/core/error.hpp"
+#include "lamina/io/bytes.hpp"
+
+namespace lamina::detail {
+
+// IEEE's 16-bit format: a sign, 5 bits of exponent and 10 of fraction.
+inline double read_f16(const std::byte* bytes) {
+  const std::uint32_t bits = little_endian<std::uint16_t>(bytes);
+  const std::uint32_t exponent = (bits >> 10U) & 0x1FU;
+  const std::uint32_t fraction = bits & 0x3FFU;
+  const std::uint32_t wide_exponent = exponent == 0x1F ? 0xFF : exponent + 127 - 15;
+  const double magnitude = exponent == 0
+                               ? fraction * 0x1p-24
+                               : std::bit_cast<float>(wide_exponent << 23U | fraction << 13U);
+  return (bits & 0x8000U) != 0 ? -magnitude : magnitude;
+}
+
+// The upper half of a float.
+inline double read_bf16(const std::byte* bytes) {
+  return std::bit_cast<float>(std::uint32_t{little_endian<std::uint16_t>(bytes)} << 16U);
+}
+
+template <class Stored, class Wide>
+Wide read_as(const std::byte* bytes) {
+  return little_endian<Stored>(bytes);
+}
+
+struct StoredType {
+  std::string_view name;
+  std::size_t bits = 0;  // 0 if the name is unknown
+  // A type that can be converted has one of these. Both are exact.
+  double (*read_real)(const std::byte*) = nullptr;
+  std::int64_t (*read_integer)(const std::byte*) = nullptr;
+
+  constexpr bool is_real() const { return read_real != nullptr; }
+  constexpr bool is_integer() const { return read_integer != nullptr; }
+};
+
+inline constexpr std::array stored_types = std::to_array<StoredType>({
+    {.name = "F64", .bits = 64, .read_real = read_as<double, double>},
+    {.name = "F32", .bits = 32, .read_real = read_as<float, double>},
+    {.name = "F16", .bits = 16, .read_real = read_f16},
+    {.name = "BF16", .bits = 16, .read_real = read_bf16},
+    {.name = "I64", .bits = 64, .read_integer = read_as<std::int64_t, std::int64_t>},
+    {.name = "I32", .bits = 32, .read_integer = read_as<std::int32_t, std::int64_t>},
+    {.name = "I16", .bits = 16, .read_integer = read_as<std::int16_t, std::int64_t>},
+    {.name = "I8", .bits = 8, .read_integer = read_as<std::int8_t, std::int64_t>},
+    {.name = "U32", .bits = 32, .read_integer = read_as<std::uint32_t, std::int64_t>},
+    {.name = "U16", .bits = 16, .read_integer = read_as<std::uint16_t, std::int64_t>},
+    {.name = "U8", .bits = 8, .read_integer = read_as<std::uint8_t, std::int64_t>},
+    {.name = "BOOL", .bits = 8, .read_integer = read_as<std::uint8_t, std::int64_t>},
+    {.name = "U64", .bits = 64},
+    {.name = "C64", .bits = 64},
+    {.name = "F8_E4M3", .bits = 8},
+    {.name = "F8_E4M3FNUZ", .bits = 8},
+    {.name = "F8_E5M2", .bits = 8},
+    {.name = "F8_E5M2FNUZ", .bits = 8},
+    {.name = "F8_E8M0", .bits = 8},
+    {.name = "F6_E2M3", .bits = 6},
+    {.name = "F6_E3M2", .bits = 6},
+    {.name = "F4", .bits = 4},
+});
+
+LAMINA_COLD inline StoredType stored_type(std::string_view name) {
+  for (const StoredType& type : stored_types) {
+    if (type.name == name) return type;
+  }
+  return {.name = "an unknown type"};
+}
+
+LAMINA_COLD inline StoredType stored_type(DType type) {
+  if (type == DType::f32) return stored_type("F32");
+  if (type == DType::f64) return stored_type("F64");
+  if (type == DType::i64) return stored_type("I64");
+  return stored_type(type == DType::i32 ? "I32" : "U8");
+}
+
+// Whether `to` is the same kind of number as `from`, and holds all of its values.
+LAMINA_COLD inline bool widens(const StoredType& from, DType to) {
+  const StoredType target = stored_type(to);
+  if (from.name == target.name || (from.name == "BOOL" && to == DType::u8)) return true;
+  const bool same_kind = target.is_real() ? from.is_real() : from.is_integer();
+  return same_kind && from.bits < target.bits;
+}
+
+inline float rounded_to_float(double value) {
+  constexpr double rounds_to_infinity = 0x1.ffffffp127;
+  if (std::isfinite(value) && std::abs(value) >= rounds_to_infinity) {
+    fail("the value ", value, " is too large for F32");
+  }
+  return static_cast<float>(value);
+}
+
+inline std::int64_t whole_number(double value) {
+  if (!(std::abs(value) < 0x1p63 && value == std::trunc(value))) {
+    fail("the value ", value, " is not a whole number that I64 can hold");
+  }
+  return static_cast<std::int64_t>(value);
+}
+
+// Converts elements to a type that `from` widens to, or real ones to f32 or i64. Throws if a finite
+// value is too large for f32, or if i64 cannot hold a value exactly.
+inline void convert_stored(const StoredType& from, std::span<const std::byte> bytes, DType to,
+                           void* values) {
+  if (bytes.empty()) return;
+  if (from.name == stored_type(to).name || to == DType::u8) {
+    std::memcpy(values, bytes.data(), bytes.size());
+    return;
+  }
+  const std::size_t width = from.bits / 8;
+  for (std::size_t i = 0, count = bytes.size() / width; i < count; ++i) {
+    const std::byte* element = &bytes[i * width];
+    if (to == DType::f32) {
+      static_cast<float*>(values)[i] = rounded_to_float(from.read_real(element));
+    } else if (to == DType::f64) {
+      static_cast<double*>(values)[i] = from.read_real(element);
+    } else if (to == DType::i32) {
+      static_cast<std::int32_t*>(values)[i] = static_cast<std::int32_t>(from.read_integer(element));
+    } else {
+      static_cast<std::int64_t*>(values)[i] =
+          from.is_real() ? whole_number(from.read_real(element)) : from.read_integer(element);
+    }
+  }
+}
+
+}  // namespace lamina::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "lamina/core/platform/compiler.hpp"
+
+namespace lamina::detail {
+
+// The first code point that takes one, two, three and four bytes.
+inline constexpr std::array<std::uint32_t, 4> utf8_thresholds{0, 0x80, 0x800, 0x10000};
+
+constexpr bool is_surrogate(std::uint32_t point) { return point >= 0xD800 && point <= 0xDFFF; }
+
+// The number of bytes in the first character, or 0 if it is not well formed.
+LAMINA_COLD inline std::size_t utf8_length(std::string_view bytes) {
+  const auto first = static_cast<unsigned char>(bytes.front());
+  std::size_t length = 0;
+  while ((first & (0x80U >> length)) != 0) ++length;
+  if (length == 0) return 1;
+  if (length == 1 || length > 4 || length > bytes.size()) return 0;
+
+  std::uint32_t point = first & (0x7FU >> length);
+  for (const char next : bytes.substr(1, length - 1)) {
+    const auto byte = static_cast<unsigned char>(next);
+    if ((byte & 0xC0U) != 0x80) return 0;
+    point = point << 6U | (byte & 0x3FU);
+  }
+  const bool shortest = point >= utf8_thresholds[length - 1];
+  return shortest && point <= 0x10FFFF && !is_surrogate(point) ? length : 0;
+}
+
+LAMINA_COLD inline void append_utf8(std::string& out, std::uint32_t point) {
+  constexpr std::array<std::uint32_t, 4> first_byte{0x00, 0xC0, 0xE0, 0xF0};
+  std::size_t following = 3;
+  while (point < utf8_thresholds[following]) --following;
+  out += static_cast<char>(first_byte[following] | point >> (6 * following));
+  while (following-- > 0) out += static_cast<char>(0x80U | ((point >> (6 * following)) & 0x3FU));
+}
+
+}  // namespace lamina::detail
