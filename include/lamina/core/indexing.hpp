@@ -50,7 +50,7 @@ class Indexing {
   /// The length of every axis.
   std::array<Index, S::extents.size()> extents() const {
     auto result = S::extents;
-    if constexpr (S::is_dynamic) result[0] = self().rows();
+    if constexpr (S::rank > 0) result[0] = self().rows();
     return result;
   }
 
@@ -130,6 +130,7 @@ class Indexing {
 
   Index offset(std::integral auto... indices) const {
     static_assert(sizeof...(indices) == S::rank, "a tensor needs one index for each axis");
+    if constexpr (S::rank == 0) rows_for<S>(size());  // throws after a move
     [[maybe_unused]] const auto limits = extents();
     Index result = 0;
     int axis = 0;
@@ -169,6 +170,7 @@ class Indexing {
 
   template <class T>
   auto span_of(T* data) const {
+    if constexpr (!S::is_dynamic) rows_for<S>(size());  // throws after a move
     constexpr std::size_t length = S::is_dynamic ? std::dynamic_extent : to_size(S::size);
     return std::span<T, length>{data, to_size(size())};
   }

@@ -9,9 +9,10 @@
 
 namespace lamina::detail {
 
-// A number, or a packet of numbers.
+// A number, or a packet of numbers. A tensor has the operators too, and is ruled out so that
+// argument-dependent lookup does not offer it the functions below.
 template <class V>
-concept Lanes = requires(V value) { V(0) + value* value; };
+concept Lanes = !requires { typename V::Shape; } && requires(V value) { V(0) + value* value; };
 
 template <concepts::Element T>
 LAMINA_HOST_DEVICE T where(bool condition, T yes, T no) {

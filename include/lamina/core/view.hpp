@@ -44,10 +44,26 @@ class View : public detail::Indexing<View<S, D, T>, S, D> {
     requires std::same_as<D, Cpu>
       : data_(elements.data()), rows_(detail::rows_for<S>(std::ssize(elements))) {}
 
-  /// Sees a tensor or another view.
+  /// Sees a tensor or another view. Throws if a tensor of static shape was moved from.
   template <detail::ViewableAs<S, D, T> Source>
   View(Source&& source)  // NOLINT(bugprone-forwarding-reference-overload): it copies views too
-      : data_(source.data()), rows_(source.size() / detail::RowOf<S>::size) {}
+      : View(source.data(), source.size() / detail::RowOf<S>::size) {}
+
+  // Otherwise a tensor of another shape would get in as a span.
+  template <concepts::Tensor Source>
+    requires(!detail::ViewableAs<Source, S, D, T>)
+  explicit View(Source&& source) = delete;
+
+  View(const View&) = default;
+  View& operator=(const View&) & = default;
+
+  // `x[0] = y` reads like a copy of the elements, but would only point a temporary elsewhere.
+  template <concepts::Tensor Source>
+  View& operator=(Source&& /*source*/) && {
+    static_assert(!concepts::Tensor<Source>,
+                  "assigning to a temporary view copies nothing; use copy(from, to)");
+    return *this;
+  }
 
   T* data() const { return data_; }
 
