@@ -40,7 +40,8 @@ struct Epilogue {
   bool accumulate = false;
 };
 
-// multiply(queue, a, b, c, epilogue) computes c = a b. The rows of c are contiguous.
+// multiply(queue, a, b, c, epilogue) computes c = a b, or nothing if c has no rows. The rows of c
+// are contiguous.
 // add_rows(queue, a, sums) adds every row of a to sums.
 // transpose(queue, in, out, count, rows, columns) transposes `count` consecutive matrices.
 template <concepts::Device D, concepts::Scalar T>
@@ -172,6 +173,11 @@ template <concepts::Device D, concepts::Scalar T>
 void multiply(Queue<D> queue, const Matrix<const T>& a, const Matrix<const T>& b,
               const Matrix<T>& c, const Epilogue<T>& epilogue = {}) {
   Matrices<D, T>::multiply(queue, a, b, c, epilogue);
+}
+
+template <concepts::Device D, concepts::Scalar T>
+void add_rows(Queue<D> queue, const Matrix<const T>& a, T* sums) {
+  Matrices<D, T>::add_rows(queue, a, sums);
 }
 
 }  // namespace lamina::detail

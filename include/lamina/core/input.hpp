@@ -138,12 +138,12 @@ constexpr decltype(auto) unpack(X& x, const Function& function) {
 }
 
 // The reverse: one tensor stays as it is, and several become a tuple.
-template <concepts::Tensor... X>
-auto pack(X... tensors) {
-  if constexpr (sizeof...(X) == 1) {
-    return (std::move(tensors), ...);
+template <concepts::Tensor X, concepts::Tensor... More>
+auto pack(X first, More... more) {
+  if constexpr (sizeof...(More) == 0) {
+    return first;
   } else {
-    return std::tuple<X...>{std::move(tensors)...};
+    return std::tuple<X, More...>{std::move(first), std::move(more)...};
   }
 }
 

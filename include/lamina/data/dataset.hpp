@@ -1,0 +1,74 @@
+// What a data set is, and how its samples become a batch.
+#pragma once
+
+#include <concepts>
+#include <span>
+
+#include "lamina/core/input.hpp"
+
+namespace lamina {
+namespace detail {
+
+// What a data set's `read` is given: which sample is wanted, and views to write it to.
+template <concepts::Tensors X, concepts::Tensor Y>
+struct Sample {
+  Index index;
+  X input;
+  Y target;
+};
+
+inline void check_one_target_each(Index inputs, Index targets) {
+  if (inputs != targets) fail("there are ", inputs, " inputs but ", targets, " targets");
+}
+
+template <Field F, concepts::Scalar Scalar>
+using HostBatch = Batch<ShapeOf<F>, Cpu, typename Typed<F, Scalar>::Element>;
+
+// Room for a batch of a data set's samples. Fields without an element type hold `Scalar`.
+template <class Fields, Field Target, concepts::Scalar Scalar>
+class Batcher;
+
+template <Field... Fields, Field Target, concepts::Scalar Scalar>
+class Batcher<List<Fields...>, Target, Scalar> {
+ public:
+  explicit Batcher(Index capacity)
+      : inputs_(pack(HostBatch<Fields, Scalar>(capacity)...)), targets_(capacity) {}
+
+  auto sample(Index row, Index index) {
+    auto input = unpack(inputs_, [&](auto&... each) { return pack(each[row]...); });
+    return Sample<decltype(input), decltype(targets_[row])>{index, input, targets_[row]};
+  }
+
+  void gather(const auto& data, std::span<const Index> indices) {
+    size_ = 0;
+    for (const Index index : indices) data.read(sample(size_++, index));
+  }
+
+  auto inputs() const { return slice_samples(inputs_, {.begin = 0, .end = size_}); }
+  auto targets() const { return targets_.slice(0, size_); }
+
+ private:
+  decltype(pack(HostBatch<Fields, Scalar>{}...)) inputs_;
+  HostBatch<Target, Scalar> targets_;
+  Index size_ = 0;
+};
+
+template <class Data, concepts::Scalar Scalar>
+using BatcherFor =
+    Batcher<typename Parts<typename Data::Input>::Fields, typename Data::Target, Scalar>;
+
+}  // namespace detail
+
+namespace concepts {
+
+/// Samples by number. `Input` and `Target` describe one sample, and `read(sample)` writes sample
+/// number `sample.index` to the views `sample.input` and `sample.target`.
+template <class D>
+concept Dataset = Input<typename D::Input> && detail::Field<typename D::Target> &&
+                  requires(const D& data, detail::BatcherFor<D, float>& batch) {
+                    { data.size() } -> std::convertible_to<Index>;
+                    data.read(batch.sample(0, 0));
+                  };
+
+}  // namespace concepts
+}  // namespace lamina

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <numeric>
+#include <span>
+#include <utility>
+
+#include "lamina/core/random.hpp"
+
+namespace lamina::detail {
+
+inline void put_in_order(std::span<Index> order) {
+  std::iota(order.begin(), order.end(), Index{0});
+}
+
+// A Fisher-Yates shuffle that depends only on the seed and the epoch, as std::shuffle's does not.
+inline void shuffle(std::span<Index> order, Seed seed, Index epoch) {
+  put_in_order(order);
+  const RandomStream stream{seed, Purpose::shuffle, 0, static_cast<std::uint64_t>(epoch)};
+  for (std::size_t count = order.size(); count > 1; --count) {
+    const RandomBlock bits = stream.block(static_cast<Index>(count));
+    const std::uint64_t draw = std::uint64_t{bits[0]} << 32U | bits[1];
+    std::swap(order[count - 1], order[draw % count]);
+  }
+}
+
+}  // namespace lamina::detail

@@ -1,0 +1,18 @@
+// Lamina: deep learning in C++20, where a network is a type. This header includes all of it.
+#pragma once
+
+#include "lamina/data/tensor_dataset.hpp"
+#include "lamina/io/io.hpp"
+#include "lamina/layers/layers.hpp"
+#include "lamina/losses/cross_entropy.hpp"
+#include "lamina/losses/mse.hpp"
+#include "lamina/model/check_gradients.hpp"
+#include "lamina/model/composition.hpp"
+#include "lamina/model/model.hpp"
+#include "lamina/model/predictor.hpp"
+#include "lamina/ops/ops.hpp"
+#include "lamina/optim/adam.hpp"
+#include "lamina/optim/sgd.hpp"
+#include "lamina/train/progress_bar.hpp"
+#include "lamina/train/schedules.hpp"
+#include "lamina/train/trainer.hpp"

@@ -1,0 +1,133 @@
+#pragma once
+
+#include <array>
+
+#include "lamina/layers/layer.hpp"
+#include "lamina/layers/options.hpp"
+
+namespace lamina {
+namespace detail {
+
+template <class... Options>
+struct BatchNormSettings {
+  using Given = OptionList<Options...>;
+  static constexpr double eps = Given::template get<OptionKind::eps>(Real{1e-5}).value;
+  static constexpr double momentum = Given::template get<OptionKind::momentum>(Real{0.1}).value;
+  static constexpr bool known = Given::only({OptionKind::eps, OptionKind::momentum});
+  static constexpr bool valid = eps > 0 && momentum >= 0 && momentum <= 1;
+};
+
+template <concepts::StaticShape In, class Settings>
+struct BoundBatchNorm {
+  static constexpr Index channels = In::extents[0];
+
+  using Output = In;
+  using enum Parameter::Role;
+
+  static constexpr std::array parameters{
+      Parameter{.name = "weight", .shape = {channels}, .value = 1},
+      Parameter{.name = "bias", .shape = {channels}},
+      Parameter{.name = "running_mean", .shape = {channels}, .role = buffer},
+      Parameter{.name = "running_var", .shape = {channels}, .value = 1, .role = buffer},
+      Parameter{.name = "num_batches_tracked", .role = counter}};
+
+  static constexpr Traits traits{.kind = Kind::batch_norm,
+                                 .layout = Layout::channels_last,
+                                 .keeps_output = false,
+                                 .statistics = 2 * channels,
+                                 .eps = Settings::eps,
+                                 .flops = 2 * In::size};
+
+  template <class Context>
+  using Kernel = BatchNormalisation<typename Context::Device, typename Context::Scalar>;
+
+  template <class Context>
+  static void forward(const Context& context) {
+    Kernel<Context>::forward(context.queue(), operands(context));
+  }
+
+  template <class Context>
+  static void backward(const Context& context) {
+    Kernel<Context>::backward(context.queue(), operands(context));
+  }
+
+  template <class Context>
+  static std::size_t workspace(const Context& context) {
+    return Kernel<Context>::workspace(context.queue(), channels);
+  }
+
+  template <class Context>
+  static BatchNormOperands<typename Context::Scalar> operands(const Context& context) {
+    const Index rows = context.input().size() / channels;
+    return {.rows = rows,
+            .channels = channels,
+            .use_batch = context.training() && rows > 1,  // one value has no variance
+            .eps = Settings::eps,
+            .momentum = Settings::momentum,
+            .activation = context.activation(),
+            .x = context.input().data(),
+            .residual = context.residual(),
+            .weight = context.parameter(0).data(),
+            .bias = context.parameter(1).data(),
+            .running_mean = context.buffer(2).data(),
+            .running_var = context.buffer(3).data(),
+            .batches = context.counter(4).data(),
+            .statistics = context.statistics(),
+            .y = context.output().data(),
+            .dy = context.output_gradient().data(),
+            .dx = context.input_gradient().data(),
+            .dresidual = context.residual_gradient(),
+            .dweight = context.gradient(0).data(),
+            .dbias = context.gradient(1).data()};
+  }
+};
+
+}  // namespace detail
+
+/// y = (x - mean) / sqrt(variance + eps) * weight + bias, for each channel of a (channels) or a
+/// (channels, length) input. Training uses the batch's statistics, and prediction their running
+/// averages. So does a training batch with one value a channel, which leaves them as they are.
+/// Options: `Eps` (1e-5) and `Momentum` (0.1).
+template <class... Options>
+class BatchNorm1d {
+  using Settings = detail::BatchNormSettings<Options...>;
+
+ public:
+  static constexpr std::string_view name = "BatchNorm1d";
+
+  template <concepts::StaticShape In>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(Settings::known,
+                        "BatchNorm1d takes no options but Eps and Momentum, once each") &&
+           LAMINA_NEEDS(Settings::valid,
+                        "BatchNorm1d needs a positive Eps and a Momentum from 0 to 1") &&
+           LAMINA_NEEDS(In::rank == 1 || In::rank == 2,
+                        "BatchNorm1d needs an input of (channels) or (channels, length)");
+  }
+
+  template <concepts::StaticShape In>
+  using Bound = detail::BoundBatchNorm<In, Settings>;
+};
+
+/// As `BatchNorm1d`, for a (channels, height, width) input.
+template <class... Options>
+class BatchNorm2d {
+  using Settings = detail::BatchNormSettings<Options...>;
+
+ public:
+  static constexpr std::string_view name = "BatchNorm2d";
+
+  template <concepts::StaticShape In>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(Settings::known,
+                        "BatchNorm2d takes no options but Eps and Momentum, once each") &&
+           LAMINA_NEEDS(Settings::valid,
+                        "BatchNorm2d needs a positive Eps and a Momentum from 0 to 1") &&
+           LAMINA_NEEDS(In::rank == 3, "BatchNorm2d needs an input of (channels, height, width)");
+  }
+
+  template <concepts::StaticShape In>
+  using Bound = detail::BoundBatchNorm<In, Settings>;
+};
+
+}  // namespace lamina

@@ -1,0 +1,145 @@
+// What a layer's functions are given: its tensors for one pass, found through the plan's wiring.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <tuple>
+#include <vector>
+
+#include "lamina/layers/layer.hpp"
+
+namespace lamina::detail {
+
+// The number of a buffer in a plan. Buffer 0 does not exist, and its address is null.
+using Slot = std::size_t;
+inline constexpr Slot no_slot = 0;
+
+// Where one of a layer's parameters or buffers is. An absent one has no elements.
+struct Segment {
+  std::size_t offset = 0;
+  Index size = 0;
+  Parameter::Role role = Parameter::Role::absent;
+};
+
+// What the planner decided for one operation.
+struct Wiring {
+  std::vector<Slot> inputs{};
+  std::vector<Slot> input_gradients{};
+  Slot output = no_slot;
+  Slot output_gradient = no_slot;
+  Slot saved = no_slot;
+  Slot statistics = no_slot;
+  std::vector<Segment> segments{};
+  Activation activation = Activation::none;  // fused after the layer
+  std::uint32_t layer = 0;                   // its place before fusion, which keys random numbers
+  Index rows = 0;                            // of one sample, in the planner's own operations
+  Index columns = 0;
+
+  const Segment& segment(std::size_t i, Parameter::Role role) const {
+    if (i >= segments.size() || (segments[i].size > 0 && segments[i].role != role)) {
+      fail("a layer asked for parameter ", i, ", which it lacks or gave another role");
+    }
+    return segments[i];
+  }
+};
+
+// What all the operations of one pass share.
+struct PassState {
+  Index batch = 0;
+  Index first_sample = 0;  // the place of this pass's first sample in the whole batch
+  bool training = false;
+  Seed seed{};
+  std::uint64_t number = 0;  // of training passes before this one
+  void* const* addresses = nullptr;
+  const std::byte* parameters = nullptr;
+  std::byte* gradients = nullptr;
+  std::byte* buffers = nullptr;
+  const void* queue = nullptr;
+};
+
+// A layer's context with its types erased, which is how the plan's operations are called.
+struct Call {
+  const PassState& pass;
+  const Wiring& wiring;
+};
+
+template <concepts::Device D, concepts::Scalar T, Field Out, Field... In>
+class Context {
+  using Role = Parameter::Role;
+  template <Field F>
+  using Writable = View<Batched<ShapeOf<F>>, D, typename Typed<F, T>::Element>;
+  template <Field F>
+  using Readable = View<Batched<ShapeOf<F>>, D, const typename Typed<F, T>::Element>;
+  template <std::size_t I>
+  using Source = std::tuple_element_t<I, std::tuple<In...>>;
+
+ public:
+  using Device = D;
+  using Scalar = T;
+
+  explicit Context(const Call& call) : pass_(call.pass), wiring_(call.wiring) {}
+
+  Index batch_size() const { return pass_.batch; }
+  bool training() const { return pass_.training; }
+
+  // Batches. Backward overwrites an input's gradient, which has no rows if nothing needs it.
+  template <std::size_t I = 0>
+  Readable<Source<I>> input() const {
+    return batch_in<Source<I>>(wiring_.inputs[I]);
+  }
+  template <std::size_t I = 0>
+  Writable<Source<I>> input_gradient() const {
+    return batch_in<Source<I>>(wiring_.input_gradients[I]);
+  }
+  Writable<Out> output() const { return batch_in<Out>(wiring_.output); }
+  Readable<Out> output_gradient() const { return batch_in<Out>(wiring_.output_gradient); }
+
+  // By position in the layer's `parameters`. Backward adds to a parameter's gradient. These throw
+  // if what is at that position has another role.
+  FlatView<D, const T> parameter(std::size_t i) const {
+    return at<const T>(pass_.parameters, i, Role::trained);
+  }
+  FlatView<D, T> gradient(std::size_t i) const { return at<T>(pass_.gradients, i, Role::trained); }
+  FlatView<D, T> buffer(std::size_t i) const { return at<T>(pass_.buffers, i, Role::buffer); }
+  FlatView<D, std::int64_t> counter(std::size_t i) const {
+    return at<std::int64_t>(pass_.buffers, i, Role::counter);
+  }
+
+  // The rest serves the built-in layers.
+  Queue<D> queue() const { return *static_cast<const Queue<D>*>(pass_.queue); }
+  Activation activation() const { return wiring_.activation; }
+  const T* residual() const { return second(wiring_.inputs); }
+  T* residual_gradient() const { return second(wiring_.input_gradients); }
+  T* saved_scalars() const { return address<T>(wiring_.saved); }
+  std::uint8_t* saved_bytes() const { return address<std::uint8_t>(wiring_.saved); }
+  T* statistics() const { return address<T>(wiring_.statistics); }
+  RandomStream random() const { return {pass_.seed, Purpose::layer, wiring_.layer, pass_.number}; }
+  Index first_sample() const { return pass_.first_sample; }
+
+ private:
+  template <concepts::Element E>
+  E* address(Slot slot) const {
+    return static_cast<E*>(pass_.addresses[slot]);
+  }
+
+  T* second(const std::vector<Slot>& slots) const {
+    return slots.size() > 1 ? address<T>(slots[1]) : nullptr;
+  }
+
+  template <Field F>
+  Writable<F> batch_in(Slot slot) const {
+    return {address<typename Typed<F, T>::Element>(slot), slot == no_slot ? 0 : pass_.batch};
+  }
+
+  template <concepts::ViewElement E>
+  FlatView<D, E> at(auto* base, std::size_t i, Role role) const {
+    const Segment segment = wiring_.segment(i, role);
+    if (base == nullptr || segment.size == 0) return {nullptr, 0};
+    return {reinterpret_cast<E*>(base + segment.offset), segment.size};
+  }
+
+  const PassState& pass_;
+  const Wiring& wiring_;
+};
+
+}  // namespace lamina::detail

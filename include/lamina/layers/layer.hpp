@@ -1,0 +1,90 @@
+// The contract between a layer and the rest of the library. docs/architecture.md describes it.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <string_view>
+
+#include "lamina/backend/backend.hpp"
+#include "lamina/core/input.hpp"
+#include "lamina/core/requirement.hpp"
+#include "lamina/layers/parameter.hpp"
+
+namespace lamina {
+namespace concepts {
+
+/// A stateless description with a `name`, any `requirements<Inputs...>()`, and a member template
+/// `Bound<Inputs...>`, which gives an `Output`, any `parameters`, and static `forward` and
+/// `backward` functions. `Sequential` and the other compositions are layers too.
+template <class L>
+concept Layer = std::is_empty_v<L> && requires {
+  { L::name } -> std::convertible_to<std::string_view>;
+};
+
+}  // namespace concepts
+
+namespace detail {
+
+// The order of a sample's elements in memory.
+enum class Layout : std::uint8_t {
+  plain,          // PyTorch's
+  channels_last,  // the first axis moved to the end
+  any,            // whichever the input has: the layer works element by element
+};
+
+// What the planner may do with a step, besides running it.
+enum class Kind : std::uint8_t {
+  opaque,
+  identity,       // drop it
+  training_only,  // drop it for inference
+  view,           // drop it, and give its input's memory a new shape
+  activation,     // fuse it into a product, a batch norm or an add
+  add,            // fuse it into a batch norm, and pass its gradient on without a copy
+  product,        // weights with the output channel innermost, then a bias; fuses an activation
+  batch_norm,     // fuses a residual and an activation; folds into a product
+};
+
+// What a built-in layer tells the planner. The defaults are safe for any layer.
+struct Traits {
+  Kind kind = Kind::opaque;
+  Layout layout = Layout::plain;
+  Activation activation = Activation::none;  // that the layer is
+  bool keeps_input = true;                   // for the backward pass
+  bool keeps_output = true;
+  Index saved_scalars = 0;  // for each sample, from forward to backward; only in training
+  Index saved_bytes = 0;    // the same, for a layer that saves bytes instead
+  Index statistics = 0;     // scalars for the whole batch, from forward to backward
+  double eps = 0;           // of a batch norm
+  Index flops = 0;          // of one sample's forward pass
+};
+
+// One extent of a shape, or 1 if it has no such axis. A layer's requirements are all evaluated,
+// even for an input of the wrong rank.
+template <concepts::Shape S>
+constexpr Index extent_of(int axis) {
+  return axis >= 0 && axis < S::rank ? S::extents[to_size(axis)] : 1;
+}
+
+template <concepts::StaticShape S, Index Last>
+inline constexpr auto extents_ending_in = [] {
+  auto extents = S::extents;
+  extents.back() = Last;
+  return extents;
+}();
+
+template <concepts::StaticShape S, Index Last>
+using WithLastExtent = ShapeFrom<extents_ending_in<S, Last>>;
+
+// A view's elements as rows of this many columns.
+template <concepts::Shape S, concepts::Device D, concepts::ViewElement T>
+Matrix<T> as_matrix(View<S, D, T> view, Index columns) {
+  return {view.data(), view.size() / columns, columns};
+}
+
+// The role of a parameter that an option can switch off.
+constexpr Parameter::Role trained_if(bool wanted) {
+  return wanted ? Parameter::Role::trained : Parameter::Role::absent;
+}
+
+}  // namespace detail
+}  // namespace lamina

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <array>
+
+#include "lamina/layers/layer.hpp"
+#include "lamina/layers/options.hpp"
+
+namespace lamina {
+namespace detail {
+
+template <concepts::StaticShape In, Index Features, bool Biased>
+struct BoundLinear {
+  static constexpr Index fan_in = In::extents.back();
+
+  using Output = WithLastExtent<In, Features>;
+
+  // The weight is stored transposed, so that a packet holds several outputs.
+  static constexpr std::array parameters{
+      Parameter{.name = "weight", .shape = {Features, fan_in}, .fan_in = fan_in, .order = {1, 0}},
+      Parameter{.name = "bias", .shape = {Features}, .fan_in = fan_in, .role = trained_if(Biased)}};
+
+  static constexpr Traits traits{
+      .kind = Kind::product, .keeps_output = false, .flops = 2 * In::size * Features};
+
+  // y = activation(x w + bias)
+  static void forward(const auto& context) {
+    const auto x = as_matrix(context.input(), fan_in);
+    const auto w = as_matrix(context.parameter(0), Features);
+    const auto y = as_matrix(context.output(), Features);
+    multiply(context.queue(), x, w, y,
+             {.bias = context.parameter(1).data(), .activation = context.activation()});
+  }
+
+  // With dz the gradient before the activation: dx = dz w^T, dw += x^T dz, dbias += dz's rows.
+  template <class Context>
+  static void backward(const Context& context) {
+    using T = typename Context::Scalar;
+    auto queue = context.queue();
+    const auto x = as_matrix(context.input(), fan_in);
+    const auto w = as_matrix(context.parameter(0), Features);
+    auto dz = as_matrix(context.output_gradient(), Features);
+    if (context.activation() != Activation::none) {
+      const Index size = dz.rows * Features;
+      const T* y = context.output().data();
+      T* scratch = queue.workspace.template take<T>(size);
+      for_each(queue, size, ActivationGradient{context.activation()}, scratch, y, dz.data);
+      dz.data = scratch;
+    }
+
+    multiply(queue, dz, w.transposed(), as_matrix(context.input_gradient(), fan_in));
+    multiply(queue, x.transposed(), dz, as_matrix(context.gradient(0), Features),
+             {.accumulate = true});
+    if constexpr (Biased) add_rows(queue, dz, context.gradient(1).data());
+  }
+
+  template <class Context>
+  static std::size_t workspace(const Context& context) {
+    using T = typename Context::Scalar;
+    auto queue = context.queue();
+    if (context.training()) queue.workspace.template take<T>(context.batch_size() * Output::size);
+    return Matrices<typename Context::Device, T>::workspace(queue);
+  }
+};
+
+}  // namespace detail
+
+/// y = x weight^T + bias, over the last axis. Option: `NoBias`.
+template <Index Features, class... Options>
+class Linear {
+  using enum detail::OptionKind;
+  using Given = detail::OptionList<Options...>;
+
+ public:
+  static constexpr std::string_view name = "Linear";
+
+  template <concepts::StaticShape In>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(Given::only({no_bias}), "Linear takes no option but NoBias, once") &&
+           LAMINA_NEEDS(Features > 0, "Linear needs one or more output features") &&
+           LAMINA_NEEDS(In::rank > 0, "Linear needs an input with at least one axis");
+  }
+
+  template <concepts::StaticShape In>
+  using Bound = detail::BoundLinear<In, Features, !Given::has(no_bias)>;
+};
+
+}  // namespace lamina

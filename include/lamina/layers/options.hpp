@@ -1,0 +1,105 @@
+// The named options of layers. They go in any order after a layer's own arguments.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
+#include <type_traits>
+
+#include "lamina/core/shape.hpp"
+
+namespace lamina {
+
+/// A kernel, stride or padding: one number for both axes, or a height and a width.
+struct Extent {
+  Index height;
+  Index width;
+
+  constexpr Extent(Index both) : height(both), width(both) {}
+  constexpr Extent(Index vertical, Index horizontal) : height(vertical), width(horizontal) {}
+};
+
+namespace detail {
+
+constexpr bool at_least(Extent extent, Index least) {
+  return extent.height >= least && extent.width >= least;
+}
+
+// A real number as a template argument, which not every compiler allows a bare double to be.
+struct Real {
+  double value;
+
+  constexpr Real(double number) : value(number) {}
+};
+
+enum class OptionKind : std::uint8_t { stride, padding, no_bias, eps, momentum, dim };
+
+template <OptionKind Kind, auto Value>
+struct Option {
+  static constexpr OptionKind kind = Kind;
+  static constexpr auto value = Value;
+};
+
+template <class T>
+concept IsOption = std::same_as<decltype(T::kind), const OptionKind>;
+
+template <class T>
+constexpr bool is_kind(OptionKind kind) {
+  if constexpr (IsOption<T>) {
+    return T::kind == kind;
+  } else {
+    return false;
+  }
+}
+
+// The options that a layer was given.
+template <class... Given>
+struct OptionList {
+  static constexpr bool has([[maybe_unused]] OptionKind kind) {
+    return (is_kind<Given>(kind) || ...);
+  }
+
+  // Whether each is of one of these kinds, and no kind comes twice.
+  static constexpr bool only(std::initializer_list<OptionKind> known) {
+    std::size_t found = 0;
+    for (const OptionKind kind : known) found += has(kind) ? 1U : 0U;
+    return found == sizeof...(Given);
+  }
+
+  // The value of the option of this kind, or else `value`.
+  template <OptionKind Kind, class Value>
+  static constexpr Value get(Value value) {
+    [[maybe_unused]] const auto take = [&]<class One>(std::type_identity<One>) {
+      if constexpr (is_kind<One>(Kind)) value = One::value;
+    };
+    (take(std::type_identity<Given>{}), ...);
+    return value;
+  }
+};
+
+}  // namespace detail
+
+/// How far a window moves between outputs.
+template <Extent Step>
+struct Stride : detail::Option<detail::OptionKind::stride, Step> {};
+
+/// How much is added on each side of the input: zeros, or for a max pool, minus infinity.
+template <Extent Border>
+struct Padding : detail::Option<detail::OptionKind::padding, Border> {};
+
+/// Leaves out the bias.
+struct NoBias : detail::Option<detail::OptionKind::no_bias, true> {};
+
+/// What a normalisation adds to the variance.
+template <detail::Real Value>
+struct Eps : detail::Option<detail::OptionKind::eps, Value> {};
+
+/// The weight of each new batch in running statistics.
+template <detail::Real Value>
+struct Momentum : detail::Option<detail::OptionKind::momentum, Value> {};
+
+/// An axis, counted as in PyTorch: 0 is the batch, 1 is a sample's first axis and -1 is its last.
+template <int Axis>
+struct Dim : detail::Option<detail::OptionKind::dim, Axis> {};
+
+}  // namespace lamina

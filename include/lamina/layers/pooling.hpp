@@ -1,0 +1,126 @@
+#pragma once
+
+#include "lamina/layers/window.hpp"
+
+namespace lamina {
+namespace detail {
+
+enum class Pool : std::uint8_t { max, average };
+
+template <Pool Which, Geometry G>
+struct BoundPool {
+  using Output = ImageAfter<G>;
+
+  static constexpr Traits traits{
+      .layout = Layout::channels_last,
+      .keeps_input = false,
+      .keeps_output = false,
+      .saved_scalars = Which == Pool::max ? G.out_size() : 0,
+      .flops = G.y.adaptive > 0 ? G.in_size() : G.out_size() * G.y.kernel* G.x.kernel};
+
+  template <class Context>
+  using Kernel = Pooling<typename Context::Device, typename Context::Scalar>;
+
+  template <class Context>
+  static void forward(const Context& context) {
+    constexpr auto run =
+        Which == Pool::max ? Kernel<Context>::max_forward : Kernel<Context>::average_forward;
+    run(context.queue(), {.geometry = G,
+                          .batch = context.batch_size(),
+                          .x = context.input().data(),
+                          .y = context.output().data(),
+                          .winners = context.saved_scalars()});
+  }
+
+  template <class Context>
+  static void backward(const Context& context) {
+    constexpr auto run =
+        Which == Pool::max ? Kernel<Context>::max_backward : Kernel<Context>::average_backward;
+    run(context.queue(), {.geometry = G,
+                          .batch = context.batch_size(),
+                          .winners = context.saved_scalars(),
+                          .dy = context.output_gradient().data(),
+                          .dx = context.input_gradient().data()});
+  }
+};
+
+}  // namespace detail
+
+/// The largest value under each window, or NaN if there is one. Options: `Stride` (the kernel) and
+/// `Padding` (0).
+template <Extent Kernel, class... Options>
+class MaxPool2d {
+  using enum detail::OptionKind;
+  static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
+
+ public:
+  static constexpr std::string_view name = "MaxPool2d";
+
+  template <concepts::StaticShape In>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(detail::OptionList<Options...>::only({stride, padding}),
+                        "MaxPool2d takes no options but Stride and Padding, once each") &&
+           LAMINA_NEEDS(window.valid(),
+                        "MaxPool2d needs a positive kernel and stride, and no negative padding") &&
+           LAMINA_NEEDS(window.padded_by_half_at_most(),
+                        "MaxPool2d needs padding of at most half its kernel") &&
+           LAMINA_NEEDS(In::rank == 3, "MaxPool2d needs an input of (channels, height, width)") &&
+           LAMINA_NEEDS(window.fits<In>(),
+                        "MaxPool2d needs a kernel no larger than its padded input");
+  }
+
+  template <concepts::StaticShape In>
+  using Bound = detail::BoundPool<detail::Pool::max, window.over<In>()>;
+};
+
+/// The mean under each window, in which padding counts as zeros. Options: `Stride` (the kernel) and
+/// `Padding` (0).
+template <Extent Kernel, class... Options>
+class AvgPool2d {
+  using enum detail::OptionKind;
+  static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
+
+ public:
+  static constexpr std::string_view name = "AvgPool2d";
+
+  template <concepts::StaticShape In>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(detail::OptionList<Options...>::only({stride, padding}),
+                        "AvgPool2d takes no options but Stride and Padding, once each") &&
+           LAMINA_NEEDS(window.valid(),
+                        "AvgPool2d needs a positive kernel and stride, and no negative padding") &&
+           LAMINA_NEEDS(window.padded_by_half_at_most(),
+                        "AvgPool2d needs padding of at most half its kernel") &&
+           LAMINA_NEEDS(In::rank == 3, "AvgPool2d needs an input of (channels, height, width)") &&
+           LAMINA_NEEDS(window.fits<In>(),
+                        "AvgPool2d needs a kernel no larger than its padded input");
+  }
+
+  template <concepts::StaticShape In>
+  using Bound = detail::BoundPool<detail::Pool::average, window.over<In>()>;
+};
+
+/// The means of windows that are sized to give an output of this height and width.
+template <Extent Size>
+class AdaptiveAvgPool2d {
+  template <concepts::StaticShape In>
+  static constexpr detail::Geometry geometry{.y = {.in = In::extents[1], .adaptive = Size.height},
+                                             .x = {.in = In::extents[2], .adaptive = Size.width},
+                                             .in_channels = In::extents[0],
+                                             .out_channels = In::extents[0]};
+
+ public:
+  static constexpr std::string_view name = "AdaptiveAvgPool2d";
+
+  template <concepts::StaticShape In>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(detail::at_least(Size, 1), "AdaptiveAvgPool2d needs a positive size") &&
+           LAMINA_NEEDS(In::rank == 3,
+                        "AdaptiveAvgPool2d needs an input of (channels, height, width)");
+  }
+
+  template <concepts::StaticShape In>
+  using Bound = detail::BoundPool<detail::Pool::average, geometry<In>>;
+};
+
+}  // namespace lamina

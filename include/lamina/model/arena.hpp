@@ -1,0 +1,60 @@
+// The planner's last stage: gives each buffer a place, which buffers that are never alive together
+// may share.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <limits>
+#include <vector>
+
+#include "lamina/core/device.hpp"
+
+namespace lamina::detail {
+
+struct Buffer {
+  static constexpr std::size_t forever = (std::numeric_limits<std::size_t>::max)();
+
+  std::size_t bytes = 0;  // 0 if the memory is not the arena's
+  bool per_sample = true;
+  std::size_t first = 0;  // the operations that it must last through
+  std::size_t last = 0;
+  std::size_t offset = 0;
+};
+
+// The arena holds the fixed buffers and then the others, whose offsets and sizes are multiplied by
+// the batch size. So one plan serves every batch.
+struct ArenaSize {
+  std::size_t fixed = 0;
+  std::size_t per_sample = 0;
+
+  std::size_t bytes(std::size_t batch) const { return fixed + per_sample * batch; }
+
+  std::size_t offset_of(const Buffer& buffer, std::size_t batch) const {
+    return buffer.per_sample ? fixed + buffer.offset * batch : buffer.offset;
+  }
+};
+
+// Each buffer, in the order that they are first written, takes the lowest gap that holds it.
+LAMINA_COLD inline ArenaSize place(std::vector<Buffer>& buffers) {
+  ArenaSize size;
+  std::vector<const Buffer*> alive;  // by offset
+  for (Buffer& buffer : buffers) {
+    const std::size_t bytes = aligned(buffer.bytes);
+    if (bytes == 0) continue;
+    if (!buffer.per_sample) {
+      buffer.offset = size.fixed;
+      size.fixed += bytes;
+      continue;
+    }
+    std::erase_if(alive, [&](const Buffer* other) { return other->last < buffer.first; });
+    auto next = alive.begin();
+    for (; next != alive.end() && (*next)->offset < buffer.offset + bytes; ++next) {
+      buffer.offset = (*next)->offset + aligned((*next)->bytes);
+    }
+    alive.insert(next, &buffer);
+    size.per_sample = (std::max)(size.per_sample, buffer.offset + bytes);
+  }
+  return size;
+}
+
+}  // namespace lamina::detail

@@ -1,0 +1,161 @@
+// Compares backward passes with finite differences.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <functional>
+#include <numeric>
+#include <span>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "lamina/model/model.hpp"
+#include "lamina/ops/random.hpp"
+
+namespace lamina {
+
+/// A derivative passes if it is within `atol + rtol * |estimate|` of the central difference over
+/// `eps` to each side.
+struct GradientCheckOptions {
+  double eps = 1e-6;
+  double atol = 1e-6;
+  double rtol = 1e-5;
+  /// Of a larger tensor, this many elements are checked, chosen at random.
+  Index max_elements = 256;
+  Seed seed{};
+};
+
+namespace detail {
+
+class GradientChecker {
+ public:
+  explicit GradientChecker(const GradientCheckOptions& options) : options_(options) {
+    if (!(options.eps > 0 && options.atol >= 0 && options.rtol >= 0 && options.max_elements > 0)) {
+      fail("check_gradients needs a positive eps and max_elements, and no negative tolerance");
+    }
+  }
+
+  // `measure` returns the objective for the present `values`.
+  void check(std::string_view name, std::span<double> values, std::span<const double> gradient,
+             const std::invocable auto& measure) {
+    const Index size = std::ssize(values);
+    const Index count = (std::min)(size, options_.max_elements);
+    const RandomStream stream{options_.seed, Purpose::shuffle};
+    for (Index part = 0; part < count; ++part) {
+      const Range range = share_of(size, part, count);
+      const std::size_t i = to_size(range.begin + stream.block(part)[0] % range.size());
+      const double original = values[i];
+      values[i] = original + options_.eps;
+      const double above = measure();
+      values[i] = original - options_.eps;
+      const double below = measure();
+      values[i] = original;
+      compare(name, i, gradient[i], (above - below) / (2 * options_.eps));
+    }
+  }
+
+  double largest_error() const { return largest_error_; }
+
+ private:
+  void compare(std::string_view name, std::size_t element, double found, double estimate) {
+    const double error = std::abs(found - estimate);
+    if (!(error <= options_.atol + options_.rtol * std::abs(estimate))) {
+      fail("the gradient of \"", name, "\" is wrong at element ", element, ": backward gives ",
+           found, ", but finite differences give ", estimate);
+    }
+    largest_error_ = (std::max)(largest_error_, error);
+  }
+
+  GradientCheckOptions options_;
+  double largest_error_ = 0;
+};
+
+// `model` and `x` are copies, which this moves about.
+template <concepts::Model M, concepts::Tensor... X>
+LAMINA_COLD double check_copy(M model, std::tuple<X...> inputs,
+                              const GradientCheckOptions& options) {
+  GradientChecker checker{options};
+  const auto x = std::apply([](auto&... each) { return pack(each.view()...); }, inputs);
+
+  // The objective is a random combination of the outputs. Each pass is reverted, so all of them see
+  // the same masks and statistics.
+  auto first = model.forward(x, {.input_gradient = true});
+  model.revert(first);
+  Batch<typename M::Output, Cpu, double> weights(count_samples(x));
+  fill_normal(weights, Seed{~options.seed.value});
+  model.zero_grad();
+  model.backward(first, weights);
+  typename M::Pass pass;
+  const auto objective = [&] {
+    model.forward_into(pass, x);
+    model.revert(pass);
+    return std::inner_product(weights.begin(), weights.end(), pass.output().begin(), 0.0);
+  };
+
+  State<Cpu>& state = Access::state(model);
+  for (const Entry& entry : Access::entries(model)) {
+    if (!entry.trained()) continue;
+    std::vector<double> values(to_size(entry.size()));
+    std::vector<double> gradient(values.size());
+    state.read(entry, values.data());
+    state.read_gradient(entry, gradient.data());
+    checker.check(entry.name, values, gradient, [&] {
+      state.write(entry, values.data());
+      return objective();
+    });
+    state.write(entry, values.data());
+  }
+
+  const auto check_input = [&]<std::size_t I>(std::integral_constant<std::size_t, I>) {
+    auto& input = std::get<I>(inputs);
+    if constexpr (std::same_as<decltype(input.data()), double*>) {
+      checker.check(Parts<typename M::Input>::names[I], input.span(),
+                    first.template input_gradient<I>().span(), objective);
+    }
+  };
+  [&]<std::size_t... I>(std::index_sequence<I...>) {
+    (check_input(std::integral_constant<std::size_t, I>{}), ...);
+  }(std::index_sequence_for<X...>{});
+  return checker.largest_error();
+}
+
+}  // namespace detail
+
+/// Checks the gradients of a model's parameters and of its inputs `x` against finite differences,
+/// in training mode, and returns the largest difference. Throws at the first that is wrong, with
+/// the tensor's name and the element. The model's scalar must be `double`.
+template <concepts::Model M, concepts::Tensors X>
+double check_gradients(const M& model, const X& x, const GradientCheckOptions& options = {}) {
+  constexpr bool precise = std::same_as<typename M::Scalar, double>;
+  static_assert(precise,
+                "check_gradients needs a model of doubles: Model<Net, Input, Cpu, double>");
+  if constexpr (precise) {
+    if constexpr (detail::check_input<M, X>()) {
+      if (detail::count_samples(x) == 0) detail::fail("check_gradients needs a sample or more");
+      return detail::unpack(x, [&](const auto&... each) {
+        return detail::check_copy(model, std::tuple{Tensor{each.view()}...}, options);
+      });
+    }
+  }
+  return 0;
+}
+
+/// The same for a layer or a network alone, with random parameters and three random samples.
+template <concepts::Layer Net, concepts::StaticShape In>
+double check_gradients(const GradientCheckOptions& options = {}) {
+  Model<Net, In, Cpu, double> model{options.seed};
+  // A parameter that starts at 0 or 1 would hide a missing term or factor.
+  Tensor<Shape<dynamic>, Cpu, double> noise(model.parameters().size());
+  fill_normal(noise, Seed{options.seed.value + 1}, 0, 0.1);
+  std::transform(noise.begin(), noise.end(), model.parameters().begin(), model.parameters().begin(),
+                 std::plus{});
+  Batch<In, Cpu, double> x(3);
+  fill_normal(x, options.seed);
+  return check_gradients(model, x, options);
+}
+
+}  // namespace lamina

@@ -1,0 +1,120 @@
+// Walks a network's type in order, inferring shapes and telling a builder about each layer.
+//
+// A builder has add<Layer, Inputs...>(sources), which returns the number of the layer's output, and
+// enter(name) and leave(), which bracket the children of a composition.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <span>
+
+#include "lamina/layers/layer.hpp"
+
+namespace lamina::detail {
+
+// What flows into a layer: the type of each tensor, and the number that the builder gave it.
+template <Field... F>
+struct Values {
+  std::array<std::size_t, sizeof...(F)> numbers{};
+};
+
+// What flows on instead after a mistake. Later layers pass it along, and the Model reports it.
+template <class Complaint, class... Got>
+struct Refusal {};
+
+template <class... Got, class Complaint>
+constexpr Refusal<Complaint, Got...> refuse(Unmet<Complaint> /*verdict*/) {
+  return {};
+}
+
+template <class T>
+inline constexpr bool is_refusal = false;
+template <class Complaint, class... Got>
+inline constexpr bool is_refusal<Refusal<Complaint, Got...>> = true;
+
+template <class L, class... In>
+concept Binds = requires { typename L::template Bound<In...>; };
+
+template <concepts::Layer L, Field... In>
+using BoundLayer = typename L::template Bound<In...>;
+
+// How one kind of layer is walked. Each composition specialises it.
+template <concepts::Layer L>
+struct Lowering {
+  template <Field... In>
+  static constexpr auto walk(auto& builder, Values<In...> input) {
+    if constexpr (!std::same_as<decltype(verdict<L, In...>()), Met>) {
+      return refuse<L, In...>(verdict<L, In...>());
+    } else if constexpr (!Binds<L, In...>) {
+      return refuse<L, In...>(LAMINA_NEEDS(
+          false, "this layer needs another number of inputs, or another element type"));
+    } else {
+      using Output = typename BoundLayer<L, In...>::Output;
+      return Values<Output>{builder.template add<L, In...>(input.numbers)};
+    }
+  }
+};
+
+// Walks L as the child of this name, and returns its output or a Refusal.
+template <concepts::Layer L, class Flow>
+constexpr auto lower(auto& builder, Printable auto name, Flow input) {
+  if constexpr (is_refusal<Flow>) {
+    return input;
+  } else {
+    builder.enter(name);
+    const auto output = Lowering<L>::walk(builder, input);
+    builder.leave();
+    return output;
+  }
+}
+
+// Walks a whole network. Its inputs are the first values.
+template <concepts::Layer Net, Field... In>
+constexpr auto lower_network(auto& builder, List<In...> /*inputs*/) {
+  Values<In...> input;
+  for (std::size_t i = 0; i < sizeof...(In); ++i) input.numbers[i] = i;
+  return Lowering<Net>::walk(builder, input);
+}
+
+template <class Bound>
+constexpr std::span<const Parameter> parameters_of() {
+  if constexpr (requires { Bound::parameters; }) {
+    return Bound::parameters;
+  } else {
+    return {};
+  }
+}
+
+constexpr Index count_trained(std::span<const Parameter> parameters) {
+  Index count = 0;
+  for (const Parameter& parameter : parameters) {
+    if (parameter.role == Parameter::Role::trained) count += parameter.shape.product();
+  }
+  return count;
+}
+
+// The builder that runs at compile time.
+struct ParameterCounter {
+  Index total = 0;
+
+  template <concepts::Layer L, Field... In>
+  constexpr std::size_t add(std::span<const std::size_t> /*sources*/) {
+    total += count_trained(parameters_of<BoundLayer<L, In...>>());
+    return 0;
+  }
+  constexpr void enter(Printable auto /*name*/) {}
+  constexpr void leave() {}
+};
+
+template <concepts::Layer Net, class Inputs>
+constexpr Index count_parameters() {
+  ParameterCounter counter;
+  lower_network<Net>(counter, Inputs{});
+  return counter.total;
+}
+
+// The Values or the Refusal that comes out of a network.
+template <concepts::Layer Net, class Inputs>
+using Outcome = decltype(lower_network<Net>(std::declval<ParameterCounter&>(), Inputs{}));
+
+}  // namespace lamina::detail

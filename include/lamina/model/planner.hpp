@@ -1,0 +1,266 @@
+// Turns a Table into the operations of a forward and a backward pass, with their buffers. Nothing
+// here is a template, so it is compiled once for all the networks of a program.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "lamina/model/arena.hpp"
+#include "lamina/model/fusion.hpp"
+
+namespace lamina::detail {
+
+struct Operation {
+  Function run = nullptr;
+  WorkspaceFunction workspace = nullptr;  // for both passes
+  Wiring wiring{};
+};
+
+struct Plan {
+  bool training = false;
+  std::vector<Operation> forward{};
+  std::vector<Operation> backward{};
+  std::vector<Buffer> buffers{};  // by slot
+  ArenaSize arena{};
+  std::vector<Slot> inputs{};  // which are the caller's memory
+  std::vector<Slot> input_gradients{};
+  Slot output = no_slot;
+  Slot output_gradient = no_slot;
+  std::vector<Fold> folds{};
+};
+
+class Planner {
+ public:
+  LAMINA_COLD static Plan plan(const Table& table, Use use) {
+    Planner planner{table, use};
+    const Fusion fusion{table, use};
+    planner.plan_forward(fusion);
+    if (trains(use)) planner.plan_backward();
+    planner.plan_.arena = place(planner.plan_.buffers);
+    planner.plan_.folds = fusion.folds();
+    return std::move(planner.plan_);
+  }
+
+ private:
+  // Where a value is in each layout, as far as anything has asked for it.
+  struct Placement {
+    Slot plain = no_slot;
+    Slot channels_last = no_slot;
+  };
+
+  struct Gradient {
+    bool wanted = false;
+    Slot slot = no_slot;  // the sum of the contributions so far
+  };
+
+  LAMINA_COLD Planner(const Table& table, Use use)
+      : table_(table), use_(use), placements_(table.value_count()) {
+    plan_.training = trains(use);
+    allocate(0);  // no_slot
+  }
+
+  std::size_t now() const { return plan_.forward.size() + plan_.backward.size(); }
+
+  // A buffer that the next operation writes.
+  LAMINA_COLD Slot allocate(std::size_t bytes, bool wants_gradient = false) {
+    plan_.buffers.push_back({.bytes = bytes, .first = now(), .last = now()});
+    gradients_.push_back({.wanted = wants_gradient});
+    return plan_.buffers.size() - 1;
+  }
+
+  void keep(Slot slot, std::size_t until = Buffer::forever) {
+    plan_.buffers[slot].last = (std::max)(plan_.buffers[slot].last, until);
+  }
+
+  LAMINA_COLD void emit(std::vector<Operation>& pass, Operation operation) {
+    for (const Slot input : operation.wiring.inputs) keep(input, now());
+    pass.push_back(std::move(operation));
+  }
+
+  // Transposes each sample of `from` into a new buffer.
+  LAMINA_COLD Slot transpose(std::vector<Operation>& pass, Slot from, Index rows, Index columns) {
+    const Slot to =
+        allocate(to_size(rows * columns) * size_of(table_.scalar), gradients_[from].wanted);
+    emit(pass, {.run = table_.transpose,
+                .wiring = {.inputs = {from}, .output = to, .rows = rows, .columns = columns}});
+    return to;
+  }
+
+  // A value in the given layout, converted if need be.
+  LAMINA_COLD Slot fetch(std::size_t value, Layout layout) {
+    const bool plain = layout == Layout::plain;
+    Slot& wanted = plain ? placements_[value].plain : placements_[value].channels_last;
+    if (wanted != no_slot) return wanted;
+    const Slot other = plain ? placements_[value].channels_last : placements_[value].plain;
+    const ValueType& type = table_.type_of(value);
+    const Index channels = type.shape.empty() ? 1 : type.shape[0];
+    const Index pixels = type.size / channels;
+    if (channels == 1 || pixels == 1) return other;  // both layouts are the same
+    origins_.push_back(nullptr);
+    wanted = transpose(plan_.forward, other, plain ? pixels : channels, plain ? channels : pixels);
+    return wanted;
+  }
+
+  Layout layout_for(const Fused& node) const {
+    const Layout layout = node.step->layer->traits.layout;
+    if (layout != Layout::any) return layout;
+    const bool plain = placements_[node.sources[0]].channels_last == no_slot;
+    return plain ? Layout::plain : Layout::channels_last;
+  }
+
+  LAMINA_COLD void plan_forward(const Fusion& fusion) {
+    for (std::size_t i = 0; i < table_.inputs.size(); ++i) {
+      const bool real = table_.inputs[i].type == table_.scalar;
+      placements_[i].plain = allocate(0, real && use_ == Use::input_gradients);
+      plan_.inputs.push_back(placements_[i].plain);
+    }
+    for (std::size_t value = 0; value < fusion.nodes().size(); ++value) {
+      const Fused& node = fusion.nodes()[value];
+      if (node.kind() == Kind::view) {
+        placements_[value].plain = fetch(node.sources[0], Layout::plain);
+      } else if (node.step != nullptr) {
+        plan_node(node, value);
+      }
+    }
+    plan_.output = fetch(fusion.output(), Layout::plain);
+    keep(plan_.output);
+  }
+
+  LAMINA_COLD void plan_node(const Fused& node, std::size_t value) {
+    const Description& layer = *node.step->layer;
+    const Layout layout = layout_for(node);
+    Wiring wiring{.segments = node.segments,
+                  .activation = node.activation,
+                  .layer = static_cast<std::uint32_t>(node.step - table_.steps.data())};
+    bool learns = std::any_of(node.segments.begin(), node.segments.end(), [](const Segment& one) {
+      return one.role == Parameter::Role::trained;
+    });
+    for (const std::size_t source : node.sources) {
+      wiring.inputs.push_back(fetch(source, layout));
+      learns = learns || gradients_[wiring.inputs.back()].wanted;
+    }
+    wiring.input_gradients.resize(wiring.inputs.size(), no_slot);
+    learns = learns && plan_.training && layer.output.type == table_.scalar;
+
+    wiring.output = allocate(layer.output.bytes(), learns);
+    Placement& placement = placements_[value];
+    (layout == Layout::plain ? placement.plain : placement.channels_last) = wiring.output;
+    allocate_extras(layer.traits, wiring);
+    if (learns) keep_for_backward(*node.step, wiring);
+    origins_.push_back(&layer);
+    emit(plan_.forward, {.run = layer.forward, .workspace = layer.workspace, .wiring = wiring});
+  }
+
+  LAMINA_COLD void allocate_extras(const Traits& traits, Wiring& wiring) {
+    const std::size_t width = size_of(table_.scalar);
+    const std::size_t saved = to_size(traits.saved_scalars) * width + to_size(traits.saved_bytes);
+    if (plan_.training && saved > 0) wiring.saved = allocate(saved);
+    if (traits.statistics > 0) {
+      wiring.statistics = allocate(to_size(traits.statistics) * width);
+      plan_.buffers.back().per_sample = false;
+    }
+  }
+
+  // What backward reads lasts as long as the pass does, so that backward can run twice.
+  LAMINA_COLD void keep_for_backward(const Step& step, const Wiring& wiring) {
+    const Traits& traits = step.layer->traits;
+    if (traits.keeps_input) {
+      for (std::size_t i = 0; i < step.sources.size(); ++i) keep(wiring.inputs[i]);
+    }
+    if (traits.keeps_output || wiring.activation != Activation::none) keep(wiring.output);
+    keep(wiring.saved);
+  }
+
+  LAMINA_COLD void plan_backward() {
+    plan_.output_gradient = allocate(table_.type_of(table_.output).bytes());
+    contribute(plan_.output, plan_.output_gradient);
+    for (std::size_t i = plan_.forward.size(); i-- > 0;) {
+      const Wiring& wiring = plan_.forward[i].wiring;
+      const Slot gradient = gradients_[wiring.output].slot;
+      if (gradient == no_slot) continue;
+      if (origins_[i] == nullptr) {
+        contribute(wiring.inputs[0],
+                   transpose(plan_.backward, gradient, wiring.columns, wiring.rows));
+      } else if (origins_[i]->traits.kind == Kind::add) {
+        reverse_sum(*origins_[i], wiring, gradient);
+      } else {
+        reverse(*origins_[i], wiring, gradient);
+      }
+    }
+    for (const Slot input : plan_.inputs) {
+      plan_.input_gradients.push_back(gradients_[input].slot);
+      keep(gradients_[input].slot);
+    }
+  }
+
+  // The bytes of one sample of a buffer, whether or not the arena holds it.
+  std::size_t bytes_of(Slot slot) const {
+    const bool input = slot <= plan_.inputs.size();
+    return input ? table_.inputs[slot - 1].bytes() : plan_.buffers[slot].bytes;
+  }
+
+  LAMINA_COLD void emit_backward(const Description& layer, Wiring wiring, Slot gradient) {
+    wiring.output_gradient = gradient;
+    keep(gradient, now());
+    plan_.backward.push_back({.run = layer.backward, .wiring = std::move(wiring)});
+  }
+
+  LAMINA_COLD void reverse(const Description& layer, Wiring wiring, Slot gradient) {
+    for (std::size_t i = 0; i < wiring.inputs.size(); ++i) {
+      const Slot input = wiring.inputs[i];
+      if (gradients_[input].wanted) wiring.input_gradients[i] = allocate(bytes_of(input));
+    }
+    emit_backward(layer, wiring, gradient);
+    for (std::size_t i = 0; i < wiring.inputs.size(); ++i) {
+      contribute(wiring.inputs[i], wiring.input_gradients[i], /*shared=*/false);
+    }
+  }
+
+  // Both terms of a sum have the same gradient, which needs no work unless an activation follows.
+  LAMINA_COLD void reverse_sum(const Description& layer, Wiring wiring, Slot gradient) {
+    if (wiring.activation != Activation::none) {
+      wiring.input_gradients[0] = allocate(layer.output.bytes());
+      emit_backward(layer, wiring, gradient);
+      gradient = wiring.input_gradients[0];
+    }
+    for (const Slot input : wiring.inputs) contribute(input, gradient);
+  }
+
+  // Adds one reader's `term` to the gradient of `slot`, in place if nothing else reads the term.
+  LAMINA_COLD void contribute(Slot slot, Slot term, bool shared = true) {
+    if (!gradients_[slot].wanted) return;
+    const Slot before = gradients_[slot].slot;
+    const Slot sum = before != no_slot && shared ? allocate(bytes_of(slot)) : term;
+    gradients_[slot].slot = sum;
+    if (before == no_slot) return;
+    const auto size = static_cast<Index>(bytes_of(slot) / size_of(table_.scalar));
+    emit(plan_.backward,
+         {.run = table_.add, .wiring = {.inputs = {before, term}, .output = sum, .columns = size}});
+  }
+
+  const Table& table_;
+  Use use_;
+  Plan plan_;
+  std::vector<Placement> placements_;        // by value
+  std::vector<Gradient> gradients_;          // by slot
+  std::vector<const Description*> origins_;  // by forward operation; null for a transposition
+};
+
+// Everything about a model that its type decides. Copies of the model share it.
+struct Program {
+  LAMINA_COLD explicit Program(Table steps)
+      : table(std::move(steps)),
+        inference(Planner::plan(table, Use::inference)),
+        training(Planner::plan(table, Use::training)),
+        input_gradients(Planner::plan(table, Use::input_gradients)) {}
+
+  Table table;
+  Plan inference;
+  Plan training;
+  Plan input_gradients;
+};
+
+}  // namespace lamina::detail

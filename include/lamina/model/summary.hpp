@@ -1,0 +1,57 @@
+// A table of a model's layers, for people to read.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "lamina/model/lowering.hpp"
+#include "lamina/model/table.hpp"
+
+namespace lamina::detail {
+
+// 1234567 as "1,234,567".
+LAMINA_COLD inline std::string grouped(Index number) {
+  std::string digits = text(number);
+  for (std::size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, 1, ',');
+  return digits;
+}
+
+LAMINA_COLD inline std::string summarise(const Table& table) {
+  using Row = std::array<std::string, 5>;
+  constexpr std::size_t first_number = 3;
+
+  std::vector<Row> rows;
+  rows.push_back({"Name", "Layer", "Output", "Parameters", "FLOPs"});
+  for (const ValueType& input : table.inputs) rows.push_back({"", "Input", text(input.shape)});
+  Index parameters = 0;
+  Index flops = 0;
+  for (const Step& step : table.steps) {
+    const Description& layer = *step.layer;
+    const Index own = count_trained(layer.parameters);
+    rows.push_back({step.path, text(layer.name), text(layer.output.shape), grouped(own),
+                    grouped(layer.traits.flops)});
+    parameters += own;
+    flops += layer.traits.flops;
+  }
+  rows.push_back({"Total", "", "", grouped(parameters), grouped(flops)});
+
+  std::array<std::size_t, 5> widths{};
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = (std::max)(widths[i], row[i].size());
+  }
+  std::string out;
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      const std::string gap(widths[i] - row[i].size(), ' ');
+      out += i < first_number ? text(row[i], gap, "  ") : text(gap, row[i], "  ");
+    }
+    out.resize(out.find_last_not_of(' ') + 1);
+    out += '\n';
+  }
+  return out;
+}
+
+}  // namespace lamina::detail

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <string_view>
+
+#include "lamina/optim/optimizer.hpp"
+
+namespace lamina {
+namespace detail {
+
+template <concepts::Scalar T>
+struct AdamRule {
+  T step_size;   // the rate, corrected for the mean's start at zero
+  T correction;  // the same correction for the root of the squares
+  T mean_intake;
+  T square_intake;
+  T eps;
+  T penalty;    // Adam's weight decay, which joins the gradient
+  T shrinkage;  // AdamW's, which does not
+
+  template <Lanes V>
+  LAMINA_HOST_DEVICE void operator()(V& parameter, V gradient, V& mean, V& square) const {
+    gradient += V(penalty) * parameter;
+    mean += V(mean_intake) * (gradient - mean);
+    square = V(1 - square_intake) * square + V(square_intake) * gradient * gradient;
+    parameter =
+        parameter * V(shrinkage) - V(step_size) * mean / (sqrt(square) * V(correction) + V(eps));
+  }
+};
+
+inline constexpr std::array<std::string_view, 2> adam_state{"exp_avg", "exp_avg_sq"};
+
+void validate_adam(std::string_view name, const auto& adam) {
+  check_not_negative(name, "lr", adam.lr);
+  check_not_negative(name, "eps", adam.eps);
+  check_not_negative(name, "weight_decay", adam.weight_decay);
+  for (const double beta : adam.betas) {
+    if (!(beta >= 0 && beta < 1)) fail(name, " needs betas of 0 or more and below 1, not ", beta);
+  }
+}
+
+template <class Context, concepts::Scalar T = typename Context::Scalar>
+void update_adam(const Context& context, const auto& adam, bool decoupled) {
+  const auto step = static_cast<double>(context.step());
+  const auto [beta1, beta2] = adam.betas;
+  const AdamRule<T> rule{
+      .step_size = static_cast<T>(adam.lr / (1 - std::pow(beta1, step))),
+      .correction = static_cast<T>(1 / std::sqrt(1 - std::pow(beta2, step))),
+      .mean_intake = static_cast<T>(1 - beta1),
+      .square_intake = static_cast<T>(1 - beta2),
+      .eps = static_cast<T>(adam.eps),
+      .penalty = static_cast<T>(decoupled ? 0 : adam.weight_decay),
+      .shrinkage = static_cast<T>(decoupled ? 1 - adam.lr * adam.weight_decay : 1)};
+  context.apply(rule, context.state(0), context.state(1));
+}
+
+}  // namespace detail
+
+/// Adam, as `torch.optim.Adam`. Weight decay is added to the gradient.
+struct Adam {
+  double lr = 1e-3;
+  std::array<double, 2> betas{0.9, 0.999};
+  double eps = 1e-8;
+  double weight_decay = 0;
+
+  static constexpr auto state = detail::adam_state;
+
+  /// Throws if a setting is negative, or if a beta is 1 or more.
+  void validate() const { detail::validate_adam("Adam", *this); }
+  void update(const auto& context) const { detail::update_adam(context, *this, false); }
+};
+
+/// Adam with decoupled weight decay, as `torch.optim.AdamW`.
+struct AdamW {
+  double lr = 1e-3;
+  std::array<double, 2> betas{0.9, 0.999};
+  double eps = 1e-8;
+  double weight_decay = 1e-2;
+
+  static constexpr auto state = detail::adam_state;
+
+  /// Throws if a setting is negative, or if a beta is 1 or more.
+  void validate() const { detail::validate_adam("AdamW", *this); }
+  void update(const auto& context) const { detail::update_adam(context, *this, true); }
+};
+
+}  // namespace lamina

@@ -1,0 +1,90 @@
+// The contract between an optimiser and the trainer.
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <span>
+#include <string_view>
+
+#include "lamina/backend/backend.hpp"
+#include "lamina/core/view.hpp"
+
+namespace lamina {
+namespace detail {
+
+// Divides the summed gradient by the loss's weight on its way into an update rule.
+template <class Rule, concepts::Scalar T>
+struct WithMeanGradient {
+  Rule rule;
+  T share;
+
+  template <Lanes V, std::same_as<V>... State>
+  LAMINA_HOST_DEVICE void operator()(V& parameter, V& gradient, State&... state) const {
+    gradient = gradient * V(share);
+    rule(parameter, V(gradient), state...);
+  }
+};
+
+// What an optimiser is given.
+template <concepts::Device D, concepts::Scalar T>
+class UpdateContext {
+ public:
+  using Scalar = T;
+
+  // `state` holds one array as long as the parameters for each of the optimiser's names.
+  UpdateContext(FlatView<D, T> parameters, FlatView<D, T> gradients, FlatView<D, T> state,
+                Index step, double weight)
+      : parameters_(parameters),
+        gradients_(gradients),
+        state_(state),
+        step_(step),
+        weight_(weight) {}
+
+  // The number of this update, from 1.
+  Index step() const { return step_; }
+
+  // By position in the optimiser's `state`. Each starts as zeros.
+  FlatView<D, T> state(Index i) const {
+    return state_.slice(i * parameters_.size(), (i + 1) * parameters_.size());
+  }
+
+  // Calls rule(parameter&, gradient, state&...) for every element, in one pass over the memory. An
+  // update calls it once.
+  template <class Rule, std::same_as<FlatView<D, T>>... State>
+  void apply(const Rule& rule, State... state) const {
+    for_each(Queue<D>::current(), parameters_.size(),
+             WithMeanGradient<Rule, T>{rule, static_cast<T>(1 / weight_)}, parameters_.data(),
+             gradients_.data(), state.data()...);
+  }
+
+ private:
+  FlatView<D, T> parameters_;
+  FlatView<D, T> gradients_;
+  FlatView<D, T> state_;
+  Index step_;
+  double weight_;
+};
+
+inline void check_not_negative(std::string_view owner, std::string_view setting, double value) {
+  if (!(value >= 0 && std::isfinite(value))) {
+    fail(owner, " needs a finite ", setting, " of 0 or more, not ", value);
+  }
+}
+
+}  // namespace detail
+
+namespace concepts {
+
+/// A value with a rate `lr`, the names of its arrays of `state`, any `validate()`, and
+/// `update(context)`, which passes its rule to `context.apply`.
+template <class O>
+concept Optimizer =
+    std::copyable<O> && requires(const O& optimizer, detail::UpdateContext<Cpu, float> context) {
+      { optimizer.lr } -> std::convertible_to<double>;
+      { O::state } -> std::convertible_to<std::span<const std::string_view>>;
+      optimizer.update(context);
+    };
+
+}  // namespace concepts
+}  // namespace lamina

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "lamina/optim/optimizer.hpp"
+
+namespace lamina {
+namespace detail {
+
+template <concepts::Scalar T>
+struct SgdRule {
+  T lr;
+  T weight_decay;
+  T momentum;
+  T intake;  // the share of the gradient that joins the velocity
+  bool nesterov;
+
+  template <Lanes V>
+  LAMINA_HOST_DEVICE void operator()(V& parameter, V gradient) const {
+    parameter = parameter - V(lr) * (gradient + V(weight_decay) * parameter);
+  }
+
+  template <Lanes V>
+  LAMINA_HOST_DEVICE void operator()(V& parameter, V gradient, V& velocity) const {
+    gradient += V(weight_decay) * parameter;
+    velocity = V(momentum) * velocity + V(intake) * gradient;
+    parameter = parameter - V(lr) * (nesterov ? gradient + V(momentum) * velocity : velocity);
+  }
+};
+
+}  // namespace detail
+
+/// Stochastic gradient descent, as `torch.optim.SGD`.
+struct SGD {
+  double lr = 1e-3;
+  double momentum = 0;
+  double dampening = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+
+  static constexpr std::array<std::string_view, 1> state{"momentum_buffer"};
+
+  /// Throws if a setting is negative, or if `nesterov` lacks momentum or has dampening.
+  void validate() const {
+    detail::check_not_negative("SGD", "lr", lr);
+    detail::check_not_negative("SGD", "momentum", momentum);
+    detail::check_not_negative("SGD", "dampening", dampening);
+    detail::check_not_negative("SGD", "weight_decay", weight_decay);
+    if (nesterov && (momentum == 0 || dampening != 0)) {
+      detail::fail("SGD with nesterov needs a positive momentum and no dampening");
+    }
+  }
+
+  template <class Context, concepts::Scalar T = typename Context::Scalar>
+  void update(const Context& context) const {
+    const detail::SgdRule<T> rule{.lr = static_cast<T>(lr),
+                                  .weight_decay = static_cast<T>(weight_decay),
+                                  .momentum = static_cast<T>(momentum),
+                                  .intake = static_cast<T>(context.step() == 1 ? 1 : 1 - dampening),
+                                  .nesterov = nesterov};
+    if (momentum == 0) {
+      context.apply(rule);
+    } else {
+      context.apply(rule, context.state(0));
+    }
+  }
+};
+
+}  // namespace lamina
