@@ -1,0 +1,49 @@
+# How the project's own examples, tests and benchmarks are compiled. None of it reaches users.
+include(CheckCXXCompilerFlag)
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, Debug or RelWithDebInfo" FORCE)
+endif()
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+set(warnings "")
+if(NOT MSVC)
+  set(warnings -Wall -Wextra -Wpedantic -Wshadow -Wconversion)
+  if(LAMINA_WARNINGS_AS_ERRORS)
+    list(APPEND warnings -Werror)
+  endif()
+endif()
+add_library(lamina_warnings INTERFACE)
+target_compile_options(lamina_warnings INTERFACE ${warnings})
+
+add_library(lamina_native INTERFACE)
+if(LAMINA_NATIVE)
+  check_cxx_compiler_flag(-march=native LAMINA_HAS_MARCH_NATIVE)
+  if(LAMINA_HAS_MARCH_NATIVE)
+    target_compile_options(lamina_native INTERFACE -march=native)
+  endif()
+endif()
+
+# Adds a program that uses lamina::lamina, from the sources that follow its name.
+function(lamina_add_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE lamina::lamina lamina_warnings lamina_native)
+endfunction()
+
+# Writes flags to a file in the build folder, one a line, for what runs the compiler by itself:
+# the compile-fail tests and scripts/lint.
+function(lamina_write_flags file)
+  file(GENERATE OUTPUT "${PROJECT_BINARY_DIR}/${file}" CONTENT "$<JOIN:${ARGN},\n>\n")
+endfunction()
+
+# Naming /usr/include as a system folder would put it before the C++ library's own headers.
+set(folders "$<TARGET_PROPERTY:lamina_dependencies,INTERFACE_INCLUDE_DIRECTORIES>")
+set(folders "$<FILTER:${folders},EXCLUDE,/usr/include$>")
+set(macros "$<TARGET_PROPERTY:lamina_dependencies,INTERFACE_COMPILE_DEFINITIONS>")
+separate_arguments(flags NATIVE_COMMAND "${CMAKE_CXX_FLAGS} ${OpenMP_CXX_FLAGS}")
+lamina_write_flags(library_flags.txt
+  ${flags} -std=c++20 "-I${PROJECT_SOURCE_DIR}/include"
+  "$<$<BOOL:${folders}>:-isystem$<JOIN:${folders},$<SEMICOLON>-isystem>>"
+  "$<$<BOOL:${macros}>:-D$<JOIN:${macros},$<SEMICOLON>-D>>")
+lamina_write_flags(warning_flags.txt ${warnings})

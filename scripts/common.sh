@@ -1,0 +1,126 @@
+# shellcheck shell=bash
+# What the scripts share: finding and installing what is missing, and building. For bash 3.2.
+#
+# LAMINA_BUILD_DIR            where everything is built (default: build/ in the repository)
+# CMAKE_BUILD_PARALLEL_LEVEL  how many jobs run at once (default: what cores and memory allow)
+
+root=$(CDPATH='' cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build_root=${LAMINA_BUILD_DIR:-$root/build}
+[[ $build_root == /* ]] || build_root=$PWD/$build_root
+missing_packages=()
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+has() { command -v "$1" >/dev/null 2>&1; }
+
+# Prints the comment at the top of the running script.
+usage() { sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"; }
+
+# usage: want WHAT PACKAGES TEST...
+# On Debian and Ubuntu, marks a package for install_missing unless the command TEST succeeds.
+# PACKAGES is its names, separated by spaces, of which the first that the release has is taken.
+want() {
+  local what=$1 packages=$2
+  shift 2
+  if has apt-get && ! "$@" >/dev/null 2>&1; then
+    say "Missing: $what (package ${packages// / or })"
+    missing_packages+=("$packages")
+  fi
+}
+
+as_root() {
+  if [[ $(id -u) == 0 ]]; then
+    "$@"
+  elif has sudo; then
+    sudo "$@"
+  else
+    return 1
+  fi
+}
+
+# Installs what `want` marked. A failure is not the end, since most of it can also be downloaded.
+install_missing() {
+  [[ ${#missing_packages[@]} -gt 0 ]] || return 0
+  local packages name chosen=()
+  as_root apt-get update -qq || true
+  for packages in "${missing_packages[@]}"; do
+    for name in $packages; do
+      if LC_ALL=C apt-cache policy "$name" 2>/dev/null | grep 'Candidate: [0-9]' >/dev/null; then
+        chosen+=("$name")
+        continue 2
+      fi
+    done
+    say "apt does not offer ${packages// / or }"
+  done
+  missing_packages=()
+  [[ ${#chosen[@]} -gt 0 ]] || return 0
+
+  say "Installing ${chosen[*]}"
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${chosen[@]}" ||
+    say "Could not install them. As root, run: apt-get install ${chosen[*]}"
+}
+
+# CXX may hold a launcher or flags as well as the compiler.
+has_compiler() {
+  local compiler=${CXX:-c++}
+  has "${compiler%% *}"
+}
+
+want_build_tools() {
+  want "a C++ compiler" g++ has_compiler
+  want CMake cmake has cmake
+  want make make has make
+  want Eigen libeigen3-dev test -d /usr/include/eigen3
+  want zlib zlib1g-dev test -f /usr/include/zlib.h
+}
+
+want_catch2() { want Catch2 "libcatch2-dev catch2" test -d /usr/include/catch2; }
+
+require_build_tools() {
+  has_compiler || die "found no ${CXX:-C++ compiler}. Install g++ 12, Clang 14 or a later one."
+  has cmake || die "found no cmake. Install CMake 3.21 or later."
+  has make || [[ -n ${CMAKE_GENERATOR:-} ]] || die "found no make. Install it."
+}
+
+# Prints the memory that is free to use, in MiB, or nothing if that is unknown.
+memory_mib() {
+  {
+    awk '/^MemAvailable:/ { print int($2 / 1024) }' /proc/meminfo || true
+    {
+      cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes || true
+      sysctl -n hw.memsize || true
+    } | awk '/^[0-9]+$/ && $1 < 2 ^ 50 { print int($1 / 1048576) }'
+  } 2>/dev/null | sort -n | sed -n 1p
+}
+
+# Prints how many compilers to run at once: one for each core, if each can have 2 GiB.
+job_count() {
+  local count memory
+  count=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
+  memory=$(memory_mib)
+  if [[ -n $memory ]] && ((memory / 2048 < count)); then count=$((memory / 2048)); fi
+  echo "${CMAKE_BUILD_PARALLEL_LEVEL:-$((count > 1 ? count : 1))}"
+}
+
+# usage: configure PRESET FOLDER [CMAKE_OPTION...]
+configure() { cmake -S "$root" --preset "$1" -B "$2" "${@:3}"; }
+
+# usage: build FOLDER [TARGET...]
+build() {
+  local folder=$1
+  shift
+  cmake --build "$folder" --parallel "$(job_count)" --target "${@:-all}"
+}
+
+# usage: run_tests FOLDER [CTEST_OPTION...]
+# Tests run side by side, so OpenMP's idle threads must sleep rather than spin.
+run_tests() {
+  OMP_WAIT_POLICY=passive ctest --test-dir "$1" --parallel "$(job_count)" \
+    --output-on-failure --no-tests=error --timeout 900 "${@:2}"
+}

@@ -1,0 +1,77 @@
+# Checks of the project as a whole: its layout, its examples, and how programs link against it.
+
+lamina_add_script_test(project/includes_point_down include_layers.cmake
+  "INCLUDE=${PROJECT_SOURCE_DIR}/include")
+lamina_add_script_test(project/single_header_is_current ../../cmake/amalgamate.cmake CHECK=ON)
+lamina_add_script_test(project/amalgamation_follows_conditionals amalgamation.cmake
+  "COMPILER=${CMAKE_CXX_COMPILER}" "SCRATCH=${CMAKE_CURRENT_BINARY_DIR}/scratch/amalgamation")
+
+add_executable(write_stripes write_stripes.cpp)
+target_compile_features(write_stripes PRIVATE cxx_std_20)
+target_link_libraries(write_stripes PRIVATE lamina_warnings)
+
+foreach(example quickstart own_loop)
+  foreach(program ${example} ${example}_single_header)
+    lamina_add_script_test(project/${program} run_${example}.cmake
+      "PROGRAM=$<TARGET_FILE:${program}>" "SCRATCH=${CMAKE_CURRENT_BINARY_DIR}/scratch/${program}"
+      "FIXTURES=${fixtures}" "WRITE_STRIPES=$<TARGET_FILE:write_stripes>")
+  endforeach()
+endforeach()
+
+lamina_add_program(two_files two_files.cpp min_max_macros.cpp)
+add_test(NAME project/two_files_and_min_max_macros COMMAND two_files)
+
+find_program(LAMINA_TASKSET taskset)
+if(LAMINA_TASKSET AND lamina_has_openmp)
+  lamina_add_program(thread_count thread_count.cpp)
+  lamina_add_script_test(project/one_core_gives_one_thread one_core.cmake
+    "PROGRAM=$<TARGET_FILE:thread_count>" "TASKSET=${LAMINA_TASKSET}")
+endif()
+
+# The rest mixes two instruction sets in a program, so it needs an x86-64 with more than SSE2.
+include(CheckCXXSymbolExists)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|amd64")
+  set(CMAKE_REQUIRED_FLAGS -march=native)
+  check_cxx_symbol_exists(__AVX2__ "" LAMINA_HAS_AVX2)
+endif()
+if(NOT LAMINA_HAS_AVX2)
+  return()
+endif()
+
+# Compiles `source` twice: as <name>_baseline for any x86-64, and as <name>_native.
+function(add_objects_for_both name source)
+  foreach(kind baseline native)
+    add_library(${name}_${kind} OBJECT ${source})
+    target_link_libraries(${name}_${kind} PUBLIC lamina::lamina PRIVATE lamina_warnings)
+    target_compile_definitions(${name}_${kind} PRIVATE LAMINA_TRAIN=train_${kind})
+  endforeach()
+  target_compile_options(${name}_baseline PRIVATE -march=x86-64)
+  target_compile_options(${name}_native PRIVATE -march=native)
+  set_target_properties(${name}_native PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endfunction()
+
+add_objects_for_both(march_library march_library.cpp)
+add_objects_for_both(march_caller march_caller.cpp)
+
+# Of two inline functions with one name the linker keeps the first, so both orders are tried.
+add_library(march_main OBJECT march_main.cpp)
+target_link_libraries(march_main PUBLIC lamina_dependencies PRIVATE lamina_warnings)
+function(add_mixed_program first second)
+  add_executable(march_${first}_first
+    $<TARGET_OBJECTS:march_library_${first}> $<TARGET_OBJECTS:march_library_${second}>)
+  target_link_libraries(march_${first}_first PRIVATE march_main)
+  add_test(NAME project/two_instruction_sets_${first}_first COMMAND march_${first}_first)
+endfunction()
+add_mixed_program(baseline native)
+add_mixed_program(native baseline)
+
+# The same two files link when they agree on -march, and must not when they differ.
+add_executable(march_agreed $<TARGET_OBJECTS:march_caller_native>)
+add_executable(march_refused EXCLUDE_FROM_ALL $<TARGET_OBJECTS:march_caller_baseline>)
+target_link_libraries(march_agreed PRIVATE march_library_native)
+target_link_libraries(march_refused PRIVATE march_library_native)
+add_test(NAME project/model_does_not_cross_instruction_sets
+         COMMAND "${CMAKE_COMMAND}" --build "${PROJECT_BINARY_DIR}" --config $<CONFIG>
+                 --target march_refused)
+set_tests_properties(project/model_does_not_cross_instruction_sets PROPERTIES
+  ENVIRONMENT LC_ALL=C PASS_REGULAR_EXPRESSION "[Uu]ndefined (reference|symbol).*train_in_place")

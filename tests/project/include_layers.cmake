@@ -1,0 +1,46 @@
+# Checks that the includes of the headers under INCLUDE point down the layers, and that only
+# backend/ names a device's files.
+cmake_minimum_required(VERSION 3.21)
+
+set(level 0)
+foreach(peers "core" "backend" "ops;layers" "model;optim;losses" "io;data" "train;distributed"
+              "lamina.hpp")
+  foreach(layer IN LISTS peers)
+    set(level_of_${layer} ${level})
+  endforeach()
+  math(EXPR level "${level} + 1")
+endforeach()
+
+# Sets `result` to what follows "lamina/" in a path, up to the next slash.
+function(layer_of path result)
+  string(REGEX MATCH "^lamina/([^/]+)" ignored "${path}")
+  if(NOT DEFINED level_of_${CMAKE_MATCH_1})
+    message(FATAL_ERROR "${path} is in no layer that ${CMAKE_CURRENT_LIST_FILE} knows.")
+  endif()
+  set(${result} "${CMAKE_MATCH_1}" PARENT_SCOPE)
+endfunction()
+
+file(GLOB_RECURSE headers RELATIVE "${INCLUDE}" "${INCLUDE}/*.hpp" "${INCLUDE}/*.cuh")
+if(NOT headers)
+  message(FATAL_ERROR "There are no headers under ${INCLUDE}.")
+endif()
+
+foreach(header IN LISTS headers)
+  layer_of("${header}" from)
+  file(READ "${INCLUDE}/${header}" text)
+  string(REGEX MATCHALL "\n *# *include *(\"|<lamina/)[^\">]+" lines "\n${text}")
+  foreach(line IN LISTS lines)
+    if(NOT line MATCHES "\"(lamina/[a-z0-9_/]+\\.[a-z]+)$")
+      string(STRIP "${line}" line)
+      message(SEND_ERROR "${header} has `${line}`. Write #include \"lamina/layer/file.hpp\".")
+      continue()
+    endif()
+    set(included "${CMAKE_MATCH_1}")
+    layer_of("${included}" to)
+    if(level_of_${to} GREATER level_of_${from})
+      message(SEND_ERROR "${header} includes ${included}, but ${to} is above ${from}.")
+    elseif(included MATCHES "^lamina/backend/.*/" AND NOT from STREQUAL "backend")
+      message(SEND_ERROR "${header} includes ${included}, but only backend/ may know a device.")
+    endif()
+  endforeach()
+endforeach()
