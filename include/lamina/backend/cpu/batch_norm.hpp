@@ -22,12 +22,12 @@ struct BatchNormalisation<Cpu, T> {
     const Scratch scratch{queue, op.channels};
     T* mean = op.statistics;
     T* reciprocal = op.statistics + op.channels;
-    const double* moments = op.use_batch ? measure(queue, op, scratch) : nullptr;
+    const double* moments = measures(op) ? measure(queue, op, scratch) : nullptr;
     const auto rows = static_cast<double>(op.rows);
     for (Index c = 0; c < op.channels; ++c) {
       auto variance = static_cast<double>(op.running_var[c]);
       mean[c] = op.running_mean[c];
-      if (op.use_batch) {
+      if (measures(op)) {
         const double squares = moments[op.channels + c];
         variance = squares / rows;
         mean[c] = static_cast<T>(moments[c]);
@@ -36,7 +36,7 @@ struct BatchNormalisation<Cpu, T> {
       }
       reciprocal[c] = static_cast<T>(1 / std::sqrt(variance + op.eps));
     }
-    if (op.use_batch) ++*op.batches;
+    if (measures(op)) ++*op.batches;
     parallel_for_rows(queue, op, [&](Range mine, Index /*part*/) { normalise(op, mine); });
   }
 
@@ -57,10 +57,10 @@ struct BatchNormalisation<Cpu, T> {
         sum_g += scratch.totals[part][c];
         sum_gz += scratch.totals[part][op.channels + c] * reciprocal;
       }
-      op.dbias[c] += static_cast<T>(sum_g);
-      op.dweight[c] += static_cast<T>(sum_gz);
+      if (op.dbias != nullptr) op.dbias[c] += static_cast<T>(sum_g);
+      if (op.dweight != nullptr) op.dweight[c] += static_cast<T>(sum_gz);
       // Running statistics do not depend on the input, so they add no terms.
-      const double share = op.use_batch ? 1 / static_cast<double>(op.rows) : 0;
+      const double share = measures(op) ? 1 / static_cast<double>(op.rows) : 0;
       means[c] = static_cast<T>(sum_g * share);
       means[op.channels + c] = static_cast<T>(sum_gz * share * reciprocal);
     }
@@ -84,6 +84,9 @@ struct BatchNormalisation<Cpu, T> {
     cpu::PerPart<T> block;
     cpu::PerPart<double> totals;
   };
+
+  // Fewer than two rows have no variance, so they use the running statistics and leave them alone.
+  static bool measures(const Operands& op) { return op.use_batch && op.rows > 1; }
 
   static Index parallel_for_rows(Queue<Cpu> queue, const Operands& op, const auto& body) {
     return cpu::parallel_for(queue, op.rows, op.channels * cpu::streaming_cost, body);
@@ -119,6 +122,7 @@ struct BatchNormalisation<Cpu, T> {
   }
 
   // A block is summed relative to its first row, so that a large mean cannot swamp the variance.
+  // Its squares are summed about its own mean, so that an outlier in that row cannot either.
   static void measure_rows(const Operands& op, Range rows, T* block, double* totals) {
     const Index n = op.channels;
     std::fill_n(totals, 2 * n, 0.0);
@@ -128,15 +132,15 @@ struct BatchNormalisation<Cpu, T> {
       cpu::for_each_packet<T>(n, [=](Index c, auto lanes) {
         const P origin = P::load(x + c, lanes);
         P sum = T(0);
-        P squares = T(0);
-        for (Index i = 1; i < count; ++i) {
-          const P offset = P::load(x + i * n + c, lanes) - origin;
-          sum += offset;
-          squares = multiply_add(offset, offset, squares);
-        }
+        for (Index i = 1; i < count; ++i) sum += P::load(x + i * n + c, lanes) - origin;
         const P shift = sum / static_cast<T>(count);
+        P squares = T(0);
+        for (Index i = 0; i < count; ++i) {
+          const P deviation = P::load(x + i * n + c, lanes) - origin - shift;
+          squares = multiply_add(deviation, deviation, squares);
+        }
         shift.store(block + c, lanes);
-        maximum(squares - sum * shift, T(0)).store(block + n + c, lanes);
+        squares.store(block + n + c, lanes);
       });
       for (Index c = 0; c < n; ++c) {
         const double mean = static_cast<double>(x[c]) + static_cast<double>(block[c]);

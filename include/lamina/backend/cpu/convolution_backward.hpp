@@ -67,7 +67,7 @@ class ConvolutionBackward {
                  [&](Range samples, Index part) { run_part(op, samples, part); });
     for (Index part = 1; part < parts_; ++part) {
       const T* partial = partials_[part - 1];
-      for_each(queue, weight_size(), AddTo{}, op.dweight, partial);
+      if (op.dweight != nullptr) for_each(queue, weight_size(), AddTo{}, op.dweight, partial);
       if (op.dbias != nullptr) {
         for_each(queue, g_.out_channels, AddTo{}, op.dbias, partial + weight_size());
       }
@@ -123,6 +123,7 @@ class ConvolutionBackward {
         if (padded_.needed())
           padded_.fill(x + i * g_.in_size(), images_[part] + i * padded_.size());
       }
+      if (op.dweight == nullptr) continue;
       weight_gradient(padded_.needed() ? images_[part] : x, dz, count, dweight);
     }
   }

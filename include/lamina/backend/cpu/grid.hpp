@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <array>
+#include <concepts>
+#include <type_traits>
 
 #include "lamina/backend/cpu/tile.hpp"
 #include "lamina/backend/operations.hpp"
@@ -38,8 +40,13 @@ struct Patch {
   T* c;
 };
 
-template <Activation Kind, concepts::Scalar T>
-LAMINA_INLINE void store_patch(const Tile<T>& tile, const Grid<T>& grid, const Patch<T> patch) {
+// An activation that the compiler knows, so that the loop around it has no branch for it.
+template <Activation Kind>
+inline constexpr std::integral_constant<Activation, Kind> known{};
+
+template <concepts::Scalar T, std::convertible_to<Activation> Kind>
+LAMINA_INLINE void store_patch(const Tile<T>& tile, const Grid<T>& grid, const Patch<T> patch,
+                               Kind kind) {
   using P = Packet<T>;
   // A packet store may alias anything, so whatever the loops read is copied first.
   const Index sums_row = tile.run * tile.columns;
@@ -47,7 +54,6 @@ LAMINA_INLINE void store_patch(const Tile<T>& tile, const Grid<T>& grid, const P
   const Index c_row = grid.c_row;
   const Index c_step = grid.c_step;
   const bool accumulate = grid.epilogue.accumulate;
-  const Activation kind = Kind == Activation::tanh ? grid.epilogue.activation : Kind;
 
   for_each_packet<T>(patch.columns, [&](Index column, auto lanes) {
     const P bias = patch.bias != nullptr ? P::load(patch.bias + column, lanes) : P(0);
@@ -85,11 +91,11 @@ LAMINA_NOINLINE void multiply_grid(const Tile<T>& tile, const Grid<T>& grid) {
             .bias = epilogue.bias != nullptr ? epilogue.bias + column : nullptr,
             .c = grid.c + row * grid.c_row + position * grid.c_step + column};
         if (epilogue.activation == Activation::none) {
-          store_patch<Activation::none>(tile, grid, patch);
+          store_patch(tile, grid, patch, known<Activation::none>);
         } else if (epilogue.activation == Activation::relu) {
-          store_patch<Activation::relu>(tile, grid, patch);
+          store_patch(tile, grid, patch, known<Activation::relu>);
         } else {
-          store_patch<Activation::tanh>(tile, grid, patch);
+          store_patch(tile, grid, patch, epilogue.activation);
         }
       }
     }

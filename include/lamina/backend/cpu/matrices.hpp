@@ -120,6 +120,7 @@ struct Matrices<Cpu, T> {
     });
   }
 
+  // The rows of a are contiguous.
   LAMINA_NOINLINE static void add_rows(Queue<Cpu> queue, const Matrix<const T>& a, T* sums) {
     using P = cpu::Packet<T>;
     const Index cost = a.rows * P::size * cpu::streaming_cost;

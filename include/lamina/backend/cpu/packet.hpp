@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <concepts>
 #include <limits>
+#include <numbers>
 
 #include "lamina/core/math.hpp"
 #include "lamina/core/platform/compiler.hpp"
@@ -51,6 +53,9 @@ class Packet {
   LAMINA_INLINE static Packet load(const T* from, Index count) {
     if constexpr (Unpacked::masked_load_available) {
       return wrap(simd::ploadu<Native>(from, first<typename Unpacked::mask_t>(count)));
+    } else if constexpr (masks_as_floats) {
+      const auto* halves = reinterpret_cast<const float*>(from);
+      return wrap(std::bit_cast<Native>(Packet<float>::load(halves, 2 * count)));
     } else {
       Array values{};
       copy_few(from, count, values.data());
@@ -60,6 +65,8 @@ class Packet {
   LAMINA_INLINE void store(T* to, Index count) const {
     if constexpr (Unpacked::masked_store_available) {
       simd::pstoreu(to, lanes_, first<typename Unpacked::mask_t>(count));
+    } else if constexpr (masks_as_floats) {
+      std::bit_cast<Packet<float>>(lanes_).store(reinterpret_cast<float*>(to), 2 * count);
     } else {
       copy_few(values().data(), count, to);
     }
@@ -120,9 +127,12 @@ class Packet {
   }
   friend Packet exp(Packet x) {
     if constexpr (Traits::HasExp) {
-      // Eigen clamps its argument, so it never reaches zero.
-      constexpr T smallest = T(Limits::min_exponent - 1) * T(0.6931471805599453);
-      return where(x < smallest, T(0), wrap(simd::pexp(x.lanes_)));
+      // Eigen clamps its argument, so it never reaches zero. It also overflows a little early, so
+      // the largest results are e exp(x - 1).
+      constexpr T smallest = T(Limits::min_exponent - 1) * std::numbers::ln2_v<T>;
+      const Condition large = -smallest < x;
+      const Packet power = wrap(simd::pexp(where(large, x - T(1), x).lanes_));
+      return where(x < smallest, T(0), where(large, power * std::numbers::e_v<T>, power));
     } else {
       return x.each(detail::exp<T>);
     }
@@ -149,6 +159,13 @@ class Packet {
  private:
   using Limits = std::numeric_limits<T>;
   using Array = std::array<T, to_size(size)>;
+
+  // Eigen has masked moves of floats on more instruction sets than of doubles. They move bits, so a
+  // double can go as two floats.
+  using Floats = simd::unpacket_traits<simd::packet_traits<float>::type>;
+  static constexpr bool masks_as_floats = Floats::masked_load_available != 0 &&
+                                          Floats::masked_store_available != 0 &&
+                                          Floats::size == 2 * size;
 
   LAMINA_INLINE static Packet wrap(Native lanes) {
     Packet packet;

@@ -28,10 +28,11 @@ struct Window {
   }
 };
 
-// Calls body(window, lanes) for each packet of channels of each window. If there is an input
-// gradient, each sample's is zeroed just before its windows add to it.
+// Calls body(window, lanes) for each packet of channels of each window. If there are `sums`,
+// each sample's are zeroed just before its windows add to them.
 template <concepts::Scalar T, std::invocable<Window, Whole> Body>
-void for_each_window(Queue<Cpu> queue, const PoolingOperands<T>& op, const Body& body) {
+void for_each_window(Queue<Cpu> queue, const PoolingOperands<T>& op, const Body& body,
+                     T* sums = nullptr) {
   const Index cost = op.geometry.in_size() * streaming_cost;
   parallel_for(queue, op.batch, cost, [&](Range samples, Index /*part*/) {
     // A packet store may alias anything, so whatever the loops read is copied first.
@@ -41,9 +42,9 @@ void for_each_window(Queue<Cpu> queue, const PoolingOperands<T>& op, const Body&
     const Index row_stride = g.x.in * channels;
     const Index height = g.y.out();
     const Index width = g.x.out();
-    Index output = samples.begin * g.out_size();
+    Index output = samples.begin * height * width * channels;
     for (Index sample = samples.begin; sample < samples.end; ++sample) {
-      if (op.dx != nullptr) std::fill_n(op.dx + sample * g.in_size(), g.in_size(), T(0));
+      if (sums != nullptr) std::fill_n(sums + sample * g.in_size(), g.in_size(), T(0));
       for (Index y = 0; y < height; ++y) {
         const Range rows = g.y.window(y);
         for (Index x = 0; x < width; ++x, output += channels) {
@@ -67,37 +68,38 @@ template <concepts::Scalar T>
 struct Pooling<Cpu, T> {
   // As in PyTorch, the first of equal maxima wins, and a NaN beats everything before it.
   static void max_forward(Queue<Cpu> queue, const PoolingOperands<T>& op) {
-    cpu::for_each_window(
-        queue, op,
-        [x = op.x, y = op.y, winners = op.winners](const cpu::Window& window, auto lanes) {
-          P best = -std::numeric_limits<T>::infinity();
-          P winner = T(0);
-          P position = T(0);
-          window.for_each_pixel([&](Index at) {
-            const P value = P::load(x + at, lanes);
-            const auto wins = best < value || is_nan(value);
-            best = where(wins, value, best);
-            winner = where(wins, position, winner);
-            position += T(1);
-          });
-          best.store(y + window.output, lanes);
-          if (winners != nullptr) winner.store(winners + window.output, lanes);
-        });
+    const auto pool = [x = op.x, y = op.y, winners = op.winners](const cpu::Window& window,
+                                                                 auto lanes) {
+      P best = -std::numeric_limits<T>::infinity();
+      P winner = T(0);
+      P position = T(0);
+      window.for_each_pixel([&](Index at) {
+        const P value = P::load(x + at, lanes);
+        const auto wins = best < value || is_nan(value);
+        best = where(wins, value, best);
+        winner = where(wins, position, winner);
+        position += T(1);
+      });
+      best.store(y + window.output, lanes);
+      if (winners != nullptr) winner.store(winners + window.output, lanes);
+    };
+    cpu::for_each_window(queue, op, pool);
   }
 
   static void max_backward(Queue<Cpu> queue, const PoolingOperands<T>& op) {
-    cpu::for_each_window(
-        queue, op,
-        [dx = op.dx, dy = op.dy, winners = op.winners](const cpu::Window& window, auto lanes) {
-          const P gradient = P::load(dy + window.output, lanes);
-          const P winner = P::load(winners + window.output, lanes);
-          P position = T(0);
-          window.for_each_pixel([&](Index at) {
-            const P share = where(equal(position, winner), gradient, T(0));
-            (P::load(dx + at, lanes) + share).store(dx + at, lanes);
-            position += T(1);
-          });
-        });
+    if (op.dx == nullptr) return;
+    const auto route = [dx = op.dx, dy = op.dy, winners = op.winners](const cpu::Window& window,
+                                                                      auto lanes) {
+      const P gradient = P::load(dy + window.output, lanes);
+      const P winner = P::load(winners + window.output, lanes);
+      P position = T(0);
+      window.for_each_pixel([&](Index at) {
+        const P share = where(equal(position, winner), gradient, T(0));
+        (P::load(dx + at, lanes) + share).store(dx + at, lanes);
+        position += T(1);
+      });
+    };
+    cpu::for_each_window(queue, op, route, op.dx);
   }
 
   static void average_forward(Queue<Cpu> queue, const PoolingOperands<T>& op) {
@@ -109,11 +111,13 @@ struct Pooling<Cpu, T> {
   }
 
   static void average_backward(Queue<Cpu> queue, const PoolingOperands<T>& op) {
-    cpu::for_each_window(queue, op, [op](const cpu::Window& window, auto lanes) {
+    if (op.dx == nullptr) return;
+    const auto spread = [op](const cpu::Window& window, auto lanes) {
       const P share = P::load(op.dy + window.output, lanes) / divisor(op.geometry, window);
       window.for_each_pixel(
           [&](Index at) { (P::load(op.dx + at, lanes) + share).store(op.dx + at, lanes); });
-    });
+    };
+    cpu::for_each_window(queue, op, spread, op.dx);
   }
 
  private:
@@ -121,8 +125,9 @@ struct Pooling<Cpu, T> {
 
   // Padding counts, as it does in PyTorch by default.
   static T divisor(const Geometry& g, const cpu::Window& window) {
-    return static_cast<T>(g.y.adaptive > 0 ? window.height * window.width
-                                           : g.y.kernel * g.x.kernel);
+    const Index height = g.y.adaptive > 0 ? window.height : g.y.kernel;
+    const Index width = g.x.adaptive > 0 ? window.width : g.x.kernel;
+    return static_cast<T>(height * width);
   }
 };
 

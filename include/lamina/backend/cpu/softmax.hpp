@@ -40,19 +40,22 @@ struct Softmaxes<Cpu, T> {
     });
   }
 
-  // The gradient is softmax(logits) less one at the label.
+  // The gradient is softmax(logits) less one at the label. The rows of logits are contiguous.
   LAMINA_NOINLINE static Score cross_entropy(Queue<Cpu> /*queue*/, const Matrix<const T>& logits,
                                              const std::int64_t* labels, T* gradient) {
     Score score;
     const Index classes = logits.columns;
-    for (Index sample = 0; sample < logits.rows; ++sample, gradient += classes) {
+    for (Index sample = 0; sample < logits.rows; ++sample) {
       const std::int64_t label = labels[sample];
       if (label < 0 || label >= classes) return {.bad_sample = sample, .bad_label = label};
-      const T* row = logits.data + sample * classes;
+      const T* row = logits.data + sample * logits.row_stride;
       const Index best = largest(row, classes);
-      const T total = softmax_of_row(row, classes, row[best], gradient);
-      gradient[label] -= 1;
-      score.loss += static_cast<double>(std::log(total) + (row[best] - row[label]));
+      // This comes first, since the gradient may overwrite the logits.
+      const double margin = static_cast<double>(row[best]) - static_cast<double>(row[label]);
+      T* shares = gradient != nullptr ? gradient + sample * classes : nullptr;
+      const double total = softmax_of_row(row, classes, row[best], shares);
+      if (shares != nullptr) shares[label] -= 1;
+      score.loss += std::log(total) + margin;
       score.correct += best == label && !std::isnan(total) ? 1 : 0;
     }
     return score;
@@ -72,16 +75,18 @@ struct Softmaxes<Cpu, T> {
     return best;
   }
 
-  // Returns the sum of the exponentials.
-  static T softmax_of_row(const T* x, Index count, T highest, T* y) {
-    T total = 0;
+  // Returns the sum of the exponentials, which is all that it computes if y is null.
+  static double softmax_of_row(const T* x, Index count, T highest, T* y) {
+    double total = 0;  // a float would lose accuracy over a whole vocabulary
     cpu::for_each_packet<T>(count, [&](Index i, auto lanes) {
       const P power = exp(P::load(x + i, lanes) - highest);
-      power.store(y + i, lanes);
-      total += power.sum(lanes);
+      if (y != nullptr) power.store(y + i, lanes);
+      total += static_cast<double>(power.sum(lanes));
     });
+    if (y == nullptr) return total;
+    const P divisor = static_cast<T>(total);
     cpu::for_each_packet<T>(
-        count, [&](Index i, auto lanes) { (P::load(y + i, lanes) / total).store(y + i, lanes); });
+        count, [&](Index i, auto lanes) { (P::load(y + i, lanes) / divisor).store(y + i, lanes); });
     return total;
   }
 
