@@ -1,0 +1,221 @@
+#include "backend/harness.hpp"
+
+namespace batch_norm_test {
+
+using namespace harness;
+
+constexpr double eps = 1e-5;
+constexpr double momentum = 0.25;
+
+struct Setting {
+  Index rows;
+  Index channels;
+  bool use_batch = true;
+  Activation activation = Activation::none;
+  bool residual = false;
+  bool dx = true;
+  bool dparameters = true;
+  double centre = 0;  // of the inputs
+};
+
+template <concepts::Scalar T>
+class Trial {
+ public:
+  Trial(Dice& dice, const Setting& setting)
+      : s_(setting),
+        n_(s_.channels),
+        x_(dice.buffer<T>(s_.rows * n_, s_.centre - 1, s_.centre + 1)),
+        residual_(dice.buffer<T>(x_.size())),
+        dy_(dice.buffer<T>(x_.size())),
+        weight_(dice.buffer<T>(n_)),
+        bias_(dice.buffer<T>(n_)),
+        running_mean_(dice.buffer<T>(n_)),
+        running_var_(dice.buffer<T>(n_, 0.5, 2)),
+        statistics_(2 * n_),
+        y_(x_.size()) {}
+
+  void check() {
+    CAPTURE(s_.rows, n_, s_.use_batch, s_.activation, s_.residual, s_.dx, s_.dparameters);
+    for (const int threads : thread_counts) {
+      CAPTURE(threads);
+      check_statistics(threads);
+      check_output();
+      check_gradients(threads);
+    }
+  }
+
+ private:
+  using Kernels = BatchNormalisation<Cpu, T>;
+
+  // One row has no variance, so it falls back on the running statistics.
+  bool measures() const { return s_.use_batch && s_.rows > 1; }
+
+  void run(void (*pass)(Queue<Cpu>, const BatchNormOperands<T>&), int threads,
+           BatchNormOperands<T> operands) {
+    operands.rows = s_.rows;
+    operands.channels = n_;
+    operands.use_batch = s_.use_batch;
+    operands.eps = eps;
+    operands.momentum = momentum;
+    operands.activation = s_.activation;
+    operands.x = x_.data();
+    operands.weight = weight_.data();
+    operands.statistics = statistics_.data();
+    Scratch scratch{threads, Kernels::workspace({.threads = threads}, n_)};
+    pass(scratch.queue(), operands);
+    REQUIRE(scratch.margins_intact());
+  }
+
+  void check_statistics(int threads) {
+    Buffer<T> running_mean = running_mean_;
+    Buffer<T> running_var = running_var_;
+    std::int64_t batches = 7;
+    statistics_ = Buffer<T>(2 * n_);
+    y_ = Buffer<T>(x_.size());
+    run(Kernels::forward, threads,
+        {.residual = s_.residual ? residual_.data() : nullptr,
+         .bias = bias_.data(),
+         .running_mean = running_mean.data(),
+         .running_var = running_var.data(),
+         .batches = &batches,
+         .y = y_.data()});
+
+    Answers statistics{2 * n_};
+    Answers means{running_mean_};
+    Answers variances{running_var_};
+    const auto rows = static_cast<double>(s_.rows);
+    for (Index c = 0; c < n_; ++c) {
+      Answer mean = means[c];
+      double variance = running_var_(c);
+      if (measures()) {
+        mean = {};
+        for (Index i = c; i < x_.size(); i += n_) mean += x_(i) / rows;
+        variance = 0;
+        for (Index i = c; i < x_.size(); i += n_)
+          variance += std::pow(x_(i) - mean.value, 2) / rows;
+        means[c] = means[c] * (1 - momentum);
+        means[c] += mean * momentum;
+        variances[c] = variances[c] * (1 - momentum);
+        variances[c] += variance * rows / (rows - 1) * momentum;
+      }
+      statistics[c] = mean;
+      statistics[n_ + c] = about(1 / std::sqrt(variance + eps));
+    }
+    require_matches("statistics", statistics_, statistics);
+    require_matches("running mean", running_mean, means);
+    require_matches("running variance", running_var, variances);
+    REQUIRE(batches == (measures() ? 8 : 7));
+  }
+
+  // From the statistics as the kernel rounded them.
+  double normalised(Index i) const {
+    return (x_(i) - statistics_(i % n_)) * statistics_(n_ + i % n_);
+  }
+
+  void check_output() const {
+    Answers y{x_.size()};
+    for (Index i = 0; i < y.size(); ++i) {
+      y[i] += normalised(i) * weight_(i % n_);
+      y[i] += bias_(i % n_);
+      if (s_.residual) y[i] += residual_(i);
+      y[i] = activated(s_.activation, y[i]);
+    }
+    require_matches("y", y_, y);
+  }
+
+  // The parameters serve as the gradients' earlier values.
+  void check_gradients(int threads) {
+    Buffer<T> input(x_.size());
+    Buffer<T> residual(x_.size());
+    Buffer<T> weight = weight_;
+    Buffer<T> bias = bias_;
+    run(Kernels::backward, threads,
+        {.y = s_.activation == Activation::none ? nullptr : y_.data(),
+         .dy = dy_.data(),
+         .dx = s_.dx ? input.data() : nullptr,
+         .dresidual = s_.residual ? residual.data() : nullptr,
+         .dweight = s_.dparameters ? weight.data() : nullptr,
+         .dbias = s_.dparameters ? bias.data() : nullptr});
+
+    Answers dz{x_.size()};
+    Answers dx{x_.size()};
+    Answers dweight{weight_};
+    Answers dbias{bias_};
+    const double share = measures() ? 1 / static_cast<double>(s_.rows) : 0;
+    for (Index c = 0; c < n_; ++c) {
+      Answer sum;
+      Answer correlation;
+      for (Index i = c; i < x_.size(); i += n_) {
+        dz[i] = before_activation(s_.activation, y_(i), dy_(i));
+        sum += dz[i];
+        correlation += dz[i] * normalised(i);
+      }
+      dbias[c] += sum;
+      dweight[c] += correlation;
+      const double gain = weight_(c) * statistics_(n_ + c);
+      for (Index i = c; i < x_.size(); i += n_) {
+        dx[i] += dz[i] * gain;
+        dx[i] += sum * (-share * gain);
+        dx[i] += correlation * (-share * gain * normalised(i));
+      }
+    }
+    if (s_.dx) require_matches("dx", input, dx);
+    if (s_.residual) require_matches("dresidual", residual, dz);
+    if (s_.dparameters) require_matches("dweight", weight, dweight);
+    if (s_.dparameters) require_matches("dbias", bias, dbias);
+  }
+
+  Setting s_;
+  Index n_;
+  Buffer<T> x_;
+  Buffer<T> residual_;
+  Buffer<T> dy_;
+  Buffer<T> weight_;
+  Buffer<T> bias_;
+  Buffer<T> running_mean_;
+  Buffer<T> running_var_;
+  Buffer<T> statistics_;
+  Buffer<T> y_;
+};
+
+TEMPLATE_TEST_CASE("Batch norm is right at awkward sizes", "[backend]", float, double) {
+  Dice dice{1};
+  for (const Index channels : awkward_sizes<TestType>()) {
+    const Index many = enough_for_all_threads(channels * cpu::streaming_cost);
+    for (const Index rows : std::initializer_list<Index>{0, 1, 2, 3, 17, 63, 64, 65, 131, many}) {
+      Trial<TestType>{dice,
+                      {.rows = rows,
+                       .channels = channels,
+                       .activation = dice.pick(activations),
+                       .residual = dice.flip()}}
+          .check();
+    }
+  }
+}
+
+TEMPLATE_TEST_CASE("Batch norm is right with every combination of options", "[backend]", float,
+                   double) {
+  Dice dice{2};
+  for (const Activation activation : activations) {
+    for (unsigned options = 0; options < 16; ++options) {
+      Trial<TestType>{dice,
+                      {.rows = 67,
+                       .channels = cpu::Packet<TestType>::size + 1,
+                       .use_batch = (options & 1U) != 0,
+                       .activation = activation,
+                       .residual = (options & 2U) != 0,
+                       .dx = (options & 4U) != 0,
+                       .dparameters = (options & 8U) != 0}}
+          .check();
+    }
+  }
+}
+
+TEST_CASE("A large mean does not swamp batch norm's variance", "[backend]") {
+  Dice dice{3};
+  for (const Index rows : {Index{3}, Index{131}, enough_for_all_threads(5 * cpu::streaming_cost)}) {
+    Trial<float>{dice, {.rows = rows, .channels = 5, .centre = 10'000}}.check();
+  }
+}
+
+}  // namespace batch_norm_test

@@ -1,0 +1,261 @@
+#include "backend/harness.hpp"
+
+namespace convolution_test {
+
+using namespace harness;
+
+// A compiled convolution as a value, so that the checks are compiled once for all geometries.
+template <concepts::Scalar T>
+struct Kernel {
+  Geometry g;
+  std::size_t (*workspace)(Queue<Cpu>, Index batch, bool training);
+  void (*forward)(Queue<Cpu>, const ConvolutionOperands<T>&);
+  void (*backward)(Queue<Cpu>, const ConvolutionOperands<T>&);
+};
+
+template <concepts::Scalar T, Slide Y, Slide X, Index In, Index Out>
+constexpr Kernel<T> kernel() {
+  constexpr Geometry geometry{Y, X, In, Out};
+  using Compiled = Convolution<Cpu, T, geometry>;
+  return {geometry, Compiled::workspace, Compiled::forward, Compiled::backward};
+}
+
+// A Slide is {input, kernel, stride, padding}.
+template <concepts::Scalar T, Index Packet = cpu::Packet<T>::size>
+constexpr std::array kernels{
+    // One pixel, and kernels of one pixel.
+    kernel<T, Slide{1, 1}, Slide{1, 1}, 1, 1>(),
+    kernel<T, Slide{1, 3, 1, 1}, Slide{1, 3, 1, 1}, 3, 2>(),
+    kernel<T, Slide{3, 1}, Slide{5, 1}, Packet, Packet>(),
+    // Channels on either side of a packet and of a panel.
+    kernel<T, Slide{5, 3, 1, 1}, Slide{7, 3, 1, 1}, Packet + 1, 2 * Packet - 1>(),
+    kernel<T, Slide{4, 2}, Slide{3, 2}, 2 * Packet - 1, Packet + 1>(),
+    kernel<T, Slide{3, 2}, Slide{4, 3, 1, 1}, 4 * Packet + 1, 5 * Packet + 3>(),
+    // Whole panels, which one image reads unpacked, and pixels of exactly a kilobyte.
+    kernel<T, Slide{3, 2}, Slide{3, 2}, 2, 8 * Packet>(),
+    kernel<T, Slide{2, 1}, Slide{3, 2}, 3, 1024 / Index{sizeof(T)}>(),
+    // Rectangular kernels, and padding along one axis.
+    kernel<T, Slide{5, 2, 2}, Slide{8, 3, 2}, 1, 1>(),
+    kernel<T, Slide{7, 5, 1, 2}, Slide{11, 1}, 2, 7>(),
+    kernel<T, Slide{1, 1}, Slide{37, 7, 1, 3}, 5, 3>(),
+    kernel<T, Slide{23, 11, 1, 1}, Slide{1, 1}, 1, 5>(),
+    // Kernels as large as the input, and as the padded input.
+    kernel<T, Slide{5, 5}, Slide{3, 3}, 7, 13>(),
+    kernel<T, Slide{2, 6, 1, 2}, Slide{3, 5, 2, 1}, 3, 5>(),
+    // Strides that leave the last inputs unused, or whose phases differ in size.
+    kernel<T, Slide{8, 3, 2, 1}, Slide{8, 3, 2, 1}, Packet, 2 * Packet>(),
+    kernel<T, Slide{13, 7, 2, 3}, Slide{17, 5, 3, 1}, 3, Packet>(),
+    kernel<T, Slide{11, 4, 4}, Slide{7, 2, 1}, 5, 2>(),
+    // Strides larger than the kernel, and than the input.
+    kernel<T, Slide{7, 1, 2}, Slide{8, 1, 2}, Packet + 1, 3>(),
+    kernel<T, Slide{13, 2, 5, 1}, Slide{11, 3, 4}, 2, 5>(),
+    kernel<T, Slide{2, 2, 3, 2}, Slide{3, 2, 7}, 3, 2>(),
+    // Padding larger than the kernel, so that some windows see only zeros, or all do.
+    kernel<T, Slide{3, 1, 1, 2}, Slide{4, 2, 1, 3}, 2, 3>(),
+    kernel<T, Slide{5, 2, 3, 5}, Slide{4, 3, 2, 4}, 3, Packet + 1>(),
+    kernel<T, Slide{1, 1, 3, 2}, Slide{1, 1, 2, 1}, 2, 2>(),
+    // Enough pixels that the weight's gradient goes in bands, and a row longer than a band.
+    kernel<T, Slide{37, 3, 1, 1}, Slide{31, 3, 1, 1}, 1, 3>(),
+    kernel<T, Slide{2, 1}, Slide{1543, 2}, 1, 2>()};
+
+// Calls visit(input, weight, output) with the positions of every product in a batch.
+void for_each_product(const Geometry& g, Index batch, const auto& visit) {
+  const Index height = g.y.out();
+  const Index width = g.x.out();
+  for (Index pixel = 0; pixel < batch * height * width; ++pixel) {
+    for (Index tap = 0; tap < g.y.kernel * g.x.kernel; ++tap) {
+      const Index y = pixel / width % height * g.y.stride + tap / g.x.kernel - g.y.padding;
+      const Index x = pixel % width * g.x.stride + tap % g.x.kernel - g.x.padding;
+      if (y < 0 || y >= g.y.in || x < 0 || x >= g.x.in) continue;
+      const Index source = (pixel / width / height * g.y.in + y) * g.x.in + x;
+      for (Index in = 0; in < g.in_channels; ++in) {
+        for (Index out = 0; out < g.out_channels; ++out) {
+          visit(source * g.in_channels + in, (tap * g.in_channels + in) * g.out_channels + out,
+                pixel * g.out_channels + out);
+        }
+      }
+    }
+  }
+}
+
+// Which of the optional operands are there.
+struct Wanted {
+  bool bias = true;
+  bool dx = true;
+  bool dweight = true;
+  bool dbias = true;
+};
+
+template <concepts::Scalar T>
+class Trial {
+ public:
+  Trial(Dice& dice, const Kernel<T>& kernel, Index batch, Activation activation, Wanted wanted)
+      : kernel_(kernel),
+        g_(kernel.g),
+        batch_(batch),
+        activation_(activation),
+        wanted_(wanted),
+        x_(dice.buffer<T>(batch * g_.in_size())),
+        // Small enough that tanh and sigmoid do not saturate, which would hide the gradients.
+        weight_(dice.buffer<T>(g_.depth() * g_.out_channels, -0.25, 0.25)),
+        bias_(dice.buffer<T>(g_.out_channels)),
+        dy_(dice.buffer<T>(batch * g_.out_size())),
+        y_(dy_.size()) {}
+
+  // The workspace is the one reported for `capacity` samples.
+  void check(Index capacity) {
+    CAPTURE(batch_, capacity, activation_, wanted_.bias, wanted_.dx, wanted_.dweight,
+            wanted_.dbias);
+    check_forward(capacity);
+    check_backward(capacity);
+  }
+
+ private:
+  void check_forward(Index capacity) {
+    Answers y{y_.size()};
+    for_each_product(
+        g_, batch_, [&](Index in, Index weight, Index out) { y[out] += x_(in) * weight_(weight); });
+    for (Index i = 0; i < y.size(); ++i) {
+      if (wanted_.bias) y[i] += bias_(i % g_.out_channels);
+      y[i] = activated(activation_, y[i]);
+    }
+
+    for (const int threads : thread_counts) {
+      CAPTURE(threads);
+      y_ = Buffer<T>(y.size());
+      Scratch scratch{threads, kernel_.workspace({.threads = threads}, capacity, false)};
+      kernel_.forward(scratch.queue(), {.batch = batch_,
+                                        .activation = activation_,
+                                        .x = x_.data(),
+                                        .weight = weight_.data(),
+                                        .bias = wanted_.bias ? bias_.data() : nullptr,
+                                        .y = y_.data()});
+      require_matches("y", y_, y);
+      REQUIRE(scratch.margins_intact());
+    }
+  }
+
+  // The parameters serve as the gradients' earlier values.
+  void check_backward(Index capacity) {
+    Answers dz{y_.size()};
+    Answers dx{x_.size()};
+    Answers dweight{weight_};
+    Answers dbias{bias_};
+    for (Index i = 0; i < dz.size(); ++i) {
+      dz[i] = before_activation(activation_, y_(i), dy_(i));
+      dbias[i % g_.out_channels] += dz[i];
+    }
+    for_each_product(g_, batch_, [&](Index in, Index weight, Index out) {
+      dx[in] += dz[out] * weight_(weight);
+      dweight[weight] += dz[out] * x_(in);
+    });
+
+    for (const int threads : thread_counts) {
+      CAPTURE(threads);
+      Buffer<T> input(x_.size());
+      Buffer<T> weight = weight_;
+      Buffer<T> bias = bias_;
+      Scratch scratch{threads, kernel_.workspace({.threads = threads}, capacity, true)};
+      kernel_.backward(scratch.queue(), {.batch = batch_,
+                                         .activation = activation_,
+                                         .x = x_.data(),
+                                         .weight = weight_.data(),
+                                         .y = activation_ == Activation::none ? nullptr : y_.data(),
+                                         .dy = dy_.data(),
+                                         .dx = wanted_.dx ? input.data() : nullptr,
+                                         .dweight = wanted_.dweight ? weight.data() : nullptr,
+                                         .dbias = wanted_.dbias ? bias.data() : nullptr});
+      if (wanted_.dx) require_matches("dx", input, dx);
+      if (wanted_.dweight) require_matches("dweight", weight, dweight);
+      if (wanted_.dbias) require_matches("dbias", bias, dbias);
+      REQUIRE(scratch.margins_intact());
+    }
+  }
+
+  Kernel<T> kernel_;
+  Geometry g_;
+  Index batch_;
+  Activation activation_;
+  Wanted wanted_;
+  Buffer<T> x_;
+  Buffer<T> weight_;
+  Buffer<T> bias_;
+  Buffer<T> dy_;
+  Buffer<T> y_;
+};
+
+Index batch_for_all_threads(const Geometry& g) {
+  return enough_for_all_threads(g.out_size() * (g.depth() + cpu::streaming_cost));
+}
+
+std::string describe(const Geometry& g) {
+  const auto axis = [](const Slide& s) {
+    return text("{", s.in, ", ", s.kernel, ", ", s.stride, ", ", s.padding, "}, ");
+  };
+  return text(axis(g.y), axis(g.x), g.in_channels, " to ", g.out_channels, " channels");
+}
+
+TEMPLATE_TEST_CASE("A convolution and its gradients are right with every activation", "[backend]",
+                   float, double) {
+  Dice dice{1};
+  for (const auto& kernel : kernels<TestType>) {
+    INFO(describe(kernel.g));
+    for (const Activation activation : activations) {
+      for (const Index batch : {0, 1, 3}) Trial{dice, kernel, batch, activation, {}}.check(batch);
+    }
+  }
+}
+
+TEMPLATE_TEST_CASE("A convolution is right when threads share the batch", "[backend]", float,
+                   double) {
+  Dice dice{2};
+  for (const auto& kernel : kernels<TestType>) {
+    INFO(describe(kernel.g));
+    const Index batch = batch_for_all_threads(kernel.g);
+    Trial{dice, kernel, batch, dice.pick(activations), {}}.check(batch);
+  }
+}
+
+TEMPLATE_TEST_CASE("A convolution does without any of its optional operands", "[backend]", float,
+                   double) {
+  Dice dice{3};
+  const auto& padded = kernels<TestType>[3];
+  for (const Index batch : {Index{2}, batch_for_all_threads(padded.g)}) {
+    for (const Wanted wanted : {Wanted{.bias = false, .dbias = false}, Wanted{.dx = false},
+                                Wanted{.dweight = false}, Wanted{true, true, false, false}}) {
+      Trial{dice, padded, batch, dice.pick(activations), wanted}.check(batch);
+    }
+  }
+}
+
+TEMPLATE_TEST_CASE("A convolution's workspace serves any smaller batch or team", "[backend]", float,
+                   double) {
+  Dice dice{4};
+  for (const auto& kernel : kernels<TestType>) {
+    INFO(describe(kernel.g));
+    const auto bytes = [&](int threads, Index batch, bool training) {
+      return kernel.workspace({.threads = threads}, batch, training);
+    };
+    const Index capacity = batch_for_all_threads(kernel.g);
+    for (const int threads : thread_counts) {
+      bool grows = true;
+      for (Index batch = 1; batch <= capacity; ++batch) {
+        grows = grows && bytes(threads, batch, false) <= bytes(threads, batch, true);
+        for (const bool training : {false, true}) {
+          const std::size_t needed = bytes(threads, batch, training);
+          grows = grows && bytes(threads, batch - 1, training) <= needed &&
+                  needed <= bytes(threads + 1, batch, training);
+        }
+      }
+      CAPTURE(threads);
+      REQUIRE(grows);
+      // Each thread has sums of its own, so this shows that the batch does occupy them all.
+      if (threads > 1) REQUIRE(bytes(threads, capacity, true) > bytes(threads - 1, capacity, true));
+    }
+    for (const Index batch : {Index{1}, capacity * 2 / 3}) {
+      Trial{dice, kernel, batch, Activation::none, {}}.check(capacity);
+    }
+  }
+}
+
+}  // namespace convolution_test

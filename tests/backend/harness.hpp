@@ -1,0 +1,221 @@
+// What the kernels' tests share: guarded memory, seeded numbers, and results with error bounds.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <initializer_list>
+#include <limits>
+#include <utility>
+#include <vector>
+
+#include "lamina/backend/backend.hpp"
+#include "lamina/core/storage.hpp"
+#include "support/catch.hpp"
+
+#if defined(__SANITIZE_ADDRESS__)
+#define LAMINA_SANITIZED_ADDRESSES
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define LAMINA_SANITIZED_ADDRESSES
+#endif
+#endif
+
+namespace harness {
+
+using namespace lamina;
+using namespace lamina::detail;
+
+inline constexpr std::array thread_counts{1, 2, 3};
+inline constexpr std::array activations{Activation::none, Activation::relu, Activation::tanh,
+                                        Activation::sigmoid};
+
+template <concepts::Scalar T>
+inline constexpr T not_a_number = std::numeric_limits<T>::quiet_NaN();
+template <concepts::Scalar T>
+inline constexpr T infinity = std::numeric_limits<T>::infinity();
+
+// One, primes, and the neighbours of a packet and of a panel of four.
+template <concepts::Scalar T>
+std::vector<Index> awkward_sizes() {
+  constexpr Index packet = cpu::Packet<T>::size;
+  return {1,
+          2,
+          3,
+          7,
+          (std::max)(Index{1}, packet - 1),
+          packet,
+          packet + 1,
+          2 * packet,
+          3 * packet - 1,
+          4 * packet,
+          4 * packet + 1,
+          131};
+}
+
+// A number of items of `cost` each that occupies every thread, and that no team divides evenly.
+inline Index enough_for_all_threads(Index cost) {
+  const Queue<Cpu> queue{.threads = thread_counts.back()};
+  Index count = 1;
+  while (cpu::parts_for(queue, count, cost) < queue.threads) count += 6;
+  return count;
+}
+
+// Memory whose bits are all set, which is a NaN of either width. So is a margin on each side, which
+// spoils whatever reads it and shows any write.
+template <class T>
+class Buffer {
+ public:
+  explicit Buffer(Index count) : count_(count), storage_(bytes() + 2 * margin) {
+    std::fill_n(storage_.data(), storage_.bytes(), poison);
+  }
+  Buffer(std::initializer_list<T> values) : Buffer(std::ssize(values)) {
+    std::copy(values.begin(), values.end(), data());
+  }
+
+  T* data() { return reinterpret_cast<T*>(storage_.data() + margin); }
+  const T* data() const { return reinterpret_cast<const T*>(storage_.data() + margin); }
+  Index size() const { return count_; }
+  T& operator[](Index i) { return data()[i]; }
+  double operator()(Index i) const { return static_cast<double>(data()[i]); }
+
+  bool margins_intact() const {
+    const auto intact = [](const std::byte* first) {
+      return std::count(first, first + margin, poison) == Index{margin};
+    };
+    return intact(storage_.data()) && intact(storage_.data() + margin + bytes());
+  }
+
+  // Compares bits, so a NaN equals itself.
+  bool operator==(const Buffer& other) const {
+    const std::byte* first = storage_.data();
+    return count_ == other.count_ &&
+           std::equal(first, first + storage_.bytes(), other.storage_.data());
+  }
+
+ private:
+  static constexpr std::byte poison{0xFF};
+#if defined(LAMINA_SANITIZED_ADDRESSES)
+  static constexpr std::size_t margin = 0;  // the sanitiser's own margins catch reads as well
+#else
+  static constexpr std::size_t margin = 4 * alignment;
+#endif
+
+  std::size_t bytes() const { return to_size(count_) * sizeof(T); }
+
+  Index count_;
+  Storage<Cpu> storage_;
+};
+
+// A poisoned workspace of exactly the given size.
+class Scratch {
+ public:
+  Scratch(int threads, std::size_t bytes) : threads_(threads), bytes_(static_cast<Index>(bytes)) {}
+
+  Queue<Cpu> queue() { return {.threads = threads_, .workspace = Workspace{bytes_.data()}}; }
+  bool margins_intact() const { return bytes_.margins_intact(); }
+
+ private:
+  int threads_;
+  Buffer<std::byte> bytes_;
+};
+
+// The same numbers on every platform.
+class Dice {
+ public:
+  explicit Dice(int seed) : stream_(Seed{seed}, Purpose::fill) {}
+
+  double between(double low, double high) {
+    const RandomBlock bits = stream_.block(drawn_++);
+    return low + (high - low) * (bits[0] + unit_interval(bits[1])) * 0x1p-32;
+  }
+  Index below(Index count) { return Index{stream_.block(drawn_++)[0]} % count; }
+  bool flip() { return below(2) == 1; }
+  auto pick(const auto& choices) { return choices[to_size(below(std::ssize(choices)))]; }
+
+  template <concepts::Scalar T>
+  Buffer<T> buffer(Index count, double low = -1, double high = 1) {
+    Buffer<T> result(count);
+    for (Index i = 0; i < count; ++i) result[i] = static_cast<T>(between(low, high));
+    return result;
+  }
+
+ private:
+  RandomStream stream_;
+  Index drawn_ = 0;
+};
+
+// A right answer. Rounding errors are in proportion to `scale`, the sum of its terms' magnitudes,
+// so with a scale of zero the result must be exact.
+struct Answer {
+  double value = 0;
+  double scale = 0;
+
+  void operator+=(double term) { *this += {term, std::abs(term)}; }
+  void operator+=(Answer term) {
+    value += term.value;
+    scale += term.scale;
+  }
+  Answer operator*(double factor) const { return {value * factor, scale * std::abs(factor)}; }
+};
+
+inline Answer about(double value) { return {value, std::abs(value)}; }
+
+class Answers {
+ public:
+  explicit Answers(Index count) : answers_(to_size(count)) {}
+
+  // What a buffer holds now, as the first terms of sums.
+  template <concepts::Scalar T>
+  explicit Answers(const Buffer<T>& start) : Answers(start.size()) {
+    for (Index i = 0; i < size(); ++i) (*this)[i] = about(start(i));
+  }
+
+  Index size() const { return std::ssize(answers_); }
+  Answer& operator[](Index i) { return answers_[to_size(i)]; }
+  Answer operator[](Index i) const { return answers_[to_size(i)]; }
+
+ private:
+  std::vector<Answer> answers_;
+};
+
+// The bound for double also has to cover the rounding of the plain loops.
+template <concepts::Scalar T>
+inline constexpr double tolerance = std::same_as<T, float> ? 1e-6 : 1e-13;
+
+template <concepts::Scalar T>
+bool matches(double result, Answer answer) {
+  if (std::isnan(answer.value)) return std::isnan(result);
+  if (std::isinf(answer.value)) return result == answer.value;
+  return std::abs(result - answer.value) <= tolerance<T> * answer.scale;
+}
+
+template <concepts::Scalar T>
+void require_matches(const char* name, const Buffer<T>& result, const Answers& answers) {
+  CAPTURE(name);
+  REQUIRE(result.size() == answers.size());
+  REQUIRE(result.margins_intact());
+  for (Index i = 0; i < result.size(); ++i) {
+    if (matches<T>(result(i), answers[i])) continue;
+    FAIL("element " << i << " is " << result(i) << ", not " << answers[i].value << ": off by "
+                    << result(i) - answers[i].value << " at a scale of " << answers[i].scale);
+  }
+}
+
+// No activation has a slope above one, so none magnifies an error.
+inline Answer activated(Activation kind, Answer x) {
+  if (kind == Activation::none) return x;
+  if (kind == Activation::relu) return {x.value < 0 ? 0 : x.value, x.scale};
+  const double y = kind == Activation::tanh ? std::tanh(x.value) : 1 / (1 + std::exp(-x.value));
+  return {y, x.scale + std::abs(y)};
+}
+
+// The gradient of an activation's input, given its output and that output's gradient.
+inline Answer before_activation(Activation kind, double y, double dy) {
+  if (kind == Activation::none) return about(dy);
+  if (kind == Activation::relu) return about(y <= 0 ? 0 : dy);
+  return {dy * (kind == Activation::tanh ? 1 - y * y : y * (1 - y)), std::abs(dy)};
+}
+
+}  // namespace harness

@@ -1,0 +1,60 @@
+#include "backend/harness.hpp"
+
+namespace masking_test {
+
+using namespace harness;
+
+constexpr std::uint64_t always = std::uint64_t{1} << 32U;
+
+template <concepts::Scalar T>
+void check_mask(Dice& dice, Index batch, Index size, std::uint64_t threshold) {
+  const RandomStream stream{Seed{dice.below(1000)}, Purpose::layer};
+  const Index first_sample = dice.below(1000);
+  const Buffer<T> x = dice.buffer<T>(batch * size);
+  Buffer<std::uint8_t> flags(x.size());
+  Answers answers{x.size()};
+  for (Index i = 0; i < x.size(); ++i) {
+    const RandomBlock bits = stream.block(i % size / 4, first_sample + i / size);
+    flags[i] = bits[to_size(i % size % 4)] < threshold ? 0 : 1;
+    answers[i] = about(x(i) * flags(i) * 1.25);
+  }
+
+  for (const int threads : thread_counts) {
+    CAPTURE(batch, size, threshold, threads);
+    const Queue<Cpu> queue{.threads = threads};
+    Buffer<std::uint8_t> kept(x.size());
+    const Mask<T> mask{batch, size, threshold, 1.25, kept.data()};
+    Masking<Cpu, T>::draw(queue, mask, stream, first_sample);
+    REQUIRE(kept == flags);
+
+    Buffer<T> y(x.size());
+    Masking<Cpu, T>::apply(queue, mask, x.data(), y.data());
+    require_matches("y", y, answers);
+    y = x;
+    Masking<Cpu, T>::apply(queue, mask, y.data(), y.data());
+    require_matches("y in place", y, answers);
+  }
+}
+
+TEMPLATE_TEST_CASE("A mask depends only on the stream, the sample and the element", "[backend]",
+                   float, double) {
+  Dice dice{1};
+  for (const Index size : {1, 3, 4, 5, 63, 64, 65, 131}) {
+    for (const std::uint64_t threshold : {std::uint64_t{0}, always / 5, always - 1, always}) {
+      for (const Index batch : {0, 1, 3}) check_mask<TestType>(dice, batch, size, threshold);
+    }
+  }
+  check_mask<TestType>(dice, enough_for_all_threads(131 * cpu::streaming_cost), 131, always / 5);
+}
+
+TEST_CASE("An element whose bits equal the threshold is kept", "[backend]") {
+  const RandomStream stream{Seed{2}, Purpose::layer};
+  const std::uint64_t bits = stream.block(0)[0];
+  for (const std::uint64_t threshold : {bits, bits + 1}) {
+    std::uint8_t kept = 2;
+    Masking<Cpu, float>::draw({}, {1, 1, threshold, 1, &kept}, stream, 0);
+    REQUIRE(kept == (threshold == bits ? 1 : 0));
+  }
+}
+
+}  // namespace masking_test

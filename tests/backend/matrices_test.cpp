@@ -1,0 +1,192 @@
+#include "backend/harness.hpp"
+
+namespace matrices_test {
+
+using namespace harness;
+
+// A random matrix, with poison in the gaps between its rows or columns.
+template <concepts::Scalar T>
+struct Stored {
+  Stored(Dice& dice, Index height, Index width, bool by_columns, Index gap)
+      : rows(height),
+        columns(width),
+        row_stride(by_columns ? 1 : width + gap),
+        column_stride(by_columns ? height + gap : 1),
+        buffer(by_columns ? width * column_stride : height * row_stride) {
+    for (Index row = 0; row < rows; ++row) {
+      for (Index column = 0; column < columns; ++column) {
+        buffer[offset(row, column)] = static_cast<T>(dice.between(-1, 1));
+      }
+    }
+  }
+
+  Index offset(Index row, Index column) const { return row * row_stride + column * column_stride; }
+  double operator()(Index row, Index column) const { return buffer(offset(row, column)); }
+  Matrix<const T> matrix() const {
+    return {buffer.data(), rows, columns, row_stride, column_stride};
+  }
+
+  Index rows;
+  Index columns;
+  Index row_stride;
+  Index column_stride;
+  Buffer<T> buffer;
+};
+
+struct Product {
+  Index rows;
+  Index depth;
+  Index columns;
+  bool a_by_columns = false;
+  bool b_by_columns = false;
+  Index gap = 0;
+  bool bias = false;
+  bool accumulate = false;
+  Activation activation = Activation::none;
+};
+
+Product with_random_options(Dice& dice, Index rows, Index depth, Index columns) {
+  return {.rows = rows,
+          .depth = depth,
+          .columns = columns,
+          .a_by_columns = dice.flip(),
+          .b_by_columns = dice.flip(),
+          .gap = dice.flip() ? 3 : 0,
+          .bias = dice.flip(),
+          .accumulate = dice.flip(),
+          .activation = dice.pick(activations)};
+}
+
+template <concepts::Scalar T>
+void check_product(Dice& dice, const Product& p) {
+  CAPTURE(p.rows, p.depth, p.columns, p.a_by_columns, p.b_by_columns, p.gap, p.bias, p.accumulate,
+          p.activation);
+  const Stored<T> a{dice, p.rows, p.depth, p.a_by_columns, p.gap};
+  const Stored<T> b{dice, p.depth, p.columns, p.b_by_columns, p.gap};
+  const Stored<T> start{dice, p.rows, p.columns, false, p.gap};
+  const Buffer<T> bias = dice.buffer<T>(p.columns);
+
+  Answers answers{start.buffer};
+  for (Index row = 0; row < p.rows; ++row) {
+    for (Index column = 0; column < p.columns; ++column) {
+      Answer sum;
+      for (Index k = 0; k < p.depth; ++k) sum += a(row, k) * b(k, column);
+      if (p.bias) sum += bias(column);
+      if (p.accumulate) sum += start(row, column);
+      answers[start.offset(row, column)] = activated(p.activation, sum);
+    }
+  }
+
+  Buffer<T> serial(0);
+  for (const int threads : thread_counts) {
+    CAPTURE(threads);
+    Buffer<T> c = p.accumulate ? start.buffer : Buffer<T>(start.buffer.size());
+    Scratch scratch{threads, Matrices<Cpu, T>::workspace({.threads = threads})};
+    multiply<Cpu, T>(scratch.queue(), a.matrix(), b.matrix(),
+                     {c.data(), p.rows, p.columns, start.row_stride},
+                     {p.bias ? bias.data() : nullptr, p.activation, p.accumulate});
+    require_matches("c", c, answers);
+    REQUIRE(scratch.margins_intact());
+    if (threads == 1) serial = c;
+    REQUIRE(c == serial);
+  }
+}
+
+TEMPLATE_TEST_CASE("A product is right at awkward sizes", "[backend]", float, double) {
+  Dice dice{1};
+  for (const Index rows : {0, 1, 2, 3, 5, 6, 7, 8, 9, 19, 37}) {
+    for (const Index columns : awkward_sizes<TestType>()) {
+      for (const Index depth : {Index{0}, Index{1}, dice.pick(awkward_sizes<TestType>())}) {
+        check_product<TestType>(dice, with_random_options(dice, rows, depth, columns));
+      }
+    }
+  }
+  check_product<TestType>(dice, {.rows = 3, .depth = 5, .columns = 0});
+}
+
+TEMPLATE_TEST_CASE("A product is right with every layout and epilogue", "[backend]", float,
+                   double) {
+  Dice dice{2};
+  // With two panels of depth, the bias and the activation must wait for the second.
+  for (const Index depth : {Index{5}, cpu::panel_depth + 1}) {
+    for (const Activation activation : activations) {
+      for (unsigned options = 0; options < 16; ++options) {
+        check_product<TestType>(dice, {.rows = 19,
+                                       .depth = depth,
+                                       .columns = cpu::panel_width<TestType> + 3,
+                                       .a_by_columns = (options & 1U) != 0,
+                                       .b_by_columns = (options & 2U) != 0,
+                                       .bias = (options & 4U) != 0,
+                                       .accumulate = (options & 8U) != 0,
+                                       .activation = activation});
+      }
+    }
+  }
+}
+
+TEMPLATE_TEST_CASE("A large product is right however threads share it", "[backend]", float,
+                   double) {
+  constexpr Index panel = cpu::panel_width<TestType>;
+  Dice dice{3};
+  for (const Index columns : {Index{1}, panel, panel + 1, 2 * panel, 3 * panel, 25 * panel - 1}) {
+    for (const Index depth : {Index{31}, cpu::panel_depth, 2 * cpu::panel_depth + 1}) {
+      const Index rows = enough_for_all_threads(depth * columns);
+      check_product<TestType>(dice, with_random_options(dice, rows, depth, columns));
+    }
+  }
+  // Fewer rows than threads.
+  for (const Index rows : {1, 2}) {
+    const Index depth = enough_for_all_threads(rows * 5 * panel);
+    check_product<TestType>(dice, with_random_options(dice, rows, depth, 5 * panel - 1));
+  }
+}
+
+TEMPLATE_TEST_CASE("add_rows adds every row to the sums", "[backend]", float, double) {
+  Dice dice{4};
+  for (const Index columns : awkward_sizes<TestType>()) {
+    const Index many = enough_for_all_threads(131 * cpu::streaming_cost);
+    for (const Index rows : {Index{0}, Index{1}, Index{7}, many}) {
+      const Stored<TestType> a{dice, rows, columns, false, dice.below(3)};
+      const Buffer<TestType> start = dice.buffer<TestType>(columns);
+      Answers answers{start};
+      for (Index row = 0; row < rows; ++row) {
+        for (Index column = 0; column < columns; ++column) answers[column] += a(row, column);
+      }
+      for (const int threads : thread_counts) {
+        CAPTURE(rows, columns, threads);
+        Buffer<TestType> sums = start;
+        Matrices<Cpu, TestType>::add_rows({.threads = threads}, a.matrix(), sums.data());
+        require_matches("sums", sums, answers);
+      }
+    }
+  }
+}
+
+template <concepts::Scalar T>
+void check_transpose(Dice& dice, Index count, Index rows, Index columns) {
+  const Index size = rows * columns;
+  const Buffer<T> in = dice.buffer<T>(count * size);
+  Answers answers{in.size()};
+  for (Index i = 0; i < in.size(); ++i) {
+    answers[i / size * size + i % columns * rows + i % size / columns].value = in(i);
+  }
+  for (const int threads : thread_counts) {
+    CAPTURE(count, rows, columns, threads);
+    Buffer<T> out(in.size());
+    Matrices<Cpu, T>::transpose({.threads = threads}, in.data(), out.data(), count, rows, columns);
+    require_matches("out", out, answers);
+  }
+}
+
+TEMPLATE_TEST_CASE("transpose moves every element", "[backend]", float, double) {
+  Dice dice{5};
+  for (const Index rows : awkward_sizes<TestType>()) {
+    for (const Index columns : awkward_sizes<TestType>()) {
+      check_transpose<TestType>(dice, 1 + dice.below(2), rows, columns);
+    }
+  }
+  check_transpose<TestType>(dice, 0, 3, 5);
+  check_transpose<TestType>(dice, enough_for_all_threads(17 * 19 * cpu::streaming_cost), 17, 19);
+}
+
+}  // namespace matrices_test
