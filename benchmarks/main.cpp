@@ -1,0 +1,162 @@
+// Times Lamina's training step. It runs alone, for profiling, or under scripts/benchmark.
+#include <array>
+#include <iomanip>
+#include <iostream>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "peak.hpp"
+#include "session.hpp"
+#include "workloads.hpp"
+
+namespace benchmarks {
+namespace {
+
+constexpr std::string_view usage = R"(usage: lamina_benchmark [OPTION...] [WORKLOAD...]
+Prints the median time of a training step of each workload, by default of all.
+
+  --seconds S    time each workload for S seconds, after a quarter as long to warm up (default: 2)
+  --threads N    use N threads (default: all cores); tiny always uses one
+  --from FOLDER  start from FOLDER's weights.safetensors and batch.safetensors
+  --list         print each workload's name and threads as JSON
+  --results      print its logits and first three losses as JSON
+  --times        print the time of its every step, and the FMA peak, as JSON
+)";
+
+enum class Report { summary, list, results, times };
+
+struct Options {
+  double seconds = 2;
+  int threads = get_num_threads();
+  std::string folder;
+  Report report = Report::summary;
+};
+
+std::string json_array(const auto& numbers) {
+  std::ostringstream out;
+  out << std::setprecision(9);
+  std::string_view separator;
+  for (const auto number : numbers) out << std::exchange(separator, ",") << number;
+  return '[' + out.str() + ']';
+}
+
+template <class Workload>
+void print_results(Session<Workload>& session) {
+  const auto logits = session.logits();
+  const std::array losses{session.step(), session.step(), session.step()};
+  std::cout << R"({"flops":)" << static_cast<Index>(session.flops())  //
+            << R"(,"logits":)" << json_array(logits.span())           //
+            << R"(,"losses":)" << json_array(losses) << "}\n";
+}
+
+template <class Workload>
+void print_timing(Session<Workload>& session, const Options& options) {
+  session.time(options.seconds / 4, 2);
+  const std::vector<double> times = session.time(options.seconds, 3);
+  const double peak = fma_peak(get_num_threads());
+  if (options.report == Report::times) {
+    std::cout << R"({"loss":)" << session.loss() << R"(,"peak":)" << peak  //
+              << R"(,"times":)" << json_array(times) << "}\n";
+    return;
+  }
+  const double step = median(times);
+  const double rate = session.flops() / step;
+  std::cout << std::left << std::setw(9) << Workload::name << std::right << std::fixed
+            << std::setprecision(4) << std::setw(10) << step * 1e3 << " ms"  //
+            << std::setprecision(1) << std::setw(8) << rate / 1e9 << " GFLOP/s" << std::setw(6)
+            << 100 * rate / peak << "% of " << peak / 1e9 << "  threads " << get_num_threads()
+            << ", steps " << times.size() << ", loss " << std::setprecision(3) << session.loss()
+            << '\n';
+}
+
+template <class Workload>
+void run(const Options& options) {
+  set_num_threads(Workload::single_threaded ? 1 : options.threads);
+  if (options.report == Report::list) {
+    std::cout << R"({"name":")" << Workload::name << R"(","threads":)" << get_num_threads()
+              << R"(,"compiler":")" << LAMINA_COMPILER << "\"}\n";
+    return;
+  }
+  Session<Workload> session{options.folder};
+  if (options.report == Report::results) {
+    print_results(session);
+  } else {
+    print_timing(session, options);
+  }
+}
+
+struct Entry {
+  std::string_view name;
+  void (*run)(const Options&);
+};
+
+template <class... Workloads>
+constexpr std::array entries_for{Entry{Workloads::name, run<Workloads>}...};
+constexpr auto workloads = entries_for<Tiny, Mlp, LeNet, ConvNet, ResNet20>;
+
+Entry workload_named(const std::string& name) {
+  std::string known;
+  for (const Entry& entry : workloads) {
+    if (entry.name == name) return entry;
+    known.append(" ").append(entry.name);
+  }
+  throw std::invalid_argument(name + " is not an option, nor one of the workloads:" + known);
+}
+
+template <class Number>
+Number positive(const std::string& option, const std::string& text) {
+  std::istringstream in{text};
+  Number number{};
+  if (in >> number && in.eof() && number > 0) return number;
+  throw std::invalid_argument(option + " needs a positive number, not " + text);
+}
+
+void run_command(const std::vector<std::string>& words) {
+  Options options;
+  std::vector<Entry> chosen;
+  for (auto next = words.begin(); next != words.end();) {
+    const std::string& word = *next++;
+    const auto value = [&] {
+      if (next == words.end()) throw std::invalid_argument(word + " needs a value");
+      return *next++;
+    };
+    if (word == "--help" || word == "-h") {
+      std::cout << usage;
+      return;
+    }
+    if (word == "--seconds") {
+      options.seconds = positive<double>(word, value());
+    } else if (word == "--threads") {
+      options.threads = positive<int>(word, value());
+    } else if (word == "--from") {
+      options.folder = value();
+    } else if (word == "--list") {
+      options.report = Report::list;
+    } else if (word == "--results") {
+      options.report = Report::results;
+    } else if (word == "--times") {
+      options.report = Report::times;
+    } else {
+      chosen.push_back(workload_named(word));
+    }
+  }
+  if (chosen.empty()) chosen.assign(workloads.begin(), workloads.end());
+  for (const Entry& entry : chosen) {
+    entry.run(options);
+    std::cout.flush();
+  }
+}
+
+}  // namespace
+}  // namespace benchmarks
+
+int main(int argc, char** argv) try {
+  benchmarks::run_command({argv + 1, argv + argc});
+} catch (const std::exception& error) {
+  std::cerr << "error: " << error.what() << '\n';
+  return 1;
+}
