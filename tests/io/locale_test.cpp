@@ -1,11 +1,23 @@
 #include <clocale>
+#include <cstdint>
 #include <locale>
 #include <sstream>
-#include <stdexcept>
 #include <string>
 
 #include "io/small_model.hpp"
 #include "support/catch.hpp"
+
+#if defined(__SANITIZE_ADDRESS__)
+#define LAMINA_CHECKS_LEAKS
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define LAMINA_CHECKS_LEAKS
+#endif
+#endif
+
+#if defined(LAMINA_CHECKS_LEAKS)
+#include <sanitizer/lsan_interface.h>
+#endif
 
 namespace locale_test {
 
@@ -18,13 +30,20 @@ struct GermanNumbers : std::numpunct<char> {
   std::string do_grouping() const override { return "\3"; }
 };
 
+std::locale installed_german() {
+#if defined(LAMINA_CHECKS_LEAKS)
+  const __lsan::ScopedDisabler excuse;  // glibc's newlocale never frees its copy of LOCPATH
+#endif
+  return std::locale{"de_DE.UTF-8"};
+}
+
 // While it lives, the global C and C++ locales are German. A system without that locale still gets
 // German numbers in C++.
 class InGerman {
  public:
   InGerman() {
     if (std::setlocale(LC_ALL, "de_DE.UTF-8") != nullptr) {
-      std::locale::global(std::locale{"de_DE.UTF-8"});
+      std::locale::global(installed_german());
       REQUIRE(std::to_string(1.5) == "1,500000");
     } else {
       WARN("de_DE.UTF-8 is not installed, so the C locale is not tested");

@@ -149,7 +149,8 @@ TEST_CASE("One flipped bit anywhere in a saved file is an error") {
     const std::filesystem::path path = scratch.write("weights", with_bit_flipped(bytes, bit));
     if (error_of([&] { load(model, path); }).empty()) unnoticed.push_back(bit);
   }
-  CHECK(unnoticed == std::vector<std::size_t>{});
+  CAPTURE(unnoticed);
+  CHECK(unnoticed.empty());
   CHECK((saved(model) == before));
 }
 
