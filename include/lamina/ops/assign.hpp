@@ -1,0 +1,84 @@
+// Filling, copying and converting elements.
+#pragma once
+
+#include <concepts>
+#include <limits>
+#include <type_traits>
+
+#include "lamina/ops/apply.hpp"
+
+namespace lamina {
+namespace detail::ops {
+
+template <concepts::Element T>
+struct Fill {
+  T value;
+
+  template <Lanes V>
+  LAMINA_HOST_DEVICE void operator()(V& y) const {
+    y = V(value);
+  }
+};
+
+struct Convert {
+  template <Lanes To, Lanes From>
+  LAMINA_HOST_DEVICE void operator()(To& y, From x) const {
+    if constexpr (std::integral<To> && std::floating_point<From>) {
+      // A plain conversion is undefined out of range, and differs between devices.
+      constexpr To least = std::numeric_limits<To>::lowest();
+      constexpr To most = (std::numeric_limits<To>::max)();
+      if (x >= static_cast<From>(most)) {
+        y = most;
+      } else if (x > static_cast<From>(least)) {
+        y = static_cast<To>(x);
+      } else {
+        y = x < 0 ? least : To{0};
+      }
+    } else {
+      y = static_cast<To>(x);
+    }
+  }
+};
+
+}  // namespace detail::ops
+
+/// Sets every element. Throws if the elements are integers that cannot hold the value.
+template <concepts::Tensor X, detail::ops::Number N>
+void fill(X&& x, N value) {
+  using T = detail::ops::ElementOf<X>;
+  if constexpr (detail::ops::check_writable<X>()) {
+    const detail::ops::Fill<T> function{detail::ops::as_element<T>("fill", value)};
+    detail::for_each(detail::Queue<detail::ops::DeviceOf<X>>::current(),
+                     detail::ops::count_elements(x), function, x.data());
+  }
+}
+
+/// Copies the elements of `from` over those of `to`. They may overlap. Throws if the shapes differ.
+template <concepts::Tensor From, concepts::Tensor To>
+void copy(const From& from, To&& to) {
+  if constexpr (!detail::ops::check_writable<To>()) {
+    return;
+  } else if constexpr (detail::ops::check_alike<From, std::remove_cvref_t<To>>()) {
+    using Memory = detail::Memory<typename From::Device>;
+    const Index count = detail::ops::count_elements("copy", from, to);
+    const std::size_t bytes = sizeof(typename From::Element) * detail::to_size(count);
+    if (detail::ops::partly_overlap(from.data(), to.data(), count)) {
+      Memory::copy(to.data(), detail::ops::Like<From>(from).data(), bytes);
+    } else if (from.data() != to.data()) {
+      Memory::copy(to.data(), from.data(), bytes);
+    }
+  }
+}
+
+/// A copy with elements of type `T`. Between integers, values wrap around. A real number becomes
+/// an integer by dropping its fraction; one out of range becomes the nearest limit, and NaN is 0.
+template <concepts::Element T, concepts::Tensor X>
+detail::ops::Like<X, typename X::Shape, T> cast(const X& x) {
+  using Result = detail::ops::Like<X, typename X::Shape, T>;
+  auto y = detail::ops::allocate<Result>(detail::ops::count_elements(x));
+  detail::for_each(detail::Queue<typename X::Device>::current(), y.size(), detail::ops::Convert{},
+                   y.data(), x.data());
+  return y;
+}
+
+}  // namespace lamina

@@ -1,0 +1,144 @@
+// Reductions. Over everything, one gives a plain number. Over an axis, as in `sum<1>(x)`, it gives
+// a tensor without that axis; a negative axis counts from the back.
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+#include "lamina/backend/backend.hpp"
+#include "lamina/backend/reduction.hpp"
+#include "lamina/ops/operands.hpp"
+#include "lamina/ops/reducers.hpp"
+
+namespace lamina {
+namespace detail::ops {
+
+template <concepts::Shape S, int Axis>
+constexpr auto extents_without() {
+  std::array<Index, S::extents.size() - 1> extents{};
+  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+    extents[axis] = S::extents[axis < to_size(Axis) ? axis : axis + 1];
+  }
+  return extents;
+}
+
+template <concepts::Tensor X>
+Lines lines_of(const X& x, int axis) {
+  Lines lines{.length = x.extent(axis)};
+  for (int other = 0; other < axis; ++other) lines.outer *= x.extent(other);
+  for (int other = axis + 1; other < X::Shape::rank; ++other) lines.inner *= x.extent(other);
+  return lines;
+}
+
+template <class R, concepts::Tensor X>
+typename R::Result reduce(const X& x) {
+  using D = DeviceOf<X>;
+  const Index count = count_elements(x);
+  if constexpr (Picking<R>) {
+    if (count == 0) fail(R::name, " needs at least one element, but the shape is ", x.extents());
+  }
+  return Reduction<D>::whole(Queue<D>::current(), count, R{}, x.data());
+}
+
+template <class R, int Axis, concepts::Tensor X>
+auto reduce_along(const X& x) {
+  using S = typename X::Shape;
+  using D = DeviceOf<X>;
+  constexpr bool axis_exists = has_axis(Axis, S::rank);
+  static_assert(axis_exists, "a reduction needs an axis that the tensor has");
+  if constexpr (axis_exists) {
+    constexpr int axis = from_front(Axis, S::rank);
+    using Result = Like<X, ShapeFrom<extents_without<S, axis>()>, typename R::Result>;
+    require_elements(x);
+    const Lines lines = lines_of(x, axis);
+    if constexpr (Picking<R>) {
+      if (lines.length == 0) {
+        fail(R::name, " needs at least one element along axis ", axis, ", but the shape is ",
+             x.extents());
+      }
+    }
+    auto y = allocate<Result>(lines.outer * lines.inner);
+    Reduction<D>::along(Queue<D>::current(), lines, R{}, y.data(), x.data());
+    return y;
+  } else {
+    return Like<X, S, typename R::Result>{};
+  }
+}
+
+}  // namespace detail::ops
+
+/// The sum of all elements, added as doubles. That of integers is a `std::int64_t`.
+template <concepts::Tensor X>
+auto sum(const X& x) {
+  return detail::ops::reduce<detail::ops::Sum<typename X::Element>>(x);
+}
+
+/// The sums along an axis.
+template <int Axis, concepts::Tensor X>
+auto sum(const X& x) {
+  return detail::ops::reduce_along<detail::ops::Sum<typename X::Element>, Axis>(x);
+}
+
+/// The mean of all elements, which are floats or doubles. That of none is NaN.
+template <concepts::Tensor X>
+auto mean(const X& x) {
+  detail::ops::check_real<typename X::Element>();
+  return detail::ops::reduce<detail::ops::Mean<typename X::Element>>(x);
+}
+
+/// The means along an axis.
+template <int Axis, concepts::Tensor X>
+auto mean(const X& x) {
+  detail::ops::check_real<typename X::Element>();
+  return detail::ops::reduce_along<detail::ops::Mean<typename X::Element>, Axis>(x);
+}
+
+/// The greatest element, or NaN if there is one. Throws if there are no elements.
+template <concepts::Tensor X>
+auto amax(const X& x) {
+  return detail::ops::reduce<detail::ops::Greatest<typename X::Element>>(x);
+}
+
+/// The greatest elements along an axis. Throws if its extent is 0.
+template <int Axis, concepts::Tensor X>
+auto amax(const X& x) {
+  return detail::ops::reduce_along<detail::ops::Greatest<typename X::Element>, Axis>(x);
+}
+
+/// The least element, or NaN if there is one. Throws if there are no elements.
+template <concepts::Tensor X>
+auto amin(const X& x) {
+  return detail::ops::reduce<detail::ops::Least<typename X::Element>>(x);
+}
+
+/// The least elements along an axis. Throws if its extent is 0.
+template <int Axis, concepts::Tensor X>
+auto amin(const X& x) {
+  return detail::ops::reduce_along<detail::ops::Least<typename X::Element>, Axis>(x);
+}
+
+/// The row-major position of the first greatest element or NaN. Throws if there are no elements.
+template <concepts::Tensor X>
+auto argmax(const X& x) {
+  return detail::ops::reduce<detail::ops::WhereGreatest<typename X::Element>>(x);
+}
+
+/// The positions of the first greatest elements or NaNs along an axis. Throws if its extent is 0.
+template <int Axis, concepts::Tensor X>
+auto argmax(const X& x) {
+  return detail::ops::reduce_along<detail::ops::WhereGreatest<typename X::Element>, Axis>(x);
+}
+
+/// The row-major position of the first least element or NaN. Throws if there are no elements.
+template <concepts::Tensor X>
+auto argmin(const X& x) {
+  return detail::ops::reduce<detail::ops::WhereLeast<typename X::Element>>(x);
+}
+
+/// The positions of the first least elements or NaNs along an axis. Throws if its extent is 0.
+template <int Axis, concepts::Tensor X>
+auto argmin(const X& x) {
+  return detail::ops::reduce_along<detail::ops::WhereLeast<typename X::Element>, Axis>(x);
+}
+
+}  // namespace lamina

@@ -1,0 +1,122 @@
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+#include "support/operands.hpp"
+
+namespace math_test {
+using namespace lamina;
+using namespace support;
+using namespace support::operands;
+
+using Exact = long double;
+
+template <class T>
+struct Function {
+  const char* name;
+  Vector<T> (*of_tensor)(const Vector<T>&);
+  Exact (*of_number)(Exact);
+};
+
+template <class T>
+std::vector<Function<T>> functions() {
+  using X = const Vector<T>&;
+  return {
+      {"abs", [](X x) { return abs(x); }, [](Exact x) { return std::abs(x); }},
+      {"sqrt", [](X x) { return sqrt(x); }, [](Exact x) { return std::sqrt(x); }},
+      {"exp", [](X x) { return exp(x); }, [](Exact x) { return std::exp(x); }},
+      {"log", [](X x) { return log(x); }, [](Exact x) { return std::log(x); }},
+      {"tanh", [](X x) { return tanh(x); }, [](Exact x) { return std::tanh(x); }},
+      {"sigmoid", [](X x) { return sigmoid(x); }, [](Exact x) { return 1 / (1 + std::exp(-x)); }},
+      {"relu", [](X x) { return relu(x); }, [](Exact x) { return x < 0 ? 0 : x; }},
+      {"square", [](X x) { return pow(x, 2); }, [](Exact x) { return x * x; }},
+      {"cube", [](X x) { return pow(x, 3); }, [](Exact x) { return x * x * x; }},
+      {"root", [](X x) { return pow(x, 0.5); }, [](Exact x) { return std::sqrt(x); }},
+      {"1 / root", [](X x) { return pow(x, -0.5); }, [](Exact x) { return 1 / std::sqrt(x); }},
+      {"maximum", [](X x) { return maximum(1, x); }, [](Exact x) { return x < 1 ? 1 : x; }},
+      {"minimum", [](X x) { return minimum(x, 1); }, [](Exact x) { return x > 1 ? 1 : x; }},
+      {"clamp", [](X x) { return clamp(x, -1, 1); },
+       [](Exact x) { return std::abs(x) > 1 ? std::copysign(1.0L, x) : x; }}};
+}
+
+// The elements of x for which a function is further from the truth than docs/tensors.md allows.
+template <class T>
+Elements wrong_at(const Function<T>& function, const Vector<T>& x) {
+  using Limits = std::numeric_limits<T>;
+  const Vector<T> y = function.of_tensor(x);
+  Elements wrong;
+  for (Index i = 0; i < x.size(); ++i) {
+    const auto expected = static_cast<T>(function.of_number(x(i)));
+    const T allowed = 4 * Limits::epsilon() * std::abs(expected) + Limits::min();
+    const bool close = std::isfinite(expected) && std::abs(y(i) - expected) <= allowed;
+    const bool same = y(i) == expected || (std::isnan(y(i)) && std::isnan(expected));
+    if (!close && !same) wrong.push_back(x(i));
+  }
+  return wrong;
+}
+
+TEMPLATE_TEST_CASE("Elementwise functions match the standard library", "", float, double) {
+  const double reach = GENERATE(1e-3, 1.0, 10.0, 120.0, 800.0);
+  const auto x = uniform<TestType>(2003, -reach, reach);
+  for (const auto& function : functions<TestType>()) {
+    CAPTURE(function.name);
+    CHECK(wrong_at(function, x).empty());
+    CHECK(function.of_tensor({}).size() == 0);
+  }
+}
+
+TEMPLATE_TEST_CASE("NaN and extreme values come out right in every lane and in the tail", "", float,
+                   double) {
+  using Limits = std::numeric_limits<TestType>;
+  const TestType almost_overflows = std::log(Limits::max()) - TestType(0.01);
+  for (const auto& function : functions<TestType>()) {
+    CAPTURE(function.name);
+    for (const TestType value :
+         {not_a_number<TestType>, infinity<TestType>, -infinity<TestType>, TestType(0),
+          -TestType(0), Limits::max(), Limits::lowest(), Limits::min(), almost_overflows}) {
+      Elements wrong;
+      for (Index position = 0; position < lanes_and_tail && wrong.empty(); ++position) {
+        auto x = uniform<TestType>(lanes_and_tail, 0.5, 2);
+        x(position) = value;
+        wrong = wrong_at(function, x);
+      }
+      CHECK(wrong == Elements{});
+    }
+  }
+}
+
+TEMPLATE_TEST_CASE("maximum and minimum pass on a NaN from either operand", "", float, double) {
+  const Index position = GENERATE(range(Index{0}, lanes_and_tail));
+  const Vector<TestType> zeros(lanes_and_tail);
+  auto x = uniform<TestType>(lanes_and_tail, -1, 1);
+  x(position) = not_a_number<TestType>;
+  for (const auto& y : {maximum(x, zeros), maximum(zeros, x), minimum(x, zeros), minimum(zeros, x),
+                        maximum(zeros, x(position)), clamp(zeros, -1, x(position))}) {
+    CHECK(std::isnan(y(position)));
+  }
+}
+
+TEST_CASE("Functions are exact where the result is") {
+  CHECK(elements(sqrt(Vector<>{0, 1, 4, 9})) == Elements{0, 1, 2, 3});
+  CHECK(elements(exp(Vector<>{0, -infinity<float>})) == Elements{1, 0});
+  CHECK(elements(sigmoid(Vector<>{-1000, 0, 1000})) == Elements{0, 0.5, 1});
+  CHECK(sigmoid(Tensor<Shape<1, 1>>{}[0]).item() == 0.5F);
+  CHECK(elements(maximum(Vector<>{1, 5}, Vector<>{3, 2})) == Elements{3, 5});
+  CHECK(elements(minimum(Vector<>{1, 5}, Vector<>{3, 2})) == Elements{1, 2});
+}
+
+TEST_CASE("clamp gives the upper bound when the bounds are crossed") {
+  CHECK(elements(clamp(Vector<>{0, 5}, 3, 1)) == Elements{1, 1});
+}
+
+TEST_CASE("abs, relu and clamp take integers") {
+  const Labels x{-3, 0, 7};
+  CHECK(elements(abs(x)) == Elements{3, 0, 7});
+  CHECK(elements(relu(x)) == Elements{0, 0, 7});
+  CHECK(elements(clamp(x, -1, 2)) == Elements{-1, 0, 2});
+  CHECK(abs(Vector<std::uint8_t>{200}).item() == 200);
+  CHECK_THROWS_WITH(maximum(x, Labels{1}), "maximum needs equal shapes, but got [3] and [1]");
+}
+
+}  // namespace math_test

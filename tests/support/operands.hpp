@@ -1,0 +1,44 @@
+// The tensors that the tests of operations share.
+#pragma once
+
+#include <limits>
+#include <numeric>
+
+#include "lamina/ops/ops.hpp"
+#include "support/catch.hpp"
+#include "support/elements.hpp"
+#include "support/threads.hpp"
+
+namespace support::operands {
+using namespace lamina;
+
+template <class T = float>
+using Vector = Batch<Shape<>, Cpu, T>;
+
+// Two of the widest packets and a tail, so that a position is in a lane or in the tail.
+inline constexpr Index lanes_and_tail = 35;
+
+// Enough elements for an operation to use several threads.
+inline constexpr Index many = 100'003;
+
+template <class T>
+inline constexpr T not_a_number = std::numeric_limits<T>::quiet_NaN();
+template <class T>
+inline constexpr T infinity = std::numeric_limits<T>::infinity();
+
+// 0, 1, 2 and so on.
+template <concepts::StaticShape S, class T = float>
+Tensor<S, Cpu, T> counting() {
+  Tensor<S, Cpu, T> x;
+  std::iota(x.begin(), x.end(), T{0});
+  return x;
+}
+
+template <class T = float>
+Vector<T> uniform(Index size, double low, double high, int seed = 1) {
+  Vector<T> x(size);
+  fill_uniform(x, Seed{seed}, low, high);
+  return x;
+}
+
+}  // namespace support::operands
