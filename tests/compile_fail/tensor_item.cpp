@@ -1,0 +1,7 @@
+// error: item needs a tensor of one element
+// shows: Shape<2, 3>
+#include "lamina/core/tensor.hpp"
+
+using namespace lamina;
+
+float f(Tensor<Shape<2, 3>>& x) { return x.item(); }
