@@ -93,10 +93,11 @@ struct Matrices<Cpu, T> {
   }
 
   // No sum is split between threads, so the result does not depend on their number.
-  LAMINA_NOINLINE static void multiply(Queue<Cpu> queue, const Matrix<const T>& a,
-                                       const Matrix<const T>& b, const Matrix<T>& c,
-                                       const Epilogue<T>& epilogue) {
+  LAMINA_NOINLINE static void multiply(Queue<Cpu> queue, Matrix<const T> a, Matrix<const T> b,
+                                       const Matrix<T>& c, const Epilogue<T>& epilogue) {
     if (c.rows == 0 || c.columns == 0) return;
+    // Operands of no depth may be null, and a null pointer takes no offset.
+    if (a.columns == 0) a.row_stride = b.column_stride = 0;
     const cpu::PerPart<T> panels = take_panels(queue);
     // Every band of rows packs the same panels again, so rows are cut only as much as it takes to
     // give the threads equal work.
