@@ -1,0 +1,99 @@
+"""The programs that are timed. Each has a process of its own, which runs only during its turn.
+
+That matters because OpenMP's idle threads spin, and would take cores from the other side.
+
+A peer is a worker: a program that reads and writes JSON, one object a line. It first writes
+{"version", "notes", "results": {MODE: Results}}, and then answers each {"mode", "seconds"} with a
+Timing. To add a peer, write its worker and start it in compare.py.
+"""
+
+import json
+import os
+import signal
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+class BenchmarkError(Exception):
+    """A reason to report no figures."""
+
+
+@dataclass(frozen=True)
+class Results:
+    """What a contestant computes from the starting weights and batch."""
+
+    flops: int  # of one step
+    logits: list[float]  # in evaluation mode
+    losses: list[float] | None  # of the first steps, unless they depend on random masks
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One turn."""
+
+    times: list[float]  # of each step, in seconds
+    loss: float  # of the last step
+    peak: float = 0  # the FMA peak in FLOP/s, if the contestant measures it
+
+
+def output_of(*command: object) -> str:
+    words = [str(word) for word in command]
+    finished = subprocess.run(words, stdout=subprocess.PIPE, text=True, check=False)
+    if finished.returncode != 0:
+        raise BenchmarkError(f"{Path(words[0]).name} ended with status {finished.returncode}")
+    return finished.stdout
+
+
+class Lamina:
+    """lamina_benchmark, which starts so quickly that each turn is a new process."""
+
+    def __init__(self, program: Path, workload: str, folder: Path, threads: int) -> None:
+        self.command = (program, workload, "--from", folder, "--threads", threads)
+
+    def results(self) -> Results:
+        return Results(**json.loads(output_of(*self.command, "--results")))
+
+    def time(self, seconds: float) -> Timing:
+        return Timing(**json.loads(output_of(*self.command, "--times", "--seconds", seconds)))
+
+
+class Peer:
+    """A worker, which is suspended between its turns."""
+
+    def __init__(self, name: str, process: subprocess.Popen[str]) -> None:
+        self.name = name
+        self.process = process
+        greeting = self.receive_and_suspend()
+        self.version: str = greeting["version"]
+        self.notes: list[str] = greeting["notes"]
+        self.results = {mode: Results(**each) for mode, each in greeting["results"].items()}
+
+    def time(self, mode: str, seconds: float) -> Timing:
+        self.process.send_signal(signal.SIGCONT)
+        print(json.dumps({"mode": mode, "seconds": seconds}), file=self.process.stdin, flush=True)
+        return Timing(**self.receive_and_suspend())
+
+    def receive_and_suspend(self) -> dict[str, Any]:
+        assert self.process.stdout is not None
+        line = self.process.stdout.readline()
+        if not line:
+            raise BenchmarkError(f"{self.name} ended with status {self.process.wait()}")
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)  # returns once every thread has stopped
+        reply: dict[str, Any] = json.loads(line)
+        return reply
+
+
+@contextmanager
+def start_peer(name: str, command: list[str], environment: dict[str, str]) -> Iterator[Peer]:
+    pipe = subprocess.PIPE
+    variables = os.environ | environment
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=variables) as process:
+        try:
+            yield Peer(name, process)
+        finally:
+            process.kill()

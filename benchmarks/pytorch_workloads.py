@@ -1,0 +1,97 @@
+"""The workloads of workloads.hpp in PyTorch, with the same names for their parameters."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+
+def sgd(parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+    return torch.optim.SGD(parameters, lr=0.01, momentum=0.9, fused=True)
+
+
+OptimizerFor = Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer]
+
+
+def adam(lr: float) -> OptimizerFor:
+    return lambda parameters: torch.optim.Adam(parameters, lr=lr, fused=True)
+
+
+def relu() -> nn.Module:
+    return nn.ReLU(inplace=True)
+
+
+def tiny() -> nn.Module:
+    return nn.Sequential(nn.Linear(16, 64), relu(), nn.Linear(64, 64), relu(), nn.Linear(64, 4))
+
+
+def mlp() -> nn.Module:
+    return nn.Sequential(nn.Linear(784, 256), relu(), nn.Linear(256, 10))
+
+
+def lenet() -> nn.Module:
+    return nn.Sequential(
+        *(nn.Conv2d(1, 16, 5), relu(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(16, 32, 5, padding=2), relu(), nn.MaxPool2d(3)),
+        *(nn.Flatten(), nn.Linear(512, 10)),
+    )
+
+
+def convnet() -> nn.Module:
+    return nn.Sequential(
+        *(nn.Conv2d(1, 32, 3), relu(), nn.Conv2d(32, 64, 3), relu(), nn.MaxPool2d(2)),
+        *(nn.Dropout(0.25), nn.Flatten(), nn.Linear(9216, 128), relu()),
+        *(nn.Dropout(0.5), nn.Linear(128, 10)),
+    )
+
+
+class Residual(nn.Module):
+    def __init__(self, body: nn.Module, shortcut: nn.Module) -> None:
+        super().__init__()
+        self.body = body
+        self.shortcut = shortcut
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        y: torch.Tensor = self.body(x)
+        y += self.shortcut(x)
+        return y
+
+
+def resnet20() -> nn.Module:
+    def normed(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Module:
+        convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+        return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
+
+    def block(channels: int, stride: int = 1) -> nn.Module:
+        inputs = channels // stride
+        body = [normed(inputs, channels, 3, stride), relu(), normed(channels, channels, 3, 1)]
+        shortcut = nn.Identity() if stride == 1 else normed(inputs, channels, 1, stride)
+        return nn.Sequential(Residual(nn.Sequential(*body), shortcut), relu())
+
+    def repeat(count: int, channels: int) -> nn.Module:
+        return nn.Sequential(*(block(channels) for _ in range(count)))
+
+    def stage(channels: int) -> nn.Module:
+        return nn.Sequential(block(channels, stride=2), repeat(2, channels))
+
+    return nn.Sequential(
+        *(normed(3, 16, 3, 1), relu(), repeat(3, 16), stage(32), stage(64)),
+        *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10)),
+    )
+
+
+@dataclass(frozen=True)
+class Workload:
+    network: Callable[[], nn.Module]
+    optimizer: OptimizerFor
+    batch_shape: tuple[int, ...]
+
+
+WORKLOADS = {
+    "tiny": Workload(tiny, adam(1e-3), (32, 16)),
+    "mlp": Workload(mlp, sgd, (256, 784)),
+    "lenet": Workload(lenet, sgd, (256, 1, 28, 28)),
+    "convnet": Workload(convnet, adam(1e-4), (128, 1, 28, 28)),
+    "resnet20": Workload(resnet20, sgd, (128, 3, 32, 32)),
+}

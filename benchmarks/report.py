@@ -1,0 +1,107 @@
+"""The measurements as Markdown."""
+
+import platform
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class PeerMeasurement:
+    name: str
+    version: str
+    steps: dict[str, float]  # the median step of each mode, in seconds
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    workload: str
+    threads: int
+    flops: int
+    step: float  # Lamina's median, in seconds
+    peak: float  # in FLOP/s, on this many threads
+    peers: list[PeerMeasurement]
+
+
+def processor() -> str:
+    if platform.system() == "Darwin":
+        command = ["sysctl", "-n", "machdep.cpu.brand_string"]
+        return subprocess.check_output(command, text=True).strip()
+    cpuinfo = Path("/proc/cpuinfo")
+    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    fields = dict(re.findall(r"^([\w ]+?)\s*: (.*)$", text, re.MULTILINE))
+    name: str = fields.get("model name", platform.machine())
+    # A virtual machine often gives no more than the brand as its name.
+    if "cpu family" in fields and "model" in fields:
+        name += f" (family {fields['cpu family']}, model {fields['model']})"
+    return name
+
+
+def figure(number: float) -> str:
+    """Three significant digits, or all of the whole ones."""
+    return f"{number:,.0f}" if number >= 99.95 else f"{number:#.3g}"
+
+
+def duration(seconds: float) -> str:
+    return f"{figure(seconds * 1e6)} µs" if seconds < 1e-3 else f"{figure(seconds * 1e3)} ms"
+
+
+def table(rows: list[dict[str, str]]) -> str:
+    """A table whose columns are the rows' keys."""
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    lines = [columns, ["---"] * len(columns)]
+    lines += [[row.get(column, "") for column in columns] for row in rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def main_row(measured: Measurement, peak: float) -> dict[str, str]:
+    row = {
+        "Workload": measured.workload,
+        "Threads": str(measured.threads),
+        "Lamina": duration(measured.step),
+    }
+    for peer in measured.peers:
+        mode, step = min(peer.steps.items(), key=lambda each: each[1])
+        row[peer.name] = duration(step)
+        row[f"{peer.name}'s best mode"] = mode
+        row[f"{peer.name} / Lamina"] = f"{step / measured.step:.2f}"
+    rate = measured.flops / measured.step
+    row["Lamina's GFLOP/s"] = figure(rate / 1e9)
+    row["Share of FMA peak"] = f"{rate / peak:.0%} of {figure(peak / 1e9)}"
+    return row
+
+
+def modes_row(measured: Measurement) -> dict[str, str]:
+    return {"Workload": measured.workload} | {
+        f"{peer.name}, {mode}": duration(step)
+        for peer in measured.peers
+        for mode, step in peer.steps.items()
+    }
+
+
+def notes(measurements: list[Measurement]) -> list[str]:
+    workloads: dict[str, list[str]] = {}
+    for measured in measurements:
+        for peer in measured.peers:
+            for note in peer.notes:
+                workloads.setdefault(note, []).append(measured.workload)
+    return [f"For {', '.join(names)}: {note}" for note, names in workloads.items()]
+
+
+def markdown(measurements: list[Measurement], compiler: str) -> str:
+    peaks: dict[int, float] = {}
+    for measured in measurements:
+        peaks[measured.threads] = max(measured.peak, peaks.get(measured.threads, 0))
+    threads = max(peaks)
+    setup = [processor(), f"{threads} thread{'s' if threads > 1 else ''}", compiler]
+    setup += [f"{peer.name} {peer.version}" for peer in measurements[0].peers]
+    return "\n\n".join(
+        [
+            f"{', '.join(setup)}. Median time of a training step:",
+            table([main_row(measured, peaks[measured.threads]) for measured in measurements]),
+            table([modes_row(measured) for measured in measurements]),
+            *notes(measurements),
+        ]
+    )
