@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+Tensors = dict[str, Tensor]
+
 
 class Residual(nn.Module):
     """Lamina's Residual<Body, Shortcut>."""
