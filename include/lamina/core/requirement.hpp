@@ -3,6 +3,7 @@
 #pragma once
 
 #include <concepts>
+#include <type_traits>
 
 /// One requirement of a layer or a loss, written like a `static_assert`. Join several with `&&`;
 /// the first that does not hold is the compile error.
@@ -15,40 +16,56 @@ namespace lamina::detail {
 template <class...>
 inline constexpr bool never = false;
 
+// A verdict is Met, or an Unmet. Calling its Complaint is the compile error, which shows `Got`.
 struct Met {};
+template <class Complaint, class... Got>
+struct Unmet {};
 
-// Calling a Complaint is the compile error, and its template arguments appear in the message.
-template <class Complaint>
-struct Unmet {
-  using Type = Complaint;
-};
+template <class T>
+inline constexpr bool is_unmet = false;
+template <class Complaint, class... Got>
+inline constexpr bool is_unmet<Unmet<Complaint, Got...>> = true;
 
 template <bool Holds, std::default_initializable Complaint>
 constexpr auto need(Complaint /*complaint*/) {
-  if constexpr (Holds) {
-    return Met{};
-  } else {
-    return Unmet<Complaint>{};
-  }
+  return std::conditional_t<Holds, Met, Unmet<Complaint>>{};
 }
 
 template <class Next>
 constexpr Next operator&&(Met /*first*/, Next next) {
   return next;
 }
-template <class Complaint, class Next>
-constexpr Unmet<Complaint> operator&&(Unmet<Complaint> first, Next /*next*/) {
+template <class Next, class... Parts>
+constexpr Unmet<Parts...> operator&&(Unmet<Parts...> first, Next /*next*/) {
   return first;
 }
 
-// Met, or the first of Part::requirements<Got...>() that is not. A part need not have any.
+// The same verdict, with the types that its error should show.
+template <class... Got>
+constexpr Met about(Met verdict) {
+  return verdict;
+}
+template <class... Got, class Complaint>
+constexpr Unmet<Complaint, Got...> about(Unmet<Complaint> /*verdict*/) {
+  return {};
+}
+
+// The verdict of a layer or a loss on what it got. It need not have any requirements.
 template <class Part, class... Got>
-constexpr auto verdict() {
+constexpr auto verdict_of() {
   if constexpr (requires { Part::template requirements<Got...>(); }) {
-    return Part::template requirements<Got...>();
+    return about<Part, Got...>(Part::template requirements<Got...>());
   } else {
     return Met{};
   }
+}
+
+// Reports a verdict. Code that depends on it goes under `if constexpr`, so nothing cascades.
+constexpr bool holds(Met /*verdict*/) { return true; }
+template <class Complaint, class... Got>
+constexpr auto holds(Unmet<Complaint, Got...> /*verdict*/) {
+  using Reported [[maybe_unused]] = decltype(Complaint{}.template operator()<Got...>());
+  return false;
 }
 
 }  // namespace lamina::detail

@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <span>
+#include <utility>
 
 #include "lamina/core/input.hpp"
 
@@ -31,6 +32,9 @@ class Batcher;
 template <Field... Fields, Field Target, concepts::Scalar Scalar>
 class Batcher<List<Fields...>, Target, Scalar> {
  public:
+  using InputViews = decltype(pack(std::declval<const HostBatch<Fields, Scalar>&>().view()...));
+  using TargetView = decltype(std::declval<const HostBatch<Target, Scalar>&>().view());
+
   explicit Batcher(Index capacity)
       : inputs_(pack(HostBatch<Fields, Scalar>(capacity)...)), targets_(capacity) {}
 
@@ -44,8 +48,8 @@ class Batcher<List<Fields...>, Target, Scalar> {
     for (const Index index : indices) data.read(sample(size_++, index));
   }
 
-  auto inputs() const { return slice_samples(inputs_, {.begin = 0, .end = size_}); }
-  auto targets() const { return targets_.slice(0, size_); }
+  InputViews inputs() const { return slice_samples(inputs_, {.begin = 0, .end = size_}); }
+  TargetView targets() const { return targets_.slice(0, size_); }
 
  private:
   decltype(pack(HostBatch<Fields, Scalar>{}...)) inputs_;

@@ -134,7 +134,7 @@ double check_gradients(const M& model, const X& x, const GradientCheckOptions& o
   static_assert(precise,
                 "check_gradients needs a model of doubles: Model<Net, Input, Cpu, double>");
   if constexpr (precise) {
-    if constexpr (detail::check_input<M, X>()) {
+    if constexpr (detail::holds(detail::input_verdict<M, X>())) {
       if (detail::count_samples(x) == 0) detail::fail("check_gradients needs a sample or more");
       return detail::unpack(x, [&](const auto&... each) {
         return detail::check_copy(model, std::tuple{Tensor{each.view()}...}, options);

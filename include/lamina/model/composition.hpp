@@ -58,7 +58,7 @@ struct Lowering<Repeat<Count, L>> {
   template <Index Done = 0, class Flow>
   static constexpr auto walk(auto& builder, Flow flow) {
     if constexpr (Count < 0) {
-      return refuse<Repeat<Count, L>>(LAMINA_NEEDS(false, "Repeat needs a count of 0 or more"));
+      return about<Repeat<Count, L>>(LAMINA_NEEDS(false, "Repeat needs a count of 0 or more"));
     } else if constexpr (Done == Count) {
       return flow;
     } else if constexpr (std::same_as<decltype(lower<L>(builder, Done, flow)), Flow>) {
@@ -73,11 +73,11 @@ struct Lowering<Repeat<Count, L>> {
 template <concepts::Layer Body, concepts::Layer Shortcut>
 struct Lowering<Residual<Body, Shortcut>> {
   static constexpr auto walk(auto& builder, auto input) {
-    const auto body = lower<Body>(builder, "body", input);
-    const auto shortcut = lower<Shortcut>(builder, "shortcut", input);
-    if constexpr (is_refusal<std::remove_const_t<decltype(body)>>) {
+    auto body = lower<Body>(builder, "body", input);
+    auto shortcut = lower<Shortcut>(builder, "shortcut", input);
+    if constexpr (is_unmet<decltype(body)>) {
       return body;
-    } else if constexpr (is_refusal<std::remove_const_t<decltype(shortcut)>>) {
+    } else if constexpr (is_unmet<decltype(shortcut)>) {
       return shortcut;
     } else {
       return join(builder, body, shortcut);
@@ -89,7 +89,7 @@ struct Lowering<Residual<Body, Shortcut>> {
     if constexpr (sizeof...(A) == 1 && Binds<Sum, A..., B...>) {
       return Lowering<Sum>::walk(builder, Values<A..., B...>{body.numbers[0], shortcut.numbers[0]});
     } else {
-      return refuse<A..., B...>(
+      return about<A..., B...>(
           LAMINA_NEEDS(false, "Residual needs a body and a shortcut with outputs of one shape"));
     }
   }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <span>
 #include <vector>
 
 #include "lamina/core/platform/denormals.hpp"
@@ -44,9 +45,10 @@ class Frame {
   }
 
   // Lends the frame the memory of the inputs, which no operation writes.
-  void bind(const Plan& plan, const concepts::Element auto*... inputs) {
-    std::size_t i = 0;
-    ((addresses_[plan.inputs[i++]] = const_cast<void*>(static_cast<const void*>(inputs))), ...);
+  void bind(const Plan& plan, std::span<const void* const> inputs) {
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      addresses_[plan.inputs[i]] = const_cast<void*>(inputs[i]);
+    }
   }
 
   void forward(const Plan& plan, const PassState& pass) const {

@@ -7,30 +7,23 @@
 #include <array>
 #include <cstddef>
 #include <span>
+#include <utility>
 
 #include "lamina/layers/layer.hpp"
 
 namespace lamina::detail {
 
 // What flows into a layer: the type of each tensor, and the number that the builder gave it.
+// After a mistake an Unmet flows instead, which later layers pass along for the Model to report.
 template <Field... F>
 struct Values {
   std::array<std::size_t, sizeof...(F)> numbers{};
 };
 
-// What flows on instead after a mistake. Later layers pass it along, and the Model reports it.
-template <class Complaint, class... Got>
-struct Refusal {};
-
-template <class... Got, class Complaint>
-constexpr Refusal<Complaint, Got...> refuse(Unmet<Complaint> /*verdict*/) {
-  return {};
-}
-
-template <class T>
-inline constexpr bool is_refusal = false;
-template <class Complaint, class... Got>
-inline constexpr bool is_refusal<Refusal<Complaint, Got...>> = true;
+template <class Flow>
+inline constexpr bool is_one_shape = false;
+template <concepts::StaticShape S>
+inline constexpr bool is_one_shape<Values<S>> = true;
 
 template <class L, class... In>
 concept Binds = requires { typename L::template Bound<In...>; };
@@ -43,10 +36,10 @@ template <concepts::Layer L>
 struct Lowering {
   template <Field... In>
   static constexpr auto walk(auto& builder, Values<In...> input) {
-    if constexpr (!std::same_as<decltype(verdict<L, In...>()), Met>) {
-      return refuse<L, In...>(verdict<L, In...>());
+    if constexpr (is_unmet<decltype(verdict_of<L, In...>())>) {
+      return verdict_of<L, In...>();
     } else if constexpr (!Binds<L, In...>) {
-      return refuse<L, In...>(LAMINA_NEEDS(
+      return about<L, In...>(LAMINA_NEEDS(
           false, "this layer needs another number of inputs, or another element type"));
     } else {
       using Output = typename BoundLayer<L, In...>::Output;
@@ -55,10 +48,10 @@ struct Lowering {
   }
 };
 
-// Walks L as the child of this name, and returns its output or a Refusal.
+// Walks L as the child of this name, and returns its output or an Unmet.
 template <concepts::Layer L, class Flow>
 constexpr auto lower(auto& builder, Printable auto name, Flow input) {
-  if constexpr (is_refusal<Flow>) {
+  if constexpr (is_unmet<Flow>) {
     return input;
   } else {
     builder.enter(name);
@@ -73,7 +66,13 @@ template <concepts::Layer Net, Field... In>
 constexpr auto lower_network(auto& builder, List<In...> /*inputs*/) {
   Values<In...> input;
   for (std::size_t i = 0; i < sizeof...(In); ++i) input.numbers[i] = i;
-  return Lowering<Net>::walk(builder, input);
+  auto output = Lowering<Net>::walk(builder, input);
+  if constexpr (is_unmet<decltype(output)> || is_one_shape<decltype(output)>) {
+    return output;
+  } else {
+    return about<decltype(output)>(
+        LAMINA_NEEDS(false, "Model needs a network with one output, of the model's scalar"));
+  }
 }
 
 template <class Bound>
@@ -113,7 +112,7 @@ constexpr Index count_parameters() {
   return counter.total;
 }
 
-// The Values or the Refusal that comes out of a network.
+// The Values or the Unmet that comes out of a network.
 template <concepts::Layer Net, class Inputs>
 using Outcome = decltype(lower_network<Net>(std::declval<ParameterCounter&>(), Inputs{}));
 

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <string>
-#include <tuple>
 
 #include "lamina/core/threads.hpp"
 #include "lamina/model/concept.hpp"
@@ -22,7 +22,9 @@ template <concepts::Layer Net, concepts::Input In, concepts::Device D = Cpu,
           concepts::Scalar T = float>
 class Model {
   using Fields = detail::FieldsOf<In, T>;
+  using Addresses = std::array<const void*, Fields::size>;
   using Conclusion = detail::Conclusion<detail::Outcome<Net, Fields>>;
+  using Outputs = typename Conclusion::template Outputs<D, T>;
 
  public:
   using Input = In;
@@ -44,18 +46,19 @@ class Model {
     }
   }
 
-  /// The outputs for a batch, in evaluation mode. Any number of threads may call this at once.
+  /// The `Batch<Output>` for a batch of inputs, in evaluation mode. Any number of threads may call
+  /// this at once.
   template <concepts::Tensors X>
-  Batch<Output, D, T> predict(const X& x) const {
-    Batch<Output, D, T> y(detail::count_samples(x));
-    if constexpr (detail::check_input<Model, X>()) {
+  Outputs predict(const X& x) const {
+    Outputs y(detail::count_samples(x));
+    if constexpr (detail::holds(detail::input_verdict<Model, X>())) {
       const detail::Plan& plan = program().inference;
       const Index chunk = samples_at_once(plan);
       detail::Frame<D> frame;
       for (Index first = 0; first < y.extent(0); first += chunk) {
         const auto rows = y.slice(first, (std::min)(first + chunk, y.extent(0)));
         frame.prepare(plan, rows.extent(0), detail::Queue<D>::current());
-        detail::unpack(x, [&](const auto&... each) { frame.bind(plan, each[first].data()...); });
+        frame.bind(plan, addresses_of(x, first));
         frame.forward(plan, detail::reading(state_));
         copy(frame.template batch_in<Output, const T>(plan.output), rows.data());
       }
@@ -68,12 +71,9 @@ class Model {
   template <concepts::Tensors X>
   Pass forward(const X& x, const ForwardOptions& options = {}) {
     Pass pass;
-    if constexpr (detail::check_input<Model, X>()) {
-      detail::unpack(x, [&](const auto&... each) {
-        std::size_t i = 0;
-        run_forward(pass, detail::count_samples(x), options,
-                    std::tuple{keep(each, pass.inputs_[i++])...});
-      });
+    if constexpr (detail::holds(detail::input_verdict<Model, X>())) {
+      const Index batch = detail::count_samples(x);
+      run_forward(pass, batch, options, keep(addresses_of(x), batch, pass));
     }
     return pass;
   }
@@ -82,10 +82,8 @@ class Model {
   /// the pass has been used.
   template <concepts::Tensors X>
   void forward_into(Pass& pass, const X& x, const ForwardOptions& options = {}) {
-    if constexpr (detail::check_input<Model, X>()) {
-      detail::unpack(x, [&](const auto&... each) {
-        run_forward(pass, detail::count_samples(x), options, std::tuple{readable(each)...});
-      });
+    if constexpr (detail::holds(detail::input_verdict<Model, X>())) {
+      run_forward(pass, detail::count_samples(x), options, addresses_of(x));
     }
   }
 
@@ -95,7 +93,8 @@ class Model {
   template <concepts::Tensor G>
   void backward(Pass& pass, const G& gradient) {
     constexpr bool fits = detail::ViewableAs<const G&, detail::Batched<Output>, D, const T>;
-    static_assert(fits, "backward needs a gradient that is a batch of the model's Output");
+    static_assert(fits || !Conclusion::valid,
+                  "backward needs a gradient that is a batch of the model's Output");
     if constexpr (fits) {
       const detail::Plan& plan = plan_of(pass);
       const auto home = pass.frame_.template batch_in<Output, T>(plan.output_gradient);
@@ -153,15 +152,31 @@ class Model {
     return (std::max)(fitting, Index{4} * get_num_threads());
   }
 
-  template <concepts::Element... E>
+  // Where each input's sample number `first` is.
+  static Addresses addresses_of(const concepts::Tensors auto& x, Index first = 0) {
+    return detail::unpack(
+        x, [&](const auto&... each) { return Addresses{each.slice(first, first).data()...}; });
+  }
+
+  // Gives a pass its own copy of the inputs.
+  Addresses keep(Addresses inputs, Index batch, Pass& pass) const {
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const std::size_t bytes = program().table.inputs[i].bytes() * detail::to_size(batch);
+      pass.inputs_[i].reserve(bytes);
+      detail::Memory<D>::copy(pass.inputs_[i].data(), inputs[i], bytes);
+      inputs[i] = pass.inputs_[i].data();
+    }
+    return inputs;
+  }
+
   void run_forward(Pass& pass, Index batch, const ForwardOptions& options,
-                   std::tuple<const E*...> inputs) {
+                   const Addresses& inputs) {
     if (options.first_sample < 0) detail::fail("first_sample cannot be ", options.first_sample);
     const detail::Plan& plan =
         options.input_gradient ? program().input_gradients : program().training;
     pass.program_ = nullptr;  // so that it is empty if anything throws
     pass.frame_.prepare(plan, batch, detail::Queue<D>::current());
-    std::apply([&](const E*... each) { pass.frame_.bind(plan, each...); }, inputs);
+    pass.frame_.bind(plan, inputs);
     pass.plan_ = &plan;
     pass.buffers_before_ = state_.buffers;
     pass.number_ = passes_++;
@@ -190,22 +205,8 @@ class Model {
             .buffers = state_.buffers.data()};
   }
 
-  template <concepts::Element E>
-  static void copy(const concepts::Tensor auto& from, E* to) {
-    detail::Memory<D>::copy(to, from.data(), sizeof(E) * detail::to_size(from.size()));
-  }
-
-  template <concepts::Tensor X>
-  static const typename X::Element* readable(const X& x) {
-    return x.data();
-  }
-
-  // Copies a tensor's elements into `home`.
-  template <concepts::Tensor X, concepts::Element E = typename X::Element>
-  static const E* keep(const X& x, detail::Storage<D>& home) {
-    home.reserve(sizeof(E) * detail::to_size(x.size()));
-    copy(x, home.template as<E>());
-    return home.template as<E>();
+  static void copy(const concepts::Tensor auto& from, T* to) {
+    detail::Memory<D>::copy(to, from.data(), sizeof(T) * detail::to_size(from.size()));
   }
 
   template <concepts::ViewElement E>
@@ -218,5 +219,9 @@ class Model {
   Seed seed_;
   std::uint64_t passes_ = 0;  // the random counter
 };
+
+template <class Net, class In, class D, class T>
+inline constexpr bool detail::is_refused<Model<Net, In, D, T>> =
+    detail::is_unmet<detail::Outcome<Net, detail::FieldsOf<In, T>>>;
 
 }  // namespace lamina

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <span>
@@ -11,7 +12,8 @@
 namespace lamina {
 namespace detail {
 
-// Exactly `Size` elements of a span, an array, a vector or a tensor.
+// Exactly `Size` elements of a span, an array, a vector or a tensor. The size is dynamic only after
+// a mistake in the network.
 template <concepts::ViewElement T, Index Size>
 struct Exactly {
   template <class Range>
@@ -19,7 +21,7 @@ struct Exactly {
   Exactly(Range&& elements)  // NOLINT(bugprone-forwarding-reference-overload): it is no range
       : data(std::data(elements)) {
     constexpr std::size_t extent = decltype(std::span{elements})::extent;
-    static_assert(extent == std::dynamic_extent || extent == to_size(Size),
+    static_assert(extent == std::dynamic_extent || extent == to_size(Size) || Size == dynamic,
                   "Predictor needs as many elements as one sample of the model's input or output");
     if (std::ssize(elements) != Size) {
       fail("Predictor needs ", Size, " elements here, not ", std::ssize(elements));
@@ -51,11 +53,11 @@ LAMINA_COLD void apply_fold(const Fold& fold, State<Cpu>& state) {
   }
 }
 
-template <concepts::Scalar T, concepts::StaticShape Output, class Inputs>
+template <concepts::Scalar T, Index Outputs, class Inputs>
 class FrozenModel;
 
-template <concepts::Scalar T, concepts::StaticShape Output, Field... In>
-class FrozenModel<T, Output, List<In...>> {
+template <concepts::Scalar T, Index Outputs, Field... In>
+class FrozenModel<T, Outputs, List<In...>> {
  public:
   LAMINA_COLD FrozenModel(const Table& table, const State<Cpu>& state)
       : plan_(Planner::plan(table, Use::frozen)),
@@ -79,12 +81,12 @@ class FrozenModel<T, Output, List<In...>> {
   /// Reads one sample from each input, and writes its output. Each may be a span, an array, a
   /// vector or a tensor. Throws if one has the wrong size.
   void operator()(Exactly<const typename Typed<In, T>::Element, ShapeOf<In>::size>... inputs,
-                  Exactly<T, Output::size> output) {
+                  Exactly<T, Outputs> output) {
     if (plan_.inputs.empty()) fail("the predictor was moved from");
-    frame_.bind(plan_, inputs.data...);
+    frame_.bind(plan_, std::array<const void*, sizeof...(In)>{inputs.data...});
     frame_.forward(plan_, reading(state_));
-    Memory<Cpu>::copy(output.data, frame_.batch_in<Output, const T>(plan_.output).data(),
-                      sizeof(T) * to_size(Output::size));
+    Memory<Cpu>::copy(output.data, frame_.batch_in<Shape<>, const T>(plan_.output).data(),
+                      sizeof(T) * to_size(Outputs));
   }
 
  private:
@@ -94,7 +96,7 @@ class FrozenModel<T, Output, List<In...>> {
 };
 
 template <concepts::Model M>
-using FrozenModelOf = FrozenModel<typename M::Scalar, typename M::Output,
+using FrozenModelOf = FrozenModel<typename M::Scalar, is_refused<M> ? dynamic : M::Output::size,
                                   FieldsOf<typename M::Input, typename M::Scalar>>;
 
 }  // namespace detail

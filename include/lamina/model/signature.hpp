@@ -18,49 +18,56 @@ List<Untyped<F, T>...> untyped_list(List<F...>);
 template <concepts::Input In, concepts::Scalar T>
 using FieldsOf = decltype(untyped_list<T>(typename Parts<In>::Fields{}));
 
-// The output shape of a network. This is where a Refusal becomes the compile error.
+// What a network with a mistake predicts. It converts to whatever the user expected, so that the
+// mistake stays the only error.
+template <concepts::Device D, concepts::Scalar T>
+struct AnyBatch : Batch<Shape<1>, D, T> {
+  using Batch<Shape<1>, D, T>::Batch;
+
+  template <concepts::Shape S>
+  operator Tensor<S, D, T>() const;
+};
+
+// What comes out of a network. This is where a mistake in it becomes the compile error.
 template <class Flow>
-struct Conclusion {
-  static_assert(never<Flow>, "Model needs a network with one output, of the model's scalar");
+struct Conclusion;
+template <class Complaint, class... Got>
+struct Conclusion<Unmet<Complaint, Got...>> {
+  using Reported = decltype(Complaint{}.template operator()<Got...>());
   static constexpr bool valid = false;
   using Output = Shape<1>;
+  template <concepts::Device D, concepts::Scalar T>
+  using Outputs = AnyBatch<D, T>;
 };
 template <concepts::StaticShape S>
 struct Conclusion<Values<S>> {
   static constexpr bool valid = true;
   using Output = S;
+  template <concepts::Device D, concepts::Scalar T>
+  using Outputs = Batch<S, D, T>;
 };
-template <class Complaint, class... Got>
-struct Conclusion<Refusal<Complaint, Got...>> {
-  static constexpr bool valid = false;
-  using Reported = decltype(Complaint{}.template operator()<Got...>());
-  using Output = Shape<1>;
-};
+
+// Whether a model's network has a mistake, which has been reported.
+template <class M>
+inline constexpr bool is_refused = false;
 
 template <class X, class D>
 inline constexpr bool all_on = std::same_as<typename X::Device, D>;
 template <class... X, class D>
 inline constexpr bool all_on<std::tuple<X...>, D> = (all_on<std::remove_cvref_t<X>, D> && ...);
 
-// Whether what a batch holds for each sample is what is wanted. Each is a List of fields.
-template <class Wanted, class Got>
-constexpr bool check_samples() {
-  static_assert(std::same_as<Wanted, Got>,
-                "the model needs a batch of samples with the shape and element type of its Input");
-  return std::same_as<Wanted, Got>;
-}
-
-// Whether X is a batch of inputs for the model M. If not, this is the only compile error.
+// The verdict on X as a batch for the model M.
 template <class M, concepts::Tensors X>
-constexpr bool check_input() {
+constexpr auto input_verdict() {
   using T = typename M::Scalar;
-  if constexpr (all_on<X, typename M::Device>) {
-    return check_samples<FieldsOf<typename M::Input, T>,
-                         decltype(untyped_list<T>(SamplesOf<X>{}))>();
-  } else {
-    static_assert(never<X>, "the model needs a batch on its own device");
-    return false;
-  }
+  using Wanted = FieldsOf<typename M::Input, T>;
+  using Given = decltype(untyped_list<T>(SamplesOf<X>{}));
+  constexpr bool alike = is_refused<M> || std::same_as<Wanted, Given>;
+  constexpr bool nearby = all_on<X, typename M::Device>;
+  return about<Wanted, Given>(
+      LAMINA_NEEDS(alike,
+                   "Model needs a batch of samples with its Input's shape and element type") &&
+      LAMINA_NEEDS(nearby, "Model needs a batch on its own device"));
 }
 
 }  // namespace lamina::detail

@@ -18,24 +18,17 @@
 
 namespace lamina::detail {
 
-template <class Prediction, class Target, class Complaint>
-constexpr bool check_verdict(Unmet<Complaint> /*verdict*/) {
-  Complaint{}.template operator()<Prediction, Target>();
-  return false;
-}
-template <class Prediction, class Target>
-constexpr bool check_verdict(Met /*verdict*/) {
-  return true;
-}
-
-// Whether the loss L can compare the model's outputs with a Y. If not, this is the compile error.
-template <concepts::Model M, concepts::Loss L, concepts::Tensor Y>
-constexpr bool check_target() {
-  using Target = Untyped<SampleOf<Y>, typename M::Scalar>;
-  using Output = typename M::Output;
-  static_assert(all_on<Y, typename M::Device>, "the loss needs targets on the model's device");
-  return all_on<Y, typename M::Device> &&
-         check_verdict<Output, Target>(verdict<L, Output, Target>());
+// The verdict on X and Y as a batch for the model M and the loss L.
+template <concepts::Model M, concepts::Loss L, concepts::Tensors X, concepts::Tensor Y>
+constexpr auto batch_verdict() {
+  if constexpr (is_refused<M>) {
+    return Met{};
+  } else {
+    constexpr bool nearby = all_on<Y, typename M::Device>;
+    return input_verdict<M, X>() &&
+           verdict_of<L, typename M::Output, Untyped<SampleOf<Y>, typename M::Scalar>>() &&
+           about<Y>(LAMINA_NEEDS(nearby, "Trainer needs targets on the model's device"));
+  }
 }
 
 template <concepts::Optimizer O>

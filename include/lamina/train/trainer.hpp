@@ -27,16 +27,6 @@ class StepResult {
   T loss_;
 };
 
-// Whether X and Y are a batch for the model and the loss. If not, this is the only compile error.
-template <concepts::Model M, concepts::Loss L, concepts::Tensors X, concepts::Tensor Y>
-constexpr bool check_batch() {
-  if constexpr (check_input<M, X>()) {
-    return check_target<M, L, Y>();
-  } else {
-    return false;
-  }
-}
-
 inline void check_run(std::string_view function, Index samples, Index batch_size) {
   if (samples <= 0) fail(function, " needs a data set with at least one sample");
   if (batch_size <= 0) fail(function, " needs a batch_size of 1 or more, not ", batch_size);
@@ -67,6 +57,9 @@ class Trainer {
   using T = typename M::Scalar;
   template <concepts::Dataset Data>
   using Batcher = detail::BatcherFor<Data, T>;
+  template <concepts::Dataset Data>
+  using Verdict = decltype(detail::batch_verdict<M, L, typename Batcher<Data>::InputViews,
+                                                 typename Batcher<Data>::TargetView>());
 
  public:
   /// Throws if the optimiser's settings are invalid.
@@ -86,7 +79,7 @@ class Trainer {
   template <concepts::Tensors X, concepts::Tensor Y>
   detail::StepResult<T> step(const X& x, const Y& y) {
     LossSum total;
-    if constexpr (detail::check_batch<M, L, X, Y>()) {
+    if constexpr (detail::holds(detail::batch_verdict<M, L, X, Y>())) {
       detail::check_one_target_each(detail::count_samples(x), y.extent(0));
       total =
           stepper_.train(optimizer_, x, y, {.first_sample = stepper_.samples_before(y.extent(0))});
@@ -98,7 +91,7 @@ class Trainer {
   /// only. Throws as `step` does, and if the data set is empty or an option is out of range.
   template <concepts::Dataset Data, detail::FitExtra<O>... Extras>
   History fit(const Data& data, const FitOptions& options = {}, Extras&&... extras) {
-    if constexpr (fits<Data>) {
+    if constexpr (detail::holds(Verdict<Data>{})) {
       return run(data, options, detail::Running{extras}...);
     } else {
       return {};
@@ -110,7 +103,7 @@ class Trainer {
   template <concepts::Dataset Data>
   Metrics evaluate(const Data& data, const EvaluateOptions& options = {}) {
     LossSum total;
-    if constexpr (fits<Data>) {
+    if constexpr (detail::holds(Verdict<Data>{})) {
       const auto samples = static_cast<Index>(data.size());
       detail::check_run("evaluate", samples, options.batch_size);
       std::vector<Index> order(detail::to_size(samples));
@@ -126,11 +119,6 @@ class Trainer {
   }
 
  private:
-  template <concepts::Dataset Data>
-  static constexpr bool fits =
-      detail::check_batch<M, L, decltype(std::declval<Batcher<Data>>().inputs()),
-                          decltype(std::declval<Batcher<Data>>().targets())>();
-
   // Removes the next batch from the front of `left`.
   static std::span<const Index> take(std::span<const Index>& left, Index batch_size) {
     const auto batch = left.first((std::min)(left.size(), detail::to_size(batch_size)));

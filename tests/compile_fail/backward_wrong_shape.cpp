@@ -1,0 +1,12 @@
+// error: backward needs a gradient that is a batch of the model's Output
+#include "lamina/layers/layers.hpp"
+#include "lamina/model/composition.hpp"
+#include "lamina/model/model.hpp"
+
+using namespace lamina;
+
+int main() {
+  Model<Linear<2>, Shape<4>> model;
+  auto pass = model.forward(Batch<Shape<4>>(3));
+  model.backward(pass, Batch<Shape<4>>(3));
+}

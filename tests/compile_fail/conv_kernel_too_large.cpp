@@ -1,0 +1,9 @@
+// error: Conv2d needs a kernel no larger than its padded input
+// shows: Shape<3, 4, 2>
+#include "lamina/layers/layers.hpp"
+#include "lamina/model/composition.hpp"
+#include "lamina/model/model.hpp"
+
+using namespace lamina;
+
+int main() { const Model<Conv2d<8, 5, Padding<1>>, Shape<3, 4, 2>> model; }

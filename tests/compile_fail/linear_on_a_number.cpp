@@ -1,0 +1,9 @@
+// error: Linear needs an input with at least one axis
+// shows: Shape<>
+#include "lamina/layers/layers.hpp"
+#include "lamina/model/composition.hpp"
+#include "lamina/model/model.hpp"
+
+using namespace lamina;
+
+int main() { const Model<Linear<8>, Shape<>> model; }

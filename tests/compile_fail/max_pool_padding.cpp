@@ -1,0 +1,9 @@
+// error: MaxPool2d needs padding of at most half its kernel
+// shows: Shape<3, 8, 8>
+#include "lamina/layers/layers.hpp"
+#include "lamina/model/composition.hpp"
+#include "lamina/model/model.hpp"
+
+using namespace lamina;
+
+int main() { const Model<MaxPool2d<3, Padding<2>>, Shape<3, 8, 8>> model; }

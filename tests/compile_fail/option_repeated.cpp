@@ -1,0 +1,8 @@
+// error: Conv2d takes no options but Stride, Padding and NoBias, once each
+#include "lamina/layers/layers.hpp"
+#include "lamina/model/composition.hpp"
+#include "lamina/model/model.hpp"
+
+using namespace lamina;
+
+int main() { const Model<Conv2d<8, 3, Stride<1>, Stride<2>>, Shape<3, 8, 8>> model; }

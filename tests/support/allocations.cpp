@@ -1,0 +1,45 @@
+// Replaces the global allocation functions with ones that count.
+#include "support/allocations.hpp"
+
+#include <atomic>
+#include <cstdlib>
+#include <new>
+
+namespace {
+
+std::atomic<std::size_t> count{0};
+
+void* allocate(std::size_t bytes, std::align_val_t boundary) noexcept {
+  ++count;
+  const auto unit = static_cast<std::size_t>(boundary);
+  return bytes + unit < bytes ? nullptr : std::aligned_alloc(unit, (bytes / unit + 1) * unit);
+}
+
+void* checked(void* memory) {
+  if (memory == nullptr) throw std::bad_alloc{};
+  return memory;
+}
+
+constexpr std::align_val_t usual{alignof(std::max_align_t)};
+
+}  // namespace
+
+std::size_t support::allocations() { return count; }
+
+// NOLINTBEGIN(readability-named-parameter, readability-inconsistent-declaration-parameter-name)
+void* operator new(std::size_t bytes) { return checked(allocate(bytes, usual)); }
+void* operator new(std::size_t bytes, const std::nothrow_t&) noexcept {
+  return allocate(bytes, usual);
+}
+void* operator new(std::size_t bytes, std::align_val_t boundary) {
+  return checked(allocate(bytes, boundary));
+}
+void* operator new(std::size_t bytes, std::align_val_t boundary, const std::nothrow_t&) noexcept {
+  return allocate(bytes, boundary);
+}
+
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t) noexcept { std::free(memory); }
+void operator delete(void* memory, std::align_val_t) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t, std::align_val_t) noexcept { std::free(memory); }
+// NOLINTEND(readability-named-parameter, readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,90 @@
+// Helpers for tests that look inside models.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <limits>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lamina/lamina.hpp"
+
+namespace support {
+
+/// The elements of a tensor or a view.
+template <lamina::concepts::Tensor X>
+std::vector<typename X::Element> elements(const X& x) {
+  return {x.begin(), x.end()};
+}
+
+template <lamina::concepts::StaticShape S, lamina::concepts::Scalar T = float>
+lamina::Batch<S, lamina::Cpu, T> random_batch(lamina::Index samples, int seed = 1) {
+  lamina::Batch<S, lamina::Cpu, T> x(samples);
+  lamina::fill_normal(x, lamina::Seed{seed});
+  return x;
+}
+
+/// 0, 1, 2 and so on, starting again at `classes`.
+inline lamina::Labels cycling_labels(lamina::Index samples, lamina::Index classes) {
+  lamina::Labels labels(samples);
+  for (lamina::Index i = 0; i < samples; ++i) labels(i) = i % classes;
+  return labels;
+}
+
+/// The largest difference between two tensors, or infinity if their sizes differ or one has a NaN.
+double distance(const auto& a, const auto& b) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  if (std::ssize(a) != std::ssize(b)) return infinity;
+  double largest = 0;
+  auto other = b.begin();
+  for (const auto value : a) {
+    const double gap = std::abs(static_cast<double>(value) - static_cast<double>(*other++));
+    largest = std::isnan(gap) ? infinity : (std::max)(largest, gap);
+  }
+  return largest;
+}
+
+std::vector<std::string> names_in(const lamina::concepts::Model auto& model) {
+  std::vector<std::string> names;
+  for (const auto& entry : lamina::detail::Access::entries(model)) names.push_back(entry.name);
+  return names;
+}
+
+const lamina::detail::Entry& entry_of(const lamina::concepts::Model auto& model,
+                                      std::string_view name) {
+  for (const auto& entry : lamina::detail::Access::entries(model)) {
+    if (entry.name == name) return entry;
+  }
+  lamina::detail::fail("the model has no tensor ", name);
+}
+
+/// A parameter or a buffer, in PyTorch's order.
+template <lamina::concepts::Model M>
+std::vector<typename M::Scalar> values_of(const M& model, std::string_view name) {
+  const auto& entry = entry_of(model, name);
+  std::vector<typename M::Scalar> values(lamina::detail::to_size(entry.size()));
+  lamina::detail::Access::state(model).read(entry, values.data());
+  return values;
+}
+
+template <lamina::concepts::Model M>
+void set_values(M& model, std::string_view name, const std::vector<typename M::Scalar>& values) {
+  const auto& entry = entry_of(model, name);
+  if (std::ssize(values) != entry.size()) lamina::detail::fail(name, " has another size");
+  lamina::detail::Access::state(model).write(entry, values.data());
+}
+
+/// Whether two models' parameters and buffers have the same bits.
+template <lamina::concepts::Model M>
+bool same_state(const M& a, const M& b) {
+  const auto equal = [](const auto& first, const auto& second) {
+    return std::equal(first.data(), first.data() + first.bytes(), second.data());
+  };
+  const auto& first = lamina::detail::Access::state(a);
+  const auto& second = lamina::detail::Access::state(b);
+  return equal(first.parameters, second.parameters) && equal(first.buffers, second.buffers);
+}
+
+}  // namespace support
