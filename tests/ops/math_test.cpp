@@ -81,7 +81,8 @@ TEMPLATE_TEST_CASE("NaN and extreme values come out right in every lane and in t
         x(position) = value;
         wrong = wrong_at(function, x);
       }
-      CHECK(wrong == Elements{});
+      CAPTURE(wrong);
+      CHECK(wrong.empty());
     }
   }
 }

@@ -15,12 +15,11 @@ namespace support {
 class GermanLocale {
  public:
   GermanLocale() {
-    if (std::setlocale(LC_ALL, name) != nullptr) {
-      std::locale::global(std::locale{name});
-      return;
+    if (std::setlocale(LC_ALL, name) == nullptr) {
+      REQUIRE(std::getenv("LOCPATH") == nullptr);
+      WARN("There is no locale " << name << ", so the C locale is not tested.");
     }
-    REQUIRE(std::getenv("LOCPATH") == nullptr);
-    WARN("There is no locale " << name << ", so the C locale is not tested.");
+    // Not std::locale{name}: glibc then leaks a copy of LOCPATH, which the sanitizer reports.
     std::locale::global(std::locale{std::locale::classic(), new Punctuation});
   }
   ~GermanLocale() { std::locale::global(std::locale::classic()); }

@@ -35,6 +35,3 @@ void for_each_position(Queue<D> queue, Index count, const Functor& functor) {
 }
 
 }  // namespace lamina::detail
-
-// The back ends, which specialise the above.
-#include "lamina/backend/cpu/reduction.hpp"

@@ -37,6 +37,13 @@ Index rows_for(Index size) {
   return size / row;
 }
 
+// Whether a tensor of shape From can have as many elements as one of shape To.
+template <concepts::Shape From, concepts::Shape To>
+constexpr bool may_reshape() {
+  if (From::is_dynamic) return To::is_dynamic || To::size % RowOf<From>::size == 0;
+  return To::is_dynamic ? From::size % RowOf<To>::size == 0 : From::size == To::size;
+}
+
 // `Self` supplies data() and rows(). Its data() decides whether elements are const.
 template <class Self, concepts::Shape S, concepts::Device D>
 class Indexing {
@@ -161,9 +168,7 @@ class Indexing {
 
   template <concepts::Shape To, class T>
   auto reshaped(T* data) const {
-    constexpr bool fits = S::is_dynamic    ? To::is_dynamic || To::size % row_size == 0
-                          : To::is_dynamic ? S::size % RowOf<To>::size == 0
-                                           : S::size == To::size;
+    constexpr bool fits = may_reshape<S, To>();
     static_assert(fits, "reshape needs a shape with the same number of elements");
     return View<To, D, T>{data, rows_for<To>(size())};
   }

@@ -4,8 +4,7 @@
 #include <concepts>
 #include <functional>
 
-#include "lamina/backend/backend.hpp"
-#include "lamina/backend/reduction.hpp"
+#include "lamina/backend/tensor_backend.hpp"
 #include "lamina/ops/operands.hpp"
 
 namespace lamina::detail::ops {
@@ -93,12 +92,12 @@ Combined<A, B> combine(const A& a, const B& b) {
     return ops::map(WithNumber<Function, T, true>{as_element<T>(Function::name, a)}, b);
   } else if constexpr (Number<B>) {
     return ops::map(WithNumber<Function, T, false>{as_element<T>(Function::name, b)}, a);
-  } else if constexpr (check_alike<A, B>()) {
-    auto y = allocate<Result>(count_elements(Function::name, a, b));
-    store<DeviceOf<A>>(y.size(), Function{}, y.data(), a.data(), b.data());
-    return y;
   } else {
-    return {};
+    auto y = allocate<Result>(count_elements(Function::name, a, b));
+    if constexpr (check_alike<A, B>()) {
+      store<DeviceOf<A>>(y.size(), Function{}, y.data(), a.data(), b.data());
+    }
+    return y;
   }
 }
 

@@ -80,9 +80,9 @@ constexpr bool check_alike() {
 
 template <concepts::Element T>
 constexpr bool check_real() {
-  static_assert(concepts::Scalar<T>,
-                "this operation needs float or double elements; convert with cast<float>");
-  return concepts::Scalar<T>;
+  constexpr bool real = concepts::Scalar<T>;
+  static_assert(real, "this operation needs float or double elements; convert with cast<float>");
+  return real;
 }
 
 template <concepts::Tensor X>
@@ -128,7 +128,8 @@ Result allocate([[maybe_unused]] Index count) {
 // A number as an element. Throws if that is an integer which cannot hold it.
 template <concepts::Element T, Number N>
 T as_element(const char* operation, N number) {
-  static_assert(concepts::Scalar<T> || std::integral<N>,
+  constexpr bool keeps_fraction = concepts::Scalar<T> || std::integral<N>;
+  static_assert(keeps_fraction,
                 "a tensor of integers needs a whole number; convert it with cast<float>");
   if constexpr (std::integral<T> && std::integral<N>) {
     if (!std::in_range<T>(+number)) {
