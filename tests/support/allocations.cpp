@@ -26,7 +26,7 @@ constexpr std::align_val_t usual{alignof(std::max_align_t)};
 
 std::size_t support::allocations() { return count; }
 
-// NOLINTBEGIN(readability-named-parameter, readability-inconsistent-declaration-parameter-name)
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 void* operator new(std::size_t bytes) { return checked(allocate(bytes, usual)); }
 void* operator new(std::size_t bytes, const std::nothrow_t&) noexcept {
   return allocate(bytes, usual);
@@ -42,4 +42,4 @@ void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, std::size_t) noexcept { std::free(memory); }
 void operator delete(void* memory, std::align_val_t) noexcept { std::free(memory); }
 void operator delete(void* memory, std::size_t, std::align_val_t) noexcept { std::free(memory); }
-// NOLINTEND(readability-named-parameter, readability-inconsistent-declaration-parameter-name)
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -2,7 +2,8 @@
 //
 // Each function takes a Queue first. An operation that needs scratch memory says how many bytes in
 // `workspace`. Outputs and input gradients are overwritten, parameter gradients are added to, and
-// a null pointer means that there is no such operand or that nobody wants the result.
+// a null pointer means that there is no such operand or that nobody wants the result. The caller
+// holds a FlushDenormals if it wants one, and other threads then follow it.
 #pragma once
 
 #include <cstdint>
@@ -42,7 +43,7 @@ struct Epilogue {
 
 // multiply(queue, a, b, c, epilogue) computes c = a b, or nothing if c has no rows. The rows of c
 // are contiguous.
-// add_rows(queue, a, sums) adds every row of a to sums.
+// add_rows(queue, a, sums) adds every row of a to sums. Those rows are contiguous.
 // transpose(queue, in, out, count, rows, columns) transposes `count` consecutive matrices.
 template <concepts::Device D, concepts::Scalar T>
 struct Matrices;
@@ -82,11 +83,12 @@ template <concepts::Device D, concepts::Scalar T>
 struct Pooling;
 
 // y = activation((x - mean) / deviation * weight + bias + residual), over rows of channels.
+// The weight, the bias and the running statistics are never null.
 template <concepts::Scalar T>
 struct BatchNormOperands {
   Index rows = 0;
   Index channels = 0;
-  bool use_batch = false;  // whether to use and record the batch's statistics
+  bool use_batch = false;  // whether to use and record the statistics of 2 or more rows
   double eps = 0;
   double momentum = 0;
   Activation activation = Activation::none;
@@ -155,7 +157,7 @@ struct Score {
 
 // forward(queue, lines, x, y) and backward(queue, lines, y, dy, dx).
 // cross_entropy(queue, logits, labels, gradient) returns a Score and writes the summed loss's
-// gradient.
+// gradient. The rows of the logits are contiguous.
 template <concepts::Device D, concepts::Scalar T>
 struct Softmaxes;
 

@@ -30,11 +30,12 @@ namespace detail {
 enum class DType : std::uint8_t { f32, f64, i64, i32, u8 };
 
 template <concepts::Element T>
-inline constexpr DType dtype_of = std::same_as<T, float>          ? DType::f32
-                                  : std::same_as<T, double>       ? DType::f64
-                                  : std::same_as<T, std::int64_t> ? DType::i64
-                                  : std::same_as<T, std::int32_t> ? DType::i32
-                                                                  : DType::u8;
+inline constexpr DType dtype_of = [] {
+  if (std::same_as<T, float>) return DType::f32;
+  if (std::same_as<T, double>) return DType::f64;
+  if (std::same_as<T, std::int64_t>) return DType::i64;
+  return std::same_as<T, std::int32_t> ? DType::i32 : DType::u8;
+}();
 
 constexpr std::size_t size_of(DType type) {
   if (type == DType::u8) return 1;

@@ -12,7 +12,7 @@ namespace lamina {
 struct CosineAnnealingLR {
   /// The batches that the descent takes, or 0 for all those of the run. After them the rate rises
   /// again, as PyTorch's does.
-  Index T_max = 0;  // NOLINT(readability-identifier-naming): PyTorch's name
+  Index T_max = 0;
   double eta_min = 0;
 
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {

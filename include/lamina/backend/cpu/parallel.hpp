@@ -42,11 +42,12 @@ LAMINA_NOINLINE inline void run_parts([[maybe_unused]] int threads, Index count,
     task(body, {.begin = 0, .end = count}, 0);
     return;
   }
+  const bool flushing = FlushDenormals::active();
 #if defined(_OPENMP)
 #pragma omp parallel for num_threads(threads) schedule(static, 1)
 #endif
   for (Index part = 0; part < parts; ++part) {
-    const FlushDenormals flush;
+    const FlushDenormals flush{flushing};
     task(body, share_of(count, part, parts), part);
   }
 }

@@ -14,14 +14,16 @@ namespace lamina::detail {
 // decay into that range, where some processors are a hundred times slower.
 class FlushDenormals {
  public:
-  FlushDenormals() : before_(mode()) {
-    if ((before_ & flush) != flush) set_mode(before_ | flush);
+  explicit FlushDenormals(bool wanted = true) : before_(mode()), changed_(wanted && !active()) {
+    if (changed_) set_mode(before_ | flush);
   }
   ~FlushDenormals() {
-    if ((before_ & flush) != flush) set_mode(before_);
+    if (changed_) set_mode(before_);
   }
   FlushDenormals(const FlushDenormals&) = delete;
   FlushDenormals& operator=(const FlushDenormals&) = delete;
+
+  static bool active() { return (mode() & flush) == flush; }
 
  private:
 #if defined(__SSE2__) || defined(_M_X64)
@@ -46,6 +48,7 @@ class FlushDenormals {
 #endif
 
   Mode before_;
+  bool changed_;
 };
 
 }  // namespace lamina::detail
