@@ -2,8 +2,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numeric>
-#include <vector>
 
 #include "support/catch.hpp"
 #include "support/models.hpp"
@@ -12,7 +10,6 @@ namespace edge_cases_test {
 
 using namespace lamina;
 using namespace support;
-using Floats = std::vector<float>;
 
 constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 
@@ -48,7 +45,7 @@ TEST_CASE("Max pooling passes on a NaN from anywhere in the window") {
 
 TEST_CASE("Max pooling ignores its padding") {
   const Model<MaxPool2d<Extent{1, 3}, Stride<1>, Padding<Extent{0, 1}>>, Shape<1, 1, 3>> model;
-  REQUIRE(elements(model.predict(Batch<Shape<1, 1, 3>>{{{{-3, -2, -1}}}})) == Floats{-2, -1, -1});
+  REQUIRE(elements(model.predict(Batch<Shape<1, 1, 3>>{{{{-3, -2, -1}}}})) == Elements{-2, -1, -1});
 }
 
 TEST_CASE("Overlapping windows add their gradients, however often backward runs") {
@@ -56,14 +53,14 @@ TEST_CASE("Overlapping windows add their gradients, however often backward runs"
   auto pass = model.forward(Batch<Shape<1, 1, 3>>{{{{1, 9, 2}}}}, {.input_gradient = true});
   for (int time = 0; time < 2; ++time) {
     model.backward(pass, Batch<Shape<1, 1, 2>>{{{{1, 1}}}});
-    REQUIRE(elements(pass.input_gradient()) == Floats{0, 2, 0});
+    REQUIRE(elements(pass.input_gradient()) == Elements{0, 2, 0});
   }
 }
 
 TEST_CASE("Batch norm keeps a small variance beside a large mean") {
   Model<BatchNorm1d<>, Shape<1>> model;
   const auto pass = model.forward(Batch<Shape<1>>{{9999}, {10000}, {10001}});
-  REQUIRE(distance(pass.output(), Floats{-1.2247F, 0, 1.2247F}) < 1e-4);
+  REQUIRE(distance(pass.output(), Elements{-1.2247, 0, 1.2247}) < 1e-4);
 }
 
 TEST_CASE("Batch norm of one value a channel uses its running statistics and keeps them") {
@@ -76,9 +73,9 @@ TEST_CASE("Batch norm of one value a channel uses its running statistics and kee
 
 TEST_CASE("Flatten gives PyTorch's order, whichever layout its input has") {
   const Batch<Shape<2, 1, 2>> x{{{{1, 2}}, {{3, 4}}}};
-  REQUIRE(elements(Model<Flatten, Shape<2, 1, 2>>{}.predict(x)) == Floats{1, 2, 3, 4});
+  REQUIRE(elements(Model<Flatten, Shape<2, 1, 2>>{}.predict(x)) == Elements{1, 2, 3, 4});
   const Model<Sequential<MaxPool2d<1>, Flatten>, Shape<2, 1, 2>> after_channels_last;
-  REQUIRE(elements(after_channels_last.predict(x)) == Floats{1, 2, 3, 4});
+  REQUIRE(elements(after_channels_last.predict(x)) == Elements{1, 2, 3, 4});
 }
 
 using Picture = Shape<5, 10, 20>;

@@ -50,7 +50,7 @@ TEST_CASE("A user's layer sees PyTorch's layout between layers that use another"
   Model<Sequential<MaxPool2d<1>, Gain<>, MaxPool2d<1>>, Shape<2, 1, 2>> model;
   set_values(model, "1.gain", {1, 10, 100, 1000});
   REQUIRE(elements(model.predict(Batch<Shape<2, 1, 2>>{{{{1, 2}}, {{3, 4}}}})) ==
-          std::vector<float>{1, 20, 300, 4000});
+          Elements{1, 20, 300, 4000});
 }
 
 TEST_CASE("check_gradients passes a right layer and names what is wrong in others") {

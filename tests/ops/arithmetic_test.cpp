@@ -114,4 +114,12 @@ TEST_CASE("An operation refuses a static tensor that was moved from") {
   CHECK_THROWS_AS(as_eigen(x), Error);
 }
 
+TEST_CASE("Every thread follows the caller's treatment of denormal numbers") {
+  const ScopedThreads threads{GENERATE(1, 2)};
+  constexpr float least = std::numeric_limits<float>::denorm_min();
+  Vector<float> x(many);
+  fill(x, least);
+  CHECK(std::ranges::count(x * 2, 2 * least) == many);
+}
+
 }  // namespace arithmetic_test

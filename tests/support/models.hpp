@@ -10,14 +10,9 @@
 #include <vector>
 
 #include "lamina/lamina.hpp"
+#include "support/elements.hpp"
 
 namespace support {
-
-/// The elements of a tensor or a view.
-template <lamina::concepts::Tensor X>
-std::vector<typename X::Element> elements(const X& x) {
-  return {x.begin(), x.end()};
-}
 
 template <lamina::concepts::StaticShape S, lamina::concepts::Scalar T = float>
 lamina::Batch<S, lamina::Cpu, T> random_batch(lamina::Index samples, int seed = 1) {

@@ -6,6 +6,7 @@
 #include "support/allocations.hpp"
 #include "support/catch.hpp"
 #include "support/models.hpp"
+#include "support/threads.hpp"
 
 namespace step_test {
 
@@ -17,14 +18,6 @@ using Cnn = Model<Sequential<Conv2d<16, 3, Padding<1>>, BatchNorm2d<>, ReLU, Max
                              Dropout<>, Linear<3>>,
                   Picture>;
 using Dense = Model<Sequential<Linear<5>, Tanh, Linear<3>>, Shape<4>>;
-
-// Sets the number of threads for a scope.
-struct Threads {
-  explicit Threads(int count) { set_num_threads(count); }
-  Threads(const Threads&) = delete;
-  Threads& operator=(const Threads&) = delete;
-  ~Threads() { set_num_threads(0); }
-};
 
 TEST_CASE("Cross-entropy is exact for huge logits") {
   Model<Linear<3>, Shape<4>> model;
@@ -94,7 +87,7 @@ TEST_CASE("A step's result keeps its value") {
 }
 
 TEST_CASE("A steady-state step allocates nothing, and nor does a shorter one") {
-  const Threads threads{GENERATE(1, 2)};
+  const ScopedThreads threads{GENERATE(1, 2)};
   Cnn model;
   Trainer trainer{model, CrossEntropyLoss{}, Adam{}};
   const auto x = random_batch<Picture>(64);
@@ -111,7 +104,7 @@ TEST_CASE("A steady-state step allocates nothing, and nor does a shorter one") {
 
 TEST_CASE("A run repeats bit for bit, and another thread count changes only the rounding") {
   const auto run = [](int count) {
-    const Threads threads{count};
+    const ScopedThreads threads{count};
     Cnn model{Seed{5}};
     Trainer trainer{model, CrossEntropyLoss{}, SGD{.lr = 0.01, .momentum = 0.9}};
     for (int i = 0; i < 3; ++i) trainer.step(random_batch<Picture>(64), cycling_labels(64, 3));

@@ -7,5 +7,7 @@
 #include "lamina/backend/cpu/masking.hpp"
 #include "lamina/backend/cpu/matrices.hpp"
 #include "lamina/backend/cpu/pooling.hpp"
+#include "lamina/backend/cpu/reduction.hpp"
 #include "lamina/backend/cpu/softmax.hpp"
 #include "lamina/backend/operations.hpp"
+#include "lamina/backend/reduction.hpp"

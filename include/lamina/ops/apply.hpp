@@ -4,7 +4,7 @@
 #include <concepts>
 #include <functional>
 
-#include "lamina/backend/tensor_backend.hpp"
+#include "lamina/backend/backend.hpp"
 #include "lamina/ops/operands.hpp"
 
 namespace lamina::detail::ops {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lamina/backend/tensor_backend.hpp"
+#include "lamina/backend/backend.hpp"
 #include "lamina/ops/operands.hpp"
 #include "lamina/ops/reducers.hpp"
 

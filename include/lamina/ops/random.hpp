@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <numbers>
 
-#include "lamina/backend/tensor_backend.hpp"
+#include "lamina/backend/backend.hpp"
 #include "lamina/core/random.hpp"
 #include "lamina/ops/operands.hpp"
 

@@ -5,7 +5,7 @@
 #include <array>
 #include <cstddef>
 
-#include "lamina/backend/tensor_backend.hpp"
+#include "lamina/backend/backend.hpp"
 #include "lamina/ops/operands.hpp"
 #include "lamina/ops/reducers.hpp"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "lamina/backend/tensor_backend.hpp"
+#include "lamina/backend/backend.hpp"
 #include "lamina/ops/operands.hpp"
 
 namespace lamina {
