@@ -1,0 +1,17 @@
+// Runs the threads of a block-level kernel, which may meet at barriers.
+#pragma once
+
+#include <cstddef>
+
+#include "support/cuda/launch.hpp"
+
+namespace emulator::detail {
+
+inline constexpr int max_threads = 1024;
+inline constexpr std::size_t max_shared_bytes = std::size_t{48} << 10;
+
+/// Runs one block after another, and between two barriers one thread after another. Both go from
+/// the last to the first if `backwards`.
+void run_blocks(Grid grid, const void* kernel, RunThread run, bool backwards);
+
+}  // namespace emulator::detail
