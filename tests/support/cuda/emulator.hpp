@@ -74,7 +74,7 @@ void fail_call(std::string_view function, std::size_t nth = 1);
 bool cancel_failure();
 
 /// Runs all queued work, and lets the host read and write device memory while it lives. Thrust's
-/// host system needs this to work on a device_ptr.
+/// host system needs this to work on a device_ptr. Like any wait, it invalidates a capture.
 class HostAccess {
  public:
   HostAccess();

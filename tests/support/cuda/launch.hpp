@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <type_traits>
 
-#define LAMINA_CUDA_EMULATED 1
+#define LAMINA_CUDA_EMULATED
 
 /// Waits for every thread of the block. The line tells one barrier from another, which a return
 /// address cannot, since the compiler may duplicate a call.

@@ -125,6 +125,7 @@ emulator::Schedule emulator::set_schedule(Schedule schedule) {
 
 emulator::HostAccess::HostAccess() {
   const auto guard = lock();
+  leave(refuse_during_capture());
   run_everything();
   begin_host_access();
 }

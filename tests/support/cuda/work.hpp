@@ -22,8 +22,8 @@ struct Uncounted {
   Uncounted(const Uncounted<Other>&) {}
 
   T* allocate(std::size_t count) {
-    const std::size_t units =
-        count * sizeof(T) / storage_alignment + 1;  // NOLINT(bugprone-sizeof-expression)
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
+    const std::size_t units = count * sizeof(T) / storage_alignment + 1;
     void* memory = std::aligned_alloc(storage_alignment, units * storage_alignment);
     if (memory == nullptr) fault("the host is out of memory");
     return static_cast<T*>(memory);
