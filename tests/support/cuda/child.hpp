@@ -46,7 +46,7 @@ std::string in_child(Body body) {
 
 /// Matches the outcome of a child that the emulator stopped with `text` in its message.
 inline auto aborts_with(const std::string& text) {
-  return Catch::Matchers::Matches(".*CUDA emulator: .*" + text + ".*\naborted");
+  return Catch::Matchers::Matches("(.*\n)*.*CUDA emulator: .*" + text + ".*\naborted");
 }
 
 }  // namespace emulator

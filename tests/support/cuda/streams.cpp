@@ -96,7 +96,7 @@ cudaError_t submit_wait(Stream& stream, Mark mark) { return enqueue(stream, {mar
 
 void run_until(Mark mark) {
   if (mark.reached()) return;
-  const Running running;
+  const Running as_device;
   advance(mark);
 }
 
