@@ -19,6 +19,9 @@ target_include_directories(lamina_single_header INTERFACE "${PROJECT_SOURCE_DIR}
 target_link_libraries(lamina_single_header INTERFACE lamina_dependencies)
 
 if(NOT PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    message(STATUS "Lamina: no build type, so it will be slow. Set CMAKE_BUILD_TYPE=Release.")
+  endif()
   return()
 endif()
 

@@ -225,6 +225,7 @@ constexpr std::size_t aligned(std::size_t bytes) {
   return (bytes + alignment - 1) / alignment * alignment;
 }
 
+// Another device's also has upload(to, host, bytes) and download(host, from, bytes).
 template <class Device>
 struct Memory;
 
@@ -239,9 +240,12 @@ struct Memory<Cpu> {
   static void zero(void* memory, std::size_t bytes) {
     if (bytes > 0) std::memset(memory, 0, bytes);
   }
-  // Either side may be on the host.
   static void copy(void* to, const void* from, std::size_t bytes) {
     if (bytes > 0) std::memmove(to, from, bytes);
+  }
+  template <class T>
+  static T* iterator(T* element) {
+    return element;
   }
 };
 
@@ -256,6 +260,23 @@ concept Device = requires(std::size_t bytes) {
 };
 
 }  // namespace concepts
+
+namespace detail {
+
+// Copies between devices, one of which is the host if they differ. The host's side is complete when
+// this returns.
+template <concepts::Device To, concepts::Device From>
+void transfer(void* to, const void* from, std::size_t bytes) {
+  if constexpr (std::same_as<To, From>) {
+    Memory<To>::copy(to, from, bytes);
+  } else if constexpr (std::same_as<From, Cpu>) {
+    Memory<To>::upload(to, from, bytes);
+  } else {
+    Memory<From>::download(to, from, bytes);
+  }
+}
+
+}  // namespace detail
 }  // namespace lamina
 
 namespace lamina::detail {
@@ -509,6 +530,8 @@ namespace lamina {
 
 template <concepts::Shape S, concepts::Device D, concepts::ViewElement T>
 class View;
+template <concepts::Shape S, concepts::Device D, concepts::Element T>
+class Tensor;
 
 namespace detail {
 
@@ -604,9 +627,26 @@ class Indexing {
   auto view() { return reshape<S>(); }
   auto view() const { return reshape<S>(); }
 
-  /// The elements in row-major order. With these, a tensor converts to a `std::span`.
-  auto begin() { return self().data(); }
-  auto begin() const { return self().data(); }
+  /// A copy on another device, or on this one. A copy between devices waits for the GPU.
+  template <concepts::Device To>
+  auto to() const {
+    using T = typename Self::Element;
+    Tensor<S, To, T> result = [&] {
+      if constexpr (S::is_dynamic) {
+        return Tensor<S, To, T>(self().rows());
+      } else {
+        return Tensor<S, To, T>();
+      }
+    }();
+    if (result.size() != size()) fail("the tensor was moved from");
+    transfer<To, D>(result.data(), self().data(), sizeof(T) * to_size(size()));
+    return result;
+  }
+
+  /// The elements in row-major order. With these, a tensor on the host converts to a `std::span`.
+  /// On a GPU they are `thrust::device_ptr`s.
+  auto begin() { return Memory<D>::iterator(self().data()); }
+  auto begin() const { return Memory<D>::iterator(self().data()); }
   auto end() { return begin() + size(); }
   auto end() const { return begin() + size(); }
 
@@ -1015,6 +1055,23 @@ List<Typed<F, Scalar>...> typed_list(List<F...>);
 template <class Fields, concepts::Scalar Scalar>
 using TypedList = decltype(typed_list<Scalar>(Fields{}));
 
+// The device of a tensor, or of the first of a tuple.
+template <concepts::Tensor X>
+typename X::Device device_of(const X&);
+template <concepts::Tensor X, concepts::Tensor... More>
+typename std::remove_cvref_t<X>::Device device_of(const std::tuple<X, More...>&);
+template <concepts::Tensors X>
+using HomeOf = decltype(device_of(std::declval<X>()));
+
+template <class X, class D>
+inline constexpr bool all_on = std::is_same_v<typename X::Device, D>;
+template <class... X, class D>
+inline constexpr bool all_on<std::tuple<X...>, D> = (all_on<std::remove_cvref_t<X>, D> && ...);
+
+// Whether a model on the device D can take X, which it uploads if that is on the host.
+template <class X, class D>
+inline constexpr bool reaches = all_on<X, D> || all_on<X, Cpu>;
+
 // The length of the leading axis. Throws if the tensors of a tuple disagree.
 template <concepts::Tensors X>
 Index count_samples(const X& x) {
@@ -1073,6 +1130,12 @@ class Batcher<List<Fields...>, Target, Scalar> {
   }
 
   void gather(const auto& data, std::span<const Index> indices) {
+    // So that `read` need not write the zeros of a sparse sample.
+    const auto clear = [](auto&... each) {
+      (Memory<Cpu>::zero(each.data(), each.span().size_bytes()), ...);
+    };
+    unpack(inputs_, clear);
+    clear(targets_);
     size_ = 0;
     for (const Index index : indices) data.read(sample(size_++, index));
   }
@@ -1095,7 +1158,7 @@ using BatcherFor =
 namespace concepts {
 
 /// Samples by number. `Input` and `Target` describe one sample, and `read(sample)` writes sample
-/// number `sample.index` to the views `sample.input` and `sample.target`.
+/// number `sample.index` to the views `sample.input` and `sample.target`, which start as zeros.
 template <class D>
 concept Dataset = Input<typename D::Input> && detail::Field<typename D::Target> &&
                   requires(const D& data, detail::BatcherFor<D, float>& batch) {
@@ -1134,6 +1197,9 @@ void copy_sample(const std::tuple<From...>& from, Index index, const std::tuple<
 /// view.
 template <concepts::Tensors X, concepts::Tensor Y>
 class TensorDataset {
+  static_assert(detail::all_on<X, Cpu> && detail::all_on<Y, Cpu>,
+                "TensorDataset needs tensors on the CPU; fit uploads each batch");
+
  public:
   using Input = detail::SamplesOf<X>;
   using Target = detail::SampleOf<Y>;
@@ -2625,15 +2691,13 @@ class SafeTensorsFile {
     using S = typename Result::Shape;
     using D = typename Result::Device;
     using T = typename Result::Element;
-    const detail::StoredTensor& stored = reader_.at(name, S::extents, detail::dtype_of<T>);
-    auto result = zeros_like<Result>(stored);
     if constexpr (std::same_as<D, Cpu>) {
+      auto result = zeros_like<Result>(reader_.at(name, S::extents, detail::dtype_of<T>));
       reader_.read(name, detail::dtype_of<T>, result.data());
+      return result;
     } else {
-      const auto on_host = get<Tensor<S, Cpu, T>>(name);
-      detail::Memory<D>::copy(result.data(), on_host.data(), on_host.span().size_bytes());
+      return get<Tensor<S, Cpu, T>>(name).template to<D>();
     }
-    return result;
   }
 
   /// The names of the tensors, sorted by their bytes.
@@ -2947,6 +3011,19 @@ class RandomStream {
   RandomKey key_{};
 };
 
+// A layer's stream in the present pass, whose number is in the device's memory so that a recorded
+// step draws new numbers at each replay.
+struct RandomSource {
+  Seed seed;
+  std::uint32_t layer = 0;
+  const std::int64_t* pass = nullptr;
+  Index first_sample = 0;  // the place of the pass's first sample in the whole batch
+
+  LAMINA_HOST_DEVICE RandomStream stream() const {
+    return {seed, Purpose::layer, layer, static_cast<std::uint64_t>(*pass)};
+  }
+};
+
 // Bits as a number strictly between 0 and 1.
 LAMINA_HOST_DEVICE constexpr double unit_interval(std::uint32_t bits) {
   return (bits + 0.5) * 0x1p-32;
@@ -2957,14 +3034,15 @@ LAMINA_HOST_DEVICE constexpr double unit_interval(std::uint32_t bits) {
 
 namespace lamina::concepts {
 
-/// A `lamina::Model`, or anything else that keeps its parameters in one flat array and trains in
-/// passes.
+/// A `lamina::Model`. The library also reaches one through `detail::Access`, so this is for
+/// constraining your own templates, not for writing another kind of model.
 template <class M>
 concept Model = Input<typename M::Input> && StaticShape<typename M::Output> &&
                 Device<typename M::Device> && Scalar<typename M::Scalar> &&
                 std::default_initializable<typename M::Pass> && requires(M& model) {
                   { model.parameters() } -> Tensor;
                   { model.gradients() } -> Tensor;
+                  model.zero_grad();
                   { model.seed() } -> std::same_as<Seed>;
                 };
 
@@ -2974,6 +3052,7 @@ concept Model = Input<typename M::Input> && StaticShape<typename M::Output> &&
 
 // A model's parameters, gradients and buffers: three flat arrays, and a list of what is where.
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -3005,6 +3084,15 @@ class Axes {
   }
 
   constexpr std::span<const Index> values() const { return {values_.data(), rank_}; }
+
+  // Whether these are the numbers from 0 to rank - 1, in some order.
+  constexpr bool permutes(std::size_t rank) const {
+    for (std::size_t axis = 0; axis < rank; ++axis) {
+      if (std::count(values_.begin(), values_.begin() + rank, static_cast<Index>(axis)) != 1)
+        return false;
+    }
+    return rank == rank_;
+  }
 
   constexpr Index product() const {
     Index result = 1;
@@ -3062,9 +3150,19 @@ struct Entry {
 struct Catalogue {
   std::vector<Entry> entries;
   std::size_t parameter_bytes = 0;
-  std::size_t buffer_bytes = 0;
+  std::size_t buffer_bytes = alignment;  // they start with the number of training passes
 
   LAMINA_COLD const Entry& add(std::string name, const Parameter& spec, DType scalar) {
+    const std::span<const Index> shape = spec.shape.values();
+    if (std::any_of(shape.begin(), shape.end(), [](Index extent) { return extent <= 0; })) {
+      fail("the parameter ", name, " needs positive extents, not ", shape);
+    }
+    if (!spec.order.values().empty() && !spec.order.permutes(shape.size())) {
+      fail("the parameter ", name, " needs each axis once in its order, not ", spec.order.values());
+    }
+    for (const Entry& other : entries) {
+      if (other.name == name) fail("two parameters have the name ", name);
+    }
     const DType type = spec.role == Parameter::Role::counter ? DType::i64 : scalar;
     Entry& entry = entries.emplace_back(Entry{std::move(name), spec, type});
     std::size_t& end = entry.trained() ? parameter_bytes : buffer_bytes;
@@ -3127,6 +3225,7 @@ struct State {
   Storage<D> parameters;
   Storage<D> gradients;
   Storage<D> buffers;
+  std::uint64_t version = 0;  // counts the changes that make a pass out of date
 
   template <concepts::Scalar T>
   LAMINA_COLD static State initial(const Catalogue& catalogue, Seed seed) {
@@ -3154,13 +3253,14 @@ struct State {
     Storage<Cpu> stored{entry.bytes()};
     reorder(entry, static_cast<const std::byte*>(values), stored.data(), Direction::to_memory);
     Storage<D>& home = entry.trained() ? parameters : buffers;
-    Memory<D>::copy(home.data() + entry.offset, stored.data(), entry.bytes());
+    transfer<D, Cpu>(home.data() + entry.offset, stored.data(), entry.bytes());
+    ++version;
   }
 
  private:
   static void read_from(const Storage<D>& home, const Entry& entry, void* values) {
     Storage<Cpu> stored{entry.bytes()};
-    Memory<D>::copy(stored.data(), home.data() + entry.offset, entry.bytes());
+    transfer<Cpu, D>(stored.data(), home.data() + entry.offset, entry.bytes());
     reorder(entry, stored.data(), static_cast<std::byte*>(values), Direction::to_file);
   }
 };
@@ -3172,6 +3272,21 @@ struct Access {
     return model.program().table.catalogue.entries;
   }
   static auto& state(auto& model) { return model.state_; }
+  // The network's steps for the CPU, whichever device the model is on.
+  static auto host_table(const auto& model) {
+    model.program();  // throws if it was moved from
+    return model.template tabulate<Cpu>();
+  }
+
+  // As `forward`, but reuses the pass's memory and borrows x, which is on the model's device.
+  // `first_sample` is the place of its first sample in the batch of all ranks.
+  static void forward_into(auto& model, auto& pass, const auto& x, Index first_sample = 0) {
+    model.forward_into(pass, x, first_sample);
+  }
+  // Takes back what a pass did to the buffers, and so to the random numbers.
+  static void revert(auto& model, const auto& pass) { model.state_.buffers = pass.buffers_before_; }
+  static const auto& buffers_before(const auto& pass) { return pass.buffers_before_; }
+  static const void* arena(const auto& pass) { return pass.frame_.memory(); }
 };
 
 }  // namespace lamina::detail
@@ -3685,6 +3800,16 @@ struct Slide {
     const Index begin = position * stride - padding;
     return {.begin = begin < 0 ? 0 : begin, .end = begin + kernel > in ? in : begin + kernel};
   }
+
+  // The windows that one input is under.
+  LAMINA_HOST_DEVICE constexpr Range windows_over(Index input) const {
+    if (adaptive > 0) {
+      return {.begin = input * adaptive / in, .end = ((input + 1) * adaptive + in - 1) / in};
+    }
+    const Index before = input + padding - kernel;
+    const Index end = (input + padding) / stride + 1;
+    return {.begin = before < 0 ? 0 : before / stride + 1, .end = end < out() ? end : out()};
+  }
 };
 
 // One sample of a convolution or a pool. Images are channels-last.
@@ -3705,6 +3830,7 @@ struct Geometry {
 // ---- lamina/backend/queue.hpp ----
 
 #include <cstddef>
+#include <cstdint>
 
 namespace lamina::detail {
 
@@ -3729,9 +3855,14 @@ class Workspace {
   std::size_t used_ = 0;
 };
 
-// Where a device's work runs: threads or a stream, and a `workspace`. It is passed by value, so
-// what a callee takes from the workspace is free again when it returns. Each device supplies
-// `current()`, the queue that the user's settings ask for, and `serial()`, which never locks.
+// How far a device may round the factors of a product of floats.
+enum class Precision : std::uint8_t { full, tf32, bf16 };
+
+// Where a device's work runs, with a `workspace`. It is passed by value, so what a callee takes
+// from the workspace is free again when it returns. Each device supplies:
+//   current(precision)      the queue that the user's settings ask for
+//   samples_at_once(bytes)  how many samples of this size to predict together
+//   fetch<R>(work)          calls work(R*) with room on the device, and returns what it left there
 template <concepts::Device D>
 struct Queue;
 
@@ -3845,7 +3976,7 @@ struct Mask {
   std::uint8_t* kept = nullptr;
 };
 
-// draw(queue, mask, stream, first_sample) fills mask.kept.
+// draw(queue, mask, source) fills mask.kept.
 // apply(queue, mask, in, out) multiplies by the mask.
 template <concepts::Device D, concepts::Scalar T>
 struct Masking;
@@ -3870,22 +4001,24 @@ constexpr Lines lines_along(int axis) {
   return lines;
 }
 
-// What scoring a batch of logits against labels found.
+// What a built-in loss leaves in the device's memory.
 struct Score {
-  double loss = 0;  // summed over the samples
+  double loss = 0;  // summed
+  double weight = 0;
   Index correct = 0;
-  Index bad_sample = -1;  // the first whose label is no class; then the rest means nothing
+  Index classes = 0;      // if it is a classifier's
+  Index bad_sample = -1;  // the first whose label is no class; then the sums mean nothing
   std::int64_t bad_label = 0;
 };
 
 // forward(queue, lines, x, y) and backward(queue, lines, y, dy, dx).
-// cross_entropy(queue, logits, labels, gradient) returns a Score and writes the summed loss's
+// cross_entropy(queue, logits, labels, gradient, score) writes the score and the summed loss's
 // gradient. The rows of the logits are contiguous.
 template <concepts::Device D, concepts::Scalar T>
 struct Softmaxes;
 
-// sum_of(queue, count, functor, arrays...) is like Elementwise::apply, and returns the sum of the
-// functor's results as a double.
+// sum_of(queue, count, functor, score, arrays...) is like Elementwise::apply. The score's loss is
+// the sum of the functor's results, and its weight is the count.
 template <concepts::Device D>
 struct Summation;
 
@@ -4159,8 +4292,22 @@ struct Queue<Cpu> {
   int threads = 1;
   Workspace workspace{};
 
-  static Queue current() { return {.threads = get_num_threads()}; }
+  static Queue current(Precision /*allowed*/ = {}) { return {.threads = get_num_threads()}; }
+  // It never locks.
   static Queue serial() { return {}; }
+
+  // Enough for every thread, and otherwise few enough to stay in the cache.
+  static Index samples_at_once(std::size_t bytes) {
+    constexpr std::size_t budget = std::size_t{8} << 20U;
+    return (std::max)(static_cast<Index>(budget / (bytes + 1)), Index{4} * get_num_threads());
+  }
+
+  template <class Result>
+  static Result fetch(const std::invocable<Result*> auto& work) {
+    Result result{};
+    work(&result);
+    return result;
+  }
 };
 
 namespace cpu::inline LAMINA_ISA {
@@ -4866,13 +5013,26 @@ template <>
 struct Summation<Cpu> {
   template <class Functor, concepts::ViewElement... T>
     requires cpu::Vectorisable<T...>
-  static double sum_of(Queue<Cpu> /*queue*/, Index count, Functor functor, T*... arrays) {
+  static void sum_of(Queue<Cpu> /*queue*/, Index count, Functor functor, Score* score,
+                     T*... arrays) {
     using Scalar = cpu::FirstElement<T...>;
+    using P = cpu::Packet<Scalar>;
+    // Short blocks are summed in packets, and the blocks in a double.
+    constexpr Index block = 8 * P::size;
     double total = 0;
-    cpu::for_each_packet<Scalar>(count, [&](Index i, auto lanes) {
-      total += static_cast<double>(functor(*cpu::Operand{arrays + i, lanes}...).sum(lanes));
-    });
-    return total;
+    for (Index first = 0; first < count; first += block) {
+      P sum = Scalar(0);
+      cpu::for_each_packet<Scalar>((std::min)(block, count - first), [&](Index i, auto lanes) {
+        const P term = functor(*cpu::Operand{arrays + first + i, lanes}...);
+        if constexpr (std::same_as<decltype(lanes), cpu::Whole>) {
+          sum += term;
+        } else {
+          total += static_cast<double>(term.sum(lanes));
+        }
+      });
+      total += static_cast<double>(sum.sum());
+    }
+    *score = {.loss = total, .weight = static_cast<double>(count)};
   }
 };
 
@@ -5150,12 +5310,13 @@ namespace lamina::detail {
 
 template <concepts::Scalar T>
 struct Masking<Cpu, T> {
-  LAMINA_NOINLINE static void draw(Queue<Cpu> queue, const Mask<T>& mask, RandomStream stream,
-                                   Index first_sample) {
+  LAMINA_NOINLINE static void draw(Queue<Cpu> queue, const Mask<T>& mask,
+                                   const RandomSource& source) {
+    const RandomStream stream = source.stream();
     const Index cost = mask.size * 2 * cpu::streaming_cost;
     cpu::parallel_for(queue, mask.batch, cost, [&](Range samples, Index /*part*/) {
       for (Index sample = samples.begin; sample < samples.end; ++sample) {
-        draw_sample(mask, stream, first_sample + sample, mask.kept + sample * mask.size);
+        draw_sample(mask, stream, source.first_sample + sample, mask.kept + sample * mask.size);
       }
     });
   }
@@ -5692,13 +5853,18 @@ struct Softmaxes<Cpu, T> {
   }
 
   // The gradient is softmax(logits) less one at the label. The rows of logits are contiguous.
-  LAMINA_NOINLINE static Score cross_entropy(Queue<Cpu> /*queue*/, const Matrix<const T>& logits,
-                                             const std::int64_t* labels, T* gradient) {
-    Score score;
+  LAMINA_NOINLINE static void cross_entropy(Queue<Cpu> /*queue*/, const Matrix<const T>& logits,
+                                            const std::int64_t* labels, T* gradient,
+                                            Score* result) {
     const Index classes = logits.columns;
+    Score score{.weight = static_cast<double>(logits.rows), .classes = classes};
     for (Index sample = 0; sample < logits.rows; ++sample) {
       const std::int64_t label = labels[sample];
-      if (label < 0 || label >= classes) return {.bad_sample = sample, .bad_label = label};
+      if (label < 0 || label >= classes) {
+        score.bad_sample = sample;
+        score.bad_label = label;
+        break;
+      }
       const T* row = logits.data + sample * logits.row_stride;
       const Index best = largest(row, classes);
       // This comes first, since the gradient may overwrite the logits.
@@ -5709,7 +5875,7 @@ struct Softmaxes<Cpu, T> {
       score.loss += std::log(total) + margin;
       score.correct += best == label && !std::isnan(total) ? 1 : 0;
     }
-    return score;
+    *result = score;
   }
 
  private:
@@ -5786,6 +5952,1697 @@ struct Softmaxes<Cpu, T> {
 };
 
 }  // namespace lamina::detail
+
+// ---- lamina/backend/timeline.hpp ----
+
+// The part of the device seam for a device that runs behind the host.
+
+namespace lamina::detail {
+
+// Queued work that may turn out to have failed.
+class Unsettled {
+ public:
+  Unsettled() = default;
+  Unsettled(const Unsettled&) = delete;
+  Unsettled& operator=(const Unsettled&) = delete;
+  virtual ~Unsettled() = default;
+
+  // Waits for the work, and throws if it failed.
+  virtual void settle() = 0;
+};
+
+// The order of a device's work. None of this waits unless it says so.
+//   Lock                             keeps other threads' work out while it lives
+//   Host                             a "device" for host memory that copies can use in the
+//   background send(to, host, bytes)            copies from that memory, in order with the work
+//   receive(host, from, bytes)       copies to it
+//   send_ahead(to, host, bytes, free, sent)
+//                                    copies beside the work once the event `free` has happened,
+//                                    then records `sent`. Later work waits for it
+//   Event                            record() marks a point in the work, and wait() waits for it
+//   Recording{work}                  notes what `work` queues, which replay() then queues as one
+//   piece watch(unsettled)                 has the next read from the device settle it
+template <concepts::Device D>
+struct Timeline {};
+
+template <class D>
+concept Asynchronous = requires { typename Timeline<D>::Event; };
+
+}  // namespace lamina::detail
+
+#if defined(LAMINA_WITH_CUDA)
+
+// ---- lamina/backend/cuda/batch_norm.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_BATCH_NORM_HPP
+#define LAMINA_BACKEND_CUDA_BATCH_NORM_HPP
+
+// Batch normalisation over rows of channels: one reduction in doubles, then one pass to write.
+
+#include <cmath>
+
+// ---- lamina/backend/cuda/reduce_lines.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_REDUCE_LINES_HPP
+#define LAMINA_BACKEND_CUDA_REDUCE_LINES_HPP
+
+// The one block-level kernel, which reduces every line of a tensor. It uses no atomics, so a result
+// depends only on the shape.
+
+#include <algorithm>
+#include <bit>
+#include <concepts>
+#include <cstddef>
+
+// ---- lamina/backend/cuda/launch.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_LAUNCH_HPP
+#define LAMINA_BACKEND_CUDA_LAUNCH_HPP
+
+// The two ways that kernels start. The tests' emulator has its own, and nothing else differs there.
+
+#include <cstddef>
+
+// ---- lamina/backend/cuda/memory.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_MEMORY_HPP
+#define LAMINA_BACKEND_CUDA_MEMORY_HPP
+
+// The Cuda device: its memory and its queue.
+
+#include <thrust/device_ptr.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <utility>
+
+// ---- lamina/backend/cuda/runtime.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_RUNTIME_HPP
+#define LAMINA_BACKEND_CUDA_RUNTIME_HPP
+
+// The process's one GPU, with the one stream that all work runs on.
+
+#include <cublas_v2.h>
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <vector>
+
+namespace lamina {
+namespace detail::cuda {
+
+inline void check(cudaError_t status, std::string_view call) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // so that the next launch is not blamed
+  fail(call, " failed: ", cudaGetErrorString(status), " (", cudaGetErrorName(status), ")");
+}
+
+inline void check(cublasStatus_t status, std::string_view call) {
+  if (status != CUBLAS_STATUS_SUCCESS) fail(call, " failed: ", cublasGetStatusString(status));
+}
+
+inline void* allocate(std::size_t bytes) {
+  void* memory = nullptr;
+  const cudaError_t status = cudaMalloc(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+    fail("out of GPU memory: cannot allocate ", bytes, " bytes, with ", free, " of ", total,
+         " free");
+  }
+  check(status, "cudaMalloc");
+  return memory;
+}
+
+// Throws unless there is a GPU of this number.
+LAMINA_COLD inline void check_device(int device) {
+  int count = 0;  // with no driver it is not written
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status != cudaSuccess) cudaGetLastError();
+  if (status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary) {
+    fail("there is no NVIDIA driver, or it is too old for CUDA ", CUDART_VERSION / 1000);
+  }
+  if (status == cudaErrorNoDevice || (status == cudaSuccess && count == 0)) {
+    fail("there is no CUDA device, or CUDA_VISIBLE_DEVICES hides them all");
+  }
+  check(status, "cudaGetDeviceCount");
+  if (device < 0 || device >= count) {
+    fail("there is no CUDA device ", device, ": the visible ones are 0 to ", count - 1);
+  }
+}
+
+// What NVIDIA recommends for Hopper, the most of any architecture.
+inline constexpr std::size_t blas_workspace_bytes = std::size_t{32} << 20U;
+inline constexpr std::size_t scratch_bytes = std::size_t{1} << 20U;
+inline constexpr std::size_t result_bytes = 256;
+
+struct Runtime {
+  std::recursive_mutex mutex;
+  int device = 0;
+  bool started = false;
+  // It blocks against the default stream, so users' own kernels and Thrust calls are in order with
+  // it.
+  cudaStream_t main = nullptr;
+  cudaStream_t side = nullptr;    // for uploads and for recording
+  cudaStream_t stream = nullptr;  // where work goes: the main stream, unless it is being recorded
+  cublasHandle_t blas = nullptr;
+  std::byte* memory = nullptr;
+  std::vector<std::shared_ptr<Unsettled>> unsettled;
+
+  // The stream runs one thing at a time, so whoever holds the lock may use these.
+  std::byte* blas_workspace() const { return memory; }
+  std::byte* partial_sums() const { return memory + blas_workspace_bytes; }
+  std::byte* scratch() const { return partial_sums() + scratch_bytes; }
+  std::byte* result() const { return scratch() + scratch_bytes; }
+
+  // It is never destroyed, so a model at namespace scope can outlive main().
+  static Runtime& instance() {
+    static auto* const runtime = new Runtime;
+    return *runtime;
+  }
+
+  // After a failure, another call goes on from where this one stopped.
+  LAMINA_COLD void start() {
+    check_device(device);
+    check(cudaSetDevice(device), "cudaSetDevice");
+    if (main == nullptr)
+      check(cudaStreamCreateWithFlags(&main, cudaStreamDefault), "cudaStreamCreate");
+    if (side == nullptr)
+      check(cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking), "cudaStreamCreate");
+    if (blas == nullptr) check(cublasCreate(&blas), "cublasCreate");
+    if (memory == nullptr) {
+      memory = static_cast<std::byte*>(
+          allocate(blas_workspace_bytes + 2 * scratch_bytes + result_bytes));
+    }
+    direct_to(main);
+    started = true;
+  }
+
+  void direct_to(cudaStream_t target) {
+    stream = target;
+    // In this order, because a new stream resets the workspace.
+    check(cublasSetStream(blas, target), "cublasSetStream");
+    check(cublasSetWorkspace(blas, blas_workspace(), blas_workspace_bytes), "cublasSetWorkspace");
+  }
+
+  void wait() const { check(cudaStreamSynchronize(stream), "waiting for the GPU"); }
+};
+
+// This thread's turn with the GPU. Turns may nest.
+class Turn {
+ public:
+  Turn() : runtime_(&Runtime::instance()), lock_(runtime_->mutex) {
+    if (!runtime_->started) runtime_->start();
+    // The current device belongs to the thread.
+    check(cudaSetDevice(runtime_->device), "cudaSetDevice");
+  }
+
+  Runtime* operator->() const { return runtime_; }
+
+ private:
+  Runtime* runtime_;
+  std::lock_guard<std::recursive_mutex> lock_;
+};
+
+// Calls `release` once no queued work can be using what it frees. It ignores errors: they show in
+// the next call, and while the process exits CUDA may be gone already.
+void release_when_idle(const std::invocable auto& release) {
+  Runtime& runtime = Runtime::instance();
+  const std::lock_guard lock{runtime.mutex};
+  if (cudaStreamSynchronize(runtime.main) != cudaSuccess) return;
+  if (cudaStreamSynchronize(runtime.side) == cudaSuccess) release();
+}
+
+}  // namespace detail::cuda
+
+/// The number of GPUs that `CUDA_VISIBLE_DEVICES` leaves, which is 0 if there is no driver.
+inline int cuda_device_count() {
+  int count = 0;
+  if (cudaGetDeviceCount(&count) == cudaSuccess) return count;
+  cudaGetLastError();
+  return 0;
+}
+
+/// Chooses which of those GPUs the whole process uses; the default is 0. Throws if there is no such
+/// GPU, or if another is in use already.
+inline void set_cuda_device(int device) {
+  detail::cuda::Runtime& runtime = detail::cuda::Runtime::instance();
+  const std::lock_guard lock{runtime.mutex};
+  detail::cuda::check_device(device);
+  if (runtime.main != nullptr && device != runtime.device) {
+    detail::fail("set_cuda_device must come before the first tensor or model on a GPU, but device ",
+                 runtime.device, " is in use");
+  }
+  runtime.device = device;
+}
+
+}  // namespace lamina
+
+#endif  // LAMINA_BACKEND_CUDA_RUNTIME_HPP
+
+namespace lamina {
+
+/// An NVIDIA GPU. Work on it is queued, and only a read from it waits. The first use throws if
+/// there is no driver or no device.
+struct Cuda {};
+
+namespace detail {
+namespace cuda {
+
+// Page-locked host memory, which the GPU can copy from and to in the background.
+struct Pinned {};
+
+inline void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
+  if (bytes == 0) return;
+  const Turn turn;
+  check(cudaMemcpyAsync(to, from, bytes, kind, turn->stream), "cudaMemcpyAsync");
+}
+
+}  // namespace cuda
+
+template <>
+struct Memory<Cuda> {
+  static void* allocate(std::size_t bytes) {
+    const cuda::Turn turn;
+    return cuda::allocate(bytes);
+  }
+  static void release(void* memory) {
+    cuda::release_when_idle([=] { cudaFree(memory); });
+  }
+  static void zero(void* memory, std::size_t bytes) {
+    if (bytes == 0) return;
+    const cuda::Turn turn;
+    cuda::check(cudaMemsetAsync(memory, 0, bytes, turn->stream), "cudaMemsetAsync");
+  }
+  static void copy(void* to, const void* from, std::size_t bytes) {
+    cuda::copy(to, from, bytes, cudaMemcpyDeviceToDevice);
+  }
+
+  // It waits, since the caller may change the host's memory next, and that may be page-locked.
+  static void upload(void* to, const void* host, std::size_t bytes) {
+    const cuda::Turn turn;
+    cuda::copy(to, host, bytes, cudaMemcpyHostToDevice);
+    turn->wait();
+  }
+
+  // A training step that has failed meanwhile throws here.
+  static void download(void* host, const void* from, std::size_t bytes) {
+    const cuda::Turn turn;
+    cuda::copy(host, from, bytes, cudaMemcpyDeviceToHost);
+    turn->wait();
+    while (!turn->unsettled.empty()) {
+      const auto work = std::move(turn->unsettled.back());
+      turn->unsettled.pop_back();
+      work->settle();
+    }
+  }
+
+  template <class T>
+  static thrust::device_ptr<T> iterator(T* element) {
+    return thrust::device_ptr<T>(element);
+  }
+};
+
+template <>
+struct Memory<cuda::Pinned> {
+  static void* allocate(std::size_t bytes) {
+    const cuda::Turn turn;
+    void* memory = nullptr;
+    cuda::check(cudaMallocHost(&memory, bytes),
+                text("page-locking ", bytes, " bytes of host memory"));
+    return memory;
+  }
+  static void release(void* memory) {
+    cuda::release_when_idle([=] { cudaFreeHost(memory); });
+  }
+};
+
+template <>
+struct Queue<Cuda> {
+  Precision precision = Precision::full;
+  Workspace workspace{};
+
+  static Queue current(Precision allowed = {}) { return {.precision = allowed}; }
+
+  static Index samples_at_once(std::size_t bytes) {
+    constexpr std::size_t budget = std::size_t{512} << 20U;
+    return (std::max)(static_cast<Index>(budget / (bytes + 1)), Index{1});
+  }
+
+  template <class Result>
+  static Result fetch(const std::invocable<Result*> auto& work) {
+    static_assert(sizeof(Result) <= cuda::result_bytes);
+    const cuda::Turn turn;
+    work(reinterpret_cast<Result*>(turn->result()));
+    Result result{};
+    Memory<Cuda>::download(&result, turn->result(), sizeof(Result));
+    return result;
+  }
+};
+
+}  // namespace detail
+}  // namespace lamina
+
+#endif  // LAMINA_BACKEND_CUDA_MEMORY_HPP
+
+#if defined(__CUDACC__)
+#include <thrust/for_each.h>
+#include <thrust/iterator/counting_iterator.h>
+#include <thrust/system/cuda/execution_policy.h>
+#include <thrust/system_error.h>
+
+#define LAMINA_DEVICE __device__
+#elif defined(LAMINA_CUDA_EMULATED)
+#define LAMINA_DEVICE
+#else
+#error "LAMINA_WITH_CUDA needs nvcc: compile this file as CUDA, with a .cu name or -x cu"
+#endif
+
+namespace lamina::detail::cuda {
+
+#if defined(__CUDACC__)
+
+template <class Functor>
+void launch_each(cudaStream_t stream, Index count, const Functor& functor) {
+  try {
+    thrust::for_each_n(thrust::cuda::par_nosync.on(stream), thrust::counting_iterator<Index>(0),
+                       count, functor);
+  } catch (const thrust::system_error& error) {
+    cudaGetLastError();
+    fail("starting a kernel failed: ", error.what());
+  }
+}
+
+template <class Kernel>
+__global__ void run_block(Kernel kernel) {
+  extern __shared__ double shared[];
+  kernel(Index{blockIdx.x}, static_cast<int>(threadIdx.x), shared);
+}
+
+template <class Kernel>
+void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t shared_bytes,
+                   const Kernel& kernel) {
+  run_block<<<static_cast<unsigned>(blocks), static_cast<unsigned>(threads), shared_bytes,
+              stream>>>(kernel);
+}
+
+#endif
+
+// Calls functor(i) for each i, in a thread of its own.
+template <class Functor>
+void for_each_index(Index count, const Functor& functor) {
+  if (count == 0) return;
+  const Turn turn;
+  launch_each(turn->stream, count, functor);
+  check(cudaGetLastError(), "starting a kernel");
+}
+
+inline constexpr int block_threads = 256;
+
+// Calls kernel(block, thread, shared memory) in each thread of each block.
+template <class Kernel>
+void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel) {
+  constexpr Index most_blocks = (Index{1} << 31) - 1;
+  if (blocks == 0) return;
+  if (blocks > most_blocks) fail("a kernel cannot have ", blocks, " blocks");
+  const Turn turn;
+  launch_blocks(turn->stream, blocks, block_threads, shared_bytes, kernel);
+  check(cudaGetLastError(), "starting a kernel");
+}
+
+}  // namespace lamina::detail::cuda
+
+#endif  // LAMINA_BACKEND_CUDA_LAUNCH_HPP
+
+namespace lamina::detail::cuda {
+
+// One element of a reduction.
+struct Place {
+  Index line;
+  Index position;  // along the line
+  Index at;        // in the array
+};
+
+// What to reduce: the State of no elements, the state of one, how to merge two, and what to do with
+// a line's.
+template <class J>
+concept Job = requires(const J& job, typename J::State state, Place place) {
+  { job.start() } -> std::same_as<typename J::State>;
+  { job.take(place) } -> std::same_as<typename J::State>;
+  { job.merge(state, state) } -> std::same_as<typename J::State>;
+  job.finish(place.line, state);
+};
+
+// A job that then visits each element again, with its line's state.
+template <class J>
+concept Spreading =
+    requires(const J& job, typename J::State state, Place place) { job.spread(place, state); };
+
+// A block has `depth` threads for each of its lines. A line is cut into `splits`, whose states go
+// to `partials`, when there are too few lines to fill the GPU.
+template <Job J>
+struct ReduceLines {
+  using State = typename J::State;
+
+  J job;
+  Lines lines;
+  int depth;
+  Index splits;
+  State* partials;
+
+  LAMINA_DEVICE void operator()(Index block, int thread, void* shared) const {
+    // Neighbouring threads read neighbouring memory.
+    const int width = block_threads / depth;
+    const bool across = lines.inner > 1;
+    const int rank = across ? thread / width : thread % depth;
+    const Index line = block / splits * width + (across ? thread % width : thread / depth);
+    const Index first = line / lines.inner * lines.length * lines.inner + line % lines.inner;
+    // A thread beyond the last line has no elements, but must still reach the barriers.
+    const bool busy = line < lines.outer * lines.inner;
+    const Range mine = share_of(busy ? lines.length : 0, block % splits, splits);
+
+    State state = job.start();
+    for (Index i = mine.begin + rank; i < mine.end; i += depth) {
+      state = job.merge(state, job.take({line, i, first + i * lines.inner}));
+    }
+    if (depth > 1)
+      state = gather(state, static_cast<State*>(shared) + thread, rank, across ? width : 1);
+
+    if (busy && rank == 0) {
+      if (splits > 1) {
+        partials[line * splits + block % splits] = state;
+      } else {
+        job.finish(line, state);
+      }
+    }
+    if constexpr (Spreading<J>) {
+      for (Index i = mine.begin + rank; i < mine.end; i += depth) {
+        job.spread({line, i, first + i * lines.inner}, state);
+      }
+    }
+  }
+
+  // Merges the states of a line's threads, which are `step` apart, in a tree. Each gets the result.
+  LAMINA_DEVICE State gather(State state, State* slot, int rank, int step) const {
+    *slot = state;
+    for (int half = depth / 2; half > 0; half /= 2) {
+      __syncthreads();
+      if (rank < half) *slot = job.merge(*slot, slot[half * step]);
+    }
+    __syncthreads();
+    return slot[-rank * step];
+  }
+};
+
+// The second stage of a job whose lines were split.
+template <Job J>
+struct MergePartials {
+  using State = typename J::State;
+
+  J job;
+  const State* partials;
+
+  LAMINA_DEVICE State start() const { return job.start(); }
+  LAMINA_DEVICE State take(Place place) const { return partials[place.at]; }
+  LAMINA_DEVICE State merge(State a, State b) const { return job.merge(a, b); }
+  LAMINA_DEVICE void finish(Index line, State state) const { job.finish(line, state); }
+};
+
+// Fewer elements for a thread would not repay the barriers.
+inline constexpr Index least_for_a_thread = 8;
+
+inline int depth_for(Lines lines) {
+  constexpr Index warp = 32;
+  const auto width = std::bit_ceil(to_size((std::min)(lines.inner, warp)));
+  const auto useful = std::bit_ceil(to_size(divide_up(lines.length, least_for_a_thread)));
+  return static_cast<int>((std::min)(useful, block_threads / width));
+}
+
+inline Index blocks_for(Lines lines) {
+  return divide_up(lines.outer * lines.inner, block_threads / depth_for(lines));
+}
+
+template <Job J>
+void reduce_in(Lines lines, const J& job, Index splits, typename J::State* partials) {
+  for_each_block(blocks_for(lines) * splits, block_threads * sizeof(typename J::State),
+                 ReduceLines<J>{job, lines, depth_for(lines), splits, partials});
+}
+
+template <Job J>
+void reduce_lines(Lines lines, const J& job) {
+  using State = typename J::State;
+  static_assert(alignof(State) <= alignof(double));
+  const Index count = lines.outer * lines.inner;
+  if (count == 0) return;
+  if constexpr (Spreading<J>) {
+    reduce_in(lines, job, 1, nullptr);
+  } else {
+    constexpr Index enough_blocks = 512;
+    const Index splits = (std::max)(
+        Index{1}, (std::min)({enough_blocks / blocks_for(lines),
+                              lines.length / (depth_for(lines) * least_for_a_thread),
+                              static_cast<Index>(scratch_bytes / sizeof(State)) / count}));
+    const Turn turn;
+    auto* partials = reinterpret_cast<State*>(turn->partial_sums());
+    reduce_in(lines, job, splits, partials);
+    if (splits > 1) {
+      reduce_in({.outer = count, .length = splits}, MergePartials<J>{job, partials}, 1, nullptr);
+    }
+  }
+}
+
+// The start and the merge of a job whose state is a sum.
+template <class S>
+struct Summing {
+  using State = S;
+
+  LAMINA_DEVICE State start() const { return {}; }
+  LAMINA_DEVICE State merge(State a, State b) const { return a + b; }
+};
+
+}  // namespace lamina::detail::cuda
+
+#endif  // LAMINA_BACKEND_CUDA_REDUCE_LINES_HPP
+
+namespace lamina::detail {
+namespace cuda {
+
+struct TwoSums {
+  double first = 0;
+  double second = 0;
+
+  LAMINA_DEVICE TwoSums operator+(TwoSums other) const {
+    return {first + other.first, second + other.second};
+  }
+};
+
+template <concepts::Scalar T>
+LAMINA_DEVICE void set_statistics(const BatchNormOperands<T>& op, Index c, double mean,
+                                  double variance) {
+  op.statistics[c] = static_cast<T>(mean);
+  op.statistics[op.channels + c] = static_cast<T>(1 / std::sqrt(variance + op.eps));
+}
+
+template <concepts::Scalar T>
+struct UseRunningStatistics {
+  BatchNormOperands<T> op;
+
+  LAMINA_DEVICE void operator()(Index c) const {
+    set_statistics(op, c, op.running_mean[c], op.running_var[c]);
+  }
+};
+
+// Sums relative to the first row, so that a large mean cannot swamp the variance.
+template <concepts::Scalar T>
+struct MeasureBatch : Summing<TwoSums> {
+  BatchNormOperands<T> op;
+
+  LAMINA_DEVICE TwoSums take(Place place) const {
+    const double offset = double{op.x[place.at]} - double{op.x[place.line]};
+    return {offset, offset * offset};
+  }
+
+  LAMINA_DEVICE void finish(Index c, TwoSums sums) const {
+    const auto rows = static_cast<double>(op.rows);
+    const double mean = double{op.x[c]} + sums.first / rows;
+    const double squares = maximum(sums.second - sums.first * (sums.first / rows), 0.0);
+    set_statistics(op, c, mean, squares / rows);
+    blend(op.running_mean[c], mean);
+    blend(op.running_var[c], squares / (rows - 1));
+    if (c == 0) ++*op.batches;
+  }
+
+  LAMINA_DEVICE void blend(T& running, double batch) const {
+    running = static_cast<T>((1 - op.momentum) * double{running} + op.momentum * batch);
+  }
+};
+
+template <concepts::Scalar T>
+struct Normalise {
+  BatchNormOperands<T> op;
+
+  LAMINA_DEVICE void operator()(Index i) const {
+    const Index c = i % op.channels;
+    const T scale = op.statistics[op.channels + c] * op.weight[c];
+    T value = (op.x[i] - op.statistics[c]) * scale + op.bias[c];
+    if (op.residual != nullptr) value += op.residual[i];
+    op.y[i] = activate(op.activation, value);
+  }
+};
+
+// The gradient before the activation. Without one the output is not kept, and not needed.
+template <concepts::Scalar T>
+LAMINA_DEVICE T inner_gradient(const BatchNormOperands<T>& op, Index i) {
+  if (op.activation == Activation::none) return op.dy[i];
+  return activation_gradient(op.activation, op.y[i], op.dy[i]);
+}
+
+// With g that gradient and z the normalised input, `means` gets mean(g), then mean(g z) /
+// deviation.
+template <concepts::Scalar T>
+struct SumGradients : Summing<TwoSums> {
+  BatchNormOperands<T> op;
+  double share;
+  T* means;
+
+  LAMINA_DEVICE TwoSums take(Place place) const {
+    const double g = inner_gradient(op, place.at);
+    return {g, g * double{op.x[place.at] - op.statistics[place.line]}};
+  }
+
+  LAMINA_DEVICE void finish(Index c, TwoSums sums) const {
+    const double reciprocal = op.statistics[op.channels + c];
+    if (op.dbias != nullptr) op.dbias[c] += static_cast<T>(sums.first);
+    if (op.dweight != nullptr) op.dweight[c] += static_cast<T>(sums.second * reciprocal);
+    means[c] = static_cast<T>(sums.first * share);
+    means[op.channels + c] = static_cast<T>(sums.second * reciprocal * share * reciprocal);
+  }
+};
+
+// dx = weight / deviation * (g - mean(g) - z mean(g z))
+template <concepts::Scalar T>
+struct PassGradients {
+  BatchNormOperands<T> op;
+  const T* means;
+
+  LAMINA_DEVICE void operator()(Index i) const {
+    const Index c = i % op.channels;
+    const T g = inner_gradient(op, i);
+    if (op.dresidual != nullptr) op.dresidual[i] = g;
+    if (op.dx == nullptr) return;
+    const T trend = (op.x[i] - op.statistics[c]) * means[op.channels + c] + means[c];
+    op.dx[i] = (g - trend) * (op.statistics[op.channels + c] * op.weight[c]);
+  }
+};
+
+}  // namespace cuda
+
+template <concepts::Scalar T>
+struct BatchNormalisation<Cuda, T> {
+  using Operands = BatchNormOperands<T>;
+
+  static std::size_t workspace(Queue<Cuda> queue, Index channels) {
+    queue.workspace.take<T>(2 * channels);
+    return queue.workspace.used();
+  }
+
+  static void forward(Queue<Cuda> /*queue*/, const Operands& op) {
+    if (measures(op)) {
+      cuda::reduce_lines(columns(op), cuda::MeasureBatch<T>{{}, op});
+    } else {
+      cuda::for_each_index(op.channels, cuda::UseRunningStatistics<T>{op});
+    }
+    cuda::for_each_index(op.rows * op.channels, cuda::Normalise<T>{op});
+  }
+
+  static void backward(Queue<Cuda> queue, const Operands& op) {
+    T* means = queue.workspace.take<T>(2 * op.channels);
+    // Running statistics do not depend on the input, so they add no terms.
+    const double share = measures(op) ? 1 / static_cast<double>(op.rows) : 0;
+    cuda::reduce_lines(columns(op), cuda::SumGradients<T>{{}, op, share, means});
+    if (op.dx == nullptr && op.dresidual == nullptr) return;
+    cuda::for_each_index(op.rows * op.channels, cuda::PassGradients<T>{op, means});
+  }
+
+ private:
+  static bool measures(const Operands& op) { return op.use_batch && op.rows > 1; }
+  static Lines columns(const Operands& op) { return {.length = op.rows, .inner = op.channels}; }
+};
+
+}  // namespace lamina::detail
+
+#endif  // LAMINA_BACKEND_CUDA_BATCH_NORM_HPP
+
+// ---- lamina/backend/cuda/convolution.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_CONVOLUTION_HPP
+#define LAMINA_BACKEND_CUDA_CONVOLUTION_HPP
+
+// Chooses how the GPU convolves.
+
+// ---- lamina/backend/cuda/unfolded_convolution.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_UNFOLDED_CONVOLUTION_HPP
+#define LAMINA_BACKEND_CUDA_UNFOLDED_CONVOLUTION_HPP
+
+// Convolution as im2col and a matrix product. Each output pixel's window becomes a row of a matrix,
+// some pixels at a time, so that the workspace is bounded whatever the batch and the image are.
+
+#include <algorithm>
+#include <cstddef>
+
+// ---- lamina/backend/cuda/matrices.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_MATRICES_HPP
+#define LAMINA_BACKEND_CUDA_MATRICES_HPP
+
+// Matrix products through cuBLAS, with row sums and transposition.
+
+#include <algorithm>
+#include <concepts>
+#include <limits>
+
+// ---- lamina/backend/cuda/reduction.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_REDUCTION_HPP
+#define LAMINA_BACKEND_CUDA_REDUCTION_HPP
+
+// The seam's reductions and sums, as jobs for reduce_lines.
+
+// ---- lamina/backend/cuda/elementwise.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_ELEMENTWISE_HPP
+#define LAMINA_BACKEND_CUDA_ELEMENTWISE_HPP
+
+// Runs the same functors as the CPU does, with one element in each thread.
+
+#include <cstddef>
+#include <type_traits>
+#include <utility>
+
+namespace lamina::detail {
+namespace cuda {
+
+// An element in a register, which goes back at the end of the expression if its array is not const.
+template <concepts::ViewElement T>
+struct Operand {
+  LAMINA_DEVICE explicit Operand(T* element) : home(element), value(*element) {}
+  LAMINA_DEVICE ~Operand() {
+    if constexpr (!std::is_const_v<T>) *home = value;
+  }
+  Operand(const Operand&) = delete;
+  Operand& operator=(const Operand&) = delete;
+
+  LAMINA_DEVICE std::remove_const_t<T>& operator*() { return value; }
+
+  T* home;
+  std::remove_const_t<T> value;
+};
+
+template <std::size_t I, concepts::ViewElement T>
+struct Array {
+  T* data;
+};
+
+// Several arrays as plain data, which a kernel's argument has to be and a std::tuple is not.
+template <class Numbers, concepts::ViewElement... T>
+struct NumberedArrays;
+template <std::size_t... I, concepts::ViewElement... T>
+struct NumberedArrays<std::index_sequence<I...>, T...> : Array<I, T>... {
+  explicit NumberedArrays(T*... arrays) : Array<I, T>{arrays}... {}
+
+  // functor(element `at` of each array)
+  template <class Functor>
+  LAMINA_DEVICE auto call(const Functor& functor, Index at) const {
+    return functor(*Operand<T>{Array<I, T>::data + at}...);
+  }
+
+  template <class R>
+  LAMINA_DEVICE auto take(const R& reducer, Index position, Index at) const {
+    return reducer.take(position, Array<I, T>::data[at]...);
+  }
+};
+template <concepts::ViewElement... T>
+using Arrays = NumberedArrays<std::index_sequence_for<T...>, T...>;
+
+template <class Functor, class Operands>
+struct EachElement {
+  Functor functor;
+  Operands arrays;
+
+  LAMINA_DEVICE void operator()(Index i) const { arrays.call(functor, i); }
+};
+
+}  // namespace cuda
+
+template <>
+struct Elementwise<Cuda> {
+  template <class Functor, concepts::ViewElement... T>
+  static void apply(Queue<Cuda> /*queue*/, Index count, const Functor& functor, T*... arrays) {
+    using Operands = cuda::Arrays<T...>;
+    cuda::for_each_index(count, cuda::EachElement<Functor, Operands>{functor, Operands{arrays...}});
+  }
+};
+
+template <>
+struct Positionwise<Cuda> {
+  template <std::invocable<Index> Functor>
+  static void apply(Queue<Cuda> /*queue*/, Index count, const Functor& functor) {
+    cuda::for_each_index(count, functor);
+  }
+};
+
+}  // namespace lamina::detail
+
+#endif  // LAMINA_BACKEND_CUDA_ELEMENTWISE_HPP
+
+namespace lamina::detail {
+namespace cuda {
+
+template <class R, class Operands>
+struct RunReducer {
+  using State = typename R::State;
+
+  R reducer;
+  Operands arrays;
+  Index length;
+  typename R::Result* results;
+
+  LAMINA_DEVICE State start() const { return reducer.start(); }
+  LAMINA_DEVICE State take(Place place) const {
+    return arrays.take(reducer, place.position, place.at);
+  }
+  LAMINA_DEVICE State merge(State a, State b) const { return reducer.merge(a, b); }
+  LAMINA_DEVICE void finish(Index line, State state) const {
+    results[line] = reducer.finish(state, length);
+  }
+};
+
+template <class Functor, class Operands>
+struct SumResults : Summing<double> {
+  Functor functor;
+  Operands arrays;
+  Index count;
+  Score* score;
+
+  LAMINA_DEVICE double take(Place place) const { return arrays.call(functor, place.at); }
+  LAMINA_DEVICE void finish(Index /*line*/, double sum) const {
+    *score = {.loss = sum, .weight = static_cast<double>(count)};
+  }
+};
+
+}  // namespace cuda
+
+template <>
+struct Reduction<Cuda> {
+  template <class R, concepts::Element... T>
+    requires Reducer<R, T...>
+  static void along(Queue<Cuda> /*queue*/, Lines lines, const R& reducer,
+                    typename R::Result* results, const T*... arrays) {
+    using Operands = cuda::Arrays<const T...>;
+    cuda::reduce_lines(
+        lines, cuda::RunReducer<R, Operands>{reducer, Operands{arrays...}, lines.length, results});
+  }
+
+  template <class R, concepts::Element... T>
+    requires Reducer<R, T...>
+  static typename R::Result whole(Queue<Cuda> queue, Index count, const R& reducer,
+                                  const T*... arrays) {
+    using Result = typename R::Result;
+    return Queue<Cuda>::fetch<Result>(
+        [&](Result* result) { along(queue, {.length = count}, reducer, result, arrays...); });
+  }
+};
+
+template <>
+struct Summation<Cuda> {
+  template <class Functor, concepts::ViewElement... T>
+  static void sum_of(Queue<Cuda> /*queue*/, Index count, const Functor& functor, Score* score,
+                     T*... arrays) {
+    using Operands = cuda::Arrays<T...>;
+    cuda::reduce_lines({.length = count}, cuda::SumResults<Functor, Operands>{
+                                              {}, functor, Operands{arrays...}, count, score});
+  }
+};
+
+}  // namespace lamina::detail
+
+#endif  // LAMINA_BACKEND_CUDA_REDUCTION_HPP
+
+namespace lamina::detail {
+namespace cuda {
+
+inline int blas_size(Index size) {
+  if (size > (std::numeric_limits<int>::max)()) fail("cuBLAS cannot take an extent of ", size);
+  return static_cast<int>(size);
+}
+
+// cuBLAS is column-major, so it sees a row-major matrix as its transpose.
+struct Transposed {
+  cublasOperation_t operation;
+  int leading;
+
+  template <concepts::ViewElement T>
+  static Transposed of(const Matrix<T>& m) {
+    // The stride of an axis of one element is arbitrary, and cuBLAS still checks it.
+    const bool by_rows = m.column_stride == 1 && (m.rows == 1 || m.row_stride >= m.columns);
+    if (by_rows) return {CUBLAS_OP_N, blas_size((std::max)(m.row_stride, m.columns))};
+    return {CUBLAS_OP_T, blas_size((std::max)(m.column_stride, m.rows))};
+  }
+};
+
+template <concepts::Scalar T>
+cublasComputeType_t compute_type(Precision precision) {
+  if (std::same_as<T, double>) return CUBLAS_COMPUTE_64F;
+  if (precision == Precision::full) return CUBLAS_COMPUTE_32F;
+  return precision == Precision::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F_FAST_16BF;
+}
+
+// c = a b, as c^T = b^T a^T.
+template <concepts::Scalar T>
+void gemm(Precision precision, const Matrix<const T>& a, const Matrix<const T>& b,
+          const Matrix<T>& c, bool accumulate) {
+  constexpr cudaDataType type = std::same_as<T, double> ? CUDA_R_64F : CUDA_R_32F;
+  const Transposed left = Transposed::of(b);
+  const Transposed right = Transposed::of(a);
+  const T alpha = 1;
+  const T beta = accumulate ? 1 : 0;
+  const Turn turn;
+  check(cublasGemmEx(turn->blas, left.operation, right.operation, blas_size(c.columns),
+                     blas_size(c.rows), blas_size(a.columns), &alpha, b.data, type, left.leading,
+                     a.data, type, right.leading, &beta, c.data, type,
+                     blas_size((std::max)(c.row_stride, c.columns)), compute_type<T>(precision),
+                     CUBLAS_GEMM_DEFAULT),
+        "cublasGemmEx");
+}
+
+// c = activation(c + bias), where c counts as zero unless it is `written`.
+template <concepts::Scalar T>
+struct Finish {
+  Matrix<T> c;
+  Epilogue<T> epilogue;
+  bool written;
+
+  LAMINA_DEVICE void operator()(Index i) const {
+    const Index column = i % c.columns;
+    T& element = c.data[i / c.columns * c.row_stride + column];
+    const T bias = epilogue.bias != nullptr ? epilogue.bias[column] : T(0);
+    element = activate(epilogue.activation, (written ? element : T(0)) + bias);
+  }
+};
+
+template <concepts::Scalar T>
+struct AddRows : Summing<double> {
+  Matrix<const T> a;
+  T* sums;
+
+  LAMINA_DEVICE double take(Place place) const {
+    return a.data[place.position * a.row_stride + place.line];
+  }
+  LAMINA_DEVICE void finish(Index column, double sum) const { sums[column] += static_cast<T>(sum); }
+};
+
+template <concepts::Scalar T>
+struct Transpose {
+  const T* in;
+  T* out;
+  Index rows;
+  Index columns;
+
+  LAMINA_DEVICE void operator()(Index i) const {
+    const Index within = i % (rows * columns);
+    out[i] = in[i - within + within % rows * columns + within / rows];
+  }
+};
+
+}  // namespace cuda
+
+template <concepts::Scalar T>
+struct Matrices<Cuda, T> {
+  static std::size_t workspace(Queue<Cuda> queue) { return queue.workspace.used(); }
+
+  static void multiply(Queue<Cuda> queue, const Matrix<const T>& a, const Matrix<const T>& b,
+                       const Matrix<T>& c, const Epilogue<T>& epilogue) {
+    if (c.rows == 0 || c.columns == 0) return;
+    const bool empty = a.columns == 0;
+    if (!empty) cuda::gemm(queue.precision, a, b, c, epilogue.accumulate);
+    if (empty || epilogue.bias != nullptr || epilogue.activation != Activation::none) {
+      cuda::for_each_index(c.rows * c.columns,
+                           cuda::Finish<T>{c, epilogue, !empty || epilogue.accumulate});
+    }
+  }
+
+  static void add_rows(Queue<Cuda> /*queue*/, const Matrix<const T>& a, T* sums) {
+    cuda::reduce_lines({.length = a.rows, .inner = a.columns}, cuda::AddRows<T>{{}, a, sums});
+  }
+
+  static void transpose(Queue<Cuda> /*queue*/, const T* in, T* out, Index count, Index rows,
+                        Index columns) {
+    cuda::for_each_index(count * rows * columns, cuda::Transpose<T>{in, out, rows, columns});
+  }
+};
+
+}  // namespace lamina::detail
+
+#endif  // LAMINA_BACKEND_CUDA_MATRICES_HPP
+
+namespace lamina::detail::cuda {
+
+// The geometry is a template argument, so that the divisions are by constants.
+template <concepts::Scalar T, Geometry G>
+struct Unfold {
+  const T* x;
+  T* windows;
+  Index first_pixel;
+
+  LAMINA_DEVICE void operator()(Index i) const {
+    constexpr Geometry g = G;
+    constexpr Index run = g.x.kernel * g.in_channels;
+    const Index pixel = first_pixel + i / g.depth();
+    const Index tap = i % g.depth();
+    const Index sample = pixel / (g.y.out() * g.x.out());
+    const Index row = pixel / g.x.out() % g.y.out() * g.y.stride - g.y.padding + tap / run;
+    const Index along = (pixel % g.x.out() * g.x.stride - g.x.padding) * g.in_channels + tap % run;
+    const bool inside = row >= 0 && row < g.y.in && along >= 0 && along < g.x.in * g.in_channels;
+    windows[i] = inside ? x[(sample * g.y.in + row) * g.x.in * g.in_channels + along] : T(0);
+  }
+};
+
+// The reverse. Each input adds up the windows that it is in, so no two threads write to one place.
+template <concepts::Scalar T, Geometry G>
+struct FoldBack {
+  const T* windows;
+  T* dx;
+  Range pixels;
+  Index first_input;
+
+  LAMINA_DEVICE void operator()(Index offset) const {
+    constexpr Geometry g = G;
+    const Index i = first_input + offset;
+    const Index sample = i / g.in_size();
+    const Index row = i / (g.x.in * g.in_channels) % g.y.in;
+    const Index column = i / g.in_channels % g.x.in;
+    const Range rows = g.y.windows_over(row);
+    const Range columns = g.x.windows_over(column);
+    T sum = 0;
+    for (Index y = rows.begin; y < rows.end; ++y) {
+      for (Index x = columns.begin; x < columns.end; ++x) {
+        const Index pixel = (sample * g.y.out() + y) * g.x.out() + x;
+        if (pixel < pixels.begin || pixel >= pixels.end) continue;
+        const Index tap = (row + g.y.padding - y * g.y.stride) * g.x.kernel +
+                          (column + g.x.padding - x * g.x.stride);
+        sum +=
+            windows[(pixel - pixels.begin) * g.depth() + tap * g.in_channels + i % g.in_channels];
+      }
+    }
+    dx[i] += sum;
+  }
+};
+
+template <concepts::Scalar T, Geometry G, std::size_t Budget = std::size_t{128} << 20U>
+class UnfoldedConvolution {
+ public:
+  static std::size_t workspace(Queue<Cuda> queue, Index batch, bool training) {
+    const Scratch scratch{queue, batch, training};
+    return queue.workspace.used();
+  }
+
+  static void forward(Queue<Cuda> queue, const ConvolutionOperands<T>& op) {
+    const Scratch scratch{queue, op.batch, false};
+    for_each_chunk(op.batch, [&](Range pixels) {
+      multiply<Cuda, T>(queue, unfold(op.x, pixels, scratch.windows), weights(op.weight),
+                        outputs(op.y, pixels), {.bias = op.bias, .activation = op.activation});
+    });
+  }
+
+  // With dz the gradient before the activation: dweight += windows^T dz, and dwindows = dz
+  // weight^T.
+  static void backward(Queue<Cuda> queue, const ConvolutionOperands<T>& op) {
+    const Scratch scratch{queue, op.batch, true};
+    if (op.dx != nullptr && !pointwise) {
+      Memory<Cuda>::zero(op.dx, sizeof(T) * to_size(op.batch * G.in_size()));
+    }
+    for_each_chunk(op.batch, [&](Range pixels) {
+      Matrix<const T> dz = outputs(op.dy, pixels);
+      if (op.activation != Activation::none) {
+        const T* y = outputs(op.y, pixels).data;
+        for_each(queue, dz.rows * dz.columns, ActivationGradient{op.activation}, scratch.dz, y,
+                 dz.data);
+        dz.data = scratch.dz;
+      }
+      if (op.dbias != nullptr) add_rows(queue, dz, op.dbias);
+      if (op.dweight != nullptr) {
+        multiply<Cuda, T>(queue, unfold(op.x, pixels, scratch.windows).transposed(), dz,
+                          weights(op.dweight), {.accumulate = true});
+      }
+      if (op.dx == nullptr) return;
+      T* dwindows = pointwise ? op.dx + pixels.begin * G.depth() : scratch.windows;
+      multiply<Cuda, T>(queue, dz, weights(op.weight).transposed(),
+                        {dwindows, pixels.size(), G.depth()});
+      if constexpr (!pointwise) fold_back(dwindows, pixels, op.dx);
+    });
+  }
+
+ private:
+  static constexpr Index sample_pixels = G.y.out() * G.x.out();
+  // Then the input is its own matrix of windows.
+  static constexpr bool pointwise =
+      G.depth() == G.in_channels && G.y.stride * G.x.stride == 1 && G.y.padding + G.x.padding == 0;
+  static constexpr Index chunk =
+      (std::max)(Index{1}, static_cast<Index>(Budget / sizeof(T)) / (G.depth() + G.out_channels));
+
+  struct Scratch {
+    Scratch(Queue<Cuda>& queue, Index batch, bool training) {
+      const Index pixels = (std::min)(Index{chunk}, batch * sample_pixels);
+      windows = queue.workspace.take<T>(pointwise ? 0 : pixels * G.depth());
+      dz = queue.workspace.take<T>(training ? pixels * G.out_channels : 0);
+    }
+
+    T* windows = nullptr;
+    T* dz = nullptr;
+  };
+
+  static void for_each_chunk(Index batch, const std::invocable<Range> auto& body) {
+    const Index pixels = batch * sample_pixels;
+    const Index chunks = divide_up(pixels, chunk);
+    for (Index i = 0; i < chunks; ++i) body(share_of(pixels, i, chunks));
+  }
+
+  template <concepts::ViewElement E>
+  static Matrix<E> weights(E* data) {
+    return {data, G.depth(), G.out_channels};
+  }
+  template <concepts::ViewElement E>
+  static Matrix<E> outputs(E* data, Range pixels) {
+    return {data + pixels.begin * G.out_channels, pixels.size(), G.out_channels};
+  }
+
+  static Matrix<const T> unfold(const T* x, Range pixels, T* windows) {
+    if constexpr (pointwise) {
+      return {x + pixels.begin * G.depth(), pixels.size(), G.depth()};
+    } else {
+      for_each_index(pixels.size() * G.depth(), Unfold<T, G>{x, windows, pixels.begin});
+      return {windows, pixels.size(), G.depth()};
+    }
+  }
+
+  // Visits only the rows of the input that these pixels' windows reach.
+  static void fold_back(const T* dwindows, Range pixels, T* dx) {
+    const auto input_under = [](Index pixel, Index tap) {
+      const Index row = pixel / G.x.out() % G.y.out() * G.y.stride - G.y.padding + tap;
+      const Index rows_before = pixel / sample_pixels * G.y.in + std::clamp(row, Index{0}, G.y.in);
+      return rows_before * G.x.in * G.in_channels;
+    };
+    const Index first = input_under(pixels.begin, 0);
+    const Index end = input_under(pixels.end - 1, G.y.kernel);
+    for_each_index(end - first, FoldBack<T, G>{dwindows, dx, pixels, first});
+  }
+};
+
+}  // namespace lamina::detail::cuda
+
+#endif  // LAMINA_BACKEND_CUDA_UNFOLDED_CONVOLUTION_HPP
+
+namespace lamina::detail {
+
+template <concepts::Scalar T, Geometry G>
+struct Convolution<Cuda, T, G> : cuda::UnfoldedConvolution<T, G> {};
+
+}  // namespace lamina::detail
+
+#endif  // LAMINA_BACKEND_CUDA_CONVOLUTION_HPP
+
+// ---- lamina/backend/cuda/masking.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_MASKING_HPP
+#define LAMINA_BACKEND_CUDA_MASKING_HPP
+
+// Dropout's masks, from the same random bits as the CPU's.
+
+#include <cstdint>
+
+namespace lamina::detail {
+namespace cuda {
+
+// A thread draws one block of four elements.
+template <concepts::Scalar T>
+struct DrawMask {
+  Mask<T> mask;
+  RandomSource source;
+
+  LAMINA_DEVICE void operator()(Index i) const {
+    const Index blocks = divide_up(mask.size, 4);
+    const Index sample = i / blocks;
+    const Index first = i % blocks * 4;
+    const RandomBlock bits = source.stream().block(i % blocks, source.first_sample + sample);
+    for (Index word = 0; word < 4; ++word) {
+      if (first + word >= mask.size) break;
+      mask.kept[sample * mask.size + first + word] = bits[to_size(word)] >= mask.threshold ? 1 : 0;
+    }
+  }
+};
+
+template <concepts::Scalar T>
+struct ApplyMask {
+  T scale;
+
+  LAMINA_DEVICE void operator()(T& out, T in, std::uint8_t kept) const {
+    out = in * (scale * static_cast<T>(kept));
+  }
+};
+
+}  // namespace cuda
+
+template <concepts::Scalar T>
+struct Masking<Cuda, T> {
+  static void draw(Queue<Cuda> /*queue*/, const Mask<T>& mask, const RandomSource& source) {
+    cuda::for_each_index(mask.batch * divide_up(mask.size, 4), cuda::DrawMask<T>{mask, source});
+  }
+
+  static void apply(Queue<Cuda> queue, const Mask<T>& mask, const T* in, T* out) {
+    const std::uint8_t* kept = mask.kept;
+    for_each(queue, mask.batch * mask.size, cuda::ApplyMask<T>{mask.scale}, out, in, kept);
+  }
+};
+
+}  // namespace lamina::detail
+
+#endif  // LAMINA_BACKEND_CUDA_MASKING_HPP
+
+// ---- lamina/backend/cuda/pooling.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_POOLING_HPP
+#define LAMINA_BACKEND_CUDA_POOLING_HPP
+
+// Pooling with a thread for each output. Its gradient has one for each input, which adds up the
+// windows that it is in.
+
+#include <cmath>
+#include <limits>
+
+namespace lamina::detail {
+namespace cuda {
+
+// An element of a batch of channels-last images.
+struct Pixel {
+  Index sample;
+  Index y;
+  Index x;
+  Index channel;
+
+  LAMINA_DEVICE static Pixel at(Index i, Index height, Index width, Index channels) {
+    const Index pixel = i / channels;
+    return {pixel / width / height, pixel / width % height, pixel % width, i % channels};
+  }
+};
+
+// Padding counts, as it does in PyTorch by default.
+LAMINA_DEVICE inline Index window_area(const Geometry& g, Range rows, Range columns) {
+  return (g.y.adaptive > 0 ? rows.size() : g.y.kernel) *
+         (g.x.adaptive > 0 ? columns.size() : g.x.kernel);
+}
+
+template <concepts::Scalar T, bool Max>
+struct PoolForward {
+  PoolingOperands<T> op;
+
+  // As in PyTorch, the first of equal maxima wins, and a NaN beats everything before it.
+  LAMINA_DEVICE void operator()(Index i) const {
+    const Geometry& g = op.geometry;
+    const Pixel out = Pixel::at(i, g.y.out(), g.x.out(), g.in_channels);
+    const Range rows = g.y.window(out.y);
+    const Range columns = g.x.window(out.x);
+    T result = Max ? -std::numeric_limits<T>::infinity() : T(0);
+    Index winner = 0;
+    Index position = 0;
+    for (Index y = rows.begin; y < rows.end; ++y) {
+      for (Index x = columns.begin; x < columns.end; ++x, ++position) {
+        const T value =
+            op.x[((out.sample * g.y.in + y) * g.x.in + x) * g.in_channels + out.channel];
+        if constexpr (!Max) {
+          result += value;
+        } else if (value > result || std::isnan(value)) {
+          result = value;
+          winner = position;
+        }
+      }
+    }
+    op.y[i] = Max ? result : result / static_cast<T>(window_area(g, rows, columns));
+    if (Max && op.winners != nullptr) op.winners[i] = static_cast<T>(winner);
+  }
+};
+
+template <concepts::Scalar T, bool Max>
+struct PoolBackward {
+  PoolingOperands<T> op;
+
+  LAMINA_DEVICE void operator()(Index i) const {
+    const Geometry& g = op.geometry;
+    const Pixel in = Pixel::at(i, g.y.in, g.x.in, g.in_channels);
+    const Range above = g.y.windows_over(in.y);
+    const Range beside = g.x.windows_over(in.x);
+    const Index height = g.y.out();
+    const Index width = g.x.out();
+    T sum = 0;
+    for (Index y = above.begin; y < above.end; ++y) {
+      for (Index x = beside.begin; x < beside.end; ++x) {
+        const Range rows = g.y.window(y);
+        const Range columns = g.x.window(x);
+        const Index out = ((in.sample * height + y) * width + x) * g.in_channels + in.channel;
+        if constexpr (Max) {
+          const Index position = (in.y - rows.begin) * columns.size() + in.x - columns.begin;
+          if (op.winners[out] == static_cast<T>(position)) sum += op.dy[out];
+        } else {
+          sum += op.dy[out] / static_cast<T>(window_area(g, rows, columns));
+        }
+      }
+    }
+    op.dx[i] = sum;
+  }
+};
+
+}  // namespace cuda
+
+template <concepts::Scalar T>
+struct Pooling<Cuda, T> {
+  using Operands = PoolingOperands<T>;
+
+  static void max_forward(Queue<Cuda> /*queue*/, const Operands& op) { forward<true>(op); }
+  static void max_backward(Queue<Cuda> /*queue*/, const Operands& op) { backward<true>(op); }
+  static void average_forward(Queue<Cuda> /*queue*/, const Operands& op) { forward<false>(op); }
+  static void average_backward(Queue<Cuda> /*queue*/, const Operands& op) { backward<false>(op); }
+
+ private:
+  template <bool Max>
+  static void forward(const Operands& op) {
+    cuda::for_each_index(op.batch * op.geometry.out_size(), cuda::PoolForward<T, Max>{op});
+  }
+  template <bool Max>
+  static void backward(const Operands& op) {
+    if (op.dx == nullptr) return;
+    cuda::for_each_index(op.batch * op.geometry.in_size(), cuda::PoolBackward<T, Max>{op});
+  }
+};
+
+}  // namespace lamina::detail
+
+#endif  // LAMINA_BACKEND_CUDA_POOLING_HPP
+
+// ---- lamina/backend/cuda/softmax.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_SOFTMAX_HPP
+#define LAMINA_BACKEND_CUDA_SOFTMAX_HPP
+
+// Softmax, alone and fused with cross-entropy. One reduction finds a line's largest logit and the
+// sum of its exponentials together, and the same kernel then writes the line.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+
+namespace lamina::detail {
+namespace cuda {
+
+template <concepts::Scalar T>
+struct Exponentials {
+  struct State {
+    double sum;  // of exp(x - highest)
+    Index best;  // the first position of the highest
+    T highest;
+  };
+
+  LAMINA_DEVICE State start() const {
+    return {0, (std::numeric_limits<Index>::max)(), -std::numeric_limits<T>::infinity()};
+  }
+
+  LAMINA_DEVICE State of(T x, Index position) const {
+    const bool usable = x < std::numeric_limits<T>::infinity();
+    return {usable ? 1 : std::numeric_limits<double>::quiet_NaN(), position, x};
+  }
+
+  LAMINA_DEVICE State merge(State a, State b) const {
+    const bool swap = b.highest > a.highest || (b.highest == a.highest && b.best < a.best);
+    State high = swap ? b : a;
+    const State low = swap ? a : b;
+    const T weight = low.highest == high.highest ? T(1) : exp(low.highest - high.highest);
+    high.sum += low.sum * double{weight};
+    return high;
+  }
+
+  LAMINA_DEVICE T share(T x, State state) const {
+    return exp(x - state.highest) / static_cast<T>(state.sum);
+  }
+};
+
+template <concepts::Scalar T>
+struct SoftmaxForward : Exponentials<T> {
+  using typename Exponentials<T>::State;
+  const T* x;
+  T* y;
+
+  LAMINA_DEVICE State take(Place place) const { return this->of(x[place.at], place.position); }
+  LAMINA_DEVICE void finish(Index /*line*/, State /*state*/) const {}
+  LAMINA_DEVICE void spread(Place place, State state) const {
+    y[place.at] = this->share(x[place.at], state);
+  }
+};
+
+// dx = y (dy - sum(y dy))
+template <concepts::Scalar T>
+struct SoftmaxBackward : Summing<double> {
+  const T* y;
+  const T* dy;
+  T* dx;
+
+  LAMINA_DEVICE double take(Place place) const { return double{y[place.at]} * dy[place.at]; }
+  LAMINA_DEVICE void finish(Index /*line*/, double /*sum*/) const {}
+  LAMINA_DEVICE void spread(Place place, double sum) const {
+    dx[place.at] = y[place.at] * (dy[place.at] - static_cast<T>(sum));
+  }
+};
+
+struct SampleScore {
+  double loss;
+  bool correct;
+};
+
+// The gradient is softmax(logits) less one at the label.
+template <concepts::Scalar T>
+struct ScoreSamples : Exponentials<T> {
+  struct State : Exponentials<T>::State {
+    T at_label;  // carried along, since the gradient may overwrite the logits
+  };
+
+  Matrix<const T> logits;
+  const std::int64_t* labels;
+  T* gradient;
+  SampleScore* scores;
+
+  LAMINA_DEVICE T logit(Place place) const {
+    return logits.data[place.line * logits.row_stride + place.position];
+  }
+
+  LAMINA_DEVICE State start() const { return {Exponentials<T>::start(), 0}; }
+  LAMINA_DEVICE State take(Place place) const {
+    const T x = logit(place);
+    return {this->of(x, place.position), place.position == labels[place.line] ? x : T(0)};
+  }
+  LAMINA_DEVICE State merge(State a, State b) const {
+    return {Exponentials<T>::merge(a, b), a.at_label + b.at_label};
+  }
+  LAMINA_DEVICE void finish(Index sample, State state) const {
+    scores[sample] = {.loss = std::log(state.sum) + (double{state.highest} - state.at_label),
+                      .correct = state.best == labels[sample] && !std::isnan(state.sum)};
+  }
+  LAMINA_DEVICE void spread(Place place, State state) const {
+    if (gradient == nullptr) return;
+    const T target = place.position == labels[place.line] ? 1 : 0;
+    gradient[place.at] = this->share(logit(place), state) - target;
+  }
+};
+
+// Adds the scores of samples from `first` on to those of the samples before them.
+struct AddScores {
+  using State = Score;
+
+  const SampleScore* scores;
+  const std::int64_t* labels;
+  Index first;
+  Index classes;
+  Score* total;
+
+  LAMINA_DEVICE Score start() const { return {.classes = classes}; }
+  LAMINA_DEVICE Score take(Place place) const {
+    const std::int64_t label = labels[place.at];
+    return {.loss = scores[place.at].loss,
+            .weight = 1,
+            .correct = scores[place.at].correct ? 1 : 0,
+            .classes = classes,
+            .bad_sample = label < 0 || label >= classes ? first + place.at : -1,
+            .bad_label = label};
+  }
+  LAMINA_DEVICE Score merge(Score a, Score b) const {
+    if (b.bad_sample >= 0 && (a.bad_sample < 0 || b.bad_sample < a.bad_sample)) {
+      a.bad_sample = b.bad_sample;
+      a.bad_label = b.bad_label;
+    }
+    a.loss += b.loss;
+    a.weight += b.weight;
+    a.correct += b.correct;
+    return a;
+  }
+  LAMINA_DEVICE void finish(Index /*line*/, Score sum) const {
+    *total = first == 0 ? sum : merge(*total, sum);
+  }
+};
+
+}  // namespace cuda
+
+template <concepts::Scalar T>
+struct Softmaxes<Cuda, T> {
+  static void forward(Queue<Cuda> /*queue*/, Lines lines, const T* x, T* y) {
+    cuda::reduce_lines(lines, cuda::SoftmaxForward<T>{{}, x, y});
+  }
+
+  static void backward(Queue<Cuda> /*queue*/, Lines lines, const T* y, const T* dy, T* dx) {
+    cuda::reduce_lines(lines, cuda::SoftmaxBackward<T>{{}, y, dy, dx});
+  }
+
+  // It takes as many samples at a time as the runtime's scratch memory has room for.
+  static void cross_entropy(Queue<Cuda> /*queue*/, const Matrix<const T>& logits,
+                            const std::int64_t* labels, T* gradient, Score* score) {
+    constexpr auto room = static_cast<Index>(cuda::scratch_bytes / sizeof(cuda::SampleScore));
+    const cuda::Turn turn;
+    auto* scores = reinterpret_cast<cuda::SampleScore*>(turn->scratch());
+    const Index classes = logits.columns;
+    const Index parts = (std::max)(Index{1}, divide_up(logits.rows, room));
+    for (Index part = 0; part < parts; ++part) {
+      const auto [first, end] = share_of(logits.rows, part, parts);
+      const Matrix<const T> some{logits.data + first * logits.row_stride, end - first, classes,
+                                 logits.row_stride};
+      T* shares = gradient != nullptr ? gradient + first * classes : nullptr;
+      cuda::reduce_lines({.outer = some.rows, .length = classes},
+                         cuda::ScoreSamples<T>{{}, some, labels + first, shares, scores});
+      cuda::reduce_lines({.length = some.rows},
+                         cuda::AddScores{scores, labels + first, first, classes, score});
+    }
+  }
+};
+
+}  // namespace lamina::detail
+
+#endif  // LAMINA_BACKEND_CUDA_SOFTMAX_HPP
+
+// ---- lamina/backend/cuda/timeline.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_TIMELINE_HPP
+#define LAMINA_BACKEND_CUDA_TIMELINE_HPP
+
+// Events, background copies and CUDA graphs.
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+namespace lamina::detail {
+namespace cuda {
+
+class Event {
+ public:
+  Event() {
+    const Turn turn;
+    check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "cudaEventCreate");
+  }
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+  ~Event() { cudaEventDestroy(event_); }
+
+  void record() const {
+    const Turn turn;
+    record_on(turn->stream);
+  }
+  // Returns at once if it was never recorded.
+  void wait() const {
+    const Turn turn;
+    check(cudaEventSynchronize(event_), "waiting for the GPU");
+  }
+
+  void record_on(cudaStream_t stream) const {
+    check(cudaEventRecord(event_, stream), "cudaEventRecord");
+  }
+  void hold_back(cudaStream_t stream) const {
+    check(cudaStreamWaitEvent(stream, event_, cudaEventWaitDefault), "cudaStreamWaitEvent");
+  }
+
+ private:
+  cudaEvent_t event_ = nullptr;
+};
+
+class Graph {
+ public:
+  // The side stream records. While the main one did, other threads could not use the default
+  // stream.
+  explicit Graph(const std::invocable auto& work) {
+    const Turn turn;
+    cudaGraph_t graph = nullptr;
+    try {
+      turn->direct_to(turn->side);
+      graph = capture(turn->side, work);
+      cudaGraphExec_t executable = nullptr;
+      check(cudaGraphInstantiate(&executable, graph, 0), "cudaGraphInstantiate");
+      executable_.reset(executable);
+    } catch (...) {
+      if (graph != nullptr) cudaGraphDestroy(graph);
+      turn->direct_to(turn->main);
+      throw;
+    }
+    turn->direct_to(turn->main);
+    check(cudaGraphDestroy(graph), "cudaGraphDestroy");
+  }
+
+  void replay() const {
+    const Turn turn;
+    check(cudaGraphLaunch(executable_.get(), turn->stream), "cudaGraphLaunch");
+  }
+
+ private:
+  static cudaGraph_t capture(cudaStream_t stream, const std::invocable auto& work) {
+    cudaGraph_t graph = nullptr;
+    check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal),
+          "cudaStreamBeginCapture");
+    try {
+      work();
+    } catch (...) {
+      if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
+      cudaGetLastError();
+      throw;
+    }
+    check(cudaStreamEndCapture(stream, &graph), "cudaStreamEndCapture");
+    return graph;
+  }
+
+  struct Destroy {
+    void operator()(cudaGraphExec_t executable) const {
+      release_when_idle([=] { cudaGraphExecDestroy(executable); });
+    }
+  };
+
+  std::unique_ptr<std::remove_pointer_t<cudaGraphExec_t>, Destroy> executable_;
+};
+
+}  // namespace cuda
+
+template <>
+struct Timeline<Cuda> {
+  using Lock = cuda::Turn;
+  using Host = cuda::Pinned;
+  using Event = cuda::Event;
+  using Recording = cuda::Graph;
+
+  static void send(void* to, const void* host, std::size_t bytes) {
+    cuda::copy(to, host, bytes, cudaMemcpyHostToDevice);
+  }
+  static void receive(void* host, const void* from, std::size_t bytes) {
+    cuda::copy(host, from, bytes, cudaMemcpyDeviceToHost);
+  }
+
+  static void send_ahead(void* to, const void* host, std::size_t bytes, const Event& free,
+                         const Event& sent) {
+    const Lock turn;
+    free.hold_back(turn->side);
+    cuda::check(cudaMemcpyAsync(to, host, bytes, cudaMemcpyHostToDevice, turn->side),
+                "cudaMemcpyAsync");
+    sent.record_on(turn->side);
+    sent.hold_back(turn->main);
+  }
+
+  static void watch(std::shared_ptr<Unsettled> work) {
+    const Lock turn;
+    auto& all = turn->unsettled;
+    if (std::find(all.begin(), all.end(), work) == all.end()) all.push_back(std::move(work));
+  }
+};
+
+}  // namespace lamina::detail
+
+#endif  // LAMINA_BACKEND_CUDA_TIMELINE_HPP
+
+#endif
 
 // ---- lamina/core/requirement.hpp ----
 
@@ -6392,7 +8249,7 @@ struct BoundDropout {
 
   template <class Context>
   static void forward(const Context& context) {
-    Kernel<Context>::draw(context.queue(), mask(context), context.random(), context.first_sample());
+    Kernel<Context>::draw(context.queue(), mask(context), context.random());
     Kernel<Context>::apply(context.queue(), mask(context), context.input().data(),
                            context.output().data());
   }
@@ -6770,6 +8627,11 @@ struct LossSum {
 
 namespace detail {
 
+// The place of a batch's row in its data set, if `numbers` says.
+inline Index number_of(Index row, std::span<const Index> numbers) {
+  return numbers.empty() ? row : numbers[to_size(row)];
+}
+
 // What a loss is given.
 template <concepts::Device D, concepts::Scalar T, concepts::StaticShape Output, Field Target>
 class LossContext {
@@ -6780,7 +8642,6 @@ class LossContext {
   using Targets = View<Batched<ShapeOf<Target>>, D, const typename Typed<Target, T>::Element>;
   using Gradients = View<Batched<Output>, D, T>;
 
-  // `numbers` are the samples' places in their data set, if they have one.
   LossContext(Predictions prediction, Targets target, Gradients gradient,
               std::span<const Index> numbers)
       : prediction_(prediction), target_(target), gradient_(gradient), numbers_(numbers) {}
@@ -6790,9 +8651,7 @@ class LossContext {
   // Where the loss writes the gradient of its sum.
   Gradients gradient() const { return gradient_; }
   // What to call a row of the batch in an error.
-  Index sample_number(Index row) const { return numbers_.empty() ? row : numbers_[to_size(row)]; }
-
-  Queue<D> queue() const { return Queue<D>::current(); }
+  Index sample_number(Index row) const { return number_of(row, numbers_); }
 
  private:
   Predictions prediction_;
@@ -6802,6 +8661,35 @@ class LossContext {
 };
 
 using AnyLossContext = LossContext<Cpu, float, Shape<1>, Shape<1>>;
+
+// A built-in loss specialises this with score(queue, context, Score*), which waits for nothing.
+template <class L>
+struct Scoring {
+  using Missing = void;
+};
+
+template <class L>
+concept ScoredOnDevice = !requires { typename Scoring<L>::Missing; };
+
+// Throws if there was a bad label. `number` gives what to call a row of the batch.
+LossSum conclude(const Score& score, const std::invocable<Index> auto& number) {
+  if (score.bad_sample >= 0) {
+    fail("sample ", number(score.bad_sample), " has label ", score.bad_label,
+         ", but the model's classes are 0 to ", score.classes - 1);
+  }
+  return {.sum = score.loss,
+          .weight = score.weight,
+          .correct = static_cast<double>(score.correct),
+          .classified = score.classes > 0 ? score.weight : 0};
+}
+
+template <class L, class Context>
+LossSum score_now(const Context& context) {
+  using Work = Queue<typename Context::Device>;
+  const auto score = Work::template fetch<Score>(
+      [&](Score* result) { Scoring<L>::score(Work::current(), context, result); });
+  return conclude(score, [&](Index row) { return context.sample_number(row); });
+}
 
 }  // namespace detail
 
@@ -6829,22 +8717,19 @@ struct CrossEntropyLoss {
            LAMINA_NEEDS(labelled, "CrossEntropyLoss needs Labels: one std::int64_t a sample");
   }
 
-  template <class Context>
-  LossSum compute(const Context& context) const {
-    using Kernel = detail::Softmaxes<typename Context::Device, typename Context::Scalar>;
+  LossSum compute(const auto& context) const {
+    return detail::score_now<CrossEntropyLoss>(context);
+  }
+};
+
+template <>
+struct detail::Scoring<CrossEntropyLoss> {
+  template <concepts::Device D, class Context>
+  static void score(Queue<D> queue, const Context& context, Score* result) {
     const auto logits = context.prediction();
-    const auto [samples, classes] = logits.extents();
-    const detail::Score score =
-        Kernel::cross_entropy(context.queue(), {logits.data(), samples, classes},
-                              context.target().data(), context.gradient().data());
-    if (score.bad_sample >= 0) {
-      detail::fail("sample ", context.sample_number(score.bad_sample), " has label ",
-                   score.bad_label, ", but the model's classes are 0 to ", classes - 1);
-    }
-    return {.sum = score.loss,
-            .weight = static_cast<double>(samples),
-            .correct = static_cast<double>(score.correct),
-            .classified = static_cast<double>(samples)};
+    Softmaxes<D, typename Context::Scalar>::cross_entropy(
+        queue, {logits.data(), logits.extent(0), logits.extent(1)}, context.target().data(),
+        context.gradient().data(), result);
   }
 };
 
@@ -6876,13 +8761,16 @@ struct MSELoss {
     return LAMINA_NEEDS(alike, "MSELoss needs a target with the prediction's shape and scalar");
   }
 
-  template <class Context>
-  LossSum compute(const Context& context) const {
-    const Index count = context.prediction().size();
-    const double sum = detail::Summation<typename Context::Device>::sum_of(
-        context.queue(), count, detail::SquaredError{}, context.gradient().data(),
-        context.prediction().data(), context.target().data());
-    return {.sum = sum, .weight = static_cast<double>(count)};
+  LossSum compute(const auto& context) const { return detail::score_now<MSELoss>(context); }
+};
+
+template <>
+struct detail::Scoring<MSELoss> {
+  template <concepts::Device D>
+  static void score(Queue<D> queue, const auto& context, Score* result) {
+    Summation<D>::sum_of(queue, context.prediction().size(), SquaredError{}, result,
+                         context.gradient().data(), context.prediction().data(),
+                         context.target().data());
   }
 };
 
@@ -6895,7 +8783,6 @@ struct MSELoss {
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <functional>
 #include <numeric>
 #include <span>
 #include <string>
@@ -7068,10 +8955,8 @@ struct Wiring {
 // What all the operations of one pass share.
 struct PassState {
   Index batch = 0;
-  Index first_sample = 0;  // the place of this pass's first sample in the whole batch
   bool training = false;
-  Seed seed{};
-  std::uint64_t number = 0;  // of training passes before this one
+  RandomSource random{};  // but for the layer
   void* const* addresses = nullptr;
   const std::byte* parameters = nullptr;
   std::byte* gradients = nullptr;
@@ -7127,7 +9012,7 @@ class Context {
     return at<std::int64_t>(pass_.buffers, i, Role::counter);
   }
 
-  // The rest serves the built-in layers.
+  // The rest serves the built-in layers, and may change.
   Queue<D> queue() const { return *static_cast<const Queue<D>*>(pass_.queue); }
   Activation activation() const { return wiring_.activation; }
   const T* residual() const { return second(wiring_.inputs); }
@@ -7135,8 +9020,11 @@ class Context {
   T* saved_scalars() const { return address<T>(wiring_.saved); }
   std::uint8_t* saved_bytes() const { return address<std::uint8_t>(wiring_.saved); }
   T* statistics() const { return address<T>(wiring_.statistics); }
-  RandomStream random() const { return {pass_.seed, Purpose::layer, wiring_.layer, pass_.number}; }
-  Index first_sample() const { return pass_.first_sample; }
+  RandomSource random() const {
+    RandomSource source = pass_.random;
+    source.layer = wiring_.layer;
+    return source;
+  }
 
  private:
   template <concepts::Element E>
@@ -7186,6 +9074,7 @@ struct Description {
   ValueType output;
   std::span<const Parameter> parameters;
   Traits traits;
+  bool built_in = false;  // so its functions only queue work, which a device may record
   Function forward = nullptr;
   Function backward = nullptr;
   WorkspaceFunction workspace = nullptr;
@@ -7655,7 +9544,7 @@ class Frame {
     run(plan.backward, completed(plan, pass));
   }
 
-  Index batch_size() const { return batch_; }
+  const void* memory() const { return memory_.data(); }
 
   template <concepts::StaticShape S, concepts::ViewElement T>
   View<Batched<S>, D, T> batch_in(Slot slot) const {
@@ -7692,18 +9581,45 @@ PassState reading(const State<D>& state) {
 
 }  // namespace lamina::detail
 
+// ---- lamina/model/precision.hpp ----
+
+// The options of a Model, which trade the precision of its products for speed.
+
+#include <concepts>
+
+namespace lamina {
+
+/// Lets a GPU round the factors of products to TF32 (11 significant bits) and use its tensor cores.
+/// Sums and parameters stay `float`. The CPU ignores it.
+struct Tf32 {};
+
+/// The same with bfloat16 (8 significant bits).
+struct Bf16 {};
+
+namespace detail {
+
+template <class T>
+concept PrecisionOption = std::same_as<T, Tf32> || std::same_as<T, Bf16>;
+
+template <PrecisionOption... Options>
+constexpr Precision precision_of() {
+  if ((std::same_as<Options, Bf16> || ...)) return Precision::bf16;
+  return sizeof...(Options) > 0 ? Precision::tf32 : Precision::full;
+}
+
+}  // namespace detail
+}  // namespace lamina
+
 namespace lamina {
 
 /// The settings of a training pass.
 struct ForwardOptions {
   /// Whether `backward` also finds the gradients of the inputs.
   bool input_gradient = false;
-  /// The place of the first sample in the whole batch, if this is only a part of it. Dropout then
-  /// gives each sample the mask that it would have had in the whole.
-  Index first_sample = 0;
 };
 
-template <concepts::Layer Net, concepts::Input In, concepts::Device D, concepts::Scalar T>
+template <concepts::Layer Net, concepts::Input In, concepts::Device D, concepts::Scalar T,
+          detail::PrecisionOption... Options>
 class Model;
 
 namespace detail {
@@ -7734,8 +9650,10 @@ class Pass<D, T, Output, List<In...>> {
   }
 
  private:
-  template <concepts::Layer, concepts::Input, concepts::Device, concepts::Scalar>
+  template <concepts::Layer, concepts::Input, concepts::Device, concepts::Scalar,
+            PrecisionOption...>
   friend class lamina::Model;
+  friend Access;
 
   const Plan& plan() const {
     if (program_ == nullptr)
@@ -7748,7 +9666,8 @@ class Pass<D, T, Output, List<In...>> {
   Frame<D> frame_;
   std::array<Storage<D>, sizeof...(In)> inputs_;  // unless they are borrowed
   Storage<D> buffers_before_;
-  std::uint64_t number_ = 0;
+  const void* owner_ = nullptr;  // the model's buffers, which move with it
+  std::uint64_t version_ = 0;
   Index first_sample_ = 0;
   bool has_gradients_ = false;
 };
@@ -7811,6 +9730,11 @@ struct Lowering {
     }
   }
 };
+
+// A type that derives from a composition, to give it a short name.
+template <concepts::Layer L>
+  requires(!std::same_as<L, typename L::Composition>)
+struct Lowering<L> : Lowering<typename L::Composition> {};
 
 // Walks L as the child of this name, and returns its output or an Unmet.
 template <concepts::Layer L, class Flow>
@@ -7894,12 +9818,17 @@ List<Untyped<F, T>...> untyped_list(List<F...>);
 template <concepts::Input In, concepts::Scalar T>
 using FieldsOf = decltype(untyped_list<T>(typename Parts<In>::Fields{}));
 
-// What a network with a mistake predicts. It converts to whatever the user expected, so that the
-// mistake stays the only error.
+// What a network with a mistake predicts. It is a tensor that converts to whatever the user
+// expected, so that the mistake stays the only error.
 template <concepts::Device D, concepts::Scalar T>
-struct AnyBatch : Batch<Shape<1>, D, T> {
-  using Batch<Shape<1>, D, T>::Batch;
+struct AnyBatch : Indexing<AnyBatch<D, T>, Shape<dynamic, 1>, D> {
+  using Shape = lamina::Shape<dynamic, 1>;
+  using Device = D;
+  using Element = T;
 
+  explicit AnyBatch(Index rows);
+  T* data() const;
+  Index rows() const;
   template <concepts::Shape S>
   operator Tensor<S, D, T>() const;
 };
@@ -7927,11 +9856,6 @@ struct Conclusion<Values<S>> {
 template <class M>
 inline constexpr bool is_refused = false;
 
-template <class X, class D>
-inline constexpr bool all_on = std::same_as<typename X::Device, D>;
-template <class... X, class D>
-inline constexpr bool all_on<std::tuple<X...>, D> = (all_on<std::remove_cvref_t<X>, D> && ...);
-
 // The verdict on X as a batch for the model M.
 template <class M, concepts::Tensors X>
 constexpr auto input_verdict() {
@@ -7939,11 +9863,11 @@ constexpr auto input_verdict() {
   using Wanted = FieldsOf<typename M::Input, T>;
   using Given = decltype(untyped_list<T>(SamplesOf<X>{}));
   constexpr bool alike = is_refused<M> || std::same_as<Wanted, Given>;
-  constexpr bool nearby = all_on<X, typename M::Device>;
+  constexpr bool nearby = reaches<X, typename M::Device>;
   return about<Wanted, Given>(
       LAMINA_NEEDS(alike,
                    "Model needs a batch of samples with its Input's shape and element type") &&
-      LAMINA_NEEDS(nearby, "Model needs a batch on its own device"));
+      LAMINA_NEEDS(nearby, "Model needs a batch that is all on its own device or on the CPU"));
 }
 
 }  // namespace lamina::detail
@@ -8086,15 +10010,18 @@ constexpr Description describe() {
   Description layer{.name = L::name,
                     .output = value_type<typename Bound::Output, T>,
                     .parameters = parameters_of<Bound>(),
-                    .traits = traits};
-  if constexpr (traits.kind != Kind::identity && traits.kind != Kind::view) {
-    layer.forward = Functions::forward;
-    layer.backward = Functions::backward;
-  }
-  if constexpr (requires(LayerContext context) { Bound::workspace(context); }) {
-    layer.workspace = Functions::workspace;
-  }
-  return layer;
+                    .traits = traits,
+                    .built_in = requires {Bound::traits;
+}
+};  // namespace lamina::detail
+if constexpr (traits.kind != Kind::identity && traits.kind != Kind::view) {
+  layer.forward = Functions::forward;
+  layer.backward = Functions::backward;
+}
+if constexpr (requires(LayerContext context) { Bound::workspace(context); }) {
+  layer.workspace = Functions::workspace;
+}
+return layer;
 }
 
 // The operations that the planner inserts. They work on any shape, which the wiring gives.
@@ -8152,16 +10079,29 @@ class Tabulator {
 }  // namespace lamina::detail
 
 namespace lamina {
+namespace detail {
 
-/// A network with its parameters, for samples of `In`. A copy is independent of the original. A
-/// model that was moved from throws until another is assigned to it.
+struct Increment {
+  LAMINA_HOST_DEVICE void operator()(std::int64_t& count) const { ++count; }
+};
+
+}  // namespace detail
+
+/// A network with its parameters, for samples of `In`. The option is `Tf32` or `Bf16`. A model on a
+/// GPU also takes batches that are on the CPU. A copy is independent of the original, and a model
+/// that was moved from throws until another is assigned to it.
 template <concepts::Layer Net, concepts::Input In, concepts::Device D = Cpu,
-          concepts::Scalar T = float>
+          concepts::Scalar T = float, detail::PrecisionOption... Options>
 class Model {
+  static_assert(sizeof...(Options) <= (std::same_as<T, float> ? 1 : 0),
+                "Model takes one of Tf32 and Bf16 at most, and only with float");
+
   using Fields = detail::FieldsOf<In, T>;
   using Addresses = std::array<const void*, Fields::size>;
+  using Copies = std::array<detail::Storage<D>, Fields::size>;
   using Conclusion = detail::Conclusion<detail::Outcome<Net, Fields>>;
-  using Outputs = typename Conclusion::template Outputs<D, T>;
+  template <concepts::Tensors X>
+  using OutputsFor = typename Conclusion::template Outputs<detail::HomeOf<X>, T>;
 
  public:
   using Input = In;
@@ -8175,29 +10115,31 @@ class Model {
   static constexpr Index parameter_count = detail::count_parameters<Net, Fields>();
 
   /// Initialises the parameters as PyTorch does. The seed also decides dropout and shuffling.
-  LAMINA_COLD explicit Model(Seed seed = {}) : seed_(seed) {
-    if constexpr (Conclusion::valid) {
-      program_ = std::make_shared<const detail::Program>(
-          detail::Tabulator<D, T>::template tabulate<Net>(Fields{}));
-      state_ = detail::State<D>::template initial<T>(program_->table.catalogue, seed);
-    }
-  }
+  LAMINA_COLD explicit Model(Seed seed = {})
+      : program_(std::make_shared<const detail::Program>(tabulate<D>())),
+        state_(detail::State<D>::template initial<T>(program_->table.catalogue, seed)),
+        seed_(seed) {}
 
-  /// The `Batch<Output>` for a batch of inputs, in evaluation mode. Any number of threads may call
-  /// this at once.
+  /// The `Batch<Output>` for a batch of inputs, on the device that they are on, in evaluation mode.
+  /// Any number of threads may call this at once.
   template <concepts::Tensors X>
-  Outputs predict(const X& x) const {
-    Outputs y(detail::count_samples(x));
+  OutputsFor<X> predict(const X& x) const {
+    OutputsFor<X> y(detail::count_samples(x));
     if constexpr (detail::holds(detail::input_verdict<Model, X>())) {
+      using Home = detail::HomeOf<X>;
       const detail::Plan& plan = program().inference;
-      const Index chunk = samples_at_once(plan);
+      // Working through a long batch in parts bounds the memory.
+      const Index chunk = detail::Queue<D>::samples_at_once(plan.arena.per_sample);
       detail::Frame<D> frame;
+      Copies uploads;
       for (Index first = 0; first < y.extent(0); first += chunk) {
         const auto rows = y.slice(first, (std::min)(first + chunk, y.extent(0)));
-        frame.prepare(plan, rows.extent(0), detail::Queue<D>::current());
-        frame.bind(plan, addresses_of(x, first));
+        Addresses inputs = addresses_of(x, first);
+        if (!std::same_as<Home, D>) inputs = copy_inputs<Home>(inputs, rows.extent(0), uploads);
+        frame.prepare(plan, rows.extent(0), queue());
+        frame.bind(plan, inputs);
         frame.forward(plan, detail::reading(state_));
-        copy(frame.template batch_in<Output, const T>(plan.output), rows.data());
+        copy(frame.template batch_in<Output, const T>(plan.output), rows);
       }
     }
     return y;
@@ -8210,46 +10152,37 @@ class Model {
     Pass pass;
     if constexpr (detail::holds(detail::input_verdict<Model, X>())) {
       const Index batch = detail::count_samples(x);
-      run_forward(pass, batch, options, keep(addresses_of(x), batch, pass));
+      run_forward(pass, options.input_gradient ? program().input_gradients : program().training,
+                  batch, copy_inputs<detail::HomeOf<X>>(addresses_of(x), batch, pass.inputs_));
     }
     return pass;
   }
 
-  /// As `forward`, but reuses the memory of `pass` and borrows `x`, which must stay as it is until
-  /// the pass has been used.
-  template <concepts::Tensors X>
-  void forward_into(Pass& pass, const X& x, const ForwardOptions& options = {}) {
-    if constexpr (detail::holds(detail::input_verdict<Model, X>())) {
-      run_forward(pass, detail::count_samples(x), options, addresses_of(x));
-    }
-  }
-
-  /// Adds to the parameters' gradients, given the gradient of the pass's output. The parameters
-  /// must not have changed since `forward`. Throws if the pass is empty or another model's, or if
-  /// `gradient` has another number of samples.
+  /// Adds to the parameters' gradients, given the gradient of the pass's output. Throws if the pass
+  /// is empty, another model's, or older than an update or a load, or if `gradient` has another
+  /// number of samples.
   template <concepts::Tensor G>
   void backward(Pass& pass, const G& gradient) {
-    constexpr bool fits = detail::ViewableAs<const G&, detail::Batched<Output>, D, const T>;
+    constexpr bool fits =
+        detail::reaches<G, D> &&
+        detail::ViewableAs<const G&, detail::Batched<Output>, typename G::Device, const T>;
     static_assert(fits || !Conclusion::valid,
                   "backward needs a gradient that is a batch of the model's Output");
     if constexpr (fits) {
-      const detail::Plan& plan = plan_of(pass);
+      const detail::Plan& plan = pass.plan();
+      if (pass.program_.get() != &program() || pass.owner_ != state_.buffers.data()) {
+        detail::fail("the pass is from another model");
+      }
+      if (pass.version_ != state_.version) detail::fail("the parameters changed after the pass");
       const auto home = pass.frame_.template batch_in<Output, T>(plan.output_gradient);
       if (gradient.size() != home.size()) {
         detail::fail("backward needs a gradient of shape ", home.extents(), ", not ",
                      gradient.extents());
       }
-      copy(gradient, home.data());
+      copy(gradient, home);
       pass.frame_.backward(plan, training(pass));
       pass.has_gradients_ = true;
     }
-  }
-
-  /// Undoes what a pass, and any after it, did to batch norm's statistics and the random counter.
-  /// Throws if the pass is empty or another model's.
-  void revert(const Pass& pass) {
-    plan_of(pass);
-    restore(pass);
   }
 
   void zero_grad() { state_.gradients.zero(); }
@@ -8271,22 +10204,22 @@ class Model {
  private:
   friend detail::Access;
 
+  template <concepts::Device On>
+  LAMINA_COLD static detail::Table tabulate() {
+    if constexpr (Conclusion::valid) {
+      return detail::Tabulator<On, T>::template tabulate<Net>(Fields{});
+    } else {
+      return {};
+    }
+  }
+
+  static detail::Queue<D> queue() {
+    return detail::Queue<D>::current(detail::precision_of<Options...>());
+  }
+
   const detail::Program& program() const {
     if (program_ == nullptr) detail::fail("the model was moved from");
     return *program_;
-  }
-
-  const detail::Plan& plan_of(const Pass& pass) const {
-    const detail::Plan& plan = pass.plan();
-    if (pass.program_.get() != &program()) detail::fail("the pass is from another model");
-    return plan;
-  }
-
-  // Prediction works through a long batch in parts, which bounds its memory.
-  static Index samples_at_once(const detail::Plan& plan) {
-    constexpr std::size_t budget = std::size_t{8} << 20U;
-    const auto fitting = static_cast<Index>(budget / (plan.arena.per_sample + 1));
-    return (std::max)(fitting, Index{4} * get_num_threads());
   }
 
   // Where each input's sample number `first` is.
@@ -8295,55 +10228,54 @@ class Model {
         x, [&](const auto&... each) { return Addresses{each.slice(first, first).data()...}; });
   }
 
-  // Gives a pass its own copy of the inputs.
-  Addresses keep(Addresses inputs, Index batch, Pass& pass) const {
+  template <concepts::Device From>
+  Addresses copy_inputs(Addresses inputs, Index batch, Copies& copies) const {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const std::size_t bytes = program().table.inputs[i].bytes() * detail::to_size(batch);
-      pass.inputs_[i].reserve(bytes);
-      detail::Memory<D>::copy(pass.inputs_[i].data(), inputs[i], bytes);
-      inputs[i] = pass.inputs_[i].data();
+      copies[i].reserve(bytes);
+      detail::transfer<D, From>(copies[i].data(), inputs[i], bytes);
+      inputs[i] = copies[i].data();
     }
     return inputs;
   }
 
-  void run_forward(Pass& pass, Index batch, const ForwardOptions& options,
-                   const Addresses& inputs) {
-    if (options.first_sample < 0) detail::fail("first_sample cannot be ", options.first_sample);
-    const detail::Plan& plan =
-        options.input_gradient ? program().input_gradients : program().training;
+  void forward_into(Pass& pass, const concepts::Tensors auto& x, Index first_sample) {
+    pass.first_sample_ = first_sample;
+    run_forward(pass, program().training, detail::count_samples(x), addresses_of(x));
+  }
+
+  void run_forward(Pass& pass, const detail::Plan& plan, Index batch, const Addresses& inputs) {
     pass.program_ = nullptr;  // so that it is empty if anything throws
-    pass.frame_.prepare(plan, batch, detail::Queue<D>::current());
+    pass.frame_.prepare(plan, batch, queue());
     pass.frame_.bind(plan, inputs);
     pass.plan_ = &plan;
-    pass.buffers_before_ = state_.buffers;
-    pass.number_ = passes_++;
-    pass.first_sample_ = options.first_sample;
+    pass.owner_ = state_.buffers.data();
+    pass.version_ = state_.version;
     pass.has_gradients_ = false;
+    pass.buffers_before_ = state_.buffers;
     try {
+      detail::for_each(queue(), 1, detail::Increment{}, state_.buffers.template as<std::int64_t>());
       pass.frame_.forward(plan, training(pass));
     } catch (...) {
-      restore(pass);
+      detail::Access::revert(*this, pass);
       throw;
     }
     pass.program_ = program_;
   }
 
-  void restore(const Pass& pass) {
-    state_.buffers = pass.buffers_before_;
-    passes_ = pass.number_;
-  }
-
   detail::PassState training(const Pass& pass) {
-    return {.first_sample = pass.first_sample_,
-            .seed = seed_,
-            .number = pass.number_,
+    return {.random = {.seed = seed_,
+                       .pass = pass.buffers_before_.template as<std::int64_t>(),
+                       .first_sample = pass.first_sample_},
             .parameters = state_.parameters.data(),
             .gradients = state_.gradients.data(),
             .buffers = state_.buffers.data()};
   }
 
-  static void copy(const concepts::Tensor auto& from, T* to) {
-    detail::Memory<D>::copy(to, from.data(), sizeof(T) * detail::to_size(from.size()));
+  template <concepts::Tensor From, concepts::Tensor To>
+  static void copy(const From& from, const To& to) {
+    detail::transfer<typename To::Device, typename From::Device>(
+        to.data(), from.data(), sizeof(T) * detail::to_size(from.size()));
   }
 
   template <concepts::ViewElement E>
@@ -8354,26 +10286,30 @@ class Model {
   std::shared_ptr<const detail::Program> program_;
   detail::State<D> state_;
   Seed seed_;
-  std::uint64_t passes_ = 0;  // the random counter
 };
 
-template <class Net, class In, class D, class T>
-inline constexpr bool detail::is_refused<Model<Net, In, D, T>> =
+template <class Net, class In, class D, class T, class... Options>
+inline constexpr bool detail::is_refused<Model<Net, In, D, T, Options...>> =
     detail::is_unmet<detail::Outcome<Net, detail::FieldsOf<In, T>>>;
 
 }  // namespace lamina
 
-// ---- lamina/ops/random.hpp ----
+// ---- lamina/ops/arithmetic.hpp ----
 
-// Seeded fills. An element depends only on the seed and its position.
-//
-// The last bit of std::log and std::sin differs between libraries, and that of a * b + c between
-// compilers. So this file has its own series, and says where a multiplication and an addition fuse.
+// Arithmetic on each element. The operands are two tensors of one shape, element type and device,
+// or a tensor and a number.
 
-#include <array>
-#include <cmath>
+#include <concepts>
 #include <cstdint>
-#include <numbers>
+#include <type_traits>
+#include <utility>
+
+// ---- lamina/ops/apply.hpp ----
+
+// Runs a function of one or two elements over whole operands.
+
+#include <concepts>
+#include <functional>
 
 // ---- lamina/ops/operands.hpp ----
 
@@ -8516,512 +10452,6 @@ T as_element(const char* operation, N number) {
 }
 
 }  // namespace lamina::detail::ops
-
-namespace lamina {
-namespace detail::ops {
-
-// One random block gives two elements.
-using TwoNumbers = std::array<double, 2>;
-
-// 53 bits as a number in [0, 1).
-LAMINA_HOST_DEVICE inline double fraction(std::uint32_t high, std::uint32_t low) {
-  return static_cast<double>((std::uint64_t{high} << 21U) | (low >> 11U)) * 0x1p-53;
-}
-
-// The logarithm of a positive number, from the series of 2 atanh((x - 1) / (x + 1)).
-LAMINA_HOST_DEVICE inline double portable_log(double x) {
-  int exponent = 0;
-  double mantissa = std::frexp(x, &exponent);
-  if (mantissa < std::numbers::sqrt2 / 2) {
-    mantissa *= 2;
-    --exponent;
-  }
-  const double ratio = (mantissa - 1) / (mantissa + 1);
-  double series = 0;
-  LAMINA_UNROLL
-  for (int power = 21; power > 0; power -= 2) series = std::fma(series, ratio * ratio, 2.0 / power);
-  return std::fma(static_cast<double>(exponent), std::numbers::ln2, ratio * series);
-}
-
-// The cosine and sine of a fraction of a turn, from Taylor's series about the nearest quarter.
-LAMINA_HOST_DEVICE inline TwoNumbers point_on_circle(double turns) {
-  const double quarters = std::round(4 * turns);
-  const double angle = (4 * turns - quarters) * (std::numbers::pi / 2);
-  double series = 1;
-  LAMINA_UNROLL
-  for (int power = 17; power > 1; power -= 2) {
-    series = std::fma(series, angle * angle * (-1.0 / (power * (power - 1))), 1.0);
-  }
-  const double sine = angle * series;
-  const double cosine = std::sqrt(std::fma(-sine, sine, 1.0));
-  if (quarters == 1) return {-sine, cosine};
-  if (quarters == 2) return {-cosine, -sine};
-  if (quarters == 3) return {sine, -cosine};
-  return {cosine, sine};
-}
-
-struct UniformNumbers {
-  double low;
-  double width;
-  double top;  // the last element below `high`, which rounding would otherwise reach
-
-  LAMINA_HOST_DEVICE TwoNumbers operator()(double u, double v) const {
-    return {minimum(std::fma(u, width, low), top), minimum(std::fma(v, width, low), top)};
-  }
-};
-
-// The transform of Box and Muller.
-struct NormalNumbers {
-  double mean;
-  double deviation;
-
-  LAMINA_HOST_DEVICE TwoNumbers operator()(double u, double v) const {
-    const double radius = std::sqrt(-2 * portable_log(1 - u));
-    const TwoNumbers point = point_on_circle(v);
-    return {std::fma(radius * point[0], deviation, mean),
-            std::fma(radius * point[1], deviation, mean)};
-  }
-};
-
-template <class Distribution, concepts::Scalar T>
-struct DrawPair {
-  Distribution distribution;
-  RandomStream stream;
-  T* x;
-  Index count;
-
-  LAMINA_HOST_DEVICE void operator()(Index pair) const {
-    const RandomBlock bits = stream.block(pair);
-    const TwoNumbers drawn = distribution(fraction(bits[0], bits[1]), fraction(bits[2], bits[3]));
-    x[2 * pair] = static_cast<T>(drawn[0]);
-    if (2 * pair + 1 < count) x[2 * pair + 1] = static_cast<T>(drawn[1]);
-  }
-};
-
-template <concepts::Tensor X>
-constexpr bool check_drawable() {
-  if constexpr (check_writable<X>()) {
-    return check_real<ElementOf<X>>();
-  } else {
-    return false;
-  }
-}
-
-template <class Distribution, concepts::Tensor X>
-void draw(X& x, Seed seed, Distribution distribution) {
-  const DrawPair<Distribution, ElementOf<X>> functor{
-      distribution, RandomStream{seed, Purpose::fill}, x.data(), count_elements(x)};
-  for_each_position(Queue<DeviceOf<X>>::current(), divide_up(functor.count, 2), functor);
-}
-
-}  // namespace detail::ops
-
-/// Fills `x` with numbers drawn evenly from [low, high). Throws unless the bounds, rounded to the
-/// element type, are in that order and a finite distance apart.
-template <concepts::Tensor X>
-void fill_uniform(X&& x, Seed seed, double low = 0, double high = 1) {
-  if constexpr (detail::ops::check_drawable<X>()) {
-    using T = detail::ops::ElementOf<X>;
-    const auto from = static_cast<T>(low);
-    const auto to = static_cast<T>(high);
-    const double width = double{to} - double{from};
-    if (!(width > 0 && std::isfinite(width))) {
-      detail::fail("fill_uniform needs finite bounds with low < high, but got ", from, " and ", to);
-    }
-    detail::ops::draw(x, seed, detail::ops::UniformNumbers{from, width, std::nextafter(to, from)});
-  }
-}
-
-/// Fills `x` with normally distributed numbers. Throws if the standard deviation is negative, or if
-/// it or the mean is not finite in the element type.
-template <concepts::Tensor X>
-void fill_normal(X&& x, Seed seed, double mean = 0, double deviation = 1) {
-  if constexpr (detail::ops::check_drawable<X>()) {
-    using T = detail::ops::ElementOf<X>;
-    const bool finite =
-        std::isfinite(static_cast<T>(mean)) && std::isfinite(static_cast<T>(deviation));
-    if (!finite || deviation < 0) {
-      detail::fail("fill_normal needs a finite mean and a finite deviation of 0 or more, but got ",
-                   mean, " and ", deviation);
-    }
-    detail::ops::draw(x, seed, detail::ops::NormalNumbers{mean, deviation});
-  }
-}
-
-}  // namespace lamina
-
-namespace lamina {
-
-/// A derivative passes if it is within `atol + rtol * |estimate|` of the central difference over
-/// `eps` to each side.
-struct GradientCheckOptions {
-  double eps = 1e-6;
-  double atol = 1e-6;
-  double rtol = 1e-5;
-  /// Of a larger tensor, this many elements are checked, chosen at random.
-  Index max_elements = 256;
-  Seed seed{};
-};
-
-namespace detail {
-
-class GradientChecker {
- public:
-  explicit GradientChecker(const GradientCheckOptions& options) : options_(options) {
-    if (!(options.eps > 0 && options.atol >= 0 && options.rtol >= 0 && options.max_elements > 0)) {
-      fail("check_gradients needs a positive eps and max_elements, and no negative tolerance");
-    }
-  }
-
-  // `measure` returns the objective for the present `values`.
-  void check(std::string_view name, std::span<double> values, std::span<const double> gradient,
-             const std::invocable auto& measure) {
-    const Index size = std::ssize(values);
-    const Index count = (std::min)(size, options_.max_elements);
-    const RandomStream stream{options_.seed, Purpose::shuffle};
-    for (Index part = 0; part < count; ++part) {
-      const Range range = share_of(size, part, count);
-      const std::size_t i = to_size(range.begin + stream.block(part)[0] % range.size());
-      const double original = values[i];
-      values[i] = original + options_.eps;
-      const double above = measure();
-      values[i] = original - options_.eps;
-      const double below = measure();
-      values[i] = original;
-      compare(name, i, gradient[i], (above - below) / (2 * options_.eps));
-    }
-  }
-
-  double largest_error() const { return largest_error_; }
-
- private:
-  void compare(std::string_view name, std::size_t element, double found, double estimate) {
-    const double error = std::abs(found - estimate);
-    if (!(error <= options_.atol + options_.rtol * std::abs(estimate))) {
-      fail("the gradient of \"", name, "\" is wrong at element ", element, ": backward gives ",
-           found, ", but finite differences give ", estimate);
-    }
-    largest_error_ = (std::max)(largest_error_, error);
-  }
-
-  GradientCheckOptions options_;
-  double largest_error_ = 0;
-};
-
-// `model` and `x` are copies, which this moves about.
-template <concepts::Model M, concepts::Tensor... X>
-LAMINA_COLD double check_copy(M model, std::tuple<X...> inputs,
-                              const GradientCheckOptions& options) {
-  GradientChecker checker{options};
-  const auto x = std::apply([](auto&... each) { return pack(each.view()...); }, inputs);
-
-  // The objective is a random combination of the outputs. Each pass is reverted, so all of them see
-  // the same masks and statistics.
-  auto first = model.forward(x, {.input_gradient = true});
-  model.revert(first);
-  Batch<typename M::Output, Cpu, double> weights(count_samples(x));
-  fill_normal(weights, Seed{~options.seed.value});
-  model.zero_grad();
-  model.backward(first, weights);
-  typename M::Pass pass;
-  const auto objective = [&] {
-    model.forward_into(pass, x);
-    model.revert(pass);
-    return std::inner_product(weights.begin(), weights.end(), pass.output().begin(), 0.0);
-  };
-
-  State<Cpu>& state = Access::state(model);
-  for (const Entry& entry : Access::entries(model)) {
-    if (!entry.trained()) continue;
-    std::vector<double> values(to_size(entry.size()));
-    std::vector<double> gradient(values.size());
-    state.read(entry, values.data());
-    state.read_gradient(entry, gradient.data());
-    checker.check(entry.name, values, gradient, [&] {
-      state.write(entry, values.data());
-      return objective();
-    });
-    state.write(entry, values.data());
-  }
-
-  const auto check_input = [&]<std::size_t I>(std::integral_constant<std::size_t, I>) {
-    auto& input = std::get<I>(inputs);
-    if constexpr (std::same_as<decltype(input.data()), double*>) {
-      checker.check(Parts<typename M::Input>::names[I], input.span(),
-                    first.template input_gradient<I>().span(), objective);
-    }
-  };
-  [&]<std::size_t... I>(std::index_sequence<I...>) {
-    (check_input(std::integral_constant<std::size_t, I>{}), ...);
-  }(std::index_sequence_for<X...>{});
-  return checker.largest_error();
-}
-
-}  // namespace detail
-
-/// Checks the gradients of a model's parameters and of its inputs `x` against finite differences,
-/// in training mode, and returns the largest difference. Throws at the first that is wrong, with
-/// the tensor's name and the element. The model's scalar must be `double`.
-template <concepts::Model M, concepts::Tensors X>
-double check_gradients(const M& model, const X& x, const GradientCheckOptions& options = {}) {
-  constexpr bool precise = std::same_as<typename M::Scalar, double>;
-  static_assert(precise,
-                "check_gradients needs a model of doubles: Model<Net, Input, Cpu, double>");
-  if constexpr (precise) {
-    if constexpr (detail::holds(detail::input_verdict<M, X>())) {
-      if (detail::count_samples(x) == 0) detail::fail("check_gradients needs a sample or more");
-      return detail::unpack(x, [&](const auto&... each) {
-        return detail::check_copy(model, std::tuple{Tensor{each.view()}...}, options);
-      });
-    }
-  }
-  return 0;
-}
-
-/// The same for a layer or a network alone, with random parameters and three random samples.
-template <concepts::Layer Net, concepts::StaticShape In>
-double check_gradients(const GradientCheckOptions& options = {}) {
-  Model<Net, In, Cpu, double> model{options.seed};
-  // A parameter that starts at 0 or 1 would hide a missing term or factor.
-  Tensor<Shape<dynamic>, Cpu, double> noise(model.parameters().size());
-  fill_normal(noise, Seed{options.seed.value + 1}, 0, 0.1);
-  std::transform(noise.begin(), noise.end(), model.parameters().begin(), model.parameters().begin(),
-                 std::plus{});
-  Batch<In, Cpu, double> x(3);
-  fill_normal(x, options.seed);
-  return check_gradients(model, x, options);
-}
-
-}  // namespace lamina
-
-// ---- lamina/model/composition.hpp ----
-
-// Layers made of other layers.
-
-#include <concepts>
-#include <string_view>
-
-namespace lamina {
-
-/// Each layer in turn. Their parameters are named by position: `0.weight`, `2.bias`.
-template <concepts::Layer... Layers>
-struct Sequential {
-  static constexpr std::string_view name = "Sequential";
-};
-
-/// `Count` layers of one type in turn, each with parameters of its own, named by position.
-template <Index Count, concepts::Layer L>
-struct Repeat {
-  static constexpr std::string_view name = "Repeat";
-};
-
-/// y = body(x) + shortcut(x). Their parameters are named `body.` and `shortcut.`.
-template <concepts::Layer Body, concepts::Layer Shortcut = Identity>
-struct Residual {
-  static constexpr std::string_view name = "Residual";
-};
-
-namespace detail {
-
-// A Sequential part of the way through. It is folded, so a long one needs no deep recursion.
-template <class Builder, class Flow>
-struct Chain {
-  Builder* builder;
-  Flow flow;
-  Index position;
-
-  template <concepts::Layer L>
-  constexpr auto operator>>(L /*layer*/) const {
-    auto next = lower<L>(*builder, position, flow);
-    return Chain<Builder, decltype(next)>{builder, next, position + 1};
-  }
-};
-
-template <concepts::Layer... Layers>
-struct Lowering<Sequential<Layers...>> {
-  template <class Builder, class Flow>
-  static constexpr auto walk(Builder& builder, Flow input) {
-    return (Chain<Builder, Flow>{&builder, input, 0} >> ... >> Layers{}).flow;
-  }
-};
-
-template <Index Count, concepts::Layer L>
-struct Lowering<Repeat<Count, L>> {
-  // Recurses only while the shape keeps changing.
-  template <Index Done = 0, class Flow>
-  static constexpr auto walk(auto& builder, Flow flow) {
-    if constexpr (Count < 0) {
-      return about<Repeat<Count, L>>(LAMINA_NEEDS(false, "Repeat needs a count of 0 or more"));
-    } else if constexpr (Done == Count) {
-      return flow;
-    } else if constexpr (std::same_as<decltype(lower<L>(builder, Done, flow)), Flow>) {
-      for (Index i = Done; i < Count; ++i) flow = lower<L>(builder, i, flow);
-      return flow;
-    } else {
-      return walk<Done + 1>(builder, lower<L>(builder, Done, flow));
-    }
-  }
-};
-
-template <concepts::Layer Body, concepts::Layer Shortcut>
-struct Lowering<Residual<Body, Shortcut>> {
-  static constexpr auto walk(auto& builder, auto input) {
-    auto body = lower<Body>(builder, "body", input);
-    auto shortcut = lower<Shortcut>(builder, "shortcut", input);
-    if constexpr (is_unmet<decltype(body)>) {
-      return body;
-    } else if constexpr (is_unmet<decltype(shortcut)>) {
-      return shortcut;
-    } else {
-      return join(builder, body, shortcut);
-    }
-  }
-
-  template <Field... A, Field... B>
-  static constexpr auto join(auto& builder, Values<A...> body, Values<B...> shortcut) {
-    if constexpr (sizeof...(A) == 1 && Binds<Sum, A..., B...>) {
-      return Lowering<Sum>::walk(builder, Values<A..., B...>{body.numbers[0], shortcut.numbers[0]});
-    } else {
-      return about<A..., B...>(
-          LAMINA_NEEDS(false, "Residual needs a body and a shortcut with outputs of one shape"));
-    }
-  }
-};
-
-}  // namespace detail
-}  // namespace lamina
-
-// ---- lamina/model/predictor.hpp ----
-
-#include <array>
-#include <cmath>
-#include <cstddef>
-#include <span>
-
-namespace lamina {
-namespace detail {
-
-// Exactly `Size` elements of a span, an array, a vector or a tensor. The size is dynamic only after
-// a mistake in the network.
-template <concepts::ViewElement T, Index Size>
-struct Exactly {
-  template <class Range>
-    requires std::constructible_from<std::span<T>, Range&>
-  Exactly(Range&& elements)  // NOLINT(bugprone-forwarding-reference-overload): it is no range
-      : data(std::data(elements)) {
-    constexpr std::size_t extent = decltype(std::span{elements})::extent;
-    static_assert(extent == std::dynamic_extent || extent == to_size(Size) || Size == dynamic,
-                  "Predictor needs as many elements as one sample of the model's input or output");
-    if (std::ssize(elements) != Size) {
-      fail("Predictor needs ", Size, " elements here, not ", std::ssize(elements));
-    }
-  }
-
-  T* data;
-};
-
-// With s = weight / sqrt(running_var + eps), the product's weights become w s, and its bias
-// (b - running_mean) s + bias.
-template <concepts::Scalar T>
-LAMINA_COLD void apply_fold(const Fold& fold, State<Cpu>& state) {
-  const auto in = [](Storage<Cpu>& home, const Segment& segment) {
-    return std::span<T>{home.as<T>() + segment.offset / sizeof(T), to_size(segment.size)};
-  };
-  const std::span<T> w = in(state.parameters, fold.product->segments[0]);
-  const std::span<T> b = in(state.parameters, fold.product->segments[1]);
-  const std::span<T> weight = in(state.parameters, fold.norm->segments[0]);
-  const std::span<T> bias = in(state.parameters, fold.norm->segments[1]);
-  const std::span<T> mean = in(state.buffers, fold.norm->segments[2]);
-  const std::span<T> variance = in(state.buffers, fold.norm->segments[3]);
-  const auto eps = static_cast<T>(fold.norm->layer->traits.eps);
-
-  for (std::size_t c = 0; c < weight.size(); ++c) {
-    const T scale = weight[c] / std::sqrt(variance[c] + eps);
-    for (std::size_t i = c; i < w.size(); i += weight.size()) w[i] *= scale;
-    bias[c] += ((b.empty() ? T(0) : b[c]) - mean[c]) * scale;
-  }
-}
-
-template <concepts::Scalar T, Index Outputs, class Inputs>
-class FrozenModel;
-
-template <concepts::Scalar T, Index Outputs, Field... In>
-class FrozenModel<T, Outputs, List<In...>> {
- public:
-  LAMINA_COLD FrozenModel(const Table& table, const State<Cpu>& state)
-      : plan_(Planner::plan(table, Use::frozen)),
-        state_{.parameters = state.parameters, .gradients = {}, .buffers = state.buffers} {
-    for (const Fold& fold : plan_.folds) apply_fold<T>(fold, state_);
-    plan_.folds.clear();  // they point into the model
-    frame_.prepare(plan_, 1, Queue<Cpu>::serial());
-  }
-
-  LAMINA_COLD FrozenModel(const FrozenModel& other) : plan_(other.plan_), state_(other.state_) {
-    frame_.prepare(plan_, 1, Queue<Cpu>::serial());
-  }
-  FrozenModel& operator=(const FrozenModel& other) {
-    if (this != &other) *this = FrozenModel{other};
-    return *this;
-  }
-  FrozenModel(FrozenModel&&) noexcept = default;
-  FrozenModel& operator=(FrozenModel&&) noexcept = default;
-  ~FrozenModel() = default;
-
-  /// Reads one sample from each input, and writes its output. Each may be a span, an array, a
-  /// vector or a tensor. Throws if one has the wrong size.
-  void operator()(Exactly<const typename Typed<In, T>::Element, ShapeOf<In>::size>... inputs,
-                  Exactly<T, Outputs> output) {
-    if (plan_.inputs.empty()) fail("the predictor was moved from");
-    frame_.bind(plan_, std::array<const void*, sizeof...(In)>{inputs.data...});
-    frame_.forward(plan_, reading(state_));
-    Memory<Cpu>::copy(output.data, frame_.batch_in<Shape<>, const T>(plan_.output).data(),
-                      sizeof(T) * to_size(Outputs));
-  }
-
- private:
-  Plan plan_;
-  State<Cpu> state_;
-  Frame<Cpu> frame_;
-};
-
-template <concepts::Model M>
-using FrozenModelOf = FrozenModel<typename M::Scalar, is_refused<M> ? dynamic : M::Output::size,
-                                  FieldsOf<typename M::Input, typename M::Scalar>>;
-
-}  // namespace detail
-
-/// A frozen copy of a model that predicts one sample at a time, as `predictor(input, output)`. A
-/// call runs on the calling thread, and never allocates or locks. Give each thread its own copy.
-template <concepts::Model M>
-class Predictor : public detail::FrozenModelOf<M> {
- public:
-  explicit Predictor(const M& model)
-      : detail::FrozenModelOf<M>(detail::Access::program(model).table,
-                                 detail::Access::state(model)) {}
-};
-
-}  // namespace lamina
-
-// ---- lamina/ops/ops.hpp ----
-
-// The operations on tensors and views.
-
-// ---- lamina/ops/arithmetic.hpp ----
-
-// Arithmetic on each element. The operands are two tensors of one shape, element type and device,
-// or a tensor and a number.
-
-#include <concepts>
-#include <cstdint>
-#include <type_traits>
-#include <utility>
-
-// ---- lamina/ops/apply.hpp ----
-
-// Runs a function of one or two elements over whole operands.
-
-#include <concepts>
-#include <functional>
 
 namespace lamina::detail::ops {
 
@@ -9263,6 +10693,526 @@ X&& operator/=(X&& x, const B& other) {
 }
 
 }  // namespace lamina
+
+// ---- lamina/ops/random.hpp ----
+
+// Seeded fills. An element depends only on the seed and its position.
+//
+// The last bit of std::log and std::sin differs between libraries, and that of a * b + c between
+// compilers. So this file has its own series, and says where a multiplication and an addition fuse.
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <numbers>
+
+namespace lamina {
+namespace detail::ops {
+
+// One random block gives two elements.
+using TwoNumbers = std::array<double, 2>;
+
+// 53 bits as a number in [0, 1).
+LAMINA_HOST_DEVICE inline double fraction(std::uint32_t high, std::uint32_t low) {
+  return static_cast<double>((std::uint64_t{high} << 21U) | (low >> 11U)) * 0x1p-53;
+}
+
+// The logarithm of a positive number, from the series of 2 atanh((x - 1) / (x + 1)).
+LAMINA_HOST_DEVICE inline double portable_log(double x) {
+  int exponent = 0;
+  double mantissa = std::frexp(x, &exponent);
+  if (mantissa < std::numbers::sqrt2 / 2) {
+    mantissa *= 2;
+    --exponent;
+  }
+  const double ratio = (mantissa - 1) / (mantissa + 1);
+  double series = 0;
+  LAMINA_UNROLL
+  for (int power = 21; power > 0; power -= 2) series = std::fma(series, ratio * ratio, 2.0 / power);
+  return std::fma(static_cast<double>(exponent), std::numbers::ln2, ratio * series);
+}
+
+// The cosine and sine of a fraction of a turn, from Taylor's series about the nearest quarter.
+LAMINA_HOST_DEVICE inline TwoNumbers point_on_circle(double turns) {
+  const double quarters = std::round(4 * turns);
+  const double angle = (4 * turns - quarters) * (std::numbers::pi / 2);
+  double series = 1;
+  LAMINA_UNROLL
+  for (int power = 17; power > 1; power -= 2) {
+    series = std::fma(series, angle * angle * (-1.0 / (power * (power - 1))), 1.0);
+  }
+  const double sine = angle * series;
+  const double cosine = std::sqrt(std::fma(-sine, sine, 1.0));
+  if (quarters == 1) return {-sine, cosine};
+  if (quarters == 2) return {-cosine, -sine};
+  if (quarters == 3) return {sine, -cosine};
+  return {cosine, sine};
+}
+
+struct UniformNumbers {
+  double low;
+  double width;
+  double top;  // the last element below `high`, which rounding would otherwise reach
+
+  LAMINA_HOST_DEVICE TwoNumbers operator()(double u, double v) const {
+    return {minimum(std::fma(u, width, low), top), minimum(std::fma(v, width, low), top)};
+  }
+};
+
+// The transform of Box and Muller.
+struct NormalNumbers {
+  double mean;
+  double deviation;
+
+  LAMINA_HOST_DEVICE TwoNumbers operator()(double u, double v) const {
+    const double radius = std::sqrt(-2 * portable_log(1 - u));
+    const TwoNumbers point = point_on_circle(v);
+    return {std::fma(radius * point[0], deviation, mean),
+            std::fma(radius * point[1], deviation, mean)};
+  }
+};
+
+template <class Distribution, concepts::Scalar T>
+struct DrawPair {
+  Distribution distribution;
+  RandomStream stream;
+  T* x;
+  Index count;
+
+  LAMINA_HOST_DEVICE void operator()(Index pair) const {
+    const RandomBlock bits = stream.block(pair);
+    const TwoNumbers drawn = distribution(fraction(bits[0], bits[1]), fraction(bits[2], bits[3]));
+    x[2 * pair] = static_cast<T>(drawn[0]);
+    if (2 * pair + 1 < count) x[2 * pair + 1] = static_cast<T>(drawn[1]);
+  }
+};
+
+template <concepts::Tensor X>
+constexpr bool check_drawable() {
+  if constexpr (check_writable<X>()) {
+    return check_real<ElementOf<X>>();
+  } else {
+    return false;
+  }
+}
+
+template <class Distribution, concepts::Tensor X>
+void draw(X& x, Seed seed, Distribution distribution) {
+  const DrawPair<Distribution, ElementOf<X>> functor{
+      distribution, RandomStream{seed, Purpose::fill}, x.data(), count_elements(x)};
+  for_each_position(Queue<DeviceOf<X>>::current(), divide_up(functor.count, 2), functor);
+}
+
+}  // namespace detail::ops
+
+/// Fills `x` with numbers drawn evenly from [low, high). Throws unless the bounds, rounded to the
+/// element type, are in that order and a finite distance apart.
+template <concepts::Tensor X>
+void fill_uniform(X&& x, Seed seed, double low = 0, double high = 1) {
+  if constexpr (detail::ops::check_drawable<X>()) {
+    using T = detail::ops::ElementOf<X>;
+    const auto from = static_cast<T>(low);
+    const auto to = static_cast<T>(high);
+    const double width = double{to} - double{from};
+    if (!(width > 0 && std::isfinite(width))) {
+      detail::fail("fill_uniform needs finite bounds with low < high, but got ", from, " and ", to);
+    }
+    detail::ops::draw(x, seed, detail::ops::UniformNumbers{from, width, std::nextafter(to, from)});
+  }
+}
+
+/// Fills `x` with normally distributed numbers. Throws if the standard deviation is negative, or if
+/// it or the mean is not finite in the element type.
+template <concepts::Tensor X>
+void fill_normal(X&& x, Seed seed, double mean = 0, double deviation = 1) {
+  if constexpr (detail::ops::check_drawable<X>()) {
+    using T = detail::ops::ElementOf<X>;
+    const bool finite =
+        std::isfinite(static_cast<T>(mean)) && std::isfinite(static_cast<T>(deviation));
+    if (!finite || deviation < 0) {
+      detail::fail("fill_normal needs a finite mean and a finite deviation of 0 or more, but got ",
+                   mean, " and ", deviation);
+    }
+    detail::ops::draw(x, seed, detail::ops::NormalNumbers{mean, deviation});
+  }
+}
+
+}  // namespace lamina
+
+namespace lamina {
+
+/// A derivative passes if it is within `atol + rtol * |estimate|` of the central difference over
+/// `eps` to each side.
+struct GradientCheckOptions {
+  double eps = 1e-6;
+  double atol = 1e-6;
+  double rtol = 1e-5;
+  /// Of a larger tensor, this many elements are checked, chosen at random.
+  Index max_elements = 256;
+  Seed seed{};
+};
+
+namespace detail {
+
+class GradientChecker {
+ public:
+  explicit GradientChecker(const GradientCheckOptions& options) : options_(options) {
+    if (!(options.eps > 0 && options.atol >= 0 && options.rtol >= 0 && options.max_elements > 0)) {
+      fail("check_gradients needs a positive eps and max_elements, and no negative tolerance");
+    }
+  }
+
+  // `measure` returns the objective for the present `values`.
+  void check(std::string_view name, std::span<double> values, std::span<const double> gradient,
+             const std::invocable auto& measure) {
+    const Index size = std::ssize(values);
+    const Index count = (std::min)(size, options_.max_elements);
+    const RandomStream stream{options_.seed, Purpose::shuffle};
+    for (Index part = 0; part < count; ++part) {
+      const Range range = share_of(size, part, count);
+      const std::size_t i = to_size(range.begin + stream.block(part)[0] % range.size());
+      const double original = values[i];
+      values[i] = original + options_.eps;
+      const double above = measure();
+      values[i] = original - options_.eps;
+      const double below = measure();
+      values[i] = original;
+      compare(name, i, gradient[i], (above - below) / (2 * options_.eps));
+    }
+  }
+
+  double largest_error() const { return largest_error_; }
+
+ private:
+  void compare(std::string_view name, std::size_t element, double found, double estimate) {
+    const double error = std::abs(found - estimate);
+    if (!(error <= options_.atol + options_.rtol * std::abs(estimate))) {
+      fail("the gradient of \"", name, "\" is wrong at element ", element, ": backward gives ",
+           found, ", but finite differences give ", estimate);
+    }
+    largest_error_ = (std::max)(largest_error_, error);
+  }
+
+  GradientCheckOptions options_;
+  double largest_error_ = 0;
+};
+
+// `model` and `inputs` are copies, which this moves about. The inputs are on the host.
+template <concepts::Model M, concepts::Tensor... X>
+LAMINA_COLD double check_copy(M model, std::tuple<X...> inputs,
+                              const GradientCheckOptions& options) {
+  GradientChecker checker{options};
+  const auto x = std::apply([](auto&... each) { return pack(each.view()...); }, inputs);
+  // Each pass is taken back, so all of them see the same masks and statistics.
+  const auto forward = [&](bool input_gradient) {
+    auto pass = model.forward(x, {.input_gradient = input_gradient});
+    Access::revert(model, pass);
+    return pass;
+  };
+
+  // The objective is a random combination of the outputs.
+  Batch<typename M::Output, Cpu, double> weights(count_samples(x));
+  fill_normal(weights, Seed{~options.seed.value});
+  const auto objective = [&] {
+    const auto y = forward(false).output().template to<Cpu>();
+    return std::inner_product(weights.begin(), weights.end(), y.begin(), 0.0);
+  };
+
+  // Three backward passes show a layer that overwrites what it should add to, adds to what it
+  // should overwrite, or writes an input's gradient that nothing asked for.
+  constexpr double passes = 3;
+  model.zero_grad();
+  auto plain = forward(false);
+  auto full = forward(true);
+  for (auto* pass : {&plain, &full, &full}) model.backward(*pass, weights);
+
+  auto& state = Access::state(model);
+  for (const Entry& entry : Access::entries(model)) {
+    if (!entry.trained()) continue;
+    std::vector<double> gradient(to_size(entry.size()));
+    state.read_gradient(entry, gradient.data());
+    for (double& element : gradient) element /= passes;
+    std::vector<double> values(gradient.size());
+    state.read(entry, values.data());
+    checker.check(entry.name, values, gradient, [&] {
+      state.write(entry, values.data());
+      return objective();
+    });
+    state.write(entry, values.data());
+  }
+
+  const auto check_input = [&]<std::size_t I>(std::integral_constant<std::size_t, I>) {
+    auto& input = std::get<I>(inputs);
+    if constexpr (std::same_as<decltype(input.data()), double*>) {
+      checker.check(Parts<typename M::Input>::names[I], input.span(),
+                    full.template input_gradient<I>().template to<Cpu>().span(), objective);
+    }
+  };
+  [&]<std::size_t... I>(std::index_sequence<I...>) {
+    (check_input(std::integral_constant<std::size_t, I>{}), ...);
+  }(std::index_sequence_for<X...>{});
+  return checker.largest_error();
+}
+
+}  // namespace detail
+
+/// Checks the gradients of a model's parameters and of its inputs `x` against finite differences,
+/// in training mode, and returns the largest difference. Throws at the first that is wrong, with
+/// the tensor's name and the element. The model's scalar must be `double`.
+template <concepts::Model M, concepts::Tensors X>
+double check_gradients(const M& model, const X& x, const GradientCheckOptions& options = {}) {
+  constexpr bool precise = std::same_as<typename M::Scalar, double>;
+  static_assert(precise,
+                "check_gradients needs a model of doubles: Model<Net, Input, Cpu, double>");
+  if constexpr (precise) {
+    if constexpr (detail::holds(detail::input_verdict<M, X>())) {
+      if (detail::count_samples(x) == 0) detail::fail("check_gradients needs a sample or more");
+      return detail::unpack(x, [&](const auto&... each) {
+        return detail::check_copy(model, std::tuple{each.template to<Cpu>()...}, options);
+      });
+    }
+  }
+  return 0;
+}
+
+/// The same for a layer or a network alone, with random parameters and three random samples.
+template <concepts::Layer Net, concepts::StaticShape In, concepts::Device D = Cpu>
+double check_gradients(const GradientCheckOptions& options = {}) {
+  Model<Net, In, D, double> model{options.seed};
+  // A parameter that starts at 0 or 1 would hide a missing term or factor.
+  Tensor<Shape<dynamic>, D, double> noise(model.parameters().size());
+  fill_normal(noise, Seed{options.seed.value + 1}, 0, 0.1);
+  model.parameters() += noise;
+  Batch<In, Cpu, double> x(3);
+  fill_normal(x, options.seed);
+  return check_gradients(model, x, options);
+}
+
+}  // namespace lamina
+
+// ---- lamina/model/composition.hpp ----
+
+// Layers made of other layers.
+
+#include <concepts>
+#include <string_view>
+
+namespace lamina {
+
+/// Each layer in turn. Their parameters are named by position: `0.weight`, `2.bias`.
+template <concepts::Layer... Layers>
+struct Sequential {
+  static constexpr std::string_view name = "Sequential";
+  using Composition = Sequential;
+};
+
+/// `Count` layers of one type in turn, each with parameters of its own, named by position.
+template <Index Count, concepts::Layer L>
+struct Repeat {
+  static constexpr std::string_view name = "Repeat";
+  using Composition = Repeat;
+};
+
+/// y = body(x) + shortcut(x). Their parameters are named `body.` and `shortcut.`.
+template <concepts::Layer Body, concepts::Layer Shortcut = Identity>
+struct Residual {
+  static constexpr std::string_view name = "Residual";
+  using Composition = Residual;
+};
+
+namespace detail {
+
+// A Sequential part of the way through. It is folded, so a long one needs no deep recursion.
+template <class Builder, class Flow>
+struct Chain {
+  Builder* builder;
+  Flow flow;
+  Index position;
+
+  template <concepts::Layer L>
+  constexpr auto operator>>(L /*layer*/) const {
+    auto next = lower<L>(*builder, position, flow);
+    return Chain<Builder, decltype(next)>{builder, next, position + 1};
+  }
+};
+
+template <concepts::Layer... Layers>
+struct Lowering<Sequential<Layers...>> {
+  template <class Builder, class Flow>
+  static constexpr auto walk(Builder& builder, Flow input) {
+    return (Chain<Builder, Flow>{&builder, input, 0} >> ... >> Layers{}).flow;
+  }
+};
+
+template <Index Count, concepts::Layer L>
+struct Lowering<Repeat<Count, L>> {
+  // Recurses only while the shape keeps changing.
+  template <Index Done = 0, class Flow>
+  static constexpr auto walk(auto& builder, Flow flow) {
+    if constexpr (Count < 0) {
+      return about<Repeat<Count, L>>(LAMINA_NEEDS(false, "Repeat needs a count of 0 or more"));
+    } else if constexpr (Done == Count) {
+      return flow;
+    } else if constexpr (std::same_as<decltype(lower<L>(builder, Done, flow)), Flow>) {
+      for (Index i = Done; i < Count; ++i) flow = lower<L>(builder, i, flow);
+      return flow;
+    } else {
+      return walk<Done + 1>(builder, lower<L>(builder, Done, flow));
+    }
+  }
+};
+
+template <concepts::Layer Body, concepts::Layer Shortcut>
+struct Lowering<Residual<Body, Shortcut>> {
+  static constexpr auto walk(auto& builder, auto input) {
+    auto body = lower<Body>(builder, "body", input);
+    auto shortcut = lower<Shortcut>(builder, "shortcut", input);
+    if constexpr (is_unmet<decltype(body)>) {
+      return body;
+    } else if constexpr (is_unmet<decltype(shortcut)>) {
+      return shortcut;
+    } else {
+      return join(builder, body, shortcut);
+    }
+  }
+
+  template <Field... A, Field... B>
+  static constexpr auto join(auto& builder, Values<A...> body, Values<B...> shortcut) {
+    if constexpr (sizeof...(A) == 1 && Binds<Sum, A..., B...>) {
+      return Lowering<Sum>::walk(builder, Values<A..., B...>{body.numbers[0], shortcut.numbers[0]});
+    } else {
+      return about<A..., B...>(
+          LAMINA_NEEDS(false, "Residual needs a body and a shortcut with outputs of one shape"));
+    }
+  }
+};
+
+}  // namespace detail
+}  // namespace lamina
+
+// ---- lamina/model/predictor.hpp ----
+
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <span>
+
+namespace lamina {
+namespace detail {
+
+// Exactly `Size` elements of a span, an array, a vector or a tensor. The size is dynamic only after
+// a mistake in the network.
+template <concepts::ViewElement T, Index Size>
+struct Exactly {
+  template <class Range>
+    requires std::constructible_from<std::span<T>, Range&>
+  Exactly(Range&& elements)  // NOLINT(bugprone-forwarding-reference-overload): it is no range
+      : data(std::data(elements)) {
+    constexpr std::size_t extent = decltype(std::span{elements})::extent;
+    static_assert(extent == std::dynamic_extent || extent == to_size(Size) || Size == dynamic,
+                  "Predictor needs as many elements as one sample of the model's input or output");
+    if (std::ssize(elements) != Size) {
+      fail("Predictor needs ", Size, " elements here, not ", std::ssize(elements));
+    }
+  }
+
+  T* data;
+};
+
+// With s = weight / sqrt(running_var + eps), the product's weights become w s, and its bias
+// (b - running_mean) s + bias.
+template <concepts::Scalar T>
+LAMINA_COLD void apply_fold(const Fold& fold, State<Cpu>& state) {
+  const auto in = [](Storage<Cpu>& home, const Segment& segment) {
+    return std::span<T>{home.as<T>() + segment.offset / sizeof(T), to_size(segment.size)};
+  };
+  const std::span<T> w = in(state.parameters, fold.product->segments[0]);
+  const std::span<T> b = in(state.parameters, fold.product->segments[1]);
+  const std::span<T> weight = in(state.parameters, fold.norm->segments[0]);
+  const std::span<T> bias = in(state.parameters, fold.norm->segments[1]);
+  const std::span<T> mean = in(state.buffers, fold.norm->segments[2]);
+  const std::span<T> variance = in(state.buffers, fold.norm->segments[3]);
+  const auto eps = static_cast<T>(fold.norm->layer->traits.eps);
+
+  for (std::size_t c = 0; c < weight.size(); ++c) {
+    const T scale = weight[c] / std::sqrt(variance[c] + eps);
+    for (std::size_t i = c; i < w.size(); i += weight.size()) w[i] *= scale;
+    bias[c] += ((b.empty() ? T(0) : b[c]) - mean[c]) * scale;
+  }
+}
+
+template <concepts::Device D>
+Storage<Cpu> on_host(const Storage<D>& storage) {
+  Storage<Cpu> copy{storage.bytes()};
+  transfer<Cpu, D>(copy.data(), storage.data(), storage.bytes());
+  return copy;
+}
+
+template <concepts::Scalar T, Index Outputs, class Inputs>
+class FrozenModel;
+
+template <concepts::Scalar T, Index Outputs, Field... In>
+class FrozenModel<T, Outputs, List<In...>> {
+ public:
+  LAMINA_COLD FrozenModel(const Table& table, const auto& state)
+      : plan_(Planner::plan(table, Use::frozen)),
+        state_{.parameters = on_host(state.parameters),
+               .gradients = {},
+               .buffers = on_host(state.buffers)} {
+    for (const Fold& fold : plan_.folds) apply_fold<T>(fold, state_);
+    plan_.folds.clear();  // they point into the table
+    frame_.prepare(plan_, 1, Queue<Cpu>::serial());
+  }
+
+  LAMINA_COLD FrozenModel(const FrozenModel& other) : plan_(other.plan_), state_(other.state_) {
+    frame_.prepare(plan_, 1, Queue<Cpu>::serial());
+  }
+  FrozenModel& operator=(const FrozenModel& other) {
+    if (this != &other) *this = FrozenModel{other};
+    return *this;
+  }
+  FrozenModel(FrozenModel&&) noexcept = default;
+  FrozenModel& operator=(FrozenModel&&) noexcept = default;
+  ~FrozenModel() = default;
+
+  /// Reads one sample from each input, and writes its output. Each may be a span, an array, a
+  /// vector or a tensor. Throws if one has the wrong size.
+  void operator()(Exactly<const typename Typed<In, T>::Element, ShapeOf<In>::size>... inputs,
+                  Exactly<T, Outputs> output) {
+    if (plan_.inputs.empty()) fail("the predictor was moved from");
+    frame_.bind(plan_, std::array<const void*, sizeof...(In)>{inputs.data...});
+    frame_.forward(plan_, reading(state_));
+    Memory<Cpu>::copy(output.data, frame_.batch_in<Shape<>, const T>(plan_.output).data(),
+                      sizeof(T) * to_size(Outputs));
+  }
+
+ private:
+  Plan plan_;
+  State<Cpu> state_;
+  Frame<Cpu> frame_;
+};
+
+template <concepts::Model M>
+using FrozenModelOf = FrozenModel<typename M::Scalar, is_refused<M> ? dynamic : M::Output::size,
+                                  FieldsOf<typename M::Input, typename M::Scalar>>;
+
+}  // namespace detail
+
+/// A frozen copy of a model that predicts one sample at a time, as `predictor(input, output)`. A
+/// call runs on the CPU, on the calling thread, and never allocates or locks. Give each thread its
+/// own copy.
+template <concepts::Model M>
+class Predictor : public detail::FrozenModelOf<M> {
+ public:
+  explicit Predictor(const M& model)
+      : detail::FrozenModelOf<M>(detail::Access::host_table(model), detail::Access::state(model)) {}
+};
+
+}  // namespace lamina
+
+// ---- lamina/ops/ops.hpp ----
+
+// The operations on tensors and views.
 
 // ---- lamina/ops/assign.hpp ----
 
@@ -10111,7 +12061,7 @@ LAMINA_COLD std::string as_text(const T* data, Index size, std::span<const Index
   std::vector<std::conditional_t<concepts::Scalar<T>, double, std::int64_t>> values;
   for (const Index position : page.positions()) {
     T value{};
-    Memory<D>::copy(&value, data + position, sizeof(T));
+    transfer<Cpu, D>(&value, data + position, sizeof(T));
     values.push_back(value);
   }
   return page.lay_out(as_cells(values));
@@ -10399,45 +12349,41 @@ struct WithMeanGradient {
   }
 };
 
-// What an optimiser is given.
-template <concepts::Device D, concepts::Scalar T>
+// What an optimiser is given. `Apply` is called with its rule and the arrays of state that it
+// chose.
+template <concepts::Device D, concepts::Scalar T, class Apply>
 class UpdateContext {
  public:
   using Scalar = T;
 
-  // `state` holds one array as long as the parameters for each of the optimiser's names.
-  UpdateContext(FlatView<D, T> parameters, FlatView<D, T> gradients, FlatView<D, T> state,
-                Index step, double weight)
-      : parameters_(parameters),
-        gradients_(gradients),
-        state_(state),
-        step_(step),
-        weight_(weight) {}
+  // `state` holds an array of `size` for each of the optimiser's names.
+  UpdateContext(FlatView<D, T> state, Index size, Index step, Apply apply)
+      : state_(state), size_(size), step_(step), apply_(apply) {}
 
   // The number of this update, from 1.
   Index step() const { return step_; }
 
   // By position in the optimiser's `state`. Each starts as zeros.
-  FlatView<D, T> state(Index i) const {
-    return state_.slice(i * parameters_.size(), (i + 1) * parameters_.size());
-  }
+  FlatView<D, T> state(Index i) const { return state_.slice(i * size_, (i + 1) * size_); }
 
   // Calls rule(parameter&, gradient, state&...) for every element, in one pass over the memory. An
   // update calls it once.
   template <class Rule, std::same_as<FlatView<D, T>>... State>
   void apply(const Rule& rule, State... state) const {
-    for_each(Queue<D>::current(), parameters_.size(),
-             WithMeanGradient<Rule, T>{rule, static_cast<T>(1 / weight_)}, parameters_.data(),
-             gradients_.data(), state.data()...);
+    apply_(rule, state.data()...);
   }
 
  private:
-  FlatView<D, T> parameters_;
-  FlatView<D, T> gradients_;
   FlatView<D, T> state_;
+  Index size_;
   Index step_;
-  double weight_;
+  Apply apply_;
 };
+
+struct NoUpdate {
+  void operator()(const auto&...) const {}
+};
+using AnyUpdateContext = UpdateContext<Cpu, float, NoUpdate>;
 
 inline void check_not_negative(std::string_view owner, std::string_view setting, double value) {
   if (!(value >= 0 && std::isfinite(value))) {
@@ -10453,7 +12399,7 @@ namespace concepts {
 /// `update(context)`, which passes its rule to `context.apply`.
 template <class O>
 concept Optimizer =
-    std::copyable<O> && requires(const O& optimizer, detail::UpdateContext<Cpu, float> context) {
+    std::copyable<O> && requires(const O& optimizer, detail::AnyUpdateContext context) {
       { optimizer.lr } -> std::convertible_to<double>;
       { O::state } -> std::convertible_to<std::span<const std::string_view>>;
       optimizer.update(context);
@@ -10758,16 +12704,16 @@ concept WatchesEpochs = requires(C& callback, EventFor<C>& event) { callback.on_
 
 namespace concepts {
 
-/// A value with `adjust(optimizer, progress)`, which changes a copy of the optimiser's settings for
+/// A value with `adjust(optimizer, event)`, which changes a copy of the optimiser's settings for
 /// the next step. Several schedules act on the same copy, in their order.
 template <class S, class O>
-concept Schedule = Optimizer<O> && requires(const S& schedule, O& optimizer, Progress progress) {
-  schedule.adjust(optimizer, progress);
+concept Schedule = Optimizer<O> && requires(S& schedule, O& optimizer, detail::EventFor<S>& event) {
+  schedule.adjust(optimizer, event);
 };
 
 /// A value with any of `on_fit_begin(event)`, `on_step_end(event)` and `on_epoch_end(event)`. The
-/// event is a `Progress`. If the callback names a type `State`, the trainer keeps one for the run,
-/// as `event.state`.
+/// event is a `Progress`. If a callback or a schedule names a type `State`, the trainer keeps one
+/// for the run, as `event.state`.
 template <class C>
 concept Callback = detail::WatchesStart<C> || detail::WatchesSteps<C> || detail::WatchesEpochs<C>;
 
@@ -10778,27 +12724,51 @@ namespace detail {
 template <class E, class O>
 concept FitExtra = concepts::Callback<E> || concepts::Schedule<E, O>;
 
+struct HookNames {
+  int adjust;
+  int on_fit_begin;
+  int on_step_end;
+  int on_epoch_end;
+};
+
+// A name is ambiguous here exactly if C has a member of that name, whatever its signature.
+template <class C>
+struct HookProbe : std::conditional_t<std::is_final_v<C>, NoState, C>, HookNames {};
+
+// Whether E can be called by every hook's name that it has. Otherwise one would be skipped
+// silently.
+template <class E, class O, class Probe = HookProbe<std::remove_const_t<E>>>
+inline constexpr bool hooks_fit = (concepts::Schedule<E, O> || requires { &Probe::adjust; }) &&
+                                  (WatchesStart<E> || requires { &Probe::on_fit_begin; }) &&
+                                  (WatchesSteps<E> || requires { &Probe::on_step_end; }) &&
+                                  (WatchesEpochs<E> || requires { &Probe::on_epoch_end; });
+
 // A schedule or a callback during one run. It does nothing for the functions that it lacks.
-template <class Extra>
+template <class Extra, concepts::Optimizer O>
 class Running {
+  static_assert(hooks_fit<Extra, O>,
+                "fit cannot call a function of this schedule or callback: write the last parameter "
+                "as `const auto&`, and make the function const if the object is");
+
  public:
   explicit Running(Extra& extra) : extra_(extra) {}
 
-  template <concepts::Optimizer O>
-  void adjust(O& optimizer, const Progress& progress) const {
-    if constexpr (concepts::Schedule<Extra, O>) extra_.adjust(optimizer, progress);
+  void adjust(O& optimizer, const Progress& progress) {
+    if constexpr (concepts::Schedule<Extra, O>) extra_.adjust(optimizer, event(progress));
   }
   void begin_fit(const Progress& progress) {
-    if constexpr (WatchesStart<Extra>) extra_.on_fit_begin(EventFor<Extra>{progress, state_});
+    if constexpr (WatchesStart<Extra>) extra_.on_fit_begin(event(progress));
   }
   void end_step(const Progress& progress) {
-    if constexpr (WatchesSteps<Extra>) extra_.on_step_end(EventFor<Extra>{progress, state_});
+    if constexpr (WatchesSteps<Extra>) extra_.on_step_end(event(progress));
   }
   void end_epoch(const Progress& progress) {
-    if constexpr (WatchesEpochs<Extra>) extra_.on_epoch_end(EventFor<Extra>{progress, state_});
+    if constexpr (WatchesEpochs<Extra>) extra_.on_epoch_end(event(progress));
   }
 
  private:
+  EventFor<Extra> event(const Progress& progress) { return {progress, state_}; }
+
   Extra& extra_;
   typename StateOf<std::remove_const_t<Extra>>::Type state_{};
 };
@@ -10925,8 +12895,92 @@ struct CosineAnnealingLR {
 #include <algorithm>
 #include <span>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
+
+// ---- lamina/data/courier.hpp ----
+
+// Brings batches to a model's device.
+
+#include <array>
+#include <cstddef>
+#include <utility>
+
+namespace lamina::detail {
+
+template <concepts::Tensor X, concepts::Device D>
+using ViewOn = View<Batched<RowOf<typename X::Shape>>, D, const typename X::Element>;
+
+// deliver(x, y) gives views of a batch on the device. They last until the next call.
+template <concepts::Device D>
+class Courier {
+ public:
+  template <concepts::Tensors X, concepts::Tensor Y>
+  auto deliver(const X& x, const Y& y) const {
+    const auto see = []<class... Each>(const Each&... each) {
+      return pack(ViewOn<Each, D>{each.data(), each.extent(0)}...);
+    };
+    return std::pair{unpack(x, see), see(y)};
+  }
+};
+
+// There are two bays, so one batch is uploaded while the device works on the one before.
+template <concepts::Device D>
+  requires Asynchronous<D>
+class Courier<D> {
+  using Time = Timeline<D>;
+
+  struct Bay {
+    Storage<typename Time::Host> host;
+    Storage<D> device;
+    typename Time::Event sent;
+    typename Time::Event free;
+    std::size_t used = 0;
+  };
+
+ public:
+  template <concepts::Tensors X, concepts::Tensor Y>
+  auto deliver(const X& x, const Y& y) {
+    const auto measure = [](const auto&... each) { return (bytes_to_upload(each) + ...); };
+    const std::size_t bytes = unpack(x, measure) + measure(y);
+    Bay& bay = bytes > 0 ? open(bytes) : bays_[turn_];
+    const auto load = [&](const auto&... each) { return pack(stow(each, bay)...); };
+    std::pair views{unpack(x, load), load(y)};
+    if (bytes > 0) Time::send_ahead(bay.device.data(), bay.host.data(), bytes, bay.free, bay.sent);
+    return views;
+  }
+
+ private:
+  template <concepts::Tensor X>
+  static std::size_t bytes_to_upload(const X& x) {
+    return all_on<X, D> ? 0 : aligned(sizeof(typename X::Element) * to_size(x.size()));
+  }
+
+  Bay& open(std::size_t bytes) {
+    bays_[turn_].free.record();  // all the work on the last batch has been queued by now
+    turn_ = 1 - turn_;
+    Bay& bay = bays_[turn_];
+    bay.sent.wait();
+    bay.host.reserve(bytes);
+    bay.device.reserve(bytes);
+    bay.used = 0;
+    return bay;
+  }
+
+  template <concepts::Tensor X, concepts::Element E = typename X::Element>
+  static ViewOn<X, D> stow(const X& x, Bay& bay) {
+    if (all_on<X, D> || x.size() == 0) return {x.data(), x.extent(0)};
+    const std::size_t offset = std::exchange(bay.used, bay.used + bytes_to_upload(x));
+    Memory<Cpu>::copy(bay.host.data() + offset, x.data(), sizeof(E) * to_size(x.size()));
+    return {bay.device.template as<E>() + offset / sizeof(E), x.extent(0)};
+  }
+
+  std::array<Bay, 2> bays_;
+  std::size_t turn_ = 0;
+};
+
+}  // namespace lamina::detail
 
 // ---- lamina/data/order.hpp ----
 
@@ -10954,6 +13008,40 @@ inline void shuffle(std::span<Index> order, Seed seed, Index epoch) {
 
 }  // namespace lamina::detail
 
+// ---- lamina/train/replay.hpp ----
+
+// A training step as one recording, which a GPU replays with no allocation and no wait.
+//
+// A recording freezes every argument. So whatever changes from step to step lives at a fixed place
+// on the device: the batch, the optimiser's rule with its rate, and the number of the pass.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+// ---- lamina/train/ledger.hpp ----
+
+// The steps that a device has been given, and what came of them.
+//
+// A step that fails sets a flag on the device, which blocks its update and those of all the steps
+// behind it. When the host comes to read that step, it clears the flag and throws.
+
+#include <array>
+#include <cstddef>
+#include <exception>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
 // ---- lamina/train/stepper.hpp ----
 
 // One training step, and one batch of evaluation.
@@ -10961,6 +13049,7 @@ inline void shuffle(std::span<Index> order, Seed seed, Index epoch) {
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <exception>
 #include <numeric>
 #include <span>
 #include <utility>
@@ -10974,21 +13063,22 @@ inline void shuffle(std::span<Index> order, Seed seed, Index epoch) {
 #include <span>
 
 namespace lamina {
-namespace concepts {
+namespace detail {
 
-/// This process is number `rank()` of `size()`, all of which make the same calls in the same order.
-/// `start(model)` makes their models equal, `sum(numbers)` adds theirs up in place, and after each
-/// backward pass `combine(model)` adds up their gradients and makes their buffers agree.
+// This process is number `rank()` of `size()`, all of which make the same calls in the same order.
+// `start(model)` makes their models equal, `sum(numbers)` adds theirs up in place, and after each
+// backward pass `combine(model)` adds up their gradients and makes their buffers agree.
 template <class P, class M>
-concept Distribution = Model<M> && requires(P& policy, M& model, std::span<double> numbers) {
-  { policy.rank() } -> std::convertible_to<int>;
-  { policy.size() } -> std::convertible_to<int>;
-  policy.start(model);
-  policy.sum(numbers);
-  policy.combine(model);
-};
+concept Distribution =
+    concepts::Model<M> && requires(P& policy, M& model, std::span<double> numbers) {
+      { policy.rank() } -> std::convertible_to<int>;
+      { policy.size() } -> std::convertible_to<int>;
+      policy.start(model);
+      policy.sum(numbers);
+      policy.combine(model);
+    };
 
-}  // namespace concepts
+}  // namespace detail
 
 /// The default policy, which shares nothing.
 struct SingleProcess {
@@ -11009,10 +13099,11 @@ constexpr auto batch_verdict() {
   if constexpr (is_refused<M>) {
     return Met{};
   } else {
-    constexpr bool nearby = all_on<Y, typename M::Device>;
+    constexpr bool nearby = reaches<Y, typename M::Device>;
     return input_verdict<M, X>() &&
            verdict_of<L, typename M::Output, Untyped<SampleOf<Y>, typename M::Scalar>>() &&
-           about<Y>(LAMINA_NEEDS(nearby, "Trainer needs targets on the model's device"));
+           about<Y>(
+               LAMINA_NEEDS(nearby, "Trainer needs targets on the model's device or on the CPU"));
   }
 }
 
@@ -11027,18 +13118,49 @@ struct Origin {
   std::span<const Index> numbers{};  // in their data set
 };
 
-template <concepts::Model M, concepts::Loss L, concepts::Distribution<M> P>
+// Summed over an array, this is 0 if every element is finite and NaN otherwise.
+struct TimesZero {
+  template <Lanes V>
+  LAMINA_HOST_DEVICE V operator()(V x) const {
+    return x * V(0);
+  }
+};
+
+inline void check_finite_loss(const LossSum& total, Index step) {
+  if (!std::isfinite(total.sum)) {
+    fail("the loss is ", std::isnan(total.sum) ? "nan" : "infinite", " at step ", step,
+         ", so the model was left as it was");
+  }
+}
+
+inline void check_finite_gradients(const Score& times_zero, Index step) {
+  if (times_zero.loss != 0) {
+    fail("a gradient is not finite at step ", step, ", so the model was left as it was");
+  }
+}
+
+// The outcome of a step that has finished.
+struct Finished {
+  static constexpr bool may_wait = false;
+  LossSum total{};
+
+  LossSum get() const { return total; }
+};
+
+// Takes each step from start to end before it returns.
+template <concepts::Model M, concepts::Loss L, Distribution<M> P>
 class Stepper {
+ public:
+  using Outcome = Finished;
   using D = typename M::Device;
   using T = typename M::Scalar;
-  using Output = typename M::Output;
+  using Predictions = View<Batched<typename M::Output>, D, const T>;
 
- public:
   Stepper(M& model, L loss, P policy, Index state_arrays)
       : model_(&model),
+        state_(state_arrays * model.parameters().size()),
         loss_(std::move(loss)),
         policy_(std::move(policy)),
-        state_(state_arrays * model.parameters().size()),
         shares_(to_size(policy_.size())) {
     policy_.start(model);
   }
@@ -11051,86 +13173,490 @@ class Stepper {
     std::fill(shares_.begin(), shares_.end(), 0.0);
     shares_[to_size(policy_.rank())] = static_cast<double>(count);
     policy_.sum(std::span<double>{shares_});
-    return static_cast<Index>(
-        std::accumulate(shares_.begin(), shares_.begin() + policy_.rank(), 0.0));
+    const auto mine = shares_.begin() + policy_.rank();
+    return static_cast<Index>(std::accumulate(shares_.begin(), mine, 0.0));
   }
 
-  // Returns the loss of all ranks.
+  // The batch is on the model's device. The outcome is the loss of all ranks.
   template <concepts::Optimizer O, concepts::Tensors X, concepts::Tensor Y>
-  LossSum train(const O& optimizer, const X& x, const Y& y, const Origin& origin) {
+  Finished train(const O& optimizer, const X& x, const Y& y, const Origin& origin) {
     validate(optimizer);
-    model_->forward_into(pass_, x, {.first_sample = origin.first_sample});
+    bool passed = false;
     try {
-      const LossSum total = over_ranks(score(pass_.output(), y, origin));
-      if (!std::isfinite(total.sum)) {
-        fail("the loss is ", total.sum / total.weight, " at step ", steps_ + 1,
-             ", so the model was left as it was");
-      }
-      model_->zero_grad();
-      model_->backward(pass_, gradient(y.extent(0)));
+      const LossSum total = over_ranks([&] {
+        check_one_target_each(count_samples(x), y.extent(0));
+        Access::forward_into(*model_, pass_, x, origin.first_sample);
+        passed = true;
+        return score(pass_.output(), y, origin);
+      });
+      check_finite_loss(total, steps_ + 1);
+      backward();
       policy_.combine(*model_);
+      check_finite_gradients(
+          Queue<D>::template fetch<Score>([&](Score* sum) { test_gradients(sum); }), steps_ + 1);
       if (total.weight != 0) update(optimizer, total.weight);
-      return total;
+      return {total};
     } catch (...) {
-      model_->revert(pass_);
+      if (passed) Access::revert(*model_, pass_);
       throw;
     }
   }
 
-  // The loss of this rank's samples. It leaves the gradient of that in gradient().
-  template <concepts::Tensor Y>
-  LossSum score(View<Batched<Output>, D, const T> prediction, const Y& y, const Origin& origin) {
+  // The loss of this rank's samples.
+  LossSum score(Predictions prediction, const concepts::Tensor auto& y, const Origin& origin) {
     if (prediction.extent(0) == 0) return {};
     const FlushDenormals flush;
-    return loss_.compute(LossContext<D, T, Output, SampleOf<Y>>{
-        prediction, y, gradient(prediction.extent(0)), origin.numbers});
+    return loss_.compute(loss_context(prediction, y, origin));
   }
 
-  LossSum over_ranks(const LossSum& mine) {
-    std::array<double, 4> all{mine.sum, mine.weight, mine.correct, mine.classified};
+  // The sum of what `work` returns on each rank. If it throws on one, this throws on all, so none
+  // is left waiting.
+  LossSum over_ranks(const std::invocable auto& work) {
+    LossSum mine;
+    std::exception_ptr error;
+    try {
+      mine = work();
+    } catch (...) {
+      error = std::current_exception();
+    }
+    std::array all{mine.sum, mine.weight, mine.correct, mine.classified, error ? 1.0 : 0.0};
     policy_.sum(std::span<double>{all});
+    if (error) std::rethrow_exception(error);
+    if (all[4] > 0) fail("another rank met an error in this batch");
     return {.sum = all[0], .weight = all[1], .correct = all[2], .classified = all[3]};
   }
 
- private:
-  View<Batched<Output>, D, T> gradient(Index samples) {
-    gradient_.reserve(sizeof(T) * to_size(samples * Output::size));
-    return {gradient_.template as<T>(), samples};
+ protected:
+  template <concepts::Tensor Y>
+  auto loss_context(Predictions prediction, const Y& y, const Origin& origin) {
+    gradient_.reserve(sizeof(T) * to_size(prediction.size()));
+    return LossContext<D, T, typename M::Output, SampleOf<Y>>{
+        prediction, y, {gradient_.template as<T>(), prediction.extent(0)}, origin.numbers};
   }
 
-  void update(const concepts::Optimizer auto& optimizer, double weight) {
-    const FlushDenormals flush;
+  // From the gradient that the loss left.
+  void backward() {
+    model_->zero_grad();
+    model_->backward(pass_, Predictions{gradient_.template as<T>(), pass_.output().extent(0)});
+  }
+
+  void test_gradients(Score* times_zero) const {
+    const auto gradients = std::as_const(*model_).gradients();
+    Summation<D>::sum_of(Queue<D>::current(), gradients.size(), TimesZero{}, times_zero,
+                         gradients.data());
+  }
+
+  // Has the optimiser pass its rule for the next update to `apply`.
+  template <class Apply>
+  void consult(const concepts::Optimizer auto& optimizer, Apply apply) {
     optimizer.update(
-        UpdateContext<D, T>{model_->parameters(), model_->gradients(), state_, steps_ + 1, weight});
+        UpdateContext<D, T, Apply>{state_, model_->parameters().size(), steps_ + 1, apply});
+  }
+
+  void count_update() {
     ++steps_;
+    ++Access::state(*model_).version;
   }
 
   M* model_;
-  L loss_;
-  P policy_;
   typename M::Pass pass_;
   Storage<D> gradient_;                 // of the model's output
   Tensor<Shape<dynamic>, D, T> state_;  // the optimiser's
   Index steps_ = 0;
+
+ private:
+  void update(const concepts::Optimizer auto& optimizer, double weight) {
+    const FlushDenormals flush;
+    const auto parameters = model_->parameters();
+    consult(optimizer, [&]<class Rule>(const Rule& rule, auto*... state) {
+      for_each(Queue<D>::current(), parameters.size(),
+               WithMeanGradient<Rule, T>{rule, static_cast<T>(1 / weight)}, parameters.data(),
+               model_->gradients().data(), state...);
+    });
+    count_update();
+  }
+
+  L loss_;
+  P policy_;
   std::vector<double> shares_;  // of a batch, by rank
 };
+
+}  // namespace lamina::detail
+
+namespace lamina::detail {
+
+// What a step reads and leaves on the device, apart from the tensors.
+struct StepData {
+  alignas(16) std::array<std::byte, 256> rule{};  // the optimiser's, with this step's settings
+  Score score{};
+  Score times_zero{};  // of the gradients
+  bool blocked = false;
+};
+
+struct Report {
+  bool known = false;
+  LossSum total{};
+  std::exception_ptr error{};
+};
+
+// The caller holds the device's lock.
+template <Asynchronous D>
+class Ledger : public Unsettled, public std::enable_shared_from_this<Ledger<D>> {
+  using Time = Timeline<D>;
+
+ public:
+  StepData* on_device() { return device_.template as<StepData>(); }
+
+  // The host's copy for the next step. This waits if the host is a whole ring ahead.
+  StepData& open() {
+    if (next_ - oldest_ == ring) settle_oldest();
+    return on_host(next_);
+  }
+
+  // Follows the work of the step that was opened.
+  std::shared_ptr<const Report> close(Index step, std::span<const Index> numbers) {
+    Line& line = lines_[next_ % ring];
+    Time::receive(&on_host(next_), on_device(), sizeof(StepData));
+    line.done.record();
+    line.step = step;
+    line.numbers.assign(numbers.begin(), numbers.end());
+    if (line.report.use_count() > 1) line.report = std::make_shared<Report>();  // it is being kept
+    *line.report = {};
+    ++next_;
+    Time::watch(this->shared_from_this());
+    return line.report;
+  }
+
+  void settle() override {
+    while (oldest_ < next_) settle_oldest();
+  }
+
+  void settle_until(const Report& report) {
+    while (!report.known) settle_oldest();
+  }
+
+  // How many steps have turned out to be blocked since the last call.
+  Index take_blocked() { return std::exchange(blocked_, 0); }
+
+ private:
+  static constexpr std::size_t ring = 64;
+
+  struct Line {
+    typename Time::Event done;
+    Index step = 0;
+    std::vector<Index> numbers;  // of its samples in their data set
+    std::shared_ptr<Report> report = std::make_shared<Report>();
+  };
+
+  StepData& on_host(std::size_t number) { return host_.template as<StepData>()[number % ring]; }
+
+  void settle_oldest() {
+    Line& line = lines_[oldest_ % ring];
+    line.done.wait();
+    const StepData& data = on_host(oldest_);
+    try {
+      const LossSum total =
+          conclude(data.score, [&](Index row) { return number_of(row, line.numbers); });
+      check_finite_loss(total, line.step);
+      check_finite_gradients(data.times_zero, line.step);
+      *line.report = {.known = true, .total = total};
+      ++oldest_;
+    } catch (const Error&) {
+      abandon_the_rest();
+      throw;
+    }
+  }
+
+  void abandon_the_rest() {
+    lines_[(next_ - 1) % ring].done.wait();
+    for (; oldest_ < next_; ++oldest_, ++blocked_) {
+      *lines_[oldest_ % ring].report = {.known = true, .error = std::current_exception()};
+    }
+    device_.zero();
+  }
+
+  std::array<Line, ring> lines_;
+  Storage<typename Time::Host> host_{ring * sizeof(StepData)};
+  Storage<D> device_ = Storage<D>::zeros(sizeof(StepData));
+  std::size_t oldest_ = 0;  // the first step that has not been read
+  std::size_t next_ = 0;
+  Index blocked_ = 0;
+};
+
+// The outcome of a step that may still be running. It stays valid after later steps.
+template <Asynchronous D>
+class Pending {
+ public:
+  static constexpr bool may_wait = true;
+
+  Pending(Finished finished = {}) : finished_(finished) {}
+  Pending(std::shared_ptr<Ledger<D>> ledger, std::shared_ptr<const Report> report)
+      : ledger_(std::move(ledger)), report_(std::move(report)) {}
+
+  LossSum get() const {
+    if (report_ == nullptr) return finished_.get();
+    const typename Timeline<D>::Lock lock;
+    ledger_->settle_until(*report_);
+    if (report_->error) std::rethrow_exception(report_->error);
+    return report_->total;
+  }
+
+ private:
+  Finished finished_;
+  std::shared_ptr<Ledger<D>> ledger_;
+  std::shared_ptr<const Report> report_;
+};
+
+}  // namespace lamina::detail
+
+namespace lamina::detail {
+
+struct BlockIfFailed {
+  StepData* step;
+
+  LAMINA_HOST_DEVICE void operator()(Index /*position*/) const {
+    const bool finite = std::isfinite(step->score.loss) && step->times_zero.loss == 0;
+    if (!finite || step->score.bad_sample >= 0) step->blocked = true;
+  }
+};
+
+struct RevertIfBlocked {
+  const StepData* step;
+
+  LAMINA_HOST_DEVICE void operator()(std::int64_t& buffer, std::int64_t before) const {
+    if (step->blocked) buffer = before;
+  }
+};
+
+template <class Rule, concepts::Scalar T>
+struct UpdateUnlessBlocked {
+  const StepData* step;
+
+  template <std::same_as<T>... State>
+  LAMINA_HOST_DEVICE void operator()(T& parameter, T& gradient, State&... state) const {
+    if (step->blocked || step->score.weight == 0) return;
+    const Rule& rule = *reinterpret_cast<const Rule*>(step->rule.data());
+    const T share = 1 / static_cast<T>(step->score.weight);
+    WithMeanGradient<Rule, T>{rule, share}(parameter, gradient, state...);
+  }
+};
+
+// An optimiser's kernel and the arrays that it works on.
+template <concepts::Device D, concepts::Scalar T>
+struct Update {
+  void (*launch)(const Update&, const StepData*) = nullptr;
+  Index size = 0;
+  std::array<T*, 8> arrays{};  // the parameters, the gradients, then the state
+
+  bool operator==(const Update&) const = default;
+
+  template <class Rule, std::size_t... I>
+  static void run(const Update& update, const StepData* step) {
+    for_each(Queue<D>::current(), update.size, UpdateUnlessBlocked<Rule, T>{step},
+             update.arrays[I]...);
+  }
+  template <class Rule, std::size_t... I>
+  static auto launcher(std::index_sequence<I...> /*arrays*/) {
+    return run<Rule, I...>;
+  }
+};
+
+// The recordings of the last few kinds of step. The first step of a kind runs as it is, which makes
+// every allocation, and the second is recorded.
+template <Asynchronous D, std::equality_comparable Kind>
+class Repertoire {
+ public:
+  void perform(const std::invocable auto& kind_now, const std::invocable auto& work) {
+    const Kind kind = kind_now();
+    const auto piece = std::find_if(pieces_.begin(), pieces_.end(),
+                                    [&](const Piece& one) { return one.kind == kind; });
+    if (piece == pieces_.end()) {
+      work();
+      if (pieces_.size() == most) pieces_.erase(pieces_.begin());
+      pieces_.push_back({.kind = kind_now()});
+      return;
+    }
+    if (!piece->recording) piece->recording.emplace(work);
+    piece->recording->replay();
+  }
+
+ private:
+  static constexpr std::size_t most = 16;
+
+  struct Piece {
+    Kind kind;
+    std::optional<typename Timeline<D>::Recording> recording{};
+  };
+
+  std::vector<Piece> pieces_;
+};
+
+template <concepts::Model M, concepts::Loss L>
+class ReplayingStepper : public Stepper<M, L, SingleProcess> {
+  using Base = Stepper<M, L, SingleProcess>;
+  using D = typename M::Device;
+  using T = typename M::Scalar;
+  using Time = Timeline<D>;
+
+ public:
+  using Outcome = Pending<D>;
+  using Base::Base;
+
+  template <concepts::Optimizer O, concepts::Tensors X, concepts::Tensor Y>
+  Outcome train(const O& optimizer, const X& x, const Y& y, const Origin& origin) {
+    const typename Time::Lock lock;
+    if (y.extent(0) == 0 || !recordable_) {
+      ledger_->settle();
+      this->steps_ -= ledger_->take_blocked();
+      return Base::train(optimizer, x, y, origin);
+    }
+    validate(optimizer);
+    check_one_target_each(count_samples(x), y.extent(0));
+    StepData& data = ledger_->open();
+    this->steps_ -= ledger_->take_blocked();
+
+    const Update<D, T> update = send_rule(optimizer, data);
+    const auto batch = fix(x, y);
+    repertoire_.perform([&] { return kind_of(y.extent(0), update); },
+                        [&] { enqueue(batch.first, batch.second, update); });
+    this->count_update();
+    return {ledger_, ledger_->close(this->steps_, origin.numbers)};
+  }
+
+ private:
+  // All that a recording depends on.
+  struct Kind {
+    Index samples;
+    std::uint64_t seed;
+    Update<D, T> update;
+    std::array<const void*, 5> memory;
+
+    bool operator==(const Kind&) const = default;
+  };
+
+  Kind kind_of(Index samples, const Update<D, T>& update) const {
+    return {.samples = samples,
+            .seed = this->model().seed().value,
+            .update = update,
+            .memory = {batch_.data(), this->gradient_.data(), Access::arena(this->pass_),
+                       Access::buffers_before(this->pass_).data(),
+                       Access::state(this->model()).buffers.data()}};
+  }
+
+  Update<D, T> send_rule(const concepts::Optimizer auto& optimizer, StepData& data) {
+    Update<D, T> update;
+    M& model = this->model();
+    this->consult(optimizer, [&]<class Rule>(const Rule& rule, auto*... state) {
+      static_assert(std::is_trivially_copyable_v<Rule> && sizeof(Rule) <= sizeof(StepData::rule),
+                    "on a GPU, an optimiser's rule must be plain data of at most 256 bytes");
+      if (update.launch != nullptr) fail("an optimiser's update may call apply only once");
+      std::memcpy(data.rule.data(), &rule, sizeof(Rule));
+      update = {.launch = Update<D, T>::template launcher<Rule>(
+                    std::make_index_sequence<2 + sizeof...(state)>{}),
+                .size = model.parameters().size(),
+                .arrays = {model.parameters().data(), model.gradients().data(), state...}};
+    });
+    Time::send(ledger_->on_device(), &data, sizeof(StepData::rule));
+    return update;
+  }
+
+  // Copies a batch to where the recordings read it.
+  template <concepts::Tensors X, concepts::Tensor Y>
+  auto fix(const X& x, const Y& y) {
+    const auto place = [&](Workspace& room, bool copying) {
+      const auto one = [&]<class Each>(const Each& each) {
+        using E = typename Each::Element;
+        E* home = room.take<E>(each.size());
+        if (copying) Memory<D>::copy(home, each.data(), sizeof(E) * to_size(each.size()));
+        return ViewOn<Each, D>{home, each.extent(0)};
+      };
+      return std::pair{unpack(x, [&](const auto&... each) { return pack(one(each)...); }), one(y)};
+    };
+    Workspace counting;
+    place(counting, false);
+    batch_.reserve(counting.used());
+    Workspace room{batch_.data()};
+    return place(room, true);
+  }
+
+  void enqueue(const concepts::Tensors auto& x, const concepts::Tensor auto& y,
+               const Update<D, T>& update) {
+    const auto queue = Queue<D>::current();
+    StepData* step = ledger_->on_device();
+    Storage<D>& buffers = Access::state(this->model()).buffers;
+    Access::forward_into(this->model(), this->pass_, x);
+    try {
+      Scoring<L>::score(queue, this->loss_context(this->pass_.output(), y, {}), &step->score);
+      this->backward();
+      this->test_gradients(&step->times_zero);
+      for_each_position(queue, 1, BlockIfFailed{step});
+      for_each(queue, static_cast<Index>(buffers.bytes() / sizeof(std::int64_t)),
+               RevertIfBlocked{step}, buffers.template as<std::int64_t>(),
+               Access::buffers_before(this->pass_).template as<std::int64_t>());
+      if (update.launch != nullptr) update.launch(update, step);
+    } catch (...) {
+      Access::revert(this->model(), this->pass_);
+      throw;
+    }
+  }
+
+  // A user's layer may allocate or wait, which a recording cannot.
+  static bool all_built_in(const std::vector<Step>& steps) {
+    return std::all_of(steps.begin(), steps.end(),
+                       [](const Step& step) { return step.layer->built_in; });
+  }
+
+  bool recordable_ = all_built_in(Access::program(this->model()).table.steps);
+  std::shared_ptr<Ledger<D>> ledger_ = std::make_shared<Ledger<D>>();
+  Storage<D> batch_;
+  Repertoire<D, Kind> repertoire_;
+};
+
+template <concepts::Model M, concepts::Loss L, Distribution<M> P>
+struct BestStepper {
+  using Type = Stepper<M, L, P>;
+};
+template <concepts::Model M, concepts::Loss L>
+  requires Asynchronous<typename M::Device> && ScoredOnDevice<L>
+struct BestStepper<M, L, SingleProcess> {
+  using Type = ReplayingStepper<M, L>;
+};
+
+// A user's loss returns its sum to the host, and a policy needs the host in the middle of a step.
+template <concepts::Model M, concepts::Loss L, Distribution<M> P>
+using StepperFor = typename BestStepper<M, L, P>::Type;
 
 }  // namespace lamina::detail
 
 namespace lamina {
 namespace detail {
 
-// What Trainer::step returns. It is a class so that a device can deliver the number when it is
-// read.
-template <concepts::Scalar T>
+// What Trainer::step returns. On a GPU, reading it waits for the step.
+template <concepts::Scalar T, class Outcome>
 class StepResult {
  public:
-  explicit StepResult(double loss) : loss_(static_cast<T>(loss)) {}
+  explicit StepResult(Outcome outcome) : outcome_(std::move(outcome)) {}
 
-  operator T() const { return loss_; }
+  operator T() const { return static_cast<T>(means_of(outcome_.get()).loss); }
 
  private:
-  T loss_;
+  Outcome outcome_;
+};
+
+// Adds up an epoch's losses. Each that may have to be waited for is read one step late, so that the
+// device has work meanwhile.
+template <class Outcome>
+class Tally {
+ public:
+  const LossSum& add(Outcome outcome, bool at_once) {
+    total_ += std::exchange(unread_, std::move(outcome)).get();
+    if (at_once || !Outcome::may_wait) total_ += std::exchange(unread_, {}).get();
+    return total_;
+  }
+
+ private:
+  LossSum total_;
+  Outcome unread_;
 };
 
 inline void check_run(std::string_view function, Index samples, Index batch_size) {
@@ -11158,9 +13684,11 @@ inline Progress start_of_fit(Index samples, const FitOptions& options, int rank)
 /// Trains a model, which must outlive it. It owns the optimiser's state. A step that throws leaves
 /// that state and the model's parameters, statistics and random counter as they were.
 template <concepts::Model M, concepts::Loss L, concepts::Optimizer O,
-          concepts::Distribution<M> P = SingleProcess>
+          detail::Distribution<M> P = SingleProcess>
 class Trainer {
   using T = typename M::Scalar;
+  using Stepper = detail::StepperFor<M, L, P>;
+  using Outcome = typename Stepper::Outcome;
   template <concepts::Dataset Data>
   using Batcher = detail::BatcherFor<Data, T>;
   template <concepts::Dataset Data>
@@ -11174,6 +13702,8 @@ class Trainer {
         stepper_(model, std::move(loss), std::move(policy), std::ssize(O::state)) {
     detail::validate(optimizer_);
   }
+  Trainer(const Trainer&) = delete;
+  Trainer& operator=(const Trainer&) = delete;
 
   /// The optimiser's settings, which may be changed between steps.
   O& optimizer() { return optimizer_; }
@@ -11181,16 +13711,17 @@ class Trainer {
 
   /// One update from one batch, or from this rank's share of it. The result converts to the mean
   /// loss before the update, and the model keeps the mean gradients. An empty batch updates nothing
-  /// and gives NaN. Throws if `x` and `y` differ in length, a target is bad or the loss not finite.
+  /// and gives NaN. Throws if `x` and `y` differ in length, a target is bad, or the loss or a
+  /// gradient is not finite. A GPU finds the last two later, and the next read throws.
   template <concepts::Tensors X, concepts::Tensor Y>
-  detail::StepResult<T> step(const X& x, const Y& y) {
-    LossSum total;
+  detail::StepResult<T, Outcome> step(const X& x, const Y& y) {
+    Outcome outcome;
     if constexpr (detail::holds(detail::batch_verdict<M, L, X, Y>())) {
-      detail::check_one_target_each(detail::count_samples(x), y.extent(0));
-      total =
-          stepper_.train(optimizer_, x, y, {.first_sample = stepper_.samples_before(y.extent(0))});
+      const auto [inputs, targets] = courier_.deliver(x, y);
+      outcome = stepper_.train(optimizer_, inputs, targets,
+                               {.first_sample = stepper_.samples_before(y.extent(0))});
     }
-    return detail::StepResult<T>{detail::means_of(total).loss};
+    return detail::StepResult<T, Outcome>{std::move(outcome)};
   }
 
   /// Trains on a whole data set, with any schedules and callbacks. Schedules last for this call
@@ -11198,7 +13729,7 @@ class Trainer {
   template <concepts::Dataset Data, detail::FitExtra<O>... Extras>
   History fit(const Data& data, const FitOptions& options = {}, Extras&&... extras) {
     if constexpr (detail::holds(Verdict<Data>{})) {
-      return run(data, options, detail::Running{extras}...);
+      return run(data, options, detail::Running<std::remove_reference_t<Extras>, O>{extras}...);
     } else {
       return {};
     }
@@ -11212,16 +13743,9 @@ class Trainer {
     if constexpr (detail::holds(Verdict<Data>{})) {
       const auto samples = static_cast<Index>(data.size());
       detail::check_run("evaluate", samples, options.batch_size);
-      std::vector<Index> order(detail::to_size(samples));
-      detail::put_in_order(order);
-      Batcher<Data> batch{(std::min)(samples, options.batch_size)};
-      for (std::span<const Index> left = order; !left.empty();) {
-        const detail::Origin origin = my_share(take(left, options.batch_size));
-        batch.gather(data, origin.numbers);
-        total += stepper_.score(stepper_.model().predict(batch.inputs()), batch.targets(), origin);
-      }
+      total = stepper_.over_ranks([&] { return score_my_share(data, options.batch_size); });
     }
-    return detail::means_of(stepper_.over_ranks(total));
+    return detail::means_of(total);
   }
 
  private:
@@ -11240,6 +13764,21 @@ class Trainer {
   }
 
   template <concepts::Dataset Data>
+  LossSum score_my_share(const Data& data, Index batch_size) {
+    std::vector<Index> order(detail::to_size(static_cast<Index>(data.size())));
+    detail::put_in_order(order);
+    Batcher<Data> batch{(std::min)(std::ssize(order), batch_size)};
+    LossSum total;
+    for (std::span<const Index> left = order; !left.empty();) {
+      const detail::Origin origin = my_share(take(left, batch_size));
+      batch.gather(data, origin.numbers);
+      const auto [inputs, targets] = courier_.deliver(batch.inputs(), batch.targets());
+      total += stepper_.score(stepper_.model().predict(inputs), targets, origin);
+    }
+    return total;
+  }
+
+  template <concepts::Dataset Data>
   History run(const Data& data, const FitOptions& options, auto&&... extras) {
     const auto samples = static_cast<Index>(data.size());
     Progress progress = detail::start_of_fit(samples, options, stepper_.policy().rank());
@@ -11252,19 +13791,21 @@ class Trainer {
     for (; progress.epoch < progress.epochs; ++progress.epoch) {
       if (options.shuffle) detail::shuffle(order, stepper_.model().seed(), epochs_);
       std::span<const Index> left = order;
-      LossSum total;
+      detail::Tally<Outcome> tally;
       for (progress.batch = 0; progress.batch < progress.batches;) {
         const std::span<const Index> numbers = take(left, options.batch_size);
         const detail::Origin origin = my_share(numbers);
         batch.gather(data, origin.numbers);
         O scheduled = optimizer_;
         (extras.adjust(scheduled, progress), ...);
-        total += stepper_.train(scheduled, batch.inputs(), batch.targets(), origin);
+        const auto [inputs, targets] = courier_.deliver(batch.inputs(), batch.targets());
+        Outcome outcome = stepper_.train(scheduled, inputs, targets, origin);
 
         ++progress.step;
         ++progress.batch;
+        const bool at_an_end = progress.batch == 1 || progress.batch == progress.batches;
         progress.samples += std::ssize(numbers);
-        progress.metrics = detail::means_of(total);
+        progress.metrics = detail::means_of(tally.add(std::move(outcome), at_an_end));
         progress.lr = scheduled.lr;
         (extras.end_step(progress), ...);
       }
@@ -11276,7 +13817,8 @@ class Trainer {
   }
 
   O optimizer_;
-  detail::Stepper<M, L, P> stepper_;
+  Stepper stepper_;
+  detail::Courier<typename M::Device> courier_;
   Index epochs_ = 0;  // over all calls of fit, so that each has an order of its own
 };
 

@@ -180,8 +180,10 @@ TEMPLATE_TEST_CASE("sum_of adds the results and stores the assignments", "[backe
     }
     for (const int threads : thread_counts) {
       Buffer<T> difference(count);
-      const double sum = Summation<Cpu>::sum_of({.threads = threads}, count, Quotient{},
-                                                difference.data(), a.data(), b.data());
+      Score score;
+      Summation<Cpu>::sum_of({.threads = threads}, count, Quotient{}, &score, difference.data(),
+                             a.data(), b.data());
+      const double sum = score.loss;
       CAPTURE(count, threads, sum, total.value);
       REQUIRE(matches<T>(sum, total));
       require_matches("difference", difference, differences);

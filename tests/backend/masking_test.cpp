@@ -8,8 +8,10 @@ constexpr std::uint64_t always = std::uint64_t{1} << 32U;
 
 template <concepts::Scalar T>
 void check_mask(Dice& dice, Index batch, Index size, std::uint64_t threshold) {
-  const RandomStream stream{Seed{dice.below(1000)}, Purpose::layer};
+  const std::int64_t pass = dice.below(1000);
   const Index first_sample = dice.below(1000);
+  const RandomSource source{Seed{size}, 3, &pass, first_sample};
+  const RandomStream stream{Seed{size}, Purpose::layer, 3, to_size(pass)};
   const Buffer<T> x = dice.buffer<T>(batch * size);
   Buffer<std::uint8_t> flags(x.size());
   Answers answers{x.size()};
@@ -24,7 +26,7 @@ void check_mask(Dice& dice, Index batch, Index size, std::uint64_t threshold) {
     const Queue<Cpu> queue{.threads = threads};
     Buffer<std::uint8_t> kept(x.size());
     const Mask<T> mask{batch, size, threshold, 1.25, kept.data()};
-    Masking<Cpu, T>::draw(queue, mask, stream, first_sample);
+    Masking<Cpu, T>::draw(queue, mask, source);
     REQUIRE(kept == flags);
 
     Buffer<T> y(x.size());
@@ -48,11 +50,12 @@ TEMPLATE_TEST_CASE("A mask depends only on the stream, the sample and the elemen
 }
 
 TEST_CASE("An element whose bits equal the threshold is kept", "[backend]") {
-  const RandomStream stream{Seed{2}, Purpose::layer};
-  const std::uint64_t bits = stream.block(0)[0];
+  const std::int64_t pass = 0;
+  const RandomSource source{.seed = Seed{2}, .pass = &pass};
+  const std::uint64_t bits = source.stream().block(0)[0];
   for (const std::uint64_t threshold : {bits, bits + 1}) {
     std::uint8_t kept = 2;
-    Masking<Cpu, float>::draw({}, {1, 1, threshold, 1, &kept}, stream, 0);
+    Masking<Cpu, float>::draw({}, {1, 1, threshold, 1, &kept}, source);
     REQUIRE(kept == (threshold == bits ? 1 : 0));
   }
 }

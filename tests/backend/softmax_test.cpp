@@ -106,8 +106,10 @@ TEMPLATE_TEST_CASE("Softmax ignores minus infinity, and a NaN spoils only its li
 template <concepts::Scalar T>
 Score score_of(const Buffer<T>& logits, const Buffer<std::int64_t>& labels, Index classes,
                T* gradient = nullptr) {
-  return Softmaxes<Cpu, T>::cross_entropy({}, {logits.data(), labels.size(), classes},
-                                          labels.data(), gradient);
+  Score score;
+  Softmaxes<Cpu, T>::cross_entropy({}, {logits.data(), labels.size(), classes}, labels.data(),
+                                   gradient, &score);
+  return score;
 }
 
 template <concepts::Scalar T>
@@ -163,8 +165,9 @@ TEST_CASE("Cross-entropy follows the logits' row stride", "[backend]") {
   const Buffer<float> logits{1000, 0, not_a_number<float>, 0, 1000};
   const Buffer<std::int64_t> labels{1, 1};
   Buffer<float> gradient(4);
-  const Score score = Softmaxes<Cpu, float>::cross_entropy({}, {logits.data(), 2, 2, 3},
-                                                           labels.data(), gradient.data());
+  Score score;
+  Softmaxes<Cpu, float>::cross_entropy({}, {logits.data(), 2, 2, 3}, labels.data(), gradient.data(),
+                                       &score);
   REQUIRE(score.loss == 1000);
   REQUIRE(gradient == Buffer<float>{1, -1, 0, 0});
 }

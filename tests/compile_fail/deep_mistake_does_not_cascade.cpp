@@ -13,6 +13,8 @@ int main() {
   Trainer trainer{model, MSELoss{}, SGD{}};
   trainer.step(x, Batch<Shape<10>>(2));
   const Batch<Shape<10>> y = model.predict(x);
+  const auto logits = model.predict(x);
+  std::cout << argmax<1>(logits) << logits * 2.0F << logits(0, 0);
   std::array<float, 10> scores{};
   Predictor{model}(x[0], scores);
   save(model, "model.safetensors");

@@ -35,6 +35,22 @@ TEST_CASE("A data set needs a target for each input") {
                       Contains("3 inputs but 2 targets"));
 }
 
+struct OneHot {
+  using Input = Shape<2>;
+  using Target = Shape<>;
+
+  static Index size() { return 2; }
+  static void read(const auto& sample) { sample.input(sample.index) = 1; }
+};
+
+TEST_CASE("A data set is given rows of zeros, whatever the batch held before") {
+  detail::BatcherFor<OneHot, float> batch{1};
+  batch.gather(OneHot{}, std::array<Index, 1>{0});
+  batch.gather(OneHot{}, std::array<Index, 1>{1});
+  REQUIRE(batch.inputs()(0, 0) == 0);
+  REQUIRE(batch.inputs()(0, 1) == 1);
+}
+
 TEST_CASE("Bytes are read as numbers from 0 to 1") {
   const detail::ByteDataset<Shape<3>> data{{{0, 128, 255}}, Labels(1)};
   REQUIRE(inputs_of(data, {0}) == std::vector<float>{0, 128.0F / 255, 1});

@@ -109,8 +109,11 @@ TEST_CASE("A dropout mask depends on the seed, the pass and the sample's place")
   REQUIRE(elements(model.forward(x).output()) != elements(first.output()));
   REQUIRE(elements(Net{Seed{4}}.forward(x).output()) != elements(first.output()));
   REQUIRE(elements(Net{Seed{3}}.forward(x).output()) == elements(first.output()));
-  REQUIRE(elements(Net{Seed{3}}.forward(x.slice(1, 3), {.first_sample = 1}).output()) ==
-          elements(first.output().slice(1, 3)));
+
+  Net sharing{Seed{3}};
+  Net::Pass part;
+  detail::Access::forward_into(sharing, part, x.slice(1, 3), 1);
+  REQUIRE(elements(part.output()) == elements(first.output().slice(1, 3)));
 }
 
 TEST_CASE("A dropout mask depends on its layer's place, and not on its neighbours' layout") {

@@ -21,6 +21,13 @@ TEST_CASE("Parameters are named by position, body and shortcut") {
   REQUIRE(names_in(Model<Linear<4>, Shape<4>>{}) == Names{"weight", "bias"});
 }
 
+struct Hidden : Sequential<Linear<4>, ReLU> {};
+
+TEST_CASE("A type that derives from a composition is that composition") {
+  REQUIRE(names_in(Model<Repeat<2, Hidden>, Shape<4>>{}) ==
+          Names{"0.0.weight", "0.0.bias", "1.0.weight", "1.0.bias"});
+}
+
 TEST_CASE("Repeat follows a shape that changes") {
   STATIC_REQUIRE(
       std::same_as<Model<Repeat<3, MaxPool2d<2>>, Shape<1, 17, 8>>::Output, Shape<1, 2, 1>>);

@@ -11,7 +11,7 @@ namespace custom_layer_test {
 using namespace lamina;
 using namespace support;
 
-enum class Fault : std::uint8_t { none, parameter, input };
+enum class Fault : std::uint8_t { none, parameter, input, overwrites };
 
 // y = gain x, with a gain for each element.
 template <Fault Planted = Fault::none>
@@ -35,6 +35,7 @@ struct Gain {
     static void backward(const auto& context) {
       const auto* x = context.input().data();
       const auto* dy = context.output_gradient().data();
+      if (Planted == Fault::overwrites) fill(context.gradient(0), 0);
       for (Index i = 0; i < context.input().size(); ++i) {
         context.gradient(0)(i % In::size) += Planted == Fault::parameter ? dy[i] : dy[i] * x[i];
       }
@@ -59,7 +60,19 @@ TEST_CASE("check_gradients passes a right layer and names what is wrong in other
                       Contains("\"gain\" is wrong at element 0"));
   REQUIRE_THROWS_WITH((check_gradients<Gain<Fault::input>, Shape<3>>()),
                       Contains("\"input\" is wrong at element 0"));
+  REQUIRE_THROWS_WITH((check_gradients<Gain<Fault::overwrites>, Shape<3>>()), Contains("gain"));
   REQUIRE_THROWS_WITH((check_gradients<Gain<>, Shape<3>>({.eps = 0})), Contains("positive eps"));
+}
+
+TEST_CASE("A parameter that a layer describes wrongly is refused") {
+  detail::Catalogue catalogue;
+  const auto add = [&](const Parameter& spec) { catalogue.add("w", spec, detail::DType::f32); };
+  REQUIRE_THROWS_WITH(add({.name = "w", .shape = {2, 3}, .order = {2, 1}}), Contains("[2, 1]"));
+  REQUIRE_THROWS_WITH(add({.name = "w", .shape = {2, 3}, .order = {1}}),
+                      Contains("each axis once"));
+  REQUIRE_THROWS_WITH(add({.name = "w", .shape = {2, 0}}), Contains("positive extents"));
+  add({.name = "w"});
+  REQUIRE_THROWS_WITH(add({.name = "w"}), Contains("two parameters have the name w"));
 }
 
 // y = x + the row of a table that a token picks.

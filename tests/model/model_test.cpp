@@ -135,7 +135,7 @@ TEST_CASE("revert takes back a pass's statistics and random numbers") {
   const auto x = random_batch<Picture>(6);
   const auto pass = model.forward(x);
   REQUIRE_FALSE(same_state(model, Small{Seed{1}}));
-  model.revert(pass);
+  detail::Access::revert(model, pass);
   REQUIRE(same_state(model, Small{Seed{1}}));
   REQUIRE(elements(model.forward(x).output()) == elements(pass.output()));
 }
@@ -153,7 +153,11 @@ TEST_CASE("A misused pass throws") {
   REQUIRE_THROWS_WITH(pass.input_gradient(), Contains(".input_gradient = true"));
   REQUIRE_THROWS_WITH(model.forward(Batch<Picture>(2), {.input_gradient = true}).input_gradient(),
                       Contains("backward first"));
-  REQUIRE_THROWS_WITH(model.forward(Batch<Picture>(2), {.first_sample = -1}), Contains("-1"));
+
+  Small copy = model;
+  REQUIRE_THROWS_WITH(copy.backward(pass, Batch<Scores>(2)), Contains("another model"));
+  train(model);
+  REQUIRE_THROWS_WITH(model.backward(pass, Batch<Scores>(2)), Contains("parameters changed"));
 }
 
 TEST_CASE("A Predictor gives the model's outputs, allocates nothing and stays frozen") {

@@ -74,12 +74,14 @@ void set_values(M& model, std::string_view name, const std::vector<typename M::S
 /// Whether two models' parameters and buffers have the same bits.
 template <lamina::concepts::Model M>
 bool same_state(const M& a, const M& b) {
-  const auto equal = [](const auto& first, const auto& second) {
-    return std::equal(first.data(), first.data() + first.bytes(), second.data());
-  };
-  const auto& first = lamina::detail::Access::state(a);
-  const auto& second = lamina::detail::Access::state(b);
-  return equal(first.parameters, second.parameters) && equal(first.buffers, second.buffers);
+  const auto& entries = lamina::detail::Access::entries(a);
+  return std::all_of(entries.begin(), entries.end(), [&](const auto& entry) {
+    std::vector<std::byte> first(entry.bytes());
+    std::vector<std::byte> second(entry.bytes());
+    lamina::detail::Access::state(a).read(entry, first.data());
+    lamina::detail::Access::state(b).read(entry, second.data());
+    return first == second;
+  });
 }
 
 }  // namespace support

@@ -2,6 +2,7 @@
 #include <array>
 #include <barrier>
 #include <span>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -69,6 +70,29 @@ TEST_CASE("Two ranks with uneven and empty shares train as one process does") {
   REQUIRE(distance(first.parameters(), alone.parameters()) < 1e-12);
   REQUIRE(found.loss == Approx(expected.loss).epsilon(1e-12));
   REQUIRE(found.accuracy == expected.accuracy);
+}
+
+TEST_CASE("A bad label on one rank fails the step on both, and they go on together") {
+  Meeting meeting;
+  std::array<Net, 2> models;
+  std::array<std::string, 2> errors;
+  const auto rank = [&](int number) {
+    Trainer trainer{models.at(detail::to_size(number)), CrossEntropyLoss{}, SGD{},
+                    OneOfTwo{&meeting, number}};
+    const auto x = random_batch<Shape<4>, double>(1, number);
+    try {
+      trainer.step(x, Labels{3 * number});
+    } catch (const Error& error) {
+      errors.at(detail::to_size(number)) = error.what();
+    }
+    trainer.step(x, Labels{1});
+  };
+  std::thread other{rank, 1};
+  rank(0);
+  other.join();
+  REQUIRE_THAT(errors[0], Contains("another rank"));
+  REQUIRE_THAT(errors[1], Contains("label 3"));
+  REQUIRE(same_state(models[0], models[1]));
 }
 
 }  // namespace policy_test

@@ -54,6 +54,15 @@ TEST_CASE("A failed step names its cause and changes nothing") {
   REQUIRE(same_state(model, undisturbed));
 }
 
+TEST_CASE("A gradient that is not finite changes nothing, even if the loss is finite") {
+  Dense model;
+  Trainer trainer{model, CrossEntropyLoss{}, SGD{}};
+  const Batch<Shape<4>> x{{std::numeric_limits<float>::infinity(), 0, 0, 0}};
+  REQUIRE_THROWS_WITH(float{trainer.step(x, Labels{1})},
+                      Contains("gradient is not finite at step 1"));
+  REQUIRE(same_state(model, Dense{}));
+}
+
 TEST_CASE("An empty batch updates nothing") {
   Cnn model;
   Trainer trainer{model, CrossEntropyLoss{}, Adam{.weight_decay = 1}};

@@ -11,3 +11,13 @@
 #include "lamina/backend/cpu/softmax.hpp"
 #include "lamina/backend/operations.hpp"
 #include "lamina/backend/reduction.hpp"
+#include "lamina/backend/timeline.hpp"
+
+#if defined(LAMINA_WITH_CUDA)
+#include "lamina/backend/cuda/batch_norm.hpp"
+#include "lamina/backend/cuda/convolution.hpp"
+#include "lamina/backend/cuda/masking.hpp"
+#include "lamina/backend/cuda/pooling.hpp"
+#include "lamina/backend/cuda/softmax.hpp"
+#include "lamina/backend/cuda/timeline.hpp"
+#endif

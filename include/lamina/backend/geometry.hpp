@@ -30,6 +30,16 @@ struct Slide {
     const Index begin = position * stride - padding;
     return {.begin = begin < 0 ? 0 : begin, .end = begin + kernel > in ? in : begin + kernel};
   }
+
+  // The windows that one input is under.
+  LAMINA_HOST_DEVICE constexpr Range windows_over(Index input) const {
+    if (adaptive > 0) {
+      return {.begin = input * adaptive / in, .end = ((input + 1) * adaptive + in - 1) / in};
+    }
+    const Index before = input + padding - kernel;
+    const Index end = (input + padding) / stride + 1;
+    return {.begin = before < 0 ? 0 : before / stride + 1, .end = end < out() ? end : out()};
+  }
 };
 
 // One sample of a convolution or a pool. Images are channels-last.

@@ -122,7 +122,7 @@ struct Mask {
   std::uint8_t* kept = nullptr;
 };
 
-// draw(queue, mask, stream, first_sample) fills mask.kept.
+// draw(queue, mask, source) fills mask.kept.
 // apply(queue, mask, in, out) multiplies by the mask.
 template <concepts::Device D, concepts::Scalar T>
 struct Masking;
@@ -147,22 +147,24 @@ constexpr Lines lines_along(int axis) {
   return lines;
 }
 
-// What scoring a batch of logits against labels found.
+// What a built-in loss leaves in the device's memory.
 struct Score {
-  double loss = 0;  // summed over the samples
+  double loss = 0;  // summed
+  double weight = 0;
   Index correct = 0;
-  Index bad_sample = -1;  // the first whose label is no class; then the rest means nothing
+  Index classes = 0;      // if it is a classifier's
+  Index bad_sample = -1;  // the first whose label is no class; then the sums mean nothing
   std::int64_t bad_label = 0;
 };
 
 // forward(queue, lines, x, y) and backward(queue, lines, y, dy, dx).
-// cross_entropy(queue, logits, labels, gradient) returns a Score and writes the summed loss's
+// cross_entropy(queue, logits, labels, gradient, score) writes the score and the summed loss's
 // gradient. The rows of the logits are contiguous.
 template <concepts::Device D, concepts::Scalar T>
 struct Softmaxes;
 
-// sum_of(queue, count, functor, arrays...) is like Elementwise::apply, and returns the sum of the
-// functor's results as a double.
+// sum_of(queue, count, functor, score, arrays...) is like Elementwise::apply. The score's loss is
+// the sum of the functor's results, and its weight is the count.
 template <concepts::Device D>
 struct Summation;
 

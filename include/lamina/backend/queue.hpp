@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "lamina/core/device.hpp"
 #include "lamina/core/shape.hpp"
@@ -28,9 +29,14 @@ class Workspace {
   std::size_t used_ = 0;
 };
 
-// Where a device's work runs: threads or a stream, and a `workspace`. It is passed by value, so
-// what a callee takes from the workspace is free again when it returns. Each device supplies
-// `current()`, the queue that the user's settings ask for, and `serial()`, which never locks.
+// How far a device may round the factors of a product of floats.
+enum class Precision : std::uint8_t { full, tf32, bf16 };
+
+// Where a device's work runs, with a `workspace`. It is passed by value, so what a callee takes
+// from the workspace is free again when it returns. Each device supplies:
+//   current(precision)      the queue that the user's settings ask for
+//   samples_at_once(bytes)  how many samples of this size to predict together
+//   fetch<R>(work)          calls work(R*) with room on the device, and returns what it left there
 template <concepts::Device D>
 struct Queue;
 

@@ -27,6 +27,7 @@ constexpr std::size_t aligned(std::size_t bytes) {
   return (bytes + alignment - 1) / alignment * alignment;
 }
 
+// Another device's also has upload(to, host, bytes) and download(host, from, bytes).
 template <class Device>
 struct Memory;
 
@@ -41,9 +42,12 @@ struct Memory<Cpu> {
   static void zero(void* memory, std::size_t bytes) {
     if (bytes > 0) std::memset(memory, 0, bytes);
   }
-  // Either side may be on the host.
   static void copy(void* to, const void* from, std::size_t bytes) {
     if (bytes > 0) std::memmove(to, from, bytes);
+  }
+  template <class T>
+  static T* iterator(T* element) {
+    return element;
   }
 };
 
@@ -58,4 +62,21 @@ concept Device = requires(std::size_t bytes) {
 };
 
 }  // namespace concepts
+
+namespace detail {
+
+// Copies between devices, one of which is the host if they differ. The host's side is complete when
+// this returns.
+template <concepts::Device To, concepts::Device From>
+void transfer(void* to, const void* from, std::size_t bytes) {
+  if constexpr (std::same_as<To, From>) {
+    Memory<To>::copy(to, from, bytes);
+  } else if constexpr (std::same_as<From, Cpu>) {
+    Memory<To>::upload(to, from, bytes);
+  } else {
+    Memory<From>::download(to, from, bytes);
+  }
+}
+
+}  // namespace detail
 }  // namespace lamina

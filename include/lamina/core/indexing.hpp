@@ -15,6 +15,8 @@ namespace lamina {
 
 template <concepts::Shape S, concepts::Device D, concepts::ViewElement T>
 class View;
+template <concepts::Shape S, concepts::Device D, concepts::Element T>
+class Tensor;
 
 namespace detail {
 
@@ -110,9 +112,26 @@ class Indexing {
   auto view() { return reshape<S>(); }
   auto view() const { return reshape<S>(); }
 
-  /// The elements in row-major order. With these, a tensor converts to a `std::span`.
-  auto begin() { return self().data(); }
-  auto begin() const { return self().data(); }
+  /// A copy on another device, or on this one. A copy between devices waits for the GPU.
+  template <concepts::Device To>
+  auto to() const {
+    using T = typename Self::Element;
+    Tensor<S, To, T> result = [&] {
+      if constexpr (S::is_dynamic) {
+        return Tensor<S, To, T>(self().rows());
+      } else {
+        return Tensor<S, To, T>();
+      }
+    }();
+    if (result.size() != size()) fail("the tensor was moved from");
+    transfer<To, D>(result.data(), self().data(), sizeof(T) * to_size(size()));
+    return result;
+  }
+
+  /// The elements in row-major order. With these, a tensor on the host converts to a `std::span`.
+  /// On a GPU they are `thrust::device_ptr`s.
+  auto begin() { return Memory<D>::iterator(self().data()); }
+  auto begin() const { return Memory<D>::iterator(self().data()); }
   auto end() { return begin() + size(); }
   auto end() const { return begin() + size(); }
 

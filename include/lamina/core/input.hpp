@@ -165,6 +165,23 @@ List<Typed<F, Scalar>...> typed_list(List<F...>);
 template <class Fields, concepts::Scalar Scalar>
 using TypedList = decltype(typed_list<Scalar>(Fields{}));
 
+// The device of a tensor, or of the first of a tuple.
+template <concepts::Tensor X>
+typename X::Device device_of(const X&);
+template <concepts::Tensor X, concepts::Tensor... More>
+typename std::remove_cvref_t<X>::Device device_of(const std::tuple<X, More...>&);
+template <concepts::Tensors X>
+using HomeOf = decltype(device_of(std::declval<X>()));
+
+template <class X, class D>
+inline constexpr bool all_on = std::is_same_v<typename X::Device, D>;
+template <class... X, class D>
+inline constexpr bool all_on<std::tuple<X...>, D> = (all_on<std::remove_cvref_t<X>, D> && ...);
+
+// Whether a model on the device D can take X, which it uploads if that is on the host.
+template <class X, class D>
+inline constexpr bool reaches = all_on<X, D> || all_on<X, Cpu>;
+
 // The length of the leading axis. Throws if the tensors of a tuple disagree.
 template <concepts::Tensors X>
 Index count_samples(const X& x) {

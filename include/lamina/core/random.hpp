@@ -71,6 +71,19 @@ class RandomStream {
   RandomKey key_{};
 };
 
+// A layer's stream in the present pass, whose number is in the device's memory so that a recorded
+// step draws new numbers at each replay.
+struct RandomSource {
+  Seed seed;
+  std::uint32_t layer = 0;
+  const std::int64_t* pass = nullptr;
+  Index first_sample = 0;  // the place of the pass's first sample in the whole batch
+
+  LAMINA_HOST_DEVICE RandomStream stream() const {
+    return {seed, Purpose::layer, layer, static_cast<std::uint64_t>(*pass)};
+  }
+};
+
 // Bits as a number strictly between 0 and 1.
 LAMINA_HOST_DEVICE constexpr double unit_interval(std::uint32_t bits) {
   return (bits + 0.5) * 0x1p-32;

@@ -44,6 +44,12 @@ class Batcher<List<Fields...>, Target, Scalar> {
   }
 
   void gather(const auto& data, std::span<const Index> indices) {
+    // So that `read` need not write the zeros of a sparse sample.
+    const auto clear = [](auto&... each) {
+      (Memory<Cpu>::zero(each.data(), each.span().size_bytes()), ...);
+    };
+    unpack(inputs_, clear);
+    clear(targets_);
     size_ = 0;
     for (const Index index : indices) data.read(sample(size_++, index));
   }
@@ -66,7 +72,7 @@ using BatcherFor =
 namespace concepts {
 
 /// Samples by number. `Input` and `Target` describe one sample, and `read(sample)` writes sample
-/// number `sample.index` to the views `sample.input` and `sample.target`.
+/// number `sample.index` to the views `sample.input` and `sample.target`, which start as zeros.
 template <class D>
 concept Dataset = Input<typename D::Input> && detail::Field<typename D::Target> &&
                   requires(const D& data, detail::BatcherFor<D, float>& batch) {

@@ -34,6 +34,9 @@ void copy_sample(const std::tuple<From...>& from, Index index, const std::tuple<
 /// view.
 template <concepts::Tensors X, concepts::Tensor Y>
 class TensorDataset {
+  static_assert(detail::all_on<X, Cpu> && detail::all_on<Y, Cpu>,
+                "TensorDataset needs tensors on the CPU; fit uploads each batch");
+
  public:
   using Input = detail::SamplesOf<X>;
   using Target = detail::SampleOf<Y>;

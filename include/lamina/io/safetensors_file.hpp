@@ -34,15 +34,13 @@ class SafeTensorsFile {
     using S = typename Result::Shape;
     using D = typename Result::Device;
     using T = typename Result::Element;
-    const detail::StoredTensor& stored = reader_.at(name, S::extents, detail::dtype_of<T>);
-    auto result = zeros_like<Result>(stored);
     if constexpr (std::same_as<D, Cpu>) {
+      auto result = zeros_like<Result>(reader_.at(name, S::extents, detail::dtype_of<T>));
       reader_.read(name, detail::dtype_of<T>, result.data());
+      return result;
     } else {
-      const auto on_host = get<Tensor<S, Cpu, T>>(name);
-      detail::Memory<D>::copy(result.data(), on_host.data(), on_host.span().size_bytes());
+      return get<Tensor<S, Cpu, T>>(name).template to<D>();
     }
-    return result;
   }
 
   /// The names of the tensors, sorted by their bytes.

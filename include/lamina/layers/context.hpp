@@ -46,10 +46,8 @@ struct Wiring {
 // What all the operations of one pass share.
 struct PassState {
   Index batch = 0;
-  Index first_sample = 0;  // the place of this pass's first sample in the whole batch
   bool training = false;
-  Seed seed{};
-  std::uint64_t number = 0;  // of training passes before this one
+  RandomSource random{};  // but for the layer
   void* const* addresses = nullptr;
   const std::byte* parameters = nullptr;
   std::byte* gradients = nullptr;
@@ -105,7 +103,7 @@ class Context {
     return at<std::int64_t>(pass_.buffers, i, Role::counter);
   }
 
-  // The rest serves the built-in layers.
+  // The rest serves the built-in layers, and may change.
   Queue<D> queue() const { return *static_cast<const Queue<D>*>(pass_.queue); }
   Activation activation() const { return wiring_.activation; }
   const T* residual() const { return second(wiring_.inputs); }
@@ -113,8 +111,11 @@ class Context {
   T* saved_scalars() const { return address<T>(wiring_.saved); }
   std::uint8_t* saved_bytes() const { return address<std::uint8_t>(wiring_.saved); }
   T* statistics() const { return address<T>(wiring_.statistics); }
-  RandomStream random() const { return {pass_.seed, Purpose::layer, wiring_.layer, pass_.number}; }
-  Index first_sample() const { return pass_.first_sample; }
+  RandomSource random() const {
+    RandomSource source = pass_.random;
+    source.layer = wiring_.layer;
+    return source;
+  }
 
  private:
   template <concepts::Element E>

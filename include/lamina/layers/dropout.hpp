@@ -25,7 +25,7 @@ struct BoundDropout {
 
   template <class Context>
   static void forward(const Context& context) {
-    Kernel<Context>::draw(context.queue(), mask(context), context.random(), context.first_sample());
+    Kernel<Context>::draw(context.queue(), mask(context), context.random());
     Kernel<Context>::apply(context.queue(), mask(context), context.input().data(),
                            context.output().data());
   }

@@ -24,6 +24,15 @@ class Axes {
 
   constexpr std::span<const Index> values() const { return {values_.data(), rank_}; }
 
+  // Whether these are the numbers from 0 to rank - 1, in some order.
+  constexpr bool permutes(std::size_t rank) const {
+    for (std::size_t axis = 0; axis < rank; ++axis) {
+      if (std::count(values_.begin(), values_.begin() + rank, static_cast<Index>(axis)) != 1)
+        return false;
+    }
+    return rank == rank_;
+  }
+
   constexpr Index product() const {
     Index result = 1;
     for (const Index value : values()) result *= value;

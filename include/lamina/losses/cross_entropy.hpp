@@ -17,22 +17,19 @@ struct CrossEntropyLoss {
            LAMINA_NEEDS(labelled, "CrossEntropyLoss needs Labels: one std::int64_t a sample");
   }
 
-  template <class Context>
-  LossSum compute(const Context& context) const {
-    using Kernel = detail::Softmaxes<typename Context::Device, typename Context::Scalar>;
+  LossSum compute(const auto& context) const {
+    return detail::score_now<CrossEntropyLoss>(context);
+  }
+};
+
+template <>
+struct detail::Scoring<CrossEntropyLoss> {
+  template <concepts::Device D, class Context>
+  static void score(Queue<D> queue, const Context& context, Score* result) {
     const auto logits = context.prediction();
-    const auto [samples, classes] = logits.extents();
-    const detail::Score score =
-        Kernel::cross_entropy(context.queue(), {logits.data(), samples, classes},
-                              context.target().data(), context.gradient().data());
-    if (score.bad_sample >= 0) {
-      detail::fail("sample ", context.sample_number(score.bad_sample), " has label ",
-                   score.bad_label, ", but the model's classes are 0 to ", classes - 1);
-    }
-    return {.sum = score.loss,
-            .weight = static_cast<double>(samples),
-            .correct = static_cast<double>(score.correct),
-            .classified = static_cast<double>(samples)};
+    Softmaxes<D, typename Context::Scalar>::cross_entropy(
+        queue, {logits.data(), logits.extent(0), logits.extent(1)}, context.target().data(),
+        context.gradient().data(), result);
   }
 };
 

@@ -31,6 +31,11 @@ struct LossSum {
 
 namespace detail {
 
+// The place of a batch's row in its data set, if `numbers` says.
+inline Index number_of(Index row, std::span<const Index> numbers) {
+  return numbers.empty() ? row : numbers[to_size(row)];
+}
+
 // What a loss is given.
 template <concepts::Device D, concepts::Scalar T, concepts::StaticShape Output, Field Target>
 class LossContext {
@@ -41,7 +46,6 @@ class LossContext {
   using Targets = View<Batched<ShapeOf<Target>>, D, const typename Typed<Target, T>::Element>;
   using Gradients = View<Batched<Output>, D, T>;
 
-  // `numbers` are the samples' places in their data set, if they have one.
   LossContext(Predictions prediction, Targets target, Gradients gradient,
               std::span<const Index> numbers)
       : prediction_(prediction), target_(target), gradient_(gradient), numbers_(numbers) {}
@@ -51,9 +55,7 @@ class LossContext {
   // Where the loss writes the gradient of its sum.
   Gradients gradient() const { return gradient_; }
   // What to call a row of the batch in an error.
-  Index sample_number(Index row) const { return numbers_.empty() ? row : numbers_[to_size(row)]; }
-
-  Queue<D> queue() const { return Queue<D>::current(); }
+  Index sample_number(Index row) const { return number_of(row, numbers_); }
 
  private:
   Predictions prediction_;
@@ -63,6 +65,35 @@ class LossContext {
 };
 
 using AnyLossContext = LossContext<Cpu, float, Shape<1>, Shape<1>>;
+
+// A built-in loss specialises this with score(queue, context, Score*), which waits for nothing.
+template <class L>
+struct Scoring {
+  using Missing = void;
+};
+
+template <class L>
+concept ScoredOnDevice = !requires { typename Scoring<L>::Missing; };
+
+// Throws if there was a bad label. `number` gives what to call a row of the batch.
+LossSum conclude(const Score& score, const std::invocable<Index> auto& number) {
+  if (score.bad_sample >= 0) {
+    fail("sample ", number(score.bad_sample), " has label ", score.bad_label,
+         ", but the model's classes are 0 to ", score.classes - 1);
+  }
+  return {.sum = score.loss,
+          .weight = score.weight,
+          .correct = static_cast<double>(score.correct),
+          .classified = score.classes > 0 ? score.weight : 0};
+}
+
+template <class L, class Context>
+LossSum score_now(const Context& context) {
+  using Work = Queue<typename Context::Device>;
+  const auto score = Work::template fetch<Score>(
+      [&](Score* result) { Scoring<L>::score(Work::current(), context, result); });
+  return conclude(score, [&](Index row) { return context.sample_number(row); });
+}
 
 }  // namespace detail
 

@@ -26,13 +26,16 @@ struct MSELoss {
     return LAMINA_NEEDS(alike, "MSELoss needs a target with the prediction's shape and scalar");
   }
 
-  template <class Context>
-  LossSum compute(const Context& context) const {
-    const Index count = context.prediction().size();
-    const double sum = detail::Summation<typename Context::Device>::sum_of(
-        context.queue(), count, detail::SquaredError{}, context.gradient().data(),
-        context.prediction().data(), context.target().data());
-    return {.sum = sum, .weight = static_cast<double>(count)};
+  LossSum compute(const auto& context) const { return detail::score_now<MSELoss>(context); }
+};
+
+template <>
+struct detail::Scoring<MSELoss> {
+  template <concepts::Device D>
+  static void score(Queue<D> queue, const auto& context, Score* result) {
+    Summation<D>::sum_of(queue, context.prediction().size(), SquaredError{}, result,
+                         context.gradient().data(), context.prediction().data(),
+                         context.target().data());
   }
 };
 

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <functional>
 #include <numeric>
 #include <span>
 #include <string>
@@ -14,6 +13,7 @@
 #include <vector>
 
 #include "lamina/model/model.hpp"
+#include "lamina/ops/arithmetic.hpp"
 #include "lamina/ops/random.hpp"
 
 namespace lamina {
@@ -74,35 +74,43 @@ class GradientChecker {
   double largest_error_ = 0;
 };
 
-// `model` and `x` are copies, which this moves about.
+// `model` and `inputs` are copies, which this moves about. The inputs are on the host.
 template <concepts::Model M, concepts::Tensor... X>
 LAMINA_COLD double check_copy(M model, std::tuple<X...> inputs,
                               const GradientCheckOptions& options) {
   GradientChecker checker{options};
   const auto x = std::apply([](auto&... each) { return pack(each.view()...); }, inputs);
-
-  // The objective is a random combination of the outputs. Each pass is reverted, so all of them see
-  // the same masks and statistics.
-  auto first = model.forward(x, {.input_gradient = true});
-  model.revert(first);
-  Batch<typename M::Output, Cpu, double> weights(count_samples(x));
-  fill_normal(weights, Seed{~options.seed.value});
-  model.zero_grad();
-  model.backward(first, weights);
-  typename M::Pass pass;
-  const auto objective = [&] {
-    model.forward_into(pass, x);
-    model.revert(pass);
-    return std::inner_product(weights.begin(), weights.end(), pass.output().begin(), 0.0);
+  // Each pass is taken back, so all of them see the same masks and statistics.
+  const auto forward = [&](bool input_gradient) {
+    auto pass = model.forward(x, {.input_gradient = input_gradient});
+    Access::revert(model, pass);
+    return pass;
   };
 
-  State<Cpu>& state = Access::state(model);
+  // The objective is a random combination of the outputs.
+  Batch<typename M::Output, Cpu, double> weights(count_samples(x));
+  fill_normal(weights, Seed{~options.seed.value});
+  const auto objective = [&] {
+    const auto y = forward(false).output().template to<Cpu>();
+    return std::inner_product(weights.begin(), weights.end(), y.begin(), 0.0);
+  };
+
+  // Three backward passes show a layer that overwrites what it should add to, adds to what it
+  // should overwrite, or writes an input's gradient that nothing asked for.
+  constexpr double passes = 3;
+  model.zero_grad();
+  auto plain = forward(false);
+  auto full = forward(true);
+  for (auto* pass : {&plain, &full, &full}) model.backward(*pass, weights);
+
+  auto& state = Access::state(model);
   for (const Entry& entry : Access::entries(model)) {
     if (!entry.trained()) continue;
-    std::vector<double> values(to_size(entry.size()));
-    std::vector<double> gradient(values.size());
-    state.read(entry, values.data());
+    std::vector<double> gradient(to_size(entry.size()));
     state.read_gradient(entry, gradient.data());
+    for (double& element : gradient) element /= passes;
+    std::vector<double> values(gradient.size());
+    state.read(entry, values.data());
     checker.check(entry.name, values, gradient, [&] {
       state.write(entry, values.data());
       return objective();
@@ -114,7 +122,7 @@ LAMINA_COLD double check_copy(M model, std::tuple<X...> inputs,
     auto& input = std::get<I>(inputs);
     if constexpr (std::same_as<decltype(input.data()), double*>) {
       checker.check(Parts<typename M::Input>::names[I], input.span(),
-                    first.template input_gradient<I>().span(), objective);
+                    full.template input_gradient<I>().template to<Cpu>().span(), objective);
     }
   };
   [&]<std::size_t... I>(std::index_sequence<I...>) {
@@ -137,7 +145,7 @@ double check_gradients(const M& model, const X& x, const GradientCheckOptions& o
     if constexpr (detail::holds(detail::input_verdict<M, X>())) {
       if (detail::count_samples(x) == 0) detail::fail("check_gradients needs a sample or more");
       return detail::unpack(x, [&](const auto&... each) {
-        return detail::check_copy(model, std::tuple{Tensor{each.view()}...}, options);
+        return detail::check_copy(model, std::tuple{each.template to<Cpu>()...}, options);
       });
     }
   }
@@ -145,14 +153,13 @@ double check_gradients(const M& model, const X& x, const GradientCheckOptions& o
 }
 
 /// The same for a layer or a network alone, with random parameters and three random samples.
-template <concepts::Layer Net, concepts::StaticShape In>
+template <concepts::Layer Net, concepts::StaticShape In, concepts::Device D = Cpu>
 double check_gradients(const GradientCheckOptions& options = {}) {
-  Model<Net, In, Cpu, double> model{options.seed};
+  Model<Net, In, D, double> model{options.seed};
   // A parameter that starts at 0 or 1 would hide a missing term or factor.
-  Tensor<Shape<dynamic>, Cpu, double> noise(model.parameters().size());
+  Tensor<Shape<dynamic>, D, double> noise(model.parameters().size());
   fill_normal(noise, Seed{options.seed.value + 1}, 0, 0.1);
-  std::transform(noise.begin(), noise.end(), model.parameters().begin(), model.parameters().begin(),
-                 std::plus{});
+  model.parameters() += noise;
   Batch<In, Cpu, double> x(3);
   fill_normal(x, options.seed);
   return check_gradients(model, x, options);

@@ -14,18 +14,21 @@ namespace lamina {
 template <concepts::Layer... Layers>
 struct Sequential {
   static constexpr std::string_view name = "Sequential";
+  using Composition = Sequential;
 };
 
 /// `Count` layers of one type in turn, each with parameters of its own, named by position.
 template <Index Count, concepts::Layer L>
 struct Repeat {
   static constexpr std::string_view name = "Repeat";
+  using Composition = Repeat;
 };
 
 /// y = body(x) + shortcut(x). Their parameters are named `body.` and `shortcut.`.
 template <concepts::Layer Body, concepts::Layer Shortcut = Identity>
 struct Residual {
   static constexpr std::string_view name = "Residual";
+  using Composition = Residual;
 };
 
 namespace detail {

@@ -7,14 +7,15 @@
 
 namespace lamina::concepts {
 
-/// A `lamina::Model`, or anything else that keeps its parameters in one flat array and trains in
-/// passes.
+/// A `lamina::Model`. The library also reaches one through `detail::Access`, so this is for
+/// constraining your own templates, not for writing another kind of model.
 template <class M>
 concept Model = Input<typename M::Input> && StaticShape<typename M::Output> &&
                 Device<typename M::Device> && Scalar<typename M::Scalar> &&
                 std::default_initializable<typename M::Pass> && requires(M& model) {
                   { model.parameters() } -> Tensor;
                   { model.gradients() } -> Tensor;
+                  model.zero_grad();
                   { model.seed() } -> std::same_as<Seed>;
                 };
 

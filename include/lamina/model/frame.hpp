@@ -58,7 +58,7 @@ class Frame {
     run(plan.backward, completed(plan, pass));
   }
 
-  Index batch_size() const { return batch_; }
+  const void* memory() const { return memory_.data(); }
 
   template <concepts::StaticShape S, concepts::ViewElement T>
   View<Batched<S>, D, T> batch_in(Slot slot) const {

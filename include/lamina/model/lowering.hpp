@@ -48,6 +48,11 @@ struct Lowering {
   }
 };
 
+// A type that derives from a composition, to give it a short name.
+template <concepts::Layer L>
+  requires(!std::same_as<L, typename L::Composition>)
+struct Lowering<L> : Lowering<typename L::Composition> {};
+
 // Walks L as the child of this name, and returns its output or an Unmet.
 template <concepts::Layer L, class Flow>
 constexpr auto lower(auto& builder, Printable auto name, Flow input) {

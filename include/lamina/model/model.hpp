@@ -7,7 +7,6 @@
 #include <memory>
 #include <string>
 
-#include "lamina/core/threads.hpp"
 #include "lamina/model/concept.hpp"
 #include "lamina/model/pass.hpp"
 #include "lamina/model/signature.hpp"
@@ -15,16 +14,29 @@
 #include "lamina/model/tabulate.hpp"
 
 namespace lamina {
+namespace detail {
 
-/// A network with its parameters, for samples of `In`. A copy is independent of the original. A
-/// model that was moved from throws until another is assigned to it.
+struct Increment {
+  LAMINA_HOST_DEVICE void operator()(std::int64_t& count) const { ++count; }
+};
+
+}  // namespace detail
+
+/// A network with its parameters, for samples of `In`. The option is `Tf32` or `Bf16`. A model on a
+/// GPU also takes batches that are on the CPU. A copy is independent of the original, and a model
+/// that was moved from throws until another is assigned to it.
 template <concepts::Layer Net, concepts::Input In, concepts::Device D = Cpu,
-          concepts::Scalar T = float>
+          concepts::Scalar T = float, detail::PrecisionOption... Options>
 class Model {
+  static_assert(sizeof...(Options) <= (std::same_as<T, float> ? 1 : 0),
+                "Model takes one of Tf32 and Bf16 at most, and only with float");
+
   using Fields = detail::FieldsOf<In, T>;
   using Addresses = std::array<const void*, Fields::size>;
+  using Copies = std::array<detail::Storage<D>, Fields::size>;
   using Conclusion = detail::Conclusion<detail::Outcome<Net, Fields>>;
-  using Outputs = typename Conclusion::template Outputs<D, T>;
+  template <concepts::Tensors X>
+  using OutputsFor = typename Conclusion::template Outputs<detail::HomeOf<X>, T>;
 
  public:
   using Input = In;
@@ -38,29 +50,31 @@ class Model {
   static constexpr Index parameter_count = detail::count_parameters<Net, Fields>();
 
   /// Initialises the parameters as PyTorch does. The seed also decides dropout and shuffling.
-  LAMINA_COLD explicit Model(Seed seed = {}) : seed_(seed) {
-    if constexpr (Conclusion::valid) {
-      program_ = std::make_shared<const detail::Program>(
-          detail::Tabulator<D, T>::template tabulate<Net>(Fields{}));
-      state_ = detail::State<D>::template initial<T>(program_->table.catalogue, seed);
-    }
-  }
+  LAMINA_COLD explicit Model(Seed seed = {})
+      : program_(std::make_shared<const detail::Program>(tabulate<D>())),
+        state_(detail::State<D>::template initial<T>(program_->table.catalogue, seed)),
+        seed_(seed) {}
 
-  /// The `Batch<Output>` for a batch of inputs, in evaluation mode. Any number of threads may call
-  /// this at once.
+  /// The `Batch<Output>` for a batch of inputs, on the device that they are on, in evaluation mode.
+  /// Any number of threads may call this at once.
   template <concepts::Tensors X>
-  Outputs predict(const X& x) const {
-    Outputs y(detail::count_samples(x));
+  OutputsFor<X> predict(const X& x) const {
+    OutputsFor<X> y(detail::count_samples(x));
     if constexpr (detail::holds(detail::input_verdict<Model, X>())) {
+      using Home = detail::HomeOf<X>;
       const detail::Plan& plan = program().inference;
-      const Index chunk = samples_at_once(plan);
+      // Working through a long batch in parts bounds the memory.
+      const Index chunk = detail::Queue<D>::samples_at_once(plan.arena.per_sample);
       detail::Frame<D> frame;
+      Copies uploads;
       for (Index first = 0; first < y.extent(0); first += chunk) {
         const auto rows = y.slice(first, (std::min)(first + chunk, y.extent(0)));
-        frame.prepare(plan, rows.extent(0), detail::Queue<D>::current());
-        frame.bind(plan, addresses_of(x, first));
+        Addresses inputs = addresses_of(x, first);
+        if (!std::same_as<Home, D>) inputs = copy_inputs<Home>(inputs, rows.extent(0), uploads);
+        frame.prepare(plan, rows.extent(0), queue());
+        frame.bind(plan, inputs);
         frame.forward(plan, detail::reading(state_));
-        copy(frame.template batch_in<Output, const T>(plan.output), rows.data());
+        copy(frame.template batch_in<Output, const T>(plan.output), rows);
       }
     }
     return y;
@@ -73,46 +87,37 @@ class Model {
     Pass pass;
     if constexpr (detail::holds(detail::input_verdict<Model, X>())) {
       const Index batch = detail::count_samples(x);
-      run_forward(pass, batch, options, keep(addresses_of(x), batch, pass));
+      run_forward(pass, options.input_gradient ? program().input_gradients : program().training,
+                  batch, copy_inputs<detail::HomeOf<X>>(addresses_of(x), batch, pass.inputs_));
     }
     return pass;
   }
 
-  /// As `forward`, but reuses the memory of `pass` and borrows `x`, which must stay as it is until
-  /// the pass has been used.
-  template <concepts::Tensors X>
-  void forward_into(Pass& pass, const X& x, const ForwardOptions& options = {}) {
-    if constexpr (detail::holds(detail::input_verdict<Model, X>())) {
-      run_forward(pass, detail::count_samples(x), options, addresses_of(x));
-    }
-  }
-
-  /// Adds to the parameters' gradients, given the gradient of the pass's output. The parameters
-  /// must not have changed since `forward`. Throws if the pass is empty or another model's, or if
-  /// `gradient` has another number of samples.
+  /// Adds to the parameters' gradients, given the gradient of the pass's output. Throws if the pass
+  /// is empty, another model's, or older than an update or a load, or if `gradient` has another
+  /// number of samples.
   template <concepts::Tensor G>
   void backward(Pass& pass, const G& gradient) {
-    constexpr bool fits = detail::ViewableAs<const G&, detail::Batched<Output>, D, const T>;
+    constexpr bool fits =
+        detail::reaches<G, D> &&
+        detail::ViewableAs<const G&, detail::Batched<Output>, typename G::Device, const T>;
     static_assert(fits || !Conclusion::valid,
                   "backward needs a gradient that is a batch of the model's Output");
     if constexpr (fits) {
-      const detail::Plan& plan = plan_of(pass);
+      const detail::Plan& plan = pass.plan();
+      if (pass.program_.get() != &program() || pass.owner_ != state_.buffers.data()) {
+        detail::fail("the pass is from another model");
+      }
+      if (pass.version_ != state_.version) detail::fail("the parameters changed after the pass");
       const auto home = pass.frame_.template batch_in<Output, T>(plan.output_gradient);
       if (gradient.size() != home.size()) {
         detail::fail("backward needs a gradient of shape ", home.extents(), ", not ",
                      gradient.extents());
       }
-      copy(gradient, home.data());
+      copy(gradient, home);
       pass.frame_.backward(plan, training(pass));
       pass.has_gradients_ = true;
     }
-  }
-
-  /// Undoes what a pass, and any after it, did to batch norm's statistics and the random counter.
-  /// Throws if the pass is empty or another model's.
-  void revert(const Pass& pass) {
-    plan_of(pass);
-    restore(pass);
   }
 
   void zero_grad() { state_.gradients.zero(); }
@@ -134,22 +139,22 @@ class Model {
  private:
   friend detail::Access;
 
+  template <concepts::Device On>
+  LAMINA_COLD static detail::Table tabulate() {
+    if constexpr (Conclusion::valid) {
+      return detail::Tabulator<On, T>::template tabulate<Net>(Fields{});
+    } else {
+      return {};
+    }
+  }
+
+  static detail::Queue<D> queue() {
+    return detail::Queue<D>::current(detail::precision_of<Options...>());
+  }
+
   const detail::Program& program() const {
     if (program_ == nullptr) detail::fail("the model was moved from");
     return *program_;
-  }
-
-  const detail::Plan& plan_of(const Pass& pass) const {
-    const detail::Plan& plan = pass.plan();
-    if (pass.program_.get() != &program()) detail::fail("the pass is from another model");
-    return plan;
-  }
-
-  // Prediction works through a long batch in parts, which bounds its memory.
-  static Index samples_at_once(const detail::Plan& plan) {
-    constexpr std::size_t budget = std::size_t{8} << 20U;
-    const auto fitting = static_cast<Index>(budget / (plan.arena.per_sample + 1));
-    return (std::max)(fitting, Index{4} * get_num_threads());
   }
 
   // Where each input's sample number `first` is.
@@ -158,55 +163,54 @@ class Model {
         x, [&](const auto&... each) { return Addresses{each.slice(first, first).data()...}; });
   }
 
-  // Gives a pass its own copy of the inputs.
-  Addresses keep(Addresses inputs, Index batch, Pass& pass) const {
+  template <concepts::Device From>
+  Addresses copy_inputs(Addresses inputs, Index batch, Copies& copies) const {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const std::size_t bytes = program().table.inputs[i].bytes() * detail::to_size(batch);
-      pass.inputs_[i].reserve(bytes);
-      detail::Memory<D>::copy(pass.inputs_[i].data(), inputs[i], bytes);
-      inputs[i] = pass.inputs_[i].data();
+      copies[i].reserve(bytes);
+      detail::transfer<D, From>(copies[i].data(), inputs[i], bytes);
+      inputs[i] = copies[i].data();
     }
     return inputs;
   }
 
-  void run_forward(Pass& pass, Index batch, const ForwardOptions& options,
-                   const Addresses& inputs) {
-    if (options.first_sample < 0) detail::fail("first_sample cannot be ", options.first_sample);
-    const detail::Plan& plan =
-        options.input_gradient ? program().input_gradients : program().training;
+  void forward_into(Pass& pass, const concepts::Tensors auto& x, Index first_sample) {
+    pass.first_sample_ = first_sample;
+    run_forward(pass, program().training, detail::count_samples(x), addresses_of(x));
+  }
+
+  void run_forward(Pass& pass, const detail::Plan& plan, Index batch, const Addresses& inputs) {
     pass.program_ = nullptr;  // so that it is empty if anything throws
-    pass.frame_.prepare(plan, batch, detail::Queue<D>::current());
+    pass.frame_.prepare(plan, batch, queue());
     pass.frame_.bind(plan, inputs);
     pass.plan_ = &plan;
-    pass.buffers_before_ = state_.buffers;
-    pass.number_ = passes_++;
-    pass.first_sample_ = options.first_sample;
+    pass.owner_ = state_.buffers.data();
+    pass.version_ = state_.version;
     pass.has_gradients_ = false;
+    pass.buffers_before_ = state_.buffers;
     try {
+      detail::for_each(queue(), 1, detail::Increment{}, state_.buffers.template as<std::int64_t>());
       pass.frame_.forward(plan, training(pass));
     } catch (...) {
-      restore(pass);
+      detail::Access::revert(*this, pass);
       throw;
     }
     pass.program_ = program_;
   }
 
-  void restore(const Pass& pass) {
-    state_.buffers = pass.buffers_before_;
-    passes_ = pass.number_;
-  }
-
   detail::PassState training(const Pass& pass) {
-    return {.first_sample = pass.first_sample_,
-            .seed = seed_,
-            .number = pass.number_,
+    return {.random = {.seed = seed_,
+                       .pass = pass.buffers_before_.template as<std::int64_t>(),
+                       .first_sample = pass.first_sample_},
             .parameters = state_.parameters.data(),
             .gradients = state_.gradients.data(),
             .buffers = state_.buffers.data()};
   }
 
-  static void copy(const concepts::Tensor auto& from, T* to) {
-    detail::Memory<D>::copy(to, from.data(), sizeof(T) * detail::to_size(from.size()));
+  template <concepts::Tensor From, concepts::Tensor To>
+  static void copy(const From& from, const To& to) {
+    detail::transfer<typename To::Device, typename From::Device>(
+        to.data(), from.data(), sizeof(T) * detail::to_size(from.size()));
   }
 
   template <concepts::ViewElement E>
@@ -217,11 +221,10 @@ class Model {
   std::shared_ptr<const detail::Program> program_;
   detail::State<D> state_;
   Seed seed_;
-  std::uint64_t passes_ = 0;  // the random counter
 };
 
-template <class Net, class In, class D, class T>
-inline constexpr bool detail::is_refused<Model<Net, In, D, T>> =
+template <class Net, class In, class D, class T, class... Options>
+inline constexpr bool detail::is_refused<Model<Net, In, D, T, Options...>> =
     detail::is_unmet<detail::Outcome<Net, detail::FieldsOf<In, T>>>;
 
 }  // namespace lamina

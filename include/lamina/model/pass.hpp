@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "lamina/model/frame.hpp"
+#include "lamina/model/precision.hpp"
 
 namespace lamina {
 
@@ -14,12 +15,10 @@ namespace lamina {
 struct ForwardOptions {
   /// Whether `backward` also finds the gradients of the inputs.
   bool input_gradient = false;
-  /// The place of the first sample in the whole batch, if this is only a part of it. Dropout then
-  /// gives each sample the mask that it would have had in the whole.
-  Index first_sample = 0;
 };
 
-template <concepts::Layer Net, concepts::Input In, concepts::Device D, concepts::Scalar T>
+template <concepts::Layer Net, concepts::Input In, concepts::Device D, concepts::Scalar T,
+          detail::PrecisionOption... Options>
 class Model;
 
 namespace detail {
@@ -50,8 +49,10 @@ class Pass<D, T, Output, List<In...>> {
   }
 
  private:
-  template <concepts::Layer, concepts::Input, concepts::Device, concepts::Scalar>
+  template <concepts::Layer, concepts::Input, concepts::Device, concepts::Scalar,
+            PrecisionOption...>
   friend class lamina::Model;
+  friend Access;
 
   const Plan& plan() const {
     if (program_ == nullptr)
@@ -64,7 +65,8 @@ class Pass<D, T, Output, List<In...>> {
   Frame<D> frame_;
   std::array<Storage<D>, sizeof...(In)> inputs_;  // unless they are borrowed
   Storage<D> buffers_before_;
-  std::uint64_t number_ = 0;
+  const void* owner_ = nullptr;  // the model's buffers, which move with it
+  std::uint64_t version_ = 0;
   Index first_sample_ = 0;
   bool has_gradients_ = false;
 };

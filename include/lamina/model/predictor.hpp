@@ -53,17 +53,26 @@ LAMINA_COLD void apply_fold(const Fold& fold, State<Cpu>& state) {
   }
 }
 
+template <concepts::Device D>
+Storage<Cpu> on_host(const Storage<D>& storage) {
+  Storage<Cpu> copy{storage.bytes()};
+  transfer<Cpu, D>(copy.data(), storage.data(), storage.bytes());
+  return copy;
+}
+
 template <concepts::Scalar T, Index Outputs, class Inputs>
 class FrozenModel;
 
 template <concepts::Scalar T, Index Outputs, Field... In>
 class FrozenModel<T, Outputs, List<In...>> {
  public:
-  LAMINA_COLD FrozenModel(const Table& table, const State<Cpu>& state)
+  LAMINA_COLD FrozenModel(const Table& table, const auto& state)
       : plan_(Planner::plan(table, Use::frozen)),
-        state_{.parameters = state.parameters, .gradients = {}, .buffers = state.buffers} {
+        state_{.parameters = on_host(state.parameters),
+               .gradients = {},
+               .buffers = on_host(state.buffers)} {
     for (const Fold& fold : plan_.folds) apply_fold<T>(fold, state_);
-    plan_.folds.clear();  // they point into the model
+    plan_.folds.clear();  // they point into the table
     frame_.prepare(plan_, 1, Queue<Cpu>::serial());
   }
 
@@ -102,13 +111,13 @@ using FrozenModelOf = FrozenModel<typename M::Scalar, is_refused<M> ? dynamic : 
 }  // namespace detail
 
 /// A frozen copy of a model that predicts one sample at a time, as `predictor(input, output)`. A
-/// call runs on the calling thread, and never allocates or locks. Give each thread its own copy.
+/// call runs on the CPU, on the calling thread, and never allocates or locks. Give each thread its
+/// own copy.
 template <concepts::Model M>
 class Predictor : public detail::FrozenModelOf<M> {
  public:
   explicit Predictor(const M& model)
-      : detail::FrozenModelOf<M>(detail::Access::program(model).table,
-                                 detail::Access::state(model)) {}
+      : detail::FrozenModelOf<M>(detail::Access::host_table(model), detail::Access::state(model)) {}
 };
 
 }  // namespace lamina

@@ -18,12 +18,17 @@ List<Untyped<F, T>...> untyped_list(List<F...>);
 template <concepts::Input In, concepts::Scalar T>
 using FieldsOf = decltype(untyped_list<T>(typename Parts<In>::Fields{}));
 
-// What a network with a mistake predicts. It converts to whatever the user expected, so that the
-// mistake stays the only error.
+// What a network with a mistake predicts. It is a tensor that converts to whatever the user
+// expected, so that the mistake stays the only error.
 template <concepts::Device D, concepts::Scalar T>
-struct AnyBatch : Batch<Shape<1>, D, T> {
-  using Batch<Shape<1>, D, T>::Batch;
+struct AnyBatch : Indexing<AnyBatch<D, T>, Shape<dynamic, 1>, D> {
+  using Shape = lamina::Shape<dynamic, 1>;
+  using Device = D;
+  using Element = T;
 
+  explicit AnyBatch(Index rows);
+  T* data() const;
+  Index rows() const;
   template <concepts::Shape S>
   operator Tensor<S, D, T>() const;
 };
@@ -51,11 +56,6 @@ struct Conclusion<Values<S>> {
 template <class M>
 inline constexpr bool is_refused = false;
 
-template <class X, class D>
-inline constexpr bool all_on = std::same_as<typename X::Device, D>;
-template <class... X, class D>
-inline constexpr bool all_on<std::tuple<X...>, D> = (all_on<std::remove_cvref_t<X>, D> && ...);
-
 // The verdict on X as a batch for the model M.
 template <class M, concepts::Tensors X>
 constexpr auto input_verdict() {
@@ -63,11 +63,11 @@ constexpr auto input_verdict() {
   using Wanted = FieldsOf<typename M::Input, T>;
   using Given = decltype(untyped_list<T>(SamplesOf<X>{}));
   constexpr bool alike = is_refused<M> || std::same_as<Wanted, Given>;
-  constexpr bool nearby = all_on<X, typename M::Device>;
+  constexpr bool nearby = reaches<X, typename M::Device>;
   return about<Wanted, Given>(
       LAMINA_NEEDS(alike,
                    "Model needs a batch of samples with its Input's shape and element type") &&
-      LAMINA_NEEDS(nearby, "Model needs a batch on its own device"));
+      LAMINA_NEEDS(nearby, "Model needs a batch that is all on its own device or on the CPU"));
 }
 
 }  // namespace lamina::detail

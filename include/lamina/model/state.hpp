@@ -1,6 +1,7 @@
 // A model's parameters, gradients and buffers: three flat arrays, and a list of what is where.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -34,9 +35,19 @@ struct Entry {
 struct Catalogue {
   std::vector<Entry> entries;
   std::size_t parameter_bytes = 0;
-  std::size_t buffer_bytes = 0;
+  std::size_t buffer_bytes = alignment;  // they start with the number of training passes
 
   LAMINA_COLD const Entry& add(std::string name, const Parameter& spec, DType scalar) {
+    const std::span<const Index> shape = spec.shape.values();
+    if (std::any_of(shape.begin(), shape.end(), [](Index extent) { return extent <= 0; })) {
+      fail("the parameter ", name, " needs positive extents, not ", shape);
+    }
+    if (!spec.order.values().empty() && !spec.order.permutes(shape.size())) {
+      fail("the parameter ", name, " needs each axis once in its order, not ", spec.order.values());
+    }
+    for (const Entry& other : entries) {
+      if (other.name == name) fail("two parameters have the name ", name);
+    }
     const DType type = spec.role == Parameter::Role::counter ? DType::i64 : scalar;
     Entry& entry = entries.emplace_back(Entry{std::move(name), spec, type});
     std::size_t& end = entry.trained() ? parameter_bytes : buffer_bytes;
@@ -99,6 +110,7 @@ struct State {
   Storage<D> parameters;
   Storage<D> gradients;
   Storage<D> buffers;
+  std::uint64_t version = 0;  // counts the changes that make a pass out of date
 
   template <concepts::Scalar T>
   LAMINA_COLD static State initial(const Catalogue& catalogue, Seed seed) {
@@ -126,13 +138,14 @@ struct State {
     Storage<Cpu> stored{entry.bytes()};
     reorder(entry, static_cast<const std::byte*>(values), stored.data(), Direction::to_memory);
     Storage<D>& home = entry.trained() ? parameters : buffers;
-    Memory<D>::copy(home.data() + entry.offset, stored.data(), entry.bytes());
+    transfer<D, Cpu>(home.data() + entry.offset, stored.data(), entry.bytes());
+    ++version;
   }
 
  private:
   static void read_from(const Storage<D>& home, const Entry& entry, void* values) {
     Storage<Cpu> stored{entry.bytes()};
-    Memory<D>::copy(stored.data(), home.data() + entry.offset, entry.bytes());
+    transfer<Cpu, D>(stored.data(), home.data() + entry.offset, entry.bytes());
     reorder(entry, stored.data(), static_cast<std::byte*>(values), Direction::to_file);
   }
 };
@@ -144,6 +157,21 @@ struct Access {
     return model.program().table.catalogue.entries;
   }
   static auto& state(auto& model) { return model.state_; }
+  // The network's steps for the CPU, whichever device the model is on.
+  static auto host_table(const auto& model) {
+    model.program();  // throws if it was moved from
+    return model.template tabulate<Cpu>();
+  }
+
+  // As `forward`, but reuses the pass's memory and borrows x, which is on the model's device.
+  // `first_sample` is the place of its first sample in the batch of all ranks.
+  static void forward_into(auto& model, auto& pass, const auto& x, Index first_sample = 0) {
+    model.forward_into(pass, x, first_sample);
+  }
+  // Takes back what a pass did to the buffers, and so to the random numbers.
+  static void revert(auto& model, const auto& pass) { model.state_.buffers = pass.buffers_before_; }
+  static const auto& buffers_before(const auto& pass) { return pass.buffers_before_; }
+  static const void* arena(const auto& pass) { return pass.frame_.memory(); }
 };
 
 }  // namespace lamina::detail

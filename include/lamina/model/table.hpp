@@ -30,6 +30,7 @@ struct Description {
   ValueType output;
   std::span<const Parameter> parameters;
   Traits traits;
+  bool built_in = false;  // so its functions only queue work, which a device may record
   Function forward = nullptr;
   Function backward = nullptr;
   WorkspaceFunction workspace = nullptr;

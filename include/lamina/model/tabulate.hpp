@@ -44,15 +44,18 @@ constexpr Description describe() {
   Description layer{.name = L::name,
                     .output = value_type<typename Bound::Output, T>,
                     .parameters = parameters_of<Bound>(),
-                    .traits = traits};
-  if constexpr (traits.kind != Kind::identity && traits.kind != Kind::view) {
-    layer.forward = Functions::forward;
-    layer.backward = Functions::backward;
-  }
-  if constexpr (requires(LayerContext context) { Bound::workspace(context); }) {
-    layer.workspace = Functions::workspace;
-  }
-  return layer;
+                    .traits = traits,
+                    .built_in = requires {Bound::traits;
+}
+};  // namespace lamina::detail
+if constexpr (traits.kind != Kind::identity && traits.kind != Kind::view) {
+  layer.forward = Functions::forward;
+  layer.backward = Functions::backward;
+}
+if constexpr (requires(LayerContext context) { Bound::workspace(context); }) {
+  layer.workspace = Functions::workspace;
+}
+return layer;
 }
 
 // The operations that the planner inserts. They work on any shape, which the wiring gives.

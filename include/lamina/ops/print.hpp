@@ -130,7 +130,7 @@ LAMINA_COLD std::string as_text(const T* data, Index size, std::span<const Index
   std::vector<std::conditional_t<concepts::Scalar<T>, double, std::int64_t>> values;
   for (const Index position : page.positions()) {
     T value{};
-    Memory<D>::copy(&value, data + position, sizeof(T));
+    transfer<Cpu, D>(&value, data + position, sizeof(T));
     values.push_back(value);
   }
   return page.lay_out(as_cells(values));

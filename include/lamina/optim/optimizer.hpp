@@ -26,45 +26,41 @@ struct WithMeanGradient {
   }
 };
 
-// What an optimiser is given.
-template <concepts::Device D, concepts::Scalar T>
+// What an optimiser is given. `Apply` is called with its rule and the arrays of state that it
+// chose.
+template <concepts::Device D, concepts::Scalar T, class Apply>
 class UpdateContext {
  public:
   using Scalar = T;
 
-  // `state` holds one array as long as the parameters for each of the optimiser's names.
-  UpdateContext(FlatView<D, T> parameters, FlatView<D, T> gradients, FlatView<D, T> state,
-                Index step, double weight)
-      : parameters_(parameters),
-        gradients_(gradients),
-        state_(state),
-        step_(step),
-        weight_(weight) {}
+  // `state` holds an array of `size` for each of the optimiser's names.
+  UpdateContext(FlatView<D, T> state, Index size, Index step, Apply apply)
+      : state_(state), size_(size), step_(step), apply_(apply) {}
 
   // The number of this update, from 1.
   Index step() const { return step_; }
 
   // By position in the optimiser's `state`. Each starts as zeros.
-  FlatView<D, T> state(Index i) const {
-    return state_.slice(i * parameters_.size(), (i + 1) * parameters_.size());
-  }
+  FlatView<D, T> state(Index i) const { return state_.slice(i * size_, (i + 1) * size_); }
 
   // Calls rule(parameter&, gradient, state&...) for every element, in one pass over the memory. An
   // update calls it once.
   template <class Rule, std::same_as<FlatView<D, T>>... State>
   void apply(const Rule& rule, State... state) const {
-    for_each(Queue<D>::current(), parameters_.size(),
-             WithMeanGradient<Rule, T>{rule, static_cast<T>(1 / weight_)}, parameters_.data(),
-             gradients_.data(), state.data()...);
+    apply_(rule, state.data()...);
   }
 
  private:
-  FlatView<D, T> parameters_;
-  FlatView<D, T> gradients_;
   FlatView<D, T> state_;
+  Index size_;
   Index step_;
-  double weight_;
+  Apply apply_;
 };
+
+struct NoUpdate {
+  void operator()(const auto&...) const {}
+};
+using AnyUpdateContext = UpdateContext<Cpu, float, NoUpdate>;
 
 inline void check_not_negative(std::string_view owner, std::string_view setting, double value) {
   if (!(value >= 0 && std::isfinite(value))) {
@@ -80,7 +76,7 @@ namespace concepts {
 /// `update(context)`, which passes its rule to `context.apply`.
 template <class O>
 concept Optimizer =
-    std::copyable<O> && requires(const O& optimizer, detail::UpdateContext<Cpu, float> context) {
+    std::copyable<O> && requires(const O& optimizer, detail::AnyUpdateContext context) {
       { optimizer.lr } -> std::convertible_to<double>;
       { O::state } -> std::convertible_to<std::span<const std::string_view>>;
       optimizer.update(context);

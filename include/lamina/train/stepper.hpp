@@ -4,12 +4,14 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <exception>
 #include <numeric>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include "lamina/core/platform/denormals.hpp"
+#include "lamina/data/dataset.hpp"
 #include "lamina/distributed/policy.hpp"
 #include "lamina/losses/loss.hpp"
 #include "lamina/model/pass.hpp"
@@ -24,10 +26,11 @@ constexpr auto batch_verdict() {
   if constexpr (is_refused<M>) {
     return Met{};
   } else {
-    constexpr bool nearby = all_on<Y, typename M::Device>;
+    constexpr bool nearby = reaches<Y, typename M::Device>;
     return input_verdict<M, X>() &&
            verdict_of<L, typename M::Output, Untyped<SampleOf<Y>, typename M::Scalar>>() &&
-           about<Y>(LAMINA_NEEDS(nearby, "Trainer needs targets on the model's device"));
+           about<Y>(
+               LAMINA_NEEDS(nearby, "Trainer needs targets on the model's device or on the CPU"));
   }
 }
 
@@ -42,18 +45,49 @@ struct Origin {
   std::span<const Index> numbers{};  // in their data set
 };
 
-template <concepts::Model M, concepts::Loss L, concepts::Distribution<M> P>
+// Summed over an array, this is 0 if every element is finite and NaN otherwise.
+struct TimesZero {
+  template <Lanes V>
+  LAMINA_HOST_DEVICE V operator()(V x) const {
+    return x * V(0);
+  }
+};
+
+inline void check_finite_loss(const LossSum& total, Index step) {
+  if (!std::isfinite(total.sum)) {
+    fail("the loss is ", std::isnan(total.sum) ? "nan" : "infinite", " at step ", step,
+         ", so the model was left as it was");
+  }
+}
+
+inline void check_finite_gradients(const Score& times_zero, Index step) {
+  if (times_zero.loss != 0) {
+    fail("a gradient is not finite at step ", step, ", so the model was left as it was");
+  }
+}
+
+// The outcome of a step that has finished.
+struct Finished {
+  static constexpr bool may_wait = false;
+  LossSum total{};
+
+  LossSum get() const { return total; }
+};
+
+// Takes each step from start to end before it returns.
+template <concepts::Model M, concepts::Loss L, Distribution<M> P>
 class Stepper {
+ public:
+  using Outcome = Finished;
   using D = typename M::Device;
   using T = typename M::Scalar;
-  using Output = typename M::Output;
+  using Predictions = View<Batched<typename M::Output>, D, const T>;
 
- public:
   Stepper(M& model, L loss, P policy, Index state_arrays)
       : model_(&model),
+        state_(state_arrays * model.parameters().size()),
         loss_(std::move(loss)),
         policy_(std::move(policy)),
-        state_(state_arrays * model.parameters().size()),
         shares_(to_size(policy_.size())) {
     policy_.start(model);
   }
@@ -66,67 +100,111 @@ class Stepper {
     std::fill(shares_.begin(), shares_.end(), 0.0);
     shares_[to_size(policy_.rank())] = static_cast<double>(count);
     policy_.sum(std::span<double>{shares_});
-    return static_cast<Index>(
-        std::accumulate(shares_.begin(), shares_.begin() + policy_.rank(), 0.0));
+    const auto mine = shares_.begin() + policy_.rank();
+    return static_cast<Index>(std::accumulate(shares_.begin(), mine, 0.0));
   }
 
-  // Returns the loss of all ranks.
+  // The batch is on the model's device. The outcome is the loss of all ranks.
   template <concepts::Optimizer O, concepts::Tensors X, concepts::Tensor Y>
-  LossSum train(const O& optimizer, const X& x, const Y& y, const Origin& origin) {
+  Finished train(const O& optimizer, const X& x, const Y& y, const Origin& origin) {
     validate(optimizer);
-    model_->forward_into(pass_, x, {.first_sample = origin.first_sample});
+    bool passed = false;
     try {
-      const LossSum total = over_ranks(score(pass_.output(), y, origin));
-      if (!std::isfinite(total.sum)) {
-        fail("the loss is ", total.sum / total.weight, " at step ", steps_ + 1,
-             ", so the model was left as it was");
-      }
-      model_->zero_grad();
-      model_->backward(pass_, gradient(y.extent(0)));
+      const LossSum total = over_ranks([&] {
+        check_one_target_each(count_samples(x), y.extent(0));
+        Access::forward_into(*model_, pass_, x, origin.first_sample);
+        passed = true;
+        return score(pass_.output(), y, origin);
+      });
+      check_finite_loss(total, steps_ + 1);
+      backward();
       policy_.combine(*model_);
+      check_finite_gradients(
+          Queue<D>::template fetch<Score>([&](Score* sum) { test_gradients(sum); }), steps_ + 1);
       if (total.weight != 0) update(optimizer, total.weight);
-      return total;
+      return {total};
     } catch (...) {
-      model_->revert(pass_);
+      if (passed) Access::revert(*model_, pass_);
       throw;
     }
   }
 
-  // The loss of this rank's samples. It leaves the gradient of that in gradient().
-  template <concepts::Tensor Y>
-  LossSum score(View<Batched<Output>, D, const T> prediction, const Y& y, const Origin& origin) {
+  // The loss of this rank's samples.
+  LossSum score(Predictions prediction, const concepts::Tensor auto& y, const Origin& origin) {
     if (prediction.extent(0) == 0) return {};
     const FlushDenormals flush;
-    return loss_.compute(LossContext<D, T, Output, SampleOf<Y>>{
-        prediction, y, gradient(prediction.extent(0)), origin.numbers});
+    return loss_.compute(loss_context(prediction, y, origin));
   }
 
-  LossSum over_ranks(const LossSum& mine) {
-    std::array<double, 4> all{mine.sum, mine.weight, mine.correct, mine.classified};
+  // The sum of what `work` returns on each rank. If it throws on one, this throws on all, so none
+  // is left waiting.
+  LossSum over_ranks(const std::invocable auto& work) {
+    LossSum mine;
+    std::exception_ptr error;
+    try {
+      mine = work();
+    } catch (...) {
+      error = std::current_exception();
+    }
+    std::array all{mine.sum, mine.weight, mine.correct, mine.classified, error ? 1.0 : 0.0};
     policy_.sum(std::span<double>{all});
+    if (error) std::rethrow_exception(error);
+    if (all[4] > 0) fail("another rank met an error in this batch");
     return {.sum = all[0], .weight = all[1], .correct = all[2], .classified = all[3]};
   }
 
- private:
-  View<Batched<Output>, D, T> gradient(Index samples) {
-    gradient_.reserve(sizeof(T) * to_size(samples * Output::size));
-    return {gradient_.template as<T>(), samples};
+ protected:
+  template <concepts::Tensor Y>
+  auto loss_context(Predictions prediction, const Y& y, const Origin& origin) {
+    gradient_.reserve(sizeof(T) * to_size(prediction.size()));
+    return LossContext<D, T, typename M::Output, SampleOf<Y>>{
+        prediction, y, {gradient_.template as<T>(), prediction.extent(0)}, origin.numbers};
   }
 
-  void update(const concepts::Optimizer auto& optimizer, double weight) {
-    const FlushDenormals flush;
+  // From the gradient that the loss left.
+  void backward() {
+    model_->zero_grad();
+    model_->backward(pass_, Predictions{gradient_.template as<T>(), pass_.output().extent(0)});
+  }
+
+  void test_gradients(Score* times_zero) const {
+    const auto gradients = std::as_const(*model_).gradients();
+    Summation<D>::sum_of(Queue<D>::current(), gradients.size(), TimesZero{}, times_zero,
+                         gradients.data());
+  }
+
+  // Has the optimiser pass its rule for the next update to `apply`.
+  template <class Apply>
+  void consult(const concepts::Optimizer auto& optimizer, Apply apply) {
     optimizer.update(
-        UpdateContext<D, T>{model_->parameters(), model_->gradients(), state_, steps_ + 1, weight});
+        UpdateContext<D, T, Apply>{state_, model_->parameters().size(), steps_ + 1, apply});
+  }
+
+  void count_update() {
     ++steps_;
+    ++Access::state(*model_).version;
   }
 
   M* model_;
-  L loss_;
-  P policy_;
   typename M::Pass pass_;
   Storage<D> gradient_;                 // of the model's output
   Tensor<Shape<dynamic>, D, T> state_;  // the optimiser's
   Index steps_ = 0;
+
+ private:
+  void update(const concepts::Optimizer auto& optimizer, double weight) {
+    const FlushDenormals flush;
+    const auto parameters = model_->parameters();
+    consult(optimizer, [&]<class Rule>(const Rule& rule, auto*... state) {
+      for_each(Queue<D>::current(), parameters.size(),
+               WithMeanGradient<Rule, T>{rule, static_cast<T>(1 / weight)}, parameters.data(),
+               model_->gradients().data(), state...);
+    });
+    count_update();
+  }
+
+  L loss_;
+  P policy_;
   std::vector<double> shares_;  // of a batch, by rank
 };
 

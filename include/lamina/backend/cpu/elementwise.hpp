@@ -78,13 +78,26 @@ template <>
 struct Summation<Cpu> {
   template <class Functor, concepts::ViewElement... T>
     requires cpu::Vectorisable<T...>
-  static double sum_of(Queue<Cpu> /*queue*/, Index count, Functor functor, T*... arrays) {
+  static void sum_of(Queue<Cpu> /*queue*/, Index count, Functor functor, Score* score,
+                     T*... arrays) {
     using Scalar = cpu::FirstElement<T...>;
+    using P = cpu::Packet<Scalar>;
+    // Short blocks are summed in packets, and the blocks in a double.
+    constexpr Index block = 8 * P::size;
     double total = 0;
-    cpu::for_each_packet<Scalar>(count, [&](Index i, auto lanes) {
-      total += static_cast<double>(functor(*cpu::Operand{arrays + i, lanes}...).sum(lanes));
-    });
-    return total;
+    for (Index first = 0; first < count; first += block) {
+      P sum = Scalar(0);
+      cpu::for_each_packet<Scalar>((std::min)(block, count - first), [&](Index i, auto lanes) {
+        const P term = functor(*cpu::Operand{arrays + first + i, lanes}...);
+        if constexpr (std::same_as<decltype(lanes), cpu::Whole>) {
+          sum += term;
+        } else {
+          total += static_cast<double>(term.sum(lanes));
+        }
+      });
+      total += static_cast<double>(sum.sum());
+    }
+    *score = {.loss = total, .weight = static_cast<double>(count)};
   }
 };
 

@@ -12,12 +12,13 @@ namespace lamina::detail {
 
 template <concepts::Scalar T>
 struct Masking<Cpu, T> {
-  LAMINA_NOINLINE static void draw(Queue<Cpu> queue, const Mask<T>& mask, RandomStream stream,
-                                   Index first_sample) {
+  LAMINA_NOINLINE static void draw(Queue<Cpu> queue, const Mask<T>& mask,
+                                   const RandomSource& source) {
+    const RandomStream stream = source.stream();
     const Index cost = mask.size * 2 * cpu::streaming_cost;
     cpu::parallel_for(queue, mask.batch, cost, [&](Range samples, Index /*part*/) {
       for (Index sample = samples.begin; sample < samples.end; ++sample) {
-        draw_sample(mask, stream, first_sample + sample, mask.kept + sample * mask.size);
+        draw_sample(mask, stream, source.first_sample + sample, mask.kept + sample * mask.size);
       }
     });
   }

@@ -15,8 +15,22 @@ struct Queue<Cpu> {
   int threads = 1;
   Workspace workspace{};
 
-  static Queue current() { return {.threads = get_num_threads()}; }
+  static Queue current(Precision /*allowed*/ = {}) { return {.threads = get_num_threads()}; }
+  // It never locks.
   static Queue serial() { return {}; }
+
+  // Enough for every thread, and otherwise few enough to stay in the cache.
+  static Index samples_at_once(std::size_t bytes) {
+    constexpr std::size_t budget = std::size_t{8} << 20U;
+    return (std::max)(static_cast<Index>(budget / (bytes + 1)), Index{4} * get_num_threads());
+  }
+
+  template <class Result>
+  static Result fetch(const std::invocable<Result*> auto& work) {
+    Result result{};
+    work(&result);
+    return result;
+  }
 };
 
 namespace cpu::inline LAMINA_ISA {

@@ -41,13 +41,18 @@ struct Softmaxes<Cpu, T> {
   }
 
   // The gradient is softmax(logits) less one at the label. The rows of logits are contiguous.
-  LAMINA_NOINLINE static Score cross_entropy(Queue<Cpu> /*queue*/, const Matrix<const T>& logits,
-                                             const std::int64_t* labels, T* gradient) {
-    Score score;
+  LAMINA_NOINLINE static void cross_entropy(Queue<Cpu> /*queue*/, const Matrix<const T>& logits,
+                                            const std::int64_t* labels, T* gradient,
+                                            Score* result) {
     const Index classes = logits.columns;
+    Score score{.weight = static_cast<double>(logits.rows), .classes = classes};
     for (Index sample = 0; sample < logits.rows; ++sample) {
       const std::int64_t label = labels[sample];
-      if (label < 0 || label >= classes) return {.bad_sample = sample, .bad_label = label};
+      if (label < 0 || label >= classes) {
+        score.bad_sample = sample;
+        score.bad_label = label;
+        break;
+      }
       const T* row = logits.data + sample * logits.row_stride;
       const Index best = largest(row, classes);
       // This comes first, since the gradient may overwrite the logits.
@@ -58,7 +63,7 @@ struct Softmaxes<Cpu, T> {
       score.loss += std::log(total) + margin;
       score.correct += best == label && !std::isnan(total) ? 1 : 0;
     }
-    return score;
+    *result = score;
   }
 
  private:

@@ -1,0 +1,73 @@
+// The two ways that kernels start. The tests' emulator has its own, and nothing else differs there.
+#pragma once
+
+#include <cstddef>
+
+#include "lamina/backend/cuda/memory.hpp"
+
+#if defined(__CUDACC__)
+#include <thrust/for_each.h>
+#include <thrust/iterator/counting_iterator.h>
+#include <thrust/system/cuda/execution_policy.h>
+#include <thrust/system_error.h>
+
+#define LAMINA_DEVICE __device__
+#elif defined(LAMINA_CUDA_EMULATED)
+#define LAMINA_DEVICE
+#else
+#error "LAMINA_WITH_CUDA needs nvcc: compile this file as CUDA, with a .cu name or -x cu"
+#endif
+
+namespace lamina::detail::cuda {
+
+#if defined(__CUDACC__)
+
+template <class Functor>
+void launch_each(cudaStream_t stream, Index count, const Functor& functor) {
+  try {
+    thrust::for_each_n(thrust::cuda::par_nosync.on(stream), thrust::counting_iterator<Index>(0),
+                       count, functor);
+  } catch (const thrust::system_error& error) {
+    cudaGetLastError();
+    fail("starting a kernel failed: ", error.what());
+  }
+}
+
+template <class Kernel>
+__global__ void run_block(Kernel kernel) {
+  extern __shared__ double shared[];
+  kernel(Index{blockIdx.x}, static_cast<int>(threadIdx.x), shared);
+}
+
+template <class Kernel>
+void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t shared_bytes,
+                   const Kernel& kernel) {
+  run_block<<<static_cast<unsigned>(blocks), static_cast<unsigned>(threads), shared_bytes,
+              stream>>>(kernel);
+}
+
+#endif
+
+// Calls functor(i) for each i, in a thread of its own.
+template <class Functor>
+void for_each_index(Index count, const Functor& functor) {
+  if (count == 0) return;
+  const Turn turn;
+  launch_each(turn->stream, count, functor);
+  check(cudaGetLastError(), "starting a kernel");
+}
+
+inline constexpr int block_threads = 256;
+
+// Calls kernel(block, thread, shared memory) in each thread of each block.
+template <class Kernel>
+void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel) {
+  constexpr Index most_blocks = (Index{1} << 31) - 1;
+  if (blocks == 0) return;
+  if (blocks > most_blocks) fail("a kernel cannot have ", blocks, " blocks");
+  const Turn turn;
+  launch_blocks(turn->stream, blocks, block_threads, shared_bytes, kernel);
+  check(cudaGetLastError(), "starting a kernel");
+}
+
+}  // namespace lamina::detail::cuda

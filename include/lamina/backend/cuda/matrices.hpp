@@ -1,0 +1,123 @@
+// Matrix products through cuBLAS, with row sums and transposition.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <limits>
+
+#include "lamina/backend/cuda/reduction.hpp"
+
+namespace lamina::detail {
+namespace cuda {
+
+inline int blas_size(Index size) {
+  if (size > (std::numeric_limits<int>::max)()) fail("cuBLAS cannot take an extent of ", size);
+  return static_cast<int>(size);
+}
+
+// cuBLAS is column-major, so it sees a row-major matrix as its transpose.
+struct Transposed {
+  cublasOperation_t operation;
+  int leading;
+
+  template <concepts::ViewElement T>
+  static Transposed of(const Matrix<T>& m) {
+    // The stride of an axis of one element is arbitrary, and cuBLAS still checks it.
+    const bool by_rows = m.column_stride == 1 && (m.rows == 1 || m.row_stride >= m.columns);
+    if (by_rows) return {CUBLAS_OP_N, blas_size((std::max)(m.row_stride, m.columns))};
+    return {CUBLAS_OP_T, blas_size((std::max)(m.column_stride, m.rows))};
+  }
+};
+
+template <concepts::Scalar T>
+cublasComputeType_t compute_type(Precision precision) {
+  if (std::same_as<T, double>) return CUBLAS_COMPUTE_64F;
+  if (precision == Precision::full) return CUBLAS_COMPUTE_32F;
+  return precision == Precision::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F_FAST_16BF;
+}
+
+// c = a b, as c^T = b^T a^T.
+template <concepts::Scalar T>
+void gemm(Precision precision, const Matrix<const T>& a, const Matrix<const T>& b,
+          const Matrix<T>& c, bool accumulate) {
+  constexpr cudaDataType type = std::same_as<T, double> ? CUDA_R_64F : CUDA_R_32F;
+  const Transposed left = Transposed::of(b);
+  const Transposed right = Transposed::of(a);
+  const T alpha = 1;
+  const T beta = accumulate ? 1 : 0;
+  const Turn turn;
+  check(cublasGemmEx(turn->blas, left.operation, right.operation, blas_size(c.columns),
+                     blas_size(c.rows), blas_size(a.columns), &alpha, b.data, type, left.leading,
+                     a.data, type, right.leading, &beta, c.data, type,
+                     blas_size((std::max)(c.row_stride, c.columns)), compute_type<T>(precision),
+                     CUBLAS_GEMM_DEFAULT),
+        "cublasGemmEx");
+}
+
+// c = activation(c + bias), where c counts as zero unless it is `written`.
+template <concepts::Scalar T>
+struct Finish {
+  Matrix<T> c;
+  Epilogue<T> epilogue;
+  bool written;
+
+  LAMINA_DEVICE void operator()(Index i) const {
+    const Index column = i % c.columns;
+    T& element = c.data[i / c.columns * c.row_stride + column];
+    const T bias = epilogue.bias != nullptr ? epilogue.bias[column] : T(0);
+    element = activate(epilogue.activation, (written ? element : T(0)) + bias);
+  }
+};
+
+template <concepts::Scalar T>
+struct AddRows : Summing<double> {
+  Matrix<const T> a;
+  T* sums;
+
+  LAMINA_DEVICE double take(Place place) const {
+    return a.data[place.position * a.row_stride + place.line];
+  }
+  LAMINA_DEVICE void finish(Index column, double sum) const { sums[column] += static_cast<T>(sum); }
+};
+
+template <concepts::Scalar T>
+struct Transpose {
+  const T* in;
+  T* out;
+  Index rows;
+  Index columns;
+
+  LAMINA_DEVICE void operator()(Index i) const {
+    const Index within = i % (rows * columns);
+    out[i] = in[i - within + within % rows * columns + within / rows];
+  }
+};
+
+}  // namespace cuda
+
+template <concepts::Scalar T>
+struct Matrices<Cuda, T> {
+  static std::size_t workspace(Queue<Cuda> queue) { return queue.workspace.used(); }
+
+  static void multiply(Queue<Cuda> queue, const Matrix<const T>& a, const Matrix<const T>& b,
+                       const Matrix<T>& c, const Epilogue<T>& epilogue) {
+    if (c.rows == 0 || c.columns == 0) return;
+    const bool empty = a.columns == 0;
+    if (!empty) cuda::gemm(queue.precision, a, b, c, epilogue.accumulate);
+    if (empty || epilogue.bias != nullptr || epilogue.activation != Activation::none) {
+      cuda::for_each_index(c.rows * c.columns,
+                           cuda::Finish<T>{c, epilogue, !empty || epilogue.accumulate});
+    }
+  }
+
+  static void add_rows(Queue<Cuda> /*queue*/, const Matrix<const T>& a, T* sums) {
+    cuda::reduce_lines({.length = a.rows, .inner = a.columns}, cuda::AddRows<T>{{}, a, sums});
+  }
+
+  static void transpose(Queue<Cuda> /*queue*/, const T* in, T* out, Index count, Index rows,
+                        Index columns) {
+    cuda::for_each_index(count * rows * columns, cuda::Transpose<T>{in, out, rows, columns});
+  }
+};
+
+}  // namespace lamina::detail

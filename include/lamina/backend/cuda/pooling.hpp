@@ -1,0 +1,115 @@
+// Pooling with a thread for each output. Its gradient has one for each input, which adds up the
+// windows that it is in.
+#pragma once
+
+#include <cmath>
+#include <limits>
+
+#include "lamina/backend/cuda/launch.hpp"
+#include "lamina/backend/operations.hpp"
+
+namespace lamina::detail {
+namespace cuda {
+
+// An element of a batch of channels-last images.
+struct Pixel {
+  Index sample;
+  Index y;
+  Index x;
+  Index channel;
+
+  LAMINA_DEVICE static Pixel at(Index i, Index height, Index width, Index channels) {
+    const Index pixel = i / channels;
+    return {pixel / width / height, pixel / width % height, pixel % width, i % channels};
+  }
+};
+
+// Padding counts, as it does in PyTorch by default.
+LAMINA_DEVICE inline Index window_area(const Geometry& g, Range rows, Range columns) {
+  return (g.y.adaptive > 0 ? rows.size() : g.y.kernel) *
+         (g.x.adaptive > 0 ? columns.size() : g.x.kernel);
+}
+
+template <concepts::Scalar T, bool Max>
+struct PoolForward {
+  PoolingOperands<T> op;
+
+  // As in PyTorch, the first of equal maxima wins, and a NaN beats everything before it.
+  LAMINA_DEVICE void operator()(Index i) const {
+    const Geometry& g = op.geometry;
+    const Pixel out = Pixel::at(i, g.y.out(), g.x.out(), g.in_channels);
+    const Range rows = g.y.window(out.y);
+    const Range columns = g.x.window(out.x);
+    T result = Max ? -std::numeric_limits<T>::infinity() : T(0);
+    Index winner = 0;
+    Index position = 0;
+    for (Index y = rows.begin; y < rows.end; ++y) {
+      for (Index x = columns.begin; x < columns.end; ++x, ++position) {
+        const T value =
+            op.x[((out.sample * g.y.in + y) * g.x.in + x) * g.in_channels + out.channel];
+        if constexpr (!Max) {
+          result += value;
+        } else if (value > result || std::isnan(value)) {
+          result = value;
+          winner = position;
+        }
+      }
+    }
+    op.y[i] = Max ? result : result / static_cast<T>(window_area(g, rows, columns));
+    if (Max && op.winners != nullptr) op.winners[i] = static_cast<T>(winner);
+  }
+};
+
+template <concepts::Scalar T, bool Max>
+struct PoolBackward {
+  PoolingOperands<T> op;
+
+  LAMINA_DEVICE void operator()(Index i) const {
+    const Geometry& g = op.geometry;
+    const Pixel in = Pixel::at(i, g.y.in, g.x.in, g.in_channels);
+    const Range above = g.y.windows_over(in.y);
+    const Range beside = g.x.windows_over(in.x);
+    const Index height = g.y.out();
+    const Index width = g.x.out();
+    T sum = 0;
+    for (Index y = above.begin; y < above.end; ++y) {
+      for (Index x = beside.begin; x < beside.end; ++x) {
+        const Range rows = g.y.window(y);
+        const Range columns = g.x.window(x);
+        const Index out = ((in.sample * height + y) * width + x) * g.in_channels + in.channel;
+        if constexpr (Max) {
+          const Index position = (in.y - rows.begin) * columns.size() + in.x - columns.begin;
+          if (op.winners[out] == static_cast<T>(position)) sum += op.dy[out];
+        } else {
+          sum += op.dy[out] / static_cast<T>(window_area(g, rows, columns));
+        }
+      }
+    }
+    op.dx[i] = sum;
+  }
+};
+
+}  // namespace cuda
+
+template <concepts::Scalar T>
+struct Pooling<Cuda, T> {
+  using Operands = PoolingOperands<T>;
+
+  static void max_forward(Queue<Cuda> /*queue*/, const Operands& op) { forward<true>(op); }
+  static void max_backward(Queue<Cuda> /*queue*/, const Operands& op) { backward<true>(op); }
+  static void average_forward(Queue<Cuda> /*queue*/, const Operands& op) { forward<false>(op); }
+  static void average_backward(Queue<Cuda> /*queue*/, const Operands& op) { backward<false>(op); }
+
+ private:
+  template <bool Max>
+  static void forward(const Operands& op) {
+    cuda::for_each_index(op.batch * op.geometry.out_size(), cuda::PoolForward<T, Max>{op});
+  }
+  template <bool Max>
+  static void backward(const Operands& op) {
+    if (op.dx == nullptr) return;
+    cuda::for_each_index(op.batch * op.geometry.in_size(), cuda::PoolBackward<T, Max>{op});
+  }
+};
+
+}  // namespace lamina::detail

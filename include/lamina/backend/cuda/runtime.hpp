@@ -1,0 +1,166 @@
+// The process's one GPU, with the one stream that all work runs on.
+#pragma once
+
+#include <cublas_v2.h>
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <vector>
+
+#include "lamina/backend/timeline.hpp"
+#include "lamina/core/error.hpp"
+
+namespace lamina {
+namespace detail::cuda {
+
+inline void check(cudaError_t status, std::string_view call) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // so that the next launch is not blamed
+  fail(call, " failed: ", cudaGetErrorString(status), " (", cudaGetErrorName(status), ")");
+}
+
+inline void check(cublasStatus_t status, std::string_view call) {
+  if (status != CUBLAS_STATUS_SUCCESS) fail(call, " failed: ", cublasGetStatusString(status));
+}
+
+inline void* allocate(std::size_t bytes) {
+  void* memory = nullptr;
+  const cudaError_t status = cudaMalloc(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+    fail("out of GPU memory: cannot allocate ", bytes, " bytes, with ", free, " of ", total,
+         " free");
+  }
+  check(status, "cudaMalloc");
+  return memory;
+}
+
+// Throws unless there is a GPU of this number.
+LAMINA_COLD inline void check_device(int device) {
+  int count = 0;  // with no driver it is not written
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status != cudaSuccess) cudaGetLastError();
+  if (status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary) {
+    fail("there is no NVIDIA driver, or it is too old for CUDA ", CUDART_VERSION / 1000);
+  }
+  if (status == cudaErrorNoDevice || (status == cudaSuccess && count == 0)) {
+    fail("there is no CUDA device, or CUDA_VISIBLE_DEVICES hides them all");
+  }
+  check(status, "cudaGetDeviceCount");
+  if (device < 0 || device >= count) {
+    fail("there is no CUDA device ", device, ": the visible ones are 0 to ", count - 1);
+  }
+}
+
+// What NVIDIA recommends for Hopper, the most of any architecture.
+inline constexpr std::size_t blas_workspace_bytes = std::size_t{32} << 20U;
+inline constexpr std::size_t scratch_bytes = std::size_t{1} << 20U;
+inline constexpr std::size_t result_bytes = 256;
+
+struct Runtime {
+  std::recursive_mutex mutex;
+  int device = 0;
+  bool started = false;
+  // It blocks against the default stream, so users' own kernels and Thrust calls are in order with
+  // it.
+  cudaStream_t main = nullptr;
+  cudaStream_t side = nullptr;    // for uploads and for recording
+  cudaStream_t stream = nullptr;  // where work goes: the main stream, unless it is being recorded
+  cublasHandle_t blas = nullptr;
+  std::byte* memory = nullptr;
+  std::vector<std::shared_ptr<Unsettled>> unsettled;
+
+  // The stream runs one thing at a time, so whoever holds the lock may use these.
+  std::byte* blas_workspace() const { return memory; }
+  std::byte* partial_sums() const { return memory + blas_workspace_bytes; }
+  std::byte* scratch() const { return partial_sums() + scratch_bytes; }
+  std::byte* result() const { return scratch() + scratch_bytes; }
+
+  // It is never destroyed, so a model at namespace scope can outlive main().
+  static Runtime& instance() {
+    static auto* const runtime = new Runtime;
+    return *runtime;
+  }
+
+  // After a failure, another call goes on from where this one stopped.
+  LAMINA_COLD void start() {
+    check_device(device);
+    check(cudaSetDevice(device), "cudaSetDevice");
+    if (main == nullptr)
+      check(cudaStreamCreateWithFlags(&main, cudaStreamDefault), "cudaStreamCreate");
+    if (side == nullptr)
+      check(cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking), "cudaStreamCreate");
+    if (blas == nullptr) check(cublasCreate(&blas), "cublasCreate");
+    if (memory == nullptr) {
+      memory = static_cast<std::byte*>(
+          allocate(blas_workspace_bytes + 2 * scratch_bytes + result_bytes));
+    }
+    direct_to(main);
+    started = true;
+  }
+
+  void direct_to(cudaStream_t target) {
+    stream = target;
+    // In this order, because a new stream resets the workspace.
+    check(cublasSetStream(blas, target), "cublasSetStream");
+    check(cublasSetWorkspace(blas, blas_workspace(), blas_workspace_bytes), "cublasSetWorkspace");
+  }
+
+  void wait() const { check(cudaStreamSynchronize(stream), "waiting for the GPU"); }
+};
+
+// This thread's turn with the GPU. Turns may nest.
+class Turn {
+ public:
+  Turn() : runtime_(&Runtime::instance()), lock_(runtime_->mutex) {
+    if (!runtime_->started) runtime_->start();
+    // The current device belongs to the thread.
+    check(cudaSetDevice(runtime_->device), "cudaSetDevice");
+  }
+
+  Runtime* operator->() const { return runtime_; }
+
+ private:
+  Runtime* runtime_;
+  std::lock_guard<std::recursive_mutex> lock_;
+};
+
+// Calls `release` once no queued work can be using what it frees. It ignores errors: they show in
+// the next call, and while the process exits CUDA may be gone already.
+void release_when_idle(const std::invocable auto& release) {
+  Runtime& runtime = Runtime::instance();
+  const std::lock_guard lock{runtime.mutex};
+  if (cudaStreamSynchronize(runtime.main) != cudaSuccess) return;
+  if (cudaStreamSynchronize(runtime.side) == cudaSuccess) release();
+}
+
+}  // namespace detail::cuda
+
+/// The number of GPUs that `CUDA_VISIBLE_DEVICES` leaves, which is 0 if there is no driver.
+inline int cuda_device_count() {
+  int count = 0;
+  if (cudaGetDeviceCount(&count) == cudaSuccess) return count;
+  cudaGetLastError();
+  return 0;
+}
+
+/// Chooses which of those GPUs the whole process uses; the default is 0. Throws if there is no such
+/// GPU, or if another is in use already.
+inline void set_cuda_device(int device) {
+  detail::cuda::Runtime& runtime = detail::cuda::Runtime::instance();
+  const std::lock_guard lock{runtime.mutex};
+  detail::cuda::check_device(device);
+  if (runtime.main != nullptr && device != runtime.device) {
+    detail::fail("set_cuda_device must come before the first tensor or model on a GPU, but device ",
+                 runtime.device, " is in use");
+  }
+  runtime.device = device;
+}
+
+}  // namespace lamina

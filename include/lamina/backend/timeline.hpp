@@ -1,0 +1,37 @@
+// The part of the device seam for a device that runs behind the host.
+#pragma once
+
+#include "lamina/core/device.hpp"
+
+namespace lamina::detail {
+
+// Queued work that may turn out to have failed.
+class Unsettled {
+ public:
+  Unsettled() = default;
+  Unsettled(const Unsettled&) = delete;
+  Unsettled& operator=(const Unsettled&) = delete;
+  virtual ~Unsettled() = default;
+
+  // Waits for the work, and throws if it failed.
+  virtual void settle() = 0;
+};
+
+// The order of a device's work. None of this waits unless it says so.
+//   Lock                             keeps other threads' work out while it lives
+//   Host                             a "device" for host memory that copies can use in the
+//   background send(to, host, bytes)            copies from that memory, in order with the work
+//   receive(host, from, bytes)       copies to it
+//   send_ahead(to, host, bytes, free, sent)
+//                                    copies beside the work once the event `free` has happened,
+//                                    then records `sent`. Later work waits for it
+//   Event                            record() marks a point in the work, and wait() waits for it
+//   Recording{work}                  notes what `work` queues, which replay() then queues as one
+//   piece watch(unsettled)                 has the next read from the device settle it
+template <concepts::Device D>
+struct Timeline {};
+
+template <class D>
+concept Asynchronous = requires { typename Timeline<D>::Event; };
+
+}  // namespace lamina::detail

@@ -1,0 +1,141 @@
+// The steps that a device has been given, and what came of them.
+//
+// A step that fails sets a flag on the device, which blocks its update and those of all the steps
+// behind it. When the host comes to read that step, it clears the flag and throws.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <exception>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "lamina/train/stepper.hpp"
+
+namespace lamina::detail {
+
+// What a step reads and leaves on the device, apart from the tensors.
+struct StepData {
+  alignas(16) std::array<std::byte, 256> rule{};  // the optimiser's, with this step's settings
+  Score score{};
+  Score times_zero{};  // of the gradients
+  bool blocked = false;
+};
+
+struct Report {
+  bool known = false;
+  LossSum total{};
+  std::exception_ptr error{};
+};
+
+// The caller holds the device's lock.
+template <Asynchronous D>
+class Ledger : public Unsettled, public std::enable_shared_from_this<Ledger<D>> {
+  using Time = Timeline<D>;
+
+ public:
+  StepData* on_device() { return device_.template as<StepData>(); }
+
+  // The host's copy for the next step. This waits if the host is a whole ring ahead.
+  StepData& open() {
+    if (next_ - oldest_ == ring) settle_oldest();
+    return on_host(next_);
+  }
+
+  // Follows the work of the step that was opened.
+  std::shared_ptr<const Report> close(Index step, std::span<const Index> numbers) {
+    Line& line = lines_[next_ % ring];
+    Time::receive(&on_host(next_), on_device(), sizeof(StepData));
+    line.done.record();
+    line.step = step;
+    line.numbers.assign(numbers.begin(), numbers.end());
+    if (line.report.use_count() > 1) line.report = std::make_shared<Report>();  // it is being kept
+    *line.report = {};
+    ++next_;
+    Time::watch(this->shared_from_this());
+    return line.report;
+  }
+
+  void settle() override {
+    while (oldest_ < next_) settle_oldest();
+  }
+
+  void settle_until(const Report& report) {
+    while (!report.known) settle_oldest();
+  }
+
+  // How many steps have turned out to be blocked since the last call.
+  Index take_blocked() { return std::exchange(blocked_, 0); }
+
+ private:
+  static constexpr std::size_t ring = 64;
+
+  struct Line {
+    typename Time::Event done;
+    Index step = 0;
+    std::vector<Index> numbers;  // of its samples in their data set
+    std::shared_ptr<Report> report = std::make_shared<Report>();
+  };
+
+  StepData& on_host(std::size_t number) { return host_.template as<StepData>()[number % ring]; }
+
+  void settle_oldest() {
+    Line& line = lines_[oldest_ % ring];
+    line.done.wait();
+    const StepData& data = on_host(oldest_);
+    try {
+      const LossSum total =
+          conclude(data.score, [&](Index row) { return number_of(row, line.numbers); });
+      check_finite_loss(total, line.step);
+      check_finite_gradients(data.times_zero, line.step);
+      *line.report = {.known = true, .total = total};
+      ++oldest_;
+    } catch (const Error&) {
+      abandon_the_rest();
+      throw;
+    }
+  }
+
+  void abandon_the_rest() {
+    lines_[(next_ - 1) % ring].done.wait();
+    for (; oldest_ < next_; ++oldest_, ++blocked_) {
+      *lines_[oldest_ % ring].report = {.known = true, .error = std::current_exception()};
+    }
+    device_.zero();
+  }
+
+  std::array<Line, ring> lines_;
+  Storage<typename Time::Host> host_{ring * sizeof(StepData)};
+  Storage<D> device_ = Storage<D>::zeros(sizeof(StepData));
+  std::size_t oldest_ = 0;  // the first step that has not been read
+  std::size_t next_ = 0;
+  Index blocked_ = 0;
+};
+
+// The outcome of a step that may still be running. It stays valid after later steps.
+template <Asynchronous D>
+class Pending {
+ public:
+  static constexpr bool may_wait = true;
+
+  Pending(Finished finished = {}) : finished_(finished) {}
+  Pending(std::shared_ptr<Ledger<D>> ledger, std::shared_ptr<const Report> report)
+      : ledger_(std::move(ledger)), report_(std::move(report)) {}
+
+  LossSum get() const {
+    if (report_ == nullptr) return finished_.get();
+    const typename Timeline<D>::Lock lock;
+    ledger_->settle_until(*report_);
+    if (report_->error) std::rethrow_exception(report_->error);
+    return report_->total;
+  }
+
+ private:
+  Finished finished_;
+  std::shared_ptr<Ledger<D>> ledger_;
+  std::shared_ptr<const Report> report_;
+};
+
+}  // namespace lamina::detail
