@@ -11,7 +11,9 @@ using Elements = std::vector<double>;
 
 template <lamina::concepts::Tensor X>
 Elements elements(const X& x) {
-  return Elements(x.begin(), x.end());
+  if (x.size() == 0) return {};
+  const auto on_host = x.template to<lamina::Cpu>();
+  return Elements(on_host.begin(), on_host.end());
 }
 
 }  // namespace support

@@ -1,7 +1,6 @@
 // Compares Lamina with PyTorch, by taking the steps of tests/interop/recording.py in their order.
 //
-// A case is one line in a pytorch_test.cpp and one in tests/interop/cases.py. To run them all on
-// another device, define LAMINA_TEST_DEVICE and include those three files.
+// A case is one line in a pytorch_test.cpp and one in tests/interop/cases.py.
 #pragma once
 
 #include <concepts>
@@ -17,15 +16,12 @@
 #include "lamina/model/predictor.hpp"
 #include "lamina/optim/sgd.hpp"
 #include "lamina/train/trainer.hpp"
+#include "support/device.hpp"
 #include "support/recording.hpp"
-
-#ifndef LAMINA_TEST_DEVICE
-#define LAMINA_TEST_DEVICE lamina::Cpu
-#endif
 
 namespace parity {
 
-using Tested = LAMINA_TEST_DEVICE;
+using support::Tested;
 
 // The optimiser of the cases that are about something else.
 inline constexpr SGD plain_descent{.lr = 0.125};

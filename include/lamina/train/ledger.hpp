@@ -90,7 +90,7 @@ class Ledger : public Unsettled, public std::enable_shared_from_this<Ledger<D>> 
           conclude(data.score, [&](Index row) { return number_of(row, line.numbers); });
       check_finite_loss(total, line.step);
       check_finite_gradients(data.times_zero, line.step);
-      *line.report = {.known = true, .total = total};
+      *line.report = Report{.known = true, .total = total};
       ++oldest_;
     } catch (const Error&) {
       abandon_the_rest();
@@ -101,7 +101,7 @@ class Ledger : public Unsettled, public std::enable_shared_from_this<Ledger<D>> 
   void abandon_the_rest() {
     lines_[(next_ - 1) % ring].done.wait();
     for (; oldest_ < next_; ++oldest_, ++blocked_) {
-      *lines_[oldest_ % ring].report = {.known = true, .error = std::current_exception()};
+      *lines_[oldest_ % ring].report = Report{.known = true, .error = std::current_exception()};
     }
     device_.zero();
   }

@@ -21,6 +21,45 @@ namespace simd = Eigen::internal;
 // In place of a count of lanes: all of them.
 struct Whole {};
 
+#if defined(__CUDA_ARCH__)
+
+// nvcc also instantiates the host's code when it compiles for the GPU. None of that is kept, but it
+// refuses vector types and host functions in the functors that both devices share.
+template <concepts::Scalar T>
+struct Packet {
+  static constexpr Index size = 1;
+
+  Packet() = default;
+  LAMINA_HOST_DEVICE Packet(T /*value*/) {}
+
+  static Packet load(const T*, auto...) { return {}; }
+  void store(T*, auto...) const {}
+  T sum(auto...) const { return 0; }
+  static void transpose(std::array<Packet, 1>&) {}
+
+  LAMINA_HOST_DEVICE Packet& operator+=(Packet) { return *this; }
+  LAMINA_HOST_DEVICE friend Packet operator+(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet operator-(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet operator*(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet operator/(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet operator-(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet multiply_add(Packet, Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend bool operator<(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend bool operator<=(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend bool equal(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend bool is_nan(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet where(bool, Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet maximum(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet minimum(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet abs(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet sqrt(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet exp(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet log(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet tanh(Packet) { return {}; }
+};
+
+#else
+
 LAMINA_BEGIN_INTRINSICS
 
 template <concepts::Scalar T>
@@ -201,6 +240,8 @@ class Packet {
 };
 
 LAMINA_END_INTRINSICS
+
+#endif
 
 // Calls body(position, lanes) for the packets that cover `count` elements. `lanes` is Whole for all
 // but a short last one.
