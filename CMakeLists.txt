@@ -3,8 +3,10 @@ project(lamina VERSION 0.1.0 DESCRIPTION "A header-only deep learning toolkit" L
 
 option(LAMINA_WITH_OPENMP "Run on several threads, if OpenMP is found" ON)
 option(LAMINA_WITH_ZLIB "Read gzipped data, if zlib is found" ON)
+option(LAMINA_WITH_CUDA "Define lamina::cuda, if the CUDA toolkit is found" ON)
 
 include(cmake/dependencies.cmake)
+include(cmake/cuda.cmake)
 
 # lamina::lamina and lamina::single_header differ only in where <lamina/lamina.hpp> is found.
 # Neither sets -march, which is the choice of the program that uses them.

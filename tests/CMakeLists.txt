@@ -70,4 +70,5 @@ if(CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" AND NOT MSVC)
   endforeach()
 endif()
 
+include(emulated.cmake)
 add_subdirectory(project)
