@@ -31,12 +31,6 @@ auto map(const Operand& operand) {
       Eigen::OuterStride<>{operand.stride}};
 }
 
-/// Keeps 10 bits of the fraction. Ties go away from zero, as in PTX's cvt.rna.tf32.f32.
-float round_to_tf32(float x) {
-  const auto bits = std::bit_cast<std::uint32_t>(x);
-  return std::isnan(x) ? x : std::bit_cast<float>((bits + 0x1000U) & ~0x1FFFU);
-}
-
 /// Keeps 7 bits of the fraction. Ties go to even.
 float round_to_bf16(float x) {
   const auto bits = std::bit_cast<std::uint32_t>(x);
@@ -63,6 +57,11 @@ void multiply_as(const Product& product, Round round) {
 }
 
 }  // namespace
+
+float round_to_tf32(float x) {
+  const auto bits = std::bit_cast<std::uint32_t>(x);
+  return std::isnan(x) ? x : std::bit_cast<float>((bits + 0x1000U) & ~0x1FFFU);
+}
 
 void multiply(const Product& product) {
   switch (product.compute_type) {

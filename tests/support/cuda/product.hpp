@@ -28,6 +28,9 @@ struct Product {
   bool reads_inputs() const { return alpha != 0 && a.rows != 0 && a.columns != 0; }
 };
 
+/// Keeps 10 bits of the fraction. Ties go away from zero, as in PTX's cvt.rna.tf32.f32.
+float round_to_tf32(float x);
+
 /// Does not read c if beta is 0.
 void multiply(const Product& product);
 

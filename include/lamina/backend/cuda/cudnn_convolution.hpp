@@ -1,0 +1,177 @@
+// Convolution through cuDNN, some samples at a time. Whatever pass cuDNN declines is unfolded.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <limits>
+
+#include "lamina/backend/cuda/cudnn.hpp"
+#include "lamina/backend/cuda/unfolded_convolution.hpp"
+
+namespace lamina::detail::cuda {
+
+// Whether cuDNN can describe even one sample. It counts a tensor's elements in an int.
+constexpr bool fits_cudnn(const Geometry& g) {
+  return (std::max)({g.y.padded() * g.x.padded() * g.in_channels, g.out_size(),
+                     g.depth() * g.out_channels, g.y.stride, g.x.stride}) <=
+         (std::numeric_limits<int>::max)();
+}
+
+// Our weights are a matrix of [tap][filter], and cuDNN's are its transpose.
+template <concepts::Scalar T, Geometry G>
+struct AddFilters {
+  const T* filters;
+  T* weights;
+
+  LAMINA_DEVICE void operator()(Index i) const {
+    constexpr Geometry g = G;
+    weights[i] += filters[i % g.out_channels * g.depth() + i / g.out_channels];
+  }
+};
+
+// A piece of the batch has at most `Elements` inputs or outputs, unless one sample has more.
+template <concepts::Scalar T, Geometry G, Index Elements = Index{1} << 24>
+class CudnnConvolution {
+  using Operands = ConvolutionOperands<T>;
+  using Unfolded = UnfoldedConvolution<T, G>;
+
+ public:
+  // It chooses the algorithms too, so that the passes need not. The size does not depend on them,
+  // and so serves any smaller batch.
+  static std::size_t workspace(Queue<Cuda> queue, Index batch, bool training) {
+    for_each_piece(batch, [&](Range samples) {
+      const dnn::Problem problem = problem_of(queue, samples.size());
+      dnn::algorithm_for<dnn::Forward>(problem);
+      if (!training) return;
+      dnn::algorithm_for<dnn::BackwardData>(problem);
+      dnn::algorithm_for<dnn::BackwardFilter>(problem);
+    });
+    const Index samples = (std::min)(batch, Index{piece});
+    if (training) take_dz(queue, samples);
+    const std::size_t unfolded = Unfolded::workspace(queue, samples, training);
+    const Scratch scratch{queue, samples};
+    return (std::max)(queue.workspace.used(), unfolded);
+  }
+
+  static void forward(Queue<Cuda> queue, const Operands& op) {
+    for_each_piece(op.batch, [&](Range samples) {
+      const Operands part = part_of(op, samples);
+      if (!try_forward(queue, part)) Unfolded::forward(queue, part);
+    });
+  }
+
+  static void backward(Queue<Cuda> queue, const Operands& op) {
+    T* dz = take_dz(queue, (std::min)(op.batch, Index{piece}));
+    for_each_piece(op.batch, [&](Range samples) {
+      Operands rest = part_of(op, samples);
+      if (op.activation != Activation::none) {
+        for_each(queue, rest.batch * G.out_size(), ActivationGradient{op.activation}, dz,
+                 static_cast<const T*>(rest.y), rest.dy);
+        rest.dy = dz;
+        rest.activation = Activation::none;
+      }
+      if (rest.dx != nullptr && try_input_gradient(queue, rest)) rest.dx = nullptr;
+      if (rest.dweight != nullptr && try_weight_gradient(queue, rest)) rest.dweight = nullptr;
+      Unfolded::backward(queue, rest);  // at least the bias
+    });
+  }
+
+ private:
+  static constexpr Index weights = G.depth() * G.out_channels;
+  static constexpr Index fitting = Elements / (std::max)(G.in_size(), G.out_size());
+  // With a multiple of this many samples, each piece is as well aligned as the first.
+  static constexpr Index group = dnn::operand_alignment / sizeof(T);
+  static constexpr Index piece =
+      fitting >= group ? fitting / group * group : (std::max)(fitting, Index{1});
+
+  // Enough for cuDNN to keep its operands in another layout, and partial sums of them.
+  static std::size_t most_bytes(Index samples) {
+    constexpr std::size_t budget = std::size_t{256} << 20U;
+    const Index operands = samples * (G.in_size() + G.out_size()) + weights;
+    return std::clamp(4 * sizeof(T) * to_size(operands), blas_workspace_bytes, budget);
+  }
+
+  // By default cuDNN may round floats to TF32. These calls have no way to round them to bfloat16,
+  // so that precision gets TF32, which is finer.
+  static dnn::Problem problem_of(Queue<Cuda> queue, Index samples) {
+    constexpr bool single = std::same_as<T, float>;
+    return {
+        .g = G,
+        .samples = samples,
+        .type = single ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE,
+        .math = single && queue.precision == Precision::full ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH,
+        .most_bytes = most_bytes(samples)};
+  }
+
+  struct Scratch {
+    Scratch(Queue<Cuda>& queue, Index samples) : filters(queue.workspace.take<T>(weights)) {
+      const std::size_t bytes = most_bytes(samples);
+      if (bytes <= blas_workspace_bytes) return;
+      room = queue.workspace.take<std::byte>(static_cast<Index>(bytes));
+    }
+
+    T* filters;
+    std::byte* room = nullptr;
+  };
+
+  // For the gradient before the activation.
+  static T* take_dz(Queue<Cuda>& queue, Index samples) {
+    return queue.workspace.take<T>(samples * G.out_size());
+  }
+
+  static void for_each_piece(Index batch, const std::invocable<Range> auto& body) {
+    for (Index first = 0; first < batch; first += piece) {
+      body(Range{.begin = first, .end = (std::min)(first + piece, batch)});
+    }
+  }
+
+  static Operands part_of(Operands op, Range samples) {
+    const auto skip = [&](auto*& data, Index size) {
+      if (data != nullptr) data += samples.begin * size;
+    };
+    op.batch = samples.size();
+    skip(op.x, G.in_size());
+    skip(op.dx, G.in_size());
+    skip(op.y, G.out_size());
+    skip(op.dy, G.out_size());
+    return op;
+  }
+
+  static const T* to_filters(Queue<Cuda> queue, const T* weight, T* filters) {
+    Matrices<Cuda, T>::transpose(queue, weight, filters, 1, G.depth(), G.out_channels);
+    return filters;
+  }
+
+  static bool try_forward(Queue<Cuda> queue, const Operands& op) {
+    const Scratch scratch{queue, op.batch};
+    if (!dnn::run<dnn::Forward>(problem_of(queue, op.batch), op.x,
+                                to_filters(queue, op.weight, scratch.filters), op.y,
+                                scratch.room)) {
+      return false;
+    }
+    if (op.bias != nullptr || op.activation != Activation::none) {
+      const Matrix<T> y{op.y, op.batch * G.y.out() * G.x.out(), G.out_channels};
+      for_each_index(y.rows * y.columns,
+                     Finish<T>{y, {.bias = op.bias, .activation = op.activation}, true});
+    }
+    return true;
+  }
+
+  static bool try_input_gradient(Queue<Cuda> queue, const Operands& op) {
+    const Scratch scratch{queue, op.batch};
+    return dnn::run<dnn::BackwardData>(problem_of(queue, op.batch),
+                                       to_filters(queue, op.weight, scratch.filters), op.dy, op.dx,
+                                       scratch.room);
+  }
+
+  static bool try_weight_gradient(Queue<Cuda> queue, const Operands& op) {
+    const Scratch scratch{queue, op.batch};
+    const bool done = dnn::run<dnn::BackwardFilter>(problem_of(queue, op.batch), op.x, op.dy,
+                                                    scratch.filters, scratch.room);
+    if (done) for_each_index(weights, AddFilters<T, G>{scratch.filters, op.dweight});
+    return done;
+  }
+};
+
+}  // namespace lamina::detail::cuda
