@@ -15,7 +15,7 @@ constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 
 TEST_CASE("ReLU passes on a NaN from any lane or the tail") {
   constexpr Index size = 35;
-  const Model<ReLU, Shape<size>> model;
+  const TestModel<ReLU, Shape<size>> model;
   for (Index place = 0; place < size; ++place) {
     auto x = random_batch<Shape<size>>(1);
     x(0, place) = not_a_number;
@@ -25,8 +25,8 @@ TEST_CASE("ReLU passes on a NaN from any lane or the tail") {
 }
 
 TEST_CASE("A fused ReLU passes on a NaN") {
-  const Model<Sequential<Linear<19>, ReLU>, Shape<1>> dense;
-  const Model<Sequential<BatchNorm1d<>, ReLU>, Shape<1>> normalised;
+  const TestModel<Sequential<Linear<19>, ReLU>, Shape<1>> dense;
+  const TestModel<Sequential<BatchNorm1d<>, ReLU>, Shape<1>> normalised;
   const Batch<Shape<1>> x{{not_a_number}};
   for (const float value : dense.predict(x)) REQUIRE(std::isnan(value));
   REQUIRE(std::isnan(normalised.predict(x)(0, 0)));
@@ -34,7 +34,7 @@ TEST_CASE("A fused ReLU passes on a NaN") {
 
 TEST_CASE("Max pooling passes on a NaN from anywhere in the window") {
   using In = Shape<19, 2, 2>;
-  const Model<MaxPool2d<2>, In> model;
+  const TestModel<MaxPool2d<2>, In> model;
   for (Index place = 0; place < In::size; ++place) {
     auto x = random_batch<In>(1);
     x.data()[place] = not_a_number;
@@ -44,12 +44,12 @@ TEST_CASE("Max pooling passes on a NaN from anywhere in the window") {
 }
 
 TEST_CASE("Max pooling ignores its padding") {
-  const Model<MaxPool2d<Extent{1, 3}, Stride<1>, Padding<Extent{0, 1}>>, Shape<1, 1, 3>> model;
+  const TestModel<MaxPool2d<Extent{1, 3}, Stride<1>, Padding<Extent{0, 1}>>, Shape<1, 1, 3>> model;
   REQUIRE(elements(model.predict(Batch<Shape<1, 1, 3>>{{{{-3, -2, -1}}}})) == Elements{-2, -1, -1});
 }
 
 TEST_CASE("Overlapping windows add their gradients, however often backward runs") {
-  Model<MaxPool2d<Extent{1, 2}, Stride<1>>, Shape<1, 1, 3>> model;
+  TestModel<MaxPool2d<Extent{1, 2}, Stride<1>>, Shape<1, 1, 3>> model;
   auto pass = model.forward(Batch<Shape<1, 1, 3>>{{{{1, 9, 2}}}}, {.input_gradient = true});
   for (int time = 0; time < 2; ++time) {
     model.backward(pass, Batch<Shape<1, 1, 2>>{{{{1, 1}}}});
@@ -58,23 +58,23 @@ TEST_CASE("Overlapping windows add their gradients, however often backward runs"
 }
 
 TEST_CASE("Batch norm keeps a small variance beside a large mean") {
-  Model<BatchNorm1d<>, Shape<1>> model;
+  TestModel<BatchNorm1d<>, Shape<1>> model;
   const auto pass = model.forward(Batch<Shape<1>>{{9999}, {10000}, {10001}});
   REQUIRE(distance(pass.output(), Elements{-1.2247, 0, 1.2247}) < 1e-4);
 }
 
 TEST_CASE("Batch norm of one value a channel uses its running statistics and keeps them") {
-  Model<BatchNorm1d<>, Shape<1>> model;
+  TestModel<BatchNorm1d<>, Shape<1>> model;
   const auto before = model;
   const Batch<Shape<1>> x{{3}};
-  REQUIRE(model.forward(x).output().item() == before.predict(x).item());
+  REQUIRE(elements(model.forward(x).output()) == elements(before.predict(x)));
   REQUIRE(same_state(model, before));
 }
 
 TEST_CASE("Flatten gives PyTorch's order, whichever layout its input has") {
   const Batch<Shape<2, 1, 2>> x{{{{1, 2}}, {{3, 4}}}};
-  REQUIRE(elements(Model<Flatten, Shape<2, 1, 2>>{}.predict(x)) == Elements{1, 2, 3, 4});
-  const Model<Sequential<MaxPool2d<1>, Flatten>, Shape<2, 1, 2>> after_channels_last;
+  REQUIRE(elements(TestModel<Flatten, Shape<2, 1, 2>>{}.predict(x)) == Elements{1, 2, 3, 4});
+  const TestModel<Sequential<MaxPool2d<1>, Flatten>, Shape<2, 1, 2>> after_channels_last;
   REQUIRE(elements(after_channels_last.predict(x)) == Elements{1, 2, 3, 4});
 }
 
@@ -87,7 +87,7 @@ Batch<Picture> ones(Index samples) {
 }
 
 TEST_CASE("Dropout zeroes its share, scales the rest, and masks the gradient alike") {
-  Model<Dropout<0.25>, Picture> model{Seed{3}};
+  TestModel<Dropout<0.25>, Picture> model{Seed{3}};
   const auto x = ones(40);
   auto pass = model.forward(x, {.input_gradient = true});
   const auto y = elements(pass.output());
@@ -101,7 +101,7 @@ TEST_CASE("Dropout zeroes its share, scales the rest, and masks the gradient ali
 }
 
 TEST_CASE("A dropout mask depends on the seed, the pass and the sample's place") {
-  using Net = Model<Dropout<0.25>, Picture>;
+  using Net = TestModel<Dropout<0.25>, Picture>;
   Net model{Seed{3}};
   const auto x = ones(4);
   const auto first = model.forward(x);
@@ -112,13 +112,14 @@ TEST_CASE("A dropout mask depends on the seed, the pass and the sample's place")
 
   Net sharing{Seed{3}};
   Net::Pass part;
-  detail::Access::forward_into(sharing, part, x.slice(1, 3), 1);
+  const auto share = x.slice(1, 3).to<Tested>();
+  detail::Access::forward_into(sharing, part, share, 1);
   REQUIRE(elements(part.output()) == elements(first.output().slice(1, 3)));
 }
 
 TEST_CASE("A dropout mask depends on its layer's place, and not on its neighbours' layout") {
   const auto mask = []<class Net>(Net /*net*/) {
-    return elements(Model<Net, Picture>{Seed{3}}.forward(ones(2)).output());
+    return elements(TestModel<Net, Picture>{Seed{3}}.forward(ones(2)).output());
   };
   const auto second = mask(Sequential<Identity, Dropout<0.25>>{});
   REQUIRE(second == mask(Sequential<MaxPool2d<1>, Dropout<0.25>>{}));

@@ -9,9 +9,12 @@ using namespace lamina;
 using Picture = Shape<3, 5, 8>;
 using Same = Conv2d<3, 3, Padding<1>>;
 
+// Each element costs two passes, which the emulator makes slow.
+constexpr GradientCheckOptions options{.max_elements = support::on_cpu ? 256 : 16};
+
 template <class Net, class In>
 void check() {
-  CHECK(check_gradients<Net, In>() < 1e-6);
+  CHECK(check_gradients<Net, In, support::Tested>(options) < 1e-6);
 }
 
 TEST_CASE("Linear has the right gradients") {

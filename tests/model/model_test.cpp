@@ -20,7 +20,7 @@ using Conv = Conv2d<4, 3, Padding<1>, NoBias>;
 using Net =
     Sequential<Conv, BatchNorm2d<>, BatchNorm2d<>, ReLU, Residual<Sequential<Conv, BatchNorm2d<>>>,
                ReLU, MaxPool2d<2>, Flatten, Dropout<>, Linear<4>, BatchNorm1d<>>;
-using Small = Model<Net, Picture>;
+using Small = TestModel<Net, Picture>;
 using Scores = Shape<4>;
 
 void train(Small& model) {
@@ -45,10 +45,11 @@ TEST_CASE("predict gives a row a sample, the same twice, and changes nothing") {
 
 TEST_CASE("A sample's prediction does not depend on its batch, however long") {
   const Small model = trained();
-  const auto x = random_batch<Picture>(10'007);  // more than predict takes at once
+  const auto x = random_batch<Picture>(10'007);  // more than the CPU takes at once
   const auto y = model.predict(x);
   for (const Index i : {0, 5000, 10'006}) {
-    REQUIRE(elements(y[i]) == elements(model.predict(x.slice(i, i + 1))));
+    // cuBLAS sums in an order that depends on the sizes.
+    REQUIRE(distance(y[i], model.predict(x.slice(i, i + 1))) <= (on_cpu ? 0 : 1e-5));
   }
 }
 
@@ -92,7 +93,7 @@ TEST_CASE("A copied or moved model trains on its own after the original is gone"
 
 TEST_CASE("A large model runs as a local variable on a small stack") {
   const auto body = [](void* loss) -> void* {
-    Model<Sequential<Linear<2000>, ReLU, Linear<4>>, Shape<2000>> model;  // 16 MB of weights
+    TestModel<Sequential<Linear<2000>, ReLU, Linear<4>>, Shape<2000>> model;  // 16 MB of weights
     Trainer trainer{model, CrossEntropyLoss{}, SGD{}};
     *static_cast<float*>(loss) = trainer.step(random_batch<Shape<2000>>(2), cycling_labels(2, 4));
     return nullptr;
@@ -182,7 +183,7 @@ TEST_CASE("A Predictor gives the model's outputs, allocates nothing and stays fr
 }
 
 TEST_CASE("A Predictor does not fold a batch norm that is over another axis") {
-  Model<Sequential<Linear<4>, BatchNorm1d<>>, Shape<4, 4>> model;
+  TestModel<Sequential<Linear<4>, BatchNorm1d<>>, Shape<4, 4>> model;
   const auto x = random_batch<Shape<4, 4>>(5);
   model.forward(x);
   Tensor<Shape<4, 4>> y;

@@ -10,9 +10,13 @@
 #include <vector>
 
 #include "lamina/lamina.hpp"
+#include "support/device.hpp"
 #include "support/elements.hpp"
 
 namespace support {
+
+template <class Net, class In, class T = float>
+using TestModel = lamina::Model<Net, In, Tested, T>;
 
 template <lamina::concepts::StaticShape S, lamina::concepts::Scalar T = float>
 lamina::Batch<S, lamina::Cpu, T> random_batch(lamina::Index samples, int seed = 1) {
@@ -28,18 +32,29 @@ inline lamina::Labels cycling_labels(lamina::Index samples, lamina::Index classe
   return labels;
 }
 
-/// The largest difference between two tensors, or infinity if their sizes differ or one has a NaN.
+Elements elements(const auto& numbers)
+  requires(!lamina::concepts::Tensor<decltype(numbers)>)
+{
+  return {numbers.begin(), numbers.end()};
+}
+
+/// The largest difference between two tensors or ranges, or infinity if their sizes differ or one
+/// has a NaN.
 double distance(const auto& a, const auto& b) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
-  if (std::ssize(a) != std::ssize(b)) return infinity;
+  const Elements first = elements(a);
+  const Elements second = elements(b);
+  if (first.size() != second.size()) return infinity;
   double largest = 0;
-  auto other = b.begin();
-  for (const auto value : a) {
-    const double gap = std::abs(static_cast<double>(value) - static_cast<double>(*other++));
+  for (std::size_t i = 0; i < first.size(); ++i) {
+    const double gap = std::abs(first[i] - second[i]);
     largest = std::isnan(gap) ? infinity : (std::max)(largest, gap);
   }
   return largest;
 }
+
+/// Waits for a step, and so for its error.
+double loss_of(const auto& result) { return result; }
 
 std::vector<std::string> names_in(const lamina::concepts::Model auto& model) {
   std::vector<std::string> names;

@@ -56,12 +56,11 @@ class Run {
 
   void predict() {
     pytorch_.expect("prediction", values_of(model_.predict(x_)), "predict");
-    if constexpr (std::same_as<D, Cpu>) {
-      Predictor predictor{model_};
-      Batch<Output, D, T> outputs(x_.extent(0));
-      for (Index i = 0; i < x_.extent(0); ++i) predictor(x_[i], outputs[i]);
-      pytorch_.expect("prediction", values_of(outputs), "Predictor");
-    }
+    Predictor predictor{model_};
+    const auto x = x_.template to<Cpu>();
+    Batch<Output, Cpu, T> outputs(x.extent(0));
+    for (Index i = 0; i < x.extent(0); ++i) predictor(x[i], outputs[i]);
+    pytorch_.expect("prediction", values_of(outputs), "Predictor");
   }
 
   // The targets serve as the gradient of the output.

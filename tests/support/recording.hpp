@@ -30,7 +30,7 @@ template <concepts::Tensor X>
 Values values_of(const X& x) {
   using Element = typename X::Element;
   detail::Storage<Cpu> host{sizeof(Element) * detail::to_size(x.size())};
-  detail::Memory<typename X::Device>::copy(host.data(), x.data(), host.bytes());
+  detail::transfer<Cpu, typename X::Device>(host.data(), x.data(), host.bytes());
   return values_at(host.data(), detail::dtype_of<Element>, x.extents());
 }
 

@@ -13,8 +13,8 @@ using namespace lamina;
 using namespace support;
 using Indices = std::vector<Index>;
 
-using Passing = Model<Identity, Shape<1>>;
-using Normalised = Model<Sequential<Linear<3>, BatchNorm1d<>>, Shape<4>>;
+using Passing = TestModel<Identity, Shape<1>>;
+using Normalised = TestModel<Sequential<Linear<3>, BatchNorm1d<>>, Shape<4>>;
 
 // A user's data set, which notes what is read. Sample i has a squared error of i * i.
 struct Counting {

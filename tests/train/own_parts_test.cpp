@@ -2,7 +2,6 @@
 #include <array>
 #include <cmath>
 #include <limits>
-#include <numeric>
 #include <string_view>
 #include <vector>
 
@@ -18,30 +17,34 @@ using namespace support;
 struct Total {
   static LossSum compute(const auto& context) {
     const auto y = context.prediction();
-    std::ranges::fill(context.gradient(), 1.0F);
-    return {.sum = std::accumulate(y.begin(), y.end(), 0.0),
-            .weight = static_cast<double>(y.extent(0))};
+    fill(context.gradient(), 1);
+    return {.sum = sum(y), .weight = static_cast<double>(y.extent(0))};
   }
 };
 
 // Steps by the rate times the sum of all gradients so far.
+struct CumulativeRule {
+  float rate;
+
+  template <class V>
+  LAMINA_HOST_DEVICE void operator()(V& parameter, V gradient, V& total) const {
+    total += gradient;
+    parameter = parameter - total * V(rate);
+  }
+};
+
 struct Cumulative {
   double lr = 0.1;
 
   static constexpr std::array<std::string_view, 1> state{"total"};
 
   void update(const auto& context) const {
-    context.apply(
-        [rate = static_cast<float>(lr)](auto& parameter, auto gradient, auto& total) {
-          total += gradient;
-          parameter = parameter - total * rate;
-        },
-        context.state(0));
+    context.apply(CumulativeRule{static_cast<float>(lr)}, context.state(0));
   }
 };
 
 // With inputs of 1, every gradient is 1.
-using Net = Model<Residual<Linear<3>, Linear<3>>, Shape<2>>;
+using Net = TestModel<Residual<Linear<3>, Linear<3>>, Shape<2>>;
 
 void require_moves(auto optimizer, const std::vector<float>& moves) {
   Net model;
@@ -63,6 +66,21 @@ TEST_CASE("With a gradient of 1, Adam moves every tensor by its rate each step")
 
 TEST_CASE("A user's optimiser keeps its state between steps") {
   require_moves(Cumulative{}, {-0.1F, -0.2F, -0.3F});
+}
+
+TEST_CASE("A user's optimiser follows a changing rate under a built-in loss") {
+  TestModel<Linear<1>, Shape<1>> model;
+  set_values(model, "bias", {0});
+  Trainer trainer{model, MSELoss{}, Cumulative{}};
+  double bias = 0;
+  double total = 0;
+  for (const double rate : {0.1, 0.2, 0.05, 0.3}) {
+    trainer.optimizer().lr = rate;
+    trainer.step(Batch<Shape<1>>(1), Batch<Shape<1>>{{1}});
+    total += 2 * (bias - 1);
+    bias -= rate * total;
+  }
+  REQUIRE(values_of(model, "bias")[0] == Approx(bias));
 }
 
 TEST_CASE("Settings out of range are refused") {

@@ -35,13 +35,19 @@ struct OneOfTwo {
     meeting->barrier.arrive_and_wait();
   }
   void start(auto& model) const {
-    if (number != 0) std::ranges::fill(model.parameters(), 0.0);
-    sum(model.parameters().span());
+    if (number != 0) fill(model.parameters(), 0);
+    sum_tensor(model.parameters());
   }
-  void combine(auto& model) const { sum(model.gradients().span()); }
+  void combine(auto& model) const { sum_tensor(model.gradients()); }
+
+  void sum_tensor(auto view) const {
+    auto on_host = view.template to<Cpu>();
+    sum(on_host.span());
+    copy(on_host.template to<Tested>(), view);
+  }
 };
 
-using Net = Model<Sequential<Linear<8>, Dropout<>, Linear<3>>, Shape<4>, Cpu, double>;
+using Net = TestModel<Sequential<Linear<8>, Dropout<>, Linear<3>>, Shape<4>, double>;
 
 // Shares of 2 and 3 samples, and of 0 and 1.
 Metrics run(Net& model, auto policy) {
@@ -61,7 +67,7 @@ TEST_CASE("Two ranks with uneven and empty shares train as one process does") {
   Meeting meeting;
   Net first;
   Net second;
-  std::ranges::fill(second.parameters(), 7.0);
+  fill(second.parameters(), 7);
   std::thread other{[&] { run(second, OneOfTwo{&meeting, 1}); }};
   const Metrics found = run(first, OneOfTwo{&meeting, 0});
   other.join();

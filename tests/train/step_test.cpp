@@ -14,13 +14,13 @@ using namespace lamina;
 using namespace support;
 
 using Picture = Shape<2, 12, 12>;
-using Cnn = Model<Sequential<Conv2d<16, 3, Padding<1>>, BatchNorm2d<>, ReLU, MaxPool2d<2>, Flatten,
-                             Dropout<>, Linear<3>>,
-                  Picture>;
-using Dense = Model<Sequential<Linear<5>, Tanh, Linear<3>>, Shape<4>>;
+using Cnn = TestModel<Sequential<Conv2d<16, 3, Padding<1>>, BatchNorm2d<>, ReLU, MaxPool2d<2>,
+                                 Flatten, Dropout<>, Linear<3>>,
+                      Picture>;
+using Dense = TestModel<Sequential<Linear<5>, Tanh, Linear<3>>, Shape<4>>;
 
 TEST_CASE("Cross-entropy is exact for huge logits") {
-  Model<Linear<3>, Shape<4>> model;
+  TestModel<Linear<3>, Shape<4>> model;
   set_values(model, "bias", {1000, 0, -1000});
   Trainer trainer{model, CrossEntropyLoss{}, SGD{.lr = 1}};
   const float loss = trainer.step(Batch<Shape<4>>(1), Labels{2});
@@ -38,12 +38,13 @@ TEST_CASE("A failed step names its cause and changes nothing") {
   reference.step(x, y);
   trainer.step(x, y);
 
-  REQUIRE_THROWS_WITH(trainer.step(x, Labels{0, 3, 1}), Contains("sample 1 has label 3"));
-  REQUIRE_THROWS_WITH(trainer.step(x, Labels{0, 1, -1}), Contains("sample 2 has label -1"));
+  REQUIRE_THROWS_WITH(loss_of(trainer.step(x, Labels{0, 3, 1})), Contains("sample 1 has label 3"));
+  REQUIRE_THROWS_WITH(loss_of(trainer.step(x, Labels{0, 1, -1})),
+                      Contains("sample 2 has label -1"));
   REQUIRE_THROWS_WITH(trainer.step(x, Labels{0, 1}), Contains("3 inputs but 2 targets"));
   auto poisoned = x;
   poisoned(1, 0, 0, 0) = std::numeric_limits<float>::infinity();
-  REQUIRE_THROWS_WITH(trainer.step(poisoned, y), Contains("nan at step 2"));
+  REQUIRE_THROWS_WITH(loss_of(trainer.step(poisoned, y)), Contains("nan at step 2"));
   trainer.optimizer().lr = -1;
   REQUIRE_THROWS_WITH(trainer.step(x, y), Contains("Adam needs a finite lr"));
   trainer.optimizer().lr = reference.optimizer().lr;
@@ -58,7 +59,7 @@ TEST_CASE("A gradient that is not finite changes nothing, even if the loss is fi
   Dense model;
   Trainer trainer{model, CrossEntropyLoss{}, SGD{}};
   const Batch<Shape<4>> x{{std::numeric_limits<float>::infinity(), 0, 0, 0}};
-  REQUIRE_THROWS_WITH(float{trainer.step(x, Labels{1})},
+  REQUIRE_THROWS_WITH(loss_of(trainer.step(x, Labels{1})),
                       Contains("gradient is not finite at step 1"));
   REQUIRE(same_state(model, Dense{}));
 }
@@ -101,11 +102,18 @@ TEST_CASE("A steady-state step allocates nothing, and nor does a shorter one") {
   Trainer trainer{model, CrossEntropyLoss{}, Adam{}};
   const auto x = random_batch<Picture>(64);
   const Labels y = cycling_labels(64, 3);
+  const auto take_steps = [&] {
+    for (const Index count : {64, 5, 1, 64}) trainer.step(x.slice(0, count), y.slice(0, count));
+  };
   const std::size_t at_first = allocations();
   trainer.step(x, y);
+  if constexpr (!on_cpu) {  // a GPU records the second step of each size
+    take_steps();
+    take_steps();
+  }
 
   const std::size_t before = allocations();
-  for (const Index count : {64, 5, 1, 64}) trainer.step(x.slice(0, count), y.slice(0, count));
+  take_steps();
   const std::size_t after = allocations();
   REQUIRE(before > at_first);
   REQUIRE(after == before);
@@ -123,9 +131,9 @@ TEST_CASE("A run repeats bit for bit, and another thread count changes only the 
   REQUIRE(distance(run(1).parameters(), run(2).parameters()) < 1e-5);
 }
 
-#if defined(__SSE2__) || defined(__aarch64__)
+#if !defined(LAMINA_WITH_CUDA) && (defined(__SSE2__) || defined(__aarch64__))
 TEST_CASE("Denormal weights are flushed, and the caller's floating-point mode comes back") {
-  Model<Linear<3>, Shape<4>> model;
+  TestModel<Linear<3>, Shape<4>> model;
   set_values(model, "weight", std::vector<float>(12, 1e-40F));
   Trainer{model, CrossEntropyLoss{}, Adam{}}.step(Batch<Shape<4>>(1), Labels{2});
   const volatile float tiny = 1e-40F;
