@@ -45,12 +45,12 @@ class Trial {
   }
 
  private:
-  using Kernels = BatchNormalisation<Cpu, T>;
+  using Kernels = BatchNormalisation<Tested, T>;
 
   // One row has no variance, so it falls back on the running statistics.
   bool measures() const { return s_.use_batch && s_.rows > 1; }
 
-  void run(void (*pass)(Queue<Cpu>, const BatchNormOperands<T>&), int threads,
+  void run(void (*pass)(Queue<Tested>, const BatchNormOperands<T>&), int threads,
            BatchNormOperands<T> operands) {
     operands.rows = s_.rows;
     operands.channels = n_;
@@ -61,7 +61,7 @@ class Trial {
     operands.x = x_.data();
     operands.weight = weight_.data();
     operands.statistics = statistics_.data();
-    Scratch scratch{threads, Kernels::workspace({.threads = threads}, n_)};
+    Scratch scratch{threads, Kernels::workspace(queue_with(threads), n_)};
     pass(scratch.queue(), operands);
     REQUIRE(scratch.margins_intact());
   }
@@ -69,7 +69,7 @@ class Trial {
   void check_statistics(int threads) {
     Buffer<T> running_mean = running_mean_;
     Buffer<T> running_var = running_var_;
-    std::int64_t batches = 7;
+    Buffer<std::int64_t> batches{7};
     statistics_ = Buffer<T>(2 * n_);
     y_ = Buffer<T>(x_.size());
     run(Kernels::forward, threads,
@@ -77,7 +77,7 @@ class Trial {
          .bias = bias_.data(),
          .running_mean = running_mean.data(),
          .running_var = running_var.data(),
-         .batches = &batches,
+         .batches = batches.data(),
          .y = y_.data()});
 
     Answers statistics{2 * n_};
@@ -104,7 +104,7 @@ class Trial {
     require_matches("statistics", statistics_, statistics);
     require_matches("running mean", running_mean, means);
     require_matches("running variance", running_var, variances);
-    REQUIRE(batches == (measures() ? 8 : 7));
+    REQUIRE(batches.at(0) == (measures() ? 8 : 7));
   }
 
   // From the statistics as the kernel rounded them.

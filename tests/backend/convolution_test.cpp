@@ -8,55 +8,63 @@ using namespace harness;
 template <concepts::Scalar T>
 struct Kernel {
   Geometry g;
-  std::size_t (*workspace)(Queue<Cpu>, Index batch, bool training);
-  void (*forward)(Queue<Cpu>, const ConvolutionOperands<T>&);
-  void (*backward)(Queue<Cpu>, const ConvolutionOperands<T>&);
+  std::size_t (*workspace)(Queue<Tested>, Index batch, bool training);
+  void (*forward)(Queue<Tested>, const ConvolutionOperands<T>&);
+  void (*backward)(Queue<Tested>, const ConvolutionOperands<T>&);
 };
 
-template <concepts::Scalar T, Slide Y, Slide X, Index In, Index Out>
-constexpr Kernel<T> kernel() {
+// The convolution that layers get.
+template <concepts::Scalar T>
+struct Usual {
+  using Scalar = T;
+  template <Geometry G>
+  using Compiled = Convolution<Tested, T, G>;
+};
+
+template <class Way, Slide Y, Slide X, Index In, Index Out>
+constexpr Kernel<typename Way::Scalar> kernel() {
   constexpr Geometry geometry{Y, X, In, Out};
-  using Compiled = Convolution<Cpu, T, geometry>;
+  using Compiled = typename Way::template Compiled<geometry>;
   return {geometry, Compiled::workspace, Compiled::forward, Compiled::backward};
 }
 
 // A Slide is {input, kernel, stride, padding}.
-template <concepts::Scalar T, Index Packet = cpu::Packet<T>::size>
+template <concepts::Scalar T, class Way = Usual<T>, Index Packet = cpu::Packet<T>::size>
 constexpr std::array kernels{
     // One pixel, and kernels of one pixel.
-    kernel<T, Slide{1, 1}, Slide{1, 1}, 1, 1>(),
-    kernel<T, Slide{1, 3, 1, 1}, Slide{1, 3, 1, 1}, 3, 2>(),
-    kernel<T, Slide{3, 1}, Slide{5, 1}, Packet, Packet>(),
+    kernel<Way, Slide{1, 1}, Slide{1, 1}, 1, 1>(),
+    kernel<Way, Slide{1, 3, 1, 1}, Slide{1, 3, 1, 1}, 3, 2>(),
+    kernel<Way, Slide{3, 1}, Slide{5, 1}, Packet, Packet>(),
     // Channels on either side of a packet and of a panel.
-    kernel<T, Slide{5, 3, 1, 1}, Slide{7, 3, 1, 1}, Packet + 1, 2 * Packet - 1>(),
-    kernel<T, Slide{4, 2}, Slide{3, 2}, 2 * Packet - 1, Packet + 1>(),
-    kernel<T, Slide{3, 2}, Slide{4, 3, 1, 1}, 4 * Packet + 1, 5 * Packet + 3>(),
+    kernel<Way, Slide{5, 3, 1, 1}, Slide{7, 3, 1, 1}, Packet + 1, 2 * Packet - 1>(),
+    kernel<Way, Slide{4, 2}, Slide{3, 2}, 2 * Packet - 1, Packet + 1>(),
+    kernel<Way, Slide{3, 2}, Slide{4, 3, 1, 1}, 4 * Packet + 1, 5 * Packet + 3>(),
     // Whole panels, which one image reads unpacked, and pixels of exactly a kilobyte.
-    kernel<T, Slide{3, 2}, Slide{3, 2}, 2, 8 * Packet>(),
-    kernel<T, Slide{2, 1}, Slide{3, 2}, 3, 1024 / Index{sizeof(T)}>(),
+    kernel<Way, Slide{3, 2}, Slide{3, 2}, 2, 8 * Packet>(),
+    kernel<Way, Slide{2, 1}, Slide{3, 2}, 3, 1024 / Index{sizeof(T)}>(),
     // Rectangular kernels, and padding along one axis.
-    kernel<T, Slide{5, 2, 2}, Slide{8, 3, 2}, 1, 1>(),
-    kernel<T, Slide{7, 5, 1, 2}, Slide{11, 1}, 2, 7>(),
-    kernel<T, Slide{1, 1}, Slide{37, 7, 1, 3}, 5, 3>(),
-    kernel<T, Slide{23, 11, 1, 1}, Slide{1, 1}, 1, 5>(),
+    kernel<Way, Slide{5, 2, 2}, Slide{8, 3, 2}, 1, 1>(),
+    kernel<Way, Slide{7, 5, 1, 2}, Slide{11, 1}, 2, 7>(),
+    kernel<Way, Slide{1, 1}, Slide{37, 7, 1, 3}, 5, 3>(),
+    kernel<Way, Slide{23, 11, 1, 1}, Slide{1, 1}, 1, 5>(),
     // Kernels as large as the input, and as the padded input.
-    kernel<T, Slide{5, 5}, Slide{3, 3}, 7, 13>(),
-    kernel<T, Slide{2, 6, 1, 2}, Slide{3, 5, 2, 1}, 3, 5>(),
+    kernel<Way, Slide{5, 5}, Slide{3, 3}, 7, 13>(),
+    kernel<Way, Slide{2, 6, 1, 2}, Slide{3, 5, 2, 1}, 3, 5>(),
     // Strides that leave the last inputs unused, or whose phases differ in size.
-    kernel<T, Slide{8, 3, 2, 1}, Slide{8, 3, 2, 1}, Packet, 2 * Packet>(),
-    kernel<T, Slide{13, 7, 2, 3}, Slide{17, 5, 3, 1}, 3, Packet>(),
-    kernel<T, Slide{11, 4, 4}, Slide{7, 2, 1}, 5, 2>(),
+    kernel<Way, Slide{8, 3, 2, 1}, Slide{8, 3, 2, 1}, Packet, 2 * Packet>(),
+    kernel<Way, Slide{13, 7, 2, 3}, Slide{17, 5, 3, 1}, 3, Packet>(),
+    kernel<Way, Slide{11, 4, 4}, Slide{7, 2, 1}, 5, 2>(),
     // Strides larger than the kernel, and than the input.
-    kernel<T, Slide{7, 1, 2}, Slide{8, 1, 2}, Packet + 1, 3>(),
-    kernel<T, Slide{13, 2, 5, 1}, Slide{11, 3, 4}, 2, 5>(),
-    kernel<T, Slide{2, 2, 3, 2}, Slide{3, 2, 7}, 3, 2>(),
+    kernel<Way, Slide{7, 1, 2}, Slide{8, 1, 2}, Packet + 1, 3>(),
+    kernel<Way, Slide{13, 2, 5, 1}, Slide{11, 3, 4}, 2, 5>(),
+    kernel<Way, Slide{2, 2, 3, 2}, Slide{3, 2, 7}, 3, 2>(),
     // Padding larger than the kernel, so that some windows see only zeros, or all do.
-    kernel<T, Slide{3, 1, 1, 2}, Slide{4, 2, 1, 3}, 2, 3>(),
-    kernel<T, Slide{5, 2, 3, 5}, Slide{4, 3, 2, 4}, 3, Packet + 1>(),
-    kernel<T, Slide{1, 1, 3, 2}, Slide{1, 1, 2, 1}, 2, 2>(),
+    kernel<Way, Slide{3, 1, 1, 2}, Slide{4, 2, 1, 3}, 2, 3>(),
+    kernel<Way, Slide{5, 2, 3, 5}, Slide{4, 3, 2, 4}, 3, Packet + 1>(),
+    kernel<Way, Slide{1, 1, 3, 2}, Slide{1, 1, 2, 1}, 2, 2>(),
     // Enough pixels that the weight's gradient goes in bands, and a row longer than a band.
-    kernel<T, Slide{37, 3, 1, 1}, Slide{31, 3, 1, 1}, 1, 3>(),
-    kernel<T, Slide{2, 1}, Slide{1543, 2}, 1, 2>()};
+    kernel<Way, Slide{37, 3, 1, 1}, Slide{31, 3, 1, 1}, 1, 3>(),
+    kernel<Way, Slide{2, 1}, Slide{1543, 2}, 1, 2>()};
 
 // Calls visit(input, weight, output) with the positions of every product in a batch.
 void for_each_product(const Geometry& g, Index batch, const auto& visit) {
@@ -123,7 +131,7 @@ class Trial {
     for (const int threads : thread_counts) {
       CAPTURE(threads);
       y_ = Buffer<T>(y.size());
-      Scratch scratch{threads, kernel_.workspace({.threads = threads}, capacity, false)};
+      Scratch scratch{threads, kernel_.workspace(queue_with(threads), capacity, false)};
       kernel_.forward(scratch.queue(), {.batch = batch_,
                                         .activation = activation_,
                                         .x = x_.data(),
@@ -155,7 +163,7 @@ class Trial {
       Buffer<T> input(x_.size());
       Buffer<T> weight = weight_;
       Buffer<T> bias = bias_;
-      Scratch scratch{threads, kernel_.workspace({.threads = threads}, capacity, true)};
+      Scratch scratch{threads, kernel_.workspace(queue_with(threads), capacity, true)};
       kernel_.backward(scratch.queue(), {.batch = batch_,
                                          .activation = activation_,
                                          .x = x_.data(),
@@ -234,7 +242,7 @@ TEMPLATE_TEST_CASE("A convolution's workspace serves any smaller batch or team",
   for (const auto& kernel : kernels<TestType>) {
     INFO(describe(kernel.g));
     const auto bytes = [&](int threads, Index batch, bool training) {
-      return kernel.workspace({.threads = threads}, batch, training);
+      return kernel.workspace(queue_with(threads), batch, training);
     };
     const Index capacity = batch_for_all_threads(kernel.g);
     for (const int threads : thread_counts) {
@@ -257,5 +265,42 @@ TEMPLATE_TEST_CASE("A convolution's workspace serves any smaller batch or team",
     }
   }
 }
+
+#if defined(LAMINA_WITH_CUDA)
+
+// im2col with room for so few pixels that its chunks cut through samples and rows.
+template <concepts::Scalar T, Index Pixels>
+struct Chunked {
+  using Scalar = T;
+  template <Geometry G>
+  using Compiled =
+      detail::cuda::UnfoldedConvolution<T, G,
+                                        sizeof(T) * to_size(Pixels*(G.depth() + G.out_channels))>;
+};
+
+TEMPLATE_TEST_CASE("An unfolded convolution is right however it is cut into chunks", "[backend]",
+                   float, double) {
+  using T = TestType;
+  Dice dice{5};
+  for (const auto& way : {kernels<T, Chunked<T, 0>>, kernels<T, Chunked<T, 7>>}) {
+    for (const auto& kernel : way) {
+      INFO(describe(kernel.g));
+      for (const Index batch : {0, 1, 3}) {
+        Trial{dice, kernel, batch, dice.pick(activations), {}}.check(3);
+      }
+      REQUIRE(kernel.workspace({}, 7, true) == kernel.workspace({}, 1'000'000, true));
+    }
+  }
+}
+
+TEST_CASE("A 1x1 convolution unfolds nothing, unless it has a stride or padding", "[backend]") {
+  const auto bytes = [](const Kernel<float>& compiled) { return compiled.workspace({}, 2, false); };
+  using Way = Chunked<float, 7>;
+  CHECK(bytes(kernel<Way, Slide{3, 1}, Slide{5, 1}, 4, 2>()) == 0);
+  CHECK(bytes(kernel<Way, Slide{3, 1}, Slide{5, 1, 2}, 4, 2>()) > 0);
+  CHECK(bytes(kernel<Way, Slide{3, 1, 1, 1}, Slide{5, 1}, 4, 2>()) > 0);
+}
+
+#endif
 
 }  // namespace convolution_test

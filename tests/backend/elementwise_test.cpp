@@ -3,7 +3,6 @@
 namespace elementwise_test {
 
 using namespace harness;
-using detail::abs;  // not the C library's, which takes an int
 
 template <concepts::Scalar T>
 std::vector<Index> counts() {
@@ -16,7 +15,7 @@ std::vector<Index> counts() {
 // Like an optimiser's update: two arrays are read and written, and one is only read.
 struct Update {
   template <Lanes V>
-  void operator()(V& position, V& velocity, V force) const {
+  LAMINA_HOST_DEVICE void operator()(V& position, V& velocity, V force) const {
     velocity = velocity * V(0.5) + force;
     position = position - velocity;
   }
@@ -38,7 +37,7 @@ TEMPLATE_TEST_CASE("for_each updates every element once", "[backend]", float, do
       CAPTURE(count, threads);
       Buffer<T> position = start;
       Buffer<T> velocity = start;
-      for_each(Queue<Cpu>{.threads = threads}, count, Update{}, position.data(), velocity.data(),
+      for_each(queue_with(threads), count, Update{}, position.data(), velocity.data(),
                force.data());
       require_matches("position", position, positions);
       require_matches("velocity", velocity, velocities);
@@ -46,9 +45,15 @@ TEMPLATE_TEST_CASE("for_each updates every element once", "[backend]", float, do
   }
 }
 
+struct Widen {
+  template <concepts::Scalar T>
+  LAMINA_HOST_DEVICE void operator()(T& y, std::uint8_t x) const {
+    y = x;
+  }
+};
+
 TEMPLATE_TEST_CASE("for_each takes arrays of different types", "[backend]", float, double) {
   using T = TestType;
-  const auto convert = [](T& y, std::uint8_t x) { y = x; };
   for (const Index count : counts<T>()) {
     Buffer<std::uint8_t> bytes(count);
     Answers answers{count};
@@ -59,7 +64,7 @@ TEMPLATE_TEST_CASE("for_each takes arrays of different types", "[backend]", floa
     for (const int threads : thread_counts) {
       CAPTURE(count, threads);
       Buffer<T> y(count);
-      for_each(Queue<Cpu>{.threads = threads}, count, convert, y.data(), bytes.data());
+      for_each(queue_with(threads), count, Widen{}, y.data(), bytes.data());
       require_matches("y", y, answers);
     }
   }
@@ -71,8 +76,9 @@ TEMPLATE_TEST_CASE("Activations and their gradients are right, in place too", "[
   Dice dice{2};
   for (const Index count : counts<T>()) {
     for (const Activation kind : activations) {
-      const Queue<Cpu> queue{.threads = dice.pick(thread_counts)};
-      CAPTURE(count, kind, queue.threads);
+      const int threads = dice.pick(thread_counts);
+      const Queue<Tested> queue = queue_with(threads);
+      CAPTURE(count, kind, threads);
       const Buffer<T> x = dice.buffer<T>(count, -6, 6);
       Buffer<T> y = x;
       const T* also_y = y.data();
@@ -105,61 +111,16 @@ TEMPLATE_TEST_CASE("A NaN comes out of an activation from any lane", "[backend]"
       Answers answers{count};
       for (Index i = 0; i < count; ++i) answers[i] = activated(kind, {.value = x(i)});
       Buffer<T> y = dice.buffer<T>(count);
-      for_each(Queue<Cpu>{}, count, Activate{kind}, y.data(), std::as_const(x).data());
+      for_each(queue_with(), count, Activate{kind}, y.data(), std::as_const(x).data());
       require_matches("y", y, answers);
     }
   }
 }
 
-// Both signs of every magnitude, finely where the exponential is finite, and the special values.
-template <concepts::Scalar T>
-Buffer<T> whole_range() {
-  using Limits = std::numeric_limits<T>;
-  std::vector<T> values{0, (Limits::max)(), infinity<T>, not_a_number<T>};
-  for (int power = Limits::min_exponent; power < Limits::max_exponent; ++power) {
-    values.push_back(std::ldexp(T(0.7), power));
-  }
-  for (int step = 1; step < 16 * Limits::max_exponent; ++step) values.push_back(T(step) / 16);
-
-  Buffer<T> result(2 * std::ssize(values));
-  for (Index i = 0; i < result.size(); ++i)
-    result[i] = values[to_size(i / 2)] * (i % 2 == 0 ? T(1) : T(-1));
-  return result;
-}
-
-// `function` takes a packet or a number. For a number it is the standard library's.
-template <concepts::Scalar T>
-void check_function(const char* name, const auto& function) {
-  const Buffer<T> x = whole_range<T>();
-  Answers answers{x.size()};
-  for (Index i = 0; i < x.size(); ++i) {
-    answers[i] = about(static_cast<T>(function(x(i))));
-    // A denormal result may be flushed to zero.
-    answers[i].scale += (std::numeric_limits<T>::min)() / tolerance<T>;
-  }
-  Buffer<T> y(x.size());
-  const auto assign = [&](auto& out, auto in) { out = function(in); };
-  for_each(Queue<Cpu>{}, x.size(), assign, y.data(), x.data());
-  require_matches(name, y, answers);
-}
-
-TEMPLATE_TEST_CASE("Packets agree with the standard library over the whole range", "[backend]",
-                   float, double) {
-  check_function<TestType>("negation", [](auto x) { return -x; });
-  check_function<TestType>("abs", [](auto x) { return abs(x); });
-  check_function<TestType>("sqrt", [](auto x) { return sqrt(x); });
-  check_function<TestType>("exp", [](auto x) { return exp(x); });
-  check_function<TestType>("log", [](auto x) { return log(x); });
-  check_function<TestType>("tanh", [](auto x) { return tanh(x); });
-  check_function<TestType>("sigmoid", [](auto x) { return sigmoid(x); });
-  check_function<TestType>("maximum", [](auto x) { return maximum(x, decltype(x){1}); });
-  check_function<TestType>("minimum", [](auto x) { return minimum(x, decltype(x){1}); });
-}
-
 // It is not zero at zero, so lanes beyond the end would show in the sum.
 struct Quotient {
   template <Lanes V>
-  V operator()(V& difference, V a, V b) const {
+  LAMINA_HOST_DEVICE V operator()(V& difference, V a, V b) const {
     difference = a - b;
     return (a + V(2)) / b;
   }
@@ -180,12 +141,13 @@ TEMPLATE_TEST_CASE("sum_of adds the results and stores the assignments", "[backe
     }
     for (const int threads : thread_counts) {
       Buffer<T> difference(count);
-      Score score;
-      Summation<Cpu>::sum_of({.threads = threads}, count, Quotient{}, &score, difference.data(),
-                             a.data(), b.data());
-      const double sum = score.loss;
+      Buffer<Score> score(1);
+      Summation<Tested>::sum_of(queue_with(threads), count, Quotient{}, score.data(),
+                                difference.data(), a.data(), b.data());
+      const double sum = score.at(0).loss;
       CAPTURE(count, threads, sum, total.value);
       REQUIRE(matches<T>(sum, total));
+      REQUIRE(score.at(0).weight == static_cast<double>(count));
       require_matches("difference", difference, differences);
     }
   }

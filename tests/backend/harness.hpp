@@ -13,6 +13,7 @@
 #include "lamina/backend/backend.hpp"
 #include "lamina/core/storage.hpp"
 #include "support/catch.hpp"
+#include "support/device.hpp"
 
 #if defined(__SANITIZE_ADDRESS__)
 #define LAMINA_SANITIZED_ADDRESSES
@@ -26,8 +27,14 @@ namespace harness {
 
 using namespace lamina;
 using namespace lamina::detail;
+using support::Tested;
 
-inline constexpr std::array thread_counts{1, 2, 3};
+inline constexpr int most_threads = 3;
+#if defined(LAMINA_WITH_CUDA)
+inline constexpr std::array<int, 1> thread_counts{1};
+#else
+inline constexpr std::array thread_counts{1, 2, most_threads};
+#endif
 inline constexpr std::array activations{Activation::none, Activation::relu, Activation::tanh,
                                         Activation::sigmoid};
 
@@ -56,45 +63,76 @@ std::vector<Index> awkward_sizes() {
 
 // A number of items of `cost` each that occupies every thread, and that no team divides evenly.
 inline Index enough_for_all_threads(Index cost) {
-  const Queue<Cpu> queue{.threads = thread_counts.back()};
+  const Queue<Cpu> queue{.threads = most_threads};
   Index count = 1;
   while (cpu::parts_for(queue, count, cost) < queue.threads) count += 6;
   return count;
 }
 
+// A GPU has no use for the number of threads.
+inline Queue<Tested> queue_with([[maybe_unused]] int threads = 1) {
+#if defined(LAMINA_WITH_CUDA)
+  return {};
+#else
+  return {.threads = threads};
+#endif
+}
+
 // Memory whose bits are all set, which is a NaN of either width. So is a margin on each side, which
 // spoils whatever reads it and shows any write.
+//
+// Kernels get data(), on the tested device. All else uses a mirror on the host, and whichever is
+// behind catches up. So ask for data() again after reading or writing an element.
 template <class T>
 class Buffer {
  public:
-  explicit Buffer(Index count) : count_(count), storage_(bytes() + 2 * margin) {
-    std::fill_n(storage_.data(), storage_.bytes(), poison);
+  explicit Buffer(Index count) : count_(count), host_(bytes() + 2 * margin) {
+    std::fill_n(host_.data(), host_.bytes(), poison);
   }
   Buffer(std::initializer_list<T> values) : Buffer(std::ssize(values)) {
-    std::copy(values.begin(), values.end(), data());
+    std::copy(values.begin(), values.end(), elements(host_));
   }
 
-  T* data() { return reinterpret_cast<T*>(storage_.data() + margin); }
-  const T* data() const { return reinterpret_cast<const T*>(storage_.data() + margin); }
+  const T* data() const {
+    if (newest_ == Side::host) {
+      device_.reserve(host_.bytes());
+      transfer<Tested, Cpu>(device_.data(), host_.data(), host_.bytes());
+      newest_ = Side::both;
+    }
+    return elements(device_);
+  }
+  T* data() {
+    std::as_const(*this).data();
+    newest_ = Side::device;
+    return elements(device_);
+  }
+
   Index size() const { return count_; }
-  T& operator[](Index i) { return data()[i]; }
-  double operator()(Index i) const { return static_cast<double>(data()[i]); }
+  T at(Index i) const { return elements(mirror())[i]; }
+  double operator()(Index i) const { return static_cast<double>(at(i)); }
+  T& operator[](Index i) {
+    T& element = elements(mirror())[i];
+    newest_ = Side::host;
+    return element;
+  }
 
   bool margins_intact() const {
     const auto intact = [](const std::byte* first) {
       return std::count(first, first + margin, poison) == Index{margin};
     };
-    return intact(storage_.data()) && intact(storage_.data() + margin + bytes());
+    return intact(mirror().data()) && intact(mirror().data() + margin + bytes());
   }
 
   // Compares bits, so a NaN equals itself.
   bool operator==(const Buffer& other) const {
-    const std::byte* first = storage_.data();
+    const std::byte* first = mirror().data();
     return count_ == other.count_ &&
-           std::equal(first, first + storage_.bytes(), other.storage_.data());
+           std::equal(first, first + host_.bytes(), other.mirror().data());
   }
 
  private:
+  enum class Side : std::uint8_t { host, device, both };
+
   static constexpr std::byte poison{0xFF};
 #if defined(LAMINA_SANITIZED_ADDRESSES)
   static constexpr std::size_t margin = 0;  // the sanitiser's own margins catch reads as well
@@ -102,10 +140,21 @@ class Buffer {
   static constexpr std::size_t margin = 4 * alignment;
 #endif
 
+  static T* elements(auto& storage) { return reinterpret_cast<T*>(storage.data() + margin); }
   std::size_t bytes() const { return to_size(count_) * sizeof(T); }
 
+  Storage<Cpu>& mirror() const {
+    if (newest_ == Side::device) {
+      transfer<Cpu, Tested>(host_.data(), device_.data(), host_.bytes());
+      newest_ = Side::both;
+    }
+    return host_;
+  }
+
   Index count_;
-  Storage<Cpu> storage_;
+  mutable Storage<Cpu> host_;
+  mutable Storage<Tested> device_;
+  mutable Side newest_ = Side::host;
 };
 
 // A poisoned workspace of exactly the given size.
@@ -113,7 +162,11 @@ class Scratch {
  public:
   Scratch(int threads, std::size_t bytes) : threads_(threads), bytes_(static_cast<Index>(bytes)) {}
 
-  Queue<Cpu> queue() { return {.threads = threads_, .workspace = Workspace{bytes_.data()}}; }
+  Queue<Tested> queue() {
+    Queue<Tested> result = queue_with(threads_);
+    result.workspace = Workspace{bytes_.data()};
+    return result;
+  }
   bool margins_intact() const { return bytes_.margins_intact(); }
 
  private:

@@ -8,10 +8,10 @@ constexpr std::uint64_t always = std::uint64_t{1} << 32U;
 
 template <concepts::Scalar T>
 void check_mask(Dice& dice, Index batch, Index size, std::uint64_t threshold) {
-  const std::int64_t pass = dice.below(1000);
+  const Buffer<std::int64_t> pass{dice.below(1000)};
   const Index first_sample = dice.below(1000);
-  const RandomSource source{Seed{size}, 3, &pass, first_sample};
-  const RandomStream stream{Seed{size}, Purpose::layer, 3, to_size(pass)};
+  const RandomSource source{Seed{size}, 3, pass.data(), first_sample};
+  const RandomStream stream{Seed{size}, Purpose::layer, 3, to_size(pass.at(0))};
   const Buffer<T> x = dice.buffer<T>(batch * size);
   Buffer<std::uint8_t> flags(x.size());
   Answers answers{x.size()};
@@ -23,17 +23,17 @@ void check_mask(Dice& dice, Index batch, Index size, std::uint64_t threshold) {
 
   for (const int threads : thread_counts) {
     CAPTURE(batch, size, threshold, threads);
-    const Queue<Cpu> queue{.threads = threads};
+    const Queue<Tested> queue = queue_with(threads);
     Buffer<std::uint8_t> kept(x.size());
     const Mask<T> mask{batch, size, threshold, 1.25, kept.data()};
-    Masking<Cpu, T>::draw(queue, mask, source);
+    Masking<Tested, T>::draw(queue, mask, source);
     REQUIRE(kept == flags);
 
     Buffer<T> y(x.size());
-    Masking<Cpu, T>::apply(queue, mask, x.data(), y.data());
+    Masking<Tested, T>::apply(queue, mask, x.data(), y.data());
     require_matches("y", y, answers);
     y = x;
-    Masking<Cpu, T>::apply(queue, mask, y.data(), y.data());
+    Masking<Tested, T>::apply(queue, mask, y.data(), y.data());
     require_matches("y in place", y, answers);
   }
 }
@@ -50,13 +50,13 @@ TEMPLATE_TEST_CASE("A mask depends only on the stream, the sample and the elemen
 }
 
 TEST_CASE("An element whose bits equal the threshold is kept", "[backend]") {
-  const std::int64_t pass = 0;
-  const RandomSource source{.seed = Seed{2}, .pass = &pass};
-  const std::uint64_t bits = source.stream().block(0)[0];
+  const Buffer<std::int64_t> pass{0};
+  const RandomSource source{.seed = Seed{2}, .pass = pass.data()};
+  const std::uint64_t bits = RandomStream{source.seed, Purpose::layer}.block(0)[0];
   for (const std::uint64_t threshold : {bits, bits + 1}) {
-    std::uint8_t kept = 2;
-    Masking<Cpu, float>::draw({}, {1, 1, threshold, 1, &kept}, source);
-    REQUIRE(kept == (threshold == bits ? 1 : 0));
+    Buffer<std::uint8_t> kept(1);
+    Masking<Tested, float>::draw({}, {1, 1, threshold, 1, kept.data()}, source);
+    REQUIRE(kept.at(0) == (threshold == bits ? 1 : 0));
   }
 }
 

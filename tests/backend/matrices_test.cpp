@@ -81,10 +81,10 @@ void check_product(Dice& dice, const Product& p) {
   for (const int threads : thread_counts) {
     CAPTURE(threads);
     Buffer<T> c = p.accumulate ? start.buffer : Buffer<T>(start.buffer.size());
-    Scratch scratch{threads, Matrices<Cpu, T>::workspace({.threads = threads})};
-    multiply<Cpu, T>(scratch.queue(), a.matrix(), b.matrix(),
-                     {c.data(), p.rows, p.columns, start.row_stride},
-                     {p.bias ? bias.data() : nullptr, p.activation, p.accumulate});
+    Scratch scratch{threads, Matrices<Tested, T>::workspace(queue_with(threads))};
+    multiply<Tested, T>(scratch.queue(), a.matrix(), b.matrix(),
+                        {c.data(), p.rows, p.columns, start.row_stride},
+                        {p.bias ? bias.data() : nullptr, p.activation, p.accumulate});
     require_matches("c", c, answers);
     REQUIRE(scratch.margins_intact());
     if (threads == 1) serial = c;
@@ -124,6 +124,59 @@ TEMPLATE_TEST_CASE("A product is right with every layout and epilogue", "[backen
   }
 }
 
+// With an extent of one, both strides may be 1, or less than the other extent. cuBLAS checks them.
+TEMPLATE_TEST_CASE("A product is right with extents of one in every layout", "[backend]", float,
+                   double) {
+  Dice dice{6};
+  for (unsigned options = 0; options < 128; ++options) {
+    const auto has = [&](unsigned bit) { return (options >> bit & 1U) != 0; };
+    check_product<TestType>(dice, {.rows = has(0) ? 1 : 7,
+                                   .depth = has(1) ? 1 : 6,
+                                   .columns = has(2) ? 1 : 5,
+                                   .a_by_columns = has(3),
+                                   .b_by_columns = has(4),
+                                   .gap = has(5) ? 2 : 0,
+                                   .accumulate = has(6)});
+  }
+}
+
+// The largest error of a product, as a share of the sum of its terms' magnitudes.
+template <concepts::Scalar T>
+double error_at(Precision precision) {
+  constexpr Index size = 64;
+  Dice dice{7};
+  const Stored<T> a{dice, size, size, false, 0};
+  const Stored<T> b{dice, size, size, true, 0};
+  Buffer<T> c(size * size);
+  auto queue = Queue<Tested>::current(precision);
+  Buffer<std::byte> scratch(static_cast<Index>(Matrices<Tested, T>::workspace(queue)));
+  queue.workspace = Workspace{scratch.data()};
+  multiply<Tested, T>(queue, a.matrix(), b.matrix(), {c.data(), size, size});
+
+  double worst = 0;
+  for (Index i = 0; i < c.size(); ++i) {
+    Answer sum;
+    for (Index k = 0; k < size; ++k) sum += a(i / size, k) * b(k, i % size);
+    worst = maximum(std::abs(c(i) - sum.value) / sum.scale, worst);
+    if (std::isnan(worst)) break;
+  }
+  return worst;
+}
+
+TEST_CASE("A product rounds its factors no further than its precision allows", "[backend]") {
+  // Each of two factors keeps 10 or 7 bits of its fraction.
+  CHECK(error_at<float>(Precision::tf32) <= 2 * 0x1p-10);
+  CHECK(error_at<float>(Precision::bf16) <= 2 * 0x1p-7);
+  CHECK(error_at<float>(Precision::full) <= tolerance<float>);
+  CHECK(error_at<double>(Precision::tf32) <= tolerance<double>);
+  CHECK(error_at<double>(Precision::bf16) <= tolerance<double>);
+#if defined(LAMINA_CUDA_EMULATED)
+  // cuBLAS may keep more bits than it has to. The emulator never does, which shows what was asked.
+  CHECK(error_at<float>(Precision::tf32) > 10 * tolerance<float>);
+  CHECK(error_at<float>(Precision::bf16) > 4 * error_at<float>(Precision::tf32));
+#endif
+}
+
 TEMPLATE_TEST_CASE("A large product is right however threads share it", "[backend]", float,
                    double) {
   constexpr Index panel = cpu::panel_width<TestType>;
@@ -155,7 +208,7 @@ TEMPLATE_TEST_CASE("add_rows adds every row to the sums", "[backend]", float, do
       for (const int threads : thread_counts) {
         CAPTURE(rows, columns, threads);
         Buffer<TestType> sums = start;
-        Matrices<Cpu, TestType>::add_rows({.threads = threads}, a.matrix(), sums.data());
+        Matrices<Tested, TestType>::add_rows(queue_with(threads), a.matrix(), sums.data());
         require_matches("sums", sums, answers);
       }
     }
@@ -173,7 +226,8 @@ void check_transpose(Dice& dice, Index count, Index rows, Index columns) {
   for (const int threads : thread_counts) {
     CAPTURE(count, rows, columns, threads);
     Buffer<T> out(in.size());
-    Matrices<Cpu, T>::transpose({.threads = threads}, in.data(), out.data(), count, rows, columns);
+    Matrices<Tested, T>::transpose(queue_with(threads), in.data(), out.data(), count, rows,
+                                   columns);
     require_matches("out", out, answers);
   }
 }

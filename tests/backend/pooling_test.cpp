@@ -66,7 +66,7 @@ Pooled plain_pool(Kind kind, const Geometry& g, const Buffer<T>& x, const Buffer
 
 template <concepts::Scalar T>
 void check_pool(Dice& dice, Kind kind, const Geometry& g, const Buffer<T>& x) {
-  using Kernels = Pooling<Cpu, T>;
+  using Kernels = Pooling<Tested, T>;
   const Index batch = x.size() / g.in_size();
   CAPTURE(kind, batch, g.in_channels, g.y.in, g.y.kernel, g.y.stride, g.y.padding, g.y.adaptive,
           g.x.in, g.x.kernel, g.x.stride, g.x.padding, g.x.adaptive);
@@ -77,7 +77,7 @@ void check_pool(Dice& dice, Kind kind, const Geometry& g, const Buffer<T>& x) {
 
   for (const int threads : thread_counts) {
     CAPTURE(threads);
-    const Queue<Cpu> queue{.threads = threads};
+    const Queue<Tested> queue = queue_with(threads);
     Buffer<T> predicted(dy.size());
     forward(queue, {.geometry = g, .batch = batch, .x = x.data(), .y = predicted.data()});
     require_matches("y without winners", predicted, answers.y);
@@ -144,7 +144,8 @@ TEST_CASE("Padding never wins a max pool", "[backend]") {
   const Buffer<float> x{-3, -2, -1};
   Buffer<float> y(3);
   const Geometry g{.y = {}, .x = {.in = 3, .kernel = 3, .padding = 1}};
-  Pooling<Cpu, float>::max_forward({}, {.geometry = g, .batch = 1, .x = x.data(), .y = y.data()});
+  Pooling<Tested, float>::max_forward({},
+                                      {.geometry = g, .batch = 1, .x = x.data(), .y = y.data()});
   REQUIRE(y == Buffer<float>{-2, -1, -1});
 }
 

@@ -36,9 +36,9 @@ void check_softmax(Dice& dice, Lines lines, const Buffer<T>& x) {
   const Buffer<T> dy = dice.buffer<T>(x.size());
   for (const int threads : thread_counts) {
     CAPTURE(lines.outer, lines.length, lines.inner, threads);
-    const Queue<Cpu> queue{.threads = threads};
+    const Queue<Tested> queue = queue_with(threads);
     Buffer<T> y(x.size());
-    Softmaxes<Cpu, T>::forward(queue, lines, x.data(), y.data());
+    Softmaxes<Tested, T>::forward(queue, lines, x.data(), y.data());
     require_matches("y", y, outputs);
 
     Answers gradients{x.size()};
@@ -51,14 +51,14 @@ void check_softmax(Dice& dice, Lines lines, const Buffer<T>& x) {
       }
     });
     Buffer<T> dx(x.size());
-    Softmaxes<Cpu, T>::backward(queue, lines, y.data(), dy.data(), dx.data());
+    Softmaxes<Tested, T>::backward(queue, lines, y.data(), dy.data(), dx.data());
     require_matches("dx", dx, gradients);
 
     Buffer<T> reused = x;
-    Softmaxes<Cpu, T>::forward(queue, lines, reused.data(), reused.data());
+    Softmaxes<Tested, T>::forward(queue, lines, reused.data(), reused.data());
     REQUIRE(reused == y);
     reused = dy;
-    Softmaxes<Cpu, T>::backward(queue, lines, y.data(), reused.data(), reused.data());
+    Softmaxes<Tested, T>::backward(queue, lines, y.data(), reused.data(), reused.data());
     REQUIRE(reused == dx);
   }
 }
@@ -86,6 +86,19 @@ TEMPLATE_TEST_CASE("Softmax and its gradient are right along any axis", "[backen
   }
 }
 
+// A kernel that rescales its sum at each new maximum does so here at every element.
+TEST_CASE("Softmax stays accurate along a line that only rises", "[backend]") {
+  const Lines line{.length = 1 << 19};
+  for (const float step : {0x1p-23F, 0x3p-23F}) {
+    CAPTURE(step);
+    Buffer<float> x(line.length);
+    for (Index i = 0; i < x.size(); ++i) x[i] = step * static_cast<float>(i);
+    Buffer<float> y(x.size());
+    Softmaxes<Tested, float>::forward({}, line, x.data(), y.data());
+    require_matches("y", y, plain_softmax(line, x));
+  }
+}
+
 TEMPLATE_TEST_CASE("Softmax ignores minus infinity, and a NaN spoils only its line", "[backend]",
                    float, double) {
   using T = TestType;
@@ -106,10 +119,10 @@ TEMPLATE_TEST_CASE("Softmax ignores minus infinity, and a NaN spoils only its li
 template <concepts::Scalar T>
 Score score_of(const Buffer<T>& logits, const Buffer<std::int64_t>& labels, Index classes,
                T* gradient = nullptr) {
-  Score score;
-  Softmaxes<Cpu, T>::cross_entropy({}, {logits.data(), labels.size(), classes}, labels.data(),
-                                   gradient, &score);
-  return score;
+  Buffer<Score> score(1);
+  Softmaxes<Tested, T>::cross_entropy({}, {logits.data(), labels.size(), classes}, labels.data(),
+                                      gradient, score.data());
+  return score.at(0);
 }
 
 template <concepts::Scalar T>
@@ -121,8 +134,10 @@ void check_cross_entropy(Dice& dice, Index batch, Index classes) {
   Answer loss;
   Index correct = 0;
   for (Index sample = 0; sample < batch; ++sample) {
-    const T* row = logits.data() + sample * classes;
-    const Index best = std::max_element(row, row + classes) - row;
+    Index best = 0;
+    for (Index i = 1; i < classes; ++i) {
+      if (logits(sample * classes + i) > logits(sample * classes + best)) best = i;
+    }
     labels[sample] = dice.flip() ? best : dice.below(classes);
     correct += labels[sample] == best ? 1 : 0;
     Answer& chosen = gradients[sample * classes + labels[sample]];
@@ -137,6 +152,8 @@ void check_cross_entropy(Dice& dice, Index batch, Index classes) {
         score_of(reused, labels, classes, reused.data())}) {
     CAPTURE(score.loss, loss.value);
     REQUIRE(matches<T>(score.loss, loss));
+    REQUIRE(score.weight == static_cast<double>(batch));
+    REQUIRE(score.classes == classes);
     REQUIRE(score.correct == correct);
     REQUIRE(score.bad_sample == -1);
   }
@@ -153,6 +170,27 @@ TEMPLATE_TEST_CASE("Cross-entropy gives the loss, the hits and the gradient", "[
   check_cross_entropy<TestType>(dice, 2, 50'021);
 }
 
+// More than twice what a GPU scores at once.
+constexpr Index many_samples = 140'001;
+#if defined(LAMINA_WITH_CUDA)
+static_assert(many_samples * sizeof(detail::cuda::SampleScore) > 2 * detail::cuda::scratch_bytes);
+#endif
+
+TEMPLATE_TEST_CASE("Cross-entropy takes any number of samples", "[backend]", float, double) {
+  Dice dice{4};
+  check_cross_entropy<TestType>(dice, many_samples, 3);
+
+  const Buffer<TestType> logits = dice.buffer<TestType>(many_samples * 2);
+  Buffer<std::int64_t> labels(many_samples);
+  for (Index i = 0; i < many_samples; ++i) labels[i] = i % 2;
+  for (const Index sample : {many_samples - 1, many_samples / 2, many_samples / 2 - 1, Index{0}}) {
+    labels[sample] = 2 + sample;
+    const Score score = score_of(logits, labels, 2);
+    REQUIRE(score.bad_sample == sample);
+    REQUIRE(score.bad_label == 2 + sample);
+  }
+}
+
 TEMPLATE_TEST_CASE("Cross-entropy of extreme logits is exact", "[backend]", float, double) {
   using T = TestType;
   Buffer<T> gradient(3);
@@ -165,10 +203,10 @@ TEST_CASE("Cross-entropy follows the logits' row stride", "[backend]") {
   const Buffer<float> logits{1000, 0, not_a_number<float>, 0, 1000};
   const Buffer<std::int64_t> labels{1, 1};
   Buffer<float> gradient(4);
-  Score score;
-  Softmaxes<Cpu, float>::cross_entropy({}, {logits.data(), 2, 2, 3}, labels.data(), gradient.data(),
-                                       &score);
-  REQUIRE(score.loss == 1000);
+  Buffer<Score> score(1);
+  Softmaxes<Tested, float>::cross_entropy({}, {logits.data(), 2, 2, 3}, labels.data(),
+                                          gradient.data(), score.data());
+  REQUIRE(score.at(0).loss == 1000);
   REQUIRE(gradient == Buffer<float>{1, -1, 0, 0});
 }
 
@@ -183,6 +221,15 @@ TEST_CASE("The first of equal logits is the prediction, and a NaN is never a hit
       REQUIRE(std::isnan(score.loss));
       REQUIRE(score.correct == 0);
     }
+  }
+}
+
+TEST_CASE("Logits with no finite maximum give a NaN loss, and no hit", "[backend]") {
+  for (const float first : {-infinity<float>, infinity<float>}) {
+    CAPTURE(first);
+    const Score score = score_of<float>({first, -infinity<float>}, {0}, 2);
+    REQUIRE(std::isnan(score.loss));
+    REQUIRE(score.correct == 0);
   }
 }
 

@@ -33,8 +33,14 @@ struct Exponentials {
     const bool swap = b.highest > a.highest || (b.highest == a.highest && b.best < a.best);
     State high = swap ? b : a;
     const State low = swap ? a : b;
-    const T weight = low.highest == high.highest ? T(1) : exp(low.highest - high.highest);
-    high.sum += low.sum * double{weight};
+    if (low.highest == high.highest) {
+      high.sum += low.sum;
+    } else if (low.sum <= 1) {
+      high.sum += low.sum * double{exp(low.highest - high.highest)};
+    } else {
+      // A running sum is rescaled at each new maximum, so a float's errors would pile up in it.
+      high.sum += low.sum * exp(double{low.highest} - double{high.highest});
+    }
     return high;
   }
 
@@ -100,8 +106,9 @@ struct ScoreSamples : Exponentials<T> {
     return {Exponentials<T>::merge(a, b), a.at_label + b.at_label};
   }
   LAMINA_DEVICE void finish(Index sample, State state) const {
+    const bool predicts = std::isfinite(state.highest) && !std::isnan(state.sum);
     scores[sample] = {.loss = std::log(state.sum) + (double{state.highest} - state.at_label),
-                      .correct = state.best == labels[sample] && !std::isnan(state.sum)};
+                      .correct = predicts && state.best == labels[sample]};
   }
   LAMINA_DEVICE void spread(Place place, State state) const {
     if (gradient == nullptr) return;
