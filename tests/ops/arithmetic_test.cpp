@@ -18,9 +18,10 @@ TEMPLATE_TEST_CASE("Arithmetic on tensors matches that on each element", "", flo
   const auto a = uniform<TestType>(size, -2, 2);
   const auto b = uniform<TestType>(size, 1, 3, 2);
   const auto matches = [&](const Vector<TestType>& y, auto function) {
-    bool same = y.size() == size;
-    for (Index i = 0; i < size; ++i) same = same && y(i) == function(a(i), b(i));
-    return same;
+    auto expected = on_host(a);
+    std::transform(expected.begin(), expected.end(), on_host(b).begin(), expected.begin(),
+                   function);
+    return on_host(y) == expected;
   };
   CAPTURE(size);
   CHECK(matches(a + b, std::plus{}));
@@ -31,7 +32,7 @@ TEMPLATE_TEST_CASE("Arithmetic on tensors matches that on each element", "", flo
 }
 
 TEST_CASE("A number may stand on either side of a tensor") {
-  const Vector<> x{1, 2, 4};
+  const auto x = vector_of({1, 2, 4});
   CHECK(elements(x + 1) == Elements{2, 3, 5});
   CHECK(elements(x - 1) == Elements{0, 1, 3});
   CHECK(elements(1 - x) == Elements{0, -1, -3});
@@ -42,31 +43,31 @@ TEST_CASE("A number may stand on either side of a tensor") {
 }
 
 TEST_CASE("A result has a static shape if either operand has") {
-  const Tensor<Shape<2>> fixed{1, 2};
-  const Vector<> x{10, 20, 30};
-  STATIC_REQUIRE(std::same_as<decltype(x + fixed), Tensor<Shape<2>>>);
-  STATIC_REQUIRE(std::same_as<decltype(fixed + x), Tensor<Shape<2>>>);
+  const auto fixed = tensor_of<Shape<2>>({1, 2});
+  const auto x = vector_of({10, 20, 30});
+  STATIC_REQUIRE(std::same_as<decltype(x + fixed), Tensor<Shape<2>, Tested>>);
+  STATIC_REQUIRE(std::same_as<decltype(fixed + x), Tensor<Shape<2>, Tested>>);
   CHECK(elements(x.slice(1, 3) + fixed) == Elements{21, 32});
 }
 
 TEST_CASE("Arithmetic refuses unequal dynamic extents, and changes nothing") {
-  Batch<Shape<2>> x{{1, 2}, {3, 4}};
-  const Batch<Shape<2>> one_row{{1, 1}};
+  auto x = tensor_of<Shape<dynamic, 2>>({{1, 2}, {3, 4}});
+  const auto one_row = tensor_of<Shape<dynamic, 2>>({{1, 1}});
   CHECK_THROWS_WITH(x + one_row, "operator+ needs equal shapes, but got [2, 2] and [1, 2]");
   CHECK_THROWS_AS(x.slice(0, 0) * x, Error);
-  CHECK_THROWS_AS((x / Tensor<Shape<3, 2>>{}), Error);
+  CHECK_THROWS_AS((x / Tensor<Shape<3, 2>, Tested>{}), Error);
   CHECK_THROWS_AS(x -= one_row, Error);
   CHECK(elements(x) == Elements{1, 2, 3, 4});
 }
 
 TEST_CASE("Compound assignment works in place, on tensors and views") {
-  Tensor<Shape<2, 2>> x{{1, 2}, {3, 4}};
+  auto x = tensor_of<Shape<2, 2>>({{1, 2}, {3, 4}});
   const float* memory = x.data();
   (x += 1) *= x;
   CHECK(elements(x) == Elements{4, 9, 16, 25});
   x[1] -= x[0];
   CHECK(elements(x) == Elements{4, 9, 12, 16});
-  x /= x(0, 0);
+  x /= x[0][0].item();
   CHECK(elements(x) == Elements{1, 2.25, 3, 4});
   CHECK(x.data() == memory);
 }
@@ -89,14 +90,14 @@ TEST_CASE("Compound assignment reads overlapping operands before it writes") {
 TEST_CASE("Integer arithmetic wraps around") {
   constexpr auto most = std::numeric_limits<std::int64_t>::max();
   constexpr auto least = std::numeric_limits<std::int64_t>::lowest();
-  CHECK((Labels{most} + 1).item() == least);
-  CHECK((-Labels{least}).item() == least);
-  CHECK((Vector<std::int32_t>{65'536} * 65'537).item() == 65'536);
-  CHECK(elements(Vector<std::uint8_t>{0, 200} - 1) == Elements{255, 199});
+  CHECK((vector_of<std::int64_t>({most}) + 1).item() == least);
+  CHECK((-vector_of<std::int64_t>({least})).item() == least);
+  CHECK((vector_of<std::int32_t>({65'536}) * 65'537).item() == 65'536);
+  CHECK(elements(vector_of<std::uint8_t>({0, 200}) - 1) == Elements{255, 199});
 }
 
 TEST_CASE("A tensor of integers refuses a number that it cannot hold") {
-  Vector<std::uint8_t> bytes{1};
+  auto bytes = vector_of<std::uint8_t>({1});
   CHECK_THROWS_WITH(bytes + 256, Contains("operator+ got 256"));
   CHECK_THROWS_AS(bytes *= -1, Error);
   CHECK_THROWS_AS(fill(bytes, 300), Error);
@@ -104,22 +105,23 @@ TEST_CASE("A tensor of integers refuses a number that it cannot hold") {
 }
 
 TEST_CASE("An operation refuses a static tensor that was moved from") {
-  Tensor<Shape<2, 2>> x;
+  Tensor<Shape<2, 2>, Tested> x;
   [](auto& source) { const auto taken = std::move(source); }(x);
   CHECK_THROWS_WITH(x + 1, "a tensor of shape [2, 2] was used after it was moved from");
   CHECK_THROWS_AS(x += x, Error);
   CHECK_THROWS_AS(sum<0>(x), Error);
   CHECK_THROWS_AS(transpose(x), Error);
   CHECK_THROWS_AS(matmul(x, x), Error);
-  CHECK_THROWS_AS(as_eigen(x), Error);
+  CHECK_THROWS_AS(x.to<Cpu>(), Error);
+  CHECK_THROWS_AS(x[0][0].item(), Error);
 }
 
-TEST_CASE("Every thread follows the caller's treatment of denormal numbers") {
+TEST_CASE("Denormal numbers are kept, in every thread") {
   const ScopedThreads threads{GENERATE(1, 2)};
   constexpr float least = std::numeric_limits<float>::denorm_min();
   Vector<float> x(many);
   fill(x, least);
-  CHECK(std::ranges::count(x * 2, 2 * least) == many);
+  CHECK(std::ranges::count(on_host(x * 2), 2 * least) == many);
 }
 
 }  // namespace arithmetic_test

@@ -9,7 +9,7 @@ using namespace support;
 using namespace support::operands;
 
 TEMPLATE_TEST_CASE("fill sets a tensor or a view", "", float, double, std::uint8_t) {
-  Tensor<Shape<3, 2>, Cpu, TestType> x;
+  Tensor<Shape<3, 2>, Tested, TestType> x;
   fill(x, 1);
   fill(x[1], 7);
   fill(x.slice(0, 0), 9);
@@ -26,25 +26,27 @@ TEST_CASE("copy writes over the elements of a view, which may overlap its source
 }
 
 TEST_CASE("copy never resizes") {
-  Labels x{1, 2};
-  CHECK_THROWS_WITH(copy(Labels{7, 8, 9}, x), "copy needs equal shapes, but got [3] and [2]");
+  auto x = vector_of<std::int64_t>({1, 2});
+  CHECK_THROWS_WITH(copy(vector_of<std::int64_t>({7, 8, 9}), x),
+                    "copy needs equal shapes, but got [3] and [2]");
   CHECK(elements(x) == Elements{1, 2});
 }
 
 TEST_CASE("cast converts each element") {
-  CHECK(elements(cast<float>(Vector<std::uint8_t>{0, 128, 255})) == Elements{0, 128, 255});
-  CHECK(cast<float>(Vector<double>{0.1}).item() == 0.1F);
-  CHECK(cast<float>(Vector<float>{0.1F}).item() == 0.1F);
-  CHECK(elements(cast<std::int64_t>(Vector<>{-1.9F, 1.9F})) == Elements{-1, 1});
-  CHECK(elements(cast<std::uint8_t>(Labels{-1, 257})) == Elements{255, 1});
-  CHECK(cast<double>(Labels{}).size() == 0);
+  CHECK(elements(cast<float>(vector_of<std::uint8_t>({0, 128, 255}))) == Elements{0, 128, 255});
+  CHECK(cast<float>(vector_of<double>({0.1})).item() == 0.1F);
+  CHECK(cast<float>(vector_of<float>({0.1F})).item() == 0.1F);
+  CHECK(elements(cast<std::int64_t>(vector_of({-1.9F, 1.9F}))) == Elements{-1, 1});
+  CHECK(elements(cast<std::uint8_t>(vector_of<std::int64_t>({-1, 257}))) == Elements{255, 1});
+  CHECK(cast<double>(Integers{}).size() == 0);
 }
 
 TEMPLATE_TEST_CASE("cast takes a real number out of range to the nearest integer", "", std::uint8_t,
                    std::int32_t, std::int64_t) {
   using Limits = std::numeric_limits<TestType>;
   const auto edge = static_cast<float>(Limits::max());
-  const auto y = cast<TestType>(Vector<>{edge, 1e30F, -infinity<float>, not_a_number<float>});
+  const auto y =
+      on_host(cast<TestType>(vector_of({edge, 1e30F, -infinity<float>, not_a_number<float>})));
   CHECK(y(0) == Limits::max());
   CHECK(y(1) == Limits::max());
   CHECK(y(2) == Limits::lowest());

@@ -40,11 +40,12 @@ std::vector<Function<T>> functions() {
        [](Exact x) { return std::abs(x) > 1 ? std::copysign(1.0L, x) : x; }}};
 }
 
-// The elements of x for which a function is further from the truth than docs/tensors.md allows.
+// The elements for which a function is further from the truth than docs/tensors.md allows.
 template <class T>
-Elements wrong_at(const Function<T>& function, const Vector<T>& x) {
+Elements wrong_at(const Function<T>& function, const Vector<T>& input) {
   using Limits = std::numeric_limits<T>;
-  const Vector<T> y = function.of_tensor(x);
+  const auto x = on_host(input);
+  const auto y = on_host(function.of_tensor(input));
   Elements wrong;
   for (Index i = 0; i < x.size(); ++i) {
     const auto expected = static_cast<T>(function.of_number(x(i)));
@@ -78,7 +79,7 @@ TEMPLATE_TEST_CASE("NaN and extreme values come out right in every lane and in t
       Elements wrong;
       for (Index position = 0; position < lanes_and_tail && wrong.empty(); ++position) {
         auto x = uniform<TestType>(lanes_and_tail, 0.5, 2);
-        x(position) = value;
+        fill(x[position], value);
         wrong = wrong_at(function, x);
       }
       CAPTURE(wrong);
@@ -91,33 +92,35 @@ TEMPLATE_TEST_CASE("maximum and minimum pass on a NaN from either operand", "", 
   const Index position = GENERATE(range(Index{0}, lanes_and_tail));
   const Vector<TestType> zeros(lanes_and_tail);
   auto x = uniform<TestType>(lanes_and_tail, -1, 1);
-  x(position) = not_a_number<TestType>;
+  constexpr TestType nan = not_a_number<TestType>;
+  fill(x[position], nan);
   for (const auto& y : {maximum(x, zeros), maximum(zeros, x), minimum(x, zeros), minimum(zeros, x),
-                        maximum(zeros, x(position)), clamp(zeros, -1, x(position))}) {
-    CHECK(std::isnan(y(position)));
+                        maximum(zeros, nan), clamp(zeros, -1, nan)}) {
+    CHECK(std::isnan(y[position].item()));
   }
 }
 
 TEST_CASE("Functions are exact where the result is") {
-  CHECK(elements(sqrt(Vector<>{0, 1, 4, 9})) == Elements{0, 1, 2, 3});
-  CHECK(elements(exp(Vector<>{0, -infinity<float>})) == Elements{1, 0});
-  CHECK(elements(sigmoid(Vector<>{-1000, 0, 1000})) == Elements{0, 0.5, 1});
-  CHECK(sigmoid(Tensor<Shape<1, 1>>{}[0]).item() == 0.5F);
-  CHECK(elements(maximum(Vector<>{1, 5}, Vector<>{3, 2})) == Elements{3, 5});
-  CHECK(elements(minimum(Vector<>{1, 5}, Vector<>{3, 2})) == Elements{1, 2});
+  CHECK(elements(sqrt(vector_of({0, 1, 4, 9}))) == Elements{0, 1, 2, 3});
+  CHECK(elements(exp(vector_of({0, -infinity<float>}))) == Elements{1, 0});
+  CHECK(elements(sigmoid(vector_of({-1000, 0, 1000}))) == Elements{0, 0.5, 1});
+  CHECK(sigmoid(Tensor<Shape<1, 1>, Tested>{}[0]).item() == 0.5F);
+  CHECK(elements(maximum(vector_of({1, 5}), vector_of({3, 2}))) == Elements{3, 5});
+  CHECK(elements(minimum(vector_of({1, 5}), vector_of({3, 2}))) == Elements{1, 2});
 }
 
 TEST_CASE("clamp gives the upper bound when the bounds are crossed") {
-  CHECK(elements(clamp(Vector<>{0, 5}, 3, 1)) == Elements{1, 1});
+  CHECK(elements(clamp(vector_of({0, 5}), 3, 1)) == Elements{1, 1});
 }
 
 TEST_CASE("abs, relu and clamp take integers") {
-  const Labels x{-3, 0, 7};
+  const auto x = vector_of<std::int64_t>({-3, 0, 7});
   CHECK(elements(abs(x)) == Elements{3, 0, 7});
   CHECK(elements(relu(x)) == Elements{0, 0, 7});
   CHECK(elements(clamp(x, -1, 2)) == Elements{-1, 0, 2});
-  CHECK(abs(Vector<std::uint8_t>{200}).item() == 200);
-  CHECK_THROWS_WITH(maximum(x, Labels{1}), "maximum needs equal shapes, but got [3] and [1]");
+  CHECK(abs(vector_of<std::uint8_t>({200})).item() == 200);
+  CHECK_THROWS_WITH(maximum(x, vector_of<std::int64_t>({1})),
+                    "maximum needs equal shapes, but got [3] and [1]");
 }
 
 }  // namespace math_test

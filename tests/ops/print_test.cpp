@@ -19,17 +19,19 @@ std::string printed(const X& x) {
 }
 
 TEMPLATE_TEST_CASE("All the elements of a tensor are printed in one notation", "", float, double) {
-  using V = Vector<TestType>;
-  CHECK(printed(V{1, -20, 0}) == "[  1., -20.,   0.]");
-  CHECK(printed(V{1.5, -2.25, 100}) == "[  1.5000,  -2.2500, 100.0000]");
-  CHECK(printed(V{TestType(1e-5), 1}) == "[1.0000e-05, 1.0000e+00]");
-  CHECK(printed(V{1, 2000}) == "[1.0000e+00, 2.0000e+03]");
-  CHECK(printed(V{-not_a_number<TestType>, -infinity<TestType>, 1}) == "[ nan, -inf,   1.]");
+  const auto line = [](std::initializer_list<TestType> values) {
+    return printed(vector_of<TestType>(values));
+  };
+  CHECK(line({1, -20, 0}) == "[  1., -20.,   0.]");
+  CHECK(line({1.5, -2.25, 100}) == "[  1.5000,  -2.2500, 100.0000]");
+  CHECK(line({TestType(1e-5), 1}) == "[1.0000e-05, 1.0000e+00]");
+  CHECK(line({1, 2000}) == "[1.0000e+00, 2.0000e+03]");
+  CHECK(line({-not_a_number<TestType>, -infinity<TestType>, 1}) == "[ nan, -inf,   1.]");
 }
 
 TEST_CASE("Integers and bytes are printed as exact numbers") {
-  CHECK(printed(Vector<std::uint8_t>{65, 255}) == "[ 65, 255]");
-  CHECK(printed(Labels{9'007'199'254'740'993}) == "[9007199254740993]");
+  CHECK(printed(vector_of<std::uint8_t>({65, 255})) == "[ 65, 255]");
+  CHECK(printed(vector_of<std::int64_t>({9'007'199'254'740'993})) == "[9007199254740993]");
 }
 
 TEST_CASE("Each axis is printed as a level of brackets") {
@@ -54,14 +56,15 @@ TEST_CASE("Only the corners of a large tensor are printed") {
         " [1940, 1941, 1942, ..., 1957, 1958, 1959],\n"
         " [1960, 1961, 1962, ..., 1977, 1978, 1979],\n"
         " [1980, 1981, 1982, ..., 1997, 1998, 1999]]");
-  CHECK_THAT(printed(Labels(1000)), !Contains("..."));
-  CHECK(printed(Labels(1001)) == "[0, 0, 0, ..., 0, 0, 0]");
+  CHECK_THAT(printed(Integers(1000)), !Contains("..."));
+  CHECK(printed(Integers(1001)) == "[0, 0, 0, ..., 0, 0, 0]");
 }
 
 TEST_CASE("Printing ignores a German locale and the stream's number format") {
   const GermanLocale german;
   std::ostringstream out;
-  out << std::hex << std::showpos << std::setprecision(1) << Vector<>{1000.5} << Labels{1000};
+  out << std::hex << std::showpos << std::setprecision(1) << vector_of({1000.5})
+      << vector_of<std::int64_t>({1000});
   CHECK(out.str() == "[1000.5000][1000]");
 }
 

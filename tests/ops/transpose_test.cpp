@@ -12,11 +12,11 @@ using namespace support::operands;
 template <class T, Index Rows, Index Columns>
 bool transposes() {
   const auto x = counting<Shape<Rows, Columns>, T>();
-  const Tensor<Shape<Columns, Rows>, Cpu, T> y = transpose(x);
+  const Tensor<Shape<Columns, Rows>, Cpu, T> y = on_host(transpose(x));
   bool same = true;
   for (Index row = 0; row < Rows; ++row) {
     for (Index column = 0; column < Columns; ++column) {
-      same = same && y(column, row) == x(row, column);
+      same = same && y(column, row) == static_cast<T>(row * Columns + column);
     }
   }
   return same;
@@ -34,17 +34,18 @@ TEST_CASE("transpose exchanges any two axes") {
   CHECK(elements(transpose<2, 0>(x)) == Elements{0, 6, 2, 8, 4, 10, 1, 7, 3, 9, 5, 11});
   CHECK(elements(transpose<-1, -2>(x)) == Elements{0, 2, 4, 1, 3, 5, 6, 8, 10, 7, 9, 11});
   CHECK(transpose<1, -2>(x) == x);
-  STATIC_REQUIRE(std::same_as<decltype(transpose<0, 1>(x)), Tensor<Shape<3, 2, 2>>>);
+  STATIC_REQUIRE(std::same_as<decltype(transpose<0, 1>(x)), Tensor<Shape<3, 2, 2>, Tested>>);
 }
 
 TEST_CASE("transpose leaves a dynamic axis in front") {
   const ScopedThreads threads{2};
   const Index rows = GENERATE(0, 2, 1001);
-  Batch<Shape<2, 3, 4, 5>> x(rows);
-  std::iota(x.begin(), x.end(), 0.0F);
-  const Batch<Shape<4, 3, 2, 5>> y = transpose<1, 3>(x);
+  Batch<Shape<2, 3, 4, 5>> host(rows);
+  std::iota(host.begin(), host.end(), 0.0F);
+  const auto x = host.to<Tested>();
+  const Batch<Shape<4, 3, 2, 5>, Tested> y = transpose<1, 3>(x);
   REQUIRE(y.extent(0) == rows);
-  if (rows > 0) CHECK(y(rows - 1, 3, 2, 0, 4) == x(rows - 1, 0, 2, 3, 4));
+  if (rows > 0) CHECK(on_host(y)(rows - 1, 3, 2, 0, 4) == host(rows - 1, 0, 2, 3, 4));
   CHECK(transpose<1, 3>(y) == x);
   CHECK(transpose<3, 4>(transpose<3, 4>(x)) == x);
 }

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <concepts>
+#include <cstddef>
 #include <span>
 #include <type_traits>
 
@@ -69,25 +70,20 @@ class Indexing {
     return extents()[to_size(axis)];
   }
 
-  /// The element at one index for each axis. Throws if an index is out of range.
-  auto& operator()(std::integral auto... indices)
-    requires on_host
-  {
-    return self().data()[offset(indices...)];
-  }
-  auto& operator()(std::integral auto... indices) const
-    requires on_host
-  {
+  /// The element at one index for each axis, on the host only. Throws if an index is out of range.
+  auto& operator()(std::integral auto... indices) { return self().data()[offset(indices...)]; }
+  auto& operator()(std::integral auto... indices) const {
     return self().data()[offset(indices...)];
   }
 
-  /// The value of the only element. Throws if there is not exactly one.
-  auto item() const
-    requires on_host
-  {
+  /// The value of the only element, for which it waits on a GPU. Throws if there is not exactly
+  /// one.
+  auto item() const {
     static_assert(row_size == 1 && rows_of<S> <= 1, "item needs a tensor of one element");
     if (size() != 1) fail("item needs one element, but the shape is ", extents());
-    return *self().data();
+    typename Self::Element value{};
+    transfer<Cpu, D>(&value, self().data(), sizeof(value));
+    return value;
   }
 
   /// A view of one entry of the leading axis. Throws if it is out of range.
@@ -135,16 +131,16 @@ class Indexing {
   auto end() { return begin() + size(); }
   auto end() const { return begin() + size(); }
 
-  /// The elements as a span, whose extent is static if the shape is.
-  auto span()
-    requires on_host
-  {
-    return span_of(self().data());
-  }
-  auto span() const
-    requires on_host
-  {
-    return span_of(self().data());
+  /// The elements as a span, on the host only. Its extent is static if the shape is.
+  auto span() { return span_of(self().data()); }
+  auto span() const { return span_of(self().data()); }
+
+  // The compiler's own refusal would list every constructor of a span.
+  template <class T, std::size_t Length>
+    requires(!on_host)
+  operator std::span<T, Length>() const {
+    check_spannable();
+    return std::span<T, Length>{static_cast<T*>(nullptr), std::size_t{0}};
   }
 
  private:
@@ -155,7 +151,9 @@ class Indexing {
   const Self& self() const { return static_cast<const Self&>(*this); }
 
   Index offset(std::integral auto... indices) const {
-    static_assert(sizeof...(indices) == S::rank, "a tensor needs one index for each axis");
+    static_assert(on_host, "cannot index a GPU's element; use x[i].item(), or x.to<Cpu>() first");
+    static_assert(sizeof...(indices) == S::rank || !on_host,
+                  "a tensor needs one index for each axis");
     if constexpr (S::rank == 0) rows_for<S>(size());  // throws after a move
     [[maybe_unused]] const auto limits = extents();
     Index result = 0;
@@ -192,8 +190,13 @@ class Indexing {
     return View<To, D, T>{data, rows_for<To>(size())};
   }
 
+  static constexpr void check_spannable() {
+    static_assert(on_host, "a span cannot see a GPU's memory; copy the tensor with to<Cpu>()");
+  }
+
   template <class T>
   auto span_of(T* data) const {
+    check_spannable();
     if constexpr (!S::is_dynamic) rows_for<S>(size());  // throws after a move
     constexpr std::size_t length = S::is_dynamic ? std::dynamic_extent : to_size(S::size);
     return std::span<T, length>{data, to_size(size())};

@@ -9,10 +9,13 @@
 namespace lamina {
 namespace detail {
 
+template <class X, class D>
+concept OnDevice = std::same_as<typename std::remove_cvref_t<X>::Device, D>;
+
 // Whether the elements of an X can be seen as those of a View<S, D, T>.
 template <class X, class S, class D, class T, class Plain = std::remove_cvref_t<X>>
-concept ViewableAs = concepts::Tensor<X> && FitsShape<typename Plain::Shape, S> &&
-                     std::same_as<typename Plain::Device, D> && requires(X&& source) {
+concept ViewableAs = concepts::Tensor<X> && FitsShape<typename Plain::Shape, S> && OnDevice<X, D> &&
+                     requires(X&& source) {
                        { source.data() } -> std::convertible_to<T*>;
                      };
 
@@ -41,8 +44,11 @@ class View : public detail::Indexing<View<S, D, T>, S, D> {
 
   /// Sees a span, an array or a vector. Throws if its size does not fit the shape.
   explicit View(std::span<T> elements)
-    requires std::same_as<D, Cpu>
-      : data_(elements.data()), rows_(detail::rows_for<S>(std::ssize(elements))) {}
+      : data_(elements.data()), rows_(detail::rows_for<S>(std::ssize(elements))) {
+    constexpr bool host_view = std::same_as<D, Cpu>;
+    static_assert(host_view,
+                  "a span is on the host; view it on the Cpu, and copy that with to<Cuda>()");
+  }
 
   /// Sees a tensor or another view. Throws if a tensor of static shape was moved from.
   template <detail::ViewableAs<S, D, T> Source>
@@ -51,8 +57,18 @@ class View : public detail::Indexing<View<S, D, T>, S, D> {
 
   // Otherwise a tensor of another shape would get in as a span.
   template <concepts::Tensor Source>
-    requires(!detail::ViewableAs<Source, S, D, T>)
+    requires(detail::OnDevice<Source, D> && !detail::ViewableAs<Source, S, D, T>)
   explicit View(Source&& source) = delete;
+
+  // A view cannot reach another device's memory.
+  template <concepts::Tensor Source>
+    requires(!detail::OnDevice<Source, D>)
+  explicit View(Source&& /*source*/)  // NOLINT(bugprone-forwarding-reference-overload)
+      : data_(nullptr), rows_(0) {
+    constexpr bool same_device = detail::OnDevice<Source, D>;
+    static_assert(same_device,
+                  "a view needs a tensor on its own device; copy it with to<Cuda>() or to<Cpu>()");
+  }
 
   View(const View&) = default;
   View& operator=(const View&) & = default;

@@ -121,7 +121,7 @@ auto as_eigen(X&& x) {
   constexpr bool lasts =
       std::is_lvalue_reference_v<X> || !std::same_as<Plain, detail::ops::Like<Plain>>;
   if constexpr (!on_host) {
-    static_assert(on_host, "as_eigen needs a tensor on the Cpu");
+    static_assert(on_host, "Eigen cannot see a GPU's memory; copy the tensor with to<Cpu>()");
   } else if constexpr (!rank_fits) {
     static_assert(rank_fits, "as_eigen needs a tensor of rank 1 or 2; reshape it first");
   } else {

@@ -36,9 +36,13 @@ struct Sqrt : OneAtATime {
 struct Exp : RealOnly {
   template <Lanes V>
   LAMINA_HOST_DEVICE V operator()(V x) const {
-    const auto extreme = V(80) < abs(x);
-    const V root = exp(where(extreme, x / V(2), x));
-    return root * where(extreme, root, V(1));
+    if constexpr (concepts::Scalar<V>) {
+      return exp(x);
+    } else {
+      const auto extreme = V(80) < abs(x);
+      const V root = exp(where(extreme, x / V(2), x));
+      return root * where(extreme, root, V(1));
+    }
   }
 };
 

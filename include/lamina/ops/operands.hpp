@@ -60,7 +60,8 @@ template <concepts::Tensor A, concepts::Tensor B>
 constexpr bool check_same_kind() {
   constexpr bool same_device = std::same_as<DeviceOf<A>, DeviceOf<B>>;
   constexpr bool same_element = std::same_as<ElementOf<A>, ElementOf<B>>;
-  static_assert(same_device, "the tensors need to be on the same device");
+  static_assert(same_device,
+                "the tensors need the same device; copy one with to<Cuda>() or to<Cpu>()");
   static_assert(same_element || !same_device,
                 "the tensors need the same element type; convert one with cast<T>");
   return same_device && same_element;

@@ -127,13 +127,15 @@ LAMINA_COLD inline std::vector<std::string> as_cells(const std::vector<double>& 
 template <concepts::Device D, concepts::Element T>
 LAMINA_COLD std::string as_text(const T* data, Index size, std::span<const Index> extents) {
   Page page{extents, size};
-  std::vector<std::conditional_t<concepts::Scalar<T>, double, std::int64_t>> values;
-  for (const Index position : page.positions()) {
-    T value{};
-    transfer<Cpu, D>(&value, data + position, sizeof(T));
-    values.push_back(value);
+  const std::vector<Index> positions = page.positions();
+  std::vector<T> shown(positions.size());
+  // Each copy from a GPU waits for it, so neighbours travel together.
+  for (std::size_t first = 0, end = 1; first < shown.size(); first = end++) {
+    while (end < shown.size() && positions[end] == positions[end - 1] + 1) ++end;
+    transfer<Cpu, D>(&shown[first], data + positions[first], sizeof(T) * (end - first));
   }
-  return page.lay_out(as_cells(values));
+  using Wide = std::conditional_t<concepts::Scalar<T>, double, std::int64_t>;
+  return page.lay_out(as_cells(std::vector<Wide>(shown.begin(), shown.end())));
 }
 
 }  // namespace detail::ops

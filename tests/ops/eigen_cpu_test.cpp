@@ -3,7 +3,7 @@
 
 #include "support/operands.hpp"
 
-namespace eigen_test {
+namespace eigen_cpu_test {
 using namespace lamina;
 using namespace support;
 using namespace support::operands;
@@ -33,6 +33,12 @@ TEST_CASE("as_eigen gives a column for rank 1, and keeps small extents static") 
   CHECK(as_eigen(column).rows() == 4);
   CHECK(as_eigen(none).rows() == 0);
   CHECK(as_eigen(none).cols() == 3);
+}
+
+TEST_CASE("as_eigen refuses a static tensor that was moved from") {
+  Tensor<Shape<2, 2>> x;
+  [](auto& source) { const auto taken = std::move(source); }(x);
+  CHECK_THROWS_AS(as_eigen(x), Error);
 }
 
 TEMPLATE_TEST_CASE("as_view shares an Eigen matrix's memory", "", float, double) {
@@ -76,4 +82,4 @@ TEST_CASE("as_view refuses another shape, or elements with gaps") {
   CHECK_THROWS_WITH(as_view(matrix.col(0)), Contains("needs contiguous elements"));
 }
 
-}  // namespace eigen_test
+}  // namespace eigen_cpu_test

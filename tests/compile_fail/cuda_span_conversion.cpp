@@ -1,0 +1,7 @@
+// error: a span cannot see a GPU's memory; copy the tensor with to<Cpu>()
+#include "lamina/backend/cuda/memory.hpp"
+#include "lamina/core/tensor.hpp"
+
+using namespace lamina;
+
+std::span<const float> f(Tensor<Shape<3>, Cuda>& x) { return x; }
