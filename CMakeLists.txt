@@ -5,6 +5,15 @@ option(LAMINA_WITH_OPENMP "Run on several threads, if OpenMP is found" ON)
 option(LAMINA_WITH_ZLIB "Read gzipped data, if zlib is found" ON)
 option(LAMINA_WITH_CUDA "Define lamina::cuda, if the CUDA toolkit is found" ON)
 
+if(PROJECT_IS_TOP_LEVEL)
+  option(LAMINA_TEST_ON_GPU "Build with nvcc too, and register the tests that need a GPU" OFF)
+  option(LAMINA_CHECK_NVCC "Build with nvcc too, and check what can be checked without a GPU" OFF)
+  if(LAMINA_TEST_ON_GPU OR LAMINA_CHECK_NVCC)
+    set(lamina_uses_nvcc ON)
+    include(cmake/nvcc.cmake)
+  endif()
+endif()
+
 include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
 
@@ -20,6 +29,27 @@ add_library(lamina::single_header ALIAS lamina_single_header)
 target_include_directories(lamina_single_header INTERFACE "${PROJECT_SOURCE_DIR}/single_include")
 target_link_libraries(lamina_single_header INTERFACE lamina_dependencies)
 
+# lamina::cuda and lamina::cudnn add a back end to lamina::lamina, for the CUDA sources of a target.
+# lamina::single_header_cuda and lamina::single_header_cudnn add it to lamina::single_header.
+foreach(backend cuda cudnn)
+  if(NOT lamina_has_${backend})
+    continue()
+  endif()
+  add_library(lamina_${backend} INTERFACE)
+  add_library(lamina::${backend} ALIAS lamina_${backend})
+  target_link_libraries(lamina_${backend} INTERFACE lamina lamina_${backend}_dependencies)
+
+  add_library(lamina_single_header_${backend} INTERFACE)
+  add_library(lamina::single_header_${backend} ALIAS lamina_single_header_${backend})
+  target_link_libraries(lamina_single_header_${backend}
+                        INTERFACE lamina_single_header lamina_${backend}_dependencies)
+endforeach()
+
+# In a system header, nvcc does not report the host call that empties a kernel.
+if(lamina_has_cuda)
+  set_target_properties(lamina lamina_single_header PROPERTIES SYSTEM OFF)
+endif()
+
 if(NOT PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
     message(STATUS "Lamina: no build type, so it will be slow. Set CMAKE_BUILD_TYPE=Release.")
@@ -30,6 +60,10 @@ endif()
 option(LAMINA_BUILD_TESTS "Build the tests, which need Catch2" ON)
 option(LAMINA_NATIVE "Build the examples, tests and benchmarks for this processor" ON)
 option(LAMINA_WARNINGS_AS_ERRORS "Stop at a warning in the examples, tests or benchmarks" OFF)
+
+if(lamina_uses_nvcc AND NOT lamina_has_cuda)
+  message(FATAL_ERROR "Building with nvcc needs LAMINA_WITH_CUDA=ON, CUDA 12 or later and cuBLAS.")
+endif()
 
 include(cmake/programs.cmake)
 

@@ -14,14 +14,21 @@ if(NOT MSVC)
     list(APPEND warnings -Werror)
   endif()
 endif()
+# The host compiler sees what nvcc has rewritten, which the stricter warnings would object to.
+set(nvcc_warnings -Xcompiler=-Wall,-Wextra)
+if(LAMINA_WARNINGS_AS_ERRORS)
+  list(APPEND nvcc_warnings --Werror=all-warnings)
+endif()
 add_library(lamina_warnings INTERFACE)
-target_compile_options(lamina_warnings INTERFACE ${warnings})
+target_compile_options(lamina_warnings INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>" "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_warnings}>")
 
 add_library(lamina_native INTERFACE)
 if(LAMINA_NATIVE)
   check_cxx_compiler_flag(-march=native LAMINA_HAS_MARCH_NATIVE)
   if(LAMINA_HAS_MARCH_NATIVE)
-    target_compile_options(lamina_native INTERFACE -march=native)
+    target_compile_options(lamina_native INTERFACE
+                           $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=>-march=native)
   endif()
 endif()
 
@@ -29,6 +36,17 @@ endif()
 function(lamina_add_program name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE lamina::lamina lamina_warnings lamina_native)
+endfunction()
+
+# Makes `target`, which has CUDA sources, use `library`. It is then built only on request.
+function(lamina_use_nvcc target library)
+  target_link_libraries(${target} PRIVATE ${library} lamina_warnings lamina_native)
+  set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
+  if(LAMINA_CHECK_NVCC)
+    set(folder "${PROJECT_BINARY_DIR}/ptx/${target}")
+    file(MAKE_DIRECTORY "${folder}")
+    target_compile_options(${target} PRIVATE --keep "--keep-dir=${folder}")
+  endif()
 endfunction()
 
 # Writes flags to a file in the build folder, one a line, for what runs the compiler by itself:

@@ -11,3 +11,21 @@ foreach(source IN LISTS sources)
   # clang-tidy would check a file once for each of its compile commands.
   set_target_properties(${name}_single_header PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endforeach()
+
+if(NOT lamina_uses_nvcc)
+  return()
+endif()
+
+# quickstart_cuda is the quickstart with one change: Cuda in the model's type.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS quickstart.cpp)
+file(READ quickstart.cpp on_cpu)
+string(REPLACE "Shape<1, 28, 28>>;" "Shape<1, 28, 28>, Cuda>;" on_gpu "${on_cpu}")
+if(on_gpu STREQUAL on_cpu)
+  message(FATAL_ERROR "Found no model's type in examples/quickstart.cpp to put Cuda in.")
+endif()
+file(CONFIGURE OUTPUT quickstart_cuda.cu CONTENT "@on_gpu@" @ONLY)
+
+add_executable(quickstart_cuda "${CMAKE_CURRENT_BINARY_DIR}/quickstart_cuda.cu")
+lamina_use_nvcc(quickstart_cuda lamina::cuda)
+add_executable(quickstart_cuda_single_header "${CMAKE_CURRENT_BINARY_DIR}/quickstart_cuda.cu")
+lamina_use_nvcc(quickstart_cuda_single_header lamina::single_header_cuda)

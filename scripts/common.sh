@@ -82,6 +82,8 @@ want_build_tools() {
 
 want_catch2() { want Catch2 "libcatch2-dev catch2" test -d /usr/include/catch2; }
 
+has_cuda_toolkit() { has nvcc || [[ -x ${CUDAToolkit_ROOT:-/usr/local/cuda}/bin/nvcc ]]; }
+
 require_build_tools() {
   has_compiler || die "found no ${CXX:-C++ compiler}. Install g++ 12, Clang 14 or a later one."
   has cmake || die "found no cmake. Install CMake 3.21 or later."

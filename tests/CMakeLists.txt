@@ -1,36 +1,57 @@
 include(../cmake/catch2.cmake)
+include(functions.cmake)
 
-set(LAMINA_TEST_FOLDERS "" CACHE STRING "The folders of tests/ in lamina_tests; all if empty")
+# The typed folders are built for every device: the CPU, the CUDA emulator and a GPU.
+set(typed_folders backend ops layers model optim losses train)
+set(LAMINA_TEST_FOLDERS "" CACHE STRING "The folders of tests/ that are built; all if empty")
 set(folders ${LAMINA_TEST_FOLDERS})
 if(NOT folders)
-  set(folders core backend ops layers model optim losses io data train)
+  set(folders core ${typed_folders} io data cuda)
 endif()
 
 # -O1 compiles much faster than -O3, and the tests are small. NDEBUG stays defined, which proves
 # that bad input is refused in release builds.
 if(NOT MSVC)
-  add_compile_options($<$<NOT:$<CONFIG:Debug>>:-O1>)
+  add_compile_options($<$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<CONFIG:Debug>>>:-O1>)
+  string(REPLACE -O3 -O1 CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
   set_source_files_properties(support/catch_main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 endif()
 
-file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
-lamina_add_program(lamina_tests ${support})
-target_link_libraries(lamina_tests PRIVATE lamina_catch2)
-target_include_directories(lamina_tests PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
 set(fixtures "${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
-target_compile_definitions(lamina_tests PRIVATE "LAMINA_FIXTURES=\"${fixtures}\"")
+file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
+add_library(lamina_test_support OBJECT ${support})
+target_link_libraries(lamina_test_support
+                      PUBLIC lamina_catch2 lamina_warnings lamina_native PRIVATE lamina::lamina)
+target_include_directories(lamina_test_support PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
+target_compile_definitions(lamina_test_support PUBLIC "LAMINA_FIXTURES=\"${fixtures}\"")
 lamina_write_flags(test_flags.txt "-I${CMAKE_CURRENT_SOURCE_DIR}"
   "-DLAMINA_FIXTURES=\"${fixtures}\"" -DLAMINA_CATCH_VERSION=${lamina_catch_version})
 
-# A folder is one translation unit, so that Eigen and Catch2 are parsed once for all its files.
-set_target_properties(lamina_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+# A folder is one translation unit. The groups named typed_* repeat files of the CPU's build, and
+# scripts/lint passes over them.
 foreach(folder IN LISTS folders)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
-  target_sources(lamina_tests PRIVATE ${sources})
-  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
+  if(folder STREQUAL "cuda")
+    list(FILTER sources EXCLUDE REGEX "/cudnn[^/]*$")
+    add_group(cuda ${sources})
+    file(GLOB sources CONFIGURE_DEPENDS cuda/cudnn*_test.cpp)
+    add_group(cudnn ${sources})
+    file(GLOB sources CONFIGURE_DEPENDS backend/convolution*_test.cpp layers/pytorch_test.cpp)
+    add_group(typed_convolutions ${sources})
+    list(APPEND cuda_groups cuda)
+    set(cudnn_groups cudnn typed_convolutions)
+    file(GLOB cuda_programs CONFIGURE_DEPENDS cuda/programs/*.cpp)
+    continue()
+  endif()
+  set(${folder}_cpp ${sources})
+  list(APPEND cpu_groups ${folder})
+  if(folder IN_LIST typed_folders)
+    add_group(typed_${folder} ${sources})
+    list(APPEND cuda_groups typed_${folder})
+  endif()
 endforeach()
 
-# clang-tidy looks for its settings above a file, and the unity files are in the build folder.
+# clang-tidy looks for its settings above a file, and the joined files are in the build folder.
 configure_file(../.clang-tidy "${PROJECT_BINARY_DIR}/.clang-tidy" COPYONLY)
 configure_file(.clang-tidy .clang-tidy COPYONLY)
 
@@ -46,29 +67,26 @@ if(EXISTS "${german}/LC_NUMERIC")
   set(test_environment "LOCPATH=${locales}")
 endif()
 
-# The generator expression keeps multi-configuration generators from adding a subfolder.
-set_target_properties(lamina_tests PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY "$<1:${CMAKE_CURRENT_BINARY_DIR}>")
-configure_file(register_cases.cmake.in register_cases.cmake @ONLY)
-set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES
-             "${CMAKE_CURRENT_BINARY_DIR}/register_cases.cmake")
-
-# Registers a test that runs a CMake script. Each further argument is a NAME=value for the script.
-function(lamina_add_script_test name script)
-  list(TRANSFORM ARGN PREPEND -D)
-  add_test(NAME "${name}"
-           COMMAND "${CMAKE_COMMAND}" ${ARGN} -P "${CMAKE_CURRENT_SOURCE_DIR}/${script}")
-endfunction()
+if(cpu_groups)
+  add_suite(lamina_tests cpp ${cpu_groups})
+  target_link_libraries(lamina_tests PRIVATE lamina::lamina)
+  register_cases(lamina_tests "" unit)
+endif()
 
 if(CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" AND NOT MSVC)
   file(GLOB mistakes CONFIGURE_DEPENDS compile_fail/*.cpp)
+  file(GLOB cuda_mistakes CONFIGURE_DEPENDS compile_fail/cuda_*.cpp)
+  list(REMOVE_ITEM mistakes ${cuda_mistakes})
   foreach(source IN LISTS mistakes)
-    cmake_path(GET source STEM name)
-    lamina_add_script_test(compile_fail/${name} compile_fail/expect_error.cmake
-      "COMPILER=${CMAKE_CXX_COMPILER}" "FLAGS_FILE=${PROJECT_BINARY_DIR}/library_flags.txt"
-      "SOURCE=${source}")
+    add_compile_fail_test("${source}")
   endforeach()
 endif()
 
-include(emulated.cmake)
 add_subdirectory(project)
+
+if(lamina_has_cuda)
+  include(emulated.cmake)
+endif()
+if(lamina_uses_nvcc)
+  include(nvcc.cmake)
+endif()

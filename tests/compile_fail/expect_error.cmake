@@ -1,6 +1,6 @@
 # Checks that SOURCE fails to compile, with one short error that says the right thing.
 # usage: cmake -D COMPILER=g++ -D FLAGS_FILE=build/release/library_flags.txt -D SOURCE=file.cpp
-#              -P expect_error.cmake
+#              [-D MORE_FLAGS_FILE=build/release/emulator_flags.txt] -P expect_error.cmake
 #
 # Comment lines in SOURCE say what is expected:
 #   // error: TEXT    TEXT is on the error's own line; at least one is required
@@ -44,6 +44,10 @@ function(require_expected kind haystack place)
 endfunction()
 
 file(STRINGS "${FLAGS_FILE}" flags ENCODING UTF-8)
+if(DEFINED MORE_FLAGS_FILE)
+  file(STRINGS "${MORE_FLAGS_FILE}" more_flags ENCODING UTF-8)
+  list(APPEND flags ${more_flags})
+endif()
 set(ENV{LC_ALL} C)  # English messages and plain quotes
 execute_process(COMMAND "${COMPILER}" ${flags} -fsyntax-only -fdiagnostics-color=never "${SOURCE}"
                 RESULT_VARIABLE status OUTPUT_VARIABLE raw_output ERROR_VARIABLE raw_output)

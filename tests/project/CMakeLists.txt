@@ -12,9 +12,7 @@ target_link_libraries(write_stripes PRIVATE lamina_warnings)
 
 foreach(example quickstart own_loop)
   foreach(program ${example} ${example}_single_header)
-    lamina_add_script_test(project/${program} run_${example}.cmake
-      "PROGRAM=$<TARGET_FILE:${program}>" "SCRATCH=${CMAKE_CURRENT_BINARY_DIR}/scratch/${program}"
-      "FIXTURES=${fixtures}" "WRITE_STRIPES=$<TARGET_FILE:write_stripes>")
+    add_example_test(project/${program} ${example} ${program})
   endforeach()
 endforeach()
 

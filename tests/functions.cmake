@@ -1,0 +1,72 @@
+# The ways that a test is built and made known to CTest.
+
+# Writes a file in the build folder that includes the sources after its name, and sets `result` to
+# its path. CMake's own unity builds leave out CUDA before version 3.31.
+function(join_sources result name)
+  set(path "${CMAKE_CURRENT_BINARY_DIR}/joined/${name}")
+  list(TRANSFORM ARGN REPLACE "^.+$" "#include \"\\0\"\n")
+  string(JOIN "" lines ${ARGN})
+  file(CONFIGURE OUTPUT "${path}" CONTENT "@lines@" @ONLY)
+  set(${result} "${path}" PARENT_SCOPE)
+endfunction()
+
+# Names some test files as one translation unit, so that Eigen and Catch2 are parsed once for all.
+# Sets <group>_cpp to those that the emulator runs, and <group>_cu to those that a GPU runs.
+function(add_group group)
+  list(FILTER ARGN EXCLUDE REGEX "_cpu_test\\.cpp$")
+  set(${group}_cpp ${ARGN} PARENT_SCOPE)
+  list(FILTER ARGN EXCLUDE REGEX "_emulated_test\\.cpp$")
+  set(${group}_cu ${ARGN} PARENT_SCOPE)
+endfunction()
+
+# usage: add_suite(TARGET EXTENSION GROUP...)
+# Adds a Catch2 program from the files that each variable <GROUP>_<EXTENSION> lists.
+function(add_suite target extension)
+  add_executable(${target})
+  target_link_libraries(${target} PRIVATE lamina_test_support)
+  # The generator expression keeps multi-configuration generators from adding a subfolder.
+  set_target_properties(${target} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY "$<1:${CMAKE_CURRENT_BINARY_DIR}>")
+  foreach(group IN LISTS ARGN)
+    if(${group}_${extension})
+      join_sources(joined ${group}.${extension} ${${group}_${extension}})
+      target_sources(${target} PRIVATE "${joined}")
+    endif()
+  endforeach()
+endfunction()
+
+# Makes each test case of a Catch2 program a test, with `prefix` before its name.
+function(register_cases target prefix label)
+  set(script "${CMAKE_CURRENT_BINARY_DIR}/register_${target}.cmake")
+  configure_file(register_cases.cmake.in "${script}" @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${script}")
+endfunction()
+
+# Registers a test that runs a CMake script. Each further argument is a NAME=value for the script.
+function(lamina_add_script_test name script)
+  list(TRANSFORM ARGN PREPEND -D)
+  cmake_path(ABSOLUTE_PATH script)
+  add_test(NAME "${name}" COMMAND "${CMAKE_COMMAND}" ${ARGN} -P "${script}")
+endfunction()
+
+# Registers a program that must exit with 0 and print nothing.
+function(add_quiet_test name target label)
+  add_test(NAME ${name} COMMAND ${target})
+  set_tests_properties(${name} PROPERTIES LABELS ${label} FAIL_REGULAR_EXPRESSION ".")
+endfunction()
+
+# Registers a run of `target`, which is a build of examples/<example>.cpp.
+function(add_example_test name example target)
+  lamina_add_script_test(${name} "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/project/run_${example}.cmake"
+    "PROGRAM=$<TARGET_FILE:${target}>" "SCRATCH=${CMAKE_CURRENT_BINARY_DIR}/scratch/${target}"
+    "FIXTURES=${fixtures}" "WRITE_STRIPES=$<TARGET_FILE:write_stripes>")
+endfunction()
+
+# Registers a source that must not compile. A second argument names a further file of flags.
+function(add_compile_fail_test source)
+  cmake_path(GET source STEM name)
+  list(TRANSFORM ARGN PREPEND "MORE_FLAGS_FILE=${PROJECT_BINARY_DIR}/")
+  lamina_add_script_test(compile_fail/${name} compile_fail/expect_error.cmake
+    "COMPILER=${CMAKE_CXX_COMPILER}" "FLAGS_FILE=${PROJECT_BINARY_DIR}/library_flags.txt"
+    "SOURCE=${source}" ${ARGN})
+endfunction()

@@ -1,0 +1,84 @@
+# The tests that nvcc compiles. `all_gpu_tests` builds those that need a GPU, and CTest knows them
+# only with LAMINA_TEST_ON_GPU. `all_nvcc_checks` builds everything for the tests labelled `nvcc`,
+# which need none.
+add_custom_target(all_gpu_tests)
+if(LAMINA_TEST_ON_GPU)
+  set_target_properties(all_gpu_tests PROPERTIES EXCLUDE_FROM_ALL OFF)
+endif()
+
+# usage: add_gpu_suite(TARGET LIBRARY PREFIX GROUP...)
+function(add_gpu_suite target library prefix)
+  add_suite(${target} cu ${ARGN})
+  lamina_use_nvcc(${target} ${library})
+  add_dependencies(all_gpu_tests ${target})
+  if(LAMINA_TEST_ON_GPU)
+    register_cases(${target} "${prefix}" gpu)
+  endif()
+endfunction()
+
+# usage: add_nvcc_program(TARGET LIBRARY SOURCE)
+function(add_nvcc_program target library source)
+  join_sources(joined ${target}.cu "${source}")
+  add_executable(${target} "${joined}")
+  lamina_use_nvcc(${target} ${library})
+endfunction()
+
+if(cuda_groups)
+  add_gpu_suite(lamina_cuda_tests lamina::cuda "gpu/" ${cuda_groups})
+endif()
+if(cudnn_groups AND lamina_has_cudnn)
+  add_gpu_suite(lamina_cudnn_tests lamina::cudnn "gpu_cudnn/" ${cudnn_groups})
+endif()
+
+foreach(source IN LISTS cuda_programs)
+  cmake_path(GET source STEM name)
+  add_nvcc_program(cuda_${name} lamina::cuda "${source}")
+  add_dependencies(all_gpu_tests cuda_${name})
+  if(LAMINA_TEST_ON_GPU)
+    add_quiet_test(gpu/programs/${name} cuda_${name} gpu)
+  endif()
+endforeach()
+
+add_dependencies(all_gpu_tests quickstart_cuda write_stripes)
+if(LAMINA_TEST_ON_GPU)
+  add_example_test(gpu/quickstart quickstart quickstart_cuda)
+  set_tests_properties(gpu/quickstart PROPERTIES LABELS gpu)
+endif()
+
+if(NOT LAMINA_CHECK_NVCC)
+  return()
+endif()
+
+# The tests include the library's headers one by one. Here each of them leads to the single header.
+set(redirections "${CMAKE_CURRENT_BINARY_DIR}/redirections")
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}/include"
+     "${PROJECT_SOURCE_DIR}/include/*.hpp")
+list(REMOVE_ITEM headers lamina/lamina.hpp)
+foreach(header IN LISTS headers)
+  file(CONFIGURE OUTPUT "${redirections}/${header}" CONTENT "#include <lamina/lamina.hpp>\n")
+endforeach()
+
+file(GLOB optim_sources CONFIGURE_DEPENDS optim/*_test.cpp)
+add_group(single_header_optim ${optim_sources})
+add_suite(lamina_single_header_cuda_tests cu single_header_optim)
+lamina_use_nvcc(lamina_single_header_cuda_tests lamina::single_header_cuda)
+target_include_directories(lamina_single_header_cuda_tests PRIVATE "${redirections}")
+
+# nvcc rewrites host code too, so a program that it compiled is run, on the CPU.
+add_nvcc_program(quickstart_nvcc lamina::cuda "${PROJECT_SOURCE_DIR}/examples/quickstart.cpp")
+target_compile_options(quickstart_nvcc PRIVATE -Xcompiler=-O1)
+add_example_test(nvcc/quickstart_on_the_cpu quickstart quickstart_nvcc)
+
+lamina_add_script_test(nvcc/no_kernel_is_empty nvcc/kernels_store.cmake
+  "FOLDER=${PROJECT_BINARY_DIR}/ptx")
+lamina_add_script_test(nvcc/an_empty_kernel_is_found nvcc/planted_kernels.cmake
+  "NVCC=${CMAKE_CUDA_COMPILER}" "SCRATCH=${CMAKE_CURRENT_BINARY_DIR}/scratch/planted_kernels")
+lamina_add_script_test(nvcc/another_project_uses_the_targets nvcc/consumer.cmake
+  "NVCC=${CMAKE_CUDA_COMPILER}" "COMPILER=${CMAKE_CXX_COMPILER}"
+  "CUDNN_ROOT=${LAMINA_CUDNN_ROOT}" "SCRATCH=${CMAKE_CURRENT_BINARY_DIR}/scratch/consumer")
+set_tests_properties(nvcc/quickstart_on_the_cpu nvcc/no_kernel_is_empty
+  nvcc/an_empty_kernel_is_found nvcc/another_project_uses_the_targets PROPERTIES LABELS nvcc)
+
+add_custom_target(all_nvcc_checks ALL)
+add_dependencies(all_nvcc_checks all_gpu_tests lamina_single_header_cuda_tests
+                 quickstart_cuda_single_header quickstart_nvcc)
