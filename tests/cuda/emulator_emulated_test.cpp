@@ -1,6 +1,4 @@
 // The emulator catches the mistakes that it exists to catch, and accepts the correct versions.
-#include "support/cuda/emulator.hpp"
-
 #include <thrust/device_ptr.h>
 #include <thrust/reduce.h>
 #include <unistd.h>
@@ -18,6 +16,7 @@
 
 #include "support/catch.hpp"
 #include "support/cuda/child.hpp"
+#include "support/cuda/emulator.hpp"
 #include "support/cuda/gpu.hpp"
 #include "support/cuda/launch.hpp"
 
@@ -419,6 +418,10 @@ TEST_CASE("emulator: GEMM refuses bad arguments", "[emulator]") {
   CHECK(Gemm{.a = x, .b = x, .c = c, .m = -1}.on(gpu) == CUBLAS_STATUS_INVALID_VALUE);
   CHECK(Gemm{.a = x, .b = x, .c = c, .compute = CUBLAS_COMPUTE_64F}.on(gpu) ==
         CUBLAS_STATUS_NOT_SUPPORTED);
+  CHECK(Gemm{.a = x, .b = x, .c = nullptr, .beta = 1}.on(gpu) == CUBLAS_STATUS_INVALID_VALUE);
+  ok(cublasSetWorkspace(gpu.blas, nullptr, 0));
+  CHECK(Gemm{x, x, c}.on(gpu) == CUBLAS_STATUS_ALLOC_FAILED);
+  ok(cublasSetStream(gpu.blas, gpu.stream));
 
   const auto outcome = [&](const Gemm& gemm) { return in_child([&] { ok(gemm.on(gpu)); }); };
   const Floats host(4);
@@ -430,10 +433,10 @@ TEST_CASE("emulator: GEMM refuses bad arguments", "[emulator]") {
 
 TEST_CASE("emulator: setting the stream resets the cuBLAS workspace", "[emulator]") {
   Gpu gpu;
-  float* workspace = gpu.allocate(1024);
+  float* workspace = gpu.allocate(4096);
   const Gemm gemm{gpu.allocate(4), gpu.allocate(4), gpu.allocate(4)};
   CHECK(cublasSetWorkspace(gpu.blas, workspace + 1, 1024) == CUBLAS_STATUS_INVALID_VALUE);
-  ok(cublasSetWorkspace(gpu.blas, workspace, 4096));
+  ok(cublasSetWorkspace(gpu.blas, workspace, 16384));
   ok(gemm.on(gpu));
   CHECK(counters().gemms_without_workspace == 0);
   ok(cublasSetStream(gpu.blas, gpu.stream));

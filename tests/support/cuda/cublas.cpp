@@ -17,6 +17,7 @@ struct Context {
   cudaStream_t stream = nullptr;
   const void* workspace = nullptr;
   std::size_t workspace_bytes = 0;
+  bool starved = false;  // it was given under 16 KiB, and then does not use its own pool
 };
 
 using Contexts = Handles<cublasHandle_t, Context>;
@@ -152,6 +153,7 @@ cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, std::s
       fault("cublasSetWorkspace: %zu bytes are not inside one allocation of the device", bytes);
     context.workspace = bytes > 0 ? workspace : nullptr;
     context.workspace_bytes = bytes;
+    context.starved = bytes < 16 * 1024;
     return CUBLAS_STATUS_SUCCESS;
   });
 }
@@ -161,7 +163,7 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_operation
                             const void* a, cudaDataType a_type, int lda, const void* b,
                             cudaDataType b_type, int ldb, const void* beta, void* c,
                             cudaDataType c_type, int ldc, cublasComputeType_t compute_type,
-                            cublasGemmAlgo_t) {
+                            cublasGemmAlgo_t algorithm) {
   return call_with("cublasGemmEx", handle, [&](const Context& context) {
     const Operand left = operand(a, a_operation, m, k, lda);
     const Operand right = operand(b, b_operation, k, n, ldb);
@@ -172,9 +174,12 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_operation
       return CUBLAS_STATUS_INVALID_VALUE;
     if (a_type != c_type || b_type != c_type || !supported(c_type, compute_type))
       return CUBLAS_STATUS_NOT_SUPPORTED;
+    if (algorithm != CUBLAS_GEMM_DEFAULT) fault("only CUBLAS_GEMM_DEFAULT is emulated");
+    const Product product{
+        left, right, result, read_scalar(alpha, c_type), read_scalar(beta, c_type), compute_type};
+    if (c == nullptr && product.beta != 0) return CUBLAS_STATUS_INVALID_VALUE;
     if (m == 0 || n == 0) return CUBLAS_STATUS_SUCCESS;
-    return queue_product(context, {left, right, result, read_scalar(alpha, c_type),
-                                   read_scalar(beta, c_type), compute_type});
+    return context.starved ? CUBLAS_STATUS_ALLOC_FAILED : queue_product(context, product);
   });
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

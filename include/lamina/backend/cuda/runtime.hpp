@@ -5,6 +5,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <cstdlib>
 #include <memory>
 #include <mutex>
 #include <string_view>
@@ -67,6 +68,7 @@ struct Runtime {
   std::recursive_mutex mutex;
   int device = 0;
   bool started = false;
+  bool exiting = false;  // then CUDA may be gone, and to call it is undefined
   // It blocks against the default stream, so users' own kernels and Thrust calls are in order with
   // it.
   cudaStream_t main = nullptr;
@@ -102,7 +104,14 @@ struct Runtime {
           allocate(blas_workspace_bytes + 2 * scratch_bytes + result_bytes));
     }
     direct_to(main);
+    // CUDA has registered its own handlers by now, so this one runs before them.
+    if (std::atexit(note_exit) != 0) fail("cannot register an exit handler");
     started = true;
+  }
+
+  static void note_exit() {
+    const std::lock_guard lock{instance().mutex};
+    instance().exiting = true;
   }
 
   void direct_to(cudaStream_t target) {
@@ -131,13 +140,21 @@ class Turn {
   std::lock_guard<std::recursive_mutex> lock_;
 };
 
-// Calls `release` once no queued work can be using what it frees. It ignores errors: they show in
-// the next call, and while the process exits CUDA may be gone already.
-void release_when_idle(const std::invocable auto& release) {
+// For destructors. It ignores errors, which show in the next call.
+void release_unless_exiting(const std::invocable auto& release) {
   Runtime& runtime = Runtime::instance();
   const std::lock_guard lock{runtime.mutex};
-  if (cudaStreamSynchronize(runtime.main) != cudaSuccess) return;
-  if (cudaStreamSynchronize(runtime.side) == cudaSuccess) release();
+  // A thread that has not chosen a device would make a context on the first.
+  if (!runtime.exiting && cudaSetDevice(runtime.device) == cudaSuccess) release();
+}
+
+// The same once no queued work can be using what `release` frees.
+void release_when_idle(const std::invocable auto& release) {
+  release_unless_exiting([&] {
+    const Runtime& runtime = Runtime::instance();
+    if (cudaStreamSynchronize(runtime.main) != cudaSuccess) return;
+    if (cudaStreamSynchronize(runtime.side) == cudaSuccess) release();
+  });
 }
 
 }  // namespace detail::cuda

@@ -20,7 +20,9 @@ class Event {
   }
   Event(const Event&) = delete;
   Event& operator=(const Event&) = delete;
-  ~Event() { cudaEventDestroy(event_); }
+  ~Event() {
+    release_unless_exiting([this] { cudaEventDestroy(event_); });
+  }
 
   void record() const {
     const Turn turn;

@@ -1,0 +1,38 @@
+// To call CUDA once it has shut down is undefined. The emulator returns an error, which shows here.
+#include <cstdio>
+#include <cstdlib>
+#include <optional>
+
+#include "lamina/backend/backend.hpp"
+#include "lamina/core/storage.hpp"
+#include "support/cuda/child.hpp"
+
+namespace emulator_exit_test {
+
+using namespace lamina;
+
+// It is made before CUDA starts, and so is destroyed after CUDA stops.
+struct Survivor {
+  std::optional<detail::Storage<Cuda>> memory;
+  std::optional<detail::cuda::Event> event;
+
+  ~Survivor() {
+    if (!memory) return;
+    memory.reset();
+    event.reset();
+    std::fputs(cudaGetErrorName(cudaGetLastError()), stderr);
+    std::_Exit(0);
+  }
+} survivor;
+
+TEST_CASE("What outlives CUDA does not call it", "[cuda]") {
+  const auto leave = [] {
+    survivor.memory.emplace(64);
+    survivor.event.emplace();
+    cudaGetLastError();
+    std::exit(1);
+  };
+  REQUIRE_THAT(emulator::in_child(leave), Contains("cudaSuccess") && Contains("exit 0"));
+}
+
+}  // namespace emulator_exit_test
