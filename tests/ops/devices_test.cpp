@@ -1,6 +1,7 @@
 #include <concepts>
 #include <cstdint>
 #include <utility>
+#include <vector>
 
 #include "support/operands.hpp"
 
@@ -61,6 +62,22 @@ TEST_CASE("item reads the result of the work before it") {
 }
 
 #if defined(LAMINA_WITH_CUDA)
+
+// Each pair of an operation and an element type is a kernel of its own.
+TEMPLATE_TEST_CASE("Every operation on integers gives the host's results", "", std::int64_t,
+                   std::int32_t, std::uint8_t) {
+  const auto results = [](const auto& x) {
+    const auto y = transpose(x);
+    return std::vector<Elements>{elements(abs(-(x + y) * (3 - x))),
+                                 elements(clamp(relu(minimum(x, y)) + maximum(x, 9), 12, 90)),
+                                 elements(cast<TestType>(cast<double>(x) / 2)),
+                                 elements(sum<0>(x) + argmax<0>(x) * 3 + argmin<1>(x)),
+                                 elements(amax<1>(x) - amin<0>(x)),
+                                 Elements{x == y ? 1.0 : 0.0, allclose(x, y, 0, 200) ? 1.0 : 0.0}};
+  };
+  const Tensor<Shape<3, 3>, Cpu, TestType> host{{7, 200, 0}, {31, 5, 255}, {90, 90, 1}};
+  CHECK(results(host.template to<Tested>()) == results(host));
+}
 
 TEST_CASE("Thrust works on a tensor's iterators, in order with the operations around it") {
   auto x = vector_of({3, 1, 4, 2, 0});

@@ -12,6 +12,23 @@ using namespace support::operands;
 
 using Exact = long double;
 
+// Not lambdas, which nvcc also compiles for the GPU, where there is no long double.
+namespace exact {
+Exact abs(Exact x) { return std::abs(x); }
+Exact sqrt(Exact x) { return std::sqrt(x); }
+Exact exp(Exact x) { return std::exp(x); }
+Exact log(Exact x) { return std::log(x); }
+Exact tanh(Exact x) { return std::tanh(x); }
+Exact sigmoid(Exact x) { return 1 / (1 + std::exp(-x)); }
+Exact relu(Exact x) { return x < 0 ? 0 : x; }
+Exact square(Exact x) { return x * x; }
+Exact cube(Exact x) { return x * x * x; }
+Exact inverse_root(Exact x) { return 1 / std::sqrt(x); }
+Exact maximum(Exact x) { return x < 1 ? 1 : x; }
+Exact minimum(Exact x) { return x > 1 ? 1 : x; }
+Exact clamp(Exact x) { return std::abs(x) > 1 ? std::copysign(1.0L, x) : x; }
+}  // namespace exact
+
 template <class T>
 struct Function {
   const char* name;
@@ -22,22 +39,20 @@ struct Function {
 template <class T>
 std::vector<Function<T>> functions() {
   using X = const Vector<T>&;
-  return {
-      {"abs", [](X x) { return abs(x); }, [](Exact x) { return std::abs(x); }},
-      {"sqrt", [](X x) { return sqrt(x); }, [](Exact x) { return std::sqrt(x); }},
-      {"exp", [](X x) { return exp(x); }, [](Exact x) { return std::exp(x); }},
-      {"log", [](X x) { return log(x); }, [](Exact x) { return std::log(x); }},
-      {"tanh", [](X x) { return tanh(x); }, [](Exact x) { return std::tanh(x); }},
-      {"sigmoid", [](X x) { return sigmoid(x); }, [](Exact x) { return 1 / (1 + std::exp(-x)); }},
-      {"relu", [](X x) { return relu(x); }, [](Exact x) { return x < 0 ? 0 : x; }},
-      {"square", [](X x) { return pow(x, 2); }, [](Exact x) { return x * x; }},
-      {"cube", [](X x) { return pow(x, 3); }, [](Exact x) { return x * x * x; }},
-      {"root", [](X x) { return pow(x, 0.5); }, [](Exact x) { return std::sqrt(x); }},
-      {"1 / root", [](X x) { return pow(x, -0.5); }, [](Exact x) { return 1 / std::sqrt(x); }},
-      {"maximum", [](X x) { return maximum(1, x); }, [](Exact x) { return x < 1 ? 1 : x; }},
-      {"minimum", [](X x) { return minimum(x, 1); }, [](Exact x) { return x > 1 ? 1 : x; }},
-      {"clamp", [](X x) { return clamp(x, -1, 1); },
-       [](Exact x) { return std::abs(x) > 1 ? std::copysign(1.0L, x) : x; }}};
+  return {{"abs", [](X x) { return abs(x); }, exact::abs},
+          {"sqrt", [](X x) { return sqrt(x); }, exact::sqrt},
+          {"exp", [](X x) { return exp(x); }, exact::exp},
+          {"log", [](X x) { return log(x); }, exact::log},
+          {"tanh", [](X x) { return tanh(x); }, exact::tanh},
+          {"sigmoid", [](X x) { return sigmoid(x); }, exact::sigmoid},
+          {"relu", [](X x) { return relu(x); }, exact::relu},
+          {"square", [](X x) { return pow(x, 2); }, exact::square},
+          {"cube", [](X x) { return pow(x, 3); }, exact::cube},
+          {"root", [](X x) { return pow(x, 0.5); }, exact::sqrt},
+          {"1 / root", [](X x) { return pow(x, -0.5); }, exact::inverse_root},
+          {"maximum", [](X x) { return maximum(1, x); }, exact::maximum},
+          {"minimum", [](X x) { return minimum(x, 1); }, exact::minimum},
+          {"clamp", [](X x) { return clamp(x, -1, 1); }, exact::clamp}};
 }
 
 // The elements for which a function is further from the truth than docs/tensors.md allows.

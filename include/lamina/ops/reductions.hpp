@@ -2,8 +2,7 @@
 // a tensor without that axis; a negative axis counts from the back.
 #pragma once
 
-#include <array>
-#include <cstddef>
+#include <utility>
 
 #include "lamina/backend/backend.hpp"
 #include "lamina/ops/operands.hpp"
@@ -12,13 +11,9 @@
 namespace lamina {
 namespace detail::ops {
 
-template <concepts::Shape S, int Axis>
-constexpr auto extents_without() {
-  std::array<Index, S::extents.size() - 1> extents{};
-  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
-    extents[axis] = S::extents[axis < to_size(Axis) ? axis : axis + 1];
-  }
-  return extents;
+template <concepts::Shape S, int Axis, int... Kept>
+constexpr auto shape_without(std::integer_sequence<int, Kept...> /*axes*/) {
+  return Shape<S::extents[to_size(Kept < Axis ? Kept : Kept + 1)]...>{};
 }
 
 template <concepts::Tensor X>
@@ -47,7 +42,8 @@ auto reduce_along(const X& x) {
   static_assert(axis_exists, "a reduction needs an axis that the tensor has");
   if constexpr (axis_exists) {
     constexpr int axis = from_front(Axis, S::rank);
-    using Result = Like<X, ShapeFrom<extents_without<S, axis>()>, typename R::Result>;
+    using Rest = decltype(shape_without<S, axis>(std::make_integer_sequence<int, S::rank - 1>{}));
+    using Result = Like<X, Rest, typename R::Result>;
     require_elements(x);
     const Lines lines = lines_of(x, axis);
     if constexpr (Picking<R>) {

@@ -17,11 +17,12 @@ constexpr Index size_of_axes(int begin, int end) {
   return size;
 }
 
-template <concepts::Shape S, int First, int Second>
-constexpr auto extents_swapped() {
-  auto extents = S::extents;
-  std::swap(extents[First], extents[Second]);
-  return extents;
+// No array is a template argument here, since nvcc garbles one when it spells out the result's
+// type.
+template <concepts::Shape S, int First, int Second, int... Axes>
+constexpr auto shape_swapped(std::integer_sequence<int, Axes...> /*axes*/) {
+  return Shape<
+      S::extents[to_size(Axes == First || Axes == Second ? First + Second - Axes : Axes)]...>{};
 }
 
 // y[outer][column][middle][row][inner] = x[outer][row][middle][column][inner].
@@ -51,7 +52,9 @@ auto swap_axes(const X& x) {
   constexpr Index columns = S::extents[Second];
   constexpr Index inner = size_of_axes<S>(Second + 1, S::rank);
 
-  auto y = allocate<Like<X, ShapeFrom<extents_swapped<S, First, Second>()>>>(count_elements(x));
+  using Swapped =
+      decltype(shape_swapped<S, First, Second>(std::make_integer_sequence<int, S::rank>{}));
+  auto y = allocate<Like<X, Swapped>>(count_elements(x));
   if constexpr (concepts::Scalar<T> && middle == 1 && inner == 1) {
     Matrices<D, T>::transpose(Queue<D>::current(), x.data(), y.data(), y.size() / (rows * columns),
                               rows, columns);
