@@ -6,3 +6,22 @@ target_compile_definitions(lamina_benchmark PRIVATE
 # For timing the compiler by itself, one word a line.
 separate_arguments(words NATIVE_COMMAND "${CMAKE_CXX_COMPILER_ARG1}")
 lamina_write_flags(compiler.txt "${CMAKE_CXX_COMPILER}" ${words})
+
+if(NOT lamina_uses_nvcc)
+  return()
+endif()
+
+# The same program for a GPU: lamina_benchmark_cuda, and lamina_benchmark_cudnn if cuDNN is found.
+# nvcc needs a source of its own, because a file has one language in a folder.
+file(CONFIGURE OUTPUT main.cu CONTENT "#include \"@CMAKE_CURRENT_SOURCE_DIR@/main.cpp\"\n" @ONLY)
+add_custom_target(lamina_gpu_benchmarks)
+foreach(backend cuda cudnn)
+  if(lamina_has_${backend})
+    set(target lamina_benchmark_${backend})
+    add_executable(${target} "${CMAKE_CURRENT_BINARY_DIR}/main.cu")
+    lamina_use_nvcc(${target} lamina::${backend})
+    target_compile_definitions(${target} PRIVATE
+      "LAMINA_COMPILER=\"nvcc ${CMAKE_CUDA_COMPILER_VERSION}\"")
+    add_dependencies(lamina_gpu_benchmarks ${target})
+  endif()
+endforeach()

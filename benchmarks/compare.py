@@ -14,10 +14,12 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from contestants import BenchmarkError, Lamina, Peer, Results, Timing, output_of, start_peer
-from report import Measurement, PeerMeasurement, markdown
+from report import Measurement, PeerMeasurement, duration, gpu_markdown, markdown
 
 HERE = Path(__file__).resolve().parent
-TOLERANCE = 1e-4  # as a share of the largest value; the two sides sum in different orders
+# As a share of the largest value. The two sides sum in different orders. TF32 rounds each factor by
+# up to 1e-3, and each side chooses for itself which products use it.
+TOLERANCES = {"float32": 1e-4, "tf32": 1e-2}
 HEALTHY_LOSSES = (0.01, 10)  # outside these, gradients vanish or explode, which changes the time
 COMPILE_FLAGS = ("-O3", "-march=native")
 
@@ -28,21 +30,21 @@ def say(text: str) -> None:
     print(f"==> {text}", file=sys.stderr, flush=True)
 
 
-def check_close(what: str, ours: list[float], theirs: list[float]) -> None:
+def check_close(what: str, ours: list[float], theirs: list[float], tolerance: float) -> None:
     if len(ours) != len(theirs):
         raise BenchmarkError(f"{what} differ in number: {len(ours)} against {len(theirs)}")
-    limit = TOLERANCE * max(map(abs, ours))
+    limit = tolerance * max(map(abs, ours))
     for index, (our, their) in enumerate(zip(ours, theirs, strict=True)):
         if not abs(our - their) <= limit:
             raise BenchmarkError(f"{what} differ at index {index}: {our} against {their}")
 
 
-def check_same(sides: str, ours: Results, theirs: Results) -> None:
+def check_same(sides: str, ours: Results, theirs: Results, tolerance: float) -> None:
     if ours.flops != theirs.flops:
         raise BenchmarkError(f"{sides} count {ours.flops} and {theirs.flops} FLOPs a step")
-    check_close(f"the logits of {sides}", ours.logits, theirs.logits)
+    check_close(f"the logits of {sides}", ours.logits, theirs.logits, tolerance)
     if ours.losses is not None and theirs.losses is not None:
-        check_close(f"the losses of {sides}", ours.losses, theirs.losses)
+        check_close(f"the losses of {sides}", ours.losses, theirs.losses, tolerance)
 
 
 def take_turns(turns: Turns, rounds: int) -> dict[str, list[Timing]]:
@@ -66,52 +68,74 @@ def median_step(timings: list[Timing]) -> float:
 
 
 def pytorch(
-    workload: str, folder: str, threads: int, compiled: bool
+    workload: str, folder: str, threads: int, options: argparse.Namespace
 ) -> AbstractContextManager[Peer]:
-    command = [
-        sys.executable,
-        "-B",
-        str(HERE / "pytorch_worker.py"),
-        workload,
-        folder,
-        str(threads),
-    ]
+    command = [sys.executable, "-B", str(HERE / "pytorch_worker.py"), workload, folder]
+    command += [str(threads), options.device, options.precision]
+    if not options.torch_compile:
+        command.append("--no-compile")
     environment = {
         "OMP_NUM_THREADS": str(threads),
         "MKL_NUM_THREADS": str(threads),
         "TORCHINDUCTOR_COMPILE_THREADS": "1",  # a pool of processes would not be suspended
     }
-    return start_peer("PyTorch", command if compiled else [*command, "--no-compile"], environment)
+    return start_peer("PyTorch", command, environment)
 
 
-def measure(program: Path, workload: str, threads: int, options: argparse.Namespace) -> Measurement:
+def programs(options: argparse.Namespace) -> dict[str, Path]:
+    """The builds of Lamina that take part, by name."""
+    folder: Path = options.build / "benchmarks"
+    if options.device == "cpu":
+        return {"Lamina": folder / "lamina_benchmark"}
+    found = {"Lamina": folder / "lamina_benchmark_cuda"}
+    if (with_cudnn := folder / "lamina_benchmark_cudnn").exists():
+        found["Lamina with cuDNN"] = with_cudnn
+    return found
+
+
+def measure(workload: str, threads: int, options: argparse.Namespace) -> list[Measurement]:
+    """One measurement for each build of Lamina."""
+    tolerance = TOLERANCES[options.precision]
+    settings = ("--threads", threads, "--precision", options.precision)
     with TemporaryDirectory() as folder, ExitStack() as stack:
         say(f"{workload}: checking that the results agree")
         # PyTorch comes first, since it writes the weights and the batch that the others read.
-        peers = [stack.enter_context(pytorch(workload, folder, threads, options.torch_compile))]
-        lamina = Lamina(program, workload, Path(folder), threads)
-        ours = lamina.results()
-        turns: Turns = {"Lamina": partial(lamina.time, options.seconds)}
+        peers = [stack.enter_context(pytorch(workload, folder, threads, options))]
+        ours: dict[str, Results] = {}
+        turns: Turns = {}
+        for build, program in programs(options).items():
+            lamina = Lamina(program, workload, Path(folder), *settings)
+            ours[build] = lamina.results()
+            turns[build] = partial(lamina.time, options.seconds)
         for peer in peers:
             for mode, theirs in peer.results.items():
-                check_same(f"Lamina and {label(peer, mode)}", ours, theirs)
+                for build, results in ours.items():
+                    check_same(f"{build} and {label(peer, mode)}", results, theirs, tolerance)
                 turns[label(peer, mode)] = partial(peer.time, mode, options.seconds)
 
         say(f"{workload}: timing {', '.join(turns)}")
         timings = take_turns(turns, options.rounds)
 
-    def measured(peer: Peer) -> PeerMeasurement:
-        steps = {mode: median_step(timings[label(peer, mode)]) for mode in peer.results}
-        return PeerMeasurement(peer.name, peer.version, steps, peer.notes)
+    steps = {name: median_step(each) for name, each in timings.items()}
+    # If the run is cut short, these lines remain.
+    say(f"{workload}: {'; '.join(f'{name} {duration(step)}' for name, step in steps.items())}")
 
-    return Measurement(
-        workload=workload,
-        threads=threads,
-        flops=ours.flops,
-        step=median_step(timings["Lamina"]),
-        peak=max(timing.peak for timing in timings["Lamina"]),
-        peers=[measured(peer) for peer in peers],
-    )
+    def measured(peer: Peer) -> PeerMeasurement:
+        modes = {mode: steps[label(peer, mode)] for mode in peer.results}
+        return PeerMeasurement(peer.name, peer.version, peer.gpu, modes, peer.notes)
+
+    return [
+        Measurement(
+            workload=workload,
+            build=build,
+            threads=threads,
+            flops=results.flops,
+            step=steps[build],
+            peak=max(timing.peak for timing in timings[build]),
+            peers=[measured(peer) for peer in peers],
+        )
+        for build, results in ours.items()
+    ]
 
 
 def label(peer: Peer, mode: str) -> str:
@@ -130,10 +154,14 @@ def compile_time(build: Path, source: str) -> float:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="scripts/benchmark", usage="%(prog)s [--help] [OPTION...] [WORKLOAD...]"
+        prog="scripts/benchmark",
+        usage="%(prog)s [--help] [OPTION...] [WORKLOAD...]",
+        allow_abbrev=False,
     )
     parser.add_argument("workloads", nargs="*")
     parser.add_argument("--build", type=Path, required=True)
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--precision", choices=TOLERANCES, default="float32")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=1)
@@ -144,20 +172,33 @@ def parse_options() -> argparse.Namespace:
         value = getattr(options, name)
         if value is not None and not 0 < value < math.inf:
             parser.error(f"--{name} needs a positive number, not {value}")
+    if options.device == "cpu" and options.precision != "float32":
+        parser.error(f"--precision {options.precision} needs --device cuda")
     return options
 
 
 def main() -> None:
     options = parse_options()
-    program = options.build / "benchmarks" / "lamina_benchmark"
     threads = ["--threads", options.threads] if options.threads else []
-    listing = output_of(program, "--list", *threads, *options.workloads)
+    listing = output_of(programs(options)["Lamina"], "--list", *threads, *options.workloads)
     workloads = [json.loads(line) for line in listing.splitlines()]
+    compiler = workloads[0]["compiler"]
 
-    measurements = [measure(program, each["name"], each["threads"], options) for each in workloads]
-    print(markdown(measurements, workloads[0]["compiler"]), flush=True)
+    measurements, failed = [], []
+    for each in workloads:
+        try:
+            measurements += measure(each["name"], each["threads"], options)
+        except BenchmarkError as error:
+            say(f"{each['name']} failed: {error}")
+            failed.append(each["name"])
+    if measurements and options.device == "cuda":
+        print(gpu_markdown(measurements, compiler, options.precision), flush=True)
+    elif measurements:
+        print(markdown(measurements, compiler), flush=True)
+    if failed:
+        raise BenchmarkError(f"there are no figures for {', '.join(failed)}")
 
-    if options.compile_time:
+    if options.compile_time and options.device == "cpu":
         source = "examples/quickstart.cpp"
         say(f"Compiling {source}")
         seconds = compile_time(options.build, source)

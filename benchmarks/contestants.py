@@ -3,8 +3,8 @@
 That matters because OpenMP's idle threads spin, and would take cores from the other side.
 
 A peer is a worker: a program that reads and writes JSON, one object a line. It first writes
-{"version", "notes", "results": {MODE: Results}}, and then answers each {"mode", "seconds"} with a
-Timing. To add a peer, write its worker and start it in compare.py.
+{"version", "gpu", "notes", "results": {MODE: Results}}, and then answers each {"mode", "seconds"}
+with a Timing. To add a peer, write its worker and start it in compare.py.
 """
 
 import json
@@ -35,7 +35,7 @@ class Results:
 class Timing:
     """One turn."""
 
-    times: list[float]  # of each step, in seconds
+    times: list[float]  # of each step, or on a GPU the mean of each run of steps, in seconds
     loss: float  # of the last step
     peak: float = 0  # the FMA peak in FLOP/s, if the contestant measures it
 
@@ -49,10 +49,10 @@ def output_of(*command: object) -> str:
 
 
 class Lamina:
-    """lamina_benchmark, which starts so quickly that each turn is a new process."""
+    """lamina_benchmark, or a build of it for a GPU. Each turn is a new process."""
 
-    def __init__(self, program: Path, workload: str, folder: Path, threads: int) -> None:
-        self.command = (program, workload, "--from", folder, "--threads", threads)
+    def __init__(self, program: Path, workload: str, folder: Path, *options: object) -> None:
+        self.command = (program, workload, "--from", folder, *options)
 
     def results(self) -> Results:
         return Results(**json.loads(output_of(*self.command, "--results")))
@@ -69,6 +69,7 @@ class Peer:
         self.process = process
         greeting = self.receive_and_suspend()
         self.version: str = greeting["version"]
+        self.gpu: str | None = greeting["gpu"]
         self.notes: list[str] = greeting["notes"]
         self.results = {mode: Results(**each) for mode, each in greeting["results"].items()}
 

@@ -21,10 +21,13 @@ Prints the median time of a training step of each workload, by default of all.
 
   --seconds S    time each workload for S seconds, after a quarter as long to warm up (default: 2)
   --threads N    use N threads (default: all cores); tiny always uses one
+  --precision P  float32 (the default) or, on a GPU, tf32
   --from FOLDER  start from FOLDER's weights.safetensors and batch.safetensors
   --list         print each workload's name and threads as JSON
   --results      print its logits and first three losses as JSON
-  --times        print the time of its every step, and the FMA peak, as JSON
+  --times        print the time of its every step, and the CPU's FMA peak, as JSON
+
+A GPU is timed in runs of 20 steps, with one wait at the end of each.
 )";
 
 enum class Report { summary, list, results, times };
@@ -32,6 +35,7 @@ enum class Report { summary, list, results, times };
 struct Options {
   double seconds = 2;
   int threads = get_num_threads();
+  bool tf32 = false;
   std::string folder;
   Report report = Report::summary;
 };
@@ -44,20 +48,18 @@ std::string json_array(const auto& numbers) {
   return '[' + out.str() + ']';
 }
 
-template <class Workload>
-void print_results(Session<Workload>& session) {
+void print_results(auto& session) {
   const auto logits = session.logits();
-  const std::array losses{session.step(), session.step(), session.step()};
+  const std::array losses{session.run(1), session.run(1), session.run(1)};
   std::cout << R"({"flops":)" << static_cast<Index>(session.flops())  //
             << R"(,"logits":)" << json_array(logits.span())           //
             << R"(,"losses":)" << json_array(losses) << "}\n";
 }
 
-template <class Workload>
-void print_timing(Session<Workload>& session, const Options& options) {
+void print_timing(auto& session, std::string_view name, const Options& options) {
   session.time(options.seconds / 4, 2);
   const std::vector<double> times = session.time(options.seconds, 3);
-  const double peak = fma_peak(get_num_threads());
+  const double peak = on_cpu ? fma_peak(get_num_threads()) : 0;
   if (options.report == Report::times) {
     std::cout << R"({"loss":)" << session.loss() << R"(,"peak":)" << peak  //
               << R"(,"times":)" << json_array(times) << "}\n";
@@ -65,12 +67,24 @@ void print_timing(Session<Workload>& session, const Options& options) {
   }
   const double step = median(times);
   const double rate = session.flops() / step;
-  std::cout << std::left << std::setw(9) << Workload::name << std::right << std::fixed
-            << std::setprecision(4) << std::setw(10) << step * 1e3 << " ms"  //
-            << std::setprecision(1) << std::setw(8) << rate / 1e9 << " GFLOP/s" << std::setw(6)
-            << 100 * rate / peak << "% of " << peak / 1e9 << "  threads " << get_num_threads()
-            << ", steps " << times.size() << ", loss " << std::setprecision(3) << session.loss()
-            << '\n';
+  std::cout << std::left << std::setw(9) << name << std::right << std::fixed << std::setprecision(4)
+            << std::setw(10) << step * 1e3 << " ms"  //
+            << std::setprecision(1) << std::setw(8) << rate / 1e9 << " GFLOP/s";
+  if constexpr (on_cpu) {
+    std::cout << std::setw(6) << 100 * rate / peak << "% of " << peak / 1e9 << "  threads "
+              << get_num_threads() << ", steps " << times.size();
+  }
+  std::cout << ", loss " << std::setprecision(3) << session.loss() << '\n';
+}
+
+template <class Workload, class... Precision>
+void measure(const Options& options) {
+  Session<Workload, Precision...> session{options.folder};
+  if (options.report == Report::results) {
+    print_results(session);
+  } else {
+    print_timing(session, Workload::name, options);
+  }
 }
 
 template <class Workload>
@@ -81,12 +95,10 @@ void run(const Options& options) {
               << R"(,"compiler":")" << LAMINA_COMPILER << "\"}\n";
     return;
   }
-  Session<Workload> session{options.folder};
-  if (options.report == Report::results) {
-    print_results(session);
-  } else {
-    print_timing(session, options);
+  if constexpr (!on_cpu) {
+    if (options.tf32) return measure<Workload, Tf32>(options);
   }
+  measure<Workload>(options);
 }
 
 struct Entry {
@@ -115,6 +127,12 @@ Number positive(const std::string& option, const std::string& text) {
   throw std::invalid_argument(option + " needs a positive number, not " + text);
 }
 
+bool means_tf32(const std::string& precision) {
+  if (precision == "float32") return false;
+  if (precision == "tf32" && !on_cpu) return true;
+  throw std::invalid_argument("--precision is float32 or, on a GPU, tf32, not " + precision);
+}
+
 void run_command(const std::vector<std::string>& words) {
   Options options;
   std::vector<Entry> chosen;
@@ -132,6 +150,8 @@ void run_command(const std::vector<std::string>& words) {
       options.seconds = positive<double>(word, value());
     } else if (word == "--threads") {
       options.threads = positive<int>(word, value());
+    } else if (word == "--precision") {
+      options.tf32 = means_tf32(value());
     } else if (word == "--from") {
       options.folder = value();
     } else if (word == "--list") {

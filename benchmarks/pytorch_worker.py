@@ -1,9 +1,10 @@
 """Runs one workload in PyTorch, as a worker of contestants.py, and writes the starting files.
 
-usage: pytorch_worker.py WORKLOAD FOLDER THREADS [--no-compile]
+usage: pytorch_worker.py WORKLOAD FOLDER THREADS DEVICE PRECISION [--no-compile]
 """
 
 import copy
+import ctypes
 import json
 import os
 import sys
@@ -13,11 +14,26 @@ from typing import Any
 
 import torch
 from pytorch_workloads import WORKLOADS, Workload
-from safetensors.torch import save_file
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 STEPS_BETWEEN_REWINDS = 20
+
+
+def save_file(tensors: dict[str, torch.Tensor], path: Path) -> None:
+    """Writes a safetensors file, so that the benchmark needs no package but PyTorch."""
+    header = {}
+    data = bytearray()
+    for name, tensor in tensors.items():
+        dense = tensor.contiguous()
+        header[name] = {
+            "dtype": {torch.float32: "F32", torch.int64: "I64"}[dense.dtype],
+            "shape": list(dense.shape),
+            "data_offsets": [len(data), len(data) + dense.nbytes],
+        }
+        data += ctypes.string_at(dense.data_ptr(), dense.nbytes)
+    text = json.dumps(header).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
 
 
 class Start:
@@ -43,27 +59,33 @@ class Start:
 class Session:
     """One way to train a workload. It follows session.hpp."""
 
-    def __init__(self, workload: Workload, start: Start, mode: str) -> None:
+    device = "cpu"
+    steps_per_run = 1
+    capturable = False
+
+    def __init__(
+        self, workload: Workload, start: Start, channels_last: bool, compiled: bool = False
+    ) -> None:
         self.start = start
-        self.network = copy.deepcopy(start.network)
-        self.x = start.x
-        if mode != "eager" and self.x.dim() == 4:
+        self.network = copy.deepcopy(start.network).to(self.device)
+        self.x = start.x.to(self.device)
+        self.y = start.y.to(self.device)
+        if channels_last:
             for parameter in self.network.parameters():
                 if parameter.dim() == 4:
                     parameter.data = parameter.data.to(memory_format=torch.channels_last)
             self.x = self.x.to(memory_format=torch.channels_last)
-        self.optimizer = workload.optimizer(self.network.parameters())
+        self.optimizer = workload.optimizer(self.network.parameters(), self.capturable)
 
         def forward(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
             return nn.functional.cross_entropy(self.network(x), y)
 
         # Without fullgraph, whatever cannot be compiled would silently run eagerly.
-        compiled = mode == "torch.compile"
         self.forward = torch.compile(forward, fullgraph=True) if compiled else forward
 
     def step(self) -> torch.Tensor:
         self.optimizer.zero_grad()
-        loss = self.forward(self.x, self.start.y)
+        loss = self.forward(self.x, self.y)
         torch.autograd.backward(loss)
         self.optimizer.step()
         return loss
@@ -82,50 +104,113 @@ class Session:
             for parameter, first in pairs:
                 parameter.copy_(first)
 
-    def time(self, seconds: float, least_steps: int) -> dict[str, Any]:
+    def wait(self) -> None:
+        """Returns when the device has finished."""
+
+    def time(self, seconds: float, least_runs: int) -> dict[str, Any]:
         times: list[float] = []
         end = time.perf_counter() + seconds
-        while len(times) < least_steps or time.perf_counter() < end:
-            if len(times) % STEPS_BETWEEN_REWINDS == 0:
+        while len(times) < least_runs or time.perf_counter() < end:
+            if len(times) * self.steps_per_run % STEPS_BETWEEN_REWINDS == 0:
                 self.rewind()
+                self.wait()
             before = time.perf_counter()
-            loss = self.step()
-            times.append(time.perf_counter() - before)
+            for _ in range(self.steps_per_run):
+                loss = self.step()
+            self.wait()
+            times.append((time.perf_counter() - before) / self.steps_per_run)
         return {"loss": loss.item(), "times": times}
 
 
-def main(name: str, folder: str, threads: str, *flags: str) -> None:
+class CudaSession(Session):
+    device = "cuda"
+    steps_per_run = STEPS_BETWEEN_REWINDS
+
+    def wait(self) -> None:
+        torch.cuda.synchronize()
+
+
+class GraphSession(CudaSession):
+    """Replays the whole step, with its update, as one CUDA graph."""
+
+    capturable = True
+
+    def __init__(self, workload: Workload, start: Start, channels_last: bool) -> None:
+        super().__init__(workload, start, channels_last)
+        # The first steps make the optimiser's state and choose cuDNN's algorithms. PyTorch
+        # requires them to run on a side stream.
+        stream = torch.cuda.Stream()
+        self.wait()
+        with torch.cuda.stream(stream):
+            for _ in range(3):
+                super().step()
+        self.optimizer.zero_grad()
+        self.graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self.graph, stream=stream):
+            self.loss = super().step().detach()
+
+        # Those steps are undone in place, so that the results that are checked are the graph's.
+        self.network.load_state_dict(start.network.state_dict())
+        for state in self.optimizer.state.values():
+            for tensor in state.values():
+                tensor.zero_()
+
+    def step(self) -> torch.Tensor:
+        self.graph.replay()
+        return self.loss
+
+
+def set_up_cuda(precision: str) -> str:
+    """Returns the GPU's name."""
+    if not torch.cuda.is_available():
+        sys.exit(f"error: PyTorch {torch.__version__} finds no GPU")
+    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    torch.backends.cudnn.allow_tf32 = precision == "tf32"  # it is on by default
+    torch.backends.cudnn.benchmark = True
+    return str(torch.cuda.get_device_name())
+
+
+def main(name: str, folder: str, threads: str, device: str, precision: str, *flags: str) -> None:
     # Whatever a library prints must not mix with the replies.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 
     torch.set_flush_denormal(True)  # as Lamina does; threads that start later inherit it
     torch.set_num_threads(int(threads))
+    gpu = set_up_cuda(precision) if device == "cuda" else None
     workload = WORKLOADS[name]
     start = Start(workload)
     start.write(Path(folder))
 
-    modes = ["eager", "channels-last"] if start.x.dim() == 4 else ["eager"]
-    sessions = {mode: Session(workload, start, mode) for mode in modes}
+    images = start.x.dim() == 4
+    kinds: dict[str, type[Session]] = (
+        {"eager": CudaSession, "CUDA graphs": GraphSession} if gpu else {"eager": Session}
+    )
+    sessions = {}
+    for mode, kind in kinds.items():
+        sessions[mode] = kind(workload, start, channels_last=False)
+        if images:
+            variant = f"{mode}, channels-last" if gpu else "channels-last"
+            sessions[variant] = kind(workload, start, channels_last=True)
     results = {mode: session.results() for mode, session in sessions.items()}
     notes = []
-    if "--no-compile" in flags:
+    if gpu or "--no-compile" in flags:
         notes.append("torch.compile was left out.")
     else:
         try:
-            sessions["torch.compile"] = Session(workload, start, "torch.compile")
+            sessions["torch.compile"] = Session(workload, start, images, compiled=True)
             results["torch.compile"] = sessions["torch.compile"].results()
         except Exception as error:  # it fails in many ways, which have no common base
             cause = f"{type(error).__name__}: {error}".splitlines()[0]
             notes.append(f"torch.compile could not run ({cause}).")
 
-    greeting = {"version": torch.__version__, "results": results, "notes": notes}
+    greeting = {"version": torch.__version__, "gpu": gpu, "results": results, "notes": notes}
     print(json.dumps(greeting), file=replies, flush=True)
     for line in sys.stdin:
         request = json.loads(line)
         session = sessions[request["mode"]]
-        session.time(request["seconds"] / 4, least_steps=2)
-        timing = session.time(request["seconds"], least_steps=3)
+        session.time(request["seconds"] / 4, least_runs=2)
+        timing = session.time(request["seconds"], least_runs=3)
         print(json.dumps(timing), file=replies, flush=True)
 
 

@@ -7,15 +7,18 @@ import torch
 from torch import nn
 
 
-def sgd(parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+def sgd(parameters: Iterable[nn.Parameter], _capturable: bool) -> torch.optim.Optimizer:
+    """It counts no steps, so a CUDA graph can capture it as it is."""
     return torch.optim.SGD(parameters, lr=0.01, momentum=0.9, fused=True)
 
 
-OptimizerFor = Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer]
+OptimizerFor = Callable[[Iterable[nn.Parameter], bool], torch.optim.Optimizer]
 
 
 def adam(lr: float) -> OptimizerFor:
-    return lambda parameters: torch.optim.Adam(parameters, lr=lr, fused=True)
+    return lambda parameters, capturable: torch.optim.Adam(
+        parameters, lr=lr, fused=True, capturable=capturable
+    )
 
 
 def relu() -> nn.Module:

@@ -11,6 +11,7 @@ from pathlib import Path
 class PeerMeasurement:
     name: str
     version: str
+    gpu: str | None
     steps: dict[str, float]  # the median step of each mode, in seconds
     notes: list[str]
 
@@ -18,6 +19,7 @@ class PeerMeasurement:
 @dataclass(frozen=True)
 class Measurement:
     workload: str
+    build: str  # of Lamina, such as "Lamina with cuDNN"
     threads: int
     flops: int
     step: float  # Lamina's median, in seconds
@@ -73,6 +75,18 @@ def main_row(measured: Measurement, peak: float) -> dict[str, str]:
     return row
 
 
+def gpu_row(measured: Measurement) -> dict[str, str]:
+    """Each of a peer's two ways to run is shown in the faster of its memory layouts."""
+    row = {"Workload": measured.workload, "Build": measured.build, "Step": duration(measured.step)}
+    for peer in measured.peers:
+        for way in ("eager", "CUDA graphs"):
+            step = min(step for mode, step in peer.steps.items() if mode.startswith(way))
+            row[f"{peer.name}, {way}"] = duration(step)
+            row[f"{way} / Lamina"] = f"{step / measured.step:.2f}"
+    row["Lamina's GFLOP/s"] = figure(measured.flops / measured.step / 1e9)
+    return row
+
+
 def modes_row(measured: Measurement) -> dict[str, str]:
     return {"Workload": measured.workload} | {
         f"{peer.name}, {mode}": duration(step)
@@ -103,5 +117,20 @@ def markdown(measurements: list[Measurement], compiler: str) -> str:
             table([main_row(measured, peaks[measured.threads]) for measured in measurements]),
             table([modes_row(measured) for measured in measurements]),
             *notes(measurements),
+        ]
+    )
+
+
+def gpu_markdown(measurements: list[Measurement], compiler: str, precision: str) -> str:
+    peers = measurements[0].peers
+    setup = [str(peers[0].gpu), precision, processor(), compiler]
+    setup += [f"{peer.name} {peer.version}" for peer in peers]
+    one_each = list({measured.workload: measured for measured in measurements}.values())
+    return "\n\n".join(
+        [
+            f"{', '.join(setup)}. Median time of a training step:",
+            table([gpu_row(measured) for measured in measurements]),
+            table([modes_row(measured) for measured in one_each]),
+            *notes(one_each),
         ]
     )

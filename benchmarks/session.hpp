@@ -11,6 +11,13 @@
 
 namespace benchmarks {
 
+#if defined(LAMINA_WITH_CUDA)
+using Device = lamina::Cuda;
+#else
+using Device = lamina::Cpu;
+#endif
+inline constexpr bool on_cpu = std::is_same_v<Device, lamina::Cpu>;
+
 using Clock = std::chrono::steady_clock;
 
 inline double seconds_since(Clock::time_point start) {
@@ -22,44 +29,52 @@ inline double median(std::vector<double> values) {
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
-template <class Workload>
+template <class Workload, class... Precision>
 class Session {
-  using Model = lamina::Model<typename Workload::Net, typename Workload::Input>;
-  using Inputs = lamina::Batch<typename Workload::Input>;
+  using Input = typename Workload::Input;
+  using Model = lamina::Model<typename Workload::Net, Input, Device, float, Precision...>;
   using Optimizer = std::remove_const_t<decltype(Workload::optimizer)>;
 
  public:
   // The weights and the batch are read from `folder`, or are random if that is empty.
   explicit Session(const std::filesystem::path& folder) {
+    lamina::Batch<Input> x(Workload::batch_size);
+    lamina::Labels y(Workload::batch_size);
     if (folder.empty()) {
-      lamina::fill_normal(x_, lamina::Seed{2});
-      for (lamina::Index i = 0; i < y_.size(); ++i) y_(i) = i % Model::Output::size;
+      lamina::fill_normal(x, lamina::Seed{2});
+      for (lamina::Index i = 0; i < y.size(); ++i) y(i) = i % Model::Output::size;
     } else {
       lamina::load(model_, folder / "weights.safetensors");
       const lamina::SafeTensorsFile batch{folder / "batch.safetensors"};
-      x_ = batch.get<Inputs>("x");
-      y_ = batch.get<lamina::Labels>("y");
+      x = batch.get<lamina::Batch<Input>>("x");
+      y = batch.get<lamina::Labels>("y");
     }
+    x_ = x.template to<Device>();
+    y_ = y.to<Device>();
     start_ = model_.parameters();
   }
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
 
   double flops() const { return static_cast<double>(Workload::flops * y_.size()); }
-  auto logits() const { return model_.predict(x_); }
+  auto logits() const { return model_.predict(x_).template to<lamina::Cpu>(); }
   float loss() const { return loss_; }
 
-  float step() { return loss_ = trainer_.step(x_, y_); }
+  // Takes `count` steps and reads the last one's loss, which is the only wait for a GPU.
+  float run(std::size_t count) {
+    for (std::size_t i = 1; i < count; ++i) trainer_.step(x_, y_);
+    return loss_ = trainer_.step(x_, y_);
+  }
 
-  // The time of each step, for `seconds` and at least `least_steps` steps.
-  std::vector<double> time(double seconds, std::size_t least_steps) {
+  // The time of a step in each run, for `seconds` and at least `least_runs` runs.
+  std::vector<double> time(double seconds, std::size_t least_runs) {
     std::vector<double> times;
     const auto start = Clock::now();
-    while (times.size() < least_steps || seconds_since(start) < seconds) {
-      if (times.size() % steps_between_rewinds == 0) rewind();
+    while (times.size() < least_runs || seconds_since(start) < seconds) {
+      if (times.size() * steps_per_run % steps_between_rewinds == 0) rewind();
       const auto before = Clock::now();
-      step();
-      times.push_back(seconds_since(before));
+      run(steps_per_run);
+      times.push_back(seconds_since(before) / steps_per_run);
     }
     return times;
   }
@@ -67,14 +82,19 @@ class Session {
  private:
   // Left alone, a model learns its one batch by heart, and then its gradients vanish.
   static constexpr std::size_t steps_between_rewinds = 20;
-  void rewind() { std::copy_n(start_.data(), start_.size(), model_.parameters().data()); }
+  static constexpr std::size_t steps_per_run = on_cpu ? 1 : steps_between_rewinds;
+
+  void rewind() {
+    lamina::copy(start_, model_.parameters());
+    if constexpr (!on_cpu) static_cast<void>(lamina::sum(start_));  // waits for the copy to end
+  }
 
   Model model_{lamina::Seed{1}};
   lamina::Trainer<Model, lamina::CrossEntropyLoss, Optimizer> trainer_{
       model_, {}, Workload::optimizer};
-  Inputs x_ = Inputs(Workload::batch_size);
-  lamina::Labels y_ = lamina::Labels(Workload::batch_size);
-  lamina::Tensor<lamina::Shape<lamina::dynamic>> start_;
+  lamina::Batch<Input, Device> x_;
+  lamina::Batch<lamina::Shape<>, Device, lamina::Labels::Element> y_;
+  lamina::Tensor<lamina::Shape<lamina::dynamic>, Device> start_;
   float loss_ = 0;
 };
 
