@@ -13,7 +13,7 @@ if(NOT CMAKE_CUDA_HOST_COMPILER AND NOT DEFINED ENV{CUDAHOSTCXX})
 endif()
 
 # The default is this machine's GPUs, or sm_90 if it has none. CMake's own `native` would stop then.
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+function(lamina_choose_architectures)
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
                   RESULT_VARIABLE status OUTPUT_VARIABLE capabilities ERROR_QUIET)
   set(architectures 90)
@@ -23,6 +23,9 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
     list(REMOVE_DUPLICATES architectures)
   endif()
   set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "The GPUs that nvcc compiles for")
+endfunction()
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  lamina_choose_architectures()
 endif()
 
 enable_language(CUDA)
