@@ -44,13 +44,17 @@ TEST_CASE("An empty composition passes its input on") {
 }
 
 template <std::size_t>
-using Each = Residual<Linear<4>>;
+struct Each {
+  using Type = Residual<Linear<4>>;
+};
 template <std::size_t... I>
-Sequential<Each<I>...> spelled_out(std::index_sequence<I...>);
+auto spelled_out(std::index_sequence<I...> /*positions*/) {
+  return Sequential<typename Each<I>::Type...>{};
+}
 
 TEST_CASE("150 layers compile, listed or repeated, and are the same network") {
   const TestModel<decltype(spelled_out(std::make_index_sequence<150>{})), Shape<4>> listed;
-  const TestModel<Repeat<150, Each<0>>, Shape<4>> repeated;
+  const TestModel<Repeat<150, Each<0>::Type>, Shape<4>> repeated;
   STATIC_REQUIRE(decltype(listed)::parameter_count == Index{150} * 20);
   const auto x = random_batch<Shape<4>>(2);
   REQUIRE(distance(listed.predict(x), repeated.predict(x)) == 0);

@@ -68,8 +68,11 @@ Shape<First, Rest...> prepend(Shape<Rest...>);
 template <Index First, Index... Rest>
 Shape<Rest...> drop_first(Shape<First, Rest...>);
 Shape<> drop_first(Shape<>);
+// nvcc spells a type as it first met it, and cannot spell `Shape<Extents[Axes]...>` elsewhere.
 template <std::array Extents, std::size_t... Axes>
-Shape<Extents[Axes]...> shape_from(std::index_sequence<Axes...>);
+constexpr auto shape_from(std::index_sequence<Axes...> /*axes*/) {
+  return Shape<std::get<Axes>(Extents)...>{};
+}
 
 // S under a leading axis of run-time length.
 template <concepts::Shape S>

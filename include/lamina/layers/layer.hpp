@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstdint>
 #include <string_view>
+#include <utility>
 
 #include "lamina/backend/backend.hpp"
 #include "lamina/core/input.hpp"
@@ -65,15 +66,13 @@ constexpr Index extent_of(int axis) {
   return axis >= 0 && axis < S::rank ? S::extents[to_size(axis)] : 1;
 }
 
-template <concepts::StaticShape S, Index Last>
-inline constexpr auto extents_ending_in = [] {
-  auto extents = S::extents;
-  extents.back() = Last;
-  return extents;
-}();
+template <concepts::StaticShape S, Index Last, std::size_t... Axes>
+constexpr auto ending_in(std::index_sequence<Axes...> /*leading*/) {
+  return Shape<extent_of<S>(Axes)..., Last>{};
+}
 
 template <concepts::StaticShape S, Index Last>
-using WithLastExtent = ShapeFrom<extents_ending_in<S, Last>>;
+using WithLastExtent = decltype(ending_in<S, Last>(std::make_index_sequence<S::rank - 1>{}));
 
 // A view's elements as rows of this many columns.
 template <concepts::Shape S, concepts::Device D, concepts::ViewElement T>
