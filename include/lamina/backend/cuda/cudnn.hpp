@@ -39,10 +39,15 @@ struct Problem {
   cudnnMathType_t math;
   std::size_t most_bytes;  // of workspace
 
-  auto key() const {
-    const auto axis = [](Slide s) { return std::array{s.in, s.kernel, s.stride, s.padding}; };
-    return std::tuple{samples,        axis(g.y), axis(g.x), g.in_channels,
-                      g.out_channels, type,      math,      most_bytes};
+  using Key = std::array<Index, 14>;
+  Key key() const {
+    return {samples,        g.y.in,
+            g.y.kernel,     g.y.stride,
+            g.y.padding,    g.x.in,
+            g.x.kernel,     g.x.stride,
+            g.x.padding,    g.in_channels,
+            g.out_channels, type,
+            math,           static_cast<Index>(most_bytes)};
   }
 };
 
@@ -174,9 +179,8 @@ LAMINA_COLD std::optional<Algorithm<Pass>> choose(const Context& c, std::size_t 
 // Asks cuDNN only the first time.
 template <class Pass>
 std::optional<Algorithm<Pass>> algorithm_for(const Problem& problem) {
-  using Choices = std::map<decltype(problem.key()), std::optional<Algorithm<Pass>>>;
   const Turn turn;
-  static auto* const choices = new Choices;
+  static auto* const choices = new std::map<Problem::Key, std::optional<Algorithm<Pass>>>;
   if (const auto known = choices->find(problem.key()); known != choices->end())
     return known->second;
   const auto chosen = choose<Pass>(Context::describing(turn, problem), problem.most_bytes);

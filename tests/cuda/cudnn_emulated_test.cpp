@@ -1,0 +1,142 @@
+// Which calls reach cuDNN, and what happens when it declines or fails.
+#include <array>
+#include <cstddef>
+#include <string>
+
+#include "cuda/cudnn_trial.hpp"
+#include "support/cuda/child.hpp"
+#include "support/cuda/cudnn/controls.hpp"
+#include "support/cuda/emulator.hpp"
+#include "support/models.hpp"
+
+namespace cudnn_emulated_test {
+
+using namespace cudnn_trial;
+using emulator::cudnn::Pass;
+using emulator::cudnn::passes;
+using Counts = std::array<std::size_t, 3>;
+
+struct Library {
+  Library() { passes() = {}; }
+  Library(const Library&) = delete;
+  Library& operator=(const Library&) = delete;
+  ~Library() { passes() = {}; }
+
+  // Choices last as long as the process, so a test that makes new ones needs a batch of its own.
+  static Index unseen_batch() {
+    static Index last = 100;
+    return ++last;
+  }
+  static Counts calls() { return {passes()[0].calls, passes()[1].calls, passes()[2].calls}; }
+  static Counts rankings() {
+    return {passes()[0].rankings, passes()[1].rankings, passes()[2].rankings};
+  }
+};
+
+TEST_CASE_METHOD(Library, "cuDNN's best plain algorithms are chosen, once", "[cudnn]") {
+  const Trial trial{.batch = unseen_batch()};
+  Convolution<Cuda, float, awkward>::workspace({}, trial.batch, false);
+  REQUIRE(rankings() == Counts{1, 0, 0});
+  Convolution<Cuda, float, awkward>::workspace({}, trial.batch, true);
+  REQUIRE(rankings() == Counts{1, 1, 1});
+  REQUIRE(trial.error<float>() < rounding<float>);
+  REQUIRE(rankings() == Counts{1, 1, 1});
+  REQUIRE(calls() == Counts{1, 1, 1});
+  CHECK(passes()[0].last_algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM);
+  CHECK(passes()[1].last_algorithm == CUDNN_CONVOLUTION_BWD_DATA_ALGO_1);
+  CHECK(passes()[2].last_algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1);
+}
+
+TEST_CASE_METHOD(Library, "Every piece of a batch is aligned for cuDNN", "[cudnn]") {
+  REQUIRE(Trial{.batch = 11}.error<float, awkward, InPieces<float, 5>>() < rounding<float>);
+  REQUIRE(calls() == Counts{3, 3, 3});
+}
+
+TEST_CASE_METHOD(Library, "cuDNN may use TF32 only if the model asks", "[cudnn]") {
+  CHECK(Trial{}.error<float>() < rounding<float>);
+  const double tf32 = Trial{.precision = Precision::tf32}.error<float>();
+  CHECK(tf32 > 10 * rounding<float>);
+  CHECK(Trial{.precision = Precision::bf16}.error<float>() == tf32);
+}
+
+TEST_CASE_METHOD(Library, "A pass that cuDNN declines is unfolded, and only that", "[cudnn]") {
+  const Pass pass = GENERATE(Pass::forward, Pass::backward_data, Pass::backward_filter);
+  Counts expected{1, 1, 1};
+  expected[pass] = 0;
+  SECTION("It has no algorithm") { passes()[pass].ranks = false; }
+  SECTION("It declines the one that it offered") { passes()[pass].runs = false; }
+  SECTION("It wants too much memory") {
+    passes()[pass].workspace_bytes = detail::cuda::blas_workspace_bytes + 1;
+    expected[Pass::forward] = 1;  // which has an algorithm that needs none
+  }
+  REQUIRE(Trial{.batch = unseen_batch()}.error<float>() < rounding<float>);
+  REQUIRE(calls() == expected);
+}
+
+TEST_CASE_METHOD(Library, "A large convolution has a workspace of its own for cuDNN", "[cudnn]") {
+  constexpr Geometry sparse{.y = {1024, 1, 512}, .x = {1100, 1, 512}};
+  for (auto& pass : passes()) pass.workspace_bytes = detail::cuda::blas_workspace_bytes + 1;
+  REQUIRE(Trial{.batch = 1}.error<double, sparse>() < rounding<double>);
+  REQUIRE(calls() == Counts{1, 1, 1});
+  REQUIRE(passes()[0].last_algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM);
+}
+
+TEST_CASE_METHOD(Library, "A failure in cuDNN throws, and is not remembered", "[cudnn]") {
+  const std::string pass = GENERATE("Forward", "BackwardData", "BackwardFilter");
+  const std::string function =
+      GENERATE_COPY(as<std::string>{}, "cudnnSetStream", "cudnnConvolution" + pass,
+                    "cudnnGetConvolution" + pass + "Algorithm_v7",
+                    "cudnnGetConvolution" + pass + "WorkspaceSize");
+  CAPTURE(function);
+  const Trial trial{.batch = unseen_batch()};
+  emulator::fail_call(function);
+  REQUIRE_THROWS_WITH(trial.error<float>(), Contains("failed: CUDNN_STATUS_EXECUTION_FAILED"));
+  passes() = {};
+  REQUIRE(trial.error<float>() < rounding<float>);
+  REQUIRE(calls() == Counts{1, 1, 1});
+}
+
+TEST_CASE_METHOD(Library, "A recorded step replays cuDNN's work", "[cudnn]") {
+  Batch<Picture> x(4);
+  fill_normal(x, Seed{2});
+  const Labels y = support::cycling_labels(4, 3);
+  Model<Cnn, Picture, Cuda> model{Seed{1}};
+  Model<Cnn, Picture> reference{Seed{1}};
+  Trainer trainer{model, CrossEntropyLoss{}, SGD{.lr = 0.1}};
+  Trainer on_host{reference, CrossEntropyLoss{}, SGD{.lr = 0.1}};
+  emulator::reset_counters();
+  for (int i = 0; i < 6; ++i) {
+    REQUIRE(float{trainer.step(x, y)} == Approx(float{on_host.step(x, y)}).epsilon(1e-5));
+  }
+  // Two layers, run once and recorded once. Nobody wants the gradient of the first one's input.
+  REQUIRE(calls() == Counts{4, 2, 4});
+  REQUIRE(emulator::counters().graph_launches == 5);
+}
+
+TEST_CASE_METHOD(Library, "emulator: cuDNN refuses bad arguments", "[emulator]") {
+  namespace dnn = detail::cuda::dnn;
+  const detail::cuda::Turn turn;
+  const dnn::Context& c =
+      dnn::Context::describing(turn, {awkward, 1, CUDNN_DATA_FLOAT, CUDNN_FMA_MATH, 0});
+  harness::Buffer<float> memory(4096);
+  float* x = memory.data();
+  const auto forward = [&](cudnnTensorDescriptor_t output, float* y, std::size_t bytes) {
+    const float one = 1;
+    return cudnnConvolutionForward(c.handle, &one, c.x, x, c.filter, x, c.convolution,
+                                   CUDNN_CONVOLUTION_FWD_ALGO_GEMM, x + 1024, bytes, &one, output,
+                                   y);
+  };
+  CHECK(forward(c.y, x + 512, 4096) == CUDNN_STATUS_SUCCESS);
+  CHECK(forward(c.x, x + 512, 4096) == CUDNN_STATUS_BAD_PARAM);
+  CHECK(forward(c.y, x + 512, 4095) == CUDNN_STATUS_BAD_PARAM);
+  CHECK(forward(c.y, nullptr, 4096) == CUDNN_STATUS_BAD_PARAM);
+
+  const auto outcome = [&](float* y) { return emulator::in_child([&] { forward(c.y, y, 4096); }); };
+  using emulator::aborts_with;
+  CHECK_THAT(outcome(&memory[0]), aborts_with("the output is not inside one allocation"));
+  CHECK_THAT(outcome(x + 513), aborts_with("the output is misaligned"));
+  CHECK_THAT(outcome(x), aborts_with("the output overlaps the first input"));
+  CHECK_THAT(outcome(x + 1000), aborts_with("the workspace overlaps the output"));
+}
+
+}  // namespace cudnn_emulated_test

@@ -1,0 +1,89 @@
+// Runs a convolution through cuDNN beside the unfolded one, which has tests of its own.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "backend/harness.hpp"
+#include "lamina/lamina.hpp"
+
+namespace cudnn_trial {
+
+using namespace harness;
+
+// No two extents are alike, and a sample's bytes are no multiple of 16.
+inline constexpr Geometry awkward{
+    .y = {7, 3, 2, 1}, .x = {9, 2, 1, 0}, .in_channels = 3, .out_channels = 5};
+
+// The output, then the gradients of the input, the weight and the bias.
+template <concepts::Scalar T>
+using Results = std::array<harness::Buffer<T>, 4>;
+
+struct Trial {
+  Index batch = 2;
+  Precision precision = Precision::full;
+  Index skipped = 0;  // elements before the input
+
+  template <class Way, concepts::Scalar T, Geometry G>
+  Results<T> run() const {
+    Dice dice{1};
+    const auto x = dice.buffer<T>(skipped + batch * G.in_size());
+    const auto weight = dice.buffer<T>(G.depth() * G.out_channels, -0.25, 0.25);
+    const auto bias = dice.buffer<T>(G.out_channels);
+    const auto dy = dice.buffer<T>(batch * G.out_size());
+    Results<T> results{harness::Buffer<T>(dy.size()), harness::Buffer<T>(batch * G.in_size()),
+                       weight, bias};
+    Scratch scratch{1, Way::workspace({.precision = precision}, batch, true)};
+    Queue<Cuda> queue = scratch.queue();
+    queue.precision = precision;
+    const ConvolutionOperands<T> operands{.batch = batch,
+                                          .activation = Activation::tanh,
+                                          .x = x.data() + skipped,
+                                          .weight = weight.data(),
+                                          .bias = bias.data(),
+                                          .y = results[0].data(),
+                                          .dy = dy.data(),
+                                          .dx = results[1].data(),
+                                          .dweight = results[2].data(),
+                                          .dbias = results[3].data()};
+    Way::forward(queue, operands);
+    Way::backward(queue, operands);
+    REQUIRE(scratch.margins_intact());
+    return results;
+  }
+
+  // The most by which a result is off, over the largest magnitude of its kind.
+  template <concepts::Scalar T, Geometry G = awkward, class Way = Convolution<Cuda, T, G>>
+  double error() const {
+    const auto found = run<Way, T, G>();
+    const auto expected =
+        Trial{batch, Precision::full, skipped}.run<detail::cuda::UnfoldedConvolution<T, G>, T, G>();
+    double worst = 0;
+    for (std::size_t kind = 0; kind < found.size(); ++kind) {
+      REQUIRE(found[kind].margins_intact());
+      double largest = 0;
+      double off = 0;
+      for (Index i = 0; i < found[kind].size(); ++i) {
+        if (std::isnan(found[kind](i))) return infinity<double>;
+        largest = (std::max)(largest, std::abs(expected[kind](i)));
+        off = (std::max)(off, std::abs(found[kind](i) - expected[kind](i)));
+      }
+      worst = (std::max)(worst, off / largest);
+    }
+    return worst;
+  }
+};
+
+// Two orders of summation, far below the 1e-4 or more of TF32.
+template <concepts::Scalar T>
+inline constexpr double rounding = 10 * tolerance<T>;
+
+template <concepts::Scalar T, Index Samples>
+using InPieces = detail::cuda::CudnnConvolution<T, awkward, Samples * awkward.in_size()>;
+
+using Picture = Shape<3, 9, 8>;
+using Cnn = Sequential<Conv2d<4, 3, Padding<1>>, Tanh, Conv2d<6, 3, Stride<2>, NoBias>, Sigmoid,
+                       Flatten, Linear<3>>;
+
+}  // namespace cudnn_trial
