@@ -129,8 +129,9 @@ Number positive(const std::string& option, const std::string& text) {
 
 bool means_tf32(const std::string& precision) {
   if (precision == "float32") return false;
-  if (precision == "tf32" && !on_cpu) return true;
-  throw std::invalid_argument("--precision is float32 or, on a GPU, tf32, not " + precision);
+  if (precision != "tf32") throw std::invalid_argument(precision + " is not float32 or tf32");
+  if (on_cpu) throw std::invalid_argument("tf32 needs a build for a GPU");
+  return true;
 }
 
 void run_command(const std::vector<std::string>& words) {
