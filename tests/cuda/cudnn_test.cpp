@@ -12,10 +12,14 @@ using namespace cudnn_trial;
 using detail::cuda::CudnnConvolution;
 using detail::cuda::UnfoldedConvolution;
 
+// At namespace scope, since nvcc 13.0 crashes on local ones as template arguments here.
+constexpr Index most = (Index{1} << 31) - 1;
+constexpr Geometry largest{.y = {}, .x = {.in = most}};
+constexpr Geometry too_large{.y = {}, .x = {.in = most + 1}};
+constexpr Geometry common{
+    .y = {64, 3, 1, 1}, .x = {64, 3, 1, 1}, .in_channels = 8, .out_channels = 8};
+
 TEST_CASE("Layers convolve through cuDNN unless one sample is too large for it", "[cudnn]") {
-  constexpr Index most = (Index{1} << 31) - 1;
-  constexpr Geometry largest{.y = {}, .x = {.in = most}};
-  constexpr Geometry too_large{.y = {}, .x = {.in = most + 1}};
   STATIC_REQUIRE(
       std::derived_from<Convolution<Cuda, float, largest>, CudnnConvolution<float, largest>>);
   STATIC_REQUIRE(std::derived_from<Convolution<Cuda, float, too_large>,
@@ -25,11 +29,10 @@ TEST_CASE("Layers convolve through cuDNN unless one sample is too large for it",
 }
 
 TEST_CASE("A batch beyond cuDNN's limit needs no more workspace than a piece of it", "[cudnn]") {
-  constexpr Geometry g{.y = {64, 3, 1, 1}, .x = {64, 3, 1, 1}, .in_channels = 8, .out_channels = 8};
   const auto bytes = [](Index batch) {
-    return Convolution<Cuda, float, g>::workspace({}, batch, true);
+    return Convolution<Cuda, float, common>::workspace({}, batch, true);
   };
-  REQUIRE(bytes((Index{1} << 32) / g.in_size()) == bytes(512));
+  REQUIRE(bytes((Index{1} << 32) / common.in_size()) == bytes(512));
   REQUIRE(bytes(512) < std::size_t{400} << 20U);
 }
 
