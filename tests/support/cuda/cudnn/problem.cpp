@@ -79,7 +79,7 @@ std::array<std::size_t, 3> Problem::sizes(Pass pass) const {
 }
 
 cudnnStatus_t read(const Descriptors& descriptors, Problem& problem) {
-  const auto [x, filter, convolution, y] = descriptors;
+  auto [x, filter, convolution, y] = descriptors;
   Images& filters = problem.filters;
   cudnnTensorFormat_t format{};
   cudnnConvolutionMode_t mode{};
