@@ -361,6 +361,7 @@ class Storage {
 
 #include <array>
 #include <concepts>
+#include <cstddef>
 #include <span>
 #include <type_traits>
 
@@ -482,8 +483,18 @@ Shape<First, Rest...> prepend(Shape<Rest...>);
 template <Index First, Index... Rest>
 Shape<Rest...> drop_first(Shape<First, Rest...>);
 Shape<> drop_first(Shape<>);
-template <std::array Extents, std::size_t... Axes>
-Shape<Extents[Axes]...> shape_from(std::index_sequence<Axes...>);
+
+// nvcc writes a type out for the host compiler as it first met it, and cannot write an array that
+// is a template argument. So a Shape is named only by plain extents, and never through decltype.
+template <Index... Extents>
+struct ShapeOfExtents {
+  using type = Shape<Extents...>;
+};
+template <auto Extents, class Axes = std::make_index_sequence<Extents.size()>>
+struct ShapeOfArray;
+template <auto Extents, std::size_t... Axes>
+struct ShapeOfArray<Extents, std::index_sequence<Axes...>>
+    : ShapeOfExtents<std::get<Axes>(Extents)...> {};
 
 // S under a leading axis of run-time length.
 template <concepts::Shape S>
@@ -495,7 +506,7 @@ using RowOf = decltype(drop_first(S{}));
 
 // The Shape of an array of extents.
 template <std::array Extents>
-using ShapeFrom = decltype(shape_from<Extents>(std::make_index_sequence<Extents.size()>{}));
+using ShapeFrom = typename ShapeOfArray<Extents>::type;
 
 // The leading extent, or 1 for a single element.
 template <concepts::Shape S>
@@ -584,25 +595,20 @@ class Indexing {
     return extents()[to_size(axis)];
   }
 
-  /// The element at one index for each axis. Throws if an index is out of range.
-  auto& operator()(std::integral auto... indices)
-    requires on_host
-  {
-    return self().data()[offset(indices...)];
-  }
-  auto& operator()(std::integral auto... indices) const
-    requires on_host
-  {
+  /// The element at one index for each axis, on the host only. Throws if an index is out of range.
+  auto& operator()(std::integral auto... indices) { return self().data()[offset(indices...)]; }
+  auto& operator()(std::integral auto... indices) const {
     return self().data()[offset(indices...)];
   }
 
-  /// The value of the only element. Throws if there is not exactly one.
-  auto item() const
-    requires on_host
-  {
+  /// The value of the only element, for which it waits on a GPU. Throws if there is not exactly
+  /// one.
+  auto item() const {
     static_assert(row_size == 1 && rows_of<S> <= 1, "item needs a tensor of one element");
     if (size() != 1) fail("item needs one element, but the shape is ", extents());
-    return *self().data();
+    typename Self::Element value{};
+    transfer<Cpu, D>(&value, self().data(), sizeof(value));
+    return value;
   }
 
   /// A view of one entry of the leading axis. Throws if it is out of range.
@@ -650,16 +656,16 @@ class Indexing {
   auto end() { return begin() + size(); }
   auto end() const { return begin() + size(); }
 
-  /// The elements as a span, whose extent is static if the shape is.
-  auto span()
-    requires on_host
-  {
-    return span_of(self().data());
-  }
-  auto span() const
-    requires on_host
-  {
-    return span_of(self().data());
+  /// The elements as a span, on the host only. Its extent is static if the shape is.
+  auto span() { return span_of(self().data()); }
+  auto span() const { return span_of(self().data()); }
+
+  // The compiler's own refusal would list every constructor of a span.
+  template <class T, std::size_t Length>
+    requires(!on_host)
+  operator std::span<T, Length>() const {
+    check_spannable();
+    return std::span<T, Length>{static_cast<T*>(nullptr), std::size_t{0}};
   }
 
  private:
@@ -670,7 +676,9 @@ class Indexing {
   const Self& self() const { return static_cast<const Self&>(*this); }
 
   Index offset(std::integral auto... indices) const {
-    static_assert(sizeof...(indices) == S::rank, "a tensor needs one index for each axis");
+    static_assert(on_host, "cannot index a GPU's element; use x[i].item(), or x.to<Cpu>() first");
+    static_assert(sizeof...(indices) == S::rank || !on_host,
+                  "a tensor needs one index for each axis");
     if constexpr (S::rank == 0) rows_for<S>(size());  // throws after a move
     [[maybe_unused]] const auto limits = extents();
     Index result = 0;
@@ -707,8 +715,13 @@ class Indexing {
     return View<To, D, T>{data, rows_for<To>(size())};
   }
 
+  static constexpr void check_spannable() {
+    static_assert(on_host, "a span cannot see a GPU's memory; copy the tensor with to<Cpu>()");
+  }
+
   template <class T>
   auto span_of(T* data) const {
+    check_spannable();
     if constexpr (!S::is_dynamic) rows_for<S>(size());  // throws after a move
     constexpr std::size_t length = S::is_dynamic ? std::dynamic_extent : to_size(S::size);
     return std::span<T, length>{data, to_size(size())};
@@ -731,10 +744,13 @@ concept Tensor =
 namespace lamina {
 namespace detail {
 
+template <class X, class D>
+concept OnDevice = std::same_as<typename std::remove_cvref_t<X>::Device, D>;
+
 // Whether the elements of an X can be seen as those of a View<S, D, T>.
 template <class X, class S, class D, class T, class Plain = std::remove_cvref_t<X>>
-concept ViewableAs = concepts::Tensor<X> && FitsShape<typename Plain::Shape, S> &&
-                     std::same_as<typename Plain::Device, D> && requires(X&& source) {
+concept ViewableAs = concepts::Tensor<X> && FitsShape<typename Plain::Shape, S> && OnDevice<X, D> &&
+                     requires(X&& source) {
                        { source.data() } -> std::convertible_to<T*>;
                      };
 
@@ -763,8 +779,11 @@ class View : public detail::Indexing<View<S, D, T>, S, D> {
 
   /// Sees a span, an array or a vector. Throws if its size does not fit the shape.
   explicit View(std::span<T> elements)
-    requires std::same_as<D, Cpu>
-      : data_(elements.data()), rows_(detail::rows_for<S>(std::ssize(elements))) {}
+      : data_(elements.data()), rows_(detail::rows_for<S>(std::ssize(elements))) {
+    constexpr bool host_view = std::same_as<D, Cpu>;
+    static_assert(host_view,
+                  "a span is on the host; view it on the Cpu, and copy that with to<Cuda>()");
+  }
 
   /// Sees a tensor or another view. Throws if a tensor of static shape was moved from.
   template <detail::ViewableAs<S, D, T> Source>
@@ -773,8 +792,18 @@ class View : public detail::Indexing<View<S, D, T>, S, D> {
 
   // Otherwise a tensor of another shape would get in as a span.
   template <concepts::Tensor Source>
-    requires(!detail::ViewableAs<Source, S, D, T>)
+    requires(detail::OnDevice<Source, D> && !detail::ViewableAs<Source, S, D, T>)
   explicit View(Source&& source) = delete;
+
+  // A view cannot reach another device's memory.
+  template <concepts::Tensor Source>
+    requires(!detail::OnDevice<Source, D>)
+  explicit View(Source&& /*source*/)  // NOLINT(bugprone-forwarding-reference-overload)
+      : data_(nullptr), rows_(0) {
+    constexpr bool same_device = detail::OnDevice<Source, D>;
+    static_assert(same_device,
+                  "a view needs a tensor on its own device; copy it with to<Cuda>() or to<Cpu>()");
+  }
 
   View(const View&) = default;
   View& operator=(const View&) & = default;
@@ -859,10 +888,12 @@ class Tensor : public detail::Indexing<Tensor<S, D, T>, S, D> {
       : storage_(zeros(rows)) {}
 
   /// The values in nested braces, as in `{{1, 2}, {3, 4}}`. Throws if a list has the wrong length.
-  Tensor(Lists values)
-    requires std::same_as<D, Cpu>
-      : storage_(zeros(S::is_dynamic ? std::ssize(values) : detail::rows_of<S>)) {
-    detail::copy_nested<S>(values, data());
+  Tensor(Lists values) : storage_(zeros(S::is_dynamic ? std::ssize(values) : detail::rows_of<S>)) {
+    if constexpr (std::same_as<D, Cpu>) {
+      detail::copy_nested<S>(values, data());
+    } else {
+      detail::transfer<D, Cpu>(data(), Tensor<S, Cpu, T>(values).data(), storage_.bytes());
+    }
   }
 
   /// A copy of the elements of a view, or of a tensor whose leading extent is static.
@@ -1070,7 +1101,7 @@ inline constexpr bool all_on<std::tuple<X...>, D> = (all_on<std::remove_cvref_t<
 
 // Whether a model on the device D can take X, which it uploads if that is on the host.
 template <class X, class D>
-inline constexpr bool reaches = all_on<X, D> || all_on<X, Cpu>;
+inline constexpr bool reaches = all_on<X, std::conditional_t<all_on<X, Cpu>, Cpu, D>>;
 
 // The length of the leading axis. Throws if the tensors of a tuple disagree.
 template <concepts::Tensors X>
@@ -3407,6 +3438,7 @@ LAMINA_COLD void load(M& model, const std::filesystem::path& path) {
 #include <concepts>
 #include <cstdint>
 #include <string_view>
+#include <utility>
 
 // ---- lamina/backend/backend.hpp ----
 
@@ -3514,6 +3546,45 @@ namespace simd = Eigen::internal;
 
 // In place of a count of lanes: all of them.
 struct Whole {};
+
+#if defined(__CUDA_ARCH__)
+
+// nvcc also instantiates the host's code when it compiles for the GPU. None of that is kept, but it
+// refuses vector types and host functions in the functors that both devices share.
+template <concepts::Scalar T>
+struct Packet {
+  static constexpr Index size = 1;
+
+  Packet() = default;
+  LAMINA_HOST_DEVICE Packet(T /*value*/) {}
+
+  static Packet load(const T*, auto...) { return {}; }
+  void store(T*, auto...) const {}
+  T sum(auto...) const { return 0; }
+  static void transpose(std::array<Packet, 1>&) {}
+
+  LAMINA_HOST_DEVICE Packet& operator+=(Packet) { return *this; }
+  LAMINA_HOST_DEVICE friend Packet operator+(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet operator-(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet operator*(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet operator/(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet operator-(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet multiply_add(Packet, Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend bool operator<(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend bool operator<=(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend bool equal(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend bool is_nan(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet where(bool, Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet maximum(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet minimum(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet abs(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet sqrt(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet exp(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet log(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet tanh(Packet) { return {}; }
+};
+
+#else
 
 LAMINA_BEGIN_INTRINSICS
 
@@ -3695,6 +3766,8 @@ class Packet {
 };
 
 LAMINA_END_INTRINSICS
+
+#endif
 
 // Calls body(position, lanes) for the packets that cover `count` elements. `lanes` is Whole for all
 // but a short last one.
@@ -6042,6 +6115,7 @@ concept Asynchronous = requires { typename Timeline<D>::Event; };
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <cstdlib>
 #include <memory>
 #include <mutex>
 #include <string_view>
@@ -6101,6 +6175,7 @@ struct Runtime {
   std::recursive_mutex mutex;
   int device = 0;
   bool started = false;
+  bool exiting = false;  // then CUDA may be gone, and to call it is undefined
   // It blocks against the default stream, so users' own kernels and Thrust calls are in order with
   // it.
   cudaStream_t main = nullptr;
@@ -6136,7 +6211,14 @@ struct Runtime {
           allocate(blas_workspace_bytes + 2 * scratch_bytes + result_bytes));
     }
     direct_to(main);
+    // CUDA has registered its own handlers by now, so this one runs before them.
+    if (std::atexit(note_exit) != 0) fail("cannot register an exit handler");
     started = true;
+  }
+
+  static void note_exit() {
+    const std::lock_guard lock{instance().mutex};
+    instance().exiting = true;
   }
 
   void direct_to(cudaStream_t target) {
@@ -6165,13 +6247,21 @@ class Turn {
   std::lock_guard<std::recursive_mutex> lock_;
 };
 
-// Calls `release` once no queued work can be using what it frees. It ignores errors: they show in
-// the next call, and while the process exits CUDA may be gone already.
-void release_when_idle(const std::invocable auto& release) {
+// For destructors. It ignores errors, which show in the next call.
+void release_unless_exiting(const std::invocable auto& release) {
   Runtime& runtime = Runtime::instance();
   const std::lock_guard lock{runtime.mutex};
-  if (cudaStreamSynchronize(runtime.main) != cudaSuccess) return;
-  if (cudaStreamSynchronize(runtime.side) == cudaSuccess) release();
+  // A thread that has not chosen a device would make a context on the first.
+  if (!runtime.exiting && cudaSetDevice(runtime.device) == cudaSuccess) release();
+}
+
+// The same once no queued work can be using what `release` frees.
+void release_when_idle(const std::invocable auto& release) {
+  release_unless_exiting([&] {
+    const Runtime& runtime = Runtime::instance();
+    if (cudaStreamSynchronize(runtime.main) != cudaSuccess) return;
+    if (cudaStreamSynchronize(runtime.side) == cudaSuccess) release();
+  });
 }
 
 }  // namespace detail::cuda
@@ -7139,10 +7229,418 @@ class UnfoldedConvolution {
 
 #endif  // LAMINA_BACKEND_CUDA_UNFOLDED_CONVOLUTION_HPP
 
+#if defined(LAMINA_WITH_CUDNN)
+
+// ---- lamina/backend/cuda/cudnn_convolution.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_CUDNN_CONVOLUTION_HPP
+#define LAMINA_BACKEND_CUDA_CUDNN_CONVOLUTION_HPP
+
+// Convolution through cuDNN, some samples at a time. Whatever pass cuDNN declines is unfolded.
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <limits>
+
+// ---- lamina/backend/cuda/cudnn.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_CUDNN_HPP
+#define LAMINA_BACKEND_CUDA_CUDNN_HPP
+
+// cuDNN's three passes of a convolution: how each is described, chosen and started.
+
+#include <cudnn.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <tuple>
+
+static_assert(CUDNN_MAJOR >= 9, "LAMINA_WITH_CUDNN needs cuDNN 9 or later");
+
+namespace lamina::detail::cuda::dnn {
+
+inline void check(cudnnStatus_t status, std::string_view call) {
+  if (status != CUDNN_STATUS_SUCCESS) fail(call, " failed: ", cudnnGetErrorString(status));
+}
+
+// False if cuDNN declines the work. Any other failure throws.
+inline bool accepted(cudnnStatus_t status, std::string_view call) {
+  if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) return false;
+  check(status, call);
+  return true;
+}
+
+// A convolution of some samples, whose extents all fit in an int.
+struct Problem {
+  Geometry g;
+  Index samples;
+  cudnnDataType_t type;
+  cudnnMathType_t math;
+  std::size_t most_bytes;  // of workspace
+
+  using Key = std::array<Index, 14>;
+  Key key() const {
+    return {samples,        g.y.in,
+            g.y.kernel,     g.y.stride,
+            g.y.padding,    g.x.in,
+            g.x.kernel,     g.x.stride,
+            g.x.padding,    g.in_channels,
+            g.out_channels, type,
+            math,           static_cast<Index>(most_bytes)};
+  }
+};
+
+// The one handle, and descriptors that each call fills in anew. It is used only during a Turn.
+struct Context {
+  cudnnHandle_t handle = nullptr;
+  cudnnTensorDescriptor_t x = nullptr;
+  cudnnTensorDescriptor_t y = nullptr;
+  cudnnFilterDescriptor_t filter = nullptr;
+  cudnnConvolutionDescriptor_t convolution = nullptr;
+
+  // Like the Runtime, it is never destroyed.
+  static const Context& describing(const Turn& turn, const Problem& problem) {
+    static Context context;
+    if (context.convolution == nullptr) context.start();
+    check(cudnnSetStream(context.handle, turn->stream), "cudnnSetStream");
+    context.describe(problem);
+    return context;
+  }
+
+ private:
+  // After a failure, another call goes on from where this one stopped.
+  LAMINA_COLD void start() {
+    create(cudnnCreate, handle, "cudnnCreate");
+    create(cudnnCreateTensorDescriptor, x, "cudnnCreateTensorDescriptor");
+    create(cudnnCreateTensorDescriptor, y, "cudnnCreateTensorDescriptor");
+    create(cudnnCreateFilterDescriptor, filter, "cudnnCreateFilterDescriptor");
+    create(cudnnCreateConvolutionDescriptor, convolution, "cudnnCreateConvolutionDescriptor");
+  }
+
+  template <class Object>
+  static void create(cudnnStatus_t (*make)(Object**), Object*& object, std::string_view call) {
+    if (object != nullptr) return;
+    Object* made = nullptr;
+    check(make(&made), call);
+    object = made;
+  }
+
+  void describe(const Problem& p) const {
+    const auto n = [](Index extent) { return static_cast<int>(extent); };
+    const Geometry& g = p.g;
+    check(cudnnSetTensor4dDescriptor(x, CUDNN_TENSOR_NHWC, p.type, n(p.samples), n(g.in_channels),
+                                     n(g.y.in), n(g.x.in)),
+          "cudnnSetTensor4dDescriptor");
+    check(cudnnSetTensor4dDescriptor(y, CUDNN_TENSOR_NHWC, p.type, n(p.samples), n(g.out_channels),
+                                     n(g.y.out()), n(g.x.out())),
+          "cudnnSetTensor4dDescriptor");
+    check(cudnnSetFilter4dDescriptor(filter, p.type, CUDNN_TENSOR_NHWC, n(g.out_channels),
+                                     n(g.in_channels), n(g.y.kernel), n(g.x.kernel)),
+          "cudnnSetFilter4dDescriptor");
+    check(
+        cudnnSetConvolution2dDescriptor(convolution, n(g.y.padding), n(g.x.padding), n(g.y.stride),
+                                        n(g.x.stride), 1, 1, CUDNN_CROSS_CORRELATION, p.type),
+        "cudnnSetConvolution2dDescriptor");
+    check(cudnnSetConvolutionMathType(convolution, p.math), "cudnnSetConvolutionMathType");
+  }
+};
+
+// Each pass has two inputs and an output, whose descriptors are its `operands`. An algorithm is
+// `plain` if it adds up the products themselves, in a fixed order. Those that go through Winograd's
+// or Fourier's transform round more, and spread a NaN to outputs that do not depend on it.
+struct Forward {
+  using Ranked = cudnnConvolutionFwdAlgoPerf_t;
+  static constexpr std::string_view name = "cudnnConvolutionForward";
+  static constexpr auto rank = cudnnGetConvolutionForwardAlgorithm_v7;
+  static constexpr auto measure = cudnnGetConvolutionForwardWorkspaceSize;
+  static constexpr auto run = cudnnConvolutionForward;
+
+  static auto operands(const Context& c) { return std::tuple{c.x, c.filter, c.y}; }
+  static bool plain(cudnnConvolutionFwdAlgo_t id) { return id <= CUDNN_CONVOLUTION_FWD_ALGO_GEMM; }
+};
+
+struct BackwardData {
+  using Ranked = cudnnConvolutionBwdDataAlgoPerf_t;
+  static constexpr std::string_view name = "cudnnConvolutionBackwardData";
+  static constexpr auto rank = cudnnGetConvolutionBackwardDataAlgorithm_v7;
+  static constexpr auto measure = cudnnGetConvolutionBackwardDataWorkspaceSize;
+  static constexpr auto run = cudnnConvolutionBackwardData;
+
+  static auto operands(const Context& c) { return std::tuple{c.filter, c.y, c.x}; }
+  static bool plain(cudnnConvolutionBwdDataAlgo_t id) {
+    return id == CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
+  }
+};
+
+struct BackwardFilter {
+  using Ranked = cudnnConvolutionBwdFilterAlgoPerf_t;
+  static constexpr std::string_view name = "cudnnConvolutionBackwardFilter";
+  static constexpr auto rank = cudnnGetConvolutionBackwardFilterAlgorithm_v7;
+  static constexpr auto measure = cudnnGetConvolutionBackwardFilterWorkspaceSize;
+  static constexpr auto run = cudnnConvolutionBackwardFilter;
+
+  static auto operands(const Context& c) { return std::tuple{c.x, c.y, c.filter}; }
+  static bool plain(cudnnConvolutionBwdFilterAlgo_t id) {
+    return id == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1;
+  }
+};
+
+template <class Pass>
+struct Algorithm {
+  decltype(Pass::Ranked::algo) id;
+  std::size_t bytes;
+};
+
+// The heuristics' favourite among the plain algorithms that fit. Nothing is timed, so every run
+// chooses the same one.
+template <class Pass>
+LAMINA_COLD std::optional<Algorithm<Pass>> choose(const Context& c, std::size_t most_bytes) {
+  const auto [a, b, out] = Pass::operands(c);
+  const std::string call = text("choosing an algorithm for ", Pass::name);
+  constexpr int most = 16;  // each algorithm may be listed with and without tensor cores
+  std::array<typename Pass::Ranked, most> ranking{};
+  int count = 0;
+  if (!accepted(Pass::rank(c.handle, a, b, c.convolution, out, most, &count, ranking.data()), call))
+    return std::nullopt;
+
+  for (const auto& entry : std::span{ranking}.first(to_size(count))) {
+    const bool usable =
+        entry.status == CUDNN_STATUS_SUCCESS && entry.determinism == CUDNN_DETERMINISTIC;
+    if (!usable || !Pass::plain(entry.algo)) continue;
+    // The entry's own size may be for another math type, which would round more than we allow.
+    std::size_t bytes = 0;
+    const auto status = Pass::measure(c.handle, a, b, c.convolution, out, entry.algo, &bytes);
+    if (accepted(status, call) && bytes <= most_bytes) return Algorithm<Pass>{entry.algo, bytes};
+  }
+  return std::nullopt;
+}
+
+// Asks cuDNN only the first time.
+template <class Pass>
+std::optional<Algorithm<Pass>> algorithm_for(const Problem& problem) {
+  const Turn turn;
+  static auto* const choices = new std::map<Problem::Key, std::optional<Algorithm<Pass>>>;
+  if (const auto known = choices->find(problem.key()); known != choices->end())
+    return known->second;
+  const auto chosen = choose<Pass>(Context::describing(turn, problem), problem.most_bytes);
+  choices->emplace(problem.key(), chosen);
+  return chosen;
+}
+
+// What cuDNN's vectorised kernels need, and a view of some samples may lack.
+inline constexpr std::size_t operand_alignment = 16;
+
+// Overwrites `out`, or returns false if cuDNN cannot. An algorithm that fits in the workspace of
+// cuBLAS borrows it, and a larger one uses `room`.
+template <class Pass, concepts::Scalar T>
+bool run(const Problem& problem, const T* a, const T* b, T* out, std::byte* room) {
+  for (const T* operand : std::array<const T*, 3>{a, b, out}) {
+    if (reinterpret_cast<std::uintptr_t>(operand) % operand_alignment != 0) return false;
+  }
+  const Turn turn;
+  const auto algorithm = algorithm_for<Pass>(problem);
+  if (!algorithm) return false;
+  if (algorithm->bytes <= blas_workspace_bytes) room = turn->blas_workspace();
+
+  const Context& c = Context::describing(turn, problem);
+  const auto [a_shape, b_shape, out_shape] = Pass::operands(c);
+  const T one = 1;
+  const T zero = 0;
+  return accepted(Pass::run(c.handle, &one, a_shape, a, b_shape, b, c.convolution, algorithm->id,
+                            room, algorithm->bytes, &zero, out_shape, out),
+                  Pass::name);
+}
+
+}  // namespace lamina::detail::cuda::dnn
+
+#endif  // LAMINA_BACKEND_CUDA_CUDNN_HPP
+
+namespace lamina::detail::cuda {
+
+// Whether cuDNN can describe even one sample. It counts a tensor's elements in an int.
+constexpr bool fits_cudnn(const Geometry& g) {
+  return (std::max)({g.y.padded() * g.x.padded() * g.in_channels, g.out_size(),
+                     g.depth() * g.out_channels, g.y.stride, g.x.stride}) <=
+         (std::numeric_limits<int>::max)();
+}
+
+// Our weights are a matrix of [tap][filter], and cuDNN's are its transpose.
+template <concepts::Scalar T, Geometry G>
+struct AddFilters {
+  const T* filters;
+  T* weights;
+
+  LAMINA_DEVICE void operator()(Index i) const {
+    constexpr Geometry g = G;
+    weights[i] += filters[i % g.out_channels * g.depth() + i / g.out_channels];
+  }
+};
+
+// A piece of the batch has at most `Elements` inputs or outputs, unless one sample has more.
+template <concepts::Scalar T, Geometry G, Index Elements = Index{1} << 24>
+class CudnnConvolution {
+  using Operands = ConvolutionOperands<T>;
+  using Unfolded = UnfoldedConvolution<T, G>;
+
+ public:
+  // It chooses the algorithms too, so that the passes need not. The size does not depend on them,
+  // and so serves any smaller batch.
+  static std::size_t workspace(Queue<Cuda> queue, Index batch, bool training) {
+    for_each_piece(batch, [&](Range samples) {
+      const dnn::Problem problem = problem_of(queue, samples.size());
+      dnn::algorithm_for<dnn::Forward>(problem);
+      if (!training) return;
+      dnn::algorithm_for<dnn::BackwardData>(problem);
+      dnn::algorithm_for<dnn::BackwardFilter>(problem);
+    });
+    const Index samples = (std::min)(batch, Index{piece});
+    if (training) take_dz(queue, samples);
+    const std::size_t unfolded = Unfolded::workspace(queue, samples, training);
+    const Scratch scratch{queue, samples};
+    return (std::max)(queue.workspace.used(), unfolded);
+  }
+
+  static void forward(Queue<Cuda> queue, const Operands& op) {
+    for_each_piece(op.batch, [&](Range samples) {
+      const Operands part = part_of(op, samples);
+      if (!try_forward(queue, part)) Unfolded::forward(queue, part);
+    });
+  }
+
+  static void backward(Queue<Cuda> queue, const Operands& op) {
+    T* dz = take_dz(queue, (std::min)(op.batch, Index{piece}));
+    for_each_piece(op.batch, [&](Range samples) {
+      Operands rest = part_of(op, samples);
+      if (op.activation != Activation::none) {
+        for_each(queue, rest.batch * G.out_size(), ActivationGradient{op.activation}, dz,
+                 static_cast<const T*>(rest.y), rest.dy);
+        rest.dy = dz;
+        rest.activation = Activation::none;
+      }
+      if (rest.dx != nullptr && try_input_gradient(queue, rest)) rest.dx = nullptr;
+      if (rest.dweight != nullptr && try_weight_gradient(queue, rest)) rest.dweight = nullptr;
+      Unfolded::backward(queue, rest);  // at least the bias
+    });
+  }
+
+ private:
+  static constexpr Index weights = G.depth() * G.out_channels;
+  static constexpr Index fitting = Elements / (std::max)(G.in_size(), G.out_size());
+  // With a multiple of this many samples, each piece is as well aligned as the first.
+  static constexpr Index group = dnn::operand_alignment / sizeof(T);
+  static constexpr Index piece =
+      fitting >= group ? fitting / group * group : (std::max)(fitting, Index{1});
+
+  // Enough for cuDNN to keep its operands in another layout, and partial sums of them.
+  static std::size_t most_bytes(Index samples) {
+    constexpr std::size_t budget = std::size_t{256} << 20U;
+    const Index operands = samples * (G.in_size() + G.out_size()) + weights;
+    return std::clamp(4 * sizeof(T) * to_size(operands), blas_workspace_bytes, budget);
+  }
+
+  // By default cuDNN may round floats to TF32. These calls have no way to round them to bfloat16,
+  // so that precision gets TF32, which is finer.
+  static dnn::Problem problem_of(Queue<Cuda> queue, Index samples) {
+    constexpr bool single = std::same_as<T, float>;
+    return {
+        .g = G,
+        .samples = samples,
+        .type = single ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE,
+        .math = single && queue.precision == Precision::full ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH,
+        .most_bytes = most_bytes(samples)};
+  }
+
+  struct Scratch {
+    Scratch(Queue<Cuda>& queue, Index samples) : filters(queue.workspace.take<T>(weights)) {
+      const std::size_t bytes = most_bytes(samples);
+      if (bytes <= blas_workspace_bytes) return;
+      room = queue.workspace.take<std::byte>(static_cast<Index>(bytes));
+    }
+
+    T* filters;
+    std::byte* room = nullptr;
+  };
+
+  // For the gradient before the activation.
+  static T* take_dz(Queue<Cuda>& queue, Index samples) {
+    return queue.workspace.take<T>(samples * G.out_size());
+  }
+
+  static void for_each_piece(Index batch, const std::invocable<Range> auto& body) {
+    for (Index first = 0; first < batch; first += piece) {
+      body(Range{.begin = first, .end = (std::min)(first + piece, batch)});
+    }
+  }
+
+  static Operands part_of(Operands op, Range samples) {
+    const auto skip = [&](auto*& data, Index size) {
+      if (data != nullptr) data += samples.begin * size;
+    };
+    op.batch = samples.size();
+    skip(op.x, G.in_size());
+    skip(op.dx, G.in_size());
+    skip(op.y, G.out_size());
+    skip(op.dy, G.out_size());
+    return op;
+  }
+
+  static const T* to_filters(Queue<Cuda> queue, const T* weight, T* filters) {
+    Matrices<Cuda, T>::transpose(queue, weight, filters, 1, G.depth(), G.out_channels);
+    return filters;
+  }
+
+  static bool try_forward(Queue<Cuda> queue, const Operands& op) {
+    const Scratch scratch{queue, op.batch};
+    if (!dnn::run<dnn::Forward>(problem_of(queue, op.batch), op.x,
+                                to_filters(queue, op.weight, scratch.filters), op.y,
+                                scratch.room)) {
+      return false;
+    }
+    if (op.bias != nullptr || op.activation != Activation::none) {
+      const Matrix<T> y{op.y, op.batch * G.y.out() * G.x.out(), G.out_channels};
+      for_each_index(y.rows * y.columns,
+                     Finish<T>{y, {.bias = op.bias, .activation = op.activation}, true});
+    }
+    return true;
+  }
+
+  static bool try_input_gradient(Queue<Cuda> queue, const Operands& op) {
+    const Scratch scratch{queue, op.batch};
+    return dnn::run<dnn::BackwardData>(problem_of(queue, op.batch),
+                                       to_filters(queue, op.weight, scratch.filters), op.dy, op.dx,
+                                       scratch.room);
+  }
+
+  static bool try_weight_gradient(Queue<Cuda> queue, const Operands& op) {
+    const Scratch scratch{queue, op.batch};
+    const bool done = dnn::run<dnn::BackwardFilter>(problem_of(queue, op.batch), op.x, op.dy,
+                                                    scratch.filters, scratch.room);
+    if (done) for_each_index(weights, AddFilters<T, G>{scratch.filters, op.dweight});
+    return done;
+  }
+};
+
+}  // namespace lamina::detail::cuda
+
+#endif  // LAMINA_BACKEND_CUDA_CUDNN_CONVOLUTION_HPP
+
+#endif
+
 namespace lamina::detail {
 
 template <concepts::Scalar T, Geometry G>
 struct Convolution<Cuda, T, G> : cuda::UnfoldedConvolution<T, G> {};
+
+#if defined(LAMINA_WITH_CUDNN)
+template <concepts::Scalar T, Geometry G>
+  requires(cuda::fits_cudnn(G))
+struct Convolution<Cuda, T, G> : cuda::CudnnConvolution<T, G> {};
+#endif
 
 }  // namespace lamina::detail
 
@@ -7358,8 +7856,14 @@ struct Exponentials {
     const bool swap = b.highest > a.highest || (b.highest == a.highest && b.best < a.best);
     State high = swap ? b : a;
     const State low = swap ? a : b;
-    const T weight = low.highest == high.highest ? T(1) : exp(low.highest - high.highest);
-    high.sum += low.sum * double{weight};
+    if (low.highest == high.highest) {
+      high.sum += low.sum;
+    } else if (low.sum <= 1) {
+      high.sum += low.sum * double{exp(low.highest - high.highest)};
+    } else {
+      // A running sum is rescaled at each new maximum, so a float's errors would pile up in it.
+      high.sum += low.sum * exp(double{low.highest} - double{high.highest});
+    }
     return high;
   }
 
@@ -7425,8 +7929,9 @@ struct ScoreSamples : Exponentials<T> {
     return {Exponentials<T>::merge(a, b), a.at_label + b.at_label};
   }
   LAMINA_DEVICE void finish(Index sample, State state) const {
+    const bool predicts = std::isfinite(state.highest) && !std::isnan(state.sum);
     scores[sample] = {.loss = std::log(state.sum) + (double{state.highest} - state.at_label),
-                      .correct = state.best == labels[sample] && !std::isnan(state.sum)};
+                      .correct = predicts && state.best == labels[sample]};
   }
   LAMINA_DEVICE void spread(Place place, State state) const {
     if (gradient == nullptr) return;
@@ -7530,7 +8035,9 @@ class Event {
   }
   Event(const Event&) = delete;
   Event& operator=(const Event&) = delete;
-  ~Event() { cudaEventDestroy(event_); }
+  ~Event() {
+    release_unless_exiting([this] { cudaEventDestroy(event_); });
+  }
 
   void record() const {
     const Turn turn;
@@ -7772,15 +8279,13 @@ constexpr Index extent_of(int axis) {
   return axis >= 0 && axis < S::rank ? S::extents[to_size(axis)] : 1;
 }
 
-template <concepts::StaticShape S, Index Last>
-inline constexpr auto extents_ending_in = [] {
-  auto extents = S::extents;
-  extents.back() = Last;
-  return extents;
-}();
+template <concepts::StaticShape S, Index Last, std::size_t... Axes>
+constexpr auto ending_in(std::index_sequence<Axes...> /*leading*/) {
+  return Shape<extent_of<S>(Axes)..., Last>{};
+}
 
 template <concepts::StaticShape S, Index Last>
-using WithLastExtent = ShapeFrom<extents_ending_in<S, Last>>;
+using WithLastExtent = decltype(ending_in<S, Last>(std::make_index_sequence<S::rank - 1>{}));
 
 // A view's elements as rows of this many columns.
 template <concepts::Shape S, concepts::Device D, concepts::ViewElement T>
@@ -10372,7 +10877,8 @@ template <concepts::Tensor A, concepts::Tensor B>
 constexpr bool check_same_kind() {
   constexpr bool same_device = std::same_as<DeviceOf<A>, DeviceOf<B>>;
   constexpr bool same_element = std::same_as<ElementOf<A>, ElementOf<B>>;
-  static_assert(same_device, "the tensors need to be on the same device");
+  static_assert(same_device,
+                "the tensors need the same device; copy one with to<Cuda>() or to<Cpu>()");
   static_assert(same_element || !same_device,
                 "the tensors need the same element type; convert one with cast<T>");
   return same_device && same_element;
@@ -11096,9 +11602,22 @@ struct Lowering<Residual<Body, Shortcut>> {
 #include <cmath>
 #include <cstddef>
 #include <span>
+#include <type_traits>
+#include <utility>
 
 namespace lamina {
 namespace detail {
+
+// The number of elements that a range's type gives it, if any.
+template <class Range>
+constexpr Index length_of() {
+  if constexpr (concepts::Tensor<Range>) {
+    return std::remove_cvref_t<Range>::Shape::size;
+  } else {
+    constexpr std::size_t extent = decltype(std::span{std::declval<Range&>()})::extent;
+    return extent == std::dynamic_extent ? dynamic : static_cast<Index>(extent);
+  }
+}
 
 // Exactly `Size` elements of a span, an array, a vector or a tensor. The size is dynamic only after
 // a mistake in the network.
@@ -11107,14 +11626,15 @@ struct Exactly {
   template <class Range>
     requires std::constructible_from<std::span<T>, Range&>
   Exactly(Range&& elements)  // NOLINT(bugprone-forwarding-reference-overload): it is no range
-      : data(std::data(elements)) {
-    constexpr std::size_t extent = decltype(std::span{elements})::extent;
-    static_assert(extent == std::dynamic_extent || extent == to_size(Size) || Size == dynamic,
+      : data(first_of(elements)) {
+    static_assert(length_of<Range>() == dynamic || length_of<Range>() == Size || Size == dynamic,
                   "Predictor needs as many elements as one sample of the model's input or output");
     if (std::ssize(elements) != Size) {
       fail("Predictor needs ", Size, " elements here, not ", std::ssize(elements));
     }
   }
+
+  static T* first_of(std::span<T> elements) { return elements.data(); }
 
   T* data;
 };
@@ -11495,7 +12015,7 @@ auto as_eigen(X&& x) {
   constexpr bool lasts =
       std::is_lvalue_reference_v<X> || !std::same_as<Plain, detail::ops::Like<Plain>>;
   if constexpr (!on_host) {
-    static_assert(on_host, "as_eigen needs a tensor on the Cpu");
+    static_assert(on_host, "Eigen cannot see a GPU's memory; copy the tensor with to<Cpu>()");
   } else if constexpr (!rank_fits) {
     static_assert(rank_fits, "as_eigen needs a tensor of rank 1 or 2; reshape it first");
   } else {
@@ -11572,9 +12092,13 @@ struct Sqrt : OneAtATime {
 struct Exp : RealOnly {
   template <Lanes V>
   LAMINA_HOST_DEVICE V operator()(V x) const {
-    const auto extreme = V(80) < abs(x);
-    const V root = exp(where(extreme, x / V(2), x));
-    return root * where(extreme, root, V(1));
+    if constexpr (concepts::Scalar<V>) {
+      return exp(x);
+    } else {
+      const auto extreme = V(80) < abs(x);
+      const V root = exp(where(extreme, x / V(2), x));
+      return root * where(extreme, root, V(1));
+    }
   }
 };
 
@@ -12058,13 +12582,15 @@ LAMINA_COLD inline std::vector<std::string> as_cells(const std::vector<double>& 
 template <concepts::Device D, concepts::Element T>
 LAMINA_COLD std::string as_text(const T* data, Index size, std::span<const Index> extents) {
   Page page{extents, size};
-  std::vector<std::conditional_t<concepts::Scalar<T>, double, std::int64_t>> values;
-  for (const Index position : page.positions()) {
-    T value{};
-    transfer<Cpu, D>(&value, data + position, sizeof(T));
-    values.push_back(value);
+  const std::vector<Index> positions = page.positions();
+  std::vector<T> shown(positions.size());
+  // Each copy from a GPU waits for it, so neighbours travel together.
+  for (std::size_t first = 0, end = 1; first < shown.size(); first = end++) {
+    while (end < shown.size() && positions[end] == positions[end - 1] + 1) ++end;
+    transfer<Cpu, D>(&shown[first], data + positions[first], sizeof(T) * (end - first));
   }
-  return page.lay_out(as_cells(values));
+  using Wide = std::conditional_t<concepts::Scalar<T>, double, std::int64_t>;
+  return page.lay_out(as_cells(std::vector<Wide>(shown.begin(), shown.end())));
 }
 
 }  // namespace detail::ops
@@ -12084,19 +12610,14 @@ std::ostream& operator<<(std::ostream& out, const X& x) {
 // Reductions. Over everything, one gives a plain number. Over an axis, as in `sum<1>(x)`, it gives
 // a tensor without that axis; a negative axis counts from the back.
 
-#include <array>
-#include <cstddef>
+#include <utility>
 
 namespace lamina {
 namespace detail::ops {
 
-template <concepts::Shape S, int Axis>
-constexpr auto extents_without() {
-  std::array<Index, S::extents.size() - 1> extents{};
-  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
-    extents[axis] = S::extents[axis < to_size(Axis) ? axis : axis + 1];
-  }
-  return extents;
+template <concepts::Shape S, int Axis, int... Kept>
+constexpr auto shape_without(std::integer_sequence<int, Kept...> /*axes*/) {
+  return Shape<S::extents[to_size(Kept < Axis ? Kept : Kept + 1)]...>{};
 }
 
 template <concepts::Tensor X>
@@ -12125,7 +12646,8 @@ auto reduce_along(const X& x) {
   static_assert(axis_exists, "a reduction needs an axis that the tensor has");
   if constexpr (axis_exists) {
     constexpr int axis = from_front(Axis, S::rank);
-    using Result = Like<X, ShapeFrom<extents_without<S, axis>()>, typename R::Result>;
+    using Rest = decltype(shape_without<S, axis>(std::make_integer_sequence<int, S::rank - 1>{}));
+    using Result = Like<X, Rest, typename R::Result>;
     require_elements(x);
     const Lines lines = lines_of(x, axis);
     if constexpr (Picking<R>) {
@@ -12236,11 +12758,12 @@ constexpr Index size_of_axes(int begin, int end) {
   return size;
 }
 
-template <concepts::Shape S, int First, int Second>
-constexpr auto extents_swapped() {
-  auto extents = S::extents;
-  std::swap(extents[First], extents[Second]);
-  return extents;
+// No array is a template argument here, since nvcc garbles one when it spells out the result's
+// type.
+template <concepts::Shape S, int First, int Second, int... Axes>
+constexpr auto shape_swapped(std::integer_sequence<int, Axes...> /*axes*/) {
+  return Shape<
+      S::extents[to_size(Axes == First || Axes == Second ? First + Second - Axes : Axes)]...>{};
 }
 
 // y[outer][column][middle][row][inner] = x[outer][row][middle][column][inner].
@@ -12270,7 +12793,9 @@ auto swap_axes(const X& x) {
   constexpr Index columns = S::extents[Second];
   constexpr Index inner = size_of_axes<S>(Second + 1, S::rank);
 
-  auto y = allocate<Like<X, ShapeFrom<extents_swapped<S, First, Second>()>>>(count_elements(x));
+  using Swapped =
+      decltype(shape_swapped<S, First, Second>(std::make_integer_sequence<int, S::rank>{}));
+  auto y = allocate<Like<X, Swapped>>(count_elements(x));
   if constexpr (concepts::Scalar<T> && middle == 1 && inner == 1) {
     Matrices<D, T>::transpose(Queue<D>::current(), x.data(), y.data(), y.size() / (rows * columns),
                               rows, columns);
@@ -13359,7 +13884,7 @@ class Ledger : public Unsettled, public std::enable_shared_from_this<Ledger<D>> 
           conclude(data.score, [&](Index row) { return number_of(row, line.numbers); });
       check_finite_loss(total, line.step);
       check_finite_gradients(data.times_zero, line.step);
-      *line.report = {.known = true, .total = total};
+      *line.report = Report{.known = true, .total = total};
       ++oldest_;
     } catch (const Error&) {
       abandon_the_rest();
@@ -13370,7 +13895,7 @@ class Ledger : public Unsettled, public std::enable_shared_from_this<Ledger<D>> 
   void abandon_the_rest() {
     lines_[(next_ - 1) % ring].done.wait();
     for (; oldest_ < next_; ++oldest_, ++blocked_) {
-      *lines_[oldest_ % ring].report = {.known = true, .error = std::current_exception()};
+      *lines_[oldest_ % ring].report = Report{.known = true, .error = std::current_exception()};
     }
     device_.zero();
   }

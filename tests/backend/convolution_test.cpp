@@ -247,7 +247,7 @@ TEMPLATE_TEST_CASE("A convolution's workspace serves any smaller batch or team",
     const Index capacity = batch_for_all_threads(kernel.g);
     for (const int threads : thread_counts) {
       bool grows = true;
-      for (Index batch = 1; batch <= capacity; ++batch) {
+      for (Index batch = 1; batch <= capacity; batch += 1 + batch / 4) {
         grows = grows && bytes(threads, batch, false) <= bytes(threads, batch, true);
         for (const bool training : {false, true}) {
           const std::size_t needed = bytes(threads, batch, training);

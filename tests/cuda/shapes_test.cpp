@@ -32,4 +32,10 @@ TEST_CASE("A shape that a layer or an operation computed first can be written ou
   REQUIRE(product.size() == Tensor<Shape<41, 41>>{}.size());
 }
 
+TEST_CASE("Braces hold values on a GPU, as they do on the CPU") {
+  REQUIRE(support::elements(Batch<Shape<>, Cuda>{64}) == support::Elements{64});
+  REQUIRE(support::elements(Batch<Shape<2>, Cuda>{{1, 2}, {3, 4}}) ==
+          support::Elements{1, 2, 3, 4});
+}
+
 }  // namespace shapes_test

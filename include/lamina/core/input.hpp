@@ -180,7 +180,7 @@ inline constexpr bool all_on<std::tuple<X...>, D> = (all_on<std::remove_cvref_t<
 
 // Whether a model on the device D can take X, which it uploads if that is on the host.
 template <class X, class D>
-inline constexpr bool reaches = all_on<X, D> || all_on<X, Cpu>;
+inline constexpr bool reaches = all_on<X, std::conditional_t<all_on<X, Cpu>, Cpu, D>>;
 
 // The length of the leading axis. Throws if the tensors of a tuple disagree.
 template <concepts::Tensors X>

@@ -68,11 +68,18 @@ Shape<First, Rest...> prepend(Shape<Rest...>);
 template <Index First, Index... Rest>
 Shape<Rest...> drop_first(Shape<First, Rest...>);
 Shape<> drop_first(Shape<>);
-// nvcc spells a type as it first met it, and cannot spell `Shape<Extents[Axes]...>` elsewhere.
-template <std::array Extents, std::size_t... Axes>
-constexpr auto shape_from(std::index_sequence<Axes...> /*axes*/) {
-  return Shape<std::get<Axes>(Extents)...>{};
-}
+
+// nvcc writes a type out for the host compiler as it first met it, and cannot write an array that
+// is a template argument. So a Shape is named only by plain extents, and never through decltype.
+template <Index... Extents>
+struct ShapeOfExtents {
+  using type = Shape<Extents...>;
+};
+template <auto Extents, class Axes = std::make_index_sequence<Extents.size()>>
+struct ShapeOfArray;
+template <auto Extents, std::size_t... Axes>
+struct ShapeOfArray<Extents, std::index_sequence<Axes...>>
+    : ShapeOfExtents<std::get<Axes>(Extents)...> {};
 
 // S under a leading axis of run-time length.
 template <concepts::Shape S>
@@ -84,7 +91,7 @@ using RowOf = decltype(drop_first(S{}));
 
 // The Shape of an array of extents.
 template <std::array Extents>
-using ShapeFrom = decltype(shape_from<Extents>(std::make_index_sequence<Extents.size()>{}));
+using ShapeFrom = typename ShapeOfArray<Extents>::type;
 
 // The leading extent, or 1 for a single element.
 template <concepts::Shape S>

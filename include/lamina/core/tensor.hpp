@@ -60,10 +60,12 @@ class Tensor : public detail::Indexing<Tensor<S, D, T>, S, D> {
       : storage_(zeros(rows)) {}
 
   /// The values in nested braces, as in `{{1, 2}, {3, 4}}`. Throws if a list has the wrong length.
-  Tensor(Lists values)
-    requires std::same_as<D, Cpu>
-      : storage_(zeros(S::is_dynamic ? std::ssize(values) : detail::rows_of<S>)) {
-    detail::copy_nested<S>(values, data());
+  Tensor(Lists values) : storage_(zeros(S::is_dynamic ? std::ssize(values) : detail::rows_of<S>)) {
+    if constexpr (std::same_as<D, Cpu>) {
+      detail::copy_nested<S>(values, data());
+    } else {
+      detail::transfer<D, Cpu>(data(), Tensor<S, Cpu, T>(values).data(), storage_.bytes());
+    }
   }
 
   /// A copy of the elements of a view, or of a tensor whose leading extent is static.

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstddef>
 #include <span>
+#include <type_traits>
+#include <utility>
 
 #include "lamina/model/concept.hpp"
 #include "lamina/model/frame.hpp"
@@ -12,6 +14,17 @@
 namespace lamina {
 namespace detail {
 
+// The number of elements that a range's type gives it, if any.
+template <class Range>
+constexpr Index length_of() {
+  if constexpr (concepts::Tensor<Range>) {
+    return std::remove_cvref_t<Range>::Shape::size;
+  } else {
+    constexpr std::size_t extent = decltype(std::span{std::declval<Range&>()})::extent;
+    return extent == std::dynamic_extent ? dynamic : static_cast<Index>(extent);
+  }
+}
+
 // Exactly `Size` elements of a span, an array, a vector or a tensor. The size is dynamic only after
 // a mistake in the network.
 template <concepts::ViewElement T, Index Size>
@@ -19,14 +32,15 @@ struct Exactly {
   template <class Range>
     requires std::constructible_from<std::span<T>, Range&>
   Exactly(Range&& elements)  // NOLINT(bugprone-forwarding-reference-overload): it is no range
-      : data(std::data(elements)) {
-    constexpr std::size_t extent = decltype(std::span{elements})::extent;
-    static_assert(extent == std::dynamic_extent || extent == to_size(Size) || Size == dynamic,
+      : data(first_of(elements)) {
+    static_assert(length_of<Range>() == dynamic || length_of<Range>() == Size || Size == dynamic,
                   "Predictor needs as many elements as one sample of the model's input or output");
     if (std::ssize(elements) != Size) {
       fail("Predictor needs ", Size, " elements here, not ", std::ssize(elements));
     }
   }
+
+  static T* first_of(std::span<T> elements) { return elements.data(); }
 
   T* data;
 };

@@ -15,6 +15,7 @@
 
 #include "lamina/backend/cuda/memory.hpp"
 #include "lamina/backend/geometry.hpp"
+#include "lamina/core/element.hpp"
 
 static_assert(CUDNN_MAJOR >= 9, "LAMINA_WITH_CUDNN needs cuDNN 9 or later");
 
