@@ -3162,6 +3162,55 @@ struct Parameter {
 
 }  // namespace lamina
 
+// ---- lamina/model/backlog.hpp ----
+
+// A model's training steps that are queued on a device, and may turn out to have failed.
+
+#include <memory>
+#include <utility>
+
+namespace lamina::detail {
+
+class Unsettled {
+ public:
+  Unsettled() = default;
+  Unsettled(const Unsettled&) = delete;
+  Unsettled& operator=(const Unsettled&) = delete;
+  virtual ~Unsettled() = default;
+
+  // Waits for the steps, and throws if one failed. Any thread may call it.
+  virtual void settle() = 0;
+};
+
+// Whatever uses a model, other than the trainer that queued the steps, settles them first. A failed
+// step changed nothing, so a copy of the model is sound and leaves the error with the original.
+class Backlog {
+ public:
+  Backlog() = default;
+  Backlog(const Backlog& /*other*/) {}
+  // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): it assigns nothing
+  Backlog& operator=(const Backlog& /*other*/) { return *this; }
+  Backlog(Backlog&&) noexcept = default;
+  Backlog& operator=(Backlog&&) noexcept = default;
+  ~Backlog() = default;
+
+  void settle() const {
+    if (steps_ != nullptr) steps_->settle();
+  }
+
+  // Called before each step, by the trainer that queues it.
+  void hand_to(std::shared_ptr<Unsettled> steps) {
+    if (steps == steps_) return;
+    settle();
+    steps_ = std::move(steps);
+  }
+
+ private:
+  std::shared_ptr<Unsettled> steps_;
+};
+
+}  // namespace lamina::detail
+
 namespace lamina::detail {
 
 // One named tensor.
@@ -3257,6 +3306,7 @@ struct State {
   Storage<D> gradients;
   Storage<D> buffers;
   std::uint64_t version = 0;  // counts the changes that make a pass out of date
+  Backlog backlog{};
 
   template <concepts::Scalar T>
   LAMINA_COLD static State initial(const Catalogue& catalogue, Seed seed) {
@@ -3281,6 +3331,7 @@ struct State {
   }
 
   LAMINA_COLD void write(const Entry& entry, const void* values) {
+    backlog.settle();
     Storage<Cpu> stored{entry.bytes()};
     reorder(entry, static_cast<const std::byte*>(values), stored.data(), Direction::to_memory);
     Storage<D>& home = entry.trained() ? parameters : buffers;
@@ -3289,7 +3340,8 @@ struct State {
   }
 
  private:
-  static void read_from(const Storage<D>& home, const Entry& entry, void* values) {
+  void read_from(const Storage<D>& home, const Entry& entry, void* values) const {
+    backlog.settle();
     Storage<Cpu> stored{entry.bytes()};
     transfer<Cpu, D>(stored.data(), home.data() + entry.offset, entry.bytes());
     reorder(entry, stored.data(), static_cast<std::byte*>(values), Direction::to_file);
@@ -3306,6 +3358,7 @@ struct Access {
   // The network's steps for the CPU, whichever device the model is on.
   static auto host_table(const auto& model) {
     model.program();  // throws if it was moved from
+    model.state_.backlog.settle();
     return model.template tabulate<Cpu>();
   }
 
@@ -6032,29 +6085,16 @@ struct Softmaxes<Cpu, T> {
 
 namespace lamina::detail {
 
-// Queued work that may turn out to have failed.
-class Unsettled {
- public:
-  Unsettled() = default;
-  Unsettled(const Unsettled&) = delete;
-  Unsettled& operator=(const Unsettled&) = delete;
-  virtual ~Unsettled() = default;
-
-  // Waits for the work, and throws if it failed.
-  virtual void settle() = 0;
-};
-
 // The order of a device's work. None of this waits unless it says so.
-//   Lock                             keeps other threads' work out while it lives
-//   Host                             a "device" for host memory that copies can use in the
-//   background send(to, host, bytes)            copies from that memory, in order with the work
-//   receive(host, from, bytes)       copies to it
+//   Lock                        keeps other threads' work out while it lives
+//   Host                        a "device" for host memory that is copied in the background
+//   send(to, host, bytes)       copies from that memory, in order with the work
+//   receive(host, from, bytes)  copies to it
 //   send_ahead(to, host, bytes, free, sent)
-//                                    copies beside the work once the event `free` has happened,
-//                                    then records `sent`. Later work waits for it
-//   Event                            record() marks a point in the work, and wait() waits for it
-//   Recording{work}                  notes what `work` queues, which replay() then queues as one
-//   piece watch(unsettled)                 has the next read from the device settle it
+//                               copies beside the work once the event `free` has happened,
+//                               then records `sent`; later work waits for it
+//   Event                       record() marks a point in the work, and wait() waits for it
+//   Recording{work}             notes what `work` queues, for replay() to queue as one piece
 template <concepts::Device D>
 struct Timeline {};
 
@@ -6103,7 +6143,6 @@ concept Asynchronous = requires { typename Timeline<D>::Event; };
 
 #include <algorithm>
 #include <cstddef>
-#include <utility>
 
 // ---- lamina/backend/cuda/runtime.hpp ----
 #ifndef LAMINA_BACKEND_CUDA_RUNTIME_HPP
@@ -6114,12 +6153,11 @@ concept Asynchronous = requires { typename Timeline<D>::Event; };
 #include <cublas_v2.h>
 #include <cuda_runtime_api.h>
 
+#include <concepts>
 #include <cstddef>
 #include <cstdlib>
-#include <memory>
 #include <mutex>
 #include <string_view>
-#include <vector>
 
 namespace lamina {
 namespace detail::cuda {
@@ -6176,14 +6214,13 @@ struct Runtime {
   int device = 0;
   bool started = false;
   bool exiting = false;  // then CUDA may be gone, and to call it is undefined
-  // It blocks against the default stream, so users' own kernels and Thrust calls are in order with
-  // it.
+  // It blocks against the default stream, which keeps users' own kernels in order with ours.
   cudaStream_t main = nullptr;
   cudaStream_t side = nullptr;    // for uploads and for recording
   cudaStream_t stream = nullptr;  // where work goes: the main stream, unless it is being recorded
   cublasHandle_t blas = nullptr;
+  bool blas_follows = false;  // whether it is on `stream`, which a failed call can leave untrue
   std::byte* memory = nullptr;
-  std::vector<std::shared_ptr<Unsettled>> unsettled;
 
   // The stream runs one thing at a time, so whoever holds the lock may use these.
   std::byte* blas_workspace() const { return memory; }
@@ -6223,9 +6260,11 @@ struct Runtime {
 
   void direct_to(cudaStream_t target) {
     stream = target;
+    blas_follows = false;
     // In this order, because a new stream resets the workspace.
     check(cublasSetStream(blas, target), "cublasSetStream");
     check(cublasSetWorkspace(blas, blas_workspace(), blas_workspace_bytes), "cublasSetWorkspace");
+    blas_follows = true;
   }
 
   void wait() const { check(cudaStreamSynchronize(stream), "waiting for the GPU"); }
@@ -6238,6 +6277,7 @@ class Turn {
     if (!runtime_->started) runtime_->start();
     // The current device belongs to the thread.
     check(cudaSetDevice(runtime_->device), "cudaSetDevice");
+    if (!runtime_->blas_follows) runtime_->direct_to(runtime_->stream);
   }
 
   Runtime* operator->() const { return runtime_; }
@@ -6293,8 +6333,8 @@ inline void set_cuda_device(int device) {
 
 namespace lamina {
 
-/// An NVIDIA GPU. Work on it is queued, and only a read from it waits. The first use throws if
-/// there is no driver or no device.
+/// An NVIDIA GPU. Work on it is queued. Copying to or from the host and freeing memory wait. The
+/// first use throws if there is no driver or no device.
 struct Cuda {};
 
 namespace detail {
@@ -6336,16 +6376,10 @@ struct Memory<Cuda> {
     turn->wait();
   }
 
-  // A training step that has failed meanwhile throws here.
   static void download(void* host, const void* from, std::size_t bytes) {
     const cuda::Turn turn;
     cuda::copy(host, from, bytes, cudaMemcpyDeviceToHost);
     turn->wait();
-    while (!turn->unsettled.empty()) {
-      const auto work = std::move(turn->unsettled.back());
-      turn->unsettled.pop_back();
-      work->settle();
-    }
   }
 
   template <class T>
@@ -8018,11 +8052,9 @@ struct Softmaxes<Cuda, T> {
 
 // Events, background copies and CUDA graphs.
 
-#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <type_traits>
-#include <utility>
 
 namespace lamina::detail {
 namespace cuda {
@@ -8136,12 +8168,6 @@ struct Timeline<Cuda> {
                 "cudaMemcpyAsync");
     sent.record_on(turn->side);
     sent.hold_back(turn->main);
-  }
-
-  static void watch(std::shared_ptr<Unsettled> work) {
-    const Lock turn;
-    auto& all = turn->unsettled;
-    if (std::find(all.begin(), all.end(), work) == all.end()) all.push_back(std::move(work));
   }
 };
 
@@ -10632,6 +10658,7 @@ class Model {
     OutputsFor<X> y(detail::count_samples(x));
     if constexpr (detail::holds(detail::input_verdict<Model, X>())) {
       using Home = detail::HomeOf<X>;
+      state_.backlog.settle();
       const detail::Plan& plan = program().inference;
       // Working through a long batch in parts bounds the memory.
       const Index chunk = detail::Queue<D>::samples_at_once(plan.arena.per_sample);
@@ -10656,6 +10683,7 @@ class Model {
   Pass forward(const X& x, const ForwardOptions& options = {}) {
     Pass pass;
     if constexpr (detail::holds(detail::input_verdict<Model, X>())) {
+      state_.backlog.settle();
       const Index batch = detail::count_samples(x);
       run_forward(pass, options.input_gradient ? program().input_gradients : program().training,
                   batch, copy_inputs<detail::HomeOf<X>>(addresses_of(x), batch, pass.inputs_));
@@ -13706,6 +13734,7 @@ class Stepper {
   template <concepts::Optimizer O, concepts::Tensors X, concepts::Tensor Y>
   Finished train(const O& optimizer, const X& x, const Y& y, const Origin& origin) {
     validate(optimizer);
+    Access::state(*model_).backlog.settle();
     bool passed = false;
     try {
       const LossSum total = over_ranks([&] {
@@ -13824,9 +13853,9 @@ struct Report {
   std::exception_ptr error{};
 };
 
-// The caller holds the device's lock.
+// But for `settle`, the caller holds the device's lock.
 template <Asynchronous D>
-class Ledger : public Unsettled, public std::enable_shared_from_this<Ledger<D>> {
+class Ledger : public Unsettled {
   using Time = Timeline<D>;
 
  public:
@@ -13848,11 +13877,11 @@ class Ledger : public Unsettled, public std::enable_shared_from_this<Ledger<D>> 
     if (line.report.use_count() > 1) line.report = std::make_shared<Report>();  // it is being kept
     *line.report = {};
     ++next_;
-    Time::watch(this->shared_from_this());
     return line.report;
   }
 
   void settle() override {
+    const typename Time::Lock lock;
     while (oldest_ < next_) settle_oldest();
   }
 
@@ -13884,6 +13913,7 @@ class Ledger : public Unsettled, public std::enable_shared_from_this<Ledger<D>> 
           conclude(data.score, [&](Index row) { return number_of(row, line.numbers); });
       check_finite_loss(total, line.step);
       check_finite_gradients(data.times_zero, line.step);
+      if (data.blocked) fail("step ", line.step, " was blocked by an earlier one that failed");
       *line.report = Report{.known = true, .total = total};
       ++oldest_;
     } catch (const Error&) {
@@ -14005,6 +14035,8 @@ class Repertoire {
     piece->recording->replay();
   }
 
+  void clear() { pieces_.clear(); }
+
  private:
   static constexpr std::size_t most = 16;
 
@@ -14037,13 +14069,20 @@ class ReplayingStepper : public Stepper<M, L, SingleProcess> {
     }
     validate(optimizer);
     check_one_target_each(count_samples(x), y.extent(0));
+    Access::state(this->model()).backlog.hand_to(ledger_);
     StepData& data = ledger_->open();
     this->steps_ -= ledger_->take_blocked();
 
     const Update<D, T> update = send_rule(optimizer, data);
-    const auto batch = fix(x, y);
-    repertoire_.perform([&] { return kind_of(y.extent(0), update); },
-                        [&] { enqueue(batch.first, batch.second, update); });
+    try {
+      const auto batch = fix(x, y);
+      repertoire_.perform([&] { return kind_of(y.extent(0), update); },
+                          [&] { enqueue(batch.first, batch.second, update); });
+    } catch (...) {
+      // A buffer that failed to grow is gone, and could come back smaller at the same address.
+      repertoire_.clear();
+      throw;
+    }
     this->count_update();
     return {ledger_, ledger_->close(this->steps_, origin.numbers)};
   }
@@ -14074,6 +14113,7 @@ class ReplayingStepper : public Stepper<M, L, SingleProcess> {
     this->consult(optimizer, [&]<class Rule>(const Rule& rule, auto*... state) {
       static_assert(std::is_trivially_copyable_v<Rule> && sizeof(Rule) <= sizeof(StepData::rule),
                     "on a GPU, an optimiser's rule must be plain data of at most 256 bytes");
+      static_assert(sizeof...(state) <= 6, "on a GPU, a rule takes at most 6 arrays of state");
       if (update.launch != nullptr) fail("an optimiser's update may call apply only once");
       std::memcpy(data.rule.data(), &rule, sizeof(Rule));
       update = {.launch = Update<D, T>::template launcher<Rule>(
@@ -14237,7 +14277,7 @@ class Trainer {
   /// One update from one batch, or from this rank's share of it. The result converts to the mean
   /// loss before the update, and the model keeps the mean gradients. An empty batch updates nothing
   /// and gives NaN. Throws if `x` and `y` differ in length, a target is bad, or the loss or a
-  /// gradient is not finite. A GPU finds the last two later, and the next read throws.
+  /// gradient is not finite. A GPU finds these later: reading the result or using the model throws.
   template <concepts::Tensors X, concepts::Tensor Y>
   detail::StepResult<T, Outcome> step(const X& x, const Y& y) {
     Outcome outcome;

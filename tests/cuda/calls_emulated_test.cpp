@@ -102,6 +102,31 @@ TEST_CASE("Too little memory is an error with the bytes, after which training go
   REQUIRE(loss_of(trainer.step(x.slice(0, 8), y.slice(0, 8))) > 0);
 }
 
+TEST_CASE("No recording outlives a failed allocation, since addresses may be used again") {
+  const auto x = random_batch<Picture>(5000).to<Cuda>();
+  const auto y = cycling_labels(5000, 3).to<Cuda>();
+  OnGpu model;
+  Trainer trainer{model, CrossEntropyLoss{}, SGD{}};
+  for (int i = 0; i < 2; ++i) trainer.step(x.slice(0, 8), y.slice(0, 8));
+  emulator::reset_counters();
+  emulator::fail_call("cudaMalloc");
+  REQUIRE_THROWS_WITH(trainer.step(x, y), Contains("out of GPU memory"));
+  REQUIRE(emulator::counters().executable_graph_frees == 1);
+}
+
+TEST_CASE("A failure that the host lost track of does not block steps silently") {
+  const auto x = random_batch<Picture>(2).to<Cuda>();
+  const auto good = Labels{0, 1}.to<Cuda>();
+  const auto bad = Labels{0, 9}.to<Cuda>();
+  OnGpu model;
+  Trainer trainer{model, CrossEntropyLoss{}, SGD{}};
+  emulator::fail_call("cudaEventRecord");
+  REQUIRE_THROWS_WITH(trainer.step(x, bad), Contains("cudaEventRecord"));
+  REQUIRE_THROWS_WITH(loss_of(trainer.step(x, good)), Contains("blocked by an earlier one"));
+  trainer.step(x, good);
+  REQUIRE_FALSE(same_state(model, OnGpu{}));
+}
+
 TEST_CASE("Whichever call of a training step fails, it is an Error, and the next step works") {
   const auto x = random_batch<Picture>(8);
   const Labels y = cycling_labels(8, 3);

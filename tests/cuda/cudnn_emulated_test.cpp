@@ -133,7 +133,7 @@ TEST_CASE_METHOD(Library, "emulator: cuDNN refuses bad arguments", "[emulator]")
 
   const auto outcome = [&](float* y) { return emulator::in_child([&] { forward(c.y, y, 4096); }); };
   using emulator::aborts_with;
-  CHECK_THAT(outcome(&memory[0]), aborts_with("the output is not inside one allocation"));
+  CHECK_THAT(outcome(memory.data()), aborts_with("the output is not inside one allocation"));
   CHECK_THAT(outcome(x + 513), aborts_with("the output is misaligned"));
   CHECK_THAT(outcome(x), aborts_with("the output overlaps the first input"));
   CHECK_THAT(outcome(x + 1000), aborts_with("the workspace overlaps the output"));

@@ -127,7 +127,7 @@ TEST_CASE("A batch may be on either device, and a prediction is where its input 
   REQUIRE(elements(on_host) == elements(on_gpu));
 }
 
-TEST_CASE("A failed step blocks those behind it, and any read then throws once") {
+TEST_CASE("A failed step blocks those behind it, and the model's next use throws once") {
   const auto x = random_batch<Shape<4>>(3);
   const Labels y{0, 1, 2};
   OnGpu model;
@@ -148,6 +148,28 @@ TEST_CASE("A failed step blocks those behind it, and any read then throws once")
 
   REQUIRE(loss_of(trainer.step(x, y)) == loss_of(reference.step(x, y)));
   REQUIRE(same_state(model, undisturbed));
+}
+
+TEST_CASE("A failed step's error goes to its own model, whatever uses that next") {
+  const Scratch scratch;
+  const auto x = random_batch<Shape<4>>(3);
+  const Labels good{0, 1, 2};
+  OnGpu model;
+  save(model, scratch / "start");
+  Trainer trainer{model, CrossEntropyLoss{}, SGD{}};
+  Trainer other{model, CrossEntropyLoss{}, Adam{}};
+  const auto after_a_bad_step = [&](const auto& use) {
+    trainer.step(x, Labels{0, 7, 1});
+    REQUIRE(elements(OnGpu(model).predict(x)) == elements(OnGpu{}.predict(x)));
+    REQUIRE_THROWS_WITH(use(), Contains("label 7"));
+    REQUIRE(same_state(model, OnGpu{}));
+  };
+  after_a_bad_step([&] { other.step(x, good); });
+  after_a_bad_step([&] { model.forward(x); });
+  after_a_bad_step([&] { load(model, scratch / "start"); });
+  after_a_bad_step([&] { save(model, scratch / "later"); });
+  after_a_bad_step([&] { const Predictor predictor{model}; });
+  after_a_bad_step([&] { trainer.evaluate(TensorDataset{x, good}); });
 }
 
 TEST_CASE("A loop that reads nothing still hears of a failed step") {

@@ -5,29 +5,16 @@
 
 namespace lamina::detail {
 
-// Queued work that may turn out to have failed.
-class Unsettled {
- public:
-  Unsettled() = default;
-  Unsettled(const Unsettled&) = delete;
-  Unsettled& operator=(const Unsettled&) = delete;
-  virtual ~Unsettled() = default;
-
-  // Waits for the work, and throws if it failed.
-  virtual void settle() = 0;
-};
-
 // The order of a device's work. None of this waits unless it says so.
-//   Lock                             keeps other threads' work out while it lives
-//   Host                             a "device" for host memory that copies can use in the
-//   background send(to, host, bytes)            copies from that memory, in order with the work
-//   receive(host, from, bytes)       copies to it
+//   Lock                        keeps other threads' work out while it lives
+//   Host                        a "device" for host memory that is copied in the background
+//   send(to, host, bytes)       copies from that memory, in order with the work
+//   receive(host, from, bytes)  copies to it
 //   send_ahead(to, host, bytes, free, sent)
-//                                    copies beside the work once the event `free` has happened,
-//                                    then records `sent`. Later work waits for it
-//   Event                            record() marks a point in the work, and wait() waits for it
-//   Recording{work}                  notes what `work` queues, which replay() then queues as one
-//   piece watch(unsettled)                 has the next read from the device settle it
+//                               copies beside the work once the event `free` has happened,
+//                               then records `sent`; later work waits for it
+//   Event                       record() marks a point in the work, and wait() waits for it
+//   Recording{work}             notes what `work` queues, for replay() to queue as one piece
 template <concepts::Device D>
 struct Timeline {};
 

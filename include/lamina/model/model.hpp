@@ -62,6 +62,7 @@ class Model {
     OutputsFor<X> y(detail::count_samples(x));
     if constexpr (detail::holds(detail::input_verdict<Model, X>())) {
       using Home = detail::HomeOf<X>;
+      state_.backlog.settle();
       const detail::Plan& plan = program().inference;
       // Working through a long batch in parts bounds the memory.
       const Index chunk = detail::Queue<D>::samples_at_once(plan.arena.per_sample);
@@ -86,6 +87,7 @@ class Model {
   Pass forward(const X& x, const ForwardOptions& options = {}) {
     Pass pass;
     if constexpr (detail::holds(detail::input_verdict<Model, X>())) {
+      state_.backlog.settle();
       const Index batch = detail::count_samples(x);
       run_forward(pass, options.input_gradient ? program().input_gradients : program().training,
                   batch, copy_inputs<detail::HomeOf<X>>(addresses_of(x), batch, pass.inputs_));

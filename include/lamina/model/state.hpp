@@ -15,6 +15,7 @@
 #include "lamina/core/random.hpp"
 #include "lamina/core/storage.hpp"
 #include "lamina/layers/parameter.hpp"
+#include "lamina/model/backlog.hpp"
 
 namespace lamina::detail {
 
@@ -111,6 +112,7 @@ struct State {
   Storage<D> gradients;
   Storage<D> buffers;
   std::uint64_t version = 0;  // counts the changes that make a pass out of date
+  Backlog backlog{};
 
   template <concepts::Scalar T>
   LAMINA_COLD static State initial(const Catalogue& catalogue, Seed seed) {
@@ -135,6 +137,7 @@ struct State {
   }
 
   LAMINA_COLD void write(const Entry& entry, const void* values) {
+    backlog.settle();
     Storage<Cpu> stored{entry.bytes()};
     reorder(entry, static_cast<const std::byte*>(values), stored.data(), Direction::to_memory);
     Storage<D>& home = entry.trained() ? parameters : buffers;
@@ -143,7 +146,8 @@ struct State {
   }
 
  private:
-  static void read_from(const Storage<D>& home, const Entry& entry, void* values) {
+  void read_from(const Storage<D>& home, const Entry& entry, void* values) const {
+    backlog.settle();
     Storage<Cpu> stored{entry.bytes()};
     transfer<Cpu, D>(stored.data(), home.data() + entry.offset, entry.bytes());
     reorder(entry, stored.data(), static_cast<std::byte*>(values), Direction::to_file);
@@ -160,6 +164,7 @@ struct Access {
   // The network's steps for the CPU, whichever device the model is on.
   static auto host_table(const auto& model) {
     model.program();  // throws if it was moved from
+    model.state_.backlog.settle();
     return model.template tabulate<Cpu>();
   }
 

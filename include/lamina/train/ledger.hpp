@@ -30,9 +30,9 @@ struct Report {
   std::exception_ptr error{};
 };
 
-// The caller holds the device's lock.
+// But for `settle`, the caller holds the device's lock.
 template <Asynchronous D>
-class Ledger : public Unsettled, public std::enable_shared_from_this<Ledger<D>> {
+class Ledger : public Unsettled {
   using Time = Timeline<D>;
 
  public:
@@ -54,11 +54,11 @@ class Ledger : public Unsettled, public std::enable_shared_from_this<Ledger<D>> 
     if (line.report.use_count() > 1) line.report = std::make_shared<Report>();  // it is being kept
     *line.report = {};
     ++next_;
-    Time::watch(this->shared_from_this());
     return line.report;
   }
 
   void settle() override {
+    const typename Time::Lock lock;
     while (oldest_ < next_) settle_oldest();
   }
 
@@ -90,6 +90,7 @@ class Ledger : public Unsettled, public std::enable_shared_from_this<Ledger<D>> 
           conclude(data.score, [&](Index row) { return number_of(row, line.numbers); });
       check_finite_loss(total, line.step);
       check_finite_gradients(data.times_zero, line.step);
+      if (data.blocked) fail("step ", line.step, " was blocked by an earlier one that failed");
       *line.report = Report{.known = true, .total = total};
       ++oldest_;
     } catch (const Error&) {

@@ -90,6 +90,8 @@ class Repertoire {
     piece->recording->replay();
   }
 
+  void clear() { pieces_.clear(); }
+
  private:
   static constexpr std::size_t most = 16;
 
@@ -122,13 +124,20 @@ class ReplayingStepper : public Stepper<M, L, SingleProcess> {
     }
     validate(optimizer);
     check_one_target_each(count_samples(x), y.extent(0));
+    Access::state(this->model()).backlog.hand_to(ledger_);
     StepData& data = ledger_->open();
     this->steps_ -= ledger_->take_blocked();
 
     const Update<D, T> update = send_rule(optimizer, data);
-    const auto batch = fix(x, y);
-    repertoire_.perform([&] { return kind_of(y.extent(0), update); },
-                        [&] { enqueue(batch.first, batch.second, update); });
+    try {
+      const auto batch = fix(x, y);
+      repertoire_.perform([&] { return kind_of(y.extent(0), update); },
+                          [&] { enqueue(batch.first, batch.second, update); });
+    } catch (...) {
+      // A buffer that failed to grow is gone, and could come back smaller at the same address.
+      repertoire_.clear();
+      throw;
+    }
     this->count_update();
     return {ledger_, ledger_->close(this->steps_, origin.numbers)};
   }
@@ -159,6 +168,7 @@ class ReplayingStepper : public Stepper<M, L, SingleProcess> {
     this->consult(optimizer, [&]<class Rule>(const Rule& rule, auto*... state) {
       static_assert(std::is_trivially_copyable_v<Rule> && sizeof(Rule) <= sizeof(StepData::rule),
                     "on a GPU, an optimiser's rule must be plain data of at most 256 bytes");
+      static_assert(sizeof...(state) <= 6, "on a GPU, a rule takes at most 6 arrays of state");
       if (update.launch != nullptr) fail("an optimiser's update may call apply only once");
       std::memcpy(data.rule.data(), &rule, sizeof(Rule));
       update = {.launch = Update<D, T>::template launcher<Rule>(

@@ -108,6 +108,7 @@ class Stepper {
   template <concepts::Optimizer O, concepts::Tensors X, concepts::Tensor Y>
   Finished train(const O& optimizer, const X& x, const Y& y, const Origin& origin) {
     validate(optimizer);
+    Access::state(*model_).backlog.settle();
     bool passed = false;
     try {
       const LossSum total = over_ranks([&] {

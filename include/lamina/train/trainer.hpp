@@ -97,7 +97,7 @@ class Trainer {
   /// One update from one batch, or from this rank's share of it. The result converts to the mean
   /// loss before the update, and the model keeps the mean gradients. An empty batch updates nothing
   /// and gives NaN. Throws if `x` and `y` differ in length, a target is bad, or the loss or a
-  /// gradient is not finite. A GPU finds the last two later, and the next read throws.
+  /// gradient is not finite. A GPU finds these later: reading the result or using the model throws.
   template <concepts::Tensors X, concepts::Tensor Y>
   detail::StepResult<T, Outcome> step(const X& x, const Y& y) {
     Outcome outcome;

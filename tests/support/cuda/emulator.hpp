@@ -35,6 +35,7 @@ struct Counters {
   std::size_t launches = 0;  ///< kernels, memsets and products
   std::size_t graph_instantiations = 0;
   std::size_t graph_launches = 0;
+  std::size_t executable_graph_frees = 0;
 
   std::size_t pinned_uploads = 0;
   std::size_t pageable_uploads = 0;

@@ -88,7 +88,9 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
 
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t handle) {
   return call(__func__, [&] {
-    return global<Executables>().remove(handle) ? cudaSuccess : cudaErrorInvalidValue;
+    if (!global<Executables>().remove(handle)) return cudaErrorInvalidValue;
+    ++global<emulator::Counters>().executable_graph_frees;
+    return cudaSuccess;
   });
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -5,15 +5,14 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <utility>
 
 #include "lamina/backend/cuda/runtime.hpp"
 #include "lamina/backend/queue.hpp"
 
 namespace lamina {
 
-/// An NVIDIA GPU. Work on it is queued, and only a read from it waits. The first use throws if
-/// there is no driver or no device.
+/// An NVIDIA GPU. Work on it is queued. Copying to or from the host and freeing memory wait. The
+/// first use throws if there is no driver or no device.
 struct Cuda {};
 
 namespace detail {
@@ -55,16 +54,10 @@ struct Memory<Cuda> {
     turn->wait();
   }
 
-  // A training step that has failed meanwhile throws here.
   static void download(void* host, const void* from, std::size_t bytes) {
     const cuda::Turn turn;
     cuda::copy(host, from, bytes, cudaMemcpyDeviceToHost);
     turn->wait();
-    while (!turn->unsettled.empty()) {
-      const auto work = std::move(turn->unsettled.back());
-      turn->unsettled.pop_back();
-      work->settle();
-    }
   }
 
   template <class T>

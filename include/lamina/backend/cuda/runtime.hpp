@@ -4,14 +4,13 @@
 #include <cublas_v2.h>
 #include <cuda_runtime_api.h>
 
+#include <concepts>
 #include <cstddef>
 #include <cstdlib>
-#include <memory>
 #include <mutex>
 #include <string_view>
-#include <vector>
 
-#include "lamina/backend/timeline.hpp"
+#include "lamina/core/device.hpp"
 #include "lamina/core/error.hpp"
 
 namespace lamina {
@@ -69,14 +68,13 @@ struct Runtime {
   int device = 0;
   bool started = false;
   bool exiting = false;  // then CUDA may be gone, and to call it is undefined
-  // It blocks against the default stream, so users' own kernels and Thrust calls are in order with
-  // it.
+  // It blocks against the default stream, which keeps users' own kernels in order with ours.
   cudaStream_t main = nullptr;
   cudaStream_t side = nullptr;    // for uploads and for recording
   cudaStream_t stream = nullptr;  // where work goes: the main stream, unless it is being recorded
   cublasHandle_t blas = nullptr;
+  bool blas_follows = false;  // whether it is on `stream`, which a failed call can leave untrue
   std::byte* memory = nullptr;
-  std::vector<std::shared_ptr<Unsettled>> unsettled;
 
   // The stream runs one thing at a time, so whoever holds the lock may use these.
   std::byte* blas_workspace() const { return memory; }
@@ -116,9 +114,11 @@ struct Runtime {
 
   void direct_to(cudaStream_t target) {
     stream = target;
+    blas_follows = false;
     // In this order, because a new stream resets the workspace.
     check(cublasSetStream(blas, target), "cublasSetStream");
     check(cublasSetWorkspace(blas, blas_workspace(), blas_workspace_bytes), "cublasSetWorkspace");
+    blas_follows = true;
   }
 
   void wait() const { check(cudaStreamSynchronize(stream), "waiting for the GPU"); }
@@ -131,6 +131,7 @@ class Turn {
     if (!runtime_->started) runtime_->start();
     // The current device belongs to the thread.
     check(cudaSetDevice(runtime_->device), "cudaSetDevice");
+    if (!runtime_->blas_follows) runtime_->direct_to(runtime_->stream);
   }
 
   Runtime* operator->() const { return runtime_; }

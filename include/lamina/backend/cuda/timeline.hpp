@@ -1,13 +1,12 @@
 // Events, background copies and CUDA graphs.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <type_traits>
-#include <utility>
 
 #include "lamina/backend/cuda/memory.hpp"
+#include "lamina/backend/timeline.hpp"
 
 namespace lamina::detail {
 namespace cuda {
@@ -121,12 +120,6 @@ struct Timeline<Cuda> {
                 "cudaMemcpyAsync");
     sent.record_on(turn->side);
     sent.hold_back(turn->main);
-  }
-
-  static void watch(std::shared_ptr<Unsettled> work) {
-    const Lock turn;
-    auto& all = turn->unsettled;
-    if (std::find(all.begin(), all.end(), work) == all.end()) all.push_back(std::move(work));
   }
 };
 
