@@ -133,7 +133,8 @@ TEST_CASE_METHOD(Library, "emulator: cuDNN refuses bad arguments", "[emulator]")
 
   const auto outcome = [&](float* y) { return emulator::in_child([&] { forward(c.y, y, 4096); }); };
   using emulator::aborts_with;
-  CHECK_THAT(outcome(memory.data()), aborts_with("the output is not inside one allocation"));
+  float& on_host = memory[0];
+  CHECK_THAT(outcome(&on_host), aborts_with("the output is not inside one allocation"));
   CHECK_THAT(outcome(x + 513), aborts_with("the output is misaligned"));
   CHECK_THAT(outcome(x), aborts_with("the output overlaps the first input"));
   CHECK_THAT(outcome(x + 1000), aborts_with("the workspace overlaps the output"));
