@@ -39,6 +39,7 @@ struct Wiring {
   Slot carried = no_slot;
   Index rows = 0;  // of one sample, in the planner's own operations
   Index columns = 0;
+  std::size_t prepared = 0;  // the offset of what its layer prepared for a Predictor
 
   const Segment& segment(std::size_t i, Parameter::Role role) const {
     if (i >= segments.size() || (segments[i].size > 0 && segments[i].role != role)) {
@@ -69,6 +70,7 @@ struct PassState {
   const std::byte* parameters = nullptr;
   std::byte* gradients = nullptr;
   std::byte* buffers = nullptr;
+  const std::byte* prepared = nullptr;
   const void* queue = nullptr;
   Fault* faults = nullptr;
   Peers* peers = nullptr;
@@ -135,6 +137,11 @@ class Context {
   T* statistics() const { return address<T>(wiring_.statistics); }
   // Null unless the layer is being streamed. It is zeros after a reset.
   T* carried() const { return address<T>(wiring_.carried); }
+  // What the layer's `prepare` wrote. It is null outside a Predictor.
+  const T* prepared() const {
+    if (pass_.prepared == nullptr) return nullptr;
+    return reinterpret_cast<const T*>(pass_.prepared + wiring_.prepared);
+  }
   double dropout_rate() const { return wiring_.dropout; }
   bool frozen(std::size_t i) const {
     return i < wiring_.segments.size() && wiring_.segments[i].frozen;

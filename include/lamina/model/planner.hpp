@@ -135,6 +135,7 @@ class Planner {
     origins_.push_back(&layer);
     emit(plan_.forward, {.run = layer.forward,
                          .workspace = layer.workspace,
+                         .prepare = layer.prepare,
                          .wiring = wiring,
                          .exchanged = exchanged_by(layer, wiring)});
   }

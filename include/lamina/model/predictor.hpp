@@ -69,6 +69,26 @@ LAMINA_COLD void apply_fold(const Fold& fold, State<Cpu>& state) {
   }
 }
 
+// Lets each layer put its weights in the order that is fastest for one sample.
+LAMINA_COLD inline Storage<Cpu> prepare_layers(Plan& plan, const State<Cpu>& state) {
+  const Queue<Cpu> queue = Queue<Cpu>::serial();
+  PassState pass = reading(state);
+  pass.batch = 1;
+  pass.queue = &queue;
+  std::size_t bytes = 0;
+  for (Operation& operation : plan.forward) {
+    if (operation.prepare == nullptr) continue;
+    operation.wiring.prepared = bytes;
+    bytes += aligned(operation.prepare({pass, operation.wiring}, nullptr));
+  }
+  Storage<Cpu> prepared{bytes + alignment};  // never null
+  for (const Operation& operation : plan.forward) {
+    if (operation.prepare == nullptr) continue;
+    operation.prepare({pass, operation.wiring}, prepared.data() + operation.wiring.prepared);
+  }
+  return prepared;
+}
+
 template <concepts::Device D>
 Storage<Cpu> on_host(const Storage<D>& storage) {
   Storage<Cpu> copy{storage.bytes()};
@@ -89,11 +109,13 @@ class FrozenModel<T, List<In...>, Outputs...> {
                .buffers = on_host(state.buffers)} {
     for (const Fold& fold : plan_.folds) apply_fold<T>(fold, state_);
     plan_.folds.clear();  // they point into the table
+    prepared_ = prepare_layers(plan_, state_);
     frame_.prepare(plan_, 1, Queue<Cpu>::serial());
     reset();
   }
 
-  LAMINA_COLD FrozenModel(const FrozenModel& other) : plan_(other.plan_), state_(other.state_) {
+  LAMINA_COLD FrozenModel(const FrozenModel& other)
+      : plan_(other.plan_), state_(other.state_), prepared_(other.prepared_) {
     frame_.prepare(plan_, 1, Queue<Cpu>::serial());
     for (const Slot slot : plan_.carried) {
       Memory<Cpu>::copy(frame_.address(slot), other.frame_.address(slot),
@@ -131,7 +153,9 @@ class FrozenModel<T, List<In...>, Outputs...> {
   void run() {
     const bool guarded = plan_.faults != no_slot && !plan_.carried.empty();
     if (guarded) Memory<Cpu>::copy(spare_.data(), fixed(), spare_.bytes());
-    frame_.forward(plan_, reading(state_));
+    PassState pass = reading(state_);
+    pass.prepared = prepared_.data();
+    frame_.forward(plan_, pass);
     if (frame_.fault() == nullptr) return;
     const Fault fault = *frame_.fault();
     if (guarded && fault.kind != FaultKind::none)
@@ -145,6 +169,7 @@ class FrozenModel<T, List<In...>, Outputs...> {
   Plan plan_;
   Storage<Cpu> spare_{plan_.arena.fixed};
   State<Cpu> state_;
+  Storage<Cpu> prepared_;
   Frame<Cpu> frame_;
 };
 

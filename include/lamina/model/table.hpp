@@ -30,6 +30,8 @@ struct ValueType {
 
 using Function = void (*)(const Call&);
 using WorkspaceFunction = std::size_t (*)(const Call&);
+// Rearranges a layer's weights for a Predictor, once, and returns their bytes. Null only counts.
+using PrepareFunction = std::size_t (*)(const Call&, void* memory);
 
 // A layer bound to its inputs, a device and a scalar.
 struct Description {
@@ -42,6 +44,7 @@ struct Description {
   Function forward = nullptr;
   Function backward = nullptr;
   WorkspaceFunction workspace = nullptr;
+  PrepareFunction prepare = nullptr;
 };
 
 struct Step {

@@ -24,6 +24,10 @@ struct Erased {
   static void forward(const Call& call) { Bound::forward(LayerContext{call}); }
   static void backward(const Call& call) { Bound::backward(LayerContext{call}); }
   static std::size_t workspace(const Call& call) { return Bound::workspace(LayerContext{call}); }
+  static std::size_t prepare(const Call& call, void* memory) {
+    using T = typename LayerContext::Scalar;
+    return sizeof(T) * to_size(Bound::prepare(LayerContext{call}, static_cast<T*>(memory)));
+  }
 };
 
 template <class Bound>
@@ -57,6 +61,11 @@ constexpr Description describe() {
   }
   if constexpr (requires(LayerContext context) { Bound::workspace(context); }) {
     layer.workspace = Functions::workspace;
+  }
+  if constexpr (std::same_as<D, Cpu> && HasTraits<Bound>) {
+    if constexpr (requires(LayerContext context, T* to) { Bound::prepare(context, to); }) {
+      layer.prepare = Functions::prepare;
+    }
   }
   return layer;
 }
