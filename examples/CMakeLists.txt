@@ -1,12 +1,8 @@
-# Each file is a program, built from include/ as NAME and from the single header as
-# NAME_single_header.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/(resnet18|fine_tune|cluster)\\.cpp$")
-foreach(source IN LISTS sources)
-  cmake_path(GET source STEM name)
-  lamina_add_program(${name} "${source}")
+# These are built from include/ as NAME, and from the single header as NAME_single_header.
+foreach(name quickstart own_loop)
+  lamina_add_program(${name} ${name}.cpp)
 
-  add_executable(${name}_single_header "${source}")
+  add_executable(${name}_single_header ${name}.cpp)
   target_link_libraries(${name}_single_header
                         PRIVATE lamina::single_header lamina_warnings lamina_native)
   # clang-tidy would check a file once for each of its compile commands.
@@ -29,6 +25,48 @@ if(lamina_has_mpi)
   lamina_add_program(cluster cluster.cpp)
   target_link_libraries(cluster PRIVATE lamina::mpi)
 endif()
+
+# The workloads of docs/examples.md. `all_workloads` builds them, and `all_cuda_workloads` builds
+# them for the GPU.
+add_custom_target(all_workloads)
+if(lamina_uses_nvcc)
+  add_custom_target(all_cuda_workloads)
+endif()
+if(CLI11_FOUND)
+  add_library(example_flags STATIC EXCLUDE_FROM_ALL flags.cpp)
+  target_compile_features(example_flags PRIVATE cxx_std_20)
+  target_compile_options(example_flags PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang,AppleClang>:-O0>)
+  target_link_libraries(example_flags PRIVATE CLI11::CLI11 lamina_warnings)
+else()
+  message(STATUS "Lamina: no CLI11, so no mlp, lenet or other workload. Install libcli11-dev.")
+endif()
+
+# usage: add_workload(NAME [MPI] [CPU_ONLY])
+# Builds NAME.cpp as NAME, and with nvcc as NAME_cuda too.
+function(add_workload name)
+  cmake_parse_arguments(PARSE_ARGV 1 is "MPI;CPU_ONLY" "" "")
+  if(NOT CLI11_FOUND OR (is_MPI AND NOT lamina_has_mpi))
+    return()
+  endif()
+  set(libraries example_flags)
+  if(is_MPI)
+    list(APPEND libraries lamina::mpi)
+  endif()
+  lamina_add_program(${name} ${name}.cpp)
+  target_link_libraries(${name} PRIVATE ${libraries})
+  add_dependencies(all_workloads ${name})
+
+  if(lamina_uses_nvcc AND NOT is_CPU_ONLY)
+    file(CONFIGURE OUTPUT ${name}_cuda.cu
+         CONTENT "#include \"@CMAKE_CURRENT_SOURCE_DIR@/@name@.cpp\"\n")
+    add_executable(${name}_cuda "${CMAKE_CURRENT_BINARY_DIR}/${name}_cuda.cu")
+    lamina_use_nvcc(${name}_cuda "lamina::cuda;${libraries}")
+    add_dependencies(all_cuda_workloads ${name}_cuda)
+  endif()
+endfunction()
+
+add_workload(mlp)
+add_workload(lenet)
 
 if(NOT lamina_uses_nvcc)
   return()

@@ -1,0 +1,104 @@
+// What the examples share: the device, the usual flags, the split of the data, and their reports.
+#pragma once
+
+#include <algorithm>
+#include <exception>
+#include <filesystem>
+#include <iomanip>
+#include <iostream>
+#include <lamina/lamina.hpp>
+#include <string>
+#include <system_error>
+#include <utility>
+
+#include "flags.hpp"
+
+namespace example {
+
+#ifdef LAMINA_WITH_CUDA
+using Device = lamina::Cuda;
+#else
+using Device = lamina::Cpu;
+#endif
+
+using Image = lamina::Shape<1, 28, 28>;
+
+// An example sets the first four. One that it leaves out gets no flag.
+struct Settings {
+  lamina::Index epochs = 0;
+  lamina::Index batch_size = 0;
+  double lr = 0;
+  std::filesystem::path out{};
+  std::filesystem::path data = "/usr/share/datasets/fashion-mnist";
+  lamina::Index limit = 0;
+  lamina::Index seed = 1;
+
+  Flags flags(const std::string& description) {
+    Flags flags{description};
+    flags.add("--data", data, "The folder with Fashion-MNIST's or MNIST's four files");
+    flags.add("--limit", limit, "Use at most this many training and test images; 0 is all");
+    if (epochs != 0) {
+      flags.add("--epochs", epochs, "Passes over the training set");
+      flags.add("--seed", seed, "Decides the first weights and every random choice in training");
+    }
+    if (batch_size != 0) flags.add("--batch-size", batch_size, "Images in a step");
+    if (lr != 0) flags.add("--lr", lr, "The learning rate, before any schedule");
+    if (!out.empty()) flags.add("--out", out, "The folder for what it writes");
+    return flags;
+  }
+
+  lamina::FitOptions fit() const { return {.epochs = epochs, .batch_size = batch_size}; }
+
+  // The path of a file in `out`, which is made if need be.
+  std::filesystem::path output(const std::string& name) const {
+    std::filesystem::create_directories(out);
+    return out / name;
+  }
+};
+
+template <lamina::concepts::Dataset Data>
+struct Splits {
+  Data train;
+  Data validation;  // for choosing settings, and for watching a run
+  Data test;        // for one look at the end
+};
+
+// Holds out a twelfth of the training set, the same in every run. `sets` is what `load_mnist` or
+// `load_cifar10` gives.
+auto split(auto sets, lamina::Index limit) {
+  using lamina::Index;
+  const auto limited = [&](Index size) { return limit == 0 ? size : (std::min)(size, limit); };
+  const Index images = sets.train.size();
+  const Index used = limited(images);
+  const Index held_out = (used + 11) / 12;
+  const Index tests = sets.test.size();
+  const lamina::Seed seed{0};
+  const auto train =
+      lamina::random_split(std::move(sets.train), {used - held_out, held_out, images - used}, seed);
+  const auto test =
+      lamina::random_split(std::move(sets.test), {limited(tests), tests - limited(tests)}, seed);
+  return Splits<typename decltype(train)::value_type>{train[0], train[1], test[0]};
+}
+
+inline auto load_images(const Settings& settings) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(settings.data, ignored)) {
+    throw lamina::Error("there is no " + settings.data.string() +
+                        ". Install dataset-fashion-mnist, or name the data's folder with --data");
+  }
+  return split(lamina::load_mnist(settings.data), settings.limit);
+}
+
+// Prints a line such as "test: loss 0.3021, accuracy 89.42%".
+inline void report(const std::string& what, const lamina::Metrics& metrics) {
+  std::cout << what << std::fixed << ": loss " << std::setprecision(4) << metrics.loss
+            << ", accuracy " << std::setprecision(2) << 100 * metrics.accuracy << "%\n";
+}
+
+// Prints the error, and gives the exit status.
+inline int failure(const std::exception& error) {
+  std::cerr << "error: " + std::string{error.what()} + '\n';  // whole, even from several ranks
+  return 1;
+}
+
+}  // namespace example

@@ -1,0 +1,37 @@
+// A small convolutional network, with a snapshot and histograms of its weights after each epoch.
+// To see the histograms: tensorboard --logdir runs/lenet/logs
+#include "lenet.hpp"
+
+#include "common.hpp"
+
+using namespace lamina;
+using namespace example;
+
+int main(int argc, char** argv) try {
+  Settings settings{.epochs = 10, .batch_size = 128, .lr = 0.05, .out = "runs/lenet"};
+  settings.flags("Trains LeNet, with snapshots and histograms.").parse(argc, argv);
+  const auto data = load_images(settings);
+
+  Model<LeNet, Image, Device> model{Seed{settings.seed}};
+  std::cout << model.summary() << '\n';
+
+  const auto snapshot = [&](const auto& event) {
+    save(model, settings.output("epoch-" + std::to_string(event.epoch + 1) + ".safetensors"));
+  };
+  Trainer trainer{model, CrossEntropyLoss{},
+                  SGD{.lr = settings.lr, .momentum = 0.9, .weight_decay = 5e-4}};
+  const History history =
+      trainer.fit(data.train, settings.fit(), CosineAnnealingLR{}, Validation{data.validation},
+                  ProgressBar{}, OnEpochEnd{snapshot},
+                  TensorBoard{.directory = settings.output("logs"), .histograms_every_epochs = 1});
+
+  save(model, settings.output("lenet.safetensors"));
+  save_curves(history, settings.output("curves.svg"));
+  save_image_grid(get_parameter<Shape<16, 1, 5, 5>>(model, "0.weight"),
+                  settings.output("filters.png"), {.columns = 8, .scale_each = true});
+
+  report("validation", trainer.evaluate(data.validation));
+  report("test", trainer.evaluate(data.test));
+} catch (const std::exception& error) {
+  return failure(error);
+}
