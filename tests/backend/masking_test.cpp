@@ -9,7 +9,7 @@ constexpr std::uint64_t always = std::uint64_t{1} << 32U;
 template <concepts::Scalar T>
 void check_mask(Dice& dice, Index batch, Index size, std::uint64_t threshold) {
   const Buffer<std::int64_t> pass{dice.below(1000)};
-  const Index first_sample = dice.below(1000);
+  const Index first_sample = dice.below(1000) + (dice.flip() ? Index{1} << 33 : 0);
   const RandomSource source{Seed{size}, 3, pass.data(), first_sample};
   const RandomStream stream{Seed{size}, Purpose::layer, 3, to_size(pass.at(0))};
   const Buffer<T> x = dice.buffer<T>(batch * size);
@@ -29,19 +29,22 @@ void check_mask(Dice& dice, Index batch, Index size, std::uint64_t threshold) {
     Masking<Tested, T>::draw(queue, mask, source);
     REQUIRE(kept == flags);
 
+    Buffer<std::uint8_t> bits(batch * packed_mask_bytes(size));
+    const Mask<T> packed{batch, size, threshold, 1.25, bits.data()};
     Buffer<T> y(x.size());
-    Masking<Tested, T>::apply(queue, mask, x.data(), y.data());
+    Masking<Tested, T>::drop(queue, packed, source, x.data(), y.data());
     require_matches("y", y, answers);
     y = x;
-    Masking<Tested, T>::apply(queue, mask, y.data(), y.data());
-    require_matches("y in place", y, answers);
+    Masking<Tested, T>::drop_again(queue, packed, y.data(), y.data());
+    require_matches("y again, in place", y, answers);
+    REQUIRE(bits.margins_intact());
   }
 }
 
 TEMPLATE_TEST_CASE("A mask depends only on the stream, the sample and the element", "[backend]",
                    float, double) {
   Dice dice{1};
-  for (const Index size : {1, 3, 4, 5, 63, 64, 65, 131}) {
+  for (const Index size : {1, 3, 4, 5, 9, 63, 64, 65, 131, 2500}) {
     for (const std::uint64_t threshold : {std::uint64_t{0}, always / 5, always - 1, always}) {
       for (const Index batch : {0, 1, 3}) check_mask<TestType>(dice, batch, size, threshold);
     }

@@ -96,8 +96,12 @@ struct Mask {
   std::uint8_t* kept = nullptr;
 };
 
-// draw(queue, mask, source) fills mask.kept.
-// apply(queue, mask, in, out) multiplies by the mask.
+// A sample's bits start on a byte, and each byte's lowest bit is its first.
+LAMINA_HOST_DEVICE constexpr Index packed_mask_bytes(Index size) { return (size + 7) / 8; }
+
+// draw(queue, mask, source) fills mask.kept with a byte for each element, for another kernel's use.
+// drop(queue, mask, source, in, out) multiplies by the same mask, and fills mask.kept with bits.
+// drop_again(queue, mask, in, out) multiplies by those bits. `in` may be `out`.
 template <concepts::Device D, concepts::Scalar T>
 struct Masking;
 

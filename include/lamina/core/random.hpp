@@ -32,14 +32,22 @@ LAMINA_HOST_DEVICE constexpr std::uint32_t high_word(std::uint64_t value) {
 }
 
 // Philox4x32-10, from Salmon and others, "Parallel random numbers: as easy as 1, 2, 3" (2011).
+struct Philox {
+  static constexpr int rounds = 10;
+  static constexpr std::uint64_t first_factor = 0xD2511F53;
+  static constexpr std::uint64_t second_factor = 0xCD9E8D57;
+  static constexpr std::uint32_t first_step = 0x9E3779B9;  // of the key
+  static constexpr std::uint32_t second_step = 0xBB67AE85;
+};
+
 LAMINA_INLINE LAMINA_HOST_DEVICE constexpr RandomBlock philox(RandomBlock counter, RandomKey key) {
   LAMINA_UNROLL
-  for (int round = 0; round < 10; ++round) {
-    const std::uint64_t first = std::uint64_t{0xD2511F53} * counter[0];
-    const std::uint64_t second = std::uint64_t{0xCD9E8D57} * counter[2];
+  for (int round = 0; round < Philox::rounds; ++round) {
+    const std::uint64_t first = Philox::first_factor * counter[0];
+    const std::uint64_t second = Philox::second_factor * counter[2];
     counter = {high_word(second) ^ counter[1] ^ key[0], low_word(second),
                high_word(first) ^ counter[3] ^ key[1], low_word(first)};
-    key = {key[0] + 0x9E3779B9U, key[1] + 0xBB67AE85U};
+    key = {key[0] + Philox::first_step, key[1] + Philox::second_step};
   }
   return counter;
 }
@@ -72,6 +80,8 @@ class RandomStream {
     return philox({low_word(position), high_word(position), low_word(owner), high_word(owner)},
                   key_);
   }
+
+  constexpr RandomKey key() const { return key_; }
 
  private:
   RandomKey key_{};

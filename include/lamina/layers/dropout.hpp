@@ -28,7 +28,7 @@ struct BoundDropout {
                                  .layout = In::rank == 3 ? Layout::channels_last : Layout::plain,
                                  .keeps_input = false,
                                  .keeps_output = false,
-                                 .saved_bytes = In::size,
+                                 .saved_bytes = packed_mask_bytes(In::size),
                                  .dropout = Rate.value};
 
   template <class Context>
@@ -36,15 +36,14 @@ struct BoundDropout {
 
   template <class Context>
   static void forward(const Context& context) {
-    Kernel<Context>::draw(context.queue(), mask(context), context.random());
-    Kernel<Context>::apply(context.queue(), mask(context), context.input().data(),
-                           context.output().data());
+    Kernel<Context>::drop(context.queue(), mask(context), context.random(), context.input().data(),
+                          context.output().data());
   }
 
   template <class Context>
   static void backward(const Context& context) {
-    Kernel<Context>::apply(context.queue(), mask(context), context.output_gradient().data(),
-                           context.input_gradient().data());
+    Kernel<Context>::drop_again(context.queue(), mask(context), context.output_gradient().data(),
+                                context.input_gradient().data());
   }
 
   template <class Context, concepts::Scalar T = typename Context::Scalar>

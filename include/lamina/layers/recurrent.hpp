@@ -88,7 +88,7 @@ struct BoundRecurrent {
       .keeps_output = false,
       .reports = Padded,
       .saved_scalars = shape.saved(Cell::gates),
-      .saved_bytes = Layer::rate >= 0 ? (layers - 1) * shape.sequence() : 0,
+      .saved_bytes = Layer::rate >= 0 ? (layers - 1) * packed_mask_bytes(shape.sequence()) : 0,
       .carried_scalars = streams ? layers * Cell::states * shape.hidden : 0,
       .dropout = layers > 1 ? Layer::rate : -1,
       .flops = 2 * Cell::gates * shape.sequence() *

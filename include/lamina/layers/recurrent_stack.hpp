@@ -115,7 +115,9 @@ class RecurrentStack {
                  input_weight(o, layer, way).transposed(), {dx, rows, shape.inputs(layer)},
                  {.accumulate = way > 0});
       }
-      if (layer > lowest && o.dropout > 0) Masking<D, T>::apply(queue, mask(o, layer - 1), dx, dx);
+      if (layer > lowest && o.dropout > 0) {
+        Masking<D, T>::drop_again(queue, mask(o, layer - 1), dx, dx);
+      }
     }
   }
 
@@ -272,15 +274,15 @@ class RecurrentStack {
   static Mask<T> mask(const Operands& o, Index layer) {
     auto* masks = reinterpret_cast<std::uint8_t*>(o.saved + o.batch * o.shape.saved(Cell::gates));
     const Index size = o.shape.sequence();
-    return mask_at_rate<T>(o.dropout, o.batch, size, masks + layer * o.batch * size);
+    return mask_at_rate<T>(o.dropout, o.batch, size,
+                           masks + layer * o.batch * packed_mask_bytes(size));
   }
 
   static void drop(Queue<D> queue, const Operands& o, Index layer, T* y) {
     // Each layer of the stack has a stream of its own, far above the places of a network's layers.
     RandomSource source = o.random;
     source.layer += static_cast<std::uint32_t>(layer) << 20U;
-    Masking<D, T>::draw(queue, mask(o, layer), source);
-    Masking<D, T>::apply(queue, mask(o, layer), y, y);
+    Masking<D, T>::drop(queue, mask(o, layer), source, y, y);
   }
 };
 

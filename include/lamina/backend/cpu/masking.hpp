@@ -1,68 +1,184 @@
-// Dropout's masks.
+// Dropout's masks. Each lane of a register runs Philox for 64 consecutive elements and collects
+// their bits in one word, so nothing moves between lanes.
 #pragma once
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
+#include <cstring>
 
+#include "lamina/backend/cpu/flags.hpp"
 #include "lamina/backend/cpu/parallel.hpp"
 #include "lamina/backend/operations.hpp"
 
 namespace lamina::detail {
+namespace cpu::inline LAMINA_ISA {
+
+inline constexpr Index word_bits = 64;
+
+// The words of the masks of consecutive samples, in order. A sample starts a new word.
+class MaskWords {
+ public:
+  MaskWords(const RandomSource& source, Index first_sample, Index size, std::uint64_t threshold)
+      : key_(source.stream().key()),
+        threshold_(threshold),
+        size_(size),
+        sample_(source.first_sample + first_sample) {}
+
+  std::uint64_t next() {
+    if (taken_ == words_.size()) refill();
+    return words_[taken_++];
+  }
+
+ private:
+  // Several registers at once hide the time that a product takes.
+  static constexpr std::size_t chains = vector_registers / 8;
+  static constexpr std::size_t lanes = sizeof(Words) / sizeof(std::uint64_t);
+  using Numbers = std::array<std::uint64_t, chains * lanes>;
+  using Registers = std::array<Words, chains>;
+  // The high half of each word is of no account.
+  using Block = std::array<Words, 4>;
+
+  LAMINA_NOINLINE void refill() {
+    Numbers first_blocks;
+    Numbers owners;
+    for (std::size_t i = 0; i < words_.size(); ++i) {
+      first_blocks[i] = static_cast<std::uint64_t>(element_ / 4);
+      owners[i] = static_cast<std::uint64_t>(sample_);
+      element_ = element_ + word_bits < size_ ? element_ + word_bits : 0;
+      sample_ += element_ == 0 ? 1 : 0;
+    }
+    const auto positions = std::bit_cast<Registers>(first_blocks);
+    const auto samples = std::bit_cast<Registers>(owners);
+    const auto blocks = static_cast<std::uint64_t>(divide_up((std::min)(size_, word_bits), 4));
+    Registers kept{};
+    for (std::uint64_t block = blocks; block-- > 0;) {
+      std::array<Block, chains> bits;
+      LAMINA_UNROLL
+      for (std::size_t i = 0; i < chains; ++i) {
+        bits[i] = {positions[i] + block, positions[i] >> 32U, samples[i], samples[i] >> 32U};
+      }
+      scramble(bits);
+      LAMINA_UNROLL
+      for (std::size_t i = 0; i < 4 * chains; ++i) {
+        // The difference is negative if the bits reach the threshold.
+        const Words difference = (threshold_ - 1) - (bits[i / 4][3 - i % 4] & low_half);
+        kept[i / 4] = kept[i / 4] << 1U | difference >> 63U;
+      }
+    }
+    words_ = std::bit_cast<Numbers>(kept);
+    taken_ = 0;
+  }
+
+  // As `philox`, in every lane.
+  LAMINA_INLINE void scramble(std::array<Block, chains>& counters) const {
+    std::array keys{Words{} + std::uint64_t{key_[0]}, Words{} + std::uint64_t{key_[1]}};
+    for (int round = 0; round < Philox::rounds; ++round) {
+      LAMINA_UNROLL
+      for (Block& counter : counters) {
+        const Words first = multiply_low(counter[0], Words{} + Philox::first_factor);
+        const Words second = multiply_low(counter[2], Words{} + Philox::second_factor);
+        counter = {(second >> 32U) ^ counter[1] ^ keys[0], second,
+                   (first >> 32U) ^ counter[3] ^ keys[1], first};
+      }
+      keys = {keys[0] + std::uint64_t{Philox::first_step},
+              keys[1] + std::uint64_t{Philox::second_step}};
+    }
+  }
+
+  static constexpr std::uint64_t low_half = UINT32_MAX;
+
+  RandomKey key_;
+  std::uint64_t threshold_;
+  Index size_;
+  Index sample_;  // where the next word to be drawn starts
+  Index element_ = 0;
+  Numbers words_{};
+  std::size_t taken_ = words_.size();
+};
+
+// For each byte, its bits as bytes.
+inline constexpr auto spread_bits = [] {
+  std::array<std::array<std::uint8_t, 8>, 256> table{};
+  for (std::size_t i = 0; i < 8 * table.size(); ++i) table[i / 8][i % 8] = (i / 8 >> i % 8) & 1U;
+  return table;
+}();
+
+}  // namespace cpu::inline LAMINA_ISA
 
 template <concepts::Scalar T>
 struct Masking<Cpu, T> {
   LAMINA_NOINLINE static void draw(Queue<Cpu> queue, const Mask<T>& mask,
                                    const RandomSource& source) {
-    const RandomStream stream = source.stream();
-    const Index cost = mask.size * 2 * cpu::streaming_cost;
-    cpu::parallel_for(queue, mask.batch, cost, [&](Range samples, Index /*part*/) {
-      for (Index sample = samples.begin; sample < samples.end; ++sample) {
-        draw_sample(mask, stream, source.first_sample + sample, mask.kept + sample * mask.size);
-      }
+    cpu::parallel_for(queue, mask.batch, mask.size * drawing_cost, [&](Range samples, Index) {
+      cpu::MaskWords words{source, samples.begin, mask.size, mask.threshold};
+      std::uint8_t* kept = mask.kept;
+      for_each_word(mask.size, samples, [&](Index at, Index /*byte*/, Index count) {
+        const std::uint64_t word = words.next();
+        std::array<std::uint8_t, cpu::word_bits> flags;
+        LAMINA_UNROLL
+        for (std::size_t i = 0; i < flags.size(); i += 8) {
+          std::memcpy(&flags[i], cpu::spread_bits[(word >> i) & 0xFFU].data(), 8);
+        }
+        std::copy_n(flags.data(), count, kept + at);
+      });
     });
   }
 
-  LAMINA_NOINLINE static void apply(Queue<Cpu> queue, const Mask<T>& mask, const T* in, T* out) {
-    cpu::parallel_for(queue, mask.batch * mask.size, cpu::streaming_cost, [&](Range mine, Index) {
-      scale(mine.size(), mask.scale, mask.kept + mine.begin, in + mine.begin, out + mine.begin);
+  LAMINA_NOINLINE static void drop(Queue<Cpu> queue, const Mask<T>& mask,
+                                   const RandomSource& source, const T* in, T* out) {
+    const Index cost = mask.size * (drawing_cost + cpu::streaming_cost);
+    cpu::parallel_for(queue, mask.batch, cost, [&](Range samples, Index /*part*/) {
+      cpu::MaskWords words{source, samples.begin, mask.size, mask.threshold};
+      for_each_word(mask.size, samples, [=, &words](Index at, Index byte, Index count) {
+        const std::uint64_t word = words.next();
+        for (Index i = 0; i < divide_up(count, 8); ++i) {
+          mask.kept[byte + i] = static_cast<std::uint8_t>(word >> to_size(8 * i));
+        }
+        scale(word, count, mask.scale, in + at, out + at);
+      });
+    });
+  }
+
+  LAMINA_NOINLINE static void drop_again(Queue<Cpu> queue, const Mask<T>& mask, const T* in,
+                                         T* out) {
+    const Index cost = mask.size * cpu::streaming_cost;
+    cpu::parallel_for(queue, mask.batch, cost, [&](Range samples, Index /*part*/) {
+      for_each_word(mask.size, samples, [=](Index at, Index byte, Index count) {
+        std::uint64_t word = 0;
+        for (Index i = 0; i < divide_up(count, 8); ++i) {
+          word |= std::uint64_t{mask.kept[byte + i]} << to_size(8 * i);
+        }
+        scale(word, count, mask.scale, in + at, out + at);
+      });
     });
   }
 
  private:
-  // Loops of this fixed length over local arrays become SIMD code, at -O2 too.
-  static constexpr Index chunk = 64;
+  using P = cpu::Packet<T>;
 
-  static void draw_sample(const Mask<T> mask, RandomStream stream, Index sample,
-                          std::uint8_t* kept) {
-    if (mask.threshold > UINT32_MAX) {
-      std::fill_n(kept, mask.size, std::uint8_t{0});
-      return;
-    }
-    const auto threshold = static_cast<std::uint32_t>(mask.threshold);
-    for (Index first = 0; first < mask.size; first += chunk) {
-      std::array<std::uint8_t, chunk> flags;
-      for (std::size_t i = 0; i < chunk / 4; ++i) {
-        const RandomBlock bits = stream.block(first / 4 + static_cast<Index>(i), sample);
-        LAMINA_UNROLL
-        for (std::size_t word = 0; word < 4; ++word) {
-          flags[4 * i + word] = bits[word] >= threshold ? 1 : 0;
-        }
+  static constexpr Index drawing_cost = 2 * cpu::streaming_cost;
+
+  // Calls body(first element, its byte of packed bits, elements) for each word.
+  LAMINA_INLINE static void for_each_word(Index size, Range samples, const auto body) {
+    for (Index sample = samples.begin; sample < samples.end; ++sample) {
+      const Index at = sample * size;
+      const Index byte = sample * packed_mask_bytes(size);
+      Index i = 0;
+      for (; i + cpu::word_bits <= size; i += cpu::word_bits) {
+        body(at + i, byte + i / 8, cpu::word_bits);
       }
-      std::copy_n(flags.data(), (std::min)(chunk, mask.size - first), kept + first);
+      if (i < size) body(at + i, byte + i / 8, size - i);
     }
   }
 
-  static void scale(Index count, T factor, const std::uint8_t* kept, const T* in, T* out) {
-    Index i = 0;
-    for (; i + chunk <= count; i += chunk) {
-      std::array<T, chunk> values;
-      for (Index j = 0; j < chunk; ++j) {
-        values[to_size(j)] = in[i + j] * (factor * static_cast<T>(kept[i + j]));
-      }
-      std::copy_n(values.data(), chunk, out + i);
-    }
-    for (; i < count; ++i) out[i] = in[i] * (factor * static_cast<T>(kept[i]));
+  // A product, so that a NaN stays one where it is dropped, as in PyTorch.
+  LAMINA_INLINE static void scale(std::uint64_t word, Index count, T factor, const T* in, T* out) {
+    cpu::for_each_packet<T>(count, [=](Index i, auto lanes) {
+      const auto kept = cpu::Flags<T>::from_bits(static_cast<std::uint16_t>(word >> to_size(i)));
+      (P::load(in + i, lanes) * where(kept, P(factor), P(0))).store(out + i, lanes);
+    });
   }
 };
 

@@ -51,6 +51,7 @@ struct Packet {
   LAMINA_HOST_DEVICE friend bool equal(Packet, Packet) { return {}; }
   LAMINA_HOST_DEVICE friend bool is_nan(Packet) { return {}; }
   LAMINA_HOST_DEVICE friend Packet where(bool, Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet common_bits(Packet, Packet) { return {}; }
   LAMINA_HOST_DEVICE friend Packet maximum(Packet, Packet) { return {}; }
   LAMINA_HOST_DEVICE friend Packet minimum(Packet, Packet) { return {}; }
   LAMINA_HOST_DEVICE friend Packet abs(Packet) { return {}; }
@@ -163,6 +164,9 @@ class Packet {
   LAMINA_INLINE friend Condition is_nan(Packet x) { return !equal(x, x); }
   LAMINA_INLINE friend Packet where(Condition condition, Packet yes, Packet no) {
     return wrap(simd::pselect(condition.bits, yes.lanes_, no.lanes_));
+  }
+  LAMINA_INLINE friend Packet common_bits(Packet a, Packet b) {
+    return wrap(simd::pand(a.lanes_, b.lanes_));
   }
 
   // A NaN in the first argument comes out.

@@ -26,12 +26,37 @@ struct DrawMask {
   }
 };
 
+// A thread draws one byte of bits.
 template <concepts::Scalar T>
-struct ApplyMask {
-  T scale;
+struct DrawBits {
+  Mask<T> mask;
+  RandomSource source;
 
-  LAMINA_DEVICE void operator()(T& out, T in, std::uint8_t kept) const {
-    out = in * (scale * static_cast<T>(kept));
+  LAMINA_DEVICE void operator()(Index i) const {
+    const Index bytes = packed_mask_bytes(mask.size);
+    const RandomStream stream = source.stream();
+    unsigned kept = 0;
+    for (unsigned half = 0; half < 2; ++half) {
+      const RandomBlock bits = stream.block(i % bytes * 2 + half, source.first_sample + i / bytes);
+      for (unsigned word = 0; word < 4; ++word) {
+        if (bits[word] >= mask.threshold) kept |= 1U << (4 * half + word);
+      }
+    }
+    mask.kept[i] = static_cast<std::uint8_t>(kept);
+  }
+};
+
+template <concepts::Scalar T>
+struct ApplyBits {
+  Mask<T> mask;
+  const T* in;
+  T* out;
+
+  LAMINA_DEVICE void operator()(Index i) const {
+    const Index element = i % mask.size;
+    const unsigned byte = mask.kept[i / mask.size * packed_mask_bytes(mask.size) + element / 8];
+    const bool kept = ((byte >> static_cast<unsigned>(element % 8)) & 1U) != 0;
+    out[i] = in[i] * (kept ? mask.scale : T(0));
   }
 };
 
@@ -43,9 +68,15 @@ struct Masking<Cuda, T> {
     cuda::for_each_index(mask.batch * divide_up(mask.size, 4), cuda::DrawMask<T>{mask, source});
   }
 
-  static void apply(Queue<Cuda> queue, const Mask<T>& mask, const T* in, T* out) {
-    const std::uint8_t* kept = mask.kept;
-    for_each(queue, mask.batch * mask.size, cuda::ApplyMask<T>{mask.scale}, out, in, kept);
+  static void drop(Queue<Cuda> queue, const Mask<T>& mask, const RandomSource& source, const T* in,
+                   T* out) {
+    cuda::for_each_index(mask.batch * packed_mask_bytes(mask.size),
+                         cuda::DrawBits<T>{mask, source});
+    drop_again(queue, mask, in, out);
+  }
+
+  static void drop_again(Queue<Cuda> /*queue*/, const Mask<T>& mask, const T* in, T* out) {
+    cuda::for_each_index(mask.batch * mask.size, cuda::ApplyBits<T>{mask, in, out});
   }
 };
 
