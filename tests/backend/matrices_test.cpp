@@ -43,6 +43,7 @@ struct Product {
   bool bias = false;
   bool accumulate = false;
   Activation activation = Activation::none;
+  bool prepared = false;
 };
 
 Product with_random_options(Dice& dice, Index rows, Index depth, Index columns) {
@@ -60,7 +61,7 @@ Product with_random_options(Dice& dice, Index rows, Index depth, Index columns) 
 template <concepts::Scalar T>
 void check_product(Dice& dice, const Product& p) {
   CAPTURE(p.rows, p.depth, p.columns, p.a_by_columns, p.b_by_columns, p.gap, p.bias, p.accumulate,
-          p.activation);
+          p.activation, p.prepared);
   const Stored<T> a{dice, p.rows, p.depth, p.a_by_columns, p.gap};
   const Stored<T> b{dice, p.depth, p.columns, p.b_by_columns, p.gap};
   const Stored<T> start{dice, p.rows, p.columns, false, p.gap};
@@ -77,14 +78,22 @@ void check_product(Dice& dice, const Product& p) {
     }
   }
 
+  Buffer<T> prepared(0);
+  if (p.prepared && std::same_as<Tested, Cpu>) {
+    prepared = Buffer<T>(prepare_factor<T>(b.matrix(), nullptr));
+    prepare_factor(b.matrix(), prepared.data());
+    REQUIRE(prepared.margins_intact());
+  }
+
   Buffer<T> serial(0);
   for (const int threads : thread_counts) {
     CAPTURE(threads);
     Buffer<T> c = p.accumulate ? start.buffer : Buffer<T>(start.buffer.size());
     Scratch scratch{threads, Matrices<Tested, T>::workspace(queue_with(threads))};
-    multiply<Tested, T>(scratch.queue(), a.matrix(), b.matrix(),
-                        {c.data(), p.rows, p.columns, start.row_stride},
-                        {p.bias ? bias.data() : nullptr, p.activation, p.accumulate});
+    multiply_prepared<Tested, T>(scratch.queue(), a.matrix(), b.matrix(),
+                                 p.prepared ? prepared.data() : nullptr,
+                                 {c.data(), p.rows, p.columns, start.row_stride},
+                                 {p.bias ? bias.data() : nullptr, p.activation, p.accumulate});
     require_matches("c", c, answers);
     REQUIRE(scratch.margins_intact());
     if (threads == 1) serial = c;
@@ -191,6 +200,84 @@ TEMPLATE_TEST_CASE("A large product is right however threads share it", "[backen
   for (const Index rows : {1, 2}) {
     const Index depth = enough_for_all_threads(rows * 5 * panel);
     check_product<TestType>(dice, with_random_options(dice, rows, depth, 5 * panel - 1));
+  }
+}
+
+TEMPLATE_TEST_CASE("A skinny or deep product is right in every layout", "[backend]", float,
+                   double) {
+  constexpr Index panel = cpu::panel_width<TestType>;
+  Dice dice{8};
+  const std::array<std::array<Index, 3>, 11> shapes{{{1, 301, 7 * panel + 5},
+                                                     {3, 301, 7 * panel + 5},
+                                                     {11, 35, 3 * panel},
+                                                     {203, 301, 1},
+                                                     {203, 301, 3},
+                                                     {203, 301, 11},
+                                                     {4099, 13, 2},
+                                                     {35, 5003, 2},
+                                                     {19, 2051, 21},
+                                                     {1, 1025, panel + 1},
+                                                     {53, cpu::panel_depth, 9 * panel + 1}}};
+  for (const auto [rows, depth, columns] : shapes) {
+    for (unsigned layout = 0; layout < 4; ++layout) {
+      Product p = with_random_options(dice, rows, depth, columns);
+      p.a_by_columns = (layout & 1U) != 0;
+      p.b_by_columns = (layout & 2U) != 0;
+      if (layout == 1) {  // as a weight's gradient is
+        p.bias = false;
+        p.activation = Activation::none;
+      }
+      check_product<TestType>(dice, p);
+    }
+  }
+}
+
+TEMPLATE_TEST_CASE("A product is right with a prepared factor", "[backend]", float, double) {
+  constexpr Index panel = cpu::panel_width<TestType>;
+  Dice dice{9};
+  for (const Index rows : {1, 9}) {
+    for (const Index columns : {Index{3}, panel, 2 * panel - 1, 9 * panel + 1}) {
+      for (const Index depth : {Index{5}, 2 * cpu::panel_depth + 1}) {
+        Product p = with_random_options(dice, rows, depth, columns);
+        p.prepared = true;
+        check_product<TestType>(dice, p);
+      }
+    }
+  }
+  check_product<TestType>(
+      dice, {.rows = 1, .depth = 17 * cpu::panel_depth, .columns = panel + 1, .prepared = true});
+}
+
+TEMPLATE_TEST_CASE("undo_activation writes a gradient and adds up its rows", "[backend]", float,
+                   double) {
+  using T = TestType;
+  Dice dice{10};
+  for (const Index columns : {1, 37, 517, 8200}) {
+    const Index rows = columns == 517 ? 131 : 9;
+    for (const Activation activation : {Activation::relu, Activation::tanh}) {
+      const Buffer<T> y = dice.buffer<T>(rows * columns);
+      const Buffer<T> dy = dice.buffer<T>(rows * columns);
+      const Buffer<T> start = dice.buffer<T>(columns);
+      Answers slopes{y.size()};
+      Answers totals{start};
+      for (Index i = 0; i < y.size(); ++i) {
+        if (activation == Activation::tanh || y(i) > 0) slopes[i] += dy(i);
+        if (activation == Activation::tanh) slopes[i] += -dy(i) * y(i) * y(i);
+        totals[i % columns].value += slopes[i].value;
+        totals[i % columns].scale += slopes[i].scale;
+      }
+      for (const int threads : thread_counts) {
+        CAPTURE(rows, columns, activation, threads);
+        Buffer<T> dz(y.size());
+        Buffer<T> sums = start;
+        const bool summed = threads != 2;
+        Matrices<Tested, T>::undo_activation(queue_with(threads), activation, y.data(),
+                                             {dy.data(), rows, columns}, dz.data(),
+                                             summed ? sums.data() : nullptr);
+        require_matches("dz", dz, slopes);
+        if (summed) require_matches("sums", sums, totals);
+      }
+    }
   }
 }
 

@@ -6,6 +6,7 @@
 // holds a FlushDenormals if it wants one, and other threads then follow it.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 
 #include "lamina/backend/activation.hpp"
@@ -44,6 +45,8 @@ struct Epilogue {
 // multiply(queue, a, b, c, epilogue) computes c = a b, or nothing if c has no rows. The rows of c
 // are contiguous.
 // add_rows(queue, a, sums) adds every row of a to sums. Those rows are contiguous.
+// undo_activation(queue, activation, y, dy, dz, sums) writes the gradient dz before an activation,
+// and adds its rows to any sums. There are no gaps between the rows.
 // transpose(queue, in, out, count, rows, columns) transposes `count` consecutive matrices.
 template <concepts::Device D, concepts::Scalar T>
 struct Matrices;
@@ -134,6 +137,25 @@ template <concepts::Device D, concepts::Scalar T>
 void multiply(Queue<D> queue, const Matrix<const T>& a, const Matrix<const T>& b,
               const Matrix<T>& c, const Epilogue<T>& epilogue = {}) {
   Matrices<D, T>::multiply(queue, a, b, c, epilogue);
+}
+
+// For a layer's `prepare`: writes b in the order in which products read it, unless `to` is null,
+// and returns the number of scalars, which is whole packets.
+template <concepts::Scalar T>
+Index prepare_factor(const Matrix<const T>& b, T* to) {
+  return Matrices<Cpu, T>::prepare(b, to);
+}
+
+// As multiply, where `prepared` is what prepare_factor made of b, or null.
+template <concepts::Device D, concepts::Scalar T>
+void multiply_prepared(Queue<D> queue, const Matrix<const T>& a, const Matrix<const T>& b,
+                       [[maybe_unused]] const T* prepared, const Matrix<T>& c,
+                       const Epilogue<T>& epilogue = {}) {
+  if constexpr (std::same_as<D, Cpu>) {
+    Matrices<D, T>::multiply(queue, a, b, c, epilogue, prepared);
+  } else {
+    Matrices<D, T>::multiply(queue, a, b, c, epilogue);
+  }
 }
 
 template <concepts::Device D, concepts::Scalar T>

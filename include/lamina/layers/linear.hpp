@@ -34,13 +34,17 @@ struct BoundLinear {
     return Tied ? stored.transposed() : stored;
   }
 
+  static Index prepare(const auto& context, auto* to) {
+    return prepare_factor(weight(context), to);
+  }
+
   // y = activation(x w + bias)
   static void forward(const auto& context) {
     const auto x = as_matrix(context.input(), fan_in);
     const auto w = weight(context);
     const auto y = as_matrix(context.output(), Features);
-    multiply(context.queue(), x, w, y,
-             {.bias = context.parameter(1).data(), .activation = context.activation()});
+    multiply_prepared(context.queue(), x, w, context.prepared(), y,
+                      {.bias = context.parameter(1).data(), .activation = context.activation()});
   }
 
   // With dz the gradient before the activation: dx = dz w^T, dw += x^T dz, dbias += dz's rows.
@@ -51,18 +55,19 @@ struct BoundLinear {
     const auto x = as_matrix(context.input(), fan_in);
     const auto w = weight(context);
     auto dz = as_matrix(context.output_gradient(), Features);
+    T* dbias = context.gradient(1).data();
     if (context.activation() != Activation::none) {
-      const Index size = dz.rows * Features;
-      const T* y = context.output().data();
-      T* scratch = queue.workspace.template take<T>(size);
-      for_each(queue, size, ActivationGradient{context.activation()}, scratch, y, dz.data);
+      T* scratch = queue.workspace.template take<T>(dz.rows * Features);
+      Matrices<typename Context::Device, T>::undo_activation(
+          queue, context.activation(), context.output().data(), dz, scratch, dbias);
       dz.data = scratch;
+    } else if (dbias != nullptr) {
+      add_rows(queue, dz, dbias);
     }
 
     multiply(queue, dz, w.transposed(), as_matrix(context.input_gradient(), fan_in));
     const auto dw = as_matrix(context.gradient(0), Tied ? fan_in : Features);
     multiply(queue, (Tied ? dz : x).transposed(), Tied ? x : dz, dw, {.accumulate = true});
-    if (T* dbias = context.gradient(1).data()) add_rows(queue, dz, dbias);
   }
 
   template <class Context>

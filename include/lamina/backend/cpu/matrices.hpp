@@ -1,86 +1,166 @@
-// Matrix products, row sums and transposition on the CPU.
+// Matrix products, row sums and transposition on the CPU. No result depends on the number of
+// threads, because the shape alone decides how a sum is cut.
 #pragma once
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <numeric>
 
 #include "lamina/backend/cpu/grid.hpp"
 #include "lamina/backend/cpu/packing.hpp"
 #include "lamina/backend/cpu/parallel.hpp"
+#include "lamina/backend/cpu/product_blocks.hpp"
+#include "lamina/backend/cpu/row_sums.hpp"
+#include "lamina/backend/cpu/skinny_products.hpp"
 
 namespace lamina::detail {
 namespace cpu::inline LAMINA_ISA {
 
-// The number of rows is known only at run time, so each width of panel has a tall tile for most of
-// them and two short ones for the rest.
-template <concepts::Scalar T, Index Packets>
-inline constexpr std::array<Tile<T>, 3> product_tiles{
-    tile_of<T, TileShape{(std::min)(most_tile_rows, most_tile_positions(Packets)), 1, Packets}>,
-    tile_of<T, TileShape{2, 1, Packets}>, tile_of<T, TileShape{1, 1, Packets}>};
-
-// A product goes through B in panels of this size, each of which stays in the second-level cache.
-inline constexpr Index panel_packets = vector_registers / 8;
-inline constexpr Index panel_depth = 384;
+// Shares a product out among the threads.
 template <concepts::Scalar T>
-inline constexpr Index panel_width = panel_packets * Packet<T>::size;
+class Multiplier {
+  using P = Packet<T>;
 
-template <concepts::Scalar T>
-const std::array<Tile<T>, 3>& tiles_for(Index columns) {
-  const Index packets = divide_up(columns, Packet<T>::size);
-  if constexpr (panel_packets == 4) {
-    if (packets == 4) return product_tiles<T, 4>;
-    if (packets == 3) return product_tiles<T, 3>;
-  }
-  return packets == 2 ? product_tiles<T, 2> : product_tiles<T, 1>;
-}
+ public:
+  explicit Multiplier(Queue<Cpu>& queue)
+      : scratch_(queue.workspace, queue.threads, block_size<T>),
+        partials_(queue.workspace.take<T>(room)),
+        queue_(queue) {}
 
-// c = epilogue(a b), where b is at most one panel.
-template <concepts::Scalar T>
-void multiply_panel(const Matrix<const T>& a, Matrix<const T> b, const Matrix<T>& c,
-                    const Epilogue<T>& epilogue, T* scratch) {
-  const auto& tiles = tiles_for<T>(b.columns);
-  const Index width = tiles[0].columns;
-  const bool readable = b.column_stride == 1 && b.columns == width;
-  const bool worth_packing = b.row_stride != width && a.rows > 2 * tiles[0].rows;
-  if (!readable || worth_packing) {
-    pack_panel(b, scratch, width);
-    b = {scratch, b.rows, b.columns, width};
+  LAMINA_INLINE void run(const Product<T>& p) const {
+    const Index depth = p.a.columns;
+    if (p.packed != nullptr) {
+      in_shares(p, 1);
+    } else if (const bool rows = suits_dotted_rows(p); rows || suits_dotted_columns(p)) {
+      multiply_dotted(queue_, p, rows, scratch_);
+    } else if (suits_turning(p)) {
+      turned(p);
+    } else if (depth <= panel_depth && depth * p.b.row_stride <= nearby &&
+               depth * p.c.columns <= nearby && cost_of(p) < 2 * least_for_a_thread) {
+      multiply_factor(p.a, factor_of(p.b, false, scratch_[0]), p.c, p.epilogue);
+    } else if (slabs_of(p) > 1) {
+      const Matrix<const T> sums = into_partials(p.a, p.b);
+      finish_sums(sums.data, sums.row_stride, p.c, p.epilogue);
+    } else {
+      in_shares(p, 1);
+    }
   }
 
-  Index row = 0;
-  for (const Tile<T>& tile : tiles) {
-    const Index height = (a.rows - row) / tile.rows * tile.rows;
-    if (height == 0) continue;
-    multiply_grid(tile, {.height = height,
-                         .width = 1,
-                         .columns = c.columns,
-                         .a = a.data + row * a.row_stride,
-                         .a_row = a.row_stride,
-                         .b = b.data,
-                         .b_panel = 0,
-                         .walk = {.inner = {b.rows, a.column_stride, b.row_stride}},
-                         .c = c.data + row * c.row_stride,
-                         .c_row = c.row_stride,
-                         .c_step = 0,
-                         .epilogue = epilogue});
-    row += height;
-  }
-}
+ private:
+  static constexpr Index room = Index{1} << 16;                   // for partial results
+  static constexpr Index nearby = (Index{32} << 10) / sizeof(T);  // fits in the first-level cache
 
-// The same, where b is one panel wide and of any depth.
-template <concepts::Scalar T>
-void multiply_strip(const Matrix<const T>& a, const Matrix<const T>& b, const Matrix<T>& c,
-                    const Epilogue<T>& epilogue, T* scratch) {
-  const Index panels = (std::max)(Index{1}, divide_up(b.rows, panel_depth));
-  for (Index panel = 0; panel < panels; ++panel) {
-    const Range depth = share_of(b.rows, panel, panels);
-    Epilogue<T> partial = panel == panels - 1 ? epilogue : Epilogue<T>{};
-    partial.accumulate = panel > 0 || epilogue.accumulate;
-    multiply_panel(block_of(a, {0, a.rows}, depth), block_of(b, depth, {0, b.columns}), c, partial,
-                   scratch);
+  static Index cost_of(const Product<T>& p) {
+    return (p.c.rows + streaming_cost / 2) * (p.a.columns + streaming_cost / 2) *
+           round_up(p.c.columns, P::size);
   }
-}
+
+  // A small result of a great depth, such as a weight's gradient over many samples, is the sum of
+  // several products, so that no thread has to read all of a factor.
+  static Index slabs_of(const Product<T>& p) {
+    constexpr Index least_depth = 512;
+    const Index most = (std::min)(
+        {Index{32}, p.a.columns / least_depth, room / Factor<T>::scalars(p.c.rows, p.c.columns)});
+    return static_cast<Index>(std::bit_floor(to_size(most) | 1U));
+  }
+
+  // The transpose of a narrow result fills its packets, and reads A in the order that it is stored.
+  static bool suits_turning(const Product<T>& p) {
+    return p.a.row_stride == 1 && p.c.columns <= few_rows && p.c.rows >= 2 * P::size &&
+           p.a.columns >= 4 * p.c.columns && p.epilogue.activation == Activation::none &&
+           p.epilogue.bias == nullptr;
+  }
+
+  LAMINA_NOINLINE void turned(const Product<T>& p) const {
+    constexpr Index height = room / 16;
+    static_assert(few_rows <= 16);
+    for (Index first = 0; first < p.c.rows; first += height) {
+      const Range rows{first, (std::min)(first + height, p.c.rows)};
+      const Matrix<const T> sums =
+          into_partials(p.b.transposed(), block_of(p.a, rows, {0, p.a.columns}).transposed());
+      for (Index column = 0; column < p.c.columns; ++column) {
+        const T* from = sums.data + column * sums.row_stride;
+        T* to = p.c.data + first * p.c.row_stride + column;
+        for (Index row = 0; row < rows.size(); ++row, to += p.c.row_stride) {
+          *to = p.epilogue.accumulate ? *to + from[row] : from[row];
+        }
+      }
+    }
+  }
+
+  // a b, in rows of whole packets.
+  LAMINA_NOINLINE Matrix<const T> into_partials(const Matrix<const T>& a,
+                                                const Matrix<const T>& b) const {
+    const Index stride = round_up(b.columns, P::size);
+    const Matrix<T> first{partials_, a.rows, b.columns, stride};
+    const Epilogue<T> nothing{};
+    const Product<T> p{a, b, first, nothing};
+    const Index slabs = slabs_of(p);
+    const Index size = a.rows * stride;
+    if (stride != b.columns) std::fill_n(partials_, slabs * size, T(0));
+    in_shares(p, slabs);
+    for (Index i = 0; i < size && slabs > 1; i += P::size) {
+      P total = T(0);
+      for (Index slab = 0; slab < slabs; ++slab) total += P::load(partials_ + slab * size + i);
+      total.store(partials_ + i);
+    }
+    return {partials_, a.rows, b.columns, stride};
+  }
+
+  // How many of `shares` lie side by side, so that the slowest has least to compute and to read.
+  static Index strips_for(const Product<T>& p, Index shares) {
+    const Index panels = divide_up(p.c.columns, panel_width<T>);
+    Index best = 1;
+    Index least = -1;
+    for (Index strips = 1; strips <= (std::min)(shares, panels); ++strips) {
+      if (shares % strips != 0) continue;
+      const Index rows = divide_up(p.c.rows, shares / strips);
+      const Index columns = (std::min)(p.c.columns, divide_up(panels, strips) * panel_width<T>);
+      // B is copied, but A is only read.
+      const Index cost = rows * columns + streaming_cost * (rows / 2 + columns);
+      if (least < 0 || cost < least) {
+        least = cost;
+        best = strips;
+      }
+    }
+    return best;
+  }
+
+  // Each slab of the depth has a result of its own, and they follow one another.
+  LAMINA_NOINLINE void in_shares(const Product<T>& p, Index slabs) const {
+    const Index cost = cost_of(p);
+    if (slabs == 1 && (queue_.threads == 1 || cost < 2 * least_for_a_thread)) {
+      multiply_blocks(p, {0, p.c.rows}, {0, p.c.columns}, scratch_[0]);
+      return;
+    }
+    const Index parts = parts_for(queue_, cost, 1);
+    const Index shares = parts / std::gcd(parts, slabs);
+    const Index strips = strips_for(p, shares);
+    const Index panels = divide_up(p.c.columns, panel_width<T>);
+    const Index tasks = slabs * shares;
+    parallel_for(queue_, tasks, divide_up(cost, tasks), [&](Range mine, Index part) {
+      for (Index task = mine.begin; task < mine.end; ++task) {
+        const Index slab = task / shares;
+        const Range inner = share_of(p.a.columns, slab, slabs);
+        const Range rows = share_of(p.c.rows, task % shares / strips, shares / strips);
+        const Range own = share_of(panels, task % strips, strips);
+        if (rows.size() == 0) continue;
+        Matrix<T> result = p.c;
+        result.data += slab * p.c.rows * p.c.row_stride;
+        multiply_blocks<T>(
+            {block_of(p.a, {0, p.a.rows}, inner), block_of(p.b, inner, {0, p.b.columns}), result,
+             p.epilogue, p.packed},
+            rows, {own.begin * panel_width<T>, (std::min)(own.end * panel_width<T>, p.c.columns)},
+            scratch_[part]);
+      }
+    });
+  }
+
+  PerPart<T> scratch_;
+  T* partials_;
+  const Queue<Cpu>& queue_;
+};
 
 }  // namespace cpu::inline LAMINA_ISA
 
@@ -88,54 +168,40 @@ template <concepts::Scalar T>
 struct Matrices<Cpu, T> {
   // For any product.
   static std::size_t workspace(Queue<Cpu> queue) {
-    take_panels(queue);
+    const cpu::Multiplier<T> multiplier{queue};
     return queue.workspace.used();
   }
 
-  // No sum is split between threads, so the result does not depend on their number.
-  LAMINA_NOINLINE static void multiply(Queue<Cpu> queue, Matrix<const T> a, Matrix<const T> b,
-                                       const Matrix<T>& c, const Epilogue<T>& epilogue) {
+  LAMINA_NOINLINE static void multiply(Queue<Cpu> queue, const Matrix<const T>& a,
+                                       const Matrix<const T>& b, const Matrix<T>& c,
+                                       const Epilogue<T>& epilogue, const T* prepared = nullptr) {
     if (c.rows == 0 || c.columns == 0) return;
-    // Operands of no depth may be null, and a null pointer takes no offset.
-    if (a.columns == 0) a.row_stride = b.column_stride = 0;
-    const cpu::PerPart<T> panels = take_panels(queue);
-    // Every band of rows packs the same panels again, so rows are cut only as much as it takes to
-    // give the threads equal work.
-    const Index strips = divide_up(c.columns, cpu::panel_width<T>);
-    const Index cost = c.rows * a.columns * round_up(c.columns, cpu::Packet<T>::size);
-    const Index parts = cpu::parts_for(queue, strips * c.rows, cost / (strips * c.rows));
-    const bool even = c.columns % cpu::panel_width<T> == 0;
-    const Index bands = strips >= 8 * parts ? 1 : parts / (even ? std::gcd(strips, parts) : 1);
-
-    const Index tasks = bands * strips;
-    cpu::parallel_for(queue, tasks, divide_up(cost, tasks), [&](Range mine, Index part) {
-      for (Index task = mine.begin; task < mine.end; ++task) {
-        const Range rows = share_of(c.rows, task / strips, bands);
-        const Range columns = cpu::piece_of(c.columns, task % strips, cpu::panel_width<T>);
-        Epilogue<T> shifted = epilogue;
-        if (shifted.bias != nullptr) shifted.bias += columns.begin;
-        cpu::multiply_strip(cpu::block_of(a, rows, {0, a.columns}),
-                            cpu::block_of(b, {0, b.rows}, columns), cpu::block_of(c, rows, columns),
-                            shifted, panels[part]);
-      }
-    });
+    const cpu::Multiplier<T> multiplier{queue};
+    if (a.columns > 0) {
+      multiplier.run({a, b, c, epilogue, prepared});
+      return;
+    }
+    // Operands of no depth may be null, so they are not touched.
+    const std::array<T, to_size(cpu::Packet<T>::size)> zeros{};
+    for (Index i = 0; i * cpu::Packet<T>::size < c.columns; ++i) {
+      const Range columns = cpu::piece_of(c.columns, i, cpu::Packet<T>::size);
+      cpu::finish_sums(zeros.data(), 0, cpu::block_of(c, {0, c.rows}, columns),
+                       cpu::from_column(epilogue, columns.begin));
+    }
   }
 
-  // The rows of a are contiguous.
-  LAMINA_NOINLINE static void add_rows(Queue<Cpu> queue, const Matrix<const T>& a, T* sums) {
-    using P = cpu::Packet<T>;
-    const Index cost = a.rows * P::size * cpu::streaming_cost;
-    cpu::parallel_for(queue, divide_up(a.columns, P::size), cost, [&](Range mine, Index /*part*/) {
-      for (Index packet = mine.begin; packet < mine.end; ++packet) {
-        const Range columns = cpu::piece_of(a.columns, packet, P::size);
-        P total = T(0);
-        for (Index row = 0; row < a.rows; ++row) {
-          total += P::load(a.data + row * a.row_stride + columns.begin, columns.size());
-        }
-        total += P::load(sums + columns.begin, columns.size());
-        total.store(sums + columns.begin, columns.size());
-      }
-    });
+  static Index prepare(const Matrix<const T>& b, T* to) {
+    if (to != nullptr) cpu::pack_factor(b, to);
+    return cpu::Factor<T>::scalars(b.rows, b.columns);
+  }
+
+  static void add_rows(Queue<Cpu> queue, const Matrix<const T>& a, T* sums) {
+    cpu::RowSums<T>{a}.add_to(queue, sums);
+  }
+
+  static void undo_activation(Queue<Cpu> queue, Activation activation, const T* y,
+                              const Matrix<const T>& dy, T* dz, T* sums) {
+    cpu::RowSums<T>{dy, activation, y, dz}.add_to(queue, sums);
   }
 
   LAMINA_NOINLINE static void transpose(Queue<Cpu> queue, const T* in, T* out, Index count,
@@ -146,11 +212,6 @@ struct Matrices<Cpu, T> {
         cpu::transpose_into<T>({in + i * size, rows, columns}, out + i * size, rows);
       }
     });
-  }
-
- private:
-  static cpu::PerPart<T> take_panels(Queue<Cpu>& queue) {
-    return {queue.workspace, queue.threads, cpu::panel_depth * cpu::panel_width<T>};
   }
 };
 

@@ -293,6 +293,12 @@ LAMINA_END_INTRINSICS
 
 #endif
 
+// Asks for a cache line ahead of its use. The address need not be readable.
+template <concepts::Scalar T>
+LAMINA_INLINE void prefetch(const T* address) {
+  simd::prefetch(address);
+}
+
 // Calls body(position, lanes) for the packets that cover `count` elements. `lanes` is Whole for all
 // but a short last one.
 template <concepts::Scalar T, std::invocable<Index, Whole> Body>

@@ -46,7 +46,9 @@ LAMINA_NOINLINE void transpose_into(const Matrix<const T> from, T* to, Index to_
 template <concepts::Scalar T>
 LAMINA_NOINLINE void pack_panel(const Matrix<const T> from, T* panel, Index width) {
   using P = Packet<T>;
-  if (from.columns < width) std::fill_n(panel, from.rows * width, T(0));
+  // A short load zeroes the rest of its packet.
+  const Index written = from.column_stride == 1 ? round_up(from.columns, P::size) : from.columns;
+  if (written < width) std::fill_n(panel, from.rows * width, T(0));
   if (from.column_stride != 1) {
     transpose_into(from.transposed(), panel, width);
     return;

@@ -38,10 +38,10 @@ namespace cpu::inline LAMINA_ISA {
 // Work is counted in multiply-adds of a tiled product. Passing an element through the cache takes
 // about this many.
 inline constexpr Index streaming_cost = 16;
+inline constexpr Index least_for_a_thread = Index{1} << 18;
 
 // How many threads are worth waking for `count` items of `cost` each.
 inline Index parts_for(const Queue<Cpu>& queue, Index count, Index cost) {
-  constexpr Index least_for_a_thread = Index{1} << 18;
   const Index most = (std::min)(Index{queue.threads}, count);
   return (std::max)(Index{1}, (std::min)(most, count * cost / least_for_a_thread));
 }

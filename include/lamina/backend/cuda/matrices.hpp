@@ -135,6 +135,12 @@ struct Matrices<Cuda, T> {
     cuda::reduce_lines({.length = a.rows, .inner = a.columns}, cuda::AddRows<T>{{}, a, sums});
   }
 
+  static void undo_activation(Queue<Cuda> queue, Activation activation, const T* y,
+                              const Matrix<const T>& dy, T* dz, T* sums) {
+    for_each(queue, dy.rows * dy.columns, ActivationGradient{activation}, dz, y, dy.data);
+    if (sums != nullptr) add_rows(queue, {dz, dy.rows, dy.columns}, sums);
+  }
+
   static void transpose(Queue<Cuda> /*queue*/, const T* in, T* out, Index count, Index rows,
                         Index columns) {
     cuda::for_each_index(count * rows * columns, cuda::Transpose<T>{in, out, rows, columns});
