@@ -65,7 +65,8 @@ struct ConvolutionOperands {
   T* dx = nullptr;
   T* dweight = nullptr;
   T* dbias = nullptr;
-  const T* dx_bias = nullptr;  // for each channel of dx, when that is a transposed layer's output
+  const T* dx_bias = nullptr;   // for each channel of dx, when that is a transposed layer's output
+  const T* prepared = nullptr;  // on the CPU, the weight as `prepare` left it, for one sample
 
   bool wants_gradients() const { return dx != nullptr || dweight != nullptr || dbias != nullptr; }
 };

@@ -111,7 +111,13 @@ struct BoundConvolution {
                                                .x = context.input().data(),
                                                .weight = context.parameter(0).data(),
                                                .bias = context.parameter(1).data(),
-                                               .y = context.output().data()});
+                                               .y = context.output().data(),
+                                               .prepared = context.prepared()});
+  }
+
+  template <class Context>
+  static Index prepare(const Context& context, typename Context::Scalar* to) {
+    return Kernel<Context>::prepare(context.queue(), context.parameter(0).data(), to);
   }
 
   template <class Context>

@@ -1,60 +1,144 @@
-// Chooses a convolution's kernels, and their three tiles, from its shape.
+// Chooses a convolution's algorithm, and the tiles of a direct one, from its shape.
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
+#include <limits>
 
 #include "lamina/backend/cpu/convolution_backward.hpp"
 #include "lamina/backend/cpu/convolution_forward.hpp"
 #include "lamina/backend/cpu/depthwise.hpp"
+#include "lamina/backend/cpu/winograd_backward.hpp"
 
 namespace lamina::detail {
+namespace cpu::inline LAMINA_ISA {
 
-template <concepts::Scalar T, Geometry G>
-struct Convolution<Cpu, T, G> {
+enum class Algorithm : std::uint8_t { automatic, direct, winograd };
+
+constexpr bool winograd_fits(const Geometry& g) {
+  const auto plain = [](const Slide& slide) { return slide.stride == 1 && slide.dilation == 1; };
+  return plain(g.y) && plain(g.x) && g.groups == 1 && g.y.kernel == g.x.kernel &&
+         (g.y.kernel == 3 || g.y.kernel == 5);
+}
+
+inline constexpr Index never = (std::numeric_limits<Index>::max)();
+
+// The smallest batch whose savings repay Winograd's larger filters. A Predictor has them
+// `prepared`, and only reads them.
+template <concepts::Scalar T>
+constexpr Index least_batch_for_winograd(const Geometry& g, bool prepared) {
+  if (!winograd_fits(g)) return never;
+  const Index outputs = round_up(g.out_channels, Packet<T>::size);
+  const Index direct = g.y.out() * g.x.out() * g.depth() * outputs;
+  // It rounds more, so it has to win clearly.
+  const Index saving = direct * 4 / 5 - winograd::Tiling{g}.per_sample * winograd::tile_cost<T>(g);
+  if (saving <= 0) return never;
+  const Index filters = winograd::positions * g.in_channels * outputs;
+  const bool cached = filters * Index{sizeof(T)} <= Index{4} << 20U;
+  return divide_up(filters * (cached ? 4 : 20) * (prepared ? 1 : 3), saving);
+}
+
+template <concepts::Scalar T, Geometry G, Algorithm Asked>
+  requires(Asked != Algorithm::winograd || winograd_fits(G))
+class ConvolutionBy {
+ public:
+  static constexpr Algorithm chosen(Queue<Cpu> /*queue*/, Index batch) {
+    return batch >= least_batch(false) ? Algorithm::winograd : Algorithm::direct;
+  }
+
+  // It also serves any smaller batch, which may take the other algorithm.
   static std::size_t workspace(Queue<Cpu> queue, Index batch, bool training) {
-    Queue<Cpu> other = queue;
-    prepare_forward(queue, batch);
-    if (training) prepare_backward(other, batch);
-    return (std::max)(queue.workspace.used(), other.workspace.used());
+    std::size_t bytes = 0;
+    const auto allow_for = [&](Index samples, bool prepared) {
+      const auto measure = [&](const auto& /*pass*/, Queue<Cpu> rest) {
+        bytes = (std::max)(bytes, rest.workspace.used());
+      };
+      with_forward(queue, samples, prepared, measure);
+      if (training && !prepared) with_backward(queue, samples, measure);
+    };
+    allow_for(batch, false);
+    allow_for(std::clamp(least_batch(false) - 1, Index{0}, batch), false);
+    allow_for(1, true);
+    return bytes;
   }
 
-  static void forward(Queue<Cpu> queue, const ConvolutionOperands<T>& operands) {
-    const auto pass = prepare_forward(queue, operands.batch);
-    pass.run(queue, operands);
+  // Writes what forward takes as `prepared` for one sample, and returns its size. Null only counts.
+  static Index prepare(Queue<Cpu> queue, const T* weight, T* to) {
+    Index size = 0;
+    queue.workspace = {};
+    with_forward(queue, 1, true, [&](const auto& pass, Queue<Cpu> /*rest*/) {
+      size = pass.prepared_size();
+      if (to != nullptr) pass.prepare(queue, weight, to);
+    });
+    return size;
   }
 
-  static void backward(Queue<Cpu> queue, const ConvolutionOperands<T>& operands) {
-    if (!operands.wants_gradients()) return;
-    const auto pass = prepare_backward(queue, operands.batch);
-    pass.run(queue, operands);
+  static void forward(Queue<Cpu> queue, const ConvolutionOperands<T>& op) {
+    with_forward(queue, op.batch, op.prepared != nullptr,
+                 [&](const auto& pass, Queue<Cpu> rest) { pass.run(rest, op); });
+  }
+
+  static void backward(Queue<Cpu> queue, const ConvolutionOperands<T>& op) {
+    if (!op.wants_gradients()) return;
+    with_backward(queue, op.batch, [&](const auto& pass, Queue<Cpu> rest) { pass.run(rest, op); });
   }
 
  private:
-  static auto prepare_forward(Queue<Cpu>& queue, Index batch) {
-    if constexpr (cpu::by_lanes<T>(G)) {
-      return cpu::DepthwiseForward<T>{queue, G, batch};
-    } else {
-      constexpr auto shape = cpu::best_tile<T>(G.y.out(), G.x.out(), G.group_outputs());
-      return cpu::ConvolutionForward<T>{queue, G,
-                                        cpu::tile_of<T, shape, G.x.stride * G.in_channels>, batch};
+  static constexpr Index least_batch(bool prepared) {
+    if (Asked == Algorithm::automatic) return least_batch_for_winograd<T>(G, prepared);
+    return Asked == Algorithm::winograd ? 1 : never;
+  }
+
+  // Only the algorithms that some batch takes are compiled.
+  static constexpr Index least = least_batch(false);
+  static constexpr Index least_prepared = least_batch(true);
+
+  // These call visit(pass, queue) with a pass that has taken its scratch memory from the queue.
+  static void with_forward(Queue<Cpu> queue, Index batch, bool prepared, const auto& visit) {
+    if constexpr (least != never) {
+      if (least == 1 || batch >= (prepared ? least_prepared : least)) {
+        const winograd::Forward<T, G.y.kernel> pass{queue, G, batch, prepared};
+        return visit(pass, queue);
+      }
+    }
+    if constexpr (by_lanes<T>(G)) {
+      const DepthwiseForward<T> pass{queue, G, batch};
+      visit(pass, queue);
+    } else if constexpr (least > 1) {
+      constexpr auto shape = best_tile<T>(G.y.out(), G.x.out(), G.group_outputs());
+      const ConvolutionForward<T> pass{queue, G, tile_of<T, shape, G.x.stride * G.in_channels>,
+                                       batch, prepared};
+      visit(pass, queue);
     }
   }
 
-  static auto prepare_backward(Queue<Cpu>& queue, Index batch) {
-    if constexpr (cpu::by_lanes<T>(G)) {
-      return cpu::DepthwiseBackward<T>{queue, G, batch};
-    } else {
-      constexpr auto weight =
-          cpu::best_tile<T>(G.y.kernel, cpu::KernelRow{G}.run, G.group_outputs());
-      constexpr Index pixel = cpu::dz_pixel<T>(G, weight.packets * cpu::Packet<T>::size);
+  static void with_backward(Queue<Cpu> queue, Index batch, const auto& visit) {
+    if constexpr (least != never) {
+      if (least == 1 || batch >= least) {
+        const winograd::Backward<T, G.y.kernel> pass{queue, G, batch};
+        return visit(pass, queue);
+      }
+    }
+    if constexpr (by_lanes<T>(G)) {
+      const DepthwiseBackward<T> pass{queue, G, batch};
+      visit(pass, queue);
+    } else if constexpr (least > 1) {
+      constexpr auto weight = best_tile<T>(G.y.kernel, KernelRow{G}.run, G.group_outputs());
+      constexpr Index pixel = dz_pixel<T>(G, weight.packets * Packet<T>::size);
       // The input's tile has to fit the smallest phase.
       constexpr auto input =
-          cpu::best_tile<T>((std::max)(Index{1}, G.y.in / G.y.stride),
-                            (std::max)(Index{1}, G.x.in / G.x.stride), G.group_inputs());
-      return cpu::ConvolutionBackward<T>{queue, G, cpu::tile_of<T, weight, 1>,
-                                         cpu::tile_of<T, input, pixel>, batch};
+          best_tile<T>((std::max)(Index{1}, G.y.in / G.y.stride),
+                       (std::max)(Index{1}, G.x.in / G.x.stride), G.group_inputs());
+      const ConvolutionBackward<T> pass{queue, G, tile_of<T, weight, 1>, tile_of<T, input, pixel>,
+                                        batch};
+      visit(pass, queue);
     }
   }
 };
+
+}  // namespace cpu::inline LAMINA_ISA
+
+template <concepts::Scalar T, Geometry G>
+struct Convolution<Cpu, T, G> : cpu::ConvolutionBy<T, G, cpu::Algorithm::automatic> {};
 
 }  // namespace lamina::detail

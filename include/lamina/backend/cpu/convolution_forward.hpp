@@ -48,20 +48,27 @@ template <concepts::Scalar T>
 class ConvolutionForward {
  public:
   // Takes its scratch memory from the queue.
-  ConvolutionForward(Queue<Cpu>& queue, const Geometry& geometry, const Tile<T>& tile, Index batch)
+  ConvolutionForward(Queue<Cpu>& queue, const Geometry& geometry, const Tile<T>& tile, Index batch,
+                     bool prepared)
       : g_(geometry),
         tile_(tile),
         padded_{geometry},
         kernel_row_(geometry),
         panels_(divide_up(g_.group_outputs(), tile.columns)),
         // One image does not repay packing, unless the last panel would overhang the weights.
-        packs_(g_.group_outputs() % tile.columns != 0 || (g_.groups * panels_ > 1 && batch > 1)),
-        packed_(queue.workspace.take<T>(packs_ ? g_.groups * panels_ * panel_size() : 0)),
+        packs_(g_.group_outputs() % tile.columns != 0 ||
+               (g_.groups * panels_ > 1 && (batch > 1 || prepared))),
+        packed_(queue.workspace.take<T>(prepared ? 0 : prepared_size())),
         images_(queue.workspace, parts_for(queue, batch, cost()),
                 padded_.needed ? padded_.size : 0) {}
 
+  Index prepared_size() const { return packs_ ? g_.groups * panels_ * panel_size() : 0; }
+  void prepare(Queue<Cpu> queue, const T* weight, T* to) const {
+    if (packs_) pack(queue, weight, to);
+  }
+
   LAMINA_NOINLINE void run(Queue<Cpu> queue, const ConvolutionOperands<T>& op) const {
-    if (packs_) pack(queue, op.weight);
+    if (op.prepared == nullptr) prepare(queue, op.weight, packed_);
     parallel_for(queue, op.batch, cost(), [&](Range samples, Index part) {
       if (padded_.needed) std::fill_n(images_[part], padded_.size, T(0));
       for (Index sample = samples.begin; sample < samples.end; ++sample) {
@@ -79,14 +86,14 @@ class ConvolutionForward {
   Index cost() const { return g_.out_size() * (g_.depth() + streaming_cost); }
   Index panel_size() const { return g_.depth() * tile_.columns; }
 
-  void pack(Queue<Cpu> queue, const T* weight) const {
+  void pack(Queue<Cpu> queue, const T* weight, T* to) const {
     const Index cost = panel_size() * streaming_cost;
     parallel_for(queue, g_.groups * panels_, cost, [&](Range mine, Index /*part*/) {
       for (Index panel = mine.begin; panel < mine.end; ++panel) {
         const Matrix<const T> weights{weight + panel / panels_ * g_.group_outputs(), g_.depth(),
                                       g_.group_outputs(), g_.out_channels};
         const Range filters = piece_of(weights.columns, panel % panels_, tile_.columns);
-        pack_panel(block_of(weights, {0, weights.rows}, filters), packed_ + panel * panel_size(),
+        pack_panel(block_of(weights, {0, weights.rows}, filters), to + panel * panel_size(),
                    tile_.columns);
       }
     });
@@ -104,7 +111,7 @@ class ConvolutionForward {
                        .columns = g_.group_outputs(),
                        .a = image,
                        .a_row = g_.y.stride * padded_.row,
-                       .b = packs_ ? packed_ : op.weight,
+                       .b = packs_ ? (op.prepared ? op.prepared : packed_) : op.weight,
                        .b_panel = b_panel,
                        .walk = walk,
                        .c = y,

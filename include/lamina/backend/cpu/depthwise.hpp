@@ -158,6 +158,10 @@ class DepthwiseForward {
   DepthwiseForward(Queue<Cpu>& queue, const Geometry& geometry, Index batch)
       : g_(geometry), wide_(queue.workspace, g_, parts_for(queue, batch * g_.y.out(), cost())) {}
 
+  // The weights are in the best order already.
+  static Index prepared_size() { return 0; }
+  static void prepare(Queue<Cpu> /*queue*/, const T* /*weight*/, T* /*to*/) {}
+
   LAMINA_NOINLINE void run(Queue<Cpu> queue, const ConvolutionOperands<T>& op) const {
     const Index height = g_.y.out();
     parallel_for(queue, op.batch * height, cost(), [&](Range mine, Index part) {

@@ -12,10 +12,12 @@
 #define LAMINA_COLD [[gnu::cold]]
 #define LAMINA_INLINE [[gnu::always_inline]] inline
 #define LAMINA_NOINLINE [[gnu::noinline]]
+#define LAMINA_PREFETCH(address) __builtin_prefetch(address)
 #else
 #define LAMINA_COLD
 #define LAMINA_INLINE inline
 #define LAMINA_NOINLINE
+#define LAMINA_PREFETCH(address) static_cast<void>(address)
 #endif
 
 // Accumulators stay in registers only if the loops over them are unrolled, at -O2 too.

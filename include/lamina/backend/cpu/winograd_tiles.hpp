@@ -1,0 +1,219 @@
+// How Winograd's convolution cuts images into tiles, and where it keeps their transforms.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <type_traits>
+
+#include "lamina/backend/cpu/slab.hpp"
+#include "lamina/backend/cpu/winograd_transforms.hpp"
+#include "lamina/backend/geometry.hpp"
+#include "lamina/core/device.hpp"
+#include "lamina/core/platform/flatten.hpp"
+
+namespace lamina::detail::cpu::inline LAMINA_ISA::winograd {
+
+// A slab for each position of a transformed square.
+template <concepts::Scalar T>
+struct Stack {
+  T* data;
+  Index rows;
+  Index columns;
+  // An odd number of packets keeps the slabs, and their packets of columns, out of each other's
+  // sets of the cache.
+  Index pitch = (round_up(rows, Packet<T>::size) + 1) * Packet<T>::size;
+  Index step = (divide_up(columns, Packet<T>::size) * pitch) | Packet<T>::size;
+
+  Index size() const { return positions * step; }
+  Slab<T> operator[](Index position) const {
+    return {data + position * step, rows, columns, pitch};
+  }
+
+  // These go through one packet of each slab in turn.
+  auto reader(Index row, Index column) const {
+    return [at = (*this)[0].at(row, column), by = step](Index position) mutable {
+      return Packet<T>::load(position == 0 ? at : at += by);
+    };
+  }
+  auto writer(Index row, Index column) const {
+    return [at = (*this)[0].at(row, column), by = step](Index position, Packet<T> value) mutable {
+      value.store(position == 0 ? at : at += by);
+    };
+  }
+
+  Stack in(T* memory) const { return {memory, rows, columns, pitch, step}; }
+  Stack first(Index count) const { return {data, count, columns, pitch, step}; }
+};
+
+// The top left output of a tile.
+struct Corner {
+  Index sample;
+  Index y;
+  Index x;
+};
+
+// Tiles are numbered row by row through the whole batch.
+struct Tiling {
+  Geometry g;
+
+  Index side = points + 1 - g.y.kernel;  // of a tile's outputs
+  Index height = g.y.out();
+  Index width = g.x.out();
+  Index down = divide_up(height, side);
+  Index across = divide_up(width, side);
+  Index per_sample = down * across;
+  // Room for a row of the input or of the output.
+  Index row_size = round_up((std::max)(g.x.in * g.in_channels, width* g.out_channels), alignment);
+
+  constexpr Corner corner(Index tile) const {
+    return {tile / per_sample, tile / across % down * side, tile % across * side};
+  }
+
+  void advance(Corner& corner) const {
+    if ((corner.x += side) < width) return;
+    corner.x = 0;
+    if ((corner.y += side) < height) return;
+    corner = {corner.sample + 1, 0, 0};
+  }
+
+  // Rows of the input, numbered through the whole batch.
+  Index input_row(const Corner& corner) const {
+    return corner.sample * g.y.in + g.y.start(corner.y);
+  }
+  Range input_rows(Index sample) const { return {sample * g.y.in, (sample + 1) * g.y.in}; }
+};
+
+// Asks for the next block's pixels a little at a time during the products, which leave the memory
+// idle. The transforms would otherwise do nothing but wait for it.
+template <concepts::Scalar T>
+class Lookahead {
+ public:
+  // `images` has `size` elements for each sample, or is null.
+  Lookahead(const Tiling& tiling, Range block, Index end, const T* images, Index size) {
+    if (images == nullptr) return;
+    // Memory goes row by row, and a tile needs several rows at once.
+    const auto place = [&](Index tile) {
+      return images + (std::min)(tile + tiling.across, end) * size / tiling.per_sample;
+    };
+    next_ = place(block.end);
+    lines_ = (place(block.end + block.size()) - next_) / line;
+    each_turn_ = divide_up(lines_, positions);
+  }
+
+  LAMINA_INLINE void take_turn() {
+    const Index count = (std::min)(each_turn_, lines_);
+    for (Index i = 0; i < count; ++i, next_ += line) LAMINA_PREFETCH(next_);
+    lines_ -= count;
+  }
+
+ private:
+  static constexpr Index line = alignment / sizeof(T);
+
+  const T* next_ = nullptr;
+  Index lines_ = 0;
+  Index each_turn_ = 0;
+};
+
+// A square of pixels in a batch of images. A row beyond the edge is a spare row, so only columns
+// need a test.
+template <Index Side, concepts::ViewElement T>
+struct Square {
+  using P = Packet<std::remove_const_t<T>>;
+
+  std::array<T*, to_size(Side)> rows;
+  Index left;
+  Index width;
+  Index channels;
+
+  // Rows are numbered through the whole batch, and only those in `real` are used.
+  LAMINA_INLINE void find_rows(T* images, Range real, Index top, T* spare) {
+    LAMINA_UNROLL
+    for (Index y = top; y < top + Side; ++y) {
+      const bool inside = y >= real.begin && y < real.end;
+      rows[to_size(y - top)] = inside ? images + y * width * channels : spare;
+    }
+  }
+
+  // Pixels are numbered column by column.
+  LAMINA_INLINE bool has(Index pixel) const {
+    return to_size(left + pixel / Side) < to_size(width);
+  }
+  LAMINA_INLINE T* at(Index pixel, Index channel) const {
+    return rows[to_size(pixel % Side)] + ((left + pixel / Side) * channels + channel);
+  }
+  LAMINA_INLINE P load(Index pixel, Index channel, auto lanes) const {
+    return has(pixel) ? P::load(at(pixel, channel), lanes) : P(0);
+  }
+};
+
+template <Index Side, concepts::ViewElement T>
+LAMINA_INLINE Square<Side, T> outputs_at(const Tiling& tiling, const Corner& corner, T* images,
+                                         T* spare) {
+  const Index first = corner.sample * tiling.height;
+  Square<Side, T> square{{}, corner.x, tiling.width, tiling.g.out_channels};
+  square.find_rows(images, {first, first + tiling.height}, first + corner.y, spare);
+  return square;
+}
+
+template <concepts::ViewElement T>
+LAMINA_INLINE Square<points, T> inputs_at(const Tiling& tiling, const Corner& corner, Range real,
+                                          T* images, T* spare) {
+  const Geometry& g = tiling.g;
+  Square<points, T> square{{}, g.x.start(corner.x), g.x.in, g.in_channels};
+  square.find_rows(images, real, tiling.input_row(corner), spare);
+  return square;
+}
+
+// Spreads the inputs of some tiles, one to each row of the stack. A packet store may alias
+// anything, so this and the other transforms work on copies of their arguments.
+template <concepts::Scalar T>
+LAMINA_FLATTEN LAMINA_NOINLINE void spread_inputs(const Tiling tiling, Corner corner, const T* x,
+                                                  const T* zeros, const Stack<T> to) {
+  for (Index row = 0; row < to.rows; ++row, tiling.advance(corner)) {
+    const auto square = inputs_at(tiling, corner, tiling.input_rows(corner.sample), x, zeros);
+    for_each_packet<T>(to.columns, [&](Index channel, auto lanes) {
+      transform<Spread, T>([&](Index i) { return square.load(i, channel, lanes); },
+                           to.writer(row, channel));
+    });
+  }
+}
+
+// The tap that a transform meets in its turn.
+template <Index Kernel>
+constexpr Index tap_of(Index turn) {
+  return turn % Kernel * Kernel + turn / Kernel;
+}
+
+// Evaluates one packet of columns in some rows of the filters. `taps` is the first row's first tap.
+template <Index Kernel, concepts::Scalar T>
+LAMINA_FLATTEN LAMINA_NOINLINE void evaluate_filters(const T* taps, Index tap_step, Index row_step,
+                                                     Range rows, Index column, const Stack<T> to) {
+  using P = Packet<T>;
+  const Index lanes = (std::min)(P::size, to.columns - column);
+  for (Index row = rows.begin; row < rows.end; ++row, taps += row_step) {
+    transform<Evaluate<Kernel>, T>(
+        [&](Index i) { return P::load(taps + tap_of<Kernel>(i) * tap_step, lanes); },
+        [write = to.writer(row, column)](Index i, P value) mutable {
+          write(i, value * weight_of<T>(i));
+        });
+  }
+}
+
+// How many tiles go through the three stages together. While the filters fit in the second-level
+// cache, the tiles must fit beside them. Beyond that, there must be enough to repay reading them.
+template <concepts::Scalar T>
+constexpr Index block_of_tiles(const Geometry& g) {
+  const Index bytes = positions * g.in_channels * g.out_channels * Index{sizeof(T)};
+  return bytes <= 1024 * 1024 ? 32 : 128;
+}
+
+// The multiply-adds of one tile, with what its transforms cost.
+template <concepts::Scalar T>
+constexpr Index tile_cost(const Geometry& g) {
+  constexpr Index transform_cost = 320;  // for a channel
+  const Index inputs = round_up(g.in_channels, Packet<T>::size);
+  const Index outputs = round_up(g.out_channels, Packet<T>::size);
+  return positions * g.in_channels * outputs + transform_cost * (inputs + outputs);
+}
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA::winograd

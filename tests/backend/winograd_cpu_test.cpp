@@ -1,0 +1,74 @@
+#include "backend/convolution_trial.hpp"
+
+namespace winograd_test {
+
+using namespace convolution_trial;
+using cpu::Algorithm;
+
+template <concepts::Scalar T>
+struct Winograd {
+  using Scalar = T;
+  template <Geometry G>
+  using Compiled = cpu::ConvolutionBy<T, G, Algorithm::winograd>;
+};
+
+template <concepts::Scalar T, class Way = Winograd<T>, Index Packet = cpu::Packet<T>::size>
+auto kernels() {
+  std::array all{// Less than a tile, exactly one, and tiles that overhang by each amount.
+                 kernel<Way, Slide{1, 3, 1, 1}, Slide{2, 3, 1, 1}, 3, 2>(),
+                 kernel<Way, Slide{6, 3}, Slide{6, 3}, Packet, Packet>(),
+                 kernel<Way, Slide{9, 3, 1, 1}, Slide{12, 3}, Packet + 1, 2 * Packet - 1>(),
+                 kernel<Way, Slide{5, 5}, Slide{7, 5, 1, 2}, 2 * Packet + 1, 3>(),
+                 // Strips of every width, both ways.
+                 kernel<Way, Slide{7, 3, 1, 1}, Slide{3, 3}, 4 * Packet, 5 * Packet - 3>(),
+                 // Several blocks in an image, which threads share.
+                 kernel<Way, Slide{45, 3, 1, 1}, Slide{39, 3, 1, 1}, 5, Packet + 3>(),
+                 kernel<Way, Slide{31, 5, 1, 1}, Slide{22, 5, 1, 2}, Packet, 7>(),
+                 // Tiles that see only padding, and inputs that no tile sees.
+                 kernel<Way, Slide{3, 3, 1, 9}, Slide{4, 3, 1, 7}, 2, 3>(),
+                 kernel<Way, Slide{13, 3, 1, 0, 1, 3}, Slide{9, 3, 1, 1, 1, 2}, 2, 3>()};
+  for (auto& kernel : all) kernel.mixes_pixels = true;
+  return all;
+}
+
+TEMPLATE_TEST_CASE("Winograd's convolution is right with every activation and any team",
+                   "[backend]", float, double) {
+  Dice dice{1};
+  for (const auto& kernel : kernels<TestType>()) {
+    INFO(describe(kernel.g));
+    for (const Activation activation : activations) Trial{dice, kernel, 1, activation, {}}.check(1);
+    for (const Index batch : {0, 5}) Trial{dice, kernel, batch, Activation::relu, {}}.check(7);
+  }
+}
+
+TEMPLATE_TEST_CASE("Winograd's convolution does without any of its optional operands", "[backend]",
+                   float, double) {
+  Dice dice{2};
+  for (const auto& kernel : kernels<TestType>()) {
+    INFO(describe(kernel.g));
+    for (const Wanted wanted : {Wanted{.bias = false, .dbias = false}, Wanted{.dx = false},
+                                Wanted{.dweight = false, .dx_bias = true}}) {
+      Trial{dice, kernel, 2, Activation::none, wanted}.check(2);
+    }
+  }
+}
+
+TEST_CASE("Winograd's convolution keeps its accuracy over hundreds of channels", "[backend]") {
+  Dice dice{3};
+  auto deep = kernel<Winograd<float>, Slide{4, 3, 1, 1}, Slide{4, 3, 1, 1}, 512, 272>();
+  deep.mixes_pixels = true;
+  Trial{dice, deep, 1, Activation::none, {}}.check(1);
+}
+
+TEST_CASE("A convolution's workspace serves the batches on both sides of its choice", "[backend]") {
+  constexpr Slide slide{4, 3, 1, 1};
+  using Usually = Convolution<Cpu, float, Geometry{slide, slide, 64, 64}>;
+  REQUIRE(Usually::chosen({}, 1) == Algorithm::direct);
+  REQUIRE(Usually::chosen({}, 9) == Algorithm::winograd);
+  Dice dice{4};
+  auto both = kernel<Usual<float>, slide, slide, 64, 64>();
+  both.mixes_pixels = true;
+  for (const Index batch : {1, 9}) Trial{dice, both, batch, Activation::none, {}}.check(9);
+}
+
+}  // namespace winograd_test
