@@ -39,6 +39,7 @@ class Timing:
     times: list[float]  # of each step, or on a GPU the mean of each run of steps, in seconds
     loss: float  # of the last step
     peak: float = 0  # the FMA peak in FLOP/s, if the contestant measures it
+    memory: int = 0  # the peak resident bytes of its process, likewise
     # Only Lamina's ranks give these.
     batch: int = 0
     gradient_bytes: int = 0

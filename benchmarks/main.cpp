@@ -1,4 +1,12 @@
 // Times Lamina's training step. It runs alone, for profiling, or under scripts/benchmark.
+//
+// By default it has tiny, mlp, lenet, convnet and resnet20. To build it for any one type of
+// workloads.hpp, such as ResNet18, Transformer or Lstm, name that type:
+//
+//   g++ -std=c++20 -O3 -DNDEBUG -march=native -fopenmp -Iinclude -isystem /usr/include/eigen3
+//       -DLAMINA_WORKLOAD=ResNet18 benchmarks/main.cpp
+//
+// Only such a build has --predict, which keeps the default one quick to compile.
 #include <array>
 #include <filesystem>
 #include <iomanip>
@@ -7,15 +15,21 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
+#include "arguments.hpp"
 #include "peak.hpp"
+#include "prediction.hpp"
 #include "session.hpp"
+#include "timing.hpp"
 #include "workloads.hpp"
 
 #if defined(LAMINA_WITH_MPI)
 #include "mpi/ranks.hpp"
+#endif
+
+#if !defined(LAMINA_COMPILER)
+#define LAMINA_COMPILER "an unnamed compiler"
 #endif
 
 namespace benchmarks {
@@ -26,11 +40,13 @@ Prints the median time of a training step of each workload, by default of all.
 
   --seconds S    time each workload for S seconds, after a quarter as long to warm up (default: 2)
   --threads N    use N threads (default: all cores); tiny always uses one
+  --batch N      use batches of N random samples, in place of the workload's number
+  --predict      time Predictor, on one sample and one thread, in place of training
   --precision P  float32 (the default) or, on a GPU, tf32
   --from FOLDER  start from FOLDER's weights.safetensors and batch.safetensors
   --list         print each workload's name and threads as JSON
   --results      print its logits and first three losses as JSON
-  --times        print the time of its every step, and the CPU's FMA peak, as JSON
+  --times        print the time of its every step, the CPU's FMA peak and the peak memory as JSON
 
 A GPU is timed in runs of 20 steps, with one wait at the end of each.
 
@@ -47,6 +63,8 @@ enum class Ranks { none, averaged, independent };
 struct Options {
   double seconds = 2;
   int threads = get_num_threads();
+  Index batch = 0;  // or the workload's
+  bool predict = false;
   bool tf32 = false;
   std::string folder;
   Report report = Report::summary;
@@ -54,14 +72,6 @@ struct Options {
   Index bucket_bytes = 0;  // or the default
   bool compress = false;
 };
-
-std::string json_array(const auto& numbers) {
-  std::ostringstream out;
-  out << std::setprecision(9);
-  std::string_view separator;
-  for (const auto number : numbers) out << std::exchange(separator, ",") << number;
-  return '[' + out.str() + ']';
-}
 
 void print_results(auto& session, std::ostream& out) {
   const auto logits = session.logits();
@@ -77,13 +87,14 @@ void print_timing(auto& session, std::string_view name, const Options& options) 
   const double peak = on_cpu ? fma_peak(get_num_threads()) : 0;
   if (options.report == Report::times) {
     std::cout << R"({"loss":)" << session.loss() << R"(,"peak":)" << peak  //
+              << R"(,"memory":)" << peak_memory()                          //
               << R"(,"times":)" << json_array(times) << "}\n";
     return;
   }
   const double step = median(times);
   const double rate = session.flops() / step;
-  std::cout << std::left << std::setw(9) << name << std::right << std::fixed << std::setprecision(4)
-            << std::setw(10) << step * 1e3 << " ms"  //
+  std::cout << std::left << std::setw(12) << name << std::right << std::fixed
+            << std::setprecision(4) << std::setw(10) << step * 1e3 << " ms"  //
             << std::setprecision(1) << std::setw(8) << rate / 1e9 << " GFLOP/s";
   if constexpr (on_cpu) {
     std::cout << std::setw(6) << 100 * rate / peak << "% of " << peak / 1e9 << "  threads "
@@ -94,12 +105,31 @@ void print_timing(auto& session, std::string_view name, const Options& options) 
 
 template <class Workload, class... Precision>
 void measure(const Options& options) {
-  Session<Workload, SingleProcess, Precision...> session{options.folder};
+  Session<Workload, SingleProcess, Precision...> session{options.folder, {}, options.batch};
   if (options.report == Report::results) {
     print_results(session, std::cout);
   } else {
     print_timing(session, Workload::name, options);
   }
+}
+
+template <class Workload>
+void measure_prediction([[maybe_unused]] const Options& options) {
+#if defined(LAMINA_WORKLOAD)
+  Prediction<Workload> prediction{options.folder};
+  if (options.report == Report::results) {
+    std::cout << R"({"logits":)" << json_array(prediction.logits()) << "}\n";
+    return;
+  }
+  const auto times = time_calls([&] { prediction.run(); }, options.seconds);
+  if (options.report == Report::times) {
+    std::cout << R"({"times":)" << json_array(times) << "}\n";
+  } else {
+    std::cout << Workload::name << ": " << median(times) * 1e6 << " us a prediction\n";
+  }
+#else
+  throw std::invalid_argument("--predict needs a build for one workload, with -DLAMINA_WORKLOAD");
+#endif
 }
 
 #if defined(LAMINA_WITH_MPI)
@@ -150,6 +180,7 @@ void run(const Options& options) {
               << R"(,"compiler":")" << LAMINA_COMPILER << "\"}\n";
     return;
   }
+  if (options.predict) return measure_prediction<Workload>(options);
   if (options.ranks != Ranks::none) return measure_ranks<Workload>(options);
   if constexpr (!on_cpu) {
     if (options.tf32) return measure<Workload, Tf32>(options);
@@ -164,7 +195,11 @@ struct Entry {
 
 template <class... Workloads>
 constexpr std::array entries_for{Entry{Workloads::name, run<Workloads>}...};
+#if defined(LAMINA_WORKLOAD)
+constexpr auto workloads = entries_for<LAMINA_WORKLOAD>;
+#else
 constexpr auto workloads = entries_for<Tiny, Mlp, LeNet, ConvNet, ResNet20>;
+#endif
 
 Entry workload_named(const std::string& name) {
   std::string known;
@@ -173,14 +208,6 @@ Entry workload_named(const std::string& name) {
     known.append(" ").append(entry.name);
   }
   throw std::invalid_argument(name + " is not an option, nor one of the workloads:" + known);
-}
-
-template <class Number>
-Number positive(const std::string& option, const std::string& text) {
-  std::istringstream in{text};
-  Number number{};
-  if (in >> number && in.eof() && number > 0) return number;
-  throw std::invalid_argument(option + " needs a positive number, not " + text);
 }
 
 bool means_tf32(const std::string& precision) {
@@ -196,31 +223,31 @@ Ranks ranks_named(const std::string& how) {
   throw std::invalid_argument(how + " is not averaged or independent");
 }
 
-void run_command(const std::vector<std::string>& words) {
+void run_command(Arguments words) {
   Options options;
   std::vector<Entry> chosen;
-  for (auto next = words.begin(); next != words.end();) {
-    const std::string& word = *next++;
-    const auto value = [&] {
-      if (next == words.end()) throw std::invalid_argument(word + " needs a value");
-      return *next++;
-    };
+  while (!words.empty()) {
+    const std::string word = words.next();
     if (word == "--help" || word == "-h") {
       std::cout << usage;
       return;
     }
     if (word == "--seconds") {
-      options.seconds = positive<double>(word, value());
+      options.seconds = words.positive<double>();
     } else if (word == "--threads") {
-      options.threads = positive<int>(word, value());
+      options.threads = words.positive<int>();
+    } else if (word == "--batch") {
+      options.batch = words.positive<Index>();
+    } else if (word == "--predict") {
+      options.predict = true;
     } else if (word == "--precision") {
-      options.tf32 = means_tf32(value());
+      options.tf32 = means_tf32(words.value());
     } else if (word == "--from") {
-      options.folder = value();
+      options.folder = words.value();
     } else if (word == "--ranks") {
-      options.ranks = ranks_named(value());
+      options.ranks = ranks_named(words.value());
     } else if (word == "--bucket-bytes") {
-      options.bucket_bytes = positive<Index>(word, value());
+      options.bucket_bytes = words.positive<Index>();
     } else if (word == "--compress") {
       options.compress = true;
     } else if (word == "--list") {
@@ -233,6 +260,9 @@ void run_command(const std::vector<std::string>& words) {
       chosen.push_back(workload_named(word));
     }
   }
+  if (options.batch > 0 && (!options.folder.empty() || options.ranks != Ranks::none)) {
+    throw std::invalid_argument("--batch goes with neither --from nor --ranks");
+  }
   if (chosen.empty()) chosen.assign(workloads.begin(), workloads.end());
   for (const Entry& entry : chosen) {
     entry.run(options);
@@ -243,9 +273,6 @@ void run_command(const std::vector<std::string>& words) {
 }  // namespace
 }  // namespace benchmarks
 
-int main(int argc, char** argv) try {
-  benchmarks::run_command({argv + 1, argv + argc});
-} catch (const std::exception& error) {
-  std::cerr << "error: " << error.what() << '\n';
-  return 1;
+int main(int argc, char** argv) {
+  return benchmarks::run_program(benchmarks::run_command, argc, argv);
 }

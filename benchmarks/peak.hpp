@@ -6,7 +6,7 @@
 #include <lamina/lamina.hpp>
 #include <utility>
 
-#include "session.hpp"
+#include "timing.hpp"
 
 namespace benchmarks {
 

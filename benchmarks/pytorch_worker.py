@@ -15,6 +15,7 @@ from typing import Any, TextIO
 import torch
 from pytorch_workloads import WORKLOADS, Workload
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 STEPS_BETWEEN_REWINDS = 20
@@ -43,8 +44,13 @@ class Start:
         torch.manual_seed(1)
         self.network = workload.network()
         self.x = torch.randn(workload.batch_shape)
-        # This pass also moves batch norm's statistics off their trivial first values.
-        with FlopCounterMode(display=False) as counter:
+        # This pass also moves batch norm's statistics off their trivial first values. The
+        # counter does not know the fused kernels of attention and of recurrent layers.
+        with (
+            FlopCounterMode(display=False) as counter,
+            sdpa_kernel(SDPBackend.MATH),
+            torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+        ):
             logits = self.network(self.x)
             logits.sum().backward()
         self.network.zero_grad()
@@ -95,7 +101,7 @@ class Session:
             logits = self.network.eval()(self.x).flatten().tolist()
         self.network.train()
         losses = [self.step().item() for _ in range(3)]
-        random = any(isinstance(layer, nn.Dropout) for layer in self.network.modules())
+        random = any(isinstance(each, nn.Dropout) and each.p > 0 for each in self.network.modules())
         return {"flops": self.start.flops, "logits": logits, "losses": None if random else losses}
 
     def rewind(self) -> None:

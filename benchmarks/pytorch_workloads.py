@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-
-def sgd(parameters: Iterable[nn.Parameter], _capturable: bool) -> torch.optim.Optimizer:
-    """It counts no steps, so a CUDA graph can capture it as it is."""
-    return torch.optim.SGD(parameters, lr=0.01, momentum=0.9, fused=True)
-
-
 OptimizerFor = Callable[[Iterable[nn.Parameter], bool], torch.optim.Optimizer]
+
+
+def sgd(lr: float) -> OptimizerFor:
+    """It counts no steps, so a CUDA graph can capture it as it is."""
+    return lambda parameters, _: torch.optim.SGD(parameters, lr=lr, momentum=0.9, fused=True)
 
 
 def adam(lr: float) -> OptimizerFor:
@@ -61,27 +60,58 @@ class Residual(nn.Module):
         return y
 
 
+def normed(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Module:
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
+
+
+def block(channels: int, stride: int = 1) -> nn.Module:
+    inputs = channels // stride
+    body = [normed(inputs, channels, 3, stride), relu(), normed(channels, channels, 3, 1)]
+    shortcut = nn.Identity() if stride == 1 else normed(inputs, channels, 1, stride)
+    return nn.Sequential(Residual(nn.Sequential(*body), shortcut), relu())
+
+
+def repeat(count: int, channels: int) -> nn.Module:
+    return nn.Sequential(*(block(channels) for _ in range(count)))
+
+
+def stage(channels: int, blocks: int) -> nn.Module:
+    return nn.Sequential(block(channels, stride=2), repeat(blocks - 1, channels))
+
+
 def resnet20() -> nn.Module:
-    def normed(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Module:
-        convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
-        return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
-
-    def block(channels: int, stride: int = 1) -> nn.Module:
-        inputs = channels // stride
-        body = [normed(inputs, channels, 3, stride), relu(), normed(channels, channels, 3, 1)]
-        shortcut = nn.Identity() if stride == 1 else normed(inputs, channels, 1, stride)
-        return nn.Sequential(Residual(nn.Sequential(*body), shortcut), relu())
-
-    def repeat(count: int, channels: int) -> nn.Module:
-        return nn.Sequential(*(block(channels) for _ in range(count)))
-
-    def stage(channels: int) -> nn.Module:
-        return nn.Sequential(block(channels, stride=2), repeat(2, channels))
-
     return nn.Sequential(
-        *(normed(3, 16, 3, 1), relu(), repeat(3, 16), stage(32), stage(64)),
+        *(normed(3, 16, 3, 1), relu(), repeat(3, 16), stage(32, 3), stage(64, 3)),
         *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10)),
     )
+
+
+def resnet18() -> nn.Module:
+    return nn.Sequential(
+        *(normed(3, 64, 7, 2), relu(), nn.MaxPool2d(3, 2, 1)),
+        *(repeat(2, 64), stage(128, 2), stage(256, 2), stage(512, 2)),
+        *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)),
+    )
+
+
+def transformer() -> nn.Module:
+    layers = (nn.TransformerEncoderLayer(128, 4, 512, 0, batch_first=True) for _ in range(4))
+    return nn.Sequential(nn.Sequential(*layers), nn.Flatten(), nn.Linear(64 * 128, 10))
+
+
+class LastStep(nn.Sequential):
+    """A recurrent layer, and a head that reads its last step."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        recurrent, head = self
+        _, (hidden, _) = recurrent(x)
+        y: torch.Tensor = head(hidden[0])
+        return y
+
+
+def lstm() -> nn.Module:
+    return LastStep(nn.LSTM(64, 128, batch_first=True), nn.Linear(128, 10))
 
 
 @dataclass(frozen=True)
@@ -93,8 +123,11 @@ class Workload:
 
 WORKLOADS = {
     "tiny": Workload(tiny, adam(1e-3), (32, 16)),
-    "mlp": Workload(mlp, sgd, (256, 784)),
-    "lenet": Workload(lenet, sgd, (256, 1, 28, 28)),
+    "mlp": Workload(mlp, sgd(0.01), (256, 784)),
+    "lenet": Workload(lenet, sgd(0.01), (256, 1, 28, 28)),
     "convnet": Workload(convnet, adam(1e-4), (128, 1, 28, 28)),
-    "resnet20": Workload(resnet20, sgd, (128, 3, 32, 32)),
+    "resnet20": Workload(resnet20, sgd(0.01), (128, 3, 32, 32)),
+    "resnet18": Workload(resnet18, sgd(1e-3), (16, 3, 224, 224)),
+    "transformer": Workload(transformer, adam(2e-5), (32, 64, 128)),
+    "lstm": Workload(lstm, adam(1e-3), (32, 50, 64)),
 }

@@ -1,13 +1,13 @@
 // A workload's model, optimiser and batch, ready to be stepped and timed.
 #pragma once
 
-#include <algorithm>
-#include <chrono>
 #include <cstddef>
 #include <filesystem>
 #include <lamina/lamina.hpp>
 #include <type_traits>
 #include <vector>
+
+#include "timing.hpp"
 
 namespace benchmarks {
 
@@ -18,17 +18,6 @@ using Device = lamina::Cpu;
 #endif
 inline constexpr bool on_cpu = std::is_same_v<Device, lamina::Cpu>;
 
-using Clock = std::chrono::steady_clock;
-
-inline double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
-
-inline double median(std::vector<double> values) {
-  std::sort(values.begin(), values.end());
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
-
 template <class Workload, class Policy = lamina::SingleProcess, class... Precision>
 class Session {
   using Input = typename Workload::Input;
@@ -36,11 +25,13 @@ class Session {
   using Optimizer = std::remove_const_t<decltype(Workload::optimizer)>;
 
  public:
-  // The weights and the batch are read from `folder`, or are random if that is empty.
-  explicit Session(const std::filesystem::path& folder, const Policy& policy = {})
+  // The weights and the batch are read from `folder`, or are random if that is empty. A batch
+  // size of 0 is the workload's.
+  explicit Session(const std::filesystem::path& folder, const Policy& policy = {},
+                   lamina::Index batch_size = 0)
       : trainer_{model_, {}, Workload::optimizer, policy} {
-    lamina::Batch<Input> x(Workload::batch_size);
-    lamina::Labels y(Workload::batch_size);
+    lamina::Batch<Input> x(batch_size > 0 ? batch_size : Workload::batch_size);
+    lamina::Labels y(x.size() / Input::size);
     if (folder.empty()) {
       lamina::fill_normal(x, lamina::Seed{2});
       for (lamina::Index i = 0; i < y.size(); ++i) y(i) = i % Model::Output::size;

@@ -1,4 +1,4 @@
-// The networks that are timed. To add one, list it in main.cpp and define it for each peer too.
+// The networks that are timed. To add one, define it in pytorch_workloads.py too.
 #pragma once
 
 #include <lamina/lamina.hpp>
@@ -67,7 +67,8 @@ struct ConvNet : Defaults {
   static constexpr Adam optimizer{.lr = 1e-4};
 };
 
-struct ResNet20 : Defaults {
+// What the two residual networks are made of.
+struct ResNet : Defaults {
   template <int Channels, int Kernel, int Step>
   using Normed = Sequential<Conv2d<Channels, Kernel, Stride<Step>, Padding<Kernel / 2>, NoBias>,
                             BatchNorm2d<>>;
@@ -75,18 +76,70 @@ struct ResNet20 : Defaults {
   using Block = Sequential<
       Residual<Sequential<Normed<Channels, 3, Step>, ReLU, Normed<Channels, 3, 1>>, Shortcut>,
       ReLU>;
-  template <int Channels>
-  using Stage = Sequential<Block<Channels, 2, Normed<Channels, 1, 2>>, Repeat<2, Block<Channels>>>;
+  template <int Channels, int Blocks>
+  using Stage =
+      Sequential<Block<Channels, 2, Normed<Channels, 1, 2>>, Repeat<Blocks - 1, Block<Channels>>>;
+};
 
+// `Blocks` is for each of the three stages.
+template <int Blocks>
+struct CifarResNet : ResNet {
   using Input = Shape<3, 32, 32>;
-  using Net = Sequential<Normed<16, 3, 1>, ReLU, Repeat<3, Block<16>>, Stage<32>, Stage<64>,
-                         AdaptiveAvgPool2d<1>, Flatten, Linear<10>>;
+  using Net = Sequential<Normed<16, 3, 1>, ReLU, Repeat<Blocks, Block<16>>, Stage<32, Blocks>,
+                         Stage<64, Blocks>, AdaptiveAvgPool2d<1>, Flatten, Linear<10>>;
 
   static constexpr std::string_view name = "resnet20";
   static constexpr Index batch_size = 128;
-  // Sixteen 3x3 convolutions cost the same, and the two with a stride half as much.
-  static constexpr Index flops = training_flops(
-      32 * 32 * 16 * 3 * 9, 17 * (32 * 32 * 16 * 16 * 9) + 2 * (16 * 16 * 32 * 16) + 64 * 10);
+  // The blocks' 3x3 convolutions cost the same, but the two with a stride half as much.
+  static constexpr Index flops =
+      training_flops(32 * 32 * 16 * 3 * 9, Index{6 * Blocks - 1} * (32 * 32 * 16 * 16 * 9) +
+                                               2 * (16 * 16 * 32 * 16) + 64 * 10);
+};
+using ResNet20 = CifarResNet<3>;
+
+struct ResNet18 : ResNet {
+  using Input = Shape<3, 224, 224>;
+  using Net = Sequential<Normed<64, 7, 2>, ReLU, MaxPool2d<3, Stride<2>, Padding<1>>,
+                         Repeat<2, Block<64>>, Stage<128, 2>, Stage<256, 2>, Stage<512, 2>,
+                         AdaptiveAvgPool2d<1>, Flatten, Linear<1000>>;
+
+  static constexpr std::string_view name = "resnet18";
+  static constexpr Index batch_size = 16;
+  // Thirteen 3x3 convolutions cost the same, and the three with a stride half as much.
+  static constexpr Index flops =
+      training_flops(112 * 112 * 64 * 3 * 49, Index{2 * 13 + 3} * (28 * 28 * 128 * 64 * 9) +
+                                                  3 * (28 * 28 * 128 * 64) + 512'000);
+  static constexpr SGD optimizer{.lr = 1e-3, .momentum = 0.9};
+  static constexpr bool on_ranks = false;
+};
+
+template <int Layers>
+struct Encoder : Defaults {
+  using Input = Shape<64, 128>;
+  using Net = Sequential<Repeat<Layers, TransformerEncoderLayer<4, 512, DropoutRate<0.0>>>, Flatten,
+                         Linear<10>>;
+
+  static constexpr std::string_view name = "transformer";
+  static constexpr Index batch_size = 32;
+  static constexpr Index projection = 64 * 128 * 384;  // to queries, keys and values
+  static constexpr Index layer = projection + 64 * 128 * (2 * 64 + 128 + 2 * 512);
+  static constexpr Index flops =
+      training_flops(projection, Layers* layer - projection + 64 * 128 * 10);
+  static constexpr Adam optimizer{.lr = 2e-5};
+  static constexpr bool on_ranks = false;
+};
+using Transformer = Encoder<4>;
+
+struct Lstm : Defaults {
+  using Input = Shape<50, 64>;
+  using Net = Sequential<LSTM<128, LastStep>, Linear<10>>;
+
+  static constexpr std::string_view name = "lstm";
+  static constexpr Index batch_size = 32;
+  // Like the input, the first state needs no gradient.
+  static constexpr Index flops = training_flops((50 * 64 + 128) * 512, 49 * 128 * 512 + 128 * 10);
+  static constexpr Adam optimizer{.lr = 1e-3};
+  static constexpr bool on_ranks = false;
 };
 
 }  // namespace benchmarks
