@@ -16,9 +16,11 @@ if(UNIX)
   target_include_directories(lamina_readers_benchmark PRIVATE "${PROJECT_SOURCE_DIR}/tests")
 endif()
 
-# For timing the compiler by itself, one word a line.
+# For building.py, which runs the compiler by itself. Each file has one word a line.
 separate_arguments(words NATIVE_COMMAND "${CMAKE_CXX_COMPILER_ARG1}")
 lamina_write_flags(compiler.txt "${CMAKE_CXX_COMPILER}" ${words})
+lamina_write_flags(compiler_name.txt ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION})
+lamina_write_flags(link_flags.txt ${OpenMP_CXX_LIBRARIES})
 
 if(NOT lamina_uses_nvcc)
   return()

@@ -1,225 +1,188 @@
-"""Checks Lamina against its peers, then times them in turn. scripts/benchmark runs this."""
+"""Measures the workloads in Lamina and in its peers. scripts/benchmark runs this."""
 
 import argparse
-import json
-import math
-import signal
 import sys
-import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
-from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
-from statistics import median
-from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
 
-from contestants import BenchmarkError, Lamina, Peer, Results, Timing, output_of, start_peer
-from report import Measurement, PeerMeasurement, duration, gpu_markdown, markdown
+import costs
+from building import Compiler
+from contestants import BenchmarkError, listing
+from driver import TOLERANCES, add_cpu_options, parser_for, run, save_json, say
+from inference import inference_markdown, measure_inference
+from report import Measurement, gpu_markdown, markdown
+from training import measure_training
 
-HERE = Path(__file__).resolve().parent
-# As a share of the largest value. The two sides sum in different orders. TF32 rounds each factor by
-# up to 1e-3, and each side chooses for itself which products use it.
-TOLERANCES = {"float32": 1e-4, "tf32": 1e-2}
-HEALTHY_LOSSES = (0.01, 10)  # outside these, gradients vanish or explode, which changes the time
-COMPILE_FLAGS = ("-O3", "-march=native")
+# The types of workloads.hpp.
+TYPES = {
+    "tiny": "Tiny",
+    "mlp": "Mlp",
+    "lenet": "LeNet",
+    "convnet": "ConvNet",
+    "resnet20": "ResNet20",
+    "resnet18": "ResNet18",
+    "transformer": "Transformer",
+    "lstm": "Lstm",
+}
+TEN_TIMES_DEEPER = {"resnet20": "CifarResNet<30>", "transformer": "Encoder<40>"}
+GROWN = ("convnet", "resnet20", "transformer")  # unless others are named
+USUAL_PARTS = ("training", "inference", "memory", "compiling")
+PARTS = (*USUAL_PARTS, "growth")
 
-Turns = dict[str, Callable[[], Timing]]
-
-
-def say(text: str) -> None:
-    print(f"==> {text}", file=sys.stderr, flush=True)
-
-
-def check_close(what: str, ours: list[float], theirs: list[float], tolerance: float) -> None:
-    if len(ours) != len(theirs):
-        raise BenchmarkError(f"{what} differ in number: {len(ours)} against {len(theirs)}")
-    limit = tolerance * max(map(abs, ours))
-    for index, (our, their) in enumerate(zip(ours, theirs, strict=True)):
-        if not abs(our - their) <= limit:
-            raise BenchmarkError(f"{what} differ at index {index}: {our} against {their}")
-
-
-def check_same(sides: str, ours: Results, theirs: Results, tolerance: float) -> None:
-    if ours.flops != theirs.flops:
-        raise BenchmarkError(f"{sides} count {ours.flops} and {theirs.flops} FLOPs a step")
-    check_close(f"the logits of {sides}", ours.logits, theirs.logits, tolerance)
-    if ours.losses is not None and theirs.losses is not None:
-        check_close(f"the losses of {sides}", ours.losses, theirs.losses, tolerance)
+Result = TypeVar("Result")
 
 
-def take_turns(turns: Turns, rounds: int) -> dict[str, list[Timing]]:
-    """Each round reverses the order of the last, so that drift favours nobody."""
-    timings: dict[str, list[Timing]] = {name: [] for name in turns}
-    order = list(turns)
-    low, high = HEALTHY_LOSSES
-    for _ in range(rounds):
-        for name in order:
-            timing = turns[name]()
-            if not low < timing.loss < high:
-                raise BenchmarkError(f"training broke down in {name}: the loss is {timing.loss}")
-            timings[name].append(timing)
-        order.reverse()
-    return timings
+class Report:
+    """Prints and saves each part as it ends. A workload that fails does not stop the others."""
+
+    def __init__(self, file: Path | None) -> None:
+        self.file = file
+        self.parts: dict[str, object] = {}
+        self.failed: list[str] = []
+
+    def add(self, part: str, results: object, text: str) -> None:
+        print(f"\n{text}" if self.parts else text, flush=True)
+        self.parts[part] = results
+        save_json(self.file, self.parts)
+
+    def measure(
+        self,
+        part: str,
+        workloads: list[str],
+        measure: Callable[[str], list[Result]],
+        describe: Callable[[list[Result]], str],
+    ) -> None:
+        results: list[Result] = []
+        for workload in workloads:
+            try:
+                results += measure(workload)
+            except BenchmarkError as error:
+                say(f"{workload} failed: {error}")
+                self.failed.append(f"{workload} ({part})")
+        if results:
+            self.add(part, results, describe(results))
 
 
-def median_step(timings: list[Timing]) -> float:
-    """Each round counts alike. Pooling the steps would give the fast rounds more weight."""
-    return median(median(timing.times) for timing in timings)
-
-
-def pytorch(
-    workload: str, folder: str, threads: int, options: argparse.Namespace
-) -> AbstractContextManager[Peer]:
-    command = [sys.executable, "-B", str(HERE / "pytorch_worker.py"), workload, folder]
-    command += [str(threads), options.device, options.precision]
-    if not options.torch_compile:
-        command.append("--no-compile")
-    environment = {
-        "OMP_NUM_THREADS": str(threads),
-        "MKL_NUM_THREADS": str(threads),
-        "TORCHINDUCTOR_COMPILE_THREADS": "1",  # a pool of processes would not be suspended
-    }
-    return start_peer("PyTorch", [command], environment)
-
-
-def programs(options: argparse.Namespace) -> dict[str, Path]:
-    """The builds of Lamina that take part, by name."""
+def on_gpu(options: argparse.Namespace, report: Report) -> None:
     folder: Path = options.build / "benchmarks"
-    if options.device == "cpu":
-        return {"Lamina": folder / "lamina_benchmark"}
-    found = {"Lamina": folder / "lamina_benchmark_cuda"}
+    programs = {"Lamina": folder / "lamina_benchmark_cuda"}
     if (with_cudnn := folder / "lamina_benchmark_cudnn").exists():
-        found["Lamina with cuDNN"] = with_cudnn
-    return found
+        programs["Lamina with cuDNN"] = with_cudnn
+    found = listing(programs["Lamina"], options.threads, *options.workloads)
+    threads = {each["name"]: each["threads"] for each in found}
+
+    def train(name: str) -> list[Measurement]:
+        return measure_training(name, threads[name], programs, options)
+
+    def describe(results: list[Measurement]) -> str:
+        return gpu_markdown(results, found[0]["compiler"], options.precision)
+
+    report.measure("training", list(threads), train, describe)
 
 
-def measure(workload: str, threads: int, options: argparse.Namespace) -> list[Measurement]:
-    """One measurement for each build of Lamina."""
-    tolerance = TOLERANCES[options.precision]
-    settings = ("--threads", threads, "--precision", options.precision)
-    with TemporaryDirectory() as folder, ExitStack() as stack:
-        say(f"{workload}: checking that the results agree")
-        # PyTorch comes first, since it writes the weights and the batch that the others read.
-        peers = [stack.enter_context(pytorch(workload, folder, threads, options))]
-        ours: dict[str, Results] = {}
-        turns: Turns = {}
-        for build, program in programs(options).items():
-            lamina = Lamina(program, workload, Path(folder), *settings)
-            ours[build] = lamina.results()
-            turns[build] = partial(lamina.time, options.seconds)
-        for peer in peers:
-            for mode, theirs in peer.results.items():
-                for build, results in ours.items():
-                    check_same(f"{build} and {label(peer, mode)}", results, theirs, tolerance)
-                turns[label(peer, mode)] = partial(peer.time, mode, options.seconds)
+def on_cpu(options: argparse.Namespace, report: Report) -> None:
+    parts = options.parts
+    names = options.workloads or list(TYPES)
+    grown = (options.workloads or list(GROWN)) if "growth" in parts else []
+    needed = grown if set(parts) <= {"growth", "compiling"} else names
+    types = {name: TYPES[name] for name in needed}
+    types |= {f"{name}-deep": kind for name, kind in TEN_TIMES_DEEPER.items() if name in grown}
+    compiler = Compiler(options)
+    programs = compiler.build_workloads(types)
+    if options.build_only:
+        print(*programs.values(), sep="\n")
+        return
+    threads = {name: listing(programs[name], options.threads)[0]["threads"] for name in needed}
+    built_by = compiler.description()
 
-        say(f"{workload}: timing {', '.join(turns)}")
-        timings = take_turns(turns, options.rounds)
+    def part(
+        name: str,
+        workloads: list[str],
+        measure: Callable[[str], Any],
+        describe: Callable[[list[Any]], str],
+    ) -> None:
+        if name in parts:
+            report.measure(name, workloads, lambda workload: [measure(workload)], describe)
 
-    steps = {name: median_step(each) for name, each in timings.items()}
-    # If the run is cut short, these lines remain.
-    say(f"{workload}: {'; '.join(f'{name} {duration(step)}' for name, step in steps.items())}")
-
-    def measured(peer: Peer) -> PeerMeasurement:
-        modes = {mode: steps[label(peer, mode)] for mode in peer.results}
-        return PeerMeasurement(peer.name, peer.version, peer.gpu, modes, peer.notes)
-
-    return [
-        Measurement(
-            workload=workload,
-            build=build,
-            threads=threads,
-            flops=results.flops,
-            step=steps[build],
-            peak=max(timing.peak for timing in timings[build]),
-            peers=[measured(peer) for peer in peers],
-        )
-        for build, results in ours.items()
-    ]
-
-
-def label(peer: Peer, mode: str) -> str:
-    return f"{peer.name} ({mode})"
-
-
-def compile_time(build: Path, source: str) -> float:
-    """The seconds that the compiler takes, with the flags that lamina::lamina brings."""
-    files = (build / "compiler.txt", build / "library_flags.txt")
-    command = [word for file in files for word in file.read_text().splitlines() if word]
-    with TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        output_of(*command, *COMPILE_FLAGS, "-c", HERE.parent / source, "-o", Path(folder, "out.o"))
-        return time.perf_counter() - start
+    part(
+        "training",
+        names,
+        lambda name: measure_training(name, threads[name], {"Lamina": programs[name]}, options)[0],
+        lambda results: markdown(results, built_by),
+    )
+    part(
+        "inference",
+        names,
+        lambda name: measure_inference(name, programs[name], options),
+        lambda results: inference_markdown(results, built_by),
+    )
+    part(
+        "memory",
+        names,
+        lambda name: costs.measure_memory(name, threads[name], programs[name], options.isa),
+        costs.memory_markdown,
+    )
+    part(
+        "growth",
+        grown,
+        lambda name: costs.measure_growth(
+            name, programs[name], programs.get(f"{name}-deep"), options
+        ),
+        costs.growth_markdown,
+    )
+    if "compiling" in parts:
+        seconds = costs.measure_compiling(compiler)
+        report.add("compiling", seconds, costs.compiling_markdown(seconds, built_by))
 
 
-def require_positive(
-    parser: argparse.ArgumentParser, options: argparse.Namespace, *names: str
-) -> None:
-    for name in names:
-        value = getattr(options, name)
-        if value is not None and not 0 < value < math.inf:
-            parser.error(f"--{name} needs a positive number, not {value}")
+def obstacle(part: str, options: argparse.Namespace) -> str | None:
+    """Why a part cannot be measured."""
+    if options.device == "cuda" and part != "training":
+        return "it is for the CPU"
+    if part in ("memory", "growth") and sys.platform != "linux":
+        return "it reads Linux's /proc"
+    if part == "inference" and options.isa != "native":
+        return "ONNX Runtime cannot be held to an instruction set"
+    if part == "inference" and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        return "it needs the Python packages onnx, onnxscript and onnxruntime"
+    return None
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="scripts/benchmark",
-        usage="%(prog)s [--help] [OPTION...] [WORKLOAD...]",
-        allow_abbrev=False,
-    )
+    parser = parser_for("", rounds=4, seconds=0.5)
+    add_cpu_options(parser)
     parser.add_argument("workloads", nargs="*")
-    parser.add_argument("--build", type=Path, required=True)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--precision", choices=TOLERANCES, default="float32")
-    parser.add_argument("--threads", type=int)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=1)
     parser.add_argument("--no-torch-compile", dest="torch_compile", action="store_false")
-    parser.add_argument("--no-compile-time", dest="compile_time", action="store_false")
+    for part in PARTS:
+        parser.add_argument(f"--{part}", dest="parts", action="append_const", const=part)
     options = parser.parse_intermixed_args()
-    require_positive(parser, options, "threads", "rounds", "seconds")
+
+    if unknown := [name for name in options.workloads if name not in TYPES]:
+        parser.error(f"{unknown[0]} is not one of the workloads: {' '.join(TYPES)}")
     if options.device == "cpu" and options.precision != "float32":
         parser.error(f"--precision {options.precision} needs --device cuda")
+    if options.device == "cuda" and (options.isa != "native" or options.build_only):
+        parser.error("--isa and --build-only are for the CPU")
+    asked = options.parts or (USUAL_PARTS if options.device == "cpu" else ["training"])
+    for part in asked:
+        if reason := obstacle(part, options):
+            if options.parts:
+                parser.error(f"--{part} cannot be measured: {reason}")
+            say(f"Leaving out {part}: {reason}")
+    options.parts = [part for part in asked if not obstacle(part, options)]
     return options
 
 
 def main() -> None:
     options = parse_options()
-    threads = ["--threads", options.threads] if options.threads else []
-    listing = output_of(programs(options)["Lamina"], "--list", *threads, *options.workloads)
-    workloads = [json.loads(line) for line in listing.splitlines()]
-    compiler = workloads[0]["compiler"]
-
-    measurements, failed = [], []
-    for each in workloads:
-        try:
-            measurements += measure(each["name"], each["threads"], options)
-        except BenchmarkError as error:
-            say(f"{each['name']} failed: {error}")
-            failed.append(each["name"])
-    if measurements and options.device == "cuda":
-        print(gpu_markdown(measurements, compiler, options.precision), flush=True)
-    elif measurements:
-        print(markdown(measurements, compiler), flush=True)
-    if failed:
-        raise BenchmarkError(f"there are no figures for {', '.join(failed)}")
-
-    if options.compile_time and options.device == "cpu":
-        for source in ("examples/quickstart.cpp", "examples/resnet18.cpp"):
-            say(f"Compiling {source}")
-            seconds = compile_time(options.build, source)
-            print(f"\nCompiling `{source}` with `{' '.join(COMPILE_FLAGS)}` takes {seconds:.1f} s.")
-
-
-def run(program: Callable[[], None]) -> None:
-    # Ending by an exception removes the workers, which cannot end themselves while suspended.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        program()
-    except BenchmarkError as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
+    report = Report(options.json)
+    (on_gpu if options.device == "cuda" else on_cpu)(options, report)
+    if report.failed:
+        raise BenchmarkError(f"there are no figures for {', '.join(report.failed)}")
 
 
 if __name__ == "__main__":

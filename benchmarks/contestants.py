@@ -4,7 +4,7 @@ That matters because OpenMP's idle threads spin, and would take cores from the o
 
 A peer is a worker: a program that reads and writes JSON, one object a line. It first writes
 {"version", "gpu", "notes", "results": {MODE: Results}}, and then answers each {"mode", "seconds"}
-with a Timing. To add a peer, write its worker and start it in compare.py. A peer with several ranks
+with a Timing. To add a peer, write its worker on worker.py and start it. A peer with several ranks
 has a worker for each, and the first speaks for all.
 """
 
@@ -27,9 +27,9 @@ class BenchmarkError(Exception):
 class Results:
     """What a contestant computes from the starting weights and batch."""
 
-    flops: int  # of one step
     logits: list[float]  # in evaluation mode
-    losses: list[float] | None  # of the first steps, unless they depend on random masks
+    flops: int = 0  # of a training step
+    losses: list[float] | None = None  # of the first steps, unless they depend on random masks
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Timing:
     """One turn."""
 
     times: list[float]  # of each step, or on a GPU the mean of each run of steps, in seconds
-    loss: float  # of the last step
+    loss: float | None = None  # of the last step, in training
     peak: float = 0  # the FMA peak in FLOP/s, if the contestant measures it
     memory: int = 0  # the peak resident bytes of its process, likewise
     # Only Lamina's ranks give these.
@@ -46,12 +46,19 @@ class Timing:
     allreduce: float = 0  # the seconds that it takes to add up a gradient of that size
 
 
-def output_of(*command: object) -> str:
+def output_of(*command: object, environment: dict[str, str] | None = None) -> str:
     words = [str(word) for word in command]
-    finished = subprocess.run(words, stdout=subprocess.PIPE, text=True, check=False)
+    variables = os.environ | (environment or {})
+    finished = subprocess.run(words, stdout=subprocess.PIPE, text=True, env=variables, check=False)
     if finished.returncode != 0:
         raise BenchmarkError(f"{Path(words[0]).name} ended with status {finished.returncode}")
     return finished.stdout
+
+
+def listing(program: Path, threads: int | None, *names: str) -> list[dict[str, Any]]:
+    """What one of Lamina's programs says that it can time."""
+    lines = output_of(program, "--list", *(("--threads", threads) if threads else ()), *names)
+    return [json.loads(line) for line in lines.splitlines()]
 
 
 class Lamina:
@@ -61,11 +68,12 @@ class Lamina:
         self,
         program: Path,
         workload: str,
-        folder: Path,
+        folder: Path | None,
         *options: object,
         launcher: Sequence[object] = (),
     ) -> None:
-        self.command = (*launcher, program, workload, "--from", folder, *options)
+        start = ("--from", folder) if folder else ()
+        self.command = (*launcher, program, workload, *start, *options)
 
     def results(self) -> Results:
         return Results(**json.loads(output_of(*self.command, "--results")))
@@ -87,12 +95,15 @@ class Peer:
         self.results = {mode: Results(**each) for mode, each in greeting["results"].items()}
 
     def time(self, mode: str, seconds: float, ranks: int | None = None) -> Timing:
+        return Timing(**self.ask({"mode": mode, "seconds": seconds}, ranks))
+
+    def ask(self, request: dict[str, Any], ranks: int | None = None) -> dict[str, Any]:
         """Wakes the first `ranks` workers, or all."""
         workers = self.workers[:ranks]
         for worker in workers:
             worker.send_signal(signal.SIGCONT)
-            print(json.dumps({"mode": mode, "seconds": seconds}), file=worker.stdin, flush=True)
-        return Timing(**self.receive_and_suspend(workers))
+            print(json.dumps(request), file=worker.stdin, flush=True)
+        return self.receive_and_suspend(workers)
 
     def receive_and_suspend(self, workers: list[subprocess.Popen[str]]) -> dict[str, Any]:
         # None is suspended until all have answered, since one may still need another.

@@ -44,7 +44,7 @@ Prints the median time of a training step of each workload, by default of all.
   --predict      time Predictor, on one sample and one thread, in place of training
   --precision P  float32 (the default) or, on a GPU, tf32
   --from FOLDER  start from FOLDER's weights.safetensors and batch.safetensors
-  --list         print each workload's name and threads as JSON
+  --list         print each workload's name, threads and batch size as JSON
   --results      print its logits and first three losses as JSON
   --times        print the time of its every step, the CPU's FMA peak and the peak memory as JSON
 
@@ -177,6 +177,7 @@ void run(const Options& options) {
   set_num_threads(Workload::single_threaded ? 1 : options.threads);
   if (options.report == Report::list) {
     std::cout << R"({"name":")" << Workload::name << R"(","threads":)" << get_num_threads()
+              << R"(,"batch":)" << Workload::batch_size  //
               << R"(,"compiler":")" << LAMINA_COMPILER << "\"}\n";
     return;
   }

@@ -7,7 +7,6 @@ and one for each size of DistributedDataParallel's buckets, which are those that
 """
 
 import inspect
-import json
 import sys
 from datetime import timedelta
 from pathlib import Path
@@ -15,9 +14,10 @@ from statistics import median
 from typing import Any
 
 import torch
-from pytorch_worker import Session, Start, take_standard_output
+from pytorch_worker import Session, Start, set_up_cpu
 from pytorch_workloads import WORKLOADS, Workload
 from torch import distributed, nn
+from worker import Worker
 
 RANKS = 2
 BUCKET_MEBIBYTES = (25, 1)  # PyTorch's default, and Lamina's
@@ -66,9 +66,8 @@ def time_step(session: Session, seconds: float, together: bool) -> dict[str, Any
 
 
 def main(name: str, folder: str, rank: str) -> None:
-    replies = take_standard_output()
-    torch.set_flush_denormal(True)
-    torch.set_num_threads(1)
+    worker = Worker()
+    set_up_cpu(1)
     distributed.init_process_group(
         "gloo",
         init_method=f"file://{folder}/rendezvous",
@@ -90,17 +89,10 @@ def main(name: str, folder: str, rank: str) -> None:
     plain = Session(workload, start, channels_last=start.x.dim() == 4)
     sessions |= {"alone": plain, "independent": plain}
 
-    greeting: dict[str, Any] = {
-        "version": torch.__version__,
-        "gpu": None,
-        "results": results,
-        "notes": [],
-    }
-    print(json.dumps(greeting), file=replies, flush=True)
-    for request in map(json.loads, sys.stdin):
+    worker.greet(torch.__version__, results)
+    for request in worker.requests():
         mode = request["mode"]
-        timing = time_step(sessions[mode], request["seconds"], together=mode != "alone")
-        print(json.dumps(timing), file=replies, flush=True)
+        worker.reply(time_step(sessions[mode], request["seconds"], together=mode != "alone"))
 
 
 if __name__ == "__main__":

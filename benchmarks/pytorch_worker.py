@@ -6,17 +6,17 @@ usage: pytorch_worker.py WORKLOAD FOLDER THREADS DEVICE PRECISION [--no-compile]
 import copy
 import ctypes
 import json
-import os
 import sys
 import time
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import torch
 from pytorch_workloads import WORKLOADS, Workload
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
+from worker import Worker
 
 STEPS_BETWEEN_REWINDS = 20
 
@@ -176,17 +176,14 @@ def set_up_cuda(precision: str) -> str:
     return str(torch.cuda.get_device_name())
 
 
-def take_standard_output() -> TextIO:
-    """Whatever a library prints must not mix with the replies."""
-    replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    return replies
+def set_up_cpu(threads: int) -> None:
+    torch.set_flush_denormal(True)  # as Lamina does; threads that start later inherit it
+    torch.set_num_threads(threads)
 
 
 def main(name: str, folder: str, threads: str, device: str, precision: str, *flags: str) -> None:
-    replies = take_standard_output()
-    torch.set_flush_denormal(True)  # as Lamina does; threads that start later inherit it
-    torch.set_num_threads(int(threads))
+    worker = Worker()
+    set_up_cpu(int(threads))
     gpu = set_up_cuda(precision) if device == "cuda" else None
     workload = WORKLOADS[name]
     start = Start(workload)
@@ -214,14 +211,11 @@ def main(name: str, folder: str, threads: str, device: str, precision: str, *fla
             cause = f"{type(error).__name__}: {error}".splitlines()[0]
             notes.append(f"torch.compile could not run ({cause}).")
 
-    greeting = {"version": torch.__version__, "gpu": gpu, "results": results, "notes": notes}
-    print(json.dumps(greeting), file=replies, flush=True)
-    for line in sys.stdin:
-        request = json.loads(line)
+    worker.greet(torch.__version__, results, notes, gpu)
+    for request in worker.requests():
         session = sessions[request["mode"]]
         session.time(request["seconds"] / 4, least_runs=2)
-        timing = session.time(request["seconds"], least_runs=3)
-        print(json.dumps(timing), file=replies, flush=True)
+        worker.reply(session.time(request["seconds"], least_runs=3))
 
 
 if __name__ == "__main__":

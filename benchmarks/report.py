@@ -41,6 +41,10 @@ def processor() -> str:
     return name
 
 
+def setup(threads: int, *software: str) -> str:
+    return ", ".join([processor(), f"{threads} thread{'s' if threads > 1 else ''}", *software])
+
+
 def figure(number: float) -> str:
     """Three significant digits, or all of the whole ones."""
     return f"{number:,.0f}" if number >= 99.95 else f"{number:#.3g}"
@@ -108,12 +112,10 @@ def markdown(measurements: list[Measurement], compiler: str) -> str:
     peaks: dict[int, float] = {}
     for measured in measurements:
         peaks[measured.threads] = max(measured.peak, peaks.get(measured.threads, 0))
-    threads = max(peaks)
-    setup = [processor(), f"{threads} thread{'s' if threads > 1 else ''}", compiler]
-    setup += [f"{peer.name} {peer.version}" for peer in measurements[0].peers]
+    peers = [f"{peer.name} {peer.version}" for peer in measurements[0].peers]
     return "\n\n".join(
         [
-            f"{', '.join(setup)}. Median time of a training step:",
+            f"{setup(max(peaks), compiler, *peers)}. Median time of a training step:",
             table([main_row(measured, peaks[measured.threads]) for measured in measurements]),
             table([modes_row(measured) for measured in measurements]),
             *notes(measurements),
@@ -123,12 +125,12 @@ def markdown(measurements: list[Measurement], compiler: str) -> str:
 
 def gpu_markdown(measurements: list[Measurement], compiler: str, precision: str) -> str:
     peers = measurements[0].peers
-    setup = [str(peers[0].gpu), precision, processor(), compiler]
-    setup += [f"{peer.name} {peer.version}" for peer in peers]
+    words = [str(peers[0].gpu), precision, processor(), compiler]
+    words += [f"{peer.name} {peer.version}" for peer in peers]
     one_each = list({measured.workload: measured for measured in measurements}.values())
     return "\n\n".join(
         [
-            f"{', '.join(setup)}. Median time of a training step:",
+            f"{', '.join(words)}. Median time of a training step:",
             table([gpu_row(measured) for measured in measurements]),
             table([modes_row(measured) for measured in one_each]),
             *notes(one_each),

@@ -1,7 +1,6 @@
 """Times 1 and 2 ranks of Lamina and of PyTorch in turn. scripts/benchmark --scaling runs this."""
 
 import argparse
-import json
 import os
 import platform
 import sys
@@ -10,19 +9,18 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from compare import (
-    HERE,
+from contestants import BenchmarkError, Lamina, listing, output_of, start_peer
+from driver import (
     TOLERANCES,
     Turns,
     check_same,
-    median_step,
-    require_positive,
+    median_steps,
+    parser_for,
+    python,
     run,
     say,
     take_turns,
 )
-from contestants import BenchmarkError, Lamina, output_of, start_peer
-from report import duration
 from scaling_report import Scaling, markdown
 
 WORKLOADS = ("mlp", "convnet", "resnet20")
@@ -66,7 +64,7 @@ def measure(program: Path, workload: str, options: argparse.Namespace) -> Scalin
             "2 ranks": ranks("vader", *averaged),
         }
         say(f"{workload}: checking that the results on 2 ranks agree")
-        worker = [sys.executable, "-B", str(HERE / "pytorch_ddp_worker.py"), workload, folder]
+        worker = python("pytorch_ddp_worker.py", workload, folder)
         with start_peer("PyTorch", [[*worker, "0"], [*worker, "1"]], {}) as peer:
             results = ours["2 ranks"].results()
             for mode, theirs in peer.results.items():
@@ -82,8 +80,7 @@ def measure(program: Path, workload: str, options: argparse.Namespace) -> Scalin
             say(f"{workload}: timing")
             timings = take_turns(turns, options.rounds)
 
-    steps = {name: median_step(each) for name, each in timings.items()}
-    say(f"{workload}: " + "; ".join(f"{name} {duration(step)}" for name, step in steps.items()))
+    steps = median_steps(workload, timings)
     best = min(peer.results, key=lambda mode: steps[f"PyTorch, {mode}"])
     return Scaling(
         workload=workload,
@@ -98,17 +95,12 @@ def measure(program: Path, workload: str, options: argparse.Namespace) -> Scalin
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="scripts/benchmark --scaling", allow_abbrev=False)
+    parser = parser_for("--scaling", rounds=4, seconds=0.6)
     parser.add_argument("workloads", nargs="*")
-    parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--scaling", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--quick", action="store_true")
-    parser.add_argument("--rounds", type=int, default=4)
-    parser.add_argument("--seconds", type=float, default=0.6)
     if parser.parse_intermixed_args().quick:
         parser.set_defaults(rounds=1, seconds=0.05)
     options = parser.parse_intermixed_args()
-    require_positive(parser, options, "rounds", "seconds")
     if unknown := [name for name in options.workloads if name not in WORKLOADS]:
         parser.error(f"{unknown[0]} is not one of the workloads: {' '.join(WORKLOADS)}")
     return options
@@ -117,7 +109,7 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     program = options.build / "benchmarks" / "lamina_benchmark"
-    listing = json.loads(output_of(program, "--list", WORKLOADS[0]))
+    compiler = listing(program, None, WORKLOADS[0])[0]["compiler"]
     if (len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()) == 1:
         raise BenchmarkError("two ranks need two cores, and there is one")
     mpi = output_of("mpirun", "--version").partition("\n")[0]
@@ -130,7 +122,7 @@ def main() -> None:
     scalings = [measure(program, name, options) for name in options.workloads or WORKLOADS]
     if options.quick:
         print("This quick run only shows that the benchmark works. Do not quote its figures.\n")
-    print(markdown(scalings, listing["compiler"], f"Open MPI {mpi.split()[-1]}"))
+    print(markdown(scalings, compiler, f"Open MPI {mpi.split()[-1]}"))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,74 @@
+"""Compiles the programs whose shapes or instruction set a command chooses."""
+
+import argparse
+import hashlib
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from contestants import BenchmarkError, output_of
+from driver import HERE, say
+
+ARCHITECTURES = {"native": "native", "avx2": "haswell"}
+
+
+class Compiler:
+    """It has the flags that lamina::lamina brings, which CMake has left in the build folder."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        def words(name: str) -> list[str]:
+            path: Path = options.build / f"{name}.txt"
+            return [word for word in path.read_text().splitlines() if word]
+
+        self.name = " ".join(words("compiler_name"))
+        self.flags = ["-O3", f"-march={ARCHITECTURES[options.isa]}"]
+        self.command = words("compiler") + words("library_flags") + self.flags
+        self.libraries = words("link_flags")
+        self.folder: Path = options.build / options.isa
+        self.reuse: bool = options.no_build
+
+    def description(self) -> str:
+        return f"{self.name} `{' '.join(self.flags)}`"
+
+    def time(self, source: Path, *flags: str) -> float:
+        """The seconds that it takes to compile `source`, without linking."""
+        with TemporaryDirectory() as folder:
+            start = time.perf_counter()
+            output_of(*self.command, *flags, "-c", source, "-o", Path(folder, "out.o"))
+            return time.perf_counter() - start
+
+    def build(self, name: str, text: str) -> Path:
+        """The program with this source, which is compiled unless it is up to date."""
+        program = self.folder / name
+        if self.reuse:
+            if not program.exists():
+                raise BenchmarkError(f"{program} has not been built. Leave out --no-build.")
+            return program
+
+        source, stamp = program.with_suffix(".cpp"), program.with_suffix(".sha256")
+        # No program here reads an image or a compressed file, which would need more libraries.
+        command = [word for word in self.command if not word.startswith("-DLAMINA_WITH_")]
+        command += ["-DNDEBUG", f"-I{HERE}", str(source), "-o", str(program), *self.libraries]
+        digest = hashlib.sha256(repr((self.name, command, text)).encode())
+        for path in sorted([*HERE.glob("*.[ch]pp"), *HERE.parent.glob("include/**/*.hpp")]):
+            digest.update(path.read_bytes())
+        if not (program.exists() and stamp.exists() and stamp.read_text() == digest.hexdigest()):
+            say(f"Building {program}")
+            self.folder.mkdir(exist_ok=True)
+            source.write_text(text)
+            stamp.unlink(missing_ok=True)
+            output_of(*command)
+            stamp.write_text(digest.hexdigest())
+        return program
+
+    def build_workloads(self, types: dict[str, str]) -> dict[str, Path]:
+        """A program for each of these types of workloads.hpp, by name."""
+
+        def build_one(name: str) -> Path:
+            macros = f'#define LAMINA_WORKLOAD {types[name]}\n#define LAMINA_COMPILER "{self.name}"'
+            return self.build(name, f'{macros}\n#include "main.cpp"\n')
+
+        with ThreadPoolExecutor(int(os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or 1)) as pool:
+            return dict(zip(types, pool.map(build_one, types), strict=True))
