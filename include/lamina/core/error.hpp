@@ -1,5 +1,6 @@
 #pragma once
 
+#include <initializer_list>
 #include <stdexcept>
 
 #include "lamina/core/text.hpp"
@@ -14,10 +15,15 @@ class Error : public std::runtime_error {
 
 namespace detail {
 
+[[noreturn]] LAMINA_COLD LAMINA_NOINLINE inline void fail_with(
+    std::initializer_list<AnyPart> parts) {
+  throw Error(text_of(parts));
+}
+
 // Throws an Error whose message is the parts, joined.
 template <Printable... Parts>
 [[noreturn]] LAMINA_COLD LAMINA_NOINLINE void fail(const Parts&... parts) {
-  throw Error(text(parts...));
+  fail_with({AnyPart{parts}...});
 }
 
 }  // namespace detail

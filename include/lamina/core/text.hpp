@@ -5,9 +5,11 @@
 #include <charconv>
 #include <concepts>
 #include <cstddef>
+#include <initializer_list>
 #include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 #include "lamina/core/platform/compiler.hpp"
 
@@ -53,15 +55,43 @@ LAMINA_COLD inline void append(std::string& out, std::span<const std::ptrdiff_t>
   out += ']';
 }
 
+// The first case spares each length of literal a search among the overloads.
 template <class Part>
-concept Printable = requires(std::string out, const Part& part) { detail::append(out, part); };
+concept Printable = std::same_as<std::remove_extent_t<Part>, char> ||
+                    requires(std::string out, const Part& part) { detail::append(out, part); };
+
+// A part with its type erased, so that a message compiles to a list and one call.
+class AnyPart {
+ public:
+  explicit AnyPart(const char* characters) : part_(characters), append_(append_characters) {}
+  template <class Part>
+  explicit AnyPart(const Part& part) : part_(&part), append_(append_as<Part>) {}
+
+  void append_to(std::string& out) const { append_(out, part_); }
+
+ private:
+  LAMINA_COLD static void append_characters(std::string& out, const void* characters) {
+    detail::append(out, static_cast<const char*>(characters));
+  }
+  template <class Part>
+  LAMINA_COLD static void append_as(std::string& out, const void* part) {
+    detail::append(out, *static_cast<const Part*>(part));
+  }
+
+  const void* part_;
+  void (*append_)(std::string&, const void*);
+};
+
+LAMINA_COLD LAMINA_NOINLINE inline std::string text_of(std::initializer_list<AnyPart> parts) {
+  std::string out;
+  for (const AnyPart& part : parts) part.append_to(out);
+  return out;
+}
 
 // The parts, joined.
 template <Printable... Parts>
 LAMINA_COLD std::string text(const Parts&... parts) {
-  std::string out;
-  (detail::append(out, parts), ...);
-  return out;
+  return text_of({AnyPart{parts}...});
 }
 
 }  // namespace lamina::detail

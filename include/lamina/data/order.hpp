@@ -9,12 +9,12 @@
 
 namespace lamina::detail {
 
-inline void put_in_order(std::span<Index> order) {
+LAMINA_NOINLINE inline void put_in_order(std::span<Index> order) {
   std::iota(order.begin(), order.end(), Index{0});
 }
 
 // A Fisher-Yates shuffle that depends only on the seed and the epoch, as std::shuffle's does not.
-inline void shuffle(std::span<Index> order, Seed seed, Index epoch) {
+LAMINA_NOINLINE inline void shuffle(std::span<Index> order, Seed seed, Index epoch) {
   put_in_order(order);
   const RandomStream stream{seed, Purpose::shuffle, 0, static_cast<std::uint64_t>(epoch)};
   for (std::size_t count = order.size(); count > 1; --count) {

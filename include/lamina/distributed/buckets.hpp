@@ -16,7 +16,7 @@ struct Bucket {
 
 // In the order that they are ready, which is the same on every rank. A bucket takes neighbouring
 // tensors until it has `bytes`, and is cut evenly if one of them makes it several times that.
-LAMINA_COLD inline std::vector<Bucket> buckets_of(const Program& program, std::size_t bytes) {
+LAMINA_RARE std::vector<Bucket> buckets_of(const Program& program, std::size_t bytes) {
   const std::vector<Entry>& entries = program.table.catalogue.entries;
   const std::vector<std::size_t> ready = gradients_ready(program);
   const std::size_t width = size_of(program.table.scalar);

@@ -35,7 +35,7 @@ template <class Unused = void>
 class Logbook {
  public:
   // Throws if the file is not this sweep's, or if there is work and it cannot be written.
-  LAMINA_COLD Logbook(Sheet<Unused>& sheet, std::filesystem::path file, const SweepOptions& options)
+  LAMINA_RARE Logbook(Sheet<Unused>& sheet, std::filesystem::path file, const SweepOptions& options)
       : sheet_(sheet), file_(std::move(file)), options_(options) {
     std::error_code ignored;
     if (std::filesystem::status(file_, ignored).type() != std::filesystem::file_type::not_found) {
@@ -58,7 +58,7 @@ class Logbook {
   const std::vector<std::size_t>& due() const { return due_; }
 
   // `outcome` is what Sheet::run returned.
-  LAMINA_COLD void record(std::size_t number, std::string_view outcome) {
+  LAMINA_RARE void record(std::size_t number, std::string_view outcome) {
     sheet_.read(outcome, "an experiment's outcome");
     const double seconds = std::chrono::duration<double>(Clock::now() - start_).count();
     const std::size_t left = due_.size() - ++ended_;
@@ -72,7 +72,7 @@ class Logbook {
     output.commit();
   }
 
-  LAMINA_COLD void show(std::string_view line) const {
+  LAMINA_RARE void show(std::string_view line) const {
     if (options_.progress) std::cerr << text("sweep", line, '\n');
   }
 

@@ -25,7 +25,7 @@ class Sheet {
 
  public:
   // Throws if the grid is no good.
-  LAMINA_COLD explicit Sheet(const SweepGrid& grid) : grid_(grid) {
+  LAMINA_RARE explicit Sheet(const SweepGrid& grid) : grid_(grid) {
     constexpr std::size_t most = 1'000'000;
     if (grid.empty()) fail("a sweep needs at least one axis");
     for (const SweepAxis& axis : grid) {
@@ -44,7 +44,7 @@ class Sheet {
 
   bool done(std::size_t number) const { return rows_.contains(number) && !row(number).failed; }
 
-  LAMINA_COLD std::vector<SweepRow> grid_rows() const {
+  LAMINA_RARE std::vector<SweepRow> grid_rows() const {
     std::vector<SweepRow> rows(size_);
     for (std::size_t number = 0; number < size_; ++number) rows[number] = row(number);
     return rows;
@@ -68,10 +68,10 @@ class Sheet {
     return csv_of({{number, row}});
   }
 
-  LAMINA_COLD std::string csv() const { return csv_of(rows_); }
+  LAMINA_RARE std::string csv() const { return csv_of(rows_); }
 
   // Takes the rows of a CSV, in place of any with the same settings.
-  LAMINA_COLD void read(std::string_view csv, const std::string& name) {
+  LAMINA_RARE void read(std::string_view csv, const std::string& name) {
     CsvReader reader{csv, name};
     Cells header;
     if (!next_record(reader, header)) return;
@@ -92,7 +92,7 @@ class Sheet {
   }
 
   // As in "hidden=1000 dropout=0.1  accuracy 0.86".
-  LAMINA_COLD std::string summary(std::size_t number) const {
+  LAMINA_RARE std::string summary(std::size_t number) const {
     const SweepRow& ended = row(number);
     std::string line;
     for (std::size_t axis = 0; axis < names_.size(); ++axis) {
@@ -107,7 +107,7 @@ class Sheet {
   }
 
  private:
-  LAMINA_COLD static std::string as_utf8(std::string_view bytes) {
+  LAMINA_RARE static std::string as_utf8(std::string_view bytes) {
     std::string out;
     while (!bytes.empty()) {
       const std::size_t length = utf8_length(bytes);
@@ -117,7 +117,7 @@ class Sheet {
     return out;
   }
 
-  LAMINA_COLD void check_name(const std::string& name, std::string_view what) const {
+  LAMINA_RARE void check_name(const std::string& name, std::string_view what) const {
     const bool taken = name == "status" || name == "error" ||
                        std::find(names_.begin(), names_.end(), name) != names_.end();
     if (taken || name.empty() || without_spaces(name) != name || as_utf8(name) != name) {
@@ -126,7 +126,7 @@ class Sheet {
     }
   }
 
-  LAMINA_COLD static void check_values(const SweepAxis& axis) {
+  LAMINA_RARE static void check_values(const SweepAxis& axis) {
     const std::string which = "the axis " + in_quotes(axis.name);
     if (axis.values.empty()) fail(which, " has no values");
     std::set<std::string> seen;
@@ -137,7 +137,7 @@ class Sheet {
     }
   }
 
-  LAMINA_COLD SweepSettings settings_of(std::size_t number) const {
+  LAMINA_RARE SweepSettings settings_of(std::size_t number) const {
     SweepSettings settings;
     settings.names_ = names_;
     settings.cells_.resize(names_.size());
@@ -147,7 +147,7 @@ class Sheet {
     return settings;
   }
 
-  LAMINA_COLD std::string csv_of(const std::map<std::size_t, SweepRow>& rows) const {
+  LAMINA_RARE std::string csv_of(const std::map<std::size_t, SweepRow>& rows) const {
     std::set<std::string> results;
     for (const auto& each : rows) {
       for (const auto& result : each.second.results) results.insert(result.first);
@@ -171,11 +171,11 @@ class Sheet {
   }
 
   // A spreadsheet may add empty rows and columns.
-  LAMINA_COLD static void drop_empty_end(Cells& cells, std::size_t least) {
+  LAMINA_RARE static void drop_empty_end(Cells& cells, std::size_t least) {
     while (cells.size() > least && without_spaces(cells.back()).empty()) cells.pop_back();
   }
 
-  LAMINA_COLD static bool next_record(CsvReader& reader, Cells& cells) {
+  LAMINA_RARE static bool next_record(CsvReader& reader, Cells& cells) {
     while (reader.next(cells)) {
       bool empty = true;
       for (const std::string& cell : cells) {
@@ -188,7 +188,7 @@ class Sheet {
   }
 
   // Returns each axis's column.
-  LAMINA_COLD std::vector<std::size_t> read_header(const CsvReader& reader, Cells& header) const {
+  LAMINA_RARE std::vector<std::size_t> read_header(const CsvReader& reader, Cells& header) const {
     drop_empty_end(header, 1);
     for (std::string& name : header) name = std::string{without_spaces(name)};
     const auto column = [&](std::string_view name) {
@@ -218,7 +218,7 @@ class Sheet {
     return columns;
   }
 
-  LAMINA_COLD static double number_in(const CsvReader& reader, const std::string& column,
+  LAMINA_RARE static double number_in(const CsvReader& reader, const std::string& column,
                                       std::string_view cell) {
     double number = 0;
     if (!parse_cell(cell, number)) {
@@ -228,7 +228,7 @@ class Sheet {
     return number;
   }
 
-  LAMINA_COLD SweepRow read_outcome(const CsvReader& reader, const Cells& header,
+  LAMINA_RARE SweepRow read_outcome(const CsvReader& reader, const Cells& header,
                                     const Cells& cells) const {
     const std::string_view status = without_spaces(cells[names_.size()]);
     if (status != "done" && status != "failed") {
@@ -243,7 +243,7 @@ class Sheet {
   }
 
   // Returns the row's number.
-  LAMINA_COLD std::size_t read_settings(const CsvReader& reader,
+  LAMINA_RARE std::size_t read_settings(const CsvReader& reader,
                                         const std::vector<std::size_t>& columns, const Cells& cells,
                                         SweepSettings& settings) {
     settings.names_ = names_;
@@ -262,7 +262,7 @@ class Sheet {
   }
 
   // The value that a cell stands for, or the number of values if it is none of them.
-  LAMINA_COLD static std::size_t place_on(const SweepAxis& axis, std::string_view cell,
+  LAMINA_RARE static std::size_t place_on(const SweepAxis& axis, std::string_view cell,
                                           const CsvReader& reader) {
     const std::size_t count = axis.values.size();
     for (const std::string_view spelling : {cell, without_spaces(cell)}) {

@@ -31,14 +31,14 @@ class CheckpointFolder {
 
   explicit CheckpointFolder(Path folder) : folder_(std::move(folder)) {}
 
-  LAMINA_COLD Path file_of(Index step) const {
+  LAMINA_RARE Path file_of(Index step) const {
     const std::string digits = text(step);
     const std::string zeros(9 - (std::min)(digits.size(), std::size_t{9}), '0');
     return folder_ / (step == best ? text("best", ending) : text("step-", zeros, digits, ending));
   }
 
   // Makes the folder, and removes what a killed save left. Throws now if it cannot be written.
-  LAMINA_COLD void open(bool with_best) const {
+  LAMINA_RARE void open(bool with_best) const {
     std::error_code error;
     std::filesystem::create_directories(folder_, error);
     if (error) fail(path_text(folder_), ": cannot make the folder: ", error.message());
@@ -57,7 +57,7 @@ class CheckpointFolder {
 
   // Returns its path, which is empty if there is no checkpoint. Throws if there are some, but none
   // is whole.
-  LAMINA_COLD Path read_newest(Record& record) {
+  LAMINA_RARE Path read_newest(Record& record) {
     for (const Index step : steps()) {
       if (step == best && !is_ours(file_of(best))) continue;
       try {
@@ -80,7 +80,7 @@ class CheckpointFolder {
   }
 
   // A file that was passed over is kept under another name.
-  LAMINA_COLD void write(Index step, Record& record) {
+  LAMINA_RARE void write(Index step, Record& record) {
     const Path file = file_of(step);
     std::error_code error;
     const bool foreign = std::filesystem::exists(file, error) && !is_ours(file);
@@ -94,7 +94,7 @@ class CheckpointFolder {
   }
 
   // Keeps `newest` and those before it, up to this count and, if it is not 0, these bytes in all.
-  LAMINA_COLD void prune(Index newest, Index count, std::uintmax_t bytes) const {
+  LAMINA_RARE void prune(Index newest, Index count, std::uintmax_t bytes) const {
     Index seen = 0;
     std::uintmax_t total = 0;
     std::error_code error;
@@ -109,7 +109,7 @@ class CheckpointFolder {
   }
 
  private:
-  LAMINA_COLD std::vector<std::string> names() const {
+  LAMINA_RARE std::vector<std::string> names() const {
     std::vector<std::string> found;
     std::error_code error;
     for (std::filesystem::directory_iterator entry{folder_, error}, end; !error && entry != end;
@@ -121,7 +121,7 @@ class CheckpointFolder {
     return found;
   }
 
-  LAMINA_COLD std::optional<Index> step_of(std::string_view name) const {
+  LAMINA_RARE std::optional<Index> step_of(std::string_view name) const {
     Index step = best;
     if (name.starts_with("step-"))
       std::from_chars(name.data() + 5, name.data() + name.size(), step);
@@ -130,7 +130,7 @@ class CheckpointFolder {
   }
 
   // The newest first, and the best last.
-  LAMINA_COLD std::vector<Index> steps() const {
+  LAMINA_RARE std::vector<Index> steps() const {
     std::vector<Index> found;
     for (const std::string& name : names()) {
       if (const std::optional<Index> step = step_of(name)) found.push_back(*step);
@@ -139,14 +139,14 @@ class CheckpointFolder {
     return found;
   }
 
-  LAMINA_COLD static bool is_ours(const Path& file) {
+  LAMINA_RARE static bool is_ours(const Path& file) {
     std::string start(160, ' ');
     const FileHandle handle = open_for_reading(file);
     return handle && std::fread(start.data(), 1, start.size(), handle.get()) == start.size() &&
            start.find(text('"', checkpoint_key, '"')) != std::string::npos;
   }
 
-  LAMINA_COLD static Record read(const Path& path) {
+  LAMINA_RARE static Record read(const Path& path) {
     const SafeTensorsReader file{path};
     if (!file.metadata().contains(text(checkpoint_key)) || !has_seal(file.metadata())) {
       fail(file.name(), ": it is not a checkpoint");

@@ -16,8 +16,8 @@ namespace lamina::detail {
 using ClassNumbers = std::map<std::string, Index, std::less<>>;
 
 // Each name's place in a list that a user gave for the file or folder `source`.
-LAMINA_COLD inline ClassNumbers class_numbers(std::span<const std::string> classes,
-                                              std::string_view source) {
+LAMINA_RARE ClassNumbers class_numbers(std::span<const std::string> classes,
+                                       std::string_view source) {
   ClassNumbers numbers;
   for (const std::string& name : classes) {
     if (!numbers.emplace(name, std::ssize(numbers)).second) {
@@ -27,7 +27,7 @@ LAMINA_COLD inline ClassNumbers class_numbers(std::span<const std::string> class
   return numbers;
 }
 
-LAMINA_COLD inline std::string listed_in_quotes(std::span<const std::string> names) {
+LAMINA_RARE std::string listed_in_quotes(std::span<const std::string> names) {
   std::vector<std::string> quoted;
   for (const std::string& name : names) quoted.push_back(in_quotes(name));
   return listed(quoted);

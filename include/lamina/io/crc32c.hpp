@@ -11,7 +11,7 @@
 namespace lamina::detail {
 
 // Table k holds the effect of a byte that k more bytes follow, so one round can take eight.
-inline constexpr auto crc32c_tables = [] {
+LAMINA_COLD inline auto crc32c_tables() {
   constexpr std::uint32_t reversed_polynomial = 0x82F63B78;
   std::array<std::array<std::uint32_t, 256>, 8> tables{};
   for (std::uint32_t byte = 0; byte < 256; ++byte) {
@@ -24,22 +24,22 @@ inline constexpr auto crc32c_tables = [] {
     }
   }
   return tables;
-}();
+}
 
 // The check of `count` bytes that follow data whose check is `before`.
 inline std::uint32_t crc32c(const void* data, std::size_t count, std::uint32_t before = 0) {
+  static const auto tables = crc32c_tables();  // as a constant, it would slow every compilation
   const auto* bytes = static_cast<const std::byte*>(data);
   std::uint32_t remainder = ~before;
   for (; count >= 8; count -= 8, bytes += 8) {
     const std::uint64_t word = little_endian<std::uint64_t>(bytes) ^ remainder;
     remainder = 0;
     LAMINA_UNROLL
-    for (std::size_t i = 0; i < 8; ++i)
-      remainder ^= crc32c_tables[7 - i][(word >> (8 * i)) & 0xFFU];
+    for (std::size_t i = 0; i < 8; ++i) remainder ^= tables[7 - i][(word >> (8 * i)) & 0xFFU];
   }
   for (; count > 0; --count, ++bytes) {
     const std::uint32_t low = (remainder ^ std::to_integer<std::uint32_t>(*bytes)) & 0xFFU;
-    remainder = (remainder >> 8U) ^ crc32c_tables[0][low];
+    remainder = (remainder >> 8U) ^ tables[0][low];
   }
   return ~remainder;
 }

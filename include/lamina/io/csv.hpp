@@ -43,8 +43,7 @@ struct CsvTable {
 
 // The first cell that is a number with only one of the marks decides for the file. Labels that are
 // among listed classes are names, whatever they look like.
-LAMINA_COLD inline char find_decimal_mark(CsvRows rows, const CsvLayout& layout,
-                                          bool classes_are_listed) {
+LAMINA_RARE char find_decimal_mark(CsvRows rows, const CsvLayout& layout, bool classes_are_listed) {
   std::vector<std::size_t> columns = layout.inputs();
   if (!classes_are_listed)
     columns.insert(columns.end(), layout.labels().begin(), layout.labels().end());
@@ -68,8 +67,8 @@ LAMINA_COLD inline char find_decimal_mark(CsvRows rows, const CsvLayout& layout,
   return '.';
 }
 
-[[noreturn]] LAMINA_COLD inline void refuse_number(const CsvRows& row, const CsvLayout& layout,
-                                                   std::size_t column, char mark) {
+LAMINA_RARE [[noreturn]] void refuse_number(const CsvRows& row, const CsvLayout& layout,
+                                            std::size_t column, char mark) {
   const std::string_view cell = row.cell(column);
   double ignored = 0;
   std::string cause = " is not a number";
@@ -85,8 +84,8 @@ LAMINA_COLD inline char find_decimal_mark(CsvRows rows, const CsvLayout& layout,
   layout.refuse(row, column, in_quotes(cell) + cause);
 }
 
-inline CsvTable read_csv(const std::filesystem::path& path, const CsvOptions& options,
-                         const CsvRequest& request) {
+LAMINA_LAZY CsvTable read_csv(const std::filesystem::path& path, const CsvOptions& options,
+                              const CsvRequest& request) {
   std::string contents = read_text_file(path);
   CsvRows rows = rows_of_table(contents, path_text(path), options);
   const bool listed = !options.classes.empty();

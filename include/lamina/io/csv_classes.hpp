@@ -19,7 +19,7 @@ namespace lamina::detail {
 
 // What two spellings of one label share. It ignores case, spaces, a full stop at the end, the
 // accents of Latin-1 whether composed or not, and whether letters are full-width.
-LAMINA_COLD inline std::string outline_of(std::string_view label) {
+LAMINA_RARE std::string outline_of(std::string_view label) {
   constexpr std::string_view from_0xc0 = "aaaaaa.ceeeeiiii.nooooo..uuuuy..";
   std::string plain;
   if (label.ends_with('.')) label.remove_suffix(1);
@@ -42,9 +42,10 @@ LAMINA_COLD inline std::string outline_of(std::string_view label) {
 
 class CsvClasses {
  public:
-  explicit CsvClasses(const CsvLayout& layout) : layout_(layout), column_(layout.labels()[0]) {}
+  LAMINA_RARE explicit CsvClasses(const CsvLayout& layout)
+      : layout_(layout), column_(layout.labels()[0]) {}
 
-  void add(const CsvRows& row) {
+  LAMINA_LAZY void add(const CsvRows& row) {
     const std::string_view name = row.cell(column_);
     auto found = labels_.find(name);
     if (found == labels_.end()) found = labels_.emplace(name, Label{.line = row.line()}).first;
@@ -53,7 +54,7 @@ class CsvClasses {
   }
 
   // Appends each row's class to `numbers`. Returns the names, or none if the labels are numbers.
-  LAMINA_COLD std::vector<std::string> finish(const std::vector<std::string>& given,
+  LAMINA_RARE std::vector<std::string> finish(const std::vector<std::string>& given,
                                               std::string_view file, char mark,
                                               std::vector<double>& numbers) {
     std::vector<std::string> names = given;
@@ -74,7 +75,7 @@ class CsvClasses {
     double number = 0;
   };
 
-  LAMINA_COLD void number_as(const std::vector<std::string>& given, std::string_view file) {
+  LAMINA_RARE void number_as(const std::vector<std::string>& given, std::string_view file) {
     const ClassNumbers numbers = class_numbers(given, file);
     for (auto& [name, label] : labels_) {
       const auto found = numbers.find(name);
@@ -86,7 +87,7 @@ class CsvClasses {
   }
 
   // Returns false if none is a number.
-  LAMINA_COLD bool number_by_value(char mark) {
+  LAMINA_RARE bool number_by_value(char mark) {
     const Label* numeric = nullptr;
     for (auto& [name, label] : labels_) {
       if (means_missing(name)) refuse(label, name, " is a missing label. Remove the row");
@@ -112,7 +113,7 @@ class CsvClasses {
     return numeric != nullptr;
   }
 
-  LAMINA_COLD std::vector<std::string> number_in_order() {
+  LAMINA_RARE std::vector<std::string> number_in_order() {
     std::vector<std::string> names;
     ClassNumbers alike;
     for (auto& [name, label] : labels_) {
@@ -129,7 +130,7 @@ class CsvClasses {
   }
 
   // A header has no class for its label, and "2019,2020,grade" is probably no row of data.
-  LAMINA_COLD void check_guess_about_header() const {
+  LAMINA_RARE void check_guess_about_header() const {
     if (!layout_.header_is_guessed()) return;
     if (!layout_.header().empty()) {
       if (labels_.contains(layout_.header()[column_])) layout_.refuse_as_unclear();
@@ -147,7 +148,7 @@ class CsvClasses {
       layout_.refuse_as_unclear();
   }
 
-  [[noreturn]] LAMINA_COLD void refuse(const Label& label, std::string_view name,
+  LAMINA_RARE [[noreturn]] void refuse(const Label& label, std::string_view name,
                                        std::string_view cause) const {
     fail(layout_.place(label.line, column_), in_quotes(name), cause);
   }

@@ -20,7 +20,7 @@ namespace lamina::detail {
 class CsvLayout {
  public:
   // Leaves `rows` at the first row of data.
-  LAMINA_COLD CsvLayout(CsvRows& rows, const CsvOptions& options, std::size_t input_size,
+  LAMINA_RARE CsvLayout(CsvRows& rows, const CsvOptions& options, std::size_t input_size,
                         std::size_t label_size)
       : name_(rows.name()) {
     if (options.label.all.size() != label_size) {
@@ -59,7 +59,7 @@ class CsvLayout {
   // In a first row that is taken for data.
   bool inputs_count_from_zero() const { return inputs_count_; }
 
-  LAMINA_COLD std::vector<std::string> input_names() const {
+  LAMINA_RARE std::vector<std::string> input_names() const {
     std::vector<std::string> names;
     for (const std::size_t column : inputs_) {
       if (!header_.empty()) names.push_back(header_[column]);
@@ -68,7 +68,7 @@ class CsvLayout {
   }
 
   // A row of another width has lost a separator or gained one, and its cells have moved.
-  void check_width(const CsvRows& row) const {
+  LAMINA_LAZY void check_width(const CsvRows& row) const {
     if (row.width() < present_.size()) {
       refuse(row, row.width(),
              text("the row ends early: line ", start_, " has ", present_.size(),
@@ -82,23 +82,23 @@ class CsvLayout {
     }
   }
 
-  LAMINA_COLD std::string place(std::size_t line, std::size_t column) const {
+  LAMINA_RARE std::string place(std::size_t line, std::size_t column) const {
     const bool named = column < header_.size() && !header_[column].empty();
     return text(name_, ", line ", line, ", column ", column + 1,
                 named ? " (" + in_quotes(header_[column]) + ')' : "", ": ");
   }
 
-  [[noreturn]] LAMINA_COLD void refuse(const CsvRows& row, std::size_t column,
+  LAMINA_RARE [[noreturn]] void refuse(const CsvRows& row, std::size_t column,
                                        std::string_view cause) const {
     fail(place(row.line(), column), cause);
   }
 
-  [[noreturn]] LAMINA_COLD void refuse_as_unclear() const {
+  LAMINA_RARE [[noreturn]] void refuse_as_unclear() const {
     refuse_start("it could be a header or data. Set header to true or false");
   }
 
  private:
-  LAMINA_COLD static std::vector<std::string> names_in(const CsvOptions& options) {
+  LAMINA_RARE static std::vector<std::string> names_in(const CsvOptions& options) {
     std::vector<std::string> names;
     for (const CsvColumns* list : {&options.label, &options.inputs, &options.skip}) {
       for (const CsvColumn& column : list->all) {
@@ -110,11 +110,11 @@ class CsvLayout {
   }
 
   // NumPy writes its header as a comment.
-  LAMINA_COLD static std::string uncommented(std::string_view cell) {
+  LAMINA_RARE static std::string uncommented(std::string_view cell) {
     return folded(cell.starts_with("# ") ? cell.substr(2) : cell);
   }
 
-  LAMINA_COLD static bool has_any(const CsvRows& row, const std::vector<std::string>& names) {
+  LAMINA_RARE static bool has_any(const CsvRows& row, const std::vector<std::string>& names) {
     for (std::size_t column = 0; column < row.filled_width(); ++column) {
       for (const std::string& name : {folded(row.cell(column)), uncommented(row.cell(column))}) {
         if (std::binary_search(names.begin(), names.end(), name)) return true;
@@ -124,7 +124,7 @@ class CsvLayout {
   }
 
   // The table starts at the first row with enough cells, or at a later one with the wanted names.
-  LAMINA_COLD void find_start(CsvRows& rows, const CsvOptions& options, std::size_t input_size,
+  LAMINA_RARE void find_start(CsvRows& rows, const CsvOptions& options, std::size_t input_size,
                               std::size_t needed) {
     const std::vector<std::string> names = names_in(options);
     if (!names.empty() && !options.header.value_or(true)) {
@@ -169,21 +169,21 @@ class CsvLayout {
          header_.empty() ? "" : text(". Line ", start_, " has ", listed_in_quotes(header_)));
   }
 
-  LAMINA_COLD std::string narrow(const CsvRows& row, std::size_t filled, std::size_t needed) const {
+  LAMINA_RARE std::string narrow(const CsvRows& row, std::size_t filled, std::size_t needed) const {
     std::size_t column = 0;
     while (!row.cell(column).empty()) ++column;
     return text(place(row.line(), column), "it is empty: the row has ", filled, " of the ", needed,
                 " cells needed. If it is a title above a table with no header, set first_line");
   }
 
-  LAMINA_COLD void take_header(const CsvRows& row) {
+  LAMINA_RARE void take_header(const CsvRows& row) {
     start_ = row.line();
     header_.clear();
     for (std::size_t at = 0; at < row.filled_width(); ++at) header_.emplace_back(row.cell(at));
   }
 
   // Spreadsheets add empty columns on either side. Under a header they can be between others too.
-  LAMINA_COLD void find_columns(CsvRows& rows) {
+  LAMINA_RARE void find_columns(CsvRows& rows) {
     if (!header_.empty() && !rows.next()) refuse_start("there are no rows under this header");
     present_.resize(header_.empty() ? rows.filled_width() : header_.size());
     for (std::size_t column = 0; column < present_.size(); ++column) {
@@ -199,7 +199,7 @@ class CsvLayout {
     check_width(rows);
   }
 
-  LAMINA_COLD std::size_t find(const CsvColumn& wanted) const {
+  LAMINA_RARE std::size_t find(const CsvColumn& wanted) const {
     const Index count = std::ssize(columns_);
     if (!wanted.name) {
       if (wanted.position < -count || wanted.position >= count) {
@@ -222,7 +222,7 @@ class CsvLayout {
     return alike.front();
   }
 
-  LAMINA_COLD std::vector<std::size_t> resolve(const CsvColumns& list,
+  LAMINA_RARE std::vector<std::size_t> resolve(const CsvColumns& list,
                                                std::vector<bool>& taken) const {
     std::vector<std::size_t> found;
     for (const CsvColumn& wanted : list.all) {
@@ -234,7 +234,7 @@ class CsvLayout {
   }
 
   // As the names that pandas gives to columns that have none.
-  LAMINA_COLD static bool counts_from_zero(const CsvRows& row,
+  LAMINA_RARE static bool counts_from_zero(const CsvRows& row,
                                            const std::vector<std::size_t>& columns) {
     for (std::size_t i = 0; i < columns.size(); ++i) {
       const std::string_view cell = row.cell(columns[i]);
@@ -243,7 +243,7 @@ class CsvLayout {
     return true;
   }
 
-  [[noreturn]] LAMINA_COLD void refuse_start(std::string_view cause) const {
+  LAMINA_RARE [[noreturn]] void refuse_start(std::string_view cause) const {
     fail(name_, ", line ", start_, ": ", cause);
   }
 

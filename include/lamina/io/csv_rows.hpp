@@ -19,7 +19,7 @@ namespace lamina::detail {
 
 // What a spreadsheet shows for a formula that failed, as #DIV/0!, #NAME? and #WERT!, or for a
 // number that is wider than its column.
-LAMINA_COLD inline bool is_sheet_error(std::string_view cell) {
+LAMINA_RARE bool is_sheet_error(std::string_view cell) {
   if (cell.starts_with("Err:5")) return true;
   if (cell.size() < 3 || cell.front() != '#') return false;
   if (cell.find_first_not_of('#') == std::string_view::npos) return true;
@@ -29,7 +29,7 @@ LAMINA_COLD inline bool is_sheet_error(std::string_view cell) {
 }
 
 // What programs write for a value that is missing.
-LAMINA_COLD inline bool means_missing(std::string_view cell) {
+LAMINA_RARE bool means_missing(std::string_view cell) {
   return is_sheet_error(cell) ||
          is_one_of(cell, {"", "?", "NA", "N/A", "n/a", "#N/A", "#NA", "#N/D", "#NV", "<NA>", "NaN",
                           "nan", "NULL", "null"});
@@ -37,7 +37,7 @@ LAMINA_COLD inline bool means_missing(std::string_view cell) {
 
 // Returns whether a trimmed cell is a number with this decimal mark. The other mark, a space or an
 // apostrophe may part its thousands.
-inline bool read_number(std::string_view cell, char mark, double& number) {
+LAMINA_LAZY bool read_number(std::string_view cell, char mark, double& number) {
   if (mark == '.' && parse_cell(cell, number)) return true;
   const bool is_true = is_one_of(cell, {"TRUE", "True", "true"});
   if (is_true || is_one_of(cell, {"FALSE", "False", "false"})) {
@@ -70,7 +70,7 @@ inline bool read_number(std::string_view cell, char mark, double& number) {
 }
 
 // With either decimal mark.
-inline bool is_number(std::string_view cell) {
+LAMINA_LAZY bool is_number(std::string_view cell) {
   double ignored = 0;
   return read_number(cell, '.', ignored) || read_number(cell, ',', ignored);
 }
@@ -78,11 +78,11 @@ inline bool is_number(std::string_view cell) {
 // The rows that are not blank, of text that must outlive it. A copy reads on by itself.
 class CsvRows {
  public:
-  CsvRows(std::string_view contents, const std::string& name, char separator)
+  LAMINA_LAZY CsvRows(std::string_view contents, const std::string& name, char separator)
       : reader_(contents, name, separator), name_(name), separator_(separator) {}
 
   // Returns false at the end.
-  bool next_or_comment() {
+  LAMINA_LAZY bool next_or_comment() {
     while (reader_.next(cells_)) {
       filled_width_ = cells_.size();
       while (filled_width_ > 0 && cell(filled_width_ - 1).empty()) --filled_width_;
@@ -91,7 +91,7 @@ class CsvRows {
     return false;
   }
 
-  bool next() {
+  LAMINA_LAZY bool next() {
     while (next_or_comment()) {
       if (!is_comment()) return true;
     }
@@ -99,7 +99,7 @@ class CsvRows {
   }
 
   // A cell may start with a hash too, as "#N/A" and "#1" do.
-  bool is_comment() const {
+  LAMINA_LAZY bool is_comment() const {
     const std::string_view first = cell(0);
     return first.starts_with('#') &&
            (width() == 1 || (first.starts_with("# ") && count(is_number) == 0));
@@ -126,7 +126,7 @@ class CsvRows {
   const std::string& name() const { return name_; }
   char separator() const { return separator_; }
 
-  [[noreturn]] LAMINA_COLD void refuse(std::string_view cause) const { reader_.refuse(cause); }
+  LAMINA_RARE [[noreturn]] void refuse(std::string_view cause) const { reader_.refuse(cause); }
 
  private:
   CsvReader reader_;
@@ -138,7 +138,7 @@ class CsvRows {
 
 // The one that gives the most numbers in the first rows, or with no numbers the most cells. The
 // comma loses a tie, since it may be a decimal mark.
-LAMINA_COLD inline char likeliest_separator(std::string_view contents) {
+LAMINA_RARE char likeliest_separator(std::string_view contents) {
   char best = ',';
   std::pair<std::size_t, std::size_t> best_score;
   for (const char separator : {'\t', ';', '|', ','}) {
@@ -162,8 +162,8 @@ LAMINA_COLD inline char likeliest_separator(std::string_view contents) {
 }
 
 // Lines that are not to be read are overwritten with spaces, so that the rest keep their numbers.
-LAMINA_COLD inline CsvRows rows_of_table(std::string& contents, const std::string& name,
-                                         const CsvOptions& options) {
+LAMINA_RARE CsvRows rows_of_table(std::string& contents, const std::string& name,
+                                  const CsvOptions& options) {
   if (options.first_line < 1) fail(name, ": first_line counts from 1, not ", options.first_line);
   if (options.decimal != 0 && options.decimal != '.' && options.decimal != ',') {
     fail(name, ": decimal must be '.' or ','");

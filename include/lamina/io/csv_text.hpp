@@ -16,7 +16,7 @@
 namespace lamina::detail {
 
 // Adds a record, and the end of its line.
-LAMINA_COLD inline void append_csv(std::string& out, std::span<const std::string> cells) {
+LAMINA_RARE void append_csv(std::string& out, std::span<const std::string> cells) {
   for (const std::string& cell : cells) {
     if (&cell != cells.data()) out += ',';
     // Some readers drop spaces outside quotes, and most drop an empty line.
@@ -50,7 +50,7 @@ bool parse_cell(std::string_view cell, Number& number) {
 // or CR for the end of a line. Every error names the file and the line.
 class CsvReader {
  public:
-  LAMINA_COLD CsvReader(std::string_view contents, std::string name, char separator = ',')
+  LAMINA_RARE CsvReader(std::string_view contents, std::string name, char separator = ',')
       : rest_(contents), name_(std::move(name)), separator_(separator) {
     if (rest_.starts_with("\xFF\xFE") || rest_.starts_with("\xFE\xFF")) {
       refuse("it is in UTF-16; save it as UTF-8");
@@ -59,7 +59,7 @@ class CsvReader {
   }
 
   // Returns false at the end. An empty line has one cell. The cells' memory is used again.
-  bool next(std::vector<std::string>& cells) {
+  LAMINA_LAZY bool next(std::vector<std::string>& cells) {
     if (rest_.empty()) return false;
     line_ = lines_ended_ + 1;
     std::size_t count = 0;
@@ -77,7 +77,7 @@ class CsvReader {
   // Where the last record began, from 1.
   std::size_t line() const { return line_; }
 
-  [[noreturn]] LAMINA_COLD void refuse(std::string_view cause) const {
+  LAMINA_RARE [[noreturn]] void refuse(std::string_view cause) const {
     fail(name_, ", line ", line_, ": ", cause);
   }
 
@@ -100,7 +100,7 @@ class CsvReader {
   }
 
   // A quote is special only at the start of a cell, or after spaces there.
-  void read_cell(std::string& cell) {
+  LAMINA_LAZY void read_cell(std::string& cell) {
     const std::string_view from_start = rest_;
     cell = take_plain();
     if (!without_spaces(cell).starts_with('"')) return;

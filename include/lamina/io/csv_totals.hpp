@@ -20,7 +20,7 @@ namespace lamina::detail {
 // be in the rows that end the table, or beside the sums of the rows above.
 class CsvTotals {
  public:
-  LAMINA_COLD CsvTotals(const CsvLayout& layout, std::size_t width, bool has_classes,
+  LAMINA_RARE CsvTotals(const CsvLayout& layout, std::size_t width, bool has_classes,
                         bool classes_are_listed)
       : layout_(layout), class_column_(has_classes ? layout.labels()[0] : width) {
     std::vector<bool> is_known(width);
@@ -32,7 +32,7 @@ class CsvTotals {
   }
 
   // `inputs` are those of all rows up to this one.
-  void add(const CsvRows& row, std::span<const double> inputs) {
+  LAMINA_LAZY void add(const CsvRows& row, std::span<const double> inputs) {
     bool is_plain = true;
     for (const std::size_t column : columns_) {
       if (column >= row.filled_width()) break;
@@ -46,7 +46,7 @@ class CsvTotals {
     if (is_plain) last_plain_line_ = row.line();
   }
 
-  LAMINA_COLD void finish() const {
+  LAMINA_RARE void finish() const {
     const Sighting* first = nullptr;
     for (const auto& [key, seen] : sightings_) {
       if (seen.line <= last_plain_line_ || seen.is_category) continue;
@@ -72,7 +72,7 @@ class CsvTotals {
                             "std dev", "standard deviation", "variance"});
   }
 
-  LAMINA_COLD void note(const CsvRows& row, std::size_t column, const std::string& word,
+  LAMINA_RARE void note(const CsvRows& row, std::size_t column, const std::string& word,
                         std::span<const double> inputs) {
     // Each group of rows may have a total too, which starts its row as the last one does.
     bool heads_sums = is_sum(word) && column != class_column_;
@@ -86,7 +86,7 @@ class CsvTotals {
   }
 
   // A sheet rounds what it shows, so the sums need not be exact.
-  LAMINA_COLD bool ends_with_sums(std::span<const double> inputs) const {
+  LAMINA_RARE bool ends_with_sums(std::span<const double> inputs) const {
     const std::size_t width = layout_.inputs().size();
     if (inputs.size() < 3 * width) return false;
     bool all_zero = true;
@@ -99,7 +99,7 @@ class CsvTotals {
     return !all_zero;
   }
 
-  [[noreturn]] LAMINA_COLD void refuse(const Sighting& seen) const {
+  LAMINA_RARE [[noreturn]] void refuse(const Sighting& seen) const {
     fail(layout_.place(seen.line, seen.column), "the row seems to sum up the others. Remove it",
          seen.column == class_column_ ? ", or if this is a class, list the classes" : "");
   }

@@ -47,12 +47,12 @@ class Message {
 
  private:
   Message& key(unsigned field, unsigned wire_type) { return varint(field << 3U | wire_type); }
-  LAMINA_COLD Message& varint(std::uint64_t value) {
+  LAMINA_RARE Message& varint(std::uint64_t value) {
     for (; value >= 0x80; value >>= 7U) bytes_ += static_cast<char>(value | 0x80U);
     bytes_ += static_cast<char>(value);
     return *this;
   }
-  LAMINA_COLD Message& put(std::string_view more) {
+  LAMINA_RARE Message& put(std::string_view more) {
     bytes_ += more;
     return *this;
   }
@@ -60,28 +60,26 @@ class Message {
   std::string bytes_;
 };
 
-inline std::uint32_t masked_crc(std::string_view bytes) {
+LAMINA_LAZY std::uint32_t masked_crc(std::string_view bytes) {
   return std::rotr(crc32c(bytes.data(), bytes.size()), 15) + 0xA282EAD8U;
 }
 
-LAMINA_COLD inline std::string record_of(std::string_view payload) {
+LAMINA_RARE std::string record_of(std::string_view payload) {
   const std::uint64_t length = payload.size();
   const std::uint32_t length_check = masked_crc(raw(&length));
   const std::uint32_t payload_check = masked_crc(payload);
   return text(raw(&length), raw(&length_check), payload, raw(&payload_check));
 }
 
-inline double wall_time() {
+LAMINA_LAZY double wall_time() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 // An Event that lacks its content.
-LAMINA_COLD inline Message event_at(Index step) {
-  return Message{}.real(1, wall_time()).integer(2, step);
-}
+LAMINA_RARE Message event_at(Index step) { return Message{}.real(1, wall_time()).integer(2, step); }
 
 // A Summary.Value that lacks its content. One tag that is not UTF-8 would stop the reader.
-LAMINA_COLD inline Message value_named(std::string_view tag) {
+LAMINA_RARE Message value_named(std::string_view tag) {
   if (tag.empty()) fail("a tag for TensorBoard cannot be empty");
   for (std::size_t at = 0, length = 0; at < tag.size(); at += length) {
     length = utf8_length(tag.substr(at));
@@ -90,7 +88,7 @@ LAMINA_COLD inline Message value_named(std::string_view tag) {
   return Message{}.string(1, tag);
 }
 
-LAMINA_COLD inline Message message_of(const Histogram& histogram) {
+LAMINA_RARE Message message_of(const Histogram& histogram) {
   return Message{}
       .real(1, histogram.range.low)
       .real(2, histogram.range.high)
@@ -103,7 +101,7 @@ LAMINA_COLD inline Message message_of(const Histogram& histogram) {
 
 // Creates an empty file, and the folder if need be. TensorBoard reads files in the order of their
 // names, so the name's time is past every other's, even within a second or if a clock is behind.
-LAMINA_COLD inline std::filesystem::path create_file_in(const std::filesystem::path& folder) {
+LAMINA_RARE std::filesystem::path create_file_in(const std::filesystem::path& folder) {
   constexpr std::string_view prefix = "events.out.tfevents.";
   constexpr std::size_t digits = 10;
   if (folder.empty()) fail("a log for TensorBoard needs a directory");

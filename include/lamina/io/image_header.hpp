@@ -44,7 +44,7 @@ inline int exif_orientation(std::string_view tiff) {
   return 1;
 }
 
-LAMINA_COLD inline void check_pixels(const ImageHeader& header, std::uint64_t room) {
+LAMINA_RARE void check_pixels(const ImageHeader& header, std::uint64_t room) {
   const std::uint64_t pixels = header.width * header.height;
   if (pixels == 0) fail("it has no pixels");
   if (pixels <= (std::min)(room, most_pixels)) return;
@@ -53,7 +53,7 @@ LAMINA_COLD inline void check_pixels(const ImageHeader& header, std::uint64_t ro
 }
 
 // A chunk is its length, its type, its data and a checksum.
-LAMINA_COLD inline ImageHeader read_png_header(std::string_view rest) {
+LAMINA_RARE ImageHeader read_png_header(std::string_view rest) {
   ImageHeader header;
   std::uint64_t pixel_bits = 0;
   std::uint64_t packed = 0;
@@ -80,7 +80,7 @@ LAMINA_COLD inline ImageHeader read_png_header(std::string_view rest) {
 }
 
 // stb_image 2.27 writes past its arrays if a table has more than 256 codes.
-LAMINA_COLD inline void check_huffman_tables(std::string_view tables) {
+LAMINA_RARE void check_huffman_tables(std::string_view tables) {
   while (!tables.empty()) {
     std::size_t codes = 0;
     for (std::size_t length = 1; length <= 16; ++length) codes += number_at(tables, length, 1);
@@ -90,7 +90,7 @@ LAMINA_COLD inline void check_huffman_tables(std::string_view tables) {
 }
 
 // A segment is 0xFF, a marker, its length and its data. Coded pixels lie between segments.
-LAMINA_COLD inline ImageHeader read_jpeg_header(std::string_view rest) {
+LAMINA_RARE ImageHeader read_jpeg_header(std::string_view rest) {
   ImageHeader header;
   std::uint64_t coded = 0;
   bool has_frame = false;
@@ -124,7 +124,7 @@ LAMINA_COLD inline ImageHeader read_jpeg_header(std::string_view rest) {
 }
 
 // The content decides, since many a PNG is called .jpg.
-LAMINA_COLD inline ImageHeader read_image_header(std::string_view bytes) {
+LAMINA_RARE ImageHeader read_image_header(std::string_view bytes) {
   if (bytes.starts_with("\x89PNG\r\n\x1A\n")) return read_png_header(bytes.substr(8));
   if (bytes.starts_with("\xFF\xD8")) return read_jpeg_header(bytes.substr(2));
   fail(bytes.empty() ? "it is empty" : "its content is in another format");

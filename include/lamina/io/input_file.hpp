@@ -25,16 +25,16 @@ class InputFile {
     // Looking first keeps a named pipe from blocking the open.
     std::error_code error;
     const std::filesystem::file_status status = std::filesystem::status(path, error);
-    if (error) refuse("cannot open it: " + error.message());
+    if (error) refuse(text("cannot open it: ", error.message()));
     if (std::filesystem::is_directory(status)) refuse("it is a folder, not a file");
     if (!std::filesystem::is_regular_file(status)) refuse("it is not a regular file");
 
     file_ = open_for_reading(path);
-    if (!file_) refuse("cannot open it: " + system_cause());
+    if (!file_) refuse(text("cannot open it: ", system_cause()));
     // The size is that of the open file, since a save may have replaced the path by now.
     seek_last(0);
     const std::int64_t end = position_in(file_.get());
-    if (end < 0) refuse("cannot read it: " + system_cause());
+    if (end < 0) refuse(text("cannot read it: ", system_cause()));
     size_ = static_cast<std::uint64_t>(end);
     rewind();
   }
@@ -45,7 +45,7 @@ class InputFile {
   // Reads `count` bytes, or fewer at the end, and returns how many.
   LAMINA_COLD std::size_t read_up_to(void* bytes, std::size_t count) {
     const std::size_t found = count > 0 ? std::fread(bytes, 1, count, file_.get()) : 0;
-    if (std::ferror(file_.get()) != 0) refuse("cannot read it: " + system_cause());
+    if (std::ferror(file_.get()) != 0) refuse(text("cannot read it: ", system_cause()));
     return found;
   }
 
@@ -80,7 +80,8 @@ class InputFile {
 
  private:
   void seek(long offset, int origin) {
-    if (std::fseek(file_.get(), offset, origin) != 0) refuse("cannot read it: " + system_cause());
+    if (std::fseek(file_.get(), offset, origin) != 0)
+      refuse(text("cannot read it: ", system_cause()));
   }
 
   std::string name_;

@@ -13,7 +13,7 @@
 namespace lamina::detail {
 
 // Makes a folder and those that lead to it. An empty path is the present folder.
-LAMINA_COLD inline void make_log_folder(const std::filesystem::path& folder) {
+LAMINA_RARE void make_log_folder(const std::filesystem::path& folder) {
   std::error_code error;
   if (!folder.empty()) std::filesystem::create_directories(folder, error);
   if (error) fail(path_text(folder), ": cannot make the folder: ", error.message());
@@ -23,18 +23,18 @@ LAMINA_COLD inline void make_log_folder(const std::filesystem::path& folder) {
 // and a kill can tear only the last. Every error names the file.
 class LogFile {
  public:
-  LAMINA_COLD explicit LogFile(const std::filesystem::path& path)
+  LAMINA_RARE explicit LogFile(const std::filesystem::path& path)
       : name_(path_text(path)), file_(open_for_appending(path)) {
     if (!file_) refuse();
   }
 
-  LAMINA_COLD void add(std::string_view record) {
+  LAMINA_RARE void add(std::string_view record) {
     const bool taken = std::fwrite(record.data(), 1, record.size(), file()) == record.size();
     if (!taken || std::fflush(file()) != 0) refuse();
   }
 
   // Waits until the records are on the disk.
-  LAMINA_COLD void sync() {
+  LAMINA_RARE void sync() {
     if (!sync_file(file())) refuse();
   }
 
@@ -45,7 +45,7 @@ class LogFile {
   }
 
   // No reader would get past a torn record, so nothing may follow one.
-  [[noreturn]] LAMINA_COLD void refuse() {
+  LAMINA_RARE [[noreturn]] void refuse() {
     const std::string cause = system_cause();
     file_.reset();
     fail(name_, ": cannot write it: ", cause);

@@ -35,8 +35,8 @@ struct MnistName {
   // Unpacked files come first, because they need no zlib. Unpacking on Windows gives the dot.
   LAMINA_COLD std::array<std::string, 4> spellings() const {
     const std::string ending = text("idx", rank, "-ubyte");
-    return {stem + '-' + ending, stem + '.' + ending, stem + '-' + ending + ".gz",
-            stem + '.' + ending + ".gz"};
+    return {text(stem, '-', ending), text(stem, '.', ending), text(stem, '-', ending, ".gz"),
+            text(stem, '.', ending, ".gz")};
   }
 
   // Empty if it is not there. Kaggle puts each file in a folder of the same name.
@@ -87,8 +87,8 @@ LAMINA_COLD inline std::filesystem::path find_mnist(const std::filesystem::path&
 class MnistPart {
  public:
   LAMINA_COLD MnistPart(const std::filesystem::path& folder, const std::string& part)
-      : images_(MnistName{.stem = part + "-images", .rank = 3}.open_in(folder)),
-        labels_(MnistName{.stem = part + "-labels", .rank = 1}.open_in(folder)) {
+      : images_(MnistName{.stem = text(part, "-images"), .rank = 3}.open_in(folder)),
+        labels_(MnistName{.stem = text(part, "-labels"), .rank = 1}.open_in(folder)) {
     const std::vector<Index>& shape = images_.shape();
     if (shape[1] != 28 || shape[2] != 28) {
       images_.refuse(text("its images are ", shape[1], " by ", shape[2], ", not 28 by 28"));

@@ -15,7 +15,7 @@
 namespace lamina::detail {
 
 // A tensor for each entry, with room for its values.
-LAMINA_COLD inline std::vector<NamedTensor> tensors_for(std::span<const Entry> entries) {
+LAMINA_RARE std::vector<NamedTensor> tensors_for(std::span<const Entry> entries) {
   std::vector<NamedTensor> tensors;
   tensors.reserve(entries.size());
   for (const Entry& entry : entries) {
@@ -50,8 +50,8 @@ LAMINA_COLD std::vector<NamedTensor> gradients_of(const M& model) {
 }
 
 // Throws unless the tensor of this name has the entry's shape and type.
-LAMINA_COLD inline const NamedTensor& tensor_for(const Entry& entry, std::string_view name,
-                                                 std::span<const NamedTensor> tensors) {
+LAMINA_RARE const NamedTensor& tensor_for(const Entry& entry, std::string_view name,
+                                          std::span<const NamedTensor> tensors) {
   const auto tensor = std::find_if(tensors.begin(), tensors.end(),
                                    [&](const NamedTensor& one) { return one.name == name; });
   if (tensor == tensors.end()) fail("it has no tensor ", name);

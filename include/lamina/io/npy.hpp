@@ -53,7 +53,7 @@ bool convert_exactly(From from, To& to) {
 // An npy file whose header agrees with its size. Every error names the file.
 class NpyFile {
  public:
-  LAMINA_COLD explicit NpyFile(const std::filesystem::path& path)
+  LAMINA_RARE explicit NpyFile(const std::filesystem::path& path)
       : file_(path), header_(NpyHeaderReader{file_}.read()) {
     const std::string& descr = header_.descr;
     if (descr.find('O') == 1) file_.refuse("it holds pickled Python objects, not plain numbers");
@@ -74,7 +74,7 @@ class NpyFile {
   const std::vector<Index>& shape() const { return header_.shape; }
 
   // The first extent may be dynamic.
-  LAMINA_COLD void check_shape(std::span<const Index> wanted) const {
+  LAMINA_RARE void check_shape(std::span<const Index> wanted) const {
     const std::string difference = shape_difference(shape(), wanted);
     if (!difference.empty()) file_.refuse("it " + difference);
   }

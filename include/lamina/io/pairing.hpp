@@ -16,8 +16,7 @@
 namespace lamina::detail {
 
 // Replaces the start `from` of a name with `to`, and returns whether it had that start.
-LAMINA_COLD inline bool replace_start(std::string& name, std::string_view from,
-                                      std::string_view to) {
+LAMINA_RARE bool replace_start(std::string& name, std::string_view from, std::string_view to) {
   if (from.ends_with('.')) from.remove_suffix(1);
   if (to.ends_with('.')) to.remove_suffix(1);
   if (!name.starts_with(from)) return false;
@@ -31,8 +30,8 @@ LAMINA_COLD inline bool replace_start(std::string& name, std::string_view from,
 }
 
 // Each of the file's names, by what it is renamed to.
-LAMINA_COLD inline std::map<std::string, std::string> renamed_keys(const SafeTensorsReader& file,
-                                                                   const LoadOptions& options) {
+LAMINA_RARE std::map<std::string, std::string> renamed_keys(const SafeTensorsReader& file,
+                                                            const LoadOptions& options) {
   std::map<std::string, std::string> keys;
   // Beside its weights, a checkpoint has the state of the run.
   const bool is_checkpoint = file.metadata().contains("lamina_checkpoint");
@@ -52,14 +51,14 @@ LAMINA_COLD inline std::map<std::string, std::string> renamed_keys(const SafeTen
   return keys;
 }
 
-LAMINA_COLD inline bool is_skipped(std::string_view name, const LoadOptions& options) {
+LAMINA_RARE bool is_skipped(std::string_view name, const LoadOptions& options) {
   return std::any_of(options.skip.begin(), options.skip.end(),
                      [&](const std::string& pattern) { return matches(pattern, name); });
 }
 
 // A mistyped pattern would load what it was meant to leave out.
-LAMINA_COLD inline void check_skipped(const SafeTensorsReader& file, const LoadOptions& options,
-                                      const LoadReport& report) {
+LAMINA_RARE void check_skipped(const SafeTensorsReader& file, const LoadOptions& options,
+                               const LoadReport& report) {
   for (const std::string& pattern : options.skip) {
     bool used = false;
     for (const std::string& name : report.skipped) used = used || matches(pattern, name);
@@ -77,10 +76,9 @@ struct PairedTensor {
 
 // The tensors to load. Fills `report`, and throws one error with every difference in names, shapes
 // and types that the options do not allow.
-LAMINA_COLD inline std::vector<PairedTensor> pair_up(const SafeTensorsReader& file,
-                                                     std::span<const Entry> entries,
-                                                     const LoadOptions& options,
-                                                     LoadReport& report) {
+LAMINA_RARE std::vector<PairedTensor> pair_up(const SafeTensorsReader& file,
+                                              std::span<const Entry> entries,
+                                              const LoadOptions& options, LoadReport& report) {
   std::map<std::string, std::string> keys = renamed_keys(file, options);
   std::vector<PairedTensor> pairs;
   std::vector<std::string> wrong_types;

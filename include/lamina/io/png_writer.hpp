@@ -13,12 +13,12 @@
 
 namespace lamina::detail::png {
 
-LAMINA_COLD inline std::string word(std::size_t value) {
+LAMINA_RARE std::string word(std::size_t value) {
   return {static_cast<char>(value >> 24U), static_cast<char>(value >> 16U),
           static_cast<char>(value >> 8U), static_cast<char>(value)};
 }
 
-LAMINA_COLD inline std::string chunk(std::string_view type, std::string_view data) {
+LAMINA_RARE std::string chunk(std::string_view type, std::string_view data) {
   const std::string body = text(type, data);
   std::uint32_t crc = ~0U;
   for (const char byte : body) {
@@ -29,7 +29,7 @@ LAMINA_COLD inline std::string chunk(std::string_view type, std::string_view dat
 }
 
 // A zlib stream whose blocks are not compressed.
-LAMINA_COLD inline std::string stored(std::string_view bytes) {
+LAMINA_RARE std::string stored(std::string_view bytes) {
   constexpr std::size_t longest = 0xFFFF;
   constexpr std::uint32_t adler_modulus = 65521;
   std::string out = "\x78\x01";
@@ -52,7 +52,7 @@ LAMINA_COLD inline std::string stored(std::string_view bytes) {
   return out + word(sum_of_sums << 16U | sum);
 }
 
-LAMINA_COLD inline std::string deflated(std::string_view bytes) {
+LAMINA_RARE std::string deflated(std::string_view bytes) {
 #if defined(LAMINA_WITH_ZLIB)
   const auto count = static_cast<uLong>(bytes.size());
   uLongf size = compressBound(count);
@@ -70,7 +70,7 @@ LAMINA_COLD inline std::string deflated(std::string_view bytes) {
 // Grey or RGB pixels, which start white.
 class Canvas {
  public:
-  LAMINA_COLD Canvas(std::size_t width, std::size_t height, std::size_t channels)
+  LAMINA_RARE Canvas(std::size_t width, std::size_t height, std::size_t channels)
       : width_(width), height_(height), channels_(channels), rows_(height * stride(), '\xFF') {
     for (std::size_t y = 0; y < height; ++y) rows_[y * stride()] = 0;  // the row has no filter
   }
@@ -84,7 +84,7 @@ class Canvas {
     }
   }
 
-  LAMINA_COLD std::string file() const {
+  LAMINA_RARE std::string file() const {
     const char colour_type = channels_ == 3 ? 2 : 0;
     const std::string header =
         text(word(width_), word(height_), std::string{8, colour_type, 0, 0, 0});

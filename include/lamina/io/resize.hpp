@@ -51,7 +51,8 @@ inline PictureAxes upright(Index height, Index width, Index channels, int orient
 // For each of the middle `kept` pixels of an axis that is resized, the pixels that it averages.
 class ResizeFilter {
  public:
-  ResizeFilter(Index from, Index resized, Index kept, bool bicubic) : taps_(to_size(kept)) {
+  LAMINA_LAZY ResizeFilter(Index from, Index resized, Index kept, bool bicubic)
+      : taps_(to_size(kept)) {
     const double scale = static_cast<double>(from) / static_cast<double>(resized);
     const double widening = (std::max)(scale, 1.0);  // against aliasing
     const double reach = widening * (bicubic ? 2 : 1);

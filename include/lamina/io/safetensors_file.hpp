@@ -33,7 +33,7 @@ class SafeTensorsFile {
  public:
   /// Reads the whole file. Throws if it cannot be read, breaks a rule of the format, has a checksum
   /// that is wrong, or is from a newer version of Lamina.
-  explicit SafeTensorsFile(const std::filesystem::path& path) : reader_(path) {}
+  LAMINA_RARE explicit SafeTensorsFile(const std::filesystem::path& path) : reader_(path) {}
 
   /// A copy of a tensor, as in `get<Batch<Shape<3>>>("x")`. Narrower reals widen to `float` or
   /// `double`, and narrower integers to wider ones. Throws if there is no such tensor, if it has

@@ -28,8 +28,7 @@ struct NamedTensor {
 };
 
 // After a padded header, this order aligns every tensor.
-LAMINA_COLD inline std::vector<const NamedTensor*> widest_first(
-    std::span<const NamedTensor> tensors) {
+LAMINA_RARE std::vector<const NamedTensor*> widest_first(std::span<const NamedTensor> tensors) {
   std::vector<const NamedTensor*> in_order;
   for (std::size_t width = 8; width > 0; width /= 2) {
     for (const NamedTensor& tensor : tensors) {
@@ -40,8 +39,8 @@ LAMINA_COLD inline std::vector<const NamedTensor*> widest_first(
 }
 
 // The padded header, with a blank for the checksum. Throws if it would not be valid.
-LAMINA_COLD inline std::string header_for(std::span<const NamedTensor* const> tensors,
-                                          const Metadata& metadata) {
+LAMINA_RARE std::string header_for(std::span<const NamedTensor* const> tensors,
+                                   const Metadata& metadata) {
   std::string header = blank_seal() + R"(,"format":"pt")";
   for (const auto& [key, value] : metadata) {
     header += text(',', json_string(key), ':', json_string(value));
@@ -65,9 +64,9 @@ LAMINA_COLD inline std::string header_for(std::span<const NamedTensor* const> te
 }
 
 // Writes a sealed file, atomically. The same arguments always give the same bytes.
-LAMINA_COLD inline void write_safetensors(const std::filesystem::path& path,
-                                          std::span<const NamedTensor> tensors,
-                                          const Metadata& metadata = {}) {
+LAMINA_RARE void write_safetensors(const std::filesystem::path& path,
+                                   std::span<const NamedTensor> tensors,
+                                   const Metadata& metadata = {}) {
   const std::vector<const NamedTensor*> in_order = widest_first(tensors);
   std::string header;
   try {

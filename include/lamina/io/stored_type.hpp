@@ -113,8 +113,8 @@ inline std::int64_t whole_number(double value) {
 
 // Converts elements to a type that `from` widens to, or real ones to f32 or i64. Throws if a finite
 // value is too large for f32, or if i64 cannot hold a value exactly.
-inline void convert_stored(const StoredType& from, std::span<const std::byte> bytes, DType to,
-                           void* values) {
+LAMINA_LAZY void convert_stored(const StoredType& from, std::span<const std::byte> bytes, DType to,
+                                void* values) {
   if (bytes.empty()) return;
   if (from.name == stored_type(to).name || to == DType::u8) {
     std::memcpy(values, bytes.data(), bytes.size());

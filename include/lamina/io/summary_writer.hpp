@@ -22,7 +22,7 @@ struct SummaryOptions {
 class SummaryWriter {
  public:
   /// Makes the folder if need be.
-  LAMINA_COLD explicit SummaryWriter(const std::filesystem::path& directory,
+  LAMINA_RARE explicit SummaryWriter(const std::filesystem::path& directory,
                                      const SummaryOptions& options = {})
       : file_(detail::events::create_file_in(directory)) {
     write(detail::events::event_at(0).string(3, "brain.Event:2"));

@@ -38,7 +38,7 @@ inline std::string_view trimmed(std::string_view cell) {
 
 // What names that people take for the same have in common: the letters of Latin-1 in lower case,
 // and one space for each run of spaces, underscores and hyphens between words.
-LAMINA_COLD inline std::string folded(std::string_view name) {
+LAMINA_RARE std::string folded(std::string_view name) {
   std::string out;
   for (name = trimmed(name); !name.empty(); name.remove_prefix(1)) {
     auto byte = static_cast<unsigned char>(name.front());
@@ -54,8 +54,7 @@ LAMINA_COLD inline std::string folded(std::string_view name) {
   return out;
 }
 
-LAMINA_COLD inline std::string from_utf16(std::string_view bytes, bool big_endian,
-                                          const InputFile& file) {
+LAMINA_RARE std::string from_utf16(std::string_view bytes, bool big_endian, const InputFile& file) {
   std::size_t at = 0;
   const auto next_unit = [&] {
     if (bytes.size() - at < 2) file.refuse("its UTF-16 text is truncated");
@@ -78,7 +77,7 @@ LAMINA_COLD inline std::string from_utf16(std::string_view bytes, bool big_endia
 
 // Takes each byte that is not part of a UTF-8 character for one of Windows-1252, so a file that was
 // joined from both kinds spells a name in one way.
-inline void repair_utf8(std::string& bytes) {
+LAMINA_LAZY void repair_utf8(std::string& bytes) {
   constexpr std::u16string_view from_0x80 =
       u"\u20AC\x81\u201A\u0192\u201E\u2026\u2020\u2021\u02C6\u2030\u0160\u2039\u0152\x8D\u017D\x8F"
       u"\x90\u2018\u2019\u201C\u201D\u2022\u2013\u2014\u02DC\u2122\u0161\u203A\u0153\x9D\u017E"
@@ -98,7 +97,7 @@ inline void repair_utf8(std::string& bytes) {
 }
 
 // The text of a file in UTF-8, UTF-16 or Windows-1252, gzipped or not, with no byte-order mark.
-LAMINA_COLD inline std::string read_text_file(const std::filesystem::path& path) {
+LAMINA_RARE std::string read_text_file(const std::filesystem::path& path) {
   UnpackedFile source{path};
   const InputFile& file = source.file();
   std::string bytes;

@@ -26,9 +26,8 @@ struct StagedWeights {
 };
 
 // Everything that can be wrong with a file is found here.
-LAMINA_COLD inline StagedWeights read_weights(const std::filesystem::path& path,
-                                              std::span<const Entry> entries,
-                                              const LoadOptions& options) {
+LAMINA_RARE StagedWeights read_weights(const std::filesystem::path& path,
+                                       std::span<const Entry> entries, const LoadOptions& options) {
   const SafeTensorsReader file{path};
   StagedWeights weights;
   weights.pairs = pair_up(file, entries, options, weights.report);

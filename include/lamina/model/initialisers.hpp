@@ -141,9 +141,9 @@ ops::UniformNumbers numbers_for(Uniform uniform, std::string_view name) {
 }
 
 // The places in `entries` of the parameters that match and have enough axes. Throws if none do.
-LAMINA_COLD inline std::vector<Index> parameters_to_initialise(std::span<const Entry> entries,
-                                                               std::string_view pattern,
-                                                               std::size_t least_rank) {
+LAMINA_RARE std::vector<Index> parameters_to_initialise(std::span<const Entry> entries,
+                                                        std::string_view pattern,
+                                                        std::size_t least_rank) {
   std::vector<Index> numbers;
   bool matched = false;
   for (std::size_t i = 0; i < entries.size(); ++i) {

@@ -21,7 +21,7 @@ namespace lamina {
 namespace detail {
 
 // How many characters must be inserted, removed or replaced to make one text the other.
-LAMINA_COLD inline Index edit_distance(std::string_view from, std::string_view to) {
+LAMINA_RARE Index edit_distance(std::string_view from, std::string_view to) {
   std::vector<Index> costs(to.size() + 1);  // from what was read so far to each start of `to`
   for (std::size_t j = 0; j < costs.size(); ++j) costs[j] = static_cast<Index>(j);
   for (const char character : from) {
@@ -36,8 +36,7 @@ LAMINA_COLD inline Index edit_distance(std::string_view from, std::string_view t
 }
 
 // The end of a message about a name or a pattern that was not found.
-LAMINA_COLD inline std::string nearest_names(std::span<const Entry> entries,
-                                             std::string_view name) {
+LAMINA_RARE std::string nearest_names(std::span<const Entry> entries, std::string_view name) {
   if (entries.empty()) return "The model has no tensors";
   std::vector<Index> distances;
   for (const Entry& entry : entries) {
@@ -56,7 +55,7 @@ LAMINA_COLD inline std::string nearest_names(std::span<const Entry> entries,
   return out;
 }
 
-LAMINA_COLD inline const Entry& entry_named(std::span<const Entry> entries, std::string_view name) {
+LAMINA_RARE const Entry& entry_named(std::span<const Entry> entries, std::string_view name) {
   for (const Entry& entry : entries) {
     if (entry.name == name) return entry;
   }
@@ -68,9 +67,8 @@ enum class Held : std::uint8_t { parameter, buffer, gradient };
 
 // The entry, if it holds such a tensor with this type and these extents. Only the first may be
 // dynamic.
-LAMINA_COLD inline const Entry& entry_for(std::span<const Entry> entries, std::string_view name,
-                                          Held held, DType type, std::span<const Index> extents,
-                                          bool flat) {
+LAMINA_RARE const Entry& entry_for(std::span<const Entry> entries, std::string_view name, Held held,
+                                   DType type, std::span<const Index> extents, bool flat) {
   const Entry& entry = entry_named(entries, name);
   if (entry.trained() && held == Held::buffer) fail('"', name, "\" is a parameter, not a buffer");
   if (!entry.trained() && held != Held::buffer) fail('"', name, "\" is a buffer, not a parameter");
@@ -137,7 +135,7 @@ LAMINA_COLD void set_held(M& model, std::string_view name, const X& values) {
   }
 }
 
-LAMINA_COLD inline std::vector<std::string> names_of(std::span<const Entry> entries, bool trained) {
+LAMINA_RARE std::vector<std::string> names_of(std::span<const Entry> entries, bool trained) {
   std::vector<std::string> names;
   for (const Entry& entry : entries) {
     if (entry.trained() == trained) names.push_back(entry.name);

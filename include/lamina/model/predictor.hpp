@@ -70,7 +70,7 @@ LAMINA_COLD void apply_fold(const Fold& fold, State<Cpu>& state) {
 }
 
 // Lets each layer put its weights in the order that is fastest for one sample.
-LAMINA_COLD inline Storage<Cpu> prepare_layers(Plan& plan, const State<Cpu>& state) {
+LAMINA_RARE Storage<Cpu> prepare_layers(Plan& plan, const State<Cpu>& state) {
   const Queue<Cpu> queue = Queue<Cpu>::serial();
   PassState pass = reading(state);
   pass.batch = 1;
@@ -114,7 +114,7 @@ class FrozenModel<T, List<In...>, Outputs...> {
     reset();
   }
 
-  LAMINA_COLD FrozenModel(const FrozenModel& other)
+  LAMINA_RARE FrozenModel(const FrozenModel& other)
       : plan_(other.plan_), state_(other.state_), prepared_(other.prepared_) {
     frame_.prepare(plan_, 1, Queue<Cpu>::serial());
     for (const Slot slot : plan_.carried) {
@@ -201,7 +201,7 @@ struct Freezer {
   using Frozen =
       decltype(frozen_model<T>(Start{}, Outcome<Net, Start>{}, FieldsIn<typename M::Output>{}));
 
-  LAMINA_COLD static Frozen freeze(const M& model) {
+  LAMINA_RARE static Frozen freeze(const M& model) {
     Access::program(model);  // throws if it was moved from
     Access::state(model).backlog.settle();
     Table table;

@@ -43,7 +43,7 @@ struct ProfileRow {
 
 // The first step of this kind to read the output of `step`, through any that were dropped. Fusion
 // needs a value with one reader, so if such a step was fused, it is this one.
-LAMINA_COLD inline const Step& reader_of(const Table& table, const Step& step, Kind kind) {
+LAMINA_RARE const Step& reader_of(const Table& table, const Step& step, Kind kind) {
   std::vector<std::size_t> copies{table.inputs.size() + to_size(&step - table.steps.data())};
   for (std::size_t value = copies[0] + 1; value < table.value_count(); ++value) {
     const Step& next = table.steps[value - table.inputs.size()];
@@ -56,7 +56,7 @@ LAMINA_COLD inline const Step& reader_of(const Table& table, const Step& step, K
 }
 
 // The steps that a layer's operation does the work of.
-LAMINA_COLD inline std::vector<const Step*> steps_in(const Table& table, const Wiring& wiring) {
+LAMINA_RARE std::vector<const Step*> steps_in(const Table& table, const Wiring& wiring) {
   std::vector<const Step*> steps{&table.steps[wiring.layer]};
   if (wiring.inputs.size() > steps[0]->sources.size()) {
     steps.push_back(&reader_of(table, *steps.back(), Kind::add));
@@ -69,7 +69,7 @@ LAMINA_COLD inline std::vector<const Step*> steps_in(const Table& table, const W
 
 // The gradients of the inputs and of the weights each cost what the forward pass does. A sum only
 // passes its gradient on.
-LAMINA_COLD inline Index backward_flops(const Table& table, const Wiring& wiring) {
+LAMINA_RARE Index backward_flops(const Table& table, const Wiring& wiring) {
   const auto wanted = [](Slot slot) { return slot != no_slot; };
   Index flops = 0;
   for (const Step* step : steps_in(table, wiring)) {
@@ -92,8 +92,8 @@ LAMINA_COLD inline Index backward_flops(const Table& table, const Wiring& wiring
 }
 
 // `seconds` are those of the forward operations, then of the backward ones.
-LAMINA_COLD inline std::vector<ProfileRow> profile_rows(const Table& table, const Plan& plan,
-                                                        Index batch, const double* seconds) {
+LAMINA_RARE std::vector<ProfileRow> profile_rows(const Table& table, const Plan& plan, Index batch,
+                                                 const double* seconds) {
   std::vector<ProfileRow> rows;
   for (const Operation& operation : plan.forward) {
     ProfileRow& row = rows.emplace_back();
@@ -123,7 +123,7 @@ LAMINA_COLD inline std::vector<ProfileRow> profile_rows(const Table& table, cons
   return rows;
 }
 
-LAMINA_COLD inline std::string profile_text(std::vector<ProfileRow> rows) {
+LAMINA_RARE std::string profile_text(std::vector<ProfileRow> rows) {
   ProfileRow total{.name = "Total"};
   for (const ProfileRow& row : rows) {
     if (row.forward.runs) total.forward.add(row.forward.flops, row.forward.seconds);
@@ -176,7 +176,7 @@ class OperationTimer final : public Watcher {
   }
 
   // For each of the operations that every round ran. The first round only warms up.
-  std::vector<double> medians(std::size_t operations) const {
+  LAMINA_RARE std::vector<double> medians(std::size_t operations) const {
     std::vector<double> result;
     for (std::size_t i = 0; i < operations; ++i) {
       std::vector<double> own;

@@ -39,8 +39,7 @@ LAMINA_COLD inline std::vector<std::size_t> gradients_ready(const Program& progr
   return ready;
 }
 
-LAMINA_COLD inline Table with_frozen(Table table, std::string_view pattern, bool frozen,
-                                     bool statistics) {
+LAMINA_RARE Table with_frozen(Table table, std::string_view pattern, bool frozen, bool statistics) {
   bool found = false;
   for (Entry& entry : table.catalogue.entries) {
     if (!matches(pattern, entry.name) || !(entry.trained() || statistics)) continue;
@@ -51,7 +50,7 @@ LAMINA_COLD inline Table with_frozen(Table table, std::string_view pattern, bool
   return table;
 }
 
-LAMINA_COLD inline Table with_dropout(Table table, std::string_view pattern, double rate) {
+LAMINA_RARE Table with_dropout(Table table, std::string_view pattern, double rate) {
   if (!(rate >= 0 && rate <= 1)) fail("set_dropout needs a rate from 0 to 1, not ", rate);
   bool found = false;
   for (Step& step : table.steps) {
@@ -64,7 +63,7 @@ LAMINA_COLD inline Table with_dropout(Table table, std::string_view pattern, dou
 }
 
 // The network as far as one of its marks.
-LAMINA_COLD inline Table ending_at(Table table, std::string_view path) {
+LAMINA_RARE Table ending_at(Table table, std::string_view path) {
   for (const Mark& mark : table.marks) {
     if (mark.path == path) table.outputs = {mark.value};
   }

@@ -72,7 +72,8 @@ struct Catalogue {
 enum class Direction : std::uint8_t { to_memory, to_file };
 
 // Copies a tensor between PyTorch's order of axes and the order that its layer stores it in.
-inline void reorder(const Entry& entry, const std::byte* from, std::byte* to, Direction direction) {
+LAMINA_NOINLINE inline void reorder(const Entry& entry, const std::byte* from, std::byte* to,
+                                    Direction direction) {
   const std::span<const Index> shape = entry.shape();
   const std::span<const Index> order = entry.spec.order.values();
   if (order.empty()) {
@@ -103,7 +104,7 @@ inline void reorder(const Entry& entry, const std::byte* from, std::byte* to, Di
 
 // The tensor's first values, in PyTorch's order. `number` is its place in the catalogue.
 template <concepts::Scalar T>
-std::vector<T> initial_values(const Entry& entry, Seed seed, std::uint32_t number) {
+LAMINA_COLD std::vector<T> initial_values(const Entry& entry, Seed seed, std::uint32_t number) {
   const Parameter& spec = entry.spec;
   std::vector<T> values(to_size(entry.size()), static_cast<T>(spec.value));
   const RandomStream stream{seed, Purpose::initialisation, number};
@@ -169,7 +170,7 @@ struct State {
   }
 
  private:
-  void read_from(const Storage<D>& home, const Entry& entry, void* values) const {
+  LAMINA_COLD void read_from(const Storage<D>& home, const Entry& entry, void* values) const {
     backlog.settle();
     Storage<Cpu> stored{entry.bytes()};
     transfer<Cpu, D>(stored.data(), home.data() + entry.offset, entry.bytes());

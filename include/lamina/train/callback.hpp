@@ -39,7 +39,8 @@ struct Past {
   std::vector<Log> logs{};
 };
 
-// A run, with its types erased. Tensors are on the host, as files have them.
+// What a run offers its callbacks, which are checked against this. They are given the run's own
+// type, so that only what they use of it is compiled. Tensors are on the host, as files have them.
 class Run {
  public:
   Run() = default;
@@ -55,10 +56,10 @@ class Run {
 };
 
 // What a callback's functions are given.
-template <class State>
+template <class State, class ItsRun = Run>
 struct Event : Progress {
   State& state;
-  Run& run;  // for the built-in callbacks
+  ItsRun& run;  // for the built-in callbacks
 
   void stop() const { run.stop(/*for_good=*/true); }
   void suspend() const { run.stop(/*for_good=*/false); }
@@ -150,22 +151,22 @@ class Running {
 
   const Value& value() const { return extra_; }
 
-  void adjust(O& optimizer, const Progress& progress, Run& run) {
+  void adjust(O& optimizer, const Progress& progress, auto& run) {
     if constexpr (schedules) extra_.adjust(optimizer, event(progress, run));
   }
-  void begin_fit(const Progress& progress, Run& run) {
+  void begin_fit(const Progress& progress, auto& run) {
     if constexpr (WatchesStart<Extra>) extra_.on_fit_begin(event(progress, run));
   }
-  void end_step(const Progress& progress, Run& run) {
+  void end_step(const Progress& progress, auto& run) {
     if constexpr (WatchesSteps<Extra>) extra_.on_step_end(event(progress, run));
   }
-  void end_epoch(const Progress& progress, Run& run) {
+  void end_epoch(const Progress& progress, auto& run) {
     if constexpr (WatchesEpochs<Extra>) extra_.on_epoch_end(event(progress, run));
   }
-  void before_checkpoint(const Progress& progress, Run& run) {
+  void before_checkpoint(const Progress& progress, auto& run) {
     if constexpr (WatchesSaves<Extra>) extra_.on_checkpoint(event(progress, run));
   }
-  void end_fit(const Progress& progress, Run& run) {
+  void end_fit(const Progress& progress, auto& run) {
     if constexpr (WatchesEnd<Extra>) extra_.on_fit_end(event(progress, run));
   }
 
@@ -183,7 +184,13 @@ class Running {
   }
 
  private:
-  EventFor<Extra> event(const Progress& progress, Run& run) { return {progress, state_, run}; }
+  template <class ItsRun>
+  using Given = const Event<State, ItsRun>;
+
+  template <class ItsRun>
+  LAMINA_NOINLINE Given<ItsRun> event(const Progress& progress, ItsRun& run) {
+    return {progress, state_, run};
+  }
 
   Extra& extra_;
   State state_{};

@@ -24,7 +24,7 @@ class RowLog {
 
   // The steps of a trainer that has not resumed have nothing to do with a log that it did not
   // write.
-  LAMINA_COLD void join(const std::filesystem::path& path, const Progress& progress, Past& past) {
+  LAMINA_RARE void join(const std::filesystem::path& path, const Progress& progress, Past& past) {
     make_log_folder(path.parent_path());
     std::error_code error;
     const std::filesystem::path folder = std::filesystem::absolute(path, error).parent_path();
@@ -40,7 +40,7 @@ class RowLog {
 
   // The file changes only when there is a row to add. A call of fit that resumes at its end must
   // not drop what later calls have logged.
-  LAMINA_COLD void begin(const std::filesystem::path& path, const Progress& progress) {
+  LAMINA_RARE void begin(const std::filesystem::path& path, const Progress& progress) {
     path_ = path;
     // A signal in an epoch's last step leaves that step's row to the run that resumes.
     const bool row_is_due = progress.batch > 0 && progress.batch == progress.batches;
@@ -59,7 +59,7 @@ class RowLog {
     kept_ = is_new ? 0 : bytes_to_keep(content, file);
   }
 
-  LAMINA_COLD void add(const Progress& progress, bool ends_epoch) {
+  LAMINA_RARE void add(const Progress& progress, bool ends_epoch) {
     std::string row = text(progress.total_steps, ',', progress.epoch + 1);
     const Metrics train = ends_epoch ? progress.metrics : Metrics{};
     const Metrics validation = ends_epoch ? progress.validation.value_or(Metrics{}) : Metrics{};
@@ -83,7 +83,7 @@ class RowLog {
       "validation_accuracy,validation_top_k_accuracy\n";
 
   // A kill can leave a last line with no end, and a power failure zeros in place of the last rows.
-  LAMINA_COLD std::size_t bytes_to_keep(std::string_view content, const InputFile& file) const {
+  LAMINA_RARE std::size_t bytes_to_keep(std::string_view content, const InputFile& file) const {
     content = content.substr(0, content.find('\0'));
     std::size_t kept = header.size();
     std::size_t start = kept;
@@ -103,7 +103,7 @@ class RowLog {
   }
 
   // log.csv becomes log.1.csv, or the first such name that is free.
-  LAMINA_COLD void move_aside(std::error_code& error) const {
+  LAMINA_RARE void move_aside(std::error_code& error) const {
     for (int number = 1;; ++number) {
       std::filesystem::path other = path_.parent_path() / path_.stem();
       other += text('.', number);
@@ -114,7 +114,7 @@ class RowLog {
     }
   }
 
-  LAMINA_COLD LogFile& file() {
+  LAMINA_RARE LogFile& file() {
     if (file_) return *file_;
     std::error_code error;
     if (displaces_) move_aside(error);

@@ -64,7 +64,7 @@ class Feed {
   }
 
  private:
-  Load room() const { return {BatcherFor<Data, T>{cutting_.largest_share()}}; }
+  LAMINA_COLD Load room() const { return {BatcherFor<Data, T>{cutting_.largest_share()}}; }
 
   void read(Load& load, Index number) const noexcept {
     load.portion.error = nullptr;

@@ -42,7 +42,7 @@ struct Tally {
 };
 
 // The progress before the first step. Throws if the options allow no run.
-inline Progress start_of_fit(Index samples, const FitOptions& options, int rank) {
+LAMINA_COLD inline Progress start_of_fit(Index samples, const FitOptions& options, int rank) {
   check_run("fit", samples, options.batch_size);
   check_micro_batches(options.micro_batches);
   if (options.epochs < 0) fail("fit needs 0 or more epochs, not ", options.epochs);
@@ -58,7 +58,7 @@ inline Progress start_of_fit(Index samples, const FitOptions& options, int rank)
 }
 
 template <class Shop, concepts::Dataset Data, class... Extras>
-class Fit final : public Run {
+class Fit {
   using O = typename Shop::Optimizer;
   using Total = typename Shop::Total;
   using Outcome = typename Shop::Stepper::Outcome;
@@ -68,7 +68,7 @@ class Fit final : public Run {
                 "fit takes one Checkpoint and one Validation at most");
 
  public:
-  Fit(Shop& shop, const Data& data, const FitOptions& options, Extras&... extras)
+  LAMINA_COLD Fit(Shop& shop, const Data& data, const FitOptions& options, Extras&... extras)
       : shop_(shop),
         options_(options),
         progress_(start(shop, static_cast<Index>(data.size()), options)),
@@ -111,14 +111,15 @@ class Fit final : public Run {
     return std::move(history_);
   }
 
-  void stop(bool for_good) override {
+  // What Run lists.
+  void stop(bool for_good) {
     stopped_ = true;
     ended_ = ended_ || for_good;
   }
-  Past& past() override { return shop_.past; }
-  std::vector<NamedTensor> weights() const override { return weights_of(model()); }
-  std::vector<NamedTensor> gradients() const override { return gradients_of(model()); }
-  void set_weights(const std::vector<NamedTensor>& tensors) override {
+  Past& past() { return shop_.past; }
+  std::vector<NamedTensor> weights() const { return weights_of(model()); }
+  std::vector<NamedTensor> gradients() const { return gradients_of(model()); }
+  void set_weights(const std::vector<NamedTensor>& tensors) {
     detail::set_weights(model(), tensors);
   }
 
@@ -146,7 +147,7 @@ class Fit final : public Run {
   }
 
   // A stop, a signal or a callback's error on any rank ends the run on all, after the same step.
-  void agree() {
+  LAMINA_NOINLINE void agree() {
     std::array<double, 4> votes{stopped_ ? 1.0 : 0.0, ended_ ? 1.0 : 0.0};
     keeper_.vote(std::span{votes}.template last<2>());
     shop_.link.sum(votes, hooks_.error());
@@ -180,7 +181,7 @@ class Fit final : public Run {
     tell([&](auto& extra) { extra.end_step(progress_, *this); });
   }
 
-  void show_tally() {
+  LAMINA_NOINLINE void show_tally() {
     progress_.metrics = means_of(tally_.total);
     progress_.loss = means_of(tally_.last).loss;
   }
@@ -219,7 +220,7 @@ class Fit final : public Run {
     show_tally();
   }
 
-  void end_epoch() {
+  LAMINA_NOINLINE void end_epoch() {
     history_.train.push_back(progress_.metrics);
     each([&](auto& extra) {
       extra.validate([&](const auto& data, const EvaluateOptions& options) {

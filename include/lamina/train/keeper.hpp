@@ -49,7 +49,7 @@ class Keeper {
   }
 
   // That all ranks must have in common.
-  std::string terms() const {
+  LAMINA_RARE std::string terms() const {
     return text("a Checkpoint with every_steps = ", plan_.every_steps,
                 ", keep_best = ", spelling(plan_.keep_best),
                 " and monitor = ", spelling(plan_.monitor));

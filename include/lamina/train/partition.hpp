@@ -74,7 +74,10 @@ class Partition {
     auto cohort = std::find_if(cohorts_.begin(), cohorts_.end(), [&](const Cohort& one) {
       return one.group == group && one.missed == missed;
     });
-    if (cohort == cohorts_.end()) cohort = cohorts_.insert(cohort, {group, missed});
+    if (cohort == cohorts_.end()) {
+      cohorts_.push_back({group, missed});
+      cohort = cohorts_.end() - 1;
+    }
     const auto begin = static_cast<Index>(entry.offset / size_of(entry.type));
     const auto end = begin + static_cast<Index>(aligned(entry.bytes()) / size_of(entry.type));
     if (cohort->ranges.empty() || cohort->ranges.back().end != begin) {

@@ -55,7 +55,7 @@ LAMINA_COLD inline std::string progress_line(const Progress& now, const Stint& d
   constexpr Index widest = 30;
   const Index room = columns - 1;
   const Index width = (std::min)(widest, room - std::ssize(head) - std::ssize(tail) - 2);
-  if (width < 4) return (head + tail).substr(0, to_size(room));
+  if (width < 4) return text(head, tail).substr(0, to_size(room));
   const Index filled = width * now.batch / now.batches;
   return text(head, '[', std::string(to_size(filled), '#'),
               std::string(to_size(width - filled), '.'), ']', tail);

@@ -79,8 +79,8 @@ void describe_descent(const RecordWriter& keep, Descent<M, O>& descent) {
 
 // Throws at the first setting that differs. One that only this program has is from a later release,
 // unless it is a layer.
-LAMINA_COLD inline void compare_settings(const Metadata& saved, const Metadata& ours,
-                                         std::string_view prefix) {
+LAMINA_RARE void compare_settings(const Metadata& saved, const Metadata& ours,
+                                  std::string_view prefix) {
   const auto compare = [&](const std::string& key) {
     if (!key.starts_with(prefix)) return;
     const std::string_view name = std::string_view{key}.substr(prefix.size());
@@ -99,7 +99,7 @@ LAMINA_COLD inline void compare_settings(const Metadata& saved, const Metadata& 
 
 // Layers' options are known only as the compiler spells their types, so another compiler's are
 // under other keys, and are not compared.
-LAMINA_COLD inline void describe_options(const RecordWriter& keep, const Table& table) {
+LAMINA_RARE void describe_options(const RecordWriter& keep, const Table& table) {
   for (const Step& step : table.steps) {
     std::string type{step.layer->spelling};
     if (!step.layer->built_in || type.find("detail::Bound") != std::string::npos) continue;
@@ -158,7 +158,7 @@ struct Settings {
     return lines_of(record);
   }
 
-  LAMINA_COLD static std::string lines_of(const Record& record) {
+  LAMINA_RARE static std::string lines_of(const Record& record) {
     std::string lines;
     for (const auto& [key, value] : record.notes) lines += text(key, " = ", value, '\n');
     return lines;

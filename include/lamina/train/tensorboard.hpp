@@ -23,7 +23,7 @@ class BoardLog {
 
   // The file is made only when there is something to log. A call of fit that resumes at its end
   // must not hide what later calls have logged.
-  LAMINA_COLD void begin(const std::filesystem::path& directory, const Progress& progress) {
+  LAMINA_RARE void begin(const std::filesystem::path& directory, const Progress& progress) {
     make_log_folder(directory);
     directory_ = directory;
     steps_before_ = progress.total_steps;
@@ -35,12 +35,12 @@ class BoardLog {
   // Whether the last step was taken before the run resumed.
   bool is_restored(const Progress& progress) const { return progress.total_steps == steps_before_; }
 
-  LAMINA_COLD void add_step(const Progress& progress) {
+  LAMINA_RARE void add_step(const Progress& progress) {
     writer().add_scalar("batch/loss", progress.loss, progress.total_steps);
     writer().add_scalar("batch/lr", progress.lr, progress.total_steps);
   }
 
-  LAMINA_COLD void add_metrics(std::string_view set, const Metrics& metrics, Index step) {
+  LAMINA_RARE void add_metrics(std::string_view set, const Metrics& metrics, Index step) {
     const auto add = [&](std::string_view name, double value) {
       if (!std::isnan(value)) writer().add_scalar(text(set, '/', name), value, step);
     };
@@ -66,11 +66,11 @@ class BoardLog {
   }
 
  private:
-  LAMINA_COLD SummaryWriter& writer() {
+  LAMINA_RARE SummaryWriter& writer() {
     return writer_ ? *writer_ : writer_.emplace(directory_, SummaryOptions{first_step_});
   }
 
-  LAMINA_COLD void add_tensors(std::string_view group, std::span<const NamedTensor> tensors) {
+  LAMINA_RARE void add_tensors(std::string_view group, std::span<const NamedTensor> tensors) {
     for (const NamedTensor& tensor : tensors) {
       if (tensor.type == DType::f32) add_tensor<float>(group, tensor);
       if (tensor.type == DType::f64) add_tensor<double>(group, tensor);

@@ -40,7 +40,7 @@ class Trainer : public detail::Tunable<M, O> {
 
  public:
   /// Throws if the settings of the loss or the optimiser are invalid.
-  Trainer(M& model, const L& loss, O optimizer, const P& policy = {})
+  LAMINA_COLD Trainer(M& model, const L& loss, O optimizer, const P& policy = {})
       : detail::Tunable<M, O>(model, std::move(optimizer)), shop_(descent_, loss, policy) {
     if constexpr (!std::same_as<P, SingleProcess>) {
       shop_.link.align({});

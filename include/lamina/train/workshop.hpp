@@ -18,7 +18,7 @@ struct Workshop {
   using Stepper = typename BestStepper<M, L, O, Link>::Type;
   using Total = typename Stepper::Total;
 
-  Workshop(Descent<M, O>& its_descent, L its_loss, const P& policy)
+  LAMINA_COLD Workshop(Descent<M, O>& its_descent, L its_loss, const P& policy)
       : descent(its_descent),
         loss(std::move(its_loss)),
         link(policy, descent.model()),

@@ -20,6 +20,12 @@
 #define LAMINA_PREFETCH(address) static_cast<void>(address)
 #endif
 
+// A compiler instantiates whatever an inline function uses, even if nothing calls that function. A
+// template with no parameters is left alone until it is called. So these mark the functions that
+// many programs lack: LAMINA_RARE if they run once, and LAMINA_LAZY if their speed matters.
+#define LAMINA_LAZY template <int...>
+#define LAMINA_RARE LAMINA_LAZY LAMINA_COLD
+
 // Accumulators stay in registers only if the loops over them are unrolled, at -O2 too.
 #if defined(__GNUC__) && !defined(__CUDACC__)
 #define LAMINA_UNROLL _Pragma("GCC unroll 32")

@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "lamina/core/platform/compiler.hpp"
+#include "lamina/core/text.hpp"
 
 namespace lamina::detail {
 
@@ -41,11 +42,11 @@ LAMINA_COLD inline int cores_in_quota(std::string_view limit) {
 LAMINA_COLD inline int cores_in_group(const std::string& mount, std::string_view group) {
   int cores = no_quota;
   while (true) {
-    const std::string folder = mount + std::string{group};
-    const std::string version_1 = read_system_file(folder + "/cpu.cfs_quota_us") +
-                                  read_system_file(folder + "/cpu.cfs_period_us");
+    const std::string folder = text(mount, group);
+    const std::string version_1 = text(read_system_file(text(folder, "/cpu.cfs_quota_us")),
+                                       read_system_file(text(folder, "/cpu.cfs_period_us")));
     cores = (std::min)(cores, cores_in_quota(version_1));
-    cores = (std::min)(cores, cores_in_quota(read_system_file(folder + "/cpu.max")));
+    cores = (std::min)(cores, cores_in_quota(read_system_file(text(folder, "/cpu.max"))));
     const std::size_t slash = group.rfind('/');
     if (slash == std::string_view::npos) return cores;
     group = group.substr(0, slash);
@@ -54,7 +55,7 @@ LAMINA_COLD inline int cores_in_group(const std::string& mount, std::string_view
 
 // How many cores this process may keep busy. `root` is where /proc and /sys are found.
 LAMINA_COLD inline int cpu_quota(const std::string& root = {}) {
-  const std::string groups = read_system_file(root + "/proc/self/cgroup");
+  const std::string groups = read_system_file(text(root, "/proc/self/cgroup"));
   int cores = no_quota;
   for (std::string_view rest = groups; !rest.empty();) {
     // A line is "ID:CONTROLLERS:GROUP", and version 2 names no controllers.
@@ -63,10 +64,10 @@ LAMINA_COLD inline int cpu_quota(const std::string& root = {}) {
     const std::size_t first = line.find(':');
     const std::size_t second = line.find(':', first + 1);
     if (second == std::string_view::npos) continue;
-    const std::string controllers{line.substr(first + 1, second - first - 1)};
-    const bool has_cpu = ("," + controllers + ",").find(",cpu,") != std::string::npos;
+    const std::string_view controllers = line.substr(first + 1, second - first - 1);
+    const bool has_cpu = text(',', controllers, ',').find(",cpu,") != std::string::npos;
     if (!has_cpu && !controllers.empty()) continue;
-    const std::string mount = root + (has_cpu ? "/sys/fs/cgroup/cpu" : "/sys/fs/cgroup");
+    const std::string mount = text(root, has_cpu ? "/sys/fs/cgroup/cpu" : "/sys/fs/cgroup");
     cores = (std::min)(cores, cores_in_group(mount, line.substr(second + 1)));
   }
   return cores;
