@@ -7,16 +7,32 @@
 #include <type_traits>
 
 namespace lamina {
+
+template <int WordBits, int FractionBits>
+class Fixed;
+
+namespace detail {
+
+template <class T>
+inline constexpr bool is_fixed = false;
+template <int WordBits, int FractionBits>
+inline constexpr bool is_fixed<Fixed<WordBits, FractionBits>> = true;
+
+template <class T>
+concept FixedPoint = is_fixed<T>;
+
+}  // namespace detail
+
 namespace concepts {
 
-/// A type that arithmetic is done in.
+/// A floating-point type that arithmetic is done in.
 template <class T>
 concept Scalar = std::same_as<T, float> || std::same_as<T, double>;
 
 /// A type that a tensor can hold.
 template <class T>
 concept Element = Scalar<T> || std::same_as<T, std::int64_t> || std::same_as<T, std::int32_t> ||
-                  std::same_as<T, std::uint8_t>;
+                  std::same_as<T, std::uint8_t> || detail::FixedPoint<T>;
 
 /// An element type, perhaps const, as a view has.
 template <class T>
@@ -26,19 +42,25 @@ concept ViewElement = Element<std::remove_const_t<T>>;
 
 namespace detail {
 
-// An element type as a value.
-enum class DType : std::uint8_t { f32, f64, i64, i32, u8 };
+// What a model can hold its parameters in.
+template <class T>
+concept ModelScalar = concepts::Scalar<T> || FixedPoint<T>;
+
+// An element type as a value. That of a Fixed is an integer of its size.
+enum class DType : std::uint8_t { f32, f64, i64, i32, u8, i16 };
 
 template <concepts::Element T>
 inline constexpr DType dtype_of = [] {
   if (std::same_as<T, float>) return DType::f32;
   if (std::same_as<T, double>) return DType::f64;
   if (std::same_as<T, std::int64_t>) return DType::i64;
-  return std::same_as<T, std::int32_t> ? DType::i32 : DType::u8;
+  if (sizeof(T) == 2) return DType::i16;
+  return sizeof(T) == 4 ? DType::i32 : DType::u8;
 }();
 
 constexpr std::size_t size_of(DType type) {
   if (type == DType::u8) return 1;
+  if (type == DType::i16) return 2;
   return type == DType::f32 || type == DType::i32 ? 4 : 8;
 }
 

@@ -178,9 +178,9 @@ template <concepts::Tensors X>
 using SamplesOf = decltype(samples_of(std::declval<X>()));
 
 // A List of fields, each as an `Of`.
-template <concepts::Scalar Scalar, Field... F>
+template <ModelScalar Scalar, Field... F>
 List<Typed<F, Scalar>...> typed_list(List<F...>);
-template <class Fields, concepts::Scalar Scalar>
+template <class Fields, ModelScalar Scalar>
 using TypedList = decltype(typed_list<Scalar>(Fields{}));
 
 // The device of a tensor, or of the first of a tuple.

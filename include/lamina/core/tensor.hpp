@@ -7,6 +7,7 @@
 #include <limits>
 #include <utility>
 
+#include "lamina/core/fixed.hpp"
 #include "lamina/core/storage.hpp"
 #include "lamina/core/view.hpp"
 
@@ -43,6 +44,8 @@ T* copy_nested(std::initializer_list<Row> rows, T* out) {
 /// `dynamic`. A tensor that was moved from is empty until something is assigned to it.
 template <concepts::Shape S, concepts::Device D = Cpu, concepts::Element T = float>
 class Tensor : public detail::Indexing<Tensor<S, D, T>, S, D> {
+  static_assert(!detail::FixedPoint<T> || std::same_as<D, Cpu>, "a tensor of Fixed needs the Cpu");
+
   using Lists = typename detail::Nested<T, (std::max)(S::rank, 1)>::Type;
   static constexpr std::size_t row_bytes = sizeof(T) * detail::to_size(detail::RowOf<S>::size);
 

@@ -166,6 +166,8 @@ Result load_npy(const std::filesystem::path& path) {
 /// whole new one. Throws if the file cannot be written.
 template <concepts::Tensor X>
 void save_npy(const X& tensor, const std::filesystem::path& path) {
+  constexpr bool storable = !detail::FixedPoint<typename X::Element>;
+  static_assert(storable, "npy files have no type for Fixed; convert with cast<double>");
   if constexpr (std::same_as<typename X::Device, Cpu>) {
     const auto whole = tensor.view();
     const std::string preamble =

@@ -13,8 +13,10 @@
 namespace lamina {
 namespace detail {
 
+// Files have no type for a Fixed.
 template <class X>
 concept OwningTensor =
+    !FixedPoint<typename X::Element> &&
     std::same_as<X, Tensor<typename X::Shape, typename X::Device, typename X::Element>>;
 
 template <OwningTensor Result>

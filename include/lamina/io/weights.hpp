@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lamina/core/storage.hpp"
+#include "lamina/io/fixed_weights.hpp"
 #include "lamina/io/load_options.hpp"
 #include "lamina/io/named_tensors.hpp"
 #include "lamina/io/pairing.hpp"
@@ -37,6 +38,31 @@ LAMINA_RARE StagedWeights read_weights(const std::filesystem::path& path,
   return weights;
 }
 
+template <FixedPoint T>
+LAMINA_COLD StagedWeights read_fixed_weights(const std::filesystem::path& path,
+                                             const std::vector<Entry>& entries,
+                                             const LoadOptions& options) {
+  const std::vector<Entry> reals = as_doubles(entries);
+  StagedWeights weights = read_weights(path, reals, options);
+  for (std::size_t i = 0; i < weights.pairs.size(); ++i) {
+    const Entry*& entry = weights.pairs[i].entry;
+    require_finite(path.string(), *entry, weights.values[i]);
+    weights.values[i] = converted_elements<T, double>(weights.values[i]);
+    entry = &entries[to_size(entry - reals.data())];
+  }
+  return weights;
+}
+
+template <concepts::Model M>
+LAMINA_COLD StagedWeights stage_weights(const M& model, const std::filesystem::path& path,
+                                        const LoadOptions& options) {
+  if constexpr (FixedPoint<typename M::Scalar>) {
+    return read_fixed_weights<typename M::Scalar>(path, Access::entries(model), options);
+  } else {
+    return read_weights(path, Access::entries(model), options);
+  }
+}
+
 }  // namespace detail
 
 /// Writes the model's parameters and buffers as safetensors, with PyTorch's names and a checksum.
@@ -44,19 +70,27 @@ LAMINA_RARE StagedWeights read_weights(const std::filesystem::path& path,
 /// be written.
 template <concepts::Model M>
 LAMINA_COLD void save(const M& model, const std::filesystem::path& path) {
-  detail::write_safetensors(path, detail::weights_of(model));
+  using T = typename M::Scalar;
+  std::vector<detail::NamedTensor> tensors = detail::weights_of(model);
+  if constexpr (detail::FixedPoint<T>) {
+    for (detail::NamedTensor& tensor : tensors) {
+      tensor.type = detail::dtype_of<detail::ExactReal<T>>;
+      tensor.values = detail::converted_elements<detail::ExactReal<T>, T>(tensor.values);
+    }
+  }
+  detail::write_safetensors(path, tensors);
 }
 
 /// Replaces the model's parameters and buffers with those of a safetensors file from Lamina or
 /// PyTorch, converting F16, BF16, F32 and F64 to the model's scalar. Throws, and leaves the model
 /// as it was, if the file is damaged, if a name, shape or type differs in a way that the options do
 /// not allow, if two names are renamed to one, if a value overflows, or if nothing would be loaded.
+/// A model of `Fixed` rounds and saturates the values, and throws for one that is not finite.
 template <concepts::Model M>
 LAMINA_COLD LoadReport load(M& model, const std::filesystem::path& path,
                             const LoadOptions& options = {}) {
   static_assert(!std::is_const_v<M>, "load needs a model that is not const");
-  const detail::StagedWeights weights =
-      detail::read_weights(path, detail::Access::entries(model), options);
+  const detail::StagedWeights weights = detail::stage_weights(model, path, options);
   if constexpr (!std::is_const_v<M>) {
     for (std::size_t i = 0; i < weights.pairs.size(); ++i) {
       detail::Access::state(model).write(*weights.pairs[i].entry, weights.values[i].data());

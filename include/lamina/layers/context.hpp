@@ -83,7 +83,7 @@ struct Call {
   const Wiring& wiring;
 };
 
-template <concepts::Device D, concepts::Scalar T, Field Out, Field... In>
+template <concepts::Device D, ModelScalar T, Field Out, Field... In>
 class Context {
   using Role = Parameter::Role;
   template <Field F>

@@ -11,7 +11,7 @@ namespace lamina::concepts {
 /// constraining your own templates, not for writing another kind of model.
 template <class M>
 concept Model = Input<typename M::Input> && detail::FieldOrTuple<typename M::Output> &&
-                Device<typename M::Device> && Scalar<typename M::Scalar> &&
+                Device<typename M::Device> && detail::ModelScalar<typename M::Scalar> &&
                 std::default_initializable<typename M::Pass> && requires(M& model) {
                   { model.parameters() } -> Tensor;
                   { model.gradients() } -> Tensor;

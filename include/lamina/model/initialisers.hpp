@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "lamina/core/pattern.hpp"
+#include "lamina/model/fixed_point.hpp"
 #include "lamina/model/named.hpp"
 #include "lamina/ops/random.hpp"
 
@@ -168,7 +169,7 @@ LAMINA_RARE std::vector<Index> parameters_to_initialise(std::span<const Entry> e
 template <concepts::Model M, detail::Initialiser I>
 LAMINA_COLD void initialize(M& model, std::string_view pattern, const I& initialiser, Seed seed) {
   static_assert(!std::is_const_v<M>, "initialize needs a model that is not const");
-  if constexpr (!std::is_const_v<M>) {
+  if constexpr (!std::is_const_v<M> && detail::check_trainable<typename M::Scalar>()) {
     using T = typename M::Scalar;
     const std::span<const detail::Entry> entries = detail::Access::entries(model);
     const std::vector<Index> chosen = detail::parameters_to_initialise(

@@ -34,9 +34,10 @@ struct FreezeOptions {
 
 /// A network with its parameters, for samples of `In`. The option is `Tf32` or `Bf16`. A model on a
 /// GPU also takes batches that are on the CPU. A copy is independent of the original, and a model
-/// that was moved from throws until another is assigned to it.
+/// that was moved from throws until another is assigned to it. `T` is `float`, `double`, or a
+/// `Fixed` for a model that only predicts.
 template <concepts::Layer Net, concepts::Input In, concepts::Device D = Cpu,
-          concepts::Scalar T = float, detail::PrecisionOption... Options>
+          detail::ModelScalar T = float, detail::PrecisionOption... Options>
 class Model {
   static_assert(sizeof...(Options) <= (std::same_as<T, float> ? 1 : 0),
                 "Model takes one of Tf32 and Bf16 at most, and only with float");
@@ -45,7 +46,7 @@ class Model {
   using Addresses = std::array<const void*, Fields::size>;
   using Start = detail::StartOf<In, T>;
   using Conclusion =
-      detail::Conclusion<detail::Outcome<Net, Start>, detail::declared_outputs<Net>()>;
+      detail::Conclusion<detail::OutcomeIn<Net, Start, D, T>, detail::declared_outputs<Net>()>;
   template <concepts::Tensors X, class From = Conclusion>
   using OutputsFor = typename From::template Outputs<detail::HomeOf<X>, T>;
   template <detail::Name Path>
@@ -90,7 +91,8 @@ class Model {
   template <concepts::Tensors X>
   Pass forward(const X& x, const ForwardOptions& options = {}) {
     Pass pass;
-    if constexpr (detail::holds(detail::input_verdict<Model, X>())) {
+    if constexpr (detail::check_trainable<T>() &&
+                  detail::holds(detail::input_verdict<Model, X>())) {
       state_.backlog.settle();
       const Index batch = detail::count_samples(x);
       Addresses inputs = addresses_of(x);
@@ -268,6 +270,6 @@ class Model {
 
 template <class Net, class In, class D, class T, class... Options>
 inline constexpr bool detail::is_refused<Model<Net, In, D, T, Options...>> =
-    detail::is_unmet<detail::Outcome<Net, detail::StartOf<In, T>>>;
+    detail::is_unmet<detail::OutcomeIn<Net, detail::StartOf<In, T>, D, T>>;
 
 }  // namespace lamina

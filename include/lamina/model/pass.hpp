@@ -20,7 +20,7 @@ struct ForwardOptions {
   bool input_gradient = false;
 };
 
-template <concepts::Layer Net, concepts::Input In, concepts::Device D, concepts::Scalar T,
+template <concepts::Layer Net, concepts::Input In, concepts::Device D, detail::ModelScalar T,
           detail::PrecisionOption... Options>
 class Model;
 
@@ -34,10 +34,10 @@ struct Company {
 };
 
 // Model::Pass.
-template <concepts::Device D, concepts::Scalar T, class Outputs, class Inputs>
+template <concepts::Device D, ModelScalar T, class Outputs, class Inputs>
 class Pass;
 
-template <concepts::Device D, concepts::Scalar T, concepts::StaticShape... Out, Field... In>
+template <concepts::Device D, ModelScalar T, concepts::StaticShape... Out, Field... In>
 class Pass<D, T, List<Out...>, List<In...>> {
  public:
   /// The network's output, or a tuple if it has several. Throws if the pass is empty.
@@ -60,8 +60,7 @@ class Pass<D, T, List<Out...>, List<In...>> {
   }
 
  private:
-  template <concepts::Layer, concepts::Input, concepts::Device, concepts::Scalar,
-            PrecisionOption...>
+  template <concepts::Layer, concepts::Input, concepts::Device, ModelScalar, PrecisionOption...>
   friend class lamina::Model;
   friend Access;
 

@@ -96,10 +96,10 @@ Storage<Cpu> on_host(const Storage<D>& storage) {
   return copy;
 }
 
-template <concepts::Scalar T, class Inputs, Index... Outputs>
+template <ModelScalar T, class Inputs, Index... Outputs>
 class FrozenModel;
 
-template <concepts::Scalar T, Field... In, Index... Outputs>
+template <ModelScalar T, Field... In, Index... Outputs>
 class FrozenModel<T, List<In...>, Outputs...> {
  public:
   LAMINA_COLD FrozenModel(const Table& table, const auto& state, Use use)
@@ -107,7 +107,9 @@ class FrozenModel<T, List<In...>, Outputs...> {
         state_{.parameters = on_host(state.parameters),
                .gradients = {},
                .buffers = on_host(state.buffers)} {
-    for (const Fold& fold : plan_.folds) apply_fold<T>(fold, state_);
+    if constexpr (concepts::Scalar<T>) {
+      for (const Fold& fold : plan_.folds) apply_fold<T>(fold, state_);
+    }
     plan_.folds.clear();  // they point into the table
     prepared_ = prepare_layers(plan_, state_);
     frame_.prepare(plan_, 1, Queue<Cpu>::serial());
@@ -173,9 +175,9 @@ class FrozenModel<T, List<In...>, Outputs...> {
   Frame<Cpu> frame_;
 };
 
-template <concepts::Scalar T, Field... In, concepts::StaticShape... Out>
+template <ModelScalar T, Field... In, concepts::StaticShape... Out>
 FrozenModel<T, List<In...>, Out::size...> frozen_model(Values<In...>, Values<Out...>, auto);
-template <concepts::Scalar T, Field... In, class... Mistake, class... Out>
+template <ModelScalar T, Field... In, class... Mistake, class... Out>
 FrozenModel<T, List<In...>, (Out::size * dynamic)...> frozen_model(Values<In...>, Unmet<Mistake...>,
                                                                    List<Out...>);
 

@@ -12,13 +12,13 @@
 namespace lamina::detail {
 
 // A field as layers see it: one that holds the model's scalar is a bare shape.
-template <Field F, concepts::Scalar T>
+template <Field F, ModelScalar T>
 using Untyped = std::conditional_t<std::same_as<typename Typed<F, T>::Element, T>, ShapeOf<F>, F>;
 
-template <concepts::Scalar T, Field... F>
+template <ModelScalar T, Field... F>
 List<Untyped<F, T>...> untyped_list(List<F...>);
 
-template <concepts::Input In, concepts::Scalar T>
+template <concepts::Input In, ModelScalar T>
 using FieldsOf = decltype(untyped_list<T>(typename Parts<In>::Fields{}));
 
 template <class In, Field... F>
@@ -26,7 +26,7 @@ std::conditional_t<sizeof...(F) == 1, Values<F...>, NamedValues<Parts<In>, F...>
     List<F...>);
 
 // What flows into a model's network.
-template <concepts::Input In, concepts::Scalar T>
+template <concepts::Input In, ModelScalar T>
 using StartOf = decltype(start_of<In>(FieldsOf<In, T>{}));
 
 // One type as it is, and several as a tuple.
@@ -35,7 +35,7 @@ using Packed = std::conditional_t<sizeof...(Rest) == 0, First, std::tuple<First,
 
 // What a network with a mistake predicts. It is a tensor that converts to whatever the user
 // expected, so that the mistake stays the only error.
-template <concepts::Device D, concepts::Scalar T>
+template <concepts::Device D, ModelScalar T>
 struct AnyBatch : Indexing<AnyBatch<D, T>, Shape<dynamic, 1>, D> {
   using Shape = lamina::Shape<dynamic, 1>;
   using Device = D;
@@ -59,9 +59,9 @@ struct Refusal<Count, std::index_sequence<0, I...>> {
   static constexpr bool valid = false;
   using Output = Packed<Shape<1>, Each<I, Shape<1>>...>;
   using Shapes = List<Shape<1>, Each<I, Shape<1>>...>;
-  template <concepts::Device D, concepts::Scalar T>
+  template <concepts::Device D, ModelScalar T>
   using Outputs = Packed<AnyBatch<D, T>, Each<I, AnyBatch<D, T>>...>;
-  template <concepts::Device D, concepts::Scalar T>
+  template <concepts::Device D, ModelScalar T>
   static Outputs<D, T> batches(Index samples) {
     return pack(AnyBatch<D, T>{samples}, Each<I, AnyBatch<D, T>>{samples}...);
   }
@@ -86,9 +86,9 @@ struct Conclusion<Values<First, Rest...>, Declared> {
   static constexpr bool valid = true;
   using Output = Packed<First, Rest...>;
   using Shapes = List<First, Rest...>;
-  template <concepts::Device D, concepts::Scalar T>
+  template <concepts::Device D, ModelScalar T>
   using Outputs = Packed<Batch<First, D, T>, Batch<Rest, D, T>...>;
-  template <concepts::Device D, concepts::Scalar T>
+  template <concepts::Device D, ModelScalar T>
   static Outputs<D, T> batches(Index samples) {
     return pack(Batch<First, D, T>(samples), Batch<Rest, D, T>(samples)...);
   }

@@ -138,15 +138,19 @@ struct State {
   std::uint64_t version = 0;  // counts the changes that make a pass out of date
   Backlog backlog{};
 
-  template <concepts::Scalar T>
+  template <ModelScalar T>
   LAMINA_COLD static State initial(const Catalogue& catalogue, Seed seed) {
     State state{.parameters = Storage<D>::zeros(catalogue.parameter_bytes),
                 .gradients = Storage<D>::zeros(catalogue.parameter_bytes),
                 .buffers = Storage<D>::zeros(catalogue.buffer_bytes)};
     std::uint32_t number = 0;
     for (const Entry& entry : catalogue.entries) {
-      if (entry.type == dtype_of<T>)
+      if constexpr (FixedPoint<T>) {
+        const std::vector<float> reals = initial_values<float>(entry, seed, number);
+        state.write(entry, std::vector<T>(reals.begin(), reals.end()).data());
+      } else if (entry.type == dtype_of<T>) {
         state.write(entry, initial_values<T>(entry, seed, number).data());
+      }
       ++number;
     }
     return state;

@@ -8,12 +8,13 @@
 #include <vector>
 
 #include "lamina/layers/merging.hpp"
+#include "lamina/model/fixed_point.hpp"
 #include "lamina/model/lowering.hpp"
 #include "lamina/model/table.hpp"
 
 namespace lamina::detail {
 
-template <Field F, concepts::Scalar T>
+template <Field F, ModelScalar T>
 inline constexpr ValueType value_type{.shape = ShapeOf<F>::extents,
                                       .size = ShapeOf<F>::size,
                                       .type = dtype_of<typename Typed<F, T>::Element>};
@@ -70,8 +71,24 @@ constexpr Description describe() {
   return layer;
 }
 
+template <concepts::Device D, FixedPoint T, concepts::Layer L, Field... In>
+constexpr Description describe() {
+  using Bound = BoundLayer<L, In...>;
+  using Forward = InFixedPoint<Bound>;
+  Description layer{.name = L::name,
+                    .spelling = type_name<L>(),
+                    .output = value_type<typename Bound::Output, T>,
+                    .parameters = parameters_of<Bound>(),
+                    .traits = Forward::traits,
+                    .built_in = true};
+  if constexpr (Forward::traits.kind == Kind::opaque) {
+    layer.forward = Erased<Forward, Context<D, T, typename Bound::Output, In...>>::forward;
+  }
+  return layer;
+}
+
 // The operations that the planner inserts. They work on any shape, which the wiring gives.
-template <concepts::Device D, concepts::Scalar T>
+template <concepts::Device D, ModelScalar T>
 struct Glue {
   using Flat = Context<D, T, Shape<>, Shape<>, Shape<>>;
 
@@ -86,6 +103,17 @@ struct Glue {
     for_each(context.queue(), context.batch_size() * call.wiring.columns, AddAndActivate{},
              context.output().data(), context.input().data(), context.template input<1>().data());
   }
+};
+
+template <concepts::Device D, FixedPoint T>
+struct Glue<D, T> {
+  static void transpose(const Call& call) {
+    const Context<D, T, Shape<>, Shape<>> context{call};
+    FixedKernels<D, T>::transpose(context.queue(), context.input().data(), context.output().data(),
+                                  context.batch_size(), call.wiring.rows, call.wiring.columns);
+  }
+
+  static constexpr Function add = nullptr;  // only gradients are summed
 };
 
 // The part of the builder that names things.
@@ -135,7 +163,7 @@ class Paths {
 };
 
 // The builder that runs when a model is made.
-template <concepts::Device D, concepts::Scalar T>
+template <concepts::Device D, ModelScalar T>
 class Tabulator : public Paths {
  public:
   template <concepts::Layer Net, class Start>

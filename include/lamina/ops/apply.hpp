@@ -9,7 +9,9 @@
 
 namespace lamina::detail::ops {
 
-// A function that is defined for floats and doubles only.
+// A function that is not defined for integers.
+struct Fractional {};
+// One that is defined for floats and doubles only.
 struct RealOnly {};
 // One that has no form on packets, or no exact one.
 struct OneAtATime : RealOnly {};
@@ -48,6 +50,8 @@ template <class Function, concepts::Element T>
 constexpr bool check_defined() {
   if constexpr (std::derived_from<Function, RealOnly>) {
     return check_real<T>();
+  } else if constexpr (std::derived_from<Function, Fractional>) {
+    return check_fractional<T>();
   } else {
     return true;
   }
@@ -68,7 +72,7 @@ void store(Index count, const Function& function, T* y, const X*... x) {
   if constexpr (std::derived_from<Function, OneAtATime>) {
     for_each_position(Queue<D>::current(), count, StoreAt<Function, T>{function, y, x...});
   } else {
-    detail::for_each(Queue<D>::current(), count, Store<Function>{function}, y, x...);
+    detail::for_each(queue_for<D, T>(), count, Store<Function>{function}, y, x...);
   }
 }
 

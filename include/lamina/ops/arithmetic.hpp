@@ -45,7 +45,7 @@ struct Times {
   }
 };
 
-struct Over : RealOnly {
+struct Over : Fractional {
   static constexpr const char* name = "operator/";
 
   template <Lanes V>
@@ -90,7 +90,7 @@ detail::ops::Combined<A, B> operator*(const A& a, const B& b) {
   return detail::ops::combine<detail::ops::Times>(a, b);
 }
 
-/// The quotient of each pair of floats or doubles. Throws if the shapes differ.
+/// The quotient of each pair of elements, which are not integers. Throws if the shapes differ.
 template <class A, class B>
   requires detail::ops::Operands<A, B>
 detail::ops::Combined<A, B> operator/(const A& a, const B& b) {

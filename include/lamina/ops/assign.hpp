@@ -23,7 +23,9 @@ struct Fill {
 struct Convert {
   template <Lanes To, Lanes From>
   LAMINA_HOST_DEVICE void operator()(To& y, From x) const {
-    if constexpr (std::integral<To> && std::floating_point<From>) {
+    if constexpr (std::integral<To> && FixedPoint<From>) {
+      (*this)(y, static_cast<double>(x));
+    } else if constexpr (std::integral<To> && std::floating_point<From>) {
       // A plain conversion is undefined out of range, and differs between devices.
       constexpr To least = std::numeric_limits<To>::lowest();
       constexpr To most = (std::numeric_limits<To>::max)();
@@ -42,7 +44,7 @@ struct Convert {
 
 }  // namespace detail::ops
 
-/// Sets every element. Throws if the elements are integers that cannot hold the value.
+/// Sets every element. Throws if the value is out of the range of integer or `Fixed` elements.
 template <concepts::Tensor X, detail::ops::Number N>
 void fill(X&& x, N value) {
   using T = detail::ops::ElementOf<X>;
@@ -72,12 +74,13 @@ void copy(const From& from, To&& to) {
 
 /// A copy with elements of type `T`. Between integers, values wrap around. A real number becomes
 /// an integer by dropping its fraction; one out of range becomes the nearest limit, and NaN is 0.
+/// A `Fixed` is made as its constructors make it.
 template <concepts::Element T, concepts::Tensor X>
 detail::ops::Like<X, typename X::Shape, T> cast(const X& x) {
   using Result = detail::ops::Like<X, typename X::Shape, T>;
   auto y = detail::ops::allocate<Result>(detail::ops::count_elements(x));
-  detail::for_each(detail::Queue<typename X::Device>::current(), y.size(), detail::ops::Convert{},
-                   y.data(), x.data());
+  detail::for_each(detail::ops::queue_for<typename X::Device, T>(), y.size(),
+                   detail::ops::Convert{}, y.data(), x.data());
   return y;
 }
 

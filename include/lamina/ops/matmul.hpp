@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lamina/backend/backend.hpp"
+#include "lamina/backend/fixed_point.hpp"
 #include "lamina/ops/operands.hpp"
 #include "lamina/ops/reducers.hpp"
 
@@ -47,7 +48,7 @@ constexpr bool check_product() {
     static_assert(inner_fit, "matmul needs as many columns on the left as rows on the right");
     static_assert(counts_fit || !inner_fit, "matmul needs equal numbers of matrices");
     if constexpr (inner_fit && counts_fit) {
-      if constexpr (check_same_kind<A, B>()) return check_real<ElementOf<A>>();
+      if constexpr (check_same_kind<A, B>()) return check_fractional<ElementOf<A>>();
     }
   }
   return false;
@@ -71,6 +72,19 @@ void multiply_stacks(const T* a, Stack left, const T* b, Stack right, T* c) {
     multiply<D, T>(queue, {a + i * rows * depth, rows, depth},
                    {b + i * depth * columns, depth, columns},
                    {c + i * rows * columns, rows, columns});
+  }
+}
+
+template <concepts::Device D, FixedPoint T>
+void multiply_stacks(const T* a, Stack left, const T* b, Stack right, T* c) {
+  if (left.columns == 0) return;
+  for (Index i = 0; i < left.count; ++i) {
+    FixedKernels<D, T>::convolve(Queue<D>::current(),
+                                 {.geometry = one_pixel(left.columns, right.columns),
+                                  .batch = left.rows,
+                                  .x = a + i * left.rows * left.columns,
+                                  .weight = b + i * right.rows * right.columns,
+                                  .y = c + i * left.rows * right.columns});
   }
 }
 

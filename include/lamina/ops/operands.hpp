@@ -5,15 +5,17 @@
 #pragma once
 
 #include <concepts>
+#include <limits>
 #include <type_traits>
 #include <utility>
 
+#include "lamina/backend/queue.hpp"
 #include "lamina/core/tensor.hpp"
 
 namespace lamina::detail::ops {
 
 template <class N>
-concept Number = std::is_arithmetic_v<N>;
+concept Number = std::is_arithmetic_v<N> || FixedPoint<N>;
 
 // What may stand beside a tensor.
 template <class X>
@@ -86,6 +88,16 @@ constexpr bool check_real() {
   return real;
 }
 
+// The same for an operation that fixed-point numbers have too.
+template <concepts::Element T>
+constexpr bool check_fractional() {
+  if constexpr (FixedPoint<T>) {
+    return true;
+  } else {
+    return check_real<T>();
+  }
+}
+
 template <concepts::Tensor X>
 constexpr bool check_writable() {
   constexpr bool writable = std::same_as<decltype(std::declval<X&>().data()), ElementOf<X>*>;
@@ -126,15 +138,31 @@ Result allocate([[maybe_unused]] Index count) {
   }
 }
 
-// A number as an element. Throws if that is an integer which cannot hold it.
+// The queue for work that makes elements of T. That on fixed-point numbers stays on the calling
+// thread, which counts its overflows.
+template <concepts::Device D, concepts::Element T>
+Queue<D> queue_for() {
+  if constexpr (FixedPoint<T>) {
+    return Queue<D>::serial();
+  } else {
+    return Queue<D>::current();
+  }
+}
+
+// A number as an element. Throws if that is an integer or a Fixed whose range it is not in.
 template <concepts::Element T, Number N>
 T as_element(const char* operation, N number) {
-  constexpr bool keeps_fraction = concepts::Scalar<T> || std::integral<N>;
+  constexpr bool keeps_fraction = !std::integral<T> || std::integral<N>;
   static_assert(keeps_fraction,
                 "a tensor of integers needs a whole number; convert it with cast<float>");
   if constexpr (std::integral<T> && std::integral<N>) {
     if (!std::in_range<T>(+number)) {
       fail(operation, " got ", +number, ", which the tensor's element type cannot hold");
+    }
+  } else if constexpr (FixedPoint<T>) {
+    const auto real = static_cast<double>(number);
+    if (!(real >= std::numeric_limits<T>::lowest() && real <= (std::numeric_limits<T>::max)())) {
+      fail(operation, " got ", real, ", which the tensor's element type cannot hold");
     }
   }
   return static_cast<T>(number);

@@ -134,7 +134,7 @@ LAMINA_COLD std::string as_text(const T* data, Index size, std::span<const Index
     while (end < shown.size() && positions[end] == positions[end - 1] + 1) ++end;
     transfer<Cpu, D>(&shown[first], data + positions[first], sizeof(T) * (end - first));
   }
-  using Wide = std::conditional_t<concepts::Scalar<T>, double, std::int64_t>;
+  using Wide = std::conditional_t<ModelScalar<T>, double, std::int64_t>;
   return page.lay_out(as_cells(std::vector<Wide>(shown.begin(), shown.end())));
 }
 

@@ -7,6 +7,7 @@
 #include <limits>
 #include <type_traits>
 
+#include "lamina/core/fixed.hpp"
 #include "lamina/core/math.hpp"
 #include "lamina/core/shape.hpp"
 
@@ -37,6 +38,27 @@ struct Mean : Sum<T> {
 
   LAMINA_HOST_DEVICE Result finish(State total, Index length) const {
     return static_cast<Result>(total / static_cast<State>(length));
+  }
+};
+
+// Of one array. It is exact until the end, so only the result can overflow.
+template <concepts::Element T>
+  requires FixedPoint<T>
+struct Sum<T> {
+  using State = std::int64_t;
+  using Result = T;
+
+  State start() const { return 0; }
+  State take(Index /*position*/, T x) const { return x.raw(); }
+  State merge(State a, State b) const { return a + b; }
+  Result finish(State total, Index /*length*/) const { return T::from_raw(total); }
+};
+
+template <concepts::Element T>
+  requires FixedPoint<T>
+struct Mean<T> : Sum<T> {
+  T finish(std::int64_t total, Index length) const {
+    return length == 0 ? T{} / T{} : T::from_raw(rounded_quotient(total, length));
   }
 };
 

@@ -53,7 +53,7 @@ auto reduce_along(const X& x) {
       }
     }
     auto y = allocate<Result>(lines.outer * lines.inner);
-    Reduction<D>::along(Queue<D>::current(), lines, R{}, y.data(), x.data());
+    Reduction<D>::along(queue_for<D, typename R::Result>(), lines, R{}, y.data(), x.data());
     return y;
   } else {
     return Like<X, S, typename R::Result>{};
@@ -62,7 +62,8 @@ auto reduce_along(const X& x) {
 
 }  // namespace detail::ops
 
-/// The sum of all elements, added as doubles. That of integers is a `std::int64_t`.
+/// The sum of all elements, added as doubles. That of integers is a `std::int64_t`, and that of
+/// `Fixed` numbers is exact unless it saturates.
 template <concepts::Tensor X>
 auto sum(const X& x) {
   return detail::ops::reduce<detail::ops::Sum<typename X::Element>>(x);
@@ -74,17 +75,17 @@ auto sum(const X& x) {
   return detail::ops::reduce_along<detail::ops::Sum<typename X::Element>, Axis>(x);
 }
 
-/// The mean of all elements, which are floats or doubles. That of none is NaN.
+/// The mean of all elements, which are not integers. That of none is NaN, or for `Fixed` 0.
 template <concepts::Tensor X>
 auto mean(const X& x) {
-  detail::ops::check_real<typename X::Element>();
+  detail::ops::check_fractional<typename X::Element>();
   return detail::ops::reduce<detail::ops::Mean<typename X::Element>>(x);
 }
 
 /// The means along an axis.
 template <int Axis, concepts::Tensor X>
 auto mean(const X& x) {
-  detail::ops::check_real<typename X::Element>();
+  detail::ops::check_fractional<typename X::Element>();
   return detail::ops::reduce_along<detail::ops::Mean<typename X::Element>, Axis>(x);
 }
 

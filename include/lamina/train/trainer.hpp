@@ -110,4 +110,11 @@ class Trainer : public detail::Tunable<M, O> {
   detail::Portion portion_;
 };
 
+template <concepts::Model M, detail::Objective L, concepts::Optimizer O, detail::Distribution<M> P>
+  requires detail::FixedPoint<typename M::Scalar>
+class Trainer<M, L, O, P> : public detail::Untrainable<M> {
+ public:
+  using detail::Untrainable<M>::Untrainable;
+};
+
 }  // namespace lamina

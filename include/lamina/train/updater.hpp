@@ -3,7 +3,9 @@
 #include <string_view>
 #include <utility>
 
+#include "lamina/model/fixed_point.hpp"
 #include "lamina/train/descent.hpp"
+#include "lamina/train/progress.hpp"
 
 namespace lamina {
 namespace detail {
@@ -35,6 +37,22 @@ class Tunable {
   Descent<M, O> descent_;
 };
 
+// Stands in for a Trainer or an Updater of a model that only predicts. It takes any call, so that
+// there is only the one error.
+template <concepts::Model M>
+struct Untrainable {
+  Untrainable(M& /*model*/, const auto&... /*rest*/) { check_trainable<typename M::Scalar>(); }
+
+  void update() {}
+  float step(const auto& /*x*/, const auto& /*y*/, const StepOptions& /*options*/ = {}) {
+    return 0;
+  }
+  History fit(const auto& /*data*/, const FitOptions& /*options*/ = {}, auto&&... /*extras*/) {
+    return {};
+  }
+  Metrics evaluate(const auto& /*data*/, const EvaluateOptions& /*options*/ = {}) { return {}; }
+};
+
 }  // namespace detail
 
 /// An optimiser and its state, for a loop that runs `forward` and `backward` itself. The model must
@@ -52,6 +70,13 @@ class Updater : public detail::Tunable<M, O> {
     this->descent_.schedule();
     this->descent_.update(1);
   }
+};
+
+template <concepts::Model M, concepts::Optimizer O>
+  requires detail::FixedPoint<typename M::Scalar>
+class Updater<M, O> : public detail::Untrainable<M> {
+ public:
+  using detail::Untrainable<M>::Untrainable;
 };
 
 }  // namespace lamina

@@ -1,0 +1,202 @@
+// Fixed-point numbers. Every result is computed exactly, rounded once, and then saturated.
+#pragma once
+
+#include <compare>
+#include <concepts>
+#include <cstdint>
+#include <iosfwd>
+#include <limits>
+#include <type_traits>
+
+#include "lamina/core/element.hpp"
+#include "lamina/core/overflow.hpp"
+
+namespace lamina {
+namespace detail {
+
+// value / 2^bits, to the nearest integer and with ties to the even one.
+constexpr std::int64_t rounded_shift(std::int64_t value, int bits) {
+  if (bits == 0) return value;
+  const std::int64_t almost_half = (std::int64_t{1} << (bits - 1)) - 1;
+  return (value + almost_half + ((value >> bits) & 1)) >> bits;
+}
+
+// Beyond the range of every word.
+inline constexpr std::int64_t too_large = std::int64_t{1} << 40;
+
+// numerator / denominator, rounded in the same way. Over zero it is too large, whatever the sign.
+constexpr std::int64_t rounded_quotient(std::int64_t numerator, std::int64_t denominator) {
+  const bool negative = (numerator < 0) != (denominator < 0);
+  const std::int64_t top = numerator < 0 ? -numerator : numerator;
+  const std::int64_t bottom = denominator < 0 ? -denominator : denominator;
+  std::int64_t quotient = too_large;
+  if (bottom != 0) {
+    quotient = top / bottom;
+    if (2 * (top % bottom) + (quotient & 1) > bottom) ++quotient;
+  }
+  return negative ? -quotient : quotient;
+}
+
+// A number that is not NaN, rounded in the same way whatever the processor's rounding mode.
+constexpr std::int64_t rounded_real(double value) {
+  const double magnitude = value < 0 ? -value : value;
+  std::int64_t whole = too_large;
+  if (magnitude < static_cast<double>(too_large)) {
+    whole = static_cast<std::int64_t>(magnitude);
+    const double rest = magnitude - static_cast<double>(whole);
+    if (rest > 0.5 || (rest == 0.5 && (whole & 1) != 0)) ++whole;
+  }
+  return value < 0 ? -whole : whole;
+}
+
+// The value, or the nearest that a signed word of this many bits can hold.
+constexpr std::int64_t clamped_to_word(std::int64_t value, int bits) {
+  const std::int64_t most = (std::int64_t{1} << (bits - 1)) - 1;
+  if (value > most) return most;
+  return value < -most - 1 ? -most - 1 : value;
+}
+
+}  // namespace detail
+
+/// A signed word of 2 to 32 bits, of which `FractionBits` are after the point: `Fixed<16, 12>` goes
+/// from -8 to just under 8 in steps of 1/4096. Results round to the nearest step, with ties to the
+/// even one. One out of range becomes the nearest limit, NaN and 0 / 0 become 0, and an
+/// `OverflowCounter` counts both.
+template <int WordBits, int FractionBits>
+class Fixed {
+  static_assert(WordBits >= 2 && WordBits <= 32 && FractionBits >= 0 && FractionBits < WordBits,
+                "Fixed needs a word of 2 to 32 bits, and 0 or more fraction bits that leave one "
+                "for the sign");
+
+  static constexpr std::int64_t one = std::int64_t{1} << (FractionBits & 31);
+
+ public:
+  static constexpr int word_bits = WordBits;
+  static constexpr int fraction_bits = FractionBits;
+  /// The smallest integer type that holds the word.
+  using Raw = std::conditional_t<(WordBits > 16), std::int32_t,
+                                 std::conditional_t<(WordBits > 8), std::int16_t, std::int8_t>>;
+
+  /// Zero.
+  constexpr Fixed() = default;
+
+  /// The nearest to a number.
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  constexpr Fixed(Number number) : Fixed(nearest(static_cast<double>(number))) {}
+
+  /// The nearest to a number of another format.
+  template <int OtherWord, int OtherFraction>
+  constexpr explicit Fixed(Fixed<OtherWord, OtherFraction> other)
+      : Fixed(static_cast<double>(other)) {}
+
+  /// This many steps, or the nearest limit.
+  static constexpr Fixed from_raw(std::int64_t steps) {
+    Fixed result;
+    result.raw_ = static_cast<Raw>(detail::clamped_to_word(steps, WordBits));
+    if (result.raw_ != steps) overflow();
+    return result;
+  }
+
+  /// The value in steps, which is the word as hardware would hold it.
+  constexpr Raw raw() const { return raw_; }
+
+  /// The value. A `double` is always exact, and a `float` up to 25 bits.
+  template <std::floating_point Real>
+  constexpr explicit operator Real() const {
+    return static_cast<Real>(raw_) / static_cast<Real>(one);
+  }
+
+  friend constexpr Fixed operator+(Fixed x) { return x; }
+  friend constexpr Fixed operator-(Fixed x) { return from_raw(-x.wide()); }
+  friend constexpr Fixed abs(Fixed x) { return x.raw_ < 0 ? -x : x; }
+
+  friend constexpr Fixed operator+(Fixed a, Fixed b) { return from_raw(a.wide() + b.wide()); }
+  friend constexpr Fixed operator-(Fixed a, Fixed b) { return from_raw(a.wide() - b.wide()); }
+  friend constexpr Fixed operator*(Fixed a, Fixed b) {
+    return from_raw(detail::rounded_shift(a.wide() * b.wide(), FractionBits));
+  }
+  friend constexpr Fixed operator/(Fixed a, Fixed b) {
+    if (a.raw_ == 0 && b.raw_ == 0) return undefined();
+    return from_raw(detail::rounded_quotient(a.wide() * one, b.wide()));
+  }
+
+  constexpr Fixed& operator+=(Fixed other) { return *this = *this + other; }
+  constexpr Fixed& operator-=(Fixed other) { return *this = *this - other; }
+  constexpr Fixed& operator*=(Fixed other) { return *this = *this * other; }
+  constexpr Fixed& operator/=(Fixed other) { return *this = *this / other; }
+
+  friend constexpr bool operator==(Fixed a, Fixed b) { return a.raw_ == b.raw_; }
+  friend constexpr std::strong_ordering operator<=>(Fixed a, Fixed b) { return a.raw_ <=> b.raw_; }
+
+  /// A comparison with a plain number is exact: that number is neither rounded nor saturated.
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  friend constexpr bool operator==(Fixed a, Number b) {
+    return static_cast<double>(a) == static_cast<double>(b);
+  }
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  friend constexpr std::partial_ordering operator<=>(Fixed a, Number b) {
+    return static_cast<double>(a) <=> static_cast<double>(b);
+  }
+
+  /// Writes the value as the stream would write a `double`.
+  template <class Char, class CharTraits>
+  friend std::basic_ostream<Char, CharTraits>& operator<<(std::basic_ostream<Char, CharTraits>& out,
+                                                          Fixed x) {
+    return out << static_cast<double>(x);
+  }
+
+ private:
+  static constexpr void overflow() {
+    if (!std::is_constant_evaluated()) detail::note_overflow();
+  }
+
+  static constexpr Fixed undefined() {
+    overflow();
+    return {};
+  }
+
+  static constexpr Fixed nearest(double value) {
+    if (value != value) return undefined();  // NOLINT(misc-redundant-expression): NaN
+    return from_raw(detail::rounded_real(value * static_cast<double>(one)));
+  }
+
+  constexpr std::int64_t wide() const { return raw_; }
+
+  Raw raw_ = 0;
+};
+
+}  // namespace lamina
+
+/// As for `float`, `min` is the least positive value and `lowest` the most negative. `epsilon` is
+/// one step.
+template <int WordBits, int FractionBits>
+struct std::numeric_limits<lamina::Fixed<WordBits, FractionBits>>
+    : std::numeric_limits<std::int32_t> {
+ private:
+  using T = lamina::Fixed<WordBits, FractionBits>;
+  static constexpr std::int64_t half_range = std::int64_t{1} << (WordBits - 1);
+
+ public:
+  static constexpr bool is_integer = false;
+  static constexpr bool is_modulo = false;
+  static constexpr bool traps = false;
+  static constexpr int digits = WordBits - 1;
+  static constexpr int digits10 = digits * 30103 / 100000;
+  static constexpr int max_digits10 = digits10 + 2;
+  static constexpr std::float_round_style round_style = std::round_to_nearest;
+
+  static constexpr T lowest() noexcept { return T::from_raw(-half_range); }
+  static constexpr T(max)() noexcept { return T::from_raw(half_range - 1); }
+  static constexpr T(min)() noexcept { return epsilon(); }
+  static constexpr T epsilon() noexcept { return T::from_raw(1); }
+  static constexpr T denorm_min() noexcept { return epsilon(); }
+  static constexpr T round_error() noexcept { return FractionBits > 0 ? T{0.5} : T{1}; }
+  static constexpr T infinity() noexcept { return {}; }
+  // NOLINTBEGIN(readability-identifier-naming): the standard's names
+  static constexpr T quiet_NaN() noexcept { return {}; }
+  static constexpr T signaling_NaN() noexcept { return {}; }
+  // NOLINTEND(readability-identifier-naming)
+};

@@ -1,0 +1,45 @@
+// Files hold a fixed-point model's weights as reals, so they go to and from any other model.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "lamina/core/fixed.hpp"
+#include "lamina/core/storage.hpp"
+#include "lamina/model/state.hpp"
+
+namespace lamina::detail {
+
+template <concepts::Element To, concepts::Element From>
+LAMINA_COLD Storage<Cpu> converted_elements(const Storage<Cpu>& from) {
+  const std::size_t count = from.bytes() / sizeof(From);
+  Storage<Cpu> to{count * sizeof(To)};
+  for (std::size_t i = 0; i < count; ++i) to.as<To>()[i] = static_cast<To>(from.as<From>()[i]);
+  return to;
+}
+
+// The narrowest real that holds every value of T.
+template <FixedPoint T>
+using ExactReal = std::conditional_t<(T::word_bits > 25), double, float>;
+
+LAMINA_RARE std::vector<Entry> as_doubles(std::vector<Entry> entries) {
+  for (Entry& entry : entries) entry.type = DType::f64;
+  return entries;
+}
+
+// A weight that is too large saturates, as any number does. One that is not finite is a sign of a
+// failed run, which a zero or a limit would hide.
+LAMINA_RARE void require_finite(const std::string& file, const Entry& entry,
+                                       const Storage<Cpu>& doubles) {
+  for (const double value : std::span{doubles.as<double>(), to_size(entry.size())}) {
+    if (!std::isfinite(value)) {
+      fail(file, ": \"", entry.name, "\" has the value ", value, ", which Fixed cannot hold");
+    }
+  }
+}
+
+}  // namespace lamina::detail

@@ -1,0 +1,12 @@
+// error: a model of Fixed takes no layers but
+// shows: Tanh
+#include "lamina/layers/layers.hpp"
+#include "lamina/model/composition.hpp"
+#include "lamina/model/model.hpp"
+
+using namespace lamina;
+
+int main() {
+  const Model<Sequential<Linear<4>, Tanh, Softmax<>>, Shape<7>, Cpu, Fixed<16, 8>> model;
+  model.predict(Batch<Shape<7>, Cpu, Fixed<16, 8>>(1));
+}
