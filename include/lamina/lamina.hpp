@@ -31,6 +31,7 @@
 #include "lamina/train/csv_log.hpp"
 #include "lamina/train/curves.hpp"
 #include "lamina/train/progress_bar.hpp"
+#include "lamina/train/progress_meter.hpp"
 #include "lamina/train/schedules.hpp"
 #include "lamina/train/tensorboard.hpp"
 #include "lamina/train/trainer.hpp"

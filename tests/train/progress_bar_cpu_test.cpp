@@ -3,6 +3,7 @@
 #include <sstream>
 #include <string>
 
+#include "lamina/train/progress_meter.hpp"
 #include "support/catch.hpp"
 #include "support/models.hpp"
 
@@ -91,6 +92,30 @@ TEST_CASE("fit prints a line an epoch with a ProgressBar, and nothing without") 
   REQUIRE(std::ranges::count(stopped, '\n') == 3);
   REQUIRE_THAT(stopped, Contains("epoch 2/2") && Contains(" in all"));
   REQUIRE(stopped.back() == '\n');
+}
+
+TEST_CASE("A ProgressMeter ends with one line, at its total or when it is finished") {
+  const std::string whole = errors_of([] {
+    ProgressMeter meter{"playing", 5};
+    meter.advance();
+    meter.advance(7, "score 12");
+    meter.advance();
+    meter.finish();
+  });
+  REQUIRE_THAT(whole, Contains("playing ") && Contains(" 5/5  score 12  ") && Contains(" in all"));
+  REQUIRE(std::count(whole.begin(), whole.end(), '\n') == 1);
+
+  REQUIRE_THAT(errors_of([] {
+                 ProgressMeter meter{"playing", 5};
+                 meter.advance(2, "score 3");
+                 meter.advance();
+                 meter.finish();
+               }),
+               Contains(" 3/5  score 3  ") && Contains(" in all"));
+  REQUIRE_THAT(errors_of([] { ProgressMeter{"nothing", 0}.finish(); }), Contains(" 0/0 "));
+
+  REQUIRE_THROWS_WITH((ProgressMeter{"playing", -1}), Contains("a total of 0 or more"));
+  REQUIRE_THROWS_WITH((ProgressMeter{"playing", 1}.advance(-1)), Contains("cannot go back"));
 }
 
 }  // namespace progress_bar_test

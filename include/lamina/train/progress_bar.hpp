@@ -1,26 +1,17 @@
 #pragma once
 
-#include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <cstddef>
 #include <iostream>
 #include <string>
 #include <string_view>
 
 #include "lamina/core/platform/terminal.hpp"
 #include "lamina/train/callback.hpp"
+#include "lamina/train/status_line.hpp"
 
 namespace lamina {
 namespace detail {
-
-// Seconds as "4:05" or "1:04:05".
-LAMINA_COLD inline std::string clock_time(double seconds) {
-  const auto whole = static_cast<Index>(std::llround(seconds));
-  const auto two_digits = [](Index part) { return text(part < 10 ? ":0" : ":", part); };
-  if (whole < 3600) return text(whole / 60, two_digits(whole % 60));
-  return text(whole / 3600, two_digits(whole / 60 % 60), two_digits(whole % 60));
-}
 
 LAMINA_COLD inline std::string figures_of(const Metrics& metrics) {
   const auto percentage = [](std::string_view name, double share) {
@@ -47,30 +38,14 @@ LAMINA_COLD inline std::string progress_line(const Progress& now, const Stint& d
   const std::string head = text("epoch ", now.epoch + 1, '/', now.epochs, ' ');
   std::string tail = text(' ', figures_of(now.metrics));
   tail += text("  ", Decimals{speed, speed < 100 ? 1 : 0}, " samples/s  ");
-  tail +=
-      now.step < now.steps ? text(clock_time(left), " left") : text(clock_time(seconds), " in all");
+  tail += time_so_far(seconds, left, now.step >= now.steps);
   if (columns == 0) return text(head, " batch ", now.batch, '/', now.batches, ' ', tail);
 
-  // The last column stays empty, because some terminals wrap as soon as it is written.
-  constexpr Index widest = 30;
-  const Index room = columns - 1;
-  const Index width = (std::min)(widest, room - std::ssize(head) - std::ssize(tail) - 2);
-  if (width < 4) return text(head, tail).substr(0, to_size(room));
-  const Index filled = width * now.batch / now.batches;
-  return text(head, '[', std::string(to_size(filled), '#'),
-              std::string(to_size(width - filled), '.'), ']', tail);
+  return with_bar(head, now.batch, now.batches, tail, columns);
 }
 
 class ProgressDisplay {
  public:
-  ProgressDisplay() = default;
-  ProgressDisplay(const ProgressDisplay&) = delete;
-  ProgressDisplay& operator=(const ProgressDisplay&) = delete;
-  // If the run throws, its message starts on a line of its own.
-  ~ProgressDisplay() {
-    if (drawn_ > 0) std::cerr.put('\n');
-  }
-
   void fields(auto&& /*keep*/) {}
 
   void begin(const Progress& progress) {
@@ -81,9 +56,8 @@ class ProgressDisplay {
 
   void show(const Progress& progress) {
     if (progress.rank != 0) return;
-    const double interval = on_terminal_ ? 0.1 : 30;
     const bool last = progress.batch == progress.batches;
-    if (last || elapsed() - shown_ >= interval) draw(progress, last);
+    if (last || line_.due(elapsed())) draw(progress, last);
   }
 
   LAMINA_COLD static void show_validation(const Progress& progress) {
@@ -106,24 +80,14 @@ class ProgressDisplay {
   double elapsed() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
 
   LAMINA_COLD void draw(const Progress& progress, bool last) {
-    shown_ = elapsed();
-    const Stint done{progress.step - first_step_, progress.samples - first_sample_, shown_};
-    std::string line = progress_line(progress, done, terminal_columns());
-    const std::size_t length = line.size();
-    if (on_terminal_)
-      line = text('\r', line, std::string(drawn_ - (std::min)(drawn_, length), ' '));
-    const bool redrawn = on_terminal_ && !last;
-    if (!redrawn) line += '\n';
-    drawn_ = redrawn ? length : 0;
-    std::cerr.write(line.data(), std::ssize(line));
+    const Stint done{progress.step - first_step_, progress.samples - first_sample_, elapsed()};
+    line_.write(progress_line(progress, done, terminal_columns()), done.seconds, last);
   }
 
   Clock::time_point start_ = Clock::now();
   Index first_step_ = 0;
   Index first_sample_ = 0;
-  bool on_terminal_ = terminal_columns() > 0;
-  double shown_ = 0;
-  std::size_t drawn_ = 0;  // the length of a line that is still to be redrawn
+  StatusLine line_;
 };
 
 }  // namespace detail
