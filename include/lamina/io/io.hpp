@@ -7,4 +7,5 @@
 #include "lamina/io/mnist.hpp"
 #include "lamina/io/npy.hpp"
 #include "lamina/io/safetensors_file.hpp"
+#include "lamina/io/text_file.hpp"
 #include "lamina/io/weights.hpp"

@@ -15,7 +15,8 @@
 #include "lamina/io/input_file.hpp"
 #include "lamina/io/utf8.hpp"
 
-namespace lamina::detail {
+namespace lamina {
+namespace detail {
 
 inline bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
   return std::find(words.begin(), words.end(), word) != words.end();
@@ -124,4 +125,12 @@ LAMINA_RARE std::string read_text_file(const std::filesystem::path& path) {
   return bytes;
 }
 
-}  // namespace lamina::detail
+}  // namespace detail
+
+/// The whole of a text file, as valid UTF-8 with no byte-order mark. The file may be in UTF-8,
+/// UTF-16 or Windows-1252, and may be gzipped. Throws if it cannot be read, or is not text.
+LAMINA_RARE std::string load_text(const std::filesystem::path& path) {
+  return detail::read_text_file(path);
+}
+
+}  // namespace lamina
