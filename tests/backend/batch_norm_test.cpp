@@ -15,7 +15,10 @@ struct Setting {
   bool residual = false;
   bool dx = true;
   bool dparameters = true;
-  double centre = 0;  // of the inputs
+  bool signs = false;  // whether backward gets them instead of a ReLU's output
+  bool other_dy = false;
+  bool in_place = false;  // in backward
+  double centre = 0;      // of the inputs
 };
 
 template <concepts::Scalar T>
@@ -27,15 +30,18 @@ class Trial {
         x_(dice.buffer<T>(s_.rows * n_, s_.centre - 1, s_.centre + 1)),
         residual_(dice.buffer<T>(x_.size())),
         dy_(dice.buffer<T>(x_.size())),
+        other_dy_(dice.buffer<T>(x_.size())),
         weight_(dice.buffer<T>(n_)),
         bias_(dice.buffer<T>(n_)),
         running_mean_(dice.buffer<T>(n_)),
         running_var_(dice.buffer<T>(n_, 0.5, 2)),
         statistics_(2 * n_),
-        y_(x_.size()) {}
+        y_(x_.size()),
+        signs_(divide_up(s_.rows, rows_of_signs) * n_) {}
 
   void check() {
-    CAPTURE(s_.rows, n_, s_.use_batch, s_.activation, s_.residual, s_.dx, s_.dparameters);
+    CAPTURE(s_.rows, n_, s_.use_batch, s_.activation, s_.residual, s_.dx, s_.dparameters, s_.signs,
+            s_.other_dy, s_.in_place);
     for (const int threads : thread_counts) {
       CAPTURE(threads);
       check_statistics(threads);
@@ -50,6 +56,10 @@ class Trial {
   // One row has no variance, so it falls back on the running statistics.
   bool measures() const { return s_.use_batch && s_.rows > 1; }
 
+  bool keeps_signs() const {
+    return s_.signs && s_.activation == Activation::relu && std::same_as<Tested, Cpu>;
+  }
+
   void run(void (*pass)(Queue<Tested>, const BatchNormOperands<T>&), int threads,
            BatchNormOperands<T> operands) {
     operands.rows = s_.rows;
@@ -61,9 +71,11 @@ class Trial {
     operands.x = x_.data();
     operands.weight = weight_.data();
     operands.statistics = statistics_.data();
+    operands.signs = keeps_signs() ? signs_.data() : nullptr;
     Scratch scratch{threads, Kernels::workspace(queue_with(threads), n_)};
     pass(scratch.queue(), operands);
     REQUIRE(scratch.margins_intact());
+    REQUIRE(signs_.margins_intact());
   }
 
   void check_statistics(int threads) {
@@ -125,13 +137,15 @@ class Trial {
 
   // The parameters serve as the gradients' earlier values.
   void check_gradients(int threads) {
-    Buffer<T> input(x_.size());
-    Buffer<T> residual(x_.size());
+    Buffer<T> input = s_.in_place ? dy_ : Buffer<T>(x_.size());
+    Buffer<T> residual = s_.in_place ? other_dy_ : Buffer<T>(x_.size());
+    const T* other_dy = s_.in_place ? residual.data() : other_dy_.data();
     Buffer<T> weight = weight_;
     Buffer<T> bias = bias_;
     run(Kernels::backward, threads,
-        {.y = s_.activation == Activation::none ? nullptr : y_.data(),
-         .dy = dy_.data(),
+        {.y = s_.activation == Activation::none || keeps_signs() ? nullptr : y_.data(),
+         .dy = s_.in_place ? input.data() : dy_.data(),
+         .other_dy = s_.other_dy ? other_dy : nullptr,
          .dx = s_.dx ? input.data() : nullptr,
          .dresidual = s_.residual ? residual.data() : nullptr,
          .dweight = s_.dparameters ? weight.data() : nullptr,
@@ -146,7 +160,8 @@ class Trial {
       Answer sum;
       Answer correlation;
       for (Index i = c; i < x_.size(); i += n_) {
-        dz[i] = before_activation(s_.activation, y_(i), dy_(i));
+        const T dy = s_.other_dy ? dy_.at(i) + other_dy_.at(i) : dy_.at(i);
+        dz[i] = before_activation(s_.activation, y_(i), dy);
         sum += dz[i];
         correlation += dz[i] * normalised(i);
       }
@@ -170,12 +185,14 @@ class Trial {
   Buffer<T> x_;
   Buffer<T> residual_;
   Buffer<T> dy_;
+  Buffer<T> other_dy_;
   Buffer<T> weight_;
   Buffer<T> bias_;
   Buffer<T> running_mean_;
   Buffer<T> running_var_;
   Buffer<T> statistics_;
   Buffer<T> y_;
+  Buffer<T> signs_;
 };
 
 TEMPLATE_TEST_CASE("Batch norm is right at awkward sizes", "[backend]", float, double) {
@@ -187,7 +204,10 @@ TEMPLATE_TEST_CASE("Batch norm is right at awkward sizes", "[backend]", float, d
                       {.rows = rows,
                        .channels = channels,
                        .activation = dice.pick(activations),
-                       .residual = dice.flip()}}
+                       .residual = dice.flip(),
+                       .signs = dice.flip(),
+                       .other_dy = dice.flip(),
+                       .in_place = dice.flip()}}
           .check();
     }
   }
@@ -197,7 +217,7 @@ TEMPLATE_TEST_CASE("Batch norm is right with every combination of options", "[ba
                    double) {
   Dice dice{2};
   for (const Activation activation : activations) {
-    for (unsigned options = 0; options < 16; ++options) {
+    for (unsigned options = 0; options < 128; ++options) {
       Trial<TestType>{dice,
                       {.rows = 67,
                        .channels = cpu::Packet<TestType>::size + 1,
@@ -205,10 +225,19 @@ TEMPLATE_TEST_CASE("Batch norm is right with every combination of options", "[ba
                        .activation = activation,
                        .residual = (options & 2U) != 0,
                        .dx = (options & 4U) != 0,
-                       .dparameters = (options & 8U) != 0}}
+                       .dparameters = (options & 8U) != 0,
+                       .signs = (options & 16U) != 0,
+                       .other_dy = (options & 32U) != 0,
+                       .in_place = (options & 64U) != 0}}
           .check();
     }
   }
+}
+
+TEST_CASE("Batch norm is right over several stretches of rows", "[backend]") {
+  Dice dice{4};
+  Trial<float>{dice, {.rows = 2501, .channels = 131, .activation = Activation::relu, .signs = true}}
+      .check();
 }
 
 TEST_CASE("A large mean does not swamp batch norm's variance", "[backend]") {

@@ -31,7 +31,7 @@ struct Pooled {
   Answers dx;
 };
 
-enum class Kind : std::uint8_t { maximum, average };
+enum class Kind : std::uint8_t { maximum, rectified, average };
 
 template <concepts::Scalar T>
 Pooled plain_pool(Kind kind, const Geometry& g, const Buffer<T>& x, const Buffer<T>& dy) {
@@ -56,12 +56,13 @@ Pooled plain_pool(Kind kind, const Geometry& g, const Buffer<T>& x, const Buffer
       Index best = window.front();
       for (const Index in : window) {
         if (x(in) > x(best) || std::isnan(x(in))) best = in;
-        if (kind == Kind::maximum) continue;
+        if (kind != Kind::average) continue;
         result.y[out] += x(in) * share;
         result.dx[in] += dy(out) * share;
       }
       if (kind == Kind::average) continue;
       result.y[out].value = x(best);
+      if (kind == Kind::rectified && x(best) <= 0) continue;
       result.dx[best] += dy(out);
     }
   }
@@ -74,10 +75,11 @@ void check_pool(Dice& dice, Kind kind, const Geometry& g, const Buffer<T>& x) {
   const Index batch = x.size() / g.in_size();
   CAPTURE(kind, batch, g.in_channels, g.y.in, g.y.kernel, g.y.stride, g.y.padding, g.y.adaptive,
           g.x.in, g.x.kernel, g.x.stride, g.x.padding, g.x.adaptive, g.y.windows, g.x.windows);
-  const auto forward = kind == Kind::maximum ? Kernels::max_forward : Kernels::average_forward;
-  const auto backward = kind == Kind::maximum ? Kernels::max_backward : Kernels::average_backward;
+  const auto forward = kind != Kind::average ? Kernels::max_forward : Kernels::average_forward;
+  const auto backward = kind != Kind::average ? Kernels::max_backward : Kernels::average_backward;
   const Buffer<T> dy = dice.buffer<T>(batch * g.out_size());
   const Pooled answers = plain_pool(kind, g, x, dy);
+  const bool rectified = kind == Kind::rectified;
 
   for (const int threads : thread_counts) {
     CAPTURE(threads);
@@ -87,9 +89,10 @@ void check_pool(Dice& dice, Kind kind, const Geometry& g, const Buffer<T>& x) {
     require_matches("y without winners", predicted, answers.y);
 
     Buffer<T> y(dy.size());
-    Buffer<T> winners(dy.size());
+    const Index width = has_byte_winners(g) ? 1 : Index{sizeof(T)};
+    Buffer<std::byte> winners(batch * winners_of_a_sample(g) * width);
     Buffer<T> dx(x.size());
-    forward(queue, {g, batch, x.data(), y.data(), winners.data(), dy.data(), dx.data()});
+    forward(queue, {g, batch, x.data(), y.data(), winners.data(), dy.data(), dx.data(), rectified});
     require_matches("y", y, answers.y);
     REQUIRE(winners.margins_intact());
     REQUIRE(dx == Buffer<T>(x.size()));
@@ -136,14 +139,34 @@ TEMPLATE_TEST_CASE("Pools and their gradients are right", "[backend]", float, do
 TEMPLATE_TEST_CASE("A max pool picks the first of equals, or the last NaN", "[backend]", float,
                    double) {
   using T = TestType;
-  constexpr std::array<T, 8> values{-infinity<T>, -infinity<T>, -2,          -2,
-                                    -1,           -1,           infinity<T>, not_a_number<T>};
+  constexpr std::array<T, 8> values{-infinity<T>, -infinity<T>,   -2, -2, -1, 0,
+                                    infinity<T>,  not_a_number<T>};
   Dice dice{2};
   for (int trial = 0; trial < 50; ++trial) {
     const Geometry g = random_geometry<T>(dice);
     Buffer<T> x(2 * g.in_size());
     for (Index i = 0; i < x.size(); ++i) x[i] = dice.pick(values);
-    check_pool(dice, Kind::maximum, g, x);
+    check_pool(dice, dice.flip() ? Kind::maximum : Kind::rectified, g, x);
+  }
+}
+
+// Sides of 2 and 3 are unrolled, and a window of 256 pixels is the first whose winner is no byte.
+TEMPLATE_TEST_CASE("Square windows are right, whether they overlap, touch or leave gaps",
+                   "[backend]", float, double) {
+  Dice dice{3};
+  for (const Index kernel : {2, 3, 15, 16, 17}) {
+    for (const Index stride : {kernel - 1, kernel, kernel + 1}) {
+      for (const Index padding : {0, 1}) {
+        const Slide slide{2 * kernel + dice.below(2), kernel, stride, padding};
+        const Index channels = cpu::Packet<TestType>::size + dice.below(2);
+        const Geometry g{slide, slide, channels, channels};
+        // Few are positive, so that some windows have none.
+        const double high = 1 / static_cast<double>(kernel * kernel);
+        const Buffer<TestType> x = dice.buffer<TestType>(2 * g.in_size(), -1, high);
+        check_pool(dice, Kind::maximum, g, x);
+        check_pool(dice, Kind::rectified, g, x);
+      }
+    }
   }
 }
 

@@ -50,4 +50,13 @@ TEST_CASE("A value with several readers gets the sum of their gradients") {
   check<Sequential<Fused, TwoNorms, Nested, Residual<Identity>, MixedLayouts>, Picture>();
 }
 
+TEST_CASE("A ReLU's gradient is right from a batch norm's signs and from a max pool's winners") {
+  using Pool = MaxPool2d<3, Stride<1>, Padding<1>>;
+  using Block = Sequential<Residual<Sequential<Same, BatchNorm2d<>>>, ReLU>;
+  // The pool is the only reader of each ReLU but the last.
+  check<Sequential<Same, ReLU, Pool, Block, Block, Pool, Residual<Same>, ReLU, Pool, Same, ReLU,
+                   Residual<Pool>>,
+        Picture>();
+}
+
 }  // namespace gradients_test

@@ -44,6 +44,25 @@ TEST_CASE("Layouts change only at the ends of a convolutional network") {
   REQUIRE(transposes(plan_of<Repeat<2, Unit>>(Use::input_gradients).backward) == 2);
 }
 
+TEST_CASE("A batch norm adds up its output's gradients itself, and writes over them") {
+  using Block = Sequential<Residual<Sequential<Conv, BatchNorm2d<>>>, ReLU>;
+  const detail::Plan plan = plan_of<Repeat<2, Block>>(Use::training);
+  REQUIRE(plan.backward.size() == 1 + 2 * 2);
+  const detail::Wiring& norm = plan.backward[3].wiring;
+  const auto offset = [&](detail::Slot slot) { return plan.buffers[slot].offset; };
+  REQUIRE(norm.other_gradient != detail::no_slot);
+  REQUIRE(offset(norm.input_gradients[0]) == offset(norm.output_gradient));
+}
+
+TEST_CASE("A ReLU's output is not kept if only a max pool reads it") {
+  const auto kept = [](const detail::Plan& plan) {
+    return plan.buffers[plan.forward[1].wiring.output].last == detail::Buffer::forever;
+  };
+  using Pool = MaxPool2d<3, Stride<1>, Padding<1>>;
+  REQUIRE(!kept(plan_of<Sequential<Conv, ReLU, Pool>>(Use::training)));
+  REQUIRE(kept(plan_of<Sequential<Conv, ReLU, Residual<Pool>>>(Use::training)));
+}
+
 TEST_CASE("Inference takes no more memory for a deeper network") {
   REQUIRE(plan_of<Repeat<20, Unit>>(Use::inference).arena.per_sample ==
           plan_of<Repeat<2, Unit>>(Use::inference).arena.per_sample);
@@ -57,12 +76,18 @@ TEST_CASE("Buffers that are alive together never share memory") {
   const auto end = [&](const auto& buffer) {
     return begin(buffer) + buffer.bytes * (buffer.per_sample ? batch : 1);
   };
+  const auto takes_over = [&](const detail::Buffer& heir, const detail::Buffer& old) {
+    const bool named =
+        &old == &plan.buffers[heir.replaces[0]] || &old == &plan.buffers[heir.replaces[1]];
+    return named && old.last == heir.first && begin(old) == begin(heir) && end(old) == end(heir);
+  };
   int clashes = 0;
   for (const detail::Buffer& a : plan.buffers) {
     REQUIRE(end(a) <= plan.arena.bytes(batch));
     REQUIRE(begin(a) % detail::alignment == 0);
     for (const detail::Buffer& b : plan.buffers) {
-      const bool together = &a != &b && a.first <= b.last && b.first <= a.last;
+      const bool handed_over = takes_over(a, b) || takes_over(b, a);
+      const bool together = &a != &b && a.first <= b.last && b.first <= a.last && !handed_over;
       clashes += together && begin(a) < end(b) && begin(b) < end(a) ? 1 : 0;
     }
   }

@@ -23,8 +23,12 @@ class Peers {
 // With peers, each pass of a batch norm adds up two numbers for each channel, and then the rows.
 constexpr Index exchanged_by_batch_norm(Index channels) { return 2 * channels + 1; }
 
+// The CPU can keep where a ReLU gave zeros in one scalar for this many rows of a channel.
+inline constexpr Index rows_of_signs = 16;
+
 // y = activation((x - mean) / deviation * weight + bias + residual), over rows of channels.
-// The weight, the bias and the running statistics are never null.
+// The weight, the bias and the running statistics are never null. Backward may write dx and
+// dresidual over dy and other_dy, and forward may write y over x or the residual.
 template <concepts::Scalar T>
 struct BatchNormOperands {
   Index rows = 0;
@@ -42,7 +46,9 @@ struct BatchNormOperands {
   std::int64_t* batches = nullptr;
   T* statistics = nullptr;  // the means that forward used, then the reciprocal deviations
   T* y = nullptr;
+  T* signs = nullptr;  // if given, with a ReLU on the CPU, backward reads these and not y
   const T* dy = nullptr;
+  const T* other_dy = nullptr;  // a second term of that gradient
   T* dx = nullptr;
   T* dresidual = nullptr;
   T* dweight = nullptr;

@@ -75,15 +75,29 @@ struct ConvolutionOperands {
 template <concepts::Device D, concepts::Scalar T, Geometry G>
 struct Convolution;
 
+// A winner is the position of a maximum in its window, or the window's size if it gets no gradient.
+// It is a byte if that holds them all, and otherwise a scalar.
+LAMINA_HOST_DEVICE constexpr bool has_byte_winners(const Geometry& g) {
+  return (g.y.adaptive > 0 ? g.y.in : g.y.kernel) * (g.x.adaptive > 0 ? g.x.in : g.x.kernel) < 256;
+}
+
+// A sample's winners are followed by room for a packet, so that bytes never move by part of one.
+inline constexpr Index spare_winners = 16;
+
+LAMINA_HOST_DEVICE constexpr Index winners_of_a_sample(const Geometry& g) {
+  return g.out_size() + spare_winners;
+}
+
 template <concepts::Scalar T>
 struct PoolingOperands {
   Geometry geometry;
   Index batch = 0;
   const T* x = nullptr;
   T* y = nullptr;
-  T* winners = nullptr;  // for each maximum, its position in the window
+  void* winners = nullptr;
   const T* dy = nullptr;
   T* dx = nullptr;
+  bool rectified = false;  // x came from a ReLU, and dx is to be the gradient of its input
 };
 
 // max_forward, max_backward, average_forward and average_backward, each of (queue, operands).

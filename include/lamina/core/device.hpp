@@ -8,6 +8,7 @@
 
 #include "lamina/core/error.hpp"
 #include "lamina/core/platform/compiler.hpp"
+#include "lamina/core/platform/memory_hints.hpp"
 
 namespace lamina {
 inline namespace LAMINA_ISA {
@@ -36,6 +37,7 @@ struct Memory<Cpu> {
   static void* allocate(std::size_t bytes) {
     void* memory = ::operator new(bytes, std::align_val_t{alignment}, std::nothrow);
     if (memory == nullptr) fail("out of memory: cannot allocate ", bytes, " bytes");
+    prefer_huge_pages(memory, bytes);
     return memory;
   }
   static void release(void* memory) { ::operator delete(memory, std::align_val_t{alignment}); }

@@ -29,6 +29,7 @@ struct BoundActivation {
                                  .layout = Layout::any,
                                  .activation = Which,
                                  .keeps_input = false,
+                                 .in_place = true,
                                  .flops = In::size};
 
   static void forward(const auto& context) {

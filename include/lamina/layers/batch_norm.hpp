@@ -20,6 +20,7 @@ struct BatchNormSettings {
 template <concepts::StaticShape In, class Settings>
 struct BoundBatchNorm {
   static constexpr Index channels = In::extents[0];
+  static constexpr Index pixels = In::size / channels;
 
   using Output = In;
   using enum Parameter::Role;
@@ -31,13 +32,16 @@ struct BoundBatchNorm {
       Parameter{.name = "running_var", .shape = {channels}, .value = 1, .role = buffer},
       Parameter{.name = "num_batches_tracked", .role = counter}};
 
-  static constexpr Traits traits{.kind = Kind::batch_norm,
-                                 .layout = Layout::channels_last,
-                                 .keeps_output = false,
-                                 .statistics = 2 * channels,
-                                 .exchanged = exchanged_by_batch_norm(channels),
-                                 .eps = Settings::eps,
-                                 .flops = 2 * In::size};
+  static constexpr Traits traits{
+      .kind = Kind::batch_norm,
+      .layout = Layout::channels_last,
+      .keeps_output = false,
+      .in_place = true,
+      .signs = pixels < rows_of_signs ? 0 : divide_up(pixels, rows_of_signs) * channels,
+      .statistics = 2 * channels,
+      .exchanged = exchanged_by_batch_norm(channels),
+      .eps = Settings::eps,
+      .flops = 2 * In::size};
 
   template <class Context>
   using Kernel = BatchNormalisation<typename Context::Device, typename Context::Scalar>;
@@ -74,7 +78,9 @@ struct BoundBatchNorm {
             .batches = context.counter(4).data(),
             .statistics = context.statistics(),
             .y = context.output().data(),
+            .signs = context.saved_scalars(),
             .dy = context.output_gradient().data(),
+            .other_dy = context.other_gradient(),
             .dx = context.input_gradient().data(),
             .dresidual = context.residual_gradient(),
             .dweight = context.gradient(0).data(),

@@ -30,10 +30,12 @@ struct Wiring {
   std::vector<Slot> input_gradients{};
   Slot output = no_slot;
   Slot output_gradient = no_slot;
+  Slot other_gradient = no_slot;  // a second term of the output's, for a batch norm
   Slot saved = no_slot;
   Slot statistics = no_slot;
   std::vector<Segment> segments{};
   Activation activation = Activation::none;  // fused after the layer
+  bool rectified = false;                    // for a max pool, whether it undoes the ReLU before it
   std::uint32_t layer = 0;                   // its place before fusion, which keys random numbers
   double dropout = 0;
   Slot carried = no_slot;
@@ -130,6 +132,8 @@ class Context {
   // The rest serves the built-in layers, and may change.
   Queue<D> queue() const { return *static_cast<const Queue<D>*>(pass_.queue); }
   Activation activation() const { return wiring_.activation; }
+  bool rectified() const { return wiring_.rectified; }
+  const T* other_gradient() const { return address<T>(wiring_.other_gradient); }
   const T* residual() const { return second(wiring_.inputs); }
   T* residual_gradient() const { return second(wiring_.input_gradients); }
   T* saved_scalars() const { return address<T>(wiring_.saved); }

@@ -28,6 +28,7 @@ struct BoundDropout {
                                  .layout = In::rank == 3 ? Layout::channels_last : Layout::plain,
                                  .keeps_input = false,
                                  .keeps_output = false,
+                                 .in_place = true,
                                  .saved_bytes = packed_mask_bytes(In::size),
                                  .dropout = Rate.value};
 

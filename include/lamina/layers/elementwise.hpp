@@ -38,7 +38,8 @@ struct BoundElementwise {
   using Output = In;
   using Function = decltype(Maker::make());
 
-  static constexpr Traits traits{.layout = Layout::any, .keeps_output = false, .flops = In::size};
+  static constexpr Traits traits{
+      .layout = Layout::any, .keeps_output = false, .in_place = true, .flops = In::size};
 
   static void forward(const auto& context) {
     detail::for_each(context.queue(), context.output().size(),

@@ -42,7 +42,8 @@ enum class Kind : std::uint8_t {
   activation,     // fuse it into a product, a batch norm or an add
   add,            // fuse it into a batch norm, and pass its gradient on without a copy
   product,        // weights with the output channel innermost, then a bias; fuses an activation
-  batch_norm,     // fuses a residual and an activation; folds into a product
+  batch_norm,     // fuses a residual, an activation and a sum of gradients; folds into a product
+  max_pool,       // undoes a fused ReLU before it, since only its winners have gradients
 };
 
 // What a built-in layer tells the planner. The defaults are safe for any layer.
@@ -52,9 +53,11 @@ struct Traits {
   Activation activation = Activation::none;  // that the layer is
   bool keeps_input = true;                   // for the backward pass
   bool keeps_output = true;
-  bool reports = false;       // whether it calls context.report
-  Index saved_scalars = 0;    // for each sample, from forward to backward; only in training
-  Index saved_bytes = 0;      // the same, for a layer that saves bytes instead
+  bool in_place = false;    // whether each pass may write over what it reads, if that is as large
+  bool reports = false;     // whether it calls context.report
+  Index saved_scalars = 0;  // for each sample, from forward to backward; only in training
+  Index saved_bytes = 0;    // the same, for a layer that saves bytes instead
+  Index signs = 0;  // scalars that it saves instead of its output, on the CPU, if a ReLU is fused
   Index statistics = 0;       // scalars for the whole batch, from forward to backward
   Index carried_scalars = 0;  // from one call of a streaming Predictor to the next
   Index exchanged = 0;        // numbers that it adds up with its peers, in each pass

@@ -89,6 +89,7 @@ struct BoundAdd<In, 2> {
                                  .layout = Layout::any,
                                  .keeps_input = false,
                                  .keeps_output = false,
+                                 .in_place = true,
                                  .flops = In::size};
 
   static void forward(const auto& context) {

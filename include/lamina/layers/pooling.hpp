@@ -17,11 +17,15 @@ template <Pool Which, Geometry G, int Dimensions = 2>
 struct BoundPool {
   using Output = ImageAfter<G, Dimensions>;
 
+  static constexpr Index winners = Which == Pool::max ? winners_of_a_sample(G) : 0;
+
   static constexpr Traits traits{
+      .kind = Which == Pool::max ? Kind::max_pool : Kind::opaque,
       .layout = Layout::channels_last,
       .keeps_input = false,
       .keeps_output = false,
-      .saved_scalars = Which == Pool::max ? G.out_size() : 0,
+      .saved_scalars = has_byte_winners(G) ? 0 : winners,
+      .saved_bytes = has_byte_winners(G) ? winners : 0,
       .flops = G.x.adaptive > 0 ? G.in_size() : G.out_size() * G.y.kernel* G.x.kernel};
 
   template <class Context>
@@ -29,24 +33,32 @@ struct BoundPool {
 
   template <class Context>
   static void forward(const Context& context) {
-    constexpr auto run =
-        Which == Pool::max ? Kernel<Context>::max_forward : Kernel<Context>::average_forward;
-    run(context.queue(), {.geometry = G,
-                          .batch = context.batch_size(),
-                          .x = context.input().data(),
-                          .y = context.output().data(),
-                          .winners = context.saved_scalars()});
+    if constexpr (Which == Pool::max) {
+      Kernel<Context>::max_forward(context.queue(), operands(context));
+    } else {
+      Kernel<Context>::average_forward(context.queue(), operands(context));
+    }
   }
 
   template <class Context>
   static void backward(const Context& context) {
-    constexpr auto run =
-        Which == Pool::max ? Kernel<Context>::max_backward : Kernel<Context>::average_backward;
-    run(context.queue(), {.geometry = G,
-                          .batch = context.batch_size(),
-                          .winners = context.saved_scalars(),
-                          .dy = context.output_gradient().data(),
-                          .dx = context.input_gradient().data()});
+    if constexpr (Which == Pool::max) {
+      Kernel<Context>::max_backward(context.queue(), operands(context));
+    } else {
+      Kernel<Context>::average_backward(context.queue(), operands(context));
+    }
+  }
+
+  template <class Context>
+  static PoolingOperands<typename Context::Scalar> operands(const Context& context) {
+    return {.geometry = G,
+            .batch = context.batch_size(),
+            .x = context.input().data(),
+            .y = context.output().data(),
+            .winners = context.saved_bytes(),
+            .dy = context.output_gradient().data(),
+            .dx = context.input_gradient().data(),
+            .rectified = context.rectified()};
   }
 };
 

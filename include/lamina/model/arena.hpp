@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <limits>
 #include <vector>
@@ -19,6 +20,8 @@ struct Buffer {
   std::size_t first = 0;  // the operations that it must last through
   std::size_t last = 0;
   std::size_t offset = 0;
+  // Buffers that its first operation reads and may write over, if nothing reads them later.
+  std::array<std::size_t, 2> replaces{};
 };
 
 // The arena holds the fixed buffers and then the others, whose offsets and sizes are multiplied by
@@ -34,7 +37,23 @@ struct ArenaSize {
   }
 };
 
-// Each buffer, in the order that they are first written, takes the lowest gap that holds it.
+// Gives `buffer` the place of one that it replaces, if there is one. That is in the cache already.
+LAMINA_COLD inline bool inherit(Buffer& buffer, const std::vector<Buffer>& buffers,
+                                std::vector<const Buffer*>& alive) {
+  for (const std::size_t slot : buffer.replaces) {
+    const Buffer& old = buffers[slot];
+    if (old.last != buffer.first || old.bytes != buffer.bytes) continue;
+    for (const Buffer*& holder : alive) {
+      if (holder != &old) continue;
+      buffer.offset = old.offset;
+      holder = &buffer;
+      return true;
+    }
+  }
+  return false;
+}
+
+// Any other buffer, in the order that they are first written, takes the lowest gap that holds it.
 LAMINA_COLD inline ArenaSize place(std::vector<Buffer>& buffers) {
   ArenaSize size;
   std::vector<const Buffer*> alive;  // by offset
@@ -47,6 +66,7 @@ LAMINA_COLD inline ArenaSize place(std::vector<Buffer>& buffers) {
       continue;
     }
     std::erase_if(alive, [&](const Buffer* other) { return other->last < buffer.first; });
+    if (inherit(buffer, buffers, alive)) continue;
     auto next = alive.begin();
     for (; next != alive.end() && (*next)->offset < buffer.offset + bytes; ++next) {
       buffer.offset = (*next)->offset + aligned((*next)->bytes);

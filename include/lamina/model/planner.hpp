@@ -29,11 +29,15 @@ class Planner {
   struct Placement {
     Slot plain = no_slot;
     Slot channels_last = no_slot;
+    bool pooled = false;  // see find_pooled
   };
 
   struct Gradient {
     bool wanted = false;
-    Slot slot = no_slot;  // the sum of the contributions so far
+    Slot slot = no_slot;     // the sum of the contributions so far
+    bool takes_two = false;  // whether the operation that reads it adds two terms itself
+    Slot other = no_slot;
+    Activation undoes = Activation::none;  // what that operation has to undo
   };
 
   LAMINA_COLD Planner(const Table& table, Use use)
@@ -54,6 +58,8 @@ class Planner {
   void keep(Slot slot, std::size_t until = Buffer::forever) {
     plan_.buffers[slot].last = (std::max)(plan_.buffers[slot].last, until);
   }
+
+  void replace(Slot slot, Slot one, Slot other) { plan_.buffers[slot].replaces = {one, other}; }
 
   LAMINA_COLD void emit(std::vector<Operation>& pass, Operation operation) {
     for (const Slot input : operation.wiring.inputs) keep(input, now());
@@ -92,7 +98,25 @@ class Planner {
     return plain ? Layout::plain : Layout::channels_last;
   }
 
+  // Finds the outputs of fused ReLUs that only a max pool reads. The pool knows which of its
+  // winners are zeros, so the layer before it need not keep its output, nor read it again.
+  LAMINA_COLD void find_pooled(const Fusion& fusion) {
+    const std::vector<Fused>& nodes = fusion.nodes();
+    std::vector<std::size_t> readers(nodes.size());
+    for (std::size_t i = 0; i < table_.outputs.size(); ++i) ++readers[fusion.output(i)];
+    for (const Fused& node : nodes) {
+      for (const std::size_t source : node.sources) ++readers[source];
+    }
+    for (const Fused& node : nodes) {
+      if (node.kind() != Kind::max_pool) continue;
+      const std::size_t source = node.sources[0];
+      placements_[source].pooled =
+          readers[source] == 1 && nodes[source].activation == Activation::relu;
+    }
+  }
+
   LAMINA_COLD void plan_forward(const Fusion& fusion) {
+    find_pooled(fusion);
     for (std::size_t i = 0; i < table_.inputs.size(); ++i) {
       const bool real = table_.inputs[i].type == table_.scalar;
       placements_[i].plain = allocate(0, real && use_ == Use::input_gradients);
@@ -117,6 +141,7 @@ class Planner {
     const Layout layout = layout_for(node);
     Wiring wiring{.segments = node.segments,
                   .activation = node.activation,
+                  .rectified = node.kind() == Kind::max_pool && placements_[node.sources[0]].pooled,
                   .layer = static_cast<std::uint32_t>(node.step - table_.steps.data()),
                   .dropout = node.step->dropout};
     bool learns = mark_frozen(layer, wiring);
@@ -130,6 +155,9 @@ class Planner {
     wiring.output = allocate(layer.output.bytes(), learns);
     Placement& placement = placements_[value];
     (layout == Layout::plain ? placement.plain : placement.channels_last) = wiring.output;
+    if (layer.traits.in_place) replace(wiring.output, wiring.inputs.front(), wiring.inputs.back());
+    gradients_[wiring.output].takes_two = node.kind() == Kind::batch_norm;
+    gradients_[wiring.output].undoes = placement.pooled ? Activation::none : node.activation;
     allocate_extras(layer.traits, wiring);
     if (learns) keep_for_backward(*node.step, wiring);
     origins_.push_back(&layer);
@@ -169,9 +197,14 @@ class Planner {
     return slot;
   }
 
+  bool keeps_signs(const Traits& traits, const Wiring& wiring) const {
+    return traits.signs > 0 && gradients_[wiring.output].undoes == Activation::relu;
+  }
+
   LAMINA_COLD void allocate_extras(const Traits& traits, Wiring& wiring) {
     const std::size_t width = size_of(table_.scalar);
-    const std::size_t saved = to_size(traits.saved_scalars) * width + to_size(traits.saved_bytes);
+    const Index scalars = keeps_signs(traits, wiring) ? traits.signs : traits.saved_scalars;
+    const std::size_t saved = to_size(scalars) * width + to_size(traits.saved_bytes);
     if (plan_.training && saved > 0) wiring.saved = allocate(saved);
     if (traits.statistics > 0)
       wiring.statistics = allocate_fixed(to_size(traits.statistics) * width);
@@ -188,7 +221,8 @@ class Planner {
     if (traits.keeps_input) {
       for (std::size_t i = 0; i < step.sources.size(); ++i) keep(wiring.inputs[i]);
     }
-    if (traits.keeps_output || wiring.activation != Activation::none) keep(wiring.output);
+    const bool undoes = gradients_[wiring.output].undoes != Activation::none;
+    if (traits.keeps_output || (undoes && !keeps_signs(traits, wiring))) keep(wiring.output);
     keep(wiring.saved);
   }
 
@@ -200,9 +234,11 @@ class Planner {
       contribute(plan_.outputs[i], plan_.output_gradients[i]);
     }
     for (std::size_t i = plan_.forward.size(); i-- > 0;) {
-      const Wiring& wiring = plan_.forward[i].wiring;
+      Wiring wiring = plan_.forward[i].wiring;
       const Slot gradient = gradients_[wiring.output].slot;
       if (gradient == no_slot) continue;
+      wiring.other_gradient = gradients_[wiring.output].other;
+      wiring.activation = gradients_[wiring.output].undoes;
       const std::size_t first = plan_.backward.size();
       if (origins_[i] == nullptr) {
         contribute(wiring.inputs[0],
@@ -229,6 +265,11 @@ class Planner {
   LAMINA_COLD void emit_backward(const Description& layer, Wiring wiring, Slot gradient) {
     wiring.output_gradient = gradient;
     keep(gradient, now());
+    keep(wiring.other_gradient, now());
+    for (const Slot result : wiring.input_gradients) {
+      if (layer.traits.in_place && result != no_slot)
+        replace(result, gradient, wiring.other_gradient);
+    }
     const Index exchanged = exchanged_by(layer, wiring);
     plan_.backward.push_back(
         {.run = layer.backward, .wiring = std::move(wiring), .exchanged = exchanged});
@@ -259,6 +300,10 @@ class Planner {
   LAMINA_COLD void contribute(Slot slot, Slot term, bool shared = true) {
     if (!gradients_[slot].wanted) return;
     const Slot before = gradients_[slot].slot;
+    if (before != no_slot && gradients_[slot].takes_two && gradients_[slot].other == no_slot) {
+      gradients_[slot].other = term;
+      return;
+    }
     const Slot sum = before != no_slot && shared ? allocate(bytes_of(slot)) : term;
     gradients_[slot].slot = sum;
     if (before == no_slot) return;

@@ -56,6 +56,7 @@ constexpr Description describe() {
                     .parameters = parameters_of<Bound>(),
                     .traits = traits,
                     .built_in = HasTraits<Bound>};
+  if constexpr (!std::same_as<D, Cpu>) layer.traits.signs = 0;
   if constexpr (traits.kind != Kind::identity && traits.kind != Kind::view) {
     layer.forward = Functions::forward;
     layer.backward = Functions::backward;

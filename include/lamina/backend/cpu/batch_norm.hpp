@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "lamina/backend/batch_norm.hpp"
-#include "lamina/backend/cpu/packing.hpp"
+#include "lamina/backend/cpu/batch_norm_rows.hpp"
 #include "lamina/backend/cpu/parallel.hpp"
 
 namespace lamina::detail {
@@ -44,7 +44,7 @@ struct BatchNormalisation<Cpu, T> {
       reciprocal[c] = static_cast<T>(1 / std::sqrt(variance + op.eps));
     }
     if (measured) ++*op.batches;
-    parallel_for_rows(queue, op, [&](Range mine, Index /*part*/) { normalise(op, mine); });
+    parallel_for_rows(queue, op, [&](Range mine, Index /*part*/) { Rows::normalise(op, mine); });
   }
 
   // With g the gradient before the activation and z the normalised input,
@@ -52,7 +52,7 @@ struct BatchNormalisation<Cpu, T> {
   LAMINA_NOINLINE static void backward(Queue<Cpu> queue, const Operands& op) {
     const Scratch scratch{queue, op.channels};
     const Index parts = parallel_for_rows(queue, op, [&](Range mine, Index part) {
-      sum_gradients(op, mine, scratch.block[part], scratch.totals[part]);
+      Rows::sum_gradients(op, mine, scratch.block[part], scratch.totals[part]);
     });
 
     const Index n = op.channels;
@@ -77,15 +77,11 @@ struct BatchNormalisation<Cpu, T> {
       means[n + c] = static_cast<T>(sums[n + c] * share * static_cast<double>(reciprocal[c]));
     }
     if (op.dx == nullptr) return;
-    parallel_for_rows(queue, op, [&](Range mine, Index) { input_gradient(op, mine, means); });
+    parallel_for_rows(queue, op, [&](Range mine, Index) { Rows::input_gradient(op, mine, means); });
   }
 
  private:
-  using P = cpu::Packet<T>;
-
-  // Sums over this many rows stay in T. Totals over blocks are doubles, so that a long batch loses
-  // no accuracy.
-  static constexpr Index block_rows = 64;
+  using Rows = cpu::BatchNormRows<T>;
 
   // Two numbers for each channel.
   struct Scratch {
@@ -121,136 +117,38 @@ struct BatchNormalisation<Cpu, T> {
     return rows;
   }
 
+  // Threads share out strips of rows, since a strip's signs are stored together.
+  static Index strips(const Operands& op) { return divide_up(op.rows, rows_of_signs); }
+
+  static Range rows_in(const Operands& op, Range strips) {
+    return {.begin = strips.begin * rows_of_signs,
+            .end = (std::min)(strips.end * rows_of_signs, op.rows)};
+  }
+
   static Index parallel_for_rows(Queue<Cpu> queue, const Operands& op, const auto& body) {
-    return cpu::parallel_for(queue, op.rows, op.channels * cpu::streaming_cost, body);
+    const Index cost = rows_of_signs * op.channels * cpu::streaming_cost;
+    return cpu::parallel_for(queue, strips(op), cost,
+                             [&](Range mine, Index part) { body(rows_in(op, mine), part); });
   }
 
   static void blend(T& running, double batch, double momentum) {
     running = static_cast<T>((1 - momentum) * static_cast<double>(running) + momentum * batch);
   }
 
-  // Chan's rule: adds a group to the mean and the sum of squared deviations of `before` rows.
-  static void merge(double& mean, double& squares, Index before, double group_mean,
-                    double group_squares, Index added) {
-    const double share = static_cast<double>(added) / static_cast<double>(before + added);
-    const double gap = group_mean - mean;
-    mean += gap * share;
-    squares += group_squares + gap * (gap * (share * static_cast<double>(before)));
-  }
-
   // Leaves the channels' means, then their sums of squared deviations, in the first part's totals.
   static void measure(Queue<Cpu> queue, const Operands& op, const Scratch& scratch) {
     const Index parts = parallel_for_rows(queue, op, [&](Range mine, Index part) {
-      measure_rows(op, mine, scratch.block[part], scratch.totals[part]);
+      Rows::measure(op, mine, scratch.block[part], scratch.totals[part]);
     });
     double* all = scratch.totals[0];
     for (Index part = 1; part < parts; ++part) {
-      const Range rows = share_of(op.rows, part, parts);
+      const Range rows = rows_in(op, share_of(strips(op), part, parts));
+      const cpu::MomentMerger merge{rows.begin, rows.size()};
       const double* more = scratch.totals[part];
       for (Index c = 0, n = op.channels; c < n; ++c) {
-        merge(all[c], all[n + c], rows.begin, more[c], more[n + c], rows.size());
+        merge(all[c], all[n + c], more[c], more[n + c]);
       }
     }
-  }
-
-  // A block is summed relative to its first row, so that a large mean cannot swamp the variance.
-  // Its squares are summed about its own mean, so that an outlier in that row cannot either.
-  static void measure_rows(const Operands& op, Range rows, T* block, double* totals) {
-    const Index n = op.channels;
-    std::fill_n(totals, 2 * n, 0.0);
-    for (Index row = rows.begin; row < rows.end; row += block_rows) {
-      const Index count = (std::min)(block_rows, rows.end - row);
-      const T* x = op.x + row * n;
-      cpu::for_each_packet<T>(n, [=](Index c, auto lanes) {
-        const P origin = P::load(x + c, lanes);
-        P sum = T(0);
-        for (Index i = 1; i < count; ++i) sum += P::load(x + i * n + c, lanes) - origin;
-        const P shift = sum / static_cast<T>(count);
-        P squares = T(0);
-        for (Index i = 0; i < count; ++i) {
-          const P deviation = P::load(x + i * n + c, lanes) - origin - shift;
-          squares = multiply_add(deviation, deviation, squares);
-        }
-        shift.store(block + c, lanes);
-        squares.store(block + n + c, lanes);
-      });
-      for (Index c = 0; c < n; ++c) {
-        const double mean = static_cast<double>(x[c]) + static_cast<double>(block[c]);
-        merge(totals[c], totals[n + c], row - rows.begin, mean, block[n + c], count);
-      }
-    }
-  }
-
-  // Calls body(channel, lanes, offsets of that channel) in blocks that stay in the cache, so that
-  // what belongs to the channel is loaded once a block.
-  LAMINA_INLINE static void for_each_column(Index channels, Range rows, const auto& body) {
-    constexpr Index short_block = 16;
-    for (Index row = rows.begin; row < rows.end; row += short_block) {
-      const Index end = (std::min)(row + short_block, rows.end);
-      cpu::for_each_packet<T>(channels, [&](Index c, auto lanes) {
-        body(c, lanes, Range{.begin = row * channels + c, .end = end * channels});
-      });
-    }
-  }
-
-  static void normalise(const Operands op, Range rows) {
-    for_each_column(op.channels, rows, [&](Index c, auto lanes, Range column) {
-      const P mean = P::load(op.statistics + c, lanes);
-      const P scale =
-          P::load(op.statistics + op.channels + c, lanes) * P::load(op.weight + c, lanes);
-      const P bias = P::load(op.bias + c, lanes);
-      for (Index at = column.begin; at < column.end; at += op.channels) {
-        P value = multiply_add(P::load(op.x + at, lanes) - mean, scale, bias);
-        if (op.residual != nullptr) value += P::load(op.residual + at, lanes);
-        activate(op.activation, value).store(op.y + at, lanes);
-      }
-    });
-  }
-
-  // Where the first pass leaves g for the second: it is the residual's gradient as it stands.
-  static T* home_of_g(const Operands& op) { return op.dresidual != nullptr ? op.dresidual : op.dx; }
-
-  // The sums of g, then of g (x - mean).
-  static void sum_gradients(const Operands op, Range rows, T* block, double* totals) {
-    const Index n = op.channels;
-    T* home = home_of_g(op);
-    // Without an activation the output is not kept, and not needed.
-    const T* y = op.activation == Activation::none ? op.dy : op.y;
-    std::fill_n(totals, 2 * n, 0.0);
-    for (Index row = rows.begin; row < rows.end; row += block_rows) {
-      std::fill_n(block, 2 * n, T(0));
-      const Range some{.begin = row, .end = (std::min)(row + block_rows, rows.end)};
-      for_each_column(n, some, [&](Index c, auto lanes, Range column) {
-        const P mean = P::load(op.statistics + c, lanes);
-        P sum = P::load(block + c, lanes);
-        P product = P::load(block + n + c, lanes);
-        for (Index at = column.begin; at < column.end; at += n) {
-          const P g = activation_gradient(op.activation, P::load(y + at, lanes),
-                                          P::load(op.dy + at, lanes));
-          if (home != nullptr) g.store(home + at, lanes);
-          sum += g;
-          product = multiply_add(g, P::load(op.x + at, lanes) - mean, product);
-        }
-        sum.store(block + c, lanes);
-        product.store(block + n + c, lanes);
-      });
-      for (Index i = 0; i < 2 * n; ++i) totals[i] += static_cast<double>(block[i]);
-    }
-  }
-
-  static void input_gradient(const Operands op, Range rows, const T* means) {
-    const T* home = home_of_g(op);
-    for_each_column(op.channels, rows, [&](Index c, auto lanes, Range column) {
-      const P mean = P::load(op.statistics + c, lanes);
-      const P scale =
-          P::load(op.statistics + op.channels + c, lanes) * P::load(op.weight + c, lanes);
-      const P offset = P::load(means + c, lanes);
-      const P slope = P::load(means + op.channels + c, lanes);
-      for (Index at = column.begin; at < column.end; at += op.channels) {
-        const P trend = multiply_add(P::load(op.x + at, lanes) - mean, slope, offset);
-        ((P::load(home + at, lanes) - trend) * scale).store(op.dx + at, lanes);
-      }
-    });
   }
 };
 

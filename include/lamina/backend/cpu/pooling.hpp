@@ -2,128 +2,270 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <limits>
 
-#include "lamina/backend/cpu/packet.hpp"
+#include "lamina/backend/cpu/flags.hpp"
 #include "lamina/backend/cpu/parallel.hpp"
 #include "lamina/backend/operations.hpp"
+#include "lamina/core/platform/memory_hints.hpp"
 
 namespace lamina::detail {
 namespace cpu::inline LAMINA_ISA {
 
-// The inputs under one output pixel.
-struct Window {
+// Neighbouring windows of one size, in one row of the output.
+struct PoolRun {
   Index first;  // offsets in the whole batch
   Index output;
+  Index winner;
+  Index count;
+  Index step;  // between the windows' inputs
   Index height;
   Index width;
   Index row_stride;
-  Index pixel_stride;
+  Index channels;
   Index divisor;  // of an average
 
-  // Calls visit(offset) for each pixel, row by row.
-  LAMINA_INLINE void for_each_pixel(const std::invocable<Index> auto& visit) const {
-    for (Index y = 0; y < height; ++y) {
-      for (Index x = 0; x < width; ++x) visit(first + y * row_stride + x * pixel_stride);
+  // Calls body(offset of the first input, offset among the run's outputs, lanes), in that order.
+  template <concepts::Scalar T>
+  LAMINA_INLINE void for_each_window(const auto& body) const {
+    for (Index i = 0; i < count; ++i) {
+      for_each_packet<T>(channels, [&](Index c, auto lanes) {
+        body(first + i * step + c, i * channels + c, lanes);
+      });
     }
   }
-};
 
-// Calls body(window, lanes) for each packet of channels of each window. If there are `sums`,
-// each sample's are zeroed just before its windows add to them.
-template <concepts::Scalar T, std::invocable<Window, Whole> Body>
-void for_each_window(Queue<Cpu> queue, const PoolingOperands<T>& op, const Body& body,
-                     T* sums = nullptr) {
-  const Index cost = op.geometry.in_size() * streaming_cost;
-  parallel_for(queue, op.batch, cost, [&](Range samples, Index /*part*/) {
-    // A packet store may alias anything, so whatever the loops read is copied first.
-    const Body local = body;
-    const Geometry g = op.geometry;
-    const Index channels = g.in_channels;
-    const Index row_stride = g.x.in * channels;
-    const Index height = g.y.out();
-    const Index width = g.x.out();
-    Index output = samples.begin * height * width * channels;
-    for (Index sample = samples.begin; sample < samples.end; ++sample) {
-      if (sums != nullptr) std::fill_n(sums + sample * g.in_size(), g.in_size(), T(0));
+  // Calls visit(offset) for each pixel, row by row. A `Side` above 0 is the height and the width.
+  template <Index Side = 0>
+  LAMINA_INLINE void for_each_pixel(Index corner, const std::invocable<Index> auto& visit) const {
+    if constexpr (Side > 0) {
+      LAMINA_UNROLL
+      for (Index i = 0; i < Side * Side; ++i)
+        visit(corner + i / Side * row_stride + i % Side * channels);
+    } else {
       for (Index y = 0; y < height; ++y) {
-        const Range rows = g.y.window(y);
-        for (Index x = 0; x < width; ++x, output += channels) {
-          const Range columns = g.x.window(x);
-          const Index first =
-              (sample * g.y.in + rows.begin) * row_stride + columns.begin * channels;
-          const Index divisor = g.y.divisor(y) * g.x.divisor(x);
-          for_each_packet<T>(channels, [&](Index channel, auto lanes) {
-            local(Window{first + channel, output + channel, rows.size(), columns.size(), row_stride,
-                         channels, divisor},
-                  lanes);
-          });
-        }
+        for (Index x = 0; x < width; ++x) visit(corner + y * row_stride + x * channels);
       }
     }
-  });
+  }
+
+  bool has_side(Index side) const { return height == side && width == side; }
+};
+
+// Whether no input is under two windows.
+constexpr bool apart(const Slide& slide) {
+  if (slide.adaptive > 0) return slide.in % slide.adaptive == 0;
+  return slide.stride >= slide.kernel || slide.out() == 1;
 }
 
-}  // namespace cpu::inline LAMINA_ISA
-
+// Walks over a pool's runs. A backward pass finds dx zeroed wherever its windows do not overwrite
+// it, a few rows at a time so that they are still in the cache when it adds to them.
 template <concepts::Scalar T>
-struct Pooling<Cpu, T> {
-  // As in PyTorch, the first of equal maxima wins, and a NaN beats everything before it.
-  static void max_forward(Queue<Cpu> queue, const PoolingOperands<T>& op) {
-    const auto pool = [x = op.x, y = op.y, winners = op.winners](const cpu::Window& window,
-                                                                 auto lanes) {
-      P best = -std::numeric_limits<T>::infinity();
-      P winner = T(0);
-      P position = T(0);
-      window.for_each_pixel([&](Index at) {
-        const P value = P::load(x + at, lanes);
-        const auto wins = best < value || is_nan(value);
-        best = where(wins, value, best);
-        winner = where(wins, position, winner);
-        position += T(1);
-      });
-      best.store(y + window.output, lanes);
-      if (winners != nullptr) winner.store(winners + window.output, lanes);
-    };
-    cpu::for_each_window(queue, op, pool);
-  }
+class PoolWalk {
+ public:
+  using Kernel = void (*)(const PoolingOperands<T>&, const PoolRun&);
 
-  static void max_backward(Queue<Cpu> queue, const PoolingOperands<T>& op) {
-    if (op.dx == nullptr) return;
-    const auto route = [dx = op.dx, dy = op.dy, winners = op.winners](const cpu::Window& window,
-                                                                      auto lanes) {
-      const P gradient = P::load(dy + window.output, lanes);
-      const P winner = P::load(winners + window.output, lanes);
-      P position = T(0);
-      window.for_each_pixel([&](Index at) {
-        const P share = where(equal(position, winner), gradient, T(0));
-        (P::load(dx + at, lanes) + share).store(dx + at, lanes);
-        position += T(1);
-      });
-    };
-    cpu::for_each_window(queue, op, route, op.dx);
-  }
-
-  static void average_forward(Queue<Cpu> queue, const PoolingOperands<T>& op) {
-    cpu::for_each_window(queue, op, [op](const cpu::Window& window, auto lanes) {
-      P sum = T(0);
-      window.for_each_pixel([&](Index at) { sum += P::load(op.x + at, lanes); });
-      (sum / static_cast<T>(window.divisor)).store(op.y + window.output, lanes);
+  LAMINA_NOINLINE static void run(Queue<Cpu> queue, const PoolingOperands<T>& op, Kernel kernel,
+                                  T* dx = nullptr) {
+    const PoolWalk walk{op, kernel, dx};
+    parallel_for(queue, op.batch, op.geometry.in_size() * streaming_cost, [&](Range mine, Index) {
+      for (Index sample = mine.begin; sample < mine.end; ++sample) walk.visit_sample(sample);
     });
   }
 
-  static void average_backward(Queue<Cpu> queue, const PoolingOperands<T>& op) {
-    if (op.dx == nullptr) return;
-    const auto spread = [op](const cpu::Window& window, auto lanes) {
-      const P share = P::load(op.dy + window.output, lanes) / static_cast<T>(window.divisor);
-      window.for_each_pixel(
-          [&](Index at) { (P::load(op.dx + at, lanes) + share).store(op.dx + at, lanes); });
-    };
-    cpu::for_each_window(queue, op, spread, op.dx);
+ private:
+  PoolWalk(const PoolingOperands<T>& op, Kernel kernel, T* dx)
+      : op_(op), g_(op.geometry), kernel_(kernel), dx_(dx) {}
+
+  void visit_sample(Index sample) const {
+    PoolRun run{};
+    run.output = sample * height_ * width_ * g_.in_channels;
+    run.winner = sample * winners_;
+    run.step = g_.x.stride * g_.in_channels;
+    run.row_stride = g_.x.in * g_.in_channels;
+    run.channels = g_.in_channels;
+    const Index top = sample * g_.y.in;
+    Index ready = 0;  // rows of dx
+    for (Index y = 0; y < height_; ++y) {
+      const Range rows = g_.y.window(y);
+      clear({.begin = top + ready, .end = top + (fills_rows_ ? rows.begin : rows.end)});
+      ready = rows.end;
+      run.height = rows.size();
+      for (Index x = 0; x < width_; x += run.count) {
+        const Range columns = g_.x.window(x);
+        run.first = (top + rows.begin) * run.row_stride + columns.begin * run.channels;
+        run.count = x < whole_ && g_.x.start(x) >= 0 ? whole_ - x : 1;
+        run.width = columns.size();
+        run.divisor = g_.y.divisor(y) * g_.x.divisor(x);
+        kernel_(op_, run);
+        run.output += run.count * run.channels;
+        run.winner += run.count * run.channels;
+      }
+    }
+    clear({.begin = top + ready, .end = top + g_.y.in});
+  }
+
+  void clear(Range rows) const {
+    const Index row = g_.x.in * g_.in_channels;
+    if (dx_ != nullptr && rows.size() > 0)
+      std::fill_n(dx_ + rows.begin * row, rows.size() * row, T(0));
+  }
+
+  // The windows before the first that overhangs the right edge.
+  Index count_whole() const {
+    const Index room = g_.x.in + g_.x.padding - g_.x.kernel;
+    return g_.x.adaptive > 0 || room < 0 ? 0 : (std::min)(width_, room / g_.x.stride + 1);
+  }
+
+  bool fills_rows() const {
+    const bool touch = g_.x.adaptive > 0 || g_.x.stride == g_.x.kernel || width_ == 1;
+    return apart(g_.y) && apart(g_.x) && touch && g_.x.window(width_ - 1).end == g_.x.in;
+  }
+
+  const PoolingOperands<T>& op_;
+  const Geometry& g_;
+  Kernel kernel_;
+  T* dx_;
+  Index height_ = g_.y.out();
+  Index width_ = g_.x.out();
+  Index winners_ = winners_of_a_sample(g_);
+  Index whole_ = count_whole();
+  bool fills_rows_ = fills_rows();
+};
+
+}  // namespace cpu::inline LAMINA_ISA
+
+// A packet store may alias anything, so the kernels first copy what their loops read.
+template <concepts::Scalar T>
+struct Pooling<Cpu, T> {
+  using Operands = PoolingOperands<T>;
+
+  static void max_forward(Queue<Cpu> queue, const Operands& op) {
+    Walk::run(queue, op, op.winners != nullptr ? elect : maximise);
+  }
+
+  static void max_backward(Queue<Cpu> queue, const Operands& op) {
+    if (op.dx != nullptr) Walk::run(queue, op, overlaps(op) ? route<true> : route<false>, op.dx);
+  }
+
+  static void average_forward(Queue<Cpu> queue, const Operands& op) {
+    Walk::run(queue, op, average);
+  }
+
+  static void average_backward(Queue<Cpu> queue, const Operands& op) {
+    if (op.dx != nullptr) Walk::run(queue, op, spread, op.dx);
   }
 
  private:
   using P = cpu::Packet<T>;
+  using Run = cpu::PoolRun;
+  using Walk = cpu::PoolWalk<T>;
+
+  static_assert(P::size <= spare_winners);
+
+  static constexpr T lowest = -std::numeric_limits<T>::infinity();
+
+  static bool overlaps(const Operands& op) {
+    return !cpu::apart(op.geometry.y) || !cpu::apart(op.geometry.x);
+  }
+
+  // The commonest windows are unrolled.
+  LAMINA_INLINE static void with_side(const Run& run, const auto& body) {
+    if (run.has_side(2)) {
+      body(std::integral_constant<Index, 2>{});
+    } else if (run.has_side(3)) {
+      body(std::integral_constant<Index, 3>{});
+    } else {
+      body(std::integral_constant<Index, 0>{});
+    }
+  }
+
+  static void maximise(const Operands& op, const Run& given) {
+    const Run run = given;
+    with_side(run, [&run, x = op.x, y = op.y + run.output](auto side) {
+      run.for_each_window<T>([&](Index corner, Index out, auto lanes) {
+        P best = lowest;
+        run.for_each_pixel<decltype(side)::value>(corner, [&](Index at) {
+          const P value = P::load(x + at, lanes);
+          best = where(equal(value, value), maximum(best, value), value);
+        });
+        best.store(y + out, lanes);
+      });
+    });
+  }
+
+  // As in PyTorch, the first of equal maxima wins, and a NaN beats everything before it.
+  static void elect(const Operands& op, const Run& given) {
+    const Run run = given;
+    const bool narrow = has_byte_winners(op.geometry);
+    const std::size_t ahead = sizeof(T) * to_size(op.geometry.y.stride * run.row_stride);
+    with_side(run, [&run, narrow, ahead, x = op.x, y = op.y + run.output, winners = op.winners,
+                    rectified = op.rectified](auto side) {
+      run.for_each_window<T>([&](Index corner, Index out, auto lanes) {
+        P best = lowest;
+        P winner = T(0);
+        P position = T(0);
+        run.for_each_pixel<decltype(side)::value>(corner, [&](Index at) {
+          prefetch_ahead(x + at, ahead);
+          const P value = P::load(x + at, lanes);
+          const auto wins = best < value || is_nan(value);
+          best = where(wins, value, best);
+          winner = where(wins, position, winner);
+          position += T(1);
+        });
+        best.store(y + out, lanes);
+        if (rectified) winner = where(best <= T(0), position, winner);
+        if (narrow) {
+          cpu::store_bytes(winner, static_cast<std::uint8_t*>(winners) + run.winner + out);
+        } else {
+          winner.store(static_cast<T*>(winners) + run.winner + out, lanes);
+        }
+      });
+    });
+  }
+
+  template <bool Adds>
+  static void route(const Operands& op, const Run& given) {
+    const Run run = given;
+    const bool narrow = has_byte_winners(op.geometry);
+    with_side(
+        run, [&run, narrow, dx = op.dx, dy = op.dy + run.output, winners = op.winners](auto side) {
+          run.for_each_window<T>([&](Index corner, Index out, auto lanes) {
+            const P gradient = P::load(dy + out, lanes);
+            const P winner =
+                narrow ? cpu::load_bytes<T>(static_cast<std::uint8_t*>(winners) + run.winner + out)
+                       : P::load(static_cast<T*>(winners) + run.winner + out, lanes);
+            P position = T(0);
+            run.for_each_pixel<decltype(side)::value>(corner, [&](Index at) {
+              const P share = where(equal(position, winner), gradient, T(0));
+              (Adds ? P::load(dx + at, lanes) + share : share).store(dx + at, lanes);
+              position += T(1);
+            });
+          });
+        });
+  }
+
+  static void average(const Operands& op, const Run& given) {
+    const Run run = given;
+    run.for_each_window<T>(
+        [&run, x = op.x, y = op.y + run.output](Index corner, Index out, auto lanes) {
+          P sum = T(0);
+          run.for_each_pixel(corner, [&](Index at) { sum += P::load(x + at, lanes); });
+          (sum / static_cast<T>(run.divisor)).store(y + out, lanes);
+        });
+  }
+
+  static void spread(const Operands& op, const Run& given) {
+    const Run run = given;
+    run.for_each_window<T>([&run, adds = overlaps(op), dx = op.dx, dy = op.dy + run.output](
+                               Index corner, Index out, auto lanes) {
+      const P share = P::load(dy + out, lanes) / static_cast<T>(run.divisor);
+      run.for_each_pixel(corner, [&](Index at) {
+        (adds ? P::load(dx + at, lanes) + share : share).store(dx + at, lanes);
+      });
+    });
+  }
 };
 
 }  // namespace lamina::detail

@@ -100,8 +100,9 @@ struct Normalise {
 // The gradient before the activation. Without one the output is not kept, and not needed.
 template <concepts::Scalar T>
 LAMINA_DEVICE T inner_gradient(const BatchNormOperands<T>& op, Index i) {
-  if (op.activation == Activation::none) return op.dy[i];
-  return activation_gradient(op.activation, op.y[i], op.dy[i]);
+  const T dy = op.other_dy != nullptr ? op.dy[i] + op.other_dy[i] : op.dy[i];
+  if (op.activation == Activation::none) return dy;
+  return activation_gradient(op.activation, op.y[i], dy);
 }
 
 // With g that gradient and z the normalised input, `means` gets mean(g), then mean(g z) /

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cmath>
+#include <cstdint>
 #include <limits>
 
 #include "lamina/backend/cuda/launch.hpp"
@@ -22,6 +23,31 @@ struct Pixel {
     const Index pixel = i / channels;
     return {pixel / width / height, pixel / width % height, pixel % width, i % channels};
   }
+};
+
+// The winner of one element of the output.
+template <concepts::Scalar T>
+struct Winner {
+  LAMINA_DEVICE Winner(const PoolingOperands<T>& op, Index sample, Index output)
+      : all(op.winners),
+        at(output + sample * spare_winners),
+        narrow(has_byte_winners(op.geometry)) {}
+
+  LAMINA_DEVICE void set(Index position) const {
+    if (narrow) {
+      static_cast<std::uint8_t*>(all)[at] = static_cast<std::uint8_t>(position);
+    } else {
+      static_cast<T*>(all)[at] = static_cast<T>(position);
+    }
+  }
+  LAMINA_DEVICE bool is(Index position) const {
+    return narrow ? static_cast<std::uint8_t*>(all)[at] == position
+                  : static_cast<T*>(all)[at] == static_cast<T>(position);
+  }
+
+  void* all;
+  Index at;
+  bool narrow;
 };
 
 template <concepts::Scalar T, bool Max>
@@ -50,7 +76,9 @@ struct PoolForward {
       }
     }
     op.y[i] = Max ? result : result / static_cast<T>(g.y.divisor(out.y) * g.x.divisor(out.x));
-    if (Max && op.winners != nullptr) op.winners[i] = static_cast<T>(winner);
+    if (Max && op.winners != nullptr) {
+      Winner<T>(op, out.sample, i).set(op.rectified && result <= 0 ? position : winner);
+    }
   }
 };
 
@@ -73,7 +101,7 @@ struct PoolBackward {
           const Range rows = g.y.window(y);
           const Range columns = g.x.window(x);
           const Index position = (in.y - rows.begin) * columns.size() + in.x - columns.begin;
-          if (op.winners[out] == static_cast<T>(position)) sum += op.dy[out];
+          if (Winner<T>(op, in.sample, out).is(position)) sum += op.dy[out];
         } else {
           sum += op.dy[out] / static_cast<T>(g.y.divisor(y) * g.x.divisor(x));
         }
