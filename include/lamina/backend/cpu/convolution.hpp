@@ -8,17 +8,27 @@
 #include "lamina/backend/cpu/convolution_backward.hpp"
 #include "lamina/backend/cpu/convolution_forward.hpp"
 #include "lamina/backend/cpu/depthwise.hpp"
+#include "lamina/backend/cpu/tapwise.hpp"
 #include "lamina/backend/cpu/winograd_backward.hpp"
 
 namespace lamina::detail {
 namespace cpu::inline LAMINA_ISA {
 
-enum class Algorithm : std::uint8_t { automatic, direct, winograd };
+enum class Algorithm : std::uint8_t { automatic, direct, tapwise, winograd };
 
 constexpr bool winograd_fits(const Geometry& g) {
   const auto plain = [](const Slide& slide) { return slide.stride == 1 && slide.dilation == 1; };
   return plain(g.y) && plain(g.x) && g.groups == 1 && g.y.kernel == g.x.kernel &&
          (g.y.kernel == 3 || g.y.kernel == 5);
+}
+
+// A direct convolution reads all its filters for every few pixels, so they have to stay in the
+// cache.
+template <concepts::Scalar T>
+constexpr bool suits_products(const Geometry& g) {
+  const bool large = g.depth() * g.out_channels * Index{sizeof(T)} > Index{512} << 10U;
+  return g.groups == 1 && g.in_channels >= 64 && g.out_channels >= 48 &&
+         (large || g.depth() == g.in_channels);
 }
 
 inline constexpr Index never = (std::numeric_limits<Index>::max)();
@@ -39,11 +49,13 @@ constexpr Index least_batch_for_winograd(const Geometry& g, bool prepared) {
 }
 
 template <concepts::Scalar T, Geometry G, Algorithm Asked>
-  requires(Asked != Algorithm::winograd || winograd_fits(G))
+  requires((Asked != Algorithm::winograd || winograd_fits(G)) &&
+           (Asked != Algorithm::tapwise || G.groups == 1))
 class ConvolutionBy {
  public:
   static constexpr Algorithm chosen(Queue<Cpu> /*queue*/, Index batch) {
-    return batch >= least_batch(false) ? Algorithm::winograd : Algorithm::direct;
+    if (batch >= least) return Algorithm::winograd;
+    return tapwise ? Algorithm::tapwise : Algorithm::direct;
   }
 
   // It also serves any smaller batch, which may take the other algorithm.
@@ -92,6 +104,8 @@ class ConvolutionBy {
   // Only the algorithms that some batch takes are compiled.
   static constexpr Index least = least_batch(false);
   static constexpr Index least_prepared = least_batch(true);
+  static constexpr bool tapwise =
+      Asked == Algorithm::tapwise || (Asked == Algorithm::automatic && suits_products<T>(G));
 
   // These call visit(pass, queue) with a pass that has taken its scratch memory from the queue.
   static void with_forward(Queue<Cpu> queue, Index batch, bool prepared, const auto& visit) {
@@ -103,6 +117,9 @@ class ConvolutionBy {
     }
     if constexpr (by_lanes<T>(G)) {
       const DepthwiseForward<T> pass{queue, G, batch};
+      visit(pass, queue);
+    } else if constexpr (least > 1 && tapwise) {
+      const TapwiseConvolution<T> pass{queue, G, batch, false};
       visit(pass, queue);
     } else if constexpr (least > 1) {
       constexpr auto shape = best_tile<T>(G.y.out(), G.x.out(), G.group_outputs());
@@ -121,6 +138,9 @@ class ConvolutionBy {
     }
     if constexpr (by_lanes<T>(G)) {
       const DepthwiseBackward<T> pass{queue, G, batch};
+      visit(pass, queue);
+    } else if constexpr (least > 1 && tapwise) {
+      const TapwiseConvolution<T> pass{queue, G, batch, true};
       visit(pass, queue);
     } else if constexpr (least > 1) {
       constexpr auto weight = best_tile<T>(G.y.kernel, KernelRow{G}.run, G.group_outputs());

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "lamina/backend/cpu/bands.hpp"
 #include "lamina/backend/cpu/grid.hpp"
 #include "lamina/backend/cpu/packing.hpp"
 #include "lamina/backend/cpu/parallel.hpp"
@@ -23,27 +24,6 @@ struct KernelRow {
         step(g.x.dilation * g.in_channels) {}
 };
 
-// One input image inside a border of zeros.
-struct PaddedImage {
-  Geometry g;
-
-  Index row = g.x.padded() * g.in_channels;
-  Index size = g.y.padded() * row;
-  bool needed = size > g.in_size();
-
-  // Writes the inside only, so the border is zeroed once for many images.
-  template <concepts::Scalar T>
-  void fill(const T* image, T* padded) const {
-    const Index length = g.x.in * g.in_channels;
-    padded += g.y.padding * row + g.x.padding * g.in_channels;
-    for (Index y = 0; y < g.y.in; ++y, image += length, padded += row) {
-      for_each_packet<T>(length, [=](Index i, auto lanes) {
-        Packet<T>::load(image + i, lanes).store(padded + i, lanes);
-      });
-    }
-  }
-};
-
 template <concepts::Scalar T>
 class ConvolutionForward {
  public:
@@ -52,15 +32,16 @@ class ConvolutionForward {
                      bool prepared)
       : g_(geometry),
         tile_(tile),
-        padded_{geometry},
+        bands_(g_, g_.y.out(), tile.rows),
+        padded_{geometry,
+                (std::min)(g_.y.out(), divide_up(g_.y.out(), bands_.count()) + 2 * tile.rows)},
         kernel_row_(geometry),
         panels_(divide_up(g_.group_outputs(), tile.columns)),
         // One image does not repay packing, unless the last panel would overhang the weights.
         packs_(g_.group_outputs() % tile.columns != 0 ||
                (g_.groups * panels_ > 1 && (batch > 1 || prepared))),
         packed_(queue.workspace.take<T>(prepared ? 0 : prepared_size())),
-        images_(queue.workspace, parts_for(queue, batch, cost()),
-                padded_.needed ? padded_.size : 0) {}
+        images_(queue.workspace, parts_for(queue, batch * bands_.count(), cost()), padded_.size) {}
 
   Index prepared_size() const { return packs_ ? g_.groups * panels_ * panel_size() : 0; }
   void prepare(Queue<Cpu> queue, const T* weight, T* to) const {
@@ -69,21 +50,22 @@ class ConvolutionForward {
 
   LAMINA_NOINLINE void run(Queue<Cpu> queue, const ConvolutionOperands<T>& op) const {
     if (op.prepared == nullptr) prepare(queue, op.weight, packed_);
-    parallel_for(queue, op.batch, cost(), [&](Range samples, Index part) {
-      if (padded_.needed) std::fill_n(images_[part], padded_.size, T(0));
-      for (Index sample = samples.begin; sample < samples.end; ++sample) {
-        const T* image = op.x + sample * g_.in_size();
-        if (padded_.needed) {
-          padded_.fill(image, images_[part]);
-          image = images_[part];
-        }
-        convolve(op, image, op.y + sample * g_.out_size());
+    const T* packed = op.prepared != nullptr ? op.prepared : packed_;
+    const Index bands = bands_.count();
+    parallel_for(queue, op.batch * bands, cost(), [&](Range mine, Index part) {
+      std::fill_n(images_[part], padded_.size, T(0));
+      for (Index i = mine.begin; i < mine.end; ++i) {
+        const Index sample = i / bands;
+        const Range rows = bands_.rows(i % bands, g_.y.out());
+        convolve(op, packs_ ? packed : op.weight,
+                 padded_.of(op.x + sample * g_.in_size(), rows, images_[part]), rows.size(),
+                 op.y + sample * g_.out_size() + rows.begin * g_.x.out() * g_.out_channels);
       }
     });
   }
 
  private:
-  Index cost() const { return g_.out_size() * (g_.depth() + streaming_cost); }
+  Index cost() const { return g_.out_size() * (g_.depth() + streaming_cost) / bands_.count(); }
   Index panel_size() const { return g_.depth() * tile_.columns; }
 
   void pack(Queue<Cpu> queue, const T* weight, T* to) const {
@@ -99,19 +81,20 @@ class ConvolutionForward {
     });
   }
 
-  void convolve(const ConvolutionOperands<T>& op, const T* image, T* y) const {
+  void convolve(const ConvolutionOperands<T>& op, const T* weight, const T* image, Index height,
+                T* y) const {
     const auto [runs, run, run_step] = kernel_row_;
     const Index weight_row = packs_ ? tile_.columns : g_.out_channels;
     const Walk walk{.outer = {runs, run_step, run * weight_row},
                     .middle = {g_.y.kernel, g_.y.dilation * padded_.row, runs * run * weight_row},
                     .inner = {run, 1, weight_row}};
     const Index b_panel = packs_ ? panel_size() : tile_.columns;
-    const Grid<T> grid{.height = g_.y.out(),
+    const Grid<T> grid{.height = height,
                        .width = g_.x.out(),
                        .columns = g_.group_outputs(),
                        .a = image,
                        .a_row = g_.y.stride * padded_.row,
-                       .b = packs_ ? (op.prepared ? op.prepared : packed_) : op.weight,
+                       .b = weight,
                        .b_panel = b_panel,
                        .walk = walk,
                        .c = y,
@@ -123,7 +106,8 @@ class ConvolutionForward {
 
   Geometry g_;
   Tile<T> tile_;
-  PaddedImage padded_;
+  Bands bands_;
+  PaddedBand padded_;
   KernelRow kernel_row_;
   Index panels_;  // of each group
   bool packs_;

@@ -74,21 +74,29 @@ LAMINA_NOINLINE void multiply_grid(const Tile<T>& tile, const Grid<T>& grid) {
   alignas(alignment) std::array<T, to_size(vector_registers * Packet<T>::size)> sums;
   const Epilogue<T>& epilogue = grid.epilogue;
   const T* b = grid.b;
+  const bool relu = epilogue.activation == Activation::relu;
+  const bool simple = !epilogue.accumulate && (relu || epilogue.activation == Activation::none);
+  const Landing<T> aside{sums.data(), tile.run * tile.columns, tile.columns};
+  Landing<T> direct{grid.c, grid.c_row, grid.c_step};
+  if (relu) direct.least = 0;
   for (Index column = 0; column < grid.columns; column += tile.columns, b += grid.b_panel) {
+    const bool straight = simple && column + tile.columns <= grid.columns;
+    direct.bias = epilogue.bias != nullptr ? epilogue.bias + column : nullptr;
     for (Index row = 0; row < grid.height; row += tile.rows) {
       for (Index position = 0; position < grid.width; position += tile.run) {
-        // A tile that would overhang the grid steps back and drops the part that is already done,
-        // so no edge needs a kernel of its own.
+        // A tile that would overhang the grid steps back, so no edge needs a kernel of its own.
         const Index top = (std::min)(row, grid.height - tile.rows);
         const Index left = (std::min)(position, grid.width - tile.run);
+        direct.c = grid.c + top * grid.c_row + left * grid.c_step + column;
         tile.multiply(grid.a + top * grid.a_row + left * tile.step, grid.a_row, b, grid.walk,
-                      sums.data());
+                      straight ? direct : aside);
+        if (straight) continue;
         const Patch<T> patch{
             .rows = top + tile.rows - row,
             .run = left + tile.run - position,
             .columns = (std::min)(tile.columns, grid.columns - column),
             .sums = sums.data() + ((row - top) * tile.run + position - left) * tile.columns,
-            .bias = epilogue.bias != nullptr ? epilogue.bias + column : nullptr,
+            .bias = direct.bias,
             .c = grid.c + row * grid.c_row + position * grid.c_step + column};
         if (epilogue.activation == Activation::none) {
           store_patch(tile, grid, patch, known<Activation::none>);

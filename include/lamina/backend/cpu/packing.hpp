@@ -61,6 +61,14 @@ LAMINA_NOINLINE void pack_panel(const Matrix<const T> from, T* panel, Index widt
   }
 }
 
+// Sets each pixel to the bias or, if that is null, to zero.
+template <concepts::Scalar T>
+LAMINA_NOINLINE void fill_pixels(T* to, Index pixels, Index channels, const T* bias) {
+  if (bias == nullptr) std::fill_n(to, pixels * channels, T(0));
+  for (Index i = 0; bias != nullptr && i < pixels; ++i)
+    std::copy_n(bias, channels, to + i * channels);
+}
+
 // The part of a matrix in the given rows and columns.
 template <concepts::ViewElement T>
 Matrix<T> block_of(const Matrix<T>& matrix, Range rows, Range columns) {

@@ -69,7 +69,7 @@ Range multiply_leading(const T* a, const Matrix<const T>& b, T* c, Range columns
   constexpr Index width = Packets * Packet<T>::size;
   if (columns.size() < width) return columns;
   tile_of<T, TileShape{1, 1, Packets}>.multiply(
-      a, 0, b.data + columns.begin, {.inner = {b.rows, 1, b.row_stride}}, c + columns.begin);
+      a, 0, b.data + columns.begin, {.inner = {b.rows, 1, b.row_stride}}, {c + columns.begin, 0, 0});
   return {columns.begin + width, columns.end};
 }
 

@@ -1,4 +1,4 @@
-// The register tile, which does the arithmetic of every matrix product and convolution.
+// The register tile, which does the arithmetic of all three passes of a direct convolution.
 //
 // A tile is `rows` x `run` positions by `packets` packets of columns. For each step of a walk it
 // loads those packets of B, broadcasts one element of A for each position, and accumulates. Along a
@@ -7,7 +7,7 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
+#include <limits>
 
 #include "lamina/backend/cpu/packet.hpp"
 
@@ -32,10 +32,19 @@ struct TileShape {
   Index packets = 1;
 };
 
-// Writes sums[row][position][column] = the sum over the walk of
-// a[row * a_row + position * Step] * b[column].
+// Where a tile's results go, as c[row * c_row + position * c_step + column].
+template <concepts::Scalar T>
+struct Landing {
+  T* c;
+  Index c_row;
+  Index c_step;
+  const T* bias = nullptr;
+  T least = -std::numeric_limits<T>::infinity();  // zero makes a ReLU
+};
+
+// Writes the bias plus the sum over the walk of a[row * a_row + position * Step] * b[column].
 template <concepts::Scalar T, TileShape Shape, Index Step>
-void multiply_tile(const T* a, Index a_row, const T* b, const Walk& walk, T* sums) {
+void multiply_tile(const T* a, Index a_row, const T* b, const Walk& walk, const Landing<T>& to) {
   using P = Packet<T>;
   constexpr Index positions = Shape.rows * Shape.run;
   // NOLINTBEGIN(modernize-avoid-c-arrays): these are registers, at every level of optimisation
@@ -43,7 +52,11 @@ void multiply_tile(const T* a, Index a_row, const T* b, const Walk& walk, T* sum
   P columns[to_size(Shape.packets)];
   // NOLINTEND(modernize-avoid-c-arrays)
   LAMINA_UNROLL
-  for (P& total : totals) total = T(0);
+  for (Index p = 0; p < Shape.packets; ++p) {
+    columns[p] = to.bias != nullptr ? P::load(to.bias + p * P::size) : P(0);
+  }
+  LAMINA_UNROLL
+  for (Index n = 0; n < positions * Shape.packets; ++n) totals[n] = columns[n % Shape.packets];
 
   const Loop inner = walk.inner;
   for (Index i = 0; i < walk.outer.count; ++i) {
@@ -66,8 +79,15 @@ void multiply_tile(const T* a, Index a_row, const T* b, const Walk& walk, T* sum
     }
   }
 
+  const Landing<T> out = to;  // which no store can change
   LAMINA_UNROLL
-  for (Index n = 0; n < positions * Shape.packets; ++n) totals[n].store(sums + n * P::size);
+  for (Index m = 0; m < positions; ++m) {
+    T* c = out.c + m / Shape.run * out.c_row + m % Shape.run * out.c_step;
+    LAMINA_UNROLL
+    for (Index p = 0; p < Shape.packets; ++p) {
+      maximum(totals[m * Shape.packets + p], P(out.least)).store(c + p * P::size);
+    }
+  }
 }
 
 // A compiled tile as a value. Only tiles are instantiated for a layer's shape; the loops around
@@ -78,7 +98,7 @@ struct Tile {
   Index run;
   Index columns;
   Index step;
-  void (*multiply)(const T* a, Index a_row, const T* b, const Walk& walk, T* sums);
+  void (*multiply)(const T* a, Index a_row, const T* b, const Walk& walk, const Landing<T>& to);
 };
 
 template <concepts::Scalar T, TileShape Shape, Index Step = 0>

@@ -19,14 +19,10 @@ struct Canvas {
   Index started = rows.begin;
 
   void start_until(const Geometry& g, Index end) {
-    const Index length = g.x.in * g.in_channels;
-    for (; started < end; ++started) {
-      T* row = data + started * length;
-      if (bias == nullptr) std::fill_n(row, length, T(0));
-      for (Index x = 0; bias != nullptr && x < g.x.in; ++x) {
-        std::copy_n(bias, g.in_channels, row + x * g.in_channels);
-      }
-    }
+    if (end <= started) return;
+    fill_pixels(data + started * g.x.in * g.in_channels, (end - started) * g.x.in, g.in_channels,
+                bias);
+    started = end;
   }
 };
 

@@ -1,16 +1,18 @@
+// Each of the CPU's algorithms, on shapes that would not all choose it.
 #include "backend/convolution_trial.hpp"
 
-namespace winograd_test {
+namespace algorithms_test {
 
 using namespace convolution_trial;
 using cpu::Algorithm;
 
-template <concepts::Scalar T>
-struct Winograd {
+template <concepts::Scalar T, Algorithm Chosen>
+struct By {
   using Scalar = T;
   template <Geometry G>
-  using Compiled = cpu::ConvolutionBy<T, G, Algorithm::winograd>;
-};
+  using Compiled = cpu::ConvolutionBy<T, G, Chosen>; };
+template <concepts::Scalar T>
+using Winograd = By<T, Algorithm::winograd>;
 
 template <concepts::Scalar T, class Way = Winograd<T>, Index Packet = cpu::Packet<T>::size>
 auto kernels() {
@@ -60,6 +62,42 @@ TEST_CASE("Winograd's convolution keeps its accuracy over hundreds of channels",
   Trial{dice, deep, 1, Activation::none, {}}.check(1);
 }
 
+void check_every_way(Dice& dice, const Kernel<float>& kernel, Index batch) {
+  INFO(describe(kernel.g));
+  Trial{dice, kernel, 1, Activation::relu, {}}.check(1);
+  Trial{dice, kernel, batch, Activation::tanh, {}}.check(batch + 1);
+  Trial{dice, kernel, batch, Activation::none, {.dx = false}}.check(batch);
+  Trial{dice, kernel, 1, Activation::none, {.dweight = false, .dx_bias = true}}.check(1);
+}
+
+TEST_CASE("A convolution is right as one product for each tap", "[backend]") {
+  using Way = By<float, Algorithm::tapwise>;
+  Dice dice{5};
+  for (const auto& each : {kernel<Way, Slide{3, 1}, Slide{5, 1}, 19, 70>(),
+                           kernel<Way, Slide{3, 1, 1, 0, 1, 2}, Slide{2, 1}, 2, 3>(),
+                           kernel<Way, Slide{7, 1, 2}, Slide{8, 1, 2}, 17, 3>(),
+                           kernel<Way, Slide{9, 3, 2, 1, 3}, Slide{13, 2, 1, 3}, 35, 21>(),
+                           // Chunks that cut through samples and rows.
+                           kernel<Way, Slide{23, 2}, Slide{29, 1}, 2, 260>(),
+                           kernel<Way, Slide{23, 1}, Slide{29, 1}, 260, 2>()}) {
+    check_every_way(dice, each, 2);
+    Trial{dice, each, 0, Activation::none, {}}.check(0);
+  }
+}
+
+TEST_CASE("A direct convolution is right in bands", "[backend]") {
+  using Way = By<float, Algorithm::direct>;
+  Dice dice{6};
+  for (const auto& each : {kernel<Way, Slide{83, 3, 1, 1}, Slide{97, 2, 1, 1}, 1, 16>(),
+                           kernel<Way, Slide{101, 3, 3, 7, 2}, Slide{170, 1}, 9, 2>(),
+                           kernel<Way, Slide{67, 4, 2}, Slide{300, 1, 2}, 6, 4, 2>(),
+                           // Fewer rows of outputs than there are bands of inputs.
+                           kernel<Way, Slide{70, 2, 1, 0, 68}, Slide{700, 1}, 5, 1>()}) {
+    REQUIRE(cpu::Bands{each.g, each.g.y.in, 1}.count() > 1);
+    check_every_way(dice, each, 2);
+  }
+}
+
 TEST_CASE("A convolution's workspace serves the batches on both sides of its choice", "[backend]") {
   constexpr Slide slide{4, 3, 1, 1};
   using Usually = Convolution<Cpu, float, Geometry{slide, slide, 64, 64}>;
@@ -71,4 +109,4 @@ TEST_CASE("A convolution's workspace serves the batches on both sides of its cho
   for (const Index batch : {1, 9}) Trial{dice, both, batch, Activation::none, {}}.check(9);
 }
 
-}  // namespace winograd_test
+}  // namespace algorithms_test
