@@ -13,8 +13,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import onnxruntime
+# PyTorch comes first, since it may bring a newer C++ runtime than the system's.
 import torch
+
+# isort: split
+import onnxruntime
 from onnx import TensorProto, helper
 from pytorch_worker import Start
 from pytorch_workloads import WORKLOADS
