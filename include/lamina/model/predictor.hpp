@@ -116,7 +116,7 @@ class FrozenModel<T, List<In...>, Outputs...> {
     reset();
   }
 
-  LAMINA_RARE FrozenModel(const FrozenModel& other)
+  LAMINA_COLD FrozenModel(const FrozenModel& other)
       : plan_(other.plan_), state_(other.state_), prepared_(other.prepared_) {
     frame_.prepare(plan_, 1, Queue<Cpu>::serial());
     for (const Slot slot : plan_.carried) {
