@@ -183,7 +183,9 @@ class Packet {
     return where(equal(x, Limits::infinity()), x, wrap(simd::psqrt(x.lanes_)));
   }
   friend Packet exp(Packet x) {
-    if constexpr (Traits::HasExp) {
+    if constexpr (single && size > 1) {
+      return x.exp_of_floats();
+    } else if constexpr (Traits::HasExp) {
       // Eigen clamps its argument, so it never reaches zero. It also overflows a little early, so
       // the largest results are e exp(x - 1).
       constexpr T smallest = T(Limits::min_exponent - 1) * std::numbers::ln2_v<T>;
@@ -266,6 +268,21 @@ class Packet {
     Packet packet;
     packet.lanes_ = lanes;
     return packet;
+  }
+
+  // With x = n log(2) + r, this is 2^n p(r), where p is a fit with a relative error of 1e-8. As n
+  // is rounded down, it is a float's exponent, whose two extremes give zero and infinity.
+  LAMINA_INLINE Packet exp_of_floats() const {
+    const Packet x = minimum(maximum(*this, T(-88)), T(89));
+    const Packet n = wrap(simd::pfloor((x * std::numbers::log2e_v<T>).lanes_));
+    // The first part of log(2) is so short that its product with n is exact.
+    const Packet r = multiply_add(n, 2.12194440e-4F, multiply_add(n, -0.693359375F, x));
+    Packet p = multiply_add(r, 0.001912496F, 0.007868411F);
+    p = multiply_add(multiply_add(p, r, 0.041854993F), r, 0.1666319F);
+    p = multiply_add(multiply_add(p, r, 0.50000226F), r, T(1));
+    const Packet bits = multiply_add(n, 0x1p23F, 127 * 0x1p23F);
+    const auto power = simd::pcast<Native, typename Unpacked::integer_packet>(bits.lanes_);
+    return multiply_add(p, r, T(1)) * wrap(simd::preinterpret<Native>(power));
   }
 
   template <std::unsigned_integral Bits>
