@@ -1,4 +1,5 @@
-// Layer normalisation, one row at a time, so that only the first pass over it leaves the cache.
+// Layer normalisation, a few rows at a time, so that only the first pass over them leaves the
+// cache.
 #pragma once
 
 #include <algorithm>
@@ -21,7 +22,10 @@ struct LayerNormalisation<Cpu, T> {
 
   LAMINA_NOINLINE static void forward(Queue<Cpu> queue, const Operands& op) {
     cpu::parallel_for(queue, op.samples, op.channels * cost, [&](Range mine, Index /*part*/) {
-      for (Index row = mine.begin; row < mine.end; ++row) normalise(op, row);
+      const Index together = std::clamp(cached / op.channels, Index{1}, block);
+      for (Index first = mine.begin; first < mine.end; first += together) {
+        normalise(op, {.begin = first, .end = (std::min)(first + together, mine.end)});
+      }
     });
   }
 
@@ -49,6 +53,7 @@ struct LayerNormalisation<Cpu, T> {
   // Sums of this many terms stay in T. Totals over blocks are doubles, so that neither a long row
   // nor a long batch loses accuracy.
   static constexpr Index block = 32;
+  static constexpr Index cached = 2048;  // scalars that stay in the first level between passes
 
   struct Scratch {
     Scratch(Queue<Cpu>& queue, Index channels)
@@ -82,24 +87,34 @@ struct LayerNormalisation<Cpu, T> {
     return totals;
   }
 
-  // The variance is summed about a first estimate of the mean, which then cannot swamp it.
-  static void normalise(const Operands op, Index row) {
+  // The variance is summed about a first estimate of the mean, which then cannot swamp it. Each
+  // pass over a row waits for the one before, so all the rows take a pass before any takes the
+  // next.
+  static void normalise(const Operands op, Range rows) {
     const Index n = op.channels;
-    const T* x = op.x + row * n;
-    T* y = op.y + row * n;
-    const auto values = [=](Index i, auto lanes) { return Terms{P::load(x + i, lanes), T(0)}; };
-    const auto origin = static_cast<T>(sum_row(n, values).first / static_cast<double>(n));
-    const auto [sum, squares] = sum_row(n, [=](Index i, auto lanes) {
-      const P deviation = P::load(x + i, lanes) - origin;
-      return Terms{deviation, deviation * deviation};
-    });
-    const Statistics statistics = Statistics::of(origin, sum, squares, n, op.eps);
-    statistics.write(op.statistics, row);
-    cpu::for_each_packet<T>(n, [&](Index i, auto lanes) {
-      const P z = statistics.normalise(P::load(x + i, lanes));
-      multiply_add(z, load_or(1, op.weight, i, lanes), load_or(0, op.bias, i, lanes))
-          .store(y + i, lanes);
-    });
+    std::array<T, block> origins;
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      const T* x = op.x + row * n;
+      const double sum =
+          cpu::sum_packets<T>(n, [=](Index i, auto lanes) { return P::load(x + i, lanes); });
+      origins[to_size(row - rows.begin)] = static_cast<T>(sum / static_cast<double>(n));
+    }
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      const T origin = origins[to_size(row - rows.begin)];
+      const auto [sum, squares] = sum_row(n, [&](Index i, auto lanes) {
+        const P deviation = P::load(op.x + row * n + i, lanes) - origin;
+        return Terms{deviation, deviation * deviation};
+      });
+      Statistics::of(origin, sum, squares, n, op.eps).write(op.statistics, row);
+    }
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      const Statistics statistics = Statistics::read(op.statistics, row);
+      cpu::for_each_packet<T>(n, [&](Index i, auto lanes) {
+        const P z = statistics.normalise(P::load(op.x + row * n + i, lanes));
+        multiply_add(z, load_or(1, op.weight, i, lanes), load_or(0, op.bias, i, lanes))
+            .store(op.y + row * n + i, lanes);
+      });
+    }
   }
 
   static void input_gradient(const Operands op, Index row) {
