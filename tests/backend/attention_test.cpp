@@ -137,6 +137,7 @@ TEST_CASE("Attention's kernels match plain loops with every kind of mask") {
     }
   }
   Trial<float>{dice, {1, 64, 2, 32}}.check();
+  Trial<float>{dice, {1, support::on_cpu ? 100 : 20, 2, 24, true, false, true}}.check();
   Trial<float>{dice, {1, 65, 1, 67, true, true, true}}.check();
 }
 

@@ -71,6 +71,13 @@ struct BoundAttention {
   template <class Context>
   using Kernel = Attention<typename Context::Device, typename Context::Scalar>;
 
+  template <concepts::Scalar T>
+  static Index prepare(const auto& context, T* to) {
+    const Index first = prepare_factor(as_matrix(context.parameter(0), 3 * width), to);
+    return first +
+           prepare_factor(as_matrix(context.parameter(2), width), to != nullptr ? to + first : to);
+  }
+
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   static void forward(const Context& context) {
     auto queue = context.queue();
@@ -120,9 +127,15 @@ struct BoundAttention {
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   static void project(const Context& context, auto queue, std::size_t first, const T* x,
                       const Matrix<T>& y) {
-    multiply(queue, Matrix<const T>{x, y.rows, width},
-             as_matrix(context.parameter(first), y.columns), y,
-             {.bias = context.parameter(first + 1).data()});
+    const T* prepared = context.prepared();
+    if constexpr (std::same_as<typename Context::Device, Cpu>) {
+      if (prepared != nullptr && first > 0) {
+        prepared += prepare_factor<T>({nullptr, width, 3 * width}, nullptr);
+      }
+    }
+    multiply_prepared(queue, Matrix<const T>{x, y.rows, width},
+                      as_matrix(context.parameter(first), y.columns), prepared, y,
+                      {.bias = context.parameter(first + 1).data()});
   }
 
   template <class Context, concepts::Scalar T = typename Context::Scalar>
