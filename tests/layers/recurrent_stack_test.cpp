@@ -202,6 +202,11 @@ TEST_CASE("Threads share a recurrent layer by tracks, or by columns of a large w
   }
 }
 
+TEST_CASE("A recurrent layer takes many tracks through a deep weight in pieces") {
+  Dice dice{4};
+  check_stack<LstmCell, float>(dice, {{.steps = 3, .features = 2, .hidden = 133}, 11});
+}
+
 TEST_CASE("A recurrent layer predicts a long batch in groups") {
   Dice dice{3};
   const StackShape shape{

@@ -36,7 +36,8 @@ struct Sweep {
   bool last_only = false;  // whether y has only each track's final h, and so no axis of steps
   bool resumed = false;    // whether the state may start as something other than zeros
 
-  std::array<const T*, 2> weight{};  // by direction: [hidden][gate][hidden]
+  std::array<const T*, 2> weight{};    // by direction: [hidden][gate][hidden]
+  std::array<const T*, 2> prepared{};  // what prepare_factor made of each weight, if anything
   std::array<const T*, 2> bias{};
   T* y = nullptr;  // [sample][step][direction][hidden]
   const T* dy = nullptr;

@@ -97,6 +97,25 @@ struct BoundRecurrent {
   template <class Context>
   using Stack = RecurrentStack<typename Context::Device, Cell, typename Context::Scalar>;
 
+  // The weight that is at place i of `parameters`.
+  template <concepts::Scalar T>
+  static Matrix<const T> matrix(std::size_t i, const T* data) {
+    const Index layer = static_cast<Index>(i / 4) / directions;
+    return {data, i % 4 == 0 ? shape.inputs(layer) : shape.hidden, Cell::gates * shape.hidden};
+  }
+
+  // The weights follow one another, in their order.
+  template <concepts::Scalar T>
+  static Index prepare(const auto& context, T* to) {
+    Index used = 0;
+    for (std::size_t i = 0; i < parameters.size(); ++i) {
+      if (i % 4 >= 2) continue;
+      used +=
+          prepare_factor(matrix(i, context.parameter(i).data()), to != nullptr ? to + used : to);
+    }
+    return used;
+  }
+
   template <class Context>
   static void forward(const Context& context) {
     if constexpr (Padded) {
@@ -122,11 +141,17 @@ struct BoundRecurrent {
     using T = typename Context::Scalar;
     std::array<CellParameters<const T>, to_size(layers * directions)> values;
     std::array<CellParameters<T>, to_size(layers * directions)> gradients;
+    [[maybe_unused]] const T* prepared = context.prepared();
     for (std::size_t i = 0; i < parameters.size(); ++i) {
       const bool weight = i % 4 < 2;
       (weight ? values[i / 4].weight : values[i / 4].bias)[i % 2] = context.parameter(i).data();
       (weight ? gradients[i / 4].weight : gradients[i / 4].bias)[i % 2] =
           context.gradient(i).data();
+      if constexpr (std::same_as<typename Context::Device, Cpu>) {
+        if (!weight || prepared == nullptr) continue;
+        values[i / 4].prepared[i % 2] = prepared;
+        prepared += prepare_factor<T>(matrix<T>(i, nullptr), nullptr);
+      }
     }
     StackOperands<T> operands{.shape = shape,
                               .batch = context.batch_size(),

@@ -38,6 +38,7 @@ template <concepts::ViewElement T>
 struct CellParameters {
   std::array<T*, 2> weight{};
   std::array<T*, 2> bias{};
+  std::array<const T*, 2> prepared{};  // what prepare_factor made of each weight, if anything
 };
 
 template <concepts::Scalar T>
@@ -96,7 +97,7 @@ class RecurrentStack {
     const Index rows = o.batch * shape.steps;
     const Index lowest = lowest_wanted(o);
     for (Index layer = shape.layers - 1; layer >= lowest; --layer) {
-      Sweep<Cell, T> sweep = prepare(queue, o, layer, scratch);
+      Sweep<Cell, T> sweep = start(queue, o, layer, scratch);
       sweep.dy = layer == shape.layers - 1 ? o.dy : scratch.between;
       Kernel::backward(queue, sweep);
 
@@ -166,15 +167,17 @@ class RecurrentStack {
     const T* x = o.x;
     for (Index layer = 0; layer < shape.layers; ++layer) {
       const bool top = layer == shape.layers - 1;
-      Sweep<Cell, T> sweep = prepare(queue, o, layer, scratch);
+      Sweep<Cell, T> sweep = start(queue, o, layer, scratch);
       sweep.y = o.y;
       if (!top) sweep.y = training ? saved_output(o, layer) : scratch.between;
       for (Index way = 0; way < shape.directions; ++way) {
         const auto& parameters = o.parameters[to_size(layer * shape.directions + way)];
         sweep.bias[to_size(way)] = parameters.bias[1];
-        multiply(queue, {x, rows, shape.inputs(layer)}, input_weight(o, layer, way),
-                 share<T>(sweep.gates, way, rows, sweep.gate_width()),
-                 {.bias = parameters.bias[0]});
+        sweep.prepared[to_size(way)] = parameters.prepared[1];
+        multiply_prepared(queue, {x, rows, shape.inputs(layer)}, input_weight(o, layer, way),
+                          parameters.prepared[0],
+                          share<T>(sweep.gates, way, rows, sweep.gate_width()),
+                          {.bias = parameters.bias[0]});
       }
       Kernel::forward(queue, sweep);
       if (training && !top && o.dropout > 0) drop(queue, o, layer, sweep.y);
@@ -192,8 +195,8 @@ class RecurrentStack {
   }
 
   // A layer's sweep, with what both passes use in place and ready to start.
-  static Sweep<Cell, T> prepare(Queue<D> queue, const Operands& o, Index layer,
-                                const Scratch& scratch) {
+  static Sweep<Cell, T> start(Queue<D> queue, const Operands& o, Index layer,
+                              const Scratch& scratch) {
     Sweep<Cell, T> sweep = sweep_of(o, layer);
     for (Index way = 0; way < sweep.directions; ++way) {
       sweep.weight[to_size(way)] = o.parameters[to_size(layer * sweep.directions + way)].weight[1];

@@ -6,6 +6,7 @@
 
 #include "lamina/backend/cpu/repeated_product.hpp"
 #include "lamina/backend/recurrence.hpp"
+#include "lamina/core/platform/flatten.hpp"
 
 namespace lamina::detail {
 namespace cpu::inline LAMINA_ISA {
@@ -34,19 +35,22 @@ struct Recurrence<Cpu, Cell, T> {
   }
 
   LAMINA_NOINLINE static void forward(Queue<Cpu> queue, const Operands& sweep) {
-    const bool packed = sweep.sequences.batch > 1;
-    const cpu::PerPart<T> panels = take_panels(queue, sweep);
-    for (Index way = 0; way < sweep.directions && packed; ++way) {
-      Factor{sweep.weight_of(way), panels[way]}.pack(queue);
+    const cpu::PerPart<T> scratch = take_panels(queue, sweep);
+    const auto product = [&](Index way) {
+      return Product{sweep.weight_of(way), sweep.sequences.batch};
+    };
+    const bool packed = sweep.prepared[0] != nullptr;
+    for (Index way = 0; way < sweep.directions && !packed; ++way) {
+      product(way).pack(queue, scratch[way]);
     }
     share_tracks(queue, sweep, [&](const Queue<Cpu>& team, Index way, Range tracks) {
-      const Matrix<const T> weight = sweep.weight_of(way);
+      const T* panels = packed ? sweep.prepared[to_size(way)] : scratch[way];
       for (Index turn = 0; turn < sweep.sequences.steps; ++turn) {
         const Range busy = turn > 0 || sweep.resumed ? busy_of(sweep, tracks, turn) : Range{};
-        const Matrix<const T> h = sweep.states_of(busy);
-        const Matrix<T> product = sweep.product_of(busy, weight.columns);
-        if (h.rows > 0 && packed) Factor{weight, panels[way]}.multiply(team, h, product, turn);
-        if (h.rows > 0 && !packed) cpu::multiply_one_row(team, h.data, weight, product.data, turn);
+        if (busy.size() > 0) {
+          product(way).multiply(team, sweep.states_of(busy), panels,
+                                sweep.product_of(busy, sweep.gate_width()), turn);
+        }
         pass_gates<true>(team, sweep, tracks, turn);
       }
     });
@@ -54,17 +58,17 @@ struct Recurrence<Cpu, Cell, T> {
 
   LAMINA_NOINLINE static void backward(Queue<Cpu> queue, const Operands& sweep) {
     const cpu::PerPart<T> panels = take_panels(queue, sweep);
-    const auto factor = [&](Index way) {
-      return Factor{sweep.weight_of(way).transposed(), panels[way]};
+    const auto product = [&](Index way) {
+      return Product{sweep.weight_of(way).transposed(), sweep.sequences.batch};
     };
-    for (Index way = 0; way < sweep.directions; ++way) factor(way).pack(queue);
+    for (Index way = 0; way < sweep.directions; ++way) product(way).pack(queue, panels[way]);
     share_tracks(queue, sweep, [&](const Queue<Cpu>& team, Index way, Range tracks) {
       for (Index turn = sweep.sequences.steps; turn-- > 0;) {
         pass_gates<false>(team, sweep, tracks, turn);
         const Range busy = busy_of(sweep, tracks, turn);
         if (turn == 0 || busy.size() == 0) continue;
-        factor(way).multiply(team, sweep.dsums_of(busy, turn), sweep.product_of(busy, sweep.hidden),
-                             turn);
+        product(way).multiply(team, sweep.dsums_of(busy, turn), panels[way],
+                              sweep.product_of(busy, sweep.hidden), turn);
       }
     });
   }
@@ -81,15 +85,15 @@ struct Recurrence<Cpu, Cell, T> {
   }
 
  private:
-  using Factor = cpu::PackedFactor<T>;
+  using Product = cpu::RepeatedProduct<T>;
 
   static constexpr Index gate_cost = 2 * cpu::streaming_cost;
 
   // For each direction's weight, or its transpose.
   static cpu::PerPart<T> take_panels(Queue<Cpu>& queue, const Operands& sweep) {
     return {queue.workspace, sweep.directions,
-            (std::max)(Factor::scalars(sweep.hidden, sweep.gate_width()),
-                       Factor::scalars(sweep.gate_width(), sweep.hidden))};
+            (std::max)(cpu::Factor<T>::scalars(sweep.hidden, sweep.gate_width()),
+                       cpu::Factor<T>::scalars(sweep.gate_width(), sweep.hidden))};
   }
 
   // Calls body(team, direction, tracks) until every track is covered. As a rule each thread takes
@@ -123,19 +127,33 @@ struct Recurrence<Cpu, Cell, T> {
   template <bool Forward>
   static void pass_gates(const Queue<Cpu>& team, const Operands& shared, Range tracks, Index turn) {
     cpu::parallel_for(team, tracks.size(), shared.gate_width() * gate_cost, [&](Range mine, Index) {
-      const Operands sweep = shared;  // a packet's store may alias anything but a local copy
-      for (Index i = mine.begin; i < mine.end; ++i) {
-        const auto at = sweep.moment(tracks.begin + i, turn);
-        cpu::for_each_packet<T>(sweep.hidden, [&](Index first, auto lanes) {
-          const cpu::PacketOfUnits<T, decltype(lanes)> units{first, lanes};
-          if constexpr (Forward) {
-            sweep.advance(at, units);
-          } else {
-            sweep.retreat(at, units);
-          }
-        });
-      }
+      pass_tracks<Forward>(shared, {tracks.begin + mine.begin, tracks.begin + mine.end}, turn);
     });
+  }
+
+  // The sweep is a copy, which a packet's store cannot alias. A call would spill every packet.
+  template <bool Forward>
+  LAMINA_FLATTEN static void pass_tracks(const Operands sweep, Range tracks, Index turn) {
+    constexpr Index size = cpu::Packet<T>::size;
+    const Index whole = sweep.hidden - sweep.hidden % size;
+    for (Index track = tracks.begin; track < tracks.end; ++track) {
+      const auto at = sweep.moment(track, turn);
+      for (Index first = 0; first < whole; first += size) {
+        pass_units<Forward>(sweep, at, first, cpu::Whole{});
+      }
+      if (whole < sweep.hidden) pass_units<Forward>(sweep, at, whole, sweep.hidden - whole);
+    }
+  }
+
+  template <bool Forward, class Count>
+  static void pass_units(const Operands& sweep, const typename Operands::Moment& at, Index first,
+                         Count lanes) {
+    const cpu::PacketOfUnits<T, Count> units{first, lanes};
+    if constexpr (Forward) {
+      sweep.advance(at, units);
+    } else {
+      sweep.retreat(at, units);
+    }
   }
 };
 
