@@ -8,9 +8,11 @@
 namespace {
 
 std::atomic<std::size_t> count{0};
+std::atomic<std::size_t> total{0};
 
 void* allocate(std::size_t bytes, std::align_val_t boundary) noexcept {
   ++count;
+  total += bytes;
   const auto unit = static_cast<std::size_t>(boundary);
   return bytes + unit < bytes ? nullptr : std::aligned_alloc(unit, (bytes / unit + 1) * unit);
 }
@@ -25,6 +27,7 @@ constexpr std::align_val_t usual{alignof(std::max_align_t)};
 }  // namespace
 
 std::size_t support::allocations() { return count; }
+std::size_t support::allocated_bytes() { return total; }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 void* operator new(std::size_t bytes) { return checked(allocate(bytes, usual)); }

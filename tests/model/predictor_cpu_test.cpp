@@ -1,0 +1,98 @@
+// A Predictor's promises to a real-time thread, for a network with every kind of heavy layer.
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <array>
+#include <cstddef>
+#include <mutex>
+
+#include "support/allocations.hpp"
+#include "support/catch.hpp"
+#include "support/models.hpp"
+#include "support/threads.hpp"
+
+namespace predictor_cpu_test {
+
+// By this thread.
+thread_local std::size_t locks = 0;
+thread_local std::size_t teams = 0;
+
+}  // namespace predictor_cpu_test
+
+// The program's own definitions hide the libraries', so these count each call and pass it on.
+#if defined(__GLIBC__)
+extern "C" int pthread_mutex_lock(pthread_mutex_t* mutex) noexcept {
+  thread_local void* next = dlsym(RTLD_NEXT, "pthread_mutex_lock");
+  ++predictor_cpu_test::locks;
+  return reinterpret_cast<int (*)(pthread_mutex_t*)>(next)(mutex);
+}
+
+#if defined(_OPENMP) && !defined(__clang__)
+#define LAMINA_COUNTS_TEAMS
+extern "C" void GOMP_parallel(void (*work)(void*), void* data, unsigned threads, unsigned flags) {
+  thread_local void* next = dlsym(RTLD_NEXT, "GOMP_parallel");
+  ++predictor_cpu_test::teams;
+  reinterpret_cast<void (*)(void (*)(void*), void*, unsigned, unsigned)>(next)(work, data, threads,
+                                                                               flags);
+}
+#endif
+#endif
+
+namespace predictor_cpu_test {
+
+using namespace lamina;
+using namespace support;
+
+using Picture = Shape<4, 32, 32>;
+template <Index Depth>
+using Deep =
+    Model<Sequential<Repeat<Depth, Sequential<Conv2d<4, 3, Padding<1>>, BatchNorm2d<>, ReLU>>,
+                     MaxPool2d<2>, Reshape<16, 64>, Repeat<Depth, TransformerEncoderLayer<2, 256>>,
+                     Repeat<Depth, LSTM<32, Bidirectional>>>,
+          Picture>;
+
+TEST_CASE("A Predictor's call allocates nothing, takes no lock and wakes no thread") {
+  const ScopedThreads threads{2};
+  const Deep<1> model{Seed{1}};
+  const auto x = random_batch<Picture>(2);
+  Predictor predictor{model};
+  Batch<Shape<16, 64>> y(2);
+  const auto counts = [] { return std::array{allocations(), locks, teams}; };
+
+  const auto before = counts();
+  for (Index i = 0; i < 2; ++i) predictor(x[i], y[i]);
+  const auto after = counts();
+  CHECK(after == before);
+
+  // The counters do notice each of these.
+  std::mutex mutex;
+  const std::lock_guard guard{mutex};
+  CHECK(distance(y, model.predict(x)) < 1e-5);
+  CHECK(allocations() > after[0]);
+#if defined(__GLIBC__)
+  CHECK(locks > after[1]);
+#endif
+#if defined(LAMINA_COUNTS_TEAMS)
+  CHECK(teams > after[2]);
+#endif
+}
+
+// What a copy of a model's Predictor allocates, beyond the weights and one packed copy of them.
+template <concepts::Model M>
+Index bytes_beyond_weights() {
+  const M model{Seed{1}};
+  const Predictor original{model};
+  const std::size_t before = allocated_bytes();
+  const Predictor copy = original;
+  const auto held = static_cast<Index>(allocated_bytes() - before);
+  return held - 2 * model.parameters().size() * Index{sizeof(float)};
+}
+
+// Gradients, or what any of these layers keeps for them, would add at least a picture for each
+// level of depth. The longer plan adds less.
+TEST_CASE("A Predictor holds no gradients and no training buffers") {
+  constexpr Index picture = Picture::size * Index{sizeof(float)};
+  CHECK(bytes_beyond_weights<Deep<4>>() - bytes_beyond_weights<Deep<2>>() < 2 * picture);
+}
+
+}  // namespace predictor_cpu_test
