@@ -21,7 +21,7 @@ detail::Plan plan_of(Use use) {
   return detail::Planner::plan(detail::Access::program(model).table, use);
 }
 
-auto transposes(const std::vector<detail::Operation>& operations) {
+auto transposes(const detail::Vec<detail::Operation>& operations) {
   return std::count_if(operations.begin(), operations.end(),
                        [](const auto& operation) { return operation.wiring.rows > 0; });
 }

@@ -34,7 +34,7 @@ struct Memory;
 
 template <>
 struct Memory<Cpu> {
-  static void* allocate(std::size_t bytes) {
+  LAMINA_NOINLINE static void* allocate(std::size_t bytes) {
     void* memory = ::operator new(bytes, std::align_val_t{alignment}, std::nothrow);
     if (memory == nullptr) fail("out of memory: cannot allocate ", bytes, " bytes");
     prefer_huge_pages(memory, bytes);

@@ -22,7 +22,7 @@ namespace detail {
 
 // Throws an Error whose message is the parts, joined.
 template <Printable... Parts>
-[[noreturn]] LAMINA_COLD LAMINA_NOINLINE void fail(const Parts&... parts) {
+[[noreturn]] LAMINA_COLD LAMINA_INLINE void fail(const Parts&... parts) {
   fail_with({AnyPart{parts}...});
 }
 

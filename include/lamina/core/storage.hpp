@@ -23,7 +23,7 @@ class Storage {
       : data_(std::exchange(other.data_, nullptr)), bytes_(std::exchange(other.bytes_, 0)) {}
 
   // Equal sizes reuse the memory, so views stay valid and nothing is allocated.
-  Storage& operator=(const Storage& other) {
+  LAMINA_NOINLINE Storage& operator=(const Storage& other) {
     if (this == &other) return *this;
     if (bytes_ != other.bytes_) *this = Storage(other.bytes_);
     Memory<D>::copy(data_, other.data_, bytes_);

@@ -28,6 +28,8 @@ template <class Number>
 LAMINA_COLD void append(std::string& out, Number number) {
   if constexpr (std::same_as<Number, char>) {
     out += number;
+  } else if constexpr (std::integral<Number>) {
+    out += std::to_string(number);  // std::to_chars would instantiate every base
   } else {
     std::array<char, 32> digits{};
     out.append(digits.data(), std::to_chars(digits.data(), digits.data() + 32, number).ptr);

@@ -28,7 +28,7 @@ inline void set_num_threads(int count) {
 
 /// How many threads CPU work may use: the count given to `set_num_threads` or to OpenMP, or else
 /// the cores that the affinity mask and the container's quota allow. Without OpenMP it is 1.
-inline int get_num_threads() {
+LAMINA_NOINLINE inline int get_num_threads() {
 #if defined(_OPENMP)
   const int chosen = detail::chosen_threads.load(std::memory_order_relaxed);
   if (chosen > 0) return chosen;

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <tuple>
-#include <vector>
 
+#include "lamina/core/vec.hpp"
 #include "lamina/layers/fault.hpp"
 #include "lamina/layers/layer.hpp"
 
@@ -26,14 +26,14 @@ struct Segment {
 
 // What the planner decided for one operation.
 struct Wiring {
-  std::vector<Slot> inputs{};
-  std::vector<Slot> input_gradients{};
+  Vec<Slot> inputs{};
+  Vec<Slot> input_gradients{};
   Slot output = no_slot;
   Slot output_gradient = no_slot;
   Slot other_gradient = no_slot;  // a second term of the output's, for a batch norm
   Slot saved = no_slot;
   Slot statistics = no_slot;
-  std::vector<Segment> segments{};
+  Vec<Segment> segments{};
   Activation activation = Activation::none;  // fused after the layer
   bool rectified = false;                    // for a max pool, whether it undoes the ReLU before it
   std::uint32_t layer = 0;                   // its place before fusion, which keys random numbers
@@ -175,7 +175,7 @@ class Context {
     return static_cast<E*>(pass_.addresses[slot]);
   }
 
-  T* second(const std::vector<Slot>& slots) const {
+  T* second(const Vec<Slot>& slots) const {
     return slots.size() > 1 ? address<T>(slots[1]) : nullptr;
   }
 

@@ -6,9 +6,10 @@
 #include <array>
 #include <cstddef>
 #include <limits>
-#include <vector>
+#include <utility>
 
 #include "lamina/core/device.hpp"
+#include "lamina/core/vec.hpp"
 
 namespace lamina::detail {
 
@@ -38,8 +39,8 @@ struct ArenaSize {
 };
 
 // Gives `buffer` the place of one that it replaces, if there is one. That is in the cache already.
-LAMINA_COLD inline bool inherit(Buffer& buffer, const std::vector<Buffer>& buffers,
-                                std::vector<const Buffer*>& alive) {
+LAMINA_COLD inline bool inherit(Buffer& buffer, const Vec<Buffer>& buffers,
+                                Vec<const Buffer*>& alive) {
   for (const std::size_t slot : buffer.replaces) {
     const Buffer& old = buffers[slot];
     if (old.last != buffer.first || old.bytes != buffer.bytes) continue;
@@ -54,9 +55,9 @@ LAMINA_COLD inline bool inherit(Buffer& buffer, const std::vector<Buffer>& buffe
 }
 
 // Any other buffer, in the order that they are first written, takes the lowest gap that holds it.
-LAMINA_COLD inline ArenaSize place(std::vector<Buffer>& buffers) {
+LAMINA_COLD inline ArenaSize place(Vec<Buffer>& buffers) {
   ArenaSize size;
-  std::vector<const Buffer*> alive;  // by offset
+  Vec<const Buffer*> alive;  // by offset
   for (Buffer& buffer : buffers) {
     const std::size_t bytes = aligned(buffer.bytes);
     if (bytes == 0) continue;
@@ -65,13 +66,18 @@ LAMINA_COLD inline ArenaSize place(std::vector<Buffer>& buffers) {
       size.fixed += bytes;
       continue;
     }
-    std::erase_if(alive, [&](const Buffer* other) { return other->last < buffer.first; });
-    if (inherit(buffer, buffers, alive)) continue;
-    auto next = alive.begin();
-    for (; next != alive.end() && (*next)->offset < buffer.offset + bytes; ++next) {
-      buffer.offset = (*next)->offset + aligned((*next)->bytes);
+    std::size_t kept = 0;
+    for (const Buffer* other : alive) {
+      if (other->last >= buffer.first) alive[kept++] = other;
     }
-    alive.insert(next, &buffer);
+    alive.resize(kept);
+    if (inherit(buffer, buffers, alive)) continue;
+    std::size_t next = 0;
+    for (; next < alive.size() && alive[next]->offset < buffer.offset + bytes; ++next) {
+      buffer.offset = alive[next]->offset + aligned(alive[next]->bytes);
+    }
+    alive.push_back(&buffer);
+    for (std::size_t i = alive.size() - 1; i > next; --i) std::swap(alive[i], alive[i - 1]);
     size.per_sample = (std::max)(size.per_sample, buffer.offset + bytes);
   }
   return size;

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <span>
-#include <vector>
 
 #include "lamina/core/platform/denormals.hpp"
 #include "lamina/core/storage.hpp"
@@ -24,7 +23,8 @@ class Frame {
 
   // Makes room for a batch. The memory only grows, so a batch that fitted once allocates nothing.
   LAMINA_NOINLINE void prepare(const Plan& plan, Index batch, Queue<D> queue) {
-    addresses_.assign(plan.buffers.size(), nullptr);
+    addresses_.clear();
+    addresses_.resize(plan.buffers.size());
     queue_ = queue;
     batch_ = batch;
     faults_ = nullptr;
@@ -94,7 +94,7 @@ class Frame {
     return pass;
   }
 
-  LAMINA_NOINLINE static void run(const std::vector<Operation>& operations, const PassState& pass,
+  LAMINA_NOINLINE static void run(const Vec<Operation>& operations, const PassState& pass,
                                   Watcher* watcher) {
     if (pass.batch == 0) return;
     const FlushDenormals flush;
@@ -106,7 +106,7 @@ class Frame {
   }
 
   Storage<D> memory_;  // the arena, then the workspace
-  std::vector<void*> addresses_;
+  Vec<void*> addresses_;
   Queue<D> queue_{};
   Index batch_ = 0;
   Fault* faults_ = nullptr;

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <numeric>
 #include <utility>
-#include <vector>
 
 #include "lamina/model/table.hpp"
 
@@ -25,8 +24,8 @@ constexpr bool trains(Use use) { return use >= Use::training; }
 // A step, with whatever was merged into it. One with no step was dropped.
 struct Fused {
   const Step* step = nullptr;
-  std::vector<std::size_t> sources{};  // the step's own, then any residual
-  std::vector<Segment> segments{};
+  Vec<std::size_t> sources{};  // the step's own, then any residual
+  Vec<Segment> segments{};
   Activation activation = Activation::none;
 
   Kind kind() const { return step == nullptr ? Kind::opaque : step->layer->traits.kind; }
@@ -58,14 +57,14 @@ class Fusion {
   }
 
   // What computes each value.
-  const std::vector<Fused>& nodes() const { return nodes_; }
+  const Vec<Fused>& nodes() const { return nodes_; }
   std::size_t output(std::size_t number) const { return same_[same_[table_.outputs[number]]]; }
-  const std::vector<Fold>& folds() const { return folds_; }
+  const Vec<Fold>& folds() const { return folds_; }
 
  private:
-  // Training runs every step, as PyTorch would. Inference runs those that the outputs need.
-  LAMINA_COLD std::vector<char> needed(Use use) const {
-    std::vector<char> flags(table_.value_count(), trains(use) ? 1 : 0);
+  // Whether the outputs need each value.
+  LAMINA_COLD Vec<char> needed() const {
+    Vec<char> flags(table_.value_count());
     for (const std::size_t output : table_.outputs) flags[output] = 1;
     for (std::size_t i = table_.steps.size(); i-- > 0;) {
       if (flags[table_.inputs.size() + i] == 0) continue;
@@ -75,14 +74,14 @@ class Fusion {
   }
 
   LAMINA_COLD void drop_identities(Use use) {
-    const std::vector<char> runs = needed(use);
+    const Vec<char> runs = needed();
     std::size_t value = table_.inputs.size();
     for (const Step& step : table_.steps) {
       const Kind kind = step.layer->traits.kind;
       const bool idle = kind == Kind::training_only && (!trains(use) || step.dropout == 0);
       if (kind == Kind::identity || idle) {
         same_[value] = same_[step.sources[0]];
-      } else if (runs[value] != 0) {
+      } else if (runs[value] != 0 || trains(use)) {  // training runs every step, as PyTorch would
         nodes_[value] = {.step = &step, .sources = step.sources, .segments = step.segments};
         for (std::size_t& source : nodes_[value].sources) ++readers_[source = same_[source]];
       }
@@ -139,10 +138,10 @@ class Fusion {
   }
 
   const Table& table_;
-  std::vector<Fused> nodes_;
-  std::vector<std::size_t> same_;  // for a value that is no longer computed, the one to read
-  std::vector<std::size_t> readers_;
-  std::vector<Fold> folds_;
+  Vec<Fused> nodes_;
+  Vec<std::size_t> same_;  // for a value that is no longer computed, the one to read
+  Vec<std::size_t> readers_;
+  Vec<Fold> folds_;
 };
 
 }  // namespace lamina::detail

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <span>
-#include <vector>
 
 #include "lamina/model/frame.hpp"
 
@@ -47,8 +46,8 @@ void infer(const Table& table, const Plan& plan, const State<D>& state, Queue<D>
   state.backlog.settle();
   const Index chunk = Queue<D>::samples_at_once(plan.arena.per_sample);
   Frame<D> frame;
-  std::vector<const void*> inputs(traffic.inputs.size());
-  std::vector<Storage<D>> uploads(std::same_as<Home, D> ? 0 : inputs.size());
+  Vec<const void*> inputs(traffic.inputs.size());
+  Vec<Storage<D>> uploads(std::same_as<Home, D> ? 0 : inputs.size());
   for (Index first = 0; first < traffic.samples; first += chunk) {
     const Index count = (std::min)(chunk, traffic.samples - first);
     for (std::size_t i = 0; i < inputs.size(); ++i) {

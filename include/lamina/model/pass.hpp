@@ -6,7 +6,6 @@
 #include <memory>
 #include <tuple>
 #include <utility>
-#include <vector>
 
 #include "lamina/model/frame.hpp"
 #include "lamina/model/precision.hpp"
@@ -65,7 +64,7 @@ class Pass<D, T, List<Out...>, List<In...>> {
   friend Access;
 
   template <concepts::ViewElement E>
-  auto batches_in(const std::vector<Slot>& slots) const {
+  auto batches_in(const Vec<Slot>& slots) const {
     return [&]<std::size_t... I>(std::index_sequence<I...>) {
       return pack(frame_.template batch_in<Out, E>(slots[I])...);
     }(std::index_sequence_for<Out...>{});

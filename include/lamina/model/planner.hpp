@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <utility>
-#include <vector>
 
 #include "lamina/model/plan.hpp"
 
@@ -61,13 +60,13 @@ class Planner {
 
   void replace(Slot slot, Slot one, Slot other) { plan_.buffers[slot].replaces = {one, other}; }
 
-  LAMINA_COLD void emit(std::vector<Operation>& pass, Operation operation) {
+  LAMINA_COLD void emit(Vec<Operation>& pass, Operation operation) {
     for (const Slot input : operation.wiring.inputs) keep(input, now());
     pass.push_back(std::move(operation));
   }
 
   // Transposes each sample of `from` into a new buffer.
-  LAMINA_COLD Slot transpose(std::vector<Operation>& pass, Slot from, Index rows, Index columns) {
+  LAMINA_COLD Slot transpose(Vec<Operation>& pass, Slot from, Index rows, Index columns) {
     const Slot to =
         allocate(to_size(rows * columns) * size_of(table_.scalar), gradients_[from].wanted);
     emit(pass, {.run = table_.transpose,
@@ -101,8 +100,8 @@ class Planner {
   // Finds the outputs of fused ReLUs that only a max pool reads. The pool knows which of its
   // winners are zeros, so the layer before it need not keep its output, nor read it again.
   LAMINA_COLD void find_pooled(const Fusion& fusion) {
-    const std::vector<Fused>& nodes = fusion.nodes();
-    std::vector<std::size_t> readers(nodes.size());
+    const Vec<Fused>& nodes = fusion.nodes();
+    Vec<std::size_t> readers(nodes.size());
     for (std::size_t i = 0; i < table_.outputs.size(); ++i) ++readers[fusion.output(i)];
     for (const Fused& node : nodes) {
       for (const std::size_t source : node.sources) ++readers[source];
@@ -149,7 +148,7 @@ class Planner {
       wiring.inputs.push_back(fetch(source, layout));
       learns = learns || gradients_[wiring.inputs.back()].wanted;
     }
-    wiring.input_gradients.resize(wiring.inputs.size(), no_slot);
+    wiring.input_gradients.resize(wiring.inputs.size());  // with no_slot
     learns = learns && plan_.training && layer.output.type == table_.scalar;
 
     wiring.output = allocate(layer.output.bytes(), learns);
@@ -185,10 +184,10 @@ class Planner {
 
   // A layer whose statistics are frozen has nothing to tell its peers.
   static Index exchanged_by(const Description& layer, const Wiring& wiring) {
-    const bool still = std::any_of(wiring.segments.begin(), wiring.segments.end(), [](auto& one) {
-      return one.frozen && one.role == Parameter::Role::buffer;
-    });
-    return still ? 0 : layer.traits.exchanged;
+    for (const Segment& segment : wiring.segments) {
+      if (segment.frozen && segment.role == Parameter::Role::buffer) return 0;
+    }
+    return layer.traits.exchanged;
   }
 
   Slot allocate_fixed(std::size_t bytes) {
@@ -315,9 +314,9 @@ class Planner {
   const Table& table_;
   Use use_;
   Plan plan_;
-  std::vector<Placement> placements_;        // by value
-  std::vector<Gradient> gradients_;          // by slot
-  std::vector<const Description*> origins_;  // by forward operation; null for a transposition
+  Vec<Placement> placements_;        // by value
+  Vec<Gradient> gradients_;          // by slot
+  Vec<const Description*> origins_;  // by forward operation; null for a transposition
 };
 
 }  // namespace lamina::detail

@@ -139,7 +139,7 @@ class FrozenModel<T, List<In...>, Outputs...> {
     if (plan_.inputs.empty()) fail("the predictor was moved from");
     frame_.bind(plan_, std::array<const void*, sizeof...(In)>{inputs.data...});
     run();
-    auto slot = plan_.outputs.begin();
+    const Slot* slot = plan_.outputs.begin();
     (Memory<Cpu>::copy(outputs.data, frame_.address(*slot++), sizeof(T) * to_size(Outputs)), ...);
   }
 

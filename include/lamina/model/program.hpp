@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "lamina/core/pattern.hpp"
 #include "lamina/model/planner.hpp"
@@ -27,8 +26,8 @@ struct Program {
 
 // For each entry, how many operations of the backward pass it takes to finish its gradient. That is
 // 0 if it gets none, as when no output depends on it.
-LAMINA_COLD inline std::vector<std::size_t> gradients_ready(const Program& program) {
-  std::vector<std::size_t> ready(program.table.catalogue.entries.size());
+LAMINA_COLD inline Vec<std::size_t> gradients_ready(const Program& program) {
+  Vec<std::size_t> ready(program.table.catalogue.entries.size());
   std::size_t done = 0;
   for (const Operation& operation : program.training.backward) {
     ++done;

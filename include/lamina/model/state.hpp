@@ -15,6 +15,7 @@
 #include "lamina/core/element.hpp"
 #include "lamina/core/random.hpp"
 #include "lamina/core/storage.hpp"
+#include "lamina/core/vec.hpp"
 #include "lamina/layers/parameter.hpp"
 #include "lamina/model/backlog.hpp"
 #include "lamina/ops/random.hpp"
@@ -51,8 +52,8 @@ struct Catalogue {
 
   LAMINA_COLD Entry& add(std::string name, const Parameter& spec, DType scalar) {
     const std::span<const Index> shape = spec.shape.values();
-    if (std::any_of(shape.begin(), shape.end(), [](Index extent) { return extent <= 0; })) {
-      fail("the parameter ", name, " needs positive extents, not ", shape);
+    for (const Index extent : shape) {
+      if (extent <= 0) fail("the parameter ", name, " needs positive extents, not ", shape);
     }
     if (!spec.order.values().empty() && !spec.order.permutes(shape.size())) {
       fail("the parameter ", name, " needs each axis once in its order, not ", spec.order.values());
@@ -72,8 +73,8 @@ struct Catalogue {
 enum class Direction : std::uint8_t { to_memory, to_file };
 
 // Copies a tensor between PyTorch's order of axes and the order that its layer stores it in.
-LAMINA_NOINLINE inline void reorder(const Entry& entry, const std::byte* from, std::byte* to,
-                                    Direction direction) {
+LAMINA_COLD inline void reorder(const Entry& entry, const std::byte* from, std::byte* to,
+                                Direction direction) {
   const std::span<const Index> shape = entry.shape();
   const std::span<const Index> order = entry.spec.order.values();
   if (order.empty()) {
@@ -81,14 +82,14 @@ LAMINA_NOINLINE inline void reorder(const Entry& entry, const std::byte* from, s
     return;
   }
   const std::size_t width = size_of(entry.type);
-  std::vector<std::size_t> strides(shape.size());
+  Vec<std::size_t> strides(shape.size());
   std::size_t stride = width;
   for (std::size_t place = order.size(); place-- > 0;) {
     strides[to_size(order[place])] = stride;
     stride *= to_size(shape[to_size(order[place])]);
   }
 
-  std::vector<Index> position(shape.size());
+  Vec<Index> position(shape.size());
   std::size_t memory = 0;
   for (std::size_t file = 0, end = entry.bytes(); file < end; file += width) {
     const bool storing = direction == Direction::to_memory;
@@ -104,9 +105,10 @@ LAMINA_NOINLINE inline void reorder(const Entry& entry, const std::byte* from, s
 
 // The tensor's first values, in PyTorch's order. `number` is its place in the catalogue.
 template <concepts::Scalar T>
-LAMINA_COLD std::vector<T> initial_values(const Entry& entry, Seed seed, std::uint32_t number) {
+LAMINA_COLD Vec<T> initial_values(const Entry& entry, Seed seed, std::uint32_t number) {
   const Parameter& spec = entry.spec;
-  std::vector<T> values(to_size(entry.size()), static_cast<T>(spec.value));
+  Vec<T> values(to_size(entry.size()));
+  for (T& value : values) value = static_cast<T>(spec.value);
   const RandomStream stream{seed, Purpose::initialisation, number};
   if (spec.fan_in > 0) {
     const double bound = spec.gain / std::sqrt(static_cast<double>(spec.fan_in));
@@ -146,8 +148,8 @@ struct State {
     std::uint32_t number = 0;
     for (const Entry& entry : catalogue.entries) {
       if constexpr (FixedPoint<T>) {
-        const std::vector<float> reals = initial_values<float>(entry, seed, number);
-        state.write(entry, std::vector<T>(reals.begin(), reals.end()).data());
+        const Vec<float> reals = initial_values<float>(entry, seed, number);
+        state.write(entry, Vec<T>(reals.begin(), reals.end()).data());
       } else if (entry.type == dtype_of<T>) {
         state.write(entry, initial_values<T>(entry, seed, number).data());
       }

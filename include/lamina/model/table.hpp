@@ -7,7 +7,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "lamina/core/platform/type_name.hpp"
 #include "lamina/layers/context.hpp"
@@ -49,10 +48,10 @@ struct Description {
 
 struct Step {
   const Description* layer;
-  std::string path;                  // as in "3.body.0"
-  std::vector<std::size_t> sources;  // numbers of values
-  std::vector<Segment> segments;     // one for each of the layer's parameters
-  double dropout = -1;               // its rate, if it has one
+  std::string path;          // as in "3.body.0"
+  Vec<std::size_t> sources;  // numbers of values
+  Vec<Segment> segments;     // one for each of the layer's parameters
+  double dropout = -1;       // its rate, if it has one
 };
 
 // The output of a layer or of a composition.
@@ -74,10 +73,10 @@ struct Table {
   DType scalar = DType::f32;
   Function transpose = nullptr;  // the operations that the planner inserts
   Function add = nullptr;
-  std::vector<ValueType> inputs{};
-  std::vector<Step> steps{};
-  std::vector<std::size_t> outputs{};
-  std::vector<Mark> marks{};
+  Vec<ValueType> inputs{};
+  Vec<Step> steps{};
+  Vec<std::size_t> outputs{};
+  Vec<Mark> marks{};
   Catalogue catalogue{};
   // Stays the same when a copy is revised.
   std::shared_ptr<const void> lineage = std::make_shared<char>();
@@ -91,11 +90,11 @@ struct Table {
   // Returns the number of the step's output.
   LAMINA_COLD std::size_t append(const Description& layer, const std::string& path,
                                  std::span<const std::size_t> sources, const Owners& owners) {
-    Step& step = steps.emplace_back(
-        Step{&layer, path, {sources.begin(), sources.end()}, {}, layer.traits.dropout});
+    Step& step = steps.push_back({&layer, path, {}, {}, layer.traits.dropout});
+    step.sources.append(sources.data(), sources.size());
     for (const Parameter& parameter : layer.parameters) {
       const bool first = step.segments.empty();
-      Segment& segment = step.segments.emplace_back();
+      Segment& segment = step.segments.push_back({});
       if (parameter.role == Parameter::Role::absent) continue;
       const std::string name = joined(first ? owners.of_first : owners.of_rest, parameter.name);
       const bool exists = first ? owners.first_exists : owners.rest_exist;

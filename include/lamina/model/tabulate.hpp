@@ -5,7 +5,6 @@
 #include <span>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "lamina/layers/merging.hpp"
 #include "lamina/model/fixed_point.hpp"
@@ -160,7 +159,7 @@ class Paths {
     std::string tie{};  // the same for its first parameter, if that differs
   };
 
-  std::vector<Place> places_{1};  // the enclosing compositions
+  Vec<Place> places_ = Vec<Place>(1);  // the enclosing compositions
 };
 
 // The builder that runs when a model is made.
@@ -172,7 +171,7 @@ class Tabulator : public Paths {
     Tabulator builder;
     builder.list_inputs(Start{});
     const auto outputs = lower_network<Net, Start>(builder).numbers;
-    builder.table_.outputs.assign(outputs.begin(), outputs.end());
+    builder.table_.outputs.append(outputs.data(), outputs.size());
     return std::move(builder.table_);
   }
 

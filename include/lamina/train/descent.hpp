@@ -73,7 +73,7 @@ class Descent {
   void schedule(const std::invocable<O&> auto& adjust) {
     scheduled_.clear();
     for (const auto& own : settings_) {
-      adjust(scheduled_.emplace_back(*own));
+      adjust(scheduled_.push_back(*own));
       validate(scheduled_.back());
     }
   }
@@ -100,7 +100,7 @@ class Descent {
     missed() = std::move(missed_by_entry);
   }
 
-  const std::vector<Partition::Cohort>& cohorts() {
+  const Vec<Partition::Cohort>& cohorts() {
     return partition_.cohorts(Access::shared_program(*model_), updates_);
   }
 
@@ -142,8 +142,8 @@ class Descent {
   }
 
   M* model_;
-  std::vector<std::unique_ptr<O>> settings_;  // by group; users hold references to them
-  std::vector<O> scheduled_;
+  Vec<std::unique_ptr<O>> settings_;  // by group; users hold references to them
+  Vec<O> scheduled_;
   Partition partition_;
   Tensor<Shape<dynamic>, D, T> state_;
   Index updates_ = 0;

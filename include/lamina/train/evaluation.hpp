@@ -28,7 +28,7 @@ auto survey(Shop& shop, const Data& data, Index batch_size, const auto& inspect)
   const auto& model = shop.descent.model();
   return over_ranks(shop.link, judge.nothing(), [&] {
     const Range mine = share_of(samples, shop.link.rank(), shop.link.size());
-    std::vector<Index> order(to_size(mine.size()));
+    Vec<Index> order(to_size(mine.size()));
     std::iota(order.begin(), order.end(), mine.begin);
     Feed<Data, typename Shop::Model::Scalar> feed{
         data, {.order = order, .batch_size = batch_size}, shop.errand};

@@ -241,7 +241,7 @@ class Fit {
   FitOptions options_;
   Progress progress_;
   History history_;
-  std::vector<Index> order_;
+  Vec<Index> order_;
   Cutting cutting_;
   Feed<Data, typename Shop::Model::Scalar> feed_;
   KeeperFor<Extras...> keeper_;  // it outlives the callbacks' state, since it may end the process

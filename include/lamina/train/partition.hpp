@@ -18,7 +18,7 @@ class Partition {
   struct Cohort {
     std::size_t group = 0;
     Index missed = 0;  // updates that went by while they were frozen
-    std::vector<Range> ranges{};
+    Vec<Range> ranges{};
   };
 
   // Returns the pattern's group, which is new if the pattern is.
@@ -36,7 +36,7 @@ class Partition {
   }
 
   // `updates` have been made so far.
-  const std::vector<Cohort>& cohorts(const std::shared_ptr<const Program>& program, Index updates) {
+  const Vec<Cohort>& cohorts(const std::shared_ptr<const Program>& program, Index updates) {
     if (stale_ || program != program_) arrange(program, updates);
     return cohorts_;
   }
@@ -53,7 +53,7 @@ class Partition {
  private:
   LAMINA_COLD void arrange(const std::shared_ptr<const Program>& program, Index updates) {
     const std::vector<Entry>& entries = program->table.catalogue.entries;
-    const std::vector<std::size_t> ready = gradients_ready(*program);
+    const Vec<std::size_t> ready = gradients_ready(*program);
     missed_.resize(entries.size());
     cohorts_.clear();
     for (std::size_t i = 0; i < entries.size(); ++i) {
@@ -71,13 +71,10 @@ class Partition {
   LAMINA_COLD void enrol(const Entry& entry, Index missed) {
     std::size_t group = patterns_.size();
     while (group > 0 && !matches(patterns_[group - 1], entry.name)) --group;
-    auto cohort = std::find_if(cohorts_.begin(), cohorts_.end(), [&](const Cohort& one) {
+    auto* cohort = std::find_if(cohorts_.begin(), cohorts_.end(), [&](const Cohort& one) {
       return one.group == group && one.missed == missed;
     });
-    if (cohort == cohorts_.end()) {
-      cohorts_.push_back({group, missed});
-      cohort = cohorts_.end() - 1;
-    }
+    if (cohort == cohorts_.end()) cohort = &cohorts_.push_back({group, missed});
     const auto begin = static_cast<Index>(entry.offset / size_of(entry.type));
     const auto end = begin + static_cast<Index>(aligned(entry.bytes()) / size_of(entry.type));
     if (cohort->ranges.empty() || cohort->ranges.back().end != begin) {
@@ -87,7 +84,7 @@ class Partition {
   }
 
   std::vector<std::string> patterns_;  // of the groups from 1 on
-  std::vector<Cohort> cohorts_;
+  Vec<Cohort> cohorts_;
   std::vector<Index> missed_;  // by entry
   std::shared_ptr<const Program> program_;
   Index arranged_at_ = 0;

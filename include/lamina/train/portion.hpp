@@ -4,10 +4,10 @@
 #include <exception>
 #include <numeric>
 #include <span>
-#include <vector>
 
 #include "lamina/core/error.hpp"
 #include "lamina/core/shape.hpp"
+#include "lamina/core/vec.hpp"
 
 namespace lamina::detail {
 
@@ -22,8 +22,8 @@ struct Portion {
     Index first_sample;  // its place in the batch of all ranks
   };
 
-  std::vector<Piece> pieces;
-  std::vector<Index> numbers;  // of the samples in their data set, if they are from one
+  Vec<Piece> pieces;
+  Vec<Index> numbers;  // of the samples in their data set, if they are from one
 
   // Of reading them. It is thrown inside the step, where the other ranks hear of it.
   std::exception_ptr error{};
@@ -59,7 +59,7 @@ struct Portion {
       const Index first = all.begin + mine.begin;
       const Index row = std::ssize(numbers);
       pieces.push_back({.rows = {.begin = row, .end = row + mine.size()}, .first_sample = first});
-      numbers.insert(numbers.end(), batch.begin() + first, batch.begin() + first + mine.size());
+      numbers.append(batch.data() + first, to_size(mine.size()));
     }
   }
 };

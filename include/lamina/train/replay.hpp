@@ -219,7 +219,7 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
   }
 
   // A user's layer may allocate or wait, which a recording cannot.
-  static bool all_built_in(const std::vector<Step>& steps) {
+  static bool all_built_in(const Vec<Step>& steps) {
     return std::all_of(steps.begin(), steps.end(),
                        [](const Step& step) { return step.layer->built_in; });
   }

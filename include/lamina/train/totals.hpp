@@ -67,7 +67,7 @@ double divisor_of(const LossSums<Count>& total) {
   return 0;
 }
 
-inline Metrics means_of(const LossSum& total) {
+LAMINA_NOINLINE inline Metrics means_of(const LossSum& total) {
   Metrics metrics;
   if (total.weight != 0) metrics.loss = total.sum / total.weight;
   if (total.classified != 0) metrics.accuracy = total.correct / total.classified;

@@ -24,7 +24,7 @@ struct Panels {
 
 // c = epilogue(sums), where the rows of `sums` can be read in whole packets.
 template <concepts::Scalar T>
-LAMINA_NOINLINE void finish_sums(const T* sums, Index sums_stride, const Matrix<T>& c,
+LAMINA_ONE_COPY void finish_sums(const T* sums, Index sums_stride, const Matrix<T>& c,
                                  const Epilogue<T>& epilogue) {
   using P = Packet<T>;
   // A packet store may alias anything, so whatever the loops read is copied first.

@@ -20,6 +20,13 @@
 #define LAMINA_PREFETCH(address) static_cast<void>(address)
 #endif
 
+// g++ would otherwise compile a copy for each constant that a caller passes.
+#if defined(__GNUC__) && !defined(__clang__) && !defined(__CUDACC__)
+#define LAMINA_ONE_COPY [[gnu::noinline, gnu::noclone]]
+#else
+#define LAMINA_ONE_COPY LAMINA_NOINLINE
+#endif
+
 // A compiler instantiates whatever an inline function uses, even if nothing calls that function. A
 // template with no parameters is left alone until it is called. So these mark the functions that
 // many programs lack: LAMINA_RARE if they run once, and LAMINA_LAZY if their speed matters.

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstdio>
+#include <cstdlib>
 #include <limits>
 #include <string>
 #include <string_view>
@@ -28,13 +28,11 @@ LAMINA_COLD inline std::string read_system_file(const std::string& path) {
 
 // Whole cores in "QUOTA PERIOD", and at least one. A quota of "max" or -1 is no limit.
 LAMINA_COLD inline int cores_in_quota(std::string_view limit) {
-  const char* end = limit.data() + limit.size();
-  long long quota = 0;
-  long long period = 0;
-  const char* rest = std::from_chars(limit.data(), end, quota).ptr;
-  if (quota <= 0 || rest == end) return no_quota;
-  std::from_chars(rest + 1, end, period);
-  if (period <= 0) return no_quota;
+  const std::string words = text(limit);
+  char* rest = nullptr;
+  const long long quota = std::strtoll(words.c_str(), &rest, 10);
+  const long long period = std::strtoll(rest, nullptr, 10);
+  if (quota <= 0 || period <= 0) return no_quota;
   return static_cast<int>(std::clamp<long long>(quota / period, 1, no_quota));
 }
 
