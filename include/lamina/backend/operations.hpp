@@ -149,6 +149,15 @@ void for_each(Queue<D> queue, Index count, const Functor& functor, T*... arrays)
 }
 
 template <concepts::Device D, concepts::Scalar T>
+void fill_with_zeros([[maybe_unused]] Queue<D> queue, Index count, T* array) {
+  if constexpr (std::same_as<D, Cpu>) {
+    Elementwise<D>::zero(queue, count, array);
+  } else {
+    Memory<D>::zero(array, sizeof(T) * to_size(count));
+  }
+}
+
+template <concepts::Device D, concepts::Scalar T>
 void multiply(Queue<D> queue, const Matrix<const T>& a, const Matrix<const T>& b,
               const Matrix<T>& c, const Epilogue<T>& epilogue = {}) {
   Matrices<D, T>::multiply(queue, a, b, c, epilogue);

@@ -127,7 +127,7 @@ class Model {
     }
   }
 
-  void zero_grad() { state_.gradients.zero(); }
+  void zero_grad() { detail::fill_with_zeros(queue(), gradients().size(), gradients().data()); }
 
   /// Stops training the parameters whose names match, and skips the work on their gradients. A
   /// pattern matches a name and all the names below it, and `*` stands for any text. Throws if it

@@ -9,6 +9,7 @@
 #include <cstdint>
 
 #include "lamina/backend/cpu/elementwise.hpp"
+#include "lamina/backend/cpu/packing.hpp"
 #include "lamina/backend/cpu/softmax.hpp"
 #include "lamina/backend/logits.hpp"
 
@@ -29,6 +30,13 @@ struct Classification<Cpu, T> {
         return;
       }
     }
+    if constexpr (!Logits<T, Target>::soft) {
+      if (lines.length <= few_classes) {
+        add_up(queue, loss.logits, divide_up(lines.outer, P::size), lines.length * P::size, score,
+               [&](Index task) { return entropy_of_short_rows(loss, task * P::size); });
+        return;
+      }
+    }
     add_up(queue, loss.logits, lines.outer, lines.length, score,
            [&](Index line) { return entropy_of_row(loss, line); });
   }
@@ -43,6 +51,7 @@ struct Classification<Cpu, T> {
   using Numbers = std::array<T, to_size(P::size)>;
 
   static constexpr Index strip = 256;  // neighbouring lines that one thread takes together
+  static constexpr Index few_classes = 16;
 
   // `work` gives the subtotal of a task, which has `size` logits.
   static void add_up(Queue<Cpu> queue, const auto& logits, Index tasks, Index size, Score* score,
@@ -141,20 +150,40 @@ struct Classification<Cpu, T> {
     cpu::for_each_packet<T>((std::min)(strip, lines.inner - first), [&](Index i, auto lanes) {
       const Index line = outer * lines.inner + first + i;
       const Index at = outer * lines.length * lines.inner + first + i;
-      sum = sum + entropy_of_columns(loss, line, at, lanes);
+      sum = sum + entropy_of_columns(loss, line, (std::min)(P::size, lines.inner - first - i), at, lanes);
     });
     return sum;
   }
 
-  // The lines from `line` on, whose first logits are from `at` on.
+  // A short row would spend its time on sums across lanes, so a packet's worth are transposed.
   template <concepts::Element Target>
-  static Subtotal entropy_of_columns(const CrossEntropy<T, Target>& loss, Index line, Index at,
+  LAMINA_NOINLINE static Subtotal entropy_of_short_rows(const CrossEntropy<T, Target>& loss,
+                                                        Index line) {
+    const Index classes = loss.logits.lines.length;
+    const Index count = (std::min)(P::size, loss.logits.lines.outer - line);
+    alignas(alignment) std::array<T, to_size(few_classes * P::size)> columns;
+    if (count < P::size) columns.fill(0);
+    cpu::transpose_into<T>({loss.logits.x + line * classes, count, classes}, columns.data(), P::size);
+
+    CrossEntropy<T, Target> turned = loss;
+    turned.logits.lines.inner = P::size;
+    turned.logits.x = columns.data();
+    if (loss.logits.gradient != nullptr) turned.logits.gradient = columns.data();
+    const Subtotal sum = entropy_of_columns(turned, line, count, 0, cpu::Whole{});
+    if (loss.logits.gradient != nullptr) {
+      cpu::transpose_into<T>({columns.data(), classes, count, P::size},
+                             loss.logits.gradient + line * classes, classes);
+    }
+    return sum;
+  }
+
+  // `count` lines from `line` on, whose first logits are from `at` on.
+  template <concepts::Element Target>
+  static Subtotal entropy_of_columns(const CrossEntropy<T, Target>& loss, Index line, Index count, Index at,
                                      auto lanes) {
     constexpr bool soft = Logits<T, Target>::soft;
     const Logits<T, Target> logits = loss.logits;
     const Lines lines = logits.lines;
-    Index count = P::size;
-    if constexpr (std::integral<decltype(lanes)>) count = lanes;
 
     P labels;  // negative in a line that does not count
     if constexpr (soft) {

@@ -9,6 +9,7 @@
 #include "lamina/backend/cpu/special_functions.hpp"
 #include "lamina/backend/operations.hpp"
 #include "lamina/backend/scoring.hpp"
+#include "lamina/core/platform/flatten.hpp"
 
 namespace lamina::detail {
 namespace cpu::inline LAMINA_ISA {
@@ -42,12 +43,45 @@ template <class... T>
 concept Vectorisable = concepts::Scalar<FirstElement<T...>> &&
                        (std::same_as<const T, const FirstElement<T...>> && ...);
 
-// Arguments are by value here, so that the compiler knows that no store changes them.
+// The short end of an array as a whole packet, which goes back as an Operand does.
+template <concepts::ViewElement T>
+struct Padded {
+  using Value = Packet<std::remove_const_t<T>>;
+
+  Padded(T* array, Index lanes) : home(array), count(lanes) {
+    Value::load(array, lanes).store(elements.data());
+  }
+  ~Padded() {
+    if constexpr (!std::is_const_v<T>) Value::load(elements.data()).store(home, count);
+  }
+  Padded(const Padded&) = delete;
+  Padded& operator=(const Padded&) = delete;
+
+  T* data() { return elements.data(); }
+
+  T* home;
+  Index count;
+  std::array<std::remove_const_t<T>, to_size(Value::size)> elements;
+};
+
+// The only copy of the functor's code, so all of it can be inlined and its constants stay in
+// registers. It is copied, so that the compiler knows that no store changes it.
+template <class Functor, concepts::ViewElement... T>
+LAMINA_FLATTEN LAMINA_NOINLINE void apply_to_packets(Index count, const Functor& given, T*... arrays) {
+  Functor functor = given;
+  for (Index i = 0; i < count; i += Packet<FirstElement<T...>>::size) {
+    functor(*Operand{arrays + i, Whole{}}...);
+  }
+}
+
 template <class Functor, concepts::ViewElement... T>
 void apply_serially(Index count, Functor functor, T*... arrays) {
   if constexpr (Vectorisable<T...>) {
-    for_each_packet<FirstElement<T...>>(
-        count, [&](Index i, auto lanes) { functor(*Operand{arrays + i, lanes}...); });
+    constexpr Index size = Packet<FirstElement<T...>>::size;
+    const Index rest = count % size;
+    const Index whole = count - rest;
+    if (whole > 0) apply_to_packets(whole, functor, arrays...);
+    if (rest > 0) apply_to_packets(size, functor, Padded{arrays + whole, rest}.data()...);
   } else {
     for (Index i = 0; i < count; ++i) functor(arrays[i]...);
   }
@@ -92,14 +126,24 @@ template <>
 struct Elementwise<Cpu> {
   template <class Functor, concepts::ViewElement... T>
   static void apply(Queue<Cpu> queue, Index count, const Functor& functor, T*... arrays) {
-    constexpr Index block = 64;  // whole cache lines, so that no two threads write to one
-    constexpr Index cost = block * cpu::streaming_cost;
     cpu::parallel_for(queue, divide_up(count, block), cost, [&](Range blocks, Index /*part*/) {
       const Index begin = blocks.begin * block;
       const Index end = (std::min)(blocks.end * block, count);
       cpu::apply_serially(end - begin, functor, (arrays + begin)...);
     });
   }
+
+  // Each thread zeroes the part that `apply` would give it, which so stays in its cache.
+  template <concepts::Scalar T>
+  LAMINA_NOINLINE static void zero(Queue<Cpu> queue, Index count, T* array) {
+    cpu::parallel_for(queue, divide_up(count, block), cost, [&](Range blocks, Index /*part*/) {
+      std::fill(array + blocks.begin * block, array + (std::min)(blocks.end * block, count), T(0));
+    });
+  }
+
+ private:
+  static constexpr Index block = 64;  // whole cache lines, so that no two threads write to one
+  static constexpr Index cost = block * cpu::streaming_cost;
 };
 
 template <>

@@ -24,7 +24,7 @@ class Multiplier {
 
  public:
   explicit Multiplier(Queue<Cpu>& queue)
-      : scratch_(queue.workspace, queue.threads, block_size<T>),
+      : scratch_(queue.workspace, queue.threads, block_scratch<T>),
         partials_(queue.workspace.take<T>(room)),
         queue_(queue) {}
 

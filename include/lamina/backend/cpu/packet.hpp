@@ -12,6 +12,7 @@
 #include "lamina/core/math.hpp"
 #include "lamina/core/platform/compiler.hpp"
 #include "lamina/core/platform/eigen.hpp"
+#include "lamina/core/platform/intrinsics.hpp"
 #include "lamina/core/shape.hpp"
 
 namespace lamina::detail::cpu::inline LAMINA_ISA {
@@ -179,6 +180,7 @@ class Packet {
   LAMINA_INLINE friend Packet abs(Packet x) { return wrap(simd::pabs(x.lanes_)); }
 
   friend Packet sqrt(Packet x) {
+    if (take_root(&x.lanes_)) return x;
     // Eigen's fast root of infinity is NaN.
     return where(equal(x, Limits::infinity()), x, wrap(simd::psqrt(x.lanes_)));
   }
@@ -247,7 +249,7 @@ class Packet {
     simd::PacketBlock<Native, static_cast<int>(size)> block;
     LAMINA_UNROLL
     for (std::size_t row = 0; row < rows.size(); ++row) block.packet[row] = rows[row].lanes_;
-    simd::ptranspose(block);
+    if (!transpose_wide(block.packet)) simd::ptranspose(block);
     LAMINA_UNROLL
     for (std::size_t row = 0; row < rows.size(); ++row) rows[row].lanes_ = block.packet[row];
   }
@@ -309,12 +311,6 @@ class Packet {
 LAMINA_END_INTRINSICS
 
 #endif
-
-// Asks for a cache line ahead of its use. The address need not be readable.
-template <concepts::Scalar T>
-LAMINA_INLINE void prefetch(const T* address) {
-  simd::prefetch(address);
-}
 
 // Calls body(position, lanes) for the packets that cover `count` elements. `lanes` is Whole for all
 // but a short last one.

@@ -3,15 +3,40 @@
 
 #include <algorithm>
 #include <array>
+#include <concepts>
 
 #include "lamina/backend/cpu/packet.hpp"
 #include "lamina/backend/operations.hpp"
 
 namespace lamina::detail::cpu::inline LAMINA_ISA {
 
+// Transposes a square of packets, or as much of one as `rows` and `columns` say.
+template <concepts::Scalar T, class Count>
+LAMINA_NOINLINE void transpose_square(const T* from, Index from_stride, T* to, Index to_stride,
+                                      Count rows, Count columns) {
+  using P = Packet<T>;
+  const auto within = [](Index i, [[maybe_unused]] Count count) {
+    if constexpr (std::same_as<Count, Whole>) {
+      return true;
+    } else {
+      return i < count;
+    }
+  };
+  std::array<P, to_size(P::size)> block;
+  LAMINA_UNROLL
+  for (Index i = 0; i < P::size; ++i) {
+    block[to_size(i)] = within(i, rows) ? P::load(from + i * from_stride, columns) : P(0);
+  }
+  P::transpose(block);
+  LAMINA_UNROLL
+  for (Index i = 0; i < P::size; ++i) {
+    if (within(i, columns)) block[to_size(i)].store(to + i * to_stride, rows);
+  }
+}
+
 // to[column][row] = from[row][column], where the rows of `from` are contiguous.
 template <concepts::Scalar T>
-LAMINA_NOINLINE void transpose_into(const Matrix<const T> from, T* to, Index to_stride) {
+LAMINA_NOINLINE void transpose_into(const Matrix<const T>& from, T* to, Index to_stride) {
   using P = Packet<T>;
   for (Index row = 0; row < from.rows; row += P::size) {
     const Index rows = (std::min)(P::size, from.rows - row);
@@ -19,23 +44,10 @@ LAMINA_NOINLINE void transpose_into(const Matrix<const T> from, T* to, Index to_
       const Index columns = (std::min)(P::size, from.columns - column);
       const T* source = from.data + row * from.row_stride + column;
       T* target = to + column * to_stride + row;
-      const bool whole = rows == P::size && columns == P::size;
-
-      std::array<P, to_size(P::size)> block;
-      if (whole) {
-        for (Index i = 0; i < P::size; ++i)
-          block[to_size(i)] = P::load(source + i * from.row_stride);
+      if (rows == P::size && columns == P::size) {
+        transpose_square(source, from.row_stride, target, to_stride, Whole{}, Whole{});
       } else {
-        block.fill(T(0));
-        for (Index i = 0; i < rows; ++i) {
-          block[to_size(i)] = P::load(source + i * from.row_stride, columns);
-        }
-      }
-      P::transpose(block);
-      if (whole) {
-        for (Index i = 0; i < P::size; ++i) block[to_size(i)].store(target + i * to_stride);
-      } else {
-        for (Index i = 0; i < columns; ++i) block[to_size(i)].store(target + i * to_stride, rows);
+        transpose_square(source, from.row_stride, target, to_stride, rows, columns);
       }
     }
   }
@@ -51,6 +63,12 @@ LAMINA_NOINLINE void pack_panel(const Matrix<const T> from, T* panel, Index widt
   if (written < width) std::fill_n(panel, from.rows * width, T(0));
   if (from.column_stride != 1) {
     transpose_into(from.transposed(), panel, width);
+    return;
+  }
+  if (0 < from.columns && from.columns < P::size) {
+    for (Index row = 0; row < from.rows; ++row) {
+      P::load(from.data + row * from.row_stride, from.columns).store(panel + row * width);
+    }
     return;
   }
   for (Index row = 0; row < from.rows; ++row) {

@@ -13,6 +13,19 @@ inline constexpr Index panel_depth = 384;
 template <concepts::Scalar T>
 inline constexpr Index block_size = panel_depth * (vector_registers == 32 ? 3 : 6) * panel_width<T>;
 
+// A passes in bands of rows, which are whole tiles of every height. A band is still in the cache
+// when the edge of B has its turn.
+inline constexpr Index band_height = 48;
+
+// If A is transposed, a tile reads a cache line of it at each step. Narrow tiles have too little
+// work to hide that, unless so few lines stay in the first-level cache from panel to panel.
+inline constexpr bool narrow_tiles = panel_packets < 4;
+inline constexpr Index transposed_depth = narrow_tiles ? 128 : panel_depth;
+
+// What a thread needs for a block and a band.
+template <concepts::Scalar T>
+inline constexpr Index block_scratch = block_size<T> + (narrow_tiles ? transposed_depth * band_height : 0);
+
 // With so few rows, no element of B is used often enough to repay a copy.
 inline constexpr Index few_rows = 12;
 
@@ -46,7 +59,7 @@ LAMINA_NOINLINE void pack_factor(const Matrix<const T>& b, T* to) {
   using P = Packet<T>;
   constexpr Index width = panel_width<T>;
   const Index rows = b.rows;
-  // Contiguous rows are read from end to end, which the processor's prefetcher can follow.
+  // Contiguous rows are read from end to end.
   const Index by_rows = b.column_stride == 1 ? Factor<T>::whole(b.columns) : 0;
   for (Index row = 0; row < rows && by_rows > 0; ++row) {
     const T* from = b.data + row * b.row_stride;
@@ -112,9 +125,27 @@ struct Product {
     if (packed != nullptr) return c.rows == 1 ? 16 * panel_depth : panel_depth;
     // When B is read in place, the prefetcher can follow only so many of its rows.
     const bool streamed = c.rows <= few_rows && b.column_stride == 1;
-    return streamed && b.row_stride > 2 * panel_width<T> ? 16 : panel_depth;
+    if (streamed && b.row_stride > 2 * panel_width<T>) return 16;
+    return a.column_stride == 1 ? panel_depth : transposed_depth;
   }
 };
+
+template <concepts::Scalar T>
+LAMINA_INLINE void multiply_bands(const Matrix<const T>& a, const Factor<T>& b, const Matrix<T>& c,
+                                  const Epilogue<T>& epilogue, T* scratch) {
+  // Lines that are a multiple of a kilobyte apart fall in too few sets of the cache.
+  const bool copied = narrow_tiles && a.column_stride % (Index{1024} / Index{sizeof(T)}) == 0 &&
+                      a.columns <= transposed_depth && c.columns >= 8 * panel_width<T>;
+  for (Index row = 0; row < c.rows; row += band_height) {
+    const Range rows{row, (std::min)(row + band_height, c.rows)};
+    Matrix<const T> band = block_of(a, rows, {0, a.columns});
+    if (copied) {
+      pack_panel(band.transposed(), scratch, band_height);
+      band = {scratch, band.rows, band.columns, 1, band_height};
+    }
+    multiply_factor(band, b, block_of(c, rows, {0, c.columns}), epilogue);
+  }
+}
 
 // Computes these rows and columns of c. The columns start with a panel.
 template <concepts::Scalar T>
@@ -137,12 +168,8 @@ LAMINA_NOINLINE void multiply_blocks(const Product<T>& p, Range rows, Range colu
       const Factor<T> b = p.packed != nullptr
                               ? Factor<T>::packed(p.packed, depth, k, strip)
                               : factor_of(block_of(p.b, inner, strip), copied, scratch);
-      // A band of rows is still in the cache when the edge of B has its turn.
-      constexpr Index band_height = 48;  // whole tiles of every height
-      for (Index row = rows.begin; row < rows.end; row += band_height) {
-        const Range band{row, (std::min)(row + band_height, rows.end)};
-        multiply_factor(block_of(p.a, band, inner), b, block_of(p.c, band, strip), partial);
-      }
+      multiply_bands(block_of(p.a, rows, inner), b, block_of(p.c, rows, strip), partial,
+                     scratch + block_size<T>);
       partial.accumulate = true;
     }
   }

@@ -61,7 +61,8 @@ class ProductTile {
       for (Index column = 0; column < c.columns; column += width) {
         T* corner = c.data + row * c.row_stride + column;
         ProductTile tile;
-        if (a.columns > 64) prefetch_all(corner, c.row_stride);  // if it has time to arrive
+        // C is worth fetching early if it will be read, or if it has time to arrive.
+if (epilogue.accumulate || a.columns > 64) prefetch_all(corner, c.row_stride);
         tile.sum(a, row, panel, b);
         const T* bias = epilogue.bias != nullptr ? epilogue.bias + column : nullptr;
         tile.write({corner, Rows, (std::min)(width, c.columns - column), c.row_stride},
@@ -76,7 +77,7 @@ class ProductTile {
   LAMINA_INLINE static void prefetch_all(const T* corner, Index stride) {
     LAMINA_UNROLL
     for (Index n = 0; n < Rows * Packets; ++n) {
-      prefetch(corner + n / Packets * stride + n % Packets * P::size);
+      LAMINA_PREFETCH(corner + n / Packets * stride + n % Packets * P::size);
     }
   }
 
@@ -84,7 +85,14 @@ class ProductTile {
     LAMINA_UNROLL
     for (P& total : totals_) total = T(0);
     const T* x = a.data + row * a.row_stride;
+    // The processor's prefetcher follows neither the columns of A nor several short rows, so each
+    // step asks for a line of a later tile.
+    const bool dense = a.row_stride == a.columns;
+    const T* later = x + (dense ? 4 * Rows * a.row_stride : 32);
+    const Index later_step = dense ? Rows : a.column_stride;
     for (Index k = a.columns; k > 0; --k, x += a.column_stride, y += b.row_stride) {
+      LAMINA_PREFETCH(later);
+      later += later_step;
       P columns[to_size(Packets)];  // NOLINT(modernize-avoid-c-arrays): as for the totals
       LAMINA_UNROLL
       for (Index p = 0; p < Packets; ++p) {

@@ -81,7 +81,7 @@ struct RowSums {
 
   // It goes along a few rows at once, so that memory is read in order.
   LAMINA_INLINE void sum_with(auto kind, Range rows, Range columns, T* to) const {
-    constexpr Index group = 8;
+    const Index group = dy.row_stride <= 256 ? 32 : 8;
     const RowSums own = *this;  // which no store can change
     for (Index row = rows.begin; row < rows.end; row += group) {
       const Index count = (std::min)(group, rows.end - row);
