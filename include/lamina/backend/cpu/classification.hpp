@@ -150,7 +150,8 @@ struct Classification<Cpu, T> {
     cpu::for_each_packet<T>((std::min)(strip, lines.inner - first), [&](Index i, auto lanes) {
       const Index line = outer * lines.inner + first + i;
       const Index at = outer * lines.length * lines.inner + first + i;
-      sum = sum + entropy_of_columns(loss, line, (std::min)(P::size, lines.inner - first - i), at, lanes);
+      sum = sum +
+            entropy_of_columns(loss, line, (std::min)(P::size, lines.inner - first - i), at, lanes);
     });
     return sum;
   }
@@ -163,7 +164,8 @@ struct Classification<Cpu, T> {
     const Index count = (std::min)(P::size, loss.logits.lines.outer - line);
     alignas(alignment) std::array<T, to_size(few_classes * P::size)> columns;
     if (count < P::size) columns.fill(0);
-    cpu::transpose_into<T>({loss.logits.x + line * classes, count, classes}, columns.data(), P::size);
+    cpu::transpose_into<T>({loss.logits.x + line * classes, count, classes}, columns.data(),
+                           P::size);
 
     CrossEntropy<T, Target> turned = loss;
     turned.logits.lines.inner = P::size;
@@ -179,8 +181,8 @@ struct Classification<Cpu, T> {
 
   // `count` lines from `line` on, whose first logits are from `at` on.
   template <concepts::Element Target>
-  static Subtotal entropy_of_columns(const CrossEntropy<T, Target>& loss, Index line, Index count, Index at,
-                                     auto lanes) {
+  static Subtotal entropy_of_columns(const CrossEntropy<T, Target>& loss, Index line, Index count,
+                                     Index at, auto lanes) {
     constexpr bool soft = Logits<T, Target>::soft;
     const Logits<T, Target> logits = loss.logits;
     const Lines lines = logits.lines;

@@ -67,7 +67,8 @@ struct Padded {
 // The only copy of the functor's code, so all of it can be inlined and its constants stay in
 // registers. It is copied, so that the compiler knows that no store changes it.
 template <class Functor, concepts::ViewElement... T>
-LAMINA_FLATTEN LAMINA_NOINLINE void apply_to_packets(Index count, const Functor& given, T*... arrays) {
+LAMINA_FLATTEN LAMINA_NOINLINE void apply_to_packets(Index count, const Functor& given,
+                                                     T*... arrays) {
   Functor functor = given;
   for (Index i = 0; i < count; i += Packet<FirstElement<T...>>::size) {
     functor(*Operand{arrays + i, Whole{}}...);

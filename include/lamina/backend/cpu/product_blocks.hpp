@@ -24,7 +24,8 @@ inline constexpr Index transposed_depth = narrow_tiles ? 128 : panel_depth;
 
 // What a thread needs for a block and a band.
 template <concepts::Scalar T>
-inline constexpr Index block_scratch = block_size<T> + (narrow_tiles ? transposed_depth * band_height : 0);
+inline constexpr Index block_scratch =
+    block_size<T> + (narrow_tiles ? transposed_depth * band_height : 0);
 
 // With so few rows, no element of B is used often enough to repay a copy.
 inline constexpr Index few_rows = 12;

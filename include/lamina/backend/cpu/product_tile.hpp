@@ -62,7 +62,7 @@ class ProductTile {
         T* corner = c.data + row * c.row_stride + column;
         ProductTile tile;
         // C is worth fetching early if it will be read, or if it has time to arrive.
-if (epilogue.accumulate || a.columns > 64) prefetch_all(corner, c.row_stride);
+        if (epilogue.accumulate || a.columns > 64) prefetch_all(corner, c.row_stride);
         tile.sum(a, row, panel, b);
         const T* bias = epilogue.bias != nullptr ? epilogue.bias + column : nullptr;
         tile.write({corner, Rows, (std::min)(width, c.columns - column), c.row_stride},
