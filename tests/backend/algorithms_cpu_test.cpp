@@ -10,7 +10,8 @@ template <concepts::Scalar T, Algorithm Chosen>
 struct By {
   using Scalar = T;
   template <Geometry G>
-  using Compiled = cpu::ConvolutionBy<T, G, Chosen>; };
+  using Compiled = cpu::ConvolutionBy<T, G, Chosen>;
+};
 template <concepts::Scalar T>
 using Winograd = By<T, Algorithm::winograd>;
 
@@ -96,6 +97,23 @@ TEST_CASE("A direct convolution is right in bands", "[backend]") {
     REQUIRE(cpu::Bands{each.g, each.g.y.in, 1}.count() > 1);
     check_every_way(dice, each, 2);
   }
+}
+
+TEST_CASE("The gradient of a few channels is right when it is folded from windows", "[backend]") {
+  using Way = By<float, Algorithm::direct>;
+  Dice dice{7};
+  for (const auto& each : {kernel<Way, Slide{61, 3, 2, 5, 3}, Slide{59, 7, 1, 8}, 1, 67>(),
+                           kernel<Way, Slide{9, 2, 3}, Slide{23, 5, 2, 1}, 2, 41>()}) {
+    REQUIRE(cpu::folds_windows<float>(each.g) == (cpu::Packet<float>::size > 1));
+    check_every_way(dice, each, 2);
+  }
+}
+
+TEST_CASE("A direct convolution is right when its copy spreads the pixels", "[backend]") {
+  using Way = By<float, Algorithm::direct>;
+  Dice dice{8};
+  check_every_way(dice, kernel<Way, Slide{4, 3, 1, 1}, Slide{7, 2, 2, 1}, 128, 6, 2>(), 3);
+  check_every_way(dice, kernel<Way, Slide{3, 1}, Slide{4, 2}, 128, 3>(), 3);
 }
 
 TEST_CASE("A convolution's workspace serves the batches on both sides of its choice", "[backend]") {

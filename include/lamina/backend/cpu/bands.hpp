@@ -39,12 +39,18 @@ class Bands {
   Index count_;
 };
 
+// The distance between the pixels that tiles read. At multiples of a large power of two they would
+// crowd into a few sets of the cache, so then a copy spreads them.
+constexpr Index input_pixel(const Geometry& g) {
+  return g.in_channels % 128 == 0 ? g.in_channels + 16 : g.in_channels;
+}
+
 // The inputs of some rows of windows, inside a border of zeros.
 struct PaddedBand {
   Geometry g;
   Index most_windows;
 
-  Index row = g.x.padded() * g.in_channels;
+  Index row = g.x.padded() * input_pixel(g);
   bool needed = g.y.padded() * row > g.in_size();
   Index size = needed ? ((most_windows - 1) * g.y.stride + g.y.span()) * row : 0;
 
@@ -54,17 +60,22 @@ struct PaddedBand {
   LAMINA_NOINLINE const T* of(const T* image, Range windows, T* padded) const {
     const Index top = g.y.start(windows.begin);
     if (!needed) return image + top * row;
-    const Index length = g.x.in * g.in_channels;
+    const Index pixel = input_pixel(g);
+    const Index runs = pixel == g.in_channels ? 1 : g.x.in;
+    const Index length = g.x.in / runs * g.in_channels;
     const Index bottom = g.y.start(windows.end - 1) + g.y.span();
     for (Index y = top; y < bottom; ++y) {
-      T* to = padded + (y - top) * row + g.x.padding * g.in_channels;
+      T* to = padded + (y - top) * row + g.x.padding * pixel;
       if (y < 0 || y >= g.y.in) {
-        std::fill_n(to, length, T(0));
+        std::fill_n(to, g.x.in * pixel, T(0));
         continue;
       }
-      for_each_packet<T>(length, [to, from = image + y * length](Index i, auto lanes) {
-        Packet<T>::load(from + i, lanes).store(to + i, lanes);
-      });
+      for (Index run = 0; run < runs; ++run, to += pixel) {
+        for_each_packet<T>(length,
+                           [to, from = image + (y * runs + run) * length](Index i, auto lanes) {
+                             Packet<T>::load(from + i, lanes).store(to + i, lanes);
+                           });
+      }
     }
     return padded;
   }

@@ -27,7 +27,7 @@ constexpr bool winograd_fits(const Geometry& g) {
 template <concepts::Scalar T>
 constexpr bool suits_products(const Geometry& g) {
   const bool large = g.depth() * g.out_channels * Index{sizeof(T)} > Index{512} << 10U;
-  return g.groups == 1 && g.in_channels >= 64 && g.out_channels >= 48 &&
+  return g.groups == 1 && g.in_channels >= 64 && g.out_channels > Packet<T>::size &&
          (large || g.depth() == g.in_channels);
 }
 
@@ -123,7 +123,7 @@ class ConvolutionBy {
       visit(pass, queue);
     } else if constexpr (least > 1) {
       constexpr auto shape = best_tile<T>(G.y.out(), G.x.out(), G.group_outputs());
-      const ConvolutionForward<T> pass{queue, G, tile_of<T, shape, G.x.stride * G.in_channels>,
+      const ConvolutionForward<T> pass{queue, G, tile_of<T, shape, G.x.stride * input_pixel(G)>,
                                        batch, prepared};
       visit(pass, queue);
     }
@@ -145,10 +145,7 @@ class ConvolutionBy {
     } else if constexpr (least > 1) {
       constexpr auto weight = best_tile<T>(G.y.kernel, KernelRow{G}.run, G.group_outputs());
       constexpr Index pixel = dz_pixel<T>(G, weight.packets * Packet<T>::size);
-      // The input's tile has to fit the smallest phase.
-      constexpr auto input =
-          best_tile<T>((std::max)(Index{1}, G.y.in / G.y.stride),
-                       (std::max)(Index{1}, G.x.in / G.x.stride), G.group_inputs());
+      constexpr auto input = input_gradient_tile<T>(G);
       const ConvolutionBackward<T> pass{queue, G, tile_of<T, weight, 1>, tile_of<T, input, pixel>,
                                         batch};
       visit(pass, queue);

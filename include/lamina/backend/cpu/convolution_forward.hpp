@@ -12,16 +12,16 @@
 namespace lamina::detail::cpu::inline LAMINA_ISA {
 
 // A row of the kernel reads `count` contiguous runs of the image, which start `step` apart.
-// Dilation or groups leave gaps, and then each tap is a run.
+// Dilation, groups or spread pixels leave gaps, and then each tap is a run.
 struct KernelRow {
   Index count;
   Index run;
   Index step;
 
   constexpr explicit KernelRow(const Geometry& g)
-      : count(g.x.dilation == 1 && g.groups == 1 ? 1 : g.x.kernel),
+      : count(g.x.dilation == 1 && input_pixel(g) == g.group_inputs() ? 1 : g.x.kernel),
         run(g.x.kernel / count * g.group_inputs()),
-        step(g.x.dilation * g.in_channels) {}
+        step(g.x.dilation * input_pixel(g)) {}
 };
 
 template <concepts::Scalar T>
