@@ -1,6 +1,7 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <tuple>
 #include <vector>
 
 #include "lamina/data/byte_dataset.hpp"
@@ -49,6 +50,19 @@ TEST_CASE("A data set is given rows of zeros, whatever the batch held before") {
   batch.gather(OneHot{}, std::array<Index, 1>{1});
   REQUIRE(batch.inputs()(0, 0) == 0);
   REQUIRE(batch.inputs()(0, 1) == 1);
+}
+
+TEST_CASE("to_tensors reads every sample in order") {
+  const auto [x, y] = to_tensors<double>(OneHot{});
+  REQUIRE(std::vector(x.begin(), x.end()) == std::vector<double>{1, 0, 0, 1});
+  REQUIRE(std::vector(y.begin(), y.end()) == std::vector<double>{0, 0});
+
+  const TensorDataset pairs{std::tuple{Batch<Shape<1>>{{1}, {2}}, Labels{3, 4}}, Labels{5, 6}};
+  const auto all = to_tensors(pairs);
+  REQUIRE(std::get<0>(all.inputs)(1, 0) == 2);
+  REQUIRE(std::get<1>(all.inputs)(0) == 3);
+  REQUIRE(all.targets(1) == 6);
+  REQUIRE(to_tensors(TensorDataset{Batch<Shape<1>>(0), Labels(0)}).inputs.size() == 0);
 }
 
 TEST_CASE("Bytes are read as numbers from 0 to 1") {

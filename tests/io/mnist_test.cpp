@@ -55,6 +55,22 @@ TEST_CASE("load_mnist gives the same values for every spelling of the files") {
   check_samples(scratch.path());
 }
 
+TEST_CASE("load_mnist centres each image in every channel of a larger shape") {
+  const Scratch scratch;
+  write_mnist(scratch);
+  const auto plain = load_mnist(scratch.path());
+  const auto [train, test] = load_mnist<Shape<2, 31, 32>>(scratch.path());
+  Batch<Shape<2, 31, 32>, Cpu, std::uint8_t> expected(3);
+  for (Index i = 0; i < plain.train.images().size(); ++i) {
+    for (const Index channel : {0, 1}) {
+      expected(i / 784, channel, 1 + i / 28 % 28, 2 + i % 28) = plain.train.images().data()[i];
+    }
+  }
+  CHECK((values_of(train.images()) == values_of(expected)));
+  CHECK(values_of(train.labels()) == values_of(plain.train.labels()));
+  CHECK(values_of(test.labels()) == values_of(plain.test.labels()));
+}
+
 TEST_CASE("load_mnist scales pixels of 128 and 255 as unsigned") {
   const Scratch scratch;
   write_mnist(scratch);

@@ -1,11 +1,14 @@
 // Validation, stopping, the metrics of classifiers, and reading ahead.
 #include <cmath>
+#include <optional>
 #include <stdexcept>
 #include <thread>
+#include <variant>
 #include <vector>
 
 #include "support/catch.hpp"
 #include "support/models.hpp"
+#include "support/scratch.hpp"
 
 namespace callbacks_cpu_test {
 
@@ -54,6 +57,36 @@ TEST_CASE("A lambda can stop a run, and steps are counted across runs") {
   REQUIRE(last.total_steps == 6);
   REQUIRE(last.loss == 9);
   REQUIRE_FALSE(trainer.fit(data).stopped);
+}
+
+TEST_CASE("An optional or a variant acts as the schedule or callback that it holds") {
+  using Decay = std::variant<ExponentialLR, MultiStepLR>;
+  const TensorDataset data{Batch<One>(3), Batch<One>(3)};
+  const auto rates = [&](const Decay& decay, bool watched, const Scratch& scratch) {
+    Elements seen;
+    std::optional watch{OnStepEnd{[&](const auto& event) { seen.push_back(event.lr); }}};
+    if (!watched) watch.reset();
+    Line model;
+    Trainer{model, MSELoss{}, SGD{.lr = 1}}.fit(data, {.batch_size = 1}, decay, watch,
+                                                Checkpoint{.directory = scratch.path()});
+    return seen;
+  };
+  const ExponentialLR halve{.gamma = 0.5};
+  const MultiStepLR drop{.milestones = {2}, .gamma = 0.5};
+  REQUIRE(rates(halve, true, Scratch{}) == Elements{1, 0.5, 0.25});
+  REQUIRE(rates(drop, true, Scratch{}) == Elements{1, 1, 0.5});
+
+  const Scratch scratch;
+  REQUIRE(rates(drop, false, scratch).empty());
+  REQUIRE_THROWS_WITH(rates(halve, true, scratch),
+                      Contains("schedules is [MultiStepLR], but this run's is [ExponentialLR]"));
+}
+
+TEST_CASE("count_steps counts a short batch unless it is dropped") {
+  const TensorDataset data{Batch<One>(7), Batch<One>(7)};
+  REQUIRE(count_steps(data, {.epochs = 5, .batch_size = 3}) == 15);
+  REQUIRE(count_steps(data, {.epochs = 5, .batch_size = 3, .drop_last = true}) == 10);
+  REQUIRE_THROWS_WITH(count_steps(data, {.batch_size = 0}), Contains("batch_size"));
 }
 
 TEST_CASE("Top-k and the confusion matrix count what accuracy does") {

@@ -55,6 +55,7 @@ TEST_CASE("After a resume, the speed and the time left come from this process's 
     display.show(resumed);
   });
   REQUIRE_THAT(shown, Contains(" 0.0 samples/s"));
+  REQUIRE(shown.starts_with("resumed after step 150 of 300\n"));
 }
 
 TEST_CASE("A terminal's line has a bar, and never reaches the last column") {

@@ -37,6 +37,12 @@ inline void check_one_target_each(Index inputs, Index targets) {
 template <Field F, concepts::Scalar Scalar>
 using HostBatch = Batch<ShapeOf<F>, Cpu, typename Typed<F, Scalar>::Element>;
 
+template <concepts::Tensors X, concepts::Tensors Y>
+struct InputsAndTargets {
+  X inputs;
+  Y targets;
+};
+
 // Room for a batch of a data set's samples. Fields without an element type hold `Scalar`.
 template <class Fields, class Targets, concepts::Scalar Scalar>
 class Batcher;
@@ -72,6 +78,12 @@ class Batcher<List<Fields...>, List<Targets...>, Scalar> {
 
   InputViews inputs() const { return slice_samples(inputs_, {.begin = 0, .end = size_}); }
   TargetViews targets() const { return slice_samples(targets_, {.begin = 0, .end = size_}); }
+
+  // The tensors themselves, at their whole capacity.
+  auto release() && {
+    return InputsAndTargets<decltype(inputs_), decltype(targets_)>{std::move(inputs_),
+                                                                   std::move(targets_)};
+  }
 
  private:
   decltype(pack(HostBatch<Fields, Scalar>{}...)) inputs_;

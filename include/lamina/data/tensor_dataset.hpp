@@ -1,8 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include "lamina/data/dataset.hpp"
 
@@ -62,5 +64,16 @@ class TensorDataset {
   X inputs_;
   Y targets_;
 };
+
+/// All the samples of a data set, read as in evaluation, as the batches `inputs` and `targets` in
+/// host memory. Each is a tuple if there are several. Reals with no type of their own are `Scalar`.
+template <concepts::Scalar Scalar = float, concepts::Dataset Data>
+auto to_tensors(const Data& data) {
+  std::vector<Index> all(detail::to_size(static_cast<Index>(data.size())));
+  std::iota(all.begin(), all.end(), Index{0});
+  detail::BatcherFor<Data, Scalar> batch{std::ssize(all)};
+  batch.gather(data, all);
+  return std::move(batch).release();
+}
 
 }  // namespace lamina

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <concepts>
 #include <cstdint>
 #include <filesystem>
 #include <span>
@@ -22,10 +23,31 @@ namespace detail {
 
 using MnistImage = Shape<1, 28, 28>;
 
+template <concepts::StaticShape S>
 struct Mnist {
-  ByteDataset<MnistImage> train;
-  ByteDataset<MnistImage> test;
+  ByteDataset<S> train;
+  ByteDataset<S> test;
 };
+
+// Puts each image in the middle of every channel of a black one. An odd margin's extra goes after.
+template <concepts::StaticShape S>
+ByteDataset<S> framed(ByteDataset<MnistImage> data) {
+  constexpr Index side = 28;
+  if constexpr (std::same_as<S, MnistImage>) {
+    return data;
+  } else {
+    Batch<S, Cpu, std::uint8_t> images(data.size());
+    const Index height = images.extent(2);
+    const Index width = images.extent(3);
+    const Index corner = (height - side) / 2 * width + (width - side) / 2;
+    for (Index plane = 0; plane < data.size() * images.extent(1); ++plane) {
+      const std::uint8_t* from = data.images()[plane / images.extent(1)].data();
+      std::uint8_t* to = images.data() + plane * height * width + corner;
+      for (Index row = 0; row < side; ++row) std::copy_n(from + row * side, side, to + row * width);
+    }
+    return ByteDataset<S>{std::move(images), data.labels()};
+  }
+}
 
 // One of the four files, such as "train-images" of rank 3.
 struct MnistName {
@@ -118,14 +140,18 @@ class MnistPart {
 }  // namespace detail
 
 /// The data sets `train` and `test` of MNIST, or of a set in its format such as Fashion-MNIST, from
-/// the folder with its four IDX files. Images have `Shape<1, 28, 28>`; they are held as bytes, and
-/// batches have pixels in [0, 1]. Throws if a file is missing or damaged, if the numbers of images
-/// and labels differ, or if a file is gzipped and `LAMINA_WITH_ZLIB` is not defined.
-LAMINA_COLD inline detail::Mnist load_mnist(const std::filesystem::path& folder) {
+/// the folder with its four IDX files. Images are held as bytes, and batches have pixels in [0, 1].
+/// A larger shape, such as CIFAR's, gets a black border and the same grey in each channel. Throws
+/// if a file is missing or damaged, if the numbers of images and labels differ, or if a file is
+/// gzipped and `LAMINA_WITH_ZLIB` is not defined.
+template <concepts::StaticShape S = Shape<1, 28, 28>>
+LAMINA_COLD detail::Mnist<S> load_mnist(const std::filesystem::path& folder) {
+  static_assert(S::rank == 3 && S::extents[1] >= 28 && S::extents[2] >= 28,
+                "load_mnist needs a shape of (channels, height, width), of 28 by 28 or more");
   const std::filesystem::path found = detail::find_mnist(folder);
   detail::MnistPart train{found, "train"};
   detail::MnistPart test{found, "t10k"};
-  return {.train = train.read(), .test = test.read()};
+  return detail::Mnist<S>{detail::framed<S>(train.read()), detail::framed<S>(test.read())};
 }
 
 }  // namespace lamina

@@ -105,10 +105,6 @@ concept Callback = detail::WatchesStart<C> || detail::WatchesSteps<C> || detail:
 
 namespace detail {
 
-template <class E, class O>
-concept FitExtra = concepts::Callback<E> || concepts::Schedule<E, O> || Validates<E> ||
-                   std::same_as<std::remove_cvref_t<E>, Checkpoint>;
-
 struct HookNames {
   int adjust;
   int on_fit_begin;

@@ -11,7 +11,7 @@
 
 #include "lamina/data/order.hpp"
 #include "lamina/io/named_tensors.hpp"
-#include "lamina/train/callback.hpp"
+#include "lamina/train/choice.hpp"
 #include "lamina/train/evaluation.hpp"
 #include "lamina/train/keeper.hpp"
 
@@ -138,7 +138,7 @@ class Fit {
   auto& model() const { return shop_.descent.model(); }
 
   void each(const auto& visit) {
-    std::apply([&](auto&... extra) { (visit(extra), ...); }, extras_);
+    std::apply([&](auto&... slot) { (slot.visit(visit), ...); }, extras_);
   }
 
   // The same for callbacks. What one throws waits until the other ranks can be told.
@@ -245,7 +245,7 @@ class Fit {
   Cutting cutting_;
   Feed<Data, typename Shop::Model::Scalar> feed_;
   KeeperFor<Extras...> keeper_;  // it outlives the callbacks' state, since it may end the process
-  std::tuple<Running<Extras, O>...> extras_;
+  std::tuple<Enlisted<Extras, O>...> extras_;
   Tally<Outcome, Total> tally_;
   bool fresh_ = true;  // no loss of this epoch has been read by this process
   bool stopped_ = false;

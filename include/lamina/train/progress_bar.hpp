@@ -48,10 +48,14 @@ class ProgressDisplay {
  public:
   void fields(auto&& /*keep*/) {}
 
-  void begin(const Progress& progress) {
+  LAMINA_COLD void begin(const Progress& progress) {
     start_ = Clock::now();
     first_step_ = progress.step;
     first_sample_ = progress.samples;
+    if (progress.rank != 0 || progress.step == 0) return;
+    const std::string line =
+        text("resumed after step ", progress.step, " of ", progress.steps, '\n');
+    std::cerr.write(line.data(), std::ssize(line));
   }
 
   void show(const Progress& progress) {
@@ -94,7 +98,7 @@ class ProgressDisplay {
 
 /// Shows the loss, accuracy, speed and time left on standard error, and each validation's figures.
 /// If that is not a terminal, it prints a plain line after each epoch, and every 30 seconds within
-/// one. Only rank 0 prints.
+/// one. It says when a run has resumed from a checkpoint. Only rank 0 prints.
 struct ProgressBar {
   static constexpr std::string_view name = "ProgressBar";
   using State = detail::ProgressDisplay;

@@ -23,6 +23,13 @@ class StepResult {
 
 }  // namespace detail
 
+/// How many steps `fit` takes over this data set, for placing a schedule's milestones. Throws if
+/// `fit` would refuse the options, or an empty data set.
+template <concepts::Dataset Data>
+Index count_steps(const Data& data, const FitOptions& options) {
+  return detail::start_of_fit(static_cast<Index>(data.size()), options, /*rank=*/0).steps;
+}
+
 /// Trains a model, which must outlive it. It owns the optimiser's state. A step that throws leaves
 /// that state and the model's parameters, statistics and random counter as they were.
 template <concepts::Model M, detail::Objective L, concepts::Optimizer O,
@@ -68,8 +75,9 @@ class Trainer : public detail::Tunable<M, O> {
     return detail::StepResult<T, Outcome>{std::move(outcome)};
   }
 
-  /// Trains on a whole data set, with any schedules and callbacks. Schedules last for this call
-  /// only. Throws as `step` does, and if the data set is empty or an option is out of range.
+  /// Trains on a whole data set, with any schedules and callbacks; one that is chosen at run time
+  /// may come in a `std::optional` or a `std::variant`. Schedules last for this call only. Throws
+  /// as `step` does, and if the data set is empty or an option is out of range.
   template <concepts::Dataset Data, detail::FitExtra<O>... Extras>
   History fit(const Data& data, const FitOptions& options = {}, Extras&&... extras) {
     if constexpr (!detail::is_refused<M> && detail::holds(Verdict<Data>{})) {
