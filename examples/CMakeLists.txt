@@ -67,6 +67,11 @@ endfunction()
 
 add_workload(mlp)
 add_workload(lenet)
+add_workload(classic_convnet)
+add_workload(resnet)
+add_workload(distributed_convnet MPI)
+add_workload(parameter_server MPI)
+add_workload(autoencoder_sweep MPI)
 
 if(NOT lamina_uses_nvcc)
   return()

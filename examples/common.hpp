@@ -56,12 +56,15 @@ struct Settings {
   }
 };
 
-template <lamina::concepts::Dataset Data>
+template <class Data>
 struct Splits {
   Data train;
   Data validation;  // for choosing settings, and for watching a run
   Data test;        // for one look at the end
 };
+
+template <class Data>
+Splits(Data, Data, Data) -> Splits<Data>;
 
 // Holds out a twelfth of the training set, the same in every run. `sets` is what `load_mnist` or
 // `load_cifar10` gives.
@@ -77,16 +80,17 @@ auto split(auto sets, lamina::Index limit) {
       lamina::random_split(std::move(sets.train), {used - held_out, held_out, images - used}, seed);
   const auto test =
       lamina::random_split(std::move(sets.test), {limited(tests), tests - limited(tests)}, seed);
-  return Splits<typename decltype(train)::value_type>{train[0], train[1], test[0]};
+  return Splits{train[0], train[1], test[0]};
 }
 
-inline auto load_images(const Settings& settings) {
+template <lamina::concepts::StaticShape S = Image>
+auto load_images(const Settings& settings) {
   std::error_code ignored;
   if (!std::filesystem::exists(settings.data, ignored)) {
     throw lamina::Error("there is no " + settings.data.string() +
                         ". Install dataset-fashion-mnist, or name the data's folder with --data");
   }
-  return split(lamina::load_mnist(settings.data), settings.limit);
+  return split(lamina::load_mnist<S>(settings.data), settings.limit);
 }
 
 // Prints a line such as "test: loss 0.3021, accuracy 89.42%".

@@ -1,0 +1,34 @@
+// Asynchronous training. Rank 0 holds the weights, and updates them with each gradient that a
+// worker sends, without waiting for the others.
+// usage: mpirun -np 3 parameter_server
+#include "common.hpp"
+
+using namespace lamina;
+using namespace example;
+
+using Net = Sequential<Flatten, Linear<100>, Sigmoid, Linear<10>>;
+
+int main(int argc, char** argv) try {
+  Settings settings{.epochs = 10, .batch_size = 100, .lr = 3e-3};
+  Index staleness = 4;
+  Flags flags = settings.flags("Trains a 784-100-10 network with a server and its workers.");
+  flags.add("--staleness", staleness, "The most updates that a gradient may have missed");
+  flags.parse(argc, argv);
+
+  const MpiWorld world;
+  const auto data = load_images(settings);
+
+  Model<Net, Image, Device> model{Seed{settings.seed}};
+  Trainer trainer{model, CrossEntropyLoss{}, Adam{.lr = settings.lr},
+                  MpiParameterServer{world, {.staleness = staleness}}};
+  trainer.fit(data.train, settings.fit(), CosineAnnealingLR{}, Validation{data.validation},
+              ProgressBar{});
+
+  const Metrics validation = trainer.evaluate(data.validation);  // every rank takes a share
+  const Metrics test = trainer.evaluate(data.test);
+  if (world.rank() != 0) return 0;
+  report("validation", validation);
+  report("test", test);
+} catch (const std::exception& error) {
+  return failure(error);
+}

@@ -1,0 +1,45 @@
+# Each workload trains for a few seconds on a slice of the data. A test's bar is well below what it
+# reaches, and far above the 10% of guessing.
+
+# usage: add_workload_test(NAME TARGET [RANKS n] [SETTING=value...])
+# run_workload.cmake lists the settings.
+function(add_workload_test name target)
+  cmake_parse_arguments(PARSE_ARGV 2 given "" RANKS "")
+  if(NOT TARGET ${target} OR (given_RANKS AND NOT mpi_environment))
+    return()
+  endif()
+  if(given_RANKS)
+    set(launcher "LAUNCHER=${MPIEXEC_EXECUTABLE}" "RANKS=${MPIEXEC_NUMPROC_FLAG} ${given_RANKS}")
+  endif()
+  lamina_add_script_test(examples/${name} run_workload.cmake "PROGRAM=$<TARGET_FILE:${target}>"
+    "SCRATCH=${CMAKE_CURRENT_BINARY_DIR}/scratch/${name}" ${launcher} ${given_UNPARSED_ARGUMENTS})
+  if(given_RANKS)
+    limit_mpi_test(examples/${name} vader)
+  else()
+    set_tests_properties(examples/${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+  endif()
+endfunction()
+
+add_workload_test(mlp mlp "FLAGS=--limit 3000 --epochs 3" "REACHES=softmax test:65,mlp test:70")
+add_workload_test(lenet lenet "FLAGS=--limit 2400 --epochs 3 --batch-size 32 --lr 0.02"
+  REACHES=test:65 WRITES=epoch-3.safetensors,lenet.safetensors,filters.png,curves.svg,logs/events*)
+add_workload_test(classic_convnet classic_convnet "FLAGS=--limit 1200 --epochs 3 --batch-size 32"
+  REACHES=test:50 RESUMES=ON)
+
+add_workload_test(resnet resnet "FLAGS=--limit 600 --epochs 3 --batch-size 16 --lr 0.03"
+  REACHES=test:40 WRITES=model.safetensors,curves.svg,logs/events*)
+add_workload_test(resnet_on_cifar resnet "FLAGS=--cifar10 --epochs 4 --batch-size 8 --lr 0.02"
+  REACHES=test:90 CIFAR=ON)
+foreach(network wrn-16-4 densenet-bc-40)
+  add_workload_test(${network} resnet
+    "FLAGS=--network ${network} --schedule steps --limit 70 --epochs 3 --batch-size 16 --lr 0.02")
+endforeach()
+
+add_workload_test(distributed_convnet distributed_convnet RANKS 2
+  "FLAGS=--limit 1200 --epochs 3 --batch-size 16" REACHES=test:50 RESUMES=ON)
+add_workload_test(parameter_server parameter_server RANKS 3 "FLAGS=--limit 6000 --epochs 3"
+  REACHES=test:65)
+add_workload_test(autoencoder_sweep autoencoder_sweep RANKS 2
+  "FLAGS=--limit 1200 --epochs 2 --hidden 1000 --dropout 0 0.2"
+  "REACHES=pixels test:65,code 1000-[0-9.]+ test:65"
+  WRITES=results.csv,costs.svg,1000-0.png,1000-0.2.png)
