@@ -74,13 +74,15 @@ void check_every_way(Dice& dice, const Kernel<float>& kernel, Index batch) {
 TEST_CASE("A convolution is right as one product for each tap", "[backend]") {
   using Way = By<float, Algorithm::tapwise>;
   Dice dice{5};
-  for (const auto& each : {kernel<Way, Slide{3, 1}, Slide{5, 1}, 19, 70>(),
-                           kernel<Way, Slide{3, 1, 1, 0, 1, 2}, Slide{2, 1}, 2, 3>(),
-                           kernel<Way, Slide{7, 1, 2}, Slide{8, 1, 2}, 17, 3>(),
-                           kernel<Way, Slide{9, 3, 2, 1, 3}, Slide{13, 2, 1, 3}, 35, 21>(),
-                           // Chunks that cut through samples and rows.
-                           kernel<Way, Slide{23, 2}, Slide{29, 1}, 2, 260>(),
-                           kernel<Way, Slide{23, 1}, Slide{29, 1}, 260, 2>()}) {
+  for (const auto& each :
+       {kernel<Way, Slide{3, 1}, Slide{5, 1}, 19, 70>(),
+        kernel<Way, Slide{3, 1, 1, 0, 1, 2}, Slide{2, 1}, 2, 3>(),
+        kernel<Way, Slide{7, 1, 2}, Slide{8, 1, 2}, 17, 3>(),
+        kernel<Way, Slide{9, 3, 2, 1, 3}, Slide{13, 2, 1, 3}, 35, 21>(),
+        // Threads that share the channels, and then chunks that cut through rows.
+        kernel<Way, Slide{5, 3, 1, 1}, Slide{4, 3, 1, 1}, 75, 83>(),
+        kernel<Way, Slide{23, 2}, Slide{29, 1}, 2, 260>(),
+        kernel<Way, Slide{23, 1}, Slide{29, 1}, 260, 2>()}) {
     check_every_way(dice, each, 2);
     Trial{dice, each, 0, Activation::none, {}}.check(0);
   }
