@@ -40,7 +40,7 @@ LAMINA_RARE StagedWeights read_weights(const std::filesystem::path& path,
 
 template <FixedPoint T>
 LAMINA_COLD StagedWeights read_fixed_weights(const std::filesystem::path& path,
-                                             const std::vector<Entry>& entries,
+                                             std::span<const Entry> entries,
                                              const LoadOptions& options) {
   const std::vector<Entry> reals = as_doubles(entries);
   StagedWeights weights = read_weights(path, reals, options);

@@ -148,8 +148,9 @@ struct State {
     std::uint32_t number = 0;
     for (const Entry& entry : catalogue.entries) {
       if constexpr (FixedPoint<T>) {
-        const Vec<float> reals = initial_values<float>(entry, seed, number);
-        state.write(entry, Vec<T>(reals.begin(), reals.end()).data());
+        Vec<T> words;
+        for (const float real : initial_values<float>(entry, seed, number)) words.push_back(real);
+        state.write(entry, words.data());
       } else if (entry.type == dtype_of<T>) {
         state.write(entry, initial_values<T>(entry, seed, number).data());
       }

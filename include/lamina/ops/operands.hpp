@@ -48,6 +48,9 @@ template <Number A, concepts::Tensor B>
 struct Combining<A, B> {
   using Type = Like<B>;
 };
+// Clang asks before it checks an operator's constraints, when it adds two Fixed numbers.
+template <Number A, Number B>
+struct Combining<A, B> {};
 template <Operand A, Operand B>
 using Combined = typename Combining<A, B>::Type;
 
