@@ -170,6 +170,12 @@ struct Pooling<Cpu, T> {
     return !cpu::apart(op.geometry.y) || !cpu::apart(op.geometry.x);
   }
 
+  // The bytes to the windows below, which training asks for early, since a batch outgrows the
+  // cache.
+  static std::size_t to_next_row(const Operands& op, const Run& run) {
+    return sizeof(T) * to_size(op.geometry.y.stride * run.row_stride);
+  }
+
   // The commonest windows are unrolled.
   LAMINA_INLINE static void with_side(const Run& run, const auto& body) {
     if (run.has_side(2)) {
@@ -199,7 +205,7 @@ struct Pooling<Cpu, T> {
   static void elect(const Operands& op, const Run& given) {
     const Run run = given;
     const bool narrow = has_byte_winners(op.geometry);
-    const std::size_t ahead = sizeof(T) * to_size(op.geometry.y.stride * run.row_stride);
+    const std::size_t ahead = to_next_row(op, run);
     with_side(run, [&run, narrow, ahead, x = op.x, y = op.y + run.output, winners = op.winners,
                     rectified = op.rectified](auto side) {
       run.for_each_window<T>([&](Index corner, Index out, auto lanes) {
@@ -229,21 +235,23 @@ struct Pooling<Cpu, T> {
   static void route(const Operands& op, const Run& given) {
     const Run run = given;
     const bool narrow = has_byte_winners(op.geometry);
-    with_side(
-        run, [&run, narrow, dx = op.dx, dy = op.dy + run.output, winners = op.winners](auto side) {
-          run.for_each_window<T>([&](Index corner, Index out, auto lanes) {
-            const P gradient = P::load(dy + out, lanes);
-            const P winner =
-                narrow ? cpu::load_bytes<T>(static_cast<std::uint8_t*>(winners) + run.winner + out)
-                       : P::load(static_cast<T*>(winners) + run.winner + out, lanes);
-            P position = T(0);
-            run.for_each_pixel<decltype(side)::value>(corner, [&](Index at) {
-              const P share = where(equal(position, winner), gradient, T(0));
-              (Adds ? P::load(dx + at, lanes) + share : share).store(dx + at, lanes);
-              position += T(1);
-            });
-          });
+    const std::size_t ahead = to_next_row(op, run);
+    with_side(run, [&run, narrow, ahead, dx = op.dx, dy = op.dy + run.output,
+                    winners = op.winners](auto side) {
+      run.for_each_window<T>([&](Index corner, Index out, auto lanes) {
+        const P gradient = P::load(dy + out, lanes);
+        const P winner =
+            narrow ? cpu::load_bytes<T>(static_cast<std::uint8_t*>(winners) + run.winner + out)
+                   : P::load(static_cast<T*>(winners) + run.winner + out, lanes);
+        P position = T(0);
+        run.for_each_pixel<decltype(side)::value>(corner, [&](Index at) {
+          prefetch_ahead(dx + at, ahead);
+          const P share = where(equal(position, winner), gradient, T(0));
+          (Adds ? P::load(dx + at, lanes) + share : share).store(dx + at, lanes);
+          position += T(1);
         });
+      });
+    });
   }
 
   static void average(const Operands& op, const Run& given) {
