@@ -230,6 +230,9 @@ TEMPLATE_TEST_CASE("A skinny or deep product is right in every layout", "[backen
       check_product<TestType>(dice, p);
     }
   }
+  // The columns of A are a power of two apart, so narrow tiles read a copy.
+  check_product<TestType>(
+      dice, {.rows = 253, .depth = 131, .columns = 8 * panel + 1, .a_by_columns = true, .gap = 3});
 }
 
 TEMPLATE_TEST_CASE("A product is right with a prepared factor", "[backend]", float, double) {

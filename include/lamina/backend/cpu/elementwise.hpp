@@ -10,6 +10,7 @@
 #include "lamina/backend/operations.hpp"
 #include "lamina/backend/scoring.hpp"
 #include "lamina/core/platform/flatten.hpp"
+#include "lamina/core/platform/memory_hints.hpp"
 
 namespace lamina::detail {
 namespace cpu::inline LAMINA_ISA {
@@ -69,8 +70,14 @@ struct Padded {
 template <class Functor, concepts::ViewElement... T>
 LAMINA_FLATTEN LAMINA_NOINLINE void apply_to_packets(Index count, const Functor& given,
                                                      T*... arrays) {
+  constexpr Index ahead = 256;
   Functor functor = given;
+  auto* first = [](auto* array, auto*... /*others*/) { return array; }(arrays...);
   for (Index i = 0; i < count; i += Packet<FirstElement<T...>>::size) {
+    // Other cores may have read what is overwritten, as they have an optimiser's parameters.
+    if (!std::is_const_v<std::remove_pointer_t<decltype(first)>> && i + ahead < count) {
+      prefetch_to_write(first + i + ahead);
+    }
     functor(*Operand{arrays + i, Whole{}}...);
   }
 }

@@ -7,7 +7,6 @@
 #include <bit>
 #include <numeric>
 
-#include "lamina/backend/cpu/grid.hpp"
 #include "lamina/backend/cpu/packing.hpp"
 #include "lamina/backend/cpu/parallel.hpp"
 #include "lamina/backend/cpu/product_blocks.hpp"
@@ -82,9 +81,11 @@ class Multiplier {
       for (Index column = 0; column < p.c.columns; ++column) {
         const T* from = sums.data + column * sums.row_stride;
         T* to = p.c.data + first * p.c.row_stride + column;
-        for (Index row = 0; row < rows.size(); ++row, to += p.c.row_stride) {
-          *to = p.epilogue.accumulate ? *to + from[row] : from[row];
+        const Index stride = p.c.row_stride;
+        if (!p.epilogue.accumulate) {
+          for (Index row = 0; row < rows.size(); ++row) to[row * stride] = 0;
         }
+        for (Index row = 0; row < rows.size(); ++row) to[row * stride] += from[row];
       }
     }
   }

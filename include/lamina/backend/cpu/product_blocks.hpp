@@ -104,14 +104,6 @@ LAMINA_INLINE void multiply_factor(const Matrix<const T>& a, const Factor<T>& b,
                      from_column(epilogue, whole));
 }
 
-// The same, where b is one panel at most, for which `scratch` has room.
-template <concepts::Scalar T>
-LAMINA_NOINLINE void multiply_panel(const Matrix<const T>& a, const Matrix<const T>& b,
-                                    const Matrix<T>& c, const Epilogue<T>& epilogue, T* scratch) {
-  const bool copied = b.row_stride > panel_width<T> && a.rows > few_rows;
-  multiply_factor(a, factor_of(b, copied, scratch), c, epilogue);
-}
-
 // c = epilogue(a b). If `packed` is not null, it is what pack_factor made of b.
 template <concepts::Scalar T>
 struct Product {

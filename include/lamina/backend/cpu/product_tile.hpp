@@ -6,6 +6,7 @@
 
 #include "lamina/backend/cpu/packet.hpp"
 #include "lamina/backend/operations.hpp"
+#include "lamina/core/platform/memory_hints.hpp"
 
 namespace lamina::detail::cpu::inline LAMINA_ISA {
 
@@ -77,7 +78,7 @@ class ProductTile {
   LAMINA_INLINE static void prefetch_all(const T* corner, Index stride) {
     LAMINA_UNROLL
     for (Index n = 0; n < Rows * Packets; ++n) {
-      LAMINA_PREFETCH(corner + n / Packets * stride + n % Packets * P::size);
+      prefetch_to_write(corner + n / Packets * stride + n % Packets * P::size);
     }
   }
 
@@ -88,10 +89,11 @@ class ProductTile {
     // The processor's prefetcher follows neither the columns of A nor several short rows, so each
     // step asks for a line of a later tile.
     const bool dense = a.row_stride == a.columns;
-    const T* later = x + (dense ? 4 * Rows * a.row_stride : 32);
-    const Index later_step = dense ? Rows : a.column_stride;
+    const T* const first = x;
+    std::size_t later = dense ? sizeof(T) * to_size(4 * Rows * a.row_stride) : 2 * alignment;
+    const std::size_t later_step = sizeof(T) * to_size(dense ? Rows : a.column_stride);
     for (Index k = a.columns; k > 0; --k, x += a.column_stride, y += b.row_stride) {
-      LAMINA_PREFETCH(later);
+      prefetch_ahead(first, later);
       later += later_step;
       P columns[to_size(Packets)];  // NOLINT(modernize-avoid-c-arrays): as for the totals
       LAMINA_UNROLL

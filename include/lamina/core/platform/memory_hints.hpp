@@ -32,4 +32,11 @@ LAMINA_INLINE void prefetch_ahead([[maybe_unused]] const void* memory,
 #endif
 }
 
+// Starts to take a cache line away from other cores. A store would do so only when its turn came.
+LAMINA_INLINE void prefetch_to_write([[maybe_unused]] const void* memory) {
+#if defined(__GNUC__) && !defined(__CUDA_ARCH__)
+  __builtin_prefetch(memory, 1);
+#endif
+}
+
 }  // namespace lamina::detail
