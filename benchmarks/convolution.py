@@ -19,7 +19,7 @@ NOTES = """\
 Backward gives the gradients of the input, the weight and the bias. GFLOP/s counts the operations \
 of a direct convolution. The difference is the largest from PyTorch's results, as a share of the \
 tensor's largest value."""
-NO_WINOGRAD = "Winograd's method needs a 3x3 or 5x5 kernel, with no stride, dilation or groups."
+NO_WINOGRAD = "Winograd's method needs a 3x3 or 5x5 kernel, with no stride or groups."
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,9 @@ auto kernels() {
                  // Several blocks in an image, which threads share.
                  kernel<Way, Slide{45, 3, 1, 1}, Slide{39, 3, 1, 1}, 5, Packet + 3>(),
                  kernel<Way, Slide{31, 5, 1, 1}, Slide{22, 5, 1, 2}, Packet, 7>(),
+                 // Interleaved tiles, of which the last are fewer than the dilation.
+                 kernel<Way, Slide{38, 3, 1, 2, 3}, Slide{29, 3, 1, 2, 2}, Packet, 9>(),
+                 kernel<Way, Slide{33, 5, 1, 3, 2}, Slide{21, 5, 1, 0, 1}, 7, Packet + 1>(),
                  // Tiles that see only padding, and inputs that no tile sees.
                  kernel<Way, Slide{3, 3, 1, 9}, Slide{4, 3, 1, 7}, 2, 3>(),
                  kernel<Way, Slide{13, 3, 1, 0, 1, 3}, Slide{9, 3, 1, 1, 1, 2}, 2, 3>()};

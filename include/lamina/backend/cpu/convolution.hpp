@@ -17,8 +17,7 @@ namespace cpu::inline LAMINA_ISA {
 enum class Algorithm : std::uint8_t { automatic, direct, tapwise, winograd };
 
 constexpr bool winograd_fits(const Geometry& g) {
-  const auto plain = [](const Slide& slide) { return slide.stride == 1 && slide.dilation == 1; };
-  return plain(g.y) && plain(g.x) && g.groups == 1 && g.y.kernel == g.x.kernel &&
+  return g.y.stride == 1 && g.x.stride == 1 && g.groups == 1 && g.y.kernel == g.x.kernel &&
          (g.y.kernel == 3 || g.y.kernel == 5);
 }
 

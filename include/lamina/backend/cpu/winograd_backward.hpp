@@ -103,7 +103,7 @@ class Backward {
   Index first_row_of(Index tile_row) const {
     const Corner corner = tiling_.corner(tile_row * tiling_.across);
     const Range all = tiling_.input_rows(corner.sample);
-    return corner.y == 0 ? all.begin : std::clamp(tiling_.input_row(corner), all.begin, all.end);
+    return corner.row == 0 ? all.begin : std::clamp(tiling_.input_row(corner), all.begin, all.end);
   }
 
   void run_part(const ConvolutionOperands<T>& op, Range rows, const Memory& memory) const {
@@ -111,10 +111,14 @@ class Backward {
     Canvas<T> dx{op.dx, op.dx_bias, {first_row_of(rows.begin), first_row_of(rows.end)}};
     if (op.dx != nullptr) {
       // Tiles above these reach into their rows. Doing them twice spares the threads any waiting.
-      const Index above = (std::min)(rows.begin % tiling_.down, divide_up(Kernel - 1, side));
+      Index above = rows.begin;
+      while (above % tiling_.down > 0 &&
+             tiling_.input_end(tiling_.corner((above - 1) * tiling_.across)) > dx.rows.begin) {
+        --above;
+      }
       ConvolutionOperands<T> only_dx = op;
       only_dx.dweight = only_dx.dbias = nullptr;
-      run_rows(only_dx, {rows.begin - above, rows.begin}, memory, dx);
+      run_rows(only_dx, {above, rows.begin}, memory, dx);
     }
     run_rows(op, rows, memory, dx);
     if (op.dx != nullptr) dx.start_until(tiling_.g, dx.rows.end);
@@ -193,7 +197,7 @@ class Backward {
     for (Index row = 0; row < from.rows; ++row, tiling.advance(corner)) {
       const Range all = tiling.input_rows(corner.sample);
       const Range rows{(std::max)(all.begin, dx.rows.begin), (std::min)(all.end, dx.rows.end)};
-      dx.start_until(tiling.g, (std::min)(rows.end, tiling.input_row(corner) + points));
+      dx.start_until(tiling.g, (std::min)(rows.end, tiling.input_end(corner)));
       const auto square = inputs_at(tiling, corner, rows, dx.data, spare);
       for_each_packet<T>(from.columns, [&](Index channel, auto lanes) {
         transform<Collect, T>(from.reader(row, channel), [&](Index i, P value) {

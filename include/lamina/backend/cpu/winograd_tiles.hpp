@@ -32,12 +32,14 @@ struct Stack {
   // These go through one packet of each slab in turn.
   auto reader(Index row, Index column) const {
     return [at = (*this)[0].at(row, column), by = step](Index position) mutable {
-      return Packet<T>::load(position == 0 ? at : at += by);
+      if (position > 0) at += by;
+      return Packet<T>::load(at);
     };
   }
   auto writer(Index row, Index column) const {
     return [at = (*this)[0].at(row, column), by = step](Index position, Packet<T> value) mutable {
-      value.store(position == 0 ? at : at += by);
+      if (position > 0) at += by;
+      value.store(at);
     };
   }
 
@@ -45,40 +47,56 @@ struct Stack {
   Stack first(Index count) const { return {data, count, columns, pitch, step}; }
 };
 
-// The top left output of a tile.
+// The tiles along one axis. Dilation makes several lattices that never meet, so a tile's outputs
+// are that far apart, and as many tiles interleave.
+struct TileRow {
+  Index length;
+  Index side;
+  Index gap;
+
+  Index count = length / (side * gap) * gap + (std::min)(length % (side * gap), gap);
+
+  // A tile's first output.
+  Index start(Index tile) const {
+    return gap == 1 ? tile * side : tile / gap * side * gap + tile % gap;
+  }
+};
+
 struct Corner {
   Index sample;
-  Index y;
-  Index x;
+  Index row;  // of tiles
+  Index column;
 };
 
 // Tiles are numbered row by row through the whole batch.
 struct Tiling {
   Geometry g;
 
-  Index side = points + 1 - g.y.kernel;  // of a tile's outputs
-  Index height = g.y.out();
-  Index width = g.x.out();
-  Index down = divide_up(height, side);
-  Index across = divide_up(width, side);
+  TileRow y{g.y.out(), points + 1 - g.y.kernel, g.y.dilation};
+  TileRow x{g.x.out(), y.side, g.x.dilation};
+  Index down = y.count;
+  Index across = x.count;
   Index per_sample = down * across;
   // Room for a row of the input or of the output.
-  Index row_size = round_up((std::max)(g.x.in * g.in_channels, width* g.out_channels), alignment);
+  Index row_size =
+      round_up((std::max)(g.x.in * g.in_channels, x.length* g.out_channels), alignment);
 
-  constexpr Corner corner(Index tile) const {
-    return {tile / per_sample, tile / across % down * side, tile % across * side};
+  Corner corner(Index tile) const {
+    return {tile / per_sample, tile / across % down, tile % across};
   }
 
   void advance(Corner& corner) const {
-    if ((corner.x += side) < width) return;
-    corner.x = 0;
-    if ((corner.y += side) < height) return;
-    corner = {corner.sample + 1, 0, 0};
+    if (++corner.column < across) return;
+    corner.column = 0;
+    if (++corner.row == down) corner = {corner.sample + 1, 0, 0};
   }
 
   // Rows of the input, numbered through the whole batch.
   Index input_row(const Corner& corner) const {
-    return corner.sample * g.y.in + g.y.start(corner.y);
+    return corner.sample * g.y.in + g.y.start(y.start(corner.row));
+  }
+  Index input_end(const Corner& corner) const {
+    return input_row(corner) + (points - 1) * y.gap + 1;
   }
   Range input_rows(Index sample) const { return {sample * g.y.in, (sample + 1) * g.y.in}; }
 };
@@ -122,24 +140,26 @@ struct Square {
 
   std::array<T*, to_size(Side)> rows;
   Index left;
+  Index gap;
   Index width;
   Index channels;
 
   // Rows are numbered through the whole batch, and only those in `real` are used.
-  LAMINA_INLINE void find_rows(T* images, Range real, Index top, T* spare) {
+  LAMINA_INLINE void find_rows(T* images, Range real, Index top, Index row_gap, T* spare) {
     LAMINA_UNROLL
-    for (Index y = top; y < top + Side; ++y) {
+    for (Index i = 0; i < Side; ++i) {
+      const Index y = top + i * row_gap;
       const bool inside = y >= real.begin && y < real.end;
-      rows[to_size(y - top)] = inside ? images + y * width * channels : spare;
+      rows[to_size(i)] = inside ? images + y * width * channels : spare;
     }
   }
 
   // Pixels are numbered column by column.
   LAMINA_INLINE bool has(Index pixel) const {
-    return to_size(left + pixel / Side) < to_size(width);
+    return to_size(left + pixel / Side * gap) < to_size(width);
   }
   LAMINA_INLINE T* at(Index pixel, Index channel) const {
-    return rows[to_size(pixel % Side)] + ((left + pixel / Side) * channels + channel);
+    return rows[to_size(pixel % Side)] + ((left + pixel / Side * gap) * channels + channel);
   }
   LAMINA_INLINE P load(Index pixel, Index channel, auto lanes) const {
     return has(pixel) ? P::load(at(pixel, channel), lanes) : P(0);
@@ -149,9 +169,11 @@ struct Square {
 template <Index Side, concepts::ViewElement T>
 LAMINA_INLINE Square<Side, T> outputs_at(const Tiling& tiling, const Corner& corner, T* images,
                                          T* spare) {
-  const Index first = corner.sample * tiling.height;
-  Square<Side, T> square{{}, corner.x, tiling.width, tiling.g.out_channels};
-  square.find_rows(images, {first, first + tiling.height}, first + corner.y, spare);
+  const Index first = corner.sample * tiling.y.length;
+  Square<Side, T> square{
+      {}, tiling.x.start(corner.column), tiling.x.gap, tiling.x.length, tiling.g.out_channels};
+  square.find_rows(images, {first, first + tiling.y.length}, first + tiling.y.start(corner.row),
+                   tiling.y.gap, spare);
   return square;
 }
 
@@ -159,8 +181,9 @@ template <concepts::ViewElement T>
 LAMINA_INLINE Square<points, T> inputs_at(const Tiling& tiling, const Corner& corner, Range real,
                                           T* images, T* spare) {
   const Geometry& g = tiling.g;
-  Square<points, T> square{{}, g.x.start(corner.x), g.x.in, g.in_channels};
-  square.find_rows(images, real, tiling.input_row(corner), spare);
+  Square<points, T> square{
+      {}, g.x.start(tiling.x.start(corner.column)), tiling.x.gap, g.x.in, g.in_channels};
+  square.find_rows(images, real, tiling.input_row(corner), tiling.y.gap, spare);
   return square;
 }
 
