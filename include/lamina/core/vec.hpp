@@ -113,10 +113,11 @@ class Vec : public VecMemory {
  private:
   void reserve(std::size_t count) {
     static_assert(alignof(T) <= alignment);
+    constexpr std::size_t width = sizeof(T);  // NOLINT(bugprone-sizeof-expression): of pointers too
     if constexpr (std::is_trivially_copyable_v<T>) {
-      make_room(count, sizeof(T), nullptr);
+      make_room(count, width, nullptr);
     } else {
-      make_room(count, sizeof(T), relocate);
+      make_room(count, width, relocate);
     }
   }
 
