@@ -216,8 +216,18 @@ TEST_CASE("A class of no mass may have a logit of minus infinity, and an ignored
 template <concepts::Scalar T>
 Score score_of(const Buffer<T>& logits, const Buffer<std::int64_t>& labels, Index classes,
                T* gradient = nullptr) {
-  return run_entropy<T, std::int64_t>(
+  const Score score = run_entropy<T, std::int64_t>(
       {{labels.size(), classes}, logits.data(), labels.data(), gradient});
+  if (labels.size() > 1) return score;
+
+  // Many classes take another kernel, and those of no probability change nothing.
+  Buffer<T> padded(40);
+  for (Index i = 0; i < padded.size(); ++i) padded[i] = i < classes ? logits.at(i) : -infinity<T>;
+  const Score wide =
+      run_entropy<T, std::int64_t>({{1, padded.size()}, padded.data(), labels.data()});
+  REQUIRE(matches<T>(wide.loss, about(score.loss)));
+  REQUIRE(wide.correct == score.correct);
+  return score;
 }
 
 TEMPLATE_TEST_CASE("Cross-entropy of extreme logits is exact", "[backend]", float, double) {

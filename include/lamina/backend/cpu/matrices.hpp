@@ -31,12 +31,15 @@ class Multiplier {
     const Index depth = p.a.columns;
     if (p.packed != nullptr) {
       in_shares(p, 1);
-    } else if (const bool rows = suits_dotted_rows(p); rows || suits_dotted_columns(p)) {
+      return;
+    }
+    if (const bool rows = suits_dotted_rows(p); rows || suits_dotted_columns(p)) {
       multiply_dotted(queue_, p, rows, scratch_);
     } else if (suits_turning(p)) {
       turned(p);
     } else if (depth <= panel_depth && depth * p.b.row_stride <= nearby &&
                depth * p.c.columns <= nearby && cost_of(p) < 2 * least_for_a_thread) {
+      // So small a product would notice the cost of planning its blocks.
       multiply_factor(p.a, factor_of(p.b, false, scratch_[0]), p.c, p.epilogue);
     } else if (slabs_of(p) > 1) {
       const Matrix<const T> sums = into_partials(p.a, p.b);
