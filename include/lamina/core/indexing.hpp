@@ -21,10 +21,21 @@ class Tensor;
 
 namespace detail {
 
+// These checks are inlined everywhere, so their messages are kept out of line.
+[[noreturn]] LAMINA_COLD LAMINA_NOINLINE inline void refuse_index(Index index, Index extent,
+                                                                  int axis) {
+  fail("index ", index, " is out of range for axis ", axis, " of extent ", extent);
+}
+[[noreturn]] LAMINA_COLD LAMINA_NOINLINE inline void refuse_slice(Index begin, Index end,
+                                                                  Index extent) {
+  fail("slice [", begin, ", ", end, ") is out of range for extent ", extent);
+}
+[[noreturn]] LAMINA_COLD LAMINA_NOINLINE inline void refuse_rows(int rank, Index rows) {
+  fail("a view of rank ", rank, " cannot have a leading extent of ", rows);
+}
+
 inline void check_index(Index index, Index extent, int axis) {
-  if (index < 0 || index >= extent) {
-    fail("index ", index, " is out of range for axis ", axis, " of extent ", extent);
-  }
+  if (index < 0 || index >= extent) refuse_index(index, extent, axis);
 }
 
 // The leading extent that gives shape S exactly `size` elements.
@@ -177,9 +188,7 @@ class Indexing {
   template <class T>
   auto slice_of(T* data, Index begin, Index end) const {
     static_assert(S::rank > 0, "a tensor of rank 0 has no rows");
-    if (begin < 0 || end < begin || end > self().rows()) {
-      fail("slice [", begin, ", ", end, ") is out of range for extent ", self().rows());
-    }
+    if (begin < 0 || end < begin || end > self().rows()) refuse_slice(begin, end, self().rows());
     return View<Batched<RowOf<S>>, D, T>{data + begin * row_size, end - begin};
   }
 

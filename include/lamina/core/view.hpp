@@ -37,9 +37,7 @@ class View : public detail::Indexing<View<S, D, T>, S, D> {
 
   /// Sees `rows` entries of the leading axis at `data`. Throws if the shape cannot have that many.
   View(T* data, Index rows) : data_(data), rows_(rows) {
-    if (S::is_dynamic ? rows < 0 : rows != detail::rows_of<S>) {
-      detail::fail("a view of rank ", S::rank, " cannot have a leading extent of ", rows);
-    }
+    if (S::is_dynamic ? rows < 0 : rows != detail::rows_of<S>) detail::refuse_rows(S::rank, rows);
   }
 
   /// Sees a span, an array or a vector. Throws if its size does not fit the shape.

@@ -44,10 +44,12 @@ struct Wiring {
   std::size_t prepared = 0;  // the offset of what its layer prepared for a Predictor
 
   const Segment& segment(std::size_t i, Parameter::Role role) const {
-    if (i >= segments.size() || (segments[i].size > 0 && segments[i].role != role)) {
-      fail("a layer asked for parameter ", i, ", which it lacks or gave another role");
-    }
+    if (i >= segments.size() || (segments[i].size > 0 && segments[i].role != role)) refuse(i);
     return segments[i];
+  }
+
+  [[noreturn]] LAMINA_COLD LAMINA_NOINLINE static void refuse(std::size_t i) {
+    fail("a layer asked for parameter ", i, ", which it lacks or gave another role");
   }
 };
 

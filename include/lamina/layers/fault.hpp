@@ -20,13 +20,17 @@ struct Fault {
   std::int64_t high = 0;
 };
 
-// Throws if there is a fault. `number` gives what to call a row of the batch.
-void check_fault(const Fault& fault, const std::invocable<Index> auto& number) {
-  if (fault.kind == FaultKind::none) return;
+[[noreturn]] LAMINA_COLD LAMINA_NOINLINE inline void refuse_sample(const Fault& fault,
+                                                                   Index sample) {
   const bool token = fault.kind == FaultKind::token;
-  fail("sample ", number(fault.row), token ? " has token " : " has length ", fault.value,
+  fail("sample ", sample, token ? " has token " : " has length ", fault.value,
        token ? ", but the embedding takes " : ", but the layer takes ", fault.low, " to ",
        fault.high);
+}
+
+// Throws if there is a fault. `number` gives what to call a row of the batch.
+void check_fault(const Fault& fault, const std::invocable<Index> auto& number) {
+  if (fault.kind != FaultKind::none) refuse_sample(fault, number(fault.row));
 }
 
 struct FirstOutOfRange {
