@@ -122,7 +122,9 @@ class Multiplier {
       const Index rows = divide_up(p.c.rows, shares / strips);
       const Index columns = (std::min)(p.c.columns, divide_up(panels, strips) * panel_width<T>);
       // B is copied, but A is only read.
-      const Index cost = rows * columns + streaming_cost * (rows / 2 + columns);
+      Index cost = rows * columns + streaming_cost * (rows / 2 + columns);
+      // Where two threads meet in a row of C, each one's prefetcher takes the other's lines.
+      if (strips > 1) cost += rows * 128 * streaming_cost / p.a.columns;
       if (least < 0 || cost < least) {
         least = cost;
         best = strips;

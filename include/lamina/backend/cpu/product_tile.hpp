@@ -62,8 +62,8 @@ class ProductTile {
       for (Index column = 0; column < c.columns; column += width) {
         T* corner = c.data + row * c.row_stride + column;
         ProductTile tile;
-        // C is worth fetching early if it will be read, or if it has time to arrive.
-        if (epilogue.accumulate || a.columns > 64) prefetch_all(corner, c.row_stride);
+        // Fetching C early needs time to pay, and more of it if C is only written.
+        if (a.columns >= (epilogue.accumulate ? 16 : 65)) prefetch_all(corner, c.row_stride);
         tile.sum(a, row, panel, b);
         const T* bias = epilogue.bias != nullptr ? epilogue.bias + column : nullptr;
         tile.write({corner, Rows, (std::min)(width, c.columns - column), c.row_stride},
@@ -92,6 +92,7 @@ class ProductTile {
     const T* const first = x;
     std::size_t later = dense ? sizeof(T) * to_size(4 * Rows * a.row_stride) : 2 * alignment;
     const std::size_t later_step = sizeof(T) * to_size(dense ? Rows : a.column_stride);
+    LAMINA_UNROLL_STEPS
     for (Index k = a.columns; k > 0; --k, x += a.column_stride, y += b.row_stride) {
       prefetch_ahead(first, later);
       later += later_step;

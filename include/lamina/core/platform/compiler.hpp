@@ -40,6 +40,13 @@
 #define LAMINA_UNROLL
 #endif
 
+// With 16 registers a tile's step is so short that the counting of its loop shows.
+#if defined(__GNUC__) && !defined(__CUDACC__) && defined(__AVX2__) && !defined(__AVX512F__)
+#define LAMINA_UNROLL_STEPS _Pragma("GCC unroll 2")
+#else
+#define LAMINA_UNROLL_STEPS
+#endif
+
 // g++ warns about the undefined vectors inside AVX-512 intrinsics, even in system headers, and
 // about every vector type that is a template argument. These bracket the code that meets them.
 #if defined(__GNUC__) && !defined(__clang__)
