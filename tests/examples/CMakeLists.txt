@@ -43,3 +43,15 @@ add_workload_test(autoencoder_sweep autoencoder_sweep RANKS 2
   "FLAGS=--limit 1200 --epochs 2 --hidden 1000 --dropout 0 0.2"
   "REACHES=pixels test:65,code 1000-[0-9.]+ test:65"
   WRITES=results.csv,costs.svg,1000-0.png,1000-0.2.png)
+
+# These print other figures, so each has a script of its own.
+if(TARGET dqn)
+  set(scratch "${CMAKE_CURRENT_BINARY_DIR}/scratch")
+  foreach(name dqn fixed_point transformer)
+    lamina_add_script_test(examples/${name} run_${name}.cmake "PROGRAM=$<TARGET_FILE:${name}>"
+      "SCRATCH=${scratch}/${name}" "LENET=${scratch}/lenet/runs/lenet/lenet.safetensors")
+    set_tests_properties(examples/${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+  endforeach()
+  set_tests_properties(examples/lenet PROPERTIES FIXTURES_SETUP lenet_weights)
+  set_tests_properties(examples/fixed_point PROPERTIES FIXTURES_REQUIRED lenet_weights)
+endif()

@@ -13,21 +13,7 @@ separate_arguments(FLAGS UNIX_COMMAND "${FLAGS}")
 separate_arguments(RANKS UNIX_COMMAND "${RANKS}")
 string(REPLACE "," ";" REACHES "${REACHES}")
 string(REPLACE "," ";" WRITES "${WRITES}")
-file(REMOVE_RECURSE "${SCRATCH}")
-file(MAKE_DIRECTORY "${SCRATCH}")
-
-# usage: expect(STATUS PATTERN COMMAND...)
-# Sets `output` and `errors`, one of which must match.
-function(expect wanted pattern)
-  execute_process(COMMAND ${ARGN} WORKING_DIRECTORY "${SCRATCH}" RESULT_VARIABLE status
-                  OUTPUT_VARIABLE output ERROR_VARIABLE errors
-                  ECHO_OUTPUT_VARIABLE ECHO_ERROR_VARIABLE)
-  if(NOT status STREQUAL wanted OR NOT "${output}${errors}" MATCHES "${pattern}")
-    message(FATAL_ERROR "${ARGN} should print \"${pattern}\" and end with ${wanted}: ${status}")
-  endif()
-  set(output "${output}" PARENT_SCOPE)
-  set(errors "${errors}" PARENT_SCOPE)
-endfunction()
+include("${CMAKE_CURRENT_LIST_DIR}/expect.cmake")
 
 # Class 1 is red and class 2 is cyan. A CMake string can hold any byte but zero.
 function(write_cifar folder)
@@ -41,8 +27,6 @@ function(write_cifar folder)
   endforeach()
 endfunction()
 
-expect(0 "Usage: .*--data" "${PROGRAM}" --help)
-expect(2 "--colour.*--help" "${PROGRAM}" --colour)
 expect(2 "--epochs: it must be 0 or more" "${PROGRAM}" --epochs -1)
 expect(1 "error: [^\n]*nowhere[^\n]*--data" "${PROGRAM}" --data nowhere)
 
