@@ -2,7 +2,10 @@
 // is one channel in both factors, and nothing is broadcast.
 #pragma once
 
+#include <algorithm>
+
 #include "lamina/backend/cpu/tile.hpp"
+#include "lamina/core/platform/flatten.hpp"
 
 namespace lamina::detail::cpu::inline LAMINA_ISA {
 
@@ -23,11 +26,16 @@ struct LaneProducts {
   Index addend_step;
 };
 
-// `Run` positions by `Packets` packets of channels, starting at those given.
+// `Run` positions by `Packets` packets of channels, starting at those given. The last packet has
+// `lanes`.
 template <Index Run, Index Packets, concepts::Scalar T, class Count>
 LAMINA_INLINE void multiply_lane_tile(const LaneProducts<T>& job, Index position, Index channel,
                                       Count lanes) {
   using P = Packet<T>;
+  const auto load = [lanes](const T* from, Index n) {
+    return n / Run + 1 < Packets ? P::load(from + n / Run * P::size)
+                                 : P::load(from + n / Run * P::size, lanes);
+  };
   P totals[to_size(Run * Packets)];  // NOLINT(modernize-avoid-c-arrays): these are registers
   LAMINA_UNROLL
   for (P& total : totals) total = T(0);
@@ -38,9 +46,7 @@ LAMINA_INLINE void multiply_lane_tile(const LaneProducts<T>& job, Index position
     for (Index j = job.columns.count; j > 0; --j) {
       LAMINA_UNROLL
       for (Index n = 0; n < Run * Packets; ++n) {
-        const Index first = n / Run * P::size;
-        totals[n] = multiply_add(P::load(a + n % Run * job.a_step + first, lanes),
-                                 P::load(b + first, lanes), totals[n]);
+        totals[n] = multiply_add(load(a + n % Run * job.a_step, n), load(b, n), totals[n]);
       }
       a += job.columns.a_step;
       b += job.columns.b_step;
@@ -51,20 +57,21 @@ LAMINA_INLINE void multiply_lane_tile(const LaneProducts<T>& job, Index position
     const T* addend = job.addend + position * job.addend_step + channel;
     LAMINA_UNROLL
     for (Index n = 0; n < Run * Packets; ++n) {
-      totals[n] += P::load(addend + n % Run * job.addend_step + n / Run * P::size, lanes);
+      totals[n] += load(addend + n % Run * job.addend_step, n);
     }
   }
   T* c = job.c + position * job.c_step + channel;
   LAMINA_UNROLL
   for (Index n = 0; n < Run * Packets; ++n) {
-    totals[n].store(c + n % Run * job.c_step + n / Run * P::size, lanes);
+    T* to = c + n % Run * job.c_step + n / Run * P::size;
+    n / Run + 1 < Packets ? totals[n].store(to) : totals[n].store(to, lanes);
   }
 }
 
 // Covers as many of the positions from `position` on as make whole runs. The job is a copy, since a
 // packet store may alias anything else.
 template <Index Run, concepts::Scalar T>
-LAMINA_NOINLINE void multiply_lane_runs(const LaneProducts<T> job, Index position) {
+LAMINA_FLATTEN LAMINA_NOINLINE void multiply_lane_runs(const LaneProducts<T> job, Index position) {
   constexpr Index size = Packet<T>::size;
   constexpr Index packets = Run == 1 ? 4 : 2;
   for (; position + Run <= job.positions; position += Run) {
@@ -72,8 +79,9 @@ LAMINA_NOINLINE void multiply_lane_runs(const LaneProducts<T> job, Index positio
     for (; channel + packets * size <= job.channels; channel += packets * size) {
       multiply_lane_tile<Run, packets>(job, position, channel, Whole{});
     }
-    for (; channel + size <= job.channels; channel += size) {
-      multiply_lane_tile<Run, 1>(job, position, channel, Whole{});
+    for (; channel + size < job.channels; channel += 2 * size) {
+      multiply_lane_tile<Run, 2>(job, position, channel,
+                                 (std::min)(size, job.channels - channel - size));
     }
     if (channel < job.channels) {
       multiply_lane_tile<Run, 1>(job, position, channel, job.channels - channel);
