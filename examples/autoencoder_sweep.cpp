@@ -47,7 +47,8 @@ void pretrain(const SweepSettings& point, const auto& data, const Settings& sett
   save_npy(costs, settings.output(name_of(point) + ".npy"));
   const auto weight = get_parameter<Shape<Hidden, 784>>(model, "encode.weight");
   save_image_grid(weight.template reshape<Shape<Hidden, 28, 28>>().slice(0, 96),
-                  settings.output(name_of(point) + ".png"), {.columns = 16, .scale_each = true});
+                  settings.output(name_of(point) + ".png"),
+                  GridOptions{.columns = 16, .scale_each = true});
 }
 
 // Trains a linear SVM on features(images), and measures it on `unseen`.

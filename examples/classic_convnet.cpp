@@ -41,8 +41,7 @@ int main(int argc, char** argv) try {
   trainer.fit(data.train, settings.fit(), CosineAnnealingLR{}, Validation{data.validation},
               Checkpoint{.directory = settings.out, .every_steps = 500}, ProgressBar{});
 
-  report("validation", trainer.evaluate(data.validation));
-  report("test", trainer.evaluate(data.test));
+  report_held_out(trainer, data);
 } catch (const std::exception& error) {
   return failure(error);
 }

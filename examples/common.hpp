@@ -99,6 +99,15 @@ inline void report(const std::string& what, const lamina::Metrics& metrics) {
             << ", accuracy " << std::setprecision(2) << 100 * metrics.accuracy << "%\n";
 }
 
+// The last lines of a run. Under MPI every rank evaluates a share, and only rank 0 prints.
+void report_held_out(auto& trainer, const auto& data, int rank = 0) {
+  const lamina::Metrics validation = trainer.evaluate(data.validation);
+  const lamina::Metrics test = trainer.evaluate(data.test);
+  if (rank != 0) return;
+  report("validation", validation);
+  report("test", test);
+}
+
 // Prints the error, and gives the exit status.
 inline int failure(const std::exception& error) {
   std::cerr << "error: " + std::string{error.what()} + '\n';  // whole, even from several ranks

@@ -38,11 +38,7 @@ int main(int argc, char** argv) try {
               ReduceLROnPlateau{.factor = 0.3, .patience = 1}, Validation{data.validation},
               Checkpoint{.directory = settings.out}, ProgressBar{});
 
-  const Metrics validation = trainer.evaluate(data.validation);  // every rank takes a share
-  const Metrics test = trainer.evaluate(data.test);
-  if (world.rank() != 0) return 0;
-  report("validation", validation);
-  report("test", test);
+  report_held_out(trainer, data, world.rank());
 } catch (const std::exception& error) {
   return failure(error);
 }

@@ -8,7 +8,11 @@
 
 namespace example {
 
-Flags::Flags(const std::string& description) : app_(std::make_shared<CLI::App>(description)) {
+struct Flags::App : CLI::App {
+  using CLI::App::App;
+};
+
+Flags::Flags(const std::string& description) : app_(std::make_shared<App>(description)) {
   app_->option_defaults()->always_capture_default();
 }
 

@@ -5,10 +5,6 @@
 #include <string>
 #include <vector>
 
-namespace CLI {
-class App;
-}
-
 namespace example {
 
 class Flags {
@@ -28,7 +24,8 @@ class Flags {
   void parse(int argc, char** argv);
 
  private:
-  std::shared_ptr<CLI::App> app_;
+  struct App;
+  std::shared_ptr<App> app_;
 };
 
 }  // namespace example

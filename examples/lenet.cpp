@@ -8,7 +8,7 @@ using namespace lamina;
 using namespace example;
 
 int main(int argc, char** argv) try {
-  Settings settings{.epochs = 10, .batch_size = 128, .lr = 0.05, .out = "runs/lenet"};
+  Settings settings{.epochs = 15, .batch_size = 64, .lr = 0.03, .out = "runs/lenet"};
   settings.flags("Trains LeNet, with snapshots and histograms.").parse(argc, argv);
   const auto data = load_images(settings);
 
@@ -19,7 +19,7 @@ int main(int argc, char** argv) try {
     save(model, settings.output("epoch-" + std::to_string(event.epoch + 1) + ".safetensors"));
   };
   Trainer trainer{model, CrossEntropyLoss{},
-                  SGD{.lr = settings.lr, .momentum = 0.9, .weight_decay = 5e-4}};
+                  SGD{.lr = settings.lr, .momentum = 0.9, .weight_decay = 1e-4, .nesterov = true}};
   const History history =
       trainer.fit(data.train, settings.fit(), CosineAnnealingLR{}, Validation{data.validation},
                   ProgressBar{}, OnEpochEnd{snapshot},
@@ -30,8 +30,7 @@ int main(int argc, char** argv) try {
   save_image_grid(get_parameter<Shape<16, 1, 5, 5>>(model, "0.weight"),
                   settings.output("filters.png"), {.columns = 8, .scale_each = true});
 
-  report("validation", trainer.evaluate(data.validation));
-  report("test", trainer.evaluate(data.test));
+  report_held_out(trainer, data);
 } catch (const std::exception& error) {
   return failure(error);
 }

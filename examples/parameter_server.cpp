@@ -24,11 +24,7 @@ int main(int argc, char** argv) try {
   trainer.fit(data.train, settings.fit(), CosineAnnealingLR{}, Validation{data.validation},
               ProgressBar{});
 
-  const Metrics validation = trainer.evaluate(data.validation);  // every rank takes a share
-  const Metrics test = trainer.evaluate(data.test);
-  if (world.rank() != 0) return 0;
-  report("validation", validation);
-  report("test", test);
+  report_held_out(trainer, data, world.rank());
 } catch (const std::exception& error) {
   return failure(error);
 }

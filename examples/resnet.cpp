@@ -53,7 +53,7 @@ template <class Net>
 void train(const auto& data, const Schedule& schedule, const Settings& settings) {
   const Normalize normalize = channel_statistics(data.train);
   const auto varied = augment(data.train, RandomCrop{.padding = 2}, RandomHorizontalFlip{},
-                              normalize, RandomErasing{.scale = {0.02, 0.2}});
+                              normalize, RandomErasing{.p = 0.25, .scale = {0.02, 0.2}});
   const auto validation = augment(data.validation, normalize);
 
   Model<Net, Picture, Device> model{Seed{settings.seed}};
@@ -72,7 +72,7 @@ void train(const auto& data, const Schedule& schedule, const Settings& settings)
 }  // namespace
 
 int main(int argc, char** argv) try {
-  Settings settings{.epochs = 30, .batch_size = 128, .lr = 0.1, .out = "runs/resnet"};
+  Settings settings{.epochs = 27, .batch_size = 128, .lr = 0.1, .out = "runs/resnet"};
   std::string network = "resnet-20";
   std::string decay = "restarts";
   bool cifar = false;
