@@ -1,5 +1,11 @@
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <random>
+#include <string>
 #include <vector>
 
 #include "support/catch.hpp"
@@ -92,6 +98,85 @@ TEST_CASE("Buffers that are alive together never share memory") {
     }
   }
   REQUIRE(clashes == 0);
+}
+
+using Layers = std::vector<detail::Description>;
+
+// The same layers, with no trait that lets the planner fuse them or write over anything.
+Layers without_shortcuts(Layers layers) {
+  for (detail::Description& layer : layers) {
+    detail::Traits& traits = layer.traits;
+    if (traits.kind != detail::Kind::add) traits.kind = detail::Kind::opaque;
+    traits.in_place = false;
+  }
+  return layers;
+}
+
+// A graph with two outputs, in which layers tend to follow each other as they do in `layers`.
+detail::Table random_graph(detail::Table table, const Layers& layers, unsigned seed) {
+  std::mt19937 dice{seed};
+  const auto below = [&](std::size_t count) { return std::size_t{dice()} % count; };
+  table.steps.clear();
+  table.catalogue = {};
+  for (std::size_t value = 1, kind = 0; value <= 9; ++value) {
+    kind = (kind + (below(2) == 0 ? 1 : below(layers.size()))) % layers.size();
+    std::vector sources{below(4) > 0 ? value - 1 : below(value)};
+    if (layers[kind].traits.kind == detail::Kind::add) sources.push_back(below(value));
+    const std::string path = std::to_string(value);
+    table.append(layers[kind], path, sources, {.of_first = path, .of_rest = path});
+  }
+  table.outputs = {table.steps.size(), below(table.value_count())};
+  return table;
+}
+
+// The outputs and every gradient, after two backward passes in memory that starts as NaNs.
+std::vector<float> results_of(const detail::Table& table, const Batch<Picture>& x) {
+  const detail::Plan plan = detail::Planner::plan(table, Use::input_gradients);
+  auto state = detail::State<Cpu>::initial<float>(table.catalogue, Seed{1});
+  detail::Frame<Cpu> frame;
+  const Index batch = x.size() / Picture::size;
+  frame.prepare(plan, batch, detail::Queue<Cpu>::serial());
+  std::memset(const_cast<void*>(frame.memory()), 0xFF, plan.arena.bytes(detail::to_size(batch)));
+  frame.bind(plan, std::array<const void*, 1>{x.data()});
+  const std::int64_t number = 0;
+  const detail::PassState pass{.random = {.seed = Seed{2}, .pass = &number},
+                               .parameters = state.parameters.data(),
+                               .gradients = state.gradients.data(),
+                               .buffers = state.buffers.data()};
+  const auto at = [&](detail::Slot slot) { return static_cast<float*>(frame.address(slot)); };
+  frame.forward(plan, pass);
+  for (int turn = 0; turn < 2; ++turn) {
+    for (const detail::Slot slot : plan.output_gradients) std::copy_n(x.data(), x.size(), at(slot));
+    frame.backward(plan, pass);
+  }
+  const float* gradients = state.gradients.as<float>();
+  std::vector<float> all(gradients, gradients + state.gradients.bytes() / sizeof(float));
+  for (const detail::Slot slot : {plan.outputs[0], plan.outputs[1], plan.input_gradients[0]}) {
+    all.insert(all.end(), at(slot), at(slot) + x.size());
+  }
+  return all;
+}
+
+TEST_CASE("Fusing layers and writing over buffers change no result of a random graph") {
+  using Pool = MaxPool2d<3, Stride<1>, Padding<1>>;
+  const Model<Sequential<Residual<Sequential<Conv, BatchNorm2d<>>>, ReLU, Pool, Dropout<>>, Picture>
+      model;
+  const detail::Table& table = detail::Access::program(model).table;
+  Layers layers;
+  for (const detail::Step& step : table.steps) {
+    if (step.layer->forward != nullptr) layers.push_back(*step.layer);
+  }
+  const Layers plain = without_shortcuts(layers);
+  const auto x = support::random_batch<Picture>(2);
+  for (unsigned seed = 0; seed < 300; ++seed) {
+    CAPTURE(seed);
+    const std::vector<float> found = results_of(random_graph(table, layers, seed), x);
+    const std::vector<float> expected = results_of(random_graph(table, plain, seed), x);
+    float largest = 0;
+    for (const float value : expected) largest = (std::max)(largest, std::abs(value));
+    const auto close = [&](float a, float b) { return std::abs(a - b) <= 1e-5F * largest; };
+    REQUIRE(std::equal(found.begin(), found.end(), expected.begin(), expected.end(), close));
+  }
 }
 
 }  // namespace planner_test

@@ -4,7 +4,9 @@
 
 #include <array>
 #include <cstddef>
+#include <memory>
 #include <mutex>
+#include <utility>
 
 #include "support/allocations.hpp"
 #include "support/catch.hpp"
@@ -86,6 +88,19 @@ Index bytes_beyond_weights() {
   const Predictor copy = original;
   const auto held = static_cast<Index>(allocated_bytes() - before);
   return held - 2 * model.parameters().size() * Index{sizeof(float)};
+}
+
+TEST_CASE("A copy of a Predictor that was moved from refuses to run") {
+  const Deep<1> model;
+  const auto original = std::make_unique<Predictor<Deep<1>>>(model);
+  const Predictor heir = std::move(*original);
+  Predictor copy = *original;
+  const auto x = random_batch<Picture>(1);
+  Batch<Shape<16, 64>> y(1);
+  CHECK_THROWS_WITH(copy(x[0], y[0]), "the predictor was moved from");
+  copy = heir;
+  copy(x[0], y[0]);
+  CHECK(distance(y, model.predict(x)) < 1e-5);
 }
 
 // Gradients, or what any of these layers keeps for them, would add at least a picture for each

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "lamina/core/math.hpp"
 
@@ -9,6 +10,10 @@ namespace lamina::detail {
 
 // Each one's derivative follows from its output, so its input need not be kept.
 enum class Activation : std::uint8_t { none, relu, tanh, sigmoid };
+
+// An activation that the compiler knows, so that the loop around it has no branch for it.
+template <Activation Kind>
+inline constexpr std::integral_constant<Activation, Kind> known_activation{};
 
 // Out of line, so that the loops which fuse an activation stay small.
 template <Lanes V>

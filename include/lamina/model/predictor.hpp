@@ -118,6 +118,7 @@ class FrozenModel<T, List<In...>, Outputs...> {
 
   LAMINA_COLD FrozenModel(const FrozenModel& other)
       : plan_(other.plan_), state_(other.state_), prepared_(other.prepared_) {
+    if (moved_from()) return;
     frame_.prepare(plan_, 1, Queue<Cpu>::serial());
     for (const Slot slot : plan_.carried) {
       Memory<Cpu>::copy(frame_.address(slot), other.frame_.address(slot),
@@ -136,7 +137,7 @@ class FrozenModel<T, List<In...>, Outputs...> {
   /// vector or a tensor. Throws if one has the wrong size, or if a token is out of range.
   void operator()(Exactly<const typename Typed<In, T>::Element, ShapeOf<In>::size>... inputs,
                   Exactly<T, Outputs>... outputs) {
-    if (plan_.inputs.empty()) fail("the predictor was moved from");
+    if (moved_from()) fail("the predictor was moved from");
     frame_.bind(plan_, std::array<const void*, sizeof...(In)>{inputs.data...});
     run();
     const Slot* slot = plan_.outputs.begin();
@@ -151,6 +152,8 @@ class FrozenModel<T, List<In...>, Outputs...> {
   }
 
  private:
+  bool moved_from() const { return plan_.inputs.empty(); }
+
   // A step with a bad token leaves a stream as it was.
   void run() {
     const bool guarded = plan_.faults != no_slot && !plan_.carried.empty();

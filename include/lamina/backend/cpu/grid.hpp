@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <array>
 #include <concepts>
-#include <type_traits>
 
 #include "lamina/backend/cpu/tile.hpp"
 #include "lamina/backend/operations.hpp"
@@ -39,10 +38,6 @@ struct Patch {
   const T* bias;
   T* c;
 };
-
-// An activation that the compiler knows, so that the loop around it has no branch for it.
-template <Activation Kind>
-inline constexpr std::integral_constant<Activation, Kind> known{};
 
 template <concepts::Scalar T, std::convertible_to<Activation> Kind>
 LAMINA_INLINE void store_patch(const Tile<T>& tile, const Grid<T>& grid, const Patch<T> patch,
@@ -99,9 +94,9 @@ LAMINA_NOINLINE void multiply_grid(const Tile<T>& tile, const Grid<T>& grid) {
             .bias = direct.bias,
             .c = grid.c + row * grid.c_row + position * grid.c_step + column};
         if (epilogue.activation == Activation::none) {
-          store_patch(tile, grid, patch, known<Activation::none>);
+          store_patch(tile, grid, patch, known_activation<Activation::none>);
         } else if (epilogue.activation == Activation::relu) {
-          store_patch(tile, grid, patch, known<Activation::relu>);
+          store_patch(tile, grid, patch, known_activation<Activation::relu>);
         } else {
           store_patch(tile, grid, patch, epilogue.activation);
         }

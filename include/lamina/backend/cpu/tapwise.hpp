@@ -36,10 +36,12 @@ class TapwiseConvolution {
     if (op.batch == 0) return;
     const Index windows = op.batch * pixels_;
     const T* dz = backward_ ? undo_activation(queue, op) : nullptr;
+    // With few windows each, threads share out channels, so that none reads all the filters.
+    const bool many = windows >= 96 * parts_;
     // Each thread gathers what it multiplies, so they neither wait nor pass data between them.
     parallel_for(queue, parts_, least_for_a_thread, [&](Range /*mine*/, Index part) {
       if (!backward_) {
-        const bool by_windows = op.prepared != nullptr || windows >= 96 * parts_;
+        const bool by_windows = op.prepared != nullptr || many;
         forward(op, by_windows ? share_of(windows, part, parts_) : Range{0, windows},
                 by_windows ? Range{0, g_.out_channels} : packets_of(g_.out_channels, part), part);
         return;
@@ -47,7 +49,7 @@ class TapwiseConvolution {
       if (op.dweight != nullptr) weight_gradient(op, dz, packets_of(g_.depth(), part), part);
       if (op.dx == nullptr) return;
       const bool even = op.batch % parts_ == 0 || op.batch >= 8 * parts_;
-      const bool by_samples = even && windows >= 96 * parts_;
+      const bool by_samples = even && many;
       input_gradient(op, dz, by_samples ? share_of(op.batch, part, parts_) : Range{0, op.batch},
                      by_samples ? Range{0, g_.in_channels} : packets_of(g_.in_channels, part),
                      part);

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 
-#include "lamina/backend/cpu/grid.hpp"
 #include "lamina/backend/cpu/winograd_forward.hpp"
 
 namespace lamina::detail::cpu::inline LAMINA_ISA::winograd {
@@ -173,9 +172,9 @@ class Backward {
           }
         };
         if (lanes == P::size && !activated) {
-          fill(Whole{}, known<Activation::none>);
+          fill(Whole{}, known_activation<Activation::none>);
         } else if (lanes == P::size && op.activation == Activation::relu) {
-          fill(Whole{}, known<Activation::relu>);
+          fill(Whole{}, known_activation<Activation::relu>);
         } else {
           fill(lanes, op.activation);
         }

@@ -10,6 +10,7 @@
 #include "lamina/backend/geometry.hpp"
 #include "lamina/core/device.hpp"
 #include "lamina/core/platform/flatten.hpp"
+#include "lamina/core/platform/memory_hints.hpp"
 
 namespace lamina::detail::cpu::inline LAMINA_ISA::winograd {
 
@@ -120,7 +121,7 @@ class Lookahead {
 
   LAMINA_INLINE void take_turn() {
     const Index count = (std::min)(each_turn_, lines_);
-    for (Index i = 0; i < count; ++i, next_ += line) LAMINA_PREFETCH(next_);
+    for (Index i = 0; i < count; ++i, next_ += line) prefetch_ahead(next_, 0);
     lines_ -= count;
   }
 

@@ -12,12 +12,10 @@
 #define LAMINA_COLD [[gnu::cold]]
 #define LAMINA_INLINE [[gnu::always_inline]] inline
 #define LAMINA_NOINLINE [[gnu::noinline]]
-#define LAMINA_PREFETCH(address) __builtin_prefetch(address)
 #else
 #define LAMINA_COLD
 #define LAMINA_INLINE inline
 #define LAMINA_NOINLINE
-#define LAMINA_PREFETCH(address) static_cast<void>(address)
 #endif
 
 // g++ would otherwise compile a copy for each constant that a caller passes.
