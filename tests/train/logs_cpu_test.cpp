@@ -100,7 +100,9 @@ TEST_CASE("The logs hold each step's and each epoch's figures, in any locale") {
 
   double losses = 0;
   for (std::size_t i = 15; i < 20; ++i) {
-    CHECK(number_in<float>(points["batch/loss"][i].content) == std::stof(rows[i][3]));
+    // The text is a double, which stof may round the other way if it is halfway between floats.
+    CHECK(number_in<float>(points["batch/loss"][i].content) ==
+          static_cast<float>(std::stod(rows[i][3])));
     losses += std::stod(rows[i][3]);
   }
   CHECK(losses / 5 == Approx(history.train[3].loss));

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <type_traits>
 
 #include "lamina/backend/cpu/packing.hpp"
 #include "lamina/backend/cpu/parallel.hpp"
@@ -71,9 +70,9 @@ struct RowSums {
   // Writes whole packets.
   LAMINA_NOINLINE void sum(Range rows, Range columns, T* to) const {
     if (activation == Activation::none) {
-      sum_with(std::integral_constant<Activation, Activation::none>{}, rows, columns, to);
+      sum_with(known_activation<Activation::none>, rows, columns, to);
     } else if (activation == Activation::relu) {
-      sum_with(std::integral_constant<Activation, Activation::relu>{}, rows, columns, to);
+      sum_with(known_activation<Activation::relu>, rows, columns, to);
     } else {
       sum_with(activation, rows, columns, to);
     }
