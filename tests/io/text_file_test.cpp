@@ -22,6 +22,8 @@ TEST_CASE("load_text names a file that is missing or is not text") {
   CHECK_THROWS_WITH(load_text(folder / "missing"), Contains("missing"));
   CHECK_THROWS_WITH(load_text(folder.write("program", "\177ELF\0"sv)),
                     Contains("program") && Contains("not text"));
+  CHECK_THROWS_WITH(load_text(folder.write("novel.docx", "PK\3\4")),
+                    Contains("document") && Contains("plain text"));
 }
 
 }  // namespace text_file_test

@@ -1,5 +1,6 @@
 // Validation, stopping, the metrics of classifiers, and reading ahead.
 #include <cmath>
+#include <limits>
 #include <optional>
 #include <stdexcept>
 #include <thread>
@@ -87,6 +88,14 @@ TEST_CASE("count_steps counts a short batch unless it is dropped") {
   REQUIRE(count_steps(data, {.epochs = 5, .batch_size = 3}) == 15);
   REQUIRE(count_steps(data, {.epochs = 5, .batch_size = 3, .drop_last = true}) == 10);
   REQUIRE_THROWS_WITH(count_steps(data, {.batch_size = 0}), Contains("batch_size"));
+}
+
+TEST_CASE("A run whose steps cannot be counted is refused") {
+  const TensorDataset data{Batch<One>(7), Batch<One>(7)};
+  constexpr Index most = std::numeric_limits<Index>::max() / 3;
+  REQUIRE(count_steps(data, {.epochs = most, .batch_size = 3}) == 3 * most);
+  REQUIRE_THROWS_WITH(count_steps(data, {.epochs = most + 1, .batch_size = 3}),
+                      Contains("can count the steps of at most"));
 }
 
 TEST_CASE("Top-k and the confusion matrix count what accuracy does") {

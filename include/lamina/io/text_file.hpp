@@ -108,7 +108,9 @@ LAMINA_RARE std::string read_text_file(const std::filesystem::path& path) {
     bytes.append(chunk, 0, count);
   }
   if (bytes.starts_with("PK\3\4") || bytes.starts_with("\xD0\xCF\x11\xE0")) {
-    file.refuse("it is a workbook or a zip archive, not text. Save it as CSV, or unpack it");
+    file.refuse(
+        "it is a workbook, a document or a zip archive, not text. Save it as CSV or plain text, or "
+        "unpack it");
   }
   // With no mark, UTF-16 shows by the zero in its first character.
   const std::size_t zero = bytes.find('\0');
@@ -128,7 +130,8 @@ LAMINA_RARE std::string read_text_file(const std::filesystem::path& path) {
 }  // namespace detail
 
 /// The whole of a text file, as valid UTF-8 with no byte-order mark. The file may be in UTF-8,
-/// UTF-16 or Windows-1252, and may be gzipped. Throws if it cannot be read, or is not text.
+/// UTF-16 or Windows-1252, and may be gzipped. Its line ends stay as they are. Throws if it cannot
+/// be read, or is not text.
 LAMINA_RARE std::string load_text(const std::filesystem::path& path) {
   return detail::read_text_file(path);
 }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <span>
 #include <string>
 #include <tuple>
@@ -50,6 +51,10 @@ LAMINA_COLD inline Progress start_of_fit(Index samples, const FitOptions& option
   const Index batches = samples / options.batch_size + (short_batch ? 1 : 0);
   if (batches == 0) {
     fail("with drop_last, ", samples, " samples make no batch of ", options.batch_size);
+  }
+  const Index most = (std::numeric_limits<Index>::max)() / batches;
+  if (options.epochs > most) {
+    fail("fit can count the steps of at most ", most, " epochs, not ", options.epochs);
   }
   return {.epochs = options.epochs,
           .steps = options.epochs * batches,
