@@ -99,6 +99,7 @@ int main(int argc, char** argv) try {
   for (const Index size : sizes) {
     if (size != 1000 && size != 3000) throw Error("--hidden takes only 1000 and 3000");
   }
+  if (std::ranges::max(rates) > 1) throw Error("--dropout takes shares from 0 to 1");
 
   const MpiWorld world;
   const auto sets = load_images(settings);

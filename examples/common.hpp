@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <exception>
 #include <filesystem>
+#include <fstream>
 #include <iomanip>
 #include <iostream>
 #include <lamina/lamina.hpp>
@@ -51,8 +52,27 @@ struct Settings {
 
   // The path of a file in `out`, which is made if need be.
   std::filesystem::path output(const std::string& name) const {
-    std::filesystem::create_directories(out);
+    std::error_code error;
+    std::filesystem::create_directories(out, error);
+    if (error) {
+      throw lamina::Error("cannot make the folder \"" + out.string() + "\": " + error.message() +
+                          ". Name another with --out");
+    }
     return out / name;
+  }
+
+  // Notes in `out` which data its checkpoints are of, and throws if that was other data. A
+  // checkpoint knows only the number of images, which is the same in MNIST and Fashion-MNIST.
+  void claim_out() const {
+    const std::filesystem::path note = output("data.txt");
+    std::string earlier;
+    if (!std::getline(std::ifstream{note}, earlier)) {
+      std::ofstream{note} << std::filesystem::canonical(data).string() << '\n';
+    } else if (std::filesystem::canonical(data) != earlier) {
+      throw lamina::Error(out.string() + " holds a run on " + earlier +
+                          ". Name another folder with --out, or if the data only moved, delete " +
+                          note.string());
+    }
   }
 };
 
@@ -70,6 +90,7 @@ Splits(Data, Data, Data) -> Splits<Data>;
 // `load_cifar10` gives.
 auto split(auto sets, lamina::Index limit) {
   using lamina::Index;
+  if (limit == 1) throw lamina::Error("--limit must be 2 or more, since some images are held out");
   const auto limited = [&](Index size) { return limit == 0 ? size : (std::min)(size, limit); };
   const Index images = sets.train.size();
   const Index used = limited(images);

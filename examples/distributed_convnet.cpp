@@ -1,6 +1,8 @@
 // Synchronous training on any number of ranks. Each rank adds to the batch, and the rate grows in
 // proportion. Run it again to resume.
 // usage: mpirun -np 2 distributed_convnet
+#include <optional>
+
 #include "common.hpp"
 
 using namespace lamina;
@@ -19,6 +21,7 @@ int main(int argc, char** argv) try {
 
   const MpiWorld world;
   const auto data = load_images(settings);
+  if (world.rank() == 0) settings.claim_out();
   const auto jittered =
       augment(data.train, RandomAffine{.degrees = 4,
                                        .translate = {0.04, 0.04},
@@ -28,9 +31,9 @@ int main(int argc, char** argv) try {
 
   const Index batch_size = settings.batch_size * world.size();
   const Adadelta optimizer{.lr = settings.lr * world.size()};
-  const LinearLR warm_up{
-      .start_factor = 1.0 / world.size(),
-      .total_iters = count_steps(jittered, {.epochs = warm_up_epochs, .batch_size = batch_size})};
+  const Index steps = count_steps(jittered, {.epochs = warm_up_epochs, .batch_size = batch_size});
+  std::optional<LinearLR> warm_up;
+  if (steps > 0) warm_up = LinearLR{.start_factor = 1.0 / world.size(), .total_iters = steps};
 
   Model<Net, Image, Device> model{Seed{settings.seed}};
   Trainer trainer{model, CrossEntropyLoss{}, optimizer, MpiAverage{world}};

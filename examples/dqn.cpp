@@ -151,7 +151,7 @@ int main(int argc, char** argv) try {
   Flags flags{"Learns CartPole by deep Q-learning, once for each of several seeds."};
   flags.add("--seed", settings.seed, "The first seed");
   flags.add("--seeds", seeds, "How many seeds to try");
-  flags.add("--steps", steps, "The most steps to play for one seed");
+  flags.add("--steps", steps, "The most steps to play for one seed, rounded up to turns of 256");
   flags.add("--batch-size", settings.batch_size, "Transitions in an update");
   flags.add("--lr", settings.lr, "The learning rate");
   flags.add("--data", settings.data, "Not used: there is no data set");

@@ -8,6 +8,22 @@
 
 namespace example {
 
+namespace {
+
+// What is wrong with a number, or nothing. By itself CLI11 takes "" for 0, "010" for 8, and an
+// integer that is too large for the largest.
+std::string check_number(std::string& text) {
+  char* end = nullptr;
+  const double number = std::strtod(text.c_str(), &end);
+  if (text.empty() || *end != '\0') return "it must be a number, not \"" + text + '"';
+  if (number < 0) return "it must be 0 or more, not " + text;
+  if (!(number <= 1e12)) return "it must be a number up to 1e12, not " + text;
+  while (text[0] == '0' && text[1] >= '0' && text[1] <= '9') text.erase(0, 1);
+  return "";
+}
+
+}  // namespace
+
 struct Flags::App : CLI::App {
   using CLI::App::App;
 };
@@ -23,9 +39,9 @@ void Flags::add(const std::string& name, T& value, const std::string& help) {
   } else if constexpr (std::is_convertible_v<std::string, T>) {
     app_->add_option(name, value, help);
   } else {
-    app_->add_option(name, value, help)->check([](const std::string& number) {
-      return number.starts_with('-') ? "it must be 0 or more, not " + number : "";
-    });
+    CLI::Option* option = app_->add_option(name, value, help);
+    option->transform(CLI::Validator{check_number, ""});
+    if constexpr (!std::is_arithmetic_v<T>) option->delimiter(',');
   }
 }
 

@@ -12,7 +12,7 @@ class Flags {
   explicit Flags(const std::string& description);
 
   // What `value` holds now is the default. It is a bool, a string, a path, an Index or a double, or
-  // a vector of either of those numbers. No number may be negative.
+  // a vector of either of those numbers. Each number must be from 0 to 1e12.
   template <class T>
   void add(const std::string& name, T& value, const std::string& help);
 

@@ -81,6 +81,7 @@ int main(int argc, char** argv) try {
   flags.add("--schedule", decay, "Warm restarts, or step decay", {"restarts", "steps"});
   flags.add("--cifar10", cifar, "--data holds CIFAR-10's binary version");
   flags.parse(argc, argv);
+  settings.out /= network;  // so that a trial of one does not replace a long run of another
 
   const auto data =
       cifar ? split(load_cifar10(settings.data), settings.limit) : load_images<Picture>(settings);

@@ -9,7 +9,7 @@
 #include <set>
 #include <string>
 #include <string_view>
-#include <unordered_set>
+#include <vector>
 
 #include "common.hpp"
 
@@ -60,11 +60,14 @@ std::string load_corpus(const fs::path& path) {
   return text;
 }
 
-// Every run of 40 bytes, leaving out white space so that it does not matter where lines end.
-std::unordered_set<std::string> phrases(std::string text) {
+// A hash of every run of 40 bytes, leaving out white space so that it does not matter where lines
+// end.
+std::vector<std::size_t> phrases(std::string text) {
   std::erase_if(text, [](char byte) { return token(byte) <= ' '; });
-  std::unordered_set<std::string> found;
-  for (std::size_t i = 0; i + 40 <= text.size(); ++i) found.insert(text.substr(i, 40));
+  std::vector<std::size_t> found;
+  for (std::size_t i = 0; i + 40 <= text.size(); ++i) {
+    found.push_back(std::hash<std::string_view>{}({&text[i], 40}));
+  }
   return found;
 }
 
@@ -72,17 +75,20 @@ std::unordered_set<std::string> phrases(std::string text) {
 // an earlier part is dropped: it would reward a model for remembering.
 Splits<Windows> split_text(const std::string& text) {
   constexpr std::size_t passage = 256;
-  std::unordered_set<std::string> seen;
+  std::vector<std::size_t> seen;  // sorted, which takes far less memory than a set
   const auto take = [&](std::initializer_list<std::size_t> tenths) {
     Windows part;
     for (std::size_t at = 0; at < text.size(); at += passage) {
       if (std::ranges::count(tenths, at / passage % 10) == 0) continue;
       const std::string piece = text.substr(at, passage);
-      const auto is_seen = [&](const std::string& phrase) { return seen.contains(phrase); };
+      const auto is_seen = [&](std::size_t hash) { return std::ranges::binary_search(seen, hash); };
       if (std::ranges::none_of(phrases(piece), is_seen)) part.text += piece;
     }
     if (part.size() == 0) throw Error("the text is too short or too repetitive to hold any out");
-    seen.merge(phrases(part.text));
+    const auto added = phrases(part.text);
+    const auto middle = seen.insert(seen.end(), added.begin(), added.end());
+    std::sort(middle, seen.end());
+    std::inplace_merge(seen.begin(), middle, seen.end());
     return part;
   };
   return {.train = take({0, 1, 2, 3, 5, 6, 7, 8}), .validation = take({4}), .test = take({9})};

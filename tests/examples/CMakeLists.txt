@@ -27,7 +27,7 @@ add_workload_test(classic_convnet classic_convnet "FLAGS=--limit 1200 --epochs 3
   REACHES=test:50 RESUMES=ON)
 
 add_workload_test(resnet resnet "FLAGS=--limit 600 --epochs 3 --batch-size 16 --lr 0.03"
-  REACHES=test:40 WRITES=model.safetensors,curves.svg,logs/events*)
+  REACHES=test:40 WRITES=resnet-20/model.safetensors,resnet-20/curves.svg,resnet-20/logs/events*)
 add_workload_test(resnet_on_cifar resnet "FLAGS=--cifar10 --epochs 4 --batch-size 8 --lr 0.02"
   REACHES=test:90 CIFAR=ON)
 foreach(network wrn-16-4 densenet-bc-40)
@@ -37,10 +37,12 @@ endforeach()
 
 add_workload_test(distributed_convnet distributed_convnet RANKS 2
   "FLAGS=--limit 1200 --epochs 3 --batch-size 16" REACHES=test:50 RESUMES=ON)
+add_workload_test(without_warm_up distributed_convnet RANKS 1
+  "FLAGS=--limit 300 --epochs 3 --batch-size 16 --warm-up 0")
 add_workload_test(parameter_server parameter_server RANKS 3 "FLAGS=--limit 6000 --epochs 3"
   REACHES=test:65)
 add_workload_test(autoencoder_sweep autoencoder_sweep RANKS 2
-  "FLAGS=--limit 1200 --epochs 2 --hidden 1000 --dropout 0 0.2"
+  "FLAGS=--limit 1200 --epochs 2 --hidden 1000 --dropout 0,0.2"
   "REACHES=pixels test:65,code 1000-[0-9.]+ test:65"
   WRITES=results.csv,costs.svg,1000-0.png,1000-0.2.png)
 

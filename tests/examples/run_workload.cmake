@@ -28,6 +28,8 @@ function(write_cifar folder)
 endfunction()
 
 expect(2 "--epochs: it must be 0 or more" "${PROGRAM}" --epochs -1)
+expect(2 "--lr: it must be a number" "${PROGRAM}" --lr nan)
+expect(2 "--seed: it must be a number up to" "${PROGRAM}" --seed 99999999999999999999)
 expect(1 "error: [^\n]*nowhere[^\n]*--data" "${PROGRAM}" --data nowhere)
 
 set(train ${LAUNCHER} ${RANKS} "${PROGRAM}")
@@ -75,4 +77,7 @@ if(RESUMES)
   math(EXPR epochs "${CMAKE_MATCH_1} + 1")
   string(REPLACE "${short}" "--epochs;${epochs}" FLAGS "${FLAGS}")
   expect(0 "resumed after step [0-9]+ of [0-9]+\nepoch ${epochs}/${epochs} " ${train} ${FLAGS})
+
+  file(WRITE "${SCRATCH}/runs/${name}/data.txt" "/other/images\n")
+  expect(1 "error: [^\n]*holds a run on /other/images" ${train} ${FLAGS})
 endif()
