@@ -45,12 +45,14 @@ constexpr Index input_pixel(const Geometry& g) {
   return g.in_channels % 128 == 0 ? g.in_channels + 16 : g.in_channels;
 }
 
+constexpr Index input_row(const Geometry& g) { return g.x.padded() * input_pixel(g); }
+
 // The inputs of some rows of windows, inside a border of zeros.
 struct PaddedBand {
   Geometry g;
   Index most_windows;
 
-  Index row = g.x.padded() * input_pixel(g);
+  Index row = input_row(g);
   bool needed = g.y.padded() * row > g.in_size();
   Index size = needed ? ((most_windows - 1) * g.y.stride + g.y.span()) * row : 0;
 

@@ -122,8 +122,9 @@ class ConvolutionBy {
       visit(pass, queue);
     } else if constexpr (least > 1) {
       constexpr auto shape = best_tile<T>(G.y.out(), G.x.out(), G.group_outputs());
-      const ConvolutionForward<T> pass{queue, G, tile_of<T, shape, G.x.stride * input_pixel(G)>,
-                                       batch, prepared};
+      const ConvolutionForward<T> pass{
+          queue, G, tile_of<T, shape, G.y.stride * input_row(G), G.x.stride * input_pixel(G)>,
+          batch, prepared};
       visit(pass, queue);
     }
   }
@@ -145,8 +146,9 @@ class ConvolutionBy {
       constexpr auto weight = best_tile<T>(G.y.kernel, KernelRow{G}.run, G.group_outputs());
       constexpr Index pixel = dz_pixel<T>(G, weight.packets * Packet<T>::size);
       constexpr auto input = input_gradient_tile<T>(G);
-      const ConvolutionBackward<T> pass{queue, G, tile_of<T, weight, 1>, tile_of<T, input, pixel>,
-                                        batch};
+      const ConvolutionBackward<T> pass{queue, G,
+                                        tile_of<T, weight, G.y.dilation * input_row(G), 1>,
+                                        tile_of<T, input, with_border(G.x) * pixel, pixel>, batch};
       visit(pass, queue);
     }
   }

@@ -48,7 +48,7 @@ class PartialGradients {
 template <concepts::Scalar T>
 class ConvolutionBackward {
  public:
-  // Takes its scratch memory from the queue. The input tile's step is the dz_pixel.
+  // Takes its scratch memory from the queue. The input tile's steps are those of dz.
   ConvolutionBackward(Queue<Cpu>& queue, const Geometry& geometry, const Tile<T>& weight_tile,
                       const Tile<T>& input_tile, Index batch)
       : g_(geometry),
@@ -61,7 +61,7 @@ class ConvolutionBackward {
                                                   most_samples)),
         parts_(parts_for(queue, batch * bands_.count(), cost())),
         input_(queue.workspace, g_, input_tile, parts_),
-        dz_row_(input_.dz_row()),
+        dz_row_(input_tile.row_step),
         dz_size_(tallest_dz() * dz_row_),
         images_(queue.workspace, parts_, together_ * padded_.size),
         dz_(queue.workspace, parts_, together_ * dz_size_),
@@ -192,7 +192,7 @@ class ConvolutionBackward {
                            .width = run,
                            .columns = g_.group_outputs(),
                            .a = x + rows.begin * x_row + columns.begin * x_pixel + i * run_step,
-                           .a_row = g_.y.dilation * padded_.row,
+
                            .b = dz + rows.begin * dz_row + columns.begin * dz_pixel_,
                            .b_panel = weight_tile_.columns,
                            .walk = walk,

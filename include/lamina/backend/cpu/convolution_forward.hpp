@@ -93,7 +93,7 @@ class ConvolutionForward {
                        .width = g_.x.out(),
                        .columns = g_.group_outputs(),
                        .a = image,
-                       .a_row = g_.y.stride * padded_.row,
+
                        .b = weight,
                        .b_panel = b_panel,
                        .walk = walk,

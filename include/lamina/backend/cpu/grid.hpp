@@ -18,7 +18,7 @@ struct Grid {
   Index width;
   Index columns;
   const T* a;
-  Index a_row;
+
   const T* b;
   Index b_panel;  // from one panel of columns to the next
   Walk walk;
@@ -83,7 +83,7 @@ LAMINA_NOINLINE void multiply_grid(const Tile<T>& tile, const Grid<T>& grid) {
         const Index top = (std::min)(row, grid.height - tile.rows);
         const Index left = (std::min)(position, grid.width - tile.run);
         direct.c = grid.c + top * grid.c_row + left * grid.c_step + column;
-        tile.multiply(grid.a + top * grid.a_row + left * tile.step, grid.a_row, b, grid.walk,
+        tile.multiply(grid.a + top * tile.row_step + left * tile.step, b, grid.walk,
                       straight ? direct : aside);
         if (straight) continue;
         const Patch<T> patch{
@@ -117,7 +117,7 @@ LAMINA_NOINLINE void multiply_groups(const Tile<T>& tile, const Grid<T>& first, 
     grid.height = band + 1 < bands ? tile.rows : first.height - top;
     for (Index group = 0; group < groups.count; ++group) {
       const Index column = group * first.columns;
-      grid.a = first.a + top * first.a_row + group * groups.a_step;
+      grid.a = first.a + top * tile.row_step + group * groups.a_step;
       grid.b = first.b + group * groups.b_step;
       grid.c = first.c + top * first.c_row + column;
       if (first.epilogue.bias != nullptr) grid.epilogue.bias = first.epilogue.bias + column;

@@ -70,7 +70,7 @@ constexpr TileShape input_gradient_tile(const Geometry& g) {
 template <concepts::Scalar T>
 class InputGradient {
  public:
-  // The tile's step is the dz_pixel.
+  // The tile's steps are those of dz.
   InputGradient(Workspace& workspace, const Geometry& geometry, const Tile<T>& tile, Index parts)
       : g_(geometry),
         tile_(tile),
@@ -78,11 +78,9 @@ class InputGradient {
         taps_(folds_ ? 1 : g_.y.kernel * g_.x.kernel),
         panels_(divide_up(g_.depth() / taps_, tile.columns)),
         tap_size_(g_.group_outputs() * tile.columns),
-        dz_row_(with_border(g_.x) * tile.step),
+        dz_row_(tile.row_step),
         flipped_(workspace.take<T>(g_.groups * panels_ * taps_ * tap_size_)),
         windows_(workspace, parts, folds_ ? g_.x.out() * panels_ * tile.columns : 0) {}
-
-  Index dz_row() const { return dz_row_; }
 
   // The weights as [group][panel of input channels][tap][output channel][input channel].
   void pack(Queue<Cpu> queue, const T* weight) const {
@@ -135,7 +133,7 @@ class InputGradient {
             .width = x.count,
             .columns = g_.group_inputs(),
             .a = dz + (y.first_output + rows.begin - first_row) * dz_row_ + x.first_output * pixel,
-            .a_row = dz_row_,
+
             .b = flipped_ + tap * tap_size_,
             .b_panel = taps_ * tap_size_,
             .walk = walk,
@@ -162,7 +160,7 @@ class InputGradient {
                             .width = g_.x.out(),
                             .columns = window,
                             .a = dz + (row - rows.begin) * dz_row_,
-                            .a_row = 0,
+
                             .b = flipped_,
                             .b_panel = tap_size_,
                             .walk = {.inner = {g_.out_channels, 1, tile_.columns}},

@@ -1,9 +1,8 @@
 // The register tile, which does the arithmetic of all three passes of a direct convolution.
 //
 // A tile is `rows` x `run` positions by `packets` packets of columns. For each step of a walk it
-// loads those packets of B, broadcasts one element of A for each position, and accumulates. Along a
-// run the elements of A are a compile-time distance apart, so a broadcast needs no address
-// register.
+// loads those packets of B, broadcasts one element of A for each position, and accumulates. The
+// elements of A are compile-time distances apart, so all the broadcasts share one address register.
 #pragma once
 
 #include <algorithm>
@@ -42,9 +41,9 @@ struct Landing {
   T least = -std::numeric_limits<T>::infinity();  // zero makes a ReLU
 };
 
-// Writes the bias plus the sum over the walk of a[row * a_row + position * Step] * b[column].
-template <concepts::Scalar T, TileShape Shape, Index Step>
-void multiply_tile(const T* a, Index a_row, const T* b, const Walk& walk, const Landing<T>& to) {
+// Writes the bias plus the sum over the walk of a[row * Row + position * Step] * b[column].
+template <concepts::Scalar T, TileShape Shape, Index Row, Index Step>
+void multiply_tile(const T* a, const T* b, const Walk& walk, const Landing<T>& to) {
   using P = Packet<T>;
   constexpr Index positions = Shape.rows * Shape.run;
   // NOLINTBEGIN(modernize-avoid-c-arrays): these are registers, at every level of optimisation
@@ -68,7 +67,7 @@ void multiply_tile(const T* a, Index a_row, const T* b, const Walk& walk, const 
         for (Index p = 0; p < Shape.packets; ++p) columns[p] = P::load(y + p * P::size);
         LAMINA_UNROLL
         for (Index m = 0; m < positions; ++m) {
-          const P factor = x[m / Shape.run * a_row + m % Shape.run * Step];
+          const P factor = x[m / Shape.run * Row + m % Shape.run * Step];
           LAMINA_UNROLL
           for (Index p = 0; p < Shape.packets; ++p) {
             P& total = totals[m * Shape.packets + p];
@@ -97,19 +96,22 @@ struct Tile {
   Index rows;
   Index run;
   Index columns;
+  Index row_step;  // in A
   Index step;
-  void (*multiply)(const T* a, Index a_row, const T* b, const Walk& walk, const Landing<T>& to);
+  void (*multiply)(const T* a, const T* b, const Walk& walk, const Landing<T>& to);
 };
 
-template <concepts::Scalar T, TileShape Shape, Index Step = 0>
-inline constexpr Tile<T> tile_of{.rows = Shape.rows,
-                                 .run = Shape.run,
-                                 .columns = Shape.packets * Packet<T>::size,
-                                 .step = Step,
-                                 .multiply = multiply_tile<T, Shape, (Shape.run > 1 ? Step : 0)>};
+template <concepts::Scalar T, TileShape Shape, Index Row, Index Step>
+inline constexpr Tile<T> tile_of{
+    .rows = Shape.rows,
+    .run = Shape.run,
+    .columns = Shape.packets * Packet<T>::size,
+    .row_step = Row,
+    .step = Step,
+    .multiply = multiply_tile<T, Shape, (Shape.rows > 1 ? Row : 0), (Shape.run > 1 ? Step : 0)>};
 
 inline constexpr Index most_tile_packets = 4;
-inline constexpr Index most_tile_rows = 8;  // each takes an address register
+inline constexpr Index most_tile_rows = 8;  // more would make bands too tall
 
 // The most positions that fit beside the packets of B and one broadcast.
 constexpr Index most_tile_positions(Index packets) {
