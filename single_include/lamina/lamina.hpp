@@ -47,11 +47,31 @@
 #define LAMINA_NOINLINE
 #endif
 
+// g++ would otherwise compile a copy for each constant that a caller passes.
+#if defined(__GNUC__) && !defined(__clang__) && !defined(__CUDACC__)
+#define LAMINA_ONE_COPY [[gnu::noinline, gnu::noclone]]
+#else
+#define LAMINA_ONE_COPY LAMINA_NOINLINE
+#endif
+
+// A compiler instantiates whatever an inline function uses, even if nothing calls that function. A
+// template with no parameters is left alone until it is called. So these mark the functions that
+// many programs lack: LAMINA_RARE if they run once, and LAMINA_LAZY if their speed matters.
+#define LAMINA_LAZY template <int...>
+#define LAMINA_RARE LAMINA_LAZY LAMINA_COLD
+
 // Accumulators stay in registers only if the loops over them are unrolled, at -O2 too.
 #if defined(__GNUC__) && !defined(__CUDACC__)
 #define LAMINA_UNROLL _Pragma("GCC unroll 32")
 #else
 #define LAMINA_UNROLL
+#endif
+
+// With 16 registers a tile's step is so short that the counting of its loop shows.
+#if defined(__GNUC__) && !defined(__CUDACC__) && defined(__AVX2__) && !defined(__AVX512F__)
+#define LAMINA_UNROLL_STEPS _Pragma("GCC unroll 2")
+#else
+#define LAMINA_UNROLL_STEPS
 #endif
 
 // g++ warns about the undefined vectors inside AVX-512 intrinsics, even in system headers, and
@@ -238,14 +258,22 @@ LAMINA_HOST_DEVICE constexpr std::uint32_t high_word(std::uint64_t value) {
 }
 
 // Philox4x32-10, from Salmon and others, "Parallel random numbers: as easy as 1, 2, 3" (2011).
+struct Philox {
+  static constexpr int rounds = 10;
+  static constexpr std::uint64_t first_factor = 0xD2511F53;
+  static constexpr std::uint64_t second_factor = 0xCD9E8D57;
+  static constexpr std::uint32_t first_step = 0x9E3779B9;  // of the key
+  static constexpr std::uint32_t second_step = 0xBB67AE85;
+};
+
 LAMINA_INLINE LAMINA_HOST_DEVICE constexpr RandomBlock philox(RandomBlock counter, RandomKey key) {
   LAMINA_UNROLL
-  for (int round = 0; round < 10; ++round) {
-    const std::uint64_t first = std::uint64_t{0xD2511F53} * counter[0];
-    const std::uint64_t second = std::uint64_t{0xCD9E8D57} * counter[2];
+  for (int round = 0; round < Philox::rounds; ++round) {
+    const std::uint64_t first = Philox::first_factor * counter[0];
+    const std::uint64_t second = Philox::second_factor * counter[2];
     counter = {high_word(second) ^ counter[1] ^ key[0], low_word(second),
                high_word(first) ^ counter[3] ^ key[1], low_word(first)};
-    key = {key[0] + 0x9E3779B9U, key[1] + 0xBB67AE85U};
+    key = {key[0] + Philox::first_step, key[1] + Philox::second_step};
   }
   return counter;
 }
@@ -278,6 +306,8 @@ class RandomStream {
     return philox({low_word(position), high_word(position), low_word(owner), high_word(owner)},
                   key_);
   }
+
+  constexpr RandomKey key() const { return key_; }
 
  private:
   RandomKey key_{};
@@ -405,22 +435,96 @@ constexpr auto holds(Unmet<Complaint, Got...> /*verdict*/) {
 #include <limits>
 #include <utility>
 
-// ---- lamina/core/storage.hpp ----
+// ---- lamina/core/fixed.hpp ----
 
-#include <cstddef>
-#include <utility>
+// Fixed-point numbers. Every result is computed exactly, rounded once, and then saturated.
 
-// ---- lamina/core/device.hpp ----
+#include <compare>
+#include <concepts>
+#include <cstdint>
+#include <iosfwd>
+#include <limits>
+#include <type_traits>
 
-// Devices, and how each one holds memory.
+// ---- lamina/core/element.hpp ----
+
+// The types that a tensor can hold.
 
 #include <concepts>
 #include <cstddef>
-#include <cstring>
-#include <new>
+#include <cstdint>
+#include <type_traits>
+
+namespace lamina {
+
+template <int WordBits, int FractionBits>
+class Fixed;
+
+namespace detail {
+
+template <class T>
+inline constexpr bool is_fixed = false;
+template <int WordBits, int FractionBits>
+inline constexpr bool is_fixed<Fixed<WordBits, FractionBits>> = true;
+
+template <class T>
+concept FixedPoint = is_fixed<T>;
+
+}  // namespace detail
+
+namespace concepts {
+
+/// A floating-point type that arithmetic is done in.
+template <class T>
+concept Scalar = std::same_as<T, float> || std::same_as<T, double>;
+
+/// A type that a tensor can hold.
+template <class T>
+concept Element = Scalar<T> || std::same_as<T, std::int64_t> || std::same_as<T, std::int32_t> ||
+                  std::same_as<T, std::uint8_t> || detail::FixedPoint<T>;
+
+/// An element type, perhaps const, as a view has.
+template <class T>
+concept ViewElement = Element<std::remove_const_t<T>>;
+
+}  // namespace concepts
+
+namespace detail {
+
+// What a model can hold its parameters in.
+template <class T>
+concept ModelScalar = concepts::Scalar<T> || FixedPoint<T>;
+
+// An element type as a value. That of a Fixed is an integer of its size.
+enum class DType : std::uint8_t { f32, f64, i64, i32, u8, i16 };
+
+template <concepts::Element T>
+inline constexpr DType dtype_of = [] {
+  if (std::same_as<T, float>) return DType::f32;
+  if (std::same_as<T, double>) return DType::f64;
+  if (std::same_as<T, std::int64_t>) return DType::i64;
+  if (sizeof(T) == 2) return DType::i16;
+  return sizeof(T) == 4 ? DType::i32 : DType::u8;
+}();
+
+constexpr std::size_t size_of(DType type) {
+  if (type == DType::u8) return 1;
+  if (type == DType::i16) return 2;
+  return type == DType::f32 || type == DType::i32 ? 4 : 8;
+}
+
+}  // namespace detail
+}  // namespace lamina
+
+// ---- lamina/core/overflow.hpp ----
+
+// The count of fixed-point results that did not fit.
+
+#include <cstdint>
 
 // ---- lamina/core/error.hpp ----
 
+#include <initializer_list>
 #include <stdexcept>
 
 // ---- lamina/core/text.hpp ----
@@ -431,9 +535,11 @@ constexpr auto holds(Unmet<Complaint, Got...> /*verdict*/) {
 #include <charconv>
 #include <concepts>
 #include <cstddef>
+#include <initializer_list>
 #include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 namespace lamina::detail {
 
@@ -450,6 +556,8 @@ template <class Number>
 LAMINA_COLD void append(std::string& out, Number number) {
   if constexpr (std::same_as<Number, char>) {
     out += number;
+  } else if constexpr (std::integral<Number>) {
+    out += std::to_string(number);  // std::to_chars would instantiate every base
   } else {
     std::array<char, 32> digits{};
     out.append(digits.data(), std::to_chars(digits.data(), digits.data() + 32, number).ptr);
@@ -477,15 +585,43 @@ LAMINA_COLD inline void append(std::string& out, std::span<const std::ptrdiff_t>
   out += ']';
 }
 
+// The first case spares each length of literal a search among the overloads.
 template <class Part>
-concept Printable = requires(std::string out, const Part& part) { detail::append(out, part); };
+concept Printable = std::same_as<std::remove_extent_t<Part>, char> ||
+                    requires(std::string out, const Part& part) { detail::append(out, part); };
+
+// A part with its type erased, so that a message compiles to a list and one call.
+class AnyPart {
+ public:
+  explicit AnyPart(const char* characters) : part_(characters), append_(append_characters) {}
+  template <class Part>
+  explicit AnyPart(const Part& part) : part_(&part), append_(append_as<Part>) {}
+
+  void append_to(std::string& out) const { append_(out, part_); }
+
+ private:
+  LAMINA_COLD static void append_characters(std::string& out, const void* characters) {
+    detail::append(out, static_cast<const char*>(characters));
+  }
+  template <class Part>
+  LAMINA_COLD static void append_as(std::string& out, const void* part) {
+    detail::append(out, *static_cast<const Part*>(part));
+  }
+
+  const void* part_;
+  void (*append_)(std::string&, const void*);
+};
+
+LAMINA_COLD LAMINA_NOINLINE inline std::string text_of(std::initializer_list<AnyPart> parts) {
+  std::string out;
+  for (const AnyPart& part : parts) part.append_to(out);
+  return out;
+}
 
 // The parts, joined.
 template <Printable... Parts>
 LAMINA_COLD std::string text(const Parts&... parts) {
-  std::string out;
-  (detail::append(out, parts), ...);
-  return out;
+  return text_of({AnyPart{parts}...});
 }
 
 }  // namespace lamina::detail
@@ -500,14 +636,302 @@ class Error : public std::runtime_error {
 
 namespace detail {
 
+[[noreturn]] LAMINA_COLD LAMINA_NOINLINE inline void fail_with(
+    std::initializer_list<AnyPart> parts) {
+  throw Error(text_of(parts));
+}
+
 // Throws an Error whose message is the parts, joined.
 template <Printable... Parts>
-[[noreturn]] LAMINA_COLD LAMINA_NOINLINE void fail(const Parts&... parts) {
-  throw Error(text(parts...));
+[[noreturn]] LAMINA_COLD LAMINA_INLINE void fail(const Parts&... parts) {
+  fail_with({AnyPart{parts}...});
 }
 
 }  // namespace detail
 }  // namespace lamina
+
+namespace lamina {
+namespace detail {
+
+// All the overflows that the calling thread has ever had, with those of the threads that worked for
+// it. It only grows, so counters can nest and overlap without knowing of each other.
+inline std::int64_t& overflows_of_thread() {
+  static thread_local std::int64_t count = 0;
+  return count;
+}
+
+LAMINA_HOST_DEVICE inline void note_overflow() {
+#if !defined(__CUDA_ARCH__)
+  ++overflows_of_thread();
+#endif
+}
+
+}  // namespace detail
+
+/// Counts the `Fixed` results that saturate, or had no value, in the work that one thread asks for
+/// from now on. That includes what Lamina's other threads do for it, and nothing else.
+class OverflowCounter {
+ public:
+  /// The overflows so far. Throws on any thread but the one that made the counter.
+  std::int64_t count() const {
+    if (total_ != &detail::overflows_of_thread()) {
+      detail::fail("an OverflowCounter can be read only on the thread that made it");
+    }
+    return *total_ - start_;
+  }
+
+ private:
+  const std::int64_t* total_ = &detail::overflows_of_thread();
+  std::int64_t start_ = *total_;
+};
+
+}  // namespace lamina
+
+namespace lamina {
+namespace detail {
+
+// value / 2^bits, to the nearest integer and with ties to the even one.
+constexpr std::int64_t rounded_shift(std::int64_t value, int bits) {
+  if (bits == 0) return value;
+  const std::int64_t almost_half = (std::int64_t{1} << (bits - 1)) - 1;
+  return (value + almost_half + ((value >> bits) & 1)) >> bits;
+}
+
+// Beyond the range of every word.
+inline constexpr std::int64_t too_large = std::int64_t{1} << 40;
+
+// numerator / denominator, rounded in the same way. Over zero it is too large, whatever the sign.
+constexpr std::int64_t rounded_quotient(std::int64_t numerator, std::int64_t denominator) {
+  const bool negative = (numerator < 0) != (denominator < 0);
+  const std::int64_t top = numerator < 0 ? -numerator : numerator;
+  const std::int64_t bottom = denominator < 0 ? -denominator : denominator;
+  std::int64_t quotient = too_large;
+  if (bottom != 0) {
+    quotient = top / bottom;
+    if (2 * (top % bottom) + (quotient & 1) > bottom) ++quotient;
+  }
+  return negative ? -quotient : quotient;
+}
+
+// A number that is not NaN, rounded in the same way whatever the processor's rounding mode.
+constexpr std::int64_t rounded_real(double value) {
+  const double magnitude = value < 0 ? -value : value;
+  std::int64_t whole = too_large;
+  if (magnitude < static_cast<double>(too_large)) {
+    whole = static_cast<std::int64_t>(magnitude);
+    const double rest = magnitude - static_cast<double>(whole);
+    if (rest > 0.5 || (rest == 0.5 && (whole & 1) != 0)) ++whole;
+  }
+  return value < 0 ? -whole : whole;
+}
+
+// The value, or the nearest that a signed word of this many bits can hold.
+constexpr std::int64_t clamped_to_word(std::int64_t value, int bits) {
+  const std::int64_t most = (std::int64_t{1} << (bits - 1)) - 1;
+  if (value > most) return most;
+  return value < -most - 1 ? -most - 1 : value;
+}
+
+}  // namespace detail
+
+/// A signed word of 2 to 32 bits, of which `FractionBits` are after the point: `Fixed<16, 12>` goes
+/// from -8 to just under 8 in steps of 1/4096. Results round to the nearest step, with ties to the
+/// even one. One out of range becomes the nearest limit, NaN and 0 / 0 become 0, and an
+/// `OverflowCounter` counts both.
+template <int WordBits, int FractionBits>
+class Fixed {
+  static_assert(WordBits >= 2 && WordBits <= 32 && FractionBits >= 0 && FractionBits < WordBits,
+                "Fixed needs a word of 2 to 32 bits, and 0 or more fraction bits that leave one "
+                "for the sign");
+
+  static constexpr std::int64_t one = std::int64_t{1} << (FractionBits & 31);
+
+ public:
+  static constexpr int word_bits = WordBits;
+  static constexpr int fraction_bits = FractionBits;
+  /// The smallest integer type that holds the word.
+  using Raw = std::conditional_t<(WordBits > 16), std::int32_t,
+                                 std::conditional_t<(WordBits > 8), std::int16_t, std::int8_t>>;
+
+  /// Zero.
+  constexpr Fixed() = default;
+
+  /// The nearest to a number.
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  constexpr Fixed(Number number) : Fixed(nearest(static_cast<double>(number))) {}
+
+  /// The nearest to a number of another format.
+  template <int OtherWord, int OtherFraction>
+  constexpr explicit Fixed(Fixed<OtherWord, OtherFraction> other)
+      : Fixed(static_cast<double>(other)) {}
+
+  /// This many steps, or the nearest limit.
+  static constexpr Fixed from_raw(std::int64_t steps) {
+    Fixed result;
+    result.raw_ = static_cast<Raw>(detail::clamped_to_word(steps, WordBits));
+    if (result.raw_ != steps) overflow();
+    return result;
+  }
+
+  /// The value in steps, which is the word as hardware would hold it.
+  constexpr Raw raw() const { return raw_; }
+
+  /// The value. A `double` is always exact, and a `float` up to 25 bits.
+  template <std::floating_point Real>
+  constexpr explicit operator Real() const {
+    return static_cast<Real>(raw_) / static_cast<Real>(one);
+  }
+
+  friend constexpr Fixed operator+(Fixed x) { return x; }
+  friend constexpr Fixed operator-(Fixed x) { return from_raw(-x.wide()); }
+  friend constexpr Fixed abs(Fixed x) { return x.raw_ < 0 ? -x : x; }
+
+  friend constexpr Fixed operator+(Fixed a, Fixed b) { return from_raw(a.wide() + b.wide()); }
+  friend constexpr Fixed operator-(Fixed a, Fixed b) { return from_raw(a.wide() - b.wide()); }
+  friend constexpr Fixed operator*(Fixed a, Fixed b) {
+    return from_raw(detail::rounded_shift(a.wide() * b.wide(), FractionBits));
+  }
+  friend constexpr Fixed operator/(Fixed a, Fixed b) {
+    if (a.raw_ == 0 && b.raw_ == 0) return undefined();
+    return from_raw(detail::rounded_quotient(a.wide() * one, b.wide()));
+  }
+
+  constexpr Fixed& operator+=(Fixed other) { return *this = *this + other; }
+  constexpr Fixed& operator-=(Fixed other) { return *this = *this - other; }
+  constexpr Fixed& operator*=(Fixed other) { return *this = *this * other; }
+  constexpr Fixed& operator/=(Fixed other) { return *this = *this / other; }
+
+  friend constexpr bool operator==(Fixed a, Fixed b) { return a.raw_ == b.raw_; }
+  friend constexpr std::strong_ordering operator<=>(Fixed a, Fixed b) { return a.raw_ <=> b.raw_; }
+
+  /// A comparison with a plain number is exact: that number is neither rounded nor saturated.
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  friend constexpr bool operator==(Fixed a, Number b) {
+    return static_cast<double>(a) == static_cast<double>(b);
+  }
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  friend constexpr std::partial_ordering operator<=>(Fixed a, Number b) {
+    return static_cast<double>(a) <=> static_cast<double>(b);
+  }
+
+  /// Writes the value as the stream would write a `double`.
+  template <class Char, class CharTraits>
+  friend std::basic_ostream<Char, CharTraits>& operator<<(std::basic_ostream<Char, CharTraits>& out,
+                                                          Fixed x) {
+    return out << static_cast<double>(x);
+  }
+
+ private:
+  static constexpr void overflow() {
+    if (!std::is_constant_evaluated()) detail::note_overflow();
+  }
+
+  static constexpr Fixed undefined() {
+    overflow();
+    return {};
+  }
+
+  static constexpr Fixed nearest(double value) {
+    if (value != value) return undefined();  // NOLINT(misc-redundant-expression): NaN
+    return from_raw(detail::rounded_real(value * static_cast<double>(one)));
+  }
+
+  constexpr std::int64_t wide() const { return raw_; }
+
+  Raw raw_ = 0;
+};
+
+}  // namespace lamina
+
+/// As for `float`, `min` is the least positive value and `lowest` the most negative. `epsilon` is
+/// one step.
+template <int WordBits, int FractionBits>
+struct std::numeric_limits<lamina::Fixed<WordBits, FractionBits>>
+    : std::numeric_limits<std::int32_t> {
+ private:
+  using T = lamina::Fixed<WordBits, FractionBits>;
+  static constexpr std::int64_t half_range = std::int64_t{1} << (WordBits - 1);
+
+ public:
+  static constexpr bool is_integer = false;
+  static constexpr bool is_modulo = false;
+  static constexpr bool traps = false;
+  static constexpr int digits = WordBits - 1;
+  static constexpr int digits10 = digits * 30103 / 100000;
+  static constexpr int max_digits10 = digits10 + 2;
+  static constexpr std::float_round_style round_style = std::round_to_nearest;
+
+  static constexpr T lowest() noexcept { return T::from_raw(-half_range); }
+  static constexpr T(max)() noexcept { return T::from_raw(half_range - 1); }
+  static constexpr T(min)() noexcept { return epsilon(); }
+  static constexpr T epsilon() noexcept { return T::from_raw(1); }
+  static constexpr T denorm_min() noexcept { return epsilon(); }
+  static constexpr T round_error() noexcept { return FractionBits > 0 ? T{0.5} : T{1}; }
+  static constexpr T infinity() noexcept { return {}; }
+  // NOLINTBEGIN(readability-identifier-naming): the standard's names
+  static constexpr T quiet_NaN() noexcept { return {}; }
+  static constexpr T signaling_NaN() noexcept { return {}; }
+  // NOLINTEND(readability-identifier-naming)
+};
+
+// ---- lamina/core/storage.hpp ----
+
+#include <cstddef>
+#include <utility>
+
+// ---- lamina/core/device.hpp ----
+
+// Devices, and how each one holds memory.
+
+#include <concepts>
+#include <cstddef>
+#include <cstring>
+#include <new>
+
+// ---- lamina/core/platform/memory_hints.hpp ----
+
+// Advice on memory, which changes no result and which other systems go without.
+
+#include <cstddef>
+#include <cstdint>
+
+#if defined(__linux__)
+#include <sys/mman.h>
+#endif
+
+namespace lamina::detail {
+
+// Asks for huge pages wherever a whole one fits. A pass streams through far more small pages than
+// the processor keeps the addresses of.
+inline void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] std::size_t bytes) {
+#if defined(MADV_HUGEPAGE)
+  constexpr std::size_t page = std::size_t{2} << 20U;
+  const std::size_t lead = (page - reinterpret_cast<std::uintptr_t>(memory) % page) % page;
+  if (bytes < lead + page) return;
+  ::madvise(static_cast<std::byte*>(memory) + lead, (bytes - lead) / page * page, MADV_HUGEPAGE);
+#endif
+}
+
+// Starts to load the cache line that is `bytes` further on, which need not exist.
+LAMINA_INLINE void prefetch_ahead([[maybe_unused]] const void* memory,
+                                  [[maybe_unused]] std::size_t bytes) {
+#if defined(__GNUC__) && !defined(__CUDA_ARCH__)
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(memory) + bytes;
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+#endif
+}
+
+// Starts to take a cache line away from other cores. A store would do so only when its turn came.
+LAMINA_INLINE void prefetch_to_write([[maybe_unused]] const void* memory) {
+#if defined(__GNUC__) && !defined(__CUDA_ARCH__)
+  __builtin_prefetch(memory, 1);
+#endif
+}
+
+}  // namespace lamina::detail
 
 namespace lamina {
 inline namespace LAMINA_ISA {
@@ -533,9 +957,10 @@ struct Memory;
 
 template <>
 struct Memory<Cpu> {
-  static void* allocate(std::size_t bytes) {
+  LAMINA_NOINLINE static void* allocate(std::size_t bytes) {
     void* memory = ::operator new(bytes, std::align_val_t{alignment}, std::nothrow);
     if (memory == nullptr) fail("out of memory: cannot allocate ", bytes, " bytes");
+    prefer_huge_pages(memory, bytes);
     return memory;
   }
   static void release(void* memory) { ::operator delete(memory, std::align_val_t{alignment}); }
@@ -599,7 +1024,7 @@ class Storage {
       : data_(std::exchange(other.data_, nullptr)), bytes_(std::exchange(other.bytes_, 0)) {}
 
   // Equal sizes reuse the memory, so views stay valid and nothing is allocated.
-  Storage& operator=(const Storage& other) {
+  LAMINA_NOINLINE Storage& operator=(const Storage& other) {
     if (this == &other) return *this;
     if (bytes_ != other.bytes_) *this = Storage(other.bytes_);
     Memory<D>::copy(data_, other.data_, bytes_);
@@ -667,54 +1092,6 @@ class Storage {
 #include <span>
 #include <type_traits>
 
-// ---- lamina/core/element.hpp ----
-
-// The types that a tensor can hold.
-
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
-namespace lamina {
-namespace concepts {
-
-/// A type that arithmetic is done in.
-template <class T>
-concept Scalar = std::same_as<T, float> || std::same_as<T, double>;
-
-/// A type that a tensor can hold.
-template <class T>
-concept Element = Scalar<T> || std::same_as<T, std::int64_t> || std::same_as<T, std::int32_t> ||
-                  std::same_as<T, std::uint8_t>;
-
-/// An element type, perhaps const, as a view has.
-template <class T>
-concept ViewElement = Element<std::remove_const_t<T>>;
-
-}  // namespace concepts
-
-namespace detail {
-
-// An element type as a value.
-enum class DType : std::uint8_t { f32, f64, i64, i32, u8 };
-
-template <concepts::Element T>
-inline constexpr DType dtype_of = [] {
-  if (std::same_as<T, float>) return DType::f32;
-  if (std::same_as<T, double>) return DType::f64;
-  if (std::same_as<T, std::int64_t>) return DType::i64;
-  return std::same_as<T, std::int32_t> ? DType::i32 : DType::u8;
-}();
-
-constexpr std::size_t size_of(DType type) {
-  if (type == DType::u8) return 1;
-  return type == DType::f32 || type == DType::i32 ? 4 : 8;
-}
-
-}  // namespace detail
-}  // namespace lamina
-
 namespace lamina {
 
 template <concepts::Shape S, concepts::Device D, concepts::ViewElement T>
@@ -724,10 +1101,21 @@ class Tensor;
 
 namespace detail {
 
+// These checks are inlined everywhere, so their messages are kept out of line.
+[[noreturn]] LAMINA_COLD LAMINA_NOINLINE inline void refuse_index(Index index, Index extent,
+                                                                  int axis) {
+  fail("index ", index, " is out of range for axis ", axis, " of extent ", extent);
+}
+[[noreturn]] LAMINA_COLD LAMINA_NOINLINE inline void refuse_slice(Index begin, Index end,
+                                                                  Index extent) {
+  fail("slice [", begin, ", ", end, ") is out of range for extent ", extent);
+}
+[[noreturn]] LAMINA_COLD LAMINA_NOINLINE inline void refuse_rows(int rank, Index rows) {
+  fail("a view of rank ", rank, " cannot have a leading extent of ", rows);
+}
+
 inline void check_index(Index index, Index extent, int axis) {
-  if (index < 0 || index >= extent) {
-    fail("index ", index, " is out of range for axis ", axis, " of extent ", extent);
-  }
+  if (index < 0 || index >= extent) refuse_index(index, extent, axis);
 }
 
 // The leading extent that gives shape S exactly `size` elements.
@@ -880,9 +1268,7 @@ class Indexing {
   template <class T>
   auto slice_of(T* data, Index begin, Index end) const {
     static_assert(S::rank > 0, "a tensor of rank 0 has no rows");
-    if (begin < 0 || end < begin || end > self().rows()) {
-      fail("slice [", begin, ", ", end, ") is out of range for extent ", self().rows());
-    }
+    if (begin < 0 || end < begin || end > self().rows()) refuse_slice(begin, end, self().rows());
     return View<Batched<RowOf<S>>, D, T>{data + begin * row_size, end - begin};
   }
 
@@ -950,9 +1336,7 @@ class View : public detail::Indexing<View<S, D, T>, S, D> {
 
   /// Sees `rows` entries of the leading axis at `data`. Throws if the shape cannot have that many.
   View(T* data, Index rows) : data_(data), rows_(rows) {
-    if (S::is_dynamic ? rows < 0 : rows != detail::rows_of<S>) {
-      detail::fail("a view of rank ", S::rank, " cannot have a leading extent of ", rows);
-    }
+    if (S::is_dynamic ? rows < 0 : rows != detail::rows_of<S>) detail::refuse_rows(S::rank, rows);
   }
 
   /// Sees a span, an array or a vector. Throws if its size does not fit the shape.
@@ -1049,6 +1433,8 @@ T* copy_nested(std::initializer_list<Row> rows, T* out) {
 /// `dynamic`. A tensor that was moved from is empty until something is assigned to it.
 template <concepts::Shape S, concepts::Device D = Cpu, concepts::Element T = float>
 class Tensor : public detail::Indexing<Tensor<S, D, T>, S, D> {
+  static_assert(!detail::FixedPoint<T> || std::same_as<D, Cpu>, "a tensor of Fixed needs the Cpu");
+
   using Lists = typename detail::Nested<T, (std::max)(S::rank, 1)>::Type;
   static constexpr std::size_t row_bytes = sizeof(T) * detail::to_size(detail::RowOf<S>::size);
 
@@ -1277,9 +1663,9 @@ template <concepts::Tensors X>
 using SamplesOf = decltype(samples_of(std::declval<X>()));
 
 // A List of fields, each as an `Of`.
-template <concepts::Scalar Scalar, Field... F>
+template <ModelScalar Scalar, Field... F>
 List<Typed<F, Scalar>...> typed_list(List<F...>);
-template <class Fields, concepts::Scalar Scalar>
+template <class Fields, ModelScalar Scalar>
 using TypedList = decltype(typed_list<Scalar>(Fields{}));
 
 // The device of a tensor, or of the first of a tuple.
@@ -1349,6 +1735,12 @@ inline void check_one_target_each(Index inputs, Index targets) {
 template <Field F, concepts::Scalar Scalar>
 using HostBatch = Batch<ShapeOf<F>, Cpu, typename Typed<F, Scalar>::Element>;
 
+template <concepts::Tensors X, concepts::Tensors Y>
+struct InputsAndTargets {
+  X inputs;
+  Y targets;
+};
+
 // Room for a batch of a data set's samples. Fields without an element type hold `Scalar`.
 template <class Fields, class Targets, concepts::Scalar Scalar>
 class Batcher;
@@ -1384,6 +1776,12 @@ class Batcher<List<Fields...>, List<Targets...>, Scalar> {
 
   InputViews inputs() const { return slice_samples(inputs_, {.begin = 0, .end = size_}); }
   TargetViews targets() const { return slice_samples(targets_, {.begin = 0, .end = size_}); }
+
+  // The tensors themselves, at their whole capacity.
+  auto release() && {
+    return InputsAndTargets<decltype(inputs_), decltype(targets_)>{std::move(inputs_),
+                                                                   std::move(targets_)};
+  }
 
  private:
   decltype(pack(HostBatch<Fields, Scalar>{}...)) inputs_;
@@ -2224,12 +2622,12 @@ struct RandomErasing {
 
 namespace lamina::detail {
 
-inline void put_in_order(std::span<Index> order) {
+LAMINA_NOINLINE inline void put_in_order(std::span<Index> order) {
   std::iota(order.begin(), order.end(), Index{0});
 }
 
 // A Fisher-Yates shuffle that depends only on the seed and the epoch, as std::shuffle's does not.
-inline void shuffle(std::span<Index> order, Seed seed, Index epoch) {
+LAMINA_NOINLINE inline void shuffle(std::span<Index> order, Seed seed, Index epoch) {
   put_in_order(order);
   const RandomStream stream{seed, Purpose::shuffle, 0, static_cast<std::uint64_t>(epoch)};
   for (std::size_t count = order.size(); count > 1; --count) {
@@ -2354,8 +2752,10 @@ auto random_split(Data&& data, const Length (&lengths)[Parts], Seed seed) {
 // ---- lamina/data/tensor_dataset.hpp ----
 
 #include <algorithm>
+#include <numeric>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 namespace lamina {
 namespace detail {
@@ -2413,6 +2813,17 @@ class TensorDataset {
   X inputs_;
   Y targets_;
 };
+
+/// All the samples of a data set, read as in evaluation, as the batches `inputs` and `targets` in
+/// host memory. Each is a tuple if there are several. Reals with no type of their own are `Scalar`.
+template <concepts::Scalar Scalar = float, concepts::Dataset Data>
+auto to_tensors(const Data& data) {
+  std::vector<Index> all(detail::to_size(static_cast<Index>(data.size())));
+  std::iota(all.begin(), all.end(), Index{0});
+  detail::BatcherFor<Data, Scalar> batch{std::ssize(all)};
+  batch.gather(data, all);
+  return std::move(batch).release();
+}
 
 }  // namespace lamina
 
@@ -2476,7 +2887,7 @@ class TensorDataset {
 namespace lamina::detail {
 
 // Adds a record, and the end of its line.
-LAMINA_COLD inline void append_csv(std::string& out, std::span<const std::string> cells) {
+LAMINA_RARE void append_csv(std::string& out, std::span<const std::string> cells) {
   for (const std::string& cell : cells) {
     if (&cell != cells.data()) out += ',';
     // Some readers drop spaces outside quotes, and most drop an empty line.
@@ -2510,7 +2921,7 @@ bool parse_cell(std::string_view cell, Number& number) {
 // or CR for the end of a line. Every error names the file and the line.
 class CsvReader {
  public:
-  LAMINA_COLD CsvReader(std::string_view contents, std::string name, char separator = ',')
+  LAMINA_RARE CsvReader(std::string_view contents, std::string name, char separator = ',')
       : rest_(contents), name_(std::move(name)), separator_(separator) {
     if (rest_.starts_with("\xFF\xFE") || rest_.starts_with("\xFE\xFF")) {
       refuse("it is in UTF-16; save it as UTF-8");
@@ -2519,7 +2930,7 @@ class CsvReader {
   }
 
   // Returns false at the end. An empty line has one cell. The cells' memory is used again.
-  bool next(std::vector<std::string>& cells) {
+  LAMINA_LAZY bool next(std::vector<std::string>& cells) {
     if (rest_.empty()) return false;
     line_ = lines_ended_ + 1;
     std::size_t count = 0;
@@ -2537,7 +2948,7 @@ class CsvReader {
   // Where the last record began, from 1.
   std::size_t line() const { return line_; }
 
-  [[noreturn]] LAMINA_COLD void refuse(std::string_view cause) const {
+  LAMINA_RARE [[noreturn]] void refuse(std::string_view cause) const {
     fail(name_, ", line ", line_, ": ", cause);
   }
 
@@ -2560,7 +2971,7 @@ class CsvReader {
   }
 
   // A quote is special only at the start of a cell, or after spaces there.
-  void read_cell(std::string& cell) {
+  LAMINA_LAZY void read_cell(std::string& cell) {
     const std::string_view from_start = rest_;
     cell = take_plain();
     if (!without_spaces(cell).starts_with('"')) return;
@@ -2738,7 +3149,7 @@ inline constexpr std::array<std::uint32_t, 4> utf8_thresholds{0, 0x80, 0x800, 0x
 constexpr bool is_surrogate(std::uint32_t point) { return point >= 0xD800 && point <= 0xDFFF; }
 
 // The number of bytes in the first character, or 0 if it is not well formed.
-LAMINA_COLD inline std::size_t utf8_length(std::string_view bytes) {
+LAMINA_RARE std::size_t utf8_length(std::string_view bytes) {
   const auto first = static_cast<unsigned char>(bytes.front());
   std::size_t length = 0;
   while ((first & (0x80U >> length)) != 0) ++length;
@@ -2755,7 +3166,7 @@ LAMINA_COLD inline std::size_t utf8_length(std::string_view bytes) {
   return shortest && point <= 0x10FFFF && !is_surrogate(point) ? length : 0;
 }
 
-LAMINA_COLD inline void append_utf8(std::string& out, std::uint32_t point) {
+LAMINA_RARE void append_utf8(std::string& out, std::uint32_t point) {
   constexpr std::array<std::uint32_t, 4> first_byte{0x00, 0xC0, 0xE0, 0xF0};
   std::size_t following = 3;
   while (point < utf8_thresholds[following]) --following;
@@ -2774,7 +3185,7 @@ class Sheet {
 
  public:
   // Throws if the grid is no good.
-  LAMINA_COLD explicit Sheet(const SweepGrid& grid) : grid_(grid) {
+  LAMINA_RARE explicit Sheet(const SweepGrid& grid) : grid_(grid) {
     constexpr std::size_t most = 1'000'000;
     if (grid.empty()) fail("a sweep needs at least one axis");
     for (const SweepAxis& axis : grid) {
@@ -2793,7 +3204,7 @@ class Sheet {
 
   bool done(std::size_t number) const { return rows_.contains(number) && !row(number).failed; }
 
-  LAMINA_COLD std::vector<SweepRow> grid_rows() const {
+  LAMINA_RARE std::vector<SweepRow> grid_rows() const {
     std::vector<SweepRow> rows(size_);
     for (std::size_t number = 0; number < size_; ++number) rows[number] = row(number);
     return rows;
@@ -2817,10 +3228,10 @@ class Sheet {
     return csv_of({{number, row}});
   }
 
-  LAMINA_COLD std::string csv() const { return csv_of(rows_); }
+  LAMINA_RARE std::string csv() const { return csv_of(rows_); }
 
   // Takes the rows of a CSV, in place of any with the same settings.
-  LAMINA_COLD void read(std::string_view csv, const std::string& name) {
+  LAMINA_RARE void read(std::string_view csv, const std::string& name) {
     CsvReader reader{csv, name};
     Cells header;
     if (!next_record(reader, header)) return;
@@ -2841,7 +3252,7 @@ class Sheet {
   }
 
   // As in "hidden=1000 dropout=0.1  accuracy 0.86".
-  LAMINA_COLD std::string summary(std::size_t number) const {
+  LAMINA_RARE std::string summary(std::size_t number) const {
     const SweepRow& ended = row(number);
     std::string line;
     for (std::size_t axis = 0; axis < names_.size(); ++axis) {
@@ -2856,7 +3267,7 @@ class Sheet {
   }
 
  private:
-  LAMINA_COLD static std::string as_utf8(std::string_view bytes) {
+  LAMINA_RARE static std::string as_utf8(std::string_view bytes) {
     std::string out;
     while (!bytes.empty()) {
       const std::size_t length = utf8_length(bytes);
@@ -2866,7 +3277,7 @@ class Sheet {
     return out;
   }
 
-  LAMINA_COLD void check_name(const std::string& name, std::string_view what) const {
+  LAMINA_RARE void check_name(const std::string& name, std::string_view what) const {
     const bool taken = name == "status" || name == "error" ||
                        std::find(names_.begin(), names_.end(), name) != names_.end();
     if (taken || name.empty() || without_spaces(name) != name || as_utf8(name) != name) {
@@ -2875,7 +3286,7 @@ class Sheet {
     }
   }
 
-  LAMINA_COLD static void check_values(const SweepAxis& axis) {
+  LAMINA_RARE static void check_values(const SweepAxis& axis) {
     const std::string which = "the axis " + in_quotes(axis.name);
     if (axis.values.empty()) fail(which, " has no values");
     std::set<std::string> seen;
@@ -2886,7 +3297,7 @@ class Sheet {
     }
   }
 
-  LAMINA_COLD SweepSettings settings_of(std::size_t number) const {
+  LAMINA_RARE SweepSettings settings_of(std::size_t number) const {
     SweepSettings settings;
     settings.names_ = names_;
     settings.cells_.resize(names_.size());
@@ -2896,7 +3307,7 @@ class Sheet {
     return settings;
   }
 
-  LAMINA_COLD std::string csv_of(const std::map<std::size_t, SweepRow>& rows) const {
+  LAMINA_RARE std::string csv_of(const std::map<std::size_t, SweepRow>& rows) const {
     std::set<std::string> results;
     for (const auto& each : rows) {
       for (const auto& result : each.second.results) results.insert(result.first);
@@ -2920,11 +3331,11 @@ class Sheet {
   }
 
   // A spreadsheet may add empty rows and columns.
-  LAMINA_COLD static void drop_empty_end(Cells& cells, std::size_t least) {
+  LAMINA_RARE static void drop_empty_end(Cells& cells, std::size_t least) {
     while (cells.size() > least && without_spaces(cells.back()).empty()) cells.pop_back();
   }
 
-  LAMINA_COLD static bool next_record(CsvReader& reader, Cells& cells) {
+  LAMINA_RARE static bool next_record(CsvReader& reader, Cells& cells) {
     while (reader.next(cells)) {
       bool empty = true;
       for (const std::string& cell : cells) {
@@ -2937,7 +3348,7 @@ class Sheet {
   }
 
   // Returns each axis's column.
-  LAMINA_COLD std::vector<std::size_t> read_header(const CsvReader& reader, Cells& header) const {
+  LAMINA_RARE std::vector<std::size_t> read_header(const CsvReader& reader, Cells& header) const {
     drop_empty_end(header, 1);
     for (std::string& name : header) name = std::string{without_spaces(name)};
     const auto column = [&](std::string_view name) {
@@ -2967,7 +3378,7 @@ class Sheet {
     return columns;
   }
 
-  LAMINA_COLD static double number_in(const CsvReader& reader, const std::string& column,
+  LAMINA_RARE static double number_in(const CsvReader& reader, const std::string& column,
                                       std::string_view cell) {
     double number = 0;
     if (!parse_cell(cell, number)) {
@@ -2977,7 +3388,7 @@ class Sheet {
     return number;
   }
 
-  LAMINA_COLD SweepRow read_outcome(const CsvReader& reader, const Cells& header,
+  LAMINA_RARE SweepRow read_outcome(const CsvReader& reader, const Cells& header,
                                     const Cells& cells) const {
     const std::string_view status = without_spaces(cells[names_.size()]);
     if (status != "done" && status != "failed") {
@@ -2992,7 +3403,7 @@ class Sheet {
   }
 
   // Returns the row's number.
-  LAMINA_COLD std::size_t read_settings(const CsvReader& reader,
+  LAMINA_RARE std::size_t read_settings(const CsvReader& reader,
                                         const std::vector<std::size_t>& columns, const Cells& cells,
                                         SweepSettings& settings) {
     settings.names_ = names_;
@@ -3011,7 +3422,7 @@ class Sheet {
   }
 
   // The value that a cell stands for, or the number of values if it is none of them.
-  LAMINA_COLD static std::size_t place_on(const SweepAxis& axis, std::string_view cell,
+  LAMINA_RARE static std::size_t place_on(const SweepAxis& axis, std::string_view cell,
                                           const CsvReader& reader) {
     const std::size_t count = axis.values.size();
     for (const std::string_view spelling : {cell, without_spaces(cell)}) {
@@ -3284,16 +3695,16 @@ class InputFile {
     // Looking first keeps a named pipe from blocking the open.
     std::error_code error;
     const std::filesystem::file_status status = std::filesystem::status(path, error);
-    if (error) refuse("cannot open it: " + error.message());
+    if (error) refuse(text("cannot open it: ", error.message()));
     if (std::filesystem::is_directory(status)) refuse("it is a folder, not a file");
     if (!std::filesystem::is_regular_file(status)) refuse("it is not a regular file");
 
     file_ = open_for_reading(path);
-    if (!file_) refuse("cannot open it: " + system_cause());
+    if (!file_) refuse(text("cannot open it: ", system_cause()));
     // The size is that of the open file, since a save may have replaced the path by now.
     seek_last(0);
     const std::int64_t end = position_in(file_.get());
-    if (end < 0) refuse("cannot read it: " + system_cause());
+    if (end < 0) refuse(text("cannot read it: ", system_cause()));
     size_ = static_cast<std::uint64_t>(end);
     rewind();
   }
@@ -3304,7 +3715,7 @@ class InputFile {
   // Reads `count` bytes, or fewer at the end, and returns how many.
   LAMINA_COLD std::size_t read_up_to(void* bytes, std::size_t count) {
     const std::size_t found = count > 0 ? std::fread(bytes, 1, count, file_.get()) : 0;
-    if (std::ferror(file_.get()) != 0) refuse("cannot read it: " + system_cause());
+    if (std::ferror(file_.get()) != 0) refuse(text("cannot read it: ", system_cause()));
     return found;
   }
 
@@ -3339,7 +3750,8 @@ class InputFile {
 
  private:
   void seek(long offset, int origin) {
-    if (std::fseek(file_.get(), offset, origin) != 0) refuse("cannot read it: " + system_cause());
+    if (std::fseek(file_.get(), offset, origin) != 0)
+      refuse(text("cannot read it: ", system_cause()));
   }
 
   std::string name_;
@@ -3358,10 +3770,8 @@ LAMINA_COLD inline void check_folder(const std::filesystem::path& folder, std::s
 
 // ---- lamina/train/progress_bar.hpp ----
 
-#include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <cstddef>
 #include <iostream>
 #include <string>
 #include <string_view>
@@ -3477,7 +3887,7 @@ inline std::uint32_t big_endian_word(const std::byte* bytes) {
 namespace lamina::detail {
 
 // Table k holds the effect of a byte that k more bytes follow, so one round can take eight.
-inline constexpr auto crc32c_tables = [] {
+LAMINA_COLD inline auto crc32c_tables() {
   constexpr std::uint32_t reversed_polynomial = 0x82F63B78;
   std::array<std::array<std::uint32_t, 256>, 8> tables{};
   for (std::uint32_t byte = 0; byte < 256; ++byte) {
@@ -3490,22 +3900,22 @@ inline constexpr auto crc32c_tables = [] {
     }
   }
   return tables;
-}();
+}
 
 // The check of `count` bytes that follow data whose check is `before`.
 inline std::uint32_t crc32c(const void* data, std::size_t count, std::uint32_t before = 0) {
+  static const auto tables = crc32c_tables();  // as a constant, it would slow every compilation
   const auto* bytes = static_cast<const std::byte*>(data);
   std::uint32_t remainder = ~before;
   for (; count >= 8; count -= 8, bytes += 8) {
     const std::uint64_t word = little_endian<std::uint64_t>(bytes) ^ remainder;
     remainder = 0;
     LAMINA_UNROLL
-    for (std::size_t i = 0; i < 8; ++i)
-      remainder ^= crc32c_tables[7 - i][(word >> (8 * i)) & 0xFFU];
+    for (std::size_t i = 0; i < 8; ++i) remainder ^= tables[7 - i][(word >> (8 * i)) & 0xFFU];
   }
   for (; count > 0; --count, ++bytes) {
     const std::uint32_t low = (remainder ^ std::to_integer<std::uint32_t>(*bytes)) & 0xFFU;
-    remainder = (remainder >> 8U) ^ crc32c_tables[0][low];
+    remainder = (remainder >> 8U) ^ tables[0][low];
   }
   return ~remainder;
 }
@@ -3529,7 +3939,7 @@ namespace lamina::detail {
 
 inline constexpr std::string_view hex_digits = "0123456789abcdef";
 
-LAMINA_COLD inline std::string json_string(std::string_view value) {
+LAMINA_RARE std::string json_string(std::string_view value) {
   std::string out = "\"";
   for (const char character : value) {
     const auto byte = static_cast<unsigned char>(character);
@@ -3575,7 +3985,7 @@ class JsonReader {
     expect("]");
   }
 
-  LAMINA_COLD std::string read_string() {
+  LAMINA_RARE std::string read_string() {
     if (!accept("\"")) refuse("expected a string");
     std::string value;
     while (!take("\"")) {
@@ -3594,7 +4004,7 @@ class JsonReader {
   }
 
   // A whole number that is not negative.
-  LAMINA_COLD Index read_count() {
+  LAMINA_RARE Index read_count() {
     const std::string_view number = read_number();
     if (number.find_first_of("-.eE") != std::string_view::npos) {
       refuse("expected a whole number that is not negative");
@@ -3606,10 +4016,10 @@ class JsonReader {
     return count;
   }
 
-  bool accept_null() { return accept("null"); }
+  LAMINA_RARE bool accept_null() { return accept("null"); }
 
   // Checks a value of any kind and passes over it.
-  LAMINA_COLD void skip_value(int depth = 0) {
+  LAMINA_RARE void skip_value(int depth = 0) {
     constexpr int deepest = 64;  // each level is a call, and the stack may be small
     if (depth > deepest) refuse("values are nested too deeply");
     skip_space();
@@ -3624,14 +4034,14 @@ class JsonReader {
     }
   }
 
-  LAMINA_COLD void expect_end() {
+  LAMINA_RARE void expect_end() {
     skip_space();
     if (!rest_.empty()) refuse("expected the end");
   }
 
  private:
   // What follows a backslash, as a code point.
-  LAMINA_COLD std::uint32_t read_escape() {
+  LAMINA_RARE std::uint32_t read_escape() {
     constexpr std::string_view letters = "\"\\/bfnrt";
     constexpr std::string_view meanings = "\"\\/\b\f\n\r\t";
     for (std::size_t i = 0; i < letters.size(); ++i) {
@@ -3645,7 +4055,7 @@ class JsonReader {
     return 0x10000 + ((high - 0xD800) << 10U) + (low - 0xDC00);
   }
 
-  LAMINA_COLD std::uint32_t read_code_unit() {
+  LAMINA_RARE std::uint32_t read_code_unit() {
     const std::string_view digits = rest_.substr(0, 4);
     std::uint32_t unit = 0;
     const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), unit, 16).ptr;
@@ -3654,7 +4064,7 @@ class JsonReader {
     return unit;
   }
 
-  LAMINA_COLD std::string_view read_number() {
+  LAMINA_RARE std::string_view read_number() {
     skip_space();
     const std::string_view start = rest_;
     take("-");
@@ -3667,36 +4077,36 @@ class JsonReader {
     return start.substr(0, start.size() - rest_.size());
   }
 
-  LAMINA_COLD void skip_digits() {
+  LAMINA_RARE void skip_digits() {
     if (skip_any("0123456789") == 0) refuse("expected a number");
   }
 
-  void skip_space() { skip_any(" \t\n\r"); }
+  LAMINA_RARE void skip_space() { skip_any(" \t\n\r"); }
 
-  LAMINA_COLD std::size_t skip_any(std::string_view characters) {
+  LAMINA_RARE std::size_t skip_any(std::string_view characters) {
     const std::size_t count = rest_.substr(0, rest_.find_first_not_of(characters)).size();
     rest_.remove_prefix(count);
     return count;
   }
 
   // Consumes `token` if it is next.
-  LAMINA_COLD bool take(std::string_view token) {
+  LAMINA_RARE bool take(std::string_view token) {
     if (!rest_.starts_with(token)) return false;
     rest_.remove_prefix(token.size());
     return true;
   }
 
   // The same, after any white space.
-  LAMINA_COLD bool accept(std::string_view token) {
+  LAMINA_RARE bool accept(std::string_view token) {
     skip_space();
     return take(token);
   }
 
-  LAMINA_COLD void expect(std::string_view token) {
+  LAMINA_RARE void expect(std::string_view token) {
     if (!accept(token)) refuse(text("expected '", token, '\''));
   }
 
-  [[noreturn]] LAMINA_COLD void refuse(std::string_view cause) const {
+  LAMINA_RARE [[noreturn]] void refuse(std::string_view cause) const {
     fail(cause, " at byte ", size_ - rest_.size(), " of the JSON");
   }
 
@@ -3834,8 +4244,8 @@ inline std::int64_t whole_number(double value) {
 
 // Converts elements to a type that `from` widens to, or real ones to f32 or i64. Throws if a finite
 // value is too large for f32, or if i64 cannot hold a value exactly.
-inline void convert_stored(const StoredType& from, std::span<const std::byte> bytes, DType to,
-                           void* values) {
+LAMINA_LAZY void convert_stored(const StoredType& from, std::span<const std::byte> bytes, DType to,
+                                void* values) {
   if (bytes.empty()) return;
   if (from.name == stored_type(to).name || to == DType::u8) {
     std::memcpy(values, bytes.data(), bytes.size());
@@ -3878,7 +4288,7 @@ struct SafeTensorsHeader {
   Tensors tensors;
 };
 
-LAMINA_COLD inline std::vector<Index> read_counts(JsonReader& json, std::string_view field) {
+LAMINA_RARE std::vector<Index> read_counts(JsonReader& json, std::string_view field) {
   constexpr std::size_t most_axes = 64;  // as in NumPy
   std::vector<Index> counts;
   json.read_array([&] {
@@ -3889,7 +4299,7 @@ LAMINA_COLD inline std::vector<Index> read_counts(JsonReader& json, std::string_
 }
 
 // A type that is newer than this code has no known size, and may have any number of bytes.
-LAMINA_COLD inline void check_byte_count(const StoredTensor& tensor) {
+LAMINA_RARE void check_byte_count(const StoredTensor& tensor) {
   const std::uint64_t width = stored_type(tensor.dtype).bits;
   if (width == 0) return;
   std::uint64_t bits = width;
@@ -3907,7 +4317,7 @@ LAMINA_COLD inline void check_byte_count(const StoredTensor& tensor) {
   }
 }
 
-LAMINA_COLD inline StoredTensor read_tensor_entry(JsonReader& json) {
+LAMINA_RARE StoredTensor read_tensor_entry(JsonReader& json) {
   StoredTensor tensor;
   std::vector<Index> offsets;
   bool has_shape = false;
@@ -3933,7 +4343,7 @@ LAMINA_COLD inline StoredTensor read_tensor_entry(JsonReader& json) {
 }
 
 // The tensors must cover the data exactly.
-LAMINA_COLD inline void check_coverage(const SafeTensorsHeader& header, std::uint64_t data_bytes) {
+LAMINA_RARE void check_coverage(const SafeTensorsHeader& header, std::uint64_t data_bytes) {
   using Named = const SafeTensorsHeader::Tensors::value_type*;
   std::vector<Named> in_order;
   in_order.reserve(header.tensors.size());
@@ -3960,8 +4370,7 @@ LAMINA_COLD inline void check_coverage(const SafeTensorsHeader& header, std::uin
   }
 }
 
-LAMINA_COLD inline SafeTensorsHeader parse_header(std::string_view source,
-                                                  std::uint64_t data_bytes) {
+LAMINA_RARE SafeTensorsHeader parse_header(std::string_view source, std::uint64_t data_bytes) {
   if (source.starts_with("\xEF\xBB\xBF")) fail("its header starts with a byte-order mark");
   SafeTensorsHeader header;
   JsonReader json{source};
@@ -4008,13 +4417,13 @@ inline constexpr std::string_view before_checksum = R"({"__metadata__":{"lamina_
 inline constexpr std::size_t checksum_digits = 8;
 
 // The start of a header, which ends inside the metadata and has a blank for the checksum.
-LAMINA_COLD inline std::string blank_seal() {
+LAMINA_RARE std::string blank_seal() {
   return text(before_checksum, std::string(checksum_digits, '0'), R"(","lamina_format":")",
               format_version, '"');
 }
 
 // The check of the file up to its data, which crc32c() can continue.
-LAMINA_COLD inline std::uint32_t check_of_header(std::string_view header) {
+LAMINA_RARE std::uint32_t check_of_header(std::string_view header) {
   const std::uint64_t length = header.size();
   const std::string_view before = header.substr(0, before_checksum.size());
   header.remove_prefix((std::min)(header.size(), before.size() + checksum_digits));
@@ -4023,14 +4432,14 @@ LAMINA_COLD inline std::uint32_t check_of_header(std::string_view header) {
   return crc32c(header.data(), header.size(), check);
 }
 
-LAMINA_COLD inline std::string checksum_text(std::uint32_t check) {
+LAMINA_RARE std::string checksum_text(std::uint32_t check) {
   std::string digits(checksum_digits, '0');
   for (std::size_t i = checksum_digits; i-- > 0; check /= 16) digits[i] = hex_digits[check % 16];
   return digits;
 }
 
 // Whether the metadata has either part of a seal. Throws if the version is too new to be read.
-LAMINA_COLD inline bool has_seal(const Metadata& metadata) {
+LAMINA_RARE bool has_seal(const Metadata& metadata) {
   const auto found = metadata.find("lamina_format");
   if (found == metadata.end()) return metadata.contains("lamina_checksum");
   const std::string& written = found->second;
@@ -4047,8 +4456,8 @@ LAMINA_COLD inline bool has_seal(const Metadata& metadata) {
 }
 
 // Throws if the file has a seal, and is not as Lamina wrote it.
-LAMINA_COLD inline void check_seal(const Metadata& metadata, std::string_view header,
-                                   std::span<const std::byte> data) {
+LAMINA_RARE void check_seal(const Metadata& metadata, std::string_view header,
+                            std::span<const std::byte> data) {
   if (!has_seal(metadata)) return;
   const std::string digits =
       checksum_text(crc32c(data.data(), data.size(), check_of_header(header)));
@@ -4072,8 +4481,7 @@ struct NamedTensor {
 };
 
 // After a padded header, this order aligns every tensor.
-LAMINA_COLD inline std::vector<const NamedTensor*> widest_first(
-    std::span<const NamedTensor> tensors) {
+LAMINA_RARE std::vector<const NamedTensor*> widest_first(std::span<const NamedTensor> tensors) {
   std::vector<const NamedTensor*> in_order;
   for (std::size_t width = 8; width > 0; width /= 2) {
     for (const NamedTensor& tensor : tensors) {
@@ -4084,8 +4492,8 @@ LAMINA_COLD inline std::vector<const NamedTensor*> widest_first(
 }
 
 // The padded header, with a blank for the checksum. Throws if it would not be valid.
-LAMINA_COLD inline std::string header_for(std::span<const NamedTensor* const> tensors,
-                                          const Metadata& metadata) {
+LAMINA_RARE std::string header_for(std::span<const NamedTensor* const> tensors,
+                                   const Metadata& metadata) {
   std::string header = blank_seal() + R"(,"format":"pt")";
   for (const auto& [key, value] : metadata) {
     header += text(',', json_string(key), ':', json_string(value));
@@ -4109,9 +4517,9 @@ LAMINA_COLD inline std::string header_for(std::span<const NamedTensor* const> te
 }
 
 // Writes a sealed file, atomically. The same arguments always give the same bytes.
-LAMINA_COLD inline void write_safetensors(const std::filesystem::path& path,
-                                          std::span<const NamedTensor> tensors,
-                                          const Metadata& metadata = {}) {
+LAMINA_RARE void write_safetensors(const std::filesystem::path& path,
+                                   std::span<const NamedTensor> tensors,
+                                   const Metadata& metadata = {}) {
   const std::vector<const NamedTensor*> in_order = widest_first(tensors);
   std::string header;
   try {
@@ -4280,7 +4688,7 @@ struct RecordReader {
     }
   }
 
-  LAMINA_COLD std::vector<NamedTensor> tensors_under(std::string_view start) const {
+  LAMINA_RARE std::vector<NamedTensor> tensors_under(std::string_view start) const {
     std::vector<NamedTensor> found;
     for (const NamedTensor& tensor : record.tensors) {
       if (tensor.name.starts_with(start)) found.emplace_back(tensor).name.erase(0, start.size());
@@ -4356,6 +4764,7 @@ void share_record(Record& record, const auto& broadcast) {
 // a null pointer means that there is no such operand or that nobody wants the result. The caller
 // holds a FlushDenormals if it wants one, and other threads then follow it.
 
+#include <concepts>
 #include <cstdint>
 
 // ---- lamina/backend/activation.hpp ----
@@ -4363,6 +4772,7 @@ void share_record(Record& record, const auto& broadcast) {
 // The closed list of activations that kernels can fuse.
 
 #include <cstdint>
+#include <type_traits>
 
 // ---- lamina/core/math.hpp ----
 
@@ -4482,6 +4892,10 @@ namespace lamina::detail {
 
 // Each one's derivative follows from its output, so its input need not be kept.
 enum class Activation : std::uint8_t { none, relu, tanh, sigmoid };
+
+// An activation that the compiler knows, so that the loop around it has no branch for it.
+template <Activation Kind>
+inline constexpr std::integral_constant<Activation, Kind> known_activation{};
 
 // Out of line, so that the loops which fuse an activation stay small.
 template <Lanes V>
@@ -4702,6 +5116,8 @@ struct Epilogue {
 // multiply(queue, a, b, c, epilogue) computes c = a b, or nothing if c has no rows. The rows of c
 // are contiguous.
 // add_rows(queue, a, sums) adds every row of a to sums. Those rows are contiguous.
+// undo_activation(queue, activation, y, dy, dz, sums) writes the gradient dz before an activation,
+// and adds its rows to any sums. There are no gaps between the rows.
 // transpose(queue, in, out, count, rows, columns) transposes `count` consecutive matrices.
 template <concepts::Device D, concepts::Scalar T>
 struct Matrices;
@@ -4720,7 +5136,8 @@ struct ConvolutionOperands {
   T* dx = nullptr;
   T* dweight = nullptr;
   T* dbias = nullptr;
-  const T* dx_bias = nullptr;  // for each channel of dx, when that is a transposed layer's output
+  const T* dx_bias = nullptr;   // for each channel of dx, when that is a transposed layer's output
+  const T* prepared = nullptr;  // on the CPU, the weight as `prepare` left it, for one sample
 
   bool wants_gradients() const { return dx != nullptr || dweight != nullptr || dbias != nullptr; }
 };
@@ -4729,15 +5146,29 @@ struct ConvolutionOperands {
 template <concepts::Device D, concepts::Scalar T, Geometry G>
 struct Convolution;
 
+// A winner is the position of a maximum in its window, or the window's size if it gets no gradient.
+// It is a byte if that holds them all, and otherwise a scalar.
+LAMINA_HOST_DEVICE constexpr bool has_byte_winners(const Geometry& g) {
+  return (g.y.adaptive > 0 ? g.y.in : g.y.kernel) * (g.x.adaptive > 0 ? g.x.in : g.x.kernel) < 256;
+}
+
+// A sample's winners are followed by room for a packet, so that bytes never move by part of one.
+inline constexpr Index spare_winners = 16;
+
+LAMINA_HOST_DEVICE constexpr Index winners_of_a_sample(const Geometry& g) {
+  return g.out_size() + spare_winners;
+}
+
 template <concepts::Scalar T>
 struct PoolingOperands {
   Geometry geometry;
   Index batch = 0;
   const T* x = nullptr;
   T* y = nullptr;
-  T* winners = nullptr;  // for each maximum, its position in the window
+  void* winners = nullptr;
   const T* dy = nullptr;
   T* dx = nullptr;
+  bool rectified = false;  // x came from a ReLU, and dx is to be the gradient of its input
 };
 
 // max_forward, max_backward, average_forward and average_backward, each of (queue, operands).
@@ -4754,8 +5185,12 @@ struct Mask {
   std::uint8_t* kept = nullptr;
 };
 
-// draw(queue, mask, source) fills mask.kept.
-// apply(queue, mask, in, out) multiplies by the mask.
+// A sample's bits start on a byte, and each byte's lowest bit is its first.
+LAMINA_HOST_DEVICE constexpr Index packed_mask_bytes(Index size) { return (size + 7) / 8; }
+
+// draw(queue, mask, source) fills mask.kept with a byte for each element, for another kernel's use.
+// drop(queue, mask, source, in, out) multiplies by the same mask, and fills mask.kept with bits.
+// drop_again(queue, mask, in, out) multiplies by those bits. `in` may be `out`.
 template <concepts::Device D, concepts::Scalar T>
 struct Masking;
 
@@ -4785,9 +5220,37 @@ void for_each(Queue<D> queue, Index count, const Functor& functor, T*... arrays)
 }
 
 template <concepts::Device D, concepts::Scalar T>
+void fill_with_zeros([[maybe_unused]] Queue<D> queue, Index count, T* array) {
+  if constexpr (std::same_as<D, Cpu>) {
+    Elementwise<D>::zero(queue, count, array);
+  } else {
+    Memory<D>::zero(array, sizeof(T) * to_size(count));
+  }
+}
+
+template <concepts::Device D, concepts::Scalar T>
 void multiply(Queue<D> queue, const Matrix<const T>& a, const Matrix<const T>& b,
               const Matrix<T>& c, const Epilogue<T>& epilogue = {}) {
   Matrices<D, T>::multiply(queue, a, b, c, epilogue);
+}
+
+// For a layer's `prepare`: writes b in the order in which products read it, unless `to` is null,
+// and returns the number of scalars, which is whole packets.
+template <concepts::Scalar T>
+Index prepare_factor(const Matrix<const T>& b, T* to) {
+  return Matrices<Cpu, T>::prepare(b, to);
+}
+
+// As multiply, where `prepared` is what prepare_factor made of b, or null.
+template <concepts::Device D, concepts::Scalar T>
+void multiply_prepared(Queue<D> queue, const Matrix<const T>& a, const Matrix<const T>& b,
+                       [[maybe_unused]] const T* prepared, const Matrix<T>& c,
+                       const Epilogue<T>& epilogue = {}) {
+  if constexpr (std::same_as<D, Cpu>) {
+    Matrices<D, T>::multiply(queue, a, b, c, epilogue, prepared);
+  } else {
+    Matrices<D, T>::multiply(queue, a, b, c, epilogue);
+  }
 }
 
 template <concepts::Device D, concepts::Scalar T>
@@ -4814,8 +5277,12 @@ class Peers {
 // With peers, each pass of a batch norm adds up two numbers for each channel, and then the rows.
 constexpr Index exchanged_by_batch_norm(Index channels) { return 2 * channels + 1; }
 
+// The CPU can keep where a ReLU gave zeros in one scalar for this many rows of a channel.
+inline constexpr Index rows_of_signs = 16;
+
 // y = activation((x - mean) / deviation * weight + bias + residual), over rows of channels.
-// The weight, the bias and the running statistics are never null.
+// The weight, the bias and the running statistics are never null. Backward may write dx and
+// dresidual over dy and other_dy, and forward may write y over x or the residual.
 template <concepts::Scalar T>
 struct BatchNormOperands {
   Index rows = 0;
@@ -4833,7 +5300,9 @@ struct BatchNormOperands {
   std::int64_t* batches = nullptr;
   T* statistics = nullptr;  // the means that forward used, then the reciprocal deviations
   T* y = nullptr;
+  T* signs = nullptr;  // if given, with a ReLU on the CPU, backward reads these and not y
   const T* dy = nullptr;
+  const T* other_dy = nullptr;  // a second term of that gradient
   T* dx = nullptr;
   T* dresidual = nullptr;
   T* dweight = nullptr;
@@ -4847,12 +5316,25 @@ struct BatchNormalisation;
 
 }  // namespace lamina::detail
 
-// ---- lamina/backend/cpu/packing.hpp ----
+// ---- lamina/backend/cpu/batch_norm_rows.hpp ----
 
-// Copies of matrices into the order that a tile reads.
+// Batch norm's four sweeps over one thread's rows. Their time is that of the memory they touch.
+//
+// A sweep that sums goes from the last rows to the first, and one that writes goes forwards as
+// other layers do. So each starts with what the one before it left in the cache.
 
 #include <algorithm>
 #include <array>
+
+// ---- lamina/backend/cpu/flags.hpp ----
+
+// Packets that stand for bits and bytes, so that a pass keeps little for its backward pass.
+
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
 
 // ---- lamina/backend/cpu/packet.hpp ----
 
@@ -4878,6 +5360,72 @@ struct BatchNormalisation;
 LAMINA_BEGIN_INTRINSICS
 #include <Eigen/Core>
 LAMINA_END_INTRINSICS
+
+// ---- lamina/core/platform/intrinsics.hpp ----
+
+// The few operations on registers that are much faster than Eigen's. Each works in place, and
+// returns whether it knows the kind of register.
+
+#if defined(__AVX__) && !defined(__CUDA_ARCH__)
+#include <immintrin.h>
+#endif
+
+namespace lamina::detail::inline LAMINA_ISA {
+
+LAMINA_BEGIN_INTRINSICS
+
+LAMINA_INLINE bool take_root(const void* /*lanes*/) { return false; }
+LAMINA_INLINE bool transpose_wide(const void* /*rows*/) { return false; }
+
+// NOLINTBEGIN(modernize-avoid-c-arrays, portability-simd-intrinsics)
+#if defined(__AVX__) && !defined(__CUDA_ARCH__)
+// Eigen refines an estimate, which takes a dozen instructions and is less exact.
+LAMINA_INLINE bool take_root(__m256* lanes) {
+  *lanes = _mm256_sqrt_ps(*lanes);
+  return true;
+}
+#endif
+
+#if defined(__AVX512F__) && !defined(__CUDA_ARCH__)
+LAMINA_INLINE bool take_root(__m512* lanes) {
+  *lanes = _mm512_sqrt_ps(*lanes);
+  return true;
+}
+
+// Eigen goes through the halves of the registers, which takes more of them than there are.
+LAMINA_INLINE bool transpose_wide(__m512* rows) {
+  // First the squares of four by four within each quarter of a register, and then the quarters.
+  __m512 fours[16];
+  LAMINA_UNROLL
+  for (int i = 0; i < 16; i += 4) {
+    const __m512 a = _mm512_unpacklo_ps(rows[i], rows[i + 1]);
+    const __m512 b = _mm512_unpackhi_ps(rows[i], rows[i + 1]);
+    const __m512 c = _mm512_unpacklo_ps(rows[i + 2], rows[i + 3]);
+    const __m512 d = _mm512_unpackhi_ps(rows[i + 2], rows[i + 3]);
+    fours[i] = _mm512_shuffle_ps(a, c, 0x44);
+    fours[i + 1] = _mm512_shuffle_ps(a, c, 0xEE);
+    fours[i + 2] = _mm512_shuffle_ps(b, d, 0x44);
+    fours[i + 3] = _mm512_shuffle_ps(b, d, 0xEE);
+  }
+  LAMINA_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    const __m512 a = _mm512_shuffle_f32x4(fours[i], fours[i + 4], 0x88);
+    const __m512 b = _mm512_shuffle_f32x4(fours[i], fours[i + 4], 0xDD);
+    const __m512 c = _mm512_shuffle_f32x4(fours[i + 8], fours[i + 12], 0x88);
+    const __m512 d = _mm512_shuffle_f32x4(fours[i + 8], fours[i + 12], 0xDD);
+    rows[i] = _mm512_shuffle_f32x4(a, c, 0x88);
+    rows[i + 4] = _mm512_shuffle_f32x4(b, d, 0x88);
+    rows[i + 8] = _mm512_shuffle_f32x4(a, c, 0xDD);
+    rows[i + 12] = _mm512_shuffle_f32x4(b, d, 0xDD);
+  }
+  return true;
+}
+#endif
+// NOLINTEND(modernize-avoid-c-arrays, portability-simd-intrinsics)
+
+LAMINA_END_INTRINSICS
+
+}  // namespace lamina::detail::inline LAMINA_ISA
 
 namespace lamina::detail::cpu::inline LAMINA_ISA {
 
@@ -4916,6 +5464,7 @@ struct Packet {
   LAMINA_HOST_DEVICE friend bool equal(Packet, Packet) { return {}; }
   LAMINA_HOST_DEVICE friend bool is_nan(Packet) { return {}; }
   LAMINA_HOST_DEVICE friend Packet where(bool, Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet common_bits(Packet, Packet) { return {}; }
   LAMINA_HOST_DEVICE friend Packet maximum(Packet, Packet) { return {}; }
   LAMINA_HOST_DEVICE friend Packet minimum(Packet, Packet) { return {}; }
   LAMINA_HOST_DEVICE friend Packet abs(Packet) { return {}; }
@@ -5029,6 +5578,9 @@ class Packet {
   LAMINA_INLINE friend Packet where(Condition condition, Packet yes, Packet no) {
     return wrap(simd::pselect(condition.bits, yes.lanes_, no.lanes_));
   }
+  LAMINA_INLINE friend Packet common_bits(Packet a, Packet b) {
+    return wrap(simd::pand(a.lanes_, b.lanes_));
+  }
 
   // A NaN in the first argument comes out.
   LAMINA_INLINE friend Packet maximum(Packet a, Packet b) {
@@ -5040,11 +5592,14 @@ class Packet {
   LAMINA_INLINE friend Packet abs(Packet x) { return wrap(simd::pabs(x.lanes_)); }
 
   friend Packet sqrt(Packet x) {
+    if (take_root(&x.lanes_)) return x;
     // Eigen's fast root of infinity is NaN.
     return where(equal(x, Limits::infinity()), x, wrap(simd::psqrt(x.lanes_)));
   }
   friend Packet exp(Packet x) {
-    if constexpr (Traits::HasExp) {
+    if constexpr (single && size > 1) {
+      return x.exp_of_floats();
+    } else if constexpr (Traits::HasExp) {
       // Eigen clamps its argument, so it never reaches zero. It also overflows a little early, so
       // the largest results are e exp(x - 1).
       constexpr T smallest = T(Limits::min_exponent - 1) * std::numbers::ln2_v<T>;
@@ -5106,7 +5661,7 @@ class Packet {
     simd::PacketBlock<Native, static_cast<int>(size)> block;
     LAMINA_UNROLL
     for (std::size_t row = 0; row < rows.size(); ++row) block.packet[row] = rows[row].lanes_;
-    simd::ptranspose(block);
+    if (!transpose_wide(block.packet)) simd::ptranspose(block);
     LAMINA_UNROLL
     for (std::size_t row = 0; row < rows.size(); ++row) rows[row].lanes_ = block.packet[row];
   }
@@ -5127,6 +5682,21 @@ class Packet {
     Packet packet;
     packet.lanes_ = lanes;
     return packet;
+  }
+
+  // With x = n log(2) + r, this is 2^n p(r), where p is a fit with a relative error of 1e-8. As n
+  // is rounded down, it is a float's exponent, whose two extremes give zero and infinity.
+  LAMINA_INLINE Packet exp_of_floats() const {
+    const Packet x = minimum(maximum(*this, T(-88)), T(89));
+    const Packet n = wrap(simd::pfloor((x * std::numbers::log2e_v<T>).lanes_));
+    // The first part of log(2) is so short that its product with n is exact.
+    const Packet r = multiply_add(n, 2.12194440e-4F, multiply_add(n, -0.693359375F, x));
+    Packet p = multiply_add(r, 0.001912496F, 0.007868411F);
+    p = multiply_add(multiply_add(p, r, 0.041854993F), r, 0.1666319F);
+    p = multiply_add(multiply_add(p, r, 0.50000226F), r, T(1));
+    const Packet bits = multiply_add(n, 0x1p23F, 127 * 0x1p23F);
+    const auto power = simd::pcast<Native, typename Unpacked::integer_packet>(bits.lanes_);
+    return multiply_add(p, r, T(1)) * wrap(simd::preinterpret<Native>(power));
   }
 
   template <std::unsigned_integral Bits>
@@ -5182,69 +5752,347 @@ LAMINA_INLINE double sum_packets(Index count, const Term& term) {
 
 }  // namespace lamina::detail::cpu::inline LAMINA_ISA
 
+// ---- lamina/core/platform/integer_lanes.hpp ----
+
+// The few integer SIMD operations that Eigen's packets lack, with plain code for other processors.
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
 namespace lamina::detail::cpu::inline LAMINA_ISA {
 
-// to[column][row] = from[row][column], where the rows of `from` are contiguous.
-template <concepts::Scalar T>
-LAMINA_NOINLINE void transpose_into(const Matrix<const T> from, T* to, Index to_stride) {
-  using P = Packet<T>;
-  for (Index row = 0; row < from.rows; row += P::size) {
-    const Index rows = (std::min)(P::size, from.rows - row);
-    for (Index column = 0; column < from.columns; column += P::size) {
-      const Index columns = (std::min)(P::size, from.columns - column);
-      const T* source = from.data + row * from.row_stride + column;
-      T* target = to + column * to_stride + row;
-      const bool whole = rows == P::size && columns == P::size;
+// One byte for each of `Count` numbers, which must be whole and from 0 to 255.
+template <class T, std::size_t Count>
+struct ByteLanes {
+  LAMINA_INLINE static void narrow(const T* from, std::uint8_t* to) {
+    for (std::size_t i = 0; i < Count; ++i) to[i] = static_cast<std::uint8_t>(from[i]);
+  }
+  LAMINA_INLINE static void widen(const std::uint8_t* from, T* to) {
+    for (std::size_t i = 0; i < Count; ++i) to[i] = static_cast<T>(from[i]);
+  }
+};
 
-      std::array<P, to_size(P::size)> block;
-      if (whole) {
-        for (Index i = 0; i < P::size; ++i)
-          block[to_size(i)] = P::load(source + i * from.row_stride);
-      } else {
-        block.fill(T(0));
-        for (Index i = 0; i < rows; ++i) {
-          block[to_size(i)] = P::load(source + i * from.row_stride, columns);
-        }
+// `Words` is one or more std::uint64_t, with that type's operators. multiply_low gives the whole
+// products of their low halves.
+#if !defined(__GNUC__) || defined(__CUDA_ARCH__) || !defined(EIGEN_VECTORIZE_SSE2)
+
+using Words = std::uint64_t;
+
+LAMINA_INLINE Words multiply_low(Words a, Words b) { return (a & UINT32_MAX) * (b & UINT32_MAX); }
+
+#else
+
+LAMINA_BEGIN_INTRINSICS
+// NOLINTBEGIN(portability-simd-intrinsics)
+
+#if defined(EIGEN_VECTORIZE_AVX512)
+
+using Words [[gnu::vector_size(64)]] = std::uint64_t;
+
+LAMINA_INLINE Words multiply_low(Words a, Words b) {
+  return Words(_mm512_mul_epu32(__m512i(a), __m512i(b)));
+}
+
+template <>
+struct ByteLanes<float, 16> {
+  LAMINA_INLINE static void narrow(const float* from, std::uint8_t* to) {
+    const __m128i bytes = _mm512_cvtepi32_epi8(_mm512_cvttps_epi32(_mm512_loadu_ps(from)));
+    std::memcpy(to, &bytes, 16);
+  }
+  LAMINA_INLINE static void widen(const std::uint8_t* from, float* to) {
+    const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
+    _mm512_storeu_ps(to, _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(bytes)));
+  }
+};
+
+#elif defined(EIGEN_VECTORIZE_AVX2)
+
+using Words [[gnu::vector_size(32)]] = std::uint64_t;
+
+LAMINA_INLINE Words multiply_low(Words a, Words b) {
+  return Words(_mm256_mul_epu32(__m256i(a), __m256i(b)));
+}
+
+template <>
+struct ByteLanes<float, 8> {
+  LAMINA_INLINE static void narrow(const float* from, std::uint8_t* to) {
+    const __m256i whole = _mm256_cvttps_epi32(_mm256_loadu_ps(from));
+    const __m128i halves =
+        _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
+    _mm_storel_epi64(reinterpret_cast<__m128i*>(to), _mm_packus_epi16(halves, halves));
+  }
+  LAMINA_INLINE static void widen(const std::uint8_t* from, float* to) {
+    const __m128i bytes = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(from));
+    _mm256_storeu_ps(to, _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(bytes)));
+  }
+};
+
+#else
+
+using Words [[gnu::vector_size(16)]] = std::uint64_t;
+
+LAMINA_INLINE Words multiply_low(Words a, Words b) {
+  return Words(_mm_mul_epu32(__m128i(a), __m128i(b)));
+}
+
+#endif
+
+// NOLINTEND(portability-simd-intrinsics)
+LAMINA_END_INTRINSICS
+
+#endif
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+
+namespace lamina::detail::cpu::inline LAMINA_ISA {
+
+// A scalar holds 16 flags as the last bits of a number just above 1, so they need no integer
+// packets. Adding `first` sets the first, adding twice that sets the second, and so on.
+template <concepts::Scalar T>
+struct Flags {
+  using P = Packet<T>;
+
+  static constexpr Index count = 16;
+  static constexpr T none = 1;
+  static constexpr T first = std::numeric_limits<T>::epsilon();
+
+  LAMINA_INLINE static auto has(P flags, P flag) {
+    const P alone = flag + none;
+    return equal(common_bits(flags, alone), alone);
+  }
+
+  // Holds in lane i if bit i is set.
+  LAMINA_INLINE static auto from_bits(std::uint16_t bits) {
+    using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+    return has(std::bit_cast<T>(std::bit_cast<Bits>(none) | bits), P::load(in_order.data()));
+  }
+
+ private:
+  static_assert(P::size <= count);
+
+  static constexpr auto in_order = [] {
+    std::array<T, to_size(count)> flags{first};
+    for (std::size_t i = 1; i < flags.size(); ++i) flags[i] = 2 * flags[i - 1];
+    return flags;
+  }();
+};
+
+// These move a whole packet of numbers from 0 to 255.
+template <concepts::Scalar T>
+LAMINA_INLINE void store_bytes(Packet<T> numbers, std::uint8_t* to) {
+  std::array<T, to_size(Packet<T>::size)> lanes;
+  numbers.store(lanes.data());
+  ByteLanes<T, to_size(Packet<T>::size)>::narrow(lanes.data(), to);
+}
+
+template <concepts::Scalar T>
+LAMINA_INLINE Packet<T> load_bytes(const std::uint8_t* from) {
+  std::array<T, to_size(Packet<T>::size)> lanes;
+  ByteLanes<T, to_size(Packet<T>::size)>::widen(from, lanes.data());
+  return Packet<T>::load(lanes.data());
+}
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+
+namespace lamina::detail::cpu::inline LAMINA_ISA {
+
+// Chan's rule: adds a group to the mean and the sum of squared deviations of other rows.
+class MomentMerger {
+ public:
+  MomentMerger(Index before, Index added)
+      : share_(static_cast<double>(added) / static_cast<double>(before + added)),
+        weight_(share_ * static_cast<double>(before)) {}
+
+  void operator()(double& mean, double& squares, double group_mean, double group_squares) const {
+    const double gap = group_mean - mean;
+    mean += gap * share_;
+    squares += group_squares + gap * (gap * weight_);
+  }
+
+ private:
+  double share_;
+  double weight_;
+};
+
+// Operands are taken by value, so that the compiler knows that no store changes them. `rows` starts
+// at a multiple of rows_of_signs. `block` and `totals` have two numbers for each channel.
+template <concepts::Scalar T>
+class BatchNormRows {
+  using Operands = BatchNormOperands<T>;
+  using P = Packet<T>;
+
+ public:
+  // The means, then the sums of squared deviations.
+  //
+  // A block is summed relative to its first row, so that a large mean cannot swamp the variance.
+  // Its squares are summed about its own mean, so that an outlier in that row cannot either.
+  static void measure(const Operands op, Range rows, T* block, double* totals) {
+    const Index n = op.channels;
+    const std::size_t ahead = lead(block_rows * n);
+    std::fill_n(totals, 2 * n, 0.0);
+    Index done = 0;
+    for_each_block(n, rows, [&](Range some) {
+      const Index count = some.size();
+      const T* x = op.x + some.begin * n;
+      for_each_packet<T>(n, [=](Index c, auto lanes) {
+        const P origin = P::load(x + c, lanes);
+        const P sum = sum_column(x + c, count, n, [=](const T* at, P before) {
+          prefetch_ahead(at, ahead);
+          return before + (P::load(at, lanes) - origin);
+        });
+        const P shift = sum / static_cast<T>(count);
+        const P squares = sum_column(x + c, count, n, [=](const T* at, P before) {
+          const P deviation = P::load(at, lanes) - origin - shift;
+          return multiply_add(deviation, deviation, before);
+        });
+        shift.store(block + c, lanes);
+        squares.store(block + n + c, lanes);
+      });
+      const MomentMerger merge{done, count};
+      for (Index c = 0; c < n; ++c) {
+        const double mean = static_cast<double>(x[c]) + static_cast<double>(block[c]);
+        merge(totals[c], totals[n + c], mean, block[n + c]);
       }
-      P::transpose(block);
-      if (whole) {
-        for (Index i = 0; i < P::size; ++i) block[to_size(i)].store(target + i * to_stride);
-      } else {
-        for (Index i = 0; i < columns; ++i) block[to_size(i)].store(target + i * to_stride, rows);
+      done += count;
+    });
+  }
+
+  static void normalise(const Operands op, Range rows) {
+    const std::size_t ahead = lead(rows_of_signs * op.channels);
+    for_each_column(op.channels, rows, [&](Index c, auto lanes, Range column, Index signs) {
+      const P mean = P::load(op.statistics + c, lanes);
+      const P scale = gain(op, c, lanes);
+      const P bias = P::load(op.bias + c, lanes);
+      P zeros = Flags<T>::none;
+      P flag = Flags<T>::first;
+      for (Index at = column.begin; at < column.end; at += op.channels, flag += flag) {
+        P value = multiply_add(stream(op.x + at, lanes, ahead) - mean, scale, bias);
+        if (op.residual != nullptr) value += stream(op.residual + at, lanes, ahead);
+        zeros += where(value <= T(0), flag, T(0));
+        prefetch_ahead(op.y + at, ahead);
+        activate(op.activation, value).store(op.y + at, lanes);
+      }
+      if (op.signs != nullptr) zeros.store(op.signs + signs, lanes);
+    });
+  }
+
+  // With g the gradient before the activation, the sums of g and then of g (x - mean).
+  static void sum_gradients(const Operands op, Range rows, T* block, double* totals) {
+    const Index n = op.channels;
+    const std::size_t ahead = lead(rows_of_signs * n);
+    T* home = home_of_g(op);
+    std::fill_n(totals, 2 * n, 0.0);
+    for_each_block(n, rows, [&](Range some) {
+      for_each_column(n, some, [&](Index c, auto lanes, Range column, Index signs) {
+        const P mean = P::load(op.statistics + c, lanes);
+        const P zeros = op.signs != nullptr ? P::load(op.signs + signs, lanes) : Flags<T>::none;
+        P flag = Flags<T>::first;
+        P sum = T(0);
+        P product = T(0);
+        for (Index at = column.begin; at < column.end; at += n, flag += flag) {
+          P g = stream(op.dy + at, lanes, ahead);
+          if (op.other_dy != nullptr) g += stream(op.other_dy + at, lanes, ahead);
+          if (op.signs != nullptr) {
+            g = where(Flags<T>::has(zeros, flag), T(0), g);
+          } else if (op.activation != Activation::none) {
+            g = activation_gradient(op.activation, stream(op.y + at, lanes, ahead), g);
+          }
+          if (home != nullptr) g.store(home + at, lanes);
+          sum += g;
+          product = multiply_add(g, stream(op.x + at, lanes, ahead) - mean, product);
+        }
+        if (column.begin >= (some.begin + 1) * n) {
+          sum += P::load(block + c, lanes);
+          product += P::load(block + n + c, lanes);
+        }
+        sum.store(block + c, lanes);
+        product.store(block + n + c, lanes);
+      });
+      for (Index i = 0; i < 2 * n; ++i) totals[i] += static_cast<double>(block[i]);
+    });
+  }
+
+  // `means` has mean(g), then the slope of g against x.
+  static void input_gradient(const Operands op, Range rows, const T* means) {
+    const std::size_t ahead = lead(rows_of_signs * op.channels);
+    const T* home = home_of_g(op);
+    for_each_column(op.channels, rows, [&](Index c, auto lanes, Range column, Index /*signs*/) {
+      const P mean = P::load(op.statistics + c, lanes);
+      const P scale = gain(op, c, lanes);
+      const P offset = P::load(means + c, lanes);
+      const P slope = P::load(means + op.channels + c, lanes);
+      for (Index at = column.begin; at < column.end; at += op.channels) {
+        const P trend = multiply_add(stream(op.x + at, lanes, ahead) - mean, slope, offset);
+        ((stream(home + at, lanes, ahead) - trend) * scale).store(op.dx + at, lanes);
+      }
+    });
+  }
+
+ private:
+  static_assert(rows_of_signs <= Flags<T>::count);
+
+  // Sums over this many rows stay in T. Totals over blocks are doubles, so that a long batch loses
+  // no accuracy.
+  static constexpr Index block_rows = 4 * rows_of_signs;
+
+  // Where the first sweep leaves g for the second: it is the residual's gradient as it stands.
+  static T* home_of_g(const Operands& op) { return op.dresidual != nullptr ? op.dresidual : op.dx; }
+
+  LAMINA_INLINE static P gain(const Operands& op, Index c, auto lanes) {
+    return P::load(op.statistics + op.channels + c, lanes) * P::load(op.weight + c, lanes);
+  }
+
+  // The processor does not foresee a walk down columns, so each load asks for a later one. These
+  // are the bytes to the same place in the next piece of this many elements, or in a later one.
+  static std::size_t lead(Index piece) {
+    constexpr Index least = 4096;
+    return to_size(round_up(least, piece * Index{sizeof(T)}));
+  }
+
+  LAMINA_INLINE static P stream(const T* from, auto lanes, std::size_t ahead) {
+    prefetch_ahead(from, ahead);
+    return P::load(from, lanes);
+  }
+
+  // The sum that add(element, sum so far) makes, in chains that do not wait for each other.
+  LAMINA_INLINE static P sum_column(const T* top, Index count, Index stride, const auto& add) {
+    std::array<P, 4> sums{T(0), T(0), T(0), T(0)};
+    Index row = 0;
+    for (; row + 4 <= count; row += 4) {
+      LAMINA_UNROLL
+      for (Index i = 0; i < 4; ++i) {
+        sums[to_size(i)] = add(top + (row + i) * stride, sums[to_size(i)]);
+      }
+    }
+    for (; row < count; ++row) sums[0] = add(top + row * stride, sums[0]);
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  }
+
+  // Calls body(rows) for each block, taking long stretches last first and their blocks in order.
+  LAMINA_INLINE static void for_each_block(Index channels, Range rows, const auto& body) {
+    constexpr Index elements = Index{1} << 16;
+    const Index stretch = round_up(divide_up(elements, channels), block_rows);
+    for (Index i = divide_up(rows.size(), stretch); i-- > 0;) {
+      const Index end = (std::min)(rows.begin + (i + 1) * stretch, rows.end);
+      for (Index row = rows.begin + i * stretch; row < end; row += block_rows) {
+        body(Range{.begin = row, .end = (std::min)(row + block_rows, end)});
       }
     }
   }
-}
 
-// Copies a matrix of at most `width` columns into a panel whose rows are `width` apart, and zeroes
-// the columns beyond it.
-template <concepts::Scalar T>
-LAMINA_NOINLINE void pack_panel(const Matrix<const T> from, T* panel, Index width) {
-  using P = Packet<T>;
-  if (from.columns < width) std::fill_n(panel, from.rows * width, T(0));
-  if (from.column_stride != 1) {
-    transpose_into(from.transposed(), panel, width);
-    return;
+  // Calls body(channel, lanes, offsets of that channel, offset of their signs) for a few rows at a
+  // time, so that what belongs to the channel is loaded once for them.
+  LAMINA_INLINE static void for_each_column(Index channels, Range rows, const auto& body) {
+    for (Index row = rows.begin; row < rows.end; row += rows_of_signs) {
+      const Index end = (std::min)(row + rows_of_signs, rows.end);
+      for_each_packet<T>(channels, [&](Index c, auto lanes) {
+        body(c, lanes, Range{.begin = row * channels + c, .end = end * channels},
+             row / rows_of_signs * channels + c);
+      });
+    }
   }
-  for (Index row = 0; row < from.rows; ++row) {
-    for_each_packet<T>(from.columns, [&](Index column, auto lanes) {
-      P::load(from.data + row * from.row_stride + column, lanes)
-          .store(panel + row * width + column);
-    });
-  }
-}
-
-// The part of a matrix in the given rows and columns.
-template <concepts::ViewElement T>
-Matrix<T> block_of(const Matrix<T>& matrix, Range rows, Range columns) {
-  return {matrix.data + rows.begin * matrix.row_stride + columns.begin * matrix.column_stride,
-          rows.size(), columns.size(), matrix.row_stride, matrix.column_stride};
-}
-
-// The range that holds piece `index` when [0, count) is cut into pieces of `size`.
-constexpr Range piece_of(Index count, Index index, Index size) {
-  return {.begin = index * size, .end = (std::min)(count, (index + 1) * size)};
-}
+};
 
 }  // namespace lamina::detail::cpu::inline LAMINA_ISA
 
@@ -5322,8 +6170,8 @@ class FlushDenormals {
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstdio>
+#include <cstdlib>
 #include <limits>
 #include <string>
 #include <string_view>
@@ -5344,13 +6192,11 @@ LAMINA_COLD inline std::string read_system_file(const std::string& path) {
 
 // Whole cores in "QUOTA PERIOD", and at least one. A quota of "max" or -1 is no limit.
 LAMINA_COLD inline int cores_in_quota(std::string_view limit) {
-  const char* end = limit.data() + limit.size();
-  long long quota = 0;
-  long long period = 0;
-  const char* rest = std::from_chars(limit.data(), end, quota).ptr;
-  if (quota <= 0 || rest == end) return no_quota;
-  std::from_chars(rest + 1, end, period);
-  if (period <= 0) return no_quota;
+  const std::string words = text(limit);
+  char* rest = nullptr;
+  const long long quota = std::strtoll(words.c_str(), &rest, 10);
+  const long long period = std::strtoll(rest, nullptr, 10);
+  if (quota <= 0 || period <= 0) return no_quota;
   return static_cast<int>(std::clamp<long long>(quota / period, 1, no_quota));
 }
 
@@ -5358,11 +6204,11 @@ LAMINA_COLD inline int cores_in_quota(std::string_view limit) {
 LAMINA_COLD inline int cores_in_group(const std::string& mount, std::string_view group) {
   int cores = no_quota;
   while (true) {
-    const std::string folder = mount + std::string{group};
-    const std::string version_1 = read_system_file(folder + "/cpu.cfs_quota_us") +
-                                  read_system_file(folder + "/cpu.cfs_period_us");
+    const std::string folder = text(mount, group);
+    const std::string version_1 = text(read_system_file(text(folder, "/cpu.cfs_quota_us")),
+                                       read_system_file(text(folder, "/cpu.cfs_period_us")));
     cores = (std::min)(cores, cores_in_quota(version_1));
-    cores = (std::min)(cores, cores_in_quota(read_system_file(folder + "/cpu.max")));
+    cores = (std::min)(cores, cores_in_quota(read_system_file(text(folder, "/cpu.max"))));
     const std::size_t slash = group.rfind('/');
     if (slash == std::string_view::npos) return cores;
     group = group.substr(0, slash);
@@ -5371,7 +6217,7 @@ LAMINA_COLD inline int cores_in_group(const std::string& mount, std::string_view
 
 // How many cores this process may keep busy. `root` is where /proc and /sys are found.
 LAMINA_COLD inline int cpu_quota(const std::string& root = {}) {
-  const std::string groups = read_system_file(root + "/proc/self/cgroup");
+  const std::string groups = read_system_file(text(root, "/proc/self/cgroup"));
   int cores = no_quota;
   for (std::string_view rest = groups; !rest.empty();) {
     // A line is "ID:CONTROLLERS:GROUP", and version 2 names no controllers.
@@ -5380,10 +6226,10 @@ LAMINA_COLD inline int cpu_quota(const std::string& root = {}) {
     const std::size_t first = line.find(':');
     const std::size_t second = line.find(':', first + 1);
     if (second == std::string_view::npos) continue;
-    const std::string controllers{line.substr(first + 1, second - first - 1)};
-    const bool has_cpu = ("," + controllers + ",").find(",cpu,") != std::string::npos;
+    const std::string_view controllers = line.substr(first + 1, second - first - 1);
+    const bool has_cpu = text(',', controllers, ',').find(",cpu,") != std::string::npos;
     if (!has_cpu && !controllers.empty()) continue;
-    const std::string mount = root + (has_cpu ? "/sys/fs/cgroup/cpu" : "/sys/fs/cgroup");
+    const std::string mount = text(root, has_cpu ? "/sys/fs/cgroup/cpu" : "/sys/fs/cgroup");
     cores = (std::min)(cores, cores_in_group(mount, line.substr(second + 1)));
   }
   return cores;
@@ -5411,7 +6257,7 @@ inline void set_num_threads(int count) {
 
 /// How many threads CPU work may use: the count given to `set_num_threads` or to OpenMP, or else
 /// the cores that the affinity mask and the container's quota allow. Without OpenMP it is 1.
-inline int get_num_threads() {
+LAMINA_NOINLINE inline int get_num_threads() {
 #if defined(_OPENMP)
   const int chosen = detail::chosen_threads.load(std::memory_order_relaxed);
   if (chosen > 0) return chosen;
@@ -5457,10 +6303,10 @@ namespace cpu::inline LAMINA_ISA {
 // Work is counted in multiply-adds of a tiled product. Passing an element through the cache takes
 // about this many.
 inline constexpr Index streaming_cost = 16;
+inline constexpr Index least_for_a_thread = Index{1} << 18;
 
 // How many threads are worth waking for `count` items of `cost` each.
 inline Index parts_for(const Queue<Cpu>& queue, Index count, Index cost) {
-  constexpr Index least_for_a_thread = Index{1} << 18;
   const Index most = (std::min)(Index{queue.threads}, count);
   return (std::max)(Index{1}, (std::min)(most, count * cost / least_for_a_thread));
 }
@@ -5551,7 +6397,7 @@ struct BatchNormalisation<Cpu, T> {
       reciprocal[c] = static_cast<T>(1 / std::sqrt(variance + op.eps));
     }
     if (measured) ++*op.batches;
-    parallel_for_rows(queue, op, [&](Range mine, Index /*part*/) { normalise(op, mine); });
+    parallel_for_rows(queue, op, [&](Range mine, Index /*part*/) { Rows::normalise(op, mine); });
   }
 
   // With g the gradient before the activation and z the normalised input,
@@ -5559,7 +6405,7 @@ struct BatchNormalisation<Cpu, T> {
   LAMINA_NOINLINE static void backward(Queue<Cpu> queue, const Operands& op) {
     const Scratch scratch{queue, op.channels};
     const Index parts = parallel_for_rows(queue, op, [&](Range mine, Index part) {
-      sum_gradients(op, mine, scratch.block[part], scratch.totals[part]);
+      Rows::sum_gradients(op, mine, scratch.block[part], scratch.totals[part]);
     });
 
     const Index n = op.channels;
@@ -5584,15 +6430,11 @@ struct BatchNormalisation<Cpu, T> {
       means[n + c] = static_cast<T>(sums[n + c] * share * static_cast<double>(reciprocal[c]));
     }
     if (op.dx == nullptr) return;
-    parallel_for_rows(queue, op, [&](Range mine, Index) { input_gradient(op, mine, means); });
+    parallel_for_rows(queue, op, [&](Range mine, Index) { Rows::input_gradient(op, mine, means); });
   }
 
  private:
-  using P = cpu::Packet<T>;
-
-  // Sums over this many rows stay in T. Totals over blocks are doubles, so that a long batch loses
-  // no accuracy.
-  static constexpr Index block_rows = 64;
+  using Rows = cpu::BatchNormRows<T>;
 
   // Two numbers for each channel.
   struct Scratch {
@@ -5628,136 +6470,38 @@ struct BatchNormalisation<Cpu, T> {
     return rows;
   }
 
+  // Threads share out strips of rows, since a strip's signs are stored together.
+  static Index strips(const Operands& op) { return divide_up(op.rows, rows_of_signs); }
+
+  static Range rows_in(const Operands& op, Range strips) {
+    return {.begin = strips.begin * rows_of_signs,
+            .end = (std::min)(strips.end * rows_of_signs, op.rows)};
+  }
+
   static Index parallel_for_rows(Queue<Cpu> queue, const Operands& op, const auto& body) {
-    return cpu::parallel_for(queue, op.rows, op.channels * cpu::streaming_cost, body);
+    const Index cost = rows_of_signs * op.channels * cpu::streaming_cost;
+    return cpu::parallel_for(queue, strips(op), cost,
+                             [&](Range mine, Index part) { body(rows_in(op, mine), part); });
   }
 
   static void blend(T& running, double batch, double momentum) {
     running = static_cast<T>((1 - momentum) * static_cast<double>(running) + momentum * batch);
   }
 
-  // Chan's rule: adds a group to the mean and the sum of squared deviations of `before` rows.
-  static void merge(double& mean, double& squares, Index before, double group_mean,
-                    double group_squares, Index added) {
-    const double share = static_cast<double>(added) / static_cast<double>(before + added);
-    const double gap = group_mean - mean;
-    mean += gap * share;
-    squares += group_squares + gap * (gap * (share * static_cast<double>(before)));
-  }
-
   // Leaves the channels' means, then their sums of squared deviations, in the first part's totals.
   static void measure(Queue<Cpu> queue, const Operands& op, const Scratch& scratch) {
     const Index parts = parallel_for_rows(queue, op, [&](Range mine, Index part) {
-      measure_rows(op, mine, scratch.block[part], scratch.totals[part]);
+      Rows::measure(op, mine, scratch.block[part], scratch.totals[part]);
     });
     double* all = scratch.totals[0];
     for (Index part = 1; part < parts; ++part) {
-      const Range rows = share_of(op.rows, part, parts);
+      const Range rows = rows_in(op, share_of(strips(op), part, parts));
+      const cpu::MomentMerger merge{rows.begin, rows.size()};
       const double* more = scratch.totals[part];
       for (Index c = 0, n = op.channels; c < n; ++c) {
-        merge(all[c], all[n + c], rows.begin, more[c], more[n + c], rows.size());
+        merge(all[c], all[n + c], more[c], more[n + c]);
       }
     }
-  }
-
-  // A block is summed relative to its first row, so that a large mean cannot swamp the variance.
-  // Its squares are summed about its own mean, so that an outlier in that row cannot either.
-  static void measure_rows(const Operands& op, Range rows, T* block, double* totals) {
-    const Index n = op.channels;
-    std::fill_n(totals, 2 * n, 0.0);
-    for (Index row = rows.begin; row < rows.end; row += block_rows) {
-      const Index count = (std::min)(block_rows, rows.end - row);
-      const T* x = op.x + row * n;
-      cpu::for_each_packet<T>(n, [=](Index c, auto lanes) {
-        const P origin = P::load(x + c, lanes);
-        P sum = T(0);
-        for (Index i = 1; i < count; ++i) sum += P::load(x + i * n + c, lanes) - origin;
-        const P shift = sum / static_cast<T>(count);
-        P squares = T(0);
-        for (Index i = 0; i < count; ++i) {
-          const P deviation = P::load(x + i * n + c, lanes) - origin - shift;
-          squares = multiply_add(deviation, deviation, squares);
-        }
-        shift.store(block + c, lanes);
-        squares.store(block + n + c, lanes);
-      });
-      for (Index c = 0; c < n; ++c) {
-        const double mean = static_cast<double>(x[c]) + static_cast<double>(block[c]);
-        merge(totals[c], totals[n + c], row - rows.begin, mean, block[n + c], count);
-      }
-    }
-  }
-
-  // Calls body(channel, lanes, offsets of that channel) in blocks that stay in the cache, so that
-  // what belongs to the channel is loaded once a block.
-  LAMINA_INLINE static void for_each_column(Index channels, Range rows, const auto& body) {
-    constexpr Index short_block = 16;
-    for (Index row = rows.begin; row < rows.end; row += short_block) {
-      const Index end = (std::min)(row + short_block, rows.end);
-      cpu::for_each_packet<T>(channels, [&](Index c, auto lanes) {
-        body(c, lanes, Range{.begin = row * channels + c, .end = end * channels});
-      });
-    }
-  }
-
-  static void normalise(const Operands op, Range rows) {
-    for_each_column(op.channels, rows, [&](Index c, auto lanes, Range column) {
-      const P mean = P::load(op.statistics + c, lanes);
-      const P scale =
-          P::load(op.statistics + op.channels + c, lanes) * P::load(op.weight + c, lanes);
-      const P bias = P::load(op.bias + c, lanes);
-      for (Index at = column.begin; at < column.end; at += op.channels) {
-        P value = multiply_add(P::load(op.x + at, lanes) - mean, scale, bias);
-        if (op.residual != nullptr) value += P::load(op.residual + at, lanes);
-        activate(op.activation, value).store(op.y + at, lanes);
-      }
-    });
-  }
-
-  // Where the first pass leaves g for the second: it is the residual's gradient as it stands.
-  static T* home_of_g(const Operands& op) { return op.dresidual != nullptr ? op.dresidual : op.dx; }
-
-  // The sums of g, then of g (x - mean).
-  static void sum_gradients(const Operands op, Range rows, T* block, double* totals) {
-    const Index n = op.channels;
-    T* home = home_of_g(op);
-    // Without an activation the output is not kept, and not needed.
-    const T* y = op.activation == Activation::none ? op.dy : op.y;
-    std::fill_n(totals, 2 * n, 0.0);
-    for (Index row = rows.begin; row < rows.end; row += block_rows) {
-      std::fill_n(block, 2 * n, T(0));
-      const Range some{.begin = row, .end = (std::min)(row + block_rows, rows.end)};
-      for_each_column(n, some, [&](Index c, auto lanes, Range column) {
-        const P mean = P::load(op.statistics + c, lanes);
-        P sum = P::load(block + c, lanes);
-        P product = P::load(block + n + c, lanes);
-        for (Index at = column.begin; at < column.end; at += n) {
-          const P g = activation_gradient(op.activation, P::load(y + at, lanes),
-                                          P::load(op.dy + at, lanes));
-          if (home != nullptr) g.store(home + at, lanes);
-          sum += g;
-          product = multiply_add(g, P::load(op.x + at, lanes) - mean, product);
-        }
-        sum.store(block + c, lanes);
-        product.store(block + n + c, lanes);
-      });
-      for (Index i = 0; i < 2 * n; ++i) totals[i] += static_cast<double>(block[i]);
-    }
-  }
-
-  static void input_gradient(const Operands op, Range rows, const T* means) {
-    const T* home = home_of_g(op);
-    for_each_column(op.channels, rows, [&](Index c, auto lanes, Range column) {
-      const P mean = P::load(op.statistics + c, lanes);
-      const P scale =
-          P::load(op.statistics + op.channels + c, lanes) * P::load(op.weight + c, lanes);
-      const P offset = P::load(means + c, lanes);
-      const P slope = P::load(means + op.channels + c, lanes);
-      for (Index at = column.begin; at < column.end; at += op.channels) {
-        const P trend = multiply_add(P::load(op.x + at, lanes) - mean, slope, offset);
-        ((P::load(home + at, lanes) - trend) * scale).store(op.dx + at, lanes);
-      }
-    });
   }
 };
 
@@ -5765,14 +6509,17 @@ struct BatchNormalisation<Cpu, T> {
 
 // ---- lamina/backend/cpu/convolution.hpp ----
 
-// Chooses a convolution's kernels, and their three tiles, from its shape.
+// Chooses a convolution's algorithm, and the tiles of a direct one, from its shape.
 
 #include <algorithm>
+#include <cstdint>
+#include <limits>
 
 // ---- lamina/backend/cpu/convolution_backward.hpp ----
 
-// The gradients of a direct convolution. A thread takes a few samples at a time, and computes every
-// gradient from them while they are in its cache. `dz` is the gradient before the fused activation.
+// The gradients of a direct convolution. A thread takes a band or a few small samples at a time,
+// and computes every gradient from them while they are in its cache. `dz` is the gradient before
+// the fused activation.
 
 #include <algorithm>
 
@@ -5783,6 +6530,91 @@ struct BatchNormalisation<Cpu, T> {
 
 #include <algorithm>
 
+// ---- lamina/backend/cpu/bands.hpp ----
+
+// A direct convolution goes through an image in bands of rows, which stay in the cache and let
+// threads share a small batch.
+
+#include <algorithm>
+#include <bit>
+
+namespace lamina::detail::cpu::inline LAMINA_ISA {
+
+class Bands {
+ public:
+  // Each band has whole tiles of a grid this high.
+  Bands(const Geometry& g, Index height, Index tile_rows)
+      : tile_rows_(tile_rows), tiles_(height / tile_rows) {
+    constexpr Index most_elements = Index{1} << 16;
+    constexpr Index most_work = Index{1} << 24;
+    const Index wanted = (std::max)(divide_up(g.in_size() + g.out_size(), most_elements),
+                                    divide_up(g.out_size() * g.depth(), most_work));
+    // Each band reads all the filters, and adds to all their gradients.
+    constexpr Index fewest_pixels = 128;
+    const Index most = (std::min)(tiles_, divide_up(g.y.out() * g.x.out(), fewest_pixels));
+    count_ = (std::min)(most, static_cast<Index>(std::bit_ceil(to_size(wanted))));
+  }
+
+  Index count() const { return count_; }
+
+  // The last band takes whatever is left of `height`.
+  Range rows(Index band, Index height) const {
+    const Range tiles = share_of(tiles_, band, count_);
+    return {tiles.begin * tile_rows_, band + 1 == count_ ? height : tiles.end * tile_rows_};
+  }
+
+ private:
+  Index tile_rows_;
+  Index tiles_;
+  Index count_;
+};
+
+// The distance between the pixels that tiles read. At multiples of a large power of two they would
+// crowd into a few sets of the cache, so then a copy spreads them.
+constexpr Index input_pixel(const Geometry& g) {
+  return g.in_channels % 128 == 0 ? g.in_channels + 16 : g.in_channels;
+}
+
+constexpr Index input_row(const Geometry& g) { return g.x.padded() * input_pixel(g); }
+
+// The inputs of some rows of windows, inside a border of zeros.
+struct PaddedBand {
+  Geometry g;
+  Index most_windows;
+
+  Index row = input_row(g);
+  bool needed = g.y.padded() * row > g.in_size();
+  Index size = needed ? ((most_windows - 1) * g.y.stride + g.y.span()) * row : 0;
+
+  // Returns where they start: in the image itself if it needs no border. The sides of `padded` are
+  // not written, so they are zeroed once for many bands.
+  template <concepts::Scalar T>
+  LAMINA_NOINLINE const T* of(const T* image, Range windows, T* padded) const {
+    const Index top = g.y.start(windows.begin);
+    if (!needed) return image + top * row;
+    const Index pixel = input_pixel(g);
+    const Index runs = pixel == g.in_channels ? 1 : g.x.in;
+    const Index length = g.x.in / runs * g.in_channels;
+    const Index bottom = g.y.start(windows.end - 1) + g.y.span();
+    for (Index y = top; y < bottom; ++y) {
+      T* to = padded + (y - top) * row + g.x.padding * pixel;
+      if (y < 0 || y >= g.y.in) {
+        std::fill_n(to, g.x.in * pixel, T(0));
+        continue;
+      }
+      for (Index run = 0; run < runs; ++run, to += pixel) {
+        for_each_packet<T>(length,
+                           [to, from = image + (y * runs + run) * length](Index i, auto lanes) {
+                             Packet<T>::load(from + i, lanes).store(to + i, lanes);
+                           });
+      }
+    }
+    return padded;
+  }
+};
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+
 // ---- lamina/backend/cpu/grid.hpp ----
 
 // Covers a grid of positions with tiles, and finishes each one on its way to memory.
@@ -5790,19 +6622,17 @@ struct BatchNormalisation<Cpu, T> {
 #include <algorithm>
 #include <array>
 #include <concepts>
-#include <type_traits>
 
 // ---- lamina/backend/cpu/tile.hpp ----
 
-// The register tile, which does the arithmetic of every matrix product and convolution.
+// The register tile, which does the arithmetic of all three passes of a direct convolution.
 //
 // A tile is `rows` x `run` positions by `packets` packets of columns. For each step of a walk it
-// loads those packets of B, broadcasts one element of A for each position, and accumulates. Along a
-// run the elements of A are a compile-time distance apart, so a broadcast needs no address
-// register.
+// loads those packets of B, broadcasts one element of A for each position, and accumulates. The
+// elements of A are compile-time distances apart, so all the broadcasts share one address register.
 
 #include <algorithm>
-#include <array>
+#include <limits>
 
 namespace lamina::detail::cpu::inline LAMINA_ISA {
 
@@ -5825,10 +6655,19 @@ struct TileShape {
   Index packets = 1;
 };
 
-// Writes sums[row][position][column] = the sum over the walk of
-// a[row * a_row + position * Step] * b[column].
-template <concepts::Scalar T, TileShape Shape, Index Step>
-void multiply_tile(const T* a, Index a_row, const T* b, const Walk& walk, T* sums) {
+// Where a tile's results go, as c[row * c_row + position * c_step + column].
+template <concepts::Scalar T>
+struct Landing {
+  T* c;
+  Index c_row;
+  Index c_step;
+  const T* bias = nullptr;
+  T least = -std::numeric_limits<T>::infinity();  // zero makes a ReLU
+};
+
+// Writes the bias plus the sum over the walk of a[row * Row + position * Step] * b[column].
+template <concepts::Scalar T, TileShape Shape, Index Row, Index Step>
+void multiply_tile(const T* a, const T* b, const Walk& walk, const Landing<T>& to) {
   using P = Packet<T>;
   constexpr Index positions = Shape.rows * Shape.run;
   // NOLINTBEGIN(modernize-avoid-c-arrays): these are registers, at every level of optimisation
@@ -5836,7 +6675,11 @@ void multiply_tile(const T* a, Index a_row, const T* b, const Walk& walk, T* sum
   P columns[to_size(Shape.packets)];
   // NOLINTEND(modernize-avoid-c-arrays)
   LAMINA_UNROLL
-  for (P& total : totals) total = T(0);
+  for (Index p = 0; p < Shape.packets; ++p) {
+    columns[p] = to.bias != nullptr ? P::load(to.bias + p * P::size) : P(0);
+  }
+  LAMINA_UNROLL
+  for (Index n = 0; n < positions * Shape.packets; ++n) totals[n] = columns[n % Shape.packets];
 
   const Loop inner = walk.inner;
   for (Index i = 0; i < walk.outer.count; ++i) {
@@ -5848,7 +6691,7 @@ void multiply_tile(const T* a, Index a_row, const T* b, const Walk& walk, T* sum
         for (Index p = 0; p < Shape.packets; ++p) columns[p] = P::load(y + p * P::size);
         LAMINA_UNROLL
         for (Index m = 0; m < positions; ++m) {
-          const P factor = x[m / Shape.run * a_row + m % Shape.run * Step];
+          const P factor = x[m / Shape.run * Row + m % Shape.run * Step];
           LAMINA_UNROLL
           for (Index p = 0; p < Shape.packets; ++p) {
             P& total = totals[m * Shape.packets + p];
@@ -5859,8 +6702,15 @@ void multiply_tile(const T* a, Index a_row, const T* b, const Walk& walk, T* sum
     }
   }
 
+  const Landing<T> out = to;  // which no store can change
   LAMINA_UNROLL
-  for (Index n = 0; n < positions * Shape.packets; ++n) totals[n].store(sums + n * P::size);
+  for (Index m = 0; m < positions; ++m) {
+    T* c = out.c + m / Shape.run * out.c_row + m % Shape.run * out.c_step;
+    LAMINA_UNROLL
+    for (Index p = 0; p < Shape.packets; ++p) {
+      maximum(totals[m * Shape.packets + p], P(out.least)).store(c + p * P::size);
+    }
+  }
 }
 
 // A compiled tile as a value. Only tiles are instantiated for a layer's shape; the loops around
@@ -5870,19 +6720,22 @@ struct Tile {
   Index rows;
   Index run;
   Index columns;
+  Index row_step;  // in A
   Index step;
-  void (*multiply)(const T* a, Index a_row, const T* b, const Walk& walk, T* sums);
+  void (*multiply)(const T* a, const T* b, const Walk& walk, const Landing<T>& to);
 };
 
-template <concepts::Scalar T, TileShape Shape, Index Step = 0>
-inline constexpr Tile<T> tile_of{.rows = Shape.rows,
-                                 .run = Shape.run,
-                                 .columns = Shape.packets * Packet<T>::size,
-                                 .step = Step,
-                                 .multiply = multiply_tile<T, Shape, (Shape.run > 1 ? Step : 0)>};
+template <concepts::Scalar T, TileShape Shape, Index Row, Index Step>
+inline constexpr Tile<T> tile_of{
+    .rows = Shape.rows,
+    .run = Shape.run,
+    .columns = Shape.packets * Packet<T>::size,
+    .row_step = Row,
+    .step = Step,
+    .multiply = multiply_tile<T, Shape, (Shape.rows > 1 ? Row : 0), (Shape.run > 1 ? Step : 0)>};
 
 inline constexpr Index most_tile_packets = 4;
-inline constexpr Index most_tile_rows = 8;  // each takes an address register
+inline constexpr Index most_tile_rows = 8;  // more would make bands too tall
 
 // The most positions that fit beside the packets of B and one broadcast.
 constexpr Index most_tile_positions(Index packets) {
@@ -5928,7 +6781,7 @@ struct Grid {
   Index width;
   Index columns;
   const T* a;
-  Index a_row;
+
   const T* b;
   Index b_panel;  // from one panel of columns to the next
   Walk walk;
@@ -5948,10 +6801,6 @@ struct Patch {
   const T* bias;
   T* c;
 };
-
-// An activation that the compiler knows, so that the loop around it has no branch for it.
-template <Activation Kind>
-inline constexpr std::integral_constant<Activation, Kind> known{};
 
 template <concepts::Scalar T, std::convertible_to<Activation> Kind>
 LAMINA_INLINE void store_patch(const Tile<T>& tile, const Grid<T>& grid, const Patch<T> patch,
@@ -5983,26 +6832,34 @@ LAMINA_NOINLINE void multiply_grid(const Tile<T>& tile, const Grid<T>& grid) {
   alignas(alignment) std::array<T, to_size(vector_registers * Packet<T>::size)> sums;
   const Epilogue<T>& epilogue = grid.epilogue;
   const T* b = grid.b;
+  const bool relu = epilogue.activation == Activation::relu;
+  const bool simple = !epilogue.accumulate && (relu || epilogue.activation == Activation::none);
+  const Landing<T> aside{sums.data(), tile.run * tile.columns, tile.columns};
+  Landing<T> direct{grid.c, grid.c_row, grid.c_step};
+  if (relu) direct.least = 0;
   for (Index column = 0; column < grid.columns; column += tile.columns, b += grid.b_panel) {
+    const bool straight = simple && column + tile.columns <= grid.columns;
+    direct.bias = epilogue.bias != nullptr ? epilogue.bias + column : nullptr;
     for (Index row = 0; row < grid.height; row += tile.rows) {
       for (Index position = 0; position < grid.width; position += tile.run) {
-        // A tile that would overhang the grid steps back and drops the part that is already done,
-        // so no edge needs a kernel of its own.
+        // A tile that would overhang the grid steps back, so no edge needs a kernel of its own.
         const Index top = (std::min)(row, grid.height - tile.rows);
         const Index left = (std::min)(position, grid.width - tile.run);
-        tile.multiply(grid.a + top * grid.a_row + left * tile.step, grid.a_row, b, grid.walk,
-                      sums.data());
+        direct.c = grid.c + top * grid.c_row + left * grid.c_step + column;
+        tile.multiply(grid.a + top * tile.row_step + left * tile.step, b, grid.walk,
+                      straight ? direct : aside);
+        if (straight) continue;
         const Patch<T> patch{
             .rows = top + tile.rows - row,
             .run = left + tile.run - position,
             .columns = (std::min)(tile.columns, grid.columns - column),
             .sums = sums.data() + ((row - top) * tile.run + position - left) * tile.columns,
-            .bias = epilogue.bias != nullptr ? epilogue.bias + column : nullptr,
+            .bias = direct.bias,
             .c = grid.c + row * grid.c_row + position * grid.c_step + column};
         if (epilogue.activation == Activation::none) {
-          store_patch(tile, grid, patch, known<Activation::none>);
+          store_patch(tile, grid, patch, known_activation<Activation::none>);
         } else if (epilogue.activation == Activation::relu) {
-          store_patch(tile, grid, patch, known<Activation::relu>);
+          store_patch(tile, grid, patch, known_activation<Activation::relu>);
         } else {
           store_patch(tile, grid, patch, epilogue.activation);
         }
@@ -6023,7 +6880,7 @@ LAMINA_NOINLINE void multiply_groups(const Tile<T>& tile, const Grid<T>& first, 
     grid.height = band + 1 < bands ? tile.rows : first.height - top;
     for (Index group = 0; group < groups.count; ++group) {
       const Index column = group * first.columns;
-      grid.a = first.a + top * first.a_row + group * groups.a_step;
+      grid.a = first.a + top * tile.row_step + group * groups.a_step;
       grid.b = first.b + group * groups.b_step;
       grid.c = first.c + top * first.c_row + column;
       if (first.epilogue.bias != nullptr) grid.epilogue.bias = first.epilogue.bias + column;
@@ -6034,103 +6891,193 @@ LAMINA_NOINLINE void multiply_groups(const Tile<T>& tile, const Grid<T>& first, 
 
 }  // namespace lamina::detail::cpu::inline LAMINA_ISA
 
+// ---- lamina/backend/cpu/packing.hpp ----
+
+// Copies of matrices into the order that a tile reads.
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+
+namespace lamina::detail::cpu::inline LAMINA_ISA {
+
+// Transposes a square of packets, or as much of one as `rows` and `columns` say.
+template <concepts::Scalar T, class Count>
+LAMINA_NOINLINE void transpose_square(const T* from, Index from_stride, T* to, Index to_stride,
+                                      Count rows, Count columns) {
+  using P = Packet<T>;
+  const auto within = [](Index i, [[maybe_unused]] Count count) {
+    if constexpr (std::same_as<Count, Whole>) {
+      return true;
+    } else {
+      return i < count;
+    }
+  };
+  std::array<P, to_size(P::size)> block;
+  LAMINA_UNROLL
+  for (Index i = 0; i < P::size; ++i) {
+    block[to_size(i)] = within(i, rows) ? P::load(from + i * from_stride, columns) : P(0);
+  }
+  P::transpose(block);
+  LAMINA_UNROLL
+  for (Index i = 0; i < P::size; ++i) {
+    if (within(i, columns)) block[to_size(i)].store(to + i * to_stride, rows);
+  }
+}
+
+// to[column][row] = from[row][column], where the rows of `from` are contiguous.
+template <concepts::Scalar T>
+LAMINA_NOINLINE void transpose_into(const Matrix<const T>& from, T* to, Index to_stride) {
+  using P = Packet<T>;
+  for (Index row = 0; row < from.rows; row += P::size) {
+    const Index rows = (std::min)(P::size, from.rows - row);
+    for (Index column = 0; column < from.columns; column += P::size) {
+      const Index columns = (std::min)(P::size, from.columns - column);
+      const T* source = from.data + row * from.row_stride + column;
+      T* target = to + column * to_stride + row;
+      if (rows == P::size && columns == P::size) {
+        transpose_square(source, from.row_stride, target, to_stride, Whole{}, Whole{});
+      } else {
+        transpose_square(source, from.row_stride, target, to_stride, rows, columns);
+      }
+    }
+  }
+}
+
+// Copies a matrix of at most `width` columns into a panel whose rows are `width` apart, and zeroes
+// the columns beyond it.
+template <concepts::Scalar T>
+LAMINA_NOINLINE void pack_panel(const Matrix<const T> from, T* panel, Index width) {
+  using P = Packet<T>;
+  // A short load zeroes the rest of its packet.
+  const Index written = from.column_stride == 1 ? round_up(from.columns, P::size) : from.columns;
+  if (written < width) std::fill_n(panel, from.rows * width, T(0));
+  if (from.column_stride != 1) {
+    transpose_into(from.transposed(), panel, width);
+    return;
+  }
+  if (0 < from.columns && from.columns < P::size) {
+    for (Index row = 0; row < from.rows; ++row) {
+      P::load(from.data + row * from.row_stride, from.columns).store(panel + row * width);
+    }
+    return;
+  }
+  for (Index row = 0; row < from.rows; ++row) {
+    for_each_packet<T>(from.columns, [&](Index column, auto lanes) {
+      P::load(from.data + row * from.row_stride + column, lanes)
+          .store(panel + row * width + column);
+    });
+  }
+}
+
+// Sets each pixel to the bias or, if that is null, to zero.
+template <concepts::Scalar T>
+LAMINA_NOINLINE void fill_pixels(T* to, Index pixels, Index channels, const T* bias) {
+  if (bias == nullptr) std::fill_n(to, pixels * channels, T(0));
+  for (Index i = 0; bias != nullptr && i < pixels; ++i)
+    std::copy_n(bias, channels, to + i * channels);
+}
+
+// The part of a matrix in the given rows and columns.
+template <concepts::ViewElement T>
+Matrix<T> block_of(const Matrix<T>& matrix, Range rows, Range columns) {
+  return {matrix.data + rows.begin * matrix.row_stride + columns.begin * matrix.column_stride,
+          rows.size(), columns.size(), matrix.row_stride, matrix.column_stride};
+}
+
+// The range that holds piece `index` when [0, count) is cut into pieces of `size`.
+constexpr Range piece_of(Index count, Index index, Index size) {
+  return {.begin = index * size, .end = (std::min)(count, (index + 1) * size)};
+}
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+
 namespace lamina::detail::cpu::inline LAMINA_ISA {
 
 // A row of the kernel reads `count` contiguous runs of the image, which start `step` apart.
-// Dilation or groups leave gaps, and then each tap is a run.
+// Dilation, groups or spread pixels leave gaps, and then each tap is a run.
 struct KernelRow {
   Index count;
   Index run;
   Index step;
 
   constexpr explicit KernelRow(const Geometry& g)
-      : count(g.x.dilation == 1 && g.groups == 1 ? 1 : g.x.kernel),
+      : count(g.x.dilation == 1 && input_pixel(g) == g.group_inputs() ? 1 : g.x.kernel),
         run(g.x.kernel / count * g.group_inputs()),
-        step(g.x.dilation * g.in_channels) {}
-};
-
-// One input image inside a border of zeros.
-struct PaddedImage {
-  Geometry g;
-
-  Index row = g.x.padded() * g.in_channels;
-  Index size = g.y.padded() * row;
-  bool needed = size > g.in_size();
-
-  // Writes the inside only, so the border is zeroed once for many images.
-  template <concepts::Scalar T>
-  void fill(const T* image, T* padded) const {
-    const Index length = g.x.in * g.in_channels;
-    padded += g.y.padding * row + g.x.padding * g.in_channels;
-    for (Index y = 0; y < g.y.in; ++y, image += length, padded += row) {
-      for_each_packet<T>(length, [=](Index i, auto lanes) {
-        Packet<T>::load(image + i, lanes).store(padded + i, lanes);
-      });
-    }
-  }
+        step(g.x.dilation * input_pixel(g)) {}
 };
 
 template <concepts::Scalar T>
 class ConvolutionForward {
  public:
   // Takes its scratch memory from the queue.
-  ConvolutionForward(Queue<Cpu>& queue, const Geometry& geometry, const Tile<T>& tile, Index batch)
+  ConvolutionForward(Queue<Cpu>& queue, const Geometry& geometry, const Tile<T>& tile, Index batch,
+                     bool prepared)
       : g_(geometry),
         tile_(tile),
-        padded_{geometry},
+        bands_(g_, g_.y.out(), tile.rows),
+        padded_{geometry,
+                (std::min)(g_.y.out(), divide_up(g_.y.out(), bands_.count()) + 2 * tile.rows)},
         kernel_row_(geometry),
         panels_(divide_up(g_.group_outputs(), tile.columns)),
         // One image does not repay packing, unless the last panel would overhang the weights.
-        packs_(g_.group_outputs() % tile.columns != 0 || (g_.groups * panels_ > 1 && batch > 1)),
-        packed_(queue.workspace.take<T>(packs_ ? g_.groups * panels_ * panel_size() : 0)),
-        images_(queue.workspace, parts_for(queue, batch, cost()),
-                padded_.needed ? padded_.size : 0) {}
+        packs_(g_.group_outputs() % tile.columns != 0 ||
+               (g_.groups * panels_ > 1 && (batch > 1 || prepared))),
+        packed_(queue.workspace.take<T>(prepared ? 0 : prepared_size())),
+        images_(queue.workspace, parts_for(queue, batch * bands_.count(), cost()), padded_.size) {}
+
+  Index prepared_size() const { return packs_ ? g_.groups * panels_ * panel_size() : 0; }
+  void prepare(Queue<Cpu> queue, const T* weight, T* to) const {
+    if (packs_) pack(queue, weight, to);
+  }
 
   LAMINA_NOINLINE void run(Queue<Cpu> queue, const ConvolutionOperands<T>& op) const {
-    if (packs_) pack(queue, op.weight);
-    parallel_for(queue, op.batch, cost(), [&](Range samples, Index part) {
-      if (padded_.needed) std::fill_n(images_[part], padded_.size, T(0));
-      for (Index sample = samples.begin; sample < samples.end; ++sample) {
-        const T* image = op.x + sample * g_.in_size();
-        if (padded_.needed) {
-          padded_.fill(image, images_[part]);
-          image = images_[part];
-        }
-        convolve(op, image, op.y + sample * g_.out_size());
+    if (op.prepared == nullptr) prepare(queue, op.weight, packed_);
+    const T* packed = op.prepared != nullptr ? op.prepared : packed_;
+    const Index bands = bands_.count();
+    parallel_for(queue, op.batch * bands, cost(), [&](Range mine, Index part) {
+      std::fill_n(images_[part], padded_.size, T(0));
+      for (Index i = mine.begin; i < mine.end; ++i) {
+        const Index sample = i / bands;
+        const Range rows = bands_.rows(i % bands, g_.y.out());
+        convolve(op, packs_ ? packed : op.weight,
+                 padded_.of(op.x + sample * g_.in_size(), rows, images_[part]), rows.size(),
+                 op.y + sample * g_.out_size() + rows.begin * g_.x.out() * g_.out_channels);
       }
     });
   }
 
  private:
-  Index cost() const { return g_.out_size() * (g_.depth() + streaming_cost); }
+  Index cost() const { return g_.out_size() * (g_.depth() + streaming_cost) / bands_.count(); }
   Index panel_size() const { return g_.depth() * tile_.columns; }
 
-  void pack(Queue<Cpu> queue, const T* weight) const {
+  void pack(Queue<Cpu> queue, const T* weight, T* to) const {
     const Index cost = panel_size() * streaming_cost;
     parallel_for(queue, g_.groups * panels_, cost, [&](Range mine, Index /*part*/) {
       for (Index panel = mine.begin; panel < mine.end; ++panel) {
         const Matrix<const T> weights{weight + panel / panels_ * g_.group_outputs(), g_.depth(),
                                       g_.group_outputs(), g_.out_channels};
         const Range filters = piece_of(weights.columns, panel % panels_, tile_.columns);
-        pack_panel(block_of(weights, {0, weights.rows}, filters), packed_ + panel * panel_size(),
+        pack_panel(block_of(weights, {0, weights.rows}, filters), to + panel * panel_size(),
                    tile_.columns);
       }
     });
   }
 
-  void convolve(const ConvolutionOperands<T>& op, const T* image, T* y) const {
+  void convolve(const ConvolutionOperands<T>& op, const T* weight, const T* image, Index height,
+                T* y) const {
     const auto [runs, run, run_step] = kernel_row_;
     const Index weight_row = packs_ ? tile_.columns : g_.out_channels;
     const Walk walk{.outer = {runs, run_step, run * weight_row},
                     .middle = {g_.y.kernel, g_.y.dilation * padded_.row, runs * run * weight_row},
                     .inner = {run, 1, weight_row}};
     const Index b_panel = packs_ ? panel_size() : tile_.columns;
-    const Grid<T> grid{.height = g_.y.out(),
+    const Grid<T> grid{.height = height,
                        .width = g_.x.out(),
                        .columns = g_.group_outputs(),
                        .a = image,
-                       .a_row = g_.y.stride * padded_.row,
-                       .b = packs_ ? packed_ : op.weight,
+
+                       .b = weight,
                        .b_panel = b_panel,
                        .walk = walk,
                        .c = y,
@@ -6142,7 +7089,8 @@ class ConvolutionForward {
 
   Geometry g_;
   Tile<T> tile_;
-  PaddedImage padded_;
+  Bands bands_;
+  PaddedBand padded_;
   KernelRow kernel_row_;
   Index panels_;  // of each group
   bool packs_;
@@ -6311,6 +7259,16 @@ struct Summation;
 
 }  // namespace lamina::detail
 
+// ---- lamina/core/platform/flatten.hpp ----
+
+// Inlines everything that a function calls, a user's code too, so that the compiler can drop the
+// results that it does not use. nvcc does that for a GPU unasked.
+#if defined(__GNUC__) && !defined(__CUDACC__)
+#define LAMINA_FLATTEN [[gnu::flatten]]
+#else
+#define LAMINA_FLATTEN
+#endif
+
 namespace lamina::detail {
 namespace cpu::inline LAMINA_ISA {
 
@@ -6343,12 +7301,52 @@ template <class... T>
 concept Vectorisable = concepts::Scalar<FirstElement<T...>> &&
                        (std::same_as<const T, const FirstElement<T...>> && ...);
 
-// Arguments are by value here, so that the compiler knows that no store changes them.
+// The short end of an array as a whole packet, which goes back as an Operand does.
+template <concepts::ViewElement T>
+struct Padded {
+  using Value = Packet<std::remove_const_t<T>>;
+
+  Padded(T* array, Index lanes) : home(array), count(lanes) {
+    Value::load(array, lanes).store(elements.data());
+  }
+  ~Padded() {
+    if constexpr (!std::is_const_v<T>) Value::load(elements.data()).store(home, count);
+  }
+  Padded(const Padded&) = delete;
+  Padded& operator=(const Padded&) = delete;
+
+  T* data() { return elements.data(); }
+
+  T* home;
+  Index count;
+  std::array<std::remove_const_t<T>, to_size(Value::size)> elements;
+};
+
+// The only copy of the functor's code, so all of it can be inlined and its constants stay in
+// registers. It is copied, so that the compiler knows that no store changes it.
+template <class Functor, concepts::ViewElement... T>
+LAMINA_FLATTEN LAMINA_NOINLINE void apply_to_packets(Index count, const Functor& given,
+                                                     T*... arrays) {
+  constexpr Index ahead = 256;
+  Functor functor = given;
+  auto* first = [](auto* array, auto*... /*others*/) { return array; }(arrays...);
+  for (Index i = 0; i < count; i += Packet<FirstElement<T...>>::size) {
+    // Other cores may have read what is overwritten, as they have an optimiser's parameters.
+    if (!std::is_const_v<std::remove_pointer_t<decltype(first)>> && i + ahead < count) {
+      prefetch_to_write(first + i + ahead);
+    }
+    functor(*Operand{arrays + i, Whole{}}...);
+  }
+}
+
 template <class Functor, concepts::ViewElement... T>
 void apply_serially(Index count, Functor functor, T*... arrays) {
   if constexpr (Vectorisable<T...>) {
-    for_each_packet<FirstElement<T...>>(
-        count, [&](Index i, auto lanes) { functor(*Operand{arrays + i, lanes}...); });
+    constexpr Index size = Packet<FirstElement<T...>>::size;
+    const Index rest = count % size;
+    const Index whole = count - rest;
+    if (whole > 0) apply_to_packets(whole, functor, arrays...);
+    if (rest > 0) apply_to_packets(size, functor, Padded{arrays + whole, rest}.data()...);
   } else {
     for (Index i = 0; i < count; ++i) functor(arrays[i]...);
   }
@@ -6393,14 +7391,24 @@ template <>
 struct Elementwise<Cpu> {
   template <class Functor, concepts::ViewElement... T>
   static void apply(Queue<Cpu> queue, Index count, const Functor& functor, T*... arrays) {
-    constexpr Index block = 64;  // whole cache lines, so that no two threads write to one
-    constexpr Index cost = block * cpu::streaming_cost;
     cpu::parallel_for(queue, divide_up(count, block), cost, [&](Range blocks, Index /*part*/) {
       const Index begin = blocks.begin * block;
       const Index end = (std::min)(blocks.end * block, count);
       cpu::apply_serially(end - begin, functor, (arrays + begin)...);
     });
   }
+
+  // Each thread zeroes the part that `apply` would give it, which so stays in its cache.
+  template <concepts::Scalar T>
+  LAMINA_NOINLINE static void zero(Queue<Cpu> queue, Index count, T* array) {
+    cpu::parallel_for(queue, divide_up(count, block), cost, [&](Range blocks, Index /*part*/) {
+      std::fill(array + blocks.begin * block, array + (std::min)(blocks.end * block, count), T(0));
+    });
+  }
+
+ private:
+  static constexpr Index block = 64;  // whole cache lines, so that no two threads write to one
+  static constexpr Index cost = block * cpu::streaming_cost;
 };
 
 template <>
@@ -6422,6 +7430,12 @@ struct Summation<Cpu> {
 };
 
 }  // namespace lamina::detail
+
+// ---- lamina/backend/cpu/input_gradient.hpp ----
+
+// The gradient of a direct convolution's input, for one band, from dz inside a border of zeros.
+
+#include <algorithm>
 
 namespace lamina::detail::cpu::inline LAMINA_ISA {
 
@@ -6463,6 +7477,163 @@ constexpr Index dz_pixel(const Geometry& g, Index panel) {
   return to_size(padded) * sizeof(T) % 1024 == 0 ? padded + Packet<T>::size : padded;
 }
 
+// A few channels would leave most of a packet idle. Then it is filled with a whole window's
+// gradient, and the windows are folded into the image afterwards.
+template <concepts::Scalar T>
+constexpr bool folds_windows(const Geometry& g) {
+  const auto packets = [](Index count) { return divide_up(count, Packet<T>::size); };
+  const Index by_phases = g.y.kernel * g.x.kernel * packets(g.in_channels);
+  const Index folding = 16 * (g.y.kernel * packets(g.x.kernel * g.in_channels) + 2);
+  return g.groups == 1 && g.x.dilation == 1 && 2 * packets(g.depth()) <= by_phases &&
+         g.out_channels * (by_phases - packets(g.depth())) > folding;
+}
+
+template <concepts::Scalar T>
+constexpr TileShape input_gradient_tile(const Geometry& g) {
+  if (folds_windows<T>(g)) return best_tile<T>(1, g.x.out(), g.depth());
+  // It has to fit the smallest phase.
+  return best_tile<T>((std::max)(Index{1}, g.y.in / g.y.stride),
+                      (std::max)(Index{1}, g.x.in / g.x.stride), g.group_inputs());
+}
+
+template <concepts::Scalar T>
+class InputGradient {
+ public:
+  // The tile's steps are those of dz.
+  InputGradient(Workspace& workspace, const Geometry& geometry, const Tile<T>& tile, Index parts)
+      : g_(geometry),
+        tile_(tile),
+        folds_(folds_windows<T>(g_)),
+        taps_(folds_ ? 1 : g_.y.kernel * g_.x.kernel),
+        panels_(divide_up(g_.depth() / taps_, tile.columns)),
+        tap_size_(g_.group_outputs() * tile.columns),
+        dz_row_(tile.row_step),
+        flipped_(workspace.take<T>(g_.groups * panels_ * taps_ * tap_size_)),
+        windows_(workspace, parts, folds_ ? g_.x.out() * panels_ * tile.columns : 0) {}
+
+  // The weights as [group][panel of input channels][tap][output channel][input channel].
+  void pack(Queue<Cpu> queue, const T* weight) const {
+    const Index count = g_.groups * panels_ * taps_;
+    parallel_for(queue, count, tap_size_ * streaming_cost, [&](Range mine, Index /*part*/) {
+      const Index inputs = g_.depth() / taps_;
+      const Index outputs = g_.group_outputs();
+      for (Index i = mine.begin; i < mine.end; ++i) {
+        const Index panel = i / taps_;
+        const Matrix<const T> tap{
+            weight + i % taps_ * inputs * g_.out_channels + panel / panels_ * outputs, inputs,
+            outputs, g_.out_channels};
+        const Range channels = piece_of(inputs, panel % panels_, tile_.columns);
+        pack_panel(block_of(tap, channels, {0, outputs}).transposed(), flipped_ + i * tap_size_,
+                   tile_.columns);
+      }
+    });
+  }
+
+  // `dz` is the first of these rows, which may start and end in the border.
+  void run(const T* dz, Range rows, const Bands& bands, Index band, const T* bias, T* dx,
+           Index part) const {
+    if (folds_) {
+      const Range own = bands.rows(band, g_.y.in);
+      by_folding(dz, rows, {own.begin * g_.y.stride, (std::min)(own.end * g_.y.stride, g_.y.in)},
+                 bias, dx, windows_[part]);
+    } else {
+      by_phases(dz, rows.begin, bands, band, bias, dx);
+    }
+  }
+
+ private:
+  // dx[pixel] = the sum over taps of dz[the window that meets the pixel there] weight[tap]^T.
+  void by_phases(const T* dz, Index first_row, const Bands& bands, Index band, const T* bias,
+                 T* dx) const {
+    const Index pixel = tile_.step;
+    const Index dx_row = g_.x.in * g_.in_channels;
+    for (Index top = 0; top < (std::min)(g_.y.stride, g_.y.in); ++top) {
+      for (Index left = 0; left < (std::min)(g_.x.stride, g_.x.in); ++left) {
+        const Phase y{g_.y, top};
+        const Phase x{g_.x, left};
+        const Range rows = bands.rows(band, y.count);
+        const Index tap = y.taps * x.taps > 0 ? y.first_tap * g_.x.kernel + x.first_tap : 0;
+        const Walk walk{
+            .outer = {y.taps, -y.output_step * dz_row_, y.tap_step * g_.x.kernel * tap_size_},
+            .middle = {x.taps, -x.output_step * pixel, x.tap_step * tap_size_},
+            .inner = {g_.group_outputs(), 1, tile_.columns}};
+        const Grid<T> grid{
+            .height = rows.size(),
+            .width = x.count,
+            .columns = g_.group_inputs(),
+            .a = dz + (y.first_output + rows.begin - first_row) * dz_row_ + x.first_output * pixel,
+
+            .b = flipped_ + tap * tap_size_,
+            .b_panel = taps_ * tap_size_,
+            .walk = walk,
+            .c = dx + (top + rows.begin * g_.y.stride) * dx_row + left * g_.in_channels,
+            .c_row = g_.y.stride * dx_row,
+            .c_step = g_.x.stride * g_.in_channels,
+            .epilogue = {.bias = bias}};
+        multiply_groups(tile_, grid, {g_.groups, g_.group_outputs(), panels_ * grid.b_panel});
+      }
+    }
+  }
+
+  void by_folding(const T* dz, Range rows, Range own, const T* bias, T* dx, T* windows) const {
+    const Index window = panels_ * tile_.columns;
+    fill_pixels(dx + own.begin * g_.x.in * g_.in_channels, own.size() * g_.x.in, g_.in_channels,
+                bias);
+    for (Index row = (std::max)(Index{0}, rows.begin); row < (std::min)(rows.end, g_.y.out());
+         ++row) {
+      const Index top = g_.y.start(row);
+      const Range taps{divide_up((std::max)(Index{0}, own.begin - top), g_.y.dilation),
+                       (std::min)(g_.y.kernel, divide_up(own.end - top, g_.y.dilation))};
+      if (taps.size() <= 0) continue;
+      multiply_grid(tile_, {.height = 1,
+                            .width = g_.x.out(),
+                            .columns = window,
+                            .a = dz + (row - rows.begin) * dz_row_,
+
+                            .b = flipped_,
+                            .b_panel = tap_size_,
+                            .walk = {.inner = {g_.out_channels, 1, tile_.columns}},
+                            .c = windows,
+                            .c_row = 0,
+                            .c_step = window});
+      fold_row(g_, windows, window, top, taps, dx);
+    }
+  }
+
+  // Adds these rows of each window. Neighbours overlap, so the rows, which do not, go innermost.
+  static void fold_row(const Geometry g, const T* windows, Index window, Index top, Range taps,
+                       T* dx) {
+    using P = Packet<T>;
+    const Index channels = g.in_channels;
+    for (Index x = 0, width = g.x.out(); x < width; ++x, windows += window) {
+      const Index left = g.x.start(x);
+      const Index first = (std::max)(Index{0}, -left);
+      const Index end = (std::min)(g.x.kernel, g.x.in - left);
+      for_each_packet<T>((end - first) * channels, [&](Index i, auto lanes) {
+        for (Index tap = taps.begin; tap < taps.end; ++tap) {
+          const T* from = windows + (tap * g.x.kernel + first) * channels + i;
+          T* to = dx + ((top + tap * g.y.dilation) * g.x.in + left + first) * channels + i;
+          (P::load(to, lanes) + P::load(from, lanes)).store(to, lanes);
+        }
+      });
+    }
+  }
+
+  Geometry g_;
+  Tile<T> tile_;
+  bool folds_;
+  Index taps_;    // a folded window counts as one
+  Index panels_;  // of each group
+  Index tap_size_;
+  Index dz_row_;
+  T* flipped_;
+  PerPart<T> windows_;
+};
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+
+namespace lamina::detail::cpu::inline LAMINA_ISA {
+
 // The gradients of a convolution's parameters, as the parts of a parallel loop add to them. The
 // first part adds straight to the gradients, and each of the others to sums of its own.
 template <concepts::Scalar T>
@@ -6500,30 +7671,29 @@ class PartialGradients {
 template <concepts::Scalar T>
 class ConvolutionBackward {
  public:
-  // Takes its scratch memory from the queue. The input tile's step is the dz_pixel.
+  // Takes its scratch memory from the queue. The input tile's steps are those of dz.
   ConvolutionBackward(Queue<Cpu>& queue, const Geometry& geometry, const Tile<T>& weight_tile,
                       const Tile<T>& input_tile, Index batch)
       : g_(geometry),
         weight_tile_(weight_tile),
-        input_tile_(input_tile),
-        padded_{geometry},
-        dz_row_(with_border(g_.x) * input_tile.step),
-        dz_size_(with_border(g_.y) * dz_row_),
-        dz_origin_(border_before(g_.y) * dz_row_ + border_before(g_.x) * input_tile.step),
-        together_((std::min)(divide_up(fewest_pixels, g_.y.out() * g_.x.out()), most_samples)),
-        parts_(parts_for(queue, batch, cost())),
-        input_panels_(divide_up(g_.group_inputs(), input_tile.columns)),
-        tap_size_(g_.group_outputs() * input_tile.columns),
-        flipped_(queue.workspace.take<T>(g_.groups * input_panels_ * taps() * tap_size_)),
-        images_(queue.workspace, parts_, padded_.needed ? together_ * padded_.size : 0),
+        dz_pixel_(input_tile.step),
+        bands_(g_, (std::max)(Index{1}, g_.y.in / g_.y.stride), input_tile.rows),
+        padded_{geometry, divide_up(g_.y.out(), bands_.count())},
+        together_(bands_.count() > 1 ? 1
+                                     : (std::min)(divide_up(fewest_pixels, g_.y.out() * g_.x.out()),
+                                                  most_samples)),
+        parts_(parts_for(queue, batch * bands_.count(), cost())),
+        input_(queue.workspace, g_, input_tile, parts_),
+        dz_row_(input_tile.row_step),
+        dz_size_(tallest_dz() * dz_row_),
+        images_(queue.workspace, parts_, together_ * padded_.size),
         dz_(queue.workspace, parts_, together_ * dz_size_),
         partials_(queue.workspace, g_, parts_) {}
 
   LAMINA_NOINLINE void run(Queue<Cpu> queue, const ConvolutionOperands<T>& op) const {
-    if (op.dx != nullptr) pack(queue, op.weight);
-    parallel_for(queue, op.batch, cost(), [&](Range samples, Index part) {
-      run_part(partials_.start(op, part), samples, part);
-    });
+    if (op.dx != nullptr) input_.pack(queue, op.weight);
+    parallel_for(queue, op.batch * bands_.count(), cost(),
+                 [&](Range mine, Index part) { run_part(partials_.start(op, part), mine, part); });
     partials_.finish(queue, op);
   }
 
@@ -6534,131 +7704,119 @@ class ConvolutionBackward {
   static constexpr Index most_pixels = 1024;
   static constexpr Index most_samples = 16;
 
-  Index cost() const { return 2 * g_.out_size() * (g_.depth() + streaming_cost); }
-  Index taps() const { return g_.y.kernel * g_.x.kernel; }
+  Index cost() const { return 2 * g_.out_size() * (g_.depth() + streaming_cost) / bands_.count(); }
 
-  // The weights as [group][panel of input channels][tap][output channel][input channel].
-  void pack(Queue<Cpu> queue, const T* weight) const {
-    const Index count = g_.groups * input_panels_ * taps();
-    parallel_for(queue, count, tap_size_ * streaming_cost, [&](Range mine, Index /*part*/) {
-      const Index inputs = g_.group_inputs();
-      const Index outputs = g_.group_outputs();
-      for (Index i = mine.begin; i < mine.end; ++i) {
-        const Index panel = i / taps();
-        const Matrix<const T> tap{
-            weight + i % taps() * inputs * g_.out_channels + panel / input_panels_ * outputs,
-            inputs, outputs, g_.out_channels};
-        const Range channels = piece_of(inputs, panel % input_panels_, input_tile_.columns);
-        pack_panel(block_of(tap, channels, {0, outputs}).transposed(), flipped_ + i * tap_size_,
-                   input_tile_.columns);
-      }
-    });
+  // The rows of dz whose share of the parameters' gradients a band adds.
+  Range own_rows(Index band) const { return share_of(g_.y.out(), band, bands_.count()); }
+
+  // Those, and the ones that reach the band's inputs.
+  Range needed_rows(Index band) const {
+    const Range own = own_rows(band);
+    const Range inputs = bands_.rows(band, divide_up(g_.y.in, g_.y.stride));
+    return {(std::min)(own.begin, inputs.begin - border_before(g_.y)),
+            (std::max)(own.end, inputs.end + divide_up(g_.y.padding, g_.y.stride))};
   }
 
-  void run_part(const ConvolutionOperands<T>& op, Range samples, Index part) const {
-    const bool learns = op.dweight != nullptr;
-    const bool pads = learns && padded_.needed;
-    const Index together = learns ? (std::min)(together_, samples.size()) : 1;
-    std::fill_n(dz_[part], together * dz_size_, T(0));
-    if (pads) std::fill_n(images_[part], together * padded_.size, T(0));
+  Index tallest_dz() const {
+    Index most = 0;
+    for (Index i = 0; i < bands_.count(); ++i) most = (std::max)(most, needed_rows(i).size());
+    return most;
+  }
 
-    T* dz = dz_[part] + dz_origin_;
-    const Index in_size = g_.in_size();
-    for (Index first = samples.begin; first < samples.end; first += together) {
-      const Index count = (std::min)(together, samples.end - first);
-      for (Index i = 0; i < count; ++i) {
-        const Index at = (first + i) * in_size;
-        undo_activation(op, first + i, dz + i * dz_size_, op.dbias);
-        if (op.dx != nullptr) input_gradient(dz + i * dz_size_, op.dx_bias, op.dx + at);
-        if (pads) padded_.fill(op.x + at, images_[part] + i * padded_.size);
+  void run_part(const ConvolutionOperands<T>& op, Range items, Index part) const {
+    const bool learns = op.dweight != nullptr;
+    const Index together = learns ? (std::min)(together_, items.size()) : 1;
+    // A first layer often needs nothing of dz but what dy is already.
+    const bool in_place =
+        op.dx == nullptr && op.activation == Activation::none && dz_pixel_ == g_.out_channels;
+    if (!in_place) std::fill_n(dz_[part], together * dz_size_, T(0));
+    if (learns) std::fill_n(images_[part], together * padded_.size, T(0));
+
+    const Index dy_row = g_.x.out() * g_.out_channels;
+    T* dz = dz_[part] + border_before(g_.x) * dz_pixel_;
+    for (Index item = items.begin; item < items.end; item += together) {
+      const Index count = (std::min)(together, items.end - item);
+      const Index first = item / bands_.count();
+      const Index band = item % bands_.count();
+      const Range own = own_rows(band);
+      const Range rows = op.dx != nullptr ? needed_rows(band) : own;
+      const T* x = nullptr;
+      for (Index i = count - 1; i >= 0; --i) {
+        const Index at = (first + i) * g_.in_size();
+        for (Index row = rows.begin; row < rows.end; ++row) {
+          T* to = in_place ? nullptr : dz + i * dz_size_ + (row - rows.begin) * dz_row_;
+          undo_activation(op, first + i, row, to,
+                          row >= own.begin && row < own.end ? op.dbias : nullptr);
+        }
+        if (op.dx != nullptr)
+          input_.run(dz + i * dz_size_, rows, bands_, band, op.dx_bias, op.dx + at, part);
+        if (learns && own.size() > 0)
+          x = padded_.of(op.x + at, own, images_[part] + i * padded_.size);
       }
-      if (!learns) continue;
-      weight_gradient(pads ? images_[part] : op.x + first * in_size, dz, count, op.dweight);
+      if (x == nullptr) continue;
+      const Index x_size = padded_.needed ? padded_.size : g_.in_size();
+      if (in_place) {
+        weight_gradient(x, op.dy + first * g_.out_size() + own.begin * dy_row,
+                        {count, x_size, g_.out_size()}, own.size(), dy_row, op.dweight);
+      } else {
+        weight_gradient(x, dz + (own.begin - rows.begin) * dz_row_, {count, x_size, dz_size_},
+                        own.size(), dz_row_, op.dweight);
+      }
     }
   }
 
-  // Writes one sample's dz inside its border, and adds its pixels to the bias's gradient.
-  void undo_activation(const ConvolutionOperands<T>& op, Index sample, T* dz, T* dbias) const {
+  // Writes a row of dz, and adds its pixels to the bias's gradient. Either may be null.
+  void undo_activation(const ConvolutionOperands<T>& op, Index sample, Index row, T* dz,
+                       T* dbias) const {
     using P = Packet<T>;
     const Activation kind = op.activation;
     const Index width = g_.x.out();
     const Index channels = g_.out_channels;
-    const Index pixel = input_tile_.step;
-    const T* dy = op.dy + sample * g_.out_size();
+    const Index pixel = dz_pixel_;
+    if (dz == nullptr && dbias == nullptr) return;
+    if (row < 0 || row >= g_.y.out()) {
+      std::fill_n(dz, width * pixel, T(0));
+      return;
+    }
+    const Index first = sample * g_.out_size() + row * width * channels;
+    const T* dy = op.dy + first;
     // Without an activation the output is not kept, and not needed.
-    const T* y = kind == Activation::none ? dy : op.y + sample * g_.out_size();
-    for (Index rows = g_.y.out(); rows > 0; --rows) {
-      for_each_packet<T>(channels, [=](Index channel, auto lanes) {
-        P sum = T(0);
-        for (Index i = 0; i < width; ++i) {
-          const Index at = i * channels + channel;
-          const P value =
-              activation_gradient(kind, P::load(y + at, lanes), P::load(dy + at, lanes));
-          value.store(dz + i * pixel + channel);
-          sum += value;
-        }
-        if (dbias != nullptr) (P::load(dbias + channel, lanes) + sum).store(dbias + channel, lanes);
-      });
-      y += width * channels;
-      dy += width * channels;
-      dz += dz_row_;
-    }
-  }
-
-  // dx[pixel] = the sum over taps of dz[the window that meets the pixel there] weight[tap]^T.
-  void input_gradient(const T* dz, const T* bias, T* dx) const {
-    const Index pixel = input_tile_.step;
-    const Index dx_row = g_.x.in * g_.in_channels;
-    for (Index top = 0; top < (std::min)(g_.y.stride, g_.y.in); ++top) {
-      for (Index left = 0; left < (std::min)(g_.x.stride, g_.x.in); ++left) {
-        const Phase y{g_.y, top};
-        const Phase x{g_.x, left};
-        const Index tap = y.taps * x.taps > 0 ? y.first_tap * g_.x.kernel + x.first_tap : 0;
-        const Walk walk{
-            .outer = {y.taps, -y.output_step * dz_row_, y.tap_step * g_.x.kernel * tap_size_},
-            .middle = {x.taps, -x.output_step * pixel, x.tap_step * tap_size_},
-            .inner = {g_.group_outputs(), 1, input_tile_.columns}};
-        const Grid<T> grid{.height = y.count,
-                           .width = x.count,
-                           .columns = g_.group_inputs(),
-                           .a = dz + y.first_output * dz_row_ + x.first_output * pixel,
-                           .a_row = dz_row_,
-                           .b = flipped_ + tap * tap_size_,
-                           .b_panel = taps() * tap_size_,
-                           .walk = walk,
-                           .c = dx + top * dx_row + left * g_.in_channels,
-                           .c_row = g_.y.stride * dx_row,
-                           .c_step = g_.x.stride * g_.in_channels,
-                           .epilogue = {.bias = bias}};
-        multiply_groups(input_tile_, grid,
-                        {g_.groups, g_.group_outputs(), input_panels_ * grid.b_panel});
+    const T* y = kind == Activation::none ? dy : op.y + first;
+    for_each_packet<T>(channels, [=](Index channel, auto lanes) {
+      P sum = T(0);
+      for (Index i = 0; i < width; ++i) {
+        const Index at = i * channels + channel;
+        const P value = activation_gradient(kind, P::load(y + at, lanes), P::load(dy + at, lanes));
+        if (dz != nullptr) value.store(dz + i * pixel + channel);
+        sum += value;
       }
-    }
+      if (dbias != nullptr) (P::load(dbias + channel, lanes) + sum).store(dbias + channel, lanes);
+    });
   }
 
   // dweight[tap] += the sum over windows of x[the window's pixel at that tap]^T dz[window].
   // Here the grid is the kernel, and the walk goes over the samples and their pixels.
-  void weight_gradient(const T* x, const T* dz, Index count, T* dweight) const {
+  void weight_gradient(const T* x, const T* dz, Loop samples, Index height, Index dz_row,
+                       T* dweight) const {
     const auto [runs, run, run_step] = KernelRow{g_};
-    const Index height = g_.y.out();
     const Index width = g_.x.out();
     const Index x_row = g_.y.stride * padded_.row;
-    const Index x_pixel = g_.x.stride * g_.in_channels;
-    const Index bands = (std::min)(height, divide_up(height * width, most_pixels));
+    const Index x_pixel = g_.x.stride * input_pixel(g_);
+    const Index blocks = (std::min)(height, divide_up(height * width, most_pixels));
     const Index cuts = divide_up(width, most_pixels);  // of a long row, such as a sequence
-    for (Index block = 0; block < bands * cuts; ++block) {
-      const Range rows = share_of(height, block / cuts, bands);
+    for (Index block = 0; block < blocks * cuts; ++block) {
+      const Range rows = share_of(height, block / cuts, blocks);
       const Range columns = share_of(width, block % cuts, cuts);
-      const Walk walk{.outer = {count, padded_.size, dz_size_},
-                      .middle = {rows.size(), x_row, dz_row_},
-                      .inner = {columns.size(), x_pixel, input_tile_.step}};
+      const Walk walk{.outer = samples,
+                      .middle = {rows.size(), x_row, dz_row},
+                      .inner = {columns.size(), x_pixel, dz_pixel_}};
       for (Index i = 0; i < runs; ++i) {
         const Grid<T> grid{.height = g_.y.kernel,
                            .width = run,
                            .columns = g_.group_outputs(),
                            .a = x + rows.begin * x_row + columns.begin * x_pixel + i * run_step,
-                           .a_row = g_.y.dilation * padded_.row,
-                           .b = dz + rows.begin * dz_row_ + columns.begin * input_tile_.step,
+
+                           .b = dz + rows.begin * dz_row + columns.begin * dz_pixel_,
                            .b_panel = weight_tile_.columns,
                            .walk = walk,
                            .c = dweight + i * run * g_.out_channels,
@@ -6672,16 +7830,14 @@ class ConvolutionBackward {
 
   Geometry g_;
   Tile<T> weight_tile_;
-  Tile<T> input_tile_;
-  PaddedImage padded_;
-  Index dz_row_;
-  Index dz_size_;
-  Index dz_origin_;
+  Index dz_pixel_;
+  Bands bands_;
+  PaddedBand padded_;
   Index together_;  // samples
   Index parts_;
-  Index input_panels_;  // of each group
-  Index tap_size_;
-  T* flipped_;
+  InputGradient<T> input_;
+  Index dz_row_;
+  Index dz_size_;
   PerPart<T> images_;
   PerPart<T> dz_;
   PartialGradients<T> partials_;
@@ -6700,6 +7856,8 @@ class ConvolutionBackward {
 
 // The register tile of a depthwise convolution. No sum crosses channels, so each lane of a packet
 // is one channel in both factors, and nothing is broadcast.
+
+#include <algorithm>
 
 namespace lamina::detail::cpu::inline LAMINA_ISA {
 
@@ -6720,11 +7878,16 @@ struct LaneProducts {
   Index addend_step;
 };
 
-// `Run` positions by `Packets` packets of channels, starting at those given.
+// `Run` positions by `Packets` packets of channels, starting at those given. The last packet has
+// `lanes`.
 template <Index Run, Index Packets, concepts::Scalar T, class Count>
 LAMINA_INLINE void multiply_lane_tile(const LaneProducts<T>& job, Index position, Index channel,
                                       Count lanes) {
   using P = Packet<T>;
+  const auto load = [lanes](const T* from, Index n) {
+    return n / Run + 1 < Packets ? P::load(from + n / Run * P::size)
+                                 : P::load(from + n / Run * P::size, lanes);
+  };
   P totals[to_size(Run * Packets)];  // NOLINT(modernize-avoid-c-arrays): these are registers
   LAMINA_UNROLL
   for (P& total : totals) total = T(0);
@@ -6735,9 +7898,7 @@ LAMINA_INLINE void multiply_lane_tile(const LaneProducts<T>& job, Index position
     for (Index j = job.columns.count; j > 0; --j) {
       LAMINA_UNROLL
       for (Index n = 0; n < Run * Packets; ++n) {
-        const Index first = n / Run * P::size;
-        totals[n] = multiply_add(P::load(a + n % Run * job.a_step + first, lanes),
-                                 P::load(b + first, lanes), totals[n]);
+        totals[n] = multiply_add(load(a + n % Run * job.a_step, n), load(b, n), totals[n]);
       }
       a += job.columns.a_step;
       b += job.columns.b_step;
@@ -6748,20 +7909,21 @@ LAMINA_INLINE void multiply_lane_tile(const LaneProducts<T>& job, Index position
     const T* addend = job.addend + position * job.addend_step + channel;
     LAMINA_UNROLL
     for (Index n = 0; n < Run * Packets; ++n) {
-      totals[n] += P::load(addend + n % Run * job.addend_step + n / Run * P::size, lanes);
+      totals[n] += load(addend + n % Run * job.addend_step, n);
     }
   }
   T* c = job.c + position * job.c_step + channel;
   LAMINA_UNROLL
   for (Index n = 0; n < Run * Packets; ++n) {
-    totals[n].store(c + n % Run * job.c_step + n / Run * P::size, lanes);
+    T* to = c + n % Run * job.c_step + n / Run * P::size;
+    n / Run + 1 < Packets ? totals[n].store(to) : totals[n].store(to, lanes);
   }
 }
 
 // Covers as many of the positions from `position` on as make whole runs. The job is a copy, since a
 // packet store may alias anything else.
 template <Index Run, concepts::Scalar T>
-LAMINA_NOINLINE void multiply_lane_runs(const LaneProducts<T> job, Index position) {
+LAMINA_FLATTEN LAMINA_NOINLINE void multiply_lane_runs(const LaneProducts<T> job, Index position) {
   constexpr Index size = Packet<T>::size;
   constexpr Index packets = Run == 1 ? 4 : 2;
   for (; position + Run <= job.positions; position += Run) {
@@ -6769,8 +7931,9 @@ LAMINA_NOINLINE void multiply_lane_runs(const LaneProducts<T> job, Index positio
     for (; channel + packets * size <= job.channels; channel += packets * size) {
       multiply_lane_tile<Run, packets>(job, position, channel, Whole{});
     }
-    for (; channel + size <= job.channels; channel += size) {
-      multiply_lane_tile<Run, 1>(job, position, channel, Whole{});
+    for (; channel + size < job.channels; channel += 2 * size) {
+      multiply_lane_tile<Run, 2>(job, position, channel,
+                                 (std::min)(size, job.channels - channel - size));
     }
     if (channel < job.channels) {
       multiply_lane_tile<Run, 1>(job, position, channel, job.channels - channel);
@@ -6941,6 +8104,10 @@ class DepthwiseForward {
   DepthwiseForward(Queue<Cpu>& queue, const Geometry& geometry, Index batch)
       : g_(geometry), wide_(queue.workspace, g_, parts_for(queue, batch * g_.y.out(), cost())) {}
 
+  // The weights are in the best order already.
+  static Index prepared_size() { return 0; }
+  static void prepare(Queue<Cpu> /*queue*/, const T* /*weight*/, T* /*to*/) {}
+
   LAMINA_NOINLINE void run(Queue<Cpu> queue, const ConvolutionOperands<T>& op) const {
     const Index height = g_.y.out();
     parallel_for(queue, op.batch * height, cost(), [&](Range mine, Index part) {
@@ -7077,206 +8244,742 @@ class DepthwiseBackward {
 
 }  // namespace lamina::detail::cpu::inline LAMINA_ISA
 
-namespace lamina::detail {
+// ---- lamina/backend/cpu/tapwise.hpp ----
 
-template <concepts::Scalar T, Geometry G>
-struct Convolution<Cpu, T, G> {
-  static std::size_t workspace(Queue<Cpu> queue, Index batch, bool training) {
-    Queue<Cpu> other = queue;
-    prepare_forward(queue, batch);
-    if (training) prepare_backward(other, batch);
-    return (std::max)(queue.workspace.used(), other.workspace.used());
-  }
-
-  static void forward(Queue<Cpu> queue, const ConvolutionOperands<T>& operands) {
-    const auto pass = prepare_forward(queue, operands.batch);
-    pass.run(queue, operands);
-  }
-
-  static void backward(Queue<Cpu> queue, const ConvolutionOperands<T>& operands) {
-    if (!operands.wants_gradients()) return;
-    const auto pass = prepare_backward(queue, operands.batch);
-    pass.run(queue, operands);
-  }
-
- private:
-  static auto prepare_forward(Queue<Cpu>& queue, Index batch) {
-    if constexpr (cpu::by_lanes<T>(G)) {
-      return cpu::DepthwiseForward<T>{queue, G, batch};
-    } else {
-      constexpr auto shape = cpu::best_tile<T>(G.y.out(), G.x.out(), G.group_outputs());
-      return cpu::ConvolutionForward<T>{queue, G,
-                                        cpu::tile_of<T, shape, G.x.stride * G.in_channels>, batch};
-    }
-  }
-
-  static auto prepare_backward(Queue<Cpu>& queue, Index batch) {
-    if constexpr (cpu::by_lanes<T>(G)) {
-      return cpu::DepthwiseBackward<T>{queue, G, batch};
-    } else {
-      constexpr auto weight =
-          cpu::best_tile<T>(G.y.kernel, cpu::KernelRow{G}.run, G.group_outputs());
-      constexpr Index pixel = cpu::dz_pixel<T>(G, weight.packets * cpu::Packet<T>::size);
-      // The input's tile has to fit the smallest phase.
-      constexpr auto input =
-          cpu::best_tile<T>((std::max)(Index{1}, G.y.in / G.y.stride),
-                            (std::max)(Index{1}, G.x.in / G.x.stride), G.group_inputs());
-      return cpu::ConvolutionBackward<T>{queue, G, cpu::tile_of<T, weight, 1>,
-                                         cpu::tile_of<T, input, pixel>, batch};
-    }
-  }
-};
-
-}  // namespace lamina::detail
-
-// ---- lamina/backend/cpu/masking.hpp ----
-
-// Dropout's masks.
+// A convolution as one matrix product for each tap of the kernel, over the pixels of many samples.
+// The products block their factors, so this suits filters that are too large for the cache.
 
 #include <algorithm>
-#include <array>
-#include <cstdint>
-
-namespace lamina::detail {
-
-template <concepts::Scalar T>
-struct Masking<Cpu, T> {
-  LAMINA_NOINLINE static void draw(Queue<Cpu> queue, const Mask<T>& mask,
-                                   const RandomSource& source) {
-    const RandomStream stream = source.stream();
-    const Index cost = mask.size * 2 * cpu::streaming_cost;
-    cpu::parallel_for(queue, mask.batch, cost, [&](Range samples, Index /*part*/) {
-      for (Index sample = samples.begin; sample < samples.end; ++sample) {
-        draw_sample(mask, stream, source.first_sample + sample, mask.kept + sample * mask.size);
-      }
-    });
-  }
-
-  LAMINA_NOINLINE static void apply(Queue<Cpu> queue, const Mask<T>& mask, const T* in, T* out) {
-    cpu::parallel_for(queue, mask.batch * mask.size, cpu::streaming_cost, [&](Range mine, Index) {
-      scale(mine.size(), mask.scale, mask.kept + mine.begin, in + mine.begin, out + mine.begin);
-    });
-  }
-
- private:
-  // Loops of this fixed length over local arrays become SIMD code, at -O2 too.
-  static constexpr Index chunk = 64;
-
-  static void draw_sample(const Mask<T> mask, RandomStream stream, Index sample,
-                          std::uint8_t* kept) {
-    if (mask.threshold > UINT32_MAX) {
-      std::fill_n(kept, mask.size, std::uint8_t{0});
-      return;
-    }
-    const auto threshold = static_cast<std::uint32_t>(mask.threshold);
-    for (Index first = 0; first < mask.size; first += chunk) {
-      std::array<std::uint8_t, chunk> flags;
-      for (std::size_t i = 0; i < chunk / 4; ++i) {
-        const RandomBlock bits = stream.block(first / 4 + static_cast<Index>(i), sample);
-        LAMINA_UNROLL
-        for (std::size_t word = 0; word < 4; ++word) {
-          flags[4 * i + word] = bits[word] >= threshold ? 1 : 0;
-        }
-      }
-      std::copy_n(flags.data(), (std::min)(chunk, mask.size - first), kept + first);
-    }
-  }
-
-  static void scale(Index count, T factor, const std::uint8_t* kept, const T* in, T* out) {
-    Index i = 0;
-    for (; i + chunk <= count; i += chunk) {
-      std::array<T, chunk> values;
-      for (Index j = 0; j < chunk; ++j) {
-        values[to_size(j)] = in[i + j] * (factor * static_cast<T>(kept[i + j]));
-      }
-      std::copy_n(values.data(), chunk, out + i);
-    }
-    for (; i < count; ++i) out[i] = in[i] * (factor * static_cast<T>(kept[i]));
-  }
-};
-
-}  // namespace lamina::detail
+#include <concepts>
 
 // ---- lamina/backend/cpu/matrices.hpp ----
 
-// Matrix products, row sums and transposition on the CPU.
+// Matrix products, row sums and transposition on the CPU. No result depends on the number of
+// threads, because the shape alone decides how a sum is cut.
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <numeric>
+
+// ---- lamina/backend/cpu/product_blocks.hpp ----
+
+// One thread's share of a matrix product, cut into blocks that stay in its caches.
+
+#include <algorithm>
+
+// ---- lamina/backend/cpu/product_tile.hpp ----
+
+// The register tile of matrix products, which finishes its sums without leaving the registers.
+
+#include <algorithm>
+#include <array>
+
+namespace lamina::detail::cpu::inline LAMINA_ISA {
+
+// A product reads B in panels of this width.
+inline constexpr Index panel_packets = vector_registers / 8;
+template <concepts::Scalar T>
+inline constexpr Index panel_width = panel_packets * Packet<T>::size;
+
+// Columns of B, which can be read in whole packets.
+template <concepts::Scalar T>
+struct Panels {
+  const T* data;
+  Index row_stride;
+  Index panel_stride;
+};
+
+// c = epilogue(sums), where the rows of `sums` can be read in whole packets.
+template <concepts::Scalar T>
+LAMINA_ONE_COPY void finish_sums(const T* sums, Index sums_stride, const Matrix<T>& c,
+                                 const Epilogue<T>& epilogue) {
+  using P = Packet<T>;
+  // A packet store may alias anything, so whatever the loops read is copied first.
+  T* const first = c.data;
+  const Index rows = c.rows;
+  const Index stride = c.row_stride;
+  const Activation activation = epilogue.activation;
+  const bool accumulate = epilogue.accumulate;
+  for_each_packet<T>(c.columns, [&](Index column, auto lanes) {
+    const P bias = epilogue.bias != nullptr ? P::load(epilogue.bias + column, lanes) : P(0);
+    for (Index row = 0; row < rows; ++row) {
+      T* to = first + row * stride + column;
+      P value = P::load(sums + row * sums_stride + column) + bias;
+      if (accumulate) value += P::load(to, lanes);
+      activate(activation, value).store(to, lanes);
+    }
+  });
+}
+
+// For each step of the depth it loads `Packets` packets of B, which may span several panels, and
+// multiplies them by one element of each of `Rows` rows of A.
+template <concepts::Scalar T, Index Rows, Index Packets>
+class ProductTile {
+  using P = Packet<T>;
+  static constexpr Index width = Packets * P::size;
+
+ public:
+  // Covers the rows of c from `row` on while a whole tile fits, and returns the first one left. The
+  // columns of c need a whole number of tiles.
+  LAMINA_NOINLINE static Index cover(const Matrix<const T>& a, const Panels<T>& b,
+                                     const Matrix<T>& c, const Epilogue<T>& epilogue, Index row) {
+    for (; row + Rows <= c.rows; row += Rows) {
+      const T* panel = b.data;
+      for (Index column = 0; column < c.columns; column += width) {
+        T* corner = c.data + row * c.row_stride + column;
+        ProductTile tile;
+        // Fetching C early needs time to pay, and more of it if C is only written.
+        if (a.columns >= (epilogue.accumulate ? 16 : 65)) prefetch_all(corner, c.row_stride);
+        tile.sum(a, row, panel, b);
+        const T* bias = epilogue.bias != nullptr ? epilogue.bias + column : nullptr;
+        tile.write({corner, Rows, (std::min)(width, c.columns - column), c.row_stride},
+                   {bias, epilogue.activation, epilogue.accumulate});
+        panel += divide_up(Packets, panel_packets) * b.panel_stride;
+      }
+    }
+    return row;
+  }
+
+ private:
+  LAMINA_INLINE static void prefetch_all(const T* corner, Index stride) {
+    LAMINA_UNROLL
+    for (Index n = 0; n < Rows * Packets; ++n) {
+      prefetch_to_write(corner + n / Packets * stride + n % Packets * P::size);
+    }
+  }
+
+  LAMINA_INLINE void sum(const Matrix<const T>& a, Index row, const T* y, const Panels<T>& b) {
+    LAMINA_UNROLL
+    for (P& total : totals_) total = T(0);
+    const T* x = a.data + row * a.row_stride;
+    // The processor's prefetcher follows neither the columns of A nor several short rows, so each
+    // step asks for a line of a later tile.
+    const bool dense = a.row_stride == a.columns;
+    const T* const first = x;
+    std::size_t later = dense ? sizeof(T) * to_size(4 * Rows * a.row_stride) : 2 * alignment;
+    const std::size_t later_step = sizeof(T) * to_size(dense ? Rows : a.column_stride);
+    LAMINA_UNROLL_STEPS
+    for (Index k = a.columns; k > 0; --k, x += a.column_stride, y += b.row_stride) {
+      prefetch_ahead(first, later);
+      later += later_step;
+      P columns[to_size(Packets)];  // NOLINT(modernize-avoid-c-arrays): as for the totals
+      LAMINA_UNROLL
+      for (Index p = 0; p < Packets; ++p) {
+        columns[p] = P::load(y + p / panel_packets * b.panel_stride + p % panel_packets * P::size);
+      }
+      LAMINA_UNROLL
+      for (Index m = 0; m < Rows; ++m) {
+        const P factor = x[m * a.row_stride];
+        LAMINA_UNROLL
+        for (Index p = 0; p < Packets; ++p) {
+          totals_[m * Packets + p] = multiply_add(factor, columns[p], totals_[m * Packets + p]);
+        }
+      }
+    }
+  }
+
+  LAMINA_INLINE void add(const T* from, Index stride) {
+    LAMINA_UNROLL
+    for (Index n = 0; n < Rows * Packets; ++n) {
+      totals_[n] += P::load(from + n / Packets * stride + n % Packets * P::size);
+    }
+  }
+
+  LAMINA_INLINE void store(T* to, Index stride) const {
+    LAMINA_UNROLL
+    for (Index n = 0; n < Rows * Packets; ++n) {
+      totals_[n].store(to + n / Packets * stride + n % Packets * P::size);
+    }
+  }
+
+  // A short last packet and the costly activations are left to a loop that all tiles share.
+  LAMINA_INLINE void write(const Matrix<T> c, const Epilogue<T> epilogue) {
+    const bool rectified = epilogue.activation == Activation::relu;
+    if (c.columns < width || (!rectified && epilogue.activation != Activation::none)) {
+      alignas(alignment) std::array<T, to_size(Rows * width)> sums;
+      store(sums.data(), width);
+      finish_sums<T>(sums.data(), width, {c.data, Rows, c.columns, c.row_stride},
+                     {epilogue.bias, epilogue.activation, epilogue.accumulate});
+      return;
+    }
+    if (epilogue.bias != nullptr) add(epilogue.bias, 0);
+    if (epilogue.accumulate) add(c.data, c.row_stride);
+    if (rectified) {
+      LAMINA_UNROLL
+      for (P& total : totals_) total = activate(Activation::relu, total);
+    }
+    store(c.data, c.row_stride);
+  }
+
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): these are registers, at every level of optimisation
+  P totals_[to_size(Rows * Packets)];
+};
+
+// The rows that fit beside the packets of B and one broadcast. Each takes an address register.
+constexpr Index tallest_tile(Index packets) {
+  return (std::min)(Index{8}, (vector_registers - packets - 2) / packets);
+}
+
+// The number of rows is known only at run time, so each width has a tall tile for most of them and
+// two short ones for the rest.
+template <Index Packets, concepts::Scalar T>
+void cover_rows(const Matrix<const T>& a, const Panels<T>& b, const Matrix<T>& c,
+                const Epilogue<T>& epilogue) {
+  constexpr Index tall = tallest_tile(Packets);
+  Index row = 0;
+  if (c.rows >= tall) row = ProductTile<T, tall, Packets>::cover(a, b, c, epilogue, row);
+  if (c.rows - row >= 2) row = ProductTile<T, 2, Packets>::cover(a, b, c, epilogue, row);
+  if (c.rows > row) ProductTile<T, 1, Packets>::cover(a, b, c, epilogue, row);
+}
+
+template <concepts::Scalar T>
+LAMINA_INLINE Epilogue<T> from_column(const Epilogue<T>& epilogue, Index column) {
+  return {epilogue.bias != nullptr ? epilogue.bias + column : nullptr, epilogue.activation,
+          epilogue.accumulate};
+}
+
+// c = epilogue(a b), where b is whole panels or else a single narrow one.
+template <concepts::Scalar T>
+LAMINA_NOINLINE void multiply_panels(const Matrix<const T>& a, const Panels<T>& b,
+                                     const Matrix<T>& c, const Epilogue<T>& epilogue) {
+  // Two multiply-adds start in a cycle and each takes four, so a lone row needs eight packets.
+  constexpr Index wide = 8 * Packet<T>::size;
+  if (c.rows == 1 && c.columns >= wide) {
+    const Index done = c.columns / wide * wide;
+    ProductTile<T, 1, 8>::cover(a, b, {c.data, 1, done}, epilogue, 0);
+    if (done == c.columns) return;
+    const T* rest = b.data + done / panel_width<T> * b.panel_stride;
+    cover_rows<panel_packets, T>(a, {rest, b.row_stride, b.panel_stride},
+                                 {c.data + done, 1, c.columns - done}, from_column(epilogue, done));
+    return;
+  }
+  const Index packets = divide_up(c.columns, Packet<T>::size);
+  if (packets >= panel_packets) {
+    cover_rows<panel_packets>(a, b, c, epilogue);
+  } else if (packets == 1) {
+    cover_rows<1>(a, b, c, epilogue);
+  } else if constexpr (panel_packets == 4) {
+    (packets == 2 ? cover_rows<2, T> : cover_rows<3, T>)(a, b, c, epilogue);
+  }
+}
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+
+namespace lamina::detail::cpu::inline LAMINA_ISA {
+
+// A block of B is at most this deep, and stays in the second-level cache while A passes by.
+inline constexpr Index panel_depth = 384;
+template <concepts::Scalar T>
+inline constexpr Index block_size = panel_depth * (vector_registers == 32 ? 3 : 6) * panel_width<T>;
+
+// A passes in bands of rows, which are whole tiles of every height. A band is still in the cache
+// when the edge of B has its turn.
+inline constexpr Index band_height = 48;
+
+// If A is transposed, a tile reads a cache line of it at each step. Narrow tiles have too little
+// work to hide that, unless so few lines stay in the first-level cache from panel to panel.
+inline constexpr bool narrow_tiles = panel_packets < 4;
+inline constexpr Index transposed_depth = narrow_tiles ? 128 : panel_depth;
+
+// What a thread needs for a block and a band.
+template <concepts::Scalar T>
+inline constexpr Index block_scratch =
+    block_size<T> + (narrow_tiles ? transposed_depth * band_height : 0);
+
+// With so few rows, no element of B is used often enough to repay a copy.
+inline constexpr Index few_rows = 12;
+
+// B as tiles read it: whole panels, and then the other columns padded to whole packets.
+template <concepts::Scalar T>
+struct Factor {
+  Panels<T> panels;
+  const T* edge;
+  Index edge_stride;
+
+  static Index whole(Index columns) { return columns / panel_width<T> * panel_width<T>; }
+  static Index scalars(Index rows, Index columns) {
+    return rows * round_up(columns, Packet<T>::size);
+  }
+
+  // Some rows and columns of what pack_factor wrote for a matrix that is `depth` deep. The columns
+  // start with a panel, and end with one or with the matrix.
+  static Factor packed(const T* data, Index depth, Index first_row, Range columns) {
+    const Index edge_begin = whole(columns.end);
+    const Index edge_width = round_up(columns.end - edge_begin, Packet<T>::size);
+    return {.panels = {data + columns.begin * depth + first_row * panel_width<T>, panel_width<T>,
+                       depth * panel_width<T>},
+            .edge = data + edge_begin * depth + first_row * edge_width,
+            .edge_stride = edge_width};
+  }
+};
+
+// Copies b into consecutive panels.
+template <concepts::Scalar T>
+LAMINA_NOINLINE void pack_factor(const Matrix<const T>& b, T* to) {
+  using P = Packet<T>;
+  constexpr Index width = panel_width<T>;
+  const Index rows = b.rows;
+  // Contiguous rows are read from end to end.
+  const Index by_rows = b.column_stride == 1 ? Factor<T>::whole(b.columns) : 0;
+  for (Index row = 0; row < rows && by_rows > 0; ++row) {
+    const T* from = b.data + row * b.row_stride;
+    for (Index column = 0; column < by_rows; column += width) {
+      LAMINA_UNROLL
+      for (Index i = 0; i < width; i += P::size) {
+        P::load(from + column + i).store(to + column * rows + row * width + i);
+      }
+    }
+  }
+  for (Index column = by_rows; column < b.columns; column += width) {
+    const Range columns{column, (std::min)(column + width, b.columns)};
+    pack_panel(block_of(b, {0, rows}, columns), to + column * rows,
+               round_up(columns.size(), P::size));
+  }
+}
+
+// Leaves in place as much of b as tiles can read there, unless `copied`.
+template <concepts::Scalar T>
+LAMINA_INLINE Factor<T> factor_of(const Matrix<const T>& b, bool copied, T* scratch) {
+  if (copied || b.column_stride != 1) {
+    pack_factor(b, scratch);
+    return Factor<T>::packed(scratch, b.rows, 0, {0, b.columns});
+  }
+  const Index whole = Factor<T>::whole(b.columns);
+  const Panels<T> panels{b.data, b.row_stride, panel_width<T>};
+  if (b.columns % Packet<T>::size == 0) return {panels, b.data + whole, b.row_stride};
+  pack_factor(block_of(b, {0, b.rows}, {whole, b.columns}), scratch);
+  return {panels, scratch, round_up(b.columns - whole, Packet<T>::size)};
+}
+
+// c = epilogue(a b), with no regard for the caches.
+template <concepts::Scalar T>
+LAMINA_INLINE void multiply_factor(const Matrix<const T>& a, const Factor<T>& b, const Matrix<T>& c,
+                                   const Epilogue<T>& epilogue) {
+  const Index whole = Factor<T>::whole(c.columns);
+  if (whole > 0) multiply_panels<T>(a, b.panels, {c.data, c.rows, whole, c.row_stride}, epilogue);
+  if (whole == c.columns) return;
+  multiply_panels<T>(a, {b.edge, b.edge_stride, 0},
+                     {c.data + whole, c.rows, c.columns - whole, c.row_stride},
+                     from_column(epilogue, whole));
+}
+
+// c = epilogue(a b). If `packed` is not null, it is what pack_factor made of b.
+template <concepts::Scalar T>
+struct Product {
+  const Matrix<const T>& a;
+  const Matrix<const T>& b;
+  const Matrix<T>& c;
+  const Epilogue<T>& epilogue;
+  const T* packed = nullptr;
+
+  // Each block's sums are rounded, so this follows from the whole product and not from a share.
+  Index block_depth() const {
+    if (packed != nullptr) return c.rows == 1 ? 16 * panel_depth : panel_depth;
+    // When B is read in place, the prefetcher can follow only so many of its rows.
+    const bool streamed = c.rows <= few_rows && b.column_stride == 1;
+    if (streamed && b.row_stride > 2 * panel_width<T>) return 16;
+    return a.column_stride == 1 ? panel_depth : transposed_depth;
+  }
+};
+
+template <concepts::Scalar T>
+LAMINA_INLINE void multiply_bands(const Matrix<const T>& a, const Factor<T>& b, const Matrix<T>& c,
+                                  const Epilogue<T>& epilogue, T* scratch) {
+  // Lines that are a multiple of a kilobyte apart fall in too few sets of the cache.
+  const bool copied = narrow_tiles && a.column_stride % (Index{1024} / Index{sizeof(T)}) == 0 &&
+                      a.columns <= transposed_depth && c.columns >= 8 * panel_width<T>;
+  for (Index row = 0; row < c.rows; row += band_height) {
+    const Range rows{row, (std::min)(row + band_height, c.rows)};
+    Matrix<const T> band = block_of(a, rows, {0, a.columns});
+    if (copied) {
+      pack_panel(band.transposed(), scratch, band_height);
+      band = {scratch, band.rows, band.columns, 1, band_height};
+    }
+    multiply_factor(band, b, block_of(c, rows, {0, c.columns}), epilogue);
+  }
+}
+
+// Computes these rows and columns of c. The columns start with a panel.
+template <concepts::Scalar T>
+LAMINA_NOINLINE void multiply_blocks(const Product<T>& p, Range rows, Range columns, T* scratch) {
+  const Index depth = p.a.columns;
+  const Index blocks = divide_up(depth, p.block_depth());
+  const Index step = divide_up(depth, blocks);
+  const bool copied = rows.size() > few_rows && p.b.row_stride > panel_width<T>;
+  const Index width = (std::max)(8 * Packet<T>::size, Factor<T>::whole(block_size<T> / step));
+
+  for (Index column = columns.begin; column < columns.end; column += width) {
+    const Range strip{column, (std::min)(column + width, columns.end)};
+    Epilogue<T> partial{.accumulate = p.epilogue.accumulate};
+    for (Index k = 0; k < depth; k += step) {
+      const Range inner{k, (std::min)(k + step, depth)};
+      if (inner.end == depth) {
+        partial =
+            from_column<T>({p.epilogue.bias, p.epilogue.activation, partial.accumulate}, column);
+      }
+      const Factor<T> b = p.packed != nullptr
+                              ? Factor<T>::packed(p.packed, depth, k, strip)
+                              : factor_of(block_of(p.b, inner, strip), copied, scratch);
+      multiply_bands(block_of(p.a, rows, inner), b, block_of(p.c, rows, strip), partial,
+                     scratch + block_size<T>);
+      partial.accumulate = true;
+    }
+  }
+}
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+
+// ---- lamina/backend/cpu/row_sums.hpp ----
+
+// Sums of a matrix's rows, which are the gradients of biases.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+namespace lamina::detail::cpu::inline LAMINA_ISA {
+
+// The rows of dy, or with an activation, those of the gradient dz before it, which are written on
+// the way. The three matrices have the same strides.
+template <concepts::Scalar T>
+struct RowSums {
+  using P = Packet<T>;
+
+  Matrix<const T> dy;
+  Activation activation = Activation::none;
+  const T* y = nullptr;
+  T* dz = nullptr;
+
+  // Tall matrices are cut into pieces by their size alone, so the sums are the same on any number
+  // of threads. `sums` may be null.
+  LAMINA_NOINLINE void add_to(const Queue<Cpu>& queue, T* sums) const {
+    constexpr Index room = 8192;
+    constexpr Index least_for_a_piece = Index{1} << 14;
+    alignas(alignment) std::array<T, room> partials;
+    const Index size = dy.rows * dy.columns;
+    if (size == 0) return;
+    if (size < 2 * least_for_a_piece && dy.columns <= strip) {
+      sum({0, dy.rows}, {0, dy.columns}, partials.data());
+      add({partials.data(), 1, dy.columns}, sums);
+      return;
+    }
+
+    const Index strips = divide_up(dy.columns, strip);
+    const Index stride = round_up(dy.columns, alignment / sizeof(T));
+    const Index most = (std::min)({room / stride, dy.rows, size / least_for_a_piece});
+    const auto pieces = static_cast<Index>(std::bit_floor(to_size(most) | 1U));
+    const Index tasks = pieces * strips;
+    parallel_for(queue, tasks, size / tasks * streaming_cost, [&](Range mine, Index /*part*/) {
+      alignas(alignment) std::array<T, strip> own;
+      for (Index task = mine.begin; task < mine.end; ++task) {
+        const Index piece = task / strips;
+        const Range columns = piece_of(dy.columns, task % strips, strip);
+        T* to = pieces > 1 ? partials.data() + piece * stride + columns.begin : own.data();
+        sum(share_of(dy.rows, piece, pieces), columns, to);
+        if (pieces == 1 && sums != nullptr) add({to, 1, columns.size()}, sums + columns.begin);
+      }
+    });
+    if (pieces > 1) add({partials.data(), pieces, dy.columns, stride}, sums);
+  }
+
+ private:
+  static constexpr Index strip = 512;
+
+  LAMINA_NOINLINE static void add(const Matrix<const T>& partials, T* sums) {
+    if (sums == nullptr) return;
+    for_each_packet<T>(partials.columns, [&](Index column, auto lanes) {
+      P total = T(0);
+      for (Index row = 0; row < partials.rows; ++row) {
+        total += P::load(partials.data + row * partials.row_stride + column);
+      }
+      (total + P::load(sums + column, lanes)).store(sums + column, lanes);
+    });
+  }
+
+  // Writes whole packets.
+  LAMINA_NOINLINE void sum(Range rows, Range columns, T* to) const {
+    if (activation == Activation::none) {
+      sum_with(known_activation<Activation::none>, rows, columns, to);
+    } else if (activation == Activation::relu) {
+      sum_with(known_activation<Activation::relu>, rows, columns, to);
+    } else {
+      sum_with(activation, rows, columns, to);
+    }
+  }
+
+  // It goes along a few rows at once, so that memory is read in order.
+  LAMINA_INLINE void sum_with(auto kind, Range rows, Range columns, T* to) const {
+    const Index group = dy.row_stride <= 256 ? 32 : 8;
+    const RowSums own = *this;  // which no store can change
+    for (Index row = rows.begin; row < rows.end; row += group) {
+      const Index count = (std::min)(group, rows.end - row);
+      for_each_packet<T>(columns.size(), [&](Index column, auto lanes) {
+        P total = T(0);
+        Index at = row * own.dy.row_stride + columns.begin + column;
+        for (Index i = 0; i < count; ++i, at += own.dy.row_stride) {
+          P term = P::load(own.dy.data + at, lanes);
+          if (kind != Activation::none) {
+            term = activation_gradient(kind, P::load(own.y + at, lanes), term);
+            term.store(own.dz + at, lanes);
+          }
+          total += term;
+        }
+        (row == rows.begin ? total : total + P::load(to + column)).store(to + column);
+      });
+    }
+  }
+};
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+
+// ---- lamina/backend/cpu/skinny_products.hpp ----
+
+// Products with very few rows or columns, in which a packet holds several steps of the depth.
+
+#include <algorithm>
+#include <array>
+
+namespace lamina::detail::cpu::inline LAMINA_ISA {
+
+inline constexpr Index most_dotted = 8;
+
+// Writes the dot product of row i of `few` and row j of `many` to sums[i * few_stride + j *
+// many_stride]. The rows of both are contiguous.
+template <concepts::Scalar T>
+LAMINA_NOINLINE void dot_rows(const Matrix<const T>& few, const Matrix<const T>& many, T* sums,
+                              Index few_stride, Index many_stride) {
+  using P = Packet<T>;
+  constexpr Index group = 4;
+  for (Index j = 0; j < many.rows; j += group) {
+    for (Index i = 0; i < few.rows; i += 2) {
+      // A group that overhangs repeats its last row.
+      const auto few_row = [&](Index n) { return (std::min)(i + n / group, few.rows - 1); };
+      const auto many_row = [&](Index n) { return (std::min)(j + n % group, many.rows - 1); };
+      P totals[2 * group];  // NOLINT(modernize-avoid-c-arrays): these are registers
+      LAMINA_UNROLL
+      for (P& total : totals) total = T(0);
+      for_each_packet<T>(few.columns, [&](Index k, auto lanes) {
+        LAMINA_UNROLL
+        for (Index n = 0; n < 2 * group; ++n) {
+          totals[n] = multiply_add(P::load(few.data + few_row(n) * few.row_stride + k, lanes),
+                                   P::load(many.data + many_row(n) * many.row_stride + k, lanes),
+                                   totals[n]);
+        }
+      });
+      LAMINA_UNROLL
+      for (Index n = 0; n < 2 * group; ++n) {
+        sums[few_row(n) * few_stride + many_row(n) * many_stride] = totals[n].sum();
+      }
+    }
+  }
+}
+
+// Tiles would have to transpose all of B for these few rows. A sum across lanes costs as much as
+// transposing a packet or two.
+template <concepts::Scalar T>
+bool suits_dotted_rows(const Product<T>& p) {
+  return p.c.rows <= most_dotted && p.a.column_stride == 1 && p.b.column_stride != 1 &&
+         p.a.columns >= p.c.rows * Packet<T>::size;
+}
+
+// Tiles would leave most of their lanes idle on these few columns.
+template <concepts::Scalar T>
+bool suits_dotted_columns(const Product<T>& p) {
+  constexpr Index sum_across_lanes = 12;  // in multiply-adds
+  const Index depth = p.a.columns;
+  return p.c.columns <= most_dotted && p.a.column_stride == 1 &&
+         round_up(p.c.columns, 2) * (depth / Packet<T>::size + sum_across_lanes) < depth &&
+         (p.b.row_stride == 1 || p.c.columns * depth <= block_size<T>);
+}
+
+template <concepts::Scalar T>
+LAMINA_NOINLINE void multiply_dotted(const Queue<Cpu>& queue, const Product<T>& p,
+                                     bool few_rows_of_a, const PerPart<T>& scratch) {
+  constexpr Index piece = 16;
+  const Index depth = p.a.columns;
+  const Index length = few_rows_of_a ? p.c.columns : p.c.rows;
+  const Index cost = piece * depth * streaming_cost;
+  parallel_for(queue, divide_up(length, piece), cost, [&](Range mine, Index part) {
+    Matrix<const T> columns_of_b = p.b.transposed();
+    if (columns_of_b.column_stride != 1) {
+      transpose_into(p.b, scratch[part], depth);
+      columns_of_b = {scratch[part], p.b.columns, depth};
+    }
+    std::array<T, piece * piece> sums{};
+    for (Index i = mine.begin; i < mine.end; ++i) {
+      const Range some = piece_of(length, i, piece);
+      const Range rows = few_rows_of_a ? Range{0, p.c.rows} : some;
+      const Range columns = few_rows_of_a ? some : Range{0, p.c.columns};
+      const Matrix<const T> left = block_of(p.a, rows, {0, depth});
+      const Matrix<const T> right = block_of(columns_of_b, columns, {0, depth});
+      if (few_rows_of_a) {
+        dot_rows(left, right, sums.data(), piece, 1);
+      } else {
+        dot_rows(right, left, sums.data(), 1, piece);
+      }
+      finish_sums(sums.data(), piece, block_of(p.c, rows, columns),
+                  from_column(p.epilogue, columns.begin));
+    }
+  });
+}
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA
 
 namespace lamina::detail {
 namespace cpu::inline LAMINA_ISA {
 
-// The number of rows is known only at run time, so each width of panel has a tall tile for most of
-// them and two short ones for the rest.
-template <concepts::Scalar T, Index Packets>
-inline constexpr std::array<Tile<T>, 3> product_tiles{
-    tile_of<T, TileShape{(std::min)(most_tile_rows, most_tile_positions(Packets)), 1, Packets}>,
-    tile_of<T, TileShape{2, 1, Packets}>, tile_of<T, TileShape{1, 1, Packets}>};
-
-// A product goes through B in panels of this size, each of which stays in the second-level cache.
-inline constexpr Index panel_packets = vector_registers / 8;
-inline constexpr Index panel_depth = 384;
+// Shares a product out among the threads.
 template <concepts::Scalar T>
-inline constexpr Index panel_width = panel_packets * Packet<T>::size;
+class Multiplier {
+  using P = Packet<T>;
 
-template <concepts::Scalar T>
-const std::array<Tile<T>, 3>& tiles_for(Index columns) {
-  const Index packets = divide_up(columns, Packet<T>::size);
-  if constexpr (panel_packets == 4) {
-    if (packets == 4) return product_tiles<T, 4>;
-    if (packets == 3) return product_tiles<T, 3>;
-  }
-  return packets == 2 ? product_tiles<T, 2> : product_tiles<T, 1>;
-}
+ public:
+  explicit Multiplier(Queue<Cpu>& queue)
+      : scratch_(queue.workspace, queue.threads, block_scratch<T>),
+        partials_(queue.workspace.take<T>(room)),
+        queue_(queue) {}
 
-// c = epilogue(a b), where b is at most one panel.
-template <concepts::Scalar T>
-void multiply_panel(const Matrix<const T>& a, Matrix<const T> b, const Matrix<T>& c,
-                    const Epilogue<T>& epilogue, T* scratch) {
-  const auto& tiles = tiles_for<T>(b.columns);
-  const Index width = tiles[0].columns;
-  const bool readable = b.column_stride == 1 && b.columns == width;
-  const bool worth_packing = b.row_stride != width && a.rows > 2 * tiles[0].rows;
-  if (!readable || worth_packing) {
-    pack_panel(b, scratch, width);
-    b = {scratch, b.rows, b.columns, width};
+  LAMINA_INLINE void run(const Product<T>& p) const {
+    const Index depth = p.a.columns;
+    if (p.packed != nullptr) {
+      in_shares(p, 1);
+      return;
+    }
+    if (const bool rows = suits_dotted_rows(p); rows || suits_dotted_columns(p)) {
+      multiply_dotted(queue_, p, rows, scratch_);
+    } else if (suits_turning(p)) {
+      turned(p);
+    } else if (depth <= panel_depth && depth * p.b.row_stride <= nearby &&
+               depth * p.c.columns <= nearby && cost_of(p) < 2 * least_for_a_thread) {
+      // So small a product would notice the cost of planning its blocks.
+      multiply_factor(p.a, factor_of(p.b, false, scratch_[0]), p.c, p.epilogue);
+    } else if (slabs_of(p) > 1) {
+      const Matrix<const T> sums = into_partials(p.a, p.b);
+      finish_sums(sums.data, sums.row_stride, p.c, p.epilogue);
+    } else {
+      in_shares(p, 1);
+    }
   }
 
-  Index row = 0;
-  for (const Tile<T>& tile : tiles) {
-    const Index height = (a.rows - row) / tile.rows * tile.rows;
-    if (height == 0) continue;
-    multiply_grid(tile, {.height = height,
-                         .width = 1,
-                         .columns = c.columns,
-                         .a = a.data + row * a.row_stride,
-                         .a_row = a.row_stride,
-                         .b = b.data,
-                         .b_panel = 0,
-                         .walk = {.inner = {b.rows, a.column_stride, b.row_stride}},
-                         .c = c.data + row * c.row_stride,
-                         .c_row = c.row_stride,
-                         .c_step = 0,
-                         .epilogue = epilogue});
-    row += height;
-  }
-}
+ private:
+  static constexpr Index room = Index{1} << 16;                   // for partial results
+  static constexpr Index nearby = (Index{32} << 10) / sizeof(T);  // fits in the first-level cache
 
-// The same, where b is one panel wide and of any depth.
-template <concepts::Scalar T>
-void multiply_strip(const Matrix<const T>& a, const Matrix<const T>& b, const Matrix<T>& c,
-                    const Epilogue<T>& epilogue, T* scratch) {
-  const Index panels = (std::max)(Index{1}, divide_up(b.rows, panel_depth));
-  for (Index panel = 0; panel < panels; ++panel) {
-    const Range depth = share_of(b.rows, panel, panels);
-    Epilogue<T> partial = panel == panels - 1 ? epilogue : Epilogue<T>{};
-    partial.accumulate = panel > 0 || epilogue.accumulate;
-    multiply_panel(block_of(a, {0, a.rows}, depth), block_of(b, depth, {0, b.columns}), c, partial,
-                   scratch);
+  static Index cost_of(const Product<T>& p) {
+    return (p.c.rows + streaming_cost / 2) * (p.a.columns + streaming_cost / 2) *
+           round_up(p.c.columns, P::size);
   }
-}
+
+  // A small result of a great depth, such as a weight's gradient over many samples, is the sum of
+  // several products, so that no thread has to read all of a factor.
+  static Index slabs_of(const Product<T>& p) {
+    constexpr Index least_depth = 512;
+    const Index most = (std::min)(
+        {Index{32}, p.a.columns / least_depth, room / Factor<T>::scalars(p.c.rows, p.c.columns)});
+    return static_cast<Index>(std::bit_floor(to_size(most) | 1U));
+  }
+
+  // The transpose of a narrow result fills its packets, and reads A in the order that it is stored.
+  static bool suits_turning(const Product<T>& p) {
+    return p.a.row_stride == 1 && p.c.columns <= few_rows && p.c.rows >= 2 * P::size &&
+           p.a.columns >= 4 * p.c.columns && p.epilogue.activation == Activation::none &&
+           p.epilogue.bias == nullptr;
+  }
+
+  LAMINA_NOINLINE void turned(const Product<T>& p) const {
+    constexpr Index height = room / 16;
+    static_assert(few_rows <= 16);
+    for (Index first = 0; first < p.c.rows; first += height) {
+      const Range rows{first, (std::min)(first + height, p.c.rows)};
+      const Matrix<const T> sums =
+          into_partials(p.b.transposed(), block_of(p.a, rows, {0, p.a.columns}).transposed());
+      for (Index column = 0; column < p.c.columns; ++column) {
+        const T* from = sums.data + column * sums.row_stride;
+        T* to = p.c.data + first * p.c.row_stride + column;
+        const Index stride = p.c.row_stride;
+        if (!p.epilogue.accumulate) {
+          for (Index row = 0; row < rows.size(); ++row) to[row * stride] = 0;
+        }
+        for (Index row = 0; row < rows.size(); ++row) to[row * stride] += from[row];
+      }
+    }
+  }
+
+  // a b, in rows of whole packets.
+  LAMINA_NOINLINE Matrix<const T> into_partials(const Matrix<const T>& a,
+                                                const Matrix<const T>& b) const {
+    const Index stride = round_up(b.columns, P::size);
+    const Matrix<T> first{partials_, a.rows, b.columns, stride};
+    const Epilogue<T> nothing{};
+    const Product<T> p{a, b, first, nothing};
+    const Index slabs = slabs_of(p);
+    const Index size = a.rows * stride;
+    if (stride != b.columns) std::fill_n(partials_, slabs * size, T(0));
+    in_shares(p, slabs);
+    for (Index i = 0; i < size && slabs > 1; i += P::size) {
+      P total = T(0);
+      for (Index slab = 0; slab < slabs; ++slab) total += P::load(partials_ + slab * size + i);
+      total.store(partials_ + i);
+    }
+    return {partials_, a.rows, b.columns, stride};
+  }
+
+  // How many of `shares` lie side by side, so that the slowest has least to compute and to read.
+  static Index strips_for(const Product<T>& p, Index shares) {
+    const Index panels = divide_up(p.c.columns, panel_width<T>);
+    Index best = 1;
+    Index least = -1;
+    for (Index strips = 1; strips <= (std::min)(shares, panels); ++strips) {
+      if (shares % strips != 0) continue;
+      const Index rows = divide_up(p.c.rows, shares / strips);
+      const Index columns = (std::min)(p.c.columns, divide_up(panels, strips) * panel_width<T>);
+      // B is copied, but A is only read.
+      Index cost = rows * columns + streaming_cost * (rows / 2 + columns);
+      // Where two threads meet in a row of C, each one's prefetcher takes the other's lines.
+      if (strips > 1) cost += rows * 128 * streaming_cost / p.a.columns;
+      if (least < 0 || cost < least) {
+        least = cost;
+        best = strips;
+      }
+    }
+    return best;
+  }
+
+  // Each slab of the depth has a result of its own, and they follow one another.
+  LAMINA_NOINLINE void in_shares(const Product<T>& p, Index slabs) const {
+    const Index cost = cost_of(p);
+    if (slabs == 1 && (queue_.threads == 1 || cost < 2 * least_for_a_thread)) {
+      multiply_blocks(p, {0, p.c.rows}, {0, p.c.columns}, scratch_[0]);
+      return;
+    }
+    const Index parts = parts_for(queue_, cost, 1);
+    const Index shares = parts / std::gcd(parts, slabs);
+    const Index strips = strips_for(p, shares);
+    const Index panels = divide_up(p.c.columns, panel_width<T>);
+    const Index tasks = slabs * shares;
+    parallel_for(queue_, tasks, divide_up(cost, tasks), [&](Range mine, Index part) {
+      for (Index task = mine.begin; task < mine.end; ++task) {
+        const Index slab = task / shares;
+        const Range inner = share_of(p.a.columns, slab, slabs);
+        const Range rows = share_of(p.c.rows, task % shares / strips, shares / strips);
+        const Range own = share_of(panels, task % strips, strips);
+        if (rows.size() == 0) continue;
+        Matrix<T> result = p.c;
+        result.data += slab * p.c.rows * p.c.row_stride;
+        multiply_blocks<T>(
+            {block_of(p.a, {0, p.a.rows}, inner), block_of(p.b, inner, {0, p.b.columns}), result,
+             p.epilogue, p.packed},
+            rows, {own.begin * panel_width<T>, (std::min)(own.end * panel_width<T>, p.c.columns)},
+            scratch_[part]);
+      }
+    });
+  }
+
+  PerPart<T> scratch_;
+  T* partials_;
+  const Queue<Cpu>& queue_;
+};
 
 }  // namespace cpu::inline LAMINA_ISA
 
@@ -7284,54 +8987,40 @@ template <concepts::Scalar T>
 struct Matrices<Cpu, T> {
   // For any product.
   static std::size_t workspace(Queue<Cpu> queue) {
-    take_panels(queue);
+    const cpu::Multiplier<T> multiplier{queue};
     return queue.workspace.used();
   }
 
-  // No sum is split between threads, so the result does not depend on their number.
-  LAMINA_NOINLINE static void multiply(Queue<Cpu> queue, Matrix<const T> a, Matrix<const T> b,
-                                       const Matrix<T>& c, const Epilogue<T>& epilogue) {
+  LAMINA_NOINLINE static void multiply(Queue<Cpu> queue, const Matrix<const T>& a,
+                                       const Matrix<const T>& b, const Matrix<T>& c,
+                                       const Epilogue<T>& epilogue, const T* prepared = nullptr) {
     if (c.rows == 0 || c.columns == 0) return;
-    // Operands of no depth may be null, and a null pointer takes no offset.
-    if (a.columns == 0) a.row_stride = b.column_stride = 0;
-    const cpu::PerPart<T> panels = take_panels(queue);
-    // Every band of rows packs the same panels again, so rows are cut only as much as it takes to
-    // give the threads equal work.
-    const Index strips = divide_up(c.columns, cpu::panel_width<T>);
-    const Index cost = c.rows * a.columns * round_up(c.columns, cpu::Packet<T>::size);
-    const Index parts = cpu::parts_for(queue, strips * c.rows, cost / (strips * c.rows));
-    const bool even = c.columns % cpu::panel_width<T> == 0;
-    const Index bands = strips >= 8 * parts ? 1 : parts / (even ? std::gcd(strips, parts) : 1);
-
-    const Index tasks = bands * strips;
-    cpu::parallel_for(queue, tasks, divide_up(cost, tasks), [&](Range mine, Index part) {
-      for (Index task = mine.begin; task < mine.end; ++task) {
-        const Range rows = share_of(c.rows, task / strips, bands);
-        const Range columns = cpu::piece_of(c.columns, task % strips, cpu::panel_width<T>);
-        Epilogue<T> shifted = epilogue;
-        if (shifted.bias != nullptr) shifted.bias += columns.begin;
-        cpu::multiply_strip(cpu::block_of(a, rows, {0, a.columns}),
-                            cpu::block_of(b, {0, b.rows}, columns), cpu::block_of(c, rows, columns),
-                            shifted, panels[part]);
-      }
-    });
+    const cpu::Multiplier<T> multiplier{queue};
+    if (a.columns > 0) {
+      multiplier.run({a, b, c, epilogue, prepared});
+      return;
+    }
+    // Operands of no depth may be null, so they are not touched.
+    const std::array<T, to_size(cpu::Packet<T>::size)> zeros{};
+    for (Index i = 0; i * cpu::Packet<T>::size < c.columns; ++i) {
+      const Range columns = cpu::piece_of(c.columns, i, cpu::Packet<T>::size);
+      cpu::finish_sums(zeros.data(), 0, cpu::block_of(c, {0, c.rows}, columns),
+                       cpu::from_column(epilogue, columns.begin));
+    }
   }
 
-  // The rows of a are contiguous.
-  LAMINA_NOINLINE static void add_rows(Queue<Cpu> queue, const Matrix<const T>& a, T* sums) {
-    using P = cpu::Packet<T>;
-    const Index cost = a.rows * P::size * cpu::streaming_cost;
-    cpu::parallel_for(queue, divide_up(a.columns, P::size), cost, [&](Range mine, Index /*part*/) {
-      for (Index packet = mine.begin; packet < mine.end; ++packet) {
-        const Range columns = cpu::piece_of(a.columns, packet, P::size);
-        P total = T(0);
-        for (Index row = 0; row < a.rows; ++row) {
-          total += P::load(a.data + row * a.row_stride + columns.begin, columns.size());
-        }
-        total += P::load(sums + columns.begin, columns.size());
-        total.store(sums + columns.begin, columns.size());
-      }
-    });
+  static Index prepare(const Matrix<const T>& b, T* to) {
+    if (to != nullptr) cpu::pack_factor(b, to);
+    return cpu::Factor<T>::scalars(b.rows, b.columns);
+  }
+
+  static void add_rows(Queue<Cpu> queue, const Matrix<const T>& a, T* sums) {
+    cpu::RowSums<T>{a}.add_to(queue, sums);
+  }
+
+  static void undo_activation(Queue<Cpu> queue, Activation activation, const T* y,
+                              const Matrix<const T>& dy, T* dz, T* sums) {
+    cpu::RowSums<T>{dy, activation, y, dz}.add_to(queue, sums);
   }
 
   LAMINA_NOINLINE static void transpose(Queue<Cpu> queue, const T* in, T* out, Index count,
@@ -7343,10 +9032,1403 @@ struct Matrices<Cpu, T> {
       }
     });
   }
+};
+
+}  // namespace lamina::detail
+
+namespace lamina::detail::cpu::inline LAMINA_ISA {
+
+template <concepts::Scalar T>
+class TapwiseConvolution {
+ public:
+  // Takes its scratch memory from the queue.
+  TapwiseConvolution(Queue<Cpu>& queue, const Geometry& geometry, Index batch, bool backward)
+      : g_(geometry),
+        pixels_(g_.y.out() * g_.x.out()),
+        backward_(backward),
+        gathers_(!is_pointwise(g_.y) || !is_pointwise(g_.x)),
+        parts_(gathers_ ? parts_for(queue, batch * pixels_ * g_.depth(), g_.out_channels) : 1),
+        team_(gathers_ ? 1 : queue.threads),
+        chunk_(std::clamp(batch * pixels_, Index{1}, Index{512} * team_)),
+        gathered_(queue.workspace, parts_, gathers_ ? chunk_ * g_.in_channels : 0),
+        dz_(queue.workspace.take<T>(backward ? batch * g_.out_size() : 0)),
+        scratch_(queue.workspace, parts_, static_cast<Index>(Products::workspace({team_}))) {}
+
+  Index prepared_size() const { return taps() * prepared_tap(); }
+  void prepare(Queue<Cpu> /*queue*/, const T* weight, T* to) const {
+    for (Index tap = 0; tap < taps(); ++tap) {
+      Products::prepare(tap_of(weight, tap), to + tap * prepared_tap());
+    }
+  }
+
+  LAMINA_NOINLINE void run(Queue<Cpu> queue, const ConvolutionOperands<T>& op) const {
+    if (op.batch == 0) return;
+    const Index windows = op.batch * pixels_;
+    const T* dz = backward_ ? undo_activation(queue, op) : nullptr;
+    // With few windows each, threads share out channels, so that none reads all the filters.
+    const bool many = windows >= 96 * parts_;
+    // Each thread gathers what it multiplies, so they neither wait nor pass data between them.
+    parallel_for(queue, parts_, least_for_a_thread, [&](Range /*mine*/, Index part) {
+      if (!backward_) {
+        const bool by_windows = op.prepared != nullptr || many;
+        forward(op, by_windows ? share_of(windows, part, parts_) : Range{0, windows},
+                by_windows ? Range{0, g_.out_channels} : packets_of(g_.out_channels, part), part);
+        return;
+      }
+      if (op.dweight != nullptr) weight_gradient(op, dz, packets_of(g_.depth(), part), part);
+      if (op.dx == nullptr) return;
+      const bool even = op.batch % parts_ == 0 || op.batch >= 8 * parts_;
+      const bool by_samples = even && many;
+      input_gradient(op, dz, by_samples ? share_of(op.batch, part, parts_) : Range{0, op.batch},
+                     by_samples ? Range{0, g_.in_channels} : packets_of(g_.in_channels, part),
+                     part);
+    });
+  }
 
  private:
-  static cpu::PerPart<T> take_panels(Queue<Cpu>& queue) {
-    return {queue.workspace, queue.threads, cpu::panel_depth * cpu::panel_width<T>};
+  using P = Packet<T>;
+  using Products = Matrices<Cpu, T>;
+
+  static bool is_pointwise(const Slide& slide) {
+    return slide.kernel == 1 && slide.stride == 1 && slide.padding == 0 && slide.out() == slide.in;
+  }
+
+  Index taps() const { return g_.y.kernel * g_.x.kernel; }
+  Index prepared_tap() const { return Products::prepare(tap_of<const T>(nullptr, 0), nullptr); }
+  Queue<Cpu> queue_of(Index part) const { return {team_, Workspace{scratch_[part]}}; }
+
+  template <concepts::ViewElement E>
+  Matrix<E> tap_of(E* weight, Index tap) const {
+    return {weight + tap * g_.in_channels * g_.out_channels, g_.in_channels, g_.out_channels};
+  }
+
+  // A part's share of `count` channels, in whole packets.
+  Range packets_of(Index count, Index part) const {
+    const Range packets = share_of(divide_up(count, P::size), part, parts_);
+    return {packets.begin * P::size, (std::min)(count, packets.end * P::size)};
+  }
+
+  void for_each_chunk(Range windows, const std::invocable<Range> auto& body) const {
+    const Index chunks = divide_up(windows.size(), chunk_);
+    for (Index chunk = 0; chunk < chunks; ++chunk) {
+      const Range some = share_of(windows.size(), chunk, chunks);
+      body(Range{windows.begin + some.begin, windows.begin + some.end});
+    }
+  }
+
+  void forward(const ConvolutionOperands<T>& op, Range all, Range filters, Index part) const {
+    if (filters.size() <= 0) return;
+    const Range channels{0, g_.in_channels};
+    const Matrix<T> y{op.y, op.batch * pixels_, g_.out_channels};
+    const T* weight = op.prepared != nullptr ? op.prepared : op.weight;
+    for_each_chunk(all, [&](Range windows) {
+      for (Index tap = 0; tap < taps(); ++tap) {
+        const Epilogue<T> last = from_column<T>({op.bias, op.activation, tap > 0}, filters.begin);
+        Products::multiply(queue_of(part), gather(op.x, windows, channels, tap, part),
+                           block_of(tap_of(weight, tap), channels, filters),
+                           block_of(y, windows, filters),
+                           tap + 1 == taps() ? last : Epilogue<T>{.accumulate = tap > 0},
+                           op.prepared != nullptr ? weight + tap * prepared_tap() : nullptr);
+      }
+    });
+  }
+
+  // Returns dz, and adds to the bias's gradient.
+  const T* undo_activation(Queue<Cpu> queue, const ConvolutionOperands<T>& op) const {
+    const Matrix<const T> dy{op.dy, op.batch * pixels_, g_.out_channels};
+    if (op.activation != Activation::none) {
+      Products::undo_activation(queue, op.activation, op.y, dy, dz_, op.dbias);
+      return dz_;
+    }
+    if (op.dbias != nullptr) Products::add_rows(queue, dy, op.dbias);
+    return op.dy;
+  }
+
+  Matrix<const T> rows_of(const T* dz, Range windows) const {
+    return {dz + windows.begin * g_.out_channels, windows.size(), g_.out_channels};
+  }
+
+  // For these rows of all the taps.
+  void weight_gradient(const ConvolutionOperands<T>& op, const T* dz, Range rows,
+                       Index part) const {
+    for_each_chunk({0, op.batch * pixels_}, [&](Range windows) {
+      for (Index tap = 0; tap < taps(); ++tap) {
+        const Range channels{(std::max)(Index{0}, rows.begin - tap * g_.in_channels),
+                             (std::min)(g_.in_channels, rows.end - tap * g_.in_channels)};
+        if (channels.size() <= 0) continue;
+        Products::multiply(queue_of(part), gather(op.x, windows, channels, tap, part).transposed(),
+                           rows_of(dz, windows),
+                           block_of(tap_of(op.dweight, tap), channels, {0, g_.out_channels}),
+                           {.accumulate = true});
+      }
+    });
+  }
+
+  void input_gradient(const ConvolutionOperands<T>& op, const T* dz, Range samples, Range channels,
+                      Index part) const {
+    const Index count = channels.size();
+    if (count <= 0) return;
+    if (gathers_) start_dx(op, samples, channels);
+    for_each_chunk({samples.begin * pixels_, samples.end * pixels_}, [&](Range windows) {
+      for (Index tap = 0; tap < taps(); ++tap) {
+        T* to = gathers_ ? gathered_[part] : op.dx + windows.begin * count;
+        Products::multiply(
+            queue_of(part), rows_of(dz, windows),
+            block_of(tap_of(op.weight, tap), channels, {0, g_.out_channels}).transposed(),
+            {to, windows.size(), count}, {.bias = gathers_ ? nullptr : op.dx_bias});
+        if (!gathers_) return;
+        for_each_window(
+            windows, tap, [to, count, dx = op.dx + channels.begin](Index row, Index at) {
+              for_each_packet<T>(at < 0 ? 0 : count, [=](Index i, auto lanes) {
+                const P sum = P::load(dx + at + i, lanes) + P::load(to + row * count + i, lanes);
+                sum.store(dx + at + i, lanes);
+              });
+            });
+      }
+    });
+  }
+
+  void start_dx(const ConvolutionOperands<T>& op, Range samples, Range channels) const {
+    const Index step = g_.in_channels;
+    const T* bias = op.dx_bias;
+    for (Index at = samples.begin * g_.in_size(); at < samples.end * g_.in_size(); at += step) {
+      for_each_packet<T>(channels.size(), [=, dx = op.dx + at](Index i, auto lanes) {
+        const Index channel = channels.begin + i;
+        (bias != nullptr ? P::load(bias + channel, lanes) : P(0)).store(dx + channel, lanes);
+      });
+    }
+  }
+
+  // Calls visit(place among the windows, offset of the pixel under the tap), or with -1 for
+  // padding.
+  void for_each_window(Range windows, Index tap, std::invocable<Index, Index> auto visit) const {
+    const Geometry g = g_;
+    const Index width = g.x.out();
+    const Index height = g.y.out();
+    for (Index window = windows.begin; window < windows.end;) {
+      const Index row = window / width;
+      const Index y = g.y.start(row % height) + tap / g.x.kernel * g.y.dilation;
+      const Index first_pixel = (row / height * g.y.in + y) * g.x.in;
+      Index x = g.x.start(window % width) + tap % g.x.kernel * g.x.dilation;
+      const Index end = (std::min)(windows.end, (row + 1) * width);
+      for (; window < end; ++window, x += g.x.stride) {
+        const bool inside = y >= 0 && y < g.y.in && x >= 0 && x < g.x.in;
+        visit(window - windows.begin, inside ? (first_pixel + x) * g.in_channels : -1);
+      }
+    }
+  }
+
+  // Some channels of the pixels under one tap.
+  LAMINA_NOINLINE Matrix<const T> gather(const T* x, Range windows, Range channels, Index tap,
+                                         Index part) const {
+    const Index count = channels.size();
+    if (!gathers_) return {x + windows.begin * count, windows.size(), count};
+    T* to = gathered_[part];
+    for_each_window(windows, tap, [to, count, from = x + channels.begin](Index row, Index at) {
+      for_each_packet<T>(count, [=](Index i, auto lanes) {
+        (at < 0 ? P(0) : P::load(from + at + i, lanes)).store(to + row * count + i, lanes);
+      });
+    });
+    return {to, windows.size(), count};
+  }
+
+  Geometry g_;
+  Index pixels_;  // of one output
+  bool backward_;
+  bool gathers_;  // If not, it is one part, whose products share out their own work.
+  Index parts_;
+  int team_;     // the threads of each product
+  Index chunk_;  // of windows
+  PerPart<T> gathered_;
+  T* dz_;
+  PerPart<std::byte> scratch_;
+};
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+
+// ---- lamina/backend/cpu/winograd_backward.hpp ----
+
+// The gradients of Winograd's convolution: each of its stages transposed, last first. One transform
+// of dz, the gradient before the fused activation, serves the input's gradient and the weight's.
+
+#include <algorithm>
+#include <array>
+
+// ---- lamina/backend/cpu/winograd_forward.hpp ----
+
+// Winograd's convolution, for 3x3 and 5x5 kernels of stride 1. A tile of 6x6 inputs gives 4x4 or
+// 2x2 outputs from 36 products over the channels, in place of 144 or 100.
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+// ---- lamina/backend/cpu/winograd_tiles.hpp ----
+
+// How Winograd's convolution cuts images into tiles, and where it keeps their transforms.
+
+#include <algorithm>
+#include <array>
+#include <type_traits>
+
+// ---- lamina/backend/cpu/slab.hpp ----
+
+// Products of matrices that are stored as [packet of columns][row][lane]. In that order every
+// address inside a register tile is a constant, whatever the sizes, so the tiles are compiled once.
+
+#include <algorithm>
+#include <bit>
+
+namespace lamina::detail::cpu::inline LAMINA_ISA {
+
+template <concepts::Scalar T>
+struct Slab {
+  T* data;
+  Index rows;
+  Index columns;
+  Index pitch;  // from one packet of columns to the next. It has room for whole tiles of rows.
+
+  T* at(Index row, Index column) const {
+    return data + column / Packet<T>::size * pitch + row * Packet<T>::size;
+  }
+};
+
+// The rows of a tile that is so many packets wide. It divides a packet.
+template <concepts::Scalar T>
+constexpr Index slab_tile_rows(Index packets) {
+  const auto room = to_size((vector_registers - 1) / packets - 1);
+  return (std::min)(Packet<T>::size, static_cast<Index>(std::bit_floor(room)));
+}
+
+// c = a b or, if `Transposed`, a^T b, for `Packets` packets of columns from `column` on.
+template <concepts::Scalar T, bool Transposed, Index Packets>
+LAMINA_NOINLINE void multiply_slab_strip(const Slab<T> a, const Slab<T> b, const Slab<T> c,
+                                         Index column, bool accumulate) {
+  using P = Packet<T>;
+  constexpr Index rows = slab_tile_rows<T>(Packets);
+  constexpr Index row_step = Transposed ? 1 : P::size;
+  constexpr Index depth_step = Transposed ? P::size : 1;
+  const Index stretch = Transposed ? b.rows : P::size;  // of the depth, with even steps
+
+  for (Index row = 0; row < c.rows; row += rows) {
+    // NOLINTBEGIN(modernize-avoid-c-arrays): these are registers
+    P totals[to_size(rows * Packets)];
+    P factors[to_size(Packets)];
+    // NOLINTEND(modernize-avoid-c-arrays)
+    LAMINA_UNROLL
+    for (P& total : totals) total = T(0);
+
+    const T* first = Transposed ? a.at(0, row) + row % P::size : a.at(row, 0);
+    const T* y = b.at(0, column);
+    for (Index left = b.rows; left > 0; left -= stretch, first += a.pitch) {
+      const T* x = first;
+      for (Index k = (std::min)(left, stretch); k > 0; --k, x += depth_step, y += P::size) {
+        LAMINA_UNROLL
+        for (Index p = 0; p < Packets; ++p) factors[p] = P::load(y + p * b.pitch);
+        LAMINA_UNROLL
+        for (Index n = 0; n < rows * Packets; ++n) {
+          totals[n] = multiply_add(P(x[n / Packets * row_step]), factors[n % Packets], totals[n]);
+        }
+      }
+    }
+
+    T* to = c.at(row, column);
+    const auto place = [&](Index n) { return to + n % Packets * c.pitch + n / Packets * P::size; };
+    if (accumulate) {
+      LAMINA_UNROLL
+      for (Index n = 0; n < rows * Packets; ++n) totals[n] += P::load(place(n));
+    }
+    LAMINA_UNROLL
+    for (Index n = 0; n < rows * Packets; ++n) totals[n].store(place(n));
+  }
+}
+
+// c = a b, or a^T b. Rows and lanes beyond the end of c get values of no meaning.
+template <bool Transposed, concepts::Scalar T>
+LAMINA_INLINE void multiply_slabs(const Slab<T>& a, const Slab<T>& b, const Slab<T>& c,
+                                  bool accumulate = false) {
+  constexpr Index size = Packet<T>::size;
+  for (Index column = 0; column < c.columns;) {
+    const Index left = divide_up(c.columns - column, size);
+    const Index packets = left == 4 ? 2 : (std::min)(left, Index{3});
+    if (packets == 3) multiply_slab_strip<T, Transposed, 3>(a, b, c, column, accumulate);
+    if (packets == 2) multiply_slab_strip<T, Transposed, 2>(a, b, c, column, accumulate);
+    if (packets == 1) multiply_slab_strip<T, Transposed, 1>(a, b, c, column, accumulate);
+    column += packets * size;
+  }
+}
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+
+// ---- lamina/backend/cpu/winograd_transforms.hpp ----
+
+// The linear maps of Winograd's convolution.
+//
+// Multiplying two polynomials is multiplying their values at enough points. Transposed, that gives
+// 7 - k outputs of a filter of k taps from 6 inputs with 6 multiplications:
+//   outputs = moments(evaluate(taps) * point_weights * spread(inputs)).
+// A square takes each map down its columns and then along its rows.
+
+#include <array>
+#include <concepts>
+
+namespace lamina::detail::cpu::inline LAMINA_ISA::winograd {
+
+inline constexpr Index points = 6;
+inline constexpr Index positions = points * points;
+
+// The points are 0, a, -a, b, -b and infinity. These round a third as much as the usual 1 and 2,
+// and their powers are exact in a float.
+inline constexpr double a = 11.0 / 16;
+inline constexpr double b = 23.0 / 16;
+inline constexpr double a2 = a * a;
+inline constexpr double b2 = b * b;
+
+// For each point, one over the product of its distances from the others.
+inline constexpr std::array<double, points> point_weights{
+    1 / (a2 * b2),          0.5 / (a2 * (a2 - b2)), 0.5 / (a2 * (a2 - b2)),
+    0.5 / (b2 * (b2 - a2)), 0.5 / (b2 * (b2 - a2)), 1};
+
+template <concepts::Scalar T>
+constexpr T weight_of(Index position) {
+  return static_cast<T>(point_weights[to_size(position / points)] *
+                        point_weights[to_size(position % points)]);
+}
+
+template <concepts::Scalar T, Index Count>
+using Line = std::array<Packet<T>, to_size(Count)>;
+
+// factor x + y
+template <concepts::Scalar T>
+LAMINA_INLINE Packet<T> mix(double factor, Packet<T> x, Packet<T> y) {
+  return multiply_add(Packet<T>(static_cast<T>(factor)), x, y);
+}
+
+// The values at the points of the polynomial with these coefficients.
+template <Index Count>
+struct Evaluate {
+  static constexpr Index from = Count;
+  static constexpr Index to = points;
+
+  template <concepts::Scalar T>
+  LAMINA_INLINE static Line<T, to> map(const Line<T, from>& c) {
+    const auto [even_a, even_b] = horner<T, 0>(c);
+    const auto [odd_a, odd_b] = horner<T, 1>(c);
+    return {c.front(),
+            mix(a, odd_a, even_a),
+            mix(-a, odd_a, even_a),
+            mix(b, odd_b, even_b),
+            mix(-b, odd_b, even_b),
+            c.back()};
+  }
+
+ private:
+  // Every other coefficient, as a polynomial in the squares of a and of b.
+  template <concepts::Scalar T, std::size_t First>
+  LAMINA_INLINE static Line<T, 2> horner(const Line<T, from>& c) {
+    if constexpr (First + 2 < to_size(Count)) {
+      const auto [at_a, at_b] = horner<T, First + 2>(c);
+      return {mix(a2, at_a, c[First]), mix(b2, at_b, c[First])};
+    } else {
+      return {c[First], c[First]};
+    }
+  }
+};
+
+// The transpose of Evaluate: for each power, the sum of the values times their points to that
+// power.
+template <Index Count>
+struct Moments {
+  static constexpr Index from = points;
+  static constexpr Index to = Count;
+
+  template <concepts::Scalar T>
+  LAMINA_INLINE static Line<T, to> map(const Line<T, from>& v) {
+    constexpr std::array<double, 5> powers_a{1, a, a2, a2 * a, a2 * a2};
+    constexpr std::array<double, 5> powers_b{1, b, b2, b2 * b, b2 * b2};
+    const Line<T, 2> at_a{v[1] + v[2], v[1] - v[2]};
+    const Line<T, 2> at_b{v[3] + v[4], v[3] - v[4]};
+    Line<T, to> sums;
+    sums[0] = v[0] + at_a[0] + at_b[0];
+    LAMINA_UNROLL
+    for (std::size_t i = 1; i < sums.size(); ++i) {
+      const Packet<T> rest = i + 1 == sums.size() ? mix(powers_b[i], at_b[i % 2], v[5])
+                                                  : at_b[i % 2] * static_cast<T>(powers_b[i]);
+      sums[i] = mix(powers_a[i], at_a[i % 2], rest);
+    }
+    return sums;
+  }
+};
+
+// For each point, the inputs weighed by the coefficients of the polynomial whose roots are the
+// others.
+struct Spread {
+  static constexpr Index from = points;
+  static constexpr Index to = points;
+
+  template <concepts::Scalar T>
+  LAMINA_INLINE static Line<T, to> map(const Line<T, from>& x) {
+    const Packet<T> even_a = mix(-b2, x[2], x[4]);
+    const Packet<T> odd_a = mix(-b2, x[1], x[3]);
+    const Packet<T> even_b = mix(-a2, x[2], x[4]);
+    const Packet<T> odd_b = mix(-a2, x[1], x[3]);
+    return {mix(a2 * b2, x[0], mix(-a2 - b2, x[2], x[4])),
+            mix(a, odd_a, even_a),
+            mix(-a, odd_a, even_a),
+            mix(b, odd_b, even_b),
+            mix(-b, odd_b, even_b),
+            mix(a2 * b2, x[1], mix(-a2 - b2, x[3], x[5]))};
+  }
+};
+
+// The transpose of Spread.
+struct Collect {
+  static constexpr Index from = points;
+  static constexpr Index to = points;
+
+  template <concepts::Scalar T>
+  LAMINA_INLINE static Line<T, to> map(const Line<T, from>& v) {
+    const Packet<T> even_a = v[1] + v[2];
+    const Packet<T> odd_a = v[1] - v[2];
+    const Packet<T> even_b = v[3] + v[4];
+    const Packet<T> odd_b = v[3] - v[4];
+    return {v[0] * static_cast<T>(a2 * b2),
+            mix(-a * b2, odd_a, mix(-b * a2, odd_b, v[5] * static_cast<T>(a2 * b2))),
+            mix(-b2, even_a, mix(-a2, even_b, v[0] * static_cast<T>(-a2 - b2))),
+            mix(a, odd_a, mix(b, odd_b, v[5] * static_cast<T>(-a2 - b2))),
+            v[0] + even_a + even_b,
+            v[5]};
+  }
+};
+
+// Maps a square of packets, and transposes it. `load` and `store` are called with 0, 1, 2 and so
+// on. So a square of an image goes column by column, and its transform row by row.
+template <class Map, concepts::Scalar T, std::invocable<Index> Load,
+          std::invocable<Index, Packet<T>> Store>
+LAMINA_INLINE void transform(Load load, Store store) {
+  std::array<Line<T, Map::from>, to_size(Map::to)> halfway;
+  LAMINA_UNROLL
+  for (Index i = 0; i < Map::from; ++i) {
+    Line<T, Map::from> line;
+    LAMINA_UNROLL
+    for (Index j = 0; j < Map::from; ++j) line[to_size(j)] = load(i * Map::from + j);
+    const Line<T, Map::to> mapped = Map::template map<T>(line);
+    LAMINA_UNROLL
+    for (std::size_t j = 0; j < halfway.size(); ++j) halfway[j][to_size(i)] = mapped[j];
+  }
+  LAMINA_UNROLL
+  for (Index i = 0; i < Map::to; ++i) {
+    const Line<T, Map::to> mapped = Map::template map<T>(halfway[to_size(i)]);
+    LAMINA_UNROLL
+    for (Index j = 0; j < Map::to; ++j) store(i * Map::to + j, mapped[to_size(j)]);
+  }
+}
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA::winograd
+
+namespace lamina::detail::cpu::inline LAMINA_ISA::winograd {
+
+// A slab for each position of a transformed square.
+template <concepts::Scalar T>
+struct Stack {
+  T* data;
+  Index rows;
+  Index columns;
+  // An odd number of packets keeps the slabs, and their packets of columns, out of each other's
+  // sets of the cache.
+  Index pitch = (round_up(rows, Packet<T>::size) + 1) * Packet<T>::size;
+  Index step = (divide_up(columns, Packet<T>::size) * pitch) | Packet<T>::size;
+
+  Index size() const { return positions * step; }
+  Slab<T> operator[](Index position) const {
+    return {data + position * step, rows, columns, pitch};
+  }
+
+  // These go through one packet of each slab in turn.
+  auto reader(Index row, Index column) const {
+    return [at = (*this)[0].at(row, column), by = step](Index position) mutable {
+      if (position > 0) at += by;
+      return Packet<T>::load(at);
+    };
+  }
+  auto writer(Index row, Index column) const {
+    return [at = (*this)[0].at(row, column), by = step](Index position, Packet<T> value) mutable {
+      if (position > 0) at += by;
+      value.store(at);
+    };
+  }
+
+  Stack in(T* memory) const { return {memory, rows, columns, pitch, step}; }
+  Stack first(Index count) const { return {data, count, columns, pitch, step}; }
+};
+
+// The tiles along one axis. Dilation makes several lattices that never meet, so a tile's outputs
+// are that far apart, and as many tiles interleave.
+struct TileRow {
+  Index length;
+  Index side;
+  Index gap;
+
+  Index count = length / (side * gap) * gap + (std::min)(length % (side * gap), gap);
+
+  // A tile's first output.
+  Index start(Index tile) const {
+    return gap == 1 ? tile * side : tile / gap * side * gap + tile % gap;
+  }
+};
+
+struct Corner {
+  Index sample;
+  Index row;  // of tiles
+  Index column;
+};
+
+// Tiles are numbered row by row through the whole batch.
+struct Tiling {
+  Geometry g;
+
+  TileRow y{g.y.out(), points + 1 - g.y.kernel, g.y.dilation};
+  TileRow x{g.x.out(), y.side, g.x.dilation};
+  Index down = y.count;
+  Index across = x.count;
+  Index per_sample = down * across;
+  // Room for a row of the input or of the output.
+  Index row_size =
+      round_up((std::max)(g.x.in * g.in_channels, x.length* g.out_channels), alignment);
+
+  Corner corner(Index tile) const {
+    return {tile / per_sample, tile / across % down, tile % across};
+  }
+
+  void advance(Corner& corner) const {
+    if (++corner.column < across) return;
+    corner.column = 0;
+    if (++corner.row == down) corner = {corner.sample + 1, 0, 0};
+  }
+
+  // Rows of the input, numbered through the whole batch.
+  Index input_row(const Corner& corner) const {
+    return corner.sample * g.y.in + g.y.start(y.start(corner.row));
+  }
+  Index input_end(const Corner& corner) const {
+    return input_row(corner) + (points - 1) * y.gap + 1;
+  }
+  Range input_rows(Index sample) const { return {sample * g.y.in, (sample + 1) * g.y.in}; }
+};
+
+// Asks for the next block's pixels a little at a time during the products, which leave the memory
+// idle. The transforms would otherwise do nothing but wait for it.
+template <concepts::Scalar T>
+class Lookahead {
+ public:
+  // `images` has `size` elements for each sample, or is null.
+  Lookahead(const Tiling& tiling, Range block, Index end, const T* images, Index size) {
+    if (images == nullptr) return;
+    // Memory goes row by row, and a tile needs several rows at once.
+    const auto place = [&](Index tile) {
+      return images + (std::min)(tile + tiling.across, end) * size / tiling.per_sample;
+    };
+    next_ = place(block.end);
+    lines_ = (place(block.end + block.size()) - next_) / line;
+    each_turn_ = divide_up(lines_, positions);
+  }
+
+  LAMINA_INLINE void take_turn() {
+    const Index count = (std::min)(each_turn_, lines_);
+    for (Index i = 0; i < count; ++i, next_ += line) prefetch_ahead(next_, 0);
+    lines_ -= count;
+  }
+
+ private:
+  static constexpr Index line = alignment / sizeof(T);
+
+  const T* next_ = nullptr;
+  Index lines_ = 0;
+  Index each_turn_ = 0;
+};
+
+// A square of pixels in a batch of images. A row beyond the edge is a spare row, so only columns
+// need a test.
+template <Index Side, concepts::ViewElement T>
+struct Square {
+  using P = Packet<std::remove_const_t<T>>;
+
+  std::array<T*, to_size(Side)> rows;
+  Index left;
+  Index gap;
+  Index width;
+  Index channels;
+
+  // Rows are numbered through the whole batch, and only those in `real` are used.
+  LAMINA_INLINE void find_rows(T* images, Range real, Index top, Index row_gap, T* spare) {
+    LAMINA_UNROLL
+    for (Index i = 0; i < Side; ++i) {
+      const Index y = top + i * row_gap;
+      const bool inside = y >= real.begin && y < real.end;
+      rows[to_size(i)] = inside ? images + y * width * channels : spare;
+    }
+  }
+
+  // Pixels are numbered column by column.
+  LAMINA_INLINE bool has(Index pixel) const {
+    return to_size(left + pixel / Side * gap) < to_size(width);
+  }
+  LAMINA_INLINE T* at(Index pixel, Index channel) const {
+    return rows[to_size(pixel % Side)] + ((left + pixel / Side * gap) * channels + channel);
+  }
+  LAMINA_INLINE P load(Index pixel, Index channel, auto lanes) const {
+    return has(pixel) ? P::load(at(pixel, channel), lanes) : P(0);
+  }
+};
+
+template <Index Side, concepts::ViewElement T>
+LAMINA_INLINE Square<Side, T> outputs_at(const Tiling& tiling, const Corner& corner, T* images,
+                                         T* spare) {
+  const Index first = corner.sample * tiling.y.length;
+  Square<Side, T> square{
+      {}, tiling.x.start(corner.column), tiling.x.gap, tiling.x.length, tiling.g.out_channels};
+  square.find_rows(images, {first, first + tiling.y.length}, first + tiling.y.start(corner.row),
+                   tiling.y.gap, spare);
+  return square;
+}
+
+template <concepts::ViewElement T>
+LAMINA_INLINE Square<points, T> inputs_at(const Tiling& tiling, const Corner& corner, Range real,
+                                          T* images, T* spare) {
+  const Geometry& g = tiling.g;
+  Square<points, T> square{
+      {}, g.x.start(tiling.x.start(corner.column)), tiling.x.gap, g.x.in, g.in_channels};
+  square.find_rows(images, real, tiling.input_row(corner), tiling.y.gap, spare);
+  return square;
+}
+
+// Spreads the inputs of some tiles, one to each row of the stack. A packet store may alias
+// anything, so this and the other transforms work on copies of their arguments.
+template <concepts::Scalar T>
+LAMINA_FLATTEN LAMINA_NOINLINE void spread_inputs(const Tiling tiling, Corner corner, const T* x,
+                                                  const T* zeros, const Stack<T> to) {
+  for (Index row = 0; row < to.rows; ++row, tiling.advance(corner)) {
+    const auto square = inputs_at(tiling, corner, tiling.input_rows(corner.sample), x, zeros);
+    for_each_packet<T>(to.columns, [&](Index channel, auto lanes) {
+      transform<Spread, T>([&](Index i) { return square.load(i, channel, lanes); },
+                           to.writer(row, channel));
+    });
+  }
+}
+
+// The tap that a transform meets in its turn.
+template <Index Kernel>
+constexpr Index tap_of(Index turn) {
+  return turn % Kernel * Kernel + turn / Kernel;
+}
+
+// Evaluates one packet of columns in some rows of the filters. `taps` is the first row's first tap.
+template <Index Kernel, concepts::Scalar T>
+LAMINA_FLATTEN LAMINA_NOINLINE void evaluate_filters(const T* taps, Index tap_step, Index row_step,
+                                                     Range rows, Index column, const Stack<T> to) {
+  using P = Packet<T>;
+  const Index lanes = (std::min)(P::size, to.columns - column);
+  for (Index row = rows.begin; row < rows.end; ++row, taps += row_step) {
+    transform<Evaluate<Kernel>, T>(
+        [&](Index i) { return P::load(taps + tap_of<Kernel>(i) * tap_step, lanes); },
+        [write = to.writer(row, column)](Index i, P value) mutable {
+          write(i, value * weight_of<T>(i));
+        });
+  }
+}
+
+// How many tiles go through the three stages together. While the filters fit in the second-level
+// cache, the tiles must fit beside them. Beyond that, there must be enough to repay reading them.
+template <concepts::Scalar T>
+constexpr Index block_of_tiles(const Geometry& g) {
+  const Index bytes = positions * g.in_channels * g.out_channels * Index{sizeof(T)};
+  return bytes <= 1024 * 1024 ? 32 : 128;
+}
+
+// The multiply-adds of one tile, with what its transforms cost.
+template <concepts::Scalar T>
+constexpr Index tile_cost(const Geometry& g) {
+  constexpr Index transform_cost = 320;  // for a channel
+  const Index inputs = round_up(g.in_channels, Packet<T>::size);
+  const Index outputs = round_up(g.out_channels, Packet<T>::size);
+  return positions * g.in_channels * outputs + transform_cost * (inputs + outputs);
+}
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA::winograd
+
+namespace lamina::detail::cpu::inline LAMINA_ISA::winograd {
+
+template <concepts::Scalar T, Index Kernel>
+class Forward {
+ public:
+  // Takes its scratch memory from the queue, with room for the filters unless they are `prepared`.
+  Forward(Queue<Cpu>& queue, const Geometry& g, Index batch, bool prepared)
+      : tiling_{g},
+        filters_{nullptr, g.in_channels, g.out_channels},
+        block_{nullptr, block_of_tiles<T>(g), (std::max)(g.in_channels, g.out_channels)},
+        parts_(parts_for(queue, batch * tiling_.per_sample, tile_cost<T>(g))),
+        blocks_(queue.workspace, parts_, block_.size() + block_.step),
+        outside_(queue.workspace, parts_, 2 * tiling_.row_size) {
+    if (!prepared) filters_.data = queue.workspace.take<T>(prepared_size());
+  }
+
+  Index prepared_size() const { return filters_.size(); }
+
+  LAMINA_NOINLINE void prepare(Queue<Cpu> queue, const T* weight, T* to) const {
+    const Geometry& g = tiling_.g;
+    const Stack<T> filters = filters_.in(to);
+    const Index cost = positions * g.out_channels * streaming_cost;
+    parallel_for(queue, g.in_channels, cost, [&](Range mine, Index /*part*/) {
+      for (Index first = mine.begin; first < mine.end; first += P::size) {
+        const Range rows{first, (std::min)(first + P::size, mine.end)};
+        for (Index column = 0; column < g.out_channels; column += P::size) {
+          evaluate_filters<Kernel>(weight + first * g.out_channels + column,
+                                   g.in_channels * g.out_channels, g.out_channels, rows, column,
+                                   filters);
+        }
+      }
+    });
+  }
+
+  LAMINA_NOINLINE void run(Queue<Cpu> queue, const ConvolutionOperands<T>& op) const {
+    const Geometry& g = tiling_.g;
+    if (op.prepared == nullptr) prepare(queue, op.weight, filters_.data);
+    // The products only read them.
+    const Stack<T> filters =
+        op.prepared != nullptr ? filters_.in(const_cast<T*>(op.prepared)) : filters_;
+    parallel_for(queue, op.batch * tiling_.per_sample, tile_cost<T>(g),
+                 [&](Range tiles, Index part) { run_part(op, filters, tiles, part); });
+    if (op.activation != Activation::none && op.activation != Activation::relu) {
+      for_each(queue, op.batch * g.out_size(), Activate{op.activation}, op.y,
+               static_cast<const T*>(op.y));
+    }
+  }
+
+ private:
+  using P = Packet<T>;
+  static constexpr Index side = points + 1 - Kernel;
+
+  void run_part(const ConvolutionOperands<T>& op, const Stack<T>& filters, Range tiles,
+                Index part) const {
+    const Geometry& g = tiling_.g;
+    T* zeros = outside_[part];
+    std::fill_n(zeros, tiling_.row_size, T(0));
+    // Each product overwrites the inputs of the one before it, which are still in the cache.
+    Stack<T> sums = block_.in(blocks_[part]);
+    Stack<T> inputs = block_.in(blocks_[part] + block_.step);
+    sums.columns = g.out_channels;
+    inputs.columns = g.in_channels;
+    for (Index first = tiles.begin; first < tiles.end; first += block_.rows) {
+      sums.rows = inputs.rows = (std::min)(block_.rows, tiles.end - first);
+      const Corner corner = tiling_.corner(first);
+      spread_inputs(tiling_, corner, op.x, zeros, inputs);
+      const Range block{first, first + sums.rows};
+      std::array ahead{Lookahead<T>{tiling_, block, tiles.end, op.x, g.in_size()},
+                       Lookahead<T>{tiling_, block, tiles.end, op.y, g.out_size()}};
+      for (Index i = 0; i < positions; ++i) {
+        for (Lookahead<T>& images : ahead) images.take_turn();
+        multiply_slabs<false>(inputs[i], filters[i], sums[i]);
+      }
+      store_outputs(tiling_, corner, op, sums, zeros + tiling_.row_size);
+    }
+  }
+
+  LAMINA_FLATTEN LAMINA_NOINLINE static void store_outputs(const Tiling tiling, Corner corner,
+                                                           const ConvolutionOperands<T> op,
+                                                           const Stack<T> sums, T* spare) {
+    const P least = op.activation == Activation::relu ? 0 : -std::numeric_limits<T>::infinity();
+    for (Index row = 0; row < sums.rows; ++row, tiling.advance(corner)) {
+      const auto square = outputs_at<side>(tiling, corner, op.y, spare);
+      for_each_packet<T>(sums.columns, [&](Index channel, auto lanes) {
+        const P bias = op.bias != nullptr ? P::load(op.bias + channel, lanes) : P(0);
+        transform<Moments<side>, T>(sums.reader(row, channel), [&](Index i, P sum) {
+          if (square.has(i)) maximum(sum + bias, least).store(square.at(i, channel), lanes);
+        });
+      });
+    }
+  }
+
+  Tiling tiling_;
+  Stack<T> filters_;
+  Stack<T> block_;
+  Index parts_;
+  PerPart<T> blocks_;
+  PerPart<T> outside_;  // a row of zeros, then one that takes the outputs beyond the edge
+};
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA::winograd
+
+namespace lamina::detail::cpu::inline LAMINA_ISA::winograd {
+
+// The rows of dx that one thread adds its overlapping tiles to. It starts each just in time.
+template <concepts::Scalar T>
+struct Canvas {
+  T* data;
+  const T* bias;
+  Range rows;
+  Index started = rows.begin;
+
+  void start_until(const Geometry& g, Index end) {
+    if (end <= started) return;
+    fill_pixels(data + started * g.x.in * g.in_channels, (end - started) * g.x.in, g.in_channels,
+                bias);
+    started = end;
+  }
+};
+
+template <concepts::Scalar T, Index Kernel>
+class Backward {
+ public:
+  // Takes its scratch memory from the queue.
+  Backward(Queue<Cpu>& queue, const Geometry& g, Index batch)
+      : tiling_{g},
+        filters_{nullptr, g.out_channels, g.in_channels},
+        sums_{nullptr, g.in_channels, g.out_channels},
+        inputs_{nullptr, block_of_tiles<T>(g), g.in_channels},
+        dz_{nullptr, inputs_.rows, g.out_channels},
+        parts_(parts_for(queue, batch * tiling_.down, row_cost())),
+        own_(queue.workspace, parts_,
+             sums_.size() + inputs_.size() + dz_.size() + 3 * tiling_.row_size) {
+    filters_.data = queue.workspace.take<T>(filters_.size());
+  }
+
+  LAMINA_NOINLINE void run(Queue<Cpu> queue, const ConvolutionOperands<T>& op) const {
+    if (op.batch == 0) return;
+    if (op.dx != nullptr) transpose_filters(queue, op.weight);
+    parallel_for(queue, op.batch * tiling_.down, row_cost(),
+                 [&](Range rows, Index part) { run_part(op, rows, memory_of(part)); });
+    if (op.dweight != nullptr) add_weight_gradient(queue, op.dweight);
+    for (Index part = 0; op.dbias != nullptr && part < parts_; ++part) {
+      const T* sums = memory_of(part).dbias;
+      apply_serially(tiling_.g.out_channels, AddTo{}, op.dbias, sums);
+    }
+  }
+
+ private:
+  using P = Packet<T>;
+  static constexpr Index side = points + 1 - Kernel;
+
+  // One part's.
+  struct Memory {
+    Stack<T> sums;
+    Stack<T> inputs;  // and then their gradients
+    Stack<T> dz;
+    T* zeros;  // a row
+    T* spare;  // a row that takes the gradients beyond the edge
+    T* dbias;
+  };
+
+  Index row_cost() const { return 2 * tiling_.across * tile_cost<T>(tiling_.g); }
+
+  Memory memory_of(Index part) const {
+    T* inputs = own_[part] + sums_.size();
+    T* dz = inputs + inputs_.size();
+    T* zeros = dz + dz_.size();
+    return {sums_.in(own_[part]),     inputs_.in(inputs),          dz_.in(dz), zeros,
+            zeros + tiling_.row_size, zeros + 2 * tiling_.row_size};
+  }
+
+  void transpose_filters(Queue<Cpu> queue, const T* weight) const {
+    const Index inputs = tiling_.g.in_channels;
+    const Index outputs = tiling_.g.out_channels;
+    const Index cost = positions * P::size * outputs * streaming_cost;
+    parallel_for(queue, divide_up(inputs, P::size), cost, [&](Range mine, Index /*part*/) {
+      constexpr Index square = P::size * P::size;
+      alignas(alignment) std::array<T, to_size(Kernel * Kernel * square)> taps;
+      for (Index packet = mine.begin; packet < mine.end; ++packet) {
+        const Range columns = piece_of(inputs, packet, P::size);
+        for (Index first = 0; first < outputs; first += P::size) {
+          const Range rows = piece_of(outputs, first / P::size, P::size);
+          for (Index tap = 0; tap < Kernel * Kernel; ++tap) {
+            const Matrix<const T> all{weight + tap * inputs * outputs, inputs, outputs};
+            transpose_into(block_of(all, columns, rows), taps.data() + tap * square, P::size);
+          }
+          evaluate_filters<Kernel>(taps.data(), square, P::size, rows, columns.begin, filters_);
+        }
+      }
+    });
+  }
+
+  // The first row of dx that belongs to a row of tiles or to those after it.
+  Index first_row_of(Index tile_row) const {
+    const Corner corner = tiling_.corner(tile_row * tiling_.across);
+    const Range all = tiling_.input_rows(corner.sample);
+    return corner.row == 0 ? all.begin : std::clamp(tiling_.input_row(corner), all.begin, all.end);
+  }
+
+  void run_part(const ConvolutionOperands<T>& op, Range rows, const Memory& memory) const {
+    std::fill_n(memory.zeros, 3 * tiling_.row_size, T(0));
+    Canvas<T> dx{op.dx, op.dx_bias, {first_row_of(rows.begin), first_row_of(rows.end)}};
+    if (op.dx != nullptr) {
+      // Tiles above these reach into their rows. Doing them twice spares the threads any waiting.
+      Index above = rows.begin;
+      while (above % tiling_.down > 0 &&
+             tiling_.input_end(tiling_.corner((above - 1) * tiling_.across)) > dx.rows.begin) {
+        --above;
+      }
+      ConvolutionOperands<T> only_dx = op;
+      only_dx.dweight = only_dx.dbias = nullptr;
+      run_rows(only_dx, {above, rows.begin}, memory, dx);
+    }
+    run_rows(op, rows, memory, dx);
+    if (op.dx != nullptr) dx.start_until(tiling_.g, dx.rows.end);
+  }
+
+  LAMINA_NOINLINE void run_rows(const ConvolutionOperands<T>& op, Range rows, const Memory& memory,
+                                Canvas<T>& dx) const {
+    const Geometry& g = tiling_.g;
+    const Range tiles{rows.begin * tiling_.across, rows.end * tiling_.across};
+    for (Index first = tiles.begin; first < tiles.end; first += dz_.rows) {
+      const Index count = (std::min)(dz_.rows, tiles.end - first);
+      const Stack<T> inputs = memory.inputs.first(count);
+      const Stack<T> dz = memory.dz.first(count);
+      const Corner corner = tiling_.corner(first);
+      evaluate_dz(tiling_, corner, op, memory, dz);
+      if (op.dweight != nullptr) spread_inputs(tiling_, corner, op.x, memory.zeros, inputs);
+      const auto look = [&](const T* images, Index size) {
+        return Lookahead<T>{tiling_, {first, first + count}, tiles.end, images, size};
+      };
+      std::array ahead{look(op.dy, g.out_size()),
+                       look(op.activation != Activation::none ? op.y : nullptr, g.out_size()),
+                       look(op.dweight != nullptr ? op.x : nullptr, g.in_size()),
+                       look(op.dx, g.in_size())};
+      for (Index i = 0; i < positions; ++i) {
+        for (Lookahead<T>& images : ahead) images.take_turn();
+        if (op.dweight != nullptr) {
+          multiply_slabs<true>(inputs[i], dz[i], memory.sums[i], first > tiles.begin);
+        }
+        if (op.dx != nullptr) multiply_slabs<false>(dz[i], filters_[i], inputs[i]);
+      }
+      if (op.dx != nullptr) collect_dx(tiling_, corner, inputs, memory.spare, dx);
+    }
+  }
+
+  LAMINA_FLATTEN LAMINA_NOINLINE static void evaluate_dz(const Tiling tiling, Corner corner,
+                                                         const ConvolutionOperands<T> op,
+                                                         const Memory memory, const Stack<T> to) {
+    const T* zeros = memory.zeros;
+    // Without an activation the output is not kept, and not needed.
+    const bool activated = op.activation != Activation::none;
+    for (Index row = 0; row < to.rows; ++row, tiling.advance(corner)) {
+      const auto dy = outputs_at<side>(tiling, corner, op.dy, zeros);
+      const auto y = outputs_at<side>(tiling, corner, activated ? op.y : op.dy, zeros);
+      for (Index channel = 0; channel < to.columns; channel += P::size) {
+        const Index lanes = (std::min)(P::size, to.columns - channel);
+        Line<T, side * side> dz;
+        const auto fill = [&](auto count, auto kind) {
+          LAMINA_UNROLL
+          for (Index i = 0; i < side * side; ++i) {
+            dz[to_size(i)] =
+                activation_gradient(kind, y.load(i, channel, count), dy.load(i, channel, count));
+          }
+        };
+        if (lanes == P::size && !activated) {
+          fill(Whole{}, known_activation<Activation::none>);
+        } else if (lanes == P::size && op.activation == Activation::relu) {
+          fill(Whole{}, known_activation<Activation::relu>);
+        } else {
+          fill(lanes, op.activation);
+        }
+
+        transform<Evaluate<side>, T>([&](Index i) { return dz[to_size(i)]; },
+                                     to.writer(row, channel));
+        if (op.dbias == nullptr) continue;
+        P sum = T(0);
+        LAMINA_UNROLL
+        for (const P value : dz) sum += value;
+        (P::load(memory.dbias + channel) + sum).store(memory.dbias + channel);
+      }
+    }
+  }
+
+  LAMINA_FLATTEN LAMINA_NOINLINE static void collect_dx(const Tiling tiling, Corner corner,
+                                                        const Stack<T> from, T* spare,
+                                                        Canvas<T>& dx) {
+    for (Index row = 0; row < from.rows; ++row, tiling.advance(corner)) {
+      const Range all = tiling.input_rows(corner.sample);
+      const Range rows{(std::max)(all.begin, dx.rows.begin), (std::min)(all.end, dx.rows.end)};
+      dx.start_until(tiling.g, (std::min)(rows.end, tiling.input_end(corner)));
+      const auto square = inputs_at(tiling, corner, rows, dx.data, spare);
+      for_each_packet<T>(from.columns, [&](Index channel, auto lanes) {
+        transform<Collect, T>(from.reader(row, channel), [&](Index i, P value) {
+          if (!square.has(i)) return;
+          T* target = square.at(i, channel);
+          (P::load(target, lanes) + value).store(target, lanes);
+        });
+      });
+    }
+  }
+
+  void add_weight_gradient(Queue<Cpu> queue, T* dweight) const {
+    const Index inputs = tiling_.g.in_channels;
+    const Index outputs = tiling_.g.out_channels;
+    const Index cost = parts_ * positions * outputs * streaming_cost;
+    parallel_for(queue, inputs, cost, [&](Range mine, Index /*part*/) {
+      for (Index first = mine.begin; first < mine.end; first += P::size) {
+        for (Index column = 0; column < outputs; column += P::size) {
+          for (Index row = first; row < (std::min)(first + P::size, mine.end); ++row) {
+            add_filters(row, column, dweight + row * outputs + column, inputs * outputs);
+          }
+        }
+      }
+    });
+  }
+
+  // One packet of each tap.
+  LAMINA_NOINLINE void add_filters(Index row, Index column, T* taps, Index tap_step) const {
+    const Index lanes = (std::min)(P::size, sums_.columns - column);
+    Line<T, positions> totals;
+    totals.fill(T(0));
+    for (Index part = 0; part < parts_; ++part) {
+      auto read = sums_.in(own_[part]).reader(row, column);
+      for (Index i = 0; i < positions; ++i) totals[to_size(i)] += read(i);
+    }
+    transform<Moments<Kernel>, T>([&](Index i) { return totals[to_size(i)] * weight_of<T>(i); },
+                                  [&](Index i, P value) {
+                                    T* target = taps + tap_of<Kernel>(i) * tap_step;
+                                    (P::load(target, lanes) + value).store(target, lanes);
+                                  });
+  }
+
+  Tiling tiling_;
+  Stack<T> filters_;  // transposed
+  Stack<T> sums_;
+  Stack<T> inputs_;
+  Stack<T> dz_;
+  Index parts_;
+  PerPart<T> own_;
+};
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA::winograd
+
+namespace lamina::detail {
+namespace cpu::inline LAMINA_ISA {
+
+enum class Algorithm : std::uint8_t { automatic, direct, tapwise, winograd };
+
+constexpr bool winograd_fits(const Geometry& g) {
+  return g.y.stride == 1 && g.x.stride == 1 && g.groups == 1 && g.y.kernel == g.x.kernel &&
+         (g.y.kernel == 3 || g.y.kernel == 5);
+}
+
+// A direct convolution reads all its filters for every few pixels, so they have to stay in the
+// cache.
+template <concepts::Scalar T>
+constexpr bool suits_products(const Geometry& g) {
+  const bool large = g.depth() * g.out_channels * Index{sizeof(T)} > Index{512} << 10U;
+  return g.groups == 1 && g.in_channels >= 64 && g.out_channels > Packet<T>::size &&
+         (large || g.depth() == g.in_channels);
+}
+
+inline constexpr Index never = (std::numeric_limits<Index>::max)();
+
+// The smallest batch whose savings repay Winograd's larger filters. A Predictor has them
+// `prepared`, and only reads them.
+template <concepts::Scalar T>
+constexpr Index least_batch_for_winograd(const Geometry& g, bool prepared) {
+  if (!winograd_fits(g)) return never;
+  const Index outputs = round_up(g.out_channels, Packet<T>::size);
+  const Index direct = g.y.out() * g.x.out() * g.depth() * outputs;
+  // It rounds more, so it has to win clearly.
+  const Index saving = direct * 4 / 5 - winograd::Tiling{g}.per_sample * winograd::tile_cost<T>(g);
+  if (saving <= 0) return never;
+  const Index filters = winograd::positions * g.in_channels * outputs;
+  const bool cached = filters * Index{sizeof(T)} <= Index{4} << 20U;
+  return divide_up(filters * (cached ? 4 : 20) * (prepared ? 1 : 3), saving);
+}
+
+template <concepts::Scalar T, Geometry G, Algorithm Asked>
+  requires((Asked != Algorithm::winograd || winograd_fits(G)) &&
+           (Asked != Algorithm::tapwise || G.groups == 1))
+class ConvolutionBy {
+ public:
+  static constexpr Algorithm chosen(Queue<Cpu> /*queue*/, Index batch) {
+    if (batch >= least) return Algorithm::winograd;
+    return tapwise ? Algorithm::tapwise : Algorithm::direct;
+  }
+
+  // It also serves any smaller batch, which may take the other algorithm.
+  static std::size_t workspace(Queue<Cpu> queue, Index batch, bool training) {
+    std::size_t bytes = 0;
+    const auto allow_for = [&](Index samples, bool prepared) {
+      const auto measure = [&](const auto& /*pass*/, Queue<Cpu> rest) {
+        bytes = (std::max)(bytes, rest.workspace.used());
+      };
+      with_forward(queue, samples, prepared, measure);
+      if (training && !prepared) with_backward(queue, samples, measure);
+    };
+    allow_for(batch, false);
+    allow_for(std::clamp(least_batch(false) - 1, Index{0}, batch), false);
+    allow_for(1, true);
+    return bytes;
+  }
+
+  // Writes what forward takes as `prepared` for one sample, and returns its size. Null only counts.
+  static Index prepare(Queue<Cpu> queue, const T* weight, T* to) {
+    Index size = 0;
+    queue.workspace = {};
+    with_forward(queue, 1, true, [&](const auto& pass, Queue<Cpu> /*rest*/) {
+      size = pass.prepared_size();
+      if (to != nullptr) pass.prepare(queue, weight, to);
+    });
+    return size;
+  }
+
+  static void forward(Queue<Cpu> queue, const ConvolutionOperands<T>& op) {
+    with_forward(queue, op.batch, op.prepared != nullptr,
+                 [&](const auto& pass, Queue<Cpu> rest) { pass.run(rest, op); });
+  }
+
+  static void backward(Queue<Cpu> queue, const ConvolutionOperands<T>& op) {
+    if (!op.wants_gradients()) return;
+    with_backward(queue, op.batch, [&](const auto& pass, Queue<Cpu> rest) { pass.run(rest, op); });
+  }
+
+ private:
+  static constexpr Index least_batch(bool prepared) {
+    if (Asked == Algorithm::automatic) return least_batch_for_winograd<T>(G, prepared);
+    return Asked == Algorithm::winograd ? 1 : never;
+  }
+
+  // Only the algorithms that some batch takes are compiled.
+  static constexpr Index least = least_batch(false);
+  static constexpr Index least_prepared = least_batch(true);
+  static constexpr bool tapwise =
+      Asked == Algorithm::tapwise || (Asked == Algorithm::automatic && suits_products<T>(G));
+
+  // These call visit(pass, queue) with a pass that has taken its scratch memory from the queue.
+  static void with_forward(Queue<Cpu> queue, Index batch, bool prepared, const auto& visit) {
+    if constexpr (least != never) {
+      if (least == 1 || batch >= (prepared ? least_prepared : least)) {
+        const winograd::Forward<T, G.y.kernel> pass{queue, G, batch, prepared};
+        return visit(pass, queue);
+      }
+    }
+    if constexpr (by_lanes<T>(G)) {
+      const DepthwiseForward<T> pass{queue, G, batch};
+      visit(pass, queue);
+    } else if constexpr (least > 1 && tapwise) {
+      const TapwiseConvolution<T> pass{queue, G, batch, false};
+      visit(pass, queue);
+    } else if constexpr (least > 1) {
+      constexpr auto shape = best_tile<T>(G.y.out(), G.x.out(), G.group_outputs());
+      const ConvolutionForward<T> pass{
+          queue, G, tile_of<T, shape, G.y.stride * input_row(G), G.x.stride * input_pixel(G)>,
+          batch, prepared};
+      visit(pass, queue);
+    }
+  }
+
+  static void with_backward(Queue<Cpu> queue, Index batch, const auto& visit) {
+    if constexpr (least != never) {
+      if (least == 1 || batch >= least) {
+        const winograd::Backward<T, G.y.kernel> pass{queue, G, batch};
+        return visit(pass, queue);
+      }
+    }
+    if constexpr (by_lanes<T>(G)) {
+      const DepthwiseBackward<T> pass{queue, G, batch};
+      visit(pass, queue);
+    } else if constexpr (least > 1 && tapwise) {
+      const TapwiseConvolution<T> pass{queue, G, batch, true};
+      visit(pass, queue);
+    } else if constexpr (least > 1) {
+      constexpr auto weight = best_tile<T>(G.y.kernel, KernelRow{G}.run, G.group_outputs());
+      constexpr Index pixel = dz_pixel<T>(G, weight.packets * Packet<T>::size);
+      constexpr auto input = input_gradient_tile<T>(G);
+      const ConvolutionBackward<T> pass{queue, G,
+                                        tile_of<T, weight, G.y.dilation * input_row(G), 1>,
+                                        tile_of<T, input, with_border(G.x) * pixel, pixel>, batch};
+      visit(pass, queue);
+    }
+  }
+};
+
+}  // namespace cpu::inline LAMINA_ISA
+
+template <concepts::Scalar T, Geometry G>
+struct Convolution<Cpu, T, G> : cpu::ConvolutionBy<T, G, cpu::Algorithm::automatic> {};
+
+}  // namespace lamina::detail
+
+// ---- lamina/backend/cpu/masking.hpp ----
+
+// Dropout's masks. Each lane of a register runs Philox for 64 consecutive elements and collects
+// their bits in one word, so nothing moves between lanes.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <cstring>
+
+namespace lamina::detail {
+namespace cpu::inline LAMINA_ISA {
+
+inline constexpr Index word_bits = 64;
+
+// The words of the masks of consecutive samples, in order. A sample starts a new word.
+class MaskWords {
+ public:
+  MaskWords(const RandomSource& source, Index first_sample, Index size, std::uint64_t threshold)
+      : key_(source.stream().key()),
+        threshold_(threshold),
+        size_(size),
+        sample_(source.first_sample + first_sample) {}
+
+  std::uint64_t next() {
+    if (taken_ == words_.size()) refill();
+    return words_[taken_++];
+  }
+
+ private:
+  // Several registers at once hide the time that a product takes.
+  static constexpr std::size_t chains = vector_registers / 8;
+  static constexpr std::size_t lanes = sizeof(Words) / sizeof(std::uint64_t);
+  using Numbers = std::array<std::uint64_t, chains * lanes>;
+  using Registers = std::array<Words, chains>;
+  // The high half of each word is of no account.
+  using Block = std::array<Words, 4>;
+
+  LAMINA_NOINLINE void refill() {
+    Numbers first_blocks;
+    Numbers owners;
+    for (std::size_t i = 0; i < words_.size(); ++i) {
+      first_blocks[i] = static_cast<std::uint64_t>(element_ / 4);
+      owners[i] = static_cast<std::uint64_t>(sample_);
+      element_ = element_ + word_bits < size_ ? element_ + word_bits : 0;
+      sample_ += element_ == 0 ? 1 : 0;
+    }
+    const auto positions = std::bit_cast<Registers>(first_blocks);
+    const auto samples = std::bit_cast<Registers>(owners);
+    const auto blocks = static_cast<std::uint64_t>(divide_up((std::min)(size_, word_bits), 4));
+    Registers kept{};
+    for (std::uint64_t block = blocks; block-- > 0;) {
+      std::array<Block, chains> bits;
+      LAMINA_UNROLL
+      for (std::size_t i = 0; i < chains; ++i) {
+        bits[i] = {positions[i] + block, positions[i] >> 32U, samples[i], samples[i] >> 32U};
+      }
+      scramble(bits);
+      LAMINA_UNROLL
+      for (std::size_t i = 0; i < 4 * chains; ++i) {
+        // The difference is negative if the bits reach the threshold.
+        const Words difference = (threshold_ - 1) - (bits[i / 4][3 - i % 4] & low_half);
+        kept[i / 4] = kept[i / 4] << 1U | difference >> 63U;
+      }
+    }
+    words_ = std::bit_cast<Numbers>(kept);
+    taken_ = 0;
+  }
+
+  // As `philox`, in every lane.
+  LAMINA_INLINE void scramble(std::array<Block, chains>& counters) const {
+    std::array keys{Words{} + std::uint64_t{key_[0]}, Words{} + std::uint64_t{key_[1]}};
+    for (int round = 0; round < Philox::rounds; ++round) {
+      LAMINA_UNROLL
+      for (Block& counter : counters) {
+        const Words first = multiply_low(counter[0], Words{} + Philox::first_factor);
+        const Words second = multiply_low(counter[2], Words{} + Philox::second_factor);
+        counter = {(second >> 32U) ^ counter[1] ^ keys[0], second,
+                   (first >> 32U) ^ counter[3] ^ keys[1], first};
+      }
+      keys = {keys[0] + std::uint64_t{Philox::first_step},
+              keys[1] + std::uint64_t{Philox::second_step}};
+    }
+  }
+
+  static constexpr std::uint64_t low_half = UINT32_MAX;
+
+  RandomKey key_;
+  std::uint64_t threshold_;
+  Index size_;
+  Index sample_;  // where the next word to be drawn starts
+  Index element_ = 0;
+  Numbers words_{};
+  std::size_t taken_ = words_.size();
+};
+
+// For each byte, its bits as bytes.
+inline constexpr auto spread_bits = [] {
+  std::array<std::array<std::uint8_t, 8>, 256> table{};
+  for (std::size_t i = 0; i < 8 * table.size(); ++i) table[i / 8][i % 8] = (i / 8 >> i % 8) & 1U;
+  return table;
+}();
+
+}  // namespace cpu::inline LAMINA_ISA
+
+template <concepts::Scalar T>
+struct Masking<Cpu, T> {
+  LAMINA_NOINLINE static void draw(Queue<Cpu> queue, const Mask<T>& mask,
+                                   const RandomSource& source) {
+    cpu::parallel_for(queue, mask.batch, mask.size * drawing_cost, [&](Range samples, Index) {
+      cpu::MaskWords words{source, samples.begin, mask.size, mask.threshold};
+      std::uint8_t* kept = mask.kept;
+      for_each_word(mask.size, samples, [&](Index at, Index /*byte*/, Index count) {
+        const std::uint64_t word = words.next();
+        std::array<std::uint8_t, cpu::word_bits> flags;
+        LAMINA_UNROLL
+        for (std::size_t i = 0; i < flags.size(); i += 8) {
+          std::memcpy(&flags[i], cpu::spread_bits[(word >> i) & 0xFFU].data(), 8);
+        }
+        std::copy_n(flags.data(), count, kept + at);
+      });
+    });
+  }
+
+  LAMINA_NOINLINE static void drop(Queue<Cpu> queue, const Mask<T>& mask,
+                                   const RandomSource& source, const T* in, T* out) {
+    const Index cost = mask.size * (drawing_cost + cpu::streaming_cost);
+    cpu::parallel_for(queue, mask.batch, cost, [&](Range samples, Index /*part*/) {
+      cpu::MaskWords words{source, samples.begin, mask.size, mask.threshold};
+      for_each_word(mask.size, samples, [=, &words](Index at, Index byte, Index count) {
+        const std::uint64_t word = words.next();
+        for (Index i = 0; i < divide_up(count, 8); ++i) {
+          mask.kept[byte + i] = static_cast<std::uint8_t>(word >> to_size(8 * i));
+        }
+        scale(word, count, mask.scale, in + at, out + at);
+      });
+    });
+  }
+
+  LAMINA_NOINLINE static void drop_again(Queue<Cpu> queue, const Mask<T>& mask, const T* in,
+                                         T* out) {
+    const Index cost = mask.size * cpu::streaming_cost;
+    cpu::parallel_for(queue, mask.batch, cost, [&](Range samples, Index /*part*/) {
+      for_each_word(mask.size, samples, [=](Index at, Index byte, Index count) {
+        std::uint64_t word = 0;
+        for (Index i = 0; i < divide_up(count, 8); ++i) {
+          word |= std::uint64_t{mask.kept[byte + i]} << to_size(8 * i);
+        }
+        scale(word, count, mask.scale, in + at, out + at);
+      });
+    });
+  }
+
+ private:
+  using P = cpu::Packet<T>;
+
+  static constexpr Index drawing_cost = 2 * cpu::streaming_cost;
+
+  // Calls body(first element, its byte of packed bits, elements) for each word.
+  LAMINA_INLINE static void for_each_word(Index size, Range samples, const auto body) {
+    for (Index sample = samples.begin; sample < samples.end; ++sample) {
+      const Index at = sample * size;
+      const Index byte = sample * packed_mask_bytes(size);
+      Index i = 0;
+      for (; i + cpu::word_bits <= size; i += cpu::word_bits) {
+        body(at + i, byte + i / 8, cpu::word_bits);
+      }
+      if (i < size) body(at + i, byte + i / 8, size - i);
+    }
+  }
+
+  // A product, so that a NaN stays one where it is dropped, as in PyTorch.
+  LAMINA_INLINE static void scale(std::uint64_t word, Index count, T factor, const T* in, T* out) {
+    cpu::for_each_packet<T>(count, [=](Index i, auto lanes) {
+      const auto kept = cpu::Flags<T>::from_bits(static_cast<std::uint16_t>(word >> to_size(i)));
+      (P::load(in + i, lanes) * where(kept, P(factor), P(0))).store(out + i, lanes);
+    });
   }
 };
 
@@ -7357,124 +10439,273 @@ struct Matrices<Cpu, T> {
 // Pooling with channels last, so each lane of a packet is one channel.
 
 #include <algorithm>
+#include <cstdint>
 #include <limits>
 
 namespace lamina::detail {
 namespace cpu::inline LAMINA_ISA {
 
-// The inputs under one output pixel.
-struct Window {
+// Neighbouring windows of one size, in one row of the output.
+struct PoolRun {
   Index first;  // offsets in the whole batch
   Index output;
+  Index winner;
+  Index count;
+  Index step;  // between the windows' inputs
   Index height;
   Index width;
   Index row_stride;
-  Index pixel_stride;
+  Index channels;
   Index divisor;  // of an average
 
-  // Calls visit(offset) for each pixel, row by row.
-  LAMINA_INLINE void for_each_pixel(const std::invocable<Index> auto& visit) const {
-    for (Index y = 0; y < height; ++y) {
-      for (Index x = 0; x < width; ++x) visit(first + y * row_stride + x * pixel_stride);
+  // Calls body(offset of the first input, offset among the run's outputs, lanes), in that order.
+  template <concepts::Scalar T>
+  LAMINA_INLINE void for_each_window(const auto& body) const {
+    for (Index i = 0; i < count; ++i) {
+      for_each_packet<T>(channels, [&](Index c, auto lanes) {
+        body(first + i * step + c, i * channels + c, lanes);
+      });
     }
   }
-};
 
-// Calls body(window, lanes) for each packet of channels of each window. If there are `sums`,
-// each sample's are zeroed just before its windows add to them.
-template <concepts::Scalar T, std::invocable<Window, Whole> Body>
-void for_each_window(Queue<Cpu> queue, const PoolingOperands<T>& op, const Body& body,
-                     T* sums = nullptr) {
-  const Index cost = op.geometry.in_size() * streaming_cost;
-  parallel_for(queue, op.batch, cost, [&](Range samples, Index /*part*/) {
-    // A packet store may alias anything, so whatever the loops read is copied first.
-    const Body local = body;
-    const Geometry g = op.geometry;
-    const Index channels = g.in_channels;
-    const Index row_stride = g.x.in * channels;
-    const Index height = g.y.out();
-    const Index width = g.x.out();
-    Index output = samples.begin * height * width * channels;
-    for (Index sample = samples.begin; sample < samples.end; ++sample) {
-      if (sums != nullptr) std::fill_n(sums + sample * g.in_size(), g.in_size(), T(0));
+  // Calls visit(offset) for each pixel, row by row. A `Side` above 0 is the height and the width.
+  template <Index Side = 0>
+  LAMINA_INLINE void for_each_pixel(Index corner, const std::invocable<Index> auto& visit) const {
+    if constexpr (Side > 0) {
+      LAMINA_UNROLL
+      for (Index i = 0; i < Side * Side; ++i)
+        visit(corner + i / Side * row_stride + i % Side * channels);
+    } else {
       for (Index y = 0; y < height; ++y) {
-        const Range rows = g.y.window(y);
-        for (Index x = 0; x < width; ++x, output += channels) {
-          const Range columns = g.x.window(x);
-          const Index first =
-              (sample * g.y.in + rows.begin) * row_stride + columns.begin * channels;
-          const Index divisor = g.y.divisor(y) * g.x.divisor(x);
-          for_each_packet<T>(channels, [&](Index channel, auto lanes) {
-            local(Window{first + channel, output + channel, rows.size(), columns.size(), row_stride,
-                         channels, divisor},
-                  lanes);
-          });
-        }
+        for (Index x = 0; x < width; ++x) visit(corner + y * row_stride + x * channels);
       }
     }
-  });
+  }
+
+  bool has_side(Index side) const { return height == side && width == side; }
+};
+
+// Whether no input is under two windows.
+constexpr bool apart(const Slide& slide) {
+  if (slide.adaptive > 0) return slide.in % slide.adaptive == 0;
+  return slide.stride >= slide.kernel || slide.out() == 1;
 }
 
-}  // namespace cpu::inline LAMINA_ISA
-
+// Walks over a pool's runs. A backward pass finds dx zeroed wherever its windows do not overwrite
+// it, a few rows at a time so that they are still in the cache when it adds to them.
 template <concepts::Scalar T>
-struct Pooling<Cpu, T> {
-  // As in PyTorch, the first of equal maxima wins, and a NaN beats everything before it.
-  static void max_forward(Queue<Cpu> queue, const PoolingOperands<T>& op) {
-    const auto pool = [x = op.x, y = op.y, winners = op.winners](const cpu::Window& window,
-                                                                 auto lanes) {
-      P best = -std::numeric_limits<T>::infinity();
-      P winner = T(0);
-      P position = T(0);
-      window.for_each_pixel([&](Index at) {
-        const P value = P::load(x + at, lanes);
-        const auto wins = best < value || is_nan(value);
-        best = where(wins, value, best);
-        winner = where(wins, position, winner);
-        position += T(1);
-      });
-      best.store(y + window.output, lanes);
-      if (winners != nullptr) winner.store(winners + window.output, lanes);
-    };
-    cpu::for_each_window(queue, op, pool);
-  }
+class PoolWalk {
+ public:
+  using Kernel = void (*)(const PoolingOperands<T>&, const PoolRun&);
 
-  static void max_backward(Queue<Cpu> queue, const PoolingOperands<T>& op) {
-    if (op.dx == nullptr) return;
-    const auto route = [dx = op.dx, dy = op.dy, winners = op.winners](const cpu::Window& window,
-                                                                      auto lanes) {
-      const P gradient = P::load(dy + window.output, lanes);
-      const P winner = P::load(winners + window.output, lanes);
-      P position = T(0);
-      window.for_each_pixel([&](Index at) {
-        const P share = where(equal(position, winner), gradient, T(0));
-        (P::load(dx + at, lanes) + share).store(dx + at, lanes);
-        position += T(1);
-      });
-    };
-    cpu::for_each_window(queue, op, route, op.dx);
-  }
-
-  static void average_forward(Queue<Cpu> queue, const PoolingOperands<T>& op) {
-    cpu::for_each_window(queue, op, [op](const cpu::Window& window, auto lanes) {
-      P sum = T(0);
-      window.for_each_pixel([&](Index at) { sum += P::load(op.x + at, lanes); });
-      (sum / static_cast<T>(window.divisor)).store(op.y + window.output, lanes);
+  LAMINA_NOINLINE static void run(Queue<Cpu> queue, const PoolingOperands<T>& op, Kernel kernel,
+                                  T* dx = nullptr) {
+    const PoolWalk walk{op, kernel, dx};
+    parallel_for(queue, op.batch, op.geometry.in_size() * streaming_cost, [&](Range mine, Index) {
+      for (Index sample = mine.begin; sample < mine.end; ++sample) walk.visit_sample(sample);
     });
   }
 
-  static void average_backward(Queue<Cpu> queue, const PoolingOperands<T>& op) {
-    if (op.dx == nullptr) return;
-    const auto spread = [op](const cpu::Window& window, auto lanes) {
-      const P share = P::load(op.dy + window.output, lanes) / static_cast<T>(window.divisor);
-      window.for_each_pixel(
-          [&](Index at) { (P::load(op.dx + at, lanes) + share).store(op.dx + at, lanes); });
-    };
-    cpu::for_each_window(queue, op, spread, op.dx);
+ private:
+  PoolWalk(const PoolingOperands<T>& op, Kernel kernel, T* dx)
+      : op_(op), g_(op.geometry), kernel_(kernel), dx_(dx) {}
+
+  void visit_sample(Index sample) const {
+    PoolRun run{};
+    run.output = sample * height_ * width_ * g_.in_channels;
+    run.winner = sample * winners_;
+    run.step = g_.x.stride * g_.in_channels;
+    run.row_stride = g_.x.in * g_.in_channels;
+    run.channels = g_.in_channels;
+    const Index top = sample * g_.y.in;
+    Index ready = 0;  // rows of dx
+    for (Index y = 0; y < height_; ++y) {
+      const Range rows = g_.y.window(y);
+      clear({.begin = top + ready, .end = top + (fills_rows_ ? rows.begin : rows.end)});
+      ready = rows.end;
+      run.height = rows.size();
+      for (Index x = 0; x < width_; x += run.count) {
+        const Range columns = g_.x.window(x);
+        run.first = (top + rows.begin) * run.row_stride + columns.begin * run.channels;
+        run.count = x < whole_ && g_.x.start(x) >= 0 ? whole_ - x : 1;
+        run.width = columns.size();
+        run.divisor = g_.y.divisor(y) * g_.x.divisor(x);
+        kernel_(op_, run);
+        run.output += run.count * run.channels;
+        run.winner += run.count * run.channels;
+      }
+    }
+    clear({.begin = top + ready, .end = top + g_.y.in});
+  }
+
+  void clear(Range rows) const {
+    const Index row = g_.x.in * g_.in_channels;
+    if (dx_ != nullptr && rows.size() > 0)
+      std::fill_n(dx_ + rows.begin * row, rows.size() * row, T(0));
+  }
+
+  // The windows before the first that overhangs the right edge.
+  Index count_whole() const {
+    const Index room = g_.x.in + g_.x.padding - g_.x.kernel;
+    return g_.x.adaptive > 0 || room < 0 ? 0 : (std::min)(width_, room / g_.x.stride + 1);
+  }
+
+  bool fills_rows() const {
+    const bool touch = g_.x.adaptive > 0 || g_.x.stride == g_.x.kernel || width_ == 1;
+    return apart(g_.y) && apart(g_.x) && touch && g_.x.window(width_ - 1).end == g_.x.in;
+  }
+
+  const PoolingOperands<T>& op_;
+  const Geometry& g_;
+  Kernel kernel_;
+  T* dx_;
+  Index height_ = g_.y.out();
+  Index width_ = g_.x.out();
+  Index winners_ = winners_of_a_sample(g_);
+  Index whole_ = count_whole();
+  bool fills_rows_ = fills_rows();
+};
+
+}  // namespace cpu::inline LAMINA_ISA
+
+// A packet store may alias anything, so the kernels first copy what their loops read.
+template <concepts::Scalar T>
+struct Pooling<Cpu, T> {
+  using Operands = PoolingOperands<T>;
+
+  static void max_forward(Queue<Cpu> queue, const Operands& op) {
+    Walk::run(queue, op, op.winners != nullptr ? elect : maximise);
+  }
+
+  static void max_backward(Queue<Cpu> queue, const Operands& op) {
+    if (op.dx != nullptr) Walk::run(queue, op, overlaps(op) ? route<true> : route<false>, op.dx);
+  }
+
+  static void average_forward(Queue<Cpu> queue, const Operands& op) {
+    Walk::run(queue, op, average);
+  }
+
+  static void average_backward(Queue<Cpu> queue, const Operands& op) {
+    if (op.dx != nullptr) Walk::run(queue, op, spread, op.dx);
   }
 
  private:
   using P = cpu::Packet<T>;
+  using Run = cpu::PoolRun;
+  using Walk = cpu::PoolWalk<T>;
+
+  static_assert(P::size <= spare_winners);
+
+  static constexpr T lowest = -std::numeric_limits<T>::infinity();
+
+  static bool overlaps(const Operands& op) {
+    return !cpu::apart(op.geometry.y) || !cpu::apart(op.geometry.x);
+  }
+
+  // The bytes to the windows below, which training asks for early, since a batch outgrows the
+  // cache.
+  static std::size_t to_next_row(const Operands& op, const Run& run) {
+    return sizeof(T) * to_size(op.geometry.y.stride * run.row_stride);
+  }
+
+  // The commonest windows are unrolled.
+  LAMINA_INLINE static void with_side(const Run& run, const auto& body) {
+    if (run.has_side(2)) {
+      body(std::integral_constant<Index, 2>{});
+    } else if (run.has_side(3)) {
+      body(std::integral_constant<Index, 3>{});
+    } else {
+      body(std::integral_constant<Index, 0>{});
+    }
+  }
+
+  static void maximise(const Operands& op, const Run& given) {
+    const Run run = given;
+    with_side(run, [&run, x = op.x, y = op.y + run.output](auto side) {
+      run.for_each_window<T>([&](Index corner, Index out, auto lanes) {
+        P best = lowest;
+        run.for_each_pixel<decltype(side)::value>(corner, [&](Index at) {
+          const P value = P::load(x + at, lanes);
+          best = where(equal(value, value), maximum(best, value), value);
+        });
+        best.store(y + out, lanes);
+      });
+    });
+  }
+
+  // As in PyTorch, the first of equal maxima wins, and a NaN beats everything before it.
+  static void elect(const Operands& op, const Run& given) {
+    const Run run = given;
+    const bool narrow = has_byte_winners(op.geometry);
+    const std::size_t ahead = to_next_row(op, run);
+    with_side(run, [&run, narrow, ahead, x = op.x, y = op.y + run.output, winners = op.winners,
+                    rectified = op.rectified](auto side) {
+      run.for_each_window<T>([&](Index corner, Index out, auto lanes) {
+        P best = lowest;
+        P winner = T(0);
+        P position = T(0);
+        run.for_each_pixel<decltype(side)::value>(corner, [&](Index at) {
+          prefetch_ahead(x + at, ahead);
+          const P value = P::load(x + at, lanes);
+          const auto wins = best < value || is_nan(value);
+          best = where(wins, value, best);
+          winner = where(wins, position, winner);
+          position += T(1);
+        });
+        best.store(y + out, lanes);
+        if (rectified) winner = where(best <= T(0), position, winner);
+        if (narrow) {
+          cpu::store_bytes(winner, static_cast<std::uint8_t*>(winners) + run.winner + out);
+        } else {
+          winner.store(static_cast<T*>(winners) + run.winner + out, lanes);
+        }
+      });
+    });
+  }
+
+  template <bool Adds>
+  static void route(const Operands& op, const Run& given) {
+    const Run run = given;
+    const bool narrow = has_byte_winners(op.geometry);
+    const std::size_t ahead = to_next_row(op, run);
+    with_side(run, [&run, narrow, ahead, dx = op.dx, dy = op.dy + run.output,
+                    winners = op.winners](auto side) {
+      run.for_each_window<T>([&](Index corner, Index out, auto lanes) {
+        const P gradient = P::load(dy + out, lanes);
+        const P winner =
+            narrow ? cpu::load_bytes<T>(static_cast<std::uint8_t*>(winners) + run.winner + out)
+                   : P::load(static_cast<T*>(winners) + run.winner + out, lanes);
+        P position = T(0);
+        run.for_each_pixel<decltype(side)::value>(corner, [&](Index at) {
+          prefetch_ahead(dx + at, ahead);
+          const P share = where(equal(position, winner), gradient, T(0));
+          (Adds ? P::load(dx + at, lanes) + share : share).store(dx + at, lanes);
+          position += T(1);
+        });
+      });
+    });
+  }
+
+  static void average(const Operands& op, const Run& given) {
+    const Run run = given;
+    run.for_each_window<T>(
+        [&run, x = op.x, y = op.y + run.output](Index corner, Index out, auto lanes) {
+          P sum = T(0);
+          run.for_each_pixel(corner, [&](Index at) { sum += P::load(x + at, lanes); });
+          (sum / static_cast<T>(run.divisor)).store(y + out, lanes);
+        });
+  }
+
+  static void spread(const Operands& op, const Run& given) {
+    const Run run = given;
+    run.for_each_window<T>([&run, adds = overlaps(op), dx = op.dx, dy = op.dy + run.output](
+                               Index corner, Index out, auto lanes) {
+      const P share = P::load(dy + out, lanes) / static_cast<T>(run.divisor);
+      run.for_each_pixel(corner, [&](Index at) {
+        (adds ? P::load(dx + at, lanes) + share : share).store(dx + at, lanes);
+      });
+    });
+  }
 };
 
 }  // namespace lamina::detail
@@ -8465,8 +11696,9 @@ struct Normalise {
 // The gradient before the activation. Without one the output is not kept, and not needed.
 template <concepts::Scalar T>
 LAMINA_DEVICE T inner_gradient(const BatchNormOperands<T>& op, Index i) {
-  if (op.activation == Activation::none) return op.dy[i];
-  return activation_gradient(op.activation, op.y[i], op.dy[i]);
+  const T dy = op.other_dy != nullptr ? op.dy[i] + op.other_dy[i] : op.dy[i];
+  if (op.activation == Activation::none) return dy;
+  return activation_gradient(op.activation, op.y[i], dy);
 }
 
 // With g that gradient and z the normalised input, `means` gets mean(g), then mean(g z) /
@@ -8960,6 +12192,12 @@ struct Matrices<Cuda, T> {
 
   static void add_rows(Queue<Cuda> /*queue*/, const Matrix<const T>& a, T* sums) {
     cuda::reduce_lines({.length = a.rows, .inner = a.columns}, cuda::AddRows<T>{{}, a, sums});
+  }
+
+  static void undo_activation(Queue<Cuda> queue, Activation activation, const T* y,
+                              const Matrix<const T>& dy, T* dz, T* sums) {
+    for_each(queue, dy.rows * dy.columns, ActivationGradient{activation}, dz, y, dy.data);
+    if (sums != nullptr) add_rows(queue, {dz, dy.rows, dy.columns}, sums);
   }
 
   static void transpose(Queue<Cuda> /*queue*/, const T* in, T* out, Index count, Index rows,
@@ -9718,12 +12956,37 @@ struct DrawMask {
   }
 };
 
+// A thread draws one byte of bits.
 template <concepts::Scalar T>
-struct ApplyMask {
-  T scale;
+struct DrawBits {
+  Mask<T> mask;
+  RandomSource source;
 
-  LAMINA_DEVICE void operator()(T& out, T in, std::uint8_t kept) const {
-    out = in * (scale * static_cast<T>(kept));
+  LAMINA_DEVICE void operator()(Index i) const {
+    const Index bytes = packed_mask_bytes(mask.size);
+    const RandomStream stream = source.stream();
+    unsigned kept = 0;
+    for (unsigned half = 0; half < 2; ++half) {
+      const RandomBlock bits = stream.block(i % bytes * 2 + half, source.first_sample + i / bytes);
+      for (unsigned word = 0; word < 4; ++word) {
+        if (bits[word] >= mask.threshold) kept |= 1U << (4 * half + word);
+      }
+    }
+    mask.kept[i] = static_cast<std::uint8_t>(kept);
+  }
+};
+
+template <concepts::Scalar T>
+struct ApplyBits {
+  Mask<T> mask;
+  const T* in;
+  T* out;
+
+  LAMINA_DEVICE void operator()(Index i) const {
+    const Index element = i % mask.size;
+    const unsigned byte = mask.kept[i / mask.size * packed_mask_bytes(mask.size) + element / 8];
+    const bool kept = ((byte >> static_cast<unsigned>(element % 8)) & 1U) != 0;
+    out[i] = in[i] * (kept ? mask.scale : T(0));
   }
 };
 
@@ -9735,9 +12998,15 @@ struct Masking<Cuda, T> {
     cuda::for_each_index(mask.batch * divide_up(mask.size, 4), cuda::DrawMask<T>{mask, source});
   }
 
-  static void apply(Queue<Cuda> queue, const Mask<T>& mask, const T* in, T* out) {
-    const std::uint8_t* kept = mask.kept;
-    for_each(queue, mask.batch * mask.size, cuda::ApplyMask<T>{mask.scale}, out, in, kept);
+  static void drop(Queue<Cuda> queue, const Mask<T>& mask, const RandomSource& source, const T* in,
+                   T* out) {
+    cuda::for_each_index(mask.batch * packed_mask_bytes(mask.size),
+                         cuda::DrawBits<T>{mask, source});
+    drop_again(queue, mask, in, out);
+  }
+
+  static void drop_again(Queue<Cuda> /*queue*/, const Mask<T>& mask, const T* in, T* out) {
+    cuda::for_each_index(mask.batch * mask.size, cuda::ApplyBits<T>{mask, in, out});
   }
 };
 
@@ -9753,6 +13022,7 @@ struct Masking<Cuda, T> {
 // windows that it is in.
 
 #include <cmath>
+#include <cstdint>
 #include <limits>
 
 namespace lamina::detail {
@@ -9769,6 +13039,31 @@ struct Pixel {
     const Index pixel = i / channels;
     return {pixel / width / height, pixel / width % height, pixel % width, i % channels};
   }
+};
+
+// The winner of one element of the output.
+template <concepts::Scalar T>
+struct Winner {
+  LAMINA_DEVICE Winner(const PoolingOperands<T>& op, Index sample, Index output)
+      : all(op.winners),
+        at(output + sample * spare_winners),
+        narrow(has_byte_winners(op.geometry)) {}
+
+  LAMINA_DEVICE void set(Index position) const {
+    if (narrow) {
+      static_cast<std::uint8_t*>(all)[at] = static_cast<std::uint8_t>(position);
+    } else {
+      static_cast<T*>(all)[at] = static_cast<T>(position);
+    }
+  }
+  LAMINA_DEVICE bool is(Index position) const {
+    return narrow ? static_cast<std::uint8_t*>(all)[at] == position
+                  : static_cast<T*>(all)[at] == static_cast<T>(position);
+  }
+
+  void* all;
+  Index at;
+  bool narrow;
 };
 
 template <concepts::Scalar T, bool Max>
@@ -9797,7 +13092,9 @@ struct PoolForward {
       }
     }
     op.y[i] = Max ? result : result / static_cast<T>(g.y.divisor(out.y) * g.x.divisor(out.x));
-    if (Max && op.winners != nullptr) op.winners[i] = static_cast<T>(winner);
+    if (Max && op.winners != nullptr) {
+      Winner<T>(op, out.sample, i).set(op.rectified && result <= 0 ? position : winner);
+    }
   }
 };
 
@@ -9820,7 +13117,7 @@ struct PoolBackward {
           const Range rows = g.y.window(y);
           const Range columns = g.x.window(x);
           const Index position = (in.y - rows.begin) * columns.size() + in.x - columns.begin;
-          if (op.winners[out] == static_cast<T>(position)) sum += op.dy[out];
+          if (Winner<T>(op, in.sample, out).is(position)) sum += op.dy[out];
         } else {
           sum += op.dy[out] / static_cast<T>(g.y.divisor(y) * g.x.divisor(x));
         }
@@ -10468,7 +13765,8 @@ struct Past {
   std::vector<Log> logs{};
 };
 
-// A run, with its types erased. Tensors are on the host, as files have them.
+// What a run offers its callbacks, which are checked against this. They are given the run's own
+// type, so that only what they use of it is compiled. Tensors are on the host, as files have them.
 class Run {
  public:
   Run() = default;
@@ -10484,10 +13782,10 @@ class Run {
 };
 
 // What a callback's functions are given.
-template <class State>
+template <class State, class ItsRun = Run>
 struct Event : Progress {
   State& state;
-  Run& run;  // for the built-in callbacks
+  ItsRun& run;  // for the built-in callbacks
 
   void stop() const { run.stop(/*for_good=*/true); }
   void suspend() const { run.stop(/*for_good=*/false); }
@@ -10533,10 +13831,6 @@ concept Callback = detail::WatchesStart<C> || detail::WatchesSteps<C> || detail:
 
 namespace detail {
 
-template <class E, class O>
-concept FitExtra = concepts::Callback<E> || concepts::Schedule<E, O> || Validates<E> ||
-                   std::same_as<std::remove_cvref_t<E>, Checkpoint>;
-
 struct HookNames {
   int adjust;
   int on_fit_begin;
@@ -10579,22 +13873,22 @@ class Running {
 
   const Value& value() const { return extra_; }
 
-  void adjust(O& optimizer, const Progress& progress, Run& run) {
+  void adjust(O& optimizer, const Progress& progress, auto& run) {
     if constexpr (schedules) extra_.adjust(optimizer, event(progress, run));
   }
-  void begin_fit(const Progress& progress, Run& run) {
+  void begin_fit(const Progress& progress, auto& run) {
     if constexpr (WatchesStart<Extra>) extra_.on_fit_begin(event(progress, run));
   }
-  void end_step(const Progress& progress, Run& run) {
+  void end_step(const Progress& progress, auto& run) {
     if constexpr (WatchesSteps<Extra>) extra_.on_step_end(event(progress, run));
   }
-  void end_epoch(const Progress& progress, Run& run) {
+  void end_epoch(const Progress& progress, auto& run) {
     if constexpr (WatchesEpochs<Extra>) extra_.on_epoch_end(event(progress, run));
   }
-  void before_checkpoint(const Progress& progress, Run& run) {
+  void before_checkpoint(const Progress& progress, auto& run) {
     if constexpr (WatchesSaves<Extra>) extra_.on_checkpoint(event(progress, run));
   }
-  void end_fit(const Progress& progress, Run& run) {
+  void end_fit(const Progress& progress, auto& run) {
     if constexpr (WatchesEnd<Extra>) extra_.on_fit_end(event(progress, run));
   }
 
@@ -10612,7 +13906,13 @@ class Running {
   }
 
  private:
-  EventFor<Extra> event(const Progress& progress, Run& run) { return {progress, state_, run}; }
+  template <class ItsRun>
+  using Given = const Event<State, ItsRun>;
+
+  template <class ItsRun>
+  LAMINA_NOINLINE Given<ItsRun> event(const Progress& progress, ItsRun& run) {
+    return {progress, state_, run};
+  }
 
   Extra& extra_;
   State state_{};
@@ -10621,16 +13921,78 @@ class Running {
 }  // namespace detail
 }  // namespace lamina
 
-namespace lamina {
-namespace detail {
+// ---- lamina/train/status_line.hpp ----
+
+// A line of progress on standard error.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <iostream>
+#include <string>
+
+namespace lamina::detail {
 
 // Seconds as "4:05" or "1:04:05".
-LAMINA_COLD inline std::string clock_time(double seconds) {
+LAMINA_RARE std::string clock_time(double seconds) {
   const auto whole = static_cast<Index>(std::llround(seconds));
   const auto two_digits = [](Index part) { return text(part < 10 ? ":0" : ":", part); };
   if (whole < 3600) return text(whole / 60, two_digits(whole % 60));
   return text(whole / 3600, two_digits(whole / 60 % 60), two_digits(whole % 60));
 }
+
+LAMINA_RARE std::string time_so_far(double spent, double left, bool finished) {
+  return finished ? text(clock_time(spent), " in all") : text(clock_time(left), " left");
+}
+
+// In at most `columns`, with a bar in the middle if there is room.
+LAMINA_RARE std::string with_bar(const std::string& head, Index done, Index total,
+                                 const std::string& tail, int columns) {
+  // The last column stays empty, because some terminals wrap as soon as it is written.
+  constexpr Index widest = 30;
+  const Index room = columns - 1;
+  const Index width = (std::min)(widest, room - std::ssize(head) - std::ssize(tail) - 2);
+  if (width < 4) return text(head, tail).substr(0, to_size(room));
+  const Index filled = width * done / total;
+  return text(head, '[', std::string(to_size(filled), '#'),
+              std::string(to_size(width - filled), '.'), ']', tail);
+}
+
+// On a terminal it is redrawn in place. Anywhere else each state is a line of its own, so they are
+// rare. Times are in seconds from any one start.
+class StatusLine {
+ public:
+  StatusLine() = default;
+  StatusLine(const StatusLine&) = delete;
+  StatusLine& operator=(const StatusLine&) = delete;
+  // If the run throws, its message starts on a line of its own.
+  ~StatusLine() {
+    if (drawn_ > 0) std::cerr.put('\n');
+  }
+
+  bool due(double now) const { return now - shown_ >= (on_terminal_ ? 0.1 : 30); }
+
+  LAMINA_COLD void write(std::string line, double now, bool last) {
+    shown_ = now;
+    const std::size_t length = line.size();
+    if (on_terminal_)
+      line = text('\r', line, std::string(drawn_ - (std::min)(drawn_, length), ' '));
+    const bool redrawn = on_terminal_ && !last;
+    if (!redrawn) line += '\n';
+    drawn_ = redrawn ? length : 0;
+    std::cerr.write(line.data(), std::ssize(line));
+  }
+
+ private:
+  bool on_terminal_ = terminal_columns() > 0;
+  double shown_ = 0;
+  std::size_t drawn_ = 0;  // the length of a line that is still to be redrawn
+};
+
+}  // namespace lamina::detail
+
+namespace lamina {
+namespace detail {
 
 LAMINA_COLD inline std::string figures_of(const Metrics& metrics) {
   const auto percentage = [](std::string_view name, double share) {
@@ -10657,43 +14019,30 @@ LAMINA_COLD inline std::string progress_line(const Progress& now, const Stint& d
   const std::string head = text("epoch ", now.epoch + 1, '/', now.epochs, ' ');
   std::string tail = text(' ', figures_of(now.metrics));
   tail += text("  ", Decimals{speed, speed < 100 ? 1 : 0}, " samples/s  ");
-  tail +=
-      now.step < now.steps ? text(clock_time(left), " left") : text(clock_time(seconds), " in all");
+  tail += time_so_far(seconds, left, now.step >= now.steps);
   if (columns == 0) return text(head, " batch ", now.batch, '/', now.batches, ' ', tail);
 
-  // The last column stays empty, because some terminals wrap as soon as it is written.
-  constexpr Index widest = 30;
-  const Index room = columns - 1;
-  const Index width = (std::min)(widest, room - std::ssize(head) - std::ssize(tail) - 2);
-  if (width < 4) return (head + tail).substr(0, to_size(room));
-  const Index filled = width * now.batch / now.batches;
-  return text(head, '[', std::string(to_size(filled), '#'),
-              std::string(to_size(width - filled), '.'), ']', tail);
+  return with_bar(head, now.batch, now.batches, tail, columns);
 }
 
 class ProgressDisplay {
  public:
-  ProgressDisplay() = default;
-  ProgressDisplay(const ProgressDisplay&) = delete;
-  ProgressDisplay& operator=(const ProgressDisplay&) = delete;
-  // If the run throws, its message starts on a line of its own.
-  ~ProgressDisplay() {
-    if (drawn_ > 0) std::cerr.put('\n');
-  }
-
   void fields(auto&& /*keep*/) {}
 
-  void begin(const Progress& progress) {
+  LAMINA_COLD void begin(const Progress& progress) {
     start_ = Clock::now();
     first_step_ = progress.step;
     first_sample_ = progress.samples;
+    if (progress.rank != 0 || progress.step == 0) return;
+    const std::string line =
+        text("resumed after step ", progress.step, " of ", progress.steps, '\n');
+    std::cerr.write(line.data(), std::ssize(line));
   }
 
   void show(const Progress& progress) {
     if (progress.rank != 0) return;
-    const double interval = on_terminal_ ? 0.1 : 30;
     const bool last = progress.batch == progress.batches;
-    if (last || elapsed() - shown_ >= interval) draw(progress, last);
+    if (last || line_.due(elapsed())) draw(progress, last);
   }
 
   LAMINA_COLD static void show_validation(const Progress& progress) {
@@ -10716,31 +14065,21 @@ class ProgressDisplay {
   double elapsed() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
 
   LAMINA_COLD void draw(const Progress& progress, bool last) {
-    shown_ = elapsed();
-    const Stint done{progress.step - first_step_, progress.samples - first_sample_, shown_};
-    std::string line = progress_line(progress, done, terminal_columns());
-    const std::size_t length = line.size();
-    if (on_terminal_)
-      line = text('\r', line, std::string(drawn_ - (std::min)(drawn_, length), ' '));
-    const bool redrawn = on_terminal_ && !last;
-    if (!redrawn) line += '\n';
-    drawn_ = redrawn ? length : 0;
-    std::cerr.write(line.data(), std::ssize(line));
+    const Stint done{progress.step - first_step_, progress.samples - first_sample_, elapsed()};
+    line_.write(progress_line(progress, done, terminal_columns()), done.seconds, last);
   }
 
   Clock::time_point start_ = Clock::now();
   Index first_step_ = 0;
   Index first_sample_ = 0;
-  bool on_terminal_ = terminal_columns() > 0;
-  double shown_ = 0;
-  std::size_t drawn_ = 0;  // the length of a line that is still to be redrawn
+  StatusLine line_;
 };
 
 }  // namespace detail
 
 /// Shows the loss, accuracy, speed and time left on standard error, and each validation's figures.
 /// If that is not a terminal, it prints a plain line after each epoch, and every 30 seconds within
-/// one. Only rank 0 prints.
+/// one. It says when a run has resumed from a checkpoint. Only rank 0 prints.
 struct ProgressBar {
   static constexpr std::string_view name = "ProgressBar";
   using State = detail::ProgressDisplay;
@@ -10771,7 +14110,7 @@ template <class Unused = void>
 class Logbook {
  public:
   // Throws if the file is not this sweep's, or if there is work and it cannot be written.
-  LAMINA_COLD Logbook(Sheet<Unused>& sheet, std::filesystem::path file, const SweepOptions& options)
+  LAMINA_RARE Logbook(Sheet<Unused>& sheet, std::filesystem::path file, const SweepOptions& options)
       : sheet_(sheet), file_(std::move(file)), options_(options) {
     std::error_code ignored;
     if (std::filesystem::status(file_, ignored).type() != std::filesystem::file_type::not_found) {
@@ -10794,7 +14133,7 @@ class Logbook {
   const std::vector<std::size_t>& due() const { return due_; }
 
   // `outcome` is what Sheet::run returned.
-  LAMINA_COLD void record(std::size_t number, std::string_view outcome) {
+  LAMINA_RARE void record(std::size_t number, std::string_view outcome) {
     sheet_.read(outcome, "an experiment's outcome");
     const double seconds = std::chrono::duration<double>(Clock::now() - start_).count();
     const std::size_t left = due_.size() - ++ended_;
@@ -10808,7 +14147,7 @@ class Logbook {
     output.commit();
   }
 
-  LAMINA_COLD void show(std::string_view line) const {
+  LAMINA_RARE void show(std::string_view line) const {
     if (options_.progress) std::cerr << text("sweep", line, '\n');
   }
 
@@ -10899,12 +14238,12 @@ struct FiniteRange {
 
 namespace lamina::detail::png {
 
-LAMINA_COLD inline std::string word(std::size_t value) {
+LAMINA_RARE std::string word(std::size_t value) {
   return {static_cast<char>(value >> 24U), static_cast<char>(value >> 16U),
           static_cast<char>(value >> 8U), static_cast<char>(value)};
 }
 
-LAMINA_COLD inline std::string chunk(std::string_view type, std::string_view data) {
+LAMINA_RARE std::string chunk(std::string_view type, std::string_view data) {
   const std::string body = text(type, data);
   std::uint32_t crc = ~0U;
   for (const char byte : body) {
@@ -10915,7 +14254,7 @@ LAMINA_COLD inline std::string chunk(std::string_view type, std::string_view dat
 }
 
 // A zlib stream whose blocks are not compressed.
-LAMINA_COLD inline std::string stored(std::string_view bytes) {
+LAMINA_RARE std::string stored(std::string_view bytes) {
   constexpr std::size_t longest = 0xFFFF;
   constexpr std::uint32_t adler_modulus = 65521;
   std::string out = "\x78\x01";
@@ -10938,7 +14277,7 @@ LAMINA_COLD inline std::string stored(std::string_view bytes) {
   return out + word(sum_of_sums << 16U | sum);
 }
 
-LAMINA_COLD inline std::string deflated(std::string_view bytes) {
+LAMINA_RARE std::string deflated(std::string_view bytes) {
 #if defined(LAMINA_WITH_ZLIB)
   const auto count = static_cast<uLong>(bytes.size());
   uLongf size = compressBound(count);
@@ -10956,7 +14295,7 @@ LAMINA_COLD inline std::string deflated(std::string_view bytes) {
 // Grey or RGB pixels, which start white.
 class Canvas {
  public:
-  LAMINA_COLD Canvas(std::size_t width, std::size_t height, std::size_t channels)
+  LAMINA_RARE Canvas(std::size_t width, std::size_t height, std::size_t channels)
       : width_(width), height_(height), channels_(channels), rows_(height * stride(), '\xFF') {
     for (std::size_t y = 0; y < height; ++y) rows_[y * stride()] = 0;  // the row has no filter
   }
@@ -10970,7 +14309,7 @@ class Canvas {
     }
   }
 
-  LAMINA_COLD std::string file() const {
+  LAMINA_RARE std::string file() const {
     const char colour_type = channels_ == 3 ? 2 : 0;
     const std::string header =
         text(word(width_), word(height_), std::string{8, colour_type, 0, 0, 0});
@@ -11012,7 +14351,7 @@ struct Tiles {
 
 // Where tiles go in a picture.
 struct TileGrid {
-  LAMINA_COLD TileGrid(const Tiles& all, const GridOptions& options)
+  LAMINA_RARE TileGrid(const Tiles& all, const GridOptions& options)
       : tiles(all), columns((std::min)(options.columns, all.count)), zoom(options.zoom) {
     constexpr Index least_side = 48;
     constexpr Index largest_area = Index{1} << 28;
@@ -11313,7 +14652,8 @@ class UnpackedFile {
 
 }  // namespace lamina::detail
 
-namespace lamina::detail {
+namespace lamina {
+namespace detail {
 
 inline bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
   return std::find(words.begin(), words.end(), word) != words.end();
@@ -11336,7 +14676,7 @@ inline std::string_view trimmed(std::string_view cell) {
 
 // What names that people take for the same have in common: the letters of Latin-1 in lower case,
 // and one space for each run of spaces, underscores and hyphens between words.
-LAMINA_COLD inline std::string folded(std::string_view name) {
+LAMINA_RARE std::string folded(std::string_view name) {
   std::string out;
   for (name = trimmed(name); !name.empty(); name.remove_prefix(1)) {
     auto byte = static_cast<unsigned char>(name.front());
@@ -11352,8 +14692,7 @@ LAMINA_COLD inline std::string folded(std::string_view name) {
   return out;
 }
 
-LAMINA_COLD inline std::string from_utf16(std::string_view bytes, bool big_endian,
-                                          const InputFile& file) {
+LAMINA_RARE std::string from_utf16(std::string_view bytes, bool big_endian, const InputFile& file) {
   std::size_t at = 0;
   const auto next_unit = [&] {
     if (bytes.size() - at < 2) file.refuse("its UTF-16 text is truncated");
@@ -11376,7 +14715,7 @@ LAMINA_COLD inline std::string from_utf16(std::string_view bytes, bool big_endia
 
 // Takes each byte that is not part of a UTF-8 character for one of Windows-1252, so a file that was
 // joined from both kinds spells a name in one way.
-inline void repair_utf8(std::string& bytes) {
+LAMINA_LAZY void repair_utf8(std::string& bytes) {
   constexpr std::u16string_view from_0x80 =
       u"\u20AC\x81\u201A\u0192\u201E\u2026\u2020\u2021\u02C6\u2030\u0160\u2039\u0152\x8D\u017D\x8F"
       u"\x90\u2018\u2019\u201C\u201D\u2022\u2013\u2014\u02DC\u2122\u0161\u203A\u0153\x9D\u017E"
@@ -11396,7 +14735,7 @@ inline void repair_utf8(std::string& bytes) {
 }
 
 // The text of a file in UTF-8, UTF-16 or Windows-1252, gzipped or not, with no byte-order mark.
-LAMINA_COLD inline std::string read_text_file(const std::filesystem::path& path) {
+LAMINA_RARE std::string read_text_file(const std::filesystem::path& path) {
   UnpackedFile source{path};
   const InputFile& file = source.file();
   std::string bytes;
@@ -11406,7 +14745,9 @@ LAMINA_COLD inline std::string read_text_file(const std::filesystem::path& path)
     bytes.append(chunk, 0, count);
   }
   if (bytes.starts_with("PK\3\4") || bytes.starts_with("\xD0\xCF\x11\xE0")) {
-    file.refuse("it is a workbook or a zip archive, not text. Save it as CSV, or unpack it");
+    file.refuse(
+        "it is a workbook, a document or a zip archive, not text. Save it as CSV or plain text, or "
+        "unpack it");
   }
   // With no mark, UTF-16 shows by the zero in its first character.
   const std::size_t zero = bytes.find('\0');
@@ -11423,7 +14764,16 @@ LAMINA_COLD inline std::string read_text_file(const std::filesystem::path& path)
   return bytes;
 }
 
-}  // namespace lamina::detail
+}  // namespace detail
+
+/// The whole of a text file, as valid UTF-8 with no byte-order mark. The file may be in UTF-8,
+/// UTF-16 or Windows-1252, and may be gzipped. Its line ends stay as they are. Throws if it cannot
+/// be read, or is not text.
+LAMINA_RARE std::string load_text(const std::filesystem::path& path) {
+  return detail::read_text_file(path);
+}
+
+}  // namespace lamina
 
 namespace lamina {
 
@@ -11610,8 +14960,8 @@ namespace lamina::detail {
 using ClassNumbers = std::map<std::string, Index, std::less<>>;
 
 // Each name's place in a list that a user gave for the file or folder `source`.
-LAMINA_COLD inline ClassNumbers class_numbers(std::span<const std::string> classes,
-                                              std::string_view source) {
+LAMINA_RARE ClassNumbers class_numbers(std::span<const std::string> classes,
+                                       std::string_view source) {
   ClassNumbers numbers;
   for (const std::string& name : classes) {
     if (!numbers.emplace(name, std::ssize(numbers)).second) {
@@ -11621,7 +14971,7 @@ LAMINA_COLD inline ClassNumbers class_numbers(std::span<const std::string> class
   return numbers;
 }
 
-LAMINA_COLD inline std::string listed_in_quotes(std::span<const std::string> names) {
+LAMINA_RARE std::string listed_in_quotes(std::span<const std::string> names) {
   std::vector<std::string> quoted;
   for (const std::string& name : names) quoted.push_back(in_quotes(name));
   return listed(quoted);
@@ -11712,7 +15062,7 @@ namespace lamina::detail {
 
 // What a spreadsheet shows for a formula that failed, as #DIV/0!, #NAME? and #WERT!, or for a
 // number that is wider than its column.
-LAMINA_COLD inline bool is_sheet_error(std::string_view cell) {
+LAMINA_RARE bool is_sheet_error(std::string_view cell) {
   if (cell.starts_with("Err:5")) return true;
   if (cell.size() < 3 || cell.front() != '#') return false;
   if (cell.find_first_not_of('#') == std::string_view::npos) return true;
@@ -11722,7 +15072,7 @@ LAMINA_COLD inline bool is_sheet_error(std::string_view cell) {
 }
 
 // What programs write for a value that is missing.
-LAMINA_COLD inline bool means_missing(std::string_view cell) {
+LAMINA_RARE bool means_missing(std::string_view cell) {
   return is_sheet_error(cell) ||
          is_one_of(cell, {"", "?", "NA", "N/A", "n/a", "#N/A", "#NA", "#N/D", "#NV", "<NA>", "NaN",
                           "nan", "NULL", "null"});
@@ -11730,7 +15080,7 @@ LAMINA_COLD inline bool means_missing(std::string_view cell) {
 
 // Returns whether a trimmed cell is a number with this decimal mark. The other mark, a space or an
 // apostrophe may part its thousands.
-inline bool read_number(std::string_view cell, char mark, double& number) {
+LAMINA_LAZY bool read_number(std::string_view cell, char mark, double& number) {
   if (mark == '.' && parse_cell(cell, number)) return true;
   const bool is_true = is_one_of(cell, {"TRUE", "True", "true"});
   if (is_true || is_one_of(cell, {"FALSE", "False", "false"})) {
@@ -11763,7 +15113,7 @@ inline bool read_number(std::string_view cell, char mark, double& number) {
 }
 
 // With either decimal mark.
-inline bool is_number(std::string_view cell) {
+LAMINA_LAZY bool is_number(std::string_view cell) {
   double ignored = 0;
   return read_number(cell, '.', ignored) || read_number(cell, ',', ignored);
 }
@@ -11771,11 +15121,11 @@ inline bool is_number(std::string_view cell) {
 // The rows that are not blank, of text that must outlive it. A copy reads on by itself.
 class CsvRows {
  public:
-  CsvRows(std::string_view contents, const std::string& name, char separator)
+  LAMINA_LAZY CsvRows(std::string_view contents, const std::string& name, char separator)
       : reader_(contents, name, separator), name_(name), separator_(separator) {}
 
   // Returns false at the end.
-  bool next_or_comment() {
+  LAMINA_LAZY bool next_or_comment() {
     while (reader_.next(cells_)) {
       filled_width_ = cells_.size();
       while (filled_width_ > 0 && cell(filled_width_ - 1).empty()) --filled_width_;
@@ -11784,7 +15134,7 @@ class CsvRows {
     return false;
   }
 
-  bool next() {
+  LAMINA_LAZY bool next() {
     while (next_or_comment()) {
       if (!is_comment()) return true;
     }
@@ -11792,7 +15142,7 @@ class CsvRows {
   }
 
   // A cell may start with a hash too, as "#N/A" and "#1" do.
-  bool is_comment() const {
+  LAMINA_LAZY bool is_comment() const {
     const std::string_view first = cell(0);
     return first.starts_with('#') &&
            (width() == 1 || (first.starts_with("# ") && count(is_number) == 0));
@@ -11819,7 +15169,7 @@ class CsvRows {
   const std::string& name() const { return name_; }
   char separator() const { return separator_; }
 
-  [[noreturn]] LAMINA_COLD void refuse(std::string_view cause) const { reader_.refuse(cause); }
+  LAMINA_RARE [[noreturn]] void refuse(std::string_view cause) const { reader_.refuse(cause); }
 
  private:
   CsvReader reader_;
@@ -11831,7 +15181,7 @@ class CsvRows {
 
 // The one that gives the most numbers in the first rows, or with no numbers the most cells. The
 // comma loses a tie, since it may be a decimal mark.
-LAMINA_COLD inline char likeliest_separator(std::string_view contents) {
+LAMINA_RARE char likeliest_separator(std::string_view contents) {
   char best = ',';
   std::pair<std::size_t, std::size_t> best_score;
   for (const char separator : {'\t', ';', '|', ','}) {
@@ -11855,8 +15205,8 @@ LAMINA_COLD inline char likeliest_separator(std::string_view contents) {
 }
 
 // Lines that are not to be read are overwritten with spaces, so that the rest keep their numbers.
-LAMINA_COLD inline CsvRows rows_of_table(std::string& contents, const std::string& name,
-                                         const CsvOptions& options) {
+LAMINA_RARE CsvRows rows_of_table(std::string& contents, const std::string& name,
+                                  const CsvOptions& options) {
   if (options.first_line < 1) fail(name, ": first_line counts from 1, not ", options.first_line);
   if (options.decimal != 0 && options.decimal != '.' && options.decimal != ',') {
     fail(name, ": decimal must be '.' or ','");
@@ -11888,7 +15238,7 @@ namespace lamina::detail {
 class CsvLayout {
  public:
   // Leaves `rows` at the first row of data.
-  LAMINA_COLD CsvLayout(CsvRows& rows, const CsvOptions& options, std::size_t input_size,
+  LAMINA_RARE CsvLayout(CsvRows& rows, const CsvOptions& options, std::size_t input_size,
                         std::size_t label_size)
       : name_(rows.name()) {
     if (options.label.all.size() != label_size) {
@@ -11927,7 +15277,7 @@ class CsvLayout {
   // In a first row that is taken for data.
   bool inputs_count_from_zero() const { return inputs_count_; }
 
-  LAMINA_COLD std::vector<std::string> input_names() const {
+  LAMINA_RARE std::vector<std::string> input_names() const {
     std::vector<std::string> names;
     for (const std::size_t column : inputs_) {
       if (!header_.empty()) names.push_back(header_[column]);
@@ -11936,7 +15286,7 @@ class CsvLayout {
   }
 
   // A row of another width has lost a separator or gained one, and its cells have moved.
-  void check_width(const CsvRows& row) const {
+  LAMINA_LAZY void check_width(const CsvRows& row) const {
     if (row.width() < present_.size()) {
       refuse(row, row.width(),
              text("the row ends early: line ", start_, " has ", present_.size(),
@@ -11950,23 +15300,23 @@ class CsvLayout {
     }
   }
 
-  LAMINA_COLD std::string place(std::size_t line, std::size_t column) const {
+  LAMINA_RARE std::string place(std::size_t line, std::size_t column) const {
     const bool named = column < header_.size() && !header_[column].empty();
     return text(name_, ", line ", line, ", column ", column + 1,
                 named ? " (" + in_quotes(header_[column]) + ')' : "", ": ");
   }
 
-  [[noreturn]] LAMINA_COLD void refuse(const CsvRows& row, std::size_t column,
+  LAMINA_RARE [[noreturn]] void refuse(const CsvRows& row, std::size_t column,
                                        std::string_view cause) const {
     fail(place(row.line(), column), cause);
   }
 
-  [[noreturn]] LAMINA_COLD void refuse_as_unclear() const {
+  LAMINA_RARE [[noreturn]] void refuse_as_unclear() const {
     refuse_start("it could be a header or data. Set header to true or false");
   }
 
  private:
-  LAMINA_COLD static std::vector<std::string> names_in(const CsvOptions& options) {
+  LAMINA_RARE static std::vector<std::string> names_in(const CsvOptions& options) {
     std::vector<std::string> names;
     for (const CsvColumns* list : {&options.label, &options.inputs, &options.skip}) {
       for (const CsvColumn& column : list->all) {
@@ -11978,11 +15328,11 @@ class CsvLayout {
   }
 
   // NumPy writes its header as a comment.
-  LAMINA_COLD static std::string uncommented(std::string_view cell) {
+  LAMINA_RARE static std::string uncommented(std::string_view cell) {
     return folded(cell.starts_with("# ") ? cell.substr(2) : cell);
   }
 
-  LAMINA_COLD static bool has_any(const CsvRows& row, const std::vector<std::string>& names) {
+  LAMINA_RARE static bool has_any(const CsvRows& row, const std::vector<std::string>& names) {
     for (std::size_t column = 0; column < row.filled_width(); ++column) {
       for (const std::string& name : {folded(row.cell(column)), uncommented(row.cell(column))}) {
         if (std::binary_search(names.begin(), names.end(), name)) return true;
@@ -11992,7 +15342,7 @@ class CsvLayout {
   }
 
   // The table starts at the first row with enough cells, or at a later one with the wanted names.
-  LAMINA_COLD void find_start(CsvRows& rows, const CsvOptions& options, std::size_t input_size,
+  LAMINA_RARE void find_start(CsvRows& rows, const CsvOptions& options, std::size_t input_size,
                               std::size_t needed) {
     const std::vector<std::string> names = names_in(options);
     if (!names.empty() && !options.header.value_or(true)) {
@@ -12037,21 +15387,21 @@ class CsvLayout {
          header_.empty() ? "" : text(". Line ", start_, " has ", listed_in_quotes(header_)));
   }
 
-  LAMINA_COLD std::string narrow(const CsvRows& row, std::size_t filled, std::size_t needed) const {
+  LAMINA_RARE std::string narrow(const CsvRows& row, std::size_t filled, std::size_t needed) const {
     std::size_t column = 0;
     while (!row.cell(column).empty()) ++column;
     return text(place(row.line(), column), "it is empty: the row has ", filled, " of the ", needed,
                 " cells needed. If it is a title above a table with no header, set first_line");
   }
 
-  LAMINA_COLD void take_header(const CsvRows& row) {
+  LAMINA_RARE void take_header(const CsvRows& row) {
     start_ = row.line();
     header_.clear();
     for (std::size_t at = 0; at < row.filled_width(); ++at) header_.emplace_back(row.cell(at));
   }
 
   // Spreadsheets add empty columns on either side. Under a header they can be between others too.
-  LAMINA_COLD void find_columns(CsvRows& rows) {
+  LAMINA_RARE void find_columns(CsvRows& rows) {
     if (!header_.empty() && !rows.next()) refuse_start("there are no rows under this header");
     present_.resize(header_.empty() ? rows.filled_width() : header_.size());
     for (std::size_t column = 0; column < present_.size(); ++column) {
@@ -12067,7 +15417,7 @@ class CsvLayout {
     check_width(rows);
   }
 
-  LAMINA_COLD std::size_t find(const CsvColumn& wanted) const {
+  LAMINA_RARE std::size_t find(const CsvColumn& wanted) const {
     const Index count = std::ssize(columns_);
     if (!wanted.name) {
       if (wanted.position < -count || wanted.position >= count) {
@@ -12090,7 +15440,7 @@ class CsvLayout {
     return alike.front();
   }
 
-  LAMINA_COLD std::vector<std::size_t> resolve(const CsvColumns& list,
+  LAMINA_RARE std::vector<std::size_t> resolve(const CsvColumns& list,
                                                std::vector<bool>& taken) const {
     std::vector<std::size_t> found;
     for (const CsvColumn& wanted : list.all) {
@@ -12102,7 +15452,7 @@ class CsvLayout {
   }
 
   // As the names that pandas gives to columns that have none.
-  LAMINA_COLD static bool counts_from_zero(const CsvRows& row,
+  LAMINA_RARE static bool counts_from_zero(const CsvRows& row,
                                            const std::vector<std::size_t>& columns) {
     for (std::size_t i = 0; i < columns.size(); ++i) {
       const std::string_view cell = row.cell(columns[i]);
@@ -12111,7 +15461,7 @@ class CsvLayout {
     return true;
   }
 
-  [[noreturn]] LAMINA_COLD void refuse_start(std::string_view cause) const {
+  LAMINA_RARE [[noreturn]] void refuse_start(std::string_view cause) const {
     fail(name_, ", line ", start_, ": ", cause);
   }
 
@@ -12133,7 +15483,7 @@ namespace lamina::detail {
 
 // What two spellings of one label share. It ignores case, spaces, a full stop at the end, the
 // accents of Latin-1 whether composed or not, and whether letters are full-width.
-LAMINA_COLD inline std::string outline_of(std::string_view label) {
+LAMINA_RARE std::string outline_of(std::string_view label) {
   constexpr std::string_view from_0xc0 = "aaaaaa.ceeeeiiii.nooooo..uuuuy..";
   std::string plain;
   if (label.ends_with('.')) label.remove_suffix(1);
@@ -12156,9 +15506,10 @@ LAMINA_COLD inline std::string outline_of(std::string_view label) {
 
 class CsvClasses {
  public:
-  explicit CsvClasses(const CsvLayout& layout) : layout_(layout), column_(layout.labels()[0]) {}
+  LAMINA_RARE explicit CsvClasses(const CsvLayout& layout)
+      : layout_(layout), column_(layout.labels()[0]) {}
 
-  void add(const CsvRows& row) {
+  LAMINA_LAZY void add(const CsvRows& row) {
     const std::string_view name = row.cell(column_);
     auto found = labels_.find(name);
     if (found == labels_.end()) found = labels_.emplace(name, Label{.line = row.line()}).first;
@@ -12167,7 +15518,7 @@ class CsvClasses {
   }
 
   // Appends each row's class to `numbers`. Returns the names, or none if the labels are numbers.
-  LAMINA_COLD std::vector<std::string> finish(const std::vector<std::string>& given,
+  LAMINA_RARE std::vector<std::string> finish(const std::vector<std::string>& given,
                                               std::string_view file, char mark,
                                               std::vector<double>& numbers) {
     std::vector<std::string> names = given;
@@ -12188,7 +15539,7 @@ class CsvClasses {
     double number = 0;
   };
 
-  LAMINA_COLD void number_as(const std::vector<std::string>& given, std::string_view file) {
+  LAMINA_RARE void number_as(const std::vector<std::string>& given, std::string_view file) {
     const ClassNumbers numbers = class_numbers(given, file);
     for (auto& [name, label] : labels_) {
       const auto found = numbers.find(name);
@@ -12200,7 +15551,7 @@ class CsvClasses {
   }
 
   // Returns false if none is a number.
-  LAMINA_COLD bool number_by_value(char mark) {
+  LAMINA_RARE bool number_by_value(char mark) {
     const Label* numeric = nullptr;
     for (auto& [name, label] : labels_) {
       if (means_missing(name)) refuse(label, name, " is a missing label. Remove the row");
@@ -12226,7 +15577,7 @@ class CsvClasses {
     return numeric != nullptr;
   }
 
-  LAMINA_COLD std::vector<std::string> number_in_order() {
+  LAMINA_RARE std::vector<std::string> number_in_order() {
     std::vector<std::string> names;
     ClassNumbers alike;
     for (auto& [name, label] : labels_) {
@@ -12243,7 +15594,7 @@ class CsvClasses {
   }
 
   // A header has no class for its label, and "2019,2020,grade" is probably no row of data.
-  LAMINA_COLD void check_guess_about_header() const {
+  LAMINA_RARE void check_guess_about_header() const {
     if (!layout_.header_is_guessed()) return;
     if (!layout_.header().empty()) {
       if (labels_.contains(layout_.header()[column_])) layout_.refuse_as_unclear();
@@ -12261,7 +15612,7 @@ class CsvClasses {
       layout_.refuse_as_unclear();
   }
 
-  [[noreturn]] LAMINA_COLD void refuse(const Label& label, std::string_view name,
+  LAMINA_RARE [[noreturn]] void refuse(const Label& label, std::string_view name,
                                        std::string_view cause) const {
     fail(layout_.place(label.line, column_), in_quotes(name), cause);
   }
@@ -12293,7 +15644,7 @@ namespace lamina::detail {
 // be in the rows that end the table, or beside the sums of the rows above.
 class CsvTotals {
  public:
-  LAMINA_COLD CsvTotals(const CsvLayout& layout, std::size_t width, bool has_classes,
+  LAMINA_RARE CsvTotals(const CsvLayout& layout, std::size_t width, bool has_classes,
                         bool classes_are_listed)
       : layout_(layout), class_column_(has_classes ? layout.labels()[0] : width) {
     std::vector<bool> is_known(width);
@@ -12305,7 +15656,7 @@ class CsvTotals {
   }
 
   // `inputs` are those of all rows up to this one.
-  void add(const CsvRows& row, std::span<const double> inputs) {
+  LAMINA_LAZY void add(const CsvRows& row, std::span<const double> inputs) {
     bool is_plain = true;
     for (const std::size_t column : columns_) {
       if (column >= row.filled_width()) break;
@@ -12319,7 +15670,7 @@ class CsvTotals {
     if (is_plain) last_plain_line_ = row.line();
   }
 
-  LAMINA_COLD void finish() const {
+  LAMINA_RARE void finish() const {
     const Sighting* first = nullptr;
     for (const auto& [key, seen] : sightings_) {
       if (seen.line <= last_plain_line_ || seen.is_category) continue;
@@ -12345,7 +15696,7 @@ class CsvTotals {
                             "std dev", "standard deviation", "variance"});
   }
 
-  LAMINA_COLD void note(const CsvRows& row, std::size_t column, const std::string& word,
+  LAMINA_RARE void note(const CsvRows& row, std::size_t column, const std::string& word,
                         std::span<const double> inputs) {
     // Each group of rows may have a total too, which starts its row as the last one does.
     bool heads_sums = is_sum(word) && column != class_column_;
@@ -12359,7 +15710,7 @@ class CsvTotals {
   }
 
   // A sheet rounds what it shows, so the sums need not be exact.
-  LAMINA_COLD bool ends_with_sums(std::span<const double> inputs) const {
+  LAMINA_RARE bool ends_with_sums(std::span<const double> inputs) const {
     const std::size_t width = layout_.inputs().size();
     if (inputs.size() < 3 * width) return false;
     bool all_zero = true;
@@ -12372,7 +15723,7 @@ class CsvTotals {
     return !all_zero;
   }
 
-  [[noreturn]] LAMINA_COLD void refuse(const Sighting& seen) const {
+  LAMINA_RARE [[noreturn]] void refuse(const Sighting& seen) const {
     fail(layout_.place(seen.line, seen.column), "the row seems to sum up the others. Remove it",
          seen.column == class_column_ ? ", or if this is a class, list the classes" : "");
   }
@@ -12409,8 +15760,7 @@ struct CsvTable {
 
 // The first cell that is a number with only one of the marks decides for the file. Labels that are
 // among listed classes are names, whatever they look like.
-LAMINA_COLD inline char find_decimal_mark(CsvRows rows, const CsvLayout& layout,
-                                          bool classes_are_listed) {
+LAMINA_RARE char find_decimal_mark(CsvRows rows, const CsvLayout& layout, bool classes_are_listed) {
   std::vector<std::size_t> columns = layout.inputs();
   if (!classes_are_listed)
     columns.insert(columns.end(), layout.labels().begin(), layout.labels().end());
@@ -12434,8 +15784,8 @@ LAMINA_COLD inline char find_decimal_mark(CsvRows rows, const CsvLayout& layout,
   return '.';
 }
 
-[[noreturn]] LAMINA_COLD inline void refuse_number(const CsvRows& row, const CsvLayout& layout,
-                                                   std::size_t column, char mark) {
+LAMINA_RARE [[noreturn]] void refuse_number(const CsvRows& row, const CsvLayout& layout,
+                                            std::size_t column, char mark) {
   const std::string_view cell = row.cell(column);
   double ignored = 0;
   std::string cause = " is not a number";
@@ -12451,8 +15801,8 @@ LAMINA_COLD inline char find_decimal_mark(CsvRows rows, const CsvLayout& layout,
   layout.refuse(row, column, in_quotes(cell) + cause);
 }
 
-inline CsvTable read_csv(const std::filesystem::path& path, const CsvOptions& options,
-                         const CsvRequest& request) {
+LAMINA_LAZY CsvTable read_csv(const std::filesystem::path& path, const CsvOptions& options,
+                              const CsvRequest& request) {
   std::string contents = read_text_file(path);
   CsvRows rows = rows_of_table(contents, path_text(path), options);
   const bool listed = !options.classes.empty();
@@ -12726,7 +16076,7 @@ inline int exif_orientation(std::string_view tiff) {
   return 1;
 }
 
-LAMINA_COLD inline void check_pixels(const ImageHeader& header, std::uint64_t room) {
+LAMINA_RARE void check_pixels(const ImageHeader& header, std::uint64_t room) {
   const std::uint64_t pixels = header.width * header.height;
   if (pixels == 0) fail("it has no pixels");
   if (pixels <= (std::min)(room, most_pixels)) return;
@@ -12735,7 +16085,7 @@ LAMINA_COLD inline void check_pixels(const ImageHeader& header, std::uint64_t ro
 }
 
 // A chunk is its length, its type, its data and a checksum.
-LAMINA_COLD inline ImageHeader read_png_header(std::string_view rest) {
+LAMINA_RARE ImageHeader read_png_header(std::string_view rest) {
   ImageHeader header;
   std::uint64_t pixel_bits = 0;
   std::uint64_t packed = 0;
@@ -12762,7 +16112,7 @@ LAMINA_COLD inline ImageHeader read_png_header(std::string_view rest) {
 }
 
 // stb_image 2.27 writes past its arrays if a table has more than 256 codes.
-LAMINA_COLD inline void check_huffman_tables(std::string_view tables) {
+LAMINA_RARE void check_huffman_tables(std::string_view tables) {
   while (!tables.empty()) {
     std::size_t codes = 0;
     for (std::size_t length = 1; length <= 16; ++length) codes += number_at(tables, length, 1);
@@ -12772,7 +16122,7 @@ LAMINA_COLD inline void check_huffman_tables(std::string_view tables) {
 }
 
 // A segment is 0xFF, a marker, its length and its data. Coded pixels lie between segments.
-LAMINA_COLD inline ImageHeader read_jpeg_header(std::string_view rest) {
+LAMINA_RARE ImageHeader read_jpeg_header(std::string_view rest) {
   ImageHeader header;
   std::uint64_t coded = 0;
   bool has_frame = false;
@@ -12806,7 +16156,7 @@ LAMINA_COLD inline ImageHeader read_jpeg_header(std::string_view rest) {
 }
 
 // The content decides, since many a PNG is called .jpg.
-LAMINA_COLD inline ImageHeader read_image_header(std::string_view bytes) {
+LAMINA_RARE ImageHeader read_image_header(std::string_view bytes) {
   if (bytes.starts_with("\x89PNG\r\n\x1A\n")) return read_png_header(bytes.substr(8));
   if (bytes.starts_with("\xFF\xD8")) return read_jpeg_header(bytes.substr(2));
   fail(bytes.empty() ? "it is empty" : "its content is in another format");
@@ -12865,7 +16215,8 @@ inline PictureAxes upright(Index height, Index width, Index channels, int orient
 // For each of the middle `kept` pixels of an axis that is resized, the pixels that it averages.
 class ResizeFilter {
  public:
-  ResizeFilter(Index from, Index resized, Index kept, bool bicubic) : taps_(to_size(kept)) {
+  LAMINA_LAZY ResizeFilter(Index from, Index resized, Index kept, bool bicubic)
+      : taps_(to_size(kept)) {
     const double scale = static_cast<double>(from) / static_cast<double>(resized);
     const double widening = (std::max)(scale, 1.0);  // against aliasing
     const double reach = widening * (bicubic ? 2 : 1);
@@ -13068,7 +16419,7 @@ namespace detail {
 // The images under a folder and their classes. No file is opened.
 class ImageList {
  public:
-  LAMINA_COLD ImageList(const std::filesystem::path& root, const std::vector<std::string>& given)
+  LAMINA_RARE ImageList(const std::filesystem::path& root, const std::vector<std::string>& given)
       : classes_(given) {
     check_folder(root, "a folder of images for each class");
     const ClassNumbers numbers = class_numbers(given, path_text(root));
@@ -13105,7 +16456,7 @@ class ImageList {
   }
 
   // Sorted by the bytes of their names, since a file system lists them in any order.
-  LAMINA_COLD static Entries visible_in(const std::filesystem::path& folder) {
+  LAMINA_RARE static Entries visible_in(const std::filesystem::path& folder) {
     Entries entries;
     std::error_code error;
     for (std::filesystem::directory_iterator each{folder, error}, end; !error && each != end;
@@ -13119,14 +16470,14 @@ class ImageList {
   }
 
   // A broken link may stand for a whole class.
-  LAMINA_COLD static bool is_folder(const std::filesystem::directory_entry& entry) {
+  LAMINA_RARE static bool is_folder(const std::filesystem::directory_entry& entry) {
     std::error_code error;
     const bool found = entry.is_directory(error);
     if (error) fail(path_text(entry), ": cannot open it: ", error.message());
     return found;
   }
 
-  LAMINA_COLD void add(const std::filesystem::path& folder, Index label, int depth) {
+  LAMINA_RARE void add(const std::filesystem::path& folder, Index label, int depth) {
     constexpr int deepest = 16;
     if (depth > deepest) fail(path_text(folder), ": folders nest too deeply, or links form a loop");
     for (const auto& [name, entry] : visible_in(folder)) {
@@ -13182,6 +16533,7 @@ detail::ImageFolder<S> load_image_folder(const std::filesystem::path& folder,
 
 #include <algorithm>
 #include <array>
+#include <concepts>
 #include <cstdint>
 #include <filesystem>
 #include <span>
@@ -13288,10 +16640,31 @@ namespace detail {
 
 using MnistImage = Shape<1, 28, 28>;
 
+template <concepts::StaticShape S>
 struct Mnist {
-  ByteDataset<MnistImage> train;
-  ByteDataset<MnistImage> test;
+  ByteDataset<S> train;
+  ByteDataset<S> test;
 };
+
+// Puts each image in the middle of every channel of a black one. An odd margin's extra goes after.
+template <concepts::StaticShape S>
+ByteDataset<S> framed(ByteDataset<MnistImage> data) {
+  constexpr Index side = 28;
+  if constexpr (std::same_as<S, MnistImage>) {
+    return data;
+  } else {
+    Batch<S, Cpu, std::uint8_t> images(data.size());
+    const Index height = images.extent(2);
+    const Index width = images.extent(3);
+    const Index corner = (height - side) / 2 * width + (width - side) / 2;
+    for (Index plane = 0; plane < data.size() * images.extent(1); ++plane) {
+      const std::uint8_t* from = data.images()[plane / images.extent(1)].data();
+      std::uint8_t* to = images.data() + plane * height * width + corner;
+      for (Index row = 0; row < side; ++row) std::copy_n(from + row * side, side, to + row * width);
+    }
+    return ByteDataset<S>{std::move(images), data.labels()};
+  }
+}
 
 // One of the four files, such as "train-images" of rank 3.
 struct MnistName {
@@ -13301,8 +16674,8 @@ struct MnistName {
   // Unpacked files come first, because they need no zlib. Unpacking on Windows gives the dot.
   LAMINA_COLD std::array<std::string, 4> spellings() const {
     const std::string ending = text("idx", rank, "-ubyte");
-    return {stem + '-' + ending, stem + '.' + ending, stem + '-' + ending + ".gz",
-            stem + '.' + ending + ".gz"};
+    return {text(stem, '-', ending), text(stem, '.', ending), text(stem, '-', ending, ".gz"),
+            text(stem, '.', ending, ".gz")};
   }
 
   // Empty if it is not there. Kaggle puts each file in a folder of the same name.
@@ -13353,8 +16726,8 @@ LAMINA_COLD inline std::filesystem::path find_mnist(const std::filesystem::path&
 class MnistPart {
  public:
   LAMINA_COLD MnistPart(const std::filesystem::path& folder, const std::string& part)
-      : images_(MnistName{.stem = part + "-images", .rank = 3}.open_in(folder)),
-        labels_(MnistName{.stem = part + "-labels", .rank = 1}.open_in(folder)) {
+      : images_(MnistName{.stem = text(part, "-images"), .rank = 3}.open_in(folder)),
+        labels_(MnistName{.stem = text(part, "-labels"), .rank = 1}.open_in(folder)) {
     const std::vector<Index>& shape = images_.shape();
     if (shape[1] != 28 || shape[2] != 28) {
       images_.refuse(text("its images are ", shape[1], " by ", shape[2], ", not 28 by 28"));
@@ -13384,14 +16757,18 @@ class MnistPart {
 }  // namespace detail
 
 /// The data sets `train` and `test` of MNIST, or of a set in its format such as Fashion-MNIST, from
-/// the folder with its four IDX files. Images have `Shape<1, 28, 28>`; they are held as bytes, and
-/// batches have pixels in [0, 1]. Throws if a file is missing or damaged, if the numbers of images
-/// and labels differ, or if a file is gzipped and `LAMINA_WITH_ZLIB` is not defined.
-LAMINA_COLD inline detail::Mnist load_mnist(const std::filesystem::path& folder) {
+/// the folder with its four IDX files. Images are held as bytes, and batches have pixels in [0, 1].
+/// A larger shape, such as CIFAR's, gets a black border and the same grey in each channel. Throws
+/// if a file is missing or damaged, if the numbers of images and labels differ, or if a file is
+/// gzipped and `LAMINA_WITH_ZLIB` is not defined.
+template <concepts::StaticShape S = Shape<1, 28, 28>>
+LAMINA_COLD detail::Mnist<S> load_mnist(const std::filesystem::path& folder) {
+  static_assert(S::rank == 3 && S::extents[1] >= 28 && S::extents[2] >= 28,
+                "load_mnist needs a shape of (channels, height, width), of 28 by 28 or more");
   const std::filesystem::path found = detail::find_mnist(folder);
   detail::MnistPart train{found, "train"};
   detail::MnistPart test{found, "t10k"};
-  return {.train = train.read(), .test = test.read()};
+  return detail::Mnist<S>{detail::framed<S>(train.read()), detail::framed<S>(test.read())};
 }
 
 }  // namespace lamina
@@ -13446,7 +16823,7 @@ class NpyHeaderReader {
  public:
   explicit NpyHeaderReader(InputFile& file) : file_(file) {}
 
-  LAMINA_COLD NpyHeader read() {
+  LAMINA_RARE NpyHeader read() {
     const std::string source = read_text();
     rest_ = source;
     std::vector<std::string_view> unread{"descr", "fortran_order", "shape"};
@@ -13466,7 +16843,7 @@ class NpyHeaderReader {
  private:
   static constexpr std::string_view spaces = " \t\r\n";
 
-  LAMINA_COLD std::string read_text() {
+  LAMINA_RARE std::string read_text() {
     constexpr std::uint32_t longest = 1 << 20;
     std::array<char, 8> start{};
     const std::string_view found{start.data(), file_.read_up_to(start.data(), start.size())};
@@ -13493,7 +16870,7 @@ class NpyHeaderReader {
     return source;
   }
 
-  LAMINA_COLD void read_value(std::string_view key) {
+  LAMINA_RARE void read_value(std::string_view key) {
     if (key == "descr") {
       if (next_is("[")) file_.refuse("it holds records with fields, not plain numbers");
       header_.descr = read_string();
@@ -13508,7 +16885,7 @@ class NpyHeaderReader {
     }
   }
 
-  LAMINA_COLD void read_extent() {
+  LAMINA_RARE void read_extent() {
     constexpr std::size_t most_axes = 64;  // as in NumPy
     if (header_.shape.size() == most_axes) refuse(text("it has more than ", most_axes, " axes"));
     Index extent = 0;
@@ -13519,7 +16896,7 @@ class NpyHeaderReader {
     header_.shape.push_back(extent);
   }
 
-  LAMINA_COLD std::string_view read_string() {
+  LAMINA_RARE std::string_view read_string() {
     if (!next_is("'") && !next_is("\"")) refuse("expected a string");
     const std::size_t end = rest_.find(rest_.front(), 1);
     if (end == std::string_view::npos) refuse("a string has no end");
@@ -13528,22 +16905,22 @@ class NpyHeaderReader {
     return value;
   }
 
-  LAMINA_COLD bool next_is(std::string_view token) {
+  LAMINA_RARE bool next_is(std::string_view token) {
     rest_.remove_prefix((std::min)(rest_.find_first_not_of(spaces), rest_.size()));
     return rest_.starts_with(token);
   }
 
-  LAMINA_COLD bool accept(std::string_view token) {
+  LAMINA_RARE bool accept(std::string_view token) {
     const bool found = next_is(token);
     if (found) rest_.remove_prefix(token.size());
     return found;
   }
 
-  LAMINA_COLD void expect(std::string_view token) {
+  LAMINA_RARE void expect(std::string_view token) {
     if (!accept(token)) refuse(text("expected '", token, "' at ", in_quotes(rest_.substr(0, 20))));
   }
 
-  [[noreturn]] LAMINA_COLD void refuse(std::string_view cause) const {
+  LAMINA_RARE [[noreturn]] void refuse(std::string_view cause) const {
     file_.refuse(text("its header is malformed: ", cause));
   }
 
@@ -13553,7 +16930,7 @@ class NpyHeaderReader {
 };
 
 // All that comes before the data of a file of version 1.0, as NumPy writes it.
-LAMINA_COLD inline std::string npy_preamble(std::string_view descr, std::span<const Index> shape) {
+LAMINA_RARE std::string npy_preamble(std::string_view descr, std::span<const Index> shape) {
   std::string extents = text(shape);
   extents = extents.substr(1, extents.size() - 2) + (shape.size() == 1 ? "," : "");
   std::string header =
@@ -13590,8 +16967,8 @@ LAMINA_COLD inline std::string npy_preamble(std::string_view descr, std::span<co
 namespace lamina::detail {
 
 // Empty if `found` is the shape `wanted`, whose first extent may be dynamic.
-LAMINA_COLD inline std::string shape_difference(std::span<const Index> found,
-                                                std::span<const Index> wanted) {
+LAMINA_RARE std::string shape_difference(std::span<const Index> found,
+                                         std::span<const Index> wanted) {
   const auto fits = [](Index extent, Index other) { return extent == dynamic || extent == other; };
   if (std::equal(wanted.begin(), wanted.end(), found.begin(), found.end(), fits)) return {};
   std::string shown = text(wanted);
@@ -13602,7 +16979,7 @@ LAMINA_COLD inline std::string shape_difference(std::span<const Index> found,
 // A whole file in memory, so what was checked is what is used. Every error names the file.
 class SafeTensorsReader {
  public:
-  LAMINA_COLD explicit SafeTensorsReader(const std::filesystem::path& path)
+  LAMINA_RARE explicit SafeTensorsReader(const std::filesystem::path& path)
       : name_(path_text(path)) {
     InputFile file{path};
     const std::string json = read_json(file);
@@ -13626,12 +17003,12 @@ class SafeTensorsReader {
   const SafeTensorsHeader::Tensors& tensors() const { return header_.tensors; }
 
   // Null if there is no such tensor.
-  LAMINA_COLD const StoredTensor* find(std::string_view tensor) const {
+  LAMINA_RARE const StoredTensor* find(std::string_view tensor) const {
     const auto found = tensors().find(tensor);
     return found != tensors().end() ? &found->second : nullptr;
   }
 
-  LAMINA_COLD const StoredTensor& at(std::string_view tensor) const {
+  LAMINA_RARE const StoredTensor& at(std::string_view tensor) const {
     if (const StoredTensor* found = find(tensor)) return *found;
     std::vector<std::string> others;
     for (const auto& [other, stored] : tensors()) others.push_back(in_quotes(other));
@@ -13640,7 +17017,7 @@ class SafeTensorsReader {
   }
 
   // The tensor, if it has this shape, whose first extent may be dynamic, and widens to this type.
-  LAMINA_COLD const StoredTensor& at(std::string_view tensor, std::span<const Index> shape,
+  LAMINA_RARE const StoredTensor& at(std::string_view tensor, std::span<const Index> shape,
                                      DType type) const {
     const StoredTensor& stored = at(tensor);
     const std::string difference = shape_difference(stored.shape, shape);
@@ -13653,7 +17030,7 @@ class SafeTensorsReader {
   }
 
   // Writes a tensor's elements as `type`, within the limits of convert_stored().
-  LAMINA_COLD void read(std::string_view tensor, DType type, void* values) const {
+  LAMINA_RARE void read(std::string_view tensor, DType type, void* values) const {
     const StoredTensor& stored = at(tensor);
     const std::span bytes{data_.data() + stored.bytes.begin, to_size(stored.bytes.size())};
     try {
@@ -13667,7 +17044,7 @@ class SafeTensorsReader {
   // A zip archive with no flags starts with a length that a large file has room for.
   static constexpr std::uint64_t bare_zip = 0x04034B50;
 
-  LAMINA_COLD static std::string read_json(InputFile& file) {
+  LAMINA_RARE static std::string read_json(InputFile& file) {
     std::uint64_t length = 0;
     if (file.size() < sizeof(length)) {
       file.refuse(text("it is truncated or not safetensors: it has only ", file.size(), " bytes"));
@@ -13682,7 +17059,7 @@ class SafeTensorsReader {
   }
 
   // Why a file's first eight bytes cannot be the length of its header.
-  LAMINA_COLD static std::string explain_length(std::uint64_t length, std::uint64_t file_size) {
+  LAMINA_RARE static std::string explain_length(std::uint64_t length, std::uint64_t file_size) {
     const std::string_view start{reinterpret_cast<const char*>(&length), sizeof(length)};
     const bool zip = start.starts_with("PK\3\4");
     // A pickle starts with 0x80 and its protocol, but so does the length of a header of 640 bytes.
@@ -13715,8 +17092,10 @@ class SafeTensorsReader {
 namespace lamina {
 namespace detail {
 
+// Files have no type for a Fixed.
 template <class X>
 concept OwningTensor =
+    !FixedPoint<typename X::Element> &&
     std::same_as<X, Tensor<typename X::Shape, typename X::Device, typename X::Element>>;
 
 template <OwningTensor Result>
@@ -13735,7 +17114,7 @@ class SafeTensorsFile {
  public:
   /// Reads the whole file. Throws if it cannot be read, breaks a rule of the format, has a checksum
   /// that is wrong, or is from a newer version of Lamina.
-  explicit SafeTensorsFile(const std::filesystem::path& path) : reader_(path) {}
+  LAMINA_RARE explicit SafeTensorsFile(const std::filesystem::path& path) : reader_(path) {}
 
   /// A copy of a tensor, as in `get<Batch<Shape<3>>>("x")`. Narrower reals widen to `float` or
   /// `double`, and narrower integers to wider ones. Throws if there is no such tensor, if it has
@@ -13807,7 +17186,7 @@ bool convert_exactly(From from, To& to) {
 // An npy file whose header agrees with its size. Every error names the file.
 class NpyFile {
  public:
-  LAMINA_COLD explicit NpyFile(const std::filesystem::path& path)
+  LAMINA_RARE explicit NpyFile(const std::filesystem::path& path)
       : file_(path), header_(NpyHeaderReader{file_}.read()) {
     const std::string& descr = header_.descr;
     if (descr.find('O') == 1) file_.refuse("it holds pickled Python objects, not plain numbers");
@@ -13828,7 +17207,7 @@ class NpyFile {
   const std::vector<Index>& shape() const { return header_.shape; }
 
   // The first extent may be dynamic.
-  LAMINA_COLD void check_shape(std::span<const Index> wanted) const {
+  LAMINA_RARE void check_shape(std::span<const Index> wanted) const {
     const std::string difference = shape_difference(shape(), wanted);
     if (!difference.empty()) file_.refuse("it " + difference);
   }
@@ -13920,6 +17299,8 @@ Result load_npy(const std::filesystem::path& path) {
 /// whole new one. Throws if the file cannot be written.
 template <concepts::Tensor X>
 void save_npy(const X& tensor, const std::filesystem::path& path) {
+  constexpr bool storable = !detail::FixedPoint<typename X::Element>;
+  static_assert(storable, "npy files have no type for Fixed; convert with cast<double>");
   if constexpr (std::same_as<typename X::Device, Cpu>) {
     const auto whole = tensor.view();
     const std::string preamble =
@@ -13945,128 +17326,16 @@ void save_npy(const X& tensor, const std::filesystem::path& path) {
 #include <type_traits>
 #include <vector>
 
-// ---- lamina/io/load_options.hpp ----
+// ---- lamina/io/fixed_weights.hpp ----
 
-// How `load` pairs a file's tensors with a model's, and what it found.
+// Files hold a fixed-point model's weights as reals, so they go to and from any other model.
 
-#include <functional>
-#include <ostream>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-namespace lamina {
-
-/// Which of a file's tensors `load` takes, and under what names.
-struct LoadOptions {
-  /// Whether it is an error that the file lacks one of the model's tensors, or has any other.
-  bool strict = true;
-  /// Whether a tensor of another shape is left out, instead of being an error.
-  bool skip_mismatched = false;
-  /// Patterns, such as "fc" or "*.bias", for tensors to leave out of both the model and the file.
-  /// They apply after renaming, and each must match something.
-  std::vector<std::string> skip{};
-  /// The start of a name in the file, and what replaces it, as in `{"module", ""}`. A start is
-  /// whole parts between dots, or nothing. The first pair that fits a name is used.
-  std::vector<std::pair<std::string, std::string>> rename{};
-  /// If set, it is given each of the file's names after `rename`, and returns the model's.
-  std::function<std::string(std::string)> rename_with{};
-};
-
-/// What `load` did with each tensor. Names are as they were after renaming.
-struct LoadReport {
-  struct Mismatch {
-    std::string name;
-    std::vector<Index> in_file;
-    std::vector<Index> in_model;
-  };
-
-  std::vector<std::string> loaded;
-  std::vector<std::string> skipped;     ///< Matched by a pattern of `skip`.
-  std::vector<std::string> missing;     ///< Only in the model.
-  std::vector<std::string> unexpected;  ///< Only in the file.
-  std::vector<Mismatch> mismatched;     ///< In both, with different shapes.
-};
-
-namespace detail {
-
-LAMINA_COLD inline std::string difference_text(std::string_view name, std::string_view in_file,
-                                               std::string_view in_model) {
-  return text(in_quotes(name), " has ", in_file, " in the file, but ", in_model, " in the model");
-}
-
-// A line of a report, after a line break, or nothing if there are no names.
-LAMINA_COLD inline std::string line_of_names(std::string_view label,
-                                             std::vector<std::string> names) {
-  for (std::string& name : names) name = in_quotes(name);
-  return names.empty() ? "" : text("\n  ", label, ": ", listed(names));
-}
-
-LAMINA_COLD inline std::string lines_of_unpaired(const LoadReport& report) {
-  return line_of_names("missing from the file", report.missing) +
-         line_of_names("not in the model", report.unexpected);
-}
-
-LAMINA_COLD inline std::string as_lines(const std::vector<std::string>& lines) {
-  return lines.empty() ? "" : "\n  " + listed(lines, "\n  ");
-}
-
-LAMINA_COLD inline std::string lines_of_mismatched(const LoadReport& report) {
-  std::vector<std::string> lines;
-  lines.reserve(report.mismatched.size());
-  for (const auto& [name, in_file, in_model] : report.mismatched) {
-    lines.push_back(difference_text(name, text("shape ", in_file), text(in_model)));
-  }
-  return as_lines(lines);
-}
-
-LAMINA_COLD inline std::string lines_of_left_out(const LoadReport& report) {
-  return line_of_names("skipped", report.skipped) + lines_of_unpaired(report) +
-         lines_of_mismatched(report);
-}
-
-}  // namespace detail
-
-/// Prints how many tensors were loaded, and then lines that name those that were not.
-LAMINA_COLD inline std::ostream& operator<<(std::ostream& out, const LoadReport& report) {
-  return out << detail::text("loaded ", report.loaded.size(),
-                             report.loaded.size() == 1 ? " tensor" : " tensors",
-                             detail::lines_of_left_out(report));
-}
-
-}  // namespace lamina
-
-// ---- lamina/io/named_tensors.hpp ----
-
-// A model's tensors on the host, as files have them.
-
-#include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <span>
-#include <string_view>
-#include <utility>
+#include <string>
+#include <type_traits>
 #include <vector>
-
-// ---- lamina/model/concept.hpp ----
-
-#include <concepts>
-
-namespace lamina::concepts {
-
-/// A `lamina::Model`. The library also reaches one through `detail::Access`, so this is for
-/// constraining your own templates, not for writing another kind of model.
-template <class M>
-concept Model = Input<typename M::Input> && detail::FieldOrTuple<typename M::Output> &&
-                Device<typename M::Device> && Scalar<typename M::Scalar> &&
-                std::default_initializable<typename M::Pass> && requires(M& model) {
-                  { model.parameters() } -> Tensor;
-                  { model.gradients() } -> Tensor;
-                  model.zero_grad();
-                  { model.seed() } -> std::same_as<Seed>;
-                };
-
-}  // namespace lamina::concepts
 
 // ---- lamina/model/state.hpp ----
 
@@ -14082,6 +17351,148 @@ concept Model = Input<typename M::Input> && detail::FieldOrTuple<typename M::Out
 #include <string_view>
 #include <utility>
 #include <vector>
+
+// ---- lamina/core/vec.hpp ----
+
+// A growing array for the library's own tables. A std::vector instantiates about 80 functions for
+// each type of element, and a training program has some 25 such types.
+
+#include <algorithm>
+#include <cstddef>
+#include <initializer_list>
+#include <limits>
+#include <new>
+#include <type_traits>
+#include <utility>
+
+namespace lamina::detail {
+
+// The part of a Vec that is the same for every type of element.
+class VecMemory {
+ public:
+  VecMemory(const VecMemory&) = delete;
+  VecMemory& operator=(const VecMemory&) = delete;
+
+  std::size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+
+ protected:
+  // Moves elements to new memory and destroys the old ones. Null if their bytes can be copied.
+  using Relocate = void (*)(void* to, void* from, std::size_t count) noexcept;
+
+  VecMemory() = default;
+  LAMINA_NOINLINE ~VecMemory() { Memory<Cpu>::release(data_); }
+
+  LAMINA_NOINLINE void swap(VecMemory& other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+    std::swap(capacity_, other.capacity_);
+  }
+
+  LAMINA_ONE_COPY void make_room(std::size_t count, std::size_t width, Relocate relocate) {
+    if (count <= capacity_) return;
+    const std::size_t capacity = (std::max)(count, 2 * capacity_);
+    if (capacity > (std::numeric_limits<std::size_t>::max)() / 2 / width) {
+      fail("out of memory: cannot allocate ", count, " elements");
+    }
+    void* larger = Memory<Cpu>::allocate(capacity * width);
+    if (relocate != nullptr) {
+      relocate(larger, data_, size_);
+    } else {
+      Memory<Cpu>::copy(larger, data_, size_ * width);
+    }
+    Memory<Cpu>::release(std::exchange(data_, larger));
+    capacity_ = capacity;
+  }
+
+  void* data_ = nullptr;
+  std::size_t size_ = 0;
+
+ private:
+  std::size_t capacity_ = 0;
+};
+
+// It is used as a std::vector is.
+template <class T>
+class Vec : public VecMemory {
+ public:
+  Vec() = default;
+  explicit Vec(std::size_t count) : Vec() { resize(count); }
+  Vec(std::initializer_list<T> values) : Vec() { append(values.begin(), values.size()); }
+  Vec(const Vec& other) : Vec() { append(other.data(), other.size_); }
+  Vec(Vec&& other) noexcept { swap(other); }
+  Vec& operator=(Vec other) noexcept {
+    swap(other);
+    return *this;
+  }
+  ~Vec() { clear(); }
+
+  T* data() { return static_cast<T*>(data_); }
+  const T* data() const { return static_cast<const T*>(data_); }
+  T* begin() { return data(); }
+  const T* begin() const { return data(); }
+  T* end() { return data() + size_; }
+  const T* end() const { return data() + size_; }
+
+  T& operator[](std::size_t i) { return data()[i]; }
+  const T& operator[](std::size_t i) const { return data()[i]; }
+  const T& front() const { return data()[0]; }
+  T& back() { return data()[size_ - 1]; }
+  const T& back() const { return data()[size_ - 1]; }
+
+  // Returns the new element.
+  T& push_back(T value) {
+    reserve(size_ + 1);
+    ::new (static_cast<void*>(data() + size_)) T(std::move(value));
+    return data()[size_++];
+  }
+
+  // The values must not be its own.
+  LAMINA_NOINLINE void append(const T* values, std::size_t count) {
+    reserve(size_ + count);
+    for (std::size_t i = 0; i < count; ++i) push_back(values[i]);
+  }
+
+  void pop_back() { shorten(size_ - 1); }
+  void clear() { shorten(0); }
+
+  void resize(std::size_t count) {
+    reserve(count);
+    if (count < size_) shorten(count);
+    for (std::size_t i = size_; i < count; ++i) ::new (static_cast<void*>(data() + i)) T();
+    size_ = count;
+  }
+
+ private:
+  void reserve(std::size_t count) {
+    static_assert(alignof(T) <= alignment);
+    constexpr std::size_t width = sizeof(T);  // NOLINT(bugprone-sizeof-expression): of pointers too
+    if constexpr (std::is_trivially_copyable_v<T>) {
+      make_room(count, width, nullptr);
+    } else {
+      make_room(count, width, relocate);
+    }
+  }
+
+  void shorten(std::size_t count) {
+    if constexpr (!std::is_trivially_destructible_v<T>) destroy(data() + count, size_ - count);
+    size_ = count;
+  }
+
+  LAMINA_COLD LAMINA_NOINLINE static void destroy(T* values, std::size_t count) {
+    for (std::size_t i = 0; i < count; ++i) values[i].~T();
+  }
+
+  LAMINA_COLD static void relocate(void* to, void* from, std::size_t count) noexcept {
+    T* const old = static_cast<T*>(from);
+    for (std::size_t i = 0; i < count; ++i) {
+      ::new (static_cast<void*>(static_cast<T*>(to) + i)) T(std::move(old[i]));
+    }
+    destroy(old, count);
+  }
+};
+
+}  // namespace lamina::detail
 
 // ---- lamina/layers/parameter.hpp ----
 
@@ -14227,13 +17638,14 @@ class Backlog {
 // The operation is compiled only if they do, so that a mistake is one error.
 
 #include <concepts>
+#include <limits>
 #include <type_traits>
 #include <utility>
 
 namespace lamina::detail::ops {
 
 template <class N>
-concept Number = std::is_arithmetic_v<N>;
+concept Number = std::is_arithmetic_v<N> || FixedPoint<N>;
 
 // What may stand beside a tensor.
 template <class X>
@@ -14266,6 +17678,9 @@ template <Number A, concepts::Tensor B>
 struct Combining<A, B> {
   using Type = Like<B>;
 };
+// Clang asks before it checks an operator's constraints, when it adds two Fixed numbers.
+template <Number A, Number B>
+struct Combining<A, B> {};
 template <Operand A, Operand B>
 using Combined = typename Combining<A, B>::Type;
 
@@ -14304,6 +17719,16 @@ constexpr bool check_real() {
   constexpr bool real = concepts::Scalar<T>;
   static_assert(real, "this operation needs float or double elements; convert with cast<float>");
   return real;
+}
+
+// The same for an operation that fixed-point numbers have too.
+template <concepts::Element T>
+constexpr bool check_fractional() {
+  if constexpr (FixedPoint<T>) {
+    return true;
+  } else {
+    return check_real<T>();
+  }
 }
 
 template <concepts::Tensor X>
@@ -14346,15 +17771,31 @@ Result allocate([[maybe_unused]] Index count) {
   }
 }
 
-// A number as an element. Throws if that is an integer which cannot hold it.
+// The queue for work that makes elements of T. That on fixed-point numbers stays on the calling
+// thread, which counts its overflows.
+template <concepts::Device D, concepts::Element T>
+Queue<D> queue_for() {
+  if constexpr (FixedPoint<T>) {
+    return Queue<D>::serial();
+  } else {
+    return Queue<D>::current();
+  }
+}
+
+// A number as an element. Throws if that is an integer or a Fixed whose range it is not in.
 template <concepts::Element T, Number N>
 T as_element(const char* operation, N number) {
-  constexpr bool keeps_fraction = concepts::Scalar<T> || std::integral<N>;
+  constexpr bool keeps_fraction = !std::integral<T> || std::integral<N>;
   static_assert(keeps_fraction,
                 "a tensor of integers needs a whole number; convert it with cast<float>");
   if constexpr (std::integral<T> && std::integral<N>) {
     if (!std::in_range<T>(+number)) {
       fail(operation, " got ", +number, ", which the tensor's element type cannot hold");
+    }
+  } else if constexpr (FixedPoint<T>) {
+    const auto real = static_cast<double>(number);
+    if (!(real >= std::numeric_limits<T>::lowest() && real <= (std::numeric_limits<T>::max)())) {
+      fail(operation, " got ", real, ", which the tensor's element type cannot hold");
     }
   }
   return static_cast<T>(number);
@@ -14527,8 +17968,8 @@ struct Catalogue {
 
   LAMINA_COLD Entry& add(std::string name, const Parameter& spec, DType scalar) {
     const std::span<const Index> shape = spec.shape.values();
-    if (std::any_of(shape.begin(), shape.end(), [](Index extent) { return extent <= 0; })) {
-      fail("the parameter ", name, " needs positive extents, not ", shape);
+    for (const Index extent : shape) {
+      if (extent <= 0) fail("the parameter ", name, " needs positive extents, not ", shape);
     }
     if (!spec.order.values().empty() && !spec.order.permutes(shape.size())) {
       fail("the parameter ", name, " needs each axis once in its order, not ", spec.order.values());
@@ -14548,7 +17989,8 @@ struct Catalogue {
 enum class Direction : std::uint8_t { to_memory, to_file };
 
 // Copies a tensor between PyTorch's order of axes and the order that its layer stores it in.
-inline void reorder(const Entry& entry, const std::byte* from, std::byte* to, Direction direction) {
+LAMINA_COLD inline void reorder(const Entry& entry, const std::byte* from, std::byte* to,
+                                Direction direction) {
   const std::span<const Index> shape = entry.shape();
   const std::span<const Index> order = entry.spec.order.values();
   if (order.empty()) {
@@ -14556,14 +17998,14 @@ inline void reorder(const Entry& entry, const std::byte* from, std::byte* to, Di
     return;
   }
   const std::size_t width = size_of(entry.type);
-  std::vector<std::size_t> strides(shape.size());
+  Vec<std::size_t> strides(shape.size());
   std::size_t stride = width;
   for (std::size_t place = order.size(); place-- > 0;) {
     strides[to_size(order[place])] = stride;
     stride *= to_size(shape[to_size(order[place])]);
   }
 
-  std::vector<Index> position(shape.size());
+  Vec<Index> position(shape.size());
   std::size_t memory = 0;
   for (std::size_t file = 0, end = entry.bytes(); file < end; file += width) {
     const bool storing = direction == Direction::to_memory;
@@ -14579,9 +18021,10 @@ inline void reorder(const Entry& entry, const std::byte* from, std::byte* to, Di
 
 // The tensor's first values, in PyTorch's order. `number` is its place in the catalogue.
 template <concepts::Scalar T>
-std::vector<T> initial_values(const Entry& entry, Seed seed, std::uint32_t number) {
+LAMINA_COLD Vec<T> initial_values(const Entry& entry, Seed seed, std::uint32_t number) {
   const Parameter& spec = entry.spec;
-  std::vector<T> values(to_size(entry.size()), static_cast<T>(spec.value));
+  Vec<T> values(to_size(entry.size()));
+  for (T& value : values) value = static_cast<T>(spec.value);
   const RandomStream stream{seed, Purpose::initialisation, number};
   if (spec.fan_in > 0) {
     const double bound = spec.gain / std::sqrt(static_cast<double>(spec.fan_in));
@@ -14613,15 +18056,20 @@ struct State {
   std::uint64_t version = 0;  // counts the changes that make a pass out of date
   Backlog backlog{};
 
-  template <concepts::Scalar T>
+  template <ModelScalar T>
   LAMINA_COLD static State initial(const Catalogue& catalogue, Seed seed) {
     State state{.parameters = Storage<D>::zeros(catalogue.parameter_bytes),
                 .gradients = Storage<D>::zeros(catalogue.parameter_bytes),
                 .buffers = Storage<D>::zeros(catalogue.buffer_bytes)};
     std::uint32_t number = 0;
     for (const Entry& entry : catalogue.entries) {
-      if (entry.type == dtype_of<T>)
+      if constexpr (FixedPoint<T>) {
+        Vec<T> words;
+        for (const float real : initial_values<float>(entry, seed, number)) words.push_back(real);
+        state.write(entry, words.data());
+      } else if (entry.type == dtype_of<T>) {
         state.write(entry, initial_values<T>(entry, seed, number).data());
+      }
       ++number;
     }
     return state;
@@ -14645,7 +18093,7 @@ struct State {
   }
 
  private:
-  void read_from(const Storage<D>& home, const Entry& entry, void* values) const {
+  LAMINA_COLD void read_from(const Storage<D>& home, const Entry& entry, void* values) const {
     backlog.settle();
     Storage<Cpu> stored{entry.bytes()};
     transfer<Cpu, D>(stored.data(), home.data() + entry.offset, entry.bytes());
@@ -14683,8 +18131,164 @@ struct Access {
 
 namespace lamina::detail {
 
+template <concepts::Element To, concepts::Element From>
+LAMINA_COLD Storage<Cpu> converted_elements(const Storage<Cpu>& from) {
+  const std::size_t count = from.bytes() / sizeof(From);
+  Storage<Cpu> to{count * sizeof(To)};
+  for (std::size_t i = 0; i < count; ++i) to.as<To>()[i] = static_cast<To>(from.as<From>()[i]);
+  return to;
+}
+
+// The narrowest real that holds every value of T.
+template <FixedPoint T>
+using ExactReal = std::conditional_t<(T::word_bits > 25), double, float>;
+
+LAMINA_RARE std::vector<Entry> as_doubles(std::span<const Entry> entries) {
+  std::vector<Entry> reals(entries.begin(), entries.end());
+  for (Entry& entry : reals) entry.type = DType::f64;
+  return reals;
+}
+
+// A weight that is too large saturates, as any number does. One that is not finite is a sign of a
+// failed run, which a zero or a limit would hide.
+LAMINA_RARE void require_finite(const std::string& file, const Entry& entry,
+                                const Storage<Cpu>& doubles) {
+  for (const double value : std::span{doubles.as<double>(), to_size(entry.size())}) {
+    if (!std::isfinite(value)) {
+      fail(file, ": \"", entry.name, "\" has the value ", value, ", which Fixed cannot hold");
+    }
+  }
+}
+
+}  // namespace lamina::detail
+
+// ---- lamina/io/load_options.hpp ----
+
+// How `load` pairs a file's tensors with a model's, and what it found.
+
+#include <functional>
+#include <ostream>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace lamina {
+
+/// Which of a file's tensors `load` takes, and under what names.
+struct LoadOptions {
+  /// Whether it is an error that the file lacks one of the model's tensors, or has any other.
+  bool strict = true;
+  /// Whether a tensor of another shape is left out, instead of being an error.
+  bool skip_mismatched = false;
+  /// Patterns, such as "fc" or "*.bias", for tensors to leave out of both the model and the file.
+  /// They apply after renaming, and each must match something.
+  std::vector<std::string> skip{};
+  /// The start of a name in the file, and what replaces it, as in `{"module", ""}`. A start is
+  /// whole parts between dots, or nothing. The first pair that fits a name is used.
+  std::vector<std::pair<std::string, std::string>> rename{};
+  /// If set, it is given each of the file's names after `rename`, and returns the model's.
+  std::function<std::string(std::string)> rename_with{};
+};
+
+/// What `load` did with each tensor. Names are as they were after renaming.
+struct LoadReport {
+  struct Mismatch {
+    std::string name;
+    std::vector<Index> in_file;
+    std::vector<Index> in_model;
+  };
+
+  std::vector<std::string> loaded;
+  std::vector<std::string> skipped;     ///< Matched by a pattern of `skip`.
+  std::vector<std::string> missing;     ///< Only in the model.
+  std::vector<std::string> unexpected;  ///< Only in the file.
+  std::vector<Mismatch> mismatched;     ///< In both, with different shapes.
+};
+
+namespace detail {
+
+LAMINA_COLD inline std::string difference_text(std::string_view name, std::string_view in_file,
+                                               std::string_view in_model) {
+  return text(in_quotes(name), " has ", in_file, " in the file, but ", in_model, " in the model");
+}
+
+// A line of a report, after a line break, or nothing if there are no names.
+LAMINA_COLD inline std::string line_of_names(std::string_view label,
+                                             std::vector<std::string> names) {
+  for (std::string& name : names) name = in_quotes(name);
+  return names.empty() ? "" : text("\n  ", label, ": ", listed(names));
+}
+
+LAMINA_COLD inline std::string lines_of_unpaired(const LoadReport& report) {
+  return line_of_names("missing from the file", report.missing) +
+         line_of_names("not in the model", report.unexpected);
+}
+
+LAMINA_COLD inline std::string as_lines(const std::vector<std::string>& lines) {
+  return lines.empty() ? "" : "\n  " + listed(lines, "\n  ");
+}
+
+LAMINA_COLD inline std::string lines_of_mismatched(const LoadReport& report) {
+  std::vector<std::string> lines;
+  lines.reserve(report.mismatched.size());
+  for (const auto& [name, in_file, in_model] : report.mismatched) {
+    lines.push_back(difference_text(name, text("shape ", in_file), text(in_model)));
+  }
+  return as_lines(lines);
+}
+
+LAMINA_COLD inline std::string lines_of_left_out(const LoadReport& report) {
+  return line_of_names("skipped", report.skipped) + lines_of_unpaired(report) +
+         lines_of_mismatched(report);
+}
+
+}  // namespace detail
+
+/// Prints how many tensors were loaded, and then lines that name those that were not.
+LAMINA_COLD inline std::ostream& operator<<(std::ostream& out, const LoadReport& report) {
+  return out << detail::text("loaded ", report.loaded.size(),
+                             report.loaded.size() == 1 ? " tensor" : " tensors",
+                             detail::lines_of_left_out(report));
+}
+
+}  // namespace lamina
+
+// ---- lamina/io/named_tensors.hpp ----
+
+// A model's tensors on the host, as files have them.
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+// ---- lamina/model/concept.hpp ----
+
+#include <concepts>
+
+namespace lamina::concepts {
+
+/// A `lamina::Model`. The library also reaches one through `detail::Access`, so this is for
+/// constraining your own templates, not for writing another kind of model.
+template <class M>
+concept Model = Input<typename M::Input> && detail::FieldOrTuple<typename M::Output> &&
+                Device<typename M::Device> && detail::ModelScalar<typename M::Scalar> &&
+                std::default_initializable<typename M::Pass> && requires(M& model) {
+                  { model.parameters() } -> Tensor;
+                  { model.gradients() } -> Tensor;
+                  model.zero_grad();
+                  { model.seed() } -> std::same_as<Seed>;
+                };
+
+}  // namespace lamina::concepts
+
+namespace lamina::detail {
+
 // A tensor for each entry, with room for its values.
-LAMINA_COLD inline std::vector<NamedTensor> tensors_for(std::span<const Entry> entries) {
+LAMINA_RARE std::vector<NamedTensor> tensors_for(std::span<const Entry> entries) {
   std::vector<NamedTensor> tensors;
   tensors.reserve(entries.size());
   for (const Entry& entry : entries) {
@@ -14719,8 +18323,8 @@ LAMINA_COLD std::vector<NamedTensor> gradients_of(const M& model) {
 }
 
 // Throws unless the tensor of this name has the entry's shape and type.
-LAMINA_COLD inline const NamedTensor& tensor_for(const Entry& entry, std::string_view name,
-                                                 std::span<const NamedTensor> tensors) {
+LAMINA_RARE const NamedTensor& tensor_for(const Entry& entry, std::string_view name,
+                                          std::span<const NamedTensor> tensors) {
   const auto tensor = std::find_if(tensors.begin(), tensors.end(),
                                    [&](const NamedTensor& one) { return one.name == name; });
   if (tensor == tensors.end()) fail("it has no tensor ", name);
@@ -14794,8 +18398,7 @@ constexpr bool matches(std::string_view pattern, std::string_view name) {
 namespace lamina::detail {
 
 // Replaces the start `from` of a name with `to`, and returns whether it had that start.
-LAMINA_COLD inline bool replace_start(std::string& name, std::string_view from,
-                                      std::string_view to) {
+LAMINA_RARE bool replace_start(std::string& name, std::string_view from, std::string_view to) {
   if (from.ends_with('.')) from.remove_suffix(1);
   if (to.ends_with('.')) to.remove_suffix(1);
   if (!name.starts_with(from)) return false;
@@ -14809,8 +18412,8 @@ LAMINA_COLD inline bool replace_start(std::string& name, std::string_view from,
 }
 
 // Each of the file's names, by what it is renamed to.
-LAMINA_COLD inline std::map<std::string, std::string> renamed_keys(const SafeTensorsReader& file,
-                                                                   const LoadOptions& options) {
+LAMINA_RARE std::map<std::string, std::string> renamed_keys(const SafeTensorsReader& file,
+                                                            const LoadOptions& options) {
   std::map<std::string, std::string> keys;
   // Beside its weights, a checkpoint has the state of the run.
   const bool is_checkpoint = file.metadata().contains("lamina_checkpoint");
@@ -14830,14 +18433,14 @@ LAMINA_COLD inline std::map<std::string, std::string> renamed_keys(const SafeTen
   return keys;
 }
 
-LAMINA_COLD inline bool is_skipped(std::string_view name, const LoadOptions& options) {
+LAMINA_RARE bool is_skipped(std::string_view name, const LoadOptions& options) {
   return std::any_of(options.skip.begin(), options.skip.end(),
                      [&](const std::string& pattern) { return matches(pattern, name); });
 }
 
 // A mistyped pattern would load what it was meant to leave out.
-LAMINA_COLD inline void check_skipped(const SafeTensorsReader& file, const LoadOptions& options,
-                                      const LoadReport& report) {
+LAMINA_RARE void check_skipped(const SafeTensorsReader& file, const LoadOptions& options,
+                               const LoadReport& report) {
   for (const std::string& pattern : options.skip) {
     bool used = false;
     for (const std::string& name : report.skipped) used = used || matches(pattern, name);
@@ -14855,10 +18458,9 @@ struct PairedTensor {
 
 // The tensors to load. Fills `report`, and throws one error with every difference in names, shapes
 // and types that the options do not allow.
-LAMINA_COLD inline std::vector<PairedTensor> pair_up(const SafeTensorsReader& file,
-                                                     std::span<const Entry> entries,
-                                                     const LoadOptions& options,
-                                                     LoadReport& report) {
+LAMINA_RARE std::vector<PairedTensor> pair_up(const SafeTensorsReader& file,
+                                              std::span<const Entry> entries,
+                                              const LoadOptions& options, LoadReport& report) {
   std::map<std::string, std::string> keys = renamed_keys(file, options);
   std::vector<PairedTensor> pairs;
   std::vector<std::string> wrong_types;
@@ -14910,9 +18512,8 @@ struct StagedWeights {
 };
 
 // Everything that can be wrong with a file is found here.
-LAMINA_COLD inline StagedWeights read_weights(const std::filesystem::path& path,
-                                              std::span<const Entry> entries,
-                                              const LoadOptions& options) {
+LAMINA_RARE StagedWeights read_weights(const std::filesystem::path& path,
+                                       std::span<const Entry> entries, const LoadOptions& options) {
   const SafeTensorsReader file{path};
   StagedWeights weights;
   weights.pairs = pair_up(file, entries, options, weights.report);
@@ -14922,6 +18523,31 @@ LAMINA_COLD inline StagedWeights read_weights(const std::filesystem::path& path,
   return weights;
 }
 
+template <FixedPoint T>
+LAMINA_COLD StagedWeights read_fixed_weights(const std::filesystem::path& path,
+                                             std::span<const Entry> entries,
+                                             const LoadOptions& options) {
+  const std::vector<Entry> reals = as_doubles(entries);
+  StagedWeights weights = read_weights(path, reals, options);
+  for (std::size_t i = 0; i < weights.pairs.size(); ++i) {
+    const Entry*& entry = weights.pairs[i].entry;
+    require_finite(path.string(), *entry, weights.values[i]);
+    weights.values[i] = converted_elements<T, double>(weights.values[i]);
+    entry = &entries[to_size(entry - reals.data())];
+  }
+  return weights;
+}
+
+template <concepts::Model M>
+LAMINA_COLD StagedWeights stage_weights(const M& model, const std::filesystem::path& path,
+                                        const LoadOptions& options) {
+  if constexpr (FixedPoint<typename M::Scalar>) {
+    return read_fixed_weights<typename M::Scalar>(path, Access::entries(model), options);
+  } else {
+    return read_weights(path, Access::entries(model), options);
+  }
+}
+
 }  // namespace detail
 
 /// Writes the model's parameters and buffers as safetensors, with PyTorch's names and a checksum.
@@ -14929,19 +18555,27 @@ LAMINA_COLD inline StagedWeights read_weights(const std::filesystem::path& path,
 /// be written.
 template <concepts::Model M>
 LAMINA_COLD void save(const M& model, const std::filesystem::path& path) {
-  detail::write_safetensors(path, detail::weights_of(model));
+  using T = typename M::Scalar;
+  std::vector<detail::NamedTensor> tensors = detail::weights_of(model);
+  if constexpr (detail::FixedPoint<T>) {
+    for (detail::NamedTensor& tensor : tensors) {
+      tensor.type = detail::dtype_of<detail::ExactReal<T>>;
+      tensor.values = detail::converted_elements<detail::ExactReal<T>, T>(tensor.values);
+    }
+  }
+  detail::write_safetensors(path, tensors);
 }
 
 /// Replaces the model's parameters and buffers with those of a safetensors file from Lamina or
 /// PyTorch, converting F16, BF16, F32 and F64 to the model's scalar. Throws, and leaves the model
 /// as it was, if the file is damaged, if a name, shape or type differs in a way that the options do
 /// not allow, if two names are renamed to one, if a value overflows, or if nothing would be loaded.
+/// A model of `Fixed` rounds and saturates the values, and throws for one that is not finite.
 template <concepts::Model M>
 LAMINA_COLD LoadReport load(M& model, const std::filesystem::path& path,
                             const LoadOptions& options = {}) {
   static_assert(!std::is_const_v<M>, "load needs a model that is not const");
-  const detail::StagedWeights weights =
-      detail::read_weights(path, detail::Access::entries(model), options);
+  const detail::StagedWeights weights = detail::stage_weights(model, path, options);
   if constexpr (!std::is_const_v<M>) {
     for (std::size_t i = 0; i < weights.pairs.size(); ++i) {
       detail::Access::state(model).write(*weights.pairs[i].entry, weights.values[i].data());
@@ -15311,16 +18945,6 @@ concept Differentiable = std::is_trivially_copyable_v<Function> &&
 
 }  // namespace lamina::detail
 
-// ---- lamina/core/platform/flatten.hpp ----
-
-// Inlines everything that a function calls, a user's code too, so that the compiler can drop the
-// results that it does not use. nvcc does that for a GPU unasked.
-#if defined(__GNUC__) && !defined(__CUDACC__)
-#define LAMINA_FLATTEN [[gnu::flatten]]
-#else
-#define LAMINA_FLATTEN
-#endif
-
 // ---- lamina/layers/layer.hpp ----
 
 // The contract between a layer and the rest of the library. docs/architecture.md describes it.
@@ -15361,7 +18985,8 @@ enum class Kind : std::uint8_t {
   activation,     // fuse it into a product, a batch norm or an add
   add,            // fuse it into a batch norm, and pass its gradient on without a copy
   product,        // weights with the output channel innermost, then a bias; fuses an activation
-  batch_norm,     // fuses a residual and an activation; folds into a product
+  batch_norm,     // fuses a residual, an activation and a sum of gradients; folds into a product
+  max_pool,       // undoes a fused ReLU before it, since only its winners have gradients
 };
 
 // What a built-in layer tells the planner. The defaults are safe for any layer.
@@ -15371,9 +18996,11 @@ struct Traits {
   Activation activation = Activation::none;  // that the layer is
   bool keeps_input = true;                   // for the backward pass
   bool keeps_output = true;
-  bool reports = false;       // whether it calls context.report
-  Index saved_scalars = 0;    // for each sample, from forward to backward; only in training
-  Index saved_bytes = 0;      // the same, for a layer that saves bytes instead
+  bool in_place = false;    // whether each pass may write over what it reads, if that is as large
+  bool reports = false;     // whether it calls context.report
+  Index saved_scalars = 0;  // for each sample, from forward to backward; only in training
+  Index saved_bytes = 0;    // the same, for a layer that saves bytes instead
+  Index signs = 0;  // scalars that it saves instead of its output, on the CPU, if a ReLU is fused
   Index statistics = 0;       // scalars for the whole batch, from forward to backward
   Index carried_scalars = 0;  // from one call of a streaming Predictor to the next
   Index exchanged = 0;        // numbers that it adds up with its peers, in each pass
@@ -15441,7 +19068,8 @@ struct BoundElementwise {
   using Output = In;
   using Function = decltype(Maker::make());
 
-  static constexpr Traits traits{.layout = Layout::any, .keeps_output = false, .flops = In::size};
+  static constexpr Traits traits{
+      .layout = Layout::any, .keeps_output = false, .in_place = true, .flops = In::size};
 
   static void forward(const auto& context) {
     detail::for_each(context.queue(), context.output().size(),
@@ -15513,6 +19141,7 @@ struct BoundActivation {
                                  .layout = Layout::any,
                                  .activation = Which,
                                  .keeps_input = false,
+                                 .in_place = true,
                                  .flops = In::size};
 
   static void forward(const auto& context) {
@@ -15714,13 +19343,17 @@ class Softplus {
 // Attention, one head of one sample at a time, so that its weights never leave the cache.
 //
 // Weights have a row for each key and a column for each query. A packet then holds several queries,
-// so the softmax needs no sums across lanes, and a key that is padding is a whole row.
+// so the softmax needs no sums across lanes, and a key that is padding is a whole row. What belongs
+// to the queries is transposed to match, so keys and values are read where they are.
 
 #include <algorithm>
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <limits>
+#include <numeric>
 
 // ---- lamina/backend/attention.hpp ----
 
@@ -15769,17 +19402,20 @@ inline constexpr Index query_block = 64;
 // What each thread works in.
 template <concepts::Scalar T>
 struct AttentionScratch {
-  AttentionScratch(Queue<Cpu>& queue, Index length, bool training)
-      : panels(queue.workspace, queue.threads,
-               static_cast<Index>(Matrices<Cpu, T>::workspace(Queue<Cpu>::serial()))),
-        weights(queue.workspace, queue.threads, length * query_block),
-        factors(queue.workspace, queue.threads, training ? length * query_block : 0),
-        gradients(queue.workspace, queue.threads, training ? length * query_block : 0) {}
+  AttentionScratch(Queue<Cpu>& queue, const AttentionOperands<T>& op, bool training)
+      : depth(round_up(op.depth, Packet<T>::size)),
+        block(queue.workspace, queue.threads, depth * query_block),
+        weights(queue.workspace, queue.threads, op.length * query_block),
+        factors(queue.workspace, queue.threads, training ? op.length * query_block : 0),
+        gradients(queue.workspace, queue.threads, training ? op.length * query_block : 0),
+        sums(queue.workspace, queue.threads, training ? 2 * op.length * depth : 0) {}
 
-  PerPart<std::byte> panels;
+  Index depth;       // of a head, in whole packets
+  PerPart<T> block;  // the queries' side of one product
   PerPart<T> weights;
   PerPart<T> factors;  // of the dropout
   PerPart<T> gradients;
+  PerPart<T> sums;  // the gradients of a head's keys, then of its values
 };
 
 // One block of queries of one head, with the keys up to the last that any of them sees.
@@ -15790,52 +19426,65 @@ class QueryBlock {
   QueryBlock(const AttentionOperands<T>& op, Index head, Index block,
              const AttentionScratch<T>& scratch, Index part)
       : op_(op),
+        first_row_(head / op.heads * op.length),
+        first_column_(head % op.heads * op.depth),
         head_(head),
         queries_(piece_of(op.length, block, query_block)),
         keys_{.begin = 0, .end = op.causal ? queries_.end : op.length},
-        queue_{.workspace = Workspace{scratch.panels[part]}},
+        depth_(scratch.depth),
+        block_(scratch.block[part]),
         weights_(scratch.weights[part]),
         factors_(op.dropout.kept != nullptr ? scratch.factors[part] : nullptr),
-        gradients_(scratch.gradients[part]) {
+        gradients_(scratch.gradients[part]),
+        sums_(scratch.sums[part]) {
     while (keys_.end > 0 && is_padding(keys_.end - 1)) --keys_.end;
   }
 
-  void forward() const {
-    weigh(factors_);
-    product(table<const T>(weights_).transposed(), third(op_.qkv, 2, keys_), own(op_.y));
-  }
-
-  // The block that comes first overwrites the gradients of all keys and values, and the rest add.
-  void backward(bool first) const {
-    weigh(nullptr);
-    product(third(op_.qkv, 2, keys_), own(op_.dy).transposed(), table(gradients_));
-    differentiate_softmax();
-    const Matrix<const T> ds = table<const T>(gradients_);
-    product(ds.transposed(), third(op_.qkv, 1, keys_), third(op_.dqkv, 0, queries_));
-    product(ds, third(op_.qkv, 0, queries_), third(op_.dqkv, 1, keys_), !first);
-    product(table<const T>(weights_), own(op_.dy), third(op_.dqkv, 2, keys_), !first);
-    for (Index key = keys_.end; first && key < op_.length; ++key) {
-      for (const Index which : {1, 2}) {
-        std::fill_n(third(op_.dqkv, which, {key, key + 1}).data, op_.depth, T(0));
+  // The outputs are fewer than the weights as a rule, so they are what is divided by the totals.
+  LAMINA_NOINLINE void forward() const {
+    score();
+    T* weights = weights_;
+    const T* factors = factors_;
+    std::array<P, to_size(query_block / P::size)> reciprocals;
+    for (Index first = 0; first < queries_.size(); first += P::size) {
+      reciprocals[to_size(first / P::size)] = exponentiate(
+          first, [=](Index i, P power) { dropped(power, factors, i).store(weights + i); });
+    }
+    sum_over_keys(2, weights_);
+    for (Index first = 0; first < queries_.size(); first += P::size) {
+      const P reciprocal = reciprocals[to_size(first / P::size)];
+      T* y = block_ + first;
+      for (Index i = 0, end = op_.depth * query_block; i < end; i += query_block) {
+        (P::load(y + i) * reciprocal).store(y + i);
       }
     }
+    put_block(own(op_.y));
+  }
+
+  // A head's blocks must go from the last, which sees the most keys, to the first.
+  LAMINA_NOINLINE void backward() const {
+    score();
+    sum_over_depth(2, own(op_.dy), gradients_);
+    for (Index first = 0; first < queries_.size(); first += P::size) differentiate_softmax(first);
+    sum_over_keys(1, gradients_);
+    put_block(third(op_.dqkv, 0, queries_));
+    sum_over_queries(1, gradients_, third(op_.qkv, 0, queries_));
+    sum_over_queries(2, weights_, own(op_.dy));
   }
 
  private:
   using P = Packet<T>;
-
-  Index sample() const { return head_ / op_.heads; }
+  using Limits = std::numeric_limits<T>;
 
   bool is_padding(Index key) const {
-    return op_.padding != nullptr && op_.padding[sample() * op_.length + key] != 0;
+    return op_.padding != nullptr && op_.padding[first_row_ + key] != 0;
   }
 
   // The head's columns, in place, of some positions that are `stride` apart.
   template <concepts::ViewElement E>
   Matrix<E> head_of(E* data, Range positions, Index stride) const {
-    const Index row = sample() * op_.length + positions.begin;
-    return {data + row * stride + head_ % op_.heads * op_.depth, positions.size(), op_.depth,
-            stride};
+    return {data + (first_row_ + positions.begin) * stride + first_column_, positions.size(),
+            op_.depth, stride};
   }
   // Queries, keys or values.
   template <concepts::ViewElement E>
@@ -15847,93 +19496,155 @@ class QueryBlock {
   Matrix<E> own(E* y) const {
     return head_of(y, queries_, op_.width());
   }
+  // Scratch with a column for each query.
   template <concepts::ViewElement E>
-  Matrix<E> table(E* data) const {
-    return {data, keys_.end, queries_.size(), query_block};
+  Matrix<E> table(E* data, Index rows) const {
+    return {data, rows, queries_.size(), query_block};
   }
 
-  void product(const Matrix<const T>& a, const Matrix<const T>& b, const Matrix<T>& c,
-               bool accumulate = false) const {
-    multiply(queue_, a, b, c, {.accumulate = accumulate});
+  // c = a b or c += a b, where the rows of b and c are scratch, with room for whole packets.
+  LAMINA_NOINLINE static void product(const Matrix<const T>& a, const Matrix<const T>& b,
+                                      const Matrix<T>& c, bool accumulate = false) {
+    const Index columns = round_up(c.columns, P::size);
+    const Factor<T> factor{
+        {b.data, b.row_stride, panel_width<T>}, b.data + Factor<T>::whole(columns), b.row_stride};
+    multiply_factor<T>(a, factor, {c.data, c.rows, columns, c.row_stride},
+                       {.accumulate = accumulate});
   }
 
-  // Fills the dropout's factors, and the weights, which it multiplies by any `applied`.
-  LAMINA_NOINLINE void weigh(const T* applied) const {
-    product(third(op_.qkv, 1, keys_), third(op_.qkv, 0, queries_).transposed(), table(weights_));
+  // result = (keys or values) x^T
+  void sum_over_depth(Index which, const Matrix<const T>& x, T* result) const {
+    pack_panel(x.transposed(), block_, query_block);
+    product(third(op_.qkv, which, keys_), table<const T>(block_, op_.depth),
+            table(result, keys_.end));
+  }
+
+  // block = (keys or values)^T weights
+  void sum_over_keys(Index which, const T* weights) const {
+    product(third(op_.qkv, which, keys_).transposed(), table(weights, keys_.end),
+            table(block_, op_.depth));
+  }
+
+  void put_block(const Matrix<T>& to) const {
+    transpose_into(table<const T>(block_, op_.depth), to.data, to.row_stride);
+  }
+
+  // The gradient of the keys or values += weights x. The first block moves the sum to its place.
+  void sum_over_queries(Index which, const T* weights, const Matrix<const T>& x) const {
+    T* sums = sums_ + (which - 1) * op_.length * depth_;
+    const bool last = queries_.end == op_.length;
+    if (last) std::fill(sums + keys_.end * depth_, sums + op_.length * depth_, T(0));
+    pack_panel(x, block_, depth_);
+    product(table(weights, keys_.end), {block_, x.rows, depth_}, {sums, keys_.end, depth_}, !last);
+    if (queries_.begin > 0) return;
+    const Matrix<T> to = third(op_.dqkv, which, {0, op_.length});
+    for (Index key = 0; key < to.rows; ++key, sums += depth_) {
+      for_each_packet<T>(to.columns, [&](Index i, auto lanes) {
+        P::load(sums + i).store(to.data + key * to.row_stride + i, lanes);
+      });
+    }
+  }
+
+  // Fills the weights with the scores, and the dropout's factors.
+  LAMINA_NOINLINE void score() const {
+    sum_over_depth(1, third(op_.qkv, 0, queries_), weights_);
     for (Index key = 0; key < keys_.end; ++key) {
-      const Index earlier = op_.causal ? key - queries_.begin : 0;
-      const Index blind = is_padding(key) ? queries_.size() : (std::max)(earlier, Index{0});
-      std::fill_n(weights_ + key * query_block, blind, -std::numeric_limits<T>::infinity());
+      if (is_padding(key)) {
+        std::fill_n(weights_ + key * query_block, query_block, -Limits::infinity());
+      }
       if (factors_ != nullptr) expand_dropout(key);
     }
-    softmax(table(weights_), op_.scale(), applied);
+    if (op_.causal) hide_later_keys();
   }
 
-  // A loop of fixed length over local arrays becomes SIMD code, at -O2 too.
+  // Only in the packets that the diagonal crosses. The softmax passes over those beyond it.
+  void hide_later_keys() const {
+    std::array<T, to_size(P::size)> numbers;
+    std::iota(numbers.begin(), numbers.end(), T(0));
+    const P lanes = P::load(numbers.data());
+    for (Index key = queries_.begin; key < keys_.end; ++key) {
+      const Index query = key - queries_.begin;
+      T* scores = weights_ + key * query_block + query / P::size * P::size;
+      const P lane = static_cast<T>(query % P::size);
+      where(lanes < lane, P(-Limits::infinity()), P::load(scores)).store(scores);
+    }
+  }
+
+  // A loop of fixed length over local arrays becomes SIMD code, at -O2 too. It reads on past the
+  // queries wherever the mask does, since a copy of any other length is slow.
   void expand_dropout(Index key) const {
-    const std::uint8_t* row = op_.dropout.kept + (head_ * op_.length + key) * op_.length;
+    const Index first = (head_ * op_.length + key) * op_.length + queries_.begin;
     std::array<std::uint8_t, query_block> kept{};
-    std::copy_n(row + queries_.begin, queries_.size(), kept.data());
+    if (first + query_block <= (head_ + 1) * op_.length * op_.length) {
+      std::memcpy(kept.data(), op_.dropout.kept + first, kept.size());
+    } else {
+      std::copy_n(op_.dropout.kept + first, queries_.size(), kept.data());
+    }
     const T scale = op_.dropout.scale;
     T* factors = factors_ + key * query_block;
     for (std::size_t i = 0; i < kept.size(); ++i) factors[i] = scale * static_cast<T>(kept[i]);
   }
 
-  static void softmax(const Matrix<T> scores, T scale, const T* factors) {
-    T* s = scores.data;
-    const Index end = scores.rows * query_block;
-    for_each_packet<T>(scores.columns, [=](Index first, auto lanes) {
-      // It is finite, so that a query that sees no key gets zeros and not NaN.
-      P highest = std::numeric_limits<T>::lowest();
-      for (Index i = first; i < end; i += query_block) {
-        highest = maximum(highest, P::load(s + i, lanes));
-      }
-      P total = T(0);
-      for (Index i = first; i < end; i += query_block) {
-        const P power = exp((P::load(s + i, lanes) - highest) * scale);
-        power.store(s + i, lanes);
-        total += power;
-      }
-      // The highest score adds one, so only a total of zero is raised.
-      const P reciprocal = P(1) / maximum(total, P(T(0.5)));
-      for (Index i = first; i < end; i += query_block) {
-        const P weight = P::load(s + i, lanes) * reciprocal;
-        (factors != nullptr ? weight * P::load(factors + i, lanes) : weight).store(s + i, lanes);
-      }
-    });
+  LAMINA_INLINE static P dropped(P value, const T* factors, Index i) {
+    return factors != nullptr ? value * P::load(factors + i) : value;
   }
 
-  // Turns dy v^T into ds, and then applies the dropout to the weights.
-  void differentiate_softmax() const {
+  // For the packet of queries from `first`, calls use(i, power) with each weight's place in a table
+  // and its exponential. Returns what turns those into weights.
+  template <std::invocable<Index, P> Use>
+  LAMINA_INLINE P exponentiate(Index first, const Use& use) const {
+    const T* scores = weights_;
+    const Index end = keys_.end * query_block;
+    const Index seen =
+        op_.causal ? (std::min)(end, (queries_.begin + first + P::size) * query_block) : end;
+    // It is finite, so that a query that sees no key gets zeros and not NaN.
+    P highest = Limits::lowest();
+    for (Index i = first; i < seen; i += query_block) {
+      highest = maximum(highest, P::load(scores + i));
+    }
+    const P scale = op_.scale();
+    P total = T(0);
+    for (Index i = first; i < seen; i += query_block) {
+      const P power = exp((P::load(scores + i) - highest) * scale);
+      total += power;
+      use(i, power);
+    }
+    for (Index i = first + seen; i < end; i += query_block) use(i, P(0));
+    // The highest score adds one, so only a total of zero is raised.
+    return P(1) / maximum(total, P(T(0.5)));
+  }
+
+  // Turns dy v^T into ds, and the scores into the weights after the dropout.
+  void differentiate_softmax(Index first) const {
     T* p = weights_;
     T* d = gradients_;
     const T* factors = factors_;
-    const T scale = op_.scale();
-    const Index end = keys_.end * query_block;
-    for_each_packet<T>(queries_.size(), [=](Index first, auto lanes) {
-      const auto dropped = [=](const T* data, Index i) {
-        const P value = P::load(data + i, lanes);
-        return factors != nullptr ? value * P::load(factors + i, lanes) : value;
-      };
-      P mean = T(0);
-      for (Index i = first; i < end; i += query_block) {
-        mean = multiply_add(P::load(p + i, lanes), dropped(d, i), mean);
-      }
-      for (Index i = first; i < end; i += query_block) {
-        (P::load(p + i, lanes) * (dropped(d, i) - mean) * scale).store(d + i, lanes);
-        if (factors != nullptr) dropped(p, i).store(p + i, lanes);
-      }
+    P sum = T(0);
+    const P reciprocal = exponentiate(first, [=, &sum](Index i, P power) {
+      power.store(p + i);
+      sum = multiply_add(power, dropped(P::load(d + i), factors, i), sum);
     });
+    const P mean = sum * reciprocal;
+    const P scale = op_.scale();
+    for (Index i = first, end = keys_.end * query_block; i < end; i += query_block) {
+      const P weight = P::load(p + i) * reciprocal;
+      (weight * (dropped(P::load(d + i), factors, i) - mean) * scale).store(d + i);
+      dropped(weight, factors, i).store(p + i);
+    }
   }
 
   AttentionOperands<T> op_;
+  Index first_row_;
+  Index first_column_;
   Index head_;
   Range queries_;
   Range keys_;
-  Queue<Cpu> queue_;  // serial
+  Index depth_;
+  T* block_;
   T* weights_;
   T* factors_;
   T* gradients_;
+  T* sums_;
 };
 
 }  // namespace cpu::inline LAMINA_ISA
@@ -15944,12 +19655,12 @@ struct Attention<Cpu, T> {
   using Operands = AttentionOperands<T>;
 
   static std::size_t workspace(Queue<Cpu> queue, const Operands& op, bool training) {
-    const cpu::AttentionScratch<T> scratch{queue, op.length, training};
+    const cpu::AttentionScratch<T> scratch{queue, op, training};
     return queue.workspace.used();
   }
 
   LAMINA_NOINLINE static void forward(Queue<Cpu> queue, const Operands& op) {
-    const cpu::AttentionScratch<T> scratch{queue, op.length, op.dropout.kept != nullptr};
+    const cpu::AttentionScratch<T> scratch{queue, op, op.dropout.kept != nullptr};
     const Index blocks = divide_up(op.length, cpu::query_block);
     const Index tasks = op.batch * op.heads * blocks;
     cpu::parallel_for(queue, tasks, cost(op, 2) / blocks, [&](Range mine, Index part) {
@@ -15961,12 +19672,12 @@ struct Attention<Cpu, T> {
 
   // A head's blocks add to the same gradients, so they stay on one thread.
   LAMINA_NOINLINE static void backward(Queue<Cpu> queue, const Operands& op) {
-    const cpu::AttentionScratch<T> scratch{queue, op.length, true};
+    const cpu::AttentionScratch<T> scratch{queue, op, true};
     const Index blocks = divide_up(op.length, cpu::query_block);
     cpu::parallel_for(queue, op.batch * op.heads, cost(op, 5), [&](Range mine, Index part) {
       for (Index head = mine.begin; head < mine.end; ++head) {
-        for (Index block = 0; block < blocks; ++block) {
-          cpu::QueryBlock<T>{op, head, block, scratch, part}.backward(block == 0);
+        for (Index block = blocks; block-- > 0;) {
+          cpu::QueryBlock<T>{op, head, block, scratch, part}.backward();
         }
       }
     });
@@ -16848,6 +20559,12 @@ struct Matrices<Cuda, T> {
     cuda::reduce_lines({.length = a.rows, .inner = a.columns}, cuda::AddRows<T>{{}, a, sums});
   }
 
+  static void undo_activation(Queue<Cuda> queue, Activation activation, const T* y,
+                              const Matrix<const T>& dy, T* dz, T* sums) {
+    for_each(queue, dy.rows * dy.columns, ActivationGradient{activation}, dz, y, dy.data);
+    if (sums != nullptr) add_rows(queue, {dz, dy.rows, dy.columns}, sums);
+  }
+
   static void transpose(Queue<Cuda> /*queue*/, const T* in, T* out, Index count, Index rows,
                         Index columns) {
     cuda::for_each_index(count * rows * columns, cuda::Transpose<T>{in, out, rows, columns});
@@ -17173,7 +20890,8 @@ struct BoundDropout {
                                  .layout = In::rank == 3 ? Layout::channels_last : Layout::plain,
                                  .keeps_input = false,
                                  .keeps_output = false,
-                                 .saved_bytes = In::size,
+                                 .in_place = true,
+                                 .saved_bytes = packed_mask_bytes(In::size),
                                  .dropout = Rate.value};
 
   template <class Context>
@@ -17181,15 +20899,14 @@ struct BoundDropout {
 
   template <class Context>
   static void forward(const Context& context) {
-    Kernel<Context>::draw(context.queue(), mask(context), context.random());
-    Kernel<Context>::apply(context.queue(), mask(context), context.input().data(),
-                           context.output().data());
+    Kernel<Context>::drop(context.queue(), mask(context), context.random(), context.input().data(),
+                          context.output().data());
   }
 
   template <class Context>
   static void backward(const Context& context) {
-    Kernel<Context>::apply(context.queue(), mask(context), context.output_gradient().data(),
-                           context.input_gradient().data());
+    Kernel<Context>::drop_again(context.queue(), mask(context), context.output_gradient().data(),
+                                context.input_gradient().data());
   }
 
   template <class Context, concepts::Scalar T = typename Context::Scalar>
@@ -17279,6 +20996,13 @@ struct BoundAttention {
   template <class Context>
   using Kernel = Attention<typename Context::Device, typename Context::Scalar>;
 
+  template <concepts::Scalar T>
+  static Index prepare(const auto& context, T* to) {
+    const Index first = prepare_factor(as_matrix(context.parameter(0), 3 * width), to);
+    return first +
+           prepare_factor(as_matrix(context.parameter(2), width), to != nullptr ? to + first : to);
+  }
+
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   static void forward(const Context& context) {
     auto queue = context.queue();
@@ -17328,9 +21052,15 @@ struct BoundAttention {
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   static void project(const Context& context, auto queue, std::size_t first, const T* x,
                       const Matrix<T>& y) {
-    multiply(queue, Matrix<const T>{x, y.rows, width},
-             as_matrix(context.parameter(first), y.columns), y,
-             {.bias = context.parameter(first + 1).data()});
+    const T* prepared = context.prepared();
+    if constexpr (std::same_as<typename Context::Device, Cpu>) {
+      if (prepared != nullptr && first > 0) {
+        prepared += prepare_factor<T>({nullptr, width, 3 * width}, nullptr);
+      }
+    }
+    multiply_prepared(queue, Matrix<const T>{x, y.rows, width},
+                      as_matrix(context.parameter(first), y.columns), prepared, y,
+                      {.bias = context.parameter(first + 1).data()});
   }
 
   template <class Context, concepts::Scalar T = typename Context::Scalar>
@@ -17426,6 +21156,7 @@ struct BatchNormSettings {
 template <concepts::StaticShape In, class Settings>
 struct BoundBatchNorm {
   static constexpr Index channels = In::extents[0];
+  static constexpr Index pixels = In::size / channels;
 
   using Output = In;
   using enum Parameter::Role;
@@ -17437,13 +21168,16 @@ struct BoundBatchNorm {
       Parameter{.name = "running_var", .shape = {channels}, .value = 1, .role = buffer},
       Parameter{.name = "num_batches_tracked", .role = counter}};
 
-  static constexpr Traits traits{.kind = Kind::batch_norm,
-                                 .layout = Layout::channels_last,
-                                 .keeps_output = false,
-                                 .statistics = 2 * channels,
-                                 .exchanged = exchanged_by_batch_norm(channels),
-                                 .eps = Settings::eps,
-                                 .flops = 2 * In::size};
+  static constexpr Traits traits{
+      .kind = Kind::batch_norm,
+      .layout = Layout::channels_last,
+      .keeps_output = false,
+      .in_place = true,
+      .signs = pixels < rows_of_signs ? 0 : divide_up(pixels, rows_of_signs) * channels,
+      .statistics = 2 * channels,
+      .exchanged = exchanged_by_batch_norm(channels),
+      .eps = Settings::eps,
+      .flops = 2 * In::size};
 
   template <class Context>
   using Kernel = BatchNormalisation<typename Context::Device, typename Context::Scalar>;
@@ -17480,7 +21214,9 @@ struct BoundBatchNorm {
             .batches = context.counter(4).data(),
             .statistics = context.statistics(),
             .y = context.output().data(),
+            .signs = context.saved_scalars(),
             .dy = context.output_gradient().data(),
+            .other_dy = context.other_gradient(),
             .dx = context.input_gradient().data(),
             .dresidual = context.residual_gradient(),
             .dweight = context.gradient(0).data(),
@@ -17771,7 +21507,13 @@ struct BoundConvolution {
                                                .x = context.input().data(),
                                                .weight = context.parameter(0).data(),
                                                .bias = context.parameter(1).data(),
-                                               .y = context.output().data()});
+                                               .y = context.output().data(),
+                                               .prepared = context.prepared()});
+  }
+
+  template <class Context>
+  static Index prepare(const Context& context, typename Context::Scalar* to) {
+    return Kernel<Context>::prepare(context.queue(), context.parameter(0).data(), to);
   }
 
   template <class Context>
@@ -18557,13 +22299,17 @@ struct Fault {
   std::int64_t high = 0;
 };
 
-// Throws if there is a fault. `number` gives what to call a row of the batch.
-void check_fault(const Fault& fault, const std::invocable<Index> auto& number) {
-  if (fault.kind == FaultKind::none) return;
+[[noreturn]] LAMINA_COLD LAMINA_NOINLINE inline void refuse_sample(const Fault& fault,
+                                                                   Index sample) {
   const bool token = fault.kind == FaultKind::token;
-  fail("sample ", number(fault.row), token ? " has token " : " has length ", fault.value,
+  fail("sample ", sample, token ? " has token " : " has length ", fault.value,
        token ? ", but the embedding takes " : ", but the layer takes ", fault.low, " to ",
        fault.high);
+}
+
+// Throws if there is a fault. `number` gives what to call a row of the batch.
+void check_fault(const Fault& fault, const std::invocable<Index> auto& number) {
+  if (fault.kind != FaultKind::none) refuse_sample(fault, number(fault.row));
 }
 
 struct FirstOutOfRange {
@@ -18773,13 +22519,17 @@ struct BoundLinear {
     return Tied ? stored.transposed() : stored;
   }
 
+  static Index prepare(const auto& context, auto* to) {
+    return prepare_factor(weight(context), to);
+  }
+
   // y = activation(x w + bias)
   static void forward(const auto& context) {
     const auto x = as_matrix(context.input(), fan_in);
     const auto w = weight(context);
     const auto y = as_matrix(context.output(), Features);
-    multiply(context.queue(), x, w, y,
-             {.bias = context.parameter(1).data(), .activation = context.activation()});
+    multiply_prepared(context.queue(), x, w, context.prepared(), y,
+                      {.bias = context.parameter(1).data(), .activation = context.activation()});
   }
 
   // With dz the gradient before the activation: dx = dz w^T, dw += x^T dz, dbias += dz's rows.
@@ -18790,18 +22540,19 @@ struct BoundLinear {
     const auto x = as_matrix(context.input(), fan_in);
     const auto w = weight(context);
     auto dz = as_matrix(context.output_gradient(), Features);
+    T* dbias = context.gradient(1).data();
     if (context.activation() != Activation::none) {
-      const Index size = dz.rows * Features;
-      const T* y = context.output().data();
-      T* scratch = queue.workspace.template take<T>(size);
-      for_each(queue, size, ActivationGradient{context.activation()}, scratch, y, dz.data);
+      T* scratch = queue.workspace.template take<T>(dz.rows * Features);
+      Matrices<typename Context::Device, T>::undo_activation(
+          queue, context.activation(), context.output().data(), dz, scratch, dbias);
       dz.data = scratch;
+    } else if (dbias != nullptr) {
+      add_rows(queue, dz, dbias);
     }
 
     multiply(queue, dz, w.transposed(), as_matrix(context.input_gradient(), fan_in));
     const auto dw = as_matrix(context.gradient(0), Tied ? fan_in : Features);
     multiply(queue, (Tied ? dz : x).transposed(), Tied ? x : dz, dw, {.accumulate = true});
-    if (T* dbias = context.gradient(1).data()) add_rows(queue, dz, dbias);
   }
 
   template <class Context>
@@ -20517,6 +24268,7 @@ struct BoundAdd<In, 2> {
                                  .layout = Layout::any,
                                  .keeps_input = false,
                                  .keeps_output = false,
+                                 .in_place = true,
                                  .flops = In::size};
 
   static void forward(const auto& context) {
@@ -21046,7 +24798,8 @@ struct GroupNormalisation<Cpu, T> {
 
 // ---- lamina/backend/cpu/layer_norm.hpp ----
 
-// Layer normalisation, one row at a time, so that only the first pass over it leaves the cache.
+// Layer normalisation, a few rows at a time, so that only the first pass over them leaves the
+// cache.
 
 #include <algorithm>
 #include <array>
@@ -21065,7 +24818,10 @@ struct LayerNormalisation<Cpu, T> {
 
   LAMINA_NOINLINE static void forward(Queue<Cpu> queue, const Operands& op) {
     cpu::parallel_for(queue, op.samples, op.channels * cost, [&](Range mine, Index /*part*/) {
-      for (Index row = mine.begin; row < mine.end; ++row) normalise(op, row);
+      const Index together = std::clamp(cached / op.channels, Index{1}, block);
+      for (Index first = mine.begin; first < mine.end; first += together) {
+        normalise(op, {.begin = first, .end = (std::min)(first + together, mine.end)});
+      }
     });
   }
 
@@ -21093,6 +24849,7 @@ struct LayerNormalisation<Cpu, T> {
   // Sums of this many terms stay in T. Totals over blocks are doubles, so that neither a long row
   // nor a long batch loses accuracy.
   static constexpr Index block = 32;
+  static constexpr Index cached = 2048;  // scalars that stay in the first level between passes
 
   struct Scratch {
     Scratch(Queue<Cpu>& queue, Index channels)
@@ -21126,24 +24883,34 @@ struct LayerNormalisation<Cpu, T> {
     return totals;
   }
 
-  // The variance is summed about a first estimate of the mean, which then cannot swamp it.
-  static void normalise(const Operands op, Index row) {
+  // The variance is summed about a first estimate of the mean, which then cannot swamp it. Each
+  // pass over a row waits for the one before, so all the rows take a pass before any takes the
+  // next.
+  static void normalise(const Operands op, Range rows) {
     const Index n = op.channels;
-    const T* x = op.x + row * n;
-    T* y = op.y + row * n;
-    const auto values = [=](Index i, auto lanes) { return Terms{P::load(x + i, lanes), T(0)}; };
-    const auto origin = static_cast<T>(sum_row(n, values).first / static_cast<double>(n));
-    const auto [sum, squares] = sum_row(n, [=](Index i, auto lanes) {
-      const P deviation = P::load(x + i, lanes) - origin;
-      return Terms{deviation, deviation * deviation};
-    });
-    const Statistics statistics = Statistics::of(origin, sum, squares, n, op.eps);
-    statistics.write(op.statistics, row);
-    cpu::for_each_packet<T>(n, [&](Index i, auto lanes) {
-      const P z = statistics.normalise(P::load(x + i, lanes));
-      multiply_add(z, load_or(1, op.weight, i, lanes), load_or(0, op.bias, i, lanes))
-          .store(y + i, lanes);
-    });
+    std::array<T, block> origins;
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      const T* x = op.x + row * n;
+      const double sum =
+          cpu::sum_packets<T>(n, [=](Index i, auto lanes) { return P::load(x + i, lanes); });
+      origins[to_size(row - rows.begin)] = static_cast<T>(sum / static_cast<double>(n));
+    }
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      const T origin = origins[to_size(row - rows.begin)];
+      const auto [sum, squares] = sum_row(n, [&](Index i, auto lanes) {
+        const P deviation = P::load(op.x + row * n + i, lanes) - origin;
+        return Terms{deviation, deviation * deviation};
+      });
+      Statistics::of(origin, sum, squares, n, op.eps).write(op.statistics, row);
+    }
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      const Statistics statistics = Statistics::read(op.statistics, row);
+      cpu::for_each_packet<T>(n, [&](Index i, auto lanes) {
+        const P z = statistics.normalise(P::load(op.x + row * n + i, lanes));
+        multiply_add(z, load_or(1, op.weight, i, lanes), load_or(0, op.bias, i, lanes))
+            .store(op.y + row * n + i, lanes);
+      });
+    }
   }
 
   static void input_gradient(const Operands op, Index row) {
@@ -21849,8 +25616,9 @@ struct Normalise {
 // The gradient before the activation. Without one the output is not kept, and not needed.
 template <concepts::Scalar T>
 LAMINA_DEVICE T inner_gradient(const BatchNormOperands<T>& op, Index i) {
-  if (op.activation == Activation::none) return op.dy[i];
-  return activation_gradient(op.activation, op.y[i], op.dy[i]);
+  const T dy = op.other_dy != nullptr ? op.dy[i] + op.other_dy[i] : op.dy[i];
+  if (op.activation == Activation::none) return dy;
+  return activation_gradient(op.activation, op.y[i], dy);
 }
 
 // With g that gradient and z the normalised input, `means` gets mean(g), then mean(g z) /
@@ -22294,11 +26062,15 @@ template <Pool Which, Geometry G, int Dimensions = 2>
 struct BoundPool {
   using Output = ImageAfter<G, Dimensions>;
 
+  static constexpr Index winners = Which == Pool::max ? winners_of_a_sample(G) : 0;
+
   static constexpr Traits traits{
+      .kind = Which == Pool::max ? Kind::max_pool : Kind::opaque,
       .layout = Layout::channels_last,
       .keeps_input = false,
       .keeps_output = false,
-      .saved_scalars = Which == Pool::max ? G.out_size() : 0,
+      .saved_scalars = has_byte_winners(G) ? 0 : winners,
+      .saved_bytes = has_byte_winners(G) ? winners : 0,
       .flops = G.x.adaptive > 0 ? G.in_size() : G.out_size() * G.y.kernel* G.x.kernel};
 
   template <class Context>
@@ -22306,24 +26078,32 @@ struct BoundPool {
 
   template <class Context>
   static void forward(const Context& context) {
-    constexpr auto run =
-        Which == Pool::max ? Kernel<Context>::max_forward : Kernel<Context>::average_forward;
-    run(context.queue(), {.geometry = G,
-                          .batch = context.batch_size(),
-                          .x = context.input().data(),
-                          .y = context.output().data(),
-                          .winners = context.saved_scalars()});
+    if constexpr (Which == Pool::max) {
+      Kernel<Context>::max_forward(context.queue(), operands(context));
+    } else {
+      Kernel<Context>::average_forward(context.queue(), operands(context));
+    }
   }
 
   template <class Context>
   static void backward(const Context& context) {
-    constexpr auto run =
-        Which == Pool::max ? Kernel<Context>::max_backward : Kernel<Context>::average_backward;
-    run(context.queue(), {.geometry = G,
-                          .batch = context.batch_size(),
-                          .winners = context.saved_scalars(),
-                          .dy = context.output_gradient().data(),
-                          .dx = context.input_gradient().data()});
+    if constexpr (Which == Pool::max) {
+      Kernel<Context>::max_backward(context.queue(), operands(context));
+    } else {
+      Kernel<Context>::average_backward(context.queue(), operands(context));
+    }
+  }
+
+  template <class Context>
+  static PoolingOperands<typename Context::Scalar> operands(const Context& context) {
+    return {.geometry = G,
+            .batch = context.batch_size(),
+            .x = context.input().data(),
+            .y = context.output().data(),
+            .winners = context.saved_bytes(),
+            .dy = context.output_gradient().data(),
+            .dx = context.input_gradient().data(),
+            .rectified = context.rectified()};
   }
 };
 
@@ -22525,96 +26305,73 @@ class AdaptiveAvgPool1d {
 
 // Products of a few rows with the same matrix, over and over, as a recurrent layer's steps are.
 
+#include <algorithm>
 #include <concepts>
 
 namespace lamina::detail::cpu::inline LAMINA_ISA {
 
-// Calls body(columns) for each strip of a matrix that `rows` rows are multiplied by. Odd turns go
-// backwards, and so start with what the turn before left in the cache.
-template <concepts::Scalar T, std::invocable<Range> Body>
-void for_each_strip(const Queue<Cpu>& queue, const Matrix<const T>& b, Index width, Index rows,
-                    Index turn, const Body& body) {
-  constexpr Index least_rows = 4;  // with fewer, the time goes to reading b
-  const Index cost = b.rows * width * (std::max)(rows, least_rows);
-  parallel_for(queue, divide_up(b.columns, width), cost, [&](Range mine, Index /*part*/) {
-    for (Index i = 0; i < mine.size(); ++i) {
-      body(piece_of(b.columns, turn % 2 == 0 ? mine.begin + i : mine.end - 1 - i, width));
-    }
-  });
-}
-
-// The right-hand factor, packed once for all the turns.
+// The right-hand factor is packed once for all the turns.
 template <concepts::Scalar T>
-class PackedFactor {
+class RepeatedProduct {
  public:
-  static Index scalars(Index rows, Index columns) {
-    return rows * round_up(columns, Packet<T>::size);
-  }
+  // No product will have more than `most_rows`. How sums are cut follows from that alone.
+  RepeatedProduct(const Matrix<const T>& b, Index most_rows)
+      : b_(b),
+        strip_(most_rows == 1 ? 8 * Packet<T>::size : panel_width<T>),
+        layers_(most_rows > height ? divide_up(b.rows, cached_depth) : 1) {}
 
-  PackedFactor(const Matrix<const T>& b, T* panels) : b_(b), panels_(panels) {}
-
-  LAMINA_NOINLINE void pack(const Queue<Cpu>& queue) const {
-    for_each_strip(queue, b_, panel_width<T>, streaming_cost, 0, [&](Range columns) {
-      pack_panel(block_of(b_, {0, b_.rows}, columns), panel_of(columns), width_of(columns));
+  LAMINA_NOINLINE void pack(const Queue<Cpu>& queue, T* packed) const {
+    for_each_strip(queue, streaming_cost, 0, [&](Range columns) {
+      pack_factor(block_of(b_, {0, b_.rows}, columns), packed + columns.begin * b_.rows);
     });
   }
 
-  // c = a b. The rows of c have room for whole packets.
-  LAMINA_NOINLINE void multiply(const Queue<Cpu>& queue, const Matrix<const T>& a,
+  // c = a b, where the rows of c have room for whole packets.
+  LAMINA_NOINLINE void multiply(const Queue<Cpu>& queue, const Matrix<const T>& a, const T* packed,
                                 const Matrix<T>& c, Index turn) const {
-    // Few rows cannot hide the wait for the second-level cache, so a panel fits in the first.
-    constexpr Index depth = (Index{32} << 10) / (panel_width<T> * Index{sizeof(T)});
-    for_each_strip(queue, b_, panel_width<T>, a.rows, turn, [&](Range columns) {
-      const Index width = width_of(columns);
-      for (Index piece = 0; piece * depth < b_.rows; ++piece) {
-        const Range inner = piece_of(b_.rows, piece, depth);
-        T* panel = panel_of(columns) + inner.begin * width;
-        multiply_panel<T>(block_of(a, {0, a.rows}, inner), {panel, inner.size(), width},
-                          {c.data + columns.begin, c.rows, width, c.row_stride},
-                          {.accumulate = piece > 0}, panel);
+    for_each_strip(queue, a.rows, turn, [&](Range columns) {
+      columns.end = round_up(columns.end, Packet<T>::size);
+      for (Index layer = 0; layer < layers_; ++layer) {
+        const Range inner = share_of(b_.rows, layer, layers_);
+        multiply_piece(block_of(a, {0, a.rows}, inner),
+                       Factor<T>::packed(packed, b_.rows, inner.begin, columns),
+                       block_of(c, {0, c.rows}, columns), {.accumulate = layer > 0});
       }
     });
   }
 
  private:
-  static Index width_of(Range columns) { return round_up(columns.size(), Packet<T>::size); }
-  T* panel_of(Range columns) const { return panels_ + columns.begin * b_.rows; }
+  static constexpr Index height = tallest_tile(panel_packets);
+  // Few rows cannot hide the wait for the second-level cache, so a piece fits in the first.
+  static constexpr Index cached_depth = (Index{32} << 10) / (panel_width<T> * Index{sizeof(T)});
+
+  // The rows that tall tiles leave are a large share of so few, so four of them get a tile too.
+  static void multiply_piece(const Matrix<const T>& a, const Factor<T>& b, Matrix<T> c,
+                             const Epilogue<T>& epilogue) {
+    constexpr Index medium = 4;
+    if (c.rows % height >= medium && c.columns == panel_width<T>) {
+      ProductTile<T, medium, panel_packets>::cover(a, b.panels, c, epilogue, c.rows - medium);
+      c.rows -= medium;
+    }
+    multiply_factor(a, b, c, epilogue);
+  }
+
+  // Odd turns go backwards, and so start with what the turn before left in the cache.
+  template <std::invocable<Range> Body>
+  void for_each_strip(const Queue<Cpu>& queue, Index rows, Index turn, const Body& body) const {
+    constexpr Index least_rows = 4;  // with fewer, the time goes to reading b
+    const Index cost = b_.rows * strip_ * (std::max)(rows, least_rows);
+    parallel_for(queue, divide_up(b_.columns, strip_), cost, [&](Range mine, Index /*part*/) {
+      for (Index i = 0; i < mine.size(); ++i) {
+        body(piece_of(b_.columns, turn % 2 == 0 ? mine.begin + i : mine.end - 1 - i, strip_));
+      }
+    });
+  }
 
   Matrix<const T> b_;
-  T* panels_;
+  Index strip_;
+  Index layers_;
 };
-
-// Computes the first `Packets` packets of these columns of c = a b, if there are so many, and
-// returns the columns that are left.
-template <Index Packets, concepts::Scalar T>
-Range multiply_leading(const T* a, const Matrix<const T>& b, T* c, Range columns) {
-  constexpr Index width = Packets * Packet<T>::size;
-  if (columns.size() < width) return columns;
-  tile_of<T, TileShape{1, 1, Packets}>.multiply(
-      a, 0, b.data + columns.begin, {.inner = {b.rows, 1, b.row_stride}}, c + columns.begin);
-  return {columns.begin + width, columns.end};
-}
-
-// c = a b for one row, which cannot repay packing. The rows of b are contiguous. It takes eight
-// sums at once to keep the arithmetic units busy, which is wider than a panel.
-template <concepts::Scalar T>
-LAMINA_NOINLINE void multiply_one_row(const Queue<Cpu>& queue, const T* a, const Matrix<const T>& b,
-                                      T* c, Index turn) {
-  using P = Packet<T>;
-  for_each_strip(queue, b, 8 * P::size, 1, turn, [&](Range columns) {
-    columns = multiply_leading<8>(a, b, c, columns);
-    columns = multiply_leading<4>(a, b, c, columns);
-    columns = multiply_leading<2>(a, b, c, columns);
-    for_each_packet<T>(columns.size(), [&](Index i, auto lanes) {
-      const T* column = b.data + columns.begin + i;
-      P sum = T(0);
-      for (Index k = 0; k < b.rows; ++k) {
-        sum = multiply_add(P(a[k]), P::load(column + k * b.row_stride, lanes), sum);
-      }
-      sum.store(c + columns.begin + i, lanes);
-    });
-  });
-}
 
 }  // namespace lamina::detail::cpu::inline LAMINA_ISA
 
@@ -22759,7 +26516,8 @@ struct Sweep {
   bool last_only = false;  // whether y has only each track's final h, and so no axis of steps
   bool resumed = false;    // whether the state may start as something other than zeros
 
-  std::array<const T*, 2> weight{};  // by direction: [hidden][gate][hidden]
+  std::array<const T*, 2> weight{};    // by direction: [hidden][gate][hidden]
+  std::array<const T*, 2> prepared{};  // what prepare_factor made of each weight, if anything
   std::array<const T*, 2> bias{};
   T* y = nullptr;  // [sample][step][direction][hidden]
   const T* dy = nullptr;
@@ -22944,19 +26702,22 @@ struct Recurrence<Cpu, Cell, T> {
   }
 
   LAMINA_NOINLINE static void forward(Queue<Cpu> queue, const Operands& sweep) {
-    const bool packed = sweep.sequences.batch > 1;
-    const cpu::PerPart<T> panels = take_panels(queue, sweep);
-    for (Index way = 0; way < sweep.directions && packed; ++way) {
-      Factor{sweep.weight_of(way), panels[way]}.pack(queue);
+    const cpu::PerPart<T> scratch = take_panels(queue, sweep);
+    const auto product = [&](Index way) {
+      return Product{sweep.weight_of(way), sweep.sequences.batch};
+    };
+    const bool packed = sweep.prepared[0] != nullptr;
+    for (Index way = 0; way < sweep.directions && !packed; ++way) {
+      product(way).pack(queue, scratch[way]);
     }
     share_tracks(queue, sweep, [&](const Queue<Cpu>& team, Index way, Range tracks) {
-      const Matrix<const T> weight = sweep.weight_of(way);
+      const T* panels = packed ? sweep.prepared[to_size(way)] : scratch[way];
       for (Index turn = 0; turn < sweep.sequences.steps; ++turn) {
         const Range busy = turn > 0 || sweep.resumed ? busy_of(sweep, tracks, turn) : Range{};
-        const Matrix<const T> h = sweep.states_of(busy);
-        const Matrix<T> product = sweep.product_of(busy, weight.columns);
-        if (h.rows > 0 && packed) Factor{weight, panels[way]}.multiply(team, h, product, turn);
-        if (h.rows > 0 && !packed) cpu::multiply_one_row(team, h.data, weight, product.data, turn);
+        if (busy.size() > 0) {
+          product(way).multiply(team, sweep.states_of(busy), panels,
+                                sweep.product_of(busy, sweep.gate_width()), turn);
+        }
         pass_gates<true>(team, sweep, tracks, turn);
       }
     });
@@ -22964,17 +26725,17 @@ struct Recurrence<Cpu, Cell, T> {
 
   LAMINA_NOINLINE static void backward(Queue<Cpu> queue, const Operands& sweep) {
     const cpu::PerPart<T> panels = take_panels(queue, sweep);
-    const auto factor = [&](Index way) {
-      return Factor{sweep.weight_of(way).transposed(), panels[way]};
+    const auto product = [&](Index way) {
+      return Product{sweep.weight_of(way).transposed(), sweep.sequences.batch};
     };
-    for (Index way = 0; way < sweep.directions; ++way) factor(way).pack(queue);
+    for (Index way = 0; way < sweep.directions; ++way) product(way).pack(queue, panels[way]);
     share_tracks(queue, sweep, [&](const Queue<Cpu>& team, Index way, Range tracks) {
       for (Index turn = sweep.sequences.steps; turn-- > 0;) {
         pass_gates<false>(team, sweep, tracks, turn);
         const Range busy = busy_of(sweep, tracks, turn);
         if (turn == 0 || busy.size() == 0) continue;
-        factor(way).multiply(team, sweep.dsums_of(busy, turn), sweep.product_of(busy, sweep.hidden),
-                             turn);
+        product(way).multiply(team, sweep.dsums_of(busy, turn), panels[way],
+                              sweep.product_of(busy, sweep.hidden), turn);
       }
     });
   }
@@ -22991,15 +26752,15 @@ struct Recurrence<Cpu, Cell, T> {
   }
 
  private:
-  using Factor = cpu::PackedFactor<T>;
+  using Product = cpu::RepeatedProduct<T>;
 
   static constexpr Index gate_cost = 2 * cpu::streaming_cost;
 
   // For each direction's weight, or its transpose.
   static cpu::PerPart<T> take_panels(Queue<Cpu>& queue, const Operands& sweep) {
     return {queue.workspace, sweep.directions,
-            (std::max)(Factor::scalars(sweep.hidden, sweep.gate_width()),
-                       Factor::scalars(sweep.gate_width(), sweep.hidden))};
+            (std::max)(cpu::Factor<T>::scalars(sweep.hidden, sweep.gate_width()),
+                       cpu::Factor<T>::scalars(sweep.gate_width(), sweep.hidden))};
   }
 
   // Calls body(team, direction, tracks) until every track is covered. As a rule each thread takes
@@ -23033,19 +26794,33 @@ struct Recurrence<Cpu, Cell, T> {
   template <bool Forward>
   static void pass_gates(const Queue<Cpu>& team, const Operands& shared, Range tracks, Index turn) {
     cpu::parallel_for(team, tracks.size(), shared.gate_width() * gate_cost, [&](Range mine, Index) {
-      const Operands sweep = shared;  // a packet's store may alias anything but a local copy
-      for (Index i = mine.begin; i < mine.end; ++i) {
-        const auto at = sweep.moment(tracks.begin + i, turn);
-        cpu::for_each_packet<T>(sweep.hidden, [&](Index first, auto lanes) {
-          const cpu::PacketOfUnits<T, decltype(lanes)> units{first, lanes};
-          if constexpr (Forward) {
-            sweep.advance(at, units);
-          } else {
-            sweep.retreat(at, units);
-          }
-        });
-      }
+      pass_tracks<Forward>(shared, {tracks.begin + mine.begin, tracks.begin + mine.end}, turn);
     });
+  }
+
+  // The sweep is a copy, which a packet's store cannot alias. A call would spill every packet.
+  template <bool Forward>
+  LAMINA_FLATTEN static void pass_tracks(const Operands sweep, Range tracks, Index turn) {
+    constexpr Index size = cpu::Packet<T>::size;
+    const Index whole = sweep.hidden - sweep.hidden % size;
+    for (Index track = tracks.begin; track < tracks.end; ++track) {
+      const auto at = sweep.moment(track, turn);
+      for (Index first = 0; first < whole; first += size) {
+        pass_units<Forward>(sweep, at, first, cpu::Whole{});
+      }
+      if (whole < sweep.hidden) pass_units<Forward>(sweep, at, whole, sweep.hidden - whole);
+    }
+  }
+
+  template <bool Forward, class Count>
+  static void pass_units(const Operands& sweep, const typename Operands::Moment& at, Index first,
+                         Count lanes) {
+    const cpu::PacketOfUnits<T, Count> units{first, lanes};
+    if constexpr (Forward) {
+      sweep.advance(at, units);
+    } else {
+      sweep.retreat(at, units);
+    }
   }
 };
 
@@ -23914,6 +27689,12 @@ struct Matrices<Cuda, T> {
     cuda::reduce_lines({.length = a.rows, .inner = a.columns}, cuda::AddRows<T>{{}, a, sums});
   }
 
+  static void undo_activation(Queue<Cuda> queue, Activation activation, const T* y,
+                              const Matrix<const T>& dy, T* dz, T* sums) {
+    for_each(queue, dy.rows * dy.columns, ActivationGradient{activation}, dz, y, dy.data);
+    if (sums != nullptr) add_rows(queue, {dz, dy.rows, dy.columns}, sums);
+  }
+
   static void transpose(Queue<Cuda> /*queue*/, const T* in, T* out, Index count, Index rows,
                         Index columns) {
     cuda::for_each_index(count * rows * columns, cuda::Transpose<T>{in, out, rows, columns});
@@ -24039,6 +27820,7 @@ template <concepts::ViewElement T>
 struct CellParameters {
   std::array<T*, 2> weight{};
   std::array<T*, 2> bias{};
+  std::array<const T*, 2> prepared{};  // what prepare_factor made of each weight, if anything
 };
 
 template <concepts::Scalar T>
@@ -24097,7 +27879,7 @@ class RecurrentStack {
     const Index rows = o.batch * shape.steps;
     const Index lowest = lowest_wanted(o);
     for (Index layer = shape.layers - 1; layer >= lowest; --layer) {
-      Sweep<Cell, T> sweep = prepare(queue, o, layer, scratch);
+      Sweep<Cell, T> sweep = start(queue, o, layer, scratch);
       sweep.dy = layer == shape.layers - 1 ? o.dy : scratch.between;
       Kernel::backward(queue, sweep);
 
@@ -24116,7 +27898,9 @@ class RecurrentStack {
                  input_weight(o, layer, way).transposed(), {dx, rows, shape.inputs(layer)},
                  {.accumulate = way > 0});
       }
-      if (layer > lowest && o.dropout > 0) Masking<D, T>::apply(queue, mask(o, layer - 1), dx, dx);
+      if (layer > lowest && o.dropout > 0) {
+        Masking<D, T>::drop_again(queue, mask(o, layer - 1), dx, dx);
+      }
     }
   }
 
@@ -24165,15 +27949,17 @@ class RecurrentStack {
     const T* x = o.x;
     for (Index layer = 0; layer < shape.layers; ++layer) {
       const bool top = layer == shape.layers - 1;
-      Sweep<Cell, T> sweep = prepare(queue, o, layer, scratch);
+      Sweep<Cell, T> sweep = start(queue, o, layer, scratch);
       sweep.y = o.y;
       if (!top) sweep.y = training ? saved_output(o, layer) : scratch.between;
       for (Index way = 0; way < shape.directions; ++way) {
         const auto& parameters = o.parameters[to_size(layer * shape.directions + way)];
         sweep.bias[to_size(way)] = parameters.bias[1];
-        multiply(queue, {x, rows, shape.inputs(layer)}, input_weight(o, layer, way),
-                 share<T>(sweep.gates, way, rows, sweep.gate_width()),
-                 {.bias = parameters.bias[0]});
+        sweep.prepared[to_size(way)] = parameters.prepared[1];
+        multiply_prepared(queue, {x, rows, shape.inputs(layer)}, input_weight(o, layer, way),
+                          parameters.prepared[0],
+                          share<T>(sweep.gates, way, rows, sweep.gate_width()),
+                          {.bias = parameters.bias[0]});
       }
       Kernel::forward(queue, sweep);
       if (training && !top && o.dropout > 0) drop(queue, o, layer, sweep.y);
@@ -24191,8 +27977,8 @@ class RecurrentStack {
   }
 
   // A layer's sweep, with what both passes use in place and ready to start.
-  static Sweep<Cell, T> prepare(Queue<D> queue, const Operands& o, Index layer,
-                                const Scratch& scratch) {
+  static Sweep<Cell, T> start(Queue<D> queue, const Operands& o, Index layer,
+                              const Scratch& scratch) {
     Sweep<Cell, T> sweep = sweep_of(o, layer);
     for (Index way = 0; way < sweep.directions; ++way) {
       sweep.weight[to_size(way)] = o.parameters[to_size(layer * sweep.directions + way)].weight[1];
@@ -24273,15 +28059,15 @@ class RecurrentStack {
   static Mask<T> mask(const Operands& o, Index layer) {
     auto* masks = reinterpret_cast<std::uint8_t*>(o.saved + o.batch * o.shape.saved(Cell::gates));
     const Index size = o.shape.sequence();
-    return mask_at_rate<T>(o.dropout, o.batch, size, masks + layer * o.batch * size);
+    return mask_at_rate<T>(o.dropout, o.batch, size,
+                           masks + layer * o.batch * packed_mask_bytes(size));
   }
 
   static void drop(Queue<D> queue, const Operands& o, Index layer, T* y) {
     // Each layer of the stack has a stream of its own, far above the places of a network's layers.
     RandomSource source = o.random;
     source.layer += static_cast<std::uint32_t>(layer) << 20U;
-    Masking<D, T>::draw(queue, mask(o, layer), source);
-    Masking<D, T>::apply(queue, mask(o, layer), y, y);
+    Masking<D, T>::drop(queue, mask(o, layer), source, y, y);
   }
 };
 
@@ -24362,7 +28148,7 @@ struct BoundRecurrent {
       .keeps_output = false,
       .reports = Padded,
       .saved_scalars = shape.saved(Cell::gates),
-      .saved_bytes = Layer::rate >= 0 ? (layers - 1) * shape.sequence() : 0,
+      .saved_bytes = Layer::rate >= 0 ? (layers - 1) * packed_mask_bytes(shape.sequence()) : 0,
       .carried_scalars = streams ? layers * Cell::states * shape.hidden : 0,
       .dropout = layers > 1 ? Layer::rate : -1,
       .flops = 2 * Cell::gates * shape.sequence() *
@@ -24370,6 +28156,25 @@ struct BoundRecurrent {
 
   template <class Context>
   using Stack = RecurrentStack<typename Context::Device, Cell, typename Context::Scalar>;
+
+  // The weight that is at place i of `parameters`.
+  template <concepts::Scalar T>
+  static Matrix<const T> matrix(std::size_t i, const T* data) {
+    const Index layer = static_cast<Index>(i / 4) / directions;
+    return {data, i % 4 == 0 ? shape.inputs(layer) : shape.hidden, Cell::gates * shape.hidden};
+  }
+
+  // The weights follow one another, in their order.
+  template <concepts::Scalar T>
+  static Index prepare(const auto& context, T* to) {
+    Index used = 0;
+    for (std::size_t i = 0; i < parameters.size(); ++i) {
+      if (i % 4 >= 2) continue;
+      used +=
+          prepare_factor(matrix(i, context.parameter(i).data()), to != nullptr ? to + used : to);
+    }
+    return used;
+  }
 
   template <class Context>
   static void forward(const Context& context) {
@@ -24396,11 +28201,17 @@ struct BoundRecurrent {
     using T = typename Context::Scalar;
     std::array<CellParameters<const T>, to_size(layers * directions)> values;
     std::array<CellParameters<T>, to_size(layers * directions)> gradients;
+    [[maybe_unused]] const T* prepared = context.prepared();
     for (std::size_t i = 0; i < parameters.size(); ++i) {
       const bool weight = i % 4 < 2;
       (weight ? values[i / 4].weight : values[i / 4].bias)[i % 2] = context.parameter(i).data();
       (weight ? gradients[i / 4].weight : gradients[i / 4].bias)[i % 2] =
           context.gradient(i).data();
+      if constexpr (std::same_as<typename Context::Device, Cpu>) {
+        if (!weight || prepared == nullptr) continue;
+        values[i / 4].prepared[i % 2] = prepared;
+        prepared += prepare_factor<T>(matrix<T>(i, nullptr), nullptr);
+      }
     }
     StackOperands<T> operands{.shape = shape,
                               .batch = context.batch_size(),
@@ -25448,6 +29259,13 @@ struct Classification<Cpu, T> {
         return;
       }
     }
+    if constexpr (!Logits<T, Target>::soft) {
+      if (lines.length <= few_classes) {
+        add_up(queue, loss.logits, divide_up(lines.outer, P::size), lines.length * P::size, score,
+               [&](Index task) { return entropy_of_short_rows(loss, task * P::size); });
+        return;
+      }
+    }
     add_up(queue, loss.logits, lines.outer, lines.length, score,
            [&](Index line) { return entropy_of_row(loss, line); });
   }
@@ -25462,6 +29280,7 @@ struct Classification<Cpu, T> {
   using Numbers = std::array<T, to_size(P::size)>;
 
   static constexpr Index strip = 256;  // neighbouring lines that one thread takes together
+  static constexpr Index few_classes = 16;
 
   // `work` gives the subtotal of a task, which has `size` logits.
   static void add_up(Queue<Cpu> queue, const auto& logits, Index tasks, Index size, Score* score,
@@ -25560,20 +29379,42 @@ struct Classification<Cpu, T> {
     cpu::for_each_packet<T>((std::min)(strip, lines.inner - first), [&](Index i, auto lanes) {
       const Index line = outer * lines.inner + first + i;
       const Index at = outer * lines.length * lines.inner + first + i;
-      sum = sum + entropy_of_columns(loss, line, at, lanes);
+      sum = sum +
+            entropy_of_columns(loss, line, (std::min)(P::size, lines.inner - first - i), at, lanes);
     });
     return sum;
   }
 
-  // The lines from `line` on, whose first logits are from `at` on.
+  // A short row would spend its time on sums across lanes, so a packet's worth are transposed.
   template <concepts::Element Target>
-  static Subtotal entropy_of_columns(const CrossEntropy<T, Target>& loss, Index line, Index at,
-                                     auto lanes) {
+  LAMINA_NOINLINE static Subtotal entropy_of_short_rows(const CrossEntropy<T, Target>& loss,
+                                                        Index line) {
+    const Index classes = loss.logits.lines.length;
+    const Index count = (std::min)(P::size, loss.logits.lines.outer - line);
+    alignas(alignment) std::array<T, to_size(few_classes * P::size)> columns;
+    if (count < P::size) columns.fill(0);
+    cpu::transpose_into<T>({loss.logits.x + line * classes, count, classes}, columns.data(),
+                           P::size);
+
+    CrossEntropy<T, Target> turned = loss;
+    turned.logits.lines.inner = P::size;
+    turned.logits.x = columns.data();
+    if (loss.logits.gradient != nullptr) turned.logits.gradient = columns.data();
+    const Subtotal sum = entropy_of_columns(turned, line, count, 0, cpu::Whole{});
+    if (loss.logits.gradient != nullptr) {
+      cpu::transpose_into<T>({columns.data(), classes, count, P::size},
+                             loss.logits.gradient + line * classes, classes);
+    }
+    return sum;
+  }
+
+  // `count` lines from `line` on, whose first logits are from `at` on.
+  template <concepts::Element Target>
+  static Subtotal entropy_of_columns(const CrossEntropy<T, Target>& loss, Index line, Index count,
+                                     Index at, auto lanes) {
     constexpr bool soft = Logits<T, Target>::soft;
     const Logits<T, Target> logits = loss.logits;
     const Lines lines = logits.lines;
-    Index count = P::size;
-    if constexpr (std::integral<decltype(lanes)>) count = lanes;
 
     P labels;  // negative in a line that does not count
     if constexpr (soft) {
@@ -26955,7 +30796,6 @@ struct detail::Scorer<HuberLoss, D, T> : FunctionScorer<HuberError, D> {
 #include <algorithm>
 #include <cstddef>
 #include <span>
-#include <vector>
 
 // ---- lamina/model/frame.hpp ----
 
@@ -26964,14 +30804,12 @@ struct detail::Scorer<HuberLoss, D, T> : FunctionScorer<HuberError, D> {
 #include <algorithm>
 #include <cstddef>
 #include <span>
-#include <vector>
 
 // ---- lamina/model/plan.hpp ----
 
 // What the planner makes: the operations of a forward and a backward pass, with their buffers.
 
 #include <cstddef>
-#include <vector>
 
 // ---- lamina/model/arena.hpp ----
 
@@ -26979,9 +30817,10 @@ struct detail::Scorer<HuberLoss, D, T> : FunctionScorer<HuberError, D> {
 // may share.
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <limits>
-#include <vector>
+#include <utility>
 
 namespace lamina::detail {
 
@@ -26993,6 +30832,8 @@ struct Buffer {
   std::size_t first = 0;  // the operations that it must last through
   std::size_t last = 0;
   std::size_t offset = 0;
+  // Buffers that its first operation reads and may write over, if nothing reads them later.
+  std::array<std::size_t, 2> replaces{};
 };
 
 // The arena holds the fixed buffers and then the others, whose offsets and sizes are multiplied by
@@ -27008,10 +30849,26 @@ struct ArenaSize {
   }
 };
 
-// Each buffer, in the order that they are first written, takes the lowest gap that holds it.
-LAMINA_COLD inline ArenaSize place(std::vector<Buffer>& buffers) {
+// Gives `buffer` the place of one that it replaces, if there is one. That is in the cache already.
+LAMINA_COLD inline bool inherit(Buffer& buffer, const Vec<Buffer>& buffers,
+                                Vec<const Buffer*>& alive) {
+  for (const std::size_t slot : buffer.replaces) {
+    const Buffer& old = buffers[slot];
+    if (old.last != buffer.first || old.bytes != buffer.bytes) continue;
+    for (const Buffer*& holder : alive) {
+      if (holder != &old) continue;
+      buffer.offset = old.offset;
+      holder = &buffer;
+      return true;
+    }
+  }
+  return false;
+}
+
+// Any other buffer, in the order that they are first written, takes the lowest gap that holds it.
+LAMINA_COLD inline ArenaSize place(Vec<Buffer>& buffers) {
   ArenaSize size;
-  std::vector<const Buffer*> alive;  // by offset
+  Vec<const Buffer*> alive;  // by offset
   for (Buffer& buffer : buffers) {
     const std::size_t bytes = aligned(buffer.bytes);
     if (bytes == 0) continue;
@@ -27020,12 +30877,18 @@ LAMINA_COLD inline ArenaSize place(std::vector<Buffer>& buffers) {
       size.fixed += bytes;
       continue;
     }
-    std::erase_if(alive, [&](const Buffer* other) { return other->last < buffer.first; });
-    auto next = alive.begin();
-    for (; next != alive.end() && (*next)->offset < buffer.offset + bytes; ++next) {
-      buffer.offset = (*next)->offset + aligned((*next)->bytes);
+    std::size_t kept = 0;
+    for (const Buffer* other : alive) {
+      if (other->last >= buffer.first) alive[kept++] = other;
     }
-    alive.insert(next, &buffer);
+    alive.resize(kept);
+    if (inherit(buffer, buffers, alive)) continue;
+    std::size_t next = 0;
+    for (; next < alive.size() && alive[next]->offset < buffer.offset + bytes; ++next) {
+      buffer.offset = alive[next]->offset + aligned(alive[next]->bytes);
+    }
+    alive.push_back(&buffer);
+    for (std::size_t i = alive.size() - 1; i > next; --i) std::swap(alive[i], alive[i - 1]);
     size.per_sample = (std::max)(size.per_sample, buffer.offset + bytes);
   }
   return size;
@@ -27041,7 +30904,6 @@ LAMINA_COLD inline ArenaSize place(std::vector<Buffer>& buffers) {
 #include <cstdint>
 #include <numeric>
 #include <utility>
-#include <vector>
 
 // ---- lamina/model/table.hpp ----
 
@@ -27053,7 +30915,6 @@ LAMINA_COLD inline ArenaSize place(std::vector<Buffer>& buffers) {
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 // ---- lamina/core/platform/type_name.hpp ----
 
@@ -27100,7 +30961,6 @@ constexpr std::string_view type_name() {
 #include <cstddef>
 #include <cstdint>
 #include <tuple>
-#include <vector>
 
 namespace lamina::detail {
 
@@ -27119,25 +30979,30 @@ struct Segment {
 
 // What the planner decided for one operation.
 struct Wiring {
-  std::vector<Slot> inputs{};
-  std::vector<Slot> input_gradients{};
+  Vec<Slot> inputs{};
+  Vec<Slot> input_gradients{};
   Slot output = no_slot;
   Slot output_gradient = no_slot;
+  Slot other_gradient = no_slot;  // a second term of the output's, for a batch norm
   Slot saved = no_slot;
   Slot statistics = no_slot;
-  std::vector<Segment> segments{};
+  Vec<Segment> segments{};
   Activation activation = Activation::none;  // fused after the layer
+  bool rectified = false;                    // for a max pool, whether it undoes the ReLU before it
   std::uint32_t layer = 0;                   // its place before fusion, which keys random numbers
   double dropout = 0;
   Slot carried = no_slot;
   Index rows = 0;  // of one sample, in the planner's own operations
   Index columns = 0;
+  std::size_t prepared = 0;  // the offset of what its layer prepared for a Predictor
 
   const Segment& segment(std::size_t i, Parameter::Role role) const {
-    if (i >= segments.size() || (segments[i].size > 0 && segments[i].role != role)) {
-      fail("a layer asked for parameter ", i, ", which it lacks or gave another role");
-    }
+    if (i >= segments.size() || (segments[i].size > 0 && segments[i].role != role)) refuse(i);
     return segments[i];
+  }
+
+  [[noreturn]] LAMINA_COLD LAMINA_NOINLINE static void refuse(std::size_t i) {
+    fail("a layer asked for parameter ", i, ", which it lacks or gave another role");
   }
 };
 
@@ -27162,6 +31027,7 @@ struct PassState {
   const std::byte* parameters = nullptr;
   std::byte* gradients = nullptr;
   std::byte* buffers = nullptr;
+  const std::byte* prepared = nullptr;
   const void* queue = nullptr;
   Fault* faults = nullptr;
   Peers* peers = nullptr;
@@ -27174,7 +31040,7 @@ struct Call {
   const Wiring& wiring;
 };
 
-template <concepts::Device D, concepts::Scalar T, Field Out, Field... In>
+template <concepts::Device D, ModelScalar T, Field Out, Field... In>
 class Context {
   using Role = Parameter::Role;
   template <Field F>
@@ -27221,6 +31087,8 @@ class Context {
   // The rest serves the built-in layers, and may change.
   Queue<D> queue() const { return *static_cast<const Queue<D>*>(pass_.queue); }
   Activation activation() const { return wiring_.activation; }
+  bool rectified() const { return wiring_.rectified; }
+  const T* other_gradient() const { return address<T>(wiring_.other_gradient); }
   const T* residual() const { return second(wiring_.inputs); }
   T* residual_gradient() const { return second(wiring_.input_gradients); }
   T* saved_scalars() const { return address<T>(wiring_.saved); }
@@ -27228,6 +31096,11 @@ class Context {
   T* statistics() const { return address<T>(wiring_.statistics); }
   // Null unless the layer is being streamed. It is zeros after a reset.
   T* carried() const { return address<T>(wiring_.carried); }
+  // What the layer's `prepare` wrote. It is null outside a Predictor.
+  const T* prepared() const {
+    if (pass_.prepared == nullptr) return nullptr;
+    return reinterpret_cast<const T*>(pass_.prepared + wiring_.prepared);
+  }
   double dropout_rate() const { return wiring_.dropout; }
   bool frozen(std::size_t i) const {
     return i < wiring_.segments.size() && wiring_.segments[i].frozen;
@@ -27257,7 +31130,7 @@ class Context {
     return static_cast<E*>(pass_.addresses[slot]);
   }
 
-  T* second(const std::vector<Slot>& slots) const {
+  T* second(const Vec<Slot>& slots) const {
     return slots.size() > 1 ? address<T>(slots[1]) : nullptr;
   }
 
@@ -27296,6 +31169,8 @@ struct ValueType {
 
 using Function = void (*)(const Call&);
 using WorkspaceFunction = std::size_t (*)(const Call&);
+// Rearranges a layer's weights for a Predictor, once, and returns their bytes. Null only counts.
+using PrepareFunction = std::size_t (*)(const Call&, void* memory);
 
 // A layer bound to its inputs, a device and a scalar.
 struct Description {
@@ -27308,14 +31183,15 @@ struct Description {
   Function forward = nullptr;
   Function backward = nullptr;
   WorkspaceFunction workspace = nullptr;
+  PrepareFunction prepare = nullptr;
 };
 
 struct Step {
   const Description* layer;
-  std::string path;                  // as in "3.body.0"
-  std::vector<std::size_t> sources;  // numbers of values
-  std::vector<Segment> segments;     // one for each of the layer's parameters
-  double dropout = -1;               // its rate, if it has one
+  std::string path;          // as in "3.body.0"
+  Vec<std::size_t> sources;  // numbers of values
+  Vec<Segment> segments;     // one for each of the layer's parameters
+  double dropout = -1;       // its rate, if it has one
 };
 
 // The output of a layer or of a composition.
@@ -27337,10 +31213,10 @@ struct Table {
   DType scalar = DType::f32;
   Function transpose = nullptr;  // the operations that the planner inserts
   Function add = nullptr;
-  std::vector<ValueType> inputs{};
-  std::vector<Step> steps{};
-  std::vector<std::size_t> outputs{};
-  std::vector<Mark> marks{};
+  Vec<ValueType> inputs{};
+  Vec<Step> steps{};
+  Vec<std::size_t> outputs{};
+  Vec<Mark> marks{};
   Catalogue catalogue{};
   // Stays the same when a copy is revised.
   std::shared_ptr<const void> lineage = std::make_shared<char>();
@@ -27354,11 +31230,11 @@ struct Table {
   // Returns the number of the step's output.
   LAMINA_COLD std::size_t append(const Description& layer, const std::string& path,
                                  std::span<const std::size_t> sources, const Owners& owners) {
-    Step& step = steps.emplace_back(
-        Step{&layer, path, {sources.begin(), sources.end()}, {}, layer.traits.dropout});
+    Step& step = steps.push_back({&layer, path, {}, {}, layer.traits.dropout});
+    step.sources.append(sources.data(), sources.size());
     for (const Parameter& parameter : layer.parameters) {
       const bool first = step.segments.empty();
-      Segment& segment = step.segments.emplace_back();
+      Segment& segment = step.segments.push_back({});
       if (parameter.role == Parameter::Role::absent) continue;
       const std::string name = joined(first ? owners.of_first : owners.of_rest, parameter.name);
       const bool exists = first ? owners.first_exists : owners.rest_exist;
@@ -27398,8 +31274,8 @@ constexpr bool trains(Use use) { return use >= Use::training; }
 // A step, with whatever was merged into it. One with no step was dropped.
 struct Fused {
   const Step* step = nullptr;
-  std::vector<std::size_t> sources{};  // the step's own, then any residual
-  std::vector<Segment> segments{};
+  Vec<std::size_t> sources{};  // the step's own, then any residual
+  Vec<Segment> segments{};
   Activation activation = Activation::none;
 
   Kind kind() const { return step == nullptr ? Kind::opaque : step->layer->traits.kind; }
@@ -27431,14 +31307,14 @@ class Fusion {
   }
 
   // What computes each value.
-  const std::vector<Fused>& nodes() const { return nodes_; }
+  const Vec<Fused>& nodes() const { return nodes_; }
   std::size_t output(std::size_t number) const { return same_[same_[table_.outputs[number]]]; }
-  const std::vector<Fold>& folds() const { return folds_; }
+  const Vec<Fold>& folds() const { return folds_; }
 
  private:
-  // Training runs every step, as PyTorch would. Inference runs those that the outputs need.
-  LAMINA_COLD std::vector<char> needed(Use use) const {
-    std::vector<char> flags(table_.value_count(), trains(use) ? 1 : 0);
+  // Whether the outputs need each value.
+  LAMINA_COLD Vec<char> needed() const {
+    Vec<char> flags(table_.value_count());
     for (const std::size_t output : table_.outputs) flags[output] = 1;
     for (std::size_t i = table_.steps.size(); i-- > 0;) {
       if (flags[table_.inputs.size() + i] == 0) continue;
@@ -27448,14 +31324,14 @@ class Fusion {
   }
 
   LAMINA_COLD void drop_identities(Use use) {
-    const std::vector<char> runs = needed(use);
+    const Vec<char> runs = needed();
     std::size_t value = table_.inputs.size();
     for (const Step& step : table_.steps) {
       const Kind kind = step.layer->traits.kind;
       const bool idle = kind == Kind::training_only && (!trains(use) || step.dropout == 0);
       if (kind == Kind::identity || idle) {
         same_[value] = same_[step.sources[0]];
-      } else if (runs[value] != 0) {
+      } else if (runs[value] != 0 || trains(use)) {  // training runs every step, as PyTorch would
         nodes_[value] = {.step = &step, .sources = step.sources, .segments = step.segments};
         for (std::size_t& source : nodes_[value].sources) ++readers_[source = same_[source]];
       }
@@ -27512,10 +31388,10 @@ class Fusion {
   }
 
   const Table& table_;
-  std::vector<Fused> nodes_;
-  std::vector<std::size_t> same_;  // for a value that is no longer computed, the one to read
-  std::vector<std::size_t> readers_;
-  std::vector<Fold> folds_;
+  Vec<Fused> nodes_;
+  Vec<std::size_t> same_;  // for a value that is no longer computed, the one to read
+  Vec<std::size_t> readers_;
+  Vec<Fold> folds_;
 };
 
 }  // namespace lamina::detail
@@ -27525,6 +31401,7 @@ namespace lamina::detail {
 struct Operation {
   Function run = nullptr;
   WorkspaceFunction workspace = nullptr;  // for both passes
+  PrepareFunction prepare = nullptr;
   Wiring wiring{};
   Index exchanged = 0;               // numbers that it adds up with any peers
   Layout converts_to = Layout::any;  // for a change of layout in the forward pass
@@ -27539,18 +31416,18 @@ struct Bytes {
 
 struct Plan {
   bool training = false;
-  std::vector<Operation> forward{};
-  std::vector<Operation> backward{};
-  std::vector<Buffer> buffers{};  // by slot
+  Vec<Operation> forward{};
+  Vec<Operation> backward{};
+  Vec<Buffer> buffers{};  // by slot
   ArenaSize arena{};
-  std::vector<Slot> inputs{};  // which are the caller's memory
-  std::vector<Slot> input_gradients{};
-  std::vector<Slot> outputs{};
-  std::vector<Slot> output_gradients{};
+  Vec<Slot> inputs{};  // which are the caller's memory
+  Vec<Slot> input_gradients{};
+  Vec<Slot> outputs{};
+  Vec<Slot> output_gradients{};
   Slot faults = no_slot;
-  std::vector<Slot> carried{};     // from one call to the next
-  std::vector<Bytes> discarded{};  // frozen parameters, whose gradients a user's layer finds anyway
-  std::vector<Fold> folds{};
+  Vec<Slot> carried{};     // from one call to the next
+  Vec<Bytes> discarded{};  // frozen parameters, whose gradients a user's layer finds anyway
+  Vec<Fold> folds{};
 };
 
 }  // namespace lamina::detail
@@ -27569,7 +31446,8 @@ class Frame {
 
   // Makes room for a batch. The memory only grows, so a batch that fitted once allocates nothing.
   LAMINA_NOINLINE void prepare(const Plan& plan, Index batch, Queue<D> queue) {
-    addresses_.assign(plan.buffers.size(), nullptr);
+    addresses_.clear();
+    addresses_.resize(plan.buffers.size());
     queue_ = queue;
     batch_ = batch;
     faults_ = nullptr;
@@ -27639,7 +31517,7 @@ class Frame {
     return pass;
   }
 
-  LAMINA_NOINLINE static void run(const std::vector<Operation>& operations, const PassState& pass,
+  LAMINA_NOINLINE static void run(const Vec<Operation>& operations, const PassState& pass,
                                   Watcher* watcher) {
     if (pass.batch == 0) return;
     const FlushDenormals flush;
@@ -27651,7 +31529,7 @@ class Frame {
   }
 
   Storage<D> memory_;  // the arena, then the workspace
-  std::vector<void*> addresses_;
+  Vec<void*> addresses_;
   Queue<D> queue_{};
   Index batch_ = 0;
   Fault* faults_ = nullptr;
@@ -27705,8 +31583,8 @@ void infer(const Table& table, const Plan& plan, const State<D>& state, Queue<D>
   state.backlog.settle();
   const Index chunk = Queue<D>::samples_at_once(plan.arena.per_sample);
   Frame<D> frame;
-  std::vector<const void*> inputs(traffic.inputs.size());
-  std::vector<Storage<D>> uploads(std::same_as<Home, D> ? 0 : inputs.size());
+  Vec<const void*> inputs(traffic.inputs.size());
+  Vec<Storage<D>> uploads(std::same_as<Home, D> ? 0 : inputs.size());
   for (Index first = 0; first < traffic.samples; first += chunk) {
     const Index count = (std::min)(chunk, traffic.samples - first);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -27950,13 +31828,13 @@ using Outcome = decltype(lower_network<Net, Start>(std::declval<ParameterCounter
 namespace lamina::detail {
 
 // A field as layers see it: one that holds the model's scalar is a bare shape.
-template <Field F, concepts::Scalar T>
+template <Field F, ModelScalar T>
 using Untyped = std::conditional_t<std::same_as<typename Typed<F, T>::Element, T>, ShapeOf<F>, F>;
 
-template <concepts::Scalar T, Field... F>
+template <ModelScalar T, Field... F>
 List<Untyped<F, T>...> untyped_list(List<F...>);
 
-template <concepts::Input In, concepts::Scalar T>
+template <concepts::Input In, ModelScalar T>
 using FieldsOf = decltype(untyped_list<T>(typename Parts<In>::Fields{}));
 
 template <class In, Field... F>
@@ -27964,7 +31842,7 @@ std::conditional_t<sizeof...(F) == 1, Values<F...>, NamedValues<Parts<In>, F...>
     List<F...>);
 
 // What flows into a model's network.
-template <concepts::Input In, concepts::Scalar T>
+template <concepts::Input In, ModelScalar T>
 using StartOf = decltype(start_of<In>(FieldsOf<In, T>{}));
 
 // One type as it is, and several as a tuple.
@@ -27973,7 +31851,7 @@ using Packed = std::conditional_t<sizeof...(Rest) == 0, First, std::tuple<First,
 
 // What a network with a mistake predicts. It is a tensor that converts to whatever the user
 // expected, so that the mistake stays the only error.
-template <concepts::Device D, concepts::Scalar T>
+template <concepts::Device D, ModelScalar T>
 struct AnyBatch : Indexing<AnyBatch<D, T>, Shape<dynamic, 1>, D> {
   using Shape = lamina::Shape<dynamic, 1>;
   using Device = D;
@@ -27997,9 +31875,9 @@ struct Refusal<Count, std::index_sequence<0, I...>> {
   static constexpr bool valid = false;
   using Output = Packed<Shape<1>, Each<I, Shape<1>>...>;
   using Shapes = List<Shape<1>, Each<I, Shape<1>>...>;
-  template <concepts::Device D, concepts::Scalar T>
+  template <concepts::Device D, ModelScalar T>
   using Outputs = Packed<AnyBatch<D, T>, Each<I, AnyBatch<D, T>>...>;
-  template <concepts::Device D, concepts::Scalar T>
+  template <concepts::Device D, ModelScalar T>
   static Outputs<D, T> batches(Index samples) {
     return pack(AnyBatch<D, T>{samples}, Each<I, AnyBatch<D, T>>{samples}...);
   }
@@ -28024,9 +31902,9 @@ struct Conclusion<Values<First, Rest...>, Declared> {
   static constexpr bool valid = true;
   using Output = Packed<First, Rest...>;
   using Shapes = List<First, Rest...>;
-  template <concepts::Device D, concepts::Scalar T>
+  template <concepts::Device D, ModelScalar T>
   using Outputs = Packed<Batch<First, D, T>, Batch<Rest, D, T>...>;
-  template <concepts::Device D, concepts::Scalar T>
+  template <concepts::Device D, ModelScalar T>
   static Outputs<D, T> batches(Index samples) {
     return pack(Batch<First, D, T>(samples), Batch<Rest, D, T>(samples)...);
   }
@@ -28130,7 +32008,6 @@ constexpr auto look_up() {
 #include <memory>
 #include <tuple>
 #include <utility>
-#include <vector>
 
 // ---- lamina/model/precision.hpp ----
 
@@ -28166,7 +32043,6 @@ constexpr Precision precision_of() {
 #include <cstddef>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 // ---- lamina/model/planner.hpp ----
 
@@ -28177,7 +32053,6 @@ constexpr Precision precision_of() {
 #include <cstddef>
 #include <cstdint>
 #include <utility>
-#include <vector>
 
 namespace lamina::detail {
 
@@ -28198,11 +32073,15 @@ class Planner {
   struct Placement {
     Slot plain = no_slot;
     Slot channels_last = no_slot;
+    bool pooled = false;  // see find_pooled
   };
 
   struct Gradient {
     bool wanted = false;
-    Slot slot = no_slot;  // the sum of the contributions so far
+    Slot slot = no_slot;     // the sum of the contributions so far
+    bool takes_two = false;  // whether the operation that reads it adds two terms itself
+    Slot other = no_slot;
+    Activation undoes = Activation::none;  // what that operation has to undo
   };
 
   LAMINA_COLD Planner(const Table& table, Use use)
@@ -28224,13 +32103,15 @@ class Planner {
     plan_.buffers[slot].last = (std::max)(plan_.buffers[slot].last, until);
   }
 
-  LAMINA_COLD void emit(std::vector<Operation>& pass, Operation operation) {
+  void replace(Slot slot, Slot one, Slot other) { plan_.buffers[slot].replaces = {one, other}; }
+
+  LAMINA_COLD void emit(Vec<Operation>& pass, Operation operation) {
     for (const Slot input : operation.wiring.inputs) keep(input, now());
     pass.push_back(std::move(operation));
   }
 
   // Transposes each sample of `from` into a new buffer.
-  LAMINA_COLD Slot transpose(std::vector<Operation>& pass, Slot from, Index rows, Index columns) {
+  LAMINA_COLD Slot transpose(Vec<Operation>& pass, Slot from, Index rows, Index columns) {
     const Slot to =
         allocate(to_size(rows * columns) * size_of(table_.scalar), gradients_[from].wanted);
     emit(pass, {.run = table_.transpose,
@@ -28261,7 +32142,25 @@ class Planner {
     return plain ? Layout::plain : Layout::channels_last;
   }
 
+  // Finds the outputs of fused ReLUs that only a max pool reads. The pool knows which of its
+  // winners are zeros, so the layer before it need not keep its output, nor read it again.
+  LAMINA_COLD void find_pooled(const Fusion& fusion) {
+    const Vec<Fused>& nodes = fusion.nodes();
+    Vec<std::size_t> readers(nodes.size());
+    for (std::size_t i = 0; i < table_.outputs.size(); ++i) ++readers[fusion.output(i)];
+    for (const Fused& node : nodes) {
+      for (const std::size_t source : node.sources) ++readers[source];
+    }
+    for (const Fused& node : nodes) {
+      if (node.kind() != Kind::max_pool) continue;
+      const std::size_t source = node.sources[0];
+      placements_[source].pooled =
+          readers[source] == 1 && nodes[source].activation == Activation::relu;
+    }
+  }
+
   LAMINA_COLD void plan_forward(const Fusion& fusion) {
+    find_pooled(fusion);
     for (std::size_t i = 0; i < table_.inputs.size(); ++i) {
       const bool real = table_.inputs[i].type == table_.scalar;
       placements_[i].plain = allocate(0, real && use_ == Use::input_gradients);
@@ -28286,6 +32185,7 @@ class Planner {
     const Layout layout = layout_for(node);
     Wiring wiring{.segments = node.segments,
                   .activation = node.activation,
+                  .rectified = node.kind() == Kind::max_pool && placements_[node.sources[0]].pooled,
                   .layer = static_cast<std::uint32_t>(node.step - table_.steps.data()),
                   .dropout = node.step->dropout};
     bool learns = mark_frozen(layer, wiring);
@@ -28293,17 +32193,21 @@ class Planner {
       wiring.inputs.push_back(fetch(source, layout));
       learns = learns || gradients_[wiring.inputs.back()].wanted;
     }
-    wiring.input_gradients.resize(wiring.inputs.size(), no_slot);
+    wiring.input_gradients.resize(wiring.inputs.size());  // with no_slot
     learns = learns && plan_.training && layer.output.type == table_.scalar;
 
     wiring.output = allocate(layer.output.bytes(), learns);
     Placement& placement = placements_[value];
     (layout == Layout::plain ? placement.plain : placement.channels_last) = wiring.output;
+    if (layer.traits.in_place) replace(wiring.output, wiring.inputs.front(), wiring.inputs.back());
+    gradients_[wiring.output].takes_two = node.kind() == Kind::batch_norm;
+    gradients_[wiring.output].undoes = placement.pooled ? Activation::none : node.activation;
     allocate_extras(layer.traits, wiring);
     if (learns) keep_for_backward(*node.step, wiring);
     origins_.push_back(&layer);
     emit(plan_.forward, {.run = layer.forward,
                          .workspace = layer.workspace,
+                         .prepare = layer.prepare,
                          .wiring = wiring,
                          .exchanged = exchanged_by(layer, wiring)});
   }
@@ -28325,10 +32229,10 @@ class Planner {
 
   // A layer whose statistics are frozen has nothing to tell its peers.
   static Index exchanged_by(const Description& layer, const Wiring& wiring) {
-    const bool still = std::any_of(wiring.segments.begin(), wiring.segments.end(), [](auto& one) {
-      return one.frozen && one.role == Parameter::Role::buffer;
-    });
-    return still ? 0 : layer.traits.exchanged;
+    for (const Segment& segment : wiring.segments) {
+      if (segment.frozen && segment.role == Parameter::Role::buffer) return 0;
+    }
+    return layer.traits.exchanged;
   }
 
   Slot allocate_fixed(std::size_t bytes) {
@@ -28337,9 +32241,14 @@ class Planner {
     return slot;
   }
 
+  bool keeps_signs(const Traits& traits, const Wiring& wiring) const {
+    return traits.signs > 0 && gradients_[wiring.output].undoes == Activation::relu;
+  }
+
   LAMINA_COLD void allocate_extras(const Traits& traits, Wiring& wiring) {
     const std::size_t width = size_of(table_.scalar);
-    const std::size_t saved = to_size(traits.saved_scalars) * width + to_size(traits.saved_bytes);
+    const Index scalars = keeps_signs(traits, wiring) ? traits.signs : traits.saved_scalars;
+    const std::size_t saved = to_size(scalars) * width + to_size(traits.saved_bytes);
     if (plan_.training && saved > 0) wiring.saved = allocate(saved);
     if (traits.statistics > 0)
       wiring.statistics = allocate_fixed(to_size(traits.statistics) * width);
@@ -28356,7 +32265,8 @@ class Planner {
     if (traits.keeps_input) {
       for (std::size_t i = 0; i < step.sources.size(); ++i) keep(wiring.inputs[i]);
     }
-    if (traits.keeps_output || wiring.activation != Activation::none) keep(wiring.output);
+    const bool undoes = gradients_[wiring.output].undoes != Activation::none;
+    if (traits.keeps_output || (undoes && !keeps_signs(traits, wiring))) keep(wiring.output);
     keep(wiring.saved);
   }
 
@@ -28368,9 +32278,11 @@ class Planner {
       contribute(plan_.outputs[i], plan_.output_gradients[i]);
     }
     for (std::size_t i = plan_.forward.size(); i-- > 0;) {
-      const Wiring& wiring = plan_.forward[i].wiring;
+      Wiring wiring = plan_.forward[i].wiring;
       const Slot gradient = gradients_[wiring.output].slot;
       if (gradient == no_slot) continue;
+      wiring.other_gradient = gradients_[wiring.output].other;
+      wiring.activation = gradients_[wiring.output].undoes;
       const std::size_t first = plan_.backward.size();
       if (origins_[i] == nullptr) {
         contribute(wiring.inputs[0],
@@ -28397,6 +32309,11 @@ class Planner {
   LAMINA_COLD void emit_backward(const Description& layer, Wiring wiring, Slot gradient) {
     wiring.output_gradient = gradient;
     keep(gradient, now());
+    keep(wiring.other_gradient, now());
+    for (const Slot result : wiring.input_gradients) {
+      if (layer.traits.in_place && result != no_slot)
+        replace(result, gradient, wiring.other_gradient);
+    }
     const Index exchanged = exchanged_by(layer, wiring);
     plan_.backward.push_back(
         {.run = layer.backward, .wiring = std::move(wiring), .exchanged = exchanged});
@@ -28427,6 +32344,10 @@ class Planner {
   LAMINA_COLD void contribute(Slot slot, Slot term, bool shared = true) {
     if (!gradients_[slot].wanted) return;
     const Slot before = gradients_[slot].slot;
+    if (before != no_slot && gradients_[slot].takes_two && gradients_[slot].other == no_slot) {
+      gradients_[slot].other = term;
+      return;
+    }
     const Slot sum = before != no_slot && shared ? allocate(bytes_of(slot)) : term;
     gradients_[slot].slot = sum;
     if (before == no_slot) return;
@@ -28438,9 +32359,9 @@ class Planner {
   const Table& table_;
   Use use_;
   Plan plan_;
-  std::vector<Placement> placements_;        // by value
-  std::vector<Gradient> gradients_;          // by slot
-  std::vector<const Description*> origins_;  // by forward operation; null for a transposition
+  Vec<Placement> placements_;        // by value
+  Vec<Gradient> gradients_;          // by slot
+  Vec<const Description*> origins_;  // by forward operation; null for a transposition
 };
 
 }  // namespace lamina::detail
@@ -28464,8 +32385,8 @@ struct Program {
 
 // For each entry, how many operations of the backward pass it takes to finish its gradient. That is
 // 0 if it gets none, as when no output depends on it.
-LAMINA_COLD inline std::vector<std::size_t> gradients_ready(const Program& program) {
-  std::vector<std::size_t> ready(program.table.catalogue.entries.size());
+LAMINA_COLD inline Vec<std::size_t> gradients_ready(const Program& program) {
+  Vec<std::size_t> ready(program.table.catalogue.entries.size());
   std::size_t done = 0;
   for (const Operation& operation : program.training.backward) {
     ++done;
@@ -28476,8 +32397,7 @@ LAMINA_COLD inline std::vector<std::size_t> gradients_ready(const Program& progr
   return ready;
 }
 
-LAMINA_COLD inline Table with_frozen(Table table, std::string_view pattern, bool frozen,
-                                     bool statistics) {
+LAMINA_RARE Table with_frozen(Table table, std::string_view pattern, bool frozen, bool statistics) {
   bool found = false;
   for (Entry& entry : table.catalogue.entries) {
     if (!matches(pattern, entry.name) || !(entry.trained() || statistics)) continue;
@@ -28488,7 +32408,7 @@ LAMINA_COLD inline Table with_frozen(Table table, std::string_view pattern, bool
   return table;
 }
 
-LAMINA_COLD inline Table with_dropout(Table table, std::string_view pattern, double rate) {
+LAMINA_RARE Table with_dropout(Table table, std::string_view pattern, double rate) {
   if (!(rate >= 0 && rate <= 1)) fail("set_dropout needs a rate from 0 to 1, not ", rate);
   bool found = false;
   for (Step& step : table.steps) {
@@ -28501,7 +32421,7 @@ LAMINA_COLD inline Table with_dropout(Table table, std::string_view pattern, dou
 }
 
 // The network as far as one of its marks.
-LAMINA_COLD inline Table ending_at(Table table, std::string_view path) {
+LAMINA_RARE Table ending_at(Table table, std::string_view path) {
   for (const Mark& mark : table.marks) {
     if (mark.path == path) table.outputs = {mark.value};
   }
@@ -28518,7 +32438,7 @@ struct ForwardOptions {
   bool input_gradient = false;
 };
 
-template <concepts::Layer Net, concepts::Input In, concepts::Device D, concepts::Scalar T,
+template <concepts::Layer Net, concepts::Input In, concepts::Device D, detail::ModelScalar T,
           detail::PrecisionOption... Options>
 class Model;
 
@@ -28532,10 +32452,10 @@ struct Company {
 };
 
 // Model::Pass.
-template <concepts::Device D, concepts::Scalar T, class Outputs, class Inputs>
+template <concepts::Device D, ModelScalar T, class Outputs, class Inputs>
 class Pass;
 
-template <concepts::Device D, concepts::Scalar T, concepts::StaticShape... Out, Field... In>
+template <concepts::Device D, ModelScalar T, concepts::StaticShape... Out, Field... In>
 class Pass<D, T, List<Out...>, List<In...>> {
  public:
   /// The network's output, or a tuple if it has several. Throws if the pass is empty.
@@ -28558,13 +32478,12 @@ class Pass<D, T, List<Out...>, List<In...>> {
   }
 
  private:
-  template <concepts::Layer, concepts::Input, concepts::Device, concepts::Scalar,
-            PrecisionOption...>
+  template <concepts::Layer, concepts::Input, concepts::Device, ModelScalar, PrecisionOption...>
   friend class lamina::Model;
   friend Access;
 
   template <concepts::ViewElement E>
-  auto batches_in(const std::vector<Slot>& slots) const {
+  auto batches_in(const Vec<Slot>& slots) const {
     return [&]<std::size_t... I>(std::index_sequence<I...>) {
       return pack(frame_.template batch_in<Out, E>(slots[I])...);
     }(std::index_sequence_for<Out...>{});
@@ -28602,7 +32521,7 @@ class Pass<D, T, List<Out...>, List<In...>> {
 namespace lamina::detail {
 
 // 1234567 as "1,234,567".
-LAMINA_COLD inline std::string grouped(Index number) {
+LAMINA_RARE std::string grouped(Index number) {
   std::string digits = text(number);
   for (std::size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, 1, ',');
   return digits;
@@ -28611,8 +32530,7 @@ LAMINA_COLD inline std::string grouped(Index number) {
 using TextRow = std::vector<std::string>;
 
 // Rows under a heading that has every column. Words go to the left and numbers to the right.
-LAMINA_COLD inline std::string in_columns(const std::vector<TextRow>& rows,
-                                          std::size_t first_number) {
+LAMINA_RARE std::string in_columns(const std::vector<TextRow>& rows, std::size_t first_number) {
   std::vector<std::size_t> widths(rows.front().size());
   for (const TextRow& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i) widths[i] = (std::max)(widths[i], row[i].size());
@@ -28629,7 +32547,7 @@ LAMINA_COLD inline std::string in_columns(const std::vector<TextRow>& rows,
   return out;
 }
 
-LAMINA_COLD inline std::string summarise(const Table& table) {
+LAMINA_RARE std::string summarise(const Table& table) {
   std::vector<TextRow> rows;
   rows.push_back({"Name", "Layer", "Output", "Parameters", "FLOPs"});
   for (const ValueType& input : table.inputs) rows.push_back({"", "Input", text(input.shape)});
@@ -28664,11 +32582,401 @@ LAMINA_COLD inline std::string summarise(const Table& table) {
 #include <span>
 #include <string>
 #include <utility>
-#include <vector>
+
+// ---- lamina/model/fixed_point.hpp ----
+
+// Whether a network can run in fixed point.
+
+#include <concepts>
+#include <cstddef>
+#include <span>
+#include <string_view>
+
+// ---- lamina/layers/fixed_point.hpp ----
+
+// The layers that can run in fixed point. Each has the shapes and parameters of its bound layer,
+// and a forward pass alone. Nothing is fused, so what is rounded and counted as an overflow does
+// not depend on the plan.
+
+// ---- lamina/backend/fixed_point.hpp ----
+
+// The operations on fixed-point numbers, which only the CPU has. Sums are exact, so a result
+// depends on neither the order of the terms, the threads nor the instruction set.
+//
+// FixedKernels<Device, T> has, each of (queue, FixedOperands<T>):
+//   convolve      y = bias + the convolution of x. A matrix product is one with a single pixel.
+//   max_pool      and average_pool
+//   rectify       y = max(x, 0), where a sample is one pixel
+// and transpose(queue, in, out, count, rows, columns), as Matrices has.
+
+// ---- lamina/backend/cpu/fixed_point.hpp ----
+
+// Plain integer loops for fixed-point numbers. They are templates on the number alone.
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstdint>
+#include <limits>
 
 namespace lamina::detail {
 
-template <Field F, concepts::Scalar T>
+// Images are channels last, and weights are in the order of ConvolutionOperands.
+template <FixedPoint T>
+struct FixedOperands {
+  Geometry geometry;
+  Index batch = 0;
+  const T* x = nullptr;
+  const T* weight = nullptr;
+  const T* bias = nullptr;
+  T* y = nullptr;
+};
+
+constexpr Geometry one_pixel(Index inputs, Index outputs) {
+  return {.y = {}, .x = {}, .in_channels = inputs, .out_channels = outputs};
+}
+
+namespace cpu::inline LAMINA_ISA {
+
+inline constexpr Index fixed_lanes = 16;
+
+// Neighbouring sums of products, with twice T's fraction bits. One 64-bit integer holds 2^32
+// products of words of up to 16 bits. Wider ones need two: for the upper and the lower 32 bits of
+// each product.
+template <FixedPoint T>
+class ExactSums {
+ public:
+  LAMINA_INLINE void add(Index lane, T a, T b) {
+    if constexpr (split) {
+      add(lane, std::int64_t{a.raw()} * b.raw());
+    } else {
+      add(lane, std::int32_t{a.raw()} * b.raw());
+    }
+  }
+
+  LAMINA_INLINE void add(Index lane, T term) {
+    add(lane, term.raw() * (std::int64_t{1} << T::fraction_bits));
+  }
+
+  T rounded(Index lane) const {
+    std::int64_t total = low_[to_size(lane)];
+    if constexpr (split) {
+      // From here on every format saturates, so the rest need not fit in 64 bits.
+      constexpr std::int64_t limit = (std::int64_t{1} << 30) + 2;
+      const std::int64_t high = std::clamp(high_[to_size(lane)] + (total >> 32), -limit, limit);
+      total = high * (low_bits + 1) + (total & low_bits);
+    }
+    return T::from_raw(rounded_shift(total, T::fraction_bits));
+  }
+
+ private:
+  static constexpr bool split = T::word_bits > 16;
+  static constexpr std::int64_t low_bits = 0xFFFFFFFF;
+
+  LAMINA_INLINE void add(Index lane, std::int64_t term) {
+    low_[to_size(lane)] += split ? term & low_bits : term;
+    if constexpr (split) high_[to_size(lane)] += term >> 32;
+  }
+
+  std::array<std::int64_t, to_size(fixed_lanes)> low_{};
+  std::array<std::int64_t, split ? to_size(fixed_lanes) : 0> high_{};
+};
+
+// Calls body(x, y, row, column) for each output pixel, with its sample's x and its own y. The
+// overflows of other threads become the caller's.
+template <FixedPoint T>
+void for_each_fixed_pixel(Queue<Cpu> queue, const FixedOperands<T>& operands, Index cost,
+                          const auto& body) {
+  const Geometry& g = operands.geometry;
+  const Index width = g.x.out();
+  const Index pixels = g.y.out() * width;
+  std::atomic<std::int64_t> overflows{0};
+  parallel_for(queue, operands.batch * pixels, cost, [&](Range mine, Index /*part*/) {
+    const std::int64_t before = overflows_of_thread();
+    for (Index i = mine.begin; i < mine.end; ++i) {
+      body(operands.x + i / pixels * g.in_size(), operands.y + i * g.out_channels,
+           i % pixels / width, i % width);
+    }
+    overflows += overflows_of_thread() - before;
+    overflows_of_thread() = before;
+  });
+  overflows_of_thread() += overflows;
+}
+
+// Some output channels of one pixel, which are in one group. A `count` that is a constant lets the
+// compiler keep the sums in registers.
+template <FixedPoint T>
+void convolve_fixed_pixel(const FixedOperands<T>& operands, const T* x, T* y, Index row,
+                          Index column, Index first, auto count) {
+  const Geometry& g = operands.geometry;
+  const Index inputs = g.group_inputs();
+  x += first / g.group_outputs() * inputs;
+  ExactSums<T> sums;
+  for (Index tap_y = 0; tap_y < g.y.kernel; ++tap_y) {
+    const Index in_y = g.y.start(row) + tap_y * g.y.dilation;
+    if (in_y < 0 || in_y >= g.y.in) continue;
+    for (Index tap_x = 0; tap_x < g.x.kernel; ++tap_x) {
+      const Index in_x = g.x.start(column) + tap_x * g.x.dilation;
+      if (in_x < 0 || in_x >= g.x.in) continue;
+      const T* pixel = x + (in_y * g.x.in + in_x) * g.in_channels;
+      const T* filters = operands.weight + (tap_y * g.x.kernel + tap_x) * inputs * g.out_channels;
+      for (Index input = 0; input < inputs; ++input) {
+        const T* weights = filters + input * g.out_channels + first;
+        for (Index lane = 0; lane < count; ++lane) sums.add(lane, pixel[input], weights[lane]);
+      }
+    }
+  }
+  for (Index lane = 0; lane < count; ++lane) {
+    if (operands.bias != nullptr) sums.add(lane, operands.bias[first + lane]);
+    y[first + lane] = sums.rounded(lane);
+  }
+}
+
+// Calls visit(pixel) for each input pixel under one window of a pool.
+template <FixedPoint T>
+void for_each_in_fixed_window(const Geometry& g, const T* x, Index row, Index column,
+                              const auto& visit) {
+  const Range rows = g.y.window(row);
+  const Range columns = g.x.window(column);
+  for (Index in_y = rows.begin; in_y < rows.end; ++in_y) {
+    for (Index in_x = columns.begin; in_x < columns.end; ++in_x) {
+      visit(x + (in_y * g.x.in + in_x) * g.in_channels);
+    }
+  }
+}
+
+}  // namespace cpu::inline LAMINA_ISA
+
+template <concepts::Device D, FixedPoint T>
+struct FixedKernels;
+
+template <FixedPoint T>
+struct FixedKernels<Cpu, T> {
+  LAMINA_NOINLINE static void convolve(Queue<Cpu> queue, const FixedOperands<T>& operands) {
+    const Geometry& g = operands.geometry;
+    const Index outputs = g.group_outputs();
+    const auto pixel = [&](const T* x, T* y, Index row, Index column) {
+      for (Index first = 0; first < g.out_channels;) {
+        const Index count = (std::min)(cpu::fixed_lanes, outputs - first % outputs);
+        if (count == cpu::fixed_lanes) {
+          cpu::convolve_fixed_pixel(operands, x, y, row, column, first,
+                                    std::integral_constant<Index, cpu::fixed_lanes>{});
+        } else {
+          cpu::convolve_fixed_pixel(operands, x, y, row, column, first, count);
+        }
+        first += count;
+      }
+    };
+    cpu::for_each_fixed_pixel(queue, operands, g.out_channels * g.depth() * product_cost, pixel);
+  }
+
+  LAMINA_NOINLINE static void max_pool(Queue<Cpu> queue, const FixedOperands<T>& operands) {
+    const Geometry& g = operands.geometry;
+    const auto pixel = [&, channels = g.out_channels](const T* x, T* y, Index row, Index column) {
+      std::fill_n(y, channels, std::numeric_limits<T>::lowest());
+      cpu::for_each_in_fixed_window(g, x, row, column, [=](const T* under) {
+        for (Index c = 0; c < channels; ++c) y[c] = larger(y[c], under[c]);
+      });
+    };
+    cpu::for_each_fixed_pixel(queue, operands, pool_cost(g), pixel);
+  }
+
+  LAMINA_NOINLINE static void average_pool(Queue<Cpu> queue, const FixedOperands<T>& operands) {
+    const Geometry& g = operands.geometry;
+    const auto pixel = [&](const T* x, T* y, Index row, Index column) {
+      const Index divisor = g.y.divisor(row) * g.x.divisor(column);
+      for (Index c = 0; c < g.out_channels; ++c) {
+        std::int64_t sum = 0;
+        cpu::for_each_in_fixed_window(g, x, row, column,
+                                      [&](const T* under) { sum += under[c].raw(); });
+        y[c] = T::from_raw(rounded_quotient(sum, divisor));
+      }
+    };
+    cpu::for_each_fixed_pixel(queue, operands, pool_cost(g), pixel);
+  }
+
+  LAMINA_NOINLINE static void rectify(Queue<Cpu> queue, const FixedOperands<T>& operands) {
+    const Index size = operands.geometry.out_channels;
+    const auto sample = [size](const T* x, T* y, Index /*row*/, Index /*column*/) {
+      for (Index i = 0; i < size; ++i) y[i] = larger(x[i], T{});
+    };
+    cpu::for_each_fixed_pixel(queue, operands, size * cpu::streaming_cost, sample);
+  }
+
+  LAMINA_NOINLINE static void transpose(Queue<Cpu> queue, const T* in, T* out, Index count,
+                                        Index rows, Index columns) {
+    const Index size = rows * columns;
+    cpu::parallel_for(queue, count, size * cpu::streaming_cost, [=](Range mine, Index /*part*/) {
+      for (Index start = mine.begin * size; start < mine.end * size; start += size) {
+        for (Index row = 0; row < rows; ++row) {
+          for (Index column = 0; column < columns; ++column) {
+            out[start + column * rows + row] = in[start + row * columns + column];
+          }
+        }
+      }
+    });
+  }
+
+ private:
+  static constexpr Index product_cost = 4;
+
+  static Index pool_cost(const Geometry& g) {
+    return g.out_channels * g.y.window(0).size() * g.x.window(0).size() * cpu::streaming_cost;
+  }
+
+  // On the words, so that it needs no branch.
+  static T larger(T a, T b) { return std::bit_cast<T>((std::max)(a.raw(), b.raw())); }
+};
+
+}  // namespace lamina::detail
+
+namespace lamina::detail {
+
+// It has `traits` only if the layer can run in fixed point.
+template <class Bound>
+struct InFixedPoint {};
+
+template <class Context>
+using FixedKernelsOf = FixedKernels<typename Context::Device, typename Context::Scalar>;
+
+// `rows` is the number of images in one sample.
+template <class Context>
+FixedOperands<typename Context::Scalar> fixed_operands(const Context& context,
+                                                       const Geometry& geometry, Index rows = 1) {
+  return {.geometry = geometry,
+          .batch = context.batch_size() * rows,
+          .x = context.input().data(),
+          .y = context.output().data()};
+}
+
+template <class Context>
+void fixed_product(const Context& context, const Geometry& geometry, Index rows) {
+  auto operands = fixed_operands(context, geometry, rows);
+  operands.weight = context.parameter(0).data();
+  operands.bias = context.parameter(1).data();
+  FixedKernelsOf<Context>::convolve(context.queue(), operands);
+}
+
+template <class In, Index Features, bool Biased>
+struct InFixedPoint<BoundLinear<In, Features, Biased>> {
+  static constexpr Traits traits{.flops = BoundLinear<In, Features, Biased>::traits.flops};
+
+  static void forward(const auto& context) {
+    constexpr Index fan_in = In::extents.back();
+    fixed_product(context, one_pixel(fan_in, Features), In::size / fan_in);
+  }
+};
+
+template <Geometry G, bool Biased, int Dimensions>
+struct InFixedPoint<BoundConvolution<G, Biased, Dimensions>> {
+  static constexpr Traits traits{.layout = Layout::channels_last,
+                                 .flops = BoundConvolution<G, Biased, Dimensions>::traits.flops};
+
+  static void forward(const auto& context) { fixed_product(context, G, 1); }
+};
+
+template <Pool Which, Geometry G, int Dimensions>
+struct InFixedPoint<BoundPool<Which, G, Dimensions>> {
+  static constexpr Traits traits{.layout = Layout::channels_last,
+                                 .flops = BoundPool<Which, G, Dimensions>::traits.flops};
+
+  template <class Context>
+  static void forward(const Context& context) {
+    if constexpr (Which == Pool::max) {
+      FixedKernelsOf<Context>::max_pool(context.queue(), fixed_operands(context, G));
+    } else {
+      FixedKernelsOf<Context>::average_pool(context.queue(), fixed_operands(context, G));
+    }
+  }
+};
+
+template <class In>
+struct InFixedPoint<BoundActivation<Activation::relu, In>> {
+  static constexpr Traits traits{.layout = Layout::any, .flops = In::size};
+
+  template <class Context>
+  static void forward(const Context& context) {
+    FixedKernelsOf<Context>::rectify(context.queue(),
+                                     fixed_operands(context, one_pixel(In::size, In::size)));
+  }
+};
+
+template <class In, Real Rate>
+struct InFixedPoint<BoundDropout<In, Rate>> {
+  static constexpr Traits traits{.kind = Kind::identity};
+};
+
+// The planner drops these, so they work for any element.
+template <class Bound>
+  requires(Bound::traits.kind == Kind::identity || Bound::traits.kind == Kind::view)
+struct InFixedPoint<Bound> {
+  static constexpr Traits traits = Bound::traits;
+};
+
+}  // namespace lamina::detail
+
+namespace lamina::detail {
+
+// A builder that keeps the name of the first layer that cannot.
+struct NotFixed {
+  char layer[32]{};  // NOLINT(modernize-avoid-c-arrays): compilers print this as a string
+
+  template <concepts::Layer L, Field... In>
+  constexpr std::size_t add(std::span<const std::size_t> /*sources*/) {
+    constexpr bool runs = requires { InFixedPoint<BoundLayer<L, In...>>::traits; };
+    if (!runs && layer[0] == 0) std::string_view{L::name}.copy(layer, sizeof(layer) - 1);
+    return 0;
+  }
+  static constexpr void enter(Printable auto /*name*/, const Loan& /*loan*/) {}
+  static constexpr void leave(std::span<const std::size_t> /*outputs*/,
+                              std::span<const Index> /*shape*/) {}
+};
+
+template <NotFixed>
+struct Unsupported {};
+
+template <concepts::Layer Net, class Start>
+constexpr NotFixed first_not_fixed() {
+  NotFixed found;
+  lower_network<Net, Start>(found);
+  return found;
+}
+
+template <concepts::Layer Net, class Start, concepts::Device D, ModelScalar T>
+constexpr auto outcome_in() {
+  if constexpr (!FixedPoint<T> || is_unmet<Outcome<Net, Start>>) {
+    return Outcome<Net, Start>{};
+  } else if constexpr (!std::same_as<D, Cpu>) {
+    return about<T, D>(LAMINA_NEEDS(false, "a model of Fixed needs the Cpu"));
+  } else if constexpr (first_not_fixed<Net, Start>().layer[0] != 0) {
+    return about<Unsupported<first_not_fixed<Net, Start>()>>(
+        LAMINA_NEEDS(false,
+                     "a model of Fixed takes no layers but Linear, Conv1d, Conv2d, pools, ReLU, "
+                     "Flatten, Reshape, Dropout and Identity"));
+  } else {
+    return Outcome<Net, Start>{};
+  }
+}
+
+// A network's Outcome on this device and with this scalar.
+template <concepts::Layer Net, class Start, concepts::Device D, ModelScalar T>
+using OutcomeIn = decltype(outcome_in<Net, Start, D, T>());
+
+// Holds the compile error of an attempt to train a model of T.
+template <ModelScalar T>
+constexpr bool check_trainable() {
+  constexpr bool trainable = !FixedPoint<T>;
+  static_assert(trainable,
+                "a model of Fixed only predicts; train one of float, and load its weights");
+  return trainable;
+}
+
+}  // namespace lamina::detail
+
+namespace lamina::detail {
+
+template <Field F, ModelScalar T>
 inline constexpr ValueType value_type{.shape = ShapeOf<F>::extents,
                                       .size = ShapeOf<F>::size,
                                       .type = dtype_of<typename Typed<F, T>::Element>};
@@ -28679,6 +32987,10 @@ struct Erased {
   static void forward(const Call& call) { Bound::forward(LayerContext{call}); }
   static void backward(const Call& call) { Bound::backward(LayerContext{call}); }
   static std::size_t workspace(const Call& call) { return Bound::workspace(LayerContext{call}); }
+  static std::size_t prepare(const Call& call, void* memory) {
+    using T = typename LayerContext::Scalar;
+    return sizeof(T) * to_size(Bound::prepare(LayerContext{call}, static_cast<T*>(memory)));
+  }
 };
 
 template <class Bound>
@@ -28706,6 +33018,7 @@ constexpr Description describe() {
                     .parameters = parameters_of<Bound>(),
                     .traits = traits,
                     .built_in = HasTraits<Bound>};
+  if constexpr (!std::same_as<D, Cpu>) layer.traits.signs = 0;
   if constexpr (traits.kind != Kind::identity && traits.kind != Kind::view) {
     layer.forward = Functions::forward;
     layer.backward = Functions::backward;
@@ -28713,11 +33026,32 @@ constexpr Description describe() {
   if constexpr (requires(LayerContext context) { Bound::workspace(context); }) {
     layer.workspace = Functions::workspace;
   }
+  if constexpr (std::same_as<D, Cpu> && HasTraits<Bound>) {
+    if constexpr (requires(LayerContext context, T* to) { Bound::prepare(context, to); }) {
+      layer.prepare = Functions::prepare;
+    }
+  }
+  return layer;
+}
+
+template <concepts::Device D, FixedPoint T, concepts::Layer L, Field... In>
+constexpr Description describe() {
+  using Bound = BoundLayer<L, In...>;
+  using Forward = InFixedPoint<Bound>;
+  Description layer{.name = L::name,
+                    .spelling = type_name<L>(),
+                    .output = value_type<typename Bound::Output, T>,
+                    .parameters = parameters_of<Bound>(),
+                    .traits = Forward::traits,
+                    .built_in = true};
+  if constexpr (Forward::traits.kind == Kind::opaque) {
+    layer.forward = Erased<Forward, Context<D, T, typename Bound::Output, In...>>::forward;
+  }
   return layer;
 }
 
 // The operations that the planner inserts. They work on any shape, which the wiring gives.
-template <concepts::Device D, concepts::Scalar T>
+template <concepts::Device D, ModelScalar T>
 struct Glue {
   using Flat = Context<D, T, Shape<>, Shape<>, Shape<>>;
 
@@ -28732,6 +33066,17 @@ struct Glue {
     for_each(context.queue(), context.batch_size() * call.wiring.columns, AddAndActivate{},
              context.output().data(), context.input().data(), context.template input<1>().data());
   }
+};
+
+template <concepts::Device D, FixedPoint T>
+struct Glue<D, T> {
+  static void transpose(const Call& call) {
+    const Context<D, T, Shape<>, Shape<>> context{call};
+    FixedKernels<D, T>::transpose(context.queue(), context.input().data(), context.output().data(),
+                                  context.batch_size(), call.wiring.rows, call.wiring.columns);
+  }
+
+  static constexpr Function add = nullptr;  // only gradients are summed
 };
 
 // The part of the builder that names things.
@@ -28777,11 +33122,11 @@ class Paths {
     std::string tie{};  // the same for its first parameter, if that differs
   };
 
-  std::vector<Place> places_{1};  // the enclosing compositions
+  Vec<Place> places_ = Vec<Place>(1);  // the enclosing compositions
 };
 
 // The builder that runs when a model is made.
-template <concepts::Device D, concepts::Scalar T>
+template <concepts::Device D, ModelScalar T>
 class Tabulator : public Paths {
  public:
   template <concepts::Layer Net, class Start>
@@ -28789,7 +33134,7 @@ class Tabulator : public Paths {
     Tabulator builder;
     builder.list_inputs(Start{});
     const auto outputs = lower_network<Net, Start>(builder).numbers;
-    builder.table_.outputs.assign(outputs.begin(), outputs.end());
+    builder.table_.outputs.append(outputs.data(), outputs.size());
     return std::move(builder.table_);
   }
 
@@ -28829,9 +33174,10 @@ struct FreezeOptions {
 
 /// A network with its parameters, for samples of `In`. The option is `Tf32` or `Bf16`. A model on a
 /// GPU also takes batches that are on the CPU. A copy is independent of the original, and a model
-/// that was moved from throws until another is assigned to it.
+/// that was moved from throws until another is assigned to it. `T` is `float`, `double`, or a
+/// `Fixed` for a model that only predicts.
 template <concepts::Layer Net, concepts::Input In, concepts::Device D = Cpu,
-          concepts::Scalar T = float, detail::PrecisionOption... Options>
+          detail::ModelScalar T = float, detail::PrecisionOption... Options>
 class Model {
   static_assert(sizeof...(Options) <= (std::same_as<T, float> ? 1 : 0),
                 "Model takes one of Tf32 and Bf16 at most, and only with float");
@@ -28840,7 +33186,7 @@ class Model {
   using Addresses = std::array<const void*, Fields::size>;
   using Start = detail::StartOf<In, T>;
   using Conclusion =
-      detail::Conclusion<detail::Outcome<Net, Start>, detail::declared_outputs<Net>()>;
+      detail::Conclusion<detail::OutcomeIn<Net, Start, D, T>, detail::declared_outputs<Net>()>;
   template <concepts::Tensors X, class From = Conclusion>
   using OutputsFor = typename From::template Outputs<detail::HomeOf<X>, T>;
   template <detail::Name Path>
@@ -28885,7 +33231,8 @@ class Model {
   template <concepts::Tensors X>
   Pass forward(const X& x, const ForwardOptions& options = {}) {
     Pass pass;
-    if constexpr (detail::holds(detail::input_verdict<Model, X>())) {
+    if constexpr (detail::check_trainable<T>() &&
+                  detail::holds(detail::input_verdict<Model, X>())) {
       state_.backlog.settle();
       const Index batch = detail::count_samples(x);
       Addresses inputs = addresses_of(x);
@@ -28920,7 +33267,7 @@ class Model {
     }
   }
 
-  void zero_grad() { state_.gradients.zero(); }
+  void zero_grad() { detail::fill_with_zeros(queue(), gradients().size(), gradients().data()); }
 
   /// Stops training the parameters whose names match, and skips the work on their gradients. A
   /// pattern matches a name and all the names below it, and `*` stands for any text. Throws if it
@@ -29063,7 +33410,7 @@ class Model {
 
 template <class Net, class In, class D, class T, class... Options>
 inline constexpr bool detail::is_refused<Model<Net, In, D, T, Options...>> =
-    detail::is_unmet<detail::Outcome<Net, detail::StartOf<In, T>>>;
+    detail::is_unmet<detail::OutcomeIn<Net, detail::StartOf<In, T>, D, T>>;
 
 }  // namespace lamina
 
@@ -29086,7 +33433,9 @@ inline constexpr bool detail::is_refused<Model<Net, In, D, T, Options...>> =
 
 namespace lamina::detail::ops {
 
-// A function that is defined for floats and doubles only.
+// A function that is not defined for integers.
+struct Fractional {};
+// One that is defined for floats and doubles only.
 struct RealOnly {};
 // One that has no form on packets, or no exact one.
 struct OneAtATime : RealOnly {};
@@ -29125,6 +33474,8 @@ template <class Function, concepts::Element T>
 constexpr bool check_defined() {
   if constexpr (std::derived_from<Function, RealOnly>) {
     return check_real<T>();
+  } else if constexpr (std::derived_from<Function, Fractional>) {
+    return check_fractional<T>();
   } else {
     return true;
   }
@@ -29145,7 +33496,7 @@ void store(Index count, const Function& function, T* y, const X*... x) {
   if constexpr (std::derived_from<Function, OneAtATime>) {
     for_each_position(Queue<D>::current(), count, StoreAt<Function, T>{function, y, x...});
   } else {
-    detail::for_each(Queue<D>::current(), count, Store<Function>{function}, y, x...);
+    detail::for_each(queue_for<D, T>(), count, Store<Function>{function}, y, x...);
   }
 }
 
@@ -29243,7 +33594,7 @@ struct Times {
   }
 };
 
-struct Over : RealOnly {
+struct Over : Fractional {
   static constexpr const char* name = "operator/";
 
   template <Lanes V>
@@ -29288,7 +33639,7 @@ detail::ops::Combined<A, B> operator*(const A& a, const B& b) {
   return detail::ops::combine<detail::ops::Times>(a, b);
 }
 
-/// The quotient of each pair of floats or doubles. Throws if the shapes differ.
+/// The quotient of each pair of elements, which are not integers. Throws if the shapes differ.
 template <class A, class B>
   requires detail::ops::Operands<A, B>
 detail::ops::Combined<A, B> operator/(const A& a, const B& b) {
@@ -29939,7 +34290,7 @@ namespace lamina {
 namespace detail {
 
 // How many characters must be inserted, removed or replaced to make one text the other.
-LAMINA_COLD inline Index edit_distance(std::string_view from, std::string_view to) {
+LAMINA_RARE Index edit_distance(std::string_view from, std::string_view to) {
   std::vector<Index> costs(to.size() + 1);  // from what was read so far to each start of `to`
   for (std::size_t j = 0; j < costs.size(); ++j) costs[j] = static_cast<Index>(j);
   for (const char character : from) {
@@ -29954,8 +34305,7 @@ LAMINA_COLD inline Index edit_distance(std::string_view from, std::string_view t
 }
 
 // The end of a message about a name or a pattern that was not found.
-LAMINA_COLD inline std::string nearest_names(std::span<const Entry> entries,
-                                             std::string_view name) {
+LAMINA_RARE std::string nearest_names(std::span<const Entry> entries, std::string_view name) {
   if (entries.empty()) return "The model has no tensors";
   std::vector<Index> distances;
   for (const Entry& entry : entries) {
@@ -29974,7 +34324,7 @@ LAMINA_COLD inline std::string nearest_names(std::span<const Entry> entries,
   return out;
 }
 
-LAMINA_COLD inline const Entry& entry_named(std::span<const Entry> entries, std::string_view name) {
+LAMINA_RARE const Entry& entry_named(std::span<const Entry> entries, std::string_view name) {
   for (const Entry& entry : entries) {
     if (entry.name == name) return entry;
   }
@@ -29986,9 +34336,8 @@ enum class Held : std::uint8_t { parameter, buffer, gradient };
 
 // The entry, if it holds such a tensor with this type and these extents. Only the first may be
 // dynamic.
-LAMINA_COLD inline const Entry& entry_for(std::span<const Entry> entries, std::string_view name,
-                                          Held held, DType type, std::span<const Index> extents,
-                                          bool flat) {
+LAMINA_RARE const Entry& entry_for(std::span<const Entry> entries, std::string_view name, Held held,
+                                   DType type, std::span<const Index> extents, bool flat) {
   const Entry& entry = entry_named(entries, name);
   if (entry.trained() && held == Held::buffer) fail('"', name, "\" is a parameter, not a buffer");
   if (!entry.trained() && held != Held::buffer) fail('"', name, "\" is a buffer, not a parameter");
@@ -30055,7 +34404,7 @@ LAMINA_COLD void set_held(M& model, std::string_view name, const X& values) {
   }
 }
 
-LAMINA_COLD inline std::vector<std::string> names_of(std::span<const Entry> entries, bool trained) {
+LAMINA_RARE std::vector<std::string> names_of(std::span<const Entry> entries, bool trained) {
   std::vector<std::string> names;
   for (const Entry& entry : entries) {
     if (entry.trained() == trained) names.push_back(entry.name);
@@ -30251,9 +34600,9 @@ ops::UniformNumbers numbers_for(Uniform uniform, std::string_view name) {
 }
 
 // The places in `entries` of the parameters that match and have enough axes. Throws if none do.
-LAMINA_COLD inline std::vector<Index> parameters_to_initialise(std::span<const Entry> entries,
-                                                               std::string_view pattern,
-                                                               std::size_t least_rank) {
+LAMINA_RARE std::vector<Index> parameters_to_initialise(std::span<const Entry> entries,
+                                                        std::string_view pattern,
+                                                        std::size_t least_rank) {
   std::vector<Index> numbers;
   bool matched = false;
   for (std::size_t i = 0; i < entries.size(); ++i) {
@@ -30278,7 +34627,7 @@ LAMINA_COLD inline std::vector<Index> parameters_to_initialise(std::span<const E
 template <concepts::Model M, detail::Initialiser I>
 LAMINA_COLD void initialize(M& model, std::string_view pattern, const I& initialiser, Seed seed) {
   static_assert(!std::is_const_v<M>, "initialize needs a model that is not const");
-  if constexpr (!std::is_const_v<M>) {
+  if constexpr (!std::is_const_v<M> && detail::check_trainable<typename M::Scalar>()) {
     using T = typename M::Scalar;
     const std::span<const detail::Entry> entries = detail::Access::entries(model);
     const std::vector<Index> chosen = detail::parameters_to_initialise(
@@ -30454,6 +34803,26 @@ LAMINA_COLD void apply_fold(const Fold& fold, State<Cpu>& state) {
   }
 }
 
+// Lets each layer put its weights in the order that is fastest for one sample.
+LAMINA_RARE Storage<Cpu> prepare_layers(Plan& plan, const State<Cpu>& state) {
+  const Queue<Cpu> queue = Queue<Cpu>::serial();
+  PassState pass = reading(state);
+  pass.batch = 1;
+  pass.queue = &queue;
+  std::size_t bytes = 0;
+  for (Operation& operation : plan.forward) {
+    if (operation.prepare == nullptr) continue;
+    operation.wiring.prepared = bytes;
+    bytes += aligned(operation.prepare({pass, operation.wiring}, nullptr));
+  }
+  Storage<Cpu> prepared{bytes + alignment};  // never null
+  for (const Operation& operation : plan.forward) {
+    if (operation.prepare == nullptr) continue;
+    operation.prepare({pass, operation.wiring}, prepared.data() + operation.wiring.prepared);
+  }
+  return prepared;
+}
+
 template <concepts::Device D>
 Storage<Cpu> on_host(const Storage<D>& storage) {
   Storage<Cpu> copy{storage.bytes()};
@@ -30461,10 +34830,10 @@ Storage<Cpu> on_host(const Storage<D>& storage) {
   return copy;
 }
 
-template <concepts::Scalar T, class Inputs, Index... Outputs>
+template <ModelScalar T, class Inputs, Index... Outputs>
 class FrozenModel;
 
-template <concepts::Scalar T, Field... In, Index... Outputs>
+template <ModelScalar T, Field... In, Index... Outputs>
 class FrozenModel<T, List<In...>, Outputs...> {
  public:
   LAMINA_COLD FrozenModel(const Table& table, const auto& state, Use use)
@@ -30472,13 +34841,18 @@ class FrozenModel<T, List<In...>, Outputs...> {
         state_{.parameters = on_host(state.parameters),
                .gradients = {},
                .buffers = on_host(state.buffers)} {
-    for (const Fold& fold : plan_.folds) apply_fold<T>(fold, state_);
+    if constexpr (concepts::Scalar<T>) {
+      for (const Fold& fold : plan_.folds) apply_fold<T>(fold, state_);
+    }
     plan_.folds.clear();  // they point into the table
+    prepared_ = prepare_layers(plan_, state_);
     frame_.prepare(plan_, 1, Queue<Cpu>::serial());
     reset();
   }
 
-  LAMINA_COLD FrozenModel(const FrozenModel& other) : plan_(other.plan_), state_(other.state_) {
+  LAMINA_COLD FrozenModel(const FrozenModel& other)
+      : plan_(other.plan_), state_(other.state_), prepared_(other.prepared_) {
+    if (moved_from()) return;
     frame_.prepare(plan_, 1, Queue<Cpu>::serial());
     for (const Slot slot : plan_.carried) {
       Memory<Cpu>::copy(frame_.address(slot), other.frame_.address(slot),
@@ -30497,10 +34871,10 @@ class FrozenModel<T, List<In...>, Outputs...> {
   /// vector or a tensor. Throws if one has the wrong size, or if a token is out of range.
   void operator()(Exactly<const typename Typed<In, T>::Element, ShapeOf<In>::size>... inputs,
                   Exactly<T, Outputs>... outputs) {
-    if (plan_.inputs.empty()) fail("the predictor was moved from");
+    if (moved_from()) fail("the predictor was moved from");
     frame_.bind(plan_, std::array<const void*, sizeof...(In)>{inputs.data...});
     run();
-    auto slot = plan_.outputs.begin();
+    const Slot* slot = plan_.outputs.begin();
     (Memory<Cpu>::copy(outputs.data, frame_.address(*slot++), sizeof(T) * to_size(Outputs)), ...);
   }
 
@@ -30512,11 +34886,15 @@ class FrozenModel<T, List<In...>, Outputs...> {
   }
 
  private:
+  bool moved_from() const { return plan_.inputs.empty(); }
+
   // A step with a bad token leaves a stream as it was.
   void run() {
     const bool guarded = plan_.faults != no_slot && !plan_.carried.empty();
     if (guarded) Memory<Cpu>::copy(spare_.data(), fixed(), spare_.bytes());
-    frame_.forward(plan_, reading(state_));
+    PassState pass = reading(state_);
+    pass.prepared = prepared_.data();
+    frame_.forward(plan_, pass);
     if (frame_.fault() == nullptr) return;
     const Fault fault = *frame_.fault();
     if (guarded && fault.kind != FaultKind::none)
@@ -30530,12 +34908,13 @@ class FrozenModel<T, List<In...>, Outputs...> {
   Plan plan_;
   Storage<Cpu> spare_{plan_.arena.fixed};
   State<Cpu> state_;
+  Storage<Cpu> prepared_;
   Frame<Cpu> frame_;
 };
 
-template <concepts::Scalar T, Field... In, concepts::StaticShape... Out>
+template <ModelScalar T, Field... In, concepts::StaticShape... Out>
 FrozenModel<T, List<In...>, Out::size...> frozen_model(Values<In...>, Values<Out...>, auto);
-template <concepts::Scalar T, Field... In, class... Mistake, class... Out>
+template <ModelScalar T, Field... In, class... Mistake, class... Out>
 FrozenModel<T, List<In...>, (Out::size * dynamic)...> frozen_model(Values<In...>, Unmet<Mistake...>,
                                                                    List<Out...>);
 
@@ -30561,7 +34940,7 @@ struct Freezer {
   using Frozen =
       decltype(frozen_model<T>(Start{}, Outcome<Net, Start>{}, FieldsIn<typename M::Output>{}));
 
-  LAMINA_COLD static Frozen freeze(const M& model) {
+  LAMINA_RARE static Frozen freeze(const M& model) {
     Access::program(model);  // throws if it was moved from
     Access::state(model).backlog.settle();
     Table table;
@@ -30632,7 +35011,7 @@ struct ProfileRow {
 
 // The first step of this kind to read the output of `step`, through any that were dropped. Fusion
 // needs a value with one reader, so if such a step was fused, it is this one.
-LAMINA_COLD inline const Step& reader_of(const Table& table, const Step& step, Kind kind) {
+LAMINA_RARE const Step& reader_of(const Table& table, const Step& step, Kind kind) {
   std::vector<std::size_t> copies{table.inputs.size() + to_size(&step - table.steps.data())};
   for (std::size_t value = copies[0] + 1; value < table.value_count(); ++value) {
     const Step& next = table.steps[value - table.inputs.size()];
@@ -30645,7 +35024,7 @@ LAMINA_COLD inline const Step& reader_of(const Table& table, const Step& step, K
 }
 
 // The steps that a layer's operation does the work of.
-LAMINA_COLD inline std::vector<const Step*> steps_in(const Table& table, const Wiring& wiring) {
+LAMINA_RARE std::vector<const Step*> steps_in(const Table& table, const Wiring& wiring) {
   std::vector<const Step*> steps{&table.steps[wiring.layer]};
   if (wiring.inputs.size() > steps[0]->sources.size()) {
     steps.push_back(&reader_of(table, *steps.back(), Kind::add));
@@ -30658,7 +35037,7 @@ LAMINA_COLD inline std::vector<const Step*> steps_in(const Table& table, const W
 
 // The gradients of the inputs and of the weights each cost what the forward pass does. A sum only
 // passes its gradient on.
-LAMINA_COLD inline Index backward_flops(const Table& table, const Wiring& wiring) {
+LAMINA_RARE Index backward_flops(const Table& table, const Wiring& wiring) {
   const auto wanted = [](Slot slot) { return slot != no_slot; };
   Index flops = 0;
   for (const Step* step : steps_in(table, wiring)) {
@@ -30681,8 +35060,8 @@ LAMINA_COLD inline Index backward_flops(const Table& table, const Wiring& wiring
 }
 
 // `seconds` are those of the forward operations, then of the backward ones.
-LAMINA_COLD inline std::vector<ProfileRow> profile_rows(const Table& table, const Plan& plan,
-                                                        Index batch, const double* seconds) {
+LAMINA_RARE std::vector<ProfileRow> profile_rows(const Table& table, const Plan& plan, Index batch,
+                                                 const double* seconds) {
   std::vector<ProfileRow> rows;
   for (const Operation& operation : plan.forward) {
     ProfileRow& row = rows.emplace_back();
@@ -30712,7 +35091,7 @@ LAMINA_COLD inline std::vector<ProfileRow> profile_rows(const Table& table, cons
   return rows;
 }
 
-LAMINA_COLD inline std::string profile_text(std::vector<ProfileRow> rows) {
+LAMINA_RARE std::string profile_text(std::vector<ProfileRow> rows) {
   ProfileRow total{.name = "Total"};
   for (const ProfileRow& row : rows) {
     if (row.forward.runs) total.forward.add(row.forward.flops, row.forward.seconds);
@@ -30765,7 +35144,7 @@ class OperationTimer final : public Watcher {
   }
 
   // For each of the operations that every round ran. The first round only warms up.
-  std::vector<double> medians(std::size_t operations) const {
+  LAMINA_RARE std::vector<double> medians(std::size_t operations) const {
     std::vector<double> result;
     for (std::size_t i = 0; i < operations; ++i) {
       std::vector<double> own;
@@ -30988,7 +35367,9 @@ struct Fill {
 struct Convert {
   template <Lanes To, Lanes From>
   LAMINA_HOST_DEVICE void operator()(To& y, From x) const {
-    if constexpr (std::integral<To> && std::floating_point<From>) {
+    if constexpr (std::integral<To> && FixedPoint<From>) {
+      (*this)(y, static_cast<double>(x));
+    } else if constexpr (std::integral<To> && std::floating_point<From>) {
       // A plain conversion is undefined out of range, and differs between devices.
       constexpr To least = std::numeric_limits<To>::lowest();
       constexpr To most = (std::numeric_limits<To>::max)();
@@ -31007,7 +35388,7 @@ struct Convert {
 
 }  // namespace detail::ops
 
-/// Sets every element. Throws if the elements are integers that cannot hold the value.
+/// Sets every element. Throws if the value is out of the range of integer or `Fixed` elements.
 template <concepts::Tensor X, detail::ops::Number N>
 void fill(X&& x, N value) {
   using T = detail::ops::ElementOf<X>;
@@ -31037,12 +35418,13 @@ void copy(const From& from, To&& to) {
 
 /// A copy with elements of type `T`. Between integers, values wrap around. A real number becomes
 /// an integer by dropping its fraction; one out of range becomes the nearest limit, and NaN is 0.
+/// A `Fixed` is made as its constructors make it.
 template <concepts::Element T, concepts::Tensor X>
 detail::ops::Like<X, typename X::Shape, T> cast(const X& x) {
   using Result = detail::ops::Like<X, typename X::Shape, T>;
   auto y = detail::ops::allocate<Result>(detail::ops::count_elements(x));
-  detail::for_each(detail::Queue<typename X::Device>::current(), y.size(), detail::ops::Convert{},
-                   y.data(), x.data());
+  detail::for_each(detail::ops::queue_for<typename X::Device, T>(), y.size(),
+                   detail::ops::Convert{}, y.data(), x.data());
   return y;
 }
 
@@ -31520,6 +35902,27 @@ struct Mean : Sum<T> {
   }
 };
 
+// Of one array. It is exact until the end, so only the result can overflow.
+template <concepts::Element T>
+  requires FixedPoint<T>
+struct Sum<T> {
+  using State = std::int64_t;
+  using Result = T;
+
+  State start() const { return 0; }
+  State take(Index /*position*/, T x) const { return x.raw(); }
+  State merge(State a, State b) const { return a + b; }
+  Result finish(State total, Index /*length*/) const { return T::from_raw(total); }
+};
+
+template <concepts::Element T>
+  requires FixedPoint<T>
+struct Mean<T> : Sum<T> {
+  T finish(std::int64_t total, Index length) const {
+    return length == 0 ? T{} / T{} : T::from_raw(rounded_quotient(total, length));
+  }
+};
+
 enum class End : std::uint8_t { least, greatest };
 
 // The least or the greatest element. NaN goes beyond every number, at either end.
@@ -31631,7 +36034,7 @@ constexpr bool check_product() {
     static_assert(inner_fit, "matmul needs as many columns on the left as rows on the right");
     static_assert(counts_fit || !inner_fit, "matmul needs equal numbers of matrices");
     if constexpr (inner_fit && counts_fit) {
-      if constexpr (check_same_kind<A, B>()) return check_real<ElementOf<A>>();
+      if constexpr (check_same_kind<A, B>()) return check_fractional<ElementOf<A>>();
     }
   }
   return false;
@@ -31655,6 +36058,19 @@ void multiply_stacks(const T* a, Stack left, const T* b, Stack right, T* c) {
     multiply<D, T>(queue, {a + i * rows * depth, rows, depth},
                    {b + i * depth * columns, depth, columns},
                    {c + i * rows * columns, rows, columns});
+  }
+}
+
+template <concepts::Device D, FixedPoint T>
+void multiply_stacks(const T* a, Stack left, const T* b, Stack right, T* c) {
+  if (left.columns == 0) return;
+  for (Index i = 0; i < left.count; ++i) {
+    FixedKernels<D, T>::convolve(Queue<D>::current(),
+                                 {.geometry = one_pixel(left.columns, right.columns),
+                                  .batch = left.rows,
+                                  .x = a + i * left.rows * left.columns,
+                                  .weight = b + i * right.rows * right.columns,
+                                  .y = c + i * left.rows * right.columns});
   }
 }
 
@@ -31709,7 +36125,7 @@ class Page {
   Page(std::span<const Index> extents, Index size) : extents_(extents), elide_(size > most_shown) {}
 
   // The row-major positions of the elements that are shown.
-  LAMINA_COLD std::vector<Index> positions() const {
+  LAMINA_RARE std::vector<Index> positions() const {
     std::vector<Index> positions{0};
     for (const Index extent : extents_) {
       std::vector<Index> deeper;
@@ -31722,7 +36138,7 @@ class Page {
   }
 
   // `cells` has the text of each of those.
-  LAMINA_COLD std::string lay_out(const std::vector<std::string>& cells) {
+  LAMINA_RARE std::string lay_out(const std::vector<std::string>& cells) {
     for (const std::string& cell : cells) width_ = (std::max)(width_, cell.size());
     const std::string* next = cells.data();
     write(0, next);
@@ -31738,7 +36154,7 @@ class Page {
     return elide_ && extent > 2 * edge && i + 1 == edge ? extent - edge : i + 1;
   }
 
-  LAMINA_COLD void write(std::size_t axis, const std::string*& cell) {
+  LAMINA_RARE void write(std::size_t axis, const std::string*& cell) {
     if (axis == extents_.size()) {
       text_.append(width_ - cell->size(), ' ').append(*cell);
       ++cell;
@@ -31758,7 +36174,7 @@ class Page {
   }
 
   // Elements share a line while they fit. Each axis further out adds a line break.
-  LAMINA_COLD void separate(std::size_t axis) {
+  LAMINA_RARE void separate(std::size_t axis) {
     text_ += ',';
     const std::size_t breaks = extents_.size() - 1 - axis;
     const std::size_t used = text_.size() - (text_.rfind('\n') + 1);
@@ -31775,7 +36191,7 @@ class Page {
   std::string text_;
 };
 
-LAMINA_COLD inline std::vector<std::string> as_cells(const std::vector<std::int64_t>& values) {
+LAMINA_RARE std::vector<std::string> as_cells(const std::vector<std::int64_t>& values) {
   std::vector<std::string> cells;
   cells.reserve(values.size());
   for (const std::int64_t value : values) cells.push_back(text(value));
@@ -31783,7 +36199,7 @@ LAMINA_COLD inline std::vector<std::string> as_cells(const std::vector<std::int6
 }
 
 // All in one notation: whole numbers, four decimals, or scientific if those would hide digits.
-LAMINA_COLD inline std::vector<std::string> as_cells(const std::vector<double>& values) {
+LAMINA_RARE std::vector<std::string> as_cells(const std::vector<double>& values) {
   double least = std::numeric_limits<double>::infinity();
   double most = 0;
   bool whole = true;
@@ -31819,7 +36235,7 @@ LAMINA_COLD std::string as_text(const T* data, Index size, std::span<const Index
     while (end < shown.size() && positions[end] == positions[end - 1] + 1) ++end;
     transfer<Cpu, D>(&shown[first], data + positions[first], sizeof(T) * (end - first));
   }
-  using Wide = std::conditional_t<concepts::Scalar<T>, double, std::int64_t>;
+  using Wide = std::conditional_t<ModelScalar<T>, double, std::int64_t>;
   return page.lay_out(as_cells(std::vector<Wide>(shown.begin(), shown.end())));
 }
 
@@ -31887,7 +36303,7 @@ auto reduce_along(const X& x) {
       }
     }
     auto y = allocate<Result>(lines.outer * lines.inner);
-    Reduction<D>::along(Queue<D>::current(), lines, R{}, y.data(), x.data());
+    Reduction<D>::along(queue_for<D, typename R::Result>(), lines, R{}, y.data(), x.data());
     return y;
   } else {
     return Like<X, S, typename R::Result>{};
@@ -31896,7 +36312,8 @@ auto reduce_along(const X& x) {
 
 }  // namespace detail::ops
 
-/// The sum of all elements, added as doubles. That of integers is a `std::int64_t`.
+/// The sum of all elements, added as doubles. That of integers is a `std::int64_t`, and that of
+/// `Fixed` numbers is exact unless it saturates.
 template <concepts::Tensor X>
 auto sum(const X& x) {
   return detail::ops::reduce<detail::ops::Sum<typename X::Element>>(x);
@@ -31908,17 +36325,17 @@ auto sum(const X& x) {
   return detail::ops::reduce_along<detail::ops::Sum<typename X::Element>, Axis>(x);
 }
 
-/// The mean of all elements, which are floats or doubles. That of none is NaN.
+/// The mean of all elements, which are not integers. That of none is NaN, or for `Fixed` 0.
 template <concepts::Tensor X>
 auto mean(const X& x) {
-  detail::ops::check_real<typename X::Element>();
+  detail::ops::check_fractional<typename X::Element>();
   return detail::ops::reduce<detail::ops::Mean<typename X::Element>>(x);
 }
 
 /// The means along an axis.
 template <int Axis, concepts::Tensor X>
 auto mean(const X& x) {
-  detail::ops::check_real<typename X::Element>();
+  detail::ops::check_fractional<typename X::Element>();
   return detail::ops::reduce_along<detail::ops::Mean<typename X::Element>, Axis>(x);
 }
 
@@ -32670,7 +37087,6 @@ class Errand {
 #include <exception>
 #include <numeric>
 #include <span>
-#include <vector>
 
 namespace lamina::detail {
 
@@ -32685,8 +37101,8 @@ struct Portion {
     Index first_sample;  // its place in the batch of all ranks
   };
 
-  std::vector<Piece> pieces;
-  std::vector<Index> numbers;  // of the samples in their data set, if they are from one
+  Vec<Piece> pieces;
+  Vec<Index> numbers;  // of the samples in their data set, if they are from one
 
   // Of reading them. It is thrown inside the step, where the other ranks hear of it.
   std::exception_ptr error{};
@@ -32722,7 +37138,7 @@ struct Portion {
       const Index first = all.begin + mine.begin;
       const Index row = std::ssize(numbers);
       pieces.push_back({.rows = {.begin = row, .end = row + mine.size()}, .first_sample = first});
-      numbers.insert(numbers.end(), batch.begin() + first, batch.begin() + first + mine.size());
+      numbers.append(batch.data() + first, to_size(mine.size()));
     }
   }
 };
@@ -32782,7 +37198,7 @@ class Feed {
   }
 
  private:
-  Load room() const { return {BatcherFor<Data, T>{cutting_.largest_share()}}; }
+  LAMINA_COLD Load room() const { return {BatcherFor<Data, T>{cutting_.largest_share()}}; }
 
   void read(Load& load, Index number) const noexcept {
     load.portion.error = nullptr;
@@ -33066,7 +37482,7 @@ class Partition {
   struct Cohort {
     std::size_t group = 0;
     Index missed = 0;  // updates that went by while they were frozen
-    std::vector<Range> ranges{};
+    Vec<Range> ranges{};
   };
 
   // Returns the pattern's group, which is new if the pattern is.
@@ -33084,7 +37500,7 @@ class Partition {
   }
 
   // `updates` have been made so far.
-  const std::vector<Cohort>& cohorts(const std::shared_ptr<const Program>& program, Index updates) {
+  const Vec<Cohort>& cohorts(const std::shared_ptr<const Program>& program, Index updates) {
     if (stale_ || program != program_) arrange(program, updates);
     return cohorts_;
   }
@@ -33101,7 +37517,7 @@ class Partition {
  private:
   LAMINA_COLD void arrange(const std::shared_ptr<const Program>& program, Index updates) {
     const std::vector<Entry>& entries = program->table.catalogue.entries;
-    const std::vector<std::size_t> ready = gradients_ready(*program);
+    const Vec<std::size_t> ready = gradients_ready(*program);
     missed_.resize(entries.size());
     cohorts_.clear();
     for (std::size_t i = 0; i < entries.size(); ++i) {
@@ -33119,10 +37535,10 @@ class Partition {
   LAMINA_COLD void enrol(const Entry& entry, Index missed) {
     std::size_t group = patterns_.size();
     while (group > 0 && !matches(patterns_[group - 1], entry.name)) --group;
-    auto cohort = std::find_if(cohorts_.begin(), cohorts_.end(), [&](const Cohort& one) {
+    auto* cohort = std::find_if(cohorts_.begin(), cohorts_.end(), [&](const Cohort& one) {
       return one.group == group && one.missed == missed;
     });
-    if (cohort == cohorts_.end()) cohort = cohorts_.insert(cohort, {group, missed});
+    if (cohort == cohorts_.end()) cohort = &cohorts_.push_back({group, missed});
     const auto begin = static_cast<Index>(entry.offset / size_of(entry.type));
     const auto end = begin + static_cast<Index>(aligned(entry.bytes()) / size_of(entry.type));
     if (cohort->ranges.empty() || cohort->ranges.back().end != begin) {
@@ -33132,7 +37548,7 @@ class Partition {
   }
 
   std::vector<std::string> patterns_;  // of the groups from 1 on
-  std::vector<Cohort> cohorts_;
+  Vec<Cohort> cohorts_;
   std::vector<Index> missed_;  // by entry
   std::shared_ptr<const Program> program_;
   Index arranged_at_ = 0;
@@ -33199,7 +37615,7 @@ class Descent {
   void schedule(const std::invocable<O&> auto& adjust) {
     scheduled_.clear();
     for (const auto& own : settings_) {
-      adjust(scheduled_.emplace_back(*own));
+      adjust(scheduled_.push_back(*own));
       validate(scheduled_.back());
     }
   }
@@ -33226,7 +37642,7 @@ class Descent {
     missed() = std::move(missed_by_entry);
   }
 
-  const std::vector<Partition::Cohort>& cohorts() {
+  const Vec<Partition::Cohort>& cohorts() {
     return partition_.cohorts(Access::shared_program(*model_), updates_);
   }
 
@@ -33268,8 +37684,8 @@ class Descent {
   }
 
   M* model_;
-  std::vector<std::unique_ptr<O>> settings_;  // by group; users hold references to them
-  std::vector<O> scheduled_;
+  Vec<std::unique_ptr<O>> settings_;  // by group; users hold references to them
+  Vec<O> scheduled_;
   Partition partition_;
   Tensor<Shape<dynamic>, D, T> state_;
   Index updates_ = 0;
@@ -33422,7 +37838,7 @@ double divisor_of(const LossSums<Count>& total) {
   return 0;
 }
 
-inline Metrics means_of(const LossSum& total) {
+LAMINA_NOINLINE inline Metrics means_of(const LossSum& total) {
   Metrics metrics;
   if (total.weight != 0) metrics.loss = total.sum / total.weight;
   if (total.classified != 0) metrics.accuracy = total.correct / total.classified;
@@ -34141,7 +38557,7 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
   }
 
   // A user's layer may allocate or wait, which a recording cannot.
-  static bool all_built_in(const std::vector<Step>& steps) {
+  static bool all_built_in(const Vec<Step>& steps) {
     return std::all_of(steps.begin(), steps.end(),
                        [](const Step& step) { return step.layer->built_in; });
   }
@@ -34177,7 +38593,7 @@ struct Workshop {
   using Stepper = typename BestStepper<M, L, O, Link>::Type;
   using Total = typename Stepper::Total;
 
-  Workshop(Descent<M, O>& its_descent, L its_loss, const P& policy)
+  LAMINA_COLD Workshop(Descent<M, O>& its_descent, L its_loss, const P& policy)
       : descent(its_descent),
         loss(std::move(its_loss)),
         link(policy, descent.model()),
@@ -34214,7 +38630,7 @@ auto survey(Shop& shop, const Data& data, Index batch_size, const auto& inspect)
   const auto& model = shop.descent.model();
   return over_ranks(shop.link, judge.nothing(), [&] {
     const Range mine = share_of(samples, shop.link.rank(), shop.link.size());
-    std::vector<Index> order(to_size(mine.size()));
+    Vec<Index> order(to_size(mine.size()));
     std::iota(order.begin(), order.end(), mine.begin);
     Feed<Data, typename Shop::Model::Scalar> feed{
         data, {.order = order, .batch_size = batch_size}, shop.errand};
@@ -34659,7 +39075,7 @@ inline long process_number() {
 namespace lamina::detail {
 
 // Makes a folder and those that lead to it. An empty path is the present folder.
-LAMINA_COLD inline void make_log_folder(const std::filesystem::path& folder) {
+LAMINA_RARE void make_log_folder(const std::filesystem::path& folder) {
   std::error_code error;
   if (!folder.empty()) std::filesystem::create_directories(folder, error);
   if (error) fail(path_text(folder), ": cannot make the folder: ", error.message());
@@ -34669,18 +39085,18 @@ LAMINA_COLD inline void make_log_folder(const std::filesystem::path& folder) {
 // and a kill can tear only the last. Every error names the file.
 class LogFile {
  public:
-  LAMINA_COLD explicit LogFile(const std::filesystem::path& path)
+  LAMINA_RARE explicit LogFile(const std::filesystem::path& path)
       : name_(path_text(path)), file_(open_for_appending(path)) {
     if (!file_) refuse();
   }
 
-  LAMINA_COLD void add(std::string_view record) {
+  LAMINA_RARE void add(std::string_view record) {
     const bool taken = std::fwrite(record.data(), 1, record.size(), file()) == record.size();
     if (!taken || std::fflush(file()) != 0) refuse();
   }
 
   // Waits until the records are on the disk.
-  LAMINA_COLD void sync() {
+  LAMINA_RARE void sync() {
     if (!sync_file(file())) refuse();
   }
 
@@ -34691,7 +39107,7 @@ class LogFile {
   }
 
   // No reader would get past a torn record, so nothing may follow one.
-  [[noreturn]] LAMINA_COLD void refuse() {
+  LAMINA_RARE [[noreturn]] void refuse() {
     const std::string cause = system_cause();
     file_.reset();
     fail(name_, ": cannot write it: ", cause);
@@ -34712,7 +39128,7 @@ class RowLog {
 
   // The steps of a trainer that has not resumed have nothing to do with a log that it did not
   // write.
-  LAMINA_COLD void join(const std::filesystem::path& path, const Progress& progress, Past& past) {
+  LAMINA_RARE void join(const std::filesystem::path& path, const Progress& progress, Past& past) {
     make_log_folder(path.parent_path());
     std::error_code error;
     const std::filesystem::path folder = std::filesystem::absolute(path, error).parent_path();
@@ -34728,7 +39144,7 @@ class RowLog {
 
   // The file changes only when there is a row to add. A call of fit that resumes at its end must
   // not drop what later calls have logged.
-  LAMINA_COLD void begin(const std::filesystem::path& path, const Progress& progress) {
+  LAMINA_RARE void begin(const std::filesystem::path& path, const Progress& progress) {
     path_ = path;
     // A signal in an epoch's last step leaves that step's row to the run that resumes.
     const bool row_is_due = progress.batch > 0 && progress.batch == progress.batches;
@@ -34747,7 +39163,7 @@ class RowLog {
     kept_ = is_new ? 0 : bytes_to_keep(content, file);
   }
 
-  LAMINA_COLD void add(const Progress& progress, bool ends_epoch) {
+  LAMINA_RARE void add(const Progress& progress, bool ends_epoch) {
     std::string row = text(progress.total_steps, ',', progress.epoch + 1);
     const Metrics train = ends_epoch ? progress.metrics : Metrics{};
     const Metrics validation = ends_epoch ? progress.validation.value_or(Metrics{}) : Metrics{};
@@ -34771,7 +39187,7 @@ class RowLog {
       "validation_accuracy,validation_top_k_accuracy\n";
 
   // A kill can leave a last line with no end, and a power failure zeros in place of the last rows.
-  LAMINA_COLD std::size_t bytes_to_keep(std::string_view content, const InputFile& file) const {
+  LAMINA_RARE std::size_t bytes_to_keep(std::string_view content, const InputFile& file) const {
     content = content.substr(0, content.find('\0'));
     std::size_t kept = header.size();
     std::size_t start = kept;
@@ -34791,7 +39207,7 @@ class RowLog {
   }
 
   // log.csv becomes log.1.csv, or the first such name that is free.
-  LAMINA_COLD void move_aside(std::error_code& error) const {
+  LAMINA_RARE void move_aside(std::error_code& error) const {
     for (int number = 1;; ++number) {
       std::filesystem::path other = path_.parent_path() / path_.stem();
       other += text('.', number);
@@ -34802,7 +39218,7 @@ class RowLog {
     }
   }
 
-  LAMINA_COLD LogFile& file() {
+  LAMINA_RARE LogFile& file() {
     if (file_) return *file_;
     std::error_code error;
     if (displaces_) move_aside(error);
@@ -35213,6 +39629,74 @@ LAMINA_COLD inline void save_curves(const History& history, const std::filesyste
   add("Top-k accuracy", "%", &Metrics::top_k_accuracy, 100);
   detail::save_charts(charts, path);
 }
+
+}  // namespace lamina
+
+// ---- lamina/train/progress_meter.hpp ----
+
+#include <algorithm>
+#include <chrono>
+#include <string>
+#include <string_view>
+
+namespace lamina {
+
+/// A progress bar on standard error, for work that `fit` does not run. If that is not a terminal,
+/// it prints a plain line every 30 seconds and at the end.
+class ProgressMeter {
+ public:
+  /// For `total` pieces of work. Throws if that is negative.
+  LAMINA_COLD ProgressMeter(std::string_view label, Index total) : label_(label), total_(total) {
+    if (total < 0) detail::fail("ProgressMeter needs a total of 0 or more, not ", total);
+  }
+
+  /// Says that `count` more pieces are done, and finishes at the total. A note is shown until the
+  /// next one. Throws if the count is negative.
+  void advance(Index count = 1, std::string_view note = {}) {
+    if (count < 0) detail::fail("ProgressMeter cannot go back, but got a count of ", count);
+    if (finished_) return;
+    done_ += (std::min)(count, total_ - done_);
+    if (!note.empty()) note_ = note;
+    if (done_ == total_) {
+      finish();
+    } else if (done_ > 0 && line_.due(elapsed())) {
+      draw();
+    }
+  }
+
+  /// Ends the line with how far the work came. Later calls do nothing.
+  void finish() {
+    if (finished_) return;
+    finished_ = true;
+    draw();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  double elapsed() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+
+  LAMINA_COLD void draw() {
+    const double spent = elapsed();
+    const double left =
+        finished_ ? 0 : spent * static_cast<double>(total_ - done_) / static_cast<double>(done_);
+    const std::string tail = detail::text(' ', done_, '/', total_, note_.empty() ? "" : "  ", note_,
+                                          "  ", detail::time_so_far(spent, left, finished_));
+    const int columns = detail::terminal_columns();
+    const bool bar = columns > 0 && total_ > 0;
+    line_.write(bar ? detail::with_bar(detail::text(label_, ' '), done_, total_, tail, columns)
+                    : detail::text(label_, tail),
+                spent, finished_);
+  }
+
+  std::string label_;
+  std::string note_;
+  Index total_;
+  Index done_ = 0;
+  bool finished_ = false;
+  Clock::time_point start_ = Clock::now();
+  detail::StatusLine line_;
+};
 
 }  // namespace lamina
 
@@ -35890,12 +40374,12 @@ class Message {
 
  private:
   Message& key(unsigned field, unsigned wire_type) { return varint(field << 3U | wire_type); }
-  LAMINA_COLD Message& varint(std::uint64_t value) {
+  LAMINA_RARE Message& varint(std::uint64_t value) {
     for (; value >= 0x80; value >>= 7U) bytes_ += static_cast<char>(value | 0x80U);
     bytes_ += static_cast<char>(value);
     return *this;
   }
-  LAMINA_COLD Message& put(std::string_view more) {
+  LAMINA_RARE Message& put(std::string_view more) {
     bytes_ += more;
     return *this;
   }
@@ -35903,28 +40387,26 @@ class Message {
   std::string bytes_;
 };
 
-inline std::uint32_t masked_crc(std::string_view bytes) {
+LAMINA_LAZY std::uint32_t masked_crc(std::string_view bytes) {
   return std::rotr(crc32c(bytes.data(), bytes.size()), 15) + 0xA282EAD8U;
 }
 
-LAMINA_COLD inline std::string record_of(std::string_view payload) {
+LAMINA_RARE std::string record_of(std::string_view payload) {
   const std::uint64_t length = payload.size();
   const std::uint32_t length_check = masked_crc(raw(&length));
   const std::uint32_t payload_check = masked_crc(payload);
   return text(raw(&length), raw(&length_check), payload, raw(&payload_check));
 }
 
-inline double wall_time() {
+LAMINA_LAZY double wall_time() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 // An Event that lacks its content.
-LAMINA_COLD inline Message event_at(Index step) {
-  return Message{}.real(1, wall_time()).integer(2, step);
-}
+LAMINA_RARE Message event_at(Index step) { return Message{}.real(1, wall_time()).integer(2, step); }
 
 // A Summary.Value that lacks its content. One tag that is not UTF-8 would stop the reader.
-LAMINA_COLD inline Message value_named(std::string_view tag) {
+LAMINA_RARE Message value_named(std::string_view tag) {
   if (tag.empty()) fail("a tag for TensorBoard cannot be empty");
   for (std::size_t at = 0, length = 0; at < tag.size(); at += length) {
     length = utf8_length(tag.substr(at));
@@ -35933,7 +40415,7 @@ LAMINA_COLD inline Message value_named(std::string_view tag) {
   return Message{}.string(1, tag);
 }
 
-LAMINA_COLD inline Message message_of(const Histogram& histogram) {
+LAMINA_RARE Message message_of(const Histogram& histogram) {
   return Message{}
       .real(1, histogram.range.low)
       .real(2, histogram.range.high)
@@ -35946,7 +40428,7 @@ LAMINA_COLD inline Message message_of(const Histogram& histogram) {
 
 // Creates an empty file, and the folder if need be. TensorBoard reads files in the order of their
 // names, so the name's time is past every other's, even within a second or if a clock is behind.
-LAMINA_COLD inline std::filesystem::path create_file_in(const std::filesystem::path& folder) {
+LAMINA_RARE std::filesystem::path create_file_in(const std::filesystem::path& folder) {
   constexpr std::string_view prefix = "events.out.tfevents.";
   constexpr std::size_t digits = 10;
   if (folder.empty()) fail("a log for TensorBoard needs a directory");
@@ -35990,7 +40472,7 @@ struct SummaryOptions {
 class SummaryWriter {
  public:
   /// Makes the folder if need be.
-  LAMINA_COLD explicit SummaryWriter(const std::filesystem::path& directory,
+  LAMINA_RARE explicit SummaryWriter(const std::filesystem::path& directory,
                                      const SummaryOptions& options = {})
       : file_(detail::events::create_file_in(directory)) {
     write(detail::events::event_at(0).string(3, "brain.Event:2"));
@@ -36044,7 +40526,7 @@ class BoardLog {
 
   // The file is made only when there is something to log. A call of fit that resumes at its end
   // must not hide what later calls have logged.
-  LAMINA_COLD void begin(const std::filesystem::path& directory, const Progress& progress) {
+  LAMINA_RARE void begin(const std::filesystem::path& directory, const Progress& progress) {
     make_log_folder(directory);
     directory_ = directory;
     steps_before_ = progress.total_steps;
@@ -36056,12 +40538,12 @@ class BoardLog {
   // Whether the last step was taken before the run resumed.
   bool is_restored(const Progress& progress) const { return progress.total_steps == steps_before_; }
 
-  LAMINA_COLD void add_step(const Progress& progress) {
+  LAMINA_RARE void add_step(const Progress& progress) {
     writer().add_scalar("batch/loss", progress.loss, progress.total_steps);
     writer().add_scalar("batch/lr", progress.lr, progress.total_steps);
   }
 
-  LAMINA_COLD void add_metrics(std::string_view set, const Metrics& metrics, Index step) {
+  LAMINA_RARE void add_metrics(std::string_view set, const Metrics& metrics, Index step) {
     const auto add = [&](std::string_view name, double value) {
       if (!std::isnan(value)) writer().add_scalar(text(set, '/', name), value, step);
     };
@@ -36087,11 +40569,11 @@ class BoardLog {
   }
 
  private:
-  LAMINA_COLD SummaryWriter& writer() {
+  LAMINA_RARE SummaryWriter& writer() {
     return writer_ ? *writer_ : writer_.emplace(directory_, SummaryOptions{first_step_});
   }
 
-  LAMINA_COLD void add_tensors(std::string_view group, std::span<const NamedTensor> tensors) {
+  LAMINA_RARE void add_tensors(std::string_view group, std::span<const NamedTensor> tensors) {
     for (const NamedTensor& tensor : tensors) {
       if (tensor.type == DType::f32) add_tensor<float>(group, tensor);
       if (tensor.type == DType::f64) add_tensor<double>(group, tensor);
@@ -36172,11 +40654,95 @@ struct TensorBoard {
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <span>
 #include <string>
 #include <tuple>
 #include <utility>
 #include <vector>
+
+// ---- lamina/train/choice.hpp ----
+
+// Schedules and callbacks that are chosen at run time, as a std::optional or a std::variant.
+
+#include <cstddef>
+#include <optional>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <variant>
+
+namespace lamina::detail {
+
+template <class E, class O>
+concept Hooked = concepts::Callback<E> || concepts::Schedule<E, O>;
+
+// How many schedules and callbacks E is a choice of. It is 0 for anything else.
+template <class E, class O>
+inline constexpr std::size_t choices_in = 0;
+template <class E, class O>
+  requires Hooked<E, O>
+inline constexpr std::size_t choices_in<std::optional<E>, O> = 1;
+template <class... E, class O>
+  requires(Hooked<E, O> && ...)
+inline constexpr std::size_t choices_in<std::variant<E...>, O> = sizeof...(E);
+
+template <class E, class O>
+concept FitExtra = Hooked<E, O> || Validates<E> || (choices_in<std::remove_cvref_t<E>, O> > 0) ||
+                   std::same_as<std::remove_cvref_t<E>, Checkpoint>;
+
+// Null unless that alternative is the chosen one.
+template <std::size_t Alternative>
+auto* if_chosen(auto& choice) {
+  if constexpr (requires { choice.has_value(); }) {
+    return choice ? &*choice : nullptr;
+  } else {
+    return std::get_if<Alternative>(&choice);
+  }
+}
+
+// An argument of `fit` during one run. A choice acts exactly as what it holds, so a checkpoint
+// cannot tell them apart.
+template <class Extra, concepts::Optimizer O,
+          class = std::make_index_sequence<choices_in<std::remove_const_t<Extra>, O>>>
+class Enlisted;
+
+template <class Extra, concepts::Optimizer O>
+class Enlisted<Extra, O, std::index_sequence<>> {
+ public:
+  explicit Enlisted(Extra& extra) : running_(extra) {}
+
+  void visit(const auto& visitor) { visitor(running_); }
+
+ private:
+  Running<Extra, O> running_;
+};
+
+template <class Choice, concepts::Optimizer O, std::size_t... Each>
+class Enlisted<Choice, O, std::index_sequence<Each...>> {
+ public:
+  explicit Enlisted(Choice& choice) {
+    const auto start = [](auto& running, auto* extra) {
+      if (extra != nullptr) running.emplace(*extra);
+    };
+    (start(std::get<Each>(running_), if_chosen<Each>(choice)), ...);
+  }
+
+  void visit(const auto& visitor) {
+    const auto one = [&](auto& running) {
+      if (running) visitor(*running);
+    };
+    (one(std::get<Each>(running_)), ...);
+  }
+
+ private:
+  template <std::size_t Alternative>
+  using Held = std::remove_pointer_t<decltype(if_chosen<Alternative>(std::declval<Choice&>()))>;
+
+  std::tuple<std::optional<Running<Held<Each>, O>>...> running_;
+};
+
+}  // namespace lamina::detail
 
 // ---- lamina/train/keeper.hpp ----
 
@@ -36316,14 +40882,14 @@ class CheckpointFolder {
 
   explicit CheckpointFolder(Path folder) : folder_(std::move(folder)) {}
 
-  LAMINA_COLD Path file_of(Index step) const {
+  LAMINA_RARE Path file_of(Index step) const {
     const std::string digits = text(step);
     const std::string zeros(9 - (std::min)(digits.size(), std::size_t{9}), '0');
     return folder_ / (step == best ? text("best", ending) : text("step-", zeros, digits, ending));
   }
 
   // Makes the folder, and removes what a killed save left. Throws now if it cannot be written.
-  LAMINA_COLD void open(bool with_best) const {
+  LAMINA_RARE void open(bool with_best) const {
     std::error_code error;
     std::filesystem::create_directories(folder_, error);
     if (error) fail(path_text(folder_), ": cannot make the folder: ", error.message());
@@ -36342,7 +40908,7 @@ class CheckpointFolder {
 
   // Returns its path, which is empty if there is no checkpoint. Throws if there are some, but none
   // is whole.
-  LAMINA_COLD Path read_newest(Record& record) {
+  LAMINA_RARE Path read_newest(Record& record) {
     for (const Index step : steps()) {
       if (step == best && !is_ours(file_of(best))) continue;
       try {
@@ -36365,7 +40931,7 @@ class CheckpointFolder {
   }
 
   // A file that was passed over is kept under another name.
-  LAMINA_COLD void write(Index step, Record& record) {
+  LAMINA_RARE void write(Index step, Record& record) {
     const Path file = file_of(step);
     std::error_code error;
     const bool foreign = std::filesystem::exists(file, error) && !is_ours(file);
@@ -36379,7 +40945,7 @@ class CheckpointFolder {
   }
 
   // Keeps `newest` and those before it, up to this count and, if it is not 0, these bytes in all.
-  LAMINA_COLD void prune(Index newest, Index count, std::uintmax_t bytes) const {
+  LAMINA_RARE void prune(Index newest, Index count, std::uintmax_t bytes) const {
     Index seen = 0;
     std::uintmax_t total = 0;
     std::error_code error;
@@ -36394,7 +40960,7 @@ class CheckpointFolder {
   }
 
  private:
-  LAMINA_COLD std::vector<std::string> names() const {
+  LAMINA_RARE std::vector<std::string> names() const {
     std::vector<std::string> found;
     std::error_code error;
     for (std::filesystem::directory_iterator entry{folder_, error}, end; !error && entry != end;
@@ -36406,7 +40972,7 @@ class CheckpointFolder {
     return found;
   }
 
-  LAMINA_COLD std::optional<Index> step_of(std::string_view name) const {
+  LAMINA_RARE std::optional<Index> step_of(std::string_view name) const {
     Index step = best;
     if (name.starts_with("step-"))
       std::from_chars(name.data() + 5, name.data() + name.size(), step);
@@ -36415,7 +40981,7 @@ class CheckpointFolder {
   }
 
   // The newest first, and the best last.
-  LAMINA_COLD std::vector<Index> steps() const {
+  LAMINA_RARE std::vector<Index> steps() const {
     std::vector<Index> found;
     for (const std::string& name : names()) {
       if (const std::optional<Index> step = step_of(name)) found.push_back(*step);
@@ -36424,14 +40990,14 @@ class CheckpointFolder {
     return found;
   }
 
-  LAMINA_COLD static bool is_ours(const Path& file) {
+  LAMINA_RARE static bool is_ours(const Path& file) {
     std::string start(160, ' ');
     const FileHandle handle = open_for_reading(file);
     return handle && std::fread(start.data(), 1, start.size(), handle.get()) == start.size() &&
            start.find(text('"', checkpoint_key, '"')) != std::string::npos;
   }
 
-  LAMINA_COLD static Record read(const Path& path) {
+  LAMINA_RARE static Record read(const Path& path) {
     const SafeTensorsReader file{path};
     if (!file.metadata().contains(text(checkpoint_key)) || !has_seal(file.metadata())) {
       fail(file.name(), ": it is not a checkpoint");
@@ -36548,8 +41114,8 @@ void describe_descent(const RecordWriter& keep, Descent<M, O>& descent) {
 
 // Throws at the first setting that differs. One that only this program has is from a later release,
 // unless it is a layer.
-LAMINA_COLD inline void compare_settings(const Metadata& saved, const Metadata& ours,
-                                         std::string_view prefix) {
+LAMINA_RARE void compare_settings(const Metadata& saved, const Metadata& ours,
+                                  std::string_view prefix) {
   const auto compare = [&](const std::string& key) {
     if (!key.starts_with(prefix)) return;
     const std::string_view name = std::string_view{key}.substr(prefix.size());
@@ -36568,7 +41134,7 @@ LAMINA_COLD inline void compare_settings(const Metadata& saved, const Metadata& 
 
 // Layers' options are known only as the compiler spells their types, so another compiler's are
 // under other keys, and are not compared.
-LAMINA_COLD inline void describe_options(const RecordWriter& keep, const Table& table) {
+LAMINA_RARE void describe_options(const RecordWriter& keep, const Table& table) {
   for (const Step& step : table.steps) {
     std::string type{step.layer->spelling};
     if (!step.layer->built_in || type.find("detail::Bound") != std::string::npos) continue;
@@ -36627,7 +41193,7 @@ struct Settings {
     return lines_of(record);
   }
 
-  LAMINA_COLD static std::string lines_of(const Record& record) {
+  LAMINA_RARE static std::string lines_of(const Record& record) {
     std::string lines;
     for (const auto& [key, value] : record.notes) lines += text(key, " = ", value, '\n');
     return lines;
@@ -36766,7 +41332,7 @@ class Keeper {
   }
 
   // That all ranks must have in common.
-  std::string terms() const {
+  LAMINA_RARE std::string terms() const {
     return text("a Checkpoint with every_steps = ", plan_.every_steps,
                 ", keep_best = ", spelling(plan_.keep_best),
                 " and monitor = ", spelling(plan_.monitor));
@@ -36948,7 +41514,7 @@ struct Tally {
 };
 
 // The progress before the first step. Throws if the options allow no run.
-inline Progress start_of_fit(Index samples, const FitOptions& options, int rank) {
+LAMINA_COLD inline Progress start_of_fit(Index samples, const FitOptions& options, int rank) {
   check_run("fit", samples, options.batch_size);
   check_micro_batches(options.micro_batches);
   if (options.epochs < 0) fail("fit needs 0 or more epochs, not ", options.epochs);
@@ -36957,6 +41523,10 @@ inline Progress start_of_fit(Index samples, const FitOptions& options, int rank)
   if (batches == 0) {
     fail("with drop_last, ", samples, " samples make no batch of ", options.batch_size);
   }
+  const Index most = (std::numeric_limits<Index>::max)() / batches;
+  if (options.epochs > most) {
+    fail("fit can count the steps of at most ", most, " epochs, not ", options.epochs);
+  }
   return {.epochs = options.epochs,
           .steps = options.epochs * batches,
           .batches = batches,
@@ -36964,7 +41534,7 @@ inline Progress start_of_fit(Index samples, const FitOptions& options, int rank)
 }
 
 template <class Shop, concepts::Dataset Data, class... Extras>
-class Fit final : public Run {
+class Fit {
   using O = typename Shop::Optimizer;
   using Total = typename Shop::Total;
   using Outcome = typename Shop::Stepper::Outcome;
@@ -36974,7 +41544,7 @@ class Fit final : public Run {
                 "fit takes one Checkpoint and one Validation at most");
 
  public:
-  Fit(Shop& shop, const Data& data, const FitOptions& options, Extras&... extras)
+  LAMINA_COLD Fit(Shop& shop, const Data& data, const FitOptions& options, Extras&... extras)
       : shop_(shop),
         options_(options),
         progress_(start(shop, static_cast<Index>(data.size()), options)),
@@ -37017,14 +41587,15 @@ class Fit final : public Run {
     return std::move(history_);
   }
 
-  void stop(bool for_good) override {
+  // What Run lists.
+  void stop(bool for_good) {
     stopped_ = true;
     ended_ = ended_ || for_good;
   }
-  Past& past() override { return shop_.past; }
-  std::vector<NamedTensor> weights() const override { return weights_of(model()); }
-  std::vector<NamedTensor> gradients() const override { return gradients_of(model()); }
-  void set_weights(const std::vector<NamedTensor>& tensors) override {
+  Past& past() { return shop_.past; }
+  std::vector<NamedTensor> weights() const { return weights_of(model()); }
+  std::vector<NamedTensor> gradients() const { return gradients_of(model()); }
+  void set_weights(const std::vector<NamedTensor>& tensors) {
     detail::set_weights(model(), tensors);
   }
 
@@ -37043,7 +41614,7 @@ class Fit final : public Run {
   auto& model() const { return shop_.descent.model(); }
 
   void each(const auto& visit) {
-    std::apply([&](auto&... extra) { (visit(extra), ...); }, extras_);
+    std::apply([&](auto&... slot) { (slot.visit(visit), ...); }, extras_);
   }
 
   // The same for callbacks. What one throws waits until the other ranks can be told.
@@ -37052,7 +41623,7 @@ class Fit final : public Run {
   }
 
   // A stop, a signal or a callback's error on any rank ends the run on all, after the same step.
-  void agree() {
+  LAMINA_NOINLINE void agree() {
     std::array<double, 4> votes{stopped_ ? 1.0 : 0.0, ended_ ? 1.0 : 0.0};
     keeper_.vote(std::span{votes}.template last<2>());
     shop_.link.sum(votes, hooks_.error());
@@ -37086,7 +41657,7 @@ class Fit final : public Run {
     tell([&](auto& extra) { extra.end_step(progress_, *this); });
   }
 
-  void show_tally() {
+  LAMINA_NOINLINE void show_tally() {
     progress_.metrics = means_of(tally_.total);
     progress_.loss = means_of(tally_.last).loss;
   }
@@ -37125,7 +41696,7 @@ class Fit final : public Run {
     show_tally();
   }
 
-  void end_epoch() {
+  LAMINA_NOINLINE void end_epoch() {
     history_.train.push_back(progress_.metrics);
     each([&](auto& extra) {
       extra.validate([&](const auto& data, const EvaluateOptions& options) {
@@ -37146,11 +41717,11 @@ class Fit final : public Run {
   FitOptions options_;
   Progress progress_;
   History history_;
-  std::vector<Index> order_;
+  Vec<Index> order_;
   Cutting cutting_;
   Feed<Data, typename Shop::Model::Scalar> feed_;
   KeeperFor<Extras...> keeper_;  // it outlives the callbacks' state, since it may end the process
-  std::tuple<Running<Extras, O>...> extras_;
+  std::tuple<Enlisted<Extras, O>...> extras_;
   Tally<Outcome, Total> tally_;
   bool fresh_ = true;  // no loss of this epoch has been read by this process
   bool stopped_ = false;
@@ -37196,6 +41767,22 @@ class Tunable {
   Descent<M, O> descent_;
 };
 
+// Stands in for a Trainer or an Updater of a model that only predicts. It takes any call, so that
+// there is only the one error.
+template <concepts::Model M>
+struct Untrainable {
+  Untrainable(M& /*model*/, const auto&... /*rest*/) { check_trainable<typename M::Scalar>(); }
+
+  void update() {}
+  float step(const auto& /*x*/, const auto& /*y*/, const StepOptions& /*options*/ = {}) {
+    return 0;
+  }
+  History fit(const auto& /*data*/, const FitOptions& /*options*/ = {}, auto&&... /*extras*/) {
+    return {};
+  }
+  Metrics evaluate(const auto& /*data*/, const EvaluateOptions& /*options*/ = {}) { return {}; }
+};
+
 }  // namespace detail
 
 /// An optimiser and its state, for a loop that runs `forward` and `backward` itself. The model must
@@ -37213,6 +41800,13 @@ class Updater : public detail::Tunable<M, O> {
     this->descent_.schedule();
     this->descent_.update(1);
   }
+};
+
+template <concepts::Model M, concepts::Optimizer O>
+  requires detail::FixedPoint<typename M::Scalar>
+class Updater<M, O> : public detail::Untrainable<M> {
+ public:
+  using detail::Untrainable<M>::Untrainable;
 };
 
 }  // namespace lamina
@@ -37234,6 +41828,13 @@ class StepResult {
 
 }  // namespace detail
 
+/// How many steps `fit` takes over this data set, for placing a schedule's milestones. Throws if
+/// `fit` would refuse the options, or an empty data set.
+template <concepts::Dataset Data>
+Index count_steps(const Data& data, const FitOptions& options) {
+  return detail::start_of_fit(static_cast<Index>(data.size()), options, /*rank=*/0).steps;
+}
+
 /// Trains a model, which must outlive it. It owns the optimiser's state. A step that throws leaves
 /// that state and the model's parameters, statistics and random counter as they were.
 template <concepts::Model M, detail::Objective L, concepts::Optimizer O,
@@ -37251,7 +41852,7 @@ class Trainer : public detail::Tunable<M, O> {
 
  public:
   /// Throws if the settings of the loss or the optimiser are invalid.
-  Trainer(M& model, const L& loss, O optimizer, const P& policy = {})
+  LAMINA_COLD Trainer(M& model, const L& loss, O optimizer, const P& policy = {})
       : detail::Tunable<M, O>(model, std::move(optimizer)), shop_(descent_, loss, policy) {
     if constexpr (!std::same_as<P, SingleProcess>) {
       shop_.link.align({});
@@ -37279,8 +41880,9 @@ class Trainer : public detail::Tunable<M, O> {
     return detail::StepResult<T, Outcome>{std::move(outcome)};
   }
 
-  /// Trains on a whole data set, with any schedules and callbacks. Schedules last for this call
-  /// only. Throws as `step` does, and if the data set is empty or an option is out of range.
+  /// Trains on a whole data set, with any schedules and callbacks; one that is chosen at run time
+  /// may come in a `std::optional` or a `std::variant`. Schedules last for this call only. Throws
+  /// as `step` does, and if the data set is empty or an option is out of range.
   template <concepts::Dataset Data, detail::FitExtra<O>... Extras>
   History fit(const Data& data, const FitOptions& options = {}, Extras&&... extras) {
     if constexpr (!detail::is_refused<M> && detail::holds(Verdict<Data>{})) {
@@ -37319,6 +41921,13 @@ class Trainer : public detail::Tunable<M, O> {
  private:
   Shop shop_;
   detail::Portion portion_;
+};
+
+template <concepts::Model M, detail::Objective L, concepts::Optimizer O, detail::Distribution<M> P>
+  requires detail::FixedPoint<typename M::Scalar>
+class Trainer<M, L, O, P> : public detail::Untrainable<M> {
+ public:
+  using detail::Untrainable<M>::Untrainable;
 };
 
 }  // namespace lamina
@@ -37426,9 +42035,9 @@ struct Bucket {
 
 // In the order that they are ready, which is the same on every rank. A bucket takes neighbouring
 // tensors until it has `bytes`, and is cut evenly if one of them makes it several times that.
-LAMINA_COLD inline std::vector<Bucket> buckets_of(const Program& program, std::size_t bytes) {
+LAMINA_RARE std::vector<Bucket> buckets_of(const Program& program, std::size_t bytes) {
   const std::vector<Entry>& entries = program.table.catalogue.entries;
-  const std::vector<std::size_t> ready = gradients_ready(program);
+  const Vec<std::size_t> ready = gradients_ready(program);
   const std::size_t width = size_of(program.table.scalar);
   const auto full = static_cast<Index>((std::max)(bytes, alignment) / width);
   std::vector<Bucket> buckets;
