@@ -86,9 +86,8 @@ Splits<Windows> split_text(const std::string& text) {
     }
     if (part.size() == 0) throw Error("the text is too short or too repetitive to hold any out");
     const auto added = phrases(part.text);
-    const auto middle = seen.insert(seen.end(), added.begin(), added.end());
-    std::sort(middle, seen.end());
-    std::inplace_merge(seen.begin(), middle, seen.end());
+    seen.insert(seen.end(), added.begin(), added.end());
+    std::ranges::sort(seen);
     return part;
   };
   return {.train = take({0, 1, 2, 3, 5, 6, 7, 8}), .validation = take({4}), .test = take({9})};

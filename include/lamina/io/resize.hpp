@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "lamina/core/element.hpp"
+#include "lamina/core/platform/compiler.hpp"
 #include "lamina/core/shape.hpp"
 
 namespace lamina {
