@@ -9568,8 +9568,13 @@ struct TileRow {
   Index length;
   Index side;
   Index gap;
+  Index count;
 
-  Index count = length / (side * gap) * gap + (std::min)(length % (side * gap), gap);
+  constexpr explicit TileRow(const Slide& slide)
+      : length(slide.out()),
+        side(points + 1 - slide.kernel),
+        gap(slide.dilation),
+        count(length / (side * gap) * gap + (std::min)(length % (side * gap), gap)) {}
 
   // A tile's first output.
   Index start(Index tile) const {
@@ -9586,15 +9591,22 @@ struct Corner {
 // Tiles are numbered row by row through the whole batch.
 struct Tiling {
   Geometry g;
+  TileRow y;
+  TileRow x;
+  Index down;
+  Index across;
+  Index per_sample;
+  Index row_size;  // room for a row of the input or of the output
 
-  TileRow y{g.y.out(), points + 1 - g.y.kernel, g.y.dilation};
-  TileRow x{g.x.out(), y.side, g.x.dilation};
-  Index down = y.count;
-  Index across = x.count;
-  Index per_sample = down * across;
-  // Room for a row of the input or of the output.
-  Index row_size =
-      round_up((std::max)(g.x.in * g.in_channels, x.length* g.out_channels), alignment);
+  constexpr explicit Tiling(const Geometry& geometry)
+      : g(geometry),
+        y(g.y),
+        x(g.x),
+        down(y.count),
+        across(x.count),
+        per_sample(down * across),
+        row_size(
+            round_up((std::max)(g.x.in * g.in_channels, x.length * g.out_channels), alignment)) {}
 
   Corner corner(Index tile) const {
     return {tile / per_sample, tile / across % down, tile % across};
