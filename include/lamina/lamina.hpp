@@ -8,7 +8,6 @@
 #include "lamina/data/subset.hpp"
 #include "lamina/data/tensor_dataset.hpp"
 #include "lamina/distributed/sweep.hpp"
-#include "lamina/io/image_grid.hpp"
 #include "lamina/io/io.hpp"
 #include "lamina/layers/layers.hpp"
 #include "lamina/losses/losses.hpp"

@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "lamina/data/tensor_dataset.hpp"
-#include "lamina/io/image_grid.hpp"
+#include "lamina/io/pictures/image_grid.hpp"
 #include "lamina/layers/linear.hpp"
 #include "lamina/losses/cross_entropy.hpp"
 #include "lamina/model/model.hpp"

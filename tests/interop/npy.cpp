@@ -1,6 +1,6 @@
 // For check_npy.py: loads npy files as tensors of each type, and saves those again.
 // usage: npy (TYPE RANK FROM TO)...
-#include "lamina/io/npy.hpp"
+#include "lamina/io/numpy/npy.hpp"
 
 #include <cstdint>
 #include <iostream>

@@ -1,4 +1,4 @@
-#include "lamina/io/cifar.hpp"
+#include "lamina/io/images/cifar.hpp"
 
 #include <cstdint>
 #include <filesystem>

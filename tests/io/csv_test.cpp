@@ -1,4 +1,4 @@
-#include "lamina/io/csv.hpp"
+#include "lamina/io/csv/csv.hpp"
 
 #include <cstdint>
 #include <string>

@@ -1,4 +1,4 @@
-#include "lamina/io/csv_text.hpp"
+#include "lamina/io/csv/csv_text.hpp"
 
 #include <string>
 #include <string_view>

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lamina/io/event_file.hpp"
+#include "lamina/io/tensorboard/event_file.hpp"
 #include "support/catch.hpp"
 #include "support/scratch.hpp"
 

@@ -6,7 +6,7 @@
 
 #include "io/sample_files.hpp"
 #include "io/sample_images.hpp"
-#include "lamina/io/image_folder.hpp"
+#include "lamina/io/images/image_folder.hpp"
 #include "support/catch.hpp"
 
 namespace image_test {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "io/sample_files.hpp"
-#include "lamina/io/mnist.hpp"
+#include "lamina/io/images/mnist.hpp"
 #include "lamina/io/safetensors_file.hpp"
 #include "support/catch.hpp"
 

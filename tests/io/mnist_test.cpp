@@ -1,4 +1,4 @@
-#include "lamina/io/mnist.hpp"
+#include "lamina/io/images/mnist.hpp"
 
 #include <array>
 #include <cstdint>

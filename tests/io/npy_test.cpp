@@ -1,4 +1,4 @@
-#include "lamina/io/npy.hpp"
+#include "lamina/io/numpy/npy.hpp"
 
 #include <cstdint>
 #include <limits>

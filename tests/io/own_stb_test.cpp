@@ -1,7 +1,7 @@
 // A program that has its own stb_image, with other settings, in a file that includes Lamina too.
 #include "io/sample_files.hpp"
 #include "io/sample_images.hpp"
-#include "lamina/io/image_file.hpp"
+#include "lamina/io/images/image_file.hpp"
 #include "support/catch.hpp"
 
 #if defined(LAMINA_WITH_STB) && __has_include(<stb/stb_image.h>)

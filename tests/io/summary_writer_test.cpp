@@ -1,4 +1,4 @@
-#include "lamina/io/summary_writer.hpp"
+#include "lamina/io/tensorboard/summary_writer.hpp"
 
 #include <limits>
 #include <numeric>

@@ -1,4 +1,4 @@
-#include "lamina/io/text_file.hpp"
+#include "lamina/io/file/text_file.hpp"
 
 #include <string_view>
 

@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "lamina/distributed/sweep_sheet.hpp"
-#include "lamina/io/atomic_file.hpp"
-#include "lamina/io/input_file.hpp"
+#include "lamina/io/file/atomic_file.hpp"
+#include "lamina/io/file/input_file.hpp"
 #include "lamina/train/progress_bar.hpp"
 
 namespace lamina {

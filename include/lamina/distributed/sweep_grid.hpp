@@ -10,7 +10,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "lamina/io/csv_text.hpp"
+#include "lamina/io/csv/csv_text.hpp"
 #include "lamina/io/messages.hpp"
 
 namespace lamina {

@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "lamina/distributed/sweep_grid.hpp"
-#include "lamina/io/utf8.hpp"
+#include "lamina/io/file/utf8.hpp"
 
 namespace lamina::detail {
 

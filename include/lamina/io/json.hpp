@@ -12,8 +12,8 @@
 
 #include "lamina/core/error.hpp"
 #include "lamina/core/shape.hpp"
+#include "lamina/io/file/utf8.hpp"
 #include "lamina/io/messages.hpp"
-#include "lamina/io/utf8.hpp"
 
 namespace lamina::detail {
 

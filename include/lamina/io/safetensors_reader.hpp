@@ -11,7 +11,7 @@
 
 #include "lamina/core/element.hpp"
 #include "lamina/core/storage.hpp"
-#include "lamina/io/input_file.hpp"
+#include "lamina/io/file/input_file.hpp"
 #include "lamina/io/messages.hpp"
 #include "lamina/io/safetensors_header.hpp"
 #include "lamina/io/seal.hpp"

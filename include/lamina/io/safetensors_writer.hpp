@@ -10,8 +10,8 @@
 
 #include "lamina/core/element.hpp"
 #include "lamina/core/storage.hpp"
-#include "lamina/io/atomic_file.hpp"
-#include "lamina/io/crc32c.hpp"
+#include "lamina/io/file/atomic_file.hpp"
+#include "lamina/io/file/crc32c.hpp"
 #include "lamina/io/json.hpp"
 #include "lamina/io/safetensors_header.hpp"
 #include "lamina/io/seal.hpp"

@@ -11,7 +11,7 @@
 #include <string_view>
 
 #include "lamina/core/error.hpp"
-#include "lamina/io/crc32c.hpp"
+#include "lamina/io/file/crc32c.hpp"
 #include "lamina/io/json.hpp"
 #include "lamina/io/messages.hpp"
 #include "lamina/io/safetensors_header.hpp"

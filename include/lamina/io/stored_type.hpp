@@ -12,7 +12,7 @@
 
 #include "lamina/core/element.hpp"
 #include "lamina/core/error.hpp"
-#include "lamina/io/bytes.hpp"
+#include "lamina/io/file/bytes.hpp"
 
 namespace lamina::detail {
 

@@ -9,9 +9,9 @@
 #include <string_view>
 #include <system_error>
 
-#include "lamina/io/atomic_file.hpp"
-#include "lamina/io/input_file.hpp"
-#include "lamina/io/log_file.hpp"
+#include "lamina/io/file/atomic_file.hpp"
+#include "lamina/io/file/input_file.hpp"
+#include "lamina/io/file/log_file.hpp"
 #include "lamina/train/callback.hpp"
 #include "lamina/train/progress.hpp"
 

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "lamina/io/chart.hpp"
+#include "lamina/io/pictures/chart.hpp"
 #include "lamina/train/progress.hpp"
 
 namespace lamina {

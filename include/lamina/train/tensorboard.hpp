@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "lamina/io/safetensors_writer.hpp"
-#include "lamina/io/summary_writer.hpp"
+#include "lamina/io/tensorboard/summary_writer.hpp"
 #include "lamina/train/progress.hpp"
 
 namespace lamina {

@@ -17,9 +17,9 @@
 #include <vector>
 
 #include "lamina/core/tensor.hpp"
-#include "lamina/io/atomic_file.hpp"
-#include "lamina/io/input_file.hpp"
-#include "lamina/io/npy_header.hpp"
+#include "lamina/io/file/atomic_file.hpp"
+#include "lamina/io/file/input_file.hpp"
+#include "lamina/io/numpy/npy_header.hpp"
 #include "lamina/io/safetensors_file.hpp"
 #include "lamina/io/stored_type.hpp"
 

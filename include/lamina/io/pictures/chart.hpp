@@ -10,9 +10,9 @@
 #include <string_view>
 #include <vector>
 
-#include "lamina/io/atomic_file.hpp"
-#include "lamina/io/axis.hpp"
-#include "lamina/io/utf8.hpp"
+#include "lamina/io/file/atomic_file.hpp"
+#include "lamina/io/file/utf8.hpp"
+#include "lamina/io/pictures/axis.hpp"
 
 namespace lamina {
 

@@ -9,7 +9,7 @@
 #include <memory>
 
 #include "lamina/core/error.hpp"
-#include "lamina/io/input_file.hpp"
+#include "lamina/io/file/input_file.hpp"
 
 #if defined(LAMINA_WITH_ZLIB)
 #include <zlib.h>

@@ -11,8 +11,8 @@
 
 #include "lamina/data/dataset.hpp"
 #include "lamina/io/class_numbers.hpp"
-#include "lamina/io/image_file.hpp"
-#include "lamina/io/text_file.hpp"
+#include "lamina/io/file/text_file.hpp"
+#include "lamina/io/images/image_file.hpp"
 
 namespace lamina {
 

@@ -9,9 +9,9 @@
 #include <string>
 
 #include "lamina/core/tensor.hpp"
-#include "lamina/io/atomic_file.hpp"
-#include "lamina/io/finite_range.hpp"
-#include "lamina/io/png_writer.hpp"
+#include "lamina/io/file/atomic_file.hpp"
+#include "lamina/io/pictures/finite_range.hpp"
+#include "lamina/io/pictures/png_writer.hpp"
 
 namespace lamina {
 

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "lamina/core/tensor.hpp"
-#include "lamina/io/event_file.hpp"
+#include "lamina/io/tensorboard/event_file.hpp"
 
 namespace lamina {
 

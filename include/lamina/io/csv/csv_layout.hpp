@@ -10,8 +10,8 @@
 
 #include "lamina/core/error.hpp"
 #include "lamina/io/class_numbers.hpp"
-#include "lamina/io/csv_options.hpp"
-#include "lamina/io/csv_rows.hpp"
+#include "lamina/io/csv/csv_options.hpp"
+#include "lamina/io/csv/csv_rows.hpp"
 
 namespace lamina::detail {
 

@@ -14,12 +14,12 @@
 #include <vector>
 
 #include "lamina/data/dataset.hpp"
-#include "lamina/io/csv_classes.hpp"
-#include "lamina/io/csv_layout.hpp"
-#include "lamina/io/csv_options.hpp"
-#include "lamina/io/csv_rows.hpp"
-#include "lamina/io/csv_totals.hpp"
-#include "lamina/io/text_file.hpp"
+#include "lamina/io/csv/csv_classes.hpp"
+#include "lamina/io/csv/csv_layout.hpp"
+#include "lamina/io/csv/csv_options.hpp"
+#include "lamina/io/csv/csv_rows.hpp"
+#include "lamina/io/csv/csv_totals.hpp"
+#include "lamina/io/file/text_file.hpp"
 
 namespace lamina {
 namespace detail {

@@ -12,8 +12,8 @@
 
 #include "lamina/core/error.hpp"
 #include "lamina/io/class_numbers.hpp"
-#include "lamina/io/csv_layout.hpp"
-#include "lamina/io/csv_rows.hpp"
+#include "lamina/io/csv/csv_layout.hpp"
+#include "lamina/io/csv/csv_rows.hpp"
 
 namespace lamina::detail {
 

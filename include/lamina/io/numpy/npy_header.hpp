@@ -15,7 +15,7 @@
 
 #include "lamina/core/error.hpp"
 #include "lamina/core/shape.hpp"
-#include "lamina/io/input_file.hpp"
+#include "lamina/io/file/input_file.hpp"
 #include "lamina/io/messages.hpp"
 
 namespace lamina::detail {

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "lamina/core/error.hpp"
-#include "lamina/io/csv_layout.hpp"
-#include "lamina/io/csv_rows.hpp"
+#include "lamina/io/csv/csv_layout.hpp"
+#include "lamina/io/csv/csv_rows.hpp"
 
 namespace lamina::detail {
 

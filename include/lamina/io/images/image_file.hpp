@@ -13,9 +13,9 @@
 
 #include "lamina/core/platform/stb_image.hpp"
 #include "lamina/core/tensor.hpp"
-#include "lamina/io/image_header.hpp"
-#include "lamina/io/input_file.hpp"
-#include "lamina/io/resize.hpp"
+#include "lamina/io/file/input_file.hpp"
+#include "lamina/io/images/image_header.hpp"
+#include "lamina/io/images/resize.hpp"
 
 namespace lamina {
 namespace detail {

@@ -15,10 +15,10 @@
 #include <system_error>
 
 #include "lamina/core/shape.hpp"
-#include "lamina/io/crc32c.hpp"
-#include "lamina/io/histogram.hpp"
-#include "lamina/io/log_file.hpp"
-#include "lamina/io/utf8.hpp"
+#include "lamina/io/file/crc32c.hpp"
+#include "lamina/io/file/log_file.hpp"
+#include "lamina/io/file/utf8.hpp"
+#include "lamina/io/tensorboard/histogram.hpp"
 
 namespace lamina::detail::events {
 

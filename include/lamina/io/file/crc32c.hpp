@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "lamina/core/platform/compiler.hpp"
-#include "lamina/io/bytes.hpp"
+#include "lamina/io/file/bytes.hpp"
 
 namespace lamina::detail {
 

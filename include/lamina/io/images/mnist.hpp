@@ -15,7 +15,7 @@
 #include "lamina/core/error.hpp"
 #include "lamina/core/tensor.hpp"
 #include "lamina/data/byte_dataset.hpp"
-#include "lamina/io/idx.hpp"
+#include "lamina/io/images/idx.hpp"
 #include "lamina/io/messages.hpp"
 
 namespace lamina {

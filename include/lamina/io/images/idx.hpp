@@ -13,8 +13,8 @@
 
 #include "lamina/core/error.hpp"
 #include "lamina/core/shape.hpp"
-#include "lamina/io/bytes.hpp"
-#include "lamina/io/gzip.hpp"
+#include "lamina/io/file/bytes.hpp"
+#include "lamina/io/file/gzip.hpp"
 
 namespace lamina::detail {
 

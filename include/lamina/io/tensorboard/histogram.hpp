@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "lamina/core/element.hpp"
-#include "lamina/io/finite_range.hpp"
+#include "lamina/io/pictures/finite_range.hpp"
 
 namespace lamina::detail {
 

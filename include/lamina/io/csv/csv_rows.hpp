@@ -10,10 +10,10 @@
 #include <vector>
 
 #include "lamina/core/error.hpp"
-#include "lamina/io/csv_options.hpp"
-#include "lamina/io/csv_text.hpp"
+#include "lamina/io/csv/csv_options.hpp"
+#include "lamina/io/csv/csv_text.hpp"
+#include "lamina/io/file/text_file.hpp"
 #include "lamina/io/messages.hpp"
-#include "lamina/io/text_file.hpp"
 
 namespace lamina::detail {
 

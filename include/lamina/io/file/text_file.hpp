@@ -11,9 +11,9 @@
 #include <string_view>
 
 #include "lamina/core/error.hpp"
-#include "lamina/io/gzip.hpp"
-#include "lamina/io/input_file.hpp"
-#include "lamina/io/utf8.hpp"
+#include "lamina/io/file/gzip.hpp"
+#include "lamina/io/file/input_file.hpp"
+#include "lamina/io/file/utf8.hpp"
 
 namespace lamina {
 namespace detail {

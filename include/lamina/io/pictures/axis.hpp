@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "lamina/core/text.hpp"
-#include "lamina/io/finite_range.hpp"
+#include "lamina/io/pictures/finite_range.hpp"
 
 namespace lamina::detail {
 

@@ -17,9 +17,9 @@
 #include "lamina/core/error.hpp"
 #include "lamina/core/tensor.hpp"
 #include "lamina/data/byte_dataset.hpp"
-#include "lamina/io/input_file.hpp"
+#include "lamina/io/file/input_file.hpp"
+#include "lamina/io/file/text_file.hpp"
 #include "lamina/io/messages.hpp"
-#include "lamina/io/text_file.hpp"
 
 namespace lamina {
 
