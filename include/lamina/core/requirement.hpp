@@ -5,6 +5,8 @@
 #include <concepts>
 #include <type_traits>
 
+#include "lamina/core/access.hpp"
+
 /// One requirement of a layer or a loss, written like a `static_assert`. Join several with `&&`;
 /// the first that does not hold is the compile error.
 #define LAMINA_NEEDS(condition, message) \
@@ -53,8 +55,8 @@ constexpr Unmet<Complaint, Got...> about(Unmet<Complaint> /*verdict*/) {
 // The verdict of a layer or a loss on what it got. It need not have any requirements.
 template <class Part, class... Got>
 constexpr auto verdict_of() {
-  if constexpr (requires { Part::template requirements<Got...>(); }) {
-    return about<Part, Got...>(Part::template requirements<Got...>());
+  if constexpr (requires { PartAccess::requirements<Part, Got...>(); }) {
+    return about<Part, Got...>(PartAccess::requirements<Part, Got...>());
   } else {
     return Met{};
   }

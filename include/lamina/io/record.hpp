@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "lamina/core/access.hpp"
 #include "lamina/io/safetensors_writer.hpp"
 
 namespace lamina::detail {
@@ -32,7 +33,7 @@ struct NoFields {
 
 // A type whose `fields(keep)` calls keep(name, member) for each member that matters.
 template <class T>
-concept HasFields = requires(T& value) { value.fields(NoFields{}); };
+concept HasFields = requires(T& value) { PartAccess::fields(value, NoFields{}); };
 
 template <class T>
 concept Plain = std::is_arithmetic_v<T> || std::is_enum_v<T>;
@@ -123,7 +124,7 @@ struct RecordWriter {
       }
     } else if constexpr (HasFields<T>) {
       // One `fields` serves both directions, so it is not const. This one only reads.
-      const_cast<T&>(value).fields(RecordWriter{record, key + '/'});
+      PartAccess::fields(const_cast<T&>(value), RecordWriter{record, key + '/'});
     } else if constexpr (NestedList<T>) {
       record.notes[key] = text(value.size());
       for (std::size_t i = 0; i < value.size(); ++i) (*this)(text(name, '/', i), value[i]);
@@ -144,7 +145,7 @@ struct RecordReader {
     if constexpr (std::same_as<T, std::vector<NamedTensor>>) {
       value = tensors_under(text(record_prefix, key, '/'));
     } else if constexpr (HasFields<T>) {
-      value.fields(RecordReader{record, key + '/'});
+      PartAccess::fields(value, RecordReader{record, key + '/'});
     } else if constexpr (NestedList<T>) {
       std::size_t count = value.size();
       (*this)(name, count);

@@ -26,9 +26,7 @@ struct LossAndSlope {
 template <class Function, concepts::Device D>
 class FunctionScorer {
  public:
-  explicit FunctionScorer(const Function& function) : each_{function} {
-    if constexpr (requires { function.validate(); }) function.validate();
-  }
+  explicit FunctionScorer(const Function& function) : each_{function} { validate_part(function); }
 
   void score(Queue<D> queue, const auto& context, Score* result) const {
     Summation<D>::sum_of(queue, context.prediction().size(), each_, result,

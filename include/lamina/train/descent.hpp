@@ -50,7 +50,7 @@ class Descent {
  public:
   Descent(M& model, O optimizer)
       : model_(&model), state_(std::ssize(O::state) * model.parameters().size()) {
-    validate(optimizer);
+    validate_part(optimizer);
     settings_.push_back(std::make_unique<O>(std::move(optimizer)));
   }
 
@@ -74,7 +74,7 @@ class Descent {
     scheduled_.clear();
     for (const auto& own : settings_) {
       adjust(scheduled_.push_back(*own));
-      validate(scheduled_.back());
+      validate_part(scheduled_.back());
     }
   }
   void schedule() {
@@ -137,10 +137,6 @@ class Descent {
   }
 
  private:
-  static void validate(const O& optimizer) {
-    if constexpr (requires { optimizer.validate(); }) optimizer.validate();
-  }
-
   M* model_;
   Vec<std::unique_ptr<O>> settings_;  // by group; users hold references to them
   Vec<O> scheduled_;

@@ -15,12 +15,6 @@
 
 namespace lamina::detail {
 
-template <class Part>
-constexpr std::string_view name_of(std::string_view otherwise) {
-  if constexpr (requires { std::string_view{Part::name}; }) return Part::name;
-  return otherwise;
-}
-
 template <class Loss>
 void describe_loss(const RecordWriter& keep, const std::string& key, const Loss& loss) {
   if constexpr (is_several<Loss>) {

@@ -1,0 +1,50 @@
+// The library's way to the members of a part that only the library calls.
+#pragma once
+
+#include <string_view>
+#include <utility>
+
+namespace lamina::detail {
+
+// A built-in layer, loss, optimiser, schedule, callback or transform makes such members private and
+// says `friend detail::PartAccess;`, which leaves it an aggregate. Users' parts have them public.
+//
+// Ask through this and never directly: a `requires` takes a private member for a missing one, and
+// says nothing. Each function exists only if the member does, by its return type, since compilers
+// disagree about who is asking inside a constraint.
+struct PartAccess {
+  // Only a static member will do. Any other `name` is the user's own business.
+  template <class Part>
+  static constexpr auto name() -> decltype(std::string_view{*&Part::name}) {
+    return std::string_view{Part::name};
+  }
+
+  template <class Part, class... Got>
+  static constexpr auto requirements() -> decltype(Part::template requirements<Got...>()) {
+    return Part::template requirements<Got...>();
+  }
+
+  template <class Part, class Keep>
+  static auto fields(Part& part, Keep keep) -> decltype(void(part.fields(std::move(keep)))) {
+    part.fields(std::move(keep));
+  }
+
+  template <class Part>
+  static auto validate(const Part& part) -> decltype(void(part.validate())) {
+    part.validate();
+  }
+};
+
+template <class Part>
+constexpr std::string_view name_of(std::string_view otherwise) {
+  if constexpr (requires { PartAccess::name<Part>(); }) return PartAccess::name<Part>();
+  return otherwise;
+}
+
+// Throws if the part has a `validate()` that finds a bad setting.
+template <class Part>
+void validate_part([[maybe_unused]] const Part& part) {
+  if constexpr (requires { PartAccess::validate(part); }) PartAccess::validate(part);
+}
+
+}  // namespace lamina::detail
