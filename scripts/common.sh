@@ -88,6 +88,11 @@ want_image_tools() {
   want CLI11 libcli11-dev test -d /usr/include/CLI
 }
 
+want_clang() {
+  want Clang clang-19 has clang++-19
+  want "Clang's omp.h" libomp-19-dev test -f /usr/lib/llvm-19/lib/clang/19/include/omp.h
+}
+
 want_mpi() {
   want "MPI's headers" libopenmpi-dev has mpicxx
   want mpirun openmpi-bin has mpirun

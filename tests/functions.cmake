@@ -70,3 +70,37 @@ function(add_compile_fail_test source)
     "COMPILER=${CMAKE_CXX_COMPILER}" "FLAGS_FILE=${PROJECT_BINARY_DIR}/library_flags.txt"
     "SOURCE=${source}" ${ARGN})
 endfunction()
+
+# usage: add_syntax_test(NAME [OPTIONAL_PARTS] [SINGLE_HEADER] SOURCES SOURCE...)
+# Registers sources that must compile together with no warning, and are never run. OPTIONAL_PARTS
+# switches on MPI and the emulated CUDA, where they are found.
+function(add_syntax_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 with "OPTIONAL_PARTS;SINGLE_HEADER" "" SOURCES)
+  if(MSVC)
+    return()
+  endif()
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME group)
+  join_sources(joined ${group}.cpp ${with_SOURCES})
+  set(flag_files library warning)
+  if(with_OPTIONAL_PARTS AND TARGET lamina_mpi_tests)
+    list(APPEND flag_files mpi)
+  endif()
+  if(with_OPTIONAL_PARTS AND TARGET lamina_emulator)
+    list(APPEND flag_files emulator)
+  endif()
+  set(headers "${PROJECT_SOURCE_DIR}/include")
+  if(with_SINGLE_HEADER)
+    set(headers "${PROJECT_SOURCE_DIR}/single_include")
+  endif()
+  list(JOIN flag_files "," flag_files)
+  lamina_add_script_test(${name} "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/compiles.cmake"
+    "COMPILER=${CMAKE_CXX_COMPILER}" "BUILD=${PROJECT_BINARY_DIR}" "FLAG_FILES=${flag_files}"
+    "HEADERS=${headers}" "SOURCE=${joined}")
+
+  # This is never built. It gives scripts/lint a compile command.
+  if(NOT TARGET lint_${group})
+    add_library(lint_${group} OBJECT EXCLUDE_FROM_ALL "${joined}")
+    target_link_libraries(lint_${group} PRIVATE lamina::lamina lamina_warnings
+      $<TARGET_NAME_IF_EXISTS:lamina::mpi> $<TARGET_NAME_IF_EXISTS:lamina_emulator>)
+  endif()
+endfunction()

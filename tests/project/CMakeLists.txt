@@ -5,9 +5,6 @@ lamina_add_script_test(project/includes_point_down include_layers.cmake
 lamina_add_script_test(project/single_header_is_current ../../cmake/amalgamate.cmake CHECK=ON)
 lamina_add_script_test(project/amalgamation_follows_conditionals amalgamation.cmake
   "COMPILER=${CMAKE_CXX_COMPILER}" "SCRATCH=${CMAKE_CURRENT_BINARY_DIR}/scratch/amalgamation")
-lamina_add_script_test(project/manual_is_compiled code_blocks.cmake
-  "PAGE=${PROJECT_SOURCE_DIR}/docs/extending.md"
-  "SOURCE=${PROJECT_SOURCE_DIR}/tests/train/manual.hpp")
 
 add_executable(write_stripes write_stripes.cpp)
 target_compile_features(write_stripes PRIVATE cxx_std_20)

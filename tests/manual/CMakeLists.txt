@@ -1,0 +1,10 @@
+# The manual's code: each page's samples stand in a source, and these sources compile.
+
+file(GLOB pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/*.md" "${PROJECT_SOURCE_DIR}/docs/*.md")
+foreach(page IN LISTS pages)
+  cmake_path(GET page STEM name)
+  lamina_add_script_test(manual/samples_of_${name} samples.cmake "PAGE=${page}")
+endforeach()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_syntax_test(manual/compiles OPTIONAL_PARTS SOURCES ${sources})
