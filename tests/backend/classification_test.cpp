@@ -1,6 +1,5 @@
-#include "lamina/backend/classification.hpp"
-
 #include "backend/harness.hpp"
+#include "lamina/backend/classification_kernels.hpp"
 
 namespace classification_test {
 

@@ -1,5 +1,5 @@
 #include "backend/harness.hpp"
-#include "lamina/backend/locally_connected_backends.hpp"
+#include "lamina/backend/locally_connected_kernels.hpp"
 
 namespace locally_connected_test {
 

@@ -1,5 +1,5 @@
 #include "backend/harness.hpp"
-#include "lamina/backend/rowwise_backends.hpp"
+#include "lamina/backend/rowwise_kernels.hpp"
 
 namespace rowwise_test {
 

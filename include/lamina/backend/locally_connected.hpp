@@ -31,7 +31,7 @@ struct KernelSpan {
   Range taps;    // the part of the kernel that is over the input
 
   LAMINA_HOST_DEVICE static KernelSpan at(const Slide& slide, Index position) {
-    const Index origin = position * slide.stride - slide.padding;
+    const Index origin = slide.start(position);
     const Index begin = maximum(-origin, Index{0});
     return {origin, {begin, maximum(begin, minimum(slide.kernel, slide.in - origin))}};
   }

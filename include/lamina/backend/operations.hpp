@@ -1,4 +1,6 @@
-// The device seam: every operation that a back end specialises, and the operands that it takes.
+// The device seam: the operations that a back end specialises, and the operands that they take.
+// Those of most networks are here, and backend.hpp includes their code for each device. Any other
+// family is declared in NAME.hpp, and NAME_kernels.hpp includes its code.
 //
 // Each function takes a Queue first. An operation that needs scratch memory says how many bytes in
 // `workspace`. Outputs and input gradients are overwritten, parameter gradients are added to, and

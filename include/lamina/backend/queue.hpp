@@ -1,3 +1,4 @@
+// What every operation is given: a device's queue, with its scratch memory.
 #pragma once
 
 #include <cstddef>

@@ -107,13 +107,13 @@ struct Sweep {
   }
 
   // One step, given the product of h and the weight. `units` loads and stores some of a row's
-  // hidden units: a packet of them, or the one that a GPU's thread has.
+  // hidden units as OneColumn does: a packet of them, or the one that a GPU's thread has.
   template <class Units>
   LAMINA_INLINE LAMINA_HOST_DEVICE void advance(const Moment& at, const Units& units) const {
     using V = typename Units::Value;
     if (at.idle) {
-      if (at.output >= 0) units.store(V(0), y + at.output);
-      if (previous != nullptr) units.store(V(0), previous + at.row * hidden);
+      if (at.output >= 0) units.store(y + at.output, V(0));
+      if (previous != nullptr) units.store(previous + at.row * hidden, V(0));
       return;
     }
     GateSums<V, gate_count> sums;
@@ -127,14 +127,14 @@ struct Sweep {
     CellState<V> state = load_state(at, units);
     const CellRecord<V, gate_count> record = Cell::forward(sums, state);
     store_state(state, at, units);
-    if (at.output >= 0) units.store(state.h, y + at.output);
+    if (at.output >= 0) units.store(y + at.output, state.h);
     if (previous == nullptr) return;
     LAMINA_UNROLL
     for (Index gate = 0; gate < Cell::gates; ++gate) {
-      units.store(record.gates[to_size(gate)], gates + at.row * gate_width() + gate * hidden);
+      units.store(gates + at.row * gate_width() + gate * hidden, record.gates[to_size(gate)]);
     }
-    units.store(record.previous, previous + at.row * hidden);
-    units.store(record.memo, memo + at.row * hidden);
+    units.store(previous + at.row * hidden, record.previous);
+    units.store(memo + at.row * hidden, record.memo);
   }
 
   // One step back, given the product of the next turn's `dsums` and the weight's transpose.
@@ -166,8 +166,8 @@ struct Sweep {
       for (Index gate = 0; gate < Cell::gates; ++gate) {
         const V sum = (side == 0 ? sums.input : sums.hidden)[to_size(gate)];
         T* total = totals[side] + at.track * gate_width() + gate * hidden;
-        units.store(sum, dsums[side] + at.row * gate_width() + gate * hidden);
-        units.store(units.load(total) + sum, total);
+        units.store(dsums[side] + at.row * gate_width() + gate * hidden, sum);
+        units.store(total, units.load(total) + sum);
       }
     }
   }
@@ -183,8 +183,8 @@ struct Sweep {
   template <Lanes V, class Units>
   LAMINA_INLINE LAMINA_HOST_DEVICE void store_state(const CellState<V>& state, const Moment& at,
                                                     const Units& units) const {
-    units.store(state.h, h + at.track * hidden);
-    if constexpr (Cell::states > 1) units.store(state.c, c + at.track * hidden);
+    units.store(h + at.track * hidden, state.h);
+    if constexpr (Cell::states > 1) units.store(c + at.track * hidden, state.c);
   }
 };
 

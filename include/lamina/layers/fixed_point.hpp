@@ -3,7 +3,7 @@
 // not depend on the plan.
 #pragma once
 
-#include "lamina/backend/fixed_point.hpp"
+#include "lamina/backend/fixed_point_kernels.hpp"
 #include "lamina/layers/activations.hpp"
 #include "lamina/layers/bound_convolution.hpp"
 #include "lamina/layers/dropout.hpp"

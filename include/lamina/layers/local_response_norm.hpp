@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <type_traits>
 
-#include "lamina/backend/rowwise_backends.hpp"
+#include "lamina/backend/rowwise_kernels.hpp"
 #include "lamina/layers/coefficients.hpp"
 #include "lamina/layers/layer.hpp"
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <cstddef>
 
-#include "lamina/backend/locally_connected_backends.hpp"
+#include "lamina/backend/locally_connected_kernels.hpp"
 #include "lamina/layers/window.hpp"
 
 namespace lamina {

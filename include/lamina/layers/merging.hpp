@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <utility>
 
-#include "lamina/backend/rowwise_backends.hpp"
+#include "lamina/backend/rowwise_kernels.hpp"
 #include "lamina/layers/activations.hpp"
 #include "lamina/layers/options.hpp"
 

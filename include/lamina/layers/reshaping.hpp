@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "lamina/backend/rowwise_backends.hpp"
+#include "lamina/backend/rowwise_kernels.hpp"
 #include "lamina/layers/layer.hpp"
 
 namespace lamina {

@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "lamina/backend/rowwise_backends.hpp"
+#include "lamina/backend/rowwise_kernels.hpp"
 #include "lamina/layers/layer.hpp"
 #include "lamina/layers/options.hpp"
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lamina/backend/classification.hpp"
+#include "lamina/backend/classification_kernels.hpp"
 #include "lamina/losses/classes.hpp"
 
 namespace lamina {

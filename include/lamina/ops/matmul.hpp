@@ -1,7 +1,7 @@
 #pragma once
 
 #include "lamina/backend/backend.hpp"
-#include "lamina/backend/fixed_point.hpp"
+#include "lamina/backend/fixed_point_kernels.hpp"
 #include "lamina/ops/operands.hpp"
 #include "lamina/ops/reducers.hpp"
 

@@ -8,10 +8,10 @@
 #include <concepts>
 #include <cstdint>
 
+#include "lamina/backend/classification.hpp"
 #include "lamina/backend/cpu/elementwise.hpp"
 #include "lamina/backend/cpu/packing.hpp"
 #include "lamina/backend/cpu/softmax.hpp"
-#include "lamina/backend/logits.hpp"
 
 namespace lamina::detail {
 
@@ -83,7 +83,7 @@ struct Classification<Cpu, T> {
     // The masses of all the classes, without the part that a label adds to its own.
     const bool dense = soft || loss.spread != 0;
     const auto masses = [&](Index i, auto lanes) {
-      const P weight = logits.weights == nullptr ? P(1) : P::load(logits.weights + i, lanes);
+      const P weight = cpu::load_or(1, logits.weights, i, lanes);
       if constexpr (soft) {
         return loss.mass(P::load(logits.targets + line * classes + i, lanes), weight);
       } else {

@@ -6,44 +6,10 @@
 #include <algorithm>
 
 #include "lamina/backend/cpu/convolution_forward.hpp"
-#include "lamina/backend/cpu/elementwise.hpp"
 #include "lamina/backend/cpu/input_gradient.hpp"
+#include "lamina/backend/cpu/partial_gradients.hpp"
 
 namespace lamina::detail::cpu::inline LAMINA_ISA {
-
-// The gradients of a convolution's parameters, as the parts of a parallel loop add to them. The
-// first part adds straight to the gradients, and each of the others to sums of its own.
-template <concepts::Scalar T>
-class PartialGradients {
- public:
-  PartialGradients(Workspace& workspace, const Geometry& g, Index parts)
-      : weights_(g.depth() * g.out_channels),
-        biases_(g.out_channels),
-        parts_(parts),
-        sums_(workspace, parts - 1, weights_ + biases_) {}
-
-  // The operands as one part sees them.
-  ConvolutionOperands<T> start(ConvolutionOperands<T> op, Index part) const {
-    if (part == 0) return op;
-    if (op.dweight != nullptr) std::fill_n(op.dweight = sums_[part - 1], weights_, T(0));
-    if (op.dbias != nullptr) std::fill_n(op.dbias = sums_[part - 1] + weights_, biases_, T(0));
-    return op;
-  }
-
-  void finish(Queue<Cpu> queue, const ConvolutionOperands<T>& op) const {
-    for (Index part = 1; part < parts_; ++part) {
-      const T* sums = sums_[part - 1];
-      if (op.dweight != nullptr) for_each(queue, weights_, AddTo{}, op.dweight, sums);
-      if (op.dbias != nullptr) for_each(queue, biases_, AddTo{}, op.dbias, sums + weights_);
-    }
-  }
-
- private:
-  Index weights_;
-  Index biases_;
-  Index parts_;
-  PerPart<T> sums_;
-};
 
 template <concepts::Scalar T>
 class ConvolutionBackward {

@@ -4,8 +4,9 @@
 
 #include <algorithm>
 
-#include "lamina/backend/cpu/convolution_backward.hpp"
 #include "lamina/backend/cpu/depthwise_tile.hpp"
+#include "lamina/backend/cpu/input_gradient.hpp"
+#include "lamina/backend/cpu/partial_gradients.hpp"
 
 namespace lamina::detail::cpu::inline LAMINA_ISA {
 

@@ -1,3 +1,4 @@
+// Runs the functors that all devices share, a packet at a time, and sums their results.
 #pragma once
 
 #include <algorithm>

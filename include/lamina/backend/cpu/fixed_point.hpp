@@ -9,26 +9,9 @@
 #include <limits>
 
 #include "lamina/backend/cpu/parallel.hpp"
-#include "lamina/backend/geometry.hpp"
-#include "lamina/core/fixed.hpp"
+#include "lamina/backend/fixed_point.hpp"
 
 namespace lamina::detail {
-
-// Images are channels last, and weights are in the order of ConvolutionOperands.
-template <FixedPoint T>
-struct FixedOperands {
-  Geometry geometry;
-  Index batch = 0;
-  const T* x = nullptr;
-  const T* weight = nullptr;
-  const T* bias = nullptr;
-  T* y = nullptr;
-};
-
-constexpr Geometry one_pixel(Index inputs, Index outputs) {
-  return {.y = {}, .x = {}, .in_channels = inputs, .out_channels = outputs};
-}
-
 namespace cpu::inline LAMINA_ISA {
 
 inline constexpr Index fixed_lanes = 16;
@@ -139,9 +122,6 @@ void for_each_in_fixed_window(const Geometry& g, const T* x, Index row, Index co
 }
 
 }  // namespace cpu::inline LAMINA_ISA
-
-template <concepts::Device D, FixedPoint T>
-struct FixedKernels;
 
 template <FixedPoint T>
 struct FixedKernels<Cpu, T> {

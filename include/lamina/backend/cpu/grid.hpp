@@ -5,8 +5,8 @@
 #include <array>
 #include <concepts>
 
+#include "lamina/backend/cpu/epilogue.hpp"
 #include "lamina/backend/cpu/tile.hpp"
-#include "lamina/backend/operations.hpp"
 
 namespace lamina::detail::cpu::inline LAMINA_ISA {
 
@@ -51,14 +51,12 @@ LAMINA_INLINE void store_patch(const Tile<T>& tile, const Grid<T>& grid, const P
   const bool accumulate = grid.epilogue.accumulate;
 
   for_each_packet<T>(patch.columns, [&](Index column, auto lanes) {
-    const P bias = patch.bias != nullptr ? P::load(patch.bias + column, lanes) : P(0);
+    const P bias = load_or(0, patch.bias, column, lanes);
     for (Index row = 0; row < patch.rows; ++row) {
       const T* from = patch.sums + row * sums_row + column;
       T* to = patch.c + row * c_row + column;
       for (Index i = 0; i < patch.run; ++i, from += sums_step, to += c_step) {
-        P value = P::load(from) + bias;
-        if (accumulate) value += P::load(to, lanes);
-        activate(kind, value).store(to, lanes);
+        finish_packet(P::load(from) + bias, kind, accumulate, to, lanes);
       }
     }
   });

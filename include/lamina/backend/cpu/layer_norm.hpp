@@ -63,10 +63,6 @@ struct LayerNormalisation<Cpu, T> {
     cpu::PerPart<T> sums;
   };
 
-  LAMINA_INLINE static P load_or(T otherwise, const T* array, Index i, auto lanes) {
-    return array != nullptr ? P::load(array + i, lanes) : P(otherwise);
-  }
-
   // The sums along a row of the two packets that terms(position, lanes) gives.
   LAMINA_INLINE static std::pair<double, double> sum_row(Index count, const auto& terms) {
     const Index whole = count - count % P::size;
@@ -111,7 +107,7 @@ struct LayerNormalisation<Cpu, T> {
       const Statistics statistics = Statistics::read(op.statistics, row);
       cpu::for_each_packet<T>(n, [&](Index i, auto lanes) {
         const P z = statistics.normalise(P::load(op.x + row * n + i, lanes));
-        multiply_add(z, load_or(1, op.weight, i, lanes), load_or(0, op.bias, i, lanes))
+        multiply_add(z, cpu::load_or(1, op.weight, i, lanes), cpu::load_or(0, op.bias, i, lanes))
             .store(op.y + row * n + i, lanes);
       });
     }
@@ -121,7 +117,7 @@ struct LayerNormalisation<Cpu, T> {
     const Index n = op.channels;
     const Statistics statistics = Statistics::read(op.statistics, row);
     const auto g = [&](Index i, auto lanes) {
-      return P::load(op.dy + row * n + i, lanes) * load_or(1, op.weight, i, lanes);
+      return P::load(op.dy + row * n + i, lanes) * cpu::load_or(1, op.weight, i, lanes);
     };
     const auto z = [&](Index i, auto lanes) {
       return statistics.normalise(P::load(op.x + row * n + i, lanes));

@@ -4,8 +4,7 @@
 #include <algorithm>
 #include <array>
 
-#include "lamina/backend/cpu/packet.hpp"
-#include "lamina/backend/operations.hpp"
+#include "lamina/backend/cpu/epilogue.hpp"
 #include "lamina/core/platform/memory_hints.hpp"
 
 namespace lamina::detail::cpu::inline LAMINA_ISA {
@@ -22,28 +21,6 @@ struct Panels {
   Index row_stride;
   Index panel_stride;
 };
-
-// c = epilogue(sums), where the rows of `sums` can be read in whole packets.
-template <concepts::Scalar T>
-LAMINA_ONE_COPY void finish_sums(const T* sums, Index sums_stride, const Matrix<T>& c,
-                                 const Epilogue<T>& epilogue) {
-  using P = Packet<T>;
-  // A packet store may alias anything, so whatever the loops read is copied first.
-  T* const first = c.data;
-  const Index rows = c.rows;
-  const Index stride = c.row_stride;
-  const Activation activation = epilogue.activation;
-  const bool accumulate = epilogue.accumulate;
-  for_each_packet<T>(c.columns, [&](Index column, auto lanes) {
-    const P bias = epilogue.bias != nullptr ? P::load(epilogue.bias + column, lanes) : P(0);
-    for (Index row = 0; row < rows; ++row) {
-      T* to = first + row * stride + column;
-      P value = P::load(sums + row * sums_stride + column) + bias;
-      if (accumulate) value += P::load(to, lanes);
-      activate(activation, value).store(to, lanes);
-    }
-  });
-}
 
 // For each step of the depth it loads `Packets` packets of B, which may span several panels, and
 // multiplies them by one element of each of `Rows` rows of A.
@@ -164,12 +141,6 @@ void cover_rows(const Matrix<const T>& a, const Panels<T>& b, const Matrix<T>& c
   if (c.rows >= tall) row = ProductTile<T, tall, Packets>::cover(a, b, c, epilogue, row);
   if (c.rows - row >= 2) row = ProductTile<T, 2, Packets>::cover(a, b, c, epilogue, row);
   if (c.rows > row) ProductTile<T, 1, Packets>::cover(a, b, c, epilogue, row);
-}
-
-template <concepts::Scalar T>
-LAMINA_INLINE Epilogue<T> from_column(const Epilogue<T>& epilogue, Index column) {
-  return {epilogue.bias != nullptr ? epilogue.bias + column : nullptr, epilogue.activation,
-          epilogue.accumulate};
 }
 
 // c = epilogue(a b), where b is whole panels or else a single narrow one.

@@ -5,25 +5,11 @@
 #include <concepts>
 
 #include "lamina/backend/cpu/repeated_product.hpp"
+#include "lamina/backend/cpu/rowwise.hpp"
 #include "lamina/backend/recurrence.hpp"
 #include "lamina/core/platform/flatten.hpp"
 
 namespace lamina::detail {
-namespace cpu::inline LAMINA_ISA {
-
-// The functions are constexpr because nvcc lets code for both devices call no other host function.
-template <concepts::Scalar T, class Count>
-struct PacketOfUnits {
-  using Value = Packet<T>;
-
-  Index first;
-  Count lanes;
-
-  LAMINA_INLINE constexpr Value load(const T* row) const { return Value::load(row + first, lanes); }
-  LAMINA_INLINE constexpr void store(Value value, T* row) const { value.store(row + first, lanes); }
-};
-
-}  // namespace cpu::inline LAMINA_ISA
 
 template <RecurrentCell Cell, concepts::Scalar T>
 struct Recurrence<Cpu, Cell, T> {
@@ -148,7 +134,7 @@ struct Recurrence<Cpu, Cell, T> {
   template <bool Forward, class Count>
   static void pass_units(const Operands& sweep, const typename Operands::Moment& at, Index first,
                          Count lanes) {
-    const cpu::PacketOfUnits<T, Count> units{first, lanes};
+    const cpu::SomeColumns<T, Count> units{first, lanes};
     if constexpr (Forward) {
       sweep.advance(at, units);
     } else {

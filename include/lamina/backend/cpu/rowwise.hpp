@@ -11,6 +11,8 @@
 namespace lamina::detail {
 namespace cpu::inline LAMINA_ISA {
 
+// OneColumn, for a packet. What is constexpr is so because nvcc lets code for both devices call no
+// other host function.
 template <concepts::Scalar T, class Count>
 struct SomeColumns {
   using Value = Packet<T>;
@@ -18,8 +20,12 @@ struct SomeColumns {
   Index column;
   Count count;
 
-  LAMINA_INLINE Value load(const T* row) const { return Value::load(row + column, count); }
-  LAMINA_INLINE void store(T* row, Value value) const { value.store(row + column, count); }
+  LAMINA_INLINE constexpr Value load(const T* row) const {
+    return Value::load(row + column, count);
+  }
+  LAMINA_INLINE constexpr void store(T* row, Value value) const {
+    value.store(row + column, count);
+  }
 
   LAMINA_INLINE Value load_beside(const T* row, Index shift, Index width) const {
     const Index first = column + shift;

@@ -165,7 +165,7 @@ class TapwiseConvolution {
     for (Index at = samples.begin * g_.in_size(); at < samples.end * g_.in_size(); at += step) {
       for_each_packet<T>(channels.size(), [=, dx = op.dx + at](Index i, auto lanes) {
         const Index channel = channels.begin + i;
-        (bias != nullptr ? P::load(bias + channel, lanes) : P(0)).store(dx + channel, lanes);
+        load_or(0, bias, channel, lanes).store(dx + channel, lanes);
       });
     }
   }

@@ -95,7 +95,7 @@ class Forward {
     for (Index row = 0; row < sums.rows; ++row, tiling.advance(corner)) {
       const auto square = outputs_at<side>(tiling, corner, op.y, spare);
       for_each_packet<T>(sums.columns, [&](Index channel, auto lanes) {
-        const P bias = op.bias != nullptr ? P::load(op.bias + channel, lanes) : P(0);
+        const P bias = load_or(0, op.bias, channel, lanes);
         transform<Moments<side>, T>(sums.reader(row, channel), [&](Index i, P sum) {
           if (square.has(i)) maximum(sum + bias, least).store(square.at(i, channel), lanes);
         });

@@ -11,15 +11,6 @@
 namespace lamina::detail {
 namespace cuda {
 
-struct TwoSums {
-  double first = 0;
-  double second = 0;
-
-  LAMINA_DEVICE TwoSums operator+(TwoSums other) const {
-    return {first + other.first, second + other.second};
-  }
-};
-
 template <concepts::Scalar T>
 LAMINA_DEVICE void set_statistics(const BatchNormOperands<T>& op, Index c, double mean,
                                   double variance) {

@@ -8,8 +8,8 @@
 #include <limits>
 #include <type_traits>
 
+#include "lamina/backend/classification.hpp"
 #include "lamina/backend/cuda/softmax.hpp"
-#include "lamina/backend/logits.hpp"
 
 namespace lamina::detail {
 namespace cuda {

@@ -3,19 +3,10 @@
 
 #include "lamina/backend/cuda/matrices.hpp"
 #include "lamina/backend/recurrence.hpp"
+#include "lamina/backend/rowwise.hpp"
 
 namespace lamina::detail {
 namespace cuda {
-
-template <concepts::Scalar T>
-struct OneUnit {
-  using Value = T;
-
-  Index unit;
-
-  LAMINA_HOST_DEVICE T load(const T* row) const { return row[unit]; }
-  LAMINA_HOST_DEVICE void store(T value, T* row) const { row[unit] = value; }
-};
 
 template <RecurrentCell Cell, concepts::Scalar T>
 struct AdvanceUnits {
@@ -23,7 +14,7 @@ struct AdvanceUnits {
   Index turn;
 
   LAMINA_DEVICE void operator()(Index i) const {
-    sweep.advance(sweep.moment(i / sweep.hidden, turn), OneUnit<T>{i % sweep.hidden});
+    sweep.advance(sweep.moment(i / sweep.hidden, turn), OneColumn<T>{i % sweep.hidden});
   }
 };
 
@@ -33,7 +24,7 @@ struct RetreatUnits {
   Index turn;
 
   LAMINA_DEVICE void operator()(Index i) const {
-    sweep.retreat(sweep.moment(i / sweep.hidden, turn), OneUnit<T>{i % sweep.hidden});
+    sweep.retreat(sweep.moment(i / sweep.hidden, turn), OneColumn<T>{i % sweep.hidden});
   }
 };
 

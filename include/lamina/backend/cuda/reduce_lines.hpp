@@ -156,4 +156,14 @@ struct Summing {
   LAMINA_DEVICE State merge(State a, State b) const { return a + b; }
 };
 
+// Such a state, for the two sums that a normalisation takes at once.
+struct TwoSums {
+  double first = 0;
+  double second = 0;
+
+  LAMINA_DEVICE TwoSums operator+(TwoSums other) const {
+    return {first + other.first, second + other.second};
+  }
+};
+
 }  // namespace lamina::detail::cuda

@@ -1,5 +1,5 @@
-// Softmax and its logarithm. One reduction finds a line's largest logit and the
-// sum of its exponentials together, and the same kernel then writes the line.
+// Softmax and its logarithm. One reduction finds a line's largest logit and the sum of its
+// exponentials together, and the same kernel then writes the line.
 #pragma once
 
 #include <cmath>

@@ -1,0 +1,43 @@
+// The gradients of a convolution's parameters, as the parts of a parallel loop add to them. The
+// first part adds straight to the gradients, and each of the others to sums of its own.
+#pragma once
+
+#include <algorithm>
+
+#include "lamina/backend/cpu/elementwise.hpp"
+
+namespace lamina::detail::cpu::inline LAMINA_ISA {
+
+template <concepts::Scalar T>
+class PartialGradients {
+ public:
+  PartialGradients(Workspace& workspace, const Geometry& g, Index parts)
+      : weights_(g.depth() * g.out_channels),
+        biases_(g.out_channels),
+        parts_(parts),
+        sums_(workspace, parts - 1, weights_ + biases_) {}
+
+  // The operands as one part sees them.
+  ConvolutionOperands<T> start(ConvolutionOperands<T> op, Index part) const {
+    if (part == 0) return op;
+    if (op.dweight != nullptr) std::fill_n(op.dweight = sums_[part - 1], weights_, T(0));
+    if (op.dbias != nullptr) std::fill_n(op.dbias = sums_[part - 1] + weights_, biases_, T(0));
+    return op;
+  }
+
+  void finish(Queue<Cpu> queue, const ConvolutionOperands<T>& op) const {
+    for (Index part = 1; part < parts_; ++part) {
+      const T* sums = sums_[part - 1];
+      if (op.dweight != nullptr) for_each(queue, weights_, AddTo{}, op.dweight, sums);
+      if (op.dbias != nullptr) for_each(queue, biases_, AddTo{}, op.dbias, sums + weights_);
+    }
+  }
+
+ private:
+  Index weights_;
+  Index biases_;
+  Index parts_;
+  PerPart<T> sums_;
+};
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA

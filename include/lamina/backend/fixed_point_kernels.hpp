@@ -1,0 +1,4 @@
+// The operations on fixed-point numbers, which only the CPU has.
+#pragma once
+
+#include "lamina/backend/cpu/fixed_point.hpp"
