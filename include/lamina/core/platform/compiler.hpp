@@ -59,17 +59,18 @@
 #endif
 
 // The CPU kernels live in an inline namespace named after the instruction set. Otherwise the linker
-// would merge kernels of different packet widths from files built with different -march.
+// would merge kernels of different packet widths from files built with different -march. `using
+// namespace lamina` exposes the name, so it must not be one that a user would choose.
 #if defined(EIGEN_DONT_VECTORIZE)
-#define LAMINA_ISA scalar
+#define LAMINA_ISA isa_scalar
 #elif defined(__AVX512F__)
-#define LAMINA_ISA avx512
+#define LAMINA_ISA isa_avx512
 #elif defined(__AVX2__)
-#define LAMINA_ISA avx2
+#define LAMINA_ISA isa_avx2
 #elif defined(__AVX__)
-#define LAMINA_ISA avx
+#define LAMINA_ISA isa_avx
 #else
-#define LAMINA_ISA baseline
+#define LAMINA_ISA isa_baseline
 #endif
 
 namespace lamina::detail::inline LAMINA_ISA {
