@@ -8,7 +8,7 @@
 #include "support/catch.hpp"
 
 // Elsewhere FlushDenormals does nothing.
-#if defined(__SSE2__) || defined(_M_X64) || (defined(__aarch64__) && defined(__GNUC__))
+#if defined(LAMINA_HAS_X86) || (defined(__aarch64__) && defined(LAMINA_HAS_GNU))
 namespace denormals_test {
 using namespace lamina;
 using detail::FlushDenormals;

@@ -7,10 +7,7 @@
 
 #include "lamina/core/error.hpp"
 #include "lamina/core/platform/cpu_quota.hpp"
-
-#if defined(_OPENMP)
-#include <omp.h>
-#endif
+#include "lamina/core/platform/openmp.hpp"
 
 namespace lamina {
 namespace detail {
@@ -29,13 +26,13 @@ inline void set_num_threads(int count) {
 /// How many threads CPU work may use: the count given to `set_num_threads` or to OpenMP, or else
 /// the cores that the affinity mask and the container's quota allow. Without OpenMP it is 1.
 LAMINA_NOINLINE inline int get_num_threads() {
-#if defined(_OPENMP)
+#if defined(LAMINA_HAS_OPENMP)
   const int chosen = detail::chosen_threads.load(std::memory_order_relaxed);
   if (chosen > 0) return chosen;
-  static const int cores = omp_get_num_procs();
+  static const int cores = detail::openmp_cores();
   static const int allowed =
       std::getenv("OMP_NUM_THREADS") != nullptr ? cores : (std::min)(cores, detail::cpu_quota());
-  const int wanted = omp_get_max_threads();
+  const int wanted = detail::openmp_threads();
   return wanted == cores ? allowed : wanted;
 #else
   return 1;

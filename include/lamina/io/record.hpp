@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <concepts>
 #include <cstddef>
 #include <optional>
@@ -15,6 +14,7 @@
 #include <vector>
 
 #include "lamina/core/access.hpp"
+#include "lamina/core/platform/from_chars.hpp"
 #include "lamina/io/safetensors_writer.hpp"
 
 namespace lamina::detail {
@@ -81,7 +81,7 @@ bool parse_spelling(std::string_view words, T& value) {
     return parsed;
   } else if constexpr (Plain<T>) {
     const char* end = words.data() + words.size();
-    const auto result = std::from_chars(words.data(), end, value);
+    const auto result = read_number(words.data(), end, value);
     return result.ec == std::errc{} && result.ptr == end;
   } else if constexpr (std::same_as<T, std::string>) {
     value = words;

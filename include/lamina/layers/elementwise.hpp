@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "lamina/core/dual.hpp"
-#include "lamina/core/platform/flatten.hpp"
+#include "lamina/core/platform/compiler.hpp"
 #include "lamina/layers/layer.hpp"
 
 namespace lamina {

@@ -4,7 +4,7 @@
 #include <concepts>
 
 #include "lamina/core/dual.hpp"
-#include "lamina/core/platform/flatten.hpp"
+#include "lamina/core/platform/compiler.hpp"
 #include "lamina/losses/loss.hpp"
 
 namespace lamina {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "lamina/backend/cpu/tile.hpp"
-#include "lamina/core/platform/flatten.hpp"
+#include "lamina/core/platform/compiler.hpp"
 
 namespace lamina::detail::cpu::inline LAMINA_ISA {
 

@@ -10,7 +10,7 @@
 #include "lamina/backend/cpu/special_functions.hpp"
 #include "lamina/backend/operations.hpp"
 #include "lamina/backend/scoring.hpp"
-#include "lamina/core/platform/flatten.hpp"
+#include "lamina/core/platform/compiler.hpp"
 #include "lamina/core/platform/memory_hints.hpp"
 
 namespace lamina::detail {

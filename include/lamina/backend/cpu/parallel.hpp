@@ -6,6 +6,7 @@
 
 #include "lamina/backend/queue.hpp"
 #include "lamina/core/platform/denormals.hpp"
+#include "lamina/core/platform/openmp.hpp"
 #include "lamina/core/threads.hpp"
 
 namespace lamina::detail {
@@ -57,9 +58,7 @@ LAMINA_NOINLINE inline void run_parts([[maybe_unused]] int threads, Index count,
     return;
   }
   const bool flushing = FlushDenormals::active();
-#if defined(_OPENMP)
-#pragma omp parallel for num_threads(threads) schedule(static, 1)
-#endif
+  LAMINA_PARALLEL_FOR(threads)
   for (Index part = 0; part < parts; ++part) {
     const FlushDenormals flush{flushing};
     task(body, share_of(count, part, parts), part);

@@ -7,7 +7,7 @@
 #include "lamina/backend/cpu/repeated_product.hpp"
 #include "lamina/backend/cpu/rowwise.hpp"
 #include "lamina/backend/recurrence.hpp"
-#include "lamina/core/platform/flatten.hpp"
+#include "lamina/core/platform/compiler.hpp"
 
 namespace lamina::detail {
 

@@ -9,7 +9,7 @@
 #include "lamina/backend/cpu/winograd_transforms.hpp"
 #include "lamina/backend/geometry.hpp"
 #include "lamina/core/device.hpp"
-#include "lamina/core/platform/flatten.hpp"
+#include "lamina/core/platform/compiler.hpp"
 #include "lamina/core/platform/memory_hints.hpp"
 
 namespace lamina::detail::cpu::inline LAMINA_ISA::winograd {

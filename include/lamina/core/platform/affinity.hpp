@@ -6,7 +6,9 @@
 #include <thread>
 #include <vector>
 
-#if defined(__linux__)
+#include "lamina/core/platform/system.hpp"
+
+#if defined(LAMINA_HAS_LINUX)
 #include <sched.h>
 #include <unistd.h>
 #endif
@@ -19,7 +21,7 @@ inline constexpr std::size_t most_cores = 1024;
 
 inline Cores allowed_cores([[maybe_unused]] bool of_parent = false) {
   Cores cores(most_cores);
-#if defined(__linux__)
+#if defined(LAMINA_HAS_LINUX)
   cpu_set_t set;
   if (sched_getaffinity(of_parent ? getppid() : 0, sizeof(set), &set) == 0) {
     for (std::size_t core = 0; core < most_cores; ++core) cores[core] = CPU_ISSET(core, &set);
@@ -33,7 +35,7 @@ inline Cores allowed_cores([[maybe_unused]] bool of_parent = false) {
 
 // For this thread and those that it starts later. It does nothing if the system refuses.
 inline void allow_cores([[maybe_unused]] const Cores& cores) {
-#if defined(__linux__)
+#if defined(LAMINA_HAS_LINUX)
   cpu_set_t set;
   CPU_ZERO(&set);
   for (std::size_t core = 0; core < most_cores; ++core) {

@@ -1,13 +1,15 @@
 // Compiler extensions, each with a portable alternative.
 #pragma once
 
+#include "lamina/core/platform/system.hpp"
+
 #if defined(__CUDACC__)
 #define LAMINA_HOST_DEVICE __host__ __device__
 #else
 #define LAMINA_HOST_DEVICE
 #endif
 
-#if defined(__GNUC__)
+#if defined(LAMINA_HAS_GNU)
 // Code that runs once is optimised for size, which also compiles it several times faster.
 #define LAMINA_COLD [[gnu::cold]]
 #define LAMINA_INLINE [[gnu::always_inline]] inline
@@ -19,10 +21,18 @@
 #endif
 
 // g++ would otherwise compile a copy for each constant that a caller passes.
-#if defined(__GNUC__) && !defined(__clang__) && !defined(__CUDACC__)
+#if defined(LAMINA_HAS_GNU) && !defined(__clang__) && !defined(__CUDACC__)
 #define LAMINA_ONE_COPY [[gnu::noinline, gnu::noclone]]
 #else
 #define LAMINA_ONE_COPY LAMINA_NOINLINE
+#endif
+
+// Inlines everything that a function calls, a user's code too, so that the compiler can drop the
+// results that it does not use. nvcc does that for a GPU unasked.
+#if defined(LAMINA_HAS_GNU) && !defined(__CUDACC__)
+#define LAMINA_FLATTEN [[gnu::flatten]]
+#else
+#define LAMINA_FLATTEN
 #endif
 
 // A compiler instantiates whatever an inline function uses, even if nothing calls that function. A
@@ -32,14 +42,14 @@
 #define LAMINA_RARE LAMINA_LAZY LAMINA_COLD
 
 // Accumulators stay in registers only if the loops over them are unrolled, at -O2 too.
-#if defined(__GNUC__) && !defined(__CUDACC__)
+#if defined(LAMINA_HAS_GNU) && !defined(__CUDACC__)
 #define LAMINA_UNROLL _Pragma("GCC unroll 32")
 #else
 #define LAMINA_UNROLL
 #endif
 
 // With 16 registers a tile's step is so short that the counting of its loop shows.
-#if defined(__GNUC__) && !defined(__CUDACC__) && defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(LAMINA_HAS_GNU) && !defined(__CUDACC__) && defined(__AVX2__) && !defined(__AVX512F__)
 #define LAMINA_UNROLL_STEPS _Pragma("GCC unroll 2")
 #else
 #define LAMINA_UNROLL_STEPS

@@ -3,8 +3,9 @@
 #include <cstdint>
 
 #include "lamina/core/platform/eigen.hpp"
+#include "lamina/core/platform/system.hpp"
 
-#if defined(__SSE2__) || defined(_M_X64)
+#if defined(LAMINA_HAS_X86)
 #include <xmmintrin.h>
 #endif
 
@@ -26,12 +27,12 @@ class FlushDenormals {
   static bool active() { return (mode() & flush) == flush; }
 
  private:
-#if defined(__SSE2__) || defined(_M_X64)
+#if defined(LAMINA_HAS_X86)
   using Mode = unsigned;
   static constexpr Mode flush = 0x8040;  // flush-to-zero and denormals-are-zero in MXCSR
   static Mode mode() { return _mm_getcsr(); }
   static void set_mode(Mode value) { _mm_setcsr(value); }
-#elif defined(__aarch64__) && defined(__GNUC__)
+#elif defined(__aarch64__) && defined(LAMINA_HAS_GNU)
   using Mode = std::uint64_t;
   static constexpr Mode flush = Mode{1} << 24;  // FZ in FPCR
   static Mode mode() {

@@ -23,7 +23,7 @@ struct ByteLanes {
 
 // `Words` is one or more std::uint64_t, with that type's operators. multiply_low gives the whole
 // products of their low halves.
-#if !defined(__GNUC__) || defined(__CUDA_ARCH__) || !defined(EIGEN_VECTORIZE_SSE2)
+#if !defined(LAMINA_HAS_GNU) || defined(__CUDA_ARCH__) || !defined(EIGEN_VECTORIZE_SSE2)
 
 using Words = std::uint64_t;
 

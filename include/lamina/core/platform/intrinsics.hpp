@@ -4,7 +4,7 @@
 
 #include "lamina/core/platform/compiler.hpp"
 
-#if defined(__AVX__) && !defined(__CUDA_ARCH__)
+#if defined(LAMINA_HAS_X86) && defined(__AVX__) && !defined(__CUDA_ARCH__)
 #include <immintrin.h>
 #endif
 
@@ -16,7 +16,7 @@ LAMINA_INLINE bool take_root(const void* /*lanes*/) { return false; }
 LAMINA_INLINE bool transpose_wide(const void* /*rows*/) { return false; }
 
 // NOLINTBEGIN(modernize-avoid-c-arrays, portability-simd-intrinsics)
-#if defined(__AVX__) && !defined(__CUDA_ARCH__)
+#if defined(LAMINA_HAS_X86) && defined(__AVX__) && !defined(__CUDA_ARCH__)
 // Eigen refines an estimate, which takes a dozen instructions and is less exact.
 LAMINA_INLINE bool take_root(__m256* lanes) {
   *lanes = _mm256_sqrt_ps(*lanes);
@@ -24,7 +24,7 @@ LAMINA_INLINE bool take_root(__m256* lanes) {
 }
 #endif
 
-#if defined(__AVX512F__) && !defined(__CUDA_ARCH__)
+#if defined(LAMINA_HAS_X86) && defined(__AVX512F__) && !defined(__CUDA_ARCH__)
 LAMINA_INLINE bool take_root(__m512* lanes) {
   *lanes = _mm512_sqrt_ps(*lanes);
   return true;

@@ -9,9 +9,9 @@
 
 #include "lamina/core/platform/file.hpp"
 
-#if defined(_WIN32)
+#if defined(LAMINA_HAS_WINDOWS)
 #include <process.h>
-#elif __has_include(<unistd.h>)
+#elif defined(LAMINA_HAS_POSIX)
 #include <unistd.h>
 #endif
 
@@ -19,7 +19,7 @@ namespace lamina::detail {
 
 // Null on failure, with the cause in errno.
 LAMINA_COLD inline FileHandle open_for_appending(const std::filesystem::path& path) {
-#if defined(_WIN32)
+#if defined(LAMINA_HAS_WINDOWS)
   return FileHandle{_wfopen(path.c_str(), L"ab")};
 #else
   return FileHandle{std::fopen(path.c_str(), "ab")};
@@ -27,9 +27,9 @@ LAMINA_COLD inline FileHandle open_for_appending(const std::filesystem::path& pa
 }
 
 LAMINA_COLD inline std::string host_name() {
-#if defined(_WIN32)
+#if defined(LAMINA_HAS_WINDOWS)
   if (const char* name = std::getenv("COMPUTERNAME")) return name;
-#elif __has_include(<unistd.h>)
+#elif defined(LAMINA_HAS_POSIX)
   std::array<char, 256> name{};
   if (::gethostname(name.data(), name.size() - 1) == 0) return name.data();
 #endif
@@ -37,9 +37,9 @@ LAMINA_COLD inline std::string host_name() {
 }
 
 inline long process_number() {
-#if defined(_WIN32)
+#if defined(LAMINA_HAS_WINDOWS)
   return _getpid();
-#elif __has_include(<unistd.h>)
+#elif defined(LAMINA_HAS_POSIX)
   return ::getpid();
 #else
   return 0;

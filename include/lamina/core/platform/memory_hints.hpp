@@ -6,7 +6,7 @@
 
 #include "lamina/core/platform/compiler.hpp"
 
-#if defined(__linux__)
+#if defined(LAMINA_HAS_LINUX)
 #include <sys/mman.h>
 #endif
 
@@ -15,7 +15,7 @@ namespace lamina::detail {
 // Asks for huge pages wherever a whole one fits. A pass streams through far more small pages than
 // the processor keeps the addresses of.
 inline void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] std::size_t bytes) {
-#if defined(MADV_HUGEPAGE)
+#if defined(LAMINA_HAS_LINUX) && defined(MADV_HUGEPAGE)
   constexpr std::size_t page = std::size_t{2} << 20U;
   const std::size_t lead = (page - reinterpret_cast<std::uintptr_t>(memory) % page) % page;
   if (bytes < lead + page) return;
@@ -26,7 +26,7 @@ inline void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] st
 // Starts to load the cache line that is `bytes` further on, which need not exist.
 LAMINA_INLINE void prefetch_ahead([[maybe_unused]] const void* memory,
                                   [[maybe_unused]] std::size_t bytes) {
-#if defined(__GNUC__) && !defined(__CUDA_ARCH__)
+#if defined(LAMINA_HAS_GNU) && !defined(__CUDA_ARCH__)
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(memory) + bytes;
   __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
 #endif
@@ -34,7 +34,7 @@ LAMINA_INLINE void prefetch_ahead([[maybe_unused]] const void* memory,
 
 // Starts to take a cache line away from other cores. A store would do so only when its turn came.
 LAMINA_INLINE void prefetch_to_write([[maybe_unused]] const void* memory) {
-#if defined(__GNUC__) && !defined(__CUDA_ARCH__)
+#if defined(LAMINA_HAS_GNU) && !defined(__CUDA_ARCH__)
   __builtin_prefetch(memory, 1);
 #endif
 }

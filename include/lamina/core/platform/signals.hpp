@@ -9,6 +9,8 @@
 #include <exception>
 #include <mutex>
 
+#include "lamina/core/platform/system.hpp"
+
 namespace lamina::detail {
 
 // While any of these lives, the two signals are only noted. The last to go puts the program's own
@@ -51,7 +53,7 @@ class DeferredSignals {
     std::raise(kind);
   }
 
-#if !defined(_WIN32) && __has_include(<unistd.h>)
+#if defined(LAMINA_HAS_POSIX)
   using Handling = struct sigaction;
 
   static Handling intercept(int kind) {
@@ -67,8 +69,14 @@ class DeferredSignals {
 #else
   using Handling = void (*)(int);
 
+  // Windows forgets a handler as it calls it.
+  static void hear_and_stay(int kind) {
+    std::signal(kind, hear_and_stay);
+    hear(kind);
+  }
+
   static Handling intercept(int kind) {
-    const Handling before = std::signal(kind, hear);
+    const Handling before = std::signal(kind, hear_and_stay);
     if (before == SIG_IGN) std::signal(kind, SIG_IGN);
     return before;
   }

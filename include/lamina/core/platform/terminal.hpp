@@ -4,9 +4,11 @@
 #include <cstdlib>
 #include <string_view>
 
-#if defined(_WIN32)
+#include "lamina/core/platform/system.hpp"
+
+#if defined(LAMINA_HAS_WINDOWS)
 #include <io.h>
-#elif __has_include(<sys/ioctl.h>)
+#elif defined(LAMINA_HAS_POSIX)
 #include <sys/ioctl.h>
 #include <unistd.h>
 #endif
@@ -18,9 +20,9 @@ inline int terminal_columns() {
   [[maybe_unused]] constexpr int usual = 80;
   const char* kind = std::getenv("TERM");
   if (kind != nullptr && std::string_view{kind} == "dumb") return 0;
-#if defined(_WIN32)
+#if defined(LAMINA_HAS_WINDOWS)
   return _isatty(_fileno(stderr)) != 0 ? usual : 0;
-#elif __has_include(<sys/ioctl.h>)
+#elif defined(LAMINA_HAS_POSIX)
   if (isatty(STDERR_FILENO) == 0) return 0;
   winsize size{};
   return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : usual;

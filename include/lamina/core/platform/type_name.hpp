@@ -4,9 +4,11 @@
 #include <cstddef>
 #include <string_view>
 
+#include "lamina/core/platform/system.hpp"
+
 namespace lamina::detail {
 
-#if defined(__GNUC__)
+#if defined(LAMINA_HAS_GNU)
 #if defined(__CUDACC__)
 inline constexpr std::string_view compiler_name = "nvcc with " __VERSION__;
 #else

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <charconv>
 #include <cstddef>
 #include <span>
 #include <string>
@@ -12,6 +11,7 @@
 #include <vector>
 
 #include "lamina/core/error.hpp"
+#include "lamina/core/platform/from_chars.hpp"
 
 namespace lamina::detail {
 
@@ -42,7 +42,7 @@ bool parse_cell(std::string_view cell, Number& number) {
   cell = without_spaces(cell);
   if (cell.starts_with('+') && !cell.starts_with("+-")) cell.remove_prefix(1);
   const char* end = cell.data() + cell.size();
-  const auto [stop, error] = std::from_chars(cell.data(), end, number);
+  const auto [stop, error] = read_number(cell.data(), end, number);
   return error == std::errc{} && stop == end;
 }
 

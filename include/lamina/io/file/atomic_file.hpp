@@ -40,9 +40,7 @@ class AtomicFile {
 
   LAMINA_COLD void commit() {
     if (!sync_file(file_.get()) || std::fclose(file_.release()) != 0) refuse(system_cause());
-    std::error_code error;
-    std::filesystem::rename(temporary_, target_, error);
-    if (error) refuse(error.message());
+    if (const std::error_code error = replace_file(temporary_, target_)) refuse(error.message());
     renamed_ = true;
     if (!sync_folder(folder())) {
       fail(name_, ": it was written, but may not survive a power failure: ", system_cause());

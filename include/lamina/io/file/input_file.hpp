@@ -80,8 +80,7 @@ class InputFile {
 
  private:
   void seek(long offset, int origin) {
-    if (std::fseek(file_.get(), offset, origin) != 0)
-      refuse(text("cannot read it: ", system_cause()));
+    if (!move_in(file_.get(), offset, origin)) refuse(text("cannot read it: ", system_cause()));
   }
 
   std::string name_;
