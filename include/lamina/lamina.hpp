@@ -1,6 +1,7 @@
 // Lamina: deep learning in C++20, where a network is a type. This header includes all of it.
 #pragma once
 
+#include "lamina/core/build_info.hpp"
 #include "lamina/core/version.hpp"
 #include "lamina/data/augment.hpp"
 #include "lamina/data/normalize.hpp"

@@ -1,0 +1,119 @@
+// How a program was built, for a bug report or a run that is slower than it should be.
+#pragma once
+
+#include <ostream>
+#include <string>
+#include <string_view>
+
+#include "lamina/core/platform/compiler.hpp"
+#include "lamina/core/platform/openmp.hpp"
+#include "lamina/core/platform/target.hpp"
+#include "lamina/core/text.hpp"
+#include "lamina/core/threads.hpp"
+#include "lamina/core/version.hpp"
+
+namespace lamina {
+
+/// What `build_info` returns. Later releases may add members at the end.
+struct BuildInfo {
+  /// Lamina's version, as in "1.2.3".
+  std::string_view version{};
+  /// The compiler and its version, as in "g++ 12.2.0".
+  std::string_view compiler{};
+  /// Whether the compiler optimised, at any level.
+  bool optimised = false;
+  /// Eigen's version, as in "3.4.0".
+  std::string_view eigen_version{};
+  /// What the kernels use: "AVX-512", "AVX2" (with FMA), "AVX", "SSE2", "NEON", "other" or "none".
+  std::string_view instruction_set{};
+  /// The widest one that this processor has, if that is wider, and else empty. Only x86 is asked.
+  std::string_view wider_instruction_set{};
+  /// What `get_num_threads` gave.
+  int threads = 1;
+  /// Whether each optional part is compiled in.
+  bool openmp = false;
+  bool zlib = false;
+  bool stb = false;
+  bool cuda = false;
+  bool cudnn = false;
+  bool mpi = false;
+};
+
+namespace detail {
+
+constexpr std::string_view simd_name(Simd simd) {
+  switch (simd) {
+    case Simd::none:
+      return "none";
+    case Simd::sse2:
+      return "SSE2";
+    case Simd::avx:
+      return "AVX";
+    case Simd::avx2:
+      return "AVX2";
+    case Simd::avx512:
+      return "AVX-512";
+    case Simd::neon:
+      return "NEON";
+    default:
+      return "other";
+  }
+}
+
+LAMINA_RARE std::string build_report(const BuildInfo& info) {
+  std::string out = text("Lamina ", info.version, ", Eigen ", info.eigen_version);
+  out += text("\ncompiler: ", info.compiler);
+  out += info.optimised ? ", optimised" : ", not optimised (compile with -O2 or -O3)";
+  out += text("\ninstruction set: ", info.instruction_set);
+  if (!info.wider_instruction_set.empty()) {
+    out += text(", but this processor has ", info.wider_instruction_set,
+                " (compile with -march=native)");
+  }
+  out += text("\nthreads: ", info.threads, info.openmp ? "" : " (compile with -fopenmp for more)");
+  const auto answer = [](bool present) { return present ? "yes" : "no"; };
+  return text(out, "\nOpenMP: ", answer(info.openmp), ", zlib: ", answer(info.zlib),
+              ", stb_image: ", answer(info.stb), ", CUDA: ", answer(info.cuda),
+              ", cuDNN: ", answer(info.cudnn), ", MPI: ", answer(info.mpi));
+}
+
+}  // namespace detail
+
+/// Describes how the calling source file was compiled, and what this processor offers.
+// It is static so that the linker cannot give one file the answer of another.
+[[maybe_unused]] static inline BuildInfo build_info() {
+  BuildInfo info{
+      .version = LAMINA_DOTTED(LAMINA_VERSION_MAJOR, LAMINA_VERSION_MINOR, LAMINA_VERSION_PATCH),
+      .compiler = detail::target_compiler,
+      .optimised = detail::target_is_optimised,
+      .eigen_version = detail::target_eigen,
+      .instruction_set = detail::simd_name(detail::target_simd)};
+  const detail::Simd widest = detail::widest_simd();
+  if (widest > detail::target_simd) info.wider_instruction_set = detail::simd_name(widest);
+#if defined(LAMINA_HAS_OPENMP)
+  info.threads = get_num_threads();
+  info.openmp = true;
+#endif
+#if defined(LAMINA_WITH_ZLIB)
+  info.zlib = true;
+#endif
+#if defined(LAMINA_WITH_STB)
+  info.stb = true;
+#endif
+#if defined(LAMINA_WITH_CUDA)
+  info.cuda = true;
+#endif
+#if defined(LAMINA_WITH_CUDNN)
+  info.cudnn = true;
+#endif
+#if defined(LAMINA_WITH_MPI)
+  info.mpi = true;
+#endif
+  return info;
+}
+
+/// Prints a few lines for people, with the remedy for whatever costs speed, and no final newline.
+LAMINA_RARE std::ostream& operator<<(std::ostream& out, const BuildInfo& info) {
+  return out << detail::build_report(info);
+}
+
+}  // namespace lamina

@@ -1,0 +1,72 @@
+// What the including file is compiled by and for, and what the processor could run. The constants
+// are not inline, since they differ between the files of a program.
+#pragma once
+
+#include "lamina/core/platform/eigen.hpp"
+#include "lamina/core/platform/system.hpp"
+
+#define LAMINA_DOTTED_DIGITS(a, b, c) #a "." #b "." #c
+#define LAMINA_DOTTED(a, b, c) LAMINA_DOTTED_DIGITS(a, b, c)
+
+namespace lamina::detail {
+
+constexpr const char* target_compiler =
+#if defined(__NVCC__)
+    "nvcc " LAMINA_DOTTED(__CUDACC_VER_MAJOR__, __CUDACC_VER_MINOR__, __CUDACC_VER_BUILD__) " with "
+#endif
+#if defined(__clang__)
+    "Clang " LAMINA_DOTTED(__clang_major__, __clang_minor__, __clang_patchlevel__);
+#elif defined(__GNUC__)
+    "g++ " LAMINA_DOTTED(__GNUC__, __GNUC_MINOR__, __GNUC_PATCHLEVEL__);
+#else
+    "an unknown compiler";
+#endif
+
+// Other compilers do not say, so a build without assertions passes for an optimised one.
+#if defined(__OPTIMIZE__) || (!defined(__GNUC__) && defined(NDEBUG))
+constexpr bool target_is_optimised = true;
+#else
+constexpr bool target_is_optimised = false;
+#endif
+
+// Eigen 5 dropped the 3 that earlier versions start with.
+#if defined(EIGEN_PATCH_VERSION)
+constexpr const char* target_eigen =
+    LAMINA_DOTTED(EIGEN_MAJOR_VERSION, EIGEN_MINOR_VERSION, EIGEN_PATCH_VERSION);
+#else
+constexpr const char* target_eigen =
+    LAMINA_DOTTED(EIGEN_WORLD_VERSION, EIGEN_MAJOR_VERSION, EIGEN_MINOR_VERSION);
+#endif
+
+// Each of those from sse2 to avx512 includes the ones before it, and avx2 includes FMA.
+enum class Simd { none, sse2, avx, avx2, avx512, neon, other };
+
+#if defined(EIGEN_VECTORIZE_AVX512)
+constexpr Simd target_simd = Simd::avx512;
+#elif defined(EIGEN_VECTORIZE_AVX2) && defined(EIGEN_VECTORIZE_FMA)
+constexpr Simd target_simd = Simd::avx2;
+#elif defined(EIGEN_VECTORIZE_AVX)
+constexpr Simd target_simd = Simd::avx;
+#elif defined(EIGEN_VECTORIZE_SSE2)
+constexpr Simd target_simd = Simd::sse2;
+#elif defined(EIGEN_VECTORIZE_NEON)
+constexpr Simd target_simd = Simd::neon;
+#elif defined(EIGEN_VECTORIZE)
+constexpr Simd target_simd = Simd::other;
+#else
+constexpr Simd target_simd = Simd::none;
+#endif
+
+// The widest that this processor and its system can run, or none if that cannot be asked.
+inline Simd widest_simd() {
+#if defined(LAMINA_HAS_GNU) && defined(LAMINA_HAS_X86) && !defined(__CUDA_ARCH__)
+  __builtin_cpu_init();  // the caller may be a constructor that runs before the runtime's own
+  if (__builtin_cpu_supports("avx512f")) return Simd::avx512;
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return Simd::avx2;
+  return __builtin_cpu_supports("avx") ? Simd::avx : Simd::sse2;
+#else
+  return Simd::none;
+#endif
+}
+
+}  // namespace lamina::detail
