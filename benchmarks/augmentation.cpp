@@ -17,7 +17,7 @@ int main() {
   fill_uniform(noise, Seed{1}, 0, 255);
   Labels labels(samples);
   for (Index i = 0; i < samples; ++i) labels(i) = i % 10;
-  const detail::ByteDataset<Picture> plain{cast<std::uint8_t>(noise), labels};
+  const ByteDataset<Picture> plain{cast<std::uint8_t>(noise), labels};
   const auto augmented = augment(plain, RandomCrop{.padding = 4}, RandomHorizontalFlip{});
 
   Model<ResNet20::Net, Picture> model;

@@ -3,11 +3,7 @@
 
 #include "lamina/core/build_info.hpp"
 #include "lamina/core/version.hpp"
-#include "lamina/data/augment.hpp"
-#include "lamina/data/normalize.hpp"
-#include "lamina/data/random_transforms.hpp"
-#include "lamina/data/subset.hpp"
-#include "lamina/data/tensor_dataset.hpp"
+#include "lamina/data/data.hpp"
 #include "lamina/distributed/sweep.hpp"
 #include "lamina/io/io.hpp"
 #include "lamina/layers/layers.hpp"

@@ -1,7 +1,7 @@
 // error: a transform that moves pixels needs one input of float or double, with channels
 // shows: Shape<784>
 #include "lamina/data/augment.hpp"
-#include "lamina/data/random_transforms.hpp"
+#include "lamina/data/data.hpp"
 #include "lamina/data/tensor_dataset.hpp"
 
 using namespace lamina;

@@ -2,7 +2,7 @@
 // shows: RandomHorizontalFlip
 // shows: Shape<4, 4>
 #include "lamina/data/augment.hpp"
-#include "lamina/data/random_transforms.hpp"
+#include "lamina/data/data.hpp"
 #include "lamina/data/tensor_dataset.hpp"
 
 using namespace lamina;

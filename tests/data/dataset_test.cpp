@@ -66,7 +66,7 @@ TEST_CASE("to_tensors reads every sample in order") {
 }
 
 TEST_CASE("Bytes are read as numbers from 0 to 1") {
-  const detail::ByteDataset<Shape<3>> data{{{0, 128, 255}}, Labels(1)};
+  const ByteDataset<Shape<3>> data{{{0, 128, 255}}, Labels(1)};
   REQUIRE(inputs_of(data, {0}) == std::vector<float>{0, 128.0F / 255, 1});
 }
 

@@ -1,11 +1,15 @@
 #include "lamina/data/subset.hpp"
 
 #include <algorithm>
+#include <cstdint>
+#include <functional>
 #include <memory>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "lamina/data/byte_dataset.hpp"
+#include "lamina/data/tensor_dataset.hpp"
 #include "support/catch.hpp"
 
 namespace subset_test {
@@ -43,9 +47,22 @@ TEST_CASE("A subset changes a sample's index and passes on the rest") {
   CHECK(sample.target() == 4);
   CHECK_THROWS_WITH(outer.read(batch.sample(0, 3)), Contains("no sample 3"));
   CHECK_THROWS_WITH(subset(outer, {3}), Contains("a data set of 3 has no sample 3"));
-  CHECK(&subset(outer, {}).dataset() == &outer);
+  CHECK(&subset(std::cref(outer), {}).dataset() == &outer);
   STATIC_REQUIRE(decltype(outer)::prefetch);
-  STATIC_REQUIRE(!detail::Subset<detail::ByteDataset<Shape<1>>>::prefetch);
+  STATIC_REQUIRE(!Subset<ByteDataset<Shape<1>>>::prefetch);
+}
+
+TEST_CASE("A part outlives the data set that it came from, and shares its samples") {
+  const std::uint8_t* pixels = nullptr;
+  const auto parts = [&] {
+    const ByteDataset<Shape<1>> local{{{0}, {51}, {255}}, Labels{4, 5, 6}};
+    pixels = local.images().data();
+    return std::pair{subset(local, {2}), random_split(local, {3, 0}, Seed{1})[0]};
+  }();
+  CHECK(to_tensors(parts.first).inputs(0, 0) == 1);
+  CHECK(to_tensors(parts.first).targets(0) == 6);
+  CHECK(parts.first.dataset().images().data() == pixels);
+  CHECK(parts.second.dataset().images().data() == pixels);
 }
 
 TEST_CASE("A random split has each sample once, and depends only on its seed") {
@@ -62,7 +79,8 @@ TEST_CASE("A random split has each sample once, and depends only on its seed") {
 }
 
 TEST_CASE("A random split rounds fractions as PyTorch does") {
-  const Counting data{11};
+  const Counting eleven{11};
+  const auto data = std::cref(eleven);
   CHECK(sizes_of(random_split(data, {0.3, 0.3, 0.4}, Seed{1})) == std::vector<Index>{4, 3, 4});
   CHECK(sizes_of(random_split(data, {0, 11}, Seed{1})) == std::vector<Index>{0, 11});
   CHECK_THROWS_WITH(random_split(data, {5, 5}, Seed{1}), Contains("add up to 11"));

@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <numeric>
 #include <set>
@@ -12,10 +13,7 @@
 #include <utility>
 #include <vector>
 
-#include "lamina/data/augment.hpp"
-#include "lamina/data/normalize.hpp"
-#include "lamina/data/random_transforms.hpp"
-#include "lamina/data/tensor_dataset.hpp"
+#include "lamina/data/data.hpp"
 #include "support/allocations.hpp"
 #include "support/catch.hpp"
 #include "support/recording.hpp"
@@ -238,7 +236,7 @@ TEST_CASE("Draws depend on the seed, the epoch, the sample and the place, and on
     };
   };
   const auto data = augment(Pictures{}, note(0), note(1));
-  const auto nested = augment(augment(Pictures{}, note(0)), note(1));
+  const auto nested = augment(subset(augment(Pictures{}, note(0)), {0, 1}), note(1));
   std::set<double> seen;
   for (int i = 0; i < 8; ++i) {
     const Numbers pixels = Read{}.from(data, i % 2, true, Seed{i / 2 % 2}, i / 4).pixels();
@@ -248,10 +246,10 @@ TEST_CASE("Draws depend on the seed, the epoch, the sample and the place, and on
   REQUIRE(seen.size() == 160);
 }
 
-TEST_CASE("augment refers to an lvalue and keeps an rvalue") {
+TEST_CASE("augment keeps a copy of a data set, and refers to a std::cref") {
   Pictures source;
-  const auto seeing = augment(source, Normalize{});
-  const auto keeping = augment(Pictures{source}, Normalize{});
+  const auto seeing = augment(std::cref(source), Normalize{});
+  const auto keeping = augment(source, Normalize{});
   source.picture(0, 0, 0) = 50;
   REQUIRE(Read{}.from(seeing, 0).picture(0, 0, 0) == 50);
   REQUIRE(Read{}.from(keeping, 0).picture(0, 0, 0) == 1);
@@ -278,6 +276,27 @@ TEST_CASE("A transform with a bad setting throws") {
   refused(RandomAffine{.shear_y = 90}, "shear");
   refused(RandomErasing{.scale = {0.5, 0.1}}, "lower end first");
   refused(RandomErasing{.ratio = {0, 1}}, "ratio");
+}
+
+auto calling(auto transform) {
+  return [transform](const auto& context) { transform(context); };
+}
+
+TEST_CASE("A transform that a user's own calls still checks its settings") {
+  CHECK(outcomes(calling(RandomHorizontalFlip{})) == outcomes(RandomHorizontalFlip{}));
+  refused(calling(Normalize{.mean = {1, 2, 3}}), "one for each of the 2 channels, not 3");
+  refused(calling(Normalize{.std = {}}), "needs a mean and a std");
+  refused(calling(RandomCrop{.padding = 70}), "padding from 0 to 6");
+  refused(calling(RandomAffine{.fill = {1, 2, 3}}), "one fill");
+  refused(calling(RandomErasing{.scale = {-1, 1}}), "scale");
+}
+
+TEST_CASE("By default a crop, an affine move and Normalize change nothing") {
+  CHECK(outcomes(RandomCrop{}).at(shifted(0, 0)) == 1000);
+  CHECK(outcomes(RandomAffine{}).at(shifted(0, 0)) == 1000);
+  CHECK(outcomes(Normalize{}).at(shifted(0, 0)) == 1000);
+  const RandomErasing spelled{.p = 0.5, .scale = {0.02, 0.33}, .ratio = {0.3, 3.3}, .value = 0};
+  CHECK((outcomes(RandomErasing{}) == outcomes(spelled)));
 }
 
 TEST_CASE("channel_statistics is exact beside a large mean, and its result normalises") {

@@ -87,10 +87,15 @@ TEST_CASE("Writing replaces a file and leaves nothing else") {
   CHECK(scratch.names() == std::set{name});
 }
 
+TEST_CASE("Writing makes the folders that are missing") {
+  const Scratch scratch;
+  write(scratch / "runs" / "first" / "file", 1);
+  CHECK(read(scratch / "runs" / "first" / "file") == 1);
+}
+
 TEST_CASE("A path that cannot be written is refused") {
   const Scratch scratch;
-  CHECK_THROWS_WITH(write(scratch / "absent" / "file", 1),
-                    Contains("absent") && Contains("does not exist"));
+  CHECK_THROWS_WITH(write(scratch / "absent" / "", 1), Contains("no file name"));
   CHECK_THROWS_WITH(write(scratch.path(), 1), Contains("it is a folder"));
   CHECK_THROWS_WITH(write("", 1), Contains("no file name"));
   CHECK_THROWS_WITH(write(scratch / std::string(256, 'n'), 1), Contains("cannot write it"));
@@ -143,6 +148,8 @@ TEST_CASE("Writing goes through a symbolic link") {
     CHECK(read(scratch / "runs/first") == value);
   }
 
+  fs::create_symlink("unmounted/file", scratch / "far");
+  CHECK_THROWS_WITH(write(scratch / "far", 1), Contains("unmounted does not exist"));
   fs::create_symlink("loop", scratch / "loop");
   CHECK_THROWS_WITH(write(scratch / "loop", 1), Contains("form a loop"));
 }

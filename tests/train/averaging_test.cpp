@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "lamina/data/augment.hpp"
-#include "lamina/data/random_transforms.hpp"
+#include "lamina/data/data.hpp"
 #include "lamina/layers/layers.hpp"
 #include "lamina/model/composition.hpp"
 #include "support/catch.hpp"

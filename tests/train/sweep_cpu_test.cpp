@@ -180,7 +180,7 @@ TEST_CASE_METHOD(Fixture, "A sweep refuses a bad grid or path before it runs any
   for (const auto& [bad, cause] : grids) {
     REQUIRE_THROWS_WITH(sweep(bad, file, *this), Contains(cause));
   }
-  REQUIRE_THROWS_WITH(sweep(grid, scratch / "no/a.csv", *this), Contains("does not exist"));
+  REQUIRE_THROWS_WITH(sweep(grid, scratch / "no" / "", *this), Contains("no file name"));
   REQUIRE_THROWS_WITH(sweep(grid, scratch.path(), *this), Contains("it is a folder"));
   REQUIRE((ran.empty() && scratch.names().empty()));
 }

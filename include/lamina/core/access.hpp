@@ -33,6 +33,12 @@ struct PartAccess {
   static auto validate(const Part& part) -> decltype(void(part.validate())) {
     part.validate();
   }
+
+  // A transform's settings must suit its input too.
+  template <class In, class Part>
+  static auto validate_for(const Part& part) -> decltype(void(part.template validate<In>())) {
+    part.template validate<In>();
+  }
 };
 
 template <class Part>

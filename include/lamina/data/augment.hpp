@@ -9,9 +9,11 @@
 #include <type_traits>
 #include <utility>
 
+#include "lamina/core/access.hpp"
 #include "lamina/core/random.hpp"
 #include "lamina/core/requirement.hpp"
 #include "lamina/data/dataset.hpp"
+#include "lamina/data/shared.hpp"
 
 namespace lamina {
 namespace detail {
@@ -83,28 +85,23 @@ constexpr auto transform_verdict() {
   }
 }
 
-// `Source` is a data set, or a reference to one.
-template <class Source, class... Transforms>
+template <concepts::Dataset Data, class... Transforms>
 class Augmented {
-  using Data = std::remove_cvref_t<Source>;
-
  public:
   using Input = typename Data::Input;
   using Target = typename Data::Target;
   static constexpr bool prefetch = prefetches<Data>;
-  static constexpr std::uint32_t transform_count =
-      transforms_in<Data>() + std::uint32_t{sizeof...(Transforms)};
 
-  explicit Augmented(Source data, Transforms... transforms)
-      : data_(std::forward<Source>(data)), transforms_(std::move(transforms)...) {
+  explicit Augmented(const Shared<Data>& data, Transforms... transforms)
+      : data_(data), transforms_(std::move(transforms)...) {
     std::apply([](const auto&... each) { (validate(each), ...); }, transforms_);
   }
 
-  Index size() const { return static_cast<Index>(data_.size()); }
+  Index size() const { return static_cast<Index>(data_->size()); }
 
   void read(const auto& sample) const {
-    data_.read(sample);
-    std::uint32_t place = transforms_in<Data>();
+    data_->read(sample);
+    std::uint32_t place = transforms_in<Data>;
     const auto apply = [&](const auto& transform) {
       const TransformContext context{sample, place++};
       transform(context);
@@ -114,29 +111,33 @@ class Augmented {
 
  private:
   static void validate(const auto& transform) {
-    if constexpr (requires { transform.template validate<PlainInput<Data>>(); }) {
-      transform.template validate<PlainInput<Data>>();
+    if constexpr (requires { PartAccess::validate_for<PlainInput<Data>>(transform); }) {
+      PartAccess::validate_for<PlainInput<Data>>(transform);
     }
   }
 
-  Source data_;
+  Shared<Data> data_;
   std::tuple<Transforms...> transforms_;
 };
+
+template <class Data, class... Transforms>
+inline constexpr std::uint32_t transforms_in<Augmented<Data, Transforms...>> =
+    transforms_in<Data> + std::uint32_t{sizeof...(Transforms)};
 
 }  // namespace detail
 
 /// A data set like `data`, each of whose samples passes through the transforms in their order. It
-/// refers to an lvalue `data`, which must outlive it, and keeps an rvalue. A transform is a
-/// callable that changes `context.input()` in place. Throws if a transform's settings are invalid.
-template <class Data, class... Transforms, class Plain = std::remove_cvref_t<Data>>
-  requires concepts::Dataset<Plain> && (sizeof...(Transforms) > 0)
-auto augment(Data&& data, Transforms... transforms) {
+/// owns `data`, unless that is a `std::cref`. A transform is a callable that changes
+/// `context.input()` in place. Throws if a transform's settings are invalid.
+template <class Data, class... Transforms>
+  requires concepts::Dataset<detail::Unwrapped<Data>> && (sizeof...(Transforms) > 0)
+auto augment(Data data, Transforms... transforms) {
+  using Plain = detail::Unwrapped<Data>;
   if constexpr (detail::holds((detail::transform_verdict<Transforms, Plain>() && ...))) {
-    using Source = std::conditional_t<std::is_lvalue_reference_v<Data>, const Plain&, Plain>;
-    return detail::Augmented<Source, Transforms...>{std::forward<Data>(data),
-                                                    std::move(transforms)...};
+    return detail::Augmented<Plain, Transforms...>{detail::Shared<Plain>{std::move(data)},
+                                                   std::move(transforms)...};
   } else {
-    return std::forward<Data>(data);
+    return data;
   }
 }
 

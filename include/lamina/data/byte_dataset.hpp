@@ -7,41 +7,60 @@
 #include <vector>
 
 #include "lamina/data/dataset.hpp"
+#include "lamina/data/shared.hpp"
 
-namespace lamina::detail {
+namespace lamina {
 
-// Labelled images held as bytes, a quarter of their size as floats. A sample is scaled to [0, 1]
-// when it is read.
+/// Labelled images held as bytes, a quarter of their size as floats. A sample is scaled to [0, 1]
+/// when it is read. Copies share the images.
 template <concepts::StaticShape S>
 class ByteDataset {
  public:
-  using Input = S;
-  using Target = Of<std::int64_t, Shape<>>;
-  using Images = Batch<S, Cpu, std::uint8_t>;
+  using Input = S;                     ///< One image.
+  using Target = detail::ClassTarget;  ///< Its class, an `Of<std::int64_t, Shape<>>`.
+  /// Reading is too quick to gain from a thread.
   static constexpr bool prefetch = false;
 
-  ByteDataset(Images images, Labels labels, std::vector<std::string> classes = {})
-      : images_(std::move(images)), labels_(std::move(labels)), classes_(std::move(classes)) {
-    check_one_target_each(images_.extent(0), labels_.extent(0));
+  /// Throws if the numbers of images and labels differ.
+  ByteDataset(Batch<S, Cpu, std::uint8_t> images, Labels labels,
+              std::vector<std::string> classes = {})
+      : all_(Contents{std::move(images), std::move(labels), std::move(classes)}) {
+    detail::check_one_target_each(all_->images.extent(0), size());
   }
 
-  Index size() const { return labels_.extent(0); }
-  const Images& images() const { return images_; }
-  const Labels& labels() const { return labels_; }
-  const std::vector<std::string>& classes() const { return classes_; }
+  /// The number of samples.
+  Index size() const { return labels().extent(0); }
+  /// All the images, with levels from 0 to 255.
+  const Batch<S, Cpu, std::uint8_t>& images() const { return all_->images; }
+  /// The class of each image.
+  const Labels& labels() const { return all_->labels; }
+  /// The name of each class. It is empty if they have none.
+  const std::vector<std::string>& classes() const { return all_->classes; }
 
+  /// Writes out one sample, as `concepts::Dataset` describes.
   void read(const auto& sample) const {
     using T = typename decltype(sample.input)::Element;
-    const auto pixels = images_[sample.index];
+    const auto pixels = images()[sample.index];
     std::transform(pixels.begin(), pixels.end(), sample.input.begin(),
                    [](std::uint8_t pixel) { return static_cast<T>(pixel) / T{255}; });
-    sample.target() = labels_(sample.index);
+    sample.target() = labels()(sample.index);
   }
 
  private:
-  Images images_;
-  Labels labels_;
-  std::vector<std::string> classes_;  // empty if the files do not name them
+  struct Contents {
+    Batch<S, Cpu, std::uint8_t> images;
+    Labels labels;
+    std::vector<std::string> classes;
+  };
+
+  detail::Shared<Contents> all_;
 };
 
-}  // namespace lamina::detail
+/// What `load_mnist`, `load_cifar10` and `load_cifar100` give.
+template <concepts::Dataset Data>
+struct TrainAndTest {
+  Data train;  ///< The training set.
+  Data test;   ///< The test set.
+};
+
+}  // namespace lamina

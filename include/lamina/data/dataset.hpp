@@ -10,6 +10,14 @@
 #include "lamina/core/random.hpp"
 
 namespace lamina {
+
+/// What `to_tensors` gives. Each is a batch, or a tuple of them.
+template <concepts::Tensors X, concepts::Tensors Y>
+struct InputsAndTargets {
+  X inputs;   ///< A row for each sample.
+  Y targets;  ///< In the same order.
+};
+
 namespace detail {
 
 // Why a sample is read, which keys any random changes to it.
@@ -30,18 +38,15 @@ struct Sample {
   Index epoch = 0;
 };
 
+// The target of a classifier's sample.
+using ClassTarget = Of<std::int64_t, Shape<>>;
+
 inline void check_one_target_each(Index inputs, Index targets) {
   if (inputs != targets) fail("there are ", inputs, " inputs but ", targets, " targets");
 }
 
 template <Field F, concepts::Scalar Scalar>
 using HostBatch = Batch<ShapeOf<F>, Cpu, typename Typed<F, Scalar>::Element>;
-
-template <concepts::Tensors X, concepts::Tensors Y>
-struct InputsAndTargets {
-  X inputs;
-  Y targets;
-};
 
 // Room for a batch of a data set's samples. Fields without an element type hold `Scalar`.
 template <class Fields, class Targets, concepts::Scalar Scalar>
@@ -96,10 +101,7 @@ inline constexpr bool prefetches = !requires { requires !Data::prefetch; };
 
 // So that the transforms of an augmented data set that is augmented again draw other numbers.
 template <class Data>
-constexpr std::uint32_t transforms_in() {
-  if constexpr (requires { Data::transform_count; }) return Data::transform_count;
-  return 0;
-}
+inline constexpr std::uint32_t transforms_in = 0;
 
 template <class Data, concepts::Scalar Scalar>
 using BatcherFor =
@@ -111,6 +113,7 @@ namespace concepts {
 
 /// Samples by number. `Input` and `Target` describe one sample, and `read(sample)` writes sample
 /// number `sample.index` to the views `sample.input` and `sample.target`, which start as zeros.
+/// `sample.training`, `sample.seed` and `sample.epoch` are there to key random changes.
 /// For a model with several outputs, `Target` is a `std::tuple`. `read` may run on a background
 /// thread, one call at a time, unless there is a `static constexpr bool prefetch = false`.
 template <class D>

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "lamina/core/access.hpp"
 #include "lamina/core/requirement.hpp"
 #include "lamina/core/settings.hpp"
 #include "lamina/data/augment.hpp"
@@ -16,8 +17,29 @@ namespace lamina {
 /// for all channels, or one for each. The channels are the input's first axis, so they may be a
 /// table's columns. `augment` throws unless the numbers are finite and `std` is positive.
 struct Normalize {
-  std::vector<double> mean{0};
-  std::vector<double> std{1};
+  std::vector<double> mean{0};  ///< What is subtracted.
+  std::vector<double> std{1};   ///< What the difference is divided by.
+
+  /// Changes one sample. Throws if `mean` or `std` has the wrong length.
+  void operator()(const auto& context) const {
+    using X = decltype(context.input());
+    using T = typename X::Element;
+    constexpr Index area = detail::RowOf<typename X::Shape>::size;
+    constexpr Index channels = detail::rows_of<typename X::Shape>;
+    // A user's transform may call this, out of the sight of `augment`.
+    for (const Index length : {std::ssize(mean), std::ssize(std)}) {
+      if (length != 1 && length != channels) validate<detail::InputIn<decltype(context)>>();
+    }
+    for (Index channel = 0; channel < channels; ++channel) {
+      const auto centre = static_cast<T>(mean[mean.size() == 1 ? 0 : detail::to_size(channel)]);
+      const auto spread = static_cast<T>(std[std.size() == 1 ? 0 : detail::to_size(channel)]);
+      T* plane = context.input().data() + channel * area;
+      for (Index i = 0; i < area; ++i) plane[i] = (plane[i] - centre) / spread;
+    }
+  }
+
+ private:
+  friend detail::PartAccess;
 
   static constexpr std::string_view name = "Normalize";
 
@@ -34,18 +56,6 @@ struct Normalize {
     detail::ChannelValues{std}.check(name, "std", channels);
     for (std::size_t channel = 0; channel < std.size(); ++channel) {
       detail::check_above_zero(name, detail::text("the std of channel ", channel), std[channel]);
-    }
-  }
-
-  void operator()(const auto& context) const {
-    using X = decltype(context.input());
-    using T = typename X::Element;
-    constexpr Index area = detail::RowOf<typename X::Shape>::size;
-    for (Index channel = 0; channel < detail::rows_of<typename X::Shape>; ++channel) {
-      const auto centre = static_cast<T>(mean[mean.size() == 1 ? 0 : detail::to_size(channel)]);
-      const auto spread = static_cast<T>(std[std.size() == 1 ? 0 : detail::to_size(channel)]);
-      T* plane = context.input().data() + channel * area;
-      for (Index i = 0; i < area; ++i) plane[i] = (plane[i] - centre) / spread;
     }
   }
 };

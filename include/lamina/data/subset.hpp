@@ -6,7 +6,6 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <type_traits>
 #include <utility>
@@ -14,52 +13,56 @@
 
 #include "lamina/data/dataset.hpp"
 #include "lamina/data/order.hpp"
+#include "lamina/data/shared.hpp"
 
 namespace lamina {
-namespace detail {
 
-// A pointer that owns an rvalue, and only refers to an lvalue.
-template <class Data>
-std::shared_ptr<const std::remove_cvref_t<Data>> share_dataset(Data&& data) {
-  if constexpr (std::is_lvalue_reference_v<Data>) {
-    return {std::shared_ptr<void>{}, &data};
-  } else {
-    return std::make_shared<Data>(std::forward<Data>(data));
-  }
-}
-
+/// Some samples of another data set, from `subset` or `random_split`.
 template <concepts::Dataset Data>
 class Subset {
  public:
-  using Input = typename Data::Input;
-  using Target = typename Data::Target;
-  static constexpr bool prefetch = prefetches<Data>;
-  static constexpr std::uint32_t transform_count = transforms_in<Data>();
+  using Input = typename Data::Input;    ///< As in the whole.
+  using Target = typename Data::Target;  ///< As in the whole.
+  /// As in the whole.
+  static constexpr bool prefetch = detail::prefetches<Data>;
 
-  Subset(std::shared_ptr<const Data> data, std::vector<Index> indices)
-      : data_(std::move(data)), indices_(std::move(indices)) {
-    const auto whole = static_cast<Index>(data_->size());
-    for (const Index index : indices_) {
-      if (index < 0 || index >= whole) fail("a data set of ", whole, " has no sample ", index);
-    }
-  }
-
+  /// The number of samples.
   Index size() const { return std::ssize(indices_); }
+  /// The whole data set.
   const Data& dataset() const { return *data_; }
+  /// Each sample's index in the whole.
   const std::vector<Index>& indices() const { return indices_; }
 
+  /// Writes out one sample, as `concepts::Dataset` describes. Throws if it is out of range.
   void read(auto sample) const {
     if (sample.index < 0 || sample.index >= size()) {
-      fail("a subset of ", size(), " has no sample ", sample.index);
+      detail::fail("a subset of ", size(), " has no sample ", sample.index);
     }
-    sample.index = indices_[to_size(sample.index)];
+    sample.index = indices_[detail::to_size(sample.index)];
     data_->read(std::as_const(sample));
   }
 
  private:
-  std::shared_ptr<const Data> data_;
+  friend detail::DatasetMaker;
+
+  Subset(const detail::Shared<Data>& data, std::vector<Index> indices)
+      : data_(data), indices_(std::move(indices)) {
+    const auto whole = static_cast<Index>(data_->size());
+    for (const Index index : indices_) {
+      if (index < 0 || index >= whole) {
+        detail::fail("a data set of ", whole, " has no sample ", index);
+      }
+    }
+  }
+
+  detail::Shared<Data> data_;
   std::vector<Index> indices_;
 };
+
+namespace detail {
+
+template <class Data>
+inline constexpr std::uint32_t transforms_in<Subset<Data>> = transforms_in<Data>;
 
 // Counts as they are. Fractions are rounded down, and the parts take turns at what is left.
 template <class Length>
@@ -92,31 +95,35 @@ std::vector<Index> part_sizes(std::span<const Length> lengths, Index whole) {
 
 }  // namespace detail
 
-/// The samples of `data` at `indices`, in that order. It refers to an lvalue `data`, which must
-/// outlive it, and keeps an rvalue. Throws if an index is out of range.
+/// The samples of `data` at `indices`, in that order. The result owns `data`, unless that is a
+/// `std::cref`. Throws if an index is out of range.
 template <class Data>
-  requires concepts::Dataset<std::remove_cvref_t<Data>>
-detail::Subset<std::remove_cvref_t<Data>> subset(Data&& data, std::vector<Index> indices) {
-  return {detail::share_dataset(std::forward<Data>(data)), std::move(indices)};
+  requires concepts::Dataset<detail::Unwrapped<Data>>
+Subset<detail::Unwrapped<Data>> subset(Data data, std::vector<Index> indices) {
+  using Whole = detail::Unwrapped<Data>;
+  return detail::DatasetMaker::make<Subset<Whole>>(detail::Shared<Whole>{std::move(data)},
+                                                   std::move(indices));
 }
 
 /// An array of subsets that share out the samples at random, as in `auto [train, validation] =
 /// random_split(data, {0.9, 0.1}, Seed{1})`. The lengths are fractions that add up to 1, or counts
 /// that add up to the size; it throws otherwise. The parts share `data`, held as by `subset`.
 template <class Data, class Length, std::size_t Parts>
-  requires concepts::Dataset<std::remove_cvref_t<Data>> && std::is_arithmetic_v<Length>
-auto random_split(Data&& data, const Length (&lengths)[Parts], Seed seed) {
-  const auto shared = detail::share_dataset(std::forward<Data>(data));
+  requires concepts::Dataset<detail::Unwrapped<Data>> && std::is_arithmetic_v<Length>
+std::array<Subset<detail::Unwrapped<Data>>, Parts> random_split(Data data,
+                                                                const Length (&lengths)[Parts],
+                                                                Seed seed) {
+  const detail::Shared<detail::Unwrapped<Data>> shared{std::move(data)};
   const auto whole = static_cast<Index>(shared->size());
   const std::vector<Index> sizes = detail::part_sizes<Length>(lengths, whole);
   std::vector<Index> order(detail::to_size(whole));
   detail::shuffle(order, seed, -1);  // no epoch has this order
 
-  using Part = detail::Subset<std::remove_cvref_t<Data>>;
+  using Part = Subset<detail::Unwrapped<Data>>;
   auto end = order.begin();
   const auto take = [&](Index size) {
     end += size;
-    return Part{shared, std::vector<Index>(end - size, end)};
+    return detail::DatasetMaker::make<Part>(shared, std::vector<Index>(end - size, end));
   };
   return [&]<std::size_t... Each>(std::index_sequence<Each...>) {
     return std::array<Part, Parts>{take(sizes[Each])...};

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "lamina/io/file/folder.hpp"
 #include "lamina/io/record.hpp"
 #include "lamina/io/safetensors_reader.hpp"
 
@@ -39,9 +40,8 @@ class CheckpointFolder {
 
   // Makes the folder, and removes what a killed save left. Throws now if it cannot be written.
   LAMINA_RARE void open(bool with_best) const {
+    make_folder(folder_);
     std::error_code error;
-    std::filesystem::create_directories(folder_, error);
-    if (error) fail(path_text(folder_), ": cannot make the folder: ", error.message());
     for (const std::string& name : names()) {
       const std::size_t end = name.rfind(ending);
       if (name.starts_with('.') && name.ends_with(".tmp") && end != std::string::npos &&

@@ -31,13 +31,14 @@ struct LoadOptions {
 
 /// What `load` did with each tensor. Names are as they were after renaming.
 struct LoadReport {
+  /// A tensor whose shapes differ.
   struct Mismatch {
-    std::string name;
-    std::vector<Index> in_file;
-    std::vector<Index> in_model;
+    std::string name;             ///< The model's name for it.
+    std::vector<Index> in_file;   ///< Its extents in the file.
+    std::vector<Index> in_model;  ///< Its extents in the model.
   };
 
-  std::vector<std::string> loaded;
+  std::vector<std::string> loaded;      ///< Copied into the model.
   std::vector<std::string> skipped;     ///< Matched by a pattern of `skip`.
   std::vector<std::string> missing;     ///< Only in the model.
   std::vector<std::string> unexpected;  ///< Only in the file.

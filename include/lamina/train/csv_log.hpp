@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "lamina/io/file/atomic_file.hpp"
+#include "lamina/io/file/folder.hpp"
 #include "lamina/io/file/input_file.hpp"
 #include "lamina/io/file/log_file.hpp"
 #include "lamina/train/callback.hpp"
@@ -25,7 +26,7 @@ class RowLog {
   // The steps of a trainer that has not resumed have nothing to do with a log that it did not
   // write.
   LAMINA_RARE void join(const std::filesystem::path& path, const Progress& progress, Past& past) {
-    make_log_folder(path.parent_path());
+    make_folder(path.parent_path());
     std::error_code error;
     const std::filesystem::path folder = std::filesystem::absolute(path, error).parent_path();
     const std::string name =

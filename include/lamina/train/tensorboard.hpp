@@ -7,6 +7,7 @@
 #include <span>
 #include <string_view>
 
+#include "lamina/io/file/folder.hpp"
 #include "lamina/io/safetensors_writer.hpp"
 #include "lamina/io/tensorboard/summary_writer.hpp"
 #include "lamina/train/progress.hpp"
@@ -24,7 +25,7 @@ class BoardLog {
   // The file is made only when there is something to log. A call of fit that resumes at its end
   // must not hide what later calls have logged.
   LAMINA_RARE void begin(const std::filesystem::path& directory, const Progress& progress) {
-    make_log_folder(directory);
+    make_folder(directory);
     directory_ = directory;
     steps_before_ = progress.total_steps;
     // A signal in an epoch's last step leaves the epoch's end to the run that resumes, and several

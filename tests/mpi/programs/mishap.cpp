@@ -25,8 +25,8 @@ struct Saboteur {
   void on_epoch_end(const Progress& progress) const {
     if (progress.rank != rank || progress.epoch < 2) return;
     if (mishap == "cannot_write") {
-      announce("/no/such/folder");
-      save(*model, "/no/such/folder/model.safetensors");
+      announce("/dev/null");
+      save(*model, "/dev/null/model.safetensors");
     }
     if (mishap.ends_with("killed")) {
       announce("");

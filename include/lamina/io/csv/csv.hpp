@@ -2,179 +2,79 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <concepts>
-#include <cstddef>
-#include <cstdint>
 #include <filesystem>
 #include <limits>
 #include <string>
-#include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "lamina/data/dataset.hpp"
-#include "lamina/io/csv/csv_classes.hpp"
-#include "lamina/io/csv/csv_layout.hpp"
+#include "lamina/data/shared.hpp"
 #include "lamina/io/csv/csv_options.hpp"
-#include "lamina/io/csv/csv_rows.hpp"
-#include "lamina/io/csv/csv_totals.hpp"
-#include "lamina/io/file/text_file.hpp"
+#include "lamina/io/csv/csv_table.hpp"
 
 namespace lamina {
-namespace detail {
 
-using ClassTarget = Of<std::int64_t, Shape<>>;
-
-// What the types ask of a table.
-struct CsvRequest {
-  std::size_t input_size = 0;
-  std::size_t label_size = 0;
-  bool has_classes = false;
-  double largest = 0;
-};
-
-struct CsvTable {
-  std::vector<double> inputs;
-  std::vector<double> targets;
-  std::vector<std::string> columns;
-  std::vector<std::string> classes;
-};
-
-// The first cell that is a number with only one of the marks decides for the file. Labels that are
-// among listed classes are names, whatever they look like.
-LAMINA_RARE char find_decimal_mark(CsvRows rows, const CsvLayout& layout, bool classes_are_listed) {
-  std::vector<std::size_t> columns = layout.inputs();
-  if (!classes_are_listed)
-    columns.insert(columns.end(), layout.labels().begin(), layout.labels().end());
-  std::string doubt;
-  do {
-    layout.check_width(rows);
-    for (const std::size_t column : columns) {
-      const std::string_view cell = rows.cell(column);
-      if (cell.find_first_of(".,") == std::string_view::npos) continue;
-      double ignored = 0;
-      const bool point = read_number(cell, '.', ignored);
-      if (point != read_number(cell, ',', ignored)) return point ? '.' : ',';
-      // Where a point parts thousands, cells are parted by anything but a comma.
-      const bool unusual = rows.separator() != ',' || cell.find(',') != std::string_view::npos;
-      if (point && unusual && doubt.empty()) {
-        doubt = layout.place(rows.line(), column) + in_quotes(cell);
-      }
-    }
-  } while (rows.next());
-  if (!doubt.empty()) fail(doubt, " could have decimals or thousands. Set decimal to '.' or ','");
-  return '.';
-}
-
-LAMINA_RARE [[noreturn]] void refuse_number(const CsvRows& row, const CsvLayout& layout,
-                                            std::size_t column, char mark) {
-  const std::string_view cell = row.cell(column);
-  double ignored = 0;
-  std::string cause = " is not a number";
-  if (means_missing(cell)) {
-    cause = " is a missing value. Fill it in, or remove the row";
-  } else if (read_number(cell, mark, ignored)) {
-    cause = " is infinite or too large";
-  } else if (is_number(cell)) {
-    cause += text(" in a file whose decimal mark is '", mark, '\'');
-  } else if (layout.header().empty() && layout.header_is_guessed()) {
-    cause += ". If the first row is a header, set header to true";
-  }
-  layout.refuse(row, column, in_quotes(cell) + cause);
-}
-
-LAMINA_LAZY CsvTable read_csv(const std::filesystem::path& path, const CsvOptions& options,
-                              const CsvRequest& request) {
-  std::string contents = read_text_file(path);
-  CsvRows rows = rows_of_table(contents, path_text(path), options);
-  const bool listed = !options.classes.empty();
-  if (!request.has_classes && listed) {
-    fail(rows.name(), ": classes are given, but the target is that of a regression");
-  }
-  const CsvLayout layout{rows, options, request.input_size, request.label_size};
-  const char mark =
-      options.decimal != 0 ? options.decimal : find_decimal_mark(rows, layout, listed);
-
-  const auto append = [&](const std::vector<std::size_t>& columns, std::vector<double>& values) {
-    for (const std::size_t column : columns) {
-      double& value = values.emplace_back();
-      if (read_number(rows.cell(column), mark, value) && std::abs(value) <= request.largest)
-        continue;
-      refuse_number(rows, layout, column, mark);
-    }
-  };
-  CsvTable table;
-  CsvClasses classes{layout};
-  CsvTotals totals{layout, rows.width(), request.has_classes, listed};
-  do {
-    layout.check_width(rows);
-    append(layout.inputs(), table.inputs);
-    if (request.has_classes) {
-      classes.add(rows);
-    } else {
-      append(layout.labels(), table.targets);
-    }
-    totals.add(rows, table.inputs);
-  } while (rows.next());
-  totals.finish();
-
-  table.columns = layout.input_names();
-  if (request.has_classes) {
-    table.classes = classes.finish(options.classes, rows.name(), mark, table.targets);
-  }
-  return table;
-}
-
-template <Field X, Field Y>
+/// The data set that `load_csv` gives. Copies share the values.
+template <detail::Field X, detail::Field Y = detail::ClassTarget>
 class CsvDataset {
  public:
-  using Input = X;
-  using Target = Y;
+  using Input = X;   ///< A row's inputs.
+  using Target = Y;  ///< Its class, or a regression's target.
+  /// Reading is too quick to gain from a thread.
   static constexpr bool prefetch = false;
 
-  explicit CsvDataset(CsvTable table)
-      : inputs_(batch_of<X>(table.inputs)),
-        targets_(batch_of<Y>(table.targets)),
-        columns_(std::move(table.columns)),
-        classes_(std::move(table.classes)) {}
+  /// The number of samples.
+  Index size() const { return inputs().extent(0); }
+  /// All the inputs, as a `Batch`.
+  const detail::HostBatch<X, float>& inputs() const { return all_->inputs; }
+  /// All the targets, as `Labels` or a `Batch`.
+  const detail::HostBatch<Y, float>& targets() const { return all_->targets; }
+  /// The name of each input's column. It is empty if the file has no header.
+  const std::vector<std::string>& columns() const { return all_->columns; }
+  /// The name of each class. It is empty if the labels are numbers, and for a regression.
+  const std::vector<std::string>& classes() const { return all_->classes; }
 
-  Index size() const { return inputs_.extent(0); }
-  const HostBatch<X, float>& inputs() const { return inputs_; }
-  const HostBatch<Y, float>& targets() const { return targets_; }
-  const std::vector<std::string>& columns() const { return columns_; }
-  const std::vector<std::string>& classes() const { return classes_; }
-
+  /// Copies out one sample, as `concepts::Dataset` describes.
   void read(const auto& sample) const {
-    std::copy_n(inputs_[sample.index].data(), sample.input.size(), sample.input.data());
-    std::copy_n(targets_[sample.index].data(), sample.target.size(), sample.target.data());
+    std::copy_n(inputs()[sample.index].data(), sample.input.size(), sample.input.data());
+    std::copy_n(targets()[sample.index].data(), sample.target.size(), sample.target.data());
   }
 
  private:
-  template <Field F>
-  static HostBatch<F, float> batch_of(const std::vector<double>& values) {
-    HostBatch<F, float> batch(std::ssize(values) / ShapeOf<F>::size);
+  friend detail::DatasetMaker;
+
+  struct Contents {
+    detail::HostBatch<X, float> inputs;
+    detail::HostBatch<Y, float> targets;
+    std::vector<std::string> columns;
+    std::vector<std::string> classes;
+  };
+
+  explicit CsvDataset(detail::CsvTable table)
+      : all_(Contents{batch_of<X>(table.inputs), batch_of<Y>(table.targets),
+                      std::move(table.columns), std::move(table.classes)}) {}
+
+  template <detail::Field F>
+  static detail::HostBatch<F, float> batch_of(const std::vector<double>& values) {
+    using T = typename detail::Typed<F>::Element;
+    detail::HostBatch<F, float> batch(std::ssize(values) / detail::ShapeOf<F>::size);
     std::transform(values.begin(), values.end(), batch.data(),
-                   [](double value) { return static_cast<typename Typed<F>::Element>(value); });
+                   [](double value) { return static_cast<T>(value); });
     return batch;
   }
 
-  HostBatch<X, float> inputs_;
-  HostBatch<Y, float> targets_;
-  std::vector<std::string> columns_;
-  std::vector<std::string> classes_;
+  detail::Shared<Contents> all_;
 };
-
-}  // namespace detail
 
 /// A data set with a sample for each row of a CSV file. `load_csv<Shape<4>>` reads four inputs and
 /// a class, and `load_csv<Shape<4>, Shape<1>>` a regression's target. Values are held as `float`,
-/// unless a shape is in `Of<double, ...>`. It has `inputs()`, `targets()`, and the names
-/// `columns()` and `classes()`. Throws, with the line and column, at anything that it would have to
-/// guess or drop.
+/// unless a shape is in `Of<double, ...>`. Throws, with the line and column, at anything that it
+/// would have to guess or drop.
 template <detail::Field X, detail::Field Y = detail::ClassTarget>
-detail::CsvDataset<X, Y> load_csv(const std::filesystem::path& path,
-                                  const CsvOptions& options = {}) {
+CsvDataset<X, Y> load_csv(const std::filesystem::path& path, const CsvOptions& options = {}) {
   using T = typename detail::Typed<X>::Element;
   using U = typename detail::Typed<Y>::Element;
   constexpr bool has_classes = std::same_as<Y, detail::ClassTarget>;
@@ -182,12 +82,12 @@ detail::CsvDataset<X, Y> load_csv(const std::filesystem::path& path,
   static_assert(are_real, "load_csv needs an input of reals, and a target of reals or one class");
   constexpr bool has_floats = std::same_as<T, float> || std::same_as<U, float>;
   using Narrowest = std::conditional_t<has_floats, float, double>;
-  return detail::CsvDataset<X, Y>{
+  return detail::DatasetMaker::make<CsvDataset<X, Y>>(
       detail::read_csv(path, options,
                        {.input_size = detail::to_size(detail::ShapeOf<X>::size),
                         .label_size = detail::to_size(detail::ShapeOf<Y>::size),
                         .has_classes = has_classes,
-                        .largest = (std::numeric_limits<Narrowest>::max)()})};
+                        .largest = (std::numeric_limits<Narrowest>::max)()}));
 }
 
 }  // namespace lamina

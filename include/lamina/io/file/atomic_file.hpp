@@ -10,18 +10,25 @@
 
 #include "lamina/core/error.hpp"
 #include "lamina/core/platform/file.hpp"
+#include "lamina/io/file/folder.hpp"
 #include "lamina/io/messages.hpp"
 
 namespace lamina::detail {
 
 // A file that appears whole or not at all. The bytes go to a hidden file beside the target, which
-// commit() renames over it and which is removed otherwise. Every error names the target.
+// commit() renames over it and which is removed otherwise. A missing folder is made. Every error
+// names the target.
 class AtomicFile {
  public:
   LAMINA_COLD explicit AtomicFile(const std::filesystem::path& path)
       : name_(path_text(path)), target_(path) {
     follow_links();
     check_target();
+    try {
+      make_folder(path.parent_path());  // not a link's: that may be on a disk that is not mounted
+    } catch (const Error& error) {
+      refuse(error.what());
+    }
     create_temporary();
   }
 

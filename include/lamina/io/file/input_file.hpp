@@ -88,11 +88,4 @@ class InputFile {
   std::uint64_t size_ = 0;
 };
 
-LAMINA_COLD inline void check_folder(const std::filesystem::path& folder, std::string_view with) {
-  std::error_code error;
-  if (std::filesystem::is_directory(folder, error)) return;
-  fail(path_text(folder), ": expected a folder with ", with, ": ",
-       error ? error.message() : "it is a file");
-}
-
 }  // namespace lamina::detail

@@ -4,20 +4,12 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
-#include <system_error>
 
 #include "lamina/core/error.hpp"
 #include "lamina/core/platform/logging.hpp"
 #include "lamina/io/messages.hpp"
 
 namespace lamina::detail {
-
-// Makes a folder and those that lead to it. An empty path is the present folder.
-LAMINA_RARE void make_log_folder(const std::filesystem::path& folder) {
-  std::error_code error;
-  if (!folder.empty()) std::filesystem::create_directories(folder, error);
-  if (error) fail(path_text(folder), ": cannot make the folder: ", error.message());
-}
 
 // A file that grows by whole records. Each goes to the system at once, so a reader can follow it,
 // and a kill can tear only the last. Every error names the file.

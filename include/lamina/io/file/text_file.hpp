@@ -132,7 +132,7 @@ LAMINA_RARE std::string read_text_file(const std::filesystem::path& path) {
 /// The whole of a text file, as valid UTF-8 with no byte-order mark. The file may be in UTF-8,
 /// UTF-16 or Windows-1252, and may be gzipped. Its line ends stay as they are. Throws if it cannot
 /// be read, or is not text.
-LAMINA_RARE std::string load_text(const std::filesystem::path& path) {
+LAMINA_COLD inline std::string load_text(const std::filesystem::path& path) {
   return detail::read_text_file(path);
 }
 

@@ -17,6 +17,7 @@
 #include "lamina/core/error.hpp"
 #include "lamina/core/tensor.hpp"
 #include "lamina/data/byte_dataset.hpp"
+#include "lamina/io/file/folder.hpp"
 #include "lamina/io/file/input_file.hpp"
 #include "lamina/io/file/text_file.hpp"
 #include "lamina/io/messages.hpp"
@@ -31,11 +32,6 @@ struct Cifar100Options {
 namespace detail {
 
 using CifarImage = Shape<3, 32, 32>;
-
-struct Cifar {
-  ByteDataset<CifarImage> train;
-  ByteDataset<CifarImage> test;
-};
 
 struct CifarLayout {
   std::string_view inner;  // the folder that the archive unpacks to
@@ -125,8 +121,8 @@ class CifarPart {
   Index count_ = 0;
 };
 
-LAMINA_COLD inline Cifar load_cifar(const std::filesystem::path& folder,
-                                    const CifarLayout& layout) {
+LAMINA_COLD inline TrainAndTest<ByteDataset<CifarImage>> load_cifar(
+    const std::filesystem::path& folder, const CifarLayout& layout) {
   const std::filesystem::path found = find_cifar(folder, layout);
   CifarPart train{found, layout.train, layout};
   CifarPart test{found, {&layout.test, 1}, layout};
@@ -139,7 +135,8 @@ LAMINA_COLD inline Cifar load_cifar(const std::filesystem::path& folder,
 /// The data sets `train` and `test` of CIFAR-10, from the folder with its binary files. Images have
 /// `Shape<3, 32, 32>`; they are held as bytes, and batches have pixels in [0, 1]. `classes()` gives
 /// the names, if their file is there. Throws if a file is missing or damaged.
-LAMINA_COLD inline detail::Cifar load_cifar10(const std::filesystem::path& folder) {
+LAMINA_COLD inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar10(
+    const std::filesystem::path& folder) {
   std::vector<std::string> train;
   for (int i = 1; i <= 5; ++i) train.push_back(detail::text("data_batch_", i, ".bin"));
   return detail::load_cifar(folder, {.inner = "cifar-10-batches-bin",
@@ -150,8 +147,8 @@ LAMINA_COLD inline detail::Cifar load_cifar10(const std::filesystem::path& folde
 }
 
 /// The same for CIFAR-100.
-LAMINA_COLD inline detail::Cifar load_cifar100(const std::filesystem::path& folder,
-                                               Cifar100Options options = {}) {
+LAMINA_COLD inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar100(
+    const std::filesystem::path& folder, const Cifar100Options& options = {}) {
   return detail::load_cifar(
       folder, {.inner = "cifar-100-binary",
                .train = {"train.bin"},

@@ -10,7 +10,9 @@
 #include <vector>
 
 #include "lamina/data/dataset.hpp"
+#include "lamina/data/shared.hpp"
 #include "lamina/io/class_numbers.hpp"
+#include "lamina/io/file/folder.hpp"
 #include "lamina/io/file/text_file.hpp"
 #include "lamina/io/images/image_file.hpp"
 
@@ -20,6 +22,7 @@ namespace lamina {
 struct ImageFolderOptions {
   /// The name of each class, in order. If there are none, they are the folders' names, sorted.
   std::vector<std::string> classes{};
+  /// How each image gets its shape.
   ResizeOptions resize{};
 };
 
@@ -106,34 +109,48 @@ class ImageList {
   std::vector<Listed> images_;
 };
 
+}  // namespace detail
+
+/// The data set that `load_image_folder` gives. Copies share the list of files.
 template <concepts::StaticShape S>
-class ImageFolder : public ImageList {
+class ImageFolder {
  public:
-  using Input = S;
-  using Target = Of<std::int64_t, Shape<>>;
+  using Input = S;                     ///< One image.
+  using Target = detail::ClassTarget;  ///< Its class, an `Of<std::int64_t, Shape<>>`.
 
-  ImageFolder(const std::filesystem::path& root, const ImageFolderOptions& options)
-      : ImageList(root, options.classes), resize_(options.resize) {}
+  /// The number of samples.
+  Index size() const { return list_->size(); }
+  /// The name of each class.
+  const std::vector<std::string>& classes() const { return list_->classes(); }
+  /// A sample's file. Throws if the index is out of range.
+  std::filesystem::path path(Index index) const { return list_->path(index); }
+  /// A sample's class. Throws if the index is out of range.
+  Index label(Index index) const { return list_->label(index); }
 
+  /// Decodes one sample, as `concepts::Dataset` describes. Throws as `load_image` does.
   void read(const auto& sample) const {
-    read_image(path(sample.index), S::extents, resize_, sample.input.data());
+    detail::read_image(path(sample.index), S::extents, resize_, sample.input.data());
     sample.target() = label(sample.index);
   }
 
  private:
+  friend detail::DatasetMaker;
+
+  ImageFolder(const std::filesystem::path& root, const ImageFolderOptions& options)
+      : list_(detail::ImageList{root, options.classes}), resize_(options.resize) {}
+
+  detail::Shared<detail::ImageList> list_;
   ResizeOptions resize_;
 };
 
-}  // namespace detail
-
 /// A data set of the PNG and JPEG files in `folder`, which has a folder for each class. A file is
-/// decoded, as by `load_image`, each time that its sample is read. It has `classes()`, `path(i)`
-/// and `label(i)`. Throws if a folder cannot be listed, has no images or is not among the classes.
+/// decoded, as by `load_image`, each time that its sample is read. Throws if a folder cannot be
+/// listed, has no images or is not among the classes.
 template <concepts::StaticShape S>
-detail::ImageFolder<S> load_image_folder(const std::filesystem::path& folder,
-                                         const ImageFolderOptions& options = {}) {
+ImageFolder<S> load_image_folder(const std::filesystem::path& folder,
+                                 const ImageFolderOptions& options = {}) {
   detail::check_image_request<S>(folder, options.resize);
-  return {folder, options};
+  return detail::DatasetMaker::make<ImageFolder<S>>(folder, options);
 }
 
 }  // namespace lamina

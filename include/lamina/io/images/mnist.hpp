@@ -15,6 +15,7 @@
 #include "lamina/core/error.hpp"
 #include "lamina/core/tensor.hpp"
 #include "lamina/data/byte_dataset.hpp"
+#include "lamina/io/file/folder.hpp"
 #include "lamina/io/images/idx.hpp"
 #include "lamina/io/messages.hpp"
 
@@ -22,12 +23,6 @@ namespace lamina {
 namespace detail {
 
 using MnistImage = Shape<1, 28, 28>;
-
-template <concepts::StaticShape S>
-struct Mnist {
-  ByteDataset<S> train;
-  ByteDataset<S> test;
-};
 
 // Puts each image in the middle of every channel of a black one. An odd margin's extra goes after.
 template <concepts::StaticShape S>
@@ -145,13 +140,14 @@ class MnistPart {
 /// if a file is missing or damaged, if the numbers of images and labels differ, or if a file is
 /// gzipped and `LAMINA_WITH_ZLIB` is not defined.
 template <concepts::StaticShape S = Shape<1, 28, 28>>
-LAMINA_COLD detail::Mnist<S> load_mnist(const std::filesystem::path& folder) {
+LAMINA_COLD TrainAndTest<ByteDataset<S>> load_mnist(const std::filesystem::path& folder) {
   static_assert(S::rank == 3 && S::extents[1] >= 28 && S::extents[2] >= 28,
                 "load_mnist needs a shape of (channels, height, width), of 28 by 28 or more");
   const std::filesystem::path found = detail::find_mnist(folder);
   detail::MnistPart train{found, "train"};
   detail::MnistPart test{found, "t10k"};
-  return detail::Mnist<S>{detail::framed<S>(train.read()), detail::framed<S>(test.read())};
+  return TrainAndTest<ByteDataset<S>>{detail::framed<S>(train.read()),
+                                      detail::framed<S>(test.read())};
 }
 
 }  // namespace lamina

@@ -18,7 +18,9 @@ namespace lamina {
 
 /// One line of a `Chart`. A point that is not finite leaves a gap.
 struct Series {
+  /// For the legend, which leaves it out if it is empty.
   std::string name{};
+  /// The height of each point.
   std::vector<double> y{};
   /// 1, 2, 3 and so on, if it is empty.
   std::vector<double> x{};
@@ -26,10 +28,10 @@ struct Series {
 
 /// What `save_chart` draws.
 struct Chart {
-  std::string title{};
-  std::string x_label{};
-  std::string y_label{};
-  std::vector<Series> series{};
+  std::string title{};           ///< Above the frame.
+  std::string x_label{};         ///< Below it.
+  std::string y_label{};         ///< To its left.
+  std::vector<Series> series{};  ///< The lines.
   /// Whether the y axis is logarithmic. Values of 0 or less are then gaps.
   bool log_y = false;
 };

@@ -16,6 +16,7 @@
 
 #include "lamina/core/shape.hpp"
 #include "lamina/io/file/crc32c.hpp"
+#include "lamina/io/file/folder.hpp"
 #include "lamina/io/file/log_file.hpp"
 #include "lamina/io/file/utf8.hpp"
 #include "lamina/io/tensorboard/histogram.hpp"
@@ -105,7 +106,7 @@ LAMINA_RARE std::filesystem::path create_file_in(const std::filesystem::path& fo
   constexpr std::string_view prefix = "events.out.tfevents.";
   constexpr std::size_t digits = 10;
   if (folder.empty()) fail("a log for TensorBoard needs a directory");
-  make_log_folder(folder);
+  make_folder(folder);
   auto seconds = (std::max)(static_cast<std::int64_t>(wall_time()), std::int64_t{1'000'000'000});
   std::error_code error;
   for (std::filesystem::directory_iterator entry{folder, error}, end; !error && entry != end;

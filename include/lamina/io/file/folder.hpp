@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+#include <system_error>
+
+#include "lamina/core/error.hpp"
+#include "lamina/io/messages.hpp"
+
+namespace lamina::detail {
+
+// Throws unless it is a folder. `with` says what it should hold.
+LAMINA_COLD inline void check_folder(const std::filesystem::path& folder, std::string_view with) {
+  std::error_code error;
+  if (std::filesystem::is_directory(folder, error)) return;
+  fail(path_text(folder), ": expected a folder with ", with, ": ",
+       error ? error.message() : "it is a file");
+}
+
+// Makes a folder and those that lead to it. An empty path is the present folder.
+LAMINA_COLD inline void make_folder(const std::filesystem::path& folder) {
+  std::error_code error;
+  if (!folder.empty()) std::filesystem::create_directories(folder, error);
+  if (error) fail(path_text(folder), ": cannot make the folder: ", error.message());
+}
+
+}  // namespace lamina::detail
