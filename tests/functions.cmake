@@ -57,9 +57,10 @@ endfunction()
 
 # Registers a run of `target`, which is a build of examples/<example>.cpp.
 function(add_example_test name example target)
+  string(JOIN "$<SEMICOLON>" emulator ${CMAKE_CROSSCOMPILING_EMULATOR})
   lamina_add_script_test(${name} "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/project/run_${example}.cmake"
     "PROGRAM=$<TARGET_FILE:${target}>" "SCRATCH=${CMAKE_CURRENT_BINARY_DIR}/scratch/${target}"
-    "FIXTURES=${fixtures}" "WRITE_STRIPES=$<TARGET_FILE:write_stripes>")
+    "FIXTURES=${fixtures}" "WRITE_STRIPES=$<TARGET_FILE:write_stripes>" "EMULATOR=${emulator}")
 endfunction()
 
 # Registers a source that must not compile. A second argument names a further file of flags.

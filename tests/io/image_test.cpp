@@ -134,8 +134,10 @@ TEST_CASE("An image folder that would lose samples is refused") {
   CHECK_THROWS_WITH(open(), Contains("a: it has no PNG or JPEG files"));
   std::filesystem::remove(scratch.write("a/1.webp", "").replace_filename("notes.txt"));
   CHECK_THROWS_WITH(open(), Contains("1.webp: only PNG and JPEG"));
+#if !defined(_WIN32)
   std::filesystem::create_directory_symlink(".", scratch / "a/0");
   CHECK_THROWS_WITH(open(), Contains("loop"));
+#endif
 }
 
 #else

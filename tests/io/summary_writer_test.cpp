@@ -81,6 +81,7 @@ TEST_CASE("A writer refuses a bad tag or folder") {
   CHECK_THROWS_WITH(SummaryWriter{""}, Contains("needs a directory"));
 }
 
+#if __has_include(<sys/resource.h>)
 TEST_CASE(
     "A full disk is an error that names the event file, and nothing follows the torn record") {
   const Scratch scratch;
@@ -96,5 +97,6 @@ TEST_CASE(
   CHECK_THAT(message, Contains(file.string() + ": cannot write it"));
   CHECK_THROWS_WITH(writer.add_scalar("a", 2, 2), Contains("an earlier write failed"));
 }
+#endif
 
 }  // namespace summary_writer_test

@@ -129,6 +129,7 @@ TEST_CASE("A reader sees a whole file while two threads replace it") {
 
 #if !defined(_WIN32)
 
+#if defined(LAMINA_HAS_POSIX)
 TEST_CASE("Writing keeps a file's permissions") {
   const Scratch scratch;
   write(scratch / "file", 1);
@@ -137,6 +138,7 @@ TEST_CASE("Writing keeps a file's permissions") {
   write(scratch / "file", 2);
   CHECK(fs::status(scratch / "file").permissions() == permissions);
 }
+#endif
 
 TEST_CASE("Writing goes through a symbolic link") {
   const Scratch scratch;

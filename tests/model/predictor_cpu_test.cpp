@@ -1,7 +1,4 @@
 // A Predictor's promises to a real-time thread, for a network with every kind of heavy layer.
-#include <dlfcn.h>
-#include <pthread.h>
-
 #include <array>
 #include <cstddef>
 #include <memory>
@@ -12,6 +9,11 @@
 #include "support/catch.hpp"
 #include "support/models.hpp"
 #include "support/threads.hpp"
+
+#if defined(__GLIBC__)
+#include <dlfcn.h>
+#include <pthread.h>
+#endif
 
 namespace predictor_cpu_test {
 

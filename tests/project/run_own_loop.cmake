@@ -6,8 +6,8 @@ file(MAKE_DIRECTORY "${SCRATCH}")
 
 # Trains from `weights`, saves to `trained`, and sets `result` to the loss of the first step.
 function(train weights trained result)
-  execute_process(COMMAND "${PROGRAM}" "${weights}" "${FIXTURES}/own_loop_batch.safetensors"
-                          "${trained}"
+  execute_process(COMMAND ${EMULATOR} "${PROGRAM}" "${weights}"
+                          "${FIXTURES}/own_loop_batch.safetensors" "${trained}"
                   OUTPUT_VARIABLE output ECHO_OUTPUT_VARIABLE COMMAND_ERROR_IS_FATAL ANY)
   set(number "[0-9][0-9.e+-]*")  # neither nan nor inf
   set(losses "loss (${number})\nloss ${number}\nloss ${number}\n")

@@ -5,16 +5,28 @@
 #include <cstdlib>
 #include <new>
 
+#if defined(_WIN32)
+#include <malloc.h>
+#endif
+
 namespace {
 
 std::atomic<std::size_t> count{0};
 std::atomic<std::size_t> total{0};
 
+#if defined(_WIN32)
+void* take(std::size_t unit, std::size_t bytes) { return _aligned_malloc(bytes, unit); }
+void release(void* memory) { _aligned_free(memory); }
+#else
+void* take(std::size_t unit, std::size_t bytes) { return std::aligned_alloc(unit, bytes); }
+void release(void* memory) { std::free(memory); }
+#endif
+
 void* allocate(std::size_t bytes, std::align_val_t boundary) noexcept {
   ++count;
   total += bytes;
   const auto unit = static_cast<std::size_t>(boundary);
-  return bytes + unit < bytes ? nullptr : std::aligned_alloc(unit, (bytes / unit + 1) * unit);
+  return bytes + unit < bytes ? nullptr : take(unit, (bytes / unit + 1) * unit);
 }
 
 void* checked(void* memory) {
@@ -41,8 +53,8 @@ void* operator new(std::size_t bytes, std::align_val_t boundary, const std::noth
   return allocate(bytes, boundary);
 }
 
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t) noexcept { std::free(memory); }
-void operator delete(void* memory, std::align_val_t) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t, std::align_val_t) noexcept { std::free(memory); }
+void operator delete(void* memory) noexcept { release(memory); }
+void operator delete(void* memory, std::size_t) noexcept { release(memory); }
+void operator delete(void* memory, std::align_val_t) noexcept { release(memory); }
+void operator delete(void* memory, std::size_t, std::align_val_t) noexcept { release(memory); }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -1,6 +1,8 @@
 // A limit on the size of files, which stands in for a full disk. It needs POSIX.
 #pragma once
 
+#if __has_include(<sys/resource.h>)
+
 #include <sys/resource.h>
 
 #include <csignal>
@@ -29,3 +31,5 @@ class SizeLimit {
 };
 
 }  // namespace support
+
+#endif
