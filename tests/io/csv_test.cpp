@@ -137,6 +137,29 @@ TEST_CASE("Rows of totals are refused") {
   CHECK(loaded(named + "Average,5,6,0\nAverage,7,8,1", {.skip = "id"}).size() == 4);
 }
 
+TEST_CASE("Rows of totals above their rows are refused") {
+  const std::string sums = ": the row seems to sum up the others";
+  const std::string pets = "1,2,cat\n3,4,dog\n";
+  const std::string at_kind = "line 2, column 3 (\"kind\")" + sums;
+  check_refused("x,y,kind\n4,6,Total\n" + pets, at_kind);
+  check_refused("x,y,kind\n2,3,Mean\n1,2,Min\n" + pets, at_kind);
+  check_refused("x,y,kind\n4,6,Subtotal\n" + pets + "8,12,Subtotal\n" + pets + pets, at_kind);
+  check_refused("x,y,kind\n9,9,cat\n4,6,Total\n" + pets, "line 3, column 3");
+  const std::string named = "r1,1,2,0\nr2,3,4,1\n";
+  for (const std::string first : {"Total,4,6,1\n", "Grand Total,9,9,1\n", "Average,2,3,0\n"}) {
+    check_refused("id,x,y,kind\n" + first + named, "line 2, column 1 (\"id\")" + sums,
+                  {.skip = "id"});
+  }
+
+  // The same words as classes, categories and names.
+  CHECK(loaded("x,y,kind\n4,6,Total\n" + pets, {.classes = {"cat", "dog", "Total"}}).size() == 3);
+  CHECK(loaded("x,y,kind\n5,6,Average\n7,8,Average\n" + pets).size() == 4);
+  CHECK(loaded("x,y,kind\n5,6,Total\n" + pets + "7,8,Total\n" + pets).size() == 6);
+  CHECK(loaded("id,x,z,y,note\nr0,1,1,0,\nTotal,5,6,1,Total\nr1,1,1,0,\n",
+               {.label = "y", .inputs = {"x", "z"}})
+            .size() == 3);
+}
+
 TEST_CASE("A damaged first row is not taken for a title or a header") {
   check_refused("1,,a\n3,4,b\n", "line 1, column 2: it is empty");
   check_refused("1,x,a\n3,4,b\n", "line 1, column 2: \"x\" is not a number");
@@ -190,6 +213,8 @@ TEST_CASE("Columns are chosen by name or position") {
   check_refused(file, R"(needs 2 columns, but there are 4: "id", "x")", {.label = "kind"});
   check_refused(file, R"(the name "class". Line 1 has "id", "kind")", {.label = "class"});
   check_refused(file, R"(no column "z" among "id")", {.label = "kind", .skip = "z"});
+  check_refused("kind,x,y\na,1,2\n",
+                "\"a\" is not a number. If the column is text, make it the label");
   check_refused(file, "none at position 5", {.label = 5});
   check_refused(file, "twice among", {.label = 0, .skip = "id"});
   check_refused("x,x,x\n1,2,3", "several columns", {.label = "x"});

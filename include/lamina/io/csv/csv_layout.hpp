@@ -29,6 +29,7 @@ class CsvLayout {
     }
     find_start(rows, options, input_size, input_size + label_size);
     find_columns(rows);
+    first_row_ = rows.line();
 
     std::vector<bool> taken(present_.size());
     labels_ = resolve(options.label, taken);
@@ -55,6 +56,7 @@ class CsvLayout {
   const std::vector<std::size_t>& labels() const { return labels_; }
   // Empty if there is no header.
   const std::vector<std::string>& header() const { return header_; }
+  std::size_t first_row() const { return first_row_; }  // its line
   bool header_is_guessed() const { return guessed_; }
   // In a first row that is taken for data.
   bool inputs_count_from_zero() const { return inputs_count_; }
@@ -249,6 +251,7 @@ class CsvLayout {
 
   std::string name_;
   std::size_t start_ = 0;  // the line of the header, or else of the first row
+  std::size_t first_row_ = 0;
   bool guessed_ = false;
   bool inputs_count_ = false;
   std::vector<std::string> header_;

@@ -71,6 +71,8 @@ LAMINA_RARE [[noreturn]] void refuse_number(const CsvRows& row, const CsvLayout&
     cause += text(" in a file whose decimal mark is '", mark, '\'');
   } else if (layout.header().empty() && layout.header_is_guessed()) {
     cause += ". If the first row is a header, set header to true";
+  } else if (!layout.header().empty() && row.line() == layout.first_row()) {
+    cause += ". If the column is text, make it the label or skip it";
   }
   layout.refuse(row, column, in_quotes(cell) + cause);
 }
@@ -108,7 +110,7 @@ LAMINA_LAZY CsvTable read_csv(const std::filesystem::path& path, const CsvOption
     }
     totals.add(rows, table.inputs);
   } while (rows.next());
-  totals.finish();
+  totals.finish(table.inputs);
 
   table.columns = layout.input_names();
   if (request.has_classes) {

@@ -17,7 +17,7 @@
 namespace lamina::detail {
 
 // "Total" or "Average" may also be a name or a category, so the word alone proves nothing. It must
-// be in the rows that end the table, or beside the sums of the rows above.
+// be in the rows that start or end the table, or beside the sums of the rows above or below.
 class CsvTotals {
  public:
   LAMINA_RARE CsvTotals(const CsvLayout& layout, std::size_t width, bool has_classes,
@@ -43,13 +43,18 @@ class CsvTotals {
       if (sums_up) note(row, column, word, inputs);
       is_plain = is_plain && !sums_up && !goes_with_totals(word);
     }
-    if (is_plain) last_plain_line_ = row.line();
+    if (!is_plain) return;
+    if (first_plain_line_ == 0) first_plain_line_ = row.line();
+    last_plain_line_ = row.line();
   }
 
-  LAMINA_RARE void finish() const {
+  LAMINA_RARE void finish(std::span<const double> inputs) const {
+    if (sums_met_ == 1) check_rows_below(inputs);
     const Sighting* first = nullptr;
     for (const auto& [key, seen] : sightings_) {
-      if (seen.line <= last_plain_line_ || seen.is_category) continue;
+      // A word whose latest place is above the first plain row is nowhere else.
+      const bool at_an_end = seen.line < first_plain_line_ || seen.line > last_plain_line_;
+      if (!at_an_end || seen.is_category) continue;
       if (first == nullptr || seen.line < first->line) first = &seen;
     }
     if (first != nullptr) refuse(*first);
@@ -81,19 +86,33 @@ class CsvTotals {
     }
     Sighting& seen = sightings_[{column, word}];
     seen = {.line = row.line(), .column = column, .is_category = seen.line > 0 && !heads_sums};
-    // Only the first can be the sum of all that is above it.
-    if (is_sum(word) && !std::exchange(met_sum_, true) && ends_with_sums(inputs)) refuse(seen);
+    if (!is_sum(word)) return;
+    // Only the first is checked, since among many rows of a category some would fit by chance.
+    const auto above = inputs.first(inputs.size() - layout_.inputs().size());
+    if (++sums_met_ == 1) {
+      if (are_sums(inputs.subspan(above.size()), above)) refuse(seen);
+      first_sum_ = seen;
+      below_first_sum_ = inputs.size();
+    } else if (sums_met_ == 2) {
+      check_rows_below(above);
+    }
+  }
+
+  // A pivot table has each total over its group, which ends where `inputs` do.
+  LAMINA_RARE void check_rows_below(std::span<const double> inputs) const {
+    if (inputs.size() < below_first_sum_) return;  // one row has two such words
+    const auto row = inputs.first(below_first_sum_).last(layout_.inputs().size());
+    if (are_sums(row, inputs.subspan(below_first_sum_))) refuse(first_sum_);
   }
 
   // A sheet rounds what it shows, so the sums need not be exact.
-  LAMINA_RARE bool ends_with_sums(std::span<const double> inputs) const {
-    const std::size_t width = layout_.inputs().size();
-    if (inputs.size() < 3 * width) return false;
+  LAMINA_RARE static bool are_sums(std::span<const double> row, std::span<const double> others) {
+    if (others.size() < 2 * row.size()) return false;
     bool all_zero = true;
-    for (std::size_t last = inputs.size() - width; last < inputs.size(); ++last) {
+    for (std::size_t column = 0; column < row.size(); ++column) {
       double sum = 0;
-      for (std::size_t at = last % width; at < last; at += width) sum += inputs[at];
-      if (std::abs(sum - inputs[last]) > 0.01 * std::abs(sum)) return false;
+      for (std::size_t at = column; at < others.size(); at += row.size()) sum += others[at];
+      if (std::abs(sum - row[column]) > 0.01 * std::abs(sum)) return false;
       all_zero = all_zero && sum == 0;
     }
     return !all_zero;
@@ -108,8 +127,11 @@ class CsvTotals {
   std::size_t class_column_;
   std::vector<std::size_t> columns_;  // those that may hold such a word
   std::map<std::pair<std::size_t, std::string>, Sighting> sightings_;
+  std::size_t first_plain_line_ = 0;
   std::size_t last_plain_line_ = 0;
-  bool met_sum_ = false;
+  std::size_t sums_met_ = 0;
+  Sighting first_sum_;
+  std::size_t below_first_sum_ = 0;  // where the next row starts among the inputs
 };
 
 }  // namespace lamina::detail
