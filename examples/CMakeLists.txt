@@ -9,7 +9,8 @@ foreach(name quickstart own_loop)
   set_target_properties(${name}_single_header PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endforeach()
 
-# These two take longer to compile, so they are built only from include/.
+# These take longer to compile, so they are built only from include/.
+lamina_add_program(tutorial tutorial.cpp)
 lamina_add_program(resnet18 resnet18.cpp)
 
 find_package(CLI11 CONFIG QUIET)

@@ -6,7 +6,7 @@ lamina_add_program(npy EXCLUDE_FROM_ALL npy.cpp)
 
 # One target, so that make builds them side by side.
 add_custom_target(all_interop_programs)
-add_dependencies(all_interop_programs exports logs npy own_loop resnet18)
+add_dependencies(all_interop_programs exports logs npy own_loop resnet18 tutorial)
 if(TARGET fine_tune)
   add_dependencies(all_interop_programs fine_tune)
 endif()

@@ -8,3 +8,10 @@ endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_syntax_test(manual/compiles OPTIONAL_PARTS SOURCES ${sources})
+
+# The tutorial's commands are for a POSIX shell.
+if(UNIX AND NOT CMAKE_CROSSCOMPILING)
+  lamina_add_script_test(manual/tutorial run_tutorial.cmake "PROGRAM=$<TARGET_FILE:tutorial>"
+    "PAGE=${PROJECT_SOURCE_DIR}/docs/tutorial.md" "SCRATCH=${CMAKE_CURRENT_BINARY_DIR}/scratch")
+  set_tests_properties(manual/tutorial PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+endif()
