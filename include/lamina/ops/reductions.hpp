@@ -25,7 +25,7 @@ Lines lines_of(const X& x, int axis) {
 }
 
 template <class R, concepts::Tensor X>
-typename R::Result reduce(const X& x) {
+typename R::Result reduce_whole(const X& x) {
   using D = DeviceOf<X>;
   const Index count = count_elements(x);
   if constexpr (Picking<R>) {
@@ -60,81 +60,57 @@ auto reduce_along(const X& x) {
   }
 }
 
+template <class R, int... Axis, concepts::Tensor X>
+auto reduce(const X& x) {
+  if constexpr (sizeof...(Axis) == 1) {
+    return reduce_along<R, Axis...>(x);
+  } else {
+    static_assert(sizeof...(Axis) == 0, "a reduction takes one axis at most; nest two calls");
+    return reduce_whole<R>(x);
+  }
+}
+
 }  // namespace detail::ops
 
-/// The sum of all elements, added as doubles. That of integers is a `std::int64_t`, and that of
-/// `Fixed` numbers is exact unless it saturates.
-template <concepts::Tensor X>
+/// The sum of all elements or along an axis, added as doubles. That of integers is a
+/// `std::int64_t`, and that of `Fixed` numbers is exact unless it saturates.
+template <int... Axis, concepts::Tensor X>
 auto sum(const X& x) {
-  return detail::ops::reduce<detail::ops::Sum<typename X::Element>>(x);
+  return detail::ops::reduce<detail::ops::Sum<typename X::Element>, Axis...>(x);
 }
 
-/// The sums along an axis.
-template <int Axis, concepts::Tensor X>
-auto sum(const X& x) {
-  return detail::ops::reduce_along<detail::ops::Sum<typename X::Element>, Axis>(x);
-}
-
-/// The mean of all elements, which are not integers. That of none is NaN, or for `Fixed` 0.
-template <concepts::Tensor X>
+/// The mean of all elements or along an axis. They are not integers. That of none is NaN, or for
+/// `Fixed` 0.
+template <int... Axis, concepts::Tensor X>
 auto mean(const X& x) {
   detail::ops::check_fractional<typename X::Element>();
-  return detail::ops::reduce<detail::ops::Mean<typename X::Element>>(x);
+  return detail::ops::reduce<detail::ops::Mean<typename X::Element>, Axis...>(x);
 }
 
-/// The means along an axis.
-template <int Axis, concepts::Tensor X>
-auto mean(const X& x) {
-  detail::ops::check_fractional<typename X::Element>();
-  return detail::ops::reduce_along<detail::ops::Mean<typename X::Element>, Axis>(x);
-}
-
-/// The greatest element, or NaN if there is one. Throws if there are no elements.
-template <concepts::Tensor X>
+/// The greatest of all elements or along an axis, or NaN if one is. Throws if there are none.
+template <int... Axis, concepts::Tensor X>
 auto amax(const X& x) {
-  return detail::ops::reduce<detail::ops::Greatest<typename X::Element>>(x);
+  return detail::ops::reduce<detail::ops::Greatest<typename X::Element>, Axis...>(x);
 }
 
-/// The greatest elements along an axis. Throws if its extent is 0.
-template <int Axis, concepts::Tensor X>
-auto amax(const X& x) {
-  return detail::ops::reduce_along<detail::ops::Greatest<typename X::Element>, Axis>(x);
-}
-
-/// The least element, or NaN if there is one. Throws if there are no elements.
-template <concepts::Tensor X>
+/// The least of all elements or along an axis, or NaN if one is. Throws if there are none.
+template <int... Axis, concepts::Tensor X>
 auto amin(const X& x) {
-  return detail::ops::reduce<detail::ops::Least<typename X::Element>>(x);
+  return detail::ops::reduce<detail::ops::Least<typename X::Element>, Axis...>(x);
 }
 
-/// The least elements along an axis. Throws if its extent is 0.
-template <int Axis, concepts::Tensor X>
-auto amin(const X& x) {
-  return detail::ops::reduce_along<detail::ops::Least<typename X::Element>, Axis>(x);
-}
-
-/// The row-major position of the first greatest element or NaN. Throws if there are no elements.
-template <concepts::Tensor X>
+/// The position of the first greatest element or NaN, in row-major order or along an axis. Throws
+/// if there are no elements.
+template <int... Axis, concepts::Tensor X>
 auto argmax(const X& x) {
-  return detail::ops::reduce<detail::ops::WhereGreatest<typename X::Element>>(x);
+  return detail::ops::reduce<detail::ops::WhereGreatest<typename X::Element>, Axis...>(x);
 }
 
-/// The positions of the first greatest elements or NaNs along an axis. Throws if its extent is 0.
-template <int Axis, concepts::Tensor X>
-auto argmax(const X& x) {
-  return detail::ops::reduce_along<detail::ops::WhereGreatest<typename X::Element>, Axis>(x);
-}
-
-/// The row-major position of the first least element or NaN. Throws if there are no elements.
-template <concepts::Tensor X>
+/// The position of the first least element or NaN, in row-major order or along an axis. Throws if
+/// there are no elements.
+template <int... Axis, concepts::Tensor X>
 auto argmin(const X& x) {
-  return detail::ops::reduce<detail::ops::WhereLeast<typename X::Element>>(x);
-}
-
-/// The positions of the first least elements or NaNs along an axis. Throws if its extent is 0.
-template <int Axis, concepts::Tensor X>
-auto argmin(const X& x) {
-  return detail::ops::reduce_along<detail::ops::WhereLeast<typename X::Element>, Axis>(x);
+  return detail::ops::reduce<detail::ops::WhereLeast<typename X::Element>, Axis...>(x);
 }
 
 }  // namespace lamina
