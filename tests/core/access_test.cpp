@@ -22,9 +22,9 @@ struct Hidden {
   void validate() const {
     if (count < 0) detail::fail("a negative count");
   }
-  template <class In>
+  template <class Got>  // a name that LAMINA_NEEDS must leave to its user
   static constexpr auto requirements() {
-    return LAMINA_NEEDS(std::is_integral_v<In>, "Hidden needs an integer");
+    return LAMINA_NEEDS(std::is_integral_v<Got>, "Hidden needs an integer");
   }
 };
 struct Derived : Hidden {};

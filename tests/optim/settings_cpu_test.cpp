@@ -14,7 +14,7 @@ template <concepts::Optimizer O>
 void check_refused(double O::* setting, double value, const char* message) {
   O optimizer;
   optimizer.*setting = value;
-  CHECK_THROWS_WITH(optimizer.validate(), Contains(message));
+  CHECK_THROWS_WITH(detail::validate_part(optimizer), Contains(message));
 }
 
 TEST_CASE("RMSprop, Adagrad and Adadelta refuse a setting that is out of range") {
@@ -31,8 +31,8 @@ TEST_CASE("RMSprop, Adagrad and Adadelta refuse a setting that is out of range")
        {&Adadelta::lr, &Adadelta::rho, &Adadelta::eps, &Adadelta::weight_decay}) {
     check_refused(setting, bad, "Adadelta needs");
   }
-  check_refused(&RMSprop::alpha, 1.5, "an alpha from 0 to 1, not 1.5");
-  check_refused(&Adadelta::rho, 1.5, "a rho from 0 to 1, not 1.5");
+  check_refused(&RMSprop::alpha, 1.5, "alpha to be from 0 to 1, not 1.5");
+  check_refused(&Adadelta::rho, 1.5, "rho to be from 0 to 1, not 1.5");
 }
 
 TEST_CASE("Centered RMSprop stays finite when a gradient never changes") {

@@ -102,11 +102,11 @@ TEST_CASE("Settings out of range are refused") {
   Net model;
   REQUIRE_THROWS_WITH((Trainer{model, Total{}, Adam{.betas = {0.9, 1}}}),
                       Contains("below 1, not 1"));
-  REQUIRE_THROWS_WITH(SGD{.lr = not_a_number}.validate(), Contains("finite lr"));
-  REQUIRE_THROWS_WITH(SGD{.momentum = -0.5}.validate(),
+  REQUIRE_THROWS_WITH(detail::validate_part(SGD{.lr = not_a_number}), Contains("finite lr"));
+  REQUIRE_THROWS_WITH(detail::validate_part(SGD{.momentum = -0.5}),
                       Contains("momentum of 0 or more, not -0.5"));
-  REQUIRE_THROWS_WITH(SGD{.nesterov = true}.validate(), Contains("positive momentum"));
-  REQUIRE_THROWS_WITH(AdamW{.weight_decay = -1}.validate(),
+  REQUIRE_THROWS_WITH(detail::validate_part(SGD{.nesterov = true}), Contains("positive momentum"));
+  REQUIRE_THROWS_WITH(detail::validate_part(AdamW{.weight_decay = -1}),
                       Contains("AdamW needs a finite weight"));
   SGD optimizer;
   REQUIRE_THROWS_WITH(CosineAnnealingLR{.T_max = -1}.adjust(optimizer, {}), Contains("T_max"));

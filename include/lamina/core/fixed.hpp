@@ -71,6 +71,7 @@ class Fixed {
   static constexpr std::int64_t one = std::int64_t{1} << (FractionBits & 31);
 
  public:
+  /// The template's arguments.
   static constexpr int word_bits = WordBits;
   static constexpr int fraction_bits = FractionBits;
   /// The smallest integer type that holds the word.
@@ -107,6 +108,7 @@ class Fixed {
     return static_cast<Real>(raw_) / static_cast<Real>(one);
   }
 
+  /// Arithmetic gives the exact result, rounded once. A plain number becomes a `Fixed` first.
   friend constexpr Fixed operator+(Fixed x) { return x; }
   friend constexpr Fixed operator-(Fixed x) { return from_raw(-x.wide()); }
   friend constexpr Fixed abs(Fixed x) { return x.raw_ < 0 ? -x : x; }

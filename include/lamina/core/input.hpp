@@ -2,12 +2,13 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <string_view>
 #include <tuple>
 #include <type_traits>
 
-#include "lamina/core/tensor.hpp"
+#include "lamina/core/tuples.hpp"
 
 namespace lamina {
 
@@ -41,7 +42,7 @@ struct Name {
 
 }  // namespace detail
 
-/// One of several inputs.
+/// One of several inputs: a `Shape` or an `Of`, with the name by which a graph's nodes read it.
 template <detail::Name Label, detail::Field F>
 struct Named {
   static constexpr std::string_view name = Label.letters;
@@ -92,6 +93,10 @@ using Typed = typename Typing<F, Scalar>::Type;
 template <Field F>
 using ShapeOf = typename Typed<F>::Shape;
 
+// A field as layers and losses see it: one that holds the model's scalar is a bare shape.
+template <Field F, ModelScalar T>
+using Untyped = std::conditional_t<std::same_as<typename Typed<F, T>::Element, T>, ShapeOf<F>, F>;
+
 // The parts of an input: its `Fields` and their `names`.
 template <class Input>
 struct Parts;
@@ -116,55 +121,6 @@ using FieldsIn = decltype(fields_in(std::type_identity<T>{}));
 template <class T>
 concept FieldOrTuple = requires { typename FieldsIn<T>; };
 
-template <class T>
-inline constexpr bool is_tensor_tuple = false;
-template <concepts::Tensor... X>
-inline constexpr bool is_tensor_tuple<std::tuple<X...>> = true;
-
-}  // namespace detail
-
-namespace concepts {
-
-/// What a model takes: a `Shape`, an `Of`, or `Inputs`.
-template <class I>
-concept Input = requires { typename detail::Parts<I>::Fields; };
-
-/// A tensor, or a tuple of them for a model with several inputs.
-template <class X>
-concept Tensors = Tensor<X> || detail::is_tensor_tuple<std::remove_cvref_t<X>>;
-
-}  // namespace concepts
-
-namespace detail {
-
-// Calls function(tensors...), whether `x` is one tensor or a tuple.
-template <concepts::Tensors X, class Function>
-constexpr decltype(auto) unpack(X& x, const Function& function) {
-  if constexpr (concepts::Tensor<X>) {
-    return function(x);
-  } else {
-    return std::apply(function, x);
-  }
-}
-
-// The reverse: one tensor stays as it is, and several become a tuple.
-template <concepts::Tensor X, concepts::Tensor... More>
-auto pack(X first, More... more) {
-  if constexpr (sizeof...(More) == 0) {
-    return first;
-  } else {
-    return std::tuple<X, More...>{std::move(first), std::move(more)...};
-  }
-}
-
-// Calls function(a, b) for two tensors, or for those at each position of two tuples.
-template <concepts::Tensors A, concepts::Tensors B>
-void for_each_pair(A&& a, B&& b, const auto& function) {
-  unpack(a, [&](auto&... first) {
-    unpack(b, [&](auto&... second) { (function(first, second), ...); });
-  });
-}
-
 // What one entry of a tensor's leading axis is.
 template <concepts::Tensor X, class Plain = std::remove_cvref_t<X>>
 using SampleOf = Of<typename Plain::Element, RowOf<typename Plain::Shape>>;
@@ -183,41 +139,13 @@ List<Typed<F, Scalar>...> typed_list(List<F...>);
 template <class Fields, ModelScalar Scalar>
 using TypedList = decltype(typed_list<Scalar>(Fields{}));
 
-// The device of a tensor, or of the first of a tuple.
-template <concepts::Tensor X>
-typename X::Device device_of(const X&);
-template <concepts::Tensor X, concepts::Tensor... More>
-typename std::remove_cvref_t<X>::Device device_of(const std::tuple<X, More...>&);
-template <concepts::Tensors X>
-using HomeOf = decltype(device_of(std::declval<X>()));
-
-template <class X, class D>
-inline constexpr bool all_on = std::is_same_v<typename X::Device, D>;
-template <class... X, class D>
-inline constexpr bool all_on<std::tuple<X...>, D> =
-    (std::size_t{all_on<std::remove_cvref_t<X>, D>} + ...) == sizeof...(X);
-
-// Whether a model on the device D can take X, which it uploads if that is on the host.
-template <class X, class D>
-inline constexpr bool reaches = all_on<X, std::conditional_t<all_on<X, Cpu>, Cpu, D>>;
-
-// The length of the leading axis. Throws if the tensors of a tuple disagree.
-template <concepts::Tensors X>
-Index count_samples(const X& x) {
-  return unpack(x, [](const auto& first, const auto&... rest) {
-    const Index count = first.extent(0);
-    if (((rest.extent(0) != count) || ...)) {
-      fail("the inputs hold different numbers of samples: ", std::array{count, rest.extent(0)...});
-    }
-    return count;
-  });
-}
-
-// Views of some of the samples of a tensor or a tuple.
-template <concepts::Tensors X>
-auto slice_samples(X& x, Range samples) {
-  return unpack(x, [&](auto&... each) { return pack(each.slice(samples.begin, samples.end)...); });
-}
-
 }  // namespace detail
+
+namespace concepts {
+
+/// What a model takes: a `Shape`, an `Of`, or `Inputs`.
+template <class I>
+concept Input = requires { typename detail::Parts<I>::Fields; };
+
+}  // namespace concepts
 }  // namespace lamina

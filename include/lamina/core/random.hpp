@@ -11,7 +11,7 @@
 
 namespace lamina {
 
-/// Decides every random number of a run.
+/// Decides every random number of a run. It is made from any integer, as in `Seed{1}`.
 struct Seed {
   std::uint64_t value = 0;
 

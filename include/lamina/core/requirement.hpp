@@ -11,7 +11,7 @@
 /// the first that does not hold is the compile error.
 #define LAMINA_NEEDS(condition, message) \
   ::lamina::detail::need<(condition)>(   \
-      []<class... Got>() { static_assert(::lamina::detail::never<Got...>, message); })
+      []<class... WhatItGot>() { static_assert(::lamina::detail::never<WhatItGot...>, message); })
 
 namespace lamina::detail {
 

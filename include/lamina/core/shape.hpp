@@ -33,8 +33,11 @@ struct Shape {
   static_assert(detail::valid_extents({Extents...}),
                 "Shape needs positive extents, and only the first may be dynamic");
 
+  /// The number of axes.
   static constexpr int rank = sizeof...(Extents);
+  /// The length of each axis.
   static constexpr std::array<Index, sizeof...(Extents)> extents{Extents...};
+  /// Whether the first is `dynamic`.
   static constexpr bool is_dynamic = ((Extents == dynamic) || ...);
   /// The number of elements, or `dynamic`.
   static constexpr Index size = is_dynamic ? dynamic : (Index{1} * ... * Extents);
@@ -75,11 +78,6 @@ template <Index... Extents>
 struct ShapeOfExtents {
   using type = Shape<Extents...>;
 };
-template <auto Extents, class Axes = std::make_index_sequence<Extents.size()>>
-struct ShapeOfArray;
-template <auto Extents, std::size_t... Axes>
-struct ShapeOfArray<Extents, std::index_sequence<Axes...>>
-    : ShapeOfExtents<std::get<Axes>(Extents)...> {};
 
 // S under a leading axis of run-time length.
 template <concepts::Shape S>
@@ -88,10 +86,6 @@ using Batched = decltype(prepend<dynamic>(S{}));
 // One entry of the leading axis of S.
 template <concepts::Shape S>
 using RowOf = decltype(drop_first(S{}));
-
-// The Shape of an array of extents.
-template <std::array Extents>
-using ShapeFrom = typename ShapeOfArray<Extents>::type;
 
 // The leading extent, or 1 for a single element.
 template <concepts::Shape S>

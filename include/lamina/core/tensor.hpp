@@ -77,6 +77,7 @@ class Tensor : public detail::Indexing<Tensor<S, D, T>, S, D> {
     detail::Memory<D>::copy(data(), source.data(), storage_.bytes());
   }
 
+  /// The first element, in the device's memory.
   T* data() { return storage_.template as<T>(); }
   const T* data() const { return storage_.template as<T>(); }
 

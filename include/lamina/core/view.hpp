@@ -28,6 +28,7 @@ class View : public detail::Indexing<View<S, D, T>, S, D> {
  public:
   using Shape = S;
   using Device = D;
+  /// Without `const`.
   using Element = std::remove_const_t<T>;
 
   /// Sees the `S::size` elements at `data`.
@@ -79,6 +80,7 @@ class View : public detail::Indexing<View<S, D, T>, S, D> {
     return *this;
   }
 
+  /// The first element, in the device's memory.
   T* data() const { return data_; }
 
  private:

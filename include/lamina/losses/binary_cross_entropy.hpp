@@ -55,6 +55,11 @@ struct BCEWithLogitsLoss {
   /// The axis of those classes, as for `CrossEntropyLoss`.
   std::optional<int> dim{};
 
+  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
+
+ private:
+  friend detail::PartAccess;
+
   static constexpr std::string_view name = "BCEWithLogitsLoss";
   void fields(auto&& keep) {
     keep("pos_weight", pos_weight);
@@ -67,8 +72,6 @@ struct BCEWithLogitsLoss {
     return LAMINA_NEEDS(alike,
                         "BCEWithLogitsLoss needs a target with the prediction's shape and scalar");
   }
-
-  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
 };
 
 template <concepts::Device D, concepts::Scalar T>

@@ -51,6 +51,11 @@ struct CrossEntropyLoss {
   /// (channels, height, width) prediction, and the last axis of any other, whatever the extents.
   std::optional<int> dim{};
 
+  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
+
+ private:
+  friend detail::PartAccess;
+
   static constexpr std::string_view name = "CrossEntropyLoss";
   void fields(auto&& keep) {
     keep("weight", weight);
@@ -68,8 +73,6 @@ struct CrossEntropyLoss {
                         "CrossEntropyLoss needs Labels: std::int64_t in the prediction's shape "
                         "without the classes, or else probabilities in its whole shape");
   }
-
-  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
 };
 
 template <concepts::Device D, concepts::Scalar T>

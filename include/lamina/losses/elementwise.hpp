@@ -47,6 +47,11 @@ template <class Function>
 struct ElementwiseLoss {
   Function function{};
 
+  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
+
+ private:
+  friend detail::PartAccess;
+
   template <concepts::StaticShape Prediction, detail::Field Target>
   static constexpr auto requirements() {
     using Number = detail::Dual<float>;
@@ -58,8 +63,6 @@ struct ElementwiseLoss {
            LAMINA_NEEDS(alike,
                         "ElementwiseLoss needs a target with the prediction's shape and scalar");
   }
-
-  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
 };
 
 template <class Function>

@@ -14,6 +14,7 @@ namespace lamina {
 /// What a loss found in some samples. The trainer adds these up over batches and ranks, and
 /// divides once.
 struct LossSum {
+  /// Of the samples' losses.
   double sum = 0;
   /// What the sum is divided by to give the mean: the number of samples or of elements, or the sum
   /// of the labels' weights.
@@ -22,6 +23,7 @@ struct LossSum {
   double correct = 0;
   double classified = 0;
 
+  /// Adds what was found in other samples.
   LossSum& operator+=(const LossSum& other) {
     sum += other.sum;
     weight += other.weight;
@@ -110,11 +112,16 @@ LossSum score_now(Scorer<L, D, T>& scorer, const auto& context) {
   return conclude(score, [&](Index row) { return context.sample_number(row); });
 }
 
-// The `compute` of a built-in loss.
-template <class L, class Context>
-LossSum score_once(const L& loss, const Context& context) {
-  Scorer<L, typename Context::Device, typename Context::Scalar> scorer{loss};
-  return score_now(scorer, context);
+// The `compute` of a built-in loss. A user's loss may call it, and then no trainer has checked that
+// the shapes suit it.
+template <class L, concepts::Device D, concepts::Scalar T, class Output, Field Target>
+LossSum score_once(const L& loss, const LossContext<D, T, Output, Target>& context) {
+  if constexpr (holds(verdict_of<L, Output, Untyped<Target, T>>())) {
+    Scorer<L, D, T> scorer{loss};
+    return score_now(scorer, context);
+  } else {
+    return {};
+  }
 }
 
 }  // namespace detail
@@ -122,7 +129,8 @@ LossSum score_once(const L& loss, const Context& context) {
 namespace concepts {
 
 /// A value with any `requirements<Prediction, Target>()`, and `LossSum compute(context)`. That
-/// reads `context.prediction()` and `context.target()`, and writes `context.gradient()`.
+/// reads `context.prediction()` and `context.target()`, and writes `context.gradient()`. It may
+/// pass its context on to the `compute` of a built-in loss.
 template <class L>
 concept Loss = std::copyable<L> && requires(const L& loss, const detail::AnyLossContext& context) {
   { loss.compute(context) } -> std::same_as<LossSum>;

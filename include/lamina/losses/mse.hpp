@@ -21,6 +21,11 @@ struct SquaredError {
 
 /// The mean of (prediction - target)^2 over every element.
 struct MSELoss {
+  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
+
+ private:
+  friend detail::PartAccess;
+
   static constexpr std::string_view name = "MSELoss";
 
   template <concepts::StaticShape Prediction, detail::Field Target>
@@ -28,8 +33,6 @@ struct MSELoss {
     constexpr bool alike = std::same_as<Prediction, Target>;
     return LAMINA_NEEDS(alike, "MSELoss needs a target with the prediction's shape and scalar");
   }
-
-  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
 };
 
 template <concepts::Device D, concepts::Scalar T>

@@ -19,6 +19,11 @@ struct MultiMarginLoss {
   double margin = 1;
   std::vector<double> weight{};  ///< Of each class, or empty.
 
+  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
+
+ private:
+  friend detail::PartAccess;
+
   static constexpr std::string_view name = "MultiMarginLoss";
   void fields(auto&& keep) {
     keep("p", p);
@@ -33,8 +38,6 @@ struct MultiMarginLoss {
                         "MultiMarginLoss needs a prediction with one axis, of a score a class") &&
            LAMINA_NEEDS(labelled, "MultiMarginLoss needs Labels: one std::int64_t a sample");
   }
-
-  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
 };
 
 template <concepts::Device D, concepts::Scalar T>

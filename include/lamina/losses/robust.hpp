@@ -28,6 +28,11 @@ struct HuberError {
 
 /// The mean of |prediction - target| over every element.
 struct L1Loss {
+  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
+
+ private:
+  friend detail::PartAccess;
+
   static constexpr std::string_view name = "L1Loss";
 
   template <concepts::StaticShape Prediction, detail::Field Target>
@@ -35,14 +40,17 @@ struct L1Loss {
     constexpr bool alike = std::same_as<Prediction, Target>;
     return LAMINA_NEEDS(alike, "L1Loss needs a target with the prediction's shape and scalar");
   }
-
-  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
 };
 
 /// With e = |prediction - target|, the mean over every element of e^2 / 2 where e < delta, and of
 /// delta (e - delta / 2) elsewhere. Throws unless `delta` is positive.
 struct HuberLoss {
   double delta = 1;
+
+  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
+
+ private:
+  friend detail::PartAccess;
 
   static constexpr std::string_view name = "HuberLoss";
   void fields(auto&& keep) { keep("delta", delta); }
@@ -52,8 +60,6 @@ struct HuberLoss {
     constexpr bool alike = std::same_as<Prediction, Target>;
     return LAMINA_NEEDS(alike, "HuberLoss needs a target with the prediction's shape and scalar");
   }
-
-  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
 };
 
 template <concepts::Device D, concepts::Scalar T>

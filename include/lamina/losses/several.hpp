@@ -32,17 +32,26 @@ Weighted<L> weighted(Weighted<L> loss) {
 template <class Term>
 using LossIn = decltype(weighted(std::declval<Term>()).loss);
 
+// The library's way to the tuple in a Losses.
+struct LossTerms {
+  static const auto& of(const auto& losses) { return losses.terms_; }
+};
+
 }  // namespace detail
 
 /// One loss for each output, as in `Losses{CrossEntropyLoss{}, Weighted{MSELoss{}, 0.3}}`. The
 /// objective is the weighted sum of their means, and the targets are a tuple.
 template <concepts::Loss... L>
-struct Losses {
+class Losses {
+ public:
   explicit Losses(auto... each)
     requires(sizeof...(each) == sizeof...(L) && sizeof...(L) > 1)
-      : terms{detail::weighted(std::move(each))...} {}
+      : terms_{detail::weighted(std::move(each))...} {}
 
-  std::tuple<Weighted<L>...> terms;
+ private:
+  friend detail::LossTerms;
+
+  std::tuple<Weighted<L>...> terms_;
 };
 
 template <class First, class Second, class... Rest>

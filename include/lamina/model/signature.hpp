@@ -11,10 +11,6 @@
 
 namespace lamina::detail {
 
-// A field as layers see it: one that holds the model's scalar is a bare shape.
-template <Field F, ModelScalar T>
-using Untyped = std::conditional_t<std::same_as<typename Typed<F, T>::Element, T>, ShapeOf<F>, F>;
-
 template <ModelScalar T, Field... F>
 List<Untyped<F, T>...> untyped_list(List<F...>);
 

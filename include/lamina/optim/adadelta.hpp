@@ -29,30 +29,14 @@ struct AdadeltaRule {
 }  // namespace detail
 
 /// Scales each gradient by the size of its recent updates over that of its recent values, as
-/// `torch.optim.Adadelta`.
+/// `torch.optim.Adadelta`. A trainer throws if a setting is negative, or if `rho` is above 1.
 struct Adadelta {
   double lr = 1;
   double rho = 0.9;
   double eps = 1e-6;
   double weight_decay = 0;
 
-  static constexpr std::string_view name = "Adadelta";
-  void fields(auto&& keep) {
-    keep("lr", lr);
-    keep("rho", rho);
-    keep("eps", eps);
-    keep("weight_decay", weight_decay);
-  }
-
   static constexpr std::array<std::string_view, 2> state{"square_avg", "acc_delta"};
-
-  /// Throws if a setting is negative, or if `rho` is above 1.
-  void validate() const {
-    detail::check_not_negative("Adadelta", "lr", lr);
-    if (!(rho >= 0 && rho <= 1)) detail::fail("Adadelta needs a rho from 0 to 1, not ", rho);
-    detail::check_not_negative("Adadelta", "eps", eps);
-    detail::check_not_negative("Adadelta", "weight_decay", weight_decay);
-  }
 
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   void update(const Context& context) const {
@@ -62,6 +46,24 @@ struct Adadelta {
                                           .eps = static_cast<T>(eps),
                                           .weight_decay = static_cast<T>(weight_decay)},
                   context.state(0), context.state(1));
+  }
+
+ private:
+  friend detail::PartAccess;
+
+  static constexpr std::string_view name = "Adadelta";
+  void fields(auto&& keep) {
+    keep("lr", lr);
+    keep("rho", rho);
+    keep("eps", eps);
+    keep("weight_decay", weight_decay);
+  }
+
+  void validate() const {
+    detail::check_not_negative(name, "lr", lr);
+    detail::check_share(name, "rho", rho);
+    detail::check_not_negative(name, "eps", eps);
+    detail::check_not_negative(name, "weight_decay", weight_decay);
   }
 };
 

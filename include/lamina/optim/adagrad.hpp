@@ -27,7 +27,8 @@ struct AdagradRule {
 
 }  // namespace detail
 
-/// Divides each gradient by the root of the sum of its squares so far, as `torch.optim.Adagrad`.
+/// Divides each gradient by the root of the sum of its squares so far, as `torch.optim.Adagrad`. A
+/// trainer throws if a setting is negative.
 struct Adagrad {
   double lr = 1e-2;
   double lr_decay = 0;
@@ -35,25 +36,7 @@ struct Adagrad {
   double initial_accumulator_value = 0;
   double eps = 1e-10;
 
-  static constexpr std::string_view name = "Adagrad";
-  void fields(auto&& keep) {
-    keep("lr", lr);
-    keep("lr_decay", lr_decay);
-    keep("weight_decay", weight_decay);
-    keep("initial_accumulator_value", initial_accumulator_value);
-    keep("eps", eps);
-  }
-
   static constexpr std::array<std::string_view, 1> state{"sum"};
-
-  /// Throws if a setting is negative.
-  void validate() const {
-    detail::check_not_negative("Adagrad", "lr", lr);
-    detail::check_not_negative("Adagrad", "lr_decay", lr_decay);
-    detail::check_not_negative("Adagrad", "weight_decay", weight_decay);
-    detail::check_not_negative("Adagrad", "initial_accumulator_value", initial_accumulator_value);
-    detail::check_not_negative("Adagrad", "eps", eps);
-  }
 
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   void update(const Context& context) const {
@@ -64,6 +47,26 @@ struct Adagrad {
         .initial_sum = static_cast<T>(initial_accumulator_value),
         .eps = static_cast<T>(eps)};
     context.apply(rule, context.state(0));
+  }
+
+ private:
+  friend detail::PartAccess;
+
+  static constexpr std::string_view name = "Adagrad";
+  void fields(auto&& keep) {
+    keep("lr", lr);
+    keep("lr_decay", lr_decay);
+    keep("weight_decay", weight_decay);
+    keep("initial_accumulator_value", initial_accumulator_value);
+    keep("eps", eps);
+  }
+
+  void validate() const {
+    detail::check_not_negative(name, "lr", lr);
+    detail::check_not_negative(name, "lr_decay", lr_decay);
+    detail::check_not_negative(name, "weight_decay", weight_decay);
+    detail::check_not_negative(name, "initial_accumulator_value", initial_accumulator_value);
+    detail::check_not_negative(name, "eps", eps);
   }
 };
 

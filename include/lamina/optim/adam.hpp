@@ -31,6 +31,13 @@ struct AdamRule {
 
 inline constexpr std::array<std::string_view, 2> adam_state{"exp_avg", "exp_avg_sq"};
 
+void adam_fields(auto& adam, auto& keep) {
+  keep("lr", adam.lr);
+  keep("betas", adam.betas);
+  keep("eps", adam.eps);
+  keep("weight_decay", adam.weight_decay);
+}
+
 void validate_adam(std::string_view name, const auto& adam) {
   check_not_negative(name, "lr", adam.lr);
   check_not_negative(name, "eps", adam.eps);
@@ -57,48 +64,46 @@ void update_adam(const Context& context, const auto& adam, bool decoupled) {
 
 }  // namespace detail
 
-/// Adam, as `torch.optim.Adam`. Weight decay is added to the gradient.
+/// Adam, as `torch.optim.Adam`. Weight decay is added to the gradient. A trainer throws if a
+/// setting is negative, or if a beta is 1 or more.
 struct Adam {
   double lr = 1e-3;
   std::array<double, 2> betas{0.9, 0.999};
   double eps = 1e-8;
   double weight_decay = 0;
 
-  static constexpr std::string_view name = "Adam";
-  void fields(auto&& keep) {
-    keep("lr", lr);
-    keep("betas", betas);
-    keep("eps", eps);
-    keep("weight_decay", weight_decay);
-  }
-
   static constexpr auto state = detail::adam_state;
 
-  /// Throws if a setting is negative, or if a beta is 1 or more.
-  void validate() const { detail::validate_adam("Adam", *this); }
   void update(const auto& context) const { detail::update_adam(context, *this, false); }
+
+ private:
+  friend detail::PartAccess;
+
+  static constexpr std::string_view name = "Adam";
+  void fields(auto&& keep) { detail::adam_fields(*this, keep); }
+
+  void validate() const { detail::validate_adam(name, *this); }
 };
 
-/// Adam with decoupled weight decay, as `torch.optim.AdamW`.
+/// Adam with decoupled weight decay, as `torch.optim.AdamW`. A trainer throws if a setting is
+/// negative, or if a beta is 1 or more.
 struct AdamW {
   double lr = 1e-3;
   std::array<double, 2> betas{0.9, 0.999};
   double eps = 1e-8;
   double weight_decay = 1e-2;
 
-  static constexpr std::string_view name = "AdamW";
-  void fields(auto&& keep) {
-    keep("lr", lr);
-    keep("betas", betas);
-    keep("eps", eps);
-    keep("weight_decay", weight_decay);
-  }
-
   static constexpr auto state = detail::adam_state;
 
-  /// Throws if a setting is negative, or if a beta is 1 or more.
-  void validate() const { detail::validate_adam("AdamW", *this); }
   void update(const auto& context) const { detail::update_adam(context, *this, true); }
+
+ private:
+  friend detail::PartAccess;
+
+  static constexpr std::string_view name = "AdamW";
+  void fields(auto&& keep) { detail::adam_fields(*this, keep); }
+
+  void validate() const { detail::validate_adam(name, *this); }
 };
 
 }  // namespace lamina

@@ -1,13 +1,14 @@
 // The contract between an optimiser and the trainer.
 #pragma once
 
-#include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <span>
 #include <string_view>
 
 #include "lamina/backend/backend.hpp"
+#include "lamina/core/access.hpp"
+#include "lamina/core/settings.hpp"
 #include "lamina/core/view.hpp"
 
 namespace lamina {
@@ -62,18 +63,13 @@ struct NoUpdate {
 };
 using AnyUpdateContext = UpdateContext<Cpu, float, NoUpdate>;
 
-inline void check_not_negative(std::string_view owner, std::string_view setting, double value) {
-  if (!(value >= 0 && std::isfinite(value))) {
-    fail(owner, " needs a finite ", setting, " of 0 or more, not ", value);
-  }
-}
-
 }  // namespace detail
 
 namespace concepts {
 
 /// A value with a rate `lr`, the names of its arrays of `state`, any `validate()`, and
-/// `update(context)`, which passes its rule to `context.apply`.
+/// `update(context)`, which passes its rule to `context.apply`. The built-in ones have `lr`,
+/// `state` and `update` public, so that one of your own can hold one and forward to it.
 template <class O>
 concept Optimizer =
     std::copyable<O> && requires(const O& optimizer, detail::AnyUpdateContext context) {

@@ -62,7 +62,8 @@ struct CenteredRmspropRule {
 }  // namespace detail
 
 /// Divides each gradient by the root of its running mean square, or of its running variance if
-/// `centered`, as `torch.optim.RMSprop`.
+/// `centered`, as `torch.optim.RMSprop`. A trainer throws if a setting is negative, or if `alpha`
+/// is above 1.
 struct RMSprop {
   double lr = 1e-2;
   double alpha = 0.99;
@@ -71,28 +72,8 @@ struct RMSprop {
   double momentum = 0;
   bool centered = false;
 
-  static constexpr std::string_view name = "RMSprop";
-  void fields(auto&& keep) {
-    keep("lr", lr);
-    keep("alpha", alpha);
-    keep("eps", eps);
-    keep("weight_decay", weight_decay);
-    keep("momentum", momentum);
-    keep("centered", centered);
-  }
-
   static constexpr std::array<std::string_view, 3> state{"square_avg", "momentum_buffer",
                                                          "grad_avg"};
-
-  /// Throws if a setting is negative, or if `alpha` is above 1.
-  void validate() const {
-    detail::check_not_negative("RMSprop", "lr", lr);
-    detail::check_not_negative("RMSprop", "eps", eps);
-    detail::check_not_negative("RMSprop", "weight_decay", weight_decay);
-    detail::check_not_negative("RMSprop", "momentum", momentum);
-    if (!(alpha >= 0 && alpha <= 1))
-      detail::fail("RMSprop needs an alpha from 0 to 1, not ", alpha);
-  }
 
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   void update(const Context& context) const {
@@ -114,6 +95,27 @@ struct RMSprop {
     } else {
       apply(rule, context.state(0));
     }
+  }
+
+ private:
+  friend detail::PartAccess;
+
+  static constexpr std::string_view name = "RMSprop";
+  void fields(auto&& keep) {
+    keep("lr", lr);
+    keep("alpha", alpha);
+    keep("eps", eps);
+    keep("weight_decay", weight_decay);
+    keep("momentum", momentum);
+    keep("centered", centered);
+  }
+
+  void validate() const {
+    detail::check_not_negative(name, "lr", lr);
+    detail::check_not_negative(name, "eps", eps);
+    detail::check_not_negative(name, "weight_decay", weight_decay);
+    detail::check_not_negative(name, "momentum", momentum);
+    detail::check_share(name, "alpha", alpha);
   }
 };
 

@@ -31,7 +31,8 @@ struct SgdRule {
 
 }  // namespace detail
 
-/// Stochastic gradient descent, as `torch.optim.SGD`.
+/// Stochastic gradient descent, as `torch.optim.SGD`. A trainer throws if a setting is negative, or
+/// if `nesterov` lacks momentum or has dampening.
 struct SGD {
   double lr = 1e-3;
   double momentum = 0;
@@ -39,27 +40,7 @@ struct SGD {
   double weight_decay = 0;
   bool nesterov = false;
 
-  static constexpr std::string_view name = "SGD";
-  void fields(auto&& keep) {
-    keep("lr", lr);
-    keep("momentum", momentum);
-    keep("dampening", dampening);
-    keep("weight_decay", weight_decay);
-    keep("nesterov", nesterov);
-  }
-
   static constexpr std::array<std::string_view, 1> state{"momentum_buffer"};
-
-  /// Throws if a setting is negative, or if `nesterov` lacks momentum or has dampening.
-  void validate() const {
-    detail::check_not_negative("SGD", "lr", lr);
-    detail::check_not_negative("SGD", "momentum", momentum);
-    detail::check_not_negative("SGD", "dampening", dampening);
-    detail::check_not_negative("SGD", "weight_decay", weight_decay);
-    if (nesterov && (momentum == 0 || dampening != 0)) {
-      detail::fail("SGD with nesterov needs a positive momentum and no dampening");
-    }
-  }
 
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   void update(const Context& context) const {
@@ -72,6 +53,28 @@ struct SGD {
       context.apply(rule);
     } else {
       context.apply(rule, context.state(0));
+    }
+  }
+
+ private:
+  friend detail::PartAccess;
+
+  static constexpr std::string_view name = "SGD";
+  void fields(auto&& keep) {
+    keep("lr", lr);
+    keep("momentum", momentum);
+    keep("dampening", dampening);
+    keep("weight_decay", weight_decay);
+    keep("nesterov", nesterov);
+  }
+
+  void validate() const {
+    detail::check_not_negative(name, "lr", lr);
+    detail::check_not_negative(name, "momentum", momentum);
+    detail::check_not_negative(name, "dampening", dampening);
+    detail::check_not_negative(name, "weight_decay", weight_decay);
+    if (nesterov && (momentum == 0 || dampening != 0)) {
+      detail::fail("SGD with nesterov needs a positive momentum and no dampening");
     }
   }
 };

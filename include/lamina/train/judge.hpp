@@ -116,7 +116,8 @@ class Judge<D, T, std::tuple<Output...>, Losses<L...>> {
  private:
   template <std::size_t... I>
   Judge(const Losses<L...>& losses, std::index_sequence<I...> /*outputs*/)
-      : judges_(std::get<I>(losses.terms).loss...), factors_{std::get<I>(losses.terms).weight...} {
+      : judges_(std::get<I>(LossTerms::of(losses)).loss...),
+        factors_{std::get<I>(LossTerms::of(losses)).weight...} {
     for (const double factor : factors_) {
       if (!std::isfinite(factor)) fail("Weighted needs a finite weight, not ", factor);
     }

@@ -23,7 +23,7 @@ void describe_loss(const RecordWriter& keep, const std::string& key, const Loss&
       describe_loss(keep, text(key, ' ', number), term.loss);
       keep(text(key, ' ', number++, "/factor"), term.weight);
     };
-    std::apply([&](const auto&... terms) { (one(terms), ...); }, loss.terms);
+    std::apply([&](const auto&... terms) { (one(terms), ...); }, LossTerms::of(loss));
   } else {
     keep(key, name_of<Loss>("your own"));
     if constexpr (HasFields<Loss>) keep(key, loss);

@@ -1,0 +1,97 @@
+// One tensor or a tuple of them, treated alike.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+#include "lamina/core/tensor.hpp"
+
+namespace lamina {
+namespace detail {
+
+template <class T>
+inline constexpr bool is_tensor_tuple = false;
+template <concepts::Tensor... X>
+inline constexpr bool is_tensor_tuple<std::tuple<X...>> = true;
+
+}  // namespace detail
+
+namespace concepts {
+
+/// A tensor, or a tuple of them for a model with several inputs.
+template <class X>
+concept Tensors = Tensor<X> || detail::is_tensor_tuple<std::remove_cvref_t<X>>;
+
+}  // namespace concepts
+
+namespace detail {
+
+// Calls function(tensors...), whether `x` is one tensor or a tuple.
+template <concepts::Tensors X, class Function>
+constexpr decltype(auto) unpack(X& x, const Function& function) {
+  if constexpr (concepts::Tensor<X>) {
+    return function(x);
+  } else {
+    return std::apply(function, x);
+  }
+}
+
+// The reverse: one tensor stays as it is, and several become a tuple.
+template <concepts::Tensor X, concepts::Tensor... More>
+auto pack(X first, More... more) {
+  if constexpr (sizeof...(More) == 0) {
+    return first;
+  } else {
+    return std::tuple<X, More...>{std::move(first), std::move(more)...};
+  }
+}
+
+// Calls function(a, b) for two tensors, or for those at each position of two tuples.
+template <concepts::Tensors A, concepts::Tensors B>
+void for_each_pair(A&& a, B&& b, const auto& function) {
+  unpack(a, [&](auto&... first) {
+    unpack(b, [&](auto&... second) { (function(first, second), ...); });
+  });
+}
+
+// The device of a tensor, or of the first of a tuple.
+template <concepts::Tensor X>
+typename X::Device device_of(const X&);
+template <concepts::Tensor X, concepts::Tensor... More>
+typename std::remove_cvref_t<X>::Device device_of(const std::tuple<X, More...>&);
+template <concepts::Tensors X>
+using HomeOf = decltype(device_of(std::declval<X>()));
+
+template <class X, class D>
+inline constexpr bool all_on = std::is_same_v<typename X::Device, D>;
+template <class... X, class D>
+inline constexpr bool all_on<std::tuple<X...>, D> =
+    (std::size_t{all_on<std::remove_cvref_t<X>, D>} + ...) == sizeof...(X);
+
+// Whether a model on the device D can take X, which it uploads if that is on the host.
+template <class X, class D>
+inline constexpr bool reaches = all_on<X, std::conditional_t<all_on<X, Cpu>, Cpu, D>>;
+
+// The length of the leading axis. Throws if the tensors of a tuple disagree.
+template <concepts::Tensors X>
+Index count_samples(const X& x) {
+  return unpack(x, [](const auto& first, const auto&... rest) {
+    const Index count = first.extent(0);
+    if (((rest.extent(0) != count) || ...)) {
+      fail("the inputs hold different numbers of samples: ", std::array{count, rest.extent(0)...});
+    }
+    return count;
+  });
+}
+
+// Views of some of the samples of a tensor or a tuple.
+template <concepts::Tensors X>
+auto slice_samples(X& x, Range samples) {
+  return unpack(x, [&](auto&... each) { return pack(each.slice(samples.begin, samples.end)...); });
+}
+
+}  // namespace detail
+}  // namespace lamina
