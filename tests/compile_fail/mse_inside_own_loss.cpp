@@ -1,4 +1,5 @@
-// error: MSELoss needs a target with the prediction's shape
+// error: this built-in loss needs another prediction or target
+// shows: MSELoss
 // shows: Shape<2>
 // shows: Shape<3>
 #include "lamina/lamina.hpp"

@@ -113,10 +113,14 @@ LossSum score_now(Scorer<L, D, T>& scorer, const auto& context) {
 }
 
 // The `compute` of a built-in loss. A user's loss may call it, and then no trainer has checked that
-// the shapes suit it.
+// the shapes suit it. From this depth, reporting the verdict itself would take over 25 lines.
 template <class L, concepts::Device D, concepts::Scalar T, class Output, Field Target>
 LossSum score_once(const L& loss, const LossContext<D, T, Output, Target>& context) {
-  if constexpr (holds(verdict_of<L, Output, Untyped<Target, T>>())) {
+  constexpr bool suited = !is_unmet<decltype(verdict_of<L, Output, Untyped<Target, T>>())>;
+  static_assert(suited,
+                "this built-in loss needs another prediction or target; give it to a Trainer by "
+                "itself to see which");
+  if constexpr (suited) {
     Scorer<L, D, T> scorer{loss};
     return score_now(scorer, context);
   } else {
