@@ -68,7 +68,7 @@ class Product {
 
  private:
   using In = lamina::Shape<Inputs>;
-  using Layer = typename lamina::Linear<Outputs>::template Bound<In>;
+  using Layer = lamina::detail::BoundLayer<lamina::Linear<Outputs>, In>;
 
   // The bias follows the weight, as in Arrays.
   static lamina::detail::Wiring wire() {

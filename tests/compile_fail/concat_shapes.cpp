@@ -1,6 +1,6 @@
 // error: Concat needs inputs whose shapes differ only along Dim
 // shows: Shape<2, 7, 8>
-#include "lamina/layers/merging.hpp"
+#include "lamina/layers/concat.hpp"
 #include "lamina/model/model.hpp"
 
 using namespace lamina;

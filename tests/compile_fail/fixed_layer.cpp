@@ -1,5 +1,5 @@
-// error: a model of Fixed takes no layers but
-// shows: Tanh
+// error: fixed_point_needs_other_layers
+// error: Tanh
 #include "lamina/layers/layers.hpp"
 #include "lamina/model/composition.hpp"
 #include "lamina/model/model.hpp"

@@ -1,5 +1,4 @@
-// error: this layer needs another number of inputs, or another element type
-// shows: Linear<4>
+// error: layer_needs_another_number_or_type_of_inputs<Linear<4>
 #include "lamina/layers/layers.hpp"
 #include "lamina/model/composition.hpp"
 #include "lamina/model/model.hpp"

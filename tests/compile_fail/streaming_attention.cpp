@@ -1,5 +1,5 @@
-// error: Streaming needs layers that can take one step at a time
-// shows: "MultiheadAttention"
+// error: streaming_needs_layers_that_take_one_step
+// error: "MultiheadAttention"
 #include "lamina/lamina.hpp"
 
 using namespace lamina;

@@ -1,4 +1,4 @@
-// error: Streaming needs layers that can take one step at a time
+// error: streaming_needs_layers_that_take_one_step
 #include "lamina/lamina.hpp"
 
 using namespace lamina;

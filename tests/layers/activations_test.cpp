@@ -63,7 +63,7 @@ using Points = Batch<Shape<>, Tested>;
 template <class Layer>
 void require_at(const Points& x, const Elements& values, const Elements& slopes) {
   CAPTURE(Layer::name);
-  using Bound = typename Layer::template Bound<Shape<>>;
+  using Bound = detail::BoundLayer<Layer, Shape<>>;
   struct Context {
     const Points& x;
     Points& y;

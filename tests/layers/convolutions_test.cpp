@@ -68,13 +68,12 @@ TEST_CASE("Every kind of convolution has the right gradients") {
   CHECK(check_gradients<Decoder, Code, support::Tested>(options) < 1e-6);
 }
 
-template <class Layer, class In>
-using BoundTo = typename Layer::template Bound<In>;
+using detail::BoundLayer;
 
 // Whether the transpose leads back to the input, with the same weight and a bias for that input.
 template <class Layer, class In>
 constexpr bool reverses() {
-  using Forward = BoundTo<Layer, In>;
+  using Forward = BoundLayer<Layer, In>;
   using Back = typename Forward::template Transpose<true>;
   const Parameter& own = Forward::parameters[0];
   const Parameter& tied = Back::parameters[0];
@@ -87,9 +86,9 @@ constexpr bool reverses() {
 // A template, since nvcc cannot spell these types for the host compiler.
 template <class Layer, class In, class Other>
 constexpr bool transposes_to() {
-  using Forward = BoundTo<Layer, In>;
+  using Forward = BoundLayer<Layer, In>;
   return std::same_as<typename Forward::template Transpose<true>,
-                      BoundTo<Other, typename Forward::Output>>;
+                      BoundLayer<Other, typename Forward::Output>>;
 }
 
 TEST_CASE("A convolution's transpose can share its weight") {

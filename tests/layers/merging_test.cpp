@@ -6,6 +6,7 @@
 #include <tuple>
 #include <vector>
 
+#include "lamina/layers/concat.hpp"
 #include "lamina/layers/linear.hpp"
 #include "lamina/layers/pooling.hpp"
 #include "lamina/layers/reshaping.hpp"
@@ -73,7 +74,7 @@ TEST_CASE("Joining the channels of images needs no transposition") {
   using Net = Graph<Node<"a", Pool>, Node<"joined", Concat<>, "input", "a">, Node<"b", Pool>>;
   const Model<Net, Shape<2, 3, 4>, support::Tested> model;
   const detail::Plan plan =
-      detail::Planner::plan(detail::Access::program(model).table, detail::Use::inference);
+      detail::make_plan(detail::Access::program(model).table, detail::Use::inference);
   const auto transposes = [](const detail::Operation& one) { return one.wiring.rows > 0; };
   // One at each end of the network.
   REQUIRE(std::count_if(plan.forward.begin(), plan.forward.end(), transposes) == 2);

@@ -64,7 +64,8 @@ TEST_CASE("LSTM and GRU have the right gradients") {
 }
 
 TEST_CASE("A recurrent layer numbers its parameters past 9") {
-  constexpr const auto& parameters = GRU<1, NumLayers<11>, Bidirectional>::Bound<Steps>::parameters;
+  constexpr const auto& parameters =
+      detail::BoundLayer<GRU<1, NumLayers<11>, Bidirectional>, Steps>::parameters;
   STATIC_REQUIRE(parameters[81].name == "weight_hh_l10");
   STATIC_REQUIRE(parameters.back().name == "bias_hh_l10_reverse");
 }

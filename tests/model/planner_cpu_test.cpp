@@ -24,7 +24,7 @@ using Unit = Sequential<Residual<Sequential<Conv, BatchNorm2d<>, ReLU, Conv, Bat
 template <class Net>
 detail::Plan plan_of(Use use) {
   const Model<Net, Picture> model;
-  return detail::Planner::plan(detail::Access::program(model).table, use);
+  return detail::make_plan(detail::Access::program(model).table, use);
 }
 
 auto transposes(const detail::Vec<detail::Operation>& operations) {
@@ -131,7 +131,7 @@ detail::Table random_graph(detail::Table table, const Layers& layers, unsigned s
 
 // The outputs and every gradient, after two backward passes in memory that starts as NaNs.
 std::vector<float> results_of(const detail::Table& table, const Batch<Picture>& x) {
-  const detail::Plan plan = detail::Planner::plan(table, Use::input_gradients);
+  const detail::Plan plan = detail::make_plan(table, Use::input_gradients);
   auto state = detail::State<Cpu>::initial<float>(table.catalogue, Seed{1});
   detail::Frame<Cpu> frame;
   const Index batch = x.size() / Picture::size;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string_view>
+#include <type_traits>
 #include <utility>
 
 namespace lamina::detail {
@@ -23,6 +24,17 @@ struct PartAccess {
   static constexpr auto requirements() -> decltype(Part::template requirements<Got...>()) {
     return Part::template requirements<Got...>();
   }
+
+  // Both are deduced, since a pack that may still grow cannot be given to an alias template.
+  template <class Layer, class... Inputs>
+  static auto bound(Layer*, Inputs*...)
+      -> std::type_identity<typename Layer::template Bound<Inputs...>>;
+
+  // Whether there is a `Bound` at all, whatever it takes.
+  template <template <class...> class>
+  struct Template;
+  template <class Layer>
+  static auto any_bound() -> Template<Layer::template Bound>*;
 
   template <class Part, class Keep>
   static auto fields(Part& part, Keep keep) -> decltype(void(part.fields(std::move(keep)))) {

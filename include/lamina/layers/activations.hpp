@@ -110,6 +110,9 @@ struct MakeSoftRectifier {
 struct ReLU {
   static constexpr std::string_view name = "ReLU";
 
+ private:
+  friend detail::PartAccess;
+
   template <concepts::StaticShape In>
   using Bound = detail::BoundActivation<detail::Activation::relu, In>;
 };
@@ -118,6 +121,9 @@ struct ReLU {
 struct Tanh {
   static constexpr std::string_view name = "Tanh";
 
+ private:
+  friend detail::PartAccess;
+
   template <concepts::StaticShape In>
   using Bound = detail::BoundActivation<detail::Activation::tanh, In>;
 };
@@ -125,6 +131,9 @@ struct Tanh {
 /// y = 1 / (1 + exp(-x))
 struct Sigmoid {
   static constexpr std::string_view name = "Sigmoid";
+
+ private:
+  friend detail::PartAccess;
 
   template <concepts::StaticShape In>
   using Bound = detail::BoundActivation<detail::Activation::sigmoid, In>;
@@ -135,17 +144,21 @@ template <detail::Real Slope = detail::Real{0.01}>
 struct LeakyReLU {
   static constexpr std::string_view name = "LeakyReLU";
 
+ private:
+  friend detail::PartAccess;
+
   template <concepts::StaticShape In>
   using Bound = detail::BoundElementwise<In, detail::MakeLeakyRectifier<Slope>>;
 };
 
 /// y = x where x > 0, and alpha (exp(x) - 1) elsewhere. Option: `Alpha<1.0>`.
 template <class... Options>
-class ELU {
-  using Given = detail::OptionList<Options...>;
-
- public:
+struct ELU {
   static constexpr std::string_view name = "ELU";
+
+ private:
+  friend detail::PartAccess;
+  using Given = detail::OptionList<Options...>;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -162,13 +175,14 @@ struct ApproximateTanh : detail::Option<detail::OptionKind::approximate, true> {
 
 /// y = x (1 + erf(x / sqrt(2))) / 2. Option: `ApproximateTanh`.
 template <class... Options>
-class GELU {
+struct GELU {
+  static constexpr std::string_view name = "GELU";
+
+ private:
+  friend detail::PartAccess;
   using Given = detail::OptionList<Options...>;
   using Function = std::conditional_t<Given::has(detail::OptionKind::approximate),
                                       detail::ApproximateGaussianUnit, detail::GaussianUnit>;
-
- public:
-  static constexpr std::string_view name = "GELU";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -184,6 +198,9 @@ class GELU {
 struct SiLU {
   static constexpr std::string_view name = "SiLU";
 
+ private:
+  friend detail::PartAccess;
+
   template <concepts::StaticShape In>
   using Bound = detail::BoundElementwise<In, detail::MakeDefault<detail::SigmoidUnit>>;
 };
@@ -194,13 +211,14 @@ struct Threshold : detail::Option<detail::OptionKind::threshold, Value> {};
 
 /// y = log(1 + exp(beta x)) / beta. Options: `Beta<1.0>` and `Threshold<20.0>`.
 template <class... Options>
-class Softplus {
+struct Softplus {
+  static constexpr std::string_view name = "Softplus";
+
+ private:
+  friend detail::PartAccess;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
   using Maker = detail::MakeSoftRectifier<Given>;
-
- public:
-  static constexpr std::string_view name = "Softplus";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {

@@ -183,12 +183,13 @@ struct BoundAttention {
 /// a position that has nothing left to attend to. Options: `Causal`, `NoBias`, and `DropoutRate` of
 /// the weights.
 template <Index Heads, class... Options>
-class MultiheadAttention {
+struct MultiheadAttention {
+  static constexpr std::string_view name = "MultiheadAttention";
+
+ private:
+  friend detail::PartAccess;
   using enum detail::OptionKind;
   using Settings = detail::AttentionSettings<Options...>;
-
- public:
-  static constexpr std::string_view name = "MultiheadAttention";
 
   template <detail::Field... In>
   static constexpr auto requirements() {

@@ -96,11 +96,12 @@ struct BoundBatchNorm {
 /// averages. So does a training batch with one value a channel, which leaves them as they are.
 /// Options: `Eps` (1e-5) and `Momentum` (0.1).
 template <class... Options>
-class BatchNorm1d {
-  using Settings = detail::BatchNormSettings<Options...>;
-
- public:
+struct BatchNorm1d {
   static constexpr std::string_view name = "BatchNorm1d";
+
+ private:
+  friend detail::PartAccess;
+  using Settings = detail::BatchNormSettings<Options...>;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -118,11 +119,12 @@ class BatchNorm1d {
 
 /// As `BatchNorm1d`, for a (channels, height, width) input.
 template <class... Options>
-class BatchNorm2d {
-  using Settings = detail::BatchNormSettings<Options...>;
-
- public:
+struct BatchNorm2d {
   static constexpr std::string_view name = "BatchNorm2d";
+
+ private:
+  friend detail::PartAccess;
+  using Settings = detail::BatchNormSettings<Options...>;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {

@@ -87,6 +87,7 @@ struct Call {
   const Wiring& wiring;
 };
 
+// What a built-in layer is given.
 template <concepts::Device D, ModelScalar T, Field Out, Field... In>
 class Context {
   using Role = Parameter::Role;
@@ -131,7 +132,7 @@ class Context {
     return at<std::int64_t>(pass_.buffers, i, Role::counter);
   }
 
-  // The rest serves the built-in layers, and may change.
+  // The rest is for the built-in layers alone.
   Queue<D> queue() const { return *static_cast<const Queue<D>*>(pass_.queue); }
   Activation activation() const { return wiring_.activation; }
   bool rectified() const { return wiring_.rectified; }
@@ -195,6 +196,31 @@ class Context {
 
   const PassState& pass_;
   const Wiring& wiring_;
+};
+
+// What a user's layer is given. Its members are public API, and docs/extending.md lists them.
+template <concepts::Device D, ModelScalar T, Field Out, Field... In>
+class UserContext : Context<D, T, Out, In...> {
+  using Whole = Context<D, T, Out, In...>;
+
+ public:
+  using Device = D;
+  using Scalar = T;
+
+  explicit UserContext(const Call& call) : Whole(call) {}
+
+  using Whole::batch_size;
+  using Whole::training;
+
+  using Whole::input;
+  using Whole::input_gradient;
+  using Whole::output;
+  using Whole::output_gradient;
+
+  using Whole::buffer;
+  using Whole::counter;
+  using Whole::gradient;
+  using Whole::parameter;
 };
 
 }  // namespace lamina::detail

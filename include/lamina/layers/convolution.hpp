@@ -8,13 +8,14 @@ namespace lamina {
 /// Options: `Stride` (1), `Padding` (0) or `SamePadding`, `Dilation` (1), `Groups` (1) and
 /// `NoBias`.
 template <Index Channels, Extent Kernel, class... Options>
-class Conv2d {
+struct Conv2d {
+  static constexpr std::string_view name = "Conv2d";
+
+ private:
+  friend detail::PartAccess;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, 1);
-
- public:
-  static constexpr std::string_view name = "Conv2d";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -39,13 +40,14 @@ class Conv2d {
 
 /// `Conv2d` for a (channels, length) input. It has the same options, each with one number.
 template <Index Channels, Index Kernel, class... Options>
-class Conv1d {
+struct Conv1d {
+  static constexpr std::string_view name = "Conv1d";
+
+ private:
+  friend detail::PartAccess;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, 1);
-
- public:
-  static constexpr std::string_view name = "Conv1d";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {

@@ -62,6 +62,9 @@ template <detail::Real Rate = detail::Real{0.5}>
 struct Dropout {
   static constexpr std::string_view name = "Dropout";
 
+ private:
+  friend detail::PartAccess;
+
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(Rate.value >= 0 && Rate.value <= 1, "Dropout needs a rate from 0 to 1");

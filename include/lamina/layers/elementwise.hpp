@@ -59,22 +59,16 @@ struct MakeDefault {
   static Function make() { return Function{}; }
 };
 
-template <class Function>
-constexpr std::string_view name_of_function() {
-  if constexpr (requires { Function::name; }) {
-    return Function::name;
-  } else {
-    return "ElementwiseLayer";
-  }
-}
-
 }  // namespace detail
 
 /// y = Function{}(x) for each element. `Function` has a generic `operator()(auto x) const`, which
 /// is `LAMINA_HOST_DEVICE` for a GPU, and may have a `name`. The derivative follows from it.
 template <class Function>
 struct ElementwiseLayer {
-  static constexpr std::string_view name = detail::name_of_function<Function>();
+  static constexpr std::string_view name = detail::name_of<Function>("ElementwiseLayer");
+
+ private:
+  friend detail::PartAccess;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {

@@ -99,16 +99,17 @@ struct PaddingIdx : detail::Option<detail::OptionKind::padding_idx, Token> {};
 /// Replaces each token of an `Of<std::int64_t, S>` with its row of `weight`, which adds a last axis
 /// of `Width`. A pass throws if a token is not from 0 to `Count` - 1. Option: `PaddingIdx`.
 template <Index Count, Index Width, class... Options>
-class Embedding {
+struct Embedding {
+  static constexpr std::string_view name = "Embedding";
+
+ private:
+  friend detail::PartAccess;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
 
   static constexpr Index padding_token = Given::template get<padding_idx>(Index{0});
   static constexpr Index padding_row =
       Given::has(padding_idx) ? padding_token + (padding_token < 0 ? Count : 0) : -1;
-
- public:
-  static constexpr std::string_view name = "Embedding";
 
   template <detail::Field In>
   static constexpr auto requirements() {
@@ -130,6 +131,9 @@ class Embedding {
 template <class... Options>
 struct PositionEmbedding {
   static constexpr std::string_view name = "PositionEmbedding";
+
+ private:
+  friend detail::PartAccess;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {

@@ -1,4 +1,4 @@
-// The contract between a layer and the rest of the library. docs/architecture.md describes it.
+// The contract between a layer and the rest of the library. docs/extending.md describes it.
 #pragma once
 
 #include <concepts>
@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "lamina/backend/backend.hpp"
+#include "lamina/core/access.hpp"
 #include "lamina/core/input.hpp"
 #include "lamina/core/requirement.hpp"
 #include "lamina/layers/parameter.hpp"
@@ -16,7 +17,8 @@ namespace concepts {
 
 /// A stateless description with a `name`, any `requirements<Inputs...>()`, and a member template
 /// `Bound<Inputs...>`, which gives an `Output`, any `parameters`, and static `forward` and
-/// `backward` functions. `Sequential` and the other compositions are layers too.
+/// `backward` functions. `Sequential` and the other compositions are layers too. Of a built-in
+/// layer, only the `name` is public.
 template <class L>
 concept Layer = std::is_empty_v<L> && requires {
   { L::name } -> std::convertible_to<std::string_view>;
@@ -65,6 +67,17 @@ struct Traits {
   double eps = 0;             // of a batch norm
   Index flops = 0;            // of one sample's forward pass
 };
+
+template <class L, class... In>
+concept Binds = requires(L* layer, In*... inputs) { PartAccess::bound(layer, inputs...); };
+
+template <class L, class... In>
+using BoundLayer =
+    typename decltype(PartAccess::bound(std::declval<L*>(), std::declval<In*>()...))::type;
+
+// Whether a bound layer is the library's. A user's may have a member of that name too.
+template <class Bound>
+concept HasTraits = std::same_as<decltype(Bound::traits), const Traits>;
 
 // One extent of a shape, or 1 if it has no such axis. A layer's requirements are all evaluated,
 // even for an input of the wrong rank.

@@ -4,6 +4,7 @@
 #include "lamina/layers/activations.hpp"
 #include "lamina/layers/attention.hpp"
 #include "lamina/layers/batch_norm.hpp"
+#include "lamina/layers/concat.hpp"
 #include "lamina/layers/convolution.hpp"
 #include "lamina/layers/dropout.hpp"
 #include "lamina/layers/elementwise.hpp"

@@ -83,12 +83,13 @@ struct BoundLinear {
 
 /// y = x weight^T + bias, over the last axis. Option: `NoBias`.
 template <Index Features, class... Options>
-class Linear {
+struct Linear {
+  static constexpr std::string_view name = "Linear";
+
+ private:
+  friend detail::PartAccess;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
-
- public:
-  static constexpr std::string_view name = "Linear";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {

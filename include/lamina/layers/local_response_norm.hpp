@@ -209,15 +209,16 @@ struct WithinMap : detail::Option<detail::OptionKind::within_map, true> {};
 /// or `Size` by `Size` pixels, with zeros beyond the edges. Options: `Alpha` (1e-4), `Beta` (0.75),
 /// `Offset` (1) and `WithinMap`.
 template <Index Size, class... Options>
-class LocalResponseNorm {
+struct LocalResponseNorm {
+  static constexpr std::string_view name = "LocalResponseNorm";
+
+ private:
+  friend detail::PartAccess;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
 
   template <detail::OptionKind Kind>
   static constexpr bool negative = Given::template get<Kind>(detail::Real{0}).value < 0;
-
- public:
-  static constexpr std::string_view name = "LocalResponseNorm";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {

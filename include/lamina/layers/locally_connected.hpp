@@ -72,13 +72,14 @@ struct BoundLocallyConnected {
 /// (output height, output width, Channels, input channels, kernel height, kernel width), and the
 /// bias has the output's shape. Options: `Stride` (1), `Padding` (0) and `NoBias`.
 template <Index Channels, Extent Kernel, class... Options>
-class LocallyConnected2d {
+struct LocallyConnected2d {
+  static constexpr std::string_view name = "LocallyConnected2d";
+
+ private:
+  friend detail::PartAccess;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, 1);
-
- public:
-  static constexpr std::string_view name = "LocallyConnected2d";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {

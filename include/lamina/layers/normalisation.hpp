@@ -116,7 +116,11 @@ struct BoundGroupNorm : BoundNorm<In, 1, extent_of<In>(0), Groups, Settings> {
 /// of all the axes from `Dim` to the last. The weight and the bias have the shape of those axes.
 /// Options: `Dim` (-1), `Eps` (1e-5), `NoAffine` and `NoBias`.
 template <class... Options>
-class LayerNorm {
+struct LayerNorm {
+  static constexpr std::string_view name = "LayerNorm";
+
+ private:
+  friend detail::PartAccess;
   using enum detail::OptionKind;
   using Settings = detail::NormSettings<Options...>;
   using Given = detail::OptionList<Options...>;
@@ -126,9 +130,6 @@ class LayerNorm {
     const int from = Given::template get<dim>(-1);
     return from + (from < 0 ? rank : -1);
   }
-
- public:
-  static constexpr std::string_view name = "LayerNorm";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -150,12 +151,13 @@ class LayerNorm {
 /// `Groups` runs of channels has its own statistics, and each channel its own weight and bias.
 /// Options: `Eps` (1e-5) and `NoAffine`.
 template <Index Groups, class... Options>
-class GroupNorm {
+struct GroupNorm {
+  static constexpr std::string_view name = "GroupNorm";
+
+ private:
+  friend detail::PartAccess;
   using enum detail::OptionKind;
   using Settings = detail::NormSettings<Options...>;
-
- public:
-  static constexpr std::string_view name = "GroupNorm";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {

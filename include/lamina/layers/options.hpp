@@ -1,7 +1,7 @@
 // The named options of layers. They go in any order after a layer's own arguments.
 #pragma once
 
-#include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <type_traits>
@@ -15,6 +15,7 @@ struct Extent {
   Index height;
   Index width;
 
+  /// A square.
   constexpr Extent(Index both) : height(both), width(both) {}
   constexpr Extent(Index vertical, Index horizontal) : height(vertical), width(horizontal) {}
 };
@@ -63,23 +64,16 @@ enum class OptionKind : std::uint8_t {
   scale,
 };
 
+struct AnyOption {};
+
 template <OptionKind Kind, auto Value>
-struct Option {
+class Option : public AnyOption {
+  template <class...>
+  friend struct OptionList;
+
   static constexpr OptionKind kind = Kind;
   static constexpr auto value = Value;
 };
-
-template <class T>
-concept IsOption = std::same_as<decltype(T::kind), const OptionKind>;
-
-template <class T>
-constexpr bool is_kind(OptionKind kind) {
-  if constexpr (IsOption<T>) {
-    return T::kind == kind;
-  } else {
-    return false;
-  }
-}
 
 // The options that a layer was given.
 template <class... Given>
@@ -98,11 +92,23 @@ struct OptionList {
   // The value of the option of this kind, or else `value`.
   template <OptionKind Kind, class Value>
   static constexpr Value get(Value value) {
-    [[maybe_unused]] const auto take = [&]<class One>(std::type_identity<One>) {
-      if constexpr (is_kind<One>(Kind)) value = One::value;
-    };
-    (take(std::type_identity<Given>{}), ...);
+    (take<Kind, Given>(value), ...);
     return value;
+  }
+
+ private:
+  template <class T>
+  static constexpr bool is_kind([[maybe_unused]] OptionKind kind) {
+    if constexpr (std::is_base_of_v<AnyOption, T>) {
+      return T::kind == kind;
+    } else {
+      return false;
+    }
+  }
+
+  template <OptionKind Kind, class T, class Value>
+  static constexpr void take([[maybe_unused]] Value& value) {
+    if constexpr (is_kind<T>(Kind)) value = T::value;
   }
 };
 

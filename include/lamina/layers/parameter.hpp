@@ -48,6 +48,7 @@ class Axes {
 
 /// A tensor that the model keeps for a layer.
 struct Parameter {
+  /// Who changes it. All but an absent one are saved in files.
   enum class Role : std::uint8_t {
     trained,  ///< The optimiser updates it.
     buffer,   ///< The layer updates it, as batch norm does its running mean.
@@ -57,7 +58,7 @@ struct Parameter {
 
   /// The last part of its name in files.
   std::string_view name;
-  /// Its extents in files, in PyTorch's order.
+  /// Its extents in files, in PyTorch's order: up to six, in braces.
   detail::Axes shape{};
   /// If positive, it starts uniform within `gain` / sqrt(fan_in) of zero.
   Index fan_in = 0;
@@ -71,6 +72,7 @@ struct Parameter {
   Index zero_row = -1;
   /// The axes of `shape` from outermost to innermost in memory, if the layer wants them reordered.
   detail::Axes order{};
+  /// Which function of the context gives it: `parameter`, `buffer` or `counter`.
   Role role = Role::trained;
 };
 

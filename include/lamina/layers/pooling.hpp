@@ -67,11 +67,12 @@ struct BoundPool {
 /// The largest value under each window, or NaN if there is one. Options: `Stride` (the kernel),
 /// `Padding` (0) and `CeilMode`.
 template <Extent Kernel, class... Options>
-class MaxPool2d {
-  static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
-
- public:
+struct MaxPool2d {
   static constexpr std::string_view name = "MaxPool2d";
+
+ private:
+  friend detail::PartAccess;
+  static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -93,11 +94,12 @@ class MaxPool2d {
 /// The mean under each window, in which padding counts as zeros. Options: `Stride` (the kernel),
 /// `Padding` (0) and `CeilMode`.
 template <Extent Kernel, class... Options>
-class AvgPool2d {
-  static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
-
- public:
+struct AvgPool2d {
   static constexpr std::string_view name = "AvgPool2d";
+
+ private:
+  friend detail::PartAccess;
+  static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -118,15 +120,17 @@ class AvgPool2d {
 
 /// The means of windows that are sized to give an output of this height and width.
 template <Extent Size>
-class AdaptiveAvgPool2d {
+struct AdaptiveAvgPool2d {
+  static constexpr std::string_view name = "AdaptiveAvgPool2d";
+
+ private:
+  friend detail::PartAccess;
+
   template <concepts::StaticShape In>
   static constexpr detail::Geometry geometry{.y = {.in = In::extents[1], .adaptive = Size.height},
                                              .x = {.in = In::extents[2], .adaptive = Size.width},
                                              .in_channels = In::extents[0],
                                              .out_channels = In::extents[0]};
-
- public:
-  static constexpr std::string_view name = "AdaptiveAvgPool2d";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {

@@ -7,11 +7,12 @@ namespace lamina {
 
 /// `MaxPool2d` for a (channels, length) input. It has the same options, each with one number.
 template <Index Kernel, class... Options>
-class MaxPool1d {
-  static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
-
- public:
+struct MaxPool1d {
   static constexpr std::string_view name = "MaxPool1d";
+
+ private:
+  friend detail::PartAccess;
+  static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -33,11 +34,12 @@ class MaxPool1d {
 
 /// `AvgPool2d` for a (channels, length) input. It has the same options, each with one number.
 template <Index Kernel, class... Options>
-class AvgPool1d {
-  static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
-
- public:
+struct AvgPool1d {
   static constexpr std::string_view name = "AvgPool1d";
+
+ private:
+  friend detail::PartAccess;
+  static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -59,15 +61,17 @@ class AvgPool1d {
 
 /// The means of windows that are sized to give an output of this length.
 template <Index Length>
-class AdaptiveAvgPool1d {
+struct AdaptiveAvgPool1d {
+  static constexpr std::string_view name = "AdaptiveAvgPool1d";
+
+ private:
+  friend detail::PartAccess;
+
   template <concepts::StaticShape In>
   static constexpr detail::Geometry geometry{.y = {},
                                              .x = {.in = In::extents[1], .adaptive = Length},
                                              .in_channels = In::extents[0],
                                              .out_channels = In::extents[0]};
-
- public:
-  static constexpr std::string_view name = "AdaptiveAvgPool1d";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {

@@ -175,6 +175,7 @@ template <RecurrentCell Maths, Index Hidden, class... Options>
 class Recurrent {
   using enum OptionKind;
   using Given = OptionList<Options...>;
+  friend PartAccess;
   template <class, concepts::StaticShape, bool>
   friend struct BoundRecurrent;
 
@@ -186,7 +187,6 @@ class Recurrent {
   static constexpr bool last_only = Given::has(last_step);
   static constexpr double rate = Given::template get<dropout>(Real{-1.0}).value;
 
- public:
   template <concepts::StaticShape In, Field... Lengths>
   static constexpr auto requirements() {
     constexpr bool lengths_fit =

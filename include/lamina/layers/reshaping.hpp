@@ -13,6 +13,12 @@
 namespace lamina {
 namespace detail {
 
+template <Field In>
+struct BoundIdentity {
+  using Output = In;
+  static constexpr Traits traits{.kind = Kind::identity};
+};
+
 template <concepts::StaticShape Out>
 struct BoundView {
   using Output = Out;
@@ -126,16 +132,19 @@ using BoundAxisOrder =
 struct Identity {
   static constexpr std::string_view name = "Identity";
 
+ private:
+  friend detail::PartAccess;
+
   template <detail::Field In>
-  struct Bound {
-    using Output = In;
-    static constexpr detail::Traits traits{.kind = detail::Kind::identity};
-  };
+  using Bound = detail::BoundIdentity<In>;
 };
 
 /// Makes each sample one row of its elements, in row-major order.
 struct Flatten {
   static constexpr std::string_view name = "Flatten";
+
+ private:
+  friend detail::PartAccess;
 
   template <concepts::StaticShape In>
   using Bound = detail::BoundView<Shape<In::size>>;
@@ -144,12 +153,13 @@ struct Flatten {
 /// Gives each sample these extents, with its elements in the same row-major order. One extent may
 /// be -1, and is then whatever keeps the number of elements.
 template <Index... Extents>
-class Reshape {
+struct Reshape {
+  static constexpr std::string_view name = "Reshape";
+
+ private:
+  friend detail::PartAccess;
   static constexpr int unknowns = (0 + ... + (Extents == -1 ? 1 : 0));
   static constexpr Index known_size = (Index{1} * ... * (Extents > 0 ? Extents : 1));
-
- public:
-  static constexpr std::string_view name = "Reshape";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -167,7 +177,11 @@ class Reshape {
 /// Reorders a sample's axes. They are counted as in PyTorch, and the batch is left out of the list:
 /// `Permute<2, 1>` is `x.permute(0, 2, 1)`, and so is `Permute<-1, -2>`.
 template <int... Axes>
-class Permute {
+struct Permute {
+  static constexpr std::string_view name = "Permute";
+
+ private:
+  friend detail::PartAccess;
   static constexpr int rank = sizeof...(Axes);
 
   // Counted in a sample, without the batch.
@@ -179,9 +193,6 @@ class Permute {
     }
     return true;
   }
-
- public:
-  static constexpr std::string_view name = "Permute";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {

@@ -67,11 +67,12 @@ struct SoftmaxOptions {
 /// y = exp(x) / sum(exp(x)) along one axis. Option: `Dim`, which is by default the channels of a
 /// (channels, height, width) input, and the last axis of any other.
 template <class... Options>
-class Softmax {
-  using Chosen = detail::SoftmaxOptions<Options...>;
-
- public:
+struct Softmax {
   static constexpr std::string_view name = "Softmax";
+
+ private:
+  friend detail::PartAccess;
+  using Chosen = detail::SoftmaxOptions<Options...>;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -87,11 +88,12 @@ class Softmax {
 /// y = x - log(sum(exp(x))) along one axis, which stays finite where a `Softmax` gives zero.
 /// Option: `Dim`, as for `Softmax`.
 template <class... Options>
-class LogSoftmax {
-  using Chosen = detail::SoftmaxOptions<Options...>;
-
- public:
+struct LogSoftmax {
   static constexpr std::string_view name = "LogSoftmax";
+
+ private:
+  friend detail::PartAccess;
+  using Chosen = detail::SoftmaxOptions<Options...>;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {

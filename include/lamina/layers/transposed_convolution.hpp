@@ -53,15 +53,16 @@ struct ReversedWindow {
 /// (1), `Padding` (0), which crops the output, `OutputPadding` (0), `Dilation` (1), `Groups` (1)
 /// and `NoBias`.
 template <Index Channels, Extent Kernel, class... Options>
-class ConvTranspose2d {
+struct ConvTranspose2d {
+  static constexpr std::string_view name = "ConvTranspose2d";
+
+ private:
+  friend detail::PartAccess;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, 1);
   static constexpr detail::ReversedWindow reversed{
       window, Given::template get<detail::OptionKind::output_padding>(Extent{0})};
-
- public:
-  static constexpr std::string_view name = "ConvTranspose2d";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {

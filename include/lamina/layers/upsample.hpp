@@ -181,16 +181,17 @@ struct AlignCorners : detail::Option<detail::OptionKind::align_corners, true> {}
 /// Enlarges a (channels, height, width) or (channels, length) input by a whole factor, repeating
 /// each pixel. Options, for images: `Bilinear`, and with it `AlignCorners`.
 template <Extent Scale, class... Options>
-class Upsample {
+struct Upsample {
+  static constexpr std::string_view name = "Upsample";
+
+ private:
+  friend detail::PartAccess;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
 
   static constexpr Index taller = Scale.height;
   static constexpr Index wider = Scale.width;
   static constexpr bool aligned = Given::has(align_corners);
-
- public:
-  static constexpr std::string_view name = "Upsample";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {

@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <string_view>
+#include <type_traits>
 
 #include "lamina/layers/merging.hpp"
 #include "lamina/layers/reshaping.hpp"
@@ -11,26 +12,23 @@
 namespace lamina {
 
 /// Each layer in turn. Their parameters are named by position: `0.weight`, `2.bias`.
-template <concepts::Layer... Layers>
-struct Sequential {
+template <class... Layers>
+struct Sequential : detail::Composed<Sequential<Layers...>> {
   static constexpr std::string_view name = "Sequential";
-  using Composition = Sequential;
 };
 
 /// `Count` layers of one type in turn, each with parameters of its own, named by position. Inputs
 /// after the first, such as a padding mask, go to every one of them.
-template <Index Count, concepts::Layer L>
-struct Repeat {
+template <Index Count, class L>
+struct Repeat : detail::Composed<Repeat<Count, L>> {
   static constexpr std::string_view name = "Repeat";
-  using Composition = Repeat;
 };
 
 /// y = body(x) + shortcut(x). Their parameters are named `body.` and `shortcut.`. Inputs after
 /// the first go to the body alone.
-template <concepts::Layer Body, concepts::Layer Shortcut = Identity>
-struct Residual {
+template <class Body, class Shortcut = Identity>
+struct Residual : detail::Composed<Residual<Body, Shortcut>> {
   static constexpr std::string_view name = "Residual";
-  using Composition = Residual;
 };
 
 namespace detail {
@@ -42,22 +40,22 @@ struct Chain {
   Flow flow;
   Index position;
 
-  template <concepts::Layer L>
-  constexpr auto operator>>(L /*layer*/) const {
+  template <class L>
+  constexpr auto operator>>(std::type_identity<L> /*layer*/) const {
     auto next = lower<L>(*builder, position, flow);
     return Chain<Builder, decltype(next)>{builder, next, position + 1};
   }
 };
 
-template <concepts::Layer... Layers>
+template <class... Layers>
 struct Lowering<Sequential<Layers...>> {
   template <class Builder, class Flow>
   static constexpr auto walk(Builder& builder, Flow input) {
-    return (Chain<Builder, Flow>{&builder, input, 0} >> ... >> Layers{}).flow;
+    return (Chain<Builder, Flow>{&builder, input, 0} >> ... >> std::type_identity<Layers>{}).flow;
   }
 };
 
-template <Index Count, concepts::Layer L>
+template <Index Count, class L>
 struct Lowering<Repeat<Count, L>> {
   template <Field First, Field... Rest>
   static constexpr auto walk(auto& builder, Values<First, Rest...> input) {
@@ -93,7 +91,7 @@ struct Lowering<Repeat<Count, L>> {
   }
 };
 
-template <concepts::Layer Body, concepts::Layer Shortcut>
+template <class Body, class Shortcut>
 struct Lowering<Residual<Body, Shortcut>> {
   static constexpr auto walk(auto& builder, auto input) {
     auto body = lower<Body>(builder, "body", input);

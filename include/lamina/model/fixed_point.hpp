@@ -43,10 +43,7 @@ constexpr auto outcome_in() {
   } else if constexpr (!std::same_as<D, Cpu>) {
     return about<T, D>(LAMINA_NEEDS(false, "a model of Fixed needs the Cpu"));
   } else if constexpr (first_not_fixed<Net, Start>().layer[0] != 0) {
-    return about<Unsupported<first_not_fixed<Net, Start>()>>(
-        LAMINA_NEEDS(false,
-                     "a model of Fixed takes no layers but Linear, Conv1d, Conv2d, pools, ReLU, "
-                     "Flatten, Reshape, Dropout and Identity"));
+    return Blamed<fixed_point_needs_other_layers, Unsupported<first_not_fixed<Net, Start>()>>{};
   } else {
     return Outcome<Net, Start>{};
   }

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <utility>
 
-#include "lamina/model/lowering.hpp"
+#include "lamina/model/graph_access.hpp"
 #include "lamina/model/sharing.hpp"
 
 namespace lamina {
@@ -15,8 +15,9 @@ namespace lamina {
 /// A layer of a `Graph`, whose parameters are named after it. It reads the earlier nodes that it
 /// names, or else the node before it, or if it is the first, all the graph's inputs. Those are
 /// "input0", "input1" and so on; the first is also "input", and a model's have their own names too.
-template <detail::Name Label, concepts::Layer L, detail::Name... Sources>
-struct Node {
+template <detail::Name Label, class L, detail::Name... Sources>
+class Node {
+  friend detail::GraphAccess;
   static constexpr std::string_view label = Label.letters;
   static constexpr std::array<std::string_view, sizeof...(Sources)> sources{Sources.letters...};
   using Layer = L;
@@ -24,34 +25,35 @@ struct Node {
 
 /// Ends a `Graph` whose outputs are these nodes, in this order.
 template <detail::Name... Sources>
-struct Outputs {
+class Outputs {
+  friend detail::GraphAccess;
   static constexpr std::string_view label{};
   static constexpr std::array<std::string_view, sizeof...(Sources)> sources{Sources.letters...};
 };
 
 /// Nodes in the order that they run. The output is the last one's, unless `Outputs` follows it.
 template <class... Nodes>
-struct Graph {
+struct Graph : detail::Composed<Graph<Nodes...>> {
   static constexpr std::string_view name = "Graph";
-  using Composition = Graph;
 };
 
 namespace detail {
 
-// nvcc cannot deduce a name from a type, so these look at the members.
 template <class T>
 inline constexpr bool is_node = requires {
-  T::sources;
-  typename T::Layer;
+  GraphAccess::sources<T>();
+  GraphAccess::layer<T>();
 };
 template <class T>
-inline constexpr bool is_outputs = !is_node<T> && requires { requires !T::sources.empty(); };
+inline constexpr bool is_outputs =
+    !is_node<T> && requires { requires !GraphAccess::sources<T>().empty(); };
 
 // A graph's values are its inputs, and then its nodes' outputs.
 template <class Start, class... Nodes>
 struct Directory {
   static constexpr std::size_t inputs = std::tuple_size_v<decltype(Start::numbers)>;
-  static constexpr std::array<std::string_view, sizeof...(Nodes)> labels{Nodes::label...};
+  static constexpr std::array<std::string_view, sizeof...(Nodes)> labels{
+      GraphAccess::label<Nodes>()...};
   static constexpr std::size_t unknown = inputs + labels.size();
 
   // The value of this name, as the node at `position` sees it.
@@ -76,7 +78,7 @@ struct Directory {
   // The values that a node reads.
   template <std::size_t Position>
   static constexpr auto sources = [] {
-    constexpr auto& names = Nth<Position, Nodes...>::sources;
+    constexpr auto names = GraphAccess::sources<Nth<Position, Nodes...>>();
     constexpr std::size_t implied = Position == 0 ? inputs : 1;
     std::array<std::size_t, names.empty() ? implied : names.size()> found{};
     for (std::size_t i = 0; i < found.size(); ++i) {
@@ -97,7 +99,7 @@ struct Directory {
   static constexpr auto verdict() {
     using This = Nth<Position, Nodes...>;
     constexpr auto& reads = sources<Position>;
-    constexpr std::string_view label = This::label;
+    constexpr std::string_view label = labels[Position];
     constexpr bool known = std::find(reads.begin(), reads.end(), unknown) == reads.end();
     constexpr bool plain = !label.empty() && label.find_first_of(".*") == std::string_view::npos;
     constexpr bool fresh = find(label, Position) == unknown;
@@ -112,17 +114,17 @@ struct Directory {
   template <std::size_t Position>
   static constexpr auto run(auto& builder, auto values) {
     using This = Nth<Position, Nodes...>;
-    using L = typename This::Layer;
+    using L = LayerOfNode<This>;
     if constexpr (!Borrower<L>) {
-      return lower<L>(builder, This::label, read<Position>(values));
-    } else if constexpr (constexpr std::size_t owner = find(L::owner, Position);
+      return lower<L>(builder, labels[Position], read<Position>(values));
+    } else if constexpr (constexpr std::size_t owner = find(GraphAccess::loan<L>().from, Position);
                          owner == unknown || owner < inputs) {
       return about<This>(
           LAMINA_NEEDS(false, "Shared and Transposed need the name of an earlier node"));
     } else {
-      using Lender = typename Nth<owner - inputs, Nodes...>::Layer;
+      using Lender = LayerOfNode<Nth<owner - inputs, Nodes...>>;
       using Lent = decltype(read<owner - inputs>(values));
-      return borrow<L, Lender, Lent>(builder, This::label, read<Position>(values));
+      return borrow<L, Lender, Lent>(builder, labels[Position], read<Position>(values));
     }
   }
 
@@ -175,7 +177,7 @@ struct Lowering<Graph<Nodes...>> {
   static constexpr std::size_t outputs() {
     if constexpr (well_formed()) {
       using Last = Nth<sizeof...(Nodes) - 1, Nodes...>;
-      if constexpr (is_outputs<Last>) return Last::sources.size();
+      if constexpr (is_outputs<Last>) return GraphAccess::sources<Last>().size();
     }
     return 1;
   }

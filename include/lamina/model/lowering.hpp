@@ -11,7 +11,7 @@
 #include <string_view>
 #include <utility>
 
-#include "lamina/layers/layer.hpp"
+#include "lamina/model/contract.hpp"
 
 namespace lamina::detail {
 
@@ -65,24 +65,13 @@ struct Loan {
   std::string_view from{};
 };
 
-template <class L, class... In>
-concept Binds = requires { typename L::template Bound<In...>; };
-
-template <concepts::Layer L, Field... In>
-using BoundLayer = typename L::template Bound<In...>;
-
 // How one kind of layer is walked. Each composition specialises it.
 template <concepts::Layer L>
 struct Lowering {
   template <Field... In>
   static constexpr auto walk(auto& builder, Values<In...> input) {
-    if constexpr (is_unmet<decltype(verdict_of<L, In...>())>) {
-      return verdict_of<L, In...>();
-    } else if constexpr (!Binds<L, In...>) {
-      return about<L, In...>(
-          LAMINA_NEEDS(false,
-                       "this layer needs another number of inputs, or another element type (a "
-                       "first node reads all inputs unless it names some)"));
+    if constexpr (is_unmet<decltype(layer_verdict<L, In...>())>) {
+      return layer_verdict<L, In...>();
     } else {
       using Output = typename BoundLayer<L, In...>::Output;
       return Values<Output>{builder.template add<L, In...>(input.numbers)};
@@ -90,10 +79,18 @@ struct Lowering {
   }
 };
 
+// The base of each composition, by which it is found from a type that derives from it in turn.
+template <class Self>
+struct Composed {};
+template <class Self>
+Self composition_of(const Composed<Self>*);
+template <class L>
+using CompositionOf = decltype(composition_of(static_cast<const L*>(nullptr)));
+
 // A type that derives from a composition, to give it a short name.
 template <concepts::Layer L>
-  requires(!std::same_as<L, typename L::Composition>)
-struct Lowering<L> : Lowering<typename L::Composition> {};
+  requires(!std::same_as<L, CompositionOf<L>>)
+struct Lowering<L> : Lowering<CompositionOf<L>> {};
 
 // The builder hears only of outputs that hold the model's scalar.
 template <Field First, Field... Rest>
@@ -102,11 +99,14 @@ constexpr void leave(auto& builder, Values<First, Rest...> output) {
                 ShapeOf<First>::extents);
 }
 
-// Walks L as the child of this name, and returns its output or an Unmet.
-template <concepts::Layer L, class Flow>
+// Walks L as the child of this name, and returns its output or an Unmet. Compositions leave it to
+// this to check that L is a layer, since a constraint on them would fail again at each use.
+template <class L, class Flow>
 constexpr auto lower(auto& builder, Printable auto name, Flow input, const Loan& loan = {}) {
   if constexpr (is_unmet<Flow>) {
     return input;
+  } else if constexpr (!concepts::Layer<L>) {
+    return Blamed<layer_needs_a_name_and_no_data_members, L>{};
   } else {
     builder.enter(name, loan);
     auto output = Lowering<L>::walk(builder, input);
@@ -135,23 +135,6 @@ constexpr auto lower_network(auto& builder) {
   } else {
     return as_outputs(output);
   }
-}
-
-template <class Bound>
-constexpr std::span<const Parameter> parameters_of() {
-  if constexpr (requires { Bound::parameters; }) {
-    return Bound::parameters;
-  } else {
-    return {};
-  }
-}
-
-constexpr Index count_trained(std::span<const Parameter> parameters) {
-  Index count = 0;
-  for (const Parameter& parameter : parameters) {
-    if (parameter.role == Parameter::Role::trained) count += parameter.shape.product();
-  }
-  return count;
 }
 
 // The builder that runs at compile time.

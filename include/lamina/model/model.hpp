@@ -53,12 +53,13 @@ class Model {
   using Part = detail::Conclusion<decltype(detail::look_up<Net, Start, Path>())>;
 
  public:
+  /// Its template arguments.
   using Network = Net;
   using Input = In;
-  /// A shape, or a tuple of them if the network has several outputs.
-  using Output = typename Conclusion::Output;
   using Device = D;
   using Scalar = T;
+  /// A shape, or a tuple of them if the network has several outputs.
+  using Output = typename Conclusion::Output;
   /// The activations of one training pass: `output()` and `input_gradient()`. It is move-only.
   using Pass = detail::Pass<D, T, typename Conclusion::Shapes, Fields>;
 
@@ -72,7 +73,8 @@ class Model {
         seed_(seed) {}
 
   /// The `Batch<Output>` for a batch of inputs, on the device that they are on, in evaluation mode.
-  /// Several outputs come as a tuple. Any number of threads may call this at once.
+  /// Several outputs come as a tuple. Any number of threads may call this at once. Throws if
+  /// several inputs differ in their number of samples, or if a token or a length is out of range.
   template <concepts::Tensors X>
   OutputsFor<X> predict(const X& x) const {
     return predict_numbered(x, {});
@@ -83,11 +85,11 @@ class Model {
   template <detail::Name Path, concepts::Tensors X>
   OutputsFor<X, Part<Path>> predict(const X& x) const {
     const detail::Table table = detail::ending_at(program().table, Path.letters);
-    return infer<Part<Path>>(table, detail::Planner::plan(table, detail::Use::inference), x, {});
+    return infer<Part<Path>>(table, detail::make_plan(table, detail::Use::inference), x, {});
   }
 
   /// Runs a batch in training mode, which draws dropout's masks and updates batch norm's
-  /// statistics.
+  /// statistics. It throws as `predict` does, and then changes nothing.
   template <concepts::Tensors X>
   Pass forward(const X& x, const ForwardOptions& options = {}) {
     Pass pass;
@@ -127,6 +129,7 @@ class Model {
     }
   }
 
+  /// Sets the gradients of all parameters to zero.
   void zero_grad() { detail::fill_with_zeros(queue(), gradients().size(), gradients().data()); }
 
   /// Stops training the parameters whose names match, and skips the work on their gradients. A
@@ -155,6 +158,7 @@ class Model {
   View<Shape<dynamic>, D, T> gradients() { return flat<T>(state_.gradients); }
   View<Shape<dynamic>, D, const T> gradients() const { return flat<const T>(state_.gradients); }
 
+  /// The seed that it was made with, or under MPI the first rank's.
   Seed seed() const { return seed_; }
 
   /// A table of the layers, with their names, output shapes, parameters, and the floating-point

@@ -103,7 +103,7 @@ template <ModelScalar T, Field... In, Index... Outputs>
 class FrozenModel<T, List<In...>, Outputs...> {
  public:
   LAMINA_COLD FrozenModel(const Table& table, const auto& state, Use use)
-      : plan_(Planner::plan(table, use)),
+      : plan_(make_plan(table, use)),
         state_{.parameters = on_host(state.parameters),
                .gradients = {},
                .buffers = on_host(state.buffers)} {
@@ -133,8 +133,6 @@ class FrozenModel<T, List<In...>, Outputs...> {
   FrozenModel& operator=(FrozenModel&&) noexcept = default;
   ~FrozenModel() = default;
 
-  /// Reads one sample from each input, and writes each output. Each may be a span, an array, a
-  /// vector or a tensor. Throws if one has the wrong size, or if a token is out of range.
   void operator()(Exactly<const typename Typed<In, T>::Element, ShapeOf<In>::size>... inputs,
                   Exactly<T, Outputs>... outputs) {
     if (moved_from()) fail("the predictor was moved from");
@@ -144,7 +142,6 @@ class FrozenModel<T, List<In...>, Outputs...> {
     (Memory<Cpu>::copy(outputs.data, frame_.address(*slot++), sizeof(T) * to_size(Outputs)), ...);
   }
 
-  /// Forgets the steps that were streamed, so that the next call starts a new sequence.
   void reset() {
     for (const Slot slot : plan_.carried) {
       Memory<Cpu>::zero(frame_.address(slot), plan_.buffers[slot].bytes);
@@ -215,6 +212,9 @@ struct Freezer {
   }
 };
 
+template <concepts::Model M, bool Streamed>
+using FrozenFrom = typename Freezer<M, Streamed>::Frozen;
+
 }  // namespace detail
 
 /// Makes a `Predictor` take one step of a sequence in each call, and carry the state of its
@@ -225,11 +225,20 @@ struct Streaming {};
 /// call runs on the CPU, on the calling thread, and never allocates or locks. Give each thread its
 /// own copy.
 template <concepts::Model M, std::same_as<Streaming>... Mode>
-class Predictor : public detail::Freezer<M, (sizeof...(Mode) > 0)>::Frozen {
+class Predictor : private detail::FrozenFrom<M, (sizeof...(Mode) > 0)> {
   using Freezer = detail::Freezer<M, (sizeof...(Mode) > 0)>;
+  using Frozen = typename Freezer::Frozen;
 
  public:
-  explicit Predictor(const M& model, Mode... /*mode*/) : Freezer::Frozen(Freezer::freeze(model)) {}
+  /// Copies the model's parameters and buffers. Throws if it was moved from.
+  explicit Predictor(const M& model, Mode... /*mode*/) : Frozen(Freezer::freeze(model)) {}
+
+  /// Reads one sample from each input, and writes each output. Each may be a span, an array, a
+  /// vector or a tensor. Throws if one has the wrong size, or if a token is out of range.
+  using Frozen::operator();
+
+  /// Forgets the steps that were streamed, so that the next call starts a new sequence.
+  using Frozen::reset;
 };
 
 }  // namespace lamina

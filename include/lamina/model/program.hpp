@@ -14,9 +14,9 @@ namespace lamina::detail {
 struct Program {
   LAMINA_COLD explicit Program(Table steps)
       : table(std::move(steps)),
-        inference(Planner::plan(table, Use::inference)),
-        training(Planner::plan(table, Use::training)),
-        input_gradients(Planner::plan(table, Use::input_gradients)) {}
+        inference(make_plan(table, Use::inference)),
+        training(make_plan(table, Use::training)),
+        input_gradients(make_plan(table, Use::input_gradients)) {}
 
   Table table;
   Plan inference;

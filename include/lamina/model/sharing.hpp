@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "lamina/layers/options.hpp"
-#include "lamina/model/lowering.hpp"
+#include "lamina/model/graph_access.hpp"
 
 namespace lamina {
 
@@ -14,6 +14,9 @@ namespace lamina {
 template <detail::Name Owner>
 struct Shared {
   static constexpr std::string_view name = "Shared";
+
+ private:
+  friend detail::GraphAccess;
   static constexpr std::string_view owner = Owner.letters;
   static constexpr auto borrows = detail::Loan::What::all;
 };
@@ -23,6 +26,9 @@ struct Shared {
 template <detail::Name Owner, class... Options>
 struct Transposed {
   static constexpr std::string_view name = "Transposed";
+
+ private:
+  friend detail::GraphAccess;
   static constexpr std::string_view owner = Owner.letters;
   static constexpr auto borrows = detail::Loan::What::first;
   using Given = detail::OptionList<Options...>;
@@ -31,7 +37,7 @@ struct Transposed {
 namespace detail {
 
 template <class L>
-concept Borrower = std::same_as<decltype(L::borrows), const Loan::What>;
+concept Borrower = requires { GraphAccess::loan<L>(); };
 
 template <concepts::Layer L>
   requires Borrower<L>
@@ -44,7 +50,7 @@ struct Lowering<L> {
 
 // `Lent` is what flowed into the lender.
 template <Borrower Self, concepts::Layer Lender, class Lent, class Flow>
-  requires(Self::borrows == Loan::What::all)
+  requires(GraphAccess::loan<Self>().what == Loan::What::all)
 constexpr auto borrow(auto& builder, std::string_view name, Flow input) {
   if constexpr (is_unmet<Outcome<Lender, Flow>>) {
     return Outcome<Lender, Flow>{};
@@ -53,7 +59,7 @@ constexpr auto borrow(auto& builder, std::string_view name, Flow input) {
     return about<Self, Lent, Flow>(
         LAMINA_NEEDS(false, "Shared needs an input for which the parameters have the same shapes"));
   } else {
-    return lower<Lender>(builder, name, input, {.what = Self::borrows, .from = Self::owner});
+    return lower<Lender>(builder, name, input, GraphAccess::loan<Self>());
   }
 }
 
@@ -74,9 +80,9 @@ struct BoundTo<L, Values<In>> {
 };
 
 template <Borrower Self, concepts::Layer Lender, class Lent, class Flow>
-  requires(Self::borrows == Loan::What::first)
+  requires(GraphAccess::loan<Self>().what == Loan::What::first)
 constexpr auto borrow(auto& builder, std::string_view name, Flow input) {
-  using Given = typename Self::Given;
+  using Given = decltype(GraphAccess::options<Self>());
   if constexpr (!Given::only({OptionKind::no_bias})) {
     return about<Self>(LAMINA_NEEDS(false, "Transposed takes no option but NoBias, once"));
   } else if constexpr (!requires {
@@ -90,8 +96,7 @@ constexpr auto borrow(auto& builder, std::string_view name, Flow input) {
   } else {
     using Tied =
         typename BoundTo<Lender, Lent>::Type::template Transpose<!Given::has(OptionKind::no_bias)>;
-    return lower<TiedLayer<Tied>>(builder, name, input,
-                                  {.what = Self::borrows, .from = Self::owner});
+    return lower<TiedLayer<Tied>>(builder, name, input, GraphAccess::loan<Self>());
   }
 }
 

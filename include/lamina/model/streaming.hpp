@@ -64,8 +64,8 @@ constexpr auto streamed_start() {
     return about<Net>(
         LAMINA_NEEDS(false, "Streaming needs a model with one input, whose first axis is time"));
   } else if constexpr (check_streaming<Net, Start>().obstacle[0] != 0) {
-    return about<Obstacle<check_streaming<Net, Start>()>>(
-        LAMINA_NEEDS(false, "Streaming needs layers that can take one step at a time"));
+    return Blamed<streaming_needs_layers_that_take_one_step,
+                  Obstacle<check_streaming<Net, Start>()>>{};
   } else if constexpr (is_unmet<Outcome<Net, decltype(one_step_of(Start{}))>>) {
     return about<Start>(
         LAMINA_NEEDS(false, "Streaming needs a network whose shapes fit one step too"));

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <span>
 #include <string>
+#include <type_traits>
 #include <utility>
 
 #include "lamina/layers/merging.hpp"
@@ -31,9 +32,6 @@ struct Erased {
 };
 
 template <class Bound>
-concept HasTraits = requires { Bound::traits; };
-
-template <class Bound>
 constexpr Traits traits_of() {
   if constexpr (HasTraits<Bound>) {
     return Bound::traits;
@@ -45,7 +43,9 @@ constexpr Traits traits_of() {
 template <concepts::Device D, concepts::Scalar T, concepts::Layer L, Field... In>
 constexpr Description describe() {
   using Bound = BoundLayer<L, In...>;
-  using LayerContext = Context<D, T, typename Bound::Output, In...>;
+  using Out = typename Bound::Output;
+  using LayerContext = std::conditional_t<HasTraits<Bound>, Context<D, T, Out, In...>,
+                                          UserContext<D, T, Out, In...>>;
   using Functions = Erased<Bound, LayerContext>;
   constexpr Traits traits = traits_of<Bound>();
 
@@ -60,8 +60,10 @@ constexpr Description describe() {
     layer.forward = Functions::forward;
     layer.backward = Functions::backward;
   }
-  if constexpr (requires(LayerContext context) { Bound::workspace(context); }) {
-    layer.workspace = Functions::workspace;
+  if constexpr (HasTraits<Bound>) {
+    if constexpr (requires(LayerContext context) { Bound::workspace(context); }) {
+      layer.workspace = Functions::workspace;
+    }
   }
   if constexpr (std::same_as<D, Cpu> && HasTraits<Bound>) {
     if constexpr (requires(LayerContext context, T* to) { Bound::prepare(context, to); }) {

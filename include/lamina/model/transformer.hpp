@@ -25,9 +25,9 @@ struct WithActivation : detail::Option<detail::OptionKind::activation, true> {};
 /// the activation and each branch. An optional second input is `MultiheadAttention`'s padding mask.
 /// Options: `DropoutRate` (0.1), `NormFirst`, `Causal`, `Eps` (1e-5), `NoBias`, `WithActivation`.
 template <Index Heads, Index FeedForward = 2048, class... Options>
-struct TransformerEncoderLayer {
+struct TransformerEncoderLayer
+    : detail::Composed<TransformerEncoderLayer<Heads, FeedForward, Options...>> {
   static constexpr std::string_view name = "TransformerEncoderLayer";
-  using Composition = TransformerEncoderLayer;
 };
 
 namespace detail {
