@@ -19,7 +19,7 @@ void arithmetic(Matrix& x, Rows rows) {
   expect<Matrix>(x + x);
   expect<Matrix>(rows - x);
   expect<Batch<Shape<3>>>(rows * rows);
-  expect<Matrix>(x / x);
+  expect<Matrix>(x / rows);
   expect<Matrix>(1 + x + 1);
   expect<Matrix>(1 - x - 1);
   expect<Matrix>(0.5 * x * 0.5);
