@@ -22,7 +22,6 @@ int main(int argc, char** argv) try {
   settings.flags("Trains a classic convolutional network, from the newest checkpoint in --out.")
       .parse(argc, argv);
   const auto data = load_images(settings);
-  settings.claim_out();
 
   Model<Net, Image, Device> model{Seed{settings.seed}};
   initialize(model, "conv*", KaimingNormal{});

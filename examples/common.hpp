@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <exception>
 #include <filesystem>
-#include <fstream>
 #include <iomanip>
 #include <iostream>
 #include <lamina/lamina.hpp>
@@ -59,20 +58,6 @@ struct Settings {
                           ". Name another with --out");
     }
     return out / name;
-  }
-
-  // Notes in `out` which data its checkpoints are of, and throws if that was other data. A
-  // checkpoint knows only the number of images, which is the same in MNIST and Fashion-MNIST.
-  void claim_out() const {
-    const std::filesystem::path note = output("data.txt");
-    std::string earlier;
-    if (!std::getline(std::ifstream{note}, earlier)) {
-      std::ofstream{note} << std::filesystem::canonical(data).string() << '\n';
-    } else if (std::filesystem::canonical(data) != earlier) {
-      throw lamina::Error(out.string() + " holds a run on " + earlier +
-                          ". Name another folder with --out, or if the data only moved, delete " +
-                          note.string());
-    }
   }
 };
 

@@ -21,7 +21,6 @@ int main(int argc, char** argv) try {
 
   const MpiWorld world;
   const auto data = load_images(settings);
-  if (world.rank() == 0) settings.claim_out();
   const auto jittered =
       augment(data.train, RandomAffine{.degrees = 4,
                                        .translate = {0.04, 0.04},

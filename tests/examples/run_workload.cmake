@@ -77,7 +77,4 @@ if(RESUMES)
   math(EXPR epochs "${CMAKE_MATCH_1} + 1")
   string(REPLACE "${short}" "--epochs;${epochs}" FLAGS "${FLAGS}")
   expect(0 "resumed after step [0-9]+ of [0-9]+\nepoch ${epochs}/${epochs} " ${train} ${FLAGS})
-
-  file(WRITE "${SCRATCH}/runs/${name}/data.txt" "/other/images\n")
-  expect(1 "error: [^\n]*holds a run on /other/images" ${train} ${FLAGS})
 endif()

@@ -1,5 +1,6 @@
 // A checkpoint's files, its refusals, and signals.
 #include <csignal>
+#include <cstdint>
 #include <filesystem>
 #include <limits>
 #include <set>
@@ -92,9 +93,15 @@ TEST_CASE("A checkpoint of another network or other settings is refused, naming 
   REQUIRE_THROWS_WITH(resume(Small{}, SGD{}, {.epochs = 1, .batch_size = 4}),
                       Contains("has only 3"));
   REQUIRE(resume(Small{}, SGD{}, {.epochs = 3, .batch_size = 4}).train.size() == 3);
+
+  std::filesystem::remove_all(checkpoint.directory);
+  resume(Small{}, SGD{}, options, CosineAnnealingLR{});
+  REQUIRE_THROWS_WITH(resume(Small{}, SGD{}, options, CosineAnnealingLR{.per = Per::epoch}),
+                      Contains("its CosineAnnealingLR/per is 0, but this run's is 1"));
+  REQUIRE_THROWS_WITH(resume(Small{}, SGD{}, options, CosineAnnealingLR{.drive = Drive::momentum}),
+                      Contains("its CosineAnnealingLR/drive is 0"));
 }
 
-#if defined(__GNUC__)
 TEST_CASE("So is one of a network whose layers differ only in an option") {
   const Scratch scratch;
   const auto resume = [&](auto model) {
@@ -102,7 +109,103 @@ TEST_CASE("So is one of a network whose layers differ only in an option") {
                                                   Checkpoint{.directory = scratch / "run"});
   };
   resume(Model<LeakyReLU<0.25>, Row>{});
-  REQUIRE_THROWS_WITH(resume(Model<LeakyReLU<0.5>, Row>{}), Contains("this run's is LeakyReLU<"));
+  REQUIRE_THROWS_WITH(resume(Model<LeakyReLU<0.5>, Row>{}),
+                      Contains("is LeakyReLU(0.25), but this run's is LeakyReLU(0.5)"));
+}
+
+template <class Layer>
+std::string stored() {
+  constexpr detail::Arguments arguments = detail::arguments_of(static_cast<Layer*>(nullptr));
+  return arguments.known ? detail::stored_text(arguments) : "unknown";
+}
+
+TEST_CASE("What a checkpoint says of layers' options never changes, under any compiler") {
+  CHECK(stored<Linear<3>>() == "(3)");
+  CHECK(stored<Conv2d<8, Extent{3, 5}, Stride<2>, NoBias, Groups<2>, Dilation<3>, Padding<1>>>() ==
+        "(8, [3, 5], dilation = [3, 3], groups = 2, no_bias, padding = [1, 1], stride = [2, 2])");
+  CHECK(stored<Conv1d<8, 3, SamePadding>>() == "(8, 3, padding = [0, 0])");
+  CHECK(stored<ConvTranspose2d<1, 2, OutputPadding<1>>>() ==
+        "(1, [2, 2], output_padding = [1, 1])");
+  CHECK(stored<MaxPool2d<2, CeilMode>>() == "([2, 2], ceil_mode)");
+  CHECK(stored<BatchNorm2d<>>() == "()");
+  CHECK(stored<BatchNorm1d<Momentum<0.5>, Eps<1e-7>>>() == "(eps = 1e-07, momentum = 0.5)");
+  CHECK(stored<GroupNorm<2, NoAffine>>() == "(2, no_affine)");
+  CHECK(stored<LocalResponseNorm<5, Alpha<0.1>, Beta<0.5>, Offset<2.0>, WithinMap>>() ==
+        "(5, alpha = 0.1, beta = 0.5, offset = 2, within_map)");
+  CHECK(stored<Dropout<>>() == "(0.5)");
+  CHECK(stored<Softmax<Dim<-1>>>() == "(dim = -1)");
+  CHECK(stored<Softplus<Threshold<9.0>>>() == "(threshold = 9)");
+  CHECK(stored<GELU<ApproximateTanh>>() == "(approximate)");
+  CHECK(stored<Upsample<2, Bilinear, AlignCorners>>() == "([2, 2], align_corners, bilinear)");
+  CHECK(stored<Embedding<9, 4, PaddingIdx<0>>>() == "(9, 4, padding_idx = 0)");
+  CHECK(stored<MultiheadAttention<2, Causal, DropoutRate<0.1>>>() == "(2, causal, dropout = 0.1)");
+  CHECK(stored<LSTM<4, NumLayers<2>, Bidirectional, LastStep>>() ==
+        "(4, bidirectional, last_step, num_layers = 2)");
+  CHECK(stored<Permute<2, 1>>() == "(2, 1)");
+  CHECK(stored<ReLU>() == "unknown");
+}
+
+struct Ramp {
+  using Input = Row;
+  using Target = Of<std::int64_t, Shape<>>;
+
+  float slope = 1;
+  Index first_label = 0;
+  Index mended = -1;       // a sample with another label
+  float* drift = nullptr;  // which makes each read differ
+  bool by_seed = false;    // whether it draws from the seed, even outside training
+
+  static Index size() { return 20; }
+  void read(const auto& sample) const {
+    sample.input(0) = slope * static_cast<float>(sample.index + 1);
+    if (drift != nullptr) sample.input(1) = ++*drift;
+    if (by_seed) sample.input(2) = static_cast<float>(sample.seed.value);
+    sample.target() = (sample.index + first_label + (sample.index == mended ? 1 : 0)) % 3;
+  }
+};
+
+TEST_CASE("A checkpoint of a run on other data is refused, unless the data is random") {
+  const Scratch scratch;
+  Checkpoint checkpoint{.directory = scratch / "run"};
+  Index epochs = 0;
+  const auto resume = [&](const Ramp& ramp) {
+    Small model;
+    Trainer{model, CrossEntropyLoss{}, SGD{}}.fit(ramp, {.epochs = ++epochs}, checkpoint);
+  };
+  resume({});
+  REQUIRE_THROWS_WITH(resume({.slope = 1.01F}), Contains("other data: 16 of the 16 samples"));
+  REQUIRE_THROWS_WITH(resume({.first_label = 1}), Contains("check_data = false"));
+  REQUIRE_NOTHROW(resume({.slope = 1.00001F}));
+  REQUIRE_NOTHROW(resume({.mended = 0}));
+
+  float drift = 0;
+  for (const float slope : {2.0F, 3.0F}) REQUIRE_NOTHROW(resume({.slope = slope, .drift = &drift}));
+  for (const float slope : {4.0F, 5.0F}) REQUIRE_NOTHROW(resume({.slope = slope, .by_seed = true}));
+  resume({});
+  checkpoint.check_data = false;
+  REQUIRE_NOTHROW(resume({.slope = 2}));
+}
+
+TEST_CASE("What a checkpoint says of its data never changes") {
+  const detail::Fingerprint sums = detail::fingerprint_of<float>(Ramp{});
+  REQUIRE(sums.size() == 64);
+  // The last sample is number 18, with an input of 19 and a label of 0.
+  CHECK(Elements(sums.end() - 4, sums.end()) == Elements{19 * 0.336627721786499, 19, 0, 0});
+  CHECK(detail::weight_of_element(783) == 0.3495692014694214);
+}
+
+#if defined(LAMINA_HAS_WINDOWS) || defined(LAMINA_HAS_POSIX)
+TEST_CASE("A directory that another run is using is refused, but not one that a killed run left") {
+  const Scratch scratch;
+  const Checkpoint checkpoint{.directory = scratch / "run", .keep_best = false};
+  scratch.write("run/.checkpoints.lamina-lock", "");
+  Small model;
+  const auto start_another = [&](const Progress& /*progress*/) {
+    REQUIRE_THROWS_WITH(run<Cpu>(checkpoint), Contains("another run is using it"));
+  };
+  Trainer{model, CrossEntropyLoss{}, SGD{}}.fit(data(), {.batch_size = 4}, checkpoint,
+                                                OnStepEnd{start_another});
+  REQUIRE(names_in(scratch / "run") == Names{step_file(3)});
 }
 #endif
 

@@ -8,6 +8,7 @@
 #include "lamina/optim/adam.hpp"
 #include "lamina/optim/rmsprop.hpp"
 #include "lamina/optim/sgd.hpp"
+#include "lamina/train/callback.hpp"
 #include "lamina/train/schedules.hpp"
 #include "support/catch.hpp"
 #include "support/recording.hpp"
@@ -37,7 +38,7 @@ struct Trace {
   void add(const auto& event, const auto&... schedules) {
     for (const double rate : group_rates) {
       O optimizer{.lr = rate};
-      (schedules.adjust(optimizer, event), ...);
+      (detail::PartAccess::adjust(schedules, optimizer, event), ...);
       rates.push_back(optimizer.lr);
       momenta.push_back(momentum_of(optimizer));
     }
@@ -128,12 +129,15 @@ TEST_CASE("A cycle whose rise has no length starts at its peak") {
   REQUIRE(optimizer.lr == 2);
 }
 
+using detail::PartAccess;
+using PlateauState = detail::StateOf<ReduceLROnPlateau>::Type;
+
 struct PlateauEvent : Progress {
-  ReduceLROnPlateau::State& state;
+  PlateauState& state;
 };
 
 // The figures that the schedule should not watch never improve.
-void report(const ReduceLROnPlateau& plateau, ReduceLROnPlateau::State& state, double figure) {
+void report(const ReduceLROnPlateau& plateau, PlateauState& state, double figure) {
   PlateauEvent event{{}, state};
   event.loss = 0.5;
   event.metrics = {.loss = 0.5, .accuracy = 0.5};
@@ -141,20 +145,20 @@ void report(const ReduceLROnPlateau& plateau, ReduceLROnPlateau::State& state, d
   double& of_epoch =
       plateau.monitor == Monitor::loss ? event.validation->loss : event.validation->accuracy;
   (plateau.per == Per::batch ? event.loss : of_epoch) = figure;
-  plateau.on_step_end(event);
-  plateau.on_epoch_end(event);
+  PartAccess::on_step_end(plateau, event);
+  PartAccess::on_epoch_end(plateau, event);
 }
 
 void compare_plateau(std::string_view name, const ReduceLROnPlateau& plateau) {
   parity::Recording recording{name, detail::DType::f64};
-  ReduceLROnPlateau::State state;
+  PlateauState state;
   Trace trace;
   for (const double figure : recording.get<Tensor<Shape<ticks>, Cpu, double>>("figures")) {
     trace.add<SGD>(PlateauEvent{{}, state}, plateau);
     report(plateau, state, figure);
 
     // As on resuming, only what `fields` lists goes on.
-    ReduceLROnPlateau::State resumed;
+    PlateauState resumed;
     resumed.fields([&]<class T>(std::string_view wanted, T& to) {
       state.fields([&]<class U>(std::string_view key, const U& from) {
         if constexpr (std::same_as<T, U>) to = key == wanted ? from : to;
@@ -193,18 +197,18 @@ TEST_CASE("Momentum is a field of that name or the first beta, and must be there
   REQUIRE_THROWS_WITH(halve.adjust(adagrad, at(0)), Contains("MultiStepLR") && Contains("no mom"));
   REQUIRE_THROWS_WITH(OneCycleLR{}.adjust(adagrad, at(0)), Contains("cycle_momentum"));
 
-  ReduceLROnPlateau::State state{.reductions = 2};
-  ReduceLROnPlateau{.factor = 0.5, .drive = Drive::momentum}.adjust(rmsprop,
-                                                                    PlateauEvent{{}, state});
+  PlateauState state{.reductions = 2};
+  const ReduceLROnPlateau plateau{.factor = 0.5, .drive = Drive::momentum};
+  PartAccess::adjust(plateau, rmsprop, PlateauEvent{{}, state});
   REQUIRE(rmsprop.momentum == 0.0625);
 }
 
 template <class S>
 void refused(const S& schedule, const std::string& cause) {
   SGD optimizer;
-  ReduceLROnPlateau::State state;
-  CHECK_THROWS_WITH(schedule.adjust(optimizer, PlateauEvent{at(0), state}),
-                    Contains(std::string{S::name}) && Contains(cause));
+  PlateauState state;
+  CHECK_THROWS_WITH(PartAccess::adjust(schedule, optimizer, PlateauEvent{at(0), state}),
+                    Contains(std::string{PartAccess::name<S>()}) && Contains(cause));
 }
 
 TEST_CASE("A schedule with a bad setting throws at the first step") {
@@ -239,29 +243,28 @@ TEST_CASE("A schedule with a bad setting throws at the first step") {
   refused(ReduceLROnPlateau{.monitor = Monitor::accuracy, .per = Per::batch}, "only the loss");
 }
 
-std::string keys_of(const auto& schedule) {
-  std::string keys{schedule.name};
-  schedule.fields([&](std::string_view key, const auto& /*value*/) { (keys += ' ') += key; });
+template <detail::Steered S>
+std::string keys_of(const S& schedule) {
+  std::string keys{PartAccess::name<S>()};
+  PartAccess::fields(schedule,
+                     [&](std::string_view key, const auto& /*value*/) { (keys += ' ') += key; });
   return keys;
 }
 
 TEST_CASE("The names that schedules have in checkpoints never change") {
-  CHECK(keys_of(StepLR{}) == "StepLR step_size gamma per drive");
-  CHECK(keys_of(MultiStepLR{}) == "MultiStepLR milestones gamma per drive");
-  CHECK(keys_of(ExponentialLR{}) == "ExponentialLR gamma per drive");
-  CHECK(keys_of(PolynomialLR{}) == "PolynomialLR total_iters power per drive");
-  CHECK(keys_of(LinearLR{}) == "LinearLR start_factor end_factor total_iters per drive");
-  CHECK(keys_of(PiecewiseLinearLR{}) == "PiecewiseLinearLR milestones factors per drive");
-  CHECK(keys_of(CosineAnnealingLR{}) == "CosineAnnealingLR T_max eta_min per drive");
-  CHECK(keys_of(CosineAnnealingWarmRestarts{}) ==
-        "CosineAnnealingWarmRestarts T_0 T_mult eta_min per drive");
+  CHECK(keys_of(StepLR{}) == "StepLR step_size gamma");
+  CHECK(keys_of(MultiStepLR{}) == "MultiStepLR milestones gamma");
+  CHECK(keys_of(ExponentialLR{}) == "ExponentialLR gamma");
+  CHECK(keys_of(PolynomialLR{}) == "PolynomialLR total_iters power");
+  CHECK(keys_of(LinearLR{}) == "LinearLR start_factor end_factor total_iters");
+  CHECK(keys_of(PiecewiseLinearLR{}) == "PiecewiseLinearLR milestones factors");
+  CHECK(keys_of(CosineAnnealingLR{}) == "CosineAnnealingLR T_max eta_min");
+  CHECK(keys_of(CosineAnnealingWarmRestarts{}) == "CosineAnnealingWarmRestarts T_0 T_mult eta_min");
   CHECK(keys_of(OneCycleLR{}) ==
         "OneCycleLR max_lr total_steps epochs steps_per_epoch pct_start anneal_strategy "
-        "cycle_momentum base_momentum max_momentum div_factor final_div_factor three_phase per "
-        "drive");
+        "cycle_momentum base_momentum max_momentum div_factor final_div_factor three_phase");
   CHECK(keys_of(ReduceLROnPlateau{}) ==
-        "ReduceLROnPlateau monitor factor patience threshold threshold_mode cooldown min_lr eps "
-        "per drive");
+        "ReduceLROnPlateau monitor factor patience threshold threshold_mode cooldown min_lr eps");
 }
 
 }  // namespace schedules_cpu_test

@@ -47,6 +47,17 @@ constexpr const char* finished =
     "hidden,dropout,status,score,error\n"
     "10,0,done,10,\n10,0.1,done,10.1,\n3000,0,done,3000,\n3000,0.1,done,3000.1,\n";
 
+#if defined(LAMINA_HAS_WINDOWS) || defined(LAMINA_HAS_POSIX)
+TEST_CASE_METHOD(Fixture, "A file that another sweep is using is refused") {
+  const auto start_another = [&](const SweepSettings& /*settings*/) -> SweepResults {
+    run();
+    return {};
+  };
+  CHECK_THAT(sweep(grid, file, start_another, quiet)[0].error, Contains("another sweep is using"));
+  CHECK(scratch.names() == std::set<std::string>{"results.csv"});
+}
+#endif
+
 TEST_CASE_METHOD(Fixture, "A sweep runs each experiment once, and writes them in any locale") {
   const support::GermanLocale german;
   const std::vector<SweepRow> rows = run();

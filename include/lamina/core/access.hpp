@@ -51,6 +51,40 @@ struct PartAccess {
   static auto validate_for(const Part& part) -> decltype(void(part.template validate<In>())) {
     part.template validate<In>();
   }
+
+  // Of a schedule or a callback.
+  template <class Part>
+  static auto state() -> std::type_identity<typename Part::State>;
+
+  template <class Part, class Settings, class Event>
+  static auto adjust(Part& part, Settings& settings, const Event& event)
+      -> decltype(void(part.adjust(settings, event))) {
+    part.adjust(settings, event);
+  }
+  template <class Part, class Event>
+  static auto on_fit_begin(Part& part, const Event& event)
+      -> decltype(void(part.on_fit_begin(event))) {
+    part.on_fit_begin(event);
+  }
+  template <class Part, class Event>
+  static auto on_step_end(Part& part, const Event& event)
+      -> decltype(void(part.on_step_end(event))) {
+    part.on_step_end(event);
+  }
+  template <class Part, class Event>
+  static auto on_epoch_end(Part& part, const Event& event)
+      -> decltype(void(part.on_epoch_end(event))) {
+    part.on_epoch_end(event);
+  }
+  template <class Part, class Event>
+  static auto on_checkpoint(Part& part, const Event& event)
+      -> decltype(void(part.on_checkpoint(event))) {
+    part.on_checkpoint(event);
+  }
+  template <class Part, class Event>
+  static auto on_fit_end(Part& part, const Event& event) -> decltype(void(part.on_fit_end(event))) {
+    part.on_fit_end(event);
+  }
 };
 
 template <class Part>

@@ -1,7 +1,7 @@
 // How a trainer shares its work with other processes.
 //
-// A policy is a value, whose `Link<M>` the trainer makes from it and the model. All ranks make the
-// same calls on their links, in the same order:
+// A policy is a value. The trainer makes its link, which `LinkOf` names, from it and the model. All
+// ranks make the same calls on their links, in the same order:
 //   rank(), size()          this process, and how many there are
 //   align(terms)            throws unless all have the same network and terms; takes rank 0's state
 //   require_same(lines)     throws unless all have the same text
@@ -29,8 +29,10 @@ namespace lamina {
 namespace detail {
 
 template <class P, class M>
-concept Distribution =
-    concepts::Model<M> && std::constructible_from<typename P::template Link<M>, const P&, M&>;
+struct LinkOf {};
+
+template <class P, class M>
+concept Distribution = concepts::Model<M> && requires { typename LinkOf<P, M>::Type; };
 
 // The link, and the sharing, of a process that works by itself.
 struct Alone {
@@ -80,9 +82,11 @@ class Attempts {
 }  // namespace detail
 
 /// The default policy, which shares nothing.
-struct SingleProcess {
-  template <concepts::Model>
-  using Link = detail::Alone;
+struct SingleProcess {};
+
+template <class M>
+struct detail::LinkOf<SingleProcess, M> {
+  using Type = Alone;
 };
 
 }  // namespace lamina

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <concepts>
 #include <cstddef>
 #include <filesystem>
@@ -12,10 +11,11 @@
 #include <utility>
 #include <vector>
 
+#include "lamina/core/platform/file_lock.hpp"
 #include "lamina/distributed/sweep_sheet.hpp"
 #include "lamina/io/file/atomic_file.hpp"
 #include "lamina/io/file/input_file.hpp"
-#include "lamina/train/progress_bar.hpp"
+#include "lamina/train/status_line.hpp"
 
 namespace lamina {
 
@@ -34,9 +34,11 @@ concept Experiment = std::is_invocable_r_v<SweepResults, F&, const SweepSettings
 template <class Unused = void>
 class Logbook {
  public:
-  // Throws if the file is not this sweep's, or if there is work and it cannot be written.
+  // Throws if the file is not this sweep's or is in use, or if there is work and it cannot be
+  // written.
   LAMINA_RARE Logbook(Sheet<Unused>& sheet, std::filesystem::path file, const SweepOptions& options)
       : sheet_(sheet), file_(std::move(file)), options_(options) {
+    if (!lock_.take(file_)) fail(path_text(file_), ": another sweep is using it");
     std::error_code ignored;
     if (std::filesystem::status(file_, ignored).type() != std::filesystem::file_type::not_found) {
       InputFile input{file_};
@@ -60,12 +62,12 @@ class Logbook {
   // `outcome` is what Sheet::run returned.
   LAMINA_RARE void record(std::size_t number, std::string_view outcome) {
     sheet_.read(outcome, "an experiment's outcome");
-    const double seconds = std::chrono::duration<double>(Clock::now() - start_).count();
+    const double seconds = watch_.seconds();
     const std::size_t left = due_.size() - ++ended_;
     const double to_go = seconds * static_cast<double>(left) / static_cast<double>(ended_);
     // First, so that the result is not lost if the file cannot be written.
     show(text(' ', sheet_.size() - left, '/', sheet_.size(), "  ", sheet_.summary(number), "  ",
-              clock_time(left > 0 ? to_go : seconds), left > 0 ? " left" : " in all"));
+              time_so_far(seconds, to_go, left == 0)));
     const std::string contents = sheet_.csv();
     AtomicFile output{file_};
     output.write(contents.data(), contents.size());
@@ -77,14 +79,13 @@ class Logbook {
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   Sheet<Unused>& sheet_;
   std::filesystem::path file_;
   SweepOptions options_;
   std::vector<std::size_t> due_;
   std::size_t ended_ = 0;
-  Clock::time_point start_ = Clock::now();
+  Stopwatch watch_;
+  FileLock lock_;
 };
 
 // Naming the sheet through this keeps a function template from compiling it before it is called.
@@ -96,7 +97,7 @@ using SheetFor = Sheet<std::conditional_t<true, void, Dependent>>;
 /// Calls `experiment(settings)` for each point of the grid that the CSV `file` does not have as
 /// done, and saves the file after each. One that throws is recorded, and tried again by the next
 /// sweep. Returns a row for each point, in the grid's order. Throws if the grid is invalid, or the
-/// file is not this sweep's or cannot be written.
+/// file is not this sweep's, is in use by another, or cannot be written.
 template <detail::Experiment F>
 std::vector<SweepRow> sweep(const SweepGrid& grid, const std::filesystem::path& file,
                             F&& experiment, const SweepOptions& options = {}) {

@@ -70,6 +70,7 @@ template <OptionKind Kind, auto Value>
 class Option : public AnyOption {
   template <class...>
   friend struct OptionList;
+  friend struct Arguments;
 
   static constexpr OptionKind kind = Kind;
   static constexpr auto value = Value;

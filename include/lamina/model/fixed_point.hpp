@@ -58,7 +58,8 @@ template <ModelScalar T>
 constexpr bool check_trainable() {
   constexpr bool trainable = !FixedPoint<T>;
   static_assert(trainable,
-                "a model of Fixed only predicts; train one of float, and load its weights");
+                "a model of Fixed only predicts; train one of float and load its weights, and in "
+                "place of evaluate compare argmax<1>(model.predict(x)) with the labels");
   return trainable;
 }
 

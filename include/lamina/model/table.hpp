@@ -8,8 +8,8 @@
 #include <string>
 #include <string_view>
 
-#include "lamina/core/platform/type_name.hpp"
 #include "lamina/layers/context.hpp"
+#include "lamina/model/arguments.hpp"
 #include "lamina/model/state.hpp"
 
 namespace lamina::detail {
@@ -35,7 +35,7 @@ using PrepareFunction = std::size_t (*)(const Call&, void* memory);
 // A layer bound to its inputs, a device and a scalar.
 struct Description {
   std::string_view name;
-  std::string_view spelling;  // of its type, with its options
+  Arguments arguments;
   ValueType output;
   std::span<const Parameter> parameters;
   Traits traits;

@@ -50,7 +50,7 @@ constexpr Description describe() {
   constexpr Traits traits = traits_of<Bound>();
 
   Description layer{.name = L::name,
-                    .spelling = type_name<L>(),
+                    .arguments = detail::arguments_of(static_cast<L*>(nullptr)),
                     .output = value_type<typename Bound::Output, T>,
                     .parameters = parameters_of<Bound>(),
                     .traits = traits,
@@ -78,7 +78,7 @@ constexpr Description describe() {
   using Bound = BoundLayer<L, In...>;
   using Forward = InFixedPoint<Bound>;
   Description layer{.name = L::name,
-                    .spelling = type_name<L>(),
+                    .arguments = detail::arguments_of(static_cast<L*>(nullptr)),
                     .output = value_type<typename Bound::Output, T>,
                     .parameters = parameters_of<Bound>(),
                     .traits = Forward::traits,

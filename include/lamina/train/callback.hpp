@@ -8,6 +8,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "lamina/core/access.hpp"
 #include "lamina/io/record.hpp"
 #include "lamina/optim/optimizer.hpp"
 #include "lamina/train/checkpoint.hpp"
@@ -23,9 +24,9 @@ struct StateOf {
   using Type = NoState;
 };
 template <class C>
-  requires requires { typename C::State; }
+  requires requires { PartAccess::state<C>(); }
 struct StateOf<C> {
-  using Type = typename C::State;
+  using Type = typename decltype(PartAccess::state<C>())::type;
 };
 
 // What a trainer has done in all its calls of fit. It tells its own log from an older run's.
@@ -55,32 +56,51 @@ class Run {
   virtual void set_weights(const std::vector<NamedTensor>& tensors) = 0;
 };
 
-// What a callback's functions are given.
+// What a callback's functions are given. Its public members are part of the public contract.
 template <class State, class ItsRun = Run>
 struct Event : Progress {
   State& state;
-  ItsRun& run;  // for the built-in callbacks
 
-  void stop() const { run.stop(/*for_good=*/true); }
-  void suspend() const { run.stop(/*for_good=*/false); }
+  Event(const Progress& progress, State& its_state, ItsRun& run)
+      : Progress(progress), state(its_state), run_(run) {}
+
+  void stop() const { run_.stop(/*for_good=*/true); }
+  void suspend() const { run_.stop(/*for_good=*/false); }
+
+ private:
+  // For the built-in callbacks.
+  friend ItsRun& run_of(const Event& event) { return event.run_; }
+
+  ItsRun& run_;
 };
 
 template <class C>
 using EventFor = const Event<typename StateOf<std::remove_cvref_t<C>>::Type>;
 
 template <class C>
-concept WatchesStart = requires(C& callback, EventFor<C>& event) { callback.on_fit_begin(event); };
+concept WatchesStart =
+    requires(C& callback, EventFor<C>& event) { PartAccess::on_fit_begin(callback, event); };
 template <class C>
-concept WatchesSteps = requires(C& callback, EventFor<C>& event) { callback.on_step_end(event); };
+concept WatchesSteps =
+    requires(C& callback, EventFor<C>& event) { PartAccess::on_step_end(callback, event); };
 template <class C>
-concept WatchesEpochs = requires(C& callback, EventFor<C>& event) { callback.on_epoch_end(event); };
+concept WatchesEpochs =
+    requires(C& callback, EventFor<C>& event) { PartAccess::on_epoch_end(callback, event); };
 template <class C>
-concept WatchesSaves = requires(C& callback, EventFor<C>& event) { callback.on_checkpoint(event); };
+concept WatchesSaves =
+    requires(C& callback, EventFor<C>& event) { PartAccess::on_checkpoint(callback, event); };
 template <class C>
-concept WatchesEnd = requires(C& callback, EventFor<C>& event) { callback.on_fit_end(event); };
+concept WatchesEnd =
+    requires(C& callback, EventFor<C>& event) { PartAccess::on_fit_end(callback, event); };
 
 template <class C>
-concept Validates = requires { typename std::remove_cvref_t<C>::Validates; };
+inline constexpr bool is_validation = false;
+
+template <class C>
+concept Validates = is_validation<std::remove_cvref_t<C>>;
+
+// Whether something that happens at every `period`th count, or never if that is 0, happens now.
+constexpr bool is_multiple(Index count, Index period) { return period > 0 && count % period == 0; }
 
 }  // namespace detail
 
@@ -90,7 +110,7 @@ namespace concepts {
 /// the next step. Several schedules act on the same copy, in their order.
 template <class S, class O>
 concept Schedule = Optimizer<O> && requires(S& schedule, O& optimizer, detail::EventFor<S>& event) {
-  schedule.adjust(optimizer, event);
+  detail::PartAccess::adjust(schedule, optimizer, event);
 };
 
 /// A value with any of `on_fit_begin`, `on_step_end`, `on_epoch_end`, `on_checkpoint` and
@@ -148,22 +168,22 @@ class Running {
   const Value& value() const { return extra_; }
 
   void adjust(O& optimizer, const Progress& progress, auto& run) {
-    if constexpr (schedules) extra_.adjust(optimizer, event(progress, run));
+    if constexpr (schedules) PartAccess::adjust(extra_, optimizer, event(progress, run));
   }
   void begin_fit(const Progress& progress, auto& run) {
-    if constexpr (WatchesStart<Extra>) extra_.on_fit_begin(event(progress, run));
+    if constexpr (WatchesStart<Extra>) PartAccess::on_fit_begin(extra_, event(progress, run));
   }
   void end_step(const Progress& progress, auto& run) {
-    if constexpr (WatchesSteps<Extra>) extra_.on_step_end(event(progress, run));
+    if constexpr (WatchesSteps<Extra>) PartAccess::on_step_end(extra_, event(progress, run));
   }
   void end_epoch(const Progress& progress, auto& run) {
-    if constexpr (WatchesEpochs<Extra>) extra_.on_epoch_end(event(progress, run));
+    if constexpr (WatchesEpochs<Extra>) PartAccess::on_epoch_end(extra_, event(progress, run));
   }
   void before_checkpoint(const Progress& progress, auto& run) {
-    if constexpr (WatchesSaves<Extra>) extra_.on_checkpoint(event(progress, run));
+    if constexpr (WatchesSaves<Extra>) PartAccess::on_checkpoint(extra_, event(progress, run));
   }
   void end_fit(const Progress& progress, auto& run) {
-    if constexpr (WatchesEnd<Extra>) extra_.on_fit_end(event(progress, run));
+    if constexpr (WatchesEnd<Extra>) PartAccess::on_fit_end(extra_, event(progress, run));
   }
 
   // Calls use(data, options), if this is a Validation.
@@ -185,7 +205,7 @@ class Running {
 
   template <class ItsRun>
   LAMINA_NOINLINE Given<ItsRun> event(const Progress& progress, ItsRun& run) {
-    return {progress, state_, run};
+    return Given<ItsRun>{progress, state_, run};
   }
 
   Extra& extra_;

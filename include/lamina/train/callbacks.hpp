@@ -15,8 +15,6 @@ namespace lamina {
 /// `event.validation`, and goes into the history. It refers to the data set.
 template <concepts::Dataset Data>
 struct Validation {
-  using Validates = Data;
-
   const Data& data;
   EvaluateOptions options{};
 };
@@ -25,6 +23,13 @@ template <concepts::Dataset Data>
 Validation(const Data&) -> Validation<Data>;
 template <concepts::Dataset Data>
 Validation(const Data&, EvaluateOptions) -> Validation<Data>;
+
+namespace detail {
+
+template <concepts::Dataset Data>
+inline constexpr bool is_validation<Validation<Data>> = true;
+
+}  // namespace detail
 
 /// Ends the run once `patience` epochs in a row have not improved on the best by more than
 /// `min_delta`. It watches the validation's metrics, or without one the training's. However the run
@@ -36,6 +41,8 @@ struct EarlyStopping {
   double min_delta = 0;
   bool restore_best = true;
 
+ private:
+  friend detail::PartAccess;
   static constexpr std::string_view name = "EarlyStopping";
 
   struct State {
@@ -66,14 +73,15 @@ struct EarlyStopping {
     if (detail::better(monitor, value, state.best + margin)) {
       state.best = value;
       state.waited = 0;
-      if (restore_best) state.weights = event.run.weights();
+      if (restore_best) state.weights = run_of(event).weights();
     } else if (++state.waited >= patience) {
       event.suspend();
     }
   }
 
   void on_fit_end(const auto& event) const {
-    if (restore_best && !event.state.weights.empty()) event.run.set_weights(event.state.weights);
+    if (restore_best && !event.state.weights.empty())
+      run_of(event).set_weights(event.state.weights);
   }
 };
 
@@ -81,6 +89,9 @@ struct EarlyStopping {
 template <class Function>
 struct OnStepEnd {
   Function function;
+
+ private:
+  friend detail::PartAccess;
 
   void on_step_end(const auto& event) { function(event); }
   void on_step_end(const auto& event) const { function(event); }
@@ -93,6 +104,9 @@ OnStepEnd(Function) -> OnStepEnd<Function>;
 template <class Function>
 struct OnEpochEnd {
   Function function;
+
+ private:
+  friend detail::PartAccess;
 
   void on_epoch_end(const auto& event) { function(event); }
   void on_epoch_end(const auto& event) const { function(event); }

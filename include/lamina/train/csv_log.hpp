@@ -146,21 +146,23 @@ class RowLog {
 /// rows after its step, and any other first renames a log that it did not write. Throws if the file
 /// is something else or cannot be written.
 struct CsvLog {
-  static constexpr std::string_view name = "CsvLog";
-  using State = detail::RowLog;
-
   std::filesystem::path path;
   /// How often to write a row within an epoch, or 0 for never. An epoch's last step always has one.
   Index every_steps = 1;
 
+ private:
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "CsvLog";
+  using State = detail::RowLog;
+
   void on_fit_begin(const auto& event) const {
     if (path.empty()) detail::fail("CsvLog needs a path");
     if (every_steps < 0) detail::fail("CsvLog needs every_steps of 0 or more, not ", every_steps);
-    if (event.rank == 0) event.state.join(path, event, event.run.past());
+    if (event.rank == 0) event.state.join(path, event, run_of(event).past());
   }
 
   void on_step_end(const auto& event) const {
-    const bool due = every_steps > 0 && event.total_steps % every_steps == 0;
+    const bool due = detail::is_multiple(event.total_steps, every_steps);
     if (event.rank == 0 && due && event.batch < event.batches) event.state.add(event, false);
   }
 

@@ -19,15 +19,6 @@ struct CosineAnnealingLR {
   Per per = Per::batch;
   Drive drive = Drive::lr;
 
-  static constexpr std::string_view name = "CosineAnnealingLR";
-
-  void fields(auto&& keep) const {
-    keep("T_max", T_max);
-    keep("eta_min", eta_min);
-    keep("per", per);
-    keep("drive", drive);
-  }
-
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {
     detail::check_count(name, "T_max", T_max, 0);
     detail::check_not_negative(name, "eta_min", eta_min);
@@ -35,6 +26,15 @@ struct CosineAnnealingLR {
                                           detail::length_or_run(T_max, progress, per));
     detail::steer(optimizer, drive, name,
                   [&](double value) { return detail::along_cosine(value, eta_min, share); });
+  }
+
+ private:
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "CosineAnnealingLR";
+
+  void fields(auto&& keep) const {
+    keep("T_max", T_max);
+    keep("eta_min", eta_min);
   }
 };
 
@@ -47,16 +47,6 @@ struct CosineAnnealingWarmRestarts {
   double eta_min = 0;
   Per per = Per::batch;
   Drive drive = Drive::lr;
-
-  static constexpr std::string_view name = "CosineAnnealingWarmRestarts";
-
-  void fields(auto&& keep) const {
-    keep("T_0", T_0);
-    keep("T_mult", T_mult);
-    keep("eta_min", eta_min);
-    keep("per", per);
-    keep("drive", drive);
-  }
 
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {
     detail::check_count(name, "T_0", T_0, 1);
@@ -73,6 +63,16 @@ struct CosineAnnealingWarmRestarts {
     detail::steer(optimizer, drive, name, [&](double value) {
       return detail::along_cosine(value, eta_min, place / period);
     });
+  }
+
+ private:
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "CosineAnnealingWarmRestarts";
+
+  void fields(auto&& keep) const {
+    keep("T_0", T_0);
+    keep("T_mult", T_mult);
+    keep("eta_min", eta_min);
   }
 };
 
@@ -100,25 +100,6 @@ struct OneCycleLR {
   Per per = Per::batch;
   /// `Drive::momentum` cycles the momentum alone, and leaves the rate to other schedules.
   Drive drive = Drive::lr;
-
-  static constexpr std::string_view name = "OneCycleLR";
-
-  void fields(auto&& keep) const {
-    keep("max_lr", max_lr);
-    keep("total_steps", total_steps);
-    keep("epochs", epochs);
-    keep("steps_per_epoch", steps_per_epoch);
-    keep("pct_start", pct_start);
-    keep("anneal_strategy", anneal_strategy);
-    keep("cycle_momentum", cycle_momentum);
-    keep("base_momentum", base_momentum);
-    keep("max_momentum", max_momentum);
-    keep("div_factor", div_factor);
-    keep("final_div_factor", final_div_factor);
-    keep("three_phase", three_phase);
-    keep("per", per);
-    keep("drive", drive);
-  }
 
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {
     validate();
@@ -151,8 +132,25 @@ struct OneCycleLR {
   }
 
  private:
-  template <class = void>  // so that only its users compile it
-  void validate() const {
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "OneCycleLR";
+
+  void fields(auto&& keep) const {
+    keep("max_lr", max_lr);
+    keep("total_steps", total_steps);
+    keep("epochs", epochs);
+    keep("steps_per_epoch", steps_per_epoch);
+    keep("pct_start", pct_start);
+    keep("anneal_strategy", anneal_strategy);
+    keep("cycle_momentum", cycle_momentum);
+    keep("base_momentum", base_momentum);
+    keep("max_momentum", max_momentum);
+    keep("div_factor", div_factor);
+    keep("final_div_factor", final_div_factor);
+    keep("three_phase", three_phase);
+  }
+
+  LAMINA_LAZY void validate() const {
     detail::check_not_negative(name, "max_lr", max_lr);
     detail::check_count(name, "total_steps", total_steps, 0);
     if (epochs != 0 || steps_per_epoch != 0) {
@@ -173,8 +171,7 @@ struct OneCycleLR {
     }
   }
 
-  template <class = void>
-  double length(const Progress& progress) const {
+  LAMINA_LAZY double length(const Progress& progress) const {
     const auto run = static_cast<double>(detail::length_or_run(0, progress, per));
     const double given = total_steps > 0
                              ? static_cast<double>(total_steps)

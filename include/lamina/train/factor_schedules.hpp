@@ -20,20 +20,20 @@ struct StepLR {
   Per per = Per::batch;
   Drive drive = Drive::lr;
 
-  static constexpr std::string_view name = "StepLR";
-
-  void fields(auto&& keep) const {
-    keep("step_size", step_size);
-    keep("gamma", gamma);
-    keep("per", per);
-    keep("drive", drive);
-  }
-
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {
     detail::check_count(name, "step_size", step_size, 1);
     detail::check_above_zero(name, "gamma", gamma);
     const Index drops = detail::elapsed(progress, per) / step_size;
     detail::scale_setting(optimizer, drive, name, std::pow(gamma, static_cast<double>(drops)));
+  }
+
+ private:
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "StepLR";
+
+  void fields(auto&& keep) const {
+    keep("step_size", step_size);
+    keep("gamma", gamma);
   }
 };
 
@@ -45,15 +45,6 @@ struct MultiStepLR {
   Per per = Per::batch;
   Drive drive = Drive::lr;
 
-  static constexpr std::string_view name = "MultiStepLR";
-
-  void fields(auto&& keep) const {
-    keep("milestones", milestones);
-    keep("gamma", gamma);
-    keep("per", per);
-    keep("drive", drive);
-  }
-
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {
     detail::check_above_zero(name, "gamma", gamma);
     if (milestones.empty()) detail::fail(name, " needs one or more milestones");
@@ -64,6 +55,15 @@ struct MultiStepLR {
     }
     detail::scale_setting(optimizer, drive, name, factor);
   }
+
+ private:
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "MultiStepLR";
+
+  void fields(auto&& keep) const {
+    keep("milestones", milestones);
+    keep("gamma", gamma);
+  }
 };
 
 /// Multiplies the rate by `gamma` after each batch or epoch. Throws unless that is positive.
@@ -72,19 +72,17 @@ struct ExponentialLR {
   Per per = Per::batch;
   Drive drive = Drive::lr;
 
-  static constexpr std::string_view name = "ExponentialLR";
-
-  void fields(auto&& keep) const {
-    keep("gamma", gamma);
-    keep("per", per);
-    keep("drive", drive);
-  }
-
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {
     detail::check_above_zero(name, "gamma", gamma);
     const auto done = static_cast<double>(detail::elapsed(progress, per));
     detail::scale_setting(optimizer, drive, name, std::pow(gamma, done));
   }
+
+ private:
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "ExponentialLR";
+
+  void fields(auto&& keep) const { keep("gamma", gamma); }
 };
 
 /// Multiplies the rate by the share of `total_iters` that is left, raised to `power`. Throws if a
@@ -96,21 +94,21 @@ struct PolynomialLR {
   Per per = Per::batch;
   Drive drive = Drive::lr;
 
-  static constexpr std::string_view name = "PolynomialLR";
-
-  void fields(auto&& keep) const {
-    keep("total_iters", total_iters);
-    keep("power", power);
-    keep("per", per);
-    keep("drive", drive);
-  }
-
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {
     detail::check_count(name, "total_iters", total_iters, 0);
     detail::check_not_negative(name, "power", power);
     const Index length = detail::length_or_run(total_iters, progress, per);
     const Index left = length - (std::min)(detail::elapsed(progress, per), length);
     detail::scale_setting(optimizer, drive, name, std::pow(detail::fraction(left, length), power));
+  }
+
+ private:
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "PolynomialLR";
+
+  void fields(auto&& keep) const {
+    keep("total_iters", total_iters);
+    keep("power", power);
   }
 };
 
@@ -124,16 +122,6 @@ struct LinearLR {
   Per per = Per::batch;
   Drive drive = Drive::lr;
 
-  static constexpr std::string_view name = "LinearLR";
-
-  void fields(auto&& keep) const {
-    keep("start_factor", start_factor);
-    keep("end_factor", end_factor);
-    keep("total_iters", total_iters);
-    keep("per", per);
-    keep("drive", drive);
-  }
-
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {
     detail::check_share(name, "start_factor", start_factor);
     detail::check_share(name, "end_factor", end_factor);
@@ -141,6 +129,16 @@ struct LinearLR {
     const Index done = (std::min)(detail::elapsed(progress, per), total_iters);
     detail::scale_setting(optimizer, drive, name,
                           std::lerp(start_factor, end_factor, detail::fraction(done, total_iters)));
+  }
+
+ private:
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "LinearLR";
+
+  void fields(auto&& keep) const {
+    keep("start_factor", start_factor);
+    keep("end_factor", end_factor);
+    keep("total_iters", total_iters);
   }
 };
 
@@ -152,15 +150,6 @@ struct PiecewiseLinearLR {
   std::vector<double> factors{};
   Per per = Per::batch;
   Drive drive = Drive::lr;
-
-  static constexpr std::string_view name = "PiecewiseLinearLR";
-
-  void fields(auto&& keep) const {
-    keep("milestones", milestones);
-    keep("factors", factors);
-    keep("per", per);
-    keep("drive", drive);
-  }
 
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {
     if (milestones.empty() || milestones.size() != factors.size()) {
@@ -182,6 +171,15 @@ struct PiecewiseLinearLR {
                          detail::fraction((std::min)(now, end) - begin, end - begin));
     }
     detail::scale_setting(optimizer, drive, name, factor);
+  }
+
+ private:
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "PiecewiseLinearLR";
+
+  void fields(auto&& keep) const {
+    keep("milestones", milestones);
+    keep("factors", factors);
   }
 };
 

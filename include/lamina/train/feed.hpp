@@ -9,6 +9,7 @@
 
 #include "lamina/data/dataset.hpp"
 #include "lamina/data/errand.hpp"
+#include "lamina/train/fingerprint.hpp"
 #include "lamina/train/portion.hpp"
 
 namespace lamina::detail {
@@ -46,6 +47,8 @@ class Feed {
   Feed(const Feed&) = delete;
   Feed& operator=(const Feed&) = delete;
   ~Feed() { errand_.wait(); }
+
+  LAMINA_COLD Fingerprint fingerprint() const { return fingerprint_of<T>(data_); }
 
   // It lasts until the next call. With `more`, that call must be for the next batch. What a read
   // throws is kept in that batch's portion.

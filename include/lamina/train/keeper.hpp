@@ -2,16 +2,20 @@
 #pragma once
 
 #include <cstdio>
+#include <filesystem>
 #include <limits>
 #include <span>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <type_traits>
 
+#include "lamina/core/platform/file_lock.hpp"
 #include "lamina/core/platform/signals.hpp"
 #include "lamina/distributed/policy.hpp"
 #include "lamina/io/checkpoint_folder.hpp"
 #include "lamina/train/checkpoint.hpp"
+#include "lamina/train/fingerprint.hpp"
 #include "lamina/train/snapshot.hpp"
 #include "lamina/train/totals.hpp"
 
@@ -60,12 +64,12 @@ class Keeper {
     fit.shop_.stepper.settle();
     const RecordWriter keep{settings_, "settings/"};
     Settings::describe(fit, keep);
-    describe_options(keep, Access::program(fit.model()).table);
     keep("Checkpoint/monitor", plan_.monitor);
     Record record;
     std::string file;
     on_rank_0(link, [&] {
-      folder_.open(plan_.keep_best);
+      claim_folder();
+      if (plan_.check_data) fingerprint_ = fit.feed_.fingerprint();
       if (const auto path = folder_.read_newest(record); !path.empty()) file = path_text(path);
     });
     link.broadcast(file);
@@ -121,6 +125,17 @@ class Keeper {
     return plan_.every_steps > 0 && progress.step / plan_.every_steps > saved_ / plan_.every_steps;
   }
 
+  // The lock comes first, since opening the folder removes files that are half written.
+  LAMINA_RARE void claim_folder() {
+    std::error_code reported_by_open;
+    std::filesystem::create_directories(plan_.directory, reported_by_open);
+    if (!lock_.take(plan_.directory / "checkpoints")) {
+      fail(path_text(plan_.directory),
+           ": another run is using it for its checkpoints. Give each its own directory");
+    }
+    folder_.open(plan_.keep_best);
+  }
+
   static void on_rank_0(auto& link, const auto& work) {
     Attempts attempt;
     if (link.rank() == 0) attempt(work);
@@ -149,6 +164,11 @@ class Keeper {
 
   LAMINA_COLD void restore(auto& fit, const Record& record) {
     compare_settings(record.notes, settings_.notes, "settings/");
+    on_rank_0(fit.shop_.link, [&] {
+      Fingerprint saved;
+      RecordReader{record}(fingerprint_key, saved);
+      compare_fingerprints(saved, fingerprint_);
+    });
     const RecordReader keep{record, "state/"};
     Progress& progress = fit.progress_;
     Index step = 0;
@@ -179,19 +199,23 @@ class Keeper {
       const RecordWriter keep{record, "state/"};
       save_descent(keep, fit.shop_.descent);
       run_fields(fit, keep);
+      if (!fingerprint_.empty()) RecordWriter{record}(fingerprint_key, fingerprint_);
       if (best) folder_.write(CheckpointFolder::best, record);
-
       folder_.write(step, record);
       folder_.prune(step, plan_.keep, plan_.max_bytes);
     });
     saved_ = step;
   }
 
+  static constexpr std::string_view fingerprint_key = "samples/fingerprint";
+
   DeferredSignals signals_;
+  FileLock lock_;
   Checkpoint plan_;
   CheckpointFolder folder_;
-  Record settings_;  // as they were at the start
-  Index saved_ = 0;  // the step of the last checkpoint
+  Record settings_;          // as they were at the start
+  Fingerprint fingerprint_;  // on rank 0
+  Index saved_ = 0;          // the step of the last checkpoint
   double best_ = std::numeric_limits<double>::quiet_NaN();
 };
 

@@ -34,6 +34,8 @@ struct ReduceLROnPlateau {
   Per per = Per::epoch;
   Drive drive = Drive::lr;
 
+ private:
+  friend detail::PartAccess;
   static constexpr std::string_view name = "ReduceLROnPlateau";
 
   struct State {
@@ -59,8 +61,6 @@ struct ReduceLROnPlateau {
     keep("cooldown", cooldown);
     keep("min_lr", min_lr);
     keep("eps", eps);
-    keep("per", per);
-    keep("drive", drive);
   }
 
   void adjust(concepts::Optimizer auto& optimizer, const auto& event) const {
@@ -95,7 +95,6 @@ struct ReduceLROnPlateau {
     if (per == Per::epoch) observe(detail::monitored(event, monitor), event.state);
   }
 
- private:
   bool improves(double figure, const std::optional<double>& best) const {
     if (!best) return std::isfinite(figure);
     const double margin = monitor == Monitor::loss ? -threshold : threshold;

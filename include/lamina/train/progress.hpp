@@ -8,9 +8,11 @@
 #include <vector>
 
 #include "lamina/losses/loss.hpp"
+#include "lamina/train/metrics.hpp"
 
 namespace lamina {
 
+/// The settings of `Trainer::fit`.
 struct FitOptions {
   Index epochs = 1;
   /// Counts the samples of all ranks together.
@@ -23,47 +25,19 @@ struct FitOptions {
   Index micro_batches = 1;
 };
 
+/// The settings of `Trainer::step`.
 struct StepOptions {
   /// Accumulates a batch's gradient over this many passes, which need that much less memory. Only
   /// batch norm gives another result for it.
   Index micro_batches = 1;
 };
 
+/// The settings of `Trainer::evaluate` and of a `Validation`.
 struct EvaluateOptions {
   /// Affects only speed and memory.
   Index batch_size = 256;
   /// If positive, `top_k_accuracy` is measured too.
   Index top_k = 0;
-};
-
-/// Means over samples. One that nothing was counted for is NaN, as a regression's accuracy is.
-struct Metrics {
-  double loss = std::numeric_limits<double>::quiet_NaN();
-  /// The share of samples whose largest logit is their label's, from 0 to 1.
-  double accuracy = std::numeric_limits<double>::quiet_NaN();
-
-  /// The share whose label is among the `top_k` largest logits.
-  double top_k_accuracy = std::numeric_limits<double>::quiet_NaN();
-
-  struct OfOutput {
-    double loss;
-    double accuracy;
-
-    void fields(auto&& keep) {
-      keep("loss", loss);
-      keep("accuracy", accuracy);
-    }
-  };
-  /// If there are several outputs, each one's, unweighted. `accuracy` is then the first
-  /// classifier's.
-  std::vector<OfOutput> outputs{};
-
-  void fields(auto&& keep) {
-    keep("loss", loss);
-    keep("accuracy", accuracy);
-    keep("top_k_accuracy", top_k_accuracy);
-    keep("outputs", outputs);
-  }
 };
 
 /// What `fit` returns.
@@ -94,7 +68,7 @@ struct Progress {
 };
 
 /// What decides which epoch is the best.
-enum class Monitor : std::uint8_t { loss, accuracy };
+enum class Monitor : std::uint8_t { loss = 0, accuracy = 1 };
 
 namespace detail {
 

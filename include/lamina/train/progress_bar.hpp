@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <cmath>
 #include <iostream>
 #include <string>
@@ -49,7 +48,7 @@ class ProgressDisplay {
   void fields(auto&& /*keep*/) {}
 
   LAMINA_COLD void begin(const Progress& progress) {
-    start_ = Clock::now();
+    watch_ = {};
     first_step_ = progress.step;
     first_sample_ = progress.samples;
     if (progress.rank != 0 || progress.step == 0) return;
@@ -61,7 +60,7 @@ class ProgressDisplay {
   void show(const Progress& progress) {
     if (progress.rank != 0) return;
     const bool last = progress.batch == progress.batches;
-    if (last || line_.due(elapsed())) draw(progress, last);
+    if (last || line_.due(watch_.seconds())) draw(progress, last);
   }
 
   LAMINA_COLD static void show_validation(const Progress& progress) {
@@ -79,16 +78,13 @@ class ProgressDisplay {
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
-  double elapsed() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
-
   LAMINA_COLD void draw(const Progress& progress, bool last) {
-    const Stint done{progress.step - first_step_, progress.samples - first_sample_, elapsed()};
+    const Stint done{progress.step - first_step_, progress.samples - first_sample_,
+                     watch_.seconds()};
     line_.write(progress_line(progress, done, terminal_columns()), done.seconds, last);
   }
 
-  Clock::time_point start_ = Clock::now();
+  Stopwatch watch_;
   Index first_step_ = 0;
   Index first_sample_ = 0;
   StatusLine line_;
@@ -100,6 +96,8 @@ class ProgressDisplay {
 /// If that is not a terminal, it prints a plain line after each epoch, and every 30 seconds within
 /// one. It says when a run has resumed from a checkpoint. Only rank 0 prints.
 struct ProgressBar {
+ private:
+  friend detail::PartAccess;
   static constexpr std::string_view name = "ProgressBar";
   using State = detail::ProgressDisplay;
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <chrono>
 #include <string>
 #include <string_view>
 
@@ -28,7 +27,7 @@ class ProgressMeter {
     if (!note.empty()) note_ = note;
     if (done_ == total_) {
       finish();
-    } else if (done_ > 0 && line_.due(elapsed())) {
+    } else if (done_ > 0 && line_.due(watch_.seconds())) {
       draw();
     }
   }
@@ -41,12 +40,8 @@ class ProgressMeter {
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
-  double elapsed() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
-
   LAMINA_COLD void draw() {
-    const double spent = elapsed();
+    const double spent = watch_.seconds();
     const double left =
         finished_ ? 0 : spent * static_cast<double>(total_ - done_) / static_cast<double>(done_);
     const std::string tail = detail::text(' ', done_, '/', total_, note_.empty() ? "" : "  ", note_,
@@ -63,7 +58,7 @@ class ProgressMeter {
   Index total_;
   Index done_ = 0;
   bool finished_ = false;
-  Clock::time_point start_ = Clock::now();
+  detail::Stopwatch watch_;
   detail::StatusLine line_;
 };
 

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cmath>
+#include <concepts>
 #include <cstdint>
 #include <numbers>
 #include <string_view>
 
+#include "lamina/core/access.hpp"
 #include "lamina/optim/optimizer.hpp"
 #include "lamina/train/progress.hpp"
 
@@ -19,6 +21,10 @@ enum class Per : std::uint8_t { batch = 0, epoch = 1 };
 enum class Drive : std::uint8_t { lr = 0, momentum = 1 };
 
 namespace detail {
+
+// The two fields that every built-in schedule ends with. A checkpoint holds them with its `fields`.
+template <class S>
+concept Steered = std::same_as<decltype(S::per), Per> && std::same_as<decltype(S::drive), Drive>;
 
 constexpr Index elapsed(const Progress& progress, Per per) {
   return per == Per::batch ? progress.step : progress.epoch;

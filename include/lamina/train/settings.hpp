@@ -12,6 +12,7 @@
 #include "lamina/io/record.hpp"
 #include "lamina/losses/several.hpp"
 #include "lamina/train/descent.hpp"
+#include "lamina/train/scheduling.hpp"
 
 namespace lamina::detail {
 
@@ -63,6 +64,10 @@ void describe_descent(const RecordWriter& keep, Descent<M, O>& descent) {
                      : text(" \"", table.steps[source - table.inputs.size()].path, '"');
     }
     keep("layer " + step.path, text(words, " to ", step.layer->output.shape));
+    if (step.layer->built_in && step.layer->arguments.known) {
+      keep("options of layer " + step.path,
+           text(step.layer->name, stored_text(step.layer->arguments)));
+    }
   }
   keep("optimizer", name_of<O>("your own"));
   std::string names;
@@ -71,7 +76,7 @@ void describe_descent(const RecordWriter& keep, Descent<M, O>& descent) {
   adjustable_fields(descent, table, keep);
 }
 
-// Throws at the first setting that differs. One that only this program has is from a later release,
+// Throws at the first setting that differs. One that only one side has is from another release,
 // unless it is a layer.
 LAMINA_RARE void compare_settings(const Metadata& saved, const Metadata& ours,
                                   std::string_view prefix) {
@@ -88,21 +93,6 @@ LAMINA_RARE void compare_settings(const Metadata& saved, const Metadata& ours,
   };
   for (const Metadata* notes : {&ours, &saved}) {
     for (const auto& [key, value] : *notes) compare(key);
-  }
-}
-
-// Layers' options are known only as the compiler spells their types, so another compiler's are
-// under other keys, and are not compared.
-LAMINA_RARE void describe_options(const RecordWriter& keep, const Table& table) {
-  for (const Step& step : table.steps) {
-    std::string type{step.layer->spelling};
-    if (!step.layer->built_in || type.find("detail::Bound") != std::string::npos) continue;
-    for (const std::string_view scope : {"lamina::", "detail::"}) {
-      for (std::size_t at = type.find(scope); at != std::string::npos; at = type.find(scope)) {
-        type.erase(at, scope.size());
-      }
-    }
-    keep(text("type of layer ", step.path, " (", compiler_name, ')'), type);
   }
 }
 
@@ -136,6 +126,10 @@ struct Settings {
     each_named(fit, [&]<class Running>(Running& running, const std::string& key) {
       if constexpr (Running::schedules) schedules += text(schedules.empty() ? "" : ", ", key);
       if constexpr (HasFields<typename Running::Value>) keep(key, running.value());
+      if constexpr (Steered<typename Running::Value>) {
+        keep(key + "/per", running.value().per);
+        keep(key + "/drive", running.value().drive);
+      }
     });
     keep("list of schedules", text('[', schedules, ']'));
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <cstddef>
 #include <iostream>
@@ -12,6 +13,16 @@
 #include "lamina/core/text.hpp"
 
 namespace lamina::detail {
+
+class Stopwatch {
+ public:
+  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Clock::time_point start_ = Clock::now();
+};
 
 // Seconds as "4:05" or "1:04:05".
 LAMINA_RARE std::string clock_time(double seconds) {

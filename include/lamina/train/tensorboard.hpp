@@ -10,13 +10,10 @@
 #include "lamina/io/file/folder.hpp"
 #include "lamina/io/safetensors_writer.hpp"
 #include "lamina/io/tensorboard/summary_writer.hpp"
-#include "lamina/train/progress.hpp"
+#include "lamina/train/callback.hpp"
 
 namespace lamina {
 namespace detail {
-
-// Whether something that happens at every `period`th count, or never if that is 0, happens now.
-constexpr bool is_multiple(Index count, Index period) { return period > 0 && count % period == 0; }
 
 class BoardLog {
  public:
@@ -58,8 +55,8 @@ class BoardLog {
   void add_histograms(const auto& event) {
     if (histograms_at_ == event.total_steps) return;
     histograms_at_ = event.total_steps;
-    add_tensors("weights/", event.run.weights());
-    if (!is_restored(event)) add_tensors("gradients/", event.run.gradients());
+    add_tensors("weights/", run_of(event).weights());
+    if (!is_restored(event)) add_tensors("gradients/", run_of(event).gradients());
   }
 
   void flush() {
@@ -98,14 +95,16 @@ class BoardLog {
 /// histograms of the weights and gradients. Only rank 0 writes. A period of 0 means never. Throws
 /// if a period is negative, or the folder or its file cannot be written.
 struct TensorBoard {
-  static constexpr std::string_view name = "TensorBoard";
-  using State = detail::BoardLog;
-
   std::filesystem::path directory;
   /// How often to log a batch's loss and rate.
   Index every_steps = 1;
   Index histograms_every_epochs = 1;
   Index histograms_every_steps = 0;
+
+ private:
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "TensorBoard";
+  using State = detail::BoardLog;
 
   void on_fit_begin(const auto& event) const {
     if (directory.empty()) detail::fail("TensorBoard needs a directory");

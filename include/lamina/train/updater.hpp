@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "lamina/model/fixed_point.hpp"
+#include "lamina/train/confusion.hpp"
 #include "lamina/train/descent.hpp"
 #include "lamina/train/progress.hpp"
 
@@ -51,6 +52,9 @@ struct Untrainable {
     return {};
   }
   Metrics evaluate(const auto& /*data*/, const EvaluateOptions& /*options*/ = {}) { return {}; }
+  ConfusionMatrix confusion_matrix(const auto& /*data*/, const EvaluateOptions& /*options*/ = {}) {
+    return {};
+  }
 };
 
 }  // namespace detail

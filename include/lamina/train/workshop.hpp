@@ -14,7 +14,7 @@ template <concepts::Model M, Objective L, concepts::Optimizer O, Distribution<M>
 struct Workshop {
   using Model = M;
   using Optimizer = O;
-  using Link = typename P::template Link<M>;
+  using Link = typename LinkOf<P, M>::Type;
   using Stepper = typename BestStepper<M, L, O, Link>::Type;
   using Total = typename Stepper::Total;
 

@@ -140,9 +140,6 @@ class Averaging : public Team<M> {
 /// trainer. All of them make the update that one process would make from the whole batch.
 class MpiAverage {
  public:
-  template <concepts::Model M>
-  using Link = detail::mpi::Averaging<M>;
-
   /// Throws unless `bucket_bytes` is positive.
   explicit MpiAverage(const MpiWorld& world, const MpiAverageOptions& options = {})
       : world_(&world), options_(options) {
@@ -158,6 +155,11 @@ class MpiAverage {
 
   const MpiWorld* world_;
   MpiAverageOptions options_;
+};
+
+template <class M>
+struct detail::LinkOf<MpiAverage, M> {
+  using Type = mpi::Averaging<M>;
 };
 
 }  // namespace lamina

@@ -157,9 +157,6 @@ class Serving : public Team<M> {
 /// The world must outlive the trainer.
 class MpiParameterServer {
  public:
-  template <concepts::Model M>
-  using Link = detail::mpi::Serving<M>;
-
   /// Throws if `staleness` is negative.
   explicit MpiParameterServer(const MpiWorld& world, const MpiParameterServerOptions& options = {})
       : world_(&world), options_(options) {
@@ -175,6 +172,11 @@ class MpiParameterServer {
 
   const MpiWorld* world_;
   MpiParameterServerOptions options_;
+};
+
+template <class M>
+struct detail::LinkOf<MpiParameterServer, M> {
+  using Type = mpi::Serving<M>;
 };
 
 }  // namespace lamina

@@ -26,7 +26,9 @@ class MpiWorld {
   /// communicator is null or joins two groups.
   explicit MpiWorld(MPI_Comm ranks) : MpiWorld(ranks, /*may_start=*/false) {}
 
+  /// This process's number, from 0.
   int rank() const { return channel_.rank(); }
+  /// How many processes there are.
   int size() const { return channel_.size(); }
 
   /// Waits for all the ranks, such as for a file that one of them writes.
