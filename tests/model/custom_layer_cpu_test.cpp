@@ -2,9 +2,11 @@
 #include <array>
 #include <cstdint>
 #include <tuple>
+#include <vector>
 
 #include "support/catch.hpp"
 #include "support/models.hpp"
+#include "train/manual.hpp"
 
 namespace custom_layer_test {
 
@@ -62,6 +64,15 @@ TEST_CASE("check_gradients passes a right layer and names what is wrong in other
                       Contains("\"input\" is wrong at element 0"));
   REQUIRE_THROWS_WITH((check_gradients<Gain<Fault::overwrites>, Shape<3>>()), Contains("gain"));
   REQUIRE_THROWS_WITH((check_gradients<Gain<>, Shape<3>>({.eps = 0})), Contains("positive eps"));
+}
+
+TEST_CASE("The manual's layer with a matrix has PyTorch's order of axes, and right gradients") {
+  Model<manual::Projection<2>, Shape<3>, Cpu, double> model;
+  REQUIRE(tensor_shape(model, "weight") == std::vector<Index>{2, 3});
+  set_values(model, "weight", {1, 2, 3, 4, 5, 6});
+  const Batch<Shape<3>, Cpu, double> x{{1, 10, 100}, {0, 1, 0}};
+  REQUIRE(elements(model.predict(x)) == Elements{321, 654, 2, 5});
+  REQUIRE(check_gradients(model, x) < 1e-6);
 }
 
 TEST_CASE("A parameter that a layer describes wrongly is refused") {

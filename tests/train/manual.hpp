@@ -1,4 +1,4 @@
-// The code blocks of docs/extending.md. A test of the project checks that they are the same.
+// The code blocks of docs/extending.md. own_parts_test.cpp runs them.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +7,6 @@
 #include <string_view>
 
 #include "lamina/lamina.hpp"
-#include "lamina/losses/elementwise.hpp"
 
 namespace manual {
 
@@ -64,6 +63,37 @@ struct Gain {
     }
   };
 };
+
+// y = x weight^T, as a Linear with no bias computes.
+template <Index Features>
+struct Projection {
+  static constexpr std::string_view name = "Projection";
+
+  template <concepts::StaticShape In>
+  struct Bound {
+    using Output = Shape<Features>;
+    static constexpr std::array parameters{
+        Parameter{.name = "weight", .shape = {Features, In::size}, .fan_in = In::size}};
+
+    static auto matrix(auto flat) {
+      return as_eigen(flat.template reshape<Shape<Features, In::size>>());
+    }
+
+    static void forward(const auto& context) {
+      const auto weight = matrix(context.parameter(0));
+      as_eigen(context.output()) = as_eigen(context.input()) * weight.transpose();
+    }
+
+    static void backward(const auto& context) {
+      const auto dy = as_eigen(context.output_gradient());
+      matrix(context.gradient(0)) += dy.transpose() * as_eigen(context.input());
+      if (context.input_gradient().size() == 0) return;
+      as_eigen(context.input_gradient()) = dy * matrix(context.parameter(0));
+    }
+  };
+};
+
+using Scaled = Sequential<Projection<3>, Tanh, Gain>;
 
 // The mean over samples of the sum of the outputs.
 struct Total {
