@@ -146,8 +146,9 @@ TEST_CASE("Rows of totals above their rows are refused") {
   check_refused("x,y,kind\n4,6,Subtotal\n" + pets + "8,12,Subtotal\n" + pets + pets, at_kind);
   check_refused("x,y,kind\n9,9,cat\n4,6,Total\n" + pets, "line 3, column 3");
   const std::string named = "r1,1,2,0\nr2,3,4,1\n";
-  for (const std::string first : {"Total,4,6,1\n", "Grand Total,9,9,1\n", "Average,2,3,0\n"}) {
-    check_refused("id,x,y,kind\n" + first + named, "line 2, column 1 (\"id\")" + sums,
+  const std::string header = "id,x,y,kind\n";
+  for (const char* first : {"Total,4,6,1\n", "Grand Total,9,9,1\n", "Average,2,3,0\n"}) {
+    check_refused(detail::text(header, first, named), "line 2, column 1 (\"id\")" + sums,
                   {.skip = "id"});
   }
 

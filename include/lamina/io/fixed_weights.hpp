@@ -10,6 +10,7 @@
 
 #include "lamina/core/fixed.hpp"
 #include "lamina/core/storage.hpp"
+#include "lamina/io/messages.hpp"
 #include "lamina/model/state.hpp"
 
 namespace lamina::detail {
@@ -38,7 +39,8 @@ LAMINA_RARE void require_finite(const std::string& file, const Entry& entry,
                                 const Storage<Cpu>& doubles) {
   for (const double value : std::span{doubles.as<double>(), to_size(entry.size())}) {
     if (!std::isfinite(value)) {
-      fail(file, ": \"", entry.name, "\" has the value ", value, ", which Fixed cannot hold");
+      fail(file, ": ", in_quotes(entry.name), " has the value ", value,
+           ", which Fixed cannot hold");
     }
   }
 }

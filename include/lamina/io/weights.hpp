@@ -46,7 +46,7 @@ LAMINA_COLD StagedWeights read_fixed_weights(const std::filesystem::path& path,
   StagedWeights weights = read_weights(path, reals, options);
   for (std::size_t i = 0; i < weights.pairs.size(); ++i) {
     const Entry*& entry = weights.pairs[i].entry;
-    require_finite(path.string(), *entry, weights.values[i]);
+    require_finite(path_text(path), *entry, weights.values[i]);
     weights.values[i] = converted_elements<T, double>(weights.values[i]);
     entry = &entries[to_size(entry - reals.data())];
   }
