@@ -1,11 +1,27 @@
+# docs/installing.md lists the targets and options that other projects may rely on.
 cmake_minimum_required(VERSION 3.21)
-project(lamina VERSION 0.1.0 DESCRIPTION "A header-only deep learning toolkit" LANGUAGES CXX)
+
+include(cmake/version.cmake)
+lamina_read_version("${CMAKE_CURRENT_SOURCE_DIR}" lamina_version)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/lamina/core/version.hpp)
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  project(lamina VERSION ${lamina_version} LANGUAGES CXX)
+else()
+  # A version given here would become the CMAKE_PROJECT_VERSION of a parent that has none.
+  project(lamina LANGUAGES CXX)
+endif()
 
 option(LAMINA_WITH_OPENMP "Run on several threads, if OpenMP is found" ON)
 option(LAMINA_WITH_ZLIB "Read gzipped data, if zlib is found" ON)
-option(LAMINA_WITH_CUDA "Define lamina::cuda, if the CUDA toolkit is found" ON)
+option(LAMINA_WITH_STB "Read PNG and JPEG images, if stb_image is found" ON)
+option(LAMINA_WITH_CUDA "Define lamina::cuda and lamina::cudnn, if CUDA and cuDNN are found" ON)
 option(LAMINA_WITH_MPI "Define lamina::mpi, if MPI is found" ON)
+option(LAMINA_INSTALL "Install the headers and the package files" ${PROJECT_IS_TOP_LEVEL})
+set(LAMINA_CUDNN_ROOT "" CACHE PATH
+    "The folder with cuDNN's include/ and lib/, such as site-packages/nvidia/cudnn")
 
+# nvcc is enabled first, so that the toolkit which is found next is its own.
+set(lamina_uses_nvcc OFF)
 if(PROJECT_IS_TOP_LEVEL)
   option(LAMINA_TEST_ON_GPU "Build with nvcc too, and register the tests that need a GPU" OFF)
   option(LAMINA_CHECK_NVCC "Build with nvcc too, and check what can be checked without a GPU" OFF)
@@ -15,52 +31,18 @@ if(PROJECT_IS_TOP_LEVEL)
   endif()
 endif()
 
-include(cmake/dependencies.cmake)
-include(cmake/cuda.cmake)
-include(cmake/mpi.cmake)
-
-# lamina::lamina and lamina::single_header differ only in where <lamina/lamina.hpp> is found.
-# Neither sets -march, which is the choice of the program that uses them.
-add_library(lamina INTERFACE)
-add_library(lamina::lamina ALIAS lamina)
-target_include_directories(lamina INTERFACE "${PROJECT_SOURCE_DIR}/include")
-target_link_libraries(lamina INTERFACE lamina_dependencies)
-
-add_library(lamina_single_header INTERFACE)
-add_library(lamina::single_header ALIAS lamina_single_header)
-target_include_directories(lamina_single_header INTERFACE "${PROJECT_SOURCE_DIR}/single_include")
-target_link_libraries(lamina_single_header INTERFACE lamina_dependencies)
-
-# lamina::cuda and lamina::cudnn add a back end to lamina::lamina, for the CUDA sources of a target,
-# and lamina::mpi adds the MPI policies. lamina::single_header_cuda and so on add them to
-# lamina::single_header.
-foreach(backend cuda cudnn mpi)
-  if(NOT lamina_has_${backend})
-    continue()
-  endif()
-  add_library(lamina_${backend} INTERFACE)
-  add_library(lamina::${backend} ALIAS lamina_${backend})
-  target_link_libraries(lamina_${backend} INTERFACE lamina lamina_${backend}_dependencies)
-
-  add_library(lamina_single_header_${backend} INTERFACE)
-  add_library(lamina::single_header_${backend} ALIAS lamina_single_header_${backend})
-  target_link_libraries(lamina_single_header_${backend}
-                        INTERFACE lamina_single_header lamina_${backend}_dependencies)
-endforeach()
-
-# In a system header, nvcc does not report the host call that empties a kernel.
-if(lamina_has_cuda)
-  set_target_properties(lamina lamina_single_header PROPERTIES SYSTEM OFF)
+include(cmake/library.cmake)
+if(LAMINA_INSTALL)
+  include(cmake/install.cmake)
 endif()
-
 if(NOT PROJECT_IS_TOP_LEVEL)
-  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
-    message(STATUS "Lamina: no build type, so it will be slow. Set CMAKE_BUILD_TYPE=Release.")
-  endif()
   return()
 endif()
 
-option(LAMINA_BUILD_TESTS "Build the tests, which need Catch2" ON)
+# The rest is for work on Lamina itself.
+set(LAMINA_BUILD_TESTS AUTO CACHE STRING
+    "Build the tests: ON (which downloads Catch2 if need be), OFF, or AUTO (if it is installed)")
+set_property(CACHE LAMINA_BUILD_TESTS PROPERTY STRINGS AUTO ON OFF)
 option(LAMINA_NATIVE "Build the examples, tests and benchmarks for this processor" ON)
 option(LAMINA_WARNINGS_AS_ERRORS "Stop at a warning in the examples, tests or benchmarks" OFF)
 
@@ -68,13 +50,19 @@ if(lamina_uses_nvcc AND NOT lamina_has_cuda)
   message(FATAL_ERROR "Building with nvcc needs LAMINA_WITH_CUDA=ON, CUDA 12 or later and cuBLAS.")
 endif()
 
+if(LAMINA_INSTALL)
+  include(cmake/archives.cmake)
+endif()
 include(cmake/programs.cmake)
 
 add_subdirectory(examples)
 
 if(LAMINA_BUILD_TESTS)
   enable_testing()
-  add_subdirectory(tests)
+  include(cmake/catch2.cmake)
+  if(TARGET lamina_catch2)
+    add_subdirectory(tests)
+  endif()
 endif()
 
 # The benchmarks are built only on request: each by its name, or together as `all_benchmarks`.

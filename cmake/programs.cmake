@@ -32,6 +32,11 @@ if(LAMINA_NATIVE)
   endif()
 endif()
 
+# The single header with what it needs. Add lamina_mpi_dependencies or lamina_cuda_dependencies.
+add_library(lamina_single_header INTERFACE)
+target_include_directories(lamina_single_header INTERFACE "${PROJECT_SOURCE_DIR}/single_include")
+target_link_libraries(lamina_single_header INTERFACE lamina_dependencies)
+
 # Adds a program that uses lamina::lamina, from the sources that follow its name.
 function(lamina_add_program name)
   add_executable(${name} ${ARGN})

@@ -1,15 +1,5 @@
-# These are built from include/ as NAME, and from the single header as NAME_single_header.
-foreach(name quickstart own_loop)
-  lamina_add_program(${name} ${name}.cpp)
-
-  add_executable(${name}_single_header ${name}.cpp)
-  target_link_libraries(${name}_single_header
-                        PRIVATE lamina::single_header lamina_warnings lamina_native)
-  # clang-tidy would check a file once for each of its compile commands.
-  set_target_properties(${name}_single_header PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-endforeach()
-
-# These take longer to compile, so they are built only from include/.
+lamina_add_program(quickstart quickstart.cpp)
+lamina_add_program(own_loop own_loop.cpp)
 lamina_add_program(tutorial tutorial.cpp)
 lamina_add_program(resnet18 resnet18.cpp)
 
@@ -99,4 +89,4 @@ file(CONFIGURE OUTPUT quickstart_cuda.cu CONTENT "@on_gpu@" @ONLY)
 add_executable(quickstart_cuda "${CMAKE_CURRENT_BINARY_DIR}/quickstart_cuda.cu")
 lamina_use_nvcc(quickstart_cuda lamina::cuda)
 add_executable(quickstart_cuda_single_header "${CMAKE_CURRENT_BINARY_DIR}/quickstart_cuda.cu")
-lamina_use_nvcc(quickstart_cuda_single_header lamina::single_header_cuda)
+lamina_use_nvcc(quickstart_cuda_single_header "lamina_single_header;lamina_cuda_dependencies")

@@ -1,4 +1,3 @@
-include(../cmake/catch2.cmake)
 include(functions.cmake)
 
 # The typed folders are built for every device: the CPU, the CUDA emulator and a GPU.
@@ -94,6 +93,9 @@ endif()
 if(lamina_has_mpi AND mpi_cpp)
   include(mpi.cmake)
 endif()
+include(skipped.cmake)
+add_subdirectory(packaging)
+add_subdirectory(single_header)
 add_subdirectory(api)
 add_subdirectory(manual)
 add_subdirectory(examples)

@@ -38,7 +38,7 @@ endfunction()
 # Makes each test case of a Catch2 program a test, with `prefix` before its name.
 function(register_cases target prefix label)
   set(script "${CMAKE_CURRENT_BINARY_DIR}/register_${target}.cmake")
-  configure_file(register_cases.cmake.in "${script}" @ONLY)
+  configure_file("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/register_cases.cmake.in" "${script}" @ONLY)
   set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${script}")
 endfunction()
 

@@ -45,9 +45,8 @@ if(TARGET lamina_emulator)
   set_property(TEST mpi/emulated_cuda_aware APPEND PROPERTY ENVIRONMENT LAMINA_EMULATE_CUDA_AWARE=1)
 endif()
 
-# The single header is tested with MPI here.
 add_executable(mpi_mishap mpi/programs/mishap.cpp)
-target_link_libraries(mpi_mishap PRIVATE lamina::single_header_mpi lamina_warnings lamina_native)
+target_link_libraries(mpi_mishap PRIVATE lamina::mpi lamina_warnings lamina_native)
 foreach(mishap uncaught caught_outside caught_inside cannot_write killed exits server_killed worker_leaves)
   lamina_add_script_test(mpi/${mishap} mpi/run_mishap.cmake "MISHAP=${mishap}"
     "LAUNCHER=${MPIEXEC_EXECUTABLE}" "PROGRAM=$<TARGET_FILE:mpi_mishap>")

@@ -49,21 +49,6 @@ if(NOT LAMINA_CHECK_NVCC)
   return()
 endif()
 
-# The tests include the library's headers one by one. Here each of them leads to the single header.
-set(redirections "${CMAKE_CURRENT_BINARY_DIR}/redirections")
-file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}/include"
-     "${PROJECT_SOURCE_DIR}/include/*.hpp")
-list(REMOVE_ITEM headers lamina/lamina.hpp)
-foreach(header IN LISTS headers)
-  file(CONFIGURE OUTPUT "${redirections}/${header}" CONTENT "#include <lamina/lamina.hpp>\n")
-endforeach()
-
-file(GLOB optim_sources CONFIGURE_DEPENDS optim/*_test.cpp)
-add_group(single_header_optim ${optim_sources})
-add_suite(lamina_single_header_cuda_tests cu single_header_optim)
-lamina_use_nvcc(lamina_single_header_cuda_tests lamina::single_header_cuda)
-target_include_directories(lamina_single_header_cuda_tests PRIVATE "${redirections}")
-
 # nvcc rewrites host code too, so a program that it compiled is run, on the CPU.
 add_nvcc_program(quickstart_nvcc lamina::cuda "${PROJECT_SOURCE_DIR}/examples/quickstart.cpp")
 target_compile_options(quickstart_nvcc PRIVATE -Xcompiler=-O1)
@@ -73,14 +58,11 @@ lamina_add_script_test(nvcc/no_kernel_is_empty nvcc/kernels_store.cmake
   "FOLDER=${PROJECT_BINARY_DIR}/ptx")
 lamina_add_script_test(nvcc/an_empty_kernel_is_found nvcc/planted_kernels.cmake
   "NVCC=${CMAKE_CUDA_COMPILER}" "SCRATCH=${CMAKE_CURRENT_BINARY_DIR}/scratch/planted_kernels")
-lamina_add_script_test(nvcc/another_project_uses_the_targets nvcc/consumer.cmake
-  "NVCC=${CMAKE_CUDA_COMPILER}" "COMPILER=${CMAKE_CXX_COMPILER}"
-  "CUDNN_ROOT=${LAMINA_CUDNN_ROOT}" "SCRATCH=${CMAKE_CURRENT_BINARY_DIR}/scratch/consumer")
 set_tests_properties(nvcc/quickstart_on_the_cpu nvcc/no_kernel_is_empty
-  nvcc/an_empty_kernel_is_found nvcc/another_project_uses_the_targets PROPERTIES LABELS nvcc)
+  nvcc/an_empty_kernel_is_found PROPERTIES LABELS nvcc)
 
 add_custom_target(all_nvcc_checks ALL)
-add_dependencies(all_nvcc_checks all_gpu_tests lamina_single_header_cuda_tests
+add_dependencies(all_nvcc_checks all_gpu_tests lamina_single_header_nvcc_tests
                  quickstart_cuda_single_header quickstart_nvcc)
 if(TARGET cluster_cuda)
   add_dependencies(all_nvcc_checks cluster_cuda)

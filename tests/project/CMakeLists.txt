@@ -2,18 +2,13 @@
 
 lamina_add_script_test(project/includes_point_down include_layers.cmake
   "INCLUDE=${PROJECT_SOURCE_DIR}/include")
-lamina_add_script_test(project/single_header_is_current ../../cmake/amalgamate.cmake CHECK=ON)
-lamina_add_script_test(project/amalgamation_follows_conditionals amalgamation.cmake
-  "COMPILER=${CMAKE_CXX_COMPILER}" "SCRATCH=${CMAKE_CURRENT_BINARY_DIR}/scratch/amalgamation")
 
 add_executable(write_stripes write_stripes.cpp)
 target_compile_features(write_stripes PRIVATE cxx_std_20)
 target_link_libraries(write_stripes PRIVATE lamina_warnings)
 
 foreach(example quickstart own_loop)
-  foreach(program ${example} ${example}_single_header)
-    add_example_test(project/${program} ${example} ${program})
-  endforeach()
+  add_example_test(project/${example} ${example} ${example})
 endforeach()
 
 lamina_add_program(two_files two_files.cpp min_max_macros.cpp)

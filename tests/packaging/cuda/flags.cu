@@ -9,19 +9,15 @@
 
 constexpr std::string_view target = LAMINA_TARGET;
 
-#if __has_include(<lamina/core/tensor.hpp>)
-static_assert(!target.starts_with("single_header"));
-#elif __has_include(<lamina/lamina.hpp>)
-static_assert(target.starts_with("single_header"));
-#else
+#if !__has_include(<lamina/lamina.hpp>)
 #error "Lamina's headers are missing"
 #endif
 
 #if defined(LAMINA_WITH_CUDNN)
 #include <cudnn.h>
-static_assert(target.ends_with("cudnn"));
+static_assert(target == "cudnn");
 int main() { return cudnnGetVersion() > 0 ? 0 : 1; }
 #else
-static_assert(target.ends_with("cuda"));
+static_assert(target == "cuda");
 int main() { return cublasGetStatusString(CUBLAS_STATUS_SUCCESS) != nullptr ? 0 : 1; }
 #endif

@@ -1,0 +1,44 @@
+# The CUDA targets, built by NVCC: from a package that was made without CUDA, and from a subproject.
+# CUDNN_ROOT may name cuDNN's folder, and HAS_CUDNN says whether this build found it.
+include("${CMAKE_CURRENT_LIST_DIR}/common.cmake")
+
+set(ENV{CUDACXX} "${NVCC}")
+set(ENV{CUDAHOSTCXX} "${COMPILER}")
+set(ENV{CUDAARCHS} 90)
+
+# Builds what shows a CUDA source's flags, in the folder `build`, with the further CMake options.
+function(check_targets build headers)
+  run("${app}" cmake -S . -B ${build} "-DLAMINA_CUDNN_ROOT=${CUDNN_ROOT}" ${ARGN})
+  set(components cuda)
+  if(HAS_CUDNN)
+    list(APPEND components cudnn)
+  endif()
+  foreach(component IN LISTS components)
+    run("${app}" cmake --build ${build} --verbose --target flags_${component})
+    string(REGEX MATCH "[^\n]* -c [^\n]*flags\\.cu[^\n]*" command "${output}")
+    string(REPLACE "\"" "" command "${command}")
+    string(REPLACE " -I${headers} " " " rest "${command}")
+    string(FIND "${rest}" "${headers}" again)
+    if(rest STREQUAL command OR NOT again EQUAL -1)
+      message(FATAL_ERROR "Lamina's headers should be on -I, and not on -isystem:\n${command}")
+    endif()
+    if(HAS_OPENMP AND NOT command MATCHES "-Xcompiler=-fopenmp")
+      message(FATAL_ERROR "The host compiler is not given OpenMP:\n${command}")
+    endif()
+    run("${app}" ${build}/flags_${component})
+  endforeach()
+  expect_failure("error: calling a __host__ function" "${app}"
+                 cmake --build ${build} --target host_call)
+endfunction()
+
+package_lamina(install)
+move_home("another home")
+file(COPY "${here}/cuda/" DESTINATION "${app}")
+write_sample(cuda "${app}/manual.cmake")
+check_targets(build "${prefix}/include" "-DCMAKE_PREFIX_PATH=${prefix}")
+run("${app}" cmake --build build --target my_program)
+run("${app}" build/my_program)
+
+copy_lamina("${app}")
+check_targets(subproject "${app}/lamina/include" -DSUBPROJECT=ON -DLAMINA_WITH_MPI=OFF)
+clean_up()

@@ -1,0 +1,22 @@
+# A parent installs and exports a library that links Lamina, and a third project uses that.
+include("${CMAKE_CURRENT_LIST_DIR}/common.cmake")
+
+set(parent "${scratch}/parent")
+file(COPY "${here}/exporting/" DESTINATION "${parent}")
+copy_lamina("${parent}")
+write_sample(exporting "${parent}/manual.cmake")
+write_sample(exported_config "${parent}/my_library-config.cmake")
+run_sample(build "${parent}")
+run("${parent}" cmake --install build --prefix "$ENV{HOME}/opt/lamina")
+file(REMOVE_RECURSE "${parent}")
+
+set(SOURCE "${here}/exporting/user.cpp")
+write_consumer(find_package)
+file(WRITE "${app}/manual.cmake" "find_package(my_library REQUIRED)
+target_link_libraries(my_program PRIVATE my_library)\n")
+run_sample(build_with_prefix "${app}")
+run("${app}" build/my_program)
+if(NOT output STREQUAL "${VERSION}\n")
+  message(FATAL_ERROR "The headers should have CMake's version, ${VERSION}.")
+endif()
+clean_up()

@@ -1,0 +1,3 @@
+#include <lamina/core/version.hpp>
+
+int library_version() { return LAMINA_VERSION; }

@@ -1,0 +1,7 @@
+# A toolchain file that hides every dependency but Eigen, and makes any download fail.
+foreach(package Catch2 CLI11 CUDAToolkit MPI OpenMP ZLIB)
+  set(CMAKE_DISABLE_FIND_PACKAGE_${package} ON)
+endforeach()
+set(LAMINA_WITH_STB OFF)
+set(LAMINA_CATCH2_URL "file://${CMAKE_BINARY_DIR}/no-network")
+set(LAMINA_EIGEN_URL "file://${CMAKE_BINARY_DIR}/no-network")
