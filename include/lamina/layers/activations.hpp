@@ -140,7 +140,7 @@ struct Sigmoid {
 };
 
 /// y = x where x > 0, and `Slope` x elsewhere.
-template <detail::Real Slope = detail::Real{0.01}>
+template <detail::Real Slope = detail::Real(0.01)>
 struct LeakyReLU {
   static constexpr std::string_view name = "LeakyReLU";
 

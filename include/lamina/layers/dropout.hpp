@@ -58,7 +58,7 @@ struct BoundDropout {
 
 /// In training, zeroes each element with probability `Rate` and divides the rest by 1 - `Rate`.
 /// `Model::set_dropout` changes the rate.
-template <detail::Real Rate = detail::Real{0.5}>
+template <detail::Real Rate = detail::Real(0.5)>
 struct Dropout {
   static constexpr std::string_view name = "Dropout";
 

@@ -61,7 +61,6 @@ enum class OptionKind : std::uint8_t {
   causal,
   norm_first,
   activation,
-  scale,
 };
 
 struct AnyOption {};

@@ -156,8 +156,6 @@ constexpr std::string_view stored_name(OptionKind kind) {
       return "norm_first";
     case OptionKind::activation:
       return "activation";
-    case OptionKind::scale:
-      return "scale";
   }
   return {};
 }

@@ -81,7 +81,7 @@ struct Lowering {
 
 // The base of each composition, by which it is found from a type that derives from it in turn.
 template <class Self>
-struct Composed {};
+struct Composed {};  // NOLINT(bugprone-crtp-constructor-accessibility): they are aggregates
 template <class Self>
 Self composition_of(const Composed<Self>*);
 template <class L>
