@@ -17,7 +17,7 @@ using Pixel = Shape<1, 1, 1>;
 
 #if defined(LAMINA_WITH_STB)
 
-using Levels = std::vector<long>;
+using Levels = std::vector<std::int64_t>;
 
 template <class S>
 Levels levels(const std::string& bytes, const ResizeOptions& options = {}, float white = 255) {
@@ -90,7 +90,7 @@ Levels samples_of(const auto& data) {
   for (Index index = 0; index < data.size(); ++index) {
     const auto sample = batch.sample(0, index);
     data.read(sample);
-    found.insert(found.end(), {std::lround(sample.input(0, 0, 0) * 255), sample.target()});
+    found.insert(found.end(), {std::llround(sample.input(0, 0, 0) * 255), sample.target()});
   }
   return found;
 }

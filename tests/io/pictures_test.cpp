@@ -96,9 +96,10 @@ TEST_CASE("A PNG's chunks and stored blocks have the standard checksums") {
 
 std::string inflated(const std::string& bytes, std::size_t size) {
   std::string out(size, '\0');
-  uLongf found = size;
+  auto found = static_cast<uLongf>(size);
   REQUIRE(uncompress(reinterpret_cast<Bytef*>(out.data()), &found,
-                     reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()) == Z_OK);
+                     reinterpret_cast<const Bytef*>(bytes.data()),
+                     static_cast<uLong>(bytes.size())) == Z_OK);
   REQUIRE(found == size);
   return out;
 }

@@ -2,6 +2,8 @@
 
 lamina_add_script_test(project/includes_point_down include_layers.cmake
   "INCLUDE=${PROJECT_SOURCE_DIR}/include")
+lamina_add_script_test(project/platform_code_is_in_one_folder platform_code.cmake
+  "INCLUDE=${PROJECT_SOURCE_DIR}/include")
 
 add_executable(write_stripes write_stripes.cpp)
 target_compile_features(write_stripes PRIVATE cxx_std_20)
@@ -36,7 +38,8 @@ function(add_objects_for_both name source)
   foreach(kind baseline native)
     add_library(${name}_${kind} OBJECT ${source})
     target_link_libraries(${name}_${kind} PUBLIC lamina::lamina PRIVATE lamina_warnings)
-    target_compile_definitions(${name}_${kind} PRIVATE LAMINA_TRAIN=train_${kind})
+    target_compile_definitions(${name}_${kind} PRIVATE
+                               LAMINA_TRAIN=train_${kind} LAMINA_DESCRIBE=describe_${kind})
   endforeach()
   target_compile_options(${name}_baseline PRIVATE -march=x86-64)
   target_compile_options(${name}_native PRIVATE -march=native)

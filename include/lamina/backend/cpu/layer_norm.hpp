@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
 
 #include "lamina/backend/cpu/affine_gradients.hpp"
 #include "lamina/backend/cpu/packet.hpp"
@@ -63,13 +62,14 @@ struct LayerNormalisation<Cpu, T> {
     cpu::PerPart<T> sums;
   };
 
-  // The sums along a row of the two packets that terms(position, lanes) gives.
-  LAMINA_INLINE static std::pair<double, double> sum_row(Index count, const auto& terms) {
+  // The sums along a row of the two packets that terms(position, lanes) gives. For a std::pair,
+  // g++ on AArch64 would print a note about its calling convention.
+  LAMINA_INLINE static std::array<double, 2> sum_row(Index count, const auto& terms) {
     const Index whole = count - count % P::size;
-    std::pair<double, double> totals;
+    std::array<double, 2> totals{};
     const auto add = [&](const Terms& sums, auto lanes) {
-      totals.first += static_cast<double>(sums[0].sum(lanes));
-      totals.second += static_cast<double>(sums[1].sum(lanes));
+      totals[0] += static_cast<double>(sums[0].sum(lanes));
+      totals[1] += static_cast<double>(sums[1].sum(lanes));
     };
     for (Index i = 0; i < whole;) {
       Terms sums{T(0), T(0)};
