@@ -30,13 +30,14 @@ using namespace lamina::detail;
 using support::Tested;
 
 inline constexpr int most_threads = 3;
+// With deduced types, g++ 12 for Windows may give these arrays a second definition.
 #if defined(LAMINA_WITH_CUDA)
 inline constexpr std::array<int, 1> thread_counts{1};
 #else
-inline constexpr std::array thread_counts{1, 2, most_threads};
+inline constexpr std::array<int, 3> thread_counts{1, 2, most_threads};
 #endif
-inline constexpr std::array activations{Activation::none, Activation::relu, Activation::tanh,
-                                        Activation::sigmoid};
+inline constexpr std::array<Activation, 4> activations{Activation::none, Activation::relu,
+                                                       Activation::tanh, Activation::sigmoid};
 
 template <concepts::Scalar T>
 inline constexpr T not_a_number = std::numeric_limits<T>::quiet_NaN();
