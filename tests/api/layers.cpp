@@ -50,7 +50,7 @@ static_assert(is<AdaptiveAvgPool2d<Extent{1, 2}>, Picture, Shape<4, 1, 2>>("Adap
 static_assert(is<AdaptiveAvgPool1d<3>, Signal, Shape<4, 3>>("AdaptiveAvgPool1d"));
 static_assert(is<Upsample<2>, Signal, Shape<4, 16>>("Upsample"));
 static_assert(
-    is<Upsample<Extent{1, 2}, Bilinear, AlignCorners>, Picture, Shape<4, 8, 16>>("Upsample"));
+    is<Upsample<Extent{1, 2}, BilinearMode, AlignCorners>, Picture, Shape<4, 8, 16>>("Upsample"));
 
 // Normalisation and dropout
 static_assert(is<BatchNorm1d<>, Row, Row>("BatchNorm1d"));
@@ -69,7 +69,7 @@ static_assert(is<SiLU, Row, Row>("SiLU"));
 static_assert(is<LeakyReLU<>, Row, Row>("LeakyReLU") && std::same_as<LeakyReLU<>, LeakyReLU<0.01>>);
 static_assert(is<ELU<Alpha<0.5>>, Row, Row>("ELU"));
 static_assert(is<GELU<ApproximateTanh>, Row, Row>("GELU"));
-static_assert(is<Softplus<Beta<2.0>, Threshold<10.0>>, Row, Row>("Softplus"));
+static_assert(is<Softplus<Beta<2.0>, LinearAbove<10.0>>, Row, Row>("Softplus"));
 static_assert(is<Softmax<>, Row, Row>("Softmax"));
 static_assert(is<LogSoftmax<Dim<-1>>, Picture, Picture>("LogSoftmax"));
 

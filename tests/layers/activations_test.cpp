@@ -35,9 +35,10 @@ struct Everything {
 using Defaults = Sequential<Residual<LeakyReLU<>>, Residual<ELU<>>, Residual<GELU<>>,
                             Residual<SiLU>, Residual<Softplus<>>>;
 // The pool leaves the channels last.
-using WithOptions = Sequential<MaxPool2d<1>, Residual<ELU<Alpha<0.5>>, LeakyReLU<0.2>>,
-                               Residual<GELU<ApproximateTanh>, Softplus<Threshold<1.5>, Beta<2.0>>>,
-                               Residual<LogSoftmax<>, LogSoftmax<Dim<-1>>>>;
+using WithOptions =
+    Sequential<MaxPool2d<1>, Residual<ELU<Alpha<0.5>>, LeakyReLU<0.2>>,
+               Residual<GELU<ApproximateTanh>, Softplus<LinearAbove<1.5>, Beta<2.0>>>,
+               Residual<LogSoftmax<>, LogSoftmax<Dim<-1>>>>;
 using Picture = Shape<3, 2, 5>;
 
 TEST_CASE("The activations match PyTorch", "[pytorch]") {

@@ -17,10 +17,10 @@ namespace vision_test {
 using namespace lamina;
 
 TEST_CASE("Upsample matches PyTorch", "[pytorch]") {
-  using Wide = Sequential<Upsample<Extent{1, 2}>, Upsample<Extent{3, 1}, Bilinear>,
-                          Upsample<Extent{1, 2}, AlignCorners, Bilinear>>;
+  using Wide = Sequential<Upsample<Extent{1, 2}>, Upsample<Extent{3, 1}, BilinearMode>,
+                          Upsample<Extent{1, 2}, AlignCorners, BilinearMode>>;
   parity::layers<Wide, Shape<17, 2, 1>>("vision/upsample");
-  using Thin = Sequential<Upsample<2, Bilinear, AlignCorners>, Upsample<2, Bilinear>,
+  using Thin = Sequential<Upsample<2, BilinearMode, AlignCorners>, Upsample<2, BilinearMode>,
                           Upsample<Extent{2, 1}>>;
   parity::layers<Thin, Shape<1, 1, 3>>("vision/upsample_one_channel");
 }
@@ -44,9 +44,9 @@ TEST_CASE("LocallyConnected2d matches the same maths in PyTorch", "[pytorch]") {
 }
 
 TEST_CASE("The vision layers have the right gradients") {
-  using Net = Sequential<Upsample<Extent{2, 1}>, Upsample<2, Bilinear>,
+  using Net = Sequential<Upsample<Extent{2, 1}>, Upsample<2, BilinearMode>,
                          LocallyConnected2d<3, 3, Stride<2>, Padding<1>>,
-                         LocalResponseNorm<2, Alpha<2.0>>, Upsample<2, Bilinear, AlignCorners>,
+                         LocalResponseNorm<2, Alpha<2.0>>, Upsample<2, BilinearMode, AlignCorners>,
                          LocalResponseNorm<4, WithinMap, Alpha<2.0>, Beta<0.3>>>;
   const GradientCheckOptions options{.max_elements = support::on_cpu ? 256 : 16};
   CHECK(check_gradients<Net, Shape<2, 2, 3>, support::Tested>(options) < 1e-6);

@@ -134,9 +134,9 @@ TEST_CASE("What a checkpoint says of layers' options never changes, under any co
         "(5, alpha = 0.1, beta = 0.5, offset = 2, within_map)");
   CHECK(stored<Dropout<>>() == "(0.5)");
   CHECK(stored<Softmax<Dim<-1>>>() == "(dim = -1)");
-  CHECK(stored<Softplus<Threshold<9.0>>>() == "(threshold = 9)");
+  CHECK(stored<Softplus<LinearAbove<9.0>>>() == "(threshold = 9)");
   CHECK(stored<GELU<ApproximateTanh>>() == "(approximate)");
-  CHECK(stored<Upsample<2, Bilinear, AlignCorners>>() == "([2, 2], align_corners, bilinear)");
+  CHECK(stored<Upsample<2, BilinearMode, AlignCorners>>() == "([2, 2], align_corners, bilinear)");
   CHECK(stored<Embedding<9, 4, PaddingIdx<0>>>() == "(9, 4, padding_idx = 0)");
   CHECK(stored<MultiheadAttention<2, Causal, DropoutRate<0.1>>>() == "(2, causal, dropout = 0.1)");
   CHECK(stored<LSTM<4, NumLayers<2>, Bidirectional, LastStep>>() ==

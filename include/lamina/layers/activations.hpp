@@ -207,9 +207,9 @@ struct SiLU {
 
 /// Where beta x is above this, a `Softplus` gives x itself.
 template <detail::Real Value>
-struct Threshold : detail::Option<detail::OptionKind::threshold, Value> {};
+struct LinearAbove : detail::Option<detail::OptionKind::threshold, Value> {};
 
-/// y = log(1 + exp(beta x)) / beta. Options: `Beta<1.0>` and `Threshold<20.0>`.
+/// y = log(1 + exp(beta x)) / beta. Options: `Beta<1.0>` and `LinearAbove<20.0>`.
 template <class... Options>
 struct Softplus {
   static constexpr std::string_view name = "Softplus";
@@ -223,7 +223,7 @@ struct Softplus {
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(Given::only({beta, threshold}),
-                        "Softplus takes no options but Beta and Threshold, once each") &&
+                        "Softplus takes no options but Beta and LinearAbove, once each") &&
            LAMINA_NEEDS(Maker::beta != 0, "Softplus needs a Beta other than 0");
   }
 

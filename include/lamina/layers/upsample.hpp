@@ -173,13 +173,13 @@ struct BoundUpsample {
 }  // namespace detail
 
 /// Makes `Upsample` interpolate between the four nearest pixels.
-struct Bilinear : detail::Option<detail::OptionKind::mode, true> {};
+struct BilinearMode : detail::Option<detail::OptionKind::mode, true> {};
 
 /// Lines up the centres of the input's and the output's corner pixels, and not their outer edges.
 struct AlignCorners : detail::Option<detail::OptionKind::align_corners, true> {};
 
 /// Enlarges a (channels, height, width) or (channels, length) input by a whole factor, repeating
-/// each pixel. Options, for images: `Bilinear`, and with it `AlignCorners`.
+/// each pixel. Options, for images: `BilinearMode`, and with it `AlignCorners`.
 template <Extent Scale, class... Options>
 struct Upsample {
   static constexpr std::string_view name = "Upsample";
@@ -196,15 +196,15 @@ struct Upsample {
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(Given::only({mode, align_corners}),
-                        "Upsample takes no options but Bilinear and AlignCorners, once each") &&
+                        "Upsample takes no options but BilinearMode and AlignCorners, once each") &&
            LAMINA_NEEDS(Given::has(mode) || !aligned,
-                        "Upsample takes AlignCorners only with Bilinear") &&
+                        "Upsample takes AlignCorners only with BilinearMode") &&
            LAMINA_NEEDS(taller > 0 && wider > 0, "Upsample needs a positive scale") &&
            LAMINA_NEEDS(
                In::rank == 2 || In::rank == 3,
                "Upsample needs an input of (channels, height, width) or (channels, length)") &&
            LAMINA_NEEDS(In::rank == 3 || (taller == wider && !Given::has(mode)),
-                        "Upsample needs an image for Bilinear, or for a scale of two numbers");
+                        "Upsample needs an image for BilinearMode, or for a scale of two numbers");
   }
 
   template <concepts::StaticShape In>
