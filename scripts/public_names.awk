@@ -19,6 +19,7 @@ function quoted_type(text) {
 
 function record(depth, owner, name, type) {
   entry[depth] = ++count
+  if (scope[depth - 1] == "") entry[depth - 1] = count  # its template may hold the comment
   owners[count] = owner
   names[count] = name
   headers[count] = header
@@ -97,8 +98,8 @@ function reach(name, bases, base, n) {
     if (is_friend || is_public[parent]) wrapper[depth] = is_friend ? "friend" : "template"
     next
   }
-  # One with another parent is defined outside its own scope.
-  if (!is_friend && (!is_public[parent] || node ~ / parent 0x/)) next
+  # A friend that was declared before, or what is defined outside its scope, belongs elsewhere.
+  if (is_friend ? node ~ / prev 0x/ : !is_public[parent] || node ~ / parent 0x/) next
 
   name = declared_name(node)
   if (kind == "NamespaceDecl") {

@@ -1,6 +1,6 @@
 # Reads the files of tests/api/ and then, from standard input, the output of public_names.awk. Prints
-# the names that those files lack, and those in a namespace that have no comment. Operators are not
-# looked for, as they have no word.
+# the names that those files lack, and those in a namespace that have no comment. Operators and
+# constructors are not looked for, as they have no word of their own.
 
 function complain(problem) {
   if (!said[$2, problem]++) print $1 ": " $2 " " problem
@@ -29,6 +29,7 @@ FILENAME ~ /pp$/ {
   if (path !~ /::/ && fields[3] == "undocumented") complain("has no /// comment")
   if (path ~ /(^|::)operator[^a-z_]/) next
   n = split(path, parts, "::")
+  if (parts[n] == parts[n - 1]) next
   if (!is_used(parts[n], parts[1] == "detail" ? "" : parts[1])) complain("is not used in tests/api/")
 }
 
