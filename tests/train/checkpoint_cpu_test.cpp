@@ -67,6 +67,17 @@ TEST_CASE("A damaged checkpoint is passed over and kept, and it is an error if a
                       Contains("none of its checkpoints"));
 }
 
+TEST_CASE("A checkpoint of a later version is refused, and not passed over for an older one") {
+  const Scratch scratch;
+  const Checkpoint checkpoint{.directory = scratch / "run"};
+  REQUIRE_THROWS(run<Cpu>(checkpoint, 8));
+  detail::write_safetensors(scratch / "run" / step_file(7), {}, {{"lamina_checkpoint", "2"}});
+  const Names before = names_in(scratch / "run");
+  REQUIRE_THROWS_WITH(run<Cpu>(checkpoint),
+                      Contains("of version 2, but this Lamina reads only up to version 1"));
+  REQUIRE(names_in(scratch / "run") == before);
+}
+
 using Small = Model<Sequential<Linear<5>, Tanh, Linear<3>>, Row>;
 
 TEST_CASE("A checkpoint of another network or other settings is refused, naming the difference") {
