@@ -1,6 +1,6 @@
-"""Runs the Python of the manual, and checks that PyTorch agrees with the tutorial's program.
+"""Runs the Python of the manual, and checks that PyTorch agrees with the pages' C++.
 
-usage: python tests/interop/check_manual.py PATH/TO/tutorial
+usage: python tests/interop/check_manual.py PATH/TO/tutorial PATH/TO/scaled
 
 It needs torch, numpy, safetensors and awk.
 """
@@ -66,6 +66,12 @@ def check_files(page: Path, net: nn.Module) -> None:
         torch.testing.assert_close(found, dict(net.state_dict()), rtol=0, atol=0)
 
 
+def check_extending(page: Path, program: Path) -> None:
+    outputs = [float(word) for word in subprocess.check_output([program], text=True).split()]
+    net = run_page(page, {})["net"]
+    torch.testing.assert_close(net(torch.tensor([1, -2, 0.5, 3])), torch.tensor(outputs))
+
+
 def check_comparison(page: Path) -> None:
     train = torch.utils.data.TensorDataset(torch.rand(10, 1, 28, 28), torch.arange(10))
     net = run_page(page, {"train": train})["net"]
@@ -76,18 +82,21 @@ def check_comparison(page: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Runs the manual's Python.")
-    parser.add_argument("program", type=Path, help="the tutorial example, built")
-    program = parser.parse_args().program.resolve()
+    parser.add_argument("tutorial", type=Path, help="the tutorial example, built")
+    parser.add_argument("scaled", type=Path, help="scaled.cpp, built")
+    arguments = parser.parse_args()
+    tutorial, scaled = arguments.tutorial.resolve(), arguments.scaled.resolve()
 
     pages = {page.name: page for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        net = check_tutorial(pages.pop("tutorial.md"), program)
+        net = check_tutorial(pages.pop("tutorial.md"), tutorial)
         check_files(pages.pop("files.md"), net)
+        check_extending(pages.pop("extending.md"), scaled)
         check_comparison(pages.pop("pytorch.md"))
         for page in pages.values():
             run_page(page, {})
-    print("The manual's Python ran, and PyTorch gave the tutorial's logits.")
+    print("The manual's Python ran, and PyTorch gave Lamina's outputs.")
 
 
 if __name__ == "__main__":

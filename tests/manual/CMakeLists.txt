@@ -9,6 +9,8 @@ endforeach()
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_syntax_test(manual/compiles OPTIONAL_PARTS SOURCES ${sources})
 
+lamina_add_script_test(manual/links links.cmake)
+
 # The tutorial's commands are for a POSIX shell.
 if(UNIX AND NOT CMAKE_CROSSCOMPILING)
   lamina_add_script_test(manual/tutorial run_tutorial.cmake "PROGRAM=$<TARGET_FILE:tutorial>"
