@@ -35,4 +35,25 @@ TEST_CASE("What outlives CUDA does not call it", "[cuda]") {
   REQUIRE_THAT(emulator::in_child(leave), Contains("cudaSuccess") && Contains("exit 0"));
 }
 
+// This starts CUDA, so it must come after the survivor.
+void* early_memory = nullptr;
+const cudaError_t early_status = cudaMalloc(&early_memory, 4);
+bool report_at_exit = false;
+
+/// Runs after every exit handler, as the destructor of an object made before the first call does.
+[[gnu::destructor]] void free_late() {
+  if (!report_at_exit) return;
+  std::fputs(cudaGetErrorName(cudaFree(early_memory)), stderr);
+  std::_Exit(0);
+}
+
+TEST_CASE("emulator: it works before main, and unloads at exit", "[emulator]") {
+  CHECK(early_status == cudaSuccess);
+  const auto exit_normally = [] {
+    report_at_exit = true;
+    std::exit(0);
+  };
+  CHECK_THAT(emulator::in_child(exit_normally), Contains("cudaErrorCudartUnloading"));
+}
+
 }  // namespace emulator_exit_test

@@ -17,6 +17,11 @@ inline void ok(int status) {
   if (status != 0) throw std::runtime_error{"status " + std::to_string(status)};
 }
 
+/// Queues the upload of one float.
+inline cudaError_t send(float* target, const float* source, cudaStream_t stream) {
+  return cudaMemcpyAsync(target, source, sizeof(float), cudaMemcpyHostToDevice, stream);
+}
+
 /// A stream, a side stream, an event and a cuBLAS handle, and memory that lives as long as they do.
 class Gpu {
  public:
