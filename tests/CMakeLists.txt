@@ -20,7 +20,8 @@ set(fixtures "${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
 add_library(lamina_test_support OBJECT ${support})
 target_link_libraries(lamina_test_support
-                      PUBLIC lamina_catch2 lamina_warnings lamina_native PRIVATE lamina::lamina)
+                      PUBLIC lamina_catch2 lamina_warnings lamina_native ${CMAKE_DL_LIBS}
+                      PRIVATE lamina::lamina)
 target_include_directories(lamina_test_support PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_definitions(lamina_test_support PUBLIC "LAMINA_FIXTURES=\"${fixtures}\"")
 lamina_write_flags(test_flags.txt "-I${CMAKE_CURRENT_SOURCE_DIR}"
@@ -67,6 +68,11 @@ if(NOT EXISTS "${german}/LC_NUMERIC" AND EXISTS /usr/share/i18n/locales/de_DE)
 endif()
 if(EXISTS "${german}/LC_NUMERIC")
   set(test_environment "LOCPATH=${locales}")
+endif()
+
+if(LAMINA_SANITIZER)
+  include(sanitizers.cmake)
+  return()
 endif()
 
 if(cpu_groups)

@@ -57,7 +57,7 @@ foreach(run adopts threads)
 endforeach()
 add_mpi_test(threads_of_one_rank 1 vader mpi_mishap threads)
 
-if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT LAMINA_SANITIZER)
   set(stripes "${CMAKE_CURRENT_BINARY_DIR}/scratch/cluster")
   add_test(NAME mpi/cluster_survives_kills COMMAND bash -c
     "mkdir -p \"$0\" && \"$1\" \"$0\" && exec bash \"$2\" \"$3\" \"$0\" 6 300" "${stripes}"

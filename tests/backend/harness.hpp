@@ -14,14 +14,7 @@
 #include "lamina/core/storage.hpp"
 #include "support/catch.hpp"
 #include "support/device.hpp"
-
-#if defined(__SANITIZE_ADDRESS__)
-#define LAMINA_SANITIZED_ADDRESSES
-#elif defined(__has_feature)
-#if __has_feature(address_sanitizer)
-#define LAMINA_SANITIZED_ADDRESSES
-#endif
-#endif
+#include "support/sanitizers.hpp"
 
 namespace harness {
 

@@ -6,6 +6,7 @@
 #include "support/catch.hpp"
 #include "support/fashion_mnist.hpp"
 #include "support/models.hpp"
+#include "support/sanitizers.hpp"
 #include "support/scratch.hpp"
 
 namespace training_test {
@@ -25,6 +26,8 @@ auto first_samples(const auto& data, Index count) {
                        Labels{data.labels().slice(0, count)}};
 }
 
+// The sanitizers' build is not optimised, and emulates too slowly for this.
+#if !defined(LAMINA_SANITIZED_ADDRESSES)
 TEMPLATE_TEST_CASE("A CNN with batch norm and dropout learns Fashion-MNIST as on the CPU", "",
                    float, double) {
   const auto data = load_mnist(fashion_mnist());
@@ -50,6 +53,7 @@ TEMPLATE_TEST_CASE("A CNN with batch norm and dropout learns Fashion-MNIST as on
   }
   REQUIRE(distance(on_gpu.parameters(), on_host.parameters()) < tolerance);
 }
+#endif
 
 template <class Net, class In>
 void require_the_same_steps(Index samples) {

@@ -8,9 +8,12 @@
 #include "support/allocations.hpp"
 #include "support/catch.hpp"
 #include "support/models.hpp"
+#include "support/sanitizers.hpp"
 #include "support/threads.hpp"
 
-#if defined(__GLIBC__)
+// ThreadSanitizer has to see the locks itself.
+#if defined(__GLIBC__) && !defined(LAMINA_SANITIZED_THREADS)
+#define LAMINA_COUNTS_LOCKS
 #include <dlfcn.h>
 #include <pthread.h>
 #endif
@@ -24,7 +27,7 @@ thread_local std::size_t teams = 0;
 }  // namespace predictor_cpu_test
 
 // The program's own definitions hide the libraries', so these count each call and pass it on.
-#if defined(__GLIBC__)
+#if defined(LAMINA_COUNTS_LOCKS)
 extern "C" int pthread_mutex_lock(pthread_mutex_t* mutex) noexcept {
   thread_local void* next = dlsym(RTLD_NEXT, "pthread_mutex_lock");
   ++predictor_cpu_test::locks;
@@ -73,7 +76,7 @@ TEST_CASE("A Predictor's call allocates nothing, takes no lock and wakes no thre
   const std::lock_guard guard{mutex};
   CHECK(distance(y, model.predict(x)) < 1e-5);
   CHECK(allocations() > after[0]);
-#if defined(__GLIBC__)
+#if defined(LAMINA_COUNTS_LOCKS)
   CHECK(locks > after[1]);
 #endif
 #if defined(LAMINA_COUNTS_TEAMS)

@@ -10,6 +10,7 @@ if(NOT output MATCHES "mishap at ([0-9]+), expect <([^>]*)>")
 endif()
 math(EXPR seconds "${now} - ${CMAKE_MATCH_1}")
 string(FIND "${errors}" "${CMAKE_MATCH_2}" position)
-if(NOT status MATCHES "^[1-9][0-9]*$" OR seconds GREATER_EQUAL 5 OR position EQUAL -1)
+if(NOT status MATCHES "^[1-9][0-9]*$" OR seconds GREATER_EQUAL 5 OR position EQUAL -1
+   OR errors MATCHES "SUMMARY: [A-Za-z]+Sanitizer")
   message(FATAL_ERROR "The job ended with `${status}` after ${seconds} s:\n${output}${errors}")
 endif()

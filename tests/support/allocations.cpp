@@ -1,6 +1,7 @@
 // Replaces the global allocation functions with ones that count.
 #include "support/allocations.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <new>
@@ -18,15 +19,20 @@ std::atomic<std::size_t> total{0};
 void* take(std::size_t unit, std::size_t bytes) { return _aligned_malloc(bytes, unit); }
 void release(void* memory) { _aligned_free(memory); }
 #else
-void* take(std::size_t unit, std::size_t bytes) { return std::aligned_alloc(unit, bytes); }
+// Not aligned_alloc, whose size must be rounded up, which would hide overruns from a sanitizer.
+void* take(std::size_t unit, std::size_t bytes) {
+  void* memory = nullptr;
+  return posix_memalign(&memory, unit, bytes) == 0 ? memory : nullptr;
+}
 void release(void* memory) { std::free(memory); }
 #endif
 
 void* allocate(std::size_t bytes, std::align_val_t boundary) noexcept {
-  ++count;
-  total += bytes;
-  const auto unit = static_cast<std::size_t>(boundary);
-  return bytes + unit < bytes ? nullptr : take(unit, (bytes / unit + 1) * unit);
+  // Any stronger order would tie the threads together, and so hide races from a sanitizer.
+  count.fetch_add(1, std::memory_order_relaxed);
+  total.fetch_add(bytes, std::memory_order_relaxed);
+  const auto unit = (std::max)(static_cast<std::size_t>(boundary), sizeof(void*));
+  return bytes + unit < bytes ? nullptr : take(unit, (std::max)(bytes, std::size_t{1}));
 }
 
 void* checked(void* memory) {
