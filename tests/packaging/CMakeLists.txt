@@ -37,7 +37,7 @@ function(add_packaging_test_with tool name)
   endif()
 endfunction()
 
-foreach(name find_package finding archive add_subdirectory exporting single_header)
+foreach(name find_package finding archive add_subdirectory exporting without_eigen single_header)
   add_packaging_test(${name})
 endforeach()
 add_packaging_test_with(git fetch_content)

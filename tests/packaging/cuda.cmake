@@ -39,6 +39,16 @@ check_targets(build "${prefix}/include" "-DCMAKE_PREFIX_PATH=${prefix}")
 run("${app}" cmake --build build --target my_program)
 run("${app}" build/my_program)
 
+# Here the prefix is one of the compiler's own, as /usr/local is.
+file(WRITE "${scratch}/system/CMakeLists.txt" "cmake_minimum_required(VERSION 3.21)
+project(system LANGUAGES CXX)
+list(APPEND CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES \"${prefix}/include\")
+find_package(lamina REQUIRED COMPONENTS cuda)\n")
+run("${scratch}/system" cmake -S . -B build "-DCMAKE_PREFIX_PATH=${prefix}")
+if(NOT output MATCHES "CMake Warning.*empty[ \n]+kernel")
+  message(FATAL_ERROR "Headers that nvcc takes for the system's should be warned of.")
+endif()
+
 copy_lamina("${app}")
 check_targets(subproject "${app}/lamina/include" -DSUBPROJECT=ON -DLAMINA_WITH_MPI=OFF)
 clean_up()

@@ -2,16 +2,16 @@
 cmake_minimum_required(VERSION 3.21)
 project(consumer LANGUAGES CXX)
 
-add_executable(my_program main.cpp sum.cu)
 if(SUBPROJECT)
   # Even a project that asks for system headers must get Lamina's on -I.
   if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.25)
     set(system SYSTEM)
   endif()
   add_subdirectory(lamina ${system})
-  enable_language(CUDA)
-  target_link_libraries(my_program PRIVATE lamina::cuda)
+  enable_language(CUDA)  # which may come after Lamina
 else()
+  enable_language(CUDA)
+  add_executable(my_program main.cpp sum.cu)
   include(manual.cmake)
 endif()
 
