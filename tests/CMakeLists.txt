@@ -32,7 +32,7 @@ lamina_write_flags(test_flags.txt "-I${CMAKE_CURRENT_SOURCE_DIR}"
 foreach(folder IN LISTS folders)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
   if(folder STREQUAL "mpi")
-    add_group(mpi ${sources})
+    set(mpi_cpp ${sources})
     continue()
   elseif(folder STREQUAL "cuda")
     list(FILTER sources EXCLUDE REGEX "/cudnn[^/]*$")

@@ -1,5 +1,5 @@
 # The tests of the presets `sanitize` and `tsan`, which set LAMINA_SANITIZER and the flags. What is
-# only compiled is left out, and so are the examples.
+# only compiled is left out, and so are the examples but for a quick one.
 set_property(DIRECTORY "${PROJECT_SOURCE_DIR}/examples" PROPERTY EXCLUDE_FROM_ALL ON)
 
 if(LAMINA_SANITIZER STREQUAL "thread")
@@ -60,10 +60,11 @@ else()
   add_fault_test(packet_overrun "ERROR: AddressSanitizer")
   add_fault_test(leak "LeakSanitizer: detected memory leaks")
   add_fault_test(overflow "signed integer overflow")
-  # g++ does not check masked stores.
-  if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
-    add_fault_test(short_packet_overrun "ERROR: AddressSanitizer")
-  endif()
+  add_fault_test(short_packet_overrun "ERROR: AddressSanitizer")
+
+  add_dependencies(lamina_tests own_loop)
+  lamina_add_script_test(project/own_loop project/run_own_loop.cmake "FIXTURES=${fixtures}"
+    "PROGRAM=$<TARGET_FILE:own_loop>" "SCRATCH=${CMAKE_CURRENT_BINARY_DIR}/scratch/own_loop")
 endif()
 
 # The emulator guards device memory itself, so these groups are for the host's side of the back end,

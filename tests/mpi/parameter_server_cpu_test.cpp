@@ -8,6 +8,7 @@
 
 #include "mpi/world.hpp"
 #include "support/fashion_mnist.hpp"
+#include "support/sanitizers.hpp"
 
 namespace parameter_server_cpu_test {
 
@@ -84,6 +85,8 @@ TEST_CASE("A worker's error, or the server's, is thrown on every rank", "[any]")
   CHECK_THROWS_WITH(MpiParameterServer(world(), {.staleness = -1}), Contains("0 or more"));
 }
 
+// The sanitizers' build is not optimised, and is too slow for this.
+#if !defined(LAMINA_SANITIZED_ADDRESSES)
 TEST_CASE("Two workers learn Fashion-MNIST to within a point of a single process", "[3]") {
   const auto data = load_mnist(fashion_mnist());
   const auto accuracy = [&](const auto& policy) {
@@ -99,5 +102,6 @@ TEST_CASE("Two workers learn Fashion-MNIST to within a point of a single process
   CHECK(alone > 0.84);
   CHECK(served > alone - 0.01);
 }
+#endif
 
 }  // namespace parameter_server_cpu_test

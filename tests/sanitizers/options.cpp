@@ -14,11 +14,14 @@ extern "C" const char* __tsan_default_options() {
   return "allocator_may_return_null=1 halt_on_error=1";
 }
 
-// The sanitizer cannot see how these libraries guard their own memory. Archer asks instead for
-// ignore_noninstrumented_modules=1, but on Linux that also hides races in our memset and memcpy.
 extern "C" const char* __tsan_default_suppressions() {
-  return "called_from_lib:libomp.so\n"
-         "called_from_lib:libarcher.so\n";
+  return
+      // The sanitizer cannot see how these libraries guard their own memory. Archer asks instead
+      // for ignore_noninstrumented_modules=1, but on Linux that hides races in our memset too.
+      "called_from_lib:libomp.so\n"
+      "called_from_lib:libarcher.so\n"
+      // Open MPI takes two of its own locks in one order as it starts, and in the other as it ends.
+      "deadlock:mca_btl_tcp.so\n";
 }
 
 // NOLINTEND(readability-identifier-naming)
