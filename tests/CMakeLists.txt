@@ -66,7 +66,7 @@ if(NOT EXISTS "${german}/LC_NUMERIC" AND EXISTS /usr/share/i18n/locales/de_DE)
   file(MAKE_DIRECTORY "${locales}")
   execute_process(COMMAND localedef -i de_DE -f UTF-8 "${german}")
 endif()
-if(EXISTS "${german}/LC_NUMERIC")
+if(EXISTS "${german}/LC_NUMERIC" AND NOT WIN32)
   set(test_environment "LOCPATH=${locales}")
 endif()
 

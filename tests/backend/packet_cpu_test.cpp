@@ -38,6 +38,16 @@ void check_function(const char* name, const auto& function, double slack = 0) {
   require_matches(name, y, answers);
 }
 
+// MinGW's sin and cos know too few digits of pi to be a reference for huge angles.
+template <class V>
+V angle(V x) {
+#if defined(__MINGW32__)
+  return minimum(maximum(x, V{-0x1p30}), V{0x1p30});
+#else
+  return x;
+#endif
+}
+
 TEMPLATE_TEST_CASE("Packets agree with the standard library over the whole range", "[backend]",
                    float, double) {
   check_function<TestType>("negation", [](auto x) { return -x; });
@@ -50,8 +60,8 @@ TEMPLATE_TEST_CASE("Packets agree with the standard library over the whole range
   check_function<TestType>("expm1", [](auto x) { return expm1(x); });
   check_function<TestType>("erf", [](auto x) { return erf(x); });
   check_function<TestType>("erfc", [](auto x) { return erfc(x); }, 1e-4);
-  check_function<TestType>("sin", [](auto x) { return sin(x); }, 0.1);
-  check_function<TestType>("cos", [](auto x) { return cos(x); }, 0.1);
+  check_function<TestType>("sin", [](auto x) { return sin(angle(x)); }, 0.1);
+  check_function<TestType>("cos", [](auto x) { return cos(angle(x)); }, 0.1);
   check_function<TestType>("pow", [](auto x) { return pow(x, decltype(x){1.5}); });
   check_function<TestType>("odd pow", [](auto x) { return pow(x, decltype(x){-3}); });
   check_function<TestType>("log of tiny", [](auto x) { return log(x * decltype(x){0x1p-10}); });
