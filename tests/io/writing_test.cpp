@@ -93,6 +93,16 @@ TEST_CASE("Writing makes the folders that are missing") {
   CHECK(read(scratch / "runs" / "first" / "file") == 1);
 }
 
+TEST_CASE("A file's name may have letters of any script") {
+  const Scratch scratch;
+  const fs::path path = scratch / u8"\u03B2\u5C42";
+  write(path, 1);
+  write(path, 2);
+  CHECK(read(path) == 2);
+  CHECK(fs::directory_iterator { scratch.path() } -> path() == path);
+  CHECK_THROWS_WITH(read(path / "absent"), Contains("\xCE\xB2\xE5\xB1\x82"));
+}
+
 TEST_CASE("A path that cannot be written is refused") {
   const Scratch scratch;
   CHECK_THROWS_WITH(write(scratch / "absent" / "", 1), Contains("no file name"));
