@@ -105,6 +105,24 @@ static_assert(is<MultiheadAttention<2, Causal, NoBias, DropoutRate<0.1>>,
 struct Head : Linear<3> {};
 static_assert(is<Head, Row, Shape<3>>("Linear"));
 
+// A user's layer may have any bases and template arguments.
+template <class Tag>
+struct Mixin {};
+template <Index Size>
+struct Copying {
+  static constexpr std::string_view name = "Copying";
+
+  template <concepts::StaticShape In>
+  struct Bound {
+    using Output = In;
+    static void forward(const auto& context) { copy(context.input(), context.output()); }
+    static void backward(const auto& /*context*/) {}
+  };
+};
+template <class Tag>
+struct Tagged : Copying<3>, private Mixin<Tag> {};
+inline auto tagged() { return Model<Tagged<struct Incomplete>, Row>{}; }
+
 // parameter.hpp
 constexpr Parameter plain{.name = "weight"};
 static_assert(plain.name == "weight" && plain.fan_in == 0 && plain.gain == 1 && plain.value == 0 &&

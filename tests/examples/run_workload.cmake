@@ -68,7 +68,7 @@ endforeach()
 
 if(RESUMES)
   set(finished "${output}")
-  expect(0 "resumed after step" ${train} ${FLAGS})
+  expect(0 "resumed after step [0-9]+ of [0-9]+, so nothing is left to train" ${train} ${FLAGS})
   if(errors MATCHES "epoch" OR NOT output STREQUAL finished)
     message(FATAL_ERROR "A run that had finished should only give the same figures again.")
   endif()

@@ -42,6 +42,18 @@ TEST_CASE(
   }
   CHECK(dropping == std::vector<std::string>{"self_attn", "dropout1", "dropout", "dropout2"});
 
+  // Checkpoints hold these, so they must never change.
+  std::string steps;
+  for (const detail::Step& step : detail::Access::shared_program(model)->table.steps) {
+    steps += detail::text(step.path, ' ', step.layer->name,
+                          detail::stored_text(step.layer->arguments), "; ");
+  }
+  CHECK(steps ==
+        "self_attn MultiheadAttention(2, causal, dropout = 0.1); dropout1 Dropout(0.1); "
+        "add1 Add(); norm1 LayerNorm(eps = 1e-05); linear1 Linear(4); activation Tanh(); "
+        "dropout Dropout(0.1); linear2 Linear(6); dropout2 Dropout(0.1); add2 Add(); "
+        "norm2 LayerNorm(eps = 1e-05); ");
+
   const Batch<Shape<5>, Cpu, std::uint8_t> padding{{0, 0, 0, 0, 1}, {1, 0, 1, 0, 0}};
   const std::tuple x{random_batch<Sequence, double>(2), padding};
   CHECK(check_gradients(model, x, {.max_elements = on_cpu ? 256 : 4}) < 1e-6);

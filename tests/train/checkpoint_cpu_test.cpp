@@ -126,15 +126,19 @@ TEST_CASE("So is one of a network whose layers differ only in an option") {
 
 template <class Layer>
 std::string stored() {
-  constexpr detail::Arguments arguments = detail::arguments_of(static_cast<Layer*>(nullptr));
+  constexpr detail::Arguments arguments = detail::arguments_of_built_in<Layer>();
   return arguments.known ? detail::stored_text(arguments) : "unknown";
 }
 
+template <Index Channels>
+struct Wide : Conv2d<Channels, 3, Dilation<2>> {};
+
 TEST_CASE("What a checkpoint says of layers' options never changes, under any compiler") {
-  CHECK(stored<Linear<3>>() == "(3)");
+  CHECK(stored<Linear<100000>>() == "(100000)");
+  CHECK(stored<Wide<8>>() == "(8, [3, 3], dilation = [2, 2])");
   CHECK(stored<Conv2d<8, Extent{3, 5}, Stride<2>, NoBias, Groups<2>, Dilation<3>, Padding<1>>>() ==
         "(8, [3, 5], dilation = [3, 3], groups = 2, no_bias, padding = [1, 1], stride = [2, 2])");
-  CHECK(stored<Conv1d<8, 3, SamePadding>>() == "(8, 3, padding = [0, 0])");
+  CHECK(stored<Conv1d<8, 3, SamePadding>>() == "(8, 3, padding = same)");
   CHECK(stored<ConvTranspose2d<1, 2, OutputPadding<1>>>() ==
         "(1, [2, 2], output_padding = [1, 1])");
   CHECK(stored<MaxPool2d<2, CeilMode>>() == "([2, 2], ceil_mode)");
@@ -152,8 +156,44 @@ TEST_CASE("What a checkpoint says of layers' options never changes, under any co
   CHECK(stored<MultiheadAttention<2, Causal, DropoutRate<0.1>>>() == "(2, causal, dropout = 0.1)");
   CHECK(stored<LSTM<4, NumLayers<2>, Bidirectional, LastStep>>() ==
         "(4, bidirectional, last_step, num_layers = 2)");
+  CHECK(stored<GRU<4>>() == "(4)");
   CHECK(stored<Permute<2, 1>>() == "(2, 1)");
   CHECK(stored<ReLU>() == "unknown");
+}
+
+struct Pinball {
+  static constexpr std::string_view name = "Pinball";
+  double quantile = 0.5;
+
+  void fields(auto&& keep) { keep("quantile", quantile); }
+  auto operator()(auto prediction, auto target) const {
+    return maximum(quantile * (target - prediction), (1 - quantile) * (prediction - target));
+  }
+};
+
+TEST_CASE("An elementwise loss has the name and the settings of its function") {
+  detail::Record record;
+  detail::describe_loss(detail::RecordWriter{record}, "loss", ElementwiseLoss{Pinball{0.9}});
+  REQUIRE(record.notes == detail::Metadata{{"loss", "Pinball"}, {"loss/quantile", "0.9"}});
+}
+
+struct OwnValidation : Validation<std::remove_cvref_t<decltype(data())>> {};
+static_assert(detail::Validates<OwnValidation&> && !detail::Validates<EarlyStopping>);
+
+// A key that only one side has is not compared, so a renamed one would end a check unnoticed.
+TEST_CASE("A checkpoint still has every note that version 1 can have, with the same settings") {
+  const Scratch scratch;
+  REQUIRE_THROWS(run<Cpu>({.directory = scratch / "run", .every_steps = 5, .keep_best = false}, 6));
+  const std::filesystem::path fixtures = LAMINA_FIXTURES;
+  const auto then = SafeTensorsFile{fixtures / "checkpoint_1_full" / step_file(5)}.metadata();
+  const auto now = SafeTensorsFile{scratch / "run" / step_file(5)}.metadata();
+  REQUIRE(then.contains("samples/fingerprint"));
+  REQUIRE(then.at("settings/options of layer 3") == "Dropout(0.25)");
+  for (const auto& [key, value] : then) {
+    CAPTURE(key);
+    REQUIRE(now.contains(key));
+    if (key.starts_with("settings/")) CHECK(now.at(key) == value);
+  }
 }
 
 struct Ramp {

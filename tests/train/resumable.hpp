@@ -1,4 +1,4 @@
-// A run with every kind of state that a checkpoint holds. tests/fixtures/checkpoint_1 is of this
+// A run with every kind of state that a checkpoint holds. tests/fixtures/checkpoint_1* are of this
 // run, after 5 steps of its 9, so its settings must stay as they are.
 #pragma once
 

@@ -36,6 +36,10 @@ struct PartAccess {
   template <class Layer>
   static auto any_bound() -> Template<Layer::template Bound>*;
 
+  // A built-in layer's own type, even when it is reached through a type derived from it.
+  template <class Layer>
+  static auto spelling() -> typename Layer::Spelling*;
+
   template <class Part, class Keep>
   static auto fields(Part& part, Keep keep) -> decltype(void(part.fields(std::move(keep)))) {
     part.fields(std::move(keep));

@@ -146,6 +146,7 @@ struct LeakyReLU {
 
  private:
   friend detail::PartAccess;
+  using Spelling = LeakyReLU;
 
   template <concepts::StaticShape In>
   using Bound = detail::BoundElementwise<In, detail::MakeLeakyRectifier<Slope>>;
@@ -158,6 +159,7 @@ struct ELU {
 
  private:
   friend detail::PartAccess;
+  using Spelling = ELU;
   using Given = detail::OptionList<Options...>;
 
   template <concepts::StaticShape In>
@@ -180,6 +182,7 @@ struct GELU {
 
  private:
   friend detail::PartAccess;
+  using Spelling = GELU;
   using Given = detail::OptionList<Options...>;
   using Function = std::conditional_t<Given::has(detail::OptionKind::approximate),
                                       detail::ApproximateGaussianUnit, detail::GaussianUnit>;
@@ -216,6 +219,7 @@ struct Softplus {
 
  private:
   friend detail::PartAccess;
+  using Spelling = Softplus;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
   using Maker = detail::MakeSoftRectifier<Given>;

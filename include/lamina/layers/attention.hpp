@@ -188,6 +188,7 @@ struct MultiheadAttention {
 
  private:
   friend detail::PartAccess;
+  using Spelling = MultiheadAttention;
   using enum detail::OptionKind;
   using Settings = detail::AttentionSettings<Options...>;
 

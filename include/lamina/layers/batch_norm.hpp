@@ -101,6 +101,7 @@ struct BatchNorm1d {
 
  private:
   friend detail::PartAccess;
+  using Spelling = BatchNorm1d;
   using Settings = detail::BatchNormSettings<Options...>;
 
   template <concepts::StaticShape In>
@@ -124,6 +125,7 @@ struct BatchNorm2d {
 
  private:
   friend detail::PartAccess;
+  using Spelling = BatchNorm2d;
   using Settings = detail::BatchNormSettings<Options...>;
 
   template <concepts::StaticShape In>

@@ -94,6 +94,7 @@ struct Concat {
 
  private:
   friend detail::PartAccess;
+  using Spelling = Concat;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
 

@@ -13,6 +13,7 @@ struct Conv2d {
 
  private:
   friend detail::PartAccess;
+  using Spelling = Conv2d;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, 1);
@@ -45,6 +46,7 @@ struct Conv1d {
 
  private:
   friend detail::PartAccess;
+  using Spelling = Conv1d;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, 1);

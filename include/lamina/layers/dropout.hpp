@@ -64,6 +64,7 @@ struct Dropout {
 
  private:
   friend detail::PartAccess;
+  using Spelling = Dropout;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {

@@ -104,6 +104,7 @@ struct Embedding {
 
  private:
   friend detail::PartAccess;
+  using Spelling = Embedding;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
 
@@ -134,6 +135,7 @@ struct PositionEmbedding {
 
  private:
   friend detail::PartAccess;
+  using Spelling = PositionEmbedding;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {

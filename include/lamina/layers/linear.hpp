@@ -88,6 +88,7 @@ struct Linear {
 
  private:
   friend detail::PartAccess;
+  using Spelling = Linear;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
 

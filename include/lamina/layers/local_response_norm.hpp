@@ -214,6 +214,7 @@ struct LocalResponseNorm {
 
  private:
   friend detail::PartAccess;
+  using Spelling = LocalResponseNorm;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
 

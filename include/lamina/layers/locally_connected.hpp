@@ -77,6 +77,7 @@ struct LocallyConnected2d {
 
  private:
   friend detail::PartAccess;
+  using Spelling = LocallyConnected2d;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, 1);

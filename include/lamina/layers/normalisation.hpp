@@ -121,6 +121,7 @@ struct LayerNorm {
 
  private:
   friend detail::PartAccess;
+  using Spelling = LayerNorm;
   using enum detail::OptionKind;
   using Settings = detail::NormSettings<Options...>;
   using Given = detail::OptionList<Options...>;
@@ -156,6 +157,7 @@ struct GroupNorm {
 
  private:
   friend detail::PartAccess;
+  using Spelling = GroupNorm;
   using enum detail::OptionKind;
   using Settings = detail::NormSettings<Options...>;
 

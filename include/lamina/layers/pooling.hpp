@@ -72,6 +72,7 @@ struct MaxPool2d {
 
  private:
   friend detail::PartAccess;
+  using Spelling = MaxPool2d;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
 
   template <concepts::StaticShape In>
@@ -99,6 +100,7 @@ struct AvgPool2d {
 
  private:
   friend detail::PartAccess;
+  using Spelling = AvgPool2d;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
 
   template <concepts::StaticShape In>
@@ -125,6 +127,7 @@ struct AdaptiveAvgPool2d {
 
  private:
   friend detail::PartAccess;
+  using Spelling = AdaptiveAvgPool2d;
 
   template <concepts::StaticShape In>
   static constexpr detail::Geometry geometry{.y = {.in = In::extents[1], .adaptive = Size.height},

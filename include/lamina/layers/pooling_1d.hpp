@@ -12,6 +12,7 @@ struct MaxPool1d {
 
  private:
   friend detail::PartAccess;
+  using Spelling = MaxPool1d;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
 
   template <concepts::StaticShape In>
@@ -39,6 +40,7 @@ struct AvgPool1d {
 
  private:
   friend detail::PartAccess;
+  using Spelling = AvgPool1d;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
 
   template <concepts::StaticShape In>
@@ -66,6 +68,7 @@ struct AdaptiveAvgPool1d {
 
  private:
   friend detail::PartAccess;
+  using Spelling = AdaptiveAvgPool1d;
 
   template <concepts::StaticShape In>
   static constexpr detail::Geometry geometry{.y = {},

@@ -231,12 +231,20 @@ struct LastStep : detail::Option<detail::OptionKind::last_step, true> {};
 template <Index Hidden, class... Options>
 struct LSTM : detail::Recurrent<detail::LstmCell, Hidden, Options...> {
   static constexpr std::string_view name = "LSTM";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = LSTM;
 };
 
 /// A gated recurrent unit, with the inputs, output and options of `LSTM`.
 template <Index Hidden, class... Options>
 struct GRU : detail::Recurrent<detail::GruCell, Hidden, Options...> {
   static constexpr std::string_view name = "GRU";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = GRU;
 };
 
 }  // namespace lamina

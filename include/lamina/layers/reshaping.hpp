@@ -158,6 +158,7 @@ struct Reshape {
 
  private:
   friend detail::PartAccess;
+  using Spelling = Reshape;
   static constexpr int unknowns = (0 + ... + (Extents == -1 ? 1 : 0));
   static constexpr Index known_size = (Index{1} * ... * (Extents > 0 ? Extents : 1));
 
@@ -182,6 +183,7 @@ struct Permute {
 
  private:
   friend detail::PartAccess;
+  using Spelling = Permute;
   static constexpr int rank = sizeof...(Axes);
 
   // Counted in a sample, without the batch.

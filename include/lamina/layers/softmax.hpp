@@ -72,6 +72,7 @@ struct Softmax {
 
  private:
   friend detail::PartAccess;
+  using Spelling = Softmax;
   using Chosen = detail::SoftmaxOptions<Options...>;
 
   template <concepts::StaticShape In>
@@ -93,6 +94,7 @@ struct LogSoftmax {
 
  private:
   friend detail::PartAccess;
+  using Spelling = LogSoftmax;
   using Chosen = detail::SoftmaxOptions<Options...>;
 
   template <concepts::StaticShape In>

@@ -58,6 +58,7 @@ struct ConvTranspose2d {
 
  private:
   friend detail::PartAccess;
+  using Spelling = ConvTranspose2d;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, 1);

@@ -186,6 +186,7 @@ struct Upsample {
 
  private:
   friend detail::PartAccess;
+  using Spelling = Upsample;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <concepts>
+#include <string_view>
 
 #include "lamina/core/dual.hpp"
 #include "lamina/core/platform/compiler.hpp"
@@ -42,7 +43,8 @@ class FunctionScorer {
 
 /// The mean of function(prediction, target) over every element. `Function` has a generic
 /// `operator()(auto prediction, auto target) const`, which is `LAMINA_HOST_DEVICE` for a GPU. The
-/// derivative follows from it. If it has `validate()`, a trainer calls that when it is made.
+/// derivative follows from it. If it has `validate()`, a trainer calls that when it is made, and a
+/// checkpoint keeps its `name` and `fields`.
 template <class Function>
 struct ElementwiseLoss {
   Function function{};
@@ -51,6 +53,14 @@ struct ElementwiseLoss {
 
  private:
   friend detail::PartAccess;
+
+  static constexpr std::string_view name = detail::name_of<Function>("your own");
+
+  void fields([[maybe_unused]] auto&& keep) {
+    if constexpr (requires { detail::PartAccess::fields(function, keep); }) {
+      detail::PartAccess::fields(function, keep);
+    }
+  }
 
   template <concepts::StaticShape Prediction, detail::Field Target>
   static constexpr auto requirements() {

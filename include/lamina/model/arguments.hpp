@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <string>
@@ -11,9 +12,11 @@
 #include <type_traits>
 #include <vector>
 
+#include "lamina/core/access.hpp"
 #include "lamina/core/text.hpp"
 #include "lamina/layers/options.hpp"
 #include "lamina/layers/reshaping.hpp"
+#include "lamina/layers/window.hpp"
 
 namespace lamina::detail {
 
@@ -23,6 +26,7 @@ struct Argument {
   int numbers = 0;  // none for a switch, and two for an Extent
   double first = 0;
   double second = 0;
+  bool is_same_padding = false;
 };
 
 template <class Value>
@@ -55,6 +59,7 @@ struct Arguments {
       Argument option = as_argument(Given::value);
       option.is_option = true;
       option.kind = Given::kind;
+      option.is_same_padding = std::is_base_of_v<SamePadding, Given>;
       add(option);
     }
   }
@@ -69,7 +74,7 @@ constexpr Arguments list_arguments(Values... values) {
 }
 
 // One for each form that a layer's template has.
-constexpr Arguments arguments_of(const void* /*layer*/) { return {}; }
+
 template <template <class...> class L, class... Options>
 constexpr Arguments arguments_of(const L<Options...>* /*layer*/) {
   return list_arguments<Options...>();
@@ -98,6 +103,15 @@ constexpr Arguments arguments_of(const L<A, B, Options...>* /*layer*/) {
 template <int... Axes>
 constexpr Arguments arguments_of(Permute<Axes...>* /*layer*/) {
   return list_arguments<>(Axes...);
+}
+
+template <class Layer>
+constexpr Arguments arguments_of_built_in() {
+  if constexpr (requires { PartAccess::spelling<Layer>(); }) {
+    return detail::arguments_of(decltype(PartAccess::spelling<Layer>()){});
+  } else {
+    return Arguments{};
+  }
 }
 
 constexpr std::string_view stored_name(OptionKind kind) {
@@ -160,6 +174,16 @@ constexpr std::string_view stored_name(OptionKind kind) {
   return {};
 }
 
+LAMINA_RARE std::string stored_value(const Argument& argument) {
+  const auto number = [](double value) {
+    const bool whole = std::abs(value) < 1e15 && value == std::trunc(value);
+    return whole ? text(static_cast<Index>(value)) : text(value);
+  };
+  if (argument.is_same_padding) return "same";
+  if (argument.numbers != 2) return number(argument.first);
+  return text('[', number(argument.first), ", ", number(argument.second), ']');
+}
+
 // As in "(8, [3, 3], no_bias, stride = [2, 2])". Options are sorted, since their order means
 // nothing.
 LAMINA_RARE std::string stored_text(const Arguments& arguments) {
@@ -168,8 +192,7 @@ LAMINA_RARE std::string stored_text(const Arguments& arguments) {
   std::vector<std::string> options;
   for (std::size_t i = 0; i < arguments.count; ++i) {
     const Argument& one = arguments.list[i];
-    const std::string value =
-        one.numbers == 2 ? text('[', one.first, ", ", one.second, ']') : text(one.first);
+    const std::string value = stored_value(one);
     if (one.is_option) {
       options.push_back(text(stored_name(one.kind), one.numbers > 0 ? " = " + value : ""));
     } else {

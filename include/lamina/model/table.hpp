@@ -35,7 +35,7 @@ using PrepareFunction = std::size_t (*)(const Call&, void* memory);
 // A layer bound to its inputs, a device and a scalar.
 struct Description {
   std::string_view name;
-  Arguments arguments;
+  Arguments arguments{};
   ValueType output;
   std::span<const Parameter> parameters;
   Traits traits;

@@ -50,7 +50,6 @@ constexpr Description describe() {
   constexpr Traits traits = traits_of<Bound>();
 
   Description layer{.name = L::name,
-                    .arguments = detail::arguments_of(static_cast<L*>(nullptr)),
                     .output = value_type<typename Bound::Output, T>,
                     .parameters = parameters_of<Bound>(),
                     .traits = traits,
@@ -61,6 +60,7 @@ constexpr Description describe() {
     layer.backward = Functions::backward;
   }
   if constexpr (HasTraits<Bound>) {
+    layer.arguments = arguments_of_built_in<L>();
     if constexpr (requires(LayerContext context) { Bound::workspace(context); }) {
       layer.workspace = Functions::workspace;
     }
@@ -78,7 +78,6 @@ constexpr Description describe() {
   using Bound = BoundLayer<L, In...>;
   using Forward = InFixedPoint<Bound>;
   Description layer{.name = L::name,
-                    .arguments = detail::arguments_of(static_cast<L*>(nullptr)),
                     .output = value_type<typename Bound::Output, T>,
                     .parameters = parameters_of<Bound>(),
                     .traits = Forward::traits,

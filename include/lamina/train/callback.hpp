@@ -9,12 +9,17 @@
 #include <vector>
 
 #include "lamina/core/access.hpp"
+#include "lamina/data/dataset.hpp"
 #include "lamina/io/record.hpp"
 #include "lamina/optim/optimizer.hpp"
 #include "lamina/train/checkpoint.hpp"
 #include "lamina/train/progress.hpp"
 
 namespace lamina {
+
+template <concepts::Dataset Data>
+struct Validation;
+
 namespace detail {
 
 struct NoState {};
@@ -93,11 +98,11 @@ template <class C>
 concept WatchesEnd =
     requires(C& callback, EventFor<C>& event) { PartAccess::on_fit_end(callback, event); };
 
-template <class C>
-inline constexpr bool is_validation = false;
+template <concepts::Dataset Data>
+void as_validation(const Validation<Data>& validation);
 
 template <class C>
-concept Validates = is_validation<std::remove_cvref_t<C>>;
+concept Validates = requires(const C& extra) { detail::as_validation(extra); };
 
 // Whether something that happens at every `period`th count, or never if that is 0, happens now.
 constexpr bool is_multiple(Index count, Index period) { return period > 0 && count % period == 0; }

@@ -24,13 +24,6 @@ Validation(const Data&) -> Validation<Data>;
 template <concepts::Dataset Data>
 Validation(const Data&, EvaluateOptions) -> Validation<Data>;
 
-namespace detail {
-
-template <concepts::Dataset Data>
-inline constexpr bool is_validation<Validation<Data>> = true;
-
-}  // namespace detail
-
 /// Ends the run once `patience` epochs in a row have not improved on the best by more than
 /// `min_delta`. It watches the validation's metrics, or without one the training's. However the run
 /// ends, the model then gets the best epoch's weights back. Throws if a setting is out of range, or

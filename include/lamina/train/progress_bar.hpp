@@ -53,7 +53,8 @@ class ProgressDisplay {
     first_sample_ = progress.samples;
     if (progress.rank != 0 || progress.step == 0) return;
     const std::string line =
-        text("resumed after step ", progress.step, " of ", progress.steps, '\n');
+        text("resumed after step ", progress.step, " of ", progress.steps,
+             progress.step < progress.steps ? "" : ", so nothing is left to train", '\n');
     std::cerr.write(line.data(), std::ssize(line));
   }
 

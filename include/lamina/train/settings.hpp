@@ -64,7 +64,7 @@ void describe_descent(const RecordWriter& keep, Descent<M, O>& descent) {
                      : text(" \"", table.steps[source - table.inputs.size()].path, '"');
     }
     keep("layer " + step.path, text(words, " to ", step.layer->output.shape));
-    if (step.layer->built_in && step.layer->arguments.known) {
+    if (step.layer->arguments.known) {
       keep("options of layer " + step.path,
            text(step.layer->name, stored_text(step.layer->arguments)));
     }
