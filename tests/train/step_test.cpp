@@ -131,7 +131,8 @@ TEST_CASE("A run repeats bit for bit, and another thread count changes only the 
   REQUIRE(distance(run(1).parameters(), run(2).parameters()) < 1e-5);
 }
 
-#if !defined(LAMINA_WITH_CUDA) && (defined(__SSE2__) || defined(__aarch64__))
+#if !defined(LAMINA_WITH_CUDA) && \
+    (defined(LAMINA_HAS_X86) || (defined(__aarch64__) && defined(LAMINA_HAS_GNU)))
 TEST_CASE("Denormal weights are flushed, and the caller's floating-point mode comes back") {
   TestModel<Linear<3>, Shape<4>> model;
   set_values(model, "weight", std::vector<float>(12, 1e-40F));
