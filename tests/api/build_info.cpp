@@ -11,7 +11,7 @@ static_assert(std::is_same_v<decltype(build_info()), BuildInfo>);
 
 constexpr BuildInfo every_member{.version = "1.2.3",
                                  .compiler = "g++ 12.2.0",
-                                 .optimised = true,
+                                 .optimized = true,
                                  .eigen_version = "3.4.0",
                                  .instruction_set = "AVX2",
                                  .wider_instruction_set = "AVX-512",
@@ -31,7 +31,7 @@ constexpr bool all_are(const Members&... /*members*/) {
 constexpr BuildInfo blank{};
 static_assert(all_are<std::string_view>(blank.version, blank.compiler, blank.eigen_version,
                                         blank.instruction_set, blank.wider_instruction_set));
-static_assert(all_are<bool>(blank.optimised, blank.openmp, blank.zlib, blank.stb, blank.cuda,
+static_assert(all_are<bool>(blank.optimized, blank.openmp, blank.zlib, blank.stb, blank.cuda,
                             blank.cudnn, blank.mpi));
 static_assert(all_are<int>(blank.threads));
 

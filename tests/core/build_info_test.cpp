@@ -49,7 +49,7 @@ TEST_CASE("A printed BuildInfo gives the remedy for whatever costs speed") {
         "threads: 1 (compile with -fopenmp for more)\n"
         "OpenMP: no, zlib: yes, stb_image: no, CUDA: yes, cuDNN: no, MPI: no");
 
-  info.optimised = info.openmp = info.cudnn = true;
+  info.optimized = info.openmp = info.cudnn = true;
   info.wider_instruction_set = {};
   info.threads = 8;
   CHECK(printed(info) ==

@@ -205,10 +205,12 @@ struct Ramp {
   Index mended = -1;       // a sample with another label
   float* drift = nullptr;  // which makes each read differ
   bool by_seed = false;    // whether it draws from the seed, even outside training
+  float tiny = 1e-4F;      // a column in far smaller units
 
   static Index size() { return 20; }
   void read(const auto& sample) const {
     sample.input(0) = slope * static_cast<float>(sample.index + 1);
+    sample.input(3) = tiny;
     if (drift != nullptr) sample.input(1) = ++*drift;
     if (by_seed) sample.input(2) = static_cast<float>(sample.seed.value);
     sample.target() = (sample.index + first_label + (sample.index == mended ? 1 : 0)) % 3;
@@ -224,8 +226,9 @@ TEST_CASE("A checkpoint of a run on other data is refused, unless the data is ra
     Trainer{model, CrossEntropyLoss{}, SGD{}}.fit(ramp, {.epochs = ++epochs}, checkpoint);
   };
   resume({});
-  REQUIRE_THROWS_WITH(resume({.slope = 1.01F}), Contains("other data: 16 of the 16 samples"));
+  REQUIRE_THROWS_WITH(resume({.slope = 1.01F}), Contains("other data: 15 of the 16 samples"));
   REQUIRE_THROWS_WITH(resume({.first_label = 1}), Contains("check_data = false"));
+  REQUIRE_THROWS_WITH(resume({.tiny = 0}), Contains("other data: 16 of the 16 samples"));
   REQUIRE_NOTHROW(resume({.slope = 1.00001F}));
   REQUIRE_NOTHROW(resume({.mended = 0}));
 
@@ -238,11 +241,12 @@ TEST_CASE("A checkpoint of a run on other data is refused, unless the data is ra
 }
 
 TEST_CASE("What a checkpoint says of its data never changes") {
-  const detail::Fingerprint sums = detail::fingerprint_of<float>(Ramp{});
-  REQUIRE(sums.size() == 64);
-  // The last sample is number 18, with an input of 19 and a label of 0.
-  CHECK(Elements(sums.end() - 4, sums.end()) == Elements{19 * 0.336627721786499, 19, 0, 0});
-  CHECK(detail::weight_of_element(783) == 0.3495692014694214);
+  const detail::Fingerprint sums = detail::fingerprint_of<float>(Ramp{.tiny = 0.5F});
+  REQUIRE(sums.size() == 80);
+  // The last sample is number 18, with inputs of 19, 0, 0 and 0.5, and a label of 0.
+  CHECK(Elements(sums.end() - 5, sums.end()) ==
+        Elements{19 * 1.6683138608932495, 0, 0, 0.5 * 1.2968289852142334, 0});
+  CHECK(detail::weight_of_element(783) == 1.6747846007347107);
 }
 
 #if defined(LAMINA_HAS_WINDOWS) || defined(LAMINA_HAS_POSIX)

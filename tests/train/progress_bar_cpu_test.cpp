@@ -58,6 +58,20 @@ TEST_CASE("After a resume, the speed and the time left come from this process's 
   REQUIRE(shown.starts_with("resumed after step 150 of 300\n"));
 }
 
+TEST_CASE("A resumed run that takes no step says why") {
+  const auto shown = [](const Progress& progress) {
+    return errors_of([&] {
+      detail::ProgressDisplay display;
+      display.begin(progress);
+      display.end(progress);
+    });
+  };
+  CHECK(shown(midway) ==
+        "resumed after step 150 of 300\nthe run had stopped early, so no step was taken\n");
+  CHECK(shown({.step = 9, .steps = 9}) ==
+        "resumed after step 9 of 9, so nothing is left to train\n");
+}
+
 TEST_CASE("A terminal's line has a bar, and never reaches the last column") {
   REQUIRE(detail::progress_line(midway, all_of_it, 80) ==
           "epoch 2/3 [######......] loss 0.2500  accuracy 91.2%  2000 samples/s  1:05 left");

@@ -21,7 +21,7 @@ struct BuildInfo {
   /// The compiler and its version, as in "g++ 12.2.0".
   std::string_view compiler{};
   /// Whether the compiler optimised, at any level.
-  bool optimised = false;
+  bool optimized = false;
   /// Eigen's version, as in "3.4.0".
   std::string_view eigen_version{};
   /// What the kernels use: "AVX-512", "AVX2" (with FMA), "AVX", "SSE2", "NEON", "other" or "none".
@@ -63,7 +63,7 @@ constexpr std::string_view simd_name(Simd simd) {
 LAMINA_RARE std::string build_report(const BuildInfo& info) {
   std::string out = text("Lamina ", info.version, ", Eigen ", info.eigen_version);
   out += text("\ncompiler: ", info.compiler);
-  out += info.optimised ? ", optimised" : ", not optimised (compile with -O2 or -O3)";
+  out += info.optimized ? ", optimised" : ", not optimised (compile with -O2 or -O3)";
   out += text("\ninstruction set: ", info.instruction_set);
   if (!info.wider_instruction_set.empty()) {
     out += text(", but this processor has ", info.wider_instruction_set,
@@ -84,7 +84,7 @@ LAMINA_RARE std::string build_report(const BuildInfo& info) {
   BuildInfo info{
       .version = LAMINA_DOTTED(LAMINA_VERSION_MAJOR, LAMINA_VERSION_MINOR, LAMINA_VERSION_PATCH),
       .compiler = detail::target_compiler,
-      .optimised = detail::target_is_optimised,
+      .optimized = detail::target_is_optimised,
       .eigen_version = detail::target_eigen,
       .instruction_set = detail::simd_name(detail::target_simd)};
   const detail::Simd widest = detail::widest_simd();

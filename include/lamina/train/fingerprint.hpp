@@ -15,31 +15,31 @@
 
 namespace lamina::detail {
 
-// For each tensor of each of 16 evenly spread samples, a weighted sum and the norm.
+// For each tensor of each of 16 evenly spread samples, up to 32 weighted sums. An element goes to
+// the sum of its place modulo 32, so each column of a narrow table has its own, however small its
+// unit.
 using Fingerprint = std::vector<double>;
 
 inline constexpr Index fingerprint_samples = 16;
+inline constexpr Index fingerprint_sums = 32;
 
-// From -1 to 1, with no pattern that an image could follow.
+// From 1 to 2, with no pattern that an image could follow.
 constexpr double weight_of_element(Index element) {
   constexpr std::uint64_t golden = 0x9E3779B97F4A7C15;
   std::uint64_t bits = static_cast<std::uint64_t>(element + 1) * golden;
   bits = (bits ^ (bits >> 32U)) * golden;
-  return static_cast<double>(bits >> 40U) / 0x1p23 - 1;
+  return static_cast<double>(bits >> 40U) / 0x1p24 + 1;
 }
 
 template <class Element>
 LAMINA_COLD void add_to_fingerprint(Fingerprint& sums, const Element* elements, Index size) {
-  double sum = 0;
-  double squares = 0;
+  const std::size_t first = sums.size();
+  sums.resize(first + to_size((std::min)(size, fingerprint_sums)));
   for (Index i = 0; i < size; ++i) {
     const auto value = static_cast<double>(elements[i]);
     if (!std::isfinite(value)) continue;
-    sum += weight_of_element(i) * value;
-    squares += value * value;
+    sums[first + to_size(i % fingerprint_sums)] += weight_of_element(i) * value;
   }
-  sums.push_back(sum);
-  sums.push_back(std::sqrt(squares));
 }
 
 // It is empty if the samples change with the seed or the epoch, or from one read to the next. So it
@@ -72,21 +72,24 @@ LAMINA_COLD Fingerprint fingerprint_of(const Data& data) {
   }
 }
 
-// Throws if most of the samples differ. A few may, as after a label has been corrected.
+// Throws if over two samples differ. So many may, as after some labels have been corrected.
 LAMINA_RARE void compare_fingerprints(const Fingerprint& saved, const Fingerprint& ours) {
   if (ours.empty() || saved.size() != ours.size()) return;
   const std::size_t each = ours.size() / to_size(fingerprint_samples);
+  // The least of these is for a sum that only rounding keeps from zero in every sample.
+  Fingerprint tolerances(each, 1e-6);
+  for (std::size_t i = 0; i < ours.size(); ++i) {
+    tolerances[i % each] = (std::max)(tolerances[i % each], 1e-3 * std::abs(saved[i]));
+  }
   Index differing = 0;
   for (std::size_t sample = 0; sample < ours.size(); sample += each) {
     bool differs = false;
-    for (std::size_t i = sample; i < sample + each; i += 2) {
-      const double tolerance = 1e-3 * (std::max)(saved[i + 1], ours[i + 1]);
-      differs = differs || std::abs(saved[i] - ours[i]) > tolerance ||
-                std::abs(saved[i + 1] - ours[i + 1]) > tolerance;
+    for (std::size_t i = 0; i < each; ++i) {
+      differs = differs || std::abs(saved[sample + i] - ours[sample + i]) > tolerances[i];
     }
     differing += differs ? 1 : 0;
   }
-  if (2 * differing <= fingerprint_samples) return;
+  if (differing <= 2) return;
   fail("it is of a run on other data: ", differing, " of the ", fingerprint_samples,
        " samples that were compared differ. Use another directory to start afresh, or set "
        "check_data = false");

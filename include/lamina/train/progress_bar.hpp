@@ -73,7 +73,11 @@ class ProgressDisplay {
 
   // A run that stops within an epoch shows how far it came.
   LAMINA_COLD void end(Progress progress) {
-    if (progress.rank != 0 || progress.batch == 0 || progress.step == first_step_) return;
+    if (progress.rank != 0) return;
+    if (progress.step == first_step_ && 0 < progress.step && progress.step < progress.steps) {
+      std::cerr << "the run had stopped early, so no step was taken\n";
+    }
+    if (progress.batch == 0 || progress.step == first_step_) return;
     progress.steps = progress.step;
     draw(progress, /*last=*/true);
   }

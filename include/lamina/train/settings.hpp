@@ -89,7 +89,9 @@ LAMINA_RARE void compare_settings(const Metadata& saved, const Metadata& ours,
     if (both ? theirs->second == mine->second : !name.starts_with("layer ")) return;
     fail("it is of another run: its ", name, " is ",
          theirs == saved.end() ? "absent" : theirs->second, ", but this run's is ",
-         mine == ours.end() ? "absent" : mine->second, ". Use another directory to start afresh");
+         mine == ours.end() ? "absent" : mine->second,
+         ". Use another directory to start afresh. `load` can first take the weights from this "
+         "file");
   };
   for (const Metadata* notes : {&ours, &saved}) {
     for (const auto& [key, value] : *notes) compare(key);
