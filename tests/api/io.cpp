@@ -88,7 +88,8 @@ void tables(const Path& path, const Names& names, std::string_view name) {
                            .header = true,
                            .separator = ';',
                            .decimal = ',',
-                           .first_line = 2};
+                           .first_line = 2,
+                           .check_totals = false};
   static_assert(std::same_as<decltype(options.classes), Names>);
   static_assert(std::same_as<decltype(options.header), std::optional<bool>>);
 

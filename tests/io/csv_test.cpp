@@ -161,6 +161,43 @@ TEST_CASE("Rows of totals above their rows are refused") {
             .size() == 3);
 }
 
+TEST_CASE("A row is one of totals only if its numbers bear the word out") {
+  const CsvOptions named{.skip = "id"};
+  const std::string header = "id,x,y,kind\n";
+  for (const char* rows :
+       {"apple,1,2,N\naverage,3,1,N\ncar,2,2,N\neat,5,1,Y\nrun,4,4,Y\n",
+        "Poor,1,2,N\nAverage,3,1,N\nGood,2,2,Y\n", "Count: Zero,1,2,a\nB,3,1,b\nC,2,2,a\n",
+        "A,1,1,a\nTotal,2,2,b\nA,1,1,a\nA,1,1,a\nTotal,3,1,b\nA,1,3,a\n",
+        "A,1,1,a\nB,3,3,b\nAverage,2,2,a\nC,5,1,b\nAverage,4,4,a\n"}) {
+    CAPTURE(rows);
+    CHECK_NOTHROW(loaded(header + rows, named));
+  }
+
+  const std::string above = "A,1,2,N\nB,2,3,Y\n";
+  const std::string below = "C,7,9,N\n";
+  const auto files_with = [&](const char* row) {
+    return Names{detail::text(header, row, above, below), detail::text(header, above, row, below),
+                 detail::text(header, above, below, row)};
+  };
+  for (const char* row :
+       {"Total,10,14,N\n", "Total,10,4.67,N\n", "Mean,3.33,4.7,N\n", "Average,3,5,N\n",
+        "Mean,3.3E+00,47e-1,N\n", "Median,2,3,N\n", "Count,3,3,N\n"}) {
+    for (const std::string& file : files_with(row)) {
+      check_refused(file, "set check_totals to false", named);
+      CHECK(loaded(file, {.skip = "id", .check_totals = false}).size() == 4);
+    }
+  }
+  for (const char* row : {"Total,9,14,N\n", "Mean,3.00,5.00,N\n", "Mean,3.0E+00,5,N\n",
+                          "Median,3,5,N\n", "Count,3,4,N\n"}) {
+    for (const std::string& file : files_with(row)) {
+      CAPTURE(file);
+      CHECK(loaded(file, named).size() == 4);
+    }
+  }
+  check_refused(header + above + "Mean,1.5,2.5,N\nC,7,9,N\nD,9,9,Y\nMean,8,9,N", "line 4", named);
+  check_refused("x,y,kind\n1,2,N\n2,3,Y\n3,4,N\n6,9,Total\n1,1,Y", "line 5");
+}
+
 TEST_CASE("A damaged first row is not taken for a title or a header") {
   check_refused("1,,a\n3,4,b\n", "line 1, column 2: it is empty");
   check_refused("1,x,a\n3,4,b\n", "line 1, column 2: \"x\" is not a number");

@@ -52,6 +52,8 @@ struct CsvOptions {
   char decimal = 0;
   /// The lines before this one, counted from 1, are not read.
   Index first_line = 1;
+  /// Whether a row that seems to sum up the others, such as their total or mean, is an error.
+  bool check_totals = true;
 };
 
 }  // namespace lamina

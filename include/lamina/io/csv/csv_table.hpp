@@ -99,7 +99,7 @@ LAMINA_LAZY CsvTable read_csv(const std::filesystem::path& path, const CsvOption
   };
   CsvTable table;
   CsvClasses classes{layout};
-  CsvTotals totals{layout, rows.width(), request.has_classes, listed};
+  CsvTotals totals{layout, rows.width(), listed, mark};
   do {
     layout.check_width(rows);
     append(layout.inputs(), table.inputs);
@@ -108,7 +108,7 @@ LAMINA_LAZY CsvTable read_csv(const std::filesystem::path& path, const CsvOption
     } else {
       append(layout.labels(), table.targets);
     }
-    totals.add(rows, table.inputs);
+    if (options.check_totals) totals.add(rows);
   } while (rows.next());
   totals.finish(table.inputs);
 
