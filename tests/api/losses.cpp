@@ -1,8 +1,10 @@
 // The built-in losses, and the contracts of a user's own.
+#include <concepts>
 #include <cstdint>
 #include <lamina/lamina.hpp>
 #include <optional>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "expect.hpp"
@@ -94,6 +96,10 @@ struct OwnLoss {
   }
 
   LossSum compute(const auto& context) const {
+    using Context = std::remove_cvref_t<decltype(context)>;
+    static_assert(std::same_as<typename Context::Device, Cpu>);
+    static_assert(std::same_as<typename Context::Scalar, float>);
+
     using Rows = Shape<dynamic, 2>;
     expect<View<Rows, Cpu, const float>>(context.prediction());
     expect<View<Rows, Cpu, const float>>(context.target());

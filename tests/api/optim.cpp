@@ -1,7 +1,9 @@
 // The built-in optimisers, and the contract of a user's own.
 #include <array>
+#include <concepts>
 #include <lamina/lamina.hpp>
 #include <string_view>
+#include <type_traits>
 
 #include "expect.hpp"
 
@@ -51,7 +53,8 @@ void with_settings(double x) {
   expect<Adadelta>(Adadelta{.lr = x, .rho = x, .eps = x, .weight_decay = x});
 }
 
-// The names of their state are PyTorch's. A later option may add to them.
+// The names of their state are PyTorch's. A checkpoint compares the whole list, so no name can be
+// added.
 
 static_assert(SGD::state[0] == "momentum_buffer");
 static_assert(Adam::state[0] == "exp_avg" && Adam::state[1] == "exp_avg_sq");
@@ -61,14 +64,23 @@ static_assert(RMSprop::state[0] == "square_avg" && RMSprop::state[1] == "momentu
 static_assert(Adagrad::state[0] == "sum");
 static_assert(Adadelta::state[0] == "square_avg" && Adadelta::state[1] == "acc_delta");
 
+static_assert(SGD::state.size() == 1 && Adam::state.size() == 2 && AdamW::state.size() == 2);
+static_assert(RMSprop::state.size() == 3 && Adagrad::state.size() == 1 &&
+              Adadelta::state.size() == 2);
+
 // An optimiser with every part of the contract, which hands its first updates to a built-in one.
+// Its rule has all that such a function can use.
 
 struct OwnRule {
   float rate;
 
-  LAMINA_HOST_DEVICE void operator()(auto& parameter, auto gradient, auto& velocity) const {
-    velocity = velocity * 0.9F + gradient;
-    parameter = parameter - velocity * rate;
+  LAMINA_HOST_DEVICE void operator()(auto& parameter, auto g, auto& v) const {
+    v = +g * v - 1 / (-g + 0.5) / 2;
+    v += exp(g) + expm1(g) + log(g) + log1p(g) + sqrt(g) + pow(g, 2) + pow(g, v);
+    v -= tanh(g) + sigmoid(g) + erf(g) + erfc(g) + sin(g) + cos(g);
+    v *= abs(g) + maximum(g, 0) + minimum(g, v);
+    v /= 2;
+    parameter -= rate * where((g < 0 && g <= v) || !(g > 1 || g >= v) || g == 2 || g != v, v, 0);
   }
 };
 
@@ -86,6 +98,10 @@ struct OwnOptimizer {
   }
 
   void update(const auto& context) const {
+    using Context = std::remove_cvref_t<decltype(context)>;
+    static_assert(std::same_as<typename Context::Device, Cpu>);
+    static_assert(std::same_as<typename Context::Scalar, float>);
+
     expect<Index>(context.step());
     expect<View<Shape<dynamic>>>(context.state(0));
     if (context.step() <= plain_steps) {

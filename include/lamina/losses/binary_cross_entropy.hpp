@@ -84,7 +84,7 @@ struct detail::Scorer<BCEWithLogitsLoss, D, T> {
 
   template <class Context>
   void score(Queue<D> queue, const Context& context, Score* result) const {
-    using Prediction = RowOf<typename Context::Predictions::Shape>;
+    using Prediction = RowOf<typename decltype(context.prediction())::Shape>;
     const Index count = context.prediction().size();
     const T* x = context.prediction().data();
     const T* y = context.target().data();

@@ -89,9 +89,9 @@ struct detail::Scorer<CrossEntropyLoss, D, T> {
 
   template <class Context>
   void score(Queue<D> queue, const Context& context, Score* result) const {
-    using Prediction = RowOf<typename Context::Predictions::Shape>;
-    using Places = RowOf<typename Context::Targets::Shape>;
-    using Target = typename Context::Targets::Element;
+    using Prediction = RowOf<typename decltype(context.prediction())::Shape>;
+    using Places = RowOf<typename decltype(context.target())::Shape>;
+    using Target = typename decltype(context.target())::Element;
     const int axis = checked_class_axis<Prediction>("CrossEntropyLoss", dim_);
     check_targets<Prediction, Places, Target>(axis);
 

@@ -43,12 +43,13 @@ inline Index number_of(Index row, std::span<const Index> numbers) {
 // What a loss is given.
 template <concepts::Device D, concepts::Scalar T, concepts::StaticShape Output, Field Target>
 class LossContext {
- public:
-  using Device = D;
-  using Scalar = T;
   using Predictions = View<Batched<Output>, D, const T>;
   using Targets = View<Batched<ShapeOf<Target>>, D, const typename Typed<Target, T>::Element>;
   using Gradients = View<Batched<Output>, D, T>;
+
+ public:
+  using Device = D;
+  using Scalar = T;
 
   LossContext(Predictions prediction, Targets target, Gradients gradient,
               std::span<const Index> numbers)

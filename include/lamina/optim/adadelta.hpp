@@ -10,6 +10,8 @@ namespace detail {
 
 template <concepts::Scalar T>
 struct AdadeltaRule {
+  using OnLanes = void;
+
   T lr;
   T rho;
   T intake;  // 1 - rho

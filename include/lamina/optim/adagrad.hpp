@@ -10,6 +10,8 @@ namespace detail {
 
 template <concepts::Scalar T>
 struct AdagradRule {
+  using OnLanes = void;
+
   T step_size;  // the rate after its decay
   T weight_decay;
   T initial_sum;

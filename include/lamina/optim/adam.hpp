@@ -11,6 +11,8 @@ namespace detail {
 
 template <concepts::Scalar T>
 struct AdamRule {
+  using OnLanes = void;
+
   T step_size;   // the rate, corrected for the mean's start at zero
   T correction;  // the same correction for the root of the squares
   T mean_intake;

@@ -8,11 +8,32 @@
 
 #include "lamina/backend/backend.hpp"
 #include "lamina/core/access.hpp"
+#include "lamina/core/dual.hpp"
 #include "lamina/core/settings.hpp"
 #include "lamina/core/view.hpp"
 
 namespace lamina {
 namespace detail {
+
+// A built-in rule says that it takes packets and numbers as they are.
+template <class Rule>
+concept RuleOnLanes = requires { typename Rule::OnLanes; };
+
+// Lanes as a dual number, which goes back to them at the end of the expression. So a user's rule
+// has the functions of an activation, which no lookup would find for a GPU's plain float. Nothing
+// reads the slope.
+template <Lanes V>
+struct AsDual {
+  LAMINA_HOST_DEVICE explicit AsDual(V& lanes) : home(&lanes), dual(lanes, V(0)) {}
+  LAMINA_HOST_DEVICE ~AsDual() { *home = dual.value(); }
+  AsDual(const AsDual&) = delete;
+  AsDual& operator=(const AsDual&) = delete;
+
+  LAMINA_HOST_DEVICE Dual<V>& operator*() { return dual; }
+
+  V* home;
+  Dual<V> dual;
+};
 
 // Divides the summed gradient by the loss's weight on its way into an update rule.
 template <class Rule, concepts::Scalar T>
@@ -23,7 +44,11 @@ struct WithMeanGradient {
   template <Lanes V, std::same_as<V>... State>
   LAMINA_HOST_DEVICE void operator()(V& parameter, V& gradient, State&... state) const {
     gradient = gradient * V(share);
-    rule(parameter, V(gradient), state...);
+    if constexpr (RuleOnLanes<Rule>) {
+      rule(parameter, V(gradient), state...);
+    } else {
+      rule(*AsDual<V>(parameter), Dual<V>(gradient, V(0)), *AsDual<V>(state)...);
+    }
   }
 };
 
@@ -32,6 +57,7 @@ struct WithMeanGradient {
 template <concepts::Device D, concepts::Scalar T, class Apply>
 class UpdateContext {
  public:
+  using Device = D;
   using Scalar = T;
 
   // `state` holds an array of `size` for each of the optimiser's names.

@@ -11,6 +11,8 @@ namespace detail {
 
 template <concepts::Scalar T>
 struct RmspropRule {
+  using OnLanes = void;
+
   T lr;
   T alpha;
   T intake;  // 1 - alpha
@@ -45,6 +47,8 @@ struct RmspropRule {
 
 template <concepts::Scalar T>
 struct CenteredRmspropRule {
+  using OnLanes = void;
+
   RmspropRule<T> plain;
 
   template <Lanes V, std::same_as<V>... Velocity>

@@ -10,6 +10,8 @@ namespace detail {
 
 template <concepts::Scalar T>
 struct SgdRule {
+  using OnLanes = void;
+
   T lr;
   T weight_decay;
   T momentum;
