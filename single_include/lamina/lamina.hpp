@@ -1,34 +1,66 @@
-// Lamina in one header, generated from include/lamina/ by scripts/amalgamate. Do not edit.
+// Lamina 0.1.0 in one header. It needs C++20 and Eigen 3.4 or later.
+// Generated from include/lamina/ by scripts/amalgamate. Do not edit.
 #pragma once
+
+// ---- lamina/core/version.hpp ----
+
+// Lamina's version. This is its one source: CMake and scripts/amalgamate read it from here.
+
+/// The three parts of the version.
+#define LAMINA_VERSION_MAJOR 0
+#define LAMINA_VERSION_MINOR 1
+#define LAMINA_VERSION_PATCH 0
+
+/// The version as one number, for `#if`: 1.2.3 is 10203.
+#define LAMINA_VERSION \
+  (LAMINA_VERSION_MAJOR * 10000 + LAMINA_VERSION_MINOR * 100 + LAMINA_VERSION_PATCH)
 
 // ---- lamina/lamina.hpp ----
 
 // Lamina: deep learning in C++20, where a network is a type. This header includes all of it.
 
-// ---- lamina/data/augment.hpp ----
+// ---- lamina/core/build_info.hpp ----
 
-// A data set whose samples pass through transforms.
+// How a program was built, for a bug report or a run that is slower than it should be.
 
-#include <cmath>
-#include <concepts>
-#include <cstdint>
-#include <numbers>
-#include <tuple>
-#include <type_traits>
-#include <utility>
-
-// ---- lamina/core/random.hpp ----
-
-// Counter-based random numbers: a value depends only on its address, never on what was drawn
-// before it, so threads, devices and ranks all see the same ones.
-
-#include <array>
-#include <concepts>
-#include <cstdint>
+#include <ostream>
+#include <string>
+#include <string_view>
 
 // ---- lamina/core/platform/compiler.hpp ----
 
 // Compiler extensions, each with a portable alternative.
+
+// ---- lamina/core/platform/system.hpp ----
+
+// What this system and this compiler offer beyond standard C++. The other files of this folder ask
+// here, and each has plain code for when the answer is no.
+//
+// LAMINA_STANDARD_ONLY makes every answer no. It is for the tests, so that the plain code is run.
+
+#if !defined(LAMINA_STANDARD_ONLY)
+
+#if defined(_WIN32)
+#define LAMINA_HAS_WINDOWS
+#elif __has_include(<unistd.h>)
+#define LAMINA_HAS_POSIX
+#endif
+
+#if defined(__linux__)
+#define LAMINA_HAS_LINUX
+#endif
+
+// The attributes, pragmas and built-in functions of g++, which Clang and nvcc have too.
+#if defined(__GNUC__)
+#define LAMINA_HAS_GNU
+#endif
+
+// The intrinsics of x86, from SSE2 up to what the program is compiled for.
+#if defined(__SSE2__) || defined(_M_X64)
+#define LAMINA_HAS_X86
+#endif
+
+#endif
 
 #if defined(__CUDACC__)
 #define LAMINA_HOST_DEVICE __host__ __device__
@@ -36,7 +68,7 @@
 #define LAMINA_HOST_DEVICE
 #endif
 
-#if defined(__GNUC__)
+#if defined(LAMINA_HAS_GNU)
 // Code that runs once is optimised for size, which also compiles it several times faster.
 #define LAMINA_COLD [[gnu::cold]]
 #define LAMINA_INLINE [[gnu::always_inline]] inline
@@ -48,10 +80,18 @@
 #endif
 
 // g++ would otherwise compile a copy for each constant that a caller passes.
-#if defined(__GNUC__) && !defined(__clang__) && !defined(__CUDACC__)
+#if defined(LAMINA_HAS_GNU) && !defined(__clang__) && !defined(__CUDACC__)
 #define LAMINA_ONE_COPY [[gnu::noinline, gnu::noclone]]
 #else
 #define LAMINA_ONE_COPY LAMINA_NOINLINE
+#endif
+
+// Inlines everything that a function calls, a user's code too, so that the compiler can drop the
+// results that it does not use. nvcc does that for a GPU unasked.
+#if defined(LAMINA_HAS_GNU) && !defined(__CUDACC__)
+#define LAMINA_FLATTEN [[gnu::flatten]]
+#else
+#define LAMINA_FLATTEN
 #endif
 
 // A compiler instantiates whatever an inline function uses, even if nothing calls that function. A
@@ -61,14 +101,14 @@
 #define LAMINA_RARE LAMINA_LAZY LAMINA_COLD
 
 // Accumulators stay in registers only if the loops over them are unrolled, at -O2 too.
-#if defined(__GNUC__) && !defined(__CUDACC__)
+#if defined(LAMINA_HAS_GNU) && !defined(__CUDACC__)
 #define LAMINA_UNROLL _Pragma("GCC unroll 32")
 #else
 #define LAMINA_UNROLL
 #endif
 
 // With 16 registers a tile's step is so short that the counting of its loop shows.
-#if defined(__GNUC__) && !defined(__CUDACC__) && defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(LAMINA_HAS_GNU) && !defined(__CUDACC__) && defined(__AVX2__) && !defined(__AVX512F__)
 #define LAMINA_UNROLL_STEPS _Pragma("GCC unroll 2")
 #else
 #define LAMINA_UNROLL_STEPS
@@ -88,17 +128,18 @@
 #endif
 
 // The CPU kernels live in an inline namespace named after the instruction set. Otherwise the linker
-// would merge kernels of different packet widths from files built with different -march.
+// would merge kernels of different packet widths from files built with different -march. `using
+// namespace lamina` exposes the name, so it must not be one that a user would choose.
 #if defined(EIGEN_DONT_VECTORIZE)
-#define LAMINA_ISA scalar
+#define LAMINA_ISA isa_scalar
 #elif defined(__AVX512F__)
-#define LAMINA_ISA avx512
+#define LAMINA_ISA isa_avx512
 #elif defined(__AVX2__)
-#define LAMINA_ISA avx2
+#define LAMINA_ISA isa_avx2
 #elif defined(__AVX__)
-#define LAMINA_ISA avx
+#define LAMINA_ISA isa_avx
 #else
-#define LAMINA_ISA baseline
+#define LAMINA_ISA isa_baseline
 #endif
 
 namespace lamina::detail::inline LAMINA_ISA {
@@ -110,6 +151,601 @@ inline constexpr int vector_registers = 16;
 #endif
 
 }  // namespace lamina::detail::inline LAMINA_ISA
+
+// ---- lamina/core/platform/openmp.hpp ----
+
+// OpenMP. Without it there is one thread, and a parallel loop is a plain one.
+
+#if defined(_OPENMP)
+#include <omp.h>
+#endif
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#if defined(_OPENMP)
+#define LAMINA_HAS_OPENMP
+#define LAMINA_PRAGMA(words) _Pragma(#words)
+// Deals the turns of the loop that follows to a team of `threads`, one at a time.
+#define LAMINA_PARALLEL_FOR(threads) \
+  LAMINA_PRAGMA(omp parallel for num_threads(threads) schedule(static, 1))
+#else
+#define LAMINA_PARALLEL_FOR(threads)
+#endif
+// NOLINTEND(bugprone-macro-parentheses)
+
+namespace lamina::detail {
+
+#if defined(_OPENMP)
+// The cores that the affinity mask allows.
+inline int openmp_cores() { return omp_get_num_procs(); }
+// The size of a team for which no size is given.
+inline int openmp_threads() { return omp_get_max_threads(); }
+#endif
+
+}  // namespace lamina::detail
+
+// ---- lamina/core/platform/target.hpp ----
+
+// What the including file is compiled by and for, and what the processor could run. The constants
+// are not inline, since they differ between the files of a program.
+
+// ---- lamina/core/platform/eigen.hpp ----
+
+// The one place that includes Eigen.
+
+// Eigen turns its host SIMD off under nvcc unless it is told to ignore CUDA.
+#if defined(__CUDACC__) && !defined(EIGEN_NO_CUDA)
+#define EIGEN_NO_CUDA
+#endif
+
+LAMINA_BEGIN_INTRINSICS
+#include <Eigen/Core>
+LAMINA_END_INTRINSICS
+
+#define LAMINA_DOTTED_DIGITS(a, b, c) #a "." #b "." #c
+#define LAMINA_DOTTED(a, b, c) LAMINA_DOTTED_DIGITS(a, b, c)
+
+namespace lamina::detail {
+
+constexpr const char* target_compiler =
+#if defined(__NVCC__)
+    "nvcc " LAMINA_DOTTED(__CUDACC_VER_MAJOR__, __CUDACC_VER_MINOR__, __CUDACC_VER_BUILD__) " with "
+#endif
+#if defined(__clang__)
+    "Clang " LAMINA_DOTTED(__clang_major__, __clang_minor__, __clang_patchlevel__);
+#elif defined(__GNUC__)
+    "g++ " LAMINA_DOTTED(__GNUC__, __GNUC_MINOR__, __GNUC_PATCHLEVEL__);
+#else
+    "an unknown compiler";
+#endif
+
+// Other compilers do not say, so a build without assertions passes for an optimised one.
+#if defined(__OPTIMIZE__) || (!defined(__GNUC__) && defined(NDEBUG))
+constexpr bool target_is_optimised = true;
+#else
+constexpr bool target_is_optimised = false;
+#endif
+
+// Eigen 5 dropped the 3 that earlier versions start with.
+#if defined(EIGEN_PATCH_VERSION)
+constexpr const char* target_eigen =
+    LAMINA_DOTTED(EIGEN_MAJOR_VERSION, EIGEN_MINOR_VERSION, EIGEN_PATCH_VERSION);
+#else
+constexpr const char* target_eigen =
+    LAMINA_DOTTED(EIGEN_WORLD_VERSION, EIGEN_MAJOR_VERSION, EIGEN_MINOR_VERSION);
+#endif
+
+// Each of those from sse2 to avx512 includes the ones before it, and avx2 includes FMA.
+enum class Simd { none, sse2, avx, avx2, avx512, neon, other };
+
+#if defined(EIGEN_VECTORIZE_AVX512)
+constexpr Simd target_simd = Simd::avx512;
+#elif defined(EIGEN_VECTORIZE_AVX2) && defined(EIGEN_VECTORIZE_FMA)
+constexpr Simd target_simd = Simd::avx2;
+#elif defined(EIGEN_VECTORIZE_AVX)
+constexpr Simd target_simd = Simd::avx;
+#elif defined(EIGEN_VECTORIZE_SSE2)
+constexpr Simd target_simd = Simd::sse2;
+#elif defined(EIGEN_VECTORIZE_NEON)
+constexpr Simd target_simd = Simd::neon;
+#elif defined(EIGEN_VECTORIZE)
+constexpr Simd target_simd = Simd::other;
+#else
+constexpr Simd target_simd = Simd::none;
+#endif
+
+// The widest that this processor and its system can run, or none if that cannot be asked.
+inline Simd widest_simd() {
+#if defined(LAMINA_HAS_GNU) && defined(LAMINA_HAS_X86) && !defined(__CUDA_ARCH__)
+  __builtin_cpu_init();  // the caller may be a constructor that runs before the runtime's own
+  if (__builtin_cpu_supports("avx512f")) return Simd::avx512;
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return Simd::avx2;
+  return __builtin_cpu_supports("avx") ? Simd::avx : Simd::sse2;
+#else
+  return Simd::none;
+#endif
+}
+
+}  // namespace lamina::detail
+
+// ---- lamina/core/text.hpp ----
+
+// Text for messages and files. No locale affects it.
+
+#include <array>
+#include <charconv>
+#include <concepts>
+#include <cstddef>
+#include <initializer_list>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+namespace lamina::detail {
+
+// A number written with this many digits after the point.
+struct Decimals {
+  double value;
+  int digits;
+};
+
+LAMINA_COLD inline void append(std::string& out, std::string_view part) { out += part; }
+
+template <class Number>
+  requires std::integral<Number> || std::floating_point<Number>
+LAMINA_COLD void append(std::string& out, Number number) {
+  if constexpr (std::same_as<Number, char>) {
+    out += number;
+  } else if constexpr (std::integral<Number>) {
+    out += std::to_string(number);  // std::to_chars would instantiate every base
+  } else {
+    std::array<char, 32> digits{};
+    out.append(digits.data(), std::to_chars(digits.data(), digits.data() + 32, number).ptr);
+  }
+}
+
+LAMINA_COLD inline void append(std::string& out, Decimals number) {
+  std::array<char, 32> digits{};
+  const auto [end, error] = std::to_chars(digits.data(), digits.data() + 32, number.value,
+                                          std::chars_format::fixed, number.digits);
+  if (error == std::errc{}) {
+    out.append(digits.data(), end);
+  } else {
+    append(out, number.value);
+  }
+}
+
+// Extents, as in "[3, 32, 32]".
+LAMINA_COLD inline void append(std::string& out, std::span<const std::ptrdiff_t> extents) {
+  out += '[';
+  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+    if (axis > 0) out += ", ";
+    append(out, extents[axis]);
+  }
+  out += ']';
+}
+
+// The first case spares each length of literal a search among the overloads.
+template <class Part>
+concept Printable = std::same_as<std::remove_extent_t<Part>, char> ||
+                    requires(std::string out, const Part& part) { detail::append(out, part); };
+
+// A part with its type erased, so that a message compiles to a list and one call.
+class AnyPart {
+ public:
+  explicit AnyPart(const char* characters) : part_(characters), append_(append_characters) {}
+  template <class Part>
+  explicit AnyPart(const Part& part) : part_(&part), append_(append_as<Part>) {}
+
+  void append_to(std::string& out) const { append_(out, part_); }
+
+ private:
+  LAMINA_COLD static void append_characters(std::string& out, const void* characters) {
+    detail::append(out, static_cast<const char*>(characters));
+  }
+  template <class Part>
+  LAMINA_COLD static void append_as(std::string& out, const void* part) {
+    detail::append(out, *static_cast<const Part*>(part));
+  }
+
+  const void* part_;
+  void (*append_)(std::string&, const void*);
+};
+
+LAMINA_COLD LAMINA_NOINLINE inline std::string text_of(std::initializer_list<AnyPart> parts) {
+  std::string out;
+  for (const AnyPart& part : parts) part.append_to(out);
+  return out;
+}
+
+// The parts, joined.
+template <Printable... Parts>
+LAMINA_COLD std::string text(const Parts&... parts) {
+  return text_of({AnyPart{parts}...});
+}
+
+}  // namespace lamina::detail
+
+// ---- lamina/core/threads.hpp ----
+
+// How many threads the CPU back end uses.
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+
+// ---- lamina/core/error.hpp ----
+
+#include <initializer_list>
+#include <stdexcept>
+
+namespace lamina {
+
+/// What Lamina throws for every mistake that the compiler cannot see, in release builds too.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+namespace detail {
+
+[[noreturn]] LAMINA_COLD LAMINA_NOINLINE inline void fail_with(
+    std::initializer_list<AnyPart> parts) {
+  throw Error(text_of(parts));
+}
+
+// Throws an Error whose message is the parts, joined.
+template <Printable... Parts>
+[[noreturn]] LAMINA_COLD LAMINA_INLINE void fail(const Parts&... parts) {
+  fail_with({AnyPart{parts}...});
+}
+
+}  // namespace detail
+}  // namespace lamina
+
+// ---- lamina/core/platform/cpu_quota.hpp ----
+
+// A container's share of the processors. OpenMP sees the affinity mask, but not this.
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <limits>
+#include <string>
+#include <string_view>
+
+namespace lamina::detail {
+
+inline constexpr int no_quota = (std::numeric_limits<int>::max)();
+
+// The start of a small system file; empty where there is none, as on every system but Linux.
+LAMINA_COLD inline std::string read_system_file(const std::string& path) {
+  std::FILE* file = std::fopen(path.c_str(), "rb");
+  if (file == nullptr) return {};
+  std::array<char, 4096> bytes{};
+  const std::size_t size = std::fread(bytes.data(), 1, bytes.size(), file);
+  std::fclose(file);
+  return {bytes.data(), size};
+}
+
+// Whole cores in "QUOTA PERIOD", and at least one. A quota of "max" or -1 is no limit.
+LAMINA_COLD inline int cores_in_quota(std::string_view limit) {
+  const std::string words = text(limit);
+  char* rest = nullptr;
+  const long long quota = std::strtoll(words.c_str(), &rest, 10);
+  const long long period = std::strtoll(rest, nullptr, 10);
+  if (quota <= 0 || period <= 0) return no_quota;
+  return static_cast<int>(std::clamp<long long>(quota / period, 1, no_quota));
+}
+
+// The tightest limit on a control group and its ancestors, in either version of the interface.
+LAMINA_COLD inline int cores_in_group(const std::string& mount, std::string_view group) {
+  int cores = no_quota;
+  while (true) {
+    const std::string folder = text(mount, group);
+    const std::string version_1 = text(read_system_file(text(folder, "/cpu.cfs_quota_us")),
+                                       read_system_file(text(folder, "/cpu.cfs_period_us")));
+    cores = (std::min)(cores, cores_in_quota(version_1));
+    cores = (std::min)(cores, cores_in_quota(read_system_file(text(folder, "/cpu.max"))));
+    const std::size_t slash = group.rfind('/');
+    if (slash == std::string_view::npos) return cores;
+    group = group.substr(0, slash);
+  }
+}
+
+// How many cores this process may keep busy. `root` is where /proc and /sys are found.
+LAMINA_COLD inline int cpu_quota(const std::string& root = {}) {
+  const std::string groups = read_system_file(text(root, "/proc/self/cgroup"));
+  int cores = no_quota;
+  for (std::string_view rest = groups; !rest.empty();) {
+    // A line is "ID:CONTROLLERS:GROUP", and version 2 names no controllers.
+    const std::string_view line = rest.substr(0, rest.find('\n'));
+    rest.remove_prefix((std::min)(line.size() + 1, rest.size()));
+    const std::size_t first = line.find(':');
+    const std::size_t second = line.find(':', first + 1);
+    if (second == std::string_view::npos) continue;
+    const std::string_view controllers = line.substr(first + 1, second - first - 1);
+    const bool has_cpu = text(',', controllers, ',').find(",cpu,") != std::string::npos;
+    if (!has_cpu && !controllers.empty()) continue;
+    const std::string mount = text(root, has_cpu ? "/sys/fs/cgroup/cpu" : "/sys/fs/cgroup");
+    cores = (std::min)(cores, cores_in_group(mount, line.substr(second + 1)));
+  }
+  return cores;
+}
+
+}  // namespace lamina::detail
+
+namespace lamina {
+namespace detail {
+
+inline std::atomic<int> chosen_threads{0};
+
+}  // namespace detail
+
+/// Sets how many threads CPU work may use, in the whole process; 0 restores the default. Throws if
+/// `count` is negative.
+inline void set_num_threads(int count) {
+  if (count < 0) detail::fail("set_num_threads needs a count of 0 or more, not ", count);
+  detail::chosen_threads.store(count, std::memory_order_relaxed);
+}
+
+/// How many threads CPU work may use: the count given to `set_num_threads` or to OpenMP, or else
+/// the cores that the affinity mask and the container's quota allow. Without OpenMP it is 1.
+LAMINA_NOINLINE inline int get_num_threads() {
+#if defined(LAMINA_HAS_OPENMP)
+  const int chosen = detail::chosen_threads.load(std::memory_order_relaxed);
+  if (chosen > 0) return chosen;
+  static const int cores = detail::openmp_cores();
+  static const int allowed =
+      std::getenv("OMP_NUM_THREADS") != nullptr ? cores : (std::min)(cores, detail::cpu_quota());
+  const int wanted = detail::openmp_threads();
+  return wanted == cores ? allowed : wanted;
+#else
+  return 1;
+#endif
+}
+
+}  // namespace lamina
+
+namespace lamina {
+
+/// What `build_info` returns. Later releases may add members at the end.
+struct BuildInfo {
+  /// Lamina's version, as in "1.2.3".
+  std::string_view version{};
+  /// The compiler and its version, as in "g++ 12.2.0".
+  std::string_view compiler{};
+  /// Whether the compiler optimised, at any level.
+  bool optimized = false;
+  /// Eigen's version, as in "3.4.0".
+  std::string_view eigen_version{};
+  /// What the kernels use: "AVX-512", "AVX2" (with FMA), "AVX", "SSE2", "NEON", "other" or "none".
+  std::string_view instruction_set{};
+  /// The widest one that this processor has, if that is wider, and else empty. Only x86 is asked.
+  std::string_view wider_instruction_set{};
+  /// What `get_num_threads` gave.
+  int threads = 1;
+  /// Whether each optional part is compiled in.
+  bool openmp = false;
+  bool zlib = false;
+  bool stb = false;
+  bool cuda = false;
+  bool cudnn = false;
+  bool mpi = false;
+};
+
+namespace detail {
+
+constexpr std::string_view simd_name(Simd simd) {
+  switch (simd) {
+    case Simd::none:
+      return "none";
+    case Simd::sse2:
+      return "SSE2";
+    case Simd::avx:
+      return "AVX";
+    case Simd::avx2:
+      return "AVX2";
+    case Simd::avx512:
+      return "AVX-512";
+    case Simd::neon:
+      return "NEON";
+    default:
+      return "other";
+  }
+}
+
+LAMINA_RARE std::string build_report(const BuildInfo& info) {
+  std::string out = text("Lamina ", info.version, ", Eigen ", info.eigen_version);
+  out += text("\ncompiler: ", info.compiler);
+  out += info.optimized ? ", optimised" : ", not optimised (compile with -O2 or -O3)";
+  out += text("\ninstruction set: ", info.instruction_set);
+  if (!info.wider_instruction_set.empty()) {
+    out += text(", but this processor has ", info.wider_instruction_set,
+                " (compile with -march=native)");
+  }
+  out += text("\nthreads: ", info.threads, info.openmp ? "" : " (compile with -fopenmp for more)");
+  const auto answer = [](bool present) { return present ? "yes" : "no"; };
+  return text(out, "\nOpenMP: ", answer(info.openmp), ", zlib: ", answer(info.zlib),
+              ", stb_image: ", answer(info.stb), ", CUDA: ", answer(info.cuda),
+              ", cuDNN: ", answer(info.cudnn), ", MPI: ", answer(info.mpi));
+}
+
+}  // namespace detail
+
+/// Describes how the calling source file was compiled, and what this processor offers.
+// It is static so that the linker cannot give one file the answer of another.
+[[maybe_unused]] static inline BuildInfo build_info() {
+  BuildInfo info{
+      .version = LAMINA_DOTTED(LAMINA_VERSION_MAJOR, LAMINA_VERSION_MINOR, LAMINA_VERSION_PATCH),
+      .compiler = detail::target_compiler,
+      .optimized = detail::target_is_optimised,
+      .eigen_version = detail::target_eigen,
+      .instruction_set = detail::simd_name(detail::target_simd)};
+  const detail::Simd widest = detail::widest_simd();
+  if (widest > detail::target_simd) info.wider_instruction_set = detail::simd_name(widest);
+#if defined(LAMINA_HAS_OPENMP)
+  info.threads = get_num_threads();
+  info.openmp = true;
+#endif
+#if defined(LAMINA_WITH_ZLIB)
+  info.zlib = true;
+#endif
+#if defined(LAMINA_WITH_STB)
+  info.stb = true;
+#endif
+#if defined(LAMINA_WITH_CUDA)
+  info.cuda = true;
+#endif
+#if defined(LAMINA_WITH_CUDNN)
+  info.cudnn = true;
+#endif
+#if defined(LAMINA_WITH_MPI)
+  info.mpi = true;
+#endif
+  return info;
+}
+
+/// Prints a few lines for people, with the remedy for whatever costs speed, and no final newline.
+LAMINA_RARE std::ostream& operator<<(std::ostream& out, const BuildInfo& info) {
+  return out << detail::build_report(info);
+}
+
+}  // namespace lamina
+
+// ---- lamina/data/data.hpp ----
+
+// Data sets, their parts and their augmentation.
+
+// ---- lamina/data/augment.hpp ----
+
+// A data set whose samples pass through transforms.
+
+#include <cmath>
+#include <concepts>
+#include <cstdint>
+#include <numbers>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+// ---- lamina/core/access.hpp ----
+
+// The library's way to the members of a part that only the library calls.
+
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+namespace lamina::detail {
+
+// A built-in layer, loss, optimiser, schedule, callback or transform makes such members private and
+// says `friend detail::PartAccess;`, which leaves it an aggregate. Users' parts have them public.
+//
+// Ask through this and never directly: a `requires` takes a private member for a missing one, and
+// says nothing. Each function exists only if the member does, by its return type, since compilers
+// disagree about who is asking inside a constraint.
+struct PartAccess {
+  // Only a static member will do. Any other `name` is the user's own business.
+  template <class Part>
+  static constexpr auto name() -> decltype(std::string_view{*&Part::name}) {
+    return std::string_view{Part::name};
+  }
+
+  template <class Part, class... Got>
+  static constexpr auto requirements() -> decltype(Part::template requirements<Got...>()) {
+    return Part::template requirements<Got...>();
+  }
+
+  // Both are deduced, since a pack that may still grow cannot be given to an alias template.
+  template <class Layer, class... Inputs>
+  static auto bound(Layer*, Inputs*...)
+      -> std::type_identity<typename Layer::template Bound<Inputs...>>;
+
+  // Whether there is a `Bound` at all, whatever it takes.
+  template <template <class...> class>
+  struct Template;
+  template <class Layer>
+  static auto any_bound() -> Template<Layer::template Bound>*;
+
+  // A built-in layer's own type, even when it is reached through a type derived from it.
+  template <class Layer>
+  static auto spelling() -> typename Layer::Spelling*;
+
+  template <class Part, class Keep>
+  static auto fields(Part& part, Keep keep) -> decltype(void(part.fields(std::move(keep)))) {
+    part.fields(std::move(keep));
+  }
+
+  template <class Part>
+  static auto validate(const Part& part) -> decltype(void(part.validate())) {
+    part.validate();
+  }
+
+  // A transform's settings must suit its input too.
+  template <class In, class Part>
+  static auto validate_for(const Part& part) -> decltype(void(part.template validate<In>())) {
+    part.template validate<In>();
+  }
+
+  // Of a schedule or a callback.
+  template <class Part>
+  static auto state() -> std::type_identity<typename Part::State>;
+
+  template <class Part, class Settings, class Event>
+  static auto adjust(Part& part, Settings& settings, const Event& event)
+      -> decltype(void(part.adjust(settings, event))) {
+    part.adjust(settings, event);
+  }
+  template <class Part, class Event>
+  static auto on_fit_begin(Part& part, const Event& event)
+      -> decltype(void(part.on_fit_begin(event))) {
+    part.on_fit_begin(event);
+  }
+  template <class Part, class Event>
+  static auto on_step_end(Part& part, const Event& event)
+      -> decltype(void(part.on_step_end(event))) {
+    part.on_step_end(event);
+  }
+  template <class Part, class Event>
+  static auto on_epoch_end(Part& part, const Event& event)
+      -> decltype(void(part.on_epoch_end(event))) {
+    part.on_epoch_end(event);
+  }
+  template <class Part, class Event>
+  static auto on_checkpoint(Part& part, const Event& event)
+      -> decltype(void(part.on_checkpoint(event))) {
+    part.on_checkpoint(event);
+  }
+  template <class Part, class Event>
+  static auto on_fit_end(Part& part, const Event& event) -> decltype(void(part.on_fit_end(event))) {
+    part.on_fit_end(event);
+  }
+};
+
+template <class Part>
+constexpr std::string_view name_of(std::string_view otherwise) {
+  if constexpr (requires { PartAccess::name<Part>(); }) return PartAccess::name<Part>();
+  return otherwise;
+}
+
+// Throws if the part has a `validate()` that finds a bad setting.
+template <class Part>
+void validate_part([[maybe_unused]] const Part& part) {
+  if constexpr (requires { PartAccess::validate(part); }) PartAccess::validate(part);
+}
+
+}  // namespace lamina::detail
+
+// ---- lamina/core/random.hpp ----
+
+// Counter-based random numbers: a value depends only on its address, never on what was drawn
+// before it, so threads, devices and ranks all see the same ones.
+
+#include <array>
+#include <concepts>
+#include <cstdint>
 
 // ---- lamina/core/shape.hpp ----
 
@@ -146,8 +782,11 @@ struct Shape {
   static_assert(detail::valid_extents({Extents...}),
                 "Shape needs positive extents, and only the first may be dynamic");
 
+  /// The number of axes.
   static constexpr int rank = sizeof...(Extents);
+  /// The length of each axis.
   static constexpr std::array<Index, sizeof...(Extents)> extents{Extents...};
+  /// Whether the first is `dynamic`.
   static constexpr bool is_dynamic = ((Extents == dynamic) || ...);
   /// The number of elements, or `dynamic`.
   static constexpr Index size = is_dynamic ? dynamic : (Index{1} * ... * Extents);
@@ -188,11 +827,6 @@ template <Index... Extents>
 struct ShapeOfExtents {
   using type = Shape<Extents...>;
 };
-template <auto Extents, class Axes = std::make_index_sequence<Extents.size()>>
-struct ShapeOfArray;
-template <auto Extents, std::size_t... Axes>
-struct ShapeOfArray<Extents, std::index_sequence<Axes...>>
-    : ShapeOfExtents<std::get<Axes>(Extents)...> {};
 
 // S under a leading axis of run-time length.
 template <concepts::Shape S>
@@ -201,10 +835,6 @@ using Batched = decltype(prepend<dynamic>(S{}));
 // One entry of the leading axis of S.
 template <concepts::Shape S>
 using RowOf = decltype(drop_first(S{}));
-
-// The Shape of an array of extents.
-template <std::array Extents>
-using ShapeFrom = typename ShapeOfArray<Extents>::type;
 
 // The leading extent, or 1 for a single element.
 template <concepts::Shape S>
@@ -237,7 +867,7 @@ constexpr Range share_of(Index count, Index part, Index parts) {
 
 namespace lamina {
 
-/// Decides every random number of a run.
+/// Decides every random number of a run. It is made from any integer, as in `Seed{1}`.
 struct Seed {
   std::uint64_t value = 0;
 
@@ -346,7 +976,7 @@ LAMINA_HOST_DEVICE constexpr double unit_interval(std::uint32_t bits) {
 /// the first that does not hold is the compile error.
 #define LAMINA_NEEDS(condition, message) \
   ::lamina::detail::need<(condition)>(   \
-      []<class... Got>() { static_assert(::lamina::detail::never<Got...>, message); })
+      []<class... WhatItGot>() { static_assert(::lamina::detail::never<WhatItGot...>, message); })
 
 namespace lamina::detail {
 
@@ -390,8 +1020,8 @@ constexpr Unmet<Complaint, Got...> about(Unmet<Complaint> /*verdict*/) {
 // The verdict of a layer or a loss on what it got. It need not have any requirements.
 template <class Part, class... Got>
 constexpr auto verdict_of() {
-  if constexpr (requires { Part::template requirements<Got...>(); }) {
-    return about<Part, Got...>(Part::template requirements<Got...>());
+  if constexpr (requires { PartAccess::requirements<Part, Got...>(); }) {
+    return about<Part, Got...>(PartAccess::requirements<Part, Got...>());
   } else {
     return Met{};
   }
@@ -421,10 +1051,21 @@ constexpr auto holds(Unmet<Complaint, Got...> /*verdict*/) {
 // How a model or a data set describes one sample's input.
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <string_view>
 #include <tuple>
 #include <type_traits>
+
+// ---- lamina/core/tuples.hpp ----
+
+// One tensor or a tuple of them, treated alike.
+
+#include <array>
+#include <cstddef>
+#include <tuple>
+#include <type_traits>
+#include <utility>
 
 // ---- lamina/core/tensor.hpp ----
 
@@ -521,134 +1162,6 @@ constexpr std::size_t size_of(DType type) {
 // The count of fixed-point results that did not fit.
 
 #include <cstdint>
-
-// ---- lamina/core/error.hpp ----
-
-#include <initializer_list>
-#include <stdexcept>
-
-// ---- lamina/core/text.hpp ----
-
-// Text for messages and files. No locale affects it.
-
-#include <array>
-#include <charconv>
-#include <concepts>
-#include <cstddef>
-#include <initializer_list>
-#include <span>
-#include <string>
-#include <string_view>
-#include <type_traits>
-
-namespace lamina::detail {
-
-// A number written with this many digits after the point.
-struct Decimals {
-  double value;
-  int digits;
-};
-
-LAMINA_COLD inline void append(std::string& out, std::string_view part) { out += part; }
-
-template <class Number>
-  requires std::integral<Number> || std::floating_point<Number>
-LAMINA_COLD void append(std::string& out, Number number) {
-  if constexpr (std::same_as<Number, char>) {
-    out += number;
-  } else if constexpr (std::integral<Number>) {
-    out += std::to_string(number);  // std::to_chars would instantiate every base
-  } else {
-    std::array<char, 32> digits{};
-    out.append(digits.data(), std::to_chars(digits.data(), digits.data() + 32, number).ptr);
-  }
-}
-
-LAMINA_COLD inline void append(std::string& out, Decimals number) {
-  std::array<char, 32> digits{};
-  const auto [end, error] = std::to_chars(digits.data(), digits.data() + 32, number.value,
-                                          std::chars_format::fixed, number.digits);
-  if (error == std::errc{}) {
-    out.append(digits.data(), end);
-  } else {
-    append(out, number.value);
-  }
-}
-
-// Extents, as in "[3, 32, 32]".
-LAMINA_COLD inline void append(std::string& out, std::span<const std::ptrdiff_t> extents) {
-  out += '[';
-  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
-    if (axis > 0) out += ", ";
-    append(out, extents[axis]);
-  }
-  out += ']';
-}
-
-// The first case spares each length of literal a search among the overloads.
-template <class Part>
-concept Printable = std::same_as<std::remove_extent_t<Part>, char> ||
-                    requires(std::string out, const Part& part) { detail::append(out, part); };
-
-// A part with its type erased, so that a message compiles to a list and one call.
-class AnyPart {
- public:
-  explicit AnyPart(const char* characters) : part_(characters), append_(append_characters) {}
-  template <class Part>
-  explicit AnyPart(const Part& part) : part_(&part), append_(append_as<Part>) {}
-
-  void append_to(std::string& out) const { append_(out, part_); }
-
- private:
-  LAMINA_COLD static void append_characters(std::string& out, const void* characters) {
-    detail::append(out, static_cast<const char*>(characters));
-  }
-  template <class Part>
-  LAMINA_COLD static void append_as(std::string& out, const void* part) {
-    detail::append(out, *static_cast<const Part*>(part));
-  }
-
-  const void* part_;
-  void (*append_)(std::string&, const void*);
-};
-
-LAMINA_COLD LAMINA_NOINLINE inline std::string text_of(std::initializer_list<AnyPart> parts) {
-  std::string out;
-  for (const AnyPart& part : parts) part.append_to(out);
-  return out;
-}
-
-// The parts, joined.
-template <Printable... Parts>
-LAMINA_COLD std::string text(const Parts&... parts) {
-  return text_of({AnyPart{parts}...});
-}
-
-}  // namespace lamina::detail
-
-namespace lamina {
-
-/// What Lamina throws for every mistake that the compiler cannot see, in release builds too.
-class Error : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
-
-namespace detail {
-
-[[noreturn]] LAMINA_COLD LAMINA_NOINLINE inline void fail_with(
-    std::initializer_list<AnyPart> parts) {
-  throw Error(text_of(parts));
-}
-
-// Throws an Error whose message is the parts, joined.
-template <Printable... Parts>
-[[noreturn]] LAMINA_COLD LAMINA_INLINE void fail(const Parts&... parts) {
-  fail_with({AnyPart{parts}...});
-}
-
-}  // namespace detail
-}  // namespace lamina
 
 namespace lamina {
 namespace detail {
@@ -747,6 +1260,7 @@ class Fixed {
   static constexpr std::int64_t one = std::int64_t{1} << (FractionBits & 31);
 
  public:
+  /// The template's arguments.
   static constexpr int word_bits = WordBits;
   static constexpr int fraction_bits = FractionBits;
   /// The smallest integer type that holds the word.
@@ -783,6 +1297,7 @@ class Fixed {
     return static_cast<Real>(raw_) / static_cast<Real>(one);
   }
 
+  /// Arithmetic gives the exact result, rounded once. A plain number becomes a `Fixed` first.
   friend constexpr Fixed operator+(Fixed x) { return x; }
   friend constexpr Fixed operator-(Fixed x) { return from_raw(-x.wide()); }
   friend constexpr Fixed abs(Fixed x) { return x.raw_ < 0 ? -x : x; }
@@ -898,7 +1413,7 @@ struct std::numeric_limits<lamina::Fixed<WordBits, FractionBits>>
 #include <cstddef>
 #include <cstdint>
 
-#if defined(__linux__)
+#if defined(LAMINA_HAS_LINUX)
 #include <sys/mman.h>
 #endif
 
@@ -907,7 +1422,7 @@ namespace lamina::detail {
 // Asks for huge pages wherever a whole one fits. A pass streams through far more small pages than
 // the processor keeps the addresses of.
 inline void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] std::size_t bytes) {
-#if defined(MADV_HUGEPAGE)
+#if defined(LAMINA_HAS_LINUX) && defined(MADV_HUGEPAGE)
   constexpr std::size_t page = std::size_t{2} << 20U;
   const std::size_t lead = (page - reinterpret_cast<std::uintptr_t>(memory) % page) % page;
   if (bytes < lead + page) return;
@@ -918,7 +1433,7 @@ inline void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] st
 // Starts to load the cache line that is `bytes` further on, which need not exist.
 LAMINA_INLINE void prefetch_ahead([[maybe_unused]] const void* memory,
                                   [[maybe_unused]] std::size_t bytes) {
-#if defined(__GNUC__) && !defined(__CUDA_ARCH__)
+#if defined(LAMINA_HAS_GNU) && !defined(__CUDA_ARCH__)
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(memory) + bytes;
   __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
 #endif
@@ -926,7 +1441,7 @@ LAMINA_INLINE void prefetch_ahead([[maybe_unused]] const void* memory,
 
 // Starts to take a cache line away from other cores. A store would do so only when its turn came.
 LAMINA_INLINE void prefetch_to_write([[maybe_unused]] const void* memory) {
-#if defined(__GNUC__) && !defined(__CUDA_ARCH__)
+#if defined(LAMINA_HAS_GNU) && !defined(__CUDA_ARCH__)
   __builtin_prefetch(memory, 1);
 #endif
 }
@@ -1327,6 +1842,7 @@ class View : public detail::Indexing<View<S, D, T>, S, D> {
  public:
   using Shape = S;
   using Device = D;
+  /// Without `const`.
   using Element = std::remove_const_t<T>;
 
   /// Sees the `S::size` elements at `data`.
@@ -1378,6 +1894,7 @@ class View : public detail::Indexing<View<S, D, T>, S, D> {
     return *this;
   }
 
+  /// The first element, in the device's memory.
   T* data() const { return data_; }
 
  private:
@@ -1466,6 +1983,7 @@ class Tensor : public detail::Indexing<Tensor<S, D, T>, S, D> {
     detail::Memory<D>::copy(data(), source.data(), storage_.bytes());
   }
 
+  /// The first element, in the device's memory.
   T* data() { return storage_.template as<T>(); }
   const T* data() const { return storage_.template as<T>(); }
 
@@ -1492,6 +2010,93 @@ using Batch = Tensor<detail::Batched<S>, D, T>;
 /// One class for each sample of a batch.
 using Labels = Batch<Shape<>, Cpu, std::int64_t>;
 
+}  // namespace lamina
+
+namespace lamina {
+namespace detail {
+
+template <class T>
+inline constexpr bool is_tensor_tuple = false;
+template <concepts::Tensor... X>
+inline constexpr bool is_tensor_tuple<std::tuple<X...>> = true;
+
+}  // namespace detail
+
+namespace concepts {
+
+/// A tensor, or a tuple of them for a model with several inputs.
+template <class X>
+concept Tensors = Tensor<X> || detail::is_tensor_tuple<std::remove_cvref_t<X>>;
+
+}  // namespace concepts
+
+namespace detail {
+
+// Calls function(tensors...), whether `x` is one tensor or a tuple.
+template <concepts::Tensors X, class Function>
+constexpr decltype(auto) unpack(X& x, const Function& function) {
+  if constexpr (concepts::Tensor<X>) {
+    return function(x);
+  } else {
+    return std::apply(function, x);
+  }
+}
+
+// The reverse: one tensor stays as it is, and several become a tuple.
+template <concepts::Tensor X, concepts::Tensor... More>
+auto pack(X first, More... more) {
+  if constexpr (sizeof...(More) == 0) {
+    return first;
+  } else {
+    return std::tuple<X, More...>{std::move(first), std::move(more)...};
+  }
+}
+
+// Calls function(a, b) for two tensors, or for those at each position of two tuples.
+template <concepts::Tensors A, concepts::Tensors B>
+void for_each_pair(A&& a, B&& b, const auto& function) {
+  unpack(a, [&](auto&... first) {
+    unpack(b, [&](auto&... second) { (function(first, second), ...); });
+  });
+}
+
+// The device of a tensor, or of the first of a tuple.
+template <concepts::Tensor X>
+typename X::Device device_of(const X&);
+template <concepts::Tensor X, concepts::Tensor... More>
+typename std::remove_cvref_t<X>::Device device_of(const std::tuple<X, More...>&);
+template <concepts::Tensors X>
+using HomeOf = decltype(device_of(std::declval<X>()));
+
+template <class X, class D>
+inline constexpr bool all_on = std::is_same_v<typename X::Device, D>;
+template <class... X, class D>
+inline constexpr bool all_on<std::tuple<X...>, D> =
+    (std::size_t{all_on<std::remove_cvref_t<X>, D>} + ...) == sizeof...(X);
+
+// Whether a model on the device D can take X, which it uploads if that is on the host.
+template <class X, class D>
+inline constexpr bool reaches = all_on<X, std::conditional_t<all_on<X, Cpu>, Cpu, D>>;
+
+// The length of the leading axis. Throws if the tensors of a tuple disagree.
+template <concepts::Tensors X>
+Index count_samples(const X& x) {
+  return unpack(x, [](const auto& first, const auto&... rest) {
+    const Index count = first.extent(0);
+    if (((rest.extent(0) != count) || ...)) {
+      fail("the inputs hold different numbers of samples: ", std::array{count, rest.extent(0)...});
+    }
+    return count;
+  });
+}
+
+// Views of some of the samples of a tensor or a tuple.
+template <concepts::Tensors X>
+auto slice_samples(X& x, Range samples) {
+  return unpack(x, [&](auto&... each) { return pack(each.slice(samples.begin, samples.end)...); });
+}
+
+}  // namespace detail
 }  // namespace lamina
 
 namespace lamina {
@@ -1526,7 +2131,7 @@ struct Name {
 
 }  // namespace detail
 
-/// One of several inputs.
+/// One of several inputs: a `Shape` or an `Of`, with the name by which a graph's nodes read it.
 template <detail::Name Label, detail::Field F>
 struct Named {
   static constexpr std::string_view name = Label.letters;
@@ -1577,6 +2182,10 @@ using Typed = typename Typing<F, Scalar>::Type;
 template <Field F>
 using ShapeOf = typename Typed<F>::Shape;
 
+// A field as layers and losses see it: one that holds the model's scalar is a bare shape.
+template <Field F, ModelScalar T>
+using Untyped = std::conditional_t<std::same_as<typename Typed<F, T>::Element, T>, ShapeOf<F>, F>;
+
 // The parts of an input: its `Fields` and their `names`.
 template <class Input>
 struct Parts;
@@ -1601,55 +2210,6 @@ using FieldsIn = decltype(fields_in(std::type_identity<T>{}));
 template <class T>
 concept FieldOrTuple = requires { typename FieldsIn<T>; };
 
-template <class T>
-inline constexpr bool is_tensor_tuple = false;
-template <concepts::Tensor... X>
-inline constexpr bool is_tensor_tuple<std::tuple<X...>> = true;
-
-}  // namespace detail
-
-namespace concepts {
-
-/// What a model takes: a `Shape`, an `Of`, or `Inputs`.
-template <class I>
-concept Input = requires { typename detail::Parts<I>::Fields; };
-
-/// A tensor, or a tuple of them for a model with several inputs.
-template <class X>
-concept Tensors = Tensor<X> || detail::is_tensor_tuple<std::remove_cvref_t<X>>;
-
-}  // namespace concepts
-
-namespace detail {
-
-// Calls function(tensors...), whether `x` is one tensor or a tuple.
-template <concepts::Tensors X, class Function>
-constexpr decltype(auto) unpack(X& x, const Function& function) {
-  if constexpr (concepts::Tensor<X>) {
-    return function(x);
-  } else {
-    return std::apply(function, x);
-  }
-}
-
-// The reverse: one tensor stays as it is, and several become a tuple.
-template <concepts::Tensor X, concepts::Tensor... More>
-auto pack(X first, More... more) {
-  if constexpr (sizeof...(More) == 0) {
-    return first;
-  } else {
-    return std::tuple<X, More...>{std::move(first), std::move(more)...};
-  }
-}
-
-// Calls function(a, b) for two tensors, or for those at each position of two tuples.
-template <concepts::Tensors A, concepts::Tensors B>
-void for_each_pair(A&& a, B&& b, const auto& function) {
-  unpack(a, [&](auto&... first) {
-    unpack(b, [&](auto&... second) { (function(first, second), ...); });
-  });
-}
-
 // What one entry of a tensor's leading axis is.
 template <concepts::Tensor X, class Plain = std::remove_cvref_t<X>>
 using SampleOf = Of<typename Plain::Element, RowOf<typename Plain::Shape>>;
@@ -1668,46 +2228,26 @@ List<Typed<F, Scalar>...> typed_list(List<F...>);
 template <class Fields, ModelScalar Scalar>
 using TypedList = decltype(typed_list<Scalar>(Fields{}));
 
-// The device of a tensor, or of the first of a tuple.
-template <concepts::Tensor X>
-typename X::Device device_of(const X&);
-template <concepts::Tensor X, concepts::Tensor... More>
-typename std::remove_cvref_t<X>::Device device_of(const std::tuple<X, More...>&);
-template <concepts::Tensors X>
-using HomeOf = decltype(device_of(std::declval<X>()));
-
-template <class X, class D>
-inline constexpr bool all_on = std::is_same_v<typename X::Device, D>;
-template <class... X, class D>
-inline constexpr bool all_on<std::tuple<X...>, D> =
-    (std::size_t{all_on<std::remove_cvref_t<X>, D>} + ...) == sizeof...(X);
-
-// Whether a model on the device D can take X, which it uploads if that is on the host.
-template <class X, class D>
-inline constexpr bool reaches = all_on<X, std::conditional_t<all_on<X, Cpu>, Cpu, D>>;
-
-// The length of the leading axis. Throws if the tensors of a tuple disagree.
-template <concepts::Tensors X>
-Index count_samples(const X& x) {
-  return unpack(x, [](const auto& first, const auto&... rest) {
-    const Index count = first.extent(0);
-    if (((rest.extent(0) != count) || ...)) {
-      fail("the inputs hold different numbers of samples: ", std::array{count, rest.extent(0)...});
-    }
-    return count;
-  });
-}
-
-// Views of some of the samples of a tensor or a tuple.
-template <concepts::Tensors X>
-auto slice_samples(X& x, Range samples) {
-  return unpack(x, [&](auto&... each) { return pack(each.slice(samples.begin, samples.end)...); });
-}
-
 }  // namespace detail
+
+namespace concepts {
+
+/// What a model takes: a `Shape`, an `Of`, or `Inputs`.
+template <class I>
+concept Input = requires { typename detail::Parts<I>::Fields; };
+
+}  // namespace concepts
 }  // namespace lamina
 
 namespace lamina {
+
+/// What `to_tensors` gives. Each is a batch, or a tuple of them.
+template <concepts::Tensors X, concepts::Tensors Y>
+struct InputsAndTargets {
+  X inputs;   ///< A row for each sample.
+  Y targets;  ///< In the same order.
+};
+
 namespace detail {
 
 // Why a sample is read, which keys any random changes to it.
@@ -1728,18 +2268,15 @@ struct Sample {
   Index epoch = 0;
 };
 
+// The target of a classifier's sample.
+using ClassTarget = Of<std::int64_t, Shape<>>;
+
 inline void check_one_target_each(Index inputs, Index targets) {
   if (inputs != targets) fail("there are ", inputs, " inputs but ", targets, " targets");
 }
 
 template <Field F, concepts::Scalar Scalar>
 using HostBatch = Batch<ShapeOf<F>, Cpu, typename Typed<F, Scalar>::Element>;
-
-template <concepts::Tensors X, concepts::Tensors Y>
-struct InputsAndTargets {
-  X inputs;
-  Y targets;
-};
 
 // Room for a batch of a data set's samples. Fields without an element type hold `Scalar`.
 template <class Fields, class Targets, concepts::Scalar Scalar>
@@ -1794,10 +2331,7 @@ inline constexpr bool prefetches = !requires { requires !Data::prefetch; };
 
 // So that the transforms of an augmented data set that is augmented again draw other numbers.
 template <class Data>
-constexpr std::uint32_t transforms_in() {
-  if constexpr (requires { Data::transform_count; }) return Data::transform_count;
-  return 0;
-}
+inline constexpr std::uint32_t transforms_in = 0;
 
 template <class Data, concepts::Scalar Scalar>
 using BatcherFor =
@@ -1809,6 +2343,7 @@ namespace concepts {
 
 /// Samples by number. `Input` and `Target` describe one sample, and `read(sample)` writes sample
 /// number `sample.index` to the views `sample.input` and `sample.target`, which start as zeros.
+/// `sample.training`, `sample.seed` and `sample.epoch` are there to key random changes.
 /// For a model with several outputs, `Target` is a `std::tuple`. `read` may run on a background
 /// thread, one call at a time, unless there is a `static constexpr bool prefetch = false`.
 template <class D>
@@ -1820,6 +2355,56 @@ concept Dataset = Input<typename D::Input> && detail::FieldOrTuple<typename D::T
 
 }  // namespace concepts
 }  // namespace lamina
+
+// ---- lamina/data/shared.hpp ----
+
+// How data sets hold their samples, and each other.
+
+#include <functional>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+namespace lamina::detail {
+
+// A value that never changes, so that its copies can be one object. It is never empty: a move
+// copies. The pointer has no type because each kind of std::shared_ptr is slow to compile.
+template <class T>
+class Shared {
+ public:
+  explicit Shared(T&& value) : Shared(new T(std::move(value)), &destroy) {}
+  // Only refers to the value.
+  template <class Other>
+  explicit Shared(std::reference_wrapper<Other> value) : Shared(&value.get(), &leave) {}
+
+  Shared(const Shared&) = default;
+  Shared& operator=(const Shared&) = default;
+
+  const T& operator*() const { return *static_cast<const T*>(value_.get()); }
+  const T* operator->() const { return static_cast<const T*>(value_.get()); }
+
+ private:
+  Shared(const void* value, void (*release)(const void*)) : value_(value, release) {}
+
+  static void destroy(const void* value) { delete static_cast<const T*>(value); }
+  static void leave(const void* /*value*/) {}
+
+  std::shared_ptr<const void> value_;
+};
+
+// The type of a value, or of what a std::reference_wrapper refers to.
+template <class T>
+using Unwrapped = std::remove_cvref_t<std::unwrap_reference_t<T>>;
+
+// Calls the private constructor of a data set that users get only from a function.
+struct DatasetMaker {
+  template <class Data, class... Arguments>
+  static Data make(Arguments&&... arguments) {
+    return Data(std::forward<Arguments>(arguments)...);
+  }
+};
+
+}  // namespace lamina::detail
 
 namespace lamina {
 namespace detail {
@@ -1891,28 +2476,23 @@ constexpr auto transform_verdict() {
   }
 }
 
-// `Source` is a data set, or a reference to one.
-template <class Source, class... Transforms>
+template <concepts::Dataset Data, class... Transforms>
 class Augmented {
-  using Data = std::remove_cvref_t<Source>;
-
  public:
   using Input = typename Data::Input;
   using Target = typename Data::Target;
   static constexpr bool prefetch = prefetches<Data>;
-  static constexpr std::uint32_t transform_count =
-      transforms_in<Data>() + std::uint32_t{sizeof...(Transforms)};
 
-  explicit Augmented(Source data, Transforms... transforms)
-      : data_(std::forward<Source>(data)), transforms_(std::move(transforms)...) {
+  explicit Augmented(const Shared<Data>& data, Transforms... transforms)
+      : data_(data), transforms_(std::move(transforms)...) {
     std::apply([](const auto&... each) { (validate(each), ...); }, transforms_);
   }
 
-  Index size() const { return static_cast<Index>(data_.size()); }
+  Index size() const { return static_cast<Index>(data_->size()); }
 
   void read(const auto& sample) const {
-    data_.read(sample);
-    std::uint32_t place = transforms_in<Data>();
+    data_->read(sample);
+    std::uint32_t place = transforms_in<Data>;
     const auto apply = [&](const auto& transform) {
       const TransformContext context{sample, place++};
       transform(context);
@@ -1922,31 +2502,99 @@ class Augmented {
 
  private:
   static void validate(const auto& transform) {
-    if constexpr (requires { transform.template validate<PlainInput<Data>>(); }) {
-      transform.template validate<PlainInput<Data>>();
+    if constexpr (requires { PartAccess::validate_for<PlainInput<Data>>(transform); }) {
+      PartAccess::validate_for<PlainInput<Data>>(transform);
     }
   }
 
-  Source data_;
+  Shared<Data> data_;
   std::tuple<Transforms...> transforms_;
 };
+
+template <class Data, class... Transforms>
+inline constexpr std::uint32_t transforms_in<Augmented<Data, Transforms...>> =
+    transforms_in<Data> + std::uint32_t{sizeof...(Transforms)};
 
 }  // namespace detail
 
 /// A data set like `data`, each of whose samples passes through the transforms in their order. It
-/// refers to an lvalue `data`, which must outlive it, and keeps an rvalue. A transform is a
-/// callable that changes `context.input()` in place. Throws if a transform's settings are invalid.
-template <class Data, class... Transforms, class Plain = std::remove_cvref_t<Data>>
-  requires concepts::Dataset<Plain> && (sizeof...(Transforms) > 0)
-auto augment(Data&& data, Transforms... transforms) {
+/// owns `data`, unless that is a `std::cref`. A transform is a callable that changes
+/// `context.input()` in place. Throws if a transform's settings are invalid.
+template <class Data, class... Transforms>
+  requires concepts::Dataset<detail::Unwrapped<Data>> && (sizeof...(Transforms) > 0)
+auto augment(Data data, Transforms... transforms) {
+  using Plain = detail::Unwrapped<Data>;
   if constexpr (detail::holds((detail::transform_verdict<Transforms, Plain>() && ...))) {
-    using Source = std::conditional_t<std::is_lvalue_reference_v<Data>, const Plain&, Plain>;
-    return detail::Augmented<Source, Transforms...>{std::forward<Data>(data),
-                                                    std::move(transforms)...};
+    return detail::Augmented<Plain, Transforms...>{detail::Shared<Plain>{std::move(data)},
+                                                   std::move(transforms)...};
   } else {
-    return std::forward<Data>(data);
+    return data;
   }
 }
+
+}  // namespace lamina
+
+// ---- lamina/data/byte_dataset.hpp ----
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace lamina {
+
+/// Labelled images held as bytes, a quarter of their size as floats. A sample is scaled to [0, 1]
+/// when it is read. Copies share the images.
+template <concepts::StaticShape S>
+class ByteDataset {
+ public:
+  using Input = S;                     ///< One image.
+  using Target = detail::ClassTarget;  ///< Its class, an `Of<std::int64_t, Shape<>>`.
+  /// Reading is too quick to gain from a thread.
+  static constexpr bool prefetch = false;
+
+  /// Throws if the numbers of images and labels differ.
+  ByteDataset(Batch<S, Cpu, std::uint8_t> images, Labels labels,
+              std::vector<std::string> classes = {})
+      : all_(Contents{std::move(images), std::move(labels), std::move(classes)}) {
+    detail::check_one_target_each(all_->images.extent(0), size());
+  }
+
+  /// The number of samples.
+  Index size() const { return labels().extent(0); }
+  /// All the images, with levels from 0 to 255.
+  const Batch<S, Cpu, std::uint8_t>& images() const { return all_->images; }
+  /// The class of each image.
+  const Labels& labels() const { return all_->labels; }
+  /// The name of each class. It is empty if they have none.
+  const std::vector<std::string>& classes() const { return all_->classes; }
+
+  /// Writes out one sample, as `concepts::Dataset` describes.
+  void read(const auto& sample) const {
+    using T = typename decltype(sample.input)::Element;
+    const auto pixels = images()[sample.index];
+    std::transform(pixels.begin(), pixels.end(), sample.input.begin(),
+                   [](std::uint8_t pixel) { return static_cast<T>(pixel) / T{255}; });
+    sample.target() = labels()(sample.index);
+  }
+
+ private:
+  struct Contents {
+    Batch<S, Cpu, std::uint8_t> images;
+    Labels labels;
+    std::vector<std::string> classes;
+  };
+
+  detail::Shared<Contents> all_;
+};
+
+/// What `load_mnist`, `load_cifar10` and `load_cifar100` give.
+template <concepts::Dataset Data>
+struct TrainAndTest {
+  Data train;  ///< The training set.
+  Data test;   ///< The test set.
+};
 
 }  // namespace lamina
 
@@ -1959,7 +2607,7 @@ auto augment(Data&& data, Transforms... transforms) {
 
 // ---- lamina/core/settings.hpp ----
 
-// Checks of the numbers that users put in the fields of schedules and transforms.
+// Checks of the numbers that users put in the fields of optimisers, schedules and transforms.
 
 #include <cmath>
 #include <concepts>
@@ -1972,6 +2620,12 @@ void check_count(std::string_view owner, std::string_view setting, std::integral
   if (value < least) fail(owner, " needs ", setting, " to be ", least, " or more, not ", value);
 }
 
+inline void check_not_negative(std::string_view owner, std::string_view setting, double value) {
+  if (!(value >= 0 && std::isfinite(value))) {
+    fail(owner, " needs a finite ", setting, " of 0 or more, not ", value);
+  }
+}
+
 void check_above_zero(std::string_view owner, std::string_view setting,
                       std::floating_point auto value) {
   if (!(value > 0 && std::isfinite(value))) {
@@ -1980,8 +2634,9 @@ void check_above_zero(std::string_view owner, std::string_view setting,
 }
 
 void check_share(std::string_view owner, std::string_view setting, std::floating_point auto value) {
-  if (!(value >= 0 && value <= 1))
+  if (!(value >= 0 && value <= 1)) {
     fail(owner, " needs ", setting, " to be from 0 to 1, not ", value);
+  }
 }
 
 }  // namespace lamina::detail
@@ -1992,7 +2647,6 @@ void check_share(std::string_view owner, std::string_view setting, std::floating
 // before them count as channels.
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstdint>
 #include <initializer_list>
@@ -2003,12 +2657,13 @@ void check_share(std::string_view owner, std::string_view setting, std::floating
 
 namespace lamina {
 
-/// What lies beyond an image's edge: a fill, the edge's pixel, or the image mirrored without
-/// (`reflect`) or with (`symmetric`) that pixel.
-enum class PaddingMode : std::uint8_t { constant, edge, reflect, symmetric };
-
-/// How an image is read between its pixels.
-enum class InterpolationMode : std::uint8_t { nearest, bilinear };
+/// What lies beyond an image's edge.
+enum class PaddingMode : std::uint8_t {
+  constant,   ///< A fill.
+  edge,       ///< The edge's pixel.
+  reflect,    ///< The image, mirrored without that pixel.
+  symmetric,  ///< The image, mirrored with it.
+};
 
 namespace detail {
 
@@ -2053,6 +2708,10 @@ template <class In>
 concept RealInput = Field<In> && std::floating_point<typename Typed<In>::Element>;
 template <class In>
 concept ImageInput = RealInput<In> && ShapeOf<In>::rank == 3;
+
+// The input that a transform's context holds.
+template <class Context, class X = decltype(std::declval<Context>().input())>
+using InputIn = Of<typename X::Element, typename X::Shape>;
 
 // A copy that lasts until this thread's next call. Each thread has its own, since several may read
 // one data set.
@@ -2134,6 +2793,215 @@ void crop_at(View<S, Cpu, T> image, Index top, Index left, PaddingMode mode,
   }
 }
 
+}  // namespace detail
+}  // namespace lamina
+
+namespace lamina {
+
+/// A transform that subtracts `mean` and divides by `std`, in evaluation too. Each has one number
+/// for all channels, or one for each. The channels are the input's first axis, so they may be a
+/// table's columns. `augment` throws unless the numbers are finite and `std` is positive.
+struct Normalize {
+  std::vector<double> mean{0};  ///< What is subtracted.
+  std::vector<double> std{1};   ///< What the difference is divided by.
+
+  /// Changes one sample. Throws if `mean` or `std` has the wrong length.
+  void operator()(const auto& context) const {
+    using X = decltype(context.input());
+    using T = typename X::Element;
+    constexpr Index area = detail::RowOf<typename X::Shape>::size;
+    constexpr Index channels = detail::rows_of<typename X::Shape>;
+    // A user's transform may call this, out of the sight of `augment`.
+    for (const Index length : {std::ssize(mean), std::ssize(std)}) {
+      if (length != 1 && length != channels) validate<detail::InputIn<decltype(context)>>();
+    }
+    for (Index channel = 0; channel < channels; ++channel) {
+      const auto centre = static_cast<T>(mean[mean.size() == 1 ? 0 : detail::to_size(channel)]);
+      const auto spread = static_cast<T>(std[std.size() == 1 ? 0 : detail::to_size(channel)]);
+      T* plane = context.input().data() + channel * area;
+      for (Index i = 0; i < area; ++i) plane[i] = (plane[i] - centre) / spread;
+    }
+  }
+
+ private:
+  friend detail::PartAccess;
+
+  static constexpr std::string_view name = "Normalize";
+
+  template <class In, class Target>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(detail::RealInput<In>, "Normalize needs one input, of float or double");
+  }
+
+  template <detail::RealInput In>
+  void validate() const {
+    constexpr Index channels = detail::rows_of<detail::ShapeOf<In>>;
+    if (mean.empty() || std.empty()) detail::fail(name, " needs a mean and a std");
+    detail::ChannelValues{mean}.check(name, "mean", channels);
+    detail::ChannelValues{std}.check(name, "std", channels);
+    for (std::size_t channel = 0; channel < std.size(); ++channel) {
+      detail::check_above_zero(name, detail::text("the std of channel ", channel), std[channel]);
+    }
+  }
+};
+
+/// The `Normalize` that gives each channel of a data set a mean of 0 and a deviation of 1. It reads
+/// each sample once, as in evaluation. Throws if there are none.
+template <concepts::Dataset Data>
+  requires detail::RealInput<detail::PlainInput<Data>>
+Normalize channel_statistics(const Data& data) {
+  using S = detail::ShapeOf<detail::PlainInput<Data>>;
+  constexpr Index area = detail::RowOf<S>::size;
+  const auto samples = static_cast<Index>(data.size());
+  if (samples <= 0) detail::fail("channel_statistics needs a data set with at least one sample");
+
+  // Each sample's own sums join the totals by Chan's rule, so that a large mean costs no digits.
+  std::vector<double> means(detail::to_size(detail::rows_of<S>));
+  std::vector<double> squares(means.size());
+  detail::BatcherFor<Data, float> batch{1};
+  for (Index index = 0; index < samples; ++index) {
+    batch.gather(data, std::array{index});
+    const auto* plane = batch.inputs().data();
+    const double share = 1 / static_cast<double>(index + 1);
+    for (std::size_t channel = 0; channel < means.size(); ++channel, plane += area) {
+      double sum = 0;
+      for (Index i = 0; i < area; ++i) sum += plane[i];
+      const double mean = sum / area;
+      double own = 0;
+      for (Index i = 0; i < area; ++i) own += (plane[i] - mean) * (plane[i] - mean);
+      const double gap = mean - means[channel];
+      means[channel] += gap * share;
+      squares[channel] += own / area + gap * gap * (1 - share);
+    }
+  }
+  for (double& each : squares) each = std::sqrt(each / static_cast<double>(samples));
+  return {.mean = means, .std = squares};
+}
+
+}  // namespace lamina
+
+// ---- lamina/data/random_affine.hpp ----
+
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <numbers>
+#include <optional>
+#include <string_view>
+
+// ---- lamina/data/between.hpp ----
+
+#include <cmath>
+#include <string_view>
+
+namespace lamina::detail {
+
+// A setting written as {low, high}, or as one number that stands for {-it, it}.
+struct Between {
+  double low;
+  double high;
+
+  constexpr Between(double reach = 0) : low(-reach), high(reach) {}
+  constexpr Between(double from, double to) : low(from), high(to) {}
+
+  double draw(const auto& context) const { return context.uniform(low, high); }
+
+  void check(std::string_view owner, const Printable auto& setting, bool in_range = true) const {
+    if (in_range && low <= high && std::isfinite(high - low)) return;
+    fail(owner, " needs ", setting, ", with the lower end first, not {", low, ", ", high, "}");
+  }
+};
+
+}  // namespace lamina::detail
+
+// ---- lamina/data/geometric.hpp ----
+
+// What the transforms that move pixels share: a target that is an image moves with the input.
+
+#include <cmath>
+#include <limits>
+#include <string_view>
+#include <type_traits>
+
+namespace lamina::detail {
+
+// Whether a target has a value for each pixel of the input.
+template <concepts::StaticShape In, concepts::StaticShape Target>
+constexpr bool covers() {
+  if constexpr (Target::rank < 2) {
+    return false;
+  } else {
+    return Raster<Target>::height == Raster<In>::height &&
+           Raster<Target>::width == Raster<In>::width;
+  }
+}
+
+// Whether a target either moves with the image, or is plainly not laid out like one.
+template <concepts::StaticShape In, concepts::StaticShape Target>
+constexpr bool can_follow() {
+  if (Target::rank >= 2) return covers<In, Target>();
+  return Target::size == 1 || (Target::size != Raster<In>::area && Target::size != In::size);
+}
+
+template <class In, Field... Targets>
+constexpr auto geometric_verdict(List<Targets...> /*targets*/) {
+  if constexpr (ImageInput<In>) {
+    constexpr bool follows = (can_follow<ShapeOf<In>, ShapeOf<Targets>>() && ...);
+    return LAMINA_NEEDS(follows,
+                        "a transform that moves pixels needs a target that is an image to end in "
+                        "the input's height and width, so that it can move too");
+  } else {
+    return LAMINA_NEEDS(ImageInput<In>,
+                        "a transform that moves pixels needs one input of float or double, with "
+                        "channels, height and width");
+  }
+}
+
+// Calls move(view, is_input) for the input, and for each target that covers it.
+void move_together(const auto& context, const auto& move) {
+  using In = typename decltype(context.input())::Shape;
+  move(context.input(), true);
+  const auto follow = [&]<class Y>(const Y& target) {
+    static_assert(can_follow<In, typename Y::Shape>(),
+                  "a target that is an image must end in the input's height and width");
+    if constexpr (covers<In, typename Y::Shape>()) move(target, false);
+  };
+  const auto targets = context.target();
+  unpack(targets, [&](const auto&... each) { (follow(each), ...); });
+}
+
+// Throws unless a target's elements can hold the fill.
+template <concepts::Element T>
+void check_target_fill(std::string_view owner, double fill) {
+  using Limits = std::numeric_limits<T>;
+  const bool fits = fill >= static_cast<double>(Limits::lowest()) &&
+                    fill < static_cast<double>((Limits::max)()) + 1 &&
+                    (std::is_floating_point_v<T> || fill == std::trunc(fill));
+  if (!fits) fail(owner, " has a target_fill of ", fill, ", which the target's type cannot hold");
+}
+
+}  // namespace lamina::detail
+
+// ---- lamina/data/resample.hpp ----
+
+// Reads an image at the points that an affine map gives.
+
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+namespace lamina {
+
+/// How an image is read between its pixels.
+enum class InterpolationMode : std::uint8_t {
+  nearest,   ///< The nearest pixel.
+  bilinear,  ///< A blend of the four around the point.
+};
+
+namespace detail {
+
 // Two rows that take a pixel's (x, y, 1) to the x and y that it is read from. Both are measured
 // from the middle of the image.
 using AffineMap = std::array<double, 6>;
@@ -2209,164 +3077,7 @@ void resample(View<S, Cpu, T> image, const AffineMap& map, InterpolationMode mod
 }  // namespace lamina
 
 namespace lamina {
-
-/// A transform that subtracts `mean` and divides by `std`, in evaluation too. Each has one number
-/// for all channels, or one for each. The channels are the input's first axis, so they may be a
-/// table's columns. `augment` throws unless the numbers are finite and `std` is positive.
-struct Normalize {
-  std::vector<double> mean{0};
-  std::vector<double> std{1};
-
-  static constexpr std::string_view name = "Normalize";
-
-  template <class In, class Target>
-  static constexpr auto requirements() {
-    return LAMINA_NEEDS(detail::RealInput<In>, "Normalize needs one input, of float or double");
-  }
-
-  template <detail::RealInput In>
-  void validate() const {
-    constexpr Index channels = detail::rows_of<detail::ShapeOf<In>>;
-    if (mean.empty() || std.empty()) detail::fail(name, " needs a mean and a std");
-    detail::ChannelValues{mean}.check(name, "mean", channels);
-    detail::ChannelValues{std}.check(name, "std", channels);
-    for (std::size_t channel = 0; channel < std.size(); ++channel) {
-      detail::check_above_zero(name, detail::text("the std of channel ", channel), std[channel]);
-    }
-  }
-
-  void operator()(const auto& context) const {
-    using X = decltype(context.input());
-    using T = typename X::Element;
-    constexpr Index area = detail::RowOf<typename X::Shape>::size;
-    for (Index channel = 0; channel < detail::rows_of<typename X::Shape>; ++channel) {
-      const auto centre = static_cast<T>(mean[mean.size() == 1 ? 0 : detail::to_size(channel)]);
-      const auto spread = static_cast<T>(std[std.size() == 1 ? 0 : detail::to_size(channel)]);
-      T* plane = context.input().data() + channel * area;
-      for (Index i = 0; i < area; ++i) plane[i] = (plane[i] - centre) / spread;
-    }
-  }
-};
-
-/// The `Normalize` that gives each channel of a data set a mean of 0 and a deviation of 1. It reads
-/// each sample once, as in evaluation. Throws if there are none.
-template <concepts::Dataset Data>
-  requires detail::RealInput<detail::PlainInput<Data>>
-Normalize channel_statistics(const Data& data) {
-  using S = detail::ShapeOf<detail::PlainInput<Data>>;
-  constexpr Index area = detail::RowOf<S>::size;
-  const auto samples = static_cast<Index>(data.size());
-  if (samples <= 0) detail::fail("channel_statistics needs a data set with at least one sample");
-
-  // Each sample's own sums join the totals by Chan's rule, so that a large mean costs no digits.
-  std::vector<double> means(detail::to_size(detail::rows_of<S>));
-  std::vector<double> squares(means.size());
-  detail::BatcherFor<Data, float> batch{1};
-  for (Index index = 0; index < samples; ++index) {
-    batch.gather(data, std::array{index});
-    const auto* plane = batch.inputs().data();
-    const double share = 1 / static_cast<double>(index + 1);
-    for (std::size_t channel = 0; channel < means.size(); ++channel, plane += area) {
-      double sum = 0;
-      for (Index i = 0; i < area; ++i) sum += plane[i];
-      const double mean = sum / area;
-      double own = 0;
-      for (Index i = 0; i < area; ++i) own += (plane[i] - mean) * (plane[i] - mean);
-      const double gap = mean - means[channel];
-      means[channel] += gap * share;
-      squares[channel] += own / area + gap * gap * (1 - share);
-    }
-  }
-  for (double& each : squares) each = std::sqrt(each / static_cast<double>(samples));
-  return {.mean = means, .std = squares};
-}
-
-}  // namespace lamina
-
-// ---- lamina/data/random_transforms.hpp ----
-
-// torchvision's random transforms of images. They do nothing in evaluation.
-
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <limits>
-#include <numbers>
-#include <optional>
-#include <string_view>
-#include <type_traits>
-
-namespace lamina {
 namespace detail {
-
-// A setting written as {low, high}, or as one number that stands for {-it, it}.
-struct Between {
-  double low;
-  double high;
-
-  constexpr Between(double reach = 0) : low(-reach), high(reach) {}
-  constexpr Between(double from, double to) : low(from), high(to) {}
-
-  double draw(const auto& context) const { return context.uniform(low, high); }
-
-  void check(std::string_view owner, const Printable auto& setting, bool in_range = true) const {
-    if (in_range && low <= high && std::isfinite(high - low)) return;
-    fail(owner, " needs ", setting, ", with the lower end first, not {", low, ", ", high, "}");
-  }
-};
-
-// Whether a target has a value for each pixel of the input.
-template <concepts::StaticShape In, concepts::StaticShape Target>
-constexpr bool covers() {
-  if constexpr (Target::rank < 2) {
-    return false;
-  } else {
-    return Raster<Target>::height == Raster<In>::height &&
-           Raster<Target>::width == Raster<In>::width;
-  }
-}
-
-// Whether a target either moves with the image, or is plainly not laid out like one.
-template <concepts::StaticShape In, concepts::StaticShape Target>
-constexpr bool can_follow() {
-  if (Target::rank >= 2) return covers<In, Target>();
-  return Target::size == 1 || (Target::size != Raster<In>::area && Target::size != In::size);
-}
-
-template <class In, Field... Targets>
-constexpr auto geometric_verdict(List<Targets...> /*targets*/) {
-  if constexpr (ImageInput<In>) {
-    constexpr bool follows = (can_follow<ShapeOf<In>, ShapeOf<Targets>>() && ...);
-    return LAMINA_NEEDS(follows,
-                        "a transform that moves pixels needs a target that is an image to end in "
-                        "the input's height and width, so that it can move too");
-  } else {
-    return LAMINA_NEEDS(ImageInput<In>,
-                        "a transform that moves pixels needs one input of float or double, with "
-                        "channels, height and width");
-  }
-}
-
-// Calls move(view, is_input) for the input, and for each target that covers it.
-void move_together(const auto& context, const auto& move) {
-  using In = typename decltype(context.input())::Shape;
-  move(context.input(), true);
-  const auto follow = [&]<class Y>(const Y& target) {
-    if constexpr (covers<In, typename Y::Shape>()) move(target, false);
-  };
-  const auto targets = context.target();
-  unpack(targets, [&](const auto&... each) { (follow(each), ...); });
-}
-
-// Throws unless a target's elements can hold the fill.
-template <concepts::Element T>
-void check_target_fill(std::string_view owner, double fill) {
-  using Limits = std::numeric_limits<T>;
-  const bool fits = fill >= static_cast<double>(Limits::lowest()) &&
-                    fill < static_cast<double>((Limits::max)()) + 1 &&
-                    (std::is_floating_point_v<T> || fill == std::trunc(fill));
-  if (!fits) fail(owner, " has a target_fill of ", fill, ", which the target's type cannot hold");
-}
 
 // One draw of RandomAffine. Angles are in degrees, and lengths in pixels.
 struct AffineMove {
@@ -2395,82 +3106,6 @@ struct AffineMove {
 
 }  // namespace detail
 
-/// Pads an image on every side, and crops it back to its size at a random place. A target that is
-/// an image moves too. `augment` throws if the padding is negative, or as long as a side.
-struct RandomCrop {
-  Index padding = 0;
-  /// One number, or one for each channel.
-  detail::ChannelValues fill{};
-  PaddingMode padding_mode = PaddingMode::constant;
-  /// The fill of a target that is an image, such as the loss's `ignore_index`.
-  double target_fill = 0;
-
-  static constexpr std::string_view name = "RandomCrop";
-
-  template <class In, class Target>
-  static constexpr auto requirements() {
-    return detail::geometric_verdict<In>(detail::FieldsIn<Target>{});
-  }
-
-  template <detail::ImageInput In>
-  void validate() const {
-    detail::check_padding<detail::ShapeOf<In>>(name, padding);
-    fill.check(name, "fill", detail::rows_of<detail::ShapeOf<In>>);
-  }
-
-  void operator()(const auto& context) const {
-    if (!context.training()) return;
-    const Index top = context.integer(-padding, padding);
-    const Index left = context.integer(-padding, padding);
-    const detail::ChannelValues blank = target_fill;
-    detail::move_together(context, [&]<class X>(const X& image, bool is_input) {
-      if (!is_input) detail::check_target_fill<typename X::Element>(name, target_fill);
-      detail::crop_at(image, top, left, padding_mode, is_input ? fill : blank);
-    });
-  }
-};
-
-/// Swaps left and right with probability `p`, in a target that is an image too.
-struct RandomHorizontalFlip {
-  double p = 0.5;
-
-  template <class In, class Target>
-  static constexpr auto requirements() {
-    return RandomCrop::requirements<In, Target>();
-  }
-
-  template <detail::ImageInput In>
-  void validate() const {
-    detail::check_share("RandomHorizontalFlip", "p", p);
-  }
-
-  void operator()(const auto& context) const {
-    if (!context.training() || context.uniform() >= p) return;
-    detail::move_together(context,
-                          [](const auto& image, bool) { detail::flip_horizontally(image); });
-  }
-};
-
-/// Swaps top and bottom with probability `p`, in a target that is an image too.
-struct RandomVerticalFlip {
-  double p = 0.5;
-
-  template <class In, class Target>
-  static constexpr auto requirements() {
-    return RandomCrop::requirements<In, Target>();
-  }
-
-  template <detail::ImageInput In>
-  void validate() const {
-    detail::check_share("RandomVerticalFlip", "p", p);
-  }
-
-  void operator()(const auto& context) const {
-    if (!context.training() || context.uniform() >= p) return;
-    detail::move_together(context, [](const auto& image, bool) { detail::flip_vertically(image); });
-  }
-};
-
 /// Turns, shifts, zooms and shears an image by random amounts. A target that is an image moves too.
 /// An angle's range is `{low, high}` in degrees, or one number for as far either way. `augment`
 /// throws if a setting is out of range.
@@ -2479,6 +3114,7 @@ struct RandomAffine {
   detail::Between degrees{};
   /// The longest shifts, as shares of the width and the height. Shifts are whole pixels.
   std::array<double, 2> translate{};
+  /// The least and the greatest zoom.
   detail::Between scale{1, 1};
   /// Along the width.
   detail::Between shear{};
@@ -2493,28 +3129,9 @@ struct RandomAffine {
   /// The fill of a target that is an image.
   double target_fill = 0;
 
-  static constexpr std::string_view name = "RandomAffine";
-
-  template <class In, class Target>
-  static constexpr auto requirements() {
-    return RandomCrop::requirements<In, Target>();
-  }
-
-  template <detail::ImageInput In>
-  void validate() const {
-    degrees.check(name, "finite degrees");
-    for (const double share : translate) detail::check_share(name, "translate", share);
-    scale.check(name, "a scale of two positive numbers", scale.low > 0);
-    for (const detail::Between& each : {shear, shear_y}) {
-      each.check(name, "a shear of less than 90 degrees", each.low > -90 && each.high < 90);
-    }
-    fill.check(name, "fill", detail::rows_of<detail::ShapeOf<In>>);
-    if (center && !std::isfinite((*center)[0] + (*center)[1])) {
-      detail::fail(name, " needs a finite center");
-    }
-  }
-
+  /// Changes one sample, in training. Throws as `augment` does.
   void operator()(const auto& context) const {
+    validate<detail::InputIn<decltype(context)>>();
     if (!context.training()) return;
     using R = detail::Raster<typename decltype(context.input())::Shape>;
     constexpr std::array<double, 2> size{R::width, R::height};
@@ -2531,11 +3148,96 @@ struct RandomAffine {
       detail::resample(image, map, interpolation, is_input ? fill : blank);
     });
   }
+
+ private:
+  friend detail::PartAccess;
+
+  static constexpr std::string_view name = "RandomAffine";
+
+  template <class In, class Target>
+  static constexpr auto requirements() {
+    return detail::geometric_verdict<In>(detail::FieldsIn<Target>{});
+  }
+
+  template <detail::ImageInput In>
+  void validate() const {
+    degrees.check(name, "finite degrees");
+    for (const double share : translate) detail::check_share(name, "translate", share);
+    scale.check(name, "a scale of two positive numbers", scale.low > 0);
+    for (const detail::Between& each : {shear, shear_y}) {
+      each.check(name, "a shear of less than 90 degrees", each.low > -90 && each.high < 90);
+    }
+    fill.check(name, "fill", detail::rows_of<detail::ShapeOf<In>>);
+    if (center && !std::isfinite((*center)[0] + (*center)[1])) {
+      detail::fail(name, " needs a finite center");
+    }
+  }
 };
+
+}  // namespace lamina
+
+// ---- lamina/data/random_crop.hpp ----
+
+#include <string_view>
+
+namespace lamina {
+
+/// Pads an image on every side, and crops it back to its size at a random place. A target that is
+/// an image moves too. `augment` throws if the padding is negative, or as long as a side.
+struct RandomCrop {
+  /// In pixels.
+  Index padding = 0;
+  /// One number, or one for each channel.
+  detail::ChannelValues fill{};
+  /// Only `constant` uses the fills.
+  PaddingMode padding_mode = PaddingMode::constant;
+  /// The fill of a target that is an image, such as the loss's `ignore_index`.
+  double target_fill = 0;
+
+  /// Changes one sample, in training. Throws as `augment` does.
+  void operator()(const auto& context) const {
+    validate<detail::InputIn<decltype(context)>>();
+    if (!context.training()) return;
+    const Index top = context.integer(-padding, padding);
+    const Index left = context.integer(-padding, padding);
+    const detail::ChannelValues blank = target_fill;
+    detail::move_together(context, [&]<class X>(const X& image, bool is_input) {
+      if (!is_input) detail::check_target_fill<typename X::Element>(name, target_fill);
+      detail::crop_at(image, top, left, padding_mode, is_input ? fill : blank);
+    });
+  }
+
+ private:
+  friend detail::PartAccess;
+
+  static constexpr std::string_view name = "RandomCrop";
+
+  template <class In, class Target>
+  static constexpr auto requirements() {
+    return detail::geometric_verdict<In>(detail::FieldsIn<Target>{});
+  }
+
+  template <detail::ImageInput In>
+  void validate() const {
+    detail::check_padding<detail::ShapeOf<In>>(name, padding);
+    fill.check(name, "fill", detail::rows_of<detail::ShapeOf<In>>);
+  }
+};
+
+}  // namespace lamina
+
+// ---- lamina/data/random_erasing.hpp ----
+
+#include <algorithm>
+#include <cmath>
+#include <string_view>
+
+namespace lamina {
 
 /// With probability `p`, overwrites a random rectangle of the input. `augment` throws if a setting
 /// is out of range.
 struct RandomErasing {
+  /// From 0 to 1.
   double p = 0.5;
   /// The rectangle's share of the image's area.
   detail::Between scale{0.02, 0.33};
@@ -2545,6 +3247,27 @@ struct RandomErasing {
   detail::ChannelValues value{};
   /// Writes standard normal noise in place of `value`.
   bool random = false;
+
+  /// Changes one sample, in training. Throws as `augment` does.
+  void operator()(const auto& context) const {
+    validate<detail::InputIn<decltype(context)>>();
+    if (!context.training() || context.uniform() >= p) return;
+    using R = detail::Raster<typename decltype(context.input())::Shape>;
+    // As in torchvision, the image stays whole if ten rectangles in a row are too large.
+    for (int attempt = 0; attempt < 10; ++attempt) {
+      const double area = R::area * scale.draw(context);
+      const double aspect = std::exp(context.uniform(std::log(ratio.low), std::log(ratio.high)));
+      const double height = std::nearbyint(std::sqrt(area * aspect));
+      const double width = std::nearbyint(std::sqrt(area / aspect));
+      if (height < R::height && width < R::width) {
+        erase(context, static_cast<Index>(height), static_cast<Index>(width));
+        return;
+      }
+    }
+  }
+
+ private:
+  friend detail::PartAccess;
 
   static constexpr std::string_view name = "RandomErasing";
 
@@ -2563,23 +3286,6 @@ struct RandomErasing {
     value.check(name, "value", detail::rows_of<detail::ShapeOf<In>>);
   }
 
-  void operator()(const auto& context) const {
-    if (!context.training() || context.uniform() >= p) return;
-    using R = detail::Raster<typename decltype(context.input())::Shape>;
-    // As in torchvision, the image stays whole if ten rectangles in a row are too large.
-    for (int attempt = 0; attempt < 10; ++attempt) {
-      const double area = R::area * scale.draw(context);
-      const double aspect = std::exp(context.uniform(std::log(ratio.low), std::log(ratio.high)));
-      const double height = std::nearbyint(std::sqrt(area * aspect));
-      const double width = std::nearbyint(std::sqrt(area / aspect));
-      if (height < R::height && width < R::width) {
-        erase(context, static_cast<Index>(height), static_cast<Index>(width));
-        return;
-      }
-    }
-  }
-
- private:
   void erase(const auto& context, Index height, Index width) const {
     using X = decltype(context.input());
     using R = detail::Raster<typename X::Shape>;
@@ -2598,6 +3304,65 @@ struct RandomErasing {
 
 }  // namespace lamina
 
+// ---- lamina/data/random_flips.hpp ----
+
+namespace lamina {
+
+/// Swaps left and right with probability `p`, in a target that is an image too.
+struct RandomHorizontalFlip {
+  /// From 0 to 1, or `augment` throws.
+  double p = 0.5;
+
+  /// Changes one sample, in training. Throws as `augment` does.
+  void operator()(const auto& context) const {
+    validate<detail::InputIn<decltype(context)>>();
+    if (!context.training() || context.uniform() >= p) return;
+    detail::move_together(context,
+                          [](const auto& image, bool) { detail::flip_horizontally(image); });
+  }
+
+ private:
+  friend detail::PartAccess;
+
+  template <class In, class Target>
+  static constexpr auto requirements() {
+    return detail::geometric_verdict<In>(detail::FieldsIn<Target>{});
+  }
+
+  template <detail::ImageInput In>
+  void validate() const {
+    detail::check_share("RandomHorizontalFlip", "p", p);
+  }
+};
+
+/// Swaps top and bottom with probability `p`, in a target that is an image too.
+struct RandomVerticalFlip {
+  /// From 0 to 1, or `augment` throws.
+  double p = 0.5;
+
+  /// Changes one sample, in training. Throws as `augment` does.
+  void operator()(const auto& context) const {
+    validate<detail::InputIn<decltype(context)>>();
+    if (!context.training() || context.uniform() >= p) return;
+    detail::move_together(context, [](const auto& image, bool) { detail::flip_vertically(image); });
+  }
+
+ private:
+  friend detail::PartAccess;
+
+  template <class In, class Target>
+  static constexpr auto requirements() {
+    return detail::geometric_verdict<In>(detail::FieldsIn<Target>{});
+  }
+
+  template <detail::ImageInput In>
+  void validate() const {
+    detail::check_share("RandomVerticalFlip", "p", p);
+  }
+};
+
+}  // namespace lamina
+
 // ---- lamina/data/subset.hpp ----
 
 // Parts of a data set.
@@ -2607,7 +3372,6 @@ struct RandomErasing {
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <type_traits>
 #include <utility>
@@ -2640,50 +3404,53 @@ LAMINA_NOINLINE inline void shuffle(std::span<Index> order, Seed seed, Index epo
 }  // namespace lamina::detail
 
 namespace lamina {
-namespace detail {
 
-// A pointer that owns an rvalue, and only refers to an lvalue.
-template <class Data>
-std::shared_ptr<const std::remove_cvref_t<Data>> share_dataset(Data&& data) {
-  if constexpr (std::is_lvalue_reference_v<Data>) {
-    return {std::shared_ptr<void>{}, &data};
-  } else {
-    return std::make_shared<Data>(std::forward<Data>(data));
-  }
-}
-
+/// Some samples of another data set, from `subset` or `random_split`.
 template <concepts::Dataset Data>
 class Subset {
  public:
-  using Input = typename Data::Input;
-  using Target = typename Data::Target;
-  static constexpr bool prefetch = prefetches<Data>;
-  static constexpr std::uint32_t transform_count = transforms_in<Data>();
+  using Input = typename Data::Input;    ///< As in the whole.
+  using Target = typename Data::Target;  ///< As in the whole.
+  /// As in the whole.
+  static constexpr bool prefetch = detail::prefetches<Data>;
 
-  Subset(std::shared_ptr<const Data> data, std::vector<Index> indices)
-      : data_(std::move(data)), indices_(std::move(indices)) {
-    const auto whole = static_cast<Index>(data_->size());
-    for (const Index index : indices_) {
-      if (index < 0 || index >= whole) fail("a data set of ", whole, " has no sample ", index);
-    }
-  }
-
+  /// The number of samples.
   Index size() const { return std::ssize(indices_); }
+  /// The whole data set.
   const Data& dataset() const { return *data_; }
+  /// Each sample's index in the whole.
   const std::vector<Index>& indices() const { return indices_; }
 
+  /// Writes out one sample, as `concepts::Dataset` describes. Throws if it is out of range.
   void read(auto sample) const {
     if (sample.index < 0 || sample.index >= size()) {
-      fail("a subset of ", size(), " has no sample ", sample.index);
+      detail::fail("a subset of ", size(), " has no sample ", sample.index);
     }
-    sample.index = indices_[to_size(sample.index)];
+    sample.index = indices_[detail::to_size(sample.index)];
     data_->read(std::as_const(sample));
   }
 
  private:
-  std::shared_ptr<const Data> data_;
+  friend detail::DatasetMaker;
+
+  Subset(const detail::Shared<Data>& data, std::vector<Index> indices)
+      : data_(data), indices_(std::move(indices)) {
+    const auto whole = static_cast<Index>(data_->size());
+    for (const Index index : indices_) {
+      if (index < 0 || index >= whole) {
+        detail::fail("a data set of ", whole, " has no sample ", index);
+      }
+    }
+  }
+
+  detail::Shared<Data> data_;
   std::vector<Index> indices_;
 };
+
+namespace detail {
+
+template <class Data>
+inline constexpr std::uint32_t transforms_in<Subset<Data>> = transforms_in<Data>;
 
 // Counts as they are. Fractions are rounded down, and the parts take turns at what is left.
 template <class Length>
@@ -2716,31 +3483,35 @@ std::vector<Index> part_sizes(std::span<const Length> lengths, Index whole) {
 
 }  // namespace detail
 
-/// The samples of `data` at `indices`, in that order. It refers to an lvalue `data`, which must
-/// outlive it, and keeps an rvalue. Throws if an index is out of range.
+/// The samples of `data` at `indices`, in that order. The result owns `data`, unless that is a
+/// `std::cref`. Throws if an index is out of range.
 template <class Data>
-  requires concepts::Dataset<std::remove_cvref_t<Data>>
-detail::Subset<std::remove_cvref_t<Data>> subset(Data&& data, std::vector<Index> indices) {
-  return {detail::share_dataset(std::forward<Data>(data)), std::move(indices)};
+  requires concepts::Dataset<detail::Unwrapped<Data>>
+Subset<detail::Unwrapped<Data>> subset(Data data, std::vector<Index> indices) {
+  using Whole = detail::Unwrapped<Data>;
+  return detail::DatasetMaker::make<Subset<Whole>>(detail::Shared<Whole>{std::move(data)},
+                                                   std::move(indices));
 }
 
 /// An array of subsets that share out the samples at random, as in `auto [train, validation] =
 /// random_split(data, {0.9, 0.1}, Seed{1})`. The lengths are fractions that add up to 1, or counts
 /// that add up to the size; it throws otherwise. The parts share `data`, held as by `subset`.
 template <class Data, class Length, std::size_t Parts>
-  requires concepts::Dataset<std::remove_cvref_t<Data>> && std::is_arithmetic_v<Length>
-auto random_split(Data&& data, const Length (&lengths)[Parts], Seed seed) {
-  const auto shared = detail::share_dataset(std::forward<Data>(data));
+  requires concepts::Dataset<detail::Unwrapped<Data>> && std::is_arithmetic_v<Length>
+std::array<Subset<detail::Unwrapped<Data>>, Parts> random_split(Data data,
+                                                                const Length (&lengths)[Parts],
+                                                                Seed seed) {
+  const detail::Shared<detail::Unwrapped<Data>> shared{std::move(data)};
   const auto whole = static_cast<Index>(shared->size());
   const std::vector<Index> sizes = detail::part_sizes<Length>(lengths, whole);
   std::vector<Index> order(detail::to_size(whole));
   detail::shuffle(order, seed, -1);  // no epoch has this order
 
-  using Part = detail::Subset<std::remove_cvref_t<Data>>;
+  using Part = Subset<detail::Unwrapped<Data>>;
   auto end = order.begin();
   const auto take = [&](Index size) {
     end += size;
-    return Part{shared, std::vector<Index>(end - size, end)};
+    return detail::DatasetMaker::make<Part>(shared, std::vector<Index>(end - size, end));
   };
   return [&]<std::size_t... Each>(std::index_sequence<Each...>) {
     return std::array<Part, Parts>{take(sizes[Each])...};
@@ -2783,39 +3554,41 @@ void copy_sample(const concepts::Tensors auto& all, Index index,
 
 /// A data set whose samples are the rows of tensors in host memory. `X` is a tuple for a model with
 /// several inputs, and `Y` for several outputs. It keeps what it is given: a copy of a tensor,
-/// unless that is moved in, or a view.
+/// unless that is moved in, or a view. Copies of the data set share the tensors.
 template <concepts::Tensors X, concepts::Tensors Y>
 class TensorDataset {
   static_assert(detail::all_on<X, Cpu> && detail::all_on<Y, Cpu>,
                 "TensorDataset needs tensors on the CPU; fit uploads each batch");
 
  public:
+  /// One sample of `X`.
   using Input = detail::SamplesOf<X>;
+  /// One sample of `Y`.
   using Target = decltype(detail::target_of(detail::SamplesOf<Y>{}));
-
+  /// Reading is too quick to gain from a thread.
   static constexpr bool prefetch = false;
 
   /// Throws if the tensors hold different numbers of samples.
-  TensorDataset(X inputs, Y targets) : inputs_(std::move(inputs)), targets_(std::move(targets)) {
-    detail::check_one_target_each(detail::count_samples(inputs_), size());
+  TensorDataset(X inputs, Y targets)
+      : all_(InputsAndTargets<X, Y>{std::move(inputs), std::move(targets)}) {
+    detail::check_one_target_each(detail::count_samples(all_->inputs), size());
   }
 
   /// The number of samples.
-  Index size() const { return detail::count_samples(targets_); }
+  Index size() const { return detail::count_samples(all_->targets); }
 
   /// Copies out one sample, as `concepts::Dataset` describes.
   void read(const auto& sample) const {
-    detail::copy_sample(inputs_, sample.index, sample.input);
-    detail::copy_sample(targets_, sample.index, sample.target);
+    detail::copy_sample(all_->inputs, sample.index, sample.input);
+    detail::copy_sample(all_->targets, sample.index, sample.target);
   }
 
  private:
-  X inputs_;
-  Y targets_;
+  detail::Shared<InputsAndTargets<X, Y>> all_;
 };
 
-/// All the samples of a data set, read as in evaluation, as the batches `inputs` and `targets` in
-/// host memory. Each is a tuple if there are several. Reals with no type of their own are `Scalar`.
+/// All the samples of a data set, read as in evaluation, as `InputsAndTargets` in host memory.
+/// Reals with no type of their own are `Scalar`.
 template <concepts::Scalar Scalar = float, concepts::Dataset Data>
 auto to_tensors(const Data& data) {
   std::vector<Index> all(detail::to_size(static_cast<Index>(data.size())));
@@ -2829,7 +3602,6 @@ auto to_tensors(const Data& data) {
 
 // ---- lamina/distributed/sweep.hpp ----
 
-#include <chrono>
 #include <concepts>
 #include <cstddef>
 #include <filesystem>
@@ -2840,6 +3612,89 @@ auto to_tensors(const Data& data) {
 #include <type_traits>
 #include <utility>
 #include <vector>
+
+// ---- lamina/core/platform/file_lock.hpp ----
+
+// A lock among processes, which the system releases if its holder is killed.
+
+#include <cerrno>
+#include <filesystem>
+#include <system_error>
+
+#if defined(LAMINA_HAS_WINDOWS)
+#include <fcntl.h>
+#include <io.h>
+#include <share.h>
+#include <sys/stat.h>
+#elif defined(LAMINA_HAS_POSIX)
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#endif
+
+namespace lamina::detail {
+
+// It is held on a hidden file of its own, because NFS locks only what is open for writing.
+class FileLock {
+ public:
+  FileLock() = default;
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+  ~FileLock() {
+    if (descriptor_ >= 0) release();
+  }
+
+  // Claims a path, which need not exist. Returns false if another holds it. Where no lock can be
+  // had, as on some network file systems, it returns true: the work is better done without one.
+  LAMINA_RARE bool take(const std::filesystem::path& claimed) {
+    file_ = claimed.parent_path() / ".";
+    file_ += claimed.filename();
+    file_ += ".lamina-lock";
+#if defined(LAMINA_HAS_WINDOWS)
+    descriptor_ = _wsopen(file_.c_str(), _O_RDWR | _O_CREAT | _O_TEMPORARY | _O_NOINHERIT,
+                          _SH_DENYRW, _S_IREAD | _S_IWRITE);
+    std::error_code ignored;
+    return descriptor_ >= 0 || errno != EACCES || !std::filesystem::exists(file_, ignored);
+#elif defined(LAMINA_HAS_POSIX)
+    for (int attempt = 0; attempt < 8; ++attempt) {
+      const int descriptor = ::open(file_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+      if (descriptor < 0) break;
+      if (::flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        ::close(descriptor);
+        return false;
+      }
+      // The last holder may have removed the file since it was opened here.
+      struct stat held = {};
+      struct stat named = {};
+      if (::fstat(descriptor, &held) == 0 && ::stat(file_.c_str(), &named) == 0 &&
+          held.st_ino == named.st_ino) {
+        descriptor_ = descriptor;
+        break;
+      }
+      ::close(descriptor);
+    }
+    return true;
+#else
+    return true;
+#endif
+  }
+
+ private:
+  void release() const {
+#if defined(LAMINA_HAS_WINDOWS)
+    _close(descriptor_);
+#elif defined(LAMINA_HAS_POSIX)
+    ::unlink(file_.c_str());
+    ::close(descriptor_);
+#endif
+  }
+
+  std::filesystem::path file_;
+  int descriptor_ = -1;
+};
+
+}  // namespace lamina::detail
 
 // ---- lamina/distributed/sweep_sheet.hpp ----
 
@@ -2870,12 +3725,11 @@ auto to_tensors(const Data& data) {
 #include <type_traits>
 #include <vector>
 
-// ---- lamina/io/csv_text.hpp ----
+// ---- lamina/io/csv/csv_text.hpp ----
 
 // The text of a CSV file, as RFC 4180 quotes it. No locale affects it.
 
 #include <algorithm>
-#include <charconv>
 #include <cstddef>
 #include <span>
 #include <string>
@@ -2883,6 +3737,124 @@ auto to_tensors(const Data& data) {
 #include <system_error>
 #include <utility>
 #include <vector>
+
+// ---- lamina/core/platform/from_chars.hpp ----
+
+// std::from_chars for any number. Before version 20, libc++ has it only for integers.
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <cstdlib>
+#include <limits>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+namespace lamina::detail {
+
+// Reads a real number as std::from_chars does, but rounds it with the C library. That is given the
+// digits without their point, the one thing that a locale would change.
+template <std::floating_point Real>
+class RealReader {
+ public:
+  RealReader(const char* first, const char* last) : first_(first), rest_(first, last) {}
+
+  std::from_chars_result read(Real& value) {
+    const Real sign = take("-") ? -1 : 1;
+    Real magnitude = 0;
+    if (take("infinity") || take("inf")) {
+      magnitude = Limits::infinity();
+    } else if (take("nan")) {
+      skip_payload();
+      magnitude = Limits::quiet_NaN();
+    } else {
+      std::string digits{take_digits()};
+      const std::string_view fraction = take(".") ? take_digits() : std::string_view{};
+      digits += fraction;
+      if (digits.empty()) return {first_, std::errc::invalid_argument};
+      magnitude = rounded(digits + 'e' + std::to_string(take_exponent() - std::ssize(fraction)));
+      const bool lost = magnitude == 0 && digits.find_first_not_of('0') != std::string::npos;
+      if (lost || std::isinf(magnitude)) return {position(), std::errc::result_out_of_range};
+    }
+    value = std::copysign(magnitude, sign);
+    return {position(), std::errc{}};
+  }
+
+ private:
+  using Limits = std::numeric_limits<Real>;
+
+  static Real rounded(const std::string& words) {
+    if constexpr (std::same_as<Real, float>) {
+      return std::strtof(words.c_str(), nullptr);
+    } else if constexpr (std::same_as<Real, double>) {
+      return std::strtod(words.c_str(), nullptr);
+    } else {
+      return std::strtold(words.c_str(), nullptr);
+    }
+  }
+
+  const char* position() const { return rest_.data(); }
+
+  // `word` is in lower case, and the text may be in either.
+  bool take(std::string_view word) {
+    if (rest_.size() < word.size()) return false;
+    for (std::size_t i = 0; i < word.size(); ++i) {
+      const bool upper = rest_[i] >= 'A' && rest_[i] <= 'Z';
+      if (rest_[i] + (upper ? 'a' - 'A' : 0) != word[i]) return false;
+    }
+    rest_.remove_prefix(word.size());
+    return true;
+  }
+
+  std::string_view take_any_of(std::string_view characters) {
+    const std::string_view taken = rest_.substr(0, rest_.find_first_not_of(characters));
+    rest_.remove_prefix(taken.size());
+    return taken;
+  }
+  std::string_view take_digits() { return take_any_of("0123456789"); }
+
+  long long take_exponent() {
+    constexpr long long most = 1LL << 50U;  // beyond the length of any text
+    const std::string_view before = rest_;
+    if (!take("e")) return 0;
+    const bool negative = !take("+") && take("-");
+    const std::string_view digits = take_digits();
+    if (digits.empty()) rest_ = before;
+    long long exponent = 0;
+    for (const char digit : digits) exponent = (std::min)(exponent * 10 + (digit - '0'), most);
+    return negative ? -exponent : exponent;
+  }
+
+  // As in "nan(ind)".
+  void skip_payload() {
+    const std::string_view before = rest_;
+    if (!take("(")) return;
+    take_any_of("0123456789_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ");
+    if (!take(")")) rest_ = before;
+  }
+
+  const char* first_;
+  std::string_view rest_;
+};
+
+template <class Number>
+  requires std::integral<Number> || std::floating_point<Number>
+std::from_chars_result read_number(const char* first, const char* last, Number& value) {
+#if defined(__cpp_lib_to_chars)
+  return std::from_chars(first, last, value);
+#else
+  if constexpr (std::floating_point<Number>) {
+    return RealReader<Number>{first, last}.read(value);
+  } else {
+    return std::from_chars(first, last, value);
+  }
+#endif
+}
+
+}  // namespace lamina::detail
 
 namespace lamina::detail {
 
@@ -2913,7 +3885,7 @@ bool parse_cell(std::string_view cell, Number& number) {
   cell = without_spaces(cell);
   if (cell.starts_with('+') && !cell.starts_with("+-")) cell.remove_prefix(1);
   const char* end = cell.data() + cell.size();
-  const auto [stop, error] = std::from_chars(cell.data(), end, number);
+  const auto [stop, error] = read_number(cell.data(), end, number);
   return error == std::errc{} && stop == end;
 }
 
@@ -3133,7 +4105,7 @@ struct SweepRow {
 
 }  // namespace lamina
 
-// ---- lamina/io/utf8.hpp ----
+// ---- lamina/io/file/utf8.hpp ----
 
 #include <array>
 #include <cstddef>
@@ -3459,7 +4431,7 @@ class Sheet {
 
 }  // namespace lamina::detail
 
-// ---- lamina/io/atomic_file.hpp ----
+// ---- lamina/io/file/atomic_file.hpp ----
 
 #include <cerrno>
 #include <cstddef>
@@ -3472,19 +4444,24 @@ class Sheet {
 // ---- lamina/core/platform/file.hpp ----
 
 // What the standard library cannot do with a file: open it by a wide name, create it with another
-// file's permissions, and push it to the disk. A function that fails leaves the cause in errno.
+// file's permissions, and push it to the disk. A function that fails leaves the cause in errno,
+// unless it returns the cause.
 
 #include <cerrno>
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
+#include <system_error>
 
-#if defined(_WIN32)
+#if defined(LAMINA_HAS_WINDOWS)
 #include <fcntl.h>
 #include <io.h>
 #include <sys/stat.h>
-#elif __has_include(<unistd.h>)
+
+#include <chrono>
+#include <thread>
+#elif defined(LAMINA_HAS_POSIX)
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -3497,18 +4474,43 @@ struct CloseFile {
 };
 using FileHandle = std::unique_ptr<std::FILE, CloseFile>;
 
+#if defined(LAMINA_HAS_WINDOWS)
+// Windows refuses to replace a file that anything has open, even a virus scanner, and to open one
+// that is being replaced. So this repeats `is_refused` until it returns false, for up to a second.
+template <class Attempt>
+void insist(const Attempt& is_refused) {
+  for (int wait = 1; is_refused() && wait < 45; ++wait) {
+    std::this_thread::sleep_for(std::chrono::milliseconds{wait});
+  }
+}
+#endif
+
 // Null on failure.
 LAMINA_COLD inline FileHandle open_for_reading(const std::filesystem::path& path) {
-#if defined(_WIN32)
-  return FileHandle{_wfopen(path.c_str(), L"rb")};
+#if defined(LAMINA_HAS_WINDOWS)
+  FileHandle file;
+  insist([&] {
+    file.reset(_wfopen(path.c_str(), L"rb"));
+    return !file && errno == EACCES;
+  });
+  return file;
 #else
   return FileHandle{std::fopen(path.c_str(), "rb")};
 #endif
 }
 
-// Negative on failure. The `long` of std::ftell stops at 2 GB on Windows.
+// As std::fseek, whose positions stop at 2 GB on Windows. Returns whether it moved.
+inline bool move_in(std::FILE* file, long offset, int origin) {
+#if defined(LAMINA_HAS_WINDOWS)
+  return _fseeki64(file, offset, origin) == 0;
+#else
+  return std::fseek(file, offset, origin) == 0;
+#endif
+}
+
+// Negative on failure.
 inline std::int64_t position_in(std::FILE* file) {
-#if defined(_WIN32)
+#if defined(LAMINA_HAS_WINDOWS)
   return _ftelli64(file);
 #else
   return std::ftell(file);
@@ -3519,14 +4521,14 @@ inline std::int64_t position_in(std::FILE* file) {
 // permissions, as far as this user and the file system allow. Null on failure.
 LAMINA_COLD inline FileHandle create_like(const std::filesystem::path& path,
                                           [[maybe_unused]] const std::filesystem::path& original) {
-#if defined(_WIN32)
+#if defined(LAMINA_HAS_WINDOWS)
   const int descriptor =
       _wopen(path.c_str(), _O_WRONLY | _O_CREAT | _O_EXCL | _O_BINARY, _S_IREAD | _S_IWRITE);
   if (descriptor < 0) return nullptr;
   FileHandle file{_fdopen(descriptor, "wb")};
   if (!file) _close(descriptor);
   return file;
-#elif __has_include(<unistd.h>)
+#elif defined(LAMINA_HAS_POSIX)
   struct stat old = {};
   const bool replaces = ::stat(original.c_str(), &old) == 0;
   const mode_t mode = replaces ? old.st_mode & 0777U : 0666U;
@@ -3550,12 +4552,28 @@ LAMINA_COLD inline FileHandle create_like(const std::filesystem::path& path,
 #endif
 }
 
+// Renames a file, over `to` if there is one.
+LAMINA_COLD inline std::error_code replace_file(const std::filesystem::path& from,
+                                                const std::filesystem::path& to) {
+  std::error_code error;
+#if defined(LAMINA_HAS_WINDOWS)
+  // Which error a refusal becomes depends on the standard library.
+  insist([&] {
+    std::filesystem::rename(from, to, error);
+    return static_cast<bool>(error);
+  });
+#else
+  std::filesystem::rename(from, to, error);
+#endif
+  return error;
+}
+
 // Waits until what was written is on the disk. EINVAL is a file system that cannot promise that.
 LAMINA_COLD inline bool sync_file(std::FILE* file) {
   if (std::fflush(file) != 0) return false;
-#if defined(_WIN32)
+#if defined(LAMINA_HAS_WINDOWS)
   return _commit(_fileno(file)) == 0;
-#elif __has_include(<unistd.h>)
+#elif defined(LAMINA_HAS_POSIX)
   return ::fsync(::fileno(file)) == 0 || errno == EINVAL;
 #else
   return true;
@@ -3564,7 +4582,7 @@ LAMINA_COLD inline bool sync_file(std::FILE* file) {
 
 // Waits until the folder's list of names is on the disk, where the system offers that.
 LAMINA_COLD inline bool sync_folder([[maybe_unused]] const std::filesystem::path& folder) {
-#if !defined(_WIN32) && __has_include(<unistd.h>)
+#if defined(LAMINA_HAS_POSIX)
   const int descriptor = ::open(folder.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) return errno == EACCES;  // a folder may be writable and not readable
   const bool synced = ::fsync(descriptor) == 0 || errno == EINVAL;
@@ -3577,16 +4595,47 @@ LAMINA_COLD inline bool sync_folder([[maybe_unused]] const std::filesystem::path
 
 }  // namespace lamina::detail
 
+// ---- lamina/io/file/folder.hpp ----
+
+#include <filesystem>
+#include <string_view>
+#include <system_error>
+
+namespace lamina::detail {
+
+// Throws unless it is a folder. `with` says what it should hold.
+LAMINA_COLD inline void check_folder(const std::filesystem::path& folder, std::string_view with) {
+  std::error_code error;
+  if (std::filesystem::is_directory(folder, error)) return;
+  fail(path_text(folder), ": expected a folder with ", with, ": ",
+       error ? error.message() : "it is a file");
+}
+
+// Makes a folder and those that lead to it. An empty path is the present folder.
+LAMINA_COLD inline void make_folder(const std::filesystem::path& folder) {
+  std::error_code error;
+  if (!folder.empty()) std::filesystem::create_directories(folder, error);
+  if (error) fail(path_text(folder), ": cannot make the folder: ", error.message());
+}
+
+}  // namespace lamina::detail
+
 namespace lamina::detail {
 
 // A file that appears whole or not at all. The bytes go to a hidden file beside the target, which
-// commit() renames over it and which is removed otherwise. Every error names the target.
+// commit() renames over it and which is removed otherwise. A missing folder is made. Every error
+// names the target.
 class AtomicFile {
  public:
   LAMINA_COLD explicit AtomicFile(const std::filesystem::path& path)
       : name_(path_text(path)), target_(path) {
     follow_links();
     check_target();
+    try {
+      make_folder(path.parent_path());  // not a link's: that may be on a disk that is not mounted
+    } catch (const Error& error) {
+      refuse(error.what());
+    }
     create_temporary();
   }
 
@@ -3605,9 +4654,7 @@ class AtomicFile {
 
   LAMINA_COLD void commit() {
     if (!sync_file(file_.get()) || std::fclose(file_.release()) != 0) refuse(system_cause());
-    std::error_code error;
-    std::filesystem::rename(temporary_, target_, error);
-    if (error) refuse(error.message());
+    if (const std::error_code error = replace_file(temporary_, target_)) refuse(error.message());
     renamed_ = true;
     if (!sync_folder(folder())) {
       fail(name_, ": it was written, but may not survive a power failure: ", system_cause());
@@ -3673,7 +4720,7 @@ class AtomicFile {
 
 }  // namespace lamina::detail
 
-// ---- lamina/io/input_file.hpp ----
+// ---- lamina/io/file/input_file.hpp ----
 
 #include <cstddef>
 #include <cstdint>
@@ -3750,8 +4797,7 @@ class InputFile {
 
  private:
   void seek(long offset, int origin) {
-    if (std::fseek(file_.get(), offset, origin) != 0)
-      refuse(text("cannot read it: ", system_cause()));
+    if (!move_in(file_.get(), offset, origin)) refuse(text("cannot read it: ", system_cause()));
   }
 
   std::string name_;
@@ -3759,22 +4805,18 @@ class InputFile {
   std::uint64_t size_ = 0;
 };
 
-LAMINA_COLD inline void check_folder(const std::filesystem::path& folder, std::string_view with) {
-  std::error_code error;
-  if (std::filesystem::is_directory(folder, error)) return;
-  fail(path_text(folder), ": expected a folder with ", with, ": ",
-       error ? error.message() : "it is a file");
-}
-
 }  // namespace lamina::detail
 
-// ---- lamina/train/progress_bar.hpp ----
+// ---- lamina/train/status_line.hpp ----
 
+// A line of progress on standard error.
+
+#include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <cstddef>
 #include <iostream>
 #include <string>
-#include <string_view>
 
 // ---- lamina/core/platform/terminal.hpp ----
 
@@ -3782,9 +4824,9 @@ LAMINA_COLD inline void check_folder(const std::filesystem::path& folder, std::s
 #include <cstdlib>
 #include <string_view>
 
-#if defined(_WIN32)
+#if defined(LAMINA_HAS_WINDOWS)
 #include <io.h>
-#elif __has_include(<sys/ioctl.h>)
+#elif defined(LAMINA_HAS_POSIX)
 #include <sys/ioctl.h>
 #include <unistd.h>
 #endif
@@ -3796,9 +4838,9 @@ inline int terminal_columns() {
   [[maybe_unused]] constexpr int usual = 80;
   const char* kind = std::getenv("TERM");
   if (kind != nullptr && std::string_view{kind} == "dumb") return 0;
-#if defined(_WIN32)
+#if defined(LAMINA_HAS_WINDOWS)
   return _isatty(_fileno(stderr)) != 0 ? usual : 0;
-#elif __has_include(<sys/ioctl.h>)
+#elif defined(LAMINA_HAS_POSIX)
   if (isatty(STDERR_FILENO) == 0) return 0;
   winsize size{};
   return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : usual;
@@ -3809,53 +4851,2360 @@ inline int terminal_columns() {
 
 }  // namespace lamina::detail
 
-// ---- lamina/train/callback.hpp ----
+namespace lamina::detail {
 
-// The contracts of what `fit` takes after its options: schedules and callbacks.
+class Stopwatch {
+ public:
+  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
 
-#include <concepts>
-#include <cstddef>
-#include <string>
-#include <string_view>
-#include <type_traits>
-#include <vector>
+ private:
+  using Clock = std::chrono::steady_clock;
 
-// ---- lamina/io/record.hpp ----
+  Clock::time_point start_ = Clock::now();
+};
 
-// The content of a checkpoint in memory: named values as text, and tensors.
+// Seconds as "4:05" or "1:04:05".
+LAMINA_RARE std::string clock_time(double seconds) {
+  const auto whole = static_cast<Index>(std::llround(seconds));
+  const auto two_digits = [](Index part) { return text(part < 10 ? ":0" : ":", part); };
+  if (whole < 3600) return text(whole / 60, two_digits(whole % 60));
+  return text(whole / 3600, two_digits(whole / 60 % 60), two_digits(whole % 60));
+}
+
+LAMINA_RARE std::string time_so_far(double spent, double left, bool finished) {
+  return finished ? text(clock_time(spent), " in all") : text(clock_time(left), " left");
+}
+
+// In at most `columns`, with a bar in the middle if there is room.
+LAMINA_RARE std::string with_bar(const std::string& head, Index done, Index total,
+                                 const std::string& tail, int columns) {
+  // The last column stays empty, because some terminals wrap as soon as it is written.
+  constexpr Index widest = 30;
+  const Index room = columns - 1;
+  const Index width = (std::min)(widest, room - std::ssize(head) - std::ssize(tail) - 2);
+  if (width < 4) return text(head, tail).substr(0, to_size(room));
+  const Index filled = width * done / total;
+  return text(head, '[', std::string(to_size(filled), '#'),
+              std::string(to_size(width - filled), '.'), ']', tail);
+}
+
+// On a terminal it is redrawn in place. Anywhere else each state is a line of its own, so they are
+// rare. Times are in seconds from any one start.
+class StatusLine {
+ public:
+  StatusLine() = default;
+  StatusLine(const StatusLine&) = delete;
+  StatusLine& operator=(const StatusLine&) = delete;
+  // If the run throws, its message starts on a line of its own.
+  ~StatusLine() {
+    if (drawn_ > 0) std::cerr.put('\n');
+  }
+
+  bool due(double now) const { return now - shown_ >= (on_terminal_ ? 0.1 : 30); }
+
+  LAMINA_COLD void write(std::string line, double now, bool last) {
+    shown_ = now;
+    const std::size_t length = line.size();
+    if (on_terminal_)
+      line = text('\r', line, std::string(drawn_ - (std::min)(drawn_, length), ' '));
+    const bool redrawn = on_terminal_ && !last;
+    if (!redrawn) line += '\n';
+    drawn_ = redrawn ? length : 0;
+    std::cerr.write(line.data(), std::ssize(line));
+  }
+
+ private:
+  bool on_terminal_ = terminal_columns() > 0;
+  double shown_ = 0;
+  std::size_t drawn_ = 0;  // the length of a line that is still to be redrawn
+};
+
+}  // namespace lamina::detail
+
+namespace lamina {
+
+/// The settings of `sweep`.
+struct SweepOptions {
+  /// Whether to write a line to standard error at the start, and for each experiment that ends.
+  bool progress = true;
+};
+
+namespace detail {
+
+template <class F>
+concept Experiment = std::is_invocable_r_v<SweepResults, F&, const SweepSettings&>;
+
+// Keeps a sheet in its file, and knows what is left to do. A template, as Sheet is.
+template <class Unused = void>
+class Logbook {
+ public:
+  // Throws if the file is not this sweep's or is in use, or if there is work and it cannot be
+  // written.
+  LAMINA_RARE Logbook(Sheet<Unused>& sheet, std::filesystem::path file, const SweepOptions& options)
+      : sheet_(sheet), file_(std::move(file)), options_(options) {
+    if (!lock_.take(file_)) fail(path_text(file_), ": another sweep is using it");
+    std::error_code ignored;
+    if (std::filesystem::status(file_, ignored).type() != std::filesystem::file_type::not_found) {
+      InputFile input{file_};
+      std::string contents(static_cast<std::size_t>(input.size()), '\0');
+      input.read(contents.data(), contents.size());
+      sheet_.read(contents, input.name());
+    }
+    for (std::size_t number = 0; number < sheet_.size(); ++number) {
+      if (!sheet_.done(number)) due_.push_back(number);
+    }
+    if (!due_.empty()) const AtomicFile trial{file_};
+
+    std::string line = text(": ", due_.size(), " of ", sheet_.size(), " experiments to run");
+    if (sheet_.strangers() > 0) line += text("; rows kept from other grids: ", sheet_.strangers());
+    show(line);
+  }
+
+  // The experiments that were not done at the start.
+  const std::vector<std::size_t>& due() const { return due_; }
+
+  // `outcome` is what Sheet::run returned.
+  LAMINA_RARE void record(std::size_t number, std::string_view outcome) {
+    sheet_.read(outcome, "an experiment's outcome");
+    const double seconds = watch_.seconds();
+    const std::size_t left = due_.size() - ++ended_;
+    const double to_go = seconds * static_cast<double>(left) / static_cast<double>(ended_);
+    // First, so that the result is not lost if the file cannot be written.
+    show(text(' ', sheet_.size() - left, '/', sheet_.size(), "  ", sheet_.summary(number), "  ",
+              time_so_far(seconds, to_go, left == 0)));
+    const std::string contents = sheet_.csv();
+    AtomicFile output{file_};
+    output.write(contents.data(), contents.size());
+    output.commit();
+  }
+
+  LAMINA_RARE void show(std::string_view line) const {
+    if (options_.progress) std::cerr << text("sweep", line, '\n');
+  }
+
+ private:
+  Sheet<Unused>& sheet_;
+  std::filesystem::path file_;
+  SweepOptions options_;
+  std::vector<std::size_t> due_;
+  std::size_t ended_ = 0;
+  Stopwatch watch_;
+  FileLock lock_;
+};
+
+// Naming the sheet through this keeps a function template from compiling it before it is called.
+template <class Dependent>
+using SheetFor = Sheet<std::conditional_t<true, void, Dependent>>;
+
+}  // namespace detail
+
+/// Calls `experiment(settings)` for each point of the grid that the CSV `file` does not have as
+/// done, and saves the file after each. One that throws is recorded, and tried again by the next
+/// sweep. Returns a row for each point, in the grid's order. Throws if the grid is invalid, or the
+/// file is not this sweep's, is in use by another, or cannot be written.
+template <detail::Experiment F>
+std::vector<SweepRow> sweep(const SweepGrid& grid, const std::filesystem::path& file,
+                            F&& experiment, const SweepOptions& options = {}) {
+  detail::SheetFor<F> sheet{grid};
+  detail::Logbook logbook{sheet, file, options};
+  for (const std::size_t number : logbook.due()) {
+    logbook.record(number, sheet.run(number, experiment));
+  }
+  return sheet.grid_rows();
+}
+
+}  // namespace lamina
+
+// ---- lamina/io/io.hpp ----
+
+// Files in and out. This folder has Lamina's own files, which are all safetensors: weights and
+// checkpoints. Each other family of formats has a subfolder, and file/ has what they share.
+
+// ---- lamina/io/csv/csv.hpp ----
+
+// A table of numbers with a column of labels, as a data set.
 
 #include <algorithm>
-#include <array>
-#include <charconv>
 #include <concepts>
-#include <cstddef>
-#include <optional>
-#include <span>
+#include <filesystem>
+#include <limits>
 #include <string>
-#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
-// ---- lamina/io/safetensors_writer.hpp ----
+// ---- lamina/io/csv/csv_options.hpp ----
 
+#include <concepts>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lamina {
+namespace detail {
+
+// A column's name, or else its position.
+struct CsvColumn {
+  std::optional<std::string> name;
+  Index position = 0;
+
+  CsvColumn(std::integral auto place) : position(static_cast<Index>(place)) {}
+  CsvColumn(const std::convertible_to<std::string_view> auto& heading)
+      : name(std::string{std::string_view{heading}}) {}
+};
+
+// One column, or a list of them.
+struct CsvColumns {
+  std::vector<CsvColumn> all;
+
+  CsvColumns() = default;
+  CsvColumns(const std::convertible_to<CsvColumn> auto& one) : all{CsvColumn{one}} {}
+  CsvColumns(std::initializer_list<CsvColumn> several) : all(several) {}
+  CsvColumns(const std::vector<std::string>& names) : all(names.begin(), names.end()) {}
+};
+
+}  // namespace detail
+
+/// Options of `load_csv`. A column is a name, or a position from 0, where -1 is the last.
+struct CsvOptions {
+  /// The column of classes, or one column for each element of a regression's target.
+  detail::CsvColumns label = -1;
+  /// The columns of the input, in order. If there are none, it is all that are not otherwise named.
+  detail::CsvColumns inputs{};
+  /// Columns to leave out.
+  detail::CsvColumns skip{};
+  /// The name of each class, in order. If there are none, the file's labels decide.
+  std::vector<std::string> classes{};
+  /// Whether the table starts with its columns' names. If it is not set, the file decides.
+  std::optional<bool> header{};
+  /// What is between cells. If it is 0, the file decides among tab, `;`, `|` and `,`.
+  char separator = 0;
+  /// The decimal mark, `.` or `,`. If it is 0, the file decides.
+  char decimal = 0;
+  /// The lines before this one, counted from 1, are not read.
+  Index first_line = 1;
+  /// Whether a row that seems to sum up the others, such as their total or mean, is an error.
+  bool check_totals = true;
+};
+
+}  // namespace lamina
+
+// ---- lamina/io/csv/csv_table.hpp ----
+
+// Reads the wanted columns of a CSV file as numbers.
+
+#include <cmath>
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// ---- lamina/io/csv/csv_classes.hpp ----
+
+// Gives a number to each label of a table.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// ---- lamina/io/class_numbers.hpp ----
+
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lamina::detail {
+
+using ClassNumbers = std::map<std::string, Index, std::less<>>;
+
+// Each name's place in a list that a user gave for the file or folder `source`.
+LAMINA_RARE ClassNumbers class_numbers(std::span<const std::string> classes,
+                                       std::string_view source) {
+  ClassNumbers numbers;
+  for (const std::string& name : classes) {
+    if (!numbers.emplace(name, std::ssize(numbers)).second) {
+      fail(source, ": the class ", in_quotes(name), " is given twice");
+    }
+  }
+  return numbers;
+}
+
+LAMINA_RARE std::string listed_in_quotes(std::span<const std::string> names) {
+  std::vector<std::string> quoted;
+  for (const std::string& name : names) quoted.push_back(in_quotes(name));
+  return listed(quoted);
+}
+
+}  // namespace lamina::detail
+
+// ---- lamina/io/csv/csv_layout.hpp ----
+
+// Where a table starts in a CSV file, and which of its columns are wanted.
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// ---- lamina/io/csv/csv_rows.hpp ----
+
+// The rows of a table as people save it, and what their cells look like.
+
+#include <algorithm>
+#include <cstddef>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+// ---- lamina/io/file/text_file.hpp ----
+
+// Text as people's programs save it, turned into UTF-8. No locale affects it.
+
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <initializer_list>
-#include <span>
 #include <string>
-#include <vector>
+#include <string_view>
 
-// ---- lamina/io/crc32c.hpp ----
+// ---- lamina/io/file/gzip.hpp ----
 
-// Castagnoli's cyclic redundancy check, which notices any one flipped bit in data of any length.
+// Files that may be gzipped. The content decides, since browsers unpack a file and keep its name.
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
+#include <memory>
 
-// ---- lamina/io/bytes.hpp ----
+#if defined(LAMINA_WITH_ZLIB)
+#include <zlib.h>
+#endif
+
+namespace lamina::detail {
+
+inline constexpr std::size_t gzip_chunk = 1 << 16;
+
+#if defined(LAMINA_WITH_ZLIB)
+
+// Unpacks a gzip file, which may be several members one after another.
+class Inflater {
+ public:
+  LAMINA_COLD explicit Inflater(const InputFile& file) {
+    constexpr int gzip_only = 16;
+    const int status = inflateInit2(&stream_, MAX_WBITS + gzip_only);
+    if (status != Z_OK) file.refuse(text("zlib cannot start: ", zError(status)));
+  }
+  ~Inflater() { inflateEnd(&stream_); }
+  Inflater(const Inflater&) = delete;
+  Inflater& operator=(const Inflater&) = delete;
+
+  LAMINA_COLD std::size_t read_up_to(InputFile& file, void* bytes, std::size_t count) {
+    std::size_t done = 0;
+    while (done < count && has_input(file)) {
+      if (between_members_) start_member(file);
+      const std::size_t room = (std::min)(count - done, std::size_t{1} << 30U);
+      stream_.next_out = static_cast<Bytef*>(bytes) + done;
+      stream_.avail_out = static_cast<uInt>(room);
+      const int status = inflate(&stream_, Z_NO_FLUSH);
+      if (status != Z_OK && status != Z_STREAM_END) {
+        const char* cause = stream_.msg != nullptr ? stream_.msg : zError(status);
+        file.refuse(text("its gzip data is corrupt: ", cause));
+      }
+      between_members_ = status == Z_STREAM_END;
+      done += room - stream_.avail_out;
+    }
+    if (done < count && !between_members_) file.refuse("its gzip data is truncated");
+    return done;
+  }
+
+ private:
+  bool has_input(InputFile& file) {
+    if (stream_.avail_in == 0) {
+      stream_.next_in = input_.data();
+      stream_.avail_in = static_cast<uInt>(file.read_up_to(input_.data(), input_.size()));
+    }
+    return stream_.avail_in > 0;
+  }
+
+  void start_member(const InputFile& file) {
+    if (*stream_.next_in != 0x1F) file.refuse("it has trailing bytes after its gzip data");
+    inflateReset(&stream_);
+  }
+
+  z_stream stream_{};
+  std::array<Bytef, gzip_chunk> input_{};
+  bool between_members_ = true;
+};
+
+#else
+
+class Inflater {
+ public:
+  LAMINA_COLD explicit Inflater(const InputFile& file) {
+    file.refuse(
+        "it is gzipped, and this program was built without zlib. Unpack it with gunzip, or "
+        "compile with -DLAMINA_WITH_ZLIB and link with -lz");
+  }
+  std::size_t read_up_to(InputFile&, void*, std::size_t) { return 0; }
+};
+
+#endif
+
+// The content of a file, unpacked if it is gzipped. Every error names the file.
+class UnpackedFile {
+ public:
+  LAMINA_COLD explicit UnpackedFile(const std::filesystem::path& path) : path_(path), file_(path) {
+    std::array<unsigned char, 2> magic{};
+    file_.read_up_to(magic.data(), magic.size());
+    file_.rewind();
+    if (magic[0] == 0x1F && magic[1] == 0x8B) inflater_ = std::make_unique<Inflater>(file_);
+  }
+
+  const InputFile& file() const { return file_; }
+
+  // Reads `count` bytes, or fewer at the end, and returns how many. The check of gzip data is made
+  // by the read that reaches the end.
+  LAMINA_COLD std::size_t read_up_to(void* bytes, std::size_t count) {
+    return inflater_ ? inflater_->read_up_to(file_, bytes, count) : file_.read_up_to(bytes, count);
+  }
+
+  // The size of the content, found in constant memory. It is quick if `expected` is right.
+  LAMINA_COLD std::uint64_t size(std::uint64_t expected) const {
+    if (!inflater_) return file_.size();
+    if (trailer_confirms(expected)) return expected;
+    UnpackedFile again{path_};
+    const auto chunk = std::make_unique<std::array<std::byte, gzip_chunk>>();
+    std::uint64_t total = 0;
+    while (const std::size_t count = again.read_up_to(chunk->data(), gzip_chunk)) total += count;
+    return total;
+  }
+
+ private:
+  // A member ends with the low 32 bits of its size, and deflate shrinks 1,032 times at most.
+  LAMINA_COLD bool trailer_confirms(std::uint64_t size) const {
+    std::uint32_t low_bits = 0;
+    if (file_.size() < sizeof(low_bits) || size / 1032 > file_.size()) return false;
+    InputFile again{path_};
+    again.seek_last(sizeof(low_bits));
+    again.read(&low_bits, sizeof(low_bits));
+    return low_bits == size;
+  }
+
+  std::filesystem::path path_;
+  InputFile file_;
+  std::unique_ptr<Inflater> inflater_;
+};
+
+}  // namespace lamina::detail
+
+namespace lamina {
+namespace detail {
+
+inline bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::find(words.begin(), words.end(), word) != words.end();
+}
+
+// Without the white space around it. Pasted text brings no-break and zero-width spaces.
+inline std::string_view trimmed(std::string_view cell) {
+  const auto is_plain = [](char byte) { return byte > ' ' && byte <= '~'; };
+  for (std::size_t before = 0; before != cell.size() && !cell.empty();) {
+    if (is_plain(cell.front()) && is_plain(cell.back())) break;
+    before = cell.size();
+    for (const std::string_view space :
+         {" ", "\t", "\r", "\n", "\xC2\xA0", "\xE2\x80\x8B", "\xE2\x80\xAF", "\xEF\xBB\xBF"}) {
+      if (cell.starts_with(space)) cell.remove_prefix(space.size());
+      if (cell.ends_with(space)) cell.remove_suffix(space.size());
+    }
+  }
+  return cell;
+}
+
+// What names that people take for the same have in common: the letters of Latin-1 in lower case,
+// and one space for each run of spaces, underscores and hyphens between words.
+LAMINA_RARE std::string folded(std::string_view name) {
+  std::string out;
+  for (name = trimmed(name); !name.empty(); name.remove_prefix(1)) {
+    auto byte = static_cast<unsigned char>(name.front());
+    if (name.starts_with("\xC2\xA0")) {
+      name.remove_prefix(1);
+      byte = ' ';
+    }
+    const bool accented = out.ends_with('\xC3') && byte >= 0x80 && byte <= 0x9E && byte != 0x97;
+    if (accented || (byte >= 'A' && byte <= 'Z')) byte |= 0x20U;
+    if (byte < ' ' || (!out.empty() && name.size() > 1 && (byte == '_' || byte == '-'))) byte = ' ';
+    if (byte != ' ' || !out.ends_with(' ')) out += static_cast<char>(byte);
+  }
+  return out;
+}
+
+LAMINA_RARE std::string from_utf16(std::string_view bytes, bool big_endian, const InputFile& file) {
+  std::size_t at = 0;
+  const auto next_unit = [&] {
+    if (bytes.size() - at < 2) file.refuse("its UTF-16 text is truncated");
+    const std::uint32_t first = static_cast<unsigned char>(bytes[at++]);
+    const std::uint32_t second = static_cast<unsigned char>(bytes[at++]);
+    return big_endian ? first << 8U | second : second << 8U | first;
+  };
+  std::string out;
+  while (at < bytes.size()) {
+    std::uint32_t point = next_unit();
+    if (is_surrogate(point)) {
+      const std::uint32_t low = point < 0xDC00 ? next_unit() : 0;
+      if (low < 0xDC00 || low > 0xDFFF) file.refuse(text("its UTF-16 is damaged at byte ", at));
+      point = 0x10000 + ((point - 0xD800) << 10U) + (low - 0xDC00);
+    }
+    append_utf8(out, point);
+  }
+  return out;
+}
+
+// Takes each byte that is not part of a UTF-8 character for one of Windows-1252, so a file that was
+// joined from both kinds spells a name in one way.
+LAMINA_LAZY void repair_utf8(std::string& bytes) {
+  constexpr std::u16string_view from_0x80 =
+      u"\u20AC\x81\u201A\u0192\u201E\u2026\u2020\u2021\u02C6\u2030\u0160\u2039\u0152\x8D\u017D\x8F"
+      u"\x90\u2018\u2019\u201C\u201D\u2022\u2013\u2014\u02DC\u2122\u0161\u203A\u0153\x9D\u017E"
+      u"\u0178";
+  std::string out;
+  std::size_t copied = 0;
+  for (std::size_t at = 0; at < bytes.size();) {
+    const std::uint32_t byte = static_cast<unsigned char>(bytes[at]);
+    const std::size_t length = byte < 0x80 ? 1 : utf8_length(std::string_view{bytes}.substr(at));
+    at += length;
+    if (length > 0) continue;
+    out.append(bytes, copied, at - copied);
+    append_utf8(out, byte < 0xA0 ? from_0x80[byte - 0x80] : byte);
+    copied = ++at;
+  }
+  if (copied > 0) bytes.swap(out.append(bytes, copied));
+}
+
+// The text of a file in UTF-8, UTF-16 or Windows-1252, gzipped or not, with no byte-order mark.
+LAMINA_RARE std::string read_text_file(const std::filesystem::path& path) {
+  UnpackedFile source{path};
+  const InputFile& file = source.file();
+  std::string bytes;
+  bytes.reserve(static_cast<std::size_t>(file.size()));
+  std::string chunk(gzip_chunk, '\0');
+  while (const std::size_t count = source.read_up_to(chunk.data(), chunk.size())) {
+    bytes.append(chunk, 0, count);
+  }
+  if (bytes.starts_with("PK\3\4") || bytes.starts_with("\xD0\xCF\x11\xE0")) {
+    file.refuse(
+        "it is a workbook, a document or a zip archive, not text. Save it as CSV or plain text, or "
+        "unpack it");
+  }
+  // With no mark, UTF-16 shows by the zero in its first character.
+  const std::size_t zero = bytes.find('\0');
+  const bool big_endian = bytes.starts_with("\xFE\xFF") || zero == 0;
+  if (big_endian || bytes.starts_with("\xFF\xFE") || zero == 1) {
+    bytes = from_utf16(bytes, big_endian, file);
+  }
+  if (bytes.find('\0') != std::string::npos) {
+    file.refuse("it has zero bytes, so it is not text in UTF-8, UTF-16 or Windows-1252");
+  }
+  repair_utf8(bytes);
+  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
+  if (bytes.ends_with('\x1A')) bytes.pop_back();  // DOS marks the end so
+  return bytes;
+}
+
+}  // namespace detail
+
+/// The whole of a text file, as valid UTF-8 with no byte-order mark. The file may be in UTF-8,
+/// UTF-16 or Windows-1252, and may be gzipped. Its line ends stay as they are. Throws if it cannot
+/// be read, or is not text.
+LAMINA_COLD inline std::string load_text(const std::filesystem::path& path) {
+  return detail::read_text_file(path);
+}
+
+}  // namespace lamina
+
+namespace lamina::detail {
+
+// What a spreadsheet shows for a formula that failed, as #DIV/0!, #NAME? and #WERT!, or for a
+// number that is wider than its column.
+LAMINA_RARE bool is_sheet_error(std::string_view cell) {
+  if (cell.starts_with("Err:5")) return true;
+  if (cell.size() < 3 || cell.front() != '#') return false;
+  if (cell.find_first_not_of('#') == std::string_view::npos) return true;
+  const auto is_small = [](char letter) { return letter >= 'a' && letter <= 'z'; };
+  return (cell.back() == '!' || cell.back() == '?') &&
+         std::none_of(cell.begin(), cell.end(), is_small);
+}
+
+// What programs write for a value that is missing.
+LAMINA_RARE bool means_missing(std::string_view cell) {
+  return is_sheet_error(cell) ||
+         is_one_of(cell, {"", "?", "NA", "N/A", "n/a", "#N/A", "#NA", "#N/D", "#NV", "<NA>", "NaN",
+                          "nan", "NULL", "null"});
+}
+
+// Returns whether a trimmed cell is a number with this decimal mark. The other mark, a space or an
+// apostrophe may part its thousands.
+LAMINA_LAZY bool read_number(std::string_view cell, char mark, double& number) {
+  if (mark == '.' && parse_cell(cell, number)) return true;
+  const bool is_true = is_one_of(cell, {"TRUE", "True", "true"});
+  if (is_true || is_one_of(cell, {"FALSE", "False", "false"})) {
+    number = is_true ? 1 : 0;
+    return true;
+  }
+  const auto take = [&](std::initializer_list<std::string_view> tokens) {
+    const std::size_t before = cell.size();
+    for (const std::string_view token : tokens) {
+      if (cell.size() == before && cell.starts_with(token)) cell.remove_prefix(token.size());
+    }
+    return cell.size() < before;
+  };
+  std::string plain = take({"-", "\xE2\x88\x92"}) ? "-" : "";
+  if (plain.empty() && take({"+"})) plain = "+";
+  const auto take_digits = [&] {
+    const std::string_view digits = cell.substr(0, cell.find_first_not_of("0123456789"));
+    plain += digits;
+    cell.remove_prefix(digits.size());
+    return digits;
+  };
+  const std::string_view leading = take_digits();
+  const bool may_be_grouped = !leading.empty() && leading.size() <= 3 && leading.front() != '0';
+  while (may_be_grouped &&
+         take({mark == '.' ? "," : ".", " ", "'", "\xC2\xA0", "\xE2\x80\xAF", "\xE2\x80\x99"})) {
+    if (take_digits().size() != 3) return false;
+  }
+  if (take({{&mark, 1}})) plain += '.';
+  return cell.find('.') == std::string_view::npos && parse_cell(plain += cell, number);
+}
+
+// With either decimal mark.
+LAMINA_LAZY bool is_number(std::string_view cell) {
+  double ignored = 0;
+  return read_number(cell, '.', ignored) || read_number(cell, ',', ignored);
+}
+
+// The rows that are not blank, of text that must outlive it. A copy reads on by itself.
+class CsvRows {
+ public:
+  LAMINA_LAZY CsvRows(std::string_view contents, const std::string& name, char separator)
+      : reader_(contents, name, separator), name_(name), separator_(separator) {}
+
+  // Returns false at the end.
+  LAMINA_LAZY bool next_or_comment() {
+    while (reader_.next(cells_)) {
+      filled_width_ = cells_.size();
+      while (filled_width_ > 0 && cell(filled_width_ - 1).empty()) --filled_width_;
+      if (filled_width_ > 0) return true;
+    }
+    return false;
+  }
+
+  LAMINA_LAZY bool next() {
+    while (next_or_comment()) {
+      if (!is_comment()) return true;
+    }
+    return false;
+  }
+
+  // A cell may start with a hash too, as "#N/A" and "#1" do.
+  LAMINA_LAZY bool is_comment() const {
+    const std::string_view first = cell(0);
+    return first.starts_with('#') &&
+           (width() == 1 || (first.starts_with("# ") && count(is_number) == 0));
+  }
+
+  // The number of cells, and the number up to the last that is not empty.
+  std::size_t width() const { return cells_.size(); }
+  std::size_t filled_width() const { return filled_width_; }
+
+  std::string_view cell(std::size_t column) const {
+    return column < cells_.size() ? trimmed(cells_[column]) : std::string_view{};
+  }
+
+  // How many of the cells that are not empty pass a test.
+  std::size_t count(bool (*passes)(std::string_view)) const {
+    std::size_t found = 0;
+    for (std::size_t column = 0; column < filled_width_; ++column) {
+      if (!cell(column).empty() && passes(cell(column))) ++found;
+    }
+    return found;
+  }
+
+  std::size_t line() const { return reader_.line(); }
+  const std::string& name() const { return name_; }
+  char separator() const { return separator_; }
+
+  LAMINA_RARE [[noreturn]] void refuse(std::string_view cause) const { reader_.refuse(cause); }
+
+ private:
+  CsvReader reader_;
+  std::string name_;
+  char separator_;
+  std::vector<std::string> cells_;
+  std::size_t filled_width_ = 0;
+};
+
+// The one that gives the most numbers in the first rows, or with no numbers the most cells. The
+// comma loses a tie, since it may be a decimal mark.
+LAMINA_RARE char likeliest_separator(std::string_view contents) {
+  char best = ',';
+  std::pair<std::size_t, std::size_t> best_score;
+  for (const char separator : {'\t', ';', '|', ','}) {
+    std::size_t numbers = 0;
+    std::size_t splits = 0;
+    try {
+      CsvRows rows{contents, "", separator};
+      for (int row = 0; row < 200 && rows.next(); ++row) {
+        if (rows.width() > 1) numbers += rows.count(is_number);
+        splits += rows.width() - 1;
+      }
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+      // The quotes do not fit this separator. If it wins even so, reading reports them.
+    }
+    const std::pair score{numbers, numbers > 0 ? 0 : splits};
+    if (score <= best_score) continue;
+    best = separator;
+    best_score = score;
+  }
+  return best;
+}
+
+// Lines that are not to be read are overwritten with spaces, so that the rest keep their numbers.
+LAMINA_RARE CsvRows rows_of_table(std::string& contents, const std::string& name,
+                                  const CsvOptions& options) {
+  if (options.first_line < 1) fail(name, ": first_line counts from 1, not ", options.first_line);
+  if (options.decimal != 0 && options.decimal != '.' && options.decimal != ',') {
+    fail(name, ": decimal must be '.' or ','");
+  }
+  char separator = options.separator;
+  Index first_line = options.first_line;
+  // Excel's own line, which it may quote or pad.
+  const std::size_t quotes = contents.starts_with('"') ? 1 : 0;
+  const std::string start = contents.substr(quotes, 5);
+  if (start.size() == 5 && folded(start.substr(0, 4)) == "sep=" &&
+      start.find_first_of(",;|\t: ") == 4) {
+    if (separator == 0) separator = start[4];
+    first_line = (std::max)(first_line, Index{2});
+  }
+  for (std::size_t at = 0; at < contents.size() && first_line > 1; ++at) {
+    const bool ends = contents[at] == '\n' || (contents[at] == '\r' && contents[at + 1] != '\n');
+    contents[at] = ends ? '\n' : ' ';
+    if (ends) --first_line;
+  }
+  return {contents, name, separator != 0 ? separator : likeliest_separator(contents)};
+}
+
+}  // namespace lamina::detail
+
+namespace lamina::detail {
+
+// Columns are numbered as the file's cells are. Only a header or a comment shows that what is above
+// it is a title, so a damaged first row is never taken for one.
+class CsvLayout {
+ public:
+  // Leaves `rows` at the first row of data.
+  LAMINA_RARE CsvLayout(CsvRows& rows, const CsvOptions& options, std::size_t input_size,
+                        std::size_t label_size)
+      : name_(rows.name()) {
+    if (options.label.all.size() != label_size) {
+      fail(name_, ": the target needs ", label_size, " columns in label, but it has ",
+           options.label.all.size());
+    }
+    find_start(rows, options, input_size, input_size + label_size);
+    find_columns(rows);
+    first_row_ = rows.line();
+
+    std::vector<bool> taken(present_.size());
+    labels_ = resolve(options.label, taken);
+    inputs_ = resolve(options.inputs, taken);
+    resolve(options.skip, taken);
+    for (const std::size_t column : columns_) {
+      if (options.inputs.all.empty() && !taken[column]) inputs_.push_back(column);
+    }
+    if (inputs_.size() != input_size) {
+      refuse_start(text("the input needs ", input_size, " columns, but there are ", inputs_.size(),
+                        header_.empty() ? "" : ": " + listed_in_quotes(input_names()),
+                        ". Choose them with skip or inputs"));
+    }
+    if (options.header || !header_.empty()) return;
+    // A sample may well start with 0 and 1, so with few inputs the label has to count on.
+    inputs_count_ = counts_from_zero(rows, inputs_);
+    std::vector<std::size_t> used = inputs_;
+    used.insert(used.end(), labels_.begin(), labels_.end());
+    std::sort(used.begin(), used.end());
+    if ((inputs_count_ && input_size > 2) || counts_from_zero(rows, used)) refuse_as_unclear();
+  }
+
+  const std::vector<std::size_t>& inputs() const { return inputs_; }
+  const std::vector<std::size_t>& labels() const { return labels_; }
+  // Empty if there is no header.
+  const std::vector<std::string>& header() const { return header_; }
+  std::size_t first_row() const { return first_row_; }  // its line
+  bool header_is_guessed() const { return guessed_; }
+  // In a first row that is taken for data.
+  bool inputs_count_from_zero() const { return inputs_count_; }
+
+  LAMINA_RARE std::vector<std::string> input_names() const {
+    std::vector<std::string> names;
+    for (const std::size_t column : inputs_) {
+      if (!header_.empty()) names.push_back(header_[column]);
+    }
+    return names;
+  }
+
+  // A row of another width has lost a separator or gained one, and its cells have moved.
+  LAMINA_LAZY void check_width(const CsvRows& row) const {
+    if (row.width() < present_.size()) {
+      refuse(row, row.width(),
+             text("the row ends early: line ", start_, " has ", present_.size(),
+                  " cells, and this has ", row.width()));
+    }
+    for (std::size_t column = 0; column < row.filled_width(); ++column) {
+      if ((column < present_.size() && present_[column]) || row.cell(column).empty()) continue;
+      refuse(row, column,
+             text(in_quotes(row.cell(column)), " is in no column of line ", start_,
+                  ". A cell that holds the separator needs quotes"));
+    }
+  }
+
+  LAMINA_RARE std::string place(std::size_t line, std::size_t column) const {
+    const bool named = column < header_.size() && !header_[column].empty();
+    return text(name_, ", line ", line, ", column ", column + 1,
+                named ? " (" + in_quotes(header_[column]) + ')' : "", ": ");
+  }
+
+  LAMINA_RARE [[noreturn]] void refuse(const CsvRows& row, std::size_t column,
+                                       std::string_view cause) const {
+    fail(place(row.line(), column), cause);
+  }
+
+  LAMINA_RARE [[noreturn]] void refuse_as_unclear() const {
+    refuse_start("it could be a header or data. Set header to true or false");
+  }
+
+ private:
+  LAMINA_RARE static std::vector<std::string> names_in(const CsvOptions& options) {
+    std::vector<std::string> names;
+    for (const CsvColumns* list : {&options.label, &options.inputs, &options.skip}) {
+      for (const CsvColumn& column : list->all) {
+        if (column.name) names.push_back(folded(*column.name));
+      }
+    }
+    std::sort(names.begin(), names.end());
+    return names;
+  }
+
+  // NumPy writes its header as a comment.
+  LAMINA_RARE static std::string uncommented(std::string_view cell) {
+    return folded(cell.starts_with("# ") ? cell.substr(2) : cell);
+  }
+
+  LAMINA_RARE static bool has_any(const CsvRows& row, const std::vector<std::string>& names) {
+    for (std::size_t column = 0; column < row.filled_width(); ++column) {
+      for (const std::string& name : {folded(row.cell(column)), uncommented(row.cell(column))}) {
+        if (std::binary_search(names.begin(), names.end(), name)) return true;
+      }
+    }
+    return false;
+  }
+
+  // The table starts at the first row with enough cells, or at a later one with the wanted names.
+  LAMINA_RARE void find_start(CsvRows& rows, const CsvOptions& options, std::size_t input_size,
+                              std::size_t needed) {
+    const std::vector<std::string> names = names_in(options);
+    if (!names.empty() && !options.header.value_or(true)) {
+      fail(name_, ": with no header, columns must be chosen by position");
+    }
+    guessed_ = names.empty() && !options.header;
+    std::size_t most = 0;
+    std::string title;  // why the first narrow row is not data
+    while (rows.next_or_comment()) {
+      const std::size_t filled = rows.count([](std::string_view) { return true; });
+      const bool wide = filled >= needed;
+      if (wide && (names.empty() ? options.header.value_or(false) : has_any(rows, names))) {
+        take_header(rows);
+        return;
+      }
+      if (rows.is_comment()) continue;
+      most = (std::max)(most, filled);
+      if (!wide) {
+        if (title.empty()) title = narrow(rows, filled, needed);
+        continue;
+      }
+      const bool is_text = rows.count(is_number) == 0 && rows.count(means_missing) < input_size;
+      if (!names.empty()) {
+        if (rows.count(is_number) >= input_size) break;
+        take_header(rows);  // for the error, unless a later row has the names
+      } else if (guessed_ && is_text) {
+        take_header(rows);
+        return;
+      } else {
+        if (!title.empty()) throw Error(title);
+        start_ = rows.line();
+        return;
+      }
+    }
+    if (most == 0) fail(name_, ": it has no rows");
+    if (most < needed) {
+      fail(name_, ": the input and the target need ", needed, " columns, but no row has more than ",
+           most, " cells, split at ",
+           rows.separator() == '\t' ? "tabs" : in_quotes(text(rows.separator())));
+    }
+    fail(name_, ": no row above its data has the name ", in_quotes(names.front()),
+         header_.empty() ? "" : text(". Line ", start_, " has ", listed_in_quotes(header_)));
+  }
+
+  LAMINA_RARE std::string narrow(const CsvRows& row, std::size_t filled, std::size_t needed) const {
+    std::size_t column = 0;
+    while (!row.cell(column).empty()) ++column;
+    return text(place(row.line(), column), "it is empty: the row has ", filled, " of the ", needed,
+                " cells needed. If it is a title above a table with no header, set first_line");
+  }
+
+  LAMINA_RARE void take_header(const CsvRows& row) {
+    start_ = row.line();
+    header_.clear();
+    for (std::size_t at = 0; at < row.filled_width(); ++at) header_.emplace_back(row.cell(at));
+  }
+
+  // Spreadsheets add empty columns on either side. Under a header they can be between others too.
+  LAMINA_RARE void find_columns(CsvRows& rows) {
+    if (!header_.empty() && !rows.next()) refuse_start("there are no rows under this header");
+    present_.resize(header_.empty() ? rows.filled_width() : header_.size());
+    for (std::size_t column = 0; column < present_.size(); ++column) {
+      const bool expected = header_.empty() ? !columns_.empty() : !header_[column].empty();
+      present_[column] = expected || !rows.cell(column).empty();
+      if (!present_[column]) continue;
+      columns_.push_back(column);
+      if (header_.empty()) continue;
+      const std::string name = folded(header_[column]);
+      by_name_[name].push_back(column);
+      if (header_[column].starts_with("# ")) by_name_[uncommented(name)].push_back(column);
+    }
+    check_width(rows);
+  }
+
+  LAMINA_RARE std::size_t find(const CsvColumn& wanted) const {
+    const Index count = std::ssize(columns_);
+    if (!wanted.name) {
+      if (wanted.position < -count || wanted.position >= count) {
+        refuse_start(text("there are ", count, " columns, so none at position ", wanted.position));
+      }
+      return columns_[to_size((wanted.position + count) % count)];
+    }
+    const auto found = by_name_.find(folded(*wanted.name));
+    if (found == by_name_.end()) {
+      refuse_start(text("there is no column ", in_quotes(*wanted.name), " among ",
+                        listed_in_quotes(header_)));
+    }
+    std::vector<std::size_t> alike = found->second;
+    if (alike.size() > 1) {
+      std::erase_if(alike, [&](std::size_t column) { return header_[column] != *wanted.name; });
+    }
+    if (alike.size() != 1) {
+      refuse_start("several columns are called " + in_quotes(*wanted.name) + ". Use a position");
+    }
+    return alike.front();
+  }
+
+  LAMINA_RARE std::vector<std::size_t> resolve(const CsvColumns& list,
+                                               std::vector<bool>& taken) const {
+    std::vector<std::size_t> found;
+    for (const CsvColumn& wanted : list.all) {
+      const std::size_t column = found.emplace_back(find(wanted));
+      if (taken[column]) fail(place(start_, column), "it is twice among label, inputs and skip");
+      taken[column] = true;
+    }
+    return found;
+  }
+
+  // As the names that pandas gives to columns that have none.
+  LAMINA_RARE static bool counts_from_zero(const CsvRows& row,
+                                           const std::vector<std::size_t>& columns) {
+    for (std::size_t i = 0; i < columns.size(); ++i) {
+      const std::string_view cell = row.cell(columns[i]);
+      if (cell != text(i) && cell != text(columns[i])) return false;
+    }
+    return true;
+  }
+
+  LAMINA_RARE [[noreturn]] void refuse_start(std::string_view cause) const {
+    fail(name_, ", line ", start_, ": ", cause);
+  }
+
+  std::string name_;
+  std::size_t start_ = 0;  // the line of the header, or else of the first row
+  std::size_t first_row_ = 0;
+  bool guessed_ = false;
+  bool inputs_count_ = false;
+  std::vector<std::string> header_;
+  std::vector<bool> present_;         // for each cell of a row, whether it is in a column
+  std::vector<std::size_t> columns_;  // those that are
+  std::map<std::string, std::vector<std::size_t>> by_name_;
+  std::vector<std::size_t> inputs_;
+  std::vector<std::size_t> labels_;
+};
+
+}  // namespace lamina::detail
+
+namespace lamina::detail {
+
+// What two spellings of one label share. It ignores case, spaces, a full stop at the end, the
+// accents of Latin-1 whether composed or not, and whether letters are full-width.
+LAMINA_RARE std::string outline_of(std::string_view label) {
+  constexpr std::string_view from_0xc0 = "aaaaaa.ceeeeiiii.nooooo..uuuuy..";
+  std::string plain;
+  if (label.ends_with('.')) label.remove_suffix(1);
+  while (!label.empty()) {
+    const std::string_view letter = label.substr(0, (std::max)(utf8_length(label), std::size_t{1}));
+    label.remove_prefix(letter.size());
+    const unsigned low = static_cast<unsigned char>(letter.back()) & 0x3FU;
+    if (letter.starts_with('\xC3') && from_0xc0[low % 32] != '.') {
+      plain += from_0xc0[low % 32];
+    } else if (letter.starts_with("\xEF\xBC") || (letter.starts_with("\xEF\xBD") && low < 31)) {
+      plain += static_cast<char>((letter[1] == '\xBC' ? 0x20 : 0x60) + low);
+    } else if (!letter.starts_with('\xCC')) {
+      plain += letter;
+    }
+  }
+  plain = folded(plain);
+  std::erase(plain, ' ');
+  return plain;
+}
+
+class CsvClasses {
+ public:
+  LAMINA_RARE explicit CsvClasses(const CsvLayout& layout)
+      : layout_(layout), column_(layout.labels()[0]) {}
+
+  LAMINA_LAZY void add(const CsvRows& row) {
+    const std::string_view name = row.cell(column_);
+    auto found = labels_.find(name);
+    if (found == labels_.end()) found = labels_.emplace(name, Label{.line = row.line()}).first;
+    ++found->second.count;
+    rows_.push_back(&found->second);
+  }
+
+  // Appends each row's class to `numbers`. Returns the names, or none if the labels are numbers.
+  LAMINA_RARE std::vector<std::string> finish(const std::vector<std::string>& given,
+                                              std::string_view file, char mark,
+                                              std::vector<double>& numbers) {
+    std::vector<std::string> names = given;
+    if (!given.empty()) {
+      number_as(given, file);
+    } else {
+      check_guess_about_header();
+      if (!number_by_value(mark)) names = number_in_order();
+    }
+    for (const Label* label : rows_) numbers.push_back(label->number);
+    return names;
+  }
+
+ private:
+  struct Label {
+    std::size_t line = 0;  // the first that has it
+    std::size_t count = 0;
+    double number = 0;
+  };
+
+  LAMINA_RARE void number_as(const std::vector<std::string>& given, std::string_view file) {
+    const ClassNumbers numbers = class_numbers(given, file);
+    for (auto& [name, label] : labels_) {
+      const auto found = numbers.find(name);
+      if (found == numbers.end()) {
+        refuse(label, name, " is not among the classes " + listed_in_quotes(given));
+      }
+      label.number = static_cast<double>(found->second);
+    }
+  }
+
+  // Returns false if none is a number.
+  LAMINA_RARE bool number_by_value(char mark) {
+    const Label* numeric = nullptr;
+    for (auto& [name, label] : labels_) {
+      if (means_missing(name)) refuse(label, name, " is a missing label. Remove the row");
+      if (!read_number(name, mark, label.number)) {
+        if (!is_number(name)) continue;
+        refuse(label, name,
+               text(" is not a number in a file whose decimal mark is '", mark,
+                    "'. If it is a name, list the classes"));
+      }
+      numeric = &label;
+      if (label.number < 0 || label.number >= 0x1p31 || label.number != std::trunc(label.number)) {
+        refuse(label, name,
+               " is not the number of a class. List the classes, or for a regression "
+               "give load_csv the target's shape");
+      }
+    }
+    for (auto& [name, label] : labels_) {
+      if (numeric == nullptr || read_number(name, mark, label.number)) continue;
+      refuse(label, name,
+             text(" is text, but line ", numeric->line,
+                  " has a number. If both are names, list the classes"));
+    }
+    return numeric != nullptr;
+  }
+
+  LAMINA_RARE std::vector<std::string> number_in_order() {
+    std::vector<std::string> names;
+    ClassNumbers alike;
+    for (auto& [name, label] : labels_) {
+      const auto [other, is_new] = alike.emplace(outline_of(name), std::ssize(names));
+      if (!is_new) {
+        refuse(label, name,
+               text(" is almost ", in_quotes(names[to_size(other->second)]),
+                    ". Spell them alike, or list both in classes"));
+      }
+      label.number = static_cast<double>(names.size());
+      names.push_back(name);
+    }
+    return names;
+  }
+
+  // A header has no class for its label, and "2019,2020,grade" is probably no row of data.
+  LAMINA_RARE void check_guess_about_header() const {
+    if (!layout_.header_is_guessed()) return;
+    if (!layout_.header().empty()) {
+      if (labels_.contains(layout_.header()[column_])) layout_.refuse_as_unclear();
+      return;
+    }
+    if (rows_.size() == 1) return;
+    bool first_is_odd = false;
+    std::size_t alone = 0;
+    for (const auto& [name, label] : labels_) {
+      if (label.count > 1) continue;
+      ++alone;
+      if (&label == rows_.front()) first_is_odd = !is_number(name);
+    }
+    if (first_is_odd && (alone == 1 || layout_.inputs_count_from_zero()))
+      layout_.refuse_as_unclear();
+  }
+
+  LAMINA_RARE [[noreturn]] void refuse(const Label& label, std::string_view name,
+                                       std::string_view cause) const {
+    fail(layout_.place(label.line, column_), in_quotes(name), cause);
+  }
+
+  const CsvLayout& layout_;
+  std::size_t column_;
+  std::map<std::string, Label, std::less<>> labels_;
+  std::vector<const Label*> rows_;
+};
+
+}  // namespace lamina::detail
+
+// ---- lamina/io/csv/csv_totals.hpp ----
+
+// Notices rows that sum up a table, and are not samples.
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lamina::detail {
+
+// "Total" or "Average" may also be a name or a category, so the word alone proves nothing. The
+// row's numbers must bear it out.
+class CsvTotals {
+ public:
+  LAMINA_RARE CsvTotals(const CsvLayout& layout, std::size_t width, bool classes_are_listed,
+                        char mark)
+      : layout_(layout), mark_(mark) {
+    std::vector<bool> is_known(width);
+    for (const std::size_t column : layout.inputs()) is_known[column] = true;
+    if (classes_are_listed) is_known[layout.labels()[0]] = true;
+    for (std::size_t column = 0; column < width; ++column) {
+      if (!is_known[column]) columns_.push_back(column);
+    }
+  }
+
+  LAMINA_LAZY void add(const CsvRows& row) {
+    for (const std::size_t column : columns_) {
+      if (column >= row.filled_width()) break;
+      const std::string_view cell = row.cell(column);
+      if (cell.empty() || cell.size() > 20 || cell.front() < 'A') continue;
+      const std::string word = folded(cell.substr(0, cell.find(':')));
+      if (sums_up(word) || goes_with_totals(word)) note(row, column, word);
+    }
+    ++rows_;
+  }
+
+  // `inputs` are those of all the rows.
+  LAMINA_RARE void finish(std::span<const double> inputs) const {
+    for (const Word& word : words_) {
+      if (sums_up(word.text)) check(word, inputs);
+    }
+  }
+
+ private:
+  // Where a word stands in a column.
+  struct Word {
+    std::size_t column = 0;
+    std::string text{};
+    std::vector<std::size_t> rows{};
+    std::vector<std::size_t> lines{};
+    std::vector<double> units{};  // of the last digit of each input of those rows
+  };
+
+  static bool is_sum(std::string_view word) {
+    return is_one_of(word, {"total", "totals", "subtotal", "grand total", "sum"});
+  }
+
+  static bool sums_up(std::string_view word) {
+    return is_sum(word) || is_one_of(word, {"average", "mean", "median", "count"});
+  }
+
+  static bool goes_with_totals(std::string_view word) {
+    return is_one_of(word, {"n", "min", "max", "minimum", "maximum", "sd", "std", "stdev",
+                            "std dev", "standard deviation", "variance"});
+  }
+
+  LAMINA_RARE double unit_of(std::string_view number) const {
+    const std::size_t end = (std::min)(number.find_first_of("eE"), number.size());
+    int power = 0;
+    if (end + 1 < number.size()) {
+      const std::string_view digits = number.substr(end + (number[end + 1] == '+' ? 2 : 1));
+      std::from_chars(digits.data(), digits.data() + digits.size(), power);
+    }
+    const std::size_t mark = number.find(mark_);
+    return std::pow(10.0, power - (mark < end ? static_cast<double>(end - mark - 1) : 0));
+  }
+
+  LAMINA_RARE void note(const CsvRows& row, std::size_t column, const std::string& text) {
+    std::size_t at = 0;
+    while (at < words_.size() && (words_[at].column != column || words_[at].text != text)) ++at;
+    if (at == words_.size()) words_.push_back({.column = column, .text = text});
+    Word& word = words_[at];
+    word.rows.push_back(rows_);
+    word.lines.push_back(row.line());
+    if (!sums_up(text)) return;
+    for (const std::size_t input : layout_.inputs()) word.units.push_back(unit_of(row.cell(input)));
+  }
+
+  // The rows that a word could sum up. A word that is more common than it is a category.
+  LAMINA_RARE std::vector<std::size_t> samples_beside(const Word& word) const {
+    std::vector<bool> is_summary(rows_);
+    for (const Word& other : words_) {
+      if (other.column != word.column) continue;
+      if (other.rows.size() > word.rows.size() && !is_sum(other.text)) continue;
+      for (const std::size_t row : other.rows) is_summary[row] = true;
+    }
+    std::vector<std::size_t> samples;
+    for (std::size_t row = 0; row < rows_; ++row) {
+      if (!is_summary[row]) samples.push_back(row);
+    }
+    return samples;
+  }
+
+  LAMINA_RARE void check(const Word& word, std::span<const double> inputs) const {
+    const std::vector<std::size_t> samples = samples_beside(word);
+    if (samples.empty()) return;
+    const std::size_t count = word.rows.size();
+    const auto fits_all = [&](std::size_t i) {
+      const bool at_an_end = word.rows[i] < samples.front() || word.rows[i] > samples.back();
+      return (i == 0 || i == count - 1) && fits(word, i, samples, inputs, at_an_end);
+    };
+    if (is_sum(word.text) && fits_all(0)) refuse(word, 0);
+    if (is_sum(word.text) && fits_all(count - 1)) refuse(word, count - 1);
+
+    // Each group may have such a row, below it or above it. All of them must fit, since among many
+    // rows of a category some would by chance.
+    const auto samples_above = [&](std::size_t i) {
+      return std::lower_bound(samples.begin(), samples.end(), i < count ? word.rows[i] : rows_);
+    };
+    std::size_t largest = 0;
+    for (std::size_t i = 0; i < count; ++i) {
+      const auto fits_group = [&](std::span<const std::size_t> group) {
+        if (!fits(word, i, group, inputs, false)) return false;
+        largest = (std::max)(largest, group.size());
+        return true;
+      };
+      const auto start = i == 0 ? samples.begin() : samples_above(i - 1);
+      const bool above = fits_group({start, samples_above(i)});
+      const bool below = fits_group({samples_above(i), samples_above(i + 1)});
+      const bool all = (i == 0 || i == count - 1) && fits_group(samples);
+      if (!above && !below && !all) return;
+    }
+    if (largest > 1) refuse(word, 0);  // to equal one other row is no sign
+  }
+
+  // Whether the word's row `i` is what it says of `others`. A total may have the mean of a column
+  // that cannot be added up. If `may_exceed`, it may also count rows that have since been removed.
+  LAMINA_RARE bool fits(const Word& word, std::size_t i, std::span<const std::size_t> others,
+                        std::span<const double> inputs, bool may_exceed) const {
+    if (others.empty()) return false;
+    const std::size_t width = layout_.inputs().size();
+    const auto count = static_cast<double>(others.size());
+    bool is_telling = false;
+    for (std::size_t column = 0; column < width; ++column) {
+      const double value = inputs[word.rows[i] * width + column];
+      // Unless they are whole numbers, the others were rounded too.
+      const double unit = word.units[i * width + column];
+      const double slack = unit < 1 ? unit : unit / 2;
+      std::vector<double> values;
+      double sum = 0;
+      for (const std::size_t row : others) sum += values.emplace_back(inputs[row * width + column]);
+
+      if (is_sum(word.text)) {
+        const bool exceeds = may_exceed && sum != 0 && value / sum > 1;
+        if (exceeds || std::abs(value - sum) <= (std::max)(slack, 0.01 * std::abs(sum))) {
+          is_telling = is_telling || value != 0;
+        } else if (std::abs(value - sum / count) > slack) {
+          return false;
+        }
+        continue;
+      }
+      double expected = word.text == "count" ? count : sum / count;
+      if (word.text == "median") expected = median_of(values);
+      if (std::abs(value - expected) > slack + 1e-12 * std::abs(expected)) return false;
+      is_telling = is_telling || value != 0;
+    }
+    return is_telling;
+  }
+
+  LAMINA_RARE static double median_of(std::vector<double>& values) {
+    std::sort(values.begin(), values.end());
+    return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+  }
+
+  LAMINA_RARE [[noreturn]] void refuse(const Word& word, std::size_t i) const {
+    fail(layout_.place(word.lines[i], word.column),
+         "the row seems to sum up the others. Remove it, or if it is a sample, set check_totals "
+         "to false");
+  }
+
+  const CsvLayout& layout_;
+  char mark_;
+  std::vector<std::size_t> columns_;  // those that may hold such a word
+  std::vector<Word> words_;           // in the order of their first rows
+  std::size_t rows_ = 0;
+};
+
+}  // namespace lamina::detail
+
+namespace lamina::detail {
+
+// What the types ask of a table.
+struct CsvRequest {
+  std::size_t input_size = 0;
+  std::size_t label_size = 0;
+  bool has_classes = false;
+  double largest = 0;
+};
+
+struct CsvTable {
+  std::vector<double> inputs;
+  std::vector<double> targets;
+  std::vector<std::string> columns;
+  std::vector<std::string> classes;
+};
+
+// The first cell that is a number with only one of the marks decides for the file. Labels that are
+// among listed classes are names, whatever they look like.
+LAMINA_RARE char find_decimal_mark(CsvRows rows, const CsvLayout& layout, bool classes_are_listed) {
+  std::vector<std::size_t> columns = layout.inputs();
+  if (!classes_are_listed)
+    columns.insert(columns.end(), layout.labels().begin(), layout.labels().end());
+  std::string doubt;
+  do {
+    layout.check_width(rows);
+    for (const std::size_t column : columns) {
+      const std::string_view cell = rows.cell(column);
+      if (cell.find_first_of(".,") == std::string_view::npos) continue;
+      double ignored = 0;
+      const bool point = read_number(cell, '.', ignored);
+      if (point != read_number(cell, ',', ignored)) return point ? '.' : ',';
+      // Where a point parts thousands, cells are parted by anything but a comma.
+      const bool unusual = rows.separator() != ',' || cell.find(',') != std::string_view::npos;
+      if (point && unusual && doubt.empty()) {
+        doubt = layout.place(rows.line(), column) + in_quotes(cell);
+      }
+    }
+  } while (rows.next());
+  if (!doubt.empty()) fail(doubt, " could have decimals or thousands. Set decimal to '.' or ','");
+  return '.';
+}
+
+LAMINA_RARE [[noreturn]] void refuse_number(const CsvRows& row, const CsvLayout& layout,
+                                            std::size_t column, char mark) {
+  const std::string_view cell = row.cell(column);
+  double ignored = 0;
+  std::string cause = " is not a number";
+  if (means_missing(cell)) {
+    cause = " is a missing value. Fill it in, or remove the row";
+  } else if (read_number(cell, mark, ignored)) {
+    cause = " is infinite or too large";
+  } else if (is_number(cell)) {
+    cause += text(" in a file whose decimal mark is '", mark, '\'');
+  } else if (layout.header().empty() && layout.header_is_guessed()) {
+    cause += ". If the first row is a header, set header to true";
+  } else if (!layout.header().empty() && row.line() == layout.first_row()) {
+    cause += ". If the column is text, make it the label or skip it";
+  }
+  layout.refuse(row, column, in_quotes(cell) + cause);
+}
+
+LAMINA_LAZY CsvTable read_csv(const std::filesystem::path& path, const CsvOptions& options,
+                              const CsvRequest& request) {
+  std::string contents = read_text_file(path);
+  CsvRows rows = rows_of_table(contents, path_text(path), options);
+  const bool listed = !options.classes.empty();
+  if (!request.has_classes && listed) {
+    fail(rows.name(), ": classes are given, but the target is that of a regression");
+  }
+  const CsvLayout layout{rows, options, request.input_size, request.label_size};
+  const char mark =
+      options.decimal != 0 ? options.decimal : find_decimal_mark(rows, layout, listed);
+
+  const auto append = [&](const std::vector<std::size_t>& columns, std::vector<double>& values) {
+    for (const std::size_t column : columns) {
+      double& value = values.emplace_back();
+      if (read_number(rows.cell(column), mark, value) && std::abs(value) <= request.largest)
+        continue;
+      refuse_number(rows, layout, column, mark);
+    }
+  };
+  CsvTable table;
+  CsvClasses classes{layout};
+  CsvTotals totals{layout, rows.width(), listed, mark};
+  do {
+    layout.check_width(rows);
+    append(layout.inputs(), table.inputs);
+    if (request.has_classes) {
+      classes.add(rows);
+    } else {
+      append(layout.labels(), table.targets);
+    }
+    if (options.check_totals) totals.add(rows);
+  } while (rows.next());
+  totals.finish(table.inputs);
+
+  table.columns = layout.input_names();
+  if (request.has_classes) {
+    table.classes = classes.finish(options.classes, rows.name(), mark, table.targets);
+  }
+  return table;
+}
+
+}  // namespace lamina::detail
+
+namespace lamina {
+
+/// The data set that `load_csv` gives. Copies share the values.
+template <detail::Field X, detail::Field Y = detail::ClassTarget>
+class CsvDataset {
+ public:
+  using Input = X;   ///< A row's inputs.
+  using Target = Y;  ///< Its class, or a regression's target.
+  /// Reading is too quick to gain from a thread.
+  static constexpr bool prefetch = false;
+
+  /// The number of samples.
+  Index size() const { return inputs().extent(0); }
+  /// All the inputs, as a `Batch`.
+  const detail::HostBatch<X, float>& inputs() const { return all_->inputs; }
+  /// All the targets, as `Labels` or a `Batch`.
+  const detail::HostBatch<Y, float>& targets() const { return all_->targets; }
+  /// The name of each input's column. It is empty if the file has no header.
+  const std::vector<std::string>& columns() const { return all_->columns; }
+  /// The name of each class. It is empty if the labels are numbers, and for a regression.
+  const std::vector<std::string>& classes() const { return all_->classes; }
+
+  /// Copies out one sample, as `concepts::Dataset` describes.
+  void read(const auto& sample) const {
+    std::copy_n(inputs()[sample.index].data(), sample.input.size(), sample.input.data());
+    std::copy_n(targets()[sample.index].data(), sample.target.size(), sample.target.data());
+  }
+
+ private:
+  friend detail::DatasetMaker;
+
+  struct Contents {
+    detail::HostBatch<X, float> inputs;
+    detail::HostBatch<Y, float> targets;
+    std::vector<std::string> columns;
+    std::vector<std::string> classes;
+  };
+
+  explicit CsvDataset(detail::CsvTable table)
+      : all_(Contents{batch_of<X>(table.inputs), batch_of<Y>(table.targets),
+                      std::move(table.columns), std::move(table.classes)}) {}
+
+  template <detail::Field F>
+  static detail::HostBatch<F, float> batch_of(const std::vector<double>& values) {
+    using T = typename detail::Typed<F>::Element;
+    detail::HostBatch<F, float> batch(std::ssize(values) / detail::ShapeOf<F>::size);
+    std::transform(values.begin(), values.end(), batch.data(),
+                   [](double value) { return static_cast<T>(value); });
+    return batch;
+  }
+
+  detail::Shared<Contents> all_;
+};
+
+/// A data set with a sample for each row of a CSV file. `load_csv<Shape<4>>` reads four inputs and
+/// a class, and `load_csv<Shape<4>, Shape<1>>` a regression's target. Values are held as `float`,
+/// unless a shape is in `Of<double, ...>`. Throws, with the line and column, at anything that it
+/// would have to guess or drop.
+template <detail::Field X, detail::Field Y = detail::ClassTarget>
+CsvDataset<X, Y> load_csv(const std::filesystem::path& path, const CsvOptions& options = {}) {
+  using T = typename detail::Typed<X>::Element;
+  using U = typename detail::Typed<Y>::Element;
+  constexpr bool has_classes = std::same_as<Y, detail::ClassTarget>;
+  constexpr bool are_real = concepts::Scalar<T> && (has_classes || concepts::Scalar<U>);
+  static_assert(are_real, "load_csv needs an input of reals, and a target of reals or one class");
+  constexpr bool has_floats = std::same_as<T, float> || std::same_as<U, float>;
+  using Narrowest = std::conditional_t<has_floats, float, double>;
+  return detail::DatasetMaker::make<CsvDataset<X, Y>>(
+      detail::read_csv(path, options,
+                       {.input_size = detail::to_size(detail::ShapeOf<X>::size),
+                        .label_size = detail::to_size(detail::ShapeOf<Y>::size),
+                        .has_classes = has_classes,
+                        .largest = (std::numeric_limits<Narrowest>::max)()}));
+}
+
+}  // namespace lamina
+
+// ---- lamina/io/images/cifar.hpp ----
+
+// CIFAR's binary version. A file is records with no header: one label, or a coarse and a fine one,
+// and then the red, green and blue planes.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+namespace lamina {
+
+/// Options of `load_cifar100`.
+struct Cifar100Options {
+  bool coarse = false;  ///< The 20 superclasses, in place of the 100 classes.
+};
+
+namespace detail {
+
+using CifarImage = Shape<3, 32, 32>;
+
+struct CifarLayout {
+  std::string_view inner;  // the folder that the archive unpacks to
+  std::vector<std::string> train;
+  std::string test;
+  std::string names;
+  std::vector<int> classes;  // how many each of a record's labels has
+  std::size_t label = 0;     // which of those is wanted
+
+  std::uint64_t record_bytes() const { return classes.size() + to_size(CifarImage::size); }
+};
+
+LAMINA_COLD inline std::filesystem::path find_cifar(const std::filesystem::path& folder,
+                                                    const CifarLayout& layout) {
+  check_folder(folder, "CIFAR's binary files");
+  std::error_code ignored;
+  for (const std::filesystem::path& place : {folder, folder / layout.inner}) {
+    if (std::filesystem::exists(place / layout.train.front(), ignored)) return place;
+  }
+  fail(path_text(folder), ": it has no ", layout.train.front(), ", nor has ", layout.inner,
+       " in it. Unpack the archive of CIFAR's binary version; the Python version is not read");
+}
+
+// None if their file is not there.
+LAMINA_COLD inline std::vector<std::string> cifar_names(const std::filesystem::path& folder,
+                                                        const CifarLayout& layout) {
+  const std::filesystem::path path = folder / layout.names;
+  std::vector<std::string> names;
+  std::error_code ignored;
+  if (!std::filesystem::exists(path, ignored)) return names;
+  const std::string contents = read_text_file(path);
+  for (std::string_view rest = contents; !rest.empty();) {
+    const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
+    if (!trimmed(line).empty()) names.emplace_back(trimmed(line));
+    rest.remove_prefix((std::min)(line.size() + 1, rest.size()));
+  }
+  if (std::ssize(names) != layout.classes[layout.label]) {
+    fail(path_text(path), ": it has ", names.size(), " names, not ", layout.classes[layout.label]);
+  }
+  return names;
+}
+
+// The files of the training set or of the test set, each a whole number of records.
+class CifarPart {
+ public:
+  LAMINA_COLD CifarPart(const std::filesystem::path& folder, std::span<const std::string> names,
+                        const CifarLayout& layout)
+      : layout_(layout) {
+    const std::uint64_t record = layout.record_bytes();
+    for (const std::string& name : names) {
+      const InputFile& file = files_.emplace_back(folder / name);
+      if (file.size() == 0 || file.size() % record != 0) {
+        file.refuse(text("it is truncated or in another format: it has ", file.size(),
+                         " bytes, and a record has ", record));
+      }
+      count_ += static_cast<Index>(file.size() / record);
+    }
+  }
+
+  LAMINA_COLD ByteDataset<CifarImage> read(const std::vector<std::string>& names) {
+    Batch<CifarImage, Cpu, std::uint8_t> images(count_);
+    Labels labels(count_);
+    Index row = 0;
+    for (InputFile& file : files_) {
+      for (std::uint64_t record = 0; record < file.size() / layout_.record_bytes(); ++record) {
+        labels(row) = read_label(file, record);
+        file.read(images[row++].data(), to_size(CifarImage::size));
+      }
+    }
+    return ByteDataset<CifarImage>{std::move(images), std::move(labels), names};
+  }
+
+ private:
+  LAMINA_COLD int read_label(InputFile& file, std::uint64_t record) const {
+    std::array<std::uint8_t, 2> found{};
+    file.read(found.data(), layout_.classes.size());
+    for (std::size_t i = 0; i < layout_.classes.size(); ++i) {
+      if (found[i] < layout_.classes[i]) continue;
+      file.refuse(text("record ", record, " has label ", int{found[i]}, ", but there are ",
+                       layout_.classes[i], " classes"));
+    }
+    return found[layout_.label];
+  }
+
+  const CifarLayout& layout_;
+  std::vector<InputFile> files_;
+  Index count_ = 0;
+};
+
+LAMINA_COLD inline TrainAndTest<ByteDataset<CifarImage>> load_cifar(
+    const std::filesystem::path& folder, const CifarLayout& layout) {
+  const std::filesystem::path found = find_cifar(folder, layout);
+  CifarPart train{found, layout.train, layout};
+  CifarPart test{found, {&layout.test, 1}, layout};
+  const std::vector<std::string> names = cifar_names(found, layout);
+  return {.train = train.read(names), .test = test.read(names)};
+}
+
+}  // namespace detail
+
+/// The data sets `train` and `test` of CIFAR-10, from the folder with its binary files. Images have
+/// `Shape<3, 32, 32>`; they are held as bytes, and batches have pixels in [0, 1]. `classes()` gives
+/// the names, if their file is there. Throws if a file is missing or damaged.
+LAMINA_COLD inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar10(
+    const std::filesystem::path& folder) {
+  std::vector<std::string> train;
+  for (int i = 1; i <= 5; ++i) train.push_back(detail::text("data_batch_", i, ".bin"));
+  return detail::load_cifar(folder, {.inner = "cifar-10-batches-bin",
+                                     .train = train,
+                                     .test = "test_batch.bin",
+                                     .names = "batches.meta.txt",
+                                     .classes = {10}});
+}
+
+/// The same for CIFAR-100.
+LAMINA_COLD inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar100(
+    const std::filesystem::path& folder, const Cifar100Options& options = {}) {
+  return detail::load_cifar(
+      folder, {.inner = "cifar-100-binary",
+               .train = {"train.bin"},
+               .test = "test.bin",
+               .names = options.coarse ? "coarse_label_names.txt" : "fine_label_names.txt",
+               .classes = {20, 100},
+               .label = options.coarse ? 0U : 1U});
+}
+
+}  // namespace lamina
+
+// ---- lamina/io/images/image_folder.hpp ----
+
+// A folder with a folder of images for each class, as torchvision's ImageFolder reads it.
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <system_error>
+#include <vector>
+
+// ---- lamina/io/images/image_file.hpp ----
+
+// One PNG or JPEG file as a sample.
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <filesystem>
+#include <limits>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+// ---- lamina/core/platform/stb_image.hpp ----
+
+// A private copy of stb_image's decoders for PNG and JPEG. Its functions have internal linkage and
+// its macros are put back, so a program may have its own copy too, before or after this header.
+
+#if defined(LAMINA_WITH_STB)
+
+// stb includes these, which must not be met first inside a namespace.
+// NOLINTBEGIN(modernize-deprecated-headers)
+#include <limits.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+// NOLINTEND(modernize-deprecated-headers)
+
+#if defined(LAMINA_HAS_GNU) && defined(LAMINA_HAS_X86)
+#include <emmintrin.h>
+#endif
+
+// clang-format off
+#define LAMINA_STB_PRAGMA(words) _Pragma(#words)
+#define LAMINA_STB_MACROS(action)                                                                  \
+  LAMINA_STB_PRAGMA(action("STBI_INCLUDE_STB_IMAGE_H"))                                            \
+  LAMINA_STB_PRAGMA(action("STB_IMAGE_IMPLEMENTATION"))                                            \
+  LAMINA_STB_PRAGMA(action("STBIDEF"))           LAMINA_STB_PRAGMA(action("STBI_ASSERT"))          \
+  LAMINA_STB_PRAGMA(action("STBI_ONLY_JPEG"))    LAMINA_STB_PRAGMA(action("STBI_ONLY_PNG"))        \
+  LAMINA_STB_PRAGMA(action("STBI_NO_JPEG"))      LAMINA_STB_PRAGMA(action("STBI_NO_PNG"))          \
+  LAMINA_STB_PRAGMA(action("STBI_NO_BMP"))       LAMINA_STB_PRAGMA(action("STBI_NO_PSD"))          \
+  LAMINA_STB_PRAGMA(action("STBI_NO_TGA"))       LAMINA_STB_PRAGMA(action("STBI_NO_GIF"))          \
+  LAMINA_STB_PRAGMA(action("STBI_NO_HDR"))       LAMINA_STB_PRAGMA(action("STBI_NO_PIC"))          \
+  LAMINA_STB_PRAGMA(action("STBI_NO_PNM"))       LAMINA_STB_PRAGMA(action("STBI_NO_ZLIB"))         \
+  LAMINA_STB_PRAGMA(action("STBI_NO_LINEAR"))    LAMINA_STB_PRAGMA(action("STBI_NO_STDIO"))        \
+  LAMINA_STB_PRAGMA(action("STBI_NO_SIMD"))      LAMINA_STB_PRAGMA(action("STBI_SSE2"))            \
+  LAMINA_STB_PRAGMA(action("STBI_SIMD_ALIGN"))   LAMINA_STB_PRAGMA(action("STBI_NEON"))            \
+  LAMINA_STB_PRAGMA(action("STBI_MALLOC"))       LAMINA_STB_PRAGMA(action("STBI_FREE"))            \
+  LAMINA_STB_PRAGMA(action("STBI_REALLOC"))      LAMINA_STB_PRAGMA(action("STBI_REALLOC_SIZED"))   \
+  LAMINA_STB_PRAGMA(action("STBI_THREAD_LOCAL")) LAMINA_STB_PRAGMA(action("STBI_MAX_DIMENSIONS"))  \
+  LAMINA_STB_PRAGMA(action("STBI_VERSION"))      LAMINA_STB_PRAGMA(action("stbi__err"))            \
+  LAMINA_STB_PRAGMA(action("STBI_NO_FAILURE_STRINGS")) LAMINA_STB_PRAGMA(action("FAST_BITS"))
+// clang-format on
+
+LAMINA_STB_MACROS(push_macro)
+#undef STBI_INCLUDE_STB_IMAGE_H
+#undef STBIDEF
+#undef STBI_ASSERT
+#undef STBI_NO_JPEG
+#undef STBI_NO_PNG
+#undef STBI_NO_ZLIB
+#undef STBI_NO_FAILURE_STRINGS
+#undef STBI_NEON
+#undef STBI_MALLOC
+#undef STBI_FREE
+#undef STBI_REALLOC
+#undef STBI_REALLOC_SIZED
+#undef STB_IMAGE_IMPLEMENTATION
+#undef STBI_ONLY_JPEG
+#undef STBI_ONLY_PNG
+#undef STBI_NO_LINEAR
+#undef STBI_NO_STDIO
+#undef STBI_NO_SIMD
+#undef STBI_SSE2
+#undef stbi__err
+
+// NOLINTBEGIN(readability-identifier-naming)
+#define STBIDEF extern "C++" inline  // C's linkage would pay no heed to the namespace
+#define STBI_ASSERT(condition) static_cast<void>(0)
+#define STB_IMAGE_IMPLEMENTATION
+#define STBI_ONLY_JPEG
+#define STBI_ONLY_PNG
+#define STBI_NO_LINEAR
+#define STBI_NO_STDIO
+#if !(defined(LAMINA_HAS_GNU) && defined(LAMINA_HAS_X86))
+#define STBI_NO_SIMD
+#endif
+// NOLINTEND(readability-identifier-naming)
+
+namespace lamina::detail::stb {
+namespace {
+using ::abs;  // NOLINT(misc-unused-using-decls): stb would find lamina::abs
+
+#if __has_include(<stb/stb_image.h>)
+#include <stb/stb_image.h>
+#else
+#include <stb_image.h>
+#endif
+}  // namespace
+}  // namespace lamina::detail::stb
+
+LAMINA_STB_MACROS(pop_macro)
+#undef LAMINA_STB_MACROS
+#undef LAMINA_STB_PRAGMA
+
+#endif
+
+// ---- lamina/io/images/image_header.hpp ----
+
+// What a PNG or a JPEG says about itself. It is checked against the file's size before the decoder
+// allocates anything. The errors here do not name the file; the caller adds that.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace lamina::detail {
+
+struct ImageHeader {
+  std::uint64_t width = 0;
+  std::uint64_t height = 0;
+  bool has_16_bits = false;
+  int orientation = 1;  // EXIF's, from 1 to 8
+};
+
+inline constexpr std::uint64_t most_pixels = 1 << 28;
+
+// Bytes past the end count as none.
+inline std::uint32_t number_at(std::string_view bytes, std::size_t at, std::size_t width,
+                               bool big_endian = true) {
+  std::uint32_t value = 0;
+  for (std::size_t i = 0; i < width && at + width <= bytes.size(); ++i) {
+    value = value << 8U | static_cast<unsigned char>(bytes[at + (big_endian ? i : width - 1 - i)]);
+  }
+  return value;
+}
+
+// EXIF data is a TIFF file. Viewers ignore it if it is damaged, and so does this.
+inline int exif_orientation(std::string_view tiff) {
+  const bool big_endian = tiff.starts_with("MM");
+  const std::size_t directory = number_at(tiff, 4, 4, big_endian);
+  const std::size_t entries = number_at(tiff, directory, 2, big_endian);
+  for (std::size_t i = 0, at = directory + 2; i < entries && at < tiff.size(); ++i, at += 12) {
+    if (number_at(tiff, at, 2, big_endian) != 0x112) continue;
+    const std::uint32_t value = number_at(tiff, at + 8, 2, big_endian);
+    if (value >= 1 && value <= 8) return static_cast<int>(value);
+  }
+  return 1;
+}
+
+LAMINA_RARE void check_pixels(const ImageHeader& header, std::uint64_t room) {
+  const std::uint64_t pixels = header.width * header.height;
+  if (pixels == 0) fail("it has no pixels");
+  if (pixels <= (std::min)(room, most_pixels)) return;
+  fail("its header claims ", header.width, " by ", header.height, " pixels, ",
+       pixels > room ? "more than its data can hold" : text("and the limit is ", most_pixels));
+}
+
+// A chunk is its length, its type, its data and a checksum.
+LAMINA_RARE ImageHeader read_png_header(std::string_view rest) {
+  ImageHeader header;
+  std::uint64_t pixel_bits = 0;
+  std::uint64_t packed = 0;
+  for (std::string_view type; type != "IEND";) {
+    const std::size_t length = number_at(rest, 0, 4);
+    if (rest.size() < 12 || length > rest.size() - 12) fail("it is truncated");
+    type = rest.substr(4, 4);
+    const std::string_view data = rest.substr(8, length);
+    if (type == "IHDR" && pixel_bits == 0) {
+      constexpr std::array<std::uint64_t, 7> channels{1, 0, 3, 1, 2, 0, 4};
+      header.width = number_at(data, 0, 4);
+      header.height = number_at(data, 4, 4);
+      header.has_16_bits = number_at(data, 8, 1) == 16;
+      pixel_bits = number_at(data, 8, 1) * channels[number_at(data, 9, 1) % channels.size()];
+      if (pixel_bits == 0) fail("its header is damaged");
+    }
+    if (type == "IDAT") packed += length;
+    if (type == "eXIf") header.orientation = exif_orientation(data);
+    rest.remove_prefix(12 + length);
+  }
+  if (pixel_bits == 0) fail("it has no header");
+  check_pixels(header, packed * 1032 * 8 / pixel_bits);  // deflate shrinks 1,032 times at most
+  return header;
+}
+
+// stb_image 2.27 writes past its arrays if a table has more than 256 codes.
+LAMINA_RARE void check_huffman_tables(std::string_view tables) {
+  while (!tables.empty()) {
+    std::size_t codes = 0;
+    for (std::size_t length = 1; length <= 16; ++length) codes += number_at(tables, length, 1);
+    if (codes > 256 || 17 + codes > tables.size()) fail("a Huffman table is damaged");
+    tables.remove_prefix(17 + codes);
+  }
+}
+
+// A segment is 0xFF, a marker, its length and its data. Coded pixels lie between segments.
+LAMINA_RARE ImageHeader read_jpeg_header(std::string_view rest) {
+  ImageHeader header;
+  std::uint64_t coded = 0;
+  bool has_frame = false;
+  bool has_scan = false;
+  while (true) {
+    const std::size_t start = rest.find('\xFF');
+    if (start == std::string_view::npos || start + 1 == rest.size()) fail("it is truncated");
+    if (has_scan) coded += start + 1;
+    rest.remove_prefix(start + 1);
+    const std::uint32_t marker = number_at(rest, 0, 1);
+    if (marker == 0xD9) break;
+    if (marker <= 1 || marker == 0xFF || (marker >= 0xD0 && marker <= 0xD8)) continue;
+    const std::size_t length = number_at(rest, 1, 2);
+    if (length < 2 || length >= rest.size()) fail("it is truncated");
+    const std::string_view data = rest.substr(3, length - 2);
+    if (marker == 0xC4) {
+      check_huffman_tables(data);
+    } else if (marker >= 0xC0 && marker <= 0xCF && !has_frame) {
+      if (marker > 0xC2) fail("it is a lossless, hierarchical or arithmetic JPEG");
+      header.height = number_at(data, 1, 2);
+      header.width = number_at(data, 3, 2);
+      has_frame = true;
+    } else if (marker == 0xE1 && data.starts_with({"Exif\0\0", 6})) {
+      header.orientation = exif_orientation(data.substr(6));
+    }
+    has_scan = has_scan || marker == 0xDA;
+    rest.remove_prefix(1 + length);
+  }
+  check_pixels(header, coded * 8 * 128);  // a block of 64 takes a bit, and may be subsampled
+  return header;
+}
+
+// The content decides, since many a PNG is called .jpg.
+LAMINA_RARE ImageHeader read_image_header(std::string_view bytes) {
+  if (bytes.starts_with("\x89PNG\r\n\x1A\n")) return read_png_header(bytes.substr(8));
+  if (bytes.starts_with("\xFF\xD8")) return read_jpeg_header(bytes.substr(2));
+  fail(bytes.empty() ? "it is empty" : "its content is in another format");
+}
+
+}  // namespace lamina::detail
+
+// ---- lamina/io/images/resize.hpp ----
+
+// Fits a decoded picture to a sample's shape, with the filters and the rounding of Pillow.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <vector>
+
+namespace lamina {
+
+/// How an image gets its shape. By default it is scaled to cover the shape, and the middle is kept.
+struct ResizeOptions {
+  /// Scale each axis by itself, so that none of the image is cut off.
+  bool stretch = false;
+  /// Use a bicubic filter, not a bilinear one.
+  bool bicubic = false;
+  /// Scale to the shape's extents divided by this, before the middle is kept. It is timm's
+  /// `crop_pct`, from 0.01 to 1.
+  double crop_fraction = 1;
+};
+
+namespace detail {
+
+// One axis of a picture as it is to be seen, in memory that may be turned or mirrored.
+struct PictureAxis {
+  Index length = 0;
+  Index stride = 0;  // negative if it runs backwards
+
+  Index offset(Index pixel) const { return (stride < 0 ? pixel - (length - 1) : pixel) * stride; }
+};
+
+struct PictureAxes {
+  PictureAxis rows;
+  PictureAxis columns;
+};
+
+// The eight orientations of EXIF, of pixels that are stored row by row.
+inline PictureAxes upright(Index height, Index width, Index channels, int orientation) {
+  const int corner = (orientation - 1) % 4;
+  const PictureAxis down{.length = height, .stride = width * channels};
+  const PictureAxis across{.length = width, .stride = channels};
+  PictureAxes axes = orientation > 4 ? PictureAxes{across, down} : PictureAxes{down, across};
+  if (corner == 1 || corner == 2) axes.columns.stride *= -1;
+  if (corner >= 2) axes.rows.stride *= -1;
+  return axes;
+}
+
+// For each of the middle `kept` pixels of an axis that is resized, the pixels that it averages.
+class ResizeFilter {
+ public:
+  LAMINA_LAZY ResizeFilter(Index from, Index resized, Index kept, bool bicubic)
+      : taps_(to_size(kept)) {
+    const double scale = static_cast<double>(from) / static_cast<double>(resized);
+    const double widening = (std::max)(scale, 1.0);  // against aliasing
+    const double reach = widening * (bicubic ? 2 : 1);
+    double place = std::nearbyint(static_cast<double>(resized - kept) / 2) + 0.5;
+    for (Taps& taps : taps_) {
+      const double centre = scale * place++;
+      taps.first = std::max<Index>(0, std::llround(centre - reach));
+      const auto end = std::min<Index>(from, std::llround(centre + reach));
+      double total = 0;
+      for (Index pixel = taps.first; pixel < end; ++pixel) {
+        const double x = std::abs(static_cast<double>(pixel) + 0.5 - centre) / widening;
+        total += taps.weights.emplace_back(bicubic ? cubic(x) : (std::max)(0.0, 1 - x));
+      }
+      for (double& weight : taps.weights) weight /= total;
+    }
+  }
+
+  // The pixels that any of them uses.
+  Range used() const {
+    return {taps_.front().first, taps_.back().first + std::ssize(taps_.back().weights)};
+  }
+
+  // One pixel, as a whole level from 0 to `white`.
+  double apply(Index pixel, double white, const auto& level_at) const {
+    const Taps& taps = taps_[to_size(pixel)];
+    double sum = 0;
+    Index source = taps.first;
+    for (const double weight : taps.weights) sum += weight * level_at(source++);
+    return std::clamp(std::floor(sum + 0.5), 0.0, white);
+  }
+
+ private:
+  struct Taps {
+    Index first = 0;
+    std::vector<double> weights;
+  };
+
+  static double cubic(double x) {
+    if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
+    return x < 2 ? ((2.5 - 0.5 * x) * x - 4) * x + 2 : 0;
+  }
+
+  std::vector<Taps> taps_;
+};
+
+// Writes planes of `height` by `width` values from 0 to 1. Each pixel has `channels` levels.
+template <class Level, concepts::Scalar T>
+void resize_picture(const Level* levels, PictureAxes axes, Index channels, Index height,
+                    Index width, const ResizeOptions& options, T* planes) {
+  constexpr double white = static_cast<Level>(-1);
+  auto full_height = static_cast<Index>(static_cast<double>(height) / options.crop_fraction);
+  auto full_width = static_cast<Index>(static_cast<double>(width) / options.crop_fraction);
+  if (!options.stretch) {
+    const Index in_proportion = full_height * axes.columns.length / axes.rows.length;
+    if (in_proportion < full_width)
+      full_height = full_width * axes.rows.length / axes.columns.length;
+    full_width = (std::max)(full_width, in_proportion);
+  }
+  const ResizeFilter across{axes.columns.length, full_width, width, options.bicubic};
+  const ResizeFilter down{axes.rows.length, full_height, height, options.bicubic};
+
+  // A band of columns at a time, so that a tall, thin picture needs little memory.
+  constexpr Index band = 16;
+  const Range rows = down.used();
+  std::vector<Level> narrowed(to_size(rows.size() * band));
+  for (Index channel = 0; channel < channels; ++channel) {
+    for (Index left = 0; left < width; left += band) {
+      const Index count = (std::min)(band, width - left);
+      for (Index row = 0; row < rows.size(); ++row) {
+        const Level* line = levels + channel + axes.rows.offset(rows.begin + row);
+        const auto in_line = [&](Index column) { return line[axes.columns.offset(column)]; };
+        for (Index x = 0; x < count; ++x) {
+          narrowed[to_size(row * band + x)] =
+              static_cast<Level>(across.apply(left + x, white, in_line));
+        }
+      }
+      for (Index y = 0; y < height; ++y) {
+        for (Index x = 0; x < count; ++x) {
+          const auto in_band = [&](Index row) {
+            return narrowed[to_size((row - rows.begin) * band + x)];
+          };
+          planes[(channel * height + y) * width + left + x] =
+              static_cast<T>(down.apply(y, white, in_band)) / static_cast<T>(white);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace detail
+}  // namespace lamina
+
+namespace lamina {
+namespace detail {
+
+using DecodedLevels = std::unique_ptr<void, void (*)(void*)>;
+
+#if defined(LAMINA_WITH_STB)
+
+inline constexpr bool decodes_images = true;
+
+// Rows of pixels, each with `channels` levels of 8 or 16 bits.
+inline DecodedLevels decode_image(std::string_view bytes, const ImageHeader& header, int channels) {
+  const auto* data = reinterpret_cast<const unsigned char*>(bytes.data());
+  const auto size = static_cast<int>(bytes.size());
+  int width = 0;
+  int height = 0;
+  int stored = 0;
+  DecodedLevels levels{nullptr, [](void* memory) { std::free(memory); }};
+  if (header.has_16_bits) {
+    levels.reset(stb::stbi_load_16_from_memory(data, size, &width, &height, &stored, channels));
+  } else {
+    levels.reset(stb::stbi_load_from_memory(data, size, &width, &height, &stored, channels));
+  }
+  if (!levels) {
+    const char* cause = stb::stbi_failure_reason();
+    fail("it is damaged: ", in_quotes(cause != nullptr ? cause : "corrupt"));
+  }
+  if (to_size(width) != header.width || to_size(height) != header.height) {
+    fail("its headers disagree about its size");
+  }
+  return levels;
+}
+
+#else
+
+inline constexpr bool decodes_images = false;
+inline DecodedLevels decode_image(std::string_view, const ImageHeader&, int) {
+  return {nullptr, nullptr};
+}
+
+#endif
+
+// What can be known before a file is opened.
+template <concepts::StaticShape S>
+void check_image_request(const std::filesystem::path& path, const ResizeOptions& options) {
+  constexpr bool is_image = S::rank == 3 && rows_of<S> <= 4;
+  static_assert(is_image, "an image needs Shape<channels, height, width>, with 1 to 4 channels");
+  if (!decodes_images) {
+    fail(path_text(path), ": this program was built without stb_image. Install it (Debian and ",
+         "Ubuntu: libstb-dev), and compile with -DLAMINA_WITH_STB");
+  }
+  if (!(options.crop_fraction >= 0.01 && options.crop_fraction <= 1)) {
+    fail("crop_fraction must be from 0.01 to 1, not ", options.crop_fraction);
+  }
+}
+
+template <concepts::Scalar T>
+void read_image(const std::filesystem::path& path, std::span<const Index> shape,
+                const ResizeOptions& options, T* planes) {
+  InputFile file{path};
+  if (file.size() > (std::numeric_limits<int>::max)()) file.refuse("an image must be under 2 GiB");
+  std::string bytes(static_cast<std::size_t>(file.size()), '\0');
+  file.read(bytes.data(), bytes.size());
+  try {
+    const ImageHeader header = read_image_header(bytes);
+    const DecodedLevels levels = decode_image(bytes, header, static_cast<int>(shape[0]));
+    const PictureAxes axes =
+        upright(static_cast<Index>(header.height), static_cast<Index>(header.width), shape[0],
+                header.orientation);
+    const auto resize = [&](const auto* typed) {
+      resize_picture(typed, axes, shape[0], shape[1], shape[2], options, planes);
+    };
+    if (header.has_16_bits) {
+      resize(static_cast<const std::uint16_t*>(levels.get()));
+    } else {
+      resize(static_cast<const std::uint8_t*>(levels.get()));
+    }
+  } catch (const Error& error) {
+    file.refuse(text("cannot read it as a JPEG or a PNG: ", error.what()));
+  }
+}
+
+}  // namespace detail
+
+/// A PNG or JPEG file as a tensor of `Shape<channels, height, width>`, upright and resized, with
+/// values in [0, 1]. One channel is grey, three are RGB, and two or four add alpha. Throws if the
+/// file is missing or damaged, or if `LAMINA_WITH_STB` is not defined.
+template <concepts::StaticShape S>
+Tensor<S> load_image(const std::filesystem::path& path, const ResizeOptions& options = {}) {
+  detail::check_image_request<S>(path, options);
+  Tensor<S> image;
+  detail::read_image(path, S::extents, options, image.data());
+  return image;
+}
+
+}  // namespace lamina
+
+namespace lamina {
+
+/// Options of `load_image_folder`.
+struct ImageFolderOptions {
+  /// The name of each class, in order. If there are none, they are the folders' names, sorted.
+  std::vector<std::string> classes{};
+  /// How each image gets its shape.
+  ResizeOptions resize{};
+};
+
+namespace detail {
+
+// The images under a folder and their classes. No file is opened.
+class ImageList {
+ public:
+  LAMINA_RARE ImageList(const std::filesystem::path& root, const std::vector<std::string>& given)
+      : classes_(given) {
+    check_folder(root, "a folder of images for each class");
+    const ClassNumbers numbers = class_numbers(given, path_text(root));
+    for (const auto& [name, entry] : visible_in(root)) {
+      if (!is_folder(entry)) continue;
+      const auto found = numbers.find(name);
+      if (!given.empty() && found == numbers.end()) {
+        fail(path_text(entry), ": it is not among the classes ", listed_in_quotes(given));
+      }
+      const std::size_t before = images_.size();
+      add(entry, given.empty() ? std::ssize(classes_) : found->second, 0);
+      if (!given.empty()) continue;
+      if (images_.size() == before) fail(path_text(entry), ": it has no PNG or JPEG files");
+      classes_.push_back(name);
+    }
+    if (images_.empty()) fail(path_text(root), ": it has no folder with PNG or JPEG files");
+  }
+
+  Index size() const { return std::ssize(images_); }
+  const std::vector<std::string>& classes() const { return classes_; }
+  std::filesystem::path path(Index index) const { return at(index).path; }
+  Index label(Index index) const { return at(index).label; }
+
+ private:
+  struct Listed {
+    std::filesystem::path::string_type path;  // a path also stores each of its parts
+    Index label = 0;
+  };
+  using Entries = std::map<std::string, std::filesystem::directory_entry>;
+
+  const Listed& at(Index index) const {
+    if (index < 0 || index >= size()) fail("a folder of ", size(), " has no image ", index);
+    return images_[to_size(index)];
+  }
+
+  // Sorted by the bytes of their names, since a file system lists them in any order.
+  LAMINA_RARE static Entries visible_in(const std::filesystem::path& folder) {
+    Entries entries;
+    std::error_code error;
+    for (std::filesystem::directory_iterator each{folder, error}, end; !error && each != end;
+         each.increment(error)) {
+      const std::string name = path_text(each->path().filename());
+      if (name.starts_with('.') || name == "__MACOSX" || name == "@eaDir") continue;
+      entries.emplace(name, *each);
+    }
+    if (error) fail(path_text(folder), ": cannot list it: ", error.message());
+    return entries;
+  }
+
+  // A broken link may stand for a whole class.
+  LAMINA_RARE static bool is_folder(const std::filesystem::directory_entry& entry) {
+    std::error_code error;
+    const bool found = entry.is_directory(error);
+    if (error) fail(path_text(entry), ": cannot open it: ", error.message());
+    return found;
+  }
+
+  LAMINA_RARE void add(const std::filesystem::path& folder, Index label, int depth) {
+    constexpr int deepest = 16;
+    if (depth > deepest) fail(path_text(folder), ": folders nest too deeply, or links form a loop");
+    for (const auto& [name, entry] : visible_in(folder)) {
+      const std::string extension = folded(path_text(entry.path().extension()));
+      if (is_folder(entry)) {
+        add(entry, label, depth + 1);
+      } else if (is_one_of(extension, {".png", ".jpg", ".jpeg", ".jpe", ".jfif"})) {
+        images_.push_back({entry.path().native(), label});
+      } else if (is_one_of(extension, {".avif", ".bmp", ".gif", ".heic", ".pgm", ".ppm", ".tif",
+                                       ".tiff", ".webp"})) {
+        fail(path_text(entry), ": only PNG and JPEG images are read. Convert it or remove it");
+      }
+    }
+  }
+
+  std::vector<std::string> classes_;
+  std::vector<Listed> images_;
+};
+
+}  // namespace detail
+
+/// The data set that `load_image_folder` gives. Copies share the list of files.
+template <concepts::StaticShape S>
+class ImageFolder {
+ public:
+  using Input = S;                     ///< One image.
+  using Target = detail::ClassTarget;  ///< Its class, an `Of<std::int64_t, Shape<>>`.
+
+  /// The number of samples.
+  Index size() const { return list_->size(); }
+  /// The name of each class.
+  const std::vector<std::string>& classes() const { return list_->classes(); }
+  /// A sample's file. Throws if the index is out of range.
+  std::filesystem::path path(Index index) const { return list_->path(index); }
+  /// A sample's class. Throws if the index is out of range.
+  Index label(Index index) const { return list_->label(index); }
+
+  /// Decodes one sample, as `concepts::Dataset` describes. Throws as `load_image` does.
+  void read(const auto& sample) const {
+    detail::read_image(path(sample.index), S::extents, resize_, sample.input.data());
+    sample.target() = label(sample.index);
+  }
+
+ private:
+  friend detail::DatasetMaker;
+
+  ImageFolder(const std::filesystem::path& root, const ImageFolderOptions& options)
+      : list_(detail::ImageList{root, options.classes}), resize_(options.resize) {}
+
+  detail::Shared<detail::ImageList> list_;
+  ResizeOptions resize_;
+};
+
+/// A data set of the PNG and JPEG files in `folder`, which has a folder for each class. A file is
+/// decoded, as by `load_image`, each time that its sample is read. Throws if a folder cannot be
+/// listed, has no images or is not among the classes.
+template <concepts::StaticShape S>
+ImageFolder<S> load_image_folder(const std::filesystem::path& folder,
+                                 const ImageFolderOptions& options = {}) {
+  detail::check_image_request<S>(folder, options.resize);
+  return detail::DatasetMaker::make<ImageFolder<S>>(folder, options);
+}
+
+}  // namespace lamina
+
+// ---- lamina/io/images/mnist.hpp ----
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+// ---- lamina/io/images/idx.hpp ----
+
+// IDX: the bytes 0, 0, type and rank, a 32-bit extent for each axis, then the elements in row-major
+// order. Every number is big-endian.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// ---- lamina/io/file/bytes.hpp ----
 
 // Numbers in files, which need not be aligned.
 
@@ -3886,41 +7235,421 @@ inline std::uint32_t big_endian_word(const std::byte* bytes) {
 
 namespace lamina::detail {
 
-// Table k holds the effect of a byte that k more bytes follow, so one round can take eight.
-LAMINA_COLD inline auto crc32c_tables() {
-  constexpr std::uint32_t reversed_polynomial = 0x82F63B78;
-  std::array<std::array<std::uint32_t, 256>, 8> tables{};
-  for (std::uint32_t byte = 0; byte < 256; ++byte) {
-    std::uint32_t remainder = byte;
-    for (auto& table : tables) {
-      for (int bit = 0; bit < 8; ++bit) {
-        remainder = (remainder >> 1U) ^ ((remainder & 1U) * reversed_polynomial);
-      }
-      table[byte] = remainder;
+struct IdxType {
+  std::byte code{};
+  std::string_view name;
+  std::size_t width = 0;
+};
+
+inline constexpr std::array idx_types = std::to_array<IdxType>({
+    {.code = std::byte{0x08}, .name = "u8", .width = 1},
+    {.code = std::byte{0x09}, .name = "i8", .width = 1},
+    {.code = std::byte{0x0B}, .name = "i16", .width = 2},
+    {.code = std::byte{0x0C}, .name = "i32", .width = 4},
+    {.code = std::byte{0x0D}, .name = "f32", .width = 4},
+    {.code = std::byte{0x0E}, .name = "f64", .width = 8},
+});
+
+// An IDX file, gzipped or not. Opening it checks the header against the size of the content, so
+// bytes() is safe to allocate. Every error names the file.
+class IdxFile {
+ public:
+  LAMINA_COLD explicit IdxFile(const std::filesystem::path& path) : content_(path) {
+    const std::array<std::byte, 4> magic = read_word();
+    for (const IdxType& type : idx_types) {
+      if (type.code == magic[2]) type_ = type;
+    }
+    if (magic[0] != std::byte{} || magic[1] != std::byte{} || type_.width == 0) {
+      refuse(text("it is not an IDX file: its magic number is ", big_endian_word(magic.data())));
+    }
+    for (int axis = 0; axis < std::to_integer<int>(magic[3]); ++axis) {
+      shape_.push_back(static_cast<Index>(big_endian_word(read_word().data())));
+    }
+    bytes_ = content_.file().bytes_claimed(shape_, type_.width);
+
+    const std::uint64_t header_bytes = 4 * (1 + shape_.size());
+    check_size(content_.size(header_bytes + bytes_) - header_bytes);
+  }
+
+  const std::string& name() const { return content_.file().name(); }
+  const IdxType& type() const { return type_; }
+  const std::vector<Index>& shape() const { return shape_; }
+  std::size_t bytes() const { return bytes_; }
+
+  // Writes bytes() of elements in the host's byte order. Call it once.
+  LAMINA_COLD void read(void* values) {
+    check_size(content_.read_up_to(values, bytes_));
+    std::byte next{};
+    if (content_.read_up_to(&next, 1) > 0) refuse("it has trailing bytes after its data");
+    if (type_.width == 1) return;
+    auto* elements = static_cast<std::byte*>(values);
+    for (std::size_t at = 0; at < bytes_; at += type_.width) {
+      std::reverse(elements + at, elements + at + type_.width);
     }
   }
-  return tables;
+
+  [[noreturn]] LAMINA_COLD void refuse(std::string_view cause) const {
+    content_.file().refuse(cause);
+  }
+
+ private:
+  LAMINA_COLD std::array<std::byte, 4> read_word() {
+    std::array<std::byte, 4> word{};
+    if (content_.read_up_to(word.data(), word.size()) != word.size()) {
+      refuse("it is truncated inside its header");
+    }
+    return word;
+  }
+
+  void check_size(std::uint64_t found) const { content_.file().check_claim(shape_, bytes_, found); }
+
+  UnpackedFile content_;
+  IdxType type_;
+  std::vector<Index> shape_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace lamina::detail
+
+namespace lamina {
+namespace detail {
+
+using MnistImage = Shape<1, 28, 28>;
+
+// Puts each image in the middle of every channel of a black one. An odd margin's extra goes after.
+template <concepts::StaticShape S>
+ByteDataset<S> framed(ByteDataset<MnistImage> data) {
+  constexpr Index side = 28;
+  if constexpr (std::same_as<S, MnistImage>) {
+    return data;
+  } else {
+    Batch<S, Cpu, std::uint8_t> images(data.size());
+    const Index height = images.extent(2);
+    const Index width = images.extent(3);
+    const Index corner = (height - side) / 2 * width + (width - side) / 2;
+    for (Index plane = 0; plane < data.size() * images.extent(1); ++plane) {
+      const std::uint8_t* from = data.images()[plane / images.extent(1)].data();
+      std::uint8_t* to = images.data() + plane * height * width + corner;
+      for (Index row = 0; row < side; ++row) std::copy_n(from + row * side, side, to + row * width);
+    }
+    return ByteDataset<S>{std::move(images), data.labels()};
+  }
 }
 
-// The check of `count` bytes that follow data whose check is `before`.
-inline std::uint32_t crc32c(const void* data, std::size_t count, std::uint32_t before = 0) {
-  static const auto tables = crc32c_tables();  // as a constant, it would slow every compilation
-  const auto* bytes = static_cast<const std::byte*>(data);
-  std::uint32_t remainder = ~before;
-  for (; count >= 8; count -= 8, bytes += 8) {
-    const std::uint64_t word = little_endian<std::uint64_t>(bytes) ^ remainder;
-    remainder = 0;
-    LAMINA_UNROLL
-    for (std::size_t i = 0; i < 8; ++i) remainder ^= tables[7 - i][(word >> (8 * i)) & 0xFFU];
+// One of the four files, such as "train-images" of rank 3.
+struct MnistName {
+  std::string stem;
+  int rank = 0;
+
+  // Unpacked files come first, because they need no zlib. Unpacking on Windows gives the dot.
+  LAMINA_COLD std::array<std::string, 4> spellings() const {
+    const std::string ending = text("idx", rank, "-ubyte");
+    return {text(stem, '-', ending), text(stem, '.', ending), text(stem, '-', ending, ".gz"),
+            text(stem, '.', ending, ".gz")};
   }
-  for (; count > 0; --count, ++bytes) {
-    const std::uint32_t low = (remainder ^ std::to_integer<std::uint32_t>(*bytes)) & 0xFFU;
-    remainder = (remainder >> 8U) ^ tables[0][low];
+
+  // Empty if it is not there. Kaggle puts each file in a folder of the same name.
+  LAMINA_COLD std::filesystem::path find_in(const std::filesystem::path& folder,
+                                            bool descend = true) const {
+    std::error_code ignored;
+    for (const std::string& name : spellings()) {
+      std::filesystem::path path = folder / name;
+      if (std::filesystem::is_directory(path, ignored)) {
+        path = descend ? find_in(path, false) : std::filesystem::path{};
+      }
+      if (std::filesystem::exists(path, ignored)) return path;
+    }
+    return {};
   }
-  return ~remainder;
+
+  LAMINA_COLD IdxFile open_in(const std::filesystem::path& folder) const {
+    const std::filesystem::path path = find_in(folder);
+    if (path.empty()) fail(path_text(folder), ": it has none of ", listed(spellings()));
+    IdxFile file{path};
+    if (file.type().name != "u8") file.refuse(text("it holds ", file.type().name, ", not u8"));
+    if (std::ssize(file.shape()) != rank) {
+      file.refuse(text("it has shape ", file.shape(), ", but ", stem, " needs rank ", rank));
+    }
+    return file;
+  }
+};
+
+// The folder itself if it has the files, or else the one where torchvision puts them.
+LAMINA_COLD inline std::filesystem::path find_mnist(const std::filesystem::path& folder) {
+  check_folder(folder, "MNIST's four files");
+  const MnistName images{.stem = "train-images", .rank = 3};
+  if (!images.find_in(folder).empty()) return folder;
+
+  std::filesystem::path found;
+  for (const char* inner : {"raw", "MNIST/raw", "FashionMNIST/raw", "KMNIST/raw"}) {
+    if (images.find_in(folder / inner).empty()) continue;
+    if (!found.empty()) {
+      fail(path_text(folder), ": it holds more than one data set. Name one, such as ",
+           path_text(found), " or ", path_text(folder / inner));
+    }
+    found = folder / inner;
+  }
+  return found.empty() ? folder : found;
+}
+
+// The images and labels of "train" or "t10k", whose headers agree.
+class MnistPart {
+ public:
+  LAMINA_COLD MnistPart(const std::filesystem::path& folder, const std::string& part)
+      : images_(MnistName{.stem = text(part, "-images"), .rank = 3}.open_in(folder)),
+        labels_(MnistName{.stem = text(part, "-labels"), .rank = 1}.open_in(folder)) {
+    const std::vector<Index>& shape = images_.shape();
+    if (shape[1] != 28 || shape[2] != 28) {
+      images_.refuse(text("its images are ", shape[1], " by ", shape[2], ", not 28 by 28"));
+    }
+    if (shape[0] != labels_.shape()[0]) {
+      images_.refuse(text("it has ", shape[0], " images, but ", labels_.name(), " has ",
+                          labels_.shape()[0], " labels"));
+    }
+  }
+
+  LAMINA_COLD ByteDataset<MnistImage> read() {
+    const Index count = images_.shape()[0];
+    Batch<MnistImage, Cpu, std::uint8_t> images(count);
+    images_.read(images.data());
+    Batch<Shape<>, Cpu, std::uint8_t> label_bytes(count);
+    labels_.read(label_bytes.data());
+    Labels labels(count);
+    std::copy(label_bytes.begin(), label_bytes.end(), labels.begin());
+    return ByteDataset<MnistImage>{std::move(images), std::move(labels)};
+  }
+
+ private:
+  IdxFile images_;
+  IdxFile labels_;
+};
+
+}  // namespace detail
+
+/// The data sets `train` and `test` of MNIST, or of a set in its format such as Fashion-MNIST, from
+/// the folder with its four IDX files. Images are held as bytes, and batches have pixels in [0, 1].
+/// A larger shape, such as CIFAR's, gets a black border and the same grey in each channel. Throws
+/// if a file is missing or damaged, if the numbers of images and labels differ, or if a file is
+/// gzipped and `LAMINA_WITH_ZLIB` is not defined.
+template <concepts::StaticShape S = Shape<1, 28, 28>>
+LAMINA_COLD TrainAndTest<ByteDataset<S>> load_mnist(const std::filesystem::path& folder) {
+  static_assert(S::rank == 3 && S::extents[1] >= 28 && S::extents[2] >= 28,
+                "load_mnist needs a shape of (channels, height, width), of 28 by 28 or more");
+  const std::filesystem::path found = detail::find_mnist(folder);
+  detail::MnistPart train{found, "train"};
+  detail::MnistPart test{found, "t10k"};
+  return TrainAndTest<ByteDataset<S>>{detail::framed<S>(train.read()),
+                                      detail::framed<S>(test.read())};
+}
+
+}  // namespace lamina
+
+// ---- lamina/io/numpy/npy.hpp ----
+
+// One array in NumPy's npy format.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+// ---- lamina/io/numpy/npy_header.hpp ----
+
+// An npy file is a magic string, a version, the length of a header, that header, and then the data.
+// The header is a Python dict with the keys 'descr', 'fortran_order' and 'shape'.
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <vector>
+
+namespace lamina::detail {
+
+inline constexpr std::string_view npy_magic = "\x93NUMPY";
+
+struct NpyHeader {
+  std::string descr;  // the byte order, the kind of number and its width, as in "<f4"
+  bool fortran_order = false;
+  std::vector<Index> shape;
+  std::uint64_t bytes = 0;  // all that comes before the data
+};
+
+class NpyHeaderReader {
+ public:
+  explicit NpyHeaderReader(InputFile& file) : file_(file) {}
+
+  LAMINA_RARE NpyHeader read() {
+    const std::string source = read_text();
+    rest_ = source;
+    std::vector<std::string_view> unread{"descr", "fortran_order", "shape"};
+    expect("{");
+    while (!accept("}")) {
+      const std::string_view key = read_string();
+      if (std::erase(unread, key) == 0) refuse("the key " + in_quotes(key) + " is new or repeats");
+      expect(":");
+      read_value(key);
+      if (!next_is("}")) expect(",");
+    }
+    if (!unread.empty()) refuse("it has no " + in_quotes(unread.front()));
+    if (rest_.find_first_not_of(spaces) != std::string_view::npos) refuse("text follows its end");
+    return header_;
+  }
+
+ private:
+  static constexpr std::string_view spaces = " \t\r\n";
+
+  LAMINA_RARE std::string read_text() {
+    constexpr std::uint32_t longest = 1 << 20;
+    std::array<char, 8> start{};
+    const std::string_view found{start.data(), file_.read_up_to(start.data(), start.size())};
+    if (found.starts_with("PK\3\4")) {
+      file_.refuse("it is not npy but a zip archive, as npz is. Unzip it to get its npy files");
+    }
+    if (!found.starts_with(npy_magic)) file_.refuse("it is not an npy file");
+    if (found.size() < start.size()) file_.refuse("it is truncated");
+    const int major = static_cast<unsigned char>(start[6]);
+    const int minor = static_cast<unsigned char>(start[7]);
+    if (major < 1 || major > 3 || minor != 0) {
+      file_.refuse(text("its npy version is ", major, '.', minor, ", not 1.0, 2.0 or 3.0"));
+    }
+    std::uint32_t length = 0;
+    const std::size_t width = major == 1 ? 2 : 4;
+    file_.read(&length, width);
+    header_.bytes = start.size() + width + std::uint64_t{length};
+    if (header_.bytes > file_.size()) {
+      file_.refuse(text("it is truncated: it claims a header of ", length, " bytes"));
+    }
+    if (length > longest) refuse(text("it has ", length, " bytes, and the limit is ", longest));
+    std::string source(length, ' ');
+    file_.read(source.data(), source.size());
+    return source;
+  }
+
+  LAMINA_RARE void read_value(std::string_view key) {
+    if (key == "descr") {
+      if (next_is("[")) file_.refuse("it holds records with fields, not plain numbers");
+      header_.descr = read_string();
+    } else if (key == "fortran_order") {
+      header_.fortran_order = accept("True");
+      if (!header_.fortran_order) expect("False");
+    } else {
+      for (expect("("); !accept(")");) {
+        read_extent();
+        if (!next_is(")")) expect(",");
+      }
+    }
+  }
+
+  LAMINA_RARE void read_extent() {
+    constexpr std::size_t most_axes = 64;  // as in NumPy
+    if (header_.shape.size() == most_axes) refuse(text("it has more than ", most_axes, " axes"));
+    Index extent = 0;
+    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), extent);
+    if (error != std::errc{} || extent < 0) refuse("an extent is not a count, or is too large");
+    rest_.remove_prefix(to_size(end - rest_.data()));
+    accept("L");  // Python 2's long integers
+    header_.shape.push_back(extent);
+  }
+
+  LAMINA_RARE std::string_view read_string() {
+    if (!next_is("'") && !next_is("\"")) refuse("expected a string");
+    const std::size_t end = rest_.find(rest_.front(), 1);
+    if (end == std::string_view::npos) refuse("a string has no end");
+    const std::string_view value = rest_.substr(1, end - 1);
+    rest_.remove_prefix(end + 1);
+    return value;
+  }
+
+  LAMINA_RARE bool next_is(std::string_view token) {
+    rest_.remove_prefix((std::min)(rest_.find_first_not_of(spaces), rest_.size()));
+    return rest_.starts_with(token);
+  }
+
+  LAMINA_RARE bool accept(std::string_view token) {
+    const bool found = next_is(token);
+    if (found) rest_.remove_prefix(token.size());
+    return found;
+  }
+
+  LAMINA_RARE void expect(std::string_view token) {
+    if (!accept(token)) refuse(text("expected '", token, "' at ", in_quotes(rest_.substr(0, 20))));
+  }
+
+  LAMINA_RARE [[noreturn]] void refuse(std::string_view cause) const {
+    file_.refuse(text("its header is malformed: ", cause));
+  }
+
+  InputFile& file_;
+  std::string_view rest_;
+  NpyHeader header_;
+};
+
+// All that comes before the data of a file of version 1.0, as NumPy writes it.
+LAMINA_RARE std::string npy_preamble(std::string_view descr, std::span<const Index> shape) {
+  std::string extents = text(shape);
+  extents = extents.substr(1, extents.size() - 2) + (shape.size() == 1 ? "," : "");
+  std::string header =
+      text("{'descr': '", descr, "', 'fortran_order': False, 'shape': (", extents, "), }");
+  const std::size_t around = npy_magic.size() + 5;  // with the version, the length and a newline
+  header.append((64 - (around + header.size()) % 64) % 64, ' ');
+  header += '\n';
+  return text(npy_magic, '\1', '\0', static_cast<char>(header.size() % 256),
+              static_cast<char>(header.size() / 256), header);
 }
 
 }  // namespace lamina::detail
+
+// ---- lamina/io/safetensors_file.hpp ----
+
+#include <concepts>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// ---- lamina/io/safetensors_reader.hpp ----
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// ---- lamina/io/safetensors_header.hpp ----
+
+// A safetensors file is the length of a JSON header in 8 bytes, that header, and then the data.
+// The errors here do not name the file; the caller adds that.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
 // ---- lamina/io/json.hpp ----
 
@@ -4115,22 +7844,6 @@ class JsonReader {
 };
 
 }  // namespace lamina::detail
-
-// ---- lamina/io/safetensors_header.hpp ----
-
-// A safetensors file is the length of a JSON header in 8 bytes, that header, and then the data.
-// The errors here do not name the file; the caller adds that.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <limits>
-#include <map>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
 
 // ---- lamina/io/stored_type.hpp ----
 
@@ -4407,6 +8120,52 @@ LAMINA_RARE SafeTensorsHeader parse_header(std::string_view source, std::uint64_
 #include <string>
 #include <string_view>
 
+// ---- lamina/io/file/crc32c.hpp ----
+
+// Castagnoli's cyclic redundancy check, which notices any one flipped bit in data of any length.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace lamina::detail {
+
+// Table k holds the effect of a byte that k more bytes follow, so one round can take eight.
+LAMINA_COLD inline auto crc32c_tables() {
+  constexpr std::uint32_t reversed_polynomial = 0x82F63B78;
+  std::array<std::array<std::uint32_t, 256>, 8> tables{};
+  for (std::uint32_t byte = 0; byte < 256; ++byte) {
+    std::uint32_t remainder = byte;
+    for (auto& table : tables) {
+      for (int bit = 0; bit < 8; ++bit) {
+        remainder = (remainder >> 1U) ^ ((remainder & 1U) * reversed_polynomial);
+      }
+      table[byte] = remainder;
+    }
+  }
+  return tables;
+}
+
+// The check of `count` bytes that follow data whose check is `before`.
+inline std::uint32_t crc32c(const void* data, std::size_t count, std::uint32_t before = 0) {
+  static const auto tables = crc32c_tables();  // as a constant, it would slow every compilation
+  const auto* bytes = static_cast<const std::byte*>(data);
+  std::uint32_t remainder = ~before;
+  for (; count >= 8; count -= 8, bytes += 8) {
+    const std::uint64_t word = little_endian<std::uint64_t>(bytes) ^ remainder;
+    remainder = 0;
+    LAMINA_UNROLL
+    for (std::size_t i = 0; i < 8; ++i) remainder ^= tables[7 - i][(word >> (8 * i)) & 0xFFU];
+  }
+  for (; count > 0; --count, ++bytes) {
+    const std::uint32_t low = (remainder ^ std::to_integer<std::uint32_t>(*bytes)) & 0xFFU;
+    remainder = (remainder >> 8U) ^ tables[0][low];
+  }
+  return ~remainder;
+}
+
+}  // namespace lamina::detail
+
 namespace lamina::detail {
 
 inline constexpr int format_version = 1;
@@ -4472,270 +8231,926 @@ LAMINA_RARE void check_seal(const Metadata& metadata, std::string_view header,
 
 namespace lamina::detail {
 
-// A tensor on its way to a file.
-struct NamedTensor {
-  std::string name;
-  DType type = DType::f32;
-  std::vector<Index> shape;
-  Storage<Cpu> values;
-};
+// Empty if `found` is the shape `wanted`, whose first extent may be dynamic.
+LAMINA_RARE std::string shape_difference(std::span<const Index> found,
+                                         std::span<const Index> wanted) {
+  const auto fits = [](Index extent, Index other) { return extent == dynamic || extent == other; };
+  if (std::equal(wanted.begin(), wanted.end(), found.begin(), found.end(), fits)) return {};
+  std::string shown = text(wanted);
+  if (!wanted.empty() && wanted[0] == dynamic) shown.replace(1, text(dynamic).size(), "dynamic");
+  return text("has shape ", found, ", not ", shown);
+}
 
-// After a padded header, this order aligns every tensor.
-LAMINA_RARE std::vector<const NamedTensor*> widest_first(std::span<const NamedTensor> tensors) {
-  std::vector<const NamedTensor*> in_order;
-  for (std::size_t width = 8; width > 0; width /= 2) {
-    for (const NamedTensor& tensor : tensors) {
-      if (size_of(tensor.type) == width) in_order.push_back(&tensor);
+// A whole file in memory, so what was checked is what is used. Every error names the file.
+class SafeTensorsReader {
+ public:
+  LAMINA_RARE explicit SafeTensorsReader(const std::filesystem::path& path)
+      : name_(path_text(path)) {
+    InputFile file{path};
+    const std::string json = read_json(file);
+    const std::uint64_t data_bytes = file.size() - sizeof(std::uint64_t) - json.size();
+    try {
+      header_ = parse_header(json, data_bytes);
+      data_ = Storage<Cpu>{static_cast<std::size_t>(data_bytes)};
+    } catch (const Error& error) {
+      file.refuse(error.what());
+    }
+    file.read(data_.data(), data_.bytes());
+    try {
+      check_seal(header_.metadata, json, {data_.data(), data_.bytes()});
+    } catch (const Error& error) {
+      file.refuse(error.what());
     }
   }
-  return in_order;
-}
 
-// The padded header, with a blank for the checksum. Throws if it would not be valid.
-LAMINA_RARE std::string header_for(std::span<const NamedTensor* const> tensors,
-                                   const Metadata& metadata) {
-  std::string header = blank_seal() + R"(,"format":"pt")";
-  for (const auto& [key, value] : metadata) {
-    header += text(',', json_string(key), ':', json_string(value));
-  }
-  header += '}';
+  const std::string& name() const { return name_; }
+  const Metadata& metadata() const { return header_.metadata; }
+  const SafeTensorsHeader::Tensors& tensors() const { return header_.tensors; }
 
-  std::size_t end = 0;
-  for (const NamedTensor* tensor : tensors) {
-    const std::size_t begin = end;
-    end += tensor->values.bytes();
-    header += text(',', json_string(tensor->name), R"(:{"dtype":")", stored_type(tensor->type).name,
-                   R"(","shape":)", tensor->shape, R"(,"data_offsets":[)", begin, ", ", end, "]}");
+  // Null if there is no such tensor.
+  LAMINA_RARE const StoredTensor* find(std::string_view tensor) const {
+    const auto found = tensors().find(tensor);
+    return found != tensors().end() ? &found->second : nullptr;
   }
-  header += '}';
-  header.append((8 - header.size() % 8) % 8, ' ');
 
-  // Users' layers choose names, which may repeat or not be UTF-8. No reader would take that file.
-  if (header.size() > longest_header) fail("the header would take ", header.size(), " bytes");
-  parse_header(header, end);
-  return header;
-}
+  LAMINA_RARE const StoredTensor& at(std::string_view tensor) const {
+    if (const StoredTensor* found = find(tensor)) return *found;
+    std::vector<std::string> others;
+    for (const auto& [other, stored] : tensors()) others.push_back(in_quotes(other));
+    fail(name_, ": there is no tensor ", in_quotes(tensor), ". The file has ",
+         others.empty() ? "none" : listed(others));
+  }
 
-// Writes a sealed file, atomically. The same arguments always give the same bytes.
-LAMINA_RARE void write_safetensors(const std::filesystem::path& path,
-                                   std::span<const NamedTensor> tensors,
-                                   const Metadata& metadata = {}) {
-  const std::vector<const NamedTensor*> in_order = widest_first(tensors);
-  std::string header;
-  try {
-    header = header_for(in_order, metadata);
-  } catch (const Error& error) {
-    fail(path_text(path), ": cannot write it: ", error.what());
+  // The tensor, if it has this shape, whose first extent may be dynamic, and widens to this type.
+  LAMINA_RARE const StoredTensor& at(std::string_view tensor, std::span<const Index> shape,
+                                     DType type) const {
+    const StoredTensor& stored = at(tensor);
+    const std::string difference = shape_difference(stored.shape, shape);
+    if (!difference.empty()) fail(name_, ": tensor ", in_quotes(tensor), ' ', difference);
+    if (!widens(stored_type(stored.dtype), type)) {
+      fail(name_, ": tensor ", in_quotes(tensor), " has type ", in_quotes(stored.dtype),
+           ", which does not widen to ", in_quotes(stored_type(type).name));
+    }
+    return stored;
   }
-  std::uint32_t check = check_of_header(header);
-  for (const NamedTensor* tensor : in_order) {
-    check = crc32c(tensor->values.data(), tensor->values.bytes(), check);
-  }
-  header.replace(before_checksum.size(), checksum_digits, checksum_text(check));
 
-  AtomicFile file{path};
-  const std::uint64_t length = header.size();
-  file.write(&length, sizeof(length));
-  file.write(header.data(), header.size());
-  for (const NamedTensor* tensor : in_order) {
-    file.write(tensor->values.data(), tensor->values.bytes());
+  // Writes a tensor's elements as `type`, within the limits of convert_stored().
+  LAMINA_RARE void read(std::string_view tensor, DType type, void* values) const {
+    const StoredTensor& stored = at(tensor);
+    const std::span bytes{data_.data() + stored.bytes.begin, to_size(stored.bytes.size())};
+    try {
+      convert_stored(stored_type(stored.dtype), bytes, type, values);
+    } catch (const Error& error) {
+      fail(name_, ": tensor ", in_quotes(tensor), ": ", error.what());
+    }
   }
-  file.commit();
-}
+
+ private:
+  // A zip archive with no flags starts with a length that a large file has room for.
+  static constexpr std::uint64_t bare_zip = 0x04034B50;
+
+  LAMINA_RARE static std::string read_json(InputFile& file) {
+    std::uint64_t length = 0;
+    if (file.size() < sizeof(length)) {
+      file.refuse(text("it is truncated or not safetensors: it has only ", file.size(), " bytes"));
+    }
+    file.read(&length, sizeof(length));
+    if (length == bare_zip || length > (std::min)(longest_header, file.size() - sizeof(length))) {
+      file.refuse(explain_length(length, file.size()));
+    }
+    std::string json(static_cast<std::size_t>(length), ' ');
+    file.read(json.data(), json.size());
+    return json;
+  }
+
+  // Why a file's first eight bytes cannot be the length of its header.
+  LAMINA_RARE static std::string explain_length(std::uint64_t length, std::uint64_t file_size) {
+    const std::string_view start{reinterpret_cast<const char*>(&length), sizeof(length)};
+    const bool zip = start.starts_with("PK\3\4");
+    // A pickle starts with 0x80 and its protocol, but so does the length of a header of 640 bytes.
+    const bool pickle =
+        length > longest_header && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
+    if (zip || pickle) {
+      return text("it is not safetensors but a ", zip ? "zip archive" : "pickle",
+                  ", like the .pt and .pth files of torch.save. Export the state_dict in Python: "
+                  "safetensors.torch.save_file(torch.load(path, map_location=\"cpu\", "
+                  "weights_only=True), \"model.safetensors\")");
+    }
+    if (start == "version ") {
+      return "it is not safetensors but a Git LFS pointer. Fetch the file with `git lfs pull`";
+    }
+    if (length > longest_header) {
+      return text("it is not safetensors: it claims a header of ", length,
+                  " bytes, and the limit is ", longest_header);
+    }
+    return text("it is truncated or not safetensors: it claims a header of ", length,
+                " bytes, but has only ", file_size, " in all");
+  }
+
+  std::string name_;
+  SafeTensorsHeader header_;
+  Storage<Cpu> data_;
+};
 
 }  // namespace lamina::detail
+
+namespace lamina {
+namespace detail {
+
+// Files have no type for a Fixed.
+template <class X>
+concept OwningTensor =
+    !FixedPoint<typename X::Element> &&
+    std::same_as<X, Tensor<typename X::Shape, typename X::Device, typename X::Element>>;
+
+template <OwningTensor Result>
+Result zeros_of_shape([[maybe_unused]] const std::vector<Index>& shape) {
+  if constexpr (Result::Shape::is_dynamic) {
+    return Result(shape.front());
+  } else {
+    return Result();
+  }
+}
+
+}  // namespace detail
+
+/// The named tensors of a safetensors file, held in memory.
+class SafeTensorsFile {
+ public:
+  /// Reads the whole file. Throws if it cannot be read, breaks a rule of the format, has a checksum
+  /// that is wrong, or is from a newer version of Lamina.
+  LAMINA_RARE explicit SafeTensorsFile(const std::filesystem::path& path) : reader_(path) {}
+
+  /// A copy of a tensor, as in `get<Batch<Shape<3>>>("x")`. Narrower reals widen to `float` or
+  /// `double`, and narrower integers to wider ones. Throws if there is no such tensor, if it has
+  /// another shape, or if its type would need any other conversion.
+  template <detail::OwningTensor Result>
+  Result get(std::string_view name) const {
+    using S = typename Result::Shape;
+    using D = typename Result::Device;
+    using T = typename Result::Element;
+    if constexpr (std::same_as<D, Cpu>) {
+      auto result =
+          detail::zeros_of_shape<Result>(reader_.at(name, S::extents, detail::dtype_of<T>).shape);
+      reader_.read(name, detail::dtype_of<T>, result.data());
+      return result;
+    } else {
+      return get<Tensor<S, Cpu, T>>(name).template to<D>();
+    }
+  }
+
+  /// The names of the tensors, sorted by their bytes.
+  LAMINA_COLD std::vector<std::string> names() const {
+    std::vector<std::string> result;
+    for (const auto& [name, stored] : reader_.tensors()) result.push_back(name);
+    return result;
+  }
+
+  /// Whether there is a tensor of this name.
+  bool contains(std::string_view name) const { return reader_.find(name) != nullptr; }
+
+  /// A tensor's extents. Throws if there is no such tensor.
+  std::vector<Index> shape(std::string_view name) const { return reader_.at(name).shape; }
+
+  /// A copy of the file's `__metadata__`, which is empty if it has none.
+  std::map<std::string, std::string> metadata() const { return reader_.metadata(); }
+
+ private:
+  detail::SafeTensorsReader reader_;
+};
+
+}  // namespace lamina
+
+namespace lamina {
+namespace detail {
+
+// Sets `to`, and returns whether it has just the value of `from`.
+template <concepts::Element To, class From>
+bool convert_exactly(From from, To& to) {
+  if constexpr (std::integral<From> && std::integral<To>) {
+    to = static_cast<To>(from);
+    return std::in_range<To>(from);
+  } else if constexpr (std::integral<From>) {
+    to = static_cast<To>(from);
+    return to < std::ldexp(To{1}, std::numeric_limits<From>::digits) &&
+           static_cast<From>(to) == from;
+  } else if constexpr (std::integral<To>) {
+    if (!(from >= static_cast<From>((std::numeric_limits<To>::min)()) &&
+          from < std::ldexp(From{1}, std::numeric_limits<To>::digits))) {
+      return false;
+    }
+    to = static_cast<To>(from);
+    return static_cast<From>(to) == from;
+  } else {
+    if (std::isfinite(from) && std::abs(from) > (std::numeric_limits<To>::max)()) return false;
+    to = static_cast<To>(from);
+    return to == from || std::isnan(from);
+  }
+}
+
+// An npy file whose header agrees with its size. Every error names the file.
+class NpyFile {
+ public:
+  LAMINA_RARE explicit NpyFile(const std::filesystem::path& path)
+      : file_(path), header_(NpyHeaderReader{file_}.read()) {
+    const std::string& descr = header_.descr;
+    if (descr.find('O') == 1) file_.refuse("it holds pickled Python objects, not plain numbers");
+    if (descr.size() == 3 && descr.find_first_of("<>|=") == 0 && descr.find_first_of("fiub") == 1 &&
+        descr.find_first_of("1248") == 2) {
+      width_ = to_size(descr[2] - '0');
+      const std::string name = text(static_cast<char>(descr[1] - 'a' + 'A'), 8 * width_);
+      type_ = stored_type(name == "B8" ? "BOOL" : name);
+    }
+    if (type_.bits == 0) {
+      file_.refuse(text("its type is ", in_quotes(descr), ", but only booleans, integers and ",
+                        "reals of up to 64 bits are read"));
+    }
+    bytes_ = file_.bytes_claimed(header_.shape, width_);
+    file_.check_claim(header_.shape, bytes_, file_.size() - header_.bytes);
+  }
+
+  const std::vector<Index>& shape() const { return header_.shape; }
+
+  // The first extent may be dynamic.
+  LAMINA_RARE void check_shape(std::span<const Index> wanted) const {
+    const std::string difference = shape_difference(shape(), wanted);
+    if (!difference.empty()) file_.refuse("it " + difference);
+  }
+
+  // Writes the elements in row-major order. Call it once.
+  template <concepts::Element T>
+  void read(T* values) {
+    const bool swaps = header_.descr[0] == '>';
+    if (type_.name == stored_type(dtype_of<T>).name && !swaps && !header_.fortran_order) {
+      file_.read(values, bytes_);
+      return;
+    }
+    std::vector<std::byte> chunk(std::size_t{1} << 16U);
+    std::vector<Index> position(shape().size());
+    Index place = 0;
+    for (std::size_t done = 0; done < bytes_; done += chunk.size()) {
+      chunk.resize((std::min)(chunk.size(), bytes_ - done));
+      file_.read(chunk.data(), chunk.size());
+      for (std::size_t at = 0; at < chunk.size(); at += width_) {
+        std::byte* element = &chunk[at];
+        if (swaps) std::reverse(element, element + width_);
+        if (type_.is_real()) {
+          convert(type_.read_real(element), values, place);
+        } else if (type_.is_integer()) {
+          convert(type_.read_integer(element), values, place);
+        } else {
+          convert(little_endian<std::uint64_t>(element), values, place);
+        }
+        place = header_.fortran_order ? next_in_fortran_order(position, place) : place + 1;
+      }
+    }
+  }
+
+ private:
+  template <concepts::Element T>
+  void convert(auto value, T* values, Index place) const {
+    if (convert_exactly(value, values[place])) return;
+    file_.refuse(text("element ", place, " is ", value, " in ", type_.name, ", which ",
+                      stored_type(dtype_of<T>).name, " cannot hold exactly. Load it as a wider ",
+                      "type, or round it with NumPy's astype before saving it"));
+  }
+
+  // The first axis moves fastest.
+  Index next_in_fortran_order(std::span<Index> position, Index place) const {
+    auto stride = static_cast<Index>(bytes_ / width_);
+    for (std::size_t axis = 0; axis < position.size(); ++axis) {
+      stride /= shape()[axis];
+      if (++position[axis] < shape()[axis]) return place + stride;
+      place -= (position[axis] - 1) * stride;
+      position[axis] = 0;
+    }
+    return place;
+  }
+
+  InputFile file_;
+  NpyHeader header_;
+  StoredType type_;
+  std::size_t width_ = 0;
+  std::size_t bytes_ = 0;
+};
+
+template <concepts::Element T>
+std::string npy_descr() {
+  if (sizeof(T) == 1) return "|u1";
+  return text('<', std::integral<T> ? 'i' : 'f', sizeof(T));
+}
+
+}  // namespace detail
+
+/// The array of an npy file, as in `load_npy<Batch<Shape<3>>>(path)`. It may have either byte
+/// order, C or Fortran order, and any type of number. Throws if the file is missing or damaged, if
+/// it has another shape, or if converting a value would change it.
+template <detail::OwningTensor Result>
+Result load_npy(const std::filesystem::path& path) {
+  using S = typename Result::Shape;
+  using D = typename Result::Device;
+  if constexpr (std::same_as<D, Cpu>) {
+    detail::NpyFile file{path};
+    file.check_shape(S::extents);
+    auto result = detail::zeros_of_shape<Result>(file.shape());
+    file.read(result.data());
+    return result;
+  } else {
+    return load_npy<Tensor<S, Cpu, typename Result::Element>>(path).template to<D>();
+  }
+}
+
+/// Writes a tensor or a view as an npy file. Whatever happens, `path` holds its old content or the
+/// whole new one. Throws if the file cannot be written.
+template <concepts::Tensor X>
+void save_npy(const X& tensor, const std::filesystem::path& path) {
+  constexpr bool storable = !detail::FixedPoint<typename X::Element>;
+  static_assert(storable, "npy files have no type for Fixed; convert with cast<double>");
+  if constexpr (std::same_as<typename X::Device, Cpu>) {
+    const auto whole = tensor.view();
+    const std::string preamble =
+        detail::npy_preamble(detail::npy_descr<typename X::Element>(), whole.extents());
+    detail::AtomicFile file{path};
+    file.write(preamble.data(), preamble.size());
+    file.write(whole.data(), whole.span().size_bytes());
+    file.commit();
+  } else {
+    save_npy(tensor.template to<Cpu>(), path);
+  }
+}
+
+}  // namespace lamina
+
+// ---- lamina/io/pictures/image_grid.hpp ----
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+
+// ---- lamina/io/pictures/finite_range.hpp ----
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
 
 namespace lamina::detail {
 
-// Tensors that are not the model's have this before their names, which `load` passes over.
-inline constexpr std::string_view record_prefix = "checkpoint/";
+// The least and the greatest of some finite numbers.
+struct FiniteRange {
+  double low = std::numeric_limits<double>::infinity();
+  double high = -std::numeric_limits<double>::infinity();
 
-struct Record {
-  Metadata notes;
-  std::vector<NamedTensor> tensors;
+  void include(double value) {
+    if (!std::isfinite(value)) return;
+    low = (std::min)(low, value);
+    high = (std::max)(high, value);
+  }
+  bool empty() const { return low > high; }
+
+  // Where a value lies, from 0 at `low` to 1 at `high`. Halving keeps the width from overflowing.
+  double share(double value) const {
+    const double width = high / 2 - low / 2;
+    return width > 0 ? (value / 2 - low / 2) / width : 0.5;
+  }
+  double at(double part) const { return (1 - part) * low + part * high; }
 };
-
-struct NoFields {
-  void operator()(std::string_view /*name*/, const auto& /*value*/) const {}
-};
-
-// A type whose `fields(keep)` calls keep(name, member) for each member that matters.
-template <class T>
-concept HasFields = requires(T& value) { value.fields(NoFields{}); };
-
-template <class T>
-concept Plain = std::is_arithmetic_v<T> || std::is_enum_v<T>;
-
-template <class T>
-concept Sequence = requires(T& list) {
-  list.begin();
-  typename T::value_type;
-};
-
-template <class T>
-concept Optional = std::same_as<T, std::optional<typename T::value_type>>;
-
-// Numbers are spelled so that they read back exactly.
-template <class T>
-std::string spelling(const T& value) {
-  if constexpr (std::same_as<T, bool>) {
-    return value ? "true" : "false";
-  } else if constexpr (std::is_enum_v<T>) {
-    return text(static_cast<Index>(value));
-  } else if constexpr (Plain<T>) {
-    return text(+value);
-  } else if constexpr (std::convertible_to<T, std::string_view>) {
-    return std::string{value};
-  } else if constexpr (Optional<T>) {
-    return value ? spelling(*value) : "none";
-  } else {
-    std::string list;
-    for (const typename T::value_type& one : value)
-      list += text(list.empty() ? "" : ", ", spelling(one));
-    return text('[', list, ']');
-  }
-}
-
-// Returns whether the words are a value of that type.
-template <class T>
-bool parse_spelling(std::string_view words, T& value) {
-  if constexpr (std::same_as<T, bool>) {
-    value = words == "true";
-    return value || words == "false";
-  } else if constexpr (std::is_enum_v<T>) {
-    Index number = 0;
-    const bool parsed = parse_spelling(words, number);
-    value = static_cast<T>(number);
-    return parsed;
-  } else if constexpr (Plain<T>) {
-    const char* end = words.data() + words.size();
-    const auto result = std::from_chars(words.data(), end, value);
-    return result.ec == std::errc{} && result.ptr == end;
-  } else if constexpr (std::same_as<T, std::string>) {
-    value = words;
-    return true;
-  } else if constexpr (Optional<T>) {
-    value.reset();
-    return words == "none" || parse_spelling(words, value.emplace());
-  } else {
-    if (!words.starts_with('[') || !words.ends_with(']')) return false;
-    words = words.substr(1, words.size() - 2);
-    const auto count = words.empty() ? 0 : to_size(std::count(words.begin(), words.end(), ',') + 1);
-    if constexpr (requires { value.resize(count); }) value.resize(count);
-    if (value.size() != count) return false;
-    for (std::size_t i = 0; i < count; ++i) {
-      typename T::value_type one{};
-      const std::size_t length = (std::min)(words.find(", "), words.size());
-      if (!parse_spelling(words.substr(0, length), one)) return false;
-      value[i] = one;
-      words.remove_prefix((std::min)(length + 2, words.size()));
-    }
-    return true;
-  }
-}
-
-// Lists of anything but numbers have a note for their length, and notes for each item.
-template <class T>
-concept NestedList = Sequence<T> && !Plain<typename T::value_type>;
-
-// The `keep` that saves.
-struct RecordWriter {
-  Record& record;
-  std::string prefix{};
-
-  template <class T>
-  void operator()(std::string_view name, const T& value) const {
-    const std::string key = text(prefix, name);
-    if constexpr (std::same_as<T, std::vector<NamedTensor>>) {
-      for (const NamedTensor& tensor : value) {
-        record.tensors.emplace_back(tensor).name = text(record_prefix, key, '/', tensor.name);
-      }
-    } else if constexpr (HasFields<T>) {
-      // One `fields` serves both directions, so it is not const. This one only reads.
-      const_cast<T&>(value).fields(RecordWriter{record, key + '/'});
-    } else if constexpr (NestedList<T>) {
-      record.notes[key] = text(value.size());
-      for (std::size_t i = 0; i < value.size(); ++i) (*this)(text(name, '/', i), value[i]);
-    } else {
-      record.notes[key] = spelling(value);
-    }
-  }
-};
-
-// The `keep` that restores. What the record lacks stays as it is, so that a field can be added.
-struct RecordReader {
-  const Record& record;
-  std::string prefix{};
-
-  template <class T>
-  void operator()(std::string_view name, T& value) const {
-    const std::string key = text(prefix, name);
-    if constexpr (std::same_as<T, std::vector<NamedTensor>>) {
-      value = tensors_under(text(record_prefix, key, '/'));
-    } else if constexpr (HasFields<T>) {
-      value.fields(RecordReader{record, key + '/'});
-    } else if constexpr (NestedList<T>) {
-      std::size_t count = value.size();
-      (*this)(name, count);
-      if constexpr (requires { value.resize(count); }) {
-        value.resize((std::min)(count, record.notes.size()));
-      }
-      for (std::size_t i = 0; i < value.size(); ++i) (*this)(text(name, '/', i), value[i]);
-    } else if (const auto note = record.notes.find(key); note != record.notes.end()) {
-      if (!parse_spelling(note->second, value)) {
-        fail("its ", key, " is ", in_quotes(note->second), ", which is not of this program's type");
-      }
-    }
-  }
-
-  LAMINA_RARE std::vector<NamedTensor> tensors_under(std::string_view start) const {
-    std::vector<NamedTensor> found;
-    for (const NamedTensor& tensor : record.tensors) {
-      if (tensor.name.starts_with(start)) found.emplace_back(tensor).name.erase(0, start.size());
-    }
-    return found;
-  }
-};
-
-// Makes rank 0's record everyone's. `broadcast` takes a string or a span of bytes.
-void share_record(Record& record, const auto& broadcast) {
-  const auto agree = [&](auto& value) {
-    std::string words = spelling(value);
-    broadcast(words);
-    parse_spelling(words, value);
-  };
-  std::vector<std::pair<std::string, std::string>> notes{record.notes.begin(), record.notes.end()};
-  std::array counts{notes.size(), record.tensors.size()};
-  agree(counts);
-  notes.resize(counts[0]);
-  record.tensors.resize(counts[1]);
-  for (auto& [key, value] : notes) {
-    agree(key);
-    agree(value);
-  }
-  record.notes = {notes.begin(), notes.end()};
-  for (NamedTensor& tensor : record.tensors) {
-    std::size_t bytes = tensor.values.bytes();
-    agree(tensor.name);
-    agree(tensor.type);
-    agree(tensor.shape);
-    agree(bytes);
-    tensor.values.reserve(bytes);
-    broadcast(std::span{tensor.values.data(), bytes});
-  }
-}
 
 }  // namespace lamina::detail
 
-// ---- lamina/optim/optimizer.hpp ----
+// ---- lamina/io/pictures/png_writer.hpp ----
 
-// The contract between an optimiser and the trainer.
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#if defined(LAMINA_WITH_ZLIB)
+#include <zlib.h>
+#endif
+
+namespace lamina::detail::png {
+
+LAMINA_RARE std::string word(std::size_t value) {
+  return {static_cast<char>(value >> 24U), static_cast<char>(value >> 16U),
+          static_cast<char>(value >> 8U), static_cast<char>(value)};
+}
+
+LAMINA_RARE std::string chunk(std::string_view type, std::string_view data) {
+  const std::string body = text(type, data);
+  std::uint32_t crc = ~0U;
+  for (const char byte : body) {
+    crc ^= static_cast<unsigned char>(byte);
+    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1U) ^ ((crc & 1U) * 0xEDB88320U);
+  }
+  return text(word(data.size()), body, word(~crc));
+}
+
+// A zlib stream whose blocks are not compressed.
+LAMINA_RARE std::string stored(std::string_view bytes) {
+  constexpr std::size_t longest = 0xFFFF;
+  constexpr std::uint32_t adler_modulus = 65521;
+  std::string out = "\x78\x01";
+  std::uint32_t sum = 1;
+  std::uint32_t sum_of_sums = 0;
+  for (bool last = false; !last;) {
+    const std::string_view block = bytes.substr(0, longest);
+    bytes.remove_prefix(block.size());
+    last = bytes.empty();
+    out += static_cast<char>(last);
+    for (const std::size_t length : {block.size(), ~block.size()}) {
+      out += {static_cast<char>(length), static_cast<char>(length >> 8U)};
+    }
+    out += block;
+    for (const char byte : block) {
+      sum = (sum + static_cast<unsigned char>(byte)) % adler_modulus;
+      sum_of_sums = (sum_of_sums + sum) % adler_modulus;
+    }
+  }
+  return out + word(sum_of_sums << 16U | sum);
+}
+
+LAMINA_RARE std::string deflated(std::string_view bytes) {
+#if defined(LAMINA_WITH_ZLIB)
+  const auto count = static_cast<uLong>(bytes.size());
+  uLongf size = compressBound(count);
+  std::string out(size, '\0');
+  const int status = compress(reinterpret_cast<Bytef*>(out.data()), &size,
+                              reinterpret_cast<const Bytef*>(bytes.data()), count);
+  if (status != Z_OK) fail("zlib cannot compress a picture: ", zError(status));
+  out.resize(size);
+  return out;
+#else
+  return stored(bytes);
+#endif
+}
+
+// Grey or RGB pixels, which start white.
+class Canvas {
+ public:
+  LAMINA_RARE Canvas(std::size_t width, std::size_t height, std::size_t channels)
+      : width_(width), height_(height), channels_(channels), rows_(height * stride(), '\xFF') {
+    for (std::size_t y = 0; y < height; ++y) rows_[y * stride()] = 0;  // the row has no filter
+  }
+
+  void fill_square(std::size_t left, std::size_t top, std::size_t side, std::size_t channel,
+                   std::uint8_t level) {
+    for (std::size_t y = top; y < top + side; ++y) {
+      for (std::size_t x = left; x < left + side; ++x) {
+        rows_[y * stride() + 1 + x * channels_ + channel] = static_cast<char>(level);
+      }
+    }
+  }
+
+  LAMINA_RARE std::string file() const {
+    const char colour_type = channels_ == 3 ? 2 : 0;
+    const std::string header =
+        text(word(width_), word(height_), std::string{8, colour_type, 0, 0, 0});
+    return text("\x89PNG\r\n\x1A\n", chunk("IHDR", header), chunk("IDAT", deflated(rows_)),
+                chunk("IEND", ""));
+  }
+
+ private:
+  std::size_t stride() const { return 1 + width_ * channels_; }
+
+  std::size_t width_;
+  std::size_t height_;
+  std::size_t channels_;
+  std::string rows_;
+};
+
+}  // namespace lamina::detail::png
+
+namespace lamina {
+
+/// The settings of `save_image_grid`.
+struct GridOptions {
+  /// Tiles in a row. With 0 the grid is about square.
+  Index columns = 0;
+  /// Pixels across one element. With 0 it is the least that makes a tile 48 pixels long.
+  Index zoom = 0;
+  /// Whether each tile's own least and greatest values are black and white, not those of all.
+  bool scale_each = false;
+};
+
+namespace detail {
+
+struct Tiles {
+  Index count;
+  Index channels;  // 1 or 3
+  Index height;
+  Index width;
+};
+
+// Where tiles go in a picture.
+struct TileGrid {
+  LAMINA_RARE TileGrid(const Tiles& all, const GridOptions& options)
+      : tiles(all), columns((std::min)(options.columns, all.count)), zoom(options.zoom) {
+    constexpr Index least_side = 48;
+    constexpr Index largest_area = Index{1} << 28;
+    if (tiles.count == 0) fail("save_image_grid needs at least one image");
+    if (columns < 0 || zoom < 0) fail("save_image_grid needs columns and a zoom of 0 or more");
+    if (columns == 0) columns = std::lround(std::ceil(std::sqrt(tiles.count)));
+    if (zoom == 0) zoom = (least_side - 1) / (std::max)(tiles.height, tiles.width) + 1;
+    gap = (std::max)(gap, zoom / 2);
+    rows = (tiles.count - 1) / columns + 1;
+    const auto length = [&](Index count, Index extent) {
+      const double tile = static_cast<double>(extent) * static_cast<double>(zoom);
+      return static_cast<double>(count) * tile +
+             static_cast<double>(count + 1) * static_cast<double>(gap);
+    };
+    if (length(columns, tiles.width) * length(rows, tiles.height) > largest_area) {
+      fail("save_image_grid cannot draw more than ", largest_area,
+           " pixels: give it fewer images or a smaller zoom");
+    }
+  }
+
+  std::size_t left(Index column) const {
+    return to_size(gap + column * (tiles.width * zoom + gap));
+  }
+  std::size_t top(Index row) const { return to_size(gap + row * (tiles.height * zoom + gap)); }
+
+  Tiles tiles;
+  Index columns;
+  Index zoom;
+  Index rows = 0;
+  Index gap = 2;
+};
+
+inline std::uint8_t grey_level(double value, const FiniteRange& range) {
+  if (!std::isfinite(value)) return value > 0 ? 255 : 0;
+  return static_cast<std::uint8_t>(std::lround(255 * range.share(value)));
+}
+
+template <concepts::Element T>
+std::string grid_picture(const T* values, const TileGrid& grid, bool scale_each) {
+  const auto [count, channels, height, width] = grid.tiles;
+  const Index size = channels * height * width;
+  const std::size_t zoom = to_size(grid.zoom);
+  png::Canvas canvas{grid.left(grid.columns), grid.top(grid.rows), to_size(channels)};
+  FiniteRange range;
+  for (Index tile = 0; tile < count; ++tile, values += size) {
+    if (scale_each || tile == 0) {
+      range = {};
+      for (const T value : std::span{values, to_size(scale_each ? size : count * size)}) {
+        range.include(static_cast<double>(value));
+      }
+    }
+    for (Index i = 0; i < size; ++i) {
+      canvas.fill_square(grid.left(tile % grid.columns) + to_size(i % width) * zoom,
+                         grid.top(tile / grid.columns) + to_size(i / width % height) * zoom, zoom,
+                         to_size(i / width / height),
+                         grey_level(static_cast<double>(values[i]), range));
+    }
+  }
+  return canvas.file();
+}
+
+}  // namespace detail
+
+/// Draws images or filters of shape (N, C, H, W) or (N, H, W), on any device, as a PNG file. Three
+/// channels are RGB; with any other number, each is a grey tile. Throws if there is no image, an
+/// option is negative, the picture would have over 2^28 pixels, or the file cannot be written.
+template <concepts::Tensor X>
+void save_image_grid(const X& images, const std::filesystem::path& path,
+                     const GridOptions& options = {}) {
+  constexpr int rank = X::Shape::rank;
+  constexpr bool holds_images = rank == 3 || rank == 4;
+  static_assert(holds_images, "save_image_grid needs a tensor of shape (N, C, H, W) or (N, H, W)");
+  if constexpr (holds_images) {
+    const auto copy = images.template to<Cpu>();
+    const Index channels = rank == 4 && copy.extent(1) == 3 ? 3 : 1;
+    const Index height = copy.extent(rank - 2);
+    const Index width = copy.extent(rank - 1);
+    const detail::TileGrid grid{
+        {copy.size() / (channels * height * width), channels, height, width}, options};
+    const std::string bytes = detail::grid_picture(copy.data(), grid, options.scale_each);
+    detail::AtomicFile file{path};
+    file.write(bytes.data(), bytes.size());
+    file.commit();
+  }
+}
+
+}  // namespace lamina
+
+// ---- lamina/io/weights.hpp ----
+
+// A model's parameters and buffers as a safetensors file, which is PyTorch's state_dict.
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <type_traits>
+#include <vector>
+
+// ---- lamina/io/fixed_weights.hpp ----
+
+// Files hold a fixed-point model's weights as reals, so they go to and from any other model.
 
 #include <cmath>
-#include <concepts>
 #include <cstddef>
 #include <span>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+// ---- lamina/model/state.hpp ----
+
+// A model's parameters, gradients and buffers: three flat arrays, and a list of what is where.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
+
+// ---- lamina/core/vec.hpp ----
+
+// A growing array for the library's own tables. A std::vector instantiates about 80 functions for
+// each type of element, and a training program has some 25 such types.
+
+#include <algorithm>
+#include <cstddef>
+#include <initializer_list>
+#include <limits>
+#include <new>
+#include <type_traits>
+#include <utility>
+
+namespace lamina::detail {
+
+// The part of a Vec that is the same for every type of element.
+class VecMemory {
+ public:
+  VecMemory(const VecMemory&) = delete;
+  VecMemory& operator=(const VecMemory&) = delete;
+
+  std::size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+
+ protected:
+  // Moves elements to new memory and destroys the old ones. Null if their bytes can be copied.
+  using Relocate = void (*)(void* to, void* from, std::size_t count) noexcept;
+
+  VecMemory() = default;
+  LAMINA_NOINLINE ~VecMemory() { Memory<Cpu>::release(data_); }
+
+  LAMINA_NOINLINE void swap(VecMemory& other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+    std::swap(capacity_, other.capacity_);
+  }
+
+  LAMINA_ONE_COPY void make_room(std::size_t count, std::size_t width, Relocate relocate) {
+    if (count <= capacity_) return;
+    const std::size_t capacity = (std::max)(count, 2 * capacity_);
+    if (capacity > (std::numeric_limits<std::size_t>::max)() / 2 / width) {
+      fail("out of memory: cannot allocate ", count, " elements");
+    }
+    void* larger = Memory<Cpu>::allocate(capacity * width);
+    if (relocate != nullptr) {
+      relocate(larger, data_, size_);
+    } else {
+      Memory<Cpu>::copy(larger, data_, size_ * width);
+    }
+    Memory<Cpu>::release(std::exchange(data_, larger));
+    capacity_ = capacity;
+  }
+
+  void* data_ = nullptr;
+  std::size_t size_ = 0;
+
+ private:
+  std::size_t capacity_ = 0;
+};
+
+// It is used as a std::vector is.
+template <class T>
+class Vec : public VecMemory {
+ public:
+  Vec() = default;
+  explicit Vec(std::size_t count) : Vec() { resize(count); }
+  Vec(std::initializer_list<T> values) : Vec() { append(values.begin(), values.size()); }
+  Vec(const Vec& other) : Vec() { append(other.data(), other.size_); }
+  Vec(Vec&& other) noexcept { swap(other); }
+  Vec& operator=(Vec other) noexcept {
+    swap(other);
+    return *this;
+  }
+  ~Vec() { clear(); }
+
+  T* data() { return static_cast<T*>(data_); }
+  const T* data() const { return static_cast<const T*>(data_); }
+  T* begin() { return data(); }
+  const T* begin() const { return data(); }
+  T* end() { return data() + size_; }
+  const T* end() const { return data() + size_; }
+
+  T& operator[](std::size_t i) { return data()[i]; }
+  const T& operator[](std::size_t i) const { return data()[i]; }
+  const T& front() const { return data()[0]; }
+  T& back() { return data()[size_ - 1]; }
+  const T& back() const { return data()[size_ - 1]; }
+
+  // Returns the new element.
+  T& push_back(T value) {
+    reserve(size_ + 1);
+    ::new (static_cast<void*>(data() + size_)) T(std::move(value));
+    return data()[size_++];
+  }
+
+  // The values must not be its own.
+  LAMINA_NOINLINE void append(const T* values, std::size_t count) {
+    reserve(size_ + count);
+    for (std::size_t i = 0; i < count; ++i) push_back(values[i]);
+  }
+
+  void pop_back() { shorten(size_ - 1); }
+  void clear() { shorten(0); }
+
+  void resize(std::size_t count) {
+    reserve(count);
+    if (count < size_) shorten(count);
+    for (std::size_t i = size_; i < count; ++i) ::new (static_cast<void*>(data() + i)) T();
+    size_ = count;
+  }
+
+ private:
+  void reserve(std::size_t count) {
+    static_assert(alignof(T) <= alignment);
+    constexpr std::size_t width = sizeof(T);  // NOLINT(bugprone-sizeof-expression): of pointers too
+    if constexpr (std::is_trivially_copyable_v<T>) {
+      make_room(count, width, nullptr);
+    } else {
+      make_room(count, width, relocate);
+    }
+  }
+
+  void shorten(std::size_t count) {
+    if constexpr (!std::is_trivially_destructible_v<T>) destroy(data() + count, size_ - count);
+    size_ = count;
+  }
+
+  LAMINA_COLD LAMINA_NOINLINE static void destroy(T* values, std::size_t count) {
+    for (std::size_t i = 0; i < count; ++i) values[i].~T();
+  }
+
+  LAMINA_COLD static void relocate(void* to, void* from, std::size_t count) noexcept {
+    T* const old = static_cast<T*>(from);
+    for (std::size_t i = 0; i < count; ++i) {
+      ::new (static_cast<void*>(static_cast<T*>(to) + i)) T(std::move(old[i]));
+    }
+    destroy(old, count);
+  }
+};
+
+}  // namespace lamina::detail
+
+// ---- lamina/layers/parameter.hpp ----
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+#include <string_view>
+
+namespace lamina {
+namespace detail {
+
+// One number for each axis of a tensor, as a value.
+class Axes {
+ public:
+  constexpr Axes() = default;
+  constexpr Axes(std::initializer_list<Index> values) : rank_(values.size()) {
+    if (rank_ > values_.size()) fail("a parameter can have ", values_.size(), " axes at most");
+    std::copy(values.begin(), values.end(), values_.begin());
+  }
+
+  constexpr std::span<const Index> values() const { return {values_.data(), rank_}; }
+
+  // Whether these are the numbers from 0 to rank - 1, in some order.
+  constexpr bool permutes(std::size_t rank) const {
+    for (std::size_t axis = 0; axis < rank; ++axis) {
+      if (std::count(values_.begin(), values_.begin() + rank, static_cast<Index>(axis)) != 1)
+        return false;
+    }
+    return rank == rank_;
+  }
+
+  constexpr Index product() const {
+    Index result = 1;
+    for (const Index value : values()) result *= value;
+    return result;
+  }
+
+ private:
+  std::array<Index, 6> values_{};
+  std::size_t rank_ = 0;
+};
+
+}  // namespace detail
+
+/// A tensor that the model keeps for a layer.
+struct Parameter {
+  /// Who changes it. All but an absent one are saved in files.
+  enum class Role : std::uint8_t {
+    trained,  ///< The optimiser updates it.
+    buffer,   ///< The layer updates it, as batch norm does its running mean.
+    counter,  ///< A buffer of `std::int64_t`.
+    absent,   ///< An option switched it off.
+  };
+
+  /// The last part of its name in files.
+  std::string_view name;
+  /// Its extents in files, in PyTorch's order: up to six, in braces.
+  detail::Axes shape{};
+  /// If positive, it starts uniform within `gain` / sqrt(fan_in) of zero.
+  Index fan_in = 0;
+  /// 1 for most of PyTorch's weights.
+  double gain = 1;
+  /// If `fan_in` is not positive, every element starts as this.
+  double value = 0;
+  /// If positive, and `fan_in` is not, it starts normal about `value` with this standard deviation.
+  double deviation = 0;
+  /// If not negative, this entry of its first axis starts as zeros, as an embedding's padding does.
+  Index zero_row = -1;
+  /// The axes of `shape` from outermost to innermost in memory, if the layer wants them reordered.
+  detail::Axes order{};
+  /// Which function of the context gives it: `parameter`, `buffer` or `counter`.
+  Role role = Role::trained;
+};
+
+}  // namespace lamina
+
+// ---- lamina/model/backlog.hpp ----
+
+// A model's training steps that are queued on a device, and may turn out to have failed.
+
+#include <memory>
+#include <utility>
+
+namespace lamina::detail {
+
+class Unsettled {
+ public:
+  Unsettled() = default;
+  Unsettled(const Unsettled&) = delete;
+  Unsettled& operator=(const Unsettled&) = delete;
+  virtual ~Unsettled() = default;
+
+  // Waits for the steps, and throws if one failed. Any thread may call it.
+  virtual void settle() = 0;
+};
+
+// Whatever uses a model, other than the trainer that queued the steps, settles them first. A failed
+// step changed nothing, so a copy of the model is sound and leaves the error with the original.
+class Backlog {
+ public:
+  Backlog() = default;
+  Backlog(const Backlog& /*other*/) {}
+  // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): it assigns nothing
+  Backlog& operator=(const Backlog& /*other*/) { return *this; }
+  Backlog(Backlog&&) noexcept = default;
+  Backlog& operator=(Backlog&&) noexcept = default;
+  ~Backlog() = default;
+
+  void settle() const {
+    if (steps_ != nullptr) steps_->settle();
+  }
+
+  // Called before each step, by the trainer that queues it.
+  void hand_to(std::shared_ptr<Unsettled> steps) {
+    if (steps == steps_) return;
+    settle();
+    steps_ = std::move(steps);
+  }
+
+ private:
+  std::shared_ptr<Unsettled> steps_;
+};
+
+}  // namespace lamina::detail
+
+// ---- lamina/ops/random.hpp ----
+
+// Seeded fills. An element depends only on the seed and its position.
+//
+// The last bit of std::log and std::sin differs between libraries, and that of a * b + c between
+// compilers. So this file has its own series, and says where a multiplication and an addition fuse.
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <numbers>
 
 // ---- lamina/backend/backend.hpp ----
 
@@ -4757,7 +9172,9 @@ void share_record(Record& record, const auto& broadcast) {
 
 // ---- lamina/backend/operations.hpp ----
 
-// The device seam: every operation that a back end specialises, and the operands that it takes.
+// The device seam: the operations that a back end specialises, and the operands that they take.
+// Those of most networks are here, and backend.hpp includes their code for each device. Any other
+// family is declared in NAME.hpp, and NAME_kernels.hpp includes its code.
 //
 // Each function takes a Queue first. An operation that needs scratch memory says how many bytes in
 // `workspace`. Outputs and input gradients are overwritten, parameter gradients are added to, and
@@ -5046,6 +9463,8 @@ struct Geometry {
 }  // namespace lamina::detail
 
 // ---- lamina/backend/queue.hpp ----
+
+// What every operation is given: a device's queue, with its scratch memory.
 
 #include <cstddef>
 #include <cstdint>
@@ -5347,26 +9766,72 @@ struct BatchNormalisation;
 #include <concepts>
 #include <limits>
 #include <numbers>
+#include <type_traits>
 
-// ---- lamina/core/platform/eigen.hpp ----
+// ---- lamina/backend/cpu/packet_stand_in.hpp ----
 
-// The one place that includes Eigen.
+// nvcc also instantiates the host's code when it compiles for the GPU. None of that is kept, but it
+// refuses vector types and host functions in the functors that both devices share.
 
-// Eigen turns its host SIMD off under nvcc unless it is told to ignore CUDA.
-#if defined(__CUDACC__) && !defined(EIGEN_NO_CUDA)
-#define EIGEN_NO_CUDA
+#include <array>
+
+#if defined(__CUDA_ARCH__)
+
+namespace lamina::detail::cpu::inline LAMINA_ISA {
+
+template <concepts::Scalar T>
+struct Packet {
+  using Scalar = T;
+  static constexpr Index size = 1;
+
+  Packet() = default;
+  LAMINA_HOST_DEVICE Packet(T /*value*/) {}
+
+  static Packet load(const T*, auto...) { return {}; }
+  void store(T*, auto...) const {}
+  T sum(auto...) const { return 0; }
+  T largest() const { return 0; }
+  static void transpose(std::array<Packet, 1>&) {}
+
+  LAMINA_HOST_DEVICE Packet& operator+=(Packet) { return *this; }
+  LAMINA_HOST_DEVICE friend Packet operator+(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet operator-(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet operator*(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet operator/(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet operator-(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet multiply_add(Packet, Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend bool operator<(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend bool operator<=(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend bool equal(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend bool is_nan(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet where(bool, Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet common_bits(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet maximum(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet minimum(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet abs(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet sqrt(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet exp(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet log(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet tanh(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet log1p(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet expm1(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet erf(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet erfc(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet sin(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet cos(Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet pow(Packet, Packet) { return {}; }
+};
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+
 #endif
-
-LAMINA_BEGIN_INTRINSICS
-#include <Eigen/Core>
-LAMINA_END_INTRINSICS
 
 // ---- lamina/core/platform/intrinsics.hpp ----
 
 // The few operations on registers that are much faster than Eigen's. Each works in place, and
 // returns whether it knows the kind of register.
 
-#if defined(__AVX__) && !defined(__CUDA_ARCH__)
+#if defined(LAMINA_HAS_X86) && defined(__AVX__) && !defined(__CUDA_ARCH__)
 #include <immintrin.h>
 #endif
 
@@ -5378,7 +9843,7 @@ LAMINA_INLINE bool take_root(const void* /*lanes*/) { return false; }
 LAMINA_INLINE bool transpose_wide(const void* /*rows*/) { return false; }
 
 // NOLINTBEGIN(modernize-avoid-c-arrays, portability-simd-intrinsics)
-#if defined(__AVX__) && !defined(__CUDA_ARCH__)
+#if defined(LAMINA_HAS_X86) && defined(__AVX__) && !defined(__CUDA_ARCH__)
 // Eigen refines an estimate, which takes a dozen instructions and is less exact.
 LAMINA_INLINE bool take_root(__m256* lanes) {
   *lanes = _mm256_sqrt_ps(*lanes);
@@ -5386,7 +9851,7 @@ LAMINA_INLINE bool take_root(__m256* lanes) {
 }
 #endif
 
-#if defined(__AVX512F__) && !defined(__CUDA_ARCH__)
+#if defined(LAMINA_HAS_X86) && defined(__AVX512F__) && !defined(__CUDA_ARCH__)
 LAMINA_INLINE bool take_root(__m512* lanes) {
   *lanes = _mm512_sqrt_ps(*lanes);
   return true;
@@ -5434,54 +9899,8 @@ namespace simd = Eigen::internal;
 // In place of a count of lanes: all of them.
 struct Whole {};
 
-#if defined(__CUDA_ARCH__)
-
-// nvcc also instantiates the host's code when it compiles for the GPU. None of that is kept, but it
-// refuses vector types and host functions in the functors that both devices share.
-template <concepts::Scalar T>
-struct Packet {
-  using Scalar = T;
-  static constexpr Index size = 1;
-
-  Packet() = default;
-  LAMINA_HOST_DEVICE Packet(T /*value*/) {}
-
-  static Packet load(const T*, auto...) { return {}; }
-  void store(T*, auto...) const {}
-  T sum(auto...) const { return 0; }
-  T largest() const { return 0; }
-  static void transpose(std::array<Packet, 1>&) {}
-
-  LAMINA_HOST_DEVICE Packet& operator+=(Packet) { return *this; }
-  LAMINA_HOST_DEVICE friend Packet operator+(Packet, Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend Packet operator-(Packet, Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend Packet operator*(Packet, Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend Packet operator/(Packet, Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend Packet operator-(Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend Packet multiply_add(Packet, Packet, Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend bool operator<(Packet, Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend bool operator<=(Packet, Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend bool equal(Packet, Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend bool is_nan(Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend Packet where(bool, Packet, Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend Packet common_bits(Packet, Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend Packet maximum(Packet, Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend Packet minimum(Packet, Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend Packet abs(Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend Packet sqrt(Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend Packet exp(Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend Packet log(Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend Packet tanh(Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend Packet log1p(Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend Packet expm1(Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend Packet erf(Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend Packet erfc(Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend Packet sin(Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend Packet cos(Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend Packet pow(Packet, Packet) { return {}; }
-};
-
-#else
+// In code for a GPU, the stand-in takes its place.
+#if !defined(__CUDA_ARCH__)
 
 LAMINA_BEGIN_INTRINSICS
 
@@ -5724,6 +10143,13 @@ LAMINA_END_INTRINSICS
 
 #endif
 
+// The packet at `position` of an array that may be null, such as a bias.
+template <concepts::Scalar T>
+LAMINA_INLINE Packet<T> load_or(std::type_identity_t<T> otherwise, const T* array, Index position,
+                                auto lanes) {
+  return array != nullptr ? Packet<T>::load(array + position, lanes) : Packet<T>(otherwise);
+}
+
 // Calls body(position, lanes) for the packets that cover `count` elements. `lanes` is Whole for all
 // but a short last one.
 template <concepts::Scalar T, std::invocable<Index, Whole> Body>
@@ -5775,7 +10201,7 @@ struct ByteLanes {
 
 // `Words` is one or more std::uint64_t, with that type's operators. multiply_low gives the whole
 // products of their low halves.
-#if !defined(__GNUC__) || defined(__CUDA_ARCH__) || !defined(EIGEN_VECTORIZE_SSE2)
+#if !defined(LAMINA_HAS_GNU) || defined(__CUDA_ARCH__) || !defined(EIGEN_VECTORIZE_SSE2)
 
 using Words = std::uint64_t;
 
@@ -6107,7 +10533,7 @@ class BatchNormRows {
 
 #include <cstdint>
 
-#if defined(__SSE2__) || defined(_M_X64)
+#if defined(LAMINA_HAS_X86)
 #include <xmmintrin.h>
 #endif
 
@@ -6129,12 +10555,12 @@ class FlushDenormals {
   static bool active() { return (mode() & flush) == flush; }
 
  private:
-#if defined(__SSE2__) || defined(_M_X64)
+#if defined(LAMINA_HAS_X86)
   using Mode = unsigned;
   static constexpr Mode flush = 0x8040;  // flush-to-zero and denormals-are-zero in MXCSR
   static Mode mode() { return _mm_getcsr(); }
   static void set_mode(Mode value) { _mm_setcsr(value); }
-#elif defined(__aarch64__) && defined(__GNUC__)
+#elif defined(__aarch64__) && defined(LAMINA_HAS_GNU)
   using Mode = std::uint64_t;
   static constexpr Mode flush = Mode{1} << 24;  // FZ in FPCR
   static Mode mode() {
@@ -6155,123 +10581,6 @@ class FlushDenormals {
 };
 
 }  // namespace lamina::detail
-
-// ---- lamina/core/threads.hpp ----
-
-// How many threads the CPU back end uses.
-
-#include <algorithm>
-#include <atomic>
-#include <cstdlib>
-
-// ---- lamina/core/platform/cpu_quota.hpp ----
-
-// A container's share of the processors. OpenMP sees the affinity mask, but not this.
-
-#include <algorithm>
-#include <array>
-#include <cstdio>
-#include <cstdlib>
-#include <limits>
-#include <string>
-#include <string_view>
-
-namespace lamina::detail {
-
-inline constexpr int no_quota = (std::numeric_limits<int>::max)();
-
-// The start of a small system file; empty where there is none, as on every system but Linux.
-LAMINA_COLD inline std::string read_system_file(const std::string& path) {
-  std::FILE* file = std::fopen(path.c_str(), "rb");
-  if (file == nullptr) return {};
-  std::array<char, 4096> bytes{};
-  const std::size_t size = std::fread(bytes.data(), 1, bytes.size(), file);
-  std::fclose(file);
-  return {bytes.data(), size};
-}
-
-// Whole cores in "QUOTA PERIOD", and at least one. A quota of "max" or -1 is no limit.
-LAMINA_COLD inline int cores_in_quota(std::string_view limit) {
-  const std::string words = text(limit);
-  char* rest = nullptr;
-  const long long quota = std::strtoll(words.c_str(), &rest, 10);
-  const long long period = std::strtoll(rest, nullptr, 10);
-  if (quota <= 0 || period <= 0) return no_quota;
-  return static_cast<int>(std::clamp<long long>(quota / period, 1, no_quota));
-}
-
-// The tightest limit on a control group and its ancestors, in either version of the interface.
-LAMINA_COLD inline int cores_in_group(const std::string& mount, std::string_view group) {
-  int cores = no_quota;
-  while (true) {
-    const std::string folder = text(mount, group);
-    const std::string version_1 = text(read_system_file(text(folder, "/cpu.cfs_quota_us")),
-                                       read_system_file(text(folder, "/cpu.cfs_period_us")));
-    cores = (std::min)(cores, cores_in_quota(version_1));
-    cores = (std::min)(cores, cores_in_quota(read_system_file(text(folder, "/cpu.max"))));
-    const std::size_t slash = group.rfind('/');
-    if (slash == std::string_view::npos) return cores;
-    group = group.substr(0, slash);
-  }
-}
-
-// How many cores this process may keep busy. `root` is where /proc and /sys are found.
-LAMINA_COLD inline int cpu_quota(const std::string& root = {}) {
-  const std::string groups = read_system_file(text(root, "/proc/self/cgroup"));
-  int cores = no_quota;
-  for (std::string_view rest = groups; !rest.empty();) {
-    // A line is "ID:CONTROLLERS:GROUP", and version 2 names no controllers.
-    const std::string_view line = rest.substr(0, rest.find('\n'));
-    rest.remove_prefix((std::min)(line.size() + 1, rest.size()));
-    const std::size_t first = line.find(':');
-    const std::size_t second = line.find(':', first + 1);
-    if (second == std::string_view::npos) continue;
-    const std::string_view controllers = line.substr(first + 1, second - first - 1);
-    const bool has_cpu = text(',', controllers, ',').find(",cpu,") != std::string::npos;
-    if (!has_cpu && !controllers.empty()) continue;
-    const std::string mount = text(root, has_cpu ? "/sys/fs/cgroup/cpu" : "/sys/fs/cgroup");
-    cores = (std::min)(cores, cores_in_group(mount, line.substr(second + 1)));
-  }
-  return cores;
-}
-
-}  // namespace lamina::detail
-
-#if defined(_OPENMP)
-#include <omp.h>
-#endif
-
-namespace lamina {
-namespace detail {
-
-inline std::atomic<int> chosen_threads{0};
-
-}  // namespace detail
-
-/// Sets how many threads CPU work may use, in the whole process; 0 restores the default. Throws if
-/// `count` is negative.
-inline void set_num_threads(int count) {
-  if (count < 0) detail::fail("set_num_threads needs a count of 0 or more, not ", count);
-  detail::chosen_threads.store(count, std::memory_order_relaxed);
-}
-
-/// How many threads CPU work may use: the count given to `set_num_threads` or to OpenMP, or else
-/// the cores that the affinity mask and the container's quota allow. Without OpenMP it is 1.
-LAMINA_NOINLINE inline int get_num_threads() {
-#if defined(_OPENMP)
-  const int chosen = detail::chosen_threads.load(std::memory_order_relaxed);
-  if (chosen > 0) return chosen;
-  static const int cores = omp_get_num_procs();
-  static const int allowed =
-      std::getenv("OMP_NUM_THREADS") != nullptr ? cores : (std::min)(cores, detail::cpu_quota());
-  const int wanted = omp_get_max_threads();
-  return wanted == cores ? allowed : wanted;
-#else
-  return 1;
-#endif
-}
-
-}  // namespace lamina
 
 namespace lamina::detail {
 
@@ -6322,9 +10631,7 @@ LAMINA_NOINLINE inline void run_parts([[maybe_unused]] int threads, Index count,
     return;
   }
   const bool flushing = FlushDenormals::active();
-#if defined(_OPENMP)
-#pragma omp parallel for num_threads(threads) schedule(static, 1)
-#endif
+  LAMINA_PARALLEL_FOR(threads)
   for (Index part = 0; part < parts; ++part) {
     const FlushDenormals flush{flushing};
     task(body, share_of(count, part, parts), part);
@@ -6623,6 +10930,49 @@ struct PaddedBand {
 #include <array>
 #include <concepts>
 
+// ---- lamina/backend/cpu/epilogue.hpp ----
+
+// What happens to the sums of a product or a convolution on their way to memory.
+
+#include <concepts>
+
+namespace lamina::detail::cpu::inline LAMINA_ISA {
+
+template <concepts::Scalar T>
+LAMINA_INLINE Epilogue<T> from_column(const Epilogue<T>& epilogue, Index column) {
+  return {epilogue.bias != nullptr ? epilogue.bias + column : nullptr, epilogue.activation,
+          epilogue.accumulate};
+}
+
+// c = activation(sum + c if accumulating)
+template <concepts::Scalar T, std::convertible_to<Activation> Kind>
+LAMINA_INLINE void finish_packet(Packet<T> sum, Kind activation, bool accumulate, T* c,
+                                 auto lanes) {
+  if (accumulate) sum += Packet<T>::load(c, lanes);
+  activate(activation, sum).store(c, lanes);
+}
+
+// c = epilogue(sums), where the rows of `sums` can be read in whole packets.
+template <concepts::Scalar T>
+LAMINA_ONE_COPY void finish_sums(const T* sums, Index sums_stride, const Matrix<T>& c,
+                                 const Epilogue<T>& epilogue) {
+  // A packet store may alias anything, so whatever the loops read is copied first.
+  T* const first = c.data;
+  const Index rows = c.rows;
+  const Index stride = c.row_stride;
+  const Activation activation = epilogue.activation;
+  const bool accumulate = epilogue.accumulate;
+  for_each_packet<T>(c.columns, [&](Index column, auto lanes) {
+    const Packet<T> bias = load_or(0, epilogue.bias, column, lanes);
+    for (Index row = 0; row < rows; ++row) {
+      finish_packet(Packet<T>::load(sums + row * sums_stride + column) + bias, activation,
+                    accumulate, first + row * stride + column, lanes);
+    }
+  });
+}
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+
 // ---- lamina/backend/cpu/tile.hpp ----
 
 // The register tile, which does the arithmetic of all three passes of a direct convolution.
@@ -6814,14 +11164,12 @@ LAMINA_INLINE void store_patch(const Tile<T>& tile, const Grid<T>& grid, const P
   const bool accumulate = grid.epilogue.accumulate;
 
   for_each_packet<T>(patch.columns, [&](Index column, auto lanes) {
-    const P bias = patch.bias != nullptr ? P::load(patch.bias + column, lanes) : P(0);
+    const P bias = load_or(0, patch.bias, column, lanes);
     for (Index row = 0; row < patch.rows; ++row) {
       const T* from = patch.sums + row * sums_row + column;
       T* to = patch.c + row * c_row + column;
       for (Index i = 0; i < patch.run; ++i, from += sums_step, to += c_step) {
-        P value = P::load(from) + bias;
-        if (accumulate) value += P::load(to, lanes);
-        activate(kind, value).store(to, lanes);
+        finish_packet(P::load(from) + bias, kind, accumulate, to, lanes);
       }
     }
   });
@@ -7100,337 +11448,6 @@ class ConvolutionForward {
 
 }  // namespace lamina::detail::cpu::inline LAMINA_ISA
 
-// ---- lamina/backend/cpu/elementwise.hpp ----
-
-#include <algorithm>
-#include <array>
-#include <tuple>
-#include <type_traits>
-
-// ---- lamina/backend/cpu/special_functions.hpp ----
-
-// The functions of packets that Eigen's core lacks, on some instruction sets or on all.
-
-#include <array>
-#include <concepts>
-#include <cstddef>
-#include <limits>
-
-// The stand-in for a packet has its own.
-#if !defined(__CUDA_ARCH__)
-
-namespace lamina::detail::cpu::inline LAMINA_ISA {
-
-// The highest power's coefficient comes first.
-template <concepts::Scalar T, std::size_t Count>
-LAMINA_INLINE Packet<T> polynomial(Packet<T> x, const std::array<T, Count>& coefficients) {
-  Packet<T> sum = coefficients[0];
-  LAMINA_UNROLL
-  for (std::size_t i = 1; i < Count; ++i) sum = multiply_add(sum, x, coefficients[i]);
-  return sum;
-}
-
-// The quotient undoes the rounding of 1 + x.
-template <concepts::Scalar T>
-Packet<T> log1p(Packet<T> x) {
-  const Packet<T> sum = x + T(1);
-  const auto unchanged = equal(sum, T(1)) || equal(sum, std::numeric_limits<T>::infinity());
-  return where(unchanged, x, log(sum) * (x / (sum - T(1))));
-}
-
-// Near zero, where the difference would cancel, this is Taylor's series.
-template <concepts::Scalar T>
-Packet<T> expm1(Packet<T> x) {
-  static constexpr auto series = [] {
-    std::array<T, std::same_as<T, float> ? 8 : 15> terms{};
-    double factorial = 1;
-    for (std::size_t power = 1; power <= terms.size(); ++power) {
-      factorial *= static_cast<double>(power);
-      terms[terms.size() - power] = static_cast<T>(1 / factorial);
-    }
-    return terms;
-  }();
-  return where(abs(x) < T(0.5), x * polynomial(x, series), exp(x) - T(1));
-}
-
-// For x from 0 to 10, with t = 1 / (1 + x / 2) and u = 1 - t, this is exp(-x^2) t (1 + u p(u)).
-// The polynomial p is a minimax fit, which leaves a relative error of 5e-8.
-template <concepts::Scalar T>
-Packet<T> erfc(Packet<T> x) {
-  if constexpr (std::same_as<T, float>) {
-    static constexpr std::array fit{-0.05847241F, 0.1858321F,  -0.14592405F, -0.025592314F,
-                                    -0.11785856F, 0.21458907F, 0.48626664F,  -1.2567527F};
-    const Packet<T> t = T(1) / multiply_add(abs(x), T(0.5), T(1));
-    const Packet<T> u = T(1) - t;
-    const Packet<T> tail = exp(-(x * x)) * t * multiply_add(u, polynomial(u, fit), T(1));
-    return where(x < T(0), T(2) - tail, tail);
-  } else {
-    return x.each(detail::erfc<T>);
-  }
-}
-
-// Up to 1 this is x p(x^2), where p is a minimax fit with a relative error of 4e-8.
-template <concepts::Scalar T>
-Packet<T> erf(Packet<T> x) {
-  if constexpr (std::same_as<T, float>) {
-    static constexpr std::array fit{-0.0005631422F, 0.0049175513F, -0.026711311F,
-                                    0.1128018F,     -0.37612325F,  1.1283791F};
-    return where(abs(x) < T(1), x * polynomial(x * x, fit), T(1) - erfc(x));
-  } else {
-    return x.each(detail::erf<T>);
-  }
-}
-
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
-
-#endif
-
-// ---- lamina/backend/scoring.hpp ----
-
-// The part of the device seam for softmaxes, and for the sums of losses.
-
-#include <cstdint>
-#include <optional>
-
-namespace lamina::detail {
-
-// How a sample's labels are arranged, so that an error can say where one is.
-struct LabelPlaces {
-  Index count = 1;
-  Index columns = 0;  // if they are an image
-};
-
-// What a built-in loss leaves in the device's memory.
-struct Score {
-  double loss = 0;  // summed
-  double weight = 0;
-  Index correct = 0;
-  Index classified = 0;
-
-  Index classes = 0;  // if there are labels
-  LabelPlaces places{};
-  Index bad_sample = -1;  // the first with a label that is no class; then the sums mean nothing
-  Index bad_position = 0;
-  std::int64_t bad_label = 0;
-};
-
-// The axis of a sample that holds the classes: `dim`, which counts the batch as PyTorch does, or by
-// default the channels of a (channels, height, width) sample and the last axis of any other.
-constexpr int class_axis(int rank, std::optional<int> dim) {
-  const int chosen = dim.value_or(rank == 3 ? 1 : -1);
-  return chosen < 0 ? rank + chosen : chosen - 1;
-}
-
-// dx = y (dy - sum(y dy)) for a softmax, and dx = dy - exp(y) sum(dy) for its logarithm.
-template <bool Log>
-struct SoftmaxGradient {
-  template <Lanes V>
-  LAMINA_INLINE LAMINA_HOST_DEVICE static V term(V y, V dy) {
-    return Log ? dy : y * dy;
-  }
-  template <Lanes V>
-  LAMINA_INLINE LAMINA_HOST_DEVICE static V result(V y, V dy, V sum) {
-    return Log ? dy - exp(y) * sum : y * (dy - sum);
-  }
-};
-
-// forward(queue, lines, x, y) and backward(queue, lines, y, dy, dx); log_forward and log_backward
-// are the same for the softmax's logarithm.
-template <concepts::Device D, concepts::Scalar T>
-struct Softmaxes;
-
-// What a sum over `count` elements is. The first makes a whole score, and the second adds to one.
-struct AsLoss {
-  LAMINA_HOST_DEVICE static void write(Score& score, double sum, Index count) {
-    score = {.loss = sum, .weight = static_cast<double>(count)};
-  }
-};
-struct AsHits {
-  LAMINA_HOST_DEVICE static void write(Score& score, double sum, Index count) {
-    score.correct = static_cast<Index>(sum);
-    score.classified = count;
-  }
-};
-
-// sum_of<Meaning = AsLoss>(queue, count, functor, score, arrays...) is like Elementwise::apply, and
-// puts the sum of the functor's results in the score.
-template <concepts::Device D>
-struct Summation;
-
-}  // namespace lamina::detail
-
-// ---- lamina/core/platform/flatten.hpp ----
-
-// Inlines everything that a function calls, a user's code too, so that the compiler can drop the
-// results that it does not use. nvcc does that for a GPU unasked.
-#if defined(__GNUC__) && !defined(__CUDACC__)
-#define LAMINA_FLATTEN [[gnu::flatten]]
-#else
-#define LAMINA_FLATTEN
-#endif
-
-namespace lamina::detail {
-namespace cpu::inline LAMINA_ISA {
-
-// A packet of an array, which goes back there at the end of the expression if the array is not
-// const. The compiler drops the load when the functor only assigns.
-template <concepts::ViewElement T, class Count>
-struct Operand {
-  using Value = Packet<std::remove_const_t<T>>;
-
-  LAMINA_INLINE Operand(T* array, Count lanes)
-      : home(array), count(lanes), value(Value::load(array, lanes)) {}
-  LAMINA_INLINE ~Operand() {
-    if constexpr (!std::is_const_v<T>) value.store(home, count);
-  }
-  Operand(const Operand&) = delete;
-  Operand& operator=(const Operand&) = delete;
-
-  LAMINA_INLINE Value& operator*() { return value; }
-
-  T* home;
-  Count count;
-  Value value;
-};
-
-template <class... T>
-using FirstElement = std::remove_const_t<std::tuple_element_t<0, std::tuple<T...>>>;
-
-// Whether all the arrays hold the same floating-point type, and so have packets of one size.
-template <class... T>
-concept Vectorisable = concepts::Scalar<FirstElement<T...>> &&
-                       (std::same_as<const T, const FirstElement<T...>> && ...);
-
-// The short end of an array as a whole packet, which goes back as an Operand does.
-template <concepts::ViewElement T>
-struct Padded {
-  using Value = Packet<std::remove_const_t<T>>;
-
-  Padded(T* array, Index lanes) : home(array), count(lanes) {
-    Value::load(array, lanes).store(elements.data());
-  }
-  ~Padded() {
-    if constexpr (!std::is_const_v<T>) Value::load(elements.data()).store(home, count);
-  }
-  Padded(const Padded&) = delete;
-  Padded& operator=(const Padded&) = delete;
-
-  T* data() { return elements.data(); }
-
-  T* home;
-  Index count;
-  std::array<std::remove_const_t<T>, to_size(Value::size)> elements;
-};
-
-// The only copy of the functor's code, so all of it can be inlined and its constants stay in
-// registers. It is copied, so that the compiler knows that no store changes it.
-template <class Functor, concepts::ViewElement... T>
-LAMINA_FLATTEN LAMINA_NOINLINE void apply_to_packets(Index count, const Functor& given,
-                                                     T*... arrays) {
-  constexpr Index ahead = 256;
-  Functor functor = given;
-  auto* first = [](auto* array, auto*... /*others*/) { return array; }(arrays...);
-  for (Index i = 0; i < count; i += Packet<FirstElement<T...>>::size) {
-    // Other cores may have read what is overwritten, as they have an optimiser's parameters.
-    if (!std::is_const_v<std::remove_pointer_t<decltype(first)>> && i + ahead < count) {
-      prefetch_to_write(first + i + ahead);
-    }
-    functor(*Operand{arrays + i, Whole{}}...);
-  }
-}
-
-template <class Functor, concepts::ViewElement... T>
-void apply_serially(Index count, Functor functor, T*... arrays) {
-  if constexpr (Vectorisable<T...>) {
-    constexpr Index size = Packet<FirstElement<T...>>::size;
-    const Index rest = count % size;
-    const Index whole = count - rest;
-    if (whole > 0) apply_to_packets(whole, functor, arrays...);
-    if (rest > 0) apply_to_packets(size, functor, Padded{arrays + whole, rest}.data()...);
-  } else {
-    for (Index i = 0; i < count; ++i) functor(arrays[i]...);
-  }
-}
-
-template <class Functor, concepts::ViewElement... T>
-LAMINA_NOINLINE double sum_serially(Index count, Functor functor, T*... arrays) {
-  return sum_packets<FirstElement<T...>>(
-      count, [&](Index i, auto lanes) { return functor(*Operand{arrays + i, lanes}...); });
-}
-
-// The sum of body(range) over ranges that cover `count` items of `cost` each. The ranges depend on
-// the work alone, so the sum is the same on any number of threads.
-template <class Sum, std::invocable<Range> Body>
-Sum sum_in_pieces(const Queue<Cpu>& queue, Index count, Index cost, const Body& body) {
-  constexpr Index most = 128;
-  constexpr Index least_for_a_piece = Index{1} << 16;
-  const Index pieces = (std::min)({most, count, count * cost / least_for_a_piece});
-  if (pieces <= 1) return body(Range{.begin = 0, .end = count});
-
-  std::array<Sum, most> sums{};
-  parallel_for(queue, pieces, count * cost / pieces, [&](Range mine, Index /*part*/) {
-    for (Index piece = mine.begin; piece < mine.end; ++piece) {
-      sums[to_size(piece)] = body(share_of(count, piece, pieces));
-    }
-  });
-  Sum total = sums[0];
-  for (Index piece = 1; piece < pieces; ++piece) total = total + sums[to_size(piece)];
-  return total;
-}
-
-struct AddTo {
-  template <Lanes V>
-  void operator()(V& sum, V term) const {
-    sum += term;
-  }
-};
-
-}  // namespace cpu::inline LAMINA_ISA
-
-template <>
-struct Elementwise<Cpu> {
-  template <class Functor, concepts::ViewElement... T>
-  static void apply(Queue<Cpu> queue, Index count, const Functor& functor, T*... arrays) {
-    cpu::parallel_for(queue, divide_up(count, block), cost, [&](Range blocks, Index /*part*/) {
-      const Index begin = blocks.begin * block;
-      const Index end = (std::min)(blocks.end * block, count);
-      cpu::apply_serially(end - begin, functor, (arrays + begin)...);
-    });
-  }
-
-  // Each thread zeroes the part that `apply` would give it, which so stays in its cache.
-  template <concepts::Scalar T>
-  LAMINA_NOINLINE static void zero(Queue<Cpu> queue, Index count, T* array) {
-    cpu::parallel_for(queue, divide_up(count, block), cost, [&](Range blocks, Index /*part*/) {
-      std::fill(array + blocks.begin * block, array + (std::min)(blocks.end * block, count), T(0));
-    });
-  }
-
- private:
-  static constexpr Index block = 64;  // whole cache lines, so that no two threads write to one
-  static constexpr Index cost = block * cpu::streaming_cost;
-};
-
-template <>
-struct Summation<Cpu> {
-  template <class Meaning = AsLoss, class Functor, concepts::ViewElement... T>
-    requires cpu::Vectorisable<T...>
-  static void sum_of(Queue<Cpu> queue, Index count, const Functor& functor, Score* score,
-                     T*... arrays) {
-    constexpr Index block = 128;  // whole packets and cache lines
-    constexpr Index cost = block * cpu::streaming_cost;
-    const auto some = [&](Range blocks) {
-      const Index begin = blocks.begin * block;
-      const Index end = (std::min)(blocks.end * block, count);
-      return cpu::sum_serially(end - begin, functor, (arrays + begin)...);
-    };
-    Meaning::write(*score, cpu::sum_in_pieces<double>(queue, divide_up(count, block), cost, some),
-                   count);
-  }
-};
-
-}  // namespace lamina::detail
-
 // ---- lamina/backend/cpu/input_gradient.hpp ----
 
 // The gradient of a direct convolution's input, for one band, from dz inside a border of zeros.
@@ -7632,10 +11649,338 @@ class InputGradient {
 
 }  // namespace lamina::detail::cpu::inline LAMINA_ISA
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+// ---- lamina/backend/cpu/partial_gradients.hpp ----
 
 // The gradients of a convolution's parameters, as the parts of a parallel loop add to them. The
 // first part adds straight to the gradients, and each of the others to sums of its own.
+
+#include <algorithm>
+
+// ---- lamina/backend/cpu/elementwise.hpp ----
+
+// Runs the functors that all devices share, a packet at a time, and sums their results.
+
+#include <algorithm>
+#include <array>
+#include <tuple>
+#include <type_traits>
+
+// ---- lamina/backend/cpu/special_functions.hpp ----
+
+// The functions of packets that Eigen's core lacks, on some instruction sets or on all.
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <limits>
+
+// The stand-in for a packet has its own.
+#if !defined(__CUDA_ARCH__)
+
+namespace lamina::detail::cpu::inline LAMINA_ISA {
+
+// The highest power's coefficient comes first.
+template <concepts::Scalar T, std::size_t Count>
+LAMINA_INLINE Packet<T> polynomial(Packet<T> x, const std::array<T, Count>& coefficients) {
+  Packet<T> sum = coefficients[0];
+  LAMINA_UNROLL
+  for (std::size_t i = 1; i < Count; ++i) sum = multiply_add(sum, x, coefficients[i]);
+  return sum;
+}
+
+// The quotient undoes the rounding of 1 + x.
+template <concepts::Scalar T>
+Packet<T> log1p(Packet<T> x) {
+  const Packet<T> sum = x + T(1);
+  const auto unchanged = equal(sum, T(1)) || equal(sum, std::numeric_limits<T>::infinity());
+  return where(unchanged, x, log(sum) * (x / (sum - T(1))));
+}
+
+// Near zero, where the difference would cancel, this is Taylor's series.
+template <concepts::Scalar T>
+Packet<T> expm1(Packet<T> x) {
+  static constexpr auto series = [] {
+    std::array<T, std::same_as<T, float> ? 8 : 15> terms{};
+    double factorial = 1;
+    for (std::size_t power = 1; power <= terms.size(); ++power) {
+      factorial *= static_cast<double>(power);
+      terms[terms.size() - power] = static_cast<T>(1 / factorial);
+    }
+    return terms;
+  }();
+  return where(abs(x) < T(0.5), x * polynomial(x, series), exp(x) - T(1));
+}
+
+// For x from 0 to 10, with t = 1 / (1 + x / 2) and u = 1 - t, this is exp(-x^2) t (1 + u p(u)).
+// The polynomial p is a minimax fit, which leaves a relative error of 5e-8.
+template <concepts::Scalar T>
+Packet<T> erfc(Packet<T> x) {
+  if constexpr (std::same_as<T, float>) {
+    static constexpr std::array fit{-0.05847241F, 0.1858321F,  -0.14592405F, -0.025592314F,
+                                    -0.11785856F, 0.21458907F, 0.48626664F,  -1.2567527F};
+    const Packet<T> t = T(1) / multiply_add(abs(x), T(0.5), T(1));
+    const Packet<T> u = T(1) - t;
+    const Packet<T> tail = exp(-(x * x)) * t * multiply_add(u, polynomial(u, fit), T(1));
+    return where(x < T(0), T(2) - tail, tail);
+  } else {
+    return x.each(detail::erfc<T>);
+  }
+}
+
+// Up to 1 this is x p(x^2), where p is a minimax fit with a relative error of 4e-8.
+template <concepts::Scalar T>
+Packet<T> erf(Packet<T> x) {
+  if constexpr (std::same_as<T, float>) {
+    static constexpr std::array fit{-0.0005631422F, 0.0049175513F, -0.026711311F,
+                                    0.1128018F,     -0.37612325F,  1.1283791F};
+    return where(abs(x) < T(1), x * polynomial(x * x, fit), T(1) - erfc(x));
+  } else {
+    return x.each(detail::erf<T>);
+  }
+}
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+
+#endif
+
+// ---- lamina/backend/scoring.hpp ----
+
+// The part of the device seam for softmaxes, and for the sums of losses.
+
+#include <cstdint>
+#include <optional>
+
+namespace lamina::detail {
+
+// How a sample's labels are arranged, so that an error can say where one is.
+struct LabelPlaces {
+  Index count = 1;
+  Index columns = 0;  // if they are an image
+};
+
+// What a built-in loss leaves in the device's memory.
+struct Score {
+  double loss = 0;  // summed
+  double weight = 0;
+  Index correct = 0;
+  Index classified = 0;
+
+  Index classes = 0;  // if there are labels
+  LabelPlaces places{};
+  Index bad_sample = -1;  // the first with a label that is no class; then the sums mean nothing
+  Index bad_position = 0;
+  std::int64_t bad_label = 0;
+};
+
+// The axis of a sample that holds the classes: `dim`, which counts the batch as PyTorch does, or by
+// default the channels of a (channels, height, width) sample and the last axis of any other.
+constexpr int class_axis(int rank, std::optional<int> dim) {
+  const int chosen = dim.value_or(rank == 3 ? 1 : -1);
+  return chosen < 0 ? rank + chosen : chosen - 1;
+}
+
+// dx = y (dy - sum(y dy)) for a softmax, and dx = dy - exp(y) sum(dy) for its logarithm.
+template <bool Log>
+struct SoftmaxGradient {
+  template <Lanes V>
+  LAMINA_INLINE LAMINA_HOST_DEVICE static V term(V y, V dy) {
+    return Log ? dy : y * dy;
+  }
+  template <Lanes V>
+  LAMINA_INLINE LAMINA_HOST_DEVICE static V result(V y, V dy, V sum) {
+    return Log ? dy - exp(y) * sum : y * (dy - sum);
+  }
+};
+
+// forward(queue, lines, x, y) and backward(queue, lines, y, dy, dx); log_forward and log_backward
+// are the same for the softmax's logarithm.
+template <concepts::Device D, concepts::Scalar T>
+struct Softmaxes;
+
+// What a sum over `count` elements is. The first makes a whole score, and the second adds to one.
+struct AsLoss {
+  LAMINA_HOST_DEVICE static void write(Score& score, double sum, Index count) {
+    score = {.loss = sum, .weight = static_cast<double>(count)};
+  }
+};
+struct AsHits {
+  LAMINA_HOST_DEVICE static void write(Score& score, double sum, Index count) {
+    score.correct = static_cast<Index>(sum);
+    score.classified = count;
+  }
+};
+
+// sum_of<Meaning = AsLoss>(queue, count, functor, score, arrays...) is like Elementwise::apply, and
+// puts the sum of the functor's results in the score.
+template <concepts::Device D>
+struct Summation;
+
+}  // namespace lamina::detail
+
+namespace lamina::detail {
+namespace cpu::inline LAMINA_ISA {
+
+// A packet of an array, which goes back there at the end of the expression if the array is not
+// const. The compiler drops the load when the functor only assigns.
+template <concepts::ViewElement T, class Count>
+struct Operand {
+  using Value = Packet<std::remove_const_t<T>>;
+
+  LAMINA_INLINE Operand(T* array, Count lanes)
+      : home(array), count(lanes), value(Value::load(array, lanes)) {}
+  LAMINA_INLINE ~Operand() {
+    if constexpr (!std::is_const_v<T>) value.store(home, count);
+  }
+  Operand(const Operand&) = delete;
+  Operand& operator=(const Operand&) = delete;
+
+  LAMINA_INLINE Value& operator*() { return value; }
+
+  T* home;
+  Count count;
+  Value value;
+};
+
+template <class... T>
+using FirstElement = std::remove_const_t<std::tuple_element_t<0, std::tuple<T...>>>;
+
+// Whether all the arrays hold the same floating-point type, and so have packets of one size.
+template <class... T>
+concept Vectorisable = concepts::Scalar<FirstElement<T...>> &&
+                       (std::same_as<const T, const FirstElement<T...>> && ...);
+
+// The short end of an array as a whole packet, which goes back as an Operand does.
+template <concepts::ViewElement T>
+struct Padded {
+  using Value = Packet<std::remove_const_t<T>>;
+
+  Padded(T* array, Index lanes) : home(array), count(lanes) {
+    Value::load(array, lanes).store(elements.data());
+  }
+  ~Padded() {
+    if constexpr (!std::is_const_v<T>) Value::load(elements.data()).store(home, count);
+  }
+  Padded(const Padded&) = delete;
+  Padded& operator=(const Padded&) = delete;
+
+  T* data() { return elements.data(); }
+
+  T* home;
+  Index count;
+  std::array<std::remove_const_t<T>, to_size(Value::size)> elements;
+};
+
+// The only copy of the functor's code, so all of it can be inlined and its constants stay in
+// registers. It is copied, so that the compiler knows that no store changes it.
+template <class Functor, concepts::ViewElement... T>
+LAMINA_FLATTEN LAMINA_NOINLINE void apply_to_packets(Index count, const Functor& given,
+                                                     T*... arrays) {
+  constexpr Index ahead = 256;
+  Functor functor = given;
+  auto* first = [](auto* array, auto*... /*others*/) { return array; }(arrays...);
+  for (Index i = 0; i < count; i += Packet<FirstElement<T...>>::size) {
+    // Other cores may have read what is overwritten, as they have an optimiser's parameters.
+    if (!std::is_const_v<std::remove_pointer_t<decltype(first)>> && i + ahead < count) {
+      prefetch_to_write(first + i + ahead);
+    }
+    functor(*Operand{arrays + i, Whole{}}...);
+  }
+}
+
+template <class Functor, concepts::ViewElement... T>
+void apply_serially(Index count, Functor functor, T*... arrays) {
+  if constexpr (Vectorisable<T...>) {
+    constexpr Index size = Packet<FirstElement<T...>>::size;
+    const Index rest = count % size;
+    const Index whole = count - rest;
+    if (whole > 0) apply_to_packets(whole, functor, arrays...);
+    if (rest > 0) apply_to_packets(size, functor, Padded{arrays + whole, rest}.data()...);
+  } else {
+    for (Index i = 0; i < count; ++i) functor(arrays[i]...);
+  }
+}
+
+template <class Functor, concepts::ViewElement... T>
+LAMINA_NOINLINE double sum_serially(Index count, Functor functor, T*... arrays) {
+  return sum_packets<FirstElement<T...>>(
+      count, [&](Index i, auto lanes) { return functor(*Operand{arrays + i, lanes}...); });
+}
+
+// The sum of body(range) over ranges that cover `count` items of `cost` each. The ranges depend on
+// the work alone, so the sum is the same on any number of threads.
+template <class Sum, std::invocable<Range> Body>
+Sum sum_in_pieces(const Queue<Cpu>& queue, Index count, Index cost, const Body& body) {
+  constexpr Index most = 128;
+  constexpr Index least_for_a_piece = Index{1} << 16;
+  const Index pieces = (std::min)({most, count, count * cost / least_for_a_piece});
+  if (pieces <= 1) return body(Range{.begin = 0, .end = count});
+
+  std::array<Sum, most> sums{};
+  parallel_for(queue, pieces, count * cost / pieces, [&](Range mine, Index /*part*/) {
+    for (Index piece = mine.begin; piece < mine.end; ++piece) {
+      sums[to_size(piece)] = body(share_of(count, piece, pieces));
+    }
+  });
+  Sum total = sums[0];
+  for (Index piece = 1; piece < pieces; ++piece) total = total + sums[to_size(piece)];
+  return total;
+}
+
+struct AddTo {
+  template <Lanes V>
+  void operator()(V& sum, V term) const {
+    sum += term;
+  }
+};
+
+}  // namespace cpu::inline LAMINA_ISA
+
+template <>
+struct Elementwise<Cpu> {
+  template <class Functor, concepts::ViewElement... T>
+  static void apply(Queue<Cpu> queue, Index count, const Functor& functor, T*... arrays) {
+    cpu::parallel_for(queue, divide_up(count, block), cost, [&](Range blocks, Index /*part*/) {
+      const Index begin = blocks.begin * block;
+      const Index end = (std::min)(blocks.end * block, count);
+      cpu::apply_serially(end - begin, functor, (arrays + begin)...);
+    });
+  }
+
+  // Each thread zeroes the part that `apply` would give it, which so stays in its cache.
+  template <concepts::Scalar T>
+  LAMINA_NOINLINE static void zero(Queue<Cpu> queue, Index count, T* array) {
+    cpu::parallel_for(queue, divide_up(count, block), cost, [&](Range blocks, Index /*part*/) {
+      std::fill(array + blocks.begin * block, array + (std::min)(blocks.end * block, count), T(0));
+    });
+  }
+
+ private:
+  static constexpr Index block = 64;  // whole cache lines, so that no two threads write to one
+  static constexpr Index cost = block * cpu::streaming_cost;
+};
+
+template <>
+struct Summation<Cpu> {
+  template <class Meaning = AsLoss, class Functor, concepts::ViewElement... T>
+    requires cpu::Vectorisable<T...>
+  static void sum_of(Queue<Cpu> queue, Index count, const Functor& functor, Score* score,
+                     T*... arrays) {
+    constexpr Index block = 128;  // whole packets and cache lines
+    constexpr Index cost = block * cpu::streaming_cost;
+    const auto some = [&](Range blocks) {
+      const Index begin = blocks.begin * block;
+      const Index end = (std::min)(blocks.end * block, count);
+      return cpu::sum_serially(end - begin, functor, (arrays + begin)...);
+    };
+    Meaning::write(*score, cpu::sum_in_pieces<double>(queue, divide_up(count, block), cost, some),
+                   count);
+  }
+};
+
+}  // namespace lamina::detail
+
+namespace lamina::detail::cpu::inline LAMINA_ISA {
+
 template <concepts::Scalar T>
 class PartialGradients {
  public:
@@ -7667,6 +12012,10 @@ class PartialGradients {
   Index parts_;
   PerPart<T> sums_;
 };
+
+}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+
+namespace lamina::detail::cpu::inline LAMINA_ISA {
 
 template <concepts::Scalar T>
 class ConvolutionBackward {
@@ -8290,28 +12639,6 @@ struct Panels {
   Index panel_stride;
 };
 
-// c = epilogue(sums), where the rows of `sums` can be read in whole packets.
-template <concepts::Scalar T>
-LAMINA_ONE_COPY void finish_sums(const T* sums, Index sums_stride, const Matrix<T>& c,
-                                 const Epilogue<T>& epilogue) {
-  using P = Packet<T>;
-  // A packet store may alias anything, so whatever the loops read is copied first.
-  T* const first = c.data;
-  const Index rows = c.rows;
-  const Index stride = c.row_stride;
-  const Activation activation = epilogue.activation;
-  const bool accumulate = epilogue.accumulate;
-  for_each_packet<T>(c.columns, [&](Index column, auto lanes) {
-    const P bias = epilogue.bias != nullptr ? P::load(epilogue.bias + column, lanes) : P(0);
-    for (Index row = 0; row < rows; ++row) {
-      T* to = first + row * stride + column;
-      P value = P::load(sums + row * sums_stride + column) + bias;
-      if (accumulate) value += P::load(to, lanes);
-      activate(activation, value).store(to, lanes);
-    }
-  });
-}
-
 // For each step of the depth it loads `Packets` packets of B, which may span several panels, and
 // multiplies them by one element of each of `Rows` rows of A.
 template <concepts::Scalar T, Index Rows, Index Packets>
@@ -8431,12 +12758,6 @@ void cover_rows(const Matrix<const T>& a, const Panels<T>& b, const Matrix<T>& c
   if (c.rows >= tall) row = ProductTile<T, tall, Packets>::cover(a, b, c, epilogue, row);
   if (c.rows - row >= 2) row = ProductTile<T, 2, Packets>::cover(a, b, c, epilogue, row);
   if (c.rows > row) ProductTile<T, 1, Packets>::cover(a, b, c, epilogue, row);
-}
-
-template <concepts::Scalar T>
-LAMINA_INLINE Epilogue<T> from_column(const Epilogue<T>& epilogue, Index column) {
-  return {epilogue.bias != nullptr ? epilogue.bias + column : nullptr, epilogue.activation,
-          epilogue.accumulate};
 }
 
 // c = epilogue(a b), where b is whole panels or else a single narrow one.
@@ -9194,7 +13515,7 @@ class TapwiseConvolution {
     for (Index at = samples.begin * g_.in_size(); at < samples.end * g_.in_size(); at += step) {
       for_each_packet<T>(channels.size(), [=, dx = op.dx + at](Index i, auto lanes) {
         const Index channel = channels.begin + i;
-        (bias != nullptr ? P::load(bias + channel, lanes) : P(0)).store(dx + channel, lanes);
+        load_or(0, bias, channel, lanes).store(dx + channel, lanes);
       });
     }
   }
@@ -9852,7 +14173,7 @@ class Forward {
     for (Index row = 0; row < sums.rows; ++row, tiling.advance(corner)) {
       const auto square = outputs_at<side>(tiling, corner, op.y, spare);
       for_each_packet<T>(sums.columns, [&](Index channel, auto lanes) {
-        const P bias = op.bias != nullptr ? P::load(op.bias + channel, lanes) : P(0);
+        const P bias = load_or(0, op.bias, channel, lanes);
         transform<Moments<side>, T>(sums.reader(row, channel), [&](Index i, P sum) {
           if (square.has(i)) maximum(sum + bias, least).store(square.at(i, channel), lanes);
         });
@@ -11612,13 +15933,7 @@ struct Summing {
   LAMINA_DEVICE State merge(State a, State b) const { return a + b; }
 };
 
-}  // namespace lamina::detail::cuda
-
-#endif  // LAMINA_BACKEND_CUDA_REDUCE_LINES_HPP
-
-namespace lamina::detail {
-namespace cuda {
-
+// Such a state, for the two sums that a normalisation takes at once.
 struct TwoSums {
   double first = 0;
   double second = 0;
@@ -11627,6 +15942,13 @@ struct TwoSums {
     return {first + other.first, second + other.second};
   }
 };
+
+}  // namespace lamina::detail::cuda
+
+#endif  // LAMINA_BACKEND_CUDA_REDUCE_LINES_HPP
+
+namespace lamina::detail {
+namespace cuda {
 
 template <concepts::Scalar T>
 LAMINA_DEVICE void set_statistics(const BatchNormOperands<T>& op, Index c, double mean,
@@ -13170,8 +17492,8 @@ struct Pooling<Cuda, T> {
 #ifndef LAMINA_BACKEND_CUDA_SOFTMAX_HPP
 #define LAMINA_BACKEND_CUDA_SOFTMAX_HPP
 
-// Softmax and its logarithm. One reduction finds a line's largest logit and the
-// sum of its exponentials together, and the same kernel then writes the line.
+// Softmax and its logarithm. One reduction finds a line's largest logit and the sum of its
+// exponentials together, and the same kernel then writes the line.
 
 #include <cmath>
 #include <limits>
@@ -13399,4248 +17721,6 @@ struct Timeline<Cuda> {
 #endif  // LAMINA_BACKEND_CUDA_TIMELINE_HPP
 
 #endif
-
-namespace lamina {
-namespace detail {
-
-// Divides the summed gradient by the loss's weight on its way into an update rule.
-template <class Rule, concepts::Scalar T>
-struct WithMeanGradient {
-  Rule rule;
-  T share;
-
-  template <Lanes V, std::same_as<V>... State>
-  LAMINA_HOST_DEVICE void operator()(V& parameter, V& gradient, State&... state) const {
-    gradient = gradient * V(share);
-    rule(parameter, V(gradient), state...);
-  }
-};
-
-// What an optimiser is given. `Apply` is called with its rule and the arrays of state that it
-// chose.
-template <concepts::Device D, concepts::Scalar T, class Apply>
-class UpdateContext {
- public:
-  using Scalar = T;
-
-  // `state` holds an array of `size` for each of the optimiser's names.
-  UpdateContext(FlatView<D, T> state, Index size, Index step, Apply apply)
-      : state_(state), size_(size), step_(step), apply_(apply) {}
-
-  // The number of this update, from 1.
-  Index step() const { return step_; }
-
-  // By position in the optimiser's `state`. Each starts as zeros.
-  FlatView<D, T> state(Index i) const { return state_.slice(i * size_, (i + 1) * size_); }
-
-  // Calls rule(parameter&, gradient, state&...) for every element, in one pass over the memory. An
-  // update calls it once.
-  template <class Rule, std::same_as<FlatView<D, T>>... State>
-  void apply(const Rule& rule, State... state) const {
-    apply_(rule, state.data()...);
-  }
-
- private:
-  FlatView<D, T> state_;
-  Index size_;
-  Index step_;
-  Apply apply_;
-};
-
-struct NoUpdate {
-  void operator()(const auto&...) const {}
-};
-using AnyUpdateContext = UpdateContext<Cpu, float, NoUpdate>;
-
-inline void check_not_negative(std::string_view owner, std::string_view setting, double value) {
-  if (!(value >= 0 && std::isfinite(value))) {
-    fail(owner, " needs a finite ", setting, " of 0 or more, not ", value);
-  }
-}
-
-}  // namespace detail
-
-namespace concepts {
-
-/// A value with a rate `lr`, the names of its arrays of `state`, any `validate()`, and
-/// `update(context)`, which passes its rule to `context.apply`.
-template <class O>
-concept Optimizer =
-    std::copyable<O> && requires(const O& optimizer, detail::AnyUpdateContext context) {
-      { optimizer.lr } -> std::convertible_to<double>;
-      { O::state } -> std::convertible_to<std::span<const std::string_view>>;
-      optimizer.update(context);
-    };
-
-}  // namespace concepts
-}  // namespace lamina
-
-// ---- lamina/train/checkpoint.hpp ----
-
-#include <cstdint>
-#include <filesystem>
-
-// ---- lamina/train/progress.hpp ----
-
-// What training is asked to do, and what it reports.
-
-#include <cmath>
-#include <cstdint>
-#include <limits>
-#include <optional>
-#include <vector>
-
-// ---- lamina/losses/loss.hpp ----
-
-// The contract between a loss and the trainer.
-
-#include <concepts>
-#include <span>
-#include <string>
-
-namespace lamina {
-
-/// What a loss found in some samples. The trainer adds these up over batches and ranks, and
-/// divides once.
-struct LossSum {
-  double sum = 0;
-  /// What the sum is divided by to give the mean: the number of samples or of elements, or the sum
-  /// of the labels' weights.
-  double weight = 0;
-  /// For a classifier, how many predictions were right, and out of how many.
-  double correct = 0;
-  double classified = 0;
-
-  LossSum& operator+=(const LossSum& other) {
-    sum += other.sum;
-    weight += other.weight;
-    correct += other.correct;
-    classified += other.classified;
-    return *this;
-  }
-};
-
-namespace detail {
-
-// The place of a batch's row in its data set, if `numbers` says.
-inline Index number_of(Index row, std::span<const Index> numbers) {
-  return numbers.empty() ? row : numbers[to_size(row)];
-}
-
-// What a loss is given.
-template <concepts::Device D, concepts::Scalar T, concepts::StaticShape Output, Field Target>
-class LossContext {
- public:
-  using Device = D;
-  using Scalar = T;
-  using Predictions = View<Batched<Output>, D, const T>;
-  using Targets = View<Batched<ShapeOf<Target>>, D, const typename Typed<Target, T>::Element>;
-  using Gradients = View<Batched<Output>, D, T>;
-
-  LossContext(Predictions prediction, Targets target, Gradients gradient,
-              std::span<const Index> numbers)
-      : prediction_(prediction), target_(target), gradient_(gradient), numbers_(numbers) {}
-
-  Predictions prediction() const { return prediction_; }
-  Targets target() const { return target_; }
-  // Where the loss writes the gradient of its sum.
-  Gradients gradient() const { return gradient_; }
-  // What to call a row of the batch in an error.
-  Index sample_number(Index row) const { return number_of(row, numbers_); }
-
- private:
-  Predictions prediction_;
-  Targets target_;
-  Gradients gradient_;
-  std::span<const Index> numbers_;
-};
-
-using AnyLossContext = LossContext<Cpu, float, Shape<1>, Shape<1>>;
-
-// A built-in loss specialises this. It is made from the loss, which it checks, and holds whatever
-// that needs on the device. Its score(queue, context, Score*) neither waits nor allocates, once it
-// has seen a batch of that size.
-template <class L, concepts::Device D, concepts::Scalar T>
-struct Scorer {
-  using Missing = void;
-
-  explicit Scorer(const L& /*loss*/) {}
-};
-
-template <class L>
-concept ScoredOnDevice = !requires { typename Scorer<L, Cpu, float>::Missing; };
-
-[[noreturn]] LAMINA_COLD inline void fail_on_label(const Score& score, Index sample) {
-  const auto [count, columns] = score.places;
-  const Index position = score.bad_position;
-  std::string place;
-  if (columns > 0) {
-    place = text(" at row ", position / columns, ", column ", position % columns);
-  } else if (count > 1) {
-    place = text(" at position ", position);
-  }
-  fail("sample ", sample, " has label ", score.bad_label, place,
-       ", but the model's classes are 0 to ", score.classes - 1);
-}
-
-// Throws if there was a bad label. `number` gives what to call a row of the batch.
-LossSum conclude(const Score& score, const std::invocable<Index> auto& number) {
-  if (score.bad_sample >= 0) fail_on_label(score, number(score.bad_sample));
-  return {.sum = score.loss,
-          .weight = score.weight,
-          .correct = static_cast<double>(score.correct),
-          .classified = static_cast<double>(score.classified)};
-}
-
-template <class L, concepts::Device D, concepts::Scalar T>
-LossSum score_now(Scorer<L, D, T>& scorer, const auto& context) {
-  const auto score = Queue<D>::template fetch<Score>(
-      [&](Score* result) { scorer.score(Queue<D>::current(), context, result); });
-  return conclude(score, [&](Index row) { return context.sample_number(row); });
-}
-
-// The `compute` of a built-in loss.
-template <class L, class Context>
-LossSum score_once(const L& loss, const Context& context) {
-  Scorer<L, typename Context::Device, typename Context::Scalar> scorer{loss};
-  return score_now(scorer, context);
-}
-
-}  // namespace detail
-
-namespace concepts {
-
-/// A value with any `requirements<Prediction, Target>()`, and `LossSum compute(context)`. That
-/// reads `context.prediction()` and `context.target()`, and writes `context.gradient()`.
-template <class L>
-concept Loss = std::copyable<L> && requires(const L& loss, const detail::AnyLossContext& context) {
-  { loss.compute(context) } -> std::same_as<LossSum>;
-};
-
-}  // namespace concepts
-}  // namespace lamina
-
-namespace lamina {
-
-struct FitOptions {
-  Index epochs = 1;
-  /// Counts the samples of all ranks together.
-  Index batch_size = 32;
-  /// Whether each epoch has a new order, which the model's seed decides.
-  bool shuffle = true;
-  /// Whether to skip an epoch's last batch if it is short.
-  bool drop_last = false;
-  /// As in `StepOptions`.
-  Index micro_batches = 1;
-};
-
-struct StepOptions {
-  /// Accumulates a batch's gradient over this many passes, which need that much less memory. Only
-  /// batch norm gives another result for it.
-  Index micro_batches = 1;
-};
-
-struct EvaluateOptions {
-  /// Affects only speed and memory.
-  Index batch_size = 256;
-  /// If positive, `top_k_accuracy` is measured too.
-  Index top_k = 0;
-};
-
-/// Means over samples. One that nothing was counted for is NaN, as a regression's accuracy is.
-struct Metrics {
-  double loss = std::numeric_limits<double>::quiet_NaN();
-  /// The share of samples whose largest logit is their label's, from 0 to 1.
-  double accuracy = std::numeric_limits<double>::quiet_NaN();
-
-  /// The share whose label is among the `top_k` largest logits.
-  double top_k_accuracy = std::numeric_limits<double>::quiet_NaN();
-
-  struct OfOutput {
-    double loss;
-    double accuracy;
-
-    void fields(auto&& keep) {
-      keep("loss", loss);
-      keep("accuracy", accuracy);
-    }
-  };
-  /// If there are several outputs, each one's, unweighted. `accuracy` is then the first
-  /// classifier's.
-  std::vector<OfOutput> outputs{};
-
-  void fields(auto&& keep) {
-    keep("loss", loss);
-    keep("accuracy", accuracy);
-    keep("top_k_accuracy", top_k_accuracy);
-    keep("outputs", outputs);
-  }
-};
-
-/// What `fit` returns.
-struct History {
-  /// For each epoch, the metrics of its batches as they were trained on.
-  std::vector<Metrics> train{};
-  /// For each epoch, if there was a `Validation`.
-  std::vector<Metrics> validation{};
-  /// Whether the run ended before its last step.
-  bool stopped = false;
-};
-
-/// How far a call of `fit` has come.
-struct Progress {
-  Index epoch = 0;  ///< The present one, from 0.
-  Index epochs = 0;
-  Index step = 0;  ///< Batches done, in all epochs.
-  Index steps = 0;
-  Index batch = 0;  ///< Batches done in this epoch.
-  Index batches = 0;
-  Index samples = 0;  ///< Samples done, in all epochs.
-  Metrics metrics{};  ///< Of this epoch so far.
-  double lr = 0;      ///< Of the last step.
-  int rank = 0;
-  Index total_steps = 0;  ///< Batches done in all of the trainer's calls of `fit`.
-  double loss = std::numeric_limits<double>::quiet_NaN();  ///< Of the last batch.
-  std::optional<Metrics> validation{};                     ///< Of the last epoch that ended.
-};
-
-/// What decides which epoch is the best.
-enum class Monitor : std::uint8_t { loss, accuracy };
-
-namespace detail {
-
-// Of the validation, or else of the training. Throws if there is no such thing.
-inline double monitored(const Progress& progress, Monitor monitor) {
-  const Metrics& metrics = progress.validation ? *progress.validation : progress.metrics;
-  if (monitor == Monitor::loss) return metrics.loss;
-  if (std::isnan(metrics.accuracy) && !std::isnan(metrics.loss)) {
-    fail("Monitor::accuracy needs a loss that classifies");
-  }
-  return metrics.accuracy;
-}
-
-// Any finite value is better than a NaN, which stands for none yet.
-inline bool better(Monitor monitor, double value, double than) {
-  if (!std::isfinite(value)) return false;
-  return std::isnan(than) || (monitor == Monitor::loss ? value < than : value > than);
-}
-
-}  // namespace detail
-
-}  // namespace lamina
-
-namespace lamina {
-
-/// Makes `fit` save all that a run consists of, and resume from the newest whole checkpoint in the
-/// directory. It also saves at the end, and on SIGINT or SIGTERM, which then take their course.
-/// Only rank 0 touches the files. `fit` throws if it cannot write there, or if the checkpoint is of
-/// another network or other settings.
-struct Checkpoint {
-  std::filesystem::path directory;
-  /// With 0, it saves after each epoch.
-  Index every_steps = 0;
-  /// How many of the newest it keeps.
-  Index keep = 3;
-  /// If not 0, it keeps fewer so that they fit in this, but always one.
-  std::uintmax_t max_bytes = 0;
-  /// Whether it also keeps the best epoch's, as best.safetensors, which `load` can open.
-  bool keep_best = true;
-  /// Of the validation, or without one of the training.
-  Monitor monitor = Monitor::loss;
-};
-
-}  // namespace lamina
-
-namespace lamina {
-namespace detail {
-
-struct NoState {};
-
-template <class C>
-struct StateOf {
-  using Type = NoState;
-};
-template <class C>
-  requires requires { typename C::State; }
-struct StateOf<C> {
-  using Type = typename C::State;
-};
-
-// What a trainer has done in all its calls of fit. It tells its own log from an older run's.
-struct Past {
-  struct Log {
-    std::string path;
-    std::size_t bytes = 0;  // as the trainer left it
-  };
-
-  bool resumed = false;  // from a checkpoint
-  std::vector<Log> logs{};
-};
-
-// What a run offers its callbacks, which are checked against this. They are given the run's own
-// type, so that only what they use of it is compiled. Tensors are on the host, as files have them.
-class Run {
- public:
-  Run() = default;
-  Run(const Run&) = delete;
-  Run& operator=(const Run&) = delete;
-  virtual ~Run() = default;
-
-  virtual void stop(bool for_good) = 0;
-  virtual Past& past() = 0;
-  virtual std::vector<NamedTensor> weights() const = 0;  // and buffers
-  virtual std::vector<NamedTensor> gradients() const = 0;
-  virtual void set_weights(const std::vector<NamedTensor>& tensors) = 0;
-};
-
-// What a callback's functions are given.
-template <class State, class ItsRun = Run>
-struct Event : Progress {
-  State& state;
-  ItsRun& run;  // for the built-in callbacks
-
-  void stop() const { run.stop(/*for_good=*/true); }
-  void suspend() const { run.stop(/*for_good=*/false); }
-};
-
-template <class C>
-using EventFor = const Event<typename StateOf<std::remove_cvref_t<C>>::Type>;
-
-template <class C>
-concept WatchesStart = requires(C& callback, EventFor<C>& event) { callback.on_fit_begin(event); };
-template <class C>
-concept WatchesSteps = requires(C& callback, EventFor<C>& event) { callback.on_step_end(event); };
-template <class C>
-concept WatchesEpochs = requires(C& callback, EventFor<C>& event) { callback.on_epoch_end(event); };
-template <class C>
-concept WatchesSaves = requires(C& callback, EventFor<C>& event) { callback.on_checkpoint(event); };
-template <class C>
-concept WatchesEnd = requires(C& callback, EventFor<C>& event) { callback.on_fit_end(event); };
-
-template <class C>
-concept Validates = requires { typename std::remove_cvref_t<C>::Validates; };
-
-}  // namespace detail
-
-namespace concepts {
-
-/// A value with `adjust(optimizer, event)`, which changes a copy of the optimiser's settings for
-/// the next step. Several schedules act on the same copy, in their order.
-template <class S, class O>
-concept Schedule = Optimizer<O> && requires(S& schedule, O& optimizer, detail::EventFor<S>& event) {
-  schedule.adjust(optimizer, event);
-};
-
-/// A value with any of `on_fit_begin`, `on_step_end`, `on_epoch_end`, `on_checkpoint` and
-/// `on_fit_end`. Each takes an event, which is a `Progress` with `stop()` and `suspend()`; a
-/// checkpoint resumes only after the second. If a callback or a schedule names a type `State`, the
-/// trainer keeps one for the run, as `event.state`.
-template <class C>
-concept Callback = detail::WatchesStart<C> || detail::WatchesSteps<C> || detail::WatchesEpochs<C> ||
-                   detail::WatchesSaves<C> || detail::WatchesEnd<C>;
-
-}  // namespace concepts
-
-namespace detail {
-
-struct HookNames {
-  int adjust;
-  int on_fit_begin;
-  int on_step_end;
-  int on_epoch_end;
-  int on_checkpoint;
-  int on_fit_end;
-};
-
-// A name is ambiguous here exactly if C has a member of that name, whatever its signature.
-template <class C>
-struct HookProbe : std::conditional_t<std::is_final_v<C>, NoState, C>, HookNames {};
-
-// Whether E can be called by every hook's name that it has. Otherwise one would be skipped
-// silently.
-template <class E, class O, class Probe = HookProbe<std::remove_const_t<E>>>
-inline constexpr bool hooks_fit = (concepts::Schedule<E, O> || requires { &Probe::adjust; }) &&
-                                  (WatchesStart<E> || requires { &Probe::on_fit_begin; }) &&
-                                  (WatchesSteps<E> || requires { &Probe::on_step_end; }) &&
-                                  (WatchesEpochs<E> || requires { &Probe::on_epoch_end; }) &&
-                                  (WatchesSaves<E> || requires { &Probe::on_checkpoint; }) &&
-                                  (WatchesEnd<E> || requires { &Probe::on_fit_end; });
-
-// A schedule or a callback during one run. It does nothing for the functions that it lacks.
-template <class Extra, concepts::Optimizer O>
-class Running {
-  static_assert(hooks_fit<Extra, O>,
-                "fit cannot call a function of this schedule or callback: write the last parameter "
-                "as `const auto&`, and make the function const if the object is");
-
- public:
-  using Value = std::remove_const_t<Extra>;
-  using State = typename StateOf<Value>::Type;
-  static constexpr bool schedules = concepts::Schedule<Extra, O>;
-  static constexpr bool validates = Validates<Extra>;
-  // To a checkpoint.
-  static constexpr bool matters = schedules || HasFields<Value> || !std::same_as<State, NoState>;
-
-  explicit Running(Extra& extra) : extra_(extra) {}
-
-  const Value& value() const { return extra_; }
-
-  void adjust(O& optimizer, const Progress& progress, auto& run) {
-    if constexpr (schedules) extra_.adjust(optimizer, event(progress, run));
-  }
-  void begin_fit(const Progress& progress, auto& run) {
-    if constexpr (WatchesStart<Extra>) extra_.on_fit_begin(event(progress, run));
-  }
-  void end_step(const Progress& progress, auto& run) {
-    if constexpr (WatchesSteps<Extra>) extra_.on_step_end(event(progress, run));
-  }
-  void end_epoch(const Progress& progress, auto& run) {
-    if constexpr (WatchesEpochs<Extra>) extra_.on_epoch_end(event(progress, run));
-  }
-  void before_checkpoint(const Progress& progress, auto& run) {
-    if constexpr (WatchesSaves<Extra>) extra_.on_checkpoint(event(progress, run));
-  }
-  void end_fit(const Progress& progress, auto& run) {
-    if constexpr (WatchesEnd<Extra>) extra_.on_fit_end(event(progress, run));
-  }
-
-  // Calls use(data, options), if this is a Validation.
-  void validate([[maybe_unused]] const auto& use) const {
-    if constexpr (validates) use(extra_.data, extra_.options);
-  }
-
-  void keep_state([[maybe_unused]] const auto& keep, [[maybe_unused]] std::string_view key) {
-    constexpr bool savable = HasFields<State> || Plain<State> || Sequence<State> || Optional<State>;
-    static_assert(savable || std::same_as<State, NoState>,
-                  "Checkpoint needs a callback's State to be a number, or to list its members in "
-                  "`void fields(auto&& keep) { keep(\"best\", best); }`");
-    if constexpr (savable) keep(key, state_);
-  }
-
- private:
-  template <class ItsRun>
-  using Given = const Event<State, ItsRun>;
-
-  template <class ItsRun>
-  LAMINA_NOINLINE Given<ItsRun> event(const Progress& progress, ItsRun& run) {
-    return {progress, state_, run};
-  }
-
-  Extra& extra_;
-  State state_{};
-};
-
-}  // namespace detail
-}  // namespace lamina
-
-// ---- lamina/train/status_line.hpp ----
-
-// A line of progress on standard error.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <iostream>
-#include <string>
-
-namespace lamina::detail {
-
-// Seconds as "4:05" or "1:04:05".
-LAMINA_RARE std::string clock_time(double seconds) {
-  const auto whole = static_cast<Index>(std::llround(seconds));
-  const auto two_digits = [](Index part) { return text(part < 10 ? ":0" : ":", part); };
-  if (whole < 3600) return text(whole / 60, two_digits(whole % 60));
-  return text(whole / 3600, two_digits(whole / 60 % 60), two_digits(whole % 60));
-}
-
-LAMINA_RARE std::string time_so_far(double spent, double left, bool finished) {
-  return finished ? text(clock_time(spent), " in all") : text(clock_time(left), " left");
-}
-
-// In at most `columns`, with a bar in the middle if there is room.
-LAMINA_RARE std::string with_bar(const std::string& head, Index done, Index total,
-                                 const std::string& tail, int columns) {
-  // The last column stays empty, because some terminals wrap as soon as it is written.
-  constexpr Index widest = 30;
-  const Index room = columns - 1;
-  const Index width = (std::min)(widest, room - std::ssize(head) - std::ssize(tail) - 2);
-  if (width < 4) return text(head, tail).substr(0, to_size(room));
-  const Index filled = width * done / total;
-  return text(head, '[', std::string(to_size(filled), '#'),
-              std::string(to_size(width - filled), '.'), ']', tail);
-}
-
-// On a terminal it is redrawn in place. Anywhere else each state is a line of its own, so they are
-// rare. Times are in seconds from any one start.
-class StatusLine {
- public:
-  StatusLine() = default;
-  StatusLine(const StatusLine&) = delete;
-  StatusLine& operator=(const StatusLine&) = delete;
-  // If the run throws, its message starts on a line of its own.
-  ~StatusLine() {
-    if (drawn_ > 0) std::cerr.put('\n');
-  }
-
-  bool due(double now) const { return now - shown_ >= (on_terminal_ ? 0.1 : 30); }
-
-  LAMINA_COLD void write(std::string line, double now, bool last) {
-    shown_ = now;
-    const std::size_t length = line.size();
-    if (on_terminal_)
-      line = text('\r', line, std::string(drawn_ - (std::min)(drawn_, length), ' '));
-    const bool redrawn = on_terminal_ && !last;
-    if (!redrawn) line += '\n';
-    drawn_ = redrawn ? length : 0;
-    std::cerr.write(line.data(), std::ssize(line));
-  }
-
- private:
-  bool on_terminal_ = terminal_columns() > 0;
-  double shown_ = 0;
-  std::size_t drawn_ = 0;  // the length of a line that is still to be redrawn
-};
-
-}  // namespace lamina::detail
-
-namespace lamina {
-namespace detail {
-
-LAMINA_COLD inline std::string figures_of(const Metrics& metrics) {
-  const auto percentage = [](std::string_view name, double share) {
-    return std::isnan(share) ? "" : text("  ", name, ' ', Decimals{100 * share, 1}, '%');
-  };
-  return text("loss ", Decimals{metrics.loss, 4}, percentage("accuracy", metrics.accuracy),
-              percentage("top-k", metrics.top_k_accuracy));
-}
-
-// What this process has done of a run, which is not all of it after a resume.
-struct Stint {
-  Index steps = 0;
-  Index samples = 0;
-  double seconds = 0;
-};
-
-// In at most `columns`. With no limit there is no bar.
-LAMINA_COLD inline std::string progress_line(const Progress& now, const Stint& done, int columns) {
-  const double seconds = done.seconds;
-  const double speed = seconds > 0 ? static_cast<double>(done.samples) / seconds : 0;
-  const double left =
-      seconds * static_cast<double>(now.steps - now.step) / static_cast<double>(done.steps);
-
-  const std::string head = text("epoch ", now.epoch + 1, '/', now.epochs, ' ');
-  std::string tail = text(' ', figures_of(now.metrics));
-  tail += text("  ", Decimals{speed, speed < 100 ? 1 : 0}, " samples/s  ");
-  tail += time_so_far(seconds, left, now.step >= now.steps);
-  if (columns == 0) return text(head, " batch ", now.batch, '/', now.batches, ' ', tail);
-
-  return with_bar(head, now.batch, now.batches, tail, columns);
-}
-
-class ProgressDisplay {
- public:
-  void fields(auto&& /*keep*/) {}
-
-  LAMINA_COLD void begin(const Progress& progress) {
-    start_ = Clock::now();
-    first_step_ = progress.step;
-    first_sample_ = progress.samples;
-    if (progress.rank != 0 || progress.step == 0) return;
-    const std::string line =
-        text("resumed after step ", progress.step, " of ", progress.steps, '\n');
-    std::cerr.write(line.data(), std::ssize(line));
-  }
-
-  void show(const Progress& progress) {
-    if (progress.rank != 0) return;
-    const bool last = progress.batch == progress.batches;
-    if (last || line_.due(elapsed())) draw(progress, last);
-  }
-
-  LAMINA_COLD static void show_validation(const Progress& progress) {
-    if (progress.rank != 0 || !progress.validation) return;
-    const std::string line = text("epoch ", progress.epoch + 1, '/', progress.epochs,
-                                  "  validation ", figures_of(*progress.validation), '\n');
-    std::cerr.write(line.data(), std::ssize(line));
-  }
-
-  // A run that stops within an epoch shows how far it came.
-  LAMINA_COLD void end(Progress progress) {
-    if (progress.rank != 0 || progress.batch == 0 || progress.step == first_step_) return;
-    progress.steps = progress.step;
-    draw(progress, /*last=*/true);
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-
-  double elapsed() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
-
-  LAMINA_COLD void draw(const Progress& progress, bool last) {
-    const Stint done{progress.step - first_step_, progress.samples - first_sample_, elapsed()};
-    line_.write(progress_line(progress, done, terminal_columns()), done.seconds, last);
-  }
-
-  Clock::time_point start_ = Clock::now();
-  Index first_step_ = 0;
-  Index first_sample_ = 0;
-  StatusLine line_;
-};
-
-}  // namespace detail
-
-/// Shows the loss, accuracy, speed and time left on standard error, and each validation's figures.
-/// If that is not a terminal, it prints a plain line after each epoch, and every 30 seconds within
-/// one. It says when a run has resumed from a checkpoint. Only rank 0 prints.
-struct ProgressBar {
-  static constexpr std::string_view name = "ProgressBar";
-  using State = detail::ProgressDisplay;
-
-  static void on_fit_begin(const auto& event) { event.state.begin(event); }
-  static void on_step_end(const auto& event) { event.state.show(event); }
-  static void on_epoch_end(const auto& event) { State::show_validation(event); }
-  static void on_fit_end(const auto& event) { event.state.end(event); }
-};
-
-}  // namespace lamina
-
-namespace lamina {
-
-/// The settings of `sweep`.
-struct SweepOptions {
-  /// Whether to write a line to standard error at the start, and for each experiment that ends.
-  bool progress = true;
-};
-
-namespace detail {
-
-template <class F>
-concept Experiment = std::is_invocable_r_v<SweepResults, F&, const SweepSettings&>;
-
-// Keeps a sheet in its file, and knows what is left to do. A template, as Sheet is.
-template <class Unused = void>
-class Logbook {
- public:
-  // Throws if the file is not this sweep's, or if there is work and it cannot be written.
-  LAMINA_RARE Logbook(Sheet<Unused>& sheet, std::filesystem::path file, const SweepOptions& options)
-      : sheet_(sheet), file_(std::move(file)), options_(options) {
-    std::error_code ignored;
-    if (std::filesystem::status(file_, ignored).type() != std::filesystem::file_type::not_found) {
-      InputFile input{file_};
-      std::string contents(static_cast<std::size_t>(input.size()), '\0');
-      input.read(contents.data(), contents.size());
-      sheet_.read(contents, input.name());
-    }
-    for (std::size_t number = 0; number < sheet_.size(); ++number) {
-      if (!sheet_.done(number)) due_.push_back(number);
-    }
-    if (!due_.empty()) const AtomicFile trial{file_};
-
-    std::string line = text(": ", due_.size(), " of ", sheet_.size(), " experiments to run");
-    if (sheet_.strangers() > 0) line += text("; rows kept from other grids: ", sheet_.strangers());
-    show(line);
-  }
-
-  // The experiments that were not done at the start.
-  const std::vector<std::size_t>& due() const { return due_; }
-
-  // `outcome` is what Sheet::run returned.
-  LAMINA_RARE void record(std::size_t number, std::string_view outcome) {
-    sheet_.read(outcome, "an experiment's outcome");
-    const double seconds = std::chrono::duration<double>(Clock::now() - start_).count();
-    const std::size_t left = due_.size() - ++ended_;
-    const double to_go = seconds * static_cast<double>(left) / static_cast<double>(ended_);
-    // First, so that the result is not lost if the file cannot be written.
-    show(text(' ', sheet_.size() - left, '/', sheet_.size(), "  ", sheet_.summary(number), "  ",
-              clock_time(left > 0 ? to_go : seconds), left > 0 ? " left" : " in all"));
-    const std::string contents = sheet_.csv();
-    AtomicFile output{file_};
-    output.write(contents.data(), contents.size());
-    output.commit();
-  }
-
-  LAMINA_RARE void show(std::string_view line) const {
-    if (options_.progress) std::cerr << text("sweep", line, '\n');
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-
-  Sheet<Unused>& sheet_;
-  std::filesystem::path file_;
-  SweepOptions options_;
-  std::vector<std::size_t> due_;
-  std::size_t ended_ = 0;
-  Clock::time_point start_ = Clock::now();
-};
-
-// Naming the sheet through this keeps a function template from compiling it before it is called.
-template <class Dependent>
-using SheetFor = Sheet<std::conditional_t<true, void, Dependent>>;
-
-}  // namespace detail
-
-/// Calls `experiment(settings)` for each point of the grid that the CSV `file` does not have as
-/// done, and saves the file after each. One that throws is recorded, and tried again by the next
-/// sweep. Returns a row for each point, in the grid's order. Throws if the grid is invalid, or the
-/// file is not this sweep's or cannot be written.
-template <detail::Experiment F>
-std::vector<SweepRow> sweep(const SweepGrid& grid, const std::filesystem::path& file,
-                            F&& experiment, const SweepOptions& options = {}) {
-  detail::SheetFor<F> sheet{grid};
-  detail::Logbook logbook{sheet, file, options};
-  for (const std::size_t number : logbook.due()) {
-    logbook.record(number, sheet.run(number, experiment));
-  }
-  return sheet.grid_rows();
-}
-
-}  // namespace lamina
-
-// ---- lamina/io/image_grid.hpp ----
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <filesystem>
-#include <span>
-#include <string>
-
-// ---- lamina/io/finite_range.hpp ----
-
-#include <algorithm>
-#include <cmath>
-#include <limits>
-
-namespace lamina::detail {
-
-// The least and the greatest of some finite numbers.
-struct FiniteRange {
-  double low = std::numeric_limits<double>::infinity();
-  double high = -std::numeric_limits<double>::infinity();
-
-  void include(double value) {
-    if (!std::isfinite(value)) return;
-    low = (std::min)(low, value);
-    high = (std::max)(high, value);
-  }
-  bool empty() const { return low > high; }
-
-  // Where a value lies, from 0 at `low` to 1 at `high`. Halving keeps the width from overflowing.
-  double share(double value) const {
-    const double width = high / 2 - low / 2;
-    return width > 0 ? (value / 2 - low / 2) / width : 0.5;
-  }
-  double at(double part) const { return (1 - part) * low + part * high; }
-};
-
-}  // namespace lamina::detail
-
-// ---- lamina/io/png_writer.hpp ----
-
-#include <cstddef>
-#include <cstdint>
-#include <string>
-#include <string_view>
-
-#if defined(LAMINA_WITH_ZLIB)
-#include <zlib.h>
-#endif
-
-namespace lamina::detail::png {
-
-LAMINA_RARE std::string word(std::size_t value) {
-  return {static_cast<char>(value >> 24U), static_cast<char>(value >> 16U),
-          static_cast<char>(value >> 8U), static_cast<char>(value)};
-}
-
-LAMINA_RARE std::string chunk(std::string_view type, std::string_view data) {
-  const std::string body = text(type, data);
-  std::uint32_t crc = ~0U;
-  for (const char byte : body) {
-    crc ^= static_cast<unsigned char>(byte);
-    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1U) ^ ((crc & 1U) * 0xEDB88320U);
-  }
-  return text(word(data.size()), body, word(~crc));
-}
-
-// A zlib stream whose blocks are not compressed.
-LAMINA_RARE std::string stored(std::string_view bytes) {
-  constexpr std::size_t longest = 0xFFFF;
-  constexpr std::uint32_t adler_modulus = 65521;
-  std::string out = "\x78\x01";
-  std::uint32_t sum = 1;
-  std::uint32_t sum_of_sums = 0;
-  for (bool last = false; !last;) {
-    const std::string_view block = bytes.substr(0, longest);
-    bytes.remove_prefix(block.size());
-    last = bytes.empty();
-    out += static_cast<char>(last);
-    for (const std::size_t length : {block.size(), ~block.size()}) {
-      out += {static_cast<char>(length), static_cast<char>(length >> 8U)};
-    }
-    out += block;
-    for (const char byte : block) {
-      sum = (sum + static_cast<unsigned char>(byte)) % adler_modulus;
-      sum_of_sums = (sum_of_sums + sum) % adler_modulus;
-    }
-  }
-  return out + word(sum_of_sums << 16U | sum);
-}
-
-LAMINA_RARE std::string deflated(std::string_view bytes) {
-#if defined(LAMINA_WITH_ZLIB)
-  const auto count = static_cast<uLong>(bytes.size());
-  uLongf size = compressBound(count);
-  std::string out(size, '\0');
-  const int status = compress(reinterpret_cast<Bytef*>(out.data()), &size,
-                              reinterpret_cast<const Bytef*>(bytes.data()), count);
-  if (status != Z_OK) fail("zlib cannot compress a picture: ", zError(status));
-  out.resize(size);
-  return out;
-#else
-  return stored(bytes);
-#endif
-}
-
-// Grey or RGB pixels, which start white.
-class Canvas {
- public:
-  LAMINA_RARE Canvas(std::size_t width, std::size_t height, std::size_t channels)
-      : width_(width), height_(height), channels_(channels), rows_(height * stride(), '\xFF') {
-    for (std::size_t y = 0; y < height; ++y) rows_[y * stride()] = 0;  // the row has no filter
-  }
-
-  void fill_square(std::size_t left, std::size_t top, std::size_t side, std::size_t channel,
-                   std::uint8_t level) {
-    for (std::size_t y = top; y < top + side; ++y) {
-      for (std::size_t x = left; x < left + side; ++x) {
-        rows_[y * stride() + 1 + x * channels_ + channel] = static_cast<char>(level);
-      }
-    }
-  }
-
-  LAMINA_RARE std::string file() const {
-    const char colour_type = channels_ == 3 ? 2 : 0;
-    const std::string header =
-        text(word(width_), word(height_), std::string{8, colour_type, 0, 0, 0});
-    return text("\x89PNG\r\n\x1A\n", chunk("IHDR", header), chunk("IDAT", deflated(rows_)),
-                chunk("IEND", ""));
-  }
-
- private:
-  std::size_t stride() const { return 1 + width_ * channels_; }
-
-  std::size_t width_;
-  std::size_t height_;
-  std::size_t channels_;
-  std::string rows_;
-};
-
-}  // namespace lamina::detail::png
-
-namespace lamina {
-
-/// The settings of `save_image_grid`.
-struct GridOptions {
-  /// Tiles in a row. With 0 the grid is about square.
-  Index columns = 0;
-  /// Pixels across one element. With 0 it is the least that makes a tile 48 pixels long.
-  Index zoom = 0;
-  /// Whether each tile's own least and greatest values are black and white, not those of all.
-  bool scale_each = false;
-};
-
-namespace detail {
-
-struct Tiles {
-  Index count;
-  Index channels;  // 1 or 3
-  Index height;
-  Index width;
-};
-
-// Where tiles go in a picture.
-struct TileGrid {
-  LAMINA_RARE TileGrid(const Tiles& all, const GridOptions& options)
-      : tiles(all), columns((std::min)(options.columns, all.count)), zoom(options.zoom) {
-    constexpr Index least_side = 48;
-    constexpr Index largest_area = Index{1} << 28;
-    if (tiles.count == 0) fail("save_image_grid needs at least one image");
-    if (columns < 0 || zoom < 0) fail("save_image_grid needs columns and a zoom of 0 or more");
-    if (columns == 0) columns = std::lround(std::ceil(std::sqrt(tiles.count)));
-    if (zoom == 0) zoom = (least_side - 1) / (std::max)(tiles.height, tiles.width) + 1;
-    gap = (std::max)(gap, zoom / 2);
-    rows = (tiles.count - 1) / columns + 1;
-    const auto length = [&](Index count, Index extent) {
-      const double tile = static_cast<double>(extent) * static_cast<double>(zoom);
-      return static_cast<double>(count) * tile +
-             static_cast<double>(count + 1) * static_cast<double>(gap);
-    };
-    if (length(columns, tiles.width) * length(rows, tiles.height) > largest_area) {
-      fail("save_image_grid cannot draw more than ", largest_area,
-           " pixels: give it fewer images or a smaller zoom");
-    }
-  }
-
-  std::size_t left(Index column) const {
-    return to_size(gap + column * (tiles.width * zoom + gap));
-  }
-  std::size_t top(Index row) const { return to_size(gap + row * (tiles.height * zoom + gap)); }
-
-  Tiles tiles;
-  Index columns;
-  Index zoom;
-  Index rows = 0;
-  Index gap = 2;
-};
-
-inline std::uint8_t grey_level(double value, const FiniteRange& range) {
-  if (!std::isfinite(value)) return value > 0 ? 255 : 0;
-  return static_cast<std::uint8_t>(std::lround(255 * range.share(value)));
-}
-
-template <concepts::Element T>
-std::string grid_picture(const T* values, const TileGrid& grid, bool scale_each) {
-  const auto [count, channels, height, width] = grid.tiles;
-  const Index size = channels * height * width;
-  const std::size_t zoom = to_size(grid.zoom);
-  png::Canvas canvas{grid.left(grid.columns), grid.top(grid.rows), to_size(channels)};
-  FiniteRange range;
-  for (Index tile = 0; tile < count; ++tile, values += size) {
-    if (scale_each || tile == 0) {
-      range = {};
-      for (const T value : std::span{values, to_size(scale_each ? size : count * size)}) {
-        range.include(static_cast<double>(value));
-      }
-    }
-    for (Index i = 0; i < size; ++i) {
-      canvas.fill_square(grid.left(tile % grid.columns) + to_size(i % width) * zoom,
-                         grid.top(tile / grid.columns) + to_size(i / width % height) * zoom, zoom,
-                         to_size(i / width / height),
-                         grey_level(static_cast<double>(values[i]), range));
-    }
-  }
-  return canvas.file();
-}
-
-}  // namespace detail
-
-/// Draws images or filters of shape (N, C, H, W) or (N, H, W), on any device, as a PNG file. Three
-/// channels are RGB; with any other number, each is a grey tile. Throws if there is no image, an
-/// option is negative, the picture would have over 2^28 pixels, or the file cannot be written.
-template <concepts::Tensor X>
-void save_image_grid(const X& images, const std::filesystem::path& path,
-                     const GridOptions& options = {}) {
-  constexpr int rank = X::Shape::rank;
-  constexpr bool holds_images = rank == 3 || rank == 4;
-  static_assert(holds_images, "save_image_grid needs a tensor of shape (N, C, H, W) or (N, H, W)");
-  if constexpr (holds_images) {
-    const auto copy = images.template to<Cpu>();
-    const Index channels = rank == 4 && copy.extent(1) == 3 ? 3 : 1;
-    const Index height = copy.extent(rank - 2);
-    const Index width = copy.extent(rank - 1);
-    const detail::TileGrid grid{
-        {copy.size() / (channels * height * width), channels, height, width}, options};
-    const std::string bytes = detail::grid_picture(copy.data(), grid, options.scale_each);
-    detail::AtomicFile file{path};
-    file.write(bytes.data(), bytes.size());
-    file.commit();
-  }
-}
-
-}  // namespace lamina
-
-// ---- lamina/io/io.hpp ----
-
-// Files in and out.
-
-// ---- lamina/io/cifar.hpp ----
-
-// CIFAR's binary version. A file is records with no header: one label, or a coarse and a fine one,
-// and then the red, green and blue planes.
-
-#include <algorithm>
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <filesystem>
-#include <span>
-#include <string>
-#include <string_view>
-#include <system_error>
-#include <utility>
-#include <vector>
-
-// ---- lamina/data/byte_dataset.hpp ----
-
-#include <algorithm>
-#include <cstdint>
-#include <string>
-#include <utility>
-#include <vector>
-
-namespace lamina::detail {
-
-// Labelled images held as bytes, a quarter of their size as floats. A sample is scaled to [0, 1]
-// when it is read.
-template <concepts::StaticShape S>
-class ByteDataset {
- public:
-  using Input = S;
-  using Target = Of<std::int64_t, Shape<>>;
-  using Images = Batch<S, Cpu, std::uint8_t>;
-  static constexpr bool prefetch = false;
-
-  ByteDataset(Images images, Labels labels, std::vector<std::string> classes = {})
-      : images_(std::move(images)), labels_(std::move(labels)), classes_(std::move(classes)) {
-    check_one_target_each(images_.extent(0), labels_.extent(0));
-  }
-
-  Index size() const { return labels_.extent(0); }
-  const Images& images() const { return images_; }
-  const Labels& labels() const { return labels_; }
-  const std::vector<std::string>& classes() const { return classes_; }
-
-  void read(const auto& sample) const {
-    using T = typename decltype(sample.input)::Element;
-    const auto pixels = images_[sample.index];
-    std::transform(pixels.begin(), pixels.end(), sample.input.begin(),
-                   [](std::uint8_t pixel) { return static_cast<T>(pixel) / T{255}; });
-    sample.target() = labels_(sample.index);
-  }
-
- private:
-  Images images_;
-  Labels labels_;
-  std::vector<std::string> classes_;  // empty if the files do not name them
-};
-
-}  // namespace lamina::detail
-
-// ---- lamina/io/text_file.hpp ----
-
-// Text as people's programs save it, turned into UTF-8. No locale affects it.
-
-#include <algorithm>
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <filesystem>
-#include <initializer_list>
-#include <string>
-#include <string_view>
-
-// ---- lamina/io/gzip.hpp ----
-
-// Files that may be gzipped. The content decides, since browsers unpack a file and keep its name.
-
-#include <algorithm>
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <filesystem>
-#include <memory>
-
-#if defined(LAMINA_WITH_ZLIB)
-#include <zlib.h>
-#endif
-
-namespace lamina::detail {
-
-inline constexpr std::size_t gzip_chunk = 1 << 16;
-
-#if defined(LAMINA_WITH_ZLIB)
-
-// Unpacks a gzip file, which may be several members one after another.
-class Inflater {
- public:
-  LAMINA_COLD explicit Inflater(const InputFile& file) {
-    constexpr int gzip_only = 16;
-    const int status = inflateInit2(&stream_, MAX_WBITS + gzip_only);
-    if (status != Z_OK) file.refuse(text("zlib cannot start: ", zError(status)));
-  }
-  ~Inflater() { inflateEnd(&stream_); }
-  Inflater(const Inflater&) = delete;
-  Inflater& operator=(const Inflater&) = delete;
-
-  LAMINA_COLD std::size_t read_up_to(InputFile& file, void* bytes, std::size_t count) {
-    std::size_t done = 0;
-    while (done < count && has_input(file)) {
-      if (between_members_) start_member(file);
-      const std::size_t room = (std::min)(count - done, std::size_t{1} << 30U);
-      stream_.next_out = static_cast<Bytef*>(bytes) + done;
-      stream_.avail_out = static_cast<uInt>(room);
-      const int status = inflate(&stream_, Z_NO_FLUSH);
-      if (status != Z_OK && status != Z_STREAM_END) {
-        const char* cause = stream_.msg != nullptr ? stream_.msg : zError(status);
-        file.refuse(text("its gzip data is corrupt: ", cause));
-      }
-      between_members_ = status == Z_STREAM_END;
-      done += room - stream_.avail_out;
-    }
-    if (done < count && !between_members_) file.refuse("its gzip data is truncated");
-    return done;
-  }
-
- private:
-  bool has_input(InputFile& file) {
-    if (stream_.avail_in == 0) {
-      stream_.next_in = input_.data();
-      stream_.avail_in = static_cast<uInt>(file.read_up_to(input_.data(), input_.size()));
-    }
-    return stream_.avail_in > 0;
-  }
-
-  void start_member(const InputFile& file) {
-    if (*stream_.next_in != 0x1F) file.refuse("it has trailing bytes after its gzip data");
-    inflateReset(&stream_);
-  }
-
-  z_stream stream_{};
-  std::array<Bytef, gzip_chunk> input_{};
-  bool between_members_ = true;
-};
-
-#else
-
-class Inflater {
- public:
-  LAMINA_COLD explicit Inflater(const InputFile& file) {
-    file.refuse(
-        "it is gzipped, and this program was built without zlib. Unpack it with gunzip, or "
-        "compile with -DLAMINA_WITH_ZLIB and link with -lz");
-  }
-  std::size_t read_up_to(InputFile&, void*, std::size_t) { return 0; }
-};
-
-#endif
-
-// The content of a file, unpacked if it is gzipped. Every error names the file.
-class UnpackedFile {
- public:
-  LAMINA_COLD explicit UnpackedFile(const std::filesystem::path& path) : path_(path), file_(path) {
-    std::array<unsigned char, 2> magic{};
-    file_.read_up_to(magic.data(), magic.size());
-    file_.rewind();
-    if (magic[0] == 0x1F && magic[1] == 0x8B) inflater_ = std::make_unique<Inflater>(file_);
-  }
-
-  const InputFile& file() const { return file_; }
-
-  // Reads `count` bytes, or fewer at the end, and returns how many. The check of gzip data is made
-  // by the read that reaches the end.
-  LAMINA_COLD std::size_t read_up_to(void* bytes, std::size_t count) {
-    return inflater_ ? inflater_->read_up_to(file_, bytes, count) : file_.read_up_to(bytes, count);
-  }
-
-  // The size of the content, found in constant memory. It is quick if `expected` is right.
-  LAMINA_COLD std::uint64_t size(std::uint64_t expected) const {
-    if (!inflater_) return file_.size();
-    if (trailer_confirms(expected)) return expected;
-    UnpackedFile again{path_};
-    const auto chunk = std::make_unique<std::array<std::byte, gzip_chunk>>();
-    std::uint64_t total = 0;
-    while (const std::size_t count = again.read_up_to(chunk->data(), gzip_chunk)) total += count;
-    return total;
-  }
-
- private:
-  // A member ends with the low 32 bits of its size, and deflate shrinks 1,032 times at most.
-  LAMINA_COLD bool trailer_confirms(std::uint64_t size) const {
-    std::uint32_t low_bits = 0;
-    if (file_.size() < sizeof(low_bits) || size / 1032 > file_.size()) return false;
-    InputFile again{path_};
-    again.seek_last(sizeof(low_bits));
-    again.read(&low_bits, sizeof(low_bits));
-    return low_bits == size;
-  }
-
-  std::filesystem::path path_;
-  InputFile file_;
-  std::unique_ptr<Inflater> inflater_;
-};
-
-}  // namespace lamina::detail
-
-namespace lamina {
-namespace detail {
-
-inline bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::find(words.begin(), words.end(), word) != words.end();
-}
-
-// Without the white space around it. Pasted text brings no-break and zero-width spaces.
-inline std::string_view trimmed(std::string_view cell) {
-  const auto is_plain = [](char byte) { return byte > ' ' && byte <= '~'; };
-  for (std::size_t before = 0; before != cell.size() && !cell.empty();) {
-    if (is_plain(cell.front()) && is_plain(cell.back())) break;
-    before = cell.size();
-    for (const std::string_view space :
-         {" ", "\t", "\r", "\n", "\xC2\xA0", "\xE2\x80\x8B", "\xE2\x80\xAF", "\xEF\xBB\xBF"}) {
-      if (cell.starts_with(space)) cell.remove_prefix(space.size());
-      if (cell.ends_with(space)) cell.remove_suffix(space.size());
-    }
-  }
-  return cell;
-}
-
-// What names that people take for the same have in common: the letters of Latin-1 in lower case,
-// and one space for each run of spaces, underscores and hyphens between words.
-LAMINA_RARE std::string folded(std::string_view name) {
-  std::string out;
-  for (name = trimmed(name); !name.empty(); name.remove_prefix(1)) {
-    auto byte = static_cast<unsigned char>(name.front());
-    if (name.starts_with("\xC2\xA0")) {
-      name.remove_prefix(1);
-      byte = ' ';
-    }
-    const bool accented = out.ends_with('\xC3') && byte >= 0x80 && byte <= 0x9E && byte != 0x97;
-    if (accented || (byte >= 'A' && byte <= 'Z')) byte |= 0x20U;
-    if (byte < ' ' || (!out.empty() && name.size() > 1 && (byte == '_' || byte == '-'))) byte = ' ';
-    if (byte != ' ' || !out.ends_with(' ')) out += static_cast<char>(byte);
-  }
-  return out;
-}
-
-LAMINA_RARE std::string from_utf16(std::string_view bytes, bool big_endian, const InputFile& file) {
-  std::size_t at = 0;
-  const auto next_unit = [&] {
-    if (bytes.size() - at < 2) file.refuse("its UTF-16 text is truncated");
-    const std::uint32_t first = static_cast<unsigned char>(bytes[at++]);
-    const std::uint32_t second = static_cast<unsigned char>(bytes[at++]);
-    return big_endian ? first << 8U | second : second << 8U | first;
-  };
-  std::string out;
-  while (at < bytes.size()) {
-    std::uint32_t point = next_unit();
-    if (is_surrogate(point)) {
-      const std::uint32_t low = point < 0xDC00 ? next_unit() : 0;
-      if (low < 0xDC00 || low > 0xDFFF) file.refuse(text("its UTF-16 is damaged at byte ", at));
-      point = 0x10000 + ((point - 0xD800) << 10U) + (low - 0xDC00);
-    }
-    append_utf8(out, point);
-  }
-  return out;
-}
-
-// Takes each byte that is not part of a UTF-8 character for one of Windows-1252, so a file that was
-// joined from both kinds spells a name in one way.
-LAMINA_LAZY void repair_utf8(std::string& bytes) {
-  constexpr std::u16string_view from_0x80 =
-      u"\u20AC\x81\u201A\u0192\u201E\u2026\u2020\u2021\u02C6\u2030\u0160\u2039\u0152\x8D\u017D\x8F"
-      u"\x90\u2018\u2019\u201C\u201D\u2022\u2013\u2014\u02DC\u2122\u0161\u203A\u0153\x9D\u017E"
-      u"\u0178";
-  std::string out;
-  std::size_t copied = 0;
-  for (std::size_t at = 0; at < bytes.size();) {
-    const std::uint32_t byte = static_cast<unsigned char>(bytes[at]);
-    const std::size_t length = byte < 0x80 ? 1 : utf8_length(std::string_view{bytes}.substr(at));
-    at += length;
-    if (length > 0) continue;
-    out.append(bytes, copied, at - copied);
-    append_utf8(out, byte < 0xA0 ? from_0x80[byte - 0x80] : byte);
-    copied = ++at;
-  }
-  if (copied > 0) bytes.swap(out.append(bytes, copied));
-}
-
-// The text of a file in UTF-8, UTF-16 or Windows-1252, gzipped or not, with no byte-order mark.
-LAMINA_RARE std::string read_text_file(const std::filesystem::path& path) {
-  UnpackedFile source{path};
-  const InputFile& file = source.file();
-  std::string bytes;
-  bytes.reserve(static_cast<std::size_t>(file.size()));
-  std::string chunk(gzip_chunk, '\0');
-  while (const std::size_t count = source.read_up_to(chunk.data(), chunk.size())) {
-    bytes.append(chunk, 0, count);
-  }
-  if (bytes.starts_with("PK\3\4") || bytes.starts_with("\xD0\xCF\x11\xE0")) {
-    file.refuse(
-        "it is a workbook, a document or a zip archive, not text. Save it as CSV or plain text, or "
-        "unpack it");
-  }
-  // With no mark, UTF-16 shows by the zero in its first character.
-  const std::size_t zero = bytes.find('\0');
-  const bool big_endian = bytes.starts_with("\xFE\xFF") || zero == 0;
-  if (big_endian || bytes.starts_with("\xFF\xFE") || zero == 1) {
-    bytes = from_utf16(bytes, big_endian, file);
-  }
-  if (bytes.find('\0') != std::string::npos) {
-    file.refuse("it has zero bytes, so it is not text in UTF-8, UTF-16 or Windows-1252");
-  }
-  repair_utf8(bytes);
-  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
-  if (bytes.ends_with('\x1A')) bytes.pop_back();  // DOS marks the end so
-  return bytes;
-}
-
-}  // namespace detail
-
-/// The whole of a text file, as valid UTF-8 with no byte-order mark. The file may be in UTF-8,
-/// UTF-16 or Windows-1252, and may be gzipped. Its line ends stay as they are. Throws if it cannot
-/// be read, or is not text.
-LAMINA_RARE std::string load_text(const std::filesystem::path& path) {
-  return detail::read_text_file(path);
-}
-
-}  // namespace lamina
-
-namespace lamina {
-
-/// Options of `load_cifar100`.
-struct Cifar100Options {
-  bool coarse = false;  ///< The 20 superclasses, in place of the 100 classes.
-};
-
-namespace detail {
-
-using CifarImage = Shape<3, 32, 32>;
-
-struct Cifar {
-  ByteDataset<CifarImage> train;
-  ByteDataset<CifarImage> test;
-};
-
-struct CifarLayout {
-  std::string_view inner;  // the folder that the archive unpacks to
-  std::vector<std::string> train;
-  std::string test;
-  std::string names;
-  std::vector<int> classes;  // how many each of a record's labels has
-  std::size_t label = 0;     // which of those is wanted
-
-  std::uint64_t record_bytes() const { return classes.size() + to_size(CifarImage::size); }
-};
-
-LAMINA_COLD inline std::filesystem::path find_cifar(const std::filesystem::path& folder,
-                                                    const CifarLayout& layout) {
-  check_folder(folder, "CIFAR's binary files");
-  std::error_code ignored;
-  for (const std::filesystem::path& place : {folder, folder / layout.inner}) {
-    if (std::filesystem::exists(place / layout.train.front(), ignored)) return place;
-  }
-  fail(path_text(folder), ": it has no ", layout.train.front(), ", nor has ", layout.inner,
-       " in it. Unpack the archive of CIFAR's binary version; the Python version is not read");
-}
-
-// None if their file is not there.
-LAMINA_COLD inline std::vector<std::string> cifar_names(const std::filesystem::path& folder,
-                                                        const CifarLayout& layout) {
-  const std::filesystem::path path = folder / layout.names;
-  std::vector<std::string> names;
-  std::error_code ignored;
-  if (!std::filesystem::exists(path, ignored)) return names;
-  const std::string contents = read_text_file(path);
-  for (std::string_view rest = contents; !rest.empty();) {
-    const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
-    if (!trimmed(line).empty()) names.emplace_back(trimmed(line));
-    rest.remove_prefix((std::min)(line.size() + 1, rest.size()));
-  }
-  if (std::ssize(names) != layout.classes[layout.label]) {
-    fail(path_text(path), ": it has ", names.size(), " names, not ", layout.classes[layout.label]);
-  }
-  return names;
-}
-
-// The files of the training set or of the test set, each a whole number of records.
-class CifarPart {
- public:
-  LAMINA_COLD CifarPart(const std::filesystem::path& folder, std::span<const std::string> names,
-                        const CifarLayout& layout)
-      : layout_(layout) {
-    const std::uint64_t record = layout.record_bytes();
-    for (const std::string& name : names) {
-      const InputFile& file = files_.emplace_back(folder / name);
-      if (file.size() == 0 || file.size() % record != 0) {
-        file.refuse(text("it is truncated or in another format: it has ", file.size(),
-                         " bytes, and a record has ", record));
-      }
-      count_ += static_cast<Index>(file.size() / record);
-    }
-  }
-
-  LAMINA_COLD ByteDataset<CifarImage> read(const std::vector<std::string>& names) {
-    Batch<CifarImage, Cpu, std::uint8_t> images(count_);
-    Labels labels(count_);
-    Index row = 0;
-    for (InputFile& file : files_) {
-      for (std::uint64_t record = 0; record < file.size() / layout_.record_bytes(); ++record) {
-        labels(row) = read_label(file, record);
-        file.read(images[row++].data(), to_size(CifarImage::size));
-      }
-    }
-    return ByteDataset<CifarImage>{std::move(images), std::move(labels), names};
-  }
-
- private:
-  LAMINA_COLD int read_label(InputFile& file, std::uint64_t record) const {
-    std::array<std::uint8_t, 2> found{};
-    file.read(found.data(), layout_.classes.size());
-    for (std::size_t i = 0; i < layout_.classes.size(); ++i) {
-      if (found[i] < layout_.classes[i]) continue;
-      file.refuse(text("record ", record, " has label ", int{found[i]}, ", but there are ",
-                       layout_.classes[i], " classes"));
-    }
-    return found[layout_.label];
-  }
-
-  const CifarLayout& layout_;
-  std::vector<InputFile> files_;
-  Index count_ = 0;
-};
-
-LAMINA_COLD inline Cifar load_cifar(const std::filesystem::path& folder,
-                                    const CifarLayout& layout) {
-  const std::filesystem::path found = find_cifar(folder, layout);
-  CifarPart train{found, layout.train, layout};
-  CifarPart test{found, {&layout.test, 1}, layout};
-  const std::vector<std::string> names = cifar_names(found, layout);
-  return {.train = train.read(names), .test = test.read(names)};
-}
-
-}  // namespace detail
-
-/// The data sets `train` and `test` of CIFAR-10, from the folder with its binary files. Images have
-/// `Shape<3, 32, 32>`; they are held as bytes, and batches have pixels in [0, 1]. `classes()` gives
-/// the names, if their file is there. Throws if a file is missing or damaged.
-LAMINA_COLD inline detail::Cifar load_cifar10(const std::filesystem::path& folder) {
-  std::vector<std::string> train;
-  for (int i = 1; i <= 5; ++i) train.push_back(detail::text("data_batch_", i, ".bin"));
-  return detail::load_cifar(folder, {.inner = "cifar-10-batches-bin",
-                                     .train = train,
-                                     .test = "test_batch.bin",
-                                     .names = "batches.meta.txt",
-                                     .classes = {10}});
-}
-
-/// The same for CIFAR-100.
-LAMINA_COLD inline detail::Cifar load_cifar100(const std::filesystem::path& folder,
-                                               Cifar100Options options = {}) {
-  return detail::load_cifar(
-      folder, {.inner = "cifar-100-binary",
-               .train = {"train.bin"},
-               .test = "test.bin",
-               .names = options.coarse ? "coarse_label_names.txt" : "fine_label_names.txt",
-               .classes = {20, 100},
-               .label = options.coarse ? 0U : 1U});
-}
-
-}  // namespace lamina
-
-// ---- lamina/io/csv.hpp ----
-
-// A table of numbers with a column of labels, as a data set.
-
-#include <algorithm>
-#include <cmath>
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <filesystem>
-#include <limits>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-// ---- lamina/io/csv_classes.hpp ----
-
-// Gives a number to each label of a table.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <functional>
-#include <map>
-#include <string>
-#include <string_view>
-#include <vector>
-
-// ---- lamina/io/class_numbers.hpp ----
-
-#include <functional>
-#include <map>
-#include <span>
-#include <string>
-#include <string_view>
-#include <vector>
-
-namespace lamina::detail {
-
-using ClassNumbers = std::map<std::string, Index, std::less<>>;
-
-// Each name's place in a list that a user gave for the file or folder `source`.
-LAMINA_RARE ClassNumbers class_numbers(std::span<const std::string> classes,
-                                       std::string_view source) {
-  ClassNumbers numbers;
-  for (const std::string& name : classes) {
-    if (!numbers.emplace(name, std::ssize(numbers)).second) {
-      fail(source, ": the class ", in_quotes(name), " is given twice");
-    }
-  }
-  return numbers;
-}
-
-LAMINA_RARE std::string listed_in_quotes(std::span<const std::string> names) {
-  std::vector<std::string> quoted;
-  for (const std::string& name : names) quoted.push_back(in_quotes(name));
-  return listed(quoted);
-}
-
-}  // namespace lamina::detail
-
-// ---- lamina/io/csv_layout.hpp ----
-
-// Where a table starts in a CSV file, and which of its columns are wanted.
-
-#include <algorithm>
-#include <cstddef>
-#include <map>
-#include <string>
-#include <string_view>
-#include <vector>
-
-// ---- lamina/io/csv_options.hpp ----
-
-#include <concepts>
-#include <initializer_list>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
-
-namespace lamina {
-namespace detail {
-
-// A column's name, or else its position.
-struct CsvColumn {
-  std::optional<std::string> name;
-  Index position = 0;
-
-  CsvColumn(std::integral auto place) : position(static_cast<Index>(place)) {}
-  CsvColumn(const std::convertible_to<std::string_view> auto& heading)
-      : name(std::string{std::string_view{heading}}) {}
-};
-
-// One column, or a list of them.
-struct CsvColumns {
-  std::vector<CsvColumn> all;
-
-  CsvColumns() = default;
-  CsvColumns(const std::convertible_to<CsvColumn> auto& one) : all{CsvColumn{one}} {}
-  CsvColumns(std::initializer_list<CsvColumn> several) : all(several) {}
-  CsvColumns(const std::vector<std::string>& names) : all(names.begin(), names.end()) {}
-};
-
-}  // namespace detail
-
-/// Options of `load_csv`. A column is a name, or a position from 0, where -1 is the last.
-struct CsvOptions {
-  /// The column of classes, or one column for each element of a regression's target.
-  detail::CsvColumns label = -1;
-  /// The columns of the input, in order. If there are none, it is all that are not otherwise named.
-  detail::CsvColumns inputs{};
-  /// Columns to leave out.
-  detail::CsvColumns skip{};
-  /// The name of each class, in order. If there are none, the file's labels decide.
-  std::vector<std::string> classes{};
-  /// Whether the table starts with its columns' names. If it is not set, the file decides.
-  std::optional<bool> header{};
-  /// What is between cells. If it is 0, the file decides among tab, `;`, `|` and `,`.
-  char separator = 0;
-  /// The decimal mark, `.` or `,`. If it is 0, the file decides.
-  char decimal = 0;
-  /// The lines before this one, counted from 1, are not read.
-  Index first_line = 1;
-};
-
-}  // namespace lamina
-
-// ---- lamina/io/csv_rows.hpp ----
-
-// The rows of a table as people save it, and what their cells look like.
-
-#include <algorithm>
-#include <cstddef>
-#include <initializer_list>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-namespace lamina::detail {
-
-// What a spreadsheet shows for a formula that failed, as #DIV/0!, #NAME? and #WERT!, or for a
-// number that is wider than its column.
-LAMINA_RARE bool is_sheet_error(std::string_view cell) {
-  if (cell.starts_with("Err:5")) return true;
-  if (cell.size() < 3 || cell.front() != '#') return false;
-  if (cell.find_first_not_of('#') == std::string_view::npos) return true;
-  const auto is_small = [](char letter) { return letter >= 'a' && letter <= 'z'; };
-  return (cell.back() == '!' || cell.back() == '?') &&
-         std::none_of(cell.begin(), cell.end(), is_small);
-}
-
-// What programs write for a value that is missing.
-LAMINA_RARE bool means_missing(std::string_view cell) {
-  return is_sheet_error(cell) ||
-         is_one_of(cell, {"", "?", "NA", "N/A", "n/a", "#N/A", "#NA", "#N/D", "#NV", "<NA>", "NaN",
-                          "nan", "NULL", "null"});
-}
-
-// Returns whether a trimmed cell is a number with this decimal mark. The other mark, a space or an
-// apostrophe may part its thousands.
-LAMINA_LAZY bool read_number(std::string_view cell, char mark, double& number) {
-  if (mark == '.' && parse_cell(cell, number)) return true;
-  const bool is_true = is_one_of(cell, {"TRUE", "True", "true"});
-  if (is_true || is_one_of(cell, {"FALSE", "False", "false"})) {
-    number = is_true ? 1 : 0;
-    return true;
-  }
-  const auto take = [&](std::initializer_list<std::string_view> tokens) {
-    const std::size_t before = cell.size();
-    for (const std::string_view token : tokens) {
-      if (cell.size() == before && cell.starts_with(token)) cell.remove_prefix(token.size());
-    }
-    return cell.size() < before;
-  };
-  std::string plain = take({"-", "\xE2\x88\x92"}) ? "-" : "";
-  if (plain.empty() && take({"+"})) plain = "+";
-  const auto take_digits = [&] {
-    const std::string_view digits = cell.substr(0, cell.find_first_not_of("0123456789"));
-    plain += digits;
-    cell.remove_prefix(digits.size());
-    return digits;
-  };
-  const std::string_view leading = take_digits();
-  const bool may_be_grouped = !leading.empty() && leading.size() <= 3 && leading.front() != '0';
-  while (may_be_grouped &&
-         take({mark == '.' ? "," : ".", " ", "'", "\xC2\xA0", "\xE2\x80\xAF", "\xE2\x80\x99"})) {
-    if (take_digits().size() != 3) return false;
-  }
-  if (take({{&mark, 1}})) plain += '.';
-  return cell.find('.') == std::string_view::npos && parse_cell(plain += cell, number);
-}
-
-// With either decimal mark.
-LAMINA_LAZY bool is_number(std::string_view cell) {
-  double ignored = 0;
-  return read_number(cell, '.', ignored) || read_number(cell, ',', ignored);
-}
-
-// The rows that are not blank, of text that must outlive it. A copy reads on by itself.
-class CsvRows {
- public:
-  LAMINA_LAZY CsvRows(std::string_view contents, const std::string& name, char separator)
-      : reader_(contents, name, separator), name_(name), separator_(separator) {}
-
-  // Returns false at the end.
-  LAMINA_LAZY bool next_or_comment() {
-    while (reader_.next(cells_)) {
-      filled_width_ = cells_.size();
-      while (filled_width_ > 0 && cell(filled_width_ - 1).empty()) --filled_width_;
-      if (filled_width_ > 0) return true;
-    }
-    return false;
-  }
-
-  LAMINA_LAZY bool next() {
-    while (next_or_comment()) {
-      if (!is_comment()) return true;
-    }
-    return false;
-  }
-
-  // A cell may start with a hash too, as "#N/A" and "#1" do.
-  LAMINA_LAZY bool is_comment() const {
-    const std::string_view first = cell(0);
-    return first.starts_with('#') &&
-           (width() == 1 || (first.starts_with("# ") && count(is_number) == 0));
-  }
-
-  // The number of cells, and the number up to the last that is not empty.
-  std::size_t width() const { return cells_.size(); }
-  std::size_t filled_width() const { return filled_width_; }
-
-  std::string_view cell(std::size_t column) const {
-    return column < cells_.size() ? trimmed(cells_[column]) : std::string_view{};
-  }
-
-  // How many of the cells that are not empty pass a test.
-  std::size_t count(bool (*passes)(std::string_view)) const {
-    std::size_t found = 0;
-    for (std::size_t column = 0; column < filled_width_; ++column) {
-      if (!cell(column).empty() && passes(cell(column))) ++found;
-    }
-    return found;
-  }
-
-  std::size_t line() const { return reader_.line(); }
-  const std::string& name() const { return name_; }
-  char separator() const { return separator_; }
-
-  LAMINA_RARE [[noreturn]] void refuse(std::string_view cause) const { reader_.refuse(cause); }
-
- private:
-  CsvReader reader_;
-  std::string name_;
-  char separator_;
-  std::vector<std::string> cells_;
-  std::size_t filled_width_ = 0;
-};
-
-// The one that gives the most numbers in the first rows, or with no numbers the most cells. The
-// comma loses a tie, since it may be a decimal mark.
-LAMINA_RARE char likeliest_separator(std::string_view contents) {
-  char best = ',';
-  std::pair<std::size_t, std::size_t> best_score;
-  for (const char separator : {'\t', ';', '|', ','}) {
-    std::size_t numbers = 0;
-    std::size_t splits = 0;
-    try {
-      CsvRows rows{contents, "", separator};
-      for (int row = 0; row < 200 && rows.next(); ++row) {
-        if (rows.width() > 1) numbers += rows.count(is_number);
-        splits += rows.width() - 1;
-      }
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-      // The quotes do not fit this separator. If it wins even so, reading reports them.
-    }
-    const std::pair score{numbers, numbers > 0 ? 0 : splits};
-    if (score <= best_score) continue;
-    best = separator;
-    best_score = score;
-  }
-  return best;
-}
-
-// Lines that are not to be read are overwritten with spaces, so that the rest keep their numbers.
-LAMINA_RARE CsvRows rows_of_table(std::string& contents, const std::string& name,
-                                  const CsvOptions& options) {
-  if (options.first_line < 1) fail(name, ": first_line counts from 1, not ", options.first_line);
-  if (options.decimal != 0 && options.decimal != '.' && options.decimal != ',') {
-    fail(name, ": decimal must be '.' or ','");
-  }
-  char separator = options.separator;
-  Index first_line = options.first_line;
-  // Excel's own line, which it may quote or pad.
-  const std::size_t quotes = contents.starts_with('"') ? 1 : 0;
-  const std::string start = contents.substr(quotes, 5);
-  if (start.size() == 5 && folded(start.substr(0, 4)) == "sep=" &&
-      start.find_first_of(",;|\t: ") == 4) {
-    if (separator == 0) separator = start[4];
-    first_line = (std::max)(first_line, Index{2});
-  }
-  for (std::size_t at = 0; at < contents.size() && first_line > 1; ++at) {
-    const bool ends = contents[at] == '\n' || (contents[at] == '\r' && contents[at + 1] != '\n');
-    contents[at] = ends ? '\n' : ' ';
-    if (ends) --first_line;
-  }
-  return {contents, name, separator != 0 ? separator : likeliest_separator(contents)};
-}
-
-}  // namespace lamina::detail
-
-namespace lamina::detail {
-
-// Columns are numbered as the file's cells are. Only a header or a comment shows that what is above
-// it is a title, so a damaged first row is never taken for one.
-class CsvLayout {
- public:
-  // Leaves `rows` at the first row of data.
-  LAMINA_RARE CsvLayout(CsvRows& rows, const CsvOptions& options, std::size_t input_size,
-                        std::size_t label_size)
-      : name_(rows.name()) {
-    if (options.label.all.size() != label_size) {
-      fail(name_, ": the target needs ", label_size, " columns in label, but it has ",
-           options.label.all.size());
-    }
-    find_start(rows, options, input_size, input_size + label_size);
-    find_columns(rows);
-
-    std::vector<bool> taken(present_.size());
-    labels_ = resolve(options.label, taken);
-    inputs_ = resolve(options.inputs, taken);
-    resolve(options.skip, taken);
-    for (const std::size_t column : columns_) {
-      if (options.inputs.all.empty() && !taken[column]) inputs_.push_back(column);
-    }
-    if (inputs_.size() != input_size) {
-      refuse_start(text("the input needs ", input_size, " columns, but there are ", inputs_.size(),
-                        header_.empty() ? "" : ": " + listed_in_quotes(input_names()),
-                        ". Choose them with skip or inputs"));
-    }
-    if (options.header || !header_.empty()) return;
-    // A sample may well start with 0 and 1, so with few inputs the label has to count on.
-    inputs_count_ = counts_from_zero(rows, inputs_);
-    std::vector<std::size_t> used = inputs_;
-    used.insert(used.end(), labels_.begin(), labels_.end());
-    std::sort(used.begin(), used.end());
-    if ((inputs_count_ && input_size > 2) || counts_from_zero(rows, used)) refuse_as_unclear();
-  }
-
-  const std::vector<std::size_t>& inputs() const { return inputs_; }
-  const std::vector<std::size_t>& labels() const { return labels_; }
-  // Empty if there is no header.
-  const std::vector<std::string>& header() const { return header_; }
-  bool header_is_guessed() const { return guessed_; }
-  // In a first row that is taken for data.
-  bool inputs_count_from_zero() const { return inputs_count_; }
-
-  LAMINA_RARE std::vector<std::string> input_names() const {
-    std::vector<std::string> names;
-    for (const std::size_t column : inputs_) {
-      if (!header_.empty()) names.push_back(header_[column]);
-    }
-    return names;
-  }
-
-  // A row of another width has lost a separator or gained one, and its cells have moved.
-  LAMINA_LAZY void check_width(const CsvRows& row) const {
-    if (row.width() < present_.size()) {
-      refuse(row, row.width(),
-             text("the row ends early: line ", start_, " has ", present_.size(),
-                  " cells, and this has ", row.width()));
-    }
-    for (std::size_t column = 0; column < row.filled_width(); ++column) {
-      if ((column < present_.size() && present_[column]) || row.cell(column).empty()) continue;
-      refuse(row, column,
-             text(in_quotes(row.cell(column)), " is in no column of line ", start_,
-                  ". A cell that holds the separator needs quotes"));
-    }
-  }
-
-  LAMINA_RARE std::string place(std::size_t line, std::size_t column) const {
-    const bool named = column < header_.size() && !header_[column].empty();
-    return text(name_, ", line ", line, ", column ", column + 1,
-                named ? " (" + in_quotes(header_[column]) + ')' : "", ": ");
-  }
-
-  LAMINA_RARE [[noreturn]] void refuse(const CsvRows& row, std::size_t column,
-                                       std::string_view cause) const {
-    fail(place(row.line(), column), cause);
-  }
-
-  LAMINA_RARE [[noreturn]] void refuse_as_unclear() const {
-    refuse_start("it could be a header or data. Set header to true or false");
-  }
-
- private:
-  LAMINA_RARE static std::vector<std::string> names_in(const CsvOptions& options) {
-    std::vector<std::string> names;
-    for (const CsvColumns* list : {&options.label, &options.inputs, &options.skip}) {
-      for (const CsvColumn& column : list->all) {
-        if (column.name) names.push_back(folded(*column.name));
-      }
-    }
-    std::sort(names.begin(), names.end());
-    return names;
-  }
-
-  // NumPy writes its header as a comment.
-  LAMINA_RARE static std::string uncommented(std::string_view cell) {
-    return folded(cell.starts_with("# ") ? cell.substr(2) : cell);
-  }
-
-  LAMINA_RARE static bool has_any(const CsvRows& row, const std::vector<std::string>& names) {
-    for (std::size_t column = 0; column < row.filled_width(); ++column) {
-      for (const std::string& name : {folded(row.cell(column)), uncommented(row.cell(column))}) {
-        if (std::binary_search(names.begin(), names.end(), name)) return true;
-      }
-    }
-    return false;
-  }
-
-  // The table starts at the first row with enough cells, or at a later one with the wanted names.
-  LAMINA_RARE void find_start(CsvRows& rows, const CsvOptions& options, std::size_t input_size,
-                              std::size_t needed) {
-    const std::vector<std::string> names = names_in(options);
-    if (!names.empty() && !options.header.value_or(true)) {
-      fail(name_, ": with no header, columns must be chosen by position");
-    }
-    guessed_ = names.empty() && !options.header;
-    std::size_t most = 0;
-    std::string title;  // why the first narrow row is not data
-    while (rows.next_or_comment()) {
-      const std::size_t filled = rows.count([](std::string_view) { return true; });
-      const bool wide = filled >= needed;
-      if (wide && (names.empty() ? options.header.value_or(false) : has_any(rows, names))) {
-        take_header(rows);
-        return;
-      }
-      if (rows.is_comment()) continue;
-      most = (std::max)(most, filled);
-      if (!wide) {
-        if (title.empty()) title = narrow(rows, filled, needed);
-        continue;
-      }
-      const bool is_text = rows.count(is_number) == 0 && rows.count(means_missing) < input_size;
-      if (!names.empty()) {
-        if (rows.count(is_number) >= input_size) break;
-        take_header(rows);  // for the error, unless a later row has the names
-      } else if (guessed_ && is_text) {
-        take_header(rows);
-        return;
-      } else {
-        if (!title.empty()) throw Error(title);
-        start_ = rows.line();
-        return;
-      }
-    }
-    if (most == 0) fail(name_, ": it has no rows");
-    if (most < needed) {
-      fail(name_, ": the input and the target need ", needed, " columns, but no row has more than ",
-           most, " cells, split at ",
-           rows.separator() == '\t' ? "tabs" : in_quotes(text(rows.separator())));
-    }
-    fail(name_, ": no row above its data has the name ", in_quotes(names.front()),
-         header_.empty() ? "" : text(". Line ", start_, " has ", listed_in_quotes(header_)));
-  }
-
-  LAMINA_RARE std::string narrow(const CsvRows& row, std::size_t filled, std::size_t needed) const {
-    std::size_t column = 0;
-    while (!row.cell(column).empty()) ++column;
-    return text(place(row.line(), column), "it is empty: the row has ", filled, " of the ", needed,
-                " cells needed. If it is a title above a table with no header, set first_line");
-  }
-
-  LAMINA_RARE void take_header(const CsvRows& row) {
-    start_ = row.line();
-    header_.clear();
-    for (std::size_t at = 0; at < row.filled_width(); ++at) header_.emplace_back(row.cell(at));
-  }
-
-  // Spreadsheets add empty columns on either side. Under a header they can be between others too.
-  LAMINA_RARE void find_columns(CsvRows& rows) {
-    if (!header_.empty() && !rows.next()) refuse_start("there are no rows under this header");
-    present_.resize(header_.empty() ? rows.filled_width() : header_.size());
-    for (std::size_t column = 0; column < present_.size(); ++column) {
-      const bool expected = header_.empty() ? !columns_.empty() : !header_[column].empty();
-      present_[column] = expected || !rows.cell(column).empty();
-      if (!present_[column]) continue;
-      columns_.push_back(column);
-      if (header_.empty()) continue;
-      const std::string name = folded(header_[column]);
-      by_name_[name].push_back(column);
-      if (header_[column].starts_with("# ")) by_name_[uncommented(name)].push_back(column);
-    }
-    check_width(rows);
-  }
-
-  LAMINA_RARE std::size_t find(const CsvColumn& wanted) const {
-    const Index count = std::ssize(columns_);
-    if (!wanted.name) {
-      if (wanted.position < -count || wanted.position >= count) {
-        refuse_start(text("there are ", count, " columns, so none at position ", wanted.position));
-      }
-      return columns_[to_size((wanted.position + count) % count)];
-    }
-    const auto found = by_name_.find(folded(*wanted.name));
-    if (found == by_name_.end()) {
-      refuse_start(text("there is no column ", in_quotes(*wanted.name), " among ",
-                        listed_in_quotes(header_)));
-    }
-    std::vector<std::size_t> alike = found->second;
-    if (alike.size() > 1) {
-      std::erase_if(alike, [&](std::size_t column) { return header_[column] != *wanted.name; });
-    }
-    if (alike.size() != 1) {
-      refuse_start("several columns are called " + in_quotes(*wanted.name) + ". Use a position");
-    }
-    return alike.front();
-  }
-
-  LAMINA_RARE std::vector<std::size_t> resolve(const CsvColumns& list,
-                                               std::vector<bool>& taken) const {
-    std::vector<std::size_t> found;
-    for (const CsvColumn& wanted : list.all) {
-      const std::size_t column = found.emplace_back(find(wanted));
-      if (taken[column]) fail(place(start_, column), "it is twice among label, inputs and skip");
-      taken[column] = true;
-    }
-    return found;
-  }
-
-  // As the names that pandas gives to columns that have none.
-  LAMINA_RARE static bool counts_from_zero(const CsvRows& row,
-                                           const std::vector<std::size_t>& columns) {
-    for (std::size_t i = 0; i < columns.size(); ++i) {
-      const std::string_view cell = row.cell(columns[i]);
-      if (cell != text(i) && cell != text(columns[i])) return false;
-    }
-    return true;
-  }
-
-  LAMINA_RARE [[noreturn]] void refuse_start(std::string_view cause) const {
-    fail(name_, ", line ", start_, ": ", cause);
-  }
-
-  std::string name_;
-  std::size_t start_ = 0;  // the line of the header, or else of the first row
-  bool guessed_ = false;
-  bool inputs_count_ = false;
-  std::vector<std::string> header_;
-  std::vector<bool> present_;         // for each cell of a row, whether it is in a column
-  std::vector<std::size_t> columns_;  // those that are
-  std::map<std::string, std::vector<std::size_t>> by_name_;
-  std::vector<std::size_t> inputs_;
-  std::vector<std::size_t> labels_;
-};
-
-}  // namespace lamina::detail
-
-namespace lamina::detail {
-
-// What two spellings of one label share. It ignores case, spaces, a full stop at the end, the
-// accents of Latin-1 whether composed or not, and whether letters are full-width.
-LAMINA_RARE std::string outline_of(std::string_view label) {
-  constexpr std::string_view from_0xc0 = "aaaaaa.ceeeeiiii.nooooo..uuuuy..";
-  std::string plain;
-  if (label.ends_with('.')) label.remove_suffix(1);
-  while (!label.empty()) {
-    const std::string_view letter = label.substr(0, (std::max)(utf8_length(label), std::size_t{1}));
-    label.remove_prefix(letter.size());
-    const unsigned low = static_cast<unsigned char>(letter.back()) & 0x3FU;
-    if (letter.starts_with('\xC3') && from_0xc0[low % 32] != '.') {
-      plain += from_0xc0[low % 32];
-    } else if (letter.starts_with("\xEF\xBC") || (letter.starts_with("\xEF\xBD") && low < 31)) {
-      plain += static_cast<char>((letter[1] == '\xBC' ? 0x20 : 0x60) + low);
-    } else if (!letter.starts_with('\xCC')) {
-      plain += letter;
-    }
-  }
-  plain = folded(plain);
-  std::erase(plain, ' ');
-  return plain;
-}
-
-class CsvClasses {
- public:
-  LAMINA_RARE explicit CsvClasses(const CsvLayout& layout)
-      : layout_(layout), column_(layout.labels()[0]) {}
-
-  LAMINA_LAZY void add(const CsvRows& row) {
-    const std::string_view name = row.cell(column_);
-    auto found = labels_.find(name);
-    if (found == labels_.end()) found = labels_.emplace(name, Label{.line = row.line()}).first;
-    ++found->second.count;
-    rows_.push_back(&found->second);
-  }
-
-  // Appends each row's class to `numbers`. Returns the names, or none if the labels are numbers.
-  LAMINA_RARE std::vector<std::string> finish(const std::vector<std::string>& given,
-                                              std::string_view file, char mark,
-                                              std::vector<double>& numbers) {
-    std::vector<std::string> names = given;
-    if (!given.empty()) {
-      number_as(given, file);
-    } else {
-      check_guess_about_header();
-      if (!number_by_value(mark)) names = number_in_order();
-    }
-    for (const Label* label : rows_) numbers.push_back(label->number);
-    return names;
-  }
-
- private:
-  struct Label {
-    std::size_t line = 0;  // the first that has it
-    std::size_t count = 0;
-    double number = 0;
-  };
-
-  LAMINA_RARE void number_as(const std::vector<std::string>& given, std::string_view file) {
-    const ClassNumbers numbers = class_numbers(given, file);
-    for (auto& [name, label] : labels_) {
-      const auto found = numbers.find(name);
-      if (found == numbers.end()) {
-        refuse(label, name, " is not among the classes " + listed_in_quotes(given));
-      }
-      label.number = static_cast<double>(found->second);
-    }
-  }
-
-  // Returns false if none is a number.
-  LAMINA_RARE bool number_by_value(char mark) {
-    const Label* numeric = nullptr;
-    for (auto& [name, label] : labels_) {
-      if (means_missing(name)) refuse(label, name, " is a missing label. Remove the row");
-      if (!read_number(name, mark, label.number)) {
-        if (!is_number(name)) continue;
-        refuse(label, name,
-               text(" is not a number in a file whose decimal mark is '", mark,
-                    "'. If it is a name, list the classes"));
-      }
-      numeric = &label;
-      if (label.number < 0 || label.number >= 0x1p31 || label.number != std::trunc(label.number)) {
-        refuse(label, name,
-               " is not the number of a class. List the classes, or for a regression "
-               "give load_csv the target's shape");
-      }
-    }
-    for (auto& [name, label] : labels_) {
-      if (numeric == nullptr || read_number(name, mark, label.number)) continue;
-      refuse(label, name,
-             text(" is text, but line ", numeric->line,
-                  " has a number. If both are names, list the classes"));
-    }
-    return numeric != nullptr;
-  }
-
-  LAMINA_RARE std::vector<std::string> number_in_order() {
-    std::vector<std::string> names;
-    ClassNumbers alike;
-    for (auto& [name, label] : labels_) {
-      const auto [other, is_new] = alike.emplace(outline_of(name), std::ssize(names));
-      if (!is_new) {
-        refuse(label, name,
-               text(" is almost ", in_quotes(names[to_size(other->second)]),
-                    ". Spell them alike, or list both in classes"));
-      }
-      label.number = static_cast<double>(names.size());
-      names.push_back(name);
-    }
-    return names;
-  }
-
-  // A header has no class for its label, and "2019,2020,grade" is probably no row of data.
-  LAMINA_RARE void check_guess_about_header() const {
-    if (!layout_.header_is_guessed()) return;
-    if (!layout_.header().empty()) {
-      if (labels_.contains(layout_.header()[column_])) layout_.refuse_as_unclear();
-      return;
-    }
-    if (rows_.size() == 1) return;
-    bool first_is_odd = false;
-    std::size_t alone = 0;
-    for (const auto& [name, label] : labels_) {
-      if (label.count > 1) continue;
-      ++alone;
-      if (&label == rows_.front()) first_is_odd = !is_number(name);
-    }
-    if (first_is_odd && (alone == 1 || layout_.inputs_count_from_zero()))
-      layout_.refuse_as_unclear();
-  }
-
-  LAMINA_RARE [[noreturn]] void refuse(const Label& label, std::string_view name,
-                                       std::string_view cause) const {
-    fail(layout_.place(label.line, column_), in_quotes(name), cause);
-  }
-
-  const CsvLayout& layout_;
-  std::size_t column_;
-  std::map<std::string, Label, std::less<>> labels_;
-  std::vector<const Label*> rows_;
-};
-
-}  // namespace lamina::detail
-
-// ---- lamina/io/csv_totals.hpp ----
-
-// Notices rows that sum up a table, and are not samples.
-
-#include <cmath>
-#include <cstddef>
-#include <map>
-#include <span>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-namespace lamina::detail {
-
-// "Total" or "Average" may also be a name or a category, so the word alone proves nothing. It must
-// be in the rows that end the table, or beside the sums of the rows above.
-class CsvTotals {
- public:
-  LAMINA_RARE CsvTotals(const CsvLayout& layout, std::size_t width, bool has_classes,
-                        bool classes_are_listed)
-      : layout_(layout), class_column_(has_classes ? layout.labels()[0] : width) {
-    std::vector<bool> is_known(width);
-    for (const std::size_t column : layout.inputs()) is_known[column] = true;
-    if (classes_are_listed) is_known[class_column_] = true;
-    for (std::size_t column = 0; column < width; ++column) {
-      if (!is_known[column]) columns_.push_back(column);
-    }
-  }
-
-  // `inputs` are those of all rows up to this one.
-  LAMINA_LAZY void add(const CsvRows& row, std::span<const double> inputs) {
-    bool is_plain = true;
-    for (const std::size_t column : columns_) {
-      if (column >= row.filled_width()) break;
-      const std::string_view cell = row.cell(column);
-      if (cell.empty() || cell.size() > 20 || cell.front() < 'A') continue;
-      const std::string word = folded(cell.substr(0, cell.find(':')));
-      const bool sums_up = is_sum(word) || is_one_of(word, {"average", "mean", "median", "count"});
-      if (sums_up) note(row, column, word, inputs);
-      is_plain = is_plain && !sums_up && !goes_with_totals(word);
-    }
-    if (is_plain) last_plain_line_ = row.line();
-  }
-
-  LAMINA_RARE void finish() const {
-    const Sighting* first = nullptr;
-    for (const auto& [key, seen] : sightings_) {
-      if (seen.line <= last_plain_line_ || seen.is_category) continue;
-      if (first == nullptr || seen.line < first->line) first = &seen;
-    }
-    if (first != nullptr) refuse(*first);
-  }
-
- private:
-  // The latest of a word in a column.
-  struct Sighting {
-    std::size_t line = 0;
-    std::size_t column = 0;
-    bool is_category = false;
-  };
-
-  static bool is_sum(std::string_view word) {
-    return is_one_of(word, {"total", "totals", "subtotal", "grand total", "sum"});
-  }
-
-  static bool goes_with_totals(std::string_view word) {
-    return is_one_of(word, {"n", "min", "max", "minimum", "maximum", "sd", "std", "stdev",
-                            "std dev", "standard deviation", "variance"});
-  }
-
-  LAMINA_RARE void note(const CsvRows& row, std::size_t column, const std::string& word,
-                        std::span<const double> inputs) {
-    // Each group of rows may have a total too, which starts its row as the last one does.
-    bool heads_sums = is_sum(word) && column != class_column_;
-    for (std::size_t before = 0; heads_sums && before < column; ++before) {
-      heads_sums = row.cell(before).empty();
-    }
-    Sighting& seen = sightings_[{column, word}];
-    seen = {.line = row.line(), .column = column, .is_category = seen.line > 0 && !heads_sums};
-    // Only the first can be the sum of all that is above it.
-    if (is_sum(word) && !std::exchange(met_sum_, true) && ends_with_sums(inputs)) refuse(seen);
-  }
-
-  // A sheet rounds what it shows, so the sums need not be exact.
-  LAMINA_RARE bool ends_with_sums(std::span<const double> inputs) const {
-    const std::size_t width = layout_.inputs().size();
-    if (inputs.size() < 3 * width) return false;
-    bool all_zero = true;
-    for (std::size_t last = inputs.size() - width; last < inputs.size(); ++last) {
-      double sum = 0;
-      for (std::size_t at = last % width; at < last; at += width) sum += inputs[at];
-      if (std::abs(sum - inputs[last]) > 0.01 * std::abs(sum)) return false;
-      all_zero = all_zero && sum == 0;
-    }
-    return !all_zero;
-  }
-
-  LAMINA_RARE [[noreturn]] void refuse(const Sighting& seen) const {
-    fail(layout_.place(seen.line, seen.column), "the row seems to sum up the others. Remove it",
-         seen.column == class_column_ ? ", or if this is a class, list the classes" : "");
-  }
-
-  const CsvLayout& layout_;
-  std::size_t class_column_;
-  std::vector<std::size_t> columns_;  // those that may hold such a word
-  std::map<std::pair<std::size_t, std::string>, Sighting> sightings_;
-  std::size_t last_plain_line_ = 0;
-  bool met_sum_ = false;
-};
-
-}  // namespace lamina::detail
-
-namespace lamina {
-namespace detail {
-
-using ClassTarget = Of<std::int64_t, Shape<>>;
-
-// What the types ask of a table.
-struct CsvRequest {
-  std::size_t input_size = 0;
-  std::size_t label_size = 0;
-  bool has_classes = false;
-  double largest = 0;
-};
-
-struct CsvTable {
-  std::vector<double> inputs;
-  std::vector<double> targets;
-  std::vector<std::string> columns;
-  std::vector<std::string> classes;
-};
-
-// The first cell that is a number with only one of the marks decides for the file. Labels that are
-// among listed classes are names, whatever they look like.
-LAMINA_RARE char find_decimal_mark(CsvRows rows, const CsvLayout& layout, bool classes_are_listed) {
-  std::vector<std::size_t> columns = layout.inputs();
-  if (!classes_are_listed)
-    columns.insert(columns.end(), layout.labels().begin(), layout.labels().end());
-  std::string doubt;
-  do {
-    layout.check_width(rows);
-    for (const std::size_t column : columns) {
-      const std::string_view cell = rows.cell(column);
-      if (cell.find_first_of(".,") == std::string_view::npos) continue;
-      double ignored = 0;
-      const bool point = read_number(cell, '.', ignored);
-      if (point != read_number(cell, ',', ignored)) return point ? '.' : ',';
-      // Where a point parts thousands, cells are parted by anything but a comma.
-      const bool unusual = rows.separator() != ',' || cell.find(',') != std::string_view::npos;
-      if (point && unusual && doubt.empty()) {
-        doubt = layout.place(rows.line(), column) + in_quotes(cell);
-      }
-    }
-  } while (rows.next());
-  if (!doubt.empty()) fail(doubt, " could have decimals or thousands. Set decimal to '.' or ','");
-  return '.';
-}
-
-LAMINA_RARE [[noreturn]] void refuse_number(const CsvRows& row, const CsvLayout& layout,
-                                            std::size_t column, char mark) {
-  const std::string_view cell = row.cell(column);
-  double ignored = 0;
-  std::string cause = " is not a number";
-  if (means_missing(cell)) {
-    cause = " is a missing value. Fill it in, or remove the row";
-  } else if (read_number(cell, mark, ignored)) {
-    cause = " is infinite or too large";
-  } else if (is_number(cell)) {
-    cause += text(" in a file whose decimal mark is '", mark, '\'');
-  } else if (layout.header().empty() && layout.header_is_guessed()) {
-    cause += ". If the first row is a header, set header to true";
-  }
-  layout.refuse(row, column, in_quotes(cell) + cause);
-}
-
-LAMINA_LAZY CsvTable read_csv(const std::filesystem::path& path, const CsvOptions& options,
-                              const CsvRequest& request) {
-  std::string contents = read_text_file(path);
-  CsvRows rows = rows_of_table(contents, path_text(path), options);
-  const bool listed = !options.classes.empty();
-  if (!request.has_classes && listed) {
-    fail(rows.name(), ": classes are given, but the target is that of a regression");
-  }
-  const CsvLayout layout{rows, options, request.input_size, request.label_size};
-  const char mark =
-      options.decimal != 0 ? options.decimal : find_decimal_mark(rows, layout, listed);
-
-  const auto append = [&](const std::vector<std::size_t>& columns, std::vector<double>& values) {
-    for (const std::size_t column : columns) {
-      double& value = values.emplace_back();
-      if (read_number(rows.cell(column), mark, value) && std::abs(value) <= request.largest)
-        continue;
-      refuse_number(rows, layout, column, mark);
-    }
-  };
-  CsvTable table;
-  CsvClasses classes{layout};
-  CsvTotals totals{layout, rows.width(), request.has_classes, listed};
-  do {
-    layout.check_width(rows);
-    append(layout.inputs(), table.inputs);
-    if (request.has_classes) {
-      classes.add(rows);
-    } else {
-      append(layout.labels(), table.targets);
-    }
-    totals.add(rows, table.inputs);
-  } while (rows.next());
-  totals.finish();
-
-  table.columns = layout.input_names();
-  if (request.has_classes) {
-    table.classes = classes.finish(options.classes, rows.name(), mark, table.targets);
-  }
-  return table;
-}
-
-template <Field X, Field Y>
-class CsvDataset {
- public:
-  using Input = X;
-  using Target = Y;
-  static constexpr bool prefetch = false;
-
-  explicit CsvDataset(CsvTable table)
-      : inputs_(batch_of<X>(table.inputs)),
-        targets_(batch_of<Y>(table.targets)),
-        columns_(std::move(table.columns)),
-        classes_(std::move(table.classes)) {}
-
-  Index size() const { return inputs_.extent(0); }
-  const HostBatch<X, float>& inputs() const { return inputs_; }
-  const HostBatch<Y, float>& targets() const { return targets_; }
-  const std::vector<std::string>& columns() const { return columns_; }
-  const std::vector<std::string>& classes() const { return classes_; }
-
-  void read(const auto& sample) const {
-    std::copy_n(inputs_[sample.index].data(), sample.input.size(), sample.input.data());
-    std::copy_n(targets_[sample.index].data(), sample.target.size(), sample.target.data());
-  }
-
- private:
-  template <Field F>
-  static HostBatch<F, float> batch_of(const std::vector<double>& values) {
-    HostBatch<F, float> batch(std::ssize(values) / ShapeOf<F>::size);
-    std::transform(values.begin(), values.end(), batch.data(),
-                   [](double value) { return static_cast<typename Typed<F>::Element>(value); });
-    return batch;
-  }
-
-  HostBatch<X, float> inputs_;
-  HostBatch<Y, float> targets_;
-  std::vector<std::string> columns_;
-  std::vector<std::string> classes_;
-};
-
-}  // namespace detail
-
-/// A data set with a sample for each row of a CSV file. `load_csv<Shape<4>>` reads four inputs and
-/// a class, and `load_csv<Shape<4>, Shape<1>>` a regression's target. Values are held as `float`,
-/// unless a shape is in `Of<double, ...>`. It has `inputs()`, `targets()`, and the names
-/// `columns()` and `classes()`. Throws, with the line and column, at anything that it would have to
-/// guess or drop.
-template <detail::Field X, detail::Field Y = detail::ClassTarget>
-detail::CsvDataset<X, Y> load_csv(const std::filesystem::path& path,
-                                  const CsvOptions& options = {}) {
-  using T = typename detail::Typed<X>::Element;
-  using U = typename detail::Typed<Y>::Element;
-  constexpr bool has_classes = std::same_as<Y, detail::ClassTarget>;
-  constexpr bool are_real = concepts::Scalar<T> && (has_classes || concepts::Scalar<U>);
-  static_assert(are_real, "load_csv needs an input of reals, and a target of reals or one class");
-  constexpr bool has_floats = std::same_as<T, float> || std::same_as<U, float>;
-  using Narrowest = std::conditional_t<has_floats, float, double>;
-  return detail::CsvDataset<X, Y>{
-      detail::read_csv(path, options,
-                       {.input_size = detail::to_size(detail::ShapeOf<X>::size),
-                        .label_size = detail::to_size(detail::ShapeOf<Y>::size),
-                        .has_classes = has_classes,
-                        .largest = (std::numeric_limits<Narrowest>::max)()})};
-}
-
-}  // namespace lamina
-
-// ---- lamina/io/image_folder.hpp ----
-
-// A folder with a folder of images for each class, as torchvision's ImageFolder reads it.
-
-#include <algorithm>
-#include <cstdint>
-#include <filesystem>
-#include <map>
-#include <string>
-#include <system_error>
-#include <vector>
-
-// ---- lamina/io/image_file.hpp ----
-
-// One PNG or JPEG file as a sample.
-
-#include <cstddef>
-#include <cstdint>
-#include <cstdlib>
-#include <filesystem>
-#include <limits>
-#include <memory>
-#include <span>
-#include <string>
-#include <string_view>
-
-// ---- lamina/core/platform/stb_image.hpp ----
-
-// A private copy of stb_image's decoders for PNG and JPEG. Its functions have internal linkage and
-// its macros are put back, so a program may have its own copy too, before or after this header.
-
-#if defined(LAMINA_WITH_STB)
-
-// stb includes these, which must not be met first inside a namespace.
-// NOLINTBEGIN(modernize-deprecated-headers)
-#include <limits.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <stdlib.h>
-#include <string.h>
-// NOLINTEND(modernize-deprecated-headers)
-
-#if defined(__GNUC__) && defined(__SSE2__)
-#include <emmintrin.h>
-#endif
-
-// clang-format off
-#define LAMINA_STB_PRAGMA(words) _Pragma(#words)
-#define LAMINA_STB_MACROS(action)                                                                  \
-  LAMINA_STB_PRAGMA(action("STBI_INCLUDE_STB_IMAGE_H"))                                            \
-  LAMINA_STB_PRAGMA(action("STB_IMAGE_IMPLEMENTATION"))                                            \
-  LAMINA_STB_PRAGMA(action("STBIDEF"))           LAMINA_STB_PRAGMA(action("STBI_ASSERT"))          \
-  LAMINA_STB_PRAGMA(action("STBI_ONLY_JPEG"))    LAMINA_STB_PRAGMA(action("STBI_ONLY_PNG"))        \
-  LAMINA_STB_PRAGMA(action("STBI_NO_JPEG"))      LAMINA_STB_PRAGMA(action("STBI_NO_PNG"))          \
-  LAMINA_STB_PRAGMA(action("STBI_NO_BMP"))       LAMINA_STB_PRAGMA(action("STBI_NO_PSD"))          \
-  LAMINA_STB_PRAGMA(action("STBI_NO_TGA"))       LAMINA_STB_PRAGMA(action("STBI_NO_GIF"))          \
-  LAMINA_STB_PRAGMA(action("STBI_NO_HDR"))       LAMINA_STB_PRAGMA(action("STBI_NO_PIC"))          \
-  LAMINA_STB_PRAGMA(action("STBI_NO_PNM"))       LAMINA_STB_PRAGMA(action("STBI_NO_ZLIB"))         \
-  LAMINA_STB_PRAGMA(action("STBI_NO_LINEAR"))    LAMINA_STB_PRAGMA(action("STBI_NO_STDIO"))        \
-  LAMINA_STB_PRAGMA(action("STBI_NO_SIMD"))      LAMINA_STB_PRAGMA(action("STBI_SSE2"))            \
-  LAMINA_STB_PRAGMA(action("STBI_SIMD_ALIGN"))   LAMINA_STB_PRAGMA(action("STBI_NEON"))            \
-  LAMINA_STB_PRAGMA(action("STBI_MALLOC"))       LAMINA_STB_PRAGMA(action("STBI_FREE"))            \
-  LAMINA_STB_PRAGMA(action("STBI_REALLOC"))      LAMINA_STB_PRAGMA(action("STBI_REALLOC_SIZED"))   \
-  LAMINA_STB_PRAGMA(action("STBI_THREAD_LOCAL")) LAMINA_STB_PRAGMA(action("STBI_MAX_DIMENSIONS"))  \
-  LAMINA_STB_PRAGMA(action("STBI_VERSION"))      LAMINA_STB_PRAGMA(action("stbi__err"))            \
-  LAMINA_STB_PRAGMA(action("STBI_NO_FAILURE_STRINGS")) LAMINA_STB_PRAGMA(action("FAST_BITS"))
-// clang-format on
-
-LAMINA_STB_MACROS(push_macro)
-#undef STBI_INCLUDE_STB_IMAGE_H
-#undef STBIDEF
-#undef STBI_ASSERT
-#undef STBI_NO_JPEG
-#undef STBI_NO_PNG
-#undef STBI_NO_ZLIB
-#undef STBI_NO_FAILURE_STRINGS
-#undef STBI_NEON
-#undef STBI_MALLOC
-#undef STBI_FREE
-#undef STBI_REALLOC
-#undef STBI_REALLOC_SIZED
-#undef STB_IMAGE_IMPLEMENTATION
-#undef STBI_ONLY_JPEG
-#undef STBI_ONLY_PNG
-#undef STBI_NO_LINEAR
-#undef STBI_NO_STDIO
-#undef STBI_NO_SIMD
-#undef STBI_SSE2
-#undef stbi__err
-
-// NOLINTBEGIN(readability-identifier-naming)
-#define STBIDEF extern "C++" inline  // C's linkage would pay no heed to the namespace
-#define STBI_ASSERT(condition) static_cast<void>(0)
-#define STB_IMAGE_IMPLEMENTATION
-#define STBI_ONLY_JPEG
-#define STBI_ONLY_PNG
-#define STBI_NO_LINEAR
-#define STBI_NO_STDIO
-#if !(defined(__GNUC__) && defined(__SSE2__))
-#define STBI_NO_SIMD
-#endif
-// NOLINTEND(readability-identifier-naming)
-
-namespace lamina::detail::stb {
-namespace {
-using ::abs;  // NOLINT(misc-unused-using-decls): stb would find lamina::abs
-
-#if __has_include(<stb/stb_image.h>)
-#include <stb/stb_image.h>
-#else
-#include <stb_image.h>
-#endif
-}  // namespace
-}  // namespace lamina::detail::stb
-
-LAMINA_STB_MACROS(pop_macro)
-#undef LAMINA_STB_MACROS
-#undef LAMINA_STB_PRAGMA
-
-#endif
-
-// ---- lamina/io/image_header.hpp ----
-
-// What a PNG or a JPEG says about itself. It is checked against the file's size before the decoder
-// allocates anything. The errors here do not name the file; the caller adds that.
-
-#include <algorithm>
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <string_view>
-
-namespace lamina::detail {
-
-struct ImageHeader {
-  std::uint64_t width = 0;
-  std::uint64_t height = 0;
-  bool has_16_bits = false;
-  int orientation = 1;  // EXIF's, from 1 to 8
-};
-
-inline constexpr std::uint64_t most_pixels = 1 << 28;
-
-// Bytes past the end count as none.
-inline std::uint32_t number_at(std::string_view bytes, std::size_t at, std::size_t width,
-                               bool big_endian = true) {
-  std::uint32_t value = 0;
-  for (std::size_t i = 0; i < width && at + width <= bytes.size(); ++i) {
-    value = value << 8U | static_cast<unsigned char>(bytes[at + (big_endian ? i : width - 1 - i)]);
-  }
-  return value;
-}
-
-// EXIF data is a TIFF file. Viewers ignore it if it is damaged, and so does this.
-inline int exif_orientation(std::string_view tiff) {
-  const bool big_endian = tiff.starts_with("MM");
-  const std::size_t directory = number_at(tiff, 4, 4, big_endian);
-  const std::size_t entries = number_at(tiff, directory, 2, big_endian);
-  for (std::size_t i = 0, at = directory + 2; i < entries && at < tiff.size(); ++i, at += 12) {
-    if (number_at(tiff, at, 2, big_endian) != 0x112) continue;
-    const std::uint32_t value = number_at(tiff, at + 8, 2, big_endian);
-    if (value >= 1 && value <= 8) return static_cast<int>(value);
-  }
-  return 1;
-}
-
-LAMINA_RARE void check_pixels(const ImageHeader& header, std::uint64_t room) {
-  const std::uint64_t pixels = header.width * header.height;
-  if (pixels == 0) fail("it has no pixels");
-  if (pixels <= (std::min)(room, most_pixels)) return;
-  fail("its header claims ", header.width, " by ", header.height, " pixels, ",
-       pixels > room ? "more than its data can hold" : text("and the limit is ", most_pixels));
-}
-
-// A chunk is its length, its type, its data and a checksum.
-LAMINA_RARE ImageHeader read_png_header(std::string_view rest) {
-  ImageHeader header;
-  std::uint64_t pixel_bits = 0;
-  std::uint64_t packed = 0;
-  for (std::string_view type; type != "IEND";) {
-    const std::size_t length = number_at(rest, 0, 4);
-    if (rest.size() < 12 || length > rest.size() - 12) fail("it is truncated");
-    type = rest.substr(4, 4);
-    const std::string_view data = rest.substr(8, length);
-    if (type == "IHDR" && pixel_bits == 0) {
-      constexpr std::array<std::uint64_t, 7> channels{1, 0, 3, 1, 2, 0, 4};
-      header.width = number_at(data, 0, 4);
-      header.height = number_at(data, 4, 4);
-      header.has_16_bits = number_at(data, 8, 1) == 16;
-      pixel_bits = number_at(data, 8, 1) * channels[number_at(data, 9, 1) % channels.size()];
-      if (pixel_bits == 0) fail("its header is damaged");
-    }
-    if (type == "IDAT") packed += length;
-    if (type == "eXIf") header.orientation = exif_orientation(data);
-    rest.remove_prefix(12 + length);
-  }
-  if (pixel_bits == 0) fail("it has no header");
-  check_pixels(header, packed * 1032 * 8 / pixel_bits);  // deflate shrinks 1,032 times at most
-  return header;
-}
-
-// stb_image 2.27 writes past its arrays if a table has more than 256 codes.
-LAMINA_RARE void check_huffman_tables(std::string_view tables) {
-  while (!tables.empty()) {
-    std::size_t codes = 0;
-    for (std::size_t length = 1; length <= 16; ++length) codes += number_at(tables, length, 1);
-    if (codes > 256 || 17 + codes > tables.size()) fail("a Huffman table is damaged");
-    tables.remove_prefix(17 + codes);
-  }
-}
-
-// A segment is 0xFF, a marker, its length and its data. Coded pixels lie between segments.
-LAMINA_RARE ImageHeader read_jpeg_header(std::string_view rest) {
-  ImageHeader header;
-  std::uint64_t coded = 0;
-  bool has_frame = false;
-  bool has_scan = false;
-  while (true) {
-    const std::size_t start = rest.find('\xFF');
-    if (start == std::string_view::npos || start + 1 == rest.size()) fail("it is truncated");
-    if (has_scan) coded += start + 1;
-    rest.remove_prefix(start + 1);
-    const std::uint32_t marker = number_at(rest, 0, 1);
-    if (marker == 0xD9) break;
-    if (marker <= 1 || marker == 0xFF || (marker >= 0xD0 && marker <= 0xD8)) continue;
-    const std::size_t length = number_at(rest, 1, 2);
-    if (length < 2 || length >= rest.size()) fail("it is truncated");
-    const std::string_view data = rest.substr(3, length - 2);
-    if (marker == 0xC4) {
-      check_huffman_tables(data);
-    } else if (marker >= 0xC0 && marker <= 0xCF && !has_frame) {
-      if (marker > 0xC2) fail("it is a lossless, hierarchical or arithmetic JPEG");
-      header.height = number_at(data, 1, 2);
-      header.width = number_at(data, 3, 2);
-      has_frame = true;
-    } else if (marker == 0xE1 && data.starts_with({"Exif\0\0", 6})) {
-      header.orientation = exif_orientation(data.substr(6));
-    }
-    has_scan = has_scan || marker == 0xDA;
-    rest.remove_prefix(1 + length);
-  }
-  check_pixels(header, coded * 8 * 128);  // a block of 64 takes a bit, and may be subsampled
-  return header;
-}
-
-// The content decides, since many a PNG is called .jpg.
-LAMINA_RARE ImageHeader read_image_header(std::string_view bytes) {
-  if (bytes.starts_with("\x89PNG\r\n\x1A\n")) return read_png_header(bytes.substr(8));
-  if (bytes.starts_with("\xFF\xD8")) return read_jpeg_header(bytes.substr(2));
-  fail(bytes.empty() ? "it is empty" : "its content is in another format");
-}
-
-}  // namespace lamina::detail
-
-// ---- lamina/io/resize.hpp ----
-
-// Fits a decoded picture to a sample's shape, with the filters and the rounding of Pillow.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <vector>
-
-namespace lamina {
-
-/// How an image gets its shape. By default it is scaled to cover the shape, and the middle is kept.
-struct ResizeOptions {
-  /// Scale each axis by itself, so that none of the image is cut off.
-  bool stretch = false;
-  /// Use a bicubic filter, not a bilinear one.
-  bool bicubic = false;
-  /// Scale to the shape's extents divided by this, before the middle is kept. It is timm's
-  /// `crop_pct`, from 0.01 to 1.
-  double crop_fraction = 1;
-};
-
-namespace detail {
-
-// One axis of a picture as it is to be seen, in memory that may be turned or mirrored.
-struct PictureAxis {
-  Index length = 0;
-  Index stride = 0;  // negative if it runs backwards
-
-  Index offset(Index pixel) const { return (stride < 0 ? pixel - (length - 1) : pixel) * stride; }
-};
-
-struct PictureAxes {
-  PictureAxis rows;
-  PictureAxis columns;
-};
-
-// The eight orientations of EXIF, of pixels that are stored row by row.
-inline PictureAxes upright(Index height, Index width, Index channels, int orientation) {
-  const int corner = (orientation - 1) % 4;
-  const PictureAxis down{.length = height, .stride = width * channels};
-  const PictureAxis across{.length = width, .stride = channels};
-  PictureAxes axes = orientation > 4 ? PictureAxes{across, down} : PictureAxes{down, across};
-  if (corner == 1 || corner == 2) axes.columns.stride *= -1;
-  if (corner >= 2) axes.rows.stride *= -1;
-  return axes;
-}
-
-// For each of the middle `kept` pixels of an axis that is resized, the pixels that it averages.
-class ResizeFilter {
- public:
-  LAMINA_LAZY ResizeFilter(Index from, Index resized, Index kept, bool bicubic)
-      : taps_(to_size(kept)) {
-    const double scale = static_cast<double>(from) / static_cast<double>(resized);
-    const double widening = (std::max)(scale, 1.0);  // against aliasing
-    const double reach = widening * (bicubic ? 2 : 1);
-    double place = std::nearbyint(static_cast<double>(resized - kept) / 2) + 0.5;
-    for (Taps& taps : taps_) {
-      const double centre = scale * place++;
-      taps.first = std::max<Index>(0, std::llround(centre - reach));
-      const auto end = std::min<Index>(from, std::llround(centre + reach));
-      double total = 0;
-      for (Index pixel = taps.first; pixel < end; ++pixel) {
-        const double x = std::abs(static_cast<double>(pixel) + 0.5 - centre) / widening;
-        total += taps.weights.emplace_back(bicubic ? cubic(x) : (std::max)(0.0, 1 - x));
-      }
-      for (double& weight : taps.weights) weight /= total;
-    }
-  }
-
-  // The pixels that any of them uses.
-  Range used() const {
-    return {taps_.front().first, taps_.back().first + std::ssize(taps_.back().weights)};
-  }
-
-  // One pixel, as a whole level from 0 to `white`.
-  double apply(Index pixel, double white, const auto& level_at) const {
-    const Taps& taps = taps_[to_size(pixel)];
-    double sum = 0;
-    Index source = taps.first;
-    for (const double weight : taps.weights) sum += weight * level_at(source++);
-    return std::clamp(std::floor(sum + 0.5), 0.0, white);
-  }
-
- private:
-  struct Taps {
-    Index first = 0;
-    std::vector<double> weights;
-  };
-
-  static double cubic(double x) {
-    if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
-    return x < 2 ? ((2.5 - 0.5 * x) * x - 4) * x + 2 : 0;
-  }
-
-  std::vector<Taps> taps_;
-};
-
-// Writes planes of `height` by `width` values from 0 to 1. Each pixel has `channels` levels.
-template <class Level, concepts::Scalar T>
-void resize_picture(const Level* levels, PictureAxes axes, Index channels, Index height,
-                    Index width, const ResizeOptions& options, T* planes) {
-  constexpr double white = static_cast<Level>(-1);
-  auto full_height = static_cast<Index>(static_cast<double>(height) / options.crop_fraction);
-  auto full_width = static_cast<Index>(static_cast<double>(width) / options.crop_fraction);
-  if (!options.stretch) {
-    const Index in_proportion = full_height * axes.columns.length / axes.rows.length;
-    if (in_proportion < full_width)
-      full_height = full_width * axes.rows.length / axes.columns.length;
-    full_width = (std::max)(full_width, in_proportion);
-  }
-  const ResizeFilter across{axes.columns.length, full_width, width, options.bicubic};
-  const ResizeFilter down{axes.rows.length, full_height, height, options.bicubic};
-
-  // A band of columns at a time, so that a tall, thin picture needs little memory.
-  constexpr Index band = 16;
-  const Range rows = down.used();
-  std::vector<Level> narrowed(to_size(rows.size() * band));
-  for (Index channel = 0; channel < channels; ++channel) {
-    for (Index left = 0; left < width; left += band) {
-      const Index count = (std::min)(band, width - left);
-      for (Index row = 0; row < rows.size(); ++row) {
-        const Level* line = levels + channel + axes.rows.offset(rows.begin + row);
-        const auto in_line = [&](Index column) { return line[axes.columns.offset(column)]; };
-        for (Index x = 0; x < count; ++x) {
-          narrowed[to_size(row * band + x)] =
-              static_cast<Level>(across.apply(left + x, white, in_line));
-        }
-      }
-      for (Index y = 0; y < height; ++y) {
-        for (Index x = 0; x < count; ++x) {
-          const auto in_band = [&](Index row) {
-            return narrowed[to_size((row - rows.begin) * band + x)];
-          };
-          planes[(channel * height + y) * width + left + x] =
-              static_cast<T>(down.apply(y, white, in_band)) / static_cast<T>(white);
-        }
-      }
-    }
-  }
-}
-
-}  // namespace detail
-}  // namespace lamina
-
-namespace lamina {
-namespace detail {
-
-using DecodedLevels = std::unique_ptr<void, void (*)(void*)>;
-
-#if defined(LAMINA_WITH_STB)
-
-inline constexpr bool decodes_images = true;
-
-// Rows of pixels, each with `channels` levels of 8 or 16 bits.
-inline DecodedLevels decode_image(std::string_view bytes, const ImageHeader& header, int channels) {
-  const auto* data = reinterpret_cast<const unsigned char*>(bytes.data());
-  const auto size = static_cast<int>(bytes.size());
-  int width = 0;
-  int height = 0;
-  int stored = 0;
-  DecodedLevels levels{nullptr, [](void* memory) { std::free(memory); }};
-  if (header.has_16_bits) {
-    levels.reset(stb::stbi_load_16_from_memory(data, size, &width, &height, &stored, channels));
-  } else {
-    levels.reset(stb::stbi_load_from_memory(data, size, &width, &height, &stored, channels));
-  }
-  if (!levels) {
-    const char* cause = stb::stbi_failure_reason();
-    fail("it is damaged: ", in_quotes(cause != nullptr ? cause : "corrupt"));
-  }
-  if (to_size(width) != header.width || to_size(height) != header.height) {
-    fail("its headers disagree about its size");
-  }
-  return levels;
-}
-
-#else
-
-inline constexpr bool decodes_images = false;
-inline DecodedLevels decode_image(std::string_view, const ImageHeader&, int) {
-  return {nullptr, nullptr};
-}
-
-#endif
-
-// What can be known before a file is opened.
-template <concepts::StaticShape S>
-void check_image_request(const std::filesystem::path& path, const ResizeOptions& options) {
-  constexpr bool is_image = S::rank == 3 && rows_of<S> <= 4;
-  static_assert(is_image, "an image needs Shape<channels, height, width>, with 1 to 4 channels");
-  if (!decodes_images) {
-    fail(path_text(path), ": this program was built without stb_image. Install it (Debian and ",
-         "Ubuntu: libstb-dev), and compile with -DLAMINA_WITH_STB");
-  }
-  if (!(options.crop_fraction >= 0.01 && options.crop_fraction <= 1)) {
-    fail("crop_fraction must be from 0.01 to 1, not ", options.crop_fraction);
-  }
-}
-
-template <concepts::Scalar T>
-void read_image(const std::filesystem::path& path, std::span<const Index> shape,
-                const ResizeOptions& options, T* planes) {
-  InputFile file{path};
-  if (file.size() > (std::numeric_limits<int>::max)()) file.refuse("an image must be under 2 GiB");
-  std::string bytes(static_cast<std::size_t>(file.size()), '\0');
-  file.read(bytes.data(), bytes.size());
-  try {
-    const ImageHeader header = read_image_header(bytes);
-    const DecodedLevels levels = decode_image(bytes, header, static_cast<int>(shape[0]));
-    const PictureAxes axes =
-        upright(static_cast<Index>(header.height), static_cast<Index>(header.width), shape[0],
-                header.orientation);
-    const auto resize = [&](const auto* typed) {
-      resize_picture(typed, axes, shape[0], shape[1], shape[2], options, planes);
-    };
-    if (header.has_16_bits) {
-      resize(static_cast<const std::uint16_t*>(levels.get()));
-    } else {
-      resize(static_cast<const std::uint8_t*>(levels.get()));
-    }
-  } catch (const Error& error) {
-    file.refuse(text("cannot read it as a JPEG or a PNG: ", error.what()));
-  }
-}
-
-}  // namespace detail
-
-/// A PNG or JPEG file as a tensor of `Shape<channels, height, width>`, upright and resized, with
-/// values in [0, 1]. One channel is grey, three are RGB, and two or four add alpha. Throws if the
-/// file is missing or damaged, or if `LAMINA_WITH_STB` is not defined.
-template <concepts::StaticShape S>
-Tensor<S> load_image(const std::filesystem::path& path, const ResizeOptions& options = {}) {
-  detail::check_image_request<S>(path, options);
-  Tensor<S> image;
-  detail::read_image(path, S::extents, options, image.data());
-  return image;
-}
-
-}  // namespace lamina
-
-namespace lamina {
-
-/// Options of `load_image_folder`.
-struct ImageFolderOptions {
-  /// The name of each class, in order. If there are none, they are the folders' names, sorted.
-  std::vector<std::string> classes{};
-  ResizeOptions resize{};
-};
-
-namespace detail {
-
-// The images under a folder and their classes. No file is opened.
-class ImageList {
- public:
-  LAMINA_RARE ImageList(const std::filesystem::path& root, const std::vector<std::string>& given)
-      : classes_(given) {
-    check_folder(root, "a folder of images for each class");
-    const ClassNumbers numbers = class_numbers(given, path_text(root));
-    for (const auto& [name, entry] : visible_in(root)) {
-      if (!is_folder(entry)) continue;
-      const auto found = numbers.find(name);
-      if (!given.empty() && found == numbers.end()) {
-        fail(path_text(entry), ": it is not among the classes ", listed_in_quotes(given));
-      }
-      const std::size_t before = images_.size();
-      add(entry, given.empty() ? std::ssize(classes_) : found->second, 0);
-      if (!given.empty()) continue;
-      if (images_.size() == before) fail(path_text(entry), ": it has no PNG or JPEG files");
-      classes_.push_back(name);
-    }
-    if (images_.empty()) fail(path_text(root), ": it has no folder with PNG or JPEG files");
-  }
-
-  Index size() const { return std::ssize(images_); }
-  const std::vector<std::string>& classes() const { return classes_; }
-  std::filesystem::path path(Index index) const { return at(index).path; }
-  Index label(Index index) const { return at(index).label; }
-
- private:
-  struct Listed {
-    std::filesystem::path::string_type path;  // a path also stores each of its parts
-    Index label = 0;
-  };
-  using Entries = std::map<std::string, std::filesystem::directory_entry>;
-
-  const Listed& at(Index index) const {
-    if (index < 0 || index >= size()) fail("a folder of ", size(), " has no image ", index);
-    return images_[to_size(index)];
-  }
-
-  // Sorted by the bytes of their names, since a file system lists them in any order.
-  LAMINA_RARE static Entries visible_in(const std::filesystem::path& folder) {
-    Entries entries;
-    std::error_code error;
-    for (std::filesystem::directory_iterator each{folder, error}, end; !error && each != end;
-         each.increment(error)) {
-      const std::string name = path_text(each->path().filename());
-      if (name.starts_with('.') || name == "__MACOSX" || name == "@eaDir") continue;
-      entries.emplace(name, *each);
-    }
-    if (error) fail(path_text(folder), ": cannot list it: ", error.message());
-    return entries;
-  }
-
-  // A broken link may stand for a whole class.
-  LAMINA_RARE static bool is_folder(const std::filesystem::directory_entry& entry) {
-    std::error_code error;
-    const bool found = entry.is_directory(error);
-    if (error) fail(path_text(entry), ": cannot open it: ", error.message());
-    return found;
-  }
-
-  LAMINA_RARE void add(const std::filesystem::path& folder, Index label, int depth) {
-    constexpr int deepest = 16;
-    if (depth > deepest) fail(path_text(folder), ": folders nest too deeply, or links form a loop");
-    for (const auto& [name, entry] : visible_in(folder)) {
-      const std::string extension = folded(path_text(entry.path().extension()));
-      if (is_folder(entry)) {
-        add(entry, label, depth + 1);
-      } else if (is_one_of(extension, {".png", ".jpg", ".jpeg", ".jpe", ".jfif"})) {
-        images_.push_back({entry.path().native(), label});
-      } else if (is_one_of(extension, {".avif", ".bmp", ".gif", ".heic", ".pgm", ".ppm", ".tif",
-                                       ".tiff", ".webp"})) {
-        fail(path_text(entry), ": only PNG and JPEG images are read. Convert it or remove it");
-      }
-    }
-  }
-
-  std::vector<std::string> classes_;
-  std::vector<Listed> images_;
-};
-
-template <concepts::StaticShape S>
-class ImageFolder : public ImageList {
- public:
-  using Input = S;
-  using Target = Of<std::int64_t, Shape<>>;
-
-  ImageFolder(const std::filesystem::path& root, const ImageFolderOptions& options)
-      : ImageList(root, options.classes), resize_(options.resize) {}
-
-  void read(const auto& sample) const {
-    read_image(path(sample.index), S::extents, resize_, sample.input.data());
-    sample.target() = label(sample.index);
-  }
-
- private:
-  ResizeOptions resize_;
-};
-
-}  // namespace detail
-
-/// A data set of the PNG and JPEG files in `folder`, which has a folder for each class. A file is
-/// decoded, as by `load_image`, each time that its sample is read. It has `classes()`, `path(i)`
-/// and `label(i)`. Throws if a folder cannot be listed, has no images or is not among the classes.
-template <concepts::StaticShape S>
-detail::ImageFolder<S> load_image_folder(const std::filesystem::path& folder,
-                                         const ImageFolderOptions& options = {}) {
-  detail::check_image_request<S>(folder, options.resize);
-  return {folder, options};
-}
-
-}  // namespace lamina
-
-// ---- lamina/io/mnist.hpp ----
-
-#include <algorithm>
-#include <array>
-#include <concepts>
-#include <cstdint>
-#include <filesystem>
-#include <span>
-#include <string>
-#include <string_view>
-#include <system_error>
-#include <utility>
-#include <vector>
-
-// ---- lamina/io/idx.hpp ----
-
-// IDX: the bytes 0, 0, type and rank, a 32-bit extent for each axis, then the elements in row-major
-// order. Every number is big-endian.
-
-#include <algorithm>
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <filesystem>
-#include <string>
-#include <string_view>
-#include <vector>
-
-namespace lamina::detail {
-
-struct IdxType {
-  std::byte code{};
-  std::string_view name;
-  std::size_t width = 0;
-};
-
-inline constexpr std::array idx_types = std::to_array<IdxType>({
-    {.code = std::byte{0x08}, .name = "u8", .width = 1},
-    {.code = std::byte{0x09}, .name = "i8", .width = 1},
-    {.code = std::byte{0x0B}, .name = "i16", .width = 2},
-    {.code = std::byte{0x0C}, .name = "i32", .width = 4},
-    {.code = std::byte{0x0D}, .name = "f32", .width = 4},
-    {.code = std::byte{0x0E}, .name = "f64", .width = 8},
-});
-
-// An IDX file, gzipped or not. Opening it checks the header against the size of the content, so
-// bytes() is safe to allocate. Every error names the file.
-class IdxFile {
- public:
-  LAMINA_COLD explicit IdxFile(const std::filesystem::path& path) : content_(path) {
-    const std::array<std::byte, 4> magic = read_word();
-    for (const IdxType& type : idx_types) {
-      if (type.code == magic[2]) type_ = type;
-    }
-    if (magic[0] != std::byte{} || magic[1] != std::byte{} || type_.width == 0) {
-      refuse(text("it is not an IDX file: its magic number is ", big_endian_word(magic.data())));
-    }
-    for (int axis = 0; axis < std::to_integer<int>(magic[3]); ++axis) {
-      shape_.push_back(static_cast<Index>(big_endian_word(read_word().data())));
-    }
-    bytes_ = content_.file().bytes_claimed(shape_, type_.width);
-
-    const std::uint64_t header_bytes = 4 * (1 + shape_.size());
-    check_size(content_.size(header_bytes + bytes_) - header_bytes);
-  }
-
-  const std::string& name() const { return content_.file().name(); }
-  const IdxType& type() const { return type_; }
-  const std::vector<Index>& shape() const { return shape_; }
-  std::size_t bytes() const { return bytes_; }
-
-  // Writes bytes() of elements in the host's byte order. Call it once.
-  LAMINA_COLD void read(void* values) {
-    check_size(content_.read_up_to(values, bytes_));
-    std::byte next{};
-    if (content_.read_up_to(&next, 1) > 0) refuse("it has trailing bytes after its data");
-    if (type_.width == 1) return;
-    auto* elements = static_cast<std::byte*>(values);
-    for (std::size_t at = 0; at < bytes_; at += type_.width) {
-      std::reverse(elements + at, elements + at + type_.width);
-    }
-  }
-
-  [[noreturn]] LAMINA_COLD void refuse(std::string_view cause) const {
-    content_.file().refuse(cause);
-  }
-
- private:
-  LAMINA_COLD std::array<std::byte, 4> read_word() {
-    std::array<std::byte, 4> word{};
-    if (content_.read_up_to(word.data(), word.size()) != word.size()) {
-      refuse("it is truncated inside its header");
-    }
-    return word;
-  }
-
-  void check_size(std::uint64_t found) const { content_.file().check_claim(shape_, bytes_, found); }
-
-  UnpackedFile content_;
-  IdxType type_;
-  std::vector<Index> shape_;
-  std::size_t bytes_ = 0;
-};
-
-}  // namespace lamina::detail
-
-namespace lamina {
-namespace detail {
-
-using MnistImage = Shape<1, 28, 28>;
-
-template <concepts::StaticShape S>
-struct Mnist {
-  ByteDataset<S> train;
-  ByteDataset<S> test;
-};
-
-// Puts each image in the middle of every channel of a black one. An odd margin's extra goes after.
-template <concepts::StaticShape S>
-ByteDataset<S> framed(ByteDataset<MnistImage> data) {
-  constexpr Index side = 28;
-  if constexpr (std::same_as<S, MnistImage>) {
-    return data;
-  } else {
-    Batch<S, Cpu, std::uint8_t> images(data.size());
-    const Index height = images.extent(2);
-    const Index width = images.extent(3);
-    const Index corner = (height - side) / 2 * width + (width - side) / 2;
-    for (Index plane = 0; plane < data.size() * images.extent(1); ++plane) {
-      const std::uint8_t* from = data.images()[plane / images.extent(1)].data();
-      std::uint8_t* to = images.data() + plane * height * width + corner;
-      for (Index row = 0; row < side; ++row) std::copy_n(from + row * side, side, to + row * width);
-    }
-    return ByteDataset<S>{std::move(images), data.labels()};
-  }
-}
-
-// One of the four files, such as "train-images" of rank 3.
-struct MnistName {
-  std::string stem;
-  int rank = 0;
-
-  // Unpacked files come first, because they need no zlib. Unpacking on Windows gives the dot.
-  LAMINA_COLD std::array<std::string, 4> spellings() const {
-    const std::string ending = text("idx", rank, "-ubyte");
-    return {text(stem, '-', ending), text(stem, '.', ending), text(stem, '-', ending, ".gz"),
-            text(stem, '.', ending, ".gz")};
-  }
-
-  // Empty if it is not there. Kaggle puts each file in a folder of the same name.
-  LAMINA_COLD std::filesystem::path find_in(const std::filesystem::path& folder,
-                                            bool descend = true) const {
-    std::error_code ignored;
-    for (const std::string& name : spellings()) {
-      std::filesystem::path path = folder / name;
-      if (std::filesystem::is_directory(path, ignored)) {
-        path = descend ? find_in(path, false) : std::filesystem::path{};
-      }
-      if (std::filesystem::exists(path, ignored)) return path;
-    }
-    return {};
-  }
-
-  LAMINA_COLD IdxFile open_in(const std::filesystem::path& folder) const {
-    const std::filesystem::path path = find_in(folder);
-    if (path.empty()) fail(path_text(folder), ": it has none of ", listed(spellings()));
-    IdxFile file{path};
-    if (file.type().name != "u8") file.refuse(text("it holds ", file.type().name, ", not u8"));
-    if (std::ssize(file.shape()) != rank) {
-      file.refuse(text("it has shape ", file.shape(), ", but ", stem, " needs rank ", rank));
-    }
-    return file;
-  }
-};
-
-// The folder itself if it has the files, or else the one where torchvision puts them.
-LAMINA_COLD inline std::filesystem::path find_mnist(const std::filesystem::path& folder) {
-  check_folder(folder, "MNIST's four files");
-  const MnistName images{.stem = "train-images", .rank = 3};
-  if (!images.find_in(folder).empty()) return folder;
-
-  std::filesystem::path found;
-  for (const char* inner : {"raw", "MNIST/raw", "FashionMNIST/raw", "KMNIST/raw"}) {
-    if (images.find_in(folder / inner).empty()) continue;
-    if (!found.empty()) {
-      fail(path_text(folder), ": it holds more than one data set. Name one, such as ",
-           path_text(found), " or ", path_text(folder / inner));
-    }
-    found = folder / inner;
-  }
-  return found.empty() ? folder : found;
-}
-
-// The images and labels of "train" or "t10k", whose headers agree.
-class MnistPart {
- public:
-  LAMINA_COLD MnistPart(const std::filesystem::path& folder, const std::string& part)
-      : images_(MnistName{.stem = text(part, "-images"), .rank = 3}.open_in(folder)),
-        labels_(MnistName{.stem = text(part, "-labels"), .rank = 1}.open_in(folder)) {
-    const std::vector<Index>& shape = images_.shape();
-    if (shape[1] != 28 || shape[2] != 28) {
-      images_.refuse(text("its images are ", shape[1], " by ", shape[2], ", not 28 by 28"));
-    }
-    if (shape[0] != labels_.shape()[0]) {
-      images_.refuse(text("it has ", shape[0], " images, but ", labels_.name(), " has ",
-                          labels_.shape()[0], " labels"));
-    }
-  }
-
-  LAMINA_COLD ByteDataset<MnistImage> read() {
-    const Index count = images_.shape()[0];
-    Batch<MnistImage, Cpu, std::uint8_t> images(count);
-    images_.read(images.data());
-    Batch<Shape<>, Cpu, std::uint8_t> label_bytes(count);
-    labels_.read(label_bytes.data());
-    Labels labels(count);
-    std::copy(label_bytes.begin(), label_bytes.end(), labels.begin());
-    return ByteDataset<MnistImage>{std::move(images), std::move(labels)};
-  }
-
- private:
-  IdxFile images_;
-  IdxFile labels_;
-};
-
-}  // namespace detail
-
-/// The data sets `train` and `test` of MNIST, or of a set in its format such as Fashion-MNIST, from
-/// the folder with its four IDX files. Images are held as bytes, and batches have pixels in [0, 1].
-/// A larger shape, such as CIFAR's, gets a black border and the same grey in each channel. Throws
-/// if a file is missing or damaged, if the numbers of images and labels differ, or if a file is
-/// gzipped and `LAMINA_WITH_ZLIB` is not defined.
-template <concepts::StaticShape S = Shape<1, 28, 28>>
-LAMINA_COLD detail::Mnist<S> load_mnist(const std::filesystem::path& folder) {
-  static_assert(S::rank == 3 && S::extents[1] >= 28 && S::extents[2] >= 28,
-                "load_mnist needs a shape of (channels, height, width), of 28 by 28 or more");
-  const std::filesystem::path found = detail::find_mnist(folder);
-  detail::MnistPart train{found, "train"};
-  detail::MnistPart test{found, "t10k"};
-  return detail::Mnist<S>{detail::framed<S>(train.read()), detail::framed<S>(test.read())};
-}
-
-}  // namespace lamina
-
-// ---- lamina/io/npy.hpp ----
-
-// One array in NumPy's npy format.
-
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <filesystem>
-#include <limits>
-#include <span>
-#include <string>
-#include <string_view>
-#include <type_traits>
-#include <utility>
-#include <vector>
-
-// ---- lamina/io/npy_header.hpp ----
-
-// An npy file is a magic string, a version, the length of a header, that header, and then the data.
-// The header is a Python dict with the keys 'descr', 'fortran_order' and 'shape'.
-
-#include <algorithm>
-#include <array>
-#include <charconv>
-#include <cstddef>
-#include <cstdint>
-#include <span>
-#include <string>
-#include <string_view>
-#include <system_error>
-#include <vector>
-
-namespace lamina::detail {
-
-inline constexpr std::string_view npy_magic = "\x93NUMPY";
-
-struct NpyHeader {
-  std::string descr;  // the byte order, the kind of number and its width, as in "<f4"
-  bool fortran_order = false;
-  std::vector<Index> shape;
-  std::uint64_t bytes = 0;  // all that comes before the data
-};
-
-class NpyHeaderReader {
- public:
-  explicit NpyHeaderReader(InputFile& file) : file_(file) {}
-
-  LAMINA_RARE NpyHeader read() {
-    const std::string source = read_text();
-    rest_ = source;
-    std::vector<std::string_view> unread{"descr", "fortran_order", "shape"};
-    expect("{");
-    while (!accept("}")) {
-      const std::string_view key = read_string();
-      if (std::erase(unread, key) == 0) refuse("the key " + in_quotes(key) + " is new or repeats");
-      expect(":");
-      read_value(key);
-      if (!next_is("}")) expect(",");
-    }
-    if (!unread.empty()) refuse("it has no " + in_quotes(unread.front()));
-    if (rest_.find_first_not_of(spaces) != std::string_view::npos) refuse("text follows its end");
-    return header_;
-  }
-
- private:
-  static constexpr std::string_view spaces = " \t\r\n";
-
-  LAMINA_RARE std::string read_text() {
-    constexpr std::uint32_t longest = 1 << 20;
-    std::array<char, 8> start{};
-    const std::string_view found{start.data(), file_.read_up_to(start.data(), start.size())};
-    if (found.starts_with("PK\3\4")) {
-      file_.refuse("it is not npy but a zip archive, as npz is. Unzip it to get its npy files");
-    }
-    if (!found.starts_with(npy_magic)) file_.refuse("it is not an npy file");
-    if (found.size() < start.size()) file_.refuse("it is truncated");
-    const int major = static_cast<unsigned char>(start[6]);
-    const int minor = static_cast<unsigned char>(start[7]);
-    if (major < 1 || major > 3 || minor != 0) {
-      file_.refuse(text("its npy version is ", major, '.', minor, ", not 1.0, 2.0 or 3.0"));
-    }
-    std::uint32_t length = 0;
-    const std::size_t width = major == 1 ? 2 : 4;
-    file_.read(&length, width);
-    header_.bytes = start.size() + width + std::uint64_t{length};
-    if (header_.bytes > file_.size()) {
-      file_.refuse(text("it is truncated: it claims a header of ", length, " bytes"));
-    }
-    if (length > longest) refuse(text("it has ", length, " bytes, and the limit is ", longest));
-    std::string source(length, ' ');
-    file_.read(source.data(), source.size());
-    return source;
-  }
-
-  LAMINA_RARE void read_value(std::string_view key) {
-    if (key == "descr") {
-      if (next_is("[")) file_.refuse("it holds records with fields, not plain numbers");
-      header_.descr = read_string();
-    } else if (key == "fortran_order") {
-      header_.fortran_order = accept("True");
-      if (!header_.fortran_order) expect("False");
-    } else {
-      for (expect("("); !accept(")");) {
-        read_extent();
-        if (!next_is(")")) expect(",");
-      }
-    }
-  }
-
-  LAMINA_RARE void read_extent() {
-    constexpr std::size_t most_axes = 64;  // as in NumPy
-    if (header_.shape.size() == most_axes) refuse(text("it has more than ", most_axes, " axes"));
-    Index extent = 0;
-    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), extent);
-    if (error != std::errc{} || extent < 0) refuse("an extent is not a count, or is too large");
-    rest_.remove_prefix(to_size(end - rest_.data()));
-    accept("L");  // Python 2's long integers
-    header_.shape.push_back(extent);
-  }
-
-  LAMINA_RARE std::string_view read_string() {
-    if (!next_is("'") && !next_is("\"")) refuse("expected a string");
-    const std::size_t end = rest_.find(rest_.front(), 1);
-    if (end == std::string_view::npos) refuse("a string has no end");
-    const std::string_view value = rest_.substr(1, end - 1);
-    rest_.remove_prefix(end + 1);
-    return value;
-  }
-
-  LAMINA_RARE bool next_is(std::string_view token) {
-    rest_.remove_prefix((std::min)(rest_.find_first_not_of(spaces), rest_.size()));
-    return rest_.starts_with(token);
-  }
-
-  LAMINA_RARE bool accept(std::string_view token) {
-    const bool found = next_is(token);
-    if (found) rest_.remove_prefix(token.size());
-    return found;
-  }
-
-  LAMINA_RARE void expect(std::string_view token) {
-    if (!accept(token)) refuse(text("expected '", token, "' at ", in_quotes(rest_.substr(0, 20))));
-  }
-
-  LAMINA_RARE [[noreturn]] void refuse(std::string_view cause) const {
-    file_.refuse(text("its header is malformed: ", cause));
-  }
-
-  InputFile& file_;
-  std::string_view rest_;
-  NpyHeader header_;
-};
-
-// All that comes before the data of a file of version 1.0, as NumPy writes it.
-LAMINA_RARE std::string npy_preamble(std::string_view descr, std::span<const Index> shape) {
-  std::string extents = text(shape);
-  extents = extents.substr(1, extents.size() - 2) + (shape.size() == 1 ? "," : "");
-  std::string header =
-      text("{'descr': '", descr, "', 'fortran_order': False, 'shape': (", extents, "), }");
-  const std::size_t around = npy_magic.size() + 5;  // with the version, the length and a newline
-  header.append((64 - (around + header.size()) % 64) % 64, ' ');
-  header += '\n';
-  return text(npy_magic, '\1', '\0', static_cast<char>(header.size() % 256),
-              static_cast<char>(header.size() / 256), header);
-}
-
-}  // namespace lamina::detail
-
-// ---- lamina/io/safetensors_file.hpp ----
-
-#include <concepts>
-#include <filesystem>
-#include <map>
-#include <string>
-#include <string_view>
-#include <vector>
-
-// ---- lamina/io/safetensors_reader.hpp ----
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <filesystem>
-#include <span>
-#include <string>
-#include <string_view>
-#include <vector>
-
-namespace lamina::detail {
-
-// Empty if `found` is the shape `wanted`, whose first extent may be dynamic.
-LAMINA_RARE std::string shape_difference(std::span<const Index> found,
-                                         std::span<const Index> wanted) {
-  const auto fits = [](Index extent, Index other) { return extent == dynamic || extent == other; };
-  if (std::equal(wanted.begin(), wanted.end(), found.begin(), found.end(), fits)) return {};
-  std::string shown = text(wanted);
-  if (!wanted.empty() && wanted[0] == dynamic) shown.replace(1, text(dynamic).size(), "dynamic");
-  return text("has shape ", found, ", not ", shown);
-}
-
-// A whole file in memory, so what was checked is what is used. Every error names the file.
-class SafeTensorsReader {
- public:
-  LAMINA_RARE explicit SafeTensorsReader(const std::filesystem::path& path)
-      : name_(path_text(path)) {
-    InputFile file{path};
-    const std::string json = read_json(file);
-    const std::uint64_t data_bytes = file.size() - sizeof(std::uint64_t) - json.size();
-    try {
-      header_ = parse_header(json, data_bytes);
-      data_ = Storage<Cpu>{static_cast<std::size_t>(data_bytes)};
-    } catch (const Error& error) {
-      file.refuse(error.what());
-    }
-    file.read(data_.data(), data_.bytes());
-    try {
-      check_seal(header_.metadata, json, {data_.data(), data_.bytes()});
-    } catch (const Error& error) {
-      file.refuse(error.what());
-    }
-  }
-
-  const std::string& name() const { return name_; }
-  const Metadata& metadata() const { return header_.metadata; }
-  const SafeTensorsHeader::Tensors& tensors() const { return header_.tensors; }
-
-  // Null if there is no such tensor.
-  LAMINA_RARE const StoredTensor* find(std::string_view tensor) const {
-    const auto found = tensors().find(tensor);
-    return found != tensors().end() ? &found->second : nullptr;
-  }
-
-  LAMINA_RARE const StoredTensor& at(std::string_view tensor) const {
-    if (const StoredTensor* found = find(tensor)) return *found;
-    std::vector<std::string> others;
-    for (const auto& [other, stored] : tensors()) others.push_back(in_quotes(other));
-    fail(name_, ": there is no tensor ", in_quotes(tensor), ". The file has ",
-         others.empty() ? "none" : listed(others));
-  }
-
-  // The tensor, if it has this shape, whose first extent may be dynamic, and widens to this type.
-  LAMINA_RARE const StoredTensor& at(std::string_view tensor, std::span<const Index> shape,
-                                     DType type) const {
-    const StoredTensor& stored = at(tensor);
-    const std::string difference = shape_difference(stored.shape, shape);
-    if (!difference.empty()) fail(name_, ": tensor ", in_quotes(tensor), ' ', difference);
-    if (!widens(stored_type(stored.dtype), type)) {
-      fail(name_, ": tensor ", in_quotes(tensor), " has type ", in_quotes(stored.dtype),
-           ", which does not widen to ", in_quotes(stored_type(type).name));
-    }
-    return stored;
-  }
-
-  // Writes a tensor's elements as `type`, within the limits of convert_stored().
-  LAMINA_RARE void read(std::string_view tensor, DType type, void* values) const {
-    const StoredTensor& stored = at(tensor);
-    const std::span bytes{data_.data() + stored.bytes.begin, to_size(stored.bytes.size())};
-    try {
-      convert_stored(stored_type(stored.dtype), bytes, type, values);
-    } catch (const Error& error) {
-      fail(name_, ": tensor ", in_quotes(tensor), ": ", error.what());
-    }
-  }
-
- private:
-  // A zip archive with no flags starts with a length that a large file has room for.
-  static constexpr std::uint64_t bare_zip = 0x04034B50;
-
-  LAMINA_RARE static std::string read_json(InputFile& file) {
-    std::uint64_t length = 0;
-    if (file.size() < sizeof(length)) {
-      file.refuse(text("it is truncated or not safetensors: it has only ", file.size(), " bytes"));
-    }
-    file.read(&length, sizeof(length));
-    if (length == bare_zip || length > (std::min)(longest_header, file.size() - sizeof(length))) {
-      file.refuse(explain_length(length, file.size()));
-    }
-    std::string json(static_cast<std::size_t>(length), ' ');
-    file.read(json.data(), json.size());
-    return json;
-  }
-
-  // Why a file's first eight bytes cannot be the length of its header.
-  LAMINA_RARE static std::string explain_length(std::uint64_t length, std::uint64_t file_size) {
-    const std::string_view start{reinterpret_cast<const char*>(&length), sizeof(length)};
-    const bool zip = start.starts_with("PK\3\4");
-    // A pickle starts with 0x80 and its protocol, but so does the length of a header of 640 bytes.
-    const bool pickle =
-        length > longest_header && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
-    if (zip || pickle) {
-      return text("it is not safetensors but a ", zip ? "zip archive" : "pickle",
-                  ", like the .pt and .pth files of torch.save. Export the state_dict in Python: "
-                  "safetensors.torch.save_file(torch.load(path, map_location=\"cpu\", "
-                  "weights_only=True), \"model.safetensors\")");
-    }
-    if (start == "version ") {
-      return "it is not safetensors but a Git LFS pointer. Fetch the file with `git lfs pull`";
-    }
-    if (length > longest_header) {
-      return text("it is not safetensors: it claims a header of ", length,
-                  " bytes, and the limit is ", longest_header);
-    }
-    return text("it is truncated or not safetensors: it claims a header of ", length,
-                " bytes, but has only ", file_size, " in all");
-  }
-
-  std::string name_;
-  SafeTensorsHeader header_;
-  Storage<Cpu> data_;
-};
-
-}  // namespace lamina::detail
-
-namespace lamina {
-namespace detail {
-
-// Files have no type for a Fixed.
-template <class X>
-concept OwningTensor =
-    !FixedPoint<typename X::Element> &&
-    std::same_as<X, Tensor<typename X::Shape, typename X::Device, typename X::Element>>;
-
-template <OwningTensor Result>
-Result zeros_of_shape([[maybe_unused]] const std::vector<Index>& shape) {
-  if constexpr (Result::Shape::is_dynamic) {
-    return Result(shape.front());
-  } else {
-    return Result();
-  }
-}
-
-}  // namespace detail
-
-/// The named tensors of a safetensors file, held in memory.
-class SafeTensorsFile {
- public:
-  /// Reads the whole file. Throws if it cannot be read, breaks a rule of the format, has a checksum
-  /// that is wrong, or is from a newer version of Lamina.
-  LAMINA_RARE explicit SafeTensorsFile(const std::filesystem::path& path) : reader_(path) {}
-
-  /// A copy of a tensor, as in `get<Batch<Shape<3>>>("x")`. Narrower reals widen to `float` or
-  /// `double`, and narrower integers to wider ones. Throws if there is no such tensor, if it has
-  /// another shape, or if its type would need any other conversion.
-  template <detail::OwningTensor Result>
-  Result get(std::string_view name) const {
-    using S = typename Result::Shape;
-    using D = typename Result::Device;
-    using T = typename Result::Element;
-    if constexpr (std::same_as<D, Cpu>) {
-      auto result =
-          detail::zeros_of_shape<Result>(reader_.at(name, S::extents, detail::dtype_of<T>).shape);
-      reader_.read(name, detail::dtype_of<T>, result.data());
-      return result;
-    } else {
-      return get<Tensor<S, Cpu, T>>(name).template to<D>();
-    }
-  }
-
-  /// The names of the tensors, sorted by their bytes.
-  LAMINA_COLD std::vector<std::string> names() const {
-    std::vector<std::string> result;
-    for (const auto& [name, stored] : reader_.tensors()) result.push_back(name);
-    return result;
-  }
-
-  /// Whether there is a tensor of this name.
-  bool contains(std::string_view name) const { return reader_.find(name) != nullptr; }
-
-  /// A tensor's extents. Throws if there is no such tensor.
-  std::vector<Index> shape(std::string_view name) const { return reader_.at(name).shape; }
-
-  /// A copy of the file's `__metadata__`, which is empty if it has none.
-  std::map<std::string, std::string> metadata() const { return reader_.metadata(); }
-
- private:
-  detail::SafeTensorsReader reader_;
-};
-
-}  // namespace lamina
-
-namespace lamina {
-namespace detail {
-
-// Sets `to`, and returns whether it has just the value of `from`.
-template <concepts::Element To, class From>
-bool convert_exactly(From from, To& to) {
-  if constexpr (std::integral<From> && std::integral<To>) {
-    to = static_cast<To>(from);
-    return std::in_range<To>(from);
-  } else if constexpr (std::integral<From>) {
-    to = static_cast<To>(from);
-    return to < std::ldexp(To{1}, std::numeric_limits<From>::digits) &&
-           static_cast<From>(to) == from;
-  } else if constexpr (std::integral<To>) {
-    if (!(from >= static_cast<From>((std::numeric_limits<To>::min)()) &&
-          from < std::ldexp(From{1}, std::numeric_limits<To>::digits))) {
-      return false;
-    }
-    to = static_cast<To>(from);
-    return static_cast<From>(to) == from;
-  } else {
-    if (std::isfinite(from) && std::abs(from) > (std::numeric_limits<To>::max)()) return false;
-    to = static_cast<To>(from);
-    return to == from || std::isnan(from);
-  }
-}
-
-// An npy file whose header agrees with its size. Every error names the file.
-class NpyFile {
- public:
-  LAMINA_RARE explicit NpyFile(const std::filesystem::path& path)
-      : file_(path), header_(NpyHeaderReader{file_}.read()) {
-    const std::string& descr = header_.descr;
-    if (descr.find('O') == 1) file_.refuse("it holds pickled Python objects, not plain numbers");
-    if (descr.size() == 3 && descr.find_first_of("<>|=") == 0 && descr.find_first_of("fiub") == 1 &&
-        descr.find_first_of("1248") == 2) {
-      width_ = to_size(descr[2] - '0');
-      const std::string name = text(static_cast<char>(descr[1] - 'a' + 'A'), 8 * width_);
-      type_ = stored_type(name == "B8" ? "BOOL" : name);
-    }
-    if (type_.bits == 0) {
-      file_.refuse(text("its type is ", in_quotes(descr), ", but only booleans, integers and ",
-                        "reals of up to 64 bits are read"));
-    }
-    bytes_ = file_.bytes_claimed(header_.shape, width_);
-    file_.check_claim(header_.shape, bytes_, file_.size() - header_.bytes);
-  }
-
-  const std::vector<Index>& shape() const { return header_.shape; }
-
-  // The first extent may be dynamic.
-  LAMINA_RARE void check_shape(std::span<const Index> wanted) const {
-    const std::string difference = shape_difference(shape(), wanted);
-    if (!difference.empty()) file_.refuse("it " + difference);
-  }
-
-  // Writes the elements in row-major order. Call it once.
-  template <concepts::Element T>
-  void read(T* values) {
-    const bool swaps = header_.descr[0] == '>';
-    if (type_.name == stored_type(dtype_of<T>).name && !swaps && !header_.fortran_order) {
-      file_.read(values, bytes_);
-      return;
-    }
-    std::vector<std::byte> chunk(std::size_t{1} << 16U);
-    std::vector<Index> position(shape().size());
-    Index place = 0;
-    for (std::size_t done = 0; done < bytes_; done += chunk.size()) {
-      chunk.resize((std::min)(chunk.size(), bytes_ - done));
-      file_.read(chunk.data(), chunk.size());
-      for (std::size_t at = 0; at < chunk.size(); at += width_) {
-        std::byte* element = &chunk[at];
-        if (swaps) std::reverse(element, element + width_);
-        if (type_.is_real()) {
-          convert(type_.read_real(element), values, place);
-        } else if (type_.is_integer()) {
-          convert(type_.read_integer(element), values, place);
-        } else {
-          convert(little_endian<std::uint64_t>(element), values, place);
-        }
-        place = header_.fortran_order ? next_in_fortran_order(position, place) : place + 1;
-      }
-    }
-  }
-
- private:
-  template <concepts::Element T>
-  void convert(auto value, T* values, Index place) const {
-    if (convert_exactly(value, values[place])) return;
-    file_.refuse(text("element ", place, " is ", value, " in ", type_.name, ", which ",
-                      stored_type(dtype_of<T>).name, " cannot hold exactly. Load it as a wider ",
-                      "type, or round it with NumPy's astype before saving it"));
-  }
-
-  // The first axis moves fastest.
-  Index next_in_fortran_order(std::span<Index> position, Index place) const {
-    auto stride = static_cast<Index>(bytes_ / width_);
-    for (std::size_t axis = 0; axis < position.size(); ++axis) {
-      stride /= shape()[axis];
-      if (++position[axis] < shape()[axis]) return place + stride;
-      place -= (position[axis] - 1) * stride;
-      position[axis] = 0;
-    }
-    return place;
-  }
-
-  InputFile file_;
-  NpyHeader header_;
-  StoredType type_;
-  std::size_t width_ = 0;
-  std::size_t bytes_ = 0;
-};
-
-template <concepts::Element T>
-std::string npy_descr() {
-  if (sizeof(T) == 1) return "|u1";
-  return text('<', std::integral<T> ? 'i' : 'f', sizeof(T));
-}
-
-}  // namespace detail
-
-/// The array of an npy file, as in `load_npy<Batch<Shape<3>>>(path)`. It may have either byte
-/// order, C or Fortran order, and any type of number. Throws if the file is missing or damaged, if
-/// it has another shape, or if converting a value would change it.
-template <detail::OwningTensor Result>
-Result load_npy(const std::filesystem::path& path) {
-  using S = typename Result::Shape;
-  using D = typename Result::Device;
-  if constexpr (std::same_as<D, Cpu>) {
-    detail::NpyFile file{path};
-    file.check_shape(S::extents);
-    auto result = detail::zeros_of_shape<Result>(file.shape());
-    file.read(result.data());
-    return result;
-  } else {
-    return load_npy<Tensor<S, Cpu, typename Result::Element>>(path).template to<D>();
-  }
-}
-
-/// Writes a tensor or a view as an npy file. Whatever happens, `path` holds its old content or the
-/// whole new one. Throws if the file cannot be written.
-template <concepts::Tensor X>
-void save_npy(const X& tensor, const std::filesystem::path& path) {
-  constexpr bool storable = !detail::FixedPoint<typename X::Element>;
-  static_assert(storable, "npy files have no type for Fixed; convert with cast<double>");
-  if constexpr (std::same_as<typename X::Device, Cpu>) {
-    const auto whole = tensor.view();
-    const std::string preamble =
-        detail::npy_preamble(detail::npy_descr<typename X::Element>(), whole.extents());
-    detail::AtomicFile file{path};
-    file.write(preamble.data(), preamble.size());
-    file.write(whole.data(), whole.span().size_bytes());
-    file.commit();
-  } else {
-    save_npy(tensor.template to<Cpu>(), path);
-  }
-}
-
-}  // namespace lamina
-
-// ---- lamina/io/weights.hpp ----
-
-// A model's parameters and buffers as a safetensors file, which is PyTorch's state_dict.
-
-#include <cstddef>
-#include <filesystem>
-#include <span>
-#include <type_traits>
-#include <vector>
-
-// ---- lamina/io/fixed_weights.hpp ----
-
-// Files hold a fixed-point model's weights as reals, so they go to and from any other model.
-
-#include <cmath>
-#include <cstddef>
-#include <span>
-#include <string>
-#include <type_traits>
-#include <vector>
-
-// ---- lamina/model/state.hpp ----
-
-// A model's parameters, gradients and buffers: three flat arrays, and a list of what is where.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <span>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-// ---- lamina/core/vec.hpp ----
-
-// A growing array for the library's own tables. A std::vector instantiates about 80 functions for
-// each type of element, and a training program has some 25 such types.
-
-#include <algorithm>
-#include <cstddef>
-#include <initializer_list>
-#include <limits>
-#include <new>
-#include <type_traits>
-#include <utility>
-
-namespace lamina::detail {
-
-// The part of a Vec that is the same for every type of element.
-class VecMemory {
- public:
-  VecMemory(const VecMemory&) = delete;
-  VecMemory& operator=(const VecMemory&) = delete;
-
-  std::size_t size() const { return size_; }
-  bool empty() const { return size_ == 0; }
-
- protected:
-  // Moves elements to new memory and destroys the old ones. Null if their bytes can be copied.
-  using Relocate = void (*)(void* to, void* from, std::size_t count) noexcept;
-
-  VecMemory() = default;
-  LAMINA_NOINLINE ~VecMemory() { Memory<Cpu>::release(data_); }
-
-  LAMINA_NOINLINE void swap(VecMemory& other) noexcept {
-    std::swap(data_, other.data_);
-    std::swap(size_, other.size_);
-    std::swap(capacity_, other.capacity_);
-  }
-
-  LAMINA_ONE_COPY void make_room(std::size_t count, std::size_t width, Relocate relocate) {
-    if (count <= capacity_) return;
-    const std::size_t capacity = (std::max)(count, 2 * capacity_);
-    if (capacity > (std::numeric_limits<std::size_t>::max)() / 2 / width) {
-      fail("out of memory: cannot allocate ", count, " elements");
-    }
-    void* larger = Memory<Cpu>::allocate(capacity * width);
-    if (relocate != nullptr) {
-      relocate(larger, data_, size_);
-    } else {
-      Memory<Cpu>::copy(larger, data_, size_ * width);
-    }
-    Memory<Cpu>::release(std::exchange(data_, larger));
-    capacity_ = capacity;
-  }
-
-  void* data_ = nullptr;
-  std::size_t size_ = 0;
-
- private:
-  std::size_t capacity_ = 0;
-};
-
-// It is used as a std::vector is.
-template <class T>
-class Vec : public VecMemory {
- public:
-  Vec() = default;
-  explicit Vec(std::size_t count) : Vec() { resize(count); }
-  Vec(std::initializer_list<T> values) : Vec() { append(values.begin(), values.size()); }
-  Vec(const Vec& other) : Vec() { append(other.data(), other.size_); }
-  Vec(Vec&& other) noexcept { swap(other); }
-  Vec& operator=(Vec other) noexcept {
-    swap(other);
-    return *this;
-  }
-  ~Vec() { clear(); }
-
-  T* data() { return static_cast<T*>(data_); }
-  const T* data() const { return static_cast<const T*>(data_); }
-  T* begin() { return data(); }
-  const T* begin() const { return data(); }
-  T* end() { return data() + size_; }
-  const T* end() const { return data() + size_; }
-
-  T& operator[](std::size_t i) { return data()[i]; }
-  const T& operator[](std::size_t i) const { return data()[i]; }
-  const T& front() const { return data()[0]; }
-  T& back() { return data()[size_ - 1]; }
-  const T& back() const { return data()[size_ - 1]; }
-
-  // Returns the new element.
-  T& push_back(T value) {
-    reserve(size_ + 1);
-    ::new (static_cast<void*>(data() + size_)) T(std::move(value));
-    return data()[size_++];
-  }
-
-  // The values must not be its own.
-  LAMINA_NOINLINE void append(const T* values, std::size_t count) {
-    reserve(size_ + count);
-    for (std::size_t i = 0; i < count; ++i) push_back(values[i]);
-  }
-
-  void pop_back() { shorten(size_ - 1); }
-  void clear() { shorten(0); }
-
-  void resize(std::size_t count) {
-    reserve(count);
-    if (count < size_) shorten(count);
-    for (std::size_t i = size_; i < count; ++i) ::new (static_cast<void*>(data() + i)) T();
-    size_ = count;
-  }
-
- private:
-  void reserve(std::size_t count) {
-    static_assert(alignof(T) <= alignment);
-    constexpr std::size_t width = sizeof(T);  // NOLINT(bugprone-sizeof-expression): of pointers too
-    if constexpr (std::is_trivially_copyable_v<T>) {
-      make_room(count, width, nullptr);
-    } else {
-      make_room(count, width, relocate);
-    }
-  }
-
-  void shorten(std::size_t count) {
-    if constexpr (!std::is_trivially_destructible_v<T>) destroy(data() + count, size_ - count);
-    size_ = count;
-  }
-
-  LAMINA_COLD LAMINA_NOINLINE static void destroy(T* values, std::size_t count) {
-    for (std::size_t i = 0; i < count; ++i) values[i].~T();
-  }
-
-  LAMINA_COLD static void relocate(void* to, void* from, std::size_t count) noexcept {
-    T* const old = static_cast<T*>(from);
-    for (std::size_t i = 0; i < count; ++i) {
-      ::new (static_cast<void*>(static_cast<T*>(to) + i)) T(std::move(old[i]));
-    }
-    destroy(old, count);
-  }
-};
-
-}  // namespace lamina::detail
-
-// ---- lamina/layers/parameter.hpp ----
-
-#include <algorithm>
-#include <array>
-#include <cstdint>
-#include <initializer_list>
-#include <span>
-#include <string_view>
-
-namespace lamina {
-namespace detail {
-
-// One number for each axis of a tensor, as a value.
-class Axes {
- public:
-  constexpr Axes() = default;
-  constexpr Axes(std::initializer_list<Index> values) : rank_(values.size()) {
-    if (rank_ > values_.size()) fail("a parameter can have ", values_.size(), " axes at most");
-    std::copy(values.begin(), values.end(), values_.begin());
-  }
-
-  constexpr std::span<const Index> values() const { return {values_.data(), rank_}; }
-
-  // Whether these are the numbers from 0 to rank - 1, in some order.
-  constexpr bool permutes(std::size_t rank) const {
-    for (std::size_t axis = 0; axis < rank; ++axis) {
-      if (std::count(values_.begin(), values_.begin() + rank, static_cast<Index>(axis)) != 1)
-        return false;
-    }
-    return rank == rank_;
-  }
-
-  constexpr Index product() const {
-    Index result = 1;
-    for (const Index value : values()) result *= value;
-    return result;
-  }
-
- private:
-  std::array<Index, 6> values_{};
-  std::size_t rank_ = 0;
-};
-
-}  // namespace detail
-
-/// A tensor that the model keeps for a layer.
-struct Parameter {
-  enum class Role : std::uint8_t {
-    trained,  ///< The optimiser updates it.
-    buffer,   ///< The layer updates it, as batch norm does its running mean.
-    counter,  ///< A buffer of `std::int64_t`.
-    absent,   ///< An option switched it off.
-  };
-
-  /// The last part of its name in files.
-  std::string_view name;
-  /// Its extents in files, in PyTorch's order.
-  detail::Axes shape{};
-  /// If positive, it starts uniform within `gain` / sqrt(fan_in) of zero.
-  Index fan_in = 0;
-  /// 1 for most of PyTorch's weights.
-  double gain = 1;
-  /// If `fan_in` is not positive, every element starts as this.
-  double value = 0;
-  /// If positive, and `fan_in` is not, it starts normal about `value` with this standard deviation.
-  double deviation = 0;
-  /// If not negative, this entry of its first axis starts as zeros, as an embedding's padding does.
-  Index zero_row = -1;
-  /// The axes of `shape` from outermost to innermost in memory, if the layer wants them reordered.
-  detail::Axes order{};
-  Role role = Role::trained;
-};
-
-}  // namespace lamina
-
-// ---- lamina/model/backlog.hpp ----
-
-// A model's training steps that are queued on a device, and may turn out to have failed.
-
-#include <memory>
-#include <utility>
-
-namespace lamina::detail {
-
-class Unsettled {
- public:
-  Unsettled() = default;
-  Unsettled(const Unsettled&) = delete;
-  Unsettled& operator=(const Unsettled&) = delete;
-  virtual ~Unsettled() = default;
-
-  // Waits for the steps, and throws if one failed. Any thread may call it.
-  virtual void settle() = 0;
-};
-
-// Whatever uses a model, other than the trainer that queued the steps, settles them first. A failed
-// step changed nothing, so a copy of the model is sound and leaves the error with the original.
-class Backlog {
- public:
-  Backlog() = default;
-  Backlog(const Backlog& /*other*/) {}
-  // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): it assigns nothing
-  Backlog& operator=(const Backlog& /*other*/) { return *this; }
-  Backlog(Backlog&&) noexcept = default;
-  Backlog& operator=(Backlog&&) noexcept = default;
-  ~Backlog() = default;
-
-  void settle() const {
-    if (steps_ != nullptr) steps_->settle();
-  }
-
-  // Called before each step, by the trainer that queues it.
-  void hand_to(std::shared_ptr<Unsettled> steps) {
-    if (steps == steps_) return;
-    settle();
-    steps_ = std::move(steps);
-  }
-
- private:
-  std::shared_ptr<Unsettled> steps_;
-};
-
-}  // namespace lamina::detail
-
-// ---- lamina/ops/random.hpp ----
-
-// Seeded fills. An element depends only on the seed and its position.
-//
-// The last bit of std::log and std::sin differs between libraries, and that of a * b + c between
-// compilers. So this file has its own series, and says where a multiplication and an addition fuse.
-
-#include <array>
-#include <cmath>
-#include <cstdint>
-#include <numbers>
 
 // ---- lamina/ops/operands.hpp ----
 
@@ -18167,7 +18247,8 @@ LAMINA_RARE void require_finite(const std::string& file, const Entry& entry,
                                 const Storage<Cpu>& doubles) {
   for (const double value : std::span{doubles.as<double>(), to_size(entry.size())}) {
     if (!std::isfinite(value)) {
-      fail(file, ": \"", entry.name, "\" has the value ", value, ", which Fixed cannot hold");
+      fail(file, ": ", in_quotes(entry.name), " has the value ", value,
+           ", which Fixed cannot hold");
     }
   }
 }
@@ -18205,13 +18286,14 @@ struct LoadOptions {
 
 /// What `load` did with each tensor. Names are as they were after renaming.
 struct LoadReport {
+  /// A tensor whose shapes differ.
   struct Mismatch {
-    std::string name;
-    std::vector<Index> in_file;
-    std::vector<Index> in_model;
+    std::string name;             ///< The model's name for it.
+    std::vector<Index> in_file;   ///< Its extents in the file.
+    std::vector<Index> in_model;  ///< Its extents in the model.
   };
 
-  std::vector<std::string> loaded;
+  std::vector<std::string> loaded;      ///< Copied into the model.
   std::vector<std::string> skipped;     ///< Matched by a pattern of `skip`.
   std::vector<std::string> missing;     ///< Only in the model.
   std::vector<std::string> unexpected;  ///< Only in the file.
@@ -18276,6 +18358,91 @@ LAMINA_COLD inline std::ostream& operator<<(std::ostream& out, const LoadReport&
 #include <string_view>
 #include <utility>
 #include <vector>
+
+// ---- lamina/io/safetensors_writer.hpp ----
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <initializer_list>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace lamina::detail {
+
+// A tensor on its way to a file.
+struct NamedTensor {
+  std::string name;
+  DType type = DType::f32;
+  std::vector<Index> shape;
+  Storage<Cpu> values;
+};
+
+// After a padded header, this order aligns every tensor.
+LAMINA_RARE std::vector<const NamedTensor*> widest_first(std::span<const NamedTensor> tensors) {
+  std::vector<const NamedTensor*> in_order;
+  for (std::size_t width = 8; width > 0; width /= 2) {
+    for (const NamedTensor& tensor : tensors) {
+      if (size_of(tensor.type) == width) in_order.push_back(&tensor);
+    }
+  }
+  return in_order;
+}
+
+// The padded header, with a blank for the checksum. Throws if it would not be valid.
+LAMINA_RARE std::string header_for(std::span<const NamedTensor* const> tensors,
+                                   const Metadata& metadata) {
+  std::string header = blank_seal() + R"(,"format":"pt")";
+  for (const auto& [key, value] : metadata) {
+    header += text(',', json_string(key), ':', json_string(value));
+  }
+  header += '}';
+
+  std::size_t end = 0;
+  for (const NamedTensor* tensor : tensors) {
+    const std::size_t begin = end;
+    end += tensor->values.bytes();
+    header += text(',', json_string(tensor->name), R"(:{"dtype":")", stored_type(tensor->type).name,
+                   R"(","shape":)", tensor->shape, R"(,"data_offsets":[)", begin, ", ", end, "]}");
+  }
+  header += '}';
+  header.append((8 - header.size() % 8) % 8, ' ');
+
+  // Users' layers choose names, which may repeat or not be UTF-8. No reader would take that file.
+  if (header.size() > longest_header) fail("the header would take ", header.size(), " bytes");
+  parse_header(header, end);
+  return header;
+}
+
+// Writes a sealed file, atomically. The same arguments always give the same bytes.
+LAMINA_RARE void write_safetensors(const std::filesystem::path& path,
+                                   std::span<const NamedTensor> tensors,
+                                   const Metadata& metadata = {}) {
+  const std::vector<const NamedTensor*> in_order = widest_first(tensors);
+  std::string header;
+  try {
+    header = header_for(in_order, metadata);
+  } catch (const Error& error) {
+    fail(path_text(path), ": cannot write it: ", error.what());
+  }
+  std::uint32_t check = check_of_header(header);
+  for (const NamedTensor* tensor : in_order) {
+    check = crc32c(tensor->values.data(), tensor->values.bytes(), check);
+  }
+  header.replace(before_checksum.size(), checksum_digits, checksum_text(check));
+
+  AtomicFile file{path};
+  const std::uint64_t length = header.size();
+  file.write(&length, sizeof(length));
+  file.write(header.data(), header.size());
+  for (const NamedTensor* tensor : in_order) {
+    file.write(tensor->values.data(), tensor->values.bytes());
+  }
+  file.commit();
+}
+
+}  // namespace lamina::detail
 
 // ---- lamina/model/concept.hpp ----
 
@@ -18543,7 +18710,7 @@ LAMINA_COLD StagedWeights read_fixed_weights(const std::filesystem::path& path,
   StagedWeights weights = read_weights(path, reals, options);
   for (std::size_t i = 0; i < weights.pairs.size(); ++i) {
     const Entry*& entry = weights.pairs[i].entry;
-    require_finite(path.string(), *entry, weights.values[i]);
+    require_finite(path_text(path), *entry, weights.values[i]);
     weights.values[i] = converted_elements<T, double>(weights.values[i]);
     entry = &entries[to_size(entry - reals.data())];
   }
@@ -18618,7 +18785,7 @@ LAMINA_COLD LoadReport load(M& model, const std::filesystem::path& path,
 
 // The named options of layers. They go in any order after a layer's own arguments.
 
-#include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <type_traits>
@@ -18630,6 +18797,7 @@ struct Extent {
   Index height;
   Index width;
 
+  /// A square.
   constexpr Extent(Index both) : height(both), width(both) {}
   constexpr Extent(Index vertical, Index horizontal) : height(vertical), width(horizontal) {}
 };
@@ -18675,26 +18843,19 @@ enum class OptionKind : std::uint8_t {
   causal,
   norm_first,
   activation,
-  scale,
 };
 
+struct AnyOption {};
+
 template <OptionKind Kind, auto Value>
-struct Option {
+class Option : public AnyOption {
+  template <class...>
+  friend struct OptionList;
+  friend struct Arguments;
+
   static constexpr OptionKind kind = Kind;
   static constexpr auto value = Value;
 };
-
-template <class T>
-concept IsOption = std::same_as<decltype(T::kind), const OptionKind>;
-
-template <class T>
-constexpr bool is_kind(OptionKind kind) {
-  if constexpr (IsOption<T>) {
-    return T::kind == kind;
-  } else {
-    return false;
-  }
-}
 
 // The options that a layer was given.
 template <class... Given>
@@ -18713,11 +18874,23 @@ struct OptionList {
   // The value of the option of this kind, or else `value`.
   template <OptionKind Kind, class Value>
   static constexpr Value get(Value value) {
-    [[maybe_unused]] const auto take = [&]<class One>(std::type_identity<One>) {
-      if constexpr (is_kind<One>(Kind)) value = One::value;
-    };
-    (take(std::type_identity<Given>{}), ...);
+    (take<Kind, Given>(value), ...);
     return value;
+  }
+
+ private:
+  template <class T>
+  static constexpr bool is_kind([[maybe_unused]] OptionKind kind) {
+    if constexpr (std::is_base_of_v<AnyOption, T>) {
+      return T::kind == kind;
+    } else {
+      return false;
+    }
+  }
+
+  template <OptionKind Kind, class T, class Value>
+  static constexpr void take([[maybe_unused]] Value& value) {
+    if constexpr (is_kind<T>(Kind)) value = T::value;
   }
 };
 
@@ -18959,7 +19132,7 @@ concept Differentiable = std::is_trivially_copyable_v<Function> &&
 
 // ---- lamina/layers/layer.hpp ----
 
-// The contract between a layer and the rest of the library. docs/architecture.md describes it.
+// The contract between a layer and the rest of the library. docs/extending.md describes it.
 
 #include <concepts>
 #include <cstdint>
@@ -18971,7 +19144,8 @@ namespace concepts {
 
 /// A stateless description with a `name`, any `requirements<Inputs...>()`, and a member template
 /// `Bound<Inputs...>`, which gives an `Output`, any `parameters`, and static `forward` and
-/// `backward` functions. `Sequential` and the other compositions are layers too.
+/// `backward` functions. `Sequential` and the other compositions are layers too. Of a built-in
+/// layer, only the `name` is public.
 template <class L>
 concept Layer = std::is_empty_v<L> && requires {
   { L::name } -> std::convertible_to<std::string_view>;
@@ -19020,6 +19194,17 @@ struct Traits {
   double eps = 0;             // of a batch norm
   Index flops = 0;            // of one sample's forward pass
 };
+
+template <class L, class... In>
+concept Binds = requires(L* layer, In*... inputs) { PartAccess::bound(layer, inputs...); };
+
+template <class L, class... In>
+using BoundLayer =
+    typename decltype(PartAccess::bound(std::declval<L*>(), std::declval<In*>()...))::type;
+
+// Whether a bound layer is the library's. A user's may have a member of that name too.
+template <class Bound>
+concept HasTraits = std::same_as<decltype(Bound::traits), const Traits>;
 
 // One extent of a shape, or 1 if it has no such axis. A layer's requirements are all evaluated,
 // even for an input of the wrong rank.
@@ -19101,22 +19286,16 @@ struct MakeDefault {
   static Function make() { return Function{}; }
 };
 
-template <class Function>
-constexpr std::string_view name_of_function() {
-  if constexpr (requires { Function::name; }) {
-    return Function::name;
-  } else {
-    return "ElementwiseLayer";
-  }
-}
-
 }  // namespace detail
 
 /// y = Function{}(x) for each element. `Function` has a generic `operator()(auto x) const`, which
 /// is `LAMINA_HOST_DEVICE` for a GPU, and may have a `name`. The derivative follows from it.
 template <class Function>
 struct ElementwiseLayer {
-  static constexpr std::string_view name = detail::name_of_function<Function>();
+  static constexpr std::string_view name = detail::name_of<Function>("ElementwiseLayer");
+
+ private:
+  friend detail::PartAccess;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -19234,6 +19413,9 @@ struct MakeSoftRectifier {
 struct ReLU {
   static constexpr std::string_view name = "ReLU";
 
+ private:
+  friend detail::PartAccess;
+
   template <concepts::StaticShape In>
   using Bound = detail::BoundActivation<detail::Activation::relu, In>;
 };
@@ -19241,6 +19423,9 @@ struct ReLU {
 /// y = tanh(x)
 struct Tanh {
   static constexpr std::string_view name = "Tanh";
+
+ private:
+  friend detail::PartAccess;
 
   template <concepts::StaticShape In>
   using Bound = detail::BoundActivation<detail::Activation::tanh, In>;
@@ -19250,14 +19435,21 @@ struct Tanh {
 struct Sigmoid {
   static constexpr std::string_view name = "Sigmoid";
 
+ private:
+  friend detail::PartAccess;
+
   template <concepts::StaticShape In>
   using Bound = detail::BoundActivation<detail::Activation::sigmoid, In>;
 };
 
 /// y = x where x > 0, and `Slope` x elsewhere.
-template <detail::Real Slope = detail::Real{0.01}>
+template <detail::Real Slope = detail::Real(0.01)>
 struct LeakyReLU {
   static constexpr std::string_view name = "LeakyReLU";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = LeakyReLU;
 
   template <concepts::StaticShape In>
   using Bound = detail::BoundElementwise<In, detail::MakeLeakyRectifier<Slope>>;
@@ -19265,11 +19457,13 @@ struct LeakyReLU {
 
 /// y = x where x > 0, and alpha (exp(x) - 1) elsewhere. Option: `Alpha<1.0>`.
 template <class... Options>
-class ELU {
-  using Given = detail::OptionList<Options...>;
-
- public:
+struct ELU {
   static constexpr std::string_view name = "ELU";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = ELU;
+  using Given = detail::OptionList<Options...>;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -19286,13 +19480,15 @@ struct ApproximateTanh : detail::Option<detail::OptionKind::approximate, true> {
 
 /// y = x (1 + erf(x / sqrt(2))) / 2. Option: `ApproximateTanh`.
 template <class... Options>
-class GELU {
+struct GELU {
+  static constexpr std::string_view name = "GELU";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = GELU;
   using Given = detail::OptionList<Options...>;
   using Function = std::conditional_t<Given::has(detail::OptionKind::approximate),
                                       detail::ApproximateGaussianUnit, detail::GaussianUnit>;
-
- public:
-  static constexpr std::string_view name = "GELU";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -19308,28 +19504,33 @@ class GELU {
 struct SiLU {
   static constexpr std::string_view name = "SiLU";
 
+ private:
+  friend detail::PartAccess;
+
   template <concepts::StaticShape In>
   using Bound = detail::BoundElementwise<In, detail::MakeDefault<detail::SigmoidUnit>>;
 };
 
 /// Where beta x is above this, a `Softplus` gives x itself.
 template <detail::Real Value>
-struct Threshold : detail::Option<detail::OptionKind::threshold, Value> {};
+struct LinearAbove : detail::Option<detail::OptionKind::threshold, Value> {};
 
-/// y = log(1 + exp(beta x)) / beta. Options: `Beta<1.0>` and `Threshold<20.0>`.
+/// y = log(1 + exp(beta x)) / beta. Options: `Beta<1.0>` and `LinearAbove<20.0>`.
 template <class... Options>
-class Softplus {
+struct Softplus {
+  static constexpr std::string_view name = "Softplus";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = Softplus;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
   using Maker = detail::MakeSoftRectifier<Given>;
 
- public:
-  static constexpr std::string_view name = "Softplus";
-
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(Given::only({beta, threshold}),
-                        "Softplus takes no options but Beta and Threshold, once each") &&
+                        "Softplus takes no options but Beta and LinearAbove, once each") &&
            LAMINA_NEEDS(Maker::beta != 0, "Softplus needs a Beta other than 0");
   }
 
@@ -20366,6 +20567,16 @@ struct Summing {
   LAMINA_DEVICE State merge(State a, State b) const { return a + b; }
 };
 
+// Such a state, for the two sums that a normalisation takes at once.
+struct TwoSums {
+  double first = 0;
+  double second = 0;
+
+  LAMINA_DEVICE TwoSums operator+(TwoSums other) const {
+    return {first + other.first, second + other.second};
+  }
+};
+
 }  // namespace lamina::detail::cuda
 
 #endif  // LAMINA_BACKEND_CUDA_REDUCE_LINES_HPP
@@ -20591,8 +20802,8 @@ struct Matrices<Cuda, T> {
 #ifndef LAMINA_BACKEND_CUDA_SOFTMAX_HPP
 #define LAMINA_BACKEND_CUDA_SOFTMAX_HPP
 
-// Softmax and its logarithm. One reduction finds a line's largest logit and the
-// sum of its exponentials together, and the same kernel then writes the line.
+// Softmax and its logarithm. One reduction finds a line's largest logit and the sum of its
+// exponentials together, and the same kernel then writes the line.
 
 #include <cmath>
 #include <limits>
@@ -20932,9 +21143,13 @@ struct BoundDropout {
 
 /// In training, zeroes each element with probability `Rate` and divides the rest by 1 - `Rate`.
 /// `Model::set_dropout` changes the rate.
-template <detail::Real Rate = detail::Real{0.5}>
+template <detail::Real Rate = detail::Real(0.5)>
 struct Dropout {
   static constexpr std::string_view name = "Dropout";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = Dropout;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -21120,12 +21335,14 @@ struct BoundAttention {
 /// a position that has nothing left to attend to. Options: `Causal`, `NoBias`, and `DropoutRate` of
 /// the weights.
 template <Index Heads, class... Options>
-class MultiheadAttention {
+struct MultiheadAttention {
+  static constexpr std::string_view name = "MultiheadAttention";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = MultiheadAttention;
   using enum detail::OptionKind;
   using Settings = detail::AttentionSettings<Options...>;
-
- public:
-  static constexpr std::string_view name = "MultiheadAttention";
 
   template <detail::Field... In>
   static constexpr auto requirements() {
@@ -21244,11 +21461,13 @@ struct BoundBatchNorm {
 /// averages. So does a training batch with one value a channel, which leaves them as they are.
 /// Options: `Eps` (1e-5) and `Momentum` (0.1).
 template <class... Options>
-class BatchNorm1d {
-  using Settings = detail::BatchNormSettings<Options...>;
-
- public:
+struct BatchNorm1d {
   static constexpr std::string_view name = "BatchNorm1d";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = BatchNorm1d;
+  using Settings = detail::BatchNormSettings<Options...>;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -21266,11 +21485,13 @@ class BatchNorm1d {
 
 /// As `BatchNorm1d`, for a (channels, height, width) input.
 template <class... Options>
-class BatchNorm2d {
-  using Settings = detail::BatchNormSettings<Options...>;
-
- public:
+struct BatchNorm2d {
   static constexpr std::string_view name = "BatchNorm2d";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = BatchNorm2d;
+  using Settings = detail::BatchNormSettings<Options...>;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -21283,6 +21504,839 @@ class BatchNorm2d {
 
   template <concepts::StaticShape In>
   using Bound = detail::BoundBatchNorm<In, Settings>;
+};
+
+}  // namespace lamina
+
+// ---- lamina/layers/concat.hpp ----
+
+#include <cstddef>
+#include <utility>
+
+// ---- lamina/backend/rowwise_kernels.hpp ----
+
+// Loops over rows, with every back end that this build has.
+
+// ---- lamina/backend/cpu/rowwise.hpp ----
+
+// Loops over rows, with a packet of columns at a time.
+
+#include <algorithm>
+#include <array>
+
+// ---- lamina/backend/rowwise.hpp ----
+
+// The part of the device seam for loops that work out their own addresses and still want packets.
+
+#include <concepts>
+
+namespace lamina::detail {
+
+// Work on a grid, in which every column of a row does the same to consecutive elements.
+struct RowGrid {
+  Index rows = 0;
+  Index columns = 1;
+  Index reads = 1;  // about how many elements each cell reads, which decides the number of threads
+};
+
+// One column of a row. A back end may give a functor several neighbouring columns instead, through
+// a type with these members whose Value is a packet. Pointers are to column 0.
+template <concepts::Scalar T>
+struct OneColumn {
+  using Value = T;
+
+  Index column;
+
+  LAMINA_HOST_DEVICE T load(const T* row) const { return row[column]; }
+  LAMINA_HOST_DEVICE void store(T* row, T value) const { row[column] = value; }
+
+  // What is `shift` columns further on in a row of `width`, or zero beyond its ends.
+  LAMINA_HOST_DEVICE T load_beside(const T* row, Index shift, Index width) const {
+    const Index at = column + shift;
+    return at >= 0 && at < width ? row[at] : T(0);
+  }
+};
+
+// apply(queue, grid, functor) calls functor(row, columns) until it has covered the grid, in any
+// order. The functor holds its own pointers.
+template <concepts::Device D, concepts::Scalar T>
+struct Rowwise;
+
+template <concepts::Scalar T, concepts::Device D, std::invocable<Index, OneColumn<T>> Functor>
+void for_each_cell(Queue<D> queue, const RowGrid& grid, const Functor& functor) {
+  Rowwise<D, T>::apply(queue, grid, functor);
+}
+
+}  // namespace lamina::detail
+
+namespace lamina::detail {
+namespace cpu::inline LAMINA_ISA {
+
+// OneColumn, for a packet. What is constexpr is so because nvcc lets code for both devices call no
+// other host function.
+template <concepts::Scalar T, class Count>
+struct SomeColumns {
+  using Value = Packet<T>;
+
+  Index column;
+  Count count;
+
+  LAMINA_INLINE constexpr Value load(const T* row) const {
+    return Value::load(row + column, count);
+  }
+  LAMINA_INLINE constexpr void store(T* row, Value value) const {
+    value.store(row + column, count);
+  }
+
+  LAMINA_INLINE Value load_beside(const T* row, Index shift, Index width) const {
+    const Index first = column + shift;
+    if (first >= 0 && first + Value::size <= width) return Value::load(row + first);
+    if (first >= width || first <= -Value::size) return T(0);
+    if (first >= 0) return Value::load(row + first, width - first);
+    // A packet cannot leave out its first lanes, so the start of the row is put after zeros.
+    std::array<T, to_size(2 * Value::size)> padded{};
+    Value::load(row, (std::min)(width, Value::size)).store(padded.data() + Value::size);
+    return Value::load(padded.data() + Value::size + first);
+  }
+};
+
+// The functor is by value, so that the compiler knows that no store changes it, and can lift the
+// arithmetic on a row's number out of the loop over its columns.
+template <concepts::Scalar T, class Functor>
+void visit_rows(Range rows, Index columns, Functor functor) {
+  if (columns == 1) {
+    for (Index row = rows.begin; row < rows.end; ++row) functor(row, OneColumn<T>{0});
+    return;
+  }
+  // nvcc would also instantiate this for the GPU, and refuse the functor's calls to the host.
+#if !defined(__CUDA_ARCH__)
+  const Index whole = columns / Packet<T>::size * Packet<T>::size;
+  for (Index row = rows.begin; row < rows.end; ++row) {
+    for (Index column = 0; column < whole; column += Packet<T>::size) {
+      functor(row, SomeColumns<T, Whole>{column, {}});
+    }
+    if (whole < columns) functor(row, SomeColumns<T, Index>{whole, columns - whole});
+  }
+#endif
+}
+
+}  // namespace cpu::inline LAMINA_ISA
+
+template <concepts::Scalar T>
+struct Rowwise<Cpu, T> {
+  template <class Functor>
+  static void apply(Queue<Cpu> queue, const RowGrid& grid, const Functor& functor) {
+    const Index lanes = grid.columns == 1 ? 4 : round_up(grid.columns, cpu::Packet<T>::size);
+    const Index cost = lanes * grid.reads * cpu::streaming_cost;
+    cpu::parallel_for(queue, grid.rows, cost, [&](Range mine, Index /*part*/) {
+      cpu::visit_rows<T>(mine, grid.columns, functor);
+    });
+  }
+};
+
+}  // namespace lamina::detail
+
+#if defined(LAMINA_WITH_CUDA)
+
+// ---- lamina/backend/cuda/rowwise.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_ROWWISE_HPP
+#define LAMINA_BACKEND_CUDA_ROWWISE_HPP
+
+// Loops over rows, with a thread for each cell.
+
+// ---- lamina/backend/cuda/launch.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_LAUNCH_HPP
+#define LAMINA_BACKEND_CUDA_LAUNCH_HPP
+
+// The two ways that kernels start. The tests' emulator has its own, and nothing else differs there.
+
+#include <cstddef>
+
+// ---- lamina/backend/cuda/memory.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_MEMORY_HPP
+#define LAMINA_BACKEND_CUDA_MEMORY_HPP
+
+// The Cuda device: its memory and its queue.
+
+#include <thrust/device_ptr.h>
+
+#include <algorithm>
+#include <cstddef>
+
+// ---- lamina/backend/cuda/runtime.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_RUNTIME_HPP
+#define LAMINA_BACKEND_CUDA_RUNTIME_HPP
+
+// The process's one GPU, with the one stream that all work runs on.
+
+#include <cublas_v2.h>
+#include <cuda_runtime_api.h>
+
+#include <concepts>
+#include <cstddef>
+#include <cstdlib>
+#include <mutex>
+#include <string_view>
+
+namespace lamina {
+namespace detail::cuda {
+
+inline void check(cudaError_t status, std::string_view call) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // so that the next launch is not blamed
+  fail(call, " failed: ", cudaGetErrorString(status), " (", cudaGetErrorName(status), ")");
+}
+
+inline void check(cublasStatus_t status, std::string_view call) {
+  if (status != CUBLAS_STATUS_SUCCESS) fail(call, " failed: ", cublasGetStatusString(status));
+}
+
+inline void* allocate(std::size_t bytes) {
+  void* memory = nullptr;
+  const cudaError_t status = cudaMalloc(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+    fail("out of GPU memory: cannot allocate ", bytes, " bytes, with ", free, " of ", total,
+         " free");
+  }
+  check(status, "cudaMalloc");
+  return memory;
+}
+
+// Throws unless there is a GPU of this number.
+LAMINA_COLD inline void check_device(int device) {
+  int count = 0;  // with no driver it is not written
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status != cudaSuccess) cudaGetLastError();
+  if (status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary) {
+    fail("there is no NVIDIA driver, or it is too old for CUDA ", CUDART_VERSION / 1000);
+  }
+  if (status == cudaErrorNoDevice || (status == cudaSuccess && count == 0)) {
+    fail("there is no CUDA device, or CUDA_VISIBLE_DEVICES hides them all");
+  }
+  check(status, "cudaGetDeviceCount");
+  if (device < 0 || device >= count) {
+    fail("there is no CUDA device ", device, ": the visible ones are 0 to ", count - 1);
+  }
+}
+
+// What NVIDIA recommends for Hopper, the most of any architecture.
+inline constexpr std::size_t blas_workspace_bytes = std::size_t{32} << 20U;
+inline constexpr std::size_t scratch_bytes = std::size_t{1} << 20U;
+inline constexpr std::size_t result_bytes = 256;
+
+struct Runtime {
+  std::recursive_mutex mutex;
+  int device = 0;
+  bool chosen = false;  // by the user
+  bool started = false;
+  bool exiting = false;  // then CUDA may be gone, and to call it is undefined
+  // It blocks against the default stream, which keeps users' own kernels in order with ours.
+  cudaStream_t main = nullptr;
+  cudaStream_t side = nullptr;    // for uploads and for recording
+  cudaStream_t stream = nullptr;  // where work goes: the main stream, unless it is being recorded
+  cublasHandle_t blas = nullptr;
+  bool blas_follows = false;  // whether it is on `stream`, which a failed call can leave untrue
+  std::byte* memory = nullptr;
+
+  // The stream runs one thing at a time, so whoever holds the lock may use these.
+  std::byte* blas_workspace() const { return memory; }
+  std::byte* partial_sums() const { return memory + blas_workspace_bytes; }
+  std::byte* scratch() const { return partial_sums() + scratch_bytes; }
+  std::byte* result() const { return scratch() + scratch_bytes; }
+
+  // It is never destroyed, so a model at namespace scope can outlive main().
+  static Runtime& instance() {
+    static auto* const runtime = new Runtime;
+    return *runtime;
+  }
+
+  // After a failure, another call goes on from where this one stopped.
+  LAMINA_COLD void start() {
+    check_device(device);
+    check(cudaSetDevice(device), "cudaSetDevice");
+    if (main == nullptr)
+      check(cudaStreamCreateWithFlags(&main, cudaStreamDefault), "cudaStreamCreate");
+    if (side == nullptr)
+      check(cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking), "cudaStreamCreate");
+    if (blas == nullptr) check(cublasCreate(&blas), "cublasCreate");
+    if (memory == nullptr) {
+      memory = static_cast<std::byte*>(
+          allocate(blas_workspace_bytes + 2 * scratch_bytes + result_bytes));
+    }
+    direct_to(main);
+    // CUDA has registered its own handlers by now, so this one runs before them.
+    if (std::atexit(note_exit) != 0) fail("cannot register an exit handler");
+    started = true;
+  }
+
+  static void note_exit() {
+    const std::lock_guard lock{instance().mutex};
+    instance().exiting = true;
+  }
+
+  void direct_to(cudaStream_t target) {
+    stream = target;
+    blas_follows = false;
+    // In this order, because a new stream resets the workspace.
+    check(cublasSetStream(blas, target), "cublasSetStream");
+    check(cublasSetWorkspace(blas, blas_workspace(), blas_workspace_bytes), "cublasSetWorkspace");
+    blas_follows = true;
+  }
+
+  void wait() const { check(cudaStreamSynchronize(stream), "waiting for the GPU"); }
+};
+
+// This thread's turn with the GPU. Turns may nest.
+class Turn {
+ public:
+  Turn() : runtime_(&Runtime::instance()), lock_(runtime_->mutex) {
+    if (!runtime_->started) runtime_->start();
+    // The current device belongs to the thread.
+    check(cudaSetDevice(runtime_->device), "cudaSetDevice");
+    if (!runtime_->blas_follows) runtime_->direct_to(runtime_->stream);
+  }
+
+  Runtime* operator->() const { return runtime_; }
+
+ private:
+  Runtime* runtime_;
+  std::lock_guard<std::recursive_mutex> lock_;
+};
+
+// For destructors. It ignores errors, which show in the next call.
+void release_unless_exiting(const std::invocable auto& release) {
+  Runtime& runtime = Runtime::instance();
+  const std::lock_guard lock{runtime.mutex};
+  // A thread that has not chosen a device would make a context on the first.
+  if (!runtime.exiting && cudaSetDevice(runtime.device) == cudaSuccess) release();
+}
+
+// The same once no queued work can be using what `release` frees.
+void release_when_idle(const std::invocable auto& release) {
+  release_unless_exiting([&] {
+    const Runtime& runtime = Runtime::instance();
+    if (cudaStreamSynchronize(runtime.main) != cudaSuccess) return;
+    if (cudaStreamSynchronize(runtime.side) == cudaSuccess) release();
+  });
+}
+
+}  // namespace detail::cuda
+
+/// The number of GPUs that `CUDA_VISIBLE_DEVICES` leaves, which is 0 if there is no driver.
+inline int cuda_device_count() {
+  int count = 0;
+  if (cudaGetDeviceCount(&count) == cudaSuccess) return count;
+  cudaGetLastError();
+  return 0;
+}
+
+/// Chooses which of those GPUs the whole process uses; the default is 0. Throws if there is no such
+/// GPU, or if another is in use already.
+inline void set_cuda_device(int device) {
+  detail::cuda::Runtime& runtime = detail::cuda::Runtime::instance();
+  const std::lock_guard lock{runtime.mutex};
+  detail::cuda::check_device(device);
+  if (runtime.main != nullptr && device != runtime.device) {
+    detail::fail("set_cuda_device must come before the first tensor or model on a GPU, but device ",
+                 runtime.device, " is in use");
+  }
+  runtime.device = device;
+  runtime.chosen = true;
+}
+
+namespace detail {
+
+// Gives the processes of one host a GPU each, or shares them out if there are too few.
+LAMINA_COLD inline void take_gpu(int place_on_host) {
+  const int count = cuda_device_count();
+  if (count == 0 || cuda::Runtime::instance().chosen) return;
+  if (cuda::Runtime::instance().main != nullptr && place_on_host % count != 0) {
+    fail("MpiWorld must come before the first tensor or model on a GPU, to choose this rank's");
+  }
+  set_cuda_device(place_on_host % count);
+}
+
+}  // namespace detail
+
+}  // namespace lamina
+
+#endif  // LAMINA_BACKEND_CUDA_RUNTIME_HPP
+
+namespace lamina {
+
+/// An NVIDIA GPU. Work on it is queued. Copying to or from the host and freeing memory wait. The
+/// first use throws if there is no driver or no device.
+struct Cuda {};
+
+namespace detail {
+namespace cuda {
+
+// Page-locked host memory, which the GPU can copy from and to in the background.
+struct Pinned {};
+
+inline void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
+  if (bytes == 0) return;
+  const Turn turn;
+  check(cudaMemcpyAsync(to, from, bytes, kind, turn->stream), "cudaMemcpyAsync");
+}
+
+}  // namespace cuda
+
+template <>
+struct Memory<Cuda> {
+  static void* allocate(std::size_t bytes) {
+    const cuda::Turn turn;
+    return cuda::allocate(bytes);
+  }
+  static void release(void* memory) {
+    cuda::release_when_idle([=] { cudaFree(memory); });
+  }
+  static void zero(void* memory, std::size_t bytes) {
+    if (bytes == 0) return;
+    const cuda::Turn turn;
+    cuda::check(cudaMemsetAsync(memory, 0, bytes, turn->stream), "cudaMemsetAsync");
+  }
+  static void copy(void* to, const void* from, std::size_t bytes) {
+    cuda::copy(to, from, bytes, cudaMemcpyDeviceToDevice);
+  }
+
+  // It waits, since the caller may change the host's memory next, and that may be page-locked.
+  static void upload(void* to, const void* host, std::size_t bytes) {
+    const cuda::Turn turn;
+    cuda::copy(to, host, bytes, cudaMemcpyHostToDevice);
+    turn->wait();
+  }
+
+  static void download(void* host, const void* from, std::size_t bytes) {
+    const cuda::Turn turn;
+    cuda::copy(host, from, bytes, cudaMemcpyDeviceToHost);
+    turn->wait();
+  }
+
+  template <class T>
+  static thrust::device_ptr<T> iterator(T* element) {
+    return thrust::device_ptr<T>(element);
+  }
+};
+
+template <>
+struct Memory<cuda::Pinned> {
+  static void* allocate(std::size_t bytes) {
+    const cuda::Turn turn;
+    void* memory = nullptr;
+    cuda::check(cudaMallocHost(&memory, bytes),
+                text("page-locking ", bytes, " bytes of host memory"));
+    return memory;
+  }
+  static void release(void* memory) {
+    cuda::release_when_idle([=] { cudaFreeHost(memory); });
+  }
+};
+
+template <>
+struct Queue<Cuda> {
+  Precision precision = Precision::full;
+  Workspace workspace{};
+
+  static Queue current(Precision allowed = {}) { return {.precision = allowed}; }
+
+  static Index samples_at_once(std::size_t bytes) {
+    constexpr std::size_t budget = std::size_t{512} << 20U;
+    return (std::max)(static_cast<Index>(budget / (bytes + 1)), Index{1});
+  }
+
+  template <class Result>
+  static Result fetch(const std::invocable<Result*> auto& work) {
+    static_assert(sizeof(Result) <= cuda::result_bytes);
+    const cuda::Turn turn;
+    work(reinterpret_cast<Result*>(turn->result()));
+    Result result{};
+    Memory<Cuda>::download(&result, turn->result(), sizeof(Result));
+    return result;
+  }
+};
+
+}  // namespace detail
+}  // namespace lamina
+
+#endif  // LAMINA_BACKEND_CUDA_MEMORY_HPP
+
+#if defined(__CUDACC__)
+#include <thrust/for_each.h>
+#include <thrust/iterator/counting_iterator.h>
+#include <thrust/system/cuda/execution_policy.h>
+#include <thrust/system_error.h>
+
+#define LAMINA_DEVICE __device__
+#elif defined(LAMINA_CUDA_EMULATED)
+#define LAMINA_DEVICE
+#else
+#error "LAMINA_WITH_CUDA needs nvcc: compile this file as CUDA, with a .cu name or -x cu"
+#endif
+
+namespace lamina::detail::cuda {
+
+#if defined(__CUDACC__)
+
+template <class Functor>
+void launch_each(cudaStream_t stream, Index count, const Functor& functor) {
+  try {
+    thrust::for_each_n(thrust::cuda::par_nosync.on(stream), thrust::counting_iterator<Index>(0),
+                       count, functor);
+  } catch (const thrust::system_error& error) {
+    cudaGetLastError();
+    fail("starting a kernel failed: ", error.what());
+  }
+}
+
+template <class Kernel>
+__global__ void run_block(Kernel kernel) {
+  extern __shared__ double shared[];
+  kernel(Index{blockIdx.x}, static_cast<int>(threadIdx.x), shared);
+}
+
+template <class Kernel>
+void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t shared_bytes,
+                   const Kernel& kernel) {
+  run_block<<<static_cast<unsigned>(blocks), static_cast<unsigned>(threads), shared_bytes,
+              stream>>>(kernel);
+}
+
+#endif
+
+// Calls functor(i) for each i, in a thread of its own.
+template <class Functor>
+void for_each_index(Index count, const Functor& functor) {
+  if (count == 0) return;
+  const Turn turn;
+  launch_each(turn->stream, count, functor);
+  check(cudaGetLastError(), "starting a kernel");
+}
+
+inline constexpr int block_threads = 256;
+
+// Calls kernel(block, thread, shared memory) in each thread of each block.
+template <class Kernel>
+void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel) {
+  constexpr Index most_blocks = (Index{1} << 31) - 1;
+  if (blocks == 0) return;
+  if (blocks > most_blocks) fail("a kernel cannot have ", blocks, " blocks");
+  const Turn turn;
+  launch_blocks(turn->stream, blocks, block_threads, shared_bytes, kernel);
+  check(cudaGetLastError(), "starting a kernel");
+}
+
+}  // namespace lamina::detail::cuda
+
+#endif  // LAMINA_BACKEND_CUDA_LAUNCH_HPP
+
+namespace lamina::detail {
+namespace cuda {
+
+template <concepts::Scalar T, class Functor>
+struct EachCell {
+  Functor functor;
+  Index columns;
+
+  LAMINA_DEVICE void operator()(Index i) const { functor(i / columns, OneColumn<T>{i % columns}); }
+};
+
+}  // namespace cuda
+
+template <concepts::Scalar T>
+struct Rowwise<Cuda, T> {
+  template <class Functor>
+  static void apply(Queue<Cuda> /*queue*/, const RowGrid& grid, const Functor& functor) {
+    cuda::for_each_index(grid.rows * grid.columns,
+                         cuda::EachCell<T, Functor>{functor, grid.columns});
+  }
+};
+
+}  // namespace lamina::detail
+
+#endif  // LAMINA_BACKEND_CUDA_ROWWISE_HPP
+
+#endif
+
+// ---- lamina/layers/merging.hpp ----
+
+// Layers that make one tensor of several, element by element.
+
+#include <concepts>
+#include <cstddef>
+#include <utility>
+
+namespace lamina {
+namespace detail {
+
+template <class First, class... Rest>
+struct ShapesToMerge {
+  using Front = First;
+  static constexpr bool alike = (std::same_as<First, Rest> && ...);
+};
+
+// Calls body(std::integral_constant<std::size_t, I>) for each I below Count.
+template <std::size_t Count>
+void for_each_source(const auto& body) {
+  [&]<std::size_t... I>(std::index_sequence<I...>) {
+    (body(std::integral_constant<std::size_t, I>{}), ...);
+  }(std::make_index_sequence<Count>{});
+}
+
+struct AddAndActivate {
+  Activation kind = Activation::none;
+
+  template <Lanes V>
+  LAMINA_HOST_DEVICE void operator()(V& y, V a, V b) const {
+    y = activate(kind, a + b);
+  }
+};
+
+struct SumOfTerms {
+  template <Lanes V, std::same_as<V>... More>
+  LAMINA_HOST_DEVICE void operator()(V& y, V first, More... more) const {
+    y = (first + ... + more);
+  }
+};
+
+struct ProductOfFactors {
+  template <Lanes V, std::same_as<V>... More>
+  LAMINA_HOST_DEVICE void operator()(V& y, V first, More... more) const {
+    y = (first * ... * more);
+  }
+};
+
+// y = functor(every input)
+template <class Context, std::size_t... I>
+void merge_elements(const Context& context, const auto& functor,
+                    std::index_sequence<I...> /*all*/) {
+  for_each(context.queue(), context.output().size(), functor, context.output().data(),
+           context.template input<I>().data()...);
+}
+
+template <concepts::StaticShape In, std::size_t Count>
+struct BoundAdd {
+  using Output = In;
+
+  static constexpr Traits traits{.layout = Layout::any,
+                                 .keeps_input = false,
+                                 .keeps_output = false,
+                                 .flops = Index{Count - 1} * In::size};
+
+  static void forward(const auto& context) {
+    merge_elements(context, SumOfTerms{}, std::make_index_sequence<Count>{});
+  }
+
+  static void backward(const auto& context) {
+    for_each_source<Count>([&](auto source) {
+      const auto dx = context.template input_gradient<decltype(source)::value>();
+      for_each(context.queue(), dx.size(), SumOfTerms{}, dx.data(),
+               context.output_gradient().data());
+    });
+  }
+};
+
+// y = activation(a + b). The planner knows a sum of two, and fuses it with its neighbours.
+template <concepts::StaticShape In>
+struct BoundAdd<In, 2> {
+  using Output = In;
+
+  static constexpr Traits traits{.kind = Kind::add,
+                                 .layout = Layout::any,
+                                 .keeps_input = false,
+                                 .keeps_output = false,
+                                 .in_place = true,
+                                 .flops = In::size};
+
+  static void forward(const auto& context) {
+    merge_elements(context, AddAndActivate{context.activation()}, std::make_index_sequence<2>{});
+  }
+
+  // The planner gives both inputs the one gradient, and calls this only to undo an activation.
+  static void backward(const auto& context) { undo_activation(context, context.activation()); }
+};
+
+template <concepts::StaticShape In, std::size_t Count>
+struct BoundMultiply {
+  using Output = In;
+
+  static constexpr Traits traits{
+      .layout = Layout::any, .keeps_output = false, .flops = Index{Count - 1} * In::size};
+
+  static void forward(const auto& context) {
+    merge_elements(context, ProductOfFactors{}, std::make_index_sequence<Count>{});
+  }
+
+  static void backward(const auto& context) {
+    for_each_source<Count>([&](auto source) {
+      differentiate<decltype(source)::value>(context, std::make_index_sequence<Count - 1>{});
+    });
+  }
+
+  // dx = dy times the other factors. Dividing y by this one would fail at zero.
+  template <std::size_t Own, std::size_t... Other>
+  static void differentiate(const auto& context, std::index_sequence<Other...> /*others*/) {
+    const auto dx = context.template input_gradient<Own>();
+    for_each(context.queue(), dx.size(), ProductOfFactors{}, dx.data(),
+             context.output_gradient().data(),
+             context.template input<(Other < Own ? Other : Other + 1)>().data()...);
+  }
+};
+
+}  // namespace detail
+
+/// The elementwise sum of two or more inputs of one shape. Nothing broadcasts.
+struct Add {
+  static constexpr std::string_view name = "Add";
+
+ private:
+  friend detail::PartAccess;
+
+  template <concepts::StaticShape... In>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(sizeof...(In) > 1, "Add needs two or more inputs") &&
+           LAMINA_NEEDS(detail::ShapesToMerge<In...>::alike, "Add needs inputs of one shape");
+  }
+
+  template <concepts::StaticShape... In>
+    requires detail::ShapesToMerge<In...>::alike
+  using Bound = detail::BoundAdd<typename detail::ShapesToMerge<In...>::Front, sizeof...(In)>;
+};
+
+/// The elementwise product of two or more inputs of one shape. Nothing broadcasts.
+struct Multiply {
+  static constexpr std::string_view name = "Multiply";
+
+ private:
+  friend detail::PartAccess;
+
+  template <concepts::StaticShape... In>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(sizeof...(In) > 1, "Multiply needs two or more inputs") &&
+           LAMINA_NEEDS(detail::ShapesToMerge<In...>::alike, "Multiply needs inputs of one shape");
+  }
+
+  template <concepts::StaticShape... In>
+    requires detail::ShapesToMerge<In...>::alike
+  using Bound = detail::BoundMultiply<typename detail::ShapesToMerge<In...>::Front, sizeof...(In)>;
+};
+
+}  // namespace lamina
+
+namespace lamina {
+namespace detail {
+
+template <concepts::Scalar T>
+struct CopyRows {
+  T* to;
+  Index to_stride;
+  const T* from;
+  Index from_stride;
+
+  LAMINA_HOST_DEVICE void operator()(Index row, auto columns) const {
+    columns.store(to + row * to_stride, columns.load(from + row * from_stride));
+  }
+};
+
+template <concepts::StaticShape S, int Axis, Index Length,
+          class = std::make_index_sequence<S::rank>>
+struct WithExtent;
+template <concepts::StaticShape S, int Axis, Index Length, std::size_t... Each>
+struct WithExtent<S, Axis, Length, std::index_sequence<Each...>>
+    : ShapeOfExtents<(int{Each} == Axis ? Length : extent_of<S>(Each))...> {};
+
+// In memory the output is rows, each made of one piece from every input.
+template <int Axis, concepts::StaticShape... In>
+struct BoundConcat {
+  using Front = typename ShapesToMerge<In...>::Front;
+  using Output = typename WithExtent<Front, Axis, (extent_of<In>(Axis) + ...)>::type;
+
+  // An image's neighbours are convolutions, so it is joined in their layout.
+  static constexpr bool image = Front::rank == 3;
+  static constexpr Traits traits{.layout = image ? Layout::channels_last : Layout::plain,
+                                 .keeps_input = false,
+                                 .keeps_output = false};
+  static constexpr bool streams = Axis > 0;
+
+  // A sample has a row for each position of the axes that are outside Axis in memory.
+  static constexpr Lines lines = lines_along<Front>(Axis);
+  static constexpr Index rows_of_image =
+      Axis == 0 ? lines.inner : lines.outer / extent_of<Front>(0);
+  static constexpr Index rows = image ? rows_of_image : lines.outer;
+  static constexpr Index width = Output::size / rows;
+
+  template <class Context>
+  static void forward(const Context& context) {
+    using T = typename Context::Scalar;
+    T* y = context.output().data();
+    for_each_source<sizeof...(In)>([&](auto source) {
+      const auto x = context.template input<decltype(source)::value>();
+      constexpr Index piece = RowOf<typename decltype(x)::Shape>::size / rows;
+      for_each_cell<T>(context.queue(), {.rows = context.batch_size() * rows, .columns = piece},
+                       CopyRows<T>{y, width, x.data(), piece});
+      y += piece;
+    });
+  }
+
+  template <class Context>
+  static void backward(const Context& context) {
+    using T = typename Context::Scalar;
+    const T* dy = context.output_gradient().data();
+    for_each_source<sizeof...(In)>([&](auto source) {
+      const auto dx = context.template input_gradient<decltype(source)::value>();
+      constexpr Index piece = RowOf<typename decltype(dx)::Shape>::size / rows;
+      for_each_cell<T>(context.queue(), {.rows = dx.size() / piece, .columns = piece},
+                       CopyRows<T>{dx.data(), piece, dy, width});
+      dy += piece;
+    });
+  }
+};
+
+template <concepts::StaticShape A, concepts::StaticShape B>
+constexpr bool agree_but_for(int free_axis) {
+  for (int axis = 0; axis < A::rank; ++axis) {
+    if (axis != free_axis && extent_of<A>(axis) != extent_of<B>(axis)) return false;
+  }
+  return A::rank == B::rank;
+}
+
+}  // namespace detail
+
+/// Joins two or more inputs along one axis, as `torch.cat` does. Their other extents must agree.
+/// Option: `Dim` (1, a sample's first axis).
+template <class... Options>
+struct Concat {
+  static constexpr std::string_view name = "Concat";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = Concat;
+  using enum detail::OptionKind;
+  using Given = detail::OptionList<Options...>;
+
+  // Counted in a sample, without the batch.
+  static constexpr int axis(int rank) {
+    const int chosen = Given::template get<dim>(1);
+    return chosen < 0 ? rank + chosen : chosen - 1;
+  }
+
+  template <concepts::StaticShape... In>
+  static constexpr auto requirements() {
+    using Front = typename detail::ShapesToMerge<In...>::Front;
+    return LAMINA_NEEDS(Given::only({dim}), "Concat takes no option but Dim, once") &&
+           LAMINA_NEEDS(sizeof...(In) > 1, "Concat needs two or more inputs") &&
+           LAMINA_NEEDS(axis(Front::rank) >= 0 && axis(Front::rank) < Front::rank,
+                        "Concat needs a Dim that its inputs have, other than the batch's Dim<0>") &&
+           LAMINA_NEEDS((detail::agree_but_for<Front, In>(axis(Front::rank)) && ...),
+                        "Concat needs inputs whose shapes differ only along Dim");
+  }
+
+  template <concepts::StaticShape... In>
+  using Bound = detail::BoundConcat<axis(detail::ShapesToMerge<In...>::Front::rank), In...>;
 };
 
 }  // namespace lamina
@@ -21555,13 +22609,15 @@ namespace lamina {
 /// Options: `Stride` (1), `Padding` (0) or `SamePadding`, `Dilation` (1), `Groups` (1) and
 /// `NoBias`.
 template <Index Channels, Extent Kernel, class... Options>
-class Conv2d {
+struct Conv2d {
+  static constexpr std::string_view name = "Conv2d";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = Conv2d;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, 1);
-
- public:
-  static constexpr std::string_view name = "Conv2d";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -21586,13 +22642,15 @@ class Conv2d {
 
 /// `Conv2d` for a (channels, length) input. It has the same options, each with one number.
 template <Index Channels, Index Kernel, class... Options>
-class Conv1d {
+struct Conv1d {
+  static constexpr std::string_view name = "Conv1d";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = Conv1d;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, 1);
-
- public:
-  static constexpr std::string_view name = "Conv1d";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -22454,16 +23512,18 @@ struct PaddingIdx : detail::Option<detail::OptionKind::padding_idx, Token> {};
 /// Replaces each token of an `Of<std::int64_t, S>` with its row of `weight`, which adds a last axis
 /// of `Width`. A pass throws if a token is not from 0 to `Count` - 1. Option: `PaddingIdx`.
 template <Index Count, Index Width, class... Options>
-class Embedding {
+struct Embedding {
+  static constexpr std::string_view name = "Embedding";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = Embedding;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
 
   static constexpr Index padding_token = Given::template get<padding_idx>(Index{0});
   static constexpr Index padding_row =
       Given::has(padding_idx) ? padding_token + (padding_token < 0 ? Count : 0) : -1;
-
- public:
-  static constexpr std::string_view name = "Embedding";
 
   template <detail::Field In>
   static constexpr auto requirements() {
@@ -22485,6 +23545,10 @@ class Embedding {
 template <class... Options>
 struct PositionEmbedding {
   static constexpr std::string_view name = "PositionEmbedding";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = PositionEmbedding;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -22580,12 +23644,14 @@ struct BoundLinear {
 
 /// y = x weight^T + bias, over the last axis. Option: `NoBias`.
 template <Index Features, class... Options>
-class Linear {
+struct Linear {
+  static constexpr std::string_view name = "Linear";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = Linear;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
-
- public:
-  static constexpr std::string_view name = "Linear";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -22606,549 +23672,6 @@ class Linear {
 
 #include <cstddef>
 #include <type_traits>
-
-// ---- lamina/backend/rowwise_backends.hpp ----
-
-// Loops over rows, with every back end that this build has.
-
-// ---- lamina/backend/cpu/rowwise.hpp ----
-
-// Loops over rows, with a packet of columns at a time.
-
-#include <algorithm>
-#include <array>
-
-// ---- lamina/backend/rowwise.hpp ----
-
-// The part of the device seam for loops that work out their own addresses and still want packets.
-
-#include <concepts>
-
-namespace lamina::detail {
-
-// Work on a grid, in which every column of a row does the same to consecutive elements.
-struct RowGrid {
-  Index rows = 0;
-  Index columns = 1;
-  Index reads = 1;  // about how many elements each cell reads, which decides the number of threads
-};
-
-// One column of a row. A back end may give a functor several neighbouring columns instead, through
-// a type with these members whose Value is a packet. Pointers are to column 0.
-template <concepts::Scalar T>
-struct OneColumn {
-  using Value = T;
-
-  Index column;
-
-  LAMINA_HOST_DEVICE T load(const T* row) const { return row[column]; }
-  LAMINA_HOST_DEVICE void store(T* row, T value) const { row[column] = value; }
-
-  // What is `shift` columns further on in a row of `width`, or zero beyond its ends.
-  LAMINA_HOST_DEVICE T load_beside(const T* row, Index shift, Index width) const {
-    const Index at = column + shift;
-    return at >= 0 && at < width ? row[at] : T(0);
-  }
-};
-
-// apply(queue, grid, functor) calls functor(row, columns) until it has covered the grid, in any
-// order. The functor holds its own pointers.
-template <concepts::Device D, concepts::Scalar T>
-struct Rowwise;
-
-template <concepts::Scalar T, concepts::Device D, std::invocable<Index, OneColumn<T>> Functor>
-void for_each_cell(Queue<D> queue, const RowGrid& grid, const Functor& functor) {
-  Rowwise<D, T>::apply(queue, grid, functor);
-}
-
-}  // namespace lamina::detail
-
-namespace lamina::detail {
-namespace cpu::inline LAMINA_ISA {
-
-template <concepts::Scalar T, class Count>
-struct SomeColumns {
-  using Value = Packet<T>;
-
-  Index column;
-  Count count;
-
-  LAMINA_INLINE Value load(const T* row) const { return Value::load(row + column, count); }
-  LAMINA_INLINE void store(T* row, Value value) const { value.store(row + column, count); }
-
-  LAMINA_INLINE Value load_beside(const T* row, Index shift, Index width) const {
-    const Index first = column + shift;
-    if (first >= 0 && first + Value::size <= width) return Value::load(row + first);
-    if (first >= width || first <= -Value::size) return T(0);
-    if (first >= 0) return Value::load(row + first, width - first);
-    // A packet cannot leave out its first lanes, so the start of the row is put after zeros.
-    std::array<T, to_size(2 * Value::size)> padded{};
-    Value::load(row, (std::min)(width, Value::size)).store(padded.data() + Value::size);
-    return Value::load(padded.data() + Value::size + first);
-  }
-};
-
-// The functor is by value, so that the compiler knows that no store changes it, and can lift the
-// arithmetic on a row's number out of the loop over its columns.
-template <concepts::Scalar T, class Functor>
-void visit_rows(Range rows, Index columns, Functor functor) {
-  if (columns == 1) {
-    for (Index row = rows.begin; row < rows.end; ++row) functor(row, OneColumn<T>{0});
-    return;
-  }
-  // nvcc would also instantiate this for the GPU, and refuse the functor's calls to the host.
-#if !defined(__CUDA_ARCH__)
-  const Index whole = columns / Packet<T>::size * Packet<T>::size;
-  for (Index row = rows.begin; row < rows.end; ++row) {
-    for (Index column = 0; column < whole; column += Packet<T>::size) {
-      functor(row, SomeColumns<T, Whole>{column, {}});
-    }
-    if (whole < columns) functor(row, SomeColumns<T, Index>{whole, columns - whole});
-  }
-#endif
-}
-
-}  // namespace cpu::inline LAMINA_ISA
-
-template <concepts::Scalar T>
-struct Rowwise<Cpu, T> {
-  template <class Functor>
-  static void apply(Queue<Cpu> queue, const RowGrid& grid, const Functor& functor) {
-    const Index lanes = grid.columns == 1 ? 4 : round_up(grid.columns, cpu::Packet<T>::size);
-    const Index cost = lanes * grid.reads * cpu::streaming_cost;
-    cpu::parallel_for(queue, grid.rows, cost, [&](Range mine, Index /*part*/) {
-      cpu::visit_rows<T>(mine, grid.columns, functor);
-    });
-  }
-};
-
-}  // namespace lamina::detail
-
-#if defined(LAMINA_WITH_CUDA)
-
-// ---- lamina/backend/cuda/rowwise.hpp ----
-#ifndef LAMINA_BACKEND_CUDA_ROWWISE_HPP
-#define LAMINA_BACKEND_CUDA_ROWWISE_HPP
-
-// Loops over rows, with a thread for each cell.
-
-// ---- lamina/backend/cuda/launch.hpp ----
-#ifndef LAMINA_BACKEND_CUDA_LAUNCH_HPP
-#define LAMINA_BACKEND_CUDA_LAUNCH_HPP
-
-// The two ways that kernels start. The tests' emulator has its own, and nothing else differs there.
-
-#include <cstddef>
-
-// ---- lamina/backend/cuda/memory.hpp ----
-#ifndef LAMINA_BACKEND_CUDA_MEMORY_HPP
-#define LAMINA_BACKEND_CUDA_MEMORY_HPP
-
-// The Cuda device: its memory and its queue.
-
-#include <thrust/device_ptr.h>
-
-#include <algorithm>
-#include <cstddef>
-
-// ---- lamina/backend/cuda/runtime.hpp ----
-#ifndef LAMINA_BACKEND_CUDA_RUNTIME_HPP
-#define LAMINA_BACKEND_CUDA_RUNTIME_HPP
-
-// The process's one GPU, with the one stream that all work runs on.
-
-#include <cublas_v2.h>
-#include <cuda_runtime_api.h>
-
-#include <concepts>
-#include <cstddef>
-#include <cstdlib>
-#include <mutex>
-#include <string_view>
-
-namespace lamina {
-namespace detail::cuda {
-
-inline void check(cudaError_t status, std::string_view call) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // so that the next launch is not blamed
-  fail(call, " failed: ", cudaGetErrorString(status), " (", cudaGetErrorName(status), ")");
-}
-
-inline void check(cublasStatus_t status, std::string_view call) {
-  if (status != CUBLAS_STATUS_SUCCESS) fail(call, " failed: ", cublasGetStatusString(status));
-}
-
-inline void* allocate(std::size_t bytes) {
-  void* memory = nullptr;
-  const cudaError_t status = cudaMalloc(&memory, bytes);
-  if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
-    std::size_t free = 0;
-    std::size_t total = 0;
-    check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
-    fail("out of GPU memory: cannot allocate ", bytes, " bytes, with ", free, " of ", total,
-         " free");
-  }
-  check(status, "cudaMalloc");
-  return memory;
-}
-
-// Throws unless there is a GPU of this number.
-LAMINA_COLD inline void check_device(int device) {
-  int count = 0;  // with no driver it is not written
-  const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status != cudaSuccess) cudaGetLastError();
-  if (status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary) {
-    fail("there is no NVIDIA driver, or it is too old for CUDA ", CUDART_VERSION / 1000);
-  }
-  if (status == cudaErrorNoDevice || (status == cudaSuccess && count == 0)) {
-    fail("there is no CUDA device, or CUDA_VISIBLE_DEVICES hides them all");
-  }
-  check(status, "cudaGetDeviceCount");
-  if (device < 0 || device >= count) {
-    fail("there is no CUDA device ", device, ": the visible ones are 0 to ", count - 1);
-  }
-}
-
-// What NVIDIA recommends for Hopper, the most of any architecture.
-inline constexpr std::size_t blas_workspace_bytes = std::size_t{32} << 20U;
-inline constexpr std::size_t scratch_bytes = std::size_t{1} << 20U;
-inline constexpr std::size_t result_bytes = 256;
-
-struct Runtime {
-  std::recursive_mutex mutex;
-  int device = 0;
-  bool chosen = false;  // by the user
-  bool started = false;
-  bool exiting = false;  // then CUDA may be gone, and to call it is undefined
-  // It blocks against the default stream, which keeps users' own kernels in order with ours.
-  cudaStream_t main = nullptr;
-  cudaStream_t side = nullptr;    // for uploads and for recording
-  cudaStream_t stream = nullptr;  // where work goes: the main stream, unless it is being recorded
-  cublasHandle_t blas = nullptr;
-  bool blas_follows = false;  // whether it is on `stream`, which a failed call can leave untrue
-  std::byte* memory = nullptr;
-
-  // The stream runs one thing at a time, so whoever holds the lock may use these.
-  std::byte* blas_workspace() const { return memory; }
-  std::byte* partial_sums() const { return memory + blas_workspace_bytes; }
-  std::byte* scratch() const { return partial_sums() + scratch_bytes; }
-  std::byte* result() const { return scratch() + scratch_bytes; }
-
-  // It is never destroyed, so a model at namespace scope can outlive main().
-  static Runtime& instance() {
-    static auto* const runtime = new Runtime;
-    return *runtime;
-  }
-
-  // After a failure, another call goes on from where this one stopped.
-  LAMINA_COLD void start() {
-    check_device(device);
-    check(cudaSetDevice(device), "cudaSetDevice");
-    if (main == nullptr)
-      check(cudaStreamCreateWithFlags(&main, cudaStreamDefault), "cudaStreamCreate");
-    if (side == nullptr)
-      check(cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking), "cudaStreamCreate");
-    if (blas == nullptr) check(cublasCreate(&blas), "cublasCreate");
-    if (memory == nullptr) {
-      memory = static_cast<std::byte*>(
-          allocate(blas_workspace_bytes + 2 * scratch_bytes + result_bytes));
-    }
-    direct_to(main);
-    // CUDA has registered its own handlers by now, so this one runs before them.
-    if (std::atexit(note_exit) != 0) fail("cannot register an exit handler");
-    started = true;
-  }
-
-  static void note_exit() {
-    const std::lock_guard lock{instance().mutex};
-    instance().exiting = true;
-  }
-
-  void direct_to(cudaStream_t target) {
-    stream = target;
-    blas_follows = false;
-    // In this order, because a new stream resets the workspace.
-    check(cublasSetStream(blas, target), "cublasSetStream");
-    check(cublasSetWorkspace(blas, blas_workspace(), blas_workspace_bytes), "cublasSetWorkspace");
-    blas_follows = true;
-  }
-
-  void wait() const { check(cudaStreamSynchronize(stream), "waiting for the GPU"); }
-};
-
-// This thread's turn with the GPU. Turns may nest.
-class Turn {
- public:
-  Turn() : runtime_(&Runtime::instance()), lock_(runtime_->mutex) {
-    if (!runtime_->started) runtime_->start();
-    // The current device belongs to the thread.
-    check(cudaSetDevice(runtime_->device), "cudaSetDevice");
-    if (!runtime_->blas_follows) runtime_->direct_to(runtime_->stream);
-  }
-
-  Runtime* operator->() const { return runtime_; }
-
- private:
-  Runtime* runtime_;
-  std::lock_guard<std::recursive_mutex> lock_;
-};
-
-// For destructors. It ignores errors, which show in the next call.
-void release_unless_exiting(const std::invocable auto& release) {
-  Runtime& runtime = Runtime::instance();
-  const std::lock_guard lock{runtime.mutex};
-  // A thread that has not chosen a device would make a context on the first.
-  if (!runtime.exiting && cudaSetDevice(runtime.device) == cudaSuccess) release();
-}
-
-// The same once no queued work can be using what `release` frees.
-void release_when_idle(const std::invocable auto& release) {
-  release_unless_exiting([&] {
-    const Runtime& runtime = Runtime::instance();
-    if (cudaStreamSynchronize(runtime.main) != cudaSuccess) return;
-    if (cudaStreamSynchronize(runtime.side) == cudaSuccess) release();
-  });
-}
-
-}  // namespace detail::cuda
-
-/// The number of GPUs that `CUDA_VISIBLE_DEVICES` leaves, which is 0 if there is no driver.
-inline int cuda_device_count() {
-  int count = 0;
-  if (cudaGetDeviceCount(&count) == cudaSuccess) return count;
-  cudaGetLastError();
-  return 0;
-}
-
-/// Chooses which of those GPUs the whole process uses; the default is 0. Throws if there is no such
-/// GPU, or if another is in use already.
-inline void set_cuda_device(int device) {
-  detail::cuda::Runtime& runtime = detail::cuda::Runtime::instance();
-  const std::lock_guard lock{runtime.mutex};
-  detail::cuda::check_device(device);
-  if (runtime.main != nullptr && device != runtime.device) {
-    detail::fail("set_cuda_device must come before the first tensor or model on a GPU, but device ",
-                 runtime.device, " is in use");
-  }
-  runtime.device = device;
-  runtime.chosen = true;
-}
-
-namespace detail {
-
-// Gives the processes of one host a GPU each, or shares them out if there are too few.
-LAMINA_COLD inline void take_gpu(int place_on_host) {
-  const int count = cuda_device_count();
-  if (count == 0 || cuda::Runtime::instance().chosen) return;
-  if (cuda::Runtime::instance().main != nullptr && place_on_host % count != 0) {
-    fail("MpiWorld must come before the first tensor or model on a GPU, to choose this rank's");
-  }
-  set_cuda_device(place_on_host % count);
-}
-
-}  // namespace detail
-
-}  // namespace lamina
-
-#endif  // LAMINA_BACKEND_CUDA_RUNTIME_HPP
-
-namespace lamina {
-
-/// An NVIDIA GPU. Work on it is queued. Copying to or from the host and freeing memory wait. The
-/// first use throws if there is no driver or no device.
-struct Cuda {};
-
-namespace detail {
-namespace cuda {
-
-// Page-locked host memory, which the GPU can copy from and to in the background.
-struct Pinned {};
-
-inline void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
-  if (bytes == 0) return;
-  const Turn turn;
-  check(cudaMemcpyAsync(to, from, bytes, kind, turn->stream), "cudaMemcpyAsync");
-}
-
-}  // namespace cuda
-
-template <>
-struct Memory<Cuda> {
-  static void* allocate(std::size_t bytes) {
-    const cuda::Turn turn;
-    return cuda::allocate(bytes);
-  }
-  static void release(void* memory) {
-    cuda::release_when_idle([=] { cudaFree(memory); });
-  }
-  static void zero(void* memory, std::size_t bytes) {
-    if (bytes == 0) return;
-    const cuda::Turn turn;
-    cuda::check(cudaMemsetAsync(memory, 0, bytes, turn->stream), "cudaMemsetAsync");
-  }
-  static void copy(void* to, const void* from, std::size_t bytes) {
-    cuda::copy(to, from, bytes, cudaMemcpyDeviceToDevice);
-  }
-
-  // It waits, since the caller may change the host's memory next, and that may be page-locked.
-  static void upload(void* to, const void* host, std::size_t bytes) {
-    const cuda::Turn turn;
-    cuda::copy(to, host, bytes, cudaMemcpyHostToDevice);
-    turn->wait();
-  }
-
-  static void download(void* host, const void* from, std::size_t bytes) {
-    const cuda::Turn turn;
-    cuda::copy(host, from, bytes, cudaMemcpyDeviceToHost);
-    turn->wait();
-  }
-
-  template <class T>
-  static thrust::device_ptr<T> iterator(T* element) {
-    return thrust::device_ptr<T>(element);
-  }
-};
-
-template <>
-struct Memory<cuda::Pinned> {
-  static void* allocate(std::size_t bytes) {
-    const cuda::Turn turn;
-    void* memory = nullptr;
-    cuda::check(cudaMallocHost(&memory, bytes),
-                text("page-locking ", bytes, " bytes of host memory"));
-    return memory;
-  }
-  static void release(void* memory) {
-    cuda::release_when_idle([=] { cudaFreeHost(memory); });
-  }
-};
-
-template <>
-struct Queue<Cuda> {
-  Precision precision = Precision::full;
-  Workspace workspace{};
-
-  static Queue current(Precision allowed = {}) { return {.precision = allowed}; }
-
-  static Index samples_at_once(std::size_t bytes) {
-    constexpr std::size_t budget = std::size_t{512} << 20U;
-    return (std::max)(static_cast<Index>(budget / (bytes + 1)), Index{1});
-  }
-
-  template <class Result>
-  static Result fetch(const std::invocable<Result*> auto& work) {
-    static_assert(sizeof(Result) <= cuda::result_bytes);
-    const cuda::Turn turn;
-    work(reinterpret_cast<Result*>(turn->result()));
-    Result result{};
-    Memory<Cuda>::download(&result, turn->result(), sizeof(Result));
-    return result;
-  }
-};
-
-}  // namespace detail
-}  // namespace lamina
-
-#endif  // LAMINA_BACKEND_CUDA_MEMORY_HPP
-
-#if defined(__CUDACC__)
-#include <thrust/for_each.h>
-#include <thrust/iterator/counting_iterator.h>
-#include <thrust/system/cuda/execution_policy.h>
-#include <thrust/system_error.h>
-
-#define LAMINA_DEVICE __device__
-#elif defined(LAMINA_CUDA_EMULATED)
-#define LAMINA_DEVICE
-#else
-#error "LAMINA_WITH_CUDA needs nvcc: compile this file as CUDA, with a .cu name or -x cu"
-#endif
-
-namespace lamina::detail::cuda {
-
-#if defined(__CUDACC__)
-
-template <class Functor>
-void launch_each(cudaStream_t stream, Index count, const Functor& functor) {
-  try {
-    thrust::for_each_n(thrust::cuda::par_nosync.on(stream), thrust::counting_iterator<Index>(0),
-                       count, functor);
-  } catch (const thrust::system_error& error) {
-    cudaGetLastError();
-    fail("starting a kernel failed: ", error.what());
-  }
-}
-
-template <class Kernel>
-__global__ void run_block(Kernel kernel) {
-  extern __shared__ double shared[];
-  kernel(Index{blockIdx.x}, static_cast<int>(threadIdx.x), shared);
-}
-
-template <class Kernel>
-void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t shared_bytes,
-                   const Kernel& kernel) {
-  run_block<<<static_cast<unsigned>(blocks), static_cast<unsigned>(threads), shared_bytes,
-              stream>>>(kernel);
-}
-
-#endif
-
-// Calls functor(i) for each i, in a thread of its own.
-template <class Functor>
-void for_each_index(Index count, const Functor& functor) {
-  if (count == 0) return;
-  const Turn turn;
-  launch_each(turn->stream, count, functor);
-  check(cudaGetLastError(), "starting a kernel");
-}
-
-inline constexpr int block_threads = 256;
-
-// Calls kernel(block, thread, shared memory) in each thread of each block.
-template <class Kernel>
-void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel) {
-  constexpr Index most_blocks = (Index{1} << 31) - 1;
-  if (blocks == 0) return;
-  if (blocks > most_blocks) fail("a kernel cannot have ", blocks, " blocks");
-  const Turn turn;
-  launch_blocks(turn->stream, blocks, block_threads, shared_bytes, kernel);
-  check(cudaGetLastError(), "starting a kernel");
-}
-
-}  // namespace lamina::detail::cuda
-
-#endif  // LAMINA_BACKEND_CUDA_LAUNCH_HPP
-
-namespace lamina::detail {
-namespace cuda {
-
-template <concepts::Scalar T, class Functor>
-struct EachCell {
-  Functor functor;
-  Index columns;
-
-  LAMINA_DEVICE void operator()(Index i) const { functor(i / columns, OneColumn<T>{i % columns}); }
-};
-
-}  // namespace cuda
-
-template <concepts::Scalar T>
-struct Rowwise<Cuda, T> {
-  template <class Functor>
-  static void apply(Queue<Cuda> /*queue*/, const RowGrid& grid, const Functor& functor) {
-    cuda::for_each_index(grid.rows * grid.columns,
-                         cuda::EachCell<T, Functor>{functor, grid.columns});
-  }
-};
-
-}  // namespace lamina::detail
-
-#endif  // LAMINA_BACKEND_CUDA_ROWWISE_HPP
-
-#endif
 
 namespace lamina {
 namespace detail {
@@ -23351,15 +23874,17 @@ struct WithinMap : detail::Option<detail::OptionKind::within_map, true> {};
 /// or `Size` by `Size` pixels, with zeros beyond the edges. Options: `Alpha` (1e-4), `Beta` (0.75),
 /// `Offset` (1) and `WithinMap`.
 template <Index Size, class... Options>
-class LocalResponseNorm {
+struct LocalResponseNorm {
+  static constexpr std::string_view name = "LocalResponseNorm";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = LocalResponseNorm;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
 
   template <detail::OptionKind Kind>
   static constexpr bool negative = Given::template get<Kind>(detail::Real{0}).value < 0;
-
- public:
-  static constexpr std::string_view name = "LocalResponseNorm";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -23387,7 +23912,7 @@ class LocalResponseNorm {
 #include <array>
 #include <cstddef>
 
-// ---- lamina/backend/locally_connected_backends.hpp ----
+// ---- lamina/backend/locally_connected_kernels.hpp ----
 
 // Locally connected products, with every back end that this build has.
 
@@ -23431,7 +23956,7 @@ struct KernelSpan {
   Range taps;    // the part of the kernel that is over the input
 
   LAMINA_HOST_DEVICE static KernelSpan at(const Slide& slide, Index position) {
-    const Index origin = position * slide.stride - slide.padding;
+    const Index origin = slide.start(position);
     const Index begin = maximum(-origin, Index{0});
     return {origin, {begin, maximum(begin, minimum(slide.kernel, slide.in - origin))}};
   }
@@ -24163,13 +24688,15 @@ struct BoundLocallyConnected {
 /// (output height, output width, Channels, input channels, kernel height, kernel width), and the
 /// bias has the output's shape. Options: `Stride` (1), `Padding` (0) and `NoBias`.
 template <Index Channels, Extent Kernel, class... Options>
-class LocallyConnected2d {
+struct LocallyConnected2d {
+  static constexpr std::string_view name = "LocallyConnected2d";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = LocallyConnected2d;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, 1);
-
- public:
-  static constexpr std::string_view name = "LocallyConnected2d";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -24188,271 +24715,6 @@ class LocallyConnected2d {
 
   template <concepts::StaticShape In>
   using Bound = detail::BoundLocallyConnected<window.over<In>(Channels), !Given::has(no_bias)>;
-};
-
-}  // namespace lamina
-
-// ---- lamina/layers/merging.hpp ----
-
-// Layers that make one tensor of several.
-
-#include <array>
-#include <concepts>
-#include <cstddef>
-#include <utility>
-
-namespace lamina {
-namespace detail {
-
-template <class First, class... Rest>
-struct ShapesToMerge {
-  using Front = First;
-  static constexpr bool alike = (std::same_as<First, Rest> && ...);
-};
-
-// Calls body(std::integral_constant<std::size_t, I>) for each I below Count.
-template <std::size_t Count>
-void for_each_source(const auto& body) {
-  [&]<std::size_t... I>(std::index_sequence<I...>) {
-    (body(std::integral_constant<std::size_t, I>{}), ...);
-  }(std::make_index_sequence<Count>{});
-}
-
-struct AddAndActivate {
-  Activation kind = Activation::none;
-
-  template <Lanes V>
-  LAMINA_HOST_DEVICE void operator()(V& y, V a, V b) const {
-    y = activate(kind, a + b);
-  }
-};
-
-struct SumOfTerms {
-  template <Lanes V, std::same_as<V>... More>
-  LAMINA_HOST_DEVICE void operator()(V& y, V first, More... more) const {
-    y = (first + ... + more);
-  }
-};
-
-struct ProductOfFactors {
-  template <Lanes V, std::same_as<V>... More>
-  LAMINA_HOST_DEVICE void operator()(V& y, V first, More... more) const {
-    y = (first * ... * more);
-  }
-};
-
-// y = functor(every input)
-template <class Context, std::size_t... I>
-void merge_elements(const Context& context, const auto& functor,
-                    std::index_sequence<I...> /*all*/) {
-  for_each(context.queue(), context.output().size(), functor, context.output().data(),
-           context.template input<I>().data()...);
-}
-
-template <concepts::StaticShape In, std::size_t Count>
-struct BoundAdd {
-  using Output = In;
-
-  static constexpr Traits traits{.layout = Layout::any,
-                                 .keeps_input = false,
-                                 .keeps_output = false,
-                                 .flops = Index{Count - 1} * In::size};
-
-  static void forward(const auto& context) {
-    merge_elements(context, SumOfTerms{}, std::make_index_sequence<Count>{});
-  }
-
-  static void backward(const auto& context) {
-    for_each_source<Count>([&](auto source) {
-      const auto dx = context.template input_gradient<decltype(source)::value>();
-      for_each(context.queue(), dx.size(), SumOfTerms{}, dx.data(),
-               context.output_gradient().data());
-    });
-  }
-};
-
-// y = activation(a + b). The planner knows a sum of two, and fuses it with its neighbours.
-template <concepts::StaticShape In>
-struct BoundAdd<In, 2> {
-  using Output = In;
-
-  static constexpr Traits traits{.kind = Kind::add,
-                                 .layout = Layout::any,
-                                 .keeps_input = false,
-                                 .keeps_output = false,
-                                 .in_place = true,
-                                 .flops = In::size};
-
-  static void forward(const auto& context) {
-    merge_elements(context, AddAndActivate{context.activation()}, std::make_index_sequence<2>{});
-  }
-
-  // The planner gives both inputs the one gradient, and calls this only to undo an activation.
-  static void backward(const auto& context) { undo_activation(context, context.activation()); }
-};
-
-template <concepts::StaticShape In, std::size_t Count>
-struct BoundMultiply {
-  using Output = In;
-
-  static constexpr Traits traits{
-      .layout = Layout::any, .keeps_output = false, .flops = Index{Count - 1} * In::size};
-
-  static void forward(const auto& context) {
-    merge_elements(context, ProductOfFactors{}, std::make_index_sequence<Count>{});
-  }
-
-  static void backward(const auto& context) {
-    for_each_source<Count>([&](auto source) {
-      differentiate<decltype(source)::value>(context, std::make_index_sequence<Count - 1>{});
-    });
-  }
-
-  // dx = dy times the other factors. Dividing y by this one would fail at zero.
-  template <std::size_t Own, std::size_t... Other>
-  static void differentiate(const auto& context, std::index_sequence<Other...> /*others*/) {
-    const auto dx = context.template input_gradient<Own>();
-    for_each(context.queue(), dx.size(), ProductOfFactors{}, dx.data(),
-             context.output_gradient().data(),
-             context.template input<(Other < Own ? Other : Other + 1)>().data()...);
-  }
-};
-
-template <concepts::Scalar T>
-struct CopyRows {
-  T* to;
-  Index to_stride;
-  const T* from;
-  Index from_stride;
-
-  LAMINA_HOST_DEVICE void operator()(Index row, auto columns) const {
-    columns.store(to + row * to_stride, columns.load(from + row * from_stride));
-  }
-};
-
-template <concepts::StaticShape S, int Axis, Index Length,
-          class = std::make_index_sequence<S::rank>>
-struct WithExtent;
-template <concepts::StaticShape S, int Axis, Index Length, std::size_t... Each>
-struct WithExtent<S, Axis, Length, std::index_sequence<Each...>>
-    : ShapeOfExtents<(int{Each} == Axis ? Length : extent_of<S>(Each))...> {};
-
-// In memory the output is rows, each made of one piece from every input.
-template <int Axis, concepts::StaticShape... In>
-struct BoundConcat {
-  using Front = typename ShapesToMerge<In...>::Front;
-  using Output = typename WithExtent<Front, Axis, (extent_of<In>(Axis) + ...)>::type;
-
-  // An image's neighbours are convolutions, so it is joined in their layout.
-  static constexpr bool image = Front::rank == 3;
-  static constexpr Traits traits{.layout = image ? Layout::channels_last : Layout::plain,
-                                 .keeps_input = false,
-                                 .keeps_output = false};
-  static constexpr bool streams = Axis > 0;
-
-  // A sample has a row for each position of the axes that are outside Axis in memory.
-  static constexpr Lines lines = lines_along<Front>(Axis);
-  static constexpr Index rows_of_image =
-      Axis == 0 ? lines.inner : lines.outer / extent_of<Front>(0);
-  static constexpr Index rows = image ? rows_of_image : lines.outer;
-  static constexpr Index width = Output::size / rows;
-
-  template <class Context>
-  static void forward(const Context& context) {
-    using T = typename Context::Scalar;
-    T* y = context.output().data();
-    for_each_source<sizeof...(In)>([&](auto source) {
-      const auto x = context.template input<decltype(source)::value>();
-      constexpr Index piece = RowOf<typename decltype(x)::Shape>::size / rows;
-      for_each_cell<T>(context.queue(), {.rows = context.batch_size() * rows, .columns = piece},
-                       CopyRows<T>{y, width, x.data(), piece});
-      y += piece;
-    });
-  }
-
-  template <class Context>
-  static void backward(const Context& context) {
-    using T = typename Context::Scalar;
-    const T* dy = context.output_gradient().data();
-    for_each_source<sizeof...(In)>([&](auto source) {
-      const auto dx = context.template input_gradient<decltype(source)::value>();
-      constexpr Index piece = RowOf<typename decltype(dx)::Shape>::size / rows;
-      for_each_cell<T>(context.queue(), {.rows = dx.size() / piece, .columns = piece},
-                       CopyRows<T>{dx.data(), piece, dy, width});
-      dy += piece;
-    });
-  }
-};
-
-template <concepts::StaticShape A, concepts::StaticShape B>
-constexpr bool agree_but_for(int free_axis) {
-  for (int axis = 0; axis < A::rank; ++axis) {
-    if (axis != free_axis && extent_of<A>(axis) != extent_of<B>(axis)) return false;
-  }
-  return A::rank == B::rank;
-}
-
-}  // namespace detail
-
-/// The elementwise sum of two or more inputs of one shape. Nothing broadcasts.
-struct Add {
-  static constexpr std::string_view name = "Add";
-
-  template <concepts::StaticShape... In>
-  static constexpr auto requirements() {
-    return LAMINA_NEEDS(sizeof...(In) > 1, "Add needs two or more inputs") &&
-           LAMINA_NEEDS(detail::ShapesToMerge<In...>::alike, "Add needs inputs of one shape");
-  }
-
-  template <concepts::StaticShape... In>
-    requires detail::ShapesToMerge<In...>::alike
-  using Bound = detail::BoundAdd<typename detail::ShapesToMerge<In...>::Front, sizeof...(In)>;
-};
-
-/// The elementwise product of two or more inputs of one shape. Nothing broadcasts.
-struct Multiply {
-  static constexpr std::string_view name = "Multiply";
-
-  template <concepts::StaticShape... In>
-  static constexpr auto requirements() {
-    return LAMINA_NEEDS(sizeof...(In) > 1, "Multiply needs two or more inputs") &&
-           LAMINA_NEEDS(detail::ShapesToMerge<In...>::alike, "Multiply needs inputs of one shape");
-  }
-
-  template <concepts::StaticShape... In>
-    requires detail::ShapesToMerge<In...>::alike
-  using Bound = detail::BoundMultiply<typename detail::ShapesToMerge<In...>::Front, sizeof...(In)>;
-};
-
-/// Joins two or more inputs along one axis, as `torch.cat` does. Their other extents must agree.
-/// Option: `Dim` (1, a sample's first axis).
-template <class... Options>
-class Concat {
-  using enum detail::OptionKind;
-  using Given = detail::OptionList<Options...>;
-
-  // Counted in a sample, without the batch.
-  static constexpr int axis(int rank) {
-    const int chosen = Given::template get<dim>(1);
-    return chosen < 0 ? rank + chosen : chosen - 1;
-  }
-
- public:
-  static constexpr std::string_view name = "Concat";
-
-  template <concepts::StaticShape... In>
-  static constexpr auto requirements() {
-    using Front = typename detail::ShapesToMerge<In...>::Front;
-    return LAMINA_NEEDS(Given::only({dim}), "Concat takes no option but Dim, once") &&
-           LAMINA_NEEDS(sizeof...(In) > 1, "Concat needs two or more inputs") &&
-           LAMINA_NEEDS(axis(Front::rank) >= 0 && axis(Front::rank) < Front::rank,
-                        "Concat needs a Dim that its inputs have, other than the batch's Dim<0>") &&
-           LAMINA_NEEDS((detail::agree_but_for<Front, In>(axis(Front::rank)) && ...),
-                        "Concat needs inputs whose shapes differ only along Dim");
-  }
-
-  template <concepts::StaticShape... In>
-  using Bound = detail::BoundConcat<axis(detail::ShapesToMerge<In...>::Front::rank), In...>;
 };
 
 }  // namespace lamina
@@ -24815,7 +25077,6 @@ struct GroupNormalisation<Cpu, T> {
 
 #include <algorithm>
 #include <array>
-#include <utility>
 
 namespace lamina::detail {
 
@@ -24871,17 +25132,14 @@ struct LayerNormalisation<Cpu, T> {
     cpu::PerPart<T> sums;
   };
 
-  LAMINA_INLINE static P load_or(T otherwise, const T* array, Index i, auto lanes) {
-    return array != nullptr ? P::load(array + i, lanes) : P(otherwise);
-  }
-
-  // The sums along a row of the two packets that terms(position, lanes) gives.
-  LAMINA_INLINE static std::pair<double, double> sum_row(Index count, const auto& terms) {
+  // The sums along a row of the two packets that terms(position, lanes) gives. For a std::pair,
+  // g++ on AArch64 would print a note about its calling convention.
+  LAMINA_INLINE static std::array<double, 2> sum_row(Index count, const auto& terms) {
     const Index whole = count - count % P::size;
-    std::pair<double, double> totals;
+    std::array<double, 2> totals{};
     const auto add = [&](const Terms& sums, auto lanes) {
-      totals.first += static_cast<double>(sums[0].sum(lanes));
-      totals.second += static_cast<double>(sums[1].sum(lanes));
+      totals[0] += static_cast<double>(sums[0].sum(lanes));
+      totals[1] += static_cast<double>(sums[1].sum(lanes));
     };
     for (Index i = 0; i < whole;) {
       Terms sums{T(0), T(0)};
@@ -24919,7 +25177,7 @@ struct LayerNormalisation<Cpu, T> {
       const Statistics statistics = Statistics::read(op.statistics, row);
       cpu::for_each_packet<T>(n, [&](Index i, auto lanes) {
         const P z = statistics.normalise(P::load(op.x + row * n + i, lanes));
-        multiply_add(z, load_or(1, op.weight, i, lanes), load_or(0, op.bias, i, lanes))
+        multiply_add(z, cpu::load_or(1, op.weight, i, lanes), cpu::load_or(0, op.bias, i, lanes))
             .store(op.y + row * n + i, lanes);
       });
     }
@@ -24929,7 +25187,7 @@ struct LayerNormalisation<Cpu, T> {
     const Index n = op.channels;
     const Statistics statistics = Statistics::read(op.statistics, row);
     const auto g = [&](Index i, auto lanes) {
-      return P::load(op.dy + row * n + i, lanes) * load_or(1, op.weight, i, lanes);
+      return P::load(op.dy + row * n + i, lanes) * cpu::load_or(1, op.weight, i, lanes);
     };
     const auto z = [&](Index i, auto lanes) {
       return statistics.normalise(P::load(op.x + row * n + i, lanes));
@@ -24973,16 +25231,6 @@ struct LayerNormalisation<Cpu, T> {
 #define LAMINA_BACKEND_CUDA_GROUP_NORM_HPP
 
 // Group and layer normalisation: one reduction in doubles, then one pass to write.
-
-// ---- lamina/backend/cuda/batch_norm.hpp ----
-#ifndef LAMINA_BACKEND_CUDA_BATCH_NORM_HPP
-#define LAMINA_BACKEND_CUDA_BATCH_NORM_HPP
-
-// Batch normalisation over rows of channels: one reduction in doubles, then one pass to write.
-
-#include <cmath>
-#include <utility>
-#include <vector>
 
 // ---- lamina/backend/cuda/reduce_lines.hpp ----
 #ifndef LAMINA_BACKEND_CUDA_REDUCE_LINES_HPP
@@ -25532,13 +25780,7 @@ struct Summing {
   LAMINA_DEVICE State merge(State a, State b) const { return a + b; }
 };
 
-}  // namespace lamina::detail::cuda
-
-#endif  // LAMINA_BACKEND_CUDA_REDUCE_LINES_HPP
-
-namespace lamina::detail {
-namespace cuda {
-
+// Such a state, for the two sums that a normalisation takes at once.
 struct TwoSums {
   double first = 0;
   double second = 0;
@@ -25548,207 +25790,9 @@ struct TwoSums {
   }
 };
 
-template <concepts::Scalar T>
-LAMINA_DEVICE void set_statistics(const BatchNormOperands<T>& op, Index c, double mean,
-                                  double variance) {
-  op.statistics[c] = static_cast<T>(mean);
-  op.statistics[op.channels + c] = static_cast<T>(1 / std::sqrt(variance + op.eps));
-}
+}  // namespace lamina::detail::cuda
 
-template <concepts::Scalar T>
-struct UseRunningStatistics {
-  BatchNormOperands<T> op;
-
-  LAMINA_DEVICE void operator()(Index c) const {
-    set_statistics(op, c, op.running_mean[c], op.running_var[c]);
-  }
-};
-
-// Where the channels' sums wait, if the peers' must be added before they are used.
-struct Pool {
-  double* sums = nullptr;
-  Index channels = 0;
-
-  LAMINA_DEVICE void put(Index c, TwoSums both) const {
-    sums[c] = both.first;
-    sums[channels + c] = both.second;
-  }
-  LAMINA_DEVICE TwoSums get(Index c) const { return {sums[c], sums[channels + c]}; }
-};
-
-// Sums relative to the first row, so that a large mean cannot swamp the variance. Peers need a
-// point that they all have, which is the running mean.
-template <concepts::Scalar T>
-struct MeasureBatch : Summing<TwoSums> {
-  BatchNormOperands<T> op;
-  Pool pool;
-  double rows;
-
-  LAMINA_DEVICE double origin(Index c) const {
-    return pool.sums != nullptr ? op.running_mean[c] : op.x[c];
-  }
-
-  LAMINA_DEVICE TwoSums take(Place place) const {
-    const double offset = double{op.x[place.at]} - origin(place.line);
-    return {offset, offset * offset};
-  }
-
-  LAMINA_DEVICE void finish(Index c, TwoSums sums) const {
-    pool.sums != nullptr ? pool.put(c, sums) : use(c, sums);
-  }
-  LAMINA_DEVICE void operator()(Index c) const { use(c, pool.get(c)); }
-
-  LAMINA_DEVICE void use(Index c, TwoSums sums) const {
-    const double mean = origin(c) + sums.first / rows;
-    const double squares = maximum(sums.second - sums.first * (sums.first / rows), 0.0);
-    set_statistics(op, c, mean, squares / rows);
-    blend(op.running_mean[c], mean);
-    blend(op.running_var[c], squares / (rows - 1));
-    if (c == 0) ++*op.batches;
-  }
-
-  LAMINA_DEVICE void blend(T& running, double batch) const {
-    running = static_cast<T>((1 - op.momentum) * double{running} + op.momentum * batch);
-  }
-};
-
-template <concepts::Scalar T>
-struct Normalise {
-  BatchNormOperands<T> op;
-
-  LAMINA_DEVICE void operator()(Index i) const {
-    const Index c = i % op.channels;
-    const T scale = op.statistics[op.channels + c] * op.weight[c];
-    T value = (op.x[i] - op.statistics[c]) * scale + op.bias[c];
-    if (op.residual != nullptr) value += op.residual[i];
-    op.y[i] = activate(op.activation, value);
-  }
-};
-
-// The gradient before the activation. Without one the output is not kept, and not needed.
-template <concepts::Scalar T>
-LAMINA_DEVICE T inner_gradient(const BatchNormOperands<T>& op, Index i) {
-  const T dy = op.other_dy != nullptr ? op.dy[i] + op.other_dy[i] : op.dy[i];
-  if (op.activation == Activation::none) return dy;
-  return activation_gradient(op.activation, op.y[i], dy);
-}
-
-// With g that gradient and z the normalised input, `means` gets mean(g), then mean(g z) /
-// deviation.
-template <concepts::Scalar T>
-struct SumGradients : Summing<TwoSums> {
-  BatchNormOperands<T> op;
-  Pool pool;
-  double rows;
-  T* means;
-
-  LAMINA_DEVICE TwoSums take(Place place) const {
-    const double g = inner_gradient(op, place.at);
-    return {g, g * double{op.x[place.at] - op.statistics[place.line]}};
-  }
-
-  LAMINA_DEVICE void finish(Index c, TwoSums sums) const {
-    const double reciprocal = op.statistics[op.channels + c];
-    if (op.dbias != nullptr) op.dbias[c] += static_cast<T>(sums.first);
-    if (op.dweight != nullptr) op.dweight[c] += static_cast<T>(sums.second * reciprocal);
-    pool.sums != nullptr ? pool.put(c, sums) : use(c, sums);
-  }
-  LAMINA_DEVICE void operator()(Index c) const { use(c, pool.get(c)); }
-
-  // Running statistics do not depend on the input, so they add no terms.
-  LAMINA_DEVICE void use(Index c, TwoSums sums) const {
-    const double reciprocal = op.statistics[op.channels + c];
-    const double share = op.use_batch && rows > 1 ? 1 / rows : 0;
-    means[c] = static_cast<T>(sums.first * share);
-    means[op.channels + c] = static_cast<T>(sums.second * reciprocal * share * reciprocal);
-  }
-};
-
-// dx = weight / deviation * (g - mean(g) - z mean(g z))
-template <concepts::Scalar T>
-struct PassGradients {
-  BatchNormOperands<T> op;
-  const T* means;
-
-  LAMINA_DEVICE void operator()(Index i) const {
-    const Index c = i % op.channels;
-    const T g = inner_gradient(op, i);
-    if (op.dresidual != nullptr) op.dresidual[i] = g;
-    if (op.dx == nullptr) return;
-    const T trend = (op.x[i] - op.statistics[c]) * means[op.channels + c] + means[c];
-    op.dx[i] = (g - trend) * (op.statistics[op.channels + c] * op.weight[c]);
-  }
-};
-
-}  // namespace cuda
-
-template <concepts::Scalar T>
-struct BatchNormalisation<Cuda, T> {
-  using Operands = BatchNormOperands<T>;
-
-  static std::size_t workspace(Queue<Cuda> queue, Index channels) {
-    queue.workspace.take<double>(2 * channels);
-    queue.workspace.take<T>(2 * channels);
-    return queue.workspace.used();
-  }
-
-  // Fewer than two rows have no variance, so they use the running statistics and leave them.
-  static void forward(Queue<Cuda> queue, const Operands& given) {
-    Operands op = given;
-    Peers* peers = take_peers(op);
-    cuda::MeasureBatch<T> measure{{}, op, pool_for(queue, op, peers), static_cast<double>(op.rows)};
-    const bool pooled = measure.pool.sums != nullptr;
-    if (pooled || (op.use_batch && op.rows > 1)) cuda::reduce_lines(columns(op), measure);
-    if (pooled) measure.rows = exchange(*peers, op, measure.pool);
-    if (!op.use_batch || measure.rows <= 1) {
-      cuda::for_each_index(op.channels, cuda::UseRunningStatistics<T>{op});
-    } else if (pooled) {
-      cuda::for_each_index(op.channels, measure);
-    }
-    cuda::for_each_index(op.rows * op.channels, cuda::Normalise<T>{op});
-  }
-
-  static void backward(Queue<Cuda> queue, const Operands& given) {
-    Operands op = given;
-    Peers* peers = take_peers(op);
-    const cuda::Pool pool = pool_for(queue, op, peers);
-    T* means = queue.workspace.take<T>(2 * op.channels);
-    cuda::SumGradients<T> sum{{}, op, pool, static_cast<double>(op.rows), means};
-    cuda::reduce_lines(columns(op), sum);
-    if (pool.sums != nullptr) {
-      sum.rows = exchange(*peers, op, pool);
-      cuda::for_each_index(op.channels, sum);
-    }
-    if (op.dx == nullptr && op.dresidual == nullptr) return;
-    cuda::for_each_index(op.rows * op.channels, cuda::PassGradients<T>{op, means});
-  }
-
- private:
-  static Lines columns(const Operands& op) { return {.length = op.rows, .inner = op.channels}; }
-
-  // They are on the host, so no kernel is given them.
-  static Peers* take_peers(Operands& op) { return std::exchange(op.peers, nullptr); }
-
-  static cuda::Pool pool_for(Queue<Cuda>& queue, const Operands& op, const Peers* peers) {
-    if (!op.use_batch || peers == nullptr) return {};
-    return {.sums = queue.workspace.take<double>(2 * op.channels), .channels = op.channels};
-  }
-
-  // Adds the peers' sums to the pool's, and returns the rows of all.
-  static double exchange(Peers& peers, const Operands& op, cuda::Pool pool) {
-    std::vector<double> sums(to_size(exchanged_by_batch_norm(op.channels)));
-    const std::size_t bytes = sizeof(double) * to_size(2 * op.channels);
-    transfer<Cpu, Cuda>(sums.data(), pool.sums, bytes);
-    sums.back() = static_cast<double>(op.rows);
-    peers.sum(sums);
-    transfer<Cuda, Cpu>(pool.sums, sums.data(), bytes);
-    return sums.back();
-  }
-};
-
-}  // namespace lamina::detail
-
-#endif  // LAMINA_BACKEND_CUDA_BATCH_NORM_HPP
+#endif  // LAMINA_BACKEND_CUDA_REDUCE_LINES_HPP
 
 namespace lamina::detail {
 namespace cuda {
@@ -26000,7 +26044,12 @@ struct BoundGroupNorm : BoundNorm<In, 1, extent_of<In>(0), Groups, Settings> {
 /// of all the axes from `Dim` to the last. The weight and the bias have the shape of those axes.
 /// Options: `Dim` (-1), `Eps` (1e-5), `NoAffine` and `NoBias`.
 template <class... Options>
-class LayerNorm {
+struct LayerNorm {
+  static constexpr std::string_view name = "LayerNorm";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = LayerNorm;
   using enum detail::OptionKind;
   using Settings = detail::NormSettings<Options...>;
   using Given = detail::OptionList<Options...>;
@@ -26010,9 +26059,6 @@ class LayerNorm {
     const int from = Given::template get<dim>(-1);
     return from + (from < 0 ? rank : -1);
   }
-
- public:
-  static constexpr std::string_view name = "LayerNorm";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -26034,12 +26080,14 @@ class LayerNorm {
 /// `Groups` runs of channels has its own statistics, and each channel its own weight and bias.
 /// Options: `Eps` (1e-5) and `NoAffine`.
 template <Index Groups, class... Options>
-class GroupNorm {
+struct GroupNorm {
+  static constexpr std::string_view name = "GroupNorm";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = GroupNorm;
   using enum detail::OptionKind;
   using Settings = detail::NormSettings<Options...>;
-
- public:
-  static constexpr std::string_view name = "GroupNorm";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -26124,11 +26172,13 @@ struct BoundPool {
 /// The largest value under each window, or NaN if there is one. Options: `Stride` (the kernel),
 /// `Padding` (0) and `CeilMode`.
 template <Extent Kernel, class... Options>
-class MaxPool2d {
-  static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
-
- public:
+struct MaxPool2d {
   static constexpr std::string_view name = "MaxPool2d";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = MaxPool2d;
+  static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -26150,11 +26200,13 @@ class MaxPool2d {
 /// The mean under each window, in which padding counts as zeros. Options: `Stride` (the kernel),
 /// `Padding` (0) and `CeilMode`.
 template <Extent Kernel, class... Options>
-class AvgPool2d {
-  static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
-
- public:
+struct AvgPool2d {
   static constexpr std::string_view name = "AvgPool2d";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = AvgPool2d;
+  static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -26175,15 +26227,18 @@ class AvgPool2d {
 
 /// The means of windows that are sized to give an output of this height and width.
 template <Extent Size>
-class AdaptiveAvgPool2d {
+struct AdaptiveAvgPool2d {
+  static constexpr std::string_view name = "AdaptiveAvgPool2d";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = AdaptiveAvgPool2d;
+
   template <concepts::StaticShape In>
   static constexpr detail::Geometry geometry{.y = {.in = In::extents[1], .adaptive = Size.height},
                                              .x = {.in = In::extents[2], .adaptive = Size.width},
                                              .in_channels = In::extents[0],
                                              .out_channels = In::extents[0]};
-
- public:
-  static constexpr std::string_view name = "AdaptiveAvgPool2d";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -26206,11 +26261,13 @@ namespace lamina {
 
 /// `MaxPool2d` for a (channels, length) input. It has the same options, each with one number.
 template <Index Kernel, class... Options>
-class MaxPool1d {
-  static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
-
- public:
+struct MaxPool1d {
   static constexpr std::string_view name = "MaxPool1d";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = MaxPool1d;
+  static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -26232,11 +26289,13 @@ class MaxPool1d {
 
 /// `AvgPool2d` for a (channels, length) input. It has the same options, each with one number.
 template <Index Kernel, class... Options>
-class AvgPool1d {
-  static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
-
- public:
+struct AvgPool1d {
   static constexpr std::string_view name = "AvgPool1d";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = AvgPool1d;
+  static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, Kernel);
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -26258,15 +26317,18 @@ class AvgPool1d {
 
 /// The means of windows that are sized to give an output of this length.
 template <Index Length>
-class AdaptiveAvgPool1d {
+struct AdaptiveAvgPool1d {
+  static constexpr std::string_view name = "AdaptiveAvgPool1d";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = AdaptiveAvgPool1d;
+
   template <concepts::StaticShape In>
   static constexpr detail::Geometry geometry{.y = {},
                                              .x = {.in = In::extents[1], .adaptive = Length},
                                              .in_channels = In::extents[0],
                                              .out_channels = In::extents[0]};
-
- public:
-  static constexpr std::string_view name = "AdaptiveAvgPool1d";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -26599,13 +26661,13 @@ struct Sweep {
   }
 
   // One step, given the product of h and the weight. `units` loads and stores some of a row's
-  // hidden units: a packet of them, or the one that a GPU's thread has.
+  // hidden units as OneColumn does: a packet of them, or the one that a GPU's thread has.
   template <class Units>
   LAMINA_INLINE LAMINA_HOST_DEVICE void advance(const Moment& at, const Units& units) const {
     using V = typename Units::Value;
     if (at.idle) {
-      if (at.output >= 0) units.store(V(0), y + at.output);
-      if (previous != nullptr) units.store(V(0), previous + at.row * hidden);
+      if (at.output >= 0) units.store(y + at.output, V(0));
+      if (previous != nullptr) units.store(previous + at.row * hidden, V(0));
       return;
     }
     GateSums<V, gate_count> sums;
@@ -26619,14 +26681,14 @@ struct Sweep {
     CellState<V> state = load_state(at, units);
     const CellRecord<V, gate_count> record = Cell::forward(sums, state);
     store_state(state, at, units);
-    if (at.output >= 0) units.store(state.h, y + at.output);
+    if (at.output >= 0) units.store(y + at.output, state.h);
     if (previous == nullptr) return;
     LAMINA_UNROLL
     for (Index gate = 0; gate < Cell::gates; ++gate) {
-      units.store(record.gates[to_size(gate)], gates + at.row * gate_width() + gate * hidden);
+      units.store(gates + at.row * gate_width() + gate * hidden, record.gates[to_size(gate)]);
     }
-    units.store(record.previous, previous + at.row * hidden);
-    units.store(record.memo, memo + at.row * hidden);
+    units.store(previous + at.row * hidden, record.previous);
+    units.store(memo + at.row * hidden, record.memo);
   }
 
   // One step back, given the product of the next turn's `dsums` and the weight's transpose.
@@ -26658,8 +26720,8 @@ struct Sweep {
       for (Index gate = 0; gate < Cell::gates; ++gate) {
         const V sum = (side == 0 ? sums.input : sums.hidden)[to_size(gate)];
         T* total = totals[side] + at.track * gate_width() + gate * hidden;
-        units.store(sum, dsums[side] + at.row * gate_width() + gate * hidden);
-        units.store(units.load(total) + sum, total);
+        units.store(dsums[side] + at.row * gate_width() + gate * hidden, sum);
+        units.store(total, units.load(total) + sum);
       }
     }
   }
@@ -26675,8 +26737,8 @@ struct Sweep {
   template <Lanes V, class Units>
   LAMINA_INLINE LAMINA_HOST_DEVICE void store_state(const CellState<V>& state, const Moment& at,
                                                     const Units& units) const {
-    units.store(state.h, h + at.track * hidden);
-    if constexpr (Cell::states > 1) units.store(state.c, c + at.track * hidden);
+    units.store(h + at.track * hidden, state.h);
+    if constexpr (Cell::states > 1) units.store(c + at.track * hidden, state.c);
   }
 };
 
@@ -26688,21 +26750,6 @@ struct Recurrence;
 }  // namespace lamina::detail
 
 namespace lamina::detail {
-namespace cpu::inline LAMINA_ISA {
-
-// The functions are constexpr because nvcc lets code for both devices call no other host function.
-template <concepts::Scalar T, class Count>
-struct PacketOfUnits {
-  using Value = Packet<T>;
-
-  Index first;
-  Count lanes;
-
-  LAMINA_INLINE constexpr Value load(const T* row) const { return Value::load(row + first, lanes); }
-  LAMINA_INLINE constexpr void store(Value value, T* row) const { value.store(row + first, lanes); }
-};
-
-}  // namespace cpu::inline LAMINA_ISA
 
 template <RecurrentCell Cell, concepts::Scalar T>
 struct Recurrence<Cpu, Cell, T> {
@@ -26827,7 +26874,7 @@ struct Recurrence<Cpu, Cell, T> {
   template <bool Forward, class Count>
   static void pass_units(const Operands& sweep, const typename Operands::Moment& at, Index first,
                          Count lanes) {
-    const cpu::PacketOfUnits<T, Count> units{first, lanes};
+    const cpu::SomeColumns<T, Count> units{first, lanes};
     if constexpr (Forward) {
       sweep.advance(at, units);
     } else {
@@ -27496,6 +27543,16 @@ struct Summing {
   LAMINA_DEVICE State merge(State a, State b) const { return a + b; }
 };
 
+// Such a state, for the two sums that a normalisation takes at once.
+struct TwoSums {
+  double first = 0;
+  double second = 0;
+
+  LAMINA_DEVICE TwoSums operator+(TwoSums other) const {
+    return {first + other.first, second + other.second};
+  }
+};
+
 }  // namespace lamina::detail::cuda
 
 #endif  // LAMINA_BACKEND_CUDA_REDUCE_LINES_HPP
@@ -27720,23 +27777,13 @@ struct Matrices<Cuda, T> {
 namespace lamina::detail {
 namespace cuda {
 
-template <concepts::Scalar T>
-struct OneUnit {
-  using Value = T;
-
-  Index unit;
-
-  LAMINA_HOST_DEVICE T load(const T* row) const { return row[unit]; }
-  LAMINA_HOST_DEVICE void store(T value, T* row) const { row[unit] = value; }
-};
-
 template <RecurrentCell Cell, concepts::Scalar T>
 struct AdvanceUnits {
   Sweep<Cell, T> sweep;
   Index turn;
 
   LAMINA_DEVICE void operator()(Index i) const {
-    sweep.advance(sweep.moment(i / sweep.hidden, turn), OneUnit<T>{i % sweep.hidden});
+    sweep.advance(sweep.moment(i / sweep.hidden, turn), OneColumn<T>{i % sweep.hidden});
   }
 };
 
@@ -27746,7 +27793,7 @@ struct RetreatUnits {
   Index turn;
 
   LAMINA_DEVICE void operator()(Index i) const {
-    sweep.retreat(sweep.moment(i / sweep.hidden, turn), OneUnit<T>{i % sweep.hidden});
+    sweep.retreat(sweep.moment(i / sweep.hidden, turn), OneColumn<T>{i % sweep.hidden});
   }
 };
 
@@ -28247,6 +28294,7 @@ template <RecurrentCell Maths, Index Hidden, class... Options>
 class Recurrent {
   using enum OptionKind;
   using Given = OptionList<Options...>;
+  friend PartAccess;
   template <class, concepts::StaticShape, bool>
   friend struct BoundRecurrent;
 
@@ -28258,7 +28306,6 @@ class Recurrent {
   static constexpr bool last_only = Given::has(last_step);
   static constexpr double rate = Given::template get<dropout>(Real{-1.0}).value;
 
- public:
   template <concepts::StaticShape In, Field... Lengths>
   static constexpr auto requirements() {
     constexpr bool lengths_fit =
@@ -28303,12 +28350,20 @@ struct LastStep : detail::Option<detail::OptionKind::last_step, true> {};
 template <Index Hidden, class... Options>
 struct LSTM : detail::Recurrent<detail::LstmCell, Hidden, Options...> {
   static constexpr std::string_view name = "LSTM";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = LSTM;
 };
 
 /// A gated recurrent unit, with the inputs, output and options of `LSTM`.
 template <Index Hidden, class... Options>
 struct GRU : detail::Recurrent<detail::GruCell, Hidden, Options...> {
   static constexpr std::string_view name = "GRU";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = GRU;
 };
 
 }  // namespace lamina
@@ -28325,6 +28380,12 @@ struct GRU : detail::Recurrent<detail::GruCell, Hidden, Options...> {
 
 namespace lamina {
 namespace detail {
+
+template <Field In>
+struct BoundIdentity {
+  using Output = In;
+  static constexpr Traits traits{.kind = Kind::identity};
+};
 
 template <concepts::StaticShape Out>
 struct BoundView {
@@ -28439,16 +28500,19 @@ using BoundAxisOrder =
 struct Identity {
   static constexpr std::string_view name = "Identity";
 
+ private:
+  friend detail::PartAccess;
+
   template <detail::Field In>
-  struct Bound {
-    using Output = In;
-    static constexpr detail::Traits traits{.kind = detail::Kind::identity};
-  };
+  using Bound = detail::BoundIdentity<In>;
 };
 
 /// Makes each sample one row of its elements, in row-major order.
 struct Flatten {
   static constexpr std::string_view name = "Flatten";
+
+ private:
+  friend detail::PartAccess;
 
   template <concepts::StaticShape In>
   using Bound = detail::BoundView<Shape<In::size>>;
@@ -28457,12 +28521,14 @@ struct Flatten {
 /// Gives each sample these extents, with its elements in the same row-major order. One extent may
 /// be -1, and is then whatever keeps the number of elements.
 template <Index... Extents>
-class Reshape {
+struct Reshape {
+  static constexpr std::string_view name = "Reshape";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = Reshape;
   static constexpr int unknowns = (0 + ... + (Extents == -1 ? 1 : 0));
   static constexpr Index known_size = (Index{1} * ... * (Extents > 0 ? Extents : 1));
-
- public:
-  static constexpr std::string_view name = "Reshape";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -28480,7 +28546,12 @@ class Reshape {
 /// Reorders a sample's axes. They are counted as in PyTorch, and the batch is left out of the list:
 /// `Permute<2, 1>` is `x.permute(0, 2, 1)`, and so is `Permute<-1, -2>`.
 template <int... Axes>
-class Permute {
+struct Permute {
+  static constexpr std::string_view name = "Permute";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = Permute;
   static constexpr int rank = sizeof...(Axes);
 
   // Counted in a sample, without the batch.
@@ -28492,9 +28563,6 @@ class Permute {
     }
     return true;
   }
-
- public:
-  static constexpr std::string_view name = "Permute";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -28574,11 +28642,13 @@ struct SoftmaxOptions {
 /// y = exp(x) / sum(exp(x)) along one axis. Option: `Dim`, which is by default the channels of a
 /// (channels, height, width) input, and the last axis of any other.
 template <class... Options>
-class Softmax {
-  using Chosen = detail::SoftmaxOptions<Options...>;
-
- public:
+struct Softmax {
   static constexpr std::string_view name = "Softmax";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = Softmax;
+  using Chosen = detail::SoftmaxOptions<Options...>;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -28594,11 +28664,13 @@ class Softmax {
 /// y = x - log(sum(exp(x))) along one axis, which stays finite where a `Softmax` gives zero.
 /// Option: `Dim`, as for `Softmax`.
 template <class... Options>
-class LogSoftmax {
-  using Chosen = detail::SoftmaxOptions<Options...>;
-
- public:
+struct LogSoftmax {
   static constexpr std::string_view name = "LogSoftmax";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = LogSoftmax;
+  using Chosen = detail::SoftmaxOptions<Options...>;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -28666,15 +28738,17 @@ struct ReversedWindow {
 /// (1), `Padding` (0), which crops the output, `OutputPadding` (0), `Dilation` (1), `Groups` (1)
 /// and `NoBias`.
 template <Index Channels, Extent Kernel, class... Options>
-class ConvTranspose2d {
+struct ConvTranspose2d {
+  static constexpr std::string_view name = "ConvTranspose2d";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = ConvTranspose2d;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
   static constexpr detail::SlidingWindow window = detail::window_of<Options...>(Kernel, 1);
   static constexpr detail::ReversedWindow reversed{
       window, Given::template get<detail::OptionKind::output_padding>(Extent{0})};
-
- public:
-  static constexpr std::string_view name = "ConvTranspose2d";
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -28876,15 +28950,20 @@ struct BoundUpsample {
 }  // namespace detail
 
 /// Makes `Upsample` interpolate between the four nearest pixels.
-struct Bilinear : detail::Option<detail::OptionKind::mode, true> {};
+struct BilinearMode : detail::Option<detail::OptionKind::mode, true> {};
 
 /// Lines up the centres of the input's and the output's corner pixels, and not their outer edges.
 struct AlignCorners : detail::Option<detail::OptionKind::align_corners, true> {};
 
 /// Enlarges a (channels, height, width) or (channels, length) input by a whole factor, repeating
-/// each pixel. Options, for images: `Bilinear`, and with it `AlignCorners`.
+/// each pixel. Options, for images: `BilinearMode`, and with it `AlignCorners`.
 template <Extent Scale, class... Options>
-class Upsample {
+struct Upsample {
+  static constexpr std::string_view name = "Upsample";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = Upsample;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
 
@@ -28892,21 +28971,18 @@ class Upsample {
   static constexpr Index wider = Scale.width;
   static constexpr bool aligned = Given::has(align_corners);
 
- public:
-  static constexpr std::string_view name = "Upsample";
-
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(Given::only({mode, align_corners}),
-                        "Upsample takes no options but Bilinear and AlignCorners, once each") &&
+                        "Upsample takes no options but BilinearMode and AlignCorners, once each") &&
            LAMINA_NEEDS(Given::has(mode) || !aligned,
-                        "Upsample takes AlignCorners only with Bilinear") &&
+                        "Upsample takes AlignCorners only with BilinearMode") &&
            LAMINA_NEEDS(taller > 0 && wider > 0, "Upsample needs a positive scale") &&
            LAMINA_NEEDS(
                In::rank == 2 || In::rank == 3,
                "Upsample needs an input of (channels, height, width) or (channels, length)") &&
            LAMINA_NEEDS(In::rank == 3 || (taller == wider && !Given::has(mode)),
-                        "Upsample needs an image for Bilinear, or for a scale of two numbers");
+                        "Upsample needs an image for BilinearMode, or for a scale of two numbers");
   }
 
   template <concepts::StaticShape In>
@@ -28934,6 +29010,149 @@ class Upsample {
 #include <optional>
 #include <string_view>
 #include <vector>
+
+// ---- lamina/losses/loss.hpp ----
+
+// The contract between a loss and the trainer.
+
+#include <concepts>
+#include <span>
+#include <string>
+
+namespace lamina {
+
+/// What a loss found in some samples. The trainer adds these up over batches and ranks, and
+/// divides once.
+struct LossSum {
+  /// Of the samples' losses.
+  double sum = 0;
+  /// What the sum is divided by to give the mean: the number of samples or of elements, or the sum
+  /// of the labels' weights.
+  double weight = 0;
+  /// For a classifier, how many predictions were right, and out of how many.
+  double correct = 0;
+  double classified = 0;
+
+  /// Adds what was found in other samples.
+  LossSum& operator+=(const LossSum& other) {
+    sum += other.sum;
+    weight += other.weight;
+    correct += other.correct;
+    classified += other.classified;
+    return *this;
+  }
+};
+
+namespace detail {
+
+// The place of a batch's row in its data set, if `numbers` says.
+inline Index number_of(Index row, std::span<const Index> numbers) {
+  return numbers.empty() ? row : numbers[to_size(row)];
+}
+
+// What a loss is given.
+template <concepts::Device D, concepts::Scalar T, concepts::StaticShape Output, Field Target>
+class LossContext {
+  using Predictions = View<Batched<Output>, D, const T>;
+  using Targets = View<Batched<ShapeOf<Target>>, D, const typename Typed<Target, T>::Element>;
+  using Gradients = View<Batched<Output>, D, T>;
+
+ public:
+  using Device = D;
+  using Scalar = T;
+
+  LossContext(Predictions prediction, Targets target, Gradients gradient,
+              std::span<const Index> numbers)
+      : prediction_(prediction), target_(target), gradient_(gradient), numbers_(numbers) {}
+
+  Predictions prediction() const { return prediction_; }
+  Targets target() const { return target_; }
+  // Where the loss writes the gradient of its sum.
+  Gradients gradient() const { return gradient_; }
+  // What to call a row of the batch in an error.
+  Index sample_number(Index row) const { return number_of(row, numbers_); }
+
+ private:
+  Predictions prediction_;
+  Targets target_;
+  Gradients gradient_;
+  std::span<const Index> numbers_;
+};
+
+using AnyLossContext = LossContext<Cpu, float, Shape<1>, Shape<1>>;
+
+// A built-in loss specialises this. It is made from the loss, which it checks, and holds whatever
+// that needs on the device. Its score(queue, context, Score*) neither waits nor allocates, once it
+// has seen a batch of that size.
+template <class L, concepts::Device D, concepts::Scalar T>
+struct Scorer {
+  using Missing = void;
+
+  explicit Scorer(const L& /*loss*/) {}
+};
+
+template <class L>
+concept ScoredOnDevice = !requires { typename Scorer<L, Cpu, float>::Missing; };
+
+[[noreturn]] LAMINA_COLD inline void fail_on_label(const Score& score, Index sample) {
+  const auto [count, columns] = score.places;
+  const Index position = score.bad_position;
+  std::string place;
+  if (columns > 0) {
+    place = text(" at row ", position / columns, ", column ", position % columns);
+  } else if (count > 1) {
+    place = text(" at position ", position);
+  }
+  fail("sample ", sample, " has label ", score.bad_label, place,
+       ", but the model's classes are 0 to ", score.classes - 1);
+}
+
+// Throws if there was a bad label. `number` gives what to call a row of the batch.
+LossSum conclude(const Score& score, const std::invocable<Index> auto& number) {
+  if (score.bad_sample >= 0) fail_on_label(score, number(score.bad_sample));
+  return {.sum = score.loss,
+          .weight = score.weight,
+          .correct = static_cast<double>(score.correct),
+          .classified = static_cast<double>(score.classified)};
+}
+
+template <class L, concepts::Device D, concepts::Scalar T>
+LossSum score_now(Scorer<L, D, T>& scorer, const auto& context) {
+  const auto score = Queue<D>::template fetch<Score>(
+      [&](Score* result) { scorer.score(Queue<D>::current(), context, result); });
+  return conclude(score, [&](Index row) { return context.sample_number(row); });
+}
+
+// The `compute` of a built-in loss. A user's loss may call it, and then no trainer has checked that
+// the shapes suit it. From this depth, reporting the verdict itself would take over 25 lines.
+template <class L, concepts::Device D, concepts::Scalar T, class Output, Field Target>
+LossSum score_once(const L& loss, const LossContext<D, T, Output, Target>& context) {
+  constexpr bool suited = !is_unmet<decltype(verdict_of<L, Output, Untyped<Target, T>>())>;
+  static_assert(suited,
+                "this built-in loss needs another prediction or target; give it to a Trainer by "
+                "itself to see which");
+  if constexpr (suited) {
+    Scorer<L, D, T> scorer{loss};
+    return score_now(scorer, context);
+  } else {
+    return {};
+  }
+}
+
+}  // namespace detail
+
+namespace concepts {
+
+/// A value with any `requirements<Prediction, Target>()`, and `LossSum compute(context)`. That
+/// reads `context.prediction()` and `context.target()`, and writes `context.gradient()`. It may
+/// pass its context on to the `compute` of a built-in loss.
+template <class L>
+concept Loss = std::copyable<L> && requires(const L& loss, const detail::AnyLossContext& context) {
+  { loss.compute(context) } -> std::same_as<LossSum>;
+};
+
+}  // namespace concepts
+}  // namespace lamina
 
 namespace lamina::detail {
 
@@ -29033,6 +29252,11 @@ struct BCEWithLogitsLoss {
   /// The axis of those classes, as for `CrossEntropyLoss`.
   std::optional<int> dim{};
 
+  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
+
+ private:
+  friend detail::PartAccess;
+
   static constexpr std::string_view name = "BCEWithLogitsLoss";
   void fields(auto&& keep) {
     keep("pos_weight", pos_weight);
@@ -29045,8 +29269,6 @@ struct BCEWithLogitsLoss {
     return LAMINA_NEEDS(alike,
                         "BCEWithLogitsLoss needs a target with the prediction's shape and scalar");
   }
-
-  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
 };
 
 template <concepts::Device D, concepts::Scalar T>
@@ -29059,7 +29281,7 @@ struct detail::Scorer<BCEWithLogitsLoss, D, T> {
 
   template <class Context>
   void score(Queue<D> queue, const Context& context, Score* result) const {
-    using Prediction = RowOf<typename Context::Predictions::Shape>;
+    using Prediction = RowOf<typename decltype(context.prediction())::Shape>;
     const Index count = context.prediction().size();
     const T* x = context.prediction().data();
     const T* y = context.target().data();
@@ -29103,7 +29325,7 @@ struct detail::Scorer<BCEWithLogitsLoss, D, T> {
 #include <string_view>
 #include <vector>
 
-// ---- lamina/backend/classification.hpp ----
+// ---- lamina/backend/classification_kernels.hpp ----
 
 // The losses of classifiers, with every back end that this build has.
 
@@ -29118,7 +29340,7 @@ struct detail::Scorer<BCEWithLogitsLoss, D, T> {
 #include <concepts>
 #include <cstdint>
 
-// ---- lamina/backend/logits.hpp ----
+// ---- lamina/backend/classification.hpp ----
 
 // The part of the device seam for the losses that compare logits with labels.
 
@@ -29324,7 +29546,7 @@ struct Classification<Cpu, T> {
     // The masses of all the classes, without the part that a label adds to its own.
     const bool dense = soft || loss.spread != 0;
     const auto masses = [&](Index i, auto lanes) {
-      const P weight = logits.weights == nullptr ? P(1) : P::load(logits.weights + i, lanes);
+      const P weight = cpu::load_or(1, logits.weights, i, lanes);
       if constexpr (soft) {
         return loss.mass(P::load(logits.targets + line * classes + i, lanes), weight);
       } else {
@@ -29528,8 +29750,8 @@ struct Classification<Cpu, T> {
 #ifndef LAMINA_BACKEND_CUDA_SOFTMAX_HPP
 #define LAMINA_BACKEND_CUDA_SOFTMAX_HPP
 
-// Softmax and its logarithm. One reduction finds a line's largest logit and the
-// sum of its exponentials together, and the same kernel then writes the line.
+// Softmax and its logarithm. One reduction finds a line's largest logit and the sum of its
+// exponentials together, and the same kernel then writes the line.
 
 #include <cmath>
 #include <limits>
@@ -30082,6 +30304,16 @@ struct Summing {
   LAMINA_DEVICE State merge(State a, State b) const { return a + b; }
 };
 
+// Such a state, for the two sums that a normalisation takes at once.
+struct TwoSums {
+  double first = 0;
+  double second = 0;
+
+  LAMINA_DEVICE TwoSums operator+(TwoSums other) const {
+    return {first + other.first, second + other.second};
+  }
+};
+
 }  // namespace lamina::detail::cuda
 
 #endif  // LAMINA_BACKEND_CUDA_REDUCE_LINES_HPP
@@ -30432,6 +30664,11 @@ struct CrossEntropyLoss {
   /// (channels, height, width) prediction, and the last axis of any other, whatever the extents.
   std::optional<int> dim{};
 
+  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
+
+ private:
+  friend detail::PartAccess;
+
   static constexpr std::string_view name = "CrossEntropyLoss";
   void fields(auto&& keep) {
     keep("weight", weight);
@@ -30449,8 +30686,6 @@ struct CrossEntropyLoss {
                         "CrossEntropyLoss needs Labels: std::int64_t in the prediction's shape "
                         "without the classes, or else probabilities in its whole shape");
   }
-
-  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
 };
 
 template <concepts::Device D, concepts::Scalar T>
@@ -30467,9 +30702,9 @@ struct detail::Scorer<CrossEntropyLoss, D, T> {
 
   template <class Context>
   void score(Queue<D> queue, const Context& context, Score* result) const {
-    using Prediction = RowOf<typename Context::Predictions::Shape>;
-    using Places = RowOf<typename Context::Targets::Shape>;
-    using Target = typename Context::Targets::Element;
+    using Prediction = RowOf<typename decltype(context.prediction())::Shape>;
+    using Places = RowOf<typename decltype(context.target())::Shape>;
+    using Target = typename decltype(context.target())::Element;
     const int axis = checked_class_axis<Prediction>("CrossEntropyLoss", dim_);
     check_targets<Prediction, Places, Target>(axis);
 
@@ -30526,6 +30761,7 @@ struct detail::Scorer<CrossEntropyLoss, D, T> {
 // Losses that are one generic function, with no derivative written for it.
 
 #include <concepts>
+#include <string_view>
 
 namespace lamina {
 namespace detail {
@@ -30546,9 +30782,7 @@ struct LossAndSlope {
 template <class Function, concepts::Device D>
 class FunctionScorer {
  public:
-  explicit FunctionScorer(const Function& function) : each_{function} {
-    if constexpr (requires { function.validate(); }) function.validate();
-  }
+  explicit FunctionScorer(const Function& function) : each_{function} { validate_part(function); }
 
   void score(Queue<D> queue, const auto& context, Score* result) const {
     Summation<D>::sum_of(queue, context.prediction().size(), each_, result,
@@ -30564,10 +30798,24 @@ class FunctionScorer {
 
 /// The mean of function(prediction, target) over every element. `Function` has a generic
 /// `operator()(auto prediction, auto target) const`, which is `LAMINA_HOST_DEVICE` for a GPU. The
-/// derivative follows from it. If it has `validate()`, a trainer calls that when it is made.
+/// derivative follows from it. If it has `validate()`, a trainer calls that when it is made, and a
+/// checkpoint keeps its `name` and `fields`.
 template <class Function>
 struct ElementwiseLoss {
   Function function{};
+
+  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
+
+ private:
+  friend detail::PartAccess;
+
+  static constexpr std::string_view name = detail::name_of<Function>("your own");
+
+  void fields([[maybe_unused]] auto&& keep) {
+    if constexpr (requires { detail::PartAccess::fields(function, keep); }) {
+      detail::PartAccess::fields(function, keep);
+    }
+  }
 
   template <concepts::StaticShape Prediction, detail::Field Target>
   static constexpr auto requirements() {
@@ -30580,8 +30828,6 @@ struct ElementwiseLoss {
            LAMINA_NEEDS(alike,
                         "ElementwiseLoss needs a target with the prediction's shape and scalar");
   }
-
-  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
 };
 
 template <class Function>
@@ -30616,6 +30862,11 @@ struct SquaredError {
 
 /// The mean of (prediction - target)^2 over every element.
 struct MSELoss {
+  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
+
+ private:
+  friend detail::PartAccess;
+
   static constexpr std::string_view name = "MSELoss";
 
   template <concepts::StaticShape Prediction, detail::Field Target>
@@ -30623,8 +30874,6 @@ struct MSELoss {
     constexpr bool alike = std::same_as<Prediction, Target>;
     return LAMINA_NEEDS(alike, "MSELoss needs a target with the prediction's shape and scalar");
   }
-
-  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
 };
 
 template <concepts::Device D, concepts::Scalar T>
@@ -30658,6 +30907,11 @@ struct MultiMarginLoss {
   double margin = 1;
   std::vector<double> weight{};  ///< Of each class, or empty.
 
+  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
+
+ private:
+  friend detail::PartAccess;
+
   static constexpr std::string_view name = "MultiMarginLoss";
   void fields(auto&& keep) {
     keep("p", p);
@@ -30672,8 +30926,6 @@ struct MultiMarginLoss {
                         "MultiMarginLoss needs a prediction with one axis, of a score a class") &&
            LAMINA_NEEDS(labelled, "MultiMarginLoss needs Labels: one std::int64_t a sample");
   }
-
-  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
 };
 
 template <concepts::Device D, concepts::Scalar T>
@@ -30733,6 +30985,11 @@ struct HuberError {
 
 /// The mean of |prediction - target| over every element.
 struct L1Loss {
+  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
+
+ private:
+  friend detail::PartAccess;
+
   static constexpr std::string_view name = "L1Loss";
 
   template <concepts::StaticShape Prediction, detail::Field Target>
@@ -30740,14 +30997,17 @@ struct L1Loss {
     constexpr bool alike = std::same_as<Prediction, Target>;
     return LAMINA_NEEDS(alike, "L1Loss needs a target with the prediction's shape and scalar");
   }
-
-  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
 };
 
 /// With e = |prediction - target|, the mean over every element of e^2 / 2 where e < delta, and of
 /// delta (e - delta / 2) elsewhere. Throws unless `delta` is positive.
 struct HuberLoss {
   double delta = 1;
+
+  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
+
+ private:
+  friend detail::PartAccess;
 
   static constexpr std::string_view name = "HuberLoss";
   void fields(auto&& keep) { keep("delta", delta); }
@@ -30757,8 +31017,6 @@ struct HuberLoss {
     constexpr bool alike = std::same_as<Prediction, Target>;
     return LAMINA_NEEDS(alike, "HuberLoss needs a target with the prediction's shape and scalar");
   }
-
-  LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
 };
 
 template <concepts::Device D, concepts::Scalar T>
@@ -30928,44 +31186,6 @@ LAMINA_COLD inline ArenaSize place(Vec<Buffer>& buffers) {
 #include <string>
 #include <string_view>
 
-// ---- lamina/core/platform/type_name.hpp ----
-
-// How this compiler spells a type.
-
-#include <cstddef>
-#include <string_view>
-
-namespace lamina::detail {
-
-#if defined(__GNUC__)
-#if defined(__CUDACC__)
-inline constexpr std::string_view compiler_name = "nvcc with " __VERSION__;
-#else
-inline constexpr std::string_view compiler_name = __VERSION__;
-#endif
-
-template <class T>
-constexpr const char* signature_with() {
-  return __PRETTY_FUNCTION__;
-}
-
-template <class T>
-constexpr std::string_view type_name() {
-  const std::string_view signature = signature_with<T>();
-  const std::size_t begin = signature.find("T = ") + 4;
-  return signature.substr(begin, signature.size() - 1 - begin);
-}
-#else
-inline constexpr std::string_view compiler_name = "another compiler";
-
-template <class T>
-constexpr std::string_view type_name() {
-  return {};
-}
-#endif
-
-}  // namespace lamina::detail
-
 // ---- lamina/layers/context.hpp ----
 
 // What a layer's functions are given: its tensors for one pass, found through the plan's wiring.
@@ -31052,6 +31272,7 @@ struct Call {
   const Wiring& wiring;
 };
 
+// What a built-in layer is given.
 template <concepts::Device D, ModelScalar T, Field Out, Field... In>
 class Context {
   using Role = Parameter::Role;
@@ -31096,7 +31317,7 @@ class Context {
     return at<std::int64_t>(pass_.buffers, i, Role::counter);
   }
 
-  // The rest serves the built-in layers, and may change.
+  // The rest is for the built-in layers alone.
   Queue<D> queue() const { return *static_cast<const Queue<D>*>(pass_.queue); }
   Activation activation() const { return wiring_.activation; }
   bool rectified() const { return wiring_.rectified; }
@@ -31162,6 +31383,234 @@ class Context {
   const Wiring& wiring_;
 };
 
+// What a user's layer is given. Its members are public API, and docs/extending.md lists them.
+template <concepts::Device D, ModelScalar T, Field Out, Field... In>
+class UserContext : Context<D, T, Out, In...> {
+  using Whole = Context<D, T, Out, In...>;
+
+ public:
+  using Device = D;
+  using Scalar = T;
+
+  explicit UserContext(const Call& call) : Whole(call) {}
+
+  using Whole::batch_size;
+  using Whole::training;
+
+  using Whole::input;
+  using Whole::input_gradient;
+  using Whole::output;
+  using Whole::output_gradient;
+
+  using Whole::buffer;
+  using Whole::counter;
+  using Whole::gradient;
+  using Whole::parameter;
+};
+
+}  // namespace lamina::detail
+
+// ---- lamina/model/arguments.hpp ----
+
+// A built-in layer's template arguments, as text that no compiler and no name in the source
+// affects. Checkpoints hold this text, so what it says of a layer must never change.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+namespace lamina::detail {
+
+struct Argument {
+  bool is_option = false;
+  OptionKind kind{};
+  int numbers = 0;  // none for a switch, and two for an Extent
+  double first = 0;
+  double second = 0;
+  bool is_same_padding = false;
+};
+
+template <class Value>
+constexpr Argument as_argument([[maybe_unused]] Value value) {
+  if constexpr (std::same_as<Value, bool>) {
+    return Argument{};
+  } else if constexpr (std::same_as<Value, Extent>) {
+    return Argument{.numbers = 2,
+                    .first = static_cast<double>(value.height),
+                    .second = static_cast<double>(value.width)};
+  } else if constexpr (std::same_as<Value, Real>) {
+    return Argument{.numbers = 1, .first = value.value};
+  } else {
+    return Argument{.numbers = 1, .first = static_cast<double>(value)};
+  }
+}
+
+struct Arguments {
+  bool known = false;
+  std::size_t count = 0;
+  std::array<Argument, 10> list{};
+
+  constexpr void add(const Argument& argument) {
+    if (count < list.size()) list[count++] = argument;
+  }
+
+  template <class Given>
+  constexpr void add_option() {
+    if constexpr (std::is_base_of_v<AnyOption, Given>) {
+      Argument option = as_argument(Given::value);
+      option.is_option = true;
+      option.kind = Given::kind;
+      option.is_same_padding = std::is_base_of_v<SamePadding, Given>;
+      add(option);
+    }
+  }
+};
+
+template <class... Options, class... Values>
+constexpr Arguments list_arguments(Values... values) {
+  Arguments arguments{.known = true};
+  (arguments.add(as_argument(values)), ...);
+  (arguments.add_option<Options>(), ...);
+  return arguments;
+}
+
+// One for each form that a layer's template has.
+
+template <template <class...> class L, class... Options>
+constexpr Arguments arguments_of(const L<Options...>* /*layer*/) {
+  return list_arguments<Options...>();
+}
+template <template <Index, class...> class L, Index A, class... Options>
+constexpr Arguments arguments_of(const L<A, Options...>* /*layer*/) {
+  return list_arguments<Options...>(A);
+}
+template <template <Extent, class...> class L, Extent A, class... Options>
+constexpr Arguments arguments_of(const L<A, Options...>* /*layer*/) {
+  return list_arguments<Options...>(A);
+}
+template <template <Real, class...> class L, Real A, class... Options>
+constexpr Arguments arguments_of(const L<A, Options...>* /*layer*/) {
+  return list_arguments<Options...>(A);
+}
+template <template <Index, Index, class...> class L, Index A, Index B, class... Options>
+constexpr Arguments arguments_of(const L<A, B, Options...>* /*layer*/) {
+  return list_arguments<Options...>(A, B);
+}
+template <template <Index, Extent, class...> class L, Index A, Extent B, class... Options>
+constexpr Arguments arguments_of(const L<A, B, Options...>* /*layer*/) {
+  return list_arguments<Options...>(A, B);
+}
+// It is not const, so that it is the better match where Index is int.
+template <int... Axes>
+constexpr Arguments arguments_of(Permute<Axes...>* /*layer*/) {
+  return list_arguments<>(Axes...);
+}
+
+template <class Layer>
+constexpr Arguments arguments_of_built_in() {
+  if constexpr (requires { PartAccess::spelling<Layer>(); }) {
+    return detail::arguments_of(decltype(PartAccess::spelling<Layer>()){});
+  } else {
+    return Arguments{};
+  }
+}
+
+constexpr std::string_view stored_name(OptionKind kind) {
+  switch (kind) {
+    case OptionKind::stride:
+      return "stride";
+    case OptionKind::padding:
+      return "padding";
+    case OptionKind::dilation:
+      return "dilation";
+    case OptionKind::groups:
+      return "groups";
+    case OptionKind::output_padding:
+      return "output_padding";
+    case OptionKind::ceil_mode:
+      return "ceil_mode";
+    case OptionKind::no_bias:
+      return "no_bias";
+    case OptionKind::eps:
+      return "eps";
+    case OptionKind::momentum:
+      return "momentum";
+    case OptionKind::no_affine:
+      return "no_affine";
+    case OptionKind::dim:
+      return "dim";
+    case OptionKind::mode:
+      return "bilinear";
+    case OptionKind::align_corners:
+      return "align_corners";
+    case OptionKind::alpha:
+      return "alpha";
+    case OptionKind::beta:
+      return "beta";
+    case OptionKind::offset:
+      return "offset";
+    case OptionKind::within_map:
+      return "within_map";
+    case OptionKind::threshold:
+      return "threshold";
+    case OptionKind::approximate:
+      return "approximate";
+    case OptionKind::padding_idx:
+      return "padding_idx";
+    case OptionKind::num_layers:
+      return "num_layers";
+    case OptionKind::bidirectional:
+      return "bidirectional";
+    case OptionKind::last_step:
+      return "last_step";
+    case OptionKind::dropout:
+      return "dropout";
+    case OptionKind::causal:
+      return "causal";
+    case OptionKind::norm_first:
+      return "norm_first";
+    case OptionKind::activation:
+      return "activation";
+  }
+  return {};
+}
+
+LAMINA_RARE std::string stored_value(const Argument& argument) {
+  const auto number = [](double value) {
+    const bool whole = std::abs(value) < 1e15 && value == std::trunc(value);
+    return whole ? text(static_cast<Index>(value)) : text(value);
+  };
+  if (argument.is_same_padding) return "same";
+  if (argument.numbers != 2) return number(argument.first);
+  return text('[', number(argument.first), ", ", number(argument.second), ']');
+}
+
+// As in "(8, [3, 3], no_bias, stride = [2, 2])". Options are sorted, since their order means
+// nothing.
+LAMINA_RARE std::string stored_text(const Arguments& arguments) {
+  std::string words;
+  const auto add = [&](const std::string& one) { words += text(words.empty() ? "" : ", ", one); };
+  std::vector<std::string> options;
+  for (std::size_t i = 0; i < arguments.count; ++i) {
+    const Argument& one = arguments.list[i];
+    const std::string value = stored_value(one);
+    if (one.is_option) {
+      options.push_back(text(stored_name(one.kind), one.numbers > 0 ? " = " + value : ""));
+    } else {
+      add(value);
+    }
+  }
+  std::sort(options.begin(), options.end());
+  for (const std::string& option : options) add(option);
+  return text('(', words, ')');
+}
+
 }  // namespace lamina::detail
 
 namespace lamina::detail {
@@ -31187,7 +31636,7 @@ using PrepareFunction = std::size_t (*)(const Call&, void* memory);
 // A layer bound to its inputs, a device and a scalar.
 struct Description {
   std::string_view name;
-  std::string_view spelling;  // of its type, with its options
+  Arguments arguments{};
   ValueType output;
   std::span<const Parameter> parameters;
   Traits traits;
@@ -31653,6 +32102,122 @@ void infer(const Table& table, const Plan& plan, const State<D>& state, Queue<D>
 #include <string_view>
 #include <utility>
 
+// ---- lamina/model/contract.hpp ----
+
+// Whether a layer keeps its contract for some inputs, and a compile error that names it if not.
+
+#include <span>
+#include <type_traits>
+
+namespace lamina::detail {
+
+// A static_assert cannot put a type in its message, so where the library speaks of any layer, the
+// error is the use of one of these, which are never defined. The compiler prints the name with the
+// layer and its inputs, and then the line of the declaration with its comment.
+// NOLINTBEGIN(readability-identifier-naming): they read as sentences
+template <class...>
+struct layer_needs_a_name_and_no_data_members;  // static constexpr std::string_view name = "...";
+template <class...>
+struct layer_needs_requirements_that_return_a_verdict;  // return LAMINA_NEEDS(condition, "...");
+template <class...>
+struct layer_needs_a_member_template_bound;  // a function of one element goes in ElementwiseLayer<>
+template <class...>
+struct layer_needs_another_number_or_type_of_inputs;  // a first Node reads all, or those it names
+template <class...>
+struct layer_needs_an_output_shape;  // in its Bound: using Output = Shape<...>;
+template <class...>
+struct layer_needs_constant_parameters;  // static constexpr std::array parameters{Parameter{...}};
+template <class...>
+struct layer_needs_a_forward_pass;  // in its Bound: static void forward(const auto& context)
+template <class...>
+struct layer_needs_a_backward_pass;  // in its Bound: static void backward(const auto& context)
+template <class...>
+struct streaming_needs_layers_that_take_one_step;  // your own Bound says so: bool streams = true
+template <class...>
+struct fixed_point_needs_other_layers;  // Linear, Conv1d, Conv2d, pools, ReLU, Dropout or a reshape
+// NOLINTEND(readability-identifier-naming)
+
+template <template <class...> class Need>
+struct Blame {
+  template <class... Got>
+  auto operator()() const {
+    static_cast<void>(Need<Got...>{});
+  }
+};
+
+// The verdict whose error is one of those.
+template <template <class...> class Need, class... Got>
+using Blamed = Unmet<Blame<Need>, Got...>;
+
+template <class Bound>
+constexpr std::span<const Parameter> parameters_of() {
+  if constexpr (requires { Bound::parameters; }) {
+    return Bound::parameters;
+  } else {
+    return {};
+  }
+}
+
+constexpr Index count_trained(std::span<const Parameter> parameters) {
+  Index count = 0;
+  for (const Parameter& parameter : parameters) {
+    if (parameter.role == Parameter::Role::trained) count += parameter.shape.product();
+  }
+  return count;
+}
+
+template <class Bound>
+concept ConstantParameters = !requires { Bound::parameters; } || requires {
+  requires std::is_pointer_v<decltype(&Bound::parameters)>;  // so it is static
+  typename std::integral_constant<Index, count_trained(Bound::parameters)>;
+};
+
+template <class L, class... In>
+concept GivesVerdicts = !requires { PartAccess::requirements<L, In...>(); } ||
+                        requires { about(PartAccess::requirements<L, In...>()); };
+
+// The context of any device and scalar will do to find the functions, whose bodies are not
+// compiled.
+template <class Bound, class... In>
+UserContext<Cpu, float, typename Bound::Output, In...> some_context();
+
+template <class Bound, concepts::Layer L, Field... In>
+constexpr auto users_bound_verdict() {
+  if constexpr (!requires { requires Field<typename Bound::Output>; }) {
+    return Blamed<layer_needs_an_output_shape, L, In...>{};
+  } else if constexpr (!ConstantParameters<Bound>) {
+    return Blamed<layer_needs_constant_parameters, L, In...>{};
+  } else if constexpr (!requires { Bound::forward(some_context<Bound, In...>()); }) {
+    return Blamed<layer_needs_a_forward_pass, L, In...>{};
+  } else if constexpr (!requires { Bound::backward(some_context<Bound, In...>()); }) {
+    return Blamed<layer_needs_a_backward_pass, L, In...>{};
+  } else {
+    return Met{};
+  }
+}
+
+// A layer is bound only once its requirements hold.
+template <concepts::Layer L, Field... In>
+constexpr auto layer_verdict() {
+  if constexpr (!GivesVerdicts<L, In...>) {
+    return Blamed<layer_needs_requirements_that_return_a_verdict, L, In...>{};
+  } else if constexpr (is_unmet<decltype(verdict_of<L, In...>())>) {
+    return verdict_of<L, In...>();
+  } else if constexpr (!Binds<L, In...>) {
+    if constexpr (requires { PartAccess::any_bound<L>(); }) {
+      return Blamed<layer_needs_another_number_or_type_of_inputs, L, In...>{};
+    } else {
+      return Blamed<layer_needs_a_member_template_bound, L, In...>{};
+    }
+  } else if constexpr (HasTraits<BoundLayer<L, In...>>) {
+    return Met{};
+  } else {
+    return users_bound_verdict<BoundLayer<L, In...>, L, In...>();
+  }
+}
+
+}  // namespace lamina::detail
+
 namespace lamina::detail {
 
 // What flows into a layer: the type of each tensor, and the number that the builder gave it.
@@ -31705,24 +32270,13 @@ struct Loan {
   std::string_view from{};
 };
 
-template <class L, class... In>
-concept Binds = requires { typename L::template Bound<In...>; };
-
-template <concepts::Layer L, Field... In>
-using BoundLayer = typename L::template Bound<In...>;
-
 // How one kind of layer is walked. Each composition specialises it.
 template <concepts::Layer L>
 struct Lowering {
   template <Field... In>
   static constexpr auto walk(auto& builder, Values<In...> input) {
-    if constexpr (is_unmet<decltype(verdict_of<L, In...>())>) {
-      return verdict_of<L, In...>();
-    } else if constexpr (!Binds<L, In...>) {
-      return about<L, In...>(
-          LAMINA_NEEDS(false,
-                       "this layer needs another number of inputs, or another element type (a "
-                       "first node reads all inputs unless it names some)"));
+    if constexpr (is_unmet<decltype(layer_verdict<L, In...>())>) {
+      return layer_verdict<L, In...>();
     } else {
       using Output = typename BoundLayer<L, In...>::Output;
       return Values<Output>{builder.template add<L, In...>(input.numbers)};
@@ -31730,10 +32284,18 @@ struct Lowering {
   }
 };
 
+// The base of each composition, by which it is found from a type that derives from it in turn.
+template <class Self>
+struct Composed {};  // NOLINT(bugprone-crtp-constructor-accessibility): they are aggregates
+template <class Self>
+Self composition_of(const Composed<Self>*);
+template <class L>
+using CompositionOf = decltype(composition_of(static_cast<const L*>(nullptr)));
+
 // A type that derives from a composition, to give it a short name.
 template <concepts::Layer L>
-  requires(!std::same_as<L, typename L::Composition>)
-struct Lowering<L> : Lowering<typename L::Composition> {};
+  requires(!std::same_as<L, CompositionOf<L>>)
+struct Lowering<L> : Lowering<CompositionOf<L>> {};
 
 // The builder hears only of outputs that hold the model's scalar.
 template <Field First, Field... Rest>
@@ -31742,11 +32304,14 @@ constexpr void leave(auto& builder, Values<First, Rest...> output) {
                 ShapeOf<First>::extents);
 }
 
-// Walks L as the child of this name, and returns its output or an Unmet.
-template <concepts::Layer L, class Flow>
+// Walks L as the child of this name, and returns its output or an Unmet. Compositions leave it to
+// this to check that L is a layer, since a constraint on them would fail again at each use.
+template <class L, class Flow>
 constexpr auto lower(auto& builder, Printable auto name, Flow input, const Loan& loan = {}) {
   if constexpr (is_unmet<Flow>) {
     return input;
+  } else if constexpr (!concepts::Layer<L>) {
+    return Blamed<layer_needs_a_name_and_no_data_members, L>{};
   } else {
     builder.enter(name, loan);
     auto output = Lowering<L>::walk(builder, input);
@@ -31775,23 +32340,6 @@ constexpr auto lower_network(auto& builder) {
   } else {
     return as_outputs(output);
   }
-}
-
-template <class Bound>
-constexpr std::span<const Parameter> parameters_of() {
-  if constexpr (requires { Bound::parameters; }) {
-    return Bound::parameters;
-  } else {
-    return {};
-  }
-}
-
-constexpr Index count_trained(std::span<const Parameter> parameters) {
-  Index count = 0;
-  for (const Parameter& parameter : parameters) {
-    if (parameter.role == Parameter::Role::trained) count += parameter.shape.product();
-  }
-  return count;
 }
 
 // The builder that runs at compile time.
@@ -31838,10 +32386,6 @@ using Outcome = decltype(lower_network<Net, Start>(std::declval<ParameterCounter
 }  // namespace lamina::detail
 
 namespace lamina::detail {
-
-// A field as layers see it: one that holds the model's scalar is a bare shape.
-template <Field F, ModelScalar T>
-using Untyped = std::conditional_t<std::same_as<typename Typed<F, T>::Element, T>, ShapeOf<F>, F>;
 
 template <ModelScalar T, Field... F>
 List<Untyped<F, T>...> untyped_list(List<F...>);
@@ -32061,33 +32605,26 @@ constexpr Precision precision_of() {
 // Turns a Table into the operations of a forward and a backward pass, with their buffers. Nothing
 // here is a template, so it is compiled once for all the networks of a program.
 
+#include <utility>
+
+// ---- lamina/model/backward_planner.hpp ----
+
+// Adds a backward pass to a draft: each forward operation in reverse, and the sums of gradients.
+
+#include <cstddef>
+#include <utility>
+
+// ---- lamina/model/draft.hpp ----
+
+// A plan while it is being made, which the planners of the two passes both add to.
+
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <utility>
 
 namespace lamina::detail {
 
-class Planner {
- public:
-  LAMINA_COLD static Plan plan(const Table& table, Use use) {
-    Planner planner{table, use};
-    const Fusion fusion{table, use};
-    planner.plan_forward(fusion);
-    if (trains(use)) planner.plan_backward();
-    planner.plan_.arena = place(planner.plan_.buffers);
-    planner.plan_.folds = fusion.folds();
-    return std::move(planner.plan_);
-  }
-
- private:
-  // Where a value is in each layout, as far as anything has asked for it.
-  struct Placement {
-    Slot plain = no_slot;
-    Slot channels_last = no_slot;
-    bool pooled = false;  // see find_pooled
-  };
-
+struct Draft {
   struct Gradient {
     bool wanted = false;
     Slot slot = no_slot;     // the sum of the contributions so far
@@ -32096,26 +32633,20 @@ class Planner {
     Activation undoes = Activation::none;  // what that operation has to undo
   };
 
-  LAMINA_COLD Planner(const Table& table, Use use)
-      : table_(table), use_(use), placements_(table.value_count()) {
-    plan_.training = trains(use);
-    allocate(0);  // no_slot
-  }
-
-  std::size_t now() const { return plan_.forward.size() + plan_.backward.size(); }
+  std::size_t now() const { return plan.forward.size() + plan.backward.size(); }
 
   // A buffer that the next operation writes.
   LAMINA_COLD Slot allocate(std::size_t bytes, bool wants_gradient = false) {
-    plan_.buffers.push_back({.bytes = bytes, .first = now(), .last = now()});
-    gradients_.push_back({.wanted = wants_gradient});
-    return plan_.buffers.size() - 1;
+    plan.buffers.push_back({.bytes = bytes, .first = now(), .last = now()});
+    gradients.push_back({.wanted = wants_gradient});
+    return plan.buffers.size() - 1;
   }
 
   void keep(Slot slot, std::size_t until = Buffer::forever) {
-    plan_.buffers[slot].last = (std::max)(plan_.buffers[slot].last, until);
+    plan.buffers[slot].last = (std::max)(plan.buffers[slot].last, until);
   }
 
-  void replace(Slot slot, Slot one, Slot other) { plan_.buffers[slot].replaces = {one, other}; }
+  void replace(Slot slot, Slot one, Slot other) { plan.buffers[slot].replaces = {one, other}; }
 
   LAMINA_COLD void emit(Vec<Operation>& pass, Operation operation) {
     for (const Slot input : operation.wiring.inputs) keep(input, now());
@@ -32125,11 +32656,173 @@ class Planner {
   // Transposes each sample of `from` into a new buffer.
   LAMINA_COLD Slot transpose(Vec<Operation>& pass, Slot from, Index rows, Index columns) {
     const Slot to =
-        allocate(to_size(rows * columns) * size_of(table_.scalar), gradients_[from].wanted);
-    emit(pass, {.run = table_.transpose,
+        allocate(to_size(rows * columns) * size_of(table.scalar), gradients[from].wanted);
+    emit(pass, {.run = table.transpose,
                 .wiring = {.inputs = {from}, .output = to, .rows = rows, .columns = columns}});
     return to;
   }
+
+  const Table& table;
+  Plan plan{};
+  Vec<Gradient> gradients{};          // by slot
+  Vec<const Description*> origins{};  // by forward operation; null for a transposition
+};
+
+// A layer whose statistics are frozen has nothing to tell its peers.
+inline Index exchanged_by(const Description& layer, const Wiring& wiring) {
+  for (const Segment& segment : wiring.segments) {
+    if (segment.frozen && segment.role == Parameter::Role::buffer) return 0;
+  }
+  return layer.traits.exchanged;
+}
+
+}  // namespace lamina::detail
+
+namespace lamina::detail {
+
+class BackwardPlanner {
+ public:
+  explicit BackwardPlanner(Draft& draft) : draft_(draft) {}
+
+  LAMINA_COLD void run() {
+    for (const std::size_t output : table_.outputs) {
+      plan_.output_gradients.push_back(draft_.allocate(table_.type_of(output).bytes()));
+    }
+    for (std::size_t i = 0; i < plan_.outputs.size(); ++i) {
+      contribute(plan_.outputs[i], plan_.output_gradients[i]);
+    }
+    for (std::size_t i = plan_.forward.size(); i-- > 0;) {
+      Wiring wiring = plan_.forward[i].wiring;
+      const Slot gradient = draft_.gradients[wiring.output].slot;
+      if (gradient == no_slot) continue;
+      wiring.other_gradient = draft_.gradients[wiring.output].other;
+      wiring.activation = draft_.gradients[wiring.output].undoes;
+      const std::size_t first = plan_.backward.size();
+      if (draft_.origins[i] == nullptr) {
+        contribute(wiring.inputs[0],
+                   draft_.transpose(plan_.backward, gradient, wiring.columns, wiring.rows));
+      } else if (draft_.origins[i]->traits.kind == Kind::add) {
+        reverse_sum(*draft_.origins[i], wiring, gradient);
+      } else {
+        reverse(*draft_.origins[i], wiring, gradient);
+      }
+      for (std::size_t j = first; j < plan_.backward.size(); ++j) plan_.backward[j].reverses = i;
+    }
+    for (const Slot input : plan_.inputs) {
+      plan_.input_gradients.push_back(draft_.gradients[input].slot);
+      draft_.keep(draft_.gradients[input].slot);
+    }
+  }
+
+ private:
+  // The bytes of one sample of a buffer, whether or not the arena holds it.
+  std::size_t bytes_of(Slot slot) const {
+    const bool input = slot <= plan_.inputs.size();
+    return input ? table_.inputs[slot - 1].bytes() : plan_.buffers[slot].bytes;
+  }
+
+  LAMINA_COLD void emit_backward(const Description& layer, Wiring wiring, Slot gradient) {
+    wiring.output_gradient = gradient;
+    draft_.keep(gradient, draft_.now());
+    draft_.keep(wiring.other_gradient, draft_.now());
+    for (const Slot result : wiring.input_gradients) {
+      if (layer.traits.in_place && result != no_slot)
+        draft_.replace(result, gradient, wiring.other_gradient);
+    }
+    const Index exchanged = exchanged_by(layer, wiring);
+    plan_.backward.push_back(
+        {.run = layer.backward, .wiring = std::move(wiring), .exchanged = exchanged});
+  }
+
+  LAMINA_COLD void reverse(const Description& layer, Wiring wiring, Slot gradient) {
+    for (std::size_t i = 0; i < wiring.inputs.size(); ++i) {
+      const Slot input = wiring.inputs[i];
+      if (draft_.gradients[input].wanted)
+        wiring.input_gradients[i] = draft_.allocate(bytes_of(input));
+    }
+    emit_backward(layer, wiring, gradient);
+    for (std::size_t i = 0; i < wiring.inputs.size(); ++i) {
+      contribute(wiring.inputs[i], wiring.input_gradients[i], /*shared=*/false);
+    }
+  }
+
+  // Both terms of a sum have the same gradient, which needs no work unless an activation follows.
+  LAMINA_COLD void reverse_sum(const Description& layer, Wiring wiring, Slot gradient) {
+    if (wiring.activation != Activation::none) {
+      wiring.input_gradients[0] = draft_.allocate(layer.output.bytes());
+      emit_backward(layer, wiring, gradient);
+      gradient = wiring.input_gradients[0];
+    }
+    for (const Slot input : wiring.inputs) contribute(input, gradient);
+  }
+
+  // Adds one reader's `term` to the gradient of `slot`, in place if nothing else reads the term.
+  LAMINA_COLD void contribute(Slot slot, Slot term, bool shared = true) {
+    if (!draft_.gradients[slot].wanted) return;
+    const Slot before = draft_.gradients[slot].slot;
+    if (before != no_slot && draft_.gradients[slot].takes_two &&
+        draft_.gradients[slot].other == no_slot) {
+      draft_.gradients[slot].other = term;
+      return;
+    }
+    const Slot sum = before != no_slot && shared ? draft_.allocate(bytes_of(slot)) : term;
+    draft_.gradients[slot].slot = sum;
+    if (before == no_slot) return;
+    const auto size = static_cast<Index>(bytes_of(slot) / size_of(table_.scalar));
+    draft_.emit(
+        plan_.backward,
+        {.run = table_.add, .wiring = {.inputs = {before, term}, .output = sum, .columns = size}});
+  }
+
+  Draft& draft_;
+  const Table& table_ = draft_.table;
+  Plan& plan_ = draft_.plan;
+};
+
+}  // namespace lamina::detail
+
+// ---- lamina/model/forward_planner.hpp ----
+
+// Adds a forward pass to a draft: the fused steps, changes of layout, and what backward needs kept.
+
+#include <cstddef>
+#include <cstdint>
+
+namespace lamina::detail {
+
+class ForwardPlanner {
+ public:
+  LAMINA_COLD ForwardPlanner(Draft& draft, Use use)
+      : draft_(draft), use_(use), placements_(draft.table.value_count()) {}
+
+  LAMINA_COLD void run(const Fusion& fusion) {
+    find_pooled(fusion);
+    for (std::size_t i = 0; i < table_.inputs.size(); ++i) {
+      const bool real = table_.inputs[i].type == table_.scalar;
+      placements_[i].plain = draft_.allocate(0, real && use_ == Use::input_gradients);
+      plan_.inputs.push_back(placements_[i].plain);
+    }
+    for (std::size_t value = 0; value < fusion.nodes().size(); ++value) {
+      const Fused& node = fusion.nodes()[value];
+      if (node.kind() == Kind::view) {
+        placements_[value].plain = fetch(node.sources[0], Layout::plain);
+      } else if (node.step != nullptr) {
+        plan_node(node, value);
+      }
+    }
+    for (std::size_t i = 0; i < table_.outputs.size(); ++i) {
+      plan_.outputs.push_back(fetch(fusion.output(i), Layout::plain));
+      draft_.keep(plan_.outputs.back());
+    }
+  }
+
+ private:
+  // Where a value is in each layout, as far as anything has asked for it.
+  struct Placement {
+    Slot plain = no_slot;
+    Slot channels_last = no_slot;
+    bool pooled = false;  // see find_pooled
+  };
 
   // A value in the given layout, converted if need be.
   LAMINA_COLD Slot fetch(std::size_t value, Layout layout) {
@@ -32141,8 +32834,9 @@ class Planner {
     const Index channels = type.shape.empty() ? 1 : type.shape[0];
     const Index pixels = type.size / channels;
     if (channels == 1 || pixels == 1) return other;  // both layouts are the same
-    origins_.push_back(nullptr);
-    wanted = transpose(plan_.forward, other, plain ? pixels : channels, plain ? channels : pixels);
+    draft_.origins.push_back(nullptr);
+    wanted = draft_.transpose(plan_.forward, other, plain ? pixels : channels,
+                              plain ? channels : pixels);
     plan_.forward.back().converts_to = layout;
     return wanted;
   }
@@ -32171,27 +32865,6 @@ class Planner {
     }
   }
 
-  LAMINA_COLD void plan_forward(const Fusion& fusion) {
-    find_pooled(fusion);
-    for (std::size_t i = 0; i < table_.inputs.size(); ++i) {
-      const bool real = table_.inputs[i].type == table_.scalar;
-      placements_[i].plain = allocate(0, real && use_ == Use::input_gradients);
-      plan_.inputs.push_back(placements_[i].plain);
-    }
-    for (std::size_t value = 0; value < fusion.nodes().size(); ++value) {
-      const Fused& node = fusion.nodes()[value];
-      if (node.kind() == Kind::view) {
-        placements_[value].plain = fetch(node.sources[0], Layout::plain);
-      } else if (node.step != nullptr) {
-        plan_node(node, value);
-      }
-    }
-    for (std::size_t i = 0; i < table_.outputs.size(); ++i) {
-      plan_.outputs.push_back(fetch(fusion.output(i), Layout::plain));
-      keep(plan_.outputs.back());
-    }
-  }
-
   LAMINA_COLD void plan_node(const Fused& node, std::size_t value) {
     const Description& layer = *node.step->layer;
     const Layout layout = layout_for(node);
@@ -32203,25 +32876,26 @@ class Planner {
     bool learns = mark_frozen(layer, wiring);
     for (const std::size_t source : node.sources) {
       wiring.inputs.push_back(fetch(source, layout));
-      learns = learns || gradients_[wiring.inputs.back()].wanted;
+      learns = learns || draft_.gradients[wiring.inputs.back()].wanted;
     }
     wiring.input_gradients.resize(wiring.inputs.size());  // with no_slot
     learns = learns && plan_.training && layer.output.type == table_.scalar;
 
-    wiring.output = allocate(layer.output.bytes(), learns);
+    wiring.output = draft_.allocate(layer.output.bytes(), learns);
     Placement& placement = placements_[value];
     (layout == Layout::plain ? placement.plain : placement.channels_last) = wiring.output;
-    if (layer.traits.in_place) replace(wiring.output, wiring.inputs.front(), wiring.inputs.back());
-    gradients_[wiring.output].takes_two = node.kind() == Kind::batch_norm;
-    gradients_[wiring.output].undoes = placement.pooled ? Activation::none : node.activation;
+    if (layer.traits.in_place)
+      draft_.replace(wiring.output, wiring.inputs.front(), wiring.inputs.back());
+    draft_.gradients[wiring.output].takes_two = node.kind() == Kind::batch_norm;
+    draft_.gradients[wiring.output].undoes = placement.pooled ? Activation::none : node.activation;
     allocate_extras(layer.traits, wiring);
     if (learns) keep_for_backward(*node.step, wiring);
-    origins_.push_back(&layer);
-    emit(plan_.forward, {.run = layer.forward,
-                         .workspace = layer.workspace,
-                         .prepare = layer.prepare,
-                         .wiring = wiring,
-                         .exchanged = exchanged_by(layer, wiring)});
+    draft_.origins.push_back(&layer);
+    draft_.emit(plan_.forward, {.run = layer.forward,
+                                .workspace = layer.workspace,
+                                .prepare = layer.prepare,
+                                .wiring = wiring,
+                                .exchanged = exchanged_by(layer, wiring)});
   }
 
   // Returns whether a parameter is left to train.
@@ -32239,29 +32913,21 @@ class Planner {
     return learns;
   }
 
-  // A layer whose statistics are frozen has nothing to tell its peers.
-  static Index exchanged_by(const Description& layer, const Wiring& wiring) {
-    for (const Segment& segment : wiring.segments) {
-      if (segment.frozen && segment.role == Parameter::Role::buffer) return 0;
-    }
-    return layer.traits.exchanged;
-  }
-
   Slot allocate_fixed(std::size_t bytes) {
-    const Slot slot = allocate(bytes);
+    const Slot slot = draft_.allocate(bytes);
     plan_.buffers[slot].per_sample = false;
     return slot;
   }
 
   bool keeps_signs(const Traits& traits, const Wiring& wiring) const {
-    return traits.signs > 0 && gradients_[wiring.output].undoes == Activation::relu;
+    return traits.signs > 0 && draft_.gradients[wiring.output].undoes == Activation::relu;
   }
 
   LAMINA_COLD void allocate_extras(const Traits& traits, Wiring& wiring) {
     const std::size_t width = size_of(table_.scalar);
     const Index scalars = keeps_signs(traits, wiring) ? traits.signs : traits.saved_scalars;
     const std::size_t saved = to_size(scalars) * width + to_size(traits.saved_bytes);
-    if (plan_.training && saved > 0) wiring.saved = allocate(saved);
+    if (plan_.training && saved > 0) wiring.saved = draft_.allocate(saved);
     if (traits.statistics > 0)
       wiring.statistics = allocate_fixed(to_size(traits.statistics) * width);
     if (traits.reports && plan_.faults == no_slot) plan_.faults = allocate_fixed(2 * sizeof(Fault));
@@ -32275,106 +32941,35 @@ class Planner {
   LAMINA_COLD void keep_for_backward(const Step& step, const Wiring& wiring) {
     const Traits& traits = step.layer->traits;
     if (traits.keeps_input) {
-      for (std::size_t i = 0; i < step.sources.size(); ++i) keep(wiring.inputs[i]);
+      for (std::size_t i = 0; i < step.sources.size(); ++i) draft_.keep(wiring.inputs[i]);
     }
-    const bool undoes = gradients_[wiring.output].undoes != Activation::none;
-    if (traits.keeps_output || (undoes && !keeps_signs(traits, wiring))) keep(wiring.output);
-    keep(wiring.saved);
+    const bool undoes = draft_.gradients[wiring.output].undoes != Activation::none;
+    if (traits.keeps_output || (undoes && !keeps_signs(traits, wiring))) draft_.keep(wiring.output);
+    draft_.keep(wiring.saved);
   }
 
-  LAMINA_COLD void plan_backward() {
-    for (const std::size_t output : table_.outputs) {
-      plan_.output_gradients.push_back(allocate(table_.type_of(output).bytes()));
-    }
-    for (std::size_t i = 0; i < plan_.outputs.size(); ++i) {
-      contribute(plan_.outputs[i], plan_.output_gradients[i]);
-    }
-    for (std::size_t i = plan_.forward.size(); i-- > 0;) {
-      Wiring wiring = plan_.forward[i].wiring;
-      const Slot gradient = gradients_[wiring.output].slot;
-      if (gradient == no_slot) continue;
-      wiring.other_gradient = gradients_[wiring.output].other;
-      wiring.activation = gradients_[wiring.output].undoes;
-      const std::size_t first = plan_.backward.size();
-      if (origins_[i] == nullptr) {
-        contribute(wiring.inputs[0],
-                   transpose(plan_.backward, gradient, wiring.columns, wiring.rows));
-      } else if (origins_[i]->traits.kind == Kind::add) {
-        reverse_sum(*origins_[i], wiring, gradient);
-      } else {
-        reverse(*origins_[i], wiring, gradient);
-      }
-      for (std::size_t j = first; j < plan_.backward.size(); ++j) plan_.backward[j].reverses = i;
-    }
-    for (const Slot input : plan_.inputs) {
-      plan_.input_gradients.push_back(gradients_[input].slot);
-      keep(gradients_[input].slot);
-    }
-  }
-
-  // The bytes of one sample of a buffer, whether or not the arena holds it.
-  std::size_t bytes_of(Slot slot) const {
-    const bool input = slot <= plan_.inputs.size();
-    return input ? table_.inputs[slot - 1].bytes() : plan_.buffers[slot].bytes;
-  }
-
-  LAMINA_COLD void emit_backward(const Description& layer, Wiring wiring, Slot gradient) {
-    wiring.output_gradient = gradient;
-    keep(gradient, now());
-    keep(wiring.other_gradient, now());
-    for (const Slot result : wiring.input_gradients) {
-      if (layer.traits.in_place && result != no_slot)
-        replace(result, gradient, wiring.other_gradient);
-    }
-    const Index exchanged = exchanged_by(layer, wiring);
-    plan_.backward.push_back(
-        {.run = layer.backward, .wiring = std::move(wiring), .exchanged = exchanged});
-  }
-
-  LAMINA_COLD void reverse(const Description& layer, Wiring wiring, Slot gradient) {
-    for (std::size_t i = 0; i < wiring.inputs.size(); ++i) {
-      const Slot input = wiring.inputs[i];
-      if (gradients_[input].wanted) wiring.input_gradients[i] = allocate(bytes_of(input));
-    }
-    emit_backward(layer, wiring, gradient);
-    for (std::size_t i = 0; i < wiring.inputs.size(); ++i) {
-      contribute(wiring.inputs[i], wiring.input_gradients[i], /*shared=*/false);
-    }
-  }
-
-  // Both terms of a sum have the same gradient, which needs no work unless an activation follows.
-  LAMINA_COLD void reverse_sum(const Description& layer, Wiring wiring, Slot gradient) {
-    if (wiring.activation != Activation::none) {
-      wiring.input_gradients[0] = allocate(layer.output.bytes());
-      emit_backward(layer, wiring, gradient);
-      gradient = wiring.input_gradients[0];
-    }
-    for (const Slot input : wiring.inputs) contribute(input, gradient);
-  }
-
-  // Adds one reader's `term` to the gradient of `slot`, in place if nothing else reads the term.
-  LAMINA_COLD void contribute(Slot slot, Slot term, bool shared = true) {
-    if (!gradients_[slot].wanted) return;
-    const Slot before = gradients_[slot].slot;
-    if (before != no_slot && gradients_[slot].takes_two && gradients_[slot].other == no_slot) {
-      gradients_[slot].other = term;
-      return;
-    }
-    const Slot sum = before != no_slot && shared ? allocate(bytes_of(slot)) : term;
-    gradients_[slot].slot = sum;
-    if (before == no_slot) return;
-    const auto size = static_cast<Index>(bytes_of(slot) / size_of(table_.scalar));
-    emit(plan_.backward,
-         {.run = table_.add, .wiring = {.inputs = {before, term}, .output = sum, .columns = size}});
-  }
-
-  const Table& table_;
+  Draft& draft_;
+  const Table& table_ = draft_.table;
+  Plan& plan_ = draft_.plan;
   Use use_;
-  Plan plan_;
-  Vec<Placement> placements_;        // by value
-  Vec<Gradient> gradients_;          // by slot
-  Vec<const Description*> origins_;  // by forward operation; null for a transposition
+  Vec<Placement> placements_;  // by value
 };
+
+}  // namespace lamina::detail
+
+namespace lamina::detail {
+
+LAMINA_COLD inline Plan make_plan(const Table& table, Use use) {
+  Draft draft{.table = table};
+  draft.plan.training = trains(use);
+  draft.allocate(0);  // no_slot
+  const Fusion fusion{table, use};
+  ForwardPlanner{draft, use}.run(fusion);
+  if (trains(use)) BackwardPlanner{draft}.run();
+  draft.plan.arena = place(draft.plan.buffers);
+  draft.plan.folds = fusion.folds();
+  return std::move(draft.plan);
+}
 
 }  // namespace lamina::detail
 
@@ -32385,9 +32980,9 @@ namespace lamina::detail {
 struct Program {
   LAMINA_COLD explicit Program(Table steps)
       : table(std::move(steps)),
-        inference(Planner::plan(table, Use::inference)),
-        training(Planner::plan(table, Use::training)),
-        input_gradients(Planner::plan(table, Use::input_gradients)) {}
+        inference(make_plan(table, Use::inference)),
+        training(make_plan(table, Use::training)),
+        input_gradients(make_plan(table, Use::input_gradients)) {}
 
   Table table;
   Plan inference;
@@ -32593,6 +33188,7 @@ LAMINA_RARE std::string summarise(const Table& table) {
 #include <cstddef>
 #include <span>
 #include <string>
+#include <type_traits>
 #include <utility>
 
 // ---- lamina/model/fixed_point.hpp ----
@@ -32610,16 +33206,9 @@ LAMINA_RARE std::string summarise(const Table& table) {
 // and a forward pass alone. Nothing is fused, so what is rounded and counted as an overflow does
 // not depend on the plan.
 
-// ---- lamina/backend/fixed_point.hpp ----
+// ---- lamina/backend/fixed_point_kernels.hpp ----
 
-// The operations on fixed-point numbers, which only the CPU has. Sums are exact, so a result
-// depends on neither the order of the terms, the threads nor the instruction set.
-//
-// FixedKernels<Device, T> has, each of (queue, FixedOperands<T>):
-//   convolve      y = bias + the convolution of x. A matrix product is one with a single pixel.
-//   max_pool      and average_pool
-//   rectify       y = max(x, 0), where a sample is one pixel
-// and transpose(queue, in, out, count, rows, columns), as Matrices has.
+// The operations on fixed-point numbers, which only the CPU has.
 
 // ---- lamina/backend/cpu/fixed_point.hpp ----
 
@@ -32631,6 +33220,11 @@ LAMINA_RARE std::string summarise(const Table& table) {
 #include <bit>
 #include <cstdint>
 #include <limits>
+
+// ---- lamina/backend/fixed_point.hpp ----
+
+// The part of the device seam for fixed-point numbers. Sums are exact, so a result depends on
+// neither the order of the terms, the threads nor the instruction set.
 
 namespace lamina::detail {
 
@@ -32649,6 +33243,17 @@ constexpr Geometry one_pixel(Index inputs, Index outputs) {
   return {.y = {}, .x = {}, .in_channels = inputs, .out_channels = outputs};
 }
 
+// Each of (queue, operands):
+//   convolve      y = bias + the convolution of x. A matrix product is one with a single pixel.
+//   max_pool      and average_pool
+//   rectify       y = max(x, 0), where a sample is one pixel
+// and transpose(queue, in, out, count, rows, columns), as Matrices has.
+template <concepts::Device D, FixedPoint T>
+struct FixedKernels;
+
+}  // namespace lamina::detail
+
+namespace lamina::detail {
 namespace cpu::inline LAMINA_ISA {
 
 inline constexpr Index fixed_lanes = 16;
@@ -32759,9 +33364,6 @@ void for_each_in_fixed_window(const Geometry& g, const T* x, Index row, Index co
 }
 
 }  // namespace cpu::inline LAMINA_ISA
-
-template <concepts::Device D, FixedPoint T>
-struct FixedKernels;
 
 template <FixedPoint T>
 struct FixedKernels<Cpu, T> {
@@ -32962,10 +33564,7 @@ constexpr auto outcome_in() {
   } else if constexpr (!std::same_as<D, Cpu>) {
     return about<T, D>(LAMINA_NEEDS(false, "a model of Fixed needs the Cpu"));
   } else if constexpr (first_not_fixed<Net, Start>().layer[0] != 0) {
-    return about<Unsupported<first_not_fixed<Net, Start>()>>(
-        LAMINA_NEEDS(false,
-                     "a model of Fixed takes no layers but Linear, Conv1d, Conv2d, pools, ReLU, "
-                     "Flatten, Reshape, Dropout and Identity"));
+    return Blamed<fixed_point_needs_other_layers, Unsupported<first_not_fixed<Net, Start>()>>{};
   } else {
     return Outcome<Net, Start>{};
   }
@@ -32980,7 +33579,8 @@ template <ModelScalar T>
 constexpr bool check_trainable() {
   constexpr bool trainable = !FixedPoint<T>;
   static_assert(trainable,
-                "a model of Fixed only predicts; train one of float, and load its weights");
+                "a model of Fixed only predicts; train one of float and load its weights, and in "
+                "place of evaluate compare argmax<1>(model.predict(x)) with the labels");
   return trainable;
 }
 
@@ -33006,9 +33606,6 @@ struct Erased {
 };
 
 template <class Bound>
-concept HasTraits = requires { Bound::traits; };
-
-template <class Bound>
 constexpr Traits traits_of() {
   if constexpr (HasTraits<Bound>) {
     return Bound::traits;
@@ -33020,12 +33617,13 @@ constexpr Traits traits_of() {
 template <concepts::Device D, concepts::Scalar T, concepts::Layer L, Field... In>
 constexpr Description describe() {
   using Bound = BoundLayer<L, In...>;
-  using LayerContext = Context<D, T, typename Bound::Output, In...>;
+  using Out = typename Bound::Output;
+  using LayerContext = std::conditional_t<HasTraits<Bound>, Context<D, T, Out, In...>,
+                                          UserContext<D, T, Out, In...>>;
   using Functions = Erased<Bound, LayerContext>;
   constexpr Traits traits = traits_of<Bound>();
 
   Description layer{.name = L::name,
-                    .spelling = type_name<L>(),
                     .output = value_type<typename Bound::Output, T>,
                     .parameters = parameters_of<Bound>(),
                     .traits = traits,
@@ -33035,8 +33633,11 @@ constexpr Description describe() {
     layer.forward = Functions::forward;
     layer.backward = Functions::backward;
   }
-  if constexpr (requires(LayerContext context) { Bound::workspace(context); }) {
-    layer.workspace = Functions::workspace;
+  if constexpr (HasTraits<Bound>) {
+    layer.arguments = arguments_of_built_in<L>();
+    if constexpr (requires(LayerContext context) { Bound::workspace(context); }) {
+      layer.workspace = Functions::workspace;
+    }
   }
   if constexpr (std::same_as<D, Cpu> && HasTraits<Bound>) {
     if constexpr (requires(LayerContext context, T* to) { Bound::prepare(context, to); }) {
@@ -33051,7 +33652,6 @@ constexpr Description describe() {
   using Bound = BoundLayer<L, In...>;
   using Forward = InFixedPoint<Bound>;
   Description layer{.name = L::name,
-                    .spelling = type_name<L>(),
                     .output = value_type<typename Bound::Output, T>,
                     .parameters = parameters_of<Bound>(),
                     .traits = Forward::traits,
@@ -33205,12 +33805,13 @@ class Model {
   using Part = detail::Conclusion<decltype(detail::look_up<Net, Start, Path>())>;
 
  public:
+  /// Its template arguments.
   using Network = Net;
   using Input = In;
-  /// A shape, or a tuple of them if the network has several outputs.
-  using Output = typename Conclusion::Output;
   using Device = D;
   using Scalar = T;
+  /// A shape, or a tuple of them if the network has several outputs.
+  using Output = typename Conclusion::Output;
   /// The activations of one training pass: `output()` and `input_gradient()`. It is move-only.
   using Pass = detail::Pass<D, T, typename Conclusion::Shapes, Fields>;
 
@@ -33224,7 +33825,8 @@ class Model {
         seed_(seed) {}
 
   /// The `Batch<Output>` for a batch of inputs, on the device that they are on, in evaluation mode.
-  /// Several outputs come as a tuple. Any number of threads may call this at once.
+  /// Several outputs come as a tuple. Any number of threads may call this at once. Throws if
+  /// several inputs differ in their number of samples, or if a token or a length is out of range.
   template <concepts::Tensors X>
   OutputsFor<X> predict(const X& x) const {
     return predict_numbered(x, {});
@@ -33235,11 +33837,11 @@ class Model {
   template <detail::Name Path, concepts::Tensors X>
   OutputsFor<X, Part<Path>> predict(const X& x) const {
     const detail::Table table = detail::ending_at(program().table, Path.letters);
-    return infer<Part<Path>>(table, detail::Planner::plan(table, detail::Use::inference), x, {});
+    return infer<Part<Path>>(table, detail::make_plan(table, detail::Use::inference), x, {});
   }
 
   /// Runs a batch in training mode, which draws dropout's masks and updates batch norm's
-  /// statistics.
+  /// statistics. It throws as `predict` does, and then changes nothing.
   template <concepts::Tensors X>
   Pass forward(const X& x, const ForwardOptions& options = {}) {
     Pass pass;
@@ -33279,6 +33881,7 @@ class Model {
     }
   }
 
+  /// Sets the gradients of all parameters to zero.
   void zero_grad() { detail::fill_with_zeros(queue(), gradients().size(), gradients().data()); }
 
   /// Stops training the parameters whose names match, and skips the work on their gradients. A
@@ -33307,6 +33910,7 @@ class Model {
   View<Shape<dynamic>, D, T> gradients() { return flat<T>(state_.gradients); }
   View<Shape<dynamic>, D, const T> gradients() const { return flat<const T>(state_.gradients); }
 
+  /// The seed that it was made with, or under MPI the first rank's.
   Seed seed() const { return seed_; }
 
   /// A table of the layers, with their names, output shapes, parameters, and the floating-point
@@ -33858,30 +34462,28 @@ double check_gradients(const GradientCheckOptions& options = {}) {
 
 #include <concepts>
 #include <string_view>
+#include <type_traits>
 
 namespace lamina {
 
 /// Each layer in turn. Their parameters are named by position: `0.weight`, `2.bias`.
-template <concepts::Layer... Layers>
-struct Sequential {
+template <class... Layers>
+struct Sequential : detail::Composed<Sequential<Layers...>> {
   static constexpr std::string_view name = "Sequential";
-  using Composition = Sequential;
 };
 
 /// `Count` layers of one type in turn, each with parameters of its own, named by position. Inputs
 /// after the first, such as a padding mask, go to every one of them.
-template <Index Count, concepts::Layer L>
-struct Repeat {
+template <Index Count, class L>
+struct Repeat : detail::Composed<Repeat<Count, L>> {
   static constexpr std::string_view name = "Repeat";
-  using Composition = Repeat;
 };
 
 /// y = body(x) + shortcut(x). Their parameters are named `body.` and `shortcut.`. Inputs after
 /// the first go to the body alone.
-template <concepts::Layer Body, concepts::Layer Shortcut = Identity>
-struct Residual {
+template <class Body, class Shortcut = Identity>
+struct Residual : detail::Composed<Residual<Body, Shortcut>> {
   static constexpr std::string_view name = "Residual";
-  using Composition = Residual;
 };
 
 namespace detail {
@@ -33893,22 +34495,22 @@ struct Chain {
   Flow flow;
   Index position;
 
-  template <concepts::Layer L>
-  constexpr auto operator>>(L /*layer*/) const {
+  template <class L>
+  constexpr auto operator>>(std::type_identity<L> /*layer*/) const {
     auto next = lower<L>(*builder, position, flow);
     return Chain<Builder, decltype(next)>{builder, next, position + 1};
   }
 };
 
-template <concepts::Layer... Layers>
+template <class... Layers>
 struct Lowering<Sequential<Layers...>> {
   template <class Builder, class Flow>
   static constexpr auto walk(Builder& builder, Flow input) {
-    return (Chain<Builder, Flow>{&builder, input, 0} >> ... >> Layers{}).flow;
+    return (Chain<Builder, Flow>{&builder, input, 0} >> ... >> std::type_identity<Layers>{}).flow;
   }
 };
 
-template <Index Count, concepts::Layer L>
+template <Index Count, class L>
 struct Lowering<Repeat<Count, L>> {
   template <Field First, Field... Rest>
   static constexpr auto walk(auto& builder, Values<First, Rest...> input) {
@@ -33944,7 +34546,7 @@ struct Lowering<Repeat<Count, L>> {
   }
 };
 
-template <concepts::Layer Body, concepts::Layer Shortcut>
+template <class Body, class Shortcut>
 struct Lowering<Residual<Body, Shortcut>> {
   static constexpr auto walk(auto& builder, auto input) {
     auto body = lower<Body>(builder, "body", input);
@@ -33982,6 +34584,43 @@ struct Lowering<Residual<Body, Shortcut>> {
 #include <string_view>
 #include <utility>
 
+// ---- lamina/model/graph_access.hpp ----
+
+// The library's way into the parts of a Graph. nvcc cannot deduce a name from a type, so they have
+// private members. As in PartAccess, a function exists only if its member does.
+
+#include <string_view>
+#include <type_traits>
+
+namespace lamina::detail {
+
+struct GraphAccess {
+  // Of a Node or an Outputs.
+  template <class N>
+  static constexpr std::string_view label() {
+    return N::label;
+  }
+  template <class N>
+  static constexpr auto sources() -> std::remove_const_t<decltype(N::sources)> {
+    return N::sources;
+  }
+  template <class N>
+  static auto layer() -> std::type_identity<typename N::Layer>;
+
+  // Of a Shared or a Transposed.
+  template <class L>
+  static constexpr auto loan() -> decltype(Loan{L::borrows, L::owner}) {
+    return Loan{L::borrows, L::owner};
+  }
+  template <class L>
+  static auto options() -> typename L::Given;
+};
+
+template <class N>
+using LayerOfNode = typename decltype(GraphAccess::layer<N>())::type;
+
+}  // namespace lamina::detail
+
 // ---- lamina/model/sharing.hpp ----
 
 // Nodes of a Graph that use another node's parameters.
@@ -33996,6 +34635,9 @@ namespace lamina {
 template <detail::Name Owner>
 struct Shared {
   static constexpr std::string_view name = "Shared";
+
+ private:
+  friend detail::GraphAccess;
   static constexpr std::string_view owner = Owner.letters;
   static constexpr auto borrows = detail::Loan::What::all;
 };
@@ -34005,6 +34647,9 @@ struct Shared {
 template <detail::Name Owner, class... Options>
 struct Transposed {
   static constexpr std::string_view name = "Transposed";
+
+ private:
+  friend detail::GraphAccess;
   static constexpr std::string_view owner = Owner.letters;
   static constexpr auto borrows = detail::Loan::What::first;
   using Given = detail::OptionList<Options...>;
@@ -34013,7 +34658,7 @@ struct Transposed {
 namespace detail {
 
 template <class L>
-concept Borrower = std::same_as<decltype(L::borrows), const Loan::What>;
+concept Borrower = requires { GraphAccess::loan<L>(); };
 
 template <concepts::Layer L>
   requires Borrower<L>
@@ -34026,7 +34671,7 @@ struct Lowering<L> {
 
 // `Lent` is what flowed into the lender.
 template <Borrower Self, concepts::Layer Lender, class Lent, class Flow>
-  requires(Self::borrows == Loan::What::all)
+  requires(GraphAccess::loan<Self>().what == Loan::What::all)
 constexpr auto borrow(auto& builder, std::string_view name, Flow input) {
   if constexpr (is_unmet<Outcome<Lender, Flow>>) {
     return Outcome<Lender, Flow>{};
@@ -34035,7 +34680,7 @@ constexpr auto borrow(auto& builder, std::string_view name, Flow input) {
     return about<Self, Lent, Flow>(
         LAMINA_NEEDS(false, "Shared needs an input for which the parameters have the same shapes"));
   } else {
-    return lower<Lender>(builder, name, input, {.what = Self::borrows, .from = Self::owner});
+    return lower<Lender>(builder, name, input, GraphAccess::loan<Self>());
   }
 }
 
@@ -34056,9 +34701,9 @@ struct BoundTo<L, Values<In>> {
 };
 
 template <Borrower Self, concepts::Layer Lender, class Lent, class Flow>
-  requires(Self::borrows == Loan::What::first)
+  requires(GraphAccess::loan<Self>().what == Loan::What::first)
 constexpr auto borrow(auto& builder, std::string_view name, Flow input) {
-  using Given = typename Self::Given;
+  using Given = decltype(GraphAccess::options<Self>());
   if constexpr (!Given::only({OptionKind::no_bias})) {
     return about<Self>(LAMINA_NEEDS(false, "Transposed takes no option but NoBias, once"));
   } else if constexpr (!requires {
@@ -34072,8 +34717,7 @@ constexpr auto borrow(auto& builder, std::string_view name, Flow input) {
   } else {
     using Tied =
         typename BoundTo<Lender, Lent>::Type::template Transpose<!Given::has(OptionKind::no_bias)>;
-    return lower<TiedLayer<Tied>>(builder, name, input,
-                                  {.what = Self::borrows, .from = Self::owner});
+    return lower<TiedLayer<Tied>>(builder, name, input, GraphAccess::loan<Self>());
   }
 }
 
@@ -34085,8 +34729,9 @@ namespace lamina {
 /// A layer of a `Graph`, whose parameters are named after it. It reads the earlier nodes that it
 /// names, or else the node before it, or if it is the first, all the graph's inputs. Those are
 /// "input0", "input1" and so on; the first is also "input", and a model's have their own names too.
-template <detail::Name Label, concepts::Layer L, detail::Name... Sources>
-struct Node {
+template <detail::Name Label, class L, detail::Name... Sources>
+class Node {
+  friend detail::GraphAccess;
   static constexpr std::string_view label = Label.letters;
   static constexpr std::array<std::string_view, sizeof...(Sources)> sources{Sources.letters...};
   using Layer = L;
@@ -34094,34 +34739,35 @@ struct Node {
 
 /// Ends a `Graph` whose outputs are these nodes, in this order.
 template <detail::Name... Sources>
-struct Outputs {
+class Outputs {
+  friend detail::GraphAccess;
   static constexpr std::string_view label{};
   static constexpr std::array<std::string_view, sizeof...(Sources)> sources{Sources.letters...};
 };
 
 /// Nodes in the order that they run. The output is the last one's, unless `Outputs` follows it.
 template <class... Nodes>
-struct Graph {
+struct Graph : detail::Composed<Graph<Nodes...>> {
   static constexpr std::string_view name = "Graph";
-  using Composition = Graph;
 };
 
 namespace detail {
 
-// nvcc cannot deduce a name from a type, so these look at the members.
 template <class T>
 inline constexpr bool is_node = requires {
-  T::sources;
-  typename T::Layer;
+  GraphAccess::sources<T>();
+  GraphAccess::layer<T>();
 };
 template <class T>
-inline constexpr bool is_outputs = !is_node<T> && requires { requires !T::sources.empty(); };
+inline constexpr bool is_outputs =
+    !is_node<T> && requires { requires !GraphAccess::sources<T>().empty(); };
 
 // A graph's values are its inputs, and then its nodes' outputs.
 template <class Start, class... Nodes>
 struct Directory {
   static constexpr std::size_t inputs = std::tuple_size_v<decltype(Start::numbers)>;
-  static constexpr std::array<std::string_view, sizeof...(Nodes)> labels{Nodes::label...};
+  static constexpr std::array<std::string_view, sizeof...(Nodes)> labels{
+      GraphAccess::label<Nodes>()...};
   static constexpr std::size_t unknown = inputs + labels.size();
 
   // The value of this name, as the node at `position` sees it.
@@ -34146,7 +34792,7 @@ struct Directory {
   // The values that a node reads.
   template <std::size_t Position>
   static constexpr auto sources = [] {
-    constexpr auto& names = Nth<Position, Nodes...>::sources;
+    constexpr auto names = GraphAccess::sources<Nth<Position, Nodes...>>();
     constexpr std::size_t implied = Position == 0 ? inputs : 1;
     std::array<std::size_t, names.empty() ? implied : names.size()> found{};
     for (std::size_t i = 0; i < found.size(); ++i) {
@@ -34167,7 +34813,7 @@ struct Directory {
   static constexpr auto verdict() {
     using This = Nth<Position, Nodes...>;
     constexpr auto& reads = sources<Position>;
-    constexpr std::string_view label = This::label;
+    constexpr std::string_view label = labels[Position];
     constexpr bool known = std::find(reads.begin(), reads.end(), unknown) == reads.end();
     constexpr bool plain = !label.empty() && label.find_first_of(".*") == std::string_view::npos;
     constexpr bool fresh = find(label, Position) == unknown;
@@ -34182,17 +34828,17 @@ struct Directory {
   template <std::size_t Position>
   static constexpr auto run(auto& builder, auto values) {
     using This = Nth<Position, Nodes...>;
-    using L = typename This::Layer;
+    using L = LayerOfNode<This>;
     if constexpr (!Borrower<L>) {
-      return lower<L>(builder, This::label, read<Position>(values));
-    } else if constexpr (constexpr std::size_t owner = find(L::owner, Position);
+      return lower<L>(builder, labels[Position], read<Position>(values));
+    } else if constexpr (constexpr std::size_t owner = find(GraphAccess::loan<L>().from, Position);
                          owner == unknown || owner < inputs) {
       return about<This>(
           LAMINA_NEEDS(false, "Shared and Transposed need the name of an earlier node"));
     } else {
-      using Lender = typename Nth<owner - inputs, Nodes...>::Layer;
+      using Lender = LayerOfNode<Nth<owner - inputs, Nodes...>>;
       using Lent = decltype(read<owner - inputs>(values));
-      return borrow<L, Lender, Lent>(builder, This::label, read<Position>(values));
+      return borrow<L, Lender, Lent>(builder, labels[Position], read<Position>(values));
     }
   }
 
@@ -34245,7 +34891,7 @@ struct Lowering<Graph<Nodes...>> {
   static constexpr std::size_t outputs() {
     if constexpr (well_formed()) {
       using Last = Nth<sizeof...(Nodes) - 1, Nodes...>;
-      if constexpr (is_outputs<Last>) return Last::sources.size();
+      if constexpr (is_outputs<Last>) return GraphAccess::sources<Last>().size();
     }
     return 1;
   }
@@ -34747,8 +35393,8 @@ constexpr auto streamed_start() {
     return about<Net>(
         LAMINA_NEEDS(false, "Streaming needs a model with one input, whose first axis is time"));
   } else if constexpr (check_streaming<Net, Start>().obstacle[0] != 0) {
-    return about<Obstacle<check_streaming<Net, Start>()>>(
-        LAMINA_NEEDS(false, "Streaming needs layers that can take one step at a time"));
+    return Blamed<streaming_needs_layers_that_take_one_step,
+                  Obstacle<check_streaming<Net, Start>()>>{};
   } else if constexpr (is_unmet<Outcome<Net, decltype(one_step_of(Start{}))>>) {
     return about<Start>(
         LAMINA_NEEDS(false, "Streaming needs a network whose shapes fit one step too"));
@@ -34849,7 +35495,7 @@ template <ModelScalar T, Field... In, Index... Outputs>
 class FrozenModel<T, List<In...>, Outputs...> {
  public:
   LAMINA_COLD FrozenModel(const Table& table, const auto& state, Use use)
-      : plan_(Planner::plan(table, use)),
+      : plan_(make_plan(table, use)),
         state_{.parameters = on_host(state.parameters),
                .gradients = {},
                .buffers = on_host(state.buffers)} {
@@ -34879,8 +35525,6 @@ class FrozenModel<T, List<In...>, Outputs...> {
   FrozenModel& operator=(FrozenModel&&) noexcept = default;
   ~FrozenModel() = default;
 
-  /// Reads one sample from each input, and writes each output. Each may be a span, an array, a
-  /// vector or a tensor. Throws if one has the wrong size, or if a token is out of range.
   void operator()(Exactly<const typename Typed<In, T>::Element, ShapeOf<In>::size>... inputs,
                   Exactly<T, Outputs>... outputs) {
     if (moved_from()) fail("the predictor was moved from");
@@ -34890,7 +35534,6 @@ class FrozenModel<T, List<In...>, Outputs...> {
     (Memory<Cpu>::copy(outputs.data, frame_.address(*slot++), sizeof(T) * to_size(Outputs)), ...);
   }
 
-  /// Forgets the steps that were streamed, so that the next call starts a new sequence.
   void reset() {
     for (const Slot slot : plan_.carried) {
       Memory<Cpu>::zero(frame_.address(slot), plan_.buffers[slot].bytes);
@@ -34961,6 +35604,9 @@ struct Freezer {
   }
 };
 
+template <concepts::Model M, bool Streamed>
+using FrozenFrom = typename Freezer<M, Streamed>::Frozen;
+
 }  // namespace detail
 
 /// Makes a `Predictor` take one step of a sequence in each call, and carry the state of its
@@ -34971,11 +35617,20 @@ struct Streaming {};
 /// call runs on the CPU, on the calling thread, and never allocates or locks. Give each thread its
 /// own copy.
 template <concepts::Model M, std::same_as<Streaming>... Mode>
-class Predictor : public detail::Freezer<M, (sizeof...(Mode) > 0)>::Frozen {
+class Predictor : private detail::FrozenFrom<M, (sizeof...(Mode) > 0)> {
   using Freezer = detail::Freezer<M, (sizeof...(Mode) > 0)>;
+  using Frozen = typename Freezer::Frozen;
 
  public:
-  explicit Predictor(const M& model, Mode... /*mode*/) : Freezer::Frozen(Freezer::freeze(model)) {}
+  /// Copies the model's parameters and buffers. Throws if it was moved from.
+  explicit Predictor(const M& model, Mode... /*mode*/) : Frozen(Freezer::freeze(model)) {}
+
+  /// Reads one sample from each input, and writes each output. Each may be a span, an array, a
+  /// vector or a tensor. Throws if one has the wrong size, or if a token is out of range.
+  using Frozen::operator();
+
+  /// Forgets the steps that were streamed, so that the next call starts a new sequence.
+  using Frozen::reset;
 };
 
 }  // namespace lamina
@@ -35243,9 +35898,9 @@ struct WithActivation : detail::Option<detail::OptionKind::activation, true> {};
 /// the activation and each branch. An optional second input is `MultiheadAttention`'s padding mask.
 /// Options: `DropoutRate` (0.1), `NormFirst`, `Causal`, `Eps` (1e-5), `NoBias`, `WithActivation`.
 template <Index Heads, Index FeedForward = 2048, class... Options>
-struct TransformerEncoderLayer {
+struct TransformerEncoderLayer
+    : detail::Composed<TransformerEncoderLayer<Heads, FeedForward, Options...>> {
   static constexpr std::string_view name = "TransformerEncoderLayer";
-  using Composition = TransformerEncoderLayer;
 };
 
 namespace detail {
@@ -36287,7 +36942,7 @@ Lines lines_of(const X& x, int axis) {
 }
 
 template <class R, concepts::Tensor X>
-typename R::Result reduce(const X& x) {
+typename R::Result reduce_whole(const X& x) {
   using D = DeviceOf<X>;
   const Index count = count_elements(x);
   if constexpr (Picking<R>) {
@@ -36322,81 +36977,57 @@ auto reduce_along(const X& x) {
   }
 }
 
+template <class R, int... Axis, concepts::Tensor X>
+auto reduce(const X& x) {
+  if constexpr (sizeof...(Axis) == 1) {
+    return reduce_along<R, Axis...>(x);
+  } else {
+    static_assert(sizeof...(Axis) == 0, "a reduction takes one axis at most; nest two calls");
+    return reduce_whole<R>(x);
+  }
+}
+
 }  // namespace detail::ops
 
-/// The sum of all elements, added as doubles. That of integers is a `std::int64_t`, and that of
-/// `Fixed` numbers is exact unless it saturates.
-template <concepts::Tensor X>
+/// The sum of all elements or along an axis, added as doubles. That of integers is a
+/// `std::int64_t`, and that of `Fixed` numbers is exact unless it saturates.
+template <int... Axis, concepts::Tensor X>
 auto sum(const X& x) {
-  return detail::ops::reduce<detail::ops::Sum<typename X::Element>>(x);
+  return detail::ops::reduce<detail::ops::Sum<typename X::Element>, Axis...>(x);
 }
 
-/// The sums along an axis.
-template <int Axis, concepts::Tensor X>
-auto sum(const X& x) {
-  return detail::ops::reduce_along<detail::ops::Sum<typename X::Element>, Axis>(x);
-}
-
-/// The mean of all elements, which are not integers. That of none is NaN, or for `Fixed` 0.
-template <concepts::Tensor X>
+/// The mean of all elements or along an axis. They are not integers. That of none is NaN, or for
+/// `Fixed` 0.
+template <int... Axis, concepts::Tensor X>
 auto mean(const X& x) {
   detail::ops::check_fractional<typename X::Element>();
-  return detail::ops::reduce<detail::ops::Mean<typename X::Element>>(x);
+  return detail::ops::reduce<detail::ops::Mean<typename X::Element>, Axis...>(x);
 }
 
-/// The means along an axis.
-template <int Axis, concepts::Tensor X>
-auto mean(const X& x) {
-  detail::ops::check_fractional<typename X::Element>();
-  return detail::ops::reduce_along<detail::ops::Mean<typename X::Element>, Axis>(x);
-}
-
-/// The greatest element, or NaN if there is one. Throws if there are no elements.
-template <concepts::Tensor X>
+/// The greatest of all elements or along an axis, or NaN if one is. Throws if there are none.
+template <int... Axis, concepts::Tensor X>
 auto amax(const X& x) {
-  return detail::ops::reduce<detail::ops::Greatest<typename X::Element>>(x);
+  return detail::ops::reduce<detail::ops::Greatest<typename X::Element>, Axis...>(x);
 }
 
-/// The greatest elements along an axis. Throws if its extent is 0.
-template <int Axis, concepts::Tensor X>
-auto amax(const X& x) {
-  return detail::ops::reduce_along<detail::ops::Greatest<typename X::Element>, Axis>(x);
-}
-
-/// The least element, or NaN if there is one. Throws if there are no elements.
-template <concepts::Tensor X>
+/// The least of all elements or along an axis, or NaN if one is. Throws if there are none.
+template <int... Axis, concepts::Tensor X>
 auto amin(const X& x) {
-  return detail::ops::reduce<detail::ops::Least<typename X::Element>>(x);
+  return detail::ops::reduce<detail::ops::Least<typename X::Element>, Axis...>(x);
 }
 
-/// The least elements along an axis. Throws if its extent is 0.
-template <int Axis, concepts::Tensor X>
-auto amin(const X& x) {
-  return detail::ops::reduce_along<detail::ops::Least<typename X::Element>, Axis>(x);
-}
-
-/// The row-major position of the first greatest element or NaN. Throws if there are no elements.
-template <concepts::Tensor X>
+/// The position of the first greatest element or NaN, in row-major order or along an axis. Throws
+/// if there are no elements.
+template <int... Axis, concepts::Tensor X>
 auto argmax(const X& x) {
-  return detail::ops::reduce<detail::ops::WhereGreatest<typename X::Element>>(x);
+  return detail::ops::reduce<detail::ops::WhereGreatest<typename X::Element>, Axis...>(x);
 }
 
-/// The positions of the first greatest elements or NaNs along an axis. Throws if its extent is 0.
-template <int Axis, concepts::Tensor X>
-auto argmax(const X& x) {
-  return detail::ops::reduce_along<detail::ops::WhereGreatest<typename X::Element>, Axis>(x);
-}
-
-/// The row-major position of the first least element or NaN. Throws if there are no elements.
-template <concepts::Tensor X>
+/// The position of the first least element or NaN, in row-major order or along an axis. Throws if
+/// there are no elements.
+template <int... Axis, concepts::Tensor X>
 auto argmin(const X& x) {
-  return detail::ops::reduce<detail::ops::WhereLeast<typename X::Element>>(x);
-}
-
-/// The positions of the first least elements or NaNs along an axis. Throws if its extent is 0.
-template <int Axis, concepts::Tensor X>
-auto argmin(const X& x) {
-  return detail::ops::reduce_along<detail::ops::WhereLeast<typename X::Element>, Axis>(x);
+  return detail::ops::reduce<detail::ops::WhereLeast<typename X::Element>, Axis...>(x);
 }
 
 }  // namespace lamina
@@ -36506,11 +37137,117 @@ auto transpose(const X& x) {
 #include <array>
 #include <string_view>
 
+// ---- lamina/optim/optimizer.hpp ----
+
+// The contract between an optimiser and the trainer.
+
+#include <concepts>
+#include <cstddef>
+#include <span>
+#include <string_view>
+
+namespace lamina {
+namespace detail {
+
+// A built-in rule says that it takes packets and numbers as they are.
+template <class Rule>
+concept RuleOnLanes = requires { typename Rule::OnLanes; };
+
+// Lanes as a dual number, which goes back to them at the end of the expression. So a user's rule
+// has the functions of an activation, which no lookup would find for a GPU's plain float. Nothing
+// reads the slope.
+template <Lanes V>
+struct AsDual {
+  LAMINA_HOST_DEVICE explicit AsDual(V& lanes) : home(&lanes), dual(lanes, V(0)) {}
+  LAMINA_HOST_DEVICE ~AsDual() { *home = dual.value(); }
+  AsDual(const AsDual&) = delete;
+  AsDual& operator=(const AsDual&) = delete;
+
+  LAMINA_HOST_DEVICE Dual<V>& operator*() { return dual; }
+
+  V* home;
+  Dual<V> dual;
+};
+
+// Divides the summed gradient by the loss's weight on its way into an update rule.
+template <class Rule, concepts::Scalar T>
+struct WithMeanGradient {
+  Rule rule;
+  T share;
+
+  template <Lanes V, std::same_as<V>... State>
+  LAMINA_HOST_DEVICE void operator()(V& parameter, V& gradient, State&... state) const {
+    gradient = gradient * V(share);
+    if constexpr (RuleOnLanes<Rule>) {
+      rule(parameter, V(gradient), state...);
+    } else {
+      rule(*AsDual<V>(parameter), Dual<V>(gradient, V(0)), *AsDual<V>(state)...);
+    }
+  }
+};
+
+// What an optimiser is given. `Apply` is called with its rule and the arrays of state that it
+// chose.
+template <concepts::Device D, concepts::Scalar T, class Apply>
+class UpdateContext {
+ public:
+  using Device = D;
+  using Scalar = T;
+
+  // `state` holds an array of `size` for each of the optimiser's names.
+  UpdateContext(FlatView<D, T> state, Index size, Index step, Apply apply)
+      : state_(state), size_(size), step_(step), apply_(apply) {}
+
+  // The number of this update, from 1.
+  Index step() const { return step_; }
+
+  // By position in the optimiser's `state`. Each starts as zeros.
+  FlatView<D, T> state(Index i) const { return state_.slice(i * size_, (i + 1) * size_); }
+
+  // Calls rule(parameter&, gradient, state&...) for every element, in one pass over the memory. An
+  // update calls it once.
+  template <class Rule, std::same_as<FlatView<D, T>>... State>
+  void apply(const Rule& rule, State... state) const {
+    apply_(rule, state.data()...);
+  }
+
+ private:
+  FlatView<D, T> state_;
+  Index size_;
+  Index step_;
+  Apply apply_;
+};
+
+struct NoUpdate {
+  void operator()(const auto&...) const {}
+};
+using AnyUpdateContext = UpdateContext<Cpu, float, NoUpdate>;
+
+}  // namespace detail
+
+namespace concepts {
+
+/// A value with a rate `lr`, the names of its arrays of `state`, any `validate()`, and
+/// `update(context)`, which passes its rule to `context.apply`. The built-in ones have `lr`,
+/// `state` and `update` public, so that one of your own can hold one and forward to it.
+template <class O>
+concept Optimizer =
+    std::copyable<O> && requires(const O& optimizer, detail::AnyUpdateContext context) {
+      { optimizer.lr } -> std::convertible_to<double>;
+      { O::state } -> std::convertible_to<std::span<const std::string_view>>;
+      optimizer.update(context);
+    };
+
+}  // namespace concepts
+}  // namespace lamina
+
 namespace lamina {
 namespace detail {
 
 template <concepts::Scalar T>
 struct AdadeltaRule {
+  using OnLanes = void;
+
   T lr;
   T rho;
   T intake;  // 1 - rho
@@ -36530,30 +37267,14 @@ struct AdadeltaRule {
 }  // namespace detail
 
 /// Scales each gradient by the size of its recent updates over that of its recent values, as
-/// `torch.optim.Adadelta`.
+/// `torch.optim.Adadelta`. A trainer throws if a setting is negative, or if `rho` is above 1.
 struct Adadelta {
   double lr = 1;
   double rho = 0.9;
   double eps = 1e-6;
   double weight_decay = 0;
 
-  static constexpr std::string_view name = "Adadelta";
-  void fields(auto&& keep) {
-    keep("lr", lr);
-    keep("rho", rho);
-    keep("eps", eps);
-    keep("weight_decay", weight_decay);
-  }
-
   static constexpr std::array<std::string_view, 2> state{"square_avg", "acc_delta"};
-
-  /// Throws if a setting is negative, or if `rho` is above 1.
-  void validate() const {
-    detail::check_not_negative("Adadelta", "lr", lr);
-    if (!(rho >= 0 && rho <= 1)) detail::fail("Adadelta needs a rho from 0 to 1, not ", rho);
-    detail::check_not_negative("Adadelta", "eps", eps);
-    detail::check_not_negative("Adadelta", "weight_decay", weight_decay);
-  }
 
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   void update(const Context& context) const {
@@ -36563,6 +37284,24 @@ struct Adadelta {
                                           .eps = static_cast<T>(eps),
                                           .weight_decay = static_cast<T>(weight_decay)},
                   context.state(0), context.state(1));
+  }
+
+ private:
+  friend detail::PartAccess;
+
+  static constexpr std::string_view name = "Adadelta";
+  void fields(auto&& keep) {
+    keep("lr", lr);
+    keep("rho", rho);
+    keep("eps", eps);
+    keep("weight_decay", weight_decay);
+  }
+
+  void validate() const {
+    detail::check_not_negative(name, "lr", lr);
+    detail::check_share(name, "rho", rho);
+    detail::check_not_negative(name, "eps", eps);
+    detail::check_not_negative(name, "weight_decay", weight_decay);
   }
 };
 
@@ -36578,6 +37317,8 @@ namespace detail {
 
 template <concepts::Scalar T>
 struct AdagradRule {
+  using OnLanes = void;
+
   T step_size;  // the rate after its decay
   T weight_decay;
   T initial_sum;
@@ -36595,7 +37336,8 @@ struct AdagradRule {
 
 }  // namespace detail
 
-/// Divides each gradient by the root of the sum of its squares so far, as `torch.optim.Adagrad`.
+/// Divides each gradient by the root of the sum of its squares so far, as `torch.optim.Adagrad`. A
+/// trainer throws if a setting is negative.
 struct Adagrad {
   double lr = 1e-2;
   double lr_decay = 0;
@@ -36603,25 +37345,7 @@ struct Adagrad {
   double initial_accumulator_value = 0;
   double eps = 1e-10;
 
-  static constexpr std::string_view name = "Adagrad";
-  void fields(auto&& keep) {
-    keep("lr", lr);
-    keep("lr_decay", lr_decay);
-    keep("weight_decay", weight_decay);
-    keep("initial_accumulator_value", initial_accumulator_value);
-    keep("eps", eps);
-  }
-
   static constexpr std::array<std::string_view, 1> state{"sum"};
-
-  /// Throws if a setting is negative.
-  void validate() const {
-    detail::check_not_negative("Adagrad", "lr", lr);
-    detail::check_not_negative("Adagrad", "lr_decay", lr_decay);
-    detail::check_not_negative("Adagrad", "weight_decay", weight_decay);
-    detail::check_not_negative("Adagrad", "initial_accumulator_value", initial_accumulator_value);
-    detail::check_not_negative("Adagrad", "eps", eps);
-  }
 
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   void update(const Context& context) const {
@@ -36632,6 +37356,26 @@ struct Adagrad {
         .initial_sum = static_cast<T>(initial_accumulator_value),
         .eps = static_cast<T>(eps)};
     context.apply(rule, context.state(0));
+  }
+
+ private:
+  friend detail::PartAccess;
+
+  static constexpr std::string_view name = "Adagrad";
+  void fields(auto&& keep) {
+    keep("lr", lr);
+    keep("lr_decay", lr_decay);
+    keep("weight_decay", weight_decay);
+    keep("initial_accumulator_value", initial_accumulator_value);
+    keep("eps", eps);
+  }
+
+  void validate() const {
+    detail::check_not_negative(name, "lr", lr);
+    detail::check_not_negative(name, "lr_decay", lr_decay);
+    detail::check_not_negative(name, "weight_decay", weight_decay);
+    detail::check_not_negative(name, "initial_accumulator_value", initial_accumulator_value);
+    detail::check_not_negative(name, "eps", eps);
   }
 };
 
@@ -36648,6 +37392,8 @@ namespace detail {
 
 template <concepts::Scalar T>
 struct AdamRule {
+  using OnLanes = void;
+
   T step_size;   // the rate, corrected for the mean's start at zero
   T correction;  // the same correction for the root of the squares
   T mean_intake;
@@ -36667,6 +37413,13 @@ struct AdamRule {
 };
 
 inline constexpr std::array<std::string_view, 2> adam_state{"exp_avg", "exp_avg_sq"};
+
+void adam_fields(auto& adam, auto& keep) {
+  keep("lr", adam.lr);
+  keep("betas", adam.betas);
+  keep("eps", adam.eps);
+  keep("weight_decay", adam.weight_decay);
+}
 
 void validate_adam(std::string_view name, const auto& adam) {
   check_not_negative(name, "lr", adam.lr);
@@ -36694,48 +37447,46 @@ void update_adam(const Context& context, const auto& adam, bool decoupled) {
 
 }  // namespace detail
 
-/// Adam, as `torch.optim.Adam`. Weight decay is added to the gradient.
+/// Adam, as `torch.optim.Adam`. Weight decay is added to the gradient. A trainer throws if a
+/// setting is negative, or if a beta is 1 or more.
 struct Adam {
   double lr = 1e-3;
   std::array<double, 2> betas{0.9, 0.999};
   double eps = 1e-8;
   double weight_decay = 0;
 
-  static constexpr std::string_view name = "Adam";
-  void fields(auto&& keep) {
-    keep("lr", lr);
-    keep("betas", betas);
-    keep("eps", eps);
-    keep("weight_decay", weight_decay);
-  }
-
   static constexpr auto state = detail::adam_state;
 
-  /// Throws if a setting is negative, or if a beta is 1 or more.
-  void validate() const { detail::validate_adam("Adam", *this); }
   void update(const auto& context) const { detail::update_adam(context, *this, false); }
+
+ private:
+  friend detail::PartAccess;
+
+  static constexpr std::string_view name = "Adam";
+  void fields(auto&& keep) { detail::adam_fields(*this, keep); }
+
+  void validate() const { detail::validate_adam(name, *this); }
 };
 
-/// Adam with decoupled weight decay, as `torch.optim.AdamW`.
+/// Adam with decoupled weight decay, as `torch.optim.AdamW`. A trainer throws if a setting is
+/// negative, or if a beta is 1 or more.
 struct AdamW {
   double lr = 1e-3;
   std::array<double, 2> betas{0.9, 0.999};
   double eps = 1e-8;
   double weight_decay = 1e-2;
 
-  static constexpr std::string_view name = "AdamW";
-  void fields(auto&& keep) {
-    keep("lr", lr);
-    keep("betas", betas);
-    keep("eps", eps);
-    keep("weight_decay", weight_decay);
-  }
-
   static constexpr auto state = detail::adam_state;
 
-  /// Throws if a setting is negative, or if a beta is 1 or more.
-  void validate() const { detail::validate_adam("AdamW", *this); }
   void update(const auto& context) const { detail::update_adam(context, *this, true); }
+
+ private:
+  friend detail::PartAccess;
+
+  static constexpr std::string_view name = "AdamW";
+  void fields(auto&& keep) { detail::adam_fields(*this, keep); }
+
+  void validate() const { detail::validate_adam(name, *this); }
 };
 
 }  // namespace lamina
@@ -36751,6 +37502,8 @@ namespace detail {
 
 template <concepts::Scalar T>
 struct RmspropRule {
+  using OnLanes = void;
+
   T lr;
   T alpha;
   T intake;  // 1 - alpha
@@ -36785,6 +37538,8 @@ struct RmspropRule {
 
 template <concepts::Scalar T>
 struct CenteredRmspropRule {
+  using OnLanes = void;
+
   RmspropRule<T> plain;
 
   template <Lanes V, std::same_as<V>... Velocity>
@@ -36802,7 +37557,8 @@ struct CenteredRmspropRule {
 }  // namespace detail
 
 /// Divides each gradient by the root of its running mean square, or of its running variance if
-/// `centered`, as `torch.optim.RMSprop`.
+/// `centered`, as `torch.optim.RMSprop`. A trainer throws if a setting is negative, or if `alpha`
+/// is above 1.
 struct RMSprop {
   double lr = 1e-2;
   double alpha = 0.99;
@@ -36811,28 +37567,8 @@ struct RMSprop {
   double momentum = 0;
   bool centered = false;
 
-  static constexpr std::string_view name = "RMSprop";
-  void fields(auto&& keep) {
-    keep("lr", lr);
-    keep("alpha", alpha);
-    keep("eps", eps);
-    keep("weight_decay", weight_decay);
-    keep("momentum", momentum);
-    keep("centered", centered);
-  }
-
   static constexpr std::array<std::string_view, 3> state{"square_avg", "momentum_buffer",
                                                          "grad_avg"};
-
-  /// Throws if a setting is negative, or if `alpha` is above 1.
-  void validate() const {
-    detail::check_not_negative("RMSprop", "lr", lr);
-    detail::check_not_negative("RMSprop", "eps", eps);
-    detail::check_not_negative("RMSprop", "weight_decay", weight_decay);
-    detail::check_not_negative("RMSprop", "momentum", momentum);
-    if (!(alpha >= 0 && alpha <= 1))
-      detail::fail("RMSprop needs an alpha from 0 to 1, not ", alpha);
-  }
 
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   void update(const Context& context) const {
@@ -36855,6 +37591,27 @@ struct RMSprop {
       apply(rule, context.state(0));
     }
   }
+
+ private:
+  friend detail::PartAccess;
+
+  static constexpr std::string_view name = "RMSprop";
+  void fields(auto&& keep) {
+    keep("lr", lr);
+    keep("alpha", alpha);
+    keep("eps", eps);
+    keep("weight_decay", weight_decay);
+    keep("momentum", momentum);
+    keep("centered", centered);
+  }
+
+  void validate() const {
+    detail::check_not_negative(name, "lr", lr);
+    detail::check_not_negative(name, "eps", eps);
+    detail::check_not_negative(name, "weight_decay", weight_decay);
+    detail::check_not_negative(name, "momentum", momentum);
+    detail::check_share(name, "alpha", alpha);
+  }
 };
 
 }  // namespace lamina
@@ -36869,6 +37626,8 @@ namespace detail {
 
 template <concepts::Scalar T>
 struct SgdRule {
+  using OnLanes = void;
+
   T lr;
   T weight_decay;
   T momentum;
@@ -36890,7 +37649,8 @@ struct SgdRule {
 
 }  // namespace detail
 
-/// Stochastic gradient descent, as `torch.optim.SGD`.
+/// Stochastic gradient descent, as `torch.optim.SGD`. A trainer throws if a setting is negative, or
+/// if `nesterov` lacks momentum or has dampening.
 struct SGD {
   double lr = 1e-3;
   double momentum = 0;
@@ -36898,27 +37658,7 @@ struct SGD {
   double weight_decay = 0;
   bool nesterov = false;
 
-  static constexpr std::string_view name = "SGD";
-  void fields(auto&& keep) {
-    keep("lr", lr);
-    keep("momentum", momentum);
-    keep("dampening", dampening);
-    keep("weight_decay", weight_decay);
-    keep("nesterov", nesterov);
-  }
-
   static constexpr std::array<std::string_view, 1> state{"momentum_buffer"};
-
-  /// Throws if a setting is negative, or if `nesterov` lacks momentum or has dampening.
-  void validate() const {
-    detail::check_not_negative("SGD", "lr", lr);
-    detail::check_not_negative("SGD", "momentum", momentum);
-    detail::check_not_negative("SGD", "dampening", dampening);
-    detail::check_not_negative("SGD", "weight_decay", weight_decay);
-    if (nesterov && (momentum == 0 || dampening != 0)) {
-      detail::fail("SGD with nesterov needs a positive momentum and no dampening");
-    }
-  }
 
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   void update(const Context& context) const {
@@ -36931,6 +37671,28 @@ struct SGD {
       context.apply(rule);
     } else {
       context.apply(rule, context.state(0));
+    }
+  }
+
+ private:
+  friend detail::PartAccess;
+
+  static constexpr std::string_view name = "SGD";
+  void fields(auto&& keep) {
+    keep("lr", lr);
+    keep("momentum", momentum);
+    keep("dampening", dampening);
+    keep("weight_decay", weight_decay);
+    keep("nesterov", nesterov);
+  }
+
+  void validate() const {
+    detail::check_not_negative(name, "lr", lr);
+    detail::check_not_negative(name, "momentum", momentum);
+    detail::check_not_negative(name, "dampening", dampening);
+    detail::check_not_negative(name, "weight_decay", weight_decay);
+    if (nesterov && (momentum == 0 || dampening != 0)) {
+      detail::fail("SGD with nesterov needs a positive momentum and no dampening");
     }
   }
 };
@@ -37092,6 +37854,104 @@ class Errand {
 
 }  // namespace lamina::detail
 
+// ---- lamina/train/fingerprint.hpp ----
+
+// What tells one data set from another of the same size. Its numbers are part of the file format.
+//
+// They are sums, which are compared with a tolerance. A hash would differ between processors, since
+// a data set may compute its samples.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace lamina::detail {
+
+// For each tensor of each of 16 evenly spread samples, up to 32 weighted sums. An element goes to
+// the sum of its place modulo 32, so each column of a narrow table has its own, however small its
+// unit.
+using Fingerprint = std::vector<double>;
+
+inline constexpr Index fingerprint_samples = 16;
+inline constexpr Index fingerprint_sums = 32;
+
+// From 1 to 2, with no pattern that an image could follow.
+constexpr double weight_of_element(Index element) {
+  constexpr std::uint64_t golden = 0x9E3779B97F4A7C15;
+  std::uint64_t bits = static_cast<std::uint64_t>(element + 1) * golden;
+  bits = (bits ^ (bits >> 32U)) * golden;
+  return static_cast<double>(bits >> 40U) / 0x1p24 + 1;
+}
+
+template <class Element>
+LAMINA_COLD void add_to_fingerprint(Fingerprint& sums, const Element* elements, Index size) {
+  const std::size_t first = sums.size();
+  sums.resize(first + to_size((std::min)(size, fingerprint_sums)));
+  for (Index i = 0; i < size; ++i) {
+    const auto value = static_cast<double>(elements[i]);
+    if (!std::isfinite(value)) continue;
+    sums[first + to_size(i % fingerprint_sums)] += weight_of_element(i) * value;
+  }
+}
+
+// It is empty if the samples change with the seed or the epoch, or from one read to the next. So it
+// is if a read throws, which the step that needs that sample will report.
+template <concepts::Scalar T, concepts::Dataset Data>
+LAMINA_COLD Fingerprint fingerprint_of(const Data& data) {
+  const auto size = static_cast<Index>(data.size());
+  BatcherFor<Data, T> batch{1};
+  const auto read = [&](Index round) {
+    Fingerprint sums;
+    const auto add = [&](const auto&... each) {
+      (add_to_fingerprint(sums, each.data(), each.size()), ...);
+    };
+    for (Index i = 0; i < fingerprint_samples; ++i) {
+      const Index index =
+          size / fingerprint_samples * i + size % fingerprint_samples * i / fingerprint_samples;
+      batch.gather(data, std::span{&index, 1}, Occasion{.seed = Seed{round}, .epoch = round});
+      const auto inputs = batch.inputs();
+      const auto targets = batch.targets();
+      unpack(inputs, add);
+      unpack(targets, add);
+    }
+    return sums;
+  };
+  try {
+    const Fingerprint first = read(0);
+    return first == read(1) ? first : Fingerprint{};
+  } catch (...) {
+    return Fingerprint{};
+  }
+}
+
+// Throws if over two samples differ. So many may, as after some labels have been corrected.
+LAMINA_RARE void compare_fingerprints(const Fingerprint& saved, const Fingerprint& ours) {
+  if (ours.empty() || saved.size() != ours.size()) return;
+  const std::size_t each = ours.size() / to_size(fingerprint_samples);
+  // The least of these is for a sum that only rounding keeps from zero in every sample.
+  Fingerprint tolerances(each, 1e-6);
+  for (std::size_t i = 0; i < ours.size(); ++i) {
+    tolerances[i % each] = (std::max)(tolerances[i % each], 1e-3 * std::abs(saved[i]));
+  }
+  Index differing = 0;
+  for (std::size_t sample = 0; sample < ours.size(); sample += each) {
+    bool differs = false;
+    for (std::size_t i = 0; i < each; ++i) {
+      differs = differs || std::abs(saved[sample + i] - ours[sample + i]) > tolerances[i];
+    }
+    differing += differs ? 1 : 0;
+  }
+  if (differing <= 2) return;
+  fail("it is of a run on other data: ", differing, " of the ", fingerprint_samples,
+       " samples that were compared differ. Use another directory to start afresh, or set "
+       "check_data = false");
+}
+
+}  // namespace lamina::detail
+
 // ---- lamina/train/portion.hpp ----
 
 // This rank's samples of one batch, and how they are cut into micro-batches.
@@ -37193,6 +38053,8 @@ class Feed {
   Feed& operator=(const Feed&) = delete;
   ~Feed() { errand_.wait(); }
 
+  LAMINA_COLD Fingerprint fingerprint() const { return fingerprint_of<T>(data_); }
+
   // It lasts until the next call. With `more`, that call must be for the next batch. What a read
   // throws is kept in that batch's portion.
   const Load& take(Index number, const Occasion& occasion, [[maybe_unused]] bool more) {
@@ -37249,6 +38111,608 @@ class Feed {
 
 #include <string_view>
 #include <utility>
+
+// ---- lamina/train/callback.hpp ----
+
+// The contracts of what `fit` takes after its options: schedules and callbacks.
+
+#include <concepts>
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+// ---- lamina/io/record.hpp ----
+
+// The content of a checkpoint in memory: named values as text, and tensors.
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace lamina::detail {
+
+// Tensors that are not the model's have this before their names, which `load` passes over.
+inline constexpr std::string_view record_prefix = "checkpoint/";
+
+struct Record {
+  Metadata notes;
+  std::vector<NamedTensor> tensors;
+};
+
+struct NoFields {
+  void operator()(std::string_view /*name*/, const auto& /*value*/) const {}
+};
+
+// A type whose `fields(keep)` calls keep(name, member) for each member that matters.
+template <class T>
+concept HasFields = requires(T& value) { PartAccess::fields(value, NoFields{}); };
+
+template <class T>
+concept Plain = std::is_arithmetic_v<T> || std::is_enum_v<T>;
+
+template <class T>
+concept Sequence = requires(T& list) {
+  list.begin();
+  typename T::value_type;
+};
+
+template <class T>
+concept Optional = std::same_as<T, std::optional<typename T::value_type>>;
+
+// Numbers are spelled so that they read back exactly.
+template <class T>
+std::string spelling(const T& value) {
+  if constexpr (std::same_as<T, bool>) {
+    return value ? "true" : "false";
+  } else if constexpr (std::is_enum_v<T>) {
+    return text(static_cast<Index>(value));
+  } else if constexpr (Plain<T>) {
+    return text(+value);
+  } else if constexpr (std::convertible_to<T, std::string_view>) {
+    return std::string{value};
+  } else if constexpr (Optional<T>) {
+    return value ? spelling(*value) : "none";
+  } else {
+    std::string list;
+    for (const typename T::value_type& one : value)
+      list += text(list.empty() ? "" : ", ", spelling(one));
+    return text('[', list, ']');
+  }
+}
+
+// Returns whether the words are a value of that type.
+template <class T>
+bool parse_spelling(std::string_view words, T& value) {
+  if constexpr (std::same_as<T, bool>) {
+    value = words == "true";
+    return value || words == "false";
+  } else if constexpr (std::is_enum_v<T>) {
+    Index number = 0;
+    const bool parsed = parse_spelling(words, number);
+    value = static_cast<T>(number);
+    return parsed;
+  } else if constexpr (Plain<T>) {
+    const char* end = words.data() + words.size();
+    const auto result = read_number(words.data(), end, value);
+    return result.ec == std::errc{} && result.ptr == end;
+  } else if constexpr (std::same_as<T, std::string>) {
+    value = words;
+    return true;
+  } else if constexpr (Optional<T>) {
+    value.reset();
+    return words == "none" || parse_spelling(words, value.emplace());
+  } else {
+    if (!words.starts_with('[') || !words.ends_with(']')) return false;
+    words = words.substr(1, words.size() - 2);
+    const auto count = words.empty() ? 0 : to_size(std::count(words.begin(), words.end(), ',') + 1);
+    if constexpr (requires { value.resize(count); }) value.resize(count);
+    if (value.size() != count) return false;
+    for (std::size_t i = 0; i < count; ++i) {
+      typename T::value_type one{};
+      const std::size_t length = (std::min)(words.find(", "), words.size());
+      if (!parse_spelling(words.substr(0, length), one)) return false;
+      value[i] = one;
+      words.remove_prefix((std::min)(length + 2, words.size()));
+    }
+    return true;
+  }
+}
+
+// Lists of anything but numbers have a note for their length, and notes for each item.
+template <class T>
+concept NestedList = Sequence<T> && !Plain<typename T::value_type>;
+
+// The `keep` that saves.
+struct RecordWriter {
+  Record& record;
+  std::string prefix{};
+
+  template <class T>
+  void operator()(std::string_view name, const T& value) const {
+    const std::string key = text(prefix, name);
+    if constexpr (std::same_as<T, std::vector<NamedTensor>>) {
+      for (const NamedTensor& tensor : value) {
+        record.tensors.emplace_back(tensor).name = text(record_prefix, key, '/', tensor.name);
+      }
+    } else if constexpr (HasFields<T>) {
+      // One `fields` serves both directions, so it is not const. This one only reads.
+      PartAccess::fields(const_cast<T&>(value), RecordWriter{record, key + '/'});
+    } else if constexpr (NestedList<T>) {
+      record.notes[key] = text(value.size());
+      for (std::size_t i = 0; i < value.size(); ++i) (*this)(text(name, '/', i), value[i]);
+    } else {
+      record.notes[key] = spelling(value);
+    }
+  }
+};
+
+// The `keep` that restores. What the record lacks stays as it is, so that a field can be added.
+struct RecordReader {
+  const Record& record;
+  std::string prefix{};
+
+  template <class T>
+  void operator()(std::string_view name, T& value) const {
+    const std::string key = text(prefix, name);
+    if constexpr (std::same_as<T, std::vector<NamedTensor>>) {
+      value = tensors_under(text(record_prefix, key, '/'));
+    } else if constexpr (HasFields<T>) {
+      PartAccess::fields(value, RecordReader{record, key + '/'});
+    } else if constexpr (NestedList<T>) {
+      std::size_t count = value.size();
+      (*this)(name, count);
+      if constexpr (requires { value.resize(count); }) {
+        value.resize((std::min)(count, record.notes.size()));
+      }
+      for (std::size_t i = 0; i < value.size(); ++i) (*this)(text(name, '/', i), value[i]);
+    } else if (const auto note = record.notes.find(key); note != record.notes.end()) {
+      if (!parse_spelling(note->second, value)) {
+        fail("its ", key, " is ", in_quotes(note->second), ", which is not of this program's type");
+      }
+    }
+  }
+
+  LAMINA_RARE std::vector<NamedTensor> tensors_under(std::string_view start) const {
+    std::vector<NamedTensor> found;
+    for (const NamedTensor& tensor : record.tensors) {
+      if (tensor.name.starts_with(start)) found.emplace_back(tensor).name.erase(0, start.size());
+    }
+    return found;
+  }
+};
+
+// Makes rank 0's record everyone's. `broadcast` takes a string or a span of bytes.
+void share_record(Record& record, const auto& broadcast) {
+  const auto agree = [&](auto& value) {
+    std::string words = spelling(value);
+    broadcast(words);
+    parse_spelling(words, value);
+  };
+  std::vector<std::pair<std::string, std::string>> notes{record.notes.begin(), record.notes.end()};
+  std::array counts{notes.size(), record.tensors.size()};
+  agree(counts);
+  notes.resize(counts[0]);
+  record.tensors.resize(counts[1]);
+  for (auto& [key, value] : notes) {
+    agree(key);
+    agree(value);
+  }
+  record.notes = {notes.begin(), notes.end()};
+  for (NamedTensor& tensor : record.tensors) {
+    std::size_t bytes = tensor.values.bytes();
+    agree(tensor.name);
+    agree(tensor.type);
+    agree(tensor.shape);
+    agree(bytes);
+    tensor.values.reserve(bytes);
+    broadcast(std::span{tensor.values.data(), bytes});
+  }
+}
+
+}  // namespace lamina::detail
+
+// ---- lamina/train/checkpoint.hpp ----
+
+#include <cstdint>
+#include <filesystem>
+
+// ---- lamina/train/progress.hpp ----
+
+// What training is asked to do, and what it reports.
+
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <vector>
+
+// ---- lamina/train/metrics.hpp ----
+
+#include <cmath>
+#include <cstddef>
+#include <iosfwd>
+#include <limits>
+#include <vector>
+
+namespace lamina {
+
+/// Means over samples. One that nothing was counted for is NaN, as a regression's accuracy is.
+struct Metrics {
+  /// The figures of one of a model's outputs.
+  struct OfOutput {
+    double loss = std::numeric_limits<double>::quiet_NaN();
+    double accuracy = std::numeric_limits<double>::quiet_NaN();
+
+   private:
+    friend detail::PartAccess;
+
+    void fields(auto&& keep) {
+      keep("loss", loss);
+      keep("accuracy", accuracy);
+    }
+  };
+
+  double loss = std::numeric_limits<double>::quiet_NaN();
+  /// The share of samples whose largest logit is their label's, from 0 to 1.
+  double accuracy = std::numeric_limits<double>::quiet_NaN();
+  /// The share whose label is among the `top_k` largest logits.
+  double top_k_accuracy = std::numeric_limits<double>::quiet_NaN();
+  /// If there are several outputs, each one's, unweighted. `accuracy` is then the first
+  /// classifier's.
+  std::vector<OfOutput> outputs{};
+
+ private:
+  friend detail::PartAccess;
+
+  void fields(auto&& keep) {
+    keep("loss", loss);
+    keep("accuracy", accuracy);
+    keep("top_k_accuracy", top_k_accuracy);
+    keep("outputs", outputs);
+  }
+};
+
+/// Prints the figures that were measured, in the stream's format for numbers, as in
+/// "loss 0.4413, accuracy 0.844".
+template <class CharTraits>
+std::basic_ostream<char, CharTraits>& operator<<(std::basic_ostream<char, CharTraits>& out,
+                                                 const Metrics& metrics) {
+  const auto print = [&](double loss, double accuracy) {
+    const bool with_loss = !std::isnan(loss) || std::isnan(accuracy);
+    if (with_loss) out << "loss " << loss;
+    if (!std::isnan(accuracy)) out << (with_loss ? ", " : "") << "accuracy " << accuracy;
+  };
+  print(metrics.loss, metrics.accuracy);
+  if (!std::isnan(metrics.top_k_accuracy)) out << ", top-k accuracy " << metrics.top_k_accuracy;
+  for (std::size_t i = 0; i < metrics.outputs.size(); ++i) {
+    out << "; output " << i << ": ";
+    print(metrics.outputs[i].loss, metrics.outputs[i].accuracy);
+  }
+  return out;
+}
+
+}  // namespace lamina
+
+namespace lamina {
+
+/// The settings of `Trainer::fit`.
+struct FitOptions {
+  Index epochs = 1;
+  /// Counts the samples of all ranks together.
+  Index batch_size = 32;
+  /// Whether each epoch has a new order, which the model's seed decides.
+  bool shuffle = true;
+  /// Whether to skip an epoch's last batch if it is short.
+  bool drop_last = false;
+  /// As in `StepOptions`.
+  Index micro_batches = 1;
+};
+
+/// The settings of `Trainer::step`.
+struct StepOptions {
+  /// Accumulates a batch's gradient over this many passes, which need that much less memory. Only
+  /// batch norm gives another result for it.
+  Index micro_batches = 1;
+};
+
+/// The settings of `Trainer::evaluate` and of a `Validation`.
+struct EvaluateOptions {
+  /// Affects only speed and memory.
+  Index batch_size = 256;
+  /// If positive, `top_k_accuracy` is measured too.
+  Index top_k = 0;
+};
+
+/// What `fit` returns.
+struct History {
+  /// For each epoch, the metrics of its batches as they were trained on.
+  std::vector<Metrics> train{};
+  /// For each epoch, if there was a `Validation`.
+  std::vector<Metrics> validation{};
+  /// Whether the run ended before its last step.
+  bool stopped = false;
+};
+
+/// How far a call of `fit` has come.
+struct Progress {
+  Index epoch = 0;  ///< The present one, from 0.
+  Index epochs = 0;
+  Index step = 0;  ///< Batches done, in all epochs.
+  Index steps = 0;
+  Index batch = 0;  ///< Batches done in this epoch.
+  Index batches = 0;
+  Index samples = 0;  ///< Samples done, in all epochs.
+  Metrics metrics{};  ///< Of this epoch so far.
+  double lr = 0;      ///< Of the last step.
+  int rank = 0;
+  Index total_steps = 0;  ///< Batches done in all of the trainer's calls of `fit`.
+  double loss = std::numeric_limits<double>::quiet_NaN();  ///< Of the last batch.
+  std::optional<Metrics> validation{};                     ///< Of the last epoch that ended.
+};
+
+/// What decides which epoch is the best.
+enum class Monitor : std::uint8_t { loss = 0, accuracy = 1 };
+
+namespace detail {
+
+// Of the validation, or else of the training. Throws if there is no such thing.
+inline double monitored(const Progress& progress, Monitor monitor) {
+  const Metrics& metrics = progress.validation ? *progress.validation : progress.metrics;
+  if (monitor == Monitor::loss) return metrics.loss;
+  if (std::isnan(metrics.accuracy) && !std::isnan(metrics.loss)) {
+    fail("Monitor::accuracy needs a loss that classifies");
+  }
+  return metrics.accuracy;
+}
+
+// Any finite value is better than a NaN, which stands for none yet.
+inline bool better(Monitor monitor, double value, double than) {
+  if (!std::isfinite(value)) return false;
+  return std::isnan(than) || (monitor == Monitor::loss ? value < than : value > than);
+}
+
+}  // namespace detail
+
+}  // namespace lamina
+
+namespace lamina {
+
+/// Makes `fit` save all that a run consists of, and resume from the newest whole checkpoint in the
+/// directory. It also saves at the end, and on SIGINT or SIGTERM, which then take their course.
+/// Only rank 0 touches the files. `fit` throws if it cannot write there, if another run is using
+/// the directory, or if the checkpoint is of another network, other settings or other data.
+struct Checkpoint {
+  std::filesystem::path directory;
+  /// With 0, it saves after each epoch.
+  Index every_steps = 0;
+  /// How many of the newest it keeps.
+  Index keep = 3;
+  /// If not 0, it keeps fewer so that they fit in this, but always one.
+  std::uintmax_t max_bytes = 0;
+  /// Whether it also keeps the best epoch's, as best.safetensors, which `load` can open.
+  bool keep_best = true;
+  /// Of the validation, or without one of the training.
+  Monitor monitor = Monitor::loss;
+  /// Whether to read a few samples at the start, and refuse a checkpoint of a run on other data.
+  bool check_data = true;
+};
+
+}  // namespace lamina
+
+namespace lamina {
+
+template <concepts::Dataset Data>
+struct Validation;
+
+namespace detail {
+
+struct NoState {};
+
+template <class C>
+struct StateOf {
+  using Type = NoState;
+};
+template <class C>
+  requires requires { PartAccess::state<C>(); }
+struct StateOf<C> {
+  using Type = typename decltype(PartAccess::state<C>())::type;
+};
+
+// What a trainer has done in all its calls of fit. It tells its own log from an older run's.
+struct Past {
+  struct Log {
+    std::string path;
+    std::size_t bytes = 0;  // as the trainer left it
+  };
+
+  bool resumed = false;  // from a checkpoint
+  std::vector<Log> logs{};
+};
+
+// What a run offers its callbacks, which are checked against this. They are given the run's own
+// type, so that only what they use of it is compiled. Tensors are on the host, as files have them.
+class Run {
+ public:
+  Run() = default;
+  Run(const Run&) = delete;
+  Run& operator=(const Run&) = delete;
+  virtual ~Run() = default;
+
+  virtual void stop(bool for_good) = 0;
+  virtual Past& past() = 0;
+  virtual std::vector<NamedTensor> weights() const = 0;  // and buffers
+  virtual std::vector<NamedTensor> gradients() const = 0;
+  virtual void set_weights(const std::vector<NamedTensor>& tensors) = 0;
+};
+
+// What a callback's functions are given. Its public members are part of the public contract.
+template <class State, class ItsRun = Run>
+struct Event : Progress {
+  State& state;
+
+  Event(const Progress& progress, State& its_state, ItsRun& run)
+      : Progress(progress), state(its_state), run_(run) {}
+
+  void stop() const { run_.stop(/*for_good=*/true); }
+  void suspend() const { run_.stop(/*for_good=*/false); }
+
+ private:
+  // For the built-in callbacks.
+  friend ItsRun& run_of(const Event& event) { return event.run_; }
+
+  ItsRun& run_;
+};
+
+template <class C>
+using EventFor = const Event<typename StateOf<std::remove_cvref_t<C>>::Type>;
+
+template <class C>
+concept WatchesStart =
+    requires(C& callback, EventFor<C>& event) { PartAccess::on_fit_begin(callback, event); };
+template <class C>
+concept WatchesSteps =
+    requires(C& callback, EventFor<C>& event) { PartAccess::on_step_end(callback, event); };
+template <class C>
+concept WatchesEpochs =
+    requires(C& callback, EventFor<C>& event) { PartAccess::on_epoch_end(callback, event); };
+template <class C>
+concept WatchesSaves =
+    requires(C& callback, EventFor<C>& event) { PartAccess::on_checkpoint(callback, event); };
+template <class C>
+concept WatchesEnd =
+    requires(C& callback, EventFor<C>& event) { PartAccess::on_fit_end(callback, event); };
+
+template <concepts::Dataset Data>
+void as_validation(const Validation<Data>& validation);
+
+template <class C>
+concept Validates = requires(const C& extra) { detail::as_validation(extra); };
+
+// Whether something that happens at every `period`th count, or never if that is 0, happens now.
+constexpr bool is_multiple(Index count, Index period) { return period > 0 && count % period == 0; }
+
+}  // namespace detail
+
+namespace concepts {
+
+/// A value with `adjust(optimizer, event)`, which changes a copy of the optimiser's settings for
+/// the next step. Several schedules act on the same copy, in their order.
+template <class S, class O>
+concept Schedule = Optimizer<O> && requires(S& schedule, O& optimizer, detail::EventFor<S>& event) {
+  detail::PartAccess::adjust(schedule, optimizer, event);
+};
+
+/// A value with any of `on_fit_begin`, `on_step_end`, `on_epoch_end`, `on_checkpoint` and
+/// `on_fit_end`. Each takes an event, which is a `Progress` with `stop()` and `suspend()`; a
+/// checkpoint resumes only after the second. If a callback or a schedule names a type `State`, the
+/// trainer keeps one for the run, as `event.state`.
+template <class C>
+concept Callback = detail::WatchesStart<C> || detail::WatchesSteps<C> || detail::WatchesEpochs<C> ||
+                   detail::WatchesSaves<C> || detail::WatchesEnd<C>;
+
+}  // namespace concepts
+
+namespace detail {
+
+struct HookNames {
+  int adjust;
+  int on_fit_begin;
+  int on_step_end;
+  int on_epoch_end;
+  int on_checkpoint;
+  int on_fit_end;
+};
+
+// A name is ambiguous here exactly if C has a member of that name, whatever its signature.
+template <class C>
+struct HookProbe : std::conditional_t<std::is_final_v<C>, NoState, C>, HookNames {};
+
+// Whether E can be called by every hook's name that it has. Otherwise one would be skipped
+// silently.
+template <class E, class O, class Probe = HookProbe<std::remove_const_t<E>>>
+inline constexpr bool hooks_fit = (concepts::Schedule<E, O> || requires { &Probe::adjust; }) &&
+                                  (WatchesStart<E> || requires { &Probe::on_fit_begin; }) &&
+                                  (WatchesSteps<E> || requires { &Probe::on_step_end; }) &&
+                                  (WatchesEpochs<E> || requires { &Probe::on_epoch_end; }) &&
+                                  (WatchesSaves<E> || requires { &Probe::on_checkpoint; }) &&
+                                  (WatchesEnd<E> || requires { &Probe::on_fit_end; });
+
+// A schedule or a callback during one run. It does nothing for the functions that it lacks.
+template <class Extra, concepts::Optimizer O>
+class Running {
+  static_assert(hooks_fit<Extra, O>,
+                "fit cannot call a function of this schedule or callback: write the last parameter "
+                "as `const auto&`, and make the function const if the object is");
+
+ public:
+  using Value = std::remove_const_t<Extra>;
+  using State = typename StateOf<Value>::Type;
+  static constexpr bool schedules = concepts::Schedule<Extra, O>;
+  static constexpr bool validates = Validates<Extra>;
+  // To a checkpoint.
+  static constexpr bool matters = schedules || HasFields<Value> || !std::same_as<State, NoState>;
+
+  explicit Running(Extra& extra) : extra_(extra) {}
+
+  const Value& value() const { return extra_; }
+
+  void adjust(O& optimizer, const Progress& progress, auto& run) {
+    if constexpr (schedules) PartAccess::adjust(extra_, optimizer, event(progress, run));
+  }
+  void begin_fit(const Progress& progress, auto& run) {
+    if constexpr (WatchesStart<Extra>) PartAccess::on_fit_begin(extra_, event(progress, run));
+  }
+  void end_step(const Progress& progress, auto& run) {
+    if constexpr (WatchesSteps<Extra>) PartAccess::on_step_end(extra_, event(progress, run));
+  }
+  void end_epoch(const Progress& progress, auto& run) {
+    if constexpr (WatchesEpochs<Extra>) PartAccess::on_epoch_end(extra_, event(progress, run));
+  }
+  void before_checkpoint(const Progress& progress, auto& run) {
+    if constexpr (WatchesSaves<Extra>) PartAccess::on_checkpoint(extra_, event(progress, run));
+  }
+  void end_fit(const Progress& progress, auto& run) {
+    if constexpr (WatchesEnd<Extra>) PartAccess::on_fit_end(extra_, event(progress, run));
+  }
+
+  // Calls use(data, options), if this is a Validation.
+  void validate([[maybe_unused]] const auto& use) const {
+    if constexpr (validates) use(extra_.data, extra_.options);
+  }
+
+  void keep_state([[maybe_unused]] const auto& keep, [[maybe_unused]] std::string_view key) {
+    constexpr bool savable = HasFields<State> || Plain<State> || Sequence<State> || Optional<State>;
+    static_assert(savable || std::same_as<State, NoState>,
+                  "Checkpoint needs a callback's State to be a number, or to list its members in "
+                  "`void fields(auto&& keep) { keep(\"best\", best); }`");
+    if constexpr (savable) keep(key, state_);
+  }
+
+ private:
+  template <class ItsRun>
+  using Given = const Event<State, ItsRun>;
+
+  template <class ItsRun>
+  LAMINA_NOINLINE Given<ItsRun> event(const Progress& progress, ItsRun& run) {
+    return Given<ItsRun>{progress, state_, run};
+  }
+
+  Extra& extra_;
+  State state_{};
+};
+
+}  // namespace detail
+}  // namespace lamina
 
 // ---- lamina/train/replay.hpp ----
 
@@ -37379,8 +38843,8 @@ class Courier<D> {
 
 // How a trainer shares its work with other processes.
 //
-// A policy is a value, whose `Link<M>` the trainer makes from it and the model. All ranks make the
-// same calls on their links, in the same order:
+// A policy is a value. The trainer makes its link, which `LinkOf` names, from it and the model. All
+// ranks make the same calls on their links, in the same order:
 //   rank(), size()          this process, and how many there are
 //   align(terms)            throws unless all have the same network and terms; takes rank 0's state
 //   require_same(lines)     throws unless all have the same text
@@ -37404,8 +38868,10 @@ namespace lamina {
 namespace detail {
 
 template <class P, class M>
-concept Distribution =
-    concepts::Model<M> && std::constructible_from<typename P::template Link<M>, const P&, M&>;
+struct LinkOf {};
+
+template <class P, class M>
+concept Distribution = concepts::Model<M> && requires { typename LinkOf<P, M>::Type; };
 
 // The link, and the sharing, of a process that works by itself.
 struct Alone {
@@ -37455,9 +38921,11 @@ class Attempts {
 }  // namespace detail
 
 /// The default policy, which shares nothing.
-struct SingleProcess {
-  template <concepts::Model>
-  using Link = detail::Alone;
+struct SingleProcess {};
+
+template <class M>
+struct detail::LinkOf<SingleProcess, M> {
+  using Type = Alone;
 };
 
 }  // namespace lamina
@@ -37604,7 +39072,7 @@ class Descent {
  public:
   Descent(M& model, O optimizer)
       : model_(&model), state_(std::ssize(O::state) * model.parameters().size()) {
-    validate(optimizer);
+    validate_part(optimizer);
     settings_.push_back(std::make_unique<O>(std::move(optimizer)));
   }
 
@@ -37628,7 +39096,7 @@ class Descent {
     scheduled_.clear();
     for (const auto& own : settings_) {
       adjust(scheduled_.push_back(*own));
-      validate(scheduled_.back());
+      validate_part(scheduled_.back());
     }
   }
   void schedule() {
@@ -37691,10 +39159,6 @@ class Descent {
   }
 
  private:
-  static void validate(const O& optimizer) {
-    if constexpr (requires { optimizer.validate(); }) optimizer.validate();
-  }
-
   M* model_;
   Vec<std::unique_ptr<O>> settings_;  // by group; users hold references to them
   Vec<O> scheduled_;
@@ -37751,17 +39215,26 @@ Weighted<L> weighted(Weighted<L> loss) {
 template <class Term>
 using LossIn = decltype(weighted(std::declval<Term>()).loss);
 
+// The library's way to the tuple in a Losses.
+struct LossTerms {
+  static const auto& of(const auto& losses) { return losses.terms_; }
+};
+
 }  // namespace detail
 
 /// One loss for each output, as in `Losses{CrossEntropyLoss{}, Weighted{MSELoss{}, 0.3}}`. The
 /// objective is the weighted sum of their means, and the targets are a tuple.
 template <concepts::Loss... L>
-struct Losses {
+class Losses {
+ public:
   explicit Losses(auto... each)
     requires(sizeof...(each) == sizeof...(L) && sizeof...(L) > 1)
-      : terms{detail::weighted(std::move(each))...} {}
+      : terms_{detail::weighted(std::move(each))...} {}
 
-  std::tuple<Weighted<L>...> terms;
+ private:
+  friend detail::LossTerms;
+
+  std::tuple<Weighted<L>...> terms_;
 };
 
 template <class First, class Second, class... Rest>
@@ -37974,7 +39447,8 @@ class Judge<D, T, std::tuple<Output...>, Losses<L...>> {
  private:
   template <std::size_t... I>
   Judge(const Losses<L...>& losses, std::index_sequence<I...> /*outputs*/)
-      : judges_(std::get<I>(losses.terms).loss...), factors_{std::get<I>(losses.terms).weight...} {
+      : judges_(std::get<I>(LossTerms::of(losses)).loss...),
+        factors_{std::get<I>(LossTerms::of(losses)).weight...} {
     for (const double factor : factors_) {
       if (!std::isfinite(factor)) fail("Weighted needs a finite weight, not ", factor);
     }
@@ -38601,7 +40075,7 @@ template <concepts::Model M, Objective L, concepts::Optimizer O, Distribution<M>
 struct Workshop {
   using Model = M;
   using Optimizer = O;
-  using Link = typename P::template Link<M>;
+  using Link = typename LinkOf<P, M>::Type;
   using Stepper = typename BestStepper<M, L, O, Link>::Type;
   using Total = typename Stepper::Total;
 
@@ -38928,8 +40402,6 @@ namespace lamina {
 /// `event.validation`, and goes into the history. It refers to the data set.
 template <concepts::Dataset Data>
 struct Validation {
-  using Validates = Data;
-
   const Data& data;
   EvaluateOptions options{};
 };
@@ -38949,6 +40421,8 @@ struct EarlyStopping {
   double min_delta = 0;
   bool restore_best = true;
 
+ private:
+  friend detail::PartAccess;
   static constexpr std::string_view name = "EarlyStopping";
 
   struct State {
@@ -38979,14 +40453,15 @@ struct EarlyStopping {
     if (detail::better(monitor, value, state.best + margin)) {
       state.best = value;
       state.waited = 0;
-      if (restore_best) state.weights = event.run.weights();
+      if (restore_best) state.weights = run_of(event).weights();
     } else if (++state.waited >= patience) {
       event.suspend();
     }
   }
 
   void on_fit_end(const auto& event) const {
-    if (restore_best && !event.state.weights.empty()) event.run.set_weights(event.state.weights);
+    if (restore_best && !event.state.weights.empty())
+      run_of(event).set_weights(event.state.weights);
   }
 };
 
@@ -38994,6 +40469,9 @@ struct EarlyStopping {
 template <class Function>
 struct OnStepEnd {
   Function function;
+
+ private:
+  friend detail::PartAccess;
 
   void on_step_end(const auto& event) { function(event); }
   void on_step_end(const auto& event) const { function(event); }
@@ -39006,6 +40484,9 @@ OnStepEnd(Function) -> OnStepEnd<Function>;
 template <class Function>
 struct OnEpochEnd {
   Function function;
+
+ private:
+  friend detail::PartAccess;
 
   void on_epoch_end(const auto& event) { function(event); }
   void on_epoch_end(const auto& event) const { function(event); }
@@ -39027,13 +40508,12 @@ OnEpochEnd(Function) -> OnEpochEnd<Function>;
 #include <string_view>
 #include <system_error>
 
-// ---- lamina/io/log_file.hpp ----
+// ---- lamina/io/file/log_file.hpp ----
 
 #include <cstdio>
 #include <filesystem>
 #include <string>
 #include <string_view>
-#include <system_error>
 
 // ---- lamina/core/platform/logging.hpp ----
 
@@ -39045,9 +40525,9 @@ OnEpochEnd(Function) -> OnEpochEnd<Function>;
 #include <filesystem>
 #include <string>
 
-#if defined(_WIN32)
+#if defined(LAMINA_HAS_WINDOWS)
 #include <process.h>
-#elif __has_include(<unistd.h>)
+#elif defined(LAMINA_HAS_POSIX)
 #include <unistd.h>
 #endif
 
@@ -39055,7 +40535,7 @@ namespace lamina::detail {
 
 // Null on failure, with the cause in errno.
 LAMINA_COLD inline FileHandle open_for_appending(const std::filesystem::path& path) {
-#if defined(_WIN32)
+#if defined(LAMINA_HAS_WINDOWS)
   return FileHandle{_wfopen(path.c_str(), L"ab")};
 #else
   return FileHandle{std::fopen(path.c_str(), "ab")};
@@ -39063,9 +40543,9 @@ LAMINA_COLD inline FileHandle open_for_appending(const std::filesystem::path& pa
 }
 
 LAMINA_COLD inline std::string host_name() {
-#if defined(_WIN32)
+#if defined(LAMINA_HAS_WINDOWS)
   if (const char* name = std::getenv("COMPUTERNAME")) return name;
-#elif __has_include(<unistd.h>)
+#elif defined(LAMINA_HAS_POSIX)
   std::array<char, 256> name{};
   if (::gethostname(name.data(), name.size() - 1) == 0) return name.data();
 #endif
@@ -39073,9 +40553,9 @@ LAMINA_COLD inline std::string host_name() {
 }
 
 inline long process_number() {
-#if defined(_WIN32)
+#if defined(LAMINA_HAS_WINDOWS)
   return _getpid();
-#elif __has_include(<unistd.h>)
+#elif defined(LAMINA_HAS_POSIX)
   return ::getpid();
 #else
   return 0;
@@ -39085,13 +40565,6 @@ inline long process_number() {
 }  // namespace lamina::detail
 
 namespace lamina::detail {
-
-// Makes a folder and those that lead to it. An empty path is the present folder.
-LAMINA_RARE void make_log_folder(const std::filesystem::path& folder) {
-  std::error_code error;
-  if (!folder.empty()) std::filesystem::create_directories(folder, error);
-  if (error) fail(path_text(folder), ": cannot make the folder: ", error.message());
-}
 
 // A file that grows by whole records. Each goes to the system at once, so a reader can follow it,
 // and a kill can tear only the last. Every error names the file.
@@ -39141,7 +40614,7 @@ class RowLog {
   // The steps of a trainer that has not resumed have nothing to do with a log that it did not
   // write.
   LAMINA_RARE void join(const std::filesystem::path& path, const Progress& progress, Past& past) {
-    make_log_folder(path.parent_path());
+    make_folder(path.parent_path());
     std::error_code error;
     const std::filesystem::path folder = std::filesystem::absolute(path, error).parent_path();
     const std::string name =
@@ -39261,21 +40734,23 @@ class RowLog {
 /// rows after its step, and any other first renames a log that it did not write. Throws if the file
 /// is something else or cannot be written.
 struct CsvLog {
-  static constexpr std::string_view name = "CsvLog";
-  using State = detail::RowLog;
-
   std::filesystem::path path;
   /// How often to write a row within an epoch, or 0 for never. An epoch's last step always has one.
   Index every_steps = 1;
 
+ private:
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "CsvLog";
+  using State = detail::RowLog;
+
   void on_fit_begin(const auto& event) const {
     if (path.empty()) detail::fail("CsvLog needs a path");
     if (every_steps < 0) detail::fail("CsvLog needs every_steps of 0 or more, not ", every_steps);
-    if (event.rank == 0) event.state.join(path, event, event.run.past());
+    if (event.rank == 0) event.state.join(path, event, run_of(event).past());
   }
 
   void on_step_end(const auto& event) const {
-    const bool due = every_steps > 0 && event.total_steps % every_steps == 0;
+    const bool due = detail::is_multiple(event.total_steps, every_steps);
     if (event.rank == 0 && due && event.batch < event.batches) event.state.add(event, false);
   }
 
@@ -39296,7 +40771,7 @@ struct CsvLog {
 #include <utility>
 #include <vector>
 
-// ---- lamina/io/chart.hpp ----
+// ---- lamina/io/pictures/chart.hpp ----
 
 // Line charts, as SVG files.
 
@@ -39309,7 +40784,7 @@ struct CsvLog {
 #include <string_view>
 #include <vector>
 
-// ---- lamina/io/axis.hpp ----
+// ---- lamina/io/pictures/axis.hpp ----
 
 // The range and the ticks of a chart's axis.
 
@@ -39422,7 +40897,9 @@ namespace lamina {
 
 /// One line of a `Chart`. A point that is not finite leaves a gap.
 struct Series {
+  /// For the legend, which leaves it out if it is empty.
   std::string name{};
+  /// The height of each point.
   std::vector<double> y{};
   /// 1, 2, 3 and so on, if it is empty.
   std::vector<double> x{};
@@ -39430,10 +40907,10 @@ struct Series {
 
 /// What `save_chart` draws.
 struct Chart {
-  std::string title{};
-  std::string x_label{};
-  std::string y_label{};
-  std::vector<Series> series{};
+  std::string title{};           ///< Above the frame.
+  std::string x_label{};         ///< Below it.
+  std::string y_label{};         ///< To its left.
+  std::vector<Series> series{};  ///< The lines.
   /// Whether the y axis is logarithmic. Values of 0 or less are then gaps.
   bool log_y = false;
 };
@@ -39644,10 +41121,121 @@ LAMINA_COLD inline void save_curves(const History& history, const std::filesyste
 
 }  // namespace lamina
 
+// ---- lamina/train/progress_bar.hpp ----
+
+#include <cmath>
+#include <iostream>
+#include <string>
+#include <string_view>
+
+namespace lamina {
+namespace detail {
+
+LAMINA_COLD inline std::string figures_of(const Metrics& metrics) {
+  const auto percentage = [](std::string_view name, double share) {
+    return std::isnan(share) ? "" : text("  ", name, ' ', Decimals{100 * share, 1}, '%');
+  };
+  return text("loss ", Decimals{metrics.loss, 4}, percentage("accuracy", metrics.accuracy),
+              percentage("top-k", metrics.top_k_accuracy));
+}
+
+// What this process has done of a run, which is not all of it after a resume.
+struct Stint {
+  Index steps = 0;
+  Index samples = 0;
+  double seconds = 0;
+};
+
+// In at most `columns`. With no limit there is no bar.
+LAMINA_COLD inline std::string progress_line(const Progress& now, const Stint& done, int columns) {
+  const double seconds = done.seconds;
+  const double speed = seconds > 0 ? static_cast<double>(done.samples) / seconds : 0;
+  const double left =
+      seconds * static_cast<double>(now.steps - now.step) / static_cast<double>(done.steps);
+
+  const std::string head = text("epoch ", now.epoch + 1, '/', now.epochs, ' ');
+  std::string tail = text(' ', figures_of(now.metrics));
+  tail += text("  ", Decimals{speed, speed < 100 ? 1 : 0}, " samples/s  ");
+  tail += time_so_far(seconds, left, now.step >= now.steps);
+  if (columns == 0) return text(head, " batch ", now.batch, '/', now.batches, ' ', tail);
+
+  return with_bar(head, now.batch, now.batches, tail, columns);
+}
+
+class ProgressDisplay {
+ public:
+  void fields(auto&& /*keep*/) {}
+
+  LAMINA_COLD void begin(const Progress& progress) {
+    watch_ = {};
+    first_step_ = progress.step;
+    first_sample_ = progress.samples;
+    if (progress.rank != 0 || progress.step == 0) return;
+    const std::string line =
+        text("resumed after step ", progress.step, " of ", progress.steps,
+             progress.step < progress.steps ? "" : ", so nothing is left to train", '\n');
+    std::cerr.write(line.data(), std::ssize(line));
+  }
+
+  void show(const Progress& progress) {
+    if (progress.rank != 0) return;
+    const bool last = progress.batch == progress.batches;
+    if (last || line_.due(watch_.seconds())) draw(progress, last);
+  }
+
+  LAMINA_COLD static void show_validation(const Progress& progress) {
+    if (progress.rank != 0 || !progress.validation) return;
+    const std::string line = text("epoch ", progress.epoch + 1, '/', progress.epochs,
+                                  "  validation ", figures_of(*progress.validation), '\n');
+    std::cerr.write(line.data(), std::ssize(line));
+  }
+
+  // A run that stops within an epoch shows how far it came.
+  LAMINA_COLD void end(Progress progress) {
+    if (progress.rank != 0) return;
+    if (progress.step == first_step_ && 0 < progress.step && progress.step < progress.steps) {
+      std::cerr << "the run had stopped early, so no step was taken\n";
+    }
+    if (progress.batch == 0 || progress.step == first_step_) return;
+    progress.steps = progress.step;
+    draw(progress, /*last=*/true);
+  }
+
+ private:
+  LAMINA_COLD void draw(const Progress& progress, bool last) {
+    const Stint done{progress.step - first_step_, progress.samples - first_sample_,
+                     watch_.seconds()};
+    line_.write(progress_line(progress, done, terminal_columns()), done.seconds, last);
+  }
+
+  Stopwatch watch_;
+  Index first_step_ = 0;
+  Index first_sample_ = 0;
+  StatusLine line_;
+};
+
+}  // namespace detail
+
+/// Shows the loss, accuracy, speed and time left on standard error, and each validation's figures.
+/// If that is not a terminal, it prints a plain line after each epoch, and every 30 seconds within
+/// one. It says when a run has resumed from a checkpoint. Only rank 0 prints.
+struct ProgressBar {
+ private:
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "ProgressBar";
+  using State = detail::ProgressDisplay;
+
+  static void on_fit_begin(const auto& event) { event.state.begin(event); }
+  static void on_step_end(const auto& event) { event.state.show(event); }
+  static void on_epoch_end(const auto& event) { State::show_validation(event); }
+  static void on_fit_end(const auto& event) { event.state.end(event); }
+};
+
+}  // namespace lamina
+
 // ---- lamina/train/progress_meter.hpp ----
 
 #include <algorithm>
-#include <chrono>
 #include <string>
 #include <string_view>
 
@@ -39671,7 +41259,7 @@ class ProgressMeter {
     if (!note.empty()) note_ = note;
     if (done_ == total_) {
       finish();
-    } else if (done_ > 0 && line_.due(elapsed())) {
+    } else if (done_ > 0 && line_.due(watch_.seconds())) {
       draw();
     }
   }
@@ -39684,12 +41272,8 @@ class ProgressMeter {
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
-  double elapsed() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
-
   LAMINA_COLD void draw() {
-    const double spent = elapsed();
+    const double spent = watch_.seconds();
     const double left =
         finished_ ? 0 : spent * static_cast<double>(total_ - done_) / static_cast<double>(done_);
     const std::string tail = detail::text(' ', done_, '/', total_, note_.empty() ? "" : "  ", note_,
@@ -39706,7 +41290,7 @@ class ProgressMeter {
   Index total_;
   Index done_ = 0;
   bool finished_ = false;
-  Clock::time_point start_ = Clock::now();
+  detail::Stopwatch watch_;
   detail::StatusLine line_;
 };
 
@@ -39729,6 +41313,7 @@ class ProgressMeter {
 // What the built-in schedules share: the clock that they read, and the setting that they change.
 
 #include <cmath>
+#include <concepts>
 #include <cstdint>
 #include <numbers>
 #include <string_view>
@@ -39743,6 +41328,10 @@ enum class Per : std::uint8_t { batch = 0, epoch = 1 };
 enum class Drive : std::uint8_t { lr = 0, momentum = 1 };
 
 namespace detail {
+
+// The two fields that every built-in schedule ends with. A checkpoint holds them with its `fields`.
+template <class S>
+concept Steered = std::same_as<decltype(S::per), Per> && std::same_as<decltype(S::drive), Drive>;
 
 constexpr Index elapsed(const Progress& progress, Per per) {
   return per == Per::batch ? progress.step : progress.epoch;
@@ -39797,15 +41386,6 @@ struct CosineAnnealingLR {
   Per per = Per::batch;
   Drive drive = Drive::lr;
 
-  static constexpr std::string_view name = "CosineAnnealingLR";
-
-  void fields(auto&& keep) const {
-    keep("T_max", T_max);
-    keep("eta_min", eta_min);
-    keep("per", per);
-    keep("drive", drive);
-  }
-
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {
     detail::check_count(name, "T_max", T_max, 0);
     detail::check_not_negative(name, "eta_min", eta_min);
@@ -39813,6 +41393,15 @@ struct CosineAnnealingLR {
                                           detail::length_or_run(T_max, progress, per));
     detail::steer(optimizer, drive, name,
                   [&](double value) { return detail::along_cosine(value, eta_min, share); });
+  }
+
+ private:
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "CosineAnnealingLR";
+
+  void fields(auto&& keep) const {
+    keep("T_max", T_max);
+    keep("eta_min", eta_min);
   }
 };
 
@@ -39825,16 +41414,6 @@ struct CosineAnnealingWarmRestarts {
   double eta_min = 0;
   Per per = Per::batch;
   Drive drive = Drive::lr;
-
-  static constexpr std::string_view name = "CosineAnnealingWarmRestarts";
-
-  void fields(auto&& keep) const {
-    keep("T_0", T_0);
-    keep("T_mult", T_mult);
-    keep("eta_min", eta_min);
-    keep("per", per);
-    keep("drive", drive);
-  }
 
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {
     detail::check_count(name, "T_0", T_0, 1);
@@ -39851,6 +41430,16 @@ struct CosineAnnealingWarmRestarts {
     detail::steer(optimizer, drive, name, [&](double value) {
       return detail::along_cosine(value, eta_min, place / period);
     });
+  }
+
+ private:
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "CosineAnnealingWarmRestarts";
+
+  void fields(auto&& keep) const {
+    keep("T_0", T_0);
+    keep("T_mult", T_mult);
+    keep("eta_min", eta_min);
   }
 };
 
@@ -39878,25 +41467,6 @@ struct OneCycleLR {
   Per per = Per::batch;
   /// `Drive::momentum` cycles the momentum alone, and leaves the rate to other schedules.
   Drive drive = Drive::lr;
-
-  static constexpr std::string_view name = "OneCycleLR";
-
-  void fields(auto&& keep) const {
-    keep("max_lr", max_lr);
-    keep("total_steps", total_steps);
-    keep("epochs", epochs);
-    keep("steps_per_epoch", steps_per_epoch);
-    keep("pct_start", pct_start);
-    keep("anneal_strategy", anneal_strategy);
-    keep("cycle_momentum", cycle_momentum);
-    keep("base_momentum", base_momentum);
-    keep("max_momentum", max_momentum);
-    keep("div_factor", div_factor);
-    keep("final_div_factor", final_div_factor);
-    keep("three_phase", three_phase);
-    keep("per", per);
-    keep("drive", drive);
-  }
 
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {
     validate();
@@ -39929,8 +41499,25 @@ struct OneCycleLR {
   }
 
  private:
-  template <class = void>  // so that only its users compile it
-  void validate() const {
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "OneCycleLR";
+
+  void fields(auto&& keep) const {
+    keep("max_lr", max_lr);
+    keep("total_steps", total_steps);
+    keep("epochs", epochs);
+    keep("steps_per_epoch", steps_per_epoch);
+    keep("pct_start", pct_start);
+    keep("anneal_strategy", anneal_strategy);
+    keep("cycle_momentum", cycle_momentum);
+    keep("base_momentum", base_momentum);
+    keep("max_momentum", max_momentum);
+    keep("div_factor", div_factor);
+    keep("final_div_factor", final_div_factor);
+    keep("three_phase", three_phase);
+  }
+
+  LAMINA_LAZY void validate() const {
     detail::check_not_negative(name, "max_lr", max_lr);
     detail::check_count(name, "total_steps", total_steps, 0);
     if (epochs != 0 || steps_per_epoch != 0) {
@@ -39951,8 +41538,7 @@ struct OneCycleLR {
     }
   }
 
-  template <class = void>
-  double length(const Progress& progress) const {
+  LAMINA_LAZY double length(const Progress& progress) const {
     const auto run = static_cast<double>(detail::length_or_run(0, progress, per));
     const double given = total_steps > 0
                              ? static_cast<double>(total_steps)
@@ -39989,20 +41575,20 @@ struct StepLR {
   Per per = Per::batch;
   Drive drive = Drive::lr;
 
-  static constexpr std::string_view name = "StepLR";
-
-  void fields(auto&& keep) const {
-    keep("step_size", step_size);
-    keep("gamma", gamma);
-    keep("per", per);
-    keep("drive", drive);
-  }
-
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {
     detail::check_count(name, "step_size", step_size, 1);
     detail::check_above_zero(name, "gamma", gamma);
     const Index drops = detail::elapsed(progress, per) / step_size;
     detail::scale_setting(optimizer, drive, name, std::pow(gamma, static_cast<double>(drops)));
+  }
+
+ private:
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "StepLR";
+
+  void fields(auto&& keep) const {
+    keep("step_size", step_size);
+    keep("gamma", gamma);
   }
 };
 
@@ -40014,15 +41600,6 @@ struct MultiStepLR {
   Per per = Per::batch;
   Drive drive = Drive::lr;
 
-  static constexpr std::string_view name = "MultiStepLR";
-
-  void fields(auto&& keep) const {
-    keep("milestones", milestones);
-    keep("gamma", gamma);
-    keep("per", per);
-    keep("drive", drive);
-  }
-
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {
     detail::check_above_zero(name, "gamma", gamma);
     if (milestones.empty()) detail::fail(name, " needs one or more milestones");
@@ -40033,6 +41610,15 @@ struct MultiStepLR {
     }
     detail::scale_setting(optimizer, drive, name, factor);
   }
+
+ private:
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "MultiStepLR";
+
+  void fields(auto&& keep) const {
+    keep("milestones", milestones);
+    keep("gamma", gamma);
+  }
 };
 
 /// Multiplies the rate by `gamma` after each batch or epoch. Throws unless that is positive.
@@ -40041,19 +41627,17 @@ struct ExponentialLR {
   Per per = Per::batch;
   Drive drive = Drive::lr;
 
-  static constexpr std::string_view name = "ExponentialLR";
-
-  void fields(auto&& keep) const {
-    keep("gamma", gamma);
-    keep("per", per);
-    keep("drive", drive);
-  }
-
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {
     detail::check_above_zero(name, "gamma", gamma);
     const auto done = static_cast<double>(detail::elapsed(progress, per));
     detail::scale_setting(optimizer, drive, name, std::pow(gamma, done));
   }
+
+ private:
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "ExponentialLR";
+
+  void fields(auto&& keep) const { keep("gamma", gamma); }
 };
 
 /// Multiplies the rate by the share of `total_iters` that is left, raised to `power`. Throws if a
@@ -40065,21 +41649,21 @@ struct PolynomialLR {
   Per per = Per::batch;
   Drive drive = Drive::lr;
 
-  static constexpr std::string_view name = "PolynomialLR";
-
-  void fields(auto&& keep) const {
-    keep("total_iters", total_iters);
-    keep("power", power);
-    keep("per", per);
-    keep("drive", drive);
-  }
-
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {
     detail::check_count(name, "total_iters", total_iters, 0);
     detail::check_not_negative(name, "power", power);
     const Index length = detail::length_or_run(total_iters, progress, per);
     const Index left = length - (std::min)(detail::elapsed(progress, per), length);
     detail::scale_setting(optimizer, drive, name, std::pow(detail::fraction(left, length), power));
+  }
+
+ private:
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "PolynomialLR";
+
+  void fields(auto&& keep) const {
+    keep("total_iters", total_iters);
+    keep("power", power);
   }
 };
 
@@ -40093,16 +41677,6 @@ struct LinearLR {
   Per per = Per::batch;
   Drive drive = Drive::lr;
 
-  static constexpr std::string_view name = "LinearLR";
-
-  void fields(auto&& keep) const {
-    keep("start_factor", start_factor);
-    keep("end_factor", end_factor);
-    keep("total_iters", total_iters);
-    keep("per", per);
-    keep("drive", drive);
-  }
-
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {
     detail::check_share(name, "start_factor", start_factor);
     detail::check_share(name, "end_factor", end_factor);
@@ -40110,6 +41684,16 @@ struct LinearLR {
     const Index done = (std::min)(detail::elapsed(progress, per), total_iters);
     detail::scale_setting(optimizer, drive, name,
                           std::lerp(start_factor, end_factor, detail::fraction(done, total_iters)));
+  }
+
+ private:
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "LinearLR";
+
+  void fields(auto&& keep) const {
+    keep("start_factor", start_factor);
+    keep("end_factor", end_factor);
+    keep("total_iters", total_iters);
   }
 };
 
@@ -40121,15 +41705,6 @@ struct PiecewiseLinearLR {
   std::vector<double> factors{};
   Per per = Per::batch;
   Drive drive = Drive::lr;
-
-  static constexpr std::string_view name = "PiecewiseLinearLR";
-
-  void fields(auto&& keep) const {
-    keep("milestones", milestones);
-    keep("factors", factors);
-    keep("per", per);
-    keep("drive", drive);
-  }
 
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {
     if (milestones.empty() || milestones.size() != factors.size()) {
@@ -40151,6 +41726,15 @@ struct PiecewiseLinearLR {
                          detail::fraction((std::min)(now, end) - begin, end - begin));
     }
     detail::scale_setting(optimizer, drive, name, factor);
+  }
+
+ private:
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "PiecewiseLinearLR";
+
+  void fields(auto&& keep) const {
+    keep("milestones", milestones);
+    keep("factors", factors);
   }
 };
 
@@ -40189,6 +41773,8 @@ struct ReduceLROnPlateau {
   Per per = Per::epoch;
   Drive drive = Drive::lr;
 
+ private:
+  friend detail::PartAccess;
   static constexpr std::string_view name = "ReduceLROnPlateau";
 
   struct State {
@@ -40214,8 +41800,6 @@ struct ReduceLROnPlateau {
     keep("cooldown", cooldown);
     keep("min_lr", min_lr);
     keep("eps", eps);
-    keep("per", per);
-    keep("drive", drive);
   }
 
   void adjust(concepts::Optimizer auto& optimizer, const auto& event) const {
@@ -40250,7 +41834,6 @@ struct ReduceLROnPlateau {
     if (per == Per::epoch) observe(detail::monitored(event, monitor), event.state);
   }
 
- private:
   bool improves(double figure, const std::optional<double>& best) const {
     if (!best) return std::isfinite(figure);
     const double margin = monitor == Monitor::loss ? -threshold : threshold;
@@ -40289,7 +41872,7 @@ struct ReduceLROnPlateau {
 #include <span>
 #include <string_view>
 
-// ---- lamina/io/summary_writer.hpp ----
+// ---- lamina/io/tensorboard/summary_writer.hpp ----
 
 #include <filesystem>
 #include <limits>
@@ -40297,7 +41880,7 @@ struct ReduceLROnPlateau {
 #include <span>
 #include <string_view>
 
-// ---- lamina/io/event_file.hpp ----
+// ---- lamina/io/tensorboard/event_file.hpp ----
 
 // TensorBoard's files: protocol buffers, each in a record with its length and checksums.
 
@@ -40314,7 +41897,7 @@ struct ReduceLROnPlateau {
 #include <string_view>
 #include <system_error>
 
-// ---- lamina/io/histogram.hpp ----
+// ---- lamina/io/tensorboard/histogram.hpp ----
 
 #include <algorithm>
 #include <cmath>
@@ -40444,7 +42027,7 @@ LAMINA_RARE std::filesystem::path create_file_in(const std::filesystem::path& fo
   constexpr std::string_view prefix = "events.out.tfevents.";
   constexpr std::size_t digits = 10;
   if (folder.empty()) fail("a log for TensorBoard needs a directory");
-  make_log_folder(folder);
+  make_folder(folder);
   auto seconds = (std::max)(static_cast<std::int64_t>(wall_time()), std::int64_t{1'000'000'000});
   std::error_code error;
   for (std::filesystem::directory_iterator entry{folder, error}, end; !error && entry != end;
@@ -40529,9 +42112,6 @@ class SummaryWriter {
 namespace lamina {
 namespace detail {
 
-// Whether something that happens at every `period`th count, or never if that is 0, happens now.
-constexpr bool is_multiple(Index count, Index period) { return period > 0 && count % period == 0; }
-
 class BoardLog {
  public:
   void fields(auto&& /*keep*/) {}
@@ -40539,7 +42119,7 @@ class BoardLog {
   // The file is made only when there is something to log. A call of fit that resumes at its end
   // must not hide what later calls have logged.
   LAMINA_RARE void begin(const std::filesystem::path& directory, const Progress& progress) {
-    make_log_folder(directory);
+    make_folder(directory);
     directory_ = directory;
     steps_before_ = progress.total_steps;
     // A signal in an epoch's last step leaves the epoch's end to the run that resumes, and several
@@ -40572,8 +42152,8 @@ class BoardLog {
   void add_histograms(const auto& event) {
     if (histograms_at_ == event.total_steps) return;
     histograms_at_ = event.total_steps;
-    add_tensors("weights/", event.run.weights());
-    if (!is_restored(event)) add_tensors("gradients/", event.run.gradients());
+    add_tensors("weights/", run_of(event).weights());
+    if (!is_restored(event)) add_tensors("gradients/", run_of(event).gradients());
   }
 
   void flush() {
@@ -40612,14 +42192,16 @@ class BoardLog {
 /// histograms of the weights and gradients. Only rank 0 writes. A period of 0 means never. Throws
 /// if a period is negative, or the folder or its file cannot be written.
 struct TensorBoard {
-  static constexpr std::string_view name = "TensorBoard";
-  using State = detail::BoardLog;
-
   std::filesystem::path directory;
   /// How often to log a batch's loss and rate.
   Index every_steps = 1;
   Index histograms_every_epochs = 1;
   Index histograms_every_steps = 0;
+
+ private:
+  friend detail::PartAccess;
+  static constexpr std::string_view name = "TensorBoard";
+  using State = detail::BoardLog;
 
   void on_fit_begin(const auto& event) const {
     if (directory.empty()) detail::fail("TensorBoard needs a directory");
@@ -40761,10 +42343,12 @@ class Enlisted<Choice, O, std::index_sequence<Each...>> {
 // What a Checkpoint does during a run. Every name of a field here is part of the file format.
 
 #include <cstdio>
+#include <filesystem>
 #include <limits>
 #include <span>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <type_traits>
 
 // ---- lamina/core/platform/signals.hpp ----
@@ -40821,7 +42405,7 @@ class DeferredSignals {
     std::raise(kind);
   }
 
-#if !defined(_WIN32) && __has_include(<unistd.h>)
+#if defined(LAMINA_HAS_POSIX)
   using Handling = struct sigaction;
 
   static Handling intercept(int kind) {
@@ -40837,8 +42421,14 @@ class DeferredSignals {
 #else
   using Handling = void (*)(int);
 
+  // Windows forgets a handler as it calls it.
+  static void hear_and_stay(int kind) {
+    std::signal(kind, hear_and_stay);
+    hear(kind);
+  }
+
   static Handling intercept(int kind) {
-    const Handling before = std::signal(kind, hear);
+    const Handling before = std::signal(kind, hear_and_stay);
     if (before == SIG_IGN) std::signal(kind, SIG_IGN);
     return before;
   }
@@ -40902,9 +42492,8 @@ class CheckpointFolder {
 
   // Makes the folder, and removes what a killed save left. Throws now if it cannot be written.
   LAMINA_RARE void open(bool with_best) const {
+    make_folder(folder_);
     std::error_code error;
-    std::filesystem::create_directories(folder_, error);
-    if (error) fail(path_text(folder_), ": cannot make the folder: ", error.message());
     for (const std::string& name : names()) {
       const std::size_t end = name.rfind(ending);
       if (name.starts_with('.') && name.ends_with(".tmp") && end != std::string::npos &&
@@ -41062,12 +42651,6 @@ class CheckpointFolder {
 
 namespace lamina::detail {
 
-template <class Part>
-constexpr std::string_view name_of(std::string_view otherwise) {
-  if constexpr (requires { std::string_view{Part::name}; }) return Part::name;
-  return otherwise;
-}
-
 template <class Loss>
 void describe_loss(const RecordWriter& keep, const std::string& key, const Loss& loss) {
   if constexpr (is_several<Loss>) {
@@ -41076,7 +42659,7 @@ void describe_loss(const RecordWriter& keep, const std::string& key, const Loss&
       describe_loss(keep, text(key, ' ', number), term.loss);
       keep(text(key, ' ', number++, "/factor"), term.weight);
     };
-    std::apply([&](const auto&... terms) { (one(terms), ...); }, loss.terms);
+    std::apply([&](const auto&... terms) { (one(terms), ...); }, LossTerms::of(loss));
   } else {
     keep(key, name_of<Loss>("your own"));
     if constexpr (HasFields<Loss>) keep(key, loss);
@@ -41116,6 +42699,10 @@ void describe_descent(const RecordWriter& keep, Descent<M, O>& descent) {
                      : text(" \"", table.steps[source - table.inputs.size()].path, '"');
     }
     keep("layer " + step.path, text(words, " to ", step.layer->output.shape));
+    if (step.layer->arguments.known) {
+      keep("options of layer " + step.path,
+           text(step.layer->name, stored_text(step.layer->arguments)));
+    }
   }
   keep("optimizer", name_of<O>("your own"));
   std::string names;
@@ -41124,7 +42711,7 @@ void describe_descent(const RecordWriter& keep, Descent<M, O>& descent) {
   adjustable_fields(descent, table, keep);
 }
 
-// Throws at the first setting that differs. One that only this program has is from a later release,
+// Throws at the first setting that differs. One that only one side has is from another release,
 // unless it is a layer.
 LAMINA_RARE void compare_settings(const Metadata& saved, const Metadata& ours,
                                   std::string_view prefix) {
@@ -41137,25 +42724,12 @@ LAMINA_RARE void compare_settings(const Metadata& saved, const Metadata& ours,
     if (both ? theirs->second == mine->second : !name.starts_with("layer ")) return;
     fail("it is of another run: its ", name, " is ",
          theirs == saved.end() ? "absent" : theirs->second, ", but this run's is ",
-         mine == ours.end() ? "absent" : mine->second, ". Use another directory to start afresh");
+         mine == ours.end() ? "absent" : mine->second,
+         ". Use another directory to start afresh. `load` can first take the weights from this "
+         "file");
   };
   for (const Metadata* notes : {&ours, &saved}) {
     for (const auto& [key, value] : *notes) compare(key);
-  }
-}
-
-// Layers' options are known only as the compiler spells their types, so another compiler's are
-// under other keys, and are not compared.
-LAMINA_RARE void describe_options(const RecordWriter& keep, const Table& table) {
-  for (const Step& step : table.steps) {
-    std::string type{step.layer->spelling};
-    if (!step.layer->built_in || type.find("detail::Bound") != std::string::npos) continue;
-    for (const std::string_view scope : {"lamina::", "detail::"}) {
-      for (std::size_t at = type.find(scope); at != std::string::npos; at = type.find(scope)) {
-        type.erase(at, scope.size());
-      }
-    }
-    keep(text("type of layer ", step.path, " (", compiler_name, ')'), type);
   }
 }
 
@@ -41189,6 +42763,10 @@ struct Settings {
     each_named(fit, [&]<class Running>(Running& running, const std::string& key) {
       if constexpr (Running::schedules) schedules += text(schedules.empty() ? "" : ", ", key);
       if constexpr (HasFields<typename Running::Value>) keep(key, running.value());
+      if constexpr (Steered<typename Running::Value>) {
+        keep(key + "/per", running.value().per);
+        keep(key + "/drive", running.value().drive);
+      }
     });
     keep("list of schedules", text('[', schedules, ']'));
   }
@@ -41355,12 +42933,12 @@ class Keeper {
     fit.shop_.stepper.settle();
     const RecordWriter keep{settings_, "settings/"};
     Settings::describe(fit, keep);
-    describe_options(keep, Access::program(fit.model()).table);
     keep("Checkpoint/monitor", plan_.monitor);
     Record record;
     std::string file;
     on_rank_0(link, [&] {
-      folder_.open(plan_.keep_best);
+      claim_folder();
+      if (plan_.check_data) fingerprint_ = fit.feed_.fingerprint();
       if (const auto path = folder_.read_newest(record); !path.empty()) file = path_text(path);
     });
     link.broadcast(file);
@@ -41416,6 +42994,17 @@ class Keeper {
     return plan_.every_steps > 0 && progress.step / plan_.every_steps > saved_ / plan_.every_steps;
   }
 
+  // The lock comes first, since opening the folder removes files that are half written.
+  LAMINA_RARE void claim_folder() {
+    std::error_code reported_by_open;
+    std::filesystem::create_directories(plan_.directory, reported_by_open);
+    if (!lock_.take(plan_.directory / "checkpoints")) {
+      fail(path_text(plan_.directory),
+           ": another run is using it for its checkpoints. Give each its own directory");
+    }
+    folder_.open(plan_.keep_best);
+  }
+
   static void on_rank_0(auto& link, const auto& work) {
     Attempts attempt;
     if (link.rank() == 0) attempt(work);
@@ -41444,6 +43033,11 @@ class Keeper {
 
   LAMINA_COLD void restore(auto& fit, const Record& record) {
     compare_settings(record.notes, settings_.notes, "settings/");
+    on_rank_0(fit.shop_.link, [&] {
+      Fingerprint saved;
+      RecordReader{record}(fingerprint_key, saved);
+      compare_fingerprints(saved, fingerprint_);
+    });
     const RecordReader keep{record, "state/"};
     Progress& progress = fit.progress_;
     Index step = 0;
@@ -41474,19 +43068,23 @@ class Keeper {
       const RecordWriter keep{record, "state/"};
       save_descent(keep, fit.shop_.descent);
       run_fields(fit, keep);
+      if (!fingerprint_.empty()) RecordWriter{record}(fingerprint_key, fingerprint_);
       if (best) folder_.write(CheckpointFolder::best, record);
-
       folder_.write(step, record);
       folder_.prune(step, plan_.keep, plan_.max_bytes);
     });
     saved_ = step;
   }
 
+  static constexpr std::string_view fingerprint_key = "samples/fingerprint";
+
   DeferredSignals signals_;
+  FileLock lock_;
   Checkpoint plan_;
   CheckpointFolder folder_;
-  Record settings_;  // as they were at the start
-  Index saved_ = 0;  // the step of the last checkpoint
+  Record settings_;          // as they were at the start
+  Fingerprint fingerprint_;  // on rank 0
+  Index saved_ = 0;          // the step of the last checkpoint
   double best_ = std::numeric_limits<double>::quiet_NaN();
 };
 
@@ -41793,6 +43391,9 @@ struct Untrainable {
     return {};
   }
   Metrics evaluate(const auto& /*data*/, const EvaluateOptions& /*options*/ = {}) { return {}; }
+  ConfusionMatrix confusion_matrix(const auto& /*data*/, const EvaluateOptions& /*options*/ = {}) {
+    return {};
+  }
 };
 
 }  // namespace detail
@@ -42617,7 +44218,7 @@ class Reducer<D, T> : public Sums<T> {
 #include <thread>
 #include <vector>
 
-#if defined(__linux__)
+#if defined(LAMINA_HAS_LINUX)
 #include <sched.h>
 #include <unistd.h>
 #endif
@@ -42630,7 +44231,7 @@ inline constexpr std::size_t most_cores = 1024;
 
 inline Cores allowed_cores([[maybe_unused]] bool of_parent = false) {
   Cores cores(most_cores);
-#if defined(__linux__)
+#if defined(LAMINA_HAS_LINUX)
   cpu_set_t set;
   if (sched_getaffinity(of_parent ? getppid() : 0, sizeof(set), &set) == 0) {
     for (std::size_t core = 0; core < most_cores; ++core) cores[core] = CPU_ISSET(core, &set);
@@ -42644,7 +44245,7 @@ inline Cores allowed_cores([[maybe_unused]] bool of_parent = false) {
 
 // For this thread and those that it starts later. It does nothing if the system refuses.
 inline void allow_cores([[maybe_unused]] const Cores& cores) {
-#if defined(__linux__)
+#if defined(LAMINA_HAS_LINUX)
   cpu_set_t set;
   CPU_ZERO(&set);
   for (std::size_t core = 0; core < most_cores; ++core) {
@@ -42755,7 +44356,9 @@ class MpiWorld {
   /// communicator is null or joins two groups.
   explicit MpiWorld(MPI_Comm ranks) : MpiWorld(ranks, /*may_start=*/false) {}
 
+  /// This process's number, from 0.
   int rank() const { return channel_.rank(); }
+  /// How many processes there are.
   int size() const { return channel_.size(); }
 
   /// Waits for all the ranks, such as for a file that one of them writes.
@@ -43044,9 +44647,6 @@ class Averaging : public Team<M> {
 /// trainer. All of them make the update that one process would make from the whole batch.
 class MpiAverage {
  public:
-  template <concepts::Model M>
-  using Link = detail::mpi::Averaging<M>;
-
   /// Throws unless `bucket_bytes` is positive.
   explicit MpiAverage(const MpiWorld& world, const MpiAverageOptions& options = {})
       : world_(&world), options_(options) {
@@ -43062,6 +44662,11 @@ class MpiAverage {
 
   const MpiWorld* world_;
   MpiAverageOptions options_;
+};
+
+template <class M>
+struct detail::LinkOf<MpiAverage, M> {
+  using Type = mpi::Averaging<M>;
 };
 
 }  // namespace lamina
@@ -43314,9 +44919,6 @@ class Serving : public Team<M> {
 /// The world must outlive the trainer.
 class MpiParameterServer {
  public:
-  template <concepts::Model M>
-  using Link = detail::mpi::Serving<M>;
-
   /// Throws if `staleness` is negative.
   explicit MpiParameterServer(const MpiWorld& world, const MpiParameterServerOptions& options = {})
       : world_(&world), options_(options) {
@@ -43332,6 +44934,11 @@ class MpiParameterServer {
 
   const MpiWorld* world_;
   MpiParameterServerOptions options_;
+};
+
+template <class M>
+struct detail::LinkOf<MpiParameterServer, M> {
+  using Type = mpi::Serving<M>;
 };
 
 }  // namespace lamina
