@@ -1,4 +1,5 @@
 // error: transpose cannot move a dynamic axis
+// error: use as_eigen on the CPU, or on any device sum<0> of a matmul
 // shows: Shape<-1, 3>
 #include "lamina/ops/transpose.hpp"
 

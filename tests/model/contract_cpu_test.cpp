@@ -70,6 +70,17 @@ TEST_CASE("Each mistake in a user's layer has its own error, which names the lay
   STATIC_REQUIRE(gets<detail::layer_needs_a_backward_pass, With<BareBackward>, Row>);
 }
 
+struct Bare : Unbound {
+  auto operator()(auto x) const { return x.would_not_compile(); }
+};
+
+TEST_CASE("A bare activation is told to go in an ElementwiseLayer, and is not called") {
+  STATIC_REQUIRE(
+      std::same_as<decltype(detail::layer_verdict<Bare, Row>()),
+                   detail::Blamed<detail::activation_needs_wrapping_in_ElementwiseLayer, Bare>>);
+  STATIC_REQUIRE(!detail::HasCallOperator<int>);
+}
+
 TEST_CASE("A user's layer is not taken for a built-in one by the names of its members") {
   STATIC_REQUIRE(!detail::HasTraits<LikeBuiltIn>);
   STATIC_REQUIRE(detail::HasTraits<detail::BoundLayer<Linear<2>, Row>>);

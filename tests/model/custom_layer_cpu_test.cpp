@@ -148,7 +148,9 @@ struct Throwing {
 TEST_CASE("A layer that throws leaves the statistics before it as they were") {
   Model<Sequential<BatchNorm1d<>, Throwing>, Shape<4>> model;
   const auto before = model;
-  REQUIRE_THROWS_WITH(model.forward(random_batch<Shape<4>>(3)), Contains("parameter 0"));
+  REQUIRE_THROWS_WITH(
+      model.forward(random_batch<Shape<4>>(3)),
+      Contains("in forward of Throwing (layer \"1\"): the layer asked for parameter 0"));
   REQUIRE(same_state(model, before));
 }
 

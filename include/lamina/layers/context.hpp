@@ -42,6 +42,8 @@ struct Wiring {
   Index rows = 0;  // of one sample, in the planner's own operations
   Index columns = 0;
   std::size_t prepared = 0;  // the offset of what its layer prepared for a Predictor
+  Vec<char> path{};          // of a user's layer, for its errors
+  bool audited = false;      // see Table
 
   const Segment& segment(std::size_t i, Parameter::Role role) const {
     if (i >= segments.size() || (segments[i].size > 0 && segments[i].role != role)) refuse(i);
@@ -49,7 +51,7 @@ struct Wiring {
   }
 
   [[noreturn]] LAMINA_COLD LAMINA_NOINLINE static void refuse(std::size_t i) {
-    fail("a layer asked for parameter ", i, ", which it lacks or gave another role");
+    fail("the layer asked for parameter ", i, ", which it lacks or gave another role");
   }
 };
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <limits>
 #include <numeric>
 #include <span>
 #include <string>
@@ -64,8 +65,15 @@ class GradientChecker {
   void compare(std::string_view name, std::size_t element, double found, double estimate) {
     const double error = std::abs(found - estimate);
     if (!(error <= options_.atol + options_.rtol * std::abs(estimate))) {
+      // About what rounding the outputs to float does to an estimate.
+      const double noise = 2 * double{std::numeric_limits<float>::epsilon()} / options_.eps;
+      const std::string_view hint =
+          error > noise * (1 + std::abs(estimate)) || std::isnan(error)
+              ? ""
+              : "; a float can cause so small a difference, since the check runs in double, so a "
+                "layer must compute in its context's Scalar";
       fail("the gradient of \"", name, "\" is wrong at element ", element, ": backward gives ",
-           found, ", but finite differences give ", estimate);
+           found, ", but finite differences give ", estimate, hint);
     }
     largest_error_ = (std::max)(largest_error_, error);
   }
@@ -86,6 +94,9 @@ template <concepts::Model M, concepts::Tensor... X>
 LAMINA_COLD double check_copy(M model, std::tuple<X...> inputs,
                               const GradientCheckOptions& options) {
   GradientChecker checker{options};
+  Table audited = Access::program(model).table;
+  audited.audited = true;
+  Access::revise(model, std::move(audited));
   const auto x = std::apply([](auto&... each) { return pack(each.view()...); }, inputs);
   // Each pass is taken back, so all of them see the same masks and statistics.
   const auto forward = [&](bool input_gradient) {
@@ -148,7 +159,8 @@ LAMINA_COLD double check_copy(M model, std::tuple<X...> inputs,
 
 /// Checks the gradients of a model's parameters and of its inputs `x` against finite differences,
 /// in training mode, and returns the largest difference. Throws at the first that is wrong, with
-/// the tensor's name and the element. The model's scalar must be `double`.
+/// the tensor's name and the element, or if a layer does not overwrite its output or its input's
+/// gradient. The model's scalar must be `double`.
 template <concepts::Model M, concepts::Tensors X>
 double check_gradients(const M& model, const X& x, const GradientCheckOptions& options = {}) {
   constexpr bool precise = std::same_as<typename M::Scalar, double>;

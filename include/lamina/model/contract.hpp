@@ -17,7 +17,9 @@ struct layer_needs_a_name_and_no_data_members;  // static constexpr std::string_
 template <class...>
 struct layer_needs_requirements_that_return_a_verdict;  // return LAMINA_NEEDS(condition, "...");
 template <class...>
-struct layer_needs_a_member_template_bound;  // a function of one element goes in ElementwiseLayer<>
+struct layer_needs_a_member_template_bound;  // template <concepts::StaticShape In> struct Bound
+template <class...>
+struct activation_needs_wrapping_in_ElementwiseLayer;  // write ElementwiseLayer<YourFunction>
 template <class...>
 struct layer_needs_another_number_or_type_of_inputs;  // a first Node reads all, or those it names
 template <class...>
@@ -45,6 +47,23 @@ struct Blame {
 // The verdict whose error is one of those.
 template <template <class...> class Need, class... Got>
 using Blamed = Unmet<Blame<Need>, Got...>;
+
+// Whether a type has any operator(), which makes the name ambiguous here. Trying a call would
+// compile the body of a generic one, whose errors would come first.
+struct WithCall {
+  void operator()() const {}
+};
+template <class L>
+struct WithSecondCall : L, WithCall {};
+template <class L>
+concept HasCallOperator =
+    std::is_class_v<L> && !std::is_final_v<L> && !requires { &WithSecondCall<L>::operator(); };
+
+// The verdict on a type that is no layer at all, which is often an activation's bare function.
+template <template <class...> class Need, class L, class... In>
+using NoLayer =
+    std::conditional_t<HasCallOperator<L>, Blamed<activation_needs_wrapping_in_ElementwiseLayer, L>,
+                       Blamed<Need, L, In...>>;
 
 template <class Bound>
 constexpr std::span<const Parameter> parameters_of() {
@@ -104,7 +123,7 @@ constexpr auto layer_verdict() {
     if constexpr (requires { PartAccess::any_bound<L>(); }) {
       return Blamed<layer_needs_another_number_or_type_of_inputs, L, In...>{};
     } else {
-      return Blamed<layer_needs_a_member_template_bound, L, In...>{};
+      return NoLayer<layer_needs_a_member_template_bound, L, In...>{};
     }
   } else if constexpr (HasTraits<BoundLayer<L, In...>>) {
     return Met{};

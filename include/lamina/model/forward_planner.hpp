@@ -90,7 +90,9 @@ class ForwardPlanner {
                   .activation = node.activation,
                   .rectified = node.kind() == Kind::max_pool && placements_[node.sources[0]].pooled,
                   .layer = static_cast<std::uint32_t>(node.step - table_.steps.data()),
-                  .dropout = node.step->dropout};
+                  .dropout = node.step->dropout,
+                  .audited = table_.audited};
+    if (!layer.built_in) wiring.path.append(node.step->path.data(), node.step->path.size());
     bool learns = mark_frozen(layer, wiring);
     for (const std::size_t source : node.sources) {
       wiring.inputs.push_back(fetch(source, layout));

@@ -106,7 +106,7 @@ constexpr auto lower(auto& builder, Printable auto name, Flow input, const Loan&
   if constexpr (is_unmet<Flow>) {
     return input;
   } else if constexpr (!concepts::Layer<L>) {
-    return Blamed<layer_needs_a_name_and_no_data_members, L>{};
+    return NoLayer<layer_needs_a_name_and_no_data_members, L>{};
   } else {
     builder.enter(name, loan);
     auto output = Lowering<L>::walk(builder, input);

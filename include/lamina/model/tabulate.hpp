@@ -11,6 +11,7 @@
 #include "lamina/model/fixed_point.hpp"
 #include "lamina/model/lowering.hpp"
 #include "lamina/model/table.hpp"
+#include "lamina/model/users_layer.hpp"
 
 namespace lamina::detail {
 
@@ -19,7 +20,7 @@ inline constexpr ValueType value_type{.shape = ShapeOf<F>::extents,
                                       .size = ShapeOf<F>::size,
                                       .type = dtype_of<typename Typed<F, T>::Element>};
 
-// A bound layer's functions, as the plan calls them.
+// A built-in layer's functions, as the plan calls them.
 template <class Bound, class LayerContext>
 struct Erased {
   static void forward(const Call& call) { Bound::forward(LayerContext{call}); }
@@ -44,9 +45,9 @@ template <concepts::Device D, concepts::Scalar T, concepts::Layer L, Field... In
 constexpr Description describe() {
   using Bound = BoundLayer<L, In...>;
   using Out = typename Bound::Output;
-  using LayerContext = std::conditional_t<HasTraits<Bound>, Context<D, T, Out, In...>,
-                                          UserContext<D, T, Out, In...>>;
-  using Functions = Erased<Bound, LayerContext>;
+  using LayerContext = Context<D, T, Out, In...>;
+  using Functions =
+      std::conditional_t<HasTraits<Bound>, Erased<Bound, LayerContext>, UsersLayer<D, T, L, In...>>;
   constexpr Traits traits = traits_of<Bound>();
 
   Description layer{.name = L::name,

@@ -78,7 +78,9 @@ auto transpose(const X& x) {
   constexpr bool axes_exist = ops::has_axis(A, rank) && ops::has_axis(B, rank);
   constexpr bool moves_dynamic = axes_exist && X::Shape::is_dynamic && first == 0 && second > 0;
   static_assert(axes_exist, "transpose needs axes that the tensor has");
-  static_assert(!moves_dynamic, "transpose cannot move a dynamic axis; reshape to a static one");
+  static_assert(!moves_dynamic,
+                "transpose cannot move a dynamic axis; to multiply over a batch, use as_eigen on "
+                "the CPU, or on any device sum<0> of a matmul of [b, m, 1] by [b, 1, n]");
   if constexpr (axes_exist && !moves_dynamic && first < second) {
     return ops::swap_axes<first, second>(x);
   } else {
