@@ -37,6 +37,8 @@ void functions(const Matrix& x) {
   expect<Matrix>(sqrt(x));
   expect<Matrix>(exp(x));
   expect<Matrix>(log(x));
+  expect<Matrix>(sin(x));
+  expect<Matrix>(cos(x));
   expect<Matrix>(tanh(x));
   expect<Matrix>(sigmoid(x));
   expect<Matrix>(relu(x));
@@ -90,6 +92,13 @@ void reductions(Rows rows, const Tensor<Shape<3>, Cpu, std::uint8_t>& bytes) {
   expect<Tensor<Shape<3>>>(amin<0>(rows));
   expect<Labels>(argmax<1>(rows));
   expect<Labels>(argmin<1>(rows));
+}
+
+// softmax.hpp
+
+void probabilities(const Matrix& x, Rows rows) {
+  expect<Batch<Shape<3>>>(softmax<1>(rows));
+  expect<Matrix>(log_softmax<-1>(x));
 }
 
 // matmul.hpp and transpose.hpp

@@ -18,6 +18,8 @@ Exact abs(Exact x) { return std::abs(x); }
 Exact sqrt(Exact x) { return std::sqrt(x); }
 Exact exp(Exact x) { return std::exp(x); }
 Exact log(Exact x) { return std::log(x); }
+Exact sin(Exact x) { return std::sin(x); }
+Exact cos(Exact x) { return std::cos(x); }
 Exact tanh(Exact x) { return std::tanh(x); }
 Exact sigmoid(Exact x) { return 1 / (1 + std::exp(-x)); }
 Exact relu(Exact x) { return x < 0 ? 0 : x; }
@@ -43,6 +45,8 @@ std::vector<Function<T>> functions() {
           {"sqrt", [](X x) { return sqrt(x); }, exact::sqrt},
           {"exp", [](X x) { return exp(x); }, exact::exp},
           {"log", [](X x) { return log(x); }, exact::log},
+          {"sin", [](X x) { return sin(x); }, exact::sin},
+          {"cos", [](X x) { return cos(x); }, exact::cos},
           {"tanh", [](X x) { return tanh(x); }, exact::tanh},
           {"sigmoid", [](X x) { return sigmoid(x); }, exact::sigmoid},
           {"relu", [](X x) { return relu(x); }, exact::relu},

@@ -69,6 +69,21 @@ struct Sigmoid : RealOnly {
   }
 };
 
+// The sine and cosine of a packet promise no relative accuracy near their zeros.
+struct Sin : OneAtATime {
+  template <concepts::Scalar T>
+  LAMINA_HOST_DEVICE T operator()(T x) const {
+    return sin(x);
+  }
+};
+
+struct Cos : OneAtATime {
+  template <concepts::Scalar T>
+  LAMINA_HOST_DEVICE T operator()(T x) const {
+    return cos(x);
+  }
+};
+
 struct Power : OneAtATime {
   double exponent;
 
@@ -141,6 +156,18 @@ detail::ops::Like<X> exp(const X& x) {
 template <concepts::Tensor X>
 detail::ops::Like<X> log(const X& x) {
   return detail::ops::map(detail::ops::Log{}, x);
+}
+
+/// The sine of each element, which is in radians.
+template <concepts::Tensor X>
+detail::ops::Like<X> sin(const X& x) {
+  return detail::ops::map(detail::ops::Sin{}, x);
+}
+
+/// The cosine of each element, which is in radians.
+template <concepts::Tensor X>
+detail::ops::Like<X> cos(const X& x) {
+  return detail::ops::map(detail::ops::Cos{}, x);
 }
 
 /// The hyperbolic tangent of each element.

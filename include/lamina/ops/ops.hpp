@@ -10,4 +10,5 @@
 #include "lamina/ops/print.hpp"
 #include "lamina/ops/random.hpp"
 #include "lamina/ops/reductions.hpp"
+#include "lamina/ops/softmax.hpp"
 #include "lamina/ops/transpose.hpp"
