@@ -1,5 +1,6 @@
 // The program of docs/tutorial.md: from a CSV file to weights that PyTorch loads.
-// usage: tutorial, in a folder with the throws.csv that the page makes
+// usage: tutorial, in a folder with the throws.csv that the page makes, to train
+//        tutorial FILE.csv, after that, to predict
 #include <iostream>
 #include <lamina/lamina.hpp>
 
@@ -45,7 +46,25 @@ struct LearnedSlope {
 using Throw = Shape<4>;  // speed, angle, height and wind
 using Net = Sequential<BatchNorm1d<>, Linear<64>, ReLU, Linear<64>, LearnedSlope, Linear<3>>;
 
-int main() try {
+void predict_file(const char* path) {
+  Model<Net, Throw> model;
+  load(model, "throws.safetensors");
+  const auto names = SafeTensorsFile{"throws.safetensors"}.metadata();
+
+  const auto rows = load_csv_inputs<Throw>(path, {.inputs = {"speed", "angle", "height", "wind"}});
+  const auto probabilities = softmax<1>(model.predict(rows));
+  for (Index n = 0; n < rows.extent(0); ++n) {
+    const Index best = argmax(probabilities[n]);
+    std::cout << names.at(std::to_string(best)) << ' ' << probabilities(n, best) << '\n';
+  }
+}
+
+int main(int argc, char** argv) try {
+  if (argc > 1) {
+    predict_file(argv[1]);
+    return 0;
+  }
+
   const auto table = load_csv<Throw>(
       "throws.csv", {.label = "result", .skip = "id", .classes = {"short", "hit", "long"}});
   const auto [train, validation, test] = random_split(table, {0.8, 0.1, 0.1}, Seed{1});
@@ -67,7 +86,7 @@ int main() try {
     std::cout << table.classes()[static_cast<std::size_t>(best)] << '\n';
   }
 
-  save(model, "throws.safetensors");
+  save(model, "throws.safetensors", {.metadata = {{"0", "short"}, {"1", "hit"}, {"2", "long"}}});
 } catch (const Error& error) {
   std::cerr << error.what() << '\n';
   return 1;

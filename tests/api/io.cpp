@@ -23,6 +23,9 @@ using Picture = Shape<3, 32, 32>;
 
 void weights(Model<Linear<2>, Shape<4>>& model, const Path& path, std::ostream& out) {
   save(std::as_const(model), path);
+  const SaveOptions noted{.metadata = {{"classes", "cat,dog"}}};
+  static_assert(std::same_as<decltype(noted.metadata), std::map<std::string, std::string>>);
+  save(model, path, noted);
   const LoadOptions options{.strict = false,
                             .skip_mismatched = true,
                             .skip = {"fc", "*.bias"},
@@ -110,6 +113,13 @@ void tables(const Path& path, const Names& names, std::string_view name) {
       load_csv<Doubles, Shape<2>>(path, {.label = {0, 1}});
   static_assert(std::same_as<decltype(regression.inputs()), const Batch<Shape<4>, Cpu, double>&>);
   static_assert(std::same_as<decltype(regression.targets()), const Batch<Shape<2>>&>);
+}
+
+void tables_without_labels(const Path& path, const Names& names) {
+  const auto rows = load_csv_inputs<Shape<4>>(path);
+  const auto doubles = load_csv_inputs<Of<double, Shape<4>>>(path, {.inputs = names});
+  static_assert(std::same_as<decltype(rows), const Batch<Shape<4>>>);
+  static_assert(std::same_as<decltype(doubles), const Batch<Shape<4>, Cpu, double>>);
 }
 
 // A user's data set may pass its samples on to one of these.

@@ -51,6 +51,10 @@ def check_tutorial(page: Path, program: Path) -> nn.Module:
     printed = subprocess.run([program], stdout=subprocess.PIPE, text=True, check=True).stdout
     logits = [float(word) for word in re.findall(r"-?\d+\.\d+", printed[printed.index("[[") :])]
 
+    with safetensors.safe_open("throws.safetensors", "pt") as file:
+        if [file.metadata().get(key) for key in "012"] != ["short", "hit", "long"]:
+            raise SystemExit(f"the saved metadata lacks the classes: {file.metadata()}")
+
     names = run_page(page, {})
     # The program prints four decimal places.
     torch.testing.assert_close(names["logits"].flatten(), torch.tensor(logits), rtol=0, atol=1e-4)

@@ -2,6 +2,7 @@
 #include <filesystem>
 #include <iostream>
 #include <lamina/lamina.hpp>
+#include <string>
 
 namespace manual::files {
 
@@ -20,6 +21,12 @@ void tensors() {
   const SafeTensorsFile file{"batch.safetensors"};
   const auto x = file.get<Batch<Shape<3, 32, 32>>>("x");  // any number of rows
   const auto y = file.get<Labels>("y");
+}
+
+std::string metadata(const Classifier& model, const std::filesystem::path& path) {
+  save(model, path, {.metadata = {{"classes", "cat,dog"}, {"columns", "weight,height"}}});
+  const std::string classes = SafeTensorsFile{path}.metadata().at("classes");
+  return "classes: " + classes;
 }
 
 }  // namespace manual::files

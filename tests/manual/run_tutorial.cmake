@@ -30,6 +30,14 @@ if(summary EQUAL -1 OR CMAKE_MATCH_2 LESS 0.95)
 endif()
 file(SHA256 "${SCRATCH}/throws.safetensors" unbroken)
 
+if(NOT page MATCHES "\n(printf [^\n]+ > new.csv)\n")
+  message(FATAL_ERROR "${PAGE} has no command that writes new.csv.")
+endif()
+run_shell("${CMAKE_MATCH_1} && \"$0\" new.csv")
+if(NOT output MATCHES "^short [01][.0-9]*\nhit [01][.0-9]*\nlong [01][.0-9]*\n$")
+  message(FATAL_ERROR "The saved weights should find the same three classes in new.csv.")
+endif()
+
 # The second epoch's line comes after the first one's checkpoint.
 run_shell([[
   rm -r run throws.safetensors

@@ -14,6 +14,7 @@
 #include "lamina/io/pairing.hpp"
 #include "lamina/io/safetensors_reader.hpp"
 #include "lamina/io/safetensors_writer.hpp"
+#include "lamina/io/save_options.hpp"
 #include "lamina/model/concept.hpp"
 #include "lamina/model/state.hpp"
 
@@ -67,10 +68,12 @@ LAMINA_COLD StagedWeights stage_weights(const M& model, const std::filesystem::p
 
 /// Writes the model's parameters and buffers as safetensors, with PyTorch's names and a checksum.
 /// Whatever happens, `path` holds its old content or the whole new one. Throws if the file cannot
-/// be written.
+/// be written, or if the metadata has a reserved key or is not UTF-8.
 template <concepts::Model M>
-LAMINA_COLD void save(const M& model, const std::filesystem::path& path) {
+LAMINA_COLD void save(const M& model, const std::filesystem::path& path,
+                      const SaveOptions& options = {}) {
   using T = typename M::Scalar;
+  detail::check_metadata(path, options);
   std::vector<detail::NamedTensor> tensors = detail::weights_of(model);
   if constexpr (detail::FixedPoint<T>) {
     for (detail::NamedTensor& tensor : tensors) {
@@ -78,7 +81,7 @@ LAMINA_COLD void save(const M& model, const std::filesystem::path& path) {
       tensor.values = detail::converted_elements<detail::ExactReal<T>, T>(tensor.values);
     }
   }
-  detail::write_safetensors(path, tensors);
+  detail::write_safetensors(path, tensors, options.metadata);
 }
 
 /// Replaces the model's parameters and buffers with those of a safetensors file from Lamina or

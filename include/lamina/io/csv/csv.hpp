@@ -1,4 +1,4 @@
-// A table of numbers with a column of labels, as a data set.
+// A table of numbers: with labels as a data set, or without them as a batch.
 #pragma once
 
 #include <algorithm>
@@ -16,6 +16,18 @@
 #include "lamina/io/csv/csv_table.hpp"
 
 namespace lamina {
+namespace detail {
+
+template <Field F>
+HostBatch<F, float> csv_batch(const std::vector<double>& values) {
+  using T = typename Typed<F>::Element;
+  HostBatch<F, float> batch(std::ssize(values) / ShapeOf<F>::size);
+  std::transform(values.begin(), values.end(), batch.data(),
+                 [](double value) { return static_cast<T>(value); });
+  return batch;
+}
+
+}  // namespace detail
 
 /// The data set that `load_csv` gives. Copies share the values.
 template <detail::Field X, detail::Field Y = detail::ClassTarget>
@@ -54,17 +66,8 @@ class CsvDataset {
   };
 
   explicit CsvDataset(detail::CsvTable table)
-      : all_(Contents{batch_of<X>(table.inputs), batch_of<Y>(table.targets),
+      : all_(Contents{detail::csv_batch<X>(table.inputs), detail::csv_batch<Y>(table.targets),
                       std::move(table.columns), std::move(table.classes)}) {}
-
-  template <detail::Field F>
-  static detail::HostBatch<F, float> batch_of(const std::vector<double>& values) {
-    using T = typename detail::Typed<F>::Element;
-    detail::HostBatch<F, float> batch(std::ssize(values) / detail::ShapeOf<F>::size);
-    std::transform(values.begin(), values.end(), batch.data(),
-                   [](double value) { return static_cast<T>(value); });
-    return batch;
-  }
 
   detail::Shared<Contents> all_;
 };
@@ -88,6 +91,18 @@ CsvDataset<X, Y> load_csv(const std::filesystem::path& path, const CsvOptions& o
                         .label_size = detail::to_size(detail::ShapeOf<Y>::size),
                         .has_classes = has_classes,
                         .largest = (std::numeric_limits<Narrowest>::max)()}));
+}
+
+/// A `Batch` with a sample for each row of a CSV file that has no labels, to predict from. It reads
+/// and throws as `load_csv` does, and also throws if the options have a `label` or `classes`.
+template <detail::Field X>
+detail::HostBatch<X, float> load_csv_inputs(const std::filesystem::path& path,
+                                            const CsvOptions& options = {}) {
+  using T = typename detail::Typed<X>::Element;
+  static_assert(concepts::Scalar<T>, "load_csv_inputs needs an input of reals");
+  const detail::CsvRequest request{.input_size = detail::to_size(detail::ShapeOf<X>::size),
+                                   .largest = static_cast<double>((std::numeric_limits<T>::max)())};
+  return detail::csv_batch<X>(detail::read_csv_inputs(path, options, request));
 }
 
 }  // namespace lamina

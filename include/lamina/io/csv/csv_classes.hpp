@@ -43,7 +43,7 @@ LAMINA_RARE std::string outline_of(std::string_view label) {
 class CsvClasses {
  public:
   LAMINA_RARE explicit CsvClasses(const CsvLayout& layout)
-      : layout_(layout), column_(layout.labels()[0]) {}
+      : layout_(layout), column_(layout.labels().empty() ? 0 : layout.labels()[0]) {}
 
   LAMINA_LAZY void add(const CsvRows& row) {
     const std::string_view name = row.cell(column_);

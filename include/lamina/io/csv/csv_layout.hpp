@@ -22,7 +22,7 @@ class CsvLayout {
   // Leaves `rows` at the first row of data.
   LAMINA_RARE CsvLayout(CsvRows& rows, const CsvOptions& options, std::size_t input_size,
                         std::size_t label_size)
-      : name_(rows.name()) {
+      : name_(rows.name()), label_is_default_(options.label.is_default) {
     if (options.label.all.size() != label_size) {
       fail(name_, ": the target needs ", label_size, " columns in label, but it has ",
            options.label.all.size());
@@ -41,7 +41,7 @@ class CsvLayout {
     if (inputs_.size() != input_size) {
       refuse_start(text("the input needs ", input_size, " columns, but there are ", inputs_.size(),
                         header_.empty() ? "" : ": " + listed_in_quotes(input_names()),
-                        ". Choose them with skip or inputs"));
+                        ". Choose them with skip or inputs", about_label()));
     }
     if (options.header || !header_.empty()) return;
     // A sample may well start with 0 and 1, so with few inputs the label has to count on.
@@ -100,6 +100,12 @@ class CsvLayout {
   }
 
  private:
+  LAMINA_RARE std::string_view about_label() const {
+    if (!label_is_default_) return {};
+    return ". The last column was taken as the label: set label to choose another, or if the file "
+           "has none, use load_csv_inputs";
+  }
+
   LAMINA_RARE static std::vector<std::string> names_in(const CsvOptions& options) {
     std::vector<std::string> names;
     for (const CsvColumns* list : {&options.label, &options.inputs, &options.skip}) {
@@ -163,9 +169,9 @@ class CsvLayout {
     }
     if (most == 0) fail(name_, ": it has no rows");
     if (most < needed) {
-      fail(name_, ": the input and the target need ", needed, " columns, but no row has more than ",
-           most, " cells, split at ",
-           rows.separator() == '\t' ? "tabs" : in_quotes(text(rows.separator())));
+      fail(name_, needed == input_size ? ": the input needs " : ": the input and the target need ",
+           needed, " columns, but no row has more than ", most, " cells, split at ",
+           rows.separator() == '\t' ? "tabs" : in_quotes(text(rows.separator())), about_label());
     }
     fail(name_, ": no row above its data has the name ", in_quotes(names.front()),
          header_.empty() ? "" : text(". Line ", start_, " has ", listed_in_quotes(header_)));
@@ -229,7 +235,10 @@ class CsvLayout {
     std::vector<std::size_t> found;
     for (const CsvColumn& wanted : list.all) {
       const std::size_t column = found.emplace_back(find(wanted));
-      if (taken[column]) fail(place(start_, column), "it is twice among label, inputs and skip");
+      if (taken[column]) {
+        fail(place(start_, column), "it is twice among label, inputs and skip",
+             column == columns_.back() ? about_label() : "");
+      }
       taken[column] = true;
     }
     return found;
@@ -250,6 +259,7 @@ class CsvLayout {
   }
 
   std::string name_;
+  bool label_is_default_;
   std::size_t start_ = 0;  // the line of the header, or else of the first row
   std::size_t first_row_ = 0;
   bool guessed_ = false;

@@ -25,19 +25,28 @@ struct CsvColumn {
 // One column, or a list of them.
 struct CsvColumns {
   std::vector<CsvColumn> all;
+  bool is_default = false;  // whether the user left the choice to the reader
 
   CsvColumns() = default;
   CsvColumns(const std::convertible_to<CsvColumn> auto& one) : all{CsvColumn{one}} {}
   CsvColumns(std::initializer_list<CsvColumn> several) : all(several) {}
   CsvColumns(const std::vector<std::string>& names) : all(names.begin(), names.end()) {}
+
+  static CsvColumns last_by_default() {
+    CsvColumns last = -1;
+    last.is_default = true;
+    return last;
+  }
 };
 
 }  // namespace detail
 
-/// Options of `load_csv`. A column is a name, or a position from 0, where -1 is the last.
+/// Options of `load_csv` and `load_csv_inputs`. A column is a name, or a position from 0, where -1
+/// is the last.
 struct CsvOptions {
-  /// The column of classes, or one column for each element of a regression's target.
-  detail::CsvColumns label = -1;
+  /// The column of classes, or one column for each element of a regression's target. If it is not
+  /// set, it is the last column.
+  detail::CsvColumns label = detail::CsvColumns::last_by_default();
   /// The columns of the input, in order. If there are none, it is all that are not otherwise named.
   detail::CsvColumns inputs{};
   /// Columns to leave out.

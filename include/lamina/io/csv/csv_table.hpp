@@ -72,7 +72,8 @@ LAMINA_RARE [[noreturn]] void refuse_number(const CsvRows& row, const CsvLayout&
   } else if (layout.header().empty() && layout.header_is_guessed()) {
     cause += ". If the first row is a header, set header to true";
   } else if (!layout.header().empty() && row.line() == layout.first_row()) {
-    cause += ". If the column is text, make it the label or skip it";
+    cause += text(". If the column is text, ",
+                  layout.labels().empty() ? "" : "make it the label or ", "skip it");
   }
   layout.refuse(row, column, in_quotes(cell) + cause);
 }
@@ -117,6 +118,17 @@ LAMINA_LAZY CsvTable read_csv(const std::filesystem::path& path, const CsvOption
     table.classes = classes.finish(options.classes, rows.name(), mark, table.targets);
   }
   return table;
+}
+
+LAMINA_LAZY std::vector<double> read_csv_inputs(const std::filesystem::path& path,
+                                                CsvOptions options, const CsvRequest& request) {
+  if ((!options.label.is_default && !options.label.all.empty()) || !options.classes.empty()) {
+    fail(path_text(path),
+         ": load_csv_inputs reads no labels, so label and classes must not be set. ",
+         "Leave out a column of labels with skip");
+  }
+  options.label = CsvColumns{};
+  return read_csv(path, options, request).inputs;
 }
 
 }  // namespace lamina::detail

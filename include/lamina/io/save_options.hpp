@@ -1,0 +1,45 @@
+// What `save` may write beside the weights.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "lamina/core/error.hpp"
+#include "lamina/io/file/utf8.hpp"
+#include "lamina/io/messages.hpp"
+
+namespace lamina {
+
+/// Options of `save`.
+struct SaveOptions {
+  /// Text to keep with the weights, which `SafeTensorsFile::metadata` reads back. It is UTF-8. The
+  /// key `format`, and all that start with `lamina_`, are reserved.
+  std::map<std::string, std::string> metadata{};
+};
+
+namespace detail {
+
+LAMINA_RARE void check_metadata(const std::filesystem::path& path, const SaveOptions& options) {
+  const auto is_utf8 = [](std::string_view bytes) {
+    while (!bytes.empty()) {
+      const std::size_t length = utf8_length(bytes);
+      if (length == 0) return false;
+      bytes.remove_prefix(length);
+    }
+    return true;
+  };
+  for (const auto& [key, value] : options.metadata) {
+    const char* cause = nullptr;
+    if (!is_utf8(value)) cause = " has a value that is not UTF-8";
+    if (!is_utf8(key)) cause = " is not UTF-8";
+    if (key == "format" || key.starts_with("lamina_")) cause = " is reserved. Choose another";
+    if (cause == nullptr) continue;
+    fail(path_text(path), ": cannot write it: the metadata's key ", in_quotes(key), cause);
+  }
+}
+
+}  // namespace detail
+}  // namespace lamina
