@@ -5022,7 +5022,7 @@ std::vector<SweepRow> sweep(const SweepGrid& grid, const std::filesystem::path& 
 
 // ---- lamina/io/csv/csv.hpp ----
 
-// A table of numbers with a column of labels, as a data set.
+// A table of numbers: with labels as a data set, or without them as a batch.
 
 #include <algorithm>
 #include <concepts>
@@ -5058,19 +5058,28 @@ struct CsvColumn {
 // One column, or a list of them.
 struct CsvColumns {
   std::vector<CsvColumn> all;
+  bool is_default = false;  // whether the user left the choice to the reader
 
   CsvColumns() = default;
   CsvColumns(const std::convertible_to<CsvColumn> auto& one) : all{CsvColumn{one}} {}
   CsvColumns(std::initializer_list<CsvColumn> several) : all(several) {}
   CsvColumns(const std::vector<std::string>& names) : all(names.begin(), names.end()) {}
+
+  static CsvColumns last_by_default() {
+    CsvColumns last = -1;
+    last.is_default = true;
+    return last;
+  }
 };
 
 }  // namespace detail
 
-/// Options of `load_csv`. A column is a name, or a position from 0, where -1 is the last.
+/// Options of `load_csv` and `load_csv_inputs`. A column is a name, or a position from 0, where -1
+/// is the last.
 struct CsvOptions {
-  /// The column of classes, or one column for each element of a regression's target.
-  detail::CsvColumns label = -1;
+  /// The column of classes, or one column for each element of a regression's target. If it is not
+  /// set, it is the last column.
+  detail::CsvColumns label = detail::CsvColumns::last_by_default();
   /// The columns of the input, in order. If there are none, it is all that are not otherwise named.
   detail::CsvColumns inputs{};
   /// Columns to leave out.
@@ -5621,7 +5630,7 @@ class CsvLayout {
   // Leaves `rows` at the first row of data.
   LAMINA_RARE CsvLayout(CsvRows& rows, const CsvOptions& options, std::size_t input_size,
                         std::size_t label_size)
-      : name_(rows.name()) {
+      : name_(rows.name()), label_is_default_(options.label.is_default) {
     if (options.label.all.size() != label_size) {
       fail(name_, ": the target needs ", label_size, " columns in label, but it has ",
            options.label.all.size());
@@ -5640,7 +5649,7 @@ class CsvLayout {
     if (inputs_.size() != input_size) {
       refuse_start(text("the input needs ", input_size, " columns, but there are ", inputs_.size(),
                         header_.empty() ? "" : ": " + listed_in_quotes(input_names()),
-                        ". Choose them with skip or inputs"));
+                        ". Choose them with skip or inputs", about_label()));
     }
     if (options.header || !header_.empty()) return;
     // A sample may well start with 0 and 1, so with few inputs the label has to count on.
@@ -5699,6 +5708,12 @@ class CsvLayout {
   }
 
  private:
+  LAMINA_RARE std::string_view about_label() const {
+    if (!label_is_default_) return {};
+    return ". The last column was taken as the label: set label to choose another, or if the file "
+           "has none, use load_csv_inputs";
+  }
+
   LAMINA_RARE static std::vector<std::string> names_in(const CsvOptions& options) {
     std::vector<std::string> names;
     for (const CsvColumns* list : {&options.label, &options.inputs, &options.skip}) {
@@ -5762,9 +5777,9 @@ class CsvLayout {
     }
     if (most == 0) fail(name_, ": it has no rows");
     if (most < needed) {
-      fail(name_, ": the input and the target need ", needed, " columns, but no row has more than ",
-           most, " cells, split at ",
-           rows.separator() == '\t' ? "tabs" : in_quotes(text(rows.separator())));
+      fail(name_, needed == input_size ? ": the input needs " : ": the input and the target need ",
+           needed, " columns, but no row has more than ", most, " cells, split at ",
+           rows.separator() == '\t' ? "tabs" : in_quotes(text(rows.separator())), about_label());
     }
     fail(name_, ": no row above its data has the name ", in_quotes(names.front()),
          header_.empty() ? "" : text(". Line ", start_, " has ", listed_in_quotes(header_)));
@@ -5828,7 +5843,10 @@ class CsvLayout {
     std::vector<std::size_t> found;
     for (const CsvColumn& wanted : list.all) {
       const std::size_t column = found.emplace_back(find(wanted));
-      if (taken[column]) fail(place(start_, column), "it is twice among label, inputs and skip");
+      if (taken[column]) {
+        fail(place(start_, column), "it is twice among label, inputs and skip",
+             column == columns_.back() ? about_label() : "");
+      }
       taken[column] = true;
     }
     return found;
@@ -5849,6 +5867,7 @@ class CsvLayout {
   }
 
   std::string name_;
+  bool label_is_default_;
   std::size_t start_ = 0;  // the line of the header, or else of the first row
   std::size_t first_row_ = 0;
   bool guessed_ = false;
@@ -5891,7 +5910,7 @@ LAMINA_RARE std::string outline_of(std::string_view label) {
 class CsvClasses {
  public:
   LAMINA_RARE explicit CsvClasses(const CsvLayout& layout)
-      : layout_(layout), column_(layout.labels()[0]) {}
+      : layout_(layout), column_(layout.labels().empty() ? 0 : layout.labels()[0]) {}
 
   LAMINA_LAZY void add(const CsvRows& row) {
     const std::string_view name = row.cell(column_);
@@ -6260,7 +6279,8 @@ LAMINA_RARE [[noreturn]] void refuse_number(const CsvRows& row, const CsvLayout&
   } else if (layout.header().empty() && layout.header_is_guessed()) {
     cause += ". If the first row is a header, set header to true";
   } else if (!layout.header().empty() && row.line() == layout.first_row()) {
-    cause += ". If the column is text, make it the label or skip it";
+    cause += text(". If the column is text, ",
+                  layout.labels().empty() ? "" : "make it the label or ", "skip it");
   }
   layout.refuse(row, column, in_quotes(cell) + cause);
 }
@@ -6307,9 +6327,32 @@ LAMINA_LAZY CsvTable read_csv(const std::filesystem::path& path, const CsvOption
   return table;
 }
 
+LAMINA_LAZY std::vector<double> read_csv_inputs(const std::filesystem::path& path,
+                                                CsvOptions options, const CsvRequest& request) {
+  if ((!options.label.is_default && !options.label.all.empty()) || !options.classes.empty()) {
+    fail(path_text(path),
+         ": load_csv_inputs reads no labels, so label and classes must not be set. ",
+         "Leave out a column of labels with skip");
+  }
+  options.label = CsvColumns{};
+  return read_csv(path, options, request).inputs;
+}
+
 }  // namespace lamina::detail
 
 namespace lamina {
+namespace detail {
+
+template <Field F>
+HostBatch<F, float> csv_batch(const std::vector<double>& values) {
+  using T = typename Typed<F>::Element;
+  HostBatch<F, float> batch(std::ssize(values) / ShapeOf<F>::size);
+  std::transform(values.begin(), values.end(), batch.data(),
+                 [](double value) { return static_cast<T>(value); });
+  return batch;
+}
+
+}  // namespace detail
 
 /// The data set that `load_csv` gives. Copies share the values.
 template <detail::Field X, detail::Field Y = detail::ClassTarget>
@@ -6348,17 +6391,8 @@ class CsvDataset {
   };
 
   explicit CsvDataset(detail::CsvTable table)
-      : all_(Contents{batch_of<X>(table.inputs), batch_of<Y>(table.targets),
+      : all_(Contents{detail::csv_batch<X>(table.inputs), detail::csv_batch<Y>(table.targets),
                       std::move(table.columns), std::move(table.classes)}) {}
-
-  template <detail::Field F>
-  static detail::HostBatch<F, float> batch_of(const std::vector<double>& values) {
-    using T = typename detail::Typed<F>::Element;
-    detail::HostBatch<F, float> batch(std::ssize(values) / detail::ShapeOf<F>::size);
-    std::transform(values.begin(), values.end(), batch.data(),
-                   [](double value) { return static_cast<T>(value); });
-    return batch;
-  }
 
   detail::Shared<Contents> all_;
 };
@@ -6382,6 +6416,18 @@ CsvDataset<X, Y> load_csv(const std::filesystem::path& path, const CsvOptions& o
                         .label_size = detail::to_size(detail::ShapeOf<Y>::size),
                         .has_classes = has_classes,
                         .largest = (std::numeric_limits<Narrowest>::max)()}));
+}
+
+/// A `Batch` with a sample for each row of a CSV file that has no labels, to predict from. It reads
+/// and throws as `load_csv` does, and also throws if the options have a `label` or `classes`.
+template <detail::Field X>
+detail::HostBatch<X, float> load_csv_inputs(const std::filesystem::path& path,
+                                            const CsvOptions& options = {}) {
+  using T = typename detail::Typed<X>::Element;
+  static_assert(concepts::Scalar<T>, "load_csv_inputs needs an input of reals");
+  const detail::CsvRequest request{.input_size = detail::to_size(detail::ShapeOf<X>::size),
+                                   .largest = static_cast<double>((std::numeric_limits<T>::max)())};
+  return detail::csv_batch<X>(detail::read_csv_inputs(path, options, request));
 }
 
 }  // namespace lamina
@@ -6570,7 +6616,8 @@ LAMINA_COLD inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar100(
 // ---- lamina/core/platform/stb_image.hpp ----
 
 // A private copy of stb_image's decoders for PNG and JPEG. Its functions have internal linkage and
-// its macros are put back, so a program may have its own copy too, before or after this header.
+// the macros that configure it are put back, so a program may have its own copy too, before or
+// after this header.
 
 #if defined(LAMINA_WITH_STB)
 
@@ -18681,6 +18728,49 @@ LAMINA_RARE std::vector<PairedTensor> pair_up(const SafeTensorsReader& file,
 
 }  // namespace lamina::detail
 
+// ---- lamina/io/save_options.hpp ----
+
+// What `save` may write beside the weights.
+
+#include <cstddef>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+
+namespace lamina {
+
+/// Options of `save`.
+struct SaveOptions {
+  /// Text to keep with the weights, which `SafeTensorsFile::metadata` reads back. It is UTF-8. The
+  /// key `format`, and all that start with `lamina_`, are reserved.
+  std::map<std::string, std::string> metadata{};
+};
+
+namespace detail {
+
+LAMINA_RARE void check_metadata(const std::filesystem::path& path, const SaveOptions& options) {
+  const auto is_utf8 = [](std::string_view bytes) {
+    while (!bytes.empty()) {
+      const std::size_t length = utf8_length(bytes);
+      if (length == 0) return false;
+      bytes.remove_prefix(length);
+    }
+    return true;
+  };
+  for (const auto& [key, value] : options.metadata) {
+    const char* cause = nullptr;
+    if (!is_utf8(value)) cause = " has a value that is not UTF-8";
+    if (!is_utf8(key)) cause = " is not UTF-8";
+    if (key == "format" || key.starts_with("lamina_")) cause = " is reserved. Choose another";
+    if (cause == nullptr) continue;
+    fail(path_text(path), ": cannot write it: the metadata's key ", in_quotes(key), cause);
+  }
+}
+
+}  // namespace detail
+}  // namespace lamina
+
 namespace lamina {
 namespace detail {
 
@@ -18731,10 +18821,12 @@ LAMINA_COLD StagedWeights stage_weights(const M& model, const std::filesystem::p
 
 /// Writes the model's parameters and buffers as safetensors, with PyTorch's names and a checksum.
 /// Whatever happens, `path` holds its old content or the whole new one. Throws if the file cannot
-/// be written.
+/// be written, or if the metadata has a reserved key or is not UTF-8.
 template <concepts::Model M>
-LAMINA_COLD void save(const M& model, const std::filesystem::path& path) {
+LAMINA_COLD void save(const M& model, const std::filesystem::path& path,
+                      const SaveOptions& options = {}) {
   using T = typename M::Scalar;
+  detail::check_metadata(path, options);
   std::vector<detail::NamedTensor> tensors = detail::weights_of(model);
   if constexpr (detail::FixedPoint<T>) {
     for (detail::NamedTensor& tensor : tensors) {
@@ -18742,7 +18834,7 @@ LAMINA_COLD void save(const M& model, const std::filesystem::path& path) {
       tensor.values = detail::converted_elements<detail::ExactReal<T>, T>(tensor.values);
     }
   }
-  detail::write_safetensors(path, tensors);
+  detail::write_safetensors(path, tensors, options.metadata);
 }
 
 /// Replaces the model's parameters and buffers with those of a safetensors file from Lamina or
@@ -31040,6 +31132,7 @@ struct detail::Scorer<HuberLoss, D, T> : FunctionScorer<HuberError, D> {
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <limits>
 #include <numeric>
 #include <span>
 #include <string>
@@ -31227,6 +31320,8 @@ struct Wiring {
   Index rows = 0;  // of one sample, in the planner's own operations
   Index columns = 0;
   std::size_t prepared = 0;  // the offset of what its layer prepared for a Predictor
+  Vec<char> path{};          // of a user's layer, for its errors
+  bool audited = false;      // see Table
 
   const Segment& segment(std::size_t i, Parameter::Role role) const {
     if (i >= segments.size() || (segments[i].size > 0 && segments[i].role != role)) refuse(i);
@@ -31234,7 +31329,7 @@ struct Wiring {
   }
 
   [[noreturn]] LAMINA_COLD LAMINA_NOINLINE static void refuse(std::size_t i) {
-    fail("a layer asked for parameter ", i, ", which it lacks or gave another role");
+    fail("the layer asked for parameter ", i, ", which it lacks or gave another role");
   }
 };
 
@@ -31679,6 +31774,7 @@ struct Table {
   Vec<std::size_t> outputs{};
   Vec<Mark> marks{};
   Catalogue catalogue{};
+  bool audited = false;  // whether each call checks that a user's layer overwrites its results
   // Stays the same when a copy is revised.
   std::shared_ptr<const void> lineage = std::make_shared<char>();
 
@@ -32120,7 +32216,9 @@ struct layer_needs_a_name_and_no_data_members;  // static constexpr std::string_
 template <class...>
 struct layer_needs_requirements_that_return_a_verdict;  // return LAMINA_NEEDS(condition, "...");
 template <class...>
-struct layer_needs_a_member_template_bound;  // a function of one element goes in ElementwiseLayer<>
+struct layer_needs_a_member_template_bound;  // template <concepts::StaticShape In> struct Bound
+template <class...>
+struct activation_needs_wrapping_in_ElementwiseLayer;  // write ElementwiseLayer<YourFunction>
 template <class...>
 struct layer_needs_another_number_or_type_of_inputs;  // a first Node reads all, or those it names
 template <class...>
@@ -32148,6 +32246,23 @@ struct Blame {
 // The verdict whose error is one of those.
 template <template <class...> class Need, class... Got>
 using Blamed = Unmet<Blame<Need>, Got...>;
+
+// Whether a type has any operator(), which makes the name ambiguous here. Trying a call would
+// compile the body of a generic one, whose errors would come first.
+struct WithCall {
+  void operator()() const {}
+};
+template <class L>
+struct WithSecondCall : L, WithCall {};
+template <class L>
+concept HasCallOperator =
+    std::is_class_v<L> && !std::is_final_v<L> && !requires { &WithSecondCall<L>::operator(); };
+
+// The verdict on a type that is no layer at all, which is often an activation's bare function.
+template <template <class...> class Need, class L, class... In>
+using NoLayer =
+    std::conditional_t<HasCallOperator<L>, Blamed<activation_needs_wrapping_in_ElementwiseLayer, L>,
+                       Blamed<Need, L, In...>>;
 
 template <class Bound>
 constexpr std::span<const Parameter> parameters_of() {
@@ -32207,7 +32322,7 @@ constexpr auto layer_verdict() {
     if constexpr (requires { PartAccess::any_bound<L>(); }) {
       return Blamed<layer_needs_another_number_or_type_of_inputs, L, In...>{};
     } else {
-      return Blamed<layer_needs_a_member_template_bound, L, In...>{};
+      return NoLayer<layer_needs_a_member_template_bound, L, In...>{};
     }
   } else if constexpr (HasTraits<BoundLayer<L, In...>>) {
     return Met{};
@@ -32311,7 +32426,7 @@ constexpr auto lower(auto& builder, Printable auto name, Flow input, const Loan&
   if constexpr (is_unmet<Flow>) {
     return input;
   } else if constexpr (!concepts::Layer<L>) {
-    return Blamed<layer_needs_a_name_and_no_data_members, L>{};
+    return NoLayer<layer_needs_a_name_and_no_data_members, L>{};
   } else {
     builder.enter(name, loan);
     auto output = Lowering<L>::walk(builder, input);
@@ -32872,7 +32987,9 @@ class ForwardPlanner {
                   .activation = node.activation,
                   .rectified = node.kind() == Kind::max_pool && placements_[node.sources[0]].pooled,
                   .layer = static_cast<std::uint32_t>(node.step - table_.steps.data()),
-                  .dropout = node.step->dropout};
+                  .dropout = node.step->dropout,
+                  .audited = table_.audited};
+    if (!layer.built_in) wiring.path.append(node.step->path.data(), node.step->path.size());
     bool learns = mark_frozen(layer, wiring);
     for (const std::size_t source : node.sources) {
       wiring.inputs.push_back(fetch(source, layout));
@@ -33586,6 +33703,117 @@ constexpr bool check_trainable() {
 
 }  // namespace lamina::detail
 
+// ---- lamina/model/users_layer.hpp ----
+
+// Calls a user's layer, which unlike a built-in one may break its contract.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <limits>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace lamina::detail {
+
+template <concepts::Device D, concepts::Scalar T, concepts::Layer L, Field... In>
+class UsersLayer {
+  using Bound = BoundLayer<L, In...>;
+  using Out = typename Bound::Output;
+  using LayerContext = UserContext<D, T, Out, In...>;
+  using Results = Vec<std::span<T>>;  // on the device
+
+ public:
+  static void forward(const Call& call) {
+    try {
+      if constexpr (std::same_as<T, double>) {
+        if (call.wiring.audited) {
+          return audit(call, run_forward, "output()", {result<Out>(call, call.wiring.output)});
+        }
+      }
+      run_forward(call);
+    } catch (Error& error) {
+      add_place(error, call, "forward", false);
+      throw;
+    }
+  }
+
+  static void backward(const Call& call) {
+    try {
+      if constexpr (std::same_as<T, double>) {
+        if (call.wiring.audited) {
+          const Slot* slot = call.wiring.input_gradients.data();
+          return audit(call, run_backward, "input_gradient()", {result<In>(call, *slot++)...});
+        }
+      }
+      run_backward(call);
+    } catch (Error& error) {
+      add_place(error, call, "backward", lacks_rows(call));
+      throw;
+    }
+  }
+
+ private:
+  static void run_forward(const Call& call) { Bound::forward(LayerContext{call}); }
+  static void run_backward(const Call& call) { Bound::backward(LayerContext{call}); }
+
+  // An input that is not of the model's scalar never has a gradient, which surprises nobody.
+  static bool lacks_rows(const Call& call) {
+    std::size_t i = 0;
+    return ((call.wiring.input_gradients[i++] == no_slot && !is_typed<In>) || ...);
+  }
+
+  // Assigns, so that an exception that derives from Error keeps its type.
+  LAMINA_COLD static void add_place(Error& error, const Call& call, const char* function,
+                                    bool no_rows) {
+    const std::string_view path{call.wiring.path.data(), call.wiring.path.size()};
+    const std::string place = path.empty() ? "" : text(" (layer \"", path, "\")");
+    const char* hint =
+        no_rows ? "; note that input_gradient() has no rows here, since nothing needs it" : "";
+    error = Error(text("in ", function, " of ", std::string_view{L::name}, place, ": ",
+                       std::string_view{error.what()}, std::string_view{hint}));
+  }
+
+  template <Field F>
+  static std::span<T> result(const Call& call, Slot slot) {
+    if (is_typed<F> || slot == no_slot) return {};
+    return {static_cast<T*>(call.pass.addresses[slot]),
+            to_size(call.pass.batch * ShapeOf<F>::size)};
+  }
+
+  // A NaN that was in a result and is still there shows that the layer read it or left it, unless
+  // the layer makes one from zeros too.
+  LAMINA_COLD static void audit(const Call& call, void (&run)(const Call&), std::string_view name,
+                                const Results& results) {
+    const auto gives_nan_from = [&](T start) {
+      for (const std::span<T> each : results) fill_with(each, start);
+      run(call);
+      return std::any_of(results.begin(), results.end(), has_nan);
+    };
+    if (!gives_nan_from(std::numeric_limits<T>::quiet_NaN())) return;
+    if (gives_nan_from(0)) fail(name, " has a NaN, so the gradients cannot be checked");
+    fail("it must overwrite every element of ", name,
+         ", and not add to it or read it first, since it starts with arbitrary values");
+  }
+
+  static void fill_with(std::span<T> values, T value) {
+    if (values.empty()) return;
+    Vec<T> host(values.size());
+    std::fill(host.begin(), host.end(), value);
+    transfer<D, Cpu>(values.data(), host.data(), values.size_bytes());
+  }
+
+  static bool has_nan(std::span<T> values) {
+    if (values.empty()) return false;
+    Vec<T> host(values.size());
+    transfer<Cpu, D>(host.data(), values.data(), values.size_bytes());
+    return std::any_of(host.begin(), host.end(), [](T value) { return std::isnan(value); });
+  }
+};
+
+}  // namespace lamina::detail
+
 namespace lamina::detail {
 
 template <Field F, ModelScalar T>
@@ -33593,7 +33821,7 @@ inline constexpr ValueType value_type{.shape = ShapeOf<F>::extents,
                                       .size = ShapeOf<F>::size,
                                       .type = dtype_of<typename Typed<F, T>::Element>};
 
-// A bound layer's functions, as the plan calls them.
+// A built-in layer's functions, as the plan calls them.
 template <class Bound, class LayerContext>
 struct Erased {
   static void forward(const Call& call) { Bound::forward(LayerContext{call}); }
@@ -33618,9 +33846,9 @@ template <concepts::Device D, concepts::Scalar T, concepts::Layer L, Field... In
 constexpr Description describe() {
   using Bound = BoundLayer<L, In...>;
   using Out = typename Bound::Output;
-  using LayerContext = std::conditional_t<HasTraits<Bound>, Context<D, T, Out, In...>,
-                                          UserContext<D, T, Out, In...>>;
-  using Functions = Erased<Bound, LayerContext>;
+  using LayerContext = Context<D, T, Out, In...>;
+  using Functions =
+      std::conditional_t<HasTraits<Bound>, Erased<Bound, LayerContext>, UsersLayer<D, T, L, In...>>;
   constexpr Traits traits = traits_of<Bound>();
 
   Description layer{.name = L::name,
@@ -34340,8 +34568,15 @@ class GradientChecker {
   void compare(std::string_view name, std::size_t element, double found, double estimate) {
     const double error = std::abs(found - estimate);
     if (!(error <= options_.atol + options_.rtol * std::abs(estimate))) {
+      // About what rounding the outputs to float does to an estimate.
+      const double noise = 2 * double{std::numeric_limits<float>::epsilon()} / options_.eps;
+      const std::string_view hint =
+          error > noise * (1 + std::abs(estimate)) || std::isnan(error)
+              ? ""
+              : "; a float can cause so small a difference, since the check runs in double, so a "
+                "layer must compute in its context's Scalar";
       fail("the gradient of \"", name, "\" is wrong at element ", element, ": backward gives ",
-           found, ", but finite differences give ", estimate);
+           found, ", but finite differences give ", estimate, hint);
     }
     largest_error_ = (std::max)(largest_error_, error);
   }
@@ -34362,6 +34597,9 @@ template <concepts::Model M, concepts::Tensor... X>
 LAMINA_COLD double check_copy(M model, std::tuple<X...> inputs,
                               const GradientCheckOptions& options) {
   GradientChecker checker{options};
+  Table audited = Access::program(model).table;
+  audited.audited = true;
+  Access::revise(model, std::move(audited));
   const auto x = std::apply([](auto&... each) { return pack(each.view()...); }, inputs);
   // Each pass is taken back, so all of them see the same masks and statistics.
   const auto forward = [&](bool input_gradient) {
@@ -34424,7 +34662,8 @@ LAMINA_COLD double check_copy(M model, std::tuple<X...> inputs,
 
 /// Checks the gradients of a model's parameters and of its inputs `x` against finite differences,
 /// in training mode, and returns the largest difference. Throws at the first that is wrong, with
-/// the tensor's name and the element. The model's scalar must be `double`.
+/// the tensor's name and the element, or if a layer does not overwrite its output or its input's
+/// gradient. The model's scalar must be `double`.
 template <concepts::Model M, concepts::Tensors X>
 double check_gradients(const M& model, const X& x, const GradientCheckOptions& options = {}) {
   constexpr bool precise = std::same_as<typename M::Scalar, double>;
@@ -36404,6 +36643,21 @@ struct Sigmoid : RealOnly {
   }
 };
 
+// The sine and cosine of a packet promise no relative accuracy near their zeros.
+struct Sin : OneAtATime {
+  template <concepts::Scalar T>
+  LAMINA_HOST_DEVICE T operator()(T x) const {
+    return sin(x);
+  }
+};
+
+struct Cos : OneAtATime {
+  template <concepts::Scalar T>
+  LAMINA_HOST_DEVICE T operator()(T x) const {
+    return cos(x);
+  }
+};
+
 struct Power : OneAtATime {
   double exponent;
 
@@ -36476,6 +36730,18 @@ detail::ops::Like<X> exp(const X& x) {
 template <concepts::Tensor X>
 detail::ops::Like<X> log(const X& x) {
   return detail::ops::map(detail::ops::Log{}, x);
+}
+
+/// The sine of each element, which is in radians.
+template <concepts::Tensor X>
+detail::ops::Like<X> sin(const X& x) {
+  return detail::ops::map(detail::ops::Sin{}, x);
+}
+
+/// The cosine of each element, which is in radians.
+template <concepts::Tensor X>
+detail::ops::Like<X> cos(const X& x) {
+  return detail::ops::map(detail::ops::Cos{}, x);
 }
 
 /// The hyperbolic tangent of each element.
@@ -37032,6 +37298,50 @@ auto argmin(const X& x) {
 
 }  // namespace lamina
 
+// ---- lamina/ops/softmax.hpp ----
+
+// The softmax along an axis, as in `softmax<1>(logits)`. A negative axis counts from the back.
+
+namespace lamina {
+namespace detail::ops {
+
+template <bool Log, int Axis, concepts::Tensor X>
+Like<X> softmax_along(const X& x) {
+  using D = DeviceOf<X>;
+  constexpr bool axis_exists = has_axis(Axis, X::Shape::rank);
+  static_assert(axis_exists, "a softmax needs an axis that the tensor has");
+  auto y = allocate<Like<X>>(count_elements(x));
+  if constexpr (axis_exists && check_real<ElementOf<X>>()) {
+    using Kernel = Softmaxes<D, ElementOf<X>>;
+    if (y.size() == 0) return y;
+    const Lines lines = lines_of(x, from_front(Axis, X::Shape::rank));
+    if constexpr (Log) {
+      Kernel::log_forward(Queue<D>::current(), lines, x.data(), y.data());
+    } else {
+      Kernel::forward(Queue<D>::current(), lines, x.data(), y.data());
+    }
+  }
+  return y;
+}
+
+}  // namespace detail::ops
+
+/// exp(x) / sum(exp(x)) along an axis, which turns logits into probabilities. No finite value
+/// overflows, and minus infinity gives 0. As in PyTorch, a line is all NaN if it has NaN or plus
+/// infinity, or nothing but minus infinity.
+template <int Axis, concepts::Tensor X>
+detail::ops::Like<X> softmax(const X& x) {
+  return detail::ops::softmax_along<false, Axis>(x);
+}
+
+/// The logarithm of `softmax`, which stays finite where that rounds to zero.
+template <int Axis, concepts::Tensor X>
+detail::ops::Like<X> log_softmax(const X& x) {
+  return detail::ops::softmax_along<true, Axis>(x);
+}
+
+}  // namespace lamina
+
 // ---- lamina/ops/transpose.hpp ----
 
 #include <algorithm>
@@ -37109,7 +37419,9 @@ auto transpose(const X& x) {
   constexpr bool axes_exist = ops::has_axis(A, rank) && ops::has_axis(B, rank);
   constexpr bool moves_dynamic = axes_exist && X::Shape::is_dynamic && first == 0 && second > 0;
   static_assert(axes_exist, "transpose needs axes that the tensor has");
-  static_assert(!moves_dynamic, "transpose cannot move a dynamic axis; reshape to a static one");
+  static_assert(!moves_dynamic,
+                "transpose cannot move a dynamic axis; to multiply over a batch, use as_eigen on "
+                "the CPU, or on any device sum<0> of a matmul of [b, m, 1] by [b, 1, n]");
   if constexpr (axes_exist && !moves_dynamic && first < second) {
     return ops::swap_axes<first, second>(x);
   } else {
