@@ -28618,7 +28618,6 @@ struct Reshape {
 
  private:
   friend detail::PartAccess;
-  using Spelling = Reshape;
   static constexpr int unknowns = (0 + ... + (Extents == -1 ? 1 : 0));
   static constexpr Index known_size = (Index{1} * ... * (Extents > 0 ? Extents : 1));
 
