@@ -16,6 +16,10 @@ if(UNIX)
   target_include_directories(lamina_readers_benchmark PRIVATE "${PROJECT_SOURCE_DIR}/tests")
 endif()
 
+add_library(lamina_kernels_check OBJECT kernels_check.cpp)
+target_link_libraries(lamina_kernels_check PRIVATE lamina::lamina)
+target_compile_options(lamina_kernels_check PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang>:-O0>)
+
 # For building.py, which runs the compiler by itself. Each file has one word a line.
 separate_arguments(words NATIVE_COMMAND "${CMAKE_CXX_COMPILER_ARG1}")
 lamina_write_flags(compiler.txt "${CMAKE_CXX_COMPILER}" ${words})

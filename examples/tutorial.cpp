@@ -46,6 +46,8 @@ struct LearnedSlope {
 using Throw = Shape<4>;  // speed, angle, height and wind
 using Net = Sequential<BatchNorm1d<>, Linear<64>, ReLU, Linear<64>, LearnedSlope, Linear<3>>;
 
+namespace {
+
 void predict_file(const char* path) {
   Model<Net, Throw> model;
   load(model, "throws.safetensors");
@@ -58,6 +60,8 @@ void predict_file(const char* path) {
     std::cout << names.at(std::to_string(best)) << ' ' << probabilities(n, best) << '\n';
   }
 }
+
+}  // namespace
 
 int main(int argc, char** argv) try {
   if (argc > 1) {

@@ -2,6 +2,7 @@
 # What the scripts share: finding and installing what is missing, and building. For bash 3.2.
 #
 # LAMINA_BUILD_DIR            where everything is built (default: build/ in the repository)
+# LAMINA_FASHION_MNIST        the folder with its four files (default: Debian's, or a download)
 # CMAKE_BUILD_PARALLEL_LEVEL  how many jobs run at once (default: what cores and memory allow)
 
 root=$(CDPATH='' cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -96,6 +97,27 @@ want_clang() {
 want_mpi() {
   want "MPI's headers" libopenmpi-dev has mpicxx
   want mpirun openmpi-bin has mpirun
+}
+
+packaged_fashion_mnist=/usr/share/datasets/fashion-mnist
+
+want_fashion_mnist() {
+  want Fashion-MNIST dataset-fashion-mnist test -d "${LAMINA_FASHION_MNIST:-$packaged_fashion_mnist}"
+}
+
+# Prints the folder that has Fashion-MNIST, after downloading it if there is none. The files are
+# unpacked, for a build without zlib.
+fashion_mnist() {
+  local archive folder=${LAMINA_FASHION_MNIST:-$packaged_fashion_mnist}
+  if [[ -z ${LAMINA_FASHION_MNIST:-} && ! -d $folder ]]; then
+    folder=$build_root/fashion-mnist
+    cmake -D "FOLDER=$build_root/downloads" -P "$root/cmake/fashion_mnist.cmake" >&2 || return
+    mkdir -p "$folder"
+    for archive in "$build_root"/downloads/*-ubyte.gz; do
+      gzip -dc "$archive" >"$folder/$(basename "$archive" .gz)" || return
+    done
+  fi
+  (CDPATH='' cd "$folder" && pwd)
 }
 
 has_cuda_toolkit() { has nvcc || [[ -x ${CUDAToolkit_ROOT:-/usr/local/cuda}/bin/nvcc ]]; }

@@ -38182,8 +38182,7 @@ class Errand {
 namespace lamina::detail {
 
 // For each tensor of each of 16 evenly spread samples, up to 32 weighted sums. An element goes to
-// the sum of its place modulo 32, so each column of a narrow table has its own, however small its
-// unit.
+// the sum of its place modulo 32, so each column of a narrow table has a sum of its own.
 using Fingerprint = std::vector<double>;
 
 inline constexpr Index fingerprint_samples = 16;
