@@ -82,12 +82,7 @@ if(cpu_groups)
 endif()
 
 if(CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" AND NOT MSVC)
-  file(GLOB mistakes CONFIGURE_DEPENDS compile_fail/*.cpp)
-  file(GLOB cuda_mistakes CONFIGURE_DEPENDS compile_fail/cuda_*.cpp)
-  list(REMOVE_ITEM mistakes ${cuda_mistakes})
-  foreach(source IN LISTS mistakes)
-    add_compile_fail_test("${source}")
-  endforeach()
+  include(compile_fail.cmake)
 endif()
 
 add_subdirectory(project)

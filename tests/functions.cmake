@@ -19,6 +19,16 @@ function(add_group group)
   set(${group}_cu ${ARGN} PARENT_SCOPE)
 endfunction()
 
+# g++ compiles a fifth faster with -Og than with -O1, which only the kernels' tests repay. They are
+# linked first, and the linker keeps the first copy of a kernel, so the others get the fast one too.
+function(optimise_less joined)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND joined MATCHES "\\.cpp$"
+     AND NOT joined MATCHES "/(typed_)?backend\\.cpp$")
+    set_source_files_properties("${joined}" PROPERTIES
+                                COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-Og>)
+  endif()
+endfunction()
+
 # usage: add_suite(TARGET EXTENSION GROUP...)
 # Adds a Catch2 program from the files that each variable <GROUP>_<EXTENSION> lists.
 function(add_suite target extension)
@@ -31,6 +41,7 @@ function(add_suite target extension)
     if(${group}_${extension})
       join_sources(joined ${group}.${extension} ${${group}_${extension}})
       target_sources(${target} PRIVATE "${joined}")
+      optimise_less("${joined}")
     endif()
   endforeach()
 endfunction()
@@ -69,7 +80,7 @@ function(add_compile_fail_test source)
   list(TRANSFORM ARGN PREPEND "MORE_FLAGS_FILE=${PROJECT_BINARY_DIR}/")
   lamina_add_script_test(compile_fail/${name} compile_fail/expect_error.cmake
     "COMPILER=${CMAKE_CXX_COMPILER}" "FLAGS_FILE=${PROJECT_BINARY_DIR}/library_flags.txt"
-    "SOURCE=${source}" ${ARGN})
+    "SOURCE=${source}" "PRECOMPILED=${precompiled_dependencies}" ${ARGN})
 endfunction()
 
 # usage: add_syntax_test(NAME [OPTIONAL_PARTS] [SINGLE_HEADER] SOURCES SOURCE...)

@@ -13,7 +13,8 @@ set(mpi_environment
 # usage: limit_mpi_test(NAME TRANSPORT)
 function(limit_mpi_test name transport)
   set_tests_properties(${name} PROPERTIES LABELS mpi TIMEOUT 180 PROCESSORS 2
-    FAIL_REGULAR_EXPRESSION "No tests ran" ENVIRONMENT "${mpi_environment};OMPI_MCA_btl=self,${transport}")
+    FAIL_REGULAR_EXPRESSION "No tests ran"
+    ENVIRONMENT "${mpi_environment};OMPI_MCA_btl=self,${transport}")
 endfunction()
 
 # usage: add_mpi_test(NAME RANKS TRANSPORT TARGET ARGUMENT...)

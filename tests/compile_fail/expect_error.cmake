@@ -1,6 +1,7 @@
 # Checks that SOURCE fails to compile, with one short error that says the right thing.
 # usage: cmake -D COMPILER=g++ -D FLAGS_FILE=build/release/library_flags.txt -D SOURCE=file.cpp
-#              [-D MORE_FLAGS_FILE=build/release/emulator_flags.txt] -P expect_error.cmake
+#              [-D MORE_FLAGS_FILE=build/release/emulator_flags.txt] [-D PRECOMPILED=file.hpp]
+#              -P expect_error.cmake
 #
 # Comment lines in SOURCE say what is expected:
 #   // error: TEXT    TEXT is on the error's own line; at least one is required
@@ -49,8 +50,21 @@ if(DEFINED MORE_FLAGS_FILE)
   list(APPEND flags ${more_flags})
 endif()
 set(ENV{LC_ALL} C)  # English messages and plain quotes
-execute_process(COMMAND "${COMPILER}" ${flags} -fsyntax-only -fdiagnostics-color=never "${SOURCE}"
-                RESULT_VARIABLE status OUTPUT_VARIABLE raw_output ERROR_VARIABLE raw_output)
+macro(compile)
+  execute_process(
+    COMMAND "${COMPILER}" ${flags} ${ARGN} -fsyntax-only -fdiagnostics-color=never "${SOURCE}"
+    RESULT_VARIABLE status OUTPUT_VARIABLE raw_output ERROR_VARIABLE raw_output)
+endmacro()
+
+if(EXISTS "${PRECOMPILED}.gch" AND NOT DEFINED MORE_FLAGS_FILE)
+  compile(-include "${PRECOMPILED}")
+  # A user would see another chain of includes, whose lines count too.
+  if(raw_output MATCHES "/precompiled/|<command-line>")
+    compile()
+  endif()
+else()
+  compile()
+endif()
 if(status EQUAL 0)
   fail("it compiled.")
 endif()

@@ -15,8 +15,8 @@ execute_process(COMMAND mktemp -d "${temporary}/lamina-packaging.XXXXXX" OUTPUT_
 file(REAL_PATH "${scratch}" scratch)
 message(STATUS "Working in ${scratch}")
 
-# The manual's commands reach this build's tools. Its g++ compiles at -O1, which is much quicker.
-file(WRITE "${scratch}/bin/g++" "#!/bin/sh\nexec \"${COMPILER}\" \"$@\" -O1\n")
+# The manual's commands reach this build's tools. Its g++ compiles at -Og, which is much quicker.
+file(WRITE "${scratch}/bin/g++" "#!/bin/sh\nexec \"${COMPILER}\" \"$@\" -Og\n")
 file(CHMOD "${scratch}/bin/g++" PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
 cmake_path(GET CMAKE_COMMAND PARENT_PATH cmake_folder)
 cmake_path(GET MAKE PARENT_PATH make_folder)

@@ -1,7 +1,7 @@
 # A user's project. The test writes manual.cmake, which has the manual's lines that bring Lamina in.
 cmake_minimum_required(VERSION 3.21)
 project(consumer LANGUAGES CXX)
-set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")  # quicker to compile
+set(CMAKE_CXX_FLAGS_RELEASE "-Og -DNDEBUG")  # quicker to compile
 
 add_executable(my_program quickstart.cpp)
 
