@@ -103,3 +103,10 @@ add_subdirectory(examples)
 if(lamina_uses_nvcc)
   include(nvcc.cmake)
 endif()
+
+# What scripts/test builds unless it is given --all.
+list_default_targets(targets "${PROJECT_SOURCE_DIR}")
+get_target_property(workloads all_workloads MANUALLY_ADDED_DEPENDENCIES)
+list(REMOVE_ITEM targets ${workloads})
+add_custom_target(all_but_workloads)
+add_dependencies(all_but_workloads ${targets})
