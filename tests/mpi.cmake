@@ -9,6 +9,10 @@ set(mpi_environment
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_plm=isolated OMPI_MCA_pml=ob1
   OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_osc=^ucx
   OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_mpi_yield_when_idle=1 ASAN_OPTIONS=detect_leaks=0)
+# Open MPI's handler of SIGABRT allocates to print a backtrace, which ThreadSanitizer reports.
+if(LAMINA_SANITIZER STREQUAL "thread")
+  list(APPEND mpi_environment OMPI_MCA_opal_stacktrace_output=none)
+endif()
 
 # usage: limit_mpi_test(NAME TRANSPORT)
 function(limit_mpi_test name transport)
