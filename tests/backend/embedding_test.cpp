@@ -1,7 +1,7 @@
 #include "backend/harness.hpp"
 #include "lamina/backend/embedding_kernels.hpp"
 
-namespace embedding_test {
+namespace embedding_kernels_test {
 
 using namespace harness;
 using harness::Buffer;
@@ -54,4 +54,4 @@ TEST_CASE("Embeddings match plain loops", "[backend]") {
   check_embedding(dice, enough_for_all_threads(131 * cpu::streaming_cost) + 9, 11, 131);
 }
 
-}  // namespace embedding_test
+}  // namespace embedding_kernels_test

@@ -6,7 +6,7 @@
 #include "support/catch.hpp"
 #include "support/parity.hpp"
 
-namespace pytorch_test {
+namespace layers_pytorch_test {
 
 using namespace lamina;
 
@@ -134,4 +134,4 @@ TEST_CASE("The comparison with PyTorch notices a fault", "[pytorch]") {
   CHECK_THAT(parity::difference({{4}, expected.elements}, expected, f32), Contains("shape is [4]"));
 }
 
-}  // namespace pytorch_test
+}  // namespace layers_pytorch_test

@@ -7,7 +7,7 @@
 #include "support/catch.hpp"
 #include "support/parity.hpp"
 
-namespace pytorch_test {
+namespace losses_pytorch_test {
 
 using namespace lamina;
 
@@ -73,4 +73,4 @@ TEST_CASE("MSELoss matches PyTorch", "[pytorch]") {
   parity::loss<MSELoss, Linear<3>, Row, double>("losses/mse_double");
 }
 
-}  // namespace pytorch_test
+}  // namespace losses_pytorch_test

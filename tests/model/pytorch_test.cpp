@@ -3,7 +3,7 @@
 #include "support/models.hpp"
 #include "support/parity.hpp"
 
-namespace pytorch_test {
+namespace model_pytorch_test {
 
 using namespace lamina;
 
@@ -36,4 +36,4 @@ TEST_CASE("A dense block trains as PyTorch's does", "[pytorch]") {
   parity::layers<Net, Picture>("graphs/dense_block");
 }
 
-}  // namespace pytorch_test
+}  // namespace model_pytorch_test

@@ -11,7 +11,7 @@
 #include "support/catch.hpp"
 #include "support/parity.hpp"
 
-namespace pytorch_test {
+namespace optim_pytorch_test {
 
 using namespace lamina;
 using parity::steps;
@@ -80,4 +80,4 @@ TEST_CASE("CosineAnnealingLR matches PyTorch", "[pytorch]") {
                       CosineAnnealingLR{.T_max = 3, .eta_min = 0.01});
 }
 
-}  // namespace pytorch_test
+}  // namespace optim_pytorch_test

@@ -6,7 +6,7 @@
 #include "support/models.hpp"
 #include "support/parity.hpp"
 
-namespace pytorch_test {
+namespace train_pytorch_test {
 
 using namespace lamina;
 using namespace support;
@@ -107,4 +107,4 @@ TEST_CASE("A GAN's step, which holds several passes at once, matches PyTorch", "
   judge.expect_trained();
 }
 
-}  // namespace pytorch_test
+}  // namespace train_pytorch_test
