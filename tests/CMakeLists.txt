@@ -27,8 +27,7 @@ target_compile_definitions(lamina_test_support PUBLIC "LAMINA_FIXTURES=\"${fixtu
 lamina_write_flags(test_flags.txt "-I${CMAKE_CURRENT_SOURCE_DIR}"
   "-DLAMINA_FIXTURES=\"${fixtures}\"" -DLAMINA_CATCH_VERSION=${lamina_catch_version})
 
-# A folder is one translation unit. The groups named typed_* repeat files of the CPU's build, and
-# scripts/lint passes over them.
+# A folder is one translation unit. The groups named typed_* repeat files of the CPU's build.
 foreach(folder IN LISTS folders)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
   if(folder STREQUAL "mpi")
@@ -75,6 +74,12 @@ if(LAMINA_SANITIZER)
   return()
 endif()
 
+# With CUDA's headers, nvcc takes half a minute over an empty file. So the smaller groups are merged,
+# as long as none needs more memory than that of the layers.
+set(cuda_only ${cuda_cpp})  # for lint.cmake
+merge_groups(cuda_groups typed_model typed_train)
+merge_groups(cuda_groups cuda typed_ops typed_optim typed_losses)
+
 if(cpu_groups)
   add_suite(lamina_tests cpp ${cpu_groups})
   target_link_libraries(lamina_tests PRIVATE lamina::lamina)
@@ -95,6 +100,7 @@ if(lamina_has_mpi AND mpi_cpp)
   include(mpi.cmake)
 endif()
 include(skipped.cmake)
+include(lint.cmake)
 add_subdirectory(packaging)
 add_subdirectory(single_header)
 add_subdirectory(api)

@@ -19,6 +19,22 @@ function(add_group group)
   set(${group}_cu ${ARGN} PARENT_SCOPE)
 endfunction()
 
+# usage: merge_groups(LIST GROUP...)
+# Makes one translation unit of those GROUPs that the variable LIST has, under the first one's name.
+function(merge_groups list first)
+  set(groups ${${list}})
+  foreach(group IN LISTS ARGN)
+    if(first IN_LIST groups AND group IN_LIST groups)
+      list(REMOVE_ITEM groups ${group})
+      list(APPEND ${first}_cpp ${${group}_cpp})
+      list(APPEND ${first}_cu ${${group}_cu})
+    endif()
+  endforeach()
+  set(${list} ${groups} PARENT_SCOPE)
+  set(${first}_cpp ${${first}_cpp} PARENT_SCOPE)
+  set(${first}_cu ${${first}_cu} PARENT_SCOPE)
+endfunction()
+
 # g++ compiles a fifth faster with -Og than with -O1, which only the kernels' tests repay. They are
 # linked first, and the linker keeps the first copy of a kernel, so the others get the fast one too.
 function(optimise_less joined)

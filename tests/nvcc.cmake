@@ -1,6 +1,6 @@
-# The tests that nvcc compiles. `all_gpu_tests` builds those that need a GPU, and CTest knows them
-# only with LAMINA_TEST_ON_GPU. `all_nvcc_checks` builds everything for the tests labelled `nvcc`,
-# which need none.
+# The tests that nvcc compiles. `all_gpu_tests` builds those that need a GPU. It has the suites,
+# and CTest knows any of them, only with LAMINA_TEST_ON_GPU. `all_nvcc_checks` builds everything for
+# the tests labelled `nvcc`, which need none.
 add_custom_target(all_gpu_tests)
 if(LAMINA_TEST_ON_GPU)
   set_target_properties(all_gpu_tests PROPERTIES EXCLUDE_FROM_ALL OFF)
@@ -10,8 +10,8 @@ endif()
 function(add_gpu_suite target library prefix)
   add_suite(${target} cu ${ARGN})
   lamina_use_nvcc(${target} ${library})
-  add_dependencies(all_gpu_tests ${target})
   if(LAMINA_TEST_ON_GPU)
+    add_dependencies(all_gpu_tests ${target})
     register_cases(${target} "${prefix}" gpu)
   endif()
 endfunction()
@@ -64,6 +64,15 @@ set_tests_properties(nvcc/quickstart_on_the_cpu nvcc/no_kernel_is_empty
 add_custom_target(all_nvcc_checks ALL)
 add_dependencies(all_nvcc_checks all_gpu_tests lamina_single_header_nvcc_tests
                  quickstart_cuda_single_header quickstart_nvcc)
-if(TARGET cluster_cuda)
-  add_dependencies(all_nvcc_checks cluster_cuda)
+foreach(target lamina_cuda_tests cluster_cuda)
+  if(TARGET ${target})
+    add_dependencies(all_nvcc_checks ${target})
+  endif()
+endforeach()
+
+# What scripts/test-slow builds as well.
+add_custom_target(all_slow_nvcc_checks)
+add_dependencies(all_slow_nvcc_checks all_cuda_workloads lamina_benchmark_cuda)
+if(TARGET lamina_cudnn_tests)
+  add_dependencies(all_slow_nvcc_checks lamina_cudnn_tests)
 endif()

@@ -1,0 +1,29 @@
+# The tests as scripts/lint reads them: each file once, in two translation units, since clang-tidy
+# spends half a minute on the library in every one. These targets only give it compile commands.
+
+# usage: add_lint_unit(NAME SOURCE...)
+function(add_lint_unit name)
+  join_sources(joined lint/${name}.cpp ${ARGN})
+  add_library(lint_${name} OBJECT EXCLUDE_FROM_ALL "${joined}")
+  target_link_libraries(lint_${name} PRIVATE lamina::lamina lamina_test_support)
+endfunction()
+
+set(sources "")
+foreach(group IN LISTS cpu_groups)
+  list(APPEND sources ${${group}_cpp})
+endforeach()
+if(TARGET lamina_mpi_tests)
+  add_lint_unit(cpu ${sources} ${mpi_cpp})
+  target_link_libraries(lint_cpu PRIVATE lamina::mpi)
+else()
+  add_lint_unit(cpu ${sources})
+endif()
+
+if(TARGET lamina_emulated_cudnn_tests)
+  add_lint_unit(cuda ${cuda_only} ${cudnn_cpp})
+  target_link_libraries(lint_cuda PRIVATE lamina_emulator)
+  target_compile_options(lint_cuda PRIVATE ${cudnn_flags})
+elseif(TARGET lamina_emulator)
+  add_lint_unit(cuda ${cuda_only})
+  target_link_libraries(lint_cuda PRIVATE lamina_emulator)
+endif()
