@@ -75,7 +75,7 @@ if(LAMINA_SANITIZER)
 endif()
 
 # With CUDA's headers, nvcc takes half a minute over an empty file. So the smaller groups are merged,
-# as long as none needs more memory than that of the layers.
+# into units that take it about 3 GB.
 set(cuda_only ${cuda_cpp})  # for lint.cmake
 merge_groups(cuda_groups typed_model typed_train)
 merge_groups(cuda_groups cuda typed_ops typed_optim typed_losses)
