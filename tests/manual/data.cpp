@@ -22,13 +22,6 @@ void npy(const Encoder& model, const Batch<Digit>& x) {
   save_npy(model.predict(x), "logits.npy");
 }
 
-void csv() {
-  const auto train = load_csv<Shape<4>>("train.csv", {.label = "species", .skip = "id"});
-  const auto test = load_csv<Shape<4>>(
-      "test.csv", {.label = "species", .inputs = train.columns(), .classes = train.classes()});
-  const auto houses = load_csv<Shape<8>, Shape<1>>("houses.csv", {.label = "price"});  // regression
-}
-
 void images() {
   using Image = Shape<3, 224, 224>;
   const auto train = load_image_folder<Image>("pets/train");  // pets/train/cat/1.jpg, ...

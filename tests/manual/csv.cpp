@@ -1,0 +1,15 @@
+// The code of docs/csv.md.
+#include <lamina/lamina.hpp>
+
+namespace manual::csv {
+
+using namespace lamina;
+
+void load() {
+  const auto train = load_csv<Shape<4>>("train.csv", {.label = "species", .skip = "id"});
+  const auto test = load_csv<Shape<4>>(
+      "test.csv", {.label = "species", .inputs = train.columns(), .classes = train.classes()});
+  const auto houses = load_csv<Shape<8>, Shape<1>>("houses.csv", {.label = "price"});  // regression
+}
+
+}  // namespace manual::csv
