@@ -31,6 +31,7 @@ def jobs() -> list[Job]:
     special = [np.nan, np.inf, -np.inf, -0.0, 6e-8, 0.1, -65504]
     found += [(np.array(special, stored), 1, "float64") for stored in ("f2", "f4", "f8")]
     found.append((np.array([-(2**63), 2**63 - 1]), 1, "int64"))
+    found.append((random.standard_normal((50, 3, 4)), 1, "float32"))
     found.append((np.array(2.5), 1, "float32"))
     found.append((np.zeros((0, 3, 4)), 1, "float32"))
     found.append((np.asfortranarray(random.random((2000, 3, 4), np.float32)), 2, "float64"))
@@ -48,7 +49,7 @@ def check_exchange(program: Path, folder: Path) -> None:
     for number, (array, _, element) in enumerate(exchanged):
         saved = np.load(folder / f"{number}_saved.npy")
         np.testing.assert_array_equal(saved, array.astype(element), strict=True)
-    print(f"npy: {len(exchanged)} arrays went from NumPy to Lamina and back unchanged.")
+    print(f"npy: {len(exchanged)} arrays went from NumPy to Lamina and back, as astype converts.")
 
 
 def check_refusals(program: Path, folder: Path) -> None:
@@ -57,7 +58,8 @@ def check_refusals(program: Path, folder: Path) -> None:
         "records": np.zeros(2, [("x", "f4")]),
         '"<c8"': np.zeros(2, "c8"),
         '"<U1"': np.array(["a"]),
-        "cannot hold exactly": np.array([0.1]),
+        "cannot hold exactly": np.array([2**24 + 1]),
+        "Load it as double": np.array([1e39]),
     }
     for cause, array in arrays.items():
         np.save(folder / "bad.npy", array)

@@ -41,14 +41,12 @@ TEST_CASE("An npy file may have any version, byte order and order of keys") {
                         version)) == std::vector<float>{1.5});
 }
 
-TEST_CASE("An npy value is converted only if it stays the same") {
+TEST_CASE("An npy value is converted from or to an integer only if it stays the same") {
   const auto real = [](double value) { return npy("'<f8'", "(1,)", bytes_of({value})); };
   const auto whole = [](std::int64_t value) { return npy("'<i8'", "(1,)", bytes_of({value})); };
   CHECK(loaded(real(0.5)) == std::vector<float>{0.5});
   CHECK(loaded<std::int64_t>(real(-3)) == std::vector<std::int64_t>{-3});
-  check_refused(real(0.1), "element 0 is 0.1 in F64, which F32 cannot hold exactly");
-  check_refused(real(1e300), "cannot hold");
-  check_refused(whole(16'777'217), "cannot hold");
+  check_refused(whole(16'777'217), "element 0 is 16777217 in I64, which F32 cannot hold exactly");
   check_refused(whole((std::numeric_limits<std::int64_t>::max)()), "cannot hold");
   check_refused<std::int64_t>(real(2.5), "cannot hold");
   check_refused<std::int64_t>(real(0x1p63), "cannot hold");
@@ -56,11 +54,35 @@ TEST_CASE("An npy value is converted only if it stays the same") {
   check_refused<std::uint8_t>(whole(-1), "cannot hold");
 }
 
+TEST_CASE("An npy file of float64 is rounded to float, and overflow is an error") {
+  const auto real = [](double value) { return npy("'<f8'", "(1,)", bytes_of({value})); };
+  const std::string tenths = bytes_of<double>({0, 0.1, 0.2, 0.3, 0.4, 0.5});
+  CHECK(loaded<float, Shape<3>>(npy("'<f8'", "(2, 3)", tenths)) ==
+        std::vector<float>{0, 0.1F, 0.2F, 0.3F, 0.4F, 0.5F});
+  CHECK(loaded(real(1e-300)) == std::vector<float>{0});
+  CHECK(loaded(real(3.4028235e38)) == std::vector{(std::numeric_limits<float>::max)()});
+  CHECK(loaded(real(-std::numeric_limits<double>::infinity())) ==
+        std::vector{-std::numeric_limits<float>::infinity()});
+  check_refused(real(3.4028236e38), "element 0 is 3.4028236e+38 in F64, which F32 cannot hold");
+  check_refused(real(-1e300), "cannot hold");
+}
+
+TEST_CASE("An npy file may have more or fewer axes of one element") {
+  const auto shaped = [](const char* shape) { return npy("'|u1'", shape, {1, 2, 3, 4}); };
+  const std::vector<float> values{1, 2, 3, 4};
+  CHECK(loaded<std::int64_t>(shaped("(4, 1)")) == std::vector<std::int64_t>{1, 2, 3, 4});
+  CHECK(loaded<float, Shape<1>>(shaped("(4,)")) == values);
+  CHECK(loaded<float, Shape<1, 2, 2>>(shaped("(1, 2, 2)")) == values);
+  CHECK(loaded<float, Shape<1, 2, 2>>(shaped("(1, 2, 2, 1)")) == values);
+  check_refused(shaped("(1, 4)"), "shape [1, 4], not [dynamic]");
+  check_refused(npy("'|u1'", "()", "a"), "shape [], not [dynamic]");
+}
+
 TEST_CASE("A bad npy file is refused before anything is allocated") {
   check_refused(npy("'<f4'", "(2147483648,)", "abcd"), "truncated: its header claims shape");
   check_refused(npy("'<f4'", "(4294967296, 4294967296)", ""), "too large");
   check_refused(npy("'<f4'", "(1,)", "abcde"), "trailing bytes");
-  check_refused(npy("'<f4'", "(1, 1)", "abcd"), "shape [1, 1], not [dynamic]");
+  check_refused(npy("'<f4'", "(1, 2)", "abcdefgh"), "shape [1, 2], not [dynamic]");
   check_refused(npy("'<f4'", "(-1,)", ""), "not a count");
   check_refused(npy("'|O'", "(1,)", ""), "Python objects");
   check_refused(npy("'<c8'", "(0,)", ""), "\"<c8\"");

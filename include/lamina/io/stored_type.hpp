@@ -96,11 +96,13 @@ LAMINA_COLD inline bool widens(const StoredType& from, DType to) {
   return same_kind && from.bits < target.bits;
 }
 
-inline float rounded_to_float(double value) {
+inline bool overflows_float(double value) {
   constexpr double rounds_to_infinity = 0x1.ffffffp127;
-  if (std::isfinite(value) && std::abs(value) >= rounds_to_infinity) {
-    fail("the value ", value, " is too large for F32");
-  }
+  return std::isfinite(value) && std::abs(value) >= rounds_to_infinity;
+}
+
+inline float rounded_to_float(double value) {
+  if (overflows_float(value)) fail("the value ", value, " is too large for F32");
   return static_cast<float>(value);
 }
 

@@ -26,9 +26,10 @@
 namespace lamina {
 namespace detail {
 
-// Sets `to`, and returns whether it has just the value of `from`.
+// Sets `to`, and returns whether it holds `from`. A real may be rounded to a narrower real. An
+// integer may be an identifier or a label, so a conversion from or to one must be exact.
 template <concepts::Element To, class From>
-bool convert_exactly(From from, To& to) {
+bool convert_number(From from, To& to) {
   if constexpr (std::integral<From> && std::integral<To>) {
     to = static_cast<To>(from);
     return std::in_range<To>(from);
@@ -44,10 +45,19 @@ bool convert_exactly(From from, To& to) {
     to = static_cast<To>(from);
     return static_cast<From>(to) == from;
   } else {
-    if (std::isfinite(from) && std::abs(from) > (std::numeric_limits<To>::max)()) return false;
+    if (std::same_as<To, float> && overflows_float(from)) return false;
     to = static_cast<To>(from);
-    return to == from || std::isnan(from);
+    return true;
   }
+}
+
+// Axes of one element do not affect the order of the values. A batch's first axis always counts.
+LAMINA_RARE std::vector<Index> squeezed(std::span<const Index> shape, bool is_batch) {
+  std::vector<Index> kept;
+  for (const Index extent : shape) {
+    if (extent != 1 || (is_batch && kept.empty())) kept.push_back(extent);
+  }
+  return kept;
 }
 
 // An npy file whose header agrees with its size. Every error names the file.
@@ -75,8 +85,9 @@ class NpyFile {
 
   // The first extent may be dynamic.
   LAMINA_RARE void check_shape(std::span<const Index> wanted) const {
-    const std::string difference = shape_difference(shape(), wanted);
-    if (!difference.empty()) file_.refuse("it " + difference);
+    const bool is_batch = !wanted.empty() && wanted[0] == dynamic;
+    if (shape_difference(squeezed(shape(), is_batch), squeezed(wanted, is_batch)).empty()) return;
+    file_.refuse("it " + shape_difference(shape(), wanted));
   }
 
   // Writes the elements in row-major order. Call it once.
@@ -111,10 +122,13 @@ class NpyFile {
  private:
   template <concepts::Element T>
   void convert(auto value, T* values, Index place) const {
-    if (convert_exactly(value, values[place])) return;
+    if (convert_number(value, values[place])) return;
+    const bool overflows = std::floating_point<T> && type_.is_real();
     file_.refuse(text("element ", place, " is ", value, " in ", type_.name, ", which ",
-                      stored_type(dtype_of<T>).name, " cannot hold exactly. Load it as a wider ",
-                      "type, or round it with NumPy's astype before saving it"));
+                      stored_type(dtype_of<T>).name, " cannot hold",
+                      overflows ? ". Load it as double"
+                                : " exactly. Load it as a wider type, or round it with NumPy's "
+                                  "astype before saving it"));
   }
 
   // The first axis moves fastest.
@@ -145,8 +159,9 @@ std::string npy_descr() {
 }  // namespace detail
 
 /// The array of an npy file, as in `load_npy<Batch<Shape<3>>>(path)`. It may have either byte
-/// order, C or Fortran order, and any type of number. Throws if the file is missing or damaged, if
-/// it has another shape, or if converting a value would change it.
+/// order, C or Fortran order, any type of number, and more or fewer axes of one element. Reals are
+/// rounded to the tensor's type. Throws if the file is missing or damaged, if it has another shape,
+/// if a real overflows, or if converting from or to an integer would change a value.
 template <detail::OwningTensor Result>
 Result load_npy(const std::filesystem::path& path) {
   using S = typename Result::Shape;
