@@ -37,6 +37,8 @@ struct CifarLayout {
   std::string_view inner;  // the folder that the archive unpacks to
   std::vector<std::string> train;
   std::string test;
+  std::uint64_t train_records = 0;  // in each of the published files
+  std::uint64_t test_records = 10'000;
   std::string names;
   std::vector<int> classes;  // how many each of a record's labels has
   std::size_t label = 0;     // which of those is wanted
@@ -91,12 +93,32 @@ class CifarPart {
     }
   }
 
+  LAMINA_COLD bool has_file_of(std::uint64_t records) const {
+    return std::any_of(files_.begin(), files_.end(),
+                       [&](const InputFile& file) { return records_in(file) == records; });
+  }
+
+  LAMINA_COLD std::uint64_t longest() const {
+    std::uint64_t records = 0;
+    for (const InputFile& file : files_) records = (std::max)(records, records_in(file));
+    return records;
+  }
+
+  // Throws unless each file has this many records.
+  LAMINA_COLD void check_records(std::uint64_t records) const {
+    for (const InputFile& file : files_) {
+      if (records_in(file) == records) continue;
+      file.refuse(text(records_in(file) < records ? "it is truncated" : "it is too long",
+                       ": it has ", records_in(file), " records, not ", records));
+    }
+  }
+
   LAMINA_COLD ByteDataset<CifarImage> read(const std::vector<std::string>& names) {
     Batch<CifarImage, Cpu, std::uint8_t> images(count_);
     Labels labels(count_);
     Index row = 0;
     for (InputFile& file : files_) {
-      for (std::uint64_t record = 0; record < file.size() / layout_.record_bytes(); ++record) {
+      for (std::uint64_t record = 0; record < records_in(file); ++record) {
         labels(row) = read_label(file, record);
         file.read(images[row++].data(), to_size(CifarImage::size));
       }
@@ -105,6 +127,10 @@ class CifarPart {
   }
 
  private:
+  std::uint64_t records_in(const InputFile& file) const {
+    return file.size() / layout_.record_bytes();
+  }
+
   LAMINA_COLD int read_label(InputFile& file, std::uint64_t record) const {
     std::array<std::uint8_t, 2> found{};
     file.read(found.data(), layout_.classes.size());
@@ -127,14 +153,24 @@ LAMINA_COLD inline TrainAndTest<ByteDataset<CifarImage>> load_cifar(
   CifarPart train{found, layout.train, layout};
   CifarPart test{found, {&layout.test, 1}, layout};
   const std::vector<std::string> names = cifar_names(found, layout);
-  return {.train = train.read(names), .test = test.read(names)};
+  TrainAndTest<ByteDataset<CifarImage>> sets{.train = train.read(names), .test = test.read(names)};
+
+  // The format has no count, so only the other files show that one was cut between two records. A
+  // set of the user's own may have any size, but its training batches are equally long.
+  if (train.has_file_of(layout.train_records) || test.has_file_of(layout.test_records)) {
+    train.check_records(layout.train_records);
+    test.check_records(layout.test_records);
+  } else {
+    train.check_records(train.longest());
+  }
+  return sets;
 }
 
 }  // namespace detail
 
 /// The data sets `train` and `test` of CIFAR-10, from the folder with its binary files. Images have
 /// `Shape<3, 32, 32>`; they are held as bytes, and batches have pixels in [0, 1]. `classes()` gives
-/// the names, if their file is there. Throws if a file is missing or damaged.
+/// the names, if their file is there. Throws if a file is missing, damaged or cut short.
 LAMINA_COLD inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar10(
     const std::filesystem::path& folder) {
   std::vector<std::string> train;
@@ -142,6 +178,7 @@ LAMINA_COLD inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar10(
   return detail::load_cifar(folder, {.inner = "cifar-10-batches-bin",
                                      .train = train,
                                      .test = "test_batch.bin",
+                                     .train_records = 10'000,
                                      .names = "batches.meta.txt",
                                      .classes = {10}});
 }
@@ -153,6 +190,7 @@ LAMINA_COLD inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar100(
       folder, {.inner = "cifar-100-binary",
                .train = {"train.bin"},
                .test = "test.bin",
+               .train_records = 50'000,
                .names = options.coarse ? "coarse_label_names.txt" : "fine_label_names.txt",
                .classes = {20, 100},
                .label = options.coarse ? 0U : 1U});
