@@ -98,16 +98,21 @@ class JsonReader {
 
   LAMINA_RARE bool accept_null() { return accept("null"); }
 
+  // Whether the next value starts with this character, which is not consumed.
+  LAMINA_RARE bool next_is(char character) {
+    skip_space();
+    return rest_.starts_with(character);
+  }
+
   // Checks a value of any kind and passes over it.
   LAMINA_RARE void skip_value(int depth = 0) {
     constexpr int deepest = 64;  // each level is a call, and the stack may be small
     if (depth > deepest) refuse("values are nested too deeply");
-    skip_space();
-    if (rest_.starts_with('{')) {
+    if (next_is('{')) {
       read_object([&](const std::string&) { skip_value(depth + 1); });
-    } else if (rest_.starts_with('[')) {
+    } else if (next_is('[')) {
       read_array([&] { skip_value(depth + 1); });
-    } else if (rest_.starts_with('"')) {
+    } else if (next_is('"')) {
       read_string();
     } else if (!take("true") && !take("false") && !take("null")) {
       read_number();

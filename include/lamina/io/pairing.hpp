@@ -2,7 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -10,7 +12,7 @@
 
 #include "lamina/core/pattern.hpp"
 #include "lamina/io/load_options.hpp"
-#include "lamina/io/safetensors_reader.hpp"
+#include "lamina/io/weight_files.hpp"
 #include "lamina/model/state.hpp"
 
 namespace lamina::detail {
@@ -29,26 +31,40 @@ LAMINA_RARE bool replace_start(std::string& name, std::string_view from, std::st
   return true;
 }
 
-// Each of the file's names, by what it is renamed to.
-LAMINA_RARE std::map<std::string, std::string> renamed_keys(const SafeTensorsReader& file,
-                                                            const LoadOptions& options) {
-  std::map<std::string, std::string> keys;
-  // Beside its weights, a checkpoint has the state of the run.
-  const bool is_checkpoint = file.metadata().contains("lamina_checkpoint");
-  for (const auto& [key, stored] : file.tensors()) {
-    if (is_checkpoint && key.starts_with("checkpoint/")) continue;
-    std::string name = key;
-    for (const auto& [from, to] : options.rename) {
-      if (replace_start(name, from, to)) break;
-    }
-    if (options.rename_with) name = options.rename_with(name);
-    if (keys.contains(name)) {
-      fail(file.name(), ": ", in_quotes(keys[name]), " and ", in_quotes(key),
-           " would both be renamed to ", in_quotes(name));
-    }
-    keys[name] = key;
+LAMINA_RARE std::string renamed(std::string name, const LoadOptions& options) {
+  for (const auto& [from, to] : options.rename) {
+    if (replace_start(name, from, to)) break;
   }
-  return keys;
+  return options.rename_with ? options.rename_with(name) : name;
+}
+
+// The stored tensor that a name stands for.
+struct StoredName {
+  std::string key;   // as it is in the file
+  std::string name;  // the same after renaming
+};
+
+using StoredNames = std::map<std::string, StoredName>;
+
+// Each of the file's names, by what it is renamed to.
+LAMINA_RARE StoredNames renamed_keys(const WeightFiles& files, const LoadOptions& options) {
+  StoredNames names;
+  // Beside its weights, a checkpoint has the state of the run.
+  const bool is_checkpoint = files.metadata().contains("lamina_checkpoint");
+  for (const auto& [key, file] : files.tensors()) {
+    if (is_checkpoint && key.starts_with("checkpoint/")) continue;
+    const std::string name = renamed(std::string{key}, options);
+    const auto [found, is_new] = names.emplace(name, StoredName{std::string{key}, name});
+    if (is_new) continue;
+    fail(files.name(), ": ", in_quotes(found->second.key), " and ", in_quotes(key),
+         " would both be renamed to ", in_quotes(name));
+  }
+  // safetensors' save_model stores a tied weight once, and its metadata maps the other names to it.
+  for (const auto& [other, key] : files.metadata()) {
+    if (!files.tensors().contains(key) || files.tensors().contains(other)) continue;
+    names.emplace(renamed(other, options), StoredName{key, renamed(key, options)});
+  }
+  return names;
 }
 
 LAMINA_RARE bool is_skipped(std::string_view name, const LoadOptions& options) {
@@ -57,63 +73,121 @@ LAMINA_RARE bool is_skipped(std::string_view name, const LoadOptions& options) {
 }
 
 // A mistyped pattern would load what it was meant to leave out.
-LAMINA_RARE void check_skipped(const SafeTensorsReader& file, const LoadOptions& options,
+LAMINA_RARE void check_skipped(const WeightFiles& files, const LoadOptions& options,
                                const LoadReport& report) {
   for (const std::string& pattern : options.skip) {
     bool used = false;
     for (const std::string& name : report.skipped) used = used || matches(pattern, name);
     if (!used) {
-      fail(file.name(), ": ", in_quotes(pattern),
+      fail(files.name(), ": ", in_quotes(pattern),
            " is to be skipped, but matches nothing in the file or the model");
     }
   }
 }
 
+// Null if the file has the entry under none of its names.
+LAMINA_RARE const StoredName* find_stored(const Entry& entry, const StoredNames& names,
+                                          const LoadOptions& options) {
+  auto found = names.find(entry.name);
+  for (const Entry::Alias& alias : entry.aliases) {
+    if (found == names.end() && !is_skipped(alias.name, options)) found = names.find(alias.name);
+  }
+  return found != names.end() ? &found->second : nullptr;
+}
+
+// Adds the key of an entry's tensor to `used`, and those of its copies under the entry's aliases.
+LAMINA_RARE void mark_used(const WeightFiles& files, const StoredNames& names, const Entry& entry,
+                           const std::string& key, std::set<std::string>& used) {
+  used.insert(key);
+  for (const Entry::Alias& alias : entry.aliases) {
+    const auto found = names.find(alias.name);
+    if (found == names.end()) continue;
+    const std::string& other = found->second.key;
+    const std::span<const std::byte> own = files.file_of(key).bytes(key);
+    const std::span<const std::byte> copy = files.file_of(other).bytes(other);
+    if (std::equal(own.begin(), own.end(), copy.begin(), copy.end())) used.insert(other);
+  }
+}
+
+// Whether the file has the entry's transpose. PyTorch ties the two Linears of an autoencoder with
+// `weight.t()`, and either may be the one that is stored. Only the shape tells.
+LAMINA_RARE bool is_transposed(const WeightFiles& files, const StoredName& stored,
+                               const Entry& entry) {
+  const std::span<const Index> shape = entry.shape();
+  if (stored.name == entry.name || shape.size() != 2 || entry.size() == 1) return false;
+  if (files.file_of(stored.key).at(stored.key).shape != std::vector{shape[1], shape[0]}) {
+    return false;
+  }
+  if (shape[0] != shape[1]) return true;
+  for (const Entry::Alias& alias : entry.aliases) {
+    if (!alias.transposed || alias.name != stored.name) continue;
+    fail(files.name(), ": ", in_quotes(stored.key), " is square, so it could be ",
+         in_quotes(entry.name), " or its transpose. Rename it if it is the former, or else save ",
+         "the weight as ", in_quotes(entry.name));
+  }
+  return false;
+}
+
+// PyTorch lets a file omit batch norm's counter, and then keeps the model's.
+LAMINA_RARE bool is_optional(const Entry& entry) {
+  return entry.spec.role == Parameter::Role::counter && entry.name.ends_with("num_batches_tracked");
+}
+
 struct PairedTensor {
   const Entry* entry;
   std::string key;  // its name in the file
+  bool transposed = false;
 };
 
 // The tensors to load. Fills `report`, and throws one error with every difference in names, shapes
 // and types that the options do not allow.
-LAMINA_RARE std::vector<PairedTensor> pair_up(const SafeTensorsReader& file,
+LAMINA_RARE std::vector<PairedTensor> pair_up(const WeightFiles& files,
                                               std::span<const Entry> entries,
                                               const LoadOptions& options, LoadReport& report) {
-  std::map<std::string, std::string> keys = renamed_keys(file, options);
+  StoredNames names = renamed_keys(files, options);
+  std::set<std::string> used;
   std::vector<PairedTensor> pairs;
   std::vector<std::string> wrong_types;
   for (const Entry& entry : entries) {
-    const auto found = keys.find(entry.name);
-    const StoredTensor* stored = found != keys.end() ? &file.at(found->second) : nullptr;
-    const std::vector<Index> shape(entry.shape().begin(), entry.shape().end());
+    const StoredName* found = find_stored(entry, names, options);
+    if (found != nullptr) mark_used(files, names, entry, found->key, used);
     if (is_skipped(entry.name, options)) {
       report.skipped.push_back(entry.name);
-    } else if (stored == nullptr) {
-      report.missing.push_back(entry.name);
-    } else if (stored->shape != shape) {
-      report.mismatched.push_back({entry.name, stored->shape, shape});
-    } else if (const StoredType type = stored_type(stored->dtype);
-               type.is_real() || widens(type, entry.type)) {
-      // A counter may be real, because people convert a whole state_dict to 16 bits.
-      report.loaded.push_back(entry.name);
-      pairs.push_back({&entry, found->second});
+    } else if (found == nullptr) {
+      if (!is_optional(entry)) report.missing.push_back(entry.name);
     } else {
-      wrong_types.push_back(difference_text(entry.name, "type " + in_quotes(stored->dtype),
-                                            in_quotes(stored_type(entry.type).name)));
+      const StoredTensor& stored = files.file_of(found->key).at(found->key);
+      const StoredType type = stored_type(stored.dtype);
+      const std::vector<Index> shape(entry.shape().begin(), entry.shape().end());
+      const bool transposed = is_transposed(files, *found, entry);
+      if (stored.shape != shape && !transposed) {
+        report.mismatched.push_back({entry.name, stored.shape, shape});
+      } else if (type.is_real() || widens(type, entry.type)) {
+        // A counter may be real, because people convert a whole state_dict to 16 bits.
+        report.loaded.push_back(entry.name);
+        pairs.push_back({.entry = &entry, .key = found->key, .transposed = transposed});
+      } else {
+        wrong_types.push_back(difference_text(entry.name, "type " + in_quotes(stored.dtype),
+                                              in_quotes(stored_type(entry.type).name)));
+      }
     }
-    keys.erase(entry.name);
+    names.erase(entry.name);
   }
-  for (const auto& [name, key] : keys) {
-    (is_skipped(name, options) ? report.skipped : report.unexpected).push_back(name);
+  for (const auto& [name, stored] : names) {
+    if (is_skipped(name, options)) {
+      report.skipped.push_back(name);
+    } else if (name == stored.name && !used.contains(stored.key)) {
+      report.unexpected.push_back(name);
+    }
   }
 
-  check_skipped(file, options, report);
+  check_skipped(files, options, report);
   const std::string faults =
       text(options.strict ? lines_of_unpaired(report) : "",
            options.skip_mismatched ? "" : lines_of_mismatched(report), as_lines(wrong_types));
-  if (!faults.empty()) fail(file.name(), ": it does not fit the model:", faults);
-  if (pairs.empty() && !(entries.empty() && keys.empty())) {
-    fail(file.name(), ": none of its tensors would be loaded:", lines_of_left_out(report));
+  if (!faults.empty()) fail(files.name(), ": it does not fit the model:", faults);
+  if (pairs.empty() && !(entries.empty() && names.empty())) {
+    fail(files.name(), ": none of its tensors would be loaded:", lines_of_left_out(report));
   }
   return pairs;
 }

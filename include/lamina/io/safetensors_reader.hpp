@@ -82,12 +82,17 @@ class SafeTensorsReader {
     return stored;
   }
 
+  // A tensor's elements as they are stored.
+  LAMINA_RARE std::span<const std::byte> bytes(std::string_view tensor) const {
+    const Range range = at(tensor).bytes;
+    return {data_.data() + range.begin, to_size(range.size())};
+  }
+
   // Writes a tensor's elements as `type`, within the limits of convert_stored().
   LAMINA_RARE void read(std::string_view tensor, DType type, void* values) const {
     const StoredTensor& stored = at(tensor);
-    const std::span bytes{data_.data() + stored.bytes.begin, to_size(stored.bytes.size())};
     try {
-      convert_stored(stored_type(stored.dtype), bytes, type, values);
+      convert_stored(stored_type(stored.dtype), bytes(tensor), type, values);
     } catch (const Error& error) {
       fail(name_, ": tensor ", in_quotes(tensor), ": ", error.what());
     }

@@ -12,9 +12,9 @@
 #include "lamina/io/load_options.hpp"
 #include "lamina/io/named_tensors.hpp"
 #include "lamina/io/pairing.hpp"
-#include "lamina/io/safetensors_reader.hpp"
 #include "lamina/io/safetensors_writer.hpp"
 #include "lamina/io/save_options.hpp"
+#include "lamina/io/weight_files.hpp"
 #include "lamina/model/concept.hpp"
 #include "lamina/model/state.hpp"
 
@@ -27,15 +27,25 @@ struct StagedWeights {
   std::vector<Storage<Cpu>> values;  // for each pair, in its entry's type
 };
 
+// The values of a pair, in its entry's type and PyTorch's order of axes.
+LAMINA_RARE Storage<Cpu> read_paired(const WeightFiles& files, const PairedTensor& pair) {
+  Storage<Cpu> stored{pair.entry->bytes()};
+  files.file_of(pair.key).read(pair.key, pair.entry->type, stored.data());
+  if (!pair.transposed) return stored;
+  Entry by_columns = *pair.entry;
+  by_columns.spec.order = {1, 0};
+  Storage<Cpu> values{stored.bytes()};
+  reorder(by_columns, stored.data(), values.data(), Direction::to_file);
+  return values;
+}
+
 // Everything that can be wrong with a file is found here.
 LAMINA_RARE StagedWeights read_weights(const std::filesystem::path& path,
                                        std::span<const Entry> entries, const LoadOptions& options) {
-  const SafeTensorsReader file{path};
+  const WeightFiles files{path};
   StagedWeights weights;
-  weights.pairs = pair_up(file, entries, options, weights.report);
-  for (const auto& [entry, key] : weights.pairs) {
-    file.read(key, entry->type, weights.values.emplace_back(entry->bytes()).data());
-  }
+  weights.pairs = pair_up(files, entries, options, weights.report);
+  for (const PairedTensor& pair : weights.pairs) weights.values.push_back(read_paired(files, pair));
   return weights;
 }
 
@@ -85,9 +95,10 @@ LAMINA_COLD void save(const M& model, const std::filesystem::path& path,
 }
 
 /// Replaces the model's parameters and buffers with those of a safetensors file from Lamina or
-/// PyTorch, converting F16, BF16, F32 and F64 to the model's scalar. Throws, and leaves the model
-/// as it was, if the file is damaged, if a name, shape or type differs in a way that the options do
-/// not allow, if two names are renamed to one, if a value overflows, or if nothing would be loaded.
+/// PyTorch, or of the shards that a `model.safetensors.index.json` lists. It converts F16, BF16,
+/// F32 and F64 to the model's scalar. Throws, and leaves the model as it was, if a file is damaged,
+/// if a name, shape or type differs in a way that the options do not allow, if two names are
+/// renamed to one, if a value overflows, or if nothing would be loaded.
 /// A model of `Fixed` rounds and saturates the values, and throws for one that is not finite.
 template <concepts::Model M>
 LAMINA_COLD LoadReport load(M& model, const std::filesystem::path& path,

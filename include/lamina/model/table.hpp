@@ -101,6 +101,10 @@ struct Table {
       const bool exists = first ? owners.first_exists : owners.rest_exist;
       Entry& entry = exists ? catalogue.at(name) : catalogue.add(name, parameter, scalar);
       entry.shared = exists;
+      if (exists) {
+        entry.aliases.push_back({.name = joined(path, parameter.name),
+                                 .transposed = first && owners.of_first != owners.of_rest});
+      }
       segment = {.offset = entry.offset,
                  .size = entry.size(),
                  .role = parameter.role,
