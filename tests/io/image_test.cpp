@@ -74,7 +74,7 @@ TEST_CASE("A bad image is refused by name, and a false size before it is allocat
     return jpeg().replace(jpeg().find(marker) + offset, to.size(), to);
   };
   check("", "it is empty");
-  check("GIF89a", "another format");
+  check("RIFF....WEBP", "another format");
   check(png({}, "a").substr(0, 50), "truncated");
   check(jpeg().substr(0, jpeg().size() - 3), "truncated");
   check(png({.width = 16000, .height = 16000}, "a"), "16000 by 16000 pixels, more than its data");
@@ -129,11 +129,11 @@ TEST_CASE("With classes {a, b, c} for training and {a, c} for testing, c stays 2
 TEST_CASE("An image folder that would lose samples is refused") {
   const Scratch scratch;
   const auto open = [&] { return load_image_folder<Pixel>(scratch.path()); };
-  CHECK_THROWS_WITH(open(), Contains("no folder with PNG or JPEG files"));
+  CHECK_THROWS_WITH(open(), Contains("no folder with images"));
   scratch.write("a/notes.txt", "");
-  CHECK_THROWS_WITH(open(), Contains("a: it has no PNG or JPEG files"));
+  CHECK_THROWS_WITH(open(), Contains("a: it has no images"));
   std::filesystem::remove(scratch.write("a/1.webp", "").replace_filename("notes.txt"));
-  CHECK_THROWS_WITH(open(), Contains("1.webp: only PNG and JPEG"));
+  CHECK_THROWS_WITH(open(), Contains("1.webp: it may be a sample"));
 #if !defined(_WIN32)
   std::filesystem::create_directory_symlink(".", scratch / "a/0");
   CHECK_THROWS_WITH(open(), Contains("loop"));

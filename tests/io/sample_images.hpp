@@ -69,4 +69,28 @@ inline std::string jpeg(char orientation = 1) {
              "0014100100000000000000000000000000000000ffda0008010100003f0031ea583fffd9");
 }
 
+// Each of these is 2 by 2: red and green above blue and (10, 20, 30).
+inline std::string bmp() {
+  return from_hex(
+      "424d46000000000000003600000028000000020000000200000001001800000000001000000000000000"
+      "000000000000000000000000ff00001e140a00000000ff00ff000000");
+}
+
+// Its last colour is transparent.
+inline std::string gif() {
+  return from_hex(
+      "47494638396102000200810000ff000000ff000000ff0a141e21f90401000003002c0000000002000200"
+      "00080700010410302020003b");
+}
+
+// The bit 0x10 of `order` stores the rows from right to left.
+inline std::string tga(bool run_length = false, char order = 0x20) {
+  return from_hex(run_length ? "00000a" : "000002") + from_hex("0000000000000000000200020018") +
+         order + (run_length ? "\3" : "") + from_hex("0000ff00ff00ff00001e140a");
+}
+
+inline std::string ppm() {
+  return "P6\n# a comment\n2 2\n255\n" + from_hex("ff000000ff000000ff0a141e");
+}
+
 }  // namespace sample_files

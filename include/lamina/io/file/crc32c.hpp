@@ -1,9 +1,10 @@
-// Castagnoli's cyclic redundancy check, which notices any one flipped bit in data of any length.
+// Cyclic redundancy checks, which notice any one flipped bit in data of any length.
 #pragma once
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 #include "lamina/core/platform/compiler.hpp"
 #include "lamina/io/file/bytes.hpp"
@@ -11,8 +12,7 @@
 namespace lamina::detail {
 
 // Table k holds the effect of a byte that k more bytes follow, so one round can take eight.
-LAMINA_COLD inline auto crc32c_tables() {
-  constexpr std::uint32_t reversed_polynomial = 0x82F63B78;
+LAMINA_COLD inline auto crc_tables(std::uint32_t reversed_polynomial) {
   std::array<std::array<std::uint32_t, 256>, 8> tables{};
   for (std::uint32_t byte = 0; byte < 256; ++byte) {
     std::uint32_t remainder = byte;
@@ -27,8 +27,10 @@ LAMINA_COLD inline auto crc32c_tables() {
 }
 
 // The check of `count` bytes that follow data whose check is `before`.
-inline std::uint32_t crc32c(const void* data, std::size_t count, std::uint32_t before = 0) {
-  static const auto tables = crc32c_tables();  // as a constant, it would slow every compilation
+template <std::uint32_t ReversedPolynomial>
+std::uint32_t cyclic_check(const void* data, std::size_t count, std::uint32_t before) {
+  // As a constant, this would slow every compilation.
+  static const auto tables = crc_tables(ReversedPolynomial);
   const auto* bytes = static_cast<const std::byte*>(data);
   std::uint32_t remainder = ~before;
   for (; count >= 8; count -= 8, bytes += 8) {
@@ -42,6 +44,16 @@ inline std::uint32_t crc32c(const void* data, std::size_t count, std::uint32_t b
     remainder = (remainder >> 8U) ^ tables[0][low];
   }
   return ~remainder;
+}
+
+// Castagnoli's polynomial.
+inline std::uint32_t crc32c(const void* data, std::size_t count, std::uint32_t before = 0) {
+  return cyclic_check<0x82F63B78>(data, count, before);
+}
+
+// The check of a PNG's chunk, from its type and its data.
+LAMINA_LAZY std::uint32_t png_crc(std::string_view body) {
+  return cyclic_check<0xEDB88320>(body.data(), body.size(), 0);
 }
 
 }  // namespace lamina::detail

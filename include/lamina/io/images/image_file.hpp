@@ -1,6 +1,7 @@
-// One PNG or JPEG file as a sample.
+// One image file as a sample.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -26,19 +27,49 @@ using DecodedLevels = std::unique_ptr<void, void (*)(void*)>;
 
 inline constexpr bool decodes_images = true;
 
+// Gives stb_image a file's bytes, and notes whether it needed more than there are. It would make up
+// the missing pixels of most formats.
+struct ImageSource {
+  std::string_view rest;
+  const char* buffer = nullptr;  // stb's own, which the first read fills
+  bool overrun = false;
+
+  // stb fills its buffer only when it needs a byte. Any other read needs all that it asks for.
+  static int read(void* source, char* to, int count) {
+    ImageSource& self = *static_cast<ImageSource*>(source);
+    if (self.buffer == nullptr) self.buffer = to;
+    const auto found = static_cast<int>(self.rest.copy(to, static_cast<std::size_t>(count)));
+    skip(source, to == self.buffer ? (std::max)(found, 1) : count);
+    return found;
+  }
+
+  static void skip(void* source, int count) {
+    ImageSource& self = *static_cast<ImageSource*>(source);
+    self.overrun = self.overrun || count > std::ssize(self.rest);
+    self.rest.remove_prefix((std::min)(static_cast<std::size_t>(count), self.rest.size()));
+  }
+
+  static int is_at_end(void* source) {
+    return static_cast<ImageSource*>(source)->rest.empty() ? 1 : 0;
+  }
+};
+
 // Rows of pixels, each with `channels` levels of 8 or 16 bits.
 inline DecodedLevels decode_image(std::string_view bytes, const ImageHeader& header, int channels) {
-  const auto* data = reinterpret_cast<const unsigned char*>(bytes.data());
-  const auto size = static_cast<int>(bytes.size());
+  const stb::stbi_io_callbacks calls{ImageSource::read, ImageSource::skip, ImageSource::is_at_end};
+  ImageSource source{.rest = bytes};
   int width = 0;
   int height = 0;
   int stored = 0;
   DecodedLevels levels{nullptr, [](void* memory) { std::free(memory); }};
   if (header.has_16_bits) {
-    levels.reset(stb::stbi_load_16_from_memory(data, size, &width, &height, &stored, channels));
+    levels.reset(
+        stb::stbi_load_16_from_callbacks(&calls, &source, &width, &height, &stored, channels));
   } else {
-    levels.reset(stb::stbi_load_from_memory(data, size, &width, &height, &stored, channels));
+    levels.reset(
+        stb::stbi_load_from_callbacks(&calls, &source, &width, &height, &stored, channels));
   }
+  if (source.overrun) fail("it is truncated");
   if (!levels) {
     const char* cause = stb::stbi_failure_reason();
     fail("it is damaged: ", in_quotes(cause != nullptr ? cause : "corrupt"));
@@ -81,6 +112,8 @@ void read_image(const std::filesystem::path& path, std::span<const Index> shape,
   file.read(bytes.data(), bytes.size());
   try {
     const ImageHeader header = read_image_header(bytes);
+    // stb makes a GIF's transparent pixels black. With no alpha, they keep their colour.
+    if (header.gif_flags_at > 0 && shape[0] % 2 == 1) bytes[header.gif_flags_at] = 0;
     const DecodedLevels levels = decode_image(bytes, header, static_cast<int>(shape[0]));
     const PictureAxes axes =
         upright(static_cast<Index>(header.height), static_cast<Index>(header.width), shape[0],
@@ -94,15 +127,15 @@ void read_image(const std::filesystem::path& path, std::span<const Index> shape,
       resize(static_cast<const std::uint8_t*>(levels.get()));
     }
   } catch (const Error& error) {
-    file.refuse(text("cannot read it as a JPEG or a PNG: ", error.what()));
+    file.refuse(text("cannot read it as an image: ", error.what()));
   }
 }
 
 }  // namespace detail
 
-/// A PNG or JPEG file as a tensor of `Shape<channels, height, width>`, upright and resized, with
-/// values in [0, 1]. One channel is grey, three are RGB, and two or four add alpha. Throws if the
-/// file is missing or damaged, or if `LAMINA_WITH_STB` is not defined.
+/// A PNG, JPEG, BMP, GIF, TGA, PGM or PPM file as a tensor of `Shape<channels, height, width>`,
+/// upright and resized, with values in [0, 1]. One channel is grey, three are RGB, and two or four
+/// add alpha. Throws if the file is missing or damaged, or if `LAMINA_WITH_STB` is not defined.
 template <concepts::StaticShape S>
 Tensor<S> load_image(const std::filesystem::path& path, const ResizeOptions& options = {}) {
   detail::check_image_request<S>(path, options);

@@ -13,8 +13,8 @@
 #include "lamina/data/shared.hpp"
 #include "lamina/io/class_numbers.hpp"
 #include "lamina/io/file/folder.hpp"
-#include "lamina/io/file/text_file.hpp"
 #include "lamina/io/images/image_file.hpp"
+#include "lamina/io/images/image_kinds.hpp"
 
 namespace lamina {
 
@@ -28,7 +28,7 @@ struct ImageFolderOptions {
 
 namespace detail {
 
-// The images under a folder and their classes. No file is opened.
+// The images under a folder and their classes. No image is opened.
 class ImageList {
  public:
   LAMINA_RARE ImageList(const std::filesystem::path& root, const std::vector<std::string>& given)
@@ -44,10 +44,10 @@ class ImageList {
       const std::size_t before = images_.size();
       add(entry, given.empty() ? std::ssize(classes_) : found->second, 0);
       if (!given.empty()) continue;
-      if (images_.size() == before) fail(path_text(entry), ": it has no PNG or JPEG files");
+      if (images_.size() == before) fail(path_text(entry), ": it has no images");
       classes_.push_back(name);
     }
-    if (images_.empty()) fail(path_text(root), ": it has no folder with PNG or JPEG files");
+    if (images_.empty()) fail(path_text(root), ": it has no folder with images");
   }
 
   Index size() const { return std::ssize(images_); }
@@ -93,14 +93,10 @@ class ImageList {
     constexpr int deepest = 16;
     if (depth > deepest) fail(path_text(folder), ": folders nest too deeply, or links form a loop");
     for (const auto& [name, entry] : visible_in(folder)) {
-      const std::string extension = folded(path_text(entry.path().extension()));
       if (is_folder(entry)) {
         add(entry, label, depth + 1);
-      } else if (is_one_of(extension, {".png", ".jpg", ".jpeg", ".jpe", ".jfif"})) {
+      } else if (is_sample(entry)) {
         images_.push_back({entry.path().native(), label});
-      } else if (is_one_of(extension, {".avif", ".bmp", ".gif", ".heic", ".pgm", ".ppm", ".tif",
-                                       ".tiff", ".webp"})) {
-        fail(path_text(entry), ": only PNG and JPEG images are read. Convert it or remove it");
       }
     }
   }
@@ -143,9 +139,9 @@ class ImageFolder {
   ResizeOptions resize_;
 };
 
-/// A data set of the PNG and JPEG files in `folder`, which has a folder for each class. A file is
-/// decoded, as by `load_image`, each time that its sample is read. Throws if a folder cannot be
-/// listed, has no images or is not among the classes.
+/// A data set of the images in `folder`, which has a folder for each class. A file is decoded, as
+/// by `load_image`, each time that its sample is read. Throws if a folder cannot be listed, has no
+/// images, is not among the classes, or has a file that may be an image of another format.
 template <concepts::StaticShape S>
 ImageFolder<S> load_image_folder(const std::filesystem::path& folder,
                                  const ImageFolderOptions& options = {}) {

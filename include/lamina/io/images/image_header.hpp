@@ -1,14 +1,19 @@
-// What a PNG or a JPEG says about itself. It is checked against the file's size before the decoder
-// allocates anything. The errors here do not name the file; the caller adds that.
+// What an image file says about itself. It is checked against the file's size before the decoder
+// allocates anything, and the rare kinds that stb_image would misread are refused. The errors here
+// do not name the file; the caller adds that.
 #pragma once
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <string_view>
 
 #include "lamina/core/error.hpp"
+#include "lamina/io/file/crc32c.hpp"
+#include "lamina/io/messages.hpp"
 
 namespace lamina::detail {
 
@@ -16,9 +21,11 @@ struct ImageHeader {
   std::uint64_t width = 0;
   std::uint64_t height = 0;
   bool has_16_bits = false;
-  int orientation = 1;  // EXIF's, from 1 to 8
+  int orientation = 1;           // EXIF's, from 1 to 8
+  std::size_t gif_flags_at = 0;  // the byte whose lowest bit makes a colour transparent, if any
 };
 
+inline constexpr std::string_view image_formats = "PNG, JPEG, BMP, GIF, TGA, PGM or PPM";
 inline constexpr std::uint64_t most_pixels = 1 << 28;
 
 // Bytes past the end count as none.
@@ -29,6 +36,10 @@ inline std::uint32_t number_at(std::string_view bytes, std::size_t at, std::size
     value = value << 8U | static_cast<unsigned char>(bytes[at + (big_endian ? i : width - 1 - i)]);
   }
   return value;
+}
+
+inline std::uint32_t little_at(std::string_view bytes, std::size_t at, std::size_t width) {
+  return number_at(bytes, at, width, false);
 }
 
 // EXIF data is a TIFF file. Viewers ignore it if it is damaged, and so does this.
@@ -62,6 +73,10 @@ LAMINA_RARE ImageHeader read_png_header(std::string_view rest) {
     if (rest.size() < 12 || length > rest.size() - 12) fail("it is truncated");
     type = rest.substr(4, 4);
     const std::string_view data = rest.substr(8, length);
+    if (png_crc(rest.substr(4, 4 + length)) != number_at(rest, 8 + length, 4)) {
+      fail("it is damaged: the checksum of its chunk ", in_quotes(type), " is wrong");
+    }
+    if (type == "CgBI") fail("it is Apple's variant of PNG");
     if (type == "IHDR" && pixel_bits == 0) {
       constexpr std::array<std::uint64_t, 7> channels{1, 0, 3, 1, 2, 0, 4};
       header.width = number_at(data, 0, 4);
@@ -123,11 +138,83 @@ LAMINA_RARE ImageHeader read_jpeg_header(std::string_view rest) {
   return header;
 }
 
+// The height is negative if the top row comes first.
+LAMINA_RARE ImageHeader read_bmp_header(std::string_view bytes) {
+  const std::uint64_t start = little_at(bytes, 10, 4);
+  const std::uint64_t header_bytes = little_at(bytes, 14, 4);
+  const std::uint32_t compression = little_at(bytes, 30, 4);
+  if (bytes.size() < 34 || start > bytes.size()) fail("it is truncated");
+  if (header_bytes < 40) fail("it is a BMP of OS/2");
+  if (start < 14 + header_bytes) fail("its header is damaged");
+  if (compression != 0 && compression != 3) fail("it is a compressed BMP");
+  const std::int64_t height = static_cast<std::int32_t>(little_at(bytes, 22, 4));
+  const ImageHeader header{.width = little_at(bytes, 18, 4),
+                           .height = static_cast<std::uint64_t>(std::abs(height))};
+  check_pixels(header, (bytes.size() - start) * 8 / (std::max)(little_at(bytes, 28, 2), 1U));
+  return header;
+}
+
+// A palette and extensions come before the first frame. An extension is 0x21, its type, and blocks
+// that each start with their length.
+LAMINA_RARE ImageHeader read_gif_header(std::string_view bytes) {
+  if (bytes.size() < 13) fail("it is truncated");
+  ImageHeader header{.width = little_at(bytes, 6, 2), .height = little_at(bytes, 8, 2)};
+  const std::uint32_t flags = number_at(bytes, 10, 1);
+  std::size_t at = 13 + ((flags & 0x80U) != 0 ? 6U << (flags & 7U) : 0);
+  while (number_at(bytes, at, 1) == 0x21) {
+    if (number_at(bytes, at, 4) >> 8U == 0x21F904) header.gif_flags_at = at + 3;
+    at += 2;
+    while (const std::size_t length = number_at(bytes, at++, 1)) at += length;
+  }
+  check_pixels(header, std::uint64_t{bytes.size()} * 2731);  // 12 bits give 4,096 pixels at most
+  return header;
+}
+
+// TGA has no signature. These are its types of image, with and without a palette.
+LAMINA_RARE bool is_tga(std::string_view bytes) {
+  const std::uint32_t type = number_at(bytes, 1, 2) & ~8U;  // 8 marks run-length coding
+  return bytes.size() >= 18 && (type == 0x101 || type == 2 || type == 3);
+}
+
+LAMINA_RARE ImageHeader read_tga_header(std::string_view bytes) {
+  if (bytes[1] == 1 && little_at(bytes, 3, 2) != 0) fail("its palette does not start at 0");
+  const bool right_to_left = (number_at(bytes, 17, 1) & 0x10U) != 0;
+  const ImageHeader header{.width = little_at(bytes, 12, 2),
+                           .height = little_at(bytes, 14, 2),
+                           .orientation = right_to_left ? 2 : 1};
+  check_pixels(header, std::uint64_t{bytes.size()} * 64);  // two bytes give 128 pixels at most
+  return header;
+}
+
+// The width, the height and the level of white are text, among spaces and comments. stb_image
+// takes white for 255, and swaps the bytes of wider levels.
+LAMINA_RARE ImageHeader read_pnm_header(std::string_view rest) {
+  std::array<std::uint32_t, 3> numbers{};
+  for (std::uint32_t& number : numbers) {
+    while (rest.find_first_of("# \t\r\n") == 0) {
+      rest.remove_prefix(rest[0] == '#' ? (std::min)(rest.find_first_of("\r\n"), rest.size()) : 1);
+    }
+    const char* end = std::from_chars(rest.data(), rest.data() + rest.size(), number).ptr;
+    rest.remove_prefix(static_cast<std::size_t>(end - rest.data()));
+  }
+  if (rest.empty()) fail("it is truncated");
+  if (numbers[2] != 255) fail("its level of white is ", numbers[2], ", and only 255 is read");
+  const ImageHeader header{.width = numbers[0], .height = numbers[1]};
+  check_pixels(header, rest.size());
+  return header;
+}
+
 // The content decides, since many a PNG is called .jpg.
 LAMINA_RARE ImageHeader read_image_header(std::string_view bytes) {
   if (bytes.starts_with("\x89PNG\r\n\x1A\n")) return read_png_header(bytes.substr(8));
   if (bytes.starts_with("\xFF\xD8")) return read_jpeg_header(bytes.substr(2));
-  fail(bytes.empty() ? "it is empty" : "its content is in another format");
+  if (bytes.starts_with("BM")) return read_bmp_header(bytes);
+  if (bytes.starts_with("GIF8")) return read_gif_header(bytes);
+  if (bytes.starts_with("P5") || bytes.starts_with("P6")) return read_pnm_header(bytes.substr(2));
+  if (is_tga(bytes)) return read_tga_header(bytes);
+  if (bytes.empty()) fail("it is empty");
+  if (bytes.starts_with("P2") || bytes.starts_with("P3")) fail("it is a PGM or PPM in plain text");
+  fail("its content is in another format than ", image_formats);
 }
 
 }  // namespace lamina::detail

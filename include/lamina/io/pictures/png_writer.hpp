@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "lamina/core/error.hpp"
+#include "lamina/io/file/crc32c.hpp"
 
 #if defined(LAMINA_WITH_ZLIB)
 #include <zlib.h>
@@ -20,12 +21,7 @@ LAMINA_RARE std::string word(std::size_t value) {
 
 LAMINA_RARE std::string chunk(std::string_view type, std::string_view data) {
   const std::string body = text(type, data);
-  std::uint32_t crc = ~0U;
-  for (const char byte : body) {
-    crc ^= static_cast<unsigned char>(byte);
-    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1U) ^ ((crc & 1U) * 0xEDB88320U);
-  }
-  return text(word(data.size()), body, word(~crc));
+  return text(word(data.size()), body, word(png_crc(body)));
 }
 
 // A zlib stream whose blocks are not compressed.
