@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <lamina/lamina.hpp>
 #include <utility>
+#include <vector>
 
 #include "timing.hpp"
 
@@ -28,14 +29,14 @@ double run_chains(std::index_sequence<Chain...> /*chains*/) {
 }
 
 template <std::size_t Chains>
-double rate_of_chains([[maybe_unused]] int threads) {
-  double flops = 0;
+double rate_of_chains(int threads) {
+  namespace cpu = lamina::detail::cpu;
+  std::vector<double> flops(static_cast<std::size_t>(threads));
   const auto start = Clock::now();
-#if defined(_OPENMP)
-#pragma omp parallel num_threads(threads) reduction(+ : flops)
-#endif
-  flops += run_chains(std::make_index_sequence<Chains>{});
-  return flops / seconds_since(start);
+  cpu::parallel_for({.threads = threads}, threads, cpu::least_for_a_thread, [&](auto, auto part) {
+    flops[static_cast<std::size_t>(part)] = run_chains(std::make_index_sequence<Chains>{});
+  });
+  return flops[0] * threads / seconds_since(start);
 }
 
 // Floating-point operations a second, on all threads together: the best of many short trials.

@@ -22,7 +22,7 @@ TEST_CASE("build_info reports the versions, the width of the kernels and the thr
                                      LAMINA_VERSION % 100));
   CHECK(info.eigen_version.starts_with(
       EIGEN_MAJOR_VERSION == 4 ? "3.4." : detail::text(EIGEN_MAJOR_VERSION, '.')));
-  CHECK(info.threads == (info.openmp ? 3 : 1));
+  CHECK(info.threads == 3);
   CHECK(info.threads == get_num_threads());
 
   const std::string set{info.instruction_set};
@@ -46,10 +46,10 @@ TEST_CASE("A printed BuildInfo gives the remedy for whatever costs speed") {
         "Lamina 1.2.3, Eigen 3.4.0\n"
         "compiler: g++ 12.2.0, not optimised (compile with -O2 or -O3)\n"
         "instruction set: SSE2, but this processor has AVX2 (compile with -march=native)\n"
-        "threads: 1 (compile with -fopenmp for more)\n"
-        "OpenMP: no, zlib: yes, stb_image: no, CUDA: yes, cuDNN: no, MPI: no");
+        "threads: 1\n"
+        "zlib: yes, stb_image: no, CUDA: yes, cuDNN: no, MPI: no");
 
-  info.optimized = info.openmp = info.cudnn = true;
+  info.optimized = info.cudnn = true;
   info.wider_instruction_set = {};
   info.threads = 8;
   CHECK(printed(info) ==
@@ -57,7 +57,7 @@ TEST_CASE("A printed BuildInfo gives the remedy for whatever costs speed") {
         "compiler: g++ 12.2.0, optimised\n"
         "instruction set: SSE2\n"
         "threads: 8\n"
-        "OpenMP: yes, zlib: yes, stb_image: no, CUDA: yes, cuDNN: yes, MPI: no");
+        "zlib: yes, stb_image: no, CUDA: yes, cuDNN: yes, MPI: no");
 }
 
 }  // namespace build_info_test

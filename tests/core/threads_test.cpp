@@ -7,7 +7,6 @@ namespace threads_test {
 using namespace lamina;
 using namespace support;
 
-#if defined(_OPENMP)
 TEST_CASE("set_num_threads holds until 0 restores the default") {
   const int usual = get_num_threads();
   CHECK(usual >= 1);
@@ -16,23 +15,6 @@ TEST_CASE("set_num_threads holds until 0 restores the default") {
   set_num_threads(0);
   CHECK(get_num_threads() == usual);
 }
-
-TEST_CASE("OpenMP's thread count is the default, and set_num_threads leaves it alone") {
-  const int before = omp_get_max_threads();
-  const int wanted = omp_get_num_procs() + 1;
-  omp_set_num_threads(wanted);
-  CHECK(get_num_threads() == wanted);
-  const ScopedThreads threads{1};
-  CHECK(get_num_threads() == 1);
-  CHECK(omp_get_max_threads() == wanted);
-  omp_set_num_threads(before);
-}
-#else
-TEST_CASE("Without OpenMP there is one thread") {
-  const ScopedThreads threads{4};
-  CHECK(get_num_threads() == 1);
-}
-#endif
 
 TEST_CASE("A negative thread count is refused and changes nothing") {
   const ScopedThreads threads{3};

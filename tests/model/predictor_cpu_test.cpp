@@ -22,27 +22,16 @@ namespace predictor_cpu_test {
 
 // By this thread.
 thread_local std::size_t locks = 0;
-thread_local std::size_t teams = 0;
 
 }  // namespace predictor_cpu_test
 
-// The program's own definitions hide the libraries', so these count each call and pass it on.
+// The program's own definition hides the library's, so this counts each call and passes it on.
 #if defined(LAMINA_COUNTS_LOCKS)
 extern "C" int pthread_mutex_lock(pthread_mutex_t* mutex) noexcept {
   thread_local void* next = dlsym(RTLD_NEXT, "pthread_mutex_lock");
   ++predictor_cpu_test::locks;
   return reinterpret_cast<int (*)(pthread_mutex_t*)>(next)(mutex);
 }
-
-#if defined(_OPENMP) && !defined(__clang__)
-#define LAMINA_COUNTS_TEAMS
-extern "C" void GOMP_parallel(void (*work)(void*), void* data, unsigned threads, unsigned flags) {
-  thread_local void* next = dlsym(RTLD_NEXT, "GOMP_parallel");
-  ++predictor_cpu_test::teams;
-  reinterpret_cast<void (*)(void (*)(void*), void*, unsigned, unsigned)>(next)(work, data, threads,
-                                                                               flags);
-}
-#endif
 #endif
 
 namespace predictor_cpu_test {
@@ -64,12 +53,16 @@ TEST_CASE("A Predictor's call allocates nothing, takes no lock and wakes no thre
   const auto x = random_batch<Picture>(2);
   Predictor predictor{model};
   Batch<Shape<16, 64>> y(2);
-  const auto counts = [] { return std::array{allocations(), locks, teams}; };
+  const auto counts = [] { return std::array{allocations(), locks}; };
+  // A worker remembers the last loop that it was offered.
+  void*& offer = lamina_process::workers[0].loop;
+  offer = nullptr;
 
   const auto before = counts();
   for (Index i = 0; i < 2; ++i) predictor(x[i], y[i]);
   const auto after = counts();
   CHECK(after == before);
+  CHECK(offer == nullptr);
 
   // The counters do notice each of these.
   std::mutex mutex;
@@ -79,9 +72,7 @@ TEST_CASE("A Predictor's call allocates nothing, takes no lock and wakes no thre
 #if defined(LAMINA_COUNTS_LOCKS)
   CHECK(locks > after[1]);
 #endif
-#if defined(LAMINA_COUNTS_TEAMS)
-  CHECK(teams > after[2]);
-#endif
+  CHECK(offer != nullptr);
 }
 
 // What a copy of a model's Predictor allocates, beyond the weights and one packed copy of them.

@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "lamina/backend/cpu/packet.hpp"
-#include "lamina/backend/cpu/parallel.hpp"
 #include "lamina/core/storage.hpp"
+#include "support/pool.hpp"
 
 namespace {
 
@@ -19,8 +19,7 @@ using P = cpu::Packet<float>;
 void store_in_parallel(Index apart) {
   std::array<float, to_size(2 * P::size)> numbers{};
   for (int loop = 0; loop < 2; ++loop) {
-    cpu::parallel_for({.threads = 2}, 2, cpu::least_for_a_thread,
-                      [&](Range, Index part) { P(1).store(numbers.data() + part * apart); });
+    support::on_each_thread(2, [&](Index part) { P(1).store(numbers.data() + part * apart); });
     numbers.fill(0);
   }
 }

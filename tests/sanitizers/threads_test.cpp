@@ -32,7 +32,7 @@ void train(Wide& model, const std::filesystem::path& folder) {
               Checkpoint{.directory = folder / "run", .every_steps = 2});
 }
 
-TEST_CASE("Two threads each fit a model, with a loader and a team of their own") {
+TEST_CASE("Two threads each fit a model, with a loader of their own and one pool") {
   const ScopedThreads threads{2};
   const Scratch scratch;
   Wide first{Seed{1}};

@@ -6,7 +6,6 @@
 #include <string_view>
 
 #include "lamina/core/platform/compiler.hpp"
-#include "lamina/core/platform/openmp.hpp"
 #include "lamina/core/platform/target.hpp"
 #include "lamina/core/text.hpp"
 #include "lamina/core/threads.hpp"
@@ -30,8 +29,9 @@ struct BuildInfo {
   std::string_view wider_instruction_set{};
   /// What `get_num_threads` gave.
   int threads = 1;
-  /// Whether each optional part is compiled in.
+  /// Whether the file was compiled with OpenMP, which Lamina does not use.
   bool openmp = false;
+  /// Whether each optional part is compiled in.
   bool zlib = false;
   bool stb = false;
   bool cuda = false;
@@ -69,11 +69,11 @@ LAMINA_RARE std::string build_report(const BuildInfo& info) {
     out += text(", but this processor has ", info.wider_instruction_set,
                 " (compile with -march=native)");
   }
-  out += text("\nthreads: ", info.threads, info.openmp ? "" : " (compile with -fopenmp for more)");
+  out += text("\nthreads: ", info.threads);
   const auto answer = [](bool present) { return present ? "yes" : "no"; };
-  return text(out, "\nOpenMP: ", answer(info.openmp), ", zlib: ", answer(info.zlib),
-              ", stb_image: ", answer(info.stb), ", CUDA: ", answer(info.cuda),
-              ", cuDNN: ", answer(info.cudnn), ", MPI: ", answer(info.mpi));
+  return text(out, "\nzlib: ", answer(info.zlib), ", stb_image: ", answer(info.stb),
+              ", CUDA: ", answer(info.cuda), ", cuDNN: ", answer(info.cudnn),
+              ", MPI: ", answer(info.mpi));
 }
 
 }  // namespace detail
@@ -86,13 +86,11 @@ LAMINA_RARE std::string build_report(const BuildInfo& info) {
       .compiler = detail::target_compiler,
       .optimized = detail::target_is_optimised,
       .eigen_version = detail::target_eigen,
-      .instruction_set = detail::simd_name(detail::target_simd)};
+      .instruction_set = detail::simd_name(detail::target_simd),
+      .threads = get_num_threads(),
+      .openmp = detail::target_has_openmp};
   const detail::Simd widest = detail::widest_simd();
   if (widest > detail::target_simd) info.wider_instruction_set = detail::simd_name(widest);
-#if defined(LAMINA_HAS_OPENMP)
-  info.threads = get_num_threads();
-  info.openmp = true;
-#endif
 #if defined(LAMINA_WITH_ZLIB)
   info.zlib = true;
 #endif

@@ -4,16 +4,12 @@
 #include <cstdint>
 
 #include "lamina/core/error.hpp"
+#include "lamina/core/platform/process_state.hpp"
 
 namespace lamina {
 namespace detail {
 
-// All the overflows that the calling thread has ever had, with those of the threads that worked for
-// it. It only grows, so counters can nest and overlap without knowing of each other.
-inline std::int64_t& overflows_of_thread() {
-  static thread_local std::int64_t count = 0;
-  return count;
-}
+inline std::int64_t& overflows_of_thread() { return lamina_process::overflows; }
 
 LAMINA_HOST_DEVICE inline void note_overflow() {
 #if !defined(__CUDA_ARCH__)

@@ -4,15 +4,27 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <limits>
 
 #include "lamina/core/error.hpp"
+#include "lamina/core/platform/affinity.hpp"
 #include "lamina/core/platform/cpu_quota.hpp"
-#include "lamina/core/platform/openmp.hpp"
+#include "lamina/core/platform/process_state.hpp"
 
 namespace lamina {
 namespace detail {
 
-inline std::atomic<int> chosen_threads{0};
+// The count in OMP_NUM_THREADS, which is the first of a list, or 0 if it has no positive one.
+LAMINA_COLD inline int threads_in_environment() {
+  const char* value = std::getenv("OMP_NUM_THREADS");
+  const long count = value == nullptr ? 0 : std::strtol(value, nullptr, 10);
+  return static_cast<int>(std::clamp<long>(count, 0, (std::numeric_limits<int>::max)()));
+}
+
+LAMINA_COLD inline int find_default_threads() {
+  const int asked = threads_in_environment();
+  return asked > 0 ? asked : (std::min)(count_cores_of_process(), cpu_quota());
+}
 
 }  // namespace detail
 
@@ -20,23 +32,20 @@ inline std::atomic<int> chosen_threads{0};
 /// `count` is negative.
 inline void set_num_threads(int count) {
   if (count < 0) detail::fail("set_num_threads needs a count of 0 or more, not ", count);
-  detail::chosen_threads.store(count, std::memory_order_relaxed);
+  lamina_process::chosen_threads.store(count, std::memory_order_relaxed);
 }
 
-/// How many threads CPU work may use: the count given to `set_num_threads` or to OpenMP, or else
-/// the cores that the affinity mask and the container's quota allow. Without OpenMP it is 1.
+/// How many threads CPU work may use: the count given to `set_num_threads`, or else that in
+/// `OMP_NUM_THREADS`, or else the cores that the affinity mask and the container's quota allow.
 LAMINA_NOINLINE inline int get_num_threads() {
-#if defined(LAMINA_HAS_OPENMP)
-  const int chosen = detail::chosen_threads.load(std::memory_order_relaxed);
+  const int chosen = lamina_process::chosen_threads.load(std::memory_order_relaxed);
   if (chosen > 0) return chosen;
-  static const int cores = detail::openmp_cores();
-  static const int allowed =
-      std::getenv("OMP_NUM_THREADS") != nullptr ? cores : (std::min)(cores, detail::cpu_quota());
-  const int wanted = detail::openmp_threads();
-  return wanted == cores ? allowed : wanted;
-#else
-  return 1;
-#endif
+  // A static variable would need a lock, which another thread could hold at a fork.
+  std::atomic<int>& usual = lamina_process::default_threads;
+  if (int unknown = 0; usual == 0) {
+    usual.compare_exchange_strong(unknown, detail::find_default_threads());
+  }
+  return usual;
 }
 
 }  // namespace lamina

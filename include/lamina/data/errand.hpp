@@ -1,12 +1,16 @@
 #pragma once
 
-#include <condition_variable>
-#include <mutex>
+#include <atomic>
+#include <cstdint>
+#include <memory>
 #include <thread>
+
+#include "lamina/core/platform/threading.hpp"
 
 namespace lamina::detail {
 
-// A thread that does one job at a time for its owner. It starts with the first.
+// A thread that does one job at a time for its owner. It starts with the first, and again in the
+// child of a fork, where a job that was not finished is done again.
 class Errand {
  public:
   using Job = void (*)(void*) noexcept;
@@ -16,50 +20,59 @@ class Errand {
   Errand& operator=(const Errand&) = delete;
 
   ~Errand() {
-    if (!thread_.joinable()) return;
-    {
-      const std::lock_guard lock{mutex_};
-      closing_ = true;
-    }
-    changed_.notify_all();
+    if (!has_thread()) return;
+    sleep_while(state_, busy);
+    set(closing);
     thread_.join();
   }
 
   void start(Job job, void* argument) {
     wait();
-    if (!thread_.joinable()) thread_ = std::thread{&Errand::serve, this};
-    {
-      const std::lock_guard lock{mutex_};
-      job_ = job;
-      argument_ = argument;
+    if (!thread_.joinable()) {
+      process_ = process_id();
+      thread_ = std::thread{&Errand::serve, this};
     }
-    changed_.notify_all();
+    job_ = job;
+    argument_ = argument;
+    set(busy);
   }
 
   void wait() {
-    std::unique_lock lock{mutex_};
-    while (job_ != nullptr) changed_.wait(lock);
+    if (!has_thread() && state_ == busy) work();
+    sleep_while(state_, busy);
   }
 
  private:
+  enum State : std::uint32_t { idle, busy, closing };
+
+  // A parent's thread can be neither joined nor detached, so its handle is overwritten.
+  bool has_thread() {
+    if (thread_.joinable() && process_ != process_id()) std::construct_at(&thread_);
+    return thread_.joinable();
+  }
+
+  void set(State state) {
+    state_ = state;
+    wake_all(state_);
+  }
+
+  void work() {
+    job_(argument_);
+    set(idle);
+  }
+
   void serve() {
-    std::unique_lock lock{mutex_};
     while (true) {
-      while (job_ == nullptr && !closing_) changed_.wait(lock);
-      if (job_ == nullptr) return;
-      lock.unlock();
-      job_(argument_);
-      lock.lock();
-      job_ = nullptr;
-      changed_.notify_all();
+      sleep_while(state_, idle);
+      if (state_ == closing) return;
+      work();
     }
   }
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
+  std::atomic<std::uint32_t> state_{idle};
   Job job_ = nullptr;
   void* argument_ = nullptr;
-  bool closing_ = false;
+  std::int64_t process_ = 0;  // that started the thread
   std::thread thread_;
 };
 

@@ -86,12 +86,8 @@ bool threads() {
   const MpiWorld world;
   const int cores =
       (std::min)(detail::mpi::count_of(detail::allowed_cores(true)), detail::cpu_quota());
-#if defined(_OPENMP)
   const int expected =
       std::getenv("OMP_NUM_THREADS") ? get_num_threads() : (std::max)(1, cores / world.size());
-#else
-  const int expected = (std::min)(cores, 1);
-#endif
   return get_num_threads() == expected &&
          detail::mpi::count_of(detail::allowed_cores()) >= expected;
 }

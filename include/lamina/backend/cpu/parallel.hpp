@@ -4,9 +4,8 @@
 #include <algorithm>
 #include <concepts>
 
+#include "lamina/backend/cpu/thread_pool.hpp"
 #include "lamina/backend/queue.hpp"
-#include "lamina/core/platform/denormals.hpp"
-#include "lamina/core/platform/openmp.hpp"
 #include "lamina/core/threads.hpp"
 
 namespace lamina::detail {
@@ -16,7 +15,9 @@ struct Queue<Cpu> {
   int threads = 1;
   Workspace workspace{};
 
-  static Queue current(Precision /*allowed*/ = {}) { return {.threads = get_num_threads()}; }
+  static Queue current(Precision /*allowed*/ = {}) {
+    return {.threads = (std::min)(get_num_threads(), cpu::ParallelLoop::most_threads)};
+  }
   // It never locks.
   static Queue serial() { return {}; }
 
@@ -47,26 +48,18 @@ inline Index parts_for(const Queue<Cpu>& queue, Index count, Index cost) {
   return (std::max)(Index{1}, (std::min)(most, count * cost / least_for_a_thread));
 }
 
-using Task = void (*)(const void* body, Range items, Index part);
-
-// The team always has the same size, because OpenMP allocates when that changes. Parts, not
-// threads, decide how sums are grouped, so a smaller team than asked for gives the same result.
-LAMINA_NOINLINE inline void run_parts([[maybe_unused]] int threads, Index count, Index parts,
-                                      Task task, const void* body) {
+LAMINA_NOINLINE inline void run_parts(int threads, Index count, Index parts, Task task,
+                                      const void* body) {
   if (parts == 1) {
     task(body, {.begin = 0, .end = count}, 0);
-    return;
-  }
-  const bool flushing = FlushDenormals::active();
-  LAMINA_PARALLEL_FOR(threads)
-  for (Index part = 0; part < parts; ++part) {
-    const FlushDenormals flush{flushing};
-    task(body, share_of(count, part, parts), part);
+  } else {
+    ParallelLoop::run(threads, count, parts, task, body);
   }
 }
 
 // Splits `count` items into consecutive ranges and calls body(range, part) for each, at once.
-// Returns the number of parts, which is at most queue.threads. The body must not throw.
+// Returns the number of parts, which is at most queue.threads. The body must not throw. Which
+// thread runs a part differs from run to run, so only parts may decide how sums are grouped.
 template <std::invocable<Range, Index> Body>
 Index parallel_for(const Queue<Cpu>& queue, Index count, Index cost, const Body& body) {
   const Index parts = parts_for(queue, count, cost);

@@ -12,6 +12,8 @@
 
 #include "lamina/core/device.hpp"
 #include "lamina/core/error.hpp"
+#include "lamina/core/platform/process_state.hpp"
+#include "lamina/core/platform/shared_library.hpp"
 
 namespace lamina {
 namespace detail::cuda {
@@ -63,6 +65,7 @@ inline constexpr std::size_t blas_workspace_bytes = std::size_t{32} << 20U;
 inline constexpr std::size_t scratch_bytes = std::size_t{1} << 20U;
 inline constexpr std::size_t result_bytes = 256;
 
+// Libraries share this, so a change to its members needs a new version of lamina_process.
 struct Runtime {
   std::recursive_mutex mutex;
   int device = 0;
@@ -85,8 +88,12 @@ struct Runtime {
 
   // It is never destroyed, so a model at namespace scope can outlive main().
   static Runtime& instance() {
-    static auto* const runtime = new Runtime;
-    return *runtime;
+    if (lamina_process::cuda_runtime == nullptr) {
+      auto* const made = new Runtime;
+      void* none = nullptr;
+      if (!lamina_process::cuda_runtime.compare_exchange_strong(none, made)) delete made;
+    }
+    return *static_cast<Runtime*>(lamina_process::cuda_runtime.load());
   }
 
   // After a failure, another call goes on from where this one stopped.
@@ -103,6 +110,7 @@ struct Runtime {
           allocate(blas_workspace_bytes + 2 * scratch_bytes + result_bytes));
     }
     direct_to(main);
+    keep_loaded(note_exit);  // or dlclose would call it
     // CUDA has registered its own handlers by now, so this one runs before them.
     if (std::atexit(note_exit) != 0) fail("cannot register an exit handler");
     started = true;

@@ -33,6 +33,31 @@ inline Cores allowed_cores([[maybe_unused]] bool of_parent = false) {
   return cores;
 }
 
+#if defined(LAMINA_HAS_LINUX)
+// The main thread's cores and this thread's. A thread that is tied to one core may be the first to
+// ask, and must not confine the whole pool.
+inline bool get_cores_of_process(cpu_set_t& set) {
+  cpu_set_t of_main;
+  if (sched_getaffinity(0, sizeof(set), &set) != 0) return false;
+  if (sched_getaffinity(getpid(), sizeof(of_main), &of_main) == 0) CPU_OR(&set, &set, &of_main);
+  return true;
+}
+#endif
+
+inline int count_cores_of_process() {
+#if defined(LAMINA_HAS_LINUX)
+  if (cpu_set_t set; get_cores_of_process(set)) return CPU_COUNT(&set);
+#endif
+  return (std::max)(static_cast<int>(std::thread::hardware_concurrency()), 1);
+}
+
+// Lets this thread run on all of those.
+inline void allow_cores_of_process() {
+#if defined(LAMINA_HAS_LINUX)
+  if (cpu_set_t set; get_cores_of_process(set)) sched_setaffinity(0, sizeof(set), &set);
+#endif
+}
+
 // For this thread and those that it starts later. It does nothing if the system refuses.
 inline void allow_cores([[maybe_unused]] const Cores& cores) {
 #if defined(LAMINA_HAS_LINUX)

@@ -1,4 +1,4 @@
-// A container's share of the processors. OpenMP sees the affinity mask, but not this.
+// A container's share of the processors. The affinity mask does not show it.
 #pragma once
 
 #include <algorithm>

@@ -2,13 +2,14 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <csignal>
 #include <cstddef>
 #include <ctime>
 #include <exception>
 #include <mutex>
 
+#include "lamina/core/platform/process_state.hpp"
+#include "lamina/core/platform/shared_library.hpp"
 #include "lamina/core/platform/system.hpp"
 
 namespace lamina::detail {
@@ -21,6 +22,7 @@ class DeferredSignals {
   static constexpr std::array<int, 2> kinds{SIGINT, SIGTERM};
 
   DeferredSignals() {
+    keep_loaded(hear);  // another library's run may outlast this one
     const std::lock_guard lock{shared().mutex};
     if (shared().users++ > 0) return;
     for (std::size_t i = 0; i < kinds.size(); ++i) shared().before[i] = intercept(kinds[i]);
@@ -34,28 +36,30 @@ class DeferredSignals {
       if (--shared().users > 0) return;
       for (std::size_t i = 0; i < kinds.size(); ++i) restore(kinds[i], shared().before[i]);
     }
-    const int kind = pending.exchange(0);
+    const int kind = shared().pending.exchange(0);
     if (kind != 0 && std::uncaught_exceptions() == exceptions_before_) std::raise(kind);
   }
 
   // 0 if there has been none.
-  static int noted() { return pending; }
+  static int noted() { return shared().pending; }
   static void note(int kind) {
-    if (pending.exchange(kind) == 0) first_heard = std::time(nullptr);
+    if (shared().pending.exchange(kind) == 0) shared().first_heard = std::time(nullptr);
   }
 
  private:
+  using Handling = lamina_process::SignalHandling;
+
+  static lamina_process::Interrupts& shared() { return lamina_process::interrupts; }
+
   // Some programs send a signal twice at once, but a later Ctrl-C is someone who will not wait.
   static void hear(int kind) {
     note(kind);
-    if (kind != SIGINT || std::time(nullptr) < first_heard + 2) return;
+    if (kind != SIGINT || std::time(nullptr) < shared().first_heard + 2) return;
     std::signal(kind, SIG_DFL);
     std::raise(kind);
   }
 
 #if defined(LAMINA_HAS_POSIX)
-  using Handling = struct sigaction;
-
   static Handling intercept(int kind) {
     Handling before{};
     sigaction(kind, nullptr, &before);
@@ -67,8 +71,6 @@ class DeferredSignals {
   }
   static void restore(int kind, const Handling& before) { sigaction(kind, &before, nullptr); }
 #else
-  using Handling = void (*)(int);
-
   // Windows forgets a handler as it calls it.
   static void hear_and_stay(int kind) {
     std::signal(kind, hear_and_stay);
@@ -83,19 +85,6 @@ class DeferredSignals {
   static void restore(int kind, Handling before) { std::signal(kind, before); }
 #endif
 
-  struct Shared {
-    std::mutex mutex;
-    int users = 0;
-    std::array<Handling, 2> before{};
-  };
-
-  static Shared& shared() {
-    static Shared one;
-    return one;
-  }
-
-  static inline std::atomic<int> pending{0};
-  static inline std::atomic<std::time_t> first_heard{0};
   int exceptions_before_ = std::uncaught_exceptions();
 };
 

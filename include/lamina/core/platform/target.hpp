@@ -29,6 +29,12 @@ constexpr bool target_is_optimised = true;
 constexpr bool target_is_optimised = false;
 #endif
 
+#if defined(_OPENMP)
+constexpr bool target_has_openmp = true;
+#else
+constexpr bool target_has_openmp = false;
+#endif
+
 // Eigen 5 dropped the 3 that earlier versions start with.
 #if defined(EIGEN_PATCH_VERSION)
 constexpr const char* target_eigen =

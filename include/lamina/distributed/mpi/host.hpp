@@ -64,8 +64,8 @@ LAMINA_COLD inline void share_host(MPI_Comm ranks) {
 
   const Cores launchers = allowed_cores(/*of_parent=*/true);
   const int even_share = count_of(launchers) / all;
-  const int wanted =
-      chosen_threads > 0 ? chosen_threads.load() : from_launcher({"OMP_NUM_THREADS"}, 0);
+  const int chosen = lamina_process::chosen_threads;
+  const int wanted = chosen > 0 ? chosen : threads_in_environment();
   if (bound_by_default() && count_of(allowed_cores()) < (wanted > 0 ? wanted : even_share)) {
     allow_cores(launchers);
   }

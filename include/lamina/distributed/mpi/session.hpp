@@ -8,6 +8,8 @@
 #include <iostream>
 
 #include "lamina/core/error.hpp"
+#include "lamina/core/platform/process_state.hpp"
+#include "lamina/core/platform/shared_library.hpp"
 
 namespace lamina::detail::mpi {
 
@@ -20,14 +22,7 @@ inline void flush_output() {
 // destructor would end the process before any handler could print the exception. Both wait for
 // exit.
 struct Session {
-  bool ours = false;  // to finalise
-  bool failed = false;
-  int open_worlds = 0;
-
-  static Session& instance() {
-    static Session session;
-    return session;
-  }
+  static lamina_process::MpiSession& instance() { return lamina_process::mpi_session; }
 
   static bool finalised() {
     int flag = 0;
@@ -46,8 +41,10 @@ struct Session {
       MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
       instance().ours = true;
     }
-    static const bool registered = std::atexit(end) == 0;
-    if (!registered) fail("cannot register an exit handler");
+    if (instance().has_exit_handler) return;
+    keep_loaded(end);  // or dlclose would call it
+    if (std::atexit(end) != 0) fail("cannot register an exit handler");
+    instance().has_exit_handler = true;
   }
 
   // If a world is still open, exit was called in mid-run. The launcher ends the others once it sees
