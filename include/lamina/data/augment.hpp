@@ -13,6 +13,7 @@
 #include "lamina/core/random.hpp"
 #include "lamina/core/requirement.hpp"
 #include "lamina/data/dataset.hpp"
+#include "lamina/data/names.hpp"
 #include "lamina/data/shared.hpp"
 
 namespace lamina {
@@ -86,21 +87,28 @@ constexpr auto transform_verdict() {
 }
 
 template <concepts::Dataset Data, class... Transforms>
-class Augmented {
+class Augmented : public NamesOfSource<Data> {
+  using NamesOfSource<Data>::data_;
+
  public:
   using Input = typename Data::Input;
   using Target = typename Data::Target;
   static constexpr bool prefetch = prefetches<Data>;
 
   explicit Augmented(const Shared<Data>& data, Transforms... transforms)
-      : data_(data), transforms_(std::move(transforms)...) {
+      : NamesOfSource<Data>(data), transforms_(std::move(transforms)...) {
     std::apply([](const auto&... each) { (validate(each), ...); }, transforms_);
   }
 
   Index size() const { return static_cast<Index>(data_->size()); }
 
-  void read(const auto& sample) const {
-    data_->read(sample);
+  void read(const auto& sample) const { read_adjusted(sample, NoAdjustment{}); }
+
+ private:
+  friend SourceReader;
+
+  void read_adjusted(const auto& sample, const auto& adjust) const {
+    SourceReader::read(*data_, sample, adjust);
     std::uint32_t place = transforms_in<Data>;
     const auto apply = [&](const auto& transform) {
       const TransformContext context{sample, place++};
@@ -109,20 +117,21 @@ class Augmented {
     std::apply([&](const auto&... each) { (apply(each), ...); }, transforms_);
   }
 
- private:
   static void validate(const auto& transform) {
     if constexpr (requires { PartAccess::validate_for<PlainInput<Data>>(transform); }) {
       PartAccess::validate_for<PlainInput<Data>>(transform);
     }
   }
 
-  Shared<Data> data_;
   std::tuple<Transforms...> transforms_;
 };
 
 template <class Data, class... Transforms>
 inline constexpr std::uint32_t transforms_in<Augmented<Data, Transforms...>> =
     transforms_in<Data> + std::uint32_t{sizeof...(Transforms)};
+
+template <class Data, class... Transforms>
+inline constexpr bool wraps_dataset<Augmented<Data, Transforms...>> = true;
 
 }  // namespace detail
 

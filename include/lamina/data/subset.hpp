@@ -12,14 +12,18 @@
 #include <vector>
 
 #include "lamina/data/dataset.hpp"
+#include "lamina/data/names.hpp"
 #include "lamina/data/order.hpp"
 #include "lamina/data/shared.hpp"
 
 namespace lamina {
 
-/// Some samples of another data set, from `subset` or `random_split`.
+/// Some samples of another data set, from `subset` or `random_split`. It has the `columns()`,
+/// `classes()` and `label_columns()` of the whole, if that has them.
 template <concepts::Dataset Data>
-class Subset {
+class Subset : public detail::NamesOfSource<Data> {
+  using detail::NamesOfSource<Data>::data_;
+
  public:
   using Input = typename Data::Input;    ///< As in the whole.
   using Target = typename Data::Target;  ///< As in the whole.
@@ -34,19 +38,14 @@ class Subset {
   const std::vector<Index>& indices() const { return indices_; }
 
   /// Writes out one sample, as `concepts::Dataset` describes. Throws if it is out of range.
-  void read(auto sample) const {
-    if (sample.index < 0 || sample.index >= size()) {
-      detail::fail("a subset of ", size(), " has no sample ", sample.index);
-    }
-    sample.index = indices_[detail::to_size(sample.index)];
-    data_->read(std::as_const(sample));
-  }
+  void read(const auto& sample) const { read_adjusted(sample, detail::NoAdjustment{}); }
 
  private:
   friend detail::DatasetMaker;
+  friend detail::SourceReader;
 
   Subset(const detail::Shared<Data>& data, std::vector<Index> indices)
-      : data_(data), indices_(std::move(indices)) {
+      : detail::NamesOfSource<Data>(data), indices_(std::move(indices)) {
     const auto whole = static_cast<Index>(data_->size());
     for (const Index index : indices_) {
       if (index < 0 || index >= whole) {
@@ -55,7 +54,14 @@ class Subset {
     }
   }
 
-  detail::Shared<Data> data_;
+  void read_adjusted(auto sample, const auto& adjust) const {
+    if (sample.index < 0 || sample.index >= size()) {
+      detail::fail("a subset of ", size(), " has no sample ", sample.index);
+    }
+    sample.index = indices_[detail::to_size(sample.index)];
+    detail::SourceReader::read(*data_, sample, adjust);
+  }
+
   std::vector<Index> indices_;
 };
 
@@ -63,6 +69,9 @@ namespace detail {
 
 template <class Data>
 inline constexpr std::uint32_t transforms_in<Subset<Data>> = transforms_in<Data>;
+
+template <class Data>
+inline constexpr bool wraps_dataset<Subset<Data>> = true;
 
 // Counts as they are. Fractions are rounded down, and the parts take turns at what is left.
 template <class Length>

@@ -14,6 +14,7 @@
 #include "lamina/io/pairing.hpp"
 #include "lamina/io/safetensors_writer.hpp"
 #include "lamina/io/save_options.hpp"
+#include "lamina/io/stored_names.hpp"
 #include "lamina/io/weight_files.hpp"
 #include "lamina/model/concept.hpp"
 #include "lamina/model/state.hpp"
@@ -25,6 +26,7 @@ struct StagedWeights {
   LoadReport report;
   std::vector<PairedTensor> pairs;
   std::vector<Storage<Cpu>> values;  // for each pair, in its entry's type
+  DataNames names;
 };
 
 // The values of a pair, in its entry's type and PyTorch's order of axes.
@@ -46,6 +48,7 @@ LAMINA_RARE StagedWeights read_weights(const std::filesystem::path& path,
   StagedWeights weights;
   weights.pairs = pair_up(files, entries, options, weights.report);
   for (const PairedTensor& pair : weights.pairs) weights.values.push_back(read_paired(files, pair));
+  weights.names = with_stored_names({}, files.metadata(), files.name() + ": ");
   return weights;
 }
 
@@ -77,6 +80,7 @@ LAMINA_COLD StagedWeights stage_weights(const M& model, const std::filesystem::p
 }  // namespace detail
 
 /// Writes the model's parameters and buffers as safetensors, with PyTorch's names and a checksum.
+/// The names of its columns and classes go in the metadata.
 /// Whatever happens, `path` holds its old content or the whole new one. Throws if the file cannot
 /// be written, or if the metadata has a reserved key or is not UTF-8.
 template <concepts::Model M>
@@ -91,7 +95,9 @@ LAMINA_COLD void save(const M& model, const std::filesystem::path& path,
       tensor.values = detail::converted_elements<detail::ExactReal<T>, T>(tensor.values);
     }
   }
-  detail::write_safetensors(path, tensors, options.metadata);
+  detail::Metadata metadata = options.metadata;
+  detail::store_names(detail::Access::names(model), metadata);
+  detail::write_safetensors(path, tensors, metadata);
 }
 
 /// Replaces the model's parameters and buffers with those of a safetensors file from Lamina or
@@ -100,15 +106,21 @@ LAMINA_COLD void save(const M& model, const std::filesystem::path& path,
 /// if a name, shape or type differs in a way that the options do not allow, if two names are
 /// renamed to one, if a value overflows, or if nothing would be loaded.
 /// A model of `Fixed` rounds and saturates the values, and throws for one that is not finite.
+/// The file's columns come with the first layer's weights, and its classes with the last layer's.
 template <concepts::Model M>
 LAMINA_COLD LoadReport load(M& model, const std::filesystem::path& path,
                             const LoadOptions& options = {}) {
   static_assert(!std::is_const_v<M>, "load needs a model that is not const");
   const detail::StagedWeights weights = detail::stage_weights(model, path, options);
   if constexpr (!std::is_const_v<M>) {
+    const detail::Table& table = detail::Access::program(model).table;
+    detail::Vec<bool> loaded(table.catalogue.entries.size());
     for (std::size_t i = 0; i < weights.pairs.size(); ++i) {
       detail::Access::state(model).write(*weights.pairs[i].entry, weights.values[i].data());
+      loaded[detail::to_size(weights.pairs[i].entry - table.catalogue.entries.data())] = true;
     }
+    detail::DataNames& names = detail::Access::names(model);
+    names = detail::names_after_load(table, loaded, names, weights.names);
   }
   return weights.report;
 }

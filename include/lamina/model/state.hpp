@@ -202,6 +202,7 @@ struct Access {
   static const auto& shared_program(const auto& model) { return model.program_; }
   static auto& state(auto& model) { return model.state_; }
   static void revise(auto& model, auto table) { model.revise(std::move(table)); }
+  static auto& names(auto& model) { return model.names_; }
   static Seed& seed(auto& model) { return model.seed_; }
 
   // As `forward`, but reuses the pass's memory, borrows x, which is on the model's device, and

@@ -148,12 +148,14 @@ Metrics evaluate_averaged(const M& model, const Data& data, const AveragingOptio
   Index in_top_k = 0;
   if constexpr (detail::holds(detail::averaging_verdict<M, typename Batcher::InputViews>() &&
                               verdict)) {
+    detail::Matched<Data> matched{data};
+    matched.match(detail::Access::names(model));
     Batcher batch{(std::min)(samples, options.batch_size)};
     std::vector<Index> numbers;
     for (Index first = 0; first < samples; first += std::ssize(numbers)) {
       numbers.resize(detail::to_size((std::min)(samples - first, options.batch_size)));
       std::iota(numbers.begin(), numbers.end(), first);
-      batch.gather(data, numbers, {.seed = model.seed()});
+      batch.gather(matched, numbers, {.seed = model.seed()});
       const auto scores = detail::mean_over_views(model, batch.inputs(), views);
       for (Index n = 0; n < scores.extent(0); ++n) {
         const Index place =

@@ -32,6 +32,7 @@ auto survey(Shop& shop, const Data& data, Index batch_size, const auto& inspect)
     std::iota(order.begin(), order.end(), mine.begin);
     Feed<Data, typename Shop::Model::Scalar> feed{
         data, {.order = order, .batch_size = batch_size}, shop.errand};
+    feed.matched().match(Access::names(model));
     auto total = judge.nothing();
     const Index batches = mine.size() == 0 ? 0 : (mine.size() - 1) / batch_size + 1;
     for (Index i = 0; i < batches; ++i) {

@@ -10,6 +10,7 @@
 #include "lamina/data/dataset.hpp"
 #include "lamina/data/errand.hpp"
 #include "lamina/train/fingerprint.hpp"
+#include "lamina/train/matching.hpp"
 #include "lamina/train/portion.hpp"
 
 namespace lamina::detail {
@@ -43,12 +44,15 @@ class Feed {
   };
 
   Feed(const Data& data, const Cutting& cutting, Errand& errand)
-      : data_(data), cutting_(cutting), errand_(errand), now_(room()) {}
+      : data_(data), matched_(data), cutting_(cutting), errand_(errand), now_(room()) {}
   Feed(const Feed&) = delete;
   Feed& operator=(const Feed&) = delete;
   ~Feed() { errand_.wait(); }
 
   LAMINA_COLD Fingerprint fingerprint() const { return fingerprint_of<T>(data_); }
+
+  // Reads the samples in the order of a model's names, once `match` has been called on it.
+  Matched<Data>& matched() { return matched_; }
 
   // It lasts until the next call. With `more`, that call must be for the next batch. What a read
   // throws is kept in that batch's portion.
@@ -74,7 +78,7 @@ class Feed {
     try {
       load.portion.choose(cutting_.batch(number), cutting_.micro_batches, cutting_.rank,
                           cutting_.ranks);
-      load.batch.gather(data_, load.portion.numbers, occasion_);
+      load.batch.gather(matched_, load.portion.numbers, occasion_);
     } catch (...) {
       load.portion.error = std::current_exception();
     }
@@ -92,6 +96,7 @@ class Feed {
   }
 
   const Data& data_;
+  Matched<Data> matched_;
   Cutting cutting_;
   Errand& errand_;
   Occasion occasion_;

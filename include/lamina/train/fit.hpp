@@ -15,6 +15,7 @@
 #include "lamina/train/choice.hpp"
 #include "lamina/train/evaluation.hpp"
 #include "lamina/train/keeper.hpp"
+#include "lamina/train/preparation.hpp"
 
 namespace lamina::detail {
 
@@ -95,25 +96,14 @@ class Fit {
       shop_.link.require_same(text(Settings::as_lines(*this), keeper_.terms()));
     }
     keeper_.resume(*this);
-    tell([&](auto& extra) { extra.begin_fit(progress_, *this); });
-    agree();
-    while (!stopped_ && progress_.epoch < progress_.epochs) {
-      if (options_.shuffle) shuffle(order_, model().seed(), shop_.epochs);
-      while (!stopped_ && progress_.batch < progress_.batches) {
-        advance();
-        agree();
-        if (progress_.batch < progress_.batches) keeper_.after_step(*this);
-      }
-      // After a signal there may be no time for a validation.
-      if (progress_.batch == progress_.batches && !signalled_) end_epoch();
+    const Unprepared<typename Shop::Model> before{model()};
+    try {
+      prepare();
+      return run_epochs();
+    } catch (...) {
+      if (!stepped_) before.restore(model());
+      throw;
     }
-    tally_.catch_up();
-    keeper_.finish(*this);
-    if (progress_.batch > 0) ++shop_.epochs;  // so that the next run has a new order
-    history_.stopped = progress_.epoch < progress_.epochs;
-    tell([&](auto& extra) { extra.end_fit(progress_, *this); });
-    shop_.link.sum({}, hooks_.error());
-    return std::move(history_);
   }
 
   // What Run lists.
@@ -141,6 +131,43 @@ class Fit {
   }
 
   auto& model() const { return shop_.descent.model(); }
+
+  // A validation set whose names do not match fails here, and not after an epoch.
+  LAMINA_COLD void prepare() {
+    const DataNames& names = take_names(model(), feed_.matched().dataset(), shop_.link);
+    Attempts attempt;
+    attempt([&] {
+      feed_.matched().match(names);
+      each([&](auto& extra) {
+        extra.validate([&](const auto& data, const EvaluateOptions& /*options*/) {
+          check_validation_names(data, names);
+        });
+      });
+    });
+    shop_.link.sum({}, attempt.error());
+  }
+
+  History run_epochs() {
+    tell([&](auto& extra) { extra.begin_fit(progress_, *this); });
+    agree();
+    while (!stopped_ && progress_.epoch < progress_.epochs) {
+      if (options_.shuffle) shuffle(order_, model().seed(), shop_.epochs);
+      while (!stopped_ && progress_.batch < progress_.batches) {
+        advance();
+        agree();
+        if (progress_.batch < progress_.batches) keeper_.after_step(*this);
+      }
+      // After a signal there may be no time for a validation.
+      if (progress_.batch == progress_.batches && !signalled_) end_epoch();
+    }
+    tally_.catch_up();
+    keeper_.finish(*this);
+    if (progress_.batch > 0) ++shop_.epochs;  // so that the next run has a new order
+    history_.stopped = progress_.epoch < progress_.epochs;
+    tell([&](auto& extra) { extra.end_fit(progress_, *this); });
+    shop_.link.sum({}, hooks_.error());
+    return std::move(history_);
+  }
 
   void each(const auto& visit) {
     std::apply([&](auto&... slot) { (slot.visit(visit), ...); }, extras_);
@@ -182,6 +209,7 @@ class Fit {
     progress_.samples += std::ssize(cutting_.batch(number));
     const bool first = std::exchange(fresh_, false);
     tally_.add(std::move(outcome), first || progress_.batch == progress_.batches);
+    stepped_ = true;
     show_tally();
     tell([&](auto& extra) { extra.end_step(progress_, *this); });
   }
@@ -222,6 +250,7 @@ class Fit {
     shop_.link.announce(progress_.step, progress_.batch, progress_.samples, progress_.lr,
                         shop_.steps, tally_.total, tally_.last);
     progress_.total_steps = shop_.steps;
+    stepped_ = true;
     show_tally();
   }
 
@@ -252,7 +281,8 @@ class Fit {
   KeeperFor<Extras...> keeper_;  // it outlives the callbacks' state, since it may end the process
   std::tuple<Enlisted<Extras, O>...> extras_;
   Tally<Outcome, Total> tally_;
-  bool fresh_ = true;  // no loss of this epoch has been read by this process
+  bool fresh_ = true;     // no loss of this epoch has been read by this process
+  bool stepped_ = false;  // whether this call has updated the model
   bool stopped_ = false;
   bool ended_ = false;  // for good
   bool signalled_ = false;

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "lamina/io/named_tensors.hpp"
+#include "lamina/io/stored_names.hpp"
 #include "lamina/train/settings.hpp"
 
 namespace lamina::detail {
@@ -53,6 +54,7 @@ void save_descent(const RecordWriter& keep, Descent<M, O>& descent) {
   std::vector<NamedTensor>& tensors = keep.record.tensors;
   const std::vector<Entry>& entries = Access::entries(descent.model());
   tensors = weights_of(descent.model());
+  store_names(Access::names(descent.model()), keep.record.notes);
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const T* values = tensors[i].values.template as<T>();
     const auto bad = [&](T value) {
@@ -93,6 +95,8 @@ void restore_descent(const RecordReader& keep, Descent<M, O>& descent) {
   for_each_moment(descent, [&](const Entry& entry, T*, const std::string& name) {
     tensor_for(entry, name, tensors);
   });
+  DataNames& names = Access::names(descent.model());
+  names = with_stored_names(names, keep.record.notes, "");
 
   set_weights(descent.model(), tensors);
   for_each_moment(descent, [&](const Entry& entry, T* values, const std::string& name) {

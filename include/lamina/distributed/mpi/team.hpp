@@ -12,6 +12,7 @@
 
 #include "lamina/distributed/mpi/world.hpp"
 #include "lamina/distributed/policy.hpp"
+#include "lamina/io/stored_names.hpp"
 
 namespace lamina::detail::mpi {
 
@@ -94,6 +95,7 @@ class Team {
   LAMINA_COLD void align(std::string_view terms) {
     require_same(text(policy_, '\n', terms, '\n', outline(Access::program(model_).table)));
     follow_rank_0();
+    share_names(Access::names(model_), *this);
   }
 
   void sum(std::span<double> numbers, const std::exception_ptr& error) {

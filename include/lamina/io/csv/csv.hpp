@@ -48,6 +48,8 @@ class CsvDataset {
   const std::vector<std::string>& columns() const { return all_->columns; }
   /// The name of each class. It is empty if the labels are numbers, and for a regression.
   const std::vector<std::string>& classes() const { return all_->classes; }
+  /// The name of the label's column, or of each of a regression's. It is empty with no header.
+  const std::vector<std::string>& label_columns() const { return all_->label_columns; }
 
   /// Copies out one sample, as `concepts::Dataset` describes.
   void read(const auto& sample) const {
@@ -63,11 +65,13 @@ class CsvDataset {
     detail::HostBatch<Y, float> targets;
     std::vector<std::string> columns;
     std::vector<std::string> classes;
+    std::vector<std::string> label_columns;
   };
 
   explicit CsvDataset(detail::CsvTable table)
       : all_(Contents{detail::csv_batch<X>(table.inputs), detail::csv_batch<Y>(table.targets),
-                      std::move(table.columns), std::move(table.classes)}) {}
+                      std::move(table.columns), std::move(table.classes),
+                      std::move(table.label_columns)}) {}
 
   detail::Shared<Contents> all_;
 };

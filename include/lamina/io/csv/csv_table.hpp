@@ -30,6 +30,7 @@ struct CsvTable {
   std::vector<double> targets;
   std::vector<std::string> columns;
   std::vector<std::string> classes;
+  std::vector<std::string> label_columns;
 };
 
 // The first cell that is a number with only one of the marks decides for the file. Labels that are
@@ -114,6 +115,9 @@ LAMINA_LAZY CsvTable read_csv(const std::filesystem::path& path, const CsvOption
   totals.finish(table.inputs);
 
   table.columns = layout.input_names();
+  for (const std::size_t column : layout.labels()) {
+    if (!layout.header().empty()) table.label_columns.push_back(layout.header()[column]);
+  }
   if (request.has_classes) {
     table.classes = classes.finish(options.classes, rows.name(), mark, table.targets);
   }
