@@ -46,6 +46,11 @@ void check_every_pair() {
       check(a - b, i - j);
       check(a * b, i * j / one);
       check(a / b, i * one / j);
+      check(a + 3 * j, i + 3 * j * one);
+      check(3 * j - a, 3 * j * one - i);
+      check(a * (j / 64.0), i * j / 64.0);
+      check(a / (3 * j), i / (3.0 * j));
+      check(3 * j / a, 3 * j * one * one / i);
       check(T{i * j / 8.0 / one}, i * j / 8.0);
     }
   }
@@ -58,6 +63,24 @@ TEST_CASE("Fixed rounds ties to even, saturates and counts, for every pair of sm
   check_every_pair<Fixed<6, 0>>();
   check_every_pair<Fixed<7, 6>>();
   check_every_pair<Fixed<2, 1>>();
+}
+
+TEST_CASE("a plain number beside a Fixed is neither rounded nor saturated") {
+  const OverflowCounter counter;
+  CHECK((Fixed<20, 12>(100) / 255).raw() == 1606);  // 0.392
+  CHECK(Q(-5) + 10 == 5);
+  CHECK(10 - Q(5) == 5);
+  CHECK(Q(7) * 0.01 == 0.0625);
+  CHECK(20 / Q(4) == 5);
+  Q x = -5;
+  CHECK((x += 10) == 5);
+  CHECK((x /= 80U) == 0.0625);
+  CHECK((x *= 100.0F) == 6.25);
+  CHECK((x -= 14LL) == -7.75);
+  CHECK(counter.count() == 0);
+  CHECK(Q(1) + 10 == (Limits::max)());
+  CHECK(Q(1) * std::nan("") == 0);
+  CHECK(counter.count() == 2);
 }
 
 TEST_CASE("the widest Fixed works at the ends of its range") {

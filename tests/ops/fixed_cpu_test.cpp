@@ -28,11 +28,23 @@ TEST_CASE("tensors of Fixed convert, and do arithmetic") {
   CHECK(elements(abs(1 - relu(x))) == Elements{0.5, 1, 2, 6.9375});
   CHECK(elements(clamp(x, -1, 2.5)) == Elements{0.5, -1, 2.5, 2.5});
   CHECK(allclose(x, x - 0.0625, 0, 0.1));
-  CHECK_THROWS_WITH(x /= 100, "operator/ got 100, which the tensor's element type cannot hold");
+  CHECK_THROWS_WITH(fill(x, 100), "fill got 100, which the tensor's element type cannot hold");
 
   std::ostringstream out;
   out << transpose(x.reshape<Shape<2, 2>>());
   CHECK(out.str() == "[[ 0.5000,  3.0000],\n [-1.5000,  7.9375]]");
+}
+
+TEST_CASE("a plain number beside a tensor of Fixed is neither rounded nor saturated") {
+  Row x{-8, -5, 2, 7};
+  const OverflowCounter counter;
+  CHECK(elements(x / 16) == Elements{-0.5, -0.3125, 0.125, 0.4375});
+  CHECK(elements(x * 0.03) == Elements{-0.25, -0.125, 0.0625, 0.1875});
+  CHECK(elements(14 / x) == Elements{-1.75, -2.8125, 7, 2});
+  CHECK(minimum(x, 100) == x);
+  CHECK(counter.count() == 0);
+  CHECK(elements(x += 10) == Elements{2, 5, 7.9375, 7.9375});
+  CHECK(counter.count() == 2);
 }
 
 TEST_CASE("only the result of a reduction or a product of Fixed can overflow") {

@@ -4,6 +4,7 @@
 #include <compare>
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <iosfwd>
 #include <limits>
 #include <type_traits>
@@ -55,6 +56,23 @@ constexpr std::int64_t clamped_to_word(std::int64_t value, int bits) {
   if (value > most) return most;
   return value < -most - 1 ? -most - 1 : value;
 }
+
+// Returns operation(a, b) as a Q, where a or b is a plain number. A number that Q cannot hold is
+// neither rounded nor saturated: the operation is then done in double, and only its result is.
+template <FixedPoint Q, std::invocable<double, double> Operation>
+constexpr Q with_plain_number(Operation operation, double a, double b) {
+  const auto is_held = [](double value) {
+    const double steps = value * static_cast<double>(std::int64_t{1} << Q::fraction_bits);
+    const auto limit = static_cast<double>(std::int64_t{1} << (Q::word_bits - 1));
+    return steps >= -limit && steps < limit && static_cast<double>(rounded_real(steps)) == steps;
+  };
+  return is_held(a) && is_held(b) ? operation(Q(a), Q(b)) : Q(operation(a, b));
+}
+
+// A Fixed and a plain number, in either order.
+template <class A, class B, class Q>
+concept MixedOperands = (std::same_as<A, Q> && std::is_arithmetic_v<B>) ||
+                        (std::is_arithmetic_v<A> && std::same_as<B, Q>);
 
 }  // namespace detail
 
@@ -108,7 +126,7 @@ class Fixed {
     return static_cast<Real>(raw_) / static_cast<Real>(one);
   }
 
-  /// Arithmetic gives the exact result, rounded once. A plain number becomes a `Fixed` first.
+  /// Arithmetic gives the exact result, rounded once.
   friend constexpr Fixed operator+(Fixed x) { return x; }
   friend constexpr Fixed operator-(Fixed x) { return from_raw(-x.wide()); }
   friend constexpr Fixed abs(Fixed x) { return x.raw_ < 0 ? -x : x; }
@@ -123,10 +141,44 @@ class Fixed {
     return from_raw(detail::rounded_quotient(a.wide() * one, b.wide()));
   }
 
-  constexpr Fixed& operator+=(Fixed other) { return *this = *this + other; }
-  constexpr Fixed& operator-=(Fixed other) { return *this = *this - other; }
-  constexpr Fixed& operator*=(Fixed other) { return *this = *this * other; }
-  constexpr Fixed& operator/=(Fixed other) { return *this = *this / other; }
+  /// A plain number takes part as it is, so only the result is rounded or can saturate.
+  template <class A, class B>
+    requires detail::MixedOperands<A, B, Fixed>
+  friend constexpr Fixed operator+(A a, B b) {
+    return mixed(std::plus{}, a, b);
+  }
+  template <class A, class B>
+    requires detail::MixedOperands<A, B, Fixed>
+  friend constexpr Fixed operator-(A a, B b) {
+    return mixed(std::minus{}, a, b);
+  }
+  template <class A, class B>
+    requires detail::MixedOperands<A, B, Fixed>
+  friend constexpr Fixed operator*(A a, B b) {
+    return mixed(std::multiplies{}, a, b);
+  }
+  template <class A, class B>
+    requires detail::MixedOperands<A, B, Fixed>
+  friend constexpr Fixed operator/(A a, B b) {
+    return mixed(std::divides{}, a, b);
+  }
+
+  template <std::convertible_to<Fixed> Other = Fixed>
+  constexpr Fixed& operator+=(Other other) {
+    return *this = *this + other;
+  }
+  template <std::convertible_to<Fixed> Other = Fixed>
+  constexpr Fixed& operator-=(Other other) {
+    return *this = *this - other;
+  }
+  template <std::convertible_to<Fixed> Other = Fixed>
+  constexpr Fixed& operator*=(Other other) {
+    return *this = *this * other;
+  }
+  template <std::convertible_to<Fixed> Other = Fixed>
+  constexpr Fixed& operator/=(Other other) {
+    return *this = *this / other;
+  }
 
   friend constexpr bool operator==(Fixed a, Fixed b) { return a.raw_ == b.raw_; }
   friend constexpr std::strong_ordering operator<=>(Fixed a, Fixed b) { return a.raw_ <=> b.raw_; }
@@ -153,6 +205,11 @@ class Fixed {
  private:
   static constexpr void overflow() {
     if (!std::is_constant_evaluated()) detail::note_overflow();
+  }
+
+  static constexpr Fixed mixed(auto operation, auto a, auto b) {
+    return detail::with_plain_number<Fixed>(operation, static_cast<double>(a),
+                                            static_cast<double>(b));
   }
 
   static constexpr Fixed undefined() {

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "lamina/backend/backend.hpp"
+#include "lamina/core/fixed.hpp"
 #include "lamina/ops/operands.hpp"
 
 namespace lamina::detail::ops {
@@ -45,6 +46,28 @@ struct WithNumber {
     return NumberFirst ? Function{}(V(number), x) : Function{}(x, V(number));
   }
 };
+
+// The same for fixed-point elements, where only the result is rounded or saturated.
+template <class Function, bool NumberFirst>
+struct WithPlainNumber {
+  double number;
+
+  template <FixedPoint Q>
+  Q operator()(Q x) const {
+    const auto real = static_cast<double>(x);
+    return with_plain_number<Q>(Function{}, NumberFirst ? number : real,
+                                NumberFirst ? real : number);
+  }
+};
+
+template <class Function, concepts::Element T, bool NumberFirst, Number N>
+auto with_number(N number) {
+  if constexpr (FixedPoint<T>) {
+    return WithPlainNumber<Function, NumberFirst>{static_cast<double>(number)};
+  } else {
+    return WithNumber<Function, T, NumberFirst>{as_element<T>(Function::name, number)};
+  }
+}
 
 template <class Function, concepts::Element T>
 constexpr bool check_defined() {
@@ -93,9 +116,9 @@ Combined<A, B> combine(const A& a, const B& b) {
   if constexpr (!check_defined<Function, T>()) {
     return {};
   } else if constexpr (Number<A>) {
-    return ops::map(WithNumber<Function, T, true>{as_element<T>(Function::name, a)}, b);
+    return ops::map(with_number<Function, T, true>(a), b);
   } else if constexpr (Number<B>) {
-    return ops::map(WithNumber<Function, T, false>{as_element<T>(Function::name, b)}, a);
+    return ops::map(with_number<Function, T, false>(b), a);
   } else {
     auto y = allocate<Result>(count_elements(Function::name, a, b));
     if constexpr (check_alike<A, B>()) {
@@ -120,8 +143,7 @@ void update(X& x, const B& other) {
   if constexpr (!check_updatable<Function, X>()) {
     return;
   } else if constexpr (Number<B>) {
-    const WithNumber<Function, T, false> function{as_element<T>(Function::name, other)};
-    store<D>(count_elements(x), function, x.data(), x.data());
+    store<D>(count_elements(x), with_number<Function, T, false>(other), x.data(), x.data());
   } else if constexpr (check_alike<X, B>()) {
     const Index count = count_elements(Function::name, x, other);
     if (partly_overlap(x.data(), other.data(), count)) {
