@@ -126,11 +126,13 @@ class Trial {
     Buffer<T> prepared(kernel_.prepare(queue_with(1), weight_.data(), nullptr));
     kernel_.prepare(queue_with(1), weight_.data(), prepared.data());
     Buffer<T> result(y.size());
+    // Winograd's convolution computes a tile that has an outlier from the plain weight.
+    const bool needs_weight = prepared.size() == 0 || kernel_.mixes_pixels;
     Scratch scratch{1, kernel_.workspace(queue_with(1), 1, false)};
     kernel_.forward(scratch.queue(), {.batch = 1,
                                       .activation = activation_,
                                       .x = x_.data(),
-                                      .weight = prepared.size() > 0 ? nullptr : weight_.data(),
+                                      .weight = needs_weight ? weight_.data() : nullptr,
                                       .bias = wanted_.bias ? bias_.data() : nullptr,
                                       .y = result.data(),
                                       .prepared = prepared.data()});

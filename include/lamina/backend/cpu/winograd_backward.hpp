@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 
 #include "lamina/backend/cpu/winograd_forward.hpp"
 
@@ -25,6 +26,9 @@ struct Canvas {
   }
 };
 
+// Which gradients lack a tile's terms, because the tile has an outlier in x or in dy.
+enum class LeftOut : std::uint8_t { of_none, of_dweight, of_both };
+
 template <concepts::Scalar T, Index Kernel>
 class Backward {
  public:
@@ -39,6 +43,7 @@ class Backward {
         own_(queue.workspace, parts_,
              sums_.size() + inputs_.size() + dz_.size() + 3 * tiling_.row_size) {
     filters_.data = queue.workspace.take<T>(filters_.size());
+    left_out_ = queue.workspace.take<LeftOut>(batch * tiling_.per_sample);
   }
 
   LAMINA_NOINLINE void run(Queue<Cpu> queue, const ConvolutionOperands<T>& op) const {
@@ -47,6 +52,7 @@ class Backward {
     parallel_for(queue, op.batch * tiling_.down, row_cost(),
                  [&](Range rows, Index part) { run_part(op, rows, memory_of(part)); });
     if (op.dweight != nullptr) add_weight_gradient(queue, op.dweight);
+    add_tiles_left_out(queue, op);
     for (Index part = 0; op.dbias != nullptr && part < parts_; ++part) {
       const T* sums = memory_of(part).dbias;
       apply_serially(tiling_.g.out_channels, AddTo{}, op.dbias, sums);
@@ -117,14 +123,14 @@ class Backward {
       }
       ConvolutionOperands<T> only_dx = op;
       only_dx.dweight = only_dx.dbias = nullptr;
-      run_rows(only_dx, {above, rows.begin}, memory, dx);
+      run_rows(only_dx, {above, rows.begin}, memory, dx, /*owned=*/false);
     }
-    run_rows(op, rows, memory, dx);
+    run_rows(op, rows, memory, dx, /*owned=*/true);
     if (op.dx != nullptr) dx.start_until(tiling_.g, dx.rows.end);
   }
 
   LAMINA_NOINLINE void run_rows(const ConvolutionOperands<T>& op, Range rows, const Memory& memory,
-                                Canvas<T>& dx) const {
+                                Canvas<T>& dx, bool owned) const {
     const Geometry& g = tiling_.g;
     const Range tiles{rows.begin * tiling_.across, rows.end * tiling_.across};
     for (Index first = tiles.begin; first < tiles.end; first += dz_.rows) {
@@ -132,8 +138,21 @@ class Backward {
       const Stack<T> inputs = memory.inputs.first(count);
       const Stack<T> dz = memory.dz.first(count);
       const Corner corner = tiling_.corner(first);
-      evaluate_dz(tiling_, corner, op, memory, dz);
-      if (op.dweight != nullptr) spread_inputs(tiling_, corner, op.x, memory.zeros, inputs);
+      Suspects in_dy;
+      Suspects in_x{};
+      evaluate_dz(tiling_, corner, op, memory, dz, in_dy);
+      if (op.dweight != nullptr) spread_inputs(tiling_, corner, op.x, memory.zeros, inputs, in_x);
+      for (Index row = 0; row < count; ++row) {
+        LeftOut left_out = LeftOut::of_none;
+        if (in_dy[to_size(row)] && tiling_.direct(first + row).has_outlier_in_dy(op.dy)) {
+          left_out = LeftOut::of_both;
+          dz.clear(row);
+        } else if (in_x[to_size(row)] && tiling_.direct(first + row).has_outlier_in_x(op.x)) {
+          left_out = LeftOut::of_dweight;
+        }
+        if (left_out != LeftOut::of_none) inputs.clear(row);
+        if (owned) left_out_[first + row] = left_out;
+      }
       const auto look = [&](const T* images, Index size) {
         return Lookahead<T>{tiling_, {first, first + count}, tiles.end, images, size};
       };
@@ -154,13 +173,15 @@ class Backward {
 
   LAMINA_FLATTEN LAMINA_NOINLINE static void evaluate_dz(const Tiling tiling, Corner corner,
                                                          const ConvolutionOperands<T> op,
-                                                         const Memory memory, const Stack<T> to) {
+                                                         const Memory memory, const Stack<T> to,
+                                                         Suspects& suspects) {
     const T* zeros = memory.zeros;
     // Without an activation the output is not kept, and not needed.
     const bool activated = op.activation != Activation::none;
     for (Index row = 0; row < to.rows; ++row, tiling.advance(corner)) {
       const auto dy = outputs_at<side>(tiling, corner, op.dy, zeros);
       const auto y = outputs_at<side>(tiling, corner, activated ? op.y : op.dy, zeros);
+      QuickTest<T> test;
       for (Index channel = 0; channel < to.columns; channel += P::size) {
         const Index lanes = (std::min)(P::size, to.columns - channel);
         Line<T, side * side> dz;
@@ -179,6 +200,13 @@ class Backward {
           fill(lanes, op.activation);
         }
 
+        // The tile's four corners are the anchors.
+        LAMINA_UNROLL
+        for (const P value : dz) test.add(value);
+        LAMINA_UNROLL
+        for (std::size_t i = 0; i < 4; ++i)
+          test.add_anchor(i, dz[(i / 2 * side + i % 2) * (side - 1)]);
+
         transform<Evaluate<side>, T>([&](Index i) { return dz[to_size(i)]; },
                                      to.writer(row, channel));
         if (op.dbias == nullptr) continue;
@@ -187,6 +215,7 @@ class Backward {
         for (const P value : dz) sum += value;
         (P::load(memory.dbias + channel) + sum).store(memory.dbias + channel);
       }
+      suspects[to_size(row)] = test.is_suspect(to.columns);
     }
   }
 
@@ -223,6 +252,23 @@ class Backward {
     });
   }
 
+  // Each thread takes some input channels of every such tile, so the order of the sums is fixed.
+  LAMINA_NOINLINE void add_tiles_left_out(Queue<Cpu> queue,
+                                          const ConvolutionOperands<T>& op) const {
+    const Index tiles = op.batch * tiling_.per_sample;
+    const Index count = tiles - std::count(left_out_, left_out_ + tiles, LeftOut::of_none);
+    if (count == 0) return;
+    const Index cost = count * positions * tiling_.g.out_channels * streaming_cost;
+    parallel_for(queue, tiling_.g.in_channels, cost, [&](Range channels, Index /*part*/) {
+      for (Index tile = 0; tile < tiles; ++tile) {
+        if (left_out_[tile] == LeftOut::of_none) continue;
+        ConvolutionOperands<T> lacking = op;
+        if (left_out_[tile] == LeftOut::of_dweight) lacking.dx = nullptr;
+        tiling_.direct(tile).backward(lacking, channels);
+      }
+    });
+  }
+
   // One packet of each tap.
   LAMINA_NOINLINE void add_filters(Index row, Index column, T* taps, Index tap_step) const {
     const Index lanes = (std::min)(P::size, sums_.columns - column);
@@ -246,6 +292,7 @@ class Backward {
   Stack<T> dz_;
   Index parts_;
   PerPart<T> own_;
+  LeftOut* left_out_;  // for each tile
 };
 
 }  // namespace lamina::detail::cpu::inline LAMINA_ISA::winograd

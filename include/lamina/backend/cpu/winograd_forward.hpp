@@ -76,7 +76,8 @@ class Forward {
     for (Index first = tiles.begin; first < tiles.end; first += block_.rows) {
       sums.rows = inputs.rows = (std::min)(block_.rows, tiles.end - first);
       const Corner corner = tiling_.corner(first);
-      spread_inputs(tiling_, corner, op.x, zeros, inputs);
+      Suspects suspects;
+      spread_inputs(tiling_, corner, op.x, zeros, inputs, suspects);
       const Range block{first, first + sums.rows};
       std::array ahead{Lookahead<T>{tiling_, block, tiles.end, op.x, g.in_size()},
                        Lookahead<T>{tiling_, block, tiles.end, op.y, g.out_size()}};
@@ -85,13 +86,22 @@ class Forward {
         multiply_slabs<false>(inputs[i], filters[i], sums[i]);
       }
       store_outputs(tiling_, corner, op, sums, zeros + tiling_.row_size);
+      for (Index row = 0; row < sums.rows; ++row) {
+        if (!suspects[to_size(row)]) continue;
+        const DirectTile tile = tiling_.direct(first + row);
+        if (tile.has_outlier_in_x(op.x)) tile.forward(op, least_output(op), zeros);
+      }
     }
+  }
+
+  static T least_output(const ConvolutionOperands<T>& op) {
+    return op.activation == Activation::relu ? 0 : -std::numeric_limits<T>::infinity();
   }
 
   LAMINA_FLATTEN LAMINA_NOINLINE static void store_outputs(const Tiling tiling, Corner corner,
                                                            const ConvolutionOperands<T> op,
                                                            const Stack<T> sums, T* spare) {
-    const P least = op.activation == Activation::relu ? 0 : -std::numeric_limits<T>::infinity();
+    const P least = least_output(op);
     for (Index row = 0; row < sums.rows; ++row, tiling.advance(corner)) {
       const auto square = outputs_at<side>(tiling, corner, op.y, spare);
       for_each_packet<T>(sums.columns, [&](Index channel, auto lanes) {

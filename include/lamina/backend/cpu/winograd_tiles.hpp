@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "lamina/backend/cpu/slab.hpp"
+#include "lamina/backend/cpu/winograd_outliers.hpp"
 #include "lamina/backend/cpu/winograd_transforms.hpp"
 #include "lamina/backend/geometry.hpp"
 #include "lamina/core/device.hpp"
@@ -42,6 +43,12 @@ struct Stack {
       if (position > 0) at += by;
       value.store(at);
     };
+  }
+
+  LAMINA_NOINLINE void clear(Index row) const {
+    for (Index column = 0; column < columns; column += Packet<T>::size) {
+      for (Index i = 0; i < positions; ++i) Packet<T>(0).store((*this)[i].at(row, column));
+    }
   }
 
   Stack in(T* memory) const { return {memory, rows, columns, pitch, step}; }
@@ -102,6 +109,15 @@ struct Tiling {
     if (++corner.column < across) return;
     corner.column = 0;
     if (++corner.row == down) corner = {corner.sample + 1, 0, 0};
+  }
+
+  LAMINA_NOINLINE DirectTile direct(Index tile) const {
+    const auto [sample, row, column] = corner(tile);
+    const Index top = y.start(row);
+    const Index left = x.start(column);
+    return {{sample, g.y.start(top), g.x.start(left), y.gap, x.gap, g.y.in, g.x.in, g.in_channels},
+            {sample, top, left, y.gap, x.gap, y.length, x.length, g.out_channels},
+            g.y.kernel};
   }
 
   // Rows of the input, numbered through the whole batch.
@@ -200,17 +216,39 @@ LAMINA_INLINE Square<points, T> inputs_at(const Tiling& tiling, const Corner& co
   return square;
 }
 
+inline constexpr Index largest_block = 128;
+
+// Says for each tile of a block whether it may have an outlier.
+using Suspects = std::array<bool, largest_block>;
+
 // Spreads the inputs of some tiles, one to each row of the stack. A packet store may alias
 // anything, so this and the other transforms work on copies of their arguments.
 template <concepts::Scalar T>
 LAMINA_FLATTEN LAMINA_NOINLINE void spread_inputs(const Tiling tiling, Corner corner, const T* x,
-                                                  const T* zeros, const Stack<T> to) {
+                                                  const T* zeros, const Stack<T> to,
+                                                  Suspects& suspects) {
   for (Index row = 0; row < to.rows; ++row, tiling.advance(corner)) {
     const auto square = inputs_at(tiling, corner, tiling.input_rows(corner.sample), x, zeros);
+    QuickTest<T> test;
     for_each_packet<T>(to.columns, [&](Index channel, auto lanes) {
-      transform<Spread, T>([&](Index i) { return square.load(i, channel, lanes); },
-                           to.writer(row, channel));
+      // The four central pixels are the anchors. The transform's four corners stand for the tile,
+      // since together they depend on all its pixels.
+      transform<Spread, T>(
+          [&](Index i) {
+            const Packet<T> pixel = square.load(i, channel, lanes);
+            const Index across = i / points - 2;
+            const Index down = i % points - 2;
+            if (to_size(across) < 2 && to_size(down) < 2) {
+              test.add_anchor(to_size(2 * across + down), pixel);
+            }
+            return pixel;
+          },
+          [&, write = to.writer(row, channel)](Index i, Packet<T> value) mutable {
+            if (i / points % (points - 1) == 0 && i % points % (points - 1) == 0) test.add(value);
+            write(i, value);
+          });
     });
+    suspects[to_size(row)] = test.is_suspect(to.columns);
   }
 }
 
@@ -240,7 +278,7 @@ LAMINA_FLATTEN LAMINA_NOINLINE void evaluate_filters(const T* taps, Index tap_st
 template <concepts::Scalar T>
 constexpr Index block_of_tiles(const Geometry& g) {
   const Index bytes = positions * g.in_channels * g.out_channels * Index{sizeof(T)};
-  return bytes <= 1024 * 1024 ? 32 : 128;
+  return bytes <= 1024 * 1024 ? 32 : largest_block;
 }
 
 // The multiply-adds of one tile, with what its transforms cost.
