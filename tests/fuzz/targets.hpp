@@ -23,6 +23,7 @@
 #include "lamina/io/numpy/npy.hpp"
 #include "lamina/io/record.hpp"
 #include "lamina/io/safetensors_file.hpp"
+#include "lamina/io/weight_files.hpp"
 #include "lamina/train/csv_log.hpp"
 
 namespace fuzz {
@@ -177,7 +178,12 @@ inline bool read_image_header(const Scratch&, const std::string& bytes) {
 }
 
 inline std::vector<std::string> image_seeds() {
-  return {png({.width = 2, .height = 1, .orientation = 6}, "ab"), jpeg(3)};
+  return {png({.width = 2, .height = 1, .orientation = 6}, "ab"),
+          jpeg(3),
+          bmp(),
+          gif(),
+          tga(true),
+          ppm()};
 }
 
 // The bytes are the rows of a log that a run resumes at step 2.
@@ -215,6 +221,18 @@ inline std::vector<std::string> sweep_seeds() {
       "\"\"no\"\", and went on at some length\"\r\n"};
 }
 
+inline bool read_shard_index(const Scratch&, const std::string& bytes) {
+  return error_of([&] {
+           require(!detail::parse_shard_index(bytes).shards.empty(), "it lists no tensor");
+         })
+      .empty();
+}
+
+inline std::vector<std::string> shard_index_seeds() {
+  return {R"({"metadata": {"total_size": 8, "head.weight": "embedding.weight"}, "weight_map": )"
+          R"({"embedding.weight": "model-00001-of-00002.safetensors", "bias": "b"}})"};
+}
+
 // A value in a checkpoint's metadata. Whatever is read must be spelled so that it reads back.
 inline bool read_note(const Scratch&, const std::string& bytes) {
   const auto as = [&](auto value) {
@@ -240,6 +258,7 @@ struct Target {
 
 inline std::vector<Target> targets() {
   std::vector<Target> all{{"safetensors", read_safetensors, safetensors_seeds},
+                          {"shards", read_shard_index, shard_index_seeds},
                           {"idx", read_idx, idx_seeds},
                           {"npy", read_npy, npy_seeds},
                           {"cifar", read_cifar, cifar_seeds},

@@ -16,6 +16,17 @@ endforeach()
 lamina_add_program(two_files two_files.cpp min_max_macros.cpp)
 add_test(NAME project/two_files_and_min_max_macros COMMAND two_files)
 
+if(LAMINA_WITH_STB AND LAMINA_STB_FOLDER)
+  lamina_add_program(own_stb_first own_stb_first.cpp)
+  target_include_directories(own_stb_first PRIVATE ..)
+  add_test(NAME project/own_stb_before_lamina COMMAND own_stb_first)
+  if(NOT MSVC)
+    lamina_add_script_test(project/no_macro_of_stb_leaks stb_macros.cmake
+      "COMPILER=${CMAKE_CXX_COMPILER}" "INCLUDE=${PROJECT_SOURCE_DIR}/include"
+      "STB_FOLDER=${LAMINA_STB_FOLDER}" "SCRATCH=${CMAKE_CURRENT_BINARY_DIR}/stb_macros")
+  endif()
+endif()
+
 find_program(LAMINA_TASKSET taskset)
 if(LAMINA_TASKSET AND lamina_has_openmp)
   lamina_add_program(thread_count thread_count.cpp)

@@ -72,7 +72,8 @@ inline DecodedLevels decode_image(std::string_view bytes, const ImageHeader& hea
   if (source.overrun) fail("it is truncated");
   if (!levels) {
     const char* cause = stb::stbi_failure_reason();
-    fail("it is damaged: ", in_quotes(cause != nullptr ? cause : "corrupt"));
+    fail("it is damaged, or of a kind that is not read: ",
+         in_quotes(cause != nullptr ? cause : "corrupt"));
   }
   if (to_size(width) != header.width || to_size(height) != header.height) {
     fail("its headers disagree about its size");
@@ -127,7 +128,7 @@ void read_image(const std::filesystem::path& path, std::span<const Index> shape,
       resize(static_cast<const std::uint8_t*>(levels.get()));
     }
   } catch (const Error& error) {
-    file.refuse(text("cannot read it as an image: ", error.what()));
+    file.refuse(text("cannot read it as a ", image_formats, ": ", error.what()));
   }
 }
 

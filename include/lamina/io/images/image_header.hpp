@@ -25,7 +25,7 @@ struct ImageHeader {
   std::size_t gif_flags_at = 0;  // the byte whose lowest bit makes a colour transparent, if any
 };
 
-inline constexpr std::string_view image_formats = "PNG, JPEG, BMP, GIF, TGA, PGM or PPM";
+inline constexpr std::string_view image_formats = "JPEG, PNG, BMP, GIF, TGA, PGM or PPM";
 inline constexpr std::uint64_t most_pixels = 1 << 28;
 
 // Bytes past the end count as none.
@@ -214,7 +214,7 @@ LAMINA_RARE ImageHeader read_image_header(std::string_view bytes) {
   if (is_tga(bytes)) return read_tga_header(bytes);
   if (bytes.empty()) fail("it is empty");
   if (bytes.starts_with("P2") || bytes.starts_with("P3")) fail("it is a PGM or PPM in plain text");
-  fail("its content is in another format than ", image_formats);
+  fail("its content is in another format");
 }
 
 }  // namespace lamina::detail
