@@ -1,6 +1,7 @@
 // Other starting values for parameters than their layers', with the formulas of torch.nn.init.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <concepts>
 #include <cstddef>
@@ -163,7 +164,8 @@ LAMINA_RARE std::vector<Index> parameters_to_initialise(std::span<const Entry> e
 }  // namespace detail
 
 /// Draws new values for the parameters that `pattern` matches, as in "fc", "*.weight" or "*".
-/// Kaiming and Xavier pass over those with fewer than two axes. The values depend only on the seed
+/// Kaiming and Xavier pass over those with fewer than two axes, and an `Embedding`'s padding row
+/// is zeros. The values depend only on the seed
 /// and on the tensor's place in the model. Throws, and leaves the model as it was, if there is
 /// nothing to draw or a setting is out of range.
 template <concepts::Model M, detail::Initialiser I>
@@ -190,6 +192,10 @@ LAMINA_COLD void initialize(M& model, std::string_view pattern, const I& initial
                                                                        values.data(), entry.size()};
       detail::for_each_position(detail::Queue<Cpu>::current(), detail::divide_up(entry.size(), 2),
                                 draw);
+      if (entry.spec.zero_row >= 0) {
+        const Index width = entry.size() / entry.shape()[0];
+        std::fill_n(values.data() + entry.spec.zero_row * width, width, T(0));
+      }
       detail::Access::state(model).write(entry, values.data());
     }
   }
