@@ -29,7 +29,8 @@ TEST_CASE("TransformerEncoderLayer matches PyTorch", "[pytorch]") {
   using Plain = TransformerEncoderLayer<2, 9, DropoutRate<0>>;
   using Changed = TransformerEncoderLayer<3, 9, NoBias, WithActivation<GELU<>>, NormFirst, Causal,
                                           Eps<0.01>, DropoutRate<0>>;
-  parity::layers<Sequential<Plain, Changed>, Padded>("attention/encoders");
+  // The second names its source, so it gets no mask.
+  parity::layers<Graph<Node<"0", Plain>, Node<"1", Changed, "0">>, Padded>("attention/encoders");
 }
 
 TEST_CASE(

@@ -66,7 +66,8 @@ struct BoundAttention {
       .keeps_output = false,
       .saved_scalars = 4 * In::size + (Settings::drops ? divide_up(weights, sizeof(float)) : 0),
       .dropout = Settings::drops ? Settings::rate : -1,
-      .flops = 8 * In::size * width + 4 * In::size * length};
+      .flops = 8 * In::size * width + 4 * In::size * length,
+      .padded = Padded};
 
   template <class Context>
   using Kernel = Attention<typename Context::Device, typename Context::Scalar>;

@@ -41,6 +41,7 @@ struct Wiring {
   Slot carried = no_slot;
   Index rows = 0;  // of one sample, in the planner's own operations
   Index columns = 0;
+  Lines lines{};             // the steps of one sample, where padding is cleared
   std::size_t prepared = 0;  // the offset of what its layer prepared for a Predictor
   Vec<char> path{};          // of a user's layer, for its errors
   bool audited = false;      // see Table

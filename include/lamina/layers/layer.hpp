@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <utility>
 
@@ -66,6 +67,9 @@ struct Traits {
   double dropout = -1;        // the rate that it starts with, if it has one
   double eps = 0;             // of a batch norm
   Index flops = 0;            // of one sample's forward pass
+  bool padded = false;        // whether its second input says which steps of the first are padding
+  std::span<const int>
+      permutation{};  // the input's axis that each of the output's is, if they move
 };
 
 template <class L, class... In>
@@ -78,6 +82,15 @@ using BoundLayer =
 // Whether a bound layer is the library's. A user's may have a member of that name too.
 template <class Bound>
 concept HasTraits = std::same_as<decltype(Bound::traits), const Traits>;
+
+template <class Bound>
+constexpr Traits traits_of() {
+  if constexpr (HasTraits<Bound>) {
+    return Bound::traits;
+  } else {
+    return {};
+  }
+}
 
 // One extent of a shape, or 1 if it has no such axis. A layer's requirements are all evaluated,
 // even for an input of the wrong rank.

@@ -92,7 +92,8 @@ struct BoundRecurrent {
       .carried_scalars = streams ? layers * Cell::states * shape.hidden : 0,
       .dropout = layers > 1 ? Layer::rate : -1,
       .flops = 2 * Cell::gates * shape.sequence() *
-               (shape.features + (layers - 1) * width + layers * shape.hidden)};
+               (shape.features + (layers - 1) * width + layers * shape.hidden),
+      .padded = Padded};
 
   template <class Context>
   using Stack = RecurrentStack<typename Context::Device, Cell, typename Context::Scalar>;

@@ -29,6 +29,7 @@ struct BoundView {
 template <concepts::StaticShape In, int... Axes>
 struct AxisOrder {
   using Output = typename ShapeOfExtents<extent_of<In>(Axes)...>::type;
+  static constexpr std::array<int, sizeof...(Axes)> axes{Axes...};
 
   // Some axes of the output that are also neighbours in the input, and so move as one.
   struct Run {
@@ -43,7 +44,7 @@ struct AxisOrder {
 
   static constexpr Runs runs() {
     Runs found;
-    for (const int axis : std::array<int, sizeof...(Axes)>{Axes...}) {
+    for (const int axis : axes) {
       const Lines lines = lines_along<In>(axis);
       if (lines.length == 1) continue;
       if (found.last.stride != lines.length * lines.inner) {
@@ -98,7 +99,8 @@ template <class Order>
 struct BoundPermute {
   using Output = typename Order::Output;
 
-  static constexpr Traits traits{.keeps_input = false, .keeps_output = false};
+  static constexpr Traits traits{
+      .keeps_input = false, .keeps_output = false, .permutation = Order::axes};
 
   static void forward(const auto& context) {
     move<false>(context.queue(), context.input().data(), context.output());

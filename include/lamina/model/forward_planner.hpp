@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "lamina/model/draft.hpp"
+#include "lamina/model/padded_inputs.hpp"
 
 namespace lamina::detail {
 
@@ -15,6 +16,7 @@ class ForwardPlanner {
 
   LAMINA_COLD void run(const Fusion& fusion) {
     find_pooled(fusion);
+    const Vec<Vec<PaddedAxis>> padded_axes = find_padded_axes(table_);
     for (std::size_t i = 0; i < table_.inputs.size(); ++i) {
       const bool real = table_.inputs[i].type == table_.scalar;
       placements_[i].plain = draft_.allocate(0, real && use_ == Use::input_gradients);
@@ -26,6 +28,11 @@ class ForwardPlanner {
         placements_[value].plain = fetch(node.sources[0], Layout::plain);
       } else if (node.step != nullptr) {
         plan_node(node, value);
+      }
+      for (std::size_t input = 0; input < table_.inputs.size(); ++input) {
+        for (const PaddedAxis& padded : padded_axes[input]) {
+          if (padded.padding == value) clear_padding(input, padded);
+        }
       }
     }
     for (std::size_t i = 0; i < table_.outputs.size(); ++i) {
@@ -57,6 +64,25 @@ class ForwardPlanner {
                               plain ? channels : pixels);
     plan_.forward.back().converts_to = layout;
     return wanted;
+  }
+
+  // All the later readers of the input get the copy.
+  LAMINA_COLD void clear_padding(std::size_t input, const PaddedAxis& padded) {
+    const Slot padding = placements_[padded.padding].plain;
+    if (padding == no_slot) return;  // nothing that runs needs it
+    // Its gradient passes through unchanged, as that of a term of a sum does.
+    static constexpr Description copy{
+        .name = "", .output = {}, .parameters = {}, .traits = {.kind = Kind::add}};
+    const ValueType& type = table_.inputs[input];
+    const Slot from = placements_[input].plain;
+    const Slot to = draft_.allocate(type.bytes(), draft_.gradients[from].wanted);
+    draft_.origins.push_back(&copy);
+    draft_.emit(plan_.forward, {.run = padded.clear,
+                                .wiring = {.inputs = {from, padding},
+                                           .output = to,
+                                           .lines = lines_in(type.shape, padded.axis)},
+                                .clears_padding = true});
+    placements_[input] = {.plain = to};
   }
 
   Layout layout_for(const Fused& node) const {

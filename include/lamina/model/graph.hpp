@@ -4,10 +4,13 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <string_view>
+#include <tuple>
 #include <utility>
 
 #include "lamina/model/graph_access.hpp"
+#include "lamina/model/graph_padding.hpp"
 #include "lamina/model/sharing.hpp"
 
 namespace lamina {
@@ -15,6 +18,7 @@ namespace lamina {
 /// A layer of a `Graph`, whose parameters are named after it. It reads the earlier nodes that it
 /// names, or else the node before it, or if it is the first, all the graph's inputs. Those are
 /// "input0", "input1" and so on; the first is also "input", and a model's have their own names too.
+/// A node that names no sources also gets the lengths and masks that go with what it reads.
 template <detail::Name Label, class L, detail::Name... Sources>
 class Node {
   friend detail::GraphAccess;
@@ -110,37 +114,84 @@ struct Directory {
         LAMINA_NEEDS(fresh, "Graph needs a name for each node that no input or other node has"));
   }
 
-  // What comes out of a node.
   template <std::size_t Position>
-  static constexpr auto run(auto& builder, auto values) {
+  static constexpr bool names_sources = !GraphAccess::sources<Nth<Position, Nodes...>>().empty();
+
+  // A bit for each input that a node names.
+  static constexpr std::uint64_t named_inputs() {
+    std::uint64_t places = 0;
+    const auto note = [&](const auto& names) {
+      for (const std::string_view name : names) {
+        if (find(name, 0) < inputs) places |= std::uint64_t{1} << find(name, 0);
+      }
+    };
+    (note(GraphAccess::sources<Nodes>()), ...);
+    return places;
+  }
+
+  // The flow whose padding goes with a node's output.
+  template <std::size_t Position, TracksPadding All>
+  static constexpr auto leader(All values) {
+    return std::get<All::leader_of(sources<Position>)>(values.flows);
+  }
+
+  // What flows into a node.
+  template <std::size_t Position, class All>
+  static constexpr auto input_of(All values) {
+    if constexpr (!TracksPadding<All>) {
+      return read<Position>(values);
+    } else if constexpr (names_sources<Position> && is_node<Nth<Position, Nodes...>>) {
+      return named_input<decltype(leader<Position>(values))>(values, read<Position>(values));
+    } else {
+      return with_values(leader<Position>(values), read<Position>(values));
+    }
+  }
+
+  // What comes out of a node.
+  template <std::size_t Position, class All>
+  static constexpr auto run(auto& builder, All values) {
+    if constexpr (TracksPadding<All> && names_sources<Position>) {
+      return named_output<decltype(read<Position>(values))>(leader<Position>(values),
+                                                            run_layer<Position>(builder, values));
+    } else {
+      return run_layer<Position>(builder, values);
+    }
+  }
+
+  template <std::size_t Position>
+  static constexpr auto run_layer(auto& builder, auto values) {
     using This = Nth<Position, Nodes...>;
     using L = LayerOfNode<This>;
     if constexpr (!Borrower<L>) {
-      return lower<L>(builder, labels[Position], read<Position>(values));
+      return lower<L>(builder, labels[Position], input_of<Position>(values));
     } else if constexpr (constexpr std::size_t owner = find(GraphAccess::loan<L>().from, Position);
                          owner == unknown || owner < inputs) {
       return about<This>(
           LAMINA_NEEDS(false, "Shared and Transposed need the name of an earlier node"));
     } else {
       using Lender = LayerOfNode<Nth<owner - inputs, Nodes...>>;
-      using Lent = decltype(read<owner - inputs>(values));
-      return borrow<L, Lender, Lent>(builder, labels[Position], read<Position>(values));
+      using Lent = decltype(input_of<owner - inputs>(values));
+      return borrow<L, Lender, Lent>(builder, labels[Position], input_of<Position>(values));
     }
   }
 
   // The values with a node's output added, or the graph's outputs if it is the last.
-  template <std::size_t Position>
-  static constexpr auto extend(auto& builder, auto values) {
+  template <std::size_t Position, class All>
+  static constexpr auto extend(auto& builder, All values) {
     using This = Nth<Position, Nodes...>;
-    if constexpr (is_unmet<decltype(values)>) {
+    if constexpr (is_unmet<All>) {
       return values;
     } else if constexpr (is_unmet<decltype(verdict<Position>())>) {
       return verdict<Position>();
     } else if constexpr (is_outputs<This>) {
-      return read<Position>(values);
+      return graph_output<All>(input_of<Position>(values));
+    } else if constexpr (!TracksPadding<All> && HasPadding<decltype(read<Position>(values))>) {
+      // An earlier node has computed this padding.
+      const auto none = with_padding<any_axis, 0>(select<0>(values), Values<>{});
+      return extend<Position>(builder, track_padding(own_values(values), none));
     } else if constexpr (is_unmet<decltype(run<Position>(builder, values))> ||
                          Position + 1 == sizeof...(Nodes)) {
-      return run<Position>(builder, values);
+      return graph_output<All>(run<Position>(builder, values));
     } else if constexpr (decltype(run<Position>(builder, values)){}.numbers.size() == 1) {
       return values + run<Position>(builder, values);
     } else {
@@ -164,6 +215,8 @@ struct Weave {
 
 template <class... Nodes>
 struct Lowering<Graph<Nodes...>> {
+  static constexpr bool hands_padding_on = true;
+
   static constexpr bool well_formed() {
     if constexpr (sizeof...(Nodes) == 0) {
       return false;
@@ -184,16 +237,38 @@ struct Lowering<Graph<Nodes...>> {
 
   template <class Builder, class Start>
   static constexpr auto walk(Builder& builder, Start input) {
-    if constexpr (well_formed()) {
-      return [&]<std::size_t... I>(std::index_sequence<I...>) {
-        return (Weave<Directory<Start, Nodes...>, Builder, Start>{&builder, input} >> ... >>
-                std::integral_constant<std::size_t, I>{})
-            .flow;
-      }(std::index_sequence_for<Nodes...>{});
-    } else {
+    if constexpr (!well_formed()) {
       return about<Graph<Nodes...>>(LAMINA_NEEDS(
           false, "Graph needs one or more of Node<\"name\", Layer>, and then any Outputs"));
+    } else if constexpr (CarriesPadding<Start>) {
+      return walk_padded(builder, input);
+    } else {
+      return without_padding(weave<Directory<Start, Nodes...>>(builder, input));
     }
+  }
+
+  // The padding that no node names goes with all the inputs.
+  template <class Own, class Carried, unsigned TimeAxes, unsigned Taken>
+  static constexpr auto walk_padded(auto& builder,
+                                    WithPadding<Own, Carried, TimeAxes, Taken> input) {
+    using All = decltype(input + input.carried);
+    using Names = Directory<std::conditional_t<HasPadding<Own>, Own, All>, Nodes...>;
+    // A graph that chooses among the inputs that it was given may leave some unread.
+    constexpr unsigned spare =
+        HasPadding<Own> && Names::template names_sources<0> ? Roles::padding : 0;
+    const All all = input + input.carried;
+    const auto unnamed = pick < places_of(Roles::padding, All{}) & ~Names::named_inputs() > (all);
+    return weave<Names>(builder, track_padding(all, with_padding < TimeAxes,
+                                               Taken | spare > (select<0>(all), unnamed)));
+  }
+
+  template <class Names, class Builder, class Start>
+  static constexpr auto weave(Builder& builder, Start values) {
+    return [&]<std::size_t... I>(std::index_sequence<I...>) {
+      return (Weave<Names, Builder, Start>{&builder, values} >> ... >>
+              std::integral_constant<std::size_t, I>{})
+          .flow;
+    }(std::index_sequence_for<Nodes...>{});
   }
 };
 

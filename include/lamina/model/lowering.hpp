@@ -22,6 +22,9 @@ struct Values {
   std::array<std::size_t, sizeof...(F)> numbers{};
 };
 
+// This bit is set in the number of lengths or a mask that went past an earlier layer.
+inline constexpr std::size_t handed_on = ~(~std::size_t{0} >> 1U);
+
 // A model's inputs, with the `names` that it gave them.
 template <class Labels, Field... F>
 struct NamedValues : Values<F...> {
@@ -92,6 +95,10 @@ template <concepts::Layer L>
   requires(!std::same_as<L, CompositionOf<L>>)
 struct Lowering<L> : Lowering<CompositionOf<L>> {};
 
+// How a layer is walked for this kind of flow. padding.hpp specialises it.
+template <concepts::Layer L, class Flow>
+struct Route : Lowering<L> {};
+
 // The builder hears only of outputs that hold the model's scalar.
 template <Field First, Field... Rest>
 constexpr void leave(auto& builder, Values<First, Rest...> output) {
@@ -109,7 +116,7 @@ constexpr auto lower(auto& builder, Printable auto name, Flow input, const Loan&
     return NoLayer<layer_needs_a_name_and_no_data_members, L>{};
   } else {
     builder.enter(name, loan);
-    auto output = Lowering<L>::walk(builder, input);
+    auto output = Route<L, Flow>::walk(builder, input);
     if constexpr (!is_unmet<decltype(output)>) leave(builder, output);
     return output;
   }
@@ -129,7 +136,7 @@ template <concepts::Layer Net, class Start>
 constexpr auto lower_network(auto& builder) {
   Start input;
   for (std::size_t i = 0; i < input.numbers.size(); ++i) input.numbers[i] = i;
-  auto output = Lowering<Net>::walk(builder, input);
+  auto output = Route<Net, Start>::walk(builder, input);
   if constexpr (is_unmet<decltype(output)>) {
     return output;
   } else {

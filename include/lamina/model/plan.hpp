@@ -15,6 +15,7 @@ struct Operation {
   Wiring wiring{};
   Index exchanged = 0;               // numbers that it adds up with any peers
   Layout converts_to = Layout::any;  // for a change of layout in the forward pass
+  bool clears_padding = false;       // see padded_inputs.hpp
   std::size_t reverses = 0;  // in the backward pass, the forward operation that it is part of
 };
 

@@ -103,6 +103,10 @@ LAMINA_RARE std::vector<ProfileRow> profile_rows(const Table& table, const Plan&
       row.layer = last ? "(to channels last)" : "(to channels first)";
       continue;
     }
+    if (operation.clears_padding) {
+      row.layer = "(clearing padding)";
+      continue;
+    }
     row.name = table.steps[operation.wiring.layer].path;
     for (const Step* step : steps_in(table, operation.wiring)) {
       row.layer += text(row.layer.empty() ? "" : " + ", step->layer->name);

@@ -6,6 +6,7 @@
 
 #include "lamina/layers/options.hpp"
 #include "lamina/model/graph_access.hpp"
+#include "lamina/model/padding.hpp"
 
 namespace lamina {
 
@@ -78,6 +79,8 @@ template <class L, Field In>
 struct BoundTo<L, Values<In>> {
   using Type = BoundLayer<L, In>;
 };
+template <class L, CarriesPadding Flow>
+struct BoundTo<L, Flow> : BoundTo<L, decltype(with_roles<Roles::data>(Flow{}))> {};
 
 template <Borrower Self, concepts::Layer Lender, class Lent, class Flow>
   requires(GraphAccess::loan<Self>().what == Loan::What::first)
@@ -90,8 +93,8 @@ constexpr auto borrow(auto& builder, std::string_view name, Flow input) {
                        }) {
     return about<Self, Lender>(
         LAMINA_NEEDS(false, "Transposed needs a node that is a Linear, a Conv1d or a Conv2d"));
-  } else if constexpr (!std::same_as<Flow, Outcome<Lender, Lent>>) {
-    return about<Self, Outcome<Lender, Lent>, Flow>(
+  } else if constexpr (!std::same_as<decltype(own_values(input)), Outcome<Lender, Lent>>) {
+    return about<Self, Outcome<Lender, Lent>, decltype(own_values(input))>(
         LAMINA_NEEDS(false, "Transposed needs an input of the shape of that node's output"));
   } else {
     using Tied =

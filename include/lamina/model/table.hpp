@@ -44,6 +44,7 @@ struct Description {
   Function backward = nullptr;
   WorkspaceFunction workspace = nullptr;
   PrepareFunction prepare = nullptr;
+  Function clear_padding = nullptr;  // if it takes lengths or a mask; see padded_inputs.hpp
 };
 
 struct Step {
@@ -52,6 +53,8 @@ struct Step {
   Vec<std::size_t> sources;  // numbers of values
   Vec<Segment> segments;     // one for each of the layer's parameters
   double dropout = -1;       // its rate, if it has one
+  // The sources without any padding that was handed on to it. A checkpoint lists only these.
+  Vec<std::size_t> given{};
 };
 
 // The output of a layer or of a composition.

@@ -10,6 +10,7 @@
 #include "lamina/layers/merging.hpp"
 #include "lamina/model/fixed_point.hpp"
 #include "lamina/model/lowering.hpp"
+#include "lamina/model/padded_inputs.hpp"
 #include "lamina/model/table.hpp"
 #include "lamina/model/users_layer.hpp"
 
@@ -32,15 +33,6 @@ struct Erased {
   }
 };
 
-template <class Bound>
-constexpr Traits traits_of() {
-  if constexpr (HasTraits<Bound>) {
-    return Bound::traits;
-  } else {
-    return {};
-  }
-}
-
 template <concepts::Device D, concepts::Scalar T, concepts::Layer L, Field... In>
 constexpr Description describe() {
   using Bound = BoundLayer<L, In...>;
@@ -59,6 +51,9 @@ constexpr Description describe() {
   if constexpr (traits.kind != Kind::identity && traits.kind != Kind::view) {
     layer.forward = Functions::forward;
     layer.backward = Functions::backward;
+  }
+  if constexpr (traits.padded) {
+    layer.clear_padding = clear_padding<D, T, typename Nth<1, In...>::Element>;
   }
   if constexpr (HasTraits<Bound>) {
     layer.arguments = arguments_of_built_in<L>();
@@ -144,11 +139,20 @@ class Paths {
   LAMINA_COLD LAMINA_NOINLINE std::size_t append(const Description& layer,
                                                  std::span<const std::size_t> sources) {
     const Place& place = places_.back();
-    return table_.append(layer, place.path, sources,
-                         {.of_first = place.tie.empty() ? place.owner : place.tie,
-                          .of_rest = place.owner,
-                          .first_exists = place.borrows || !place.tie.empty(),
-                          .rest_exist = place.borrows});
+    Vec<std::size_t> all;
+    Vec<std::size_t> given;
+    for (const std::size_t source : sources) {
+      all.push_back(source & ~handed_on);
+      if ((source & handed_on) == 0) given.push_back(source);
+    }
+    const std::size_t output =
+        table_.append(layer, place.path, {all.data(), all.size()},
+                      {.of_first = place.tie.empty() ? place.owner : place.tie,
+                       .of_rest = place.owner,
+                       .first_exists = place.borrows || !place.tie.empty(),
+                       .rest_exist = place.borrows});
+    table_.steps.back().given = std::move(given);
+    return output;
   }
 
   Table table_;

@@ -58,7 +58,7 @@ void describe_descent(const RecordWriter& keep, Descent<M, O>& descent) {
   keep("seed", descent.model().seed().value);
   for (const Step& step : table.steps) {
     std::string words = text(step.layer->name, " from");
-    for (const std::size_t source : step.sources) {
+    for (const std::size_t source : step.given) {
       const bool input = source < table.inputs.size();
       words += input ? text(" input ", source, ' ', table.inputs[source].shape)
                      : text(" \"", table.steps[source - table.inputs.size()].path, '"');
