@@ -66,7 +66,8 @@ auto album_in(const std::string& folder) try {
 }
 
 // Prints the five likeliest classes of each photograph: probability, number and any name.
-void classify(const auto& model, const Names& photographs, const Names& classes) {
+void classify(const auto& model, const Names& photographs) {
+  const Names& classes = model.classes();
   for (const std::string& path : photographs) {
     const auto logits = model.predict(prepared(path));
     const auto odds = exp(logits - amax(logits));
@@ -117,7 +118,8 @@ int main(int argc, char** argv) try {
     for (std::string line; std::getline(lines, line);) classes.push_back(line);
     Model<ResNet18<1000>, Image> model;
     load(model, weights);
-    classify(model, photographs, classes);
+    model.set_classes(classes);
+    classify(model, photographs);
     return 0;
   }
 
@@ -130,7 +132,7 @@ int main(int argc, char** argv) try {
   Trainer trainer{model, CrossEntropyLoss{}, optimizer};
   trainer.fit(augment(album, imagenet), fit, CosineAnnealingLR{}, ProgressBar{});
   save(model, output);
-  classify(model, photographs, album.classes());
+  classify(model, photographs);
 } catch (const Error& error) {
   std::cerr << error.what() << '\n';
   return 1;

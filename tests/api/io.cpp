@@ -122,6 +122,22 @@ void tables_without_labels(const Path& path, const Names& names) {
   static_assert(std::same_as<decltype(doubles), const Batch<Shape<4>, Cpu, double>>);
 }
 
+void tables_for_a_model(const Path& path, const Model<Linear<2>, Shape<4>>& model,
+                        const CsvDataset<Shape<4>>& table) {
+  const auto rows = load_csv_inputs(path, model);
+  const auto bare = load_csv_inputs(path, model, {.header = false});
+  static_assert(std::same_as<decltype(rows), const Batch<Shape<4>>>);
+  static_assert(std::same_as<decltype(bare), const Batch<Shape<4>>>);
+  static_assert(std::same_as<decltype(table.label_columns()), const Names&>);
+
+  const auto part = subset(table, {0});
+  static_assert(std::same_as<decltype(part.columns()), const Names&>);
+  static_assert(std::same_as<decltype(part.classes()), const Names&>);
+  static_assert(std::same_as<decltype(part.label_columns()), const Names&>);
+  const auto all = to_tensors(part, model);
+  static_assert(std::same_as<decltype(all.inputs), Batch<Shape<4>>>);
+}
+
 // A user's data set may pass its samples on to one of these.
 template <concepts::Dataset Data>
 struct Wrapper {

@@ -89,6 +89,17 @@ inline void passes(const Batch<Row>& x, const Batch<Pair>& dy) {
   model.set_dropout("*", 0.25);
 }
 
+inline void kept_names(Small& model, const Small& fixed, const std::vector<std::string>& names) {
+  using Names = std::vector<std::string>;
+  static_assert(std::same_as<decltype(fixed.columns()), const Names&>);
+  static_assert(std::same_as<decltype(fixed.classes()), const Names&>);
+  static_assert(std::same_as<decltype(fixed.label_columns()), const Names&>);
+  static_assert(std::same_as<decltype(Small{}.classes()), Names>);
+  model.set_columns(names);
+  model.set_classes({"cat", "dog"});
+  model.set_label_columns({});
+}
+
 inline void several_inputs_and_outputs(Model<Twins, Both>& model, const Batch<Row>& a) {
   const std::tuple x{a, a};
   const std::tuple<Batch<Pair>, Batch<Row>> y = model.predict(x);

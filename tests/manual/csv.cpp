@@ -7,8 +7,7 @@ using namespace lamina;
 
 void load() {
   const auto train = load_csv<Shape<4>>("train.csv", {.label = "species", .skip = "id"});
-  const auto test = load_csv<Shape<4>>(
-      "test.csv", {.label = "species", .inputs = train.columns(), .classes = train.classes()});
+  const auto test = load_csv<Shape<4>>("test.csv", {.label = "species"});
   const auto houses = load_csv<Shape<8>, Shape<1>>("houses.csv", {.label = "price"});  // regression
 }
 

@@ -1,5 +1,6 @@
 // The code of docs/data.md.
 #include <cstdint>
+#include <iostream>
 #include <lamina/lamina.hpp>
 #include <tuple>
 
@@ -25,7 +26,7 @@ void npy(const Encoder& model, const Batch<Digit>& x) {
 void images() {
   using Image = Shape<3, 224, 224>;
   const auto train = load_image_folder<Image>("pets/train");  // pets/train/cat/1.jpg, ...
-  const auto test = load_image_folder<Image>("pets/test", {.classes = train.classes()});
+  const auto test = load_image_folder<Image>("pets/test");
   const Tensor<Image> photograph = load_image<Image>("new.jpg");
 }
 
@@ -40,6 +41,15 @@ void from_tensors(const Batch<Digit>& x, const Labels& y,
 void parts(const ByteDataset<Digit>& data) {
   const auto [train, validation] = random_split(data, {0.9, 0.1}, Seed{1});
   const auto few = subset(data, {0, 5, 7});
+}
+
+using Flowers = Model<Linear<3>, Shape<4>>;
+
+void names(const Flowers& model, Trainer<Flowers, CrossEntropyLoss, SGD>& trainer) {
+  trainer.fit(load_csv<Shape<4>>("train.csv"));
+  const auto test = load_csv<Shape<4>>("test.csv");
+  std::cout << trainer.confusion_matrix(test).table(model.classes());
+  const auto [x, labels] = to_tensors(test, model);  // in the model's order, for predict or step
 }
 
 void as_tensors(const Encoder& model, const ByteDataset<Digit>& train) {

@@ -24,9 +24,9 @@ void tensors() {
 }
 
 std::string metadata(const Classifier& model, const std::filesystem::path& path) {
-  save(model, path, {.metadata = {{"classes", "cat,dog"}, {"columns", "weight,height"}}});
-  const std::string classes = SafeTensorsFile{path}.metadata().at("classes");
-  return "classes: " + classes;
+  save(model, path, {.metadata = {{"author", "Ada"}, {"licence", "MIT"}}});
+  const std::string author = SafeTensorsFile{path}.metadata().at("author");
+  return "by " + author;
 }
 
 }  // namespace manual::files

@@ -47,6 +47,16 @@ TEST_CASE("After set_classes, a model is fitted on other classes and its columns
   CHECK(argmax(student.model.predict(Batch<Row>{{0, 2.5, 0}})[0]) == 2);
 }
 
+TEST_CASE("to_tensors gives a data set in a model's order") {
+  Classifier model;
+  model.set_columns(measures);
+  model.set_classes(species);
+  const auto [x, y] = to_tensors(loaded(table(rotated, {2})), model);
+  const auto right = loaded(table(usual, {2}), {.classes = species});
+  CHECK(support::elements(x) == support::elements(right.inputs()));
+  CHECK(support::elements(y) == support::Elements(10, 2));
+}
+
 TEST_CASE("Names that are not one for each element cannot be reordered") {
   struct Windows : CsvDataset<Row> {
     static Names columns() { return {"b", "a"}; }

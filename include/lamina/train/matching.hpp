@@ -7,14 +7,18 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "lamina/data/dataset.hpp"
 #include "lamina/data/names.hpp"
+#include "lamina/data/tensor_dataset.hpp"
+#include "lamina/model/concept.hpp"
 #include "lamina/train/name_lookup.hpp"
 
-namespace lamina::detail {
+namespace lamina {
+namespace detail {
 
 template <ListOfNames List>
 LAMINA_COLD std::vector<std::string> as_strings(const List& list) {
@@ -145,34 +149,18 @@ constexpr bool holds_labels(List<F...> /*fields*/) {
   return sizeof...(F) == 1 && (std::same_as<typename Typed<F>::Element, std::int64_t> && ...);
 }
 
-// Reads a data set, which must outlive it, in the order of the names that `match` was given.
+// Changes one sample of a data set with the names `own` to a model's order.
 template <concepts::Dataset Data>
-class Matched {
- public:
-  explicit Matched(const Data& data) : data_(data) {}
-
-  static void match(const DataNames& /*model*/) {}
-  const Data& dataset() const { return data_; }
-  void read(auto sample) const { data_.read(std::move(sample)); }
-
- private:
-  const Data& data_;
-};
-
-template <concepts::Dataset Data>
-  requires HasNames<Data>
-class Matched<Data> {
+class Matching {
   using Targets = FieldsIn<typename Data::Target>;
   static constexpr Index input_size =
       size_if_single(typename Parts<typename Data::Input>::Fields{});
   static constexpr Index target_size = size_if_single(Targets{});
 
  public:
-  explicit Matched(const Data& data) : data_(data) {}
+  Matching() = default;
 
-  // Throws if a name is unknown, missing or ambiguous.
-  LAMINA_COLD void match(const DataNames& model) {
-    const DataNames own = names_of_data(data_);
+  LAMINA_COLD Matching(const DataNames& model, const DataNames& own) {
     if constexpr (HasLabelColumns<Data>) {
       const NameKind kind{"label columns", column_key<>,
                           "Load the file with .label = model.label_columns(). To use others on "
@@ -194,23 +182,52 @@ class Matched<Data> {
     }
   }
 
-  const Data& dataset() const { return data_; }
-
-  void read(const auto& wanted) const {
-    SourceReader::read(data_, wanted, [this]([[maybe_unused]] const auto& sample) {
-      if constexpr (input_size > 0) this->inputs_.apply(sample.input.data());
-      if constexpr (target_size > 0) this->targets_.apply(sample.target.data());
-      if constexpr (holds_labels(Targets{})) {
-        this->labels_.apply(std::span<std::int64_t>{sample.target.data(), to_size(target_size)});
-      }
-    });
+  void operator()([[maybe_unused]] const auto& sample) const {
+    if constexpr (input_size > 0) inputs_.apply(sample.input.data());
+    if constexpr (target_size > 0) targets_.apply(sample.target.data());
+    if constexpr (holds_labels(Targets{})) {
+      labels_.apply(std::span<std::int64_t>{sample.target.data(), to_size(target_size)});
+    }
   }
 
  private:
-  const Data& data_;
   Reordering inputs_;
   Reordering targets_;
   Relabelling labels_;
 };
 
-}  // namespace lamina::detail
+// A data set, which must outlive it, in the order of the names that `match` was given.
+template <concepts::Dataset Data>
+class Matched {
+ public:
+  using Input = typename Data::Input;
+  using Target = typename Data::Target;
+
+  explicit Matched(const Data& data) : data_(data) {}
+
+  // Throws if a name is unknown, missing or ambiguous.
+  void match([[maybe_unused]] const DataNames& model) {
+    if constexpr (HasNames<Data>) matching_ = Matching<Data>{model, names_of_data(data_)};
+  }
+
+  const Data& dataset() const { return data_; }
+  Index size() const { return static_cast<Index>(data_.size()); }
+  void read(const auto& sample) const { SourceReader::read(data_, sample, matching_); }
+
+ private:
+  const Data& data_;
+  std::conditional_t<HasNames<Data>, Matching<Data>, NoAdjustment> matching_{};
+};
+
+}  // namespace detail
+
+/// As `to_tensors(data)`, but with the columns and classes in the model's order, for `predict`,
+/// `step` or a loop of your own. Throws if a name does not match, as `evaluate` does.
+template <concepts::Scalar Scalar = float, concepts::Dataset Data, concepts::Model M>
+auto to_tensors(const Data& data, const M& model) {
+  detail::Matched<Data> matched{data};
+  matched.match(detail::Access::names(model));
+  return to_tensors<Scalar>(matched);
+}
+
+}  // namespace lamina

@@ -46,7 +46,8 @@ class CsvDataset {
   const detail::HostBatch<Y, float>& targets() const { return all_->targets; }
   /// The name of each input's column. It is empty if the file has no header.
   const std::vector<std::string>& columns() const { return all_->columns; }
-  /// The name of each class. It is empty if the labels are numbers, and for a regression.
+  /// The name of each class. It is empty if the labels are whole numbers from 0, and for a
+  /// regression.
   const std::vector<std::string>& classes() const { return all_->classes; }
   /// The name of the label's column, or of each of a regression's. It is empty with no header.
   const std::vector<std::string>& label_columns() const { return all_->label_columns; }
