@@ -47,7 +47,8 @@ TEST_CASE("A subset changes a sample's index and passes on the rest") {
   CHECK(sample.target() == 4);
   CHECK_THROWS_WITH(outer.read(batch.sample(0, 3)), Contains("no sample 3"));
   CHECK_THROWS_WITH(subset(outer, {3}), Contains("a data set of 3 has no sample 3"));
-  CHECK(&subset(std::cref(outer), {}).dataset() == &outer);
+  const auto borrowing = subset(std::cref(outer), {});
+  CHECK(&borrowing.dataset() == &outer);
   STATIC_REQUIRE(decltype(outer)::prefetch);
   STATIC_REQUIRE(!Subset<ByteDataset<Shape<1>>>::prefetch);
 }

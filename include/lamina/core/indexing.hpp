@@ -4,12 +4,14 @@
 #include <array>
 #include <concepts>
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <type_traits>
 
 #include "lamina/core/device.hpp"
 #include "lamina/core/element.hpp"
 #include "lamina/core/error.hpp"
+#include "lamina/core/owning_span.hpp"
 #include "lamina/core/shape.hpp"
 
 namespace lamina {
@@ -58,7 +60,13 @@ constexpr bool may_reshape() {
   return To::is_dynamic ? From::size % RowOf<To>::size == 0 : From::size == To::size;
 }
 
-// `Self` supplies data() and rows(). Its data() decides whether elements are const.
+template <class X>
+inline constexpr bool owns_elements = false;
+template <class S, class D, class T>
+inline constexpr bool owns_elements<Tensor<S, D, T>> = true;
+
+// `Self` supplies data() and rows(). Its data() decides whether elements are const. A view of a
+// temporary tensor would dangle, so what gives a view or a reference gives a copy for one.
 template <class Self, concepts::Shape S, concepts::Device D>
 class Indexing {
   static constexpr bool on_host = std::same_as<D, Cpu>;
@@ -81,9 +89,15 @@ class Indexing {
     return extents()[to_size(axis)];
   }
 
-  /// The element at one index for each axis, on the host only. Throws if an index is out of range.
-  auto& operator()(std::integral auto... indices) { return self().data()[offset(indices...)]; }
-  auto& operator()(std::integral auto... indices) const {
+  /// The element at one index for each axis, on the host only. It is a reference, unless the tensor
+  /// is a temporary. Throws if an index is out of range.
+  auto& operator()(std::integral auto... indices) & { return self().data()[offset(indices...)]; }
+  auto& operator()(std::integral auto... indices) const& {
+    return self().data()[offset(indices...)];
+  }
+  auto operator()(std::integral auto... indices) const&&
+    requires owns_elements<Self>
+  {
     return self().data()[offset(indices...)];
   }
 
@@ -97,27 +111,50 @@ class Indexing {
     return value;
   }
 
-  /// A view of one entry of the leading axis. Throws if it is out of range.
-  auto operator[](Index row) { return row_of(self().data(), row); }
-  auto operator[](Index row) const { return row_of(self().data(), row); }
+  /// A view of one entry of the leading axis, or a copy if the tensor is a temporary. Throws if it
+  /// is out of range.
+  auto operator[](Index row) & { return row_of(self().data(), row); }
+  auto operator[](Index row) const& { return row_of(self().data(), row); }
+  auto operator[](Index row) const&&
+    requires owns_elements<Self>
+  {
+    return (*this)[row].template to<D>();
+  }
 
-  /// A view of entries [begin, end) of the leading axis. Throws if they are out of range.
-  auto slice(Index begin, Index end) { return slice_of(self().data(), begin, end); }
-  auto slice(Index begin, Index end) const { return slice_of(self().data(), begin, end); }
+  /// A view of entries [begin, end) of the leading axis, or a copy if the tensor is a temporary.
+  /// Throws if they are out of range.
+  auto slice(Index begin, Index end) & { return slice_of(self().data(), begin, end); }
+  auto slice(Index begin, Index end) const& { return slice_of(self().data(), begin, end); }
+  auto slice(Index begin, Index end) const&&
+    requires owns_elements<Self>
+  {
+    return slice(begin, end).template to<D>();
+  }
 
-  /// A view of the same elements in another shape. Throws if a dynamic size does not fit.
+  /// A view of the same elements in another shape, or a copy if the tensor is a temporary. Throws
+  /// if a dynamic size does not fit.
   template <concepts::Shape To>
-  auto reshape() {
+  auto reshape() & {
     return reshaped<To>(self().data());
   }
   template <concepts::Shape To>
-  auto reshape() const {
+  auto reshape() const& {
     return reshaped<To>(self().data());
   }
+  template <concepts::Shape To>
+    requires owns_elements<Self>
+  auto reshape() const&& {
+    return reshaped<To>(self().data()).template to<D>();
+  }
 
-  /// A view of the whole.
-  auto view() { return reshape<S>(); }
-  auto view() const { return reshape<S>(); }
+  /// A view of the whole, or a copy if the tensor is a temporary.
+  auto view() & { return reshape<S>(); }
+  auto view() const& { return reshape<S>(); }
+  auto view() const&&
+    requires owns_elements<Self>
+  {
+    return view().template to<D>();
+  }
 
   /// A copy on another device, or on this one. A copy between devices waits for the GPU.
   template <concepts::Device To>
@@ -142,9 +179,16 @@ class Indexing {
   auto end() { return begin() + size(); }
   auto end() const { return begin() + size(); }
 
-  /// The elements as a span, on the host only. Its extent is static if the shape is.
-  auto span() { return span_of(self().data()); }
-  auto span() const { return span_of(self().data()); }
+  /// The elements as a span, on the host only. Its extent is static if the shape is. That of a
+  /// temporary tensor derives from `std::span`, and holds a copy.
+  auto span() & { return span_of(self().data()); }
+  auto span() const& { return span_of(self().data()); }
+  auto span() const&&
+    requires owns_elements<Self>
+  {
+    const auto copy = std::make_shared<Self>(self());
+    return OwningSpan(span_of(copy->data()), copy);
+  }
 
   // The compiler's own refusal would list every constructor of a span.
   template <class T, std::size_t Length>

@@ -31,11 +31,14 @@ class ByteDataset {
   /// The number of samples.
   Index size() const { return labels().extent(0); }
   /// All the images, with levels from 0 to 255.
-  const Batch<S, Cpu, std::uint8_t>& images() const { return all_->images; }
+  const Batch<S, Cpu, std::uint8_t>& images() const& { return all_->images; }
+  Batch<S, Cpu, std::uint8_t> images() const&& { return all_->images; }
   /// The class of each image.
-  const Labels& labels() const { return all_->labels; }
+  const Labels& labels() const& { return all_->labels; }
+  Labels labels() const&& { return all_->labels; }
   /// The name of each class. It is empty if they have none.
-  const std::vector<std::string>& classes() const { return all_->classes; }
+  const std::vector<std::string>& classes() const& { return all_->classes; }
+  std::vector<std::string> classes() const&& { return all_->classes; }
 
   /// Writes out one sample, as `concepts::Dataset` describes.
   void read(const auto& sample) const {

@@ -33,9 +33,15 @@ class Subset : public detail::NamesOfSource<Data> {
   /// The number of samples.
   Index size() const { return std::ssize(indices_); }
   /// The whole data set.
-  const Data& dataset() const { return *data_; }
+  const Data& dataset() const& { return *data_; }
+  Data dataset() const&&
+    requires std::copy_constructible<Data>
+  {
+    return *data_;
+  }
   /// Each sample's index in the whole.
-  const std::vector<Index>& indices() const { return indices_; }
+  const std::vector<Index>& indices() const& { return indices_; }
+  std::vector<Index> indices() const&& { return indices_; }
 
   /// Writes out one sample, as `concepts::Dataset` describes. Throws if it is out of range.
   void read(const auto& sample) const { read_adjusted(sample, detail::NoAdjustment{}); }

@@ -151,13 +151,16 @@ class Model : public detail::KeptNames {
     revise(detail::with_dropout(program().table, pattern, rate));
   }
 
-  /// Every parameter in one array, in a private order and with zeros between the tensors.
-  View<Shape<dynamic>, D, T> parameters() { return flat<T>(state_.parameters); }
-  View<Shape<dynamic>, D, const T> parameters() const { return flat<const T>(state_.parameters); }
+  /// Every parameter in one array, in a private order and with zeros between the tensors. It is a
+  /// view, or a copy if the model is a temporary.
+  View<Shape<dynamic>, D, T> parameters() & { return flat<T>(state_.parameters); }
+  View<Shape<dynamic>, D, const T> parameters() const& { return flat<const T>(state_.parameters); }
+  Tensor<Shape<dynamic>, D, T> parameters() const&& { return parameters(); }
 
   /// The gradients, in the order of `parameters`.
-  View<Shape<dynamic>, D, T> gradients() { return flat<T>(state_.gradients); }
-  View<Shape<dynamic>, D, const T> gradients() const { return flat<const T>(state_.gradients); }
+  View<Shape<dynamic>, D, T> gradients() & { return flat<T>(state_.gradients); }
+  View<Shape<dynamic>, D, const T> gradients() const& { return flat<const T>(state_.gradients); }
+  Tensor<Shape<dynamic>, D, T> gradients() const&& { return gradients(); }
 
   /// The seed that it was made with, or under MPI the first rank's.
   Seed seed() const { return seed_; }

@@ -39,13 +39,18 @@ class Pass;
 template <concepts::Device D, ModelScalar T, concepts::StaticShape... Out, Field... In>
 class Pass<D, T, List<Out...>, List<In...>> {
  public:
-  /// The network's output, or a tuple if it has several. Throws if the pass is empty.
-  auto output() const { return batches_in<const T>(plan().outputs); }
+  /// The network's output, or a tuple if it has several. It is a view, or a copy if the pass is a
+  /// temporary. Throws if the pass is empty.
+  auto output() const& { return batches_in<const T>(plan().outputs); }
+  auto output() const&& {
+    const auto views = output();
+    return unpack(views, [](const auto&... each) { return pack(each.template to<D>()...); });
+  }
 
-  /// The gradient of input number `I`, from the last `backward`. Throws if there was none, or if
-  /// `forward` was not asked for it.
+  /// The gradient of input number `I`, from the last `backward`. It is a view, or a copy if the
+  /// pass is a temporary. Throws if there was none, or if `forward` was not asked for it.
   template <std::size_t I = 0>
-  auto input_gradient() const {
+  auto input_gradient() const& {
     using Source = std::tuple_element_t<I, std::tuple<In...>>;
     static_assert(concepts::StaticShape<Source>,
                   "only an input of the model's scalar has a gradient");
@@ -56,6 +61,10 @@ class Pass<D, T, List<Out...>, List<In...>> {
     if (slot == no_slot) fail("no output depends on input ", I, ", so it has no gradient");
     if (!has_gradients_) fail("input_gradient needs a call of backward first");
     return frame_.template batch_in<ShapeOf<Source>, const T>(slot);
+  }
+  template <std::size_t I = 0>
+  auto input_gradient() const&& {
+    return input_gradient<I>().template to<D>();
   }
 
  private:

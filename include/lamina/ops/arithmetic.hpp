@@ -97,30 +97,32 @@ detail::ops::Combined<A, B> operator/(const A& a, const B& b) {
   return detail::ops::combine<detail::ops::Over>(a, b);
 }
 
+// These return a reference to an lvalue, and a temporary by value so that it cannot dangle.
+
 /// Adds to `x` in place. The operands may overlap. Throws if the shapes differ.
 template <concepts::Tensor X, detail::ops::Operand B>
-X&& operator+=(X&& x, const B& other) {
+X operator+=(X&& x, const B& other) {
   detail::ops::update<detail::ops::Plus>(x, other);
   return std::forward<X>(x);
 }
 
 /// Subtracts from `x` in place. The operands may overlap. Throws if the shapes differ.
 template <concepts::Tensor X, detail::ops::Operand B>
-X&& operator-=(X&& x, const B& other) {
+X operator-=(X&& x, const B& other) {
   detail::ops::update<detail::ops::Minus>(x, other);
   return std::forward<X>(x);
 }
 
 /// Multiplies `x` in place. The operands may overlap. Throws if the shapes differ.
 template <concepts::Tensor X, detail::ops::Operand B>
-X&& operator*=(X&& x, const B& other) {
+X operator*=(X&& x, const B& other) {
   detail::ops::update<detail::ops::Times>(x, other);
   return std::forward<X>(x);
 }
 
 /// Divides `x` in place. The operands may overlap. Throws if the shapes differ.
 template <concepts::Tensor X, detail::ops::Operand B>
-X&& operator/=(X&& x, const B& other) {
+X operator/=(X&& x, const B& other) {
   detail::ops::update<detail::ops::Over>(x, other);
   return std::forward<X>(x);
 }

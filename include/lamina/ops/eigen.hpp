@@ -111,23 +111,25 @@ auto view_of_eigen(M& matrix) {
 }  // namespace detail::ops
 
 /// An `Eigen::Map` of the elements: a column vector for rank 1, and a row-major matrix for rank 2.
-/// It is read-only if `x` is, and static extents up to 128 stay static.
+/// It is read-only if `x` is, and static extents up to 128 stay static. For a temporary tensor it
+/// is an `Eigen::Matrix` with a copy of them.
 template <concepts::Tensor X>
 auto as_eigen(X&& x) {
   using Plain = std::remove_cvref_t<X>;
   using S = typename Plain::Shape;
   constexpr bool on_host = std::same_as<typename Plain::Device, Cpu>;
   constexpr bool rank_fits = S::rank == 1 || S::rank == 2;
-  constexpr bool lasts =
-      std::is_lvalue_reference_v<X> || !std::same_as<Plain, detail::ops::Like<Plain>>;
   if constexpr (!on_host) {
     static_assert(on_host, "Eigen cannot see a GPU's memory; copy the tensor with to<Cpu>()");
-  } else if constexpr (!rank_fits) {
-    static_assert(rank_fits, "as_eigen needs a tensor of rank 1 or 2; reshape it first");
   } else {
-    static_assert(lasts, "as_eigen of a temporary would dangle; give the tensor a name");
+    static_assert(rank_fits, "as_eigen needs a tensor of rank 1 or 2; reshape it first");
   }
-  return detail::ops::map_to_eigen<S>(x.data(), detail::ops::count_elements(x));
+  auto map = detail::ops::map_to_eigen<S>(x.data(), detail::ops::count_elements(x));
+  if constexpr (!std::is_lvalue_reference_v<X> && detail::owns_elements<Plain>) {
+    return typename decltype(map)::PlainObject(map);
+  } else {
+    return map;
+  }
 }
 
 /// A view of an Eigen vector, or of a row-major matrix, array, map or block, whose shape is `S`.

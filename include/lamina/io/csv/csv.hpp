@@ -41,16 +41,21 @@ class CsvDataset {
   /// The number of samples.
   Index size() const { return inputs().extent(0); }
   /// All the inputs, as a `Batch`.
-  const detail::HostBatch<X, float>& inputs() const { return all_->inputs; }
+  const detail::HostBatch<X, float>& inputs() const& { return all_->inputs; }
+  detail::HostBatch<X, float> inputs() const&& { return all_->inputs; }
   /// All the targets, as `Labels` or a `Batch`.
-  const detail::HostBatch<Y, float>& targets() const { return all_->targets; }
+  const detail::HostBatch<Y, float>& targets() const& { return all_->targets; }
+  detail::HostBatch<Y, float> targets() const&& { return all_->targets; }
   /// The name of each input's column. It is empty if the file has no header.
-  const std::vector<std::string>& columns() const { return all_->columns; }
+  const std::vector<std::string>& columns() const& { return all_->columns; }
+  std::vector<std::string> columns() const&& { return all_->columns; }
   /// The name of each class. It is empty if the labels are whole numbers from 0, and for a
   /// regression.
-  const std::vector<std::string>& classes() const { return all_->classes; }
+  const std::vector<std::string>& classes() const& { return all_->classes; }
+  std::vector<std::string> classes() const&& { return all_->classes; }
   /// The name of the label's column, or of each of a regression's. It is empty with no header.
-  const std::vector<std::string>& label_columns() const { return all_->label_columns; }
+  const std::vector<std::string>& label_columns() const& { return all_->label_columns; }
+  std::vector<std::string> label_columns() const&& { return all_->label_columns; }
 
   /// Copies out one sample, as `concepts::Dataset` describes.
   void read(const auto& sample) const {

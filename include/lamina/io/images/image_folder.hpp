@@ -117,7 +117,8 @@ class ImageFolder {
   /// The number of samples.
   Index size() const { return list_->size(); }
   /// The name of each class.
-  const std::vector<std::string>& classes() const { return list_->classes(); }
+  const std::vector<std::string>& classes() const& { return list_->classes(); }
+  std::vector<std::string> classes() const&& { return list_->classes(); }
   /// A sample's file. Throws if the index is out of range.
   std::filesystem::path path(Index index) const { return list_->path(index); }
   /// A sample's class. Throws if the index is out of range.

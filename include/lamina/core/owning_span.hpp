@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <utility>
+
+namespace lamina::detail {
+
+// A std::span that keeps its elements alive, as its copies and its parts do.
+template <class T, std::size_t Length>
+class OwningSpan : public std::span<T, Length> {
+  using Span = std::span<T, Length>;
+
+ public:
+  OwningSpan(std::span<T, Length> elements, std::shared_ptr<const void> owner)
+      : Span(elements), owner_(std::move(owner)) {}
+
+  auto first(std::size_t count) const { return part(Span::first(count)); }
+  auto last(std::size_t count) const { return part(Span::last(count)); }
+  auto subspan(std::size_t offset, std::size_t count = std::dynamic_extent) const {
+    return part(Span::subspan(offset, count));
+  }
+
+  template <std::size_t Count>
+  auto first() const {
+    return part(Span::template first<Count>());
+  }
+  template <std::size_t Count>
+  auto last() const {
+    return part(Span::template last<Count>());
+  }
+  template <std::size_t Offset, std::size_t Count = std::dynamic_extent>
+  auto subspan() const {
+    return part(Span::template subspan<Offset, Count>());
+  }
+
+ private:
+  template <std::size_t Count>
+  OwningSpan<T, Count> part(std::span<T, Count> elements) const {
+    return OwningSpan<T, Count>(elements, owner_);
+  }
+
+  std::shared_ptr<const void> owner_;
+};
+
+}  // namespace lamina::detail
