@@ -11,7 +11,6 @@ else()
   project(lamina LANGUAGES CXX)
 endif()
 
-option(LAMINA_WITH_OPENMP "Run on several threads, if OpenMP is found" ON)
 option(LAMINA_WITH_ZLIB "Read gzipped data, if zlib is found" ON)
 option(LAMINA_WITH_STB "Read PNG and JPEG images, if stb_image is found" ON)
 option(LAMINA_WITH_CUDA "Define lamina::cuda and lamina::cudnn, if CUDA and cuDNN are found" ON)

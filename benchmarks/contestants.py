@@ -1,6 +1,6 @@
 """The programs that are timed. Each has a process of its own, which runs only during its turn.
 
-That matters because OpenMP's idle threads spin, and would take cores from the other side.
+That matters because a peer's idle threads may spin, and would take cores from the other side.
 
 A peer is a worker: a program that reads and writes JSON, one object a line. It first writes
 {"version", "gpu", "notes", "results": {MODE: Results}}, and then answers each {"mode", "seconds"}

@@ -1,5 +1,4 @@
-# Defines the public targets for the source tree, and sets lamina_has_<part> for cuda, cudnn, mpi
-# and openmp.
+# Defines the public targets for the source tree, and sets lamina_has_<part> for cuda, cudnn and mpi.
 include("${CMAKE_CURRENT_LIST_DIR}/download.cmake")
 
 set(LAMINA_EIGEN_URL "https://gitlab.com/libeigen/eigen/-/archive/3.4.0/eigen-3.4.0.tar.gz"

@@ -7,7 +7,7 @@ if(NOT DEFINED ENV{CUDACXX})
   endif()
 endif()
 
-# The two halves of a program must agree on the C++ and OpenMP runtimes.
+# The two halves of a program must agree on the C++ runtime.
 if(NOT CMAKE_CUDA_HOST_COMPILER AND NOT DEFINED ENV{CUDAHOSTCXX})
   set(CMAKE_CUDA_HOST_COMPILER "${CMAKE_CXX_COMPILER}")
 endif()

@@ -64,7 +64,7 @@ endfunction()
 set(folders "$<TARGET_PROPERTY:lamina_dependencies,INTERFACE_INCLUDE_DIRECTORIES>")
 set(folders "$<FILTER:${folders},EXCLUDE,/usr/include$>")
 set(macros "$<TARGET_PROPERTY:lamina_dependencies,INTERFACE_COMPILE_DEFINITIONS>")
-separate_arguments(flags NATIVE_COMMAND "${CMAKE_CXX_FLAGS} ${OpenMP_CXX_FLAGS}")
+separate_arguments(flags NATIVE_COMMAND "${CMAKE_CXX_FLAGS}")
 lamina_write_flags(library_flags.txt
   ${flags} -std=c++20 "-I${PROJECT_SOURCE_DIR}/include"
   "$<$<BOOL:${folders}>:-isystem$<JOIN:${folders},$<SEMICOLON>-isystem>>"

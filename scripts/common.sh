@@ -91,7 +91,6 @@ want_image_tools() {
 
 want_clang() {
   want Clang clang-19 has clang++-19
-  want "Clang's omp.h" libomp-19-dev test -f /usr/lib/llvm-19/lib/clang/19/include/omp.h
 }
 
 want_mpi() {
@@ -159,8 +158,7 @@ build() {
 }
 
 # usage: run_tests FOLDER [CTEST_OPTION...]
-# Tests run side by side, so OpenMP's idle threads must sleep rather than spin.
 run_tests() {
-  OMP_WAIT_POLICY=passive ctest --test-dir "$1" --parallel "$(job_count)" \
+  ctest --test-dir "$1" --parallel "$(job_count)" \
     --output-on-failure --no-tests=error --timeout 900 "${@:2}"
 }

@@ -3,20 +3,16 @@
 set_property(DIRECTORY "${PROJECT_SOURCE_DIR}/examples" PROPERTY EXCLUDE_FROM_ALL ON)
 
 if(LAMINA_SANITIZER STREQUAL "thread")
-  # Archer tells the sanitizer of OpenMP's barriers, without which every parallel loop is a race.
-  cmake_path(GET OpenMP_omp_LIBRARY PARENT_PATH openmp_folder)
-  find_library(LAMINA_ARCHER archer HINTS "${openmp_folder}")
-  if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang" OR NOT LAMINA_ARCHER)
-    message(FATAL_ERROR "The preset tsan needs Clang, and libomp with Archer (libomp-19-dev). "
-                        "Configure a new folder with CXX=clang++-19.")
+  if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+    message(FATAL_ERROR "The preset tsan needs Clang. Configure a new folder with CXX=clang++-19.")
   endif()
   # Only the shared runtime lets the tests replace operator new.
   execute_process(COMMAND "${CMAKE_CXX_COMPILER}"
                           -print-file-name=libclang_rt.tsan-${CMAKE_SYSTEM_PROCESSOR}.so
                   OUTPUT_VARIABLE runtime)
   cmake_path(GET runtime PARENT_PATH runtime_folder)
-  list(APPEND CMAKE_BUILD_RPATH "${runtime_folder}" "${openmp_folder}")
-  link_libraries(-shared-libsan -Wl,--no-as-needed "${LAMINA_ARCHER}")
+  list(APPEND CMAKE_BUILD_RPATH "${runtime_folder}")
+  link_libraries(-shared-libsan)
 
   # It gets the files that mention a thread.
   foreach(group IN LISTS cpu_groups ITEMS mpi)

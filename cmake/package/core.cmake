@@ -1,4 +1,4 @@
-# Defines lamina::lamina: the headers, C++20 and Eigen, with OpenMP, zlib and stb_image where found.
+# Defines lamina::lamina: the headers, C++20 and Eigen, with zlib and stb_image where found.
 # It sets no -march, which is the choice of the program.
 if(NOT CMAKE_CXX_COMPILER_LOADED)
   set(lamina_lacks_core "needs the CXX language. Name it in project(), before Lamina is found.")
@@ -28,7 +28,7 @@ endif()
 
 add_library(lamina_dependencies INTERFACE IMPORTED ${lamina_scope})
 target_compile_features(lamina_dependencies INTERFACE cxx_std_20)
-target_link_libraries(lamina_dependencies INTERFACE Threads::Threads)
+target_link_libraries(lamina_dependencies INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 if(lamina_fetched_eigen)
   message(STATUS "Lamina: using Eigen from ${lamina_fetched_eigen}")
   target_include_directories(lamina_dependencies INTERFACE "${lamina_fetched_eigen}")
@@ -37,13 +37,19 @@ else()
   target_link_libraries(lamina_dependencies INTERFACE Eigen3::Eigen)
 endif()
 
-if(LAMINA_WITH_OPENMP)
-  find_package(OpenMP QUIET COMPONENTS CXX)
-  if(OpenMP_CXX_FOUND)
-    target_link_libraries(lamina_dependencies INTERFACE OpenMP::OpenMP_CXX)
-  else()
-    message(STATUS "Lamina: no OpenMP, so one thread. Clang needs libomp-dev (Homebrew: libomp).")
+# A library that a program opens with dlopen can share only the variables that the program exports.
+# Those of core/platform/process_state.hpp must be among them.
+function(lamina_export_process_state)
+  include(CheckLinkerFlag)
+  set(CMAKE_REQUIRED_QUIET ON)
+  set(flag "LINKER:--export-dynamic-symbol=_ZN14lamina_process*")
+  check_linker_flag(CXX "${flag}" LAMINA_CAN_EXPORT_SYMBOLS)
+  if(LAMINA_CAN_EXPORT_SYMBOLS)
+    target_link_options(lamina_dependencies INTERFACE "$<HOST_LINK:${flag}>")
   endif()
+endfunction()
+if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
+  lamina_export_process_state()
 endif()
 
 if(LAMINA_WITH_ZLIB)

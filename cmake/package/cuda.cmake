@@ -16,11 +16,6 @@ target_compile_definitions(lamina_cuda_dependencies
 
 # A call from device code to a host function is only a warning, and leaves the kernel empty.
 set(flags --expt-relaxed-constexpr --Werror=cross-execution-space-call)
-if(lamina_has_openmp)
-  separate_arguments(openmp_flags NATIVE_COMMAND "${OpenMP_CXX_FLAGS}")
-  list(TRANSFORM openmp_flags PREPEND -Xcompiler=)
-  list(APPEND flags ${openmp_flags})
-endif()
 target_compile_options(lamina_cuda_dependencies INTERFACE "$<$<COMPILE_LANGUAGE:CUDA>:${flags}>")
 
 # A compiler's own folders are system folders, whatever its command line says.

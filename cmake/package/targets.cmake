@@ -23,12 +23,6 @@ if(NOT TARGET lamina::lamina)
   return()
 endif()
 
-get_target_property(libraries lamina_dependencies INTERFACE_LINK_LIBRARIES)
-set(lamina_has_openmp OFF)
-if(OpenMP::OpenMP_CXX IN_LIST libraries)
-  set(lamina_has_openmp ON)
-endif()
-
 # Defines lamina::<component>, which is the headers and lamina_<component>_dependencies. The caller
 # fills that in.
 function(lamina_add_component component)

@@ -14,8 +14,6 @@ set(CMAKE_CXX_FLAGS_INIT "-Wa,-mbig-obj -Wa,-muse-unaligned-vector-move")
 # The programs need no DLL beside them.
 set(CMAKE_EXE_LINKER_FLAGS_INIT -static)
 set(ZLIB_USE_STATIC_LIBS ON)
-execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -print-file-name=libgomp.a
-                OUTPUT_VARIABLE OpenMP_gomp_LIBRARY OUTPUT_STRIP_TRAILING_WHITESPACE)
 
 include("${CMAKE_CURRENT_LIST_DIR}/cross_search.cmake")
 list(APPEND CMAKE_FIND_ROOT_PATH /usr/x86_64-w64-mingw32)

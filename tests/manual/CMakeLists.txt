@@ -15,5 +15,4 @@ lamina_add_script_test(manual/links links.cmake)
 if(UNIX AND NOT CMAKE_CROSSCOMPILING)
   lamina_add_script_test(manual/tutorial run_tutorial.cmake "PROGRAM=$<TARGET_FILE:tutorial>"
     "PAGE=${PROJECT_SOURCE_DIR}/docs/tutorial.md" "SCRATCH=${CMAKE_CURRENT_BINARY_DIR}/scratch")
-  set_tests_properties(manual/tutorial PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 endif()

@@ -21,7 +21,7 @@ function(add_packaging_test name)
   lamina_add_script_test(packaging/${name} ${name}.cmake
     "COMPILER=${CMAKE_CXX_COMPILER}" "GENERATOR=${generator}" "MAKE=${CMAKE_MAKE_PROGRAM}"
     "EIGEN=${eigen}" "EIGEN_PACKAGE=${eigen_package}" "VERSION=${lamina_version}"
-    "HAS_OPENMP=${lamina_has_openmp}" "HAS_ZLIB=${ZLIB_FOUND}"
+    "HAS_ZLIB=${ZLIB_FOUND}"
     "SOURCE=${PROJECT_SOURCE_DIR}/examples/quickstart.cpp"
     "WRITE_STRIPES=$<TARGET_FILE:write_stripes>" ${ARGN})
   set_tests_properties(packaging/${name} PROPERTIES LABELS packaging)

@@ -1,5 +1,5 @@
 # A toolchain file that hides every dependency but Eigen, and makes any download fail.
-foreach(package Catch2 CLI11 CUDAToolkit MPI OpenMP ZLIB)
+foreach(package Catch2 CLI11 CUDAToolkit MPI ZLIB)
   set(CMAKE_DISABLE_FIND_PACKAGE_${package} ON)
 endforeach()
 set(LAMINA_WITH_STB OFF)

@@ -28,10 +28,22 @@ if(LAMINA_WITH_STB AND LAMINA_STB_FOLDER)
 endif()
 
 find_program(LAMINA_TASKSET taskset)
-if(LAMINA_TASKSET AND lamina_has_openmp)
+if(LAMINA_TASKSET)
   lamina_add_program(thread_count thread_count.cpp)
   lamina_add_script_test(project/one_core_gives_one_thread one_core.cmake
     "PROGRAM=$<TARGET_FILE:thread_count>" "TASKSET=${LAMINA_TASKSET}")
+endif()
+
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CMAKE_CROSSCOMPILING)
+  add_library(plugin MODULE plugin.cpp)
+  target_link_libraries(plugin PRIVATE lamina::lamina lamina_warnings)
+  lamina_add_program(plugin_host plugin_host.cpp)
+  add_dependencies(plugin_host plugin)
+  foreach(target plugin plugin_host)
+    target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}/tests")
+    set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden)
+  endforeach()
+  add_test(NAME project/a_plugin_shares_the_process COMMAND plugin_host $<TARGET_FILE:plugin>)
 endif()
 
 # The rest mixes two instruction sets in a program, so it needs an x86-64 with more than SSE2.
