@@ -49,7 +49,7 @@ void check_rule(double tolerance) {
     start(2, i) = static_cast<T>(3 - i);
   }
   auto arrays = start.template to<D>();
-  const detail::WithMeanGradient<EveryFunction, T> halved{.rule = {}, .share = T(0.5)};
+  const detail::WithMeanGradient<EveryFunction, T> halved{EveryFunction{}, {.second = 0.5}};
   detail::for_each(detail::Queue<D>::current(), size, halved, arrays.data(), arrays.data() + size,
                    arrays.data() + 2 * size);
   const auto end = arrays.template to<Cpu>();

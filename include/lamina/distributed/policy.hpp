@@ -9,14 +9,20 @@
 //   broadcast(bytes)        replaces a string or a span of bytes with rank 0's
 //   sharing()               who takes part in one step
 // The last has `rank`, `size` and `sum` too, and:
-//   samples_before(count)   the place in the whole batch of this rank's `count` samples
+//   place_share(count, micro_batches, error)
+//                           where this rank's `count` samples are in the whole batch; throws as
+//                           `sum`
 //   open_pass(last)         the company of one micro-batch
-//   close_pass(samples)     does this rank's part in whatever the pass did not come to
+//   close_forward()         does this rank's part in whatever the forward pass did not come to
+//   close_pass(samples, backward)
+//                           the same for the backward pass, if there was to be one
+//   merge(memory, bytes)    fills in each rank's zeros with what another has there
 //   close_step(samples, buffers_before, numbers, error)
 //                           is `sum`, and also makes the buffers agree
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <exception>
 #include <span>
 #include <string>
@@ -34,6 +40,11 @@ struct LinkOf {};
 template <class P, class M>
 concept Distribution = concepts::Model<M> && requires { typename LinkOf<P, M>::Type; };
 
+struct SharePlace {
+  Index first_sample = 0;
+  Index all_samples = 0;
+};
+
 // The link, and the sharing, of a process that works by itself.
 struct Alone {
   Alone() = default;
@@ -49,9 +60,15 @@ struct Alone {
   static void broadcast(const auto& /*bytes*/) {}
   Alone& sharing() { return *this; }
 
-  static Index samples_before(Index /*count*/) { return 0; }
+  static SharePlace place_share(Index count, Index /*micro_batches*/,
+                                const std::exception_ptr& error) {
+    sum({}, error);
+    return {.all_samples = count};
+  }
   static Company open_pass(bool /*last*/) { return {}; }
-  static void close_pass(Index /*samples*/) {}
+  static void close_forward() {}
+  static void close_pass(Index /*samples*/, bool /*backward*/) {}
+  static void merge(const auto& /*memory*/, std::size_t /*bytes*/) {}
   static void close_step(Index /*samples*/, const auto& /*buffers_before*/,
                          std::span<double> numbers, const std::exception_ptr& error) {
     sum(numbers, error);
@@ -68,6 +85,15 @@ class Attempts {
   void operator()(const std::invocable auto& work) {
     try {
       if (!error_) work();
+    } catch (...) {
+      error_ = std::current_exception();
+    }
+  }
+
+  // Gives every rank an error if any has one.
+  void share_among(auto& ranks) {
+    try {
+      ranks.sum({}, error_);
     } catch (...) {
       error_ = std::current_exception();
     }

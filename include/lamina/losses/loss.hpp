@@ -84,6 +84,12 @@ struct Scorer {
 template <class L>
 concept ScoredOnDevice = !requires { typename Scorer<L, Cpu, float>::Missing; };
 
+// Whether a loss of a batch is the sum of the losses of its parts, as each built-in one is.
+template <class L>
+inline constexpr bool is_per_sample = ScoredOnDevice<L> || requires {
+  requires bool { L::per_sample };
+};
+
 [[noreturn]] LAMINA_COLD inline void fail_on_label(const Score& score, Index sample) {
   const auto [count, columns] = score.places;
   const Index position = score.bad_position;
@@ -135,7 +141,8 @@ namespace concepts {
 
 /// A value with any `requirements<Prediction, Target>()`, and `LossSum compute(context)`. That
 /// reads `context.prediction()` and `context.target()`, and writes `context.gradient()`. It may
-/// pass its context on to the `compute` of a built-in loss.
+/// pass its context on to the `compute` of a built-in loss. It is given each batch whole, over all
+/// micro-batches and ranks, unless it has `static constexpr bool per_sample = true`.
 template <class L>
 concept Loss = std::copyable<L> && requires(const L& loss, const detail::AnyLossContext& context) {
   { loss.compute(context) } -> std::same_as<LossSum>;

@@ -65,6 +65,9 @@ inline constexpr bool is_several = false;
 template <class... L>
 inline constexpr bool is_several<Losses<L...>> = true;
 
+template <class... L>
+inline constexpr bool is_per_sample<Losses<L...>> = (is_per_sample<L> && ...);
+
 // What a trainer minimises.
 template <class T>
 concept Objective = concepts::Loss<T> || is_several<T>;

@@ -15,6 +15,7 @@
 #include "lamina/core/element.hpp"
 #include "lamina/core/random.hpp"
 #include "lamina/core/storage.hpp"
+#include "lamina/core/tracked.hpp"
 #include "lamina/core/vec.hpp"
 #include "lamina/layers/parameter.hpp"
 #include "lamina/model/backlog.hpp"
@@ -138,13 +139,32 @@ LAMINA_COLD Vec<T> initial_values(const Entry& entry, Seed seed, std::uint32_t n
   return values;
 }
 
+// Counts the changes that make a pass out of date. Assigning a copy of another model is one.
+struct Revision {
+  std::uint64_t number = 0;
+
+  Revision() = default;
+  Revision(const Revision&) = default;
+  Revision(Revision&&) = default;
+  Revision& operator=(const Revision& other) {
+    if (this != &other) ++number;
+    return *this;
+  }
+  Revision& operator=(Revision&&) = default;
+  ~Revision() = default;
+
+  void operator++() { ++number; }
+  operator std::uint64_t() const { return number; }
+};
+
 // `read` and `write` move entry.bytes() on the host, in PyTorch's order.
 template <concepts::Device D>
 struct State {
   Storage<D> parameters;
   Storage<D> gradients;
   Storage<D> buffers;
-  std::uint64_t version = 0;  // counts the changes that make a pass out of date
+  Revision version{};
+  Trackable trackable{};  // by trainers
   Backlog backlog{};
 
   template <ModelScalar T>

@@ -14,15 +14,13 @@ struct AdagradRule {
 
   T step_size;  // the rate after its decay
   T weight_decay;
-  T initial_sum;
+  T initial_sum;  // 0 after the first update
   T eps;
 
   template <Lanes V>
   LAMINA_HOST_DEVICE void operator()(V& parameter, V gradient, V& sum) const {
     gradient += V(weight_decay) * parameter;
-    // State starts as zeros and a sum never falls, so the maximum acts only in a parameter's first
-    // update, however long it was frozen before that.
-    sum = maximum(sum, V(initial_sum)) + gradient * gradient;
+    sum = sum + V(initial_sum) + gradient * gradient;
     parameter = parameter - V(step_size) * gradient / (sqrt(sum) + V(eps));
   }
 };
@@ -43,10 +41,11 @@ struct Adagrad {
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   void update(const Context& context) const {
     const auto earlier_steps = static_cast<double>(context.step() - 1);
+    const bool first = initial_accumulator_value != 0 && starts_state(context);
     const detail::AdagradRule<T> rule{
         .step_size = static_cast<T>(lr / (1 + earlier_steps * lr_decay)),
         .weight_decay = static_cast<T>(weight_decay),
-        .initial_sum = static_cast<T>(initial_accumulator_value),
+        .initial_sum = static_cast<T>(first ? initial_accumulator_value : 0),
         .eps = static_cast<T>(eps)};
     context.apply(rule, context.state(0));
   }

@@ -35,21 +35,38 @@ struct AsDual {
   Dual<V> dual;
 };
 
+// A factor as the product of two, since the model's scalar may be too narrow for it.
+struct GradientScale {
+  double first = 1;
+  double second = 1;
+};
+
 // Divides the summed gradient by the loss's weight on its way into an update rule.
 template <class Rule, concepts::Scalar T>
 struct WithMeanGradient {
+  LAMINA_HOST_DEVICE WithMeanGradient(const Rule& its_rule, GradientScale scale)
+      : rule(its_rule), first(static_cast<T>(scale.first)), second(static_cast<T>(scale.second)) {}
+
   Rule rule;
-  T share;
+  T first;
+  T second;
 
   template <Lanes V, std::same_as<V>... State>
   LAMINA_HOST_DEVICE void operator()(V& parameter, V& gradient, State&... state) const {
-    gradient = gradient * V(share);
+    gradient = (gradient * V(first)) * V(second);
     if constexpr (RuleOnLanes<Rule>) {
       rule(parameter, V(gradient), state...);
     } else {
       rule(*AsDual<V>(parameter), Dual<V>(gradient, V(0)), *AsDual<V>(state)...);
     }
   }
+};
+
+// Whether no update so far has given these parameters' state to a rule, so that it is still zeros.
+// PyTorch has no state for a parameter until then.
+struct StateUse {
+  bool first = false;
+  bool asked = false;  // by the optimiser, whose rule then depends on it
 };
 
 // What an optimiser is given. `Apply` is called with its rule and the arrays of state that it
@@ -61,8 +78,8 @@ class UpdateContext {
   using Scalar = T;
 
   // `state` holds an array of `size` for each of the optimiser's names.
-  UpdateContext(FlatView<D, T> state, Index size, Index step, Apply apply)
-      : state_(state), size_(size), step_(step), apply_(apply) {}
+  UpdateContext(FlatView<D, T> state, Index size, Index step, StateUse& use, Apply apply)
+      : state_(state), size_(size), step_(step), use_(&use), apply_(apply) {}
 
   // The number of this update, from 1.
   Index step() const { return step_; }
@@ -78,9 +95,16 @@ class UpdateContext {
   }
 
  private:
+  // For the built-in optimisers.
+  friend bool starts_state(const UpdateContext& context) {
+    context.use_->asked = true;
+    return context.use_->first;
+  }
+
   FlatView<D, T> state_;
   Index size_;
   Index step_;
+  StateUse* use_;
   Apply apply_;
 };
 

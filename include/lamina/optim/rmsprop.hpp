@@ -24,13 +24,14 @@ struct RmspropRule {
   LAMINA_HOST_DEVICE void operator()(V& parameter, V gradient, V& square,
                                      Velocity&... velocity) const {
     gradient += V(weight_decay) * parameter;
-    square = average(square, gradient * gradient);
+    square = average_square(square, gradient);
     descend(parameter, gradient / (sqrt(square) + V(eps)), velocity...);
   }
 
+  // The square alone could overflow where its share does not.
   template <Lanes V>
-  LAMINA_HOST_DEVICE V average(V so_far, V latest) const {
-    return V(alpha) * so_far + V(intake) * latest;
+  LAMINA_HOST_DEVICE V average_square(V so_far, V gradient) const {
+    return V(alpha) * so_far + (V(intake) * gradient) * gradient;
   }
 
   template <Lanes V>
@@ -55,8 +56,8 @@ struct CenteredRmspropRule {
   LAMINA_HOST_DEVICE void operator()(V& parameter, V gradient, V& square, V& mean,
                                      Velocity&... velocity) const {
     gradient += V(plain.weight_decay) * parameter;
-    square = plain.average(square, gradient * gradient);
-    mean = plain.average(mean, gradient);
+    square = plain.average_square(square, gradient);
+    mean = V(plain.alpha) * mean + V(plain.intake) * gradient;
     // When a gradient stays the same, rounding can take the difference below zero.
     const V variance = maximum(square - mean * mean, V(0));
     plain.descend(parameter, gradient / (sqrt(variance) + V(plain.eps)), velocity...);

@@ -46,10 +46,12 @@ struct SGD {
 
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   void update(const Context& context) const {
+    // The velocity starts as the whole gradient, at the first update that has a momentum.
+    const bool dampened = momentum != 0 && dampening != 0 && !starts_state(context);
     const detail::SgdRule<T> rule{.lr = static_cast<T>(lr),
                                   .weight_decay = static_cast<T>(weight_decay),
                                   .momentum = static_cast<T>(momentum),
-                                  .intake = static_cast<T>(context.step() == 1 ? 1 : 1 - dampening),
+                                  .intake = static_cast<T>(dampened ? 1 - dampening : 1),
                                   .nesterov = nesterov};
     if (momentum == 0) {
       context.apply(rule);

@@ -17,7 +17,7 @@
 
 namespace lamina {
 
-template <concepts::Dataset Data>
+template <concepts::Dataset Data, class Held = const Data&>
 struct Validation;
 
 namespace detail {
@@ -98,8 +98,8 @@ template <class C>
 concept WatchesEnd =
     requires(C& callback, EventFor<C>& event) { PartAccess::on_fit_end(callback, event); };
 
-template <concepts::Dataset Data>
-void as_validation(const Validation<Data>& validation);
+template <concepts::Dataset Data, class Held>
+void as_validation(const Validation<Data, Held>& validation);
 
 template <class C>
 concept Validates = requires(const C& extra) { detail::as_validation(extra); };
@@ -172,7 +172,14 @@ class Running {
 
   const Value& value() const { return extra_; }
 
-  void adjust(O& optimizer, const Progress& progress, auto& run) {
+  // Every group finds the same state, and only what the last one leaves is kept.
+  void adjust(O& optimizer, const Progress& progress, auto& run, [[maybe_unused]] bool last_group) {
+    if constexpr (schedules && std::copyable<State> && !std::same_as<State, NoState>) {
+      if (!last_group) {
+        State copy = state_;
+        return PartAccess::adjust(extra_, optimizer, Event{progress, copy, run});
+      }
+    }
     if constexpr (schedules) PartAccess::adjust(extra_, optimizer, event(progress, run));
   }
   void begin_fit(const Progress& progress, auto& run) {

@@ -12,10 +12,11 @@
 namespace lamina {
 
 /// Evaluates a data set after each epoch, before any other callback hears of it. The result is
-/// `event.validation`, and goes into the history. It refers to the data set.
-template <concepts::Dataset Data>
+/// `event.validation`, and goes into the history. It refers to a data set that has a name, and
+/// owns a temporary one.
+template <concepts::Dataset Data, class Held>
 struct Validation {
-  const Data& data;
+  Held data;
   EvaluateOptions options{};
 };
 
@@ -23,6 +24,10 @@ template <concepts::Dataset Data>
 Validation(const Data&) -> Validation<Data>;
 template <concepts::Dataset Data>
 Validation(const Data&, EvaluateOptions) -> Validation<Data>;
+template <concepts::Dataset Data>
+Validation(const Data&&) -> Validation<Data, Data>;
+template <concepts::Dataset Data>
+Validation(const Data&&, EvaluateOptions) -> Validation<Data, Data>;
 
 /// Ends the run once `patience` epochs in a row have not improved on the best by more than
 /// `min_delta`. It watches the validation's metrics, or without one the training's. However the run

@@ -1,9 +1,7 @@
 // An optimiser at work on a model: its settings for each group, its state, and the update.
 #pragma once
 
-#include <cmath>
 #include <cstddef>
-#include <limits>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -11,36 +9,11 @@
 #include <vector>
 
 #include "lamina/core/platform/denormals.hpp"
-#include "lamina/model/concept.hpp"
-#include "lamina/optim/optimizer.hpp"
+#include "lamina/model/reference.hpp"
+#include "lamina/train/gradient_norm.hpp"
 #include "lamina/train/partition.hpp"
 
 namespace lamina::detail {
-
-inline constexpr double no_clipping = std::numeric_limits<double>::infinity();
-
-// Summed over the gradients, this is finite only if they all are. Clipping needs their squares,
-// which could overflow for nothing if it is off.
-struct GradientProbe {
-  bool squares;
-
-  template <Lanes V>
-  LAMINA_HOST_DEVICE V operator()(V x) const {
-    return x * (squares ? x : V(0));
-  }
-};
-
-inline void check_finite_gradients(const Score& probe, Index step) {
-  if (!std::isfinite(probe.loss)) {
-    fail("a gradient is not finite at step ", step, ", so the model was left as it was");
-  }
-}
-
-// What turns summed gradients into their mean, clipped as by PyTorch's clip_grad_norm_.
-LAMINA_HOST_DEVICE inline double share_of_sum(double weight, double squares, double max_norm) {
-  const double shrinkage = max_norm / (std::sqrt(squares) / std::abs(weight) + 1e-6);
-  return (shrinkage < 1 ? shrinkage : 1) / weight;
-}
 
 template <concepts::Model M, concepts::Optimizer O>
 class Descent {
@@ -49,12 +22,13 @@ class Descent {
 
  public:
   Descent(M& model, O optimizer)
-      : model_(&model), state_(std::ssize(O::state) * model.parameters().size()) {
+      : model_(model), state_(std::ssize(O::state) * model.parameters().size()) {
     validate_part(optimizer);
     settings_.push_back(std::make_unique<O>(std::move(optimizer)));
   }
 
   M& model() const { return *model_; }
+  const ModelRef<M>& reference() const { return model_; }
   O& settings() const { return *settings_[0]; }
 
   O& group(std::string_view pattern) {
@@ -69,16 +43,17 @@ class Descent {
     max_norm_ = max_norm;
   }
 
-  // Fixes the settings of the next update: each group's own, after `adjust`. Throws if invalid.
-  void schedule(const std::invocable<O&> auto& adjust) {
+  // Fixes the settings of the next update: each group's own, after `adjust`, which is also told
+  // whether the group is the last. Throws if they are invalid.
+  void schedule(const std::invocable<O&, bool> auto& adjust) {
     scheduled_.clear();
     for (const auto& own : settings_) {
-      adjust(scheduled_.push_back(*own));
+      adjust(scheduled_.push_back(*own), own == settings_.back());
       validate_part(scheduled_.back());
     }
   }
   void schedule() {
-    schedule([](O& /*settings*/) {});
+    schedule([](O& /*settings*/, bool /*last*/) {});
   }
   double scheduled_rate() const { return scheduled_[0].lr; }
 
@@ -92,12 +67,12 @@ class Descent {
   // What a checkpoint holds.
   const std::vector<std::string>& patterns() const { return partition_.patterns(); }
   T* state(Index array) { return state_.data() + array * model_->parameters().size(); }
-  std::vector<Index>& missed() {
-    return partition_.missed(Access::shared_program(*model_), updates_);
+  Vec<Partition::Counts>& counts() {
+    return partition_.counts(Access::shared_program(*model_), updates_);
   }
-  void set_counts(Index updates, std::vector<Index> missed_by_entry) {
+  void set_counts(Index updates, Vec<Partition::Counts> by_entry) {
     updates_ = updates;
-    missed() = std::move(missed_by_entry);
+    counts() = std::move(by_entry);
   }
 
   const Vec<Partition::Cohort>& cohorts() {
@@ -105,29 +80,29 @@ class Descent {
   }
 
   // Has the optimiser pass a cohort's rule for the next update, and its state, to `apply`.
-  template <class Apply>
-  void consult(const Partition::Cohort& cohort, Apply apply) {
-    scheduled_[cohort.group].update(UpdateContext<D, T, Apply>{
-        state_, model_->parameters().size(), updates_ + 1 - cohort.missed, apply});
-  }
-
-  void probe_gradients(Score* probe) const {
-    const auto gradients = std::as_const(*model_).gradients();
-    Summation<D>::sum_of(Queue<D>::current(), gradients.size(),
-                         GradientProbe{max_norm_ != no_clipping}, probe, gradients.data());
+  // Returns whether the rule would be another had this update been made already.
+  bool consult(const Partition::Cohort& cohort, const auto& apply) {
+    StateUse use{.first = !cohort.has_state};
+    const auto note_and_apply = [&](const auto& rule, auto*... state) {
+      if (sizeof...(state) > 0 && use.first) partition_.start_state(cohort, updates_ + 1);
+      apply(rule, state...);
+    };
+    scheduled_[cohort.group].update(UpdateContext<D, T, decltype(note_and_apply)>{
+        state_, model_->parameters().size(), updates_ + 1 - cohort.missed, use, note_and_apply});
+    return use.first && use.asked;
   }
 
   // The model's gradients are sums over this weight. If it is 0 there is no update.
   void update(double weight) {
     const FlushDenormals flush;
-    const auto probe = Queue<D>::template fetch<Score>([&](Score* sum) { probe_gradients(sum); });
-    check_finite_gradients(probe, updates_ + 1);
+    const GradientNorm norm = norm_of<D, T>(model_->gradients(), max_norm_ != no_clipping);
+    check_finite_gradients(norm, updates_ + 1);
     if (weight == 0) return;
-    const auto share = static_cast<T>(share_of_sum(weight, probe.loss, max_norm_));
+    const GradientScale scale = scale_to_mean<T>(weight, norm, max_norm_);
     for (const Partition::Cohort& cohort : cohorts()) {
       consult(cohort, [&]<class Rule>(const Rule& rule, auto*... state) {
         for (const auto [begin, end] : cohort.ranges) {
-          for_each(Queue<D>::current(), end - begin, WithMeanGradient<Rule, T>{rule, share},
+          for_each(Queue<D>::current(), end - begin, WithMeanGradient<Rule, T>{rule, scale},
                    model_->parameters().data() + begin, model_->gradients().data() + begin,
                    (state + begin)...);
         }
@@ -137,7 +112,7 @@ class Descent {
   }
 
  private:
-  M* model_;
+  ModelRef<M> model_;
   Vec<std::unique_ptr<O>> settings_;  // by group; users hold references to them
   Vec<O> scheduled_;
   Partition partition_;

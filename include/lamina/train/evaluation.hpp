@@ -17,17 +17,33 @@
 
 namespace lamina::detail {
 
+// The samples that this rank evaluates. A loss that couples samples needs the batches that one
+// process would make.
+template <Objective L>
+Range share_to_evaluate(Index samples, Index batch_size, int rank, int ranks) {
+  const Index unit = is_per_sample<L> ? 1 : (std::min)(batch_size, samples);
+  const Range units = share_of(divide_up(samples, unit), rank, ranks);
+  return {.begin = (std::min)(units.begin * unit, samples),
+          .end = (std::min)(units.end * unit, samples)};
+}
+
 // Calls inspect(predictions, targets on the host) for each of this rank's batches, and returns the
 // loss of all ranks.
 template <class Shop, concepts::Dataset Data>
-auto survey(Shop& shop, const Data& data, Index batch_size, const auto& inspect) {
+auto survey(Shop& shop, const Data& data, const EvaluateOptions& options, const auto& inspect) {
+  using L = decltype(shop.loss);
+  const Index batch_size = options.batch_size;
   const auto samples = static_cast<Index>(data.size());
-  if (shop.link.size() > 1) shop.link.align(text("a data set of ", samples, " samples"));
+  if (shop.link.size() > 1) {
+    shop.link.align(text("a data set of ", samples, " samples\ntop_k = ", options.top_k,
+                         is_per_sample<L> ? "" : text("\nbatch_size = ", batch_size)));
+  }
   check_run("evaluate", samples, batch_size);
   auto& judge = shop.stepper.judge();
   const auto& model = shop.descent.model();
   return over_ranks(shop.link, judge.nothing(), [&] {
-    const Range mine = share_of(samples, shop.link.rank(), shop.link.size());
+    const Range mine =
+        share_to_evaluate<L>(samples, batch_size, shop.link.rank(), shop.link.size());
     Vec<Index> order(to_size(mine.size()));
     std::iota(order.begin(), order.end(), mine.begin);
     Feed<Data, typename Shop::Model::Scalar> feed{
@@ -112,17 +128,16 @@ Metrics evaluate(Shop& shop, const Data& data, const EvaluateOptions& options) {
   if (options.top_k > 0 && !Labelled<Data>)
     fail("top_k needs one output, and labels as its targets");
   std::array<double, 2> counts{};  // within the top k, and in all
-  Metrics metrics =
-      means_of(survey(shop, data, options.batch_size,
-                      [&]([[maybe_unused]] const auto& x, [[maybe_unused]] const auto& y) {
-                        if constexpr (Labelled<Data>) {
-                          if (options.top_k == 0) return;
-                          for_each_guess(shop.loss, x, y, [&](const auto& guess) {
-                            counts[0] += guess.place_of_label() < options.top_k ? 1 : 0;
-                            ++counts[1];
-                          });
-                        }
-                      }));
+  Metrics metrics = means_of(survey(
+      shop, data, options, [&]([[maybe_unused]] const auto& x, [[maybe_unused]] const auto& y) {
+        if constexpr (Labelled<Data>) {
+          if (options.top_k == 0) return;
+          for_each_guess(shop.loss, x, y, [&](const auto& guess) {
+            counts[0] += guess.place_of_label() < options.top_k ? 1 : 0;
+            ++counts[1];
+          });
+        }
+      }));
   if (options.top_k > 0) shop.link.sum(counts, {});
   if (counts[1] > 0) metrics.top_k_accuracy = counts[0] / counts[1];
   return metrics;
@@ -132,7 +147,7 @@ template <class Shop, concepts::Dataset Data>
 ConfusionMatrix confusion_of(Shop& shop, const Data& data, Index batch_size) {
   const Index classes = class_lines<typename Shop::Model::Output>(shop.loss).length;
   std::vector<double> counts(to_size(classes * classes));
-  survey(shop, data, batch_size, [&](const auto& x, const auto& y) {
+  survey(shop, data, {.batch_size = batch_size}, [&](const auto& x, const auto& y) {
     for_each_guess(shop.loss, x, y, [&](const auto& guess) {
       ++counts[to_size(guess.label * classes + guess.prediction())];
     });

@@ -197,8 +197,9 @@ class Fit {
   }
 
   void schedule() {
-    shop_.descent.schedule(
-        [&](O& group) { each([&](auto& extra) { extra.adjust(group, progress_, *this); }); });
+    shop_.descent.schedule([&](O& group, bool last) {
+      each([&](auto& extra) { extra.adjust(group, progress_, *this, last); });
+    });
     progress_.lr = shop_.descent.scheduled_rate();
   }
 

@@ -32,10 +32,12 @@ class Judge {
                 std::span<const Index> numbers) {
     if (prediction.extent(0) == 0) return {};
     const FlushDenormals flush;
+    const auto given = context(prediction, y, numbers);
     if constexpr (ScoredOnDevice<L>) {
-      return score_now(scorer_, context(prediction, y, numbers));
+      return score_now(scorer_, given);
     } else {
-      return loss_.compute(context(prediction, y, numbers));
+      Memory<D>::zero(gradient_.data(), sizeof(T) * to_size(prediction.size()));
+      return loss_.compute(given);
     }
   }
 
@@ -43,6 +45,9 @@ class Judge {
   void enqueue(Predictions prediction, const concepts::Tensor auto& y, Score* result) {
     scorer_.score(Queue<D>::current(), context(prediction, y, {}), result);
   }
+
+  // The update divides the gradient of one loss.
+  static void divide_gradients(Index /*samples*/, const LossSum& /*whole*/) {}
 
   // Of the last sum.
   View<Batched<Output>, D, T> gradient(Index samples) {
@@ -102,14 +107,17 @@ class Judge<D, T, std::tuple<Output...>, Losses<L...>> {
                  y, numbers);
   }
 
-  // Of the objective, given the weights of the whole batch.
-  auto gradient(Index samples, const Total& whole) {
+  // Makes them those of the objective, given the weights of the whole batch.
+  void divide_gradients(Index samples, const Total& whole) {
     each([&](auto i) {
       const auto one = std::get<i>(judges_).gradient(samples);
       const double weight = whole.each[i].weight;
       const Rescale<T> rescale{static_cast<T>(weight == 0 ? 0 : factors_[i] / weight)};
       for_each(Queue<D>::current(), one.size(), rescale, one.data());
     });
+  }
+
+  auto gradient(Index samples) {
     return std::apply([&](auto&... one) { return std::tuple{one.gradient(samples)...}; }, judges_);
   }
 

@@ -19,9 +19,9 @@ namespace lamina::detail {
 // What a step reads and leaves on the device, apart from the tensors.
 struct StepData {
   Score score{};
-  Score probe{};  // of the gradients
+  GradientNorm norm{};
   Fault fault{};
-  double share = 0;  // what the gradients are multiplied by
+  GradientScale scale{};  // what the gradients are multiplied by
   bool blocked = false;
 };
 
@@ -103,7 +103,7 @@ class Ledger : public Unsettled {
       check_fault(data.fault, numbers);
       const LossSum total = conclude(data.score, numbers);
       check_finite_loss(total, line.step);
-      check_finite_gradients(data.probe, line.step);
+      check_finite_gradients(data.norm, line.step);
       if (data.blocked) fail("step ", line.step, " was blocked by an earlier one that failed");
       *line.report = Report{.known = true, .total = total};
       if (total.weight == 0) ++blocked_;

@@ -25,6 +25,10 @@ struct Portion {
   Vec<Piece> pieces;
   Vec<Index> numbers;  // of the samples in their data set, if they are from one
 
+  // The same for the batch of all ranks.
+  Index whole_size = 0;
+  std::span<const Index> whole_numbers{};
+
   // Of reading them. It is thrown inside the step, where the other ranks hear of it.
   std::exception_ptr error{};
 
@@ -38,7 +42,8 @@ struct Portion {
   }
 
   // From a share that the user chose. An error calls a sample by its row there.
-  void split(Index samples, Index first_sample, Index micro_batches) {
+  void split(Index samples, Index first_sample, Index all_samples, Index micro_batches) {
+    whole_size = all_samples;
     pieces.clear();
     numbers.resize(to_size(micro_batches > 1 ? samples : 0));
     std::iota(numbers.begin(), numbers.end(), Index{0});
@@ -51,6 +56,8 @@ struct Portion {
   // From a whole batch. Each micro-batch is shared among the ranks, so that what is in one does not
   // depend on how many there are.
   void choose(std::span<const Index> batch, Index micro_batches, int rank, int ranks) {
+    whole_size = std::ssize(batch);
+    whole_numbers = batch;
     pieces.clear();
     numbers.clear();
     for (Index i = 0; i < micro_batches; ++i) {

@@ -21,18 +21,19 @@
 
 namespace lamina::detail {
 
+template <concepts::Scalar T>
 struct ConcludeStep {
   StepData* step;
   const StepRules* rules;
   const Fault* fault;
 
   LAMINA_HOST_DEVICE void operator()(Index /*position*/) const {
-    const bool finite = std::isfinite(step->score.loss) && std::isfinite(step->probe.loss);
+    const bool finite = std::isfinite(step->score.loss) && std::isfinite(step->norm.value);
     step->fault = fault != nullptr ? *fault : Fault{};
     if (!finite || step->score.bad_sample >= 0 || step->fault.kind != FaultKind::none) {
       step->blocked = true;
     }
-    step->share = share_of_sum(step->score.weight, step->probe.loss, rules->max_norm);
+    step->scale = scale_to_mean<T>(step->score.weight, step->norm, rules->max_norm);
   }
 };
 
@@ -52,7 +53,7 @@ struct UpdateUnlessBlocked {
   template <std::same_as<T>... State>
   LAMINA_HOST_DEVICE void operator()(T& parameter, T& gradient, State&... state) const {
     if (step->blocked || step->score.weight == 0) return;
-    WithMeanGradient<Rule, T>{*rule, static_cast<T>(step->share)}(parameter, gradient, state...);
+    WithMeanGradient<Rule, T>{*rule, step->scale}(parameter, gradient, state...);
   }
 };
 
@@ -101,6 +102,7 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
   template <concepts::Tensors X, concepts::Tensor Y>
   Outcome train(const X& x, const Y& y, const Portion& portion) {
     const typename Time::Lock lock;
+    if (std::exchange(needs_outcome_, false)) ledger_->settle();
     descent_.take_back(ledger_->take_blocked());
     if (y.extent(0) == 0 || portion.error || !recordable_ || portion.pieces.size() > 1 ||
         descent_.cohorts().size() > std::tuple_size_v<decltype(StepRules::rules)>) {
@@ -128,10 +130,9 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
   struct Kind {
     Index samples = 0;
     std::uint64_t seed = 0;
-    bool clips = false;
     std::shared_ptr<const Program> program{};
     std::vector<Update<D, T>> updates{};
-    std::array<const void*, 5> memory{};
+    std::array<const void*, 7> memory{};
 
     bool operator==(const Kind&) const = default;
   };
@@ -139,11 +140,14 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
   const Kind& kind_of(Index samples) {
     kind_.samples = samples;
     kind_.seed = this->model().seed().value;
-    kind_.clips = descent_.max_norm() != no_clipping;
     kind_.program = Access::shared_program(this->model());
-    kind_.memory = {batch_.data(), judge_.memory(), Access::frame(pass_).memory(),
+    kind_.memory = {batch_.data(),
+                    judge_.memory(),
+                    Access::frame(pass_).memory(),
                     Access::buffers_before(pass_).data(),
-                    Access::state(this->model()).buffers.data()};
+                    Access::state(this->model()).buffers.data(),
+                    this->model().parameters().data(),
+                    this->model().gradients().data()};
     return kind_;
   }
 
@@ -155,7 +159,7 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
     std::size_t count = 0;
     for (const Partition::Cohort& cohort : descent_.cohorts()) {
       const std::size_t before = kind_.updates.size();
-      descent_.consult(cohort, [&]<class Rule>(const Rule& rule, auto*... state) {
+      needs_outcome_ |= descent_.consult(cohort, [&]<class Rule>(const Rule& rule, auto*... state) {
         static_assert(std::is_trivially_copyable_v<Rule> && sizeof(Rule) <= sizeof(StepRules::Rule),
                       "on a GPU, an optimiser's rule must be plain data of at most 256 bytes");
         static_assert(sizeof...(state) <= 6, "on a GPU, a rule takes at most 6 arrays of state");
@@ -205,9 +209,12 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
       judge_.enqueue(pass_.output(), y, &step->score);
       model.zero_grad();
       model.backward(pass_, judge_.gradient(y.extent(0)));
-      descent_.probe_gradients(&step->probe);
+      const auto gradients = std::as_const(model).gradients();
+      Reduction<D>::along(queue, Lines{.length = gradients.size()}, NormReducer<T>{}, &step->norm,
+                          gradients.data());
       for_each_position(
-          queue, 1, ConcludeStep{step, ledger_->rules_on_device(), Access::frame(pass_).fault()});
+          queue, 1,
+          ConcludeStep<T>{step, ledger_->rules_on_device(), Access::frame(pass_).fault()});
       for_each(queue, static_cast<Index>(buffers.bytes() / sizeof(std::int64_t)),
                RevertIfBlocked{step}, buffers.template as<std::int64_t>(),
                Access::buffers_before(pass_).template as<std::int64_t>());
@@ -226,6 +233,7 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
 
   bool recordable_ = all_built_in(Access::program(this->model()).table.steps);
   std::shared_ptr<Ledger<D>> ledger_ = std::make_shared<Ledger<D>>();
+  bool needs_outcome_ = false;  // the next rule depends on whether the last step made an update
   Storage<D> batch_;
   Kind kind_;  // of the present step
   Repertoire<D, Kind> repertoire_;

@@ -38,13 +38,28 @@ void counted_fields(Descent<M, O>& descent, const auto& keep) {
   transfer<D, Cpu>(state.buffers.data(), &passes, sizeof(passes));
 
   Index updates = descent.updates();
-  std::vector<Index> missed = descent.missed();
+  Vec<Partition::Counts> counts = descent.counts();
   keep("updates", updates);
   const std::vector<Entry>& entries = Access::entries(descent.model());
   for (std::size_t i = 0; i < entries.size(); ++i) {
-    if (entries[i].trained()) keep("missed " + entries[i].name, missed[i]);
+    if (!entries[i].trained()) continue;
+    keep("missed " + entries[i].name, counts[i].missed);
+    keep("state since " + entries[i].name, counts[i].state_since);
   }
-  descent.set_counts(updates, std::move(missed));
+  descent.set_counts(updates, std::move(counts));
+}
+
+// A checkpoint may lack the notes of "state since". State that is not all zeros has been used.
+template <concepts::Model M, concepts::Optimizer O>
+void infer_used_state(Descent<M, O>& descent, const std::vector<NamedTensor>& tensors) {
+  using T = typename M::Scalar;
+  Vec<Partition::Counts>& counts = descent.counts();
+  for_each_moment(descent, [&](const Entry& entry, T*, const std::string& name) {
+    Index& since = counts[to_size(&entry - Access::entries(descent.model()).data())].state_since;
+    if (since > 0) return;
+    const T* values = tensor_for(entry, name, tensors).values.template as<T>();
+    if (std::any_of(values, values + entry.size(), [](T value) { return value != 0; })) since = 1;
+  });
 }
 
 // Throws if a parameter is not finite.
@@ -109,6 +124,7 @@ void restore_descent(const RecordReader& keep, Descent<M, O>& descent) {
   adjustable_fields(descent, table, keep);
   Access::revise(descent.model(), std::move(table));
   counted_fields(descent, keep);
+  infer_used_state(descent, tensors);
 }
 
 }  // namespace lamina::detail

@@ -12,6 +12,7 @@
 #include "lamina/train/descent.hpp"
 #include "lamina/train/judge.hpp"
 #include "lamina/train/portion.hpp"
+#include "lamina/train/whole_batch.hpp"
 
 namespace lamina::detail {
 
@@ -96,34 +97,18 @@ class Stepper {
   }
 
   Total run_passes(const auto& x, const auto& y, const Portion& portion) {
-    if constexpr (is_several<L>) {
-      const bool split = portion.pieces.size() > 1 || sharing_.size() > 1;
-      weighed_.reset();
-      if (split)
-        weighed_ = over_ranks(sharing_, judge_.nothing(), [&] {
-          portion.check();
-          return judge_.weigh(y, portion.numbers);
-        });
-    }
     Attempts attempt;
     attempt([&] {
       portion.check();
       check_one_target_each(count_samples(x), count_samples(y));
       model().zero_grad();
     });
-    Total total = judge_.nothing();
-    for (const Portion::Piece& piece : portion.pieces) {
-      Company company = sharing_.open_pass(&piece == &portion.pieces.back());
-      company.first_sample = piece.first_sample;
-      attempt([&] {
-        // Micro-batches have one pass's number, so that they do not change what is random.
-        if (&piece != portion.pieces.data()) {
-          Memory<D>::copy(buffers().data(), buffers_before_.data(), sizeof(std::int64_t));
-        }
-        Access::forward_into(model(), pass_, slice_samples(x, piece.rows), company);
-        total += score_and_go_back(slice_samples(y, piece.rows), portion.numbers_of(piece));
-      });
-      sharing_.close_pass(piece.rows.size());
+    Total total;
+    if constexpr (is_per_sample<L>) {
+      total = score_each_piece(x, y, portion, attempt);
+    } else {
+      total = is_split(portion) ? score_whole_batch(x, y, portion, attempt)
+                                : score_each_piece(x, y, portion, attempt);
     }
     as_numbers(total, [&](std::span<double> numbers) {
       sharing_.close_step(portion.pieces.back().rows.end, buffers_before_, numbers,
@@ -132,20 +117,91 @@ class Stepper {
     return total;
   }
 
-  Total score_and_go_back(const auto& y, std::span<const Index> numbers) {
-    Access::frame(pass_).check(Numbers{.numbers = numbers});
-    const Total part = judge_.score(pass_.output(), y, numbers);
+  bool is_split(const Portion& portion) const {
+    return portion.pieces.size() > 1 || sharing_.size() > 1;
+  }
+
+  // Both of these leave this rank's gradients in the model, and return its part of the loss.
+  Total score_each_piece(const auto& x, const auto& y, const Portion& portion, Attempts& attempt) {
+    std::optional<Total> weights;  // of the whole batch, if one pass does not see it all
     if constexpr (is_several<L>) {
-      model().backward(pass_, judge_.gradient(count_samples(y), weighed_.value_or(part)));
-    } else {
-      model().backward(pass_, judge_.gradient(count_samples(y)));
+      if (is_split(portion)) {
+        weights = over_ranks(sharing_, judge_.nothing(), [&] {
+          portion.check();
+          return judge_.weigh(y, portion.numbers);
+        });
+      }
     }
-    return part;
+    Total total = judge_.nothing();
+    for (const Portion::Piece& piece : portion.pieces) {
+      run_forward(x, portion, piece, &piece == &portion.pieces.back(), attempt);
+      attempt([&] {
+        const Total part =
+            judge_.score(pass_.output(), slice_samples(y, piece.rows), portion.numbers_of(piece));
+        judge_.divide_gradients(piece.rows.size(), weights.value_or(part));
+        model().backward(pass_, judge_.gradient(piece.rows.size()));
+        total += part;
+      });
+      sharing_.close_pass(piece.rows.size(), /*backward=*/true);
+    }
+    return total;
+  }
+
+  // Every rank computes the loss of all the outputs, and takes its own rows of the gradient. Only
+  // one pass's activations are kept, so micro-batches run forward again, from the same buffers.
+  template <concepts::Tensors Y>
+  Total score_whole_batch(const auto& x, const Y& y, const Portion& portion, Attempts& attempt) {
+    const bool runs_twice = portion.pieces.size() > 1;
+    WholeBatch<D, decltype(pass_.output()), Y> whole{whole_batch_, portion.whole_size};
+    attempt([&] { whole.clear(); });
+    for (const Portion::Piece& piece : portion.pieces) {
+      run_forward(x, portion, piece, !runs_twice, attempt);
+      attempt(
+          [&] { whole.store(piece.first_sample, pass_.output(), slice_samples(y, piece.rows)); });
+      if (runs_twice) sharing_.close_pass(piece.rows.size(), /*backward=*/false);
+    }
+
+    Total total = judge_.nothing();
+    attempt.share_among(sharing_);
+    attempt([&] {
+      sharing_.merge(whole_batch_, whole.bytes());
+      const auto all = whole.views();
+      total = judge_.score(all.first, all.second, portion.whole_numbers);
+      judge_.divide_gradients(portion.whole_size, total);
+      if (runs_twice) buffers() = buffers_before_;
+    });
+
+    for (const Portion::Piece& piece : portion.pieces) {
+      if (runs_twice) run_forward(x, portion, piece, &piece == &portion.pieces.back(), attempt);
+      attempt([&] {
+        const auto gradient = judge_.gradient(portion.whole_size);
+        const Range rows{piece.first_sample, piece.first_sample + piece.rows.size()};
+        model().backward(pass_, slice_samples(gradient, rows));
+      });
+      sharing_.close_pass(piece.rows.size(), /*backward=*/true);
+    }
+    return sharing_.rank() == 0 ? total : judge_.nothing();
+  }
+
+  // The backward pass that follows the `last` one completes the gradients.
+  void run_forward(const auto& x, const Portion& portion, const Portion::Piece& piece, bool last,
+                   Attempts& attempt) {
+    Company company = sharing_.open_pass(last);
+    company.first_sample = piece.first_sample;
+    attempt([&] {
+      // Micro-batches have one pass's number, so that they do not change what is random.
+      if (&piece != portion.pieces.data()) {
+        Memory<D>::copy(buffers().data(), buffers_before_.data(), sizeof(std::int64_t));
+      }
+      Access::forward_into(model(), pass_, slice_samples(x, piece.rows), company);
+      Access::frame(pass_).check(Numbers{.numbers = portion.numbers_of(piece)});
+    });
+    sharing_.close_forward();
   }
 
   Sharing& sharing_;
   Storage<D> buffers_before_;
-  std::optional<Total> weighed_;  // for the whole batch, if one pass does not see it all
+  Storage<D> whole_batch_;
 };
 
 }  // namespace lamina::detail

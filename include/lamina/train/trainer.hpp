@@ -30,8 +30,9 @@ Index count_steps(const Data& data, const FitOptions& options) {
   return detail::start_of_fit(static_cast<Index>(data.size()), options, /*rank=*/0).steps;
 }
 
-/// Trains a model, which must outlive it. It owns the optimiser's state. A step that throws leaves
-/// that state and the model's parameters, statistics and random counter as they were.
+/// Trains a model. It follows the model when that is moved, and throws once that is destroyed. It
+/// owns the optimiser's state. A step that throws leaves that state and the model's parameters,
+/// statistics and random counter as they were.
 template <concepts::Model M, detail::Objective L, concepts::Optimizer O,
           detail::Distribution<M> P = SingleProcess>
 class Trainer : public detail::Tunable<M, O> {
@@ -65,10 +66,17 @@ class Trainer : public detail::Tunable<M, O> {
                   "a parameter server hands out the batches itself, so it trains only with fit");
     Outcome outcome;
     if constexpr (!detail::is_refused<M> && detail::holds(detail::batch_verdict<M, L, X, Y>())) {
-      detail::check_micro_batches(options.micro_batches);
-      const Index samples = detail::count_samples(y);
-      portion_.split(samples, shop_.link.sharing().samples_before(samples), options.micro_batches);
-      descent_.schedule();
+      Index samples = 0;
+      detail::Attempts attempt;
+      attempt([&] {
+        descent_.model();
+        detail::check_micro_batches(options.micro_batches);
+        samples = detail::count_samples(y);
+        descent_.schedule();
+      });
+      const detail::SharePlace place =
+          shop_.link.sharing().place_share(samples, options.micro_batches, attempt.error());
+      portion_.split(samples, place.first_sample, place.all_samples, options.micro_batches);
       const auto [inputs, targets] = shop_.courier.deliver(x, y);
       outcome = shop_.stepper.train(inputs, targets, portion_);
     }

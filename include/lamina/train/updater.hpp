@@ -59,8 +59,8 @@ struct Untrainable {
 
 }  // namespace detail
 
-/// An optimiser and its state, for a loop that runs `forward` and `backward` itself. The model must
-/// outlive it.
+/// An optimiser and its state, for a loop that runs `forward` and `backward` itself. It follows
+/// the model as a `Trainer` does.
 template <concepts::Model M, concepts::Optimizer O>
 class Updater : public detail::Tunable<M, O> {
  public:

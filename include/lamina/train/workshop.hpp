@@ -21,7 +21,7 @@ struct Workshop {
   LAMINA_COLD Workshop(Descent<M, O>& its_descent, L its_loss, const P& policy)
       : descent(its_descent),
         loss(std::move(its_loss)),
-        link(policy, descent.model()),
+        link(policy, descent.reference()),
         stepper(descent, loss, link.sharing()) {}
 
   Descent<M, O>& descent;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <tuple>
 #include <type_traits>
 
@@ -96,10 +97,35 @@ void apply_serially(Index count, Functor functor, T*... arrays) {
   }
 }
 
+// Short blocks are summed in packets, and the blocks in a double. The sum of a block can overflow
+// although its terms are finite, so it is also taken at a scale where it cannot.
 template <class Functor, concepts::ViewElement... T>
 LAMINA_NOINLINE double sum_serially(Index count, Functor functor, T*... arrays) {
-  return sum_packets<FirstElement<T...>>(
-      count, [&](Index i, auto lanes) { return functor(*Operand{arrays + i, lanes}...); });
+  using E = FirstElement<T...>;
+  using P = Packet<E>;
+  constexpr Index block = 8 * P::size;
+  constexpr E shrinkage = E(0.5) / E(block);
+  double total = 0;
+  const auto add = [&](P sums, P shrunk, auto... lanes) {
+    const E sum = sums.sum(lanes...);
+    total += std::isfinite(sum) ? double{sum} : double{shrunk.sum(lanes...)} / double{shrinkage};
+  };
+  const Index whole = count - count % P::size;
+  for (Index i = 0; i < whole;) {
+    P sums = E(0);
+    P shrunk = E(0);
+    for (const Index end = (std::min)(i + block, whole); i < end; i += P::size) {
+      const P terms = functor(*Operand{arrays + i, Whole{}}...);
+      sums += terms;
+      shrunk += terms * P(shrinkage);
+    }
+    add(sums, shrunk);
+  }
+  if (const Index rest = count - whole; rest > 0) {
+    const P terms = functor(*Operand{arrays + whole, rest}...);
+    add(terms, terms * P(shrinkage), rest);
+  }
+  return total;
 }
 
 // The sum of body(range) over ranges that cover `count` items of `cost` each. The ranges depend on

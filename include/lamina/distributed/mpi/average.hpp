@@ -35,13 +35,12 @@ class Statistics : public Peers {
     ++done_;
   }
 
-  void catch_up(const Plan& plan) {
-    for (const auto* pass : {&plan.forward, &plan.backward}) {
-      for (const Operation& operation : *pass) {
-        if (operation.exchanged == 0 || done_-- > 0) continue;
-        zeros_.assign(to_size(operation.exchanged), 0);
-        channel_.reduce(std::span{zeros_});
-      }
+  // Follows the forward pass, and again the backward pass.
+  void catch_up(const Vec<Operation>& operations) {
+    for (const Operation& operation : operations) {
+      if (operation.exchanged == 0 || done_-- > 0) continue;
+      zeros_.assign(to_size(operation.exchanged), 0);
+      channel_.reduce(std::span{zeros_});
     }
     done_ = 0;
   }
@@ -60,33 +59,58 @@ class Averaging : public Team<M> {
   using Team<M>::numbers_;
 
  public:
-  Averaging(const auto& policy, M& model)
-      : Averaging(channel_of(*policy.world_), model, policy.options_) {}
+  Averaging(const auto& policy, const ModelRef<M>& model)
+      : Averaging(policy.world_, model, policy.options_) {}
 
   Averaging& sharing() { return *this; }
 
-  Index samples_before(Index count) {
-    numbers_.assign(to_size(this->size()), 0);
-    numbers_[to_size(this->rank())] = static_cast<double>(count);
-    this->sum_numbers({});
-    return static_cast<Index>(
-        std::accumulate(numbers_.begin(), numbers_.begin() + this->rank(), 0.0));
+  SharePlace place_share(Index count, Index micro_batches, const std::exception_ptr& error) {
+    const std::size_t ranks = to_size(this->size());
+    const std::size_t rank = to_size(this->rank());
+    numbers_.assign(2 * ranks, 0);
+    numbers_[rank] = static_cast<double>(count);
+    numbers_[ranks + rank] = static_cast<double>(micro_batches);
+    this->sum_numbers(error);
+    const double* counts = numbers_.data();
+    const double* passes = counts + ranks;
+    for (std::size_t other = 1; synchronised_ && other < ranks; ++other) {
+      if (passes[other] == passes[0]) continue;
+      fail("the ranks differ: rank 0 has micro_batches = ", static_cast<Index>(passes[0]),
+           ", but rank ", other, " has micro_batches = ", static_cast<Index>(passes[other]));
+    }
+    return {.first_sample = static_cast<Index>(std::accumulate(counts, counts + rank, 0.0)),
+            .all_samples = static_cast<Index>(std::accumulate(counts, counts + ranks, 0.0))};
   }
 
   Company open_pass(bool last) {
     sending_ = last && this->size() > 1;
-    if (sending_) reducer_.open(Access::shared_program(model_), model_.gradients().data());
+    if (sending_) reducer_.open(Access::shared_program(*model_), model_->gradients().data());
     several_ = several_ || !last;
     if (synchronised_ && several_) before_pass_ = this->state().buffers;
     return {.peers = synchronised_ ? &statistics_ : nullptr,
             .watcher = sending_ ? &reducer_ : nullptr};
   }
 
+  void close_forward() {
+    if (synchronised_) statistics_.catch_up(Access::program(*model_).training.forward);
+  }
+
   // Peers measure about their running means, so one with no samples must catch up with those too.
-  void close_pass(Index samples) {
-    if (synchronised_) statistics_.catch_up(Access::program(model_).training);
+  void close_pass(Index samples, bool backward) {
+    if (synchronised_ && backward) statistics_.catch_up(Access::program(*model_).training.backward);
     if (sending_) reducer_.finish();
     if (synchronised_ && several_) sum_with_buffers(samples, before_pass_, {}, {});
+  }
+
+  // A bitwise or keeps the values of every type exactly. `bytes` is a multiple of the alignment.
+  void merge(Storage<D>& memory, std::size_t bytes) {
+    if (this->size() == 1) return;
+    std::byte* host = this->dock_.load(memory).data();
+    for (std::size_t first = 0; first < bytes; first += Channel::most_bytes) {
+      const std::size_t count = (std::min)(Channel::most_bytes, bytes - first) / sizeof(int);
+      this->channel().reduce(std::span{reinterpret_cast<int*>(host + first), count}, MPI_BOR);
+    }
+    this->dock_.unload(memory);
   }
 
   void close_step(Index samples, Storage<D>& buffers_before, std::span<double> totals,
@@ -98,7 +122,7 @@ class Averaging : public Team<M> {
  private:
   void sum_with_buffers(Index samples, Storage<D>& buffers_before, std::span<double> totals,
                         const std::exception_ptr& error) {
-    const Catalogue& catalogue = Access::program(model_).table.catalogue;
+    const Catalogue& catalogue = Access::program(*model_).table.catalogue;
     if (this->size() == 1 || catalogue.buffer_bytes == Catalogue{}.buffer_bytes) {
       return this->sum(totals, error);
     }
@@ -116,14 +140,14 @@ class Averaging : public Team<M> {
     this->dock_.unload(this->state().buffers);
   }
 
-  Averaging(Channel& channel, M& model, const MpiAverageOptions& options)
-      : Team<M>(channel, model,
+  Averaging(const WorldRef& world, const ModelRef<M>& model, const MpiAverageOptions& options)
+      : Team<M>(world, model,
                 text("MpiAverage\nbucket_bytes = ", options.bucket_bytes,
                      options.compress ? "\n" : "\nno ", "compress",
                      options.sync_batch_norm ? "\n" : "\nno ", "sync_batch_norm")),
-        reducer_(channel, to_size(options.bucket_bytes), options.compress),
-        statistics_(channel),
-        synchronised_(options.sync_batch_norm && channel.size() > 1) {}
+        reducer_(this->channel(), to_size(options.bucket_bytes), options.compress),
+        statistics_(this->channel()),
+        synchronised_(options.sync_batch_norm && this->size() > 1) {}
 
   Reducer<D, T> reducer_;
   Statistics statistics_;
@@ -136,13 +160,14 @@ class Averaging : public Team<M> {
 
 }  // namespace detail::mpi
 
-/// A trainer's policy that shares each batch among the ranks of a world, which must outlive the
-/// trainer. All of them make the update that one process would make from the whole batch.
+/// A trainer's policy that shares each batch among the ranks of a world. All of them make the
+/// update that one process would make from the whole batch. The trainer throws once the world is
+/// destroyed.
 class MpiAverage {
  public:
   /// Throws unless `bucket_bytes` is positive.
   explicit MpiAverage(const MpiWorld& world, const MpiAverageOptions& options = {})
-      : world_(&world), options_(options) {
+      : world_(detail::mpi::refer_to(world)), options_(options) {
     if (options.bucket_bytes <= 0) {
       detail::fail("MpiAverage needs a positive bucket_bytes, not ", options.bucket_bytes);
     }
@@ -153,7 +178,7 @@ class MpiAverage {
   template <concepts::Model>
   friend class detail::mpi::Averaging;
 
-  const MpiWorld* world_;
+  detail::mpi::WorldRef world_;
   MpiAverageOptions options_;
 };
 

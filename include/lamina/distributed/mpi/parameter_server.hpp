@@ -23,15 +23,15 @@ namespace detail::mpi {
 template <concepts::Model M>
 class Serving : public Team<M> {
   using D = typename M::Device;
-  using Team<M>::channel_;
+  using Team<M>::channel;
   using Team<M>::dock_;
   using Team<M>::state;
 
  public:
   static constexpr bool serves = true;
 
-  Serving(const auto& policy, M& model)
-      : Team<M>(channel_of(*policy.world_), model, "MpiParameterServer"),
+  Serving(const auto& policy, const ModelRef<M>& model)
+      : Team<M>(policy.world_, model, "MpiParameterServer"),
         staleness_(policy.options_.staleness.value_or(2 * (this->size() - 1))) {}
 
   Alone& sharing() { return alone_; }
@@ -48,7 +48,7 @@ class Serving : public Team<M> {
   template <class Total>
   void run_batches(Range batches, const auto& work, const auto& update, const auto& account,
                    Attempts& attempt) {
-    channel_.begin();
+    channel().begin();
     if (this->rank() == 0) {
       serving_ = true;
       serve<Total>(batches, update, account, attempt);
@@ -56,11 +56,11 @@ class Serving : public Team<M> {
     } else {
       labour<Total>(work, attempt);
     }
-    channel_.end();
+    channel().end();
     this->follow_rank_0();
   }
 
-  void announce(auto&... values) { (channel_.broadcast(bytes_of(values)), ...); }
+  void announce(auto&... values) { (channel().broadcast(bytes_of(values)), ...); }
 
  private:
   // What precedes the weights. A negative batch ends the epoch.
@@ -81,11 +81,12 @@ class Serving : public Team<M> {
     std::int64_t passes = 0;
     transfer<Cpu, D>(&passes, state().buffers.data(), sizeof(passes));
     const std::int64_t first_pass = passes - batches.begin;
+    const auto program = Access::shared_program(*this->model_);
     bool stopping = false;
     while (true) {
       while (const auto job = stopping ? std::nullopt : dispatcher.next_job()) {
         Order order{.batch = job->batch, .pass = first_pass + job->batch};
-        channel_.send(bytes_of(order), job->worker);
+        channel().send(bytes_of(order), job->worker);
         send(state().parameters, job->worker);
         send(state().buffers, job->worker);
       }
@@ -93,7 +94,7 @@ class Serving : public Team<M> {
 
       const int worker = next_sender();
       Report<Total> report;
-      channel_.receive(bytes_of(report), worker);
+      channel().receive(bytes_of(report), worker);
       receive(state().gradients, worker);
       if (incoming_.bytes() == 0) incoming_ = state().buffers;
       receive(incoming_, worker);
@@ -104,24 +105,29 @@ class Serving : public Team<M> {
           state().buffers = incoming_;
           set_passes(++passes);
           if (!account(*batch, report.total)) dispatcher.start_no_more();
+          if (Access::shared_program(*this->model_) != program) {
+            fail(
+                "under a parameter server, the workers would not hear of freezing or of a dropout "
+                "rate in mid-epoch; change them in on_epoch_end");
+          }
         });
       }
       stopping = stopping || report.failed || attempt.error();
     }
     Order stop;
-    for (int worker = 1; worker < this->size(); ++worker) channel_.send(bytes_of(stop), worker);
+    for (int worker = 1; worker < this->size(); ++worker) channel().send(bytes_of(stop), worker);
   }
 
   template <class Total>
   void labour(const auto& work, Attempts& attempt) {
-    for (Order order; channel_.receive(bytes_of(order), 0), order.batch >= 0;) {
+    for (Order order; channel().receive(bytes_of(order), 0), order.batch >= 0;) {
       receive(state().parameters, 0);
       receive(state().buffers, 0);
       set_passes(order.pass);
       Report<Total> report;
       attempt([&] { report.total = work(order.batch); });
       report.failed = attempt.error() != nullptr;
-      channel_.send(bytes_of(report), 0);
+      channel().send(bytes_of(report), 0);
       send(state().gradients, 0);
       send(state().buffers, 0);
     }
@@ -130,14 +136,14 @@ class Serving : public Team<M> {
   // The server is mostly idle, so it lets a worker have its core.
   int next_sender() {
     while (true) {
-      if (const std::optional<int> worker = channel_.sender()) return *worker;
+      if (const std::optional<int> worker = channel().sender()) return *worker;
       std::this_thread::yield();
     }
   }
 
-  void send(Storage<D>& storage, int to) { channel_.send(dock_.load(storage), to); }
+  void send(Storage<D>& storage, int to) { channel().send(dock_.load(storage), to); }
   void receive(Storage<D>& storage, int from) {
-    channel_.receive(dock_.room_for(storage), from);
+    channel().receive(dock_.room_for(storage), from);
     dock_.unload(storage);
   }
   void set_passes(std::int64_t count) {
@@ -154,12 +160,12 @@ class Serving : public Team<M> {
 
 /// A trainer's asynchronous policy. Rank 0 holds the weights and the optimiser, and hands out whole
 /// batches; the others send back gradients, each of which is one update. It trains only with `fit`.
-/// The world must outlive the trainer.
+/// The trainer throws once the world is destroyed.
 class MpiParameterServer {
  public:
   /// Throws if `staleness` is negative.
   explicit MpiParameterServer(const MpiWorld& world, const MpiParameterServerOptions& options = {})
-      : world_(&world), options_(options) {
+      : world_(detail::mpi::refer_to(world)), options_(options) {
     if (const Index bound = options.staleness.value_or(0); bound < 0) {
       detail::fail("MpiParameterServer needs a staleness of 0 or more, not ", bound);
     }
@@ -170,7 +176,7 @@ class MpiParameterServer {
   template <concepts::Model>
   friend class detail::mpi::Serving;
 
-  const MpiWorld* world_;
+  detail::mpi::WorldRef world_;
   MpiParameterServerOptions options_;
 };
 

@@ -13,6 +13,7 @@
 #include "lamina/distributed/mpi/world.hpp"
 #include "lamina/distributed/policy.hpp"
 #include "lamina/io/stored_names.hpp"
+#include "lamina/model/reference.hpp"
 
 namespace lamina::detail::mpi {
 
@@ -84,18 +85,18 @@ template <concepts::Model M>
 class Team {
  public:
   // `policy` describes its settings.
-  Team(Channel& channel, M& model, std::string policy)
-      : channel_(channel), model_(model), policy_(std::move(policy)) {}
+  Team(WorldRef world, const ModelRef<M>& model, std::string policy)
+      : model_(model), world_(std::move(world)), policy_(std::move(policy)) {}
 
-  int rank() const { return channel_.rank(); }
-  int size() const { return channel_.size(); }
+  int rank() const { return channel().rank(); }
+  int size() const { return channel().size(); }
 
-  void require_same(const std::string& lines) { mpi::require_same(channel_, lines); }
+  void require_same(const std::string& lines) { mpi::require_same(channel(), lines); }
 
   LAMINA_COLD void align(std::string_view terms) {
-    require_same(text(policy_, '\n', terms, '\n', outline(Access::program(model_).table)));
+    require_same(text(policy_, '\n', terms, '\n', outline(Access::program(*model_).table)));
     follow_rank_0();
-    share_names(Access::names(model_), *this);
+    share_names(Access::names(*model_), *this);
   }
 
   void sum(std::span<double> numbers, const std::exception_ptr& error) {
@@ -104,18 +105,19 @@ class Team {
     std::copy_n(numbers_.begin(), numbers.size(), numbers.begin());
   }
 
-  void broadcast(auto&& bytes) { channel_.broadcast(bytes); }
+  void broadcast(auto&& bytes) { channel().broadcast(bytes); }
 
  protected:
   using D = typename M::Device;
 
-  State<D>& state() const { return Access::state(model_); }
+  Channel& channel() const { return channel_of(*world_); }
+  State<D>& state() const { return Access::state(*model_); }
 
   void follow_rank_0() {
     state().backlog.settle();
-    channel_.broadcast(bytes_of(Access::seed(model_)));
+    channel().broadcast(bytes_of(Access::seed(*model_)));
     for (Storage<D>* storage : {&state().parameters, &state().buffers}) {
-      channel_.broadcast(rank() == 0 ? dock_.load(*storage) : dock_.room_for(*storage));
+      channel().broadcast(rank() == 0 ? dock_.load(*storage) : dock_.room_for(*storage));
       if (rank() != 0) dock_.unload(*storage);
     }
     ++state().version;
@@ -124,16 +126,16 @@ class Team {
   // Adds up everyone's `numbers_`, or throws on all ranks.
   void sum_numbers(const std::exception_ptr& error) {
     numbers_.push_back(error ? 1 : 0);
-    channel_.reduce(std::span{numbers_});
-    if (numbers_.back() > 0) channel_.spread(error);
+    channel().reduce(std::span{numbers_});
+    if (numbers_.back() > 0) channel().spread(error);
   }
 
-  Channel& channel_;
-  M& model_;
+  ModelRef<M> model_;
   Dock<D> dock_;
   std::vector<double> numbers_;
 
  private:
+  WorldRef world_;
   std::string policy_;
 };
 

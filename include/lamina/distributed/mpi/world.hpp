@@ -1,5 +1,6 @@
 #pragma once
 
+#include "lamina/core/tracked.hpp"
 #include "lamina/distributed/mpi/channel.hpp"
 #include "lamina/distributed/mpi/host.hpp"
 
@@ -9,7 +10,10 @@ class MpiWorld;
 
 namespace detail::mpi {
 
+using WorldRef = TrackedRef<const MpiWorld>;
+
 inline Channel& channel_of(const MpiWorld& world);
+inline WorldRef refer_to(const MpiWorld& world);
 
 }  // namespace detail::mpi
 
@@ -36,6 +40,7 @@ class MpiWorld {
 
  private:
   friend detail::mpi::Channel& detail::mpi::channel_of(const MpiWorld& world);
+  friend detail::mpi::WorldRef detail::mpi::refer_to(const MpiWorld& world);
 
   MpiWorld(MPI_Comm ranks, bool may_start) : channel_(checked(ranks, may_start)) {
     detail::mpi::share_host(channel_.side());
@@ -52,10 +57,15 @@ class MpiWorld {
   }
 
   mutable detail::mpi::Channel channel_;
+  mutable detail::Trackable trackable_;
 };
 
 inline detail::mpi::Channel& detail::mpi::channel_of(const MpiWorld& world) {
   return world.channel_;
+}
+
+inline detail::mpi::WorldRef detail::mpi::refer_to(const MpiWorld& world) {
+  return {world, world.trackable_, "the MpiWorld of this policy was destroyed"};
 }
 
 }  // namespace lamina
