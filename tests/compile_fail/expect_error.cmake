@@ -6,6 +6,7 @@
 # Comment lines in SOURCE say what is expected:
 #   // error: TEXT    TEXT is on the error's own line; at least one is required
 #   // shows: TEXT    TEXT is somewhere in the output
+#   // flag: FLAG     the compiler also gets FLAG
 cmake_minimum_required(VERSION 3.21)
 
 set(most_lines 25)
@@ -49,6 +50,9 @@ if(DEFINED MORE_FLAGS_FILE)
   file(STRINGS "${MORE_FLAGS_FILE}" more_flags ENCODING UTF-8)
   list(APPEND flags ${more_flags})
 endif()
+file(STRINGS "${SOURCE}" own_flags REGEX "^// flag: ")
+list(TRANSFORM own_flags REPLACE "^// flag: " "")
+list(APPEND flags ${own_flags})
 set(ENV{LC_ALL} C)  # English messages and plain quotes
 macro(compile)
   execute_process(
@@ -56,7 +60,7 @@ macro(compile)
     RESULT_VARIABLE status OUTPUT_VARIABLE raw_output ERROR_VARIABLE raw_output)
 endmacro()
 
-if(EXISTS "${PRECOMPILED}.gch" AND NOT DEFINED MORE_FLAGS_FILE)
+if(EXISTS "${PRECOMPILED}.gch" AND NOT DEFINED MORE_FLAGS_FILE AND NOT own_flags)
   compile(-include "${PRECOMPILED}")
   # A user would see another chain of includes, whose lines count too.
   if(raw_output MATCHES "/precompiled/|<command-line>")

@@ -1,6 +1,7 @@
 // Compiler extensions, each with a portable alternative.
 #pragma once
 
+#include "lamina/core/platform/strict_math.hpp"
 #include "lamina/core/platform/system.hpp"
 
 #if defined(__CUDACC__)
