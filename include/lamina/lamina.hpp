@@ -1,6 +1,10 @@
 // Lamina: deep learning in C++20, where a network is a type. This header includes all of it.
 #pragma once
 
+// This comes before every other header, and restore_macros.hpp comes after them all.
+#include "lamina/core/platform/hide_macros.hpp"
+
+// These are the parts of the library.
 #include "lamina/core/build_info.hpp"
 #include "lamina/core/version.hpp"
 #include "lamina/data/data.hpp"
@@ -38,3 +42,5 @@
 #include "lamina/distributed/mpi/parameter_server.hpp"
 #include "lamina/distributed/mpi/sweep.hpp"
 #endif
+
+#include "lamina/core/platform/restore_macros.hpp"
