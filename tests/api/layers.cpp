@@ -55,6 +55,8 @@ static_assert(
 // Normalisation and dropout
 static_assert(is<BatchNorm1d<>, Row, Row>("BatchNorm1d"));
 static_assert(is<BatchNorm2d<Eps<1e-3>, Momentum<0.01>>, Picture, Picture>("BatchNorm2d"));
+static_assert(is<Standardize<>, Row, Row>("Standardize"));
+static_assert(is<Standardize<Dim<1>>, Signal, Signal>("Standardize"));
 static_assert(is<LayerNorm<Dim<1>, Eps<1e-3>, NoAffine, NoBias>, Signal, Signal>("LayerNorm"));
 static_assert(is<GroupNorm<2, Eps<1e-3>, NoAffine>, Picture, Picture>("GroupNorm"));
 static_assert(is<LocalResponseNorm<3, Alpha<1e-3>, Beta<0.5>, Offset<2.0>, WithinMap>, Picture,

@@ -23,6 +23,8 @@ struct Samples {
   static void read(const auto& /*sample*/) {}
 };
 
+inline void statistics(Model<Standardize<>, Picture>& model) { fit_standardize(model, Samples{}); }
+
 template <class T, class Member>
 void is(const Member& /*member*/) {
   static_assert(std::same_as<T, Member>);

@@ -62,7 +62,7 @@ class Source:
         for name, tensor in network.state_dict().items():
             if name.endswith("num_batches_tracked"):
                 tensor.fill_(7)
-            elif name.endswith("running_var"):
+            elif name.endswith(("running_var", ".std")):
                 tensor.copy_(self.uniform(tensor.shape, 0.5, 1.5))
             else:
                 # A weight keeps the variance of its input, so that values stay near 1 at any depth.

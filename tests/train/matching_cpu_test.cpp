@@ -31,9 +31,9 @@ TEST_CASE("A second table scores the same with its columns reordered or a class 
   CHECK(history.validation.back().loss == right.loss);
   CHECK(trainer.evaluate(reordered).loss == right.loss);
 
-  const auto fewer = loaded(table(rotated, {1, 2}));
+  const auto fewer = loaded(table(rotated, {0, 2}));
   CHECK(trainer.evaluate(fewer).accuracy == 1);
-  CHECK(trainer.confusion_matrix(fewer).counts == std::vector<Index>{0, 0, 0, 0, 10, 0, 0, 0, 10});
+  CHECK(trainer.confusion_matrix(fewer).counts == std::vector<Index>{10, 0, 0, 0, 0, 0, 0, 0, 10});
   CHECK(trainer.evaluate(loaded(table(usual), {.classes = {"rose", "aster", "iris"}})).loss ==
         right.loss);
 
@@ -49,8 +49,8 @@ TEST_CASE("A later fit on a reordered table takes the steps that the first table
   Student mixed;
   plain.trainer.fit(train, briefly);
   mixed.trainer.fit(train, briefly);
-  plain.trainer.fit(loaded(table(usual, {1, 2}), {.classes = species}), briefly);
-  mixed.trainer.fit(loaded(table(rotated, {1, 2})), briefly);
+  plain.trainer.fit(loaded(table(usual, {0, 2}), {.classes = species}), briefly);
+  mixed.trainer.fit(loaded(table(rotated, {0, 2})), briefly);
   CHECK(support::elements(mixed.model.parameters()) == support::elements(plain.model.parameters()));
 }
 
@@ -150,13 +150,13 @@ TEST_CASE("Names pass through subsets and augment, whose transforms see the mode
 TEST_CASE("Saved weights and checkpoints carry the names") {
   const Scratch scratch;
   const auto train = loaded(table(usual));
-  const auto other = loaded(table(rotated, {1, 2}));
+  const auto other = loaded(table(rotated, {0, 2}));
   const Checkpoint checkpoint{.directory = scratch / "run", .check_data = false};
   Student first;
   first.trainer.fit(train, {.epochs = 3, .batch_size = 5}, checkpoint);
   save(first.model, scratch / "saved.safetensors");
   const double right =
-      first.trainer.evaluate(loaded(table(usual, {1, 2}), {.classes = species})).loss;
+      first.trainer.evaluate(loaded(table(usual, {0, 2}), {.classes = species})).loss;
 
   for (const char* file : {"saved.safetensors", "run/best.safetensors"}) {
     Student second;

@@ -9,7 +9,7 @@
 
 namespace lamina::detail {
 
-enum class FaultKind : std::uint8_t { none, token, length };
+enum class FaultKind : std::uint8_t { none, token, length, unmeasured };
 
 // All zeros if nothing is wrong.
 struct Fault {
@@ -22,6 +22,11 @@ struct Fault {
 
 [[noreturn]] LAMINA_COLD LAMINA_NOINLINE inline void refuse_sample(const Fault& fault,
                                                                    Index sample) {
+  if (fault.kind == FaultKind::unmeasured) {
+    fail(
+        "Standardize has no mean and std yet. fit sets them from its data set; before any other "
+        "use, call fit_standardize(model, data), or load weights that have them");
+  }
   const bool token = fault.kind == FaultKind::token;
   fail("sample ", sample, token ? " has token " : " has length ", fault.value,
        token ? ", but the embedding takes " : ", but the layer takes ", fault.low, " to ",

@@ -68,8 +68,9 @@ struct Traits {
   double eps = 0;             // of a batch norm
   Index flops = 0;            // of one sample's forward pass
   bool padded = false;        // whether its second input says which steps of the first are padding
-  std::span<const int>
-      permutation{};  // the input's axis that each of the output's is, if they move
+  // The input's axis that each of the output's is, if they move.
+  std::span<const int> permutation{};
+  Index standardized_run = 0;  // of a Standardize: the consecutive elements that have one mean
 };
 
 template <class L, class... In>

@@ -19,5 +19,6 @@
 #include "lamina/layers/recurrent.hpp"
 #include "lamina/layers/reshaping.hpp"
 #include "lamina/layers/softmax.hpp"
+#include "lamina/layers/standardize.hpp"
 #include "lamina/layers/transposed_convolution.hpp"
 #include "lamina/layers/upsample.hpp"

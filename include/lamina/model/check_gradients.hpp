@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "lamina/model/model.hpp"
+#include "lamina/model/standardized.hpp"
 #include "lamina/ops/arithmetic.hpp"
 #include "lamina/ops/random.hpp"
 
@@ -94,6 +95,7 @@ template <concepts::Model M, concepts::Tensor... X>
 LAMINA_COLD double check_copy(M model, std::tuple<X...> inputs,
                               const GradientCheckOptions& options) {
   GradientChecker checker{options};
+  invent_missing_statistics(model);
   Table audited = Access::program(model).table;
   audited.audited = true;
   Access::revise(model, std::move(audited));

@@ -151,11 +151,13 @@ struct ParameterCounter {
   int depth = 0;
   int borrowing_from = 0;  // the depth, if positive
   bool tied = false;
+  bool standardizes = false;  // whether there is a Standardize
 
   template <concepts::Layer L, Field... In>
   constexpr std::size_t add(std::span<const std::size_t> /*sources*/) {
     const auto parameters = parameters_of<BoundLayer<L, In...>>();
     if (borrowing_from == 0) total += count_trained(parameters.subspan(tied ? 1 : 0));
+    if (traits_of<BoundLayer<L, In...>>().standardized_run > 0) standardizes = true;
     for (const Parameter& parameter : parameters) {
       for (const Index extent : parameter.shape.values()) {
         fingerprint = (fingerprint + static_cast<std::uint64_t>(extent)) * 0x9E3779B97F4A7C15U;

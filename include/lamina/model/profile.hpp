@@ -10,6 +10,7 @@
 
 #include "lamina/backend/timeline.hpp"
 #include "lamina/model/model.hpp"
+#include "lamina/model/standardized.hpp"
 
 namespace lamina {
 
@@ -208,6 +209,7 @@ std::vector<ProfileRow> measure_layers(const M& model, const X& x, const Profile
   if (options.repeats < 1) fail("profile needs 1 or more repeats, not ", options.repeats);
   Access::state(model).backlog.settle();
   M copy = model;
+  invent_missing_statistics(copy);
   const typename M::Pass pass = copy.forward(x);
   const Frame<D>& frame = Access::frame(pass);
   const Table& table = Access::program(copy).table;

@@ -1,23 +1,43 @@
-// What a model takes from its training set before the first step.
+// What a model takes from its training set before the first step: the names of the columns and
+// classes, and the statistics of its Standardize layers.
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <cmath>
 #include <concepts>
+#include <cstddef>
+#include <numeric>
+#include <span>
 
 #include "lamina/distributed/policy.hpp"
+#include "lamina/model/inference.hpp"
+#include "lamina/model/standardized.hpp"
 #include "lamina/train/matching.hpp"
+#include "lamina/train/moments.hpp"
 
-namespace lamina::detail {
+namespace lamina {
+namespace detail {
 
 // What preparing changes, as it was before, so that a failure can leave the model as it was.
 template <concepts::Model M>
 class Unprepared {
  public:
-  LAMINA_COLD explicit Unprepared(const M& model) : names_(Access::names(model)) {}
+  LAMINA_COLD explicit Unprepared(const M& model) : names_(Access::names(model)) {
+    if constexpr (has_standardize<M>) {
+      Access::state(model).backlog.settle();
+      buffers_ = Access::state(model).buffers;
+    }
+  }
 
-  LAMINA_COLD void restore(M& model) const { Access::names(model) = names_; }
+  LAMINA_COLD void restore(M& model) const {
+    Access::names(model) = names_;
+    if constexpr (has_standardize<M>) Access::state(model).buffers = buffers_;
+  }
 
  private:
   DataNames names_;
+  Storage<typename M::Device> buffers_;
 };
 
 // Gives the model the data set's names where it has none. Those of rank 0 count for all ranks.
@@ -39,4 +59,93 @@ LAMINA_COLD void check_validation_names(const Data& data, const DataNames& names
   }
 }
 
-}  // namespace lamina::detail
+// Runs some samples, in evaluation mode, through the layers before a step, and adds its input.
+template <concepts::Model M, concepts::Dataset Data>
+LAMINA_COLD void add_inputs_of(const Step& step, const M& model, const Matched<Data>& data,
+                               Range samples, FeatureMoments& moments) {
+  using T = typename M::Scalar;
+  Table table = Access::program(model).table;
+  table.outputs = {step.sources[0]};
+  const Plan plan = make_plan(table, Use::inference);
+  const Index size = table.type_of(step.sources[0]).size;
+  Index largest = size;
+  for (const ValueType& input : table.inputs) largest = (std::max)(largest, input.size);
+  const Index batch_size = std::clamp((Index{1} << 20) / largest, Index{1}, Index{256});
+
+  BatcherFor<Data, T> batch{batch_size};
+  Vec<Index> numbers;
+  Vec<T> values;
+  for (Index first = samples.begin; first < samples.end; first += batch_size) {
+    const Index count = (std::min)(batch_size, samples.end - first);
+    numbers.resize(to_size(count));
+    std::iota(numbers.begin(), numbers.end(), first);
+    batch.gather(data, numbers, {.seed = model.seed()});
+    values.resize(to_size(count * size));
+    const auto views = batch.inputs();
+    const auto inputs = unpack(views, [](const auto&... each) {
+      return std::array<const void*, sizeof...(each)>{each.data()...};
+    });
+    const std::array<void*, 1> outputs{values.data()};
+    infer<Cpu>(table, plan, Access::state(model), Queue<typename M::Device>::current(),
+               {.samples = count, .inputs = inputs, .outputs = outputs, .numbers = numbers});
+    moments.add<T>(values);
+  }
+}
+
+// Sets the buffers of each Standardize that has none, from first to last. The ranks share the work.
+template <concepts::Model M, concepts::Dataset Data>
+LAMINA_COLD void measure_statistics(M& model, const Matched<Data>& data, auto& ranks) {
+  using T = typename M::Scalar;
+  for (const Step& step : Access::program(model).table.steps) {
+    if (!is_standardize(step) || !is_unmeasured(model, step)) continue;
+    FeatureMoments moments{to_size(step.segments[0].size),
+                           to_size(step.layer->traits.standardized_run)};
+    Attempts attempt;
+    attempt([&] {
+      add_inputs_of(step, model, data, share_of(data.size(), ranks.rank(), ranks.size()), moments);
+    });
+    moments.merge(ranks, attempt.error());
+    set_statistic(model, step, 0, [&](std::size_t feature) { return moments.mean(feature); });
+    set_statistic(model, step, 1, [&](std::size_t feature) {
+      const double deviation = moments.deviation<T>(feature);
+      if (std::isfinite(deviation)) return deviation;
+      fail("the variance of feature ", feature, " overflows in Standardize \"", step.path, '"');
+    });
+  }
+}
+
+}  // namespace detail
+
+/// Sets the mean and the standard deviation of each `Standardize` in the model from a data set,
+/// even if it has some. The first `fit` does that itself, so this is for `step` or a loop of your
+/// own. Names are kept and matched as by `fit`. Throws, and leaves the model as it was, if the data
+/// set is empty, a name does not match or a sample cannot be read.
+template <concepts::Model M, concepts::Dataset Data>
+LAMINA_COLD void fit_standardize(M& model, const Data& data) {
+  static_assert(detail::has_standardize<M> || detail::is_refused<M>,
+                "fit_standardize needs a model with a Standardize layer");
+  if constexpr (detail::has_standardize<M> && !detail::is_refused<M>) {
+    using Views = typename detail::BatcherFor<Data, typename M::Scalar>::InputViews;
+    if constexpr (detail::holds(detail::input_verdict<M, Views>())) {
+      detail::Matched<Data> matched{data};
+      if (matched.size() <= 0) {
+        detail::fail("fit_standardize needs a data set with at least one sample");
+      }
+      const detail::Unprepared<M> before{model};
+      try {
+        detail::Alone alone;
+        matched.match(detail::take_names(model, data, alone));
+        for (const detail::Step& step : detail::Access::program(model).table.steps) {
+          if (!detail::is_standardize(step)) continue;
+          detail::set_statistic(model, step, 1, [](std::size_t /*feature*/) { return 0; });
+        }
+        detail::measure_statistics(model, matched, alone);
+      } catch (...) {
+        before.restore(model);
+        throw;
+      }
+    }
+  }
+}
+
+}  // namespace lamina

@@ -1,0 +1,129 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "lamina/backend/rowwise_kernels.hpp"
+#include "lamina/layers/fault.hpp"
+#include "lamina/layers/layer.hpp"
+#include "lamina/layers/options.hpp"
+
+namespace lamina {
+namespace detail {
+
+// y = (x - mean) / deviation. The gradient is the same with no mean.
+template <concepts::Scalar T>
+struct ShiftAndDivide {
+  T* y;
+  const T* x;
+  const T* mean;
+  const T* deviation;
+  Index features;
+  Index run;  // the consecutive elements of one feature
+
+  // A row is one feature's run, or if that is a single element, one of each feature.
+  LAMINA_HOST_DEVICE Index width() const { return run == 1 ? features : run; }
+
+  LAMINA_HOST_DEVICE void operator()(Index row, auto columns) const {
+    using Value = typename decltype(columns)::Value;
+    Value value = columns.load(x + row * width());
+    if (run == 1) {
+      if (mean != nullptr) value = value - columns.load(mean);
+      value = value / columns.load(deviation);
+    } else {
+      if (mean != nullptr) value = value - Value(mean[row % features]);
+      value = value / Value(deviation[row % features]);
+    }
+    columns.store(y + row * width(), value);
+  }
+};
+
+// A deviation is 0 only until it has been measured.
+template <concepts::Scalar T>
+struct ReportIfUnmeasured {
+  const T* deviation;
+  Fault* fault;
+
+  LAMINA_HOST_DEVICE void operator()(Index /*position*/) const {
+    if (deviation[0] == 0 && fault->kind == FaultKind::none) fault->kind = FaultKind::unmeasured;
+  }
+};
+
+template <concepts::StaticShape In, int Axis>
+struct BoundStandardize {
+  static constexpr Index features = lines_along<In>(Axis).length;
+  static constexpr Index run = lines_along<In>(Axis).inner;
+
+  using Output = In;
+
+  static constexpr std::array parameters{
+      Parameter{.name = "mean", .shape = {features}, .role = Parameter::Role::buffer},
+      Parameter{.name = "std", .shape = {features}, .role = Parameter::Role::buffer}};
+
+  static constexpr Traits traits{.keeps_input = false,
+                                 .keeps_output = false,
+                                 .in_place = true,
+                                 .reports = true,
+                                 .flops = 2 * In::size,
+                                 .standardized_run = run};
+  static constexpr bool streams = Axis > 0;
+
+  template <class Context>
+  static void forward(const Context& context) {
+    using T = typename Context::Scalar;
+    for_each_position(context.queue(), 1,
+                      ReportIfUnmeasured<T>{context.buffer(1).data(), context.fault()});
+    apply(context, context.output(), context.input().data(), context.buffer(0).data());
+  }
+
+  template <class Context>
+  static void backward(const Context& context) {
+    apply(context, context.input_gradient(), context.output_gradient().data(), nullptr);
+  }
+
+  template <class Context>
+  static void apply(const Context& context, const auto& to, const typename Context::Scalar* from,
+                    const typename Context::Scalar* mean) {
+    using T = typename Context::Scalar;
+    const ShiftAndDivide<T> functor{to.data(), from, mean, context.buffer(1).data(), features, run};
+    for_each_cell<T>(context.queue(),
+                     {.rows = to.size() / functor.width(), .columns = functor.width()}, functor);
+  }
+};
+
+}  // namespace detail
+
+/// y = (x - mean) / std, with a mean and a standard deviation for each feature. They are buffers,
+/// which the first `fit` or `fit_standardize` sets from the training set, and which then stay. A
+/// pass throws until they are set or loaded. Option: `Dim`, the axis of the features, which is by
+/// default the channels of an input with three axes or more, and the last axis of any other.
+template <class... Options>
+struct Standardize {
+  static constexpr std::string_view name = "Standardize";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = Standardize;
+  using enum detail::OptionKind;
+  using Given = detail::OptionList<Options...>;
+
+  // Counted in a sample, without the batch.
+  static constexpr int axis(int rank) {
+    const int chosen = Given::template get<dim>(rank > 2 ? 1 : -1);
+    return chosen < 0 ? rank + chosen : chosen - 1;
+  }
+
+  template <concepts::StaticShape In>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(Given::only({dim}), "Standardize takes no option but Dim, once") &&
+           LAMINA_NEEDS(In::rank > 0, "Standardize needs an input with one axis or more") &&
+           LAMINA_NEEDS(
+               axis(In::rank) >= 0 && axis(In::rank) < In::rank,
+               "Standardize needs a Dim that its input has, other than the batch's Dim<0>");
+  }
+
+  template <concepts::StaticShape In>
+  using Bound = detail::BoundStandardize<In, axis(In::rank)>;
+};
+
+}  // namespace lamina
