@@ -14,7 +14,13 @@ struct DataNames {
   std::vector<std::string> label_columns{};
 };
 
-// The part of Model that keeps them.
+struct Access;
+
+// A base of a public class is in here, so that argument-dependent lookup on that class does not
+// find all of lamina::detail.
+namespace bases {
+
+// The part of Model that keeps the names.
 class KeptNames {
  public:
   /// The names of the input's columns, in the order that `predict` takes them. `fit` keeps those of
@@ -46,9 +52,10 @@ class KeptNames {
   }
 
  private:
-  friend struct Access;
+  friend Access;
 
   DataNames names_;
 };
 
+}  // namespace bases
 }  // namespace lamina::detail

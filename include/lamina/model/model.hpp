@@ -39,7 +39,7 @@ struct FreezeOptions {
 /// `Fixed` for a model that only predicts.
 template <concepts::Layer Net, concepts::Input In, concepts::Device D = Cpu,
           detail::ModelScalar T = float, detail::PrecisionOption... Options>
-class Model : public detail::KeptNames {
+class Model : public detail::bases::KeptNames {
   static_assert(sizeof...(Options) <= (std::same_as<T, float> ? 1 : 0),
                 "Model takes one of Tf32 and Bf16 at most, and only with float");
 

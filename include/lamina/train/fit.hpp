@@ -145,6 +145,9 @@ class Fit {
       });
     });
     shop_.link.sum({}, attempt.error());
+    if constexpr (has_standardize<typename Shop::Model>) {
+      measure_statistics(model(), feed_.matched(), shop_.link);
+    }
   }
 
   History run_epochs() {
