@@ -13,8 +13,8 @@
 #include <utility>
 #include <vector>
 
+#include "lamina/distributed/sweep_cells.hpp"
 #include "lamina/distributed/sweep_grid.hpp"
-#include "lamina/io/file/utf8.hpp"
 
 namespace lamina::detail {
 
@@ -72,7 +72,7 @@ class Sheet {
 
   // Takes the rows of a CSV, in place of any with the same settings.
   LAMINA_RARE void read(std::string_view csv, const std::string& name) {
-    CsvReader reader{csv, name};
+    CsvReader reader{csv.substr(csv.starts_with("\xEF\xBB\xBF") ? 3 : 0), name};
     Cells header;
     if (!next_record(reader, header)) return;
     const std::vector<std::size_t> columns = read_header(reader, header);
@@ -107,16 +107,6 @@ class Sheet {
   }
 
  private:
-  LAMINA_RARE static std::string as_utf8(std::string_view bytes) {
-    std::string out;
-    while (!bytes.empty()) {
-      const std::size_t length = utf8_length(bytes);
-      out += length > 0 ? bytes.substr(0, length) : "?";
-      bytes.remove_prefix((std::max)(length, std::size_t{1}));
-    }
-    return out;
-  }
-
   LAMINA_RARE void check_name(const std::string& name, std::string_view what) const {
     const bool taken = name == "status" || name == "error" ||
                        std::find(names_.begin(), names_.end(), name) != names_.end();
@@ -156,15 +146,19 @@ class Sheet {
     cells.emplace_back("status");
     for (const std::string& name : results) cells.push_back(name);
     cells.emplace_back("error");
+    for (std::string& name : cells) name = with_apostrophe(name);
     std::string out;
     append_csv(out, cells);
     for (const auto& [number, row] : rows) {
       cells = row.settings.cells_;
+      for (std::size_t axis = 0; axis < cells.size(); ++axis) {
+        if (!grid_[axis].values[0].is_number) cells[axis] = with_apostrophe(cells[axis]);
+      }
       cells.emplace_back(row.failed ? "failed" : "done");
       for (const std::string& name : results) {
         cells.push_back(row.results.contains(name) ? text(row.results.at(name)) : "");
       }
-      cells.push_back(row.error);
+      cells.push_back(with_apostrophe(row.error));
       append_csv(out, cells);
     }
     return out;
@@ -190,7 +184,7 @@ class Sheet {
   // Returns each axis's column.
   LAMINA_RARE std::vector<std::size_t> read_header(const CsvReader& reader, Cells& header) const {
     drop_empty_end(header, 1);
-    for (std::string& name : header) name = std::string{without_spaces(name)};
+    for (std::string& name : header) name = without_apostrophe(without_spaces(name));
     const auto column = [&](std::string_view name) {
       return static_cast<std::size_t>(std::find(header.begin(), header.end(), name) -
                                       header.begin());
@@ -234,7 +228,7 @@ class Sheet {
     if (status != "done" && status != "failed") {
       reader.refuse(text("the status is ", in_quotes(status), R"(, not "done" or "failed")"));
     }
-    SweepRow row{.failed = status == "failed", .error = cells.back()};
+    SweepRow row{.failed = status == "failed", .error = without_apostrophe(cells.back())};
     for (std::size_t i = names_.size() + 1; i + 1 < cells.size(); ++i) {
       if (without_spaces(cells[i]).empty()) continue;
       row.results[header[i]] = number_in(reader, header[i], cells[i]);
@@ -254,7 +248,7 @@ class Sheet {
       const std::size_t place = place_on(grid_[i], cell, reader);
       known = known && place < grid_[i].values.size();
       number = number * grid_[i].values.size() + place;
-      settings.cells_.push_back(cell);
+      settings.cells_.push_back(without_apostrophe(cell));
     }
     if (!known) return size_ + strangers_++;
     settings = settings_of(number);
@@ -265,7 +259,10 @@ class Sheet {
   LAMINA_RARE static std::size_t place_on(const SweepAxis& axis, std::string_view cell,
                                           const CsvReader& reader) {
     const std::size_t count = axis.values.size();
-    for (const std::string_view spelling : {cell, without_spaces(cell)}) {
+    // A file from elsewhere may have an apostrophe that belongs to the value.
+    const std::string_view bare = without_spaces(cell);
+    for (const std::string& spelling :
+         {without_apostrophe(cell), without_apostrophe(bare), text(cell), text(bare)}) {
       for (std::size_t i = 0; i < count; ++i) {
         if (axis.values[i].cell == spelling) return i;
       }

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -14,21 +13,6 @@
 #include "lamina/core/platform/from_chars.hpp"
 
 namespace lamina::detail {
-
-// Adds a record, and the end of its line.
-LAMINA_RARE void append_csv(std::string& out, std::span<const std::string> cells) {
-  for (const std::string& cell : cells) {
-    if (&cell != cells.data()) out += ',';
-    // Some readers drop spaces outside quotes, and most drop an empty line.
-    const bool plain = cell.empty() ? cells.size() > 1
-                                    : cell.find_first_of(",\"\r\n") == std::string::npos &&
-                                          cell.front() != ' ' && cell.back() != ' ';
-    if (!plain) out += '"';
-    for (const char character : cell) out.append(character == '"' ? 2 : 1, character);
-    if (!plain) out += '"';
-  }
-  out += '\n';
-}
 
 inline std::string_view without_spaces(std::string_view cell) {
   cell.remove_prefix((std::min)(cell.find_first_not_of(" \t"), cell.size()));
