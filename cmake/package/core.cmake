@@ -62,6 +62,17 @@ if(LAMINA_WITH_ZLIB)
   endif()
 endif()
 
+# Linux has iconv in its C library, where the headers use it unasked.
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  find_package(Iconv QUIET)
+  if(Iconv_FOUND)
+    target_link_libraries(lamina_dependencies INTERFACE Iconv::Iconv)
+    target_compile_definitions(lamina_dependencies INTERFACE LAMINA_WITH_ICONV)
+  else()
+    message(STATUS "Lamina: no iconv, so text must be UTF-8. Install libiconv.")
+  endif()
+endif()
+
 # stb_image is one header, in a folder called stb or by itself.
 if(LAMINA_WITH_STB)
   find_path(LAMINA_STB_FOLDER NAMES stb/stb_image.h stb_image.h DOC "Where stb_image is found")

@@ -74,6 +74,11 @@ void text_files(const Path& path) {
   static_assert(std::same_as<decltype(load_text(path)), std::string>);
 }
 
+void encodings(const Path& path) {
+  load_text(path, TextOptions{.encoding = "Shift_JIS"});
+  load_csv<Shape<4>>(path, CsvOptions{.check_totals = true, .encoding = "Windows-1251"});
+}
+
 static_assert(!Cifar100Options{}.coarse);
 
 void image_sets(const Path& folder) {

@@ -1,20 +1,11 @@
 #include <string>
 #include <vector>
 
-#include "io/sample_files.hpp"
-#include "lamina/io/csv/csv.hpp"
-#include "support/catch.hpp"
+#include "io/csv_helpers.hpp"
 
 namespace csv_inputs_test {
 
-using namespace lamina;
-using namespace sample_files;
-using Values = std::vector<float>;
-
-Values inputs(const std::string& bytes, const CsvOptions& options = {}) {
-  const Scratch scratch;
-  return values_of(load_csv_inputs<Shape<2>>(scratch.write("table.csv", bytes), options));
-}
+using namespace csv_helpers;
 
 std::string labelled_error(const std::string& bytes, const CsvOptions& options = {}) {
   const Scratch scratch;

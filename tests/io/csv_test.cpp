@@ -1,32 +1,13 @@
-#include "lamina/io/csv/csv.hpp"
-
-#include <cstdint>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "io/sample_files.hpp"
-#include "support/catch.hpp"
+#include "io/csv_helpers.hpp"
 #include "support/german_locale.hpp"
 
 namespace csv_test {
 
-using namespace lamina;
-using namespace sample_files;
-using Names = std::vector<std::string>;
-using Classes = std::vector<std::int64_t>;
-using Values = std::vector<float>;
-
-auto loaded(const std::string& bytes, const CsvOptions& options = {}) {
-  const Scratch scratch;
-  return load_csv<Shape<2>>(scratch.write("table.csv", bytes), options);
-}
-
-void check_refused(const std::string& bytes, const std::string& cause,
-                   const CsvOptions& options = {}) {
-  CAPTURE(bytes);
-  CHECK_THROWS_WITH(loaded(bytes, options), Contains("table.csv") && Contains(cause));
-}
+using namespace csv_helpers;
 
 void check_clean(const std::string& bytes, const CsvOptions& options = {}) {
   CAPTURE(bytes);
@@ -36,36 +17,27 @@ void check_clean(const std::string& bytes, const CsvOptions& options = {}) {
   CHECK(data.classes() == Names{"caf\xC3\xA9", "tea"});
 }
 
-std::string utf16(const std::string& latin1, bool big_endian) {
-  std::string out;
-  for (const char byte : latin1) out += big_endian ? std::string{0, byte} : std::string{byte, 0};
-  return out;
-}
-
 TEST_CASE("A CSV file as people save it gives the clean file's values") {
-  const std::string clean = "x,y,drink type\n1.5,-2,tea\n1234.25,0,caf\xE9\n";
+  const std::string clean = "x,y,drink type\n1.5,-2,tea\n1234.25,0,caf\xC3\xA9\n";
   const std::string rows = clean.substr(clean.find('\n') + 1);
   Names files{
       clean,
       "\xEF\xBB\xBFx,y,drink type\r\n1.5,-2,tea\r\n1234.25,0,caf\xC3\xA9",
-      "x,y,drink type\r1.5,-2,tea\r1234.25,0,caf\xE9\r\x1A",
-      "x;y;drink type\n1,5;-2;tea\n1234,25;0;caf\xE9\n",
-      "x;y;drink type\n1,5;\342\210\2222;tea\n1.234,25;0;caf\xE9\n",
-      "x\ty\tdrink type\n1,5\t-2\ttea\n1\240234,25\tFALSE\tcaf\xE9\n",
-      "x|y|drink type\n+1.5|-2E+00|tea\n1'234.25|.0|caf\xE9\n",
-      "sep=:\r\nx:y:drink type\r\n1.5:-2:tea\r\n1234.25:0:caf\xE9\r\n",
-      "\"x\",\"y, \"\"z\"\"\",\"drink\ntype\"\n\"1,5\",\"-2\",\"tea\"\n\"1234,25\",0,caf\xE9\n",
-      "x,y,drink type\n1.5,-2,tea\n\"1,234.25\",0,caf\xE9\n",
-      " X , Y , Drink_Type\xA0\n 1.5 , -2 , tea \n1234.25, 0, \"caf\xE9\"\n",
-      "\n,,\nx,y,drink type\n\n1.5,-2,tea\n , ,\n1234.25,0,caf\xE9\n,,\n\n",
-      ",x,,y,drink type,,\n,1.5,,-2,tea,,\n,1234.25,,0,caf\xE9\n",
+      "x,y,drink type\r1.5,-2,tea\r1234.25,0,caf\xC3\xA9\r\x1A",
+      "x;y;drink type\n1,5;-2;tea\n1234,25;0;caf\xC3\xA9\n",
+      "x;y;drink type\n1,5;\342\210\2222;tea\n1.234,25;0;caf\xC3\xA9\n",
+      "x\ty\tdrink type\n1,5\t-2\ttea\n1\302\240234,25\tFALSE\tcaf\xC3\xA9\n",
+      "x|y|drink type\n+1.5|-2E+00|tea\n1'234.25|.0|caf\xC3\xA9\n",
+      "sep=:\r\nx:y:drink type\r\n1.5:-2:tea\r\n1234.25:0:caf\xC3\xA9\r\n",
+      "\"x\",\"y, \"\"z\"\"\",\"drink\ntype\"\n\"1,5\",\"-2\",\"tea\"\n\"1234,25\",0,caf\xC3\xA9\n",
+      "x,y,drink type\n1.5,-2,tea\n\"1,234.25\",0,caf\xC3\xA9\n",
+      " X , Y , Drink_Type\xC2\xA0\n 1.5 , -2 , tea \n1234.25, 0, \"caf\xC3\xA9\"\n",
+      "\n,,\nx,y,drink type\n\n1.5,-2,tea\n , ,\n1234.25,0,caf\xC3\xA9\n,,\n\n",
+      ",x,,y,drink type,,\n,1.5,,-2,tea,,\n,1234.25,,0,caf\xC3\xA9\n",
       "Drinks sold\nExported,2024,\n\n" + clean,
-      "Drinks, hot, 2024;;\nx;y;drink type\n1,5;-2;tea\n1234,25;0;caf\xE9\n",
+      "Drinks, hot, 2024;;\nx;y;drink type\n1,5;-2;tea\n1234,25;0;caf\xC3\xA9\n",
       "# by till, day, and hour\n" + clean + "#end\n",
-      "# x,y,drink type\n" + rows,
-      "\xFF\xFE" + utf16(clean, false),
-      "\xFE\xFF" + utf16(clean, true),
-      utf16(clean, false)};
+      "# x,y,drink type\n" + rows};
 #if defined(LAMINA_WITH_ZLIB)
   files.push_back(gzipped(clean));
 #endif
@@ -77,9 +49,7 @@ TEST_CASE("A CSV file as people save it gives the clean file's values") {
   check_clean(rows);
   check_clean("Drinks\r\n" + rows, {.first_line = 2});
   check_clean("2019,2020,kind\n" + rows, {.header = true});
-  check_clean("1.5 -2 tea\n1234.25 0 caf\xE9", {.separator = ' '});
-  CHECK(loaded("1,2,\x80\x9F").classes() == Names{"\xE2\x82\xAC\xC5\xB8"});
-  CHECK(loaded(utf16("1,2,", true) + "\xD8\x3D\xDE\x01").classes() == Names{"\xF0\x9F\x98\x81"});
+  check_clean("1.5 -2 tea\n1234.25 0 caf\xC3\xA9", {.separator = ' '});
 }
 
 TEST_CASE("A bad cell of a CSV file is an error with its line and column") {
@@ -100,7 +70,7 @@ TEST_CASE("A bad cell of a CSV file is an error with its line and column") {
   for (const auto& [row, cause] : faults) check_refused(start + row, "line 5, column " + cause);
   check_refused(start + "3,4,\"a", "line 5: a quote is never closed");
   check_refused("1,2,Tea\n1,2,tea\n", R"(line 2, column 3: "tea" is almost "Tea")");
-  for (const std::string alike : {"caf\xE9.", "cafe\xCC\x81", "ca fe", "\357\275\203afe"}) {
+  for (const std::string alike : {"caf\xC3\xA9.", "cafe\xCC\x81", "ca fe", "\357\275\203afe"}) {
     check_refused("1,2,caf\xC3\xA9\n1,2," + alike, "is almost");
   }
 }
@@ -112,90 +82,6 @@ TEST_CASE("A spreadsheet's errors are missing values") {
     check_refused("x,y,kind\n1," + cell + ",a", cell + "\" is a missing value");
   }
   CHECK(loaded("x,y,kind\n1,2,#\n1,2,#1\n1,2,#wow!\n1,2,-\n1,2,None").classes().size() == 5);
-}
-
-TEST_CASE("Rows of totals are refused") {
-  const std::string sums = ": the row seems to sum up the others";
-  const std::string pets = "x,y,kind\n1,2,cat\n3,4,dog\n";
-  check_refused(pets + "4,6,Total", "line 4, column 3 (\"kind\")" + sums);
-  check_refused(pets + "2,3,Mean:\n1,2,Min\n3,4,Max", "line 4, column 3");
-  check_refused(pets + "4,6,Subtotal\n1,1,cat\n1,1,Subtotal\n5,5,dog", "line 4, column 3");
-  check_refused("kind,x,y\na,1,2\nTotal,1,2\n", "line 3, column 1", {.label = 0});
-
-  const std::string named = "id,x,y,kind\nr1,1,2,0\nr2,3,4,1\n";
-  for (const char* end :
-       {"Total,4,6,1\nCount,2,2,2", "Total,4,6,1\nChecked,1,1,1", "Sum,9,9,1\nN,2,2,2"}) {
-    check_refused(named + end, "line 4, column 1 (\"id\")" + sums, {.skip = "id"});
-  }
-  check_refused(named + "Total,9,9,1\nr3,1,1,0\nTotal,9,9,1", "line 6, column 1", {.skip = "id"});
-  check_refused("x,y,kind,id\n1,2,0,r1\n1,2,0,Total", sums, {.label = "kind", .skip = "id"});
-
-  // The same words as classes, categories and names.
-  CHECK(loaded(pets + "4,6,Total", {.classes = {"cat", "dog", "Total"}}).size() == 3);
-  CHECK(loaded(pets + "5,6,Average\n7,8,Average").size() == 4);
-  CHECK(loaded(named + "Total,5,6,0\nMax,7,8,1\nr3,1,1,0", {.skip = "id"}).size() == 5);
-  CHECK(loaded(named + "Average,5,6,0\nAverage,7,8,1", {.skip = "id"}).size() == 4);
-}
-
-TEST_CASE("Rows of totals above their rows are refused") {
-  const std::string sums = ": the row seems to sum up the others";
-  const std::string pets = "1,2,cat\n3,4,dog\n";
-  const std::string at_kind = "line 2, column 3 (\"kind\")" + sums;
-  check_refused("x,y,kind\n4,6,Total\n" + pets, at_kind);
-  check_refused("x,y,kind\n2,3,Mean\n1,2,Min\n" + pets, at_kind);
-  check_refused("x,y,kind\n4,6,Subtotal\n" + pets + "8,12,Subtotal\n" + pets + pets, at_kind);
-  check_refused("x,y,kind\n9,9,cat\n4,6,Total\n" + pets, "line 3, column 3");
-  const std::string named = "r1,1,2,0\nr2,3,4,1\n";
-  const std::string header = "id,x,y,kind\n";
-  for (const char* first : {"Total,4,6,1\n", "Grand Total,9,9,1\n", "Average,2,3,0\n"}) {
-    check_refused(detail::text(header, first, named), "line 2, column 1 (\"id\")" + sums,
-                  {.skip = "id"});
-  }
-
-  // The same words as classes, categories and names.
-  CHECK(loaded("x,y,kind\n4,6,Total\n" + pets, {.classes = {"cat", "dog", "Total"}}).size() == 3);
-  CHECK(loaded("x,y,kind\n5,6,Average\n7,8,Average\n" + pets).size() == 4);
-  CHECK(loaded("x,y,kind\n5,6,Total\n" + pets + "7,8,Total\n" + pets).size() == 6);
-  CHECK(loaded("id,x,z,y,note\nr0,1,1,0,\nTotal,5,6,1,Total\nr1,1,1,0,\n",
-               {.label = "y", .inputs = {"x", "z"}})
-            .size() == 3);
-}
-
-TEST_CASE("A row is one of totals only if its numbers bear the word out") {
-  const CsvOptions named{.skip = "id"};
-  const std::string header = "id,x,y,kind\n";
-  for (const char* rows :
-       {"apple,1,2,N\naverage,3,1,N\ncar,2,2,N\neat,5,1,Y\nrun,4,4,Y\n",
-        "Poor,1,2,N\nAverage,3,1,N\nGood,2,2,Y\n", "Count: Zero,1,2,a\nB,3,1,b\nC,2,2,a\n",
-        "A,1,1,a\nTotal,2,2,b\nA,1,1,a\nA,1,1,a\nTotal,3,1,b\nA,1,3,a\n",
-        "A,1,1,a\nB,3,3,b\nAverage,2,2,a\nC,5,1,b\nAverage,4,4,a\n"}) {
-    CAPTURE(rows);
-    CHECK_NOTHROW(loaded(header + rows, named));
-  }
-
-  const std::string above = "A,1,2,N\nB,2,3,Y\n";
-  const std::string below = "C,7,9,N\n";
-  const auto files_with = [&](const char* row) {
-    return Names{detail::text(header, row, above, below), detail::text(header, above, row, below),
-                 detail::text(header, above, below, row)};
-  };
-  for (const char* row :
-       {"Total,10,14,N\n", "Total,10,4.67,N\n", "Mean,3.33,4.7,N\n", "Average,3,5,N\n",
-        "Mean,3.3E+00,47e-1,N\n", "Median,2,3,N\n", "Count,3,3,N\n"}) {
-    for (const std::string& file : files_with(row)) {
-      check_refused(file, "set check_totals to false", named);
-      CHECK(loaded(file, {.skip = "id", .check_totals = false}).size() == 4);
-    }
-  }
-  for (const char* row : {"Total,9,14,N\n", "Mean,3.00,5.00,N\n", "Mean,3.0E+00,5,N\n",
-                          "Median,3,5,N\n", "Count,3,4,N\n"}) {
-    for (const std::string& file : files_with(row)) {
-      CAPTURE(file);
-      CHECK(loaded(file, named).size() == 4);
-    }
-  }
-  check_refused(header + above + "Mean,1.5,2.5,N\nC,7,9,N\nD,9,9,Y\nMean,8,9,N", "line 4", named);
-  check_refused("x,y,kind\n1,2,N\n2,3,Y\n3,4,N\n6,9,Total\n1,1,Y", "line 5");
 }
 
 TEST_CASE("A damaged first row is not taken for a title or a header") {
@@ -234,8 +120,7 @@ TEST_CASE("Labels are numbers with either decimal mark") {
   CHECK(data.classes().empty());
   check_refused("a;b;y\n1;2;1,5\n3;4;2\n", "for a regression");
   check_refused("a;b;y\n1;2;1,000\n", "Set decimal");
-  check_refused("a;b;y\n0.5;2;1,0\n",
-                "\"1,0\" is not a number in a file whose decimal mark is '.'");
+  CHECK(values_of(loaded("a;b;y\n0.5;2;1,0\n").targets()) == Classes{1});
   CHECK(loaded("a;b;y\n1;2;1,5\n0.5;2;1,5\n", {.classes = {"1,5"}}).inputs()(1, 0) == 0.5F);
 }
 
@@ -273,7 +158,6 @@ TEST_CASE("A CSV file's classes can keep the numbers of another's") {
 
   CHECK(values_of(loaded("1,2,10\n1,2,2.0\n").targets()) == Classes{10, 2});
   CHECK(values_of(loaded("1,2,1\n1,2,-1\n", {.classes = {"-1", "1"}}).targets()) == Classes{1, 0});
-  check_refused("1,2,1\n1,2,-1\n", "\"-1\" is not the number of a class");
   check_refused("1,2,1\n1,2,O\n", "\"O\" is text, but line 1 has a number");
 }
 

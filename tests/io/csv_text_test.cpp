@@ -27,17 +27,17 @@ TEST_CASE("A CSV cell is quoted only if it needs to be, and is read back") {
   REQUIRE(split(contents) == records);
 }
 
-TEST_CASE("CSV may have a byte-order mark, any line ends, and spaces around quotes") {
-  REQUIRE(split("\xEF\xBB\xBF\"a\",b\r\n1, \"2,\" \r3,4\"\n\n5,") ==
+TEST_CASE("CSV may have any line ends, and spaces around quotes") {
+  REQUIRE(split("\"a\",b\r\n1, \"2,\" \r3,4\"\n\n5,") ==
           Records{{"a", "b"}, {"1", "2,"}, {"3", "4\""}, {""}, {"5", ""}});
   REQUIRE(split("1,5\t\t\"a\tb\"\n", '\t') == Records{{"1,5", "", "a\tb"}});
+  REQUIRE(split("  1 \t\"a b\"  2 \n3\t4", ' ') == Records{{"1", "a b", "2"}, {"3", "4"}});
   REQUIRE(split("").empty());
 }
 
 TEST_CASE("Broken CSV is an error that names the line") {
   REQUIRE_THROWS_WITH(split("\"a\r\nb\"\r\n\"c\n"), "a.csv, line 3: a quote is never closed");
   REQUIRE_THROWS_WITH(split("a\n\"b\"c\n"), Contains("line 2: a closing quote"));
-  REQUIRE_THROWS_WITH(split("\xFF\xFEx"), Contains("UTF-16"));
 }
 
 TEST_CASE("A CSV cell is a number only if all of it is") {

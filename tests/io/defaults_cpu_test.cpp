@@ -18,6 +18,7 @@ TEST_CASE("The options of files keep their defaults") {
   CHECK((csv.separator == 0 && csv.decimal == 0));
   CHECK(csv.first_line == 1);
   CHECK(csv.check_totals);
+  CHECK(csv.encoding == "UTF-8");
 
   const LoadOptions weights;
   CHECK(weights.strict);

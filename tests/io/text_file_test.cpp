@@ -1,5 +1,6 @@
 #include "lamina/io/file/text_file.hpp"
 
+#include <string>
 #include <string_view>
 
 #include "support/catch.hpp"
@@ -9,11 +10,20 @@ namespace text_file_test {
 using namespace lamina;
 using namespace std::string_view_literals;
 
-TEST_CASE("load_text gives UTF-8 whatever the file has, and keeps its line ends") {
+TEST_CASE("load_text drops a byte-order mark, and keeps the line ends") {
   const support::Scratch folder;
-  const std::string_view bytes = GENERATE("n\xC3\xA9\r\n"sv, "\xEF\xBB\xBFn\xC3\xA9\r\n"sv,
-                                          "n\xE9\r\n"sv, "\xFF\xFEn\0\xE9\0\r\0\n\0"sv);
+  const std::string_view bytes = GENERATE("n\xC3\xA9\r\n"sv, "\xEF\xBB\xBFn\xC3\xA9\r\n"sv);
   CHECK(load_text(folder.write("text", bytes)) == "n\xC3\xA9\r\n");
+}
+
+TEST_CASE("load_text does not guess at bytes that are not UTF-8") {
+  const support::Scratch folder;
+  // These are Windows-1251, Shift JIS, a character that is cut short, and UTF-16 with no mark.
+  for (const std::string_view bytes : {"\xEA\xEE\xF2"sv, "\x94\x4C"sv, "\xC3"sv, "a\0b\0"sv}) {
+    CHECK_THROWS_WITH(
+        load_text(folder.write("text", "a\r\nb\rc\n" + std::string{bytes})),
+        Contains("text, line 4: it is not text in UTF-8") && Contains("set encoding"));
+  }
 }
 
 TEST_CASE("load_text names a file that is missing or is not text") {

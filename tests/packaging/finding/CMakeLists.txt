@@ -27,6 +27,7 @@ add_subdirectory(part first)
 add_subdirectory(part second)
 expect(NOT TARGET lamina::lamina)
 
+set(CMAKE_DISABLE_FIND_PACKAGE_Iconv ON)
 set(LAMINA_WITH_ZLIB OFF)
 set(LAMINA_WITH_STB OFF)
 get_cmake_property(before VARIABLES)

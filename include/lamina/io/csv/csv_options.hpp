@@ -55,7 +55,8 @@ struct CsvOptions {
   std::vector<std::string> classes{};
   /// Whether the table starts with its columns' names. If it is not set, the file decides.
   std::optional<bool> header{};
-  /// What is between cells. If it is 0, the file decides among tab, `;`, `|` and `,`.
+  /// What is between cells. If it is 0, the file decides among tab, `;`, `|`, `,` and a space,
+  /// which stands for any run of spaces and tabs.
   char separator = 0;
   /// The decimal mark, `.` or `,`. If it is 0, the file decides.
   char decimal = 0;
@@ -63,6 +64,8 @@ struct CsvOptions {
   Index first_line = 1;
   /// Whether a row that seems to sum up the others, such as their total or mean, is an error.
   bool check_totals = true;
+  /// The encoding of a file with no byte-order mark, by a name that `iconv -l` lists.
+  std::string encoding = "UTF-8";
 };
 
 }  // namespace lamina

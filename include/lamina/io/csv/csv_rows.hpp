@@ -9,41 +9,30 @@
 #include <utility>
 #include <vector>
 
-#include "lamina/core/error.hpp"
 #include "lamina/io/csv/csv_options.hpp"
 #include "lamina/io/csv/csv_text.hpp"
 #include "lamina/io/file/text_file.hpp"
-#include "lamina/io/messages.hpp"
 
 namespace lamina::detail {
 
-// What a spreadsheet shows for a formula that failed, as #DIV/0!, #NAME? and #WERT!, or for a
-// number that is wider than its column.
-LAMINA_RARE bool is_sheet_error(std::string_view cell) {
-  if (cell.starts_with("Err:5")) return true;
-  if (cell.size() < 3 || cell.front() != '#') return false;
-  if (cell.find_first_not_of('#') == std::string_view::npos) return true;
-  const auto is_small = [](char letter) { return letter >= 'a' && letter <= 'z'; };
-  return (cell.back() == '!' || cell.back() == '?') &&
-         std::none_of(cell.begin(), cell.end(), is_small);
-}
-
-// What programs write for a value that is missing.
+// What programs write for a value that is missing. A spreadsheet shows a failed formula as #N/A,
+// #DIV/0! or #WERT!, in its user's language, and a number that is wider than its column as ####.
 LAMINA_RARE bool means_missing(std::string_view cell) {
-  return is_sheet_error(cell) ||
-         is_one_of(cell, {"", "?", "NA", "N/A", "n/a", "#N/A", "#NA", "#N/D", "#NV", "<NA>", "NaN",
-                          "nan", "NULL", "null"});
+  if (is_one_of(cell, {"", "?", "NA", "N/A", "n/a", "#n/a", "#NA", "#NV", "<NA>"})) return true;
+  if (is_one_of(cell, {"NaN", "nan", "NULL", "null"})) return true;
+  if (cell.size() < 3 || cell.front() != '#') return cell.starts_with("Err:5");
+  const auto is_lower = [](char letter) { return letter >= 'a' && letter <= 'z'; };
+  if (cell[1] == ' ' || std::any_of(cell.begin(), cell.end(), is_lower)) return false;
+  return cell.back() == '!' || cell.back() == '?' || cell.find('/') != std::string_view::npos ||
+         cell.find_first_not_of('#') == std::string_view::npos;
 }
 
 // Returns whether a trimmed cell is a number with this decimal mark. The other mark, a space or an
 // apostrophe may part its thousands.
 LAMINA_LAZY bool read_number(std::string_view cell, char mark, double& number) {
   if (mark == '.' && parse_cell(cell, number)) return true;
-  const bool is_true = is_one_of(cell, {"TRUE", "True", "true"});
-  if (is_true || is_one_of(cell, {"FALSE", "False", "false"})) {
-    number = is_true ? 1 : 0;
-    return true;
-  }
+  number = is_one_of(cell, {"TRUE", "True", "true"}) ? 1 : 0;
+  if (number == 1 || is_one_of(cell, {"FALSE", "False", "false"})) return true;
   const auto take = [&](std::initializer_list<std::string_view> tokens) {
     const std::size_t before = cell.size();
     for (const std::string_view token : tokens) {
@@ -75,25 +64,17 @@ LAMINA_LAZY bool is_number(std::string_view cell) {
   return read_number(cell, '.', ignored) || read_number(cell, ',', ignored);
 }
 
-// The rows that are not blank, of text that must outlive it. A copy reads on by itself.
-class CsvRows {
+// The lines that are not blank, of text that must outlive it. A copy reads on by itself.
+class CsvRows : public CsvReader {
  public:
-  LAMINA_LAZY CsvRows(std::string_view contents, const std::string& name, char separator)
-      : reader_(contents, name, separator), name_(name), separator_(separator) {}
+  using CsvReader::CsvReader;
 
   // Returns false at the end.
-  LAMINA_LAZY bool next_or_comment() {
-    while (reader_.next(cells_)) {
+  LAMINA_LAZY bool next() {
+    while (CsvReader::next(cells_)) {
       filled_width_ = cells_.size();
       while (filled_width_ > 0 && cell(filled_width_ - 1).empty()) --filled_width_;
-      if (filled_width_ > 0) return true;
-    }
-    return false;
-  }
-
-  LAMINA_LAZY bool next() {
-    while (next_or_comment()) {
-      if (!is_comment()) return true;
+      if (width() > 1 || !trimmed(record()).empty()) return true;
     }
     return false;
   }
@@ -101,8 +82,10 @@ class CsvRows {
   // A cell may start with a hash too, as "#N/A" and "#1" do.
   LAMINA_LAZY bool is_comment() const {
     const std::string_view first = cell(0);
-    return first.starts_with('#') &&
-           (width() == 1 || (first.starts_with("# ") && count(is_number) == 0));
+    if (!first.starts_with('#')) return false;
+    if (means_missing(first) && !first.starts_with("##")) return false;
+    if (separator() == ' ') return first == "#" || count(is_number) == 0;
+    return width() == 1 || (first.starts_with("# ") && count(is_number) == 0);
   }
 
   // The number of cells, and the number up to the last that is not empty.
@@ -122,68 +105,59 @@ class CsvRows {
     return found;
   }
 
-  std::size_t line() const { return reader_.line(); }
-  const std::string& name() const { return name_; }
-  char separator() const { return separator_; }
-
-  LAMINA_RARE [[noreturn]] void refuse(std::string_view cause) const { reader_.refuse(cause); }
-
  private:
-  CsvReader reader_;
-  std::string name_;
-  char separator_;
   std::vector<std::string> cells_;
   std::size_t filled_width_ = 0;
 };
 
-// The one that gives the most numbers in the first rows, or with no numbers the most cells. The
-// comma loses a tie, since it may be a decimal mark.
-LAMINA_RARE char likeliest_separator(std::string_view contents) {
+// How well the separator of `rows` fits the first of them: by the numbers that it gives, or with
+// none by the cells. Spaces also occur in text and between thousands, so they count for less, and
+// for nothing if one column is needed and a line is one cell.
+LAMINA_RARE std::pair<std::size_t, std::size_t> separator_score(CsvRows rows, std::size_t needed) {
+  const bool is_space = rows.separator() == ' ';
+  std::size_t numbers = 0;
+  std::size_t splits = 0;
+  try {
+    for (int row = 0; row < 200 && rows.next(); ++row) {
+      if (rows.is_comment()) continue;
+      const bool is_one_cell = rows.width() == 1 && !rows.record().starts_with('"');
+      if (is_space && needed == 1 && is_one_cell) return {};
+      const std::size_t found = rows.width() > 1 ? rows.count(is_number) : 0;
+      numbers += is_space ? (std::min)(found, std::size_t{1}) : 2 * found;
+      splits += rows.width() - 1;
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // The quotes do not fit this separator. If it wins even so, reading reports them.
+  }
+  return {numbers, numbers > 0 || is_space ? 0 : splits};
+}
+
+// The rows of a table of at least `needed` columns, before the first is read.
+LAMINA_RARE CsvRows rows_of_table(std::string_view contents, const std::string& name,
+                                  const CsvOptions& options, std::size_t needed) {
+  // Excel's own line, which it may quote or pad.
+  const std::string_view start = contents.substr(contents.starts_with('"') ? 1 : 0, 5);
+  const bool is_stated =
+      folded(start.substr(0, 4)) == "sep=" && start.find_first_of(",;|\t: ") == 4;
+  const auto split_at = [&](char separator) {
+    CsvRows rows{contents, name, separator};
+    Index line = (std::max)(options.first_line, Index{is_stated ? 2 : 1});
+    while (line > 1 && rows.skip_line()) --line;
+    return rows;
+  };
+  if (options.separator != 0) return split_at(options.separator);
+  if (is_stated) return split_at(start[4]);
+
+  // The comma loses a tie with the first three, since it may be a decimal mark.
   char best = ',';
   std::pair<std::size_t, std::size_t> best_score;
-  for (const char separator : {'\t', ';', '|', ','}) {
-    std::size_t numbers = 0;
-    std::size_t splits = 0;
-    try {
-      CsvRows rows{contents, "", separator};
-      for (int row = 0; row < 200 && rows.next(); ++row) {
-        if (rows.width() > 1) numbers += rows.count(is_number);
-        splits += rows.width() - 1;
-      }
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-      // The quotes do not fit this separator. If it wins even so, reading reports them.
-    }
-    const std::pair score{numbers, numbers > 0 ? 0 : splits};
+  for (const char separator : {'\t', ';', '|', ',', ' '}) {
+    const auto score = separator_score(split_at(separator), needed);
     if (score <= best_score) continue;
     best = separator;
     best_score = score;
   }
-  return best;
-}
-
-// Lines that are not to be read are overwritten with spaces, so that the rest keep their numbers.
-LAMINA_RARE CsvRows rows_of_table(std::string& contents, const std::string& name,
-                                  const CsvOptions& options) {
-  if (options.first_line < 1) fail(name, ": first_line counts from 1, not ", options.first_line);
-  if (options.decimal != 0 && options.decimal != '.' && options.decimal != ',') {
-    fail(name, ": decimal must be '.' or ','");
-  }
-  char separator = options.separator;
-  Index first_line = options.first_line;
-  // Excel's own line, which it may quote or pad.
-  const std::size_t quotes = contents.starts_with('"') ? 1 : 0;
-  const std::string start = contents.substr(quotes, 5);
-  if (start.size() == 5 && folded(start.substr(0, 4)) == "sep=" &&
-      start.find_first_of(",;|\t: ") == 4) {
-    if (separator == 0) separator = start[4];
-    first_line = (std::max)(first_line, Index{2});
-  }
-  for (std::size_t at = 0; at < contents.size() && first_line > 1; ++at) {
-    const bool ends = contents[at] == '\n' || (contents[at] == '\r' && contents[at + 1] != '\n');
-    contents[at] = ends ? '\n' : ' ';
-    if (ends) --first_line;
-  }
-  return {contents, name, separator != 0 ? separator : likeliest_separator(contents)};
+  return split_at(best);
 }
 
 }  // namespace lamina::detail

@@ -1,33 +1,22 @@
 // Reads the wanted columns of a CSV file as numbers.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "lamina/io/csv/csv_classes.hpp"
 #include "lamina/io/csv/csv_layout.hpp"
-#include "lamina/io/csv/csv_options.hpp"
-#include "lamina/io/csv/csv_rows.hpp"
 #include "lamina/io/csv/csv_totals.hpp"
-#include "lamina/io/file/text_file.hpp"
 
 namespace lamina::detail {
 
-// What the types ask of a table.
-struct CsvRequest {
-  std::size_t input_size = 0;
-  std::size_t label_size = 0;
-  bool has_classes = false;
-  double largest = 0;
-};
-
-struct CsvTable {
-  std::vector<double> inputs;
-  std::vector<double> targets;
+struct CsvTable : CsvValues {
   std::vector<std::string> columns;
   std::vector<std::string> classes;
   std::vector<std::string> label_columns;
@@ -35,101 +24,176 @@ struct CsvTable {
 
 // The first cell that is a number with only one of the marks decides for the file. Labels that are
 // among listed classes are names, whatever they look like.
-LAMINA_RARE char find_decimal_mark(CsvRows rows, const CsvLayout& layout, bool classes_are_listed) {
-  std::vector<std::size_t> columns = layout.inputs();
-  if (!classes_are_listed)
-    columns.insert(columns.end(), layout.labels().begin(), layout.labels().end());
+LAMINA_RARE char find_decimal_mark(CsvRows rows, const CsvLayout& layout, bool has_list) {
+  // Where a point parts thousands, cells are not parted by commas or spaces.
+  const bool point_is_decimal = rows.separator() == ',' || rows.separator() == ' ';
   std::string doubt;
-  do {
-    layout.check_width(rows);
-    for (const std::size_t column : columns) {
+  while (layout.next(rows)) {
+    for (const std::size_t column : has_list ? layout.inputs : layout.used) {
       const std::string_view cell = rows.cell(column);
       if (cell.find_first_of(".,") == std::string_view::npos) continue;
       double ignored = 0;
       const bool point = read_number(cell, '.', ignored);
       if (point != read_number(cell, ',', ignored)) return point ? '.' : ',';
-      // Where a point parts thousands, cells are parted by anything but a comma.
-      const bool unusual = rows.separator() != ',' || cell.find(',') != std::string_view::npos;
-      if (point && unusual && doubt.empty()) {
-        doubt = layout.place(rows.line(), column) + in_quotes(cell);
-      }
+      if (!point || (point_is_decimal && cell.find(',') == std::string_view::npos)) continue;
+      if (doubt.empty()) doubt = layout.place(rows.line(), column) + in_quotes(cell);
     }
-  } while (rows.next());
+  }
   if (!doubt.empty()) fail(doubt, " could have decimals or thousands. Set decimal to '.' or ','");
   return '.';
 }
 
-LAMINA_RARE [[noreturn]] void refuse_number(const CsvRows& row, const CsvLayout& layout,
-                                            std::size_t column, char mark) {
-  const std::string_view cell = row.cell(column);
+LAMINA_RARE std::string why_no_value(std::string_view cell, const CsvLayout& layout, char mark) {
   double ignored = 0;
-  std::string cause = " is not a number";
-  if (means_missing(cell)) {
-    cause = " is a missing value. Fill it in, or remove the row";
-  } else if (read_number(cell, mark, ignored)) {
-    cause = " is infinite or too large";
-  } else if (is_number(cell)) {
-    cause += text(" in a file whose decimal mark is '", mark, '\'');
-  } else if (layout.header().empty() && layout.header_is_guessed()) {
-    cause += ". If the first row is a header, set header to true";
-  } else if (!layout.header().empty() && row.line() == layout.first_row()) {
-    cause += text(". If the column is text, ",
-                  layout.labels().empty() ? "" : "make it the label or ", "skip it");
+  if (means_missing(cell)) return missing_value;
+  if (read_number(cell, mark, ignored)) return " is infinite or too large";
+  const std::string cause = " is not a number";
+  if (is_number(cell)) return text(cause, " in a file whose decimal mark is '", mark, '\'');
+  if (layout.header.names.empty()) return cause + ". If its row is a header, set header to true";
+  return text(cause, ". If the column is text, ",
+              layout.labels.empty() ? "" : "make it the label or ", "skip it");
+}
+
+// See `CsvValues::words`.
+LAMINA_LAZY std::size_t hash_of_words(const CsvRows& row, const std::vector<std::size_t>& columns) {
+  std::size_t hash = 0;
+  for (const std::size_t column : columns) {
+    const std::string_view cell = row.cell(column);
+    if (cell.find_first_of("0123456789") != std::string_view::npos) continue;
+    hash = (31 * hash + std::hash<std::string_view>{}(cell)) | 1U;
   }
-  layout.refuse(row, column, in_quotes(cell) + cause);
+  return hash;
+}
+
+// Whether the first row could be names, such as years or wavelengths, since it is unlike all the
+// others in a way that samples seldom are.
+LAMINA_RARE bool starts_with_names(const CsvValues& table) {
+  if (table.rows() < 2) return false;
+  const std::size_t size = table.input_size;
+  const auto only_first_row = [&](std::size_t columns, const auto& holds) {
+    for (std::size_t row = 0; row < table.rows(); ++row) {
+      std::size_t column = 0;
+      while (column < columns && holds(row, column, table.at(row, column))) ++column;
+      if ((column == columns) != (row == 0)) return false;
+    }
+    return table.rows() > 2;
+  };
+  const double step = size > 1 ? table.at(0, 1) - table.at(0, 0) : 1;
+  const auto is_step = [&](std::size_t row, std::size_t column, double value) {
+    return step != 0 && (column == 0 || std::abs(value - table.at(row, column - 1) - step) < 1e-9);
+  };
+  const auto is_whole = [](auto, auto, double value) { return value == std::trunc(value); };
+  const auto is_year = [](auto, auto, double value) { return std::abs(value - 2000) <= 100; };
+  const auto has_words = [&](std::size_t row, auto, auto) { return table.words[row] != 0; };
+  const bool is_series = table.width > 2 && only_first_row(size > 2 ? size : 3, is_step);
+  if (is_series && (size > 5 || only_first_row(size, is_whole))) return true;
+  if (table.width > 1 && std::abs(step) <= 10 && only_first_row(table.width, is_year)) return true;
+  if (only_first_row(1, has_words)) return true;
+  const auto second = table.inputs.begin() + static_cast<Index>(size);
+  const double largest = (std::max)(*std::max_element(second, table.inputs.end()), 1.0);
+  return *std::min_element(table.inputs.begin(), second) > (size > 1 ? 10 : 100) * largest;
+}
+
+// pandas names columns 0, 1, 2 if they have no names.
+LAMINA_RARE bool counts_from_zero(const CsvRows& row, const std::vector<std::size_t>& columns) {
+  for (std::size_t i = 0; i < columns.size(); ++i) {
+    if (row.cell(columns[i]) != text(i) && row.cell(columns[i]) != text(columns[i])) return false;
+  }
+  return true;
+}
+
+// A header has no class for its label, and "2019,2020,grade" is probably no row of data. A sample
+// may well start with 0 and 1, so two inputs that count from zero need another sign.
+LAMINA_RARE bool header_is_unclear(CsvRows rows, const CsvLayout& layout, const CsvLabels& labels) {
+  if (!layout.header.is_guessed) return false;
+  const std::vector<std::string>& names = layout.header.names;
+  if (!names.empty()) return !labels.empty() && labels.contains(names[layout.labels[0]]);
+  layout.next(rows);
+  const bool counts = counts_from_zero(rows, layout.inputs);
+  if ((counts && layout.inputs.size() > 2) || counts_from_zero(rows, layout.used)) return true;
+  if (labels.size() < 2) return false;
+  const std::string first{rows.cell(layout.labels[0])};
+  const auto is_alone = [](const auto& label) { return label.second.rows.size() == 1; };
+  if (is_number(first) || means_missing(first) || !is_alone(*labels.find(first))) return false;
+  return counts || is_number(labels.begin()->first) ||
+         std::count_if(labels.begin(), labels.end(), is_alone) == 1;
+}
+
+LAMINA_RARE void check_options(const std::string& file, const CsvOptions& options,
+                               const CsvRequest& request) {
+  if (options.first_line < 1) fail(file, ": first_line counts from 1, not ", options.first_line);
+  if (options.decimal != 0 && options.decimal != '.' && options.decimal != ',') {
+    fail(file, ": decimal must be '.' or ','");
+  }
+  if (!request.has_classes && !options.classes.empty()) {
+    fail(file, ": classes are given, but the target is that of a regression");
+  }
+  if (options.label.all.size() != request.label_size) {
+    fail(file, ": the target needs ", request.label_size, " columns in label, but it has ",
+         options.label.all.size());
+  }
 }
 
 LAMINA_LAZY CsvTable read_csv(const std::filesystem::path& path, const CsvOptions& options,
                               const CsvRequest& request) {
-  std::string contents = read_text_file(path);
-  CsvRows rows = rows_of_table(contents, path_text(path), options);
-  const bool listed = !options.classes.empty();
-  if (!request.has_classes && listed) {
-    fail(rows.name(), ": classes are given, but the target is that of a regression");
-  }
-  const CsvLayout layout{rows, options, request.input_size, request.label_size};
+  check_options(path_text(path), options, request);
+  const std::string contents = read_text_file(path, options.encoding);
+  const std::size_t width = request.input_size + request.label_size;
+  const CsvRows start = rows_of_table(contents, path_text(path), options, width);
+  const CsvLayout layout{start, options, request};
+  const bool has_list = !options.classes.empty();
   const char mark =
-      options.decimal != 0 ? options.decimal : find_decimal_mark(rows, layout, listed);
+      options.decimal != 0 ? options.decimal : find_decimal_mark(start, layout, has_list);
 
+  CsvTable table;
+  CsvLabels labels;
+  std::vector<std::size_t> lines;
+  CsvRows row = start;
   const auto append = [&](const std::vector<std::size_t>& columns, std::vector<double>& values) {
     for (const std::size_t column : columns) {
+      const std::string_view cell = row.cell(column);
       double& value = values.emplace_back();
-      if (read_number(rows.cell(column), mark, value) && std::abs(value) <= request.largest)
-        continue;
-      refuse_number(rows, layout, column, mark);
+      if (read_number(cell, mark, value) && std::abs(value) <= request.largest) continue;
+      fail(layout.place(row.line(), column), in_quotes(cell), why_no_value(cell, layout, mark));
     }
   };
-  CsvTable table;
-  CsvClasses classes{layout};
-  CsvTotals totals{layout, rows.width(), listed, mark};
-  do {
-    layout.check_width(rows);
-    append(layout.inputs(), table.inputs);
+  while (layout.next(row)) {
+    append(layout.inputs, table.inputs);
     if (request.has_classes) {
-      classes.add(rows);
+      CsvLabel& label = labels[std::string{row.cell(layout.labels[0])}];
+      if (label.rows.empty()) label.line = row.line();
+      label.rows.push_back(lines.size());
+      table.targets.push_back(0);
     } else {
-      append(layout.labels(), table.targets);
+      append(layout.labels, table.targets);
     }
-    if (options.check_totals) totals.add(rows);
-  } while (rows.next());
-  totals.finish(table.inputs);
+    const std::size_t of_label = has_list ? 0 : hash_of_words(row, layout.labels);
+    table.words.push_back(of_label + hash_of_words(row, layout.left_out));
+    lines.push_back(row.line());
+  }
 
-  table.columns = layout.input_names();
-  for (const std::size_t column : layout.labels()) {
-    if (!layout.header().empty()) table.label_columns.push_back(layout.header()[column]);
+  if (header_is_unclear(start, layout, has_list ? CsvLabels{} : labels)) layout.refuse(ask_header);
+  table.columns = layout.names_of(layout.inputs);
+  table.label_columns = layout.names_of(layout.labels);
+  table.classes = has_list ? options.classes : find_classes(labels, layout, mark);
+  number_labels(labels, table.classes, layout, mark, table.targets);
+
+  table.input_size = request.input_size;
+  table.width = table.classes.empty() ? width : request.input_size;
+  if (const auto total = options.check_totals ? find_total(table) : std::nullopt) {
+    fail(layout.file, ", line ", lines[*total], ": the row seems to sum up the others. Remove it, ",
+         "or if it is a sample, set check_totals to false");
   }
-  if (request.has_classes) {
-    table.classes = classes.finish(options.classes, rows.name(), mark, table.targets);
-  }
+  const bool may_have_names = layout.header.is_guessed && table.columns.empty();
+  if (may_have_names && starts_with_names(table)) layout.refuse(ask_header);
   return table;
 }
 
 LAMINA_LAZY std::vector<double> read_csv_inputs(const std::filesystem::path& path,
                                                 CsvOptions options, const CsvRequest& request) {
   if ((!options.label.is_default && !options.label.all.empty()) || !options.classes.empty()) {
-    fail(path_text(path),
-         ": load_csv_inputs reads no labels, so label and classes must not be set. ",
-         "Leave out a column of labels with skip");
+    fail(path_text(path), ": load_csv_inputs reads no labels, so label and classes must not be ",
+         "set. Leave out a column of labels with skip");
   }
   options.label = CsvColumns{};
   return read_csv(path, options, request).inputs;

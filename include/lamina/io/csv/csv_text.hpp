@@ -30,36 +30,45 @@ bool parse_cell(std::string_view cell, Number& number) {
   return error == std::errc{} && stop == end;
 }
 
-// Splits text, which must outlive it, into records. It skips a byte-order mark, and takes LF, CRLF
-// or CR for the end of a line. Every error names the file and the line.
+// Splits text, which must outlive it, into records. It takes LF, CRLF or CR for the end of a line.
+// A space as the separator stands for any run of spaces and tabs. Every error names the file and
+// the line.
 class CsvReader {
  public:
   LAMINA_RARE CsvReader(std::string_view contents, std::string name, char separator = ',')
-      : rest_(contents), name_(std::move(name)), separator_(separator) {
-    if (rest_.starts_with("\xFF\xFE") || rest_.starts_with("\xFE\xFF")) {
-      refuse("it is in UTF-16; save it as UTF-8");
-    }
-    if (rest_.starts_with("\xEF\xBB\xBF")) rest_.remove_prefix(3);
-  }
+      : rest_(contents), name_(std::move(name)), separator_(separator) {}
 
   // Returns false at the end. An empty line has one cell. The cells' memory is used again.
   LAMINA_LAZY bool next(std::vector<std::string>& cells) {
     if (rest_.empty()) return false;
     line_ = lines_ended_ + 1;
+    const char* start = rest_.data();
+    if (separator_ == ' ') take_spaces();
     std::size_t count = 0;
-    for (bool more = true; more; more = take(separator_)) {
+    do {
       if (count == cells.size()) cells.emplace_back();
       read_cell(cells[count++]);
-    }
+    } while (separator_ == ' ' ? take_spaces() : take(separator_));
     cells.resize(count);
-    take('\r');
-    take('\n');
-    ++lines_ended_;
+    record_ = {start, rest_.data()};
+    skip_line();
     return true;
   }
 
-  // Where the last record began, from 1.
+  // Moves past the end of the line, whatever quotes it has. Returns false at the end of the text.
+  bool skip_line() {
+    rest_.remove_prefix((std::min)(rest_.find_first_of("\r\n"), rest_.size()));
+    take('\r');
+    take('\n');
+    ++lines_ended_;
+    return !rest_.empty();
+  }
+
+  // The last record as the file has it, and the line where it began, from 1.
+  std::string_view record() const { return record_; }
   std::size_t line() const { return line_; }
+  const std::string& name() const { return name_; }
+  char separator() const { return separator_; }
 
   LAMINA_RARE [[noreturn]] void refuse(std::string_view cause) const {
     fail(name_, ", line ", line_, ": ", cause);
@@ -72,10 +81,17 @@ class CsvReader {
     return found;
   }
 
+  // Returns whether a cell follows them.
+  bool take_spaces() {
+    rest_.remove_prefix((std::min)(rest_.find_first_not_of(" \t"), rest_.size()));
+    return !rest_.empty() && rest_.front() != '\n' && rest_.front() != '\r';
+  }
+
   std::string_view take_plain() {
     std::size_t size = 0;
     for (const char character : rest_) {
       if (character == separator_ || character == '\n' || character == '\r') break;
+      if (character == '\t' && separator_ == ' ') break;
       ++size;
     }
     const std::string_view plain = rest_.substr(0, size);
@@ -104,6 +120,7 @@ class CsvReader {
   }
 
   std::string_view rest_;
+  std::string_view record_;
   std::string name_;
   char separator_;
   std::size_t line_ = 1;

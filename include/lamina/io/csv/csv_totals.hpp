@@ -1,196 +1,160 @@
-// Notices rows that sum up a table, and are not samples.
+// Finds a row that is the total or the mean of others, by its numbers.
+//
+// Among small numbers a sample can be such a figure by chance. So each column that fits gives odds
+// against chance, and their product must pass a threshold. That is lower at the table's end, and
+// for a row with a word of its own, such as "Total" in any language.
 #pragma once
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <cstddef>
-#include <span>
-#include <string>
-#include <string_view>
+#include <optional>
 #include <vector>
 
-#include "lamina/core/error.hpp"
-#include "lamina/io/csv/csv_layout.hpp"
-#include "lamina/io/csv/csv_rows.hpp"
+#include "lamina/core/platform/compiler.hpp"
 
 namespace lamina::detail {
 
-// "Total" or "Average" may also be a name or a category, so the word alone proves nothing. The
-// row's numbers must bear it out.
+// The numbers of a table. Its columns are the inputs and then the targets.
+struct CsvValues {
+  std::vector<double> inputs;
+  std::vector<double> targets;
+  std::size_t input_size = 0;
+  std::size_t width = 0;  // without the target, if that is a class with a name
+  // For each row, a hash of its labels and left-out cells that have no digit, or 0 if it has none.
+  std::vector<std::size_t> words;
+
+  std::size_t rows() const { return words.size(); }
+  double at(std::size_t row, std::size_t column) const {
+    if (column < input_size) return inputs[row * input_size + column];
+    return targets[row * (width - input_size) + column - input_size];
+  }
+};
+
+// The place value of the last digit that is not 0, among the first seven.
+LAMINA_LAZY double last_digit(double value) {
+  value = std::abs(value);
+  double unit = std::pow(10, std::floor(std::log10(value + 1e-300)));
+  while (unit > 1e-6 * value && std::abs(std::remainder(value, unit)) > 1e-9 * value) unit /= 10;
+  return unit;
+}
+
+// Rows are numbered from the top, or from the bottom to find totals that stand above their rows.
 class CsvTotals {
  public:
-  LAMINA_RARE CsvTotals(const CsvLayout& layout, std::size_t width, bool classes_are_listed,
-                        char mark)
-      : layout_(layout), mark_(mark) {
-    std::vector<bool> is_known(width);
-    for (const std::size_t column : layout.inputs()) is_known[column] = true;
-    if (classes_are_listed) is_known[layout.labels()[0]] = true;
-    for (std::size_t column = 0; column < width; ++column) {
-      if (!is_known[column]) columns_.push_back(column);
-    }
-  }
+  CsvTotals(const CsvValues& table, bool upwards) : table_(table), upwards_(upwards) {}
 
-  LAMINA_LAZY void add(const CsvRows& row) {
-    for (const std::size_t column : columns_) {
-      if (column >= row.filled_width()) break;
-      const std::string_view cell = row.cell(column);
-      if (cell.empty() || cell.size() > 20 || cell.front() < 'A') continue;
-      const std::string word = folded(cell.substr(0, cell.find(':')));
-      if (sums_up(word) || goes_with_totals(word)) note(row, column, word);
+  // A row may sum up all those before it, those since the last subtotal, or all the others.
+  LAMINA_LAZY std::optional<std::size_t> find() const {
+    const std::size_t rows = table_.rows();
+    const std::vector<double> zeros(table_.width);
+    const Group none{0, zeros, zeros};
+    Group before = none;
+    Group part = none;
+    Group others = none;
+    for (std::size_t row = 0; row < rows; ++row) add(others, row, 1);
+    for (std::size_t row = 0; row < rows; ++row) {
+      const double after = (std::min)(static_cast<double>(rows - row), 100.0);
+      const double of_part = part.rows < row ? odds(part, row) : 0;
+      const double of_before = odds(before, row);
+      add(others, row, -1);
+      if ((std::max)(of_part, of_before) > after * after || odds(others, row) > 10)
+        return place(row);
+      add(others, row, 1);
+      add(before, row, 1);
+      add(part, row, 1);
+      if ((std::max)(of_part, of_before) > 1 && has_own_word(row, 2)) part = none;
     }
-    ++rows_;
-  }
-
-  // `inputs` are those of all the rows.
-  LAMINA_RARE void finish(std::span<const double> inputs) const {
-    for (const Word& word : words_) {
-      if (sums_up(word.text)) check(word, inputs);
-    }
+    return std::nullopt;
   }
 
  private:
-  // Where a word stands in a column.
-  struct Word {
-    std::size_t column = 0;
-    std::string text{};
-    std::vector<std::size_t> rows{};
-    std::vector<std::size_t> lines{};
-    std::vector<double> units{};  // of the last digit of each input of those rows
+  struct Group {
+    std::size_t rows;
+    std::vector<double> sums;
+    std::vector<double> squares;
   };
 
-  static bool is_sum(std::string_view word) {
-    return is_one_of(word, {"total", "totals", "subtotal", "grand total", "sum"});
-  }
+  std::size_t place(std::size_t row) const { return upwards_ ? table_.rows() - 1 - row : row; }
+  double at(std::size_t row, std::size_t column) const { return table_.at(place(row), column); }
 
-  static bool sums_up(std::string_view word) {
-    return is_sum(word) || is_one_of(word, {"average", "mean", "median", "count"});
-  }
-
-  static bool goes_with_totals(std::string_view word) {
-    return is_one_of(word, {"n", "min", "max", "minimum", "maximum", "sd", "std", "stdev",
-                            "std dev", "standard deviation", "variance"});
-  }
-
-  LAMINA_RARE double unit_of(std::string_view number) const {
-    const std::size_t end = (std::min)(number.find_first_of("eE"), number.size());
-    int power = 0;
-    if (end + 1 < number.size()) {
-      const std::string_view digits = number.substr(end + (number[end + 1] == '+' ? 2 : 1));
-      std::from_chars(digits.data(), digits.data() + digits.size(), power);
+  LAMINA_LAZY void add(Group& group, std::size_t row, double sign) const {
+    group.rows = sign > 0 ? group.rows + 1 : group.rows - 1;
+    for (std::size_t column = 0; column < table_.width; ++column) {
+      group.sums[column] += sign * at(row, column);
+      group.squares[column] += sign * at(row, column) * at(row, column);
     }
-    const std::size_t mark = number.find(mark_);
-    return std::pow(10.0, power - (mark < end ? static_cast<double>(end - mark - 1) : 0));
   }
 
-  LAMINA_RARE void note(const CsvRows& row, std::size_t column, const std::string& text) {
-    std::size_t at = 0;
-    while (at < words_.size() && (words_[at].column != column || words_[at].text != text)) ++at;
-    if (at == words_.size()) words_.push_back({.column = column, .text = text});
-    Word& word = words_[at];
-    word.rows.push_back(rows_);
-    word.lines.push_back(row.line());
-    if (!sums_up(text)) return;
-    for (const std::size_t input : layout_.inputs()) word.units.push_back(unit_of(row.cell(input)));
-  }
-
-  // The rows that a word could sum up. A word that is more common than it is a category.
-  LAMINA_RARE std::vector<std::size_t> samples_beside(const Word& word) const {
-    std::vector<bool> is_summary(rows_);
-    for (const Word& other : words_) {
-      if (other.column != word.column) continue;
-      if (other.rows.size() > word.rows.size() && !is_sum(other.text)) continue;
-      for (const std::size_t row : other.rows) is_summary[row] = true;
+  // Whether the row has words that none of the `count` rows before it has.
+  LAMINA_LAZY bool has_own_word(std::size_t row, std::size_t count) const {
+    const std::size_t words = table_.words[place(row)];
+    for (std::size_t back = 1; back <= (std::min)({row, count, nearby}); ++back) {
+      if (table_.words[place(row - back)] == words) return false;
     }
-    std::vector<std::size_t> samples;
-    for (std::size_t row = 0; row < rows_; ++row) {
-      if (!is_summary[row]) samples.push_back(row);
-    }
-    return samples;
+    return words != 0;
   }
 
-  LAMINA_RARE void check(const Word& word, std::span<const double> inputs) const {
-    const std::vector<std::size_t> samples = samples_beside(word);
-    if (samples.empty()) return;
-    const std::size_t count = word.rows.size();
-    const auto fits_all = [&](std::size_t i) {
-      const bool at_an_end = word.rows[i] < samples.front() || word.rows[i] > samples.back();
-      return (i == 0 || i == count - 1) && fits(word, i, samples, inputs, at_an_end);
-    };
-    if (is_sum(word.text) && fits_all(0)) refuse(word, 0);
-    if (is_sum(word.text) && fits_all(count - 1)) refuse(word, count - 1);
-
-    // Each group may have such a row, below it or above it. All of them must fit, since among many
-    // rows of a category some would by chance.
-    const auto samples_above = [&](std::size_t i) {
-      return std::lower_bound(samples.begin(), samples.end(), i < count ? word.rows[i] : rows_);
-    };
-    std::size_t largest = 0;
-    for (std::size_t i = 0; i < count; ++i) {
-      const auto fits_group = [&](std::span<const std::size_t> group) {
-        if (!fits(word, i, group, inputs, false)) return false;
-        largest = (std::max)(largest, group.size());
-        return true;
-      };
-      const auto start = i == 0 ? samples.begin() : samples_above(i - 1);
-      const bool above = fits_group({start, samples_above(i)});
-      const bool below = fits_group({samples_above(i), samples_above(i + 1)});
-      const bool all = (i == 0 || i == count - 1) && fits_group(samples);
-      if (!above && !below && !all) return;
+  // A value is no surprise if it continues a series, or if a row nearby has it too.
+  LAMINA_LAZY bool is_ordinary(std::size_t row, std::size_t column) const {
+    const double value = at(row, column);
+    const double continued = 2 * at(row - 1, column) - at(row - 2, column);
+    if (std::abs(value - continued) <= 0.02 * std::abs(value) || std::abs(value) < 1e-9)
+      return true;
+    const std::size_t end = (std::min)(row + nearby, table_.rows());
+    for (std::size_t other = row - (std::min)(row, nearby); other < end; ++other) {
+      if (other != row && at(other, column) == value) return true;
     }
-    if (largest > 1) refuse(word, 0);  // to equal one other row is no sign
+    return false;
   }
 
-  // Whether the word's row `i` is what it says of `others`. A total may have the mean of a column
-  // that cannot be added up. If `may_exceed`, it may also count rows that have since been removed.
-  LAMINA_RARE bool fits(const Word& word, std::size_t i, std::span<const std::size_t> others,
-                        std::span<const double> inputs, bool may_exceed) const {
-    if (others.empty()) return false;
-    const std::size_t width = layout_.inputs().size();
-    const auto count = static_cast<double>(others.size());
-    bool is_telling = false;
-    for (std::size_t column = 0; column < width; ++column) {
-      const double value = inputs[word.rows[i] * width + column];
-      // Unless they are whole numbers, the others were rounded too.
-      const double unit = word.units[i * width + column];
-      const double slack = unit < 1 ? unit : unit / 2;
-      std::vector<double> values;
-      double sum = 0;
-      for (const std::size_t row : others) sum += values.emplace_back(inputs[row * width + column]);
-
-      if (is_sum(word.text)) {
-        const bool exceeds = may_exceed && sum != 0 && value / sum > 1;
-        if (exceeds || std::abs(value - sum) <= (std::max)(slack, 0.01 * std::abs(sum))) {
-          is_telling = is_telling || value != 0;
-        } else if (std::abs(value - sum / count) > slack) {
-          return false;
-        }
-        continue;
+  // The odds that the row sums up the group, divided by the threshold for a table's last row.
+  LAMINA_LAZY double odds(const Group& group, std::size_t row) const {
+    if (group.rows < 2 || row < 2) return 0;
+    const auto count = static_cast<double>(group.rows);
+    double product = table_.width > 1 ? 1 : 0.4;  // one column has nothing to confirm it
+    bool has_means = false;
+    bool target_fits = table_.width > table_.input_size || table_.targets.empty();
+    for (std::size_t column = 0; column < table_.width; ++column) {
+      const double value = at(row, column);
+      const double sum = group.sums[column];
+      const double error = std::abs(value - sum);
+      const double mean_error = std::abs(value - sum / count);
+      // This is the number of rows if they are equal, and about 1 if their signs are mixed.
+      const double terms = sum * sum / (group.squares[column] + 1e-300);
+      const bool is_close = error <= 0.01 * std::abs(value) + 1e-12;
+      const double unit = is_close || mean_error <= 0.5 ? last_digit(value) : 0;
+      const double before = at(row - 1, column);
+      // Fractions were rounded after they were added up, and a long sum may have lost a row.
+      if (is_close &&
+          (terms > 4 || error <= (unit < 1 ? 1.01 * unit : 1e-12 * std::abs(sum) + 1e-12))) {
+        if (is_ordinary(row, column)) continue;
+        const double finest = (std::min)(unit, before != 0 ? last_digit(before) : unit);
+        const double size = (std::max)(terms / 3, 1.0);
+        product *= (std::max)(std::abs(value) / (3 * (finest + 2 * error)), 1.0) * size * size;
+      } else if (mean_error <= 0.501 * (std::min)(unit, 1.0)) {
+        has_means = has_means || column < table_.input_size;
+        if (!is_ordinary(row, column)) product *= (std::max)(std::abs(before - value) / unit, 1.0);
+      } else if (column < table_.input_size) {
+        return 0;
+      } else {
+        target_fits = false;
       }
-      double expected = word.text == "count" ? count : sum / count;
-      if (word.text == "median") expected = median_of(values);
-      if (std::abs(value - expected) > slack + 1e-12 * std::abs(expected)) return false;
-      is_telling = is_telling || value != 0;
     }
-    return is_telling;
+    const double length = (std::min)(count, 20.0) / 2;
+    product /= length * length;
+    if (has_own_word(row, group.rows)) return product / (has_means ? 120 : 1.2);
+    return has_means ? 0 : product / (target_fits ? 10 : 1e4);
   }
 
-  LAMINA_RARE static double median_of(std::vector<double>& values) {
-    std::sort(values.begin(), values.end());
-    return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-  }
-
-  LAMINA_RARE [[noreturn]] void refuse(const Word& word, std::size_t i) const {
-    fail(layout_.place(word.lines[i], word.column),
-         "the row seems to sum up the others. Remove it, or if it is a sample, set check_totals "
-         "to false");
-  }
-
-  const CsvLayout& layout_;
-  char mark_;
-  std::vector<std::size_t> columns_;  // those that may hold such a word
-  std::vector<Word> words_;           // in the order of their first rows
-  std::size_t rows_ = 0;
+  static constexpr std::size_t nearby = 50;  // rows
+  const CsvValues& table_;
+  bool upwards_;
 };
+
+LAMINA_LAZY std::optional<std::size_t> find_total(const CsvValues& table) {
+  const std::optional<std::size_t> below = CsvTotals{table, false}.find();
+  return below ? below : CsvTotals{table, true}.find();
+}
 
 }  // namespace lamina::detail

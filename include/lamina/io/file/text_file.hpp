@@ -1,139 +1,117 @@
 // Text as people's programs save it, turned into UTF-8. No locale affects it.
 #pragma once
 
-#include <algorithm>
-#include <array>
 #include <cstddef>
-#include <cstdint>
 #include <filesystem>
-#include <initializer_list>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "lamina/core/error.hpp"
+#include "lamina/core/platform/iconv.hpp"
 #include "lamina/io/file/gzip.hpp"
 #include "lamina/io/file/input_file.hpp"
 #include "lamina/io/file/utf8.hpp"
+#include "lamina/io/file/words.hpp"
 
 namespace lamina {
 namespace detail {
 
-inline bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::find(words.begin(), words.end(), word) != words.end();
+// The encoding that a byte-order mark names, or else `unmarked`.
+LAMINA_RARE std::string encoding_of(std::string_view bytes, const std::string& unmarked) {
+  using namespace std::string_view_literals;
+  if (bytes.starts_with("\xEF\xBB\xBF")) return "UTF-8";
+  if (bytes.starts_with("\xFF\xFE\0\0"sv)) return "UTF-32LE";
+  if (bytes.starts_with("\0\0\xFE\xFF"sv)) return "UTF-32BE";
+  if (bytes.starts_with("\xFF\xFE")) return "UTF-16LE";
+  if (bytes.starts_with("\xFE\xFF")) return "UTF-16BE";
+  return unmarked.empty() ? "UTF-8" : unmarked;
 }
 
-// Without the white space around it. Pasted text brings no-break and zero-width spaces.
-inline std::string_view trimmed(std::string_view cell) {
-  const auto is_plain = [](char byte) { return byte > ' ' && byte <= '~'; };
-  for (std::size_t before = 0; before != cell.size() && !cell.empty();) {
-    if (is_plain(cell.front()) && is_plain(cell.back())) break;
-    before = cell.size();
-    for (const std::string_view space :
-         {" ", "\t", "\r", "\n", "\xC2\xA0", "\xE2\x80\x8B", "\xE2\x80\xAF", "\xEF\xBB\xBF"}) {
-      if (cell.starts_with(space)) cell.remove_prefix(space.size());
-      if (cell.ends_with(space)) cell.remove_suffix(space.size());
-    }
+// The number of bytes before the first that is zero or is not part of a UTF-8 character.
+LAMINA_LAZY std::size_t valid_text_size(std::string_view bytes) {
+  std::size_t size = 0;
+  while (size < bytes.size() && bytes[size] != '\0') {
+    const bool is_ascii = static_cast<unsigned char>(bytes[size]) < 0x80;
+    const std::size_t length = is_ascii ? 1 : utf8_length(bytes.substr(size));
+    if (length == 0) break;
+    size += length;
   }
-  return cell;
+  return size;
 }
 
-// What names that people take for the same have in common: the letters of Latin-1 in lower case,
-// and one space for each run of spaces, underscores and hyphens between words.
-LAMINA_RARE std::string folded(std::string_view name) {
-  std::string out;
-  for (name = trimmed(name); !name.empty(); name.remove_prefix(1)) {
-    auto byte = static_cast<unsigned char>(name.front());
-    if (name.starts_with("\xC2\xA0")) {
-      name.remove_prefix(1);
-      byte = ' ';
-    }
-    const bool accented = out.ends_with('\xC3') && byte >= 0x80 && byte <= 0x9E && byte != 0x97;
-    if (accented || (byte >= 'A' && byte <= 'Z')) byte |= 0x20U;
-    if (byte < ' ' || (!out.empty() && name.size() > 1 && (byte == '_' || byte == '-'))) byte = ' ';
-    if (byte != ' ' || !out.ends_with(' ')) out += static_cast<char>(byte);
+// `before` is the text up to the bytes that are at fault.
+LAMINA_RARE [[noreturn]] void refuse_encoding(const InputFile& file, std::string_view before,
+                                              std::string_view encoding) {
+  std::size_t line = 1;
+  for (; !before.empty(); before.remove_prefix(1)) {
+    if (before.front() == '\n' || (before.front() == '\r' && !before.starts_with("\r\n"))) ++line;
   }
-  return out;
+  fail(file.name(), ", line ", line, ": it is not text in ", encoding,
+       ". Save it as UTF-8, or set encoding to the file's, such as \"Windows-1252\", "
+       "\"Shift_JIS\" or \"UTF-16LE\"");
 }
 
-LAMINA_RARE std::string from_utf16(std::string_view bytes, bool big_endian, const InputFile& file) {
-  std::size_t at = 0;
-  const auto next_unit = [&] {
-    if (bytes.size() - at < 2) file.refuse("its UTF-16 text is truncated");
-    const std::uint32_t first = static_cast<unsigned char>(bytes[at++]);
-    const std::uint32_t second = static_cast<unsigned char>(bytes[at++]);
-    return big_endian ? first << 8U | second : second << 8U | first;
-  };
-  std::string out;
-  while (at < bytes.size()) {
-    std::uint32_t point = next_unit();
-    if (is_surrogate(point)) {
-      const std::uint32_t low = point < 0xDC00 ? next_unit() : 0;
-      if (low < 0xDC00 || low > 0xDFFF) file.refuse(text("its UTF-16 is damaged at byte ", at));
-      point = 0x10000 + ((point - 0xD800) << 10U) + (low - 0xDC00);
-    }
-    append_utf8(out, point);
-  }
-  return out;
-}
-
-// Takes each byte that is not part of a UTF-8 character for one of Windows-1252, so a file that was
-// joined from both kinds spells a name in one way.
-LAMINA_LAZY void repair_utf8(std::string& bytes) {
-  constexpr std::u16string_view from_0x80 =
-      u"\u20AC\x81\u201A\u0192\u201E\u2026\u2020\u2021\u02C6\u2030\u0160\u2039\u0152\x8D\u017D\x8F"
-      u"\x90\u2018\u2019\u201C\u201D\u2022\u2013\u2014\u02DC\u2122\u0161\u203A\u0153\x9D\u017E"
-      u"\u0178";
-  std::string out;
-  std::size_t copied = 0;
-  for (std::size_t at = 0; at < bytes.size();) {
-    const std::uint32_t byte = static_cast<unsigned char>(bytes[at]);
-    const std::size_t length = byte < 0x80 ? 1 : utf8_length(std::string_view{bytes}.substr(at));
-    at += length;
-    if (length > 0) continue;
-    out.append(bytes, copied, at - copied);
-    append_utf8(out, byte < 0xA0 ? from_0x80[byte - 0x80] : byte);
-    copied = ++at;
-  }
-  if (copied > 0) bytes.swap(out.append(bytes, copied));
-}
-
-// The text of a file in UTF-8, UTF-16 or Windows-1252, gzipped or not, with no byte-order mark.
-LAMINA_RARE std::string read_text_file(const std::filesystem::path& path) {
+// The text of a file, gzipped or not, as UTF-8 with no byte-order mark.
+LAMINA_RARE std::string read_text_file(const std::filesystem::path& path,
+                                       const std::string& unmarked_encoding = {}) {
   UnpackedFile source{path};
   const InputFile& file = source.file();
-  std::string bytes;
-  bytes.reserve(static_cast<std::size_t>(file.size()));
+  std::string contents;
+  contents.reserve(static_cast<std::size_t>(file.size()));
   std::string chunk(gzip_chunk, '\0');
   while (const std::size_t count = source.read_up_to(chunk.data(), chunk.size())) {
-    bytes.append(chunk, 0, count);
+    contents.append(chunk, 0, count);
   }
-  if (bytes.starts_with("PK\3\4") || bytes.starts_with("\xD0\xCF\x11\xE0")) {
+  if (contents.starts_with("PK\3\4") || contents.starts_with("\xD0\xCF\x11\xE0")) {
     file.refuse(
         "it is a workbook, a document or a zip archive, not text. Save it as CSV or plain text, or "
         "unpack it");
   }
-  // With no mark, UTF-16 shows by the zero in its first character.
-  const std::size_t zero = bytes.find('\0');
-  const bool big_endian = bytes.starts_with("\xFE\xFF") || zero == 0;
-  if (big_endian || bytes.starts_with("\xFF\xFE") || zero == 1) {
-    bytes = from_utf16(bytes, big_endian, file);
+
+  const std::string encoding = encoding_of(contents, unmarked_encoding);
+  Decoding result = Decoding::complete;
+  if (encoding != "UTF-8") result = decode_text(std::exchange(contents, {}), encoding, contents);
+  if (result == Decoding::unknown_encoding) {
+    file.refuse(text("this system has no encoding ", in_quotes(encoding), ". iconv -l lists them"));
   }
-  if (bytes.find('\0') != std::string::npos) {
-    file.refuse("it has zero bytes, so it is not text in UTF-8, UTF-16 or Windows-1252");
+  if (result == Decoding::no_converter) {
+    file.refuse(text("it is in ", encoding,
+                     ", and this program was built without iconv. Save it as UTF-8, or compile "
+                     "with -DLAMINA_WITH_ICONV and link with -liconv"));
   }
-  repair_utf8(bytes);
-  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
-  if (bytes.ends_with('\x1A')) bytes.pop_back();  // DOS marks the end so
-  return bytes;
+  const std::size_t valid = valid_text_size(contents);
+  if (result == Decoding::invalid_bytes || valid < contents.size()) {
+    refuse_encoding(file, {contents.data(), valid}, encoding);
+  }
+  if (contents.starts_with("\xEF\xBB\xBF")) contents.erase(0, 3);
+  if (contents.ends_with('\x1A')) contents.pop_back();  // DOS marks the end so
+  return contents;
 }
 
 }  // namespace detail
 
-/// The whole of a text file, as valid UTF-8 with no byte-order mark. The file may be in UTF-8,
-/// UTF-16 or Windows-1252, and may be gzipped. Its line ends stay as they are. Throws if it cannot
-/// be read, or is not text.
-LAMINA_COLD inline std::string load_text(const std::filesystem::path& path) {
-  return detail::read_text_file(path);
-}
+/// Options of `load_text`.
+struct TextOptions {
+  /// The encoding of a file with no byte-order mark, by a name that `iconv -l` lists.
+  std::string encoding = "UTF-8";
+};
+
+namespace detail {
+
+// Unlike a function with a default argument, this can be passed on to code that gives only a path.
+struct LoadText {
+  LAMINA_RARE std::string operator()(const std::filesystem::path& path,
+                                     const TextOptions& options = {}) const {
+    return read_text_file(path, options.encoding);
+  }
+};
+
+}  // namespace detail
+
+/// `load_text(path, TextOptions{})` gives the whole of a text file, which may be gzipped, as valid
+/// UTF-8 with no byte-order mark. Its line ends stay as they are. Throws if it cannot be read, or
+/// is not text in its encoding.
+inline constexpr detail::LoadText load_text{};
 
 }  // namespace lamina

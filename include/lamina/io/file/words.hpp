@@ -1,0 +1,77 @@
+// When two words or names in a file are the same. No locale affects it.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+#include "lamina/io/file/utf8.hpp"
+
+namespace lamina::detail {
+
+inline bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::find(words.begin(), words.end(), word) != words.end();
+}
+
+// Without the white space around it. Pasted text brings no-break and zero-width spaces.
+inline std::string_view trimmed(std::string_view cell) {
+  const auto is_plain = [](char byte) { return byte > ' ' && byte <= '~'; };
+  for (std::size_t before = 0; before != cell.size() && !cell.empty();) {
+    if (is_plain(cell.front()) && is_plain(cell.back())) break;
+    before = cell.size();
+    for (const std::string_view space :
+         {" ", "\t", "\r", "\n", "\xC2\xA0", "\xE2\x80\x8B", "\xE2\x80\xAF", "\xEF\xBB\xBF"}) {
+      if (cell.starts_with(space)) cell.remove_prefix(space.size());
+      if (cell.ends_with(space)) cell.remove_suffix(space.size());
+    }
+  }
+  return cell;
+}
+
+// What names that people take for the same have in common: the letters of Latin-1 in lower case,
+// one space for each run of spaces, underscores and hyphens between words, and no hash in front,
+// since NumPy puts one before a header.
+LAMINA_RARE std::string folded(std::string_view name) {
+  std::string out;
+  name = trimmed(name);
+  if (name.size() > 1 && name.front() == '#') name = trimmed(name.substr(1));
+  for (; !name.empty(); name.remove_prefix(1)) {
+    auto byte = static_cast<unsigned char>(name.front());
+    if (name.starts_with("\xC2\xA0")) {
+      name.remove_prefix(1);
+      byte = ' ';
+    }
+    const bool accented = out.ends_with('\xC3') && byte >= 0x80 && byte <= 0x9E && byte != 0x97;
+    if (accented || (byte >= 'A' && byte <= 'Z')) byte |= 0x20U;
+    if (byte < ' ' || (!out.empty() && name.size() > 1 && (byte == '_' || byte == '-'))) byte = ' ';
+    if (byte != ' ' || !out.ends_with(' ')) out += static_cast<char>(byte);
+  }
+  return out;
+}
+
+// What two spellings of one label share. It ignores case, spaces, a full stop at the end, the
+// accents of Latin-1 whether composed or not, and whether letters are full-width.
+LAMINA_RARE std::string outline_of(std::string_view label) {
+  constexpr std::string_view from_0xc0 = "aaaaaa.ceeeeiiii.nooooo..uuuuy..";
+  std::string plain;
+  if (label.ends_with('.')) label.remove_suffix(1);
+  while (!label.empty()) {
+    const std::string_view letter = label.substr(0, (std::max)(utf8_length(label), std::size_t{1}));
+    label.remove_prefix(letter.size());
+    const unsigned low = static_cast<unsigned char>(letter.back()) & 0x3FU;
+    if (letter.starts_with('\xC3') && from_0xc0[low % 32] != '.') {
+      plain += from_0xc0[low % 32];
+    } else if (letter.starts_with("\xEF\xBC") || (letter.starts_with("\xEF\xBD") && low < 31)) {
+      plain += static_cast<char>((letter[1] == '\xBC' ? 0x20 : 0x60) + low);
+    } else if (!letter.starts_with('\xCC')) {
+      plain += letter;
+    }
+  }
+  plain = folded(plain);
+  std::erase(plain, ' ');
+  return plain;
+}
+
+}  // namespace lamina::detail
