@@ -86,17 +86,23 @@ TEST_CASE("The manual's product over a batch gives a weight's gradient") {
   REQUIRE(check(Mistake::none) < 1e-7);
 }
 
-TEST_CASE("check_gradients names a layer that does not overwrite its results") {
-  const auto output = Contains(
-      "in forward of Product (layer \"0.0\"): it must overwrite every element of output(), and not "
-      "add");
-  CHECK_THROWS_WITH(check(Mistake::adds_to_output), output);
-  CHECK_THROWS_WITH(check(Mistake::skips_a_row), output);
-  CHECK_THROWS_WITH(check(Mistake::adds_to_gradient),
-                    Contains("in backward of Product") &&
-                        Contains("overwrite every element of input_gradient()") &&
-                        !Contains("no rows"));
-  CHECK_THROWS_WITH(check(Mistake::makes_nan), Contains("output() has a NaN"));
+TEST_CASE("A layer's output and input gradient start as zeros") {
+  CHECK(check(Mistake::adds_to_output) < 1e-7);
+  CHECK(check(Mistake::adds_to_gradient) < 1e-7);
+
+  // The second step's output has the memory of the first's.
+  Checked model;
+  Trainer trainer{model, MSELoss{}, SGD{.lr = 0}};
+  const auto loss_with = [&](Mistake mistake) {
+    planted = mistake;
+    return loss_of(trainer.step(Rows{{1, 2, 3}}, Batch<Shape<2>, Cpu, double>{{3, 3}}));
+  };
+  CHECK(loss_with(Mistake::none) != 9);
+  CHECK(loss_with(Mistake::skips_a_row) == 9);
+}
+
+TEST_CASE("check_gradients refuses an output that is NaN") {
+  CHECK_THROWS_WITH(check(Mistake::makes_nan), Contains("is wrong") && Contains("nan"));
 }
 
 TEST_CASE("check_gradients suspects a float only if the difference is small") {

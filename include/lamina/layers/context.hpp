@@ -44,7 +44,6 @@ struct Wiring {
   Lines lines{};             // the steps of one sample, where padding is cleared
   std::size_t prepared = 0;  // the offset of what its layer prepared for a Predictor
   Vec<char> path{};          // of a user's layer, for its errors
-  bool audited = false;      // see Table
 
   const Segment& segment(std::size_t i, Parameter::Role role) const {
     if (i >= segments.size() || (segments[i].size > 0 && segments[i].role != role)) refuse(i);

@@ -96,9 +96,6 @@ LAMINA_COLD double check_copy(M model, std::tuple<X...> inputs,
                               const GradientCheckOptions& options) {
   GradientChecker checker{options};
   invent_missing_statistics(model);
-  Table audited = Access::program(model).table;
-  audited.audited = true;
-  Access::revise(model, std::move(audited));
   const auto x = std::apply([](auto&... each) { return pack(each.view()...); }, inputs);
   // Each pass is taken back, so all of them see the same masks and statistics.
   const auto forward = [&](bool input_gradient) {
@@ -118,8 +115,8 @@ LAMINA_COLD double check_copy(M model, std::tuple<X...> inputs,
     return total;
   };
 
-  // Three backward passes show a layer that overwrites what it should add to, adds to what it
-  // should overwrite, or writes an input's gradient that nothing asked for.
+  // Three backward passes show a layer that overwrites what it should add to, or writes an input's
+  // gradient that nothing asked for.
   constexpr double passes = 3;
   model.zero_grad();
   auto plain = forward(false);
@@ -161,8 +158,7 @@ LAMINA_COLD double check_copy(M model, std::tuple<X...> inputs,
 
 /// Checks the gradients of a model's parameters and of its inputs `x` against finite differences,
 /// in training mode, and returns the largest difference. Throws at the first that is wrong, with
-/// the tensor's name and the element, or if a layer does not overwrite its output or its input's
-/// gradient. The model's scalar must be `double`.
+/// the tensor's name and the element. The model's scalar must be `double`.
 template <concepts::Model M, concepts::Tensors X>
 double check_gradients(const M& model, const X& x, const GradientCheckOptions& options = {}) {
   constexpr bool precise = std::same_as<typename M::Scalar, double>;

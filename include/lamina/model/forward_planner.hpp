@@ -116,8 +116,7 @@ class ForwardPlanner {
                   .activation = node.activation,
                   .rectified = node.kind() == Kind::max_pool && placements_[node.sources[0]].pooled,
                   .layer = static_cast<std::uint32_t>(node.step - table_.steps.data()),
-                  .dropout = node.step->dropout,
-                  .audited = table_.audited};
+                  .dropout = node.step->dropout};
     if (!layer.built_in) wiring.path.append(node.step->path.data(), node.step->path.size());
     bool learns = mark_frozen(layer, wiring);
     for (const std::size_t source : node.sources) {
