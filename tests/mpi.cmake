@@ -41,7 +41,8 @@ add_test(NAME mpi/without_mpirun COMMAND lamina_mpi_tests "[any]")
 limit_mpi_test(mpi/without_mpirun vader)
 
 if(TARGET lamina_emulator)
-  add_group(typed_mpi "${CMAKE_CURRENT_SOURCE_DIR}/mpi/policies_test.cpp")
+  add_group(typed_mpi "${CMAKE_CURRENT_SOURCE_DIR}/mpi/policies_test.cpp"
+                      "${CMAKE_CURRENT_SOURCE_DIR}/mpi/coupled_loss_test.cpp")
   add_suite(lamina_emulated_mpi_tests cpp typed_mpi)
   target_sources(lamina_emulated_mpi_tests PRIVATE support/cuda/mpi/aware.cpp)
   target_link_libraries(lamina_emulated_mpi_tests PRIVATE lamina::mpi lamina_emulator)

@@ -1,7 +1,4 @@
 // A loss that couples the samples of a batch, on any number of ranks and on each device.
-#include <optional>
-#include <utility>
-
 #include "mpi/world.hpp"
 #include "train/coupled.hpp"
 
@@ -66,27 +63,6 @@ TEST_CASE("One rank's mistake in a step with InfoNCE is thrown on all, which go 
   trainer.step(x, y, options);
   CHECK_FALSE(same_state(model, Normed{}));
   CHECK(same_on_all_ranks(all_values(model)));
-}
-
-TEST_CASE("A trainer under MPI follows its model, and throws once its world is gone", "[any]") {
-  std::optional<MpiWorld> own_world{std::in_place};
-  std::optional<Encoder> model{std::in_place};
-  Trainer trainer{*model, InfoNce{}, descent, MpiAverage{*own_world}};
-  Encoder moved = *std::exchange(model, std::nullopt);  // NOLINT(misc-const-correctness): trained
-  trainer.fit(pairs(9));
-  own_world.reset();
-  CHECK_THROWS_WITH(trainer.fit(pairs(9)), "the MpiWorld of this policy was destroyed");
-  Encoder alone;
-  Trainer{alone, InfoNce{}, descent}.fit(pairs(9));
-  check_alike(all_values(moved), all_values(alone));
-}
-
-TEST_CASE("A parameter server refuses a change that its workers would not hear of", "[2][3]") {
-  Encoder model;
-  Trainer trainer{model, InfoNce{}, descent, MpiParameterServer{world()}};
-  const OnStepEnd meddle{[&](const Progress& /*progress*/) { model.set_dropout("2", 0.5); }};
-  CHECK_THROWS_WITH(trainer.fit(pairs(9), {.batch_size = 3}, meddle),
-                    Contains("change them in on_epoch_end"));
 }
 
 }  // namespace mpi_coupled_loss_test

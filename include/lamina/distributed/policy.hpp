@@ -9,9 +9,8 @@
 //   broadcast(bytes)        replaces a string or a span of bytes with rank 0's
 //   sharing()               who takes part in one step
 // The last has `rank`, `size` and `sum` too, and:
-//   place_share(count, micro_batches, error)
-//                           where this rank's `count` samples are in the whole batch; throws as
-//                           `sum`
+//   open_step(step, error)  where this rank's samples are in the whole batch of a user's `step`; it
+//                           throws as `sum` does, and aligns a model that was changed
 //   open_pass(last)         the company of one micro-batch
 //   close_forward()         does this rank's part in whatever the forward pass did not come to
 //   close_pass(samples, backward)
@@ -40,6 +39,14 @@ struct LinkOf {};
 template <class P, class M>
 concept Distribution = concepts::Model<M> && requires { typename LinkOf<P, M>::Type; };
 
+// What a rank brings to a call of `step`.
+struct OwnStep {
+  Index samples = 0;
+  Index micro_batches = 1;
+  double lr = 0;
+  Index updates = 0;  // that the trainer has made
+};
+
 struct SharePlace {
   Index first_sample = 0;
   Index all_samples = 0;
@@ -60,10 +67,9 @@ struct Alone {
   static void broadcast(const auto& /*bytes*/) {}
   Alone& sharing() { return *this; }
 
-  static SharePlace place_share(Index count, Index /*micro_batches*/,
-                                const std::exception_ptr& error) {
+  static SharePlace open_step(const OwnStep& step, const std::exception_ptr& error) {
     sum({}, error);
-    return {.all_samples = count};
+    return {.all_samples = step.samples};
   }
   static Company open_pass(bool /*last*/) { return {}; }
   static void close_forward() {}

@@ -228,10 +228,13 @@ class Fit {
       if (shop_.link.size() > 1) return serve();
     }
     const Index number = progress_.batch;
-    account(number, train_on(number, number + 1 < progress_.batches, [&](const auto&... batch) {
-              schedule();
-              return shop_.stepper.train(batch...);
-            }));
+    const auto train = [&](const auto& x, const auto& y, const Portion& portion) {
+      Attempts attempt;
+      attempt([&] { schedule(); });
+      return attempt.error() ? shop_.stepper.train(x, y, portion.with_error(attempt.error()))
+                             : shop_.stepper.train(x, y, portion);
+    };
+    account(number, train_on(number, number + 1 < progress_.batches, train));
   }
 
   // Goes on until the epoch ends or rank 0 wants a pause, and then tells the workers how far it

@@ -29,8 +29,15 @@ struct Portion {
   Index whole_size = 0;
   std::span<const Index> whole_numbers{};
 
-  // Of reading them. It is thrown inside the step, where the other ranks hear of it.
+  // Of reading them, or of a schedule. It is thrown inside the step, where the other ranks hear of
+  // it.
   std::exception_ptr error{};
+
+  LAMINA_COLD Portion with_error(const std::exception_ptr& other) const {
+    Portion failed = *this;
+    failed.error = other;
+    return failed;
+  }
 
   void check() const {
     if (error) std::rethrow_exception(error);

@@ -66,17 +66,17 @@ class Trainer : public detail::Tunable<M, O> {
                   "a parameter server hands out the batches itself, so it trains only with fit");
     Outcome outcome;
     if constexpr (!detail::is_refused<M> && detail::holds(detail::batch_verdict<M, L, X, Y>())) {
-      Index samples = 0;
+      detail::OwnStep own{.micro_batches = options.micro_batches, .updates = descent_.updates()};
       detail::Attempts attempt;
       attempt([&] {
         descent_.model();
         detail::check_micro_batches(options.micro_batches);
-        samples = detail::count_samples(y);
+        own.samples = detail::count_samples(y);
         descent_.schedule();
+        own.lr = descent_.scheduled_rate();
       });
-      const detail::SharePlace place =
-          shop_.link.sharing().place_share(samples, options.micro_batches, attempt.error());
-      portion_.split(samples, place.first_sample, place.all_samples, options.micro_batches);
+      const detail::SharePlace place = shop_.link.sharing().open_step(own, attempt.error());
+      portion_.split(own.samples, place.first_sample, place.all_samples, options.micro_batches);
       const auto [inputs, targets] = shop_.courier.deliver(x, y);
       outcome = shop_.stepper.train(inputs, targets, portion_);
     }

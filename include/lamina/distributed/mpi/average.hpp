@@ -2,9 +2,13 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <exception>
+#include <memory>
 #include <numeric>
 #include <span>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "lamina/distributed/buffers.hpp"
@@ -64,22 +68,28 @@ class Averaging : public Team<M> {
 
   Averaging& sharing() { return *this; }
 
-  SharePlace place_share(Index count, Index micro_batches, const std::exception_ptr& error) {
+  SharePlace open_step(const OwnStep& step, const std::exception_ptr& error) {
     const std::size_t ranks = to_size(this->size());
     const std::size_t rank = to_size(this->rank());
-    numbers_.assign(2 * ranks, 0);
-    numbers_[rank] = static_cast<double>(count);
-    numbers_[ranks + rank] = static_cast<double>(micro_batches);
+    numbers_.assign(3 * ranks + 1, 0);
+    double* counts = numbers_.data();
+    counts[rank] = static_cast<double>(step.samples);
+    counts[ranks + rank] = step.lr;
+    counts[2 * ranks + rank] = static_cast<double>(step.micro_batches);
+    numbers_.back() = !error && edition(step) != aligned_ ? 1 : 0;
     this->sum_numbers(error);
-    const double* counts = numbers_.data();
-    const double* passes = counts + ranks;
-    for (std::size_t other = 1; synchronised_ && other < ranks; ++other) {
-      if (passes[other] == passes[0]) continue;
-      fail("the ranks differ: rank 0 has micro_batches = ", static_cast<Index>(passes[0]),
-           ", but rank ", other, " has micro_batches = ", static_cast<Index>(passes[other]));
+
+    counts = numbers_.data();
+    require_equal("lr", {counts + ranks, ranks});
+    if (synchronised_) require_equal("micro_batches", {counts + 2 * ranks, ranks});
+    const SharePlace place{
+        .first_sample = static_cast<Index>(std::accumulate(counts, counts + rank, 0.0)),
+        .all_samples = static_cast<Index>(std::accumulate(counts, counts + ranks, 0.0))};
+    if (ranks > 1 && counts[3 * ranks] > 0) {
+      this->align({});
+      aligned_ = edition(step);
     }
-    return {.first_sample = static_cast<Index>(std::accumulate(counts, counts + rank, 0.0)),
-            .all_samples = static_cast<Index>(std::accumulate(counts, counts + ranks, 0.0))};
+    return place;
   }
 
   Company open_pass(bool last) {
@@ -120,6 +130,22 @@ class Averaging : public Team<M> {
   }
 
  private:
+  // It stays the same while only the trainer's updates change the model.
+  using Edition = std::pair<std::shared_ptr<const Program>, std::uint64_t>;
+
+  Edition edition(const OwnStep& step) const {
+    return {Access::shared_program(*model_),
+            this->state().version - static_cast<std::uint64_t>(step.updates)};
+  }
+
+  static void require_equal(std::string_view name, std::span<const double> by_rank) {
+    for (std::size_t other = 1; other < by_rank.size(); ++other) {
+      if (by_rank[other] == by_rank[0]) continue;
+      fail("the ranks differ: rank 0 has ", name, " = ", by_rank[0], ", but rank ", other, " has ",
+           name, " = ", by_rank[other]);
+    }
+  }
+
   void sum_with_buffers(Index samples, Storage<D>& buffers_before, std::span<double> totals,
                         const std::exception_ptr& error) {
     const Catalogue& catalogue = Access::program(*model_).table.catalogue;
@@ -152,6 +178,7 @@ class Averaging : public Team<M> {
   Reducer<D, T> reducer_;
   Statistics statistics_;
   Dock<D> other_dock_;
+  Edition aligned_{};
   bool synchronised_;
   bool sending_ = false;
   bool several_ = false;  // passes in this step
