@@ -88,6 +88,7 @@ struct OwnLoss {
   double factor = 1;
 
   static constexpr std::string_view name = "OwnLoss";
+  static constexpr bool per_sample = true;
   void fields(auto&& keep) { keep("factor", factor); }
 
   template <concepts::StaticShape Prediction, class Target>

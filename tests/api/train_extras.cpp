@@ -143,6 +143,8 @@ History fit(Trainer<Network, CrossEntropyLoss, SGD>& trainer, const Samples& dat
   const Validation<Samples> validation{.data = data, .options = {.top_k = 2}};
   static_assert(std::same_as<decltype(Validation{data}), Validation<Samples>>);
   static_assert(std::same_as<decltype(Validation{data, EvaluateOptions{}}), Validation<Samples>>);
+  const Validation owning{Samples{data}, EvaluateOptions{}};
+  static_assert(std::same_as<decltype(owning.data), Samples>);
   const EarlyStopping stopping{
       .monitor = Monitor::accuracy, .patience = 1, .min_delta = 0.5, .restore_best = false};
   const Checkpoint checkpoint{.directory = "run",

@@ -97,6 +97,8 @@ using Scaled = Sequential<Projection<3>, Tanh, Gain>;
 
 // The mean over samples of the sum of the outputs.
 struct Total {
+  static constexpr bool per_sample = true;  // optional: no sample's loss depends on another
+
   LossSum compute(const auto& context) const {  // context.target() is the batch of targets
     const auto y = context.prediction();
     fill(context.gradient(), 1);
