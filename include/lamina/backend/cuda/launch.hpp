@@ -6,11 +6,6 @@
 #include "lamina/backend/cuda/memory.hpp"
 
 #if defined(__CUDACC__)
-#include <thrust/for_each.h>
-#include <thrust/iterator/counting_iterator.h>
-#include <thrust/system/cuda/execution_policy.h>
-#include <thrust/system_error.h>
-
 #define LAMINA_DEVICE __device__
 #elif defined(LAMINA_CUDA_EMULATED)
 #define LAMINA_DEVICE
@@ -20,17 +15,21 @@
 
 namespace lamina::detail::cuda {
 
+inline constexpr int block_threads = 256;
+inline constexpr Index most_blocks = (Index{1} << 31) - 1;
+
 #if defined(__CUDACC__)
 
 template <class Functor>
+__global__ void run_each(Index count, Functor functor) {
+  const Index i = Index{blockIdx.x} * block_threads + Index{threadIdx.x};
+  if (i < count) functor(i);
+}
+
+template <class Functor>
 void launch_each(cudaStream_t stream, Index count, const Functor& functor) {
-  try {
-    thrust::for_each_n(thrust::cuda::par_nosync.on(stream), thrust::counting_iterator<Index>(0),
-                       count, functor);
-  } catch (const thrust::system_error& error) {
-    cudaGetLastError();
-    fail("starting a kernel failed: ", error.what());
-  }
+  const auto blocks = static_cast<unsigned>((count - 1) / block_threads + 1);
+  run_each<<<blocks, block_threads, 0, stream>>>(count, functor);
 }
 
 template <class Kernel>
@@ -52,17 +51,15 @@ void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t s
 template <class Functor>
 void for_each_index(Index count, const Functor& functor) {
   if (count == 0) return;
+  if (count > most_blocks * block_threads) fail("a kernel cannot have ", count, " threads");
   const Turn turn;
   launch_each(turn->stream, count, functor);
   check(cudaGetLastError(), "starting a kernel");
 }
 
-inline constexpr int block_threads = 256;
-
 // Calls kernel(block, thread, shared memory) in each thread of each block.
 template <class Kernel>
 void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel) {
-  constexpr Index most_blocks = (Index{1} << 31) - 1;
   if (blocks == 0) return;
   if (blocks > most_blocks) fail("a kernel cannot have ", blocks, " blocks");
   const Turn turn;
