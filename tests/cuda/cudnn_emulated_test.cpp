@@ -14,7 +14,6 @@ namespace cudnn_emulated_test {
 using namespace cudnn_trial;
 using emulator::cudnn::Pass;
 using emulator::cudnn::passes;
-using Counts = std::array<std::size_t, 3>;
 
 struct Library {
   Library() { passes() = {}; }
@@ -49,7 +48,8 @@ TEST_CASE_METHOD(Library, "cuDNN's best plain algorithms are chosen, once", "[cu
 
 TEST_CASE_METHOD(Library, "cuDNN takes dilation and groups, or may decline them", "[cudnn]") {
   const bool runs = GENERATE(true, false);
-  for (auto& pass : passes()) pass.runs = runs;
+  for (auto& pass : passes())
+    pass.running = runs ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED;
   const Trial trial{.batch = unseen_batch()};
   REQUIRE(trial.error<float>() < rounding<float>);
   REQUIRE(trial.error<float, dilated>() < rounding<float>);
@@ -88,14 +88,21 @@ TEST_CASE_METHOD(Library, "A pass that cuDNN declines is unfolded, and only that
   const Pass pass = GENERATE(Pass::forward, Pass::backward_data, Pass::backward_filter);
   Counts expected{1, 1, 1};
   expected[pass] = 0;
-  SECTION("It has no algorithm") { passes()[pass].ranks = false; }
-  SECTION("It declines the one that it offered") { passes()[pass].runs = false; }
+  SECTION("It has no algorithm") { passes()[pass].entries = CUDNN_STATUS_NOT_SUPPORTED; }
+  SECTION("It declines the one that it offered") {
+    passes()[pass].running = CUDNN_STATUS_NOT_SUPPORTED;
+  }
+  SECTION("Its heuristics decline the shape") {
+    passes()[pass].ranking = CUDNN_STATUS_NOT_SUPPORTED_SHAPE;
+  }
   SECTION("It wants too much memory") {
     passes()[pass].workspace_bytes = detail::cuda::blas_workspace_bytes + 1;
     expected[Pass::forward] = 1;  // which has an algorithm that needs none
   }
+  const Started started;
   REQUIRE(Trial{.batch = unseen_batch()}.error<float>() < rounding<float>);
   REQUIRE(calls() == expected);
+  REQUIRE(started.counts() == expected);
 }
 
 TEST_CASE_METHOD(Library, "A large convolution has a workspace of its own for cuDNN", "[cudnn]") {
@@ -119,6 +126,27 @@ TEST_CASE_METHOD(Library, "A failure in cuDNN throws, and is not remembered", "[
   passes() = {};
   REQUIRE(trial.error<float>() < rounding<float>);
   REQUIRE(calls() == Counts{1, 1, 1});
+}
+
+TEST_CASE_METHOD(Library, "A wrong driver or GPU, or a missing library, throws", "[cudnn]") {
+  using emulator::cudnn::Behaviour;
+  const cudnnStatus_t status = GENERATE(
+      CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER,
+      CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDART, CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH,
+      CUDNN_STATUS_NOT_SUPPORTED_RUNTIME_PREREQUISITE_MISSING,
+      CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE, CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH,
+      CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED);
+  const Pass pass = GENERATE(Pass::forward, Pass::backward_data, Pass::backward_filter);
+  CAPTURE(status, pass);
+  const Trial trial{.batch = unseen_batch()};
+  // The choice of an algorithm is kept once it succeeds, so the failure of the pass comes last.
+  for (const auto source :
+       {&Behaviour::ranking, &Behaviour::entries, &Behaviour::measuring, &Behaviour::running}) {
+    passes() = {};
+    passes()[pass].*source = status;
+    CHECK_THROWS_WITH(trial.error<float>(),
+                      Contains(std::string{"failed: "} + cudnnGetErrorString(status)));
+  }
 }
 
 TEST_CASE_METHOD(Library, "A recorded step replays cuDNN's work", "[cudnn]") {

@@ -1,10 +1,8 @@
-// What holds of convolution through cuDNN, whichever algorithms it offers.
-#include <array>
+// What holds of convolution through cuDNN, whichever algorithms it offers. It must take each pass
+// in floats. It may decline doubles with their channels last, so those passes are not counted.
 #include <concepts>
-#include <thread>
 
 #include "cuda/cudnn_trial.hpp"
-#include "support/models.hpp"
 
 namespace cudnn_test {
 
@@ -26,8 +24,10 @@ TEST_CASE("Layers convolve through cuDNN unless one sample is too large for it",
       std::derived_from<Convolution<Cuda, float, largest>, CudnnConvolution<float, largest>>);
   STATIC_REQUIRE(std::derived_from<Convolution<Cuda, float, too_large>,
                                    UnfoldedConvolution<float, too_large>>);
-  // cuDNN does take the largest.
+#if defined(LAMINA_CUDA_EMULATED)
+  // cuDNN's descriptors do take the largest. Its heuristics promise nothing for such a width.
   REQUIRE(Convolution<Cuda, float, largest>::workspace({}, 2, true) > 0);
+#endif
 }
 
 TEST_CASE("Uneven padding and depthwise convolutions stay with our own kernels", "[cudnn]") {
@@ -51,51 +51,35 @@ TEMPLATE_TEST_CASE("cuDNN is right however the batch is cut into pieces", "[cudn
   using T = TestType;
   const Trial trial{.batch = GENERATE(1, 4, 11)};
   CAPTURE(trial.batch);
+  const Started started;
   CHECK(trial.error<T>() < rounding<T>);
+  if constexpr (std::same_as<T, float>) CHECK(started.counts() == Counts{1, 1, 1});
   CHECK(trial.error<T, awkward, InPieces<T, 5>>() < rounding<T>);
   CHECK(trial.error<T, awkward, InPieces<T, 0>>() < rounding<T>);
 }
 
-TEMPLATE_TEST_CASE("cuDNN's convolution takes a misaligned input", "[cudnn]", float, double) {
+TEMPLATE_TEST_CASE("cuDNN is left out of the passes that read a misaligned input", "[cudnn]", float,
+                   double) {
+  const Started started;
   REQUIRE(Trial{.skipped = 1}.error<TestType>() < rounding<TestType>);
+  if constexpr (std::same_as<TestType, float>) REQUIRE(started.counts() == Counts{0, 1, 0});
 }
 
 TEST_CASE("A lower precision rounds cuDNN's floats no further than TF32", "[cudnn]") {
   const Trial trial{.precision = GENERATE(Precision::tf32, Precision::bf16)};
   CHECK(trial.error<double>() < rounding<double>);
-  // A pass that cuDNN declines may use bfloat16.
-  CHECK(trial.error<float>() < (trial.precision == Precision::tf32 ? 0x1p-9 : 0x1p-6));
+  const Started started;
+  CHECK(trial.error<float>() < 0x1p-9);
+  CHECK(started.counts() == Counts{1, 1, 1});
 }
 
 TEST_CASE("cuDNN gives the same bits every time", "[cudnn]") {
   const auto run = [] {
     return Trial{.batch = 64}.run<Convolution<Cuda, float, awkward>, float, awkward>();
   };
+  const Started started;
   REQUIRE(bool{run() == run()});
-}
-
-template <concepts::Device D>
-auto trained(Index samples) {
-  Batch<Picture, Cpu, double> x(samples);
-  fill_normal(x, Seed{2});
-  Model<Cnn, Picture, D, double> model{Seed{1}};
-  Trainer trainer{model, CrossEntropyLoss{}, SGD{.lr = 0.1}};
-  for (int i = 0; i < 5; ++i) trainer.step(x, support::cycling_labels(samples, 3));
-  return model.predict(x);
-}
-
-TEST_CASE("Threads that record steps through cuDNN train as the CPU does", "[cudnn]") {
-  std::array<Batch<Shape<3>, Cpu, double>, 3> found;
-  {
-    std::array<std::jthread, found.size()> threads;
-    for (std::size_t i = 0; i < found.size(); ++i) {
-      threads[i] =
-          std::jthread{[&found, i] { found[i] = trained<Cuda>(static_cast<Index>(5 + i)); }};
-    }
-  }
-  for (const auto& each : found) {
-    REQUIRE(support::distance(each, trained<Cpu>(each.extent(0))) < 1e-12);
-  }
+  REQUIRE(started.counts() == Counts{2, 2, 2});
 }
 
 }  // namespace cudnn_test

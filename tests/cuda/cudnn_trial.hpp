@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstddef>
 
 #include "backend/harness.hpp"
 #include "lamina/lamina.hpp"
@@ -24,6 +25,29 @@ inline constexpr Geometry in_groups{
 // The output, then the gradients of the input, the weight and the bias.
 template <concepts::Scalar T>
 using Results = std::array<harness::Buffer<T>, 4>;
+
+// For the forward pass, the input's gradient and the weight's.
+using Counts = std::array<std::size_t, 3>;
+
+// Counts the passes that cuDNN starts from now on. Without that a test would also pass if cuDNN
+// declined everything, since the reference then does the work.
+class Started {
+ public:
+  Counts counts() const {
+    Counts since = totals();
+    for (std::size_t i = 0; i < since.size(); ++i) since[i] -= before_[i];
+    return since;
+  }
+
+ private:
+  static Counts totals() {
+    namespace dnn = detail::cuda::dnn;
+    return {dnn::times_started<dnn::Forward>, dnn::times_started<dnn::BackwardData>,
+            dnn::times_started<dnn::BackwardFilter>};
+  }
+
+  Counts before_ = totals();
+};
 
 struct Trial {
   Index batch = 2;

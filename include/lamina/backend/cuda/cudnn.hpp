@@ -25,9 +25,22 @@ inline void check(cudnnStatus_t status, std::string_view call) {
   if (status != CUDNN_STATUS_SUCCESS) fail(call, " failed: ", cudnnGetErrorString(status));
 }
 
-// False if cuDNN declines the work. Any other failure throws.
+// Whether cuDNN cannot work with this driver, runtime or GPU, or lacks one of its libraries. Most
+// of these statuses are in the same category as those of a convolution that it does not support.
+inline bool is_fatal(cudnnStatus_t status) {
+  return status == CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER ||
+         status == CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDART ||
+         status == CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH ||
+         status == CUDNN_STATUS_NOT_SUPPORTED_RUNTIME_PREREQUISITE_MISSING ||
+         status == CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE ||
+         status == CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH ||
+         status == CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED;
+}
+
+// False if cuDNN declines this convolution. Any other failure throws.
 inline bool accepted(cudnnStatus_t status, std::string_view call) {
-  if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) return false;
+  const bool unsupported = CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED;
+  if (unsupported && !is_fatal(status)) return false;
   check(status, call);
   return true;
 }
@@ -176,7 +189,10 @@ LAMINA_COLD std::optional<Algorithm<Pass>> choose(const Context& c, std::size_t 
   if (!accepted(Pass::rank(c.handle, a, b, c.convolution, out, most, &count, ranking.data()), call))
     return std::nullopt;
 
+  // One algorithm may need what the others do not, so its fatal status counts only if none works.
+  cudnnStatus_t fatal = CUDNN_STATUS_SUCCESS;
   for (const auto& entry : std::span{ranking}.first(to_size(count))) {
+    if (Pass::plain(entry.algo) && is_fatal(entry.status)) fatal = entry.status;
     const bool usable =
         entry.status == CUDNN_STATUS_SUCCESS && entry.determinism == CUDNN_DETERMINISTIC;
     if (!usable || !Pass::plain(entry.algo)) continue;
@@ -185,6 +201,7 @@ LAMINA_COLD std::optional<Algorithm<Pass>> choose(const Context& c, std::size_t 
     const auto status = Pass::measure(c.handle, a, b, c.convolution, out, entry.algo, &bytes);
     if (accepted(status, call) && bytes <= most_bytes) return Algorithm<Pass>{entry.algo, bytes};
   }
+  check(fatal, call);
   return std::nullopt;
 }
 
@@ -203,6 +220,11 @@ std::optional<Algorithm<Pass>> algorithm_for(const Problem& problem) {
 // What cuDNN's vectorised kernels need, and a view of some samples may lack.
 inline constexpr std::size_t operand_alignment = 16;
 
+// How often cuDNN has started a pass, or recorded it in a graph. Our own kernels give the same
+// results, so only this tells the tests which of the two ran. It changes only during a Turn.
+template <class Pass>
+inline std::size_t times_started = 0;
+
 // Overwrites `out`, or returns false if cuDNN cannot. An algorithm that fits in the workspace of
 // cuBLAS borrows it, and a larger one uses `room`.
 template <class Pass, concepts::Scalar T>
@@ -219,9 +241,11 @@ bool run(const Problem& problem, const T* a, const T* b, T* out, std::byte* room
   const auto [a_shape, b_shape, out_shape] = Pass::operands(c);
   const T one = 1;
   const T zero = 0;
-  return accepted(Pass::run(c.handle, &one, a_shape, a, b_shape, b, c.convolution, algorithm->id,
-                            room, algorithm->bytes, &zero, out_shape, out),
-                  Pass::name);
+  const auto status = Pass::run(c.handle, &one, a_shape, a, b_shape, b, c.convolution,
+                                algorithm->id, room, algorithm->bytes, &zero, out_shape, out);
+  if (!accepted(status, Pass::name)) return false;
+  ++times_started<Pass>;
+  return true;
 }
 
 }  // namespace lamina::detail::cuda::dnn

@@ -43,7 +43,8 @@ cudnnStatus_t workspace_of(Pass pass, int id, std::size_t& bytes) {
   const auto all = algorithms(pass);
   const auto found = std::ranges::find(all, id, &Algorithm::id);
   if (found == all.end()) return CUDNN_STATUS_BAD_PARAM;
-  if (!found->implemented || !passes()[pass].ranks) return CUDNN_STATUS_NOT_SUPPORTED;
+  if (!found->implemented) return CUDNN_STATUS_NOT_SUPPORTED;
+  if (const cudnnStatus_t status = passes()[pass].entries) return status;
   bytes = pass == forward && id == 0 ? 0 : passes()[pass].workspace_bytes;
   return CUDNN_STATUS_SUCCESS;
 }
@@ -73,6 +74,7 @@ struct Call {
     return make([&](const Context&, const Problem&) {
       if (most < 1 || count == nullptr || ranking == nullptr) return CUDNN_STATUS_BAD_PARAM;
       ++passes()[pass].rankings;
+      if (const cudnnStatus_t status = passes()[pass].ranking) return status;
       *count = 0;
       for (const Algorithm& algorithm : algorithms(pass)) {
         if (*count == most) break;
@@ -89,6 +91,7 @@ struct Call {
 
   cudnnStatus_t measure(int algorithm, std::size_t* bytes) const {
     return make([&](const Context&, const Problem&) {
+      if (const cudnnStatus_t status = passes()[pass].measuring) return status;
       return bytes == nullptr ? CUDNN_STATUS_BAD_PARAM : workspace_of(pass, algorithm, *bytes);
     });
   }
@@ -100,7 +103,7 @@ struct Call {
       if (const cudnnStatus_t status = workspace_of(pass, algorithm, needed)) return status;
       if (!alpha || !a || !b || !beta || !out || room_bytes < needed || (needed > 0 && !room))
         return CUDNN_STATUS_BAD_PARAM;
-      if (!passes()[pass].runs) return CUDNN_STATUS_NOT_SUPPORTED;
+      if (const cudnnStatus_t status = passes()[pass].running) return status;
 
       const Operands operands{a, b, out, scalar(alpha, problem), scalar(beta, problem)};
       const auto sizes = problem.sizes(pass);

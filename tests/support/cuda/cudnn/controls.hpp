@@ -5,6 +5,8 @@
 // calls too, and makes one return CUDNN_STATUS_EXECUTION_FAILED.
 #pragma once
 
+#include <cudnn.h>
+
 #include <array>
 #include <cstddef>
 
@@ -16,8 +18,10 @@ enum Pass { forward, backward_data, backward_filter };
 /// algorithms that are not deterministic or that use a transform, and report sizes that are too
 /// small and a math type that rounds.
 struct Behaviour {
-  bool ranks = true;  ///< otherwise the heuristics find no supported algorithm
-  bool runs = true;   ///< otherwise the pass itself returns CUDNN_STATUS_NOT_SUPPORTED
+  cudnnStatus_t ranking = CUDNN_STATUS_SUCCESS;    ///< what the heuristics return
+  cudnnStatus_t entries = CUDNN_STATUS_SUCCESS;    ///< the status that they give each algorithm
+  cudnnStatus_t measuring = CUDNN_STATUS_SUCCESS;  ///< what asking for a workspace's size returns
+  cudnnStatus_t running = CUDNN_STATUS_SUCCESS;    ///< what the pass itself returns
   std::size_t workspace_bytes = 4096;  ///< of every algorithm but the forward pass's number 0
 
   std::size_t rankings = 0;
