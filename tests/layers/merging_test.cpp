@@ -1,14 +1,10 @@
 // Layers that merge or rearrange tensors. Each name is a case of tests/interop/cases/merging.py.
 #include "lamina/layers/merging.hpp"
 
-#include <algorithm>
-#include <numeric>
-#include <tuple>
-#include <vector>
+#include <concepts>
 
 #include "lamina/layers/concat.hpp"
 #include "lamina/layers/linear.hpp"
-#include "lamina/layers/pooling.hpp"
 #include "lamina/layers/reshaping.hpp"
 #include "lamina/model/check_gradients.hpp"
 #include "lamina/model/composition.hpp"
@@ -35,24 +31,6 @@ TEST_CASE("Add and Multiply match PyTorch", "[pytorch]") {
   parity::layers<Multiply, Three<Row, Row, Row>>("merging/multiply");
 }
 
-TEST_CASE("Concat matches PyTorch", "[pytorch]") {
-  parity::layers<Concat<>, Three<Shape<17, 2, 3>, Shape<1, 2, 3>, Shape<3, 2, 3>>>(
-      "merging/channels");
-  parity::layers<Concat<Dim<-1>>, Two<Shape<2, 3, 1>, Shape<2, 3, 4>>>("merging/width");
-  parity::layers<Concat<Dim<2>>, Two<Shape<3, 2>, Shape<3, 5>>>("merging/features");
-}
-
-TEST_CASE("Concat stacks images one above another") {
-  Batch<Shape<2, 1, 2>> top(1);
-  Batch<Shape<2, 2, 2>> bottom(1);
-  std::iota(top.begin(), top.end(), 0.0F);
-  std::iota(bottom.begin(), bottom.end(), 10.0F);
-  const Model<Concat<Dim<2>>, Two<Shape<2, 1, 2>, Shape<2, 2, 2>>, support::Tested> model;
-  const auto y = model.predict(std::tuple{top, bottom}).to<Cpu>();
-  REQUIRE(std::vector(y.begin(), y.end()) ==
-          std::vector<float>{0, 1, 10, 11, 12, 13, 2, 3, 14, 15, 16, 17});
-}
-
 TEST_CASE("Permute and Reshape match PyTorch", "[pytorch]") {
   parity::layers<Shuffle, Shape<2, 3, 17>>("merging/permute");
 }
@@ -67,17 +45,6 @@ TEST_CASE("Merges and permutations have the right gradients") {
                     Node<"rows", Reshape<-1, 8>>, Node<"longer", Concat<>, "rows", "rows">>;
   STATIC_REQUIRE(std::same_as<Model<Net, Shape<2, 3, 4>>::Output, Shape<24, 8>>);
   CHECK(check_gradients<Net, Shape<2, 3, 4>, support::Tested>() < 1e-6);
-}
-
-TEST_CASE("Joining the channels of images needs no transposition") {
-  using Pool = AvgPool2d<3, Stride<1>, Padding<1>>;
-  using Net = Graph<Node<"a", Pool>, Node<"joined", Concat<>, "input", "a">, Node<"b", Pool>>;
-  const Model<Net, Shape<2, 3, 4>, support::Tested> model;
-  const detail::Plan plan =
-      detail::make_plan(detail::Access::program(model).table, detail::Use::inference);
-  const auto transposes = [](const detail::Operation& one) { return one.wiring.rows > 0; };
-  // One at each end of the network.
-  REQUIRE(std::count_if(plan.forward.begin(), plan.forward.end(), transposes) == 2);
 }
 
 TEST_CASE("Permute transposes or does nothing where that is enough") {

@@ -1,4 +1,4 @@
-"""The cases of tests/layers/convolutions_test.cpp."""
+"""The cases of tests/layers/convolutions_test.cpp and transposed_convolution_test.cpp."""
 
 import warnings
 

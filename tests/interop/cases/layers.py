@@ -1,4 +1,4 @@
-"""The cases of tests/layers/pytorch_test.cpp."""
+"""The cases of tests/layers/pytorch*_test.cpp."""
 
 from collections.abc import Callable
 

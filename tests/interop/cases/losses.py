@@ -1,4 +1,4 @@
-"""The cases of tests/losses/pytorch_test.cpp."""
+"""The cases of tests/losses/pytorch*_test.cpp."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""The cases of tests/layers/merging_test.cpp."""
+"""The cases of tests/layers/merging_test.cpp and concat_test.cpp."""
 
 from collections.abc import Callable
 
