@@ -66,20 +66,24 @@ class Report:
 
 
 def on_gpu(options: argparse.Namespace, report: Report) -> None:
-    folder: Path = options.build / "benchmarks"
-    programs = {"Lamina": folder / "lamina_benchmark_cuda"}
-    if (with_cudnn := folder / "lamina_benchmark_cudnn").exists():
-        programs["Lamina with cuDNN"] = with_cudnn
-    found = listing(programs["Lamina"], options.threads, *options.workloads)
-    threads = {each["name"]: each["threads"] for each in found}
+    folder: Path = options.build / "benchmarks" / "gpu"
+    compiler = ""
 
     def train(name: str) -> list[Measurement]:
-        return measure_training(name, threads[name], programs, options)
+        nonlocal compiler
+        programs = {"Lamina": folder / f"cuda_{name}"}
+        if not programs["Lamina"].exists():
+            raise BenchmarkError(f"{programs['Lamina']} was not built")
+        if (with_cudnn := folder / f"cudnn_{name}").exists():
+            programs["Lamina with cuDNN"] = with_cudnn
+        found = listing(programs["Lamina"], options.threads)[0]
+        compiler = found["compiler"]
+        return measure_training(name, found["threads"], programs, options)
 
     def describe(results: list[Measurement]) -> str:
-        return gpu_markdown(results, found[0]["compiler"], options.precision)
+        return gpu_markdown(results, compiler, options.precision)
 
-    report.measure("training", list(threads), train, describe)
+    report.measure("training", options.workloads or list(TYPES), train, describe)
 
 
 def on_cpu(options: argparse.Namespace, report: Report) -> None:

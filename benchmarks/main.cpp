@@ -6,7 +6,7 @@
 //   g++ -std=c++20 -O3 -DNDEBUG -march=native -fopenmp -Iinclude -isystem /usr/include/eigen3
 //       -DLAMINA_WORKLOAD=ResNet18 benchmarks/main.cpp
 //
-// Only such a build has --predict, which keeps the default one quick to compile.
+// Only such a build, for the CPU, has --predict, which keeps the default one quick to compile.
 #include <array>
 #include <filesystem>
 #include <iomanip>
@@ -115,7 +115,7 @@ void measure(const Options& options) {
 
 template <class Workload>
 void measure_prediction([[maybe_unused]] const Options& options) {
-#if defined(LAMINA_WORKLOAD)
+#if defined(LAMINA_WORKLOAD) && !defined(LAMINA_WITH_CUDA)
   Prediction<Workload> prediction{options.folder};
   if (options.report == Report::results) {
     std::cout << R"({"logits":)" << json_array(prediction.logits()) << "}\n";
@@ -128,7 +128,7 @@ void measure_prediction([[maybe_unused]] const Options& options) {
     std::cout << Workload::name << ": " << median(times) * 1e6 << " us a prediction\n";
   }
 #else
-  throw std::invalid_argument("--predict needs a build for one workload, with -DLAMINA_WORKLOAD");
+  throw std::invalid_argument("--predict needs a build for the CPU, with -DLAMINA_WORKLOAD");
 #endif
 }
 

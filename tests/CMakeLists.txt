@@ -8,11 +8,12 @@ if(NOT folders)
   set(folders core ${typed_folders} io data cuda mpi)
 endif()
 
-# -O1 compiles much faster than -O3, and the tests are small. NDEBUG stays defined, which proves
-# that bad input is refused in release builds.
+# -O1 compiles much faster than -O3, and the tests are small. nvcc optimises kernels whatever it is
+# told, and its host code is left unoptimised. NDEBUG stays defined, which proves that bad input is
+# refused in release builds.
 if(NOT MSVC)
   add_compile_options($<$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<CONFIG:Debug>>>:-O1>)
-  string(REPLACE -O3 -O1 CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
+  string(REPLACE -O3 "" CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
   set_source_files_properties(support/catch_main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 endif()
 
@@ -38,7 +39,9 @@ foreach(folder IN LISTS folders)
     add_group(cuda ${sources})
     file(GLOB sources CONFIGURE_DEPENDS cuda/cudnn*_test.cpp)
     add_group(cudnn ${sources})
-    file(GLOB sources CONFIGURE_DEPENDS backend/convolution*_test.cpp layers/pytorch_test.cpp)
+    file(GLOB sources CONFIGURE_DEPENDS backend/convolution*_test.cpp
+         layers/pytorch_images_test.cpp layers/pytorch_fusion_test.cpp
+         layers/pytorch_residual_test.cpp layers/pytorch_double_test.cpp)
     add_group(typed_convolutions ${sources})
     list(APPEND cuda_groups cuda)
     set(cudnn_groups cudnn typed_convolutions)
@@ -74,8 +77,7 @@ if(LAMINA_SANITIZER)
   return()
 endif()
 
-# With CUDA's headers, nvcc takes half a minute over an empty file. So the smaller groups are merged,
-# into units that take it about 3 GB.
+# The emulated suite's smaller groups are merged, so that CUDA's headers are parsed fewer times.
 set(cuda_only ${cuda_cpp})  # for lint.cmake
 merge_groups(cuda_groups typed_model typed_train)
 merge_groups(cuda_groups cuda typed_ops typed_optim typed_losses)

@@ -97,7 +97,7 @@ endfunction()
 # Registers a program that must exit with 0 and print nothing.
 function(add_quiet_test name target label)
   add_test(NAME ${name} COMMAND ${target})
-  set_tests_properties(${name} PROPERTIES LABELS ${label} FAIL_REGULAR_EXPRESSION ".")
+  set_tests_properties(${name} PROPERTIES LABELS "${label}" FAIL_REGULAR_EXPRESSION ".")
 endfunction()
 
 # Registers a run of `target`, which is a build of examples/<example>.cpp.

@@ -1,48 +1,109 @@
-# The tests that nvcc compiles. `all_gpu_tests` builds those that need a GPU. It has the suites,
-# and CTest knows any of them, only with LAMINA_TEST_ON_GPU. `all_nvcc_checks` builds everything for
-# the tests labelled `nvcc`, which need none.
+# The tests that nvcc compiles. `all_gpu_tests` builds those that need a GPU, which CTest knows only
+# with LAMINA_TEST_ON_GPU. `all_nvcc_checks` builds a slice, and what the tests labelled `nvcc` need.
+#
+# Each test file is a program of its own. So no translation unit grows with the suite, and a file
+# that does not compile, or a kernel that spoils its process, leaves the other files their verdicts.
 add_custom_target(all_gpu_tests)
 if(LAMINA_TEST_ON_GPU)
   set_target_properties(all_gpu_tests PROPERTIES EXCLUDE_FROM_ALL OFF)
 endif()
 
-# usage: add_gpu_suite(TARGET LIBRARY PREFIX GROUP...)
-function(add_gpu_suite target library prefix)
-  add_suite(${target} cu ${ARGN})
-  lamina_use_nvcc(${target} ${library})
-  if(LAMINA_TEST_ON_GPU)
-    add_dependencies(all_gpu_tests ${target})
-    register_cases(${target} "${prefix}" gpu)
-  endif()
-endfunction()
+# A stage of scripts/gpu-check builds the target stage_NAME, and runs the tests with that label.
+add_custom_target(stage_quick)
+add_custom_target(stage_tests)
+add_custom_target(stage_sanitize)
+add_dependencies(all_gpu_tests stage_quick stage_tests)
 
-# usage: add_nvcc_program(TARGET LIBRARY SOURCE)
-function(add_nvcc_program target library source)
-  join_sources(joined ${target}.cu "${source}")
+find_program(LAMINA_COMPUTE_SANITIZER compute-sanitizer HINTS "${CUDAToolkit_BIN_DIR}")
+
+# usage: add_nvcc_program(TARGET LIBRARY SOURCES)
+function(add_nvcc_program target library sources)
+  join_sources(joined ${target}.cu ${sources})
   add_executable(${target} "${joined}")
   lamina_use_nvcc(${target} ${library})
 endfunction()
 
-if(cuda_groups)
-  add_gpu_suite(lamina_cuda_tests lamina::cuda "gpu/" ${cuda_groups})
-endif()
-if(cudnn_groups AND lamina_has_cudnn)
-  add_gpu_suite(lamina_cudnn_tests lamina::cudnn "gpu_cudnn/" ${cudnn_groups})
+# usage: add_catch_run(NAME LABELS COMMAND...)
+# Registers a command that runs all the cases of a Catch2 program, so that CUDA starts only once.
+function(add_catch_run name labels)
+  if(LAMINA_TEST_ON_GPU)
+    add_test(NAME ${name} COMMAND ${ARGN} --durations yes)
+    set_tests_properties(${name} PROPERTIES LABELS "${labels}" ENVIRONMENT "${test_environment}"
+                                            FAIL_REGULAR_EXPRESSION "No tests ran")
+  endif()
+endfunction()
+
+# usage: add_sanitized_runs(TARGET NAME TOOL...)
+function(add_sanitized_runs target name)
+  if(NOT LAMINA_COMPUTE_SANITIZER)
+    return()
+  endif()
+  add_dependencies(stage_sanitize ${target})
+  foreach(tool IN LISTS ARGN)
+    # Some tests make CUDA calls fail on purpose, so those failures are not findings.
+    set(options --tool ${tool} --error-exitcode 99 --report-api-errors no)
+    if(tool MATCHES "racecheck|synccheck")
+      # These two look inside one kernel at a time, so they can leave out cuBLAS's.
+      list(APPEND options --kernel-name kns=lamina)
+    endif()
+    add_catch_run(${tool}/${name} stage_sanitize
+                  "${LAMINA_COMPUTE_SANITIZER}" ${options} $<TARGET_FILE:${target}>)
+  endforeach()
+endfunction()
+
+# usage: add_gpu_tests(PREFIX LIBRARY GROUP...)
+# Makes each file FOLDER/NAME_test.cpp the target PREFIX_FOLDER_NAME and the test PREFIX/FOLDER/NAME.
+function(add_gpu_tests prefix library)
+  foreach(group IN LISTS ARGN)
+    foreach(source IN LISTS ${group}_cu)
+      string(REGEX REPLACE "^.*/([^/]+/[^/]+)_test\\.cpp$" "\\1" file "${source}")
+      set(name ${prefix}/${file})
+      string(REPLACE / _ target ${name})
+      add_nvcc_program(${target} ${library} "${source}")
+      target_link_libraries(${target} PRIVATE lamina_test_support)
+
+      # The first stage has the kernels, and training through a CUDA graph.
+      set(stage stage_tests)
+      if(name MATCHES "^gpu/(backend/.*|cuda/fashion_float)$")
+        set(stage stage_quick)
+      endif()
+      add_dependencies(${stage} ${target})
+      add_catch_run(${name} "gpu;${stage}" ${target})
+
+      if(name MATCHES "^gpu/backend/")
+        target_compile_options(${target} PRIVATE -lineinfo)  # so that a finding names its line
+        add_sanitized_runs(${target} ${file} memcheck initcheck racecheck synccheck)
+      elseif(name MATCHES "^gpu/ops/")
+        add_sanitized_runs(${target} ${file} memcheck)
+      endif()
+    endforeach()
+  endforeach()
+endfunction()
+
+add_dependencies(stage_quick quickstart_cuda write_stripes)
+add_gpu_tests(gpu lamina::cuda ${cuda_groups})
+if(lamina_has_cudnn)
+  add_gpu_tests(gpu_cudnn lamina::cudnn ${cudnn_groups})
 endif()
 
 foreach(source IN LISTS cuda_programs)
   cmake_path(GET source STEM name)
   add_nvcc_program(cuda_${name} lamina::cuda "${source}")
-  add_dependencies(all_gpu_tests cuda_${name})
+  add_dependencies(stage_tests cuda_${name})
   if(LAMINA_TEST_ON_GPU)
-    add_quiet_test(gpu/programs/${name} cuda_${name} gpu)
+    add_quiet_test(gpu/programs/${name} cuda_${name} "gpu;stage_tests")
   endif()
 endforeach()
 
-add_dependencies(all_gpu_tests quickstart_cuda write_stripes)
 if(LAMINA_TEST_ON_GPU)
   add_example_test(gpu/quickstart quickstart quickstart_cuda)
-  set_tests_properties(gpu/quickstart PROPERTIES LABELS gpu)
+  set_tests_properties(gpu/quickstart PROPERTIES LABELS "gpu;stage_quick")
+  if(NOT lamina_has_cudnn)
+    add_skipped_test(gpu_cudnn/all_cudnn_tests "gpu;stage_tests" "cuDNN was not found")
+  endif()
+  if(NOT LAMINA_COMPUTE_SANITIZER)
+    add_skipped_test(compute_sanitizer/all_tools stage_sanitize "compute-sanitizer was not found")
+  endif()
 endif()
 
 if(NOT LAMINA_CHECK_NVCC)
@@ -61,18 +122,33 @@ lamina_add_script_test(nvcc/an_empty_kernel_is_found nvcc/planted_kernels.cmake
 set_tests_properties(nvcc/quickstart_on_the_cpu nvcc/no_kernel_is_empty
   nvcc/an_empty_kernel_is_found PROPERTIES LABELS nvcc)
 
+# The slice has the single header's programs, which train, the types that nvcc finds hardest to
+# spell, and every kernel's tests.
 add_custom_target(all_nvcc_checks ALL)
-add_dependencies(all_nvcc_checks all_gpu_tests lamina_single_header_nvcc_tests
-                 quickstart_cuda_single_header quickstart_nvcc)
-foreach(target lamina_cuda_tests cluster_cuda)
+foreach(target lamina_single_header_nvcc_tests quickstart_cuda_single_header quickstart_nvcc
+               write_stripes gpu_cuda_shapes gpu_model_graph gpu_backend_convolution)
   if(TARGET ${target})
     add_dependencies(all_nvcc_checks ${target})
   endif()
 endforeach()
 
-# What scripts/test-slow builds as well.
+# The other kernels' tests take nvcc less time than the headers do, so here five share a unit.
+set(rest ${typed_backend_cu})
+list(FILTER rest EXCLUDE REGEX "/convolution_test\\.cpp$")
+set(number 0)
+while(rest)
+  list(SUBLIST rest 0 5 sources)
+  list(REMOVE_ITEM rest ${sources})
+  math(EXPR number "${number} + 1")
+  add_nvcc_program(nvcc_kernels_${number} lamina::cuda "${sources}")
+  target_link_libraries(nvcc_kernels_${number} PRIVATE lamina_test_support)
+  add_dependencies(all_nvcc_checks nvcc_kernels_${number})
+endwhile()
+
+# Everything that nvcc can compile, for scripts/test-slow.
 add_custom_target(all_slow_nvcc_checks)
-add_dependencies(all_slow_nvcc_checks all_cuda_workloads lamina_benchmark_cuda)
-if(TARGET lamina_cudnn_tests)
-  add_dependencies(all_slow_nvcc_checks lamina_cudnn_tests)
+add_dependencies(all_slow_nvcc_checks all_nvcc_checks all_gpu_tests all_cuda_workloads
+                 lamina_gpu_benchmarks)
+if(TARGET cluster_cuda)
+  add_dependencies(all_slow_nvcc_checks cluster_cuda)
 endif()

@@ -5,6 +5,12 @@ lamina_add_script_test(project/includes_point_down include_layers.cmake
 lamina_add_script_test(project/platform_code_is_in_one_folder platform_code.cmake
   "INCLUDE=${PROJECT_SOURCE_DIR}/include")
 
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CMAKE_CROSSCOMPILING)
+  add_test(NAME project/gpu_check_with_stand_ins
+           COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/gpu_check.sh"
+                   "${CMAKE_CURRENT_BINARY_DIR}/scratch/gpu_check" "${CMAKE_CTEST_COMMAND}")
+endif()
+
 add_executable(write_stripes write_stripes.cpp)
 target_compile_features(write_stripes PRIVATE cxx_std_20)
 target_link_libraries(write_stripes PRIVATE lamina_warnings)
