@@ -1,11 +1,16 @@
 // A lock among processes, which the system releases if its holder is killed.
 #pragma once
 
+#include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <filesystem>
 #include <system_error>
+#include <thread>
+#include <vector>
 
 #include "lamina/core/platform/compiler.hpp"
+#include "lamina/core/platform/signals.hpp"
 
 #if defined(LAMINA_HAS_WINDOWS)
 #include <fcntl.h>
@@ -31,12 +36,44 @@ class FileLock {
     if (descriptor_ >= 0) release();
   }
 
-  // Claims a path, which need not exist. Returns false if another holds it. Where no lock can be
-  // had, as on some network file systems, it returns true: the work is better done without one.
-  LAMINA_RARE bool take(const std::filesystem::path& claimed) {
+  // Claims a path, which need not exist. It waits for another holder, since a killed process keeps
+  // its locks until the disk has finished its last write. Returns false if the time runs out, a
+  // signal is waiting to end the process, or the holder is this thread.
+  LAMINA_RARE bool take(const std::filesystem::path& claimed,
+                        std::chrono::milliseconds timeout = std::chrono::seconds{30}) {
     file_ = claimed.parent_path() / ".";
     file_ += claimed.filename();
     file_ += ".lamina-lock";
+    const auto deadline = std::chrono::steady_clock::now() + timeout;
+    while (!try_to_take()) {
+      const bool late = std::chrono::steady_clock::now() >= deadline;
+      if (late || DeferredSignals::noted() != 0 || is_held_by_this_thread()) return false;
+      std::this_thread::sleep_for(std::chrono::milliseconds{20});
+    }
+    if (descriptor_ >= 0) locks_of_this_thread().push_back(this);
+    return true;
+  }
+
+ private:
+  LAMINA_RARE static std::vector<const FileLock*>& locks_of_this_thread() {
+    thread_local std::vector<const FileLock*> locks;
+    return locks;
+  }
+
+  // The folders are compared, since Windows lets nothing open the file itself.
+  LAMINA_RARE bool is_held_by_this_thread() const {
+    const auto is_same = [&](const FileLock* other) {
+      std::error_code ignored;
+      return other->file_.filename() == file_.filename() &&
+             std::filesystem::equivalent(other->file_.parent_path() / ".",
+                                         file_.parent_path() / ".", ignored);
+    };
+    return std::any_of(locks_of_this_thread().begin(), locks_of_this_thread().end(), is_same);
+  }
+
+  // Where no lock can be had, as on some network file systems, it returns true: the work is better
+  // done without one.
+  LAMINA_RARE bool try_to_take() {
 #if defined(LAMINA_HAS_WINDOWS)
     descriptor_ = _wsopen(file_.c_str(), _O_RDWR | _O_CREAT | _O_TEMPORARY | _O_NOINHERIT,
                           _SH_DENYRW, _S_IREAD | _S_IWRITE);
@@ -66,8 +103,8 @@ class FileLock {
 #endif
   }
 
- private:
-  void release() const {
+  LAMINA_RARE void release() const {
+    std::erase(locks_of_this_thread(), this);
 #if defined(LAMINA_HAS_WINDOWS)
     _close(descriptor_);
 #elif defined(LAMINA_HAS_POSIX)
