@@ -188,15 +188,12 @@ inline std::vector<std::string> image_seeds() {
 
 // The bytes are the rows of a log that a run resumes at step 2.
 inline bool read_log(const Scratch& scratch, const std::string& bytes) {
-  static const std::string header = [&] {
-    detail::RowLog fresh;
-    fresh.begin(scratch / "fresh", {});
-    fresh.add({}, false);
-    const std::string content = support::read_file(scratch / "fresh");
-    return content.substr(0, content.find('\n') + 1);
-  }();
+  const std::string content = std::string{detail::log_header} + bytes;
+  const std::filesystem::path path = scratch.write("file", content);
+  detail::LoggedRows::agreement_of(path,
+                                   {.checkpoints = {}, .batch = {2, 1}, .validation = {3, 1}});
   return accepts(scratch, [&] {
-    detail::RowLog{}.begin(scratch.write("file", header + bytes), {.total_steps = 2});
+    require(content.starts_with(detail::LoggedRows{path}.up_to(2)), "a row has changed");
   });
 }
 

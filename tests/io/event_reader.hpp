@@ -65,6 +65,7 @@ inline std::map<std::string, std::vector<Point>> points_in(const std::filesystem
   std::map<std::string, std::vector<Point>> points;
   int starts = 0;
   for (const std::filesystem::path& path : files_in(folder)) {
+    if (std::filesystem::is_directory(path)) continue;  // TensorBoard shows it as another run.
     const std::string bytes = support::read_file(path);
     for (std::string_view rest = bytes; !rest.empty();) {
       const auto length = number_in<std::uint64_t>(rest);

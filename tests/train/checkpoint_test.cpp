@@ -33,11 +33,12 @@ TEST_CASE("A run that is broken at any step and resumed ends as an unbroken one,
 }
 
 // The files are never written again: every later release must open them.
-TEST_CASE("A checkpoint of version 1, saved on a CPU, resumes to the weights that it did then") {
+TEST_CASE("A checkpoint of each version, saved on a CPU, resumes to the weights that it did then") {
   const Scratch scratch;
   const std::filesystem::path fixtures = LAMINA_FIXTURES;
   // The second has the optional notes too: the layers' options and the data's fingerprint.
-  std::filesystem::copy(fixtures / GENERATE("checkpoint_1", "checkpoint_1_full"), scratch / "run");
+  std::filesystem::copy(fixtures / GENERATE("checkpoint_1", "checkpoint_1_full", "checkpoint_2"),
+                        scratch / "run");
   const Outcome found = run<Tested>({.directory = scratch / "run"});
   Model<Net, Row, Tested> expected;
   load(expected, fixtures / "checkpoint_1_result.safetensors");

@@ -151,7 +151,7 @@ TEST_CASE("An epoch that a signal left unfinished is logged once, however many r
   job.run();
 
   CHECK(read_file(job.csv.path) == read_file(unbroken.csv.path));
-  CHECK(files_in(job / "csv").size() == 1);
+  CHECK_FALSE(std::filesystem::exists(job / "csv" / "log.1.csv"));
   auto points = points_in(job.board.directory);
   for (auto& [tag, expected] : points_in(unbroken.board.directory)) {
     INFO(tag);
@@ -245,7 +245,7 @@ TEST_CASE("CsvLog leaves a file alone that is not its own") {
   CHECK(read_file(job.csv.path) == edited);
 }
 
-TEST_CASE("A damaged CSV log is refused and left alone, or continued after a whole row") {
+TEST_CASE("A damaged CSV log is refused, or read up to a whole row") {
   const Job job;
   job.run();
   const std::string whole = read_file(job.csv.path);
@@ -255,18 +255,12 @@ TEST_CASE("A damaged CSV log is refused and left alone, or continued after a who
     std::string damaged = whole.substr(0, 200 + random() % (whole.size() - 200));
     for (int i = 0; i < 3; ++i) damaged[random() % damaged.size()] = letters[random() % 6];
     job.write(job.csv.path, damaged);
-    bool refused = false;
     try {
-      detail::RowLog log;
-      log.begin(job.csv.path, {.total_steps = 10});
-      log.add({.total_steps = 11}, false);
-    } catch (const Error&) {
-      refused = true;
+      const std::string kept{detail::LoggedRows{job.csv.path}.up_to(10)};
+      REQUIRE((damaged.starts_with(kept) && kept.ends_with('\n')));
+    } catch (const Error& error) {
+      REQUIRE_THAT(error.what(), Contains("that CsvLog wrote"));
     }
-    const std::string after = read_file(job.csv.path);
-    const std::size_t kept = after.rfind("\n11,1,0,");
-    REQUIRE((refused ? after == damaged : damaged.starts_with(after.substr(0, kept + 1))));
-    REQUIRE((refused || kept != std::string::npos));
   }
 }
 

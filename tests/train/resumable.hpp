@@ -1,5 +1,6 @@
-// A run with every kind of state that a checkpoint holds. tests/fixtures/checkpoint_1* are of this
-// run, after 5 steps of its 9, so its settings must stay as they are.
+// A run with every kind of state that a checkpoint holds. tests/fixtures/checkpoint_1,
+// checkpoint_1_full and checkpoint_2 are of this run, after 5 steps of its 9, so its settings must
+// stay as they are.
 #pragma once
 
 #include <stdexcept>

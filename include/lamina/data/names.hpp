@@ -67,6 +67,8 @@ class NamesOfSource {
   }
 
  protected:
+  friend struct SourceReader;
+
   explicit NamesOfSource(const Shared<Data>& data) : data_(data) {}
 
   Shared<Data> data_;
@@ -77,6 +79,11 @@ template <class Data>
 inline constexpr bool wraps_dataset = false;
 
 struct SourceReader {
+  template <class Data>
+  static const Data& wrapped(const NamesOfSource<Data>& data) {
+    return *data.data_;
+  }
+
   // Reads a sample, and calls adjust(sample) as soon as the innermost data set has written it. So
   // the transforms of an augmented data set see the adjusted sample.
   template <class Data, class Sample>

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cstdint>
 #include <cstdio>
+#include <deque>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -14,12 +15,13 @@
 #include <vector>
 
 #include "lamina/io/file/folder.hpp"
+#include "lamina/io/file/input_file.hpp"
 #include "lamina/io/record.hpp"
 #include "lamina/io/safetensors_reader.hpp"
 
 namespace lamina::detail {
 
-inline constexpr int checkpoint_version = 1;
+inline constexpr int checkpoint_version = 2;
 // It sorts before the other notes, so it is at the start of the file.
 inline constexpr std::string_view checkpoint_key = "lamina_checkpoint";
 
@@ -38,9 +40,11 @@ class CheckpointFolder {
     return folder_ / (step == best ? text("best", ending) : text("step-", zeros, digits, ending));
   }
 
-  // Makes the folder, and removes what a killed save left. Throws now if it cannot be written.
+  // Makes the folder, and removes what a killed save left. Throws now if it cannot be written, and
+  // before it changes anything if any checkpoint there is from a later release.
   LAMINA_RARE void open(bool with_best) const {
     make_folder(folder_);
+    for (const Index step : steps()) check_versions(file_of(step));
     std::error_code error;
     for (const std::string& name : names()) {
       const std::size_t end = name.rfind(ending);
@@ -67,11 +71,7 @@ class CheckpointFolder {
         passed_over_.push_back(step);
         continue;
       }
-      if (const std::string& version = record.notes[text(checkpoint_key)];
-          version != text(checkpoint_version)) {
-        fail(path_text(file_of(step)), ": it is a checkpoint of version ", version,
-             ", but this Lamina reads only up to version ", checkpoint_version);
-      }
+      list_up_to(step);
       return file_of(step);
     }
     if (passed_over_.empty()) return {};
@@ -91,24 +91,84 @@ class CheckpointFolder {
     }
     record.notes[text(checkpoint_key)] = text(checkpoint_version);
     write_safetensors(file, record.tensors, record.notes);
+    if (step != best) add_to_list(step);
   }
 
-  // Keeps `newest` and those before it, up to this count and, if it is not 0, these bytes in all.
-  LAMINA_RARE void prune(Index newest, Index count, std::uintmax_t bytes) const {
-    Index seen = 0;
-    std::uintmax_t total = 0;
-    std::error_code error;
-    for (const Index step : steps()) {
-      const Path file = file_of(step);
-      if (step == best || step > newest || !is_ours(file)) continue;
-      if (std::find(passed_over_.begin(), passed_over_.end(), step) != passed_over_.end()) continue;
-      total += std::filesystem::file_size(file, error);
-      const bool over = ++seen > count || (bytes > 0 && total > bytes);
-      if (over && step != newest) std::filesystem::remove(file, error);
+  // Keeps the newest and those before it, up to this count and, if it is not 0, these bytes in all.
+  LAMINA_RARE void prune(Index count, std::uintmax_t bytes) {
+    const auto is_over = [&] {
+      return std::ssize(listed_) > count || (bytes > 0 && listed_bytes_ > bytes);
+    };
+    for (; listed_.size() > 1 && is_over(); listed_.pop_front()) {
+      const Path file = file_of(listed_.front().step);
+      std::error_code error;
+      if (is_ours(file)) std::filesystem::remove(file, error);
+      listed_bytes_ -= listed_.front().bytes;
     }
   }
 
  private:
+  struct Listed {
+    Index step = 0;
+    std::uintmax_t bytes = 0;
+  };
+
+  LAMINA_RARE void list_up_to(Index newest) {
+    const std::vector<Index> all = steps();
+    for (auto step = all.rbegin(); step != all.rend() && *step <= newest; ++step) {
+      if (*step != best && is_ours(file_of(*step))) add_to_list(*step);
+    }
+  }
+
+  // A step is saved twice if its epoch ends after a signal.
+  LAMINA_RARE void add_to_list(Index step) {
+    if (!listed_.empty() && listed_.back().step == step) {
+      listed_bytes_ -= listed_.back().bytes;
+      listed_.pop_back();
+    }
+    std::error_code error;
+    const std::uintmax_t bytes = std::filesystem::file_size(file_of(step), error);
+    listed_.push_back({.step = step, .bytes = error ? 0 : bytes});
+    listed_bytes_ += listed_.back().bytes;
+  }
+
+  // It needs only the start of the header, since a later release may lay out the rest differently.
+  LAMINA_RARE static void check_versions(const Path& path) {
+    Metadata metadata;
+    try {
+      InputFile file{path};
+      std::uint64_t length = 0;
+      file.read(&length, sizeof(length));
+      std::string header(
+          static_cast<std::size_t>((std::min)({length, file.size(), longest_header})), ' ');
+      header.resize(file.read_up_to(header.data(), header.size()));
+      JsonReader json{header};
+      json.read_object([&](const std::string& name) {
+        if (name != "__metadata__") return json.skip_value();
+        json.read_object([&](const std::string& key) { metadata[key] = json.read_string(); });
+      });
+    } catch (const Error&) {
+      if (metadata.empty()) return;  // Damage is reported if the file is needed.
+    }
+    const auto check = [&](std::string_view key, std::string_view what, Index known) {
+      const Index version = version_in(metadata, key);
+      if (version <= known) return;
+      fail(path_text(path), ": ", what, version, ", but this Lamina reads only up to version ",
+           known, ". Resume with a newer Lamina");
+    };
+    check("lamina_format", "its format version is ", format_version);
+    check(checkpoint_key, "it is a checkpoint of version ", checkpoint_version);
+  }
+
+  // It is 0 if the key is absent or is not a number.
+  LAMINA_RARE static Index version_in(const Metadata& metadata, std::string_view key) {
+    Index version = 0;
+    if (const auto found = metadata.find(text(key)); found != metadata.end()) {
+      std::from_chars(found->second.data(), found->second.data() + found->second.size(), version);
+    }
+    return version;
+  }
+
   LAMINA_RARE std::vector<std::string> names() const {
     std::vector<std::string> found;
     std::error_code error;
@@ -148,7 +208,7 @@ class CheckpointFolder {
 
   LAMINA_RARE static Record read(const Path& path) {
     const SafeTensorsReader file{path};
-    if (!file.metadata().contains(text(checkpoint_key)) || !has_seal(file.metadata())) {
+    if (version_in(file.metadata(), checkpoint_key) < 1 || !has_seal(file.metadata())) {
       fail(file.name(), ": it is not a checkpoint");
     }
     Record record{.notes = file.metadata(), .tensors = {}};
@@ -168,6 +228,9 @@ class CheckpointFolder {
 
   Path folder_;
   std::vector<Index> passed_over_;
+  // The files that may be pruned, oldest first. With these a save need not look at the others.
+  std::deque<Listed> listed_;
+  std::uintmax_t listed_bytes_ = 0;
 };
 
 }  // namespace lamina::detail

@@ -13,6 +13,7 @@
 #include "lamina/io/record.hpp"
 #include "lamina/optim/optimizer.hpp"
 #include "lamina/train/checkpoint.hpp"
+#include "lamina/train/log_history.hpp"
 #include "lamina/train/progress.hpp"
 
 namespace lamina {
@@ -32,17 +33,6 @@ template <class C>
   requires requires { PartAccess::state<C>(); }
 struct StateOf<C> {
   using Type = typename decltype(PartAccess::state<C>())::type;
-};
-
-// What a trainer has done in all its calls of fit. It tells its own log from an older run's.
-struct Past {
-  struct Log {
-    std::string path;
-    std::size_t bytes = 0;  // as the trainer left it
-  };
-
-  bool resumed = false;  // from a checkpoint
-  std::vector<Log> logs{};
 };
 
 // What a run offers its callbacks, which are checked against this. They are given the run's own

@@ -9,8 +9,9 @@ namespace lamina {
 
 /// Makes `fit` save all that a run consists of, and resume from the newest whole checkpoint in the
 /// directory. It also saves at the end, and on SIGINT or SIGTERM, which then take their course.
-/// Only rank 0 touches the files. `fit` throws if it cannot write there, if another run is using
-/// the directory, or if the checkpoint is of another network, other settings or other data.
+/// Only rank 0 touches the files. `fit` throws if it cannot write there, if another run is still
+/// using the directory after 30 s, or if a checkpoint is of a later format, another network, other
+/// settings or other data.
 struct Checkpoint {
   std::filesystem::path directory;
   /// With 0, it saves after each epoch.
@@ -23,7 +24,8 @@ struct Checkpoint {
   bool keep_best = true;
   /// Of the validation, or without one of the training.
   Monitor monitor = Monitor::loss;
-  /// Whether to read a few samples at the start, and refuse a checkpoint of a run on other data.
+  /// Whether to read the training and validation sets at the start, and refuse a checkpoint of a
+  /// run on other data.
   bool check_data = true;
 };
 

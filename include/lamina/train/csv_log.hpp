@@ -1,19 +1,20 @@
 #pragma once
 
-#include <charconv>
 #include <cmath>
-#include <cstddef>
+#include <cstdio>
 #include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <utility>
 
 #include "lamina/io/file/atomic_file.hpp"
 #include "lamina/io/file/folder.hpp"
 #include "lamina/io/file/input_file.hpp"
 #include "lamina/io/file/log_file.hpp"
 #include "lamina/train/callback.hpp"
+#include "lamina/train/logged_rows.hpp"
 #include "lamina/train/progress.hpp"
 
 namespace lamina {
@@ -23,41 +24,16 @@ class RowLog {
  public:
   void fields(auto&& /*keep*/) {}
 
-  // The steps of a trainer that has not resumed have nothing to do with a log that it did not
-  // write.
-  LAMINA_RARE void join(const std::filesystem::path& path, const Progress& progress, Past& past) {
-    make_folder(path.parent_path());
-    std::error_code error;
-    const std::filesystem::path folder = std::filesystem::absolute(path, error).parent_path();
-    const std::string name =
-        path_text(std::filesystem::weakly_canonical(folder, error) / path.filename());
-    past_ = &past;
-    entry_ = 0;
-    while (entry_ < past.logs.size() && past.logs[entry_].path != name) ++entry_;
-    if (entry_ == past.logs.size()) past.logs.push_back({.path = name});
-    const bool is_own = std::filesystem::file_size(path, error) == past.logs[entry_].bytes;
-    begin(path, past.resumed || is_own ? progress : Progress{});
-  }
-
   // The file changes only when there is a row to add. A call of fit that resumes at its end must
   // not drop what later calls have logged.
-  LAMINA_RARE void begin(const std::filesystem::path& path, const Progress& progress) {
+  LAMINA_RARE void begin(const std::filesystem::path& path, const Progress& progress, Past& past) {
+    make_folder(path.parent_path());
+    LoggedRows::has_header(path);
     path_ = path;
+    past_ = &past;
     // A signal in an epoch's last step leaves that step's row to the run that resumes.
     const bool row_is_due = progress.batch > 0 && progress.batch == progress.batches;
     last_step_ = progress.total_steps - (row_is_due ? 1 : 0);
-    std::error_code error;
-    if (!std::filesystem::exists(path, error)) return;
-    InputFile file{path};
-    std::string content(header.size(), '\0');
-    content.resize(file.read_up_to(content.data(), content.size()));
-    if (content.empty()) return;
-    if (content != header) file.refuse("it is not a log that CsvLog wrote, so it is left alone");
-    content.resize(static_cast<std::size_t>(file.size()));
-    file.read(content.data() + header.size(), content.size() - header.size());
-    const bool is_new = progress.total_steps == 0;
-    displaces_ = is_new && content.size() > header.size();
-    kept_ = is_new ? 0 : bytes_to_keep(content, file);
   }
 
   LAMINA_RARE void add(const Progress& progress, bool ends_epoch) {
@@ -70,8 +46,8 @@ class RowLog {
       row += std::isnan(value) ? "," : text(',', value);
     }
     file().add(row += '\n');
-    kept_ += row.size();
-    if (past_ != nullptr) past_->logs[entry_].bytes = kept_;
+    log_->bytes += row.size();
+    log_->last_row = std::move(row);
   }
 
   void flush() {
@@ -79,72 +55,98 @@ class RowLog {
   }
 
  private:
-  static constexpr std::string_view header =
-      "step,epoch,lr,batch_loss,train_loss,train_accuracy,train_top_k_accuracy,validation_loss,"
-      "validation_accuracy,validation_top_k_accuracy\n";
-
-  // A kill can leave a last line with no end, and a power failure zeros in place of the last rows.
-  LAMINA_RARE std::size_t bytes_to_keep(std::string_view content, const InputFile& file) const {
-    content = content.substr(0, content.find('\0'));
-    std::size_t kept = header.size();
-    std::size_t start = kept;
-    Index before = 0;
-    for (Index line = 2;; ++line) {
-      const std::size_t end = content.find('\n', start);
-      if (end == std::string_view::npos) return kept;
-      Index step = 0;
-      if (*std::from_chars(&content[start], &content[end], step).ptr != ',' || step <= before) {
-        file.refuse(
-            text("line ", line, " is not a row that CsvLog wrote, so the file is left alone"));
-      }
-      before = step;
-      start = end + 1;
-      if (step <= last_step_) kept = start;
-    }
-  }
-
-  // log.csv becomes log.1.csv, or the first such name that is free.
-  LAMINA_RARE void move_aside(std::error_code& error) const {
-    for (int number = 1;; ++number) {
-      std::filesystem::path other = path_.parent_path() / path_.stem();
-      other += text('.', number);
-      other += path_.extension();
-      if (std::filesystem::exists(std::filesystem::symlink_status(other, error))) continue;
-      std::filesystem::rename(path_, other, error);
-      return;
-    }
-  }
-
   LAMINA_RARE LogFile& file() {
     if (file_) return *file_;
-    std::error_code error;
-    if (displaces_) move_aside(error);
-    // The rows to drop are the last, so one truncation does it, which no kill can leave half done.
-    if (kept_ > 0) std::filesystem::resize_file(path_, kept_, error);
-    if (error) fail(path_text(path_), ": cannot write it: ", error.message());
-    if (kept_ == 0) {
-      AtomicFile start{path_};
-      start.write(header.data(), header.size());
-      start.commit();
-      kept_ = header.size();
+    log_ = &past_->logs[path_text(resolved(path_.parent_path()) / path_.filename())];
+    if (is_as_left()) {
+      write_tag();
+    } else {
+      take_path();
     }
     return file_.emplace(path_);
   }
 
+  // Whether the file is as an earlier call of this trainer's fit left it.
+  LAMINA_RARE bool is_as_left() const {
+    std::error_code error;
+    if (log_->last_row.empty() || std::filesystem::file_size(path_, error) != log_->bytes)
+      return false;
+    InputFile file{path_};
+    std::string end = log_->last_row;
+    file.seek_last(static_cast<long>(end.size()));
+    file.read(end.data(), end.size());
+    return end == log_->last_row;
+  }
+
+  // Leaves at the path this run's rows so far, and moves any other run's aside.
+  LAMINA_RARE void take_path() {
+    const bool has_header = LoggedRows::has_header(path_);
+    LogChoice choice;
+    std::size_t own_bytes = 0;
+    if (past_->resumed) {
+      own_bytes = LoggedRows{path_}.up_to(last_step_).size();
+      const ResumePoint& point = *past_->resumed;
+      choice = choose_log(path_, read_tag(), tag_for(point.checkpoints, path_.parent_path()), path_,
+                          point, LoggedRows::agreement_of<>);
+    }
+    std::error_code error;
+    if (choice.is_own && has_header) {
+      log_->bytes = own_bytes;
+      // The rows to drop are the last, so one truncation does it, which no kill can leave half
+      // done.
+      std::filesystem::resize_file(path_, log_->bytes, error);
+      if (error) fail(path_text(path_), ": cannot write it: ", error.message());
+      return write_tag();
+    }
+    if (has_header && std::filesystem::file_size(path_, error) > log_header.size())
+      move_aside(path_);
+    write_tag();
+    const LoggedRows source{choice.source};
+    write_whole(path_, source.up_to(last_step_));
+    log_->bytes = source.up_to(last_step_).size();
+  }
+
+  // The tag is in a hidden file beside the log, since a CSV file has no place for it.
+  LAMINA_RARE std::filesystem::path tag_file() const {
+    std::filesystem::path file = path_.parent_path() / ".";
+    file += path_.filename();
+    file += ".lamina-run";
+    return file;
+  }
+
+  LAMINA_RARE std::string read_tag() const {
+    std::string tag(checksum_digits, '0');
+    const FileHandle file = open_for_reading(tag_file());
+    tag.resize(file ? std::fread(tag.data(), 1, tag.size(), file.get()) : 0);
+    return tag;
+  }
+
+  // Where there has never been a checkpoint, no run can resume, so no tag is needed.
+  LAMINA_RARE void write_tag() const {
+    const std::string tag = tag_for(past_->checkpoints, path_.parent_path());
+    const std::string found = read_tag();
+    if (found != tag && !(found.empty() && past_->checkpoints.empty()))
+      write_whole(tag_file(), tag);
+  }
+
+  LAMINA_RARE static void write_whole(const std::filesystem::path& path, std::string_view content) {
+    AtomicFile file{path};
+    file.write(content.data(), content.size());
+    file.commit();
+  }
+
   std::filesystem::path path_;
   Past* past_ = nullptr;
-  std::size_t entry_ = 0;  // among its logs
-  Index last_step_ = 0;    // whose row stays
-  std::size_t kept_ = 0;   // bytes of the file that stay
-  bool displaces_ = false;
+  Past::Log* log_ = nullptr;
+  Index last_step_ = 0;  // whose row stays
   std::optional<LogFile> file_;
 };
 
 }  // namespace detail
 
-/// Logs a run as a CSV file, from rank 0. A trainer that has resumed from a checkpoint drops the
-/// rows after its step, and any other first renames a log that it did not write. Throws if the file
-/// is something else or cannot be written.
+/// Logs a run as a CSV file, from rank 0. A run that resumes drops its own rows after its
+/// checkpoint, and another run's log is first renamed. Throws if the file is something else or
+/// cannot be written.
 struct CsvLog {
   std::filesystem::path path;
   /// How often to write a row within an epoch, or 0 for never. An epoch's last step always has one.
@@ -158,7 +160,7 @@ struct CsvLog {
   void on_fit_begin(const auto& event) const {
     if (path.empty()) detail::fail("CsvLog needs a path");
     if (every_steps < 0) detail::fail("CsvLog needs every_steps of 0 or more, not ", every_steps);
-    if (event.rank == 0) event.state.join(path, event, run_of(event).past());
+    if (event.rank == 0) event.state.begin(path, event, run_of(event).past());
   }
 
   void on_step_end(const auto& event) const {

@@ -9,7 +9,6 @@
 
 #include "lamina/data/dataset.hpp"
 #include "lamina/data/errand.hpp"
-#include "lamina/train/fingerprint.hpp"
 #include "lamina/train/matching.hpp"
 #include "lamina/train/portion.hpp"
 
@@ -48,8 +47,6 @@ class Feed {
   Feed(const Feed&) = delete;
   Feed& operator=(const Feed&) = delete;
   ~Feed() { errand_.wait(); }
-
-  LAMINA_COLD Fingerprint fingerprint() const { return fingerprint_of<T>(data_); }
 
   // Reads the samples in the order of a model's names, once `match` has been called on it.
   Matched<Data>& matched() { return matched_; }

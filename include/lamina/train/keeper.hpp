@@ -16,6 +16,8 @@
 #include "lamina/io/checkpoint_folder.hpp"
 #include "lamina/train/checkpoint.hpp"
 #include "lamina/train/fingerprint.hpp"
+#include "lamina/train/fingerprint_v1.hpp"
+#include "lamina/train/saved_history.hpp"
 #include "lamina/train/snapshot.hpp"
 #include "lamina/train/totals.hpp"
 
@@ -26,7 +28,7 @@ struct NoKeeper {
   explicit NoKeeper(const auto&... /*extras*/) {}
 
   static std::string_view terms() { return "no Checkpoint"; }
-  static void resume(auto& /*fit*/) {}
+  static void resume(auto& fit) { fit.past().checkpoints.clear(); }
   static void vote(std::span<double, 2> /*signals*/) {}
   static void count(std::span<double, 2> /*signals*/) {}
   static bool wants_pause(const Progress& /*progress*/) { return false; }
@@ -38,13 +40,14 @@ struct NoKeeper {
 // Every rank makes the same calls.
 class Keeper {
  public:
-  explicit Keeper(const auto&... extras) : folder_({}) {
+  explicit Keeper(const auto&... extras) : folder_({}), history_({}) {
     (take(extras), ...);
     if (plan_.directory.empty()) fail("Checkpoint needs a directory");
     if (plan_.every_steps < 0 || plan_.keep < 1) {
       fail("Checkpoint needs an every_steps of 0 or more, and a keep of 1 or more");
     }
     folder_ = CheckpointFolder{plan_.directory};
+    history_ = SavedHistory{plan_.directory};
   }
   Keeper(const Keeper&) = delete;
   Keeper& operator=(const Keeper&) = delete;
@@ -69,19 +72,25 @@ class Keeper {
     std::string file;
     on_rank_0(link, [&] {
       claim_folder();
-      if (plan_.check_data) fingerprint_ = fit.feed_.fingerprint();
       if (const auto path = folder_.read_newest(record); !path.empty()) file = path_text(path);
+      if (file.empty()) take_fingerprints(fit, record);
     });
+    fit.past().checkpoints = plan_.directory;
     link.broadcast(file);
     if (file.empty()) return;
-    if (link.size() > 1) share_record(record, [&](auto&& bytes) { link.broadcast(bytes); });
     try {
+      on_rank_0(link, [&] {
+        compare_settings(record.notes, settings_.notes, "settings/");
+        take_fingerprints(fit, record);
+        history_.complete(record);
+      });
+      if (link.size() > 1) share_record(record, [&](auto&& bytes) { link.broadcast(bytes); });
       restore(fit, record);
     } catch (const Error& error) {
       fail(file, ": cannot resume from it: ", error.what());
     }
     saved_ = fit.progress_.step;
-    fit.shop_.past.resumed = true;
+    note_resume(fit.progress_, fit.history_, fit.past());
   }
 
   // The ranks add up their votes, one for each kind of signal.
@@ -142,6 +151,35 @@ class Keeper {
     link.sum({}, attempt.error());
   }
 
+  // Throws if the record, which is empty unless the run resumes, has other fingerprints.
+  LAMINA_COLD void take_fingerprints(auto& fit, const Record& record) {
+    if (!plan_.check_data) return;
+    using T = typename std::remove_cvref_t<decltype(fit.model())>::Scalar;
+    const auto& train = fit.feed_.matched().dataset();
+    // These are the names that the model is about to get.
+    DataNames names = with_stored_names(Access::names(fit.model()), record.notes, "");
+    adopt_names(names, names_of_data(train));
+    const SampleSource training = source_of<T>(train, names);
+    compare_fingerprint_v1(record, training);
+    Fingerprint{training, "training"}.carry(record, fingerprints_);
+    fit.each([&](const auto& running) {
+      running.validate([&](const auto& data, const EvaluateOptions& /*options*/) {
+        Fingerprint{source_of<T>(data, names), "validation"}.carry(record, fingerprints_);
+      });
+    });
+  }
+
+  LAMINA_RARE void note_resume(const Progress& progress, const History& history, Past& past) const {
+    ResumePoint point{.checkpoints = plan_.directory,
+                      .batch = {progress.total_steps, progress.loss}};
+    const Index epoch_step = progress.total_steps - progress.batch;
+    if (!history.train.empty()) point.train = {epoch_step, history.train.back().loss};
+    if (!history.validation.empty())
+      point.validation = {epoch_step, history.validation.back().loss};
+    past.resumed = point;
+    past.logs.clear();
+  }
+
   void run_fields(auto& fit, const auto& keep) {
     Progress& progress = fit.progress_;
     keep("epoch", progress.epoch);
@@ -154,8 +192,6 @@ class Keeper {
     keep("total_steps", fit.shop_.steps);
     keep("best", best_);
     keep("ended", fit.ended_);
-    keep("train", fit.history_.train);
-    keep("validation", fit.history_.validation);
     as_numbers(fit.tally_.total, [&](std::span<double> sums) { keep("sums", sums); });
     Settings::each_named(fit, [&](auto& running, const std::string& key) {
       running.keep_state(keep, "extras/" + key);
@@ -163,12 +199,6 @@ class Keeper {
   }
 
   LAMINA_COLD void restore(auto& fit, const Record& record) {
-    compare_settings(record.notes, settings_.notes, "settings/");
-    on_rank_0(fit.shop_.link, [&] {
-      Fingerprint saved;
-      RecordReader{record}(fingerprint_key, saved);
-      compare_fingerprints(saved, fingerprint_);
-    });
     const RecordReader keep{record, "state/"};
     Progress& progress = fit.progress_;
     Index step = 0;
@@ -177,6 +207,7 @@ class Keeper {
       fail("it is at step ", step, ", but this run has only ", progress.steps);
     restore_descent(keep, fit.shop_.descent);
     run_fields(fit, keep);
+    SavedHistory::restore(record, fit.history_);
     if (progress.batch < 0 || progress.batch > progress.batches || progress.epoch < 0 ||
         step != progress.epoch * progress.batches + progress.batch) {
       fail("its epoch and batch do not make its step");
@@ -199,23 +230,27 @@ class Keeper {
       const RecordWriter keep{record, "state/"};
       save_descent(keep, fit.shop_.descent);
       run_fields(fit, keep);
-      if (!fingerprint_.empty()) RecordWriter{record}(fingerprint_key, fingerprint_);
+      record.notes.insert(fingerprints_.notes.begin(), fingerprints_.notes.end());
+      record.tensors.insert(record.tensors.end(), fingerprints_.tensors.begin(),
+                            fingerprints_.tensors.end());
+      // A run's last checkpoint is the one that gets copied elsewhere, so it needs no other file.
+      const bool is_last = fit.stopped_ || fit.progress_.epoch == fit.progress_.epochs;
+      history_.save(fit.history_, is_last, record);
       if (best) folder_.write(CheckpointFolder::best, record);
       folder_.write(step, record);
-      folder_.prune(step, plan_.keep, plan_.max_bytes);
+      folder_.prune(plan_.keep, plan_.max_bytes);
     });
     saved_ = step;
   }
-
-  static constexpr std::string_view fingerprint_key = "samples/fingerprint";
 
   DeferredSignals signals_;
   FileLock lock_;
   Checkpoint plan_;
   CheckpointFolder folder_;
-  Record settings_;          // as they were at the start
-  Fingerprint fingerprint_;  // on rank 0
-  Index saved_ = 0;          // the step of the last checkpoint
+  SavedHistory history_;
+  Record settings_;      // as they were at the start
+  Record fingerprints_;  // on rank 0
+  Index saved_ = 0;      // the step of the last checkpoint
   double best_ = std::numeric_limits<double>::quiet_NaN();
 };
 

@@ -2,13 +2,18 @@
 
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
+#include <system_error>
+#include <vector>
 
 #include "lamina/io/file/folder.hpp"
 #include "lamina/io/safetensors_writer.hpp"
+#include "lamina/io/tensorboard/event_search.hpp"
 #include "lamina/io/tensorboard/summary_writer.hpp"
 #include "lamina/train/callback.hpp"
 
@@ -21,8 +26,10 @@ class BoardLog {
 
   // The file is made only when there is something to log. A call of fit that resumes at its end
   // must not hide what later calls have logged.
-  LAMINA_RARE void begin(const std::filesystem::path& directory, const Progress& progress) {
+  LAMINA_RARE void begin(const std::filesystem::path& directory, const Progress& progress,
+                         Past& past) {
     make_folder(directory);
+    past_ = &past;
     directory_ = directory;
     steps_before_ = progress.total_steps;
     // A signal in an epoch's last step leaves the epoch's end to the run that resumes, and several
@@ -59,13 +66,70 @@ class BoardLog {
     if (!is_restored(event)) add_tensors("gradients/", run_of(event).gradients());
   }
 
-  void flush() {
-    if (writer_) writer_->flush();
+  LAMINA_RARE void flush() {
+    if (!writer_) return;
+    writer_->flush();
+    std::error_code error;
+    log_->bytes = std::filesystem::file_size(log_->file, error);
   }
 
  private:
   LAMINA_RARE SummaryWriter& writer() {
-    return writer_ ? *writer_ : writer_.emplace(directory_, SummaryOptions{first_step_});
+    if (writer_) return *writer_;
+    log_ = &past_->logs[path_text(resolved(directory_))];
+    const std::string suffix = text(tag_prefix, tag_for(past_->checkpoints, directory_));
+    std::error_code error;
+    const std::uintmax_t bytes = std::filesystem::file_size(log_->file, error);
+    if (error) take_folder();
+    // A call of fit that threw may have left a torn record, which no reader would get past.
+    if (!error && bytes == log_->bytes && path_text(log_->file).ends_with(suffix)) {
+      return writer_.emplace(SummaryWriter{LogFile{log_->file}});
+    }
+    *log_ = {.file = events::create_file_in(directory_, suffix)};
+    SummaryWriter& fresh = writer_.emplace(SummaryWriter{LogFile{log_->file}});
+    fresh.start({.purge_step = first_step_});
+    return fresh;
+  }
+
+  // Moves another run's files into a subfolder, which TensorBoard shows as a run of its own.
+  LAMINA_RARE void take_folder() const {
+    const std::vector<std::filesystem::path> files = events::files_in(directory_);
+    const std::filesystem::path aside = directory_ / "run";
+    LogChoice choice;
+    if (past_->resumed) {
+      const ResumePoint& point = *past_->resumed;
+      const std::string name = files.empty() ? "" : path_text(files.back().filename());
+      const std::size_t at = name.rfind(tag_prefix);
+      choice = choose_log(directory_, at < name.size() ? name.substr(at + tag_prefix.size()) : "",
+                          tag_for(point.checkpoints, directory_), aside, point, agreement_of<>);
+    }
+    if (choice.is_own) return;
+    const std::filesystem::path other = numbered(aside, free_number(aside));
+    if (!files.empty()) make_folder(other);
+    for (const std::filesystem::path& file : files) move_aside(file, other / file.filename());
+    if (choice.source.empty()) return;
+    for (const std::filesystem::path& file : events::files_in(choice.source)) {
+      std::error_code error;
+      std::filesystem::copy_file(file, directory_ / file.filename(), error);
+      if (error) fail(path_text(file), ": cannot copy it: ", error.message());
+    }
+  }
+
+  LAMINA_RARE static Agreement agreement_of(const std::filesystem::path& folder,
+                                            const ResumePoint& point) {
+    Agreement agreement = Agreement::unknown;
+    std::error_code ignored;
+    if (!std::filesystem::is_directory(folder, ignored)) return agreement;
+    const auto compare = [&](std::string_view tag, const KnownLoss& loss) {
+      if (loss.step == 0 || std::isnan(loss.value)) return;
+      if (const std::optional<float> logged = events::find_scalar(folder, tag, loss.step)) {
+        add_evidence(agreement, *logged == static_cast<float>(loss.value));
+      }
+    };
+    compare("batch/loss", point.batch);
+    compare("train/loss", point.train);
+    compare("validation/loss", point.validation);
+    return agreement;
   }
 
   LAMINA_RARE void add_tensors(std::string_view group, std::span<const NamedTensor> tensors) {
@@ -82,7 +146,12 @@ class BoardLog {
     writer().add_histogram(text(group, tensor.name), values, histograms_at_);
   }
 
+  // The name of an event file ends with this and its tag.
+  static constexpr std::string_view tag_prefix = ".lamina-";
+
   std::filesystem::path directory_;
+  Past* past_ = nullptr;
+  Past::Log* log_ = nullptr;
   Index steps_before_ = 0;
   Index first_step_ = 0;
   Index histograms_at_ = -1;
@@ -92,8 +161,9 @@ class BoardLog {
 }  // namespace detail
 
 /// Logs a run for `tensorboard --logdir`: batches' losses and rates, each epoch's metrics, and
-/// histograms of the weights and gradients. Only rank 0 writes. A period of 0 means never. Throws
-/// if a period is negative, or the folder or its file cannot be written.
+/// histograms of the weights and gradients. Only rank 0 writes. A period of 0 means never. Another
+/// run's files are first moved into a subfolder. Throws if a period is negative, or the folder or
+/// its file cannot be written.
 struct TensorBoard {
   std::filesystem::path directory;
   /// How often to log a batch's loss and rate.
@@ -111,7 +181,7 @@ struct TensorBoard {
     if (every_steps < 0 || histograms_every_epochs < 0 || histograms_every_steps < 0) {
       detail::fail("TensorBoard needs periods of 0 or more");
     }
-    if (event.rank == 0) event.state.begin(directory, event);
+    if (event.rank == 0) event.state.begin(directory, event, run_of(event).past());
   }
 
   void on_step_end(const auto& event) const {

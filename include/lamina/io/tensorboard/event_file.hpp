@@ -13,6 +13,7 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <vector>
 
 #include "lamina/core/shape.hpp"
 #include "lamina/io/file/crc32c.hpp"
@@ -100,30 +101,41 @@ LAMINA_RARE Message message_of(const Histogram& histogram) {
       .reals(7, histogram.counts);
 }
 
-// Creates an empty file, and the folder if need be. TensorBoard reads files in the order of their
-// names, so the name's time is past every other's, even within a second or if a clock is behind.
-LAMINA_RARE std::filesystem::path create_file_in(const std::filesystem::path& folder) {
-  constexpr std::string_view prefix = "events.out.tfevents.";
+inline constexpr std::string_view file_prefix = "events.out.tfevents.";
+
+// In the order in which TensorBoard reads them, which is that of their names.
+LAMINA_RARE std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> files;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry{folder, error}, end; !error && entry != end;
+       entry.increment(error)) {
+    if (path_text(entry->path().filename()).starts_with(file_prefix)) files.push_back(*entry);
+  }
+  if (error) fail(path_text(folder), ": cannot list the folder: ", error.message());
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
+// Creates an empty file, and the folder if need be. The name's time is past every other's, even
+// within a second or if a clock is behind.
+LAMINA_RARE std::filesystem::path create_file_in(const std::filesystem::path& folder,
+                                                 std::string_view suffix = {}) {
   constexpr std::size_t digits = 10;
   if (folder.empty()) fail("a log for TensorBoard needs a directory");
   make_folder(folder);
   auto seconds = (std::max)(static_cast<std::int64_t>(wall_time()), std::int64_t{1'000'000'000});
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry{folder, error}, end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string name = path_text(entry->path().filename());
-    if (!name.starts_with(prefix) || name.size() < prefix.size() + digits) continue;
+  for (const std::filesystem::path& file : files_in(folder)) {
+    const std::string time = path_text(file.filename()).substr(file_prefix.size(), digits);
     std::int64_t other = 0;
-    std::from_chars(&name[prefix.size()], &name[prefix.size() + digits], other);
+    std::from_chars(time.data(), time.data() + time.size(), other);
     seconds = (std::max)(seconds, other + 1);
   }
-  if (error) fail(path_text(folder), ": cannot list the folder: ", error.message());
 
   std::string host = host_name();
   std::replace(host.begin(), host.end(), '/', '_');
   for (int counter = 0;; ++counter) {
     std::filesystem::path path =
-        folder / text(prefix, seconds, '.', host, '.', process_number(), '.', counter);
+        folder / text(file_prefix, seconds, '.', host, '.', process_number(), '.', counter, suffix);
     if (create_like(path, {})) return path;
     const bool taken = errno == EEXIST;
     const std::string cause = system_cause();

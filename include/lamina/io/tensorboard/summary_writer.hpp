@@ -5,11 +5,15 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "lamina/core/tensor.hpp"
 #include "lamina/io/tensorboard/event_file.hpp"
 
 namespace lamina {
+namespace detail {
+class BoardLog;
+}  // namespace detail
 
 /// The settings of a `SummaryWriter`.
 struct SummaryOptions {
@@ -25,10 +29,7 @@ class SummaryWriter {
   LAMINA_RARE explicit SummaryWriter(const std::filesystem::path& directory,
                                      const SummaryOptions& options = {})
       : file_(detail::events::create_file_in(directory)) {
-    write(detail::events::event_at(0).string(3, "brain.Event:2"));
-    // TensorBoard purges nothing at a folder's first START, so every file has one.
-    const Index purge_step = options.purge_step.value_or((std::numeric_limits<Index>::max)());
-    write(detail::events::event_at(purge_step).message(7, Message{}.integer(1, 1)));
+    start(options);
   }
 
   /// Adds a point to the curve `tag`, as a `float`. Throws if the tag is empty or not UTF-8.
@@ -50,7 +51,17 @@ class SummaryWriter {
   void flush() { file_.sync(); }
 
  private:
+  friend detail::BoardLog;
   using Message = detail::events::Message;
+
+  explicit SummaryWriter(detail::LogFile file) : file_(std::move(file)) {}
+
+  LAMINA_RARE void start(const SummaryOptions& options) {
+    write(detail::events::event_at(0).string(3, "brain.Event:2"));
+    // TensorBoard purges nothing at a folder's first START, so every file has one.
+    const Index purge_step = options.purge_step.value_or((std::numeric_limits<Index>::max)());
+    write(detail::events::event_at(purge_step).message(7, Message{}.integer(1, 1)));
+  }
 
   LAMINA_COLD void add(const Message& value, Index step) {
     write(detail::events::event_at(step).message(5, Message{}.message(1, value)));

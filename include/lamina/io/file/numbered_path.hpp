@@ -1,0 +1,41 @@
+// The names under which files are moved aside: log.csv becomes log.1.csv, log.2.csv and so on.
+#pragma once
+
+#include <filesystem>
+#include <system_error>
+
+#include "lamina/core/error.hpp"
+#include "lamina/core/platform/file.hpp"
+#include "lamina/io/messages.hpp"
+
+namespace lamina::detail {
+
+LAMINA_RARE std::filesystem::path numbered(const std::filesystem::path& path, int number) {
+  std::filesystem::path other = path.parent_path() / path.stem();
+  other += text('.', number);
+  other += path.extension();
+  return other;
+}
+
+// The first number, from 1, whose name nothing has.
+LAMINA_RARE int free_number(const std::filesystem::path& path) {
+  std::error_code ignored;
+  int number = 1;
+  while (
+      std::filesystem::exists(std::filesystem::symlink_status(numbered(path, number), ignored))) {
+    ++number;
+  }
+  return number;
+}
+
+LAMINA_RARE void move_aside(const std::filesystem::path& from, const std::filesystem::path& to) {
+  if (const std::error_code error = replace_file(from, to)) {
+    fail(path_text(from), ": cannot move it to ", path_text(to), ": ", error.message());
+  }
+}
+
+LAMINA_RARE void move_aside(const std::filesystem::path& path) {
+  move_aside(path, numbered(path, free_number(path)));
+}
+
+}  // namespace lamina::detail

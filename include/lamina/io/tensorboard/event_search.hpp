@@ -1,0 +1,43 @@
+// Reads a figure back from the event files of a folder.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lamina/io/file/input_file.hpp"
+#include "lamina/io/tensorboard/event_file.hpp"
+
+namespace lamina::detail::events {
+
+// The scalar that was last logged with this tag and step. The bytes before its value are always the
+// same, so a search finds it with no parsing, and past any torn record.
+LAMINA_RARE std::optional<float> find_scalar(const std::filesystem::path& folder,
+                                             std::string_view tag, Index step) {
+  const Message value = value_named(tag).real(2, 0.0F);
+  std::string start = Message{}.integer(2, step).message(5, Message{}.message(1, value)).bytes();
+  const std::size_t length = start.size();
+  start.resize(length - sizeof(float));
+
+  const std::vector<std::filesystem::path> files = files_in(folder);
+  for (auto path = files.rbegin(); path != files.rend(); ++path) {
+    InputFile file{*path};
+    std::string window;
+    std::string piece(std::size_t{1} << 16U, '\0');
+    while (const std::size_t count = file.read_up_to(piece.data(), piece.size())) {
+      window.erase(0, window.size() - (std::min)(window.size(), length));
+      window.append(piece, 0, count);
+      if (const std::size_t at = window.find(start);
+          at < window.size() && at + length <= window.size()) {
+        return little_endian<float>(reinterpret_cast<const std::byte*>(&window[at + start.size()]));
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace lamina::detail::events
