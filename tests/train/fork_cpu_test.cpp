@@ -5,6 +5,7 @@
 // ThreadSanitizer allows a child no threads.
 #if defined(LAMINA_HAS_LINUX) && !defined(LAMINA_SANITIZED_THREADS)
 #include <atomic>
+#include <cstdint>
 #include <memory>
 #include <thread>
 
@@ -22,6 +23,18 @@ using namespace support;
 using Features = Shape<128>;
 using Wide = Model<Linear<128>, Features>;
 constexpr Index batch = 128;  // enough for two threads
+
+// Unlike a TensorDataset, this is read on the trainer's second thread.
+struct Prefetched {
+  using Input = Features;
+  using Target = Of<std::int64_t, Shape<>>;
+
+  Index size() const { return 12; }
+  void read(const auto& sample) const {
+    sample.input(sample.index) = 1;
+    sample.target() = sample.index;
+  }
+};
 
 // The alarm ends a child that hangs.
 bool holds_in_child(const auto& check) {
@@ -64,7 +77,7 @@ TEST_CASE("A child has the whole pool though another thread was in a parallel lo
 
 TEST_CASE("A child goes on with a Trainer that has prefetched, and destroys it") {
   const ScopedThreads threads{1};
-  const TensorDataset data{random_batch<Features>(12), cycling_labels(12, 4)};
+  const Prefetched data;
   const auto trainer_after_an_epoch = [&](Wide& model) {
     auto trainer = std::make_unique<Trainer<Wide, CrossEntropyLoss, SGD>>(model, CrossEntropyLoss{},
                                                                           SGD{.lr = 0.1});
