@@ -24,7 +24,6 @@ target_compile_options(lamina_kernels_check PRIVATE $<$<CXX_COMPILER_ID:GNU,Clan
 separate_arguments(words NATIVE_COMMAND "${CMAKE_CXX_COMPILER_ARG1}")
 lamina_write_flags(compiler.txt "${CMAKE_CXX_COMPILER}" ${words})
 lamina_write_flags(compiler_name.txt ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION})
-lamina_write_flags(link_flags.txt ${OpenMP_CXX_LIBRARIES})
 
 if(NOT lamina_uses_nvcc)
   return()

@@ -25,7 +25,6 @@ class Compiler:
         self.name = " ".join(words("compiler_name"))
         self.flags = ["-O3", f"-march={ARCHITECTURES[options.isa]}"]
         self.command = words("compiler") + words("library_flags") + self.flags
-        self.libraries = words("link_flags")
         self.folder: Path = options.build / options.isa
         self.reuse: bool = options.no_build
 
@@ -50,7 +49,7 @@ class Compiler:
         source, stamp = program.with_suffix(".cpp"), program.with_suffix(".sha256")
         # No program here reads an image or a compressed file, which would need more libraries.
         command = [word for word in self.command if not word.startswith("-DLAMINA_WITH_")]
-        command += ["-DNDEBUG", f"-I{HERE}", str(source), "-o", str(program), *self.libraries]
+        command += ["-DNDEBUG", f"-I{HERE}", str(source), "-o", str(program), "-pthread"]
         digest = hashlib.sha256(repr((self.name, command, text)).encode())
         for path in sorted([*HERE.glob("*.[ch]pp"), *HERE.parent.glob("include/**/*.hpp")]):
             digest.update(path.read_bytes())

@@ -14,6 +14,7 @@ from driver import TOLERANCES, add_cpu_options, parser_for, run, save_json, say
 from inference import inference_markdown, measure_inference
 from report import Measurement, gpu_markdown, markdown
 from training import measure_training
+from two_runs import measure_two_runs, two_runs_markdown
 
 # The types of workloads.hpp.
 TYPES = {
@@ -28,7 +29,7 @@ TYPES = {
 }
 TEN_TIMES_DEEPER = {"resnet20": "CifarResNet<30>", "transformer": "Encoder<40>"}
 GROWN = ("convnet", "resnet20", "transformer")  # unless others are named
-USUAL_PARTS = ("training", "inference", "memory", "compiling")
+USUAL_PARTS = ("training", "inference", "memory", "compiling", "two-runs")
 PARTS = (*USUAL_PARTS, "growth")
 
 Result = TypeVar("Result")
@@ -135,6 +136,12 @@ def on_cpu(options: argparse.Namespace, report: Report) -> None:
             name, programs[name], programs.get(f"{name}-deep"), options
         ),
         costs.growth_markdown,
+    )
+    part(
+        "two-runs",
+        names,
+        lambda name: measure_two_runs(name, threads[name], programs[name], options),
+        lambda results: two_runs_markdown(results, built_by),
     )
     if "compiling" in parts:
         seconds = costs.measure_compiling(compiler)

@@ -3,7 +3,7 @@
 // By default it has tiny, mlp, lenet, convnet and resnet20. To build it for any one type of
 // workloads.hpp, such as ResNet18, Transformer or Lstm, name that type:
 //
-//   g++ -std=c++20 -O3 -DNDEBUG -march=native -fopenmp -Iinclude -isystem /usr/include/eigen3
+//   g++ -std=c++20 -O3 -DNDEBUG -march=native -pthread -Iinclude -isystem /usr/include/eigen3
 //       -DLAMINA_WORKLOAD=ResNet18 benchmarks/main.cpp
 //
 // Only such a build, for the CPU, has --predict, which keeps the default one quick to compile.

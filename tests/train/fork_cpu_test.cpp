@@ -68,7 +68,7 @@ TEST_CASE("A child has the whole pool though another thread was in a parallel lo
   }};
   while (inside < 2) std::this_thread::yield();
   CHECK(holds_in_child([&] {
-    on_each_thread(2, [&](Index /*part*/) { ++inside; });
+    on_each_thread(2, [&](Index /*part*/) { inside += 1; });
     return inside == 4;
   }));
   forked = true;

@@ -11,7 +11,6 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
-#include <memory>
 #include <thread>
 
 #include "lamina/core/platform/affinity.hpp"
@@ -150,7 +149,10 @@ class ParallelLoop {
   // A child has only the thread that forked, so it starts workers of its own.
   LAMINA_COLD static void forget_workers() {
     for (Worker& worker : lamina_process::workers) {
-      if (worker.started || worker.reserved) std::construct_at(&worker);
+      if (!worker.started && !worker.reserved) continue;
+      worker.state = Worker::idle;
+      worker.started = false;
+      worker.reserved = false;
     }
   }
 

@@ -10,7 +10,6 @@
 #include <csignal>
 #include <cstdint>
 #include <ctime>
-#include <mutex>
 
 #include "lamina/core/platform/system.hpp"
 
@@ -23,8 +22,7 @@
 // Libraries that were built with different releases may meet in a process, so a change to the
 // layout or the meaning of anything here needs a new version. cmake/package/core.cmake names the
 // outer namespace, to export it from programs.
-namespace lamina_process {
-inline namespace version_1 {
+namespace lamina_process::inline version_1 {
 
 // The count given to set_num_threads, and the default once it is known. Each is 0 until then.
 LAMINA_VISIBLE inline constinit std::atomic<int> chosen_threads{0};
@@ -58,9 +56,9 @@ using SignalHandling = struct sigaction;
 using SignalHandling = void (*)(int);
 #endif
 
-// What DeferredSignals knows of SIGINT and SIGTERM. The mutex guards `users` and `before`.
+// What DeferredSignals knows of SIGINT and SIGTERM. The lock guards `users` and `before`.
 struct Interrupts {
-  std::mutex mutex;
+  std::atomic<std::uint32_t> locked{0};
   int users = 0;
   std::array<SignalHandling, 2> before{};
   std::atomic<int> pending{0};
@@ -81,5 +79,4 @@ struct MpiSession {
 
 LAMINA_VISIBLE inline constinit MpiSession mpi_session{};
 
-}  // namespace version_1
-}  // namespace lamina_process
+}  // namespace lamina_process::inline version_1

@@ -6,11 +6,11 @@
 #include <cstddef>
 #include <ctime>
 #include <exception>
-#include <mutex>
 
 #include "lamina/core/platform/process_state.hpp"
 #include "lamina/core/platform/shared_library.hpp"
 #include "lamina/core/platform/system.hpp"
+#include "lamina/core/platform/threading.hpp"
 
 namespace lamina::detail {
 
@@ -23,7 +23,7 @@ class DeferredSignals {
 
   DeferredSignals() {
     keep_loaded(hear);  // another library's run may outlast this one
-    const std::lock_guard lock{shared().mutex};
+    const Lock lock;
     if (shared().users++ > 0) return;
     for (std::size_t i = 0; i < kinds.size(); ++i) shared().before[i] = intercept(kinds[i]);
   }
@@ -32,7 +32,7 @@ class DeferredSignals {
 
   ~DeferredSignals() {
     {
-      const std::lock_guard lock{shared().mutex};
+      const Lock lock;
       if (--shared().users > 0) return;
       for (std::size_t i = 0; i < kinds.size(); ++i) restore(kinds[i], shared().before[i]);
     }
@@ -50,6 +50,19 @@ class DeferredSignals {
   using Handling = lamina_process::SignalHandling;
 
   static lamina_process::Interrupts& shared() { return lamina_process::interrupts; }
+
+  // A std::mutex is not plain data on every system, so the shared state has none.
+  struct Lock {
+    Lock() {
+      while (shared().locked.exchange(1) == 1) sleep_while(shared().locked, 1);
+    }
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+    ~Lock() {
+      shared().locked = 0;
+      wake_all(shared().locked);
+    }
+  };
 
   // Some programs send a signal twice at once, but a later Ctrl-C is someone who will not wait.
   static void hear(int kind) {
