@@ -87,8 +87,8 @@ constexpr auto transform_verdict() {
 }
 
 template <concepts::Dataset Data, class... Transforms>
-class Augmented : public NamesOfSource<Data> {
-  using NamesOfSource<Data>::data_;
+class Augmented : public bases::NamesOfSource<Data> {
+  using bases::NamesOfSource<Data>::data_;
 
  public:
   using Input = typename Data::Input;
@@ -96,7 +96,7 @@ class Augmented : public NamesOfSource<Data> {
   static constexpr bool prefetch = prefetches<Data>;
 
   explicit Augmented(const Shared<Data>& data, Transforms... transforms)
-      : NamesOfSource<Data>(data), transforms_(std::move(transforms)...) {
+      : bases::NamesOfSource<Data>(data), transforms_(std::move(transforms)...) {
     std::apply([](const auto&... each) { (validate(each), ...); }, transforms_);
   }
 

@@ -31,6 +31,10 @@ concept HasLabelColumns = requires(const Data& data) {
 template <class Data>
 concept HasNames = HasColumns<Data> || HasClasses<Data> || HasLabelColumns<Data>;
 
+struct SourceReader;
+
+namespace bases {
+
 // The base of a data set that takes its samples from another, and has whichever names that has.
 template <class Data>
 class NamesOfSource {
@@ -67,12 +71,14 @@ class NamesOfSource {
   }
 
  protected:
-  friend struct SourceReader;
+  friend SourceReader;
 
   explicit NamesOfSource(const Shared<Data>& data) : data_(data) {}
 
   Shared<Data> data_;
 };
+
+}  // namespace bases
 
 // Whether a data set is one of those, which have a `read_adjusted`.
 template <class Data>
@@ -80,7 +86,7 @@ inline constexpr bool wraps_dataset = false;
 
 struct SourceReader {
   template <class Data>
-  static const Data& wrapped(const NamesOfSource<Data>& data) {
+  static const Data& wrapped(const bases::NamesOfSource<Data>& data) {
     return *data.data_;
   }
 

@@ -21,8 +21,8 @@ namespace lamina {
 /// Some samples of another data set, from `subset` or `random_split`. It has the `columns()`,
 /// `classes()` and `label_columns()` of the whole, if that has them.
 template <concepts::Dataset Data>
-class Subset : public detail::NamesOfSource<Data> {
-  using detail::NamesOfSource<Data>::data_;
+class Subset : public detail::bases::NamesOfSource<Data> {
+  using detail::bases::NamesOfSource<Data>::data_;
 
  public:
   using Input = typename Data::Input;    ///< As in the whole.
@@ -51,7 +51,7 @@ class Subset : public detail::NamesOfSource<Data> {
   friend detail::SourceReader;
 
   Subset(const detail::Shared<Data>& data, std::vector<Index> indices)
-      : detail::NamesOfSource<Data>(data), indices_(std::move(indices)) {
+      : detail::bases::NamesOfSource<Data>(data), indices_(std::move(indices)) {
     const auto whole = static_cast<Index>(data_->size());
     for (const Index index : indices_) {
       if (index < 0 || index >= whole) {
