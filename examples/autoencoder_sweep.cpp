@@ -2,7 +2,9 @@
 // grid, and a linear SVM on its code. Only the best on the validation images meets the test set.
 // usage: mpirun -np 2 autoencoder_sweep      (every rank must see the folder of --out)
 #include <algorithm>
+#include <fstream>
 #include <optional>
+#include <sstream>
 #include <vector>
 
 #include "common.hpp"
@@ -71,6 +73,21 @@ Metrics svm_on_code(const SweepSettings& point, const auto& train, const auto& u
   return point.get<int>("hidden") == 1000 ? with(Autoencoder<1000>{}) : with(Autoencoder<3000>{});
 }
 
+// An earlier run's results are kept only to resume it, which needs the flags that it had.
+void start_results(const Settings& settings, bool resume) {
+  std::ostringstream flags;
+  flags << "--data " << settings.data << " --limit " << settings.limit << " --epochs "
+        << settings.epochs << " --seed " << settings.seed << " --batch-size " << settings.batch_size
+        << " --lr " << settings.lr;
+  if (resume && std::filesystem::exists(settings.output("results.csv"))) {
+    const std::string earlier = load_text(settings.output("flags.txt"));
+    if (earlier != flags.str()) throw Error("--resume needs the earlier run's flags: " + earlier);
+  } else {
+    std::filesystem::remove(settings.output("results.csv"));
+    std::ofstream{settings.output("flags.txt")} << flags.str();
+  }
+}
+
 void draw_costs(const std::vector<SweepRow>& rows, const Settings& settings) {
   Chart chart{.title = "Cost, by hidden units and dropout",
               .x_label = "epoch",
@@ -106,7 +123,7 @@ int main(int argc, char** argv) try {
   const Splits data{to_tensors(sets.train), to_tensors(sets.validation), to_tensors(sets.test)};
   std::optional<ProgressBar> bar;
   if (world.rank() == 0) bar.emplace();
-  if (world.rank() == 0 && !resume) std::filesystem::remove(settings.output("results.csv"));
+  if (world.rank() == 0) start_results(settings, resume);
 
   const auto experiment = [&](const SweepSettings& point) -> SweepResults {
     if (point.get<int>("hidden") == 1000) pretrain<1000>(point, data, settings, bar);
