@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <numeric>
 #include <span>
@@ -15,6 +16,7 @@
 #include "lamina/data/pixels.hpp"
 #include "lamina/model/concept.hpp"
 #include "lamina/model/signature.hpp"
+#include "lamina/model/table.hpp"
 #include "lamina/train/evaluation.hpp"
 
 namespace lamina {
@@ -28,7 +30,8 @@ struct AveragingOptions {
   /// One number, or one for each channel.
   detail::ChannelValues fill{};
   PaddingMode padding_mode = PaddingMode::constant;
-  /// Whether to average the softmax of the outputs, or else the outputs as they are.
+  /// Whether to average probabilities, or else the outputs as they are. They are the softmax of the
+  /// outputs, unless the network ends in `Softmax` or `Sigmoid`.
   bool probabilities = true;
 };
 
@@ -59,6 +62,19 @@ void make_probabilities(std::span<T> scores) {
   for (T& score : scores) score = static_cast<T>(score / sum);
 }
 
+// Layers that leave the values as they are, such as Flatten and Dropout, are passed over.
+LAMINA_RARE bool gives_probabilities(const Table& table) {
+  for (std::size_t value = table.outputs[0]; value >= table.inputs.size();) {
+    const Step& step = table.steps[value - table.inputs.size()];
+    const Kind kind = step.layer->traits.kind;
+    if (kind != Kind::identity && kind != Kind::training_only && kind != Kind::view) {
+      return step.layer->name == "Softmax" || step.layer->name == "Sigmoid";
+    }
+    value = step.sources[0];
+  }
+  return false;
+}
+
 // `x` and the result are on the host.
 template <concepts::Model M, concepts::Tensor X>
 auto mean_over_views(const M& model, const X& x, const AveragingOptions& options) {
@@ -67,7 +83,8 @@ auto mean_over_views(const M& model, const X& x, const AveragingOptions& options
   using Out = ShapeOf<typename M::Output>;
   check_padding<In>("averaging", options.padding);
   options.fill.check("averaging", "fill", rows_of<In>);
-  if (options.probabilities && Out::size == 1) {
+  const bool softmax = options.probabilities && !gives_probabilities(Access::program(model).table);
+  if (softmax && Out::size == 1) {
     fail("the softmax of one output is always 1; average it with .probabilities = false");
   }
 
@@ -83,7 +100,7 @@ auto mean_over_views(const M& model, const X& x, const AveragingOptions& options
       if (upside_down) flip_vertically(views[n]);
     }
     auto y = model.predict(views);
-    for (Index n = 0; options.probabilities && n < samples; ++n) make_probabilities<T>(y[n].span());
+    for (Index n = 0; softmax && n < samples; ++n) make_probabilities<T>(y[n].span());
     for (Index i = 0; i < y.size(); ++i) total.data()[i] += y.data()[i];
     ++count;
   };
