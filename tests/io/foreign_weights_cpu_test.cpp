@@ -160,14 +160,11 @@ TEST_CASE("A shared weight loads from the name of any node that uses it") {
                     Contains(R"(not in the model: "again.weight")"));
 }
 
-TEST_CASE("A tied weight that was stored as its transpose is turned back, if its shape tells") {
-  const std::string tie = R"("encode.weight":"decode.weight")";
-  load_tied({stored("decode.weight", "[3,2]", tall), square_as("mix"), own}, tie);
-  load_tied({stored("decode.weight", "[2,3]", {1, 3, 5, 2, 4, 6}), square_as("mix"), own}, tie);
-  CHECK_THROWS_WITH(load_tied({encode, square_as("back"), own}, R"("mix.weight":"back.weight")"),
-                    Contains(R"("back.weight" is square, so it could be "mix.weight" or its)"));
-  load_tied({encode, square_as("back"), own}, R"("mix.weight":"back.weight")",
-            {.rename = {{"back", "mix"}}});
+TEST_CASE("A Transposed node's matrix loads only if the metadata says that it is the same tensor") {
+  load_tied({stored("decode.weight", "[3,2]", tall), square_as("back"), own},
+            R"("encode.weight":"decode.weight","mix.weight":"back.weight")");
+  CHECK_THROWS_WITH(load_tied({encode, square_as("back"), own}),
+                    Contains(R"(missing from the file: "mix.weight")"));
 }
 
 }  // namespace foreign_weights_test

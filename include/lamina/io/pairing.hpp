@@ -40,8 +40,8 @@ LAMINA_RARE std::string renamed(std::string name, const LoadOptions& options) {
 
 // The stored tensor that a name stands for.
 struct StoredName {
-  std::string key;   // as it is in the file
-  std::string name;  // the same after renaming
+  std::string key;    // as it is in the file
+  bool tied = false;  // whether only the metadata gives it that name
 };
 
 using StoredNames = std::map<std::string, StoredName>;
@@ -54,7 +54,7 @@ LAMINA_RARE StoredNames renamed_keys(const WeightFiles& files, const LoadOptions
   for (const auto& [key, file] : files.tensors()) {
     if (is_checkpoint && key.starts_with("checkpoint/")) continue;
     const std::string name = renamed(std::string{key}, options);
-    const auto [found, is_new] = names.emplace(name, StoredName{std::string{key}, name});
+    const auto [found, is_new] = names.emplace(name, StoredName{std::string{key}});
     if (is_new) continue;
     fail(files.name(), ": ", in_quotes(found->second.key), " and ", in_quotes(key),
          " would both be renamed to ", in_quotes(name));
@@ -62,7 +62,7 @@ LAMINA_RARE StoredNames renamed_keys(const WeightFiles& files, const LoadOptions
   // safetensors' save_model stores a tied weight once, and its metadata maps the other names to it.
   for (const auto& [other, key] : files.metadata()) {
     if (!files.tensors().contains(key) || files.tensors().contains(other)) continue;
-    names.emplace(renamed(other, options), StoredName{key, renamed(key, options)});
+    names.emplace(renamed(other, options), StoredName{.key = key, .tied = true});
   }
   return names;
 }
@@ -89,8 +89,8 @@ LAMINA_RARE void check_skipped(const WeightFiles& files, const LoadOptions& opti
 LAMINA_RARE const StoredName* find_stored(const Entry& entry, const StoredNames& names,
                                           const LoadOptions& options) {
   auto found = names.find(entry.name);
-  for (const Entry::Alias& alias : entry.aliases) {
-    if (found == names.end() && !is_skipped(alias.name, options)) found = names.find(alias.name);
+  for (const std::string& alias : entry.aliases) {
+    if (found == names.end() && !is_skipped(alias, options)) found = names.find(alias);
   }
   return found != names.end() ? &found->second : nullptr;
 }
@@ -99,33 +99,14 @@ LAMINA_RARE const StoredName* find_stored(const Entry& entry, const StoredNames&
 LAMINA_RARE void mark_used(const WeightFiles& files, const StoredNames& names, const Entry& entry,
                            const std::string& key, std::set<std::string>& used) {
   used.insert(key);
-  for (const Entry::Alias& alias : entry.aliases) {
-    const auto found = names.find(alias.name);
+  for (const std::string& alias : entry.aliases) {
+    const auto found = names.find(alias);
     if (found == names.end()) continue;
     const std::string& other = found->second.key;
     const std::span<const std::byte> own = files.file_of(key).bytes(key);
     const std::span<const std::byte> copy = files.file_of(other).bytes(other);
     if (std::equal(own.begin(), own.end(), copy.begin(), copy.end())) used.insert(other);
   }
-}
-
-// Whether the file has the entry's transpose. PyTorch ties the two Linears of an autoencoder with
-// `weight.t()`, and either may be the one that is stored. Only the shape tells.
-LAMINA_RARE bool is_transposed(const WeightFiles& files, const StoredName& stored,
-                               const Entry& entry) {
-  const std::span<const Index> shape = entry.shape();
-  if (stored.name == entry.name || shape.size() != 2 || entry.size() == 1) return false;
-  if (files.file_of(stored.key).at(stored.key).shape != std::vector{shape[1], shape[0]}) {
-    return false;
-  }
-  if (shape[0] != shape[1]) return true;
-  for (const Entry::Alias& alias : entry.aliases) {
-    if (!alias.transposed || alias.name != stored.name) continue;
-    fail(files.name(), ": ", in_quotes(stored.key), " is square, so it could be ",
-         in_quotes(entry.name), " or its transpose. Rename it if it is the former, or else save ",
-         "the weight as ", in_quotes(entry.name));
-  }
-  return false;
 }
 
 // PyTorch lets a file omit batch norm's counter, and then keeps the model's.
@@ -136,7 +117,6 @@ LAMINA_RARE bool is_optional(const Entry& entry) {
 struct PairedTensor {
   const Entry* entry;
   std::string key;  // its name in the file
-  bool transposed = false;
 };
 
 // The tensors to load. Fills `report`, and throws one error with every difference in names, shapes
@@ -159,13 +139,12 @@ LAMINA_RARE std::vector<PairedTensor> pair_up(const WeightFiles& files,
       const StoredTensor& stored = files.file_of(found->key).at(found->key);
       const StoredType type = stored_type(stored.dtype);
       const std::vector<Index> shape(entry.shape().begin(), entry.shape().end());
-      const bool transposed = is_transposed(files, *found, entry);
-      if (stored.shape != shape && !transposed) {
+      if (stored.shape != shape) {
         report.mismatched.push_back({entry.name, stored.shape, shape});
       } else if (type.is_real() || widens(type, entry.type)) {
         // A counter may be real, because people convert a whole state_dict to 16 bits.
         report.loaded.push_back(entry.name);
-        pairs.push_back({.entry = &entry, .key = found->key, .transposed = transposed});
+        pairs.push_back({&entry, found->key});
       } else {
         wrong_types.push_back(difference_text(entry.name, "type " + in_quotes(stored.dtype),
                                               in_quotes(stored_type(entry.type).name)));
@@ -176,7 +155,7 @@ LAMINA_RARE std::vector<PairedTensor> pair_up(const WeightFiles& files,
   for (const auto& [name, stored] : names) {
     if (is_skipped(name, options)) {
       report.skipped.push_back(name);
-    } else if (name == stored.name && !used.contains(stored.key)) {
+    } else if (!stored.tied && !used.contains(stored.key)) {
       report.unexpected.push_back(name);
     }
   }

@@ -29,25 +29,15 @@ struct StagedWeights {
   DataNames names;
 };
 
-// The values of a pair, in its entry's type and PyTorch's order of axes.
-LAMINA_RARE Storage<Cpu> read_paired(const WeightFiles& files, const PairedTensor& pair) {
-  Storage<Cpu> stored{pair.entry->bytes()};
-  files.file_of(pair.key).read(pair.key, pair.entry->type, stored.data());
-  if (!pair.transposed) return stored;
-  Entry by_columns = *pair.entry;
-  by_columns.spec.order = {1, 0};
-  Storage<Cpu> values{stored.bytes()};
-  reorder(by_columns, stored.data(), values.data(), Direction::to_file);
-  return values;
-}
-
 // Everything that can be wrong with a file is found here.
 LAMINA_RARE StagedWeights read_weights(const std::filesystem::path& path,
                                        std::span<const Entry> entries, const LoadOptions& options) {
   const WeightFiles files{path};
   StagedWeights weights;
   weights.pairs = pair_up(files, entries, options, weights.report);
-  for (const PairedTensor& pair : weights.pairs) weights.values.push_back(read_paired(files, pair));
+  for (const auto& [entry, key] : weights.pairs) {
+    files.file_of(key).read(key, entry->type, weights.values.emplace_back(entry->bytes()).data());
+  }
   weights.names = with_stored_names({}, files.metadata(), files.name() + ": ");
   return weights;
 }

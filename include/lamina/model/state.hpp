@@ -25,19 +25,13 @@ namespace lamina::detail {
 
 // One named tensor.
 struct Entry {
-  // The name that a `Shared` or a `Transposed` node would give the tensor.
-  struct Alias {
-    std::string name;
-    bool transposed = false;
-  };
-
   std::string name;  // PyTorch's, as in "3.body.0.weight"
   Parameter spec;
   DType type = DType::f32;
   std::size_t offset = 0;  // in bytes, into the parameters and gradients or into the buffers
   bool shared = false;     // by several steps
   bool frozen = false;
-  std::vector<Alias> aliases{};
+  std::vector<std::string> aliases{};  // the names that the other steps would give it
 
   std::span<const Index> shape() const { return spec.shape.values(); }
   Index size() const { return spec.shape.product(); }

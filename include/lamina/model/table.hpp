@@ -104,10 +104,10 @@ struct Table {
       const bool exists = first ? owners.first_exists : owners.rest_exist;
       Entry& entry = exists ? catalogue.at(name) : catalogue.add(name, parameter, scalar);
       entry.shared = exists;
-      if (exists) {
-        entry.aliases.push_back({.name = joined(path, parameter.name),
-                                 .transposed = first && owners.of_first != owners.of_rest});
-      }
+      // A matrix in a file under a Transposed node's name could be either way round.
+      const bool transposed =
+          first && owners.of_first != owners.of_rest && entry.shape().size() == 2;
+      if (exists && !transposed) entry.aliases.push_back(joined(path, parameter.name));
       segment = {.offset = entry.offset,
                  .size = entry.size(),
                  .role = parameter.role,
