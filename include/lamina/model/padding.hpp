@@ -123,16 +123,25 @@ constexpr auto also_taken(Flow flow) {
   return with_padding < Flow::time_axes, Flow::taken | Taken > (own_values(flow), flow.carried);
 }
 
+// These verdicts are outside the templates that give them, whose long names an error would repeat.
+constexpr auto padding_not_taken() {
+  return LAMINA_NEEDS(false,
+                      "lengths or a mask need a layer that takes them: LSTM and GRU take lengths, "
+                      "and attention takes a mask");
+}
+constexpr auto steps_changed() {
+  return LAMINA_NEEDS(false,
+                      "an earlier layer changed the steps that the lengths or the mask describe; "
+                      "use a Graph, and name this layer's inputs");
+}
+
 // The output of a layer that was given padding, unless it ignored that.
 template <class Flow>
 constexpr auto require_taken(Flow output) {
   if constexpr (is_unmet<Flow>) {
     return output;
   } else if constexpr ((roles_in(decltype(output.carried){}) & ~Flow::taken) != 0) {
-    return about<decltype(output.carried)>(
-        LAMINA_NEEDS(false,
-                     "lengths or a mask need a layer that takes them: LSTM and GRU take lengths, "
-                     "and attention takes a mask"));
+    return about<decltype(output.carried)>(padding_not_taken());
   } else {
     return output;
   }
@@ -173,10 +182,7 @@ struct Route<L, Flow> {
     // A built-in layer has its steps on the first axis, and a user's may have them on any.
     constexpr unsigned axes = Flow::time_axes & (roles != 0 && built_in ? 1U : any_axis);
     if constexpr (roles != 0 && axes == 0 && (built_in || (Flow::taken & certain) != 0)) {
-      return about<L, Data>(
-          LAMINA_NEEDS(false,
-                       "an earlier layer changed the steps that the lengths or the mask describe; "
-                       "use a Graph, and name this layer's inputs"));
+      return about<L, Data>(steps_changed());
     } else if constexpr (!accepts<In>) {
       return Lowering<L>::walk(builder, input);
     } else {
