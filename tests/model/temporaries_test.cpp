@@ -4,6 +4,7 @@
 #include <sstream>
 #include <tuple>
 #include <type_traits>
+#include <utility>
 
 #include "support/catch.hpp"
 #include "support/models.hpp"
@@ -104,6 +105,12 @@ TEST_CASE("The results of a temporary pass or model own their elements") {
   check_owns(product, elements(std::get<1>(named.predict(x))));
   check_owns(parameters, elements(named.parameters()));
   check_owns(gradients, elements(named.gradients()));
+}
+
+TEST_CASE("A temporary trainer gives copies of its settings") {
+  using Temporary = Trainer<TestModel<Linear<3>, Shape<3>>, MSELoss, SGD>;
+  STATIC_REQUIRE(std::is_same_v<decltype(std::declval<Temporary>().optimizer()), SGD>);
+  STATIC_REQUIRE(std::is_same_v<decltype(std::declval<Temporary>().group("*")), SGD>);
 }
 
 }  // namespace temporaries_test

@@ -19,13 +19,15 @@ class Tunable {
   Tunable& operator=(const Tunable&) = delete;
 
   /// The settings for the parameters that are in no group. They may be changed between steps.
-  O& optimizer() { return descent_.settings(); }
-  const O& optimizer() const { return descent_.settings(); }
+  O& optimizer() & { return descent_.settings(); }
+  const O& optimizer() const& { return descent_.settings(); }
+  O optimizer() const&& { return descent_.settings(); }
 
   /// The settings for the parameters whose names match, as in `group("*.bias").weight_decay = 0`.
   /// They start as a copy of `optimizer()`, and the same pattern finds them again. A parameter is
   /// in the last group that was made for it. Throws if none matches.
-  O& group(std::string_view pattern) { return descent_.group(pattern); }
+  O& group(std::string_view pattern) & { return descent_.group(pattern); }
+  O group(std::string_view pattern) && { return descent_.group(pattern); }
 
   /// From now on, scales the gradients down whenever their joint L2 norm is above `max_norm`.
   /// Infinity turns that off. Throws unless it is positive.
