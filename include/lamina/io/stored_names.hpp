@@ -87,10 +87,9 @@ LAMINA_COLD void share_names(DataNames& names, auto& ranks) {
 
 // Whether a step has a matrix or a filter, after which an element stands for no single column.
 LAMINA_RARE bool mixes_elements(const Table& table, const Step& step) {
-  for (const Segment& segment : step.segments) {
-    if (segment.size > 0 && table.catalogue.entries[segment.entry].shape().size() > 1) return true;
-  }
-  return false;
+  return std::any_of(step.segments.begin(), step.segments.end(), [&](const Segment& segment) {
+    return segment.size > 0 && table.catalogue.entries[segment.entry].shape().size() > 1;
+  });
 }
 
 // The names of a model that has loaded the entries with a flag in `loaded` from a file. Columns go
@@ -99,11 +98,9 @@ LAMINA_RARE bool mixes_elements(const Table& table, const Step& step) {
 LAMINA_RARE DataNames names_after_load(const Table& table, const Vec<bool>& loaded, DataNames own,
                                        DataNames stored) {
   const auto was_loaded = [&](const Step& step) {
-    for (const Segment& segment : step.segments) {
-      const bool counts = segment.size > 0 && segment.role != Parameter::Role::counter;
-      if (counts && loaded[segment.entry]) return true;
-    }
-    return false;
+    return std::any_of(step.segments.begin(), step.segments.end(), [&](const Segment& segment) {
+      return segment.size > 0 && segment.role != Parameter::Role::counter && loaded[segment.entry];
+    });
   };
   const std::size_t inputs = table.inputs.size();
 

@@ -1,8 +1,8 @@
 // The buffers of a model's Standardize layers.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
-#include <span>
 
 #include "lamina/model/concept.hpp"
 #include "lamina/model/lowering.hpp"
@@ -24,10 +24,7 @@ LAMINA_COLD bool is_unmeasured(const M& model, const Step& step) {
   const Entry& entry = Access::entries(model)[step.segments[1].entry];
   Vec<typename M::Scalar> deviations(to_size(entry.size()));
   Access::state(model).read(entry, deviations.data());
-  for (const auto deviation : deviations) {
-    if (deviation != 0) return false;
-  }
-  return true;
+  return std::all_of(deviations.begin(), deviations.end(), [](auto one) { return one == 0; });
 }
 
 // `statistic(feature)` gives a value of the buffer: 0 is the mean, and 1 the deviation.

@@ -22,9 +22,7 @@ namespace detail {
 
 template <ListOfNames List>
 LAMINA_COLD std::vector<std::string> as_strings(const List& list) {
-  std::vector<std::string> names;
-  for (const auto& name : list) names.push_back(std::string{std::string_view{name}});
-  return names;
+  return std::vector<std::string>(list.begin(), list.end());
 }
 
 template <class Data>
