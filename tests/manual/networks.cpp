@@ -1,5 +1,6 @@
 // The code of docs/networks.md.
 #include <concepts>
+#include <cstdint>
 #include <iostream>
 #include <lamina/lamina.hpp>
 #include <tuple>
@@ -21,6 +22,12 @@ using UNet = Graph<Node<"down", Conv2d<8, 3, SamePadding>>,
                    Node<"bottom", Sequential<MaxPool2d<2>, Conv2d<8, 3, SamePadding>, Upsample<2>>>,
                    Node<"skip", Concat<>, "down", "bottom">, Node<"up", Conv2d<2, 1>>>;
 static_assert(std::same_as<Model<UNet, Shape<3, 8, 8>>::Output, Shape<2, 8, 8>>);
+
+using Sentence = Inputs<Named<"tokens", Of<std::int64_t, Shape<64>>>,
+                        Named<"length", Of<std::int64_t, Shape<>>>>;
+using Tagger = Sequential<Embedding<1000, 32>, LSTM<16, Bidirectional>, Dropout<0.25>,
+                          Residual<LSTM<16, Bidirectional>>, Linear<5>>;
+static_assert(std::same_as<Model<Tagger, Sentence>::Output, Shape<64, 5>>);
 
 using Detector = Graph<Node<"body", Linear<32>>, Node<"kind", Linear<10>>,
                        Node<"box", Linear<4>, "body">, Outputs<"kind", "box">>;

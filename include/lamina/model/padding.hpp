@@ -135,12 +135,14 @@ constexpr auto steps_changed() {
                       "use a Graph, and name this layer's inputs");
 }
 
+template <class Flow>
+concept LeavesPadding =
+    CarriesPadding<Flow> && ((roles_in(decltype(Flow::carried){}) & ~Flow::taken) != 0);
+
 // The output of a layer that was given padding, unless it ignored that.
 template <class Flow>
 constexpr auto require_taken(Flow output) {
-  if constexpr (is_unmet<Flow>) {
-    return output;
-  } else if constexpr ((roles_in(decltype(output.carried){}) & ~Flow::taken) != 0) {
+  if constexpr (LeavesPadding<Flow>) {
     return about<decltype(output.carried)>(padding_not_taken());
   } else {
     return output;
