@@ -27,6 +27,27 @@ TEST_CASE("A single process's run resumes on any number of ranks, under either p
   resume("server", MpiParameterServer{world(), {.staleness = 0}});
 }
 
+TEST_CASE("Every rank gets a long run's history, or hears that the data has changed", "[any]") {
+  const Scratch scratch;
+  const auto fit = [&](const char* name, Index broken_at, const auto& validation) {
+    Model<Net, Row> model;
+    const auto crash = [&](const Progress& progress) {
+      if (progress.step == broken_at) throw Error{"broken"};
+    };
+    const History history = Trainer{model, CrossEntropyLoss{}, Adam{}, MpiAverage{world()}}.fit(
+        data(), {.epochs = 302}, Validation{validation}, OnStepEnd{crash},
+        Checkpoint{.directory = scratch / name, .every_steps = 300, .keep_best = false});
+    Elements figures = all_values(model);
+    for (const Metrics& metrics : history.validation) figures.push_back(metrics.loss);
+    return figures;
+  };
+  CHECK_THROWS_WITH(fit("run", 301, data()), Contains("broken"));
+  CHECK(std::filesystem::exists(scratch / "run/history.bin") == (world().rank() == 0));
+  const TensorDataset other{random_batch<Row>(11), cycling_labels(11, 2)};
+  CHECK_THROWS_WITH(fit("run", -1, other), Contains("the validation set's labels have changed"));
+  CHECK(fit("run", -1, data()) == fit("whole", -1, data()));
+}
+
 TEST_CASE("If rank 0 cannot write its checkpoints, every rank hears why", "[any]") {
   const Scratch scratch;
   CHECK_THROWS_WITH(
