@@ -10,6 +10,9 @@ target_compile_definitions(lamina_benchmark PRIVATE
 add_executable(lamina_augmentation_benchmark augmentation.cpp)
 target_link_libraries(lamina_augmentation_benchmark PRIVATE lamina::lamina)
 
+add_executable(lamina_checkpoints_benchmark checkpoints.cpp)
+target_link_libraries(lamina_checkpoints_benchmark PRIVATE lamina::lamina)
+
 if(UNIX)
   add_executable(lamina_readers_benchmark readers.cpp)
   target_link_libraries(lamina_readers_benchmark PRIVATE lamina::lamina)

@@ -70,16 +70,17 @@ std::future<void> hold_briefly(const Path& claimed) {
 TEST_CASE("A run and a sweep wait for a lock that is about to be freed") {
   const Scratch scratch;
   std::filesystem::create_directory(scratch / "run");
-  const auto of_run = hold_briefly(scratch / "run/checkpoints");
+  auto holder = hold_briefly(scratch / "run/checkpoints");
   CHECK(Run{.folder = scratch.path()}().train.size() == 4);
 
-  const auto of_sweep = hold_briefly(scratch / "results.csv");
+  holder = hold_briefly(scratch / "results.csv");
   const auto experiment = [](const SweepSettings& /*settings*/) {
     return SweepResults{{"score", 1}};
   };
   CHECK(
       sweep({{"size", {1, 2}}}, scratch / "results.csv", experiment, {.progress = false}).size() ==
       2);
+  holder.get();
 }
 #endif
 

@@ -144,8 +144,11 @@ class CheckpointFolder {
       header.resize(file.read_up_to(header.data(), header.size()));
       JsonReader json{header};
       json.read_object([&](const std::string& name) {
-        if (name != "__metadata__") return json.skip_value();
-        json.read_object([&](const std::string& key) { metadata[key] = json.read_string(); });
+        if (name == "__metadata__") {
+          json.read_object([&](const std::string& key) { metadata[key] = json.read_string(); });
+        } else {
+          json.skip_value();
+        }
       });
     } catch (const Error&) {
       if (metadata.empty()) return;  // Damage is reported if the file is needed.

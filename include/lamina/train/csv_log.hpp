@@ -96,7 +96,8 @@ class RowLog {
       // done.
       std::filesystem::resize_file(path_, log_->bytes, error);
       if (error) fail(path_text(path_), ": cannot write it: ", error.message());
-      return write_tag();
+      write_tag();
+      return;
     }
     if (has_header && std::filesystem::file_size(path_, error) > log_header.size())
       move_aside(path_);

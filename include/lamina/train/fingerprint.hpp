@@ -129,7 +129,10 @@ class Fingerprint {
   // Adds it to `next`. If the checkpoint `saved` has one, it throws unless the data is the same,
   // and passes that one on, so that small changes cannot add up over many resumes.
   LAMINA_RARE void carry(const Record& saved, Record& next) const {
-    if (!saved.notes.contains(prefix_ + "size")) return add_to(next);
+    if (!saved.notes.contains(prefix_ + "size")) {
+      add_to(next);
+      return;
+    }
     compare_with(saved);
     for (const auto& note : saved.notes) {
       if (note.first.starts_with(prefix_)) next.notes.insert(note);

@@ -90,7 +90,7 @@ class SavedHistory {
     keep("validation", history.validation);
     const auto rows = std::find_if(record.tensors.begin(), record.tensors.end(), is_history);
     if (rows == record.tensors.end()) return;
-    const double* value = rows->values.as<double>();
+    const auto* value = rows->values.as<double>();
     for (Index epoch = 0; epoch < rows->shape[0]; ++epoch) {
       for (Index set = 0; set < rows->shape[1]; ++set, value += rows->shape[2]) {
         Metrics& metrics = (set == 0 ? history.train : history.validation).emplace_back();

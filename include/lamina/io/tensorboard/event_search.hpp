@@ -23,9 +23,9 @@ LAMINA_RARE std::optional<float> find_scalar(const std::filesystem::path& folder
   const std::size_t length = start.size();
   start.resize(length - sizeof(float));
 
-  const std::vector<std::filesystem::path> files = files_in(folder);
-  for (auto path = files.rbegin(); path != files.rend(); ++path) {
-    InputFile file{*path};
+  for (std::vector<std::filesystem::path> files = files_in(folder); !files.empty();
+       files.pop_back()) {
+    InputFile file{files.back()};
     std::string window;
     std::string piece(std::size_t{1} << 16U, '\0');
     while (const std::size_t count = file.read_up_to(piece.data(), piece.size())) {
