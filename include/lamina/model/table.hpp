@@ -81,7 +81,6 @@ struct Table {
   Vec<std::size_t> outputs{};
   Vec<Mark> marks{};
   Catalogue catalogue{};
-  bool audited = false;  // whether each call checks that a user's layer overwrites its results
   // Stays the same when a copy is revised.
   std::shared_ptr<const void> lineage = std::make_shared<char>();
 
