@@ -44,20 +44,20 @@ struct LearnedSlope {
 };
 
 using Throw = Shape<4>;  // speed, angle, height and wind
-using Net = Sequential<BatchNorm1d<>, Linear<64>, ReLU, Linear<64>, LearnedSlope, Linear<3>>;
+using Net = Sequential<Standardize<>, Linear<64>, ReLU, Linear<64>, LearnedSlope, Linear<3>>;
 
 namespace {
 
 void predict_file(const char* path) {
   Model<Net, Throw> model;
   load(model, "throws.safetensors");
-  const auto names = SafeTensorsFile{"throws.safetensors"}.metadata();
 
-  const auto rows = load_csv_inputs<Throw>(path, {.inputs = {"speed", "angle", "height", "wind"}});
+  const auto rows = load_csv_inputs(path, model);
   const auto probabilities = softmax<1>(model.predict(rows));
   for (Index n = 0; n < rows.extent(0); ++n) {
     const Index best = argmax(probabilities[n]);
-    std::cout << names.at(std::to_string(best)) << ' ' << probabilities(n, best) << '\n';
+    std::cout << model.classes()[static_cast<std::size_t>(best)] << ' ' << probabilities(n, best)
+              << '\n';
   }
 }
 
@@ -87,10 +87,10 @@ int main(int argc, char** argv) try {
   const Batch<Shape<3>> logits = model.predict(throws);
   std::cout << logits << '\n';
   for (const Index best : argmax<1>(logits)) {
-    std::cout << table.classes()[static_cast<std::size_t>(best)] << '\n';
+    std::cout << model.classes()[static_cast<std::size_t>(best)] << '\n';
   }
 
-  save(model, "throws.safetensors", {.metadata = {{"0", "short"}, {"1", "hit"}, {"2", "long"}}});
+  save(model, "throws.safetensors");
 } catch (const Error& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -6,6 +6,7 @@ It needs torch, numpy, safetensors and awk.
 """
 
 import argparse
+import json
 import os
 import re
 import shutil
@@ -52,7 +53,7 @@ def check_tutorial(page: Path, program: Path) -> nn.Module:
     logits = [float(word) for word in re.findall(r"-?\d+\.\d+", printed[printed.index("[[") :])]
 
     with safetensors.safe_open("throws.safetensors", "pt") as file:
-        if [file.metadata().get(key) for key in "012"] != ["short", "hit", "long"]:
+        if json.loads(file.metadata()["lamina_classes"]) != ["short", "hit", "long"]:
             raise SystemExit(f"the saved metadata lacks the classes: {file.metadata()}")
 
     names = run_page(page, {})
