@@ -1,11 +1,10 @@
 """The cases of tests/model/padding_test.cpp and padding_routes_cpu_test.cpp."""
 
 import torch
+from cases.recurrent import Recurrent
 from networks import Source
 from recording import SAMPLES, Case, Record, layers
 from torch import Tensor, nn
-
-from cases.recurrent import Recurrent
 
 STEPS = 4
 WIDTH = 6
