@@ -29,8 +29,11 @@ LAMINA_RARE ShardIndex parse_shard_index(std::string_view source) {
       json.read_object([&](const std::string& name) { index.shards[name] = json.read_string(); });
     } else if (field == "metadata" && json.next_is('{')) {
       json.read_object([&](const std::string& key) {
-        if (!json.next_is('"')) return json.skip_value();
-        index.metadata[key] = json.read_string();
+        if (json.next_is('"')) {
+          index.metadata[key] = json.read_string();
+        } else {
+          json.skip_value();
+        }
       });
     } else {
       json.skip_value();
