@@ -156,15 +156,17 @@ inline bool read_csv(const Scratch& scratch, const std::string& bytes) {
 }
 
 inline std::vector<std::string> csv_seeds() {
-  return {
-      "x,y,kind\n1,2.5,a\n-3e2,\"1,234\",b\nTRUE,0,b\n",
-      "\xEF\xBB\xBFsep=;\r\nTitle;;\r\n;;\r\n\"x\";Y ;Kind;\r\n1,5;1.234,5;\"a\"\"\n\xE9\";\r\n",
-      "# note\r1\t2\t0\r\r3\t4\t1\r",
-      "\xFF\xFE"s +
-          "1\0,\0"
-          "2\0,\0=\xD8\0\xDE"s,
-      "Title\n# p|q|r\n1|2|3\n",
-      "id,x,kind\n1,2,a\nTotal,2,b\n"};
+  return {"x,y,kind\n1,2.5,a\n-3e2,\"1,234\",b\nTRUE,0,b\n",
+          "\xEF\xBB\xBFsep=;\r\nTitle;;\r\n;;\r\n\"x\";Y "
+          ";Kind;\r\n1,5;1.234,5;\"a\"\"\n\xC3\xA9\";\r\n",
+          "# note\r1\t2\t0\r\r3\t4\t1\r",
+          "\xFF\xFE"s +
+              "1\0,\0"
+              "2\0,\0=\xD8\0\xDE"s,
+          "Title\n# p|q|r\n1|2|3\n",
+          "\"x\" \"y\" \"kind\"\n\"1\" 2  3 -1\n\"2\" 4 5 1\n",
+          ",0,1,2\n0,5,6,1\n1,7,8,0\n",
+          "id,x,kind\n1,3,a\n2,7,b\nTotal,11,b\n"};
 }
 
 // The pixels are stb_image's to decode.
@@ -214,7 +216,8 @@ inline bool read_sweep(const Scratch& scratch, const std::string& bytes) {
 
 inline std::vector<std::string> sweep_seeds() {
   return {
-      "size,rate,kind,status,loss,error\n1,0.1,a,done,0.25,\n3,0.50,b,failed,,\"it said "
+      "size,rate,kind,status,loss,error\n1,0.1,a,done,0.25,\n1,0.1,'=c,done,1,\n3,0.50,b,failed,,"
+      "\"it said "
       "\"\"no\"\", and went on at some length\"\r\n"};
 }
 

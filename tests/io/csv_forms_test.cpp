@@ -66,9 +66,12 @@ TEST_CASE("A comment with a name for each column is a header") {
   check_table("b,# of a,y\n20,1.5,0\n40,3,1\n", {"# of a", "b"}, {.inputs = {"of a", "b"}});
 
   check_table("# a comment here\n" + rows, {});
+  check_table("# \"Iris\" data, 1936\n1.5 20 0\n# \"open\n3 40 1\n", {});
+  check_table("# \"Iris\" data\n" + rows, {});
+  check_table("#DO NOT EDIT!\n#2024/01/05\n" + rows, {});
   check_table("# a,b,y\n" + rows, {}, {.header = false});
   check_table("# y, by till, by day\na,b,y\n" + rows, {"a", "b"}, {.label = "y"});
-  check_refused("# a,b,y\n1,,0\n" + rows, "line 2, column 2 (\"b\"): \"\" is a missing value");
+  check_refused("# a,b,y\n1,,0\n" + rows, R"(line 2, column 2 ("b"): "" is a missing value)");
 }
 
 TEST_CASE("The index that pandas writes is not an input") {
@@ -79,7 +82,9 @@ TEST_CASE("The index that pandas writes is not an input") {
     check_table(",a,b,y\n" + rows, {"a", "b"}, {.label = "y"});
     check_table(",0,1,2\n" + rows, {"0", "1"});
     check_table(",0,1,2\n" + rows, {"0", "1"}, {.skip = 0});
+    check_table(",0,1,y\n" + rows, {"0", "1"});
   }
+  check_table(" a b y\n17 1.5 20 0\n4 3 40 1\n", {"a", "b"});
   check_table(",400,410,y\n" + counted, {"400", "410"});
   check_refused(",400,410,y\n" + shuffled, "Set header");
   check_refused(",x,y\n0,0.5,1\n1,0.7,0\n", "but there are 1: \"x\"", {.label = "y"});

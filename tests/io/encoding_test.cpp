@@ -19,7 +19,7 @@ TEST_CASE("A UTF-8 byte-order mark overrides the option") {
 
 #if defined(LAMINA_HAS_ICONV)
 
-TEST_CASE("A byte-order mark names the encoding", "[iconv]") {
+TEST_CASE("iconv decodes the encoding that a byte-order mark names") {
   for (const std::string_view bytes :
        {"\xFF\xFE\xE9\0\x3D\xD8\x01\xDE"sv, "\xFE\xFF\0\xE9\xD8\x3D\xDE\x01"sv,
         "\xFF\xFE\0\0\xE9\0\0\0\x01\xF6\x01\0"sv, "\0\0\xFE\xFF\0\0\0\xE9\0\x01\xF6\x01"sv}) {
@@ -27,7 +27,7 @@ TEST_CASE("A byte-order mark names the encoding", "[iconv]") {
   }
 }
 
-TEST_CASE("The option names the encoding of a text or a table", "[iconv]") {
+TEST_CASE("iconv decodes the encoding that the option names") {
   const std::string russian = "\xD0\xBA\xD0\xBE\xD1\x82";
   CHECK(decoded("\xEA\xEE\xF2", {.encoding = "Windows-1251"}) == russian);
   CHECK(decoded("a\0\xE9\0"sv, {.encoding = "UTF-16LE"}) == "a\xC3\xA9");
@@ -44,7 +44,7 @@ TEST_CASE("The option names the encoding of a text or a table", "[iconv]") {
         Values{2, 1});
 }
 
-TEST_CASE("Bytes that their encoding lacks are an error that names the line", "[iconv]") {
+TEST_CASE("iconv refuses bytes that the encoding lacks, and the error names the line") {
   CHECK_THROWS_WITH(decoded("a\n\x83", {.encoding = "Shift_JIS"}),
                     Contains("file, line 2: it is not text in Shift_JIS"));
   CHECK_THROWS_WITH(decoded("\xFF\xFE\n\0\n\0\x3D\xD8x\0"sv),

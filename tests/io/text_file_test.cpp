@@ -22,7 +22,7 @@ TEST_CASE("load_text does not guess at bytes that are not UTF-8") {
   for (const std::string_view bytes : {"\xEA\xEE\xF2"sv, "\x94\x4C"sv, "\xC3"sv, "a\0b\0"sv}) {
     CHECK_THROWS_WITH(
         load_text(folder.write("text", "a\r\nb\rc\n" + std::string{bytes})),
-        Contains("text, line 4: it is not text in UTF-8") && Contains("set encoding"));
+        Contains("text, line 4: ") && Contains("is not text in UTF-8") && Contains("set encoding"));
   }
 }
 
@@ -31,7 +31,7 @@ TEST_CASE("load_text names a file that is missing or is not text") {
   CHECK(load_text(folder.write("empty", "")).empty());
   CHECK_THROWS_WITH(load_text(folder / "missing"), Contains("missing"));
   CHECK_THROWS_WITH(load_text(folder.write("program", "\177ELF\0"sv)),
-                    Contains("program") && Contains("not text"));
+                    Contains("program") && Contains("a zero byte, so it is not text"));
   CHECK_THROWS_WITH(load_text(folder.write("novel.docx", "PK\3\4")),
                     Contains("document") && Contains("plain text"));
 }

@@ -29,7 +29,7 @@ struct Fixture {
 };
 
 TEST_CASE_METHOD(Fixture, "A sweep writes no formula, and reads its text back") {
-  const std::vector<std::string> codes{"=1+1", "'=1+1", "-O2", " @a", "'plain'", "bad"};
+  const std::vector<const char*> codes{"=1+1", "'=1+1", "-O2", " @a", "'plain'", "bad"};
   const SweepGrid grid{{"+code", {codes.begin(), codes.end()}}, {"shift", {-0.5}}};
   const std::string expected =
       "'+code,shift,status,'@SUM(A1),error\n"

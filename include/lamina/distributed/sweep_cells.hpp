@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "lamina/io/file/utf8.hpp"
+#include "lamina/io/file/words.hpp"
 
 namespace lamina::detail {
 
@@ -41,11 +42,9 @@ LAMINA_RARE std::string as_utf8(std::string_view bytes) {
 // drop white space first, and some accept the full-width signs of East Asian keyboards.
 LAMINA_RARE bool starts_as_formula(std::string_view words) {
   words.remove_prefix((std::min)(words.find_first_not_of("' \t\r\n"), words.size()));
-  for (const std::string_view sign :
-       {"=", "+", "-", "@", "\xEF\xBC\x9D", "\xEF\xBC\x8B", "\xEF\xBC\x8D", "\xEF\xBC\xA0"}) {
-    if (words.starts_with(sign)) return true;
-  }
-  return false;
+  return is_one_of(words.substr(0, 1), {"=", "+", "-", "@"}) ||
+         is_one_of(words.substr(0, 3),
+                   {"\xEF\xBC\x9D", "\xEF\xBC\x8B", "\xEF\xBC\x8D", "\xEF\xBC\xA0"});
 }
 
 // An apostrophe in front keeps a cell text. Text that has one there already gets another, so that

@@ -39,22 +39,22 @@ LAMINA_RARE std::string_view about_label(const CsvOptions& options) {
 LAMINA_RARE bool is_above_index(const CsvRows& row) {
   CsvRows below = row;
   if (!row.cell(0).empty() || !below.next() || below.cell(0).empty()) return false;
-  const std::size_t last = row.filled_width() - 1;
-  if (below.cell(0) == "0" || (row.cell(1) == "0" && row.cell(last) == text(last - 1))) return true;
-  row.refuse(ask_header);
+  const std::size_t last = row.count(is_number);
+  const bool counts = last > 1 && row.cell(1) == "0" && row.cell(last) == text(last - 1);
+  if (!counts && below.cell(0) != "0") row.refuse(ask_header);
+  return true;
 }
 
 LAMINA_RARE CsvHeader header_in(const CsvRows& row, bool is_guessed = false) {
   CsvHeader header{.line = row.line(), .is_guessed = is_guessed};
   for (std::size_t at = 0; at < row.width(); ++at) header.names.emplace_back(row.cell(at));
-  // R has no cell above the rows' names. Between commas, one cell too many could also be a decimal
-  // comma, so only quotes show that it is a name.
+  // R has no cell above the rows' names, and pandas only a space. Between commas, one cell too many
+  // could also be a decimal comma, so there the name has to be in quotes.
   CsvRows below = row;
   if (!below.next() || below.filled_width() != row.width() + 1) return header;
   const bool is_name = !is_number(below.cell(0)) || is_one_of(below.cell(0), {"0", "1"});
-  if (below.record().starts_with('"') || (row.separator() != ',' && is_name)) {
-    header.names.emplace(header.names.begin());
-  }
+  const bool is_shown = row.separator() != ',' && (is_name || row.record().starts_with(' '));
+  if (is_shown || below.record().starts_with('"')) header.names.emplace(header.names.begin());
   return header;
 }
 
@@ -66,8 +66,11 @@ LAMINA_RARE std::vector<std::string> names_in_comment(std::string_view comment,
   char separator = row.width() == 1 ? ' ' : row.separator();
   if (separator == ' ' && comment.find(',') != std::string_view::npos) separator = ',';
   CsvRows cells{comment.substr(comment.starts_with("# of ") ? 0 : 1), row.name(), separator};
-  const bool fits = cells.next() && cells.filled_width() == row.filled_width();
-  return fits ? header_in(cells).names : std::vector<std::string>{};
+  try {
+    if (cells.next() && cells.filled_width() == row.filled_width()) return header_in(cells).names;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its quotes are those of prose
+  }
+  return {};
 }
 
 // The table starts at the first row with enough cells, or at a later one with the wanted names.

@@ -21,10 +21,10 @@ LAMINA_RARE bool means_missing(std::string_view cell) {
   if (is_one_of(cell, {"", "?", "NA", "N/A", "n/a", "#n/a", "#NA", "#NV", "<NA>"})) return true;
   if (is_one_of(cell, {"NaN", "nan", "NULL", "null"})) return true;
   if (cell.size() < 3 || cell.front() != '#') return cell.starts_with("Err:5");
-  const auto is_lower = [](char letter) { return letter >= 'a' && letter <= 'z'; };
-  if (cell[1] == ' ' || std::any_of(cell.begin(), cell.end(), is_lower)) return false;
-  return cell.back() == '!' || cell.back() == '?' || cell.find('/') != std::string_view::npos ||
-         cell.find_first_not_of('#') == std::string_view::npos;
+  const auto is_prose = [](char byte) { return byte == ' ' || (byte >= 'a' && byte <= 'z'); };
+  if (std::any_of(cell.begin(), cell.end(), is_prose)) return false;
+  const bool is_like_na = cell.size() <= 6 && cell.find('/') != std::string_view::npos;
+  return is_like_na || cell.back() == '!' || cell.back() == '?' || cell.ends_with("###");
 }
 
 // Returns whether a trimmed cell is a number with this decimal mark. The other mark, a space or an

@@ -49,7 +49,7 @@ LAMINA_RARE std::string why_no_value(std::string_view cell, const CsvLayout& lay
   if (read_number(cell, mark, ignored)) return " is infinite or too large";
   const std::string cause = " is not a number";
   if (is_number(cell)) return text(cause, " in a file whose decimal mark is '", mark, '\'');
-  if (layout.header.names.empty()) return cause + ". If its row is a header, set header to true";
+  if (layout.header.names.empty()) return cause + ". If the file has a header, set header to true";
   return text(cause, ". If the column is text, ",
               layout.labels.empty() ? "" : "make it the label or ", "skip it");
 }

@@ -42,7 +42,7 @@ class CsvReader {
   LAMINA_LAZY bool next(std::vector<std::string>& cells) {
     if (rest_.empty()) return false;
     line_ = lines_ended_ + 1;
-    const char* start = rest_.data();
+    record_ = rest_;
     if (separator_ == ' ') take_spaces();
     std::size_t count = 0;
     do {
@@ -50,7 +50,7 @@ class CsvReader {
       read_cell(cells[count++]);
     } while (separator_ == ' ' ? take_spaces() : take(separator_));
     cells.resize(count);
-    record_ = {start, rest_.data()};
+    record_.remove_suffix(rest_.size());
     skip_line();
     return true;
   }
@@ -99,11 +99,12 @@ class CsvReader {
     return plain;
   }
 
-  // A quote is special only at the start of a cell, or after spaces there.
+  // A quote is special only at the start of a cell, or after spaces there. Where spaces part
+  // cells, the words of a comment are not cells.
   LAMINA_LAZY void read_cell(std::string& cell) {
     const std::string_view from_start = rest_;
     cell = take_plain();
-    if (!without_spaces(cell).starts_with('"')) return;
+    if (!without_spaces(cell).starts_with('"') || (separator_ == ' ' && record_[0] == '#')) return;
     rest_ = from_start.substr(cell.find('"') + 1);
     cell.clear();
     while (!take('"') || rest_.starts_with('"')) {

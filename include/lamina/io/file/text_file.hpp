@@ -42,12 +42,13 @@ LAMINA_LAZY std::size_t valid_text_size(std::string_view bytes) {
 
 // `before` is the text up to the bytes that are at fault.
 LAMINA_RARE [[noreturn]] void refuse_encoding(const InputFile& file, std::string_view before,
-                                              std::string_view encoding) {
+                                              std::string_view encoding, bool is_zero) {
   std::size_t line = 1;
   for (; !before.empty(); before.remove_prefix(1)) {
     if (before.front() == '\n' || (before.front() == '\r' && !before.starts_with("\r\n"))) ++line;
   }
-  fail(file.name(), ", line ", line, ": it is not text in ", encoding,
+  fail(file.name(), ", line ", line, is_zero ? ": it has a zero byte, so it" : ": it",
+       " is not text in ", encoding,
        ". Save it as UTF-8, or set encoding to the file's, such as \"Windows-1252\", "
        "\"Shift_JIS\" or \"UTF-16LE\"");
 }
@@ -82,7 +83,8 @@ LAMINA_RARE std::string read_text_file(const std::filesystem::path& path,
   }
   const std::size_t valid = valid_text_size(contents);
   if (result == Decoding::invalid_bytes || valid < contents.size()) {
-    refuse_encoding(file, {contents.data(), valid}, encoding);
+    refuse_encoding(file, {contents.data(), valid}, encoding,
+                    valid < contents.size() && contents[valid] == 0);
   }
   if (contents.starts_with("\xEF\xBB\xBF")) contents.erase(0, 3);
   if (contents.ends_with('\x1A')) contents.pop_back();  // DOS marks the end so
