@@ -122,7 +122,8 @@ LAMINA_RARE std::pair<std::size_t, std::size_t> separator_score(CsvRows rows, st
       if (rows.is_comment()) continue;
       const bool is_one_cell = rows.width() == 1 && !rows.record().starts_with('"');
       if (is_space && needed == 1 && is_one_cell) return {};
-      const std::size_t found = rows.width() > 1 ? rows.count(is_number) : 0;
+      const bool is_table = rows.width() > 1 && !rows.record().starts_with("# ");
+      const std::size_t found = is_table ? rows.count(is_number) : 0;
       numbers += is_space ? (std::min)(found, std::size_t{1}) : 2 * found;
       splits += rows.width() - 1;
     }
