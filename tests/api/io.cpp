@@ -70,7 +70,7 @@ void tensors(const Path& path, std::string_view name) {
 }
 
 void text_files(const Path& path) {
-  const std::function<std::string(const Path&)> read = load_text;
+  const std::function<std::string(const Path&, const TextOptions&)> read = load_text;
   static_assert(std::same_as<decltype(load_text(path)), std::string>);
 }
 

@@ -14,7 +14,7 @@ set(most_lines 25)
 # Evens out how compilers spell types, and replaces the characters that CMake's lists treat
 # specially. Both the output and the expected text go through it.
 function(normalise variable)
-  string(REPLACE "lamina::" "" text "${${variable}}")
+  string(REGEX REPLACE "lamina::(isa_[a-z0-9_]+::)?" "" text "${${variable}}")
   while(text MATCHES "> >")
     string(REPLACE "> >" ">>" text "${text}")
   endwhile()

@@ -19,8 +19,8 @@ foreach(example quickstart own_loop)
   add_example_test(project/${example} ${example} ${example})
 endforeach()
 
-lamina_add_program(two_files two_files.cpp min_max_macros.cpp)
-add_test(NAME project/two_files_and_min_max_macros COMMAND two_files)
+lamina_add_program(two_files two_files.cpp other_macros.cpp)
+add_test(NAME project/two_files_and_other_libraries_macros COMMAND two_files)
 
 if(LAMINA_WITH_STB AND LAMINA_STB_FOLDER)
   lamina_add_program(own_stb_first own_stb_first.cpp)
@@ -89,6 +89,10 @@ function(add_mixed_program first second)
 endfunction()
 add_mixed_program(baseline native)
 add_mixed_program(native baseline)
+
+lamina_add_script_test(project/instruction_sets_share_no_code shared_code.cmake
+  "INCLUDE=${PROJECT_SOURCE_DIR}/include" "NM=${CMAKE_NM}"
+  "FIRST=$<TARGET_OBJECTS:march_library_baseline>" "SECOND=$<TARGET_OBJECTS:march_library_native>")
 
 # The same two files link when they agree on -march, and must not when they differ.
 add_executable(march_agreed $<TARGET_OBJECTS:march_caller_native>)

@@ -1,4 +1,4 @@
-// With min_max_macros.cpp, a program of two source files that both include all of Lamina.
+// With other_macros.cpp, a program of two source files that both include all of Lamina.
 #include <iostream>
 
 #include "small_network.hpp"

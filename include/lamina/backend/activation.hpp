@@ -6,7 +6,7 @@
 
 #include "lamina/core/math.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Each one's derivative follows from its output, so its input need not be kept.
 enum class Activation : std::uint8_t { none, relu, tanh, sigmoid };
@@ -54,4 +54,4 @@ struct ActivationGradient {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -6,7 +6,7 @@
 
 #include "lamina/backend/operations.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // For each head of each sample, with p = softmax(scale q k^T) and m the dropout: y = (p m) v.
 // Backward, dv = (p m)^T dy, dp = (dy v^T) m, ds = scale p (dp - sum(p dp)), dq = ds k and
@@ -35,4 +35,4 @@ struct AttentionOperands {
 template <concepts::Device D, concepts::Scalar T>
 struct Attention;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -6,7 +6,7 @@
 
 #include "lamina/backend/operations.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The other processes that hold parts of a batch.
 class Peers {
@@ -60,4 +60,4 @@ struct BatchNormOperands {
 template <concepts::Device D, concepts::Scalar T>
 struct BatchNormalisation;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

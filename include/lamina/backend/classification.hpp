@@ -6,7 +6,7 @@
 
 #include "lamina/backend/scoring.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // What some lines of logits add to a Score.
 struct Subtotal {
@@ -133,4 +133,4 @@ struct MultiMargin {
 template <concepts::Device D, concepts::Scalar T>
 struct Classification;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

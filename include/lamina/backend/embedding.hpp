@@ -5,7 +5,7 @@
 
 #include "lamina/backend/operations.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Row i of y is row tokens[i] of the weight.
 template <concepts::Scalar T>
@@ -32,4 +32,4 @@ struct EmbeddingOperands {
 template <concepts::Device D, concepts::Scalar T>
 struct Embeddings;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

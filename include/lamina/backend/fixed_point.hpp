@@ -6,7 +6,7 @@
 #include "lamina/core/device.hpp"
 #include "lamina/core/fixed.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Images are channels last, and weights are in the order of ConvolutionOperands.
 template <FixedPoint T>
@@ -31,4 +31,4 @@ constexpr Geometry one_pixel(Index inputs, Index outputs) {
 template <concepts::Device D, FixedPoint T>
 struct FixedKernels;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -4,7 +4,7 @@
 #include "lamina/core/platform/compiler.hpp"
 #include "lamina/core/shape.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A window's path along one axis.
 struct Slide {
@@ -105,4 +105,4 @@ struct Geometry {
   constexpr bool depthwise() const { return groups > 1 && groups == in_channels; }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -5,7 +5,7 @@
 
 #include "lamina/backend/operations.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // What normalises one group: z = (x - mean - remainder) * reciprocal. The mean is in two parts,
 // because rounding a large one would cost more than a small deviation can bear.
@@ -81,4 +81,4 @@ struct GroupNormalisation;
 template <concepts::Device D, concepts::Scalar T>
 struct LayerNormalisation;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -3,7 +3,7 @@
 
 #include "lamina/backend/operations.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Images and biases are channels-last. Weights are
 // [output pixel][kernel height][kernel width][input channel][output channel].
@@ -37,4 +37,4 @@ struct KernelSpan {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

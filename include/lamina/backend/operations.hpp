@@ -17,7 +17,7 @@
 #include "lamina/core/element.hpp"
 #include "lamina/core/random.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // apply(queue, count, functor, arrays...) calls the functor with element i of each array, for every
 // i. What it assigns to the element of a non-const array is stored. Arrays may be the same one.
@@ -189,4 +189,4 @@ void add_rows(Queue<D> queue, const Matrix<const T>& a, T* sums) {
   Matrices<D, T>::add_rows(queue, a, sums);
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

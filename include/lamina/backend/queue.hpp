@@ -7,7 +7,7 @@
 #include "lamina/core/device.hpp"
 #include "lamina/core/shape.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Hands out pieces of a device's scratch memory. One with no memory only counts, so the code that
 // carves a workspace is also the code that measures it.
@@ -41,4 +41,4 @@ enum class Precision : std::uint8_t { full, tf32, bf16 };
 template <concepts::Device D>
 struct Queue;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

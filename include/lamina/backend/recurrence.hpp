@@ -7,7 +7,7 @@
 #include "lamina/backend/operations.hpp"
 #include "lamina/backend/recurrent_cells.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A padded batch of sequences.
 struct Sequences {
@@ -193,4 +193,4 @@ struct Sweep {
 template <concepts::Device D, RecurrentCell Cell, concepts::Scalar T>
 struct Recurrence;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

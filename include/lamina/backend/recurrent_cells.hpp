@@ -9,7 +9,7 @@
 #include "lamina/backend/activation.hpp"
 #include "lamina/core/shape.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A cell has `gates`, `states` (h, and perhaps c), and `sides`, which is 1 if a gate's two sums
 // have the same gradient. Its `forward` advances the state. Its `backward` takes the gradient of
@@ -103,4 +103,4 @@ struct GruCell {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

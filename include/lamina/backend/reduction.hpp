@@ -5,7 +5,7 @@
 
 #include "lamina/backend/operations.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // What a reduction computes. `take` makes a state of the elements at one position of a line, and
 // `start` is the state of no elements. A back end merges states in whatever order suits it, and
@@ -34,4 +34,4 @@ void for_each_position(Queue<D> queue, Index count, const Functor& functor) {
   Positionwise<D>::apply(queue, count, functor);
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -7,7 +7,7 @@
 #include "lamina/core/element.hpp"
 #include "lamina/core/platform/compiler.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Work on a grid, in which every column of a row does the same to consecutive elements.
 struct RowGrid {
@@ -44,4 +44,4 @@ void for_each_cell(Queue<D> queue, const RowGrid& grid, const Functor& functor) 
   Rowwise<D, T>::apply(queue, grid, functor);
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -6,7 +6,7 @@
 
 #include "lamina/backend/operations.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // How a sample's labels are arranged, so that an error can say where one is.
 struct LabelPlaces {
@@ -71,4 +71,4 @@ struct AsHits {
 template <concepts::Device D>
 struct Summation;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -3,7 +3,7 @@
 
 #include "lamina/core/device.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The order of a device's work. None of this waits unless it says so.
 //   Lock                        keeps other threads' work out while it lives
@@ -21,4 +21,4 @@ struct Timeline {};
 template <class D>
 concept Asynchronous = requires { typename Timeline<D>::Event; };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

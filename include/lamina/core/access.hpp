@@ -5,7 +5,9 @@
 #include <type_traits>
 #include <utility>
 
-namespace lamina::detail {
+#include "lamina/core/platform/compiler.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A built-in layer, loss, optimiser, schedule, callback or transform makes such members private and
 // says `friend detail::PartAccess;`, which leaves it an aggregate. Users' parts have them public.
@@ -103,4 +105,4 @@ void validate_part([[maybe_unused]] const Part& part) {
   if constexpr (requires { PartAccess::validate(part); }) PartAccess::validate(part);
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -11,7 +11,7 @@
 #include "lamina/core/threads.hpp"
 #include "lamina/core/version.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// What `build_info` returns. Later releases may add members at the end.
 struct BuildInfo {
@@ -114,4 +114,4 @@ LAMINA_RARE std::ostream& operator<<(std::ostream& out, const BuildInfo& info) {
   return out << detail::build_report(info);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

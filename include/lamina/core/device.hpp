@@ -10,14 +10,11 @@
 #include "lamina/core/platform/compiler.hpp"
 #include "lamina/core/platform/memory_hints.hpp"
 
-namespace lamina {
-inline namespace LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA {
 
 /// The host's processors. The type differs between instruction sets, so the linker refuses a
 /// function that takes a model from a file built with another `-march`.
 struct Cpu {};
-
-}  // namespace LAMINA_ISA
 
 namespace detail {
 
@@ -81,4 +78,4 @@ void transfer(void* to, const void* from, std::size_t bytes) {
 }
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -7,7 +7,7 @@
 #include "lamina/core/math.hpp"
 #include "lamina/core/requirement.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class N>
 concept PlainNumber = std::is_arithmetic_v<N>;
@@ -184,4 +184,4 @@ template <class Function, class... Arguments>
 concept Differentiable = std::is_trivially_copyable_v<Function> &&
                          std::is_invocable_r_v<Dual<float>, const Function&, Arguments...>;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -6,7 +6,9 @@
 #include <cstdint>
 #include <type_traits>
 
-namespace lamina {
+#include "lamina/core/platform/compiler.hpp"
+
+namespace lamina::inline LAMINA_ISA {
 
 template <int WordBits, int FractionBits>
 class Fixed;
@@ -65,4 +67,4 @@ constexpr std::size_t size_of(DType type) {
 }
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

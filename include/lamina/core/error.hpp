@@ -13,7 +13,9 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 [[noreturn]] LAMINA_COLD LAMINA_NOINLINE inline void fail_with(
     std::initializer_list<AnyPart> parts) {
@@ -26,5 +28,4 @@ template <Printable... Parts>
   fail_with({AnyPart{parts}...});
 }
 
-}  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -12,7 +12,7 @@
 #include "lamina/core/element.hpp"
 #include "lamina/core/overflow.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // value / 2^bits, to the nearest integer and with ties to the even one.
@@ -227,7 +227,7 @@ class Fixed {
   Raw raw_ = 0;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 /// As for `float`, `min` is the least positive value and `lowest` the most negative. `epsilon` is
 /// one step.

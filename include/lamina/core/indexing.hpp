@@ -14,7 +14,7 @@
 #include "lamina/core/owning_span.hpp"
 #include "lamina/core/shape.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 template <concepts::Shape S, concepts::Device D, concepts::ViewElement T>
 class View;
@@ -267,4 +267,4 @@ concept Tensor =
                       detail::Indexing<Plain, typename Plain::Shape, typename Plain::Device>>;
 
 }  // namespace concepts
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

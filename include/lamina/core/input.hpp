@@ -19,7 +19,9 @@ struct Of {
   using Shape = S;
 };
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class T>
 inline constexpr bool is_typed = false;
@@ -40,7 +42,9 @@ struct Name {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// One of several inputs: a `Shape` or an `Of`, with the name by which a graph's nodes read it.
 template <detail::Name Label, detail::Field F>
@@ -49,7 +53,9 @@ struct Named {
   using Field = F;
 };
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class T>
 concept NamedField =
@@ -61,7 +67,9 @@ inline constexpr bool distinct_names = [] {
   return ((std::count(names.begin(), names.end(), Each::name) == 1) && ...);
 }();
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// Several inputs, as in `Inputs<Named<"left", Shape<4>>, Named<"right", Shape<4>>>`. Their batches
 /// are passed as a tuple, in this order.
@@ -71,7 +79,9 @@ struct Inputs {
   static_assert(detail::distinct_names<Each...>, "Inputs needs a different name for each input");
 };
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class... T>
 struct List {
@@ -139,13 +149,12 @@ List<Typed<F, Scalar>...> typed_list(List<F...>);
 template <class Fields, ModelScalar Scalar>
 using TypedList = decltype(typed_list<Scalar>(Fields{}));
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace concepts {
+namespace lamina::inline LAMINA_ISA::concepts {
 
 /// What a model takes: a `Shape`, an `Of`, or `Inputs`.
 template <class I>
 concept Input = requires { typename detail::Parts<I>::Fields; };
 
-}  // namespace concepts
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA::concepts

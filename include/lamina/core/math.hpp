@@ -7,7 +7,7 @@
 #include "lamina/core/element.hpp"
 #include "lamina/core/platform/compiler.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A number, or a packet of numbers. A tensor has the operators too, and is ruled out so that
 // argument-dependent lookup does not offer it the functions below.
@@ -112,4 +112,4 @@ LAMINA_INLINE LAMINA_HOST_DEVICE V scale_unless_zero(V factor, V x) {
   return where(equal(factor, V(0)), V(0), factor * x);
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -6,7 +6,7 @@
 #include "lamina/core/error.hpp"
 #include "lamina/core/platform/process_state.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 inline std::int64_t& overflows_of_thread() { return lamina_process::overflows; }
@@ -36,4 +36,4 @@ class OverflowCounter {
   std::int64_t start_ = *total_;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -5,7 +5,9 @@
 #include <span>
 #include <utility>
 
-namespace lamina::detail {
+#include "lamina/core/platform/compiler.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A std::span that keeps its elements alive, as its copies and its parts do.
 template <class T, std::size_t Length>
@@ -44,4 +46,4 @@ class OwningSpan : public std::span<T, Length> {
   std::shared_ptr<const void> owner_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -4,7 +4,9 @@
 #include <cstddef>
 #include <string_view>
 
-namespace lamina::detail {
+#include "lamina/core/platform/compiler.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Whether `name` is `pattern`, or continues it after a dot: "layer1" matches "layer1.0.bias" but
 // not "layer10.bias". A `*` stands for any run of characters, dots included.
@@ -33,4 +35,4 @@ constexpr bool matches(std::string_view pattern, std::string_view name) {
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

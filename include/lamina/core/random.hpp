@@ -19,7 +19,9 @@ struct Seed {
   constexpr explicit Seed(std::integral auto seed) : value(static_cast<std::uint64_t>(seed)) {}
 };
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 using RandomBlock = std::array<std::uint32_t, 4>;
 using RandomKey = std::array<std::uint32_t, 2>;
@@ -105,5 +107,4 @@ LAMINA_HOST_DEVICE constexpr double unit_interval(std::uint32_t bits) {
   return (bits + 0.5) * 0x1p-32;
 }
 
-}  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA::detail

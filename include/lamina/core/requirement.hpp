@@ -13,7 +13,7 @@
   ::lamina::detail::need<(condition)>(   \
       []<class... WhatItGot>() { static_assert(::lamina::detail::never<WhatItGot...>, message); })
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class...>
 inline constexpr bool never = false;
@@ -70,4 +70,4 @@ constexpr auto holds(Unmet<Complaint, Got...> /*verdict*/) {
   return false;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

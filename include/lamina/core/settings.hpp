@@ -7,7 +7,7 @@
 
 #include "lamina/core/error.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 void check_count(std::string_view owner, std::string_view setting, std::integral auto value,
                  int least) {
@@ -33,4 +33,4 @@ void check_share(std::string_view owner, std::string_view setting, std::floating
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -6,6 +6,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "lamina/core/platform/compiler.hpp"
+
 namespace lamina {
 
 /// The type of every size and position. It is signed, and the same as Eigen's.
@@ -14,7 +16,9 @@ using Index = std::ptrdiff_t;
 /// A leading extent that is known only at run time.
 inline constexpr Index dynamic = -1;
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 constexpr bool valid_extents(std::initializer_list<Index> extents) {
   bool leading = true;
@@ -25,7 +29,9 @@ constexpr bool valid_extents(std::initializer_list<Index> extents) {
   return true;
 }
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// The extents of a tensor, outermost first. `Shape<>` is one element.
 template <Index... Extents>
@@ -43,16 +49,18 @@ struct Shape {
   static constexpr Index size = is_dynamic ? dynamic : (Index{1} * ... * Extents);
 };
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class T>
 inline constexpr bool is_shape = false;
 template <Index... Extents>
 inline constexpr bool is_shape<Shape<Extents...>> = true;
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace concepts {
+namespace lamina::inline LAMINA_ISA::concepts {
 
 /// A `lamina::Shape`.
 template <class S>
@@ -62,9 +70,9 @@ concept Shape = detail::is_shape<S>;
 template <class S>
 concept StaticShape = Shape<S> && !S::is_dynamic;
 
-}  // namespace concepts
+}  // namespace lamina::inline LAMINA_ISA::concepts
 
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <Index First, Index... Rest>
 Shape<First, Rest...> prepend(Shape<Rest...>);
@@ -113,5 +121,4 @@ constexpr Range share_of(Index count, Index part, Index parts) {
   return {.begin = count * part / parts, .end = count * (part + 1) / parts};
 }
 
-}  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA::detail

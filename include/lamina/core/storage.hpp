@@ -5,7 +5,7 @@
 
 #include "lamina/core/device.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Aligned bytes on a device, which copy deeply.
 template <concepts::Device D>
@@ -73,4 +73,4 @@ class Storage {
   std::size_t bytes_ = 0;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -11,7 +11,7 @@
 #include "lamina/core/storage.hpp"
 #include "lamina/core/view.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // Lists in braces, one level for each axis.
@@ -104,4 +104,4 @@ using Batch = Tensor<detail::Batched<S>, D, T>;
 /// One class for each sample of a batch.
 using Labels = Batch<Shape<>, Cpu, std::int64_t>;
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

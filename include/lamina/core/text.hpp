@@ -13,7 +13,7 @@
 
 #include "lamina/core/platform/compiler.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A number written with this many digits after the point.
 struct Decimals {
@@ -96,4 +96,4 @@ LAMINA_COLD std::string text(const Parts&... parts) {
   return text_of({AnyPart{parts}...});
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

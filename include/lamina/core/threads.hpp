@@ -11,7 +11,7 @@
 #include "lamina/core/platform/cpu_quota.hpp"
 #include "lamina/core/platform/process_state.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // The count in OMP_NUM_THREADS, which is the first of a list, or 0 if it has no positive one.
@@ -48,4 +48,4 @@ LAMINA_NOINLINE inline int get_num_threads() {
   return usual;
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -8,7 +8,7 @@
 
 #include "lamina/core/error.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // An object that can be tracked has one of these inside it. A move takes the references along, and
 // a copy has none. An object that is assigned to keeps its own, unless a move brings others.
@@ -68,4 +68,4 @@ class TrackedRef {
   const char* if_gone_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -9,7 +9,7 @@
 
 #include "lamina/core/tensor.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <class T>
@@ -94,4 +94,4 @@ auto slice_samples(X& x, Range samples) {
 }
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

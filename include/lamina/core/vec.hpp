@@ -12,7 +12,7 @@
 
 #include "lamina/core/device.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The part of a Vec that is the same for every type of element.
 class VecMemory {
@@ -139,4 +139,4 @@ class Vec : public VecMemory {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

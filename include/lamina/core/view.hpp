@@ -6,7 +6,7 @@
 
 #include "lamina/core/indexing.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <class X, class D>
@@ -98,7 +98,7 @@ template <concepts::Device D, concepts::ViewElement T>
 using FlatView = View<Shape<dynamic>, D, T>;
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 template <class S, class D, class T>
 inline constexpr bool std::ranges::enable_borrowed_range<lamina::View<S, D, T>> = true;

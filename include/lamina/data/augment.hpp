@@ -16,7 +16,7 @@
 #include "lamina/data/names.hpp"
 #include "lamina/data/shared.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // What a transform is given: one sample to change in place, and random numbers that depend only on
@@ -150,4 +150,4 @@ auto augment(Data data, Transforms... transforms) {
   }
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -5,7 +5,7 @@
 
 #include "lamina/core/error.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A setting written as {low, high}, or as one number that stands for {-it, it}.
 struct Between {
@@ -23,4 +23,4 @@ struct Between {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -9,7 +9,7 @@
 #include "lamina/data/dataset.hpp"
 #include "lamina/data/shared.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Labelled images held as bytes, a quarter of their size as floats. A sample is scaled to [0, 1]
 /// when it is read. Copies share the images.
@@ -66,4 +66,4 @@ struct TrainAndTest {
   Data test;   ///< The test set.
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

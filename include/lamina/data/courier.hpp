@@ -8,7 +8,7 @@
 #include "lamina/backend/backend.hpp"
 #include "lamina/core/input.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Tensor X, concepts::Device D>
 using ViewOn = View<Batched<RowOf<typename X::Shape>>, D, const typename X::Element>;
@@ -81,4 +81,4 @@ class Courier<D> {
   std::size_t turn_ = 0;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

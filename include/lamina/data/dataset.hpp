@@ -9,7 +9,7 @@
 #include "lamina/core/input.hpp"
 #include "lamina/core/random.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// What `to_tensors` gives. Each is a batch, or a tuple of them.
 template <concepts::Tensors X, concepts::Tensors Y>
@@ -124,4 +124,4 @@ concept Dataset = Input<typename D::Input> && detail::FieldOrTuple<typename D::T
                   };
 
 }  // namespace concepts
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -7,7 +7,7 @@
 
 #include "lamina/core/platform/threading.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A thread that does one job at a time for its owner. It starts with the first, and again in the
 // child of a fork, where a job that was not finished is done again.
@@ -76,4 +76,4 @@ class Errand {
   std::thread thread_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -9,7 +9,7 @@
 #include "lamina/core/requirement.hpp"
 #include "lamina/data/pixels.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Whether a target has a value for each pixel of the input.
 template <concepts::StaticShape In, concepts::StaticShape Target>
@@ -66,4 +66,4 @@ void check_target_fill(std::string_view owner, double fill) {
   if (!fits) fail(owner, " has a target_fill of ", fill, ", which the target's type cannot hold");
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -6,7 +6,7 @@
 
 #include "lamina/data/shared.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class List>
 concept ListOfNames = requires(const List& list) {
@@ -107,4 +107,4 @@ struct NoAdjustment {
   void operator()(const auto& /*sample*/) const {}
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

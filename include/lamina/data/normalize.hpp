@@ -11,7 +11,7 @@
 #include "lamina/data/augment.hpp"
 #include "lamina/data/pixels.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// A transform that subtracts `mean` and divides by `std`, in evaluation too. Each has one number
 /// for all channels, or one for each. The channels are the input's first axis, so they may be a
@@ -93,4 +93,4 @@ Normalize channel_statistics(const Data& data) {
   return {.mean = means, .std = squares};
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -7,7 +7,7 @@
 
 #include "lamina/core/random.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 LAMINA_NOINLINE inline void put_in_order(std::span<Index> order) {
   std::iota(order.begin(), order.end(), Index{0});
@@ -24,4 +24,4 @@ LAMINA_NOINLINE inline void shuffle(std::span<Index> order, Seed seed, Index epo
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

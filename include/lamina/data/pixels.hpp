@@ -13,7 +13,7 @@
 
 #include "lamina/core/input.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// What lies beyond an image's edge.
 enum class PaddingMode : std::uint8_t {
@@ -152,4 +152,4 @@ void crop_at(View<S, Cpu, T> image, Index top, Index left, PaddingMode mode,
 }
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

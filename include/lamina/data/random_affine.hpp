@@ -13,7 +13,7 @@
 #include "lamina/data/geometric.hpp"
 #include "lamina/data/resample.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // One draw of RandomAffine. Angles are in degrees, and lengths in pixels.
@@ -111,4 +111,4 @@ struct RandomAffine {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -5,7 +5,7 @@
 #include "lamina/core/access.hpp"
 #include "lamina/data/geometric.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Pads an image on every side, and crops it back to its size at a random place. A target that is
 /// an image moves too. `augment` throws if the padding is negative, or as long as a side.
@@ -49,4 +49,4 @@ struct RandomCrop {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

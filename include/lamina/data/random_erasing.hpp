@@ -10,7 +10,7 @@
 #include "lamina/data/between.hpp"
 #include "lamina/data/pixels.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// With probability `p`, overwrites a random rectangle of the input. `augment` throws if a setting
 /// is out of range.
@@ -80,4 +80,4 @@ struct RandomErasing {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -4,7 +4,7 @@
 #include "lamina/core/settings.hpp"
 #include "lamina/data/geometric.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Swaps left and right with probability `p`, in a target that is an image too.
 struct RandomHorizontalFlip {
@@ -59,4 +59,4 @@ struct RandomVerticalFlip {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -9,7 +9,7 @@
 
 #include "lamina/data/pixels.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// How an image is read between its pixels.
 enum class InterpolationMode : std::uint8_t {
@@ -91,4 +91,4 @@ void resample(View<S, Cpu, T> image, const AffineMap& map, InterpolationMode mod
 }
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

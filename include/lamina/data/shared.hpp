@@ -6,7 +6,9 @@
 #include <type_traits>
 #include <utility>
 
-namespace lamina::detail {
+#include "lamina/core/platform/compiler.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A value that never changes, so that its copies can be one object. It is never empty: a move
 // copies. The pointer has no type because each kind of std::shared_ptr is slow to compile.
@@ -45,4 +47,4 @@ struct DatasetMaker {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -16,7 +16,7 @@
 #include "lamina/data/order.hpp"
 #include "lamina/data/shared.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Some samples of another data set, from `subset` or `random_split`. It has the `columns()`,
 /// `classes()` and `label_columns()` of the whole, if that has them.
@@ -145,4 +145,4 @@ std::array<Subset<detail::Unwrapped<Data>>, Parts> random_split(Data data,
   }(std::make_index_sequence<Parts>{});
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

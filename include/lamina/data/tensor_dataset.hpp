@@ -9,7 +9,7 @@
 #include "lamina/data/dataset.hpp"
 #include "lamina/data/shared.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // Several inputs that are known only by position.
@@ -79,4 +79,4 @@ auto to_tensors(const Data& data) {
   return std::move(batch).release();
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

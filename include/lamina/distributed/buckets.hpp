@@ -7,7 +7,7 @@
 
 #include "lamina/model/program.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 struct Bucket {
   Range elements;
@@ -48,4 +48,4 @@ LAMINA_RARE std::vector<Bucket> buckets_of(const Program& program, std::size_t b
   return buckets;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -9,7 +9,7 @@
 
 #include "lamina/model/state.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Calls visit(element, its value before) for each element of each buffer, on the host.
 template <concepts::Scalar T>
@@ -50,4 +50,4 @@ void apply_changes(const std::vector<Entry>& entries, std::byte* now, const std:
   });
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

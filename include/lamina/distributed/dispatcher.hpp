@@ -14,7 +14,7 @@
 
 #include "lamina/core/shape.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 class Dispatcher {
  public:
@@ -81,4 +81,4 @@ class Dispatcher {
   std::deque<Index> returned_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

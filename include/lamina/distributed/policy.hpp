@@ -30,7 +30,7 @@
 #include "lamina/model/concept.hpp"
 #include "lamina/model/pass.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <class P, class M>
@@ -121,4 +121,4 @@ struct detail::LinkOf<SingleProcess, M> {
   using Type = Alone;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

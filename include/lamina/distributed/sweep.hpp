@@ -17,7 +17,7 @@
 #include "lamina/io/file/input_file.hpp"
 #include "lamina/train/status_line.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// The settings of `sweep`.
 struct SweepOptions {
@@ -109,4 +109,4 @@ std::vector<SweepRow> sweep(const SweepGrid& grid, const std::filesystem::path& 
   return sheet.grid_rows();
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

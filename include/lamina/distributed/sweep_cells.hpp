@@ -10,7 +10,7 @@
 #include "lamina/io/file/utf8.hpp"
 #include "lamina/io/file/words.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Adds a record, as RFC 4180 quotes it, and the end of its line.
 LAMINA_RARE void append_csv(std::string& out, std::span<const std::string> cells) {
@@ -57,4 +57,4 @@ LAMINA_RARE std::string without_apostrophe(std::string_view cell) {
   return std::string{cell.substr(cell.starts_with('\'') && starts_as_formula(cell) ? 1 : 0)};
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

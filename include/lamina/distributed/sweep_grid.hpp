@@ -13,7 +13,7 @@
 #include "lamina/io/csv/csv_text.hpp"
 #include "lamina/io/messages.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <class T>
@@ -91,4 +91,4 @@ struct SweepRow {
   std::string error{};
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -16,7 +16,7 @@
 #include "lamina/distributed/sweep_cells.hpp"
 #include "lamina/distributed/sweep_grid.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A template, so that only a program with a sweep compiles it.
 template <class = void>
@@ -294,4 +294,4 @@ class Sheet {
   std::map<std::size_t, SweepRow> rows_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -19,7 +19,7 @@
 #include "lamina/io/record.hpp"
 #include "lamina/io/safetensors_reader.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr int checkpoint_version = 2;
 // It sorts before the other notes, so it is at the start of the file.
@@ -177,8 +177,7 @@ class CheckpointFolder {
     std::error_code error;
     for (std::filesystem::directory_iterator entry{folder_, error}, end; !error && entry != end;
          entry.increment(error)) {
-      const std::u8string name = entry->path().filename().u8string();
-      found.emplace_back(name.begin(), name.end());
+      found.push_back(path_text(entry->path().filename()));
     }
     if (error) fail(path_text(folder_), ": cannot list the folder: ", error.message());
     return found;
@@ -216,8 +215,8 @@ class CheckpointFolder {
     }
     Record record{.notes = file.metadata(), .tensors = {}};
     for (const auto& [name, stored] : file.tensors()) {
-      NamedTensor& tensor = record.tensors.emplace_back(
-          NamedTensor{.name = name, .shape = stored.shape, .values = {}});
+      NamedTensor& tensor = record.tensors.emplace_back(NamedTensor{
+          .name = name, .shape = {stored.shape.begin(), stored.shape.end()}, .values = {}});
       for (const DType type : {DType::f64, DType::i64}) {
         if (stored.dtype == stored_type(type).name) tensor.type = type;
       }
@@ -236,4 +235,4 @@ class CheckpointFolder {
   std::uintmax_t listed_bytes_ = 0;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -11,7 +11,7 @@
 #include "lamina/core/shape.hpp"
 #include "lamina/io/messages.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 using ClassNumbers = std::map<std::string, Index, std::less<>>;
 
@@ -33,4 +33,4 @@ LAMINA_RARE std::string listed_in_quotes(std::span<const std::string> names) {
   return listed(quoted);
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -13,7 +13,7 @@
 #include "lamina/io/messages.hpp"
 #include "lamina/model/state.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Element To, concepts::Element From>
 LAMINA_COLD Storage<Cpu> converted_elements(const Storage<Cpu>& from) {
@@ -45,4 +45,4 @@ LAMINA_RARE void require_finite(const std::string& file, const Entry& entry,
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

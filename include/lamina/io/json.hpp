@@ -15,7 +15,7 @@
 #include "lamina/io/file/utf8.hpp"
 #include "lamina/io/messages.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr std::string_view hex_digits = "0123456789abcdef";
 
@@ -199,4 +199,4 @@ class JsonReader {
   std::size_t size_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -11,7 +11,7 @@
 #include "lamina/core/shape.hpp"
 #include "lamina/io/messages.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Which of a file's tensors `load` takes, and under what names.
 struct LoadOptions {
@@ -91,4 +91,4 @@ LAMINA_COLD inline std::ostream& operator<<(std::ostream& out, const LoadReport&
                              detail::lines_of_left_out(report));
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

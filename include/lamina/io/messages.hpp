@@ -11,9 +11,10 @@
 
 #include "lamina/core/text.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
-LAMINA_COLD inline std::string path_text(const std::filesystem::path& path) {
+// Flattening keeps the loop of u8string from becoming a function that instruction sets would share.
+LAMINA_COLD LAMINA_FLATTEN inline std::string path_text(const std::filesystem::path& path) {
   if (path.empty()) return "(an empty path)";
   const std::u8string bytes = path.u8string();
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
@@ -51,4 +52,4 @@ LAMINA_COLD inline std::string listed(std::span<const std::string> items,
   return out;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

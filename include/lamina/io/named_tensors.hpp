@@ -12,7 +12,7 @@
 #include "lamina/model/concept.hpp"
 #include "lamina/model/state.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A tensor for each entry, with room for its values.
 LAMINA_RARE std::vector<NamedTensor> tensors_for(std::span<const Entry> entries) {
@@ -71,4 +71,4 @@ LAMINA_COLD void set_weights(M& model, std::span<const NamedTensor> tensors) {
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

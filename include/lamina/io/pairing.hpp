@@ -15,7 +15,7 @@
 #include "lamina/io/weight_files.hpp"
 #include "lamina/model/state.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Replaces the start `from` of a name with `to`, and returns whether it had that start.
 LAMINA_RARE bool replace_start(std::string& name, std::string_view from, std::string_view to) {
@@ -138,9 +138,10 @@ LAMINA_RARE std::vector<PairedTensor> pair_up(const WeightFiles& files,
     } else {
       const StoredTensor& stored = files.file_of(found->key).at(found->key);
       const StoredType type = stored_type(stored.dtype);
-      const std::vector<Index> shape(entry.shape().begin(), entry.shape().end());
+      std::vector<Index> shape(entry.shape().begin(), entry.shape().end());
       if (stored.shape != shape) {
-        report.mismatched.push_back({entry.name, stored.shape, shape});
+        report.mismatched.push_back(
+            {entry.name, {stored.shape.begin(), stored.shape.end()}, std::move(shape)});
       } else if (type.is_real() || widens(type, entry.type)) {
         // A counter may be real, because people convert a whole state_dict to 16 bits.
         report.loaded.push_back(entry.name);
@@ -171,4 +172,4 @@ LAMINA_RARE std::vector<PairedTensor> pair_up(const WeightFiles& files,
   return pairs;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -17,7 +17,7 @@
 #include "lamina/core/platform/from_chars.hpp"
 #include "lamina/io/safetensors_writer.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Tensors that are not the model's have this before their names, which `load` passes over.
 inline constexpr std::string_view record_prefix = "checkpoint/";
@@ -197,4 +197,4 @@ void share_record(Record& record, const auto& broadcast) {
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -10,7 +10,7 @@
 #include "lamina/core/tensor.hpp"
 #include "lamina/io/safetensors_reader.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // Files have no type for a Fixed.
@@ -75,4 +75,4 @@ class SafeTensorsFile {
   detail::SafeTensorsReader reader_;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

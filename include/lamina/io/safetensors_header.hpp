@@ -19,7 +19,7 @@
 #include "lamina/io/messages.hpp"
 #include "lamina/io/stored_type.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr std::uint64_t longest_header = 100'000'000;
 
@@ -142,4 +142,4 @@ LAMINA_RARE SafeTensorsHeader parse_header(std::string_view source, std::uint64_
   return header;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

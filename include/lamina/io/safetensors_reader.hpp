@@ -17,7 +17,7 @@
 #include "lamina/io/seal.hpp"
 #include "lamina/io/stored_type.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Empty if `found` is the shape `wanted`, whose first extent may be dynamic.
 LAMINA_RARE std::string shape_difference(std::span<const Index> found,
@@ -145,4 +145,4 @@ class SafeTensorsReader {
   Storage<Cpu> data_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -17,7 +17,7 @@
 #include "lamina/io/seal.hpp"
 #include "lamina/io/stored_type.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A tensor on its way to a file.
 struct NamedTensor {
@@ -90,4 +90,4 @@ LAMINA_RARE void write_safetensors(const std::filesystem::path& path,
   file.commit();
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -11,7 +11,7 @@
 #include "lamina/io/file/utf8.hpp"
 #include "lamina/io/messages.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Options of `save`.
 struct SaveOptions {
@@ -42,4 +42,4 @@ LAMINA_RARE void check_metadata(const std::filesystem::path& path, const SaveOpt
 }
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -16,7 +16,7 @@
 #include "lamina/io/messages.hpp"
 #include "lamina/io/safetensors_header.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr int format_version = 1;
 
@@ -77,4 +77,4 @@ LAMINA_RARE void check_seal(const Metadata& metadata, std::string_view header,
       "\"lamina_checksum\" and \"lamina_format\"");
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -15,7 +15,7 @@
 #include "lamina/model/data_names.hpp"
 #include "lamina/model/table.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Writes each byte that is not UTF-8 as in "\xe9". A folder's name may have any bytes.
 LAMINA_RARE std::string as_valid_utf8(std::string_view name) {
@@ -135,4 +135,4 @@ LAMINA_RARE DataNames names_after_load(const Table& table, const Vec<bool>& load
   return own;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -14,7 +14,7 @@
 #include "lamina/core/error.hpp"
 #include "lamina/io/file/bytes.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // IEEE's 16-bit format: a sign, 5 bits of exponent and 10 of fraction.
 inline double read_f16(const std::byte* bytes) {
@@ -138,4 +138,4 @@ LAMINA_LAZY void convert_stored(const StoredType& from, std::span<const std::byt
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -13,7 +13,7 @@
 #include "lamina/io/messages.hpp"
 #include "lamina/io/safetensors_reader.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The content of model.safetensors.index.json. The errors here do not name the file.
 struct ShardIndex {
@@ -122,4 +122,4 @@ class WeightFiles {
   std::map<std::string_view, const SafeTensorsReader*> tensors_;  // points into shards_
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

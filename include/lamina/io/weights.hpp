@@ -19,7 +19,7 @@
 #include "lamina/model/concept.hpp"
 #include "lamina/model/state.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 struct StagedWeights {
@@ -115,4 +115,4 @@ LAMINA_COLD LoadReport load(M& model, const std::filesystem::path& path,
   return weights.report;
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -9,8 +9,7 @@
 #include "lamina/layers/elementwise.hpp"
 #include "lamina/layers/layer.hpp"
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The gradient of the input of the activation that made the context's output.
 template <class Context>
@@ -104,7 +103,9 @@ struct MakeSoftRectifier {
   static SoftRectifier make() { return SoftRectifier{beta, 1 / beta, threshold}; }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// y = max(x, 0). A NaN passes through.
 struct ReLU {

@@ -15,7 +15,9 @@ namespace lamina {
 /// Lets each position attend only to itself and to those before it.
 struct Causal : detail::Option<detail::OptionKind::causal, true> {};
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class F, Index Length>
 concept PaddingMask = is_typed<F> && sizeof(typename F::Element) == 1 &&
@@ -176,7 +178,9 @@ struct BoundAttention {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// Self-attention on (length, width): for each head, softmax(q k^T / sqrt(width / Heads)) v,
 /// between an input and an output projection. An optional second input, `Of<std::uint8_t,

@@ -5,8 +5,7 @@
 #include "lamina/layers/layer.hpp"
 #include "lamina/layers/options.hpp"
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class... Options>
 struct BatchNormSettings {
@@ -89,7 +88,9 @@ struct BoundBatchNorm {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// y = (x - mean) / sqrt(variance + eps) * weight + bias, for each channel of a (channels) or a
 /// (channels, length) input. Training uses the batch's statistics, and prediction their running

@@ -7,7 +7,7 @@
 
 #include "lamina/layers/window.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The filters are stored with the convolution's output channel innermost.
 constexpr std::array<Parameter, 2> filters_and_bias(const Geometry& g, int dimensions, Index biases,
@@ -139,4 +139,4 @@ struct BoundConvolution {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

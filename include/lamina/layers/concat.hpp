@@ -7,8 +7,7 @@
 #include "lamina/layers/merging.hpp"
 #include "lamina/layers/options.hpp"
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Scalar T>
 struct CopyRows {
@@ -84,7 +83,9 @@ constexpr bool agree_but_for(int free_axis) {
   return A::rank == B::rank;
 }
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// Joins two or more inputs along one axis, as `torch.cat` does. Their other extents must agree.
 /// Option: `Dim` (1, a sample's first axis).

@@ -9,7 +9,7 @@
 #include "lamina/layers/fault.hpp"
 #include "lamina/layers/layer.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The number of a buffer in a plan. Buffer 0 does not exist, and its address is null.
 using Slot = std::size_t;
@@ -225,4 +225,4 @@ class UserContext : Context<D, T, Out, In...> {
   using Whole::parameter;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

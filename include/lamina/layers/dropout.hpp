@@ -5,8 +5,7 @@
 #include "lamina/layers/layer.hpp"
 #include "lamina/layers/options.hpp"
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Scalar T>
 // NOLINTNEXTLINE(readability-non-const-parameter): the mask is drawn there
@@ -54,7 +53,9 @@ struct BoundDropout {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// In training, zeroes each element with probability `Rate` and divides the rest by 1 - `Rate`.
 /// `Model::set_dropout` changes the rate.

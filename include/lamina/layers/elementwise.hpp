@@ -8,8 +8,7 @@
 #include "lamina/core/platform/compiler.hpp"
 #include "lamina/layers/layer.hpp"
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Both passes run the function on dual numbers, and the compiler drops the half that is not used.
 template <class Function>
@@ -59,7 +58,9 @@ struct MakeDefault {
   static Function make() { return Function{}; }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// y = Function{}(x) for each element. `Function` has a generic `operator()(auto x) const`, which
 /// is `LAMINA_HOST_DEVICE` for a GPU, and may have a `name`. The derivative follows from it.

@@ -10,8 +10,7 @@
 #include "lamina/layers/layer.hpp"
 #include "lamina/layers/options.hpp"
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::StaticShape Tokens, Index Count, Index Width, Index Padded>
 struct BoundEmbedding;
@@ -90,7 +89,9 @@ struct BoundPositionEmbedding {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// The token whose vector starts as zeros and gets no gradient. A negative one counts from the end.
 template <Index Token>

@@ -7,7 +7,7 @@
 
 #include "lamina/backend/reduction.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 enum class FaultKind : std::uint8_t { none, token, length, unmeasured };
 
@@ -77,4 +77,4 @@ struct KeepFirstFault {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -11,7 +11,7 @@
 #include "lamina/layers/pooling.hpp"
 #include "lamina/layers/reshaping.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // It has `traits` only if the layer can run in fixed point.
 template <class Bound>
@@ -94,4 +94,4 @@ struct InFixedPoint<Bound> {
   static constexpr Traits traits = Bound::traits;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

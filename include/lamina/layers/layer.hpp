@@ -13,8 +13,7 @@
 #include "lamina/core/requirement.hpp"
 #include "lamina/layers/parameter.hpp"
 
-namespace lamina {
-namespace concepts {
+namespace lamina::inline LAMINA_ISA::concepts {
 
 /// A stateless description with a `name`, any `requirements<Inputs...>()`, and a member template
 /// `Bound<Inputs...>`, which gives an `Output`, any `parameters`, and static `forward` and
@@ -25,9 +24,9 @@ concept Layer = std::is_empty_v<L> && requires {
   { L::name } -> std::convertible_to<std::string_view>;
 };
 
-}  // namespace concepts
+}  // namespace lamina::inline LAMINA_ISA::concepts
 
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The order of a sample's elements in memory.
 enum class Layout : std::uint8_t {
@@ -119,5 +118,4 @@ constexpr Parameter::Role trained_if(bool wanted) {
   return wanted ? Parameter::Role::trained : Parameter::Role::absent;
 }
 
-}  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA::detail

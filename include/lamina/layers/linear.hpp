@@ -5,8 +5,7 @@
 #include "lamina/layers/layer.hpp"
 #include "lamina/layers/options.hpp"
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A `Tied` layer reads the weight of another, whose inputs and outputs are the other way round.
 template <concepts::StaticShape In, Index Features, bool Biased, bool Tied = false>
@@ -79,7 +78,9 @@ struct BoundLinear {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// y = x weight^T + bias, over the last axis. Option: `NoBias`.
 template <Index Features, class... Options>

@@ -8,8 +8,7 @@
 #include "lamina/layers/coefficients.hpp"
 #include "lamina/layers/layer.hpp"
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A neighbourhood's sum<Back> adds up the squares in an element's window or, going back, the values
 // of the elements whose windows it is in. The two differ for an even size, which has more before
@@ -196,7 +195,9 @@ struct BoundResponseNorm {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// What `LocalResponseNorm` adds before it takes the power, which PyTorch calls `k`.
 template <detail::Real Value>

@@ -6,8 +6,7 @@
 #include "lamina/backend/locally_connected_kernels.hpp"
 #include "lamina/layers/window.hpp"
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <Geometry G, bool Biased>
 struct BoundLocallyConnected {
@@ -66,7 +65,9 @@ struct BoundLocallyConnected {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// Like `Conv2d`, but every output pixel has filters and biases of its own. In files the weight is
 /// (output height, output width, Channels, input channels, kernel height, kernel width), and the

@@ -7,8 +7,7 @@
 
 #include "lamina/layers/activations.hpp"
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class First, class... Rest>
 struct ShapesToMerge {
@@ -124,7 +123,9 @@ struct BoundMultiply {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// The elementwise sum of two or more inputs of one shape. Nothing broadcasts.
 struct Add {

@@ -14,7 +14,9 @@ namespace lamina {
 /// Leaves out a normalisation's weight and bias.
 struct NoAffine : detail::Option<detail::OptionKind::no_affine, true> {};
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class... Options>
 struct NormSettings {
@@ -110,7 +112,9 @@ struct BoundGroupNorm : BoundNorm<In, 1, extent_of<In>(0), Groups, Settings> {
   static constexpr Traits traits = BoundGroupNorm::traits_in(Layout::channels_last);
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// y = (x - mean) / sqrt(variance + eps) * weight + bias, with the statistics of the last axis, or
 /// of all the axes from `Dim` to the last. The weight and the bias have the shape of those axes.

@@ -20,7 +20,9 @@ struct Extent {
   constexpr Extent(Index vertical, Index horizontal) : height(vertical), width(horizontal) {}
 };
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 constexpr bool at_least(Extent extent, Index least) {
   return extent.height >= least && extent.width >= least;
@@ -112,7 +114,9 @@ struct OptionList {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// How far a window moves between outputs.
 template <Extent Step>

@@ -10,8 +10,7 @@
 #include "lamina/core/error.hpp"
 #include "lamina/core/shape.hpp"
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // One number for each axis of a tensor, as a value.
 class Axes {
@@ -44,7 +43,9 @@ class Axes {
   std::size_t rank_ = 0;
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// A tensor that the model keeps for a layer.
 struct Parameter {

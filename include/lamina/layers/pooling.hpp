@@ -2,8 +2,7 @@
 
 #include "lamina/layers/window.hpp"
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 enum class Pool : std::uint8_t { max, average };
 
@@ -62,7 +61,9 @@ struct BoundPool {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// The largest value under each window, or NaN if there is one. Options: `Stride` (the kernel),
 /// `Padding` (0) and `CeilMode`.

@@ -13,8 +13,7 @@
 #include "lamina/layers/options.hpp"
 #include "lamina/layers/recurrent_stack.hpp"
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Each direction of each layer has these parameters.
 inline constexpr std::array<std::string_view, 4> cell_stems{"weight_ih_l", "weight_hh_l",
@@ -211,7 +210,9 @@ class Recurrent {
   using Bound = BoundRecurrent<Recurrent, In, (sizeof...(Lengths) > 0)>;
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// How many recurrent layers are stacked. Each reads the outputs of the one below.
 template <Index Count>

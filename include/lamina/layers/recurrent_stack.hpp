@@ -12,7 +12,7 @@
 #include "lamina/backend/recurrence_kernels.hpp"
 #include "lamina/layers/dropout.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 struct StackShape {
   Index steps = 0;
@@ -289,4 +289,4 @@ class RecurrentStack {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -10,8 +10,7 @@
 #include "lamina/backend/rowwise_kernels.hpp"
 #include "lamina/layers/layer.hpp"
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <Field In>
 struct BoundIdentity {
@@ -128,7 +127,9 @@ template <class Order>
 using BoundAxisOrder =
     std::conditional_t<Order::moves, BoundPermute<Order>, BoundView<typename Order::Output>>;
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// Passes its input on.
 struct Identity {

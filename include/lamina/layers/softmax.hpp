@@ -5,8 +5,7 @@
 #include "lamina/layers/layer.hpp"
 #include "lamina/layers/options.hpp"
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::StaticShape In, int Axis, bool Log>
 struct BoundSoftmax {
@@ -62,7 +61,9 @@ struct SoftmaxOptions {
   static constexpr bool fits(int rank) { return axis(rank) >= 0 && axis(rank) < rank; }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// y = exp(x) / sum(exp(x)) along one axis. Option: `Dim`, which is by default the channels of a
 /// (channels, height, width) input, and the last axis of any other.

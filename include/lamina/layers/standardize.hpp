@@ -8,8 +8,7 @@
 #include "lamina/layers/layer.hpp"
 #include "lamina/layers/options.hpp"
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // y = (x - mean) / deviation. The gradient is the same with no mean.
 template <concepts::Scalar T>
@@ -91,7 +90,9 @@ struct BoundStandardize {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// y = (x - mean) / std, with a mean and a standard deviation for each feature. They are buffers,
 /// which the first `fit` or `fit_standardize` sets from the training set, and which then stay. A

@@ -9,7 +9,9 @@ namespace lamina {
 template <Extent Extra>
 struct OutputPadding : detail::Option<detail::OptionKind::output_padding, Extra> {};
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The convolution that a transposed one reverses, found from the size of its output.
 struct ReversedWindow {
@@ -46,7 +48,9 @@ struct ReversedWindow {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// Spreads each pixel of a (channels, height, width) input over a window of `Channels` output
 /// channels, and adds a bias: the transpose of a `Conv2d` with the same options. Options: `Stride`

@@ -7,8 +7,7 @@
 #include "lamina/layers/layer.hpp"
 #include "lamina/layers/options.hpp"
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // One axis, made `Scale` times as long. Output o lies (step o + first) / unit inputs along it, and
 // holding that fraction in integers keeps the weights accurate at any size.
@@ -170,7 +169,9 @@ struct BoundUpsample {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// Makes `Upsample` interpolate between the four nearest pixels.
 struct BilinearMode : detail::Option<detail::OptionKind::mode, true> {};

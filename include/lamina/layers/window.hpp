@@ -26,7 +26,9 @@ struct SamePadding : detail::Option<detail::OptionKind::padding, Extent{0}> {};
 /// Gives a pool a last window that overhangs the padded input, if it starts within the input.
 struct CeilMode : detail::Option<detail::OptionKind::ceil_mode, true> {};
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 struct SlidingWindow {
   Extent kernel;
@@ -115,5 +117,4 @@ using ImageShape =
 template <Geometry G, int Dimensions = 2>
 using ImageAfter = ImageShape<Dimensions, G.out_channels, G.y.out(), G.x.out()>;
 
-}  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -7,7 +7,7 @@
 
 #include "lamina/losses/classes.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // Only exp(-|x|) is taken, so nothing overflows, and no small result is a difference.
@@ -118,4 +118,4 @@ struct detail::Scorer<BCEWithLogitsLoss, D, T> {
   std::optional<int> dim_;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

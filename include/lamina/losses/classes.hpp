@@ -8,7 +8,7 @@
 
 #include "lamina/losses/loss.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The axis of a prediction that holds its classes. Throws if there is no such axis.
 template <concepts::StaticShape Prediction>
@@ -56,4 +56,4 @@ class ClassWeights {
   Storage<D> weights_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -9,7 +9,7 @@
 #include "lamina/backend/classification_kernels.hpp"
 #include "lamina/losses/classes.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // Whether the labels have the prediction's shape without this axis.
@@ -141,4 +141,4 @@ struct detail::Scorer<CrossEntropyLoss, D, T> {
   std::optional<int> dim_;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

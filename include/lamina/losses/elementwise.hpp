@@ -8,7 +8,7 @@
 #include "lamina/core/platform/compiler.hpp"
 #include "lamina/losses/loss.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <class Function>
@@ -84,4 +84,4 @@ struct detail::Scorer<ElementwiseLoss<F>, D, T> : FunctionScorer<F, D> {
   explicit Scorer(const ElementwiseLoss<F>& loss) : FunctionScorer<F, D>(loss.function) {}
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

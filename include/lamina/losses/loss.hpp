@@ -9,7 +9,7 @@
 #include "lamina/core/input.hpp"
 #include "lamina/core/requirement.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// What a loss found in some samples. The trainer adds these up over batches and ranks, and
 /// divides once.
@@ -149,4 +149,4 @@ concept Loss = std::copyable<L> && requires(const L& loss, const detail::AnyLoss
 };
 
 }  // namespace concepts
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

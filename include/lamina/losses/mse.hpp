@@ -5,7 +5,7 @@
 
 #include "lamina/losses/loss.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 struct SquaredError {
@@ -46,4 +46,4 @@ struct detail::Scorer<MSELoss, D, T> {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -9,7 +9,7 @@
 #include "lamina/backend/classification_kernels.hpp"
 #include "lamina/losses/classes.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// The mean over samples of weight[label] / classes times the sum, over the other classes, of
 /// max(0, margin - x[label] + x[class])^p. Throws if a label is not one of the classes, or if a
@@ -66,4 +66,4 @@ struct detail::Scorer<MultiMarginLoss, D, T> {
   bool squared_;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

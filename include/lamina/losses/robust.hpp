@@ -6,7 +6,7 @@
 
 #include "lamina/losses/elementwise.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 struct AbsoluteError {
@@ -74,4 +74,4 @@ struct detail::Scorer<HuberLoss, D, T> : FunctionScorer<HuberError, D> {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

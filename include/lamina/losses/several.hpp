@@ -6,7 +6,7 @@
 
 #include "lamina/losses/loss.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// In `Losses`: a loss whose mean is multiplied by `weight`.
 template <concepts::Loss L>
@@ -73,4 +73,4 @@ template <class T>
 concept Objective = concepts::Loss<T> || is_several<T>;
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -11,7 +11,7 @@
 #include "lamina/core/device.hpp"
 #include "lamina/core/vec.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 struct Buffer {
   static constexpr std::size_t forever = (std::numeric_limits<std::size_t>::max)();
@@ -83,4 +83,4 @@ LAMINA_COLD inline ArenaSize place(Vec<Buffer>& buffers) {
   return size;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

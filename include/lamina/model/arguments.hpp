@@ -18,7 +18,7 @@
 #include "lamina/layers/reshaping.hpp"
 #include "lamina/layers/window.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 struct Argument {
   bool is_option = false;
@@ -204,4 +204,4 @@ LAMINA_RARE std::string stored_text(const Arguments& arguments) {
   return text('(', words, ')');
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

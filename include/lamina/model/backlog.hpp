@@ -4,7 +4,9 @@
 #include <memory>
 #include <utility>
 
-namespace lamina::detail {
+#include "lamina/core/platform/compiler.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 class Unsettled {
  public:
@@ -44,4 +46,4 @@ class Backlog {
   std::shared_ptr<Unsettled> steps_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

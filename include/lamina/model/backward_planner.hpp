@@ -6,7 +6,7 @@
 
 #include "lamina/model/draft.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 class BackwardPlanner {
  public:
@@ -107,4 +107,4 @@ class BackwardPlanner {
   Plan& plan_ = draft_.plan;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

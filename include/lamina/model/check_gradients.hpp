@@ -18,7 +18,7 @@
 #include "lamina/ops/arithmetic.hpp"
 #include "lamina/ops/random.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// A derivative passes if it is within `atol + rtol * |estimate|` of the central difference over
 /// `eps` to each side.
@@ -188,4 +188,4 @@ double check_gradients(const GradientCheckOptions& options = {}) {
   return check_gradients(model, x, options);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

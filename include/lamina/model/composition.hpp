@@ -32,7 +32,9 @@ struct Residual : detail::Composed<Residual<Body, Shortcut>> {
   static constexpr std::string_view name = "Residual";
 };
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A Sequential part of the way through. It is folded, so a long one needs no deep recursion.
 template <class Builder, class Flow>
@@ -142,5 +144,4 @@ struct Lowering<Residual<Body, Shortcut>> {
   }
 };
 
-}  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA::detail

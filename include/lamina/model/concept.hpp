@@ -5,7 +5,7 @@
 #include "lamina/core/input.hpp"
 #include "lamina/core/random.hpp"
 
-namespace lamina::concepts {
+namespace lamina::inline LAMINA_ISA::concepts {
 
 /// A `lamina::Model`. The library also reaches one through `detail::Access`, so this is for
 /// constraining your own templates, not for writing another kind of model.
@@ -19,4 +19,4 @@ concept Model = Input<typename M::Input> && detail::FieldOrTuple<typename M::Out
                   { model.seed() } -> std::same_as<Seed>;
                 };
 
-}  // namespace lamina::concepts
+}  // namespace lamina::inline LAMINA_ISA::concepts

@@ -6,7 +6,7 @@
 
 #include "lamina/layers/context.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A static_assert cannot put a type in its message, so where the library speaks of any layer, the
 // error is the use of one of these, which are never defined. The compiler prints the name with the
@@ -132,4 +132,4 @@ constexpr auto layer_verdict() {
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

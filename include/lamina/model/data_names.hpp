@@ -5,7 +5,9 @@
 #include <utility>
 #include <vector>
 
-namespace lamina::detail {
+#include "lamina/core/platform/compiler.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Each list is in the model's order, and is empty if the data had no such names.
 struct DataNames {
@@ -58,4 +60,4 @@ class KeptNames {
 };
 
 }  // namespace bases
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

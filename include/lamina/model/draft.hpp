@@ -7,7 +7,7 @@
 
 #include "lamina/model/plan.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 struct Draft {
   struct Gradient {
@@ -61,4 +61,4 @@ inline Index exchanged_by(const Description& layer, const Wiring& wiring) {
   return layer.traits.exchanged;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

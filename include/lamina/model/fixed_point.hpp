@@ -9,7 +9,7 @@
 #include "lamina/layers/fixed_point.hpp"
 #include "lamina/model/lowering.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A builder that keeps the name of the first layer that cannot.
 struct NotFixed {
@@ -63,4 +63,4 @@ constexpr bool check_trainable() {
   return trainable;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

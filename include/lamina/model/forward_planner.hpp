@@ -7,7 +7,7 @@
 #include "lamina/model/draft.hpp"
 #include "lamina/model/padded_inputs.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 class ForwardPlanner {
  public:
@@ -200,4 +200,4 @@ class ForwardPlanner {
   Vec<Placement> placements_;  // by value
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -9,7 +9,7 @@
 #include "lamina/core/storage.hpp"
 #include "lamina/model/plan.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Device D>
 class Frame {
@@ -119,4 +119,4 @@ PassState reading(const State<D>& state) {
           .buffers = const_cast<std::byte*>(state.buffers.data())};
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

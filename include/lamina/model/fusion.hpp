@@ -8,7 +8,7 @@
 
 #include "lamina/model/table.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // What a plan is for.
 enum class Use : std::uint8_t {
@@ -144,4 +144,4 @@ class Fusion {
   Vec<Fold> folds_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

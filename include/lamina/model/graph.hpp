@@ -41,7 +41,9 @@ struct Graph : detail::Composed<Graph<Nodes...>> {
   static constexpr std::string_view name = "Graph";
 };
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class T>
 inline constexpr bool is_node = requires {
@@ -272,5 +274,4 @@ struct Lowering<Graph<Nodes...>> {
   }
 };
 
-}  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA::detail

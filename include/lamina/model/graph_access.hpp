@@ -7,7 +7,7 @@
 
 #include "lamina/model/lowering.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 struct GraphAccess {
   // Of a Node or an Outputs.
@@ -34,4 +34,4 @@ struct GraphAccess {
 template <class N>
 using LayerOfNode = typename decltype(GraphAccess::layer<N>())::type;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -8,7 +8,7 @@
 
 #include "lamina/model/padding.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A graph's values, once it has met padding. The first of the flows has the padding of all the
 // values until then, and each of the others is the output of one node.
@@ -84,4 +84,4 @@ constexpr auto graph_output(Flow output) {
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -7,7 +7,7 @@
 
 #include "lamina/model/frame.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The place of a batch's row in its data set, if `numbers` says.
 struct Numbers {
@@ -67,4 +67,4 @@ void infer(const Table& table, const Plan& plan, const State<D>& state, Queue<D>
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -17,7 +17,7 @@
 #include "lamina/model/named.hpp"
 #include "lamina/ops/random.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// The function that follows a layer, which decides the gain of its weights.
 enum class Nonlinearity : std::uint8_t { linear, sigmoid, tanh, relu, leaky_relu, selu };
@@ -207,4 +207,4 @@ void initialize(M& model, std::string_view pattern, const I& initialiser) {
   initialize(model, pattern, initialiser, model.seed());
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

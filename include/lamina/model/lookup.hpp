@@ -10,7 +10,7 @@
 
 #include "lamina/model/signature.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A builder. It follows the path as far as the names that it is inside agree with it.
 struct PathFinder {
@@ -78,4 +78,4 @@ constexpr auto look_up() {
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -13,7 +13,7 @@
 
 #include "lamina/model/contract.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // What flows into a layer: the type of each tensor, and the number that the builder gave it.
 // After a mistake an Unmet flows instead, which later layers pass along for the Model to report.
@@ -187,4 +187,4 @@ constexpr ParameterCounter count_parameters() {
 template <concepts::Layer Net, class Start>
 using Outcome = decltype(lower_network<Net, Start>(std::declval<ParameterCounter&>()));
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

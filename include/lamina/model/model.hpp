@@ -18,7 +18,7 @@
 #include "lamina/model/summary.hpp"
 #include "lamina/model/tabulate.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 struct Increment {
@@ -280,4 +280,4 @@ template <class Net, class In, class D, class T, class... Options>
 inline constexpr bool detail::is_refused<Model<Net, In, D, T, Options...>> =
     detail::is_unmet<detail::OutcomeIn<Net, detail::StartOf<In, T>, D, T>>;
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

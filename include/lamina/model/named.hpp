@@ -17,7 +17,7 @@
 #include "lamina/model/concept.hpp"
 #include "lamina/model/state.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // How many characters must be inserted, removed or replaced to make one text the other.
@@ -203,4 +203,4 @@ void set_buffer(M& model, std::string_view name, const X& values) {
   detail::set_held<detail::Held::buffer>(model, name, values);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

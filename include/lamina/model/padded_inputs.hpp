@@ -11,7 +11,7 @@
 #include "lamina/model/table.hpp"
 #include "lamina/model/time_axis.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // An axis of a value, whose entries are the steps that some lengths or a mask describe.
 struct PaddedAxis {
@@ -91,4 +91,4 @@ void clear_padding(const Call& call) {
                               context.output().data(), steps});
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

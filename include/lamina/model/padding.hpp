@@ -12,7 +12,7 @@
 #include "lamina/model/lowering.hpp"
 #include "lamina/model/time_axis.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // What the inputs of a layer are, as bits of a set. The first input is always data.
 struct Roles {
@@ -258,4 +258,4 @@ struct Route<L, Flow> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

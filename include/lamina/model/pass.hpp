@@ -11,7 +11,7 @@
 #include "lamina/model/precision.hpp"
 #include "lamina/model/program.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// The settings of a training pass.
 struct ForwardOptions {
@@ -97,4 +97,4 @@ class Pass<D, T, List<Out...>, List<In...>> {
 };
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

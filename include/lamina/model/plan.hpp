@@ -6,7 +6,7 @@
 #include "lamina/model/arena.hpp"
 #include "lamina/model/fusion.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 struct Operation {
   Function run = nullptr;
@@ -41,4 +41,4 @@ struct Plan {
   Vec<Fold> folds{};
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

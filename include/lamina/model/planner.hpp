@@ -7,7 +7,7 @@
 #include "lamina/model/backward_planner.hpp"
 #include "lamina/model/forward_planner.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 LAMINA_COLD inline Plan make_plan(const Table& table, Use use) {
   Draft draft{.table = table};
@@ -21,4 +21,4 @@ LAMINA_COLD inline Plan make_plan(const Table& table, Use use) {
   return std::move(draft.plan);
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -14,7 +14,9 @@ struct Tf32 {};
 /// The same with bfloat16 (8 significant bits).
 struct Bf16 {};
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class T>
 concept PrecisionOption = std::same_as<T, Tf32> || std::same_as<T, Bf16>;
@@ -25,5 +27,4 @@ constexpr Precision precision_of() {
   return sizeof...(Options) > 0 ? Precision::tf32 : Precision::full;
 }
 
-}  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA::detail

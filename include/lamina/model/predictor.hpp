@@ -13,7 +13,7 @@
 #include "lamina/model/signature.hpp"
 #include "lamina/model/streaming.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // The number of elements that a range's type gives it, if any.
@@ -241,4 +241,4 @@ class Predictor : private detail::FrozenFrom<M, (sizeof...(Mode) > 0)> {
   using Frozen::reset;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

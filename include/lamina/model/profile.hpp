@@ -12,7 +12,7 @@
 #include "lamina/model/model.hpp"
 #include "lamina/model/standardized.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// The settings of `profile`.
 struct ProfileOptions {
@@ -248,4 +248,4 @@ std::string profile(const M& model, const X& x, const ProfileOptions& options = 
   return detail::profile_text(detail::measure_layers(model, x, options));
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

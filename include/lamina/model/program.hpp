@@ -7,7 +7,7 @@
 #include "lamina/core/pattern.hpp"
 #include "lamina/model/planner.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Everything about a model but its values. It never changes, so copies of the model and its
 // passes share it.
@@ -69,4 +69,4 @@ LAMINA_RARE Table ending_at(Table table, std::string_view path) {
   return table;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -5,7 +5,7 @@
 #include "lamina/model/concept.hpp"
 #include "lamina/model/state.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Model M>
 class ModelRef {
@@ -26,4 +26,4 @@ class ModelRef {
   TrackedRef<M> model_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -35,7 +35,9 @@ struct Transposed {
   using Given = detail::OptionList<Options...>;
 };
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class L>
 concept Borrower = requires { GraphAccess::loan<L>(); };
@@ -103,5 +105,4 @@ constexpr auto borrow(auto& builder, std::string_view name, Flow input) {
   }
 }
 
-}  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA::detail

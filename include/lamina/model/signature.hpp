@@ -9,7 +9,7 @@
 
 #include "lamina/model/lowering.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <ModelScalar T, Field... F>
 List<Untyped<F, T>...> untyped_list(List<F...>);
@@ -108,4 +108,4 @@ constexpr auto input_verdict() {
       LAMINA_NEEDS(nearby, "Model needs a batch that is all on its own device or on the CPU"));
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

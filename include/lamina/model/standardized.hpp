@@ -9,7 +9,7 @@
 #include "lamina/model/signature.hpp"
 #include "lamina/model/table.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Model M>
 inline constexpr bool has_standardize =
@@ -49,4 +49,4 @@ LAMINA_COLD void invent_missing_statistics([[maybe_unused]] M& model) {
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -21,7 +21,7 @@
 #include "lamina/model/backlog.hpp"
 #include "lamina/ops/random.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // One named tensor.
 struct Entry {
@@ -233,4 +233,4 @@ struct Access {
   static const auto& buffers_before(const auto& pass) { return pass.buffers_before_; }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

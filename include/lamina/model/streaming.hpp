@@ -8,7 +8,7 @@
 
 #include "lamina/model/tabulate.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Whether a bound layer's result for a step, along the first axis, needs no other step but through
 // the state that it carries.
@@ -74,4 +74,4 @@ constexpr auto streamed_start() {
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -9,7 +9,7 @@
 #include "lamina/model/lowering.hpp"
 #include "lamina/model/table.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // 1234567 as "1,234,567".
 LAMINA_RARE std::string grouped(Index number) {
@@ -63,4 +63,4 @@ LAMINA_RARE std::string summarise(const Table& table) {
   return in_columns(rows, 3);
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -12,7 +12,7 @@
 #include "lamina/model/arguments.hpp"
 #include "lamina/model/state.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 LAMINA_COLD inline std::string joined(std::string_view path, std::string_view name) {
   return text(path, path.empty() ? "" : ".", name);
@@ -123,4 +123,4 @@ struct Table {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

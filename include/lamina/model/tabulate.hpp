@@ -14,7 +14,7 @@
 #include "lamina/model/table.hpp"
 #include "lamina/model/users_layer.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <Field F, ModelScalar T>
 inline constexpr ValueType value_type{.shape = ShapeOf<F>::extents,
@@ -198,4 +198,4 @@ class Tabulator : public Paths {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

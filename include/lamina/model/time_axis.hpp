@@ -6,7 +6,7 @@
 
 #include "lamina/layers/layer.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr int no_axis = -1;
 
@@ -34,4 +34,4 @@ constexpr int axis_after(const Traits& traits, std::span<const Index> input,
   return no_axis;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -30,7 +30,9 @@ struct TransformerEncoderLayer
   static constexpr std::string_view name = "TransformerEncoderLayer";
 };
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class... Options>
 struct ActivationAmong : std::type_identity<ReLU> {};
@@ -130,5 +132,4 @@ struct Lowering<TransformerEncoderLayer<Heads, FeedForward, Options...>> {
   }
 };
 
-}  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA::detail

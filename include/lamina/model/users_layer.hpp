@@ -7,7 +7,7 @@
 
 #include "lamina/layers/context.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Device D, concepts::Scalar T, concepts::Layer L, Field... In>
 class UsersLayer {
@@ -64,4 +64,4 @@ class UsersLayer {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

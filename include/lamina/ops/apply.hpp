@@ -8,7 +8,7 @@
 #include "lamina/core/fixed.hpp"
 #include "lamina/ops/operands.hpp"
 
-namespace lamina::detail::ops {
+namespace lamina::inline LAMINA_ISA::detail::ops {
 
 // A function that is not defined for integers.
 struct Fractional {};
@@ -154,4 +154,4 @@ void update(X& x, const B& other) {
   }
 }
 
-}  // namespace lamina::detail::ops
+}  // namespace lamina::inline LAMINA_ISA::detail::ops

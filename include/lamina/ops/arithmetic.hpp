@@ -9,7 +9,7 @@
 
 #include "lamina/ops/apply.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
 // Integers wrap around as PyTorch's do, which C++ allows only to unsigned ones.
@@ -127,4 +127,4 @@ X operator/=(X&& x, const B& other) {
   return std::forward<X>(x);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -7,7 +7,7 @@
 
 #include "lamina/ops/apply.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
 template <concepts::Element T>
@@ -84,4 +84,4 @@ detail::ops::Like<X, typename X::Shape, T> cast(const X& x) {
   return y;
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

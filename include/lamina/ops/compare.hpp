@@ -6,7 +6,7 @@
 #include "lamina/backend/backend.hpp"
 #include "lamina/ops/operands.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
 // Whether a test holds for every pair of elements.
@@ -74,4 +74,4 @@ bool allclose(const A& a, const B& b, double rtol = 1e-5, double atol = 1e-8) {
   return detail::ops::all_pairs("allclose", detail::ops::Close{rtol, atol}, a, b);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

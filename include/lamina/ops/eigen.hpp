@@ -8,7 +8,7 @@
 #include "lamina/core/platform/eigen.hpp"
 #include "lamina/ops/operands.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
 // Eigen keeps results of static size on the stack, and does not compile large ones. An extent
@@ -161,4 +161,4 @@ auto as_view(M&& matrix) {
   }
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

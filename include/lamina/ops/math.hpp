@@ -7,7 +7,7 @@
 
 #include "lamina/ops/arithmetic.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
 struct Abs {
@@ -217,4 +217,4 @@ detail::ops::Like<X> clamp(const X& x, Low low, High high) {
   return detail::ops::map(function, x);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

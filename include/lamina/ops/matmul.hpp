@@ -5,7 +5,7 @@
 #include "lamina/ops/operands.hpp"
 #include "lamina/ops/reducers.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
 // The shape of each kind of product.
@@ -112,4 +112,4 @@ auto matmul(const A& a, const B& b) {
   }
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -12,7 +12,7 @@
 #include "lamina/backend/queue.hpp"
 #include "lamina/core/tensor.hpp"
 
-namespace lamina::detail::ops {
+namespace lamina::inline LAMINA_ISA::detail::ops {
 
 template <class N>
 concept Number = std::is_arithmetic_v<N> || FixedPoint<N>;
@@ -171,4 +171,4 @@ T as_element(const char* operation, N number) {
   return static_cast<T>(number);
 }
 
-}  // namespace lamina::detail::ops
+}  // namespace lamina::inline LAMINA_ISA::detail::ops

@@ -15,7 +15,7 @@
 
 #include "lamina/ops/operands.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
 // Chooses the elements to show, and sets them in nested brackets.
@@ -148,4 +148,4 @@ std::ostream& operator<<(std::ostream& out, const X& x) {
   return out << detail::ops::as_text<typename X::Device>(x.data(), size, x.extents());
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

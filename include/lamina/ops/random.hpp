@@ -13,7 +13,7 @@
 #include "lamina/core/random.hpp"
 #include "lamina/ops/operands.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
 // One random block gives two elements.
@@ -144,4 +144,4 @@ void fill_normal(X&& x, Seed seed, double mean = 0, double deviation = 1) {
   }
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

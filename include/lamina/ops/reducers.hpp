@@ -11,7 +11,7 @@
 #include "lamina/core/math.hpp"
 #include "lamina/core/shape.hpp"
 
-namespace lamina::detail::ops {
+namespace lamina::inline LAMINA_ISA::detail::ops {
 
 // The sum of one array's elements, or of the products of several arrays' elements.
 template <concepts::Element T>
@@ -128,4 +128,4 @@ using WhereLeast = WhereExtreme<T, End::least>;
 template <class R>
 concept Picking = requires { R::name; };
 
-}  // namespace lamina::detail::ops
+}  // namespace lamina::inline LAMINA_ISA::detail::ops

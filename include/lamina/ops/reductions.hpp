@@ -8,7 +8,7 @@
 #include "lamina/ops/operands.hpp"
 #include "lamina/ops/reducers.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
 template <concepts::Shape S, int Axis, int... Kept>
@@ -113,4 +113,4 @@ auto argmin(const X& x) {
   return detail::ops::reduce<detail::ops::WhereLeast<typename X::Element>, Axis...>(x);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -5,7 +5,7 @@
 #include "lamina/ops/operands.hpp"
 #include "lamina/ops/reductions.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
 template <bool Log, int Axis, concepts::Tensor X>
@@ -43,4 +43,4 @@ detail::ops::Like<X> log_softmax(const X& x) {
   return detail::ops::softmax_along<true, Axis>(x);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

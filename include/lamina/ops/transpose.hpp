@@ -6,7 +6,7 @@
 #include "lamina/backend/backend.hpp"
 #include "lamina/ops/operands.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
 // The product of the extents of axes [begin, end).
@@ -101,4 +101,4 @@ auto transpose(const X& x) {
   }
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -5,7 +5,7 @@
 
 #include "lamina/optim/optimizer.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <concepts::Scalar T>
@@ -69,4 +69,4 @@ struct Adadelta {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

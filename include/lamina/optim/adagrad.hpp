@@ -5,7 +5,7 @@
 
 #include "lamina/optim/optimizer.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <concepts::Scalar T>
@@ -71,4 +71,4 @@ struct Adagrad {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

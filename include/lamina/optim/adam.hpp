@@ -6,7 +6,7 @@
 
 #include "lamina/optim/optimizer.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <concepts::Scalar T>
@@ -108,4 +108,4 @@ struct AdamW {
   void validate() const { detail::validate_adam(name, *this); }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

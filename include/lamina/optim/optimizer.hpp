@@ -12,7 +12,7 @@
 #include "lamina/core/settings.hpp"
 #include "lamina/core/view.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // A built-in rule says that it takes packets and numbers as they are.
@@ -129,4 +129,4 @@ concept Optimizer =
     };
 
 }  // namespace concepts
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -6,7 +6,7 @@
 
 #include "lamina/optim/optimizer.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <concepts::Scalar T>
@@ -124,4 +124,4 @@ struct RMSprop {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -5,7 +5,7 @@
 
 #include "lamina/optim/optimizer.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <concepts::Scalar T>
@@ -83,4 +83,4 @@ struct SGD {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -19,7 +19,7 @@
 #include "lamina/model/table.hpp"
 #include "lamina/train/evaluation.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// The views of an image that are averaged: each crop, with each choice of the flips.
 struct AveragingOptions {
@@ -189,4 +189,4 @@ Metrics evaluate_averaged(const M& model, const Data& data, const AveragingOptio
   return metrics;
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -16,7 +16,7 @@
 #include "lamina/train/log_history.hpp"
 #include "lamina/train/progress.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 template <concepts::Dataset Data, class Held = const Data&>
 struct Validation;
@@ -215,4 +215,4 @@ class Running {
 };
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -9,7 +9,7 @@
 #include "lamina/data/dataset.hpp"
 #include "lamina/train/callback.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Evaluates a data set after each epoch, before any other callback hears of it. The result is
 /// `event.validation`, and goes into the history. It refers to a data set that has a name, and
@@ -113,4 +113,4 @@ struct OnEpochEnd {
 template <class Function>
 OnEpochEnd(Function) -> OnEpochEnd<Function>;
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

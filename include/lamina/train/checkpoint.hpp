@@ -5,7 +5,7 @@
 
 #include "lamina/train/progress.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Makes `fit` save all that a run consists of, and resume from the newest whole checkpoint in the
 /// directory. It also saves at the end, and on SIGINT or SIGTERM, which then take their course.
@@ -29,4 +29,4 @@ struct Checkpoint {
   bool check_data = true;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -10,7 +10,7 @@
 
 #include "lamina/train/callback.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class E, class O>
 concept Hooked = concepts::Callback<E> || concepts::Schedule<E, O>;
@@ -80,4 +80,4 @@ class Enlisted<Choice, O, std::index_sequence<Each...>> {
   std::tuple<std::optional<Running<Held<Each>, O>>...> running_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

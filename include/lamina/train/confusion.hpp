@@ -9,7 +9,7 @@
 #include "lamina/core/error.hpp"
 #include "lamina/core/shape.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// How often each label was given each prediction.
 struct ConfusionMatrix {
@@ -51,4 +51,4 @@ struct ConfusionMatrix {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -17,7 +17,7 @@
 #include "lamina/train/logged_rows.hpp"
 #include "lamina/train/progress.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 class RowLog {
@@ -177,4 +177,4 @@ struct CsvLog {
   static void on_fit_end(const auto& event) { event.state.flush(); }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

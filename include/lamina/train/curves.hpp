@@ -8,7 +8,7 @@
 #include "lamina/io/pictures/chart.hpp"
 #include "lamina/train/progress.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Draws each epoch's training and validation loss as an SVG file, and beside it each accuracy that
 /// was measured. Throws if the file cannot be written.
@@ -35,4 +35,4 @@ LAMINA_COLD inline void save_curves(const History& history, const std::filesyste
   detail::save_charts(charts, path);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -8,7 +8,7 @@
 #include "lamina/core/settings.hpp"
 #include "lamina/train/scheduling.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Lowers the rate to `eta_min` along half a cosine wave. Throws if a setting is negative.
 struct CosineAnnealingLR {
@@ -186,4 +186,4 @@ struct OneCycleLR {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

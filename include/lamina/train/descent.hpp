@@ -13,7 +13,7 @@
 #include "lamina/train/gradient_norm.hpp"
 #include "lamina/train/partition.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Model M, concepts::Optimizer O>
 class Descent {
@@ -121,4 +121,4 @@ class Descent {
   double max_norm_ = no_clipping;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -15,7 +15,7 @@
 #include "lamina/train/feed.hpp"
 #include "lamina/train/workshop.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The samples that this rank evaluates. A loss that couples samples needs the batches that one
 // process would make.
@@ -158,4 +158,4 @@ ConfusionMatrix confusion_of(Shop& shop, const Data& data, Index batch_size) {
   return matrix;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

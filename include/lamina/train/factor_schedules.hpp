@@ -10,7 +10,7 @@
 #include "lamina/core/settings.hpp"
 #include "lamina/train/scheduling.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Multiplies the rate by `gamma` after every `step_size` batches or epochs. Throws unless both are
 /// positive.
@@ -183,4 +183,4 @@ struct PiecewiseLinearLR {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

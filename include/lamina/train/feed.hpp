@@ -12,7 +12,7 @@
 #include "lamina/train/matching.hpp"
 #include "lamina/train/portion.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // How an order of samples is cut up.
 struct Cutting {
@@ -102,4 +102,4 @@ class Feed {
   Index ahead_ = -1;  // the batch that is in it
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -23,7 +23,7 @@
 #include "lamina/io/record.hpp"
 #include "lamina/train/sample_source.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The samples are summed in this many blocks, each of consecutive ones.
 inline constexpr Index fingerprint_blocks = 16;
@@ -58,9 +58,9 @@ class WeightedSums {
       : name_(std::move(name)),
         noun_(std::move(noun)),
         is_integer_(is_integer),
-        columns_(to_size((std::min)(elements, fingerprint_columns))),
-        sums_(to_size(fingerprint_blocks) * columns_),
-        squares_(sums_.size()) {
+        columns_(to_size((std::min)(elements, fingerprint_columns))) {
+    sums_.resize(to_size(fingerprint_blocks) * columns_);
+    squares_.resize(sums_.size());
     for (Index i = 0; i < elements; ++i) weights_.push_back(signed_weight_of(-2 - i));
   }
 
@@ -291,4 +291,4 @@ class Fingerprint {
   std::string prefix_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

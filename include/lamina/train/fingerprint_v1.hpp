@@ -8,7 +8,7 @@
 
 #include "lamina/train/fingerprint.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr Index fingerprint_v1_samples = 16;
 
@@ -52,4 +52,4 @@ LAMINA_RARE void compare_fingerprint_v1(const Record& record, const SampleSource
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -17,7 +17,7 @@
 #include "lamina/train/keeper.hpp"
 #include "lamina/train/preparation.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Adds up an epoch's losses. Each that may have to be waited for is read one step late, so that the
 // device has work meanwhile.
@@ -296,4 +296,4 @@ class Fit {
   Attempts hooks_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -8,7 +8,7 @@
 
 #include "lamina/optim/optimizer.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr double no_clipping = std::numeric_limits<double>::infinity();
 
@@ -100,4 +100,4 @@ LAMINA_HOST_DEVICE GradientScale scale_to_mean(double weight, GradientNorm norm,
   return root > 0 ? GradientScale{root, share / (root * unit)} : GradientScale{0, 0};
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -15,7 +15,7 @@
 #include "lamina/model/signature.hpp"
 #include "lamina/train/totals.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Device D, concepts::Scalar T, class Output, Objective L>
 class Judge {
@@ -193,4 +193,4 @@ constexpr auto batch_verdict() {
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -21,7 +21,7 @@
 #include "lamina/train/snapshot.hpp"
 #include "lamina/train/totals.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // For a run with no Checkpoint.
 struct NoKeeper {
@@ -261,4 +261,4 @@ inline constexpr int checkpoints_in =
 template <class... Extras>
 using KeeperFor = std::conditional_t<(checkpoints_in<Extras...> > 0), Keeper, NoKeeper>;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

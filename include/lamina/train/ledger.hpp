@@ -14,7 +14,7 @@
 
 #include "lamina/train/stepper.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // What a step reads and leaves on the device, apart from the tensors.
 struct StepData {
@@ -156,4 +156,4 @@ class Pending {
   std::shared_ptr<const Report> report_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

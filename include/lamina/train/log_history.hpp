@@ -17,7 +17,7 @@
 #include "lamina/io/file/numbered_path.hpp"
 #include "lamina/io/seal.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A loss that a checkpoint holds, and that its run may have logged. A step of 0 means none.
 struct KnownLoss {
@@ -102,4 +102,4 @@ LAMINA_RARE LogChoice choose_log(const std::filesystem::path& log, std::string_v
   return {.source = found == Agreement::same ? numbered(aside, next) : std::filesystem::path{}};
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

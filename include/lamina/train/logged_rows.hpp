@@ -15,7 +15,7 @@
 #include "lamina/io/file/input_file.hpp"
 #include "lamina/train/log_history.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr std::string_view log_header =
     "step,epoch,lr,batch_loss,train_loss,train_accuracy,train_top_k_accuracy,validation_loss,"
@@ -94,4 +94,4 @@ class LoggedRows {
   std::vector<std::size_t> starts_;  // of their rows
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -17,7 +17,7 @@
 #include "lamina/model/concept.hpp"
 #include "lamina/train/name_lookup.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <ListOfNames List>
@@ -228,4 +228,4 @@ auto to_tensors(const Data& data, const M& model) {
   return to_tensors<Scalar>(matched);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

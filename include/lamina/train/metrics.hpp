@@ -8,7 +8,7 @@
 
 #include "lamina/core/access.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Means over samples. One that nothing was counted for is NaN, as a regression's accuracy is.
 struct Metrics {
@@ -65,4 +65,4 @@ std::basic_ostream<char, CharTraits>& operator<<(std::basic_ostream<char, CharTr
   return out;
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -12,7 +12,7 @@
 #include "lamina/core/shape.hpp"
 #include "lamina/core/vec.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Welford's method in double, which loses nothing to a large mean.
 class FeatureMoments {
@@ -69,4 +69,4 @@ class FeatureMoments {
   Vec<double> squares_;  // summed about the mean
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

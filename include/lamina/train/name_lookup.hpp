@@ -15,7 +15,7 @@
 #include "lamina/io/file/text_file.hpp"
 #include "lamina/io/stored_names.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Returns whether a name spells a whole number, as "1", "01" and "1.0" do.
 LAMINA_RARE bool read_whole_number(std::string_view name, Index& number) {
@@ -109,4 +109,4 @@ LAMINA_RARE Vec<Index> places_by_name(const std::vector<std::string>& model,
   return moves ? places : Vec<Index>{};
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

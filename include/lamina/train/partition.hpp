@@ -10,7 +10,7 @@
 
 #include "lamina/model/program.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 class Partition {
  public:
@@ -113,4 +113,4 @@ class Partition {
   bool stale_ = true;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

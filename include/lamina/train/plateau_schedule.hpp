@@ -9,7 +9,7 @@
 #include "lamina/core/settings.hpp"
 #include "lamina/train/scheduling.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Whether a threshold is a share of the best figure, or a difference from it.
 enum class ThresholdMode : std::uint8_t { rel = 0, abs = 1 };
@@ -122,4 +122,4 @@ struct ReduceLROnPlateau {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

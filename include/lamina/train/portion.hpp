@@ -9,7 +9,7 @@
 #include "lamina/core/shape.hpp"
 #include "lamina/core/vec.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline void check_micro_batches(Index count) {
   if (count < 1) fail("micro_batches needs to be 1 or more, not ", count);
@@ -78,4 +78,4 @@ struct Portion {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -16,7 +16,7 @@
 #include "lamina/train/matching.hpp"
 #include "lamina/train/moments.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // What preparing changes, as it was before, so that a failure can leave the model as it was.
@@ -148,4 +148,4 @@ LAMINA_COLD void fit_standardize(M& model, const Data& data) {
   }
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

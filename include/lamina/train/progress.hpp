@@ -40,6 +40,10 @@ struct EvaluateOptions {
   Index top_k = 0;
 };
 
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA {
+
 /// What `fit` returns.
 struct History {
   /// For each epoch, the metrics of its batches as they were trained on.
@@ -90,4 +94,4 @@ inline bool better(Monitor monitor, double value, double than) {
 
 }  // namespace detail
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -9,7 +9,7 @@
 #include "lamina/train/callback.hpp"
 #include "lamina/train/status_line.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 LAMINA_COLD inline std::string figures_of(const Metrics& metrics) {
@@ -112,4 +112,4 @@ struct ProgressBar {
   static void on_fit_end(const auto& event) { event.state.end(event); }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -7,7 +7,7 @@
 #include "lamina/core/error.hpp"
 #include "lamina/train/status_line.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// A progress bar on standard error, for work that `fit` does not run. If that is not a terminal,
 /// it prints a plain line every 30 seconds and at the end.
@@ -62,4 +62,4 @@ class ProgressMeter {
   detail::StatusLine line_;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -8,7 +8,7 @@
 
 #include "lamina/backend/timeline.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The recordings of the last few kinds of step. The first step of a kind runs as it is, which makes
 // every allocation, and the second is recorded.
@@ -42,4 +42,4 @@ class Repertoire {
   std::vector<Piece> pieces_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

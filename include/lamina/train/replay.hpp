@@ -19,7 +19,7 @@
 #include "lamina/train/ledger.hpp"
 #include "lamina/train/repertoire.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Scalar T>
 struct ConcludeStep {
@@ -250,4 +250,4 @@ struct BestStepper<M, L, O, Alone> {
   using Type = ReplayingStepper<M, L, O>;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -13,7 +13,7 @@
 #include "lamina/data/dataset.hpp"
 #include "lamina/train/matching.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 template <concepts::StaticShape S>
 class ImageFolder;
@@ -95,4 +95,4 @@ LAMINA_COLD SampleSource source_of(const Data& data, const DataNames& names = {}
 }
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -24,7 +24,7 @@
 #include "lamina/io/record.hpp"
 #include "lamina/train/progress.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 class SavedHistory {
  public:
@@ -63,7 +63,8 @@ class SavedHistory {
       fail("its history is not one that Lamina writes");
     }
     const std::size_t row_bytes = last->values.bytes() / to_size(shape[0]);
-    std::vector<double> rows(to_size(epochs) * row_bytes / sizeof(double));
+    std::vector<double> rows;
+    rows.resize(to_size(epochs) * row_bytes / sizeof(double));
     if (!read_file(rows.data(), to_size(filed_epochs_) * row_bytes)) {
       std::fill(rows.begin(), rows.end(), std::numeric_limits<double>::quiet_NaN());
       if (epochs > shape[0]) {
@@ -175,4 +176,4 @@ class SavedHistory {
   std::uint32_t checksum_ = 0;  // of their rows
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

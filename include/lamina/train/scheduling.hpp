@@ -11,7 +11,7 @@
 #include "lamina/optim/optimizer.hpp"
 #include "lamina/train/progress.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// What a schedule counts, from the start of the call of `fit`.
 enum class Per : std::uint8_t { batch = 0, epoch = 1 };
@@ -66,4 +66,4 @@ void scale_setting(concepts::Optimizer auto& optimizer, Drive drive, std::string
 }
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -14,7 +14,7 @@
 #include "lamina/train/descent.hpp"
 #include "lamina/train/scheduling.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class Loss>
 void describe_loss(const RecordWriter& keep, const std::string& key, const Loss& loss) {
@@ -155,4 +155,4 @@ struct Settings {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

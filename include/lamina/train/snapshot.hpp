@@ -14,7 +14,7 @@
 #include "lamina/io/stored_names.hpp"
 #include "lamina/train/settings.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Calls visit(entry, where its values are on the device, name) for each tensor of optimiser state.
 template <concepts::Model M, concepts::Optimizer O>
@@ -127,4 +127,4 @@ void restore_descent(const RecordReader& keep, Descent<M, O>& descent) {
   infer_used_state(descent, tensors);
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

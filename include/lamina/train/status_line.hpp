@@ -12,7 +12,7 @@
 #include "lamina/core/shape.hpp"
 #include "lamina/core/text.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 class Stopwatch {
  public:
@@ -80,4 +80,4 @@ class StatusLine {
   std::size_t drawn_ = 0;  // the length of a line that is still to be redrawn
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -14,7 +14,7 @@
 #include "lamina/train/portion.hpp"
 #include "lamina/train/whole_batch.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The outcome of a step that has finished.
 template <class Total>
@@ -204,4 +204,4 @@ class Stepper {
   Storage<D> whole_batch_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

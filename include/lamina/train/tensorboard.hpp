@@ -17,7 +17,7 @@
 #include "lamina/io/tensorboard/summary_writer.hpp"
 #include "lamina/train/callback.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 class BoardLog {
@@ -208,4 +208,4 @@ struct TensorBoard {
   static void on_fit_end(const auto& event) { event.state.flush(); }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -8,7 +8,7 @@
 
 #include "lamina/train/progress.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // For a model with several outputs. One output has a plain LossSum.
 template <std::size_t Count>
@@ -88,4 +88,4 @@ Metrics means_of(const LossSums<Count>& total) {
   return metrics;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

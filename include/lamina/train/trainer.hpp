@@ -6,7 +6,7 @@
 #include "lamina/train/fit.hpp"
 #include "lamina/train/updater.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // What Trainer::step returns. On a GPU, reading it waits for the step.
@@ -133,4 +133,4 @@ class Trainer<M, L, O, P> : public detail::Untrainable<M> {
   using detail::Untrainable<M>::Untrainable;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

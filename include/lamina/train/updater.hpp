@@ -8,7 +8,7 @@
 #include "lamina/train/descent.hpp"
 #include "lamina/train/progress.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // The public functions that Trainer and Updater have in common.
@@ -85,4 +85,4 @@ class Updater<M, O> : public detail::Untrainable<M> {
   using detail::Untrainable<M>::Untrainable;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -9,7 +9,7 @@
 #include "lamina/backend/backend.hpp"
 #include "lamina/core/input.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // It lays out a batch with the fields of Outputs and of Targets in memory that it is lent.
 template <concepts::Device D, concepts::Tensors Outputs, concepts::Tensors Targets>
@@ -68,4 +68,4 @@ class WholeBatch {
   Index samples_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

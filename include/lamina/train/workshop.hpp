@@ -7,7 +7,7 @@
 #include "lamina/train/callback.hpp"
 #include "lamina/train/replay.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // What a trainer keeps between calls, apart from the optimiser.
 template <concepts::Model M, Objective L, concepts::Optimizer O, Distribution<M> P>
@@ -40,4 +40,4 @@ inline void check_run(std::string_view function, Index samples, Index batch_size
   if (batch_size <= 0) fail(function, " needs a batch_size of 1 or more, not ", batch_size);
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -7,6 +7,8 @@
 #include <cstddef>
 #include <type_traits>
 
+#include "lamina/core/platform/compiler.hpp"
+
 #define LAMINA_CUDA_EMULATED
 
 /// Waits for every thread of the block. The line tells one barrier from another, which a return
@@ -72,7 +74,7 @@ void queue_blocks(cudaStream_t stream, Grid grid, Argument kernel, RunThread run
 }  // namespace detail
 }  // namespace emulator
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
 
 /// Queues `functor(i)` for every i in [0, count), in no promised order. An error is left for
 /// cudaGetLastError.
@@ -94,4 +96,4 @@ void launch_blocks(cudaStream_t stream, std::ptrdiff_t blocks, int threads,
                      seam::run_thread<Kernel>);
 }
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda

@@ -6,7 +6,7 @@
 #include "lamina/backend/cpu/parallel.hpp"
 #include "lamina/backend/group_norm.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // Each part of a parallel loop has its own totals: the channels of the bias, then of the weight.
 class AffineGradients {
@@ -40,4 +40,4 @@ class AffineGradients {
   PerPart<double> totals_;
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

@@ -18,8 +18,8 @@
 #include "lamina/backend/cpu/parallel.hpp"
 #include "lamina/backend/cpu/product_blocks.hpp"
 
-namespace lamina::detail {
-namespace cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cpu {
 
 // Queries are taken this many at a time.
 inline constexpr Index query_block = 64;
@@ -272,7 +272,7 @@ class QueryBlock {
   T* sums_;
 };
 
-}  // namespace cpu::inline LAMINA_ISA
+}  // namespace cpu
 
 // No sum is split between threads, so results do not depend on their number.
 template <concepts::Scalar T>
@@ -315,4 +315,4 @@ struct Attention<Cpu, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

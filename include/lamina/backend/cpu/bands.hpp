@@ -8,7 +8,7 @@
 #include "lamina/backend/cpu/packet.hpp"
 #include "lamina/backend/geometry.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 class Bands {
  public:
@@ -83,4 +83,4 @@ struct PaddedBand {
   }
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

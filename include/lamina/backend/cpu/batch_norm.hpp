@@ -8,7 +8,7 @@
 #include "lamina/backend/cpu/batch_norm_rows.hpp"
 #include "lamina/backend/cpu/parallel.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Scalar T>
 struct BatchNormalisation<Cpu, T> {
@@ -152,4 +152,4 @@ struct BatchNormalisation<Cpu, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -11,7 +11,7 @@
 #include "lamina/backend/cpu/flags.hpp"
 #include "lamina/core/platform/memory_hints.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // Chan's rule: adds a group to the mean and the sum of squared deviations of other rows.
 class MomentMerger {
@@ -210,4 +210,4 @@ class BatchNormRows {
   }
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

@@ -13,7 +13,7 @@
 #include "lamina/backend/cpu/packing.hpp"
 #include "lamina/backend/cpu/softmax.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Scalar T>
 struct Classification<Cpu, T> {
@@ -266,4 +266,4 @@ struct Classification<Cpu, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -11,8 +11,8 @@
 #include "lamina/backend/cpu/tapwise.hpp"
 #include "lamina/backend/cpu/winograd_backward.hpp"
 
-namespace lamina::detail {
-namespace cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cpu {
 
 enum class Algorithm : std::uint8_t { automatic, direct, tapwise, winograd };
 
@@ -154,9 +154,9 @@ class ConvolutionBy {
   }
 };
 
-}  // namespace cpu::inline LAMINA_ISA
+}  // namespace cpu
 
 template <concepts::Scalar T, Geometry G>
 struct Convolution<Cpu, T, G> : cpu::ConvolutionBy<T, G, cpu::Algorithm::automatic> {};
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

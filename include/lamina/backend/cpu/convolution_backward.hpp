@@ -9,7 +9,7 @@
 #include "lamina/backend/cpu/input_gradient.hpp"
 #include "lamina/backend/cpu/partial_gradients.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 template <concepts::Scalar T>
 class ConvolutionBackward {
@@ -186,4 +186,4 @@ class ConvolutionBackward {
   PartialGradients<T> partials_;
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

@@ -9,7 +9,7 @@
 #include "lamina/backend/cpu/packing.hpp"
 #include "lamina/backend/cpu/parallel.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // A row of the kernel reads `count` contiguous runs of the image, which start `step` apart.
 // Dilation, groups or spread pixels leave gaps, and then each tap is a run.
@@ -115,4 +115,4 @@ class ConvolutionForward {
   PerPart<T> images_;
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

@@ -8,7 +8,7 @@
 #include "lamina/backend/cpu/input_gradient.hpp"
 #include "lamina/backend/cpu/partial_gradients.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // Whether a convolution belongs here. With more filters for each channel, they fill enough of a
 // packet for the usual tile.
@@ -297,4 +297,4 @@ class DepthwiseBackward {
   PartialGradients<T> partials_;
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

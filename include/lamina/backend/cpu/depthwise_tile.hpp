@@ -7,7 +7,7 @@
 #include "lamina/backend/cpu/tile.hpp"
 #include "lamina/core/platform/compiler.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // c[position][channel] = addend[position][channel] + the sum over the rows and the columns of
 // a[position][channel] * b[channel]. Each step is from one position to the next.
@@ -99,4 +99,4 @@ void multiply_lanes(const LaneProducts<T>& job) {
   if (rest == 1) multiply_lane_runs<1>(job, done);
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

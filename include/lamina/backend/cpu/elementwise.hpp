@@ -14,8 +14,8 @@
 #include "lamina/core/platform/compiler.hpp"
 #include "lamina/core/platform/memory_hints.hpp"
 
-namespace lamina::detail {
-namespace cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cpu {
 
 // A packet of an array, which goes back there at the end of the expression if the array is not
 // const. The compiler drops the load when the functor only assigns.
@@ -155,7 +155,7 @@ struct AddTo {
   }
 };
 
-}  // namespace cpu::inline LAMINA_ISA
+}  // namespace cpu
 
 template <>
 struct Elementwise<Cpu> {
@@ -199,4 +199,4 @@ struct Summation<Cpu> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -6,7 +6,7 @@
 #include "lamina/backend/cpu/elementwise.hpp"
 #include "lamina/backend/embedding.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Scalar T>
 struct Embeddings<Cpu, T> {
@@ -51,4 +51,4 @@ struct Embeddings<Cpu, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

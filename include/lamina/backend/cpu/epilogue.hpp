@@ -6,7 +6,7 @@
 #include "lamina/backend/cpu/packet.hpp"
 #include "lamina/backend/operations.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 template <concepts::Scalar T>
 LAMINA_INLINE Epilogue<T> from_column(const Epilogue<T>& epilogue, Index column) {
@@ -41,4 +41,4 @@ LAMINA_ONE_COPY void finish_sums(const T* sums, Index sums_stride, const Matrix<
   });
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

@@ -11,8 +11,8 @@
 #include "lamina/backend/cpu/parallel.hpp"
 #include "lamina/backend/fixed_point.hpp"
 
-namespace lamina::detail {
-namespace cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cpu {
 
 inline constexpr Index fixed_lanes = 16;
 
@@ -121,7 +121,7 @@ void for_each_in_fixed_window(const Geometry& g, const T* x, Index row, Index co
   }
 }
 
-}  // namespace cpu::inline LAMINA_ISA
+}  // namespace cpu
 
 template <FixedPoint T>
 struct FixedKernels<Cpu, T> {
@@ -201,4 +201,4 @@ struct FixedKernels<Cpu, T> {
   static T larger(T a, T b) { return std::bit_cast<T>((std::max)(a.raw(), b.raw())); }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

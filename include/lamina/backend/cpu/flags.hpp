@@ -10,7 +10,7 @@
 #include "lamina/backend/cpu/packet.hpp"
 #include "lamina/core/platform/integer_lanes.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // A scalar holds 16 flags as the last bits of a number just above 1, so they need no integer
 // packets. Adding `first` sets the first, adding twice that sets the second, and so on.
@@ -58,4 +58,4 @@ LAMINA_INLINE Packet<T> load_bytes(const std::uint8_t* from) {
   return Packet<T>::load(lanes.data());
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

@@ -8,7 +8,7 @@
 #include "lamina/backend/cpu/epilogue.hpp"
 #include "lamina/backend/cpu/tile.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // c[row][position][column] = epilogue(the sum over the walk of a[row][position] * b[column]).
 // The grid is at least as large as the tile, and B can be read in whole panels of tile.columns.
@@ -124,4 +124,4 @@ LAMINA_NOINLINE void multiply_groups(const Tile<T>& tile, const Grid<T>& first, 
   }
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

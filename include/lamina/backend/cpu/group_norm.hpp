@@ -7,7 +7,7 @@
 #include "lamina/backend/cpu/affine_gradients.hpp"
 #include "lamina/backend/cpu/packet.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Scalar T>
 struct GroupNormalisation<Cpu, T> {
@@ -211,4 +211,4 @@ struct GroupNormalisation<Cpu, T> {
   };
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -8,7 +8,7 @@
 #include "lamina/backend/cpu/packing.hpp"
 #include "lamina/backend/cpu/parallel.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // The inputs along one axis that are a whole number of strides from `first`. They all meet the same
 // taps of the kernel, so their gradient is a convolution of stride 1 over dz.
@@ -201,4 +201,4 @@ class InputGradient {
   PerPart<T> windows_;
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

@@ -8,7 +8,7 @@
 #include "lamina/backend/cpu/affine_gradients.hpp"
 #include "lamina/backend/cpu/packet.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Scalar T>
 struct LayerNormalisation<Cpu, T> {
@@ -152,4 +152,4 @@ struct LayerNormalisation<Cpu, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -8,7 +8,7 @@
 #include "lamina/backend/cpu/matrices.hpp"
 #include "lamina/backend/locally_connected.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Scalar T>
 struct LocalProducts<Cpu, T> {
@@ -152,4 +152,4 @@ struct LocalProducts<Cpu, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

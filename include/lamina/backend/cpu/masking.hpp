@@ -12,8 +12,8 @@
 #include "lamina/backend/cpu/parallel.hpp"
 #include "lamina/backend/operations.hpp"
 
-namespace lamina::detail {
-namespace cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cpu {
 
 inline constexpr Index word_bits = 64;
 
@@ -105,7 +105,7 @@ inline constexpr auto spread_bits = [] {
   return table;
 }();
 
-}  // namespace cpu::inline LAMINA_ISA
+}  // namespace cpu
 
 template <concepts::Scalar T>
 struct Masking<Cpu, T> {
@@ -182,4 +182,4 @@ struct Masking<Cpu, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

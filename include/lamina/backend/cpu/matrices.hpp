@@ -13,8 +13,8 @@
 #include "lamina/backend/cpu/row_sums.hpp"
 #include "lamina/backend/cpu/skinny_products.hpp"
 
-namespace lamina::detail {
-namespace cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cpu {
 
 // Shares a product out among the threads.
 template <concepts::Scalar T>
@@ -168,7 +168,7 @@ class Multiplier {
   const Queue<Cpu>& queue_;
 };
 
-}  // namespace cpu::inline LAMINA_ISA
+}  // namespace cpu
 
 template <concepts::Scalar T>
 struct Matrices<Cpu, T> {
@@ -221,4 +221,4 @@ struct Matrices<Cpu, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -17,7 +17,7 @@
 #include "lamina/core/platform/intrinsics.hpp"
 #include "lamina/core/shape.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 namespace simd = Eigen::internal;
 
@@ -301,4 +301,4 @@ LAMINA_INLINE double sum_packets(Index count, const Term& term) {
   return total;
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

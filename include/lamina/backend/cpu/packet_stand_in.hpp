@@ -10,7 +10,7 @@
 
 #if defined(__CUDA_ARCH__)
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 template <concepts::Scalar T>
 struct Packet {
@@ -55,6 +55,6 @@ struct Packet {
   LAMINA_HOST_DEVICE friend Packet pow(Packet, Packet) { return {}; }
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
 #endif

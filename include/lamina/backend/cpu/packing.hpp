@@ -8,7 +8,7 @@
 #include "lamina/backend/cpu/packet.hpp"
 #include "lamina/backend/operations.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // Transposes a square of packets, or as much of one as `rows` and `columns` say.
 template <concepts::Scalar T, class Count>
@@ -99,4 +99,4 @@ constexpr Range piece_of(Index count, Index index, Index size) {
   return {.begin = index * size, .end = (std::min)(count, (index + 1) * size)};
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

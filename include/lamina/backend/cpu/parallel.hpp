@@ -8,7 +8,7 @@
 #include "lamina/backend/queue.hpp"
 #include "lamina/core/threads.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <>
 struct Queue<Cpu> {
@@ -35,7 +35,7 @@ struct Queue<Cpu> {
   }
 };
 
-namespace cpu::inline LAMINA_ISA {
+namespace cpu {
 
 // Work is counted in multiply-adds of a tiled product. Passing an element through the cache takes
 // about this many.
@@ -85,5 +85,5 @@ class PerPart {
   T* data_;
 };
 
-}  // namespace cpu::inline LAMINA_ISA
-}  // namespace lamina::detail
+}  // namespace cpu
+}  // namespace lamina::inline LAMINA_ISA::detail

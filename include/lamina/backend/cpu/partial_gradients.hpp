@@ -6,7 +6,7 @@
 
 #include "lamina/backend/cpu/elementwise.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 template <concepts::Scalar T>
 class PartialGradients {
@@ -40,4 +40,4 @@ class PartialGradients {
   PerPart<T> sums_;
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

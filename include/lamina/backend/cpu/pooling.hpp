@@ -10,8 +10,8 @@
 #include "lamina/backend/operations.hpp"
 #include "lamina/core/platform/memory_hints.hpp"
 
-namespace lamina::detail {
-namespace cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cpu {
 
 // Neighbouring windows of one size, in one row of the output.
 struct PoolRun {
@@ -134,7 +134,7 @@ class PoolWalk {
   bool fills_rows_ = fills_rows();
 };
 
-}  // namespace cpu::inline LAMINA_ISA
+}  // namespace cpu
 
 // A packet store may alias anything, so the kernels first copy what their loops read.
 template <concepts::Scalar T>
@@ -276,4 +276,4 @@ struct Pooling<Cpu, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

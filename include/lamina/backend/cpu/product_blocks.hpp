@@ -6,7 +6,7 @@
 #include "lamina/backend/cpu/packing.hpp"
 #include "lamina/backend/cpu/product_tile.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // A block of B is at most this deep, and stays in the second-level cache while A passes by.
 inline constexpr Index panel_depth = 384;
@@ -168,4 +168,4 @@ LAMINA_NOINLINE void multiply_blocks(const Product<T>& p, Range rows, Range colu
   }
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

@@ -7,7 +7,7 @@
 #include "lamina/backend/cpu/epilogue.hpp"
 #include "lamina/core/platform/memory_hints.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // A product reads B in panels of this width.
 inline constexpr Index panel_packets = vector_registers / 8;
@@ -168,4 +168,4 @@ LAMINA_NOINLINE void multiply_panels(const Matrix<const T>& a, const Panels<T>& 
   }
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

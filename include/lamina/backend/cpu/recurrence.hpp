@@ -9,7 +9,7 @@
 #include "lamina/backend/recurrence.hpp"
 #include "lamina/core/platform/compiler.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <RecurrentCell Cell, concepts::Scalar T>
 struct Recurrence<Cpu, Cell, T> {
@@ -143,4 +143,4 @@ struct Recurrence<Cpu, Cell, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -8,8 +8,8 @@
 #include "lamina/backend/cpu/parallel.hpp"
 #include "lamina/backend/reduction.hpp"
 
-namespace lamina::detail {
-namespace cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cpu {
 
 // A line is halved until no state takes more than this many elements, one after another.
 inline constexpr Index reduction_depth = 64;
@@ -66,7 +66,7 @@ ReductionStates<R> reduce_columns(const R& reducer, Range rows, Index count, Ind
   return states;
 }
 
-}  // namespace cpu::inline LAMINA_ISA
+}  // namespace cpu
 
 template <>
 struct Reduction<Cpu> {
@@ -121,4 +121,4 @@ struct Positionwise<Cpu> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

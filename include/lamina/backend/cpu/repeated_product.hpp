@@ -7,7 +7,7 @@
 #include "lamina/backend/cpu/parallel.hpp"
 #include "lamina/backend/cpu/product_blocks.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // The right-hand factor is packed once for all the turns.
 template <concepts::Scalar T>
@@ -72,4 +72,4 @@ class RepeatedProduct {
   Index layers_;
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

@@ -8,7 +8,7 @@
 #include "lamina/backend/cpu/packing.hpp"
 #include "lamina/backend/cpu/parallel.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // The rows of dy, or with an activation, those of the gradient dz before it, which are written on
 // the way. The three matrices have the same strides.
@@ -101,4 +101,4 @@ struct RowSums {
   }
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

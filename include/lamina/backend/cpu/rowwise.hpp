@@ -8,8 +8,8 @@
 #include "lamina/backend/cpu/parallel.hpp"
 #include "lamina/backend/rowwise.hpp"
 
-namespace lamina::detail {
-namespace cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cpu {
 
 // OneColumn, for a packet. What is constexpr is so because nvcc lets code for both devices call no
 // other host function.
@@ -59,7 +59,7 @@ void visit_rows(Range rows, Index columns, Functor functor) {
 #endif
 }
 
-}  // namespace cpu::inline LAMINA_ISA
+}  // namespace cpu
 
 template <concepts::Scalar T>
 struct Rowwise<Cpu, T> {
@@ -73,4 +73,4 @@ struct Rowwise<Cpu, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -7,7 +7,7 @@
 #include "lamina/backend/cpu/parallel.hpp"
 #include "lamina/backend/cpu/product_blocks.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 inline constexpr Index most_dotted = 8;
 
@@ -91,4 +91,4 @@ LAMINA_NOINLINE void multiply_dotted(const Queue<Cpu>& queue, const Product<T>& 
   });
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

@@ -7,7 +7,7 @@
 
 #include "lamina/backend/cpu/packet.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 template <concepts::Scalar T>
 struct Slab {
@@ -86,4 +86,4 @@ LAMINA_INLINE void multiply_slabs(const Slab<T>& a, const Slab<T>& b, const Slab
   }
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

@@ -8,9 +8,9 @@
 #include "lamina/backend/operations.hpp"
 #include "lamina/backend/scoring.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
-namespace cpu::inline LAMINA_ISA {
+namespace cpu {
 
 // The largest of one or more elements. It may miss a NaN, which the exponentials then do not.
 template <concepts::Scalar T>
@@ -36,7 +36,7 @@ double exponentials_of_row(const T* x, Index count, T highest, T* y) {
   });
 }
 
-}  // namespace cpu::inline LAMINA_ISA
+}  // namespace cpu
 
 template <concepts::Scalar T>
 struct Softmaxes<Cpu, T> {
@@ -146,4 +146,4 @@ struct Softmaxes<Cpu, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -11,7 +11,7 @@
 // The stand-in for a packet has its own.
 #if !defined(__CUDA_ARCH__)
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // The highest power's coefficient comes first.
 template <concepts::Scalar T, std::size_t Count>
@@ -73,6 +73,6 @@ Packet<T> erf(Packet<T> x) {
   }
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
 #endif

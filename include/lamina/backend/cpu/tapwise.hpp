@@ -7,7 +7,7 @@
 
 #include "lamina/backend/cpu/matrices.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 template <concepts::Scalar T>
 class TapwiseConvolution {
@@ -215,4 +215,4 @@ class TapwiseConvolution {
   PerPart<std::byte> scratch_;
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

@@ -20,7 +20,7 @@
 #include "lamina/core/platform/threading.hpp"
 #include "lamina/core/shape.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 using Task = void (*)(const void* body, Range items, Index part);
 
@@ -167,4 +167,4 @@ class ParallelLoop {
   std::array<std::atomic<std::uint64_t>, most_threads / 64> claimed_{};
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

@@ -10,7 +10,7 @@
 
 #include "lamina/backend/cpu/packet.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // One of the nested loops that a tile sums over, and how far each step moves in A and in B.
 struct Loop {
@@ -145,4 +145,4 @@ constexpr TileShape best_tile(Index height, Index width, Index columns) {
   return best;
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

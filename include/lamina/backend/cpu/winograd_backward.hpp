@@ -8,7 +8,7 @@
 
 #include "lamina/backend/cpu/winograd_forward.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA::winograd {
+namespace lamina::inline LAMINA_ISA::detail::cpu::winograd {
 
 // The rows of dx that one thread adds its overlapping tiles to. It starts each just in time.
 template <concepts::Scalar T>
@@ -295,4 +295,4 @@ class Backward {
   LeftOut* left_out_;  // for each tile
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA::winograd
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu::winograd

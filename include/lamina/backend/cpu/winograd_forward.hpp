@@ -11,7 +11,7 @@
 #include "lamina/backend/cpu/parallel.hpp"
 #include "lamina/backend/cpu/winograd_tiles.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA::winograd {
+namespace lamina::inline LAMINA_ISA::detail::cpu::winograd {
 
 template <concepts::Scalar T, Index Kernel>
 class Forward {
@@ -121,4 +121,4 @@ class Forward {
   PerPart<T> outside_;  // a row of zeros, then one that takes the outputs beyond the edge
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA::winograd
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu::winograd

@@ -13,7 +13,7 @@
 #include "lamina/backend/geometry.hpp"
 #include "lamina/backend/operations.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA::winograd {
+namespace lamina::inline LAMINA_ISA::detail::cpu::winograd {
 
 // A tile has an outlier if its energy is this many times that of some 3x3 pixels in or around it.
 inline constexpr double outlier_ratio = 0x1p11;
@@ -202,4 +202,4 @@ struct DirectTile {
   }
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA::winograd
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu::winograd

@@ -13,7 +13,7 @@
 #include "lamina/core/platform/compiler.hpp"
 #include "lamina/core/platform/memory_hints.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA::winograd {
+namespace lamina::inline LAMINA_ISA::detail::cpu::winograd {
 
 // A slab for each position of a transformed square.
 template <concepts::Scalar T>
@@ -290,4 +290,4 @@ constexpr Index tile_cost(const Geometry& g) {
   return positions * g.in_channels * outputs + transform_cost * (inputs + outputs);
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA::winograd
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu::winograd

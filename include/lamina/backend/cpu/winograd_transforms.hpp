@@ -11,7 +11,7 @@
 
 #include "lamina/backend/cpu/packet.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA::winograd {
+namespace lamina::inline LAMINA_ISA::detail::cpu::winograd {
 
 inline constexpr Index points = 6;
 inline constexpr Index positions = points * points;
@@ -163,4 +163,4 @@ LAMINA_INLINE void transform(Load load, Store store) {
   }
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA::winograd
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu::winograd

@@ -9,7 +9,7 @@
 #include "lamina/backend/cuda/matrices.hpp"
 #include "lamina/backend/cuda/softmax.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 // Copies [sample][position][part][head][depth] to [part][sample][head][position][depth], or back.
@@ -188,4 +188,4 @@ class BatchedAttention {
 template <concepts::Scalar T>
 struct Attention<Cuda, T> : cuda::BatchedAttention<T> {};
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -8,7 +8,7 @@
 #include "lamina/backend/batch_norm.hpp"
 #include "lamina/backend/cuda/reduce_lines.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 template <concepts::Scalar T>
@@ -209,4 +209,4 @@ struct BatchNormalisation<Cuda, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

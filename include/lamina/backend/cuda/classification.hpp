@@ -11,7 +11,7 @@
 #include "lamina/backend/classification.hpp"
 #include "lamina/backend/cuda/softmax.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 struct LineScore {
@@ -216,4 +216,4 @@ struct Classification<Cuda, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

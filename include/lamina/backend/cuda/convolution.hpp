@@ -7,7 +7,7 @@
 #include "lamina/backend/cuda/cudnn_convolution.hpp"
 #endif
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Scalar T, Geometry G>
 struct Convolution<Cuda, T, G> : cuda::OwnConvolution<T, G> {};
@@ -20,4 +20,4 @@ template <concepts::Scalar T, Geometry G>
 struct Convolution<Cuda, T, G> : cuda::CudnnConvolution<T, G> {};
 #endif
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

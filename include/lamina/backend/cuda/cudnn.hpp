@@ -19,7 +19,7 @@
 
 static_assert(CUDNN_MAJOR >= 9, "LAMINA_WITH_CUDNN needs cuDNN 9 or later");
 
-namespace lamina::detail::cuda::dnn {
+namespace lamina::inline LAMINA_ISA::detail::cuda::dnn {
 
 inline void check(cudnnStatus_t status, std::string_view call) {
   if (status != CUDNN_STATUS_SUCCESS) fail(call, " failed: ", cudnnGetErrorString(status));
@@ -248,4 +248,4 @@ bool run(const Problem& problem, const T* a, const T* b, T* out, std::byte* room
   return true;
 }
 
-}  // namespace lamina::detail::cuda::dnn
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda::dnn

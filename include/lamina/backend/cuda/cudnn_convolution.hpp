@@ -9,7 +9,7 @@
 #include "lamina/backend/cuda/cudnn.hpp"
 #include "lamina/backend/cuda/direct_convolution.hpp"
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
 
 // Whether cuDNN can describe even one sample. It counts a tensor's elements in an int, pads both
 // ends alike, and takes every window that fits.
@@ -179,4 +179,4 @@ class CudnnConvolution {
   }
 };
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda

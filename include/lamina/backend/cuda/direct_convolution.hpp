@@ -7,7 +7,7 @@
 #include "lamina/backend/cuda/taps.hpp"
 #include "lamina/backend/cuda/unfolded_convolution.hpp"
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
 
 template <concepts::Scalar T, Geometry G>
 struct DirectOutput {
@@ -110,4 +110,4 @@ template <concepts::Scalar T, Geometry G>
 using OwnConvolution =
     std::conditional_t<has_narrow_groups(G), DirectConvolution<T, G>, UnfoldedConvolution<T, G>>;
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda

@@ -8,7 +8,7 @@
 #include "lamina/backend/cuda/launch.hpp"
 #include "lamina/backend/reduction.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 // An element in a register, which goes back at the end of the expression if its array is not const.
@@ -80,4 +80,4 @@ struct Positionwise<Cuda> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

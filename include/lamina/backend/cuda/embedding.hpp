@@ -7,7 +7,7 @@
 #include "lamina/backend/cuda/launch.hpp"
 #include "lamina/backend/embedding.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 template <concepts::Scalar T>
@@ -172,4 +172,4 @@ struct Embeddings<Cuda, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

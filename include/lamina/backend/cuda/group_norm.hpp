@@ -4,7 +4,7 @@
 #include "lamina/backend/cuda/reduce_lines.hpp"
 #include "lamina/backend/group_norm.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 // Where the elements of the groups are. Groups are counted over the batch.
@@ -141,4 +141,4 @@ struct GroupNormalisation<Cuda, T> {
 template <concepts::Scalar T>
 struct LayerNormalisation<Cuda, T> : GroupNormalisation<Cuda, T> {};
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -13,7 +13,7 @@
 #error "LAMINA_WITH_CUDA needs nvcc: compile this file as CUDA, with a .cu name or -x cu"
 #endif
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
 
 inline constexpr int block_threads = 256;
 inline constexpr Index most_blocks = (Index{1} << 31) - 1;
@@ -67,4 +67,4 @@ void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel
   check(cudaGetLastError(), "starting a kernel");
 }
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda

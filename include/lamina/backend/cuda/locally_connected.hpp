@@ -7,7 +7,7 @@
 #include "lamina/backend/cuda/launch.hpp"
 #include "lamina/backend/locally_connected.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 template <concepts::Scalar T>
@@ -112,4 +112,4 @@ struct LocalProducts<Cuda, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

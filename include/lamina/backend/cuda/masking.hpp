@@ -5,7 +5,7 @@
 
 #include "lamina/backend/cuda/elementwise.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 // A thread draws one block of four elements.
@@ -80,4 +80,4 @@ struct Masking<Cuda, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -7,7 +7,7 @@
 
 #include "lamina/backend/cuda/reduction.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 inline int blas_size(Index size) {
@@ -147,4 +147,4 @@ struct Matrices<Cuda, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

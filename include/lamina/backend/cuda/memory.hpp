@@ -9,7 +9,7 @@
 #include "lamina/backend/cuda/runtime.hpp"
 #include "lamina/backend/queue.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// An NVIDIA GPU. Work on it is queued. Copying to or from the host and freeing memory wait. The
 /// first use throws if there is no driver or no device.
@@ -104,4 +104,4 @@ struct Queue<Cuda> {
 };
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -9,7 +9,7 @@
 #include "lamina/backend/cuda/launch.hpp"
 #include "lamina/backend/operations.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 // An element of a batch of channels-last images.
@@ -134,4 +134,4 @@ struct Pooling<Cuda, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

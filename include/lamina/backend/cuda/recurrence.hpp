@@ -5,7 +5,7 @@
 #include "lamina/backend/recurrence.hpp"
 #include "lamina/backend/rowwise.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 template <RecurrentCell Cell, concepts::Scalar T>
@@ -78,4 +78,4 @@ struct Recurrence<Cuda, Cell, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

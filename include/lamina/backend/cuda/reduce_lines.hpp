@@ -10,7 +10,7 @@
 #include "lamina/backend/cuda/launch.hpp"
 #include "lamina/backend/operations.hpp"
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
 
 // One element of a reduction.
 struct Place {
@@ -166,4 +166,4 @@ struct TwoSums {
   }
 };
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda

@@ -5,7 +5,7 @@
 #include "lamina/backend/cuda/reduce_lines.hpp"
 #include "lamina/backend/scoring.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 template <class R, class Operands>
@@ -74,4 +74,4 @@ struct Summation<Cuda> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -4,7 +4,7 @@
 #include "lamina/backend/cuda/launch.hpp"
 #include "lamina/backend/rowwise.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 template <concepts::Scalar T, class Functor>
@@ -26,4 +26,4 @@ struct Rowwise<Cuda, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

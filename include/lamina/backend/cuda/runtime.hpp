@@ -15,7 +15,7 @@
 #include "lamina/core/platform/process_state.hpp"
 #include "lamina/core/platform/shared_library.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::cuda {
 
 inline void check(cudaError_t status, std::string_view call) {
@@ -205,4 +205,4 @@ LAMINA_COLD inline void take_gpu(int place_on_host) {
 
 }  // namespace detail
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

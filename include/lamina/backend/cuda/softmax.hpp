@@ -8,7 +8,7 @@
 #include "lamina/backend/cuda/reduce_lines.hpp"
 #include "lamina/backend/scoring.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 template <concepts::Scalar T>
@@ -97,4 +97,4 @@ struct Softmaxes<Cuda, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

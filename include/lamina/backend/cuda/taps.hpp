@@ -6,7 +6,7 @@
 #include "lamina/backend/cuda/launch.hpp"
 #include "lamina/backend/geometry.hpp"
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
 
 // The input pixel under one tap of an output pixel's window, or -1 in the padding.
 template <Geometry G>
@@ -41,4 +41,4 @@ LAMINA_DEVICE void for_each_window_over(Index input, const Visit& visit) {
   }
 }
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda

@@ -8,7 +8,7 @@
 #include "lamina/backend/cuda/memory.hpp"
 #include "lamina/backend/timeline.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 class Event {
@@ -123,4 +123,4 @@ struct Timeline<Cuda> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

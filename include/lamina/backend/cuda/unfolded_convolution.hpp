@@ -9,7 +9,7 @@
 #include "lamina/backend/cuda/matrices.hpp"
 #include "lamina/backend/cuda/taps.hpp"
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
 
 template <concepts::Scalar T, Geometry G>
 struct Unfold {
@@ -180,4 +180,4 @@ class UnfoldedConvolution {
   }
 };
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda

@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "lamina/core/platform/compiler.hpp"
 #include "lamina/core/platform/system.hpp"
 
 #if defined(LAMINA_HAS_LINUX)
@@ -13,7 +14,7 @@
 #include <unistd.h>
 #endif
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // For each core that a host can have, 1 if it is in the set and 0 if not.
 using Cores = std::vector<int>;
@@ -70,4 +71,4 @@ inline void allow_cores([[maybe_unused]] const Cores& cores) {
 #endif
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

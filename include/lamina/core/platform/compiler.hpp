@@ -69,22 +69,36 @@
 #define LAMINA_END_INTRINSICS
 #endif
 
-// The CPU kernels live in an inline namespace named after the instruction set. Otherwise the linker
-// would merge kernels of different packet widths from files built with different -march. `using
+// Lamina's code is in an inline namespace named after the instruction set. Otherwise the linker
+// would merge the inline functions of files that were built with different -march, and one file
+// would run another's instructions. Only `Error` and types that have no run-time code, such as
+// shapes and layers, are directly in `lamina`, which keeps them short in compile errors. `using
 // namespace lamina` exposes the name, so it must not be one that a user would choose.
 #if defined(EIGEN_DONT_VECTORIZE)
 #define LAMINA_ISA isa_scalar
-#elif defined(__AVX512F__)
+#elif defined(__AVX512FP16__)
+#define LAMINA_ISA isa_avx512fp16
+#elif defined(__AVX512VBMI__)
+#define LAMINA_ISA isa_avx512vbmi
+#elif defined(__AVX512VL__)
 #define LAMINA_ISA isa_avx512
-#elif defined(__AVX2__)
+#elif defined(__AVX512F__)
+#define LAMINA_ISA isa_avx512f
+#elif defined(__AVX2__) && defined(__FMA__)
 #define LAMINA_ISA isa_avx2
+#elif defined(__AVX2__)
+#define LAMINA_ISA isa_avx2_no_fma
 #elif defined(__AVX__)
 #define LAMINA_ISA isa_avx
+#elif defined(__SSSE3__)
+#define LAMINA_ISA isa_sse4
+#elif defined(__ARM_FEATURE_SVE)
+#define LAMINA_ISA isa_sve
 #else
 #define LAMINA_ISA isa_baseline
 #endif
 
-namespace lamina::detail::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail {
 
 #if defined(__AVX512F__) || defined(__aarch64__) || defined(_M_ARM64)
 inline constexpr int vector_registers = 32;
@@ -92,4 +106,4 @@ inline constexpr int vector_registers = 32;
 inline constexpr int vector_registers = 16;
 #endif
 
-}  // namespace lamina::detail::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail

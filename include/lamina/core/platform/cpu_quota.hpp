@@ -12,7 +12,7 @@
 #include "lamina/core/platform/compiler.hpp"
 #include "lamina/core/text.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr int no_quota = (std::numeric_limits<int>::max)();
 
@@ -71,4 +71,4 @@ LAMINA_COLD inline int cpu_quota(const std::string& root = {}) {
   return cores;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -9,7 +9,7 @@
 #include <xmmintrin.h>
 #endif
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A thread's floating-point settings, such as its direction of rounding.
 #if defined(LAMINA_HAS_X86)
@@ -53,4 +53,4 @@ class FlushDenormals {
   bool changed_ = (before_ & flush_mode) != flush_mode;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

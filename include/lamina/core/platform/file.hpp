@@ -25,7 +25,7 @@
 #include <unistd.h>
 #endif
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 struct CloseFile {
   void operator()(std::FILE* file) const { std::fclose(file); }
@@ -151,4 +151,4 @@ LAMINA_COLD inline bool sync_folder([[maybe_unused]] const std::filesystem::path
 #endif
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -24,7 +24,7 @@
 #include <unistd.h>
 #endif
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // It is held on a hidden file of its own, because NFS locks only what is open for writing.
 class FileLock {
@@ -117,4 +117,4 @@ class FileLock {
   int descriptor_ = -1;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

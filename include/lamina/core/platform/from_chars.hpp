@@ -12,7 +12,9 @@
 #include <string_view>
 #include <system_error>
 
-namespace lamina::detail {
+#include "lamina/core/platform/compiler.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Reads a real number as std::from_chars does, but rounds it with the C library. That is given the
 // digits without their point, the one thing that a locale would change.
@@ -113,4 +115,4 @@ std::from_chars_result read_number(const char* first, const char* last, Number& 
 #endif
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -16,7 +16,7 @@
 #define LAMINA_HAS_ICONV
 #endif
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 enum class Decoding : std::uint8_t { complete, invalid_bytes, unknown_encoding, no_converter };
 
@@ -54,4 +54,4 @@ inline Decoding decode_text(std::string_view, const std::string&, std::string&) 
 
 #endif
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

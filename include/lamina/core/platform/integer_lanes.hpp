@@ -8,7 +8,7 @@
 #include "lamina/core/platform/compiler.hpp"
 #include "lamina/core/platform/eigen.hpp"
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // One byte for each of `Count` numbers, which must be whole and from 0 to 255.
 template <class T, std::size_t Count>
@@ -91,4 +91,4 @@ LAMINA_END_INTRINSICS
 
 #endif
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

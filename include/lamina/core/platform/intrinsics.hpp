@@ -8,7 +8,7 @@
 #include <immintrin.h>
 #endif
 
-namespace lamina::detail::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail {
 
 LAMINA_BEGIN_INTRINSICS
 
@@ -63,4 +63,4 @@ LAMINA_INLINE bool transpose_wide(__m512* rows) {
 
 LAMINA_END_INTRINSICS
 
-}  // namespace lamina::detail::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -15,7 +15,7 @@
 #include <unistd.h>
 #endif
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Null on failure, with the cause in errno.
 LAMINA_COLD inline FileHandle open_for_appending(const std::filesystem::path& path) {
@@ -46,4 +46,4 @@ inline long process_number() {
 #endif
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 #endif
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Asks for huge pages wherever a whole one fits. A pass streams through far more small pages than
 // the processor keeps the addresses of.
@@ -39,4 +39,4 @@ LAMINA_INLINE void prefetch_to_write([[maybe_unused]] const void* memory) {
 #endif
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

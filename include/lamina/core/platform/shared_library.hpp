@@ -1,6 +1,7 @@
 // Keeps a shared library in memory while the process may still run its code.
 #pragma once
 
+#include "lamina/core/platform/compiler.hpp"
 #include "lamina/core/platform/system.hpp"
 
 // Code that is compiled for an executable cannot be unloaded, and a static one has no dlopen.
@@ -9,7 +10,7 @@
 #include <dlfcn.h>
 #endif
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // After this, dlclose leaves the library that holds `function` loaded. Call it before giving the
 // function to a thread, or to the system as a handler. It is static because it differs between the
@@ -23,4 +24,4 @@ static void keep_loaded([[maybe_unused]] Function* function) {
 #endif
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -12,7 +12,7 @@
 #include "lamina/core/platform/system.hpp"
 #include "lamina/core/platform/threading.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // While any of these lives, the two signals are only noted. The last to go puts the program's own
 // handling back, and raises what was noted, unless an exception has something to say first. A
@@ -101,4 +101,4 @@ class DeferredSignals {
   int exceptions_before_ = std::uncaught_exceptions();
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

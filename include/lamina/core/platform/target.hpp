@@ -8,7 +8,7 @@
 #define LAMINA_DOTTED_DIGITS(a, b, c) #a "." #b "." #c
 #define LAMINA_DOTTED(a, b, c) LAMINA_DOTTED_DIGITS(a, b, c)
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 constexpr const char* target_compiler =
 #if defined(__NVCC__)
@@ -75,4 +75,4 @@ inline Simd widest_simd() {
 #endif
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

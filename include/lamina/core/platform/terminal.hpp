@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "lamina/core/platform/compiler.hpp"
 #include "lamina/core/platform/system.hpp"
 
 #if defined(LAMINA_HAS_WINDOWS)
@@ -13,7 +14,7 @@
 #include <unistd.h>
 #endif
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The width of the terminal on standard error, or 0 if a line cannot be redrawn there.
 inline int terminal_columns() {
@@ -31,4 +32,4 @@ inline int terminal_columns() {
 #endif
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -24,7 +24,7 @@
 #include <emmintrin.h>
 #endif
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Tells the core that this thread is polling, which leaves more to another thread on that core.
 inline void pause_core() {
@@ -99,4 +99,4 @@ inline std::int64_t process_id() {
 #endif
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -15,7 +15,7 @@
 #include "lamina/distributed/mpi/reducer.hpp"
 #include "lamina/distributed/mpi/team.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// The settings of `MpiAverage`.
 struct MpiAverageOptions {
@@ -214,4 +214,4 @@ struct detail::LinkOf<MpiAverage, M> {
   using Type = mpi::Averaging<M>;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -6,7 +6,7 @@
 
 #include "lamina/distributed/mpi/session.hpp"
 
-namespace lamina::detail::mpi {
+namespace lamina::inline LAMINA_ISA::detail::mpi {
 
 // To the nearest, with ties to even. A NaN stays one.
 inline std::uint16_t to_bfloat(float value) {
@@ -39,4 +39,4 @@ inline MPI_Op bfloat_sum() {
   return operation;
 }
 
-}  // namespace lamina::detail::mpi
+}  // namespace lamina::inline LAMINA_ISA::detail::mpi

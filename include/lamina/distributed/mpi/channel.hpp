@@ -18,7 +18,7 @@
 #include "lamina/core/shape.hpp"
 #include "lamina/distributed/mpi/session.hpp"
 
-namespace lamina::detail::mpi {
+namespace lamina::inline LAMINA_ISA::detail::mpi {
 
 template <class T>
 MPI_Datatype type_of() {
@@ -217,4 +217,4 @@ class Channel {
   int exceptions_before_ = std::uncaught_exceptions();
 };
 
-}  // namespace lamina::detail::mpi
+}  // namespace lamina::inline LAMINA_ISA::detail::mpi

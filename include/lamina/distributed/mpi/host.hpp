@@ -12,7 +12,7 @@
 #include "lamina/core/threads.hpp"
 #include "lamina/distributed/mpi/session.hpp"
 
-namespace lamina::detail::mpi {
+namespace lamina::inline LAMINA_ISA::detail::mpi {
 
 inline int count_of(const Cores& cores) { return std::accumulate(cores.begin(), cores.end(), 0); }
 
@@ -82,4 +82,4 @@ LAMINA_COLD inline void share_host(MPI_Comm ranks) {
 #endif
 }
 
-}  // namespace lamina::detail::mpi
+}  // namespace lamina::inline LAMINA_ISA::detail::mpi

@@ -9,7 +9,7 @@
 #include "lamina/distributed/dispatcher.hpp"
 #include "lamina/distributed/mpi/team.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// The settings of `MpiParameterServer`.
 struct MpiParameterServerOptions {
@@ -185,4 +185,4 @@ struct detail::LinkOf<MpiParameterServer, M> {
   using Type = mpi::Serving<M>;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -17,7 +17,7 @@
 #include <mpi-ext.h>
 #endif
 
-namespace lamina::detail::mpi {
+namespace lamina::inline LAMINA_ISA::detail::mpi {
 
 inline bool takes_gpu_memory() {
 #if defined(MPIX_CUDA_AWARE_SUPPORT) || defined(MPIX_GPU_SUPPORT_CUDA)
@@ -165,4 +165,4 @@ class Reducer<D, T> : public Sums<T> {
   std::deque<typename Time::Event> events_;
 };
 
-}  // namespace lamina::detail::mpi
+}  // namespace lamina::inline LAMINA_ISA::detail::mpi

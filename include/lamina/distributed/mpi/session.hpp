@@ -11,7 +11,7 @@
 #include "lamina/core/platform/process_state.hpp"
 #include "lamina/core/platform/shared_library.hpp"
 
-namespace lamina::detail::mpi {
+namespace lamina::inline LAMINA_ISA::detail::mpi {
 
 inline void flush_output() {
   std::cout.flush();
@@ -57,4 +57,4 @@ struct Session {
   }
 };
 
-}  // namespace lamina::detail::mpi
+}  // namespace lamina::inline LAMINA_ISA::detail::mpi

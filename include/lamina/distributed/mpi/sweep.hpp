@@ -21,7 +21,7 @@
 #include "lamina/distributed/mpi/team.hpp"
 #include "lamina/distributed/sweep.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::mpi {
 
 template <Experiment F>
@@ -176,4 +176,4 @@ std::vector<SweepRow> sweep(const MpiWorld& world, const SweepGrid& grid,
   return detail::mpi::Sweeper<F>{channel, grid, experiment}.run(file, options);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

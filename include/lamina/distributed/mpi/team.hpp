@@ -15,7 +15,7 @@
 #include "lamina/io/stored_names.hpp"
 #include "lamina/model/reference.hpp"
 
-namespace lamina::detail::mpi {
+namespace lamina::inline LAMINA_ISA::detail::mpi {
 
 template <class T>
 std::span<std::byte> bytes_of(T& value) {
@@ -139,4 +139,4 @@ class Team {
   std::string policy_;
 };
 
-}  // namespace lamina::detail::mpi
+}  // namespace lamina::inline LAMINA_ISA::detail::mpi

@@ -4,7 +4,7 @@
 #include "lamina/distributed/mpi/channel.hpp"
 #include "lamina/distributed/mpi/host.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 class MpiWorld;
 
@@ -68,4 +68,4 @@ inline detail::mpi::WorldRef detail::mpi::refer_to(const MpiWorld& world) {
   return {world, world.trackable_, "the MpiWorld of this policy was destroyed"};
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -15,7 +15,7 @@
 #include "lamina/io/csv/csv_options.hpp"
 #include "lamina/io/csv/csv_table.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <Field F>
@@ -115,4 +115,4 @@ detail::HostBatch<X, float> load_csv_inputs(const std::filesystem::path& path,
   return detail::csv_batch<X>(detail::read_csv_inputs(path, options, request));
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

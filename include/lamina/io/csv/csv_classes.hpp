@@ -9,7 +9,7 @@
 
 #include "lamina/io/csv/csv_layout.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 struct CsvLabel {
   std::size_t line = 0;  // the first that has it
@@ -77,4 +77,4 @@ LAMINA_RARE void number_labels(const CsvLabels& labels, const std::vector<std::s
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -6,7 +6,7 @@
 #include "lamina/io/csv/csv.hpp"
 #include "lamina/model/concept.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// A `Batch` for `model.predict`, whose columns are `model.columns()`, wherever the file has them.
 /// Other columns are left out. The options choose them instead if they have `inputs`, if `header`
@@ -19,4 +19,4 @@ auto load_csv_inputs(const std::filesystem::path& path, const M& model, CsvOptio
   return load_csv_inputs<detail::Typed<typename M::Input, typename M::Scalar>>(path, options);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -11,7 +11,7 @@
 #include "lamina/io/class_numbers.hpp"
 #include "lamina/io/csv/csv_rows.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // What the types ask of a table.
 struct CsvRequest {
@@ -146,4 +146,4 @@ LAMINA_RARE CsvHeader find_header(CsvRows rows, const CsvOptions& options,
   return {.line = rows.line(), .is_guessed = is_guessed};
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

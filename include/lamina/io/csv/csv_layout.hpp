@@ -11,7 +11,7 @@
 
 #include "lamina/io/csv/csv_header.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr auto missing_value = " is a missing value. Fill it in, or remove the row";
 
@@ -155,4 +155,4 @@ class CsvLayout {
   std::map<std::string, std::vector<std::size_t>> by_name_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

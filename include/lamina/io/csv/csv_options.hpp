@@ -9,7 +9,7 @@
 
 #include "lamina/core/shape.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // A column's name, or else its position.
@@ -68,4 +68,4 @@ struct CsvOptions {
   std::string encoding = "UTF-8";
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

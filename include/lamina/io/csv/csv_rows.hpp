@@ -13,7 +13,7 @@
 #include "lamina/io/csv/csv_text.hpp"
 #include "lamina/io/file/text_file.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // What programs write for a value that is missing. A spreadsheet shows a failed formula as #N/A,
 // #DIV/0! or #WERT!, in its user's language, and a number that is wider than its column as ####.
@@ -161,4 +161,4 @@ LAMINA_RARE CsvRows rows_of_table(std::string_view contents, const std::string& 
   return split_at(best);
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -14,7 +14,7 @@
 #include "lamina/io/csv/csv_layout.hpp"
 #include "lamina/io/csv/csv_totals.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 struct CsvTable : CsvValues {
   std::vector<std::string> columns;
@@ -199,4 +199,4 @@ LAMINA_LAZY std::vector<double> read_csv_inputs(const std::filesystem::path& pat
   return read_csv(path, options, request).inputs;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -12,7 +12,7 @@
 #include "lamina/core/error.hpp"
 #include "lamina/core/platform/from_chars.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline std::string_view without_spaces(std::string_view cell) {
   cell.remove_prefix((std::min)(cell.find_first_not_of(" \t"), cell.size()));
@@ -128,4 +128,4 @@ class CsvReader {
   std::size_t lines_ended_ = 0;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -13,7 +13,7 @@
 
 #include "lamina/core/platform/compiler.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The numbers of a table. Its columns are the inputs and then the targets.
 struct CsvValues {
@@ -157,4 +157,4 @@ LAMINA_LAZY std::optional<std::size_t> find_total(const CsvValues& table) {
   return below ? below : CsvTotals{table, true}.find();
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

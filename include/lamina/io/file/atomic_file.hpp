@@ -13,7 +13,7 @@
 #include "lamina/io/file/folder.hpp"
 #include "lamina/io/messages.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A file that appears whole or not at all. The bytes go to a hidden file beside the target, which
 // commit() renames over it and which is removed otherwise. A missing folder is made. Every error
@@ -111,4 +111,4 @@ class AtomicFile {
   bool renamed_ = false;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -6,7 +6,9 @@
 #include <cstdint>
 #include <cstring>
 
-namespace lamina::detail {
+#include "lamina/core/platform/compiler.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 static_assert(std::endian::native == std::endian::little,
               "Lamina reads and writes files only on little-endian processors");
@@ -24,4 +26,4 @@ inline std::uint32_t big_endian_word(const std::byte* bytes) {
   return value;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

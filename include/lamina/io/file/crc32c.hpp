@@ -9,7 +9,7 @@
 #include "lamina/core/platform/compiler.hpp"
 #include "lamina/io/file/bytes.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Table k holds the effect of a byte that k more bytes follow, so one round can take eight.
 LAMINA_COLD inline auto crc_tables(std::uint32_t reversed_polynomial) {
@@ -56,4 +56,4 @@ LAMINA_LAZY std::uint32_t png_crc(std::string_view body) {
   return cyclic_check<0xEDB88320>(body.data(), body.size(), 0);
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

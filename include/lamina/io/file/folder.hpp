@@ -7,7 +7,7 @@
 #include "lamina/core/error.hpp"
 #include "lamina/io/messages.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Throws unless it is a folder. `with` says what it should hold.
 LAMINA_COLD inline void check_folder(const std::filesystem::path& folder, std::string_view with) {
@@ -24,4 +24,4 @@ LAMINA_COLD inline void make_folder(const std::filesystem::path& folder) {
   if (error) fail(path_text(folder), ": cannot make the folder: ", error.message());
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -15,7 +15,7 @@
 #include <zlib.h>
 #endif
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr std::size_t gzip_chunk = 1 << 16;
 
@@ -130,4 +130,4 @@ class UnpackedFile {
   std::unique_ptr<Inflater> inflater_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

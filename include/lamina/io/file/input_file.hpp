@@ -15,7 +15,7 @@
 #include "lamina/core/shape.hpp"
 #include "lamina/io/messages.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A regular file, read from its start. Its size is known, so that readers can check what a header
 // claims before they allocate. Every error names the file.
@@ -88,4 +88,4 @@ class InputFile {
   std::uint64_t size_ = 0;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

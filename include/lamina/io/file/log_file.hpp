@@ -9,7 +9,7 @@
 #include "lamina/core/platform/logging.hpp"
 #include "lamina/io/messages.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A file that grows by whole records. Each goes to the system at once, so a reader can follow it,
 // and a kill can tear only the last. Every error names the file.
@@ -47,4 +47,4 @@ class LogFile {
   FileHandle file_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

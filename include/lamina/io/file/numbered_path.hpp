@@ -8,7 +8,7 @@
 #include "lamina/core/platform/file.hpp"
 #include "lamina/io/messages.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 LAMINA_RARE std::filesystem::path numbered(const std::filesystem::path& path, int number) {
   std::filesystem::path other = path.parent_path() / path.stem();
@@ -38,4 +38,4 @@ LAMINA_RARE void move_aside(const std::filesystem::path& path) {
   move_aside(path, numbered(path, free_number(path)));
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

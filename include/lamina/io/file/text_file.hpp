@@ -14,7 +14,7 @@
 #include "lamina/io/file/utf8.hpp"
 #include "lamina/io/file/words.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // The encoding that a byte-order mark names, or else `unmarked`.
@@ -99,21 +99,10 @@ struct TextOptions {
   std::string encoding = "UTF-8";
 };
 
-namespace detail {
+/// The whole of a text file, which may be gzipped, as valid UTF-8 with no byte-order mark. Its line
+/// ends stay as they are. Throws if it cannot be read, or is not text in its encoding.
+inline std::string load_text(const std::filesystem::path& path, const TextOptions& options = {}) {
+  return detail::read_text_file(path, options.encoding);
+}
 
-// Unlike a function with a default argument, this can be passed on to code that gives only a path.
-struct LoadText {
-  LAMINA_RARE std::string operator()(const std::filesystem::path& path,
-                                     const TextOptions& options = {}) const {
-    return read_text_file(path, options.encoding);
-  }
-};
-
-}  // namespace detail
-
-/// `load_text(path, TextOptions{})` gives the whole of a text file, which may be gzipped, as valid
-/// UTF-8 with no byte-order mark. Its line ends stay as they are. Throws if it cannot be read, or
-/// is not text in its encoding.
-inline constexpr detail::LoadText load_text{};
-
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -8,7 +8,7 @@
 
 #include "lamina/core/platform/compiler.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The first code point that takes one, two, three and four bytes.
 inline constexpr std::array<std::uint32_t, 4> utf8_thresholds{0, 0x80, 0x800, 0x10000};
@@ -41,4 +41,4 @@ LAMINA_RARE void append_utf8(std::string& out, std::uint32_t point) {
   while (following-- > 0) out += static_cast<char>(0x80U | ((point >> (6 * following)) & 0x3FU));
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

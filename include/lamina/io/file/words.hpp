@@ -9,7 +9,7 @@
 
 #include "lamina/io/file/utf8.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
   return std::find(words.begin(), words.end(), word) != words.end();
@@ -74,4 +74,4 @@ LAMINA_RARE std::string outline_of(std::string_view label) {
   return plain;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

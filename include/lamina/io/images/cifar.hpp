@@ -22,7 +22,7 @@
 #include "lamina/io/file/text_file.hpp"
 #include "lamina/io/messages.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Options of `load_cifar100`.
 struct Cifar100Options {
@@ -196,4 +196,4 @@ LAMINA_COLD inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar100(
                .label = options.coarse ? 0U : 1U});
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -16,7 +16,7 @@
 #include "lamina/io/file/bytes.hpp"
 #include "lamina/io/file/gzip.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 struct IdxType {
   std::byte code{};
@@ -92,4 +92,4 @@ class IdxFile {
   std::size_t bytes_ = 0;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

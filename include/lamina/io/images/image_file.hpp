@@ -18,7 +18,7 @@
 #include "lamina/io/images/image_header.hpp"
 #include "lamina/io/images/resize.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 using DecodedLevels = std::unique_ptr<void, void (*)(void*)>;
@@ -145,4 +145,4 @@ Tensor<S> load_image(const std::filesystem::path& path, const ResizeOptions& opt
   return image;
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -16,7 +16,7 @@
 #include "lamina/io/images/image_file.hpp"
 #include "lamina/io/images/image_kinds.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Options of `load_image_folder`.
 struct ImageFolderOptions {
@@ -150,4 +150,4 @@ ImageFolder<S> load_image_folder(const std::filesystem::path& folder,
   return detail::DatasetMaker::make<ImageFolder<S>>(folder, options);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -15,7 +15,7 @@
 #include "lamina/io/file/crc32c.hpp"
 #include "lamina/io/messages.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 struct ImageHeader {
   std::uint64_t width = 0;
@@ -217,4 +217,4 @@ LAMINA_RARE ImageHeader read_image_header(std::string_view bytes) {
   fail("its content is in another format");
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -9,7 +9,7 @@
 #include "lamina/io/file/text_file.hpp"
 #include "lamina/io/images/image_header.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Whether the file is empty, or starts with a byte-order mark of UTF-16 or with no control bytes.
 LAMINA_RARE bool starts_as_text(const std::filesystem::path& path) {
@@ -44,4 +44,4 @@ LAMINA_RARE bool is_sample(const std::filesystem::path& path) {
        " images are read. Convert it, rename it or remove it");
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -19,7 +19,7 @@
 #include "lamina/io/images/idx.hpp"
 #include "lamina/io/messages.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 using MnistImage = Shape<1, 28, 28>;
@@ -150,4 +150,4 @@ LAMINA_COLD TrainAndTest<ByteDataset<S>> load_mnist(const std::filesystem::path&
                                       detail::framed<S>(test.read())};
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

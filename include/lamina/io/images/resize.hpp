@@ -10,7 +10,7 @@
 #include "lamina/core/platform/compiler.hpp"
 #include "lamina/core/shape.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// How an image gets its shape. By default it is scaled to cover the shape, and the middle is kept.
 struct ResizeOptions {
@@ -144,4 +144,4 @@ void resize_picture(const Level* levels, PictureAxes axes, Index channels, Index
 }
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -23,7 +23,7 @@
 #include "lamina/io/safetensors_file.hpp"
 #include "lamina/io/stored_type.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // Sets `to`, and returns whether it holds `from`. A real may be rounded to a narrower real. An
@@ -196,4 +196,4 @@ void save_npy(const X& tensor, const std::filesystem::path& path) {
   }
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -18,7 +18,7 @@
 #include "lamina/io/file/input_file.hpp"
 #include "lamina/io/messages.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr std::string_view npy_magic = "\x93NUMPY";
 
@@ -152,4 +152,4 @@ LAMINA_RARE std::string npy_preamble(std::string_view descr, std::span<const Ind
               static_cast<char>(header.size() / 256), header);
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

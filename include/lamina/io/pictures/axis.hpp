@@ -11,7 +11,7 @@
 #include "lamina/core/text.hpp"
 #include "lamina/io/pictures/finite_range.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 class ChartAxis {
  public:
@@ -107,4 +107,4 @@ class ChartAxis {
   FiniteRange range_;  // of logarithms, if it is logarithmic
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -14,7 +14,7 @@
 #include "lamina/io/file/utf8.hpp"
 #include "lamina/io/pictures/axis.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// One line of a `Chart`. A point that is not finite leaves a gap.
 struct Series {
@@ -211,4 +211,4 @@ LAMINA_COLD inline void save_chart(const Chart& chart, const std::filesystem::pa
   detail::save_charts({&chart, 1}, path);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

@@ -4,7 +4,9 @@
 #include <cmath>
 #include <limits>
 
-namespace lamina::detail {
+#include "lamina/core/platform/compiler.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The least and the greatest of some finite numbers.
 struct FiniteRange {
@@ -26,4 +28,4 @@ struct FiniteRange {
   double at(double part) const { return (1 - part) * low + part * high; }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -13,7 +13,7 @@
 #include "lamina/io/pictures/finite_range.hpp"
 #include "lamina/io/pictures/png_writer.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// The settings of `save_image_grid`.
 struct GridOptions {
@@ -123,4 +123,4 @@ void save_image_grid(const X& images, const std::filesystem::path& path,
   }
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA

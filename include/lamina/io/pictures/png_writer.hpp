@@ -12,7 +12,7 @@
 #include <zlib.h>
 #endif
 
-namespace lamina::detail::png {
+namespace lamina::inline LAMINA_ISA::detail::png {
 
 LAMINA_RARE std::string word(std::size_t value) {
   return {static_cast<char>(value >> 24U), static_cast<char>(value >> 16U),
@@ -97,4 +97,4 @@ class Canvas {
   std::string rows_;
 };
 
-}  // namespace lamina::detail::png
+}  // namespace lamina::inline LAMINA_ISA::detail::png

@@ -22,7 +22,7 @@
 #include "lamina/io/file/utf8.hpp"
 #include "lamina/io/tensorboard/histogram.hpp"
 
-namespace lamina::detail::events {
+namespace lamina::inline LAMINA_ISA::detail::events {
 
 template <class T>
 std::string_view raw(const T* values, std::size_t count = 1) {
@@ -143,4 +143,4 @@ LAMINA_RARE std::filesystem::path create_file_in(const std::filesystem::path& fo
   }
 }
 
-}  // namespace lamina::detail::events
+}  // namespace lamina::inline LAMINA_ISA::detail::events

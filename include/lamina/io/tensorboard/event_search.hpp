@@ -12,7 +12,7 @@
 #include "lamina/io/file/input_file.hpp"
 #include "lamina/io/tensorboard/event_file.hpp"
 
-namespace lamina::detail::events {
+namespace lamina::inline LAMINA_ISA::detail::events {
 
 // The scalar that was last logged with this tag and step. The bytes before its value are always the
 // same, so a search finds it with no parsing, and past any torn record.
@@ -40,4 +40,4 @@ LAMINA_RARE std::optional<float> find_scalar(const std::filesystem::path& folder
   return std::nullopt;
 }
 
-}  // namespace lamina::detail::events
+}  // namespace lamina::inline LAMINA_ISA::detail::events

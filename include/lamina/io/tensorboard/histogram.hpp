@@ -9,7 +9,7 @@
 #include "lamina/core/element.hpp"
 #include "lamina/io/pictures/finite_range.hpp"
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Finite numbers, counted in buckets of equal width.
 struct Histogram {
@@ -44,4 +44,4 @@ Histogram histogram_of(std::span<const T> values) {
   return result;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail

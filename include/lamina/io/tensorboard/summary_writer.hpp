@@ -10,7 +10,7 @@
 #include "lamina/core/tensor.hpp"
 #include "lamina/io/tensorboard/event_file.hpp"
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 class BoardLog;
 }  // namespace detail
@@ -73,4 +73,4 @@ class SummaryWriter {
   detail::LogFile file_;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
