@@ -19,6 +19,63 @@
 
 // Lamina: deep learning in C++20, where a network is a type. This header includes all of it.
 
+// This comes before every other header, and restore_macros.hpp comes after them all.
+
+// ---- lamina/core/platform/hide_macros.hpp ----
+
+// Hides the macros of common libraries that are spelled like ordinary names, until
+// restore_macros.hpp brings them back. So a program may include those libraries before Lamina.
+
+// These are Qt's keywords.
+#pragma push_macro("emit")
+#undef emit
+#pragma push_macro("foreach")
+#undef foreach
+#pragma push_macro("forever")
+#undef forever
+#pragma push_macro("signals")
+#undef signals
+#pragma push_macro("slots")
+#undef slots
+
+// These are Xlib's types and constants. Eigen refuses to compile beside `Success`.
+#pragma push_macro("Bool")
+#undef Bool
+#pragma push_macro("False")
+#undef False
+#pragma push_macro("None")
+#undef None
+#pragma push_macro("Status")
+#undef Status
+#pragma push_macro("Success")
+#undef Success
+#pragma push_macro("TileShape")
+#undef TileShape
+#pragma push_macro("True")
+#undef True
+
+// These are the imaginary unit and the keyword of <complex.h>.
+#pragma push_macro("I")
+#undef I
+#pragma push_macro("complex")
+#undef complex
+
+// These are the functions and keywords of <windows.h>.
+#pragma push_macro("far")
+#undef far
+#pragma push_macro("interface")
+#undef interface
+#pragma push_macro("max")
+#undef max
+#pragma push_macro("min")
+#undef min
+#pragma push_macro("near")
+#undef near
+#pragma push_macro("small")
+#undef small
+
+// These are the parts of the library.
+
 // ---- lamina/core/build_info.hpp ----
 
 // How a program was built, for a bug report or a run that is slower than it should be.
@@ -30,6 +87,28 @@
 // ---- lamina/core/platform/compiler.hpp ----
 
 // Compiler extensions, each with a portable alternative.
+
+// ---- lamina/core/platform/strict_math.hpp ----
+
+// Refuses the compiler flags under which Lamina would give wrong results. With finite-only maths
+// the compiler deletes every test for NaN, and with reassociation Eigen's exp and sin lose their
+// range reduction. A header cannot undo either, since the program may have included Eigen or
+// <cmath> first.
+
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__)
+#error "Lamina needs IEEE arithmetic. Add -fno-fast-math for the files that include it."
+#elif defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
+#error "Lamina needs NaN and infinity. Add -fno-finite-math-only for the files that include it."
+#elif defined(_M_FP_FAST)
+#error "Lamina needs IEEE arithmetic. Add /fp:precise for the files that include it."
+#elif defined(__clang__) && !defined(__CUDACC__)
+// Clang has no macro for reassociation, but refuses this pragma then, and shows its line.
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wignored-pragmas"
+#pragma float_control(except, on, push)  // Lamina needs IEEE arithmetic. Add -fno-fast-math.
+#pragma float_control(pop)
+#pragma clang diagnostic pop
+#endif
 
 // ---- lamina/core/platform/system.hpp ----
 
@@ -127,22 +206,36 @@
 #define LAMINA_END_INTRINSICS
 #endif
 
-// The CPU kernels live in an inline namespace named after the instruction set. Otherwise the linker
-// would merge kernels of different packet widths from files built with different -march. `using
+// Lamina's code is in an inline namespace named after the instruction set. Otherwise the linker
+// would merge the inline functions of files that were built with different -march, and one file
+// would run another's instructions. Only `Error` and types that have no run-time code, such as
+// shapes and layers, are directly in `lamina`, which keeps them short in compile errors. `using
 // namespace lamina` exposes the name, so it must not be one that a user would choose.
 #if defined(EIGEN_DONT_VECTORIZE)
 #define LAMINA_ISA isa_scalar
-#elif defined(__AVX512F__)
+#elif defined(__AVX512FP16__)
+#define LAMINA_ISA isa_avx512fp16
+#elif defined(__AVX512VBMI__)
+#define LAMINA_ISA isa_avx512vbmi
+#elif defined(__AVX512VL__)
 #define LAMINA_ISA isa_avx512
-#elif defined(__AVX2__)
+#elif defined(__AVX512F__)
+#define LAMINA_ISA isa_avx512f
+#elif defined(__AVX2__) && defined(__FMA__)
 #define LAMINA_ISA isa_avx2
+#elif defined(__AVX2__)
+#define LAMINA_ISA isa_avx2_no_fma
 #elif defined(__AVX__)
 #define LAMINA_ISA isa_avx
+#elif defined(__SSSE3__)
+#define LAMINA_ISA isa_sse4
+#elif defined(__ARM_FEATURE_SVE)
+#define LAMINA_ISA isa_sve
 #else
 #define LAMINA_ISA isa_baseline
 #endif
 
-namespace lamina::detail::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail {
 
 #if defined(__AVX512F__) || defined(__aarch64__) || defined(_M_ARM64)
 inline constexpr int vector_registers = 32;
@@ -150,38 +243,7 @@ inline constexpr int vector_registers = 32;
 inline constexpr int vector_registers = 16;
 #endif
 
-}  // namespace lamina::detail::inline LAMINA_ISA
-
-// ---- lamina/core/platform/openmp.hpp ----
-
-// OpenMP. Without it there is one thread, and a parallel loop is a plain one.
-
-#if defined(_OPENMP)
-#include <omp.h>
-#endif
-
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#if defined(_OPENMP)
-#define LAMINA_HAS_OPENMP
-#define LAMINA_PRAGMA(words) _Pragma(#words)
-// Deals the turns of the loop that follows to a team of `threads`, one at a time.
-#define LAMINA_PARALLEL_FOR(threads) \
-  LAMINA_PRAGMA(omp parallel for num_threads(threads) schedule(static, 1))
-#else
-#define LAMINA_PARALLEL_FOR(threads)
-#endif
-// NOLINTEND(bugprone-macro-parentheses)
-
-namespace lamina::detail {
-
-#if defined(_OPENMP)
-// The cores that the affinity mask allows.
-inline int openmp_cores() { return omp_get_num_procs(); }
-// The size of a team for which no size is given.
-inline int openmp_threads() { return omp_get_max_threads(); }
-#endif
-
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/core/platform/target.hpp ----
 
@@ -204,7 +266,7 @@ LAMINA_END_INTRINSICS
 #define LAMINA_DOTTED_DIGITS(a, b, c) #a "." #b "." #c
 #define LAMINA_DOTTED(a, b, c) LAMINA_DOTTED_DIGITS(a, b, c)
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 constexpr const char* target_compiler =
 #if defined(__NVCC__)
@@ -223,6 +285,12 @@ constexpr const char* target_compiler =
 constexpr bool target_is_optimised = true;
 #else
 constexpr bool target_is_optimised = false;
+#endif
+
+#if defined(_OPENMP)
+constexpr bool target_has_openmp = true;
+#else
+constexpr bool target_has_openmp = false;
 #endif
 
 // Eigen 5 dropped the 3 that earlier versions start with.
@@ -265,7 +333,7 @@ inline Simd widest_simd() {
 #endif
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/core/text.hpp ----
 
@@ -281,7 +349,7 @@ inline Simd widest_simd() {
 #include <string_view>
 #include <type_traits>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A number written with this many digits after the point.
 struct Decimals {
@@ -364,7 +432,7 @@ LAMINA_COLD std::string text(const Parts&... parts) {
   return text_of({AnyPart{parts}...});
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/core/threads.hpp ----
 
@@ -373,6 +441,7 @@ LAMINA_COLD std::string text(const Parts&... parts) {
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <limits>
 
 // ---- lamina/core/error.hpp ----
 
@@ -387,7 +456,9 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 [[noreturn]] LAMINA_COLD LAMINA_NOINLINE inline void fail_with(
     std::initializer_list<AnyPart> parts) {
@@ -400,12 +471,84 @@ template <Printable... Parts>
   fail_with({AnyPart{parts}...});
 }
 
-}  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+// ---- lamina/core/platform/affinity.hpp ----
+
+// The cores that a process may run on. Only Linux says; elsewhere it is all of them.
+
+#include <algorithm>
+#include <cstddef>
+#include <thread>
+#include <vector>
+
+#if defined(LAMINA_HAS_LINUX)
+#include <sched.h>
+#include <unistd.h>
+#endif
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// For each core that a host can have, 1 if it is in the set and 0 if not.
+using Cores = std::vector<int>;
+inline constexpr std::size_t most_cores = 1024;
+
+inline Cores allowed_cores([[maybe_unused]] bool of_parent = false) {
+  Cores cores(most_cores);
+#if defined(LAMINA_HAS_LINUX)
+  cpu_set_t set;
+  if (sched_getaffinity(of_parent ? getppid() : 0, sizeof(set), &set) == 0) {
+    for (std::size_t core = 0; core < most_cores; ++core) cores[core] = CPU_ISSET(core, &set);
+    return cores;
+  }
+#endif
+  const std::size_t count = std::thread::hardware_concurrency();
+  std::fill_n(cores.begin(), std::clamp(count, std::size_t{1}, most_cores), 1);
+  return cores;
+}
+
+#if defined(LAMINA_HAS_LINUX)
+// The main thread's cores and this thread's. A thread that is tied to one core may be the first to
+// ask, and must not confine the whole pool.
+inline bool get_cores_of_process(cpu_set_t& set) {
+  cpu_set_t of_main;
+  if (sched_getaffinity(0, sizeof(set), &set) != 0) return false;
+  if (sched_getaffinity(getpid(), sizeof(of_main), &of_main) == 0) CPU_OR(&set, &set, &of_main);
+  return true;
+}
+#endif
+
+inline int count_cores_of_process() {
+#if defined(LAMINA_HAS_LINUX)
+  if (cpu_set_t set; get_cores_of_process(set)) return CPU_COUNT(&set);
+#endif
+  return (std::max)(static_cast<int>(std::thread::hardware_concurrency()), 1);
+}
+
+// Lets this thread run on all of those.
+inline void allow_cores_of_process() {
+#if defined(LAMINA_HAS_LINUX)
+  if (cpu_set_t set; get_cores_of_process(set)) sched_setaffinity(0, sizeof(set), &set);
+#endif
+}
+
+// For this thread and those that it starts later. It does nothing if the system refuses.
+inline void allow_cores([[maybe_unused]] const Cores& cores) {
+#if defined(LAMINA_HAS_LINUX)
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  for (std::size_t core = 0; core < most_cores; ++core) {
+    if (cores[core] != 0) CPU_SET(core, &set);
+  }
+  sched_setaffinity(0, sizeof(set), &set);
+#endif
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/core/platform/cpu_quota.hpp ----
 
-// A container's share of the processors. OpenMP sees the affinity mask, but not this.
+// A container's share of the processors. The affinity mask does not show it.
 
 #include <algorithm>
 #include <array>
@@ -415,7 +558,7 @@ template <Printable... Parts>
 #include <string>
 #include <string_view>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr int no_quota = (std::numeric_limits<int>::max)();
 
@@ -474,12 +617,104 @@ LAMINA_COLD inline int cpu_quota(const std::string& root = {}) {
   return cores;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina {
+// ---- lamina/core/platform/process_state.hpp ----
+
+// The variables of which a process has one copy, however many of its libraries include Lamina.
+//
+// They have default visibility, so the dynamic linker merges them under -fvisibility=hidden too.
+// They are plain data, set before any code runs and never destroyed, so files that are built for
+// different instruction sets share them, and a model may use them before and after main().
+
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <cstdint>
+#include <ctime>
+
+#if defined(LAMINA_HAS_POSIX) && defined(LAMINA_HAS_GNU)
+#define LAMINA_VISIBLE [[gnu::visibility("default")]]
+#else
+#define LAMINA_VISIBLE
+#endif
+
+// Libraries that were built with different releases may meet in a process, so a change to the
+// layout or the meaning of anything here needs a new version. cmake/package/core.cmake names the
+// outer namespace, to export it from programs.
+namespace lamina_process::inline version_1 {
+
+// The count given to set_num_threads, and the default once it is known. Each is 0 until then.
+LAMINA_VISIBLE inline constinit std::atomic<int> chosen_threads{0};
+LAMINA_VISIBLE inline constinit std::atomic<int> default_threads{0};
+
+// A thread of the pool. The two halves are in different cache lines, because the thread polls the
+// first while the callers of parallel loops compete for the second.
+struct Worker {
+  enum State : std::uint32_t { idle, asleep, offered, running, awaited };
+
+  alignas(64) std::atomic<std::uint32_t> state{idle};
+  void* loop = nullptr;
+  std::int64_t first_part = 0;
+
+  // Only the caller that has reserved the worker may offer it a loop, or use the rest of this half.
+  alignas(64) std::atomic<bool> reserved{false};
+  bool started = false;
+  Worker* next = nullptr;  // in that caller's list
+};
+
+LAMINA_VISIBLE inline constinit std::array<Worker, 1023> workers{};
+LAMINA_VISIBLE inline constinit std::atomic<bool> has_fork_handler{false};
+
+// All the fixed-point overflows that this thread has ever had, with those of the threads that
+// worked for it. It only grows, so counters can nest and overlap without knowing of each other.
+LAMINA_VISIBLE inline constinit thread_local std::int64_t overflows = 0;
+
+#if defined(LAMINA_HAS_POSIX)
+using SignalHandling = struct sigaction;
+#else
+using SignalHandling = void (*)(int);
+#endif
+
+// What DeferredSignals knows of SIGINT and SIGTERM. The lock guards `users` and `before`.
+struct Interrupts {
+  std::atomic<std::uint32_t> locked{0};
+  int users = 0;
+  std::array<SignalHandling, 2> before{};
+  std::atomic<int> pending{0};
+  std::atomic<std::time_t> first_heard{0};
+};
+
+LAMINA_VISIBLE inline constinit Interrupts interrupts{};
+
+// The lamina::detail::cuda::Runtime, once there is one.
+LAMINA_VISIBLE inline constinit std::atomic<void*> cuda_runtime{nullptr};
+
+struct MpiSession {
+  bool ours = false;  // to finalise
+  bool failed = false;
+  bool has_exit_handler = false;
+  int open_worlds = 0;
+};
+
+LAMINA_VISIBLE inline constinit MpiSession mpi_session{};
+
+}  // namespace lamina_process::inline version_1
+
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-inline std::atomic<int> chosen_threads{0};
+// The count in OMP_NUM_THREADS, which is the first of a list, or 0 if it has no positive one.
+LAMINA_COLD inline int threads_in_environment() {
+  const char* value = std::getenv("OMP_NUM_THREADS");
+  const long count = value == nullptr ? 0 : std::strtol(value, nullptr, 10);
+  return static_cast<int>(std::clamp<long>(count, 0, (std::numeric_limits<int>::max)()));
+}
+
+LAMINA_COLD inline int find_default_threads() {
+  const int asked = threads_in_environment();
+  return asked > 0 ? asked : (std::min)(count_cores_of_process(), cpu_quota());
+}
 
 }  // namespace detail
 
@@ -487,28 +722,25 @@ inline std::atomic<int> chosen_threads{0};
 /// `count` is negative.
 inline void set_num_threads(int count) {
   if (count < 0) detail::fail("set_num_threads needs a count of 0 or more, not ", count);
-  detail::chosen_threads.store(count, std::memory_order_relaxed);
+  lamina_process::chosen_threads.store(count, std::memory_order_relaxed);
 }
 
-/// How many threads CPU work may use: the count given to `set_num_threads` or to OpenMP, or else
-/// the cores that the affinity mask and the container's quota allow. Without OpenMP it is 1.
+/// How many threads CPU work may use: the count given to `set_num_threads`, or else that in
+/// `OMP_NUM_THREADS`, or else the cores that the affinity mask and the container's quota allow.
 LAMINA_NOINLINE inline int get_num_threads() {
-#if defined(LAMINA_HAS_OPENMP)
-  const int chosen = detail::chosen_threads.load(std::memory_order_relaxed);
+  const int chosen = lamina_process::chosen_threads.load(std::memory_order_relaxed);
   if (chosen > 0) return chosen;
-  static const int cores = detail::openmp_cores();
-  static const int allowed =
-      std::getenv("OMP_NUM_THREADS") != nullptr ? cores : (std::min)(cores, detail::cpu_quota());
-  const int wanted = detail::openmp_threads();
-  return wanted == cores ? allowed : wanted;
-#else
-  return 1;
-#endif
+  // A static variable would need a lock, which another thread could hold at a fork.
+  std::atomic<int>& usual = lamina_process::default_threads;
+  if (int unknown = 0; usual == 0) {
+    usual.compare_exchange_strong(unknown, detail::find_default_threads());
+  }
+  return usual;
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// What `build_info` returns. Later releases may add members at the end.
 struct BuildInfo {
@@ -526,8 +758,9 @@ struct BuildInfo {
   std::string_view wider_instruction_set{};
   /// What `get_num_threads` gave.
   int threads = 1;
-  /// Whether each optional part is compiled in.
+  /// Whether the file was compiled with OpenMP, which Lamina does not use.
   bool openmp = false;
+  /// Whether each optional part is compiled in.
   bool zlib = false;
   bool stb = false;
   bool cuda = false;
@@ -565,11 +798,11 @@ LAMINA_RARE std::string build_report(const BuildInfo& info) {
     out += text(", but this processor has ", info.wider_instruction_set,
                 " (compile with -march=native)");
   }
-  out += text("\nthreads: ", info.threads, info.openmp ? "" : " (compile with -fopenmp for more)");
+  out += text("\nthreads: ", info.threads);
   const auto answer = [](bool present) { return present ? "yes" : "no"; };
-  return text(out, "\nOpenMP: ", answer(info.openmp), ", zlib: ", answer(info.zlib),
-              ", stb_image: ", answer(info.stb), ", CUDA: ", answer(info.cuda),
-              ", cuDNN: ", answer(info.cudnn), ", MPI: ", answer(info.mpi));
+  return text(out, "\nzlib: ", answer(info.zlib), ", stb_image: ", answer(info.stb),
+              ", CUDA: ", answer(info.cuda), ", cuDNN: ", answer(info.cudnn),
+              ", MPI: ", answer(info.mpi));
 }
 
 }  // namespace detail
@@ -582,13 +815,11 @@ LAMINA_RARE std::string build_report(const BuildInfo& info) {
       .compiler = detail::target_compiler,
       .optimized = detail::target_is_optimised,
       .eigen_version = detail::target_eigen,
-      .instruction_set = detail::simd_name(detail::target_simd)};
+      .instruction_set = detail::simd_name(detail::target_simd),
+      .threads = get_num_threads(),
+      .openmp = detail::target_has_openmp};
   const detail::Simd widest = detail::widest_simd();
   if (widest > detail::target_simd) info.wider_instruction_set = detail::simd_name(widest);
-#if defined(LAMINA_HAS_OPENMP)
-  info.threads = get_num_threads();
-  info.openmp = true;
-#endif
 #if defined(LAMINA_WITH_ZLIB)
   info.zlib = true;
 #endif
@@ -612,7 +843,7 @@ LAMINA_RARE std::ostream& operator<<(std::ostream& out, const BuildInfo& info) {
   return out << detail::build_report(info);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/data/data.hpp ----
 
@@ -638,7 +869,7 @@ LAMINA_RARE std::ostream& operator<<(std::ostream& out, const BuildInfo& info) {
 #include <type_traits>
 #include <utility>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A built-in layer, loss, optimiser, schedule, callback or transform makes such members private and
 // says `friend detail::PartAccess;`, which leaves it an aggregate. Users' parts have them public.
@@ -736,7 +967,7 @@ void validate_part([[maybe_unused]] const Part& part) {
   if constexpr (requires { PartAccess::validate(part); }) PartAccess::validate(part);
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/core/random.hpp ----
 
@@ -763,7 +994,9 @@ using Index = std::ptrdiff_t;
 /// A leading extent that is known only at run time.
 inline constexpr Index dynamic = -1;
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 constexpr bool valid_extents(std::initializer_list<Index> extents) {
   bool leading = true;
@@ -774,7 +1007,9 @@ constexpr bool valid_extents(std::initializer_list<Index> extents) {
   return true;
 }
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// The extents of a tensor, outermost first. `Shape<>` is one element.
 template <Index... Extents>
@@ -792,16 +1027,18 @@ struct Shape {
   static constexpr Index size = is_dynamic ? dynamic : (Index{1} * ... * Extents);
 };
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class T>
 inline constexpr bool is_shape = false;
 template <Index... Extents>
 inline constexpr bool is_shape<Shape<Extents...>> = true;
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace concepts {
+namespace lamina::inline LAMINA_ISA::concepts {
 
 /// A `lamina::Shape`.
 template <class S>
@@ -811,9 +1048,9 @@ concept Shape = detail::is_shape<S>;
 template <class S>
 concept StaticShape = Shape<S> && !S::is_dynamic;
 
-}  // namespace concepts
+}  // namespace lamina::inline LAMINA_ISA::concepts
 
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <Index First, Index... Rest>
 Shape<First, Rest...> prepend(Shape<Rest...>);
@@ -862,8 +1099,7 @@ constexpr Range share_of(Index count, Index part, Index parts) {
   return {.begin = count * part / parts, .end = count * (part + 1) / parts};
 }
 
-}  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 namespace lamina {
 
@@ -875,7 +1111,9 @@ struct Seed {
   constexpr explicit Seed(std::integral auto seed) : value(static_cast<std::uint64_t>(seed)) {}
 };
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 using RandomBlock = std::array<std::uint32_t, 4>;
 using RandomKey = std::array<std::uint32_t, 2>;
@@ -961,8 +1199,7 @@ LAMINA_HOST_DEVICE constexpr double unit_interval(std::uint32_t bits) {
   return (bits + 0.5) * 0x1p-32;
 }
 
-}  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/core/requirement.hpp ----
 
@@ -978,7 +1215,7 @@ LAMINA_HOST_DEVICE constexpr double unit_interval(std::uint32_t bits) {
   ::lamina::detail::need<(condition)>(   \
       []<class... WhatItGot>() { static_assert(::lamina::detail::never<WhatItGot...>, message); })
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class...>
 inline constexpr bool never = false;
@@ -1035,7 +1272,7 @@ constexpr auto holds(Unmet<Complaint, Got...> /*verdict*/) {
   return false;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/data/dataset.hpp ----
 
@@ -1083,6 +1320,7 @@ constexpr auto holds(Unmet<Complaint, Got...> /*verdict*/) {
 #include <compare>
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <iosfwd>
 #include <limits>
 #include <type_traits>
@@ -1096,7 +1334,7 @@ constexpr auto holds(Unmet<Complaint, Got...> /*verdict*/) {
 #include <cstdint>
 #include <type_traits>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 template <int WordBits, int FractionBits>
 class Fixed;
@@ -1155,7 +1393,7 @@ constexpr std::size_t size_of(DType type) {
 }
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/core/overflow.hpp ----
 
@@ -1163,15 +1401,10 @@ constexpr std::size_t size_of(DType type) {
 
 #include <cstdint>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-// All the overflows that the calling thread has ever had, with those of the threads that worked for
-// it. It only grows, so counters can nest and overlap without knowing of each other.
-inline std::int64_t& overflows_of_thread() {
-  static thread_local std::int64_t count = 0;
-  return count;
-}
+inline std::int64_t& overflows_of_thread() { return lamina_process::overflows; }
 
 LAMINA_HOST_DEVICE inline void note_overflow() {
 #if !defined(__CUDA_ARCH__)
@@ -1198,9 +1431,9 @@ class OverflowCounter {
   std::int64_t start_ = *total_;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // value / 2^bits, to the nearest integer and with ties to the even one.
@@ -1244,6 +1477,23 @@ constexpr std::int64_t clamped_to_word(std::int64_t value, int bits) {
   if (value > most) return most;
   return value < -most - 1 ? -most - 1 : value;
 }
+
+// Returns operation(a, b) as a Q, where a or b is a plain number. A number that Q cannot hold is
+// neither rounded nor saturated: the operation is then done in double, and only its result is.
+template <FixedPoint Q, std::invocable<double, double> Operation>
+constexpr Q with_plain_number(Operation operation, double a, double b) {
+  const auto is_held = [](double value) {
+    const double steps = value * static_cast<double>(std::int64_t{1} << Q::fraction_bits);
+    const auto limit = static_cast<double>(std::int64_t{1} << (Q::word_bits - 1));
+    return steps >= -limit && steps < limit && static_cast<double>(rounded_real(steps)) == steps;
+  };
+  return is_held(a) && is_held(b) ? operation(Q(a), Q(b)) : Q(operation(a, b));
+}
+
+// A Fixed and a plain number, in either order.
+template <class A, class B, class Q>
+concept MixedOperands = (std::same_as<A, Q> && std::is_arithmetic_v<B>) ||
+                        (std::is_arithmetic_v<A> && std::same_as<B, Q>);
 
 }  // namespace detail
 
@@ -1297,7 +1547,7 @@ class Fixed {
     return static_cast<Real>(raw_) / static_cast<Real>(one);
   }
 
-  /// Arithmetic gives the exact result, rounded once. A plain number becomes a `Fixed` first.
+  /// Arithmetic gives the exact result, rounded once.
   friend constexpr Fixed operator+(Fixed x) { return x; }
   friend constexpr Fixed operator-(Fixed x) { return from_raw(-x.wide()); }
   friend constexpr Fixed abs(Fixed x) { return x.raw_ < 0 ? -x : x; }
@@ -1312,10 +1562,44 @@ class Fixed {
     return from_raw(detail::rounded_quotient(a.wide() * one, b.wide()));
   }
 
-  constexpr Fixed& operator+=(Fixed other) { return *this = *this + other; }
-  constexpr Fixed& operator-=(Fixed other) { return *this = *this - other; }
-  constexpr Fixed& operator*=(Fixed other) { return *this = *this * other; }
-  constexpr Fixed& operator/=(Fixed other) { return *this = *this / other; }
+  /// A plain number takes part as it is, so only the result is rounded or can saturate.
+  template <class A, class B>
+    requires detail::MixedOperands<A, B, Fixed>
+  friend constexpr Fixed operator+(A a, B b) {
+    return mixed(std::plus{}, a, b);
+  }
+  template <class A, class B>
+    requires detail::MixedOperands<A, B, Fixed>
+  friend constexpr Fixed operator-(A a, B b) {
+    return mixed(std::minus{}, a, b);
+  }
+  template <class A, class B>
+    requires detail::MixedOperands<A, B, Fixed>
+  friend constexpr Fixed operator*(A a, B b) {
+    return mixed(std::multiplies{}, a, b);
+  }
+  template <class A, class B>
+    requires detail::MixedOperands<A, B, Fixed>
+  friend constexpr Fixed operator/(A a, B b) {
+    return mixed(std::divides{}, a, b);
+  }
+
+  template <std::convertible_to<Fixed> Other = Fixed>
+  constexpr Fixed& operator+=(Other other) {
+    return *this = *this + other;
+  }
+  template <std::convertible_to<Fixed> Other = Fixed>
+  constexpr Fixed& operator-=(Other other) {
+    return *this = *this - other;
+  }
+  template <std::convertible_to<Fixed> Other = Fixed>
+  constexpr Fixed& operator*=(Other other) {
+    return *this = *this * other;
+  }
+  template <std::convertible_to<Fixed> Other = Fixed>
+  constexpr Fixed& operator/=(Other other) {
+    return *this = *this / other;
+  }
 
   friend constexpr bool operator==(Fixed a, Fixed b) { return a.raw_ == b.raw_; }
   friend constexpr std::strong_ordering operator<=>(Fixed a, Fixed b) { return a.raw_ <=> b.raw_; }
@@ -1344,6 +1628,11 @@ class Fixed {
     if (!std::is_constant_evaluated()) detail::note_overflow();
   }
 
+  static constexpr Fixed mixed(auto operation, auto a, auto b) {
+    return detail::with_plain_number<Fixed>(operation, static_cast<double>(a),
+                                            static_cast<double>(b));
+  }
+
   static constexpr Fixed undefined() {
     overflow();
     return {};
@@ -1359,7 +1648,7 @@ class Fixed {
   Raw raw_ = 0;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 /// As for `float`, `min` is the least positive value and `lowest` the most negative. `epsilon` is
 /// one step.
@@ -1417,7 +1706,7 @@ struct std::numeric_limits<lamina::Fixed<WordBits, FractionBits>>
 #include <sys/mman.h>
 #endif
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Asks for huge pages wherever a whole one fits. A pass streams through far more small pages than
 // the processor keeps the addresses of.
@@ -1446,16 +1735,13 @@ LAMINA_INLINE void prefetch_to_write([[maybe_unused]] const void* memory) {
 #endif
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina {
-inline namespace LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA {
 
 /// The host's processors. The type differs between instruction sets, so the linker refuses a
 /// function that takes a model from a file built with another `-march`.
 struct Cpu {};
-
-}  // namespace LAMINA_ISA
 
 namespace detail {
 
@@ -1519,9 +1805,9 @@ void transfer(void* to, const void* from, std::size_t bytes) {
 }
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Aligned bytes on a device, which copy deeply.
 template <concepts::Device D>
@@ -1589,7 +1875,7 @@ class Storage {
   std::size_t bytes_ = 0;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/core/view.hpp ----
 
@@ -1604,10 +1890,59 @@ class Storage {
 #include <array>
 #include <concepts>
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <type_traits>
 
-namespace lamina {
+// ---- lamina/core/owning_span.hpp ----
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <utility>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// A std::span that keeps its elements alive, as its copies and its parts do.
+template <class T, std::size_t Length>
+class OwningSpan : public std::span<T, Length> {
+  using Span = std::span<T, Length>;
+
+ public:
+  OwningSpan(std::span<T, Length> elements, std::shared_ptr<const void> owner)
+      : Span(elements), owner_(std::move(owner)) {}
+
+  auto first(std::size_t count) const { return part(Span::first(count)); }
+  auto last(std::size_t count) const { return part(Span::last(count)); }
+  auto subspan(std::size_t offset, std::size_t count = std::dynamic_extent) const {
+    return part(Span::subspan(offset, count));
+  }
+
+  template <std::size_t Count>
+  auto first() const {
+    return part(Span::template first<Count>());
+  }
+  template <std::size_t Count>
+  auto last() const {
+    return part(Span::template last<Count>());
+  }
+  template <std::size_t Offset, std::size_t Count = std::dynamic_extent>
+  auto subspan() const {
+    return part(Span::template subspan<Offset, Count>());
+  }
+
+ private:
+  template <std::size_t Count>
+  OwningSpan<T, Count> part(std::span<T, Count> elements) const {
+    return OwningSpan<T, Count>(elements, owner_);
+  }
+
+  std::shared_ptr<const void> owner_;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA {
 
 template <concepts::Shape S, concepts::Device D, concepts::ViewElement T>
 class View;
@@ -1653,7 +1988,13 @@ constexpr bool may_reshape() {
   return To::is_dynamic ? From::size % RowOf<To>::size == 0 : From::size == To::size;
 }
 
-// `Self` supplies data() and rows(). Its data() decides whether elements are const.
+template <class X>
+inline constexpr bool owns_elements = false;
+template <class S, class D, class T>
+inline constexpr bool owns_elements<Tensor<S, D, T>> = true;
+
+// `Self` supplies data() and rows(). Its data() decides whether elements are const. A view of a
+// temporary tensor would dangle, so what gives a view or a reference gives a copy for one.
 template <class Self, concepts::Shape S, concepts::Device D>
 class Indexing {
   static constexpr bool on_host = std::same_as<D, Cpu>;
@@ -1676,9 +2017,15 @@ class Indexing {
     return extents()[to_size(axis)];
   }
 
-  /// The element at one index for each axis, on the host only. Throws if an index is out of range.
-  auto& operator()(std::integral auto... indices) { return self().data()[offset(indices...)]; }
-  auto& operator()(std::integral auto... indices) const {
+  /// The element at one index for each axis, on the host only. It is a reference, unless the tensor
+  /// is a temporary. Throws if an index is out of range.
+  auto& operator()(std::integral auto... indices) & { return self().data()[offset(indices...)]; }
+  auto& operator()(std::integral auto... indices) const& {
+    return self().data()[offset(indices...)];
+  }
+  auto operator()(std::integral auto... indices) const&&
+    requires owns_elements<Self>
+  {
     return self().data()[offset(indices...)];
   }
 
@@ -1692,27 +2039,50 @@ class Indexing {
     return value;
   }
 
-  /// A view of one entry of the leading axis. Throws if it is out of range.
-  auto operator[](Index row) { return row_of(self().data(), row); }
-  auto operator[](Index row) const { return row_of(self().data(), row); }
+  /// A view of one entry of the leading axis, or a copy if the tensor is a temporary. Throws if it
+  /// is out of range.
+  auto operator[](Index row) & { return row_of(self().data(), row); }
+  auto operator[](Index row) const& { return row_of(self().data(), row); }
+  auto operator[](Index row) const&&
+    requires owns_elements<Self>
+  {
+    return (*this)[row].template to<D>();
+  }
 
-  /// A view of entries [begin, end) of the leading axis. Throws if they are out of range.
-  auto slice(Index begin, Index end) { return slice_of(self().data(), begin, end); }
-  auto slice(Index begin, Index end) const { return slice_of(self().data(), begin, end); }
+  /// A view of entries [begin, end) of the leading axis, or a copy if the tensor is a temporary.
+  /// Throws if they are out of range.
+  auto slice(Index begin, Index end) & { return slice_of(self().data(), begin, end); }
+  auto slice(Index begin, Index end) const& { return slice_of(self().data(), begin, end); }
+  auto slice(Index begin, Index end) const&&
+    requires owns_elements<Self>
+  {
+    return slice(begin, end).template to<D>();
+  }
 
-  /// A view of the same elements in another shape. Throws if a dynamic size does not fit.
+  /// A view of the same elements in another shape, or a copy if the tensor is a temporary. Throws
+  /// if a dynamic size does not fit.
   template <concepts::Shape To>
-  auto reshape() {
+  auto reshape() & {
     return reshaped<To>(self().data());
   }
   template <concepts::Shape To>
-  auto reshape() const {
+  auto reshape() const& {
     return reshaped<To>(self().data());
   }
+  template <concepts::Shape To>
+    requires owns_elements<Self>
+  auto reshape() const&& {
+    return reshaped<To>(self().data()).template to<D>();
+  }
 
-  /// A view of the whole.
-  auto view() { return reshape<S>(); }
-  auto view() const { return reshape<S>(); }
+  /// A view of the whole, or a copy if the tensor is a temporary.
+  auto view() & { return reshape<S>(); }
+  auto view() const& { return reshape<S>(); }
+  auto view() const&&
+    requires owns_elements<Self>
+  {
+    return view().template to<D>();
+  }
 
   /// A copy on another device, or on this one. A copy between devices waits for the GPU.
   template <concepts::Device To>
@@ -1737,9 +2107,16 @@ class Indexing {
   auto end() { return begin() + size(); }
   auto end() const { return begin() + size(); }
 
-  /// The elements as a span, on the host only. Its extent is static if the shape is.
-  auto span() { return span_of(self().data()); }
-  auto span() const { return span_of(self().data()); }
+  /// The elements as a span, on the host only. Its extent is static if the shape is. That of a
+  /// temporary tensor derives from `std::span`, and holds a copy.
+  auto span() & { return span_of(self().data()); }
+  auto span() const& { return span_of(self().data()); }
+  auto span() const&&
+    requires owns_elements<Self>
+  {
+    const auto copy = std::make_shared<Self>(self());
+    return OwningSpan(span_of(copy->data()), copy);
+  }
 
   // The compiler's own refusal would list every constructor of a span.
   template <class T, std::size_t Length>
@@ -1818,9 +2195,9 @@ concept Tensor =
                       detail::Indexing<Plain, typename Plain::Shape, typename Plain::Device>>;
 
 }  // namespace concepts
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <class X, class D>
@@ -1912,12 +2289,12 @@ template <concepts::Device D, concepts::ViewElement T>
 using FlatView = View<Shape<dynamic>, D, T>;
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 template <class S, class D, class T>
 inline constexpr bool std::ranges::enable_borrowed_range<lamina::View<S, D, T>> = true;
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // Lists in braces, one level for each axis.
@@ -2010,9 +2387,9 @@ using Batch = Tensor<detail::Batched<S>, D, T>;
 /// One class for each sample of a batch.
 using Labels = Batch<Shape<>, Cpu, std::int64_t>;
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <class T>
@@ -2097,7 +2474,7 @@ auto slice_samples(X& x, Range samples) {
 }
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 namespace lamina {
 
@@ -2108,7 +2485,9 @@ struct Of {
   using Shape = S;
 };
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class T>
 inline constexpr bool is_typed = false;
@@ -2129,7 +2508,9 @@ struct Name {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// One of several inputs: a `Shape` or an `Of`, with the name by which a graph's nodes read it.
 template <detail::Name Label, detail::Field F>
@@ -2138,7 +2519,9 @@ struct Named {
   using Field = F;
 };
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class T>
 concept NamedField =
@@ -2150,7 +2533,9 @@ inline constexpr bool distinct_names = [] {
   return ((std::count(names.begin(), names.end(), Each::name) == 1) && ...);
 }();
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// Several inputs, as in `Inputs<Named<"left", Shape<4>>, Named<"right", Shape<4>>>`. Their batches
 /// are passed as a tuple, in this order.
@@ -2160,7 +2545,9 @@ struct Inputs {
   static_assert(detail::distinct_names<Each...>, "Inputs needs a different name for each input");
 };
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class... T>
 struct List {
@@ -2228,18 +2615,17 @@ List<Typed<F, Scalar>...> typed_list(List<F...>);
 template <class Fields, ModelScalar Scalar>
 using TypedList = decltype(typed_list<Scalar>(Fields{}));
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace concepts {
+namespace lamina::inline LAMINA_ISA::concepts {
 
 /// What a model takes: a `Shape`, an `Of`, or `Inputs`.
 template <class I>
 concept Input = requires { typename detail::Parts<I>::Fields; };
 
-}  // namespace concepts
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA::concepts
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// What `to_tensors` gives. Each is a batch, or a tuple of them.
 template <concepts::Tensors X, concepts::Tensors Y>
@@ -2354,7 +2740,14 @@ concept Dataset = Input<typename D::Input> && detail::FieldOrTuple<typename D::T
                   };
 
 }  // namespace concepts
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
+
+// ---- lamina/data/names.hpp ----
+
+// The names that a data set may give to its columns and classes.
+
+#include <concepts>
+#include <string_view>
 
 // ---- lamina/data/shared.hpp ----
 
@@ -2365,7 +2758,7 @@ concept Dataset = Input<typename D::Input> && detail::FieldOrTuple<typename D::T
 #include <type_traits>
 #include <utility>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A value that never changes, so that its copies can be one object. It is never empty: a move
 // copies. The pointer has no type because each kind of std::shared_ptr is slow to compile.
@@ -2404,9 +2797,112 @@ struct DatasetMaker {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA::detail {
+
+template <class List>
+concept ListOfNames = requires(const List& list) {
+  { *list.begin() } -> std::convertible_to<std::string_view>;
+};
+
+template <class Data>
+concept HasColumns = requires(const Data& data) {
+  { data.columns() } -> ListOfNames;
+};
+
+template <class Data>
+concept HasClasses = requires(const Data& data) {
+  { data.classes() } -> ListOfNames;
+};
+
+template <class Data>
+concept HasLabelColumns = requires(const Data& data) {
+  { data.label_columns() } -> ListOfNames;
+};
+
+template <class Data>
+concept HasNames = HasColumns<Data> || HasClasses<Data> || HasLabelColumns<Data>;
+
+struct SourceReader;
+
+namespace bases {
+
+// The base of a data set that takes its samples from another, and has whichever names that has.
+template <class Data>
+class NamesOfSource {
+ public:
+  decltype(auto) columns() const&
+    requires HasColumns<Data>
+  {
+    return data_->columns();
+  }
+  auto columns() const&&
+    requires HasColumns<Data>
+  {
+    return data_->columns();
+  }
+  decltype(auto) classes() const&
+    requires HasClasses<Data>
+  {
+    return data_->classes();
+  }
+  auto classes() const&&
+    requires HasClasses<Data>
+  {
+    return data_->classes();
+  }
+  decltype(auto) label_columns() const&
+    requires HasLabelColumns<Data>
+  {
+    return data_->label_columns();
+  }
+  auto label_columns() const&&
+    requires HasLabelColumns<Data>
+  {
+    return data_->label_columns();
+  }
+
+ protected:
+  friend SourceReader;
+
+  explicit NamesOfSource(const Shared<Data>& data) : data_(data) {}
+
+  Shared<Data> data_;
+};
+
+}  // namespace bases
+
+// Whether a data set is one of those, which have a `read_adjusted`.
+template <class Data>
+inline constexpr bool wraps_dataset = false;
+
+struct SourceReader {
+  template <class Data>
+  static const Data& wrapped(const bases::NamesOfSource<Data>& data) {
+    return *data.data_;
+  }
+
+  // Reads a sample, and calls adjust(sample) as soon as the innermost data set has written it. So
+  // the transforms of an augmented data set see the adjusted sample.
+  template <class Data, class Sample>
+  static void read(const Data& data, const Sample& sample, const auto& adjust) {
+    if constexpr (wraps_dataset<Data>) {
+      data.read_adjusted(sample, adjust);
+    } else {
+      data.read(Sample(sample));
+      adjust(sample);
+    }
+  }
+};
+
+struct NoAdjustment {
+  void operator()(const auto& /*sample*/) const {}
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // What a transform is given: one sample to change in place, and random numbers that depend only on
@@ -2477,21 +2973,28 @@ constexpr auto transform_verdict() {
 }
 
 template <concepts::Dataset Data, class... Transforms>
-class Augmented {
+class Augmented : public bases::NamesOfSource<Data> {
+  using bases::NamesOfSource<Data>::data_;
+
  public:
   using Input = typename Data::Input;
   using Target = typename Data::Target;
   static constexpr bool prefetch = prefetches<Data>;
 
   explicit Augmented(const Shared<Data>& data, Transforms... transforms)
-      : data_(data), transforms_(std::move(transforms)...) {
+      : bases::NamesOfSource<Data>(data), transforms_(std::move(transforms)...) {
     std::apply([](const auto&... each) { (validate(each), ...); }, transforms_);
   }
 
   Index size() const { return static_cast<Index>(data_->size()); }
 
-  void read(const auto& sample) const {
-    data_->read(sample);
+  void read(const auto& sample) const { read_adjusted(sample, NoAdjustment{}); }
+
+ private:
+  friend SourceReader;
+
+  void read_adjusted(const auto& sample, const auto& adjust) const {
+    SourceReader::read(*data_, sample, adjust);
     std::uint32_t place = transforms_in<Data>;
     const auto apply = [&](const auto& transform) {
       const TransformContext context{sample, place++};
@@ -2500,20 +3003,21 @@ class Augmented {
     std::apply([&](const auto&... each) { (apply(each), ...); }, transforms_);
   }
 
- private:
   static void validate(const auto& transform) {
     if constexpr (requires { PartAccess::validate_for<PlainInput<Data>>(transform); }) {
       PartAccess::validate_for<PlainInput<Data>>(transform);
     }
   }
 
-  Shared<Data> data_;
   std::tuple<Transforms...> transforms_;
 };
 
 template <class Data, class... Transforms>
 inline constexpr std::uint32_t transforms_in<Augmented<Data, Transforms...>> =
     transforms_in<Data> + std::uint32_t{sizeof...(Transforms)};
+
+template <class Data, class... Transforms>
+inline constexpr bool wraps_dataset<Augmented<Data, Transforms...>> = true;
 
 }  // namespace detail
 
@@ -2532,7 +3036,7 @@ auto augment(Data data, Transforms... transforms) {
   }
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/data/byte_dataset.hpp ----
 
@@ -2542,7 +3046,7 @@ auto augment(Data data, Transforms... transforms) {
 #include <utility>
 #include <vector>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Labelled images held as bytes, a quarter of their size as floats. A sample is scaled to [0, 1]
 /// when it is read. Copies share the images.
@@ -2564,11 +3068,14 @@ class ByteDataset {
   /// The number of samples.
   Index size() const { return labels().extent(0); }
   /// All the images, with levels from 0 to 255.
-  const Batch<S, Cpu, std::uint8_t>& images() const { return all_->images; }
+  const Batch<S, Cpu, std::uint8_t>& images() const& { return all_->images; }
+  Batch<S, Cpu, std::uint8_t> images() const&& { return all_->images; }
   /// The class of each image.
-  const Labels& labels() const { return all_->labels; }
+  const Labels& labels() const& { return all_->labels; }
+  Labels labels() const&& { return all_->labels; }
   /// The name of each class. It is empty if they have none.
-  const std::vector<std::string>& classes() const { return all_->classes; }
+  const std::vector<std::string>& classes() const& { return all_->classes; }
+  std::vector<std::string> classes() const&& { return all_->classes; }
 
   /// Writes out one sample, as `concepts::Dataset` describes.
   void read(const auto& sample) const {
@@ -2596,7 +3103,7 @@ struct TrainAndTest {
   Data test;   ///< The test set.
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/data/normalize.hpp ----
 
@@ -2613,7 +3120,7 @@ struct TrainAndTest {
 #include <concepts>
 #include <string_view>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 void check_count(std::string_view owner, std::string_view setting, std::integral auto value,
                  int least) {
@@ -2639,7 +3146,7 @@ void check_share(std::string_view owner, std::string_view setting, std::floating
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/data/pixels.hpp ----
 
@@ -2655,7 +3162,7 @@ void check_share(std::string_view owner, std::string_view setting, std::floating
 #include <utility>
 #include <vector>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// What lies beyond an image's edge.
 enum class PaddingMode : std::uint8_t {
@@ -2794,9 +3301,9 @@ void crop_at(View<S, Cpu, T> image, Index top, Index left, PaddingMode mode,
 }
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// A transform that subtracts `mean` and divides by `std`, in evaluation too. Each has one number
 /// for all channels, or one for each. The channels are the input's first axis, so they may be a
@@ -2878,7 +3385,7 @@ Normalize channel_statistics(const Data& data) {
   return {.mean = means, .std = squares};
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/data/random_affine.hpp ----
 
@@ -2894,7 +3401,7 @@ Normalize channel_statistics(const Data& data) {
 #include <cmath>
 #include <string_view>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A setting written as {low, high}, or as one number that stands for {-it, it}.
 struct Between {
@@ -2912,7 +3419,7 @@ struct Between {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/data/geometric.hpp ----
 
@@ -2923,7 +3430,7 @@ struct Between {
 #include <string_view>
 #include <type_traits>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Whether a target has a value for each pixel of the input.
 template <concepts::StaticShape In, concepts::StaticShape Target>
@@ -2980,7 +3487,7 @@ void check_target_fill(std::string_view owner, double fill) {
   if (!fits) fail(owner, " has a target_fill of ", fill, ", which the target's type cannot hold");
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/data/resample.hpp ----
 
@@ -2992,7 +3499,7 @@ void check_target_fill(std::string_view owner, double fill) {
 #include <cstdint>
 #include <type_traits>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// How an image is read between its pixels.
 enum class InterpolationMode : std::uint8_t {
@@ -3074,9 +3581,9 @@ void resample(View<S, Cpu, T> image, const AffineMap& map, InterpolationMode mod
 }
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // One draw of RandomAffine. Angles are in degrees, and lengths in pixels.
@@ -3174,13 +3681,13 @@ struct RandomAffine {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/data/random_crop.hpp ----
 
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Pads an image on every side, and crops it back to its size at a random place. A target that is
 /// an image moves too. `augment` throws if the padding is negative, or as long as a side.
@@ -3224,7 +3731,7 @@ struct RandomCrop {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/data/random_erasing.hpp ----
 
@@ -3232,7 +3739,7 @@ struct RandomCrop {
 #include <cmath>
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// With probability `p`, overwrites a random rectangle of the input. `augment` throws if a setting
 /// is out of range.
@@ -3302,11 +3809,11 @@ struct RandomErasing {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/data/random_flips.hpp ----
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Swaps left and right with probability `p`, in a target that is an image too.
 struct RandomHorizontalFlip {
@@ -3361,7 +3868,7 @@ struct RandomVerticalFlip {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/data/subset.hpp ----
 
@@ -3384,7 +3891,7 @@ struct RandomVerticalFlip {
 #include <span>
 #include <utility>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 LAMINA_NOINLINE inline void put_in_order(std::span<Index> order) {
   std::iota(order.begin(), order.end(), Index{0});
@@ -3401,13 +3908,16 @@ LAMINA_NOINLINE inline void shuffle(std::span<Index> order, Seed seed, Index epo
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
-/// Some samples of another data set, from `subset` or `random_split`.
+/// Some samples of another data set, from `subset` or `random_split`. It has the `columns()`,
+/// `classes()` and `label_columns()` of the whole, if that has them.
 template <concepts::Dataset Data>
-class Subset {
+class Subset : public detail::bases::NamesOfSource<Data> {
+  using detail::bases::NamesOfSource<Data>::data_;
+
  public:
   using Input = typename Data::Input;    ///< As in the whole.
   using Target = typename Data::Target;  ///< As in the whole.
@@ -3417,24 +3927,25 @@ class Subset {
   /// The number of samples.
   Index size() const { return std::ssize(indices_); }
   /// The whole data set.
-  const Data& dataset() const { return *data_; }
+  const Data& dataset() const& { return *data_; }
+  Data dataset() const&&
+    requires std::copy_constructible<Data>
+  {
+    return *data_;
+  }
   /// Each sample's index in the whole.
-  const std::vector<Index>& indices() const { return indices_; }
+  const std::vector<Index>& indices() const& { return indices_; }
+  std::vector<Index> indices() const&& { return indices_; }
 
   /// Writes out one sample, as `concepts::Dataset` describes. Throws if it is out of range.
-  void read(auto sample) const {
-    if (sample.index < 0 || sample.index >= size()) {
-      detail::fail("a subset of ", size(), " has no sample ", sample.index);
-    }
-    sample.index = indices_[detail::to_size(sample.index)];
-    data_->read(std::as_const(sample));
-  }
+  void read(const auto& sample) const { read_adjusted(sample, detail::NoAdjustment{}); }
 
  private:
   friend detail::DatasetMaker;
+  friend detail::SourceReader;
 
   Subset(const detail::Shared<Data>& data, std::vector<Index> indices)
-      : data_(data), indices_(std::move(indices)) {
+      : detail::bases::NamesOfSource<Data>(data), indices_(std::move(indices)) {
     const auto whole = static_cast<Index>(data_->size());
     for (const Index index : indices_) {
       if (index < 0 || index >= whole) {
@@ -3443,7 +3954,14 @@ class Subset {
     }
   }
 
-  detail::Shared<Data> data_;
+  void read_adjusted(auto sample, const auto& adjust) const {
+    if (sample.index < 0 || sample.index >= size()) {
+      detail::fail("a subset of ", size(), " has no sample ", sample.index);
+    }
+    sample.index = indices_[detail::to_size(sample.index)];
+    detail::SourceReader::read(*data_, sample, adjust);
+  }
+
   std::vector<Index> indices_;
 };
 
@@ -3451,6 +3969,9 @@ namespace detail {
 
 template <class Data>
 inline constexpr std::uint32_t transforms_in<Subset<Data>> = transforms_in<Data>;
+
+template <class Data>
+inline constexpr bool wraps_dataset<Subset<Data>> = true;
 
 // Counts as they are. Fractions are rounded down, and the parts take turns at what is left.
 template <class Length>
@@ -3518,7 +4039,7 @@ std::array<Subset<detail::Unwrapped<Data>>, Parts> random_split(Data data,
   }(std::make_index_sequence<Parts>{});
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/data/tensor_dataset.hpp ----
 
@@ -3528,7 +4049,7 @@ std::array<Subset<detail::Unwrapped<Data>>, Parts> random_split(Data data,
 #include <utility>
 #include <vector>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // Several inputs that are known only by position.
@@ -3598,7 +4119,7 @@ auto to_tensors(const Data& data) {
   return std::move(batch).release();
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/distributed/sweep.hpp ----
 
@@ -3617,9 +4138,240 @@ auto to_tensors(const Data& data) {
 
 // A lock among processes, which the system releases if its holder is killed.
 
+#include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <filesystem>
 #include <system_error>
+#include <thread>
+#include <vector>
+
+// ---- lamina/core/platform/signals.hpp ----
+
+// Puts off SIGINT and SIGTERM, so that a run can save itself before they end the process.
+
+#include <array>
+#include <csignal>
+#include <cstddef>
+#include <ctime>
+#include <exception>
+
+// ---- lamina/core/platform/shared_library.hpp ----
+
+// Keeps a shared library in memory while the process may still run its code.
+
+// Code that is compiled for an executable cannot be unloaded, and a static one has no dlopen.
+#if defined(LAMINA_HAS_POSIX) && defined(__PIC__) && !defined(__PIE__)
+#define LAMINA_MAY_BE_UNLOADED
+#include <dlfcn.h>
+#endif
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// After this, dlclose leaves the library that holds `function` loaded. Call it before giving the
+// function to a thread, or to the system as a handler. It is static because it differs between the
+// files of a program.
+template <class Function>
+static void keep_loaded([[maybe_unused]] Function* function) {
+#if defined(LAMINA_MAY_BE_UNLOADED)
+  Dl_info library{};
+  if (dladdr(reinterpret_cast<void*>(function), &library) == 0) return;
+  dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+#endif
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+// ---- lamina/core/platform/threading.hpp ----
+
+// What the thread pool needs of the system: to start a thread, to wait, and to hear of a fork.
+
+#include <atomic>
+#include <cstdint>
+#include <system_error>
+#include <thread>
+
+#if defined(LAMINA_HAS_POSIX)
+#include <pthread.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <initializer_list>
+#endif
+#if defined(LAMINA_HAS_LINUX)
+#include <sys/syscall.h>
+#endif
+#if defined(LAMINA_HAS_X86)
+#include <emmintrin.h>
+#endif
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// Tells the core that this thread is polling, which leaves more to another thread on that core.
+inline void pause_core() {
+#if defined(LAMINA_HAS_X86)
+  _mm_pause();
+#elif defined(__aarch64__) && defined(LAMINA_HAS_GNU)
+  asm volatile("yield");
+#endif
+}
+
+// sleep_while returns once `word` is not `value`. Whoever changes it must then call wake_all.
+//
+// Linux is called directly. The standard library counts the waiters in a table of its own, of which
+// a program and a library that it opens have one each, so one would not wake the other's threads.
+#if defined(LAMINA_HAS_LINUX) && defined(SYS_futex)
+inline void sleep_while(const std::atomic<std::uint32_t>& word, std::uint32_t value) {
+  constexpr int futex_wait_private = 128;
+  while (word.load(std::memory_order_acquire) == value) {
+    syscall(SYS_futex, &word, futex_wait_private, value, nullptr);
+  }
+}
+inline void wake_all(std::atomic<std::uint32_t>& word) {
+  constexpr int futex_wake_private = 129;
+  syscall(SYS_futex, &word, futex_wake_private, INT32_MAX);
+}
+#else
+inline void sleep_while(const std::atomic<std::uint32_t>& word, std::uint32_t value) {
+  word.wait(value);
+}
+inline void wake_all(std::atomic<std::uint32_t>& word) { word.notify_all(); }
+#endif
+
+// Starts a thread that is never joined, or does nothing if the system refuses one. The thread takes
+// no signal but those of its own faults and a profiler's, so it cannot end a program that blocks a
+// signal later to wait for it.
+LAMINA_COLD inline void start_detached(void* (*function)(void*), void* argument) {
+  keep_loaded(function);
+#if defined(LAMINA_HAS_POSIX)
+  sigset_t blocked;
+  sigfillset(&blocked);
+  for (const int kind : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGPROF}) {
+    sigdelset(&blocked, kind);
+  }
+  sigset_t before;
+  pthread_sigmask(SIG_BLOCK, &blocked, &before);
+  pthread_t thread{};
+  if (pthread_create(&thread, nullptr, function, argument) == 0) pthread_detach(thread);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+#else
+  try {
+    std::thread{function, argument}.detach();
+  } catch (const std::system_error&) {
+    return;
+  }
+#endif
+}
+
+// Has the child of every later fork call `handler`.
+LAMINA_COLD inline void call_in_forked_children([[maybe_unused]] void (*handler)()) {
+#if defined(LAMINA_HAS_POSIX)
+  keep_loaded(handler);
+  pthread_atfork(nullptr, nullptr, handler);
+#endif
+}
+
+// A number that differs in the child of a fork.
+inline std::int64_t process_id() {
+#if defined(LAMINA_HAS_POSIX)
+  return getpid();
+#else
+  return 0;
+#endif
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// While any of these lives, the two signals are only noted. The last to go puts the program's own
+// handling back, and raises what was noted, unless an exception has something to say first. A
+// signal that was ignored stays so.
+class DeferredSignals {
+ public:
+  static constexpr std::array<int, 2> kinds{SIGINT, SIGTERM};
+
+  DeferredSignals() {
+    keep_loaded(hear);  // another library's run may outlast this one
+    const Lock lock;
+    if (shared().users++ > 0) return;
+    for (std::size_t i = 0; i < kinds.size(); ++i) shared().before[i] = intercept(kinds[i]);
+  }
+  DeferredSignals(const DeferredSignals&) = delete;
+  DeferredSignals& operator=(const DeferredSignals&) = delete;
+
+  ~DeferredSignals() {
+    {
+      const Lock lock;
+      if (--shared().users > 0) return;
+      for (std::size_t i = 0; i < kinds.size(); ++i) restore(kinds[i], shared().before[i]);
+    }
+    const int kind = shared().pending.exchange(0);
+    if (kind != 0 && std::uncaught_exceptions() == exceptions_before_) std::raise(kind);
+  }
+
+  // 0 if there has been none.
+  static int noted() { return shared().pending; }
+  static void note(int kind) {
+    if (shared().pending.exchange(kind) == 0) shared().first_heard = std::time(nullptr);
+  }
+
+ private:
+  using Handling = lamina_process::SignalHandling;
+
+  static lamina_process::Interrupts& shared() { return lamina_process::interrupts; }
+
+  // A std::mutex is not plain data on every system, so the shared state has none.
+  struct Lock {
+    Lock() {
+      while (shared().locked.exchange(1) == 1) sleep_while(shared().locked, 1);
+    }
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+    ~Lock() {
+      shared().locked = 0;
+      wake_all(shared().locked);
+    }
+  };
+
+  // Some programs send a signal twice at once, but a later Ctrl-C is someone who will not wait.
+  static void hear(int kind) {
+    note(kind);
+    if (kind != SIGINT || std::time(nullptr) < shared().first_heard + 2) return;
+    std::signal(kind, SIG_DFL);
+    std::raise(kind);
+  }
+
+#if defined(LAMINA_HAS_POSIX)
+  static Handling intercept(int kind) {
+    Handling before{};
+    sigaction(kind, nullptr, &before);
+    Handling ours{};
+    ours.sa_handler = hear;
+    ours.sa_flags = SA_RESTART;
+    if (before.sa_handler != SIG_IGN) sigaction(kind, &ours, nullptr);
+    return before;
+  }
+  static void restore(int kind, const Handling& before) { sigaction(kind, &before, nullptr); }
+#else
+  // Windows forgets a handler as it calls it.
+  static void hear_and_stay(int kind) {
+    std::signal(kind, hear_and_stay);
+    hear(kind);
+  }
+
+  static Handling intercept(int kind) {
+    const Handling before = std::signal(kind, hear_and_stay);
+    if (before == SIG_IGN) std::signal(kind, SIG_IGN);
+    return before;
+  }
+  static void restore(int kind, Handling before) { std::signal(kind, before); }
+#endif
+
+  int exceptions_before_ = std::uncaught_exceptions();
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #if defined(LAMINA_HAS_WINDOWS)
 #include <fcntl.h>
@@ -3633,7 +4385,7 @@ auto to_tensors(const Data& data) {
 #include <unistd.h>
 #endif
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // It is held on a hidden file of its own, because NFS locks only what is open for writing.
 class FileLock {
@@ -3645,12 +4397,44 @@ class FileLock {
     if (descriptor_ >= 0) release();
   }
 
-  // Claims a path, which need not exist. Returns false if another holds it. Where no lock can be
-  // had, as on some network file systems, it returns true: the work is better done without one.
-  LAMINA_RARE bool take(const std::filesystem::path& claimed) {
+  // Claims a path, which need not exist. It waits for another holder, since a killed process keeps
+  // its locks until the disk has finished its last write. Returns false if the time runs out, a
+  // signal is waiting to end the process, or the holder is this thread.
+  LAMINA_RARE bool take(const std::filesystem::path& claimed,
+                        std::chrono::milliseconds timeout = std::chrono::seconds{30}) {
     file_ = claimed.parent_path() / ".";
     file_ += claimed.filename();
     file_ += ".lamina-lock";
+    const auto deadline = std::chrono::steady_clock::now() + timeout;
+    while (!try_to_take()) {
+      const bool late = std::chrono::steady_clock::now() >= deadline;
+      if (late || DeferredSignals::noted() != 0 || is_held_by_this_thread()) return false;
+      std::this_thread::sleep_for(std::chrono::milliseconds{20});
+    }
+    if (descriptor_ >= 0) locks_of_this_thread().push_back(this);
+    return true;
+  }
+
+ private:
+  LAMINA_RARE static std::vector<const FileLock*>& locks_of_this_thread() {
+    thread_local std::vector<const FileLock*> locks;
+    return locks;
+  }
+
+  // The folders are compared, since Windows lets nothing open the file itself.
+  LAMINA_RARE bool is_held_by_this_thread() const {
+    const auto is_same = [&](const FileLock* other) {
+      std::error_code ignored;
+      return other->file_.filename() == file_.filename() &&
+             std::filesystem::equivalent(other->file_.parent_path() / ".",
+                                         file_.parent_path() / ".", ignored);
+    };
+    return std::any_of(locks_of_this_thread().begin(), locks_of_this_thread().end(), is_same);
+  }
+
+  // Where no lock can be had, as on some network file systems, it returns true: the work is better
+  // done without one.
+  LAMINA_RARE bool try_to_take() {
 #if defined(LAMINA_HAS_WINDOWS)
     descriptor_ = _wsopen(file_.c_str(), _O_RDWR | _O_CREAT | _O_TEMPORARY | _O_NOINHERIT,
                           _SH_DENYRW, _S_IREAD | _S_IWRITE);
@@ -3680,8 +4464,8 @@ class FileLock {
 #endif
   }
 
- private:
-  void release() const {
+  LAMINA_RARE void release() const {
+    std::erase(locks_of_this_thread(), this);
 #if defined(LAMINA_HAS_WINDOWS)
     _close(descriptor_);
 #elif defined(LAMINA_HAS_POSIX)
@@ -3694,7 +4478,7 @@ class FileLock {
   int descriptor_ = -1;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/distributed/sweep_sheet.hpp ----
 
@@ -3711,6 +4495,185 @@ class FileLock {
 #include <string_view>
 #include <utility>
 #include <vector>
+
+// ---- lamina/distributed/sweep_cells.hpp ----
+
+// How a sweep spells the cells of its CSV file.
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+
+// ---- lamina/io/file/utf8.hpp ----
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// The first code point that takes one, two, three and four bytes.
+inline constexpr std::array<std::uint32_t, 4> utf8_thresholds{0, 0x80, 0x800, 0x10000};
+
+constexpr bool is_surrogate(std::uint32_t point) { return point >= 0xD800 && point <= 0xDFFF; }
+
+// The number of bytes in the first character, or 0 if it is not well formed.
+LAMINA_RARE std::size_t utf8_length(std::string_view bytes) {
+  const auto first = static_cast<unsigned char>(bytes.front());
+  std::size_t length = 0;
+  while ((first & (0x80U >> length)) != 0) ++length;
+  if (length == 0) return 1;
+  if (length == 1 || length > 4 || length > bytes.size()) return 0;
+
+  std::uint32_t point = first & (0x7FU >> length);
+  for (const char next : bytes.substr(1, length - 1)) {
+    const auto byte = static_cast<unsigned char>(next);
+    if ((byte & 0xC0U) != 0x80) return 0;
+    point = point << 6U | (byte & 0x3FU);
+  }
+  const bool shortest = point >= utf8_thresholds[length - 1];
+  return shortest && point <= 0x10FFFF && !is_surrogate(point) ? length : 0;
+}
+
+LAMINA_RARE void append_utf8(std::string& out, std::uint32_t point) {
+  constexpr std::array<std::uint32_t, 4> first_byte{0x00, 0xC0, 0xE0, 0xF0};
+  std::size_t following = 3;
+  while (point < utf8_thresholds[following]) --following;
+  out += static_cast<char>(first_byte[following] | point >> (6 * following));
+  while (following-- > 0) out += static_cast<char>(0x80U | ((point >> (6 * following)) & 0x3FU));
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+// ---- lamina/io/file/words.hpp ----
+
+// When two words or names in a file are the same. No locale affects it.
+
+#include <algorithm>
+#include <cstddef>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+inline bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::find(words.begin(), words.end(), word) != words.end();
+}
+
+// Without the white space around it. Pasted text brings no-break and zero-width spaces.
+inline std::string_view trimmed(std::string_view cell) {
+  const auto is_plain = [](char byte) { return byte > ' ' && byte <= '~'; };
+  for (std::size_t before = 0; before != cell.size() && !cell.empty();) {
+    if (is_plain(cell.front()) && is_plain(cell.back())) break;
+    before = cell.size();
+    for (const std::string_view space :
+         {" ", "\t", "\r", "\n", "\xC2\xA0", "\xE2\x80\x8B", "\xE2\x80\xAF", "\xEF\xBB\xBF"}) {
+      if (cell.starts_with(space)) cell.remove_prefix(space.size());
+      if (cell.ends_with(space)) cell.remove_suffix(space.size());
+    }
+  }
+  return cell;
+}
+
+// What names that people take for the same have in common: the letters of Latin-1 in lower case,
+// one space for each run of spaces, underscores and hyphens between words, and no hash in front,
+// since NumPy puts one before a header.
+LAMINA_RARE std::string folded(std::string_view name) {
+  std::string out;
+  name = trimmed(name);
+  if (name.size() > 1 && name.front() == '#') name = trimmed(name.substr(1));
+  for (; !name.empty(); name.remove_prefix(1)) {
+    auto byte = static_cast<unsigned char>(name.front());
+    if (name.starts_with("\xC2\xA0")) {
+      name.remove_prefix(1);
+      byte = ' ';
+    }
+    const bool accented = out.ends_with('\xC3') && byte >= 0x80 && byte <= 0x9E && byte != 0x97;
+    if (accented || (byte >= 'A' && byte <= 'Z')) byte |= 0x20U;
+    if (byte < ' ' || (!out.empty() && name.size() > 1 && (byte == '_' || byte == '-'))) byte = ' ';
+    if (byte != ' ' || !out.ends_with(' ')) out += static_cast<char>(byte);
+  }
+  return out;
+}
+
+// What two spellings of one label share. It ignores case, spaces, a full stop at the end, the
+// accents of Latin-1 whether composed or not, and whether letters are full-width.
+LAMINA_RARE std::string outline_of(std::string_view label) {
+  constexpr std::string_view from_0xc0 = "aaaaaa.ceeeeiiii.nooooo..uuuuy..";
+  std::string plain;
+  if (label.ends_with('.')) label.remove_suffix(1);
+  while (!label.empty()) {
+    const std::string_view letter = label.substr(0, (std::max)(utf8_length(label), std::size_t{1}));
+    label.remove_prefix(letter.size());
+    const unsigned low = static_cast<unsigned char>(letter.back()) & 0x3FU;
+    if (letter.starts_with('\xC3') && from_0xc0[low % 32] != '.') {
+      plain += from_0xc0[low % 32];
+    } else if (letter.starts_with("\xEF\xBC") || (letter.starts_with("\xEF\xBD") && low < 31)) {
+      plain += static_cast<char>((letter[1] == '\xBC' ? 0x20 : 0x60) + low);
+    } else if (!letter.starts_with('\xCC')) {
+      plain += letter;
+    }
+  }
+  plain = folded(plain);
+  std::erase(plain, ' ');
+  return plain;
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// Adds a record, as RFC 4180 quotes it, and the end of its line.
+LAMINA_RARE void append_csv(std::string& out, std::span<const std::string> cells) {
+  for (const std::string& cell : cells) {
+    if (&cell != cells.data()) out += ',';
+    // Some readers drop spaces outside quotes, and most drop an empty line.
+    const bool plain = cell.empty() ? cells.size() > 1
+                                    : cell.find_first_of(",\"\r\n") == std::string::npos &&
+                                          cell.front() != ' ' && cell.back() != ' ';
+    if (!plain) out += '"';
+    for (const char character : cell) out.append(character == '"' ? 2 : 1, character);
+    if (!plain) out += '"';
+  }
+  out += '\n';
+}
+
+// With a question mark for each byte that is not part of a character.
+LAMINA_RARE std::string as_utf8(std::string_view bytes) {
+  std::string out;
+  while (!bytes.empty()) {
+    const std::size_t length = utf8_length(bytes);
+    out += length > 0 ? bytes.substr(0, length) : "?";
+    bytes.remove_prefix((std::max)(length, std::size_t{1}));
+  }
+  return out;
+}
+
+// Whether a spreadsheet would take text for a formula, were there no apostrophes before it. Some
+// drop white space first, and some accept the full-width signs of East Asian keyboards.
+LAMINA_RARE bool starts_as_formula(std::string_view words) {
+  words.remove_prefix((std::min)(words.find_first_not_of("' \t\r\n"), words.size()));
+  return is_one_of(words.substr(0, 1), {"=", "+", "-", "@"}) ||
+         is_one_of(words.substr(0, 3),
+                   {"\xEF\xBC\x9D", "\xEF\xBC\x8B", "\xEF\xBC\x8D", "\xEF\xBC\xA0"});
+}
+
+// An apostrophe in front keeps a cell text. Text that has one there already gets another, so that
+// `without_apostrophe` always gives back what this was given.
+LAMINA_RARE std::string with_apostrophe(const std::string& words) {
+  return starts_as_formula(words) ? '\'' + words : words;
+}
+
+LAMINA_RARE std::string without_apostrophe(std::string_view cell) {
+  return std::string{cell.substr(cell.starts_with('\'') && starts_as_formula(cell) ? 1 : 0)};
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/distributed/sweep_grid.hpp ----
 
@@ -3731,7 +4694,6 @@ class FileLock {
 
 #include <algorithm>
 #include <cstddef>
-#include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -3753,7 +4715,7 @@ class FileLock {
 #include <string_view>
 #include <system_error>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Reads a real number as std::from_chars does, but rounds it with the C library. That is given the
 // digits without their point, the one thing that a locale would change.
@@ -3854,24 +4816,9 @@ std::from_chars_result read_number(const char* first, const char* last, Number& 
 #endif
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
-
-// Adds a record, and the end of its line.
-LAMINA_RARE void append_csv(std::string& out, std::span<const std::string> cells) {
-  for (const std::string& cell : cells) {
-    if (&cell != cells.data()) out += ',';
-    // Some readers drop spaces outside quotes, and most drop an empty line.
-    const bool plain = cell.empty() ? cells.size() > 1
-                                    : cell.find_first_of(",\"\r\n") == std::string::npos &&
-                                          cell.front() != ' ' && cell.back() != ' ';
-    if (!plain) out += '"';
-    for (const char character : cell) out.append(character == '"' ? 2 : 1, character);
-    if (!plain) out += '"';
-  }
-  out += '\n';
-}
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline std::string_view without_spaces(std::string_view cell) {
   cell.remove_prefix((std::min)(cell.find_first_not_of(" \t"), cell.size()));
@@ -3889,36 +4836,45 @@ bool parse_cell(std::string_view cell, Number& number) {
   return error == std::errc{} && stop == end;
 }
 
-// Splits text, which must outlive it, into records. It skips a byte-order mark, and takes LF, CRLF
-// or CR for the end of a line. Every error names the file and the line.
+// Splits text, which must outlive it, into records. It takes LF, CRLF or CR for the end of a line.
+// A space as the separator stands for any run of spaces and tabs. Every error names the file and
+// the line.
 class CsvReader {
  public:
   LAMINA_RARE CsvReader(std::string_view contents, std::string name, char separator = ',')
-      : rest_(contents), name_(std::move(name)), separator_(separator) {
-    if (rest_.starts_with("\xFF\xFE") || rest_.starts_with("\xFE\xFF")) {
-      refuse("it is in UTF-16; save it as UTF-8");
-    }
-    if (rest_.starts_with("\xEF\xBB\xBF")) rest_.remove_prefix(3);
-  }
+      : rest_(contents), name_(std::move(name)), separator_(separator) {}
 
   // Returns false at the end. An empty line has one cell. The cells' memory is used again.
   LAMINA_LAZY bool next(std::vector<std::string>& cells) {
     if (rest_.empty()) return false;
     line_ = lines_ended_ + 1;
+    record_ = rest_;
+    if (separator_ == ' ') take_spaces();
     std::size_t count = 0;
-    for (bool more = true; more; more = take(separator_)) {
+    do {
       if (count == cells.size()) cells.emplace_back();
       read_cell(cells[count++]);
-    }
+    } while (separator_ == ' ' ? take_spaces() : take(separator_));
     cells.resize(count);
-    take('\r');
-    take('\n');
-    ++lines_ended_;
+    record_.remove_suffix(rest_.size());
+    skip_line();
     return true;
   }
 
-  // Where the last record began, from 1.
+  // Moves past the end of the line, whatever quotes it has. Returns false at the end of the text.
+  bool skip_line() {
+    rest_.remove_prefix((std::min)(rest_.find_first_of("\r\n"), rest_.size()));
+    take('\r');
+    take('\n');
+    ++lines_ended_;
+    return !rest_.empty();
+  }
+
+  // The last record as the file has it, and the line where it began, from 1.
+  std::string_view record() const { return record_; }
   std::size_t line() const { return line_; }
+  const std::string& name() const { return name_; }
+  char separator() const { return separator_; }
 
   LAMINA_RARE [[noreturn]] void refuse(std::string_view cause) const {
     fail(name_, ", line ", line_, ": ", cause);
@@ -3931,10 +4887,17 @@ class CsvReader {
     return found;
   }
 
+  // Returns whether a cell follows them.
+  bool take_spaces() {
+    rest_.remove_prefix((std::min)(rest_.find_first_not_of(" \t"), rest_.size()));
+    return !rest_.empty() && rest_.front() != '\n' && rest_.front() != '\r';
+  }
+
   std::string_view take_plain() {
     std::size_t size = 0;
     for (const char character : rest_) {
       if (character == separator_ || character == '\n' || character == '\r') break;
+      if (character == '\t' && separator_ == ' ') break;
       ++size;
     }
     const std::string_view plain = rest_.substr(0, size);
@@ -3942,11 +4905,12 @@ class CsvReader {
     return plain;
   }
 
-  // A quote is special only at the start of a cell, or after spaces there.
+  // A quote is special only at the start of a cell, or after spaces there. Where spaces part
+  // cells, the words of a comment are not cells.
   LAMINA_LAZY void read_cell(std::string& cell) {
     const std::string_view from_start = rest_;
     cell = take_plain();
-    if (!without_spaces(cell).starts_with('"')) return;
+    if (!without_spaces(cell).starts_with('"') || (separator_ == ' ' && record_[0] == '#')) return;
     rest_ = from_start.substr(cell.find('"') + 1);
     cell.clear();
     while (!take('"') || rest_.starts_with('"')) {
@@ -3963,13 +4927,14 @@ class CsvReader {
   }
 
   std::string_view rest_;
+  std::string_view record_;
   std::string name_;
   char separator_;
   std::size_t line_ = 1;
   std::size_t lines_ended_ = 0;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/io/messages.hpp ----
 
@@ -3983,9 +4948,10 @@ class CsvReader {
 #include <string_view>
 #include <system_error>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
-LAMINA_COLD inline std::string path_text(const std::filesystem::path& path) {
+// Flattening keeps the loop of u8string from becoming a function that instruction sets would share.
+LAMINA_COLD LAMINA_FLATTEN inline std::string path_text(const std::filesystem::path& path) {
   if (path.empty()) return "(an empty path)";
   const std::u8string bytes = path.u8string();
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
@@ -4023,9 +4989,9 @@ LAMINA_COLD inline std::string listed(std::span<const std::string> items,
   return out;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <class T>
@@ -4103,52 +5069,9 @@ struct SweepRow {
   std::string error{};
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-// ---- lamina/io/file/utf8.hpp ----
-
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <string>
-#include <string_view>
-
-namespace lamina::detail {
-
-// The first code point that takes one, two, three and four bytes.
-inline constexpr std::array<std::uint32_t, 4> utf8_thresholds{0, 0x80, 0x800, 0x10000};
-
-constexpr bool is_surrogate(std::uint32_t point) { return point >= 0xD800 && point <= 0xDFFF; }
-
-// The number of bytes in the first character, or 0 if it is not well formed.
-LAMINA_RARE std::size_t utf8_length(std::string_view bytes) {
-  const auto first = static_cast<unsigned char>(bytes.front());
-  std::size_t length = 0;
-  while ((first & (0x80U >> length)) != 0) ++length;
-  if (length == 0) return 1;
-  if (length == 1 || length > 4 || length > bytes.size()) return 0;
-
-  std::uint32_t point = first & (0x7FU >> length);
-  for (const char next : bytes.substr(1, length - 1)) {
-    const auto byte = static_cast<unsigned char>(next);
-    if ((byte & 0xC0U) != 0x80) return 0;
-    point = point << 6U | (byte & 0x3FU);
-  }
-  const bool shortest = point >= utf8_thresholds[length - 1];
-  return shortest && point <= 0x10FFFF && !is_surrogate(point) ? length : 0;
-}
-
-LAMINA_RARE void append_utf8(std::string& out, std::uint32_t point) {
-  constexpr std::array<std::uint32_t, 4> first_byte{0x00, 0xC0, 0xE0, 0xF0};
-  std::size_t following = 3;
-  while (point < utf8_thresholds[following]) --following;
-  out += static_cast<char>(first_byte[following] | point >> (6 * following));
-  while (following-- > 0) out += static_cast<char>(0x80U | ((point >> (6 * following)) & 0x3FU));
-}
-
-}  // namespace lamina::detail
-
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A template, so that only a program with a sweep compiles it.
 template <class = void>
@@ -4204,7 +5127,7 @@ class Sheet {
 
   // Takes the rows of a CSV, in place of any with the same settings.
   LAMINA_RARE void read(std::string_view csv, const std::string& name) {
-    CsvReader reader{csv, name};
+    CsvReader reader{csv.substr(csv.starts_with("\xEF\xBB\xBF") ? 3 : 0), name};
     Cells header;
     if (!next_record(reader, header)) return;
     const std::vector<std::size_t> columns = read_header(reader, header);
@@ -4239,16 +5162,6 @@ class Sheet {
   }
 
  private:
-  LAMINA_RARE static std::string as_utf8(std::string_view bytes) {
-    std::string out;
-    while (!bytes.empty()) {
-      const std::size_t length = utf8_length(bytes);
-      out += length > 0 ? bytes.substr(0, length) : "?";
-      bytes.remove_prefix((std::max)(length, std::size_t{1}));
-    }
-    return out;
-  }
-
   LAMINA_RARE void check_name(const std::string& name, std::string_view what) const {
     const bool taken = name == "status" || name == "error" ||
                        std::find(names_.begin(), names_.end(), name) != names_.end();
@@ -4288,15 +5201,19 @@ class Sheet {
     cells.emplace_back("status");
     for (const std::string& name : results) cells.push_back(name);
     cells.emplace_back("error");
+    for (std::string& name : cells) name = with_apostrophe(name);
     std::string out;
     append_csv(out, cells);
     for (const auto& [number, row] : rows) {
       cells = row.settings.cells_;
+      for (std::size_t axis = 0; axis < cells.size(); ++axis) {
+        if (!grid_[axis].values[0].is_number) cells[axis] = with_apostrophe(cells[axis]);
+      }
       cells.emplace_back(row.failed ? "failed" : "done");
       for (const std::string& name : results) {
         cells.push_back(row.results.contains(name) ? text(row.results.at(name)) : "");
       }
-      cells.push_back(row.error);
+      cells.push_back(with_apostrophe(row.error));
       append_csv(out, cells);
     }
     return out;
@@ -4322,7 +5239,7 @@ class Sheet {
   // Returns each axis's column.
   LAMINA_RARE std::vector<std::size_t> read_header(const CsvReader& reader, Cells& header) const {
     drop_empty_end(header, 1);
-    for (std::string& name : header) name = std::string{without_spaces(name)};
+    for (std::string& name : header) name = without_apostrophe(without_spaces(name));
     const auto column = [&](std::string_view name) {
       return static_cast<std::size_t>(std::find(header.begin(), header.end(), name) -
                                       header.begin());
@@ -4366,7 +5283,7 @@ class Sheet {
     if (status != "done" && status != "failed") {
       reader.refuse(text("the status is ", in_quotes(status), R"(, not "done" or "failed")"));
     }
-    SweepRow row{.failed = status == "failed", .error = cells.back()};
+    SweepRow row{.failed = status == "failed", .error = without_apostrophe(cells.back())};
     for (std::size_t i = names_.size() + 1; i + 1 < cells.size(); ++i) {
       if (without_spaces(cells[i]).empty()) continue;
       row.results[header[i]] = number_in(reader, header[i], cells[i]);
@@ -4386,7 +5303,7 @@ class Sheet {
       const std::size_t place = place_on(grid_[i], cell, reader);
       known = known && place < grid_[i].values.size();
       number = number * grid_[i].values.size() + place;
-      settings.cells_.push_back(cell);
+      settings.cells_.push_back(without_apostrophe(cell));
     }
     if (!known) return size_ + strangers_++;
     settings = settings_of(number);
@@ -4397,7 +5314,10 @@ class Sheet {
   LAMINA_RARE static std::size_t place_on(const SweepAxis& axis, std::string_view cell,
                                           const CsvReader& reader) {
     const std::size_t count = axis.values.size();
-    for (const std::string_view spelling : {cell, without_spaces(cell)}) {
+    // A file from elsewhere may have an apostrophe that belongs to the value.
+    const std::string_view bare = without_spaces(cell);
+    for (const std::string& spelling :
+         {without_apostrophe(cell), without_apostrophe(bare), text(cell), text(bare)}) {
       for (std::size_t i = 0; i < count; ++i) {
         if (axis.values[i].cell == spelling) return i;
       }
@@ -4429,7 +5349,7 @@ class Sheet {
   std::map<std::size_t, SweepRow> rows_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/io/file/atomic_file.hpp ----
 
@@ -4467,7 +5387,7 @@ class Sheet {
 #include <unistd.h>
 #endif
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 struct CloseFile {
   void operator()(std::FILE* file) const { std::fclose(file); }
@@ -4593,7 +5513,7 @@ LAMINA_COLD inline bool sync_folder([[maybe_unused]] const std::filesystem::path
 #endif
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/io/file/folder.hpp ----
 
@@ -4601,7 +5521,7 @@ LAMINA_COLD inline bool sync_folder([[maybe_unused]] const std::filesystem::path
 #include <string_view>
 #include <system_error>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Throws unless it is a folder. `with` says what it should hold.
 LAMINA_COLD inline void check_folder(const std::filesystem::path& folder, std::string_view with) {
@@ -4618,9 +5538,9 @@ LAMINA_COLD inline void make_folder(const std::filesystem::path& folder) {
   if (error) fail(path_text(folder), ": cannot make the folder: ", error.message());
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A file that appears whole or not at all. The bytes go to a hidden file beside the target, which
 // commit() renames over it and which is removed otherwise. A missing folder is made. Every error
@@ -4718,7 +5638,7 @@ class AtomicFile {
   bool renamed_ = false;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/io/file/input_file.hpp ----
 
@@ -4732,7 +5652,7 @@ class AtomicFile {
 #include <string_view>
 #include <system_error>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A regular file, read from its start. Its size is known, so that readers can check what a header
 // claims before they allocate. Every error names the file.
@@ -4805,7 +5725,7 @@ class InputFile {
   std::uint64_t size_ = 0;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/train/status_line.hpp ----
 
@@ -4831,7 +5751,7 @@ class InputFile {
 #include <unistd.h>
 #endif
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The width of the terminal on standard error, or 0 if a line cannot be redrawn there.
 inline int terminal_columns() {
@@ -4849,9 +5769,9 @@ inline int terminal_columns() {
 #endif
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 class Stopwatch {
  public:
@@ -4919,9 +5839,9 @@ class StatusLine {
   std::size_t drawn_ = 0;  // the length of a line that is still to be redrawn
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// The settings of `sweep`.
 struct SweepOptions {
@@ -5013,7 +5933,7 @@ std::vector<SweepRow> sweep(const SweepGrid& grid, const std::filesystem::path& 
   return sheet.grid_rows();
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/io/io.hpp ----
 
@@ -5042,7 +5962,7 @@ std::vector<SweepRow> sweep(const SweepGrid& grid, const std::filesystem::path& 
 #include <string_view>
 #include <vector>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // A column's name, or else its position.
@@ -5088,7 +6008,8 @@ struct CsvOptions {
   std::vector<std::string> classes{};
   /// Whether the table starts with its columns' names. If it is not set, the file decides.
   std::optional<bool> header{};
-  /// What is between cells. If it is 0, the file decides among tab, `;`, `|` and `,`.
+  /// What is between cells. If it is 0, the file decides among tab, `;`, `|`, `,` and a space,
+  /// which stands for any run of spaces and tabs.
   char separator = 0;
   /// The decimal mark, `.` or `,`. If it is 0, the file decides.
   char decimal = 0;
@@ -5096,17 +6017,21 @@ struct CsvOptions {
   Index first_line = 1;
   /// Whether a row that seems to sum up the others, such as their total or mean, is an error.
   bool check_totals = true;
+  /// The encoding of a file with no byte-order mark, by a name that `iconv -l` lists.
+  std::string encoding = "UTF-8";
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/io/csv/csv_table.hpp ----
 
 // Reads the wanted columns of a CSV file as numbers.
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -5115,11 +6040,31 @@ struct CsvOptions {
 
 // Gives a number to each label of a table.
 
-#include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <functional>
 #include <map>
+#include <string>
+#include <vector>
+
+// ---- lamina/io/csv/csv_layout.hpp ----
+
+// Which columns of a table are wanted, and which of its rows are samples.
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// ---- lamina/io/csv/csv_header.hpp ----
+
+// Finds where a table starts in a CSV file, and the names of its columns.
+
+#include <algorithm>
+#include <cstddef>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -5133,7 +6078,7 @@ struct CsvOptions {
 #include <string_view>
 #include <vector>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 using ClassNumbers = std::map<std::string, Index, std::less<>>;
 
@@ -5155,18 +6100,7 @@ LAMINA_RARE std::string listed_in_quotes(std::span<const std::string> names) {
   return listed(quoted);
 }
 
-}  // namespace lamina::detail
-
-// ---- lamina/io/csv/csv_layout.hpp ----
-
-// Where a table starts in a CSV file, and which of its columns are wanted.
-
-#include <algorithm>
-#include <cstddef>
-#include <map>
-#include <string>
-#include <string_view>
-#include <vector>
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/io/csv/csv_rows.hpp ----
 
@@ -5184,14 +6118,68 @@ LAMINA_RARE std::string listed_in_quotes(std::span<const std::string> names) {
 
 // Text as people's programs save it, turned into UTF-8. No locale affects it.
 
-#include <algorithm>
-#include <array>
 #include <cstddef>
-#include <cstdint>
 #include <filesystem>
-#include <initializer_list>
 #include <string>
 #include <string_view>
+#include <utility>
+
+// ---- lamina/core/platform/iconv.hpp ----
+
+// The system's converter of text. Linux has it in the C library. Elsewhere it is a library of its
+// own, which a program links if it defines LAMINA_WITH_ICONV.
+
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#if (defined(LAMINA_HAS_LINUX) && !defined(__ANDROID__)) || defined(LAMINA_WITH_ICONV)
+#include <iconv.h>
+#define LAMINA_HAS_ICONV
+#endif
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+enum class Decoding : std::uint8_t { complete, invalid_bytes, unknown_encoding, no_converter };
+
+#if defined(LAMINA_HAS_ICONV)
+
+// Appends `bytes` to `out` as UTF-8, up to the first that are not valid in the encoding.
+LAMINA_RARE Decoding decode_text(std::string bytes, const std::string& encoding, std::string& out) {
+  const auto close = [](iconv_t* opened) { iconv_close(*opened); };
+  iconv_t converter = iconv_open("UTF-8", encoding.c_str());
+  if (reinterpret_cast<std::intptr_t>(converter) == -1) return Decoding::unknown_encoding;
+  const std::unique_ptr<iconv_t, decltype(close)> closer{&converter, close};
+
+  // Some converters hold a letter back until they see whether an accent follows. A last call with
+  // no input gives it.
+  char* next = bytes.data();
+  std::size_t unread = bytes.size();
+  std::string chunk(std::size_t{1} << 16U, '\0');
+  for (bool is_last = false; !is_last;) {
+    is_last = unread == 0;
+    char* end = chunk.data();
+    std::size_t room = chunk.size();
+    const std::size_t result = iconv(converter, is_last ? nullptr : &next, &unread, &end, &room);
+    const bool is_invalid = result == static_cast<std::size_t>(-1) && errno != E2BIG;
+    out.append(chunk.data(), end);
+    if (is_invalid) return Decoding::invalid_bytes;
+  }
+  return Decoding::complete;
+}
+
+#else
+
+inline Decoding decode_text(std::string_view, const std::string&, std::string&) {
+  return Decoding::no_converter;
+}
+
+#endif
+
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/io/file/gzip.hpp ----
 
@@ -5208,7 +6196,7 @@ LAMINA_RARE std::string listed_in_quotes(std::span<const std::string> names) {
 #include <zlib.h>
 #endif
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr std::size_t gzip_chunk = 1 << 16;
 
@@ -5323,160 +6311,121 @@ class UnpackedFile {
   std::unique_ptr<Inflater> inflater_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-inline bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::find(words.begin(), words.end(), word) != words.end();
+// The encoding that a byte-order mark names, or else `unmarked`.
+LAMINA_RARE std::string encoding_of(std::string_view bytes, const std::string& unmarked) {
+  using namespace std::string_view_literals;
+  if (bytes.starts_with("\xEF\xBB\xBF")) return "UTF-8";
+  if (bytes.starts_with("\xFF\xFE\0\0"sv)) return "UTF-32LE";
+  if (bytes.starts_with("\0\0\xFE\xFF"sv)) return "UTF-32BE";
+  if (bytes.starts_with("\xFF\xFE")) return "UTF-16LE";
+  if (bytes.starts_with("\xFE\xFF")) return "UTF-16BE";
+  return unmarked.empty() ? "UTF-8" : unmarked;
 }
 
-// Without the white space around it. Pasted text brings no-break and zero-width spaces.
-inline std::string_view trimmed(std::string_view cell) {
-  const auto is_plain = [](char byte) { return byte > ' ' && byte <= '~'; };
-  for (std::size_t before = 0; before != cell.size() && !cell.empty();) {
-    if (is_plain(cell.front()) && is_plain(cell.back())) break;
-    before = cell.size();
-    for (const std::string_view space :
-         {" ", "\t", "\r", "\n", "\xC2\xA0", "\xE2\x80\x8B", "\xE2\x80\xAF", "\xEF\xBB\xBF"}) {
-      if (cell.starts_with(space)) cell.remove_prefix(space.size());
-      if (cell.ends_with(space)) cell.remove_suffix(space.size());
-    }
+// The number of bytes before the first that is zero or is not part of a UTF-8 character.
+LAMINA_LAZY std::size_t valid_text_size(std::string_view bytes) {
+  std::size_t size = 0;
+  while (size < bytes.size() && bytes[size] != '\0') {
+    const bool is_ascii = static_cast<unsigned char>(bytes[size]) < 0x80;
+    const std::size_t length = is_ascii ? 1 : utf8_length(bytes.substr(size));
+    if (length == 0) break;
+    size += length;
   }
-  return cell;
+  return size;
 }
 
-// What names that people take for the same have in common: the letters of Latin-1 in lower case,
-// and one space for each run of spaces, underscores and hyphens between words.
-LAMINA_RARE std::string folded(std::string_view name) {
-  std::string out;
-  for (name = trimmed(name); !name.empty(); name.remove_prefix(1)) {
-    auto byte = static_cast<unsigned char>(name.front());
-    if (name.starts_with("\xC2\xA0")) {
-      name.remove_prefix(1);
-      byte = ' ';
-    }
-    const bool accented = out.ends_with('\xC3') && byte >= 0x80 && byte <= 0x9E && byte != 0x97;
-    if (accented || (byte >= 'A' && byte <= 'Z')) byte |= 0x20U;
-    if (byte < ' ' || (!out.empty() && name.size() > 1 && (byte == '_' || byte == '-'))) byte = ' ';
-    if (byte != ' ' || !out.ends_with(' ')) out += static_cast<char>(byte);
+// `before` is the text up to the bytes that are at fault.
+LAMINA_RARE [[noreturn]] void refuse_encoding(const InputFile& file, std::string_view before,
+                                              std::string_view encoding, bool is_zero) {
+  std::size_t line = 1;
+  for (; !before.empty(); before.remove_prefix(1)) {
+    if (before.front() == '\n' || (before.front() == '\r' && !before.starts_with("\r\n"))) ++line;
   }
-  return out;
+  fail(file.name(), ", line ", line, is_zero ? ": it has a zero byte, so it" : ": it",
+       " is not text in ", encoding,
+       ". Save it as UTF-8, or set encoding to the file's, such as \"Windows-1252\", "
+       "\"Shift_JIS\" or \"UTF-16LE\"");
 }
 
-LAMINA_RARE std::string from_utf16(std::string_view bytes, bool big_endian, const InputFile& file) {
-  std::size_t at = 0;
-  const auto next_unit = [&] {
-    if (bytes.size() - at < 2) file.refuse("its UTF-16 text is truncated");
-    const std::uint32_t first = static_cast<unsigned char>(bytes[at++]);
-    const std::uint32_t second = static_cast<unsigned char>(bytes[at++]);
-    return big_endian ? first << 8U | second : second << 8U | first;
-  };
-  std::string out;
-  while (at < bytes.size()) {
-    std::uint32_t point = next_unit();
-    if (is_surrogate(point)) {
-      const std::uint32_t low = point < 0xDC00 ? next_unit() : 0;
-      if (low < 0xDC00 || low > 0xDFFF) file.refuse(text("its UTF-16 is damaged at byte ", at));
-      point = 0x10000 + ((point - 0xD800) << 10U) + (low - 0xDC00);
-    }
-    append_utf8(out, point);
-  }
-  return out;
-}
-
-// Takes each byte that is not part of a UTF-8 character for one of Windows-1252, so a file that was
-// joined from both kinds spells a name in one way.
-LAMINA_LAZY void repair_utf8(std::string& bytes) {
-  constexpr std::u16string_view from_0x80 =
-      u"\u20AC\x81\u201A\u0192\u201E\u2026\u2020\u2021\u02C6\u2030\u0160\u2039\u0152\x8D\u017D\x8F"
-      u"\x90\u2018\u2019\u201C\u201D\u2022\u2013\u2014\u02DC\u2122\u0161\u203A\u0153\x9D\u017E"
-      u"\u0178";
-  std::string out;
-  std::size_t copied = 0;
-  for (std::size_t at = 0; at < bytes.size();) {
-    const std::uint32_t byte = static_cast<unsigned char>(bytes[at]);
-    const std::size_t length = byte < 0x80 ? 1 : utf8_length(std::string_view{bytes}.substr(at));
-    at += length;
-    if (length > 0) continue;
-    out.append(bytes, copied, at - copied);
-    append_utf8(out, byte < 0xA0 ? from_0x80[byte - 0x80] : byte);
-    copied = ++at;
-  }
-  if (copied > 0) bytes.swap(out.append(bytes, copied));
-}
-
-// The text of a file in UTF-8, UTF-16 or Windows-1252, gzipped or not, with no byte-order mark.
-LAMINA_RARE std::string read_text_file(const std::filesystem::path& path) {
+// The text of a file, gzipped or not, as UTF-8 with no byte-order mark.
+LAMINA_RARE std::string read_text_file(const std::filesystem::path& path,
+                                       const std::string& unmarked_encoding = {}) {
   UnpackedFile source{path};
   const InputFile& file = source.file();
-  std::string bytes;
-  bytes.reserve(static_cast<std::size_t>(file.size()));
+  std::string contents;
+  contents.reserve(static_cast<std::size_t>(file.size()));
   std::string chunk(gzip_chunk, '\0');
   while (const std::size_t count = source.read_up_to(chunk.data(), chunk.size())) {
-    bytes.append(chunk, 0, count);
+    contents.append(chunk, 0, count);
   }
-  if (bytes.starts_with("PK\3\4") || bytes.starts_with("\xD0\xCF\x11\xE0")) {
+  if (contents.starts_with("PK\3\4") || contents.starts_with("\xD0\xCF\x11\xE0")) {
     file.refuse(
         "it is a workbook, a document or a zip archive, not text. Save it as CSV or plain text, or "
         "unpack it");
   }
-  // With no mark, UTF-16 shows by the zero in its first character.
-  const std::size_t zero = bytes.find('\0');
-  const bool big_endian = bytes.starts_with("\xFE\xFF") || zero == 0;
-  if (big_endian || bytes.starts_with("\xFF\xFE") || zero == 1) {
-    bytes = from_utf16(bytes, big_endian, file);
+
+  const std::string encoding = encoding_of(contents, unmarked_encoding);
+  Decoding result = Decoding::complete;
+  if (encoding != "UTF-8") result = decode_text(std::exchange(contents, {}), encoding, contents);
+  if (result == Decoding::unknown_encoding) {
+    file.refuse(text("this system has no encoding ", in_quotes(encoding), ". iconv -l lists them"));
   }
-  if (bytes.find('\0') != std::string::npos) {
-    file.refuse("it has zero bytes, so it is not text in UTF-8, UTF-16 or Windows-1252");
+  if (result == Decoding::no_converter) {
+    file.refuse(text("it is in ", encoding,
+                     ", and this program was built without iconv. Save it as UTF-8, or compile "
+                     "with -DLAMINA_WITH_ICONV and link with -liconv"));
   }
-  repair_utf8(bytes);
-  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
-  if (bytes.ends_with('\x1A')) bytes.pop_back();  // DOS marks the end so
-  return bytes;
+  const std::size_t valid = valid_text_size(contents);
+  if (result == Decoding::invalid_bytes || valid < contents.size()) {
+    refuse_encoding(file, {contents.data(), valid}, encoding,
+                    valid < contents.size() && contents[valid] == 0);
+  }
+  if (contents.starts_with("\xEF\xBB\xBF")) contents.erase(0, 3);
+  if (contents.ends_with('\x1A')) contents.pop_back();  // DOS marks the end so
+  return contents;
 }
 
 }  // namespace detail
 
-/// The whole of a text file, as valid UTF-8 with no byte-order mark. The file may be in UTF-8,
-/// UTF-16 or Windows-1252, and may be gzipped. Its line ends stay as they are. Throws if it cannot
-/// be read, or is not text.
-LAMINA_COLD inline std::string load_text(const std::filesystem::path& path) {
-  return detail::read_text_file(path);
+/// Options of `load_text`.
+struct TextOptions {
+  /// The encoding of a file with no byte-order mark, by a name that `iconv -l` lists.
+  std::string encoding = "UTF-8";
+};
+
+/// The whole of a text file, which may be gzipped, as valid UTF-8 with no byte-order mark. Its line
+/// ends stay as they are. Throws if it cannot be read, or is not text in its encoding.
+inline std::string load_text(const std::filesystem::path& path, const TextOptions& options = {}) {
+  return detail::read_text_file(path, options.encoding);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
-// What a spreadsheet shows for a formula that failed, as #DIV/0!, #NAME? and #WERT!, or for a
-// number that is wider than its column.
-LAMINA_RARE bool is_sheet_error(std::string_view cell) {
-  if (cell.starts_with("Err:5")) return true;
-  if (cell.size() < 3 || cell.front() != '#') return false;
-  if (cell.find_first_not_of('#') == std::string_view::npos) return true;
-  const auto is_small = [](char letter) { return letter >= 'a' && letter <= 'z'; };
-  return (cell.back() == '!' || cell.back() == '?') &&
-         std::none_of(cell.begin(), cell.end(), is_small);
-}
-
-// What programs write for a value that is missing.
+// What programs write for a value that is missing. A spreadsheet shows a failed formula as #N/A,
+// #DIV/0! or #WERT!, in its user's language, and a number that is wider than its column as ####.
 LAMINA_RARE bool means_missing(std::string_view cell) {
-  return is_sheet_error(cell) ||
-         is_one_of(cell, {"", "?", "NA", "N/A", "n/a", "#N/A", "#NA", "#N/D", "#NV", "<NA>", "NaN",
-                          "nan", "NULL", "null"});
+  if (is_one_of(cell, {"", "?", "NA", "N/A", "n/a", "#n/a", "#NA", "#NV", "<NA>"})) return true;
+  if (is_one_of(cell, {"NaN", "nan", "NULL", "null"})) return true;
+  if (cell.size() < 3 || cell.front() != '#') return cell.starts_with("Err:5");
+  const auto is_prose = [](char byte) { return byte == ' ' || (byte >= 'a' && byte <= 'z'); };
+  if (std::any_of(cell.begin(), cell.end(), is_prose)) return false;
+  const bool is_like_na = cell.size() <= 6 && cell.find('/') != std::string_view::npos;
+  return is_like_na || cell.back() == '!' || cell.back() == '?' || cell.ends_with("###");
 }
 
 // Returns whether a trimmed cell is a number with this decimal mark. The other mark, a space or an
 // apostrophe may part its thousands.
 LAMINA_LAZY bool read_number(std::string_view cell, char mark, double& number) {
   if (mark == '.' && parse_cell(cell, number)) return true;
-  const bool is_true = is_one_of(cell, {"TRUE", "True", "true"});
-  if (is_true || is_one_of(cell, {"FALSE", "False", "false"})) {
-    number = is_true ? 1 : 0;
-    return true;
-  }
+  number = is_one_of(cell, {"TRUE", "True", "true"}) ? 1 : 0;
+  if (number == 1 || is_one_of(cell, {"FALSE", "False", "false"})) return true;
   const auto take = [&](std::initializer_list<std::string_view> tokens) {
     const std::size_t before = cell.size();
     for (const std::string_view token : tokens) {
@@ -5508,25 +6457,17 @@ LAMINA_LAZY bool is_number(std::string_view cell) {
   return read_number(cell, '.', ignored) || read_number(cell, ',', ignored);
 }
 
-// The rows that are not blank, of text that must outlive it. A copy reads on by itself.
-class CsvRows {
+// The lines that are not blank, of text that must outlive it. A copy reads on by itself.
+class CsvRows : public CsvReader {
  public:
-  LAMINA_LAZY CsvRows(std::string_view contents, const std::string& name, char separator)
-      : reader_(contents, name, separator), name_(name), separator_(separator) {}
+  using CsvReader::CsvReader;
 
   // Returns false at the end.
-  LAMINA_LAZY bool next_or_comment() {
-    while (reader_.next(cells_)) {
+  LAMINA_LAZY bool next() {
+    while (CsvReader::next(cells_)) {
       filled_width_ = cells_.size();
       while (filled_width_ > 0 && cell(filled_width_ - 1).empty()) --filled_width_;
-      if (filled_width_ > 0) return true;
-    }
-    return false;
-  }
-
-  LAMINA_LAZY bool next() {
-    while (next_or_comment()) {
-      if (!is_comment()) return true;
+      if (width() > 1 || !trimmed(record()).empty()) return true;
     }
     return false;
   }
@@ -5534,8 +6475,10 @@ class CsvRows {
   // A cell may start with a hash too, as "#N/A" and "#1" do.
   LAMINA_LAZY bool is_comment() const {
     const std::string_view first = cell(0);
-    return first.starts_with('#') &&
-           (width() == 1 || (first.starts_with("# ") && count(is_number) == 0));
+    if (!first.starts_with('#')) return false;
+    if (means_missing(first) && !first.starts_with("##")) return false;
+    if (separator() == ' ') return first == "#" || count(is_number) == 0;
+    return width() == 1 || (first.starts_with("# ") && count(is_number) == 0);
   }
 
   // The number of cells, and the number up to the last that is not empty.
@@ -5555,674 +6498,65 @@ class CsvRows {
     return found;
   }
 
-  std::size_t line() const { return reader_.line(); }
-  const std::string& name() const { return name_; }
-  char separator() const { return separator_; }
-
-  LAMINA_RARE [[noreturn]] void refuse(std::string_view cause) const { reader_.refuse(cause); }
-
  private:
-  CsvReader reader_;
-  std::string name_;
-  char separator_;
   std::vector<std::string> cells_;
   std::size_t filled_width_ = 0;
 };
 
-// The one that gives the most numbers in the first rows, or with no numbers the most cells. The
-// comma loses a tie, since it may be a decimal mark.
-LAMINA_RARE char likeliest_separator(std::string_view contents) {
+// How well the separator of `rows` fits the first of them: by the numbers that it gives, or with
+// none by the cells. Spaces also occur in text and between thousands, so they count for less, and
+// for nothing if one column is needed and a line is one cell.
+LAMINA_RARE std::pair<std::size_t, std::size_t> separator_score(CsvRows rows, std::size_t needed) {
+  const bool is_space = rows.separator() == ' ';
+  std::size_t numbers = 0;
+  std::size_t splits = 0;
+  try {
+    for (int row = 0; row < 200 && rows.next(); ++row) {
+      if (rows.is_comment()) continue;
+      const bool is_one_cell = rows.width() == 1 && !rows.record().starts_with('"');
+      if (is_space && needed == 1 && is_one_cell) return {};
+      const bool is_table = rows.width() > 1 && !rows.record().starts_with("# ");
+      const std::size_t found = is_table ? rows.count(is_number) : 0;
+      numbers += is_space ? (std::min)(found, std::size_t{1}) : 2 * found;
+      splits += rows.width() - 1;
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // The quotes do not fit this separator. If it wins even so, reading reports them.
+  }
+  return {numbers, numbers > 0 || is_space ? 0 : splits};
+}
+
+// The rows of a table of at least `needed` columns, before the first is read.
+LAMINA_RARE CsvRows rows_of_table(std::string_view contents, const std::string& name,
+                                  const CsvOptions& options, std::size_t needed) {
+  // Excel's own line, which it may quote or pad.
+  const std::string_view start = contents.substr(contents.starts_with('"') ? 1 : 0, 5);
+  const bool is_stated =
+      folded(start.substr(0, 4)) == "sep=" && start.find_first_of(",;|\t: ") == 4;
+  const auto split_at = [&](char separator) {
+    CsvRows rows{contents, name, separator};
+    Index line = (std::max)(options.first_line, Index{is_stated ? 2 : 1});
+    while (line > 1 && rows.skip_line()) --line;
+    return rows;
+  };
+  if (options.separator != 0) return split_at(options.separator);
+  if (is_stated) return split_at(start[4]);
+
+  // The comma loses a tie with the first three, since it may be a decimal mark.
   char best = ',';
   std::pair<std::size_t, std::size_t> best_score;
-  for (const char separator : {'\t', ';', '|', ','}) {
-    std::size_t numbers = 0;
-    std::size_t splits = 0;
-    try {
-      CsvRows rows{contents, "", separator};
-      for (int row = 0; row < 200 && rows.next(); ++row) {
-        if (rows.width() > 1) numbers += rows.count(is_number);
-        splits += rows.width() - 1;
-      }
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-      // The quotes do not fit this separator. If it wins even so, reading reports them.
-    }
-    const std::pair score{numbers, numbers > 0 ? 0 : splits};
+  for (const char separator : {'\t', ';', '|', ',', ' '}) {
+    const auto score = separator_score(split_at(separator), needed);
     if (score <= best_score) continue;
     best = separator;
     best_score = score;
   }
-  return best;
+  return split_at(best);
 }
 
-// Lines that are not to be read are overwritten with spaces, so that the rest keep their numbers.
-LAMINA_RARE CsvRows rows_of_table(std::string& contents, const std::string& name,
-                                  const CsvOptions& options) {
-  if (options.first_line < 1) fail(name, ": first_line counts from 1, not ", options.first_line);
-  if (options.decimal != 0 && options.decimal != '.' && options.decimal != ',') {
-    fail(name, ": decimal must be '.' or ','");
-  }
-  char separator = options.separator;
-  Index first_line = options.first_line;
-  // Excel's own line, which it may quote or pad.
-  const std::size_t quotes = contents.starts_with('"') ? 1 : 0;
-  const std::string start = contents.substr(quotes, 5);
-  if (start.size() == 5 && folded(start.substr(0, 4)) == "sep=" &&
-      start.find_first_of(",;|\t: ") == 4) {
-    if (separator == 0) separator = start[4];
-    first_line = (std::max)(first_line, Index{2});
-  }
-  for (std::size_t at = 0; at < contents.size() && first_line > 1; ++at) {
-    const bool ends = contents[at] == '\n' || (contents[at] == '\r' && contents[at + 1] != '\n');
-    contents[at] = ends ? '\n' : ' ';
-    if (ends) --first_line;
-  }
-  return {contents, name, separator != 0 ? separator : likeliest_separator(contents)};
-}
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-}  // namespace lamina::detail
-
-namespace lamina::detail {
-
-// Columns are numbered as the file's cells are. Only a header or a comment shows that what is above
-// it is a title, so a damaged first row is never taken for one.
-class CsvLayout {
- public:
-  // Leaves `rows` at the first row of data.
-  LAMINA_RARE CsvLayout(CsvRows& rows, const CsvOptions& options, std::size_t input_size,
-                        std::size_t label_size)
-      : name_(rows.name()), label_is_default_(options.label.is_default) {
-    if (options.label.all.size() != label_size) {
-      fail(name_, ": the target needs ", label_size, " columns in label, but it has ",
-           options.label.all.size());
-    }
-    find_start(rows, options, input_size, input_size + label_size);
-    find_columns(rows);
-    first_row_ = rows.line();
-
-    std::vector<bool> taken(present_.size());
-    labels_ = resolve(options.label, taken);
-    inputs_ = resolve(options.inputs, taken);
-    resolve(options.skip, taken);
-    for (const std::size_t column : columns_) {
-      if (options.inputs.all.empty() && !taken[column]) inputs_.push_back(column);
-    }
-    if (inputs_.size() != input_size) {
-      refuse_start(text("the input needs ", input_size, " columns, but there are ", inputs_.size(),
-                        header_.empty() ? "" : ": " + listed_in_quotes(input_names()),
-                        ". Choose them with skip or inputs", about_label()));
-    }
-    if (options.header || !header_.empty()) return;
-    // A sample may well start with 0 and 1, so with few inputs the label has to count on.
-    inputs_count_ = counts_from_zero(rows, inputs_);
-    std::vector<std::size_t> used = inputs_;
-    used.insert(used.end(), labels_.begin(), labels_.end());
-    std::sort(used.begin(), used.end());
-    if ((inputs_count_ && input_size > 2) || counts_from_zero(rows, used)) refuse_as_unclear();
-  }
-
-  const std::vector<std::size_t>& inputs() const { return inputs_; }
-  const std::vector<std::size_t>& labels() const { return labels_; }
-  // Empty if there is no header.
-  const std::vector<std::string>& header() const { return header_; }
-  std::size_t first_row() const { return first_row_; }  // its line
-  bool header_is_guessed() const { return guessed_; }
-  // In a first row that is taken for data.
-  bool inputs_count_from_zero() const { return inputs_count_; }
-
-  LAMINA_RARE std::vector<std::string> input_names() const {
-    std::vector<std::string> names;
-    for (const std::size_t column : inputs_) {
-      if (!header_.empty()) names.push_back(header_[column]);
-    }
-    return names;
-  }
-
-  // A row of another width has lost a separator or gained one, and its cells have moved.
-  LAMINA_LAZY void check_width(const CsvRows& row) const {
-    if (row.width() < present_.size()) {
-      refuse(row, row.width(),
-             text("the row ends early: line ", start_, " has ", present_.size(),
-                  " cells, and this has ", row.width()));
-    }
-    for (std::size_t column = 0; column < row.filled_width(); ++column) {
-      if ((column < present_.size() && present_[column]) || row.cell(column).empty()) continue;
-      refuse(row, column,
-             text(in_quotes(row.cell(column)), " is in no column of line ", start_,
-                  ". A cell that holds the separator needs quotes"));
-    }
-  }
-
-  LAMINA_RARE std::string place(std::size_t line, std::size_t column) const {
-    const bool named = column < header_.size() && !header_[column].empty();
-    return text(name_, ", line ", line, ", column ", column + 1,
-                named ? " (" + in_quotes(header_[column]) + ')' : "", ": ");
-  }
-
-  LAMINA_RARE [[noreturn]] void refuse(const CsvRows& row, std::size_t column,
-                                       std::string_view cause) const {
-    fail(place(row.line(), column), cause);
-  }
-
-  LAMINA_RARE [[noreturn]] void refuse_as_unclear() const {
-    refuse_start("it could be a header or data. Set header to true or false");
-  }
-
- private:
-  LAMINA_RARE std::string_view about_label() const {
-    if (!label_is_default_) return {};
-    return ". The last column was taken as the label: set label to choose another, or if the file "
-           "has none, use load_csv_inputs";
-  }
-
-  LAMINA_RARE static std::vector<std::string> names_in(const CsvOptions& options) {
-    std::vector<std::string> names;
-    for (const CsvColumns* list : {&options.label, &options.inputs, &options.skip}) {
-      for (const CsvColumn& column : list->all) {
-        if (column.name) names.push_back(folded(*column.name));
-      }
-    }
-    std::sort(names.begin(), names.end());
-    return names;
-  }
-
-  // NumPy writes its header as a comment.
-  LAMINA_RARE static std::string uncommented(std::string_view cell) {
-    return folded(cell.starts_with("# ") ? cell.substr(2) : cell);
-  }
-
-  LAMINA_RARE static bool has_any(const CsvRows& row, const std::vector<std::string>& names) {
-    for (std::size_t column = 0; column < row.filled_width(); ++column) {
-      for (const std::string& name : {folded(row.cell(column)), uncommented(row.cell(column))}) {
-        if (std::binary_search(names.begin(), names.end(), name)) return true;
-      }
-    }
-    return false;
-  }
-
-  // The table starts at the first row with enough cells, or at a later one with the wanted names.
-  LAMINA_RARE void find_start(CsvRows& rows, const CsvOptions& options, std::size_t input_size,
-                              std::size_t needed) {
-    const std::vector<std::string> names = names_in(options);
-    if (!names.empty() && !options.header.value_or(true)) {
-      fail(name_, ": with no header, columns must be chosen by position");
-    }
-    guessed_ = names.empty() && !options.header;
-    std::size_t most = 0;
-    std::string title;  // why the first narrow row is not data
-    while (rows.next_or_comment()) {
-      const std::size_t filled = rows.count([](std::string_view) { return true; });
-      const bool wide = filled >= needed;
-      if (wide && (names.empty() ? options.header.value_or(false) : has_any(rows, names))) {
-        take_header(rows);
-        return;
-      }
-      if (rows.is_comment()) continue;
-      most = (std::max)(most, filled);
-      if (!wide) {
-        if (title.empty()) title = narrow(rows, filled, needed);
-        continue;
-      }
-      const bool is_text = rows.count(is_number) == 0 && rows.count(means_missing) < input_size;
-      if (!names.empty()) {
-        if (rows.count(is_number) >= input_size) break;
-        take_header(rows);  // for the error, unless a later row has the names
-      } else if (guessed_ && is_text) {
-        take_header(rows);
-        return;
-      } else {
-        if (!title.empty()) throw Error(title);
-        start_ = rows.line();
-        return;
-      }
-    }
-    if (most == 0) fail(name_, ": it has no rows");
-    if (most < needed) {
-      fail(name_, needed == input_size ? ": the input needs " : ": the input and the target need ",
-           needed, " columns, but no row has more than ", most, " cells, split at ",
-           rows.separator() == '\t' ? "tabs" : in_quotes(text(rows.separator())), about_label());
-    }
-    fail(name_, ": no row above its data has the name ", in_quotes(names.front()),
-         header_.empty() ? "" : text(". Line ", start_, " has ", listed_in_quotes(header_)));
-  }
-
-  LAMINA_RARE std::string narrow(const CsvRows& row, std::size_t filled, std::size_t needed) const {
-    std::size_t column = 0;
-    while (!row.cell(column).empty()) ++column;
-    return text(place(row.line(), column), "it is empty: the row has ", filled, " of the ", needed,
-                " cells needed. If it is a title above a table with no header, set first_line");
-  }
-
-  LAMINA_RARE void take_header(const CsvRows& row) {
-    start_ = row.line();
-    header_.clear();
-    for (std::size_t at = 0; at < row.filled_width(); ++at) header_.emplace_back(row.cell(at));
-  }
-
-  // Spreadsheets add empty columns on either side. Under a header they can be between others too.
-  LAMINA_RARE void find_columns(CsvRows& rows) {
-    if (!header_.empty() && !rows.next()) refuse_start("there are no rows under this header");
-    present_.resize(header_.empty() ? rows.filled_width() : header_.size());
-    for (std::size_t column = 0; column < present_.size(); ++column) {
-      const bool expected = header_.empty() ? !columns_.empty() : !header_[column].empty();
-      present_[column] = expected || !rows.cell(column).empty();
-      if (!present_[column]) continue;
-      columns_.push_back(column);
-      if (header_.empty()) continue;
-      const std::string name = folded(header_[column]);
-      by_name_[name].push_back(column);
-      if (header_[column].starts_with("# ")) by_name_[uncommented(name)].push_back(column);
-    }
-    check_width(rows);
-  }
-
-  LAMINA_RARE std::size_t find(const CsvColumn& wanted) const {
-    const Index count = std::ssize(columns_);
-    if (!wanted.name) {
-      if (wanted.position < -count || wanted.position >= count) {
-        refuse_start(text("there are ", count, " columns, so none at position ", wanted.position));
-      }
-      return columns_[to_size((wanted.position + count) % count)];
-    }
-    const auto found = by_name_.find(folded(*wanted.name));
-    if (found == by_name_.end()) {
-      refuse_start(text("there is no column ", in_quotes(*wanted.name), " among ",
-                        listed_in_quotes(header_)));
-    }
-    std::vector<std::size_t> alike = found->second;
-    if (alike.size() > 1) {
-      std::erase_if(alike, [&](std::size_t column) { return header_[column] != *wanted.name; });
-    }
-    if (alike.size() != 1) {
-      refuse_start("several columns are called " + in_quotes(*wanted.name) + ". Use a position");
-    }
-    return alike.front();
-  }
-
-  LAMINA_RARE std::vector<std::size_t> resolve(const CsvColumns& list,
-                                               std::vector<bool>& taken) const {
-    std::vector<std::size_t> found;
-    for (const CsvColumn& wanted : list.all) {
-      const std::size_t column = found.emplace_back(find(wanted));
-      if (taken[column]) {
-        fail(place(start_, column), "it is twice among label, inputs and skip",
-             column == columns_.back() ? about_label() : "");
-      }
-      taken[column] = true;
-    }
-    return found;
-  }
-
-  // As the names that pandas gives to columns that have none.
-  LAMINA_RARE static bool counts_from_zero(const CsvRows& row,
-                                           const std::vector<std::size_t>& columns) {
-    for (std::size_t i = 0; i < columns.size(); ++i) {
-      const std::string_view cell = row.cell(columns[i]);
-      if (cell != text(i) && cell != text(columns[i])) return false;
-    }
-    return true;
-  }
-
-  LAMINA_RARE [[noreturn]] void refuse_start(std::string_view cause) const {
-    fail(name_, ", line ", start_, ": ", cause);
-  }
-
-  std::string name_;
-  bool label_is_default_;
-  std::size_t start_ = 0;  // the line of the header, or else of the first row
-  std::size_t first_row_ = 0;
-  bool guessed_ = false;
-  bool inputs_count_ = false;
-  std::vector<std::string> header_;
-  std::vector<bool> present_;         // for each cell of a row, whether it is in a column
-  std::vector<std::size_t> columns_;  // those that are
-  std::map<std::string, std::vector<std::size_t>> by_name_;
-  std::vector<std::size_t> inputs_;
-  std::vector<std::size_t> labels_;
-};
-
-}  // namespace lamina::detail
-
-namespace lamina::detail {
-
-// What two spellings of one label share. It ignores case, spaces, a full stop at the end, the
-// accents of Latin-1 whether composed or not, and whether letters are full-width.
-LAMINA_RARE std::string outline_of(std::string_view label) {
-  constexpr std::string_view from_0xc0 = "aaaaaa.ceeeeiiii.nooooo..uuuuy..";
-  std::string plain;
-  if (label.ends_with('.')) label.remove_suffix(1);
-  while (!label.empty()) {
-    const std::string_view letter = label.substr(0, (std::max)(utf8_length(label), std::size_t{1}));
-    label.remove_prefix(letter.size());
-    const unsigned low = static_cast<unsigned char>(letter.back()) & 0x3FU;
-    if (letter.starts_with('\xC3') && from_0xc0[low % 32] != '.') {
-      plain += from_0xc0[low % 32];
-    } else if (letter.starts_with("\xEF\xBC") || (letter.starts_with("\xEF\xBD") && low < 31)) {
-      plain += static_cast<char>((letter[1] == '\xBC' ? 0x20 : 0x60) + low);
-    } else if (!letter.starts_with('\xCC')) {
-      plain += letter;
-    }
-  }
-  plain = folded(plain);
-  std::erase(plain, ' ');
-  return plain;
-}
-
-class CsvClasses {
- public:
-  LAMINA_RARE explicit CsvClasses(const CsvLayout& layout)
-      : layout_(layout), column_(layout.labels().empty() ? 0 : layout.labels()[0]) {}
-
-  LAMINA_LAZY void add(const CsvRows& row) {
-    const std::string_view name = row.cell(column_);
-    auto found = labels_.find(name);
-    if (found == labels_.end()) found = labels_.emplace(name, Label{.line = row.line()}).first;
-    ++found->second.count;
-    rows_.push_back(&found->second);
-  }
-
-  // Appends each row's class to `numbers`. Returns the names, or none if the labels are numbers.
-  LAMINA_RARE std::vector<std::string> finish(const std::vector<std::string>& given,
-                                              std::string_view file, char mark,
-                                              std::vector<double>& numbers) {
-    std::vector<std::string> names = given;
-    if (!given.empty()) {
-      number_as(given, file);
-    } else {
-      check_guess_about_header();
-      if (!number_by_value(mark)) names = number_in_order();
-    }
-    for (const Label* label : rows_) numbers.push_back(label->number);
-    return names;
-  }
-
- private:
-  struct Label {
-    std::size_t line = 0;  // the first that has it
-    std::size_t count = 0;
-    double number = 0;
-  };
-
-  LAMINA_RARE void number_as(const std::vector<std::string>& given, std::string_view file) {
-    const ClassNumbers numbers = class_numbers(given, file);
-    for (auto& [name, label] : labels_) {
-      const auto found = numbers.find(name);
-      if (found == numbers.end()) {
-        refuse(label, name, " is not among the classes " + listed_in_quotes(given));
-      }
-      label.number = static_cast<double>(found->second);
-    }
-  }
-
-  // Returns false if none is a number.
-  LAMINA_RARE bool number_by_value(char mark) {
-    const Label* numeric = nullptr;
-    for (auto& [name, label] : labels_) {
-      if (means_missing(name)) refuse(label, name, " is a missing label. Remove the row");
-      if (!read_number(name, mark, label.number)) {
-        if (!is_number(name)) continue;
-        refuse(label, name,
-               text(" is not a number in a file whose decimal mark is '", mark,
-                    "'. If it is a name, list the classes"));
-      }
-      numeric = &label;
-      if (label.number < 0 || label.number >= 0x1p31 || label.number != std::trunc(label.number)) {
-        refuse(label, name,
-               " is not the number of a class. List the classes, or for a regression "
-               "give load_csv the target's shape");
-      }
-    }
-    for (auto& [name, label] : labels_) {
-      if (numeric == nullptr || read_number(name, mark, label.number)) continue;
-      refuse(label, name,
-             text(" is text, but line ", numeric->line,
-                  " has a number. If both are names, list the classes"));
-    }
-    return numeric != nullptr;
-  }
-
-  LAMINA_RARE std::vector<std::string> number_in_order() {
-    std::vector<std::string> names;
-    ClassNumbers alike;
-    for (auto& [name, label] : labels_) {
-      const auto [other, is_new] = alike.emplace(outline_of(name), std::ssize(names));
-      if (!is_new) {
-        refuse(label, name,
-               text(" is almost ", in_quotes(names[to_size(other->second)]),
-                    ". Spell them alike, or list both in classes"));
-      }
-      label.number = static_cast<double>(names.size());
-      names.push_back(name);
-    }
-    return names;
-  }
-
-  // A header has no class for its label, and "2019,2020,grade" is probably no row of data.
-  LAMINA_RARE void check_guess_about_header() const {
-    if (!layout_.header_is_guessed()) return;
-    if (!layout_.header().empty()) {
-      if (labels_.contains(layout_.header()[column_])) layout_.refuse_as_unclear();
-      return;
-    }
-    if (rows_.size() == 1) return;
-    bool first_is_odd = false;
-    std::size_t alone = 0;
-    for (const auto& [name, label] : labels_) {
-      if (label.count > 1) continue;
-      ++alone;
-      if (&label == rows_.front()) first_is_odd = !is_number(name);
-    }
-    if (first_is_odd && (alone == 1 || layout_.inputs_count_from_zero()))
-      layout_.refuse_as_unclear();
-  }
-
-  LAMINA_RARE [[noreturn]] void refuse(const Label& label, std::string_view name,
-                                       std::string_view cause) const {
-    fail(layout_.place(label.line, column_), in_quotes(name), cause);
-  }
-
-  const CsvLayout& layout_;
-  std::size_t column_;
-  std::map<std::string, Label, std::less<>> labels_;
-  std::vector<const Label*> rows_;
-};
-
-}  // namespace lamina::detail
-
-// ---- lamina/io/csv/csv_totals.hpp ----
-
-// Notices rows that sum up a table, and are not samples.
-
-#include <algorithm>
-#include <charconv>
-#include <cmath>
-#include <cstddef>
-#include <span>
-#include <string>
-#include <string_view>
-#include <vector>
-
-namespace lamina::detail {
-
-// "Total" or "Average" may also be a name or a category, so the word alone proves nothing. The
-// row's numbers must bear it out.
-class CsvTotals {
- public:
-  LAMINA_RARE CsvTotals(const CsvLayout& layout, std::size_t width, bool classes_are_listed,
-                        char mark)
-      : layout_(layout), mark_(mark) {
-    std::vector<bool> is_known(width);
-    for (const std::size_t column : layout.inputs()) is_known[column] = true;
-    if (classes_are_listed) is_known[layout.labels()[0]] = true;
-    for (std::size_t column = 0; column < width; ++column) {
-      if (!is_known[column]) columns_.push_back(column);
-    }
-  }
-
-  LAMINA_LAZY void add(const CsvRows& row) {
-    for (const std::size_t column : columns_) {
-      if (column >= row.filled_width()) break;
-      const std::string_view cell = row.cell(column);
-      if (cell.empty() || cell.size() > 20 || cell.front() < 'A') continue;
-      const std::string word = folded(cell.substr(0, cell.find(':')));
-      if (sums_up(word) || goes_with_totals(word)) note(row, column, word);
-    }
-    ++rows_;
-  }
-
-  // `inputs` are those of all the rows.
-  LAMINA_RARE void finish(std::span<const double> inputs) const {
-    for (const Word& word : words_) {
-      if (sums_up(word.text)) check(word, inputs);
-    }
-  }
-
- private:
-  // Where a word stands in a column.
-  struct Word {
-    std::size_t column = 0;
-    std::string text{};
-    std::vector<std::size_t> rows{};
-    std::vector<std::size_t> lines{};
-    std::vector<double> units{};  // of the last digit of each input of those rows
-  };
-
-  static bool is_sum(std::string_view word) {
-    return is_one_of(word, {"total", "totals", "subtotal", "grand total", "sum"});
-  }
-
-  static bool sums_up(std::string_view word) {
-    return is_sum(word) || is_one_of(word, {"average", "mean", "median", "count"});
-  }
-
-  static bool goes_with_totals(std::string_view word) {
-    return is_one_of(word, {"n", "min", "max", "minimum", "maximum", "sd", "std", "stdev",
-                            "std dev", "standard deviation", "variance"});
-  }
-
-  LAMINA_RARE double unit_of(std::string_view number) const {
-    const std::size_t end = (std::min)(number.find_first_of("eE"), number.size());
-    int power = 0;
-    if (end + 1 < number.size()) {
-      const std::string_view digits = number.substr(end + (number[end + 1] == '+' ? 2 : 1));
-      std::from_chars(digits.data(), digits.data() + digits.size(), power);
-    }
-    const std::size_t mark = number.find(mark_);
-    return std::pow(10.0, power - (mark < end ? static_cast<double>(end - mark - 1) : 0));
-  }
-
-  LAMINA_RARE void note(const CsvRows& row, std::size_t column, const std::string& text) {
-    std::size_t at = 0;
-    while (at < words_.size() && (words_[at].column != column || words_[at].text != text)) ++at;
-    if (at == words_.size()) words_.push_back({.column = column, .text = text});
-    Word& word = words_[at];
-    word.rows.push_back(rows_);
-    word.lines.push_back(row.line());
-    if (!sums_up(text)) return;
-    for (const std::size_t input : layout_.inputs()) word.units.push_back(unit_of(row.cell(input)));
-  }
-
-  // The rows that a word could sum up. A word that is more common than it is a category.
-  LAMINA_RARE std::vector<std::size_t> samples_beside(const Word& word) const {
-    std::vector<bool> is_summary(rows_);
-    for (const Word& other : words_) {
-      if (other.column != word.column) continue;
-      if (other.rows.size() > word.rows.size() && !is_sum(other.text)) continue;
-      for (const std::size_t row : other.rows) is_summary[row] = true;
-    }
-    std::vector<std::size_t> samples;
-    for (std::size_t row = 0; row < rows_; ++row) {
-      if (!is_summary[row]) samples.push_back(row);
-    }
-    return samples;
-  }
-
-  LAMINA_RARE void check(const Word& word, std::span<const double> inputs) const {
-    const std::vector<std::size_t> samples = samples_beside(word);
-    if (samples.empty()) return;
-    const std::size_t count = word.rows.size();
-    const auto fits_all = [&](std::size_t i) {
-      const bool at_an_end = word.rows[i] < samples.front() || word.rows[i] > samples.back();
-      return (i == 0 || i == count - 1) && fits(word, i, samples, inputs, at_an_end);
-    };
-    if (is_sum(word.text) && fits_all(0)) refuse(word, 0);
-    if (is_sum(word.text) && fits_all(count - 1)) refuse(word, count - 1);
-
-    // Each group may have such a row, below it or above it. All of them must fit, since among many
-    // rows of a category some would by chance.
-    const auto samples_above = [&](std::size_t i) {
-      return std::lower_bound(samples.begin(), samples.end(), i < count ? word.rows[i] : rows_);
-    };
-    std::size_t largest = 0;
-    for (std::size_t i = 0; i < count; ++i) {
-      const auto fits_group = [&](std::span<const std::size_t> group) {
-        if (!fits(word, i, group, inputs, false)) return false;
-        largest = (std::max)(largest, group.size());
-        return true;
-      };
-      const auto start = i == 0 ? samples.begin() : samples_above(i - 1);
-      const bool above = fits_group({start, samples_above(i)});
-      const bool below = fits_group({samples_above(i), samples_above(i + 1)});
-      const bool all = (i == 0 || i == count - 1) && fits_group(samples);
-      if (!above && !below && !all) return;
-    }
-    if (largest > 1) refuse(word, 0);  // to equal one other row is no sign
-  }
-
-  // Whether the word's row `i` is what it says of `others`. A total may have the mean of a column
-  // that cannot be added up. If `may_exceed`, it may also count rows that have since been removed.
-  LAMINA_RARE bool fits(const Word& word, std::size_t i, std::span<const std::size_t> others,
-                        std::span<const double> inputs, bool may_exceed) const {
-    if (others.empty()) return false;
-    const std::size_t width = layout_.inputs().size();
-    const auto count = static_cast<double>(others.size());
-    bool is_telling = false;
-    for (std::size_t column = 0; column < width; ++column) {
-      const double value = inputs[word.rows[i] * width + column];
-      // Unless they are whole numbers, the others were rounded too.
-      const double unit = word.units[i * width + column];
-      const double slack = unit < 1 ? unit : unit / 2;
-      std::vector<double> values;
-      double sum = 0;
-      for (const std::size_t row : others) sum += values.emplace_back(inputs[row * width + column]);
-
-      if (is_sum(word.text)) {
-        const bool exceeds = may_exceed && sum != 0 && value / sum > 1;
-        if (exceeds || std::abs(value - sum) <= (std::max)(slack, 0.01 * std::abs(sum))) {
-          is_telling = is_telling || value != 0;
-        } else if (std::abs(value - sum / count) > slack) {
-          return false;
-        }
-        continue;
-      }
-      double expected = word.text == "count" ? count : sum / count;
-      if (word.text == "median") expected = median_of(values);
-      if (std::abs(value - expected) > slack + 1e-12 * std::abs(expected)) return false;
-      is_telling = is_telling || value != 0;
-    }
-    return is_telling;
-  }
-
-  LAMINA_RARE static double median_of(std::vector<double>& values) {
-    std::sort(values.begin(), values.end());
-    return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-  }
-
-  LAMINA_RARE [[noreturn]] void refuse(const Word& word, std::size_t i) const {
-    fail(layout_.place(word.lines[i], word.column),
-         "the row seems to sum up the others. Remove it, or if it is a sample, set check_totals "
-         "to false");
-  }
-
-  const CsvLayout& layout_;
-  char mark_;
-  std::vector<std::size_t> columns_;  // those that may hold such a word
-  std::vector<Word> words_;           // in the order of their first rows
-  std::size_t rows_ = 0;
-};
-
-}  // namespace lamina::detail
-
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // What the types ask of a table.
 struct CsvRequest {
@@ -6232,115 +6566,697 @@ struct CsvRequest {
   double largest = 0;
 };
 
-struct CsvTable {
+struct CsvHeader {
+  std::size_t line = 0;              // with no names, that of the first row
+  std::vector<std::string> names{};  // one for each cell of a row, or none
+  bool is_guessed = false;
+};
+
+inline constexpr auto ask_header = "it could be a header or data. Set header to true or false";
+
+LAMINA_RARE std::string_view about_label(const CsvOptions& options) {
+  if (!options.label.is_default) return {};
+  return ". The last column was taken as the label: set label to choose another, or if the file "
+         "has none, use load_csv_inputs";
+}
+
+// pandas leaves the cell above its index empty, and names columns 0, 1, 2 if they have no names.
+LAMINA_RARE bool is_above_index(const CsvRows& row) {
+  CsvRows below = row;
+  if (!row.cell(0).empty() || !below.next() || below.cell(0).empty()) return false;
+  const std::size_t last = row.count(is_number);
+  const bool counts = last > 1 && row.cell(1) == "0" && row.cell(last) == text(last - 1);
+  if (!counts && below.cell(0) != "0") row.refuse(ask_header);
+  return true;
+}
+
+LAMINA_RARE CsvHeader header_in(const CsvRows& row, bool is_guessed = false) {
+  CsvHeader header{.line = row.line(), .is_guessed = is_guessed};
+  for (std::size_t at = 0; at < row.width(); ++at) header.names.emplace_back(row.cell(at));
+  // R has no cell above the rows' names, and pandas only a space. Between commas, one cell too many
+  // could also be a decimal comma, so there the name has to be in quotes.
+  CsvRows below = row;
+  if (!below.next() || below.filled_width() != row.width() + 1) return header;
+  const bool is_name = !is_number(below.cell(0)) || is_one_of(below.cell(0), {"0", "1"});
+  const bool is_shown = row.separator() != ',' && (is_name || row.record().starts_with(' '));
+  if (is_shown || below.record().starts_with('"')) header.names.emplace(header.names.begin());
+  return header;
+}
+
+// NumPy writes its header as a comment, which often has commas even if the rows have spaces. Gives
+// no names unless the comment has one for each cell of `row`.
+LAMINA_RARE std::vector<std::string> names_in_comment(std::string_view comment,
+                                                      const CsvRows& row) {
+  if (row.width() == 1 && !comment.starts_with("# ")) return {};
+  char separator = row.width() == 1 ? ' ' : row.separator();
+  if (separator == ' ' && comment.find(',') != std::string_view::npos) separator = ',';
+  CsvRows cells{comment.substr(comment.starts_with("# of ") ? 0 : 1), row.name(), separator};
+  try {
+    if (cells.next() && cells.filled_width() == row.filled_width()) return header_in(cells).names;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its quotes are those of prose
+  }
+  return {};
+}
+
+// The table starts at the first row with enough cells, or at a later one with the wanted names.
+// Only a header shows that what is above it is a title, so a damaged first row is not taken for
+// one.
+LAMINA_RARE CsvHeader find_header(CsvRows rows, const CsvOptions& options,
+                                  const CsvRequest& request) {
+  std::set<std::string> wanted;
+  for (const CsvColumns* list : {&options.label, &options.inputs, &options.skip}) {
+    for (const CsvColumn& column : list->all) {
+      if (column.name) wanted.insert(folded(*column.name));
+    }
+  }
+  const bool may_have_header = options.header.value_or(true);
+  if (!wanted.empty() && !may_have_header) {
+    fail(rows.name(), ": with no header, columns must be chosen by position");
+  }
+  const bool is_guessed = wanted.empty() && !options.header;
+  const auto has_wanted = [&](const CsvHeader& header) {
+    const auto is_wanted = [&](const std::string& name) { return wanted.contains(folded(name)); };
+    return std::any_of(header.names.begin(), header.names.end(), is_wanted);
+  };
+
+  const std::size_t needed = request.input_size + request.label_size;
+  std::vector<std::pair<std::size_t, std::string_view>> comments;  // with their lines
+  CsvHeader best;     // of the rows of text, if none is a header with enough cells
+  std::string title;  // why the first row with too few cells is not data
+  std::size_t most = 0;
+  while (rows.next()) {
+    if (rows.is_comment()) comments.emplace_back(rows.line(), trimmed(rows.record()));
+    if (rows.is_comment() || rows.filled_width() == 0) continue;
+    const std::size_t filled = rows.count([](std::string_view) { return true; });
+    const std::size_t numbers = rows.count(is_number);
+    most = (std::max)(most, filled);
+    if (!wanted.empty()) {
+      const CsvHeader header = header_in(rows);
+      if (filled >= needed && has_wanted(header)) return header;
+      if (filled >= needed && numbers >= request.input_size) break;
+      if (has_wanted(header) || (numbers == 0 && !has_wanted(best))) best = header;
+    } else if (filled >= needed) {
+      const bool is_text = numbers == 0 && rows.count(means_missing) < request.input_size;
+      if (may_have_header && is_text) return header_in(rows, is_guessed);
+      if (is_guessed && is_above_index(rows)) return header_in(rows);
+      break;
+    } else if (title.empty()) {
+      std::size_t column = 0;
+      while (!rows.cell(column).empty()) ++column;
+      title = text(", line ", rows.line(), ", column ", column + 1, ": it is empty: the row has ",
+                   filled, " of the ", needed,
+                   " cells needed. If it is a title above a table with no header, set first_line");
+    }
+  }
+  if (most == 0) fail(rows.name(), ": it has no rows");
+  if (most < needed) {
+    fail(rows.name(),
+         request.label_size == 0 ? ": the input needs " : ": the input and the target need ",
+         needed, " columns, but no row has more than ", most, " cells, split at ",
+         rows.separator() == '\t' ? "tabs" : in_quotes(text(rows.separator())),
+         about_label(options));
+  }
+  for (; may_have_header && !comments.empty(); comments.pop_back()) {
+    const CsvHeader header{comments.back().first, names_in_comment(comments.back().second, rows)};
+    if (wanted.empty() ? !header.names.empty() : has_wanted(header)) return header;
+  }
+  if (has_wanted(best)) return best;
+  if (!wanted.empty()) {
+    fail(rows.name(), ": no row above its data has the name ", in_quotes(*wanted.begin()),
+         best.names.empty() ? ""
+                            : text(". Line ", best.line, " has ", listed_in_quotes(best.names)));
+  }
+  if (options.header.value_or(false)) return header_in(rows);
+  if (!title.empty()) fail(rows.name(), title);
+  return {.line = rows.line(), .is_guessed = is_guessed};
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+inline constexpr auto missing_value = " is a missing value. Fill it in, or remove the row";
+
+// Columns are numbered as the file's cells are.
+class CsvLayout {
+ public:
+  std::string file;
+  CsvHeader header;
+  std::vector<std::size_t> inputs;
+  std::vector<std::size_t> labels;
+  std::vector<std::size_t> used;  // both of those, in the file's order
+  std::vector<std::size_t> left_out;
+
+  LAMINA_RARE CsvLayout(const CsvRows& rows, const CsvOptions& options, const CsvRequest& request)
+      : file(rows.name()), header(find_header(rows, options, request)) {
+    CsvRows first = rows;
+    if (!next(first)) refuse("there are no rows under this header");
+    find_columns(first);
+    std::set<std::size_t> rest{columns_.begin(), columns_.end()};
+    labels = take(options.label, rest, options);
+    inputs = take(options.inputs, rest, options);
+    left_out = take(options.skip, rest, options);
+    // pandas and R give no name to the column of the rows' numbers or names.
+    const bool is_real = is_number(first.cell(0)) && first.cell(0).find('.') != std::string::npos;
+    const bool has_index = !header.names.empty() && header.names[0].empty() && !is_real;
+    for (const std::size_t column : rest) {
+      const bool is_input = options.inputs.all.empty() && (column > 0 || !has_index);
+      (is_input ? inputs : left_out).push_back(column);
+    }
+    used = inputs;
+    used.insert(used.end(), labels.begin(), labels.end());
+    std::sort(used.begin(), used.end());
+    if (inputs.size() != request.input_size) {
+      refuse(text("the input needs ", request.input_size, " columns, but there are ", inputs.size(),
+                  header.names.empty() ? "" : ": ", listed_in_quotes(names_of(inputs)),
+                  ". Choose them with skip or inputs", about_label(options)));
+    }
+  }
+
+  // Moves to the next sample, and returns false if there is none. Predictions are matched to rows
+  // by their order, so with no labels an empty row above a sample is one whose values are missing.
+  LAMINA_LAZY bool next(CsvRows& rows) const {
+    std::size_t empty_line = 0;
+    while (rows.next()) {
+      if (rows.line() < header.line + (header.names.empty() ? 0 : 1)) continue;
+      if (rows.is_comment() && !(columns_.size() == 1 && means_missing(rows.cell(0)))) continue;
+      if (rows.filled_width() == 0) {
+        if (empty_line == 0) empty_line = rows.line();
+        continue;
+      }
+      const bool is_missing = empty_line > 0 && labels.empty() && !inputs.empty();
+      if (is_missing) fail(place(empty_line, inputs[0]), in_quotes(""), missing_value);
+      if (!columns_.empty()) check_width(rows);
+      return true;
+    }
+    return false;
+  }
+
+  // None if there is no header.
+  LAMINA_RARE std::vector<std::string> names_of(const std::vector<std::size_t>& columns) const {
+    std::vector<std::string> names;
+    for (const std::size_t column : columns) {
+      if (!header.names.empty()) names.push_back(header.names[column]);
+    }
+    return names;
+  }
+
+  LAMINA_RARE std::string place(std::size_t line, std::size_t column) const {
+    const bool named = column < header.names.size() && !header.names[column].empty();
+    return text(file, ", line ", line, ", column ", column + 1,
+                named ? " (" + in_quotes(header.names[column]) + ')' : "", ": ");
+  }
+
+  LAMINA_RARE [[noreturn]] void refuse(std::string_view cause) const {
+    fail(file, ", line ", header.line, ": ", cause);
+  }
+
+ private:
+  // Spreadsheets add empty columns on either side. Under a header they can be between others too.
+  LAMINA_RARE void find_columns(const CsvRows& first) {
+    const std::vector<std::string>& names = header.names;
+    for (std::size_t at = 0; at < (names.empty() ? first.filled_width() : names.size()); ++at) {
+      const bool is_expected = names.empty() ? !columns_.empty() : !names[at].empty();
+      if (!is_expected && first.cell(at).empty()) continue;
+      columns_.push_back(at);
+      if (!names.empty()) by_name_[folded(names[at])].push_back(at);
+    }
+    check_width(first);
+  }
+
+  // A row of another width has lost a separator or gained one, and its cells have moved.
+  LAMINA_LAZY void check_width(const CsvRows& row) const {
+    if (row.width() <= columns_.back()) {
+      fail(place(row.line(), row.width()), "the row ends early: line ", header.line, " has ",
+           columns_.back() + 1, " cells, and this has ", row.width());
+    }
+    const bool has_gaps = columns_.back() >= columns_.size();
+    for (std::size_t at = has_gaps ? 0 : columns_.size(); at < row.filled_width(); ++at) {
+      if (row.cell(at).empty() || std::binary_search(columns_.begin(), columns_.end(), at))
+        continue;
+      fail(place(row.line(), at), in_quotes(row.cell(at)), " is in no column of line ", header.line,
+           ". A cell that holds the separator needs quotes");
+    }
+  }
+
+  LAMINA_RARE std::size_t find(const CsvColumn& wanted) const {
+    const Index count = std::ssize(columns_);
+    if (!wanted.name) {
+      if (wanted.position < -count || wanted.position >= count) {
+        refuse(text("there are ", count, " columns, so none at position ", wanted.position));
+      }
+      return columns_[to_size((wanted.position + count) % count)];
+    }
+    const auto found = by_name_.find(folded(*wanted.name));
+    if (found == by_name_.end()) {
+      refuse(text("there is no column ", in_quotes(*wanted.name), " among ",
+                  listed_in_quotes(names_of(columns_))));
+    }
+    std::vector<std::size_t> alike = found->second;
+    if (alike.size() > 1) {
+      std::erase_if(alike, [&](std::size_t at) { return header.names[at] != *wanted.name; });
+    }
+    if (alike.size() != 1) {
+      refuse("several columns are called " + in_quotes(*wanted.name) + ". Use a position");
+    }
+    return alike.front();
+  }
+
+  LAMINA_RARE std::vector<std::size_t> take(const CsvColumns& list, std::set<std::size_t>& rest,
+                                            const CsvOptions& options) const {
+    std::vector<std::size_t> found;
+    for (const CsvColumn& wanted : list.all) {
+      if (rest.erase(found.emplace_back(find(wanted))) == 1) continue;
+      fail(place(header.line, found.back()), "it is twice among label, inputs and skip",
+           found.back() == columns_.back() ? about_label(options) : "");
+    }
+    return found;
+  }
+
+  std::vector<std::size_t> columns_;  // the cells of a row that are in a column
+  std::map<std::string, std::vector<std::size_t>> by_name_;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+struct CsvLabel {
+  std::size_t line = 0;  // the first that has it
+  std::vector<std::size_t> rows;
+};
+using CsvLabels = std::map<std::string, CsvLabel>;
+
+// A number in its plain spelling, so that "1.0" and "+1" are "1". Other labels stay the same.
+LAMINA_RARE std::string plain_label(const std::string& label, char mark) {
+  double value = 0;
+  const char other = mark == '.' ? ',' : '.';
+  if (!read_number(label, mark, value) && !read_number(label, other, value)) return label;
+  if (std::isnan(value) || std::abs(value) >= 0x1p53) return label;
+  return value == std::trunc(value) ? text(static_cast<Index>(value)) : text(value);
+}
+
+// The names of the classes that the labels imply, or none if the labels are the classes' numbers.
+LAMINA_RARE std::vector<std::string> find_classes(const CsvLabels& labels, const CsvLayout& layout,
+                                                  char mark) {
+  std::map<Index, std::size_t> numbers;  // with their lines
+  std::map<std::string, std::string> outlines;
+  std::vector<std::string> names;
+  const auto place = [&](const std::string& label) {
+    return layout.place(labels.at(label).line, layout.labels[0]) + in_quotes(label);
+  };
+  for (const auto& [label, use] : labels) {
+    Index number = 0;
+    if (means_missing(label)) fail(place(label), " is a missing label. Remove the row");
+    if (parse_cell(plain_label(label, mark), number)) {
+      numbers.emplace(number, use.line);
+    } else if (is_number(label)) {
+      fail(place(label), " is not the number of a class. List the classes, or for a regression ",
+           "give load_csv the target's shape");
+    } else if (const auto [other, is_new] = outlines.emplace(outline_of(label), label); is_new) {
+      names.push_back(label);
+    } else {
+      fail(place(label), " is almost ", in_quotes(other->second),
+           ". Spell them alike, or list both in classes");
+    }
+  }
+  if (numbers.empty()) return names;
+  if (!names.empty()) {
+    fail(place(names[0]), " is text, but line ", numbers.begin()->second,
+         " has a number. If both are names, list the classes");
+  }
+  if (numbers.begin()->first >= 0 && numbers.rbegin()->first < Index{1} << 31) return {};
+  for (const auto& each : numbers) names.push_back(text(each.first));
+  return names;
+}
+
+// Sets each row's target to the class of its label's spelling, or else to the first of its value.
+// With no `classes`, it is the value itself.
+LAMINA_RARE void number_labels(const CsvLabels& labels, const std::vector<std::string>& classes,
+                               const CsvLayout& layout, char mark, std::vector<double>& targets) {
+  ClassNumbers numbers = class_numbers(classes, layout.file);
+  for (const std::string& name : classes) numbers.emplace(plain_label(name, mark), numbers[name]);
+  for (const auto& [label, use] : labels) {
+    const std::string name = numbers.contains(label) ? label : plain_label(label, mark);
+    if (classes.empty()) parse_cell(name, numbers[name]);
+    if (!numbers.contains(name)) {
+      fail(layout.place(use.line, layout.labels[0]), in_quotes(label), " is not among the classes ",
+           listed_in_quotes(classes));
+    }
+    for (const std::size_t row : use.rows) targets[row] = static_cast<double>(numbers[name]);
+  }
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+// ---- lamina/io/csv/csv_totals.hpp ----
+
+// Finds a row that is the total or the mean of others, by its numbers.
+//
+// Among small numbers a sample can be such a figure by chance. So each column that fits gives odds
+// against chance, and their product must pass a threshold. That is lower at the table's end, and
+// for a row with a word of its own, such as "Total" in any language.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// The numbers of a table. Its columns are the inputs and then the targets.
+struct CsvValues {
   std::vector<double> inputs;
   std::vector<double> targets;
+  std::size_t input_size = 0;
+  std::size_t width = 0;  // without the target, if that is a class with a name
+  // For each row, a hash of its labels and left-out cells that have no digit, or 0 if it has none.
+  std::vector<std::size_t> words;
+
+  std::size_t rows() const { return words.size(); }
+  double at(std::size_t row, std::size_t column) const {
+    if (column < input_size) return inputs[row * input_size + column];
+    return targets[row * (width - input_size) + column - input_size];
+  }
+};
+
+// The place value of the last digit that is not 0, among the first seven.
+LAMINA_LAZY double last_digit(double value) {
+  value = std::abs(value);
+  double unit = std::pow(10, std::floor(std::log10(value + 1e-300)));
+  while (unit > 1e-6 * value && std::abs(std::remainder(value, unit)) > 1e-9 * value) unit /= 10;
+  return unit;
+}
+
+// Rows are numbered from the top, or from the bottom to find totals that stand above their rows.
+class CsvTotals {
+ public:
+  CsvTotals(const CsvValues& table, bool upwards) : table_(table), upwards_(upwards) {}
+
+  // A row may sum up all those before it, those since the last subtotal, or all the others.
+  LAMINA_LAZY std::optional<std::size_t> find() const {
+    const std::size_t rows = table_.rows();
+    const std::vector<double> zeros(table_.width);
+    const Group none{0, zeros, zeros};
+    Group before = none;
+    Group part = none;
+    Group others = none;
+    for (std::size_t row = 0; row < rows; ++row) add(others, row, 1);
+    for (std::size_t row = 0; row < rows; ++row) {
+      const double after = (std::min)(static_cast<double>(rows - row), 100.0);
+      const double of_part = part.rows < row ? odds(part, row) : 0;
+      const double of_before = odds(before, row);
+      add(others, row, -1);
+      if ((std::max)(of_part, of_before) > after * after || odds(others, row) > 10)
+        return place(row);
+      add(others, row, 1);
+      add(before, row, 1);
+      add(part, row, 1);
+      if ((std::max)(of_part, of_before) > 1 && has_own_word(row, 2)) part = none;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  struct Group {
+    std::size_t rows;
+    std::vector<double> sums;
+    std::vector<double> squares;
+  };
+
+  std::size_t place(std::size_t row) const { return upwards_ ? table_.rows() - 1 - row : row; }
+  double at(std::size_t row, std::size_t column) const { return table_.at(place(row), column); }
+
+  LAMINA_LAZY void add(Group& group, std::size_t row, double sign) const {
+    group.rows = sign > 0 ? group.rows + 1 : group.rows - 1;
+    for (std::size_t column = 0; column < table_.width; ++column) {
+      group.sums[column] += sign * at(row, column);
+      group.squares[column] += sign * at(row, column) * at(row, column);
+    }
+  }
+
+  // Whether the row has words that none of the `count` rows before it has.
+  LAMINA_LAZY bool has_own_word(std::size_t row, std::size_t count) const {
+    const std::size_t words = table_.words[place(row)];
+    for (std::size_t back = 1; back <= (std::min)({row, count, nearby}); ++back) {
+      if (table_.words[place(row - back)] == words) return false;
+    }
+    return words != 0;
+  }
+
+  // A value is no surprise if it continues a series, or if a row nearby has it too.
+  LAMINA_LAZY bool is_ordinary(std::size_t row, std::size_t column) const {
+    const double value = at(row, column);
+    const double continued = 2 * at(row - 1, column) - at(row - 2, column);
+    if (std::abs(value - continued) <= 0.02 * std::abs(value) || std::abs(value) < 1e-9)
+      return true;
+    const std::size_t end = (std::min)(row + nearby, table_.rows());
+    for (std::size_t other = row - (std::min)(row, nearby); other < end; ++other) {
+      if (other != row && at(other, column) == value) return true;
+    }
+    return false;
+  }
+
+  // The odds that the row sums up the group, divided by the threshold for a table's last row.
+  LAMINA_LAZY double odds(const Group& group, std::size_t row) const {
+    if (group.rows < 2 || row < 2) return 0;
+    const auto count = static_cast<double>(group.rows);
+    double product = table_.width > 1 ? 1 : 0.4;  // one column has nothing to confirm it
+    bool has_means = false;
+    bool target_fits = table_.width > table_.input_size || table_.targets.empty();
+    for (std::size_t column = 0; column < table_.width; ++column) {
+      const double value = at(row, column);
+      const double sum = group.sums[column];
+      const double error = std::abs(value - sum);
+      const double mean_error = std::abs(value - sum / count);
+      // This is the number of rows if they are equal, and about 1 if their signs are mixed.
+      const double terms = sum * sum / (group.squares[column] + 1e-300);
+      const bool is_close = error <= 0.01 * std::abs(value) + 1e-12;
+      const double unit = is_close || mean_error <= 0.5 ? last_digit(value) : 0;
+      const double before = at(row - 1, column);
+      // Fractions were rounded after they were added up, and a long sum may have lost a row.
+      if (is_close &&
+          (terms > 4 || error <= (unit < 1 ? 1.01 * unit : 1e-12 * std::abs(sum) + 1e-12))) {
+        if (is_ordinary(row, column)) continue;
+        const double finest = (std::min)(unit, before != 0 ? last_digit(before) : unit);
+        const double size = (std::max)(terms / 3, 1.0);
+        product *= (std::max)(std::abs(value) / (3 * (finest + 2 * error)), 1.0) * size * size;
+      } else if (mean_error <= 0.501 * (std::min)(unit, 1.0)) {
+        has_means = has_means || column < table_.input_size;
+        if (!is_ordinary(row, column)) product *= (std::max)(std::abs(before - value) / unit, 1.0);
+      } else if (column < table_.input_size) {
+        return 0;
+      } else {
+        target_fits = false;
+      }
+    }
+    const double length = (std::min)(count, 20.0) / 2;
+    product /= length * length;
+    if (has_own_word(row, group.rows)) return product / (has_means ? 120 : 1.2);
+    return has_means ? 0 : product / (target_fits ? 10 : 1e4);
+  }
+
+  static constexpr std::size_t nearby = 50;  // rows
+  const CsvValues& table_;
+  bool upwards_;
+};
+
+LAMINA_LAZY std::optional<std::size_t> find_total(const CsvValues& table) {
+  const std::optional<std::size_t> below = CsvTotals{table, false}.find();
+  return below ? below : CsvTotals{table, true}.find();
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+struct CsvTable : CsvValues {
   std::vector<std::string> columns;
   std::vector<std::string> classes;
+  std::vector<std::string> label_columns;
 };
 
 // The first cell that is a number with only one of the marks decides for the file. Labels that are
 // among listed classes are names, whatever they look like.
-LAMINA_RARE char find_decimal_mark(CsvRows rows, const CsvLayout& layout, bool classes_are_listed) {
-  std::vector<std::size_t> columns = layout.inputs();
-  if (!classes_are_listed)
-    columns.insert(columns.end(), layout.labels().begin(), layout.labels().end());
+LAMINA_RARE char find_decimal_mark(CsvRows rows, const CsvLayout& layout, bool has_list) {
+  // Where a point parts thousands, cells are not parted by commas or spaces.
+  const bool point_is_decimal = rows.separator() == ',' || rows.separator() == ' ';
   std::string doubt;
-  do {
-    layout.check_width(rows);
-    for (const std::size_t column : columns) {
+  while (layout.next(rows)) {
+    for (const std::size_t column : has_list ? layout.inputs : layout.used) {
       const std::string_view cell = rows.cell(column);
       if (cell.find_first_of(".,") == std::string_view::npos) continue;
       double ignored = 0;
       const bool point = read_number(cell, '.', ignored);
       if (point != read_number(cell, ',', ignored)) return point ? '.' : ',';
-      // Where a point parts thousands, cells are parted by anything but a comma.
-      const bool unusual = rows.separator() != ',' || cell.find(',') != std::string_view::npos;
-      if (point && unusual && doubt.empty()) {
-        doubt = layout.place(rows.line(), column) + in_quotes(cell);
-      }
+      if (!point || (point_is_decimal && cell.find(',') == std::string_view::npos)) continue;
+      if (doubt.empty()) doubt = layout.place(rows.line(), column) + in_quotes(cell);
     }
-  } while (rows.next());
+  }
   if (!doubt.empty()) fail(doubt, " could have decimals or thousands. Set decimal to '.' or ','");
   return '.';
 }
 
-LAMINA_RARE [[noreturn]] void refuse_number(const CsvRows& row, const CsvLayout& layout,
-                                            std::size_t column, char mark) {
-  const std::string_view cell = row.cell(column);
+LAMINA_RARE std::string why_no_value(std::string_view cell, const CsvLayout& layout, char mark) {
   double ignored = 0;
-  std::string cause = " is not a number";
-  if (means_missing(cell)) {
-    cause = " is a missing value. Fill it in, or remove the row";
-  } else if (read_number(cell, mark, ignored)) {
-    cause = " is infinite or too large";
-  } else if (is_number(cell)) {
-    cause += text(" in a file whose decimal mark is '", mark, '\'');
-  } else if (layout.header().empty() && layout.header_is_guessed()) {
-    cause += ". If the first row is a header, set header to true";
-  } else if (!layout.header().empty() && row.line() == layout.first_row()) {
-    cause += text(". If the column is text, ",
-                  layout.labels().empty() ? "" : "make it the label or ", "skip it");
+  if (means_missing(cell)) return missing_value;
+  if (read_number(cell, mark, ignored)) return " is infinite or too large";
+  const std::string cause = " is not a number";
+  if (is_number(cell)) return text(cause, " in a file whose decimal mark is '", mark, '\'');
+  if (layout.header.names.empty()) return cause + ". If the file has a header, set header to true";
+  return text(cause, ". If the column is text, ",
+              layout.labels.empty() ? "" : "make it the label or ", "skip it");
+}
+
+// See `CsvValues::words`.
+LAMINA_LAZY std::size_t hash_of_words(const CsvRows& row, const std::vector<std::size_t>& columns) {
+  std::size_t hash = 0;
+  for (const std::size_t column : columns) {
+    const std::string_view cell = row.cell(column);
+    if (cell.find_first_of("0123456789") != std::string_view::npos) continue;
+    hash = (31 * hash + std::hash<std::string_view>{}(cell)) | 1U;
   }
-  layout.refuse(row, column, in_quotes(cell) + cause);
+  return hash;
+}
+
+// Whether the first row could be names, such as years or wavelengths, since it is unlike all the
+// others in a way that samples seldom are.
+LAMINA_RARE bool starts_with_names(const CsvValues& table) {
+  if (table.rows() < 2) return false;
+  const std::size_t size = table.input_size;
+  const auto only_first_row = [&](std::size_t columns, const auto& holds) {
+    for (std::size_t row = 0; row < table.rows(); ++row) {
+      std::size_t column = 0;
+      while (column < columns && holds(row, column, table.at(row, column))) ++column;
+      if ((column == columns) != (row == 0)) return false;
+    }
+    return table.rows() > 2;
+  };
+  const double step = size > 1 ? table.at(0, 1) - table.at(0, 0) : 1;
+  const auto is_step = [&](std::size_t row, std::size_t column, double value) {
+    return step != 0 && (column == 0 || std::abs(value - table.at(row, column - 1) - step) < 1e-9);
+  };
+  const auto is_whole = [](auto, auto, double value) { return value == std::trunc(value); };
+  const auto is_year = [](auto, auto, double value) { return std::abs(value - 2000) <= 100; };
+  const auto has_words = [&](std::size_t row, auto, auto) { return table.words[row] != 0; };
+  const bool is_series = table.width > 2 && only_first_row(size > 2 ? size : 3, is_step);
+  if (is_series && (size > 5 || only_first_row(size, is_whole))) return true;
+  if (table.width > 1 && std::abs(step) <= 10 && only_first_row(table.width, is_year)) return true;
+  if (only_first_row(1, has_words)) return true;
+  const auto second = table.inputs.begin() + static_cast<Index>(size);
+  const double largest = (std::max)(*std::max_element(second, table.inputs.end()), 1.0);
+  return *std::min_element(table.inputs.begin(), second) > (size > 1 ? 10 : 100) * largest;
+}
+
+// pandas names columns 0, 1, 2 if they have no names.
+LAMINA_RARE bool counts_from_zero(const CsvRows& row, const std::vector<std::size_t>& columns) {
+  for (std::size_t i = 0; i < columns.size(); ++i) {
+    if (row.cell(columns[i]) != text(i) && row.cell(columns[i]) != text(columns[i])) return false;
+  }
+  return true;
+}
+
+// A header has no class for its label, and "2019,2020,grade" is probably no row of data. A sample
+// may well start with 0 and 1, so two inputs that count from zero need another sign.
+LAMINA_RARE bool header_is_unclear(CsvRows rows, const CsvLayout& layout, const CsvLabels& labels) {
+  if (!layout.header.is_guessed) return false;
+  const std::vector<std::string>& names = layout.header.names;
+  if (!names.empty()) return !labels.empty() && labels.contains(names[layout.labels[0]]);
+  layout.next(rows);
+  const bool counts = counts_from_zero(rows, layout.inputs);
+  if ((counts && layout.inputs.size() > 2) || counts_from_zero(rows, layout.used)) return true;
+  if (labels.size() < 2) return false;
+  const std::string first{rows.cell(layout.labels[0])};
+  const auto is_alone = [](const auto& label) { return label.second.rows.size() == 1; };
+  if (is_number(first) || means_missing(first) || !is_alone(*labels.find(first))) return false;
+  return counts || is_number(labels.begin()->first) ||
+         std::count_if(labels.begin(), labels.end(), is_alone) == 1;
+}
+
+LAMINA_RARE void check_options(const std::string& file, const CsvOptions& options,
+                               const CsvRequest& request) {
+  if (options.first_line < 1) fail(file, ": first_line counts from 1, not ", options.first_line);
+  if (options.decimal != 0 && options.decimal != '.' && options.decimal != ',') {
+    fail(file, ": decimal must be '.' or ','");
+  }
+  if (!request.has_classes && !options.classes.empty()) {
+    fail(file, ": classes are given, but the target is that of a regression");
+  }
+  if (options.label.all.size() != request.label_size) {
+    fail(file, ": the target needs ", request.label_size, " columns in label, but it has ",
+         options.label.all.size());
+  }
 }
 
 LAMINA_LAZY CsvTable read_csv(const std::filesystem::path& path, const CsvOptions& options,
                               const CsvRequest& request) {
-  std::string contents = read_text_file(path);
-  CsvRows rows = rows_of_table(contents, path_text(path), options);
-  const bool listed = !options.classes.empty();
-  if (!request.has_classes && listed) {
-    fail(rows.name(), ": classes are given, but the target is that of a regression");
-  }
-  const CsvLayout layout{rows, options, request.input_size, request.label_size};
+  check_options(path_text(path), options, request);
+  const std::string contents = read_text_file(path, options.encoding);
+  const std::size_t width = request.input_size + request.label_size;
+  const CsvRows start = rows_of_table(contents, path_text(path), options, width);
+  const CsvLayout layout{start, options, request};
+  const bool has_list = !options.classes.empty();
   const char mark =
-      options.decimal != 0 ? options.decimal : find_decimal_mark(rows, layout, listed);
+      options.decimal != 0 ? options.decimal : find_decimal_mark(start, layout, has_list);
 
+  CsvTable table;
+  CsvLabels labels;
+  std::vector<std::size_t> lines;
+  CsvRows row = start;
   const auto append = [&](const std::vector<std::size_t>& columns, std::vector<double>& values) {
     for (const std::size_t column : columns) {
+      const std::string_view cell = row.cell(column);
       double& value = values.emplace_back();
-      if (read_number(rows.cell(column), mark, value) && std::abs(value) <= request.largest)
-        continue;
-      refuse_number(rows, layout, column, mark);
+      if (read_number(cell, mark, value) && std::abs(value) <= request.largest) continue;
+      fail(layout.place(row.line(), column), in_quotes(cell), why_no_value(cell, layout, mark));
     }
   };
-  CsvTable table;
-  CsvClasses classes{layout};
-  CsvTotals totals{layout, rows.width(), listed, mark};
-  do {
-    layout.check_width(rows);
-    append(layout.inputs(), table.inputs);
+  while (layout.next(row)) {
+    append(layout.inputs, table.inputs);
     if (request.has_classes) {
-      classes.add(rows);
+      CsvLabel& label = labels[std::string{row.cell(layout.labels[0])}];
+      if (label.rows.empty()) label.line = row.line();
+      label.rows.push_back(lines.size());
+      table.targets.push_back(0);
     } else {
-      append(layout.labels(), table.targets);
+      append(layout.labels, table.targets);
     }
-    if (options.check_totals) totals.add(rows);
-  } while (rows.next());
-  totals.finish(table.inputs);
-
-  table.columns = layout.input_names();
-  if (request.has_classes) {
-    table.classes = classes.finish(options.classes, rows.name(), mark, table.targets);
+    const std::size_t of_label = has_list ? 0 : hash_of_words(row, layout.labels);
+    table.words.push_back(of_label + hash_of_words(row, layout.left_out));
+    lines.push_back(row.line());
   }
+
+  if (header_is_unclear(start, layout, has_list ? CsvLabels{} : labels)) layout.refuse(ask_header);
+  table.columns = layout.names_of(layout.inputs);
+  table.label_columns = layout.names_of(layout.labels);
+  table.classes = has_list ? options.classes : find_classes(labels, layout, mark);
+  number_labels(labels, table.classes, layout, mark, table.targets);
+
+  table.input_size = request.input_size;
+  table.width = table.classes.empty() ? width : request.input_size;
+  if (const auto total = options.check_totals ? find_total(table) : std::nullopt) {
+    fail(layout.file, ", line ", lines[*total], ": the row seems to sum up the others. Remove it, ",
+         "or if it is a sample, set check_totals to false");
+  }
+  const bool may_have_names = layout.header.is_guessed && table.columns.empty();
+  if (may_have_names && starts_with_names(table)) layout.refuse(ask_header);
   return table;
 }
 
 LAMINA_LAZY std::vector<double> read_csv_inputs(const std::filesystem::path& path,
                                                 CsvOptions options, const CsvRequest& request) {
   if ((!options.label.is_default && !options.label.all.empty()) || !options.classes.empty()) {
-    fail(path_text(path),
-         ": load_csv_inputs reads no labels, so label and classes must not be set. ",
-         "Leave out a column of labels with skip");
+    fail(path_text(path), ": load_csv_inputs reads no labels, so label and classes must not be ",
+         "set. Leave out a column of labels with skip");
   }
   options.label = CsvColumns{};
   return read_csv(path, options, request).inputs;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <Field F>
@@ -6366,13 +7282,21 @@ class CsvDataset {
   /// The number of samples.
   Index size() const { return inputs().extent(0); }
   /// All the inputs, as a `Batch`.
-  const detail::HostBatch<X, float>& inputs() const { return all_->inputs; }
+  const detail::HostBatch<X, float>& inputs() const& { return all_->inputs; }
+  detail::HostBatch<X, float> inputs() const&& { return all_->inputs; }
   /// All the targets, as `Labels` or a `Batch`.
-  const detail::HostBatch<Y, float>& targets() const { return all_->targets; }
+  const detail::HostBatch<Y, float>& targets() const& { return all_->targets; }
+  detail::HostBatch<Y, float> targets() const&& { return all_->targets; }
   /// The name of each input's column. It is empty if the file has no header.
-  const std::vector<std::string>& columns() const { return all_->columns; }
-  /// The name of each class. It is empty if the labels are numbers, and for a regression.
-  const std::vector<std::string>& classes() const { return all_->classes; }
+  const std::vector<std::string>& columns() const& { return all_->columns; }
+  std::vector<std::string> columns() const&& { return all_->columns; }
+  /// The name of each class. It is empty if the labels are whole numbers from 0, and for a
+  /// regression.
+  const std::vector<std::string>& classes() const& { return all_->classes; }
+  std::vector<std::string> classes() const&& { return all_->classes; }
+  /// The name of the label's column, or of each of a regression's. It is empty with no header.
+  const std::vector<std::string>& label_columns() const& { return all_->label_columns; }
+  std::vector<std::string> label_columns() const&& { return all_->label_columns; }
 
   /// Copies out one sample, as `concepts::Dataset` describes.
   void read(const auto& sample) const {
@@ -6388,11 +7312,13 @@ class CsvDataset {
     detail::HostBatch<Y, float> targets;
     std::vector<std::string> columns;
     std::vector<std::string> classes;
+    std::vector<std::string> label_columns;
   };
 
   explicit CsvDataset(detail::CsvTable table)
       : all_(Contents{detail::csv_batch<X>(table.inputs), detail::csv_batch<Y>(table.targets),
-                      std::move(table.columns), std::move(table.classes)}) {}
+                      std::move(table.columns), std::move(table.classes),
+                      std::move(table.label_columns)}) {}
 
   detail::Shared<Contents> all_;
 };
@@ -6430,7 +7356,48 @@ detail::HostBatch<X, float> load_csv_inputs(const std::filesystem::path& path,
   return detail::csv_batch<X>(detail::read_csv_inputs(path, options, request));
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
+
+// ---- lamina/io/csv/csv_for_model.hpp ----
+
+// A table to predict from, with its columns in a model's order.
+
+#include <filesystem>
+
+// ---- lamina/model/concept.hpp ----
+
+#include <concepts>
+
+namespace lamina::inline LAMINA_ISA::concepts {
+
+/// A `lamina::Model`. The library also reaches one through `detail::Access`, so this is for
+/// constraining your own templates, not for writing another kind of model.
+template <class M>
+concept Model = Input<typename M::Input> && detail::FieldOrTuple<typename M::Output> &&
+                Device<typename M::Device> && detail::ModelScalar<typename M::Scalar> &&
+                std::default_initializable<typename M::Pass> && requires(M& model) {
+                  { model.parameters() } -> Tensor;
+                  { model.gradients() } -> Tensor;
+                  model.zero_grad();
+                  { model.seed() } -> std::same_as<Seed>;
+                };
+
+}  // namespace lamina::inline LAMINA_ISA::concepts
+
+namespace lamina::inline LAMINA_ISA {
+
+/// A `Batch` for `model.predict`, whose columns are `model.columns()`, wherever the file has them.
+/// Other columns are left out. The options choose them instead if they have `inputs`, if `header`
+/// is false, or if the model has no columns. Throws as the form without a model does, as when the
+/// file lacks one of the names.
+template <concepts::Model M>
+  requires detail::Field<typename M::Input>
+auto load_csv_inputs(const std::filesystem::path& path, const M& model, CsvOptions options = {}) {
+  if (options.inputs.all.empty() && options.header.value_or(true)) options.inputs = model.columns();
+  return load_csv_inputs<detail::Typed<typename M::Input, typename M::Scalar>>(path, options);
+}
+
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/io/images/cifar.hpp ----
 
@@ -6449,7 +7416,7 @@ detail::HostBatch<X, float> load_csv_inputs(const std::filesystem::path& path,
 #include <utility>
 #include <vector>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Options of `load_cifar100`.
 struct Cifar100Options {
@@ -6464,6 +7431,8 @@ struct CifarLayout {
   std::string_view inner;  // the folder that the archive unpacks to
   std::vector<std::string> train;
   std::string test;
+  std::uint64_t train_records = 0;  // in each of the published files
+  std::uint64_t test_records = 10'000;
   std::string names;
   std::vector<int> classes;  // how many each of a record's labels has
   std::size_t label = 0;     // which of those is wanted
@@ -6518,12 +7487,32 @@ class CifarPart {
     }
   }
 
+  LAMINA_COLD bool has_file_of(std::uint64_t records) const {
+    return std::any_of(files_.begin(), files_.end(),
+                       [&](const InputFile& file) { return records_in(file) == records; });
+  }
+
+  LAMINA_COLD std::uint64_t longest() const {
+    std::uint64_t records = 0;
+    for (const InputFile& file : files_) records = (std::max)(records, records_in(file));
+    return records;
+  }
+
+  // Throws unless each file has this many records.
+  LAMINA_COLD void check_records(std::uint64_t records) const {
+    for (const InputFile& file : files_) {
+      if (records_in(file) == records) continue;
+      file.refuse(text(records_in(file) < records ? "it is truncated" : "it is too long",
+                       ": it has ", records_in(file), " records, not ", records));
+    }
+  }
+
   LAMINA_COLD ByteDataset<CifarImage> read(const std::vector<std::string>& names) {
     Batch<CifarImage, Cpu, std::uint8_t> images(count_);
     Labels labels(count_);
     Index row = 0;
     for (InputFile& file : files_) {
-      for (std::uint64_t record = 0; record < file.size() / layout_.record_bytes(); ++record) {
+      for (std::uint64_t record = 0; record < records_in(file); ++record) {
         labels(row) = read_label(file, record);
         file.read(images[row++].data(), to_size(CifarImage::size));
       }
@@ -6532,6 +7521,10 @@ class CifarPart {
   }
 
  private:
+  std::uint64_t records_in(const InputFile& file) const {
+    return file.size() / layout_.record_bytes();
+  }
+
   LAMINA_COLD int read_label(InputFile& file, std::uint64_t record) const {
     std::array<std::uint8_t, 2> found{};
     file.read(found.data(), layout_.classes.size());
@@ -6554,14 +7547,24 @@ LAMINA_COLD inline TrainAndTest<ByteDataset<CifarImage>> load_cifar(
   CifarPart train{found, layout.train, layout};
   CifarPart test{found, {&layout.test, 1}, layout};
   const std::vector<std::string> names = cifar_names(found, layout);
-  return {.train = train.read(names), .test = test.read(names)};
+  TrainAndTest<ByteDataset<CifarImage>> sets{.train = train.read(names), .test = test.read(names)};
+
+  // The format has no count, so only the other files show that one was cut between two records. A
+  // set of the user's own may have any size, but its training batches are equally long.
+  if (train.has_file_of(layout.train_records) || test.has_file_of(layout.test_records)) {
+    train.check_records(layout.train_records);
+    test.check_records(layout.test_records);
+  } else {
+    train.check_records(train.longest());
+  }
+  return sets;
 }
 
 }  // namespace detail
 
 /// The data sets `train` and `test` of CIFAR-10, from the folder with its binary files. Images have
 /// `Shape<3, 32, 32>`; they are held as bytes, and batches have pixels in [0, 1]. `classes()` gives
-/// the names, if their file is there. Throws if a file is missing or damaged.
+/// the names, if their file is there. Throws if a file is missing, damaged or cut short.
 LAMINA_COLD inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar10(
     const std::filesystem::path& folder) {
   std::vector<std::string> train;
@@ -6569,6 +7572,7 @@ LAMINA_COLD inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar10(
   return detail::load_cifar(folder, {.inner = "cifar-10-batches-bin",
                                      .train = train,
                                      .test = "test_batch.bin",
+                                     .train_records = 10'000,
                                      .names = "batches.meta.txt",
                                      .classes = {10}});
 }
@@ -6580,12 +7584,13 @@ LAMINA_COLD inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar100(
       folder, {.inner = "cifar-100-binary",
                .train = {"train.bin"},
                .test = "test.bin",
+               .train_records = 50'000,
                .names = options.coarse ? "coarse_label_names.txt" : "fine_label_names.txt",
                .classes = {20, 100},
                .label = options.coarse ? 0U : 1U});
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/io/images/image_folder.hpp ----
 
@@ -6601,8 +7606,9 @@ LAMINA_COLD inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar100(
 
 // ---- lamina/io/images/image_file.hpp ----
 
-// One PNG or JPEG file as a sample.
+// One image file as a sample.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -6615,9 +7621,8 @@ LAMINA_COLD inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar100(
 
 // ---- lamina/core/platform/stb_image.hpp ----
 
-// A private copy of stb_image's decoders for PNG and JPEG. Its functions have internal linkage and
-// the macros that configure it are put back, so a program may have its own copy too, before or
-// after this header.
+// A private copy of stb_image's decoders. Its functions have internal linkage and all its macros
+// are put back as they were, so a program may have its own copy too, before or after this header.
 
 #if defined(LAMINA_WITH_STB)
 
@@ -6635,56 +7640,142 @@ LAMINA_COLD inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar100(
 #include <emmintrin.h>
 #endif
 
-// clang-format off
-#define LAMINA_STB_PRAGMA(words) _Pragma(#words)
-#define LAMINA_STB_MACROS(action)                                                                  \
-  LAMINA_STB_PRAGMA(action("STBI_INCLUDE_STB_IMAGE_H"))                                            \
-  LAMINA_STB_PRAGMA(action("STB_IMAGE_IMPLEMENTATION"))                                            \
-  LAMINA_STB_PRAGMA(action("STBIDEF"))           LAMINA_STB_PRAGMA(action("STBI_ASSERT"))          \
-  LAMINA_STB_PRAGMA(action("STBI_ONLY_JPEG"))    LAMINA_STB_PRAGMA(action("STBI_ONLY_PNG"))        \
-  LAMINA_STB_PRAGMA(action("STBI_NO_JPEG"))      LAMINA_STB_PRAGMA(action("STBI_NO_PNG"))          \
-  LAMINA_STB_PRAGMA(action("STBI_NO_BMP"))       LAMINA_STB_PRAGMA(action("STBI_NO_PSD"))          \
-  LAMINA_STB_PRAGMA(action("STBI_NO_TGA"))       LAMINA_STB_PRAGMA(action("STBI_NO_GIF"))          \
-  LAMINA_STB_PRAGMA(action("STBI_NO_HDR"))       LAMINA_STB_PRAGMA(action("STBI_NO_PIC"))          \
-  LAMINA_STB_PRAGMA(action("STBI_NO_PNM"))       LAMINA_STB_PRAGMA(action("STBI_NO_ZLIB"))         \
-  LAMINA_STB_PRAGMA(action("STBI_NO_LINEAR"))    LAMINA_STB_PRAGMA(action("STBI_NO_STDIO"))        \
-  LAMINA_STB_PRAGMA(action("STBI_NO_SIMD"))      LAMINA_STB_PRAGMA(action("STBI_SSE2"))            \
-  LAMINA_STB_PRAGMA(action("STBI_SIMD_ALIGN"))   LAMINA_STB_PRAGMA(action("STBI_NEON"))            \
-  LAMINA_STB_PRAGMA(action("STBI_MALLOC"))       LAMINA_STB_PRAGMA(action("STBI_FREE"))            \
-  LAMINA_STB_PRAGMA(action("STBI_REALLOC"))      LAMINA_STB_PRAGMA(action("STBI_REALLOC_SIZED"))   \
-  LAMINA_STB_PRAGMA(action("STBI_THREAD_LOCAL")) LAMINA_STB_PRAGMA(action("STBI_MAX_DIMENSIONS"))  \
-  LAMINA_STB_PRAGMA(action("STBI_VERSION"))      LAMINA_STB_PRAGMA(action("stbi__err"))            \
-  LAMINA_STB_PRAGMA(action("STBI_NO_FAILURE_STRINGS")) LAMINA_STB_PRAGMA(action("FAST_BITS"))
-// clang-format on
+// These are the macros that stb_image 2.27 to 2.30 leaves defined, and those that configure it.
+// Each has a line of its own, since g++ ignores a _Pragma when it only handles directives, as with
+// -dM.
+#pragma push_macro("FAST_BITS")
+#pragma push_macro("STBIDEF")
+#pragma push_macro("STBI_ASSERT")
+#pragma push_macro("STBI_EXTERN")
+#pragma push_macro("STBI_FAILURE_USERMSG")
+#pragma push_macro("STBI_FREE")
+#pragma push_macro("STBI_HAS_LROTL")
+#pragma push_macro("STBI_INCLUDE_STB_IMAGE_H")
+#pragma push_macro("STBI_MALLOC")
+#pragma push_macro("STBI_MAX_DIMENSIONS")
+#pragma push_macro("STBI_NEON")
+#pragma push_macro("STBI_NOTUSED")
+#pragma push_macro("STBI_NO_BMP")
+#pragma push_macro("STBI_NO_FAILURE_STRINGS")
+#pragma push_macro("STBI_NO_GIF")
+#pragma push_macro("STBI_NO_HDR")
+#pragma push_macro("STBI_NO_JPEG")
+#pragma push_macro("STBI_NO_LINEAR")
+#pragma push_macro("STBI_NO_PIC")
+#pragma push_macro("STBI_NO_PNG")
+#pragma push_macro("STBI_NO_PNM")
+#pragma push_macro("STBI_NO_PSD")
+#pragma push_macro("STBI_NO_SIMD")
+#pragma push_macro("STBI_NO_STDIO")
+#pragma push_macro("STBI_NO_TGA")
+#pragma push_macro("STBI_NO_THREAD_LOCALS")
+#pragma push_macro("STBI_NO_ZLIB")
+#pragma push_macro("STBI_ONLY_BMP")
+#pragma push_macro("STBI_ONLY_GIF")
+#pragma push_macro("STBI_ONLY_HDR")
+#pragma push_macro("STBI_ONLY_JPEG")
+#pragma push_macro("STBI_ONLY_PIC")
+#pragma push_macro("STBI_ONLY_PNG")
+#pragma push_macro("STBI_ONLY_PNM")
+#pragma push_macro("STBI_ONLY_PSD")
+#pragma push_macro("STBI_ONLY_TGA")
+#pragma push_macro("STBI_ONLY_ZLIB")
+#pragma push_macro("STBI_REALLOC")
+#pragma push_macro("STBI_REALLOC_SIZED")
+#pragma push_macro("STBI_SIMD_ALIGN")
+#pragma push_macro("STBI_SSE2")
+#pragma push_macro("STBI_THREAD_LOCAL")
+#pragma push_macro("STBI_VERSION")
+#pragma push_macro("STBI_WINDOWS_UTF8")
+#pragma push_macro("STBI__BYTECAST")
+#pragma push_macro("STBI__COMBO")
+#pragma push_macro("STBI__IDCT_1D")
+#pragma push_macro("STBI__MARKER_none")
+#pragma push_macro("STBI__PNG_TYPE")
+#pragma push_macro("STBI__RESTART")
+#pragma push_macro("STBI__X64_TARGET")
+#pragma push_macro("STBI__X86_TARGET")
+#pragma push_macro("STBI__ZFAST_BITS")
+#pragma push_macro("STBI__ZFAST_MASK")
+#pragma push_macro("STBI__ZNSYMS")
+#pragma push_macro("STB_IMAGE_IMPLEMENTATION")
+#pragma push_macro("stbi__DNL")
+#pragma push_macro("stbi__EOI")
+#pragma push_macro("stbi__SOF")
+#pragma push_macro("stbi__SOF_progressive")
+#pragma push_macro("stbi__SOI")
+#pragma push_macro("stbi__SOS")
+#pragma push_macro("stbi__de_iphone_flag")
+#pragma push_macro("stbi__div16")
+#pragma push_macro("stbi__div4")
+#pragma push_macro("stbi__err")
+#pragma push_macro("stbi__errpf")
+#pragma push_macro("stbi__errpuc")
+#pragma push_macro("stbi__f2f")
+#pragma push_macro("stbi__float2fixed")
+#pragma push_macro("stbi__fsh")
+#pragma push_macro("stbi__unpremultiply_on_load")
+#pragma push_macro("stbi__vertically_flip_on_load")
+#pragma push_macro("stbi_inline")
+#pragma push_macro("stbi_lrot")
 
-LAMINA_STB_MACROS(push_macro)
-#undef STBI_INCLUDE_STB_IMAGE_H
+// The settings of a program's own copy must not reach this one.
+#undef FAST_BITS
 #undef STBIDEF
 #undef STBI_ASSERT
-#undef STBI_NO_JPEG
-#undef STBI_NO_PNG
-#undef STBI_NO_ZLIB
-#undef STBI_NO_FAILURE_STRINGS
-#undef STBI_NEON
-#undef STBI_MALLOC
+#undef STBI_FAILURE_USERMSG
 #undef STBI_FREE
+#undef STBI_INCLUDE_STB_IMAGE_H
+#undef STBI_MALLOC
+#undef STBI_MAX_DIMENSIONS
+#undef STBI_NEON
+#undef STBI_NO_BMP
+#undef STBI_NO_FAILURE_STRINGS
+#undef STBI_NO_GIF
+#undef STBI_NO_HDR
+#undef STBI_NO_JPEG
+#undef STBI_NO_LINEAR
+#undef STBI_NO_PIC
+#undef STBI_NO_PNG
+#undef STBI_NO_PNM
+#undef STBI_NO_PSD
+#undef STBI_NO_SIMD
+#undef STBI_NO_STDIO
+#undef STBI_NO_TGA
+#undef STBI_NO_THREAD_LOCALS
+#undef STBI_NO_ZLIB
+#undef STBI_ONLY_BMP
+#undef STBI_ONLY_GIF
+#undef STBI_ONLY_HDR
+#undef STBI_ONLY_JPEG
+#undef STBI_ONLY_PIC
+#undef STBI_ONLY_PNG
+#undef STBI_ONLY_PNM
+#undef STBI_ONLY_PSD
+#undef STBI_ONLY_TGA
+#undef STBI_ONLY_ZLIB
 #undef STBI_REALLOC
 #undef STBI_REALLOC_SIZED
-#undef STB_IMAGE_IMPLEMENTATION
-#undef STBI_ONLY_JPEG
-#undef STBI_ONLY_PNG
-#undef STBI_NO_LINEAR
-#undef STBI_NO_STDIO
-#undef STBI_NO_SIMD
+#undef STBI_SIMD_ALIGN
 #undef STBI_SSE2
+#undef STBI_THREAD_LOCAL
+#undef STBI_WINDOWS_UTF8
+#undef STB_IMAGE_IMPLEMENTATION
+#undef stbi__de_iphone_flag
 #undef stbi__err
+#undef stbi__unpremultiply_on_load
+#undef stbi__vertically_flip_on_load
 
 // NOLINTBEGIN(readability-identifier-naming)
 #define STBIDEF extern "C++" inline  // C's linkage would pay no heed to the namespace
 #define STBI_ASSERT(condition) static_cast<void>(0)
 #define STB_IMAGE_IMPLEMENTATION
-#define STBI_ONLY_JPEG
-#define STBI_ONLY_PNG
+#define STBI_MALLOC(size) calloc(1, size)  // stb leaves parts of a damaged JPEG unwritten
+#define STBI_REALLOC realloc
+#define STBI_FREE free
+#define STBI_NO_HDR
+#define STBI_NO_PIC
+#define STBI_NO_PSD
 #define STBI_NO_LINEAR
 #define STBI_NO_STDIO
 #if !(defined(LAMINA_HAS_GNU) && defined(LAMINA_HAS_X86))
@@ -6692,7 +7783,7 @@ LAMINA_STB_MACROS(push_macro)
 #endif
 // NOLINTEND(readability-identifier-naming)
 
-namespace lamina::detail::stb {
+namespace lamina::inline LAMINA_ISA::detail::stb {
 namespace {
 using ::abs;  // NOLINT(misc-unused-using-decls): stb would find lamina::abs
 
@@ -6702,34 +7793,198 @@ using ::abs;  // NOLINT(misc-unused-using-decls): stb would find lamina::abs
 #include <stb_image.h>
 #endif
 }  // namespace
-}  // namespace lamina::detail::stb
+}  // namespace lamina::inline LAMINA_ISA::detail::stb
 
-LAMINA_STB_MACROS(pop_macro)
-#undef LAMINA_STB_MACROS
-#undef LAMINA_STB_PRAGMA
+#pragma pop_macro("FAST_BITS")
+#pragma pop_macro("STBIDEF")
+#pragma pop_macro("STBI_ASSERT")
+#pragma pop_macro("STBI_EXTERN")
+#pragma pop_macro("STBI_FAILURE_USERMSG")
+#pragma pop_macro("STBI_FREE")
+#pragma pop_macro("STBI_HAS_LROTL")
+#pragma pop_macro("STBI_INCLUDE_STB_IMAGE_H")
+#pragma pop_macro("STBI_MALLOC")
+#pragma pop_macro("STBI_MAX_DIMENSIONS")
+#pragma pop_macro("STBI_NEON")
+#pragma pop_macro("STBI_NOTUSED")
+#pragma pop_macro("STBI_NO_BMP")
+#pragma pop_macro("STBI_NO_FAILURE_STRINGS")
+#pragma pop_macro("STBI_NO_GIF")
+#pragma pop_macro("STBI_NO_HDR")
+#pragma pop_macro("STBI_NO_JPEG")
+#pragma pop_macro("STBI_NO_LINEAR")
+#pragma pop_macro("STBI_NO_PIC")
+#pragma pop_macro("STBI_NO_PNG")
+#pragma pop_macro("STBI_NO_PNM")
+#pragma pop_macro("STBI_NO_PSD")
+#pragma pop_macro("STBI_NO_SIMD")
+#pragma pop_macro("STBI_NO_STDIO")
+#pragma pop_macro("STBI_NO_TGA")
+#pragma pop_macro("STBI_NO_THREAD_LOCALS")
+#pragma pop_macro("STBI_NO_ZLIB")
+#pragma pop_macro("STBI_ONLY_BMP")
+#pragma pop_macro("STBI_ONLY_GIF")
+#pragma pop_macro("STBI_ONLY_HDR")
+#pragma pop_macro("STBI_ONLY_JPEG")
+#pragma pop_macro("STBI_ONLY_PIC")
+#pragma pop_macro("STBI_ONLY_PNG")
+#pragma pop_macro("STBI_ONLY_PNM")
+#pragma pop_macro("STBI_ONLY_PSD")
+#pragma pop_macro("STBI_ONLY_TGA")
+#pragma pop_macro("STBI_ONLY_ZLIB")
+#pragma pop_macro("STBI_REALLOC")
+#pragma pop_macro("STBI_REALLOC_SIZED")
+#pragma pop_macro("STBI_SIMD_ALIGN")
+#pragma pop_macro("STBI_SSE2")
+#pragma pop_macro("STBI_THREAD_LOCAL")
+#pragma pop_macro("STBI_VERSION")
+#pragma pop_macro("STBI_WINDOWS_UTF8")
+#pragma pop_macro("STBI__BYTECAST")
+#pragma pop_macro("STBI__COMBO")
+#pragma pop_macro("STBI__IDCT_1D")
+#pragma pop_macro("STBI__MARKER_none")
+#pragma pop_macro("STBI__PNG_TYPE")
+#pragma pop_macro("STBI__RESTART")
+#pragma pop_macro("STBI__X64_TARGET")
+#pragma pop_macro("STBI__X86_TARGET")
+#pragma pop_macro("STBI__ZFAST_BITS")
+#pragma pop_macro("STBI__ZFAST_MASK")
+#pragma pop_macro("STBI__ZNSYMS")
+#pragma pop_macro("STB_IMAGE_IMPLEMENTATION")
+#pragma pop_macro("stbi__DNL")
+#pragma pop_macro("stbi__EOI")
+#pragma pop_macro("stbi__SOF")
+#pragma pop_macro("stbi__SOF_progressive")
+#pragma pop_macro("stbi__SOI")
+#pragma pop_macro("stbi__SOS")
+#pragma pop_macro("stbi__de_iphone_flag")
+#pragma pop_macro("stbi__div16")
+#pragma pop_macro("stbi__div4")
+#pragma pop_macro("stbi__err")
+#pragma pop_macro("stbi__errpf")
+#pragma pop_macro("stbi__errpuc")
+#pragma pop_macro("stbi__f2f")
+#pragma pop_macro("stbi__float2fixed")
+#pragma pop_macro("stbi__fsh")
+#pragma pop_macro("stbi__unpremultiply_on_load")
+#pragma pop_macro("stbi__vertically_flip_on_load")
+#pragma pop_macro("stbi_inline")
+#pragma pop_macro("stbi_lrot")
 
 #endif
 
 // ---- lamina/io/images/image_header.hpp ----
 
-// What a PNG or a JPEG says about itself. It is checked against the file's size before the decoder
-// allocates anything. The errors here do not name the file; the caller adds that.
+// What an image file says about itself. It is checked against the file's size before the decoder
+// allocates anything, and the rare kinds that stb_image would misread are refused. The errors here
+// do not name the file; the caller adds that.
 
 #include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <string_view>
+
+// ---- lamina/io/file/crc32c.hpp ----
+
+// Cyclic redundancy checks, which notice any one flipped bit in data of any length.
+
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
 
-namespace lamina::detail {
+// ---- lamina/io/file/bytes.hpp ----
+
+// Numbers in files, which need not be aligned.
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+static_assert(std::endian::native == std::endian::little,
+              "Lamina reads and writes files only on little-endian processors");
+
+template <class T>
+T little_endian(const std::byte* bytes) {
+  T value{};
+  std::memcpy(&value, bytes, sizeof(T));
+  return value;
+}
+
+inline std::uint32_t big_endian_word(const std::byte* bytes) {
+  std::uint32_t value = 0;
+  for (int i = 0; i < 4; ++i) value = value << 8U | std::to_integer<std::uint32_t>(bytes[i]);
+  return value;
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// Table k holds the effect of a byte that k more bytes follow, so one round can take eight.
+LAMINA_COLD inline auto crc_tables(std::uint32_t reversed_polynomial) {
+  std::array<std::array<std::uint32_t, 256>, 8> tables{};
+  for (std::uint32_t byte = 0; byte < 256; ++byte) {
+    std::uint32_t remainder = byte;
+    for (auto& table : tables) {
+      for (int bit = 0; bit < 8; ++bit) {
+        remainder = (remainder >> 1U) ^ ((remainder & 1U) * reversed_polynomial);
+      }
+      table[byte] = remainder;
+    }
+  }
+  return tables;
+}
+
+// The check of `count` bytes that follow data whose check is `before`.
+template <std::uint32_t ReversedPolynomial>
+std::uint32_t cyclic_check(const void* data, std::size_t count, std::uint32_t before) {
+  // As a constant, this would slow every compilation.
+  static const auto tables = crc_tables(ReversedPolynomial);
+  const auto* bytes = static_cast<const std::byte*>(data);
+  std::uint32_t remainder = ~before;
+  for (; count >= 8; count -= 8, bytes += 8) {
+    const std::uint64_t word = little_endian<std::uint64_t>(bytes) ^ remainder;
+    remainder = 0;
+    LAMINA_UNROLL
+    for (std::size_t i = 0; i < 8; ++i) remainder ^= tables[7 - i][(word >> (8 * i)) & 0xFFU];
+  }
+  for (; count > 0; --count, ++bytes) {
+    const std::uint32_t low = (remainder ^ std::to_integer<std::uint32_t>(*bytes)) & 0xFFU;
+    remainder = (remainder >> 8U) ^ tables[0][low];
+  }
+  return ~remainder;
+}
+
+// Castagnoli's polynomial.
+inline std::uint32_t crc32c(const void* data, std::size_t count, std::uint32_t before = 0) {
+  return cyclic_check<0x82F63B78>(data, count, before);
+}
+
+// The check of a PNG's chunk, from its type and its data.
+LAMINA_LAZY std::uint32_t png_crc(std::string_view body) {
+  return cyclic_check<0xEDB88320>(body.data(), body.size(), 0);
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 struct ImageHeader {
   std::uint64_t width = 0;
   std::uint64_t height = 0;
   bool has_16_bits = false;
-  int orientation = 1;  // EXIF's, from 1 to 8
+  int orientation = 1;           // EXIF's, from 1 to 8
+  std::size_t gif_flags_at = 0;  // the byte whose lowest bit makes a colour transparent, if any
 };
 
+inline constexpr std::string_view image_formats = "JPEG, PNG, BMP, GIF, TGA, PGM or PPM";
 inline constexpr std::uint64_t most_pixels = 1 << 28;
 
 // Bytes past the end count as none.
@@ -6740,6 +7995,10 @@ inline std::uint32_t number_at(std::string_view bytes, std::size_t at, std::size
     value = value << 8U | static_cast<unsigned char>(bytes[at + (big_endian ? i : width - 1 - i)]);
   }
   return value;
+}
+
+inline std::uint32_t little_at(std::string_view bytes, std::size_t at, std::size_t width) {
+  return number_at(bytes, at, width, false);
 }
 
 // EXIF data is a TIFF file. Viewers ignore it if it is damaged, and so does this.
@@ -6773,6 +8032,10 @@ LAMINA_RARE ImageHeader read_png_header(std::string_view rest) {
     if (rest.size() < 12 || length > rest.size() - 12) fail("it is truncated");
     type = rest.substr(4, 4);
     const std::string_view data = rest.substr(8, length);
+    if (png_crc(rest.substr(4, 4 + length)) != number_at(rest, 8 + length, 4)) {
+      fail("it is damaged: the checksum of its chunk ", in_quotes(type), " is wrong");
+    }
+    if (type == "CgBI") fail("it is Apple's variant of PNG");
     if (type == "IHDR" && pixel_bits == 0) {
       constexpr std::array<std::uint64_t, 7> channels{1, 0, 3, 1, 2, 0, 4};
       header.width = number_at(data, 0, 4);
@@ -6834,14 +8097,86 @@ LAMINA_RARE ImageHeader read_jpeg_header(std::string_view rest) {
   return header;
 }
 
+// The height is negative if the top row comes first.
+LAMINA_RARE ImageHeader read_bmp_header(std::string_view bytes) {
+  const std::uint64_t start = little_at(bytes, 10, 4);
+  const std::uint64_t header_bytes = little_at(bytes, 14, 4);
+  const std::uint32_t compression = little_at(bytes, 30, 4);
+  if (bytes.size() < 34 || start > bytes.size()) fail("it is truncated");
+  if (header_bytes < 40) fail("it is a BMP of OS/2");
+  if (start < 14 + header_bytes) fail("its header is damaged");
+  if (compression != 0 && compression != 3) fail("it is a compressed BMP");
+  const std::int64_t height = static_cast<std::int32_t>(little_at(bytes, 22, 4));
+  const ImageHeader header{.width = little_at(bytes, 18, 4),
+                           .height = static_cast<std::uint64_t>(std::abs(height))};
+  check_pixels(header, (bytes.size() - start) * 8 / (std::max)(little_at(bytes, 28, 2), 1U));
+  return header;
+}
+
+// A palette and extensions come before the first frame. An extension is 0x21, its type, and blocks
+// that each start with their length.
+LAMINA_RARE ImageHeader read_gif_header(std::string_view bytes) {
+  if (bytes.size() < 13) fail("it is truncated");
+  ImageHeader header{.width = little_at(bytes, 6, 2), .height = little_at(bytes, 8, 2)};
+  const std::uint32_t flags = number_at(bytes, 10, 1);
+  std::size_t at = 13 + ((flags & 0x80U) != 0 ? 6U << (flags & 7U) : 0);
+  while (number_at(bytes, at, 1) == 0x21) {
+    if (number_at(bytes, at, 4) >> 8U == 0x21F904) header.gif_flags_at = at + 3;
+    at += 2;
+    while (const std::size_t length = number_at(bytes, at++, 1)) at += length;
+  }
+  check_pixels(header, std::uint64_t{bytes.size()} * 2731);  // 12 bits give 4,096 pixels at most
+  return header;
+}
+
+// TGA has no signature. These are its types of image, with and without a palette.
+LAMINA_RARE bool is_tga(std::string_view bytes) {
+  const std::uint32_t type = number_at(bytes, 1, 2) & ~8U;  // 8 marks run-length coding
+  return bytes.size() >= 18 && (type == 0x101 || type == 2 || type == 3);
+}
+
+LAMINA_RARE ImageHeader read_tga_header(std::string_view bytes) {
+  if (bytes[1] == 1 && little_at(bytes, 3, 2) != 0) fail("its palette does not start at 0");
+  const bool right_to_left = (number_at(bytes, 17, 1) & 0x10U) != 0;
+  const ImageHeader header{.width = little_at(bytes, 12, 2),
+                           .height = little_at(bytes, 14, 2),
+                           .orientation = right_to_left ? 2 : 1};
+  check_pixels(header, std::uint64_t{bytes.size()} * 64);  // two bytes give 128 pixels at most
+  return header;
+}
+
+// The width, the height and the level of white are text, among spaces and comments. stb_image
+// takes white for 255, and swaps the bytes of wider levels.
+LAMINA_RARE ImageHeader read_pnm_header(std::string_view rest) {
+  std::array<std::uint32_t, 3> numbers{};
+  for (std::uint32_t& number : numbers) {
+    while (rest.find_first_of("# \t\r\n") == 0) {
+      rest.remove_prefix(rest[0] == '#' ? (std::min)(rest.find_first_of("\r\n"), rest.size()) : 1);
+    }
+    const char* end = std::from_chars(rest.data(), rest.data() + rest.size(), number).ptr;
+    rest.remove_prefix(static_cast<std::size_t>(end - rest.data()));
+  }
+  if (rest.empty()) fail("it is truncated");
+  if (numbers[2] != 255) fail("its level of white is ", numbers[2], ", and only 255 is read");
+  const ImageHeader header{.width = numbers[0], .height = numbers[1]};
+  check_pixels(header, rest.size());
+  return header;
+}
+
 // The content decides, since many a PNG is called .jpg.
 LAMINA_RARE ImageHeader read_image_header(std::string_view bytes) {
   if (bytes.starts_with("\x89PNG\r\n\x1A\n")) return read_png_header(bytes.substr(8));
   if (bytes.starts_with("\xFF\xD8")) return read_jpeg_header(bytes.substr(2));
-  fail(bytes.empty() ? "it is empty" : "its content is in another format");
+  if (bytes.starts_with("BM")) return read_bmp_header(bytes);
+  if (bytes.starts_with("GIF8")) return read_gif_header(bytes);
+  if (bytes.starts_with("P5") || bytes.starts_with("P6")) return read_pnm_header(bytes.substr(2));
+  if (is_tga(bytes)) return read_tga_header(bytes);
+  if (bytes.empty()) fail("it is empty");
+  if (bytes.starts_with("P2") || bytes.starts_with("P3")) fail("it is a PGM or PPM in plain text");
+  fail("its content is in another format");
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/io/images/resize.hpp ----
 
@@ -6852,7 +8187,7 @@ LAMINA_RARE ImageHeader read_image_header(std::string_view bytes) {
 #include <cstddef>
 #include <vector>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// How an image gets its shape. By default it is scaled to cover the shape, and the middle is kept.
 struct ResizeOptions {
@@ -6986,9 +8321,9 @@ void resize_picture(const Level* levels, PictureAxes axes, Index channels, Index
 }
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 using DecodedLevels = std::unique_ptr<void, void (*)(void*)>;
@@ -6997,22 +8332,53 @@ using DecodedLevels = std::unique_ptr<void, void (*)(void*)>;
 
 inline constexpr bool decodes_images = true;
 
+// Gives stb_image a file's bytes, and notes whether it needed more than there are. It would make up
+// the missing pixels of most formats.
+struct ImageSource {
+  std::string_view rest;
+  const char* buffer = nullptr;  // stb's own, which the first read fills
+  bool overrun = false;
+
+  // stb fills its buffer only when it needs a byte. Any other read needs all that it asks for.
+  static int read(void* source, char* to, int count) {
+    ImageSource& self = *static_cast<ImageSource*>(source);
+    if (self.buffer == nullptr) self.buffer = to;
+    const auto found = static_cast<int>(self.rest.copy(to, static_cast<std::size_t>(count)));
+    skip(source, to == self.buffer ? (std::max)(found, 1) : count);
+    return found;
+  }
+
+  static void skip(void* source, int count) {
+    ImageSource& self = *static_cast<ImageSource*>(source);
+    self.overrun = self.overrun || count > std::ssize(self.rest);
+    self.rest.remove_prefix((std::min)(static_cast<std::size_t>(count), self.rest.size()));
+  }
+
+  static int is_at_end(void* source) {
+    return static_cast<ImageSource*>(source)->rest.empty() ? 1 : 0;
+  }
+};
+
 // Rows of pixels, each with `channels` levels of 8 or 16 bits.
 inline DecodedLevels decode_image(std::string_view bytes, const ImageHeader& header, int channels) {
-  const auto* data = reinterpret_cast<const unsigned char*>(bytes.data());
-  const auto size = static_cast<int>(bytes.size());
+  const stb::stbi_io_callbacks calls{ImageSource::read, ImageSource::skip, ImageSource::is_at_end};
+  ImageSource source{.rest = bytes};
   int width = 0;
   int height = 0;
   int stored = 0;
   DecodedLevels levels{nullptr, [](void* memory) { std::free(memory); }};
   if (header.has_16_bits) {
-    levels.reset(stb::stbi_load_16_from_memory(data, size, &width, &height, &stored, channels));
+    levels.reset(
+        stb::stbi_load_16_from_callbacks(&calls, &source, &width, &height, &stored, channels));
   } else {
-    levels.reset(stb::stbi_load_from_memory(data, size, &width, &height, &stored, channels));
+    levels.reset(
+        stb::stbi_load_from_callbacks(&calls, &source, &width, &height, &stored, channels));
   }
+  if (source.overrun) fail("it is truncated");
   if (!levels) {
     const char* cause = stb::stbi_failure_reason();
-    fail("it is damaged: ", in_quotes(cause != nullptr ? cause : "corrupt"));
+    fail("it is damaged, or of a kind that is not read: ",
+         in_quotes(cause != nullptr ? cause : "corrupt"));
   }
   if (to_size(width) != header.width || to_size(height) != header.height) {
     fail("its headers disagree about its size");
@@ -7052,6 +8418,8 @@ void read_image(const std::filesystem::path& path, std::span<const Index> shape,
   file.read(bytes.data(), bytes.size());
   try {
     const ImageHeader header = read_image_header(bytes);
+    // stb makes a GIF's transparent pixels black. With no alpha, they keep their colour.
+    if (header.gif_flags_at > 0 && shape[0] % 2 == 1) bytes[header.gif_flags_at] = 0;
     const DecodedLevels levels = decode_image(bytes, header, static_cast<int>(shape[0]));
     const PictureAxes axes =
         upright(static_cast<Index>(header.height), static_cast<Index>(header.width), shape[0],
@@ -7065,15 +8433,15 @@ void read_image(const std::filesystem::path& path, std::span<const Index> shape,
       resize(static_cast<const std::uint8_t*>(levels.get()));
     }
   } catch (const Error& error) {
-    file.refuse(text("cannot read it as a JPEG or a PNG: ", error.what()));
+    file.refuse(text("cannot read it as a ", image_formats, ": ", error.what()));
   }
 }
 
 }  // namespace detail
 
-/// A PNG or JPEG file as a tensor of `Shape<channels, height, width>`, upright and resized, with
-/// values in [0, 1]. One channel is grey, three are RGB, and two or four add alpha. Throws if the
-/// file is missing or damaged, or if `LAMINA_WITH_STB` is not defined.
+/// A PNG, JPEG, BMP, GIF, TGA, PGM or PPM file as a tensor of `Shape<channels, height, width>`,
+/// upright and resized, with values in [0, 1]. One channel is grey, three are RGB, and two or four
+/// add alpha. Throws if the file is missing or damaged, or if `LAMINA_WITH_STB` is not defined.
 template <concepts::StaticShape S>
 Tensor<S> load_image(const std::filesystem::path& path, const ResizeOptions& options = {}) {
   detail::check_image_request<S>(path, options);
@@ -7082,9 +8450,54 @@ Tensor<S> load_image(const std::filesystem::path& path, const ResizeOptions& opt
   return image;
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina {
+// ---- lamina/io/images/image_kinds.hpp ----
+
+// Tells the samples in a class's folder from the other files that gather there.
+
+#include <algorithm>
+#include <filesystem>
+#include <string>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// Whether the file is empty, or starts with a byte-order mark of UTF-16 or with no control bytes.
+LAMINA_RARE bool starts_as_text(const std::filesystem::path& path) {
+  std::string start(512, '\0');
+  start.resize(InputFile{path}.read_up_to(start.data(), start.size()));
+  if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF")) return true;
+  return std::none_of(start.begin(), start.end(),
+                      [](char byte) { return static_cast<unsigned char>(byte) < '\t'; });
+}
+
+// True for an image that can be read, and false for notes, labels and a system's own files. No list
+// has every format of image, so a binary file of an unknown kind is an error too.
+LAMINA_RARE bool is_sample(const std::filesystem::path& path) {
+  const std::string extension = folded(path_text(path.extension()));
+  if (is_one_of(extension, {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".dib", ".gif",
+                            ".tga", ".pgm", ".ppm", ".pnm"})) {
+    return true;
+  }
+  if (is_one_of(extension, {".txt", ".csv", ".json", ".xml",  ".ini", ".db",      ".lnk",
+                            ".xmp", ".pdf", ".doc",  ".docx", ".odt", ".xls",     ".xlsx",
+                            ".ods", ".mat", ".npy",  ".npz",  ".pkl", ".parquet", ".cache"})) {
+    return false;
+  }
+  // The name is enough for these. Some are text, and any may be a pointer of Git LFS.
+  const bool is_image = is_one_of(
+      extension, {".avif", ".heic", ".heif", ".hif", ".webp", ".tif", ".tiff", ".jxl", ".jp2",
+                  ".j2k",  ".apng", ".ico",  ".psd", ".pcx",  ".qoi", ".dds",  ".exr", ".hdr",
+                  ".dcm",  ".fits", ".raw",  ".dng", ".cr2",  ".cr3", ".nef",  ".arw", ".pbm",
+                  ".pam",  ".pfm",  ".svg",  ".eps", ".xbm",  ".xpm"});
+  if (!is_image && starts_as_text(path)) return false;
+  fail(path_text(path), ": it may be a sample, but only files named as ", image_formats,
+       " images are read. Convert it, rename it or remove it");
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA {
 
 /// Options of `load_image_folder`.
 struct ImageFolderOptions {
@@ -7096,7 +8509,7 @@ struct ImageFolderOptions {
 
 namespace detail {
 
-// The images under a folder and their classes. No file is opened.
+// The images under a folder and their classes. No image is opened.
 class ImageList {
  public:
   LAMINA_RARE ImageList(const std::filesystem::path& root, const std::vector<std::string>& given)
@@ -7112,10 +8525,10 @@ class ImageList {
       const std::size_t before = images_.size();
       add(entry, given.empty() ? std::ssize(classes_) : found->second, 0);
       if (!given.empty()) continue;
-      if (images_.size() == before) fail(path_text(entry), ": it has no PNG or JPEG files");
+      if (images_.size() == before) fail(path_text(entry), ": it has no images");
       classes_.push_back(name);
     }
-    if (images_.empty()) fail(path_text(root), ": it has no folder with PNG or JPEG files");
+    if (images_.empty()) fail(path_text(root), ": it has no folder with images");
   }
 
   Index size() const { return std::ssize(images_); }
@@ -7161,14 +8574,10 @@ class ImageList {
     constexpr int deepest = 16;
     if (depth > deepest) fail(path_text(folder), ": folders nest too deeply, or links form a loop");
     for (const auto& [name, entry] : visible_in(folder)) {
-      const std::string extension = folded(path_text(entry.path().extension()));
       if (is_folder(entry)) {
         add(entry, label, depth + 1);
-      } else if (is_one_of(extension, {".png", ".jpg", ".jpeg", ".jpe", ".jfif"})) {
+      } else if (is_sample(entry)) {
         images_.push_back({entry.path().native(), label});
-      } else if (is_one_of(extension, {".avif", ".bmp", ".gif", ".heic", ".pgm", ".ppm", ".tif",
-                                       ".tiff", ".webp"})) {
-        fail(path_text(entry), ": only PNG and JPEG images are read. Convert it or remove it");
       }
     }
   }
@@ -7189,7 +8598,8 @@ class ImageFolder {
   /// The number of samples.
   Index size() const { return list_->size(); }
   /// The name of each class.
-  const std::vector<std::string>& classes() const { return list_->classes(); }
+  const std::vector<std::string>& classes() const& { return list_->classes(); }
+  std::vector<std::string> classes() const&& { return list_->classes(); }
   /// A sample's file. Throws if the index is out of range.
   std::filesystem::path path(Index index) const { return list_->path(index); }
   /// A sample's class. Throws if the index is out of range.
@@ -7211,9 +8621,9 @@ class ImageFolder {
   ResizeOptions resize_;
 };
 
-/// A data set of the PNG and JPEG files in `folder`, which has a folder for each class. A file is
-/// decoded, as by `load_image`, each time that its sample is read. Throws if a folder cannot be
-/// listed, has no images or is not among the classes.
+/// A data set of the images in `folder`, which has a folder for each class. A file is decoded, as
+/// by `load_image`, each time that its sample is read. Throws if a folder cannot be listed, has no
+/// images, is not among the classes, or has a file that may be an image of another format.
 template <concepts::StaticShape S>
 ImageFolder<S> load_image_folder(const std::filesystem::path& folder,
                                  const ImageFolderOptions& options = {}) {
@@ -7221,7 +8631,7 @@ ImageFolder<S> load_image_folder(const std::filesystem::path& folder,
   return detail::DatasetMaker::make<ImageFolder<S>>(folder, options);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/io/images/mnist.hpp ----
 
@@ -7251,36 +8661,7 @@ ImageFolder<S> load_image_folder(const std::filesystem::path& folder,
 #include <string_view>
 #include <vector>
 
-// ---- lamina/io/file/bytes.hpp ----
-
-// Numbers in files, which need not be aligned.
-
-#include <bit>
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-
-namespace lamina::detail {
-
-static_assert(std::endian::native == std::endian::little,
-              "Lamina reads and writes files only on little-endian processors");
-
-template <class T>
-T little_endian(const std::byte* bytes) {
-  T value{};
-  std::memcpy(&value, bytes, sizeof(T));
-  return value;
-}
-
-inline std::uint32_t big_endian_word(const std::byte* bytes) {
-  std::uint32_t value = 0;
-  for (int i = 0; i < 4; ++i) value = value << 8U | std::to_integer<std::uint32_t>(bytes[i]);
-  return value;
-}
-
-}  // namespace lamina::detail
-
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 struct IdxType {
   std::byte code{};
@@ -7356,9 +8737,9 @@ class IdxFile {
   std::size_t bytes_ = 0;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 using MnistImage = Shape<1, 28, 28>;
@@ -7489,7 +8870,7 @@ LAMINA_COLD TrainAndTest<ByteDataset<S>> load_mnist(const std::filesystem::path&
                                       detail::framed<S>(test.read())};
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/io/numpy/npy.hpp ----
 
@@ -7526,7 +8907,7 @@ LAMINA_COLD TrainAndTest<ByteDataset<S>> load_mnist(const std::filesystem::path&
 #include <system_error>
 #include <vector>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr std::string_view npy_magic = "\x93NUMPY";
 
@@ -7660,7 +9041,7 @@ LAMINA_RARE std::string npy_preamble(std::string_view descr, std::span<const Ind
               static_cast<char>(header.size() / 256), header);
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/io/safetensors_file.hpp ----
 
@@ -7711,7 +9092,7 @@ LAMINA_RARE std::string npy_preamble(std::string_view descr, std::span<const Ind
 #include <string_view>
 #include <system_error>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr std::string_view hex_digits = "0123456789abcdef";
 
@@ -7794,16 +9175,21 @@ class JsonReader {
 
   LAMINA_RARE bool accept_null() { return accept("null"); }
 
+  // Whether the next value starts with this character, which is not consumed.
+  LAMINA_RARE bool next_is(char character) {
+    skip_space();
+    return rest_.starts_with(character);
+  }
+
   // Checks a value of any kind and passes over it.
   LAMINA_RARE void skip_value(int depth = 0) {
     constexpr int deepest = 64;  // each level is a call, and the stack may be small
     if (depth > deepest) refuse("values are nested too deeply");
-    skip_space();
-    if (rest_.starts_with('{')) {
+    if (next_is('{')) {
       read_object([&](const std::string&) { skip_value(depth + 1); });
-    } else if (rest_.starts_with('[')) {
+    } else if (next_is('[')) {
       read_array([&] { skip_value(depth + 1); });
-    } else if (rest_.starts_with('"')) {
+    } else if (next_is('"')) {
       read_string();
     } else if (!take("true") && !take("false") && !take("null")) {
       read_number();
@@ -7890,7 +9276,7 @@ class JsonReader {
   std::size_t size_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/io/stored_type.hpp ----
 
@@ -7905,7 +9291,7 @@ class JsonReader {
 #include <span>
 #include <string_view>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // IEEE's 16-bit format: a sign, 5 bits of exponent and 10 of fraction.
 inline double read_f16(const std::byte* bytes) {
@@ -7987,11 +9373,13 @@ LAMINA_COLD inline bool widens(const StoredType& from, DType to) {
   return same_kind && from.bits < target.bits;
 }
 
-inline float rounded_to_float(double value) {
+inline bool overflows_float(double value) {
   constexpr double rounds_to_infinity = 0x1.ffffffp127;
-  if (std::isfinite(value) && std::abs(value) >= rounds_to_infinity) {
-    fail("the value ", value, " is too large for F32");
-  }
+  return std::isfinite(value) && std::abs(value) >= rounds_to_infinity;
+}
+
+inline float rounded_to_float(double value) {
+  if (overflows_float(value)) fail("the value ", value, " is too large for F32");
   return static_cast<float>(value);
 }
 
@@ -8027,9 +9415,9 @@ LAMINA_LAZY void convert_stored(const StoredType& from, std::span<const std::byt
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr std::uint64_t longest_header = 100'000'000;
 
@@ -8152,7 +9540,7 @@ LAMINA_RARE SafeTensorsHeader parse_header(std::string_view source, std::uint64_
   return header;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/io/seal.hpp ----
 
@@ -8167,53 +9555,7 @@ LAMINA_RARE SafeTensorsHeader parse_header(std::string_view source, std::uint64_
 #include <string>
 #include <string_view>
 
-// ---- lamina/io/file/crc32c.hpp ----
-
-// Castagnoli's cyclic redundancy check, which notices any one flipped bit in data of any length.
-
-#include <array>
-#include <cstddef>
-#include <cstdint>
-
-namespace lamina::detail {
-
-// Table k holds the effect of a byte that k more bytes follow, so one round can take eight.
-LAMINA_COLD inline auto crc32c_tables() {
-  constexpr std::uint32_t reversed_polynomial = 0x82F63B78;
-  std::array<std::array<std::uint32_t, 256>, 8> tables{};
-  for (std::uint32_t byte = 0; byte < 256; ++byte) {
-    std::uint32_t remainder = byte;
-    for (auto& table : tables) {
-      for (int bit = 0; bit < 8; ++bit) {
-        remainder = (remainder >> 1U) ^ ((remainder & 1U) * reversed_polynomial);
-      }
-      table[byte] = remainder;
-    }
-  }
-  return tables;
-}
-
-// The check of `count` bytes that follow data whose check is `before`.
-inline std::uint32_t crc32c(const void* data, std::size_t count, std::uint32_t before = 0) {
-  static const auto tables = crc32c_tables();  // as a constant, it would slow every compilation
-  const auto* bytes = static_cast<const std::byte*>(data);
-  std::uint32_t remainder = ~before;
-  for (; count >= 8; count -= 8, bytes += 8) {
-    const std::uint64_t word = little_endian<std::uint64_t>(bytes) ^ remainder;
-    remainder = 0;
-    LAMINA_UNROLL
-    for (std::size_t i = 0; i < 8; ++i) remainder ^= tables[7 - i][(word >> (8 * i)) & 0xFFU];
-  }
-  for (; count > 0; --count, ++bytes) {
-    const std::uint32_t low = (remainder ^ std::to_integer<std::uint32_t>(*bytes)) & 0xFFU;
-    remainder = (remainder >> 8U) ^ tables[0][low];
-  }
-  return ~remainder;
-}
-
-}  // namespace lamina::detail
-
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr int format_version = 1;
 
@@ -8274,9 +9616,9 @@ LAMINA_RARE void check_seal(const Metadata& metadata, std::string_view header,
       "\"lamina_checksum\" and \"lamina_format\"");
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Empty if `found` is the shape `wanted`, whose first extent may be dynamic.
 LAMINA_RARE std::string shape_difference(std::span<const Index> found,
@@ -8341,12 +9683,17 @@ class SafeTensorsReader {
     return stored;
   }
 
+  // A tensor's elements as they are stored.
+  LAMINA_RARE std::span<const std::byte> bytes(std::string_view tensor) const {
+    const Range range = at(tensor).bytes;
+    return {data_.data() + range.begin, to_size(range.size())};
+  }
+
   // Writes a tensor's elements as `type`, within the limits of convert_stored().
   LAMINA_RARE void read(std::string_view tensor, DType type, void* values) const {
     const StoredTensor& stored = at(tensor);
-    const std::span bytes{data_.data() + stored.bytes.begin, to_size(stored.bytes.size())};
     try {
-      convert_stored(stored_type(stored.dtype), bytes, type, values);
+      convert_stored(stored_type(stored.dtype), bytes(tensor), type, values);
     } catch (const Error& error) {
       fail(name_, ": tensor ", in_quotes(tensor), ": ", error.what());
     }
@@ -8399,9 +9746,9 @@ class SafeTensorsReader {
   Storage<Cpu> data_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // Files have no type for a Fixed.
@@ -8466,14 +9813,15 @@ class SafeTensorsFile {
   detail::SafeTensorsReader reader_;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-// Sets `to`, and returns whether it has just the value of `from`.
+// Sets `to`, and returns whether it holds `from`. A real may be rounded to a narrower real. An
+// integer may be an identifier or a label, so a conversion from or to one must be exact.
 template <concepts::Element To, class From>
-bool convert_exactly(From from, To& to) {
+bool convert_number(From from, To& to) {
   if constexpr (std::integral<From> && std::integral<To>) {
     to = static_cast<To>(from);
     return std::in_range<To>(from);
@@ -8489,10 +9837,19 @@ bool convert_exactly(From from, To& to) {
     to = static_cast<To>(from);
     return static_cast<From>(to) == from;
   } else {
-    if (std::isfinite(from) && std::abs(from) > (std::numeric_limits<To>::max)()) return false;
+    if (std::same_as<To, float> && overflows_float(from)) return false;
     to = static_cast<To>(from);
-    return to == from || std::isnan(from);
+    return true;
   }
+}
+
+// Axes of one element do not affect the order of the values. A batch's first axis always counts.
+LAMINA_RARE std::vector<Index> squeezed(std::span<const Index> shape, bool is_batch) {
+  std::vector<Index> kept;
+  for (const Index extent : shape) {
+    if (extent != 1 || (is_batch && kept.empty())) kept.push_back(extent);
+  }
+  return kept;
 }
 
 // An npy file whose header agrees with its size. Every error names the file.
@@ -8520,8 +9877,9 @@ class NpyFile {
 
   // The first extent may be dynamic.
   LAMINA_RARE void check_shape(std::span<const Index> wanted) const {
-    const std::string difference = shape_difference(shape(), wanted);
-    if (!difference.empty()) file_.refuse("it " + difference);
+    const bool is_batch = !wanted.empty() && wanted[0] == dynamic;
+    if (shape_difference(squeezed(shape(), is_batch), squeezed(wanted, is_batch)).empty()) return;
+    file_.refuse("it " + shape_difference(shape(), wanted));
   }
 
   // Writes the elements in row-major order. Call it once.
@@ -8556,10 +9914,13 @@ class NpyFile {
  private:
   template <concepts::Element T>
   void convert(auto value, T* values, Index place) const {
-    if (convert_exactly(value, values[place])) return;
+    if (convert_number(value, values[place])) return;
+    const bool overflows = std::floating_point<T> && type_.is_real();
     file_.refuse(text("element ", place, " is ", value, " in ", type_.name, ", which ",
-                      stored_type(dtype_of<T>).name, " cannot hold exactly. Load it as a wider ",
-                      "type, or round it with NumPy's astype before saving it"));
+                      stored_type(dtype_of<T>).name, " cannot hold",
+                      overflows ? ". Load it as double"
+                                : " exactly. Load it as a wider type, or round it with NumPy's "
+                                  "astype before saving it"));
   }
 
   // The first axis moves fastest.
@@ -8590,8 +9951,9 @@ std::string npy_descr() {
 }  // namespace detail
 
 /// The array of an npy file, as in `load_npy<Batch<Shape<3>>>(path)`. It may have either byte
-/// order, C or Fortran order, and any type of number. Throws if the file is missing or damaged, if
-/// it has another shape, or if converting a value would change it.
+/// order, C or Fortran order, any type of number, and more or fewer axes of one element. Reals are
+/// rounded to the tensor's type. Throws if the file is missing or damaged, if it has another shape,
+/// if a real overflows, or if converting from or to an integer would change a value.
 template <detail::OwningTensor Result>
 Result load_npy(const std::filesystem::path& path) {
   using S = typename Result::Shape;
@@ -8626,7 +9988,7 @@ void save_npy(const X& tensor, const std::filesystem::path& path) {
   }
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/io/pictures/image_grid.hpp ----
 
@@ -8644,7 +10006,7 @@ void save_npy(const X& tensor, const std::filesystem::path& path) {
 #include <cmath>
 #include <limits>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The least and the greatest of some finite numbers.
 struct FiniteRange {
@@ -8666,7 +10028,7 @@ struct FiniteRange {
   double at(double part) const { return (1 - part) * low + part * high; }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/io/pictures/png_writer.hpp ----
 
@@ -8679,7 +10041,7 @@ struct FiniteRange {
 #include <zlib.h>
 #endif
 
-namespace lamina::detail::png {
+namespace lamina::inline LAMINA_ISA::detail::png {
 
 LAMINA_RARE std::string word(std::size_t value) {
   return {static_cast<char>(value >> 24U), static_cast<char>(value >> 16U),
@@ -8688,12 +10050,7 @@ LAMINA_RARE std::string word(std::size_t value) {
 
 LAMINA_RARE std::string chunk(std::string_view type, std::string_view data) {
   const std::string body = text(type, data);
-  std::uint32_t crc = ~0U;
-  for (const char byte : body) {
-    crc ^= static_cast<unsigned char>(byte);
-    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1U) ^ ((crc & 1U) * 0xEDB88320U);
-  }
-  return text(word(data.size()), body, word(~crc));
+  return text(word(data.size()), body, word(png_crc(body)));
 }
 
 // A zlib stream whose blocks are not compressed.
@@ -8769,9 +10126,9 @@ class Canvas {
   std::string rows_;
 };
 
-}  // namespace lamina::detail::png
+}  // namespace lamina::inline LAMINA_ISA::detail::png
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// The settings of `save_image_grid`.
 struct GridOptions {
@@ -8881,7 +10238,7 @@ void save_image_grid(const X& images, const std::filesystem::path& path,
   }
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/io/weights.hpp ----
 
@@ -8919,6 +10276,77 @@ void save_image_grid(const X& images, const std::filesystem::path& path,
 #include <utility>
 #include <vector>
 
+// ---- lamina/core/tracked.hpp ----
+
+// A reference that follows an object when it is moved, and throws once the object is gone.
+
+#include <cstddef>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// An object that can be tracked has one of these inside it. A move takes the references along, and
+// a copy has none. An object that is assigned to keeps its own, unless a move brings others.
+class Trackable {
+ public:
+  Trackable() = default;
+  Trackable(const Trackable& /*other*/) {}
+  // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): it assigns nothing
+  Trackable& operator=(const Trackable& /*other*/) { return *this; }
+  Trackable(Trackable&& other) noexcept { take_references(other); }
+  Trackable& operator=(Trackable&& other) noexcept {
+    if (this != &other) take_references(other);
+    return *this;
+  }
+  ~Trackable() { point_at(nullptr); }
+
+  // Holds this object's address, or null once it is gone.
+  std::shared_ptr<Trackable* const> address() {
+    if (address_ == nullptr) address_ = std::make_shared<Trackable*>(this);
+    return address_;
+  }
+
+ private:
+  void point_at(Trackable* place) noexcept {
+    if (address_ != nullptr) *address_ = place;
+  }
+
+  void take_references(Trackable& other) noexcept {
+    if (other.address_.use_count() <= 1) return;
+    point_at(nullptr);
+    address_ = std::move(other.address_);
+    point_at(this);
+  }
+
+  std::shared_ptr<Trackable*> address_;
+};
+
+template <class T>
+class TrackedRef {
+ public:
+  // `inside` is a part of `object`, and `if_gone` is the error's message.
+  TrackedRef(T& object, Trackable& inside, const char* if_gone)
+      : address_(inside.address()),
+        offset_(reinterpret_cast<Byte*>(&inside) - reinterpret_cast<Byte*>(&object)),
+        if_gone_(if_gone) {}
+
+  T& operator*() const {
+    if (*address_ == nullptr) fail(if_gone_);
+    return *reinterpret_cast<T*>(reinterpret_cast<Byte*>(*address_) - offset_);
+  }
+
+ private:
+  using Byte = std::conditional_t<std::is_const_v<T>, const std::byte, std::byte>;
+
+  std::shared_ptr<Trackable* const> address_;
+  std::ptrdiff_t offset_;
+  const char* if_gone_;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
 // ---- lamina/core/vec.hpp ----
 
 // A growing array for the library's own tables. A std::vector instantiates about 80 functions for
@@ -8932,7 +10360,7 @@ void save_image_grid(const X& images, const std::filesystem::path& path,
 #include <type_traits>
 #include <utility>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The part of a Vec that is the same for every type of element.
 class VecMemory {
@@ -9059,7 +10487,7 @@ class Vec : public VecMemory {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/layers/parameter.hpp ----
 
@@ -9070,8 +10498,7 @@ class Vec : public VecMemory {
 #include <span>
 #include <string_view>
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // One number for each axis of a tensor, as a value.
 class Axes {
@@ -9104,7 +10531,9 @@ class Axes {
   std::size_t rank_ = 0;
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// A tensor that the model keeps for a layer.
 struct Parameter {
@@ -9145,7 +10574,7 @@ struct Parameter {
 #include <memory>
 #include <utility>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 class Unsettled {
  public:
@@ -9185,7 +10614,7 @@ class Backlog {
   std::shared_ptr<Unsettled> steps_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/ops/random.hpp ----
 
@@ -9245,7 +10674,7 @@ class Backlog {
 
 #include <cmath>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A number, or a packet of numbers. A tensor has the operators too, and is ruled out so that
 // argument-dependent lookup does not offer it the functions below.
@@ -9350,9 +10779,9 @@ LAMINA_INLINE LAMINA_HOST_DEVICE V scale_unless_zero(V factor, V x) {
   return where(equal(factor, V(0)), V(0), factor * x);
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Each one's derivative follows from its output, so its input need not be kept.
 enum class Activation : std::uint8_t { none, relu, tanh, sigmoid };
@@ -9400,13 +10829,13 @@ struct ActivationGradient {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/backend/geometry.hpp ----
 
 // How windows slide over an image.
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A window's path along one axis.
 struct Slide {
@@ -9507,7 +10936,7 @@ struct Geometry {
   constexpr bool depthwise() const { return groups > 1 && groups == in_channels; }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/backend/queue.hpp ----
 
@@ -9516,7 +10945,7 @@ struct Geometry {
 #include <cstddef>
 #include <cstdint>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Hands out pieces of a device's scratch memory. One with no memory only counts, so the code that
 // carves a workspace is also the code that measures it.
@@ -9550,9 +10979,9 @@ enum class Precision : std::uint8_t { full, tf32, bf16 };
 template <concepts::Device D>
 struct Queue;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // apply(queue, count, functor, arrays...) calls the functor with element i of each array, for every
 // i. What it assigns to the element of a non-const array is stored. Arrays may be the same one.
@@ -9724,9 +11153,9 @@ void add_rows(Queue<D> queue, const Matrix<const T>& a, T* sums) {
   Matrices<D, T>::add_rows(queue, a, sums);
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The other processes that hold parts of a batch.
 class Peers {
@@ -9780,7 +11209,7 @@ struct BatchNormOperands {
 template <concepts::Device D, concepts::Scalar T>
 struct BatchNormalisation;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/backend/cpu/batch_norm_rows.hpp ----
 
@@ -9824,7 +11253,7 @@ struct BatchNormalisation;
 
 #if defined(__CUDA_ARCH__)
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 template <concepts::Scalar T>
 struct Packet {
@@ -9869,7 +11298,7 @@ struct Packet {
   LAMINA_HOST_DEVICE friend Packet pow(Packet, Packet) { return {}; }
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
 #endif
 
@@ -9882,7 +11311,7 @@ struct Packet {
 #include <immintrin.h>
 #endif
 
-namespace lamina::detail::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail {
 
 LAMINA_BEGIN_INTRINSICS
 
@@ -9937,9 +11366,9 @@ LAMINA_INLINE bool transpose_wide(__m512* rows) {
 
 LAMINA_END_INTRINSICS
 
-}  // namespace lamina::detail::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 namespace simd = Eigen::internal;
 
@@ -10223,7 +11652,7 @@ LAMINA_INLINE double sum_packets(Index count, const Term& term) {
   return total;
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
 // ---- lamina/core/platform/integer_lanes.hpp ----
 
@@ -10233,7 +11662,7 @@ LAMINA_INLINE double sum_packets(Index count, const Term& term) {
 #include <cstdint>
 #include <cstring>
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // One byte for each of `Count` numbers, which must be whole and from 0 to 255.
 template <class T, std::size_t Count>
@@ -10316,9 +11745,9 @@ LAMINA_END_INTRINSICS
 
 #endif
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // A scalar holds 16 flags as the last bits of a number just above 1, so they need no integer
 // packets. Adding `first` sets the first, adding twice that sets the second, and so on.
@@ -10366,9 +11795,9 @@ LAMINA_INLINE Packet<T> load_bytes(const std::uint8_t* from) {
   return Packet<T>::load(lanes.data());
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // Chan's rule: adds a group to the mean and the sum of squared deviations of other rows.
 class MomentMerger {
@@ -10567,7 +11996,7 @@ class BatchNormRows {
   }
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
 // ---- lamina/backend/cpu/parallel.hpp ----
 
@@ -10575,6 +12004,22 @@ class BatchNormRows {
 
 #include <algorithm>
 #include <concepts>
+
+// ---- lamina/backend/cpu/thread_pool.hpp ----
+
+// The process's one pool of threads, which runs the parts of parallel loops.
+//
+// The caller of a loop offers it to workers that no other loop has reserved. Each thread, the
+// caller too, then runs whichever parts it is the first to claim. At the end the caller withdraws
+// the offers that were not accepted. So it never waits for a worker that has no core, could not be
+// started or was lost in a fork, and a loop that finds no free worker, as a nested one may, still
+// runs.
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <thread>
 
 // ---- lamina/core/platform/denormals.hpp ----
 
@@ -10584,59 +12029,211 @@ class BatchNormRows {
 #include <xmmintrin.h>
 #endif
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
+
+// A thread's floating-point settings, such as its direction of rounding.
+#if defined(LAMINA_HAS_X86)
+using FloatMode = unsigned;
+inline constexpr FloatMode flush_mode = 0x8040;  // flush-to-zero and denormals-are-zero in MXCSR
+inline FloatMode float_mode() { return _mm_getcsr(); }
+inline void set_float_mode(FloatMode value) { _mm_setcsr(value); }
+#elif defined(__aarch64__) && defined(LAMINA_HAS_GNU)
+using FloatMode = std::uint64_t;
+inline constexpr FloatMode flush_mode = FloatMode{1} << 24;  // FZ in FPCR
+inline FloatMode float_mode() {
+  FloatMode value = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(value));
+  return value;
+}
+inline void set_float_mode(FloatMode value) {
+  asm volatile("msr fpcr, %0" : : "r"(value) : "memory");
+}
+#else
+using FloatMode = unsigned;
+inline constexpr FloatMode flush_mode = 0;
+inline FloatMode float_mode() { return 0; }
+inline void set_float_mode(FloatMode /*value*/) {}
+#endif
 
 // Treats denormal numbers as zero on this thread until the scope ends. Weights and Adam's moments
 // decay into that range, where some processors are a hundred times slower.
 class FlushDenormals {
  public:
-  explicit FlushDenormals(bool wanted = true) : before_(mode()), changed_(wanted && !active()) {
-    if (changed_) set_mode(before_ | flush);
+  FlushDenormals() {
+    if (changed_) set_float_mode(before_ | flush_mode);
   }
   ~FlushDenormals() {
-    if (changed_) set_mode(before_);
+    if (changed_) set_float_mode(before_);
   }
   FlushDenormals(const FlushDenormals&) = delete;
   FlushDenormals& operator=(const FlushDenormals&) = delete;
 
-  static bool active() { return (mode() & flush) == flush; }
-
  private:
-#if defined(LAMINA_HAS_X86)
-  using Mode = unsigned;
-  static constexpr Mode flush = 0x8040;  // flush-to-zero and denormals-are-zero in MXCSR
-  static Mode mode() { return _mm_getcsr(); }
-  static void set_mode(Mode value) { _mm_setcsr(value); }
-#elif defined(__aarch64__) && defined(LAMINA_HAS_GNU)
-  using Mode = std::uint64_t;
-  static constexpr Mode flush = Mode{1} << 24;  // FZ in FPCR
-  static Mode mode() {
-    Mode value = 0;
-    asm volatile("mrs %0, fpcr" : "=r"(value));
-    return value;
-  }
-  static void set_mode(Mode value) { asm volatile("msr fpcr, %0" : : "r"(value) : "memory"); }
-#else
-  using Mode = unsigned;
-  static constexpr Mode flush = 0;
-  static Mode mode() { return 0; }
-  static void set_mode(Mode /*value*/) {}
-#endif
-
-  Mode before_;
-  bool changed_;
+  FloatMode before_ = float_mode();
+  bool changed_ = (before_ & flush_mode) != flush_mode;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
+
+using Task = void (*)(const void* body, Range items, Index part);
+
+// A worker that another library started may read this, so a change to its members needs a new
+// version of lamina_process.
+class ParallelLoop {
+ public:
+  static constexpr int most_threads = std::tuple_size_v<decltype(lamina_process::workers)> + 1;
+
+  // Calls the task for each of `parts` shares of `count` items. There are no more parts than
+  // `threads`, and no more of those than `most_threads`.
+  LAMINA_ONE_COPY static void run(int threads, Index count, Index parts, Task task,
+                                  const void* body) noexcept {
+    ParallelLoop loop{count, parts, task, body};
+    for (Index part = 0; part < parts; ++part) {
+      if (!loop.claim(part)) continue;
+      loop.offer(threads, part);
+      loop.run_part(part);
+    }
+    loop.release_workers();
+  }
+
+ private:
+  using Worker = lamina_process::Worker;
+  using Clock = std::chrono::steady_clock;
+
+  // Waking a thread takes as long as a small loop, so a thread polls before it sleeps. An idle
+  // worker polls through the serial work between two loops, but yields its core to any thread that
+  // wants it. A caller does not yield, since it could lose a whole time slice in every loop.
+  static constexpr std::chrono::microseconds worker_polls_for{1000};
+  static constexpr std::chrono::microseconds caller_polls_for{100};
+
+  ParallelLoop(Index count, Index parts, Task task, const void* body)
+      : count_(count), parts_(parts), task_(task), body_(body) {}
+
+  // Returns whether this thread is the first to ask for the part.
+  bool claim(Index part) {
+    std::atomic<std::uint64_t>& word = claimed_[to_size(part / 64)];
+    const std::uint64_t bit = std::uint64_t{1} << (part % 64);
+    return (word.load(std::memory_order_relaxed) & bit) == 0 &&
+           (word.fetch_or(bit, std::memory_order_relaxed) & bit) == 0;
+  }
+
+  void run_part(Index part) const { task_(body_, share_of(count_, part, parts_), part); }
+
+  // Looks for a worker for each part after the caller's. Unless loops compete, a worker starts with
+  // the same part of every loop, whose data its cache may still hold.
+  void offer(int threads, Index callers_part) {
+    for (int i = 0; i < threads - 1 && callers_part + offers_ + 1 < parts_; ++i) {
+      Worker& worker = lamina_process::workers[to_size(i)];
+      if (worker.reserved.load(std::memory_order_relaxed) || worker.reserved.exchange(true)) {
+        continue;
+      }
+      worker.next = reserved_;
+      reserved_ = &worker;
+      worker.loop = this;
+      worker.first_part = callers_part + ++offers_;
+      if (worker.state.exchange(Worker::offered) == Worker::asleep) wake_all(worker.state);
+      if (!worker.started) start(worker);
+    }
+  }
+
+  void release_workers() {
+    while (reserved_ != nullptr) {
+      Worker& worker = *reserved_;
+      reserved_ = worker.next;
+      if (!change(worker, Worker::offered, Worker::idle)) {
+        wait_while(worker, Worker::running, Worker::awaited, caller_polls_for);
+      }
+      worker.reserved.store(false, std::memory_order_release);
+    }
+  }
+
+  static bool change(Worker& worker, std::uint32_t from, std::uint32_t to) {
+    return worker.state.load(std::memory_order_acquire) == from &&
+           worker.state.compare_exchange_strong(from, to);
+  }
+
+  // Polls while the worker's state is `polling`, and then sets it to `sleeping` and sleeps.
+  static void wait_while(Worker& worker, std::uint32_t polling, std::uint32_t sleeping,
+                         Clock::duration patience) {
+    const auto changes_soon = [&] {
+      for (int i = 0; i < 64; ++i) {
+        if (worker.state.load(std::memory_order_acquire) != polling) return true;
+        pause_core();
+      }
+      return false;
+    };
+    if (changes_soon()) return;
+    for (const auto end = Clock::now() + patience; Clock::now() < end;) {
+      if (polling == Worker::idle) std::this_thread::yield();
+      if (changes_soon()) return;
+    }
+    if (change(worker, polling, sleeping)) sleep_while(worker.state, sleeping);
+  }
+
+  // A worker's thread runs this for as long as the process lasts.
+  static void* serve(void* its_worker) {
+    Worker& worker = *static_cast<Worker*>(its_worker);
+    allow_cores_of_process();
+    while (true) {
+      wait_while(worker, Worker::idle, Worker::asleep, worker_polls_for);
+      if (!change(worker, Worker::offered, Worker::running)) continue;
+      static_cast<ParallelLoop*>(worker.loop)->help(worker.first_part);
+      if (worker.state.exchange(Worker::idle) == Worker::awaited) wake_all(worker.state);
+    }
+  }
+
+  // Any thread may get any part, so all must round and flush denormal numbers as the caller does.
+  void help(Index first_part) {
+    set_float_mode(float_mode_);
+    for (Index i = first_part; i < first_part + parts_; ++i) {
+      const Index part = i < parts_ ? i : i - parts_;
+      if (claim(part)) run_part(part);
+    }
+  }
+
+  LAMINA_COLD static void start(Worker& worker) {
+    // A lock could be held at a fork, and to register the handler twice does no harm.
+    if (!lamina_process::has_fork_handler) call_in_forked_children(forget_workers);
+    lamina_process::has_fork_handler = true;
+    worker.started = true;
+    start_detached(serve, &worker);
+  }
+
+  // A child has only the thread that forked, so it starts workers of its own.
+  LAMINA_COLD static void forget_workers() {
+    for (Worker& worker : lamina_process::workers) {
+      if (!worker.started && !worker.reserved) continue;
+      worker.state = Worker::idle;
+      worker.started = false;
+      worker.reserved = false;
+    }
+  }
+
+  Index count_;
+  Index parts_;
+  Task task_;
+  const void* body_;
+  FloatMode float_mode_ = float_mode();
+  // Only the caller uses these two.
+  Worker* reserved_ = nullptr;
+  Index offers_ = 0;
+  std::array<std::atomic<std::uint64_t>, most_threads / 64> claimed_{};
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <>
 struct Queue<Cpu> {
   int threads = 1;
   Workspace workspace{};
 
-  static Queue current(Precision /*allowed*/ = {}) { return {.threads = get_num_threads()}; }
+  static Queue current(Precision /*allowed*/ = {}) {
+    return {.threads = (std::min)(get_num_threads(), cpu::ParallelLoop::most_threads)};
+  }
   // It never locks.
   static Queue serial() { return {}; }
 
@@ -10654,7 +12251,7 @@ struct Queue<Cpu> {
   }
 };
 
-namespace cpu::inline LAMINA_ISA {
+namespace cpu {
 
 // Work is counted in multiply-adds of a tiled product. Passing an element through the cache takes
 // about this many.
@@ -10667,26 +12264,18 @@ inline Index parts_for(const Queue<Cpu>& queue, Index count, Index cost) {
   return (std::max)(Index{1}, (std::min)(most, count * cost / least_for_a_thread));
 }
 
-using Task = void (*)(const void* body, Range items, Index part);
-
-// The team always has the same size, because OpenMP allocates when that changes. Parts, not
-// threads, decide how sums are grouped, so a smaller team than asked for gives the same result.
-LAMINA_NOINLINE inline void run_parts([[maybe_unused]] int threads, Index count, Index parts,
-                                      Task task, const void* body) {
+LAMINA_NOINLINE inline void run_parts(int threads, Index count, Index parts, Task task,
+                                      const void* body) {
   if (parts == 1) {
     task(body, {.begin = 0, .end = count}, 0);
-    return;
-  }
-  const bool flushing = FlushDenormals::active();
-  LAMINA_PARALLEL_FOR(threads)
-  for (Index part = 0; part < parts; ++part) {
-    const FlushDenormals flush{flushing};
-    task(body, share_of(count, part, parts), part);
+  } else {
+    ParallelLoop::run(threads, count, parts, task, body);
   }
 }
 
 // Splits `count` items into consecutive ranges and calls body(range, part) for each, at once.
-// Returns the number of parts, which is at most queue.threads. The body must not throw.
+// Returns the number of parts, which is at most queue.threads. The body must not throw. Which
+// thread runs a part differs from run to run, so only parts may decide how sums are grouped.
 template <std::invocable<Range, Index> Body>
 Index parallel_for(const Queue<Cpu>& queue, Index count, Index cost, const Body& body) {
   const Index parts = parts_for(queue, count, cost);
@@ -10712,10 +12301,10 @@ class PerPart {
   T* data_;
 };
 
-}  // namespace cpu::inline LAMINA_ISA
-}  // namespace lamina::detail
+}  // namespace cpu
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Scalar T>
 struct BatchNormalisation<Cpu, T> {
@@ -10859,7 +12448,7 @@ struct BatchNormalisation<Cpu, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/backend/cpu/convolution.hpp ----
 
@@ -10892,7 +12481,7 @@ struct BatchNormalisation<Cpu, T> {
 #include <algorithm>
 #include <bit>
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 class Bands {
  public:
@@ -10967,7 +12556,7 @@ struct PaddedBand {
   }
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
 // ---- lamina/backend/cpu/grid.hpp ----
 
@@ -10983,7 +12572,7 @@ struct PaddedBand {
 
 #include <concepts>
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 template <concepts::Scalar T>
 LAMINA_INLINE Epilogue<T> from_column(const Epilogue<T>& epilogue, Index column) {
@@ -11018,7 +12607,7 @@ LAMINA_ONE_COPY void finish_sums(const T* sums, Index sums_stride, const Matrix<
   });
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
 // ---- lamina/backend/cpu/tile.hpp ----
 
@@ -11031,7 +12620,7 @@ LAMINA_ONE_COPY void finish_sums(const T* sums, Index sums_stride, const Matrix<
 #include <algorithm>
 #include <limits>
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // One of the nested loops that a tile sums over, and how far each step moves in A and in B.
 struct Loop {
@@ -11166,9 +12755,9 @@ constexpr TileShape best_tile(Index height, Index width, Index columns) {
   return best;
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // c[row][position][column] = epilogue(the sum over the walk of a[row][position] * b[column]).
 // The grid is at least as large as the tile, and B can be read in whole panels of tile.columns.
@@ -11284,7 +12873,7 @@ LAMINA_NOINLINE void multiply_groups(const Tile<T>& tile, const Grid<T>& first, 
   }
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
 // ---- lamina/backend/cpu/packing.hpp ----
 
@@ -11294,7 +12883,7 @@ LAMINA_NOINLINE void multiply_groups(const Tile<T>& tile, const Grid<T>& first, 
 #include <array>
 #include <concepts>
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // Transposes a square of packets, or as much of one as `rows` and `columns` say.
 template <concepts::Scalar T, class Count>
@@ -11385,9 +12974,9 @@ constexpr Range piece_of(Index count, Index index, Index size) {
   return {.begin = index * size, .end = (std::min)(count, (index + 1) * size)};
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // A row of the kernel reads `count` contiguous runs of the image, which start `step` apart.
 // Dilation, groups or spread pixels leave gaps, and then each tap is a run.
@@ -11493,7 +13082,7 @@ class ConvolutionForward {
   PerPart<T> images_;
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
 // ---- lamina/backend/cpu/input_gradient.hpp ----
 
@@ -11501,7 +13090,7 @@ class ConvolutionForward {
 
 #include <algorithm>
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // The inputs along one axis that are a whole number of strides from `first`. They all meet the same
 // taps of the kernel, so their gradient is a convolution of stride 1 over dz.
@@ -11694,7 +13283,7 @@ class InputGradient {
   PerPart<T> windows_;
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
 // ---- lamina/backend/cpu/partial_gradients.hpp ----
 
@@ -11709,6 +13298,7 @@ class InputGradient {
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <tuple>
 #include <type_traits>
 
@@ -11724,7 +13314,7 @@ class InputGradient {
 // The stand-in for a packet has its own.
 #if !defined(__CUDA_ARCH__)
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // The highest power's coefficient comes first.
 template <concepts::Scalar T, std::size_t Count>
@@ -11786,7 +13376,7 @@ Packet<T> erf(Packet<T> x) {
   }
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
 #endif
 
@@ -11797,7 +13387,7 @@ Packet<T> erf(Packet<T> x) {
 #include <cstdint>
 #include <optional>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // How a sample's labels are arranged, so that an error can say where one is.
 struct LabelPlaces {
@@ -11862,10 +13452,10 @@ struct AsHits {
 template <concepts::Device D>
 struct Summation;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
-namespace cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cpu {
 
 // A packet of an array, which goes back there at the end of the expression if the array is not
 // const. The compiler drops the load when the functor only assigns.
@@ -11947,10 +13537,35 @@ void apply_serially(Index count, Functor functor, T*... arrays) {
   }
 }
 
+// Short blocks are summed in packets, and the blocks in a double. The sum of a block can overflow
+// although its terms are finite, so it is also taken at a scale where it cannot.
 template <class Functor, concepts::ViewElement... T>
 LAMINA_NOINLINE double sum_serially(Index count, Functor functor, T*... arrays) {
-  return sum_packets<FirstElement<T...>>(
-      count, [&](Index i, auto lanes) { return functor(*Operand{arrays + i, lanes}...); });
+  using E = FirstElement<T...>;
+  using P = Packet<E>;
+  constexpr Index block = 8 * P::size;
+  constexpr E shrinkage = E(0.5) / E(block);
+  double total = 0;
+  const auto add = [&](P sums, P shrunk, auto... lanes) {
+    const E sum = sums.sum(lanes...);
+    total += std::isfinite(sum) ? double{sum} : double{shrunk.sum(lanes...)} / double{shrinkage};
+  };
+  const Index whole = count - count % P::size;
+  for (Index i = 0; i < whole;) {
+    P sums = E(0);
+    P shrunk = E(0);
+    for (const Index end = (std::min)(i + block, whole); i < end; i += P::size) {
+      const P terms = functor(*Operand{arrays + i, Whole{}}...);
+      sums += terms;
+      shrunk += terms * P(shrinkage);
+    }
+    add(sums, shrunk);
+  }
+  if (const Index rest = count - whole; rest > 0) {
+    const P terms = functor(*Operand{arrays + whole, rest}...);
+    add(terms, terms * P(shrinkage), rest);
+  }
+  return total;
 }
 
 // The sum of body(range) over ranges that cover `count` items of `cost` each. The ranges depend on
@@ -11980,7 +13595,7 @@ struct AddTo {
   }
 };
 
-}  // namespace cpu::inline LAMINA_ISA
+}  // namespace cpu
 
 template <>
 struct Elementwise<Cpu> {
@@ -12024,9 +13639,9 @@ struct Summation<Cpu> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 template <concepts::Scalar T>
 class PartialGradients {
@@ -12060,9 +13675,9 @@ class PartialGradients {
   PerPart<T> sums_;
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 template <concepts::Scalar T>
 class ConvolutionBackward {
@@ -12239,7 +13854,7 @@ class ConvolutionBackward {
   PartialGradients<T> partials_;
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
 // ---- lamina/backend/cpu/depthwise.hpp ----
 
@@ -12255,7 +13870,7 @@ class ConvolutionBackward {
 
 #include <algorithm>
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // c[position][channel] = addend[position][channel] + the sum over the rows and the columns of
 // a[position][channel] * b[channel]. Each step is from one position to the next.
@@ -12347,9 +13962,9 @@ void multiply_lanes(const LaneProducts<T>& job) {
   if (rest == 1) multiply_lane_runs<1>(job, done);
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // Whether a convolution belongs here. With more filters for each channel, they fill enough of a
 // packet for the usual tile.
@@ -12638,7 +14253,7 @@ class DepthwiseBackward {
   PartialGradients<T> partials_;
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
 // ---- lamina/backend/cpu/tapwise.hpp ----
 
@@ -12671,7 +14286,7 @@ class DepthwiseBackward {
 #include <algorithm>
 #include <array>
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // A product reads B in panels of this width.
 inline constexpr Index panel_packets = vector_registers / 8;
@@ -12832,9 +14447,9 @@ LAMINA_NOINLINE void multiply_panels(const Matrix<const T>& a, const Panels<T>& 
   }
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // A block of B is at most this deep, and stays in the second-level cache while A passes by.
 inline constexpr Index panel_depth = 384;
@@ -12996,7 +14611,7 @@ LAMINA_NOINLINE void multiply_blocks(const Product<T>& p, Range rows, Range colu
   }
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
 // ---- lamina/backend/cpu/row_sums.hpp ----
 
@@ -13006,7 +14621,7 @@ LAMINA_NOINLINE void multiply_blocks(const Product<T>& p, Range rows, Range colu
 #include <array>
 #include <bit>
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // The rows of dy, or with an activation, those of the gradient dz before it, which are written on
 // the way. The three matrices have the same strides.
@@ -13099,7 +14714,7 @@ struct RowSums {
   }
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
 // ---- lamina/backend/cpu/skinny_products.hpp ----
 
@@ -13108,7 +14723,7 @@ struct RowSums {
 #include <algorithm>
 #include <array>
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 inline constexpr Index most_dotted = 8;
 
@@ -13192,10 +14807,10 @@ LAMINA_NOINLINE void multiply_dotted(const Queue<Cpu>& queue, const Product<T>& 
   });
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
-namespace lamina::detail {
-namespace cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cpu {
 
 // Shares a product out among the threads.
 template <concepts::Scalar T>
@@ -13349,7 +14964,7 @@ class Multiplier {
   const Queue<Cpu>& queue_;
 };
 
-}  // namespace cpu::inline LAMINA_ISA
+}  // namespace cpu
 
 template <concepts::Scalar T>
 struct Matrices<Cpu, T> {
@@ -13402,9 +15017,9 @@ struct Matrices<Cpu, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 template <concepts::Scalar T>
 class TapwiseConvolution {
@@ -13612,7 +15227,7 @@ class TapwiseConvolution {
   PerPart<std::byte> scratch_;
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
 // ---- lamina/backend/cpu/winograd_backward.hpp ----
 
@@ -13621,6 +15236,7 @@ class TapwiseConvolution {
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 
 // ---- lamina/backend/cpu/winograd_forward.hpp ----
 
@@ -13647,7 +15263,7 @@ class TapwiseConvolution {
 #include <algorithm>
 #include <bit>
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 template <concepts::Scalar T>
 struct Slab {
@@ -13726,7 +15342,19 @@ LAMINA_INLINE void multiply_slabs(const Slab<T>& a, const Slab<T>& b, const Slab
   }
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
+
+// ---- lamina/backend/cpu/winograd_outliers.hpp ----
+
+// Finds the tiles that Winograd's convolution would get wrong, and computes them directly.
+//
+// The transforms mix all the pixels of a tile. A NaN or an infinity would therefore reach results
+// whose receptive field does not hold it, and so would the rounding error of a huge value. Sizes
+// are compared here as energies, which are sums of squares over the channels.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
 
 // ---- lamina/backend/cpu/winograd_transforms.hpp ----
 
@@ -13740,7 +15368,7 @@ LAMINA_INLINE void multiply_slabs(const Slab<T>& a, const Slab<T>& b, const Slab
 #include <array>
 #include <concepts>
 
-namespace lamina::detail::cpu::inline LAMINA_ISA::winograd {
+namespace lamina::inline LAMINA_ISA::detail::cpu::winograd {
 
 inline constexpr Index points = 6;
 inline constexpr Index positions = points * points;
@@ -13892,9 +15520,200 @@ LAMINA_INLINE void transform(Load load, Store store) {
   }
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA::winograd
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu::winograd
 
-namespace lamina::detail::cpu::inline LAMINA_ISA::winograd {
+namespace lamina::inline LAMINA_ISA::detail::cpu::winograd {
+
+// A tile has an outlier if its energy is this many times that of some 3x3 pixels in or around it.
+inline constexpr double outlier_ratio = 0x1p11;
+// The quick test compares with one pixel and not with nine, so its ratio is larger.
+inline constexpr double suspect_ratio = 0x1p14;
+
+// Whether `energy` is finite and less than `ratio` times `reference`. Zeros have no scale of their
+// own, so a reference of zero is replaced by `ones`, the energy that it would have if it held ones.
+template <concepts::Scalar T>
+LAMINA_INLINE bool is_comparable(T energy, double ratio, T reference, Index ones) {
+  return energy * static_cast<T>(1 / ratio) < (reference > 0 ? reference : static_cast<T>(ones));
+}
+
+// The quick test, which every tile takes while it is transformed. It compares the tile with four of
+// its pixels, the anchors, which are chosen so that every receptive field holds one of them.
+template <concepts::Scalar T>
+struct QuickTest {
+  using P = Packet<T>;
+
+  P tile = T(0);
+  Line<T, 4> anchors{T(0), T(0), T(0), T(0)};
+
+  LAMINA_INLINE void add(P value) { tile = multiply_add(value, value, tile); }
+  LAMINA_INLINE void add_anchor(std::size_t i, P pixel) {
+    anchors[i] = multiply_add(pixel, pixel, anchors[i]);
+  }
+
+  LAMINA_INLINE bool is_suspect(Index channels) const {
+    const T energy = tile.sum();
+    // The lanes' minima add up to no more than the least anchor, so one sum clears most tiles.
+    const P least = minimum(minimum(anchors[0], anchors[1]), minimum(anchors[2], anchors[3]));
+    if (is_comparable(energy, suspect_ratio, least.sum(), 0)) return false;
+    return !std::all_of(anchors.begin(), anchors.end(), [&](const P& each) {
+      return is_comparable(energy, suspect_ratio, each.sum(), channels);
+    });
+  }
+};
+
+// The pixels of one sample, numbered from a tile's first pixel in steps of the dilation.
+struct Window {
+  Index sample;
+  Index top;
+  Index left;
+  Index row_gap;
+  Index column_gap;
+  Index height;
+  Index width;
+  Index channels;
+
+  bool has(Index row, Index column) const {
+    return to_size(top + row * row_gap) < to_size(height) &&
+           to_size(left + column * column_gap) < to_size(width);
+  }
+
+  // The position of a pixel's first channel in the batch.
+  Index at(Index row, Index column) const {
+    return ((sample * height + top + row * row_gap) * width + left + column * column_gap) *
+           channels;
+  }
+
+  // The full test of a tile of `side` pixels. It is compared with each square of 3x3 pixels that
+  // starts from `first` to `last` along both axes and overlaps the image. Every receptive field
+  // holds such a square.
+  template <concepts::Scalar T>
+  LAMINA_NOINLINE bool has_outlier(const T* images, Index side, Index first, Index last) const {
+    constexpr Index most = points + 2;
+    const Index count = last + 3 - first;
+    std::array<T, most * most> energies{};
+    T tile = 0;
+    for (Index i = first; i < first + count; ++i) {
+      for (Index j = first; j < first + count; ++j) {
+        if (!has(i, j)) continue;
+        const T pixel = energy(images + at(i, j));
+        energies[to_size((i - first) * most + j - first)] = pixel;
+        if (i >= 0 && i < side && j >= 0 && j < side) tile += pixel;
+      }
+    }
+    for (Index i = (std::max)(first, -2 - before(top, row_gap)); i <= last; ++i) {
+      for (Index j = (std::max)(first, -2 - before(left, column_gap)); j <= last; ++j) {
+        if (top + i * row_gap >= height || left + j * column_gap >= width) continue;
+        T square = 0;
+        for (Index k = 0; k < 9; ++k) {
+          square += energies[to_size((i - first + k / 3) * most + j - first + k % 3)];
+        }
+        if (!is_comparable(tile, outlier_ratio, square, 9 * channels)) return true;
+      }
+    }
+    return false;
+  }
+
+  // How many steps back from `start` are still in the image. It is negative in the padding.
+  static Index before(Index start, Index gap) {
+    return start >= 0 ? start / gap : -divide_up(-start, gap);
+  }
+
+  template <concepts::Scalar T>
+  T energy(const T* pixel) const {
+    Packet<T> total = T(0);
+    for_each_packet<T>(channels, [&](Index channel, auto lanes) {
+      const auto value = Packet<T>::load(pixel + channel, lanes);
+      total = multiply_add(value, value, total);
+    });
+    return total.sum();
+  }
+};
+
+// One tile, for the full test and for direct computation.
+struct DirectTile {
+  Window in;
+  Window out;
+  Index kernel;
+
+  Index side() const { return points + 1 - kernel; }
+
+  template <concepts::Scalar T>
+  bool has_outlier_in_x(const T* x) const {
+    return in.has_outlier(x, points, 0, points - 3);
+  }
+
+  template <concepts::Scalar T>
+  bool has_outlier_in_dy(const T* dy) const {
+    return out.has_outlier(dy, side(), -2, side() - 1);
+  }
+
+  // Writes max(convolution + bias, least). `zeros` stands in for a pixel of the padding.
+  template <concepts::Scalar T>
+  LAMINA_NOINLINE void forward(const ConvolutionOperands<T>& op, T least, const T* zeros) const {
+    using P = Packet<T>;
+    constexpr Index most = points - 2;  // the outputs in a row of a tile
+    for (Index row = 0; row < side() && out.has(row, 0); ++row) {
+      for (Index first = 0; first < out.channels; first += P::size) {
+        const Index lanes = (std::min)(P::size, out.channels - first);
+        Line<T, most> sums;
+        sums.fill(load_or(0, op.bias, first, lanes));
+        for (Index tap = 0; tap < kernel * kernel; ++tap) {
+          std::array<const T*, most> pixels{};
+          for (Index j = 0; j < most; ++j) {
+            const Index y = row + tap / kernel;
+            const Index x = j + tap % kernel;
+            pixels[to_size(j)] = in.has(y, x) ? op.x + in.at(y, x) : zeros;
+          }
+          const T* weights = op.weight + tap * in.channels * out.channels + first;
+          for (Index channel = 0; channel < in.channels; ++channel, weights += out.channels) {
+            const P weight = P::load(weights, lanes);
+            LAMINA_UNROLL
+            for (std::size_t j = 0; j < sums.size(); ++j) {
+              sums[j] = multiply_add(P(pixels[j][channel]), weight, sums[j]);
+            }
+          }
+        }
+        for (Index j = 0; j < side() && out.has(row, j); ++j) {
+          maximum(sums[to_size(j)], P(least)).store(op.y + out.at(row, j) + first, lanes);
+        }
+      }
+    }
+  }
+
+  // Adds this tile's terms to some input channels of dx and of dweight, where those are not null.
+  template <concepts::Scalar T>
+  LAMINA_NOINLINE void backward(const ConvolutionOperands<T>& op, Range channels) const {
+    using P = Packet<T>;
+    const T* y = op.activation == Activation::none ? op.dy : op.y;
+    for (Index pixel = 0; pixel < side() * side(); ++pixel) {
+      const Index row = pixel / side();
+      const Index column = pixel % side();
+      for (Index first = 0; out.has(row, column) && first < out.channels; first += P::size) {
+        const Index lanes = (std::min)(P::size, out.channels - first);
+        const Index output = out.at(row, column) + first;
+        const P dz = activation_gradient(op.activation, P::load(y + output, lanes),
+                                         P::load(op.dy + output, lanes));
+        for (Index tap = 0; tap < kernel * kernel; ++tap) {
+          if (!in.has(row + tap / kernel, column + tap % kernel)) continue;
+          const Index input = in.at(row + tap / kernel, column + tap % kernel);
+          for (Index channel = channels.begin; channel < channels.end; ++channel) {
+            const Index weight = (tap * in.channels + channel) * out.channels + first;
+            if (op.dx != nullptr) {
+              op.dx[input + channel] += (dz * P::load(op.weight + weight, lanes)).sum();
+            }
+            if (op.dweight == nullptr) continue;
+            T* sums = op.dweight + weight;
+            multiply_add(dz, P(op.x[input + channel]), P::load(sums, lanes)).store(sums, lanes);
+          }
+        }
+      }
+    }
+  }
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu::winograd
+
+namespace lamina::inline LAMINA_ISA::detail::cpu::winograd {
 
 // A slab for each position of a transformed square.
 template <concepts::Scalar T>
@@ -13924,6 +15743,12 @@ struct Stack {
       if (position > 0) at += by;
       value.store(at);
     };
+  }
+
+  LAMINA_NOINLINE void clear(Index row) const {
+    for (Index column = 0; column < columns; column += Packet<T>::size) {
+      for (Index i = 0; i < positions; ++i) Packet<T>(0).store((*this)[i].at(row, column));
+    }
   }
 
   Stack in(T* memory) const { return {memory, rows, columns, pitch, step}; }
@@ -13984,6 +15809,15 @@ struct Tiling {
     if (++corner.column < across) return;
     corner.column = 0;
     if (++corner.row == down) corner = {corner.sample + 1, 0, 0};
+  }
+
+  LAMINA_NOINLINE DirectTile direct(Index tile) const {
+    const auto [sample, row, column] = corner(tile);
+    const Index top = y.start(row);
+    const Index left = x.start(column);
+    return {{sample, g.y.start(top), g.x.start(left), y.gap, x.gap, g.y.in, g.x.in, g.in_channels},
+            {sample, top, left, y.gap, x.gap, y.length, x.length, g.out_channels},
+            g.y.kernel};
   }
 
   // Rows of the input, numbered through the whole batch.
@@ -14082,17 +15916,39 @@ LAMINA_INLINE Square<points, T> inputs_at(const Tiling& tiling, const Corner& co
   return square;
 }
 
+inline constexpr Index largest_block = 128;
+
+// Says for each tile of a block whether it may have an outlier.
+using Suspects = std::array<bool, largest_block>;
+
 // Spreads the inputs of some tiles, one to each row of the stack. A packet store may alias
 // anything, so this and the other transforms work on copies of their arguments.
 template <concepts::Scalar T>
 LAMINA_FLATTEN LAMINA_NOINLINE void spread_inputs(const Tiling tiling, Corner corner, const T* x,
-                                                  const T* zeros, const Stack<T> to) {
+                                                  const T* zeros, const Stack<T> to,
+                                                  Suspects& suspects) {
   for (Index row = 0; row < to.rows; ++row, tiling.advance(corner)) {
     const auto square = inputs_at(tiling, corner, tiling.input_rows(corner.sample), x, zeros);
+    QuickTest<T> test;
     for_each_packet<T>(to.columns, [&](Index channel, auto lanes) {
-      transform<Spread, T>([&](Index i) { return square.load(i, channel, lanes); },
-                           to.writer(row, channel));
+      // The four central pixels are the anchors. The transform's four corners stand for the tile,
+      // since together they depend on all its pixels.
+      transform<Spread, T>(
+          [&](Index i) {
+            const Packet<T> pixel = square.load(i, channel, lanes);
+            const Index across = i / points - 2;
+            const Index down = i % points - 2;
+            if (to_size(across) < 2 && to_size(down) < 2) {
+              test.add_anchor(to_size(2 * across + down), pixel);
+            }
+            return pixel;
+          },
+          [&, write = to.writer(row, channel)](Index i, Packet<T> value) mutable {
+            if (i / points % (points - 1) == 0 && i % points % (points - 1) == 0) test.add(value);
+            write(i, value);
+          });
     });
+    suspects[to_size(row)] = test.is_suspect(to.columns);
   }
 }
 
@@ -14122,7 +15978,7 @@ LAMINA_FLATTEN LAMINA_NOINLINE void evaluate_filters(const T* taps, Index tap_st
 template <concepts::Scalar T>
 constexpr Index block_of_tiles(const Geometry& g) {
   const Index bytes = positions * g.in_channels * g.out_channels * Index{sizeof(T)};
-  return bytes <= 1024 * 1024 ? 32 : 128;
+  return bytes <= 1024 * 1024 ? 32 : largest_block;
 }
 
 // The multiply-adds of one tile, with what its transforms cost.
@@ -14134,9 +15990,9 @@ constexpr Index tile_cost(const Geometry& g) {
   return positions * g.in_channels * outputs + transform_cost * (inputs + outputs);
 }
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA::winograd
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu::winograd
 
-namespace lamina::detail::cpu::inline LAMINA_ISA::winograd {
+namespace lamina::inline LAMINA_ISA::detail::cpu::winograd {
 
 template <concepts::Scalar T, Index Kernel>
 class Forward {
@@ -14201,7 +16057,8 @@ class Forward {
     for (Index first = tiles.begin; first < tiles.end; first += block_.rows) {
       sums.rows = inputs.rows = (std::min)(block_.rows, tiles.end - first);
       const Corner corner = tiling_.corner(first);
-      spread_inputs(tiling_, corner, op.x, zeros, inputs);
+      Suspects suspects;
+      spread_inputs(tiling_, corner, op.x, zeros, inputs, suspects);
       const Range block{first, first + sums.rows};
       std::array ahead{Lookahead<T>{tiling_, block, tiles.end, op.x, g.in_size()},
                        Lookahead<T>{tiling_, block, tiles.end, op.y, g.out_size()}};
@@ -14210,13 +16067,22 @@ class Forward {
         multiply_slabs<false>(inputs[i], filters[i], sums[i]);
       }
       store_outputs(tiling_, corner, op, sums, zeros + tiling_.row_size);
+      for (Index row = 0; row < sums.rows; ++row) {
+        if (!suspects[to_size(row)]) continue;
+        const DirectTile tile = tiling_.direct(first + row);
+        if (tile.has_outlier_in_x(op.x)) tile.forward(op, least_output(op), zeros);
+      }
     }
+  }
+
+  static T least_output(const ConvolutionOperands<T>& op) {
+    return op.activation == Activation::relu ? 0 : -std::numeric_limits<T>::infinity();
   }
 
   LAMINA_FLATTEN LAMINA_NOINLINE static void store_outputs(const Tiling tiling, Corner corner,
                                                            const ConvolutionOperands<T> op,
                                                            const Stack<T> sums, T* spare) {
-    const P least = op.activation == Activation::relu ? 0 : -std::numeric_limits<T>::infinity();
+    const P least = least_output(op);
     for (Index row = 0; row < sums.rows; ++row, tiling.advance(corner)) {
       const auto square = outputs_at<side>(tiling, corner, op.y, spare);
       for_each_packet<T>(sums.columns, [&](Index channel, auto lanes) {
@@ -14236,9 +16102,9 @@ class Forward {
   PerPart<T> outside_;  // a row of zeros, then one that takes the outputs beyond the edge
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA::winograd
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu::winograd
 
-namespace lamina::detail::cpu::inline LAMINA_ISA::winograd {
+namespace lamina::inline LAMINA_ISA::detail::cpu::winograd {
 
 // The rows of dx that one thread adds its overlapping tiles to. It starts each just in time.
 template <concepts::Scalar T>
@@ -14256,6 +16122,9 @@ struct Canvas {
   }
 };
 
+// Which gradients lack a tile's terms, because the tile has an outlier in x or in dy.
+enum class LeftOut : std::uint8_t { of_none, of_dweight, of_both };
+
 template <concepts::Scalar T, Index Kernel>
 class Backward {
  public:
@@ -14270,6 +16139,7 @@ class Backward {
         own_(queue.workspace, parts_,
              sums_.size() + inputs_.size() + dz_.size() + 3 * tiling_.row_size) {
     filters_.data = queue.workspace.take<T>(filters_.size());
+    left_out_ = queue.workspace.take<LeftOut>(batch * tiling_.per_sample);
   }
 
   LAMINA_NOINLINE void run(Queue<Cpu> queue, const ConvolutionOperands<T>& op) const {
@@ -14278,6 +16148,7 @@ class Backward {
     parallel_for(queue, op.batch * tiling_.down, row_cost(),
                  [&](Range rows, Index part) { run_part(op, rows, memory_of(part)); });
     if (op.dweight != nullptr) add_weight_gradient(queue, op.dweight);
+    add_tiles_left_out(queue, op);
     for (Index part = 0; op.dbias != nullptr && part < parts_; ++part) {
       const T* sums = memory_of(part).dbias;
       apply_serially(tiling_.g.out_channels, AddTo{}, op.dbias, sums);
@@ -14348,14 +16219,14 @@ class Backward {
       }
       ConvolutionOperands<T> only_dx = op;
       only_dx.dweight = only_dx.dbias = nullptr;
-      run_rows(only_dx, {above, rows.begin}, memory, dx);
+      run_rows(only_dx, {above, rows.begin}, memory, dx, /*owned=*/false);
     }
-    run_rows(op, rows, memory, dx);
+    run_rows(op, rows, memory, dx, /*owned=*/true);
     if (op.dx != nullptr) dx.start_until(tiling_.g, dx.rows.end);
   }
 
   LAMINA_NOINLINE void run_rows(const ConvolutionOperands<T>& op, Range rows, const Memory& memory,
-                                Canvas<T>& dx) const {
+                                Canvas<T>& dx, bool owned) const {
     const Geometry& g = tiling_.g;
     const Range tiles{rows.begin * tiling_.across, rows.end * tiling_.across};
     for (Index first = tiles.begin; first < tiles.end; first += dz_.rows) {
@@ -14363,8 +16234,21 @@ class Backward {
       const Stack<T> inputs = memory.inputs.first(count);
       const Stack<T> dz = memory.dz.first(count);
       const Corner corner = tiling_.corner(first);
-      evaluate_dz(tiling_, corner, op, memory, dz);
-      if (op.dweight != nullptr) spread_inputs(tiling_, corner, op.x, memory.zeros, inputs);
+      Suspects in_dy;
+      Suspects in_x{};
+      evaluate_dz(tiling_, corner, op, memory, dz, in_dy);
+      if (op.dweight != nullptr) spread_inputs(tiling_, corner, op.x, memory.zeros, inputs, in_x);
+      for (Index row = 0; row < count; ++row) {
+        LeftOut left_out = LeftOut::of_none;
+        if (in_dy[to_size(row)] && tiling_.direct(first + row).has_outlier_in_dy(op.dy)) {
+          left_out = LeftOut::of_both;
+          dz.clear(row);
+        } else if (in_x[to_size(row)] && tiling_.direct(first + row).has_outlier_in_x(op.x)) {
+          left_out = LeftOut::of_dweight;
+        }
+        if (left_out != LeftOut::of_none) inputs.clear(row);
+        if (owned) left_out_[first + row] = left_out;
+      }
       const auto look = [&](const T* images, Index size) {
         return Lookahead<T>{tiling_, {first, first + count}, tiles.end, images, size};
       };
@@ -14385,13 +16269,15 @@ class Backward {
 
   LAMINA_FLATTEN LAMINA_NOINLINE static void evaluate_dz(const Tiling tiling, Corner corner,
                                                          const ConvolutionOperands<T> op,
-                                                         const Memory memory, const Stack<T> to) {
+                                                         const Memory memory, const Stack<T> to,
+                                                         Suspects& suspects) {
     const T* zeros = memory.zeros;
     // Without an activation the output is not kept, and not needed.
     const bool activated = op.activation != Activation::none;
     for (Index row = 0; row < to.rows; ++row, tiling.advance(corner)) {
       const auto dy = outputs_at<side>(tiling, corner, op.dy, zeros);
       const auto y = outputs_at<side>(tiling, corner, activated ? op.y : op.dy, zeros);
+      QuickTest<T> test;
       for (Index channel = 0; channel < to.columns; channel += P::size) {
         const Index lanes = (std::min)(P::size, to.columns - channel);
         Line<T, side * side> dz;
@@ -14410,6 +16296,13 @@ class Backward {
           fill(lanes, op.activation);
         }
 
+        // The tile's four corners are the anchors.
+        LAMINA_UNROLL
+        for (const P value : dz) test.add(value);
+        LAMINA_UNROLL
+        for (std::size_t i = 0; i < 4; ++i)
+          test.add_anchor(i, dz[(i / 2 * side + i % 2) * (side - 1)]);
+
         transform<Evaluate<side>, T>([&](Index i) { return dz[to_size(i)]; },
                                      to.writer(row, channel));
         if (op.dbias == nullptr) continue;
@@ -14418,6 +16311,7 @@ class Backward {
         for (const P value : dz) sum += value;
         (P::load(memory.dbias + channel) + sum).store(memory.dbias + channel);
       }
+      suspects[to_size(row)] = test.is_suspect(to.columns);
     }
   }
 
@@ -14454,6 +16348,23 @@ class Backward {
     });
   }
 
+  // Each thread takes some input channels of every such tile, so the order of the sums is fixed.
+  LAMINA_NOINLINE void add_tiles_left_out(Queue<Cpu> queue,
+                                          const ConvolutionOperands<T>& op) const {
+    const Index tiles = op.batch * tiling_.per_sample;
+    const Index count = tiles - std::count(left_out_, left_out_ + tiles, LeftOut::of_none);
+    if (count == 0) return;
+    const Index cost = count * positions * tiling_.g.out_channels * streaming_cost;
+    parallel_for(queue, tiling_.g.in_channels, cost, [&](Range channels, Index /*part*/) {
+      for (Index tile = 0; tile < tiles; ++tile) {
+        if (left_out_[tile] == LeftOut::of_none) continue;
+        ConvolutionOperands<T> lacking = op;
+        if (left_out_[tile] == LeftOut::of_dweight) lacking.dx = nullptr;
+        tiling_.direct(tile).backward(lacking, channels);
+      }
+    });
+  }
+
   // One packet of each tap.
   LAMINA_NOINLINE void add_filters(Index row, Index column, T* taps, Index tap_step) const {
     const Index lanes = (std::min)(P::size, sums_.columns - column);
@@ -14477,12 +16388,13 @@ class Backward {
   Stack<T> dz_;
   Index parts_;
   PerPart<T> own_;
+  LeftOut* left_out_;  // for each tile
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA::winograd
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu::winograd
 
-namespace lamina::detail {
-namespace cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cpu {
 
 enum class Algorithm : std::uint8_t { automatic, direct, tapwise, winograd };
 
@@ -14624,12 +16536,12 @@ class ConvolutionBy {
   }
 };
 
-}  // namespace cpu::inline LAMINA_ISA
+}  // namespace cpu
 
 template <concepts::Scalar T, Geometry G>
 struct Convolution<Cpu, T, G> : cpu::ConvolutionBy<T, G, cpu::Algorithm::automatic> {};
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/backend/cpu/masking.hpp ----
 
@@ -14642,8 +16554,8 @@ struct Convolution<Cpu, T, G> : cpu::ConvolutionBy<T, G, cpu::Algorithm::automat
 #include <cstdint>
 #include <cstring>
 
-namespace lamina::detail {
-namespace cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cpu {
 
 inline constexpr Index word_bits = 64;
 
@@ -14735,7 +16647,7 @@ inline constexpr auto spread_bits = [] {
   return table;
 }();
 
-}  // namespace cpu::inline LAMINA_ISA
+}  // namespace cpu
 
 template <concepts::Scalar T>
 struct Masking<Cpu, T> {
@@ -14812,7 +16724,7 @@ struct Masking<Cpu, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/backend/cpu/pooling.hpp ----
 
@@ -14822,8 +16734,8 @@ struct Masking<Cpu, T> {
 #include <cstdint>
 #include <limits>
 
-namespace lamina::detail {
-namespace cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cpu {
 
 // Neighbouring windows of one size, in one row of the output.
 struct PoolRun {
@@ -14946,7 +16858,7 @@ class PoolWalk {
   bool fills_rows_ = fills_rows();
 };
 
-}  // namespace cpu::inline LAMINA_ISA
+}  // namespace cpu
 
 // A packet store may alias anything, so the kernels first copy what their loops read.
 template <concepts::Scalar T>
@@ -15088,7 +17000,7 @@ struct Pooling<Cpu, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/backend/cpu/reduction.hpp ----
 
@@ -15104,7 +17016,7 @@ struct Pooling<Cpu, T> {
 
 #include <concepts>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // What a reduction computes. `take` makes a state of the elements at one position of a line, and
 // `start` is the state of no elements. A back end merges states in whatever order suits it, and
@@ -15133,10 +17045,10 @@ void for_each_position(Queue<D> queue, Index count, const Functor& functor) {
   Positionwise<D>::apply(queue, count, functor);
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
-namespace cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cpu {
 
 // A line is halved until no state takes more than this many elements, one after another.
 inline constexpr Index reduction_depth = 64;
@@ -15193,7 +17105,7 @@ ReductionStates<R> reduce_columns(const R& reducer, Range rows, Index count, Ind
   return states;
 }
 
-}  // namespace cpu::inline LAMINA_ISA
+}  // namespace cpu
 
 template <>
 struct Reduction<Cpu> {
@@ -15248,7 +17160,7 @@ struct Positionwise<Cpu> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/backend/cpu/softmax.hpp ----
 
@@ -15256,9 +17168,9 @@ struct Positionwise<Cpu> {
 
 #include <cmath>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
-namespace cpu::inline LAMINA_ISA {
+namespace cpu {
 
 // The largest of one or more elements. It may miss a NaN, which the exponentials then do not.
 template <concepts::Scalar T>
@@ -15284,7 +17196,7 @@ double exponentials_of_row(const T* x, Index count, T highest, T* y) {
   });
 }
 
-}  // namespace cpu::inline LAMINA_ISA
+}  // namespace cpu
 
 template <concepts::Scalar T>
 struct Softmaxes<Cpu, T> {
@@ -15394,13 +17306,13 @@ struct Softmaxes<Cpu, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/backend/timeline.hpp ----
 
 // The part of the device seam for a device that runs behind the host.
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The order of a device's work. None of this waits unless it says so.
 //   Lock                        keeps other threads' work out while it lives
@@ -15418,7 +17330,7 @@ struct Timeline {};
 template <class D>
 concept Asynchronous = requires { typename Timeline<D>::Event; };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #if defined(LAMINA_WITH_CUDA)
 
@@ -15478,7 +17390,7 @@ concept Asynchronous = requires { typename Timeline<D>::Event; };
 #include <mutex>
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::cuda {
 
 inline void check(cudaError_t status, std::string_view call) {
@@ -15528,6 +17440,7 @@ inline constexpr std::size_t blas_workspace_bytes = std::size_t{32} << 20U;
 inline constexpr std::size_t scratch_bytes = std::size_t{1} << 20U;
 inline constexpr std::size_t result_bytes = 256;
 
+// Libraries share this, so a change to its members needs a new version of lamina_process.
 struct Runtime {
   std::recursive_mutex mutex;
   int device = 0;
@@ -15550,8 +17463,12 @@ struct Runtime {
 
   // It is never destroyed, so a model at namespace scope can outlive main().
   static Runtime& instance() {
-    static auto* const runtime = new Runtime;
-    return *runtime;
+    if (lamina_process::cuda_runtime == nullptr) {
+      auto* const made = new Runtime;
+      void* none = nullptr;
+      if (!lamina_process::cuda_runtime.compare_exchange_strong(none, made)) delete made;
+    }
+    return *static_cast<Runtime*>(lamina_process::cuda_runtime.load());
   }
 
   // After a failure, another call goes on from where this one stopped.
@@ -15568,6 +17485,7 @@ struct Runtime {
           allocate(blas_workspace_bytes + 2 * scratch_bytes + result_bytes));
     }
     direct_to(main);
+    keep_loaded(note_exit);  // or dlclose would call it
     // CUDA has registered its own handlers by now, so this one runs before them.
     if (std::atexit(note_exit) != 0) fail("cannot register an exit handler");
     started = true;
@@ -15662,11 +17580,11 @@ LAMINA_COLD inline void take_gpu(int place_on_host) {
 
 }  // namespace detail
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 #endif  // LAMINA_BACKEND_CUDA_RUNTIME_HPP
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// An NVIDIA GPU. Work on it is queued. Copying to or from the host and freeing memory wait. The
 /// first use throws if there is no driver or no device.
@@ -15761,16 +17679,11 @@ struct Queue<Cuda> {
 };
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 #endif  // LAMINA_BACKEND_CUDA_MEMORY_HPP
 
 #if defined(__CUDACC__)
-#include <thrust/for_each.h>
-#include <thrust/iterator/counting_iterator.h>
-#include <thrust/system/cuda/execution_policy.h>
-#include <thrust/system_error.h>
-
 #define LAMINA_DEVICE __device__
 #elif defined(LAMINA_CUDA_EMULATED)
 #define LAMINA_DEVICE
@@ -15778,19 +17691,23 @@ struct Queue<Cuda> {
 #error "LAMINA_WITH_CUDA needs nvcc: compile this file as CUDA, with a .cu name or -x cu"
 #endif
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
+
+inline constexpr int block_threads = 256;
+inline constexpr Index most_blocks = (Index{1} << 31) - 1;
 
 #if defined(__CUDACC__)
 
 template <class Functor>
+__global__ void run_each(Index count, Functor functor) {
+  const Index i = Index{blockIdx.x} * block_threads + Index{threadIdx.x};
+  if (i < count) functor(i);
+}
+
+template <class Functor>
 void launch_each(cudaStream_t stream, Index count, const Functor& functor) {
-  try {
-    thrust::for_each_n(thrust::cuda::par_nosync.on(stream), thrust::counting_iterator<Index>(0),
-                       count, functor);
-  } catch (const thrust::system_error& error) {
-    cudaGetLastError();
-    fail("starting a kernel failed: ", error.what());
-  }
+  const auto blocks = static_cast<unsigned>((count - 1) / block_threads + 1);
+  run_each<<<blocks, block_threads, 0, stream>>>(count, functor);
 }
 
 template <class Kernel>
@@ -15812,17 +17729,15 @@ void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t s
 template <class Functor>
 void for_each_index(Index count, const Functor& functor) {
   if (count == 0) return;
+  if (count > most_blocks * block_threads) fail("a kernel cannot have ", count, " threads");
   const Turn turn;
   launch_each(turn->stream, count, functor);
   check(cudaGetLastError(), "starting a kernel");
 }
 
-inline constexpr int block_threads = 256;
-
 // Calls kernel(block, thread, shared memory) in each thread of each block.
 template <class Kernel>
 void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel) {
-  constexpr Index most_blocks = (Index{1} << 31) - 1;
   if (blocks == 0) return;
   if (blocks > most_blocks) fail("a kernel cannot have ", blocks, " blocks");
   const Turn turn;
@@ -15830,11 +17745,11 @@ void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel
   check(cudaGetLastError(), "starting a kernel");
 }
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
 
 #endif  // LAMINA_BACKEND_CUDA_LAUNCH_HPP
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
 
 // One element of a reduction.
 struct Place {
@@ -15990,11 +17905,11 @@ struct TwoSums {
   }
 };
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
 
 #endif  // LAMINA_BACKEND_CUDA_REDUCE_LINES_HPP
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 template <concepts::Scalar T>
@@ -16195,7 +18110,7 @@ struct BatchNormalisation<Cuda, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_BATCH_NORM_HPP
 
@@ -16222,7 +18137,7 @@ struct BatchNormalisation<Cuda, T> {
 // are counted through the whole batch. The geometry is a template argument, so that the divisions
 // are by constants.
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
 
 // The input pixel under one tap of an output pixel's window, or -1 in the padding.
 template <Geometry G>
@@ -16257,7 +18172,7 @@ LAMINA_DEVICE void for_each_window_over(Index input, const Visit& visit) {
   }
 }
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
 
 #endif  // LAMINA_BACKEND_CUDA_TAPS_HPP
 
@@ -16298,7 +18213,7 @@ LAMINA_DEVICE void for_each_window_over(Index input, const Visit& visit) {
 #include <type_traits>
 #include <utility>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 // An element in a register, which goes back at the end of the expression if its array is not const.
@@ -16370,11 +18285,11 @@ struct Positionwise<Cuda> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_ELEMENTWISE_HPP
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 template <class R, class Operands>
@@ -16443,11 +18358,11 @@ struct Summation<Cuda> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_REDUCTION_HPP
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 inline int blas_size(Index size) {
@@ -16587,11 +18502,11 @@ struct Matrices<Cuda, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_MATRICES_HPP
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
 
 template <concepts::Scalar T, Geometry G>
 struct Unfold {
@@ -16762,11 +18677,11 @@ class UnfoldedConvolution {
   }
 };
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
 
 #endif  // LAMINA_BACKEND_CUDA_UNFOLDED_CONVOLUTION_HPP
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
 
 template <concepts::Scalar T, Geometry G>
 struct DirectOutput {
@@ -16869,7 +18784,7 @@ template <concepts::Scalar T, Geometry G>
 using OwnConvolution =
     std::conditional_t<has_narrow_groups(G), DirectConvolution<T, G>, UnfoldedConvolution<T, G>>;
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
 
 #endif  // LAMINA_BACKEND_CUDA_DIRECT_CONVOLUTION_HPP
 
@@ -16906,15 +18821,28 @@ using OwnConvolution =
 
 static_assert(CUDNN_MAJOR >= 9, "LAMINA_WITH_CUDNN needs cuDNN 9 or later");
 
-namespace lamina::detail::cuda::dnn {
+namespace lamina::inline LAMINA_ISA::detail::cuda::dnn {
 
 inline void check(cudnnStatus_t status, std::string_view call) {
   if (status != CUDNN_STATUS_SUCCESS) fail(call, " failed: ", cudnnGetErrorString(status));
 }
 
-// False if cuDNN declines the work. Any other failure throws.
+// Whether cuDNN cannot work with this driver, runtime or GPU, or lacks one of its libraries. Most
+// of these statuses are in the same category as those of a convolution that it does not support.
+inline bool is_fatal(cudnnStatus_t status) {
+  return status == CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER ||
+         status == CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDART ||
+         status == CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH ||
+         status == CUDNN_STATUS_NOT_SUPPORTED_RUNTIME_PREREQUISITE_MISSING ||
+         status == CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE ||
+         status == CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH ||
+         status == CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED;
+}
+
+// False if cuDNN declines this convolution. Any other failure throws.
 inline bool accepted(cudnnStatus_t status, std::string_view call) {
-  if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) return false;
+  const bool unsupported = CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED;
+  if (unsupported && !is_fatal(status)) return false;
   check(status, call);
   return true;
 }
@@ -17063,7 +18991,10 @@ LAMINA_COLD std::optional<Algorithm<Pass>> choose(const Context& c, std::size_t 
   if (!accepted(Pass::rank(c.handle, a, b, c.convolution, out, most, &count, ranking.data()), call))
     return std::nullopt;
 
+  // One algorithm may need what the others do not, so its fatal status counts only if none works.
+  cudnnStatus_t fatal = CUDNN_STATUS_SUCCESS;
   for (const auto& entry : std::span{ranking}.first(to_size(count))) {
+    if (Pass::plain(entry.algo) && is_fatal(entry.status)) fatal = entry.status;
     const bool usable =
         entry.status == CUDNN_STATUS_SUCCESS && entry.determinism == CUDNN_DETERMINISTIC;
     if (!usable || !Pass::plain(entry.algo)) continue;
@@ -17072,6 +19003,7 @@ LAMINA_COLD std::optional<Algorithm<Pass>> choose(const Context& c, std::size_t 
     const auto status = Pass::measure(c.handle, a, b, c.convolution, out, entry.algo, &bytes);
     if (accepted(status, call) && bytes <= most_bytes) return Algorithm<Pass>{entry.algo, bytes};
   }
+  check(fatal, call);
   return std::nullopt;
 }
 
@@ -17090,6 +19022,11 @@ std::optional<Algorithm<Pass>> algorithm_for(const Problem& problem) {
 // What cuDNN's vectorised kernels need, and a view of some samples may lack.
 inline constexpr std::size_t operand_alignment = 16;
 
+// How often cuDNN has started a pass, or recorded it in a graph. Our own kernels give the same
+// results, so only this tells the tests which of the two ran. It changes only during a Turn.
+template <class Pass>
+inline std::size_t times_started = 0;
+
 // Overwrites `out`, or returns false if cuDNN cannot. An algorithm that fits in the workspace of
 // cuBLAS borrows it, and a larger one uses `room`.
 template <class Pass, concepts::Scalar T>
@@ -17106,16 +19043,18 @@ bool run(const Problem& problem, const T* a, const T* b, T* out, std::byte* room
   const auto [a_shape, b_shape, out_shape] = Pass::operands(c);
   const T one = 1;
   const T zero = 0;
-  return accepted(Pass::run(c.handle, &one, a_shape, a, b_shape, b, c.convolution, algorithm->id,
-                            room, algorithm->bytes, &zero, out_shape, out),
-                  Pass::name);
+  const auto status = Pass::run(c.handle, &one, a_shape, a, b_shape, b, c.convolution,
+                                algorithm->id, room, algorithm->bytes, &zero, out_shape, out);
+  if (!accepted(status, Pass::name)) return false;
+  ++times_started<Pass>;
+  return true;
 }
 
-}  // namespace lamina::detail::cuda::dnn
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda::dnn
 
 #endif  // LAMINA_BACKEND_CUDA_CUDNN_HPP
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
 
 // Whether cuDNN can describe even one sample. It counts a tensor's elements in an int, pads both
 // ends alike, and takes every window that fits.
@@ -17285,13 +19224,13 @@ class CudnnConvolution {
   }
 };
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
 
 #endif  // LAMINA_BACKEND_CUDA_CUDNN_CONVOLUTION_HPP
 
 #endif
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Scalar T, Geometry G>
 struct Convolution<Cuda, T, G> : cuda::OwnConvolution<T, G> {};
@@ -17304,7 +19243,7 @@ template <concepts::Scalar T, Geometry G>
 struct Convolution<Cuda, T, G> : cuda::CudnnConvolution<T, G> {};
 #endif
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_CONVOLUTION_HPP
 
@@ -17316,7 +19255,7 @@ struct Convolution<Cuda, T, G> : cuda::CudnnConvolution<T, G> {};
 
 #include <cstdint>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 // A thread draws one block of four elements.
@@ -17391,7 +19330,7 @@ struct Masking<Cuda, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_MASKING_HPP
 
@@ -17406,7 +19345,7 @@ struct Masking<Cuda, T> {
 #include <cstdint>
 #include <limits>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 // An element of a batch of channels-last images.
@@ -17531,7 +19470,7 @@ struct Pooling<Cuda, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_POOLING_HPP
 
@@ -17545,7 +19484,7 @@ struct Pooling<Cuda, T> {
 #include <cmath>
 #include <limits>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 template <concepts::Scalar T>
@@ -17634,7 +19573,7 @@ struct Softmaxes<Cuda, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_SOFTMAX_HPP
 
@@ -17648,7 +19587,7 @@ struct Softmaxes<Cuda, T> {
 #include <memory>
 #include <type_traits>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 class Event {
@@ -17763,7 +19702,7 @@ struct Timeline<Cuda> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_TIMELINE_HPP
 
@@ -17781,7 +19720,7 @@ struct Timeline<Cuda> {
 #include <type_traits>
 #include <utility>
 
-namespace lamina::detail::ops {
+namespace lamina::inline LAMINA_ISA::detail::ops {
 
 template <class N>
 concept Number = std::is_arithmetic_v<N> || FixedPoint<N>;
@@ -17940,9 +19879,9 @@ T as_element(const char* operation, N number) {
   return static_cast<T>(number);
 }
 
-}  // namespace lamina::detail::ops
+}  // namespace lamina::inline LAMINA_ISA::detail::ops
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
 // One random block gives two elements.
@@ -18073,9 +20012,9 @@ void fill_normal(X&& x, Seed seed, double mean = 0, double deviation = 1) {
   }
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // One named tensor.
 struct Entry {
@@ -18085,6 +20024,7 @@ struct Entry {
   std::size_t offset = 0;  // in bytes, into the parameters and gradients or into the buffers
   bool shared = false;     // by several steps
   bool frozen = false;
+  std::vector<std::string> aliases{};  // the names that the other steps would give it
 
   std::span<const Index> shape() const { return spec.shape.values(); }
   Index size() const { return spec.shape.product(); }
@@ -18186,13 +20126,32 @@ LAMINA_COLD Vec<T> initial_values(const Entry& entry, Seed seed, std::uint32_t n
   return values;
 }
 
+// Counts the changes that make a pass out of date. Assigning a copy of another model is one.
+struct Revision {
+  std::uint64_t number = 0;
+
+  Revision() = default;
+  Revision(const Revision&) = default;
+  Revision(Revision&&) = default;
+  Revision& operator=(const Revision& other) {
+    if (this != &other) ++number;
+    return *this;
+  }
+  Revision& operator=(Revision&&) = default;
+  ~Revision() = default;
+
+  void operator++() { ++number; }
+  operator std::uint64_t() const { return number; }
+};
+
 // `read` and `write` move entry.bytes() on the host, in PyTorch's order.
 template <concepts::Device D>
 struct State {
   Storage<D> parameters;
   Storage<D> gradients;
   Storage<D> buffers;
-  std::uint64_t version = 0;  // counts the changes that make a pass out of date
+  Revision version{};
+  Trackable trackable{};  // by trainers
   Backlog backlog{};
 
   template <ModelScalar T>
@@ -18250,6 +20209,7 @@ struct Access {
   static const auto& shared_program(const auto& model) { return model.program_; }
   static auto& state(auto& model) { return model.state_; }
   static void revise(auto& model, auto table) { model.revise(std::move(table)); }
+  static auto& names(auto& model) { return model.names_; }
   static Seed& seed(auto& model) { return model.seed_; }
 
   // As `forward`, but reuses the pass's memory, borrows x, which is on the model's device, and
@@ -18266,9 +20226,9 @@ struct Access {
   static const auto& buffers_before(const auto& pass) { return pass.buffers_before_; }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Element To, concepts::Element From>
 LAMINA_COLD Storage<Cpu> converted_elements(const Storage<Cpu>& from) {
@@ -18300,7 +20260,7 @@ LAMINA_RARE void require_finite(const std::string& file, const Entry& entry,
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/io/load_options.hpp ----
 
@@ -18313,7 +20273,7 @@ LAMINA_RARE void require_finite(const std::string& file, const Entry& entry,
 #include <utility>
 #include <vector>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Which of a file's tensors `load` takes, and under what names.
 struct LoadOptions {
@@ -18393,7 +20353,7 @@ LAMINA_COLD inline std::ostream& operator<<(std::ostream& out, const LoadReport&
                              detail::lines_of_left_out(report));
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/io/named_tensors.hpp ----
 
@@ -18416,7 +20376,7 @@ LAMINA_COLD inline std::ostream& operator<<(std::ostream& out, const LoadReport&
 #include <string>
 #include <vector>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A tensor on its way to a file.
 struct NamedTensor {
@@ -18489,29 +20449,9 @@ LAMINA_RARE void write_safetensors(const std::filesystem::path& path,
   file.commit();
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-// ---- lamina/model/concept.hpp ----
-
-#include <concepts>
-
-namespace lamina::concepts {
-
-/// A `lamina::Model`. The library also reaches one through `detail::Access`, so this is for
-/// constraining your own templates, not for writing another kind of model.
-template <class M>
-concept Model = Input<typename M::Input> && detail::FieldOrTuple<typename M::Output> &&
-                Device<typename M::Device> && detail::ModelScalar<typename M::Scalar> &&
-                std::default_initializable<typename M::Pass> && requires(M& model) {
-                  { model.parameters() } -> Tensor;
-                  { model.gradients() } -> Tensor;
-                  model.zero_grad();
-                  { model.seed() } -> std::same_as<Seed>;
-                };
-
-}  // namespace lamina::concepts
-
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A tensor for each entry, with room for its values.
 LAMINA_RARE std::vector<NamedTensor> tensors_for(std::span<const Entry> entries) {
@@ -18570,14 +20510,16 @@ LAMINA_COLD void set_weights(M& model, std::span<const NamedTensor> tensors) {
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/io/pairing.hpp ----
 
 // Decides which of a file's tensors goes to which of a model's.
 
 #include <algorithm>
+#include <cstddef>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18590,7 +20532,7 @@ LAMINA_COLD void set_weights(M& model, std::span<const NamedTensor> tensors) {
 #include <cstddef>
 #include <string_view>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Whether `name` is `pattern`, or continues it after a dot: "layer1" matches "layer1.0.bias" but
 // not "layer10.bias". A `*` stands for any run of characters, dots included.
@@ -18619,9 +20561,131 @@ constexpr bool matches(std::string_view pattern, std::string_view name) {
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+// ---- lamina/io/weight_files.hpp ----
+
+// The files that `load` reads: one safetensors file, or a JSON index and the shards that it lists.
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// The content of model.safetensors.index.json. The errors here do not name the file.
+struct ShardIndex {
+  std::map<std::string, std::string> shards;  // the file of each tensor
+  Metadata metadata;                          // only the values that are strings
+};
+
+LAMINA_RARE ShardIndex parse_shard_index(std::string_view source) {
+  ShardIndex index;
+  JsonReader json{source};
+  json.read_object([&](const std::string& field) {
+    if (field == "weight_map") {
+      json.read_object([&](const std::string& name) { index.shards[name] = json.read_string(); });
+    } else if (field == "metadata" && json.next_is('{')) {
+      json.read_object([&](const std::string& key) {
+        if (json.next_is('"')) {
+          index.metadata[key] = json.read_string();
+        } else {
+          json.skip_value();
+        }
+      });
+    } else {
+      json.skip_value();
+    }
+  });
+  json.expect_end();
+  if (index.shards.empty()) fail("it has no \"weight_map\" with tensors");
+  return index;
+}
+
+// Every error names the file that was asked for.
+class WeightFiles {
+ public:
+  LAMINA_RARE explicit WeightFiles(const std::filesystem::path& path) : name_(path_text(path)) {
+    InputFile file{path};
+    if (!is_json(file)) {
+      add(shards_.try_emplace(name_, path).first->second);
+      return;
+    }
+    if (file.size() > longest_header) file.refuse("it is too large for an index of shards");
+    std::string json(static_cast<std::size_t>(file.size()), ' ');
+    file.read(json.data(), json.size());
+    try {
+      add_shards(parse_shard_index(json), path.parent_path());
+    } catch (const Error& error) {
+      file.refuse(text("cannot read it as an index of shards: ", error.what()));
+    }
+  }
+  WeightFiles(const WeightFiles&) = delete;
+  WeightFiles& operator=(const WeightFiles&) = delete;
+
+  const std::string& name() const { return name_; }
+  // The index's metadata, and that of the shards for the keys that it lacks.
+  const Metadata& metadata() const { return metadata_; }
+  // The file that holds each tensor.
+  const std::map<std::string_view, const SafeTensorsReader*>& tensors() const { return tensors_; }
+  const SafeTensorsReader& file_of(std::string_view tensor) const { return *tensors_.at(tensor); }
+
+ private:
+  // A safetensors file starts with a length, whose high bytes are zero. JSON has no zero byte.
+  LAMINA_RARE static bool is_json(InputFile& file) {
+    std::string start(8, '\0');
+    file.read_up_to(start.data(), start.size());
+    file.rewind();
+    const std::size_t first = start.find_first_not_of(" \t\r\n");
+    return start.find('\0') == std::string::npos && first < start.size() && start[first] == '{';
+  }
+
+  // Links are followed, since each file in Hugging Face's cache is a link to another folder.
+  LAMINA_RARE static std::filesystem::path path_in(const std::filesystem::path& folder,
+                                                   const std::string& shard) {
+    const std::filesystem::path relative{std::u8string(shard.begin(), shard.end())};
+    if (relative.has_root_path() ||
+        std::find(relative.begin(), relative.end(), "..") != relative.end()) {
+      fail("the shard ", in_quotes(shard), " must lie in the index's folder");
+    }
+    return folder / relative;
+  }
+
+  LAMINA_RARE void add(const SafeTensorsReader& shard) {
+    metadata_.insert(shard.metadata().begin(), shard.metadata().end());
+    for (const auto& [tensor, stored] : shard.tensors()) {
+      const auto [found, is_new] = tensors_.emplace(tensor, &shard);
+      if (is_new) continue;
+      fail("tensor ", in_quotes(tensor), " is in both ", found->second->name(), " and ",
+           shard.name());
+    }
+  }
+
+  LAMINA_RARE void add_shards(const ShardIndex& index, const std::filesystem::path& folder) {
+    metadata_ = index.metadata;
+    for (const auto& [tensor, name] : index.shards) {
+      const auto [shard, is_new] = shards_.try_emplace(name, path_in(folder, name));
+      if (is_new) add(shard->second);
+      shard->second.at(tensor);  // throws if the shard lacks it
+    }
+    for (const auto& [tensor, shard] : tensors_) {
+      if (index.shards.contains(std::string{tensor})) continue;
+      fail("it does not list tensor ", in_quotes(tensor), " of ", shard->name());
+    }
+  }
+
+  std::string name_;
+  Metadata metadata_;
+  std::map<std::string, SafeTensorsReader> shards_;
+  std::map<std::string_view, const SafeTensorsReader*> tensors_;  // points into shards_
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Replaces the start `from` of a name with `to`, and returns whether it had that start.
 LAMINA_RARE bool replace_start(std::string& name, std::string_view from, std::string_view to) {
@@ -18637,26 +20701,40 @@ LAMINA_RARE bool replace_start(std::string& name, std::string_view from, std::st
   return true;
 }
 
-// Each of the file's names, by what it is renamed to.
-LAMINA_RARE std::map<std::string, std::string> renamed_keys(const SafeTensorsReader& file,
-                                                            const LoadOptions& options) {
-  std::map<std::string, std::string> keys;
-  // Beside its weights, a checkpoint has the state of the run.
-  const bool is_checkpoint = file.metadata().contains("lamina_checkpoint");
-  for (const auto& [key, stored] : file.tensors()) {
-    if (is_checkpoint && key.starts_with("checkpoint/")) continue;
-    std::string name = key;
-    for (const auto& [from, to] : options.rename) {
-      if (replace_start(name, from, to)) break;
-    }
-    if (options.rename_with) name = options.rename_with(name);
-    if (keys.contains(name)) {
-      fail(file.name(), ": ", in_quotes(keys[name]), " and ", in_quotes(key),
-           " would both be renamed to ", in_quotes(name));
-    }
-    keys[name] = key;
+LAMINA_RARE std::string renamed(std::string name, const LoadOptions& options) {
+  for (const auto& [from, to] : options.rename) {
+    if (replace_start(name, from, to)) break;
   }
-  return keys;
+  return options.rename_with ? options.rename_with(name) : name;
+}
+
+// The stored tensor that a name stands for.
+struct StoredName {
+  std::string key;    // as it is in the file
+  bool tied = false;  // whether only the metadata gives it that name
+};
+
+using StoredNames = std::map<std::string, StoredName>;
+
+// Each of the file's names, by what it is renamed to.
+LAMINA_RARE StoredNames renamed_keys(const WeightFiles& files, const LoadOptions& options) {
+  StoredNames names;
+  // Beside its weights, a checkpoint has the state of the run.
+  const bool is_checkpoint = files.metadata().contains("lamina_checkpoint");
+  for (const auto& [key, file] : files.tensors()) {
+    if (is_checkpoint && key.starts_with("checkpoint/")) continue;
+    const std::string name = renamed(std::string{key}, options);
+    const auto [found, is_new] = names.emplace(name, StoredName{std::string{key}});
+    if (is_new) continue;
+    fail(files.name(), ": ", in_quotes(found->second.key), " and ", in_quotes(key),
+         " would both be renamed to ", in_quotes(name));
+  }
+  // safetensors' save_model stores a tied weight once, and its metadata maps the other names to it.
+  for (const auto& [other, key] : files.metadata()) {
+    if (!files.tensors().contains(key) || files.tensors().contains(other)) continue;
+    names.emplace(renamed(other, options), StoredName{.key = key, .tied = true});
+  }
+  return names;
 }
 
 LAMINA_RARE bool is_skipped(std::string_view name, const LoadOptions& options) {
@@ -18665,16 +20743,45 @@ LAMINA_RARE bool is_skipped(std::string_view name, const LoadOptions& options) {
 }
 
 // A mistyped pattern would load what it was meant to leave out.
-LAMINA_RARE void check_skipped(const SafeTensorsReader& file, const LoadOptions& options,
+LAMINA_RARE void check_skipped(const WeightFiles& files, const LoadOptions& options,
                                const LoadReport& report) {
   for (const std::string& pattern : options.skip) {
     bool used = false;
     for (const std::string& name : report.skipped) used = used || matches(pattern, name);
     if (!used) {
-      fail(file.name(), ": ", in_quotes(pattern),
+      fail(files.name(), ": ", in_quotes(pattern),
            " is to be skipped, but matches nothing in the file or the model");
     }
   }
+}
+
+// Null if the file has the entry under none of its names.
+LAMINA_RARE const StoredName* find_stored(const Entry& entry, const StoredNames& names,
+                                          const LoadOptions& options) {
+  auto found = names.find(entry.name);
+  for (const std::string& alias : entry.aliases) {
+    if (found == names.end() && !is_skipped(alias, options)) found = names.find(alias);
+  }
+  return found != names.end() ? &found->second : nullptr;
+}
+
+// Adds the key of an entry's tensor to `used`, and those of its copies under the entry's aliases.
+LAMINA_RARE void mark_used(const WeightFiles& files, const StoredNames& names, const Entry& entry,
+                           const std::string& key, std::set<std::string>& used) {
+  used.insert(key);
+  for (const std::string& alias : entry.aliases) {
+    const auto found = names.find(alias);
+    if (found == names.end()) continue;
+    const std::string& other = found->second.key;
+    const std::span<const std::byte> own = files.file_of(key).bytes(key);
+    const std::span<const std::byte> copy = files.file_of(other).bytes(other);
+    if (std::equal(own.begin(), own.end(), copy.begin(), copy.end())) used.insert(other);
+  }
+}
+
+// PyTorch lets a file omit batch norm's counter, and then keeps the model's.
+LAMINA_RARE bool is_optional(const Entry& entry) {
+  return entry.spec.role == Parameter::Role::counter && entry.name.ends_with("num_batches_tracked");
 }
 
 struct PairedTensor {
@@ -18684,49 +20791,58 @@ struct PairedTensor {
 
 // The tensors to load. Fills `report`, and throws one error with every difference in names, shapes
 // and types that the options do not allow.
-LAMINA_RARE std::vector<PairedTensor> pair_up(const SafeTensorsReader& file,
+LAMINA_RARE std::vector<PairedTensor> pair_up(const WeightFiles& files,
                                               std::span<const Entry> entries,
                                               const LoadOptions& options, LoadReport& report) {
-  std::map<std::string, std::string> keys = renamed_keys(file, options);
+  StoredNames names = renamed_keys(files, options);
+  std::set<std::string> used;
   std::vector<PairedTensor> pairs;
   std::vector<std::string> wrong_types;
   for (const Entry& entry : entries) {
-    const auto found = keys.find(entry.name);
-    const StoredTensor* stored = found != keys.end() ? &file.at(found->second) : nullptr;
-    const std::vector<Index> shape(entry.shape().begin(), entry.shape().end());
+    const StoredName* found = find_stored(entry, names, options);
+    if (found != nullptr) mark_used(files, names, entry, found->key, used);
     if (is_skipped(entry.name, options)) {
       report.skipped.push_back(entry.name);
-    } else if (stored == nullptr) {
-      report.missing.push_back(entry.name);
-    } else if (stored->shape != shape) {
-      report.mismatched.push_back({entry.name, stored->shape, shape});
-    } else if (const StoredType type = stored_type(stored->dtype);
-               type.is_real() || widens(type, entry.type)) {
-      // A counter may be real, because people convert a whole state_dict to 16 bits.
-      report.loaded.push_back(entry.name);
-      pairs.push_back({&entry, found->second});
+    } else if (found == nullptr) {
+      if (!is_optional(entry)) report.missing.push_back(entry.name);
     } else {
-      wrong_types.push_back(difference_text(entry.name, "type " + in_quotes(stored->dtype),
-                                            in_quotes(stored_type(entry.type).name)));
+      const StoredTensor& stored = files.file_of(found->key).at(found->key);
+      const StoredType type = stored_type(stored.dtype);
+      std::vector<Index> shape(entry.shape().begin(), entry.shape().end());
+      if (stored.shape != shape) {
+        report.mismatched.push_back(
+            {entry.name, {stored.shape.begin(), stored.shape.end()}, std::move(shape)});
+      } else if (type.is_real() || widens(type, entry.type)) {
+        // A counter may be real, because people convert a whole state_dict to 16 bits.
+        report.loaded.push_back(entry.name);
+        pairs.push_back({&entry, found->key});
+      } else {
+        wrong_types.push_back(difference_text(entry.name, "type " + in_quotes(stored.dtype),
+                                              in_quotes(stored_type(entry.type).name)));
+      }
     }
-    keys.erase(entry.name);
+    names.erase(entry.name);
   }
-  for (const auto& [name, key] : keys) {
-    (is_skipped(name, options) ? report.skipped : report.unexpected).push_back(name);
+  for (const auto& [name, stored] : names) {
+    if (is_skipped(name, options)) {
+      report.skipped.push_back(name);
+    } else if (!stored.tied && !used.contains(stored.key)) {
+      report.unexpected.push_back(name);
+    }
   }
 
-  check_skipped(file, options, report);
+  check_skipped(files, options, report);
   const std::string faults =
       text(options.strict ? lines_of_unpaired(report) : "",
            options.skip_mismatched ? "" : lines_of_mismatched(report), as_lines(wrong_types));
-  if (!faults.empty()) fail(file.name(), ": it does not fit the model:", faults);
-  if (pairs.empty() && !(entries.empty() && keys.empty())) {
-    fail(file.name(), ": none of its tensors would be loaded:", lines_of_left_out(report));
+  if (!faults.empty()) fail(files.name(), ": it does not fit the model:", faults);
+  if (pairs.empty() && !(entries.empty() && names.empty())) {
+    fail(files.name(), ": none of its tensors would be loaded:", lines_of_left_out(report));
   }
   return pairs;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/io/save_options.hpp ----
 
@@ -18738,7 +20854,7 @@ LAMINA_RARE std::vector<PairedTensor> pair_up(const SafeTensorsReader& file,
 #include <string>
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Options of `save`.
 struct SaveOptions {
@@ -18769,109 +20885,532 @@ LAMINA_RARE void check_metadata(const std::filesystem::path& path, const SaveOpt
 }
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina {
-namespace detail {
+// ---- lamina/io/stored_names.hpp ----
 
-struct StagedWeights {
-  LoadReport report;
-  std::vector<PairedTensor> pairs;
-  std::vector<Storage<Cpu>> values;  // for each pair, in its entry's type
+// The names of a model's columns and classes in the metadata of a safetensors file. Each list is a
+// JSON array of strings, and its key is part of the file format.
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+// ---- lamina/model/data_names.hpp ----
+
+// The names that a model keeps of the data that it was fitted on.
+
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// Each list is in the model's order, and is empty if the data had no such names.
+struct DataNames {
+  std::vector<std::string> columns{};
+  std::vector<std::string> classes{};
+  std::vector<std::string> label_columns{};
 };
 
-// Everything that can be wrong with a file is found here.
-LAMINA_RARE StagedWeights read_weights(const std::filesystem::path& path,
-                                       std::span<const Entry> entries, const LoadOptions& options) {
-  const SafeTensorsReader file{path};
-  StagedWeights weights;
-  weights.pairs = pair_up(file, entries, options, weights.report);
-  for (const auto& [entry, key] : weights.pairs) {
-    file.read(key, entry->type, weights.values.emplace_back(entry->bytes()).data());
+struct Access;
+
+// A base of a public class is in here, so that argument-dependent lookup on that class does not
+// find all of lamina::detail.
+namespace bases {
+
+// The part of Model that keeps the names.
+class KeptNames {
+ public:
+  /// The names of the input's columns, in the order that `predict` takes them. `fit` keeps those of
+  /// its data set if the model has none, and data sets are matched with them by name.
+  const std::vector<std::string>& columns() const& { return names_.columns; }
+  std::vector<std::string> columns() const&& { return names_.columns; }
+
+  /// The same for the classes, in the order of the output.
+  const std::vector<std::string>& classes() const& { return names_.classes; }
+  std::vector<std::string> classes() const&& { return names_.classes; }
+
+  /// The same for the columns that held a table's labels, or a regression's targets.
+  const std::vector<std::string>& label_columns() const& { return names_.label_columns; }
+  std::vector<std::string> label_columns() const&& { return names_.label_columns; }
+
+  /// Replaces the names of the columns, and moves no weight. With none, the next `fit` sets them.
+  void set_columns(std::vector<std::string> names) { names_.columns = std::move(names); }
+
+  /// The same for the classes. It also forgets the label's column, which other classes may not
+  /// share.
+  void set_classes(std::vector<std::string> names) {
+    names_.classes = std::move(names);
+    names_.label_columns.clear();
   }
-  return weights;
+
+  /// The same for the label's columns.
+  void set_label_columns(std::vector<std::string> names) {
+    names_.label_columns = std::move(names);
+  }
+
+ private:
+  friend Access;
+
+  DataNames names_;
+};
+
+}  // namespace bases
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+// ---- lamina/model/table.hpp ----
+
+// A network with its types erased: one flat list of steps, which is all that the planner sees.
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+// ---- lamina/layers/context.hpp ----
+
+// What a layer's functions are given: its tensors for one pass, found through the plan's wiring.
+
+#include <cstddef>
+#include <cstdint>
+#include <tuple>
+
+// ---- lamina/layers/fault.hpp ----
+
+// Bad values in a layer's input. A layer on a GPU can neither throw nor wait, so it notes the first
+// in the device's memory, and the model throws after the pass.
+
+#include <cstdint>
+#include <limits>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+enum class FaultKind : std::uint8_t { none, token, length, unmeasured };
+
+// All zeros if nothing is wrong.
+struct Fault {
+  FaultKind kind = FaultKind::none;
+  Index row = 0;  // of the batch
+  std::int64_t value = 0;
+  std::int64_t low = 0;
+  std::int64_t high = 0;
+};
+
+[[noreturn]] LAMINA_COLD LAMINA_NOINLINE inline void refuse_sample(const Fault& fault,
+                                                                   Index sample) {
+  if (fault.kind == FaultKind::unmeasured) {
+    fail(
+        "Standardize has no mean and std yet. fit sets them from its data set; before any other "
+        "use, call fit_standardize(model, data), or load weights that have them");
+  }
+  const bool token = fault.kind == FaultKind::token;
+  fail("sample ", sample, token ? " has token " : " has length ", fault.value,
+       token ? ", but the embedding takes " : ", but the layer takes ", fault.low, " to ",
+       fault.high);
 }
 
-template <FixedPoint T>
-LAMINA_COLD StagedWeights read_fixed_weights(const std::filesystem::path& path,
-                                             std::span<const Entry> entries,
-                                             const LoadOptions& options) {
-  const std::vector<Entry> reals = as_doubles(entries);
-  StagedWeights weights = read_weights(path, reals, options);
-  for (std::size_t i = 0; i < weights.pairs.size(); ++i) {
-    const Entry*& entry = weights.pairs[i].entry;
-    require_finite(path_text(path), *entry, weights.values[i]);
-    weights.values[i] = converted_elements<T, double>(weights.values[i]);
-    entry = &entries[to_size(entry - reals.data())];
-  }
-  return weights;
+// Throws if there is a fault. `number` gives what to call a row of the batch.
+void check_fault(const Fault& fault, const std::invocable<Index> auto& number) {
+  if (fault.kind != FaultKind::none) refuse_sample(fault, number(fault.row));
 }
 
-template <concepts::Model M>
-LAMINA_COLD StagedWeights stage_weights(const M& model, const std::filesystem::path& path,
-                                        const LoadOptions& options) {
-  if constexpr (FixedPoint<typename M::Scalar>) {
-    return read_fixed_weights<typename M::Scalar>(path, Access::entries(model), options);
+struct FirstOutOfRange {
+  struct State {
+    Index position;
+    std::int64_t value;
+  };
+  using Result = Fault;
+  static constexpr Index nowhere = (std::numeric_limits<Index>::max)();
+
+  FaultKind kind;
+  Index per_sample;
+  std::int64_t low;
+  std::int64_t high;
+
+  LAMINA_HOST_DEVICE static State start() { return {.position = nowhere, .value = 0}; }
+  LAMINA_HOST_DEVICE State take(Index position, std::int64_t value) const {
+    return value < low || value > high ? State{.position = position, .value = value} : start();
+  }
+  LAMINA_HOST_DEVICE static State merge(State a, State b) {
+    return a.position < b.position ? a : b;
+  }
+  LAMINA_HOST_DEVICE Fault finish(State first, Index /*length*/) const {
+    if (first.position == nowhere) return {};
+    return {.kind = kind,
+            .row = first.position / per_sample,
+            .value = first.value,
+            .low = low,
+            .high = high};
+  }
+};
+
+// A pass has two faults: its first, and the finding of the present check.
+struct KeepFirstFault {
+  Fault* faults;
+
+  LAMINA_HOST_DEVICE void operator()(Index /*position*/) const {
+    if (faults[0].kind == FaultKind::none) faults[0] = faults[1];
+  }
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+// ---- lamina/layers/layer.hpp ----
+
+// The contract between a layer and the rest of the library. docs/extending.md describes it.
+
+#include <concepts>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <utility>
+
+namespace lamina::inline LAMINA_ISA::concepts {
+
+/// A stateless description with a `name`, any `requirements<Inputs...>()`, and a member template
+/// `Bound<Inputs...>`, which gives an `Output`, any `parameters`, and static `forward` and
+/// `backward` functions. `Sequential` and the other compositions are layers too. Of a built-in
+/// layer, only the `name` is public.
+template <class L>
+concept Layer = std::is_empty_v<L> && requires {
+  { L::name } -> std::convertible_to<std::string_view>;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::concepts
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// The order of a sample's elements in memory.
+enum class Layout : std::uint8_t {
+  plain,          // PyTorch's
+  channels_last,  // the first axis moved to the end
+  any,            // whichever the input has: the layer works element by element
+};
+
+// What the planner may do with a step, besides running it.
+enum class Kind : std::uint8_t {
+  opaque,
+  identity,       // drop it
+  training_only,  // drop it for inference
+  view,           // drop it, and give its input's memory a new shape
+  activation,     // fuse it into a product, a batch norm or an add
+  add,            // fuse it into a batch norm, and pass its gradient on without a copy
+  product,        // weights with the output channel innermost, then a bias; fuses an activation
+  batch_norm,     // fuses a residual, an activation and a sum of gradients; folds into a product
+  max_pool,       // undoes a fused ReLU before it, since only its winners have gradients
+};
+
+// What a built-in layer tells the planner. The defaults are safe for any layer.
+struct Traits {
+  Kind kind = Kind::opaque;
+  Layout layout = Layout::plain;
+  Activation activation = Activation::none;  // that the layer is
+  bool keeps_input = true;                   // for the backward pass
+  bool keeps_output = true;
+  bool in_place = false;    // whether each pass may write over what it reads, if that is as large
+  bool reports = false;     // whether it calls context.report
+  Index saved_scalars = 0;  // for each sample, from forward to backward; only in training
+  Index saved_bytes = 0;    // the same, for a layer that saves bytes instead
+  Index signs = 0;  // scalars that it saves instead of its output, on the CPU, if a ReLU is fused
+  Index statistics = 0;       // scalars for the whole batch, from forward to backward
+  Index carried_scalars = 0;  // from one call of a streaming Predictor to the next
+  Index exchanged = 0;        // numbers that it adds up with its peers, in each pass
+  double dropout = -1;        // the rate that it starts with, if it has one
+  double eps = 0;             // of a batch norm
+  Index flops = 0;            // of one sample's forward pass
+  bool padded = false;        // whether its second input says which steps of the first are padding
+  // The input's axis that each of the output's is, if they move.
+  std::span<const int> permutation{};
+  Index standardized_run = 0;  // of a Standardize: the consecutive elements that have one mean
+};
+
+template <class L, class... In>
+concept Binds = requires(L* layer, In*... inputs) { PartAccess::bound(layer, inputs...); };
+
+template <class L, class... In>
+using BoundLayer =
+    typename decltype(PartAccess::bound(std::declval<L*>(), std::declval<In*>()...))::type;
+
+// Whether a bound layer is the library's. A user's may have a member of that name too.
+template <class Bound>
+concept HasTraits = std::same_as<decltype(Bound::traits), const Traits>;
+
+template <class Bound>
+constexpr Traits traits_of() {
+  if constexpr (HasTraits<Bound>) {
+    return Bound::traits;
   } else {
-    return read_weights(path, Access::entries(model), options);
+    return {};
   }
 }
 
-}  // namespace detail
-
-/// Writes the model's parameters and buffers as safetensors, with PyTorch's names and a checksum.
-/// Whatever happens, `path` holds its old content or the whole new one. Throws if the file cannot
-/// be written, or if the metadata has a reserved key or is not UTF-8.
-template <concepts::Model M>
-LAMINA_COLD void save(const M& model, const std::filesystem::path& path,
-                      const SaveOptions& options = {}) {
-  using T = typename M::Scalar;
-  detail::check_metadata(path, options);
-  std::vector<detail::NamedTensor> tensors = detail::weights_of(model);
-  if constexpr (detail::FixedPoint<T>) {
-    for (detail::NamedTensor& tensor : tensors) {
-      tensor.type = detail::dtype_of<detail::ExactReal<T>>;
-      tensor.values = detail::converted_elements<detail::ExactReal<T>, T>(tensor.values);
-    }
-  }
-  detail::write_safetensors(path, tensors, options.metadata);
+// One extent of a shape, or 1 if it has no such axis. A layer's requirements are all evaluated,
+// even for an input of the wrong rank.
+template <concepts::Shape S>
+constexpr Index extent_of(int axis) {
+  return axis >= 0 && axis < S::rank ? S::extents[to_size(axis)] : 1;
 }
 
-/// Replaces the model's parameters and buffers with those of a safetensors file from Lamina or
-/// PyTorch, converting F16, BF16, F32 and F64 to the model's scalar. Throws, and leaves the model
-/// as it was, if the file is damaged, if a name, shape or type differs in a way that the options do
-/// not allow, if two names are renamed to one, if a value overflows, or if nothing would be loaded.
-/// A model of `Fixed` rounds and saturates the values, and throws for one that is not finite.
-template <concepts::Model M>
-LAMINA_COLD LoadReport load(M& model, const std::filesystem::path& path,
-                            const LoadOptions& options = {}) {
-  static_assert(!std::is_const_v<M>, "load needs a model that is not const");
-  const detail::StagedWeights weights = detail::stage_weights(model, path, options);
-  if constexpr (!std::is_const_v<M>) {
-    for (std::size_t i = 0; i < weights.pairs.size(); ++i) {
-      detail::Access::state(model).write(*weights.pairs[i].entry, weights.values[i].data());
-    }
-  }
-  return weights.report;
+template <concepts::StaticShape S, Index Last, std::size_t... Axes>
+constexpr auto ending_in(std::index_sequence<Axes...> /*leading*/) {
+  return Shape<extent_of<S>(Axes)..., Last>{};
 }
 
-}  // namespace lamina
+template <concepts::StaticShape S, Index Last>
+using WithLastExtent = decltype(ending_in<S, Last>(std::make_index_sequence<S::rank - 1>{}));
 
-// ---- lamina/layers/layers.hpp ----
+// A view's elements as rows of this many columns.
+template <concepts::Shape S, concepts::Device D, concepts::ViewElement T>
+Matrix<T> as_matrix(View<S, D, T> view, Index columns) {
+  return {view.data(), view.size() / columns, columns};
+}
 
-// Every layer.
+// The role of a parameter that an option can switch off.
+constexpr Parameter::Role trained_if(bool wanted) {
+  return wanted ? Parameter::Role::trained : Parameter::Role::absent;
+}
 
-// ---- lamina/layers/activations.hpp ----
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-// The activations. The planner can fuse the first three, whose formulas are in
-// backend/activation.hpp. The rest are generic functions, differentiated as a user's are.
+namespace lamina::inline LAMINA_ISA::detail {
 
-#include <numbers>
+// The number of a buffer in a plan. Buffer 0 does not exist, and its address is null.
+using Slot = std::size_t;
+inline constexpr Slot no_slot = 0;
+
+// Where one of a layer's parameters or buffers is. An absent one has no elements.
+struct Segment {
+  std::size_t offset = 0;
+  Index size = 0;
+  Parameter::Role role = Parameter::Role::absent;
+  std::size_t entry = 0;  // in the catalogue
+  bool frozen = false;
+};
+
+// What the planner decided for one operation.
+struct Wiring {
+  Vec<Slot> inputs{};
+  Vec<Slot> input_gradients{};
+  Slot output = no_slot;
+  Slot output_gradient = no_slot;
+  Slot other_gradient = no_slot;  // a second term of the output's, for a batch norm
+  Slot saved = no_slot;
+  Slot statistics = no_slot;
+  Vec<Segment> segments{};
+  Activation activation = Activation::none;  // fused after the layer
+  bool rectified = false;                    // for a max pool, whether it undoes the ReLU before it
+  std::uint32_t layer = 0;                   // its place before fusion, which keys random numbers
+  double dropout = 0;
+  Slot carried = no_slot;
+  Index rows = 0;  // of one sample, in the planner's own operations
+  Index columns = 0;
+  Lines lines{};             // the steps of one sample, where padding is cleared
+  std::size_t prepared = 0;  // the offset of what its layer prepared for a Predictor
+  Vec<char> path{};          // of a user's layer, for its errors
+
+  const Segment& segment(std::size_t i, Parameter::Role role) const {
+    if (i >= segments.size() || (segments[i].size > 0 && segments[i].role != role)) refuse(i);
+    return segments[i];
+  }
+
+  [[noreturn]] LAMINA_COLD LAMINA_NOINLINE static void refuse(std::size_t i) {
+    fail("the layer asked for parameter ", i, ", which it lacks or gave another role");
+  }
+};
+
+// Is told how far a backward pass has come.
+class Watcher {
+ public:
+  Watcher() = default;
+  Watcher(const Watcher&) = delete;
+  Watcher& operator=(const Watcher&) = delete;
+  virtual ~Watcher() = default;
+
+  // This many operations have run, or have been queued on the device.
+  virtual void passed(std::size_t operations) = 0;
+};
+
+// What all the operations of one pass share.
+struct PassState {
+  Index batch = 0;
+  bool training = false;
+  RandomSource random{};  // but for the layer
+  void* const* addresses = nullptr;
+  const std::byte* parameters = nullptr;
+  std::byte* gradients = nullptr;
+  std::byte* buffers = nullptr;
+  const std::byte* prepared = nullptr;
+  const void* queue = nullptr;
+  Fault* faults = nullptr;
+  Peers* peers = nullptr;
+  Watcher* watcher = nullptr;
+};
+
+// A layer's context with its types erased, which is how the plan's operations are called.
+struct Call {
+  const PassState& pass;
+  const Wiring& wiring;
+};
+
+// What a built-in layer is given.
+template <concepts::Device D, ModelScalar T, Field Out, Field... In>
+class Context {
+  using Role = Parameter::Role;
+  template <Field F>
+  using Writable = View<Batched<ShapeOf<F>>, D, typename Typed<F, T>::Element>;
+  template <Field F>
+  using Readable = View<Batched<ShapeOf<F>>, D, const typename Typed<F, T>::Element>;
+  template <std::size_t I>
+  using Source = std::tuple_element_t<I, std::tuple<In...>>;
+
+ public:
+  using Device = D;
+  using Scalar = T;
+
+  explicit Context(const Call& call) : pass_(call.pass), wiring_(call.wiring) {}
+
+  Index batch_size() const { return pass_.batch; }
+  bool training() const { return pass_.training; }
+
+  // Batches. Backward overwrites an input's gradient, which has no rows if nothing needs it.
+  template <std::size_t I = 0>
+  Readable<Source<I>> input() const {
+    return batch_in<Source<I>>(wiring_.inputs[I]);
+  }
+  template <std::size_t I = 0>
+  Writable<Source<I>> input_gradient() const {
+    return batch_in<Source<I>>(wiring_.input_gradients[I]);
+  }
+  Writable<Out> output() const { return batch_in<Out>(wiring_.output); }
+  Readable<Out> output_gradient() const { return batch_in<Out>(wiring_.output_gradient); }
+
+  // By position in the layer's `parameters`. Backward adds to a parameter's gradient. These throw
+  // if what is at that position has another role.
+  FlatView<D, const T> parameter(std::size_t i) const {
+    return at<const T>(pass_.parameters, i, Role::trained);
+  }
+  FlatView<D, T> gradient(std::size_t i) const {
+    return at<T>(frozen(i) ? nullptr : pass_.gradients, i, Role::trained);
+  }
+  FlatView<D, T> buffer(std::size_t i) const { return at<T>(pass_.buffers, i, Role::buffer); }
+  FlatView<D, std::int64_t> counter(std::size_t i) const {
+    return at<std::int64_t>(pass_.buffers, i, Role::counter);
+  }
+
+  // The rest is for the built-in layers alone.
+  Queue<D> queue() const { return *static_cast<const Queue<D>*>(pass_.queue); }
+  Activation activation() const { return wiring_.activation; }
+  bool rectified() const { return wiring_.rectified; }
+  const T* other_gradient() const { return address<T>(wiring_.other_gradient); }
+  const T* residual() const { return second(wiring_.inputs); }
+  T* residual_gradient() const { return second(wiring_.input_gradients); }
+  T* saved_scalars() const { return address<T>(wiring_.saved); }
+  std::uint8_t* saved_bytes() const { return address<std::uint8_t>(wiring_.saved); }
+  T* statistics() const { return address<T>(wiring_.statistics); }
+  // Null unless the layer is being streamed. It is zeros after a reset.
+  T* carried() const { return address<T>(wiring_.carried); }
+  // What the layer's `prepare` wrote. It is null outside a Predictor.
+  const T* prepared() const {
+    if (pass_.prepared == nullptr) return nullptr;
+    return reinterpret_cast<const T*>(pass_.prepared + wiring_.prepared);
+  }
+  double dropout_rate() const { return wiring_.dropout; }
+  bool frozen(std::size_t i) const {
+    return i < wiring_.segments.size() && wiring_.segments[i].frozen;
+  }
+  Peers* peers() const { return pass_.peers; }
+  Fault* fault() const { return pass_.faults; }
+
+  // Has the model throw after the pass if a value is outside [low, high]. The layer's traits must
+  // say that it `reports`.
+  void report(Queue<D> on, FaultKind kind, const std::int64_t* values, Index per_sample,
+              std::int64_t low, std::int64_t high) const {
+    if (fault() == nullptr) fail("a layer that reports faults must say so in its traits");
+    const FirstOutOfRange check{.kind = kind, .per_sample = per_sample, .low = low, .high = high};
+    Reduction<D>::along(on, {.length = pass_.batch * per_sample}, check, fault() + 1, values);
+    for_each_position(on, 1, KeepFirstFault{fault()});
+  }
+
+  RandomSource random() const {
+    RandomSource source = pass_.random;
+    source.layer = wiring_.layer;
+    return source;
+  }
+
+ private:
+  template <concepts::Element E>
+  E* address(Slot slot) const {
+    return static_cast<E*>(pass_.addresses[slot]);
+  }
+
+  T* second(const Vec<Slot>& slots) const {
+    return slots.size() > 1 ? address<T>(slots[1]) : nullptr;
+  }
+
+  template <Field F>
+  Writable<F> batch_in(Slot slot) const {
+    return {address<typename Typed<F, T>::Element>(slot), slot == no_slot ? 0 : pass_.batch};
+  }
+
+  template <concepts::ViewElement E>
+  FlatView<D, E> at(auto* base, std::size_t i, Role role) const {
+    const Segment segment = wiring_.segment(i, role);
+    if (base == nullptr || segment.size == 0) return {nullptr, 0};
+    return {reinterpret_cast<E*>(base + segment.offset), segment.size};
+  }
+
+  const PassState& pass_;
+  const Wiring& wiring_;
+};
+
+// What a user's layer is given. Its members are public API, and docs/extending.md lists them.
+template <concepts::Device D, ModelScalar T, Field Out, Field... In>
+class UserContext : Context<D, T, Out, In...> {
+  using Whole = Context<D, T, Out, In...>;
+
+ public:
+  using Device = D;
+  using Scalar = T;
+
+  explicit UserContext(const Call& call) : Whole(call) {}
+
+  using Whole::batch_size;
+  using Whole::training;
+
+  using Whole::input;
+  using Whole::input_gradient;
+  using Whole::output;
+  using Whole::output_gradient;
+
+  using Whole::buffer;
+  using Whole::counter;
+  using Whole::gradient;
+  using Whole::parameter;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+// ---- lamina/model/arguments.hpp ----
+
+// A built-in layer's template arguments, as text that no compiler and no name in the source
+// affects. Checkpoints hold this text, so what it says of a layer must never change.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <string>
+#include <string_view>
 #include <type_traits>
-
-// ---- lamina/layers/coefficients.hpp ----
-
-// Options that several families of layers share, named after their letters in PyTorch's formulas.
+#include <vector>
 
 // ---- lamina/layers/options.hpp ----
 
@@ -18894,7 +21433,9 @@ struct Extent {
   constexpr Extent(Index vertical, Index horizontal) : height(vertical), width(horizontal) {}
 };
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 constexpr bool at_least(Extent extent, Index least) {
   return extent.height >= least && extent.width >= least;
@@ -18986,7 +21527,9 @@ struct OptionList {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// How far a window moves between outputs.
 template <Extent Step>
@@ -19017,6 +21560,1424 @@ struct Dim : detail::Option<detail::OptionKind::dim, Axis> {};
 
 }  // namespace lamina
 
+// ---- lamina/layers/reshaping.hpp ----
+
+// Layers that compute nothing. The planner drops those that move nothing either, so they need no
+// functions.
+
+#include <array>
+#include <cstddef>
+#include <type_traits>
+#include <utility>
+
+// ---- lamina/backend/rowwise_kernels.hpp ----
+
+// Loops over rows, with every back end that this build has.
+
+// ---- lamina/backend/cpu/rowwise.hpp ----
+
+// Loops over rows, with a packet of columns at a time.
+
+#include <algorithm>
+#include <array>
+
+// ---- lamina/backend/rowwise.hpp ----
+
+// The part of the device seam for loops that work out their own addresses and still want packets.
+
+#include <concepts>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// Work on a grid, in which every column of a row does the same to consecutive elements.
+struct RowGrid {
+  Index rows = 0;
+  Index columns = 1;
+  Index reads = 1;  // about how many elements each cell reads, which decides the number of threads
+};
+
+// One column of a row. A back end may give a functor several neighbouring columns instead, through
+// a type with these members whose Value is a packet. Pointers are to column 0.
+template <concepts::Scalar T>
+struct OneColumn {
+  using Value = T;
+
+  Index column;
+
+  LAMINA_HOST_DEVICE T load(const T* row) const { return row[column]; }
+  LAMINA_HOST_DEVICE void store(T* row, T value) const { row[column] = value; }
+
+  // What is `shift` columns further on in a row of `width`, or zero beyond its ends.
+  LAMINA_HOST_DEVICE T load_beside(const T* row, Index shift, Index width) const {
+    const Index at = column + shift;
+    return at >= 0 && at < width ? row[at] : T(0);
+  }
+};
+
+// apply(queue, grid, functor) calls functor(row, columns) until it has covered the grid, in any
+// order. The functor holds its own pointers.
+template <concepts::Device D, concepts::Scalar T>
+struct Rowwise;
+
+template <concepts::Scalar T, concepts::Device D, std::invocable<Index, OneColumn<T>> Functor>
+void for_each_cell(Queue<D> queue, const RowGrid& grid, const Functor& functor) {
+  Rowwise<D, T>::apply(queue, grid, functor);
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cpu {
+
+// OneColumn, for a packet. What is constexpr is so because nvcc lets code for both devices call no
+// other host function.
+template <concepts::Scalar T, class Count>
+struct SomeColumns {
+  using Value = Packet<T>;
+
+  Index column;
+  Count count;
+
+  LAMINA_INLINE constexpr Value load(const T* row) const {
+    return Value::load(row + column, count);
+  }
+  LAMINA_INLINE constexpr void store(T* row, Value value) const {
+    value.store(row + column, count);
+  }
+
+  LAMINA_INLINE Value load_beside(const T* row, Index shift, Index width) const {
+    const Index first = column + shift;
+    if (first >= 0 && first + Value::size <= width) return Value::load(row + first);
+    if (first >= width || first <= -Value::size) return T(0);
+    if (first >= 0) return Value::load(row + first, width - first);
+    // A packet cannot leave out its first lanes, so the start of the row is put after zeros.
+    std::array<T, to_size(2 * Value::size)> padded{};
+    Value::load(row, (std::min)(width, Value::size)).store(padded.data() + Value::size);
+    return Value::load(padded.data() + Value::size + first);
+  }
+};
+
+// The functor is by value, so that the compiler knows that no store changes it, and can lift the
+// arithmetic on a row's number out of the loop over its columns.
+template <concepts::Scalar T, class Functor>
+void visit_rows(Range rows, Index columns, Functor functor) {
+  if (columns == 1) {
+    for (Index row = rows.begin; row < rows.end; ++row) functor(row, OneColumn<T>{0});
+    return;
+  }
+  // nvcc would also instantiate this for the GPU, and refuse the functor's calls to the host.
+#if !defined(__CUDA_ARCH__)
+  const Index whole = columns / Packet<T>::size * Packet<T>::size;
+  for (Index row = rows.begin; row < rows.end; ++row) {
+    for (Index column = 0; column < whole; column += Packet<T>::size) {
+      functor(row, SomeColumns<T, Whole>{column, {}});
+    }
+    if (whole < columns) functor(row, SomeColumns<T, Index>{whole, columns - whole});
+  }
+#endif
+}
+
+}  // namespace cpu
+
+template <concepts::Scalar T>
+struct Rowwise<Cpu, T> {
+  template <class Functor>
+  static void apply(Queue<Cpu> queue, const RowGrid& grid, const Functor& functor) {
+    const Index lanes = grid.columns == 1 ? 4 : round_up(grid.columns, cpu::Packet<T>::size);
+    const Index cost = lanes * grid.reads * cpu::streaming_cost;
+    cpu::parallel_for(queue, grid.rows, cost, [&](Range mine, Index /*part*/) {
+      cpu::visit_rows<T>(mine, grid.columns, functor);
+    });
+  }
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+#if defined(LAMINA_WITH_CUDA)
+
+// ---- lamina/backend/cuda/rowwise.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_ROWWISE_HPP
+#define LAMINA_BACKEND_CUDA_ROWWISE_HPP
+
+// Loops over rows, with a thread for each cell.
+
+// ---- lamina/backend/cuda/launch.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_LAUNCH_HPP
+#define LAMINA_BACKEND_CUDA_LAUNCH_HPP
+
+// The two ways that kernels start. The tests' emulator has its own, and nothing else differs there.
+
+#include <cstddef>
+
+// ---- lamina/backend/cuda/memory.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_MEMORY_HPP
+#define LAMINA_BACKEND_CUDA_MEMORY_HPP
+
+// The Cuda device: its memory and its queue.
+
+#include <thrust/device_ptr.h>
+
+#include <algorithm>
+#include <cstddef>
+
+// ---- lamina/backend/cuda/runtime.hpp ----
+#ifndef LAMINA_BACKEND_CUDA_RUNTIME_HPP
+#define LAMINA_BACKEND_CUDA_RUNTIME_HPP
+
+// The process's one GPU, with the one stream that all work runs on.
+
+#include <cublas_v2.h>
+#include <cuda_runtime_api.h>
+
+#include <concepts>
+#include <cstddef>
+#include <cstdlib>
+#include <mutex>
+#include <string_view>
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail::cuda {
+
+inline void check(cudaError_t status, std::string_view call) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // so that the next launch is not blamed
+  fail(call, " failed: ", cudaGetErrorString(status), " (", cudaGetErrorName(status), ")");
+}
+
+inline void check(cublasStatus_t status, std::string_view call) {
+  if (status != CUBLAS_STATUS_SUCCESS) fail(call, " failed: ", cublasGetStatusString(status));
+}
+
+inline void* allocate(std::size_t bytes) {
+  void* memory = nullptr;
+  const cudaError_t status = cudaMalloc(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+    fail("out of GPU memory: cannot allocate ", bytes, " bytes, with ", free, " of ", total,
+         " free");
+  }
+  check(status, "cudaMalloc");
+  return memory;
+}
+
+// Throws unless there is a GPU of this number.
+LAMINA_COLD inline void check_device(int device) {
+  int count = 0;  // with no driver it is not written
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status != cudaSuccess) cudaGetLastError();
+  if (status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary) {
+    fail("there is no NVIDIA driver, or it is too old for CUDA ", CUDART_VERSION / 1000);
+  }
+  if (status == cudaErrorNoDevice || (status == cudaSuccess && count == 0)) {
+    fail("there is no CUDA device, or CUDA_VISIBLE_DEVICES hides them all");
+  }
+  check(status, "cudaGetDeviceCount");
+  if (device < 0 || device >= count) {
+    fail("there is no CUDA device ", device, ": the visible ones are 0 to ", count - 1);
+  }
+}
+
+// What NVIDIA recommends for Hopper, the most of any architecture.
+inline constexpr std::size_t blas_workspace_bytes = std::size_t{32} << 20U;
+inline constexpr std::size_t scratch_bytes = std::size_t{1} << 20U;
+inline constexpr std::size_t result_bytes = 256;
+
+// Libraries share this, so a change to its members needs a new version of lamina_process.
+struct Runtime {
+  std::recursive_mutex mutex;
+  int device = 0;
+  bool chosen = false;  // by the user
+  bool started = false;
+  bool exiting = false;  // then CUDA may be gone, and to call it is undefined
+  // It blocks against the default stream, which keeps users' own kernels in order with ours.
+  cudaStream_t main = nullptr;
+  cudaStream_t side = nullptr;    // for uploads and for recording
+  cudaStream_t stream = nullptr;  // where work goes: the main stream, unless it is being recorded
+  cublasHandle_t blas = nullptr;
+  bool blas_follows = false;  // whether it is on `stream`, which a failed call can leave untrue
+  std::byte* memory = nullptr;
+
+  // The stream runs one thing at a time, so whoever holds the lock may use these.
+  std::byte* blas_workspace() const { return memory; }
+  std::byte* partial_sums() const { return memory + blas_workspace_bytes; }
+  std::byte* scratch() const { return partial_sums() + scratch_bytes; }
+  std::byte* result() const { return scratch() + scratch_bytes; }
+
+  // It is never destroyed, so a model at namespace scope can outlive main().
+  static Runtime& instance() {
+    if (lamina_process::cuda_runtime == nullptr) {
+      auto* const made = new Runtime;
+      void* none = nullptr;
+      if (!lamina_process::cuda_runtime.compare_exchange_strong(none, made)) delete made;
+    }
+    return *static_cast<Runtime*>(lamina_process::cuda_runtime.load());
+  }
+
+  // After a failure, another call goes on from where this one stopped.
+  LAMINA_COLD void start() {
+    check_device(device);
+    check(cudaSetDevice(device), "cudaSetDevice");
+    if (main == nullptr)
+      check(cudaStreamCreateWithFlags(&main, cudaStreamDefault), "cudaStreamCreate");
+    if (side == nullptr)
+      check(cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking), "cudaStreamCreate");
+    if (blas == nullptr) check(cublasCreate(&blas), "cublasCreate");
+    if (memory == nullptr) {
+      memory = static_cast<std::byte*>(
+          allocate(blas_workspace_bytes + 2 * scratch_bytes + result_bytes));
+    }
+    direct_to(main);
+    keep_loaded(note_exit);  // or dlclose would call it
+    // CUDA has registered its own handlers by now, so this one runs before them.
+    if (std::atexit(note_exit) != 0) fail("cannot register an exit handler");
+    started = true;
+  }
+
+  static void note_exit() {
+    const std::lock_guard lock{instance().mutex};
+    instance().exiting = true;
+  }
+
+  void direct_to(cudaStream_t target) {
+    stream = target;
+    blas_follows = false;
+    // In this order, because a new stream resets the workspace.
+    check(cublasSetStream(blas, target), "cublasSetStream");
+    check(cublasSetWorkspace(blas, blas_workspace(), blas_workspace_bytes), "cublasSetWorkspace");
+    blas_follows = true;
+  }
+
+  void wait() const { check(cudaStreamSynchronize(stream), "waiting for the GPU"); }
+};
+
+// This thread's turn with the GPU. Turns may nest.
+class Turn {
+ public:
+  Turn() : runtime_(&Runtime::instance()), lock_(runtime_->mutex) {
+    if (!runtime_->started) runtime_->start();
+    // The current device belongs to the thread.
+    check(cudaSetDevice(runtime_->device), "cudaSetDevice");
+    if (!runtime_->blas_follows) runtime_->direct_to(runtime_->stream);
+  }
+
+  Runtime* operator->() const { return runtime_; }
+
+ private:
+  Runtime* runtime_;
+  std::lock_guard<std::recursive_mutex> lock_;
+};
+
+// For destructors. It ignores errors, which show in the next call.
+void release_unless_exiting(const std::invocable auto& release) {
+  Runtime& runtime = Runtime::instance();
+  const std::lock_guard lock{runtime.mutex};
+  // A thread that has not chosen a device would make a context on the first.
+  if (!runtime.exiting && cudaSetDevice(runtime.device) == cudaSuccess) release();
+}
+
+// The same once no queued work can be using what `release` frees.
+void release_when_idle(const std::invocable auto& release) {
+  release_unless_exiting([&] {
+    const Runtime& runtime = Runtime::instance();
+    if (cudaStreamSynchronize(runtime.main) != cudaSuccess) return;
+    if (cudaStreamSynchronize(runtime.side) == cudaSuccess) release();
+  });
+}
+
+}  // namespace detail::cuda
+
+/// The number of GPUs that `CUDA_VISIBLE_DEVICES` leaves, which is 0 if there is no driver.
+inline int cuda_device_count() {
+  int count = 0;
+  if (cudaGetDeviceCount(&count) == cudaSuccess) return count;
+  cudaGetLastError();
+  return 0;
+}
+
+/// Chooses which of those GPUs the whole process uses; the default is 0. Throws if there is no such
+/// GPU, or if another is in use already.
+inline void set_cuda_device(int device) {
+  detail::cuda::Runtime& runtime = detail::cuda::Runtime::instance();
+  const std::lock_guard lock{runtime.mutex};
+  detail::cuda::check_device(device);
+  if (runtime.main != nullptr && device != runtime.device) {
+    detail::fail("set_cuda_device must come before the first tensor or model on a GPU, but device ",
+                 runtime.device, " is in use");
+  }
+  runtime.device = device;
+  runtime.chosen = true;
+}
+
+namespace detail {
+
+// Gives the processes of one host a GPU each, or shares them out if there are too few.
+LAMINA_COLD inline void take_gpu(int place_on_host) {
+  const int count = cuda_device_count();
+  if (count == 0 || cuda::Runtime::instance().chosen) return;
+  if (cuda::Runtime::instance().main != nullptr && place_on_host % count != 0) {
+    fail("MpiWorld must come before the first tensor or model on a GPU, to choose this rank's");
+  }
+  set_cuda_device(place_on_host % count);
+}
+
+}  // namespace detail
+
+}  // namespace lamina::inline LAMINA_ISA
+
+#endif  // LAMINA_BACKEND_CUDA_RUNTIME_HPP
+
+namespace lamina::inline LAMINA_ISA {
+
+/// An NVIDIA GPU. Work on it is queued. Copying to or from the host and freeing memory wait. The
+/// first use throws if there is no driver or no device.
+struct Cuda {};
+
+namespace detail {
+namespace cuda {
+
+// Page-locked host memory, which the GPU can copy from and to in the background.
+struct Pinned {};
+
+inline void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
+  if (bytes == 0) return;
+  const Turn turn;
+  check(cudaMemcpyAsync(to, from, bytes, kind, turn->stream), "cudaMemcpyAsync");
+}
+
+}  // namespace cuda
+
+template <>
+struct Memory<Cuda> {
+  static void* allocate(std::size_t bytes) {
+    const cuda::Turn turn;
+    return cuda::allocate(bytes);
+  }
+  static void release(void* memory) {
+    cuda::release_when_idle([=] { cudaFree(memory); });
+  }
+  static void zero(void* memory, std::size_t bytes) {
+    if (bytes == 0) return;
+    const cuda::Turn turn;
+    cuda::check(cudaMemsetAsync(memory, 0, bytes, turn->stream), "cudaMemsetAsync");
+  }
+  static void copy(void* to, const void* from, std::size_t bytes) {
+    cuda::copy(to, from, bytes, cudaMemcpyDeviceToDevice);
+  }
+
+  // It waits, since the caller may change the host's memory next, and that may be page-locked.
+  static void upload(void* to, const void* host, std::size_t bytes) {
+    const cuda::Turn turn;
+    cuda::copy(to, host, bytes, cudaMemcpyHostToDevice);
+    turn->wait();
+  }
+
+  static void download(void* host, const void* from, std::size_t bytes) {
+    const cuda::Turn turn;
+    cuda::copy(host, from, bytes, cudaMemcpyDeviceToHost);
+    turn->wait();
+  }
+
+  template <class T>
+  static thrust::device_ptr<T> iterator(T* element) {
+    return thrust::device_ptr<T>(element);
+  }
+};
+
+template <>
+struct Memory<cuda::Pinned> {
+  static void* allocate(std::size_t bytes) {
+    const cuda::Turn turn;
+    void* memory = nullptr;
+    cuda::check(cudaMallocHost(&memory, bytes),
+                text("page-locking ", bytes, " bytes of host memory"));
+    return memory;
+  }
+  static void release(void* memory) {
+    cuda::release_when_idle([=] { cudaFreeHost(memory); });
+  }
+};
+
+template <>
+struct Queue<Cuda> {
+  Precision precision = Precision::full;
+  Workspace workspace{};
+
+  static Queue current(Precision allowed = {}) { return {.precision = allowed}; }
+
+  static Index samples_at_once(std::size_t bytes) {
+    constexpr std::size_t budget = std::size_t{512} << 20U;
+    return (std::max)(static_cast<Index>(budget / (bytes + 1)), Index{1});
+  }
+
+  template <class Result>
+  static Result fetch(const std::invocable<Result*> auto& work) {
+    static_assert(sizeof(Result) <= cuda::result_bytes);
+    const cuda::Turn turn;
+    work(reinterpret_cast<Result*>(turn->result()));
+    Result result{};
+    Memory<Cuda>::download(&result, turn->result(), sizeof(Result));
+    return result;
+  }
+};
+
+}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA
+
+#endif  // LAMINA_BACKEND_CUDA_MEMORY_HPP
+
+#if defined(__CUDACC__)
+#define LAMINA_DEVICE __device__
+#elif defined(LAMINA_CUDA_EMULATED)
+#define LAMINA_DEVICE
+#else
+#error "LAMINA_WITH_CUDA needs nvcc: compile this file as CUDA, with a .cu name or -x cu"
+#endif
+
+namespace lamina::inline LAMINA_ISA::detail::cuda {
+
+inline constexpr int block_threads = 256;
+inline constexpr Index most_blocks = (Index{1} << 31) - 1;
+
+#if defined(__CUDACC__)
+
+template <class Functor>
+__global__ void run_each(Index count, Functor functor) {
+  const Index i = Index{blockIdx.x} * block_threads + Index{threadIdx.x};
+  if (i < count) functor(i);
+}
+
+template <class Functor>
+void launch_each(cudaStream_t stream, Index count, const Functor& functor) {
+  const auto blocks = static_cast<unsigned>((count - 1) / block_threads + 1);
+  run_each<<<blocks, block_threads, 0, stream>>>(count, functor);
+}
+
+template <class Kernel>
+__global__ void run_block(Kernel kernel) {
+  extern __shared__ double shared[];
+  kernel(Index{blockIdx.x}, static_cast<int>(threadIdx.x), shared);
+}
+
+template <class Kernel>
+void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t shared_bytes,
+                   const Kernel& kernel) {
+  run_block<<<static_cast<unsigned>(blocks), static_cast<unsigned>(threads), shared_bytes,
+              stream>>>(kernel);
+}
+
+#endif
+
+// Calls functor(i) for each i, in a thread of its own.
+template <class Functor>
+void for_each_index(Index count, const Functor& functor) {
+  if (count == 0) return;
+  if (count > most_blocks * block_threads) fail("a kernel cannot have ", count, " threads");
+  const Turn turn;
+  launch_each(turn->stream, count, functor);
+  check(cudaGetLastError(), "starting a kernel");
+}
+
+// Calls kernel(block, thread, shared memory) in each thread of each block.
+template <class Kernel>
+void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel) {
+  if (blocks == 0) return;
+  if (blocks > most_blocks) fail("a kernel cannot have ", blocks, " blocks");
+  const Turn turn;
+  launch_blocks(turn->stream, blocks, block_threads, shared_bytes, kernel);
+  check(cudaGetLastError(), "starting a kernel");
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
+
+#endif  // LAMINA_BACKEND_CUDA_LAUNCH_HPP
+
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cuda {
+
+template <concepts::Scalar T, class Functor>
+struct EachCell {
+  Functor functor;
+  Index columns;
+
+  LAMINA_DEVICE void operator()(Index i) const { functor(i / columns, OneColumn<T>{i % columns}); }
+};
+
+}  // namespace cuda
+
+template <concepts::Scalar T>
+struct Rowwise<Cuda, T> {
+  template <class Functor>
+  static void apply(Queue<Cuda> /*queue*/, const RowGrid& grid, const Functor& functor) {
+    cuda::for_each_index(grid.rows * grid.columns,
+                         cuda::EachCell<T, Functor>{functor, grid.columns});
+  }
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+#endif  // LAMINA_BACKEND_CUDA_ROWWISE_HPP
+
+#endif
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+template <Field In>
+struct BoundIdentity {
+  using Output = In;
+  static constexpr Traits traits{.kind = Kind::identity};
+};
+
+template <concepts::StaticShape Out>
+struct BoundView {
+  using Output = Out;
+  static constexpr Traits traits{.kind = Kind::view};
+};
+
+// How the elements move when axis i of the output is axis Axes[i] of the input, counted from 0.
+template <concepts::StaticShape In, int... Axes>
+struct AxisOrder {
+  using Output = typename ShapeOfExtents<extent_of<In>(Axes)...>::type;
+  static constexpr std::array<int, sizeof...(Axes)> axes{Axes...};
+
+  // Some axes of the output that are also neighbours in the input, and so move as one.
+  struct Run {
+    Index extent = 1;
+    Index stride = 0;  // in the input
+  };
+  struct Runs {
+    int count = 0;
+    Run last{};
+    Run before_last{};
+  };
+
+  static constexpr Runs runs() {
+    Runs found;
+    for (const int axis : axes) {
+      const Lines lines = lines_along<In>(axis);
+      if (lines.length == 1) continue;
+      if (found.last.stride != lines.length * lines.inner) {
+        // Without the type's name here, nvcc drops the designators.
+        found = Runs{.count = found.count + 1, .before_last = found.last};
+      }
+      found.last = Run{.extent = found.last.extent * lines.length, .stride = lines.inner};
+    }
+    return found;
+  }
+
+  static constexpr bool moves = runs().count > 1;
+  // Whether the input is a stack of matrices of `rows` by `columns`, which are transposed.
+  static constexpr Index rows = runs().last.extent;
+  static constexpr Index columns = runs().before_last.extent;
+  static constexpr bool transposes =
+      runs().count <= 3 && runs().before_last.stride == 1 && runs().last.stride == columns;
+  // How many consecutive elements stay together.
+  static constexpr Index piece = runs().last.stride == 1 ? runs().last.extent : 1;
+
+  // Where element i of a batch of outputs is in the batch of inputs.
+  LAMINA_HOST_DEVICE static Index source(Index i) {
+    auto left = static_cast<std::size_t>(i);  // unsigned division by a constant is cheaper
+    std::size_t outer = In::size;
+    const std::size_t sample = left - left % outer;
+    std::size_t at = sample;
+    left -= sample;
+    ((outer /= length<Axes>, at += left / outer * stride<Axes>, left %= outer), ...);
+    return static_cast<Index>(at);
+  }
+
+  template <int Axis>
+  static constexpr std::size_t length = to_size(lines_along<In>(Axis).length);
+  template <int Axis>
+  static constexpr std::size_t stride = to_size(lines_along<In>(Axis).inner);
+};
+
+// Copies inputs to outputs, or back again. Each row is one piece.
+template <concepts::Scalar T, class Order, bool Back>
+struct MovePieces {
+  T* to;
+  const T* from;
+
+  LAMINA_HOST_DEVICE void operator()(Index row, auto columns) const {
+    const Index output = row * Order::piece;
+    const Index input = Order::source(output);
+    columns.store(to + (Back ? input : output), columns.load(from + (Back ? output : input)));
+  }
+};
+
+template <class Order>
+struct BoundPermute {
+  using Output = typename Order::Output;
+
+  static constexpr Traits traits{
+      .keeps_input = false, .keeps_output = false, .permutation = Order::axes};
+
+  static void forward(const auto& context) {
+    move<false>(context.queue(), context.input().data(), context.output());
+  }
+
+  static void backward(const auto& context) {
+    move<true>(context.queue(), context.output_gradient().data(), context.input_gradient());
+  }
+
+  template <bool Back, concepts::Shape S, concepts::Device D, concepts::Scalar T>
+  static void move(Queue<D> queue, const T* from, View<S, D, T> to) {
+    if constexpr (Order::transposes) {
+      constexpr Index rows = Back ? Order::columns : Order::rows;
+      constexpr Index columns = Back ? Order::rows : Order::columns;
+      Matrices<D, T>::transpose(queue, from, to.data(), to.size() / (rows * columns), rows,
+                                columns);
+    } else {
+      for_each_cell<T>(queue, {.rows = to.size() / Order::piece, .columns = Order::piece},
+                       MovePieces<T, Order, Back>{to.data(), from});
+    }
+  }
+};
+
+template <class Order>
+using BoundAxisOrder =
+    std::conditional_t<Order::moves, BoundPermute<Order>, BoundView<typename Order::Output>>;
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
+
+/// Passes its input on.
+struct Identity {
+  static constexpr std::string_view name = "Identity";
+
+ private:
+  friend detail::PartAccess;
+
+  template <detail::Field In>
+  using Bound = detail::BoundIdentity<In>;
+};
+
+/// Makes each sample one row of its elements, in row-major order.
+struct Flatten {
+  static constexpr std::string_view name = "Flatten";
+
+ private:
+  friend detail::PartAccess;
+
+  template <concepts::StaticShape In>
+  using Bound = detail::BoundView<Shape<In::size>>;
+};
+
+/// Gives each sample these extents, with its elements in the same row-major order. One extent may
+/// be -1, and is then whatever keeps the number of elements.
+template <Index... Extents>
+struct Reshape {
+  static constexpr std::string_view name = "Reshape";
+
+ private:
+  friend detail::PartAccess;
+  static constexpr int unknowns = (0 + ... + (Extents == -1 ? 1 : 0));
+  static constexpr Index known_size = (Index{1} * ... * (Extents > 0 ? Extents : 1));
+
+  template <concepts::StaticShape In>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(((Extents > 0 || Extents == -1) && ...) && unknowns <= 1,
+                        "Reshape needs positive extents, but for one that may be -1") &&
+           LAMINA_NEEDS(unknowns > 0 ? In::size % known_size == 0 : In::size == known_size,
+                        "Reshape needs extents that hold as many elements as one sample has");
+  }
+
+  template <concepts::StaticShape In>
+  using Bound = detail::BoundView<
+      typename detail::ShapeOfExtents<(Extents > 0 ? Extents : In::size / known_size)...>::type>;
+};
+
+/// Reorders a sample's axes. They are counted as in PyTorch, and the batch is left out of the list:
+/// `Permute<2, 1>` is `x.permute(0, 2, 1)`, and so is `Permute<-1, -2>`.
+template <int... Axes>
+struct Permute {
+  static constexpr std::string_view name = "Permute";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = Permute;
+  static constexpr int rank = sizeof...(Axes);
+
+  // Counted in a sample, without the batch.
+  static constexpr int from_zero(int axis) { return axis < 0 ? rank + axis : axis - 1; }
+
+  static constexpr bool names_each_axis() {
+    for (int axis = 0; axis < rank; ++axis) {
+      if (((from_zero(Axes) != axis) && ...)) return false;
+    }
+    return true;
+  }
+
+  template <concepts::StaticShape In>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(In::rank == rank && names_each_axis(),
+                        "Permute needs each axis of a sample once, counted from 1");
+  }
+
+  template <concepts::StaticShape In>
+  using Bound = detail::BoundAxisOrder<detail::AxisOrder<In, from_zero(Axes)...>>;
+};
+
+}  // namespace lamina
+
+// ---- lamina/layers/window.hpp ----
+
+// What convolutions and pools share: a window that slides over a (channels, height, width) input.
+// A (channels, length) input is an image of one row.
+
+#include <concepts>
+#include <type_traits>
+
+namespace lamina {
+
+/// How far apart the inputs under a convolution's kernel are.
+template <Extent Spacing>
+struct Dilation : detail::Option<detail::OptionKind::dilation, Spacing> {};
+
+/// Splits a convolution's input and output channels into groups that do not see each other. With as
+/// many groups as input channels it is depthwise.
+template <Index Count>
+struct Groups : detail::Option<detail::OptionKind::groups, Count> {};
+
+/// In place of `Padding`: the zeros that make a convolution's output as large as its input. If
+/// their number is odd, the last goes after the input. The stride must be 1.
+struct SamePadding : detail::Option<detail::OptionKind::padding, Extent{0}> {};
+
+/// Gives a pool a last window that overhangs the padded input, if it starts within the input.
+struct CeilMode : detail::Option<detail::OptionKind::ceil_mode, true> {};
+
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+struct SlidingWindow {
+  Extent kernel;
+  Extent stride;
+  Extent padding;
+  Extent dilation;
+  Index groups;
+  bool same;
+  bool ceil;
+
+  constexpr bool valid() const {
+    return at_least(kernel, 1) && at_least(stride, 1) && at_least(padding, 0) && can_be_same();
+  }
+
+  constexpr bool can_be_same() const { return !same || (stride.height == 1 && stride.width == 1); }
+
+  // Whether no option has a height and a width that differ.
+  constexpr bool one_number_each() const {
+    return stride.height == stride.width && padding.height == padding.width &&
+           dilation.height == dilation.width;
+  }
+
+  template <concepts::StaticShape In>
+  constexpr bool groups_divide(Index out_channels) const {
+    return groups > 0 && extent_of<In>(0) % groups == 0 && out_channels % groups == 0;
+  }
+
+  // Otherwise a pool could have a window with nothing but padding under it.
+  constexpr bool padded_by_half_at_most() const {
+    return 2 * padding.height <= kernel.height && 2 * padding.width <= kernel.width;
+  }
+
+  // The path along one axis, before SamePadding and CeilMode.
+  constexpr Slide along(Index Extent::* axis, Index in) const {
+    return {in, kernel.*axis, stride.*axis, padding.*axis, kernel.*axis > 1 ? dilation.*axis : 1};
+  }
+
+  template <concepts::StaticShape In>
+  constexpr Geometry over(Index out_channels = extent_of<In>(0)) const {
+    return {.y = In::rank == 2 ? Slide{} : completed(along(&Extent::height, extent_of<In>(1))),
+            .x = completed(along(&Extent::width, extent_of<In>(In::rank - 1))),
+            .in_channels = extent_of<In>(0),
+            .out_channels = out_channels,
+            .groups = groups};
+  }
+
+  template <concepts::StaticShape In>
+  constexpr bool fits() const {
+    return (In::rank == 2 || has_window(along(&Extent::height, extent_of<In>(1)))) &&
+           has_window(along(&Extent::width, extent_of<In>(In::rank - 1)));
+  }
+
+ private:
+  constexpr bool has_window(const Slide& slide) const {
+    return same || slide.span() <= slide.padded() + (ceil ? slide.stride - 1 : 0);
+  }
+
+  constexpr Slide completed(Slide slide) const {
+    if (same) {
+      slide.padding = (slide.span() - 1) / 2;
+      return slide.with_windows(slide.in);
+    }
+    if (!ceil) return slide;
+    const Index last = divide_up(slide.padded() - slide.span(), slide.stride);
+    return slide.with_windows(slide.start(last) < slide.in ? last + 1 : last);
+  }
+};
+
+template <class... Options>
+constexpr SlidingWindow window_of(Extent kernel, Extent default_stride) {
+  using Given = OptionList<Options...>;
+  return {.kernel = kernel,
+          .stride = Given::template get<OptionKind::stride>(default_stride),
+          .padding = Given::template get<OptionKind::padding>(Extent{0}),
+          .dilation = Given::template get<OptionKind::dilation>(Extent{1}),
+          .groups = Given::template get<OptionKind::groups>(Index{1}),
+          .same = (std::derived_from<Options, SamePadding> || ...),
+          .ceil = Given::has(OptionKind::ceil_mode)};
+}
+
+// The shape of an image for a layer of 1 or 2 dimensions.
+template <int Dimensions, Index Channels, Index Height, Index Width>
+using ImageShape =
+    std::conditional_t<Dimensions == 1, Shape<Channels, Width>, Shape<Channels, Height, Width>>;
+
+template <Geometry G, int Dimensions = 2>
+using ImageAfter = ImageShape<Dimensions, G.out_channels, G.y.out(), G.x.out()>;
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+struct Argument {
+  bool is_option = false;
+  OptionKind kind{};
+  int numbers = 0;  // none for a switch, and two for an Extent
+  double first = 0;
+  double second = 0;
+  bool is_same_padding = false;
+};
+
+template <class Value>
+constexpr Argument as_argument([[maybe_unused]] Value value) {
+  if constexpr (std::same_as<Value, bool>) {
+    return Argument{};
+  } else if constexpr (std::same_as<Value, Extent>) {
+    return Argument{.numbers = 2,
+                    .first = static_cast<double>(value.height),
+                    .second = static_cast<double>(value.width)};
+  } else if constexpr (std::same_as<Value, Real>) {
+    return Argument{.numbers = 1, .first = value.value};
+  } else {
+    return Argument{.numbers = 1, .first = static_cast<double>(value)};
+  }
+}
+
+struct Arguments {
+  bool known = false;
+  std::size_t count = 0;
+  std::array<Argument, 10> list{};
+
+  constexpr void add(const Argument& argument) {
+    if (count < list.size()) list[count++] = argument;
+  }
+
+  template <class Given>
+  constexpr void add_option() {
+    if constexpr (std::is_base_of_v<AnyOption, Given>) {
+      Argument option = as_argument(Given::value);
+      option.is_option = true;
+      option.kind = Given::kind;
+      option.is_same_padding = std::is_base_of_v<SamePadding, Given>;
+      add(option);
+    }
+  }
+};
+
+template <class... Options, class... Values>
+constexpr Arguments list_arguments(Values... values) {
+  Arguments arguments{.known = true};
+  (arguments.add(as_argument(values)), ...);
+  (arguments.add_option<Options>(), ...);
+  return arguments;
+}
+
+// One for each form that a layer's template has.
+
+template <template <class...> class L, class... Options>
+constexpr Arguments arguments_of(const L<Options...>* /*layer*/) {
+  return list_arguments<Options...>();
+}
+template <template <Index, class...> class L, Index A, class... Options>
+constexpr Arguments arguments_of(const L<A, Options...>* /*layer*/) {
+  return list_arguments<Options...>(A);
+}
+template <template <Extent, class...> class L, Extent A, class... Options>
+constexpr Arguments arguments_of(const L<A, Options...>* /*layer*/) {
+  return list_arguments<Options...>(A);
+}
+template <template <Real, class...> class L, Real A, class... Options>
+constexpr Arguments arguments_of(const L<A, Options...>* /*layer*/) {
+  return list_arguments<Options...>(A);
+}
+template <template <Index, Index, class...> class L, Index A, Index B, class... Options>
+constexpr Arguments arguments_of(const L<A, B, Options...>* /*layer*/) {
+  return list_arguments<Options...>(A, B);
+}
+template <template <Index, Extent, class...> class L, Index A, Extent B, class... Options>
+constexpr Arguments arguments_of(const L<A, B, Options...>* /*layer*/) {
+  return list_arguments<Options...>(A, B);
+}
+// It is not const, so that it is the better match where Index is int.
+template <int... Axes>
+constexpr Arguments arguments_of(Permute<Axes...>* /*layer*/) {
+  return list_arguments<>(Axes...);
+}
+
+template <class Layer>
+constexpr Arguments arguments_of_built_in() {
+  if constexpr (requires { PartAccess::spelling<Layer>(); }) {
+    return detail::arguments_of(decltype(PartAccess::spelling<Layer>()){});
+  } else {
+    return Arguments{};
+  }
+}
+
+constexpr std::string_view stored_name(OptionKind kind) {
+  switch (kind) {
+    case OptionKind::stride:
+      return "stride";
+    case OptionKind::padding:
+      return "padding";
+    case OptionKind::dilation:
+      return "dilation";
+    case OptionKind::groups:
+      return "groups";
+    case OptionKind::output_padding:
+      return "output_padding";
+    case OptionKind::ceil_mode:
+      return "ceil_mode";
+    case OptionKind::no_bias:
+      return "no_bias";
+    case OptionKind::eps:
+      return "eps";
+    case OptionKind::momentum:
+      return "momentum";
+    case OptionKind::no_affine:
+      return "no_affine";
+    case OptionKind::dim:
+      return "dim";
+    case OptionKind::mode:
+      return "bilinear";
+    case OptionKind::align_corners:
+      return "align_corners";
+    case OptionKind::alpha:
+      return "alpha";
+    case OptionKind::beta:
+      return "beta";
+    case OptionKind::offset:
+      return "offset";
+    case OptionKind::within_map:
+      return "within_map";
+    case OptionKind::threshold:
+      return "threshold";
+    case OptionKind::approximate:
+      return "approximate";
+    case OptionKind::padding_idx:
+      return "padding_idx";
+    case OptionKind::num_layers:
+      return "num_layers";
+    case OptionKind::bidirectional:
+      return "bidirectional";
+    case OptionKind::last_step:
+      return "last_step";
+    case OptionKind::dropout:
+      return "dropout";
+    case OptionKind::causal:
+      return "causal";
+    case OptionKind::norm_first:
+      return "norm_first";
+    case OptionKind::activation:
+      return "activation";
+  }
+  return {};
+}
+
+LAMINA_RARE std::string stored_value(const Argument& argument) {
+  const auto number = [](double value) {
+    const bool whole = std::abs(value) < 1e15 && value == std::trunc(value);
+    return whole ? text(static_cast<Index>(value)) : text(value);
+  };
+  if (argument.is_same_padding) return "same";
+  if (argument.numbers != 2) return number(argument.first);
+  return text('[', number(argument.first), ", ", number(argument.second), ']');
+}
+
+// As in "(8, [3, 3], no_bias, stride = [2, 2])". Options are sorted, since their order means
+// nothing.
+LAMINA_RARE std::string stored_text(const Arguments& arguments) {
+  std::string words;
+  const auto add = [&](const std::string& one) { words += text(words.empty() ? "" : ", ", one); };
+  std::vector<std::string> options;
+  for (std::size_t i = 0; i < arguments.count; ++i) {
+    const Argument& one = arguments.list[i];
+    const std::string value = stored_value(one);
+    if (one.is_option) {
+      options.push_back(text(stored_name(one.kind), one.numbers > 0 ? " = " + value : ""));
+    } else {
+      add(value);
+    }
+  }
+  std::sort(options.begin(), options.end());
+  for (const std::string& option : options) add(option);
+  return text('(', words, ')');
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+LAMINA_COLD inline std::string joined(std::string_view path, std::string_view name) {
+  return text(path, path.empty() ? "" : ".", name);
+}
+
+// One sample of a tensor that flows through the network.
+struct ValueType {
+  std::span<const Index> shape;
+  Index size = 1;
+  DType type = DType::f32;
+
+  std::size_t bytes() const { return to_size(size) * size_of(type); }
+};
+
+using Function = void (*)(const Call&);
+using WorkspaceFunction = std::size_t (*)(const Call&);
+// Rearranges a layer's weights for a Predictor, once, and returns their bytes. Null only counts.
+using PrepareFunction = std::size_t (*)(const Call&, void* memory);
+
+// A layer bound to its inputs, a device and a scalar.
+struct Description {
+  std::string_view name;
+  Arguments arguments{};
+  ValueType output;
+  std::span<const Parameter> parameters;
+  Traits traits;
+  bool built_in = false;  // so its functions only queue work, which a device may record
+  Function forward = nullptr;
+  Function backward = nullptr;
+  WorkspaceFunction workspace = nullptr;
+  PrepareFunction prepare = nullptr;
+  Function clear_padding = nullptr;  // if it takes lengths or a mask; see padded_inputs.hpp
+};
+
+struct Step {
+  const Description* layer;
+  std::string path;          // as in "3.body.0"
+  Vec<std::size_t> sources;  // numbers of values
+  Vec<Segment> segments;     // one for each of the layer's parameters
+  double dropout = -1;       // its rate, if it has one
+  // The sources without any padding that was handed on to it. A checkpoint lists only these.
+  Vec<std::size_t> given{};
+};
+
+// The output of a layer or of a composition.
+struct Mark {
+  std::string path;
+  std::size_t value;
+};
+
+// Whose parameters a step uses. It adds those that the catalogue lacks.
+struct Owners {
+  std::string_view of_first;
+  std::string_view of_rest;
+  bool first_exists = false;
+  bool rest_exist = false;
+};
+
+// The values are the model's inputs, and then the output of each step.
+struct Table {
+  DType scalar = DType::f32;
+  Function transpose = nullptr;  // the operations that the planner inserts
+  Function add = nullptr;
+  Vec<ValueType> inputs{};
+  Vec<Step> steps{};
+  Vec<std::size_t> outputs{};
+  Vec<Mark> marks{};
+  Catalogue catalogue{};
+  // Stays the same when a copy is revised.
+  std::shared_ptr<const void> lineage = std::make_shared<char>();
+
+  std::size_t value_count() const { return inputs.size() + steps.size(); }
+
+  const ValueType& type_of(std::size_t value) const {
+    return value < inputs.size() ? inputs[value] : steps[value - inputs.size()].layer->output;
+  }
+
+  // Returns the number of the step's output.
+  LAMINA_COLD std::size_t append(const Description& layer, const std::string& path,
+                                 std::span<const std::size_t> sources, const Owners& owners) {
+    Step& step = steps.push_back({&layer, path, {}, {}, layer.traits.dropout});
+    step.sources.append(sources.data(), sources.size());
+    for (const Parameter& parameter : layer.parameters) {
+      const bool first = step.segments.empty();
+      Segment& segment = step.segments.push_back({});
+      if (parameter.role == Parameter::Role::absent) continue;
+      const std::string name = joined(first ? owners.of_first : owners.of_rest, parameter.name);
+      const bool exists = first ? owners.first_exists : owners.rest_exist;
+      Entry& entry = exists ? catalogue.at(name) : catalogue.add(name, parameter, scalar);
+      entry.shared = exists;
+      // A matrix in a file under a Transposed node's name could be either way round.
+      const bool transposed =
+          first && owners.of_first != owners.of_rest && entry.shape().size() == 2;
+      if (exists && !transposed) entry.aliases.push_back(joined(path, parameter.name));
+      segment = {.offset = entry.offset,
+                 .size = entry.size(),
+                 .role = parameter.role,
+                 .entry = to_size(&entry - catalogue.entries.data())};
+    }
+    return value_count() - 1;
+  }
+
+  // Whether another step uses one of this one's tensors.
+  bool shares(const Step& step) const {
+    return std::any_of(step.segments.begin(), step.segments.end(), [&](const Segment& one) {
+      return one.size > 0 && catalogue.entries[one.entry].shared;
+    });
+  }
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// Writes each byte that is not UTF-8 as in "\xe9". A folder's name may have any bytes.
+LAMINA_RARE std::string as_valid_utf8(std::string_view name) {
+  std::string valid;
+  while (!name.empty()) {
+    const std::size_t length = utf8_length(name);
+    const auto byte = static_cast<unsigned char>(name.front());
+    if (length > 0) {
+      valid += name.substr(0, length);
+    } else {
+      valid += text("\\x", hex_digits[byte / 16], hex_digits[byte % 16]);
+    }
+    name.remove_prefix((std::max)(length, std::size_t{1}));
+  }
+  return valid;
+}
+
+void for_each_list(auto& names, const auto& visit) {
+  visit("lamina_columns", names.columns);
+  visit("lamina_classes", names.classes);
+  visit("lamina_label_columns", names.label_columns);
+}
+
+LAMINA_RARE std::string names_as_json(std::span<const std::string> names) {
+  std::string items;
+  for (const std::string& name : names) {
+    items += text(items.empty() ? "" : ",", json_string(as_valid_utf8(name)));
+  }
+  return text('[', items, ']');
+}
+
+LAMINA_RARE std::vector<std::string> names_from_json(std::string_view json) {
+  std::vector<std::string> names;
+  JsonReader reader{json};
+  reader.read_array([&] { names.push_back(reader.read_string()); });
+  reader.expect_end();
+  return names;
+}
+
+LAMINA_RARE void store_names(const DataNames& names, Metadata& metadata) {
+  for_each_list(names, [&](const char* key, const std::vector<std::string>& list) {
+    if (!list.empty()) metadata[key] = names_as_json(list);
+  });
+}
+
+// Replaces each list that the metadata has. An error starts with `owner`.
+LAMINA_RARE DataNames with_stored_names(DataNames names, const Metadata& metadata,
+                                        std::string_view owner) {
+  for_each_list(names, [&](const char* key, std::vector<std::string>& list) {
+    const auto stored = metadata.find(key);
+    if (stored == metadata.end()) return;
+    try {
+      list = names_from_json(stored->second);
+    } catch (const Error& error) {
+      fail(owner, "its ", key, " is not a list of names: ", error.what());
+    }
+  });
+  return names;
+}
+
+// Gives every rank the names of rank 0.
+LAMINA_COLD void share_names(DataNames& names, auto& ranks) {
+  for_each_list(names, [&](const char* /*key*/, std::vector<std::string>& list) {
+    std::string json = names_as_json(list);
+    ranks.broadcast(json);
+    if (ranks.rank() != 0) list = names_from_json(json);
+  });
+}
+
+// Whether a step has a matrix or a filter, after which an element stands for no single column.
+LAMINA_RARE bool mixes_elements(const Table& table, const Step& step) {
+  return std::any_of(step.segments.begin(), step.segments.end(), [&](const Segment& segment) {
+    return segment.size > 0 && table.catalogue.entries[segment.entry].shape().size() > 1;
+  });
+}
+
+// The names of a model that has loaded the entries with a flag in `loaded` from a file. Columns go
+// with the layers as far as the first that mixes them, and classes with those from the last such
+// layer on. Where none of those layers was loaded, the model's own names stay.
+LAMINA_RARE DataNames names_after_load(const Table& table, const Vec<bool>& loaded, DataNames own,
+                                       DataNames stored) {
+  const auto was_loaded = [&](const Step& step) {
+    return std::any_of(step.segments.begin(), step.segments.end(), [&](const Segment& segment) {
+      return segment.size > 0 && segment.role != Parameter::Role::counter && loaded[segment.entry];
+    });
+  };
+  const std::size_t inputs = table.inputs.size();
+
+  bool takes_columns = false;
+  Vec<bool> has_columns(table.value_count());
+  std::fill_n(has_columns.begin(), inputs, true);
+  for (std::size_t i = 0; i < table.steps.size(); ++i) {
+    const Step& step = table.steps[i];
+    for (const std::size_t source : step.sources) {
+      if (!has_columns[source]) continue;
+      takes_columns = takes_columns || was_loaded(step);
+      has_columns[inputs + i] = !mixes_elements(table, step);
+    }
+  }
+
+  bool takes_classes = false;
+  Vec<bool> has_classes(table.value_count());
+  for (const std::size_t output : table.outputs) has_classes[output] = true;
+  for (std::size_t i = table.steps.size(); i-- > 0;) {
+    const Step& step = table.steps[i];
+    if (!has_classes[inputs + i]) continue;
+    takes_classes = takes_classes || was_loaded(step);
+    if (mixes_elements(table, step)) continue;
+    for (const std::size_t source : step.sources) has_classes[source] = true;
+  }
+
+  if (takes_columns) own.columns = std::move(stored.columns);
+  if (takes_classes) {
+    own.classes = std::move(stored.classes);
+    own.label_columns = std::move(stored.label_columns);
+  }
+  return own;
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail {
+
+struct StagedWeights {
+  LoadReport report;
+  std::vector<PairedTensor> pairs;
+  std::vector<Storage<Cpu>> values;  // for each pair, in its entry's type
+  DataNames names;
+};
+
+// Everything that can be wrong with a file is found here.
+LAMINA_RARE StagedWeights read_weights(const std::filesystem::path& path,
+                                       std::span<const Entry> entries, const LoadOptions& options) {
+  const WeightFiles files{path};
+  StagedWeights weights;
+  weights.pairs = pair_up(files, entries, options, weights.report);
+  for (const auto& [entry, key] : weights.pairs) {
+    files.file_of(key).read(key, entry->type, weights.values.emplace_back(entry->bytes()).data());
+  }
+  weights.names = with_stored_names({}, files.metadata(), files.name() + ": ");
+  return weights;
+}
+
+template <FixedPoint T>
+LAMINA_COLD StagedWeights read_fixed_weights(const std::filesystem::path& path,
+                                             std::span<const Entry> entries,
+                                             const LoadOptions& options) {
+  const std::vector<Entry> reals = as_doubles(entries);
+  StagedWeights weights = read_weights(path, reals, options);
+  for (std::size_t i = 0; i < weights.pairs.size(); ++i) {
+    const Entry*& entry = weights.pairs[i].entry;
+    require_finite(path_text(path), *entry, weights.values[i]);
+    weights.values[i] = converted_elements<T, double>(weights.values[i]);
+    entry = &entries[to_size(entry - reals.data())];
+  }
+  return weights;
+}
+
+template <concepts::Model M>
+LAMINA_COLD StagedWeights stage_weights(const M& model, const std::filesystem::path& path,
+                                        const LoadOptions& options) {
+  if constexpr (FixedPoint<typename M::Scalar>) {
+    return read_fixed_weights<typename M::Scalar>(path, Access::entries(model), options);
+  } else {
+    return read_weights(path, Access::entries(model), options);
+  }
+}
+
+}  // namespace detail
+
+/// Writes the model's parameters and buffers as safetensors, with PyTorch's names and a checksum.
+/// The names of its columns and classes go in the metadata.
+/// Whatever happens, `path` holds its old content or the whole new one. Throws if the file cannot
+/// be written, or if the metadata has a reserved key or is not UTF-8.
+template <concepts::Model M>
+LAMINA_COLD void save(const M& model, const std::filesystem::path& path,
+                      const SaveOptions& options = {}) {
+  using T = typename M::Scalar;
+  detail::check_metadata(path, options);
+  std::vector<detail::NamedTensor> tensors = detail::weights_of(model);
+  if constexpr (detail::FixedPoint<T>) {
+    for (detail::NamedTensor& tensor : tensors) {
+      tensor.type = detail::dtype_of<detail::ExactReal<T>>;
+      tensor.values = detail::converted_elements<detail::ExactReal<T>, T>(tensor.values);
+    }
+  }
+  detail::Metadata metadata = options.metadata;
+  detail::store_names(detail::Access::names(model), metadata);
+  detail::write_safetensors(path, tensors, metadata);
+}
+
+/// Replaces the model's parameters and buffers with those of a safetensors file from Lamina or
+/// PyTorch, or of the shards that a `model.safetensors.index.json` lists. It converts F16, BF16,
+/// F32 and F64 to the model's scalar. Throws, and leaves the model as it was, if a file is damaged,
+/// if a name, shape or type differs in a way that the options do not allow, if two names are
+/// renamed to one, if a value overflows, or if nothing would be loaded.
+/// A model of `Fixed` rounds and saturates the values, and throws for one that is not finite.
+/// The file's columns come with the first layer's weights, and its classes with the last layer's.
+template <concepts::Model M>
+LAMINA_COLD LoadReport load(M& model, const std::filesystem::path& path,
+                            const LoadOptions& options = {}) {
+  static_assert(!std::is_const_v<M>, "load needs a model that is not const");
+  const detail::StagedWeights weights = detail::stage_weights(model, path, options);
+  if constexpr (!std::is_const_v<M>) {
+    const detail::Table& table = detail::Access::program(model).table;
+    detail::Vec<bool> loaded(table.catalogue.entries.size());
+    for (std::size_t i = 0; i < weights.pairs.size(); ++i) {
+      detail::Access::state(model).write(*weights.pairs[i].entry, weights.values[i].data());
+      loaded[detail::to_size(weights.pairs[i].entry - table.catalogue.entries.data())] = true;
+    }
+    detail::DataNames& names = detail::Access::names(model);
+    names = detail::names_after_load(table, loaded, names, weights.names);
+  }
+  return weights.report;
+}
+
+}  // namespace lamina::inline LAMINA_ISA
+
+// ---- lamina/layers/layers.hpp ----
+
+// Every layer.
+
+// ---- lamina/layers/activations.hpp ----
+
+// The activations. The planner can fuse the first three, whose formulas are in
+// backend/activation.hpp. The rest are generic functions, differentiated as a user's are.
+
+#include <numbers>
+#include <type_traits>
+
+// ---- lamina/layers/coefficients.hpp ----
+
+// Options that several families of layers share, named after their letters in PyTorch's formulas.
+
 namespace lamina {
 
 /// The coefficient that a layer's formula calls alpha.
@@ -19043,7 +23004,7 @@ struct Beta : detail::Option<detail::OptionKind::beta, Value> {};
 #include <numbers>
 #include <type_traits>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class N>
 concept PlainNumber = std::is_arithmetic_v<N>;
@@ -19220,115 +23181,9 @@ template <class Function, class... Arguments>
 concept Differentiable = std::is_trivially_copyable_v<Function> &&
                          std::is_invocable_r_v<Dual<float>, const Function&, Arguments...>;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-// ---- lamina/layers/layer.hpp ----
-
-// The contract between a layer and the rest of the library. docs/extending.md describes it.
-
-#include <concepts>
-#include <cstdint>
-#include <string_view>
-#include <utility>
-
-namespace lamina {
-namespace concepts {
-
-/// A stateless description with a `name`, any `requirements<Inputs...>()`, and a member template
-/// `Bound<Inputs...>`, which gives an `Output`, any `parameters`, and static `forward` and
-/// `backward` functions. `Sequential` and the other compositions are layers too. Of a built-in
-/// layer, only the `name` is public.
-template <class L>
-concept Layer = std::is_empty_v<L> && requires {
-  { L::name } -> std::convertible_to<std::string_view>;
-};
-
-}  // namespace concepts
-
-namespace detail {
-
-// The order of a sample's elements in memory.
-enum class Layout : std::uint8_t {
-  plain,          // PyTorch's
-  channels_last,  // the first axis moved to the end
-  any,            // whichever the input has: the layer works element by element
-};
-
-// What the planner may do with a step, besides running it.
-enum class Kind : std::uint8_t {
-  opaque,
-  identity,       // drop it
-  training_only,  // drop it for inference
-  view,           // drop it, and give its input's memory a new shape
-  activation,     // fuse it into a product, a batch norm or an add
-  add,            // fuse it into a batch norm, and pass its gradient on without a copy
-  product,        // weights with the output channel innermost, then a bias; fuses an activation
-  batch_norm,     // fuses a residual, an activation and a sum of gradients; folds into a product
-  max_pool,       // undoes a fused ReLU before it, since only its winners have gradients
-};
-
-// What a built-in layer tells the planner. The defaults are safe for any layer.
-struct Traits {
-  Kind kind = Kind::opaque;
-  Layout layout = Layout::plain;
-  Activation activation = Activation::none;  // that the layer is
-  bool keeps_input = true;                   // for the backward pass
-  bool keeps_output = true;
-  bool in_place = false;    // whether each pass may write over what it reads, if that is as large
-  bool reports = false;     // whether it calls context.report
-  Index saved_scalars = 0;  // for each sample, from forward to backward; only in training
-  Index saved_bytes = 0;    // the same, for a layer that saves bytes instead
-  Index signs = 0;  // scalars that it saves instead of its output, on the CPU, if a ReLU is fused
-  Index statistics = 0;       // scalars for the whole batch, from forward to backward
-  Index carried_scalars = 0;  // from one call of a streaming Predictor to the next
-  Index exchanged = 0;        // numbers that it adds up with its peers, in each pass
-  double dropout = -1;        // the rate that it starts with, if it has one
-  double eps = 0;             // of a batch norm
-  Index flops = 0;            // of one sample's forward pass
-};
-
-template <class L, class... In>
-concept Binds = requires(L* layer, In*... inputs) { PartAccess::bound(layer, inputs...); };
-
-template <class L, class... In>
-using BoundLayer =
-    typename decltype(PartAccess::bound(std::declval<L*>(), std::declval<In*>()...))::type;
-
-// Whether a bound layer is the library's. A user's may have a member of that name too.
-template <class Bound>
-concept HasTraits = std::same_as<decltype(Bound::traits), const Traits>;
-
-// One extent of a shape, or 1 if it has no such axis. A layer's requirements are all evaluated,
-// even for an input of the wrong rank.
-template <concepts::Shape S>
-constexpr Index extent_of(int axis) {
-  return axis >= 0 && axis < S::rank ? S::extents[to_size(axis)] : 1;
-}
-
-template <concepts::StaticShape S, Index Last, std::size_t... Axes>
-constexpr auto ending_in(std::index_sequence<Axes...> /*leading*/) {
-  return Shape<extent_of<S>(Axes)..., Last>{};
-}
-
-template <concepts::StaticShape S, Index Last>
-using WithLastExtent = decltype(ending_in<S, Last>(std::make_index_sequence<S::rank - 1>{}));
-
-// A view's elements as rows of this many columns.
-template <concepts::Shape S, concepts::Device D, concepts::ViewElement T>
-Matrix<T> as_matrix(View<S, D, T> view, Index columns) {
-  return {view.data(), view.size() / columns, columns};
-}
-
-// The role of a parameter that an option can switch off.
-constexpr Parameter::Role trained_if(bool wanted) {
-  return wanted ? Parameter::Role::trained : Parameter::Role::absent;
-}
-
-}  // namespace detail
-}  // namespace lamina
-
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Both passes run the function on dual numbers, and the compiler drops the half that is not used.
 template <class Function>
@@ -19378,7 +23233,9 @@ struct MakeDefault {
   static Function make() { return Function{}; }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// y = Function{}(x) for each element. `Function` has a generic `operator()(auto x) const`, which
 /// is `LAMINA_HOST_DEVICE` for a GPU, and may have a `name`. The derivative follows from it.
@@ -19404,8 +23261,7 @@ struct ElementwiseLayer {
 
 }  // namespace lamina
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The gradient of the input of the activation that made the context's output.
 template <class Context>
@@ -19499,7 +23355,9 @@ struct MakeSoftRectifier {
   static SoftRectifier make() { return SoftRectifier{beta, 1 / beta, threshold}; }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// y = max(x, 0). A NaN passes through.
 struct ReLU {
@@ -19667,7 +23525,7 @@ struct Softplus {
 #include <cmath>
 #include <cstdint>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // For each head of each sample, with p = softmax(scale q k^T) and m the dropout: y = (p m) v.
 // Backward, dv = (p m)^T dy, dp = (dy v^T) m, ds = scale p (dp - sum(p dp)), dq = ds k and
@@ -19696,10 +23554,10 @@ struct AttentionOperands {
 template <concepts::Device D, concepts::Scalar T>
 struct Attention;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
-namespace cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cpu {
 
 // Queries are taken this many at a time.
 inline constexpr Index query_block = 64;
@@ -19952,7 +23810,7 @@ class QueryBlock {
   T* sums_;
 };
 
-}  // namespace cpu::inline LAMINA_ISA
+}  // namespace cpu
 
 // No sum is split between threads, so results do not depend on their number.
 template <concepts::Scalar T>
@@ -19995,7 +23853,7 @@ struct Attention<Cpu, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #if defined(LAMINA_WITH_CUDA)
 
@@ -20069,7 +23927,7 @@ struct Attention<Cpu, T> {
 #include <mutex>
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::cuda {
 
 inline void check(cudaError_t status, std::string_view call) {
@@ -20119,6 +23977,7 @@ inline constexpr std::size_t blas_workspace_bytes = std::size_t{32} << 20U;
 inline constexpr std::size_t scratch_bytes = std::size_t{1} << 20U;
 inline constexpr std::size_t result_bytes = 256;
 
+// Libraries share this, so a change to its members needs a new version of lamina_process.
 struct Runtime {
   std::recursive_mutex mutex;
   int device = 0;
@@ -20141,8 +24000,12 @@ struct Runtime {
 
   // It is never destroyed, so a model at namespace scope can outlive main().
   static Runtime& instance() {
-    static auto* const runtime = new Runtime;
-    return *runtime;
+    if (lamina_process::cuda_runtime == nullptr) {
+      auto* const made = new Runtime;
+      void* none = nullptr;
+      if (!lamina_process::cuda_runtime.compare_exchange_strong(none, made)) delete made;
+    }
+    return *static_cast<Runtime*>(lamina_process::cuda_runtime.load());
   }
 
   // After a failure, another call goes on from where this one stopped.
@@ -20159,6 +24022,7 @@ struct Runtime {
           allocate(blas_workspace_bytes + 2 * scratch_bytes + result_bytes));
     }
     direct_to(main);
+    keep_loaded(note_exit);  // or dlclose would call it
     // CUDA has registered its own handlers by now, so this one runs before them.
     if (std::atexit(note_exit) != 0) fail("cannot register an exit handler");
     started = true;
@@ -20253,11 +24117,11 @@ LAMINA_COLD inline void take_gpu(int place_on_host) {
 
 }  // namespace detail
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 #endif  // LAMINA_BACKEND_CUDA_RUNTIME_HPP
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// An NVIDIA GPU. Work on it is queued. Copying to or from the host and freeing memory wait. The
 /// first use throws if there is no driver or no device.
@@ -20352,16 +24216,11 @@ struct Queue<Cuda> {
 };
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 #endif  // LAMINA_BACKEND_CUDA_MEMORY_HPP
 
 #if defined(__CUDACC__)
-#include <thrust/for_each.h>
-#include <thrust/iterator/counting_iterator.h>
-#include <thrust/system/cuda/execution_policy.h>
-#include <thrust/system_error.h>
-
 #define LAMINA_DEVICE __device__
 #elif defined(LAMINA_CUDA_EMULATED)
 #define LAMINA_DEVICE
@@ -20369,19 +24228,23 @@ struct Queue<Cuda> {
 #error "LAMINA_WITH_CUDA needs nvcc: compile this file as CUDA, with a .cu name or -x cu"
 #endif
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
+
+inline constexpr int block_threads = 256;
+inline constexpr Index most_blocks = (Index{1} << 31) - 1;
 
 #if defined(__CUDACC__)
 
 template <class Functor>
+__global__ void run_each(Index count, Functor functor) {
+  const Index i = Index{blockIdx.x} * block_threads + Index{threadIdx.x};
+  if (i < count) functor(i);
+}
+
+template <class Functor>
 void launch_each(cudaStream_t stream, Index count, const Functor& functor) {
-  try {
-    thrust::for_each_n(thrust::cuda::par_nosync.on(stream), thrust::counting_iterator<Index>(0),
-                       count, functor);
-  } catch (const thrust::system_error& error) {
-    cudaGetLastError();
-    fail("starting a kernel failed: ", error.what());
-  }
+  const auto blocks = static_cast<unsigned>((count - 1) / block_threads + 1);
+  run_each<<<blocks, block_threads, 0, stream>>>(count, functor);
 }
 
 template <class Kernel>
@@ -20403,17 +24266,15 @@ void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t s
 template <class Functor>
 void for_each_index(Index count, const Functor& functor) {
   if (count == 0) return;
+  if (count > most_blocks * block_threads) fail("a kernel cannot have ", count, " threads");
   const Turn turn;
   launch_each(turn->stream, count, functor);
   check(cudaGetLastError(), "starting a kernel");
 }
 
-inline constexpr int block_threads = 256;
-
 // Calls kernel(block, thread, shared memory) in each thread of each block.
 template <class Kernel>
 void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel) {
-  constexpr Index most_blocks = (Index{1} << 31) - 1;
   if (blocks == 0) return;
   if (blocks > most_blocks) fail("a kernel cannot have ", blocks, " blocks");
   const Turn turn;
@@ -20421,11 +24282,11 @@ void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel
   check(cudaGetLastError(), "starting a kernel");
 }
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
 
 #endif  // LAMINA_BACKEND_CUDA_LAUNCH_HPP
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 // An element in a register, which goes back at the end of the expression if its array is not const.
@@ -20497,7 +24358,7 @@ struct Positionwise<Cuda> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_ELEMENTWISE_HPP
 
@@ -20513,7 +24374,7 @@ struct Positionwise<Cuda> {
 #include <concepts>
 #include <cstddef>
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
 
 // One element of a reduction.
 struct Place {
@@ -20669,11 +24530,11 @@ struct TwoSums {
   }
 };
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
 
 #endif  // LAMINA_BACKEND_CUDA_REDUCE_LINES_HPP
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 template <class R, class Operands>
@@ -20742,11 +24603,11 @@ struct Summation<Cuda> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_REDUCTION_HPP
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 inline int blas_size(Index size) {
@@ -20886,7 +24747,7 @@ struct Matrices<Cuda, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_MATRICES_HPP
 
@@ -20900,7 +24761,7 @@ struct Matrices<Cuda, T> {
 #include <cmath>
 #include <limits>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 template <concepts::Scalar T>
@@ -20989,11 +24850,11 @@ struct Softmaxes<Cuda, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_SOFTMAX_HPP
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 // Copies [sample][position][part][head][depth] to [part][sample][head][position][depth], or back.
@@ -21172,7 +25033,7 @@ class BatchedAttention {
 template <concepts::Scalar T>
 struct Attention<Cuda, T> : cuda::BatchedAttention<T> {};
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_ATTENTION_HPP
 
@@ -21182,8 +25043,7 @@ struct Attention<Cuda, T> : cuda::BatchedAttention<T> {};
 
 #include <cstdint>
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Scalar T>
 // NOLINTNEXTLINE(readability-non-const-parameter): the mask is drawn there
@@ -21231,7 +25091,9 @@ struct BoundDropout {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// In training, zeroes each element with probability `Rate` and divides the rest by 1 - `Rate`.
 /// `Model::set_dropout` changes the rate.
@@ -21259,7 +25121,9 @@ namespace lamina {
 /// Lets each position attend only to itself and to those before it.
 struct Causal : detail::Option<detail::OptionKind::causal, true> {};
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class F, Index Length>
 concept PaddingMask = is_typed<F> && sizeof(typename F::Element) == 1 &&
@@ -21310,7 +25174,8 @@ struct BoundAttention {
       .keeps_output = false,
       .saved_scalars = 4 * In::size + (Settings::drops ? divide_up(weights, sizeof(float)) : 0),
       .dropout = Settings::drops ? Settings::rate : -1,
-      .flops = 8 * In::size * width + 4 * In::size * length};
+      .flops = 8 * In::size * width + 4 * In::size * length,
+      .padded = Padded};
 
   template <class Context>
   using Kernel = Attention<typename Context::Device, typename Context::Scalar>;
@@ -21419,7 +25284,9 @@ struct BoundAttention {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// Self-attention on (length, width): for each head, softmax(q k^T / sqrt(width / Heads)) v,
 /// between an input and an output projection. An optional second input, `Of<std::uint8_t,
@@ -21462,8 +25329,7 @@ struct MultiheadAttention {
 
 #include <array>
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class... Options>
 struct BatchNormSettings {
@@ -21546,7 +25412,9 @@ struct BoundBatchNorm {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// y = (x - mean) / sqrt(variance + eps) * weight + bias, for each channel of a (channels) or a
 /// (channels, length) input. Training uses the batch's statistics, and prediction their running
@@ -21605,555 +25473,6 @@ struct BatchNorm2d {
 #include <cstddef>
 #include <utility>
 
-// ---- lamina/backend/rowwise_kernels.hpp ----
-
-// Loops over rows, with every back end that this build has.
-
-// ---- lamina/backend/cpu/rowwise.hpp ----
-
-// Loops over rows, with a packet of columns at a time.
-
-#include <algorithm>
-#include <array>
-
-// ---- lamina/backend/rowwise.hpp ----
-
-// The part of the device seam for loops that work out their own addresses and still want packets.
-
-#include <concepts>
-
-namespace lamina::detail {
-
-// Work on a grid, in which every column of a row does the same to consecutive elements.
-struct RowGrid {
-  Index rows = 0;
-  Index columns = 1;
-  Index reads = 1;  // about how many elements each cell reads, which decides the number of threads
-};
-
-// One column of a row. A back end may give a functor several neighbouring columns instead, through
-// a type with these members whose Value is a packet. Pointers are to column 0.
-template <concepts::Scalar T>
-struct OneColumn {
-  using Value = T;
-
-  Index column;
-
-  LAMINA_HOST_DEVICE T load(const T* row) const { return row[column]; }
-  LAMINA_HOST_DEVICE void store(T* row, T value) const { row[column] = value; }
-
-  // What is `shift` columns further on in a row of `width`, or zero beyond its ends.
-  LAMINA_HOST_DEVICE T load_beside(const T* row, Index shift, Index width) const {
-    const Index at = column + shift;
-    return at >= 0 && at < width ? row[at] : T(0);
-  }
-};
-
-// apply(queue, grid, functor) calls functor(row, columns) until it has covered the grid, in any
-// order. The functor holds its own pointers.
-template <concepts::Device D, concepts::Scalar T>
-struct Rowwise;
-
-template <concepts::Scalar T, concepts::Device D, std::invocable<Index, OneColumn<T>> Functor>
-void for_each_cell(Queue<D> queue, const RowGrid& grid, const Functor& functor) {
-  Rowwise<D, T>::apply(queue, grid, functor);
-}
-
-}  // namespace lamina::detail
-
-namespace lamina::detail {
-namespace cpu::inline LAMINA_ISA {
-
-// OneColumn, for a packet. What is constexpr is so because nvcc lets code for both devices call no
-// other host function.
-template <concepts::Scalar T, class Count>
-struct SomeColumns {
-  using Value = Packet<T>;
-
-  Index column;
-  Count count;
-
-  LAMINA_INLINE constexpr Value load(const T* row) const {
-    return Value::load(row + column, count);
-  }
-  LAMINA_INLINE constexpr void store(T* row, Value value) const {
-    value.store(row + column, count);
-  }
-
-  LAMINA_INLINE Value load_beside(const T* row, Index shift, Index width) const {
-    const Index first = column + shift;
-    if (first >= 0 && first + Value::size <= width) return Value::load(row + first);
-    if (first >= width || first <= -Value::size) return T(0);
-    if (first >= 0) return Value::load(row + first, width - first);
-    // A packet cannot leave out its first lanes, so the start of the row is put after zeros.
-    std::array<T, to_size(2 * Value::size)> padded{};
-    Value::load(row, (std::min)(width, Value::size)).store(padded.data() + Value::size);
-    return Value::load(padded.data() + Value::size + first);
-  }
-};
-
-// The functor is by value, so that the compiler knows that no store changes it, and can lift the
-// arithmetic on a row's number out of the loop over its columns.
-template <concepts::Scalar T, class Functor>
-void visit_rows(Range rows, Index columns, Functor functor) {
-  if (columns == 1) {
-    for (Index row = rows.begin; row < rows.end; ++row) functor(row, OneColumn<T>{0});
-    return;
-  }
-  // nvcc would also instantiate this for the GPU, and refuse the functor's calls to the host.
-#if !defined(__CUDA_ARCH__)
-  const Index whole = columns / Packet<T>::size * Packet<T>::size;
-  for (Index row = rows.begin; row < rows.end; ++row) {
-    for (Index column = 0; column < whole; column += Packet<T>::size) {
-      functor(row, SomeColumns<T, Whole>{column, {}});
-    }
-    if (whole < columns) functor(row, SomeColumns<T, Index>{whole, columns - whole});
-  }
-#endif
-}
-
-}  // namespace cpu::inline LAMINA_ISA
-
-template <concepts::Scalar T>
-struct Rowwise<Cpu, T> {
-  template <class Functor>
-  static void apply(Queue<Cpu> queue, const RowGrid& grid, const Functor& functor) {
-    const Index lanes = grid.columns == 1 ? 4 : round_up(grid.columns, cpu::Packet<T>::size);
-    const Index cost = lanes * grid.reads * cpu::streaming_cost;
-    cpu::parallel_for(queue, grid.rows, cost, [&](Range mine, Index /*part*/) {
-      cpu::visit_rows<T>(mine, grid.columns, functor);
-    });
-  }
-};
-
-}  // namespace lamina::detail
-
-#if defined(LAMINA_WITH_CUDA)
-
-// ---- lamina/backend/cuda/rowwise.hpp ----
-#ifndef LAMINA_BACKEND_CUDA_ROWWISE_HPP
-#define LAMINA_BACKEND_CUDA_ROWWISE_HPP
-
-// Loops over rows, with a thread for each cell.
-
-// ---- lamina/backend/cuda/launch.hpp ----
-#ifndef LAMINA_BACKEND_CUDA_LAUNCH_HPP
-#define LAMINA_BACKEND_CUDA_LAUNCH_HPP
-
-// The two ways that kernels start. The tests' emulator has its own, and nothing else differs there.
-
-#include <cstddef>
-
-// ---- lamina/backend/cuda/memory.hpp ----
-#ifndef LAMINA_BACKEND_CUDA_MEMORY_HPP
-#define LAMINA_BACKEND_CUDA_MEMORY_HPP
-
-// The Cuda device: its memory and its queue.
-
-#include <thrust/device_ptr.h>
-
-#include <algorithm>
-#include <cstddef>
-
-// ---- lamina/backend/cuda/runtime.hpp ----
-#ifndef LAMINA_BACKEND_CUDA_RUNTIME_HPP
-#define LAMINA_BACKEND_CUDA_RUNTIME_HPP
-
-// The process's one GPU, with the one stream that all work runs on.
-
-#include <cublas_v2.h>
-#include <cuda_runtime_api.h>
-
-#include <concepts>
-#include <cstddef>
-#include <cstdlib>
-#include <mutex>
-#include <string_view>
-
-namespace lamina {
-namespace detail::cuda {
-
-inline void check(cudaError_t status, std::string_view call) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // so that the next launch is not blamed
-  fail(call, " failed: ", cudaGetErrorString(status), " (", cudaGetErrorName(status), ")");
-}
-
-inline void check(cublasStatus_t status, std::string_view call) {
-  if (status != CUBLAS_STATUS_SUCCESS) fail(call, " failed: ", cublasGetStatusString(status));
-}
-
-inline void* allocate(std::size_t bytes) {
-  void* memory = nullptr;
-  const cudaError_t status = cudaMalloc(&memory, bytes);
-  if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
-    std::size_t free = 0;
-    std::size_t total = 0;
-    check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
-    fail("out of GPU memory: cannot allocate ", bytes, " bytes, with ", free, " of ", total,
-         " free");
-  }
-  check(status, "cudaMalloc");
-  return memory;
-}
-
-// Throws unless there is a GPU of this number.
-LAMINA_COLD inline void check_device(int device) {
-  int count = 0;  // with no driver it is not written
-  const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status != cudaSuccess) cudaGetLastError();
-  if (status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary) {
-    fail("there is no NVIDIA driver, or it is too old for CUDA ", CUDART_VERSION / 1000);
-  }
-  if (status == cudaErrorNoDevice || (status == cudaSuccess && count == 0)) {
-    fail("there is no CUDA device, or CUDA_VISIBLE_DEVICES hides them all");
-  }
-  check(status, "cudaGetDeviceCount");
-  if (device < 0 || device >= count) {
-    fail("there is no CUDA device ", device, ": the visible ones are 0 to ", count - 1);
-  }
-}
-
-// What NVIDIA recommends for Hopper, the most of any architecture.
-inline constexpr std::size_t blas_workspace_bytes = std::size_t{32} << 20U;
-inline constexpr std::size_t scratch_bytes = std::size_t{1} << 20U;
-inline constexpr std::size_t result_bytes = 256;
-
-struct Runtime {
-  std::recursive_mutex mutex;
-  int device = 0;
-  bool chosen = false;  // by the user
-  bool started = false;
-  bool exiting = false;  // then CUDA may be gone, and to call it is undefined
-  // It blocks against the default stream, which keeps users' own kernels in order with ours.
-  cudaStream_t main = nullptr;
-  cudaStream_t side = nullptr;    // for uploads and for recording
-  cudaStream_t stream = nullptr;  // where work goes: the main stream, unless it is being recorded
-  cublasHandle_t blas = nullptr;
-  bool blas_follows = false;  // whether it is on `stream`, which a failed call can leave untrue
-  std::byte* memory = nullptr;
-
-  // The stream runs one thing at a time, so whoever holds the lock may use these.
-  std::byte* blas_workspace() const { return memory; }
-  std::byte* partial_sums() const { return memory + blas_workspace_bytes; }
-  std::byte* scratch() const { return partial_sums() + scratch_bytes; }
-  std::byte* result() const { return scratch() + scratch_bytes; }
-
-  // It is never destroyed, so a model at namespace scope can outlive main().
-  static Runtime& instance() {
-    static auto* const runtime = new Runtime;
-    return *runtime;
-  }
-
-  // After a failure, another call goes on from where this one stopped.
-  LAMINA_COLD void start() {
-    check_device(device);
-    check(cudaSetDevice(device), "cudaSetDevice");
-    if (main == nullptr)
-      check(cudaStreamCreateWithFlags(&main, cudaStreamDefault), "cudaStreamCreate");
-    if (side == nullptr)
-      check(cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking), "cudaStreamCreate");
-    if (blas == nullptr) check(cublasCreate(&blas), "cublasCreate");
-    if (memory == nullptr) {
-      memory = static_cast<std::byte*>(
-          allocate(blas_workspace_bytes + 2 * scratch_bytes + result_bytes));
-    }
-    direct_to(main);
-    // CUDA has registered its own handlers by now, so this one runs before them.
-    if (std::atexit(note_exit) != 0) fail("cannot register an exit handler");
-    started = true;
-  }
-
-  static void note_exit() {
-    const std::lock_guard lock{instance().mutex};
-    instance().exiting = true;
-  }
-
-  void direct_to(cudaStream_t target) {
-    stream = target;
-    blas_follows = false;
-    // In this order, because a new stream resets the workspace.
-    check(cublasSetStream(blas, target), "cublasSetStream");
-    check(cublasSetWorkspace(blas, blas_workspace(), blas_workspace_bytes), "cublasSetWorkspace");
-    blas_follows = true;
-  }
-
-  void wait() const { check(cudaStreamSynchronize(stream), "waiting for the GPU"); }
-};
-
-// This thread's turn with the GPU. Turns may nest.
-class Turn {
- public:
-  Turn() : runtime_(&Runtime::instance()), lock_(runtime_->mutex) {
-    if (!runtime_->started) runtime_->start();
-    // The current device belongs to the thread.
-    check(cudaSetDevice(runtime_->device), "cudaSetDevice");
-    if (!runtime_->blas_follows) runtime_->direct_to(runtime_->stream);
-  }
-
-  Runtime* operator->() const { return runtime_; }
-
- private:
-  Runtime* runtime_;
-  std::lock_guard<std::recursive_mutex> lock_;
-};
-
-// For destructors. It ignores errors, which show in the next call.
-void release_unless_exiting(const std::invocable auto& release) {
-  Runtime& runtime = Runtime::instance();
-  const std::lock_guard lock{runtime.mutex};
-  // A thread that has not chosen a device would make a context on the first.
-  if (!runtime.exiting && cudaSetDevice(runtime.device) == cudaSuccess) release();
-}
-
-// The same once no queued work can be using what `release` frees.
-void release_when_idle(const std::invocable auto& release) {
-  release_unless_exiting([&] {
-    const Runtime& runtime = Runtime::instance();
-    if (cudaStreamSynchronize(runtime.main) != cudaSuccess) return;
-    if (cudaStreamSynchronize(runtime.side) == cudaSuccess) release();
-  });
-}
-
-}  // namespace detail::cuda
-
-/// The number of GPUs that `CUDA_VISIBLE_DEVICES` leaves, which is 0 if there is no driver.
-inline int cuda_device_count() {
-  int count = 0;
-  if (cudaGetDeviceCount(&count) == cudaSuccess) return count;
-  cudaGetLastError();
-  return 0;
-}
-
-/// Chooses which of those GPUs the whole process uses; the default is 0. Throws if there is no such
-/// GPU, or if another is in use already.
-inline void set_cuda_device(int device) {
-  detail::cuda::Runtime& runtime = detail::cuda::Runtime::instance();
-  const std::lock_guard lock{runtime.mutex};
-  detail::cuda::check_device(device);
-  if (runtime.main != nullptr && device != runtime.device) {
-    detail::fail("set_cuda_device must come before the first tensor or model on a GPU, but device ",
-                 runtime.device, " is in use");
-  }
-  runtime.device = device;
-  runtime.chosen = true;
-}
-
-namespace detail {
-
-// Gives the processes of one host a GPU each, or shares them out if there are too few.
-LAMINA_COLD inline void take_gpu(int place_on_host) {
-  const int count = cuda_device_count();
-  if (count == 0 || cuda::Runtime::instance().chosen) return;
-  if (cuda::Runtime::instance().main != nullptr && place_on_host % count != 0) {
-    fail("MpiWorld must come before the first tensor or model on a GPU, to choose this rank's");
-  }
-  set_cuda_device(place_on_host % count);
-}
-
-}  // namespace detail
-
-}  // namespace lamina
-
-#endif  // LAMINA_BACKEND_CUDA_RUNTIME_HPP
-
-namespace lamina {
-
-/// An NVIDIA GPU. Work on it is queued. Copying to or from the host and freeing memory wait. The
-/// first use throws if there is no driver or no device.
-struct Cuda {};
-
-namespace detail {
-namespace cuda {
-
-// Page-locked host memory, which the GPU can copy from and to in the background.
-struct Pinned {};
-
-inline void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
-  if (bytes == 0) return;
-  const Turn turn;
-  check(cudaMemcpyAsync(to, from, bytes, kind, turn->stream), "cudaMemcpyAsync");
-}
-
-}  // namespace cuda
-
-template <>
-struct Memory<Cuda> {
-  static void* allocate(std::size_t bytes) {
-    const cuda::Turn turn;
-    return cuda::allocate(bytes);
-  }
-  static void release(void* memory) {
-    cuda::release_when_idle([=] { cudaFree(memory); });
-  }
-  static void zero(void* memory, std::size_t bytes) {
-    if (bytes == 0) return;
-    const cuda::Turn turn;
-    cuda::check(cudaMemsetAsync(memory, 0, bytes, turn->stream), "cudaMemsetAsync");
-  }
-  static void copy(void* to, const void* from, std::size_t bytes) {
-    cuda::copy(to, from, bytes, cudaMemcpyDeviceToDevice);
-  }
-
-  // It waits, since the caller may change the host's memory next, and that may be page-locked.
-  static void upload(void* to, const void* host, std::size_t bytes) {
-    const cuda::Turn turn;
-    cuda::copy(to, host, bytes, cudaMemcpyHostToDevice);
-    turn->wait();
-  }
-
-  static void download(void* host, const void* from, std::size_t bytes) {
-    const cuda::Turn turn;
-    cuda::copy(host, from, bytes, cudaMemcpyDeviceToHost);
-    turn->wait();
-  }
-
-  template <class T>
-  static thrust::device_ptr<T> iterator(T* element) {
-    return thrust::device_ptr<T>(element);
-  }
-};
-
-template <>
-struct Memory<cuda::Pinned> {
-  static void* allocate(std::size_t bytes) {
-    const cuda::Turn turn;
-    void* memory = nullptr;
-    cuda::check(cudaMallocHost(&memory, bytes),
-                text("page-locking ", bytes, " bytes of host memory"));
-    return memory;
-  }
-  static void release(void* memory) {
-    cuda::release_when_idle([=] { cudaFreeHost(memory); });
-  }
-};
-
-template <>
-struct Queue<Cuda> {
-  Precision precision = Precision::full;
-  Workspace workspace{};
-
-  static Queue current(Precision allowed = {}) { return {.precision = allowed}; }
-
-  static Index samples_at_once(std::size_t bytes) {
-    constexpr std::size_t budget = std::size_t{512} << 20U;
-    return (std::max)(static_cast<Index>(budget / (bytes + 1)), Index{1});
-  }
-
-  template <class Result>
-  static Result fetch(const std::invocable<Result*> auto& work) {
-    static_assert(sizeof(Result) <= cuda::result_bytes);
-    const cuda::Turn turn;
-    work(reinterpret_cast<Result*>(turn->result()));
-    Result result{};
-    Memory<Cuda>::download(&result, turn->result(), sizeof(Result));
-    return result;
-  }
-};
-
-}  // namespace detail
-}  // namespace lamina
-
-#endif  // LAMINA_BACKEND_CUDA_MEMORY_HPP
-
-#if defined(__CUDACC__)
-#include <thrust/for_each.h>
-#include <thrust/iterator/counting_iterator.h>
-#include <thrust/system/cuda/execution_policy.h>
-#include <thrust/system_error.h>
-
-#define LAMINA_DEVICE __device__
-#elif defined(LAMINA_CUDA_EMULATED)
-#define LAMINA_DEVICE
-#else
-#error "LAMINA_WITH_CUDA needs nvcc: compile this file as CUDA, with a .cu name or -x cu"
-#endif
-
-namespace lamina::detail::cuda {
-
-#if defined(__CUDACC__)
-
-template <class Functor>
-void launch_each(cudaStream_t stream, Index count, const Functor& functor) {
-  try {
-    thrust::for_each_n(thrust::cuda::par_nosync.on(stream), thrust::counting_iterator<Index>(0),
-                       count, functor);
-  } catch (const thrust::system_error& error) {
-    cudaGetLastError();
-    fail("starting a kernel failed: ", error.what());
-  }
-}
-
-template <class Kernel>
-__global__ void run_block(Kernel kernel) {
-  extern __shared__ double shared[];
-  kernel(Index{blockIdx.x}, static_cast<int>(threadIdx.x), shared);
-}
-
-template <class Kernel>
-void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t shared_bytes,
-                   const Kernel& kernel) {
-  run_block<<<static_cast<unsigned>(blocks), static_cast<unsigned>(threads), shared_bytes,
-              stream>>>(kernel);
-}
-
-#endif
-
-// Calls functor(i) for each i, in a thread of its own.
-template <class Functor>
-void for_each_index(Index count, const Functor& functor) {
-  if (count == 0) return;
-  const Turn turn;
-  launch_each(turn->stream, count, functor);
-  check(cudaGetLastError(), "starting a kernel");
-}
-
-inline constexpr int block_threads = 256;
-
-// Calls kernel(block, thread, shared memory) in each thread of each block.
-template <class Kernel>
-void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel) {
-  constexpr Index most_blocks = (Index{1} << 31) - 1;
-  if (blocks == 0) return;
-  if (blocks > most_blocks) fail("a kernel cannot have ", blocks, " blocks");
-  const Turn turn;
-  launch_blocks(turn->stream, blocks, block_threads, shared_bytes, kernel);
-  check(cudaGetLastError(), "starting a kernel");
-}
-
-}  // namespace lamina::detail::cuda
-
-#endif  // LAMINA_BACKEND_CUDA_LAUNCH_HPP
-
-namespace lamina::detail {
-namespace cuda {
-
-template <concepts::Scalar T, class Functor>
-struct EachCell {
-  Functor functor;
-  Index columns;
-
-  LAMINA_DEVICE void operator()(Index i) const { functor(i / columns, OneColumn<T>{i % columns}); }
-};
-
-}  // namespace cuda
-
-template <concepts::Scalar T>
-struct Rowwise<Cuda, T> {
-  template <class Functor>
-  static void apply(Queue<Cuda> /*queue*/, const RowGrid& grid, const Functor& functor) {
-    cuda::for_each_index(grid.rows * grid.columns,
-                         cuda::EachCell<T, Functor>{functor, grid.columns});
-  }
-};
-
-}  // namespace lamina::detail
-
-#endif  // LAMINA_BACKEND_CUDA_ROWWISE_HPP
-
-#endif
-
 // ---- lamina/layers/merging.hpp ----
 
 // Layers that make one tensor of several, element by element.
@@ -22162,8 +25481,7 @@ struct Rowwise<Cuda, T> {
 #include <cstddef>
 #include <utility>
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class First, class... Rest>
 struct ShapesToMerge {
@@ -22279,7 +25597,9 @@ struct BoundMultiply {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// The elementwise sum of two or more inputs of one shape. Nothing broadcasts.
 struct Add {
@@ -22319,8 +25639,7 @@ struct Multiply {
 
 }  // namespace lamina
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Scalar T>
 struct CopyRows {
@@ -22396,7 +25715,9 @@ constexpr bool agree_but_for(int free_axis) {
   return A::rank == B::rank;
 }
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// Joins two or more inputs along one axis, as `torch.cat` does. Their other extents must agree.
 /// Option: `Dim` (1, a sample's first axis).
@@ -22443,125 +25764,7 @@ struct Concat {
 #include <algorithm>
 #include <array>
 
-// ---- lamina/layers/window.hpp ----
-
-// What convolutions and pools share: a window that slides over a (channels, height, width) input.
-// A (channels, length) input is an image of one row.
-
-#include <concepts>
-#include <type_traits>
-
-namespace lamina {
-
-/// How far apart the inputs under a convolution's kernel are.
-template <Extent Spacing>
-struct Dilation : detail::Option<detail::OptionKind::dilation, Spacing> {};
-
-/// Splits a convolution's input and output channels into groups that do not see each other. With as
-/// many groups as input channels it is depthwise.
-template <Index Count>
-struct Groups : detail::Option<detail::OptionKind::groups, Count> {};
-
-/// In place of `Padding`: the zeros that make a convolution's output as large as its input. If
-/// their number is odd, the last goes after the input. The stride must be 1.
-struct SamePadding : detail::Option<detail::OptionKind::padding, Extent{0}> {};
-
-/// Gives a pool a last window that overhangs the padded input, if it starts within the input.
-struct CeilMode : detail::Option<detail::OptionKind::ceil_mode, true> {};
-
-namespace detail {
-
-struct SlidingWindow {
-  Extent kernel;
-  Extent stride;
-  Extent padding;
-  Extent dilation;
-  Index groups;
-  bool same;
-  bool ceil;
-
-  constexpr bool valid() const {
-    return at_least(kernel, 1) && at_least(stride, 1) && at_least(padding, 0) && can_be_same();
-  }
-
-  constexpr bool can_be_same() const { return !same || (stride.height == 1 && stride.width == 1); }
-
-  // Whether no option has a height and a width that differ.
-  constexpr bool one_number_each() const {
-    return stride.height == stride.width && padding.height == padding.width &&
-           dilation.height == dilation.width;
-  }
-
-  template <concepts::StaticShape In>
-  constexpr bool groups_divide(Index out_channels) const {
-    return groups > 0 && extent_of<In>(0) % groups == 0 && out_channels % groups == 0;
-  }
-
-  // Otherwise a pool could have a window with nothing but padding under it.
-  constexpr bool padded_by_half_at_most() const {
-    return 2 * padding.height <= kernel.height && 2 * padding.width <= kernel.width;
-  }
-
-  // The path along one axis, before SamePadding and CeilMode.
-  constexpr Slide along(Index Extent::* axis, Index in) const {
-    return {in, kernel.*axis, stride.*axis, padding.*axis, kernel.*axis > 1 ? dilation.*axis : 1};
-  }
-
-  template <concepts::StaticShape In>
-  constexpr Geometry over(Index out_channels = extent_of<In>(0)) const {
-    return {.y = In::rank == 2 ? Slide{} : completed(along(&Extent::height, extent_of<In>(1))),
-            .x = completed(along(&Extent::width, extent_of<In>(In::rank - 1))),
-            .in_channels = extent_of<In>(0),
-            .out_channels = out_channels,
-            .groups = groups};
-  }
-
-  template <concepts::StaticShape In>
-  constexpr bool fits() const {
-    return (In::rank == 2 || has_window(along(&Extent::height, extent_of<In>(1)))) &&
-           has_window(along(&Extent::width, extent_of<In>(In::rank - 1)));
-  }
-
- private:
-  constexpr bool has_window(const Slide& slide) const {
-    return same || slide.span() <= slide.padded() + (ceil ? slide.stride - 1 : 0);
-  }
-
-  constexpr Slide completed(Slide slide) const {
-    if (same) {
-      slide.padding = (slide.span() - 1) / 2;
-      return slide.with_windows(slide.in);
-    }
-    if (!ceil) return slide;
-    const Index last = divide_up(slide.padded() - slide.span(), slide.stride);
-    return slide.with_windows(slide.start(last) < slide.in ? last + 1 : last);
-  }
-};
-
-template <class... Options>
-constexpr SlidingWindow window_of(Extent kernel, Extent default_stride) {
-  using Given = OptionList<Options...>;
-  return {.kernel = kernel,
-          .stride = Given::template get<OptionKind::stride>(default_stride),
-          .padding = Given::template get<OptionKind::padding>(Extent{0}),
-          .dilation = Given::template get<OptionKind::dilation>(Extent{1}),
-          .groups = Given::template get<OptionKind::groups>(Index{1}),
-          .same = (std::derived_from<Options, SamePadding> || ...),
-          .ceil = Given::has(OptionKind::ceil_mode)};
-}
-
-// The shape of an image for a layer of 1 or 2 dimensions.
-template <int Dimensions, Index Channels, Index Height, Index Width>
-using ImageShape =
-    std::conditional_t<Dimensions == 1, Shape<Channels, Width>, Shape<Channels, Height, Width>>;
-
-template <Geometry G, int Dimensions = 2>
-using ImageAfter = ImageShape<Dimensions, G.out_channels, G.y.out(), G.x.out()>;
-
-}  // namespace detail
-}  // namespace lamina
-
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The filters are stored with the convolution's output channel innermost.
 constexpr std::array<Parameter, 2> filters_and_bias(const Geometry& g, int dimensions, Index biases,
@@ -22693,7 +25896,7 @@ struct BoundConvolution {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 namespace lamina {
 
@@ -22792,7 +25995,7 @@ struct Conv1d {
 
 #include <cstdint>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Row i of y is row tokens[i] of the weight.
 template <concepts::Scalar T>
@@ -22819,9 +26022,9 @@ struct EmbeddingOperands {
 template <concepts::Device D, concepts::Scalar T>
 struct Embeddings;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Scalar T>
 struct Embeddings<Cpu, T> {
@@ -22866,7 +26069,7 @@ struct Embeddings<Cpu, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #if defined(LAMINA_WITH_CUDA)
 
@@ -22913,7 +26116,7 @@ struct Embeddings<Cpu, T> {
 #include <mutex>
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::cuda {
 
 inline void check(cudaError_t status, std::string_view call) {
@@ -22963,6 +26166,7 @@ inline constexpr std::size_t blas_workspace_bytes = std::size_t{32} << 20U;
 inline constexpr std::size_t scratch_bytes = std::size_t{1} << 20U;
 inline constexpr std::size_t result_bytes = 256;
 
+// Libraries share this, so a change to its members needs a new version of lamina_process.
 struct Runtime {
   std::recursive_mutex mutex;
   int device = 0;
@@ -22985,8 +26189,12 @@ struct Runtime {
 
   // It is never destroyed, so a model at namespace scope can outlive main().
   static Runtime& instance() {
-    static auto* const runtime = new Runtime;
-    return *runtime;
+    if (lamina_process::cuda_runtime == nullptr) {
+      auto* const made = new Runtime;
+      void* none = nullptr;
+      if (!lamina_process::cuda_runtime.compare_exchange_strong(none, made)) delete made;
+    }
+    return *static_cast<Runtime*>(lamina_process::cuda_runtime.load());
   }
 
   // After a failure, another call goes on from where this one stopped.
@@ -23003,6 +26211,7 @@ struct Runtime {
           allocate(blas_workspace_bytes + 2 * scratch_bytes + result_bytes));
     }
     direct_to(main);
+    keep_loaded(note_exit);  // or dlclose would call it
     // CUDA has registered its own handlers by now, so this one runs before them.
     if (std::atexit(note_exit) != 0) fail("cannot register an exit handler");
     started = true;
@@ -23097,11 +26306,11 @@ LAMINA_COLD inline void take_gpu(int place_on_host) {
 
 }  // namespace detail
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 #endif  // LAMINA_BACKEND_CUDA_RUNTIME_HPP
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// An NVIDIA GPU. Work on it is queued. Copying to or from the host and freeing memory wait. The
 /// first use throws if there is no driver or no device.
@@ -23196,16 +26405,11 @@ struct Queue<Cuda> {
 };
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 #endif  // LAMINA_BACKEND_CUDA_MEMORY_HPP
 
 #if defined(__CUDACC__)
-#include <thrust/for_each.h>
-#include <thrust/iterator/counting_iterator.h>
-#include <thrust/system/cuda/execution_policy.h>
-#include <thrust/system_error.h>
-
 #define LAMINA_DEVICE __device__
 #elif defined(LAMINA_CUDA_EMULATED)
 #define LAMINA_DEVICE
@@ -23213,19 +26417,23 @@ struct Queue<Cuda> {
 #error "LAMINA_WITH_CUDA needs nvcc: compile this file as CUDA, with a .cu name or -x cu"
 #endif
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
+
+inline constexpr int block_threads = 256;
+inline constexpr Index most_blocks = (Index{1} << 31) - 1;
 
 #if defined(__CUDACC__)
 
 template <class Functor>
+__global__ void run_each(Index count, Functor functor) {
+  const Index i = Index{blockIdx.x} * block_threads + Index{threadIdx.x};
+  if (i < count) functor(i);
+}
+
+template <class Functor>
 void launch_each(cudaStream_t stream, Index count, const Functor& functor) {
-  try {
-    thrust::for_each_n(thrust::cuda::par_nosync.on(stream), thrust::counting_iterator<Index>(0),
-                       count, functor);
-  } catch (const thrust::system_error& error) {
-    cudaGetLastError();
-    fail("starting a kernel failed: ", error.what());
-  }
+  const auto blocks = static_cast<unsigned>((count - 1) / block_threads + 1);
+  run_each<<<blocks, block_threads, 0, stream>>>(count, functor);
 }
 
 template <class Kernel>
@@ -23247,17 +26455,15 @@ void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t s
 template <class Functor>
 void for_each_index(Index count, const Functor& functor) {
   if (count == 0) return;
+  if (count > most_blocks * block_threads) fail("a kernel cannot have ", count, " threads");
   const Turn turn;
   launch_each(turn->stream, count, functor);
   check(cudaGetLastError(), "starting a kernel");
 }
 
-inline constexpr int block_threads = 256;
-
 // Calls kernel(block, thread, shared memory) in each thread of each block.
 template <class Kernel>
 void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel) {
-  constexpr Index most_blocks = (Index{1} << 31) - 1;
   if (blocks == 0) return;
   if (blocks > most_blocks) fail("a kernel cannot have ", blocks, " blocks");
   const Turn turn;
@@ -23265,11 +26471,11 @@ void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel
   check(cudaGetLastError(), "starting a kernel");
 }
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
 
 #endif  // LAMINA_BACKEND_CUDA_LAUNCH_HPP
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 template <concepts::Scalar T>
@@ -23434,89 +26640,13 @@ struct Embeddings<Cuda, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_EMBEDDING_HPP
 
 #endif
 
-// ---- lamina/layers/fault.hpp ----
-
-// Bad values in a layer's input. A layer on a GPU can neither throw nor wait, so it notes the first
-// in the device's memory, and the model throws after the pass.
-
-#include <cstdint>
-#include <limits>
-
-namespace lamina::detail {
-
-enum class FaultKind : std::uint8_t { none, token, length };
-
-// All zeros if nothing is wrong.
-struct Fault {
-  FaultKind kind = FaultKind::none;
-  Index row = 0;  // of the batch
-  std::int64_t value = 0;
-  std::int64_t low = 0;
-  std::int64_t high = 0;
-};
-
-[[noreturn]] LAMINA_COLD LAMINA_NOINLINE inline void refuse_sample(const Fault& fault,
-                                                                   Index sample) {
-  const bool token = fault.kind == FaultKind::token;
-  fail("sample ", sample, token ? " has token " : " has length ", fault.value,
-       token ? ", but the embedding takes " : ", but the layer takes ", fault.low, " to ",
-       fault.high);
-}
-
-// Throws if there is a fault. `number` gives what to call a row of the batch.
-void check_fault(const Fault& fault, const std::invocable<Index> auto& number) {
-  if (fault.kind != FaultKind::none) refuse_sample(fault, number(fault.row));
-}
-
-struct FirstOutOfRange {
-  struct State {
-    Index position;
-    std::int64_t value;
-  };
-  using Result = Fault;
-  static constexpr Index nowhere = (std::numeric_limits<Index>::max)();
-
-  FaultKind kind;
-  Index per_sample;
-  std::int64_t low;
-  std::int64_t high;
-
-  LAMINA_HOST_DEVICE static State start() { return {.position = nowhere, .value = 0}; }
-  LAMINA_HOST_DEVICE State take(Index position, std::int64_t value) const {
-    return value < low || value > high ? State{.position = position, .value = value} : start();
-  }
-  LAMINA_HOST_DEVICE static State merge(State a, State b) {
-    return a.position < b.position ? a : b;
-  }
-  LAMINA_HOST_DEVICE Fault finish(State first, Index /*length*/) const {
-    if (first.position == nowhere) return {};
-    return {.kind = kind,
-            .row = first.position / per_sample,
-            .value = first.value,
-            .low = low,
-            .high = high};
-  }
-};
-
-// A pass has two faults: its first, and the finding of the present check.
-struct KeepFirstFault {
-  Fault* faults;
-
-  LAMINA_HOST_DEVICE void operator()(Index /*position*/) const {
-    if (faults[0].kind == FaultKind::none) faults[0] = faults[1];
-  }
-};
-
-}  // namespace lamina::detail
-
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::StaticShape Tokens, Index Count, Index Width, Index Padded>
 struct BoundEmbedding;
@@ -23595,7 +26725,9 @@ struct BoundPositionEmbedding {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// The token whose vector starts as zeros and gets no gradient. A negative one counts from the end.
 template <Index Token>
@@ -23658,8 +26790,7 @@ struct PositionEmbedding {
 
 #include <array>
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A `Tied` layer reads the weight of another, whose inputs and outputs are the other way round.
 template <concepts::StaticShape In, Index Features, bool Biased, bool Tied = false>
@@ -23732,7 +26863,9 @@ struct BoundLinear {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// y = x weight^T + bias, over the last axis. Option: `NoBias`.
 template <Index Features, class... Options>
@@ -23765,8 +26898,7 @@ struct Linear {
 #include <cstddef>
 #include <type_traits>
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A neighbourhood's sum<Back> adds up the squares in an element's window or, going back, the values
 // of the elements whose windows it is in. The two differ for an even size, which has more before
@@ -23953,7 +27085,9 @@ struct BoundResponseNorm {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// What `LocalResponseNorm` adds before it takes the power, which PyTorch calls `k`.
 template <detail::Real Value>
@@ -24020,7 +27154,7 @@ struct LocalResponseNorm {
 
 // The part of the device seam for a convolution whose weights differ at every output pixel.
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Images and biases are channels-last. Weights are
 // [output pixel][kernel height][kernel width][input channel][output channel].
@@ -24054,9 +27188,9 @@ struct KernelSpan {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Scalar T>
 struct LocalProducts<Cpu, T> {
@@ -24200,7 +27334,7 @@ struct LocalProducts<Cpu, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #if defined(LAMINA_WITH_CUDA)
 
@@ -24247,7 +27381,7 @@ struct LocalProducts<Cpu, T> {
 #include <mutex>
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::cuda {
 
 inline void check(cudaError_t status, std::string_view call) {
@@ -24297,6 +27431,7 @@ inline constexpr std::size_t blas_workspace_bytes = std::size_t{32} << 20U;
 inline constexpr std::size_t scratch_bytes = std::size_t{1} << 20U;
 inline constexpr std::size_t result_bytes = 256;
 
+// Libraries share this, so a change to its members needs a new version of lamina_process.
 struct Runtime {
   std::recursive_mutex mutex;
   int device = 0;
@@ -24319,8 +27454,12 @@ struct Runtime {
 
   // It is never destroyed, so a model at namespace scope can outlive main().
   static Runtime& instance() {
-    static auto* const runtime = new Runtime;
-    return *runtime;
+    if (lamina_process::cuda_runtime == nullptr) {
+      auto* const made = new Runtime;
+      void* none = nullptr;
+      if (!lamina_process::cuda_runtime.compare_exchange_strong(none, made)) delete made;
+    }
+    return *static_cast<Runtime*>(lamina_process::cuda_runtime.load());
   }
 
   // After a failure, another call goes on from where this one stopped.
@@ -24337,6 +27476,7 @@ struct Runtime {
           allocate(blas_workspace_bytes + 2 * scratch_bytes + result_bytes));
     }
     direct_to(main);
+    keep_loaded(note_exit);  // or dlclose would call it
     // CUDA has registered its own handlers by now, so this one runs before them.
     if (std::atexit(note_exit) != 0) fail("cannot register an exit handler");
     started = true;
@@ -24431,11 +27571,11 @@ LAMINA_COLD inline void take_gpu(int place_on_host) {
 
 }  // namespace detail
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 #endif  // LAMINA_BACKEND_CUDA_RUNTIME_HPP
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// An NVIDIA GPU. Work on it is queued. Copying to or from the host and freeing memory wait. The
 /// first use throws if there is no driver or no device.
@@ -24530,16 +27670,11 @@ struct Queue<Cuda> {
 };
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 #endif  // LAMINA_BACKEND_CUDA_MEMORY_HPP
 
 #if defined(__CUDACC__)
-#include <thrust/for_each.h>
-#include <thrust/iterator/counting_iterator.h>
-#include <thrust/system/cuda/execution_policy.h>
-#include <thrust/system_error.h>
-
 #define LAMINA_DEVICE __device__
 #elif defined(LAMINA_CUDA_EMULATED)
 #define LAMINA_DEVICE
@@ -24547,19 +27682,23 @@ struct Queue<Cuda> {
 #error "LAMINA_WITH_CUDA needs nvcc: compile this file as CUDA, with a .cu name or -x cu"
 #endif
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
+
+inline constexpr int block_threads = 256;
+inline constexpr Index most_blocks = (Index{1} << 31) - 1;
 
 #if defined(__CUDACC__)
 
 template <class Functor>
+__global__ void run_each(Index count, Functor functor) {
+  const Index i = Index{blockIdx.x} * block_threads + Index{threadIdx.x};
+  if (i < count) functor(i);
+}
+
+template <class Functor>
 void launch_each(cudaStream_t stream, Index count, const Functor& functor) {
-  try {
-    thrust::for_each_n(thrust::cuda::par_nosync.on(stream), thrust::counting_iterator<Index>(0),
-                       count, functor);
-  } catch (const thrust::system_error& error) {
-    cudaGetLastError();
-    fail("starting a kernel failed: ", error.what());
-  }
+  const auto blocks = static_cast<unsigned>((count - 1) / block_threads + 1);
+  run_each<<<blocks, block_threads, 0, stream>>>(count, functor);
 }
 
 template <class Kernel>
@@ -24581,17 +27720,15 @@ void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t s
 template <class Functor>
 void for_each_index(Index count, const Functor& functor) {
   if (count == 0) return;
+  if (count > most_blocks * block_threads) fail("a kernel cannot have ", count, " threads");
   const Turn turn;
   launch_each(turn->stream, count, functor);
   check(cudaGetLastError(), "starting a kernel");
 }
 
-inline constexpr int block_threads = 256;
-
 // Calls kernel(block, thread, shared memory) in each thread of each block.
 template <class Kernel>
 void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel) {
-  constexpr Index most_blocks = (Index{1} << 31) - 1;
   if (blocks == 0) return;
   if (blocks > most_blocks) fail("a kernel cannot have ", blocks, " blocks");
   const Turn turn;
@@ -24599,11 +27736,11 @@ void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel
   check(cudaGetLastError(), "starting a kernel");
 }
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
 
 #endif  // LAMINA_BACKEND_CUDA_LAUNCH_HPP
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 template <concepts::Scalar T>
@@ -24708,14 +27845,13 @@ struct LocalProducts<Cuda, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_LOCALLY_CONNECTED_HPP
 
 #endif
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <Geometry G, bool Biased>
 struct BoundLocallyConnected {
@@ -24774,7 +27910,9 @@ struct BoundLocallyConnected {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// Like `Conv2d`, but every output pixel has filters and biases of its own. In files the weight is
 /// (output height, output width, Channels, input channels, kernel height, kernel width), and the
@@ -24842,7 +27980,7 @@ struct LocallyConnected2d {
 
 #include <cmath>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // What normalises one group: z = (x - mean - remainder) * reciprocal. The mean is in two parts,
 // because rounding a large one would cost more than a small deviation can bear.
@@ -24918,9 +28056,9 @@ struct GroupNormalisation;
 template <concepts::Device D, concepts::Scalar T>
 struct LayerNormalisation;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // Each part of a parallel loop has its own totals: the channels of the bias, then of the weight.
 class AffineGradients {
@@ -24954,9 +28092,9 @@ class AffineGradients {
   PerPart<double> totals_;
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Scalar T>
 struct GroupNormalisation<Cpu, T> {
@@ -25160,7 +28298,7 @@ struct GroupNormalisation<Cpu, T> {
   };
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/backend/cpu/layer_norm.hpp ----
 
@@ -25170,7 +28308,7 @@ struct GroupNormalisation<Cpu, T> {
 #include <algorithm>
 #include <array>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Scalar T>
 struct LayerNormalisation<Cpu, T> {
@@ -25314,7 +28452,7 @@ struct LayerNormalisation<Cpu, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #if defined(LAMINA_WITH_CUDA)
 
@@ -25370,7 +28508,7 @@ struct LayerNormalisation<Cpu, T> {
 #include <mutex>
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::cuda {
 
 inline void check(cudaError_t status, std::string_view call) {
@@ -25420,6 +28558,7 @@ inline constexpr std::size_t blas_workspace_bytes = std::size_t{32} << 20U;
 inline constexpr std::size_t scratch_bytes = std::size_t{1} << 20U;
 inline constexpr std::size_t result_bytes = 256;
 
+// Libraries share this, so a change to its members needs a new version of lamina_process.
 struct Runtime {
   std::recursive_mutex mutex;
   int device = 0;
@@ -25442,8 +28581,12 @@ struct Runtime {
 
   // It is never destroyed, so a model at namespace scope can outlive main().
   static Runtime& instance() {
-    static auto* const runtime = new Runtime;
-    return *runtime;
+    if (lamina_process::cuda_runtime == nullptr) {
+      auto* const made = new Runtime;
+      void* none = nullptr;
+      if (!lamina_process::cuda_runtime.compare_exchange_strong(none, made)) delete made;
+    }
+    return *static_cast<Runtime*>(lamina_process::cuda_runtime.load());
   }
 
   // After a failure, another call goes on from where this one stopped.
@@ -25460,6 +28603,7 @@ struct Runtime {
           allocate(blas_workspace_bytes + 2 * scratch_bytes + result_bytes));
     }
     direct_to(main);
+    keep_loaded(note_exit);  // or dlclose would call it
     // CUDA has registered its own handlers by now, so this one runs before them.
     if (std::atexit(note_exit) != 0) fail("cannot register an exit handler");
     started = true;
@@ -25554,11 +28698,11 @@ LAMINA_COLD inline void take_gpu(int place_on_host) {
 
 }  // namespace detail
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 #endif  // LAMINA_BACKEND_CUDA_RUNTIME_HPP
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// An NVIDIA GPU. Work on it is queued. Copying to or from the host and freeing memory wait. The
 /// first use throws if there is no driver or no device.
@@ -25653,16 +28797,11 @@ struct Queue<Cuda> {
 };
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 #endif  // LAMINA_BACKEND_CUDA_MEMORY_HPP
 
 #if defined(__CUDACC__)
-#include <thrust/for_each.h>
-#include <thrust/iterator/counting_iterator.h>
-#include <thrust/system/cuda/execution_policy.h>
-#include <thrust/system_error.h>
-
 #define LAMINA_DEVICE __device__
 #elif defined(LAMINA_CUDA_EMULATED)
 #define LAMINA_DEVICE
@@ -25670,19 +28809,23 @@ struct Queue<Cuda> {
 #error "LAMINA_WITH_CUDA needs nvcc: compile this file as CUDA, with a .cu name or -x cu"
 #endif
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
+
+inline constexpr int block_threads = 256;
+inline constexpr Index most_blocks = (Index{1} << 31) - 1;
 
 #if defined(__CUDACC__)
 
 template <class Functor>
+__global__ void run_each(Index count, Functor functor) {
+  const Index i = Index{blockIdx.x} * block_threads + Index{threadIdx.x};
+  if (i < count) functor(i);
+}
+
+template <class Functor>
 void launch_each(cudaStream_t stream, Index count, const Functor& functor) {
-  try {
-    thrust::for_each_n(thrust::cuda::par_nosync.on(stream), thrust::counting_iterator<Index>(0),
-                       count, functor);
-  } catch (const thrust::system_error& error) {
-    cudaGetLastError();
-    fail("starting a kernel failed: ", error.what());
-  }
+  const auto blocks = static_cast<unsigned>((count - 1) / block_threads + 1);
+  run_each<<<blocks, block_threads, 0, stream>>>(count, functor);
 }
 
 template <class Kernel>
@@ -25704,17 +28847,15 @@ void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t s
 template <class Functor>
 void for_each_index(Index count, const Functor& functor) {
   if (count == 0) return;
+  if (count > most_blocks * block_threads) fail("a kernel cannot have ", count, " threads");
   const Turn turn;
   launch_each(turn->stream, count, functor);
   check(cudaGetLastError(), "starting a kernel");
 }
 
-inline constexpr int block_threads = 256;
-
 // Calls kernel(block, thread, shared memory) in each thread of each block.
 template <class Kernel>
 void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel) {
-  constexpr Index most_blocks = (Index{1} << 31) - 1;
   if (blocks == 0) return;
   if (blocks > most_blocks) fail("a kernel cannot have ", blocks, " blocks");
   const Turn turn;
@@ -25722,11 +28863,11 @@ void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel
   check(cudaGetLastError(), "starting a kernel");
 }
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
 
 #endif  // LAMINA_BACKEND_CUDA_LAUNCH_HPP
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
 
 // One element of a reduction.
 struct Place {
@@ -25882,11 +29023,11 @@ struct TwoSums {
   }
 };
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
 
 #endif  // LAMINA_BACKEND_CUDA_REDUCE_LINES_HPP
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 // Where the elements of the groups are. Groups are counted over the batch.
@@ -26023,7 +29164,7 @@ struct GroupNormalisation<Cuda, T> {
 template <concepts::Scalar T>
 struct LayerNormalisation<Cuda, T> : GroupNormalisation<Cuda, T> {};
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_GROUP_NORM_HPP
 
@@ -26034,7 +29175,9 @@ namespace lamina {
 /// Leaves out a normalisation's weight and bias.
 struct NoAffine : detail::Option<detail::OptionKind::no_affine, true> {};
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class... Options>
 struct NormSettings {
@@ -26130,7 +29273,9 @@ struct BoundGroupNorm : BoundNorm<In, 1, extent_of<In>(0), Groups, Settings> {
   static constexpr Traits traits = BoundGroupNorm::traits_in(Layout::channels_last);
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// y = (x - mean) / sqrt(variance + eps) * weight + bias, with the statistics of the last axis, or
 /// of all the axes from `Dim` to the last. The weight and the bias have the shape of those axes.
@@ -26199,8 +29344,7 @@ struct GroupNorm {
 
 // ---- lamina/layers/pooling.hpp ----
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 enum class Pool : std::uint8_t { max, average };
 
@@ -26259,7 +29403,9 @@ struct BoundPool {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// The largest value under each window, or NaN if there is one. Options: `Stride` (the kernel),
 /// `Padding` (0) and `CeilMode`.
@@ -26474,7 +29620,7 @@ struct AdaptiveAvgPool1d {
 #include <algorithm>
 #include <concepts>
 
-namespace lamina::detail::cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // The right-hand factor is packed once for all the turns.
 template <concepts::Scalar T>
@@ -26539,7 +29685,7 @@ class RepeatedProduct {
   Index layers_;
 };
 
-}  // namespace lamina::detail::cpu::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
 
 // ---- lamina/backend/recurrence.hpp ----
 
@@ -26557,7 +29703,7 @@ class RepeatedProduct {
 #include <array>
 #include <cstddef>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A cell has `gates`, `states` (h, and perhaps c), and `sides`, which is 1 if a gate's two sums
 // have the same gradient. Its `forward` advances the state. Its `backward` takes the gradient of
@@ -26651,9 +29797,9 @@ struct GruCell {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A padded batch of sequences.
 struct Sequences {
@@ -26839,9 +29985,9 @@ struct Sweep {
 template <concepts::Device D, RecurrentCell Cell, concepts::Scalar T>
 struct Recurrence;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <RecurrentCell Cell, concepts::Scalar T>
 struct Recurrence<Cpu, Cell, T> {
@@ -26975,7 +30121,7 @@ struct Recurrence<Cpu, Cell, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #if defined(LAMINA_WITH_CUDA)
 
@@ -27045,7 +30191,7 @@ struct Recurrence<Cpu, Cell, T> {
 #include <mutex>
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::cuda {
 
 inline void check(cudaError_t status, std::string_view call) {
@@ -27095,6 +30241,7 @@ inline constexpr std::size_t blas_workspace_bytes = std::size_t{32} << 20U;
 inline constexpr std::size_t scratch_bytes = std::size_t{1} << 20U;
 inline constexpr std::size_t result_bytes = 256;
 
+// Libraries share this, so a change to its members needs a new version of lamina_process.
 struct Runtime {
   std::recursive_mutex mutex;
   int device = 0;
@@ -27117,8 +30264,12 @@ struct Runtime {
 
   // It is never destroyed, so a model at namespace scope can outlive main().
   static Runtime& instance() {
-    static auto* const runtime = new Runtime;
-    return *runtime;
+    if (lamina_process::cuda_runtime == nullptr) {
+      auto* const made = new Runtime;
+      void* none = nullptr;
+      if (!lamina_process::cuda_runtime.compare_exchange_strong(none, made)) delete made;
+    }
+    return *static_cast<Runtime*>(lamina_process::cuda_runtime.load());
   }
 
   // After a failure, another call goes on from where this one stopped.
@@ -27135,6 +30286,7 @@ struct Runtime {
           allocate(blas_workspace_bytes + 2 * scratch_bytes + result_bytes));
     }
     direct_to(main);
+    keep_loaded(note_exit);  // or dlclose would call it
     // CUDA has registered its own handlers by now, so this one runs before them.
     if (std::atexit(note_exit) != 0) fail("cannot register an exit handler");
     started = true;
@@ -27229,11 +30381,11 @@ LAMINA_COLD inline void take_gpu(int place_on_host) {
 
 }  // namespace detail
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 #endif  // LAMINA_BACKEND_CUDA_RUNTIME_HPP
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// An NVIDIA GPU. Work on it is queued. Copying to or from the host and freeing memory wait. The
 /// first use throws if there is no driver or no device.
@@ -27328,16 +30480,11 @@ struct Queue<Cuda> {
 };
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 #endif  // LAMINA_BACKEND_CUDA_MEMORY_HPP
 
 #if defined(__CUDACC__)
-#include <thrust/for_each.h>
-#include <thrust/iterator/counting_iterator.h>
-#include <thrust/system/cuda/execution_policy.h>
-#include <thrust/system_error.h>
-
 #define LAMINA_DEVICE __device__
 #elif defined(LAMINA_CUDA_EMULATED)
 #define LAMINA_DEVICE
@@ -27345,19 +30492,23 @@ struct Queue<Cuda> {
 #error "LAMINA_WITH_CUDA needs nvcc: compile this file as CUDA, with a .cu name or -x cu"
 #endif
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
+
+inline constexpr int block_threads = 256;
+inline constexpr Index most_blocks = (Index{1} << 31) - 1;
 
 #if defined(__CUDACC__)
 
 template <class Functor>
+__global__ void run_each(Index count, Functor functor) {
+  const Index i = Index{blockIdx.x} * block_threads + Index{threadIdx.x};
+  if (i < count) functor(i);
+}
+
+template <class Functor>
 void launch_each(cudaStream_t stream, Index count, const Functor& functor) {
-  try {
-    thrust::for_each_n(thrust::cuda::par_nosync.on(stream), thrust::counting_iterator<Index>(0),
-                       count, functor);
-  } catch (const thrust::system_error& error) {
-    cudaGetLastError();
-    fail("starting a kernel failed: ", error.what());
-  }
+  const auto blocks = static_cast<unsigned>((count - 1) / block_threads + 1);
+  run_each<<<blocks, block_threads, 0, stream>>>(count, functor);
 }
 
 template <class Kernel>
@@ -27379,17 +30530,15 @@ void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t s
 template <class Functor>
 void for_each_index(Index count, const Functor& functor) {
   if (count == 0) return;
+  if (count > most_blocks * block_threads) fail("a kernel cannot have ", count, " threads");
   const Turn turn;
   launch_each(turn->stream, count, functor);
   check(cudaGetLastError(), "starting a kernel");
 }
 
-inline constexpr int block_threads = 256;
-
 // Calls kernel(block, thread, shared memory) in each thread of each block.
 template <class Kernel>
 void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel) {
-  constexpr Index most_blocks = (Index{1} << 31) - 1;
   if (blocks == 0) return;
   if (blocks > most_blocks) fail("a kernel cannot have ", blocks, " blocks");
   const Turn turn;
@@ -27397,11 +30546,11 @@ void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel
   check(cudaGetLastError(), "starting a kernel");
 }
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
 
 #endif  // LAMINA_BACKEND_CUDA_LAUNCH_HPP
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 // An element in a register, which goes back at the end of the expression if its array is not const.
@@ -27473,7 +30622,7 @@ struct Positionwise<Cuda> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_ELEMENTWISE_HPP
 
@@ -27489,7 +30638,7 @@ struct Positionwise<Cuda> {
 #include <concepts>
 #include <cstddef>
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
 
 // One element of a reduction.
 struct Place {
@@ -27645,11 +30794,11 @@ struct TwoSums {
   }
 };
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
 
 #endif  // LAMINA_BACKEND_CUDA_REDUCE_LINES_HPP
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 template <class R, class Operands>
@@ -27718,11 +30867,11 @@ struct Summation<Cuda> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_REDUCTION_HPP
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 inline int blas_size(Index size) {
@@ -27862,11 +31011,11 @@ struct Matrices<Cuda, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_MATRICES_HPP
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 template <RecurrentCell Cell, concepts::Scalar T>
@@ -27939,13 +31088,13 @@ struct Recurrence<Cuda, Cell, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_RECURRENCE_HPP
 
 #endif
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 struct StackShape {
   Index steps = 0;
@@ -28222,10 +31371,9 @@ class RecurrentStack {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Each direction of each layer has these parameters.
 inline constexpr std::array<std::string_view, 4> cell_stems{"weight_ih_l", "weight_hh_l",
@@ -28303,7 +31451,8 @@ struct BoundRecurrent {
       .carried_scalars = streams ? layers * Cell::states * shape.hidden : 0,
       .dropout = layers > 1 ? Layer::rate : -1,
       .flops = 2 * Cell::gates * shape.sequence() *
-               (shape.features + (layers - 1) * width + layers * shape.hidden)};
+               (shape.features + (layers - 1) * width + layers * shape.hidden),
+      .padded = Padded};
 
   template <class Context>
   using Stack = RecurrentStack<typename Context::Device, Cell, typename Context::Scalar>;
@@ -28421,7 +31570,9 @@ class Recurrent {
   using Bound = BoundRecurrent<Recurrent, In, (sizeof...(Lengths) > 0)>;
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// How many recurrent layers are stacked. Each reads the outputs of the one below.
 template <Index Count>
@@ -28460,219 +31611,11 @@ struct GRU : detail::Recurrent<detail::GruCell, Hidden, Options...> {
 
 }  // namespace lamina
 
-// ---- lamina/layers/reshaping.hpp ----
-
-// Layers that compute nothing. The planner drops those that move nothing either, so they need no
-// functions.
-
-#include <array>
-#include <cstddef>
-#include <type_traits>
-#include <utility>
-
-namespace lamina {
-namespace detail {
-
-template <Field In>
-struct BoundIdentity {
-  using Output = In;
-  static constexpr Traits traits{.kind = Kind::identity};
-};
-
-template <concepts::StaticShape Out>
-struct BoundView {
-  using Output = Out;
-  static constexpr Traits traits{.kind = Kind::view};
-};
-
-// How the elements move when axis i of the output is axis Axes[i] of the input, counted from 0.
-template <concepts::StaticShape In, int... Axes>
-struct AxisOrder {
-  using Output = typename ShapeOfExtents<extent_of<In>(Axes)...>::type;
-
-  // Some axes of the output that are also neighbours in the input, and so move as one.
-  struct Run {
-    Index extent = 1;
-    Index stride = 0;  // in the input
-  };
-  struct Runs {
-    int count = 0;
-    Run last{};
-    Run before_last{};
-  };
-
-  static constexpr Runs runs() {
-    Runs found;
-    for (const int axis : std::array<int, sizeof...(Axes)>{Axes...}) {
-      const Lines lines = lines_along<In>(axis);
-      if (lines.length == 1) continue;
-      if (found.last.stride != lines.length * lines.inner) {
-        // Without the type's name here, nvcc drops the designators.
-        found = Runs{.count = found.count + 1, .before_last = found.last};
-      }
-      found.last = Run{.extent = found.last.extent * lines.length, .stride = lines.inner};
-    }
-    return found;
-  }
-
-  static constexpr bool moves = runs().count > 1;
-  // Whether the input is a stack of matrices of `rows` by `columns`, which are transposed.
-  static constexpr Index rows = runs().last.extent;
-  static constexpr Index columns = runs().before_last.extent;
-  static constexpr bool transposes =
-      runs().count <= 3 && runs().before_last.stride == 1 && runs().last.stride == columns;
-  // How many consecutive elements stay together.
-  static constexpr Index piece = runs().last.stride == 1 ? runs().last.extent : 1;
-
-  // Where element i of a batch of outputs is in the batch of inputs.
-  LAMINA_HOST_DEVICE static Index source(Index i) {
-    auto left = static_cast<std::size_t>(i);  // unsigned division by a constant is cheaper
-    std::size_t outer = In::size;
-    const std::size_t sample = left - left % outer;
-    std::size_t at = sample;
-    left -= sample;
-    ((outer /= length<Axes>, at += left / outer * stride<Axes>, left %= outer), ...);
-    return static_cast<Index>(at);
-  }
-
-  template <int Axis>
-  static constexpr std::size_t length = to_size(lines_along<In>(Axis).length);
-  template <int Axis>
-  static constexpr std::size_t stride = to_size(lines_along<In>(Axis).inner);
-};
-
-// Copies inputs to outputs, or back again. Each row is one piece.
-template <concepts::Scalar T, class Order, bool Back>
-struct MovePieces {
-  T* to;
-  const T* from;
-
-  LAMINA_HOST_DEVICE void operator()(Index row, auto columns) const {
-    const Index output = row * Order::piece;
-    const Index input = Order::source(output);
-    columns.store(to + (Back ? input : output), columns.load(from + (Back ? output : input)));
-  }
-};
-
-template <class Order>
-struct BoundPermute {
-  using Output = typename Order::Output;
-
-  static constexpr Traits traits{.keeps_input = false, .keeps_output = false};
-
-  static void forward(const auto& context) {
-    move<false>(context.queue(), context.input().data(), context.output());
-  }
-
-  static void backward(const auto& context) {
-    move<true>(context.queue(), context.output_gradient().data(), context.input_gradient());
-  }
-
-  template <bool Back, concepts::Shape S, concepts::Device D, concepts::Scalar T>
-  static void move(Queue<D> queue, const T* from, View<S, D, T> to) {
-    if constexpr (Order::transposes) {
-      constexpr Index rows = Back ? Order::columns : Order::rows;
-      constexpr Index columns = Back ? Order::rows : Order::columns;
-      Matrices<D, T>::transpose(queue, from, to.data(), to.size() / (rows * columns), rows,
-                                columns);
-    } else {
-      for_each_cell<T>(queue, {.rows = to.size() / Order::piece, .columns = Order::piece},
-                       MovePieces<T, Order, Back>{to.data(), from});
-    }
-  }
-};
-
-template <class Order>
-using BoundAxisOrder =
-    std::conditional_t<Order::moves, BoundPermute<Order>, BoundView<typename Order::Output>>;
-
-}  // namespace detail
-
-/// Passes its input on.
-struct Identity {
-  static constexpr std::string_view name = "Identity";
-
- private:
-  friend detail::PartAccess;
-
-  template <detail::Field In>
-  using Bound = detail::BoundIdentity<In>;
-};
-
-/// Makes each sample one row of its elements, in row-major order.
-struct Flatten {
-  static constexpr std::string_view name = "Flatten";
-
- private:
-  friend detail::PartAccess;
-
-  template <concepts::StaticShape In>
-  using Bound = detail::BoundView<Shape<In::size>>;
-};
-
-/// Gives each sample these extents, with its elements in the same row-major order. One extent may
-/// be -1, and is then whatever keeps the number of elements.
-template <Index... Extents>
-struct Reshape {
-  static constexpr std::string_view name = "Reshape";
-
- private:
-  friend detail::PartAccess;
-  static constexpr int unknowns = (0 + ... + (Extents == -1 ? 1 : 0));
-  static constexpr Index known_size = (Index{1} * ... * (Extents > 0 ? Extents : 1));
-
-  template <concepts::StaticShape In>
-  static constexpr auto requirements() {
-    return LAMINA_NEEDS(((Extents > 0 || Extents == -1) && ...) && unknowns <= 1,
-                        "Reshape needs positive extents, but for one that may be -1") &&
-           LAMINA_NEEDS(unknowns > 0 ? In::size % known_size == 0 : In::size == known_size,
-                        "Reshape needs extents that hold as many elements as one sample has");
-  }
-
-  template <concepts::StaticShape In>
-  using Bound = detail::BoundView<
-      typename detail::ShapeOfExtents<(Extents > 0 ? Extents : In::size / known_size)...>::type>;
-};
-
-/// Reorders a sample's axes. They are counted as in PyTorch, and the batch is left out of the list:
-/// `Permute<2, 1>` is `x.permute(0, 2, 1)`, and so is `Permute<-1, -2>`.
-template <int... Axes>
-struct Permute {
-  static constexpr std::string_view name = "Permute";
-
- private:
-  friend detail::PartAccess;
-  using Spelling = Permute;
-  static constexpr int rank = sizeof...(Axes);
-
-  // Counted in a sample, without the batch.
-  static constexpr int from_zero(int axis) { return axis < 0 ? rank + axis : axis - 1; }
-
-  static constexpr bool names_each_axis() {
-    for (int axis = 0; axis < rank; ++axis) {
-      if (((from_zero(Axes) != axis) && ...)) return false;
-    }
-    return true;
-  }
-
-  template <concepts::StaticShape In>
-  static constexpr auto requirements() {
-    return LAMINA_NEEDS(In::rank == rank && names_each_axis(),
-                        "Permute needs each axis of a sample once, counted from 1");
-  }
-
-  template <concepts::StaticShape In>
-  using Bound = detail::BoundAxisOrder<detail::AxisOrder<In, from_zero(Axes)...>>;
-};
-
-}  // namespace lamina
-
 // ---- lamina/layers/softmax.hpp ----
 
 #include <optional>
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::StaticShape In, int Axis, bool Log>
 struct BoundSoftmax {
@@ -28728,7 +31671,9 @@ struct SoftmaxOptions {
   static constexpr bool fits(int rank) { return axis(rank) >= 0 && axis(rank) < rank; }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// y = exp(x) / sum(exp(x)) along one axis. Option: `Dim`, which is by default the channels of a
 /// (channels, height, width) input, and the last axis of any other.
@@ -28776,6 +31721,132 @@ struct LogSoftmax {
 
 }  // namespace lamina
 
+// ---- lamina/layers/standardize.hpp ----
+
+#include <array>
+#include <string_view>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// y = (x - mean) / deviation. The gradient is the same with no mean.
+template <concepts::Scalar T>
+struct ShiftAndDivide {
+  T* y;
+  const T* x;
+  const T* mean;
+  const T* deviation;
+  Index features;
+  Index run;  // the consecutive elements of one feature
+
+  // A row is one feature's run, or if that is a single element, one of each feature.
+  LAMINA_HOST_DEVICE Index width() const { return run == 1 ? features : run; }
+
+  LAMINA_HOST_DEVICE void operator()(Index row, auto columns) const {
+    using Value = typename decltype(columns)::Value;
+    Value value = columns.load(x + row * width());
+    if (run == 1) {
+      if (mean != nullptr) value = value - columns.load(mean);
+      value = value / columns.load(deviation);
+    } else {
+      if (mean != nullptr) value = value - Value(mean[row % features]);
+      value = value / Value(deviation[row % features]);
+    }
+    columns.store(y + row * width(), value);
+  }
+};
+
+// A deviation is 0 only until it has been measured.
+template <concepts::Scalar T>
+struct ReportIfUnmeasured {
+  const T* deviation;
+  Fault* fault;
+
+  LAMINA_HOST_DEVICE void operator()(Index /*position*/) const {
+    if (deviation[0] == 0 && fault->kind == FaultKind::none) fault->kind = FaultKind::unmeasured;
+  }
+};
+
+template <concepts::StaticShape In, int Axis>
+struct BoundStandardize {
+  static constexpr Index features = lines_along<In>(Axis).length;
+  static constexpr Index run = lines_along<In>(Axis).inner;
+
+  using Output = In;
+
+  static constexpr std::array parameters{
+      Parameter{.name = "mean", .shape = {features}, .role = Parameter::Role::buffer},
+      Parameter{.name = "std", .shape = {features}, .role = Parameter::Role::buffer}};
+
+  static constexpr Traits traits{.keeps_input = false,
+                                 .keeps_output = false,
+                                 .in_place = true,
+                                 .reports = true,
+                                 .flops = 2 * In::size,
+                                 .standardized_run = run};
+  static constexpr bool streams = Axis > 0;
+
+  template <class Context>
+  static void forward(const Context& context) {
+    using T = typename Context::Scalar;
+    for_each_position(context.queue(), 1,
+                      ReportIfUnmeasured<T>{context.buffer(1).data(), context.fault()});
+    apply(context, context.output(), context.input().data(), context.buffer(0).data());
+  }
+
+  template <class Context>
+  static void backward(const Context& context) {
+    apply(context, context.input_gradient(), context.output_gradient().data(), nullptr);
+  }
+
+  template <class Context>
+  static void apply(const Context& context, const auto& to, const typename Context::Scalar* from,
+                    const typename Context::Scalar* mean) {
+    using T = typename Context::Scalar;
+    const ShiftAndDivide<T> functor{to.data(), from, mean, context.buffer(1).data(), features, run};
+    for_each_cell<T>(context.queue(),
+                     {.rows = to.size() / functor.width(), .columns = functor.width()}, functor);
+  }
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
+
+/// y = (x - mean) / std, with a mean and a standard deviation for each feature. They are buffers,
+/// which the first `fit` or `fit_standardize` sets from the training set, and which then stay. A
+/// pass throws until they are set or loaded. Option: `Dim`, the axis of the features, which is by
+/// default the channels of an input with three axes or more, and the last axis of any other.
+template <class... Options>
+struct Standardize {
+  static constexpr std::string_view name = "Standardize";
+
+ private:
+  friend detail::PartAccess;
+  using Spelling = Standardize;
+  using enum detail::OptionKind;
+  using Given = detail::OptionList<Options...>;
+
+  // Counted in a sample, without the batch.
+  static constexpr int axis(int rank) {
+    const int chosen = Given::template get<dim>(rank > 2 ? 1 : -1);
+    return chosen < 0 ? rank + chosen : chosen - 1;
+  }
+
+  template <concepts::StaticShape In>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(Given::only({dim}), "Standardize takes no option but Dim, once") &&
+           LAMINA_NEEDS(In::rank > 0, "Standardize needs an input with one axis or more") &&
+           LAMINA_NEEDS(
+               axis(In::rank) >= 0 && axis(In::rank) < In::rank,
+               "Standardize needs a Dim that its input has, other than the batch's Dim<0>");
+  }
+
+  template <concepts::StaticShape In>
+  using Bound = detail::BoundStandardize<In, axis(In::rank)>;
+};
+
+}  // namespace lamina
+
 // ---- lamina/layers/transposed_convolution.hpp ----
 
 namespace lamina {
@@ -28785,7 +31856,9 @@ namespace lamina {
 template <Extent Extra>
 struct OutputPadding : detail::Option<detail::OptionKind::output_padding, Extra> {};
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The convolution that a transposed one reverses, found from the size of its output.
 struct ReversedWindow {
@@ -28822,7 +31895,9 @@ struct ReversedWindow {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// Spreads each pixel of a (channels, height, width) input over a window of `Channels` output
 /// channels, and adds a bias: the transpose of a `Conv2d` with the same options. Options: `Stride`
@@ -28875,8 +31950,7 @@ struct ConvTranspose2d {
 
 #include <type_traits>
 
-namespace lamina {
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // One axis, made `Scale` times as long. Output o lies (step o + first) / unit inputs along it, and
 // holding that fraction in integers keeps the weights accurate at any size.
@@ -29038,7 +32112,9 @@ struct BoundUpsample {
   }
 };
 
-}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina {
 
 /// Makes `Upsample` interpolate between the four nearest pixels.
 struct BilinearMode : detail::Option<detail::OptionKind::mode, true> {};
@@ -29110,7 +32186,7 @@ struct Upsample {
 #include <span>
 #include <string>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// What a loss found in some samples. The trainer adds these up over batches and ranks, and
 /// divides once.
@@ -29185,6 +32261,12 @@ struct Scorer {
 template <class L>
 concept ScoredOnDevice = !requires { typename Scorer<L, Cpu, float>::Missing; };
 
+// Whether a loss of a batch is the sum of the losses of its parts, as each built-in one is.
+template <class L>
+inline constexpr bool is_per_sample = ScoredOnDevice<L> || requires {
+  requires bool { L::per_sample };
+};
+
 [[noreturn]] LAMINA_COLD inline void fail_on_label(const Score& score, Index sample) {
   const auto [count, columns] = score.places;
   const Index position = score.bad_position;
@@ -29236,16 +32318,17 @@ namespace concepts {
 
 /// A value with any `requirements<Prediction, Target>()`, and `LossSum compute(context)`. That
 /// reads `context.prediction()` and `context.target()`, and writes `context.gradient()`. It may
-/// pass its context on to the `compute` of a built-in loss.
+/// pass its context on to the `compute` of a built-in loss. It is given each batch whole, over all
+/// micro-batches and ranks, unless it has `static constexpr bool per_sample = true`.
 template <class L>
 concept Loss = std::copyable<L> && requires(const L& loss, const detail::AnyLossContext& context) {
   { loss.compute(context) } -> std::same_as<LossSum>;
 };
 
 }  // namespace concepts
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The axis of a prediction that holds its classes. Throws if there is no such axis.
 template <concepts::StaticShape Prediction>
@@ -29293,9 +32376,9 @@ class ClassWeights {
   Storage<D> weights_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // Only exp(-|x|) is taken, so nothing overflows, and no small result is a difference.
@@ -29406,7 +32489,7 @@ struct detail::Scorer<BCEWithLogitsLoss, D, T> {
   std::optional<int> dim_;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/losses/cross_entropy.hpp ----
 
@@ -29438,7 +32521,7 @@ struct detail::Scorer<BCEWithLogitsLoss, D, T> {
 #include <concepts>
 #include <cstdint>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // What some lines of logits add to a Score.
 struct Subtotal {
@@ -29565,9 +32648,9 @@ struct MultiMargin {
 template <concepts::Device D, concepts::Scalar T>
 struct Classification;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Scalar T>
 struct Classification<Cpu, T> {
@@ -29820,7 +32903,7 @@ struct Classification<Cpu, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #if defined(LAMINA_WITH_CUDA)
 
@@ -29893,7 +32976,7 @@ struct Classification<Cpu, T> {
 #include <mutex>
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::cuda {
 
 inline void check(cudaError_t status, std::string_view call) {
@@ -29943,6 +33026,7 @@ inline constexpr std::size_t blas_workspace_bytes = std::size_t{32} << 20U;
 inline constexpr std::size_t scratch_bytes = std::size_t{1} << 20U;
 inline constexpr std::size_t result_bytes = 256;
 
+// Libraries share this, so a change to its members needs a new version of lamina_process.
 struct Runtime {
   std::recursive_mutex mutex;
   int device = 0;
@@ -29965,8 +33049,12 @@ struct Runtime {
 
   // It is never destroyed, so a model at namespace scope can outlive main().
   static Runtime& instance() {
-    static auto* const runtime = new Runtime;
-    return *runtime;
+    if (lamina_process::cuda_runtime == nullptr) {
+      auto* const made = new Runtime;
+      void* none = nullptr;
+      if (!lamina_process::cuda_runtime.compare_exchange_strong(none, made)) delete made;
+    }
+    return *static_cast<Runtime*>(lamina_process::cuda_runtime.load());
   }
 
   // After a failure, another call goes on from where this one stopped.
@@ -29983,6 +33071,7 @@ struct Runtime {
           allocate(blas_workspace_bytes + 2 * scratch_bytes + result_bytes));
     }
     direct_to(main);
+    keep_loaded(note_exit);  // or dlclose would call it
     // CUDA has registered its own handlers by now, so this one runs before them.
     if (std::atexit(note_exit) != 0) fail("cannot register an exit handler");
     started = true;
@@ -30077,11 +33166,11 @@ LAMINA_COLD inline void take_gpu(int place_on_host) {
 
 }  // namespace detail
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 #endif  // LAMINA_BACKEND_CUDA_RUNTIME_HPP
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// An NVIDIA GPU. Work on it is queued. Copying to or from the host and freeing memory wait. The
 /// first use throws if there is no driver or no device.
@@ -30176,16 +33265,11 @@ struct Queue<Cuda> {
 };
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 #endif  // LAMINA_BACKEND_CUDA_MEMORY_HPP
 
 #if defined(__CUDACC__)
-#include <thrust/for_each.h>
-#include <thrust/iterator/counting_iterator.h>
-#include <thrust/system/cuda/execution_policy.h>
-#include <thrust/system_error.h>
-
 #define LAMINA_DEVICE __device__
 #elif defined(LAMINA_CUDA_EMULATED)
 #define LAMINA_DEVICE
@@ -30193,19 +33277,23 @@ struct Queue<Cuda> {
 #error "LAMINA_WITH_CUDA needs nvcc: compile this file as CUDA, with a .cu name or -x cu"
 #endif
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
+
+inline constexpr int block_threads = 256;
+inline constexpr Index most_blocks = (Index{1} << 31) - 1;
 
 #if defined(__CUDACC__)
 
 template <class Functor>
+__global__ void run_each(Index count, Functor functor) {
+  const Index i = Index{blockIdx.x} * block_threads + Index{threadIdx.x};
+  if (i < count) functor(i);
+}
+
+template <class Functor>
 void launch_each(cudaStream_t stream, Index count, const Functor& functor) {
-  try {
-    thrust::for_each_n(thrust::cuda::par_nosync.on(stream), thrust::counting_iterator<Index>(0),
-                       count, functor);
-  } catch (const thrust::system_error& error) {
-    cudaGetLastError();
-    fail("starting a kernel failed: ", error.what());
-  }
+  const auto blocks = static_cast<unsigned>((count - 1) / block_threads + 1);
+  run_each<<<blocks, block_threads, 0, stream>>>(count, functor);
 }
 
 template <class Kernel>
@@ -30227,17 +33315,15 @@ void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t s
 template <class Functor>
 void for_each_index(Index count, const Functor& functor) {
   if (count == 0) return;
+  if (count > most_blocks * block_threads) fail("a kernel cannot have ", count, " threads");
   const Turn turn;
   launch_each(turn->stream, count, functor);
   check(cudaGetLastError(), "starting a kernel");
 }
 
-inline constexpr int block_threads = 256;
-
 // Calls kernel(block, thread, shared memory) in each thread of each block.
 template <class Kernel>
 void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel) {
-  constexpr Index most_blocks = (Index{1} << 31) - 1;
   if (blocks == 0) return;
   if (blocks > most_blocks) fail("a kernel cannot have ", blocks, " blocks");
   const Turn turn;
@@ -30245,11 +33331,11 @@ void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel
   check(cudaGetLastError(), "starting a kernel");
 }
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
 
 #endif  // LAMINA_BACKEND_CUDA_LAUNCH_HPP
 
-namespace lamina::detail::cuda {
+namespace lamina::inline LAMINA_ISA::detail::cuda {
 
 // One element of a reduction.
 struct Place {
@@ -30405,11 +33491,11 @@ struct TwoSums {
   }
 };
 
-}  // namespace lamina::detail::cuda
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda
 
 #endif  // LAMINA_BACKEND_CUDA_REDUCE_LINES_HPP
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 template <concepts::Scalar T>
@@ -30498,11 +33584,11 @@ struct Softmaxes<Cuda, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_SOFTMAX_HPP
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 struct LineScore {
@@ -30707,13 +33793,13 @@ struct Classification<Cuda, T> {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_BACKEND_CUDA_CLASSIFICATION_HPP
 
 #endif
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // Whether the labels have the prediction's shape without this axis.
@@ -30845,7 +33931,7 @@ struct detail::Scorer<CrossEntropyLoss, D, T> {
   std::optional<int> dim_;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/losses/elementwise.hpp ----
 
@@ -30854,7 +33940,7 @@ struct detail::Scorer<CrossEntropyLoss, D, T> {
 #include <concepts>
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <class Function>
@@ -30930,14 +34016,14 @@ struct detail::Scorer<ElementwiseLoss<F>, D, T> : FunctionScorer<F, D> {
   explicit Scorer(const ElementwiseLoss<F>& loss) : FunctionScorer<F, D>(loss.function) {}
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/losses/mse.hpp ----
 
 #include <concepts>
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 struct SquaredError {
@@ -30978,7 +34064,7 @@ struct detail::Scorer<MSELoss, D, T> {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/losses/multi_margin.hpp ----
 
@@ -30988,7 +34074,7 @@ struct detail::Scorer<MSELoss, D, T> {
 #include <string_view>
 #include <vector>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// The mean over samples of weight[label] / classes times the sum, over the other classes, of
 /// max(0, margin - x[label] + x[class])^p. Throws if a label is not one of the classes, or if a
@@ -31045,7 +34131,7 @@ struct detail::Scorer<MultiMarginLoss, D, T> {
   bool squared_;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/losses/robust.hpp ----
 
@@ -31054,7 +34140,7 @@ struct detail::Scorer<MultiMarginLoss, D, T> {
 #include <concepts>
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 struct AbsoluteError {
@@ -31122,7 +34208,7 @@ struct detail::Scorer<HuberLoss, D, T> : FunctionScorer<HuberError, D> {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/model/check_gradients.hpp ----
 
@@ -31184,7 +34270,7 @@ struct detail::Scorer<HuberLoss, D, T> : FunctionScorer<HuberError, D> {
 #include <limits>
 #include <utility>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 struct Buffer {
   static constexpr std::size_t forever = (std::numeric_limits<std::size_t>::max)();
@@ -31256,7 +34342,7 @@ LAMINA_COLD inline ArenaSize place(Vec<Buffer>& buffers) {
   return size;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/model/fusion.hpp ----
 
@@ -31267,554 +34353,7 @@ LAMINA_COLD inline ArenaSize place(Vec<Buffer>& buffers) {
 #include <numeric>
 #include <utility>
 
-// ---- lamina/model/table.hpp ----
-
-// A network with its types erased: one flat list of steps, which is all that the planner sees.
-
-#include <algorithm>
-#include <cstddef>
-#include <memory>
-#include <span>
-#include <string>
-#include <string_view>
-
-// ---- lamina/layers/context.hpp ----
-
-// What a layer's functions are given: its tensors for one pass, found through the plan's wiring.
-
-#include <cstddef>
-#include <cstdint>
-#include <tuple>
-
-namespace lamina::detail {
-
-// The number of a buffer in a plan. Buffer 0 does not exist, and its address is null.
-using Slot = std::size_t;
-inline constexpr Slot no_slot = 0;
-
-// Where one of a layer's parameters or buffers is. An absent one has no elements.
-struct Segment {
-  std::size_t offset = 0;
-  Index size = 0;
-  Parameter::Role role = Parameter::Role::absent;
-  std::size_t entry = 0;  // in the catalogue
-  bool frozen = false;
-};
-
-// What the planner decided for one operation.
-struct Wiring {
-  Vec<Slot> inputs{};
-  Vec<Slot> input_gradients{};
-  Slot output = no_slot;
-  Slot output_gradient = no_slot;
-  Slot other_gradient = no_slot;  // a second term of the output's, for a batch norm
-  Slot saved = no_slot;
-  Slot statistics = no_slot;
-  Vec<Segment> segments{};
-  Activation activation = Activation::none;  // fused after the layer
-  bool rectified = false;                    // for a max pool, whether it undoes the ReLU before it
-  std::uint32_t layer = 0;                   // its place before fusion, which keys random numbers
-  double dropout = 0;
-  Slot carried = no_slot;
-  Index rows = 0;  // of one sample, in the planner's own operations
-  Index columns = 0;
-  std::size_t prepared = 0;  // the offset of what its layer prepared for a Predictor
-  Vec<char> path{};          // of a user's layer, for its errors
-  bool audited = false;      // see Table
-
-  const Segment& segment(std::size_t i, Parameter::Role role) const {
-    if (i >= segments.size() || (segments[i].size > 0 && segments[i].role != role)) refuse(i);
-    return segments[i];
-  }
-
-  [[noreturn]] LAMINA_COLD LAMINA_NOINLINE static void refuse(std::size_t i) {
-    fail("the layer asked for parameter ", i, ", which it lacks or gave another role");
-  }
-};
-
-// Is told how far a backward pass has come.
-class Watcher {
- public:
-  Watcher() = default;
-  Watcher(const Watcher&) = delete;
-  Watcher& operator=(const Watcher&) = delete;
-  virtual ~Watcher() = default;
-
-  // This many operations have run, or have been queued on the device.
-  virtual void passed(std::size_t operations) = 0;
-};
-
-// What all the operations of one pass share.
-struct PassState {
-  Index batch = 0;
-  bool training = false;
-  RandomSource random{};  // but for the layer
-  void* const* addresses = nullptr;
-  const std::byte* parameters = nullptr;
-  std::byte* gradients = nullptr;
-  std::byte* buffers = nullptr;
-  const std::byte* prepared = nullptr;
-  const void* queue = nullptr;
-  Fault* faults = nullptr;
-  Peers* peers = nullptr;
-  Watcher* watcher = nullptr;
-};
-
-// A layer's context with its types erased, which is how the plan's operations are called.
-struct Call {
-  const PassState& pass;
-  const Wiring& wiring;
-};
-
-// What a built-in layer is given.
-template <concepts::Device D, ModelScalar T, Field Out, Field... In>
-class Context {
-  using Role = Parameter::Role;
-  template <Field F>
-  using Writable = View<Batched<ShapeOf<F>>, D, typename Typed<F, T>::Element>;
-  template <Field F>
-  using Readable = View<Batched<ShapeOf<F>>, D, const typename Typed<F, T>::Element>;
-  template <std::size_t I>
-  using Source = std::tuple_element_t<I, std::tuple<In...>>;
-
- public:
-  using Device = D;
-  using Scalar = T;
-
-  explicit Context(const Call& call) : pass_(call.pass), wiring_(call.wiring) {}
-
-  Index batch_size() const { return pass_.batch; }
-  bool training() const { return pass_.training; }
-
-  // Batches. Backward overwrites an input's gradient, which has no rows if nothing needs it.
-  template <std::size_t I = 0>
-  Readable<Source<I>> input() const {
-    return batch_in<Source<I>>(wiring_.inputs[I]);
-  }
-  template <std::size_t I = 0>
-  Writable<Source<I>> input_gradient() const {
-    return batch_in<Source<I>>(wiring_.input_gradients[I]);
-  }
-  Writable<Out> output() const { return batch_in<Out>(wiring_.output); }
-  Readable<Out> output_gradient() const { return batch_in<Out>(wiring_.output_gradient); }
-
-  // By position in the layer's `parameters`. Backward adds to a parameter's gradient. These throw
-  // if what is at that position has another role.
-  FlatView<D, const T> parameter(std::size_t i) const {
-    return at<const T>(pass_.parameters, i, Role::trained);
-  }
-  FlatView<D, T> gradient(std::size_t i) const {
-    return at<T>(frozen(i) ? nullptr : pass_.gradients, i, Role::trained);
-  }
-  FlatView<D, T> buffer(std::size_t i) const { return at<T>(pass_.buffers, i, Role::buffer); }
-  FlatView<D, std::int64_t> counter(std::size_t i) const {
-    return at<std::int64_t>(pass_.buffers, i, Role::counter);
-  }
-
-  // The rest is for the built-in layers alone.
-  Queue<D> queue() const { return *static_cast<const Queue<D>*>(pass_.queue); }
-  Activation activation() const { return wiring_.activation; }
-  bool rectified() const { return wiring_.rectified; }
-  const T* other_gradient() const { return address<T>(wiring_.other_gradient); }
-  const T* residual() const { return second(wiring_.inputs); }
-  T* residual_gradient() const { return second(wiring_.input_gradients); }
-  T* saved_scalars() const { return address<T>(wiring_.saved); }
-  std::uint8_t* saved_bytes() const { return address<std::uint8_t>(wiring_.saved); }
-  T* statistics() const { return address<T>(wiring_.statistics); }
-  // Null unless the layer is being streamed. It is zeros after a reset.
-  T* carried() const { return address<T>(wiring_.carried); }
-  // What the layer's `prepare` wrote. It is null outside a Predictor.
-  const T* prepared() const {
-    if (pass_.prepared == nullptr) return nullptr;
-    return reinterpret_cast<const T*>(pass_.prepared + wiring_.prepared);
-  }
-  double dropout_rate() const { return wiring_.dropout; }
-  bool frozen(std::size_t i) const {
-    return i < wiring_.segments.size() && wiring_.segments[i].frozen;
-  }
-  Peers* peers() const { return pass_.peers; }
-  Fault* fault() const { return pass_.faults; }
-
-  // Has the model throw after the pass if a value is outside [low, high]. The layer's traits must
-  // say that it `reports`.
-  void report(Queue<D> on, FaultKind kind, const std::int64_t* values, Index per_sample,
-              std::int64_t low, std::int64_t high) const {
-    if (fault() == nullptr) fail("a layer that reports faults must say so in its traits");
-    const FirstOutOfRange check{.kind = kind, .per_sample = per_sample, .low = low, .high = high};
-    Reduction<D>::along(on, {.length = pass_.batch * per_sample}, check, fault() + 1, values);
-    for_each_position(on, 1, KeepFirstFault{fault()});
-  }
-
-  RandomSource random() const {
-    RandomSource source = pass_.random;
-    source.layer = wiring_.layer;
-    return source;
-  }
-
- private:
-  template <concepts::Element E>
-  E* address(Slot slot) const {
-    return static_cast<E*>(pass_.addresses[slot]);
-  }
-
-  T* second(const Vec<Slot>& slots) const {
-    return slots.size() > 1 ? address<T>(slots[1]) : nullptr;
-  }
-
-  template <Field F>
-  Writable<F> batch_in(Slot slot) const {
-    return {address<typename Typed<F, T>::Element>(slot), slot == no_slot ? 0 : pass_.batch};
-  }
-
-  template <concepts::ViewElement E>
-  FlatView<D, E> at(auto* base, std::size_t i, Role role) const {
-    const Segment segment = wiring_.segment(i, role);
-    if (base == nullptr || segment.size == 0) return {nullptr, 0};
-    return {reinterpret_cast<E*>(base + segment.offset), segment.size};
-  }
-
-  const PassState& pass_;
-  const Wiring& wiring_;
-};
-
-// What a user's layer is given. Its members are public API, and docs/extending.md lists them.
-template <concepts::Device D, ModelScalar T, Field Out, Field... In>
-class UserContext : Context<D, T, Out, In...> {
-  using Whole = Context<D, T, Out, In...>;
-
- public:
-  using Device = D;
-  using Scalar = T;
-
-  explicit UserContext(const Call& call) : Whole(call) {}
-
-  using Whole::batch_size;
-  using Whole::training;
-
-  using Whole::input;
-  using Whole::input_gradient;
-  using Whole::output;
-  using Whole::output_gradient;
-
-  using Whole::buffer;
-  using Whole::counter;
-  using Whole::gradient;
-  using Whole::parameter;
-};
-
-}  // namespace lamina::detail
-
-// ---- lamina/model/arguments.hpp ----
-
-// A built-in layer's template arguments, as text that no compiler and no name in the source
-// affects. Checkpoints hold this text, so what it says of a layer must never change.
-
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <concepts>
-#include <cstddef>
-#include <string>
-#include <string_view>
-#include <type_traits>
-#include <vector>
-
-namespace lamina::detail {
-
-struct Argument {
-  bool is_option = false;
-  OptionKind kind{};
-  int numbers = 0;  // none for a switch, and two for an Extent
-  double first = 0;
-  double second = 0;
-  bool is_same_padding = false;
-};
-
-template <class Value>
-constexpr Argument as_argument([[maybe_unused]] Value value) {
-  if constexpr (std::same_as<Value, bool>) {
-    return Argument{};
-  } else if constexpr (std::same_as<Value, Extent>) {
-    return Argument{.numbers = 2,
-                    .first = static_cast<double>(value.height),
-                    .second = static_cast<double>(value.width)};
-  } else if constexpr (std::same_as<Value, Real>) {
-    return Argument{.numbers = 1, .first = value.value};
-  } else {
-    return Argument{.numbers = 1, .first = static_cast<double>(value)};
-  }
-}
-
-struct Arguments {
-  bool known = false;
-  std::size_t count = 0;
-  std::array<Argument, 10> list{};
-
-  constexpr void add(const Argument& argument) {
-    if (count < list.size()) list[count++] = argument;
-  }
-
-  template <class Given>
-  constexpr void add_option() {
-    if constexpr (std::is_base_of_v<AnyOption, Given>) {
-      Argument option = as_argument(Given::value);
-      option.is_option = true;
-      option.kind = Given::kind;
-      option.is_same_padding = std::is_base_of_v<SamePadding, Given>;
-      add(option);
-    }
-  }
-};
-
-template <class... Options, class... Values>
-constexpr Arguments list_arguments(Values... values) {
-  Arguments arguments{.known = true};
-  (arguments.add(as_argument(values)), ...);
-  (arguments.add_option<Options>(), ...);
-  return arguments;
-}
-
-// One for each form that a layer's template has.
-
-template <template <class...> class L, class... Options>
-constexpr Arguments arguments_of(const L<Options...>* /*layer*/) {
-  return list_arguments<Options...>();
-}
-template <template <Index, class...> class L, Index A, class... Options>
-constexpr Arguments arguments_of(const L<A, Options...>* /*layer*/) {
-  return list_arguments<Options...>(A);
-}
-template <template <Extent, class...> class L, Extent A, class... Options>
-constexpr Arguments arguments_of(const L<A, Options...>* /*layer*/) {
-  return list_arguments<Options...>(A);
-}
-template <template <Real, class...> class L, Real A, class... Options>
-constexpr Arguments arguments_of(const L<A, Options...>* /*layer*/) {
-  return list_arguments<Options...>(A);
-}
-template <template <Index, Index, class...> class L, Index A, Index B, class... Options>
-constexpr Arguments arguments_of(const L<A, B, Options...>* /*layer*/) {
-  return list_arguments<Options...>(A, B);
-}
-template <template <Index, Extent, class...> class L, Index A, Extent B, class... Options>
-constexpr Arguments arguments_of(const L<A, B, Options...>* /*layer*/) {
-  return list_arguments<Options...>(A, B);
-}
-// It is not const, so that it is the better match where Index is int.
-template <int... Axes>
-constexpr Arguments arguments_of(Permute<Axes...>* /*layer*/) {
-  return list_arguments<>(Axes...);
-}
-
-template <class Layer>
-constexpr Arguments arguments_of_built_in() {
-  if constexpr (requires { PartAccess::spelling<Layer>(); }) {
-    return detail::arguments_of(decltype(PartAccess::spelling<Layer>()){});
-  } else {
-    return Arguments{};
-  }
-}
-
-constexpr std::string_view stored_name(OptionKind kind) {
-  switch (kind) {
-    case OptionKind::stride:
-      return "stride";
-    case OptionKind::padding:
-      return "padding";
-    case OptionKind::dilation:
-      return "dilation";
-    case OptionKind::groups:
-      return "groups";
-    case OptionKind::output_padding:
-      return "output_padding";
-    case OptionKind::ceil_mode:
-      return "ceil_mode";
-    case OptionKind::no_bias:
-      return "no_bias";
-    case OptionKind::eps:
-      return "eps";
-    case OptionKind::momentum:
-      return "momentum";
-    case OptionKind::no_affine:
-      return "no_affine";
-    case OptionKind::dim:
-      return "dim";
-    case OptionKind::mode:
-      return "bilinear";
-    case OptionKind::align_corners:
-      return "align_corners";
-    case OptionKind::alpha:
-      return "alpha";
-    case OptionKind::beta:
-      return "beta";
-    case OptionKind::offset:
-      return "offset";
-    case OptionKind::within_map:
-      return "within_map";
-    case OptionKind::threshold:
-      return "threshold";
-    case OptionKind::approximate:
-      return "approximate";
-    case OptionKind::padding_idx:
-      return "padding_idx";
-    case OptionKind::num_layers:
-      return "num_layers";
-    case OptionKind::bidirectional:
-      return "bidirectional";
-    case OptionKind::last_step:
-      return "last_step";
-    case OptionKind::dropout:
-      return "dropout";
-    case OptionKind::causal:
-      return "causal";
-    case OptionKind::norm_first:
-      return "norm_first";
-    case OptionKind::activation:
-      return "activation";
-  }
-  return {};
-}
-
-LAMINA_RARE std::string stored_value(const Argument& argument) {
-  const auto number = [](double value) {
-    const bool whole = std::abs(value) < 1e15 && value == std::trunc(value);
-    return whole ? text(static_cast<Index>(value)) : text(value);
-  };
-  if (argument.is_same_padding) return "same";
-  if (argument.numbers != 2) return number(argument.first);
-  return text('[', number(argument.first), ", ", number(argument.second), ']');
-}
-
-// As in "(8, [3, 3], no_bias, stride = [2, 2])". Options are sorted, since their order means
-// nothing.
-LAMINA_RARE std::string stored_text(const Arguments& arguments) {
-  std::string words;
-  const auto add = [&](const std::string& one) { words += text(words.empty() ? "" : ", ", one); };
-  std::vector<std::string> options;
-  for (std::size_t i = 0; i < arguments.count; ++i) {
-    const Argument& one = arguments.list[i];
-    const std::string value = stored_value(one);
-    if (one.is_option) {
-      options.push_back(text(stored_name(one.kind), one.numbers > 0 ? " = " + value : ""));
-    } else {
-      add(value);
-    }
-  }
-  std::sort(options.begin(), options.end());
-  for (const std::string& option : options) add(option);
-  return text('(', words, ')');
-}
-
-}  // namespace lamina::detail
-
-namespace lamina::detail {
-
-LAMINA_COLD inline std::string joined(std::string_view path, std::string_view name) {
-  return text(path, path.empty() ? "" : ".", name);
-}
-
-// One sample of a tensor that flows through the network.
-struct ValueType {
-  std::span<const Index> shape;
-  Index size = 1;
-  DType type = DType::f32;
-
-  std::size_t bytes() const { return to_size(size) * size_of(type); }
-};
-
-using Function = void (*)(const Call&);
-using WorkspaceFunction = std::size_t (*)(const Call&);
-// Rearranges a layer's weights for a Predictor, once, and returns their bytes. Null only counts.
-using PrepareFunction = std::size_t (*)(const Call&, void* memory);
-
-// A layer bound to its inputs, a device and a scalar.
-struct Description {
-  std::string_view name;
-  Arguments arguments{};
-  ValueType output;
-  std::span<const Parameter> parameters;
-  Traits traits;
-  bool built_in = false;  // so its functions only queue work, which a device may record
-  Function forward = nullptr;
-  Function backward = nullptr;
-  WorkspaceFunction workspace = nullptr;
-  PrepareFunction prepare = nullptr;
-};
-
-struct Step {
-  const Description* layer;
-  std::string path;          // as in "3.body.0"
-  Vec<std::size_t> sources;  // numbers of values
-  Vec<Segment> segments;     // one for each of the layer's parameters
-  double dropout = -1;       // its rate, if it has one
-};
-
-// The output of a layer or of a composition.
-struct Mark {
-  std::string path;
-  std::size_t value;
-};
-
-// Whose parameters a step uses. It adds those that the catalogue lacks.
-struct Owners {
-  std::string_view of_first;
-  std::string_view of_rest;
-  bool first_exists = false;
-  bool rest_exist = false;
-};
-
-// The values are the model's inputs, and then the output of each step.
-struct Table {
-  DType scalar = DType::f32;
-  Function transpose = nullptr;  // the operations that the planner inserts
-  Function add = nullptr;
-  Vec<ValueType> inputs{};
-  Vec<Step> steps{};
-  Vec<std::size_t> outputs{};
-  Vec<Mark> marks{};
-  Catalogue catalogue{};
-  bool audited = false;  // whether each call checks that a user's layer overwrites its results
-  // Stays the same when a copy is revised.
-  std::shared_ptr<const void> lineage = std::make_shared<char>();
-
-  std::size_t value_count() const { return inputs.size() + steps.size(); }
-
-  const ValueType& type_of(std::size_t value) const {
-    return value < inputs.size() ? inputs[value] : steps[value - inputs.size()].layer->output;
-  }
-
-  // Returns the number of the step's output.
-  LAMINA_COLD std::size_t append(const Description& layer, const std::string& path,
-                                 std::span<const std::size_t> sources, const Owners& owners) {
-    Step& step = steps.push_back({&layer, path, {}, {}, layer.traits.dropout});
-    step.sources.append(sources.data(), sources.size());
-    for (const Parameter& parameter : layer.parameters) {
-      const bool first = step.segments.empty();
-      Segment& segment = step.segments.push_back({});
-      if (parameter.role == Parameter::Role::absent) continue;
-      const std::string name = joined(first ? owners.of_first : owners.of_rest, parameter.name);
-      const bool exists = first ? owners.first_exists : owners.rest_exist;
-      Entry& entry = exists ? catalogue.at(name) : catalogue.add(name, parameter, scalar);
-      entry.shared = exists;
-      segment = {.offset = entry.offset,
-                 .size = entry.size(),
-                 .role = parameter.role,
-                 .entry = to_size(&entry - catalogue.entries.data())};
-    }
-    return value_count() - 1;
-  }
-
-  // Whether another step uses one of this one's tensors.
-  bool shares(const Step& step) const {
-    return std::any_of(step.segments.begin(), step.segments.end(), [&](const Segment& one) {
-      return one.size > 0 && catalogue.entries[one.entry].shared;
-    });
-  }
-};
-
-}  // namespace lamina::detail
-
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // What a plan is for.
 enum class Use : std::uint8_t {
@@ -31950,9 +34489,9 @@ class Fusion {
   Vec<Fold> folds_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 struct Operation {
   Function run = nullptr;
@@ -31961,6 +34500,7 @@ struct Operation {
   Wiring wiring{};
   Index exchanged = 0;               // numbers that it adds up with any peers
   Layout converts_to = Layout::any;  // for a change of layout in the forward pass
+  bool clears_padding = false;       // see padded_inputs.hpp
   std::size_t reverses = 0;  // in the backward pass, the forward operation that it is part of
 };
 
@@ -31986,9 +34526,9 @@ struct Plan {
   Vec<Fold> folds{};
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Device D>
 class Frame {
@@ -32098,9 +34638,9 @@ PassState reading(const State<D>& state) {
           .buffers = const_cast<std::byte*>(state.buffers.data())};
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The place of a batch's row in its data set, if `numbers` says.
 struct Numbers {
@@ -32160,7 +34700,7 @@ void infer(const Table& table, const Plan& plan, const State<D>& state, Queue<D>
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/model/lookup.hpp ----
 
@@ -32204,7 +34744,7 @@ void infer(const Table& table, const Plan& plan, const State<D>& state, Queue<D>
 #include <span>
 #include <type_traits>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A static_assert cannot put a type in its message, so where the library speaks of any layer, the
 // error is the use of one of these, which are never defined. The compiler prints the name with the
@@ -32330,9 +34870,9 @@ constexpr auto layer_verdict() {
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // What flows into a layer: the type of each tensor, and the number that the builder gave it.
 // After a mistake an Unmet flows instead, which later layers pass along for the Model to report.
@@ -32340,6 +34880,9 @@ template <Field... F>
 struct Values {
   std::array<std::size_t, sizeof...(F)> numbers{};
 };
+
+// This bit is set in the number of lengths or a mask that went past an earlier layer.
+inline constexpr std::size_t handed_on = ~(~std::size_t{0} >> 1U);
 
 // A model's inputs, with the `names` that it gave them.
 template <class Labels, Field... F>
@@ -32411,6 +34954,10 @@ template <concepts::Layer L>
   requires(!std::same_as<L, CompositionOf<L>>)
 struct Lowering<L> : Lowering<CompositionOf<L>> {};
 
+// How a layer is walked for this kind of flow. padding.hpp specialises it.
+template <concepts::Layer L, class Flow>
+struct Route : Lowering<L> {};
+
 // The builder hears only of outputs that hold the model's scalar.
 template <Field First, Field... Rest>
 constexpr void leave(auto& builder, Values<First, Rest...> output) {
@@ -32428,7 +34975,7 @@ constexpr auto lower(auto& builder, Printable auto name, Flow input, const Loan&
     return NoLayer<layer_needs_a_name_and_no_data_members, L>{};
   } else {
     builder.enter(name, loan);
-    auto output = Lowering<L>::walk(builder, input);
+    auto output = Route<L, Flow>::walk(builder, input);
     if constexpr (!is_unmet<decltype(output)>) leave(builder, output);
     return output;
   }
@@ -32448,7 +34995,7 @@ template <concepts::Layer Net, class Start>
 constexpr auto lower_network(auto& builder) {
   Start input;
   for (std::size_t i = 0; i < input.numbers.size(); ++i) input.numbers[i] = i;
-  auto output = Lowering<Net>::walk(builder, input);
+  auto output = Route<Net, Start>::walk(builder, input);
   if constexpr (is_unmet<decltype(output)>) {
     return output;
   } else {
@@ -32463,11 +35010,13 @@ struct ParameterCounter {
   int depth = 0;
   int borrowing_from = 0;  // the depth, if positive
   bool tied = false;
+  bool standardizes = false;  // whether there is a Standardize
 
   template <concepts::Layer L, Field... In>
   constexpr std::size_t add(std::span<const std::size_t> /*sources*/) {
     const auto parameters = parameters_of<BoundLayer<L, In...>>();
     if (borrowing_from == 0) total += count_trained(parameters.subspan(tied ? 1 : 0));
+    if (traits_of<BoundLayer<L, In...>>().standardized_run > 0) standardizes = true;
     for (const Parameter& parameter : parameters) {
       for (const Index extent : parameter.shape.values()) {
         fingerprint = (fingerprint + static_cast<std::uint64_t>(extent)) * 0x9E3779B97F4A7C15U;
@@ -32497,9 +35046,9 @@ constexpr ParameterCounter count_parameters() {
 template <concepts::Layer Net, class Start>
 using Outcome = decltype(lower_network<Net, Start>(std::declval<ParameterCounter&>()));
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <ModelScalar T, Field... F>
 List<Untyped<F, T>...> untyped_list(List<F...>);
@@ -32598,9 +35147,9 @@ constexpr auto input_verdict() {
       LAMINA_NEEDS(nearby, "Model needs a batch that is all on its own device or on the CPU"));
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A builder. It follows the path as far as the names that it is inside agree with it.
 struct PathFinder {
@@ -32668,7 +35217,7 @@ constexpr auto look_up() {
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/model/pass.hpp ----
 
@@ -32694,7 +35243,9 @@ struct Tf32 {};
 /// The same with bfloat16 (8 significant bits).
 struct Bf16 {};
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class T>
 concept PrecisionOption = std::same_as<T, Tf32> || std::same_as<T, Bf16>;
@@ -32705,8 +35256,7 @@ constexpr Precision precision_of() {
   return sizeof...(Options) > 0 ? Precision::tf32 : Precision::full;
 }
 
-}  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/model/program.hpp ----
 
@@ -32736,7 +35286,7 @@ constexpr Precision precision_of() {
 #include <cstddef>
 #include <utility>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 struct Draft {
   struct Gradient {
@@ -32790,9 +35340,9 @@ inline Index exchanged_by(const Description& layer, const Wiring& wiring) {
   return layer.traits.exchanged;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 class BackwardPlanner {
  public:
@@ -32893,7 +35443,7 @@ class BackwardPlanner {
   Plan& plan_ = draft_.plan;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/model/forward_planner.hpp ----
 
@@ -32902,7 +35452,137 @@ class BackwardPlanner {
 #include <cstddef>
 #include <cstdint>
 
-namespace lamina::detail {
+// ---- lamina/model/padded_inputs.hpp ----
+
+// Keeps a NaN or an infinity in the padding of a model's input out of its results.
+//
+// A layer that ignores padding is not enough, since the layers before it and round it multiply the
+// padding by a gradient of zero. So a pass starts from a copy with zeros for those elements.
+
+#include <cmath>
+#include <cstddef>
+#include <span>
+
+// ---- lamina/model/time_axis.hpp ----
+
+// Follows an axis through a layer, which is how the steps of a padded sequence are found.
+
+#include <cstddef>
+#include <span>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+inline constexpr int no_axis = -1;
+
+// How a sample's elements lie along one of its axes.
+constexpr Lines lines_in(std::span<const Index> shape, int axis) {
+  Lines lines{.length = shape[to_size(axis)]};
+  for (const Index extent : shape.first(to_size(axis))) lines.outer *= extent;
+  for (const Index extent : shape.subspan(to_size(axis) + 1)) lines.inner *= extent;
+  return lines;
+}
+
+// The axis of a layer's output that has the entries of this axis of its input, if any does.
+constexpr int axis_after(const Traits& traits, std::span<const Index> input,
+                         std::span<const Index> output, int axis) {
+  const Lines before = lines_in(input, axis);
+  // A layer that leaves one axis of several has summed the sequence up, whatever its extent is.
+  const bool reduces = output.size() == 1 && input.size() > 1;
+  for (int candidate = 0; candidate < std::ssize(output); ++candidate) {
+    const Lines after = lines_in(output, candidate);
+    bool same = candidate == axis && !reduces;
+    if (traits.kind == Kind::view) same = after.outer == before.outer;
+    if (!traits.permutation.empty()) same = traits.permutation[to_size(candidate)] == axis;
+    if (same && after.length == before.length) return candidate;
+  }
+  return no_axis;
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// An axis of a value, whose entries are the steps that some lengths or a mask describe.
+struct PaddedAxis {
+  int axis = 0;
+  std::size_t padding = 0;  // the number of the lengths or the mask
+  Function clear = nullptr;
+};
+
+// The value that an Identity, or a chain of them, passes on.
+inline std::size_t origin_of(const Table& table, std::size_t value) {
+  while (value >= table.inputs.size()) {
+    const Step& step = table.steps[value - table.inputs.size()];
+    if (step.layer->traits.kind != Kind::identity) break;
+    value = step.sources[0];
+  }
+  return value;
+}
+
+// Those of each value, found by following the steps back from each layer that takes padding.
+LAMINA_COLD inline Vec<Vec<PaddedAxis>> find_padded_axes(const Table& table) {
+  Vec<Vec<PaddedAxis>> axes(table.value_count());
+  const auto note = [&](std::size_t value, const PaddedAxis& found) {
+    for (const PaddedAxis& other : axes[value]) {
+      if (other.axis == found.axis && other.padding == found.padding) return;
+    }
+    if (table.type_of(value).type == table.scalar) axes[value].push_back(found);
+  };
+  for (std::size_t i = table.steps.size(); i-- > 0;) {
+    const Step& step = table.steps[i];
+    const Description& layer = *step.layer;
+    if (layer.clear_padding != nullptr) {
+      note(step.sources[0], {0, origin_of(table, step.sources[1]), layer.clear_padding});
+    }
+    for (const PaddedAxis& after : axes[table.inputs.size() + i]) {
+      for (const std::size_t source : step.sources) {
+        const std::span<const Index> shape = table.type_of(source).shape;
+        for (int axis = 0; axis < std::ssize(shape); ++axis) {
+          if (axis_after(layer.traits, shape, layer.output.shape, axis) != after.axis) continue;
+          note(source, {axis, after.padding, after.clear});
+        }
+      }
+    }
+  }
+  return axes;
+}
+
+// `Marker` is the element of the lengths or of the mask.
+template <concepts::Scalar T, concepts::Element Marker>
+struct ClearPadding {
+  const T* x;
+  const Marker* padding;
+  T* y;
+  Lines steps;
+
+  LAMINA_HOST_DEVICE void operator()(Index i) const {
+    y[i] = std::isfinite(x[i]) || !is_padding(i / steps.inner) ? x[i] : T(0);
+  }
+
+  LAMINA_HOST_DEVICE bool is_padding(Index row) const {
+    const Index sample = row / (steps.outer * steps.length);
+    const Index step = row % steps.length;
+    if constexpr (sizeof(Marker) == 1) {
+      return padding[sample * steps.length + step] != 0;
+    } else {
+      return step >= padding[sample];
+    }
+  }
+};
+
+template <concepts::Device D, concepts::Scalar T, concepts::Element Marker>
+void clear_padding(const Call& call) {
+  const Context<D, T, Shape<>, Shape<>, Of<Marker, Shape<>>> context{call};
+  const Lines steps = call.wiring.lines;
+  for_each_position(
+      context.queue(), context.batch_size() * steps.outer * steps.length * steps.inner,
+      ClearPadding<T, Marker>{context.input().data(), context.template input<1>().data(),
+                              context.output().data(), steps});
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 class ForwardPlanner {
  public:
@@ -32911,6 +35591,7 @@ class ForwardPlanner {
 
   LAMINA_COLD void run(const Fusion& fusion) {
     find_pooled(fusion);
+    const Vec<Vec<PaddedAxis>> padded_axes = find_padded_axes(table_);
     for (std::size_t i = 0; i < table_.inputs.size(); ++i) {
       const bool real = table_.inputs[i].type == table_.scalar;
       placements_[i].plain = draft_.allocate(0, real && use_ == Use::input_gradients);
@@ -32922,6 +35603,11 @@ class ForwardPlanner {
         placements_[value].plain = fetch(node.sources[0], Layout::plain);
       } else if (node.step != nullptr) {
         plan_node(node, value);
+      }
+      for (std::size_t input = 0; input < table_.inputs.size(); ++input) {
+        for (const PaddedAxis& padded : padded_axes[input]) {
+          if (padded.padding == value) clear_padding(input, padded);
+        }
       }
     }
     for (std::size_t i = 0; i < table_.outputs.size(); ++i) {
@@ -32955,6 +35641,25 @@ class ForwardPlanner {
     return wanted;
   }
 
+  // All the later readers of the input get the copy.
+  LAMINA_COLD void clear_padding(std::size_t input, const PaddedAxis& padded) {
+    const Slot padding = placements_[padded.padding].plain;
+    if (padding == no_slot) return;  // nothing that runs needs it
+    // Its gradient passes through unchanged, as that of a term of a sum does.
+    static constexpr Description copy{
+        .name = "", .output = {}, .parameters = {}, .traits = {.kind = Kind::add}};
+    const ValueType& type = table_.inputs[input];
+    const Slot from = placements_[input].plain;
+    const Slot to = draft_.allocate(type.bytes(), draft_.gradients[from].wanted);
+    draft_.origins.push_back(&copy);
+    draft_.emit(plan_.forward, {.run = padded.clear,
+                                .wiring = {.inputs = {from, padding},
+                                           .output = to,
+                                           .lines = lines_in(type.shape, padded.axis)},
+                                .clears_padding = true});
+    placements_[input] = {.plain = to};
+  }
+
   Layout layout_for(const Fused& node) const {
     const Layout layout = node.step->layer->traits.layout;
     if (layout != Layout::any) return layout;
@@ -32986,8 +35691,7 @@ class ForwardPlanner {
                   .activation = node.activation,
                   .rectified = node.kind() == Kind::max_pool && placements_[node.sources[0]].pooled,
                   .layer = static_cast<std::uint32_t>(node.step - table_.steps.data()),
-                  .dropout = node.step->dropout,
-                  .audited = table_.audited};
+                  .dropout = node.step->dropout};
     if (!layer.built_in) wiring.path.append(node.step->path.data(), node.step->path.size());
     bool learns = mark_frozen(layer, wiring);
     for (const std::size_t source : node.sources) {
@@ -33071,9 +35775,9 @@ class ForwardPlanner {
   Vec<Placement> placements_;  // by value
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 LAMINA_COLD inline Plan make_plan(const Table& table, Use use) {
   Draft draft{.table = table};
@@ -33087,9 +35791,9 @@ LAMINA_COLD inline Plan make_plan(const Table& table, Use use) {
   return std::move(draft.plan);
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Everything about a model but its values. It never changes, so copies of the model and its
 // passes share it.
@@ -33151,9 +35855,9 @@ LAMINA_RARE Table ending_at(Table table, std::string_view path) {
   return table;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// The settings of a training pass.
 struct ForwardOptions {
@@ -33181,13 +35885,18 @@ class Pass;
 template <concepts::Device D, ModelScalar T, concepts::StaticShape... Out, Field... In>
 class Pass<D, T, List<Out...>, List<In...>> {
  public:
-  /// The network's output, or a tuple if it has several. Throws if the pass is empty.
-  auto output() const { return batches_in<const T>(plan().outputs); }
+  /// The network's output, or a tuple if it has several. It is a view, or a copy if the pass is a
+  /// temporary. Throws if the pass is empty.
+  auto output() const& { return batches_in<const T>(plan().outputs); }
+  auto output() const&& {
+    const auto views = output();
+    return unpack(views, [](const auto&... each) { return pack(each.template to<D>()...); });
+  }
 
-  /// The gradient of input number `I`, from the last `backward`. Throws if there was none, or if
-  /// `forward` was not asked for it.
+  /// The gradient of input number `I`, from the last `backward`. It is a view, or a copy if the
+  /// pass is a temporary. Throws if there was none, or if `forward` was not asked for it.
   template <std::size_t I = 0>
-  auto input_gradient() const {
+  auto input_gradient() const& {
     using Source = std::tuple_element_t<I, std::tuple<In...>>;
     static_assert(concepts::StaticShape<Source>,
                   "only an input of the model's scalar has a gradient");
@@ -33198,6 +35907,10 @@ class Pass<D, T, List<Out...>, List<In...>> {
     if (slot == no_slot) fail("no output depends on input ", I, ", so it has no gradient");
     if (!has_gradients_) fail("input_gradient needs a call of backward first");
     return frame_.template batch_in<ShapeOf<Source>, const T>(slot);
+  }
+  template <std::size_t I = 0>
+  auto input_gradient() const&& {
+    return input_gradient<I>().template to<D>();
   }
 
  private:
@@ -33230,7 +35943,7 @@ class Pass<D, T, List<Out...>, List<In...>> {
 };
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/model/summary.hpp ----
 
@@ -33241,7 +35954,7 @@ class Pass<D, T, List<Out...>, List<In...>> {
 #include <string>
 #include <vector>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // 1234567 as "1,234,567".
 LAMINA_RARE std::string grouped(Index number) {
@@ -33295,7 +36008,7 @@ LAMINA_RARE std::string summarise(const Table& table) {
   return in_columns(rows, 3);
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/model/tabulate.hpp ----
 
@@ -33342,7 +36055,7 @@ LAMINA_RARE std::string summarise(const Table& table) {
 // The part of the device seam for fixed-point numbers. Sums are exact, so a result depends on
 // neither the order of the terms, the threads nor the instruction set.
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Images are channels last, and weights are in the order of ConvolutionOperands.
 template <FixedPoint T>
@@ -33367,10 +36080,10 @@ constexpr Geometry one_pixel(Index inputs, Index outputs) {
 template <concepts::Device D, FixedPoint T>
 struct FixedKernels;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
-namespace cpu::inline LAMINA_ISA {
+namespace lamina::inline LAMINA_ISA::detail {
+namespace cpu {
 
 inline constexpr Index fixed_lanes = 16;
 
@@ -33479,7 +36192,7 @@ void for_each_in_fixed_window(const Geometry& g, const T* x, Index row, Index co
   }
 }
 
-}  // namespace cpu::inline LAMINA_ISA
+}  // namespace cpu
 
 template <FixedPoint T>
 struct FixedKernels<Cpu, T> {
@@ -33559,9 +36272,9 @@ struct FixedKernels<Cpu, T> {
   static T larger(T a, T b) { return std::bit_cast<T>((std::max)(a.raw(), b.raw())); }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // It has `traits` only if the layer can run in fixed point.
 template <class Bound>
@@ -33644,9 +36357,9 @@ struct InFixedPoint<Bound> {
   static constexpr Traits traits = Bound::traits;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A builder that keeps the name of the first layer that cannot.
 struct NotFixed {
@@ -33700,38 +36413,29 @@ constexpr bool check_trainable() {
   return trainable;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/model/users_layer.hpp ----
 
 // Calls a user's layer, which unlike a built-in one may break its contract.
 
-#include <algorithm>
-#include <cmath>
 #include <cstddef>
-#include <limits>
-#include <span>
 #include <string>
 #include <string_view>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Device D, concepts::Scalar T, concepts::Layer L, Field... In>
 class UsersLayer {
   using Bound = BoundLayer<L, In...>;
   using Out = typename Bound::Output;
   using LayerContext = UserContext<D, T, Out, In...>;
-  using Results = Vec<std::span<T>>;  // on the device
 
  public:
   static void forward(const Call& call) {
     try {
-      if constexpr (std::same_as<T, double>) {
-        if (call.wiring.audited) {
-          return audit(call, run_forward, "output()", {result<Out>(call, call.wiring.output)});
-        }
-      }
-      run_forward(call);
+      clear<Out>(call, call.wiring.output);
+      Bound::forward(LayerContext{call});
     } catch (Error& error) {
       add_place(error, call, "forward", false);
       throw;
@@ -33740,13 +36444,9 @@ class UsersLayer {
 
   static void backward(const Call& call) {
     try {
-      if constexpr (std::same_as<T, double>) {
-        if (call.wiring.audited) {
-          const Slot* slot = call.wiring.input_gradients.data();
-          return audit(call, run_backward, "input_gradient()", {result<In>(call, *slot++)...});
-        }
-      }
-      run_backward(call);
+      const Slot* slot = call.wiring.input_gradients.data();
+      (clear<In>(call, *slot++), ...);
+      Bound::backward(LayerContext{call});
     } catch (Error& error) {
       add_place(error, call, "backward", lacks_rows(call));
       throw;
@@ -33754,9 +36454,6 @@ class UsersLayer {
   }
 
  private:
-  static void run_forward(const Call& call) { Bound::forward(LayerContext{call}); }
-  static void run_backward(const Call& call) { Bound::backward(LayerContext{call}); }
-
   // An input that is not of the model's scalar never has a gradient, which surprises nobody.
   static bool lacks_rows(const Call& call) {
     std::size_t i = 0;
@@ -33774,46 +36471,18 @@ class UsersLayer {
                        std::string_view{error.what()}, std::string_view{hint}));
   }
 
+  // The memory was another buffer's, and the layer may add to a result or write only a part of it.
   template <Field F>
-  static std::span<T> result(const Call& call, Slot slot) {
-    if (is_typed<F> || slot == no_slot) return {};
-    return {static_cast<T*>(call.pass.addresses[slot]),
-            to_size(call.pass.batch * ShapeOf<F>::size)};
-  }
-
-  // A NaN that was in a result and is still there shows that the layer read it or left it, unless
-  // the layer makes one from zeros too.
-  LAMINA_COLD static void audit(const Call& call, void (&run)(const Call&), std::string_view name,
-                                const Results& results) {
-    const auto gives_nan_from = [&](T start) {
-      for (const std::span<T> each : results) fill_with(each, start);
-      run(call);
-      return std::any_of(results.begin(), results.end(), has_nan);
-    };
-    if (!gives_nan_from(std::numeric_limits<T>::quiet_NaN())) return;
-    if (gives_nan_from(0)) fail(name, " has a NaN, so the gradients cannot be checked");
-    fail("it must overwrite every element of ", name,
-         ", and not add to it or read it first, since it starts with arbitrary values");
-  }
-
-  static void fill_with(std::span<T> values, T value) {
-    if (values.empty()) return;
-    Vec<T> host(values.size());
-    std::fill(host.begin(), host.end(), value);
-    transfer<D, Cpu>(values.data(), host.data(), values.size_bytes());
-  }
-
-  static bool has_nan(std::span<T> values) {
-    if (values.empty()) return false;
-    Vec<T> host(values.size());
-    transfer<Cpu, D>(host.data(), values.data(), values.size_bytes());
-    return std::any_of(host.begin(), host.end(), [](T value) { return std::isnan(value); });
+  static void clear(const Call& call, Slot slot) {
+    if (is_typed<F> || slot == no_slot) return;
+    Memory<D>::zero(call.pass.addresses[slot],
+                    sizeof(T) * to_size(call.pass.batch * ShapeOf<F>::size));
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <Field F, ModelScalar T>
 inline constexpr ValueType value_type{.shape = ShapeOf<F>::extents,
@@ -33831,15 +36500,6 @@ struct Erased {
     return sizeof(T) * to_size(Bound::prepare(LayerContext{call}, static_cast<T*>(memory)));
   }
 };
-
-template <class Bound>
-constexpr Traits traits_of() {
-  if constexpr (HasTraits<Bound>) {
-    return Bound::traits;
-  } else {
-    return {};
-  }
-}
 
 template <concepts::Device D, concepts::Scalar T, concepts::Layer L, Field... In>
 constexpr Description describe() {
@@ -33859,6 +36519,9 @@ constexpr Description describe() {
   if constexpr (traits.kind != Kind::identity && traits.kind != Kind::view) {
     layer.forward = Functions::forward;
     layer.backward = Functions::backward;
+  }
+  if constexpr (traits.padded) {
+    layer.clear_padding = clear_padding<D, T, typename Nth<1, In...>::Element>;
   }
   if constexpr (HasTraits<Bound>) {
     layer.arguments = arguments_of_built_in<L>();
@@ -33944,11 +36607,20 @@ class Paths {
   LAMINA_COLD LAMINA_NOINLINE std::size_t append(const Description& layer,
                                                  std::span<const std::size_t> sources) {
     const Place& place = places_.back();
-    return table_.append(layer, place.path, sources,
-                         {.of_first = place.tie.empty() ? place.owner : place.tie,
-                          .of_rest = place.owner,
-                          .first_exists = place.borrows || !place.tie.empty(),
-                          .rest_exist = place.borrows});
+    Vec<std::size_t> all;
+    Vec<std::size_t> given;
+    for (const std::size_t source : sources) {
+      all.push_back(source & ~handed_on);
+      if ((source & handed_on) == 0) given.push_back(source);
+    }
+    const std::size_t output =
+        table_.append(layer, place.path, {all.data(), all.size()},
+                      {.of_first = place.tie.empty() ? place.owner : place.tie,
+                       .of_rest = place.owner,
+                       .first_exists = place.borrows || !place.tie.empty(),
+                       .rest_exist = place.borrows});
+    table_.steps.back().given = std::move(given);
+    return output;
   }
 
   Table table_;
@@ -33994,9 +36666,9 @@ class Tabulator : public Paths {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 struct Increment {
@@ -34017,7 +36689,7 @@ struct FreezeOptions {
 /// `Fixed` for a model that only predicts.
 template <concepts::Layer Net, concepts::Input In, concepts::Device D = Cpu,
           detail::ModelScalar T = float, detail::PrecisionOption... Options>
-class Model {
+class Model : public detail::bases::KeptNames {
   static_assert(sizeof...(Options) <= (std::same_as<T, float> ? 1 : 0),
                 "Model takes one of Tf32 and Bf16 at most, and only with float");
 
@@ -34129,13 +36801,16 @@ class Model {
     revise(detail::with_dropout(program().table, pattern, rate));
   }
 
-  /// Every parameter in one array, in a private order and with zeros between the tensors.
-  View<Shape<dynamic>, D, T> parameters() { return flat<T>(state_.parameters); }
-  View<Shape<dynamic>, D, const T> parameters() const { return flat<const T>(state_.parameters); }
+  /// Every parameter in one array, in a private order and with zeros between the tensors. It is a
+  /// view, or a copy if the model is a temporary.
+  View<Shape<dynamic>, D, T> parameters() & { return flat<T>(state_.parameters); }
+  View<Shape<dynamic>, D, const T> parameters() const& { return flat<const T>(state_.parameters); }
+  Tensor<Shape<dynamic>, D, T> parameters() const&& { return parameters(); }
 
   /// The gradients, in the order of `parameters`.
-  View<Shape<dynamic>, D, T> gradients() { return flat<T>(state_.gradients); }
-  View<Shape<dynamic>, D, const T> gradients() const { return flat<const T>(state_.gradients); }
+  View<Shape<dynamic>, D, T> gradients() & { return flat<T>(state_.gradients); }
+  View<Shape<dynamic>, D, const T> gradients() const& { return flat<const T>(state_.gradients); }
+  Tensor<Shape<dynamic>, D, T> gradients() const&& { return gradients(); }
 
   /// The seed that it was made with, or under MPI the first rank's.
   Seed seed() const { return seed_; }
@@ -34255,7 +36930,56 @@ template <class Net, class In, class D, class T, class... Options>
 inline constexpr bool detail::is_refused<Model<Net, In, D, T, Options...>> =
     detail::is_unmet<detail::OutcomeIn<Net, detail::StartOf<In, T>, D, T>>;
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
+
+// ---- lamina/model/standardized.hpp ----
+
+// The buffers of a model's Standardize layers.
+
+#include <algorithm>
+#include <cstddef>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+template <concepts::Model M>
+inline constexpr bool has_standardize =
+    count_parameters<typename M::Network, StartOf<typename M::Input, typename M::Scalar>>()
+        .standardizes;
+
+inline bool is_standardize(const Step& step) { return step.layer->traits.standardized_run > 0; }
+
+// Whether a Standardize still has the deviations of zero that it started with.
+template <concepts::Model M>
+LAMINA_COLD bool is_unmeasured(const M& model, const Step& step) {
+  const Entry& entry = Access::entries(model)[step.segments[1].entry];
+  Vec<typename M::Scalar> deviations(to_size(entry.size()));
+  Access::state(model).read(entry, deviations.data());
+  return std::all_of(deviations.begin(), deviations.end(), [](auto one) { return one == 0; });
+}
+
+// `statistic(feature)` gives a value of the buffer: 0 is the mean, and 1 the deviation.
+template <concepts::Model M>
+LAMINA_COLD void set_statistic(M& model, const Step& step, std::size_t buffer,
+                               const auto& statistic) {
+  using T = typename M::Scalar;
+  const Entry& entry = Access::entries(model)[step.segments[buffer].entry];
+  Vec<T> values(to_size(entry.size()));
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<T>(statistic(i));
+  Access::state(model).write(entry, values.data());
+}
+
+// Lets a copy of a new model run, to be timed or to have its gradients checked.
+template <concepts::Model M>
+LAMINA_COLD void invent_missing_statistics([[maybe_unused]] M& model) {
+  if constexpr (has_standardize<M>) {
+    for (const Step& step : Access::program(model).table.steps) {
+      if (!is_standardize(step) || !is_unmeasured(model, step)) continue;
+      set_statistic(model, step, 1, [](std::size_t i) { return 2 + static_cast<double>(i % 3); });
+    }
+  }
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/ops/arithmetic.hpp ----
 
@@ -34274,7 +36998,7 @@ inline constexpr bool detail::is_refused<Model<Net, In, D, T, Options...>> =
 #include <concepts>
 #include <functional>
 
-namespace lamina::detail::ops {
+namespace lamina::inline LAMINA_ISA::detail::ops {
 
 // A function that is not defined for integers.
 struct Fractional {};
@@ -34312,6 +37036,28 @@ struct WithNumber {
     return NumberFirst ? Function{}(V(number), x) : Function{}(x, V(number));
   }
 };
+
+// The same for fixed-point elements, where only the result is rounded or saturated.
+template <class Function, bool NumberFirst>
+struct WithPlainNumber {
+  double number;
+
+  template <FixedPoint Q>
+  Q operator()(Q x) const {
+    const auto real = static_cast<double>(x);
+    return with_plain_number<Q>(Function{}, NumberFirst ? number : real,
+                                NumberFirst ? real : number);
+  }
+};
+
+template <class Function, concepts::Element T, bool NumberFirst, Number N>
+auto with_number(N number) {
+  if constexpr (FixedPoint<T>) {
+    return WithPlainNumber<Function, NumberFirst>{static_cast<double>(number)};
+  } else {
+    return WithNumber<Function, T, NumberFirst>{as_element<T>(Function::name, number)};
+  }
+}
 
 template <class Function, concepts::Element T>
 constexpr bool check_defined() {
@@ -34360,9 +37106,9 @@ Combined<A, B> combine(const A& a, const B& b) {
   if constexpr (!check_defined<Function, T>()) {
     return {};
   } else if constexpr (Number<A>) {
-    return ops::map(WithNumber<Function, T, true>{as_element<T>(Function::name, a)}, b);
+    return ops::map(with_number<Function, T, true>(a), b);
   } else if constexpr (Number<B>) {
-    return ops::map(WithNumber<Function, T, false>{as_element<T>(Function::name, b)}, a);
+    return ops::map(with_number<Function, T, false>(b), a);
   } else {
     auto y = allocate<Result>(count_elements(Function::name, a, b));
     if constexpr (check_alike<A, B>()) {
@@ -34387,8 +37133,7 @@ void update(X& x, const B& other) {
   if constexpr (!check_updatable<Function, X>()) {
     return;
   } else if constexpr (Number<B>) {
-    const WithNumber<Function, T, false> function{as_element<T>(Function::name, other)};
-    store<D>(count_elements(x), function, x.data(), x.data());
+    store<D>(count_elements(x), with_number<Function, T, false>(other), x.data(), x.data());
   } else if constexpr (check_alike<X, B>()) {
     const Index count = count_elements(Function::name, x, other);
     if (partly_overlap(x.data(), other.data(), count)) {
@@ -34399,9 +37144,9 @@ void update(X& x, const B& other) {
   }
 }
 
-}  // namespace lamina::detail::ops
+}  // namespace lamina::inline LAMINA_ISA::detail::ops
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
 // Integers wrap around as PyTorch's do, which C++ allows only to unsigned ones.
@@ -34489,37 +37234,39 @@ detail::ops::Combined<A, B> operator/(const A& a, const B& b) {
   return detail::ops::combine<detail::ops::Over>(a, b);
 }
 
+// These return a reference to an lvalue, and a temporary by value so that it cannot dangle.
+
 /// Adds to `x` in place. The operands may overlap. Throws if the shapes differ.
 template <concepts::Tensor X, detail::ops::Operand B>
-X&& operator+=(X&& x, const B& other) {
+X operator+=(X&& x, const B& other) {
   detail::ops::update<detail::ops::Plus>(x, other);
   return std::forward<X>(x);
 }
 
 /// Subtracts from `x` in place. The operands may overlap. Throws if the shapes differ.
 template <concepts::Tensor X, detail::ops::Operand B>
-X&& operator-=(X&& x, const B& other) {
+X operator-=(X&& x, const B& other) {
   detail::ops::update<detail::ops::Minus>(x, other);
   return std::forward<X>(x);
 }
 
 /// Multiplies `x` in place. The operands may overlap. Throws if the shapes differ.
 template <concepts::Tensor X, detail::ops::Operand B>
-X&& operator*=(X&& x, const B& other) {
+X operator*=(X&& x, const B& other) {
   detail::ops::update<detail::ops::Times>(x, other);
   return std::forward<X>(x);
 }
 
 /// Divides `x` in place. The operands may overlap. Throws if the shapes differ.
 template <concepts::Tensor X, detail::ops::Operand B>
-X&& operator/=(X&& x, const B& other) {
+X operator/=(X&& x, const B& other) {
   detail::ops::update<detail::ops::Over>(x, other);
   return std::forward<X>(x);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// A derivative passes if it is within `atol + rtol * |estimate|` of the central difference over
 /// `eps` to each side.
@@ -34596,9 +37343,7 @@ template <concepts::Model M, concepts::Tensor... X>
 LAMINA_COLD double check_copy(M model, std::tuple<X...> inputs,
                               const GradientCheckOptions& options) {
   GradientChecker checker{options};
-  Table audited = Access::program(model).table;
-  audited.audited = true;
-  Access::revise(model, std::move(audited));
+  invent_missing_statistics(model);
   const auto x = std::apply([](auto&... each) { return pack(each.view()...); }, inputs);
   // Each pass is taken back, so all of them see the same masks and statistics.
   const auto forward = [&](bool input_gradient) {
@@ -34618,8 +37363,8 @@ LAMINA_COLD double check_copy(M model, std::tuple<X...> inputs,
     return total;
   };
 
-  // Three backward passes show a layer that overwrites what it should add to, adds to what it
-  // should overwrite, or writes an input's gradient that nothing asked for.
+  // Three backward passes show a layer that overwrites what it should add to, or writes an input's
+  // gradient that nothing asked for.
   constexpr double passes = 3;
   model.zero_grad();
   auto plain = forward(false);
@@ -34661,8 +37406,7 @@ LAMINA_COLD double check_copy(M model, std::tuple<X...> inputs,
 
 /// Checks the gradients of a model's parameters and of its inputs `x` against finite differences,
 /// in training mode, and returns the largest difference. Throws at the first that is wrong, with
-/// the tensor's name and the element, or if a layer does not overwrite its output or its input's
-/// gradient. The model's scalar must be `double`.
+/// the tensor's name and the element. The model's scalar must be `double`.
 template <concepts::Model M, concepts::Tensors X>
 double check_gradients(const M& model, const X& x, const GradientCheckOptions& options = {}) {
   constexpr bool precise = std::same_as<typename M::Scalar, double>;
@@ -34692,7 +37436,7 @@ double check_gradients(const GradientCheckOptions& options = {}) {
   return check_gradients(model, x, options);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/model/composition.hpp ----
 
@@ -34702,29 +37446,292 @@ double check_gradients(const GradientCheckOptions& options = {}) {
 #include <string_view>
 #include <type_traits>
 
+// ---- lamina/model/padding.hpp ----
+
+// How a composition hands lengths and padding masks on to each layer that takes them.
+//
+// Once a composition is given some, a WithPadding flows through it in place of plain Values.
+
+#include <bit>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// What the inputs of a layer are, as bits of a set. The first input is always data.
+struct Roles {
+  static constexpr unsigned data = 1;
+  static constexpr unsigned lengths = 2;
+  static constexpr unsigned mask = 4;
+  static constexpr unsigned padding = lengths | mask;
+};
+
+using SequenceLength = Of<std::int64_t, Shape<>>;
+
+template <Field F>
+constexpr unsigned role_of() {
+  const bool bytes = std::same_as<typename Typed<F>::Element, std::uint8_t>;
+  if (bytes && ShapeOf<F>::rank == 1) return Roles::mask;
+  return std::same_as<F, SequenceLength> ? Roles::lengths : Roles::data;
+}
+
+// A bit for each of the values that has one of these roles.
+template <Field First, Field... Rest>
+constexpr std::uint64_t places_of(unsigned roles, Values<First, Rest...> /*values*/) {
+  std::uint64_t places = 0;
+  std::uint64_t place = 1;
+  for (const unsigned role : {Roles::data, role_of<Rest>()...}) {
+    if ((role & roles) != 0) places |= place;
+    place <<= 1U;
+  }
+  return places;
+}
+
+template <class Flow>
+concept HasPadding = places_of(Roles::padding, Flow{}) != 0;
+
+constexpr std::size_t nth_set_bit(std::uint64_t bits, std::size_t n) {
+  for (; n > 0; --n) bits &= bits - 1;
+  return to_size(std::countr_zero(bits));
+}
+
+// The values whose bits are set.
+template <std::uint64_t Places, Field... F>
+constexpr auto pick(Values<F...> values) {
+  return [&]<std::size_t... N>(std::index_sequence<N...>) {
+    return select<nth_set_bit(Places, N)...>(values);
+  }(std::make_index_sequence<to_size(std::popcount(Places))>{});
+}
+
+template <unsigned Wanted, Field... F>
+constexpr auto with_roles(Values<F...> values) {
+  return pick<places_of(Wanted, Values<F...>{})>(values);
+}
+
+// The roles in a list of lengths and masks.
+template <Field... F>
+constexpr unsigned roles_in(Values<F...> /*padding*/) {
+  return (0U | ... | role_of<F>());
+}
+
+// Some values, and the lengths and masks that go with them unless they include their own.
+// `TimeAxes` has a bit for each axis of the first value that may be the steps which those describe.
+// `Taken` has the roles that some layer took, and `certain` once a built-in layer did.
+template <class Own, class Carried, unsigned TimeAxes, unsigned Taken>
+struct WithPadding : Own {
+  static constexpr unsigned time_axes = TimeAxes;
+  static constexpr unsigned taken = Taken;
+
+  Carried carried{};
+};
+
+inline constexpr unsigned any_axis = ~0U;
+// A user's layer may take an integer for another purpose, such as a class to condition on.
+inline constexpr unsigned certain = 8;
+
+template <class Flow>
+concept CarriesPadding = requires { Flow::time_axes; };
+
+template <Field... F>
+constexpr Values<F...> own_values(Values<F...> flow) {
+  return flow;
+}
+
+constexpr auto padding_of(CarriesPadding auto flow) {
+  return with_roles<Roles::padding>(flow + flow.carried);
+}
+
+template <unsigned TimeAxes, unsigned Taken, class Own, class Carried>
+constexpr auto with_padding(Own values, [[maybe_unused]] Carried padding) {
+  if constexpr (HasPadding<Own>) {
+    return WithPadding<Own, Values<>, TimeAxes, Taken>{values, {}};
+  } else {
+    for (std::size_t& number : padding.numbers) number |= handed_on;
+    return WithPadding<Own, Carried, TimeAxes, Taken>{values, padding};
+  }
+}
+
+// Other values in the place of a flow's own, with any padding that it has.
+template <class Flow>
+constexpr auto with_values([[maybe_unused]] Flow flow, auto values) {
+  if constexpr (CarriesPadding<Flow>) {
+    return with_padding<Flow::time_axes, Flow::taken>(values, padding_of(flow));
+  } else {
+    return values;
+  }
+}
+
+// The same flow, after some other layer has taken these roles.
+template <unsigned Taken, CarriesPadding Flow>
+constexpr auto also_taken(Flow flow) {
+  return with_padding < Flow::time_axes, Flow::taken | Taken > (own_values(flow), flow.carried);
+}
+
+// These verdicts are outside the templates that give them, whose long names an error would repeat.
+constexpr auto padding_not_taken() {
+  return LAMINA_NEEDS(false,
+                      "lengths or a mask need a layer that takes them: LSTM and GRU take lengths, "
+                      "and attention takes a mask");
+}
+constexpr auto steps_changed() {
+  return LAMINA_NEEDS(false,
+                      "an earlier layer changed the steps that the lengths or the mask describe; "
+                      "use a Graph, and name this layer's inputs");
+}
+
+template <class Flow>
+concept LeavesPadding =
+    CarriesPadding<Flow> && ((roles_in(decltype(Flow::carried){}) & ~Flow::taken) != 0);
+
+// The output of a layer that was given padding, unless it ignored that.
+template <class Flow>
+constexpr auto require_taken(Flow output) {
+  if constexpr (LeavesPadding<Flow>) {
+    return about<decltype(output.carried)>(padding_not_taken());
+  } else {
+    return output;
+  }
+}
+
+// What comes out of a composition, as the layers outside it see it.
+template <class Flow>
+constexpr auto without_padding(Flow output) {
+  if constexpr (CarriesPadding<Flow>) {
+    return own_values(output);
+  } else {
+    return output;
+  }
+}
+
+template <class L>
+concept HandsPaddingOn = requires { Lowering<L>::hands_padding_on; };
+
+// A composition that is given padding.
+template <concepts::Layer L, HasPadding Flow>
+  requires(HandsPaddingOn<L> && !CarriesPadding<Flow>)
+struct Route<L, Flow> {
+  static constexpr auto walk(auto& builder, Flow input) {
+    return without_padding(
+        require_taken(Lowering<L>::walk(builder, with_padding<any_axis, 0>(input, Values<>{}))));
+  }
+};
+
+// Any other layer inside one, which gets only the padding that it takes.
+template <concepts::Layer L, CarriesPadding Flow>
+  requires(!HandsPaddingOn<L>)
+struct Route<L, Flow> {
+  static constexpr auto walk(auto& builder, Flow flow) {
+    constexpr unsigned roles = wanted();
+    using In = With<roles>;
+    const In input = with_roles < Roles::data | roles > (flow + flow.carried);
+    constexpr bool built_in = is_built_in(In{});
+    // A built-in layer has its steps on the first axis, and a user's may have them on any.
+    constexpr unsigned axes = Flow::time_axes & (roles != 0 && built_in ? 1U : any_axis);
+    if constexpr (roles != 0 && axes == 0 && (built_in || (Flow::taken & certain) != 0)) {
+      return about<L, Data>(steps_changed());
+    } else if constexpr (!accepts<In>) {
+      return Lowering<L>::walk(builder, input);
+    } else {
+      const auto output = Lowering<L>::walk(builder, input);
+      constexpr unsigned taken = Flow::taken | roles | (roles != 0 && built_in ? certain : 0);
+      return with_padding<follow(axes, In{}, decltype(output){}), taken>(output, padding_of(flow));
+    }
+  }
+
+ private:
+  using All = decltype(Flow{} + Flow{}.carried);
+  template <unsigned Wanted>
+  using With = decltype(with_roles<Roles::data | Wanted>(All{}));
+  using Data = With<0>;
+
+  template <class In>
+  static constexpr bool accepts =
+      !is_unmet<decltype(Lowering<L>::walk(std::declval<ParameterCounter&>(), In{}))>;
+
+  template <Field First, Field... Rest>
+  static auto fitting_mask(Values<First, Rest...>)
+      -> Values<First, Rest..., Of<std::uint8_t, Shape<extent_of<ShapeOf<First>>(0)>>>;
+
+  // A layer that takes a role gets all the values that have it, so one that does not fit is an
+  // error and is never left out.
+  static constexpr unsigned wanted() {
+    constexpr unsigned present = roles_in(decltype(padding_of(Flow{})){});
+    if constexpr (accepts<All>) {
+      return present;
+    } else if constexpr (takes<present & Roles::lengths,
+                               decltype(Data{} + Values<SequenceLength>{})>()) {
+      return Roles::lengths;
+    } else if constexpr (takes<present & Roles::mask, decltype(fitting_mask(Data{}))>()) {
+      return Roles::mask;
+    } else {
+      return binds(Data{}) || !binds(All{}) ? 0 : present;  // for the layer's own message
+    }
+  }
+
+  // Whether it accepts the values of this role, or would accept the usual one.
+  template <unsigned Role, class Usual>
+  static constexpr bool takes() {
+    if constexpr (Role == 0) {
+      return false;
+    } else {
+      return accepts<With<Role>> || accepts<Usual>;
+    }
+  }
+
+  template <Field... In>
+  static constexpr bool binds(Values<In...> /*input*/) {
+    return Binds<L, In...>;
+  }
+
+  template <Field... In>
+  static constexpr bool is_built_in(Values<In...> /*input*/) {
+    return !Binds<L, In...> || requires { requires HasTraits<BoundLayer<L, In...>>; };
+  }
+
+  template <Field First, Field... Rest, Field Out>
+  static constexpr unsigned follow(unsigned axes, Values<First, Rest...> /*input*/,
+                                   Values<Out> /*output*/) {
+    Traits traits;
+    if constexpr (Binds<L, First, Rest...>) traits = traits_of<BoundLayer<L, First, Rest...>>();
+    unsigned after = 0;
+    for (int axis = 0; axis < ShapeOf<First>::rank; ++axis) {
+      const int found = axis_after(traits, ShapeOf<First>::extents, ShapeOf<Out>::extents, axis);
+      if (found != no_axis && (axes >> axis & 1U) != 0) after |= 1U << found;
+    }
+    return after;
+  }
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
 namespace lamina {
 
-/// Each layer in turn. Their parameters are named by position: `0.weight`, `2.bias`.
+/// Each layer in turn. Their parameters are named by position: `0.weight`, `2.bias`. Lengths and
+/// padding masks go to every layer that takes them, and other inputs to the first layer.
 template <class... Layers>
 struct Sequential : detail::Composed<Sequential<Layers...>> {
   static constexpr std::string_view name = "Sequential";
 };
 
 /// `Count` layers of one type in turn, each with parameters of its own, named by position. Inputs
-/// after the first, such as a padding mask, go to every one of them.
+/// after the first go to every one of them.
 template <Index Count, class L>
 struct Repeat : detail::Composed<Repeat<Count, L>> {
   static constexpr std::string_view name = "Repeat";
 };
 
-/// y = body(x) + shortcut(x). Their parameters are named `body.` and `shortcut.`. Inputs after
-/// the first go to the body alone.
+/// y = body(x) + shortcut(x). Their parameters are named `body.` and `shortcut.`. Lengths and
+/// padding masks go to both, and other inputs after the first to the body alone.
 template <class Body, class Shortcut = Identity>
 struct Residual : detail::Composed<Residual<Body, Shortcut>> {
   static constexpr std::string_view name = "Residual";
 };
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A Sequential part of the way through. It is folded, so a long one needs no deep recursion.
 template <class Builder, class Flow>
@@ -34742,6 +37749,8 @@ struct Chain {
 
 template <class... Layers>
 struct Lowering<Sequential<Layers...>> {
+  static constexpr bool hands_padding_on = true;
+
   template <class Builder, class Flow>
   static constexpr auto walk(Builder& builder, Flow input) {
     return (Chain<Builder, Flow>{&builder, input, 0} >> ... >> std::type_identity<Layers>{}).flow;
@@ -34750,15 +37759,24 @@ struct Lowering<Sequential<Layers...>> {
 
 template <Index Count, class L>
 struct Lowering<Repeat<Count, L>> {
-  template <Field First, Field... Rest>
-  static constexpr auto walk(auto& builder, Values<First, Rest...> input) {
+  static constexpr bool hands_padding_on = true;
+
+  template <class Flow>
+  static constexpr auto walk(auto& builder, Flow input) {
     if constexpr (Count < 0) {
       return about<Repeat<Count, L>>(LAMINA_NEEDS(false, "Repeat needs a count of 0 or more"));
+    } else if constexpr (Count == 0 && CarriesPadding<Flow>) {
+      return also_taken<Roles::padding>(with_values(input, select<0>(input)));
     } else {
-      Values<Rest...> rest;
-      for (std::size_t i = 1; i < input.numbers.size(); ++i) rest.numbers[i - 1] = input.numbers[i];
-      return from<0>(builder, select<0>(input), rest);
+      return from<0>(builder, with_values(input, select<0>(input)), all_but_first(input));
     }
+  }
+
+  template <Field First, Field... Rest>
+  static constexpr auto all_but_first(Values<First, Rest...> input) {
+    Values<Rest...> rest;
+    for (std::size_t i = 1; i < input.numbers.size(); ++i) rest.numbers[i - 1] = input.numbers[i];
+    return rest;
   }
 
   // Recurses only while the shape keeps changing.
@@ -34777,7 +37795,7 @@ struct Lowering<Repeat<Count, L>> {
   // A layer with several outputs has replaced the other inputs too.
   static constexpr auto once(auto& builder, Index position, auto flow, auto rest) {
     if constexpr (std::tuple_size_v<decltype(flow.numbers)> == 1) {
-      return lower<L>(builder, position, flow + rest);
+      return lower<L>(builder, position, with_values(flow, flow + rest));
     } else {
       return lower<L>(builder, position, flow);
     }
@@ -34786,15 +37804,29 @@ struct Lowering<Repeat<Count, L>> {
 
 template <class Body, class Shortcut>
 struct Lowering<Residual<Body, Shortcut>> {
+  static constexpr bool hands_padding_on = true;
+
   static constexpr auto walk(auto& builder, auto input) {
     auto body = lower<Body>(builder, "body", input);
-    auto shortcut = lower<Shortcut>(builder, "shortcut", select<0>(input));
+    auto shortcut = lower<Shortcut>(builder, "shortcut", with_values(input, select<0>(input)));
     if constexpr (is_unmet<decltype(body)>) {
       return body;
     } else if constexpr (is_unmet<decltype(shortcut)>) {
       return shortcut;
     } else {
-      return join(builder, body, shortcut);
+      return pad_like(body, shortcut, join(builder, body, shortcut));
+    }
+  }
+
+  // The sum has the steps where both terms do, or else where one does.
+  template <class A, class B, class Sum>
+  static constexpr auto pad_like([[maybe_unused]] A body, B /*shortcut*/, Sum sum) {
+    if constexpr (CarriesPadding<A> && !is_unmet<Sum>) {
+      constexpr unsigned both = A::time_axes & B::time_axes;
+      constexpr unsigned axes = both != 0 ? both : A::time_axes | B::time_axes;
+      return with_padding < axes, A::taken | B::taken > (sum, body.carried);
+    } else {
+      return sum;
     }
   }
 
@@ -34809,8 +37841,7 @@ struct Lowering<Residual<Body, Shortcut>> {
   }
 };
 
-}  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/model/graph.hpp ----
 
@@ -34819,7 +37850,9 @@ struct Lowering<Residual<Body, Shortcut>> {
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <string_view>
+#include <tuple>
 #include <utility>
 
 // ---- lamina/model/graph_access.hpp ----
@@ -34830,7 +37863,7 @@ struct Lowering<Residual<Body, Shortcut>> {
 #include <string_view>
 #include <type_traits>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 struct GraphAccess {
   // Of a Node or an Outputs.
@@ -34857,7 +37890,94 @@ struct GraphAccess {
 template <class N>
 using LayerOfNode = typename decltype(GraphAccess::layer<N>())::type;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+// ---- lamina/model/graph_padding.hpp ----
+
+// Which lengths and masks go with each value of a Graph.
+
+#include <array>
+#include <cstddef>
+#include <span>
+#include <tuple>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// A graph's values, once it has met padding. The first of the flows has the padding of all the
+// values until then, and each of the others is the output of one node.
+template <class All, CarriesPadding... Flows>
+struct PaddedValues : All {
+  static constexpr unsigned taken = (Flows::taken | ...);
+
+  std::tuple<Flows...> flows{};
+
+  // The place of the flow whose padding goes with the output of a node that reads these values.
+  // It is the first that still has the steps, or else the first that has any padding.
+  static constexpr std::size_t leader_of(std::span<const std::size_t> sources) {
+    constexpr std::size_t earlier = All{}.numbers.size() - (sizeof...(Flows) - 1);
+    constexpr std::array<int, sizeof...(Flows)> ranks{
+        (Flows{}.carried.numbers.empty() ? 0 : 1 + int{Flows::time_axes != 0})...};
+    const auto place_of = [](std::size_t value) {
+      return value < earlier ? 0 : value - earlier + 1;
+    };
+    std::size_t best = place_of(sources[0]);
+    for (const std::size_t source : sources) {
+      if (ranks[place_of(source)] > ranks[best]) best = place_of(source);
+    }
+    return best;
+  }
+};
+
+template <class T>
+concept TracksPadding = requires(T values) { values.flows; };
+
+template <class All, CarriesPadding Flow>
+constexpr auto track_padding(All values, Flow flow) {
+  return PaddedValues<All, Flow>{values, std::tuple<Flow>{flow}};
+}
+
+template <class All, class... Flows, CarriesPadding Output>
+constexpr auto operator+(PaddedValues<All, Flows...> values, Output output) {
+  using Longer = decltype(own_values(values) + output);
+  return PaddedValues<Longer, Flows..., Output>{
+      own_values(values) + output, std::tuple_cat(values.flows, std::tuple<Output>{output})};
+}
+
+// What flows into a node that names its sources: those alone. Padding that it names is trusted to
+// describe them, unless its steps were lost before the graph.
+template <class Leader, class... Flows, class All, class Sources>
+constexpr auto named_input(PaddedValues<All, Flows...> /*values*/, Sources sources) {
+  if constexpr (HasPadding<Sources>) {
+    constexpr unsigned axes = Nth<0, Flows...>::time_axes == 0 ? 0 : any_axis;
+    return with_padding<axes, 0>(sources, Values<>{});
+  } else {
+    return with_padding<Leader::time_axes, Leader::taken>(sources, Values<>{});
+  }
+}
+
+// What comes out of such a node. If it named no padding, that of its sources goes round it.
+template <class Sources, class Flow>
+constexpr auto named_output([[maybe_unused]] CarriesPadding auto leader, Flow output) {
+  if constexpr (is_unmet<Flow> || HasPadding<Sources>) {
+    return require_taken(output);
+  } else {
+    return with_padding<Flow::time_axes, Flow::taken>(own_values(output), leader.carried);
+  }
+}
+
+// What comes out of a graph with these values. Padding among its outputs is a new start.
+template <class All, class Flow>
+constexpr auto graph_output(Flow output) {
+  if constexpr (!CarriesPadding<Flow>) {
+    return output;
+  } else if constexpr (HasPadding<Flow>) {
+    return with_padding<any_axis, 0>(own_values(output), Values<>{});
+  } else {
+    return also_taken<All::taken>(output);
+  }
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/model/sharing.hpp ----
 
@@ -34893,7 +38013,9 @@ struct Transposed {
   using Given = detail::OptionList<Options...>;
 };
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class L>
 concept Borrower = requires { GraphAccess::loan<L>(); };
@@ -34937,6 +38059,8 @@ template <class L, Field In>
 struct BoundTo<L, Values<In>> {
   using Type = BoundLayer<L, In>;
 };
+template <class L, CarriesPadding Flow>
+struct BoundTo<L, Flow> : BoundTo<L, decltype(with_roles<Roles::data>(Flow{}))> {};
 
 template <Borrower Self, concepts::Layer Lender, class Lent, class Flow>
   requires(GraphAccess::loan<Self>().what == Loan::What::first)
@@ -34949,8 +38073,8 @@ constexpr auto borrow(auto& builder, std::string_view name, Flow input) {
                        }) {
     return about<Self, Lender>(
         LAMINA_NEEDS(false, "Transposed needs a node that is a Linear, a Conv1d or a Conv2d"));
-  } else if constexpr (!std::same_as<Flow, Outcome<Lender, Lent>>) {
-    return about<Self, Outcome<Lender, Lent>, Flow>(
+  } else if constexpr (!std::same_as<decltype(own_values(input)), Outcome<Lender, Lent>>) {
+    return about<Self, Outcome<Lender, Lent>, decltype(own_values(input))>(
         LAMINA_NEEDS(false, "Transposed needs an input of the shape of that node's output"));
   } else {
     using Tied =
@@ -34959,14 +38083,14 @@ constexpr auto borrow(auto& builder, std::string_view name, Flow input) {
   }
 }
 
-}  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 namespace lamina {
 
 /// A layer of a `Graph`, whose parameters are named after it. It reads the earlier nodes that it
 /// names, or else the node before it, or if it is the first, all the graph's inputs. Those are
 /// "input0", "input1" and so on; the first is also "input", and a model's have their own names too.
+/// A node that names no sources also gets the lengths and masks that go with what it reads.
 template <detail::Name Label, class L, detail::Name... Sources>
 class Node {
   friend detail::GraphAccess;
@@ -34989,7 +38113,9 @@ struct Graph : detail::Composed<Graph<Nodes...>> {
   static constexpr std::string_view name = "Graph";
 };
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class T>
 inline constexpr bool is_node = requires {
@@ -35062,37 +38188,84 @@ struct Directory {
         LAMINA_NEEDS(fresh, "Graph needs a name for each node that no input or other node has"));
   }
 
-  // What comes out of a node.
   template <std::size_t Position>
-  static constexpr auto run(auto& builder, auto values) {
+  static constexpr bool names_sources = !GraphAccess::sources<Nth<Position, Nodes...>>().empty();
+
+  // A bit for each input that a node names.
+  static constexpr std::uint64_t named_inputs() {
+    std::uint64_t places = 0;
+    const auto note = [&](const auto& names) {
+      for (const std::string_view name : names) {
+        if (find(name, 0) < inputs) places |= std::uint64_t{1} << find(name, 0);
+      }
+    };
+    (note(GraphAccess::sources<Nodes>()), ...);
+    return places;
+  }
+
+  // The flow whose padding goes with a node's output.
+  template <std::size_t Position, TracksPadding All>
+  static constexpr auto leader(All values) {
+    return std::get<All::leader_of(sources<Position>)>(values.flows);
+  }
+
+  // What flows into a node.
+  template <std::size_t Position, class All>
+  static constexpr auto input_of(All values) {
+    if constexpr (!TracksPadding<All>) {
+      return read<Position>(values);
+    } else if constexpr (names_sources<Position> && is_node<Nth<Position, Nodes...>>) {
+      return named_input<decltype(leader<Position>(values))>(values, read<Position>(values));
+    } else {
+      return with_values(leader<Position>(values), read<Position>(values));
+    }
+  }
+
+  // What comes out of a node.
+  template <std::size_t Position, class All>
+  static constexpr auto run(auto& builder, All values) {
+    if constexpr (TracksPadding<All> && names_sources<Position>) {
+      return named_output<decltype(read<Position>(values))>(leader<Position>(values),
+                                                            run_layer<Position>(builder, values));
+    } else {
+      return run_layer<Position>(builder, values);
+    }
+  }
+
+  template <std::size_t Position>
+  static constexpr auto run_layer(auto& builder, auto values) {
     using This = Nth<Position, Nodes...>;
     using L = LayerOfNode<This>;
     if constexpr (!Borrower<L>) {
-      return lower<L>(builder, labels[Position], read<Position>(values));
+      return lower<L>(builder, labels[Position], input_of<Position>(values));
     } else if constexpr (constexpr std::size_t owner = find(GraphAccess::loan<L>().from, Position);
                          owner == unknown || owner < inputs) {
       return about<This>(
           LAMINA_NEEDS(false, "Shared and Transposed need the name of an earlier node"));
     } else {
       using Lender = LayerOfNode<Nth<owner - inputs, Nodes...>>;
-      using Lent = decltype(read<owner - inputs>(values));
-      return borrow<L, Lender, Lent>(builder, labels[Position], read<Position>(values));
+      using Lent = decltype(input_of<owner - inputs>(values));
+      return borrow<L, Lender, Lent>(builder, labels[Position], input_of<Position>(values));
     }
   }
 
   // The values with a node's output added, or the graph's outputs if it is the last.
-  template <std::size_t Position>
-  static constexpr auto extend(auto& builder, auto values) {
+  template <std::size_t Position, class All>
+  static constexpr auto extend(auto& builder, All values) {
     using This = Nth<Position, Nodes...>;
-    if constexpr (is_unmet<decltype(values)>) {
+    if constexpr (is_unmet<All>) {
       return values;
     } else if constexpr (is_unmet<decltype(verdict<Position>())>) {
       return verdict<Position>();
     } else if constexpr (is_outputs<This>) {
-      return read<Position>(values);
+      return graph_output<All>(input_of<Position>(values));
+    } else if constexpr (!TracksPadding<All> && HasPadding<decltype(read<Position>(values))>) {
+      // An earlier node has computed this padding.
+      const auto none = with_padding<any_axis, 0>(select<0>(values), Values<>{});
+      return extend<Position>(builder, track_padding(own_values(values), none));
     } else if constexpr (is_unmet<decltype(run<Position>(builder, values))> ||
                          Position + 1 == sizeof...(Nodes)) {
-      return run<Position>(builder, values);
+      return graph_output<All>(run<Position>(builder, values));
     } else if constexpr (decltype(run<Position>(builder, values)){}.numbers.size() == 1) {
       return values + run<Position>(builder, values);
     } else {
@@ -35116,6 +38289,8 @@ struct Weave {
 
 template <class... Nodes>
 struct Lowering<Graph<Nodes...>> {
+  static constexpr bool hands_padding_on = true;
+
   static constexpr bool well_formed() {
     if constexpr (sizeof...(Nodes) == 0) {
       return false;
@@ -35136,26 +38311,48 @@ struct Lowering<Graph<Nodes...>> {
 
   template <class Builder, class Start>
   static constexpr auto walk(Builder& builder, Start input) {
-    if constexpr (well_formed()) {
-      return [&]<std::size_t... I>(std::index_sequence<I...>) {
-        return (Weave<Directory<Start, Nodes...>, Builder, Start>{&builder, input} >> ... >>
-                std::integral_constant<std::size_t, I>{})
-            .flow;
-      }(std::index_sequence_for<Nodes...>{});
-    } else {
+    if constexpr (!well_formed()) {
       return about<Graph<Nodes...>>(LAMINA_NEEDS(
           false, "Graph needs one or more of Node<\"name\", Layer>, and then any Outputs"));
+    } else if constexpr (CarriesPadding<Start>) {
+      return walk_padded(builder, input);
+    } else {
+      return without_padding(weave<Directory<Start, Nodes...>>(builder, input));
     }
+  }
+
+  // The padding that no node names goes with all the inputs.
+  template <class Own, class Carried, unsigned TimeAxes, unsigned Taken>
+  static constexpr auto walk_padded(auto& builder,
+                                    WithPadding<Own, Carried, TimeAxes, Taken> input) {
+    using All = decltype(input + input.carried);
+    using Names = Directory<std::conditional_t<HasPadding<Own>, Own, All>, Nodes...>;
+    // A graph that chooses among the inputs that it was given may leave some unread.
+    constexpr unsigned spare =
+        HasPadding<Own> && Names::template names_sources<0> ? Roles::padding : 0;
+    const All all = input + input.carried;
+    const auto unnamed = pick < places_of(Roles::padding, All{}) & ~Names::named_inputs() > (all);
+    return weave<Names>(builder, track_padding(all, with_padding < TimeAxes,
+                                               Taken | spare > (select<0>(all), unnamed)));
+  }
+
+  template <class Names, class Builder, class Start>
+  static constexpr auto weave(Builder& builder, Start values) {
+    return [&]<std::size_t... I>(std::index_sequence<I...>) {
+      return (Weave<Names, Builder, Start>{&builder, values} >> ... >>
+              std::integral_constant<std::size_t, I>{})
+          .flow;
+    }(std::index_sequence_for<Nodes...>{});
   }
 };
 
-}  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/model/initialisers.hpp ----
 
 // Other starting values for parameters than their layers', with the formulas of torch.nn.init.
 
+#include <algorithm>
 #include <cmath>
 #include <concepts>
 #include <cstddef>
@@ -35182,7 +38379,7 @@ struct Lowering<Graph<Nodes...>> {
 #include <type_traits>
 #include <vector>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // How many characters must be inserted, removed or replaced to make one text the other.
@@ -35368,9 +38565,9 @@ void set_buffer(M& model, std::string_view name, const X& values) {
   detail::set_held<detail::Held::buffer>(model, name, values);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// The function that follows a layer, which decides the gain of its weights.
 enum class Nonlinearity : std::uint8_t { linear, sigmoid, tanh, relu, leaky_relu, selu };
@@ -35517,7 +38714,8 @@ LAMINA_RARE std::vector<Index> parameters_to_initialise(std::span<const Entry> e
 }  // namespace detail
 
 /// Draws new values for the parameters that `pattern` matches, as in "fc", "*.weight" or "*".
-/// Kaiming and Xavier pass over those with fewer than two axes. The values depend only on the seed
+/// Kaiming and Xavier pass over those with fewer than two axes, and an `Embedding`'s padding row
+/// is zeros. The values depend only on the seed
 /// and on the tensor's place in the model. Throws, and leaves the model as it was, if there is
 /// nothing to draw or a setting is out of range.
 template <concepts::Model M, detail::Initialiser I>
@@ -35544,6 +38742,10 @@ LAMINA_COLD void initialize(M& model, std::string_view pattern, const I& initial
                                                                        values.data(), entry.size()};
       detail::for_each_position(detail::Queue<Cpu>::current(), detail::divide_up(entry.size(), 2),
                                 draw);
+      if (entry.spec.zero_row >= 0) {
+        const Index width = entry.size() / entry.shape()[0];
+        std::fill_n(values.data() + entry.spec.zero_row * width, width, T(0));
+      }
       detail::Access::state(model).write(entry, values.data());
     }
   }
@@ -35555,7 +38757,7 @@ void initialize(M& model, std::string_view pattern, const I& initialiser) {
   initialize(model, pattern, initialiser, model.seed());
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/model/predictor.hpp ----
 
@@ -35575,7 +38777,7 @@ void initialize(M& model, std::string_view pattern, const I& initialiser) {
 #include <span>
 #include <utility>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Whether a bound layer's result for a step, along the first axis, needs no other step but through
 // the state that it carries.
@@ -35641,9 +38843,9 @@ constexpr auto streamed_start() {
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // The number of elements that a range's type gives it, if any.
@@ -35871,7 +39073,7 @@ class Predictor : private detail::FrozenFrom<M, (sizeof...(Mode) > 0)> {
   using Frozen::reset;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/model/profile.hpp ----
 
@@ -35884,7 +39086,7 @@ class Predictor : private detail::FrozenFrom<M, (sizeof...(Mode) > 0)> {
 #include <string>
 #include <vector>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// The settings of `profile`.
 struct ProfileOptions {
@@ -35974,6 +39176,10 @@ LAMINA_RARE std::vector<ProfileRow> profile_rows(const Table& table, const Plan&
     if (operation.converts_to != Layout::any) {
       const bool last = operation.converts_to == Layout::channels_last;
       row.layer = last ? "(to channels last)" : "(to channels first)";
+      continue;
+    }
+    if (operation.clears_padding) {
+      row.layer = "(clearing padding)";
       continue;
     }
     row.name = table.steps[operation.wiring.layer].path;
@@ -36077,6 +39283,7 @@ std::vector<ProfileRow> measure_layers(const M& model, const X& x, const Profile
   if (options.repeats < 1) fail("profile needs 1 or more repeats, not ", options.repeats);
   Access::state(model).backlog.settle();
   M copy = model;
+  invent_missing_statistics(copy);
   const typename M::Pass pass = copy.forward(x);
   const Frame<D>& frame = Access::frame(pass);
   const Table& table = Access::program(copy).table;
@@ -36115,7 +39322,7 @@ std::string profile(const M& model, const X& x, const ProfileOptions& options = 
   return detail::profile_text(detail::measure_layers(model, x, options));
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/model/transformer.hpp ----
 
@@ -36141,7 +39348,9 @@ struct TransformerEncoderLayer
   static constexpr std::string_view name = "TransformerEncoderLayer";
 };
 
-namespace detail {
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class... Options>
 struct ActivationAmong : std::type_identity<ReLU> {};
@@ -36241,8 +39450,7 @@ struct Lowering<TransformerEncoderLayer<Heads, FeedForward, Options...>> {
   }
 };
 
-}  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/ops/ops.hpp ----
 
@@ -36256,7 +39464,7 @@ struct Lowering<TransformerEncoderLayer<Heads, FeedForward, Options...>> {
 #include <limits>
 #include <type_traits>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
 template <concepts::Element T>
@@ -36333,7 +39541,7 @@ detail::ops::Like<X, typename X::Shape, T> cast(const X& x) {
   return y;
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/ops/compare.hpp ----
 
@@ -36341,7 +39549,7 @@ detail::ops::Like<X, typename X::Shape, T> cast(const X& x) {
 
 #include <cmath>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
 // Whether a test holds for every pair of elements.
@@ -36409,7 +39617,7 @@ bool allclose(const A& a, const B& b, double rtol = 1e-5, double atol = 1e-8) {
   return detail::ops::all_pairs("allclose", detail::ops::Close{rtol, atol}, a, b);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/ops/eigen.hpp ----
 
@@ -36419,7 +39627,7 @@ bool allclose(const A& a, const B& b, double rtol = 1e-5, double atol = 1e-8) {
 #include <concepts>
 #include <type_traits>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
 // Eigen keeps results of static size on the stack, and does not compile large ones. An extent
@@ -36522,23 +39730,25 @@ auto view_of_eigen(M& matrix) {
 }  // namespace detail::ops
 
 /// An `Eigen::Map` of the elements: a column vector for rank 1, and a row-major matrix for rank 2.
-/// It is read-only if `x` is, and static extents up to 128 stay static.
+/// It is read-only if `x` is, and static extents up to 128 stay static. For a temporary tensor it
+/// is an `Eigen::Matrix` with a copy of them.
 template <concepts::Tensor X>
 auto as_eigen(X&& x) {
   using Plain = std::remove_cvref_t<X>;
   using S = typename Plain::Shape;
   constexpr bool on_host = std::same_as<typename Plain::Device, Cpu>;
   constexpr bool rank_fits = S::rank == 1 || S::rank == 2;
-  constexpr bool lasts =
-      std::is_lvalue_reference_v<X> || !std::same_as<Plain, detail::ops::Like<Plain>>;
   if constexpr (!on_host) {
     static_assert(on_host, "Eigen cannot see a GPU's memory; copy the tensor with to<Cpu>()");
-  } else if constexpr (!rank_fits) {
-    static_assert(rank_fits, "as_eigen needs a tensor of rank 1 or 2; reshape it first");
   } else {
-    static_assert(lasts, "as_eigen of a temporary would dangle; give the tensor a name");
+    static_assert(rank_fits, "as_eigen needs a tensor of rank 1 or 2; reshape it first");
   }
-  return detail::ops::map_to_eigen<S>(x.data(), detail::ops::count_elements(x));
+  auto map = detail::ops::map_to_eigen<S>(x.data(), detail::ops::count_elements(x));
+  if constexpr (!std::is_lvalue_reference_v<X> && detail::owns_elements<Plain>) {
+    return typename decltype(map)::PlainObject(map);
+  } else {
+    return map;
+  }
 }
 
 /// A view of an Eigen vector, or of a row-major matrix, array, map or block, whose shape is `S`.
@@ -36570,7 +39780,7 @@ auto as_view(M&& matrix) {
   }
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/ops/math.hpp ----
 
@@ -36580,7 +39790,7 @@ auto as_view(M&& matrix) {
 #include <concepts>
 #include <type_traits>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
 struct Abs {
@@ -36790,7 +40000,7 @@ detail::ops::Like<X> clamp(const X& x, Low low, High high) {
   return detail::ops::map(function, x);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/ops/matmul.hpp ----
 
@@ -36804,7 +40014,7 @@ detail::ops::Like<X> clamp(const X& x, Low low, High high) {
 #include <limits>
 #include <type_traits>
 
-namespace lamina::detail::ops {
+namespace lamina::inline LAMINA_ISA::detail::ops {
 
 // The sum of one array's elements, or of the products of several arrays' elements.
 template <concepts::Element T>
@@ -36921,9 +40131,9 @@ using WhereLeast = WhereExtreme<T, End::least>;
 template <class R>
 concept Picking = requires { R::name; };
 
-}  // namespace lamina::detail::ops
+}  // namespace lamina::inline LAMINA_ISA::detail::ops
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
 // The shape of each kind of product.
@@ -37030,7 +40240,7 @@ auto matmul(const A& a, const B& b) {
   }
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/ops/print.hpp ----
 
@@ -37048,7 +40258,7 @@ auto matmul(const A& a, const B& b) {
 #include <string>
 #include <vector>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
 // Chooses the elements to show, and sets them in nested brackets.
@@ -37181,7 +40391,7 @@ std::ostream& operator<<(std::ostream& out, const X& x) {
   return out << detail::ops::as_text<typename X::Device>(x.data(), size, x.extents());
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/ops/reductions.hpp ----
 
@@ -37190,7 +40400,7 @@ std::ostream& operator<<(std::ostream& out, const X& x) {
 
 #include <utility>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
 template <concepts::Shape S, int Axis, int... Kept>
@@ -37295,13 +40505,13 @@ auto argmin(const X& x) {
   return detail::ops::reduce<detail::ops::WhereLeast<typename X::Element>, Axis...>(x);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/ops/softmax.hpp ----
 
 // The softmax along an axis, as in `softmax<1>(logits)`. A negative axis counts from the back.
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
 template <bool Log, int Axis, concepts::Tensor X>
@@ -37339,14 +40549,14 @@ detail::ops::Like<X> log_softmax(const X& x) {
   return detail::ops::softmax_along<true, Axis>(x);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/ops/transpose.hpp ----
 
 #include <algorithm>
 #include <utility>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
 // The product of the extents of axes [begin, end).
@@ -37441,7 +40651,7 @@ auto transpose(const X& x) {
   }
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/optim/adadelta.hpp ----
 
@@ -37457,7 +40667,7 @@ auto transpose(const X& x) {
 #include <span>
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // A built-in rule says that it takes packets and numbers as they are.
@@ -37480,21 +40690,38 @@ struct AsDual {
   Dual<V> dual;
 };
 
+// A factor as the product of two, since the model's scalar may be too narrow for it.
+struct GradientScale {
+  double first = 1;
+  double second = 1;
+};
+
 // Divides the summed gradient by the loss's weight on its way into an update rule.
 template <class Rule, concepts::Scalar T>
 struct WithMeanGradient {
+  LAMINA_HOST_DEVICE WithMeanGradient(const Rule& its_rule, GradientScale scale)
+      : rule(its_rule), first(static_cast<T>(scale.first)), second(static_cast<T>(scale.second)) {}
+
   Rule rule;
-  T share;
+  T first;
+  T second;
 
   template <Lanes V, std::same_as<V>... State>
   LAMINA_HOST_DEVICE void operator()(V& parameter, V& gradient, State&... state) const {
-    gradient = gradient * V(share);
+    gradient = (gradient * V(first)) * V(second);
     if constexpr (RuleOnLanes<Rule>) {
       rule(parameter, V(gradient), state...);
     } else {
       rule(*AsDual<V>(parameter), Dual<V>(gradient, V(0)), *AsDual<V>(state)...);
     }
   }
+};
+
+// Whether no update so far has given these parameters' state to a rule, so that it is still zeros.
+// PyTorch has no state for a parameter until then.
+struct StateUse {
+  bool first = false;
+  bool asked = false;  // by the optimiser, whose rule then depends on it
 };
 
 // What an optimiser is given. `Apply` is called with its rule and the arrays of state that it
@@ -37506,8 +40733,8 @@ class UpdateContext {
   using Scalar = T;
 
   // `state` holds an array of `size` for each of the optimiser's names.
-  UpdateContext(FlatView<D, T> state, Index size, Index step, Apply apply)
-      : state_(state), size_(size), step_(step), apply_(apply) {}
+  UpdateContext(FlatView<D, T> state, Index size, Index step, StateUse& use, Apply apply)
+      : state_(state), size_(size), step_(step), use_(&use), apply_(apply) {}
 
   // The number of this update, from 1.
   Index step() const { return step_; }
@@ -37523,9 +40750,16 @@ class UpdateContext {
   }
 
  private:
+  // For the built-in optimisers.
+  friend bool starts_state(const UpdateContext& context) {
+    context.use_->asked = true;
+    return context.use_->first;
+  }
+
   FlatView<D, T> state_;
   Index size_;
   Index step_;
+  StateUse* use_;
   Apply apply_;
 };
 
@@ -37550,9 +40784,9 @@ concept Optimizer =
     };
 
 }  // namespace concepts
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <concepts::Scalar T>
@@ -37616,14 +40850,14 @@ struct Adadelta {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/optim/adagrad.hpp ----
 
 #include <array>
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <concepts::Scalar T>
@@ -37632,15 +40866,13 @@ struct AdagradRule {
 
   T step_size;  // the rate after its decay
   T weight_decay;
-  T initial_sum;
+  T initial_sum;  // 0 after the first update
   T eps;
 
   template <Lanes V>
   LAMINA_HOST_DEVICE void operator()(V& parameter, V gradient, V& sum) const {
     gradient += V(weight_decay) * parameter;
-    // State starts as zeros and a sum never falls, so the maximum acts only in a parameter's first
-    // update, however long it was frozen before that.
-    sum = maximum(sum, V(initial_sum)) + gradient * gradient;
+    sum = sum + V(initial_sum) + gradient * gradient;
     parameter = parameter - V(step_size) * gradient / (sqrt(sum) + V(eps));
   }
 };
@@ -37661,10 +40893,11 @@ struct Adagrad {
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   void update(const Context& context) const {
     const auto earlier_steps = static_cast<double>(context.step() - 1);
+    const bool first = initial_accumulator_value != 0 && starts_state(context);
     const detail::AdagradRule<T> rule{
         .step_size = static_cast<T>(lr / (1 + earlier_steps * lr_decay)),
         .weight_decay = static_cast<T>(weight_decay),
-        .initial_sum = static_cast<T>(initial_accumulator_value),
+        .initial_sum = static_cast<T>(first ? initial_accumulator_value : 0),
         .eps = static_cast<T>(eps)};
     context.apply(rule, context.state(0));
   }
@@ -37690,7 +40923,7 @@ struct Adagrad {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/optim/adam.hpp ----
 
@@ -37698,7 +40931,7 @@ struct Adagrad {
 #include <cmath>
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <concepts::Scalar T>
@@ -37800,7 +41033,7 @@ struct AdamW {
   void validate() const { detail::validate_adam(name, *this); }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/optim/rmsprop.hpp ----
 
@@ -37808,7 +41041,7 @@ struct AdamW {
 #include <concepts>
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <concepts::Scalar T>
@@ -37826,13 +41059,14 @@ struct RmspropRule {
   LAMINA_HOST_DEVICE void operator()(V& parameter, V gradient, V& square,
                                      Velocity&... velocity) const {
     gradient += V(weight_decay) * parameter;
-    square = average(square, gradient * gradient);
+    square = average_square(square, gradient);
     descend(parameter, gradient / (sqrt(square) + V(eps)), velocity...);
   }
 
+  // The square alone could overflow where its share does not.
   template <Lanes V>
-  LAMINA_HOST_DEVICE V average(V so_far, V latest) const {
-    return V(alpha) * so_far + V(intake) * latest;
+  LAMINA_HOST_DEVICE V average_square(V so_far, V gradient) const {
+    return V(alpha) * so_far + (V(intake) * gradient) * gradient;
   }
 
   template <Lanes V>
@@ -37857,8 +41091,8 @@ struct CenteredRmspropRule {
   LAMINA_HOST_DEVICE void operator()(V& parameter, V gradient, V& square, V& mean,
                                      Velocity&... velocity) const {
     gradient += V(plain.weight_decay) * parameter;
-    square = plain.average(square, gradient * gradient);
-    mean = plain.average(mean, gradient);
+    square = plain.average_square(square, gradient);
+    mean = V(plain.alpha) * mean + V(plain.intake) * gradient;
     // When a gradient stays the same, rounding can take the difference below zero.
     const V variance = maximum(square - mean * mean, V(0));
     plain.descend(parameter, gradient / (sqrt(variance) + V(plain.eps)), velocity...);
@@ -37925,14 +41159,14 @@ struct RMSprop {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/optim/sgd.hpp ----
 
 #include <array>
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <concepts::Scalar T>
@@ -37973,10 +41207,12 @@ struct SGD {
 
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   void update(const Context& context) const {
+    // The velocity starts as the whole gradient, at the first update that has a momentum.
+    const bool dampened = momentum != 0 && dampening != 0 && !starts_state(context);
     const detail::SgdRule<T> rule{.lr = static_cast<T>(lr),
                                   .weight_decay = static_cast<T>(weight_decay),
                                   .momentum = static_cast<T>(momentum),
-                                  .intake = static_cast<T>(context.step() == 1 ? 1 : 1 - dampening),
+                                  .intake = static_cast<T>(dampened ? 1 - dampening : 1),
                                   .nesterov = nesterov};
     if (momentum == 0) {
       context.apply(rule);
@@ -38008,7 +41244,7 @@ struct SGD {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/train/averaging.hpp ----
 
@@ -38018,6 +41254,7 @@ struct SGD {
 #include <array>
 #include <cmath>
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <numeric>
 #include <span>
@@ -38044,7 +41281,7 @@ struct SGD {
 #include <utility>
 #include <vector>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// How often each label was given each prediction.
 struct ConfusionMatrix {
@@ -38086,7 +41323,7 @@ struct ConfusionMatrix {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/train/feed.hpp ----
 
@@ -38100,13 +41337,15 @@ struct ConfusionMatrix {
 
 // ---- lamina/data/errand.hpp ----
 
-#include <condition_variable>
-#include <mutex>
+#include <atomic>
+#include <cstdint>
+#include <memory>
 #include <thread>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
-// A thread that does one job at a time for its owner. It starts with the first.
+// A thread that does one job at a time for its owner. It starts with the first, and again in the
+// child of a fork, where a job that was not finished is done again.
 class Errand {
  public:
   using Job = void (*)(void*) noexcept;
@@ -38116,151 +41355,398 @@ class Errand {
   Errand& operator=(const Errand&) = delete;
 
   ~Errand() {
-    if (!thread_.joinable()) return;
-    {
-      const std::lock_guard lock{mutex_};
-      closing_ = true;
-    }
-    changed_.notify_all();
+    if (!has_thread()) return;
+    sleep_while(state_, busy);
+    set(closing);
     thread_.join();
   }
 
   void start(Job job, void* argument) {
     wait();
-    if (!thread_.joinable()) thread_ = std::thread{&Errand::serve, this};
-    {
-      const std::lock_guard lock{mutex_};
-      job_ = job;
-      argument_ = argument;
+    if (!thread_.joinable()) {
+      process_ = process_id();
+      thread_ = std::thread{&Errand::serve, this};
     }
-    changed_.notify_all();
+    job_ = job;
+    argument_ = argument;
+    set(busy);
   }
 
   void wait() {
-    std::unique_lock lock{mutex_};
-    while (job_ != nullptr) changed_.wait(lock);
+    if (!has_thread() && state_ == busy) work();
+    sleep_while(state_, busy);
   }
 
  private:
+  enum State : std::uint32_t { idle, busy, closing };
+
+  // A parent's thread can be neither joined nor detached, so its handle is overwritten.
+  bool has_thread() {
+    if (thread_.joinable() && process_ != process_id()) std::construct_at(&thread_);
+    return thread_.joinable();
+  }
+
+  void set(State state) {
+    state_ = state;
+    wake_all(state_);
+  }
+
+  void work() {
+    job_(argument_);
+    set(idle);
+  }
+
   void serve() {
-    std::unique_lock lock{mutex_};
     while (true) {
-      while (job_ == nullptr && !closing_) changed_.wait(lock);
-      if (job_ == nullptr) return;
-      lock.unlock();
-      job_(argument_);
-      lock.lock();
-      job_ = nullptr;
-      changed_.notify_all();
+      sleep_while(state_, idle);
+      if (state_ == closing) return;
+      work();
     }
   }
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
+  std::atomic<std::uint32_t> state_{idle};
   Job job_ = nullptr;
   void* argument_ = nullptr;
-  bool closing_ = false;
+  std::int64_t process_ = 0;  // that started the thread
   std::thread thread_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-// ---- lamina/train/fingerprint.hpp ----
+// ---- lamina/train/matching.hpp ----
 
-// What tells one data set from another of the same size. Its numbers are part of the file format.
-//
-// They are sums, which are compared with a tolerance. A hash would differ between processors, since
-// a data set may compute its samples.
+// Puts a data set's columns and classes in the order of a model's, by their names.
 
-#include <algorithm>
-#include <cmath>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
 #include <vector>
 
-namespace lamina::detail {
+// ---- lamina/train/name_lookup.hpp ----
 
-// For each tensor of each of 16 evenly spread samples, up to 32 weighted sums. An element goes to
-// the sum of its place modulo 32, so each column of a narrow table has a sum of its own.
-using Fingerprint = std::vector<double>;
+// Finds a data set's columns and classes among a model's, by their names.
 
-inline constexpr Index fingerprint_samples = 16;
-inline constexpr Index fingerprint_sums = 32;
+#include <cmath>
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <vector>
 
-// From 1 to 2, with no pattern that an image could follow.
-constexpr double weight_of_element(Index element) {
-  constexpr std::uint64_t golden = 0x9E3779B97F4A7C15;
-  std::uint64_t bits = static_cast<std::uint64_t>(element + 1) * golden;
-  bits = (bits ^ (bits >> 32U)) * golden;
-  return static_cast<double>(bits >> 40U) / 0x1p24 + 1;
+namespace lamina::inline LAMINA_ISA::detail {
+
+// Returns whether a name spells a whole number, as "1", "01" and "1.0" do.
+LAMINA_RARE bool read_whole_number(std::string_view name, Index& number) {
+  if (name.starts_with('+')) name.remove_prefix(1);
+  const char* end = name.data() + name.size();
+  double value = 0;
+  const auto result = read_number(name.data(), end, value);
+  if (result.ec != std::errc{} || result.ptr != end || !(std::abs(value) < 0x1p53)) return false;
+  number = static_cast<Index>(value);
+  return value == std::trunc(value);
 }
 
-template <class Element>
-LAMINA_COLD void add_to_fingerprint(Fingerprint& sums, const Element* elements, Index size) {
-  const std::size_t first = sums.size();
-  sums.resize(first + to_size((std::min)(size, fingerprint_sums)));
-  for (Index i = 0; i < size; ++i) {
-    const auto value = static_cast<double>(elements[i]);
-    if (!std::isfinite(value)) continue;
-    sums[first + to_size(i % fingerprint_sums)] += weight_of_element(i) * value;
-  }
+// Two spellings of one name have the same key. A column's is as lenient as the CSV reader.
+LAMINA_RARE std::string column_key(std::string_view name) { return folded(as_valid_utf8(name)); }
+
+LAMINA_RARE std::string class_key(std::string_view name) {
+  Index number = 0;
+  return read_whole_number(name, number) ? text(number) : as_valid_utf8(name);
 }
 
-// It is empty if the samples change with the seed or the epoch, or from one read to the next. So it
-// is if a read throws, which the step that needs that sample will report.
-template <concepts::Scalar T, concepts::Dataset Data>
-LAMINA_COLD Fingerprint fingerprint_of(const Data& data) {
-  const auto size = static_cast<Index>(data.size());
-  BatcherFor<Data, T> batch{1};
-  const auto read = [&](Index round) {
-    Fingerprint sums;
-    const auto add = [&](const auto&... each) {
-      (add_to_fingerprint(sums, each.data(), each.size()), ...);
-    };
-    for (Index i = 0; i < fingerprint_samples; ++i) {
-      const Index index =
-          size / fingerprint_samples * i + size % fingerprint_samples * i / fingerprint_samples;
-      batch.gather(data, std::span{&index, 1}, Occasion{.seed = Seed{round}, .epoch = round});
-      const auto inputs = batch.inputs();
-      const auto targets = batch.targets();
-      unpack(inputs, add);
-      unpack(targets, add);
+struct NameKind {
+  std::string_view plural;
+  std::string (*key)(std::string_view);
+  std::string_view advice;
+};
+
+// Finds a name in a list by its spelling, or failing that by its key.
+class NameFinder {
+ public:
+  static constexpr Index absent = -1;
+  static constexpr Index repeated = -2;
+
+  LAMINA_RARE NameFinder(std::span<const std::string> names, const NameKind& kind)
+      : key_(kind.key) {
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      add(by_spelling_, names[i], static_cast<Index>(i));
+      add(by_key_, key_(names[i]), static_cast<Index>(i));
     }
-    return sums;
-  };
-  try {
-    const Fingerprint first = read(0);
-    return first == read(1) ? first : Fingerprint{};
-  } catch (...) {
-    return Fingerprint{};
   }
-}
 
-// Throws if over two samples differ. So many may, as after some labels have been corrected.
-LAMINA_RARE void compare_fingerprints(const Fingerprint& saved, const Fingerprint& ours) {
-  if (ours.empty() || saved.size() != ours.size()) return;
-  const std::size_t each = ours.size() / to_size(fingerprint_samples);
-  // The least of these is for a sum that only rounding keeps from zero in every sample.
-  Fingerprint tolerances(each, 1e-6);
-  for (std::size_t i = 0; i < ours.size(); ++i) {
-    tolerances[i % each] = (std::max)(tolerances[i % each], 1e-3 * std::abs(saved[i]));
+  LAMINA_LAZY Index find(std::string_view name) const {
+    if (const auto same = by_spelling_.find(name); same != by_spelling_.end()) return same->second;
+    const std::string key = key_(name);
+    const auto alike = by_key_.find(std::string_view{key});
+    return alike != by_key_.end() ? alike->second : absent;
   }
-  Index differing = 0;
-  for (std::size_t sample = 0; sample < ours.size(); sample += each) {
-    bool differs = false;
-    for (std::size_t i = 0; i < each; ++i) {
-      differs = differs || std::abs(saved[sample + i] - ours[sample + i]) > tolerances[i];
+
+ private:
+  LAMINA_RARE static void add(ClassNumbers& places, const std::string& name, Index place) {
+    const auto [entry, is_new] = places.emplace(name, place);
+    if (!is_new) entry->second = repeated;
+  }
+
+  std::string (*key_)(std::string_view);
+  ClassNumbers by_spelling_;
+  ClassNumbers by_key_;
+};
+
+// The place among the model's names of each of the data's. It is empty if nothing has to move, as
+// when either has no names. With `needs_all`, the data must have each of the model's.
+LAMINA_RARE Vec<Index> places_by_name(const std::vector<std::string>& model,
+                                      const std::vector<std::string>& data, const NameKind& kind,
+                                      bool needs_all) {
+  if (model.empty() || data.empty() || model == data) return {};
+  const NameFinder finder{model, kind};
+  Vec<Index> places;
+  Vec<bool> taken(model.size());
+  std::vector<std::string> unknown;
+  bool moves = false;
+  for (const std::string& name : data) {
+    const Index place = finder.find(name);
+    if (place == NameFinder::repeated || (place >= 0 && taken[to_size(place)])) {
+      fail("several ", kind.plural, " are called ", in_quotes(name),
+           ", so the data set's cannot be matched with the model's. Give each its own name");
     }
-    differing += differs ? 1 : 0;
+    if (place == NameFinder::absent) unknown.push_back(name);
+    if (place >= 0) taken[to_size(place)] = true;
+    moves = moves || place != static_cast<Index>(places.size());
+    places.push_back(place);
   }
-  if (differing <= 2) return;
-  fail("it is of a run on other data: ", differing, " of the ", fingerprint_samples,
-       " samples that were compared differ. Use another directory to start afresh, or set "
-       "check_data = false");
+  std::vector<std::string> missing;
+  for (std::size_t i = 0; i < model.size(); ++i) {
+    if (!taken[i]) missing.push_back(model[i]);
+  }
+  if (!unknown.empty() || (needs_all && !missing.empty())) {
+    fail("the data set's ", kind.plural, " are not those that the model was fitted on:",
+         unknown.empty() ? "" : "\n  not in the model: ", listed_in_quotes(unknown),
+         missing.empty() ? "" : "\n  not in the data set: ", listed_in_quotes(missing), '\n',
+         kind.advice);
+  }
+  return moves ? places : Vec<Index>{};
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail {
+
+template <ListOfNames List>
+LAMINA_COLD std::vector<std::string> as_strings(const List& list) {
+  return std::vector<std::string>(list.begin(), list.end());
+}
+
+template <class Data>
+LAMINA_COLD DataNames names_of_data([[maybe_unused]] const Data& data) {
+  DataNames names;
+  if constexpr (HasColumns<Data>) names.columns = as_strings(data.columns());
+  if constexpr (HasClasses<Data>) names.classes = as_strings(data.classes());
+  if constexpr (HasLabelColumns<Data>) names.label_columns = as_strings(data.label_columns());
+  return names;
+}
+
+// A model with a label column and no classes was fitted on labels that are numbers.
+inline bool has_numbered_classes(const DataNames& names) {
+  return names.classes.empty() && !names.label_columns.empty();
+}
+
+// Gives a model each list of names that it lacks.
+LAMINA_RARE void adopt_names(DataNames& model, DataNames data) {
+  if (model.columns.empty()) model.columns = std::move(data.columns);
+  if (model.classes.empty() && !has_numbered_classes(model))
+    model.classes = std::move(data.classes);
+  if (model.label_columns.empty()) model.label_columns = std::move(data.label_columns);
+}
+
+// Reorders the elements of one tensor of a sample in place.
+class Reordering {
+ public:
+  Reordering() = default;
+
+  // `size` is the tensor's, or 0 if the sample has several.
+  LAMINA_RARE Reordering(const std::vector<std::string>& model,
+                         const std::vector<std::string>& data, const NameKind& kind, Index size) {
+    Vec<Index> places = places_by_name(model, data, kind, /*needs_all=*/true);
+    if (!places.empty() && places.size() != to_size(size)) {
+      fail("the data set has its ", kind.plural,
+           " in another order than the model, and they do not each name an element of one tensor. ",
+           "Give it the model's order: ", listed_in_quotes(model));
+    }
+    for (std::size_t i = 0; i < places.size(); ++i) {
+      while (to_size(places[i]) != i) {
+        swaps_.push_back(static_cast<Index>(i));
+        swaps_.push_back(places[i]);
+        std::swap(places[i], places[to_size(places[i])]);
+      }
+    }
+  }
+
+  template <class Element>
+  void apply(Element* elements) const {
+    for (std::size_t i = 0; i < swaps_.size(); i += 2) {
+      std::swap(elements[swaps_[i]], elements[swaps_[i + 1]]);
+    }
+  }
+
+ private:
+  Vec<Index> swaps_;  // pairs of positions
+};
+
+inline constexpr std::string_view advice_on_classes =
+    "To fit it on other classes, first call model.set_classes({}). To leave room for a class that "
+    "the training set lacks, list all of them there, or in the classes of that data set";
+
+// Turns a data set's labels into a model's.
+class Relabelling {
+ public:
+  Relabelling() = default;
+
+  // The labels of a table with no classes are the numbers that its file has.
+  LAMINA_RARE Relabelling(const DataNames& model, const DataNames& data, bool is_table) {
+    const NameKind kind{"classes", class_key<>, advice_on_classes};
+    places_ = places_by_name(model.classes, data.classes, kind, /*needs_all=*/false);
+    if (has_numbered_classes(model)) {
+      for (const std::string& name : data.classes) places_.push_back(number_in(name));
+    }
+    if (!is_table || !data.classes.empty()) return;
+    bool has_numbers = false;
+    for (const std::string& name : model.classes) {
+      Index number = 0;
+      has_numbers = has_numbers || read_whole_number(name, number);
+    }
+    if (has_numbers) by_number_.push_back(NameFinder{model.classes, kind});
+  }
+
+  // A label that is no class of the data set, such as the loss's ignore_index, stays as it is.
+  LAMINA_LAZY void apply(std::span<std::int64_t> labels) const {
+    if (places_.empty() && by_number_.empty()) return;
+    for (std::int64_t& label : labels) {
+      if (label < 0) continue;
+      if (to_size(label) < places_.size()) label = places_[to_size(label)];
+      if (!by_number_.empty()) label = class_called(text(label));
+    }
+  }
+
+ private:
+  LAMINA_RARE static Index number_in(const std::string& name) {
+    Index number = 0;
+    if (read_whole_number(name, number) && number >= 0) return number;
+    fail("the data set has the class ", in_quotes(name),
+         ", but the model was fitted on labels that are numbers from 0. ",
+         "Name its classes with model.set_classes");
+  }
+
+  LAMINA_LAZY Index class_called(const std::string& name) const {
+    const Index place = by_number_.front().find(name);
+    if (place >= 0) return place;
+    fail("the data set has the label ", name,
+         ", which is not among the classes that the model was fitted on.\n", advice_on_classes);
+  }
+
+  Vec<Index> places_;
+  Vec<NameFinder> by_number_;  // one, if the labels are numbers that name the model's classes
+};
+
+// The size of the only tensor among the fields, or else 0.
+template <Field... F>
+constexpr Index size_if_single(List<F...> /*fields*/) {
+  return sizeof...(F) == 1 ? (ShapeOf<F>::size + ...) : 0;
+}
+
+template <Field... F>
+constexpr bool holds_labels(List<F...> /*fields*/) {
+  return sizeof...(F) == 1 && (std::same_as<typename Typed<F>::Element, std::int64_t> && ...);
+}
+
+// Changes one sample of a data set with the names `own` to a model's order.
+template <concepts::Dataset Data>
+class Matching {
+  using Targets = FieldsIn<typename Data::Target>;
+  static constexpr Index input_size =
+      size_if_single(typename Parts<typename Data::Input>::Fields{});
+  static constexpr Index target_size = size_if_single(Targets{});
+
+ public:
+  Matching() = default;
+
+  LAMINA_COLD Matching(const DataNames& model, const DataNames& own) {
+    if constexpr (HasLabelColumns<Data>) {
+      const NameKind kind{"label columns", column_key<>,
+                          "Load the file with .label = model.label_columns(). To use others on "
+                          "purpose, first call model.set_label_columns({})"};
+      targets_ = Reordering{model.label_columns, own.label_columns, kind, target_size};
+    }
+    if constexpr (HasColumns<Data>) {
+      const NameKind kind{"columns", column_key<>,
+                          "Load the file with .inputs = model.columns(). To use others on "
+                          "purpose, first call model.set_columns({})"};
+      inputs_ = Reordering{model.columns, own.columns, kind, input_size};
+    }
+    if constexpr (holds_labels(Targets{})) {
+      labels_ = Relabelling{model, own, HasLabelColumns<Data>};
+    } else if (own.label_columns.empty()) {
+      // The target has an element for each class, such as its probability.
+      const NameKind kind{"classes", class_key<>, advice_on_classes};
+      targets_ = Reordering{model.classes, own.classes, kind, target_size};
+    }
+  }
+
+  void operator()([[maybe_unused]] const auto& sample) const {
+    if constexpr (input_size > 0) inputs_.apply(sample.input.data());
+    if constexpr (target_size > 0) targets_.apply(sample.target.data());
+    if constexpr (holds_labels(Targets{})) {
+      labels_.apply(std::span<std::int64_t>{sample.target.data(), to_size(target_size)});
+    }
+  }
+
+ private:
+  Reordering inputs_;
+  Reordering targets_;
+  Relabelling labels_;
+};
+
+// A data set, which must outlive it, in the order of the names that `match` was given.
+template <concepts::Dataset Data>
+class Matched {
+ public:
+  using Input = typename Data::Input;
+  using Target = typename Data::Target;
+
+  explicit Matched(const Data& data) : data_(data) {}
+
+  // Throws if a name is unknown, missing or ambiguous.
+  void match([[maybe_unused]] const DataNames& model) {
+    if constexpr (HasNames<Data>) matching_ = Matching<Data>{model, names_of_data(data_)};
+  }
+
+  const Data& dataset() const { return data_; }
+  Index size() const { return static_cast<Index>(data_.size()); }
+  void read(const auto& sample) const { SourceReader::read(data_, sample, matching_); }
+
+ private:
+  const Data& data_;
+  std::conditional_t<HasNames<Data>, Matching<Data>, NoAdjustment> matching_{};
+};
+
+}  // namespace detail
+
+/// As `to_tensors(data)`, but with the columns and classes in the model's order, for `predict`,
+/// `step` or a loop of your own. Throws if a name does not match, as `evaluate` does.
+template <concepts::Scalar Scalar = float, concepts::Dataset Data, concepts::Model M>
+auto to_tensors(const Data& data, const M& model) {
+  detail::Matched<Data> matched{data};
+  matched.match(detail::Access::names(model));
+  return to_tensors<Scalar>(matched);
+}
+
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/train/portion.hpp ----
 
@@ -38270,7 +41756,7 @@ LAMINA_RARE void compare_fingerprints(const Fingerprint& saved, const Fingerprin
 #include <numeric>
 #include <span>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 inline void check_micro_batches(Index count) {
   if (count < 1) fail("micro_batches needs to be 1 or more, not ", count);
@@ -38286,8 +41772,19 @@ struct Portion {
   Vec<Piece> pieces;
   Vec<Index> numbers;  // of the samples in their data set, if they are from one
 
-  // Of reading them. It is thrown inside the step, where the other ranks hear of it.
+  // The same for the batch of all ranks.
+  Index whole_size = 0;
+  std::span<const Index> whole_numbers{};
+
+  // Of reading them, or of a schedule. It is thrown inside the step, where the other ranks hear of
+  // it.
   std::exception_ptr error{};
+
+  LAMINA_COLD Portion with_error(const std::exception_ptr& other) const {
+    Portion failed = *this;
+    failed.error = other;
+    return failed;
+  }
 
   void check() const {
     if (error) std::rethrow_exception(error);
@@ -38299,7 +41796,8 @@ struct Portion {
   }
 
   // From a share that the user chose. An error calls a sample by its row there.
-  void split(Index samples, Index first_sample, Index micro_batches) {
+  void split(Index samples, Index first_sample, Index all_samples, Index micro_batches) {
+    whole_size = all_samples;
     pieces.clear();
     numbers.resize(to_size(micro_batches > 1 ? samples : 0));
     std::iota(numbers.begin(), numbers.end(), Index{0});
@@ -38312,6 +41810,8 @@ struct Portion {
   // From a whole batch. Each micro-batch is shared among the ranks, so that what is in one does not
   // depend on how many there are.
   void choose(std::span<const Index> batch, Index micro_batches, int rank, int ranks) {
+    whole_size = std::ssize(batch);
+    whole_numbers = batch;
     pieces.clear();
     numbers.clear();
     for (Index i = 0; i < micro_batches; ++i) {
@@ -38325,9 +41825,9 @@ struct Portion {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // How an order of samples is cut up.
 struct Cutting {
@@ -38358,12 +41858,13 @@ class Feed {
   };
 
   Feed(const Data& data, const Cutting& cutting, Errand& errand)
-      : data_(data), cutting_(cutting), errand_(errand), now_(room()) {}
+      : data_(data), matched_(data), cutting_(cutting), errand_(errand), now_(room()) {}
   Feed(const Feed&) = delete;
   Feed& operator=(const Feed&) = delete;
   ~Feed() { errand_.wait(); }
 
-  LAMINA_COLD Fingerprint fingerprint() const { return fingerprint_of<T>(data_); }
+  // Reads the samples in the order of a model's names, once `match` has been called on it.
+  Matched<Data>& matched() { return matched_; }
 
   // It lasts until the next call. With `more`, that call must be for the next batch. What a read
   // throws is kept in that batch's portion.
@@ -38389,7 +41890,7 @@ class Feed {
     try {
       load.portion.choose(cutting_.batch(number), cutting_.micro_batches, cutting_.rank,
                           cutting_.ranks);
-      load.batch.gather(data_, load.portion.numbers, occasion_);
+      load.batch.gather(matched_, load.portion.numbers, occasion_);
     } catch (...) {
       load.portion.error = std::current_exception();
     }
@@ -38407,6 +41908,7 @@ class Feed {
   }
 
   const Data& data_;
+  Matched<Data> matched_;
   Cutting cutting_;
   Errand& errand_;
   Occasion occasion_;
@@ -38415,7 +41917,7 @@ class Feed {
   Index ahead_ = -1;  // the batch that is in it
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/train/workshop.hpp ----
 
@@ -38449,7 +41951,7 @@ class Feed {
 #include <utility>
 #include <vector>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Tensors that are not the model's have this before their names, which `load` passes over.
 inline constexpr std::string_view record_prefix = "checkpoint/";
@@ -38629,7 +42131,7 @@ void share_record(Record& record, const auto& broadcast) {
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/train/checkpoint.hpp ----
 
@@ -38654,7 +42156,7 @@ void share_record(Record& record, const auto& broadcast) {
 #include <limits>
 #include <vector>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Means over samples. One that nothing was counted for is NaN, as a regression's accuracy is.
 struct Metrics {
@@ -38711,7 +42213,7 @@ std::basic_ostream<char, CharTraits>& operator<<(std::basic_ostream<char, CharTr
   return out;
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 namespace lamina {
 
@@ -38742,6 +42244,10 @@ struct EvaluateOptions {
   /// If positive, `top_k_accuracy` is measured too.
   Index top_k = 0;
 };
+
+}  // namespace lamina
+
+namespace lamina::inline LAMINA_ISA {
 
 /// What `fit` returns.
 struct History {
@@ -38793,14 +42299,15 @@ inline bool better(Monitor monitor, double value, double than) {
 
 }  // namespace detail
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Makes `fit` save all that a run consists of, and resume from the newest whole checkpoint in the
 /// directory. It also saves at the end, and on SIGINT or SIGTERM, which then take their course.
-/// Only rank 0 touches the files. `fit` throws if it cannot write there, if another run is using
-/// the directory, or if the checkpoint is of another network, other settings or other data.
+/// Only rank 0 touches the files. `fit` throws if it cannot write there, if another run is still
+/// using the directory after 30 s, or if a checkpoint is of a later format, another network, other
+/// settings or other data.
 struct Checkpoint {
   std::filesystem::path directory;
   /// With 0, it saves after each epoch.
@@ -38813,15 +42320,158 @@ struct Checkpoint {
   bool keep_best = true;
   /// Of the validation, or without one of the training.
   Monitor monitor = Monitor::loss;
-  /// Whether to read a few samples at the start, and refuse a checkpoint of a run on other data.
+  /// Whether to read the training and validation sets at the start, and refuse a checkpoint of a
+  /// run on other data.
   bool check_data = true;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina {
+// ---- lamina/train/log_history.hpp ----
 
-template <concepts::Dataset Data>
+// How a trainer tells its own logs from those of other runs.
+//
+// Two runs can log the same numbers, so a log is tagged with the folder of the checkpoints of the
+// call of fit that last wrote it. Two runs can also use that folder in turn, so the log's losses
+// must agree with the checkpoint's too.
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+// ---- lamina/io/file/numbered_path.hpp ----
+
+// The names under which files are moved aside: log.csv becomes log.1.csv, log.2.csv and so on.
+
+#include <filesystem>
+#include <system_error>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+LAMINA_RARE std::filesystem::path numbered(const std::filesystem::path& path, int number) {
+  std::filesystem::path other = path.parent_path() / path.stem();
+  other += text('.', number);
+  other += path.extension();
+  return other;
+}
+
+// The first number, from 1, whose name nothing has.
+LAMINA_RARE int free_number(const std::filesystem::path& path) {
+  std::error_code ignored;
+  int number = 1;
+  while (
+      std::filesystem::exists(std::filesystem::symlink_status(numbered(path, number), ignored))) {
+    ++number;
+  }
+  return number;
+}
+
+LAMINA_RARE void move_aside(const std::filesystem::path& from, const std::filesystem::path& to) {
+  if (const std::error_code error = replace_file(from, to)) {
+    fail(path_text(from), ": cannot move it to ", path_text(to), ": ", error.message());
+  }
+}
+
+LAMINA_RARE void move_aside(const std::filesystem::path& path) {
+  move_aside(path, numbered(path, free_number(path)));
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// A loss that a checkpoint holds, and that its run may have logged. A step of 0 means none.
+struct KnownLoss {
+  Index step = 0;
+  double value = 0;
+};
+
+struct ResumePoint {
+  std::filesystem::path checkpoints;
+  KnownLoss batch{};
+  // These are of the last epoch that ended.
+  KnownLoss train{};
+  KnownLoss validation{};
+};
+
+// What a trainer has done in all its calls of fit.
+struct Past {
+  struct Log {
+    std::filesystem::path file;
+    std::uintmax_t bytes = 0;  // as the trainer left it
+    std::string last_row{};
+  };
+
+  std::filesystem::path checkpoints{};   // of this call, which may have none
+  std::optional<ResumePoint> resumed{};  // the last time that it did
+  std::map<std::string, Log> logs{};     // that it has written since, by their resolved paths
+};
+
+// Whether a log has the losses of a ResumePoint. It is unknown if it has none of their steps.
+enum class Agreement : std::uint8_t { unknown, same, different };
+
+// Takes one more of the losses into account.
+constexpr void add_evidence(Agreement& agreement, bool is_same) {
+  if (agreement != Agreement::different)
+    agreement = is_same ? Agreement::same : Agreement::different;
+}
+
+LAMINA_RARE std::filesystem::path resolved(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  return std::filesystem::weakly_canonical(std::filesystem::absolute(folder / ".", ignored),
+                                           ignored);
+}
+
+inline constexpr std::string_view tag_without_checkpoints = "00000000";
+
+// It comes from the relative path, so that the folders can be moved together.
+LAMINA_RARE std::string tag_for(const std::filesystem::path& checkpoints,
+                                const std::filesystem::path& log_folder) {
+  if (checkpoints.empty()) return std::string{tag_without_checkpoints};
+  const std::filesystem::path from = resolved(checkpoints);
+  const std::filesystem::path relative = from.lexically_relative(resolved(log_folder));
+  const std::u8string name = ((relative.empty() ? from : relative) / "").generic_u8string();
+  return checksum_text(crc32c(name.data(), name.size()));
+}
+
+// What a resumed run does with the log that it finds.
+struct LogChoice {
+  bool is_own = false;  // so it is continued where it is, and not moved aside
+  // Otherwise, the log that the new one starts as a copy of. It is empty if there is none.
+  std::filesystem::path source{};
+};
+
+// `tag` is that of `log`, or empty if it has none. The logs that were moved aside are the numbered
+// forms of `aside`, and `log` is to be the next, unless it is the run's own.
+LAMINA_RARE LogChoice choose_log(const std::filesystem::path& log, std::string_view tag,
+                                 std::string_view own_tag, const std::filesystem::path& aside,
+                                 const ResumePoint& point,
+                                 Agreement (*agreement_of)(const std::filesystem::path&,
+                                                           const ResumePoint&)) {
+  const Agreement found = agreement_of(log, point);
+  // Until an epoch ends, a log with a long period may have nothing to compare.
+  const bool fits =
+      found == Agreement::same || (found == Agreement::unknown && point.train.step == 0);
+  if (fits && tag == own_tag) return {.is_own = true};
+  const int next = free_number(aside);
+  for (int number = next - 1; number > 0; --number) {
+    const std::filesystem::path older = numbered(aside, number);
+    if (agreement_of(older, point) == Agreement::same) return {.source = older};
+  }
+  // A log with no tag is from a release that wrote none, or was copied without it.
+  if (fits && tag.empty()) return {.is_own = true};
+  return {.source = found == Agreement::same ? numbered(aside, next) : std::filesystem::path{}};
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA {
+
+template <concepts::Dataset Data, class Held = const Data&>
 struct Validation;
 
 namespace detail {
@@ -38836,17 +42486,6 @@ template <class C>
   requires requires { PartAccess::state<C>(); }
 struct StateOf<C> {
   using Type = typename decltype(PartAccess::state<C>())::type;
-};
-
-// What a trainer has done in all its calls of fit. It tells its own log from an older run's.
-struct Past {
-  struct Log {
-    std::string path;
-    std::size_t bytes = 0;  // as the trainer left it
-  };
-
-  bool resumed = false;  // from a checkpoint
-  std::vector<Log> logs{};
 };
 
 // What a run offers its callbacks, which are checked against this. They are given the run's own
@@ -38902,8 +42541,8 @@ template <class C>
 concept WatchesEnd =
     requires(C& callback, EventFor<C>& event) { PartAccess::on_fit_end(callback, event); };
 
-template <concepts::Dataset Data>
-void as_validation(const Validation<Data>& validation);
+template <concepts::Dataset Data, class Held>
+void as_validation(const Validation<Data, Held>& validation);
 
 template <class C>
 concept Validates = requires(const C& extra) { detail::as_validation(extra); };
@@ -38976,7 +42615,14 @@ class Running {
 
   const Value& value() const { return extra_; }
 
-  void adjust(O& optimizer, const Progress& progress, auto& run) {
+  // Every group finds the same state, and only what the last one leaves is kept.
+  void adjust(O& optimizer, const Progress& progress, auto& run, [[maybe_unused]] bool last_group) {
+    if constexpr (schedules && std::copyable<State> && !std::same_as<State, NoState>) {
+      if (!last_group) {
+        State copy = state_;
+        return PartAccess::adjust(extra_, optimizer, Event{progress, copy, run});
+      }
+    }
     if constexpr (schedules) PartAccess::adjust(extra_, optimizer, event(progress, run));
   }
   void begin_fit(const Progress& progress, auto& run) {
@@ -39022,7 +42668,7 @@ class Running {
 };
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/train/replay.hpp ----
 
@@ -39050,7 +42696,7 @@ class Running {
 #include <cstddef>
 #include <utility>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Tensor X, concepts::Device D>
 using ViewOn = View<Batched<RowOf<typename X::Shape>>, D, const typename X::Element>;
@@ -39123,7 +42769,7 @@ class Courier<D> {
   std::size_t turn_ = 0;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/train/ledger.hpp ----
 
@@ -39162,19 +42808,24 @@ class Courier<D> {
 //   broadcast(bytes)        replaces a string or a span of bytes with rank 0's
 //   sharing()               who takes part in one step
 // The last has `rank`, `size` and `sum` too, and:
-//   samples_before(count)   the place in the whole batch of this rank's `count` samples
+//   open_step(step, error)  where this rank's samples are in the whole batch of a user's `step`; it
+//                           throws as `sum` does, and aligns a model that was changed
 //   open_pass(last)         the company of one micro-batch
-//   close_pass(samples)     does this rank's part in whatever the pass did not come to
+//   close_forward()         does this rank's part in whatever the forward pass did not come to
+//   close_pass(samples, backward)
+//                           the same for the backward pass, if there was to be one
+//   merge(memory, bytes)    fills in each rank's zeros with what another has there
 //   close_step(samples, buffers_before, numbers, error)
 //                           is `sum`, and also makes the buffers agree
 
 #include <concepts>
+#include <cstddef>
 #include <exception>
 #include <span>
 #include <string>
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <class P, class M>
@@ -39182,6 +42833,19 @@ struct LinkOf {};
 
 template <class P, class M>
 concept Distribution = concepts::Model<M> && requires { typename LinkOf<P, M>::Type; };
+
+// What a rank brings to a call of `step`.
+struct OwnStep {
+  Index samples = 0;
+  Index micro_batches = 1;
+  double lr = 0;
+  Index updates = 0;  // that the trainer has made
+};
+
+struct SharePlace {
+  Index first_sample = 0;
+  Index all_samples = 0;
+};
 
 // The link, and the sharing, of a process that works by itself.
 struct Alone {
@@ -39198,9 +42862,14 @@ struct Alone {
   static void broadcast(const auto& /*bytes*/) {}
   Alone& sharing() { return *this; }
 
-  static Index samples_before(Index /*count*/) { return 0; }
+  static SharePlace open_step(const OwnStep& step, const std::exception_ptr& error) {
+    sum({}, error);
+    return {.all_samples = step.samples};
+  }
   static Company open_pass(bool /*last*/) { return {}; }
-  static void close_pass(Index /*samples*/) {}
+  static void close_forward() {}
+  static void close_pass(Index /*samples*/, bool /*backward*/) {}
+  static void merge(const auto& /*memory*/, std::size_t /*bytes*/) {}
   static void close_step(Index /*samples*/, const auto& /*buffers_before*/,
                          std::span<double> numbers, const std::exception_ptr& error) {
     sum(numbers, error);
@@ -39222,6 +42891,15 @@ class Attempts {
     }
   }
 
+  // Gives every rank an error if any has one.
+  void share_among(auto& ranks) {
+    try {
+      ranks.sum({}, error_);
+    } catch (...) {
+      error_ = std::current_exception();
+    }
+  }
+
   const std::exception_ptr& error() const { return error_; }
 
  private:
@@ -39238,20 +42916,148 @@ struct detail::LinkOf<SingleProcess, M> {
   using Type = Alone;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/train/descent.hpp ----
 
 // An optimiser at work on a model: its settings for each group, its state, and the update.
 
-#include <cmath>
 #include <cstddef>
-#include <limits>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
+
+// ---- lamina/model/reference.hpp ----
+
+// How a trainer or an updater refers to its model.
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+template <concepts::Model M>
+class ModelRef {
+ public:
+  explicit ModelRef(M& model)
+      : model_(model, Access::state(model).trackable,
+               "the model was destroyed, or another trainer's model was moved over it") {}
+
+  // Throws if the model is gone, or was assigned one that had been moved from.
+  M& operator*() const {
+    M& model = *model_;
+    Access::program(model);
+    return model;
+  }
+  M* operator->() const { return &**this; }
+
+ private:
+  TrackedRef<M> model_;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+// ---- lamina/train/gradient_norm.hpp ----
+
+// The joint L2 norm of the gradients, and the factor that clipping makes of it. Neither overflows
+// nor underflows while every gradient is finite.
+
+#include <cmath>
+#include <concepts>
+#include <limits>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+inline constexpr double no_clipping = std::numeric_limits<double>::infinity();
+
+// The norm is the product of the two, which a double may not hold. `value` is finite exactly if all
+// the gradients are.
+struct GradientNorm {
+  double value = 0;
+  double unit = 1;
+};
+
+inline void check_finite_gradients(const GradientNorm& norm, Index step) {
+  if (!std::isfinite(norm.value)) {
+    fail("a gradient is not finite at step ", step, ", so the model was left as it was");
+  }
+}
+
+// A double holds the square of any float. Doubles are squared at three scales, of which at least
+// one is in range.
+template <concepts::Scalar T>
+struct NormReducer {
+  struct State {
+    double plain;
+    double shrunk;
+    double enlarged;
+  };
+  using Result = GradientNorm;
+
+  static constexpr bool rescales = std::same_as<T, double>;
+  static constexpr double down = 0x1p-600;
+  static constexpr double up = 0x1p600;
+
+  LAMINA_HOST_DEVICE State start() const { return State{0, 0, 0}; }
+  LAMINA_HOST_DEVICE State take(Index /*position*/, double x) const {
+    if constexpr (rescales) {
+      return State{x * x, (x * down) * (x * down), (x * up) * (x * up)};
+    } else {
+      return State{x * x, 0, 0};
+    }
+  }
+  LAMINA_HOST_DEVICE State merge(State a, State b) const {
+    if constexpr (rescales) {
+      return State{a.plain + b.plain, a.shrunk + b.shrunk, a.enlarged + b.enlarged};
+    } else {
+      return State{a.plain + b.plain, 0, 0};
+    }
+  }
+  LAMINA_HOST_DEVICE Result finish(State squares, Index /*length*/) const {
+    if (rescales && squares.plain > up) return Result{std::sqrt(squares.shrunk), up};
+    if (rescales && squares.plain < down) return Result{std::sqrt(squares.enlarged), down};
+    return Result{std::sqrt(squares.plain), 1};
+  }
+};
+
+struct SquaredGradient {
+  template <Lanes V>
+  LAMINA_HOST_DEVICE V operator()(V x) const {
+    return x * x;
+  }
+};
+
+// Without `clips` it only tells whether the gradients are finite. The CPU squares them in their own
+// type first, which is several times as fast, and nearly always in range.
+template <concepts::Device D, concepts::Scalar T>
+GradientNorm norm_of(FlatView<D, const T> gradients, [[maybe_unused]] bool clips) {
+  const auto queue = Queue<D>::current();
+  if constexpr (!Asynchronous<D>) {
+    Score squares;
+    Summation<D>::sum_of(queue, gradients.size(), SquaredGradient{}, &squares, gradients.data());
+    const bool underflows = clips && squares.loss < std::sqrt((std::numeric_limits<T>::min)());
+    if (std::isfinite(squares.loss) && !underflows) return {.value = std::sqrt(squares.loss)};
+  }
+  return Reduction<D>::whole(queue, gradients.size(), NormReducer<T>{}, gradients.data());
+}
+
+// What turns gradients that are sums over `weight` into their mean, clipped as by PyTorch's
+// clip_grad_norm_.
+template <concepts::Scalar T>
+LAMINA_HOST_DEVICE GradientScale scale_to_mean(double weight, GradientNorm norm, double max_norm) {
+  const double shrinkage = max_norm / (norm.value / std::abs(weight) + 1e-6 / norm.unit);
+  const bool clipped = shrinkage < norm.unit;
+  const double share = (clipped ? shrinkage : 1) / weight;
+  const double unit = clipped ? norm.unit : 1;  // the factor is share / unit
+  const double size = std::abs(share);
+  if (unit == 1 && size >= (std::numeric_limits<T>::min)() &&
+      size <= (std::numeric_limits<T>::max)()) {
+    return GradientScale{1, share};
+  }
+  const double root = std::exp2(std::floor((std::log2(size) - std::log2(unit)) / 2));
+  return root > 0 ? GradientScale{root, share / (root * unit)} : GradientScale{0, 0};
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/train/partition.hpp ----
 
@@ -39264,15 +43070,23 @@ struct detail::LinkOf<SingleProcess, M> {
 #include <string_view>
 #include <vector>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 class Partition {
  public:
+  // What one tensor has been through.
+  struct Counts {
+    Index missed = 0;       // updates that went by while it was frozen
+    Index state_since = 0;  // the first update that used its state, from 1, or 0 if none has
+  };
+
   // Parameters that one rule updates. Group 0 has those that no pattern chose.
   struct Cohort {
     std::size_t group = 0;
-    Index missed = 0;  // updates that went by while they were frozen
+    Index missed = 0;
+    bool has_state = false;  // whether a rule has been given their state
     Vec<Range> ranges{};
+    Vec<std::size_t> entries{};
   };
 
   // Returns the pattern's group, which is new if the pattern is.
@@ -39291,44 +43105,57 @@ class Partition {
 
   // `updates` have been made so far.
   const Vec<Cohort>& cohorts(const std::shared_ptr<const Program>& program, Index updates) {
-    if (stale_ || program != program_) arrange(program, updates);
+    if (stale_ || program != program_ || last_start_ > updates) arrange(program, updates);
     return cohorts_;
+  }
+
+  // Notes that this update is the first to use the state of one of `cohorts`. That is forgotten if
+  // the update turns out not to count.
+  void start_state(const Cohort& cohort, Index update) {
+    cohorts_[to_size(&cohort - cohorts_.data())].has_state = true;
+    for (const std::size_t entry : cohort.entries) counts_[entry].state_since = update;
+    last_start_ = update;
   }
 
   const std::vector<std::string>& patterns() const { return patterns_; }
 
   // By entry.
-  std::vector<Index>& missed(const std::shared_ptr<const Program>& program, Index updates) {
+  Vec<Counts>& counts(const std::shared_ptr<const Program>& program, Index updates) {
     arrange(program, updates);
     stale_ = true;  // the caller may change them
-    return missed_;
+    return counts_;
   }
 
  private:
   LAMINA_COLD void arrange(const std::shared_ptr<const Program>& program, Index updates) {
     const std::vector<Entry>& entries = program->table.catalogue.entries;
     const Vec<std::size_t> ready = gradients_ready(*program);
-    missed_.resize(entries.size());
+    counts_.resize(entries.size());
     cohorts_.clear();
     for (std::size_t i = 0; i < entries.size(); ++i) {
       if (program_ != nullptr && program_->table.catalogue.entries[i].frozen) {
-        missed_[i] += updates - arranged_at_;
+        counts_[i].missed += updates - arranged_at_;
       }
-      if (entries[i].trained() && !entries[i].frozen && ready[i] > 0) enrol(entries[i], missed_[i]);
+      if (counts_[i].state_since > updates) counts_[i].state_since = 0;
+      if (entries[i].trained() && !entries[i].frozen && ready[i] > 0) enrol(entries[i], i);
     }
     program_ = program;
     arranged_at_ = updates;
+    last_start_ = (std::min)(last_start_, updates);
     stale_ = false;
   }
 
   // A tensor's range has the gap after it, so that neighbours join into one.
-  LAMINA_COLD void enrol(const Entry& entry, Index missed) {
+  LAMINA_COLD void enrol(const Entry& entry, std::size_t number) {
+    const Index missed = counts_[number].missed;
+    const bool has_state = counts_[number].state_since > 0;
     std::size_t group = patterns_.size();
     while (group > 0 && !matches(patterns_[group - 1], entry.name)) --group;
     auto* cohort = std::find_if(cohorts_.begin(), cohorts_.end(), [&](const Cohort& one) {
-      return one.group == group && one.missed == missed;
+      return one.group == group && one.missed == missed && one.has_state == has_state;
     });
-    if (cohort == cohorts_.end()) cohort = &cohorts_.push_back({group, missed});
+    if (cohort == cohorts_.end()) cohort = &cohorts_.push_back({group, missed, has_state});
+    cohort->entries.push_back(number);
     const auto begin = static_cast<Index>(entry.offset / size_of(entry.type));
     const auto end = begin + static_cast<Index>(aligned(entry.bytes()) / size_of(entry.type));
     if (cohort->ranges.empty() || cohort->ranges.back().end != begin) {
@@ -39339,40 +43166,16 @@ class Partition {
 
   std::vector<std::string> patterns_;  // of the groups from 1 on
   Vec<Cohort> cohorts_;
-  std::vector<Index> missed_;  // by entry
+  Vec<Counts> counts_;    // by entry
+  Index last_start_ = 0;  // no `state_since` is later
   std::shared_ptr<const Program> program_;
   Index arranged_at_ = 0;
   bool stale_ = true;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
-
-inline constexpr double no_clipping = std::numeric_limits<double>::infinity();
-
-// Summed over the gradients, this is finite only if they all are. Clipping needs their squares,
-// which could overflow for nothing if it is off.
-struct GradientProbe {
-  bool squares;
-
-  template <Lanes V>
-  LAMINA_HOST_DEVICE V operator()(V x) const {
-    return x * (squares ? x : V(0));
-  }
-};
-
-inline void check_finite_gradients(const Score& probe, Index step) {
-  if (!std::isfinite(probe.loss)) {
-    fail("a gradient is not finite at step ", step, ", so the model was left as it was");
-  }
-}
-
-// What turns summed gradients into their mean, clipped as by PyTorch's clip_grad_norm_.
-LAMINA_HOST_DEVICE inline double share_of_sum(double weight, double squares, double max_norm) {
-  const double shrinkage = max_norm / (std::sqrt(squares) / std::abs(weight) + 1e-6);
-  return (shrinkage < 1 ? shrinkage : 1) / weight;
-}
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Model M, concepts::Optimizer O>
 class Descent {
@@ -39381,12 +43184,13 @@ class Descent {
 
  public:
   Descent(M& model, O optimizer)
-      : model_(&model), state_(std::ssize(O::state) * model.parameters().size()) {
+      : model_(model), state_(std::ssize(O::state) * model.parameters().size()) {
     validate_part(optimizer);
     settings_.push_back(std::make_unique<O>(std::move(optimizer)));
   }
 
   M& model() const { return *model_; }
+  const ModelRef<M>& reference() const { return model_; }
   O& settings() const { return *settings_[0]; }
 
   O& group(std::string_view pattern) {
@@ -39401,16 +43205,17 @@ class Descent {
     max_norm_ = max_norm;
   }
 
-  // Fixes the settings of the next update: each group's own, after `adjust`. Throws if invalid.
-  void schedule(const std::invocable<O&> auto& adjust) {
+  // Fixes the settings of the next update: each group's own, after `adjust`, which is also told
+  // whether the group is the last. Throws if they are invalid.
+  void schedule(const std::invocable<O&, bool> auto& adjust) {
     scheduled_.clear();
     for (const auto& own : settings_) {
-      adjust(scheduled_.push_back(*own));
+      adjust(scheduled_.push_back(*own), own == settings_.back());
       validate_part(scheduled_.back());
     }
   }
   void schedule() {
-    schedule([](O& /*settings*/) {});
+    schedule([](O& /*settings*/, bool /*last*/) {});
   }
   double scheduled_rate() const { return scheduled_[0].lr; }
 
@@ -39424,12 +43229,12 @@ class Descent {
   // What a checkpoint holds.
   const std::vector<std::string>& patterns() const { return partition_.patterns(); }
   T* state(Index array) { return state_.data() + array * model_->parameters().size(); }
-  std::vector<Index>& missed() {
-    return partition_.missed(Access::shared_program(*model_), updates_);
+  Vec<Partition::Counts>& counts() {
+    return partition_.counts(Access::shared_program(*model_), updates_);
   }
-  void set_counts(Index updates, std::vector<Index> missed_by_entry) {
+  void set_counts(Index updates, Vec<Partition::Counts> by_entry) {
     updates_ = updates;
-    missed() = std::move(missed_by_entry);
+    counts() = std::move(by_entry);
   }
 
   const Vec<Partition::Cohort>& cohorts() {
@@ -39437,29 +43242,29 @@ class Descent {
   }
 
   // Has the optimiser pass a cohort's rule for the next update, and its state, to `apply`.
-  template <class Apply>
-  void consult(const Partition::Cohort& cohort, Apply apply) {
-    scheduled_[cohort.group].update(UpdateContext<D, T, Apply>{
-        state_, model_->parameters().size(), updates_ + 1 - cohort.missed, apply});
-  }
-
-  void probe_gradients(Score* probe) const {
-    const auto gradients = std::as_const(*model_).gradients();
-    Summation<D>::sum_of(Queue<D>::current(), gradients.size(),
-                         GradientProbe{max_norm_ != no_clipping}, probe, gradients.data());
+  // Returns whether the rule would be another had this update been made already.
+  bool consult(const Partition::Cohort& cohort, const auto& apply) {
+    StateUse use{.first = !cohort.has_state};
+    const auto note_and_apply = [&](const auto& rule, auto*... state) {
+      if (sizeof...(state) > 0 && use.first) partition_.start_state(cohort, updates_ + 1);
+      apply(rule, state...);
+    };
+    scheduled_[cohort.group].update(UpdateContext<D, T, decltype(note_and_apply)>{
+        state_, model_->parameters().size(), updates_ + 1 - cohort.missed, use, note_and_apply});
+    return use.first && use.asked;
   }
 
   // The model's gradients are sums over this weight. If it is 0 there is no update.
   void update(double weight) {
     const FlushDenormals flush;
-    const auto probe = Queue<D>::template fetch<Score>([&](Score* sum) { probe_gradients(sum); });
-    check_finite_gradients(probe, updates_ + 1);
+    const GradientNorm norm = norm_of<D, T>(model_->gradients(), max_norm_ != no_clipping);
+    check_finite_gradients(norm, updates_ + 1);
     if (weight == 0) return;
-    const auto share = static_cast<T>(share_of_sum(weight, probe.loss, max_norm_));
+    const GradientScale scale = scale_to_mean<T>(weight, norm, max_norm_);
     for (const Partition::Cohort& cohort : cohorts()) {
       consult(cohort, [&]<class Rule>(const Rule& rule, auto*... state) {
         for (const auto [begin, end] : cohort.ranges) {
-          for_each(Queue<D>::current(), end - begin, WithMeanGradient<Rule, T>{rule, share},
+          for_each(Queue<D>::current(), end - begin, WithMeanGradient<Rule, T>{rule, scale},
                    model_->parameters().data() + begin, model_->gradients().data() + begin,
                    (state + begin)...);
         }
@@ -39469,7 +43274,7 @@ class Descent {
   }
 
  private:
-  M* model_;
+  ModelRef<M> model_;
   Vec<std::unique_ptr<O>> settings_;  // by group; users hold references to them
   Vec<O> scheduled_;
   Partition partition_;
@@ -39478,7 +43283,7 @@ class Descent {
   double max_norm_ = no_clipping;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/train/judge.hpp ----
 
@@ -39499,7 +43304,7 @@ class Descent {
 #include <tuple>
 #include <utility>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// In `Losses`: a loss whose mean is multiplied by `weight`.
 template <concepts::Loss L>
@@ -39558,12 +43363,15 @@ inline constexpr bool is_several = false;
 template <class... L>
 inline constexpr bool is_several<Losses<L...>> = true;
 
+template <class... L>
+inline constexpr bool is_per_sample<Losses<L...>> = (is_per_sample<L> && ...);
+
 // What a trainer minimises.
 template <class T>
 concept Objective = concepts::Loss<T> || is_several<T>;
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/train/totals.hpp ----
 
@@ -39574,7 +43382,7 @@ concept Objective = concepts::Loss<T> || is_several<T>;
 #include <cstddef>
 #include <span>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // For a model with several outputs. One output has a plain LossSum.
 template <std::size_t Count>
@@ -39654,9 +43462,9 @@ Metrics means_of(const LossSums<Count>& total) {
   return metrics;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Device D, concepts::Scalar T, class Output, Objective L>
 class Judge {
@@ -39673,10 +43481,12 @@ class Judge {
                 std::span<const Index> numbers) {
     if (prediction.extent(0) == 0) return {};
     const FlushDenormals flush;
+    const auto given = context(prediction, y, numbers);
     if constexpr (ScoredOnDevice<L>) {
-      return score_now(scorer_, context(prediction, y, numbers));
+      return score_now(scorer_, given);
     } else {
-      return loss_.compute(context(prediction, y, numbers));
+      Memory<D>::zero(gradient_.data(), sizeof(T) * to_size(prediction.size()));
+      return loss_.compute(given);
     }
   }
 
@@ -39684,6 +43494,9 @@ class Judge {
   void enqueue(Predictions prediction, const concepts::Tensor auto& y, Score* result) {
     scorer_.score(Queue<D>::current(), context(prediction, y, {}), result);
   }
+
+  // The update divides the gradient of one loss.
+  static void divide_gradients(Index /*samples*/, const LossSum& /*whole*/) {}
 
   // Of the last sum.
   View<Batched<Output>, D, T> gradient(Index samples) {
@@ -39743,14 +43556,17 @@ class Judge<D, T, std::tuple<Output...>, Losses<L...>> {
                  y, numbers);
   }
 
-  // Of the objective, given the weights of the whole batch.
-  auto gradient(Index samples, const Total& whole) {
+  // Makes them those of the objective, given the weights of the whole batch.
+  void divide_gradients(Index samples, const Total& whole) {
     each([&](auto i) {
       const auto one = std::get<i>(judges_).gradient(samples);
       const double weight = whole.each[i].weight;
       const Rescale<T> rescale{static_cast<T>(weight == 0 ? 0 : factors_[i] / weight)};
       for_each(Queue<D>::current(), one.size(), rescale, one.data());
     });
+  }
+
+  auto gradient(Index samples) {
     return std::apply([&](auto&... one) { return std::tuple{one.gradient(samples)...}; }, judges_);
   }
 
@@ -39826,9 +43642,79 @@ constexpr auto batch_verdict() {
   }
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+// ---- lamina/train/whole_batch.hpp ----
+
+// The outputs and targets of all the micro-batches and ranks, for a loss that couples samples.
+
+#include <cstddef>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// It lays out a batch with the fields of Outputs and of Targets in memory that it is lent.
+template <concepts::Device D, concepts::Tensors Outputs, concepts::Tensors Targets>
+class WholeBatch {
+ public:
+  WholeBatch(Storage<D>& memory, Index samples) : memory_(memory), samples_(samples) {}
+
+  std::size_t bytes() const {
+    Workspace counting;
+    lay_out(counting);
+    return counting.used();
+  }
+
+  // Every sample starts as zeros.
+  void clear() {
+    memory_.reserve(bytes());
+    Memory<D>::zero(memory_.data(), bytes());
+  }
+
+  // The outputs and the targets, as a pair.
+  auto views() const {
+    Workspace room{memory_.data()};
+    return lay_out(room);
+  }
+
+  // Stores consecutive samples, which are on the device.
+  void store(Index first_sample, const concepts::Tensors auto& outputs,
+             const concepts::Tensors auto& targets) {
+    const auto copy_rows = [&](const auto& from, const auto& to) {
+      const auto rows = to.slice(first_sample, first_sample + from.extent(0));
+      Memory<D>::copy(rows.data(), from.data(), sizeof(*from.data()) * to_size(from.size()));
+    };
+    const auto all = views();
+    for_each_pair(outputs, all.first, copy_rows);
+    for_each_pair(targets, all.second, copy_rows);
+  }
+
+ private:
+  template <concepts::Tensor X>
+  auto take(Workspace& room, std::type_identity<X> /*kind*/) const {
+    using Row = RowOf<typename X::Shape>;
+    using E = typename X::Element;
+    return View<Batched<Row>, D, E>{room.take<E>(samples_ * Row::size), samples_};
+  }
+  template <concepts::Tensor... X>
+  auto take(Workspace& room, std::type_identity<std::tuple<X...>> /*kinds*/) const {
+    return std::tuple{take(room, std::type_identity<X>{})...};
+  }
+
+  auto lay_out(Workspace& room) const {
+    const auto outputs = take(room, std::type_identity<Outputs>{});
+    return std::pair{outputs, take(room, std::type_identity<Targets>{})};
+  }
+
+  Storage<D>& memory_;
+  Index samples_;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The outcome of a step that has finished.
 template <class Total>
@@ -39911,34 +43797,18 @@ class Stepper {
   }
 
   Total run_passes(const auto& x, const auto& y, const Portion& portion) {
-    if constexpr (is_several<L>) {
-      const bool split = portion.pieces.size() > 1 || sharing_.size() > 1;
-      weighed_.reset();
-      if (split)
-        weighed_ = over_ranks(sharing_, judge_.nothing(), [&] {
-          portion.check();
-          return judge_.weigh(y, portion.numbers);
-        });
-    }
     Attempts attempt;
     attempt([&] {
       portion.check();
       check_one_target_each(count_samples(x), count_samples(y));
       model().zero_grad();
     });
-    Total total = judge_.nothing();
-    for (const Portion::Piece& piece : portion.pieces) {
-      Company company = sharing_.open_pass(&piece == &portion.pieces.back());
-      company.first_sample = piece.first_sample;
-      attempt([&] {
-        // Micro-batches have one pass's number, so that they do not change what is random.
-        if (&piece != portion.pieces.data()) {
-          Memory<D>::copy(buffers().data(), buffers_before_.data(), sizeof(std::int64_t));
-        }
-        Access::forward_into(model(), pass_, slice_samples(x, piece.rows), company);
-        total += score_and_go_back(slice_samples(y, piece.rows), portion.numbers_of(piece));
-      });
-      sharing_.close_pass(piece.rows.size());
+    Total total;
+    if constexpr (is_per_sample<L>) {
+      total = score_each_piece(x, y, portion, attempt);
+    } else {
+      total = is_split(portion) ? score_whole_batch(x, y, portion, attempt)
+                                : score_each_piece(x, y, portion, attempt);
     }
     as_numbers(total, [&](std::span<double> numbers) {
       sharing_.close_step(portion.pieces.back().rows.end, buffers_before_, numbers,
@@ -39947,32 +43817,103 @@ class Stepper {
     return total;
   }
 
-  Total score_and_go_back(const auto& y, std::span<const Index> numbers) {
-    Access::frame(pass_).check(Numbers{.numbers = numbers});
-    const Total part = judge_.score(pass_.output(), y, numbers);
+  bool is_split(const Portion& portion) const {
+    return portion.pieces.size() > 1 || sharing_.size() > 1;
+  }
+
+  // Both of these leave this rank's gradients in the model, and return its part of the loss.
+  Total score_each_piece(const auto& x, const auto& y, const Portion& portion, Attempts& attempt) {
+    std::optional<Total> weights;  // of the whole batch, if one pass does not see it all
     if constexpr (is_several<L>) {
-      model().backward(pass_, judge_.gradient(count_samples(y), weighed_.value_or(part)));
-    } else {
-      model().backward(pass_, judge_.gradient(count_samples(y)));
+      if (is_split(portion)) {
+        weights = over_ranks(sharing_, judge_.nothing(), [&] {
+          portion.check();
+          return judge_.weigh(y, portion.numbers);
+        });
+      }
     }
-    return part;
+    Total total = judge_.nothing();
+    for (const Portion::Piece& piece : portion.pieces) {
+      run_forward(x, portion, piece, &piece == &portion.pieces.back(), attempt);
+      attempt([&] {
+        const Total part =
+            judge_.score(pass_.output(), slice_samples(y, piece.rows), portion.numbers_of(piece));
+        judge_.divide_gradients(piece.rows.size(), weights.value_or(part));
+        model().backward(pass_, judge_.gradient(piece.rows.size()));
+        total += part;
+      });
+      sharing_.close_pass(piece.rows.size(), /*backward=*/true);
+    }
+    return total;
+  }
+
+  // Every rank computes the loss of all the outputs, and takes its own rows of the gradient. Only
+  // one pass's activations are kept, so micro-batches run forward again, from the same buffers.
+  template <concepts::Tensors Y>
+  Total score_whole_batch(const auto& x, const Y& y, const Portion& portion, Attempts& attempt) {
+    const bool runs_twice = portion.pieces.size() > 1;
+    WholeBatch<D, decltype(pass_.output()), Y> whole{whole_batch_, portion.whole_size};
+    attempt([&] { whole.clear(); });
+    for (const Portion::Piece& piece : portion.pieces) {
+      run_forward(x, portion, piece, !runs_twice, attempt);
+      attempt(
+          [&] { whole.store(piece.first_sample, pass_.output(), slice_samples(y, piece.rows)); });
+      if (runs_twice) sharing_.close_pass(piece.rows.size(), /*backward=*/false);
+    }
+
+    Total total = judge_.nothing();
+    attempt.share_among(sharing_);
+    attempt([&] {
+      sharing_.merge(whole_batch_, whole.bytes());
+      const auto all = whole.views();
+      total = judge_.score(all.first, all.second, portion.whole_numbers);
+      judge_.divide_gradients(portion.whole_size, total);
+      if (runs_twice) buffers() = buffers_before_;
+    });
+
+    for (const Portion::Piece& piece : portion.pieces) {
+      if (runs_twice) run_forward(x, portion, piece, &piece == &portion.pieces.back(), attempt);
+      attempt([&] {
+        const auto gradient = judge_.gradient(portion.whole_size);
+        const Range rows{piece.first_sample, piece.first_sample + piece.rows.size()};
+        model().backward(pass_, slice_samples(gradient, rows));
+      });
+      sharing_.close_pass(piece.rows.size(), /*backward=*/true);
+    }
+    return sharing_.rank() == 0 ? total : judge_.nothing();
+  }
+
+  // The backward pass that follows the `last` one completes the gradients.
+  void run_forward(const auto& x, const Portion& portion, const Portion::Piece& piece, bool last,
+                   Attempts& attempt) {
+    Company company = sharing_.open_pass(last);
+    company.first_sample = piece.first_sample;
+    attempt([&] {
+      // Micro-batches have one pass's number, so that they do not change what is random.
+      if (&piece != portion.pieces.data()) {
+        Memory<D>::copy(buffers().data(), buffers_before_.data(), sizeof(std::int64_t));
+      }
+      Access::forward_into(model(), pass_, slice_samples(x, piece.rows), company);
+      Access::frame(pass_).check(Numbers{.numbers = portion.numbers_of(piece)});
+    });
+    sharing_.close_forward();
   }
 
   Sharing& sharing_;
   Storage<D> buffers_before_;
-  std::optional<Total> weighed_;  // for the whole batch, if one pass does not see it all
+  Storage<D> whole_batch_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // What a step reads and leaves on the device, apart from the tensors.
 struct StepData {
   Score score{};
-  Score probe{};  // of the gradients
+  GradientNorm norm{};
   Fault fault{};
-  double share = 0;  // what the gradients are multiplied by
+  GradientScale scale{};  // what the gradients are multiplied by
   bool blocked = false;
 };
 
@@ -40054,7 +43995,7 @@ class Ledger : public Unsettled {
       check_fault(data.fault, numbers);
       const LossSum total = conclude(data.score, numbers);
       check_finite_loss(total, line.step);
-      check_finite_gradients(data.probe, line.step);
+      check_finite_gradients(data.norm, line.step);
       if (data.blocked) fail("step ", line.step, " was blocked by an earlier one that failed");
       *line.report = Report{.known = true, .total = total};
       if (total.weight == 0) ++blocked_;
@@ -40107,7 +44048,7 @@ class Pending {
   std::shared_ptr<const Report> report_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/train/repertoire.hpp ----
 
@@ -40117,7 +44058,7 @@ class Pending {
 #include <optional>
 #include <vector>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // The recordings of the last few kinds of step. The first step of a kind runs as it is, which makes
 // every allocation, and the second is recorded.
@@ -40151,22 +44092,23 @@ class Repertoire {
   std::vector<Piece> pieces_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
+template <concepts::Scalar T>
 struct ConcludeStep {
   StepData* step;
   const StepRules* rules;
   const Fault* fault;
 
   LAMINA_HOST_DEVICE void operator()(Index /*position*/) const {
-    const bool finite = std::isfinite(step->score.loss) && std::isfinite(step->probe.loss);
+    const bool finite = std::isfinite(step->score.loss) && std::isfinite(step->norm.value);
     step->fault = fault != nullptr ? *fault : Fault{};
     if (!finite || step->score.bad_sample >= 0 || step->fault.kind != FaultKind::none) {
       step->blocked = true;
     }
-    step->share = share_of_sum(step->score.weight, step->probe.loss, rules->max_norm);
+    step->scale = scale_to_mean<T>(step->score.weight, step->norm, rules->max_norm);
   }
 };
 
@@ -40186,7 +44128,7 @@ struct UpdateUnlessBlocked {
   template <std::same_as<T>... State>
   LAMINA_HOST_DEVICE void operator()(T& parameter, T& gradient, State&... state) const {
     if (step->blocked || step->score.weight == 0) return;
-    WithMeanGradient<Rule, T>{*rule, static_cast<T>(step->share)}(parameter, gradient, state...);
+    WithMeanGradient<Rule, T>{*rule, step->scale}(parameter, gradient, state...);
   }
 };
 
@@ -40235,6 +44177,7 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
   template <concepts::Tensors X, concepts::Tensor Y>
   Outcome train(const X& x, const Y& y, const Portion& portion) {
     const typename Time::Lock lock;
+    if (std::exchange(needs_outcome_, false)) ledger_->settle();
     descent_.take_back(ledger_->take_blocked());
     if (y.extent(0) == 0 || portion.error || !recordable_ || portion.pieces.size() > 1 ||
         descent_.cohorts().size() > std::tuple_size_v<decltype(StepRules::rules)>) {
@@ -40262,10 +44205,9 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
   struct Kind {
     Index samples = 0;
     std::uint64_t seed = 0;
-    bool clips = false;
     std::shared_ptr<const Program> program{};
     std::vector<Update<D, T>> updates{};
-    std::array<const void*, 5> memory{};
+    std::array<const void*, 7> memory{};
 
     bool operator==(const Kind&) const = default;
   };
@@ -40273,11 +44215,14 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
   const Kind& kind_of(Index samples) {
     kind_.samples = samples;
     kind_.seed = this->model().seed().value;
-    kind_.clips = descent_.max_norm() != no_clipping;
     kind_.program = Access::shared_program(this->model());
-    kind_.memory = {batch_.data(), judge_.memory(), Access::frame(pass_).memory(),
+    kind_.memory = {batch_.data(),
+                    judge_.memory(),
+                    Access::frame(pass_).memory(),
                     Access::buffers_before(pass_).data(),
-                    Access::state(this->model()).buffers.data()};
+                    Access::state(this->model()).buffers.data(),
+                    this->model().parameters().data(),
+                    this->model().gradients().data()};
     return kind_;
   }
 
@@ -40289,7 +44234,7 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
     std::size_t count = 0;
     for (const Partition::Cohort& cohort : descent_.cohorts()) {
       const std::size_t before = kind_.updates.size();
-      descent_.consult(cohort, [&]<class Rule>(const Rule& rule, auto*... state) {
+      needs_outcome_ |= descent_.consult(cohort, [&]<class Rule>(const Rule& rule, auto*... state) {
         static_assert(std::is_trivially_copyable_v<Rule> && sizeof(Rule) <= sizeof(StepRules::Rule),
                       "on a GPU, an optimiser's rule must be plain data of at most 256 bytes");
         static_assert(sizeof...(state) <= 6, "on a GPU, a rule takes at most 6 arrays of state");
@@ -40339,9 +44284,12 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
       judge_.enqueue(pass_.output(), y, &step->score);
       model.zero_grad();
       model.backward(pass_, judge_.gradient(y.extent(0)));
-      descent_.probe_gradients(&step->probe);
+      const auto gradients = std::as_const(model).gradients();
+      Reduction<D>::along(queue, Lines{.length = gradients.size()}, NormReducer<T>{}, &step->norm,
+                          gradients.data());
       for_each_position(
-          queue, 1, ConcludeStep{step, ledger_->rules_on_device(), Access::frame(pass_).fault()});
+          queue, 1,
+          ConcludeStep<T>{step, ledger_->rules_on_device(), Access::frame(pass_).fault()});
       for_each(queue, static_cast<Index>(buffers.bytes() / sizeof(std::int64_t)),
                RevertIfBlocked{step}, buffers.template as<std::int64_t>(),
                Access::buffers_before(pass_).template as<std::int64_t>());
@@ -40360,6 +44308,7 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
 
   bool recordable_ = all_built_in(Access::program(this->model()).table.steps);
   std::shared_ptr<Ledger<D>> ledger_ = std::make_shared<Ledger<D>>();
+  bool needs_outcome_ = false;  // the next rule depends on whether the last step made an update
   Storage<D> batch_;
   Kind kind_;  // of the present step
   Repertoire<D, Kind> repertoire_;
@@ -40376,9 +44325,9 @@ struct BestStepper<M, L, O, Alone> {
   using Type = ReplayingStepper<M, L, O>;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // What a trainer keeps between calls, apart from the optimiser.
 template <concepts::Model M, Objective L, concepts::Optimizer O, Distribution<M> P>
@@ -40392,7 +44341,7 @@ struct Workshop {
   LAMINA_COLD Workshop(Descent<M, O>& its_descent, L its_loss, const P& policy)
       : descent(its_descent),
         loss(std::move(its_loss)),
-        link(policy, descent.model()),
+        link(policy, descent.reference()),
         stepper(descent, loss, link.sharing()) {}
 
   Descent<M, O>& descent;
@@ -40411,25 +44360,42 @@ inline void check_run(std::string_view function, Index samples, Index batch_size
   if (batch_size <= 0) fail(function, " needs a batch_size of 1 or more, not ", batch_size);
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
+
+// The samples that this rank evaluates. A loss that couples samples needs the batches that one
+// process would make.
+template <Objective L>
+Range share_to_evaluate(Index samples, Index batch_size, int rank, int ranks) {
+  const Index unit = is_per_sample<L> ? 1 : (std::min)(batch_size, samples);
+  const Range units = share_of(divide_up(samples, unit), rank, ranks);
+  return {.begin = (std::min)(units.begin * unit, samples),
+          .end = (std::min)(units.end * unit, samples)};
+}
 
 // Calls inspect(predictions, targets on the host) for each of this rank's batches, and returns the
 // loss of all ranks.
 template <class Shop, concepts::Dataset Data>
-auto survey(Shop& shop, const Data& data, Index batch_size, const auto& inspect) {
+auto survey(Shop& shop, const Data& data, const EvaluateOptions& options, const auto& inspect) {
+  using L = decltype(shop.loss);
+  const Index batch_size = options.batch_size;
   const auto samples = static_cast<Index>(data.size());
-  if (shop.link.size() > 1) shop.link.align(text("a data set of ", samples, " samples"));
+  if (shop.link.size() > 1) {
+    shop.link.align(text("a data set of ", samples, " samples\ntop_k = ", options.top_k,
+                         is_per_sample<L> ? "" : text("\nbatch_size = ", batch_size)));
+  }
   check_run("evaluate", samples, batch_size);
   auto& judge = shop.stepper.judge();
   const auto& model = shop.descent.model();
   return over_ranks(shop.link, judge.nothing(), [&] {
-    const Range mine = share_of(samples, shop.link.rank(), shop.link.size());
+    const Range mine =
+        share_to_evaluate<L>(samples, batch_size, shop.link.rank(), shop.link.size());
     Vec<Index> order(to_size(mine.size()));
     std::iota(order.begin(), order.end(), mine.begin);
     Feed<Data, typename Shop::Model::Scalar> feed{
         data, {.order = order, .batch_size = batch_size}, shop.errand};
+    feed.matched().match(Access::names(model));
     auto total = judge.nothing();
     const Index batches = mine.size() == 0 ? 0 : (mine.size() - 1) / batch_size + 1;
     for (Index i = 0; i < batches; ++i) {
@@ -40509,17 +44475,16 @@ Metrics evaluate(Shop& shop, const Data& data, const EvaluateOptions& options) {
   if (options.top_k > 0 && !Labelled<Data>)
     fail("top_k needs one output, and labels as its targets");
   std::array<double, 2> counts{};  // within the top k, and in all
-  Metrics metrics =
-      means_of(survey(shop, data, options.batch_size,
-                      [&]([[maybe_unused]] const auto& x, [[maybe_unused]] const auto& y) {
-                        if constexpr (Labelled<Data>) {
-                          if (options.top_k == 0) return;
-                          for_each_guess(shop.loss, x, y, [&](const auto& guess) {
-                            counts[0] += guess.place_of_label() < options.top_k ? 1 : 0;
-                            ++counts[1];
-                          });
-                        }
-                      }));
+  Metrics metrics = means_of(survey(
+      shop, data, options, [&]([[maybe_unused]] const auto& x, [[maybe_unused]] const auto& y) {
+        if constexpr (Labelled<Data>) {
+          if (options.top_k == 0) return;
+          for_each_guess(shop.loss, x, y, [&](const auto& guess) {
+            counts[0] += guess.place_of_label() < options.top_k ? 1 : 0;
+            ++counts[1];
+          });
+        }
+      }));
   if (options.top_k > 0) shop.link.sum(counts, {});
   if (counts[1] > 0) metrics.top_k_accuracy = counts[0] / counts[1];
   return metrics;
@@ -40529,7 +44494,7 @@ template <class Shop, concepts::Dataset Data>
 ConfusionMatrix confusion_of(Shop& shop, const Data& data, Index batch_size) {
   const Index classes = class_lines<typename Shop::Model::Output>(shop.loss).length;
   std::vector<double> counts(to_size(classes * classes));
-  survey(shop, data, batch_size, [&](const auto& x, const auto& y) {
+  survey(shop, data, {.batch_size = batch_size}, [&](const auto& x, const auto& y) {
     for_each_guess(shop.loss, x, y, [&](const auto& guess) {
       ++counts[to_size(guess.label * classes + guess.prediction())];
     });
@@ -40540,9 +44505,9 @@ ConfusionMatrix confusion_of(Shop& shop, const Data& data, Index batch_size) {
   return matrix;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// The views of an image that are averaged: each crop, with each choice of the flips.
 struct AveragingOptions {
@@ -40553,7 +44518,8 @@ struct AveragingOptions {
   /// One number, or one for each channel.
   detail::ChannelValues fill{};
   PaddingMode padding_mode = PaddingMode::constant;
-  /// Whether to average the softmax of the outputs, or else the outputs as they are.
+  /// Whether to average probabilities, or else the outputs as they are. They are the softmax of the
+  /// outputs, unless the network ends in `Softmax` or `Sigmoid`.
   bool probabilities = true;
 };
 
@@ -40584,6 +44550,19 @@ void make_probabilities(std::span<T> scores) {
   for (T& score : scores) score = static_cast<T>(score / sum);
 }
 
+// Layers that leave the values as they are, such as Flatten and Dropout, are passed over.
+LAMINA_RARE bool gives_probabilities(const Table& table) {
+  for (std::size_t value = table.outputs[0]; value >= table.inputs.size();) {
+    const Step& step = table.steps[value - table.inputs.size()];
+    const Kind kind = step.layer->traits.kind;
+    if (kind != Kind::identity && kind != Kind::training_only && kind != Kind::view) {
+      return step.layer->name == "Softmax" || step.layer->name == "Sigmoid";
+    }
+    value = step.sources[0];
+  }
+  return false;
+}
+
 // `x` and the result are on the host.
 template <concepts::Model M, concepts::Tensor X>
 auto mean_over_views(const M& model, const X& x, const AveragingOptions& options) {
@@ -40592,7 +44571,8 @@ auto mean_over_views(const M& model, const X& x, const AveragingOptions& options
   using Out = ShapeOf<typename M::Output>;
   check_padding<In>("averaging", options.padding);
   options.fill.check("averaging", "fill", rows_of<In>);
-  if (options.probabilities && Out::size == 1) {
+  const bool softmax = options.probabilities && !gives_probabilities(Access::program(model).table);
+  if (softmax && Out::size == 1) {
     fail("the softmax of one output is always 1; average it with .probabilities = false");
   }
 
@@ -40608,7 +44588,7 @@ auto mean_over_views(const M& model, const X& x, const AveragingOptions& options
       if (upside_down) flip_vertically(views[n]);
     }
     auto y = model.predict(views);
-    for (Index n = 0; options.probabilities && n < samples; ++n) make_probabilities<T>(y[n].span());
+    for (Index n = 0; softmax && n < samples; ++n) make_probabilities<T>(y[n].span());
     for (Index i = 0; i < y.size(); ++i) total.data()[i] += y.data()[i];
     ++count;
   };
@@ -40673,12 +44653,14 @@ Metrics evaluate_averaged(const M& model, const Data& data, const AveragingOptio
   Index in_top_k = 0;
   if constexpr (detail::holds(detail::averaging_verdict<M, typename Batcher::InputViews>() &&
                               verdict)) {
+    detail::Matched<Data> matched{data};
+    matched.match(detail::Access::names(model));
     Batcher batch{(std::min)(samples, options.batch_size)};
     std::vector<Index> numbers;
     for (Index first = 0; first < samples; first += std::ssize(numbers)) {
       numbers.resize(detail::to_size((std::min)(samples - first, options.batch_size)));
       std::iota(numbers.begin(), numbers.end(), first);
-      batch.gather(data, numbers, {.seed = model.seed()});
+      batch.gather(matched, numbers, {.seed = model.seed()});
       const auto scores = detail::mean_over_views(model, batch.inputs(), views);
       for (Index n = 0; n < scores.extent(0); ++n) {
         const Index place =
@@ -40695,7 +44677,7 @@ Metrics evaluate_averaged(const M& model, const Data& data, const AveragingOptio
   return metrics;
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/train/callbacks.hpp ----
 
@@ -40706,13 +44688,14 @@ Metrics evaluate_averaged(const M& model, const Data& data, const AveragingOptio
 #include <string_view>
 #include <vector>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Evaluates a data set after each epoch, before any other callback hears of it. The result is
-/// `event.validation`, and goes into the history. It refers to the data set.
-template <concepts::Dataset Data>
+/// `event.validation`, and goes into the history. It refers to a data set that has a name, and
+/// owns a temporary one.
+template <concepts::Dataset Data, class Held>
 struct Validation {
-  const Data& data;
+  Held data;
   EvaluateOptions options{};
 };
 
@@ -40720,6 +44703,10 @@ template <concepts::Dataset Data>
 Validation(const Data&) -> Validation<Data>;
 template <concepts::Dataset Data>
 Validation(const Data&, EvaluateOptions) -> Validation<Data>;
+template <concepts::Dataset Data>
+Validation(const Data&&) -> Validation<Data, Data>;
+template <concepts::Dataset Data>
+Validation(const Data&&, EvaluateOptions) -> Validation<Data, Data>;
 
 /// Ends the run once `patience` epochs in a row have not improved on the best by more than
 /// `min_delta`. It watches the validation's metrics, or without one the training's. However the run
@@ -40805,18 +44792,18 @@ struct OnEpochEnd {
 template <class Function>
 OnEpochEnd(Function) -> OnEpochEnd<Function>;
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/train/csv_log.hpp ----
 
-#include <charconv>
 #include <cmath>
-#include <cstddef>
+#include <cstdio>
 #include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <utility>
 
 // ---- lamina/io/file/log_file.hpp ----
 
@@ -40841,7 +44828,7 @@ OnEpochEnd(Function) -> OnEpochEnd<Function>;
 #include <unistd.h>
 #endif
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Null on failure, with the cause in errno.
 LAMINA_COLD inline FileHandle open_for_appending(const std::filesystem::path& path) {
@@ -40872,9 +44859,9 @@ inline long process_number() {
 #endif
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // A file that grows by whole records. Each goes to the system at once, so a reader can follow it,
 // and a kill can tear only the last. Every error names the file.
@@ -40912,50 +44899,121 @@ class LogFile {
   FileHandle file_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina {
+// ---- lamina/train/logged_rows.hpp ----
+
+// Reads back a file that CsvLog wrote.
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+inline constexpr std::string_view log_header =
+    "step,epoch,lr,batch_loss,train_loss,train_accuracy,train_top_k_accuracy,validation_loss,"
+    "validation_accuracy,validation_top_k_accuracy\n";
+
+class LoggedRows {
+ public:
+  // A file that is absent or empty has none. Throws if it is anything else but a log. A kill can
+  // leave a last line with no end, and a power failure zeros in place of the last rows.
+  LAMINA_RARE explicit LoggedRows(const std::filesystem::path& path) {
+    if (!has_header(path)) return;
+    InputFile file{path};
+    content_.resize(static_cast<std::size_t>(file.size()));
+    file.read(content_.data(), content_.size());
+    content_.resize(content_.rfind('\n', content_.find('\0')) + 1);
+    for (std::size_t start = log_header.size(); start < content_.size();) {
+      const std::size_t end = content_.find('\n', start);
+      Index step = 0;
+      const char* rest = std::from_chars(&content_[start], &content_[end], step).ptr;
+      if (*rest != ',' || step <= (steps_.empty() ? 0 : steps_.back())) {
+        file.refuse(text("line ", steps_.size() + 2,
+                         " is not a row that CsvLog wrote, so the file is left alone"));
+      }
+      steps_.push_back(step);
+      starts_.push_back(std::exchange(start, end + 1));
+    }
+  }
+
+  // It is false if the file is absent or empty. Throws if it starts with anything else.
+  LAMINA_RARE static bool has_header(const std::filesystem::path& path) {
+    std::error_code error;
+    if (!std::filesystem::exists(path, error)) return false;
+    InputFile file{path};
+    std::string start(log_header.size(), '\0');
+    if (file.read_up_to(start.data(), start.size()) == 0) return false;
+    if (start != log_header) file.refuse("it is not a log that CsvLog wrote, so it is left alone");
+    return true;
+  }
+
+  // The header, and the rows up to and including this step.
+  LAMINA_RARE std::string_view up_to(Index step) const {
+    if (content_.empty()) return log_header;
+    const std::size_t count = rows_up_to(step);
+    return {content_.data(), count < starts_.size() ? starts_[count] : content_.size()};
+  }
+
+  LAMINA_RARE static Agreement agreement_of(const std::filesystem::path& path,
+                                            const ResumePoint& point) {
+    Agreement agreement = Agreement::unknown;
+    try {
+      const LoggedRows rows{path};
+      rows.compare(3, point.batch, agreement);
+      rows.compare(4, point.train, agreement);
+      rows.compare(7, point.validation, agreement);
+    } catch (const Error&) {
+      return Agreement::different;
+    }
+    return agreement;
+  }
+
+ private:
+  LAMINA_RARE std::size_t rows_up_to(Index step) const {
+    return to_size(std::upper_bound(steps_.begin(), steps_.end(), step) - steps_.begin());
+  }
+
+  LAMINA_RARE void compare(int column, const KnownLoss& loss, Agreement& agreement) const {
+    const std::size_t count = rows_up_to(loss.step);
+    if (count == 0 || steps_[count - 1] != loss.step || std::isnan(loss.value)) return;
+    std::string_view row = up_to(loss.step).substr(starts_[count - 1]);
+    for (int i = 0; i < column; ++i) row.remove_prefix(row.find(',') + 1);
+    add_evidence(agreement, row.starts_with(text(loss.value, ',')));
+  }
+
+  std::string content_;
+  std::vector<Index> steps_;
+  std::vector<std::size_t> starts_;  // of their rows
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 class RowLog {
  public:
   void fields(auto&& /*keep*/) {}
 
-  // The steps of a trainer that has not resumed have nothing to do with a log that it did not
-  // write.
-  LAMINA_RARE void join(const std::filesystem::path& path, const Progress& progress, Past& past) {
-    make_folder(path.parent_path());
-    std::error_code error;
-    const std::filesystem::path folder = std::filesystem::absolute(path, error).parent_path();
-    const std::string name =
-        path_text(std::filesystem::weakly_canonical(folder, error) / path.filename());
-    past_ = &past;
-    entry_ = 0;
-    while (entry_ < past.logs.size() && past.logs[entry_].path != name) ++entry_;
-    if (entry_ == past.logs.size()) past.logs.push_back({.path = name});
-    const bool is_own = std::filesystem::file_size(path, error) == past.logs[entry_].bytes;
-    begin(path, past.resumed || is_own ? progress : Progress{});
-  }
-
   // The file changes only when there is a row to add. A call of fit that resumes at its end must
   // not drop what later calls have logged.
-  LAMINA_RARE void begin(const std::filesystem::path& path, const Progress& progress) {
+  LAMINA_RARE void begin(const std::filesystem::path& path, const Progress& progress, Past& past) {
+    make_folder(path.parent_path());
+    LoggedRows::has_header(path);
     path_ = path;
+    past_ = &past;
     // A signal in an epoch's last step leaves that step's row to the run that resumes.
     const bool row_is_due = progress.batch > 0 && progress.batch == progress.batches;
     last_step_ = progress.total_steps - (row_is_due ? 1 : 0);
-    std::error_code error;
-    if (!std::filesystem::exists(path, error)) return;
-    InputFile file{path};
-    std::string content(header.size(), '\0');
-    content.resize(file.read_up_to(content.data(), content.size()));
-    if (content.empty()) return;
-    if (content != header) file.refuse("it is not a log that CsvLog wrote, so it is left alone");
-    content.resize(static_cast<std::size_t>(file.size()));
-    file.read(content.data() + header.size(), content.size() - header.size());
-    const bool is_new = progress.total_steps == 0;
-    displaces_ = is_new && content.size() > header.size();
-    kept_ = is_new ? 0 : bytes_to_keep(content, file);
   }
 
   LAMINA_RARE void add(const Progress& progress, bool ends_epoch) {
@@ -40968,8 +45026,8 @@ class RowLog {
       row += std::isnan(value) ? "," : text(',', value);
     }
     file().add(row += '\n');
-    kept_ += row.size();
-    if (past_ != nullptr) past_->logs[entry_].bytes = kept_;
+    log_->bytes += row.size();
+    log_->last_row = std::move(row);
   }
 
   void flush() {
@@ -40977,72 +45035,99 @@ class RowLog {
   }
 
  private:
-  static constexpr std::string_view header =
-      "step,epoch,lr,batch_loss,train_loss,train_accuracy,train_top_k_accuracy,validation_loss,"
-      "validation_accuracy,validation_top_k_accuracy\n";
-
-  // A kill can leave a last line with no end, and a power failure zeros in place of the last rows.
-  LAMINA_RARE std::size_t bytes_to_keep(std::string_view content, const InputFile& file) const {
-    content = content.substr(0, content.find('\0'));
-    std::size_t kept = header.size();
-    std::size_t start = kept;
-    Index before = 0;
-    for (Index line = 2;; ++line) {
-      const std::size_t end = content.find('\n', start);
-      if (end == std::string_view::npos) return kept;
-      Index step = 0;
-      if (*std::from_chars(&content[start], &content[end], step).ptr != ',' || step <= before) {
-        file.refuse(
-            text("line ", line, " is not a row that CsvLog wrote, so the file is left alone"));
-      }
-      before = step;
-      start = end + 1;
-      if (step <= last_step_) kept = start;
-    }
-  }
-
-  // log.csv becomes log.1.csv, or the first such name that is free.
-  LAMINA_RARE void move_aside(std::error_code& error) const {
-    for (int number = 1;; ++number) {
-      std::filesystem::path other = path_.parent_path() / path_.stem();
-      other += text('.', number);
-      other += path_.extension();
-      if (std::filesystem::exists(std::filesystem::symlink_status(other, error))) continue;
-      std::filesystem::rename(path_, other, error);
-      return;
-    }
-  }
-
   LAMINA_RARE LogFile& file() {
     if (file_) return *file_;
-    std::error_code error;
-    if (displaces_) move_aside(error);
-    // The rows to drop are the last, so one truncation does it, which no kill can leave half done.
-    if (kept_ > 0) std::filesystem::resize_file(path_, kept_, error);
-    if (error) fail(path_text(path_), ": cannot write it: ", error.message());
-    if (kept_ == 0) {
-      AtomicFile start{path_};
-      start.write(header.data(), header.size());
-      start.commit();
-      kept_ = header.size();
+    log_ = &past_->logs[path_text(resolved(path_.parent_path()) / path_.filename())];
+    if (is_as_left()) {
+      write_tag();
+    } else {
+      take_path();
     }
     return file_.emplace(path_);
   }
 
+  // Whether the file is as an earlier call of this trainer's fit left it.
+  LAMINA_RARE bool is_as_left() const {
+    std::error_code error;
+    if (log_->last_row.empty() || std::filesystem::file_size(path_, error) != log_->bytes)
+      return false;
+    InputFile file{path_};
+    std::string end = log_->last_row;
+    file.seek_last(static_cast<long>(end.size()));
+    file.read(end.data(), end.size());
+    return end == log_->last_row;
+  }
+
+  // Leaves at the path this run's rows so far, and moves any other run's aside.
+  LAMINA_RARE void take_path() {
+    const bool has_header = LoggedRows::has_header(path_);
+    LogChoice choice;
+    std::size_t own_bytes = 0;
+    if (past_->resumed) {
+      own_bytes = LoggedRows{path_}.up_to(last_step_).size();
+      const ResumePoint& point = *past_->resumed;
+      choice = choose_log(path_, read_tag(), tag_for(point.checkpoints, path_.parent_path()), path_,
+                          point, LoggedRows::agreement_of<>);
+    }
+    std::error_code error;
+    if (choice.is_own && has_header) {
+      log_->bytes = own_bytes;
+      // The rows to drop are the last, so one truncation does it, which no kill can leave half
+      // done.
+      std::filesystem::resize_file(path_, log_->bytes, error);
+      if (error) fail(path_text(path_), ": cannot write it: ", error.message());
+      write_tag();
+      return;
+    }
+    if (has_header && std::filesystem::file_size(path_, error) > log_header.size())
+      move_aside(path_);
+    write_tag();
+    const LoggedRows source{choice.source};
+    write_whole(path_, source.up_to(last_step_));
+    log_->bytes = source.up_to(last_step_).size();
+  }
+
+  // The tag is in a hidden file beside the log, since a CSV file has no place for it.
+  LAMINA_RARE std::filesystem::path tag_file() const {
+    std::filesystem::path file = path_.parent_path() / ".";
+    file += path_.filename();
+    file += ".lamina-run";
+    return file;
+  }
+
+  LAMINA_RARE std::string read_tag() const {
+    std::string tag(checksum_digits, '0');
+    const FileHandle file = open_for_reading(tag_file());
+    tag.resize(file ? std::fread(tag.data(), 1, tag.size(), file.get()) : 0);
+    return tag;
+  }
+
+  // Where there has never been a checkpoint, no run can resume, so no tag is needed.
+  LAMINA_RARE void write_tag() const {
+    const std::string tag = tag_for(past_->checkpoints, path_.parent_path());
+    const std::string found = read_tag();
+    if (found != tag && !(found.empty() && past_->checkpoints.empty()))
+      write_whole(tag_file(), tag);
+  }
+
+  LAMINA_RARE static void write_whole(const std::filesystem::path& path, std::string_view content) {
+    AtomicFile file{path};
+    file.write(content.data(), content.size());
+    file.commit();
+  }
+
   std::filesystem::path path_;
   Past* past_ = nullptr;
-  std::size_t entry_ = 0;  // among its logs
-  Index last_step_ = 0;    // whose row stays
-  std::size_t kept_ = 0;   // bytes of the file that stay
-  bool displaces_ = false;
+  Past::Log* log_ = nullptr;
+  Index last_step_ = 0;  // whose row stays
   std::optional<LogFile> file_;
 };
 
 }  // namespace detail
 
-/// Logs a run as a CSV file, from rank 0. A trainer that has resumed from a checkpoint drops the
-/// rows after its step, and any other first renames a log that it did not write. Throws if the file
-/// is something else or cannot be written.
+/// Logs a run as a CSV file, from rank 0. A run that resumes drops its own rows after its
+/// checkpoint, and another run's log is first renamed. Throws if the file is something else or
+/// cannot be written.
 struct CsvLog {
   std::filesystem::path path;
   /// How often to write a row within an epoch, or 0 for never. An epoch's last step always has one.
@@ -41056,7 +45141,7 @@ struct CsvLog {
   void on_fit_begin(const auto& event) const {
     if (path.empty()) detail::fail("CsvLog needs a path");
     if (every_steps < 0) detail::fail("CsvLog needs every_steps of 0 or more, not ", every_steps);
-    if (event.rank == 0) event.state.join(path, event, run_of(event).past());
+    if (event.rank == 0) event.state.begin(path, event, run_of(event).past());
   }
 
   void on_step_end(const auto& event) const {
@@ -41072,7 +45157,7 @@ struct CsvLog {
   static void on_fit_end(const auto& event) { event.state.flush(); }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/train/curves.hpp ----
 
@@ -41105,7 +45190,7 @@ struct CsvLog {
 #include <string>
 #include <vector>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 class ChartAxis {
  public:
@@ -41201,9 +45286,9 @@ class ChartAxis {
   FiniteRange range_;  // of logarithms, if it is logarithmic
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// One line of a `Chart`. A point that is not finite leaves a gap.
 struct Series {
@@ -41400,9 +45485,9 @@ LAMINA_COLD inline void save_chart(const Chart& chart, const std::filesystem::pa
   detail::save_charts({&chart, 1}, path);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Draws each epoch's training and validation loss as an SVG file, and beside it each accuracy that
 /// was measured. Throws if the file cannot be written.
@@ -41429,7 +45514,7 @@ LAMINA_COLD inline void save_curves(const History& history, const std::filesyste
   detail::save_charts(charts, path);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/train/progress_bar.hpp ----
 
@@ -41438,7 +45523,7 @@ LAMINA_COLD inline void save_curves(const History& history, const std::filesyste
 #include <string>
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 LAMINA_COLD inline std::string figures_of(const Metrics& metrics) {
@@ -41541,7 +45626,7 @@ struct ProgressBar {
   static void on_fit_end(const auto& event) { event.state.end(event); }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/train/progress_meter.hpp ----
 
@@ -41549,7 +45634,7 @@ struct ProgressBar {
 #include <string>
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// A progress bar on standard error, for work that `fit` does not run. If that is not a terminal,
 /// it prints a plain line every 30 seconds and at the end.
@@ -41604,7 +45689,7 @@ class ProgressMeter {
   detail::StatusLine line_;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/train/schedules.hpp ----
 
@@ -41628,7 +45713,7 @@ class ProgressMeter {
 #include <numbers>
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// What a schedule counts, from the start of the call of `fit`.
 enum class Per : std::uint8_t { batch = 0, epoch = 1 };
@@ -41683,9 +45768,9 @@ void scale_setting(concepts::Optimizer auto& optimizer, Drive drive, std::string
 }
 
 }  // namespace detail
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Lowers the rate to `eta_min` along half a cosine wave. Throws if a setting is negative.
 struct CosineAnnealingLR {
@@ -41863,7 +45948,7 @@ struct OneCycleLR {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/train/factor_schedules.hpp ----
 
@@ -41875,7 +45960,7 @@ struct OneCycleLR {
 #include <string_view>
 #include <vector>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Multiplies the rate by `gamma` after every `step_size` batches or epochs. Throws unless both are
 /// positive.
@@ -42048,7 +46133,7 @@ struct PiecewiseLinearLR {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/train/plateau_schedule.hpp ----
 
@@ -42058,7 +46143,7 @@ struct PiecewiseLinearLR {
 #include <optional>
 #include <string_view>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// Whether a threshold is a share of the best figure, or a difference from it.
 enum class ThresholdMode : std::uint8_t { rel = 0, abs = 1 };
@@ -42171,24 +46256,32 @@ struct ReduceLROnPlateau {
   }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/train/tensorboard.hpp ----
 
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
+#include <system_error>
+#include <vector>
 
-// ---- lamina/io/tensorboard/summary_writer.hpp ----
+// ---- lamina/io/tensorboard/event_search.hpp ----
 
+// Reads a figure back from the event files of a folder.
+
+#include <algorithm>
+#include <cstddef>
 #include <filesystem>
-#include <limits>
 #include <optional>
-#include <span>
+#include <string>
 #include <string_view>
+#include <vector>
 
 // ---- lamina/io/tensorboard/event_file.hpp ----
 
@@ -42206,6 +46299,7 @@ struct ReduceLROnPlateau {
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <vector>
 
 // ---- lamina/io/tensorboard/histogram.hpp ----
 
@@ -42215,7 +46309,7 @@ struct ReduceLROnPlateau {
 #include <span>
 #include <vector>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Finite numbers, counted in buckets of equal width.
 struct Histogram {
@@ -42250,9 +46344,9 @@ Histogram histogram_of(std::span<const T> values) {
   return result;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail::events {
+namespace lamina::inline LAMINA_ISA::detail::events {
 
 template <class T>
 std::string_view raw(const T* values, std::size_t count = 1) {
@@ -42331,30 +46425,41 @@ LAMINA_RARE Message message_of(const Histogram& histogram) {
       .reals(7, histogram.counts);
 }
 
-// Creates an empty file, and the folder if need be. TensorBoard reads files in the order of their
-// names, so the name's time is past every other's, even within a second or if a clock is behind.
-LAMINA_RARE std::filesystem::path create_file_in(const std::filesystem::path& folder) {
-  constexpr std::string_view prefix = "events.out.tfevents.";
+inline constexpr std::string_view file_prefix = "events.out.tfevents.";
+
+// In the order in which TensorBoard reads them, which is that of their names.
+LAMINA_RARE std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> files;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry{folder, error}, end; !error && entry != end;
+       entry.increment(error)) {
+    if (path_text(entry->path().filename()).starts_with(file_prefix)) files.push_back(*entry);
+  }
+  if (error) fail(path_text(folder), ": cannot list the folder: ", error.message());
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
+// Creates an empty file, and the folder if need be. The name's time is past every other's, even
+// within a second or if a clock is behind.
+LAMINA_RARE std::filesystem::path create_file_in(const std::filesystem::path& folder,
+                                                 std::string_view suffix = {}) {
   constexpr std::size_t digits = 10;
   if (folder.empty()) fail("a log for TensorBoard needs a directory");
   make_folder(folder);
   auto seconds = (std::max)(static_cast<std::int64_t>(wall_time()), std::int64_t{1'000'000'000});
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry{folder, error}, end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string name = path_text(entry->path().filename());
-    if (!name.starts_with(prefix) || name.size() < prefix.size() + digits) continue;
+  for (const std::filesystem::path& file : files_in(folder)) {
+    const std::string time = path_text(file.filename()).substr(file_prefix.size(), digits);
     std::int64_t other = 0;
-    std::from_chars(&name[prefix.size()], &name[prefix.size() + digits], other);
+    std::from_chars(time.data(), time.data() + time.size(), other);
     seconds = (std::max)(seconds, other + 1);
   }
-  if (error) fail(path_text(folder), ": cannot list the folder: ", error.message());
 
   std::string host = host_name();
   std::replace(host.begin(), host.end(), '/', '_');
   for (int counter = 0;; ++counter) {
     std::filesystem::path path =
-        folder / text(prefix, seconds, '.', host, '.', process_number(), '.', counter);
+        folder / text(file_prefix, seconds, '.', host, '.', process_number(), '.', counter, suffix);
     if (create_like(path, {})) return path;
     const bool taken = errno == EEXIST;
     const std::string cause = system_cause();
@@ -42362,9 +46467,51 @@ LAMINA_RARE std::filesystem::path create_file_in(const std::filesystem::path& fo
   }
 }
 
-}  // namespace lamina::detail::events
+}  // namespace lamina::inline LAMINA_ISA::detail::events
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA::detail::events {
+
+// The scalar that was last logged with this tag and step. The bytes before its value are always the
+// same, so a search finds it with no parsing, and past any torn record.
+LAMINA_RARE std::optional<float> find_scalar(const std::filesystem::path& folder,
+                                             std::string_view tag, Index step) {
+  const Message value = value_named(tag).real(2, 0.0F);
+  std::string start = Message{}.integer(2, step).message(5, Message{}.message(1, value)).bytes();
+  const std::size_t length = start.size();
+  start.resize(length - sizeof(float));
+
+  for (std::vector<std::filesystem::path> files = files_in(folder); !files.empty();
+       files.pop_back()) {
+    InputFile file{files.back()};
+    std::string window;
+    std::string piece(std::size_t{1} << 16U, '\0');
+    while (const std::size_t count = file.read_up_to(piece.data(), piece.size())) {
+      window.erase(0, window.size() - (std::min)(window.size(), length));
+      window.append(piece, 0, count);
+      if (const std::size_t at = window.find(start);
+          at < window.size() && at + length <= window.size()) {
+        return little_endian<float>(reinterpret_cast<const std::byte*>(&window[at + start.size()]));
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::events
+
+// ---- lamina/io/tensorboard/summary_writer.hpp ----
+
+#include <filesystem>
+#include <limits>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail {
+class BoardLog;
+}  // namespace detail
 
 /// The settings of a `SummaryWriter`.
 struct SummaryOptions {
@@ -42380,10 +46527,7 @@ class SummaryWriter {
   LAMINA_RARE explicit SummaryWriter(const std::filesystem::path& directory,
                                      const SummaryOptions& options = {})
       : file_(detail::events::create_file_in(directory)) {
-    write(detail::events::event_at(0).string(3, "brain.Event:2"));
-    // TensorBoard purges nothing at a folder's first START, so every file has one.
-    const Index purge_step = options.purge_step.value_or((std::numeric_limits<Index>::max)());
-    write(detail::events::event_at(purge_step).message(7, Message{}.integer(1, 1)));
+    start(options);
   }
 
   /// Adds a point to the curve `tag`, as a `float`. Throws if the tag is empty or not UTF-8.
@@ -42405,7 +46549,17 @@ class SummaryWriter {
   void flush() { file_.sync(); }
 
  private:
+  friend detail::BoardLog;
   using Message = detail::events::Message;
+
+  explicit SummaryWriter(detail::LogFile file) : file_(std::move(file)) {}
+
+  LAMINA_RARE void start(const SummaryOptions& options) {
+    write(detail::events::event_at(0).string(3, "brain.Event:2"));
+    // TensorBoard purges nothing at a folder's first START, so every file has one.
+    const Index purge_step = options.purge_step.value_or((std::numeric_limits<Index>::max)());
+    write(detail::events::event_at(purge_step).message(7, Message{}.integer(1, 1)));
+  }
 
   LAMINA_COLD void add(const Message& value, Index step) {
     write(detail::events::event_at(step).message(5, Message{}.message(1, value)));
@@ -42417,9 +46571,9 @@ class SummaryWriter {
   detail::LogFile file_;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 class BoardLog {
@@ -42428,8 +46582,10 @@ class BoardLog {
 
   // The file is made only when there is something to log. A call of fit that resumes at its end
   // must not hide what later calls have logged.
-  LAMINA_RARE void begin(const std::filesystem::path& directory, const Progress& progress) {
+  LAMINA_RARE void begin(const std::filesystem::path& directory, const Progress& progress,
+                         Past& past) {
     make_folder(directory);
+    past_ = &past;
     directory_ = directory;
     steps_before_ = progress.total_steps;
     // A signal in an epoch's last step leaves the epoch's end to the run that resumes, and several
@@ -42466,13 +46622,70 @@ class BoardLog {
     if (!is_restored(event)) add_tensors("gradients/", run_of(event).gradients());
   }
 
-  void flush() {
-    if (writer_) writer_->flush();
+  LAMINA_RARE void flush() {
+    if (!writer_) return;
+    writer_->flush();
+    std::error_code error;
+    log_->bytes = std::filesystem::file_size(log_->file, error);
   }
 
  private:
   LAMINA_RARE SummaryWriter& writer() {
-    return writer_ ? *writer_ : writer_.emplace(directory_, SummaryOptions{first_step_});
+    if (writer_) return *writer_;
+    log_ = &past_->logs[path_text(resolved(directory_))];
+    const std::string suffix = text(tag_prefix, tag_for(past_->checkpoints, directory_));
+    std::error_code error;
+    const std::uintmax_t bytes = std::filesystem::file_size(log_->file, error);
+    if (error) take_folder();
+    // A call of fit that threw may have left a torn record, which no reader would get past.
+    if (!error && bytes == log_->bytes && path_text(log_->file).ends_with(suffix)) {
+      return writer_.emplace(SummaryWriter{LogFile{log_->file}});
+    }
+    *log_ = {.file = events::create_file_in(directory_, suffix)};
+    SummaryWriter& fresh = writer_.emplace(SummaryWriter{LogFile{log_->file}});
+    fresh.start({.purge_step = first_step_});
+    return fresh;
+  }
+
+  // Moves another run's files into a subfolder, which TensorBoard shows as a run of its own.
+  LAMINA_RARE void take_folder() const {
+    const std::vector<std::filesystem::path> files = events::files_in(directory_);
+    const std::filesystem::path aside = directory_ / "run";
+    LogChoice choice;
+    if (past_->resumed) {
+      const ResumePoint& point = *past_->resumed;
+      const std::string name = files.empty() ? "" : path_text(files.back().filename());
+      const std::size_t at = name.rfind(tag_prefix);
+      choice = choose_log(directory_, at < name.size() ? name.substr(at + tag_prefix.size()) : "",
+                          tag_for(point.checkpoints, directory_), aside, point, agreement_of<>);
+    }
+    if (choice.is_own) return;
+    const std::filesystem::path other = numbered(aside, free_number(aside));
+    if (!files.empty()) make_folder(other);
+    for (const std::filesystem::path& file : files) move_aside(file, other / file.filename());
+    if (choice.source.empty()) return;
+    for (const std::filesystem::path& file : events::files_in(choice.source)) {
+      std::error_code error;
+      std::filesystem::copy_file(file, directory_ / file.filename(), error);
+      if (error) fail(path_text(file), ": cannot copy it: ", error.message());
+    }
+  }
+
+  LAMINA_RARE static Agreement agreement_of(const std::filesystem::path& folder,
+                                            const ResumePoint& point) {
+    Agreement agreement = Agreement::unknown;
+    std::error_code ignored;
+    if (!std::filesystem::is_directory(folder, ignored)) return agreement;
+    const auto compare = [&](std::string_view tag, const KnownLoss& loss) {
+      if (loss.step == 0 || std::isnan(loss.value)) return;
+      if (const std::optional<float> logged = events::find_scalar(folder, tag, loss.step)) {
+        add_evidence(agreement, *logged == static_cast<float>(loss.value));
+      }
+    };
+    compare("batch/loss", point.batch);
+    compare("train/loss", point.train);
+    compare("validation/loss", point.validation);
+    return agreement;
   }
 
   LAMINA_RARE void add_tensors(std::string_view group, std::span<const NamedTensor> tensors) {
@@ -42489,7 +46702,12 @@ class BoardLog {
     writer().add_histogram(text(group, tensor.name), values, histograms_at_);
   }
 
+  // The name of an event file ends with this and its tag.
+  static constexpr std::string_view tag_prefix = ".lamina-";
+
   std::filesystem::path directory_;
+  Past* past_ = nullptr;
+  Past::Log* log_ = nullptr;
   Index steps_before_ = 0;
   Index first_step_ = 0;
   Index histograms_at_ = -1;
@@ -42499,8 +46717,9 @@ class BoardLog {
 }  // namespace detail
 
 /// Logs a run for `tensorboard --logdir`: batches' losses and rates, each epoch's metrics, and
-/// histograms of the weights and gradients. Only rank 0 writes. A period of 0 means never. Throws
-/// if a period is negative, or the folder or its file cannot be written.
+/// histograms of the weights and gradients. Only rank 0 writes. A period of 0 means never. Another
+/// run's files are first moved into a subfolder. Throws if a period is negative, or the folder or
+/// its file cannot be written.
 struct TensorBoard {
   std::filesystem::path directory;
   /// How often to log a batch's loss and rate.
@@ -42518,7 +46737,7 @@ struct TensorBoard {
     if (every_steps < 0 || histograms_every_epochs < 0 || histograms_every_steps < 0) {
       detail::fail("TensorBoard needs periods of 0 or more");
     }
-    if (event.rank == 0) event.state.begin(directory, event);
+    if (event.rank == 0) event.state.begin(directory, event, run_of(event).past());
   }
 
   void on_step_end(const auto& event) const {
@@ -42545,7 +46764,7 @@ struct TensorBoard {
   static void on_fit_end(const auto& event) { event.state.flush(); }
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 // ---- lamina/train/trainer.hpp ----
 
@@ -42576,7 +46795,7 @@ struct TensorBoard {
 #include <utility>
 #include <variant>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class E, class O>
 concept Hooked = concepts::Callback<E> || concepts::Schedule<E, O>;
@@ -42646,7 +46865,7 @@ class Enlisted<Choice, O, std::index_sequence<Each...>> {
   std::tuple<std::optional<Running<Held<Each>, O>>...> running_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/train/keeper.hpp ----
 
@@ -42661,108 +46880,6 @@ class Enlisted<Choice, O, std::index_sequence<Each...>> {
 #include <system_error>
 #include <type_traits>
 
-// ---- lamina/core/platform/signals.hpp ----
-
-// Puts off SIGINT and SIGTERM, so that a run can save itself before they end the process.
-
-#include <array>
-#include <atomic>
-#include <csignal>
-#include <cstddef>
-#include <ctime>
-#include <exception>
-#include <mutex>
-
-namespace lamina::detail {
-
-// While any of these lives, the two signals are only noted. The last to go puts the program's own
-// handling back, and raises what was noted, unless an exception has something to say first. A
-// signal that was ignored stays so.
-class DeferredSignals {
- public:
-  static constexpr std::array<int, 2> kinds{SIGINT, SIGTERM};
-
-  DeferredSignals() {
-    const std::lock_guard lock{shared().mutex};
-    if (shared().users++ > 0) return;
-    for (std::size_t i = 0; i < kinds.size(); ++i) shared().before[i] = intercept(kinds[i]);
-  }
-  DeferredSignals(const DeferredSignals&) = delete;
-  DeferredSignals& operator=(const DeferredSignals&) = delete;
-
-  ~DeferredSignals() {
-    {
-      const std::lock_guard lock{shared().mutex};
-      if (--shared().users > 0) return;
-      for (std::size_t i = 0; i < kinds.size(); ++i) restore(kinds[i], shared().before[i]);
-    }
-    const int kind = pending.exchange(0);
-    if (kind != 0 && std::uncaught_exceptions() == exceptions_before_) std::raise(kind);
-  }
-
-  // 0 if there has been none.
-  static int noted() { return pending; }
-  static void note(int kind) {
-    if (pending.exchange(kind) == 0) first_heard = std::time(nullptr);
-  }
-
- private:
-  // Some programs send a signal twice at once, but a later Ctrl-C is someone who will not wait.
-  static void hear(int kind) {
-    note(kind);
-    if (kind != SIGINT || std::time(nullptr) < first_heard + 2) return;
-    std::signal(kind, SIG_DFL);
-    std::raise(kind);
-  }
-
-#if defined(LAMINA_HAS_POSIX)
-  using Handling = struct sigaction;
-
-  static Handling intercept(int kind) {
-    Handling before{};
-    sigaction(kind, nullptr, &before);
-    Handling ours{};
-    ours.sa_handler = hear;
-    ours.sa_flags = SA_RESTART;
-    if (before.sa_handler != SIG_IGN) sigaction(kind, &ours, nullptr);
-    return before;
-  }
-  static void restore(int kind, const Handling& before) { sigaction(kind, &before, nullptr); }
-#else
-  using Handling = void (*)(int);
-
-  // Windows forgets a handler as it calls it.
-  static void hear_and_stay(int kind) {
-    std::signal(kind, hear_and_stay);
-    hear(kind);
-  }
-
-  static Handling intercept(int kind) {
-    const Handling before = std::signal(kind, hear_and_stay);
-    if (before == SIG_IGN) std::signal(kind, SIG_IGN);
-    return before;
-  }
-  static void restore(int kind, Handling before) { std::signal(kind, before); }
-#endif
-
-  struct Shared {
-    std::mutex mutex;
-    int users = 0;
-    std::array<Handling, 2> before{};
-  };
-
-  static Shared& shared() {
-    static Shared one;
-    return one;
-  }
-
-  static inline std::atomic<int> pending{0};
-  static inline std::atomic<std::time_t> first_heard{0};
-  int exceptions_before_ = std::uncaught_exceptions();
-};
-
-}  // namespace lamina::detail
-
 // ---- lamina/io/checkpoint_folder.hpp ----
 
 // A folder of checkpoints: finding the newest whole one, adding one, and deleting old ones.
@@ -42771,6 +46888,7 @@ class DeferredSignals {
 #include <charconv>
 #include <cstdint>
 #include <cstdio>
+#include <deque>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -42779,9 +46897,9 @@ class DeferredSignals {
 #include <utility>
 #include <vector>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
-inline constexpr int checkpoint_version = 1;
+inline constexpr int checkpoint_version = 2;
 // It sorts before the other notes, so it is at the start of the file.
 inline constexpr std::string_view checkpoint_key = "lamina_checkpoint";
 
@@ -42800,9 +46918,11 @@ class CheckpointFolder {
     return folder_ / (step == best ? text("best", ending) : text("step-", zeros, digits, ending));
   }
 
-  // Makes the folder, and removes what a killed save left. Throws now if it cannot be written.
+  // Makes the folder, and removes what a killed save left. Throws now if it cannot be written, and
+  // before it changes anything if any checkpoint there is from a later release.
   LAMINA_RARE void open(bool with_best) const {
     make_folder(folder_);
+    for (const Index step : steps()) check_versions(file_of(step));
     std::error_code error;
     for (const std::string& name : names()) {
       const std::size_t end = name.rfind(ending);
@@ -42829,11 +46949,7 @@ class CheckpointFolder {
         passed_over_.push_back(step);
         continue;
       }
-      if (const std::string& version = record.notes[text(checkpoint_key)];
-          version != text(checkpoint_version)) {
-        fail(path_text(file_of(step)), ": it is a checkpoint of version ", version,
-             ", but this Lamina reads only up to version ", checkpoint_version);
-      }
+      list_up_to(step);
       return file_of(step);
     }
     if (passed_over_.empty()) return {};
@@ -42853,31 +46969,93 @@ class CheckpointFolder {
     }
     record.notes[text(checkpoint_key)] = text(checkpoint_version);
     write_safetensors(file, record.tensors, record.notes);
+    if (step != best) add_to_list(step);
   }
 
-  // Keeps `newest` and those before it, up to this count and, if it is not 0, these bytes in all.
-  LAMINA_RARE void prune(Index newest, Index count, std::uintmax_t bytes) const {
-    Index seen = 0;
-    std::uintmax_t total = 0;
-    std::error_code error;
-    for (const Index step : steps()) {
-      const Path file = file_of(step);
-      if (step == best || step > newest || !is_ours(file)) continue;
-      if (std::find(passed_over_.begin(), passed_over_.end(), step) != passed_over_.end()) continue;
-      total += std::filesystem::file_size(file, error);
-      const bool over = ++seen > count || (bytes > 0 && total > bytes);
-      if (over && step != newest) std::filesystem::remove(file, error);
+  // Keeps the newest and those before it, up to this count and, if it is not 0, these bytes in all.
+  LAMINA_RARE void prune(Index count, std::uintmax_t bytes) {
+    const auto is_over = [&] {
+      return std::ssize(listed_) > count || (bytes > 0 && listed_bytes_ > bytes);
+    };
+    for (; listed_.size() > 1 && is_over(); listed_.pop_front()) {
+      const Path file = file_of(listed_.front().step);
+      std::error_code error;
+      if (is_ours(file)) std::filesystem::remove(file, error);
+      listed_bytes_ -= listed_.front().bytes;
     }
   }
 
  private:
+  struct Listed {
+    Index step = 0;
+    std::uintmax_t bytes = 0;
+  };
+
+  LAMINA_RARE void list_up_to(Index newest) {
+    const std::vector<Index> all = steps();
+    for (auto step = all.rbegin(); step != all.rend() && *step <= newest; ++step) {
+      if (*step != best && is_ours(file_of(*step))) add_to_list(*step);
+    }
+  }
+
+  // A step is saved twice if its epoch ends after a signal.
+  LAMINA_RARE void add_to_list(Index step) {
+    if (!listed_.empty() && listed_.back().step == step) {
+      listed_bytes_ -= listed_.back().bytes;
+      listed_.pop_back();
+    }
+    std::error_code error;
+    const std::uintmax_t bytes = std::filesystem::file_size(file_of(step), error);
+    listed_.push_back({.step = step, .bytes = error ? 0 : bytes});
+    listed_bytes_ += listed_.back().bytes;
+  }
+
+  // It needs only the start of the header, since a later release may lay out the rest differently.
+  LAMINA_RARE static void check_versions(const Path& path) {
+    Metadata metadata;
+    try {
+      InputFile file{path};
+      std::uint64_t length = 0;
+      file.read(&length, sizeof(length));
+      std::string header(
+          static_cast<std::size_t>((std::min)({length, file.size(), longest_header})), ' ');
+      header.resize(file.read_up_to(header.data(), header.size()));
+      JsonReader json{header};
+      json.read_object([&](const std::string& name) {
+        if (name == "__metadata__") {
+          json.read_object([&](const std::string& key) { metadata[key] = json.read_string(); });
+        } else {
+          json.skip_value();
+        }
+      });
+    } catch (const Error&) {
+      if (metadata.empty()) return;  // Damage is reported if the file is needed.
+    }
+    const auto check = [&](std::string_view key, std::string_view what, Index known) {
+      const Index version = version_in(metadata, key);
+      if (version <= known) return;
+      fail(path_text(path), ": ", what, version, ", but this Lamina reads only up to version ",
+           known, ". Resume with a newer Lamina");
+    };
+    check("lamina_format", "its format version is ", format_version);
+    check(checkpoint_key, "it is a checkpoint of version ", checkpoint_version);
+  }
+
+  // It is 0 if the key is absent or is not a number.
+  LAMINA_RARE static Index version_in(const Metadata& metadata, std::string_view key) {
+    Index version = 0;
+    if (const auto found = metadata.find(text(key)); found != metadata.end()) {
+      std::from_chars(found->second.data(), found->second.data() + found->second.size(), version);
+    }
+    return version;
+  }
+
   LAMINA_RARE std::vector<std::string> names() const {
     std::vector<std::string> found;
     std::error_code error;
     for (std::filesystem::directory_iterator entry{folder_, error}, end; !error && entry != end;
          entry.increment(error)) {
-      const std::u8string name = entry->path().filename().u8string();
-      found.emplace_back(name.begin(), name.end());
+      found.push_back(path_text(entry->path().filename()));
     }
     if (error) fail(path_text(folder_), ": cannot list the folder: ", error.message());
     return found;
@@ -42910,13 +47088,13 @@ class CheckpointFolder {
 
   LAMINA_RARE static Record read(const Path& path) {
     const SafeTensorsReader file{path};
-    if (!file.metadata().contains(text(checkpoint_key)) || !has_seal(file.metadata())) {
+    if (version_in(file.metadata(), checkpoint_key) < 1 || !has_seal(file.metadata())) {
       fail(file.name(), ": it is not a checkpoint");
     }
     Record record{.notes = file.metadata(), .tensors = {}};
     for (const auto& [name, stored] : file.tensors()) {
-      NamedTensor& tensor = record.tensors.emplace_back(
-          NamedTensor{.name = name, .shape = stored.shape, .values = {}});
+      NamedTensor& tensor = record.tensors.emplace_back(NamedTensor{
+          .name = name, .shape = {stored.shape.begin(), stored.shape.end()}, .values = {}});
       for (const DType type : {DType::f64, DType::i64}) {
         if (stored.dtype == stored_type(type).name) tensor.type = type;
       }
@@ -42930,9 +47108,630 @@ class CheckpointFolder {
 
   Path folder_;
   std::vector<Index> passed_over_;
+  // The files that may be pruned, oldest first. With these a save need not look at the others.
+  std::deque<Listed> listed_;
+  std::uintmax_t listed_bytes_ = 0;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+// ---- lamina/train/fingerprint.hpp ----
+
+// What tells one data set from another. Its names and numbers are part of the file format.
+//
+// It is sums, which are compared with a tolerance. A hash would differ between processors, since a
+// data set may compute its samples. Each sample and each element has a weight of its own, so moving
+// a value changes a sum. The weights have either sign, so rounding errors do not pile up.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+// ---- lamina/train/sample_source.hpp ----
+
+// Any data set as plain numbers, so that the code which fingerprints it is compiled only once.
+
+#include <concepts>
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace lamina::inline LAMINA_ISA {
+
+template <concepts::StaticShape S>
+class ImageFolder;
+
+namespace detail {
+
+// One of a sample's inputs or targets.
+struct SampleTensor {
+  bool is_target = false;
+  bool is_integer = false;
+  std::vector<double> values{};
+};
+
+struct SampleFile {
+  std::filesystem::path path;
+  std::string_view class_name;
+};
+
+struct SampleSource {
+  Index size = 0;
+  bool is_in_memory = false;
+  // It reads as an evaluation does, with a seed and an epoch of 0, and reuses the tensors' memory.
+  std::function<void(Index, std::vector<SampleTensor>&)> read{};
+  // It is empty unless the samples come from an image folder.
+  std::function<SampleFile(Index)> file{};
+};
+
+inline std::function<SampleFile(Index)> files_of(const auto& /*data*/) { return {}; }
+
+template <concepts::StaticShape S>
+std::function<SampleFile(Index)> files_of(const ImageFolder<S>& data) {
+  return [&data](Index index) {
+    return SampleFile{data.path(index), data.classes()[to_size(data.label(index))]};
+  };
+}
+
+template <class Data>
+  requires wraps_dataset<Data>
+std::function<SampleFile(Index)> files_of(const Data& data) {
+  auto inner = files_of(SourceReader::wrapped(data));
+  if constexpr (requires { data.indices(); }) {
+    if (inner) return [&data, inner](Index index) { return inner(data.indices()[to_size(index)]); };
+  }
+  return inner;
+}
+
+template <class Element>
+void copy_to(SampleTensor& tensor, const Element* elements, Index size, bool is_target) {
+  tensor.is_target = is_target;
+  tensor.is_integer = std::integral<Element>;
+  tensor.values.resize(to_size(size));
+  for (Index i = 0; i < size; ++i) tensor.values[to_size(i)] = static_cast<double>(elements[i]);
+}
+
+// It reads the data set, which must outlive it, in the order of a model's names. If they do not
+// match, a read throws.
+template <concepts::Scalar T, concepts::Dataset Data>
+LAMINA_COLD SampleSource source_of(const Data& data, const DataNames& names = {}) {
+  const auto read = [names, matched = Matched<Data>{data}, is_matched = false,
+                     batch = BatcherFor<Data, T>{1}](Index index,
+                                                     std::vector<SampleTensor>& tensors) mutable {
+    if (!is_matched) matched.match(names);
+    is_matched = true;
+    batch.gather(matched, std::span{&index, 1});
+    std::size_t count = 0;
+    const auto copy = [&](const auto& views, bool is_target) {
+      unpack(views, [&](const auto&... each) {
+        if (tensors.size() < count + sizeof...(each)) tensors.resize(count + sizeof...(each));
+        (copy_to(tensors[count++], each.data(), each.size(), is_target), ...);
+      });
+    };
+    copy(batch.inputs(), false);
+    copy(batch.targets(), true);
+  };
+  return {.size = static_cast<Index>(data.size()),
+          .is_in_memory = !prefetches<Data>,
+          .read = read,
+          .file = files_of(data)};
+}
+
+}  // namespace detail
+}  // namespace lamina::inline LAMINA_ISA
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// The samples are summed in this many blocks, each of consecutive ones.
+inline constexpr Index fingerprint_blocks = 16;
+// An element goes to the sum of its place modulo this, so that each column of a narrow table has a
+// sum and a tolerance of its own.
+inline constexpr Index fingerprint_columns = 32;
+
+constexpr std::uint64_t scrambled(Index number) {
+  constexpr std::uint64_t golden = 0x9E3779B97F4A7C15;
+  const std::uint64_t bits = static_cast<std::uint64_t>(number + 1) * golden;
+  return (bits ^ (bits >> 32U)) * golden;
+}
+
+// From 1 to 2, with no pattern that an image could follow.
+constexpr double weight_of(Index number) {
+  return static_cast<double>(scrambled(number) >> 40U) / 0x1p24 + 1;
+}
+
+constexpr double signed_weight_of(Index number) {
+  return (scrambled(number) >> 39U) % 2 == 0 ? weight_of(number) : -weight_of(number);
+}
+
+// Where one of `parts` nearly equal parts of `size` samples starts.
+constexpr Index start_of_part(Index part, Index parts, Index size) {
+  return size / parts * part + size % parts * part / parts;
+}
+
+// The sums of one of the samples' tensors: one for each block and column.
+class WeightedSums {
+ public:
+  LAMINA_RARE WeightedSums(std::string name, std::string noun, Index elements, bool is_integer)
+      : name_(std::move(name)),
+        noun_(std::move(noun)),
+        is_integer_(is_integer),
+        columns_(to_size((std::min)(elements, fingerprint_columns))) {
+    sums_.resize(to_size(fingerprint_blocks) * columns_);
+    squares_.resize(sums_.size());
+    for (Index i = 0; i < elements; ++i) weights_.push_back(signed_weight_of(-2 - i));
+  }
+
+  const std::string& name() const { return name_; }  // in the checkpoint
+  const std::string& noun() const { return noun_; }  // in a message
+  const std::vector<double>& sums() const { return sums_; }
+
+  LAMINA_LAZY void add(Index block, Index sample, std::span<const double> values) {
+    const double weight = signed_weight_of(sample);
+    double* sums = sums_.data() + to_size(block) * columns_;
+    double* squares = squares_.data() + to_size(block) * columns_;
+    for (std::size_t first = 0; first < values.size(); first += columns_) {
+      const std::size_t count = (std::min)(columns_, values.size() - first);
+      for (std::size_t i = 0; i < count; ++i) {
+        const double value = std::isfinite(values[first + i]) ? values[first + i] : 0;
+        sums[i] += weight * weights_[first + i] * value;
+        squares[i] += value * value;
+      }
+    }
+    terms_ += static_cast<double>(values.size());
+  }
+
+  // Reals may each be off by 1e-5 of their column's usual size. A column of zeros, or of nothing
+  // but rounding errors, may be off by 1e-7, or by that share of the whole tensor's size if it is
+  // small.
+  LAMINA_RARE bool differs_in(Index block, const double* saved) const {
+    double all_squares = 0;
+    for (const double square : squares_) all_squares += square;
+    const double least = 1e-4 * (std::min)(all_squares, terms_) / static_cast<double>(sums_.size());
+    for (std::size_t column = 0; column < columns_; ++column) {
+      const std::size_t i = to_size(block) * columns_ + column;
+      const double norm = std::sqrt((std::max)({squares_[i], median_square(column), least}));
+      if (std::abs(saved[i] - sums_[i]) > (is_integer_ ? 1e-11 : 2e-4) * norm) return true;
+    }
+    return false;
+  }
+
+ private:
+  // Unlike the mean, it does not let one huge value hide a change in another block.
+  LAMINA_RARE double median_square(std::size_t column) const {
+    std::vector<double> squares;
+    for (std::size_t i = column; i < squares_.size(); i += columns_) {
+      if (squares_[i] > 0) squares.push_back(squares_[i]);
+    }
+    std::sort(squares.begin(), squares.end());
+    return squares.empty() ? 0 : squares[(squares.size() - 1) / 2];
+  }
+
+  std::string name_;
+  std::string noun_;
+  bool is_integer_;
+  std::size_t columns_;
+  std::vector<double> weights_;
+  std::vector<double> sums_;
+  std::vector<double> squares_;
+  double terms_ = 0;
+};
+
+// The fingerprint of the training set or the validation set of a run.
+class Fingerprint {
+ public:
+  // `set` is "training" or "validation".
+  LAMINA_RARE Fingerprint(SampleSource source, std::string_view set)
+      : source_(std::move(source)), set_(set), prefix_(text("samples/", set, '/')) {}
+
+  // Adds it to `next`. If the checkpoint `saved` has one, it throws unless the data is the same,
+  // and passes that one on, so that small changes cannot add up over many resumes.
+  LAMINA_RARE void carry(const Record& saved, Record& next) const {
+    if (!saved.notes.contains(prefix_ + "size")) {
+      add_to(next);
+      return;
+    }
+    compare_with(saved);
+    for (const auto& note : saved.notes) {
+      if (note.first.starts_with(prefix_)) next.notes.insert(note);
+    }
+    for (const NamedTensor& tensor : saved.tensors) {
+      if (tensor.name.starts_with(text(record_prefix, prefix_))) next.tensors.push_back(tensor);
+    }
+  }
+
+ private:
+  // It adds nothing if a read throws, which the step that needs that sample will report.
+  LAMINA_RARE void add_to(Record& record) const {
+    Index count = 0;
+    std::vector<WeightedSums> all;
+    try {
+      count = affordable_samples();
+      all = read(count);
+    } catch (...) {
+      return;
+    }
+    const RecordWriter keep{record, prefix_};
+    keep("size", source_.size);
+    keep("read", count);
+    for (const WeightedSums& one : all) {
+      const std::size_t bytes = one.sums().size() * sizeof(double);
+      record.tensors.push_back({.name = text(record_prefix, prefix_, one.name()),
+                                .type = DType::f64,
+                                .shape = {std::ssize(one.sums())},
+                                .values = Storage<Cpu>{bytes}});
+      std::memcpy(record.tensors.back().values.data(), one.sums().data(), bytes);
+    }
+  }
+
+  // Throws if the data differs from what the record has, and says how. A tensor that differs
+  // between two reads is random, and is not compared.
+  LAMINA_RARE void compare_with(const Record& record) const {
+    const RecordReader keep{record, prefix_};
+    Index size = 0;
+    Index count = 0;
+    keep("size", size);
+    keep("read", count);
+    if (size != source_.size) refuse(text("set had ", size, " samples, and has ", source_.size));
+    if (count < 1 || count > size) fail("its fingerprint is not one that Lamina writes");
+    const std::vector<NamedTensor> saved = keep.tensors_under(text(record_prefix, prefix_));
+    const std::vector<WeightedSums> ours = read(count);
+    std::vector<WeightedSums> again;
+    std::string changes;
+    for (std::size_t i = 0; i < ours.size(); ++i) {
+      const std::string where = where_differs(ours[i], saved);
+      if (where.empty()) continue;
+      if (again.empty()) again = read(count);
+      if (again[i].sums() != ours[i].sums()) continue;
+      changes += text(changes.empty() ? "" : ", and its ", ours[i].noun(), " have changed ", where);
+    }
+    if (!changes.empty()) refuse("set's " + changes);
+  }
+
+  // So that a start costs little beside the training, slow reads are few. So are those of data that
+  // is drawn as it is read, which they would use up.
+  LAMINA_RARE Index affordable_samples() const {
+    const Index few = (std::min)(source_.size, fingerprint_blocks);
+    const std::vector<WeightedSums> first = read_samples(few);
+    const std::vector<WeightedSums> second = read_samples(few);
+    bool is_random = false;
+    for (std::size_t i = 0; i < first.size(); ++i) {
+      is_random = is_random || first[i].sums() != second[i].sums();
+    }
+    std::vector<SampleTensor> tensors;
+    source_.read(0, tensors);
+    Index elements = 0;
+    for (const SampleTensor& tensor : tensors) elements += std::ssize(tensor.values);
+    const Index budget =
+        source_.file || is_random ? 0 : Index{1} << (source_.is_in_memory ? 30 : 24);
+    return (std::min)(source_.size, (std::max)(Index{256}, budget / elements));
+  }
+
+  // Calls visit(block, index) for one sample from each of `count` equal parts. They are not evenly
+  // spaced, since a change to every tenth sample could then fall between them.
+  void for_each_sample(Index count, const auto& visit) const {
+    Index block = 0;
+    for (Index part = 0; part < count; ++part) {
+      const Index start = start_of_part(part, count, source_.size);
+      const Index length = start_of_part(part + 1, count, source_.size) - start;
+      const Index index = start + static_cast<Index>(scrambled(part) >> 32U) % length;
+      while (index >= start_of_block(block + 1)) ++block;
+      visit(block, index);
+    }
+  }
+
+  Index start_of_block(Index block) const {
+    return start_of_part(block, fingerprint_blocks, source_.size);
+  }
+
+  LAMINA_RARE std::vector<WeightedSums> read_samples(Index count) const {
+    std::vector<WeightedSums> all;
+    std::vector<SampleTensor> tensors;
+    for_each_sample(count, [&](Index block, Index index) {
+      source_.read(index, tensors);
+      for (std::size_t i = 0; i < tensors.size(); ++i) {
+        const SampleTensor& tensor = tensors[i];
+        if (i == all.size()) {
+          const char* targets = tensor.is_integer ? "labels" : "targets";
+          all.emplace_back(text("tensor ", i), tensor.is_target ? targets : "inputs",
+                           std::ssize(tensor.values), tensor.is_integer);
+        }
+        all[i].add(block, index, tensor.values);
+      }
+    });
+    return all;
+  }
+
+  // An image folder's classes and the sizes of its files are all read, since that decodes nothing.
+  LAMINA_RARE std::vector<WeightedSums> read(Index count) const {
+    std::vector<WeightedSums> all = read_samples(count);
+    if (!source_.file) return all;
+    WeightedSums& files = all.emplace_back("files", "image files or their classes", 2, true);
+    for_each_sample(source_.size, [&](Index block, Index index) {
+      const SampleFile file = source_.file(index);
+      const std::uint32_t name = crc32c(file.class_name.data(), file.class_name.size());
+      std::error_code error;
+      const std::uintmax_t bytes = std::filesystem::file_size(file.path, error);
+      files.add(block, index,
+                std::array{static_cast<double>(name), error ? 0 : static_cast<double>(bytes)});
+    });
+    return all;
+  }
+
+  // It is empty if they agree, or if the record has no such tensor.
+  LAMINA_RARE std::string where_differs(const WeightedSums& ours,
+                                        const std::vector<NamedTensor>& tensors) const {
+    const auto saved = std::find_if(tensors.begin(), tensors.end(), [&](const NamedTensor& one) {
+      return one.name == ours.name();
+    });
+    if (saved == tensors.end()) return {};
+    if (saved->values.bytes() != ours.sums().size() * sizeof(double)) return "in shape";
+    Index first = -1;
+    Index last = -1;
+    for (Index block = 0; block < fingerprint_blocks; ++block) {
+      if (!ours.differs_in(block, saved->values.template as<double>())) continue;
+      if (first < 0) first = start_of_block(block);
+      last = start_of_block(block + 1) - 1;
+    }
+    if (first < 0) return {};
+    return first == last ? text("in sample ", first) : text("among samples ", first, " to ", last);
+  }
+
+  LAMINA_RARE [[noreturn]] void refuse(std::string_view change) const {
+    fail(
+        "it is of a run on other data: the ", set_, ' ', change,
+        ". Use another directory to start afresh. `load` can first take the weights from this file",
+        set_ == "training" ? ". To go on with this data, set check_data = false" : "");
+  }
+
+  SampleSource source_;
+  std::string set_;
+  std::string prefix_;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+// ---- lamina/train/fingerprint_v1.hpp ----
+
+// The fingerprint in a checkpoint of version 1, which covers only 16 samples of the training set.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <vector>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+inline constexpr Index fingerprint_v1_samples = 16;
+
+// For each tensor of each of the evenly spread samples, up to 32 weighted sums.
+LAMINA_RARE std::vector<double> fingerprint_v1(const SampleSource& source) {
+  std::vector<double> sums;
+  std::vector<SampleTensor> tensors;
+  for (Index sample = 0; sample < fingerprint_v1_samples; ++sample) {
+    source.read(start_of_part(sample, fingerprint_v1_samples, source.size), tensors);
+    for (const SampleTensor& tensor : tensors) {
+      const std::size_t first = sums.size();
+      sums.resize(first + to_size((std::min)(std::ssize(tensor.values), fingerprint_columns)));
+      for (Index i = 0; i < std::ssize(tensor.values); ++i) {
+        const double value = tensor.values[to_size(i)];
+        if (std::isfinite(value))
+          sums[first + to_size(i % fingerprint_columns)] += weight_of(i) * value;
+      }
+    }
+  }
+  return sums;
+}
+
+// Throws if the record has such a fingerprint, and it is of other data.
+LAMINA_RARE void compare_fingerprint_v1(const Record& record, const SampleSource& source) {
+  std::vector<double> saved;
+  RecordReader{record}("samples/fingerprint", saved);
+  if (saved.empty()) return;
+  const std::vector<double> ours = fingerprint_v1(source);
+  if (saved.size() != ours.size() || ours != fingerprint_v1(source)) return;
+  const std::size_t each = ours.size() / to_size(fingerprint_v1_samples);
+  // The least of these is for a sum that only rounding keeps from zero in every sample.
+  std::vector<double> tolerances(each, 1e-6);
+  for (std::size_t i = 0; i < ours.size(); ++i) {
+    tolerances[i % each] = (std::max)(tolerances[i % each], 1e-3 * std::abs(saved[i]));
+  }
+  for (std::size_t i = 0; i < ours.size(); ++i) {
+    if (std::abs(saved[i] - ours[i]) <= tolerances[i % each]) continue;
+    fail("it is of a run on other data: training sample ",
+         start_of_part(static_cast<Index>(i / each), fingerprint_v1_samples, source.size),
+         " has changed. Use another directory to start afresh, or set check_data = false");
+  }
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+// ---- lamina/train/saved_history.hpp ----
+
+// A run's History in its checkpoints. Every name here is part of the file format.
+//
+// If each checkpoint held all of it, a run's time would grow with the square of its epochs. So once
+// it outweighs the model, its rows are appended to one file that the checkpoints share.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <cstring>
+#include <filesystem>
+#include <limits>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <vector>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+class SavedHistory {
+ public:
+  explicit SavedHistory(const std::filesystem::path& folder) : file_(folder / "history.bin") {}
+
+  // Adds to the record the epochs that the file lacks, or with `whole` all of them. The rows that
+  // the record relies on are on the disk when this returns.
+  LAMINA_RARE void save(const History& history, bool whole, Record& record) {
+    const Index epochs = std::ssize(history.train);
+    if (epochs == 0) return;
+    std::size_t other_bytes = 0;
+    for (const NamedTensor& tensor : record.tensors) other_bytes += tensor.values.bytes();
+    const Index unfiled = epochs - filed_epochs_;
+    const std::size_t row_bytes = rows_of(history, 0, 1).values.bytes();
+    // The last epoch always stays in the checkpoint, since the resumed run reads its figures.
+    if (unfiled > fewest_to_file && to_size(unfiled) * row_bytes > other_bytes) {
+      append(history, epochs - 1, row_bytes);
+    }
+    record.tensors.push_back(rows_of(history, whole ? 0 : filed_epochs_, epochs));
+    const RecordWriter keep{record, text(prefix)};
+    keep("epochs", epochs);
+    fields(keep);
+  }
+
+  // Gives a checkpoint's record all of its epochs. It changes no file.
+  LAMINA_RARE void complete(Record& record) {
+    const auto last = std::find_if(record.tensors.begin(), record.tensors.end(), is_history);
+    if (last == record.tensors.end()) return;
+    const RecordReader keep{record, text(prefix)};
+    Index epochs = 0;
+    keep("epochs", epochs);
+    fields(keep);
+    const std::vector<Index>& shape = last->shape;
+    if (last->type != DType::f64 || shape.size() != 3 || shape[0] < 1 || shape[1] < 1 ||
+        shape[2] < 3 || filed_epochs_ < 0 || epochs <= filed_epochs_ || epochs < shape[0]) {
+      fail("its history is not one that Lamina writes");
+    }
+    const std::size_t row_bytes = last->values.bytes() / to_size(shape[0]);
+    std::vector<double> rows;
+    rows.resize(to_size(epochs) * row_bytes / sizeof(double));
+    if (!read_file(rows.data(), to_size(filed_epochs_) * row_bytes)) {
+      std::fill(rows.begin(), rows.end(), std::numeric_limits<double>::quiet_NaN());
+      if (epochs > shape[0]) {
+        const std::string warning = text("Lamina: ", path_text(file_),
+                                         " is missing or damaged, so the history of the first ",
+                                         epochs - shape[0], " epochs is NaN\n");
+        std::fputs(warning.c_str(), stderr);
+      }
+      filed_epochs_ = 0;
+      checksum_ = 0;
+    }
+    Storage<Cpu> all{rows.size() * sizeof(double)};
+    const std::size_t earlier = all.bytes() - last->values.bytes();
+    std::memcpy(all.data(), rows.data(), earlier);
+    std::memcpy(all.data() + earlier, last->values.data(), last->values.bytes());
+    last->values = std::move(all);
+    last->shape[0] = epochs;
+  }
+
+  // From a record that is complete. Version 1 has notes in place of the tensor.
+  LAMINA_RARE static void restore(const Record& record, History& history) {
+    const RecordReader keep{record, "state/"};
+    keep("train", history.train);
+    keep("validation", history.validation);
+    const auto rows = std::find_if(record.tensors.begin(), record.tensors.end(), is_history);
+    if (rows == record.tensors.end()) return;
+    const auto* value = rows->values.as<double>();
+    for (Index epoch = 0; epoch < rows->shape[0]; ++epoch) {
+      for (Index set = 0; set < rows->shape[1]; ++set, value += rows->shape[2]) {
+        Metrics& metrics = (set == 0 ? history.train : history.validation).emplace_back();
+        metrics = {.loss = value[0], .accuracy = value[1], .top_k_accuracy = value[2]};
+        for (Index i = 3; i + 1 < rows->shape[2]; i += 2) {
+          metrics.outputs.push_back({.loss = value[i], .accuracy = value[i + 1]});
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr std::string_view prefix = "state/history/";
+  static constexpr std::string_view tensor_name = "checkpoint/state/history";
+  static constexpr Index fewest_to_file = 256;
+
+  void fields(const auto& keep) {
+    keep("epochs in file", filed_epochs_);
+    keep("checksum of file", checksum_);
+  }
+
+  static bool is_history(const NamedTensor& tensor) { return tensor.name == tensor_name; }
+
+  // Its axes are the epoch, the training or the validation, and the figure.
+  LAMINA_RARE static NamedTensor rows_of(const History& history, Index begin, Index end) {
+    const Index sets = history.validation.empty() ? 1 : 2;
+    const Index figures = 3 + 2 * std::ssize(history.train[0].outputs);
+    NamedTensor rows{
+        .name = text(tensor_name),
+        .type = DType::f64,
+        .shape = {end - begin, sets, figures},
+        .values = Storage<Cpu>{to_size((end - begin) * sets * figures) * sizeof(double)}};
+    auto* value = rows.values.as<double>();
+    for (Index epoch = begin; epoch < end; ++epoch) {
+      for (Index set = 0; set < sets; ++set) {
+        const Metrics& metrics = (set == 0 ? history.train : history.validation)[to_size(epoch)];
+        *value++ = metrics.loss;
+        *value++ = metrics.accuracy;
+        *value++ = metrics.top_k_accuracy;
+        for (const Metrics::OfOutput& output : metrics.outputs) {
+          *value++ = output.loss;
+          *value++ = output.accuracy;
+        }
+      }
+    }
+    return rows;
+  }
+
+  // Bytes past the rows that this run knows of are from a save that was killed. A file of which it
+  // knows no rows is another run's, or is damaged, and is moved aside.
+  LAMINA_RARE void append(const History& history, Index end, std::size_t row_bytes) {
+    std::error_code error;
+    const std::uintmax_t found = std::filesystem::file_size(file_, error);
+    const std::size_t known = to_size(filed_epochs_) * row_bytes;
+    if (error || known == 0 || found < known) {
+      if (std::filesystem::exists(file_, error)) move_aside(file_);
+      filed_epochs_ = 0;
+      checksum_ = 0;
+    } else if (found > known) {
+      std::filesystem::resize_file(file_, known, error);
+      if (error) fail(path_text(file_), ": cannot write it: ", error.message());
+    }
+    const NamedTensor rows = rows_of(history, filed_epochs_, end);
+    LogFile file{file_};
+    file.add({rows.values.as<char>(), rows.values.bytes()});
+    file.sync();
+    filed_epochs_ = end;
+    checksum_ = crc32c(rows.values.data(), rows.values.bytes(), checksum_);
+  }
+
+  LAMINA_RARE bool read_file(double* rows, std::size_t bytes) const {
+    try {
+      InputFile{file_}.read(rows, bytes);
+    } catch (const Error&) {
+      return false;
+    }
+    return crc32c(rows, bytes) == checksum_;
+  }
+
+  std::filesystem::path file_;
+  Index filed_epochs_ = 0;
+  std::uint32_t checksum_ = 0;  // of their rows
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/train/snapshot.hpp ----
 
@@ -42959,7 +47758,7 @@ class CheckpointFolder {
 #include <tuple>
 #include <vector>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 template <class Loss>
 void describe_loss(const RecordWriter& keep, const std::string& key, const Loss& loss) {
@@ -43003,7 +47802,7 @@ void describe_descent(const RecordWriter& keep, Descent<M, O>& descent) {
   keep("seed", descent.model().seed().value);
   for (const Step& step : table.steps) {
     std::string words = text(step.layer->name, " from");
-    for (const std::size_t source : step.sources) {
+    for (const std::size_t source : step.given) {
       const bool input = source < table.inputs.size();
       words += input ? text(" input ", source, ' ', table.inputs[source].shape)
                      : text(" \"", table.steps[source - table.inputs.size()].path, '"');
@@ -43100,9 +47899,9 @@ struct Settings {
   }
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Calls visit(entry, where its values are on the device, name) for each tensor of optimiser state.
 template <concepts::Model M, concepts::Optimizer O>
@@ -43126,13 +47925,28 @@ void counted_fields(Descent<M, O>& descent, const auto& keep) {
   transfer<D, Cpu>(state.buffers.data(), &passes, sizeof(passes));
 
   Index updates = descent.updates();
-  std::vector<Index> missed = descent.missed();
+  Vec<Partition::Counts> counts = descent.counts();
   keep("updates", updates);
   const std::vector<Entry>& entries = Access::entries(descent.model());
   for (std::size_t i = 0; i < entries.size(); ++i) {
-    if (entries[i].trained()) keep("missed " + entries[i].name, missed[i]);
+    if (!entries[i].trained()) continue;
+    keep("missed " + entries[i].name, counts[i].missed);
+    keep("state since " + entries[i].name, counts[i].state_since);
   }
-  descent.set_counts(updates, std::move(missed));
+  descent.set_counts(updates, std::move(counts));
+}
+
+// A checkpoint may lack the notes of "state since". State that is not all zeros has been used.
+template <concepts::Model M, concepts::Optimizer O>
+void infer_used_state(Descent<M, O>& descent, const std::vector<NamedTensor>& tensors) {
+  using T = typename M::Scalar;
+  Vec<Partition::Counts>& counts = descent.counts();
+  for_each_moment(descent, [&](const Entry& entry, T*, const std::string& name) {
+    Index& since = counts[to_size(&entry - Access::entries(descent.model()).data())].state_since;
+    if (since > 0) return;
+    const T* values = tensor_for(entry, name, tensors).values.template as<T>();
+    if (std::any_of(values, values + entry.size(), [](T value) { return value != 0; })) since = 1;
+  });
 }
 
 // Throws if a parameter is not finite.
@@ -43142,6 +47956,7 @@ void save_descent(const RecordWriter& keep, Descent<M, O>& descent) {
   std::vector<NamedTensor>& tensors = keep.record.tensors;
   const std::vector<Entry>& entries = Access::entries(descent.model());
   tensors = weights_of(descent.model());
+  store_names(Access::names(descent.model()), keep.record.notes);
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const T* values = tensors[i].values.template as<T>();
     const auto bad = [&](T value) {
@@ -43182,6 +47997,8 @@ void restore_descent(const RecordReader& keep, Descent<M, O>& descent) {
   for_each_moment(descent, [&](const Entry& entry, T*, const std::string& name) {
     tensor_for(entry, name, tensors);
   });
+  DataNames& names = Access::names(descent.model());
+  names = with_stored_names(names, keep.record.notes, "");
 
   set_weights(descent.model(), tensors);
   for_each_moment(descent, [&](const Entry& entry, T* values, const std::string& name) {
@@ -43194,18 +48011,19 @@ void restore_descent(const RecordReader& keep, Descent<M, O>& descent) {
   adjustable_fields(descent, table, keep);
   Access::revise(descent.model(), std::move(table));
   counted_fields(descent, keep);
+  infer_used_state(descent, tensors);
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // For a run with no Checkpoint.
 struct NoKeeper {
   explicit NoKeeper(const auto&... /*extras*/) {}
 
   static std::string_view terms() { return "no Checkpoint"; }
-  static void resume(auto& /*fit*/) {}
+  static void resume(auto& fit) { fit.past().checkpoints.clear(); }
   static void vote(std::span<double, 2> /*signals*/) {}
   static void count(std::span<double, 2> /*signals*/) {}
   static bool wants_pause(const Progress& /*progress*/) { return false; }
@@ -43217,13 +48035,14 @@ struct NoKeeper {
 // Every rank makes the same calls.
 class Keeper {
  public:
-  explicit Keeper(const auto&... extras) : folder_({}) {
+  explicit Keeper(const auto&... extras) : folder_({}), history_({}) {
     (take(extras), ...);
     if (plan_.directory.empty()) fail("Checkpoint needs a directory");
     if (plan_.every_steps < 0 || plan_.keep < 1) {
       fail("Checkpoint needs an every_steps of 0 or more, and a keep of 1 or more");
     }
     folder_ = CheckpointFolder{plan_.directory};
+    history_ = SavedHistory{plan_.directory};
   }
   Keeper(const Keeper&) = delete;
   Keeper& operator=(const Keeper&) = delete;
@@ -43248,19 +48067,25 @@ class Keeper {
     std::string file;
     on_rank_0(link, [&] {
       claim_folder();
-      if (plan_.check_data) fingerprint_ = fit.feed_.fingerprint();
       if (const auto path = folder_.read_newest(record); !path.empty()) file = path_text(path);
+      if (file.empty()) take_fingerprints(fit, record);
     });
+    fit.past().checkpoints = plan_.directory;
     link.broadcast(file);
     if (file.empty()) return;
-    if (link.size() > 1) share_record(record, [&](auto&& bytes) { link.broadcast(bytes); });
     try {
+      on_rank_0(link, [&] {
+        compare_settings(record.notes, settings_.notes, "settings/");
+        take_fingerprints(fit, record);
+        history_.complete(record);
+      });
+      if (link.size() > 1) share_record(record, [&](auto&& bytes) { link.broadcast(bytes); });
       restore(fit, record);
     } catch (const Error& error) {
       fail(file, ": cannot resume from it: ", error.what());
     }
     saved_ = fit.progress_.step;
-    fit.shop_.past.resumed = true;
+    note_resume(fit.progress_, fit.history_, fit.past());
   }
 
   // The ranks add up their votes, one for each kind of signal.
@@ -43321,6 +48146,35 @@ class Keeper {
     link.sum({}, attempt.error());
   }
 
+  // Throws if the record, which is empty unless the run resumes, has other fingerprints.
+  LAMINA_COLD void take_fingerprints(auto& fit, const Record& record) {
+    if (!plan_.check_data) return;
+    using T = typename std::remove_cvref_t<decltype(fit.model())>::Scalar;
+    const auto& train = fit.feed_.matched().dataset();
+    // These are the names that the model is about to get.
+    DataNames names = with_stored_names(Access::names(fit.model()), record.notes, "");
+    adopt_names(names, names_of_data(train));
+    const SampleSource training = source_of<T>(train, names);
+    compare_fingerprint_v1(record, training);
+    Fingerprint{training, "training"}.carry(record, fingerprints_);
+    fit.each([&](const auto& running) {
+      running.validate([&](const auto& data, const EvaluateOptions& /*options*/) {
+        Fingerprint{source_of<T>(data, names), "validation"}.carry(record, fingerprints_);
+      });
+    });
+  }
+
+  LAMINA_RARE void note_resume(const Progress& progress, const History& history, Past& past) const {
+    ResumePoint point{.checkpoints = plan_.directory,
+                      .batch = {progress.total_steps, progress.loss}};
+    const Index epoch_step = progress.total_steps - progress.batch;
+    if (!history.train.empty()) point.train = {epoch_step, history.train.back().loss};
+    if (!history.validation.empty())
+      point.validation = {epoch_step, history.validation.back().loss};
+    past.resumed = point;
+    past.logs.clear();
+  }
+
   void run_fields(auto& fit, const auto& keep) {
     Progress& progress = fit.progress_;
     keep("epoch", progress.epoch);
@@ -43333,8 +48187,6 @@ class Keeper {
     keep("total_steps", fit.shop_.steps);
     keep("best", best_);
     keep("ended", fit.ended_);
-    keep("train", fit.history_.train);
-    keep("validation", fit.history_.validation);
     as_numbers(fit.tally_.total, [&](std::span<double> sums) { keep("sums", sums); });
     Settings::each_named(fit, [&](auto& running, const std::string& key) {
       running.keep_state(keep, "extras/" + key);
@@ -43342,12 +48194,6 @@ class Keeper {
   }
 
   LAMINA_COLD void restore(auto& fit, const Record& record) {
-    compare_settings(record.notes, settings_.notes, "settings/");
-    on_rank_0(fit.shop_.link, [&] {
-      Fingerprint saved;
-      RecordReader{record}(fingerprint_key, saved);
-      compare_fingerprints(saved, fingerprint_);
-    });
     const RecordReader keep{record, "state/"};
     Progress& progress = fit.progress_;
     Index step = 0;
@@ -43356,6 +48202,7 @@ class Keeper {
       fail("it is at step ", step, ", but this run has only ", progress.steps);
     restore_descent(keep, fit.shop_.descent);
     run_fields(fit, keep);
+    SavedHistory::restore(record, fit.history_);
     if (progress.batch < 0 || progress.batch > progress.batches || progress.epoch < 0 ||
         step != progress.epoch * progress.batches + progress.batch) {
       fail("its epoch and batch do not make its step");
@@ -43378,23 +48225,27 @@ class Keeper {
       const RecordWriter keep{record, "state/"};
       save_descent(keep, fit.shop_.descent);
       run_fields(fit, keep);
-      if (!fingerprint_.empty()) RecordWriter{record}(fingerprint_key, fingerprint_);
+      record.notes.insert(fingerprints_.notes.begin(), fingerprints_.notes.end());
+      record.tensors.insert(record.tensors.end(), fingerprints_.tensors.begin(),
+                            fingerprints_.tensors.end());
+      // A run's last checkpoint is the one that gets copied elsewhere, so it needs no other file.
+      const bool is_last = fit.stopped_ || fit.progress_.epoch == fit.progress_.epochs;
+      history_.save(fit.history_, is_last, record);
       if (best) folder_.write(CheckpointFolder::best, record);
       folder_.write(step, record);
-      folder_.prune(step, plan_.keep, plan_.max_bytes);
+      folder_.prune(plan_.keep, plan_.max_bytes);
     });
     saved_ = step;
   }
-
-  static constexpr std::string_view fingerprint_key = "samples/fingerprint";
 
   DeferredSignals signals_;
   FileLock lock_;
   Checkpoint plan_;
   CheckpointFolder folder_;
-  Record settings_;          // as they were at the start
-  Fingerprint fingerprint_;  // on rank 0
-  Index saved_ = 0;          // the step of the last checkpoint
+  SavedHistory history_;
+  Record settings_;      // as they were at the start
+  Record fingerprints_;  // on rank 0
+  Index saved_ = 0;      // the step of the last checkpoint
   double best_ = std::numeric_limits<double>::quiet_NaN();
 };
 
@@ -43405,9 +48256,226 @@ inline constexpr int checkpoints_in =
 template <class... Extras>
 using KeeperFor = std::conditional_t<(checkpoints_in<Extras...> > 0), Keeper, NoKeeper>;
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
-namespace lamina::detail {
+// ---- lamina/train/preparation.hpp ----
+
+// What a model takes from its training set before the first step: the names of the columns and
+// classes, and the statistics of its Standardize layers.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <numeric>
+#include <span>
+
+// ---- lamina/train/moments.hpp ----
+
+// The mean and the standard deviation of each feature of a data set.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <exception>
+#include <limits>
+#include <span>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// Welford's method in double, which loses nothing to a large mean.
+class FeatureMoments {
+ public:
+  // A feature has `run` consecutive elements.
+  FeatureMoments(std::size_t features, std::size_t run)
+      : run_(run), counts_(features), means_(features), squares_(features) {}
+
+  // Takes whole samples. A value that is not finite, as masked padding may be, does not count.
+  template <concepts::Scalar T>
+  void add(std::span<const T> values) {
+    for (std::size_t first = 0; first < values.size(); first += run_) {
+      const std::size_t i = first / run_ % means_.size();
+      for (const T value : values.subspan(first, run_)) {
+        if (!std::isfinite(value)) continue;
+        const double change = value - means_[i];
+        means_[i] += change / ++counts_[i];
+        squares_[i] += change * (value - means_[i]);
+      }
+    }
+  }
+
+  // Takes in the samples of all the other ranks. If any has an error, it throws on all.
+  void merge(auto& ranks, const std::exception_ptr& error) {
+    ranks.sum({}, error);
+    if (ranks.size() == 1) return;
+    const FeatureMoments mine = *this;
+    ranks.sum(std::span<double>{counts_}, {});
+    for (std::size_t i = 0; i < means_.size(); ++i) {
+      means_[i] *= mine.counts_[i] / (std::max)(counts_[i], 1.0);
+    }
+    ranks.sum(std::span<double>{means_}, {});
+    for (std::size_t i = 0; i < means_.size(); ++i) {
+      const double offset = mine.means_[i] - means_[i];
+      squares_[i] += mine.counts_[i] * offset * offset;
+    }
+    ranks.sum(std::span<double>{squares_}, {});
+  }
+
+  double mean(std::size_t feature) const { return means_[feature]; }
+
+  // That of the whole population. A feature that is constant, but for rounding, gets 1.
+  template <concepts::Scalar T>
+  double deviation(std::size_t feature) const {
+    const double spread = std::sqrt(squares_[feature] / (std::max)(counts_[feature], 1.0));
+    const double rounding = 8 * std::numeric_limits<double>::epsilon() * std::abs(mean(feature));
+    return spread <= rounding || spread < (std::numeric_limits<T>::min)() ? 1 : spread;
+  }
+
+ private:
+  std::size_t run_;
+  Vec<double> counts_;
+  Vec<double> means_;
+  Vec<double> squares_;  // summed about the mean
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail {
+
+// What preparing changes, as it was before, so that a failure can leave the model as it was.
+template <concepts::Model M>
+class Unprepared {
+ public:
+  LAMINA_COLD explicit Unprepared(const M& model) : names_(Access::names(model)) {
+    if constexpr (has_standardize<M>) {
+      Access::state(model).backlog.settle();
+      buffers_ = Access::state(model).buffers;
+    }
+  }
+
+  LAMINA_COLD void restore(M& model) const {
+    Access::names(model) = names_;
+    if constexpr (has_standardize<M>) Access::state(model).buffers = buffers_;
+  }
+
+ private:
+  DataNames names_;
+  Storage<typename M::Device> buffers_;
+};
+
+// Gives the model the data set's names where it has none. Those of rank 0 count for all ranks.
+template <concepts::Model M, concepts::Dataset Data, class Ranks>
+LAMINA_COLD const DataNames& take_names(M& model, [[maybe_unused]] const Data& data,
+                                        [[maybe_unused]] Ranks& ranks) {
+  DataNames& names = Access::names(model);
+  if constexpr (HasNames<Data>) adopt_names(names, names_of_data(data));
+  if constexpr (!std::same_as<Ranks, Alone>) share_names(names, ranks);
+  return names;
+}
+
+template <concepts::Dataset Data>
+LAMINA_COLD void check_validation_names(const Data& data, const DataNames& names) {
+  try {
+    Matched<Data>{data}.match(names);
+  } catch (const Error& error) {
+    fail("Validation: ", error.what());
+  }
+}
+
+// Runs some samples, in evaluation mode, through the layers before a step, and adds its input.
+template <concepts::Model M, concepts::Dataset Data>
+LAMINA_COLD void add_inputs_of(const Step& step, const M& model, const Matched<Data>& data,
+                               Range samples, FeatureMoments& moments) {
+  using T = typename M::Scalar;
+  Table table = Access::program(model).table;
+  table.outputs = {step.sources[0]};
+  const Plan plan = make_plan(table, Use::inference);
+  const Index size = table.type_of(step.sources[0]).size;
+  Index largest = size;
+  for (const ValueType& input : table.inputs) largest = (std::max)(largest, input.size);
+  const Index batch_size = std::clamp((Index{1} << 20) / largest, Index{1}, Index{256});
+
+  BatcherFor<Data, T> batch{batch_size};
+  Vec<Index> numbers;
+  Vec<T> values;
+  for (Index first = samples.begin; first < samples.end; first += batch_size) {
+    const Index count = (std::min)(batch_size, samples.end - first);
+    numbers.resize(to_size(count));
+    std::iota(numbers.begin(), numbers.end(), first);
+    batch.gather(data, numbers, {.seed = model.seed()});
+    values.resize(to_size(count * size));
+    const auto views = batch.inputs();
+    const auto inputs = unpack(views, [](const auto&... each) {
+      return std::array<const void*, sizeof...(each)>{each.data()...};
+    });
+    const std::array<void*, 1> outputs{values.data()};
+    infer<Cpu>(table, plan, Access::state(model), Queue<typename M::Device>::current(),
+               {.samples = count, .inputs = inputs, .outputs = outputs, .numbers = numbers});
+    moments.add<T>(values);
+  }
+}
+
+// Sets the buffers of each Standardize that has none, from first to last. The ranks share the work.
+template <concepts::Model M, concepts::Dataset Data>
+LAMINA_COLD void measure_statistics(M& model, const Matched<Data>& data, auto& ranks) {
+  using T = typename M::Scalar;
+  for (const Step& step : Access::program(model).table.steps) {
+    if (!is_standardize(step) || !is_unmeasured(model, step)) continue;
+    FeatureMoments moments{to_size(step.segments[0].size),
+                           to_size(step.layer->traits.standardized_run)};
+    Attempts attempt;
+    attempt([&] {
+      add_inputs_of(step, model, data, share_of(data.size(), ranks.rank(), ranks.size()), moments);
+    });
+    moments.merge(ranks, attempt.error());
+    set_statistic(model, step, 0, [&](std::size_t feature) { return moments.mean(feature); });
+    set_statistic(model, step, 1, [&](std::size_t feature) {
+      const double deviation = moments.deviation<T>(feature);
+      if (std::isfinite(deviation)) return deviation;
+      fail("the variance of feature ", feature, " overflows in Standardize \"", step.path, '"');
+    });
+  }
+}
+
+}  // namespace detail
+
+/// Sets the mean and the standard deviation of each `Standardize` in the model from a data set,
+/// even if it has some. The first `fit` does that itself, so this is for `step` or a loop of your
+/// own. Names are kept and matched as by `fit`. Throws, and leaves the model as it was, if the data
+/// set is empty, a name does not match or a sample cannot be read.
+template <concepts::Model M, concepts::Dataset Data>
+LAMINA_COLD void fit_standardize(M& model, const Data& data) {
+  static_assert(detail::has_standardize<M> || detail::is_refused<M>,
+                "fit_standardize needs a model with a Standardize layer");
+  if constexpr (detail::has_standardize<M> && !detail::is_refused<M>) {
+    using Views = typename detail::BatcherFor<Data, typename M::Scalar>::InputViews;
+    if constexpr (detail::holds(detail::input_verdict<M, Views>())) {
+      detail::Matched<Data> matched{data};
+      if (matched.size() <= 0) {
+        detail::fail("fit_standardize needs a data set with at least one sample");
+      }
+      const detail::Unprepared<M> before{model};
+      try {
+        detail::Alone alone;
+        matched.match(detail::take_names(model, data, alone));
+        for (const detail::Step& step : detail::Access::program(model).table.steps) {
+          if (!detail::is_standardize(step)) continue;
+          detail::set_statistic(model, step, 1, [](std::size_t /*feature*/) { return 0; });
+        }
+        detail::measure_statistics(model, matched, alone);
+      } catch (...) {
+        before.restore(model);
+        throw;
+      }
+    }
+  }
+}
+
+}  // namespace lamina::inline LAMINA_ISA
+
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Adds up an epoch's losses. Each that may have to be waited for is read one step late, so that the
 // device has work meanwhile.
@@ -43486,25 +48554,14 @@ class Fit {
       shop_.link.require_same(text(Settings::as_lines(*this), keeper_.terms()));
     }
     keeper_.resume(*this);
-    tell([&](auto& extra) { extra.begin_fit(progress_, *this); });
-    agree();
-    while (!stopped_ && progress_.epoch < progress_.epochs) {
-      if (options_.shuffle) shuffle(order_, model().seed(), shop_.epochs);
-      while (!stopped_ && progress_.batch < progress_.batches) {
-        advance();
-        agree();
-        if (progress_.batch < progress_.batches) keeper_.after_step(*this);
-      }
-      // After a signal there may be no time for a validation.
-      if (progress_.batch == progress_.batches && !signalled_) end_epoch();
+    const Unprepared<typename Shop::Model> before{model()};
+    try {
+      prepare();
+      return run_epochs();
+    } catch (...) {
+      if (!stepped_) before.restore(model());
+      throw;
     }
-    tally_.catch_up();
-    keeper_.finish(*this);
-    if (progress_.batch > 0) ++shop_.epochs;  // so that the next run has a new order
-    history_.stopped = progress_.epoch < progress_.epochs;
-    tell([&](auto& extra) { extra.end_fit(progress_, *this); });
-    shop_.link.sum({}, hooks_.error());
-    return std::move(history_);
   }
 
   // What Run lists.
@@ -43532,6 +48589,46 @@ class Fit {
   }
 
   auto& model() const { return shop_.descent.model(); }
+
+  // A validation set whose names do not match fails here, and not after an epoch.
+  LAMINA_COLD void prepare() {
+    const DataNames& names = take_names(model(), feed_.matched().dataset(), shop_.link);
+    Attempts attempt;
+    attempt([&] {
+      feed_.matched().match(names);
+      each([&](auto& extra) {
+        extra.validate([&](const auto& data, const EvaluateOptions& /*options*/) {
+          check_validation_names(data, names);
+        });
+      });
+    });
+    shop_.link.sum({}, attempt.error());
+    if constexpr (has_standardize<typename Shop::Model>) {
+      measure_statistics(model(), feed_.matched(), shop_.link);
+    }
+  }
+
+  History run_epochs() {
+    tell([&](auto& extra) { extra.begin_fit(progress_, *this); });
+    agree();
+    while (!stopped_ && progress_.epoch < progress_.epochs) {
+      if (options_.shuffle) shuffle(order_, model().seed(), shop_.epochs);
+      while (!stopped_ && progress_.batch < progress_.batches) {
+        advance();
+        agree();
+        if (progress_.batch < progress_.batches) keeper_.after_step(*this);
+      }
+      // After a signal there may be no time for a validation.
+      if (progress_.batch == progress_.batches && !signalled_) end_epoch();
+    }
+    tally_.catch_up();
+    keeper_.finish(*this);
+    if (progress_.batch > 0) ++shop_.epochs;  // so that the next run has a new order
+    history_.stopped = progress_.epoch < progress_.epochs;
+    tell([&](auto& extra) { extra.end_fit(progress_, *this); });
+    shop_.link.sum({}, hooks_.error());
+    return std::move(history_);
+  }
 
   void each(const auto& visit) {
     std::apply([&](auto&... slot) { (slot.visit(visit), ...); }, extras_);
@@ -43561,8 +48658,9 @@ class Fit {
   }
 
   void schedule() {
-    shop_.descent.schedule(
-        [&](O& group) { each([&](auto& extra) { extra.adjust(group, progress_, *this); }); });
+    shop_.descent.schedule([&](O& group, bool last) {
+      each([&](auto& extra) { extra.adjust(group, progress_, *this, last); });
+    });
     progress_.lr = shop_.descent.scheduled_rate();
   }
 
@@ -43573,6 +48671,7 @@ class Fit {
     progress_.samples += std::ssize(cutting_.batch(number));
     const bool first = std::exchange(fresh_, false);
     tally_.add(std::move(outcome), first || progress_.batch == progress_.batches);
+    stepped_ = true;
     show_tally();
     tell([&](auto& extra) { extra.end_step(progress_, *this); });
   }
@@ -43587,10 +48686,13 @@ class Fit {
       if (shop_.link.size() > 1) return serve();
     }
     const Index number = progress_.batch;
-    account(number, train_on(number, number + 1 < progress_.batches, [&](const auto&... batch) {
-              schedule();
-              return shop_.stepper.train(batch...);
-            }));
+    const auto train = [&](const auto& x, const auto& y, const Portion& portion) {
+      Attempts attempt;
+      attempt([&] { schedule(); });
+      return attempt.error() ? shop_.stepper.train(x, y, portion.with_error(attempt.error()))
+                             : shop_.stepper.train(x, y, portion);
+    };
+    account(number, train_on(number, number + 1 < progress_.batches, train));
   }
 
   // Goes on until the epoch ends or rank 0 wants a pause, and then tells the workers how far it
@@ -43613,6 +48715,7 @@ class Fit {
     shop_.link.announce(progress_.step, progress_.batch, progress_.samples, progress_.lr,
                         shop_.steps, tally_.total, tally_.last);
     progress_.total_steps = shop_.steps;
+    stepped_ = true;
     show_tally();
   }
 
@@ -43643,21 +48746,22 @@ class Fit {
   KeeperFor<Extras...> keeper_;  // it outlives the callbacks' state, since it may end the process
   std::tuple<Enlisted<Extras, O>...> extras_;
   Tally<Outcome, Total> tally_;
-  bool fresh_ = true;  // no loss of this epoch has been read by this process
+  bool fresh_ = true;     // no loss of this epoch has been read by this process
+  bool stepped_ = false;  // whether this call has updated the model
   bool stopped_ = false;
   bool ended_ = false;  // for good
   bool signalled_ = false;
   Attempts hooks_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/train/updater.hpp ----
 
 #include <string_view>
 #include <utility>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // The public functions that Trainer and Updater have in common.
@@ -43668,13 +48772,15 @@ class Tunable {
   Tunable& operator=(const Tunable&) = delete;
 
   /// The settings for the parameters that are in no group. They may be changed between steps.
-  O& optimizer() { return descent_.settings(); }
-  const O& optimizer() const { return descent_.settings(); }
+  O& optimizer() & { return descent_.settings(); }
+  const O& optimizer() const& { return descent_.settings(); }
+  O optimizer() const&& { return descent_.settings(); }
 
   /// The settings for the parameters whose names match, as in `group("*.bias").weight_decay = 0`.
   /// They start as a copy of `optimizer()`, and the same pattern finds them again. A parameter is
   /// in the last group that was made for it. Throws if none matches.
-  O& group(std::string_view pattern) { return descent_.group(pattern); }
+  O& group(std::string_view pattern) & { return descent_.group(pattern); }
+  O group(std::string_view pattern) && { return descent_.group(pattern); }
 
   /// From now on, scales the gradients down whenever their joint L2 norm is above `max_norm`.
   /// Infinity turns that off. Throws unless it is positive.
@@ -43708,8 +48814,8 @@ struct Untrainable {
 
 }  // namespace detail
 
-/// An optimiser and its state, for a loop that runs `forward` and `backward` itself. The model must
-/// outlive it.
+/// An optimiser and its state, for a loop that runs `forward` and `backward` itself. It follows
+/// the model as a `Trainer` does.
 template <concepts::Model M, concepts::Optimizer O>
 class Updater : public detail::Tunable<M, O> {
  public:
@@ -43732,9 +48838,9 @@ class Updater<M, O> : public detail::Untrainable<M> {
   using detail::Untrainable<M>::Untrainable;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // What Trainer::step returns. On a GPU, reading it waits for the step.
@@ -43758,8 +48864,9 @@ Index count_steps(const Data& data, const FitOptions& options) {
   return detail::start_of_fit(static_cast<Index>(data.size()), options, /*rank=*/0).steps;
 }
 
-/// Trains a model, which must outlive it. It owns the optimiser's state. A step that throws leaves
-/// that state and the model's parameters, statistics and random counter as they were.
+/// Trains a model. It follows the model when that is moved, and throws once that is destroyed. It
+/// owns the optimiser's state. A step that throws leaves that state and the model's parameters,
+/// statistics and random counter as they were.
 template <concepts::Model M, detail::Objective L, concepts::Optimizer O,
           detail::Distribution<M> P = SingleProcess>
 class Trainer : public detail::Tunable<M, O> {
@@ -43793,10 +48900,17 @@ class Trainer : public detail::Tunable<M, O> {
                   "a parameter server hands out the batches itself, so it trains only with fit");
     Outcome outcome;
     if constexpr (!detail::is_refused<M> && detail::holds(detail::batch_verdict<M, L, X, Y>())) {
-      detail::check_micro_batches(options.micro_batches);
-      const Index samples = detail::count_samples(y);
-      portion_.split(samples, shop_.link.sharing().samples_before(samples), options.micro_batches);
-      descent_.schedule();
+      detail::OwnStep own{.micro_batches = options.micro_batches, .updates = descent_.updates()};
+      detail::Attempts attempt;
+      attempt([&] {
+        descent_.model();
+        detail::check_micro_batches(options.micro_batches);
+        own.samples = detail::count_samples(y);
+        descent_.schedule();
+        own.lr = descent_.scheduled_rate();
+      });
+      const detail::SharePlace place = shop_.link.sharing().open_step(own, attempt.error());
+      portion_.split(own.samples, place.first_sample, place.all_samples, options.micro_batches);
       const auto [inputs, targets] = shop_.courier.deliver(x, y);
       outcome = shop_.stepper.train(inputs, targets, portion_);
     }
@@ -43853,7 +48967,7 @@ class Trainer<M, L, O, P> : public detail::Untrainable<M> {
   using detail::Untrainable<M>::Untrainable;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 #if defined(LAMINA_WITH_MPI)
 
@@ -43863,9 +48977,13 @@ class Trainer<M, L, O, P> : public detail::Untrainable<M> {
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <exception>
+#include <memory>
 #include <numeric>
 #include <span>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 // ---- lamina/distributed/buffers.hpp ----
@@ -43880,7 +48998,7 @@ class Trainer<M, L, O, P> : public detail::Untrainable<M> {
 #include <cstdint>
 #include <vector>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // Calls visit(element, its value before) for each element of each buffer, on the host.
 template <concepts::Scalar T>
@@ -43921,7 +49039,7 @@ void apply_changes(const std::vector<Entry>& entries, std::byte* now, const std:
   });
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_DISTRIBUTED_BUFFERS_HPP
 
@@ -43949,7 +49067,7 @@ void apply_changes(const std::vector<Entry>& entries, std::byte* now, const std:
 #include <cstddef>
 #include <vector>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 struct Bucket {
   Range elements;
@@ -43990,7 +49108,7 @@ LAMINA_RARE std::vector<Bucket> buckets_of(const Program& program, std::size_t b
   return buckets;
 }
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_DISTRIBUTED_BUCKETS_HPP
 
@@ -44015,7 +49133,7 @@ LAMINA_RARE std::vector<Bucket> buckets_of(const Program& program, std::size_t b
 #include <cstdlib>
 #include <iostream>
 
-namespace lamina::detail::mpi {
+namespace lamina::inline LAMINA_ISA::detail::mpi {
 
 inline void flush_output() {
   std::cout.flush();
@@ -44026,14 +49144,7 @@ inline void flush_output() {
 // destructor would end the process before any handler could print the exception. Both wait for
 // exit.
 struct Session {
-  bool ours = false;  // to finalise
-  bool failed = false;
-  int open_worlds = 0;
-
-  static Session& instance() {
-    static Session session;
-    return session;
-  }
+  static lamina_process::MpiSession& instance() { return lamina_process::mpi_session; }
 
   static bool finalised() {
     int flag = 0;
@@ -44052,8 +49163,10 @@ struct Session {
       MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
       instance().ours = true;
     }
-    static const bool registered = std::atexit(end) == 0;
-    if (!registered) fail("cannot register an exit handler");
+    if (instance().has_exit_handler) return;
+    keep_loaded(end);  // or dlclose would call it
+    if (std::atexit(end) != 0) fail("cannot register an exit handler");
+    instance().has_exit_handler = true;
   }
 
   // If a world is still open, exit was called in mid-run. The launcher ends the others once it sees
@@ -44066,11 +49179,11 @@ struct Session {
   }
 };
 
-}  // namespace lamina::detail::mpi
+}  // namespace lamina::inline LAMINA_ISA::detail::mpi
 
 #endif  // LAMINA_DISTRIBUTED_MPI_SESSION_HPP
 
-namespace lamina::detail::mpi {
+namespace lamina::inline LAMINA_ISA::detail::mpi {
 
 // To the nearest, with ties to even. A NaN stays one.
 inline std::uint16_t to_bfloat(float value) {
@@ -44103,7 +49216,7 @@ inline MPI_Op bfloat_sum() {
   return operation;
 }
 
-}  // namespace lamina::detail::mpi
+}  // namespace lamina::inline LAMINA_ISA::detail::mpi
 
 #endif  // LAMINA_DISTRIBUTED_MPI_BFLOAT_HPP
 
@@ -44127,7 +49240,7 @@ inline MPI_Op bfloat_sum() {
 #include <string>
 #include <thread>
 
-namespace lamina::detail::mpi {
+namespace lamina::inline LAMINA_ISA::detail::mpi {
 
 template <class T>
 MPI_Datatype type_of() {
@@ -44326,7 +49439,7 @@ class Channel {
   int exceptions_before_ = std::uncaught_exceptions();
 };
 
-}  // namespace lamina::detail::mpi
+}  // namespace lamina::inline LAMINA_ISA::detail::mpi
 
 #endif  // LAMINA_DISTRIBUTED_MPI_CHANNEL_HPP
 
@@ -44334,7 +49447,7 @@ class Channel {
 #include <mpi-ext.h>
 #endif
 
-namespace lamina::detail::mpi {
+namespace lamina::inline LAMINA_ISA::detail::mpi {
 
 inline bool takes_gpu_memory() {
 #if defined(MPIX_CUDA_AWARE_SUPPORT) || defined(MPIX_GPU_SUPPORT_CUDA)
@@ -44482,7 +49595,7 @@ class Reducer<D, T> : public Sums<T> {
   std::deque<typename Time::Event> events_;
 };
 
-}  // namespace lamina::detail::mpi
+}  // namespace lamina::inline LAMINA_ISA::detail::mpi
 
 #endif  // LAMINA_DISTRIBUTED_MPI_REDUCER_HPP
 
@@ -44517,59 +49630,7 @@ class Reducer<D, T> : public Sums<T> {
 #include <initializer_list>
 #include <numeric>
 
-// ---- lamina/core/platform/affinity.hpp ----
-#ifndef LAMINA_CORE_PLATFORM_AFFINITY_HPP
-#define LAMINA_CORE_PLATFORM_AFFINITY_HPP
-
-// The cores that a process may run on. Only Linux says; elsewhere it is all of them.
-
-#include <algorithm>
-#include <cstddef>
-#include <thread>
-#include <vector>
-
-#if defined(LAMINA_HAS_LINUX)
-#include <sched.h>
-#include <unistd.h>
-#endif
-
-namespace lamina::detail {
-
-// For each core that a host can have, 1 if it is in the set and 0 if not.
-using Cores = std::vector<int>;
-inline constexpr std::size_t most_cores = 1024;
-
-inline Cores allowed_cores([[maybe_unused]] bool of_parent = false) {
-  Cores cores(most_cores);
-#if defined(LAMINA_HAS_LINUX)
-  cpu_set_t set;
-  if (sched_getaffinity(of_parent ? getppid() : 0, sizeof(set), &set) == 0) {
-    for (std::size_t core = 0; core < most_cores; ++core) cores[core] = CPU_ISSET(core, &set);
-    return cores;
-  }
-#endif
-  const std::size_t count = std::thread::hardware_concurrency();
-  std::fill_n(cores.begin(), std::clamp(count, std::size_t{1}, most_cores), 1);
-  return cores;
-}
-
-// For this thread and those that it starts later. It does nothing if the system refuses.
-inline void allow_cores([[maybe_unused]] const Cores& cores) {
-#if defined(LAMINA_HAS_LINUX)
-  cpu_set_t set;
-  CPU_ZERO(&set);
-  for (std::size_t core = 0; core < most_cores; ++core) {
-    if (cores[core] != 0) CPU_SET(core, &set);
-  }
-  sched_setaffinity(0, sizeof(set), &set);
-#endif
-}
-
-}  // namespace lamina::detail
-
-#endif  // LAMINA_CORE_PLATFORM_AFFINITY_HPP
-
-namespace lamina::detail::mpi {
+namespace lamina::inline LAMINA_ISA::detail::mpi {
 
 inline int count_of(const Cores& cores) { return std::accumulate(cores.begin(), cores.end(), 0); }
 
@@ -44621,8 +49682,8 @@ LAMINA_COLD inline void share_host(MPI_Comm ranks) {
 
   const Cores launchers = allowed_cores(/*of_parent=*/true);
   const int even_share = count_of(launchers) / all;
-  const int wanted =
-      chosen_threads > 0 ? chosen_threads.load() : from_launcher({"OMP_NUM_THREADS"}, 0);
+  const int chosen = lamina_process::chosen_threads;
+  const int wanted = chosen > 0 ? chosen : threads_in_environment();
   if (bound_by_default() && count_of(allowed_cores()) < (wanted > 0 ? wanted : even_share)) {
     allow_cores(launchers);
   }
@@ -44639,17 +49700,20 @@ LAMINA_COLD inline void share_host(MPI_Comm ranks) {
 #endif
 }
 
-}  // namespace lamina::detail::mpi
+}  // namespace lamina::inline LAMINA_ISA::detail::mpi
 
 #endif  // LAMINA_DISTRIBUTED_MPI_HOST_HPP
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 class MpiWorld;
 
 namespace detail::mpi {
 
+using WorldRef = TrackedRef<const MpiWorld>;
+
 inline Channel& channel_of(const MpiWorld& world);
+inline WorldRef refer_to(const MpiWorld& world);
 
 }  // namespace detail::mpi
 
@@ -44676,6 +49740,7 @@ class MpiWorld {
 
  private:
   friend detail::mpi::Channel& detail::mpi::channel_of(const MpiWorld& world);
+  friend detail::mpi::WorldRef detail::mpi::refer_to(const MpiWorld& world);
 
   MpiWorld(MPI_Comm ranks, bool may_start) : channel_(checked(ranks, may_start)) {
     detail::mpi::share_host(channel_.side());
@@ -44692,17 +49757,22 @@ class MpiWorld {
   }
 
   mutable detail::mpi::Channel channel_;
+  mutable detail::Trackable trackable_;
 };
 
 inline detail::mpi::Channel& detail::mpi::channel_of(const MpiWorld& world) {
   return world.channel_;
 }
 
-}  // namespace lamina
+inline detail::mpi::WorldRef detail::mpi::refer_to(const MpiWorld& world) {
+  return {world, world.trackable_, "the MpiWorld of this policy was destroyed"};
+}
+
+}  // namespace lamina::inline LAMINA_ISA
 
 #endif  // LAMINA_DISTRIBUTED_MPI_WORLD_HPP
 
-namespace lamina::detail::mpi {
+namespace lamina::inline LAMINA_ISA::detail::mpi {
 
 template <class T>
 std::span<std::byte> bytes_of(T& value) {
@@ -44772,17 +49842,18 @@ template <concepts::Model M>
 class Team {
  public:
   // `policy` describes its settings.
-  Team(Channel& channel, M& model, std::string policy)
-      : channel_(channel), model_(model), policy_(std::move(policy)) {}
+  Team(WorldRef world, const ModelRef<M>& model, std::string policy)
+      : model_(model), world_(std::move(world)), policy_(std::move(policy)) {}
 
-  int rank() const { return channel_.rank(); }
-  int size() const { return channel_.size(); }
+  int rank() const { return channel().rank(); }
+  int size() const { return channel().size(); }
 
-  void require_same(const std::string& lines) { mpi::require_same(channel_, lines); }
+  void require_same(const std::string& lines) { mpi::require_same(channel(), lines); }
 
   LAMINA_COLD void align(std::string_view terms) {
-    require_same(text(policy_, '\n', terms, '\n', outline(Access::program(model_).table)));
+    require_same(text(policy_, '\n', terms, '\n', outline(Access::program(*model_).table)));
     follow_rank_0();
+    share_names(Access::names(*model_), *this);
   }
 
   void sum(std::span<double> numbers, const std::exception_ptr& error) {
@@ -44791,18 +49862,19 @@ class Team {
     std::copy_n(numbers_.begin(), numbers.size(), numbers.begin());
   }
 
-  void broadcast(auto&& bytes) { channel_.broadcast(bytes); }
+  void broadcast(auto&& bytes) { channel().broadcast(bytes); }
 
  protected:
   using D = typename M::Device;
 
-  State<D>& state() const { return Access::state(model_); }
+  Channel& channel() const { return channel_of(*world_); }
+  State<D>& state() const { return Access::state(*model_); }
 
   void follow_rank_0() {
     state().backlog.settle();
-    channel_.broadcast(bytes_of(Access::seed(model_)));
+    channel().broadcast(bytes_of(Access::seed(*model_)));
     for (Storage<D>* storage : {&state().parameters, &state().buffers}) {
-      channel_.broadcast(rank() == 0 ? dock_.load(*storage) : dock_.room_for(*storage));
+      channel().broadcast(rank() == 0 ? dock_.load(*storage) : dock_.room_for(*storage));
       if (rank() != 0) dock_.unload(*storage);
     }
     ++state().version;
@@ -44811,24 +49883,24 @@ class Team {
   // Adds up everyone's `numbers_`, or throws on all ranks.
   void sum_numbers(const std::exception_ptr& error) {
     numbers_.push_back(error ? 1 : 0);
-    channel_.reduce(std::span{numbers_});
-    if (numbers_.back() > 0) channel_.spread(error);
+    channel().reduce(std::span{numbers_});
+    if (numbers_.back() > 0) channel().spread(error);
   }
 
-  Channel& channel_;
-  M& model_;
+  ModelRef<M> model_;
   Dock<D> dock_;
   std::vector<double> numbers_;
 
  private:
+  WorldRef world_;
   std::string policy_;
 };
 
-}  // namespace lamina::detail::mpi
+}  // namespace lamina::inline LAMINA_ISA::detail::mpi
 
 #endif  // LAMINA_DISTRIBUTED_MPI_TEAM_HPP
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// The settings of `MpiAverage`.
 struct MpiAverageOptions {
@@ -44852,13 +49924,12 @@ class Statistics : public Peers {
     ++done_;
   }
 
-  void catch_up(const Plan& plan) {
-    for (const auto* pass : {&plan.forward, &plan.backward}) {
-      for (const Operation& operation : *pass) {
-        if (operation.exchanged == 0 || done_-- > 0) continue;
-        zeros_.assign(to_size(operation.exchanged), 0);
-        channel_.reduce(std::span{zeros_});
-      }
+  // Follows the forward pass, and again the backward pass.
+  void catch_up(const Vec<Operation>& operations) {
+    for (const Operation& operation : operations) {
+      if (operation.exchanged == 0 || done_-- > 0) continue;
+      zeros_.assign(to_size(operation.exchanged), 0);
+      channel_.reduce(std::span{zeros_});
     }
     done_ = 0;
   }
@@ -44877,33 +49948,64 @@ class Averaging : public Team<M> {
   using Team<M>::numbers_;
 
  public:
-  Averaging(const auto& policy, M& model)
-      : Averaging(channel_of(*policy.world_), model, policy.options_) {}
+  Averaging(const auto& policy, const ModelRef<M>& model)
+      : Averaging(policy.world_, model, policy.options_) {}
 
   Averaging& sharing() { return *this; }
 
-  Index samples_before(Index count) {
-    numbers_.assign(to_size(this->size()), 0);
-    numbers_[to_size(this->rank())] = static_cast<double>(count);
-    this->sum_numbers({});
-    return static_cast<Index>(
-        std::accumulate(numbers_.begin(), numbers_.begin() + this->rank(), 0.0));
+  SharePlace open_step(const OwnStep& step, const std::exception_ptr& error) {
+    const std::size_t ranks = to_size(this->size());
+    const std::size_t rank = to_size(this->rank());
+    numbers_.assign(3 * ranks + 1, 0);
+    double* counts = numbers_.data();
+    counts[rank] = static_cast<double>(step.samples);
+    counts[ranks + rank] = step.lr;
+    counts[2 * ranks + rank] = static_cast<double>(step.micro_batches);
+    numbers_.back() = !error && edition(step) != aligned_ ? 1 : 0;
+    this->sum_numbers(error);
+
+    counts = numbers_.data();
+    require_equal("lr", {counts + ranks, ranks});
+    if (synchronised_) require_equal("micro_batches", {counts + 2 * ranks, ranks});
+    const SharePlace place{
+        .first_sample = static_cast<Index>(std::accumulate(counts, counts + rank, 0.0)),
+        .all_samples = static_cast<Index>(std::accumulate(counts, counts + ranks, 0.0))};
+    if (ranks > 1 && counts[3 * ranks] > 0) {
+      this->align({});
+      aligned_ = edition(step);
+    }
+    return place;
   }
 
   Company open_pass(bool last) {
     sending_ = last && this->size() > 1;
-    if (sending_) reducer_.open(Access::shared_program(model_), model_.gradients().data());
+    if (sending_) reducer_.open(Access::shared_program(*model_), model_->gradients().data());
     several_ = several_ || !last;
     if (synchronised_ && several_) before_pass_ = this->state().buffers;
     return {.peers = synchronised_ ? &statistics_ : nullptr,
             .watcher = sending_ ? &reducer_ : nullptr};
   }
 
+  void close_forward() {
+    if (synchronised_) statistics_.catch_up(Access::program(*model_).training.forward);
+  }
+
   // Peers measure about their running means, so one with no samples must catch up with those too.
-  void close_pass(Index samples) {
-    if (synchronised_) statistics_.catch_up(Access::program(model_).training);
+  void close_pass(Index samples, bool backward) {
+    if (synchronised_ && backward) statistics_.catch_up(Access::program(*model_).training.backward);
     if (sending_) reducer_.finish();
     if (synchronised_ && several_) sum_with_buffers(samples, before_pass_, {}, {});
+  }
+
+  // A bitwise or keeps the values of every type exactly. `bytes` is a multiple of the alignment.
+  void merge(Storage<D>& memory, std::size_t bytes) {
+    if (this->size() == 1) return;
+    std::byte* host = this->dock_.load(memory).data();
+    for (std::size_t first = 0; first < bytes; first += Channel::most_bytes) {
+      const std::size_t count = (std::min)(Channel::most_bytes, bytes - first) / sizeof(int);
+      this->channel().reduce(std::span{reinterpret_cast<int*>(host + first), count}, MPI_BOR);
+    }
+    this->dock_.unload(memory);
   }
 
   void close_step(Index samples, Storage<D>& buffers_before, std::span<double> totals,
@@ -44913,9 +50015,25 @@ class Averaging : public Team<M> {
   }
 
  private:
+  // It stays the same while only the trainer's updates change the model.
+  using Edition = std::pair<std::shared_ptr<const Program>, std::uint64_t>;
+
+  Edition edition(const OwnStep& step) const {
+    return {Access::shared_program(*model_),
+            this->state().version - static_cast<std::uint64_t>(step.updates)};
+  }
+
+  static void require_equal(std::string_view name, std::span<const double> by_rank) {
+    for (std::size_t other = 1; other < by_rank.size(); ++other) {
+      if (by_rank[other] == by_rank[0]) continue;
+      fail("the ranks differ: rank 0 has ", name, " = ", by_rank[0], ", but rank ", other, " has ",
+           name, " = ", by_rank[other]);
+    }
+  }
+
   void sum_with_buffers(Index samples, Storage<D>& buffers_before, std::span<double> totals,
                         const std::exception_ptr& error) {
-    const Catalogue& catalogue = Access::program(model_).table.catalogue;
+    const Catalogue& catalogue = Access::program(*model_).table.catalogue;
     if (this->size() == 1 || catalogue.buffer_bytes == Catalogue{}.buffer_bytes) {
       return this->sum(totals, error);
     }
@@ -44933,18 +50051,19 @@ class Averaging : public Team<M> {
     this->dock_.unload(this->state().buffers);
   }
 
-  Averaging(Channel& channel, M& model, const MpiAverageOptions& options)
-      : Team<M>(channel, model,
+  Averaging(const WorldRef& world, const ModelRef<M>& model, const MpiAverageOptions& options)
+      : Team<M>(world, model,
                 text("MpiAverage\nbucket_bytes = ", options.bucket_bytes,
                      options.compress ? "\n" : "\nno ", "compress",
                      options.sync_batch_norm ? "\n" : "\nno ", "sync_batch_norm")),
-        reducer_(channel, to_size(options.bucket_bytes), options.compress),
-        statistics_(channel),
-        synchronised_(options.sync_batch_norm && channel.size() > 1) {}
+        reducer_(this->channel(), to_size(options.bucket_bytes), options.compress),
+        statistics_(this->channel()),
+        synchronised_(options.sync_batch_norm && this->size() > 1) {}
 
   Reducer<D, T> reducer_;
   Statistics statistics_;
   Dock<D> other_dock_;
+  Edition aligned_{};
   bool synchronised_;
   bool sending_ = false;
   bool several_ = false;  // passes in this step
@@ -44953,13 +50072,14 @@ class Averaging : public Team<M> {
 
 }  // namespace detail::mpi
 
-/// A trainer's policy that shares each batch among the ranks of a world, which must outlive the
-/// trainer. All of them make the update that one process would make from the whole batch.
+/// A trainer's policy that shares each batch among the ranks of a world. All of them make the
+/// update that one process would make from the whole batch. The trainer throws once the world is
+/// destroyed.
 class MpiAverage {
  public:
   /// Throws unless `bucket_bytes` is positive.
   explicit MpiAverage(const MpiWorld& world, const MpiAverageOptions& options = {})
-      : world_(&world), options_(options) {
+      : world_(detail::mpi::refer_to(world)), options_(options) {
     if (options.bucket_bytes <= 0) {
       detail::fail("MpiAverage needs a positive bucket_bytes, not ", options.bucket_bytes);
     }
@@ -44970,7 +50090,7 @@ class MpiAverage {
   template <concepts::Model>
   friend class detail::mpi::Averaging;
 
-  const MpiWorld* world_;
+  detail::mpi::WorldRef world_;
   MpiAverageOptions options_;
 };
 
@@ -44979,7 +50099,7 @@ struct detail::LinkOf<MpiAverage, M> {
   using Type = mpi::Averaging<M>;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 #endif  // LAMINA_DISTRIBUTED_MPI_AVERAGE_HPP
 
@@ -45010,7 +50130,7 @@ struct detail::LinkOf<MpiAverage, M> {
 #include <utility>
 #include <vector>
 
-namespace lamina::detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 class Dispatcher {
  public:
@@ -45077,11 +50197,11 @@ class Dispatcher {
   std::deque<Index> returned_;
 };
 
-}  // namespace lamina::detail
+}  // namespace lamina::inline LAMINA_ISA::detail
 
 #endif  // LAMINA_DISTRIBUTED_DISPATCHER_HPP
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 
 /// The settings of `MpiParameterServer`.
 struct MpiParameterServerOptions {
@@ -45095,15 +50215,15 @@ namespace detail::mpi {
 template <concepts::Model M>
 class Serving : public Team<M> {
   using D = typename M::Device;
-  using Team<M>::channel_;
+  using Team<M>::channel;
   using Team<M>::dock_;
   using Team<M>::state;
 
  public:
   static constexpr bool serves = true;
 
-  Serving(const auto& policy, M& model)
-      : Team<M>(channel_of(*policy.world_), model, "MpiParameterServer"),
+  Serving(const auto& policy, const ModelRef<M>& model)
+      : Team<M>(policy.world_, model, "MpiParameterServer"),
         staleness_(policy.options_.staleness.value_or(2 * (this->size() - 1))) {}
 
   Alone& sharing() { return alone_; }
@@ -45120,7 +50240,7 @@ class Serving : public Team<M> {
   template <class Total>
   void run_batches(Range batches, const auto& work, const auto& update, const auto& account,
                    Attempts& attempt) {
-    channel_.begin();
+    channel().begin();
     if (this->rank() == 0) {
       serving_ = true;
       serve<Total>(batches, update, account, attempt);
@@ -45128,11 +50248,11 @@ class Serving : public Team<M> {
     } else {
       labour<Total>(work, attempt);
     }
-    channel_.end();
+    channel().end();
     this->follow_rank_0();
   }
 
-  void announce(auto&... values) { (channel_.broadcast(bytes_of(values)), ...); }
+  void announce(auto&... values) { (channel().broadcast(bytes_of(values)), ...); }
 
  private:
   // What precedes the weights. A negative batch ends the epoch.
@@ -45153,11 +50273,12 @@ class Serving : public Team<M> {
     std::int64_t passes = 0;
     transfer<Cpu, D>(&passes, state().buffers.data(), sizeof(passes));
     const std::int64_t first_pass = passes - batches.begin;
+    const auto program = Access::shared_program(*this->model_);
     bool stopping = false;
     while (true) {
       while (const auto job = stopping ? std::nullopt : dispatcher.next_job()) {
         Order order{.batch = job->batch, .pass = first_pass + job->batch};
-        channel_.send(bytes_of(order), job->worker);
+        channel().send(bytes_of(order), job->worker);
         send(state().parameters, job->worker);
         send(state().buffers, job->worker);
       }
@@ -45165,7 +50286,7 @@ class Serving : public Team<M> {
 
       const int worker = next_sender();
       Report<Total> report;
-      channel_.receive(bytes_of(report), worker);
+      channel().receive(bytes_of(report), worker);
       receive(state().gradients, worker);
       if (incoming_.bytes() == 0) incoming_ = state().buffers;
       receive(incoming_, worker);
@@ -45176,24 +50297,29 @@ class Serving : public Team<M> {
           state().buffers = incoming_;
           set_passes(++passes);
           if (!account(*batch, report.total)) dispatcher.start_no_more();
+          if (Access::shared_program(*this->model_) != program) {
+            fail(
+                "under a parameter server, the workers would not hear of freezing or of a dropout "
+                "rate in mid-epoch; change them in on_epoch_end");
+          }
         });
       }
       stopping = stopping || report.failed || attempt.error();
     }
     Order stop;
-    for (int worker = 1; worker < this->size(); ++worker) channel_.send(bytes_of(stop), worker);
+    for (int worker = 1; worker < this->size(); ++worker) channel().send(bytes_of(stop), worker);
   }
 
   template <class Total>
   void labour(const auto& work, Attempts& attempt) {
-    for (Order order; channel_.receive(bytes_of(order), 0), order.batch >= 0;) {
+    for (Order order; channel().receive(bytes_of(order), 0), order.batch >= 0;) {
       receive(state().parameters, 0);
       receive(state().buffers, 0);
       set_passes(order.pass);
       Report<Total> report;
       attempt([&] { report.total = work(order.batch); });
       report.failed = attempt.error() != nullptr;
-      channel_.send(bytes_of(report), 0);
+      channel().send(bytes_of(report), 0);
       send(state().gradients, 0);
       send(state().buffers, 0);
     }
@@ -45202,14 +50328,14 @@ class Serving : public Team<M> {
   // The server is mostly idle, so it lets a worker have its core.
   int next_sender() {
     while (true) {
-      if (const std::optional<int> worker = channel_.sender()) return *worker;
+      if (const std::optional<int> worker = channel().sender()) return *worker;
       std::this_thread::yield();
     }
   }
 
-  void send(Storage<D>& storage, int to) { channel_.send(dock_.load(storage), to); }
+  void send(Storage<D>& storage, int to) { channel().send(dock_.load(storage), to); }
   void receive(Storage<D>& storage, int from) {
-    channel_.receive(dock_.room_for(storage), from);
+    channel().receive(dock_.room_for(storage), from);
     dock_.unload(storage);
   }
   void set_passes(std::int64_t count) {
@@ -45226,12 +50352,12 @@ class Serving : public Team<M> {
 
 /// A trainer's asynchronous policy. Rank 0 holds the weights and the optimiser, and hands out whole
 /// batches; the others send back gradients, each of which is one update. It trains only with `fit`.
-/// The world must outlive the trainer.
+/// The trainer throws once the world is destroyed.
 class MpiParameterServer {
  public:
   /// Throws if `staleness` is negative.
   explicit MpiParameterServer(const MpiWorld& world, const MpiParameterServerOptions& options = {})
-      : world_(&world), options_(options) {
+      : world_(detail::mpi::refer_to(world)), options_(options) {
     if (const Index bound = options.staleness.value_or(0); bound < 0) {
       detail::fail("MpiParameterServer needs a staleness of 0 or more, not ", bound);
     }
@@ -45242,7 +50368,7 @@ class MpiParameterServer {
   template <concepts::Model>
   friend class detail::mpi::Serving;
 
-  const MpiWorld* world_;
+  detail::mpi::WorldRef world_;
   MpiParameterServerOptions options_;
 };
 
@@ -45251,7 +50377,7 @@ struct detail::LinkOf<MpiParameterServer, M> {
   using Type = mpi::Serving<M>;
 };
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 #endif  // LAMINA_DISTRIBUTED_MPI_PARAMETER_SERVER_HPP
 
@@ -45278,7 +50404,7 @@ struct detail::LinkOf<MpiParameterServer, M> {
 #include <thread>
 #include <vector>
 
-namespace lamina {
+namespace lamina::inline LAMINA_ISA {
 namespace detail::mpi {
 
 template <Experiment F>
@@ -45433,8 +50559,33 @@ std::vector<SweepRow> sweep(const MpiWorld& world, const SweepGrid& grid,
   return detail::mpi::Sweeper<F>{channel, grid, experiment}.run(file, options);
 }
 
-}  // namespace lamina
+}  // namespace lamina::inline LAMINA_ISA
 
 #endif  // LAMINA_DISTRIBUTED_MPI_SWEEP_HPP
 
 #endif
+
+// ---- lamina/core/platform/restore_macros.hpp ----
+
+// Brings back the macros that hide_macros.hpp hid.
+
+#pragma pop_macro("emit")
+#pragma pop_macro("foreach")
+#pragma pop_macro("forever")
+#pragma pop_macro("signals")
+#pragma pop_macro("slots")
+#pragma pop_macro("Bool")
+#pragma pop_macro("False")
+#pragma pop_macro("None")
+#pragma pop_macro("Status")
+#pragma pop_macro("Success")
+#pragma pop_macro("TileShape")
+#pragma pop_macro("True")
+#pragma pop_macro("I")
+#pragma pop_macro("complex")
+#pragma pop_macro("far")
+#pragma pop_macro("interface")
+#pragma pop_macro("max")
+#pragma pop_macro("min")
+#pragma pop_macro("near")
+#pragma pop_macro("small")
