@@ -42,7 +42,8 @@ function(add_gpu_benchmarks backend)
     string(TOLOWER ${backend}_${type} name)
     set(target benchmark_${name})
     # nvcc needs a source of its own, because a file has one language in a folder.
-    file(CONFIGURE OUTPUT ${target}.cu CONTENT "#include \"@CMAKE_CURRENT_SOURCE_DIR@/main.cpp\"\n" @ONLY)
+    file(CONFIGURE OUTPUT ${target}.cu
+         CONTENT "#include \"@CMAKE_CURRENT_SOURCE_DIR@/main.cpp\"\n" @ONLY)
     add_executable(${target} "${CMAKE_CURRENT_BINARY_DIR}/${target}.cu")
     lamina_use_nvcc(${target} lamina::${backend})
     set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY gpu)

@@ -1,5 +1,5 @@
 # The tests that nvcc compiles. `all_gpu_tests` builds those that need a GPU, which CTest knows only
-# with LAMINA_TEST_ON_GPU. `all_nvcc_checks` builds a slice, and what the tests labelled `nvcc` need.
+# with LAMINA_TEST_ON_GPU. `all_nvcc_checks` builds a slice, for the tests labelled `nvcc`.
 #
 # Each test file is a program of its own. So no translation unit grows with the suite, and a file
 # that does not compile, or a kernel that spoils its process, leaves the other files their verdicts.
@@ -52,7 +52,7 @@ function(add_sanitized_runs target name)
 endfunction()
 
 # usage: add_gpu_tests(PREFIX LIBRARY GROUP...)
-# Makes each file FOLDER/NAME_test.cpp the target PREFIX_FOLDER_NAME and the test PREFIX/FOLDER/NAME.
+# Makes FOLDER/NAME_test.cpp the target PREFIX_FOLDER_NAME and the test PREFIX/FOLDER/NAME.
 function(add_gpu_tests prefix library)
   foreach(group IN LISTS ARGN)
     foreach(source IN LISTS ${group}_cu)
