@@ -91,6 +91,31 @@ TEST_CASE("The index that pandas writes is not an input") {
   check_table(",b,y\n1.5,20,0\n3,40,1\n", {"", "b"}, {.label = "y"});
 }
 
+TEST_CASE("A header with an unnamed column is not a title") {
+  const std::string rows = "\n0,0.5,1\n1,0.7,0\n2,0.1,0\n";
+  for (const std::string names : {"a,,y", "a,b,", ",0,1"}) {
+    CHECK(loaded(names + rows, {.inputs = {0, 1}, .header = true}).size() == 3);
+  }
+  CHECK(loaded(",x,y" + rows, {.inputs = {0, 1}}).columns() == Names{"", "x"});
+  CHECK(loaded(",x,y\n0.5,2,0\n1.5,7,1\n").columns() == Names{"", "x"});
+  check_refused(",x,y" + rows, "the input needs 2 columns, but there are 1: \"x\"");
+  check_refused("NA,,a\n3,4,b\n", "line 1, column 2: it is empty");
+  CHECK(loaded("Report,May,\na,b,y" + rows).columns() == Names{"a", "b"});
+  CHECK(loaded("Report,,\n2019,2020,2021" + rows, {.header = true}).size() == 3);
+}
+
+TEST_CASE("A first name in quotes may start with a hash") {
+  CHECK(loaded("\"# of rooms\",area,y\n1,20,0\n").columns() == Names{"# of rooms", "area"});
+  CHECK(loaded("\"# rooms, all\",area,y\n1,20,0\n").columns() == Names{"# rooms, all", "area"});
+}
+
+TEST_CASE("A missing value of several words is not a comment") {
+  for (const std::string cell : {"#N/A N/A", "#N/A Field Not Applicable", "#GETTING_DATA"}) {
+    CHECK_THROWS_WITH(inputs<1>("x\n1\n" + cell + "\n3\n"),
+                      Contains(cell + "\" is a missing value"));
+  }
+}
+
 TEST_CASE("A header of numbers is not taken for a sample") {
   const std::string ask = "line 1: it could be a header or data. Set header to true or false";
   for (const char* file :

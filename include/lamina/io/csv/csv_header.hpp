@@ -65,12 +65,21 @@ LAMINA_RARE std::vector<std::string> names_in_comment(std::string_view comment,
   if (row.width() == 1 && !comment.starts_with("# ")) return {};
   char separator = row.width() == 1 ? ' ' : row.separator();
   if (separator == ' ' && comment.find(',') != std::string_view::npos) separator = ',';
-  CsvRows cells{comment.substr(comment.starts_with("# of ") ? 0 : 1), row.name(), separator};
+  if (comment.starts_with('#') && !comment.starts_with("# of ")) comment.remove_prefix(1);
+  CsvRows cells{comment, row.name(), separator};
   try {
     if (cells.next() && cells.filled_width() == row.filled_width()) return header_in(cells).names;
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its quotes are those of prose
   }
   return {};
+}
+
+// Whether a row is a header that leaves one of the needed columns with no name.
+LAMINA_RARE bool lacks_one_name(const CsvRows& row, std::size_t needed, bool is_guessed) {
+  const std::size_t filled = row.count();
+  if (filled + 1 != needed || row.width() < needed) return false;
+  if (!is_guessed) return filled > 1 || row.cell(0).empty();
+  return filled > 1 && row.count(is_number) + row.count(means_missing) == 0;
 }
 
 // The table starts at the first row with enough cells, or at a later one with the wanted names.
@@ -91,6 +100,7 @@ LAMINA_RARE CsvHeader find_header(CsvRows rows, const CsvOptions& options,
   const bool is_guessed = wanted.empty() && !options.header;
   const auto has_wanted = [&](const CsvHeader& header) {
     const auto is_wanted = [&](const std::string& name) { return wanted.contains(folded(name)); };
+    if (wanted.empty()) return !header.names.empty();
     return std::any_of(header.names.begin(), header.names.end(), is_wanted);
   };
 
@@ -102,7 +112,7 @@ LAMINA_RARE CsvHeader find_header(CsvRows rows, const CsvOptions& options,
   while (rows.next()) {
     if (rows.is_comment()) comments.emplace_back(rows.line(), trimmed(rows.record()));
     if (rows.is_comment() || rows.filled_width() == 0) continue;
-    const std::size_t filled = rows.count([](std::string_view) { return true; });
+    const std::size_t filled = rows.count();
     const std::size_t numbers = rows.count(is_number);
     most = (std::max)(most, filled);
     if (!wanted.empty()) {
@@ -115,6 +125,8 @@ LAMINA_RARE CsvHeader find_header(CsvRows rows, const CsvOptions& options,
       if (may_have_header && is_text) return header_in(rows, is_guessed);
       if (is_guessed && is_above_index(rows)) return header_in(rows);
       break;
+    } else if (may_have_header && !has_wanted(best) && lacks_one_name(rows, needed, is_guessed)) {
+      best = header_in(rows, is_guessed);
     } else if (title.empty()) {
       std::size_t column = 0;
       while (!rows.cell(column).empty()) ++column;
@@ -133,12 +145,12 @@ LAMINA_RARE CsvHeader find_header(CsvRows rows, const CsvOptions& options,
   }
   for (; may_have_header && !comments.empty(); comments.pop_back()) {
     const CsvHeader header{comments.back().first, names_in_comment(comments.back().second, rows)};
-    if (wanted.empty() ? !header.names.empty() : has_wanted(header)) return header;
+    if (has_wanted(header)) return header;
   }
   if (has_wanted(best)) return best;
   if (!wanted.empty()) {
     fail(rows.name(), ": no row above its data has the name ", in_quotes(*wanted.begin()),
-         best.names.empty() ? ""
+         best.names.empty() ? ". If it has no header, set header to false"
                             : text(". Line ", best.line, " has ", listed_in_quotes(best.names)));
   }
   if (options.header.value_or(false)) return header_in(rows);

@@ -19,10 +19,10 @@ namespace lamina::inline LAMINA_ISA::detail {
 // #DIV/0! or #WERT!, in its user's language, and a number that is wider than its column as ####.
 LAMINA_RARE bool means_missing(std::string_view cell) {
   if (is_one_of(cell, {"", "?", "NA", "N/A", "n/a", "#n/a", "#NA", "#NV", "<NA>"})) return true;
-  if (is_one_of(cell, {"NaN", "nan", "NULL", "null"})) return true;
+  if (is_one_of(cell, {"NaN", "nan", "NULL", "null", "#GETTING_DATA"})) return true;
   if (cell.size() < 3 || cell.front() != '#') return cell.starts_with("Err:5");
   const auto is_prose = [](char byte) { return byte == ' ' || (byte >= 'a' && byte <= 'z'); };
-  if (std::any_of(cell.begin(), cell.end(), is_prose)) return false;
+  if (std::any_of(cell.begin(), cell.end(), is_prose)) return cell.starts_with("#N/A ");
   const bool is_like_na = cell.size() <= 6 && cell.find('/') != std::string_view::npos;
   return is_like_na || cell.back() == '!' || cell.back() == '?' || cell.ends_with("###");
 }
@@ -96,11 +96,11 @@ class CsvRows : public CsvReader {
     return column < cells_.size() ? trimmed(cells_[column]) : std::string_view{};
   }
 
-  // How many of the cells that are not empty pass a test.
-  std::size_t count(bool (*passes)(std::string_view)) const {
+  // How many cells are not empty, and pass the test if there is one.
+  std::size_t count(bool (*passes)(std::string_view) = nullptr) const {
     std::size_t found = 0;
     for (std::size_t column = 0; column < filled_width_; ++column) {
-      if (!cell(column).empty() && passes(cell(column))) ++found;
+      if (!cell(column).empty() && (passes == nullptr || passes(cell(column)))) ++found;
     }
     return found;
   }
