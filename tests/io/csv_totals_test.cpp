@@ -41,6 +41,14 @@ TEST_CASE("Means, subtotals and totals among the rows are refused") {
                 named);
 }
 
+TEST_CASE("Totals of small counts are refused") {
+  const CsvOptions named{.skip = 0};
+  check_refused("g,a,b,y\nu,1,1,1\nv,1,1,1\nw,1,1,1\nAll,3,3,3\n", total_at(5), named);
+  check_refused("g,a,b,y\nr1,1,1,0\nr2,2,2,1\nAll,3,3,1\n", total_at(4), named);
+  check_refused("g,a,b,y\nr1,1,2,0\nr2,3,4,1\nAll,4,6,1\nCount,2,2,2\n", total_at(4), named);
+  check_refused("g,a,b,y\nu,1,2,0\nv,2,7,1\nMean,1.5,4.5,0\n", total_at(4), named);
+}
+
 TEST_CASE("A name alone does not make a row one of totals") {
   const std::string start = "id,x,y,kind\nA,1,2,N\nB,2,3,Y\nC,7,9,N\n";
   for (const char* row : {"Total,9,14,N\n", "Total,50,60,N\n", "Mean,3.00,6.00,N\n"}) {
@@ -53,6 +61,7 @@ TEST_CASE("Series and truth tables have no totals") {
   CHECK(inputs<1>("x\n1\n2\n3\n").size() == 3);
   CHECK(loaded("0,0,0\n0,1,1\n1,0,1\n1,1,0\n").size() == 4);
   CHECK(loaded("10,20,a\n20,40,b\n30,60,c\n").size() == 3);
+  CHECK(loaded("1,1,a\n1,1,a\n2,2,b\n").size() == 3);
   std::string even = "a,b\n";
   std::string doubling = "a,b\n";
   for (int row = 0; row < 20; ++row) {

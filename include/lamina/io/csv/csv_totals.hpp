@@ -112,7 +112,7 @@ class CsvTotals {
   LAMINA_LAZY double odds(const Group& group, std::size_t row) const {
     if (group.rows < 2 || row < 2) return 0;
     const auto count = static_cast<double>(group.rows);
-    double product = table_.width > 1 ? 1 : 0.4;  // one column has nothing to confirm it
+    double product = 1;
     bool has_means = false;
     bool target_fits = table_.width > table_.input_size || table_.targets.empty();
     for (std::size_t column = 0; column < table_.width; ++column) {
@@ -125,26 +125,33 @@ class CsvTotals {
       const bool is_close = error <= 0.01 * std::abs(value) + 1e-12;
       const double unit = is_close || mean_error <= 0.5 ? last_digit(value) : 0;
       const double before = at(row - 1, column);
+      const auto unit_before = [&] { return before != 0 ? last_digit(before) : unit; };
       // Fractions were rounded after they were added up, and a long sum may have lost a row.
       if (is_close &&
           (terms > 4 || error <= (unit < 1 ? 1.01 * unit : 1e-12 * std::abs(sum) + 1e-12))) {
         if (is_ordinary(row, column)) continue;
-        const double finest = (std::min)(unit, before != 0 ? last_digit(before) : unit);
-        const double size = (std::max)(terms / 3, 1.0);
+        const double finest = (std::min)(unit, unit_before());
+        const double size = (std::max)(terms / 2, 1.0);
         product *= (std::max)(std::abs(value) / (3 * (finest + 2 * error)), 1.0) * size * size;
       } else if (mean_error <= 0.501 * (std::min)(unit, 1.0)) {
         has_means = has_means || column < table_.input_size;
-        if (!is_ordinary(row, column)) product *= (std::max)(std::abs(before - value) / unit, 1.0);
+        if (is_ordinary(row, column)) continue;
+        product *= (std::max)(std::abs(before - value) / unit, 1.0);
+        // A mean tends to have more digits than a sample.
+        if (2 * unit < unit_before()) product *= 5;
       } else if (column < table_.input_size) {
         return 0;
       } else {
         target_fits = false;
       }
     }
+    // One column has nothing to confirm it.
+    if (table_.input_size == 1 && (table_.width == 1 || !target_fits)) product *= 0.4;
     const double length = (std::min)(count, 20.0) / 2;
     product /= length * length;
-    if (has_own_word(row, group.rows)) return product / (has_means ? 120 : 1.2);
-    return has_means ? 0 : product / (target_fits ? 10 : 1e4);
+    if (!has_own_word(row, group.rows)) return has_means ? 0 : product / (target_fits ? 10 : 1e4);
+    const bool follows_numbers = table_.words[place(row - 1)] + table_.words[place(row - 2)] == 0;
+    return product * (follows_numbers ? 10 : 1) / (has_means ? 120 : 1.2);
   }
 
   static constexpr std::size_t nearby = 50;  // rows
