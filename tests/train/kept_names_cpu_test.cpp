@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "lamina/io/csv/csv_for_model.hpp"
+#include "lamina/io/csv/csv.hpp"
 #include "lamina/io/safetensors_file.hpp"
 #include "lamina/io/weights.hpp"
 #include "support/catch.hpp"

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "lamina/io/csv/csv.hpp"
-#include "lamina/io/csv/csv_for_model.hpp"
 #include "lamina/io/file/text_file.hpp"
 #include "lamina/io/images/cifar.hpp"
 #include "lamina/io/images/image_folder.hpp"

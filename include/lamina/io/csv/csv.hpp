@@ -14,6 +14,7 @@
 #include "lamina/data/shared.hpp"
 #include "lamina/io/csv/csv_options.hpp"
 #include "lamina/io/csv/csv_table.hpp"
+#include "lamina/model/concept.hpp"
 
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
@@ -47,15 +48,15 @@ class CsvDataset {
   const detail::HostBatch<Y, float>& targets() const& { return all_->targets; }
   detail::HostBatch<Y, float> targets() const&& { return all_->targets; }
   /// The name of each input's column. It is empty if the file has no header.
-  const std::vector<std::string>& columns() const& { return all_->columns; }
-  std::vector<std::string> columns() const&& { return all_->columns; }
+  const std::vector<std::string>& columns() const& { return all_->names.columns; }
+  std::vector<std::string> columns() const&& { return all_->names.columns; }
   /// The name of each class. It is empty if the labels are whole numbers from 0, and for a
   /// regression.
-  const std::vector<std::string>& classes() const& { return all_->classes; }
-  std::vector<std::string> classes() const&& { return all_->classes; }
+  const std::vector<std::string>& classes() const& { return all_->names.classes; }
+  std::vector<std::string> classes() const&& { return all_->names.classes; }
   /// The name of the label's column, or of each of a regression's. It is empty with no header.
-  const std::vector<std::string>& label_columns() const& { return all_->label_columns; }
-  std::vector<std::string> label_columns() const&& { return all_->label_columns; }
+  const std::vector<std::string>& label_columns() const& { return all_->names.label_columns; }
+  std::vector<std::string> label_columns() const&& { return all_->names.label_columns; }
 
   /// Copies out one sample, as `concepts::Dataset` describes.
   void read(const auto& sample) const {
@@ -69,15 +70,12 @@ class CsvDataset {
   struct Contents {
     detail::HostBatch<X, float> inputs;
     detail::HostBatch<Y, float> targets;
-    std::vector<std::string> columns;
-    std::vector<std::string> classes;
-    std::vector<std::string> label_columns;
+    detail::DataNames names;
   };
 
   explicit CsvDataset(detail::CsvTable table)
       : all_(Contents{detail::csv_batch<X>(table.inputs), detail::csv_batch<Y>(table.targets),
-                      std::move(table.columns), std::move(table.classes),
-                      std::move(table.label_columns)}) {}
+                      std::move(table.names)}) {}
 
   detail::Shared<Contents> all_;
 };
@@ -113,6 +111,17 @@ detail::HostBatch<X, float> load_csv_inputs(const std::filesystem::path& path,
   const detail::CsvRequest request{.input_size = detail::to_size(detail::ShapeOf<X>::size),
                                    .largest = static_cast<double>((std::numeric_limits<T>::max)())};
   return detail::csv_batch<X>(detail::read_csv_inputs(path, options, request));
+}
+
+/// A `Batch` for `model.predict`, whose columns are `model.columns()`, wherever the file has them.
+/// Other columns are left out. The options choose them instead if they have `inputs`, if `header`
+/// is false, or if the model has no columns. Throws as the form without a model does, as when the
+/// file lacks one of the names.
+template <concepts::Model M>
+  requires detail::Field<typename M::Input>
+auto load_csv_inputs(const std::filesystem::path& path, const M& model, CsvOptions options = {}) {
+  if (options.inputs.all.empty() && options.header.value_or(true)) options.inputs = model.columns();
+  return load_csv_inputs<detail::Typed<typename M::Input, typename M::Scalar>>(path, options);
 }
 
 }  // namespace lamina::inline LAMINA_ISA

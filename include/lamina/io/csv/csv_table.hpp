@@ -13,13 +13,12 @@
 #include "lamina/io/csv/csv_classes.hpp"
 #include "lamina/io/csv/csv_layout.hpp"
 #include "lamina/io/csv/csv_totals.hpp"
+#include "lamina/model/data_names.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
 struct CsvTable : CsvValues {
-  std::vector<std::string> columns;
-  std::vector<std::string> classes;
-  std::vector<std::string> label_columns;
+  DataNames names;
 };
 
 // The first cell that is a number with only one of the marks decides for the file. Labels that are
@@ -173,18 +172,17 @@ LAMINA_LAZY CsvTable read_csv(const std::filesystem::path& path, const CsvOption
   }
 
   if (header_is_unclear(start, layout, has_list ? CsvLabels{} : labels)) layout.refuse(ask_header);
-  table.columns = layout.names_of(layout.inputs);
-  table.label_columns = layout.names_of(layout.labels);
-  table.classes = has_list ? options.classes : find_classes(labels, layout, mark);
-  number_labels(labels, table.classes, layout, mark, table.targets);
+  const auto classes = has_list ? options.classes : find_classes(labels, layout, mark);
+  table.names = {layout.names_of(layout.inputs), classes, layout.names_of(layout.labels)};
+  number_labels(labels, classes, layout, mark, table.targets);
 
   table.input_size = request.input_size;
-  table.width = table.classes.empty() ? width : request.input_size;
+  table.width = classes.empty() ? width : request.input_size;
   if (const auto total = options.check_totals ? find_total(table) : std::nullopt) {
     fail(layout.file, ", line ", lines[*total], ": the row seems to sum up the others. Remove it, ",
          "or if it is a sample, set check_totals to false");
   }
-  const bool may_have_names = layout.header.is_guessed && table.columns.empty();
+  const bool may_have_names = layout.header.is_guessed && layout.header.names.empty();
   if (may_have_names && starts_with_names(table)) layout.refuse(ask_header);
   return table;
 }
