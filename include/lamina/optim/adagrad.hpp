@@ -12,10 +12,18 @@ template <concepts::Scalar T>
 struct AdagradRule {
   using OnLanes = void;
 
-  T step_size;  // the rate after its decay
+  double lr;
+  double lr_decay;
   T weight_decay;
   T initial_sum;  // 0 after the first update
   T eps;
+  Index step = 0;
+  T step_size = 0;  // the rate after its decay
+
+  LAMINA_HOST_DEVICE void set_step(Index number) {
+    step = number;
+    step_size = static_cast<T>(lr / (1 + static_cast<double>(step - 1) * lr_decay));
+  }
 
   template <Lanes V>
   LAMINA_HOST_DEVICE void operator()(V& parameter, V gradient, V& sum) const {
@@ -40,13 +48,14 @@ struct Adagrad {
 
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   void update(const Context& context) const {
-    const auto earlier_steps = static_cast<double>(context.step() - 1);
     const bool first = initial_accumulator_value != 0 && starts_state(context);
-    const detail::AdagradRule<T> rule{
-        .step_size = static_cast<T>(lr / (1 + earlier_steps * lr_decay)),
+    detail::AdagradRule<T> rule{
+        .lr = lr,
+        .lr_decay = lr_decay,
         .weight_decay = static_cast<T>(weight_decay),
         .initial_sum = static_cast<T>(first ? initial_accumulator_value : 0),
         .eps = static_cast<T>(eps)};
+    rule.set_step(expected_step(context));
     context.apply(rule, context.state(0));
   }
 

@@ -13,13 +13,23 @@ template <concepts::Scalar T>
 struct AdamRule {
   using OnLanes = void;
 
-  T step_size;   // the rate, corrected for the mean's start at zero
-  T correction;  // the same correction for the root of the squares
+  double lr;
+  double beta1;
+  double beta2;
   T mean_intake;
   T square_intake;
   T eps;
   T penalty;    // Adam's weight decay, which joins the gradient
   T shrinkage;  // AdamW's, which does not
+  Index step = 0;
+  T step_size = 0;   // the rate, corrected for the mean's start at zero
+  T correction = 0;  // the same correction for the root of the squares
+
+  LAMINA_HOST_DEVICE void set_step(Index number) {
+    step = number;
+    step_size = static_cast<T>(lr / (1 - std::pow(beta1, static_cast<double>(step))));
+    correction = static_cast<T>(1 / std::sqrt(1 - std::pow(beta2, static_cast<double>(step))));
+  }
 
   template <Lanes V>
   LAMINA_HOST_DEVICE void operator()(V& parameter, V gradient, V& mean, V& square) const {
@@ -51,16 +61,16 @@ void validate_adam(std::string_view name, const auto& adam) {
 
 template <class Context, concepts::Scalar T = typename Context::Scalar>
 void update_adam(const Context& context, const auto& adam, bool decoupled) {
-  const auto step = static_cast<double>(context.step());
   const auto [beta1, beta2] = adam.betas;
-  const AdamRule<T> rule{
-      .step_size = static_cast<T>(adam.lr / (1 - std::pow(beta1, step))),
-      .correction = static_cast<T>(1 / std::sqrt(1 - std::pow(beta2, step))),
-      .mean_intake = static_cast<T>(1 - beta1),
-      .square_intake = static_cast<T>(1 - beta2),
-      .eps = static_cast<T>(adam.eps),
-      .penalty = static_cast<T>(decoupled ? 0 : adam.weight_decay),
-      .shrinkage = static_cast<T>(decoupled ? 1 - adam.lr * adam.weight_decay : 1)};
+  AdamRule<T> rule{.lr = adam.lr,
+                   .beta1 = beta1,
+                   .beta2 = beta2,
+                   .mean_intake = static_cast<T>(1 - beta1),
+                   .square_intake = static_cast<T>(1 - beta2),
+                   .eps = static_cast<T>(adam.eps),
+                   .penalty = static_cast<T>(decoupled ? 0 : adam.weight_decay),
+                   .shrinkage = static_cast<T>(decoupled ? 1 - adam.lr * adam.weight_decay : 1)};
+  rule.set_step(expected_step(context));
   context.apply(rule, context.state(0), context.state(1));
 }
 

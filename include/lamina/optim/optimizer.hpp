@@ -19,6 +19,11 @@ namespace detail {
 template <class Rule>
 concept RuleOnLanes = requires { typename Rule::OnLanes; };
 
+// A GPU may find that earlier batches made no update after the host has numbered this one. It then
+// corrects a built-in rule that depends on the number.
+template <class Rule>
+concept NumberedRule = RuleOnLanes<Rule> && requires(Rule rule) { rule.set_step(rule.step); };
+
 // Lanes as a dual number, which goes back to them at the end of the expression. So a user's rule
 // has the functions of an activation, which no lookup would find for a GPU's plain float. Nothing
 // reads the slope.
@@ -62,11 +67,10 @@ struct WithMeanGradient {
   }
 };
 
-// Whether no update so far has given these parameters' state to a rule, so that it is still zeros.
-// PyTorch has no state for a parameter until then.
-struct StateUse {
-  bool first = false;
-  bool asked = false;  // by the optimiser, whose rule then depends on it
+// What an optimiser asked about the earlier updates. Its rule depends on the answers.
+struct Questions {
+  bool step = false;
+  bool starts_state = false;
 };
 
 // What an optimiser is given. `Apply` is called with its rule and the arrays of state that it
@@ -77,12 +81,22 @@ class UpdateContext {
   using Device = D;
   using Scalar = T;
 
-  // `state` holds an array of `size` for each of the optimiser's names.
-  UpdateContext(FlatView<D, T> state, Index size, Index step, StateUse& use, Apply apply)
-      : state_(state), size_(size), step_(step), use_(&use), apply_(apply) {}
+  // `state` holds an array of `size` for each of the optimiser's names. `has_state` is whether an
+  // earlier update gave it to a rule; PyTorch has no state for a parameter until then.
+  UpdateContext(FlatView<D, T> state, Index size, Index step, bool has_state, Questions& asked,
+                Apply apply)
+      : state_(state),
+        size_(size),
+        step_(step),
+        has_state_(has_state),
+        asked_(&asked),
+        apply_(apply) {}
 
   // The number of this update, from 1.
-  Index step() const { return step_; }
+  Index step() const {
+    asked_->step = true;
+    return step_;
+  }
 
   // By position in the optimiser's `state`. Each starts as zeros.
   FlatView<D, T> state(Index i) const { return state_.slice(i * size_, (i + 1) * size_); }
@@ -95,16 +109,18 @@ class UpdateContext {
   }
 
  private:
-  // For the built-in optimisers.
+  // These two are for the built-in optimisers. The number is for a NumberedRule.
+  friend Index expected_step(const UpdateContext& context) { return context.step_; }
   friend bool starts_state(const UpdateContext& context) {
-    context.use_->asked = true;
-    return context.use_->first;
+    context.asked_->starts_state = true;
+    return !context.has_state_;
   }
 
   FlatView<D, T> state_;
   Index size_;
   Index step_;
-  StateUse* use_;
+  bool has_state_;
+  Questions* asked_;
   Apply apply_;
 };
 

@@ -82,14 +82,25 @@ class Descent {
   // Has the optimiser pass a cohort's rule for the next update, and its state, to `apply`.
   // Returns whether the rule would be another had this update been made already.
   bool consult(const Partition::Cohort& cohort, const auto& apply) {
-    StateUse use{.first = !cohort.has_state};
+    const bool first = !cohort.has_state;
     const auto note_and_apply = [&](const auto& rule, auto*... state) {
-      if (sizeof...(state) > 0 && use.first) partition_.start_state(cohort, updates_ + 1);
+      if (sizeof...(state) > 0 && first) partition_.start_state(cohort, updates_ + 1);
       apply(rule, state...);
     };
-    scheduled_[cohort.group].update(UpdateContext<D, T, decltype(note_and_apply)>{
-        state_, model_->parameters().size(), updates_ + 1 - cohort.missed, use, note_and_apply});
-    return use.first && use.asked;
+    return ask(cohort, note_and_apply).starts_state && first;
+  }
+
+  // Whether the host needs the next update's true number: for an optimiser that reads it, or to
+  // note when some state starts.
+  bool needs_true_count() {
+    bool needed = false;
+    for (const Partition::Cohort& cohort : cohorts()) {
+      bool uses_state = false;
+      const Questions asked = ask(
+          cohort, [&](const auto& /*rule*/, auto*... state) { uses_state = sizeof...(state) > 0; });
+      needed = needed || asked.step || (uses_state && !cohort.has_state);
+    }
+    return needed;
   }
 
   // The model's gradients are sums over this weight. If it is 0 there is no update.
@@ -112,6 +123,15 @@ class Descent {
   }
 
  private:
+  template <class Apply>
+  Questions ask(const Partition::Cohort& cohort, const Apply& apply) {
+    Questions asked;
+    scheduled_[cohort.group].update(UpdateContext<D, T, Apply>{state_, model_->parameters().size(),
+                                                               updates_ + 1 - cohort.missed,
+                                                               cohort.has_state, asked, apply});
+    return asked;
+  }
+
   ModelRef<M> model_;
   Vec<std::unique_ptr<O>> settings_;  // by group; users hold references to them
   Vec<O> scheduled_;

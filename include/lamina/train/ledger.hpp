@@ -2,6 +2,10 @@
 //
 // A step that fails sets a flag on the device, which blocks its update and those of all the steps
 // behind it. When the host comes to read that step, it clears the flag and throws.
+//
+// A step is empty if its loss has no weight, as when all its labels are ignored. It makes no
+// update, but the host counts it as one until it reads that step, so the device counts the empty
+// steps too.
 #pragma once
 
 #include <array>
@@ -22,6 +26,8 @@ struct StepData {
   GradientNorm norm{};
   Fault fault{};
   GradientScale scale{};  // what the gradients are multiplied by
+  Index empty_steps = 0;  // since the flag was last cleared
+  Index miscounted = 0;   // how many of those before this step the host still counted as updates
   bool blocked = false;
 };
 
@@ -32,6 +38,7 @@ struct StepRules {
   };
 
   alignas(16) double max_norm = 0;
+  Index empty_steps = 0;  // those that the host does not count as updates
   std::array<Rule, 16> rules;
 };
 
@@ -54,7 +61,9 @@ class Ledger : public Unsettled {
   // The host's copy of the next step's rules. This waits if the host is a whole ring ahead.
   StepRules& open() {
     if (next_ - oldest_ == ring) settle_oldest();
-    return outbox_.template as<StepRules>()[next_ % ring];
+    StepRules& rules = outbox_.template as<StepRules>()[next_ % ring];
+    rules.empty_steps = empty_steps_ - blocked_;
+    return rules;
   }
 
   // Follows the work of the step that was opened.
@@ -102,11 +111,13 @@ class Ledger : public Unsettled {
       const Numbers numbers{.numbers = line.numbers};
       check_fault(data.fault, numbers);
       const LossSum total = conclude(data.score, numbers);
-      check_finite_loss(total, line.step);
-      check_finite_gradients(data.norm, line.step);
-      if (data.blocked) fail("step ", line.step, " was blocked by an earlier one that failed");
+      const Index step = line.step - data.miscounted;
+      check_finite_loss(total, step);
+      check_finite_gradients(data.norm, step);
+      if (data.blocked) fail("step ", step, " was blocked by an earlier one that failed");
       *line.report = Report{.known = true, .total = total};
       if (total.weight == 0) ++blocked_;
+      empty_steps_ = data.empty_steps;
       ++oldest_;
     } catch (const Error&) {
       abandon_the_rest();
@@ -120,6 +131,7 @@ class Ledger : public Unsettled {
       *lines_[oldest_ % ring].report = Report{.known = true, .error = std::current_exception()};
     }
     device_.zero();
+    empty_steps_ = 0;
   }
 
   std::array<Line, ring> lines_;
@@ -130,6 +142,7 @@ class Ledger : public Unsettled {
   std::size_t oldest_ = 0;  // the first step that has not been read
   std::size_t next_ = 0;
   Index blocked_ = 0;
+  Index empty_steps_ = 0;  // among those that have been read
 };
 
 // The outcome of a step that may still be running. It stays valid after later steps.

@@ -34,6 +34,20 @@ struct ConcludeStep {
       step->blocked = true;
     }
     step->scale = scale_to_mean<T>(step->score.weight, step->norm, rules->max_norm);
+    step->miscounted = step->empty_steps - rules->empty_steps;
+    if (step->score.weight == 0) ++step->empty_steps;
+  }
+};
+
+template <NumberedRule Rule>
+struct CorrectNumber {
+  const StepData* step;
+  Rule* rule;
+
+  LAMINA_HOST_DEVICE void operator()(Index /*position*/) const {
+    if (step->miscounted > 0 && rule->step > step->miscounted) {
+      rule->set_step(rule->step - step->miscounted);
+    }
   }
 };
 
@@ -61,7 +75,7 @@ struct UpdateUnlessBlocked {
 template <concepts::Device D, concepts::Scalar T>
 struct Update {
   void (*launch)(const Update&, const StepData*) = nullptr;
-  const void* rule = nullptr;
+  void* rule = nullptr;
   Index size = 0;
   std::array<T*, 8> arrays{};  // the parameters, the gradients, then the state
 
@@ -72,6 +86,11 @@ struct Update {
     for_each(Queue<D>::current(), update.size,
              UpdateUnlessBlocked<Rule, T>{step, static_cast<const Rule*>(update.rule)},
              update.arrays[I]...);
+  }
+  template <NumberedRule Rule>
+  static void correct(const Update& update, const StepData* step) {
+    for_each_position(Queue<D>::current(), 1,
+                      CorrectNumber<Rule>{step, static_cast<Rule*>(update.rule)});
   }
   template <class Rule, std::size_t... I>
   static auto launcher(std::index_sequence<I...> /*arrays*/) {
@@ -102,11 +121,11 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
   template <concepts::Tensors X, concepts::Tensor Y>
   Outcome train(const X& x, const Y& y, const Portion& portion) {
     const typename Time::Lock lock;
-    if (std::exchange(needs_outcome_, false)) ledger_->settle();
     descent_.take_back(ledger_->take_blocked());
+    if (std::exchange(needs_outcome_, false) || descent_.needs_true_count()) wait_and_recount();
     if (y.extent(0) == 0 || portion.error || !recordable_ || portion.pieces.size() > 1 ||
         descent_.cohorts().size() > std::tuple_size_v<decltype(StepRules::rules)>) {
-      ledger_->settle();
+      wait_and_recount();
       return Base::train(x, y, portion);
     }
     check_one_target_each(count_samples(x), y.extent(0));
@@ -137,6 +156,11 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
     bool operator==(const Kind&) const = default;
   };
 
+  void wait_and_recount() {
+    ledger_->settle();
+    descent_.take_back(ledger_->take_blocked());
+  }
+
   const Kind& kind_of(Index samples) {
     kind_.samples = samples;
     kind_.seed = this->model().seed().value;
@@ -165,6 +189,10 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
         static_assert(sizeof...(state) <= 6, "on a GPU, a rule takes at most 6 arrays of state");
         if (kind_.updates.size() > before) fail("an optimiser's update may call apply only once");
         std::memcpy(&outbox.rules[count], &rule, sizeof(Rule));
+        if constexpr (NumberedRule<Rule>) {
+          kind_.updates.push_back(
+              {.launch = Update<D, T>::template correct<Rule>, .rule = &home->rules[count]});
+        }
         for (const auto [begin, end] : cohort.ranges) {
           kind_.updates.push_back(
               {.launch = Update<D, T>::template launcher<Rule>(
