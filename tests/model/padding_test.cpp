@@ -54,7 +54,8 @@ void check_padding_counts_as_zeros(const auto& padding) {
   const M model;
   const auto zeros = padded_with(0);
   REQUIRE(trained_on(zeros) != elements(model.parameters()));
-  for (const float value : {not_a_number, infinity, -infinity}) {
+  for (const float value :
+       {not_a_number, infinity, -infinity, std::numeric_limits<float>::lowest(), 2e19F}) {
     const auto x = padded_with(value);
     CHECK(trained_on(x) == trained_on(zeros));
     CHECK(input_gradient(x) == input_gradient(zeros));
@@ -71,12 +72,12 @@ TEST_CASE("Each layer of a Sequential gets the lengths or the mask", "[pytorch]"
   SECTION("mask") { parity::layers<Sequential<Encoder, Encoder>, WithMask>("padding/encoders"); }
 }
 
-TEST_CASE("A NaN or an infinity under a mask counts as zero") {
+TEST_CASE("A NaN, an infinity or a huge value under a mask counts as zero") {
   const Batch<Shape<4>, Cpu, std::uint8_t> mask{{0, 0, 1, 255}, {0, 0, 0, 1}};
   check_padding_counts_as_zeros<TestModel<Wrapped<Encoder>, WithMask>>(mask);
 }
 
-TEST_CASE("A NaN or an infinity past a length counts as zero") {
+TEST_CASE("A NaN, an infinity or a huge value past a length counts as zero") {
   check_padding_counts_as_zeros<TestModel<Wrapped<BiLstm>, WithLengths>>(Labels{2, 3});
 }
 

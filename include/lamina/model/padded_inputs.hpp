@@ -1,4 +1,5 @@
-// Keeps a NaN or an infinity in the padding of a model's input out of its results.
+// Keeps a NaN or an infinity in the padding of a model's input out of its results. So it does a
+// value whose square overflows, such as -3.4e38, which the layers would turn into one of those.
 //
 // A layer that ignores padding is not enough, since the layers before it and round it multiply the
 // padding by a gradient of zero. So a pass starts from a copy with zeros for those elements.
@@ -67,7 +68,7 @@ struct ClearPadding {
   Lines steps;
 
   LAMINA_HOST_DEVICE void operator()(Index i) const {
-    y[i] = std::isfinite(x[i]) || !is_padding(i / steps.inner) ? x[i] : T(0);
+    y[i] = std::isfinite(x[i] * x[i]) || !is_padding(i / steps.inner) ? x[i] : T(0);
   }
 
   LAMINA_HOST_DEVICE bool is_padding(Index row) const {
