@@ -6412,10 +6412,10 @@ namespace lamina::inline LAMINA_ISA::detail {
 // #DIV/0! or #WERT!, in its user's language, and a number that is wider than its column as ####.
 LAMINA_RARE bool means_missing(std::string_view cell) {
   if (is_one_of(cell, {"", "?", "NA", "N/A", "n/a", "#n/a", "#NA", "#NV", "<NA>"})) return true;
-  if (is_one_of(cell, {"NaN", "nan", "NULL", "null"})) return true;
+  if (is_one_of(cell, {"NaN", "nan", "NULL", "null", "#GETTING_DATA"})) return true;
   if (cell.size() < 3 || cell.front() != '#') return cell.starts_with("Err:5");
   const auto is_prose = [](char byte) { return byte == ' ' || (byte >= 'a' && byte <= 'z'); };
-  if (std::any_of(cell.begin(), cell.end(), is_prose)) return false;
+  if (std::any_of(cell.begin(), cell.end(), is_prose)) return cell.starts_with("#N/A ");
   const bool is_like_na = cell.size() <= 6 && cell.find('/') != std::string_view::npos;
   return is_like_na || cell.back() == '!' || cell.back() == '?' || cell.ends_with("###");
 }
@@ -6489,11 +6489,11 @@ class CsvRows : public CsvReader {
     return column < cells_.size() ? trimmed(cells_[column]) : std::string_view{};
   }
 
-  // How many of the cells that are not empty pass a test.
-  std::size_t count(bool (*passes)(std::string_view)) const {
+  // How many cells are not empty, and pass the test if there is one.
+  std::size_t count(bool (*passes)(std::string_view) = nullptr) const {
     std::size_t found = 0;
     for (std::size_t column = 0; column < filled_width_; ++column) {
-      if (!cell(column).empty() && passes(cell(column))) ++found;
+      if (!cell(column).empty() && (passes == nullptr || passes(cell(column)))) ++found;
     }
     return found;
   }
@@ -6610,12 +6610,21 @@ LAMINA_RARE std::vector<std::string> names_in_comment(std::string_view comment,
   if (row.width() == 1 && !comment.starts_with("# ")) return {};
   char separator = row.width() == 1 ? ' ' : row.separator();
   if (separator == ' ' && comment.find(',') != std::string_view::npos) separator = ',';
-  CsvRows cells{comment.substr(comment.starts_with("# of ") ? 0 : 1), row.name(), separator};
+  if (comment.starts_with('#') && !comment.starts_with("# of ")) comment.remove_prefix(1);
+  CsvRows cells{comment, row.name(), separator};
   try {
     if (cells.next() && cells.filled_width() == row.filled_width()) return header_in(cells).names;
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its quotes are those of prose
   }
   return {};
+}
+
+// Whether a row is a header that leaves one of the needed columns with no name.
+LAMINA_RARE bool lacks_one_name(const CsvRows& row, std::size_t needed, bool is_guessed) {
+  const std::size_t filled = row.count();
+  if (filled + 1 != needed || row.width() < needed) return false;
+  if (!is_guessed) return filled > 1 || row.cell(0).empty();
+  return filled > 1 && row.count(is_number) + row.count(means_missing) == 0;
 }
 
 // The table starts at the first row with enough cells, or at a later one with the wanted names.
@@ -6636,6 +6645,7 @@ LAMINA_RARE CsvHeader find_header(CsvRows rows, const CsvOptions& options,
   const bool is_guessed = wanted.empty() && !options.header;
   const auto has_wanted = [&](const CsvHeader& header) {
     const auto is_wanted = [&](const std::string& name) { return wanted.contains(folded(name)); };
+    if (wanted.empty()) return !header.names.empty();
     return std::any_of(header.names.begin(), header.names.end(), is_wanted);
   };
 
@@ -6647,7 +6657,7 @@ LAMINA_RARE CsvHeader find_header(CsvRows rows, const CsvOptions& options,
   while (rows.next()) {
     if (rows.is_comment()) comments.emplace_back(rows.line(), trimmed(rows.record()));
     if (rows.is_comment() || rows.filled_width() == 0) continue;
-    const std::size_t filled = rows.count([](std::string_view) { return true; });
+    const std::size_t filled = rows.count();
     const std::size_t numbers = rows.count(is_number);
     most = (std::max)(most, filled);
     if (!wanted.empty()) {
@@ -6660,6 +6670,8 @@ LAMINA_RARE CsvHeader find_header(CsvRows rows, const CsvOptions& options,
       if (may_have_header && is_text) return header_in(rows, is_guessed);
       if (is_guessed && is_above_index(rows)) return header_in(rows);
       break;
+    } else if (may_have_header && !has_wanted(best) && lacks_one_name(rows, needed, is_guessed)) {
+      best = header_in(rows, is_guessed);
     } else if (title.empty()) {
       std::size_t column = 0;
       while (!rows.cell(column).empty()) ++column;
@@ -6678,12 +6690,12 @@ LAMINA_RARE CsvHeader find_header(CsvRows rows, const CsvOptions& options,
   }
   for (; may_have_header && !comments.empty(); comments.pop_back()) {
     const CsvHeader header{comments.back().first, names_in_comment(comments.back().second, rows)};
-    if (wanted.empty() ? !header.names.empty() : has_wanted(header)) return header;
+    if (has_wanted(header)) return header;
   }
   if (has_wanted(best)) return best;
   if (!wanted.empty()) {
     fail(rows.name(), ": no row above its data has the name ", in_quotes(*wanted.begin()),
-         best.names.empty() ? ""
+         best.names.empty() ? ". If it has no header, set header to false"
                             : text(". Line ", best.line, " has ", listed_in_quotes(best.names)));
   }
   if (options.header.value_or(false)) return header_in(rows);
@@ -7022,7 +7034,7 @@ class CsvTotals {
   LAMINA_LAZY double odds(const Group& group, std::size_t row) const {
     if (group.rows < 2 || row < 2) return 0;
     const auto count = static_cast<double>(group.rows);
-    double product = table_.width > 1 ? 1 : 0.4;  // one column has nothing to confirm it
+    double product = 1;
     bool has_means = false;
     bool target_fits = table_.width > table_.input_size || table_.targets.empty();
     for (std::size_t column = 0; column < table_.width; ++column) {
@@ -7035,26 +7047,33 @@ class CsvTotals {
       const bool is_close = error <= 0.01 * std::abs(value) + 1e-12;
       const double unit = is_close || mean_error <= 0.5 ? last_digit(value) : 0;
       const double before = at(row - 1, column);
+      const auto unit_before = [&] { return before != 0 ? last_digit(before) : unit; };
       // Fractions were rounded after they were added up, and a long sum may have lost a row.
       if (is_close &&
           (terms > 4 || error <= (unit < 1 ? 1.01 * unit : 1e-12 * std::abs(sum) + 1e-12))) {
         if (is_ordinary(row, column)) continue;
-        const double finest = (std::min)(unit, before != 0 ? last_digit(before) : unit);
-        const double size = (std::max)(terms / 3, 1.0);
+        const double finest = (std::min)(unit, unit_before());
+        const double size = (std::max)(terms / 2, 1.0);
         product *= (std::max)(std::abs(value) / (3 * (finest + 2 * error)), 1.0) * size * size;
       } else if (mean_error <= 0.501 * (std::min)(unit, 1.0)) {
         has_means = has_means || column < table_.input_size;
-        if (!is_ordinary(row, column)) product *= (std::max)(std::abs(before - value) / unit, 1.0);
+        if (is_ordinary(row, column)) continue;
+        product *= (std::max)(std::abs(before - value) / unit, 1.0);
+        // A mean tends to have more digits than a sample.
+        if (2 * unit < unit_before()) product *= 5;
       } else if (column < table_.input_size) {
         return 0;
       } else {
         target_fits = false;
       }
     }
+    // One column has nothing to confirm it.
+    if (table_.input_size == 1 && (table_.width == 1 || !target_fits)) product *= 0.4;
     const double length = (std::min)(count, 20.0) / 2;
     product /= length * length;
-    if (has_own_word(row, group.rows)) return product / (has_means ? 120 : 1.2);
-    return has_means ? 0 : product / (target_fits ? 10 : 1e4);
+    if (!has_own_word(row, group.rows)) return has_means ? 0 : product / (target_fits ? 10 : 1e4);
+    const bool follows_numbers = table_.words[place(row - 1)] + table_.words[place(row - 2)] == 0;
+    return product * (follows_numbers ? 10 : 1) / (has_means ? 120 : 1.2);
   }
 
   static constexpr std::size_t nearby = 50;  // rows
@@ -7069,12 +7088,73 @@ LAMINA_LAZY std::optional<std::size_t> find_total(const CsvValues& table) {
 
 }  // namespace lamina::inline LAMINA_ISA::detail
 
+// ---- lamina/model/data_names.hpp ----
+
+// The names that a model keeps of the data that it was fitted on.
+
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// Each list is in the model's order, and is empty if the data had no such names.
+struct DataNames {
+  std::vector<std::string> columns{};
+  std::vector<std::string> classes{};
+  std::vector<std::string> label_columns{};
+};
+
+struct Access;
+
+// A base of a public class is in here, so that argument-dependent lookup on that class does not
+// find all of lamina::detail.
+namespace bases {
+
+// The part of Model that keeps the names.
+class KeptNames {
+ public:
+  /// The names of the input's columns, in the order that `predict` takes them. `fit` keeps those of
+  /// its data set if the model has none, and data sets are matched with them by name.
+  const std::vector<std::string>& columns() const& { return names_.columns; }
+  std::vector<std::string> columns() const&& { return names_.columns; }
+
+  /// The same for the classes, in the order of the output.
+  const std::vector<std::string>& classes() const& { return names_.classes; }
+  std::vector<std::string> classes() const&& { return names_.classes; }
+
+  /// The same for the columns that held a table's labels, or a regression's targets.
+  const std::vector<std::string>& label_columns() const& { return names_.label_columns; }
+  std::vector<std::string> label_columns() const&& { return names_.label_columns; }
+
+  /// Replaces the names of the columns, and moves no weight. With none, the next `fit` sets them.
+  void set_columns(std::vector<std::string> names) { names_.columns = std::move(names); }
+
+  /// The same for the classes. It also forgets the label's column, which other classes may not
+  /// share.
+  void set_classes(std::vector<std::string> names) {
+    names_.classes = std::move(names);
+    names_.label_columns.clear();
+  }
+
+  /// The same for the label's columns.
+  void set_label_columns(std::vector<std::string> names) {
+    names_.label_columns = std::move(names);
+  }
+
+ private:
+  friend Access;
+
+  DataNames names_;
+};
+
+}  // namespace bases
+}  // namespace lamina::inline LAMINA_ISA::detail
+
 namespace lamina::inline LAMINA_ISA::detail {
 
 struct CsvTable : CsvValues {
-  std::vector<std::string> columns;
-  std::vector<std::string> classes;
-  std::vector<std::string> label_columns;
+  DataNames names;
 };
 
 // The first cell that is a number with only one of the marks decides for the file. Labels that are
@@ -7228,18 +7308,17 @@ LAMINA_LAZY CsvTable read_csv(const std::filesystem::path& path, const CsvOption
   }
 
   if (header_is_unclear(start, layout, has_list ? CsvLabels{} : labels)) layout.refuse(ask_header);
-  table.columns = layout.names_of(layout.inputs);
-  table.label_columns = layout.names_of(layout.labels);
-  table.classes = has_list ? options.classes : find_classes(labels, layout, mark);
-  number_labels(labels, table.classes, layout, mark, table.targets);
+  const auto classes = has_list ? options.classes : find_classes(labels, layout, mark);
+  table.names = {layout.names_of(layout.inputs), classes, layout.names_of(layout.labels)};
+  number_labels(labels, classes, layout, mark, table.targets);
 
   table.input_size = request.input_size;
-  table.width = table.classes.empty() ? width : request.input_size;
+  table.width = classes.empty() ? width : request.input_size;
   if (const auto total = options.check_totals ? find_total(table) : std::nullopt) {
     fail(layout.file, ", line ", lines[*total], ": the row seems to sum up the others. Remove it, ",
          "or if it is a sample, set check_totals to false");
   }
-  const bool may_have_names = layout.header.is_guessed && table.columns.empty();
+  const bool may_have_names = layout.header.is_guessed && layout.header.names.empty();
   if (may_have_names && starts_with_names(table)) layout.refuse(ask_header);
   return table;
 }
@@ -7255,6 +7334,26 @@ LAMINA_LAZY std::vector<double> read_csv_inputs(const std::filesystem::path& pat
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail
+
+// ---- lamina/model/concept.hpp ----
+
+#include <concepts>
+
+namespace lamina::inline LAMINA_ISA::concepts {
+
+/// A `lamina::Model`. The library also reaches one through `detail::Access`, so this is for
+/// constraining your own templates, not for writing another kind of model.
+template <class M>
+concept Model = Input<typename M::Input> && detail::FieldOrTuple<typename M::Output> &&
+                Device<typename M::Device> && detail::ModelScalar<typename M::Scalar> &&
+                std::default_initializable<typename M::Pass> && requires(M& model) {
+                  { model.parameters() } -> Tensor;
+                  { model.gradients() } -> Tensor;
+                  model.zero_grad();
+                  { model.seed() } -> std::same_as<Seed>;
+                };
+
+}  // namespace lamina::inline LAMINA_ISA::concepts
 
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
@@ -7288,15 +7387,15 @@ class CsvDataset {
   const detail::HostBatch<Y, float>& targets() const& { return all_->targets; }
   detail::HostBatch<Y, float> targets() const&& { return all_->targets; }
   /// The name of each input's column. It is empty if the file has no header.
-  const std::vector<std::string>& columns() const& { return all_->columns; }
-  std::vector<std::string> columns() const&& { return all_->columns; }
+  const std::vector<std::string>& columns() const& { return all_->names.columns; }
+  std::vector<std::string> columns() const&& { return all_->names.columns; }
   /// The name of each class. It is empty if the labels are whole numbers from 0, and for a
   /// regression.
-  const std::vector<std::string>& classes() const& { return all_->classes; }
-  std::vector<std::string> classes() const&& { return all_->classes; }
+  const std::vector<std::string>& classes() const& { return all_->names.classes; }
+  std::vector<std::string> classes() const&& { return all_->names.classes; }
   /// The name of the label's column, or of each of a regression's. It is empty with no header.
-  const std::vector<std::string>& label_columns() const& { return all_->label_columns; }
-  std::vector<std::string> label_columns() const&& { return all_->label_columns; }
+  const std::vector<std::string>& label_columns() const& { return all_->names.label_columns; }
+  std::vector<std::string> label_columns() const&& { return all_->names.label_columns; }
 
   /// Copies out one sample, as `concepts::Dataset` describes.
   void read(const auto& sample) const {
@@ -7310,15 +7409,12 @@ class CsvDataset {
   struct Contents {
     detail::HostBatch<X, float> inputs;
     detail::HostBatch<Y, float> targets;
-    std::vector<std::string> columns;
-    std::vector<std::string> classes;
-    std::vector<std::string> label_columns;
+    detail::DataNames names;
   };
 
   explicit CsvDataset(detail::CsvTable table)
       : all_(Contents{detail::csv_batch<X>(table.inputs), detail::csv_batch<Y>(table.targets),
-                      std::move(table.columns), std::move(table.classes),
-                      std::move(table.label_columns)}) {}
+                      std::move(table.names)}) {}
 
   detail::Shared<Contents> all_;
 };
@@ -7355,36 +7451,6 @@ detail::HostBatch<X, float> load_csv_inputs(const std::filesystem::path& path,
                                    .largest = static_cast<double>((std::numeric_limits<T>::max)())};
   return detail::csv_batch<X>(detail::read_csv_inputs(path, options, request));
 }
-
-}  // namespace lamina::inline LAMINA_ISA
-
-// ---- lamina/io/csv/csv_for_model.hpp ----
-
-// A table to predict from, with its columns in a model's order.
-
-#include <filesystem>
-
-// ---- lamina/model/concept.hpp ----
-
-#include <concepts>
-
-namespace lamina::inline LAMINA_ISA::concepts {
-
-/// A `lamina::Model`. The library also reaches one through `detail::Access`, so this is for
-/// constraining your own templates, not for writing another kind of model.
-template <class M>
-concept Model = Input<typename M::Input> && detail::FieldOrTuple<typename M::Output> &&
-                Device<typename M::Device> && detail::ModelScalar<typename M::Scalar> &&
-                std::default_initializable<typename M::Pass> && requires(M& model) {
-                  { model.parameters() } -> Tensor;
-                  { model.gradients() } -> Tensor;
-                  model.zero_grad();
-                  { model.seed() } -> std::same_as<Seed>;
-                };
-
-}  // namespace lamina::inline LAMINA_ISA::concepts
-
-namespace lamina::inline LAMINA_ISA {
 
 /// A `Batch` for `model.predict`, whose columns are `model.columns()`, wherever the file has them.
 /// Other columns are left out. The options choose them instead if they have `inputs`, if `header`
@@ -20899,69 +20965,6 @@ LAMINA_RARE void check_metadata(const std::filesystem::path& path, const SaveOpt
 #include <string_view>
 #include <utility>
 #include <vector>
-
-// ---- lamina/model/data_names.hpp ----
-
-// The names that a model keeps of the data that it was fitted on.
-
-#include <string>
-#include <utility>
-#include <vector>
-
-namespace lamina::inline LAMINA_ISA::detail {
-
-// Each list is in the model's order, and is empty if the data had no such names.
-struct DataNames {
-  std::vector<std::string> columns{};
-  std::vector<std::string> classes{};
-  std::vector<std::string> label_columns{};
-};
-
-struct Access;
-
-// A base of a public class is in here, so that argument-dependent lookup on that class does not
-// find all of lamina::detail.
-namespace bases {
-
-// The part of Model that keeps the names.
-class KeptNames {
- public:
-  /// The names of the input's columns, in the order that `predict` takes them. `fit` keeps those of
-  /// its data set if the model has none, and data sets are matched with them by name.
-  const std::vector<std::string>& columns() const& { return names_.columns; }
-  std::vector<std::string> columns() const&& { return names_.columns; }
-
-  /// The same for the classes, in the order of the output.
-  const std::vector<std::string>& classes() const& { return names_.classes; }
-  std::vector<std::string> classes() const&& { return names_.classes; }
-
-  /// The same for the columns that held a table's labels, or a regression's targets.
-  const std::vector<std::string>& label_columns() const& { return names_.label_columns; }
-  std::vector<std::string> label_columns() const&& { return names_.label_columns; }
-
-  /// Replaces the names of the columns, and moves no weight. With none, the next `fit` sets them.
-  void set_columns(std::vector<std::string> names) { names_.columns = std::move(names); }
-
-  /// The same for the classes. It also forgets the label's column, which other classes may not
-  /// share.
-  void set_classes(std::vector<std::string> names) {
-    names_.classes = std::move(names);
-    names_.label_columns.clear();
-  }
-
-  /// The same for the label's columns.
-  void set_label_columns(std::vector<std::string> names) {
-    names_.label_columns = std::move(names);
-  }
-
- private:
-  friend Access;
-
-  DataNames names_;
-};
-
-}  // namespace bases
-}  // namespace lamina::inline LAMINA_ISA::detail
 
 // ---- lamina/model/table.hpp ----
 
@@ -35454,7 +35457,8 @@ class BackwardPlanner {
 
 // ---- lamina/model/padded_inputs.hpp ----
 
-// Keeps a NaN or an infinity in the padding of a model's input out of its results.
+// Keeps a NaN or an infinity in the padding of a model's input out of its results. So it does a
+// value whose square overflows, such as -3.4e38, which the layers would turn into one of those.
 //
 // A layer that ignores padding is not enough, since the layers before it and round it multiply the
 // padding by a gradient of zero. So a pass starts from a copy with zeros for those elements.
@@ -35556,7 +35560,7 @@ struct ClearPadding {
   Lines steps;
 
   LAMINA_HOST_DEVICE void operator()(Index i) const {
-    y[i] = std::isfinite(x[i]) || !is_padding(i / steps.inner) ? x[i] : T(0);
+    y[i] = std::isfinite(x[i] * x[i]) || !is_padding(i / steps.inner) ? x[i] : T(0);
   }
 
   LAMINA_HOST_DEVICE bool is_padding(Index row) const {
@@ -40674,6 +40678,11 @@ namespace detail {
 template <class Rule>
 concept RuleOnLanes = requires { typename Rule::OnLanes; };
 
+// A GPU may find that earlier batches made no update after the host has numbered this one. It then
+// corrects a built-in rule that depends on the number.
+template <class Rule>
+concept NumberedRule = RuleOnLanes<Rule> && requires(Rule rule) { rule.set_step(rule.step); };
+
 // Lanes as a dual number, which goes back to them at the end of the expression. So a user's rule
 // has the functions of an activation, which no lookup would find for a GPU's plain float. Nothing
 // reads the slope.
@@ -40717,11 +40726,10 @@ struct WithMeanGradient {
   }
 };
 
-// Whether no update so far has given these parameters' state to a rule, so that it is still zeros.
-// PyTorch has no state for a parameter until then.
-struct StateUse {
-  bool first = false;
-  bool asked = false;  // by the optimiser, whose rule then depends on it
+// What an optimiser asked about the earlier updates. Its rule depends on the answers.
+struct Questions {
+  bool step = false;
+  bool starts_state = false;
 };
 
 // What an optimiser is given. `Apply` is called with its rule and the arrays of state that it
@@ -40732,12 +40740,22 @@ class UpdateContext {
   using Device = D;
   using Scalar = T;
 
-  // `state` holds an array of `size` for each of the optimiser's names.
-  UpdateContext(FlatView<D, T> state, Index size, Index step, StateUse& use, Apply apply)
-      : state_(state), size_(size), step_(step), use_(&use), apply_(apply) {}
+  // `state` holds an array of `size` for each of the optimiser's names. `has_state` is whether an
+  // earlier update gave it to a rule; PyTorch has no state for a parameter until then.
+  UpdateContext(FlatView<D, T> state, Index size, Index step, bool has_state, Questions& asked,
+                Apply apply)
+      : state_(state),
+        size_(size),
+        step_(step),
+        has_state_(has_state),
+        asked_(&asked),
+        apply_(apply) {}
 
   // The number of this update, from 1.
-  Index step() const { return step_; }
+  Index step() const {
+    asked_->step = true;
+    return step_;
+  }
 
   // By position in the optimiser's `state`. Each starts as zeros.
   FlatView<D, T> state(Index i) const { return state_.slice(i * size_, (i + 1) * size_); }
@@ -40750,16 +40768,18 @@ class UpdateContext {
   }
 
  private:
-  // For the built-in optimisers.
+  // These two are for the built-in optimisers. The number is for a NumberedRule.
+  friend Index expected_step(const UpdateContext& context) { return context.step_; }
   friend bool starts_state(const UpdateContext& context) {
-    context.use_->asked = true;
-    return context.use_->first;
+    context.asked_->starts_state = true;
+    return !context.has_state_;
   }
 
   FlatView<D, T> state_;
   Index size_;
   Index step_;
-  StateUse* use_;
+  bool has_state_;
+  Questions* asked_;
   Apply apply_;
 };
 
@@ -40864,10 +40884,18 @@ template <concepts::Scalar T>
 struct AdagradRule {
   using OnLanes = void;
 
-  T step_size;  // the rate after its decay
+  double lr;
+  double lr_decay;
   T weight_decay;
   T initial_sum;  // 0 after the first update
   T eps;
+  Index step = 0;
+  T step_size = 0;  // the rate after its decay
+
+  LAMINA_HOST_DEVICE void set_step(Index number) {
+    step = number;
+    step_size = static_cast<T>(lr / (1 + static_cast<double>(step - 1) * lr_decay));
+  }
 
   template <Lanes V>
   LAMINA_HOST_DEVICE void operator()(V& parameter, V gradient, V& sum) const {
@@ -40892,13 +40920,14 @@ struct Adagrad {
 
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   void update(const Context& context) const {
-    const auto earlier_steps = static_cast<double>(context.step() - 1);
     const bool first = initial_accumulator_value != 0 && starts_state(context);
-    const detail::AdagradRule<T> rule{
-        .step_size = static_cast<T>(lr / (1 + earlier_steps * lr_decay)),
+    detail::AdagradRule<T> rule{
+        .lr = lr,
+        .lr_decay = lr_decay,
         .weight_decay = static_cast<T>(weight_decay),
         .initial_sum = static_cast<T>(first ? initial_accumulator_value : 0),
         .eps = static_cast<T>(eps)};
+    rule.set_step(expected_step(context));
     context.apply(rule, context.state(0));
   }
 
@@ -40938,13 +40967,23 @@ template <concepts::Scalar T>
 struct AdamRule {
   using OnLanes = void;
 
-  T step_size;   // the rate, corrected for the mean's start at zero
-  T correction;  // the same correction for the root of the squares
+  double lr;
+  double beta1;
+  double beta2;
   T mean_intake;
   T square_intake;
   T eps;
   T penalty;    // Adam's weight decay, which joins the gradient
   T shrinkage;  // AdamW's, which does not
+  Index step = 0;
+  T step_size = 0;   // the rate, corrected for the mean's start at zero
+  T correction = 0;  // the same correction for the root of the squares
+
+  LAMINA_HOST_DEVICE void set_step(Index number) {
+    step = number;
+    step_size = static_cast<T>(lr / (1 - std::pow(beta1, static_cast<double>(step))));
+    correction = static_cast<T>(1 / std::sqrt(1 - std::pow(beta2, static_cast<double>(step))));
+  }
 
   template <Lanes V>
   LAMINA_HOST_DEVICE void operator()(V& parameter, V gradient, V& mean, V& square) const {
@@ -40976,16 +41015,16 @@ void validate_adam(std::string_view name, const auto& adam) {
 
 template <class Context, concepts::Scalar T = typename Context::Scalar>
 void update_adam(const Context& context, const auto& adam, bool decoupled) {
-  const auto step = static_cast<double>(context.step());
   const auto [beta1, beta2] = adam.betas;
-  const AdamRule<T> rule{
-      .step_size = static_cast<T>(adam.lr / (1 - std::pow(beta1, step))),
-      .correction = static_cast<T>(1 / std::sqrt(1 - std::pow(beta2, step))),
-      .mean_intake = static_cast<T>(1 - beta1),
-      .square_intake = static_cast<T>(1 - beta2),
-      .eps = static_cast<T>(adam.eps),
-      .penalty = static_cast<T>(decoupled ? 0 : adam.weight_decay),
-      .shrinkage = static_cast<T>(decoupled ? 1 - adam.lr * adam.weight_decay : 1)};
+  AdamRule<T> rule{.lr = adam.lr,
+                   .beta1 = beta1,
+                   .beta2 = beta2,
+                   .mean_intake = static_cast<T>(1 - beta1),
+                   .square_intake = static_cast<T>(1 - beta2),
+                   .eps = static_cast<T>(adam.eps),
+                   .penalty = static_cast<T>(decoupled ? 0 : adam.weight_decay),
+                   .shrinkage = static_cast<T>(decoupled ? 1 - adam.lr * adam.weight_decay : 1)};
+  rule.set_step(expected_step(context));
   context.apply(rule, context.state(0), context.state(1));
 }
 
@@ -42777,6 +42816,10 @@ class Courier<D> {
 //
 // A step that fails sets a flag on the device, which blocks its update and those of all the steps
 // behind it. When the host comes to read that step, it clears the flag and throws.
+//
+// A step is empty if its loss has no weight, as when all its labels are ignored. It makes no
+// update, but the host counts it as one until it reads that step, so the device counts the empty
+// steps too.
 
 #include <array>
 #include <cstddef>
@@ -43244,14 +43287,25 @@ class Descent {
   // Has the optimiser pass a cohort's rule for the next update, and its state, to `apply`.
   // Returns whether the rule would be another had this update been made already.
   bool consult(const Partition::Cohort& cohort, const auto& apply) {
-    StateUse use{.first = !cohort.has_state};
+    const bool first = !cohort.has_state;
     const auto note_and_apply = [&](const auto& rule, auto*... state) {
-      if (sizeof...(state) > 0 && use.first) partition_.start_state(cohort, updates_ + 1);
+      if (sizeof...(state) > 0 && first) partition_.start_state(cohort, updates_ + 1);
       apply(rule, state...);
     };
-    scheduled_[cohort.group].update(UpdateContext<D, T, decltype(note_and_apply)>{
-        state_, model_->parameters().size(), updates_ + 1 - cohort.missed, use, note_and_apply});
-    return use.first && use.asked;
+    return ask(cohort, note_and_apply).starts_state && first;
+  }
+
+  // Whether the host needs the next update's true number: for an optimiser that reads it, or to
+  // note when some state starts.
+  bool needs_true_count() {
+    bool needed = false;
+    for (const Partition::Cohort& cohort : cohorts()) {
+      bool uses_state = false;
+      const Questions asked = ask(
+          cohort, [&](const auto& /*rule*/, auto*... state) { uses_state = sizeof...(state) > 0; });
+      needed = needed || asked.step || (uses_state && !cohort.has_state);
+    }
+    return needed;
   }
 
   // The model's gradients are sums over this weight. If it is 0 there is no update.
@@ -43274,6 +43328,15 @@ class Descent {
   }
 
  private:
+  template <class Apply>
+  Questions ask(const Partition::Cohort& cohort, const Apply& apply) {
+    Questions asked;
+    scheduled_[cohort.group].update(UpdateContext<D, T, Apply>{state_, model_->parameters().size(),
+                                                               updates_ + 1 - cohort.missed,
+                                                               cohort.has_state, asked, apply});
+    return asked;
+  }
+
   ModelRef<M> model_;
   Vec<std::unique_ptr<O>> settings_;  // by group; users hold references to them
   Vec<O> scheduled_;
@@ -43914,6 +43977,8 @@ struct StepData {
   GradientNorm norm{};
   Fault fault{};
   GradientScale scale{};  // what the gradients are multiplied by
+  Index empty_steps = 0;  // since the flag was last cleared
+  Index miscounted = 0;   // how many of those before this step the host still counted as updates
   bool blocked = false;
 };
 
@@ -43924,6 +43989,7 @@ struct StepRules {
   };
 
   alignas(16) double max_norm = 0;
+  Index empty_steps = 0;  // those that the host does not count as updates
   std::array<Rule, 16> rules;
 };
 
@@ -43946,7 +44012,9 @@ class Ledger : public Unsettled {
   // The host's copy of the next step's rules. This waits if the host is a whole ring ahead.
   StepRules& open() {
     if (next_ - oldest_ == ring) settle_oldest();
-    return outbox_.template as<StepRules>()[next_ % ring];
+    StepRules& rules = outbox_.template as<StepRules>()[next_ % ring];
+    rules.empty_steps = empty_steps_ - blocked_;
+    return rules;
   }
 
   // Follows the work of the step that was opened.
@@ -43994,11 +44062,13 @@ class Ledger : public Unsettled {
       const Numbers numbers{.numbers = line.numbers};
       check_fault(data.fault, numbers);
       const LossSum total = conclude(data.score, numbers);
-      check_finite_loss(total, line.step);
-      check_finite_gradients(data.norm, line.step);
-      if (data.blocked) fail("step ", line.step, " was blocked by an earlier one that failed");
+      const Index step = line.step - data.miscounted;
+      check_finite_loss(total, step);
+      check_finite_gradients(data.norm, step);
+      if (data.blocked) fail("step ", step, " was blocked by an earlier one that failed");
       *line.report = Report{.known = true, .total = total};
       if (total.weight == 0) ++blocked_;
+      empty_steps_ = data.empty_steps;
       ++oldest_;
     } catch (const Error&) {
       abandon_the_rest();
@@ -44012,6 +44082,7 @@ class Ledger : public Unsettled {
       *lines_[oldest_ % ring].report = Report{.known = true, .error = std::current_exception()};
     }
     device_.zero();
+    empty_steps_ = 0;
   }
 
   std::array<Line, ring> lines_;
@@ -44022,6 +44093,7 @@ class Ledger : public Unsettled {
   std::size_t oldest_ = 0;  // the first step that has not been read
   std::size_t next_ = 0;
   Index blocked_ = 0;
+  Index empty_steps_ = 0;  // among those that have been read
 };
 
 // The outcome of a step that may still be running. It stays valid after later steps.
@@ -44109,6 +44181,20 @@ struct ConcludeStep {
       step->blocked = true;
     }
     step->scale = scale_to_mean<T>(step->score.weight, step->norm, rules->max_norm);
+    step->miscounted = step->empty_steps - rules->empty_steps;
+    if (step->score.weight == 0) ++step->empty_steps;
+  }
+};
+
+template <NumberedRule Rule>
+struct CorrectNumber {
+  const StepData* step;
+  Rule* rule;
+
+  LAMINA_HOST_DEVICE void operator()(Index /*position*/) const {
+    if (step->miscounted > 0 && rule->step > step->miscounted) {
+      rule->set_step(rule->step - step->miscounted);
+    }
   }
 };
 
@@ -44136,7 +44222,7 @@ struct UpdateUnlessBlocked {
 template <concepts::Device D, concepts::Scalar T>
 struct Update {
   void (*launch)(const Update&, const StepData*) = nullptr;
-  const void* rule = nullptr;
+  void* rule = nullptr;
   Index size = 0;
   std::array<T*, 8> arrays{};  // the parameters, the gradients, then the state
 
@@ -44147,6 +44233,11 @@ struct Update {
     for_each(Queue<D>::current(), update.size,
              UpdateUnlessBlocked<Rule, T>{step, static_cast<const Rule*>(update.rule)},
              update.arrays[I]...);
+  }
+  template <NumberedRule Rule>
+  static void correct(const Update& update, const StepData* step) {
+    for_each_position(Queue<D>::current(), 1,
+                      CorrectNumber<Rule>{step, static_cast<Rule*>(update.rule)});
   }
   template <class Rule, std::size_t... I>
   static auto launcher(std::index_sequence<I...> /*arrays*/) {
@@ -44177,11 +44268,11 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
   template <concepts::Tensors X, concepts::Tensor Y>
   Outcome train(const X& x, const Y& y, const Portion& portion) {
     const typename Time::Lock lock;
-    if (std::exchange(needs_outcome_, false)) ledger_->settle();
     descent_.take_back(ledger_->take_blocked());
+    if (std::exchange(needs_outcome_, false) || descent_.needs_true_count()) wait_and_recount();
     if (y.extent(0) == 0 || portion.error || !recordable_ || portion.pieces.size() > 1 ||
         descent_.cohorts().size() > std::tuple_size_v<decltype(StepRules::rules)>) {
-      ledger_->settle();
+      wait_and_recount();
       return Base::train(x, y, portion);
     }
     check_one_target_each(count_samples(x), y.extent(0));
@@ -44212,6 +44303,11 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
     bool operator==(const Kind&) const = default;
   };
 
+  void wait_and_recount() {
+    ledger_->settle();
+    descent_.take_back(ledger_->take_blocked());
+  }
+
   const Kind& kind_of(Index samples) {
     kind_.samples = samples;
     kind_.seed = this->model().seed().value;
@@ -44240,6 +44336,10 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
         static_assert(sizeof...(state) <= 6, "on a GPU, a rule takes at most 6 arrays of state");
         if (kind_.updates.size() > before) fail("an optimiser's update may call apply only once");
         std::memcpy(&outbox.rules[count], &rule, sizeof(Rule));
+        if constexpr (NumberedRule<Rule>) {
+          kind_.updates.push_back(
+              {.launch = Update<D, T>::template correct<Rule>, .rule = &home->rules[count]});
+        }
         for (const auto [begin, end] : cohort.ranges) {
           kind_.updates.push_back(
               {.launch = Update<D, T>::template launcher<Rule>(
