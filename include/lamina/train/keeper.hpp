@@ -17,6 +17,7 @@
 #include "lamina/train/checkpoint.hpp"
 #include "lamina/train/fingerprint.hpp"
 #include "lamina/train/fingerprint_v1.hpp"
+#include "lamina/train/log_history.hpp"
 #include "lamina/train/saved_history.hpp"
 #include "lamina/train/snapshot.hpp"
 #include "lamina/train/totals.hpp"
