@@ -157,8 +157,8 @@ inline bool read_csv(const Scratch& scratch, const std::string& bytes) {
 
 inline std::vector<std::string> csv_seeds() {
   return {"x,y,kind\n1,2.5,a\n-3e2,\"1,234\",b\nTRUE,0,b\n",
-          "\xEF\xBB\xBFsep=;\r\nTitle;;\r\n;;\r\n\"x\";Y "
-          ";Kind;\r\n1,5;1.234,5;\"a\"\"\n\xC3\xA9\";\r\n",
+          "\xEF\xBB\xBFsep=;\r\nTitle;;\r\n;;\r\n\"x\";Y "s +
+              ";Kind;\r\n1,5;1.234,5;\"a\"\"\n\xC3\xA9\";\r\n",
           "# note\r1\t2\t0\r\r3\t4\t1\r",
           "\xFF\xFE"s +
               "1\0,\0"

@@ -12,9 +12,10 @@ void load() {
   const auto houses = load_csv<Shape<8>, Shape<1>>("houses.csv", {.label = "price"});  // regression
 }
 
-void encodings() {
+std::string encodings() {
   const auto table = load_csv<Shape<4>>("sales.csv", {.encoding = "Windows-1252"});
-  const std::string novel = load_text("novel.txt", {.encoding = "Shift_JIS"});
+  std::string novel = load_text("novel.txt", {.encoding = "Shift_JIS"});
+  return novel;
 }
 
 }  // namespace manual::csv
