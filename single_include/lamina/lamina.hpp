@@ -17789,6 +17789,11 @@ void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t s
               stream>>>(kernel);
 }
 
+#else
+
+using emulator::launch_blocks;
+using emulator::launch_each;
+
 #endif
 
 // Calls functor(i) for each i, in a thread of its own.
@@ -22071,6 +22076,11 @@ void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t s
               stream>>>(kernel);
 }
 
+#else
+
+using emulator::launch_blocks;
+using emulator::launch_each;
+
 #endif
 
 // Calls functor(i) for each i, in a thread of its own.
@@ -24263,6 +24273,11 @@ void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t s
               stream>>>(kernel);
 }
 
+#else
+
+using emulator::launch_blocks;
+using emulator::launch_each;
+
 #endif
 
 // Calls functor(i) for each i, in a thread of its own.
@@ -26452,6 +26467,11 @@ void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t s
               stream>>>(kernel);
 }
 
+#else
+
+using emulator::launch_blocks;
+using emulator::launch_each;
+
 #endif
 
 // Calls functor(i) for each i, in a thread of its own.
@@ -27717,6 +27737,11 @@ void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t s
               stream>>>(kernel);
 }
 
+#else
+
+using emulator::launch_blocks;
+using emulator::launch_each;
+
 #endif
 
 // Calls functor(i) for each i, in a thread of its own.
@@ -28843,6 +28868,11 @@ void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t s
   run_block<<<static_cast<unsigned>(blocks), static_cast<unsigned>(threads), shared_bytes,
               stream>>>(kernel);
 }
+
+#else
+
+using emulator::launch_blocks;
+using emulator::launch_each;
 
 #endif
 
@@ -30526,6 +30556,11 @@ void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t s
   run_block<<<static_cast<unsigned>(blocks), static_cast<unsigned>(threads), shared_bytes,
               stream>>>(kernel);
 }
+
+#else
+
+using emulator::launch_blocks;
+using emulator::launch_each;
 
 #endif
 
@@ -33311,6 +33346,11 @@ void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t s
   run_block<<<static_cast<unsigned>(blocks), static_cast<unsigned>(threads), shared_bytes,
               stream>>>(kernel);
 }
+
+#else
+
+using emulator::launch_blocks;
+using emulator::launch_each;
 
 #endif
 

@@ -13,8 +13,8 @@
 namespace emulator_kernels_test {
 
 using namespace emulator;
-using lamina::detail::cuda::launch_blocks;
-using lamina::detail::cuda::launch_each;
+using emulator::launch_blocks;
+using emulator::launch_each;
 using Floats = std::vector<float>;
 using Index = std::ptrdiff_t;
 

@@ -11,7 +11,7 @@
 namespace emulator_machine_test {
 
 using namespace emulator;
-using lamina::detail::cuda::launch_each;
+using emulator::launch_each;
 using Index = std::ptrdiff_t;
 
 TEST_CASE("emulator: a chosen call fails", "[emulator]") {

@@ -15,7 +15,7 @@
 namespace emulator_memory_test {
 
 using namespace emulator;
-using lamina::detail::cuda::launch_each;
+using emulator::launch_each;
 using Floats = std::vector<float>;
 using Index = std::ptrdiff_t;
 

@@ -9,6 +9,7 @@
 #include "lamina/data/subset.hpp"
 #include "lamina/io/csv/csv.hpp"
 #include "lamina/io/images/image_folder.hpp"
+#include "lamina/ops/compare.hpp"
 #include "support/catch.hpp"
 #include "support/scratch.hpp"
 

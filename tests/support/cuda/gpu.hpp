@@ -84,13 +84,13 @@ class Gpu {
 
   template <class Functor>
   void run(std::ptrdiff_t count, Functor functor) const {
-    lamina::detail::cuda::launch_each(stream, count, functor);
+    launch_each(stream, count, functor);
     wait();
   }
 
   template <class Kernel>
   void run(std::ptrdiff_t blocks, int threads, std::size_t shared_bytes, Kernel kernel) const {
-    lamina::detail::cuda::launch_blocks(stream, blocks, threads, shared_bytes, kernel);
+    launch_blocks(stream, blocks, threads, shared_bytes, kernel);
     wait();
   }
 

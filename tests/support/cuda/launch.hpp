@@ -7,8 +7,6 @@
 #include <cstddef>
 #include <type_traits>
 
-#include "lamina/core/platform/compiler.hpp"
-
 #define LAMINA_CUDA_EMULATED
 
 /// Waits for every thread of the block. The line tells one barrier from another, which a return
@@ -72,17 +70,13 @@ void queue_each(cudaStream_t stream, std::ptrdiff_t count, Argument functor, Run
 void queue_blocks(cudaStream_t stream, Grid grid, Argument kernel, RunThread run);
 
 }  // namespace detail
-}  // namespace emulator
-
-namespace lamina::inline LAMINA_ISA::detail::cuda {
 
 /// Queues `functor(i)` for every i in [0, count), in no promised order. An error is left for
 /// cudaGetLastError.
 template <class Functor>
 void launch_each(cudaStream_t stream, std::ptrdiff_t count, const Functor& functor) {
-  namespace seam = ::emulator::detail;
-  seam::queue_each(stream, count, {&functor, sizeof functor, seam::clear_padding<Functor>},
-                   seam::run_range<Functor>);
+  detail::queue_each(stream, count, {&functor, sizeof functor, detail::clear_padding<Functor>},
+                     detail::run_range<Functor>);
 }
 
 /// Queues `kernel(block, thread, shared)` for every thread of every block. An error is left for
@@ -90,10 +84,9 @@ void launch_each(cudaStream_t stream, std::ptrdiff_t count, const Functor& funct
 template <class Kernel>
 void launch_blocks(cudaStream_t stream, std::ptrdiff_t blocks, int threads,
                    std::size_t shared_bytes, const Kernel& kernel) {
-  namespace seam = ::emulator::detail;
-  seam::queue_blocks(stream, {blocks, threads, shared_bytes},
-                     {&kernel, sizeof kernel, seam::clear_padding<Kernel>},
-                     seam::run_thread<Kernel>);
+  detail::queue_blocks(stream, {blocks, threads, shared_bytes},
+                       {&kernel, sizeof kernel, detail::clear_padding<Kernel>},
+                       detail::run_thread<Kernel>);
 }
 
-}  // namespace lamina::inline LAMINA_ISA::detail::cuda
+}  // namespace emulator

@@ -45,6 +45,11 @@ void launch_blocks(cudaStream_t stream, Index blocks, int threads, std::size_t s
               stream>>>(kernel);
 }
 
+#else
+
+using emulator::launch_blocks;
+using emulator::launch_each;
+
 #endif
 
 // Calls functor(i) for each i, in a thread of its own.
