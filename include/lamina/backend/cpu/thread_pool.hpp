@@ -161,7 +161,7 @@ class ParallelLoop {
   Task task_;
   const void* body_;
   FloatMode float_mode_ = float_mode();
-  // Only the caller uses these two.
+  // The list of reserved workers and the count of offers belong to the caller's thread.
   Worker* reserved_ = nullptr;
   Index offers_ = 0;
   std::array<std::atomic<std::uint64_t>, most_threads / 64> claimed_{};
