@@ -11,9 +11,9 @@
 #include "lamina/losses/cross_entropy.hpp"
 #include "lamina/model/model.hpp"
 #include "lamina/optim/sgd.hpp"
-#include "lamina/train/callbacks.hpp"
-#include "lamina/train/csv_log.hpp"
-#include "lamina/train/tensorboard.hpp"
+#include "lamina/train/callbacks/callbacks.hpp"
+#include "lamina/train/callbacks/csv_log.hpp"
+#include "lamina/train/callbacks/tensorboard.hpp"
 #include "lamina/train/trainer.hpp"
 
 using namespace lamina;

@@ -6,9 +6,9 @@
 #include <fstream>
 #include <iomanip>
 #include <iostream>
-#include <lamina/backend/cpu/convolution.hpp>
+#include <lamina/backend/cpu/conv/convolution.hpp>
 #include <lamina/backend/cpu/elementwise.hpp>
-#include <lamina/backend/cpu/matrices.hpp>
+#include <lamina/backend/cpu/gemm/matrix_kernels.hpp>
 #include <lamina/layers/context.hpp>
 #include <lamina/layers/linear.hpp>
 #include <random>

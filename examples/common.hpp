@@ -11,7 +11,7 @@
 #include <system_error>
 #include <utility>
 
-#include "flags.hpp"
+#include "bit_masks.hpp"
 
 namespace example {
 

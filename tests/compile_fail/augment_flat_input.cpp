@@ -1,8 +1,8 @@
 // error: a transform that moves pixels needs one input of float or double, with channels
 // shows: Shape<784>
-#include "lamina/data/augment.hpp"
 #include "lamina/data/data.hpp"
 #include "lamina/data/tensor_dataset.hpp"
+#include "lamina/data/transforms/augment.hpp"
 
 using namespace lamina;
 

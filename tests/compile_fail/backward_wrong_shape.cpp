@@ -1,7 +1,7 @@
 // error: backward needs a gradient that is a batch of the model's Output
 #include "lamina/layers/layers.hpp"
-#include "lamina/model/composition.hpp"
 #include "lamina/model/model.hpp"
+#include "lamina/network/composition.hpp"
 
 using namespace lamina;
 

@@ -1,8 +1,8 @@
 // error: Conv2d needs a kernel no larger than its padded input
 // shows: Shape<3, 4, 2>
 #include "lamina/layers/layers.hpp"
-#include "lamina/model/composition.hpp"
 #include "lamina/model/model.hpp"
+#include "lamina/network/composition.hpp"
 
 using namespace lamina;
 

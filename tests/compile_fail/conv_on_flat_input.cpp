@@ -1,8 +1,8 @@
 // error: Conv2d needs an input of (channels, height, width)
 // shows: Shape<784>
 #include "lamina/layers/layers.hpp"
-#include "lamina/model/composition.hpp"
 #include "lamina/model/model.hpp"
+#include "lamina/network/composition.hpp"
 
 using namespace lamina;
 

@@ -1,8 +1,8 @@
 // error: fixed_point_needs_other_layers
 // error: Tanh
 #include "lamina/layers/layers.hpp"
-#include "lamina/model/composition.hpp"
 #include "lamina/model/model.hpp"
+#include "lamina/network/composition.hpp"
 
 using namespace lamina;
 

@@ -1,6 +1,6 @@
 // error: save_image_grid needs a tensor of shape (N, C, H, W) or (N, H, W)
 // shows: Shape<10, 784>
-#include "lamina/io/pictures/image_grid.hpp"
+#include "lamina/io/plots/image_grid.hpp"
 
 using namespace lamina;
 

@@ -1,7 +1,7 @@
 // error: layer_needs_another_number_or_type_of_inputs<Linear<4>
 #include "lamina/layers/layers.hpp"
-#include "lamina/model/composition.hpp"
 #include "lamina/model/model.hpp"
+#include "lamina/network/composition.hpp"
 
 using namespace lamina;
 

@@ -1,8 +1,8 @@
 // error: MaxPool2d needs padding of at most half its kernel
 // shows: Shape<3, 8, 8>
 #include "lamina/layers/layers.hpp"
-#include "lamina/model/composition.hpp"
 #include "lamina/model/model.hpp"
+#include "lamina/network/composition.hpp"
 
 using namespace lamina;
 

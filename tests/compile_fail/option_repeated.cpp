@@ -1,7 +1,7 @@
 // error: Conv2d takes no options but Stride, Padding or SamePadding, Dilation, Groups and
 #include "lamina/layers/layers.hpp"
-#include "lamina/model/composition.hpp"
 #include "lamina/model/model.hpp"
+#include "lamina/network/composition.hpp"
 
 using namespace lamina;
 

@@ -1,7 +1,7 @@
 // error: Linear takes no option but NoBias
 #include "lamina/layers/layers.hpp"
-#include "lamina/model/composition.hpp"
 #include "lamina/model/model.hpp"
+#include "lamina/network/composition.hpp"
 
 using namespace lamina;
 

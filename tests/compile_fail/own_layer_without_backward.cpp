@@ -1,8 +1,8 @@
 // error: layer_needs_a_backward_pass<Copy, Shape<8>>
 // shows: static void backward(const auto& context)
 #include "lamina/layers/linear.hpp"
-#include "lamina/model/composition.hpp"
 #include "lamina/model/model.hpp"
+#include "lamina/network/composition.hpp"
 
 using namespace lamina;
 

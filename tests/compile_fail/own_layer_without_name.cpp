@@ -1,8 +1,8 @@
 // error: layer_needs_a_name_and_no_data_members<Scale>
 #include "lamina/layers/linear.hpp"
-#include "lamina/model/composition.hpp"
-#include "lamina/model/graph.hpp"
 #include "lamina/model/model.hpp"
+#include "lamina/network/composition.hpp"
+#include "lamina/network/graph.hpp"
 
 using namespace lamina;
 

@@ -2,8 +2,8 @@
 // shows: Shape<8>
 #include "lamina/layers/linear.hpp"
 #include "lamina/layers/recurrent.hpp"
-#include "lamina/model/composition.hpp"
 #include "lamina/model/model.hpp"
+#include "lamina/network/composition.hpp"
 
 using namespace lamina;
 

@@ -3,8 +3,8 @@
 // shows: Shape<4, 4>
 #include "lamina/layers/pooling_1d.hpp"
 #include "lamina/layers/recurrent.hpp"
-#include "lamina/model/composition.hpp"
 #include "lamina/model/model.hpp"
+#include "lamina/network/composition.hpp"
 
 using namespace lamina;
 

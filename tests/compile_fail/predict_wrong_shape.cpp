@@ -2,8 +2,8 @@
 // shows: Shape<4>
 // shows: Shape<5>
 #include "lamina/layers/layers.hpp"
-#include "lamina/model/composition.hpp"
 #include "lamina/model/model.hpp"
+#include "lamina/network/composition.hpp"
 
 using namespace lamina;
 

@@ -2,8 +2,8 @@
 // shows: Shape<16, 6, 6>
 // shows: Shape<3, 8, 8>
 #include "lamina/layers/layers.hpp"
-#include "lamina/model/composition.hpp"
 #include "lamina/model/model.hpp"
+#include "lamina/network/composition.hpp"
 
 using namespace lamina;
 

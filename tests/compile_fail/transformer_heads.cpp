@@ -1,7 +1,7 @@
 // error: TransformerEncoderLayer needs a number of heads that divides the width
 // shows: Shape<5, 6>
 #include "lamina/model/model.hpp"
-#include "lamina/model/transformer.hpp"
+#include "lamina/network/transformer.hpp"
 
 using namespace lamina;
 

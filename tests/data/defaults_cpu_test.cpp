@@ -2,10 +2,10 @@
 #include <array>
 #include <vector>
 
-#include "lamina/data/normalize.hpp"
-#include "lamina/data/random_affine.hpp"
-#include "lamina/data/random_crop.hpp"
-#include "lamina/data/random_erasing.hpp"
+#include "lamina/data/transforms/normalize.hpp"
+#include "lamina/data/transforms/random_affine.hpp"
+#include "lamina/data/transforms/random_crop.hpp"
+#include "lamina/data/transforms/random_erasing.hpp"
 #include "support/catch.hpp"
 
 namespace data_defaults_cpu_test {

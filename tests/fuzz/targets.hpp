@@ -15,16 +15,16 @@
 
 #include "io/sample_files.hpp"
 #include "io/sample_images.hpp"
-#include "lamina/distributed/sweep_sheet.hpp"
+#include "lamina/io/checkpoint/record.hpp"
 #include "lamina/io/csv/csv.hpp"
 #include "lamina/io/images/cifar.hpp"
 #include "lamina/io/images/idx.hpp"
 #include "lamina/io/images/image_header.hpp"
 #include "lamina/io/numpy/npy.hpp"
-#include "lamina/io/record.hpp"
-#include "lamina/io/safetensors_file.hpp"
-#include "lamina/io/weight_files.hpp"
-#include "lamina/train/csv_log.hpp"
+#include "lamina/io/safetensors/safetensors_file.hpp"
+#include "lamina/io/weights/weight_files.hpp"
+#include "lamina/sweep/sweep_table.hpp"
+#include "lamina/train/callbacks/csv_log.hpp"
 
 namespace fuzz {
 

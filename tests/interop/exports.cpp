@@ -12,10 +12,10 @@
 #include "lamina/layers/normalisation.hpp"
 #include "lamina/layers/recurrent.hpp"
 #include "lamina/losses/cross_entropy.hpp"
-#include "lamina/model/composition.hpp"
-#include "lamina/model/graph.hpp"
 #include "lamina/model/model.hpp"
-#include "lamina/model/transformer.hpp"
+#include "lamina/network/composition.hpp"
+#include "lamina/network/graph.hpp"
+#include "lamina/network/transformer.hpp"
 #include "lamina/optim/sgd.hpp"
 #include "lamina/train/trainer.hpp"
 

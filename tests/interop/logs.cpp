@@ -8,15 +8,15 @@
 #include <string_view>
 
 #include "lamina/data/tensor_dataset.hpp"
-#include "lamina/io/pictures/image_grid.hpp"
+#include "lamina/io/plots/image_grid.hpp"
 #include "lamina/layers/linear.hpp"
 #include "lamina/losses/cross_entropy.hpp"
 #include "lamina/model/model.hpp"
 #include "lamina/optim/sgd.hpp"
-#include "lamina/train/callbacks.hpp"
-#include "lamina/train/csv_log.hpp"
-#include "lamina/train/curves.hpp"
-#include "lamina/train/tensorboard.hpp"
+#include "lamina/train/callbacks/callbacks.hpp"
+#include "lamina/train/callbacks/csv_log.hpp"
+#include "lamina/train/callbacks/curves.hpp"
+#include "lamina/train/callbacks/tensorboard.hpp"
 #include "lamina/train/trainer.hpp"
 
 using namespace lamina;

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lamina/distributed/sweep_cells.hpp"
+#include "lamina/sweep/sweep_cells.hpp"
 #include "support/catch.hpp"
 
 namespace csv_text_test {

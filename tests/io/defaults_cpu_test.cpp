@@ -1,8 +1,8 @@
 // The defaults that tests/api cannot assert, since these types are not literal. They never change.
 #include "lamina/io/csv/csv_options.hpp"
 #include "lamina/io/images/image_folder.hpp"
-#include "lamina/io/load_options.hpp"
-#include "lamina/io/pictures/chart.hpp"
+#include "lamina/io/plots/chart.hpp"
+#include "lamina/io/weights/load_options.hpp"
 #include "support/catch.hpp"
 
 namespace io_defaults_cpu_test {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "io/small_model.hpp"
-#include "lamina/model/graph.hpp"
 #include "lamina/model/named.hpp"
+#include "lamina/network/graph.hpp"
 #include "support/catch.hpp"
 
 namespace foreign_weights_test {

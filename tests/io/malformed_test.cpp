@@ -6,7 +6,7 @@
 
 #include "io/sample_files.hpp"
 #include "lamina/io/images/mnist.hpp"
-#include "lamina/io/safetensors_file.hpp"
+#include "lamina/io/safetensors/safetensors_file.hpp"
 #include "support/catch.hpp"
 
 namespace malformed_test {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "lamina/io/pictures/chart.hpp"
-#include "lamina/io/pictures/image_grid.hpp"
+#include "lamina/io/plots/chart.hpp"
+#include "lamina/io/plots/image_grid.hpp"
 #include "support/catch.hpp"
 #include "support/german_locale.hpp"
 #include "support/scratch.hpp"

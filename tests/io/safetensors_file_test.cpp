@@ -1,4 +1,4 @@
-#include "lamina/io/safetensors_file.hpp"
+#include "lamina/io/safetensors/safetensors_file.hpp"
 
 #include <cmath>
 #include <cstdint>

@@ -8,8 +8,8 @@
 #include "io/sample_files.hpp"
 #include "lamina/io/io.hpp"
 #include "lamina/layers/layers.hpp"
-#include "lamina/model/composition.hpp"
 #include "lamina/model/model.hpp"
+#include "lamina/network/composition.hpp"
 
 namespace small_model {
 

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "io/sample_files.hpp"
-#include "lamina/io/safetensors_file.hpp"
-#include "lamina/io/safetensors_writer.hpp"
+#include "lamina/io/safetensors/safetensors_file.hpp"
+#include "lamina/io/safetensors/safetensors_writer.hpp"
 #include "support/catch.hpp"
 
 namespace writing_test {

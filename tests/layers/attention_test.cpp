@@ -6,7 +6,7 @@
 #include <tuple>
 #include <vector>
 
-#include "lamina/model/transformer.hpp"
+#include "lamina/network/transformer.hpp"
 #include "support/catch.hpp"
 #include "support/models.hpp"
 #include "support/parity.hpp"

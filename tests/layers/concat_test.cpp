@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "lamina/layers/pooling.hpp"
-#include "lamina/model/graph.hpp"
+#include "lamina/network/graph.hpp"
 #include "support/catch.hpp"
 #include "support/parity.hpp"
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "lamina/model/check_gradients.hpp"
-#include "lamina/model/composition.hpp"
+#include "lamina/network/composition.hpp"
 #include "support/catch.hpp"
 #include "support/parity.hpp"
 

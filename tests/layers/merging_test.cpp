@@ -7,8 +7,8 @@
 #include "lamina/layers/linear.hpp"
 #include "lamina/layers/reshaping.hpp"
 #include "lamina/model/check_gradients.hpp"
-#include "lamina/model/composition.hpp"
-#include "lamina/model/graph.hpp"
+#include "lamina/network/composition.hpp"
+#include "lamina/network/graph.hpp"
 #include "support/catch.hpp"
 #include "support/parity.hpp"
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "lamina/layers/layers.hpp"
-#include "lamina/model/composition.hpp"
+#include "lamina/network/composition.hpp"
 #include "support/catch.hpp"
 #include "support/parity.hpp"
 

@@ -9,7 +9,7 @@
 
 #include "lamina/layers/layers.hpp"
 #include "lamina/model/check_gradients.hpp"
-#include "lamina/model/composition.hpp"
+#include "lamina/network/composition.hpp"
 #include "support/allocations.hpp"
 #include "support/catch.hpp"
 #include "support/parity.hpp"

@@ -8,7 +8,7 @@
 #include "lamina/layers/locally_connected.hpp"
 #include "lamina/layers/upsample.hpp"
 #include "lamina/model/check_gradients.hpp"
-#include "lamina/model/composition.hpp"
+#include "lamina/network/composition.hpp"
 #include "support/catch.hpp"
 #include "support/parity.hpp"
 

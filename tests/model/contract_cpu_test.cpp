@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "lamina/layers/linear.hpp"
-#include "lamina/model/contract.hpp"
+#include "lamina/network/lowering/contract.hpp"
 #include "support/catch.hpp"
 
 namespace contract_test {

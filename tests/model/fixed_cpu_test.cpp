@@ -6,13 +6,13 @@
 #include <numeric>
 #include <random>
 
-#include "lamina/io/weights.hpp"
+#include "lamina/io/weights/weights.hpp"
 #include "lamina/layers/convolution.hpp"
 #include "lamina/layers/pooling_1d.hpp"
-#include "lamina/model/composition.hpp"
 #include "lamina/model/model.hpp"
 #include "lamina/model/named.hpp"
 #include "lamina/model/predictor.hpp"
+#include "lamina/network/composition.hpp"
 #include "lamina/ops/ops.hpp"
 #include "support/allocations.hpp"
 #include "support/catch.hpp"

@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "lamina/distributed/mpi/sweep.hpp"
+#include "lamina/sweep/mpi.hpp"
 #include "mpi/world.hpp"
 #include "support/scratch.hpp"
 

@@ -1,13 +1,13 @@
 // Each name is a case of tests/interop/cases/optim.py, which holds the same settings in PyTorch.
 #include "lamina/layers/activations.hpp"
 #include "lamina/layers/linear.hpp"
-#include "lamina/model/composition.hpp"
+#include "lamina/network/composition.hpp"
 #include "lamina/optim/adadelta.hpp"
 #include "lamina/optim/adagrad.hpp"
 #include "lamina/optim/adam.hpp"
 #include "lamina/optim/rmsprop.hpp"
 #include "lamina/optim/sgd.hpp"
-#include "lamina/train/schedules.hpp"
+#include "lamina/train/schedules/schedules.hpp"
 #include "support/catch.hpp"
 #include "support/parity.hpp"
 

@@ -1,10 +1,10 @@
-# Checks that the includes of the headers under INCLUDE point down the layers, and that only
-# backend/ names a device's files.
+# Checks that the includes of the headers under INCLUDE point down the layers, that only backend/
+# names a device's files, and that no folder has more than 32 files.
 cmake_minimum_required(VERSION 3.21)
 
 set(level 0)
-foreach(peers "core" "backend" "ops;layers" "model;optim;losses" "io;data" "train;distributed"
-              "lamina.hpp")
+foreach(peers core backend "ops;layers;losses;optim;data" plan trace network model io
+              "generate;distributed" "train;sweep" lamina.hpp)
   foreach(layer IN LISTS peers)
     set(level_of_${layer} ${level})
   endforeach()
@@ -26,6 +26,12 @@ if(NOT headers)
 endif()
 
 foreach(header IN LISTS headers)
+  cmake_path(GET header PARENT_PATH folder)
+  list(APPEND files_in_${folder} "${header}")
+  list(LENGTH files_in_${folder} count)
+  if(count EQUAL 33)
+    message(SEND_ERROR "${folder} has more than 32 files. Move some of them to a subfolder.")
+  endif()
   layer_of("${header}" from)
   file(READ "${INCLUDE}/${header}" text)
   string(REGEX MATCHALL "\n *# *include *(\"|<lamina/)[^\">]+" lines "\n${text}")

@@ -24,7 +24,8 @@ endforeach()
 
 # These headers declare the types that have no run-time code.
 set(plain layers/.* "core/(error|input|random|shape)" train/progress
-          "model/(composition|graph|precision|sharing|transformer)")
+          model/precision
+          "network/(composition|graph|sharing|transformer)")
 list(JOIN plain "|" plain)
 file(GLOB_RECURSE headers RELATIVE "${INCLUDE}/lamina" "${INCLUDE}/lamina/*.hpp")
 list(FILTER headers EXCLUDE REGEX "^(${plain})\\.hpp$")

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <thread>
 
-#include "lamina/backend/cpu/packet.hpp"
+#include "lamina/backend/cpu/simd/packet.hpp"
 #include "lamina/core/storage.hpp"
 #include "support/pool.hpp"
 

@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "lamina/io/safetensors_file.hpp"
-#include "lamina/model/state.hpp"
+#include "lamina/io/safetensors/safetensors_file.hpp"
+#include "lamina/plan/state.hpp"
 
 namespace parity {
 

@@ -1,8 +1,8 @@
 #include <cmath>
 
 #include "lamina/layers/layers.hpp"
-#include "lamina/model/composition.hpp"
 #include "lamina/model/model.hpp"
+#include "lamina/network/composition.hpp"
 #include "lamina/train/averaging.hpp"
 #include "support/catch.hpp"
 

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "lamina/data/augment.hpp"
 #include "lamina/data/data.hpp"
+#include "lamina/data/transforms/augment.hpp"
 #include "lamina/layers/layers.hpp"
-#include "lamina/model/composition.hpp"
+#include "lamina/network/composition.hpp"
 #include "support/catch.hpp"
 #include "support/parity.hpp"
 

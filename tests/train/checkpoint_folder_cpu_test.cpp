@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "lamina/distributed/sweep.hpp"
+#include "lamina/sweep/sweep.hpp"
 #include "support/catch.hpp"
 #include "support/scratch.hpp"
 #include "train/logged_run.hpp"

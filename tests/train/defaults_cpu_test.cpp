@@ -1,9 +1,9 @@
 // The defaults that tests/api cannot assert, since these types are not literal. They never change.
 #include "lamina/train/averaging.hpp"
-#include "lamina/train/checkpoint.hpp"
-#include "lamina/train/csv_log.hpp"
-#include "lamina/train/factor_schedules.hpp"
-#include "lamina/train/tensorboard.hpp"
+#include "lamina/train/callbacks/csv_log.hpp"
+#include "lamina/train/callbacks/tensorboard.hpp"
+#include "lamina/train/checkpoint/checkpoint.hpp"
+#include "lamina/train/schedules/factor_schedules.hpp"
 #include "support/catch.hpp"
 
 namespace train_defaults_cpu_test {

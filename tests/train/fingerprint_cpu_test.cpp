@@ -3,15 +3,15 @@
 #include <string>
 #include <vector>
 
-#include "lamina/data/augment.hpp"
 #include "lamina/data/subset.hpp"
-#include "lamina/train/fingerprint.hpp"
+#include "lamina/data/transforms/augment.hpp"
+#include "lamina/train/checkpoint/fingerprint.hpp"
 #include "support/catch.hpp"
 #include "support/scratch.hpp"
 
 #if defined(LAMINA_WITH_STB)
 #include "lamina/io/images/image_folder.hpp"
-#include "lamina/io/pictures/image_grid.hpp"
+#include "lamina/io/plots/image_grid.hpp"
 #endif
 
 namespace fingerprint_test {

@@ -9,7 +9,7 @@
 #include <memory>
 #include <thread>
 
-#include "lamina/data/errand.hpp"
+#include "lamina/data/worker_thread.hpp"
 #include "support/catch.hpp"
 #include "support/cuda/child.hpp"
 #include "support/models.hpp"

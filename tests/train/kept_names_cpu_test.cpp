@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "lamina/io/csv/csv.hpp"
-#include "lamina/io/safetensors_file.hpp"
-#include "lamina/io/weights.hpp"
+#include "lamina/io/safetensors/safetensors_file.hpp"
+#include "lamina/io/weights/weights.hpp"
 #include "support/catch.hpp"
 #include "train/flowers.hpp"
 

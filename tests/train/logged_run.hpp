@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <stdexcept>
 
-#include "lamina/train/csv_log.hpp"
-#include "lamina/train/tensorboard.hpp"
+#include "lamina/train/callbacks/csv_log.hpp"
+#include "lamina/train/callbacks/tensorboard.hpp"
 #include "support/models.hpp"
 
 namespace logged_run {

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "io/event_reader.hpp"
-#include "lamina/train/csv_log.hpp"
-#include "lamina/train/curves.hpp"
-#include "lamina/train/tensorboard.hpp"
+#include "lamina/train/callbacks/csv_log.hpp"
+#include "lamina/train/callbacks/curves.hpp"
+#include "lamina/train/callbacks/tensorboard.hpp"
 #include "support/german_locale.hpp"
 #include "support/models.hpp"
 

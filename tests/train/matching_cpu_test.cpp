@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "io/sample_images.hpp"
-#include "lamina/data/augment.hpp"
 #include "lamina/data/subset.hpp"
+#include "lamina/data/transforms/augment.hpp"
 #include "lamina/io/images/image_folder.hpp"
-#include "lamina/io/weights.hpp"
+#include "lamina/io/weights/weights.hpp"
 #include "lamina/train/averaging.hpp"
 #include "support/catch.hpp"
 #include "train/flowers.hpp"

@@ -3,7 +3,7 @@
 #include <sstream>
 #include <string>
 
-#include "lamina/train/progress_meter.hpp"
+#include "lamina/io/terminal/progress_meter.hpp"
 #include "support/catch.hpp"
 #include "support/models.hpp"
 

@@ -1,8 +1,8 @@
 #include <vector>
 
 #include "lamina/layers/layers.hpp"
-#include "lamina/model/composition.hpp"
-#include "lamina/train/schedules.hpp"
+#include "lamina/network/composition.hpp"
+#include "lamina/train/schedules/schedules.hpp"
 #include "support/catch.hpp"
 #include "support/parity.hpp"
 #include "support/scratch.hpp"

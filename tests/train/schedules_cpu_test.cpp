@@ -8,8 +8,8 @@
 #include "lamina/optim/adam.hpp"
 #include "lamina/optim/rmsprop.hpp"
 #include "lamina/optim/sgd.hpp"
-#include "lamina/train/callback.hpp"
-#include "lamina/train/schedules.hpp"
+#include "lamina/train/callbacks/callback.hpp"
+#include "lamina/train/schedules/schedules.hpp"
 #include "support/catch.hpp"
 #include "support/recording.hpp"
 

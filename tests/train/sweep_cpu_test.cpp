@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "lamina/distributed/sweep.hpp"
+#include "lamina/sweep/sweep.hpp"
 #include "support/catch.hpp"
 #include "support/german_locale.hpp"
 #include "support/scratch.hpp"

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "lamina/distributed/sweep.hpp"
+#include "lamina/sweep/sweep.hpp"
 #include "support/catch.hpp"
 #include "support/scratch.hpp"
 

@@ -1,11 +1,11 @@
 // The operations, with every back end that this build has.
 #pragma once
 
-#include "lamina/backend/cpu/batch_norm.hpp"
-#include "lamina/backend/cpu/convolution.hpp"
+#include "lamina/backend/cpu/conv/convolution.hpp"
 #include "lamina/backend/cpu/elementwise.hpp"
+#include "lamina/backend/cpu/gemm/matrix_kernels.hpp"
 #include "lamina/backend/cpu/masking.hpp"
-#include "lamina/backend/cpu/matrices.hpp"
+#include "lamina/backend/cpu/norm/batch_norm.hpp"
 #include "lamina/backend/cpu/pooling.hpp"
 #include "lamina/backend/cpu/reduction.hpp"
 #include "lamina/backend/cpu/softmax.hpp"

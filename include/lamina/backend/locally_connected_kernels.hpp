@@ -1,7 +1,7 @@
 // Locally connected products, with every back end that this build has.
 #pragma once
 
-#include "lamina/backend/cpu/locally_connected.hpp"
+#include "lamina/backend/cpu/conv/locally_connected.hpp"
 
 #if defined(LAMINA_WITH_CUDA)
 #include "lamina/backend/cuda/locally_connected.hpp"

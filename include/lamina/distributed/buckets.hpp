@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "lamina/model/program.hpp"
+#include "lamina/plan/plan_set.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "lamina/model/state.hpp"
+#include "lamina/plan/state.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 

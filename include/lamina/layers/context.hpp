@@ -6,7 +6,7 @@
 #include <tuple>
 
 #include "lamina/core/vec.hpp"
-#include "lamina/layers/fault.hpp"
+#include "lamina/layers/device_error.hpp"
 #include "lamina/layers/layer.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {

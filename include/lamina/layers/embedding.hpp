@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "lamina/backend/embedding_kernels.hpp"
-#include "lamina/layers/fault.hpp"
+#include "lamina/layers/device_error.hpp"
 #include "lamina/layers/layer.hpp"
 #include "lamina/layers/options.hpp"
 

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <type_traits>
 
-#include "lamina/layers/fault.hpp"
+#include "lamina/layers/device_error.hpp"
 #include "lamina/layers/layer.hpp"
 #include "lamina/layers/options.hpp"
 #include "lamina/layers/recurrent_stack.hpp"

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "lamina/backend/rowwise_kernels.hpp"
-#include "lamina/layers/fault.hpp"
+#include "lamina/layers/device_error.hpp"
 #include "lamina/layers/layer.hpp"
 #include "lamina/layers/options.hpp"
 

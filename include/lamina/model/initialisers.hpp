@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "lamina/core/pattern.hpp"
-#include "lamina/model/fixed_point.hpp"
 #include "lamina/model/named.hpp"
+#include "lamina/network/lowering/fixed_point.hpp"
 #include "lamina/ops/random.hpp"
 
 namespace lamina::inline LAMINA_ISA {

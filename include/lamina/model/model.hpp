@@ -11,12 +11,12 @@
 
 #include "lamina/model/concept.hpp"
 #include "lamina/model/data_names.hpp"
-#include "lamina/model/inference.hpp"
-#include "lamina/model/lookup.hpp"
 #include "lamina/model/pass.hpp"
-#include "lamina/model/signature.hpp"
 #include "lamina/model/summary.hpp"
-#include "lamina/model/tabulate.hpp"
+#include "lamina/network/lowering/lookup.hpp"
+#include "lamina/network/lowering/op_graph_builder.hpp"
+#include "lamina/network/lowering/signature.hpp"
+#include "lamina/plan/inference.hpp"
 
 namespace lamina::inline LAMINA_ISA {
 namespace detail {

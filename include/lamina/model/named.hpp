@@ -15,7 +15,7 @@
 
 #include "lamina/core/tensor.hpp"
 #include "lamina/model/concept.hpp"
-#include "lamina/model/state.hpp"
+#include "lamina/plan/state.hpp"
 
 namespace lamina::inline LAMINA_ISA {
 namespace detail {

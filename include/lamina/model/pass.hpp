@@ -7,9 +7,9 @@
 #include <tuple>
 #include <utility>
 
-#include "lamina/model/frame.hpp"
 #include "lamina/model/precision.hpp"
-#include "lamina/model/program.hpp"
+#include "lamina/plan/executor.hpp"
+#include "lamina/plan/plan_set.hpp"
 
 namespace lamina::inline LAMINA_ISA {
 

@@ -8,10 +8,10 @@
 #include <utility>
 
 #include "lamina/model/concept.hpp"
-#include "lamina/model/inference.hpp"
-#include "lamina/model/planner.hpp"
-#include "lamina/model/signature.hpp"
-#include "lamina/model/streaming.hpp"
+#include "lamina/network/lowering/signature.hpp"
+#include "lamina/network/lowering/streaming.hpp"
+#include "lamina/plan/inference.hpp"
+#include "lamina/plan/planner.hpp"
 
 namespace lamina::inline LAMINA_ISA {
 namespace detail {

@@ -3,7 +3,7 @@
 
 #include "lamina/core/tracked.hpp"
 #include "lamina/model/concept.hpp"
-#include "lamina/model/state.hpp"
+#include "lamina/plan/state.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 

@@ -5,9 +5,9 @@
 #include <cstddef>
 
 #include "lamina/model/concept.hpp"
-#include "lamina/model/lowering.hpp"
-#include "lamina/model/signature.hpp"
-#include "lamina/model/table.hpp"
+#include "lamina/network/lowering/lowering.hpp"
+#include "lamina/network/lowering/signature.hpp"
+#include "lamina/plan/op_graph.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "lamina/model/lowering.hpp"
-#include "lamina/model/table.hpp"
+#include "lamina/network/lowering/lowering.hpp"
+#include "lamina/plan/op_graph.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 

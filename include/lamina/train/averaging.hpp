@@ -13,10 +13,10 @@
 
 #include "lamina/core/settings.hpp"
 #include "lamina/data/dataset.hpp"
-#include "lamina/data/pixels.hpp"
+#include "lamina/data/transforms/pixels.hpp"
 #include "lamina/model/concept.hpp"
-#include "lamina/model/signature.hpp"
-#include "lamina/model/table.hpp"
+#include "lamina/network/lowering/signature.hpp"
+#include "lamina/plan/op_graph.hpp"
 #include "lamina/train/evaluation.hpp"
 
 namespace lamina::inline LAMINA_ISA {

@@ -11,9 +11,9 @@
 #include <vector>
 
 #include "lamina/losses/classes.hpp"
+#include "lamina/train/batch_loader.hpp"
 #include "lamina/train/confusion.hpp"
-#include "lamina/train/feed.hpp"
-#include "lamina/train/workshop.hpp"
+#include "lamina/train/trainer_state.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 

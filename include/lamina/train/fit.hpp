@@ -11,10 +11,10 @@
 #include <vector>
 
 #include "lamina/data/order.hpp"
-#include "lamina/io/named_tensors.hpp"
-#include "lamina/train/choice.hpp"
+#include "lamina/io/weights/named_tensors.hpp"
+#include "lamina/train/callbacks/callback_slot.hpp"
+#include "lamina/train/checkpoint/checkpointer.hpp"
 #include "lamina/train/evaluation.hpp"
-#include "lamina/train/keeper.hpp"
 #include "lamina/train/preparation.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {

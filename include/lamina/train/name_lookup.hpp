@@ -13,7 +13,7 @@
 #include "lamina/core/vec.hpp"
 #include "lamina/io/class_numbers.hpp"
 #include "lamina/io/file/text_file.hpp"
-#include "lamina/io/stored_names.hpp"
+#include "lamina/io/weights/stored_names.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 

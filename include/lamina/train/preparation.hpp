@@ -11,8 +11,8 @@
 #include <span>
 
 #include "lamina/distributed/policy.hpp"
-#include "lamina/model/inference.hpp"
 #include "lamina/model/standardized.hpp"
+#include "lamina/plan/inference.hpp"
 #include "lamina/train/matching.hpp"
 #include "lamina/train/moments.hpp"
 

@@ -3,10 +3,10 @@
 #include <string_view>
 #include <utility>
 
-#include "lamina/model/fixed_point.hpp"
+#include "lamina/network/lowering/fixed_point.hpp"
 #include "lamina/train/confusion.hpp"
-#include "lamina/train/descent.hpp"
 #include "lamina/train/progress.hpp"
+#include "lamina/train/step/optimizer_runner.hpp"
 
 namespace lamina::inline LAMINA_ISA {
 namespace detail {

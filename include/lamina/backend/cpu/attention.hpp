@@ -15,8 +15,8 @@
 #include <numeric>
 
 #include "lamina/backend/attention.hpp"
+#include "lamina/backend/cpu/gemm/gemm_blocks.hpp"
 #include "lamina/backend/cpu/parallel.hpp"
-#include "lamina/backend/cpu/product_blocks.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cpu {

@@ -10,7 +10,7 @@
 
 #include "lamina/backend/classification.hpp"
 #include "lamina/backend/cpu/elementwise.hpp"
-#include "lamina/backend/cpu/packing.hpp"
+#include "lamina/backend/cpu/gemm/packing.hpp"
 #include "lamina/backend/cpu/softmax.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {

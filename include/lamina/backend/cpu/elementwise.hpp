@@ -8,7 +8,7 @@
 #include <type_traits>
 
 #include "lamina/backend/cpu/parallel.hpp"
-#include "lamina/backend/cpu/special_functions.hpp"
+#include "lamina/backend/cpu/simd/special_functions.hpp"
 #include "lamina/backend/operations.hpp"
 #include "lamina/backend/scoring.hpp"
 #include "lamina/core/platform/compiler.hpp"

@@ -8,8 +8,8 @@
 #include <cstdint>
 #include <cstring>
 
-#include "lamina/backend/cpu/flags.hpp"
 #include "lamina/backend/cpu/parallel.hpp"
+#include "lamina/backend/cpu/simd/bit_masks.hpp"
 #include "lamina/backend/operations.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {

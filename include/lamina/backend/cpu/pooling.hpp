@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <limits>
 
-#include "lamina/backend/cpu/flags.hpp"
 #include "lamina/backend/cpu/parallel.hpp"
+#include "lamina/backend/cpu/simd/bit_masks.hpp"
 #include "lamina/backend/operations.hpp"
 #include "lamina/core/platform/memory_hints.hpp"
 

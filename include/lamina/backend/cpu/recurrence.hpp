@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <concepts>
 
-#include "lamina/backend/cpu/repeated_product.hpp"
+#include "lamina/backend/cpu/gemm/repeated_gemm.hpp"
 #include "lamina/backend/cpu/rowwise.hpp"
 #include "lamina/backend/recurrence.hpp"
 #include "lamina/core/platform/compiler.hpp"

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <array>
 
-#include "lamina/backend/cpu/packet.hpp"
 #include "lamina/backend/cpu/parallel.hpp"
+#include "lamina/backend/cpu/simd/packet.hpp"
 #include "lamina/backend/rowwise.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {

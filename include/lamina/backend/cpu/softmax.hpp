@@ -3,8 +3,8 @@
 
 #include <cmath>
 
-#include "lamina/backend/cpu/packet.hpp"
 #include "lamina/backend/cpu/parallel.hpp"
+#include "lamina/backend/cpu/simd/packet.hpp"
 #include "lamina/backend/operations.hpp"
 #include "lamina/backend/scoring.hpp"
 

@@ -6,7 +6,7 @@
 #include <cstddef>
 
 #include "lamina/backend/attention.hpp"
-#include "lamina/backend/cuda/matrices.hpp"
+#include "lamina/backend/cuda/matrix_kernels.hpp"
 #include "lamina/backend/cuda/softmax.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {

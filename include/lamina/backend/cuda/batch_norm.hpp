@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "lamina/backend/batch_norm.hpp"
-#include "lamina/backend/cuda/reduce_lines.hpp"
+#include "lamina/backend/cuda/reduce_slices.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {

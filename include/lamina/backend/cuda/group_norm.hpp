@@ -1,7 +1,7 @@
 // Group and layer normalisation: one reduction in doubles, then one pass to write.
 #pragma once
 
-#include "lamina/backend/cuda/reduce_lines.hpp"
+#include "lamina/backend/cuda/reduce_slices.hpp"
 #include "lamina/backend/group_norm.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {

@@ -1,7 +1,7 @@
 // Recurrences on a GPU: at each turn, a product for each direction and one kernel for the gates.
 #pragma once
 
-#include "lamina/backend/cuda/matrices.hpp"
+#include "lamina/backend/cuda/matrix_kernels.hpp"
 #include "lamina/backend/recurrence.hpp"
 #include "lamina/backend/rowwise.hpp"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lamina/backend/cuda/elementwise.hpp"
-#include "lamina/backend/cuda/reduce_lines.hpp"
+#include "lamina/backend/cuda/reduce_slices.hpp"
 #include "lamina/backend/scoring.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "lamina/backend/cuda/reduce_lines.hpp"
+#include "lamina/backend/cuda/reduce_slices.hpp"
 #include "lamina/backend/scoring.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {

@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "lamina/distributed/buffers.hpp"
+#include "lamina/distributed/mpi/mpi_link.hpp"
 #include "lamina/distributed/mpi/reducer.hpp"
-#include "lamina/distributed/mpi/team.hpp"
 
 namespace lamina::inline LAMINA_ISA {
 

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "lamina/distributed/dispatcher.hpp"
-#include "lamina/distributed/mpi/team.hpp"
+#include "lamina/distributed/mpi/mpi_link.hpp"
 
 namespace lamina::inline LAMINA_ISA {
 

@@ -20,7 +20,7 @@
 #include "lamina/io/file/atomic_file.hpp"
 #include "lamina/io/file/input_file.hpp"
 #include "lamina/io/numpy/npy_header.hpp"
-#include "lamina/io/safetensors_file.hpp"
+#include "lamina/io/safetensors/safetensors_file.hpp"
 #include "lamina/io/stored_type.hpp"
 
 namespace lamina::inline LAMINA_ISA {

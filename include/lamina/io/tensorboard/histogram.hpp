@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "lamina/core/element.hpp"
-#include "lamina/io/pictures/finite_range.hpp"
+#include "lamina/io/plots/finite_range.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 

@@ -1,0 +1,171 @@
+// The register tile of matrix products, which finishes its sums without leaving the registers.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "lamina/backend/cpu/gemm/epilogue.hpp"
+#include "lamina/core/platform/memory_hints.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail::cpu {
+
+// A product reads B in panels of this width.
+inline constexpr Index panel_packets = vector_registers / 8;
+template <concepts::Scalar T>
+inline constexpr Index panel_width = panel_packets * Packet<T>::size;
+
+// Columns of B, which can be read in whole packets.
+template <concepts::Scalar T>
+struct Panels {
+  const T* data;
+  Index row_stride;
+  Index panel_stride;
+};
+
+// For each step of the depth it loads `Packets` packets of B, which may span several panels, and
+// multiplies them by one element of each of `Rows` rows of A.
+template <concepts::Scalar T, Index Rows, Index Packets>
+class ProductTile {
+  using P = Packet<T>;
+  static constexpr Index width = Packets * P::size;
+
+ public:
+  // Covers the rows of c from `row` on while a whole tile fits, and returns the first one left. The
+  // columns of c need a whole number of tiles.
+  LAMINA_NOINLINE static Index cover(const Matrix<const T>& a, const Panels<T>& b,
+                                     const Matrix<T>& c, const Epilogue<T>& epilogue, Index row) {
+    for (; row + Rows <= c.rows; row += Rows) {
+      const T* panel = b.data;
+      for (Index column = 0; column < c.columns; column += width) {
+        T* corner = c.data + row * c.row_stride + column;
+        ProductTile tile;
+        // Fetching C early needs time to pay, and more of it if C is only written.
+        if (a.columns >= (epilogue.accumulate ? 16 : 65)) prefetch_all(corner, c.row_stride);
+        tile.sum(a, row, panel, b);
+        const T* bias = epilogue.bias != nullptr ? epilogue.bias + column : nullptr;
+        tile.write({corner, Rows, (std::min)(width, c.columns - column), c.row_stride},
+                   {bias, epilogue.activation, epilogue.accumulate});
+        panel += divide_up(Packets, panel_packets) * b.panel_stride;
+      }
+    }
+    return row;
+  }
+
+ private:
+  LAMINA_INLINE static void prefetch_all(const T* corner, Index stride) {
+    LAMINA_UNROLL
+    for (Index n = 0; n < Rows * Packets; ++n) {
+      prefetch_to_write(corner + n / Packets * stride + n % Packets * P::size);
+    }
+  }
+
+  LAMINA_INLINE void sum(const Matrix<const T>& a, Index row, const T* y, const Panels<T>& b) {
+    LAMINA_UNROLL
+    for (P& total : totals_) total = T(0);
+    const T* x = a.data + row * a.row_stride;
+    // The processor's prefetcher follows neither the columns of A nor several short rows, so each
+    // step asks for a line of a later tile.
+    const bool dense = a.row_stride == a.columns;
+    const T* const first = x;
+    std::size_t later = dense ? sizeof(T) * to_size(4 * Rows * a.row_stride) : 2 * alignment;
+    const std::size_t later_step = sizeof(T) * to_size(dense ? Rows : a.column_stride);
+    LAMINA_UNROLL_STEPS
+    for (Index k = a.columns; k > 0; --k, x += a.column_stride, y += b.row_stride) {
+      prefetch_ahead(first, later);
+      later += later_step;
+      P columns[to_size(Packets)];  // NOLINT(modernize-avoid-c-arrays): as for the totals
+      LAMINA_UNROLL
+      for (Index p = 0; p < Packets; ++p) {
+        columns[p] = P::load(y + p / panel_packets * b.panel_stride + p % panel_packets * P::size);
+      }
+      LAMINA_UNROLL
+      for (Index m = 0; m < Rows; ++m) {
+        const P factor = x[m * a.row_stride];
+        LAMINA_UNROLL
+        for (Index p = 0; p < Packets; ++p) {
+          totals_[m * Packets + p] = multiply_add(factor, columns[p], totals_[m * Packets + p]);
+        }
+      }
+    }
+  }
+
+  LAMINA_INLINE void add(const T* from, Index stride) {
+    LAMINA_UNROLL
+    for (Index n = 0; n < Rows * Packets; ++n) {
+      totals_[n] += P::load(from + n / Packets * stride + n % Packets * P::size);
+    }
+  }
+
+  LAMINA_INLINE void store(T* to, Index stride) const {
+    LAMINA_UNROLL
+    for (Index n = 0; n < Rows * Packets; ++n) {
+      totals_[n].store(to + n / Packets * stride + n % Packets * P::size);
+    }
+  }
+
+  // A short last packet and the costly activations are left to a loop that all tiles share.
+  LAMINA_INLINE void write(const Matrix<T> c, const Epilogue<T> epilogue) {
+    const bool rectified = epilogue.activation == Activation::relu;
+    if (c.columns < width || (!rectified && epilogue.activation != Activation::none)) {
+      alignas(alignment) std::array<T, to_size(Rows * width)> sums;
+      store(sums.data(), width);
+      finish_sums<T>(sums.data(), width, {c.data, Rows, c.columns, c.row_stride},
+                     {epilogue.bias, epilogue.activation, epilogue.accumulate});
+      return;
+    }
+    if (epilogue.bias != nullptr) add(epilogue.bias, 0);
+    if (epilogue.accumulate) add(c.data, c.row_stride);
+    if (rectified) {
+      LAMINA_UNROLL
+      for (P& total : totals_) total = activate(Activation::relu, total);
+    }
+    store(c.data, c.row_stride);
+  }
+
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): these are registers, at every level of optimisation
+  P totals_[to_size(Rows * Packets)];
+};
+
+// The rows that fit beside the packets of B and one broadcast. Each takes an address register.
+constexpr Index tallest_tile(Index packets) {
+  return (std::min)(Index{8}, (vector_registers - packets - 2) / packets);
+}
+
+// The number of rows is known only at run time, so each width has a tall tile for most of them and
+// two short ones for the rest.
+template <Index Packets, concepts::Scalar T>
+void cover_rows(const Matrix<const T>& a, const Panels<T>& b, const Matrix<T>& c,
+                const Epilogue<T>& epilogue) {
+  constexpr Index tall = tallest_tile(Packets);
+  Index row = 0;
+  if (c.rows >= tall) row = ProductTile<T, tall, Packets>::cover(a, b, c, epilogue, row);
+  if (c.rows - row >= 2) row = ProductTile<T, 2, Packets>::cover(a, b, c, epilogue, row);
+  if (c.rows > row) ProductTile<T, 1, Packets>::cover(a, b, c, epilogue, row);
+}
+
+// c = epilogue(a b), where b is whole panels or else a single narrow one.
+template <concepts::Scalar T>
+LAMINA_NOINLINE void multiply_panels(const Matrix<const T>& a, const Panels<T>& b,
+                                     const Matrix<T>& c, const Epilogue<T>& epilogue) {
+  // Two multiply-adds start in a cycle and each takes four, so a lone row needs eight packets.
+  constexpr Index wide = 8 * Packet<T>::size;
+  if (c.rows == 1 && c.columns >= wide) {
+    const Index done = c.columns / wide * wide;
+    ProductTile<T, 1, 8>::cover(a, b, {c.data, 1, done}, epilogue, 0);
+    if (done == c.columns) return;
+    const T* rest = b.data + done / panel_width<T> * b.panel_stride;
+    cover_rows<panel_packets, T>(a, {rest, b.row_stride, b.panel_stride},
+                                 {c.data + done, 1, c.columns - done}, from_column(epilogue, done));
+    return;
+  }
+  const Index packets = divide_up(c.columns, Packet<T>::size);
+  if (packets >= panel_packets) {
+    cover_rows<panel_packets>(a, b, c, epilogue);
+  } else if (packets == 1) {
+    cover_rows<1>(a, b, c, epilogue);
+  } else if constexpr (panel_packets == 4) {
+    (packets == 2 ? cover_rows<2, T> : cover_rows<3, T>)(a, b, c, epilogue);
+  }
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

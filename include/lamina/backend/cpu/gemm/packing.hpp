@@ -1,0 +1,102 @@
+// Copies of matrices into the order that a tile reads.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+
+#include "lamina/backend/cpu/simd/packet.hpp"
+#include "lamina/backend/operations.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail::cpu {
+
+// Transposes a square of packets, or as much of one as `rows` and `columns` say.
+template <concepts::Scalar T, class Count>
+LAMINA_NOINLINE void transpose_square(const T* from, Index from_stride, T* to, Index to_stride,
+                                      Count rows, Count columns) {
+  using P = Packet<T>;
+  const auto within = [](Index i, [[maybe_unused]] Count count) {
+    if constexpr (std::same_as<Count, Whole>) {
+      return true;
+    } else {
+      return i < count;
+    }
+  };
+  std::array<P, to_size(P::size)> block;
+  LAMINA_UNROLL
+  for (Index i = 0; i < P::size; ++i) {
+    block[to_size(i)] = within(i, rows) ? P::load(from + i * from_stride, columns) : P(0);
+  }
+  P::transpose(block);
+  LAMINA_UNROLL
+  for (Index i = 0; i < P::size; ++i) {
+    if (within(i, columns)) block[to_size(i)].store(to + i * to_stride, rows);
+  }
+}
+
+// to[column][row] = from[row][column], where the rows of `from` are contiguous.
+template <concepts::Scalar T>
+LAMINA_NOINLINE void transpose_into(const Matrix<const T>& from, T* to, Index to_stride) {
+  using P = Packet<T>;
+  for (Index row = 0; row < from.rows; row += P::size) {
+    const Index rows = (std::min)(P::size, from.rows - row);
+    for (Index column = 0; column < from.columns; column += P::size) {
+      const Index columns = (std::min)(P::size, from.columns - column);
+      const T* source = from.data + row * from.row_stride + column;
+      T* target = to + column * to_stride + row;
+      if (rows == P::size && columns == P::size) {
+        transpose_square(source, from.row_stride, target, to_stride, Whole{}, Whole{});
+      } else {
+        transpose_square(source, from.row_stride, target, to_stride, rows, columns);
+      }
+    }
+  }
+}
+
+// Copies a matrix of at most `width` columns into a panel whose rows are `width` apart, and zeroes
+// the columns beyond it.
+template <concepts::Scalar T>
+LAMINA_NOINLINE void pack_panel(const Matrix<const T> from, T* panel, Index width) {
+  using P = Packet<T>;
+  // A short load zeroes the rest of its packet.
+  const Index written = from.column_stride == 1 ? round_up(from.columns, P::size) : from.columns;
+  if (written < width) std::fill_n(panel, from.rows * width, T(0));
+  if (from.column_stride != 1) {
+    transpose_into(from.transposed(), panel, width);
+    return;
+  }
+  if (0 < from.columns && from.columns < P::size) {
+    for (Index row = 0; row < from.rows; ++row) {
+      P::load(from.data + row * from.row_stride, from.columns).store(panel + row * width);
+    }
+    return;
+  }
+  for (Index row = 0; row < from.rows; ++row) {
+    for_each_packet<T>(from.columns, [&](Index column, auto lanes) {
+      P::load(from.data + row * from.row_stride + column, lanes)
+          .store(panel + row * width + column);
+    });
+  }
+}
+
+// Sets each pixel to the bias or, if that is null, to zero.
+template <concepts::Scalar T>
+LAMINA_NOINLINE void fill_pixels(T* to, Index pixels, Index channels, const T* bias) {
+  if (bias == nullptr) std::fill_n(to, pixels * channels, T(0));
+  for (Index i = 0; bias != nullptr && i < pixels; ++i)
+    std::copy_n(bias, channels, to + i * channels);
+}
+
+// The part of a matrix in the given rows and columns.
+template <concepts::ViewElement T>
+Matrix<T> block_of(const Matrix<T>& matrix, Range rows, Range columns) {
+  return {matrix.data + rows.begin * matrix.row_stride + columns.begin * matrix.column_stride,
+          rows.size(), columns.size(), matrix.row_stride, matrix.column_stride};
+}
+
+// The range that holds piece `index` when [0, count) is cut into pieces of `size`.
+constexpr Range piece_of(Index count, Index index, Index size) {
+  return {.begin = index * size, .end = (std::min)(count, (index + 1) * size)};
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

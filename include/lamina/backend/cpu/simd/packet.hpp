@@ -1,0 +1,304 @@
+// One SIMD register. This is the only file that uses Eigen's packet layer, so the kernels serve
+// every instruction set that Eigen does.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <concepts>
+#include <limits>
+#include <numbers>
+#include <type_traits>
+
+#include "lamina/backend/cpu/simd/packet_stand_in.hpp"
+#include "lamina/core/math.hpp"
+#include "lamina/core/platform/compiler.hpp"
+#include "lamina/core/platform/eigen.hpp"
+#include "lamina/core/platform/intrinsics.hpp"
+#include "lamina/core/shape.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail::cpu {
+
+namespace simd = Eigen::internal;
+
+// In place of a count of lanes: all of them.
+struct Whole {};
+
+// In code for a GPU, the stand-in takes its place.
+#if !defined(__CUDA_ARCH__)
+
+LAMINA_BEGIN_INTRINSICS
+
+template <concepts::Scalar T>
+class Packet {
+  using Traits = simd::packet_traits<T>;
+  using Native = typename Traits::type;
+  using Unpacked = simd::unpacket_traits<Native>;
+
+ public:
+  using Scalar = T;
+  static constexpr Index size = Unpacked::size;
+
+  // The lanes in which a comparison holds.
+  struct Condition {
+    Native bits;
+
+    LAMINA_INLINE Condition operator||(Condition other) const {
+      return {simd::por(bits, other.bits)};
+    }
+    LAMINA_INLINE Condition operator&&(Condition other) const {
+      return {simd::pand(bits, other.bits)};
+    }
+    LAMINA_INLINE Condition operator!() const { return {simd::pandnot(simd::ptrue(bits), bits)}; }
+  };
+
+  Packet() = default;
+  LAMINA_INLINE Packet(T value) : lanes_(simd::pset1<Native>(value)) {}
+
+  LAMINA_INLINE static Packet load(const T* from, Whole /*count*/ = {}) {
+    return wrap(simd::ploadu<Native>(from));
+  }
+  LAMINA_INLINE void store(T* to, Whole /*count*/ = {}) const { simd::pstoreu(to, lanes_); }
+
+  // These touch only the first `count` elements in memory. The other lanes load as zero.
+  LAMINA_INLINE static Packet load(const T* from, Index count) {
+    if constexpr (Unpacked::masked_load_available) {
+      return wrap(simd::ploadu<Native>(from, first<typename Unpacked::mask_t>(count)));
+    } else if constexpr (masks_as_floats) {
+      const auto* halves = reinterpret_cast<const float*>(from);
+      return wrap(std::bit_cast<Native>(Packet<float>::load(halves, 2 * count)));
+    } else {
+      Array values{};
+      copy_few(from, count, values.data());
+      return load(values.data());
+    }
+  }
+  LAMINA_INLINE void store(T* to, Index count) const {
+    if constexpr (Unpacked::masked_store_available) {
+      simd::pstoreu(to, lanes_, first<typename Unpacked::mask_t>(count));
+    } else if constexpr (masks_as_floats) {
+      std::bit_cast<Packet<float>>(lanes_).store(reinterpret_cast<float*>(to), 2 * count);
+    } else {
+      copy_few(values().data(), count, to);
+    }
+  }
+
+  // The sum of the lanes.
+  T sum(Whole /*count*/ = {}) const { return simd::predux(lanes_); }
+  T sum(Index count) const { return load(values().data(), count).sum(); }
+  // It may miss a NaN.
+  T largest() const { return simd::predux_max(lanes_); }
+
+  LAMINA_INLINE friend Packet operator+(Packet a, Packet b) {
+    return wrap(simd::padd(a.lanes_, b.lanes_));
+  }
+  LAMINA_INLINE friend Packet operator-(Packet a, Packet b) {
+    return wrap(simd::psub(a.lanes_, b.lanes_));
+  }
+  LAMINA_INLINE friend Packet operator*(Packet a, Packet b) {
+    return wrap(simd::pmul(a.lanes_, b.lanes_));
+  }
+  LAMINA_INLINE friend Packet operator/(Packet a, Packet b) {
+    return wrap(simd::pdiv(a.lanes_, b.lanes_));
+  }
+  LAMINA_INLINE friend Packet operator-(Packet a) { return a * T(-1); }
+  LAMINA_INLINE Packet& operator+=(Packet other) { return *this = *this + other; }
+
+  // a * b + c, in one instruction where there is one.
+  LAMINA_INLINE friend Packet multiply_add(Packet a, Packet b, Packet c) {
+    return wrap(simd::pmadd(a.lanes_, b.lanes_, c.lanes_));
+  }
+
+  LAMINA_INLINE friend Condition operator<(Packet a, Packet b) {
+    return {simd::pcmp_lt(a.lanes_, b.lanes_)};
+  }
+  LAMINA_INLINE friend Condition operator<=(Packet a, Packet b) {
+    return {simd::pcmp_le(a.lanes_, b.lanes_)};
+  }
+  LAMINA_INLINE friend Condition equal(Packet a, Packet b) {
+    return {simd::pcmp_eq(a.lanes_, b.lanes_)};
+  }
+  LAMINA_INLINE friend Condition is_nan(Packet x) { return !equal(x, x); }
+  LAMINA_INLINE friend Packet where(Condition condition, Packet yes, Packet no) {
+    return wrap(simd::pselect(condition.bits, yes.lanes_, no.lanes_));
+  }
+  LAMINA_INLINE friend Packet common_bits(Packet a, Packet b) {
+    return wrap(simd::pand(a.lanes_, b.lanes_));
+  }
+
+  // A NaN in the first argument comes out.
+  LAMINA_INLINE friend Packet maximum(Packet a, Packet b) {
+    return wrap(simd::pmax(a.lanes_, b.lanes_));
+  }
+  LAMINA_INLINE friend Packet minimum(Packet a, Packet b) {
+    return wrap(simd::pmin(a.lanes_, b.lanes_));
+  }
+  LAMINA_INLINE friend Packet abs(Packet x) { return wrap(simd::pabs(x.lanes_)); }
+
+  friend Packet sqrt(Packet x) {
+    if (take_root(&x.lanes_)) return x;
+    // Eigen's fast root of infinity is NaN.
+    return where(equal(x, Limits::infinity()), x, wrap(simd::psqrt(x.lanes_)));
+  }
+  friend Packet exp(Packet x) {
+    if constexpr (single && size > 1) {
+      return x.exp_of_floats();
+    } else if constexpr (Traits::HasExp) {
+      // Eigen clamps its argument, so it never reaches zero. It also overflows a little early, so
+      // the largest results are e exp(x - 1).
+      constexpr T smallest = T(Limits::min_exponent - 1) * std::numbers::ln2_v<T>;
+      const Condition large = -smallest < x;
+      const Packet power = wrap(simd::pexp(where(large, x - T(1), x).lanes_));
+      return where(x < smallest, T(0), where(large, power * std::numbers::e_v<T>, power));
+    } else {
+      return x.each(detail::exp<T>);
+    }
+  }
+  friend Packet log(Packet x) {
+    if constexpr (Traits::HasLog) {
+      // Eigen takes every denormal number for the smallest normal one.
+      const Condition tiny = x < (Limits::min)();
+      const Packet scaled = wrap(simd::plog(where(tiny, x * T(0x1p64), x).lanes_));
+      return where(tiny, scaled - 64 * std::numbers::ln2_v<T>, scaled);
+    } else {
+      return x.each(detail::log<T>);
+    }
+  }
+  friend Packet tanh(Packet x) {
+    if constexpr (Traits::HasTanh) {
+      return wrap(simd::ptanh(x.lanes_));
+    } else {
+      return x.each(detail::tanh<T>);
+    }
+  }
+  friend Packet sin(Packet x) {
+    if constexpr (Traits::HasSin && single) {
+      return wrap(simd::psin(x.lanes_));
+    } else {
+      return x.each(detail::sin<T>);
+    }
+  }
+  friend Packet cos(Packet x) {
+    if constexpr (Traits::HasCos && single) {
+      return wrap(simd::pcos(x.lanes_));
+    } else {
+      return x.each(detail::cos<T>);
+    }
+  }
+  // A lane at a time, since Eigen 3.4 loses the signs of some powers, and has none for SSE2.
+  friend Packet pow(Packet x, Packet exponent) {
+    Array result = x.values();
+    const Array exponents = exponent.values();
+    for (std::size_t i = 0; i < result.size(); ++i) result[i] = std::pow(result[i], exponents[i]);
+    return load(result.data());
+  }
+
+  // A function of one lane at a time.
+  Packet each(T (*function)(T)) const {
+    Array result = values();
+    for (T& value : result) value = function(value);
+    return load(result.data());
+  }
+
+  // Transposes a square of packets.
+  LAMINA_INLINE static void transpose(std::array<Packet, to_size(size)>& rows) {
+    simd::PacketBlock<Native, static_cast<int>(size)> block;
+    LAMINA_UNROLL
+    for (std::size_t row = 0; row < rows.size(); ++row) block.packet[row] = rows[row].lanes_;
+    if (!transpose_wide(block.packet)) simd::ptranspose(block);
+    LAMINA_UNROLL
+    for (std::size_t row = 0; row < rows.size(); ++row) rows[row].lanes_ = block.packet[row];
+  }
+
+ private:
+  using Limits = std::numeric_limits<T>;
+  using Array = std::array<T, to_size(size)>;
+  static constexpr bool single = std::same_as<T, float>;
+
+  // Eigen has masked moves of floats on more instruction sets than of doubles. They move bits, so a
+  // double can go as two floats.
+  using Floats = simd::unpacket_traits<simd::packet_traits<float>::type>;
+  static constexpr bool masks_as_floats = Floats::masked_load_available != 0 &&
+                                          Floats::masked_store_available != 0 &&
+                                          Floats::size == 2 * size;
+
+  LAMINA_INLINE static Packet wrap(Native lanes) {
+    Packet packet;
+    packet.lanes_ = lanes;
+    return packet;
+  }
+
+  // With x = n log(2) + r, this is 2^n p(r), where p is a fit with a relative error of 1e-8. As n
+  // is rounded down, it is a float's exponent, whose two extremes give zero and infinity.
+  LAMINA_INLINE Packet exp_of_floats() const {
+    const Packet x = minimum(maximum(*this, T(-88)), T(89));
+    const Packet n = wrap(simd::pfloor((x * std::numbers::log2e_v<T>).lanes_));
+    // The first part of log(2) is so short that its product with n is exact.
+    const Packet r = multiply_add(n, 2.12194440e-4F, multiply_add(n, -0.693359375F, x));
+    Packet p = multiply_add(r, 0.001912496F, 0.007868411F);
+    p = multiply_add(multiply_add(p, r, 0.041854993F), r, 0.1666319F);
+    p = multiply_add(multiply_add(p, r, 0.50000226F), r, T(1));
+    const Packet bits = multiply_add(n, 0x1p23F, 127 * 0x1p23F);
+    const auto power = simd::pcast<Native, typename Unpacked::integer_packet>(bits.lanes_);
+    return multiply_add(p, r, T(1)) * wrap(simd::preinterpret<Native>(power));
+  }
+
+  template <std::unsigned_integral Bits>
+  static Bits first(Index count) {
+    return static_cast<Bits>((1U << count) - 1U);
+  }
+
+  // A loop of fixed length, which unlike memcpy needs no call.
+  static void copy_few(const T* from, Index count, T* to) {
+    for (Index lane = 0; lane < size; ++lane) {
+      if (lane < count) to[lane] = from[lane];
+    }
+  }
+
+  Array values() const {
+    Array result;
+    store(result.data());
+    return result;
+  }
+
+  Native lanes_;
+};
+
+LAMINA_END_INTRINSICS
+
+#endif
+
+// The packet at `position` of an array that may be null, such as a bias.
+template <concepts::Scalar T>
+LAMINA_INLINE Packet<T> load_or(std::type_identity_t<T> otherwise, const T* array, Index position,
+                                auto lanes) {
+  return array != nullptr ? Packet<T>::load(array + position, lanes) : Packet<T>(otherwise);
+}
+
+// Calls body(position, lanes) for the packets that cover `count` elements. `lanes` is Whole for all
+// but a short last one.
+template <concepts::Scalar T, std::invocable<Index, Whole> Body>
+LAMINA_INLINE void for_each_packet(Index count, const Body& body) {
+  Index position = 0;
+  for (; position + Packet<T>::size <= count; position += Packet<T>::size) body(position, Whole{});
+  if (position < count) body(position, count - position);
+}
+
+// The sum of term(position, lanes) over the same packets. Short blocks are summed in packets and
+// the blocks in a double, since a float would lose accuracy over a whole vocabulary.
+template <concepts::Scalar T, std::invocable<Index, Whole> Term>
+LAMINA_INLINE double sum_packets(Index count, const Term& term) {
+  constexpr Index size = Packet<T>::size;
+  const Index whole = count - count % size;
+  double total = 0;
+  for (Index position = 0; position < whole;) {
+    const Index end = (std::min)(position + 8 * size, whole);
+    Packet<T> block = T(0);
+    for (; position < end; position += size) block += term(position, Whole{});
+    total += static_cast<double>(block.sum());
+  }
+  if (whole < count) total += static_cast<double>(term(whole, count - whole).sum(count - whole));
+  return total;
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu

@@ -1,0 +1,78 @@
+// The functions of packets that Eigen's core lacks, on some instruction sets or on all.
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <limits>
+
+#include "lamina/backend/cpu/simd/packet.hpp"
+
+// The stand-in for a packet has its own.
+#if !defined(__CUDA_ARCH__)
+
+namespace lamina::inline LAMINA_ISA::detail::cpu {
+
+// The highest power's coefficient comes first.
+template <concepts::Scalar T, std::size_t Count>
+LAMINA_INLINE Packet<T> polynomial(Packet<T> x, const std::array<T, Count>& coefficients) {
+  Packet<T> sum = coefficients[0];
+  LAMINA_UNROLL
+  for (std::size_t i = 1; i < Count; ++i) sum = multiply_add(sum, x, coefficients[i]);
+  return sum;
+}
+
+// The quotient undoes the rounding of 1 + x.
+template <concepts::Scalar T>
+Packet<T> log1p(Packet<T> x) {
+  const Packet<T> sum = x + T(1);
+  const auto unchanged = equal(sum, T(1)) || equal(sum, std::numeric_limits<T>::infinity());
+  return where(unchanged, x, log(sum) * (x / (sum - T(1))));
+}
+
+// Near zero, where the difference would cancel, this is Taylor's series.
+template <concepts::Scalar T>
+Packet<T> expm1(Packet<T> x) {
+  static constexpr auto series = [] {
+    std::array<T, std::same_as<T, float> ? 8 : 15> terms{};
+    double factorial = 1;
+    for (std::size_t power = 1; power <= terms.size(); ++power) {
+      factorial *= static_cast<double>(power);
+      terms[terms.size() - power] = static_cast<T>(1 / factorial);
+    }
+    return terms;
+  }();
+  return where(abs(x) < T(0.5), x * polynomial(x, series), exp(x) - T(1));
+}
+
+// For x from 0 to 10, with t = 1 / (1 + x / 2) and u = 1 - t, this is exp(-x^2) t (1 + u p(u)).
+// The polynomial p is a minimax fit, which leaves a relative error of 5e-8.
+template <concepts::Scalar T>
+Packet<T> erfc(Packet<T> x) {
+  if constexpr (std::same_as<T, float>) {
+    static constexpr std::array fit{-0.05847241F, 0.1858321F,  -0.14592405F, -0.025592314F,
+                                    -0.11785856F, 0.21458907F, 0.48626664F,  -1.2567527F};
+    const Packet<T> t = T(1) / multiply_add(abs(x), T(0.5), T(1));
+    const Packet<T> u = T(1) - t;
+    const Packet<T> tail = exp(-(x * x)) * t * multiply_add(u, polynomial(u, fit), T(1));
+    return where(x < T(0), T(2) - tail, tail);
+  } else {
+    return x.each(detail::erfc<T>);
+  }
+}
+
+// Up to 1 this is x p(x^2), where p is a minimax fit with a relative error of 4e-8.
+template <concepts::Scalar T>
+Packet<T> erf(Packet<T> x) {
+  if constexpr (std::same_as<T, float>) {
+    static constexpr std::array fit{-0.0005631422F, 0.0049175513F, -0.026711311F,
+                                    0.1128018F,     -0.37612325F,  1.1283791F};
+    return where(abs(x) < T(1), x * polynomial(x * x, fit), T(1) - erfc(x));
+  } else {
+    return x.each(detail::erf<T>);
+  }
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cpu
+
+#endif

@@ -1,0 +1,183 @@
+// Convolution as im2col and a matrix product. Each output pixel's window becomes a row of a matrix,
+// some pixels at a time, so that the workspace is bounded whatever the batch and the image are. The
+// row is [group][tap][channel], and each group has a product of its own.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "lamina/backend/cuda/filter_positions.hpp"
+#include "lamina/backend/cuda/matrix_kernels.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail::cuda {
+
+template <concepts::Scalar T, Geometry G>
+struct Unfold {
+  const T* x;
+  T* windows;
+  Index first_pixel;
+
+  LAMINA_DEVICE void operator()(Index i) const {
+    constexpr Geometry g = G;
+    const Index along = i % (g.groups * g.depth());
+    const Index pixel = pixel_under<G>(first_pixel + i / (g.groups * g.depth()),
+                                       along % g.depth() / g.group_inputs());
+    const Index channel = along / g.depth() * g.group_inputs() + along % g.group_inputs();
+    windows[i] = pixel < 0 ? T(0) : x[pixel * g.in_channels + channel];
+  }
+};
+
+// The reverse. Each input adds up the windows that it is in, so no two threads write to one place.
+template <concepts::Scalar T, Geometry G>
+struct FoldBack {
+  const T* windows;
+  T* dx;
+  Range pixels;
+  Index first_input;
+
+  LAMINA_DEVICE void operator()(Index offset) const {
+    constexpr Geometry g = G;
+    const Index i = first_input + offset;
+    constexpr Index inputs = g.group_inputs();
+    constexpr Index window_size = g.groups * g.depth();
+    const T* first = windows + i % g.in_channels / inputs * g.depth() + i % inputs;
+    T sum = 0;
+    for_each_window_over<G>(i / g.in_channels, [&](Index pixel, Index tap) {
+      if (pixel < pixels.begin || pixel >= pixels.end) return;
+      sum += first[(pixel - pixels.begin) * window_size + tap * inputs];
+    });
+    dx[i] += sum;
+  }
+};
+
+// Adds the operands' dx_bias, if they have one, to a dx that is otherwise complete.
+template <concepts::Scalar T>
+void finish_input_gradient(const Geometry& g, const ConvolutionOperands<T>& op) {
+  if (op.dx == nullptr || op.dx_bias == nullptr) return;
+  const Matrix<T> dx{op.dx, op.batch * g.y.in * g.x.in, g.in_channels};
+  for_each_index(dx.rows * dx.columns, Finish<T>{dx, {.bias = op.dx_bias}, true});
+}
+
+template <concepts::Scalar T, Geometry G, std::size_t Budget = std::size_t{128} << 20U>
+class UnfoldedConvolution {
+ public:
+  static std::size_t workspace(Queue<Cuda> queue, Index batch, bool training) {
+    const Scratch scratch{queue, batch, training};
+    return queue.workspace.used();
+  }
+
+  static void forward(Queue<Cuda> queue, const ConvolutionOperands<T>& op) {
+    const Scratch scratch{queue, op.batch, false};
+    for_each_chunk(op.batch, [&](Range pixels) {
+      const Matrix<const T> windows = unfold(op.x, pixels, scratch.windows);
+      for (Index i = 0; i < G.groups; ++i) {
+        const T* bias = op.bias == nullptr ? nullptr : op.bias + i * G.group_outputs();
+        multiply<Cuda, T>(queue, group(windows, i), group(weights(op.weight), i),
+                          group(outputs(op.y, pixels), i),
+                          {.bias = bias, .activation = op.activation});
+      }
+    });
+  }
+
+  // With dz the gradient before the activation: dweight += windows^T dz, and dwindows = dz
+  // weight^T.
+  static void backward(Queue<Cuda> queue, const ConvolutionOperands<T>& op) {
+    if (!op.wants_gradients()) return;
+    const Scratch scratch{queue, op.batch, true};
+    if (op.dx != nullptr && !pointwise) {
+      Memory<Cuda>::zero(op.dx, sizeof(T) * to_size(op.batch * G.in_size()));
+    }
+    for_each_chunk(op.batch, [&](Range pixels) {
+      Matrix<const T> dz = outputs(op.dy, pixels);
+      if (op.activation != Activation::none) {
+        const T* y = outputs(op.y, pixels).data;
+        for_each(queue, dz.rows * dz.columns, ActivationGradient{op.activation}, scratch.dz, y,
+                 dz.data);
+        dz.data = scratch.dz;
+      }
+      if (op.dbias != nullptr) add_rows(queue, dz, op.dbias);
+      if (op.dweight != nullptr) {
+        const Matrix<const T> windows = unfold(op.x, pixels, scratch.windows);
+        for (Index i = 0; i < G.groups; ++i) {
+          multiply<Cuda, T>(queue, group(windows, i).transposed(), group(dz, i),
+                            group(weights(op.dweight), i), {.accumulate = true});
+        }
+      }
+      if (op.dx == nullptr) return;
+      const Matrix<T> dwindows{pointwise ? op.dx + pixels.begin * window_size : scratch.windows,
+                               pixels.size(), window_size};
+      for (Index i = 0; i < G.groups; ++i) {
+        multiply<Cuda, T>(queue, group(dz, i), group(weights(op.weight), i).transposed(),
+                          group(dwindows, i));
+      }
+      if constexpr (!pointwise) fold_back(dwindows.data, pixels, op.dx);
+    });
+    finish_input_gradient(G, op);
+  }
+
+ private:
+  static constexpr Index sample_pixels = G.y.out() * G.x.out();
+  static constexpr Index window_size = G.groups * G.depth();
+  // Then the input is its own matrix of windows.
+  static constexpr bool pointwise = window_size == G.in_channels && G.y.stride * G.x.stride == 1 &&
+                                    G.y.padding + G.x.padding == 0 &&
+                                    sample_pixels == G.y.in * G.x.in;
+  static constexpr Index chunk =
+      (std::max)(Index{1}, static_cast<Index>(Budget / sizeof(T)) / (window_size + G.out_channels));
+
+  struct Scratch {
+    Scratch(Queue<Cuda>& queue, Index batch, bool training) {
+      const Index pixels = (std::min)(Index{chunk}, batch * sample_pixels);
+      windows = queue.workspace.take<T>(pointwise ? 0 : pixels * window_size);
+      dz = queue.workspace.take<T>(training ? pixels * G.out_channels : 0);
+    }
+
+    T* windows = nullptr;
+    T* dz = nullptr;
+  };
+
+  static void for_each_chunk(Index batch, const std::invocable<Range> auto& body) {
+    const Index pixels = batch * sample_pixels;
+    const Index chunks = divide_up(pixels, chunk);
+    for (Index i = 0; i < chunks; ++i) body(share_of(pixels, i, chunks));
+  }
+
+  template <concepts::ViewElement E>
+  static Matrix<E> weights(E* data) {
+    return {data, G.depth(), G.out_channels};
+  }
+  template <concepts::ViewElement E>
+  static Matrix<E> outputs(E* data, Range pixels) {
+    return {data + pixels.begin * G.out_channels, pixels.size(), G.out_channels};
+  }
+
+  // One group's share of the columns.
+  template <concepts::ViewElement E>
+  static Matrix<E> group(const Matrix<E>& all, Index i) {
+    const Index columns = all.columns / G.groups;
+    return {all.data + i * columns, all.rows, columns, all.row_stride};
+  }
+
+  static Matrix<const T> unfold(const T* x, Range pixels, T* windows) {
+    if constexpr (pointwise) {
+      return {x + pixels.begin * window_size, pixels.size(), window_size};
+    } else {
+      for_each_index(pixels.size() * window_size, Unfold<T, G>{x, windows, pixels.begin});
+      return {windows, pixels.size(), window_size};
+    }
+  }
+
+  // Visits only the rows of the input that these pixels' windows reach.
+  static void fold_back(const T* dwindows, Range pixels, T* dx) {
+    const auto input_under = [](Index pixel, Index below) {
+      const Index row = G.y.start(pixel / G.x.out() % G.y.out()) + below;
+      const Index rows_before = pixel / sample_pixels * G.y.in + std::clamp(row, Index{0}, G.y.in);
+      return rows_before * G.x.in * G.in_channels;
+    };
+    const Index first = input_under(pixels.begin, 0);
+    const Index end = input_under(pixels.end - 1, G.y.span());
+    for_each_index(end - first, FoldBack<T, G>{dwindows, dx, pixels, first});
+  }
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::cuda

@@ -1,0 +1,238 @@
+// A folder of checkpoints: finding the newest whole one, adding one, and deleting old ones.
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <cstdint>
+#include <cstdio>
+#include <deque>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "lamina/io/checkpoint/record.hpp"
+#include "lamina/io/file/folder.hpp"
+#include "lamina/io/file/input_file.hpp"
+#include "lamina/io/safetensors/safetensors_reader.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+inline constexpr int checkpoint_version = 2;
+// It sorts before the other notes, so it is at the start of the file.
+inline constexpr std::string_view checkpoint_key = "lamina_checkpoint";
+
+class CheckpointFolder {
+  using Path = std::filesystem::path;
+  static constexpr std::string_view ending = ".safetensors";
+
+ public:
+  static constexpr Index best = -1;  // in the place of a step
+
+  explicit CheckpointFolder(Path folder) : folder_(std::move(folder)) {}
+
+  LAMINA_RARE Path file_of(Index step) const {
+    const std::string digits = text(step);
+    const std::string zeros(9 - (std::min)(digits.size(), std::size_t{9}), '0');
+    return folder_ / (step == best ? text("best", ending) : text("step-", zeros, digits, ending));
+  }
+
+  // Makes the folder, and removes what a killed save left. Throws now if it cannot be written, and
+  // before it changes anything if any checkpoint there is from a later release.
+  LAMINA_RARE void open(bool with_best) const {
+    make_folder(folder_);
+    for (const Index step : steps()) check_versions(file_of(step));
+    std::error_code error;
+    for (const std::string& name : names()) {
+      const std::size_t end = name.rfind(ending);
+      if (name.starts_with('.') && name.ends_with(".tmp") && end != std::string::npos &&
+          step_of(std::string_view{name}.substr(1, end + ending.size() - 1))) {
+        std::filesystem::remove(folder_ / name, error);
+      }
+    }
+    if (with_best && std::filesystem::exists(file_of(best), error) && !is_ours(file_of(best))) {
+      fail(path_text(file_of(best)), ": it is not a checkpoint. Move it, or set keep_best = false");
+    }
+    const AtomicFile trial{file_of(0)};
+  }
+
+  // Returns its path, which is empty if there is no checkpoint. Throws if there are some, but none
+  // is whole.
+  LAMINA_RARE Path read_newest(Record& record) {
+    for (const Index step : steps()) {
+      if (step == best && !is_ours(file_of(best))) continue;
+      try {
+        record = read(file_of(step));
+      } catch (const Error& error) {
+        std::fputs(text("Lamina: passing over a checkpoint: ", error.what(), '\n').c_str(), stderr);
+        passed_over_.push_back(step);
+        continue;
+      }
+      list_up_to(step);
+      return file_of(step);
+    }
+    if (passed_over_.empty()) return {};
+    fail(path_text(folder_),
+         ": none of its checkpoints can be read. Move them away to start afresh");
+  }
+
+  // A file that was passed over is kept under another name.
+  LAMINA_RARE void write(Index step, Record& record) {
+    const Path file = file_of(step);
+    std::error_code error;
+    const bool foreign = std::filesystem::exists(file, error) && !is_ours(file);
+    if (std::erase(passed_over_, step) > 0 || foreign) {
+      Path aside = file;
+      while (std::filesystem::exists(aside, error)) aside += ".damaged";
+      std::filesystem::rename(file, aside, error);
+    }
+    record.notes[text(checkpoint_key)] = text(checkpoint_version);
+    write_safetensors(file, record.tensors, record.notes);
+    if (step != best) add_to_list(step);
+  }
+
+  // Keeps the newest and those before it, up to this count and, if it is not 0, these bytes in all.
+  LAMINA_RARE void prune(Index count, std::uintmax_t bytes) {
+    const auto is_over = [&] {
+      return std::ssize(listed_) > count || (bytes > 0 && listed_bytes_ > bytes);
+    };
+    for (; listed_.size() > 1 && is_over(); listed_.pop_front()) {
+      const Path file = file_of(listed_.front().step);
+      std::error_code error;
+      if (is_ours(file)) std::filesystem::remove(file, error);
+      listed_bytes_ -= listed_.front().bytes;
+    }
+  }
+
+ private:
+  struct Listed {
+    Index step = 0;
+    std::uintmax_t bytes = 0;
+  };
+
+  LAMINA_RARE void list_up_to(Index newest) {
+    const std::vector<Index> all = steps();
+    for (auto step = all.rbegin(); step != all.rend() && *step <= newest; ++step) {
+      if (*step != best && is_ours(file_of(*step))) add_to_list(*step);
+    }
+  }
+
+  // A step is saved twice if its epoch ends after a signal.
+  LAMINA_RARE void add_to_list(Index step) {
+    if (!listed_.empty() && listed_.back().step == step) {
+      listed_bytes_ -= listed_.back().bytes;
+      listed_.pop_back();
+    }
+    std::error_code error;
+    const std::uintmax_t bytes = std::filesystem::file_size(file_of(step), error);
+    listed_.push_back({.step = step, .bytes = error ? 0 : bytes});
+    listed_bytes_ += listed_.back().bytes;
+  }
+
+  // It needs only the start of the header, since a later release may lay out the rest differently.
+  LAMINA_RARE static void check_versions(const Path& path) {
+    Metadata metadata;
+    try {
+      InputFile file{path};
+      std::uint64_t length = 0;
+      file.read(&length, sizeof(length));
+      std::string header(
+          static_cast<std::size_t>((std::min)({length, file.size(), longest_header})), ' ');
+      header.resize(file.read_up_to(header.data(), header.size()));
+      JsonReader json{header};
+      json.read_object([&](const std::string& name) {
+        if (name == "__metadata__") {
+          json.read_object([&](const std::string& key) { metadata[key] = json.read_string(); });
+        } else {
+          json.skip_value();
+        }
+      });
+    } catch (const Error&) {
+      if (metadata.empty()) return;  // Damage is reported if the file is needed.
+    }
+    const auto check = [&](std::string_view key, std::string_view what, Index known) {
+      const Index version = version_in(metadata, key);
+      if (version <= known) return;
+      fail(path_text(path), ": ", what, version, ", but this Lamina reads only up to version ",
+           known, ". Resume with a newer Lamina");
+    };
+    check("lamina_format", "its format version is ", format_version);
+    check(checkpoint_key, "it is a checkpoint of version ", checkpoint_version);
+  }
+
+  // It is 0 if the key is absent or is not a number.
+  LAMINA_RARE static Index version_in(const Metadata& metadata, std::string_view key) {
+    Index version = 0;
+    if (const auto found = metadata.find(text(key)); found != metadata.end()) {
+      std::from_chars(found->second.data(), found->second.data() + found->second.size(), version);
+    }
+    return version;
+  }
+
+  LAMINA_RARE std::vector<std::string> names() const {
+    std::vector<std::string> found;
+    std::error_code error;
+    for (std::filesystem::directory_iterator entry{folder_, error}, end; !error && entry != end;
+         entry.increment(error)) {
+      found.push_back(path_text(entry->path().filename()));
+    }
+    if (error) fail(path_text(folder_), ": cannot list the folder: ", error.message());
+    return found;
+  }
+
+  LAMINA_RARE std::optional<Index> step_of(std::string_view name) const {
+    Index step = best;
+    if (name.starts_with("step-"))
+      std::from_chars(name.data() + 5, name.data() + name.size(), step);
+    if (step < best || file_of(step).filename().string() != name) return {};
+    return step;
+  }
+
+  // The newest first, and the best last.
+  LAMINA_RARE std::vector<Index> steps() const {
+    std::vector<Index> found;
+    for (const std::string& name : names()) {
+      if (const std::optional<Index> step = step_of(name)) found.push_back(*step);
+    }
+    std::sort(found.rbegin(), found.rend());
+    return found;
+  }
+
+  LAMINA_RARE static bool is_ours(const Path& file) {
+    std::string start(160, ' ');
+    const FileHandle handle = open_for_reading(file);
+    return handle && std::fread(start.data(), 1, start.size(), handle.get()) == start.size() &&
+           start.find(text('"', checkpoint_key, '"')) != std::string::npos;
+  }
+
+  LAMINA_RARE static Record read(const Path& path) {
+    const SafeTensorsReader file{path};
+    if (version_in(file.metadata(), checkpoint_key) < 1 || !has_seal(file.metadata())) {
+      fail(file.name(), ": it is not a checkpoint");
+    }
+    Record record{.notes = file.metadata(), .tensors = {}};
+    for (const auto& [name, stored] : file.tensors()) {
+      NamedTensor& tensor = record.tensors.emplace_back(NamedTensor{
+          .name = name, .shape = {stored.shape.begin(), stored.shape.end()}, .values = {}});
+      for (const DType type : {DType::f64, DType::i64}) {
+        if (stored.dtype == stored_type(type).name) tensor.type = type;
+      }
+      if (stored.dtype != stored_type(tensor.type).name)
+        fail(file.name(), ": it is not a checkpoint");
+      tensor.values = Storage<Cpu>{to_size(stored.bytes.size())};
+      file.read(name, tensor.type, tensor.values.data());
+    }
+    return record;
+  }
+
+  Path folder_;
+  std::vector<Index> passed_over_;
+  // The files that may be pruned, oldest first. With these a save need not look at the others.
+  std::deque<Listed> listed_;
+  std::uintmax_t listed_bytes_ = 0;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail

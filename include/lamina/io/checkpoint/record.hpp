@@ -1,0 +1,200 @@
+// The content of a checkpoint in memory: named values as text, and tensors.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "lamina/core/access.hpp"
+#include "lamina/core/platform/from_chars.hpp"
+#include "lamina/io/safetensors/safetensors_writer.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// Tensors that are not the model's have this before their names, which `load` passes over.
+inline constexpr std::string_view record_prefix = "checkpoint/";
+
+struct Record {
+  Metadata notes;
+  std::vector<NamedTensor> tensors;
+};
+
+struct NoFields {
+  void operator()(std::string_view /*name*/, const auto& /*value*/) const {}
+};
+
+// A type whose `fields(keep)` calls keep(name, member) for each member that matters.
+template <class T>
+concept HasFields = requires(T& value) { PartAccess::fields(value, NoFields{}); };
+
+template <class T>
+concept Plain = std::is_arithmetic_v<T> || std::is_enum_v<T>;
+
+template <class T>
+concept Sequence = requires(T& list) {
+  list.begin();
+  typename T::value_type;
+};
+
+template <class T>
+concept Optional = std::same_as<T, std::optional<typename T::value_type>>;
+
+// Numbers are spelled so that they read back exactly.
+template <class T>
+std::string spelling(const T& value) {
+  if constexpr (std::same_as<T, bool>) {
+    return value ? "true" : "false";
+  } else if constexpr (std::is_enum_v<T>) {
+    return text(static_cast<Index>(value));
+  } else if constexpr (Plain<T>) {
+    return text(+value);
+  } else if constexpr (std::convertible_to<T, std::string_view>) {
+    return std::string{value};
+  } else if constexpr (Optional<T>) {
+    return value ? spelling(*value) : "none";
+  } else {
+    std::string list;
+    for (const typename T::value_type& one : value)
+      list += text(list.empty() ? "" : ", ", spelling(one));
+    return text('[', list, ']');
+  }
+}
+
+// Returns whether the words are a value of that type.
+template <class T>
+bool parse_spelling(std::string_view words, T& value) {
+  if constexpr (std::same_as<T, bool>) {
+    value = words == "true";
+    return value || words == "false";
+  } else if constexpr (std::is_enum_v<T>) {
+    Index number = 0;
+    const bool parsed = parse_spelling(words, number);
+    value = static_cast<T>(number);
+    return parsed;
+  } else if constexpr (Plain<T>) {
+    const char* end = words.data() + words.size();
+    const auto result = read_number(words.data(), end, value);
+    return result.ec == std::errc{} && result.ptr == end;
+  } else if constexpr (std::same_as<T, std::string>) {
+    value = words;
+    return true;
+  } else if constexpr (Optional<T>) {
+    value.reset();
+    return words == "none" || parse_spelling(words, value.emplace());
+  } else {
+    if (!words.starts_with('[') || !words.ends_with(']')) return false;
+    words = words.substr(1, words.size() - 2);
+    const auto count = words.empty() ? 0 : to_size(std::count(words.begin(), words.end(), ',') + 1);
+    if constexpr (requires { value.resize(count); }) value.resize(count);
+    if (value.size() != count) return false;
+    for (std::size_t i = 0; i < count; ++i) {
+      typename T::value_type one{};
+      const std::size_t length = (std::min)(words.find(", "), words.size());
+      if (!parse_spelling(words.substr(0, length), one)) return false;
+      value[i] = one;
+      words.remove_prefix((std::min)(length + 2, words.size()));
+    }
+    return true;
+  }
+}
+
+// Lists of anything but numbers have a note for their length, and notes for each item.
+template <class T>
+concept NestedList = Sequence<T> && !Plain<typename T::value_type>;
+
+// The `keep` that saves.
+struct RecordWriter {
+  Record& record;
+  std::string prefix{};
+
+  template <class T>
+  void operator()(std::string_view name, const T& value) const {
+    const std::string key = text(prefix, name);
+    if constexpr (std::same_as<T, std::vector<NamedTensor>>) {
+      for (const NamedTensor& tensor : value) {
+        record.tensors.emplace_back(tensor).name = text(record_prefix, key, '/', tensor.name);
+      }
+    } else if constexpr (HasFields<T>) {
+      // One `fields` serves both directions, so it is not const. This one only reads.
+      PartAccess::fields(const_cast<T&>(value), RecordWriter{record, key + '/'});
+    } else if constexpr (NestedList<T>) {
+      record.notes[key] = text(value.size());
+      for (std::size_t i = 0; i < value.size(); ++i) (*this)(text(name, '/', i), value[i]);
+    } else {
+      record.notes[key] = spelling(value);
+    }
+  }
+};
+
+// The `keep` that restores. What the record lacks stays as it is, so that a field can be added.
+struct RecordReader {
+  const Record& record;
+  std::string prefix{};
+
+  template <class T>
+  void operator()(std::string_view name, T& value) const {
+    const std::string key = text(prefix, name);
+    if constexpr (std::same_as<T, std::vector<NamedTensor>>) {
+      value = tensors_under(text(record_prefix, key, '/'));
+    } else if constexpr (HasFields<T>) {
+      PartAccess::fields(value, RecordReader{record, key + '/'});
+    } else if constexpr (NestedList<T>) {
+      std::size_t count = value.size();
+      (*this)(name, count);
+      if constexpr (requires { value.resize(count); }) {
+        value.resize((std::min)(count, record.notes.size()));
+      }
+      for (std::size_t i = 0; i < value.size(); ++i) (*this)(text(name, '/', i), value[i]);
+    } else if (const auto note = record.notes.find(key); note != record.notes.end()) {
+      if (!parse_spelling(note->second, value)) {
+        fail("its ", key, " is ", in_quotes(note->second), ", which is not of this program's type");
+      }
+    }
+  }
+
+  LAMINA_RARE std::vector<NamedTensor> tensors_under(std::string_view start) const {
+    std::vector<NamedTensor> found;
+    for (const NamedTensor& tensor : record.tensors) {
+      if (tensor.name.starts_with(start)) found.emplace_back(tensor).name.erase(0, start.size());
+    }
+    return found;
+  }
+};
+
+// Makes rank 0's record everyone's. `broadcast` takes a string or a span of bytes.
+void share_record(Record& record, const auto& broadcast) {
+  const auto agree = [&](auto& value) {
+    std::string words = spelling(value);
+    broadcast(words);
+    parse_spelling(words, value);
+  };
+  std::vector<std::pair<std::string, std::string>> notes{record.notes.begin(), record.notes.end()};
+  std::array counts{notes.size(), record.tensors.size()};
+  agree(counts);
+  notes.resize(counts[0]);
+  record.tensors.resize(counts[1]);
+  for (auto& [key, value] : notes) {
+    agree(key);
+    agree(value);
+  }
+  record.notes = {notes.begin(), notes.end()};
+  for (NamedTensor& tensor : record.tensors) {
+    std::size_t bytes = tensor.values.bytes();
+    agree(tensor.name);
+    agree(tensor.type);
+    agree(tensor.shape);
+    agree(bytes);
+    tensor.values.reserve(bytes);
+    broadcast(std::span{tensor.values.data(), bytes});
+  }
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -1,0 +1,214 @@
+// Line charts, as SVG files.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lamina/io/file/atomic_file.hpp"
+#include "lamina/io/file/utf8.hpp"
+#include "lamina/io/plots/axis.hpp"
+
+namespace lamina::inline LAMINA_ISA {
+
+/// One line of a `Chart`. A point that is not finite leaves a gap.
+struct Series {
+  /// For the legend, which leaves it out if it is empty.
+  std::string name{};
+  /// The height of each point.
+  std::vector<double> y{};
+  /// 1, 2, 3 and so on, if it is empty.
+  std::vector<double> x{};
+};
+
+/// What `save_chart` draws.
+struct Chart {
+  std::string title{};           ///< Above the frame.
+  std::string x_label{};         ///< Below it.
+  std::string y_label{};         ///< To its left.
+  std::vector<Series> series{};  ///< The lines.
+  /// Whether the y axis is logarithmic. Values of 0 or less are then gaps.
+  bool log_y = false;
+};
+
+namespace detail {
+
+// Text for XML, which allows neither control characters nor bytes that are not UTF-8.
+LAMINA_COLD inline std::string xml_text(std::string_view words) {
+  std::string out;
+  while (!words.empty()) {
+    const std::string_view character = words.substr(0, utf8_length(words));
+    const char first = words.front();
+    if (character.empty() || character < " " || character == "\xEF\xBF\xBE" ||
+        character == "\xEF\xBF\xBF") {
+      out += '?';
+    } else if (first == '<' || first == '>' || first == '&') {
+      out += text("&#", int{first}, ';');
+    } else {
+      out += character;
+    }
+    words.remove_prefix(character.empty() ? 1 : character.size());
+  }
+  return out;
+}
+
+// One chart's elements: its title, the frame with the lines, and the legend below.
+class ChartDrawing {
+ public:
+  static constexpr double width = 520;
+
+  LAMINA_COLD explicit ChartDrawing(const Chart& chart) : y_(chart.log_y) {
+    for (const Series& series : chart.series) measure(series);
+    draw_axes();
+    const double middle = (left_ + right) / 2;
+    write(middle, 24, chart.title, R"(text-anchor="middle" font-size="15" font-weight="bold")");
+    write(middle, bottom + 38, chart.x_label, R"(text-anchor="middle")");
+    write(-(top + bottom) / 2, 20, chart.y_label,
+          R"svg(text-anchor="middle" transform="rotate(-90)")svg");
+    for (std::size_t i = 0; i < chart.series.size(); ++i) draw_series(chart.series[i], i);
+  }
+
+  const std::string& elements() const { return out_; }
+  double height() const { return legend_y_ + 16; }
+
+ private:
+  static constexpr double top = 38;
+  static constexpr double bottom = 318;
+  static constexpr double right = width - 24;
+  static constexpr double letter = 7.5;  // a generous width
+
+  static std::string point(double x, double y) { return text(Decimals{x, 1}, ' ', Decimals{y, 1}); }
+  static double x_of(const Series& series, std::size_t i) {
+    return series.x.empty() ? static_cast<double>(i + 1) : series.x[i];
+  }
+  double across(double share) const { return left_ + share * (right - left_); }
+  static double up(double share) { return bottom - share * (bottom - top); }
+  bool shown(const Series& series, std::size_t i) const {
+    return i < series.y.size() && x_.shows(x_of(series, i)) && y_.shows(series.y[i]);
+  }
+
+  LAMINA_COLD void write(double x, double y, std::string_view words, std::string_view style = "") {
+    if (words.empty()) return;
+    out_ += text("<text x=\"", Decimals{x, 1}, "\" y=\"", Decimals{y, 1}, "\" ", style, '>',
+                 xml_text(words), "</text>\n");
+  }
+  LAMINA_COLD void stroke(std::string_view path, std::string_view style) {
+    if (!path.empty()) out_ += text("<path d=\"", path, R"(" fill="none" )", style, "/>\n");
+  }
+
+  LAMINA_COLD void measure(const Series& series) {
+    if (!series.x.empty() && series.x.size() != series.y.size()) {
+      fail("the series ", in_quotes(series.name), " has ", series.x.size(), " values of x, but ",
+           series.y.size(), " of y");
+    }
+    for (std::size_t i = 0; i < series.y.size(); ++i) {
+      if (x_.shows(x_of(series, i))) x_.include(x_of(series, i));
+      if (shown(series, i)) y_.include(series.y[i]);
+    }
+  }
+
+  LAMINA_COLD void draw_axes() {
+    const std::vector<ChartAxis::Tick> levels = y_.settle();
+    for (const auto& tick : levels) {
+      left_ = (std::max)(left_, 38 + letter * static_cast<double>(tick.label.size()));
+    }
+    legend_x_ = left_;
+    std::string grid;
+    for (const auto& tick : levels) {
+      grid += text('M', point(left_, up(tick.share)), 'H', right);
+      write(left_ - 6, up(tick.share) + 4, tick.label, R"(text-anchor="end")");
+    }
+    double free_from = 0;
+    for (const auto& tick : x_.settle()) {
+      const double x = across(tick.share);
+      const double reach = letter * static_cast<double>(tick.label.size() + 1) / 2;
+      grid += text('M', point(x, top), 'V', bottom);
+      if (x - reach < free_from) continue;
+      write(x, bottom + 18, tick.label, R"(text-anchor="middle")");
+      free_from = x + reach;
+    }
+    stroke(grid, R"(stroke="#e4e4e4")");
+    stroke(text('M', point(left_, top), 'H', right, 'V', bottom, 'H', left_, 'Z'),
+           R"(stroke="#777")");
+  }
+
+  LAMINA_COLD void draw_series(const Series& series, std::size_t number) {
+    // Okabe and Ito's colours, which most colour-blind readers can tell apart.
+    constexpr std::array<std::string_view, 7> colours{"#0072b2", "#d55e00", "#009e73", "#cc79a7",
+                                                      "#e69f00", "#56b4e9", "#000000"};
+    constexpr std::array<std::string_view, 3> dashes{"none", "7 4", "2 3"};
+    const std::string_view colour = colours[number % colours.size()];
+    const std::string style = text(
+        "stroke=\"", colour, R"(" stroke-width="1.6" stroke-linejoin="round" stroke-dasharray=")",
+        dashes[number / colours.size() % dashes.size()], '"');
+    std::string line;
+    std::string dots;
+    for (std::size_t i = 0; i < series.y.size(); ++i) {
+      if (!shown(series, i)) continue;
+      const std::string place = point(across(x_.share(x_of(series, i))), up(y_.share(series.y[i])));
+      const bool joined = i > 0 && shown(series, i - 1);
+      line += text(joined ? 'L' : 'M', place);
+      // A point with no neighbour would not show otherwise.
+      if (series.y.size() <= 30 || !(joined || shown(series, i + 1)))
+        dots += text('M', place, "h.01");
+    }
+    stroke(line, style);
+    stroke(dots, text("stroke=\"", colour, R"(" stroke-width="6" stroke-linecap="round")"));
+    if (!series.name.empty()) add_to_legend(series.name, style);
+  }
+
+  LAMINA_COLD void add_to_legend(std::string_view name, std::string_view style) {
+    const double length = 28 + letter * static_cast<double>(name.size());
+    if (legend_x_ > left_ && legend_x_ + length > right) {
+      legend_x_ = left_;
+      legend_y_ += 18;
+    }
+    stroke(text('M', point(legend_x_, legend_y_ - 4), "h22"), style);
+    write(legend_x_ + 28, legend_y_, name);
+    legend_x_ += length + 12;
+  }
+
+  ChartAxis x_{false};
+  ChartAxis y_;
+  double left_ = 60;
+  double legend_x_ = 0;
+  double legend_y_ = bottom + 60;
+  std::string out_;
+};
+
+// The charts, side by side.
+LAMINA_COLD inline void save_charts(std::span<const Chart> charts,
+                                    const std::filesystem::path& path) {
+  std::string body;
+  double width = 0;
+  double height = 0;
+  for (const Chart& chart : charts) {
+    const ChartDrawing drawing{chart};
+    body += text("<g transform=\"translate(", width, ")\">\n", drawing.elements(), "</g>\n");
+    width += ChartDrawing::width;
+    height = (std::max)(height, drawing.height());
+  }
+  const std::string size = text("width=\"", width, "\" height=\"", height, '"');
+  const std::string svg =
+      text(R"(<svg xmlns="http://www.w3.org/2000/svg" )", size, " viewBox=\"0 0 ", width, ' ',
+           height, R"(" font-family="sans-serif" font-size="12" fill="#222">)", "\n<rect ", size,
+           " fill=\"#fff\"/>\n", body, "</svg>\n");
+  AtomicFile file{path};
+  file.write(svg.data(), svg.size());
+  file.commit();
+}
+
+}  // namespace detail
+
+/// Draws a chart as an SVG file. Throws if a series has unequal numbers of `x` and `y`, or the file
+/// cannot be written.
+LAMINA_COLD inline void save_chart(const Chart& chart, const std::filesystem::path& path) {
+  detail::save_charts({&chart, 1}, path);
+}
+
+}  // namespace lamina::inline LAMINA_ISA

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <concepts>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lamina/core/tensor.hpp"
+#include "lamina/io/safetensors/safetensors_reader.hpp"
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail {
+
+// Files have no type for a Fixed.
+template <class X>
+concept OwningTensor =
+    !FixedPoint<typename X::Element> &&
+    std::same_as<X, Tensor<typename X::Shape, typename X::Device, typename X::Element>>;
+
+template <OwningTensor Result>
+Result zeros_of_shape([[maybe_unused]] const std::vector<Index>& shape) {
+  if constexpr (Result::Shape::is_dynamic) {
+    return Result(shape.front());
+  } else {
+    return Result();
+  }
+}
+
+}  // namespace detail
+
+/// The named tensors of a safetensors file, held in memory.
+class SafeTensorsFile {
+ public:
+  /// Reads the whole file. Throws if it cannot be read, breaks a rule of the format, has a checksum
+  /// that is wrong, or is from a newer version of Lamina.
+  LAMINA_RARE explicit SafeTensorsFile(const std::filesystem::path& path) : reader_(path) {}
+
+  /// A copy of a tensor, as in `get<Batch<Shape<3>>>("x")`. Narrower reals widen to `float` or
+  /// `double`, and narrower integers to wider ones. Throws if there is no such tensor, if it has
+  /// another shape, or if its type would need any other conversion.
+  template <detail::OwningTensor Result>
+  Result get(std::string_view name) const {
+    using S = typename Result::Shape;
+    using D = typename Result::Device;
+    using T = typename Result::Element;
+    if constexpr (std::same_as<D, Cpu>) {
+      auto result =
+          detail::zeros_of_shape<Result>(reader_.at(name, S::extents, detail::dtype_of<T>).shape);
+      reader_.read(name, detail::dtype_of<T>, result.data());
+      return result;
+    } else {
+      return get<Tensor<S, Cpu, T>>(name).template to<D>();
+    }
+  }
+
+  /// The names of the tensors, sorted by their bytes.
+  LAMINA_COLD std::vector<std::string> names() const {
+    std::vector<std::string> result;
+    for (const auto& [name, stored] : reader_.tensors()) result.push_back(name);
+    return result;
+  }
+
+  /// Whether there is a tensor of this name.
+  bool contains(std::string_view name) const { return reader_.find(name) != nullptr; }
+
+  /// A tensor's extents. Throws if there is no such tensor.
+  std::vector<Index> shape(std::string_view name) const { return reader_.at(name).shape; }
+
+  /// A copy of the file's `__metadata__`, which is empty if it has none.
+  std::map<std::string, std::string> metadata() const { return reader_.metadata(); }
+
+ private:
+  detail::SafeTensorsReader reader_;
+};
+
+}  // namespace lamina::inline LAMINA_ISA

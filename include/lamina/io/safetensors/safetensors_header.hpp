@@ -1,0 +1,145 @@
+// A safetensors file is the length of a JSON header in 8 bytes, that header, and then the data.
+// The errors here do not name the file; the caller adds that.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "lamina/core/error.hpp"
+#include "lamina/core/shape.hpp"
+#include "lamina/io/messages.hpp"
+#include "lamina/io/safetensors/json.hpp"
+#include "lamina/io/stored_type.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+inline constexpr std::uint64_t longest_header = 100'000'000;
+
+using Metadata = std::map<std::string, std::string>;
+
+struct StoredTensor {
+  std::string dtype;
+  std::vector<Index> shape;
+  Range bytes;  // counted from the start of the data
+};
+
+struct SafeTensorsHeader {
+  using Tensors = std::map<std::string, StoredTensor, std::less<>>;
+
+  Metadata metadata;
+  Tensors tensors;
+};
+
+LAMINA_RARE std::vector<Index> read_counts(JsonReader& json, std::string_view field) {
+  constexpr std::size_t most_axes = 64;  // as in NumPy
+  std::vector<Index> counts;
+  json.read_array([&] {
+    if (counts.size() == most_axes) fail(field, " has more than ", most_axes, " numbers");
+    counts.push_back(json.read_count());
+  });
+  return counts;
+}
+
+// A type that is newer than this code has no known size, and may have any number of bytes.
+LAMINA_RARE void check_byte_count(const StoredTensor& tensor) {
+  const std::uint64_t width = stored_type(tensor.dtype).bits;
+  if (width == 0) return;
+  std::uint64_t bits = width;
+  for (const Index length : tensor.shape) {
+    const auto extent = static_cast<std::uint64_t>(length);
+    if (extent > 0 && bits > (std::numeric_limits<std::uint64_t>::max)() / extent) {
+      fail("shape ", tensor.shape, " is too large");
+    }
+    bits *= extent;
+  }
+  if (bits % 8 != 0) fail(tensor.dtype, ' ', tensor.shape, " is not a whole number of bytes");
+  if (bits / 8 != to_size(tensor.bytes.size())) {
+    fail(tensor.dtype, ' ', tensor.shape, " takes ", bits / 8, " bytes, but data_offsets span ",
+         tensor.bytes.size());
+  }
+}
+
+LAMINA_RARE StoredTensor read_tensor_entry(JsonReader& json) {
+  StoredTensor tensor;
+  std::vector<Index> offsets;
+  bool has_shape = false;
+  json.read_object([&](const std::string& field) {
+    if (field == "dtype") {
+      tensor.dtype = json.read_string();
+    } else if (field == "shape") {
+      tensor.shape = read_counts(json, field);
+      has_shape = true;
+    } else if (field == "data_offsets") {
+      offsets = read_counts(json, field);
+    } else {
+      json.skip_value();  // as the format's own library does
+    }
+  });
+  if (tensor.dtype.empty()) fail("it has no dtype");
+  if (!has_shape) fail("it has no shape");
+  if (offsets.size() != 2) fail("it needs two data_offsets");
+  if (offsets[0] > offsets[1]) fail("data_offsets ", offsets, " run backwards");
+  tensor.bytes = {.begin = offsets[0], .end = offsets[1]};
+  check_byte_count(tensor);
+  return tensor;
+}
+
+// The tensors must cover the data exactly.
+LAMINA_RARE void check_coverage(const SafeTensorsHeader& header, std::uint64_t data_bytes) {
+  using Named = const SafeTensorsHeader::Tensors::value_type*;
+  std::vector<Named> in_order;
+  in_order.reserve(header.tensors.size());
+  for (const auto& named : header.tensors) in_order.push_back(&named);
+  std::sort(in_order.begin(), in_order.end(), [](Named first, Named second) {
+    const Range left = first->second.bytes;
+    const Range right = second->second.bytes;
+    return left.begin != right.begin ? left.begin < right.begin : left.end < right.end;
+  });
+
+  Index end = 0;
+  for (const Named named : in_order) {
+    const auto& [name, tensor] = *named;
+    if (tensor.bytes.begin < end) fail("tensor ", in_quotes(name), " overlaps another");
+    if (tensor.bytes.begin > end) fail("the data has a hole before tensor ", in_quotes(name));
+    end = tensor.bytes.end;
+  }
+  if (to_size(end) > data_bytes) {
+    fail("it is truncated: the tensors take ", end, " bytes, but ", data_bytes,
+         " follow the header");
+  }
+  if (to_size(end) < data_bytes) {
+    fail("it has trailing bytes: ", data_bytes - to_size(end), " after the last tensor");
+  }
+}
+
+LAMINA_RARE SafeTensorsHeader parse_header(std::string_view source, std::uint64_t data_bytes) {
+  if (source.starts_with("\xEF\xBB\xBF")) fail("its header starts with a byte-order mark");
+  SafeTensorsHeader header;
+  JsonReader json{source};
+  json.read_object([&](const std::string& name) {
+    const bool is_tensor = name != "__metadata__";
+    try {
+      if (is_tensor) {
+        header.tensors[name] = read_tensor_entry(json);
+      } else if (!json.accept_null()) {
+        json.read_object(
+            [&](const std::string& key) { header.metadata[key] = json.read_string(); });
+      }
+    } catch (const Error& error) {
+      fail(is_tensor ? "tensor " + in_quotes(name) : name, ": ", error.what());
+    }
+  });
+  json.expect_end();
+  check_coverage(header, data_bytes);
+  return header;
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -1,0 +1,148 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lamina/core/element.hpp"
+#include "lamina/core/storage.hpp"
+#include "lamina/io/file/input_file.hpp"
+#include "lamina/io/messages.hpp"
+#include "lamina/io/safetensors/checksum.hpp"
+#include "lamina/io/safetensors/safetensors_header.hpp"
+#include "lamina/io/stored_type.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// Empty if `found` is the shape `wanted`, whose first extent may be dynamic.
+LAMINA_RARE std::string shape_difference(std::span<const Index> found,
+                                         std::span<const Index> wanted) {
+  const auto fits = [](Index extent, Index other) { return extent == dynamic || extent == other; };
+  if (std::equal(wanted.begin(), wanted.end(), found.begin(), found.end(), fits)) return {};
+  std::string shown = text(wanted);
+  if (!wanted.empty() && wanted[0] == dynamic) shown.replace(1, text(dynamic).size(), "dynamic");
+  return text("has shape ", found, ", not ", shown);
+}
+
+// A whole file in memory, so what was checked is what is used. Every error names the file.
+class SafeTensorsReader {
+ public:
+  LAMINA_RARE explicit SafeTensorsReader(const std::filesystem::path& path)
+      : name_(path_text(path)) {
+    InputFile file{path};
+    const std::string json = read_json(file);
+    const std::uint64_t data_bytes = file.size() - sizeof(std::uint64_t) - json.size();
+    try {
+      header_ = parse_header(json, data_bytes);
+      data_ = Storage<Cpu>{static_cast<std::size_t>(data_bytes)};
+    } catch (const Error& error) {
+      file.refuse(error.what());
+    }
+    file.read(data_.data(), data_.bytes());
+    try {
+      check_seal(header_.metadata, json, {data_.data(), data_.bytes()});
+    } catch (const Error& error) {
+      file.refuse(error.what());
+    }
+  }
+
+  const std::string& name() const { return name_; }
+  const Metadata& metadata() const { return header_.metadata; }
+  const SafeTensorsHeader::Tensors& tensors() const { return header_.tensors; }
+
+  // Null if there is no such tensor.
+  LAMINA_RARE const StoredTensor* find(std::string_view tensor) const {
+    const auto found = tensors().find(tensor);
+    return found != tensors().end() ? &found->second : nullptr;
+  }
+
+  LAMINA_RARE const StoredTensor& at(std::string_view tensor) const {
+    if (const StoredTensor* found = find(tensor)) return *found;
+    std::vector<std::string> others;
+    for (const auto& [other, stored] : tensors()) others.push_back(in_quotes(other));
+    fail(name_, ": there is no tensor ", in_quotes(tensor), ". The file has ",
+         others.empty() ? "none" : listed(others));
+  }
+
+  // The tensor, if it has this shape, whose first extent may be dynamic, and widens to this type.
+  LAMINA_RARE const StoredTensor& at(std::string_view tensor, std::span<const Index> shape,
+                                     DType type) const {
+    const StoredTensor& stored = at(tensor);
+    const std::string difference = shape_difference(stored.shape, shape);
+    if (!difference.empty()) fail(name_, ": tensor ", in_quotes(tensor), ' ', difference);
+    if (!widens(stored_type(stored.dtype), type)) {
+      fail(name_, ": tensor ", in_quotes(tensor), " has type ", in_quotes(stored.dtype),
+           ", which does not widen to ", in_quotes(stored_type(type).name));
+    }
+    return stored;
+  }
+
+  // A tensor's elements as they are stored.
+  LAMINA_RARE std::span<const std::byte> bytes(std::string_view tensor) const {
+    const Range range = at(tensor).bytes;
+    return {data_.data() + range.begin, to_size(range.size())};
+  }
+
+  // Writes a tensor's elements as `type`, within the limits of convert_stored().
+  LAMINA_RARE void read(std::string_view tensor, DType type, void* values) const {
+    const StoredTensor& stored = at(tensor);
+    try {
+      convert_stored(stored_type(stored.dtype), bytes(tensor), type, values);
+    } catch (const Error& error) {
+      fail(name_, ": tensor ", in_quotes(tensor), ": ", error.what());
+    }
+  }
+
+ private:
+  // A zip archive with no flags starts with a length that a large file has room for.
+  static constexpr std::uint64_t bare_zip = 0x04034B50;
+
+  LAMINA_RARE static std::string read_json(InputFile& file) {
+    std::uint64_t length = 0;
+    if (file.size() < sizeof(length)) {
+      file.refuse(text("it is truncated or not safetensors: it has only ", file.size(), " bytes"));
+    }
+    file.read(&length, sizeof(length));
+    if (length == bare_zip || length > (std::min)(longest_header, file.size() - sizeof(length))) {
+      file.refuse(explain_length(length, file.size()));
+    }
+    std::string json(static_cast<std::size_t>(length), ' ');
+    file.read(json.data(), json.size());
+    return json;
+  }
+
+  // Why a file's first eight bytes cannot be the length of its header.
+  LAMINA_RARE static std::string explain_length(std::uint64_t length, std::uint64_t file_size) {
+    const std::string_view start{reinterpret_cast<const char*>(&length), sizeof(length)};
+    const bool zip = start.starts_with("PK\3\4");
+    // A pickle starts with 0x80 and its protocol, but so does the length of a header of 640 bytes.
+    const bool pickle =
+        length > longest_header && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
+    if (zip || pickle) {
+      return text("it is not safetensors but a ", zip ? "zip archive" : "pickle",
+                  ", like the .pt and .pth files of torch.save. Export the state_dict in Python: "
+                  "safetensors.torch.save_file(torch.load(path, map_location=\"cpu\", "
+                  "weights_only=True), \"model.safetensors\")");
+    }
+    if (start == "version ") {
+      return "it is not safetensors but a Git LFS pointer. Fetch the file with `git lfs pull`";
+    }
+    if (length > longest_header) {
+      return text("it is not safetensors: it claims a header of ", length,
+                  " bytes, and the limit is ", longest_header);
+    }
+    return text("it is truncated or not safetensors: it claims a header of ", length,
+                " bytes, but has only ", file_size, " in all");
+  }
+
+  std::string name_;
+  SafeTensorsHeader header_;
+  Storage<Cpu> data_;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+
+#include "lamina/core/error.hpp"
+#include "lamina/io/terminal/status_line.hpp"
+
+namespace lamina::inline LAMINA_ISA {
+
+/// A progress bar on standard error, for work that `fit` does not run. If that is not a terminal,
+/// it prints a plain line every 30 seconds and at the end.
+class ProgressMeter {
+ public:
+  /// For `total` pieces of work. Throws if that is negative.
+  LAMINA_COLD ProgressMeter(std::string_view label, Index total) : label_(label), total_(total) {
+    if (total < 0) detail::fail("ProgressMeter needs a total of 0 or more, not ", total);
+  }
+
+  /// Says that `count` more pieces are done, and finishes at the total. A note is shown until the
+  /// next one. Throws if the count is negative.
+  void advance(Index count = 1, std::string_view note = {}) {
+    if (count < 0) detail::fail("ProgressMeter cannot go back, but got a count of ", count);
+    if (finished_) return;
+    done_ += (std::min)(count, total_ - done_);
+    if (!note.empty()) note_ = note;
+    if (done_ == total_) {
+      finish();
+    } else if (done_ > 0 && line_.due(watch_.seconds())) {
+      draw();
+    }
+  }
+
+  /// Ends the line with how far the work came. Later calls do nothing.
+  void finish() {
+    if (finished_) return;
+    finished_ = true;
+    draw();
+  }
+
+ private:
+  LAMINA_COLD void draw() {
+    const double spent = watch_.seconds();
+    const double left =
+        finished_ ? 0 : spent * static_cast<double>(total_ - done_) / static_cast<double>(done_);
+    const std::string tail = detail::text(' ', done_, '/', total_, note_.empty() ? "" : "  ", note_,
+                                          "  ", detail::time_so_far(spent, left, finished_));
+    const int columns = detail::terminal_columns();
+    const bool bar = columns > 0 && total_ > 0;
+    line_.write(bar ? detail::with_bar(detail::text(label_, ' '), done_, total_, tail, columns)
+                    : detail::text(label_, tail),
+                spent, finished_);
+  }
+
+  std::string label_;
+  std::string note_;
+  Index total_;
+  Index done_ = 0;
+  bool finished_ = false;
+  detail::Stopwatch watch_;
+  detail::StatusLine line_;
+};
+
+}  // namespace lamina::inline LAMINA_ISA

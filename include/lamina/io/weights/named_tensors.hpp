@@ -1,0 +1,74 @@
+// A model's tensors on the host, as files have them.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "lamina/io/safetensors/safetensors_writer.hpp"
+#include "lamina/model/concept.hpp"
+#include "lamina/plan/state.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// A tensor for each entry, with room for its values.
+LAMINA_RARE std::vector<NamedTensor> tensors_for(std::span<const Entry> entries) {
+  std::vector<NamedTensor> tensors;
+  tensors.reserve(entries.size());
+  for (const Entry& entry : entries) {
+    tensors.push_back({.name = entry.name,
+                       .type = entry.type,
+                       .shape = {entry.shape().begin(), entry.shape().end()},
+                       .values = Storage<Cpu>{entry.bytes()}});
+  }
+  return tensors;
+}
+
+template <concepts::Model M>
+LAMINA_COLD std::vector<NamedTensor> weights_of(const M& model) {
+  const std::vector<Entry>& entries = Access::entries(model);
+  std::vector<NamedTensor> tensors = tensors_for(entries);
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    Access::state(model).read(entries[i], tensors[i].values.data());
+  }
+  return tensors;
+}
+
+// Of the parameters that are not frozen.
+template <concepts::Model M>
+LAMINA_COLD std::vector<NamedTensor> gradients_of(const M& model) {
+  std::vector<NamedTensor> tensors;
+  for (const Entry& entry : Access::entries(model)) {
+    if (!entry.trained() || entry.frozen) continue;
+    tensors.push_back(std::move(tensors_for({&entry, 1})[0]));
+    Access::state(model).read_gradient(entry, tensors.back().values.data());
+  }
+  return tensors;
+}
+
+// Throws unless the tensor of this name has the entry's shape and type.
+LAMINA_RARE const NamedTensor& tensor_for(const Entry& entry, std::string_view name,
+                                          std::span<const NamedTensor> tensors) {
+  const auto tensor = std::find_if(tensors.begin(), tensors.end(),
+                                   [&](const NamedTensor& one) { return one.name == name; });
+  if (tensor == tensors.end()) fail("it has no tensor ", name);
+  const std::span<const Index> shape = entry.shape();
+  if (!std::equal(shape.begin(), shape.end(), tensor->shape.begin(), tensor->shape.end()) ||
+      tensor->type != entry.type) {
+    fail("its ", name, " is ", stored_type(tensor->type).name, " of ", tensor->shape,
+         ", but this network's is ", stored_type(entry.type).name, " of ", shape);
+  }
+  return *tensor;
+}
+
+template <concepts::Model M>
+LAMINA_COLD void set_weights(M& model, std::span<const NamedTensor> tensors) {
+  for (const Entry& entry : Access::entries(model)) {
+    Access::state(model).write(entry, tensor_for(entry, entry.name, tensors).values.data());
+  }
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail

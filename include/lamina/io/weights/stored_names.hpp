@@ -1,0 +1,138 @@
+// The names of a model's columns and classes in the metadata of a safetensors file. Each list is a
+// JSON array of strings, and its key is part of the file format.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "lamina/io/safetensors/json.hpp"
+#include "lamina/io/safetensors/safetensors_header.hpp"
+#include "lamina/model/data_names.hpp"
+#include "lamina/plan/op_graph.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// Writes each byte that is not UTF-8 as in "\xe9". A folder's name may have any bytes.
+LAMINA_RARE std::string as_valid_utf8(std::string_view name) {
+  std::string valid;
+  while (!name.empty()) {
+    const std::size_t length = utf8_length(name);
+    const auto byte = static_cast<unsigned char>(name.front());
+    if (length > 0) {
+      valid += name.substr(0, length);
+    } else {
+      valid += text("\\x", hex_digits[byte / 16], hex_digits[byte % 16]);
+    }
+    name.remove_prefix((std::max)(length, std::size_t{1}));
+  }
+  return valid;
+}
+
+void for_each_list(auto& names, const auto& visit) {
+  visit("lamina_columns", names.columns);
+  visit("lamina_classes", names.classes);
+  visit("lamina_label_columns", names.label_columns);
+}
+
+LAMINA_RARE std::string names_as_json(std::span<const std::string> names) {
+  std::string items;
+  for (const std::string& name : names) {
+    items += text(items.empty() ? "" : ",", json_string(as_valid_utf8(name)));
+  }
+  return text('[', items, ']');
+}
+
+LAMINA_RARE std::vector<std::string> names_from_json(std::string_view json) {
+  std::vector<std::string> names;
+  JsonReader reader{json};
+  reader.read_array([&] { names.push_back(reader.read_string()); });
+  reader.expect_end();
+  return names;
+}
+
+LAMINA_RARE void store_names(const DataNames& names, Metadata& metadata) {
+  for_each_list(names, [&](const char* key, const std::vector<std::string>& list) {
+    if (!list.empty()) metadata[key] = names_as_json(list);
+  });
+}
+
+// Replaces each list that the metadata has. An error starts with `owner`.
+LAMINA_RARE DataNames with_stored_names(DataNames names, const Metadata& metadata,
+                                        std::string_view owner) {
+  for_each_list(names, [&](const char* key, std::vector<std::string>& list) {
+    const auto stored = metadata.find(key);
+    if (stored == metadata.end()) return;
+    try {
+      list = names_from_json(stored->second);
+    } catch (const Error& error) {
+      fail(owner, "its ", key, " is not a list of names: ", error.what());
+    }
+  });
+  return names;
+}
+
+// Gives every rank the names of rank 0.
+LAMINA_COLD void share_names(DataNames& names, auto& ranks) {
+  for_each_list(names, [&](const char* /*key*/, std::vector<std::string>& list) {
+    std::string json = names_as_json(list);
+    ranks.broadcast(json);
+    if (ranks.rank() != 0) list = names_from_json(json);
+  });
+}
+
+// Whether a step has a matrix or a filter, after which an element stands for no single column.
+LAMINA_RARE bool mixes_elements(const Table& table, const Step& step) {
+  return std::any_of(step.segments.begin(), step.segments.end(), [&](const Segment& segment) {
+    return segment.size > 0 && table.catalogue.entries[segment.entry].shape().size() > 1;
+  });
+}
+
+// The names of a model that has loaded the entries with a flag in `loaded` from a file. Columns go
+// with the layers as far as the first that mixes them, and classes with those from the last such
+// layer on. Where none of those layers was loaded, the model's own names stay.
+LAMINA_RARE DataNames names_after_load(const Table& table, const Vec<bool>& loaded, DataNames own,
+                                       DataNames stored) {
+  const auto was_loaded = [&](const Step& step) {
+    return std::any_of(step.segments.begin(), step.segments.end(), [&](const Segment& segment) {
+      return segment.size > 0 && segment.role != Parameter::Role::counter && loaded[segment.entry];
+    });
+  };
+  const std::size_t inputs = table.inputs.size();
+
+  bool takes_columns = false;
+  Vec<bool> has_columns(table.value_count());
+  std::fill_n(has_columns.begin(), inputs, true);
+  for (std::size_t i = 0; i < table.steps.size(); ++i) {
+    const Step& step = table.steps[i];
+    for (const std::size_t source : step.sources) {
+      if (!has_columns[source]) continue;
+      takes_columns = takes_columns || was_loaded(step);
+      has_columns[inputs + i] = !mixes_elements(table, step);
+    }
+  }
+
+  bool takes_classes = false;
+  Vec<bool> has_classes(table.value_count());
+  for (const std::size_t output : table.outputs) has_classes[output] = true;
+  for (std::size_t i = table.steps.size(); i-- > 0;) {
+    const Step& step = table.steps[i];
+    if (!has_classes[inputs + i]) continue;
+    takes_classes = takes_classes || was_loaded(step);
+    if (mixes_elements(table, step)) continue;
+    for (const std::size_t source : step.sources) has_classes[source] = true;
+  }
+
+  if (takes_columns) own.columns = std::move(stored.columns);
+  if (takes_classes) {
+    own.classes = std::move(stored.classes);
+    own.label_columns = std::move(stored.label_columns);
+  }
+  return own;
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail

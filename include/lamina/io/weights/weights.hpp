@@ -1,0 +1,118 @@
+// A model's parameters and buffers as a safetensors file, which is PyTorch's state_dict.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <type_traits>
+#include <vector>
+
+#include "lamina/core/storage.hpp"
+#include "lamina/io/safetensors/safetensors_writer.hpp"
+#include "lamina/io/weights/fixed_weights.hpp"
+#include "lamina/io/weights/load_options.hpp"
+#include "lamina/io/weights/match_tensors.hpp"
+#include "lamina/io/weights/named_tensors.hpp"
+#include "lamina/io/weights/save_options.hpp"
+#include "lamina/io/weights/stored_names.hpp"
+#include "lamina/io/weights/weight_files.hpp"
+#include "lamina/model/concept.hpp"
+#include "lamina/plan/state.hpp"
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail {
+
+struct StagedWeights {
+  LoadReport report;
+  std::vector<PairedTensor> pairs;
+  std::vector<Storage<Cpu>> values;  // for each pair, in its entry's type
+  DataNames names;
+};
+
+// Everything that can be wrong with a file is found here.
+LAMINA_RARE StagedWeights read_weights(const std::filesystem::path& path,
+                                       std::span<const Entry> entries, const LoadOptions& options) {
+  const WeightFiles files{path};
+  StagedWeights weights;
+  weights.pairs = pair_up(files, entries, options, weights.report);
+  for (const auto& [entry, key] : weights.pairs) {
+    files.file_of(key).read(key, entry->type, weights.values.emplace_back(entry->bytes()).data());
+  }
+  weights.names = with_stored_names({}, files.metadata(), files.name() + ": ");
+  return weights;
+}
+
+template <FixedPoint T>
+LAMINA_COLD StagedWeights read_fixed_weights(const std::filesystem::path& path,
+                                             std::span<const Entry> entries,
+                                             const LoadOptions& options) {
+  const std::vector<Entry> reals = as_doubles(entries);
+  StagedWeights weights = read_weights(path, reals, options);
+  for (std::size_t i = 0; i < weights.pairs.size(); ++i) {
+    const Entry*& entry = weights.pairs[i].entry;
+    require_finite(path_text(path), *entry, weights.values[i]);
+    weights.values[i] = converted_elements<T, double>(weights.values[i]);
+    entry = &entries[to_size(entry - reals.data())];
+  }
+  return weights;
+}
+
+template <concepts::Model M>
+LAMINA_COLD StagedWeights stage_weights(const M& model, const std::filesystem::path& path,
+                                        const LoadOptions& options) {
+  if constexpr (FixedPoint<typename M::Scalar>) {
+    return read_fixed_weights<typename M::Scalar>(path, Access::entries(model), options);
+  } else {
+    return read_weights(path, Access::entries(model), options);
+  }
+}
+
+}  // namespace detail
+
+/// Writes the model's parameters and buffers as safetensors, with PyTorch's names and a checksum.
+/// The names of its columns and classes go in the metadata.
+/// Whatever happens, `path` holds its old content or the whole new one. Throws if the file cannot
+/// be written, or if the metadata has a reserved key or is not UTF-8.
+template <concepts::Model M>
+LAMINA_COLD void save(const M& model, const std::filesystem::path& path,
+                      const SaveOptions& options = {}) {
+  using T = typename M::Scalar;
+  detail::check_metadata(path, options);
+  std::vector<detail::NamedTensor> tensors = detail::weights_of(model);
+  if constexpr (detail::FixedPoint<T>) {
+    for (detail::NamedTensor& tensor : tensors) {
+      tensor.type = detail::dtype_of<detail::ExactReal<T>>;
+      tensor.values = detail::converted_elements<detail::ExactReal<T>, T>(tensor.values);
+    }
+  }
+  detail::Metadata metadata = options.metadata;
+  detail::store_names(detail::Access::names(model), metadata);
+  detail::write_safetensors(path, tensors, metadata);
+}
+
+/// Replaces the model's parameters and buffers with those of a safetensors file from Lamina or
+/// PyTorch, or of the shards that a `model.safetensors.index.json` lists. It converts F16, BF16,
+/// F32 and F64 to the model's scalar. Throws, and leaves the model as it was, if a file is damaged,
+/// if a name, shape or type differs in a way that the options do not allow, if two names are
+/// renamed to one, if a value overflows, or if nothing would be loaded.
+/// A model of `Fixed` rounds and saturates the values, and throws for one that is not finite.
+/// The file's columns come with the first layer's weights, and its classes with the last layer's.
+template <concepts::Model M>
+LAMINA_COLD LoadReport load(M& model, const std::filesystem::path& path,
+                            const LoadOptions& options = {}) {
+  static_assert(!std::is_const_v<M>, "load needs a model that is not const");
+  const detail::StagedWeights weights = detail::stage_weights(model, path, options);
+  if constexpr (!std::is_const_v<M>) {
+    const detail::Table& table = detail::Access::program(model).table;
+    detail::Vec<bool> loaded(table.catalogue.entries.size());
+    for (std::size_t i = 0; i < weights.pairs.size(); ++i) {
+      detail::Access::state(model).write(*weights.pairs[i].entry, weights.values[i].data());
+      loaded[detail::to_size(weights.pairs[i].entry - table.catalogue.entries.data())] = true;
+    }
+    detail::DataNames& names = detail::Access::names(model);
+    names = detail::names_after_load(table, loaded, names, weights.names);
+  }
+  return weights.report;
+}
+
+}  // namespace lamina::inline LAMINA_ISA

@@ -1,0 +1,105 @@
+// This rank's samples of each batch of an epoch. The next are read while these are in use.
+#pragma once
+
+#include <algorithm>
+#include <exception>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "lamina/data/dataset.hpp"
+#include "lamina/data/worker_thread.hpp"
+#include "lamina/train/matching.hpp"
+#include "lamina/train/step/batch_shard.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// How an order of samples is cut up.
+struct Cutting {
+  std::span<const Index> order;
+  Index batch_size = 1;
+  Index micro_batches = 1;
+  int rank = 0;
+  int ranks = 1;
+
+  std::span<const Index> batch(Index number) const {
+    const auto rest = order.subspan(to_size(number * batch_size));
+    return rest.first((std::min)(rest.size(), to_size(batch_size)));
+  }
+
+  // No rank has more of a batch.
+  Index largest_share() const {
+    const Index all = (std::min)(std::ssize(order), batch_size);
+    return (std::min)(all, divide_up(all, ranks) + micro_batches);
+  }
+};
+
+template <concepts::Dataset Data, concepts::Scalar T>
+class Feed {
+ public:
+  struct Load {
+    BatcherFor<Data, T> batch;
+    Portion portion{};
+  };
+
+  Feed(const Data& data, const Cutting& cutting, Errand& errand)
+      : data_(data), matched_(data), cutting_(cutting), errand_(errand), now_(room()) {}
+  Feed(const Feed&) = delete;
+  Feed& operator=(const Feed&) = delete;
+  ~Feed() { errand_.wait(); }
+
+  // Reads the samples in the order of a model's names, once `match` has been called on it.
+  Matched<Data>& matched() { return matched_; }
+
+  // It lasts until the next call. With `more`, that call must be for the next batch. What a read
+  // throws is kept in that batch's portion.
+  const Load& take(Index number, const Occasion& occasion, [[maybe_unused]] bool more) {
+    errand_.wait();
+    occasion_ = occasion;
+    if (std::exchange(ahead_, -1) == number && next_) {
+      std::swap(now_, *next_);
+    } else {
+      read(now_, number);
+    }
+    if constexpr (prefetches<Data>) {
+      if (more) read_ahead(number + 1);
+    }
+    return now_;
+  }
+
+ private:
+  LAMINA_COLD Load room() const { return {BatcherFor<Data, T>{cutting_.largest_share()}}; }
+
+  void read(Load& load, Index number) const noexcept {
+    load.portion.error = nullptr;
+    try {
+      load.portion.choose(cutting_.batch(number), cutting_.micro_batches, cutting_.rank,
+                          cutting_.ranks);
+      load.batch.gather(matched_, load.portion.numbers, occasion_);
+    } catch (...) {
+      load.portion.error = std::current_exception();
+    }
+  }
+
+  void read_ahead(Index number) {
+    if (!next_) next_.emplace(room());
+    ahead_ = number;
+    errand_.start(in_background, this);
+  }
+
+  static void in_background(void* feed) noexcept {
+    Feed& self = *static_cast<Feed*>(feed);
+    if (self.next_) self.read(*self.next_, self.ahead_);
+  }
+
+  const Data& data_;
+  Matched<Data> matched_;
+  Cutting cutting_;
+  Errand& errand_;
+  Occasion occasion_;
+  Load now_;
+  std::optional<Load> next_;
+  Index ahead_ = -1;  // the batch that is in it
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail

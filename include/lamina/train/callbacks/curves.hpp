@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cmath>
+#include <filesystem>
+#include <utility>
+#include <vector>
+
+#include "lamina/io/plots/chart.hpp"
+#include "lamina/train/progress.hpp"
+
+namespace lamina::inline LAMINA_ISA {
+
+/// Draws each epoch's training and validation loss as an SVG file, and beside it each accuracy that
+/// was measured. Throws if the file cannot be written.
+LAMINA_COLD inline void save_curves(const History& history, const std::filesystem::path& path) {
+  std::vector<Chart> charts;
+  const auto add = [&](const char* title, const char* unit, double Metrics::* figure,
+                       double scale) {
+    Chart chart{.title = title, .x_label = "epoch", .y_label = unit};
+    bool measured = false;
+    for (const std::vector<Metrics>* epochs : {&history.train, &history.validation}) {
+      if (epochs->empty()) continue;
+      Series& series = chart.series.emplace_back();
+      series.name = epochs == &history.train ? "training" : "validation";
+      for (const Metrics& metrics : *epochs) {
+        series.y.push_back(scale * metrics.*figure);
+        measured = measured || !std::isnan(metrics.*figure);
+      }
+    }
+    if (measured || charts.empty()) charts.push_back(std::move(chart));
+  };
+  add("Loss", "", &Metrics::loss, 1);
+  add("Accuracy", "%", &Metrics::accuracy, 100);
+  add("Top-k accuracy", "%", &Metrics::top_k_accuracy, 100);
+  detail::save_charts(charts, path);
+}
+
+}  // namespace lamina::inline LAMINA_ISA

@@ -1,0 +1,97 @@
+// Reads back a file that CsvLog wrote.
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "lamina/io/file/input_file.hpp"
+#include "lamina/train/callbacks/log_history.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+inline constexpr std::string_view log_header =
+    "step,epoch,lr,batch_loss,train_loss,train_accuracy,train_top_k_accuracy,validation_loss,"
+    "validation_accuracy,validation_top_k_accuracy\n";
+
+class LoggedRows {
+ public:
+  // A file that is absent or empty has none. Throws if it is anything else but a log. A kill can
+  // leave a last line with no end, and a power failure zeros in place of the last rows.
+  LAMINA_RARE explicit LoggedRows(const std::filesystem::path& path) {
+    if (!has_header(path)) return;
+    InputFile file{path};
+    content_.resize(static_cast<std::size_t>(file.size()));
+    file.read(content_.data(), content_.size());
+    content_.resize(content_.rfind('\n', content_.find('\0')) + 1);
+    for (std::size_t start = log_header.size(); start < content_.size();) {
+      const std::size_t end = content_.find('\n', start);
+      Index step = 0;
+      const char* rest = std::from_chars(&content_[start], &content_[end], step).ptr;
+      if (*rest != ',' || step <= (steps_.empty() ? 0 : steps_.back())) {
+        file.refuse(text("line ", steps_.size() + 2,
+                         " is not a row that CsvLog wrote, so the file is left alone"));
+      }
+      steps_.push_back(step);
+      starts_.push_back(std::exchange(start, end + 1));
+    }
+  }
+
+  // It is false if the file is absent or empty. Throws if it starts with anything else.
+  LAMINA_RARE static bool has_header(const std::filesystem::path& path) {
+    std::error_code error;
+    if (!std::filesystem::exists(path, error)) return false;
+    InputFile file{path};
+    std::string start(log_header.size(), '\0');
+    if (file.read_up_to(start.data(), start.size()) == 0) return false;
+    if (start != log_header) file.refuse("it is not a log that CsvLog wrote, so it is left alone");
+    return true;
+  }
+
+  // The header, and the rows up to and including this step.
+  LAMINA_RARE std::string_view up_to(Index step) const {
+    if (content_.empty()) return log_header;
+    const std::size_t count = rows_up_to(step);
+    return {content_.data(), count < starts_.size() ? starts_[count] : content_.size()};
+  }
+
+  LAMINA_RARE static Agreement agreement_of(const std::filesystem::path& path,
+                                            const ResumePoint& point) {
+    Agreement agreement = Agreement::unknown;
+    try {
+      const LoggedRows rows{path};
+      rows.compare(3, point.batch, agreement);
+      rows.compare(4, point.train, agreement);
+      rows.compare(7, point.validation, agreement);
+    } catch (const Error&) {
+      return Agreement::different;
+    }
+    return agreement;
+  }
+
+ private:
+  LAMINA_RARE std::size_t rows_up_to(Index step) const {
+    return to_size(std::upper_bound(steps_.begin(), steps_.end(), step) - steps_.begin());
+  }
+
+  LAMINA_RARE void compare(int column, const KnownLoss& loss, Agreement& agreement) const {
+    const std::size_t count = rows_up_to(loss.step);
+    if (count == 0 || steps_[count - 1] != loss.step || std::isnan(loss.value)) return;
+    std::string_view row = up_to(loss.step).substr(starts_[count - 1]);
+    for (int i = 0; i < column; ++i) row.remove_prefix(row.find(',') + 1);
+    add_evidence(agreement, row.starts_with(text(loss.value, ',')));
+  }
+
+  std::string content_;
+  std::vector<Index> steps_;
+  std::vector<std::size_t> starts_;  // of their rows
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail

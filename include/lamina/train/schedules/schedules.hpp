@@ -1,0 +1,6 @@
+// Every built-in schedule.
+#pragma once
+
+#include "lamina/train/schedules/cyclic_schedules.hpp"
+#include "lamina/train/schedules/factor_schedules.hpp"
+#include "lamina/train/schedules/plateau_schedule.hpp"

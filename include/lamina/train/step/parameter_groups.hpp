@@ -1,0 +1,116 @@
+// Which settings, and which count of updates, apply to each part of the flat parameters.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lamina/plan/plan_set.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+class Partition {
+ public:
+  // What one tensor has been through.
+  struct Counts {
+    Index missed = 0;       // updates that went by while it was frozen
+    Index state_since = 0;  // the first update that used its state, from 1, or 0 if none has
+  };
+
+  // Parameters that one rule updates. Group 0 has those that no pattern chose.
+  struct Cohort {
+    std::size_t group = 0;
+    Index missed = 0;
+    bool has_state = false;  // whether a rule has been given their state
+    Vec<Range> ranges{};
+    Vec<std::size_t> entries{};
+  };
+
+  // Returns the pattern's group, which is new if the pattern is.
+  LAMINA_COLD std::size_t group_of(std::string_view pattern, const std::vector<Entry>& entries) {
+    const auto known = std::find(patterns_.begin(), patterns_.end(), pattern);
+    if (known != patterns_.end()) return to_size(known - patterns_.begin()) + 1;
+    if (std::none_of(entries.begin(), entries.end(), [&](const Entry& entry) {
+          return entry.trained() && matches(pattern, entry.name);
+        })) {
+      fail("no parameter of the model matches \"", pattern, '"');
+    }
+    patterns_.emplace_back(pattern);
+    stale_ = true;
+    return patterns_.size();
+  }
+
+  // `updates` have been made so far.
+  const Vec<Cohort>& cohorts(const std::shared_ptr<const Program>& program, Index updates) {
+    if (stale_ || program != program_ || last_start_ > updates) arrange(program, updates);
+    return cohorts_;
+  }
+
+  // Notes that this update is the first to use the state of one of `cohorts`. That is forgotten if
+  // the update turns out not to count.
+  void start_state(const Cohort& cohort, Index update) {
+    cohorts_[to_size(&cohort - cohorts_.data())].has_state = true;
+    for (const std::size_t entry : cohort.entries) counts_[entry].state_since = update;
+    last_start_ = update;
+  }
+
+  const std::vector<std::string>& patterns() const { return patterns_; }
+
+  // By entry.
+  Vec<Counts>& counts(const std::shared_ptr<const Program>& program, Index updates) {
+    arrange(program, updates);
+    stale_ = true;  // the caller may change them
+    return counts_;
+  }
+
+ private:
+  LAMINA_COLD void arrange(const std::shared_ptr<const Program>& program, Index updates) {
+    const std::vector<Entry>& entries = program->table.catalogue.entries;
+    const Vec<std::size_t> ready = gradients_ready(*program);
+    counts_.resize(entries.size());
+    cohorts_.clear();
+    for (std::size_t i = 0; i < entries.size(); ++i) {
+      if (program_ != nullptr && program_->table.catalogue.entries[i].frozen) {
+        counts_[i].missed += updates - arranged_at_;
+      }
+      if (counts_[i].state_since > updates) counts_[i].state_since = 0;
+      if (entries[i].trained() && !entries[i].frozen && ready[i] > 0) enrol(entries[i], i);
+    }
+    program_ = program;
+    arranged_at_ = updates;
+    last_start_ = (std::min)(last_start_, updates);
+    stale_ = false;
+  }
+
+  // A tensor's range has the gap after it, so that neighbours join into one.
+  LAMINA_COLD void enrol(const Entry& entry, std::size_t number) {
+    const Index missed = counts_[number].missed;
+    const bool has_state = counts_[number].state_since > 0;
+    std::size_t group = patterns_.size();
+    while (group > 0 && !matches(patterns_[group - 1], entry.name)) --group;
+    auto* cohort = std::find_if(cohorts_.begin(), cohorts_.end(), [&](const Cohort& one) {
+      return one.group == group && one.missed == missed && one.has_state == has_state;
+    });
+    if (cohort == cohorts_.end()) cohort = &cohorts_.push_back({group, missed, has_state});
+    cohort->entries.push_back(number);
+    const auto begin = static_cast<Index>(entry.offset / size_of(entry.type));
+    const auto end = begin + static_cast<Index>(aligned(entry.bytes()) / size_of(entry.type));
+    if (cohort->ranges.empty() || cohort->ranges.back().end != begin) {
+      cohort->ranges.push_back({.begin = begin, .end = begin});
+    }
+    cohort->ranges.back().end = end;
+  }
+
+  std::vector<std::string> patterns_;  // of the groups from 1 on
+  Vec<Cohort> cohorts_;
+  Vec<Counts> counts_;    // by entry
+  Index last_start_ = 0;  // no `state_since` is later
+  std::shared_ptr<const Program> program_;
+  Index arranged_at_ = 0;
+  bool stale_ = true;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail
