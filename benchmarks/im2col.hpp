@@ -13,15 +13,15 @@ class Im2col {
  public:
   static std::size_t workspace(Queue queue, Index /*batch*/, bool /*training*/) {
     take_windows(queue);
-    return lamina::detail::Matrices<Cpu, float>::workspace(queue);
+    return lamina::detail::MatrixKernels<Cpu, float>::workspace(queue);
   }
 
   static void forward(Queue queue, const Operands& op) {
     float* windows = take_windows(queue);
     for_each_piece(op.batch, [&](const Piece& piece) {
       unfold(queue, piece, op.x, windows);
-      multiply(queue, piece.rows_of(windows), piece.filters(op.weight), piece.outputs(op.y),
-               {.bias = op.bias + piece.group * G.group_outputs()});
+      gemm(queue, piece.rows_of(windows), piece.filters(op.weight), piece.outputs(op.y),
+           {.bias = op.bias + piece.group * G.group_outputs()});
     });
   }
 
@@ -30,10 +30,10 @@ class Im2col {
     for_each_piece(op.batch, [&](const Piece& piece) {
       const Matrix<const float> dy = piece.outputs(op.dy);
       unfold(queue, piece, op.x, windows);
-      multiply(queue, piece.rows_of(windows).transposed(), dy, piece.filters(op.dweight),
-               {.accumulate = true});
+      gemm(queue, piece.rows_of(windows).transposed(), dy, piece.filters(op.dweight),
+           {.accumulate = true});
       add_rows(queue, dy, op.dbias + piece.group * G.group_outputs());
-      multiply(queue, dy, piece.filters(op.weight).transposed(), {windows, dy.rows, G.depth()});
+      gemm(queue, dy, piece.filters(op.weight).transposed(), {windows, dy.rows, G.depth()});
       fold(queue, piece, windows, op.dx);
     });
   }
@@ -110,7 +110,7 @@ class Im2col {
   }
 
   // The window whose `tap` is over an input, or -1.
-  static Index window_over(const lamina::detail::Slide& slide, Index input, Index tap) {
+  static Index window_over(const lamina::detail::WindowAxis& slide, Index input, Index tap) {
     const Index start = input + slide.padding - tap * slide.dilation;
     const bool exists =
         start >= 0 && start % slide.stride == 0 && start / slide.stride < slide.out();

@@ -71,7 +71,7 @@ class Product {
   using Layer = lamina::detail::BoundLayer<lamina::Linear<Outputs>, In>;
 
   // The bias follows the weight, as in Arrays.
-  static lamina::detail::Wiring wire() {
+  static lamina::detail::OpBindings wire() {
     constexpr auto trained = lamina::Parameter::Role::trained;
     const std::size_t bias = lamina::detail::aligned(sizeof(float) * Inputs * Outputs);
     return {.inputs = {1},
@@ -83,7 +83,7 @@ class Product {
   }
 
   static auto call(Queue queue, const Operands& operands, const auto& function) {
-    static const lamina::detail::Wiring wiring = wire();
+    static const lamina::detail::OpBindings wiring = wire();
     const std::array<void*, 5> addresses{nullptr, const_cast<float*>(operands.x), operands.dx,
                                          operands.y, const_cast<float*>(operands.dy)};
     const lamina::detail::PassState pass{

@@ -4,7 +4,7 @@
 
 namespace benchmarks {
 
-constexpr lamina::detail::Slide along{.in = 8, .kernel = 3};
+constexpr lamina::detail::WindowAxis along{.in = 8, .kernel = 3};
 constexpr Geometry small{.y = along, .x = along, .in_channels = 16, .out_channels = 16};
 
 std::vector<Kernel> one_of_each() {  // NOLINT(misc-use-internal-linkage): nothing calls it

@@ -19,7 +19,7 @@ class Convolution:
     groups: int = 1
 
     def slides(self) -> list[tuple[int, int, int, int, int]]:
-        """For each axis, the members of detail::Slide."""
+        """For each axis, the members of detail::WindowAxis."""
         members = (self.image, self.kernel, self.stride, self.padding, self.dilation)
         return list(zip(*members, strict=True))
 

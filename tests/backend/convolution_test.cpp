@@ -8,58 +8,60 @@ using namespace convolution_trial;
 template <concepts::Scalar T, class Way = Usual<T>, Index Packet = cpu::Packet<T>::size>
 constexpr std::array kernels{
     // One pixel, and kernels of one pixel.
-    kernel<Way, Slide{1, 1}, Slide{1, 1}, 1, 1>(),
-    kernel<Way, Slide{1, 3, 1, 1}, Slide{1, 3, 1, 1}, 3, 2>(),
-    kernel<Way, Slide{3, 1}, Slide{5, 1}, Packet, Packet>(),
+    kernel<Way, WindowAxis{1, 1}, WindowAxis{1, 1}, 1, 1>(),
+    kernel<Way, WindowAxis{1, 3, 1, 1}, WindowAxis{1, 3, 1, 1}, 3, 2>(),
+    kernel<Way, WindowAxis{3, 1}, WindowAxis{5, 1}, Packet, Packet>(),
     // Channels on either side of a packet and of a panel.
-    kernel<Way, Slide{5, 3, 1, 1}, Slide{7, 3, 1, 1}, Packet + 1, 2 * Packet - 1>(),
-    kernel<Way, Slide{4, 2}, Slide{3, 2}, 2 * Packet - 1, Packet + 1>(),
-    kernel<Way, Slide{3, 2}, Slide{4, 3, 1, 1}, 4 * Packet + 1, 5 * Packet + 3>(),
+    kernel<Way, WindowAxis{5, 3, 1, 1}, WindowAxis{7, 3, 1, 1}, Packet + 1, 2 * Packet - 1>(),
+    kernel<Way, WindowAxis{4, 2}, WindowAxis{3, 2}, 2 * Packet - 1, Packet + 1>(),
+    kernel<Way, WindowAxis{3, 2}, WindowAxis{4, 3, 1, 1}, 4 * Packet + 1, 5 * Packet + 3>(),
     // Whole panels, which one image reads unpacked, and pixels of exactly a kilobyte.
-    kernel<Way, Slide{3, 2}, Slide{3, 2}, 2, 8 * Packet>(),
-    kernel<Way, Slide{2, 1}, Slide{3, 2}, 3, 1024 / Index{sizeof(T)}>(),
+    kernel<Way, WindowAxis{3, 2}, WindowAxis{3, 2}, 2, 8 * Packet>(),
+    kernel<Way, WindowAxis{2, 1}, WindowAxis{3, 2}, 3, 1024 / Index{sizeof(T)}>(),
     // Rectangular kernels, and padding along one axis.
-    kernel<Way, Slide{5, 2, 2}, Slide{8, 3, 2}, 1, 1>(),
-    kernel<Way, Slide{7, 5, 1, 2}, Slide{11, 1}, 2, 7>(),
-    kernel<Way, Slide{1, 1}, Slide{37, 7, 1, 3}, 5, 3>(),
-    kernel<Way, Slide{23, 11, 1, 1}, Slide{1, 1}, 1, 5>(),
+    kernel<Way, WindowAxis{5, 2, 2}, WindowAxis{8, 3, 2}, 1, 1>(),
+    kernel<Way, WindowAxis{7, 5, 1, 2}, WindowAxis{11, 1}, 2, 7>(),
+    kernel<Way, WindowAxis{1, 1}, WindowAxis{37, 7, 1, 3}, 5, 3>(),
+    kernel<Way, WindowAxis{23, 11, 1, 1}, WindowAxis{1, 1}, 1, 5>(),
     // Kernels as large as the input, and as the padded input.
-    kernel<Way, Slide{5, 5}, Slide{3, 3}, 7, 13>(),
-    kernel<Way, Slide{2, 6, 1, 2}, Slide{3, 5, 2, 1}, 3, 5>(),
+    kernel<Way, WindowAxis{5, 5}, WindowAxis{3, 3}, 7, 13>(),
+    kernel<Way, WindowAxis{2, 6, 1, 2}, WindowAxis{3, 5, 2, 1}, 3, 5>(),
     // Strides that leave the last inputs unused, or whose phases differ in size.
-    kernel<Way, Slide{8, 3, 2, 1}, Slide{8, 3, 2, 1}, Packet, 2 * Packet>(),
-    kernel<Way, Slide{13, 7, 2, 3}, Slide{17, 5, 3, 1}, 3, Packet>(),
-    kernel<Way, Slide{11, 4, 4}, Slide{7, 2, 1}, 5, 2>(),
+    kernel<Way, WindowAxis{8, 3, 2, 1}, WindowAxis{8, 3, 2, 1}, Packet, 2 * Packet>(),
+    kernel<Way, WindowAxis{13, 7, 2, 3}, WindowAxis{17, 5, 3, 1}, 3, Packet>(),
+    kernel<Way, WindowAxis{11, 4, 4}, WindowAxis{7, 2, 1}, 5, 2>(),
     // Strides larger than the kernel, and than the input.
-    kernel<Way, Slide{7, 1, 2}, Slide{8, 1, 2}, Packet + 1, 3>(),
-    kernel<Way, Slide{13, 2, 5, 1}, Slide{11, 3, 4}, 2, 5>(),
-    kernel<Way, Slide{2, 2, 3, 2}, Slide{3, 2, 7}, 3, 2>(),
+    kernel<Way, WindowAxis{7, 1, 2}, WindowAxis{8, 1, 2}, Packet + 1, 3>(),
+    kernel<Way, WindowAxis{13, 2, 5, 1}, WindowAxis{11, 3, 4}, 2, 5>(),
+    kernel<Way, WindowAxis{2, 2, 3, 2}, WindowAxis{3, 2, 7}, 3, 2>(),
     // Padding larger than the kernel, so that some windows see only zeros, or all do.
-    kernel<Way, Slide{3, 1, 1, 2}, Slide{4, 2, 1, 3}, 2, 3>(),
-    kernel<Way, Slide{5, 2, 3, 5}, Slide{4, 3, 2, 4}, 3, Packet + 1>(),
-    kernel<Way, Slide{1, 1, 3, 2}, Slide{1, 1, 2, 1}, 2, 2>(),
+    kernel<Way, WindowAxis{3, 1, 1, 2}, WindowAxis{4, 2, 1, 3}, 2, 3>(),
+    kernel<Way, WindowAxis{5, 2, 3, 5}, WindowAxis{4, 3, 2, 4}, 3, Packet + 1>(),
+    kernel<Way, WindowAxis{1, 1, 3, 2}, WindowAxis{1, 1, 2, 1}, 2, 2>(),
     // Enough pixels that the weight's gradient goes in bands, and a row longer than a band.
-    kernel<Way, Slide{37, 3, 1, 1}, Slide{31, 3, 1, 1}, 1, 3>(),
-    kernel<Way, Slide{2, 1}, Slide{1543, 2}, 1, 2>(),
+    kernel<Way, WindowAxis{37, 3, 1, 1}, WindowAxis{31, 3, 1, 1}, 1, 3>(),
+    kernel<Way, WindowAxis{2, 1}, WindowAxis{1543, 2}, 1, 2>(),
     // Dilations that are prime to the stride, share a factor with it, and are a multiple of it.
-    kernel<Way, Slide{9, 3, 2, 1, 3}, Slide{13, 3, 4, 3, 6}, 3, 2>(),
-    kernel<Way, Slide{7, 3, 2, 2, 2}, Slide{5, 2, 1, 0, 1}, 2, 3>(),
+    kernel<Way, WindowAxis{9, 3, 2, 1, 3}, WindowAxis{13, 3, 4, 3, 6}, 3, 2>(),
+    kernel<Way, WindowAxis{7, 3, 2, 2, 2}, WindowAxis{5, 2, 1, 0, 1}, 2, 3>(),
     // More windows than fit, and fewer.
-    kernel<Way, Slide{3, 4, 1, 1, 1, 3}, Slide{7, 2, 1, 0, 3, 2}, 2, 3>(),
-    kernel<Way, Slide{3, 1, 1, 0, 1, 2}, Slide{2, 1}, 2, 3>(),
+    kernel<Way, WindowAxis{3, 4, 1, 1, 1, 3}, WindowAxis{7, 2, 1, 0, 3, 2}, 2, 3>(),
+    kernel<Way, WindowAxis{3, 1, 1, 0, 1, 2}, WindowAxis{2, 1}, 2, 3>(),
     // Groups that are narrow, that overhang a panel, and that one image reads unpacked.
-    kernel<Way, Slide{19, 3, 1, 1}, Slide{5, 3, 2, 2, 2}, 6, 9, 3>(),
-    kernel<Way, Slide{3, 2}, Slide{4, 2, 2, 1}, 2 * (Packet + 1), 2 * (4 * Packet + 1), 2>(),
-    kernel<Way, Slide{2, 1}, Slide{3, 1}, 10, 2 * Packet, 2>(),
+    kernel<Way, WindowAxis{19, 3, 1, 1}, WindowAxis{5, 3, 2, 2, 2}, 6, 9, 3>(),
+    kernel<Way, WindowAxis{3, 2}, WindowAxis{4, 2, 2, 1}, 2 * (Packet + 1), 2 * (4 * Packet + 1),
+           2>(),
+    kernel<Way, WindowAxis{2, 1}, WindowAxis{3, 1}, 10, 2 * Packet, 2>(),
     // Depthwise, with runs of every length, a long row, phases with no taps, and several bands.
-    kernel<Way, Slide{4, 3, 1, 1}, Slide{9, 3, 1, 1}, 5 * Packet + 3, 5 * Packet + 3,
+    kernel<Way, WindowAxis{4, 3, 1, 1}, WindowAxis{9, 3, 1, 1}, 5 * Packet + 3, 5 * Packet + 3,
            5 * Packet + 3>(),
-    kernel<Way, Slide{7, 3, 2, 1}, Slide{12, 7, 2, 3}, 2 * Packet, 2 * Packet, 2 * Packet>(),
-    kernel<Way, Slide{7, 3, 2, 4, 2}, Slide{301, 3, 2, 1, 3}, 3, 3, 3>(),
-    kernel<Way, Slide{2, 4, 1, 1, 1, 2}, Slide{5, 2, 3, 4}, 2, 2, 2>(),
+    kernel<Way, WindowAxis{7, 3, 2, 1}, WindowAxis{12, 7, 2, 3}, 2 * Packet, 2 * Packet,
+           2 * Packet>(),
+    kernel<Way, WindowAxis{7, 3, 2, 4, 2}, WindowAxis{301, 3, 2, 1, 3}, 3, 3, 3>(),
+    kernel<Way, WindowAxis{2, 4, 1, 1, 1, 2}, WindowAxis{5, 2, 3, 4}, 2, 2, 2>(),
     // With few filters for each channel, and with many.
-    kernel<Way, Slide{5, 3, 2, 1}, Slide{6, 2, 1, 1, 2}, 5, 10, 5>(),
-    kernel<Way, Slide{3, 2}, Slide{3, 2}, 2, 2 * (Packet + 1), 2>()};
+    kernel<Way, WindowAxis{5, 3, 2, 1}, WindowAxis{6, 2, 1, 1, 2}, 5, 10, 5>(),
+    kernel<Way, WindowAxis{3, 2}, WindowAxis{3, 2}, 2, 2 * (Packet + 1), 2>()};
 
 TEMPLATE_TEST_CASE("A convolution and its gradients are right with every activation", "[backend]",
                    float, double) {
@@ -157,7 +159,7 @@ template <concepts::Scalar T, Index Pixels>
 struct Chunked {
   using Scalar = T;
   template <Geometry G>
-  using Compiled = detail::cuda::UnfoldedConvolution<
+  using Compiled = detail::cuda::Im2colConvolution<
       T, G, sizeof(T) * to_size(Pixels*(G.groups* G.depth() + G.out_channels))>;
 };
 
@@ -179,9 +181,9 @@ TEMPLATE_TEST_CASE("An unfolded convolution is right however it is cut into chun
 TEST_CASE("A 1x1 convolution unfolds nothing, unless it has a stride or padding", "[backend]") {
   const auto bytes = [](const Kernel<float>& compiled) { return compiled.workspace({}, 2, false); };
   using Way = Chunked<float, 7>;
-  CHECK(bytes(kernel<Way, Slide{3, 1}, Slide{5, 1}, 4, 2>()) == 0);
-  CHECK(bytes(kernel<Way, Slide{3, 1}, Slide{5, 1, 2}, 4, 2>()) > 0);
-  CHECK(bytes(kernel<Way, Slide{3, 1, 1, 1}, Slide{5, 1}, 4, 2>()) > 0);
+  CHECK(bytes(kernel<Way, WindowAxis{3, 1}, WindowAxis{5, 1}, 4, 2>()) == 0);
+  CHECK(bytes(kernel<Way, WindowAxis{3, 1}, WindowAxis{5, 1, 2}, 4, 2>()) > 0);
+  CHECK(bytes(kernel<Way, WindowAxis{3, 1, 1, 1}, WindowAxis{5, 1}, 4, 2>()) > 0);
 }
 
 #endif

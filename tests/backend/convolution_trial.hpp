@@ -28,7 +28,7 @@ struct Usual {
   using Compiled = Convolution<Tested, T, G>;
 };
 
-template <class Way, Slide Y, Slide X, Index In, Index Out, Index Groups = 1>
+template <class Way, WindowAxis Y, WindowAxis X, Index In, Index Out, Index Groups = 1>
 constexpr Kernel<typename Way::Scalar> kernel() {
   constexpr Geometry geometry{Y, X, In, Out, Groups};
   using Compiled = typename Way::template Compiled<geometry>;
@@ -211,7 +211,7 @@ inline Index batch_for_all_threads(const Geometry& g) {
 }
 
 inline std::string describe(const Geometry& g) {
-  const auto axis = [](const Slide& s) {
+  const auto axis = [](const WindowAxis& s) {
     return text("{", s.in, ", ", s.kernel, ", ", s.stride, ", ", s.padding, ", ", s.dilation, ", ",
                 s.windows, "}, ");
   };

@@ -65,7 +65,7 @@ void check_products(const Geometry& g, Index batch) {
   }
 }
 
-Slide slide(Index in, Index kernel, Index stride, Index padding) {
+WindowAxis slide(Index in, Index kernel, Index stride, Index padding) {
   return {.in = in, .kernel = kernel, .stride = stride, .padding = padding};
 }
 

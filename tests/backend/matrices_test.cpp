@@ -89,7 +89,7 @@ void check_product(Dice& dice, const Product& p) {
   for (const int threads : thread_counts) {
     CAPTURE(threads);
     Buffer<T> c = p.accumulate ? start.buffer : Buffer<T>(start.buffer.size());
-    Scratch scratch{threads, Matrices<Tested, T>::workspace(queue_with(threads))};
+    Scratch scratch{threads, MatrixKernels<Tested, T>::workspace(queue_with(threads))};
     multiply_prepared<Tested, T>(scratch.queue(), a.matrix(), b.matrix(),
                                  p.prepared ? prepared.data() : nullptr,
                                  {c.data(), p.rows, p.columns, start.row_stride},
@@ -158,9 +158,9 @@ double error_at(Precision precision) {
   const Stored<T> b{dice, size, size, true, 0};
   Buffer<T> c(size * size);
   auto queue = Queue<Tested>::current(precision);
-  Buffer<std::byte> scratch(static_cast<Index>(Matrices<Tested, T>::workspace(queue)));
+  Buffer<std::byte> scratch(static_cast<Index>(MatrixKernels<Tested, T>::workspace(queue)));
   queue.workspace = Workspace{scratch.data()};
-  multiply<Tested, T>(queue, a.matrix(), b.matrix(), {c.data(), size, size});
+  gemm<Tested, T>(queue, a.matrix(), b.matrix(), {c.data(), size, size});
 
   double worst = 0;
   for (Index i = 0; i < c.size(); ++i) {
@@ -274,9 +274,9 @@ TEMPLATE_TEST_CASE("undo_activation writes a gradient and adds up its rows", "[b
         Buffer<T> dz(y.size());
         Buffer<T> sums = start;
         const bool summed = threads != 2;
-        Matrices<Tested, T>::undo_activation(queue_with(threads), activation, y.data(),
-                                             {dy.data(), rows, columns}, dz.data(),
-                                             summed ? sums.data() : nullptr);
+        MatrixKernels<Tested, T>::undo_activation(queue_with(threads), activation, y.data(),
+                                                  {dy.data(), rows, columns}, dz.data(),
+                                                  summed ? sums.data() : nullptr);
         require_matches("dz", dz, slopes);
         if (summed) require_matches("sums", sums, totals);
       }
@@ -298,7 +298,7 @@ TEMPLATE_TEST_CASE("add_rows adds every row to the sums", "[backend]", float, do
       for (const int threads : thread_counts) {
         CAPTURE(rows, columns, threads);
         Buffer<TestType> sums = start;
-        Matrices<Tested, TestType>::add_rows(queue_with(threads), a.matrix(), sums.data());
+        MatrixKernels<Tested, TestType>::add_rows(queue_with(threads), a.matrix(), sums.data());
         require_matches("sums", sums, answers);
       }
     }
@@ -316,8 +316,8 @@ void check_transpose(Dice& dice, Index count, Index rows, Index columns) {
   for (const int threads : thread_counts) {
     CAPTURE(count, rows, columns, threads);
     Buffer<T> out(in.size());
-    Matrices<Tested, T>::transpose(queue_with(threads), in.data(), out.data(), count, rows,
-                                   columns);
+    MatrixKernels<Tested, T>::transpose(queue_with(threads), in.data(), out.data(), count, rows,
+                                        columns);
     require_matches("out", out, answers);
   }
 }

@@ -78,9 +78,9 @@ TEST_CASE("Winograd's convolution keeps an outlier to its receptive field", "[ba
   constexpr Index batch = 3;
   Dice dice{1};
   for (const auto& each :
-       {kernel<Winograd, Slide{9, 3, 1, 1}, Slide{12, 3}, packet + 1, 2 * packet - 1>(),
-        kernel<Winograd, Slide{5, 5}, Slide{7, 5, 1, 2}, 2 * packet + 1, 3>(),
-        kernel<Winograd, Slide{38, 3, 1, 2, 3}, Slide{29, 3, 1, 2, 2}, packet, 9>()}) {
+       {kernel<Winograd, WindowAxis{9, 3, 1, 1}, WindowAxis{12, 3}, packet + 1, 2 * packet - 1>(),
+        kernel<Winograd, WindowAxis{5, 5}, WindowAxis{7, 5, 1, 2}, 2 * packet + 1, 3>(),
+        kernel<Winograd, WindowAxis{38, 3, 1, 2, 3}, WindowAxis{29, 3, 1, 2, 2}, packet, 9>()}) {
     INFO(describe(each.g));
     const auto weight = dice.buffer<float>(each.g.depth() * each.g.out_channels, -0.25, 0.25);
     for (const float outlier : outliers) {
@@ -102,7 +102,8 @@ TEST_CASE("Winograd's convolution keeps an outlier to its receptive field", "[ba
 TEST_CASE("Winograd's convolution keeps a region of fill values to its receptive field",
           "[backend]") {
   constexpr Index packet = cpu::Packet<float>::size;
-  const auto each = kernel<Winograd, Slide{9, 3, 1, 1}, Slide{12, 3}, packet + 1, 2 * packet - 1>();
+  const auto each =
+      kernel<Winograd, WindowAxis{9, 3, 1, 1}, WindowAxis{12, 3}, packet + 1, 2 * packet - 1>();
   const Geometry& g = each.g;
   Dice dice{2};
   const auto weight = dice.buffer<float>(g.depth() * g.out_channels, -0.25, 0.25);

@@ -10,7 +10,7 @@ struct Extent {
   Index divisor;
 };
 
-Extent extent_of(const Slide& slide, Index window) {
+Extent extent_of(const WindowAxis& slide, Index window) {
   std::vector<Index> inputs;
   for (Index i = 0; i < slide.in; ++i) {
     const Index tap = i + slide.padding - window * slide.stride;
@@ -107,12 +107,12 @@ void check_pool(Dice& dice, Kind kind, const Geometry& g, const Buffer<T>& x) {
 
 // Strides may exceed the kernel, and adaptive windows may outnumber the inputs. A last window
 // may overhang the padding.
-Slide random_slide(Dice& dice, bool adaptive) {
+WindowAxis random_slide(Dice& dice, bool adaptive) {
   if (adaptive) return {.in = 1 + dice.below(11), .adaptive = 1 + dice.below(7)};
   const Index kernel = 1 + dice.below(5);
   const Index padding = dice.below(kernel / 2 + 1);
   const Index least = (std::max)(Index{1}, kernel - 2 * padding);
-  const Slide slide{least + dice.below(8), kernel, 1 + dice.below(4), padding};
+  const WindowAxis slide{least + dice.below(8), kernel, 1 + dice.below(4), padding};
   const bool overhangs = slide.out() * slide.stride < slide.in + padding && dice.flip();
   return overhangs ? slide.with_windows(slide.out() + 1) : slide;
 }
@@ -157,7 +157,7 @@ TEMPLATE_TEST_CASE("Square windows are right, whether they overlap, touch or lea
   for (const Index kernel : {2, 3, 15, 16, 17}) {
     for (const Index stride : {kernel - 1, kernel, kernel + 1}) {
       for (const Index padding : {0, 1}) {
-        const Slide slide{2 * kernel + dice.below(2), kernel, stride, padding};
+        const WindowAxis slide{2 * kernel + dice.below(2), kernel, stride, padding};
         const Index channels = cpu::Packet<TestType>::size + dice.below(2);
         const Geometry g{slide, slide, channels, channels};
         // Few are positive, so that some windows have none.

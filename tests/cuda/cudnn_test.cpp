@@ -8,7 +8,7 @@ namespace cudnn_test {
 
 using namespace cudnn_trial;
 using detail::cuda::CudnnConvolution;
-using detail::cuda::UnfoldedConvolution;
+using detail::cuda::Im2colConvolution;
 
 // At namespace scope, since nvcc 13.0 crashes on local ones as template arguments here.
 constexpr Index most = (Index{1} << 31) - 1;
@@ -22,8 +22,8 @@ constexpr Geometry common{
 TEST_CASE("Layers convolve through cuDNN unless one sample is too large for it", "[cudnn]") {
   STATIC_REQUIRE(
       std::derived_from<Convolution<Cuda, float, largest>, CudnnConvolution<float, largest>>);
-  STATIC_REQUIRE(std::derived_from<Convolution<Cuda, float, too_large>,
-                                   UnfoldedConvolution<float, too_large>>);
+  STATIC_REQUIRE(
+      std::derived_from<Convolution<Cuda, float, too_large>, Im2colConvolution<float, too_large>>);
 #if defined(LAMINA_CUDA_EMULATED)
   // cuDNN's descriptors do take the largest. Its heuristics promise nothing for such a width.
   REQUIRE(Convolution<Cuda, float, largest>::workspace({}, 2, true) > 0);
@@ -33,7 +33,7 @@ TEST_CASE("Layers convolve through cuDNN unless one sample is too large for it",
 TEST_CASE("Uneven padding and depthwise convolutions stay with our own kernels", "[cudnn]") {
   using detail::cuda::DirectConvolution;
   STATIC_REQUIRE(
-      std::derived_from<Convolution<Cuda, float, uneven>, UnfoldedConvolution<float, uneven>>);
+      std::derived_from<Convolution<Cuda, float, uneven>, Im2colConvolution<float, uneven>>);
   STATIC_REQUIRE(
       std::derived_from<Convolution<Cuda, float, depthwise>, DirectConvolution<float, depthwise>>);
 }

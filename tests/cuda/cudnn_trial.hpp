@@ -87,7 +87,7 @@ struct Trial {
   double error() const {
     const auto found = run<Way, T, G>();
     const auto expected =
-        Trial{batch, Precision::full, skipped}.run<detail::cuda::UnfoldedConvolution<T, G>, T, G>();
+        Trial{batch, Precision::full, skipped}.run<detail::cuda::Im2colConvolution<T, G>, T, G>();
     double worst = 0;
     for (std::size_t kind = 0; kind < found.size(); ++kind) {
       REQUIRE(found[kind].margins_intact());

@@ -13,7 +13,7 @@ namespace data_defaults_cpu_test {
 using namespace lamina;
 using Pair = std::array<double, 2>;
 
-Pair ends(detail::Between range) { return {range.low, range.high}; }
+Pair ends(detail::Interval range) { return {range.low, range.high}; }
 
 TEST_CASE("The transforms keep their defaults") {
   const RandomCrop crop;

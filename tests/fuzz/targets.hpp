@@ -206,9 +206,9 @@ inline std::vector<std::string> log_seeds() {
 inline bool read_sweep(const Scratch& scratch, const std::string& bytes) {
   const SweepGrid grid{{"size", {1, 2}}, {"rate", {0.1, 0.5}}, {"kind", {"a", "b"}}};
   return accepts(scratch, [&] {
-    detail::Sheet<> sheet{grid};
+    detail::SweepTable<> sheet{grid};
     sheet.read(bytes, (scratch / "file").string());
-    detail::Sheet<> again{grid};
+    detail::SweepTable<> again{grid};
     again.read(sheet.csv(), "what it wrote");
     require(again.csv() == sheet.csv(), "it changes when it is written and read");
   });

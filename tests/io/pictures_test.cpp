@@ -22,7 +22,7 @@ Words labels(const std::vector<double>& values, bool logarithmic = false) {
   detail::ChartAxis axis{logarithmic};
   for (const double value : values) axis.include(value);
   Words words;
-  for (const auto& tick : axis.settle()) {
+  for (const auto& tick : axis.fit_ticks()) {
     CHECK((tick.share > -1e-3 && tick.share < 1 + 1e-3));
     words.push_back(tick.label);
   }

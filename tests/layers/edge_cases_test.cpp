@@ -113,7 +113,7 @@ TEST_CASE("A dropout mask depends on the seed, the pass and the sample's place")
   Net sharing{Seed{3}};
   Net::Pass part;
   const auto share = x.slice(1, 3).to<Tested>();
-  detail::Access::forward_into(sharing, part, share, detail::Company{.first_sample = 1});
+  detail::Access::forward_into(sharing, part, share, detail::ShardContext{.first_sample = 1});
   REQUIRE(elements(part.output()) == elements(first.output().slice(1, 3)));
 }
 

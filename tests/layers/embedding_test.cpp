@@ -48,7 +48,7 @@ TEST_CASE("Embeddings start standard normal, but for a padding row of zeros") {
   parity::Elements drawn;
   for (int seed = 0; seed < 100; ++seed) {
     const Model<Padded, Tokens<5>, Tested> model{Seed{seed}};
-    for (const detail::Entry& entry : detail::Access::entries(model)) {
+    for (const detail::TensorInfo& entry : detail::Access::entries(model)) {
       parity::Elements values = parity::values_of(entry, detail::Access::state(model)).elements;
       if (entry.name == "0.weight") {
         const auto padding = values.begin() + Index{5} * 19;

@@ -98,7 +98,7 @@ TEST_CASE("Freezing some of a recurrent layer leaves the other gradients as they
     auto model = whole;
     model.freeze(pattern);
     parity::Elements expected = all;
-    for (const detail::Entry& entry : detail::Access::entries(model)) {
+    for (const detail::TensorInfo& entry : detail::Access::entries(model)) {
       if (!detail::matches(pattern, entry.name)) continue;
       std::fill_n(expected.data() + entry.offset / sizeof(float), entry.size(), 0.0);
     }

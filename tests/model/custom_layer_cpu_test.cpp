@@ -76,7 +76,7 @@ TEST_CASE("The manual's layer with a matrix has PyTorch's order of axes, and rig
 }
 
 TEST_CASE("A parameter that a layer describes wrongly is refused") {
-  detail::Catalogue catalogue;
+  detail::TensorDirectory catalogue;
   const auto add = [&](const Parameter& spec) { catalogue.add("w", spec, detail::DType::f32); };
   REQUIRE_THROWS_WITH(add({.name = "w", .shape = {2, 3}, .order = {2, 1}}), Contains("[2, 1]"));
   REQUIRE_THROWS_WITH(add({.name = "w", .shape = {2, 3}, .order = {1}}),

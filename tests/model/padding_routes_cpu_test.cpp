@@ -59,7 +59,7 @@ struct Routes {
     if (!padding.empty()) list += detail::text(list.empty() ? "" : ", ", L::name, padding);
     return values++;
   }
-  static void enter(auto /*name*/, const detail::Loan& /*loan*/) {}
+  static void enter(auto /*name*/, const detail::WeightSharing& /*loan*/) {}
   static void leave(std::span<const std::size_t> /*outputs*/, std::span<const Index> /*shape*/) {}
 };
 

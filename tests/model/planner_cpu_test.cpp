@@ -14,7 +14,7 @@
 namespace planner_test {
 
 using namespace lamina;
-using detail::Use;
+using detail::PlanMode;
 
 using Picture = Shape<4, 6, 6>;
 using Conv = Conv2d<4, 3, Padding<1>, NoBias>;
@@ -22,7 +22,7 @@ using Unit = Sequential<Residual<Sequential<Conv, BatchNorm2d<>, ReLU, Conv, Bat
                         Dropout<>>;
 
 template <class Net>
-detail::Plan plan_of(Use use) {
+detail::Plan plan_of(PlanMode use) {
   const Model<Net, Picture> model;
   return detail::make_plan(detail::Access::program(model).table, use);
 }
@@ -34,27 +34,27 @@ auto transposes(const detail::Vec<detail::Operation>& operations) {
 
 TEST_CASE("A residual block fuses into two convolutions and two batch norms") {
   // A transposition at each end comes on top, and dropout in training.
-  REQUIRE(plan_of<Repeat<2, Unit>>(Use::training).forward.size() == 2 * 5 + 2);
-  REQUIRE(plan_of<Repeat<2, Unit>>(Use::inference).forward.size() == 2 * 4 + 2);
+  REQUIRE(plan_of<Repeat<2, Unit>>(PlanMode::training).forward.size() == 2 * 5 + 2);
+  REQUIRE(plan_of<Repeat<2, Unit>>(PlanMode::inference).forward.size() == 2 * 4 + 2);
 }
 
 TEST_CASE("A frozen plan folds batch norms away") {
-  const detail::Plan plan = plan_of<Repeat<2, Unit>>(Use::frozen);
+  const detail::Plan plan = plan_of<Repeat<2, Unit>>(PlanMode::frozen);
   REQUIRE(plan.folds.size() == 4);
   REQUIRE(plan.forward.size() == 2 * 3 + 2);
 }
 
 TEST_CASE("Layouts change only at the ends of a convolutional network") {
-  REQUIRE(transposes(plan_of<Repeat<2, Unit>>(Use::training).forward) == 2);
-  REQUIRE(transposes(plan_of<Repeat<2, Unit>>(Use::training).backward) == 1);
-  REQUIRE(transposes(plan_of<Repeat<2, Unit>>(Use::input_gradients).backward) == 2);
+  REQUIRE(transposes(plan_of<Repeat<2, Unit>>(PlanMode::training).forward) == 2);
+  REQUIRE(transposes(plan_of<Repeat<2, Unit>>(PlanMode::training).backward) == 1);
+  REQUIRE(transposes(plan_of<Repeat<2, Unit>>(PlanMode::input_gradients).backward) == 2);
 }
 
 TEST_CASE("A batch norm adds up its output's gradients itself, and writes over them") {
   using Block = Sequential<Residual<Sequential<Conv, BatchNorm2d<>>>, ReLU>;
-  const detail::Plan plan = plan_of<Repeat<2, Block>>(Use::training);
+  const detail::Plan plan = plan_of<Repeat<2, Block>>(PlanMode::training);
   REQUIRE(plan.backward.size() == 1 + 2 * 2);
-  const detail::Wiring& norm = plan.backward[3].wiring;
+  const detail::OpBindings& norm = plan.backward[3].wiring;
   const auto offset = [&](detail::Slot slot) { return plan.buffers[slot].offset; };
   REQUIRE(norm.other_gradient != detail::no_slot);
   REQUIRE(offset(norm.input_gradients[0]) == offset(norm.output_gradient));
@@ -65,17 +65,18 @@ TEST_CASE("A ReLU's output is not kept if only a max pool reads it") {
     return plan.buffers[plan.forward[1].wiring.output].last == detail::Buffer::forever;
   };
   using Pool = MaxPool2d<3, Stride<1>, Padding<1>>;
-  REQUIRE(!kept(plan_of<Sequential<Conv, ReLU, Pool>>(Use::training)));
-  REQUIRE(kept(plan_of<Sequential<Conv, ReLU, Residual<Pool>>>(Use::training)));
+  REQUIRE(!kept(plan_of<Sequential<Conv, ReLU, Pool>>(PlanMode::training)));
+  REQUIRE(kept(plan_of<Sequential<Conv, ReLU, Residual<Pool>>>(PlanMode::training)));
 }
 
 TEST_CASE("Inference takes no more memory for a deeper network") {
-  REQUIRE(plan_of<Repeat<20, Unit>>(Use::inference).arena.per_sample ==
-          plan_of<Repeat<2, Unit>>(Use::inference).arena.per_sample);
+  REQUIRE(plan_of<Repeat<20, Unit>>(PlanMode::inference).arena.per_sample ==
+          plan_of<Repeat<2, Unit>>(PlanMode::inference).arena.per_sample);
 }
 
 TEST_CASE("Buffers that are alive together never share memory") {
-  const auto use = GENERATE(Use::frozen, Use::inference, Use::training, Use::input_gradients);
+  const auto use = GENERATE(PlanMode::frozen, PlanMode::inference, PlanMode::training,
+                            PlanMode::input_gradients);
   const detail::Plan plan = plan_of<Repeat<20, Unit>>(use);
   constexpr std::size_t batch = 3;
   const auto begin = [&](const auto& buffer) { return plan.arena.offset_of(buffer, batch); };
@@ -100,11 +101,11 @@ TEST_CASE("Buffers that are alive together never share memory") {
   REQUIRE(clashes == 0);
 }
 
-using Layers = std::vector<detail::Description>;
+using Layers = std::vector<detail::LayerInfo>;
 
 // The same layers, with no trait that lets the planner fuse them or write over anything.
 Layers without_shortcuts(Layers layers) {
-  for (detail::Description& layer : layers) {
+  for (detail::LayerInfo& layer : layers) {
     detail::Traits& traits = layer.traits;
     if (traits.kind != detail::Kind::add) traits.kind = detail::Kind::opaque;
     traits.in_place = false;
@@ -113,7 +114,7 @@ Layers without_shortcuts(Layers layers) {
 }
 
 // A graph with two outputs, in which layers tend to follow each other as they do in `layers`.
-detail::Table random_graph(detail::Table table, const Layers& layers, unsigned seed) {
+detail::OpGraph random_graph(detail::OpGraph table, const Layers& layers, unsigned seed) {
   std::mt19937 dice{seed};
   const auto below = [&](std::size_t count) { return std::size_t{dice()} % count; };
   table.steps.clear();
@@ -130,10 +131,10 @@ detail::Table random_graph(detail::Table table, const Layers& layers, unsigned s
 }
 
 // The outputs and every gradient, after two backward passes in memory that starts as NaNs.
-std::vector<float> results_of(const detail::Table& table, const Batch<Picture>& x) {
-  const detail::Plan plan = detail::make_plan(table, Use::input_gradients);
+std::vector<float> results_of(const detail::OpGraph& table, const Batch<Picture>& x) {
+  const detail::Plan plan = detail::make_plan(table, PlanMode::input_gradients);
   auto state = detail::State<Cpu>::initial<float>(table.catalogue, Seed{1});
-  detail::Frame<Cpu> frame;
+  detail::Executor<Cpu> frame;
   const Index batch = x.size() / Picture::size;
   frame.prepare(plan, batch, detail::Queue<Cpu>::serial());
   std::memset(const_cast<void*>(frame.memory()), 0xFF, plan.arena.bytes(detail::to_size(batch)));
@@ -161,9 +162,9 @@ TEST_CASE("Fusing layers and writing over buffers change no result of a random g
   using Pool = MaxPool2d<3, Stride<1>, Padding<1>>;
   const Model<Sequential<Residual<Sequential<Conv, BatchNorm2d<>>>, ReLU, Pool, Dropout<>>, Picture>
       model;
-  const detail::Table& table = detail::Access::program(model).table;
+  const detail::OpGraph& table = detail::Access::program(model).table;
   Layers layers;
-  for (const detail::Step& step : table.steps) {
+  for (const detail::OpNode& step : table.steps) {
     if (step.layer->forward != nullptr) layers.push_back(*step.layer);
   }
   const Layers plain = without_shortcuts(layers);

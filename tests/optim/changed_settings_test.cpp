@@ -126,13 +126,13 @@ TEST_CASE("So it does if the checkpoint does not say when the velocity started",
       descent.update(static_cast<double>(one.y.size()));
     }
   };
-  detail::Descent<Perceptron, SGD> before{one.model, dampened};
+  detail::OptimizerRunner<Perceptron, SGD> before{one.model, dampened};
   train(before, 0, first_part);
   detail::Record record;
   detail::save_descent(detail::RecordWriter{record}, before);
   CHECK(std::erase_if(record.notes,
                       [](const auto& note) { return note.first.starts_with("state since"); }) == 4);
-  detail::Descent<Perceptron, SGD> after{one.model, dampened};
+  detail::OptimizerRunner<Perceptron, SGD> after{one.model, dampened};
   detail::restore_descent(detail::RecordReader{record}, after);
   train(after, first_part, 6);
   one.check();

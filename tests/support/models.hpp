@@ -62,8 +62,8 @@ std::vector<std::string> names_in(const lamina::concepts::Model auto& model) {
   return names;
 }
 
-const lamina::detail::Entry& entry_of(const lamina::concepts::Model auto& model,
-                                      std::string_view name) {
+const lamina::detail::TensorInfo& entry_of(const lamina::concepts::Model auto& model,
+                                           std::string_view name) {
   for (const auto& entry : lamina::detail::Access::entries(model)) {
     if (entry.name == name) return entry;
   }

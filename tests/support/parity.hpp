@@ -188,7 +188,7 @@ void evaluation(std::string_view name) {
 template <concepts::Layer Net, concepts::Input In, concepts::Scalar T = float>
 void initialisation(std::string_view name) {
   using M = Model<Net, In, Tested, T>;
-  const std::vector<detail::Entry> entries = detail::Access::entries(M{});
+  const std::vector<detail::TensorInfo> entries = detail::Access::entries(M{});
   std::vector<Elements> draws(entries.size());
   for (std::uint64_t seed = 0; seed < 4000; ++seed) {
     const M model{Seed{seed}};

@@ -125,7 +125,7 @@ Values Recording::read(const std::string& key) {
   return values_at(host.data(), type, stored.shape);
 }
 
-detail::Storage<Cpu> Recording::initial(const detail::Entry& entry) {
+detail::Storage<Cpu> Recording::initial(const detail::TensorInfo& entry) {
   const std::string name = use("initial/" + entry.name);
   reader_.at(name, entry.shape(), entry.type);  // throws if it has another shape
   detail::Storage<Cpu> host{entry.bytes()};

@@ -16,7 +16,7 @@ namespace parity {
 using namespace lamina;
 
 using Elements = std::vector<double>;
-using Entries = std::span<const detail::Entry>;
+using Entries = std::span<const detail::TensorInfo>;
 
 // A tensor on the host, in PyTorch's order.
 struct Values {
@@ -35,7 +35,7 @@ Values values_of(const X& x) {
 }
 
 template <concepts::Device D>
-Values values_of(const detail::Entry& entry, const detail::State<D>& state) {
+Values values_of(const detail::TensorInfo& entry, const detail::State<D>& state) {
   detail::Storage<Cpu> host{entry.bytes()};
   state.read(entry, host.data());
   return values_at(host.data(), entry.type, entry.shape());
@@ -58,7 +58,7 @@ class Recording {
 
   template <concepts::Device D>
   void load(Entries entries, detail::State<D>& state) {
-    for (const detail::Entry& entry : entries) state.write(entry, initial(entry).data());
+    for (const detail::TensorInfo& entry : entries) state.write(entry, initial(entry).data());
   }
 
   // `source` tells apart two results that are compared with one tensor.
@@ -67,7 +67,7 @@ class Recording {
 
   template <concepts::Device D>
   void expect_gradients(Entries entries, const detail::State<D>& state) {
-    for (const detail::Entry& entry : entries) {
+    for (const detail::TensorInfo& entry : entries) {
       if (!entry.trained()) continue;
       detail::Storage<Cpu> host{entry.bytes()};
       state.read_gradient(entry, host.data());
@@ -77,7 +77,7 @@ class Recording {
 
   template <concepts::Device D>
   void expect_trained(Entries entries, const detail::State<D>& state) {
-    for (const detail::Entry& entry : entries) {
+    for (const detail::TensorInfo& entry : entries) {
       expect("trained/" + entry.name, values_of(entry, state));
     }
   }
@@ -91,7 +91,7 @@ class Recording {
  private:
   std::string use(const std::string& key);  // returns the name in the file
   Values read(const std::string& key);
-  detail::Storage<Cpu> initial(const detail::Entry& entry);
+  detail::Storage<Cpu> initial(const detail::TensorInfo& entry);
 
   SafeTensorsFile file_;
   detail::SafeTensorsReader reader_;  // the same file, for shapes that are no types

@@ -107,7 +107,7 @@ TEST_CASE("A child reads the batch that its parent was prefetching") {
     std::atomic<bool> forked{false};
     bool done = false;
   } read;
-  detail::Errand errand;
+  detail::WorkerThread errand;
   errand.start(
       [](void* erased) noexcept {
         Read& mine = *static_cast<Read*>(erased);

@@ -266,10 +266,10 @@ TEST_CASE("A damaged CSV log is refused, or read up to a whole row") {
 
 TEST_CASE("Only rank 0 logs") {
   struct Idle : detail::Run {
-    detail::Past nothing;
+    detail::LogHistory nothing;
 
     void stop(bool /*for_good*/) override {}
-    detail::Past& past() override { return nothing; }
+    detail::LogHistory& past() override { return nothing; }
     std::vector<detail::NamedTensor> weights() const override { return {}; }
     std::vector<detail::NamedTensor> gradients() const override { return {}; }
     void set_weights(const std::vector<detail::NamedTensor>& /*tensors*/) override {}
@@ -277,7 +277,7 @@ TEST_CASE("Only rank 0 logs") {
   const Job job;
   const auto call_all = [&](const auto& callback) {
     const Progress progress{.batches = 2, .rank = 1, .total_steps = 1};
-    detail::Running<std::remove_reference_t<decltype(callback)>, SGD> running{callback};
+    detail::ActiveCallback<std::remove_reference_t<decltype(callback)>, SGD> running{callback};
     running.begin_fit(progress, run);
     running.end_step(progress, run);
     running.end_epoch(progress, run);

@@ -20,7 +20,7 @@ const Progress midway{.epoch = 1,
                       .samples = 130'000,
                       .metrics = {.loss = 0.25, .accuracy = 0.9125}};
 
-constexpr detail::Stint all_of_it{.steps = 150, .samples = 130'000, .seconds = 65};
+constexpr detail::RunTotals all_of_it{.steps = 150, .samples = 130'000, .seconds = 65};
 
 // What a body writes to std::cerr.
 std::string errors_of(const auto& body) {

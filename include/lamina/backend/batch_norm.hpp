@@ -9,12 +9,12 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // The other processes that hold parts of a batch.
-class Peers {
+class StatsAllReduce {
  public:
-  Peers() = default;
-  Peers(const Peers&) = delete;
-  Peers& operator=(const Peers&) = delete;
-  virtual ~Peers() = default;
+  StatsAllReduce() = default;
+  StatsAllReduce(const StatsAllReduce&) = delete;
+  StatsAllReduce& operator=(const StatsAllReduce&) = delete;
+  virtual ~StatsAllReduce() = default;
 
   // Adds up everyone's numbers, in place on the host.
   virtual void sum(std::span<double> numbers) = 0;
@@ -53,7 +53,7 @@ struct BatchNormOperands {
   T* dresidual = nullptr;
   T* dweight = nullptr;
   T* dbias = nullptr;
-  Peers* peers = nullptr;  // if the statistics are of their rows too
+  StatsAllReduce* peers = nullptr;  // if the statistics are of their rows too
 };
 
 // forward(queue, operands) and backward(queue, operands).

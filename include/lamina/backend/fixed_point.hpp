@@ -27,7 +27,7 @@ constexpr Geometry one_pixel(Index inputs, Index outputs) {
 //   convolve      y = bias + the convolution of x. A matrix product is one with a single pixel.
 //   max_pool      and average_pool
 //   rectify       y = max(x, 0), where a sample is one pixel
-// and transpose(queue, in, out, count, rows, columns), as Matrices has.
+// and transpose(queue, in, out, count, rows, columns), as MatrixKernels has.
 template <concepts::Device D, FixedPoint T>
 struct FixedKernels;
 

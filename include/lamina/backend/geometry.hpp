@@ -7,7 +7,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // A window's path along one axis.
-struct Slide {
+struct WindowAxis {
   Index in = 1;
   Index kernel = 1;
   Index stride = 1;
@@ -37,8 +37,8 @@ struct Slide {
   }
 
   // Equal paths compare equal however they were asked for, and so share their kernels.
-  constexpr Slide with_windows(Index count) const {
-    Slide result = *this;
+  constexpr WindowAxis with_windows(Index count) const {
+    WindowAxis result = *this;
     if (span() > padded() || count != out()) result.windows = count;
     return result;
   }
@@ -89,8 +89,8 @@ struct Slide {
 
 // One sample of a convolution or a pool. Images are channels-last.
 struct Geometry {
-  Slide y;
-  Slide x;
+  WindowAxis y;
+  WindowAxis x;
   Index in_channels = 1;
   Index out_channels = 1;
   Index groups = 1;  // of channels. A filter sees only the inputs of its own group.

@@ -30,7 +30,7 @@ struct KernelSpan {
   Index origin;  // the input under the start of the kernel, which may be padding
   Range taps;    // the part of the kernel that is over the input
 
-  LAMINA_HOST_DEVICE static KernelSpan at(const Slide& slide, Index position) {
+  LAMINA_HOST_DEVICE static KernelSpan at(const WindowAxis& slide, Index position) {
     const Index origin = slide.start(position);
     const Index begin = maximum(-origin, Index{0});
     return {origin, {begin, maximum(begin, minimum(slide.kernel, slide.in - origin))}};

@@ -44,14 +44,14 @@ struct Epilogue {
   bool accumulate = false;
 };
 
-// multiply(queue, a, b, c, epilogue) computes c = a b, or nothing if c has no rows. The rows of c
+// gemm(queue, a, b, c, epilogue) computes c = a b, or nothing if c has no rows. The rows of c
 // are contiguous.
 // add_rows(queue, a, sums) adds every row of a to sums. Those rows are contiguous.
 // undo_activation(queue, activation, y, dy, dz, sums) writes the gradient dz before an activation,
 // and adds its rows to any sums. There are no gaps between the rows.
 // transpose(queue, in, out, count, rows, columns) transposes `count` consecutive matrices.
 template <concepts::Device D, concepts::Scalar T>
-struct Matrices;
+struct MatrixKernels;
 
 // Weights are [kernel height][kernel width][input channel of the group][output channel]. Backward
 // reads x only for dweight, and the weight only for dx.
@@ -160,16 +160,16 @@ void fill_with_zeros([[maybe_unused]] Queue<D> queue, Index count, T* array) {
 }
 
 template <concepts::Device D, concepts::Scalar T>
-void multiply(Queue<D> queue, const Matrix<const T>& a, const Matrix<const T>& b,
-              const Matrix<T>& c, const Epilogue<T>& epilogue = {}) {
-  Matrices<D, T>::multiply(queue, a, b, c, epilogue);
+void gemm(Queue<D> queue, const Matrix<const T>& a, const Matrix<const T>& b, const Matrix<T>& c,
+          const Epilogue<T>& epilogue = {}) {
+  MatrixKernels<D, T>::gemm(queue, a, b, c, epilogue);
 }
 
 // For a layer's `prepare`: writes b in the order in which products read it, unless `to` is null,
 // and returns the number of scalars, which is whole packets.
 template <concepts::Scalar T>
 Index prepare_factor(const Matrix<const T>& b, T* to) {
-  return Matrices<Cpu, T>::prepare(b, to);
+  return MatrixKernels<Cpu, T>::prepare(b, to);
 }
 
 // As multiply, where `prepared` is what prepare_factor made of b, or null.
@@ -178,15 +178,15 @@ void multiply_prepared(Queue<D> queue, const Matrix<const T>& a, const Matrix<co
                        [[maybe_unused]] const T* prepared, const Matrix<T>& c,
                        const Epilogue<T>& epilogue = {}) {
   if constexpr (std::same_as<D, Cpu>) {
-    Matrices<D, T>::multiply(queue, a, b, c, epilogue, prepared);
+    MatrixKernels<D, T>::gemm(queue, a, b, c, epilogue, prepared);
   } else {
-    Matrices<D, T>::multiply(queue, a, b, c, epilogue);
+    MatrixKernels<D, T>::gemm(queue, a, b, c, epilogue);
   }
 }
 
 template <concepts::Device D, concepts::Scalar T>
 void add_rows(Queue<D> queue, const Matrix<const T>& a, T* sums) {
-  Matrices<D, T>::add_rows(queue, a, sums);
+  MatrixKernels<D, T>::add_rows(queue, a, sums);
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -27,7 +27,7 @@ struct Sequences {
 // A track is one sample in one direction, numbered direction * batch + sample. At each turn every
 // track takes a step, the second direction's from the end. A track idles in its sample's padding.
 template <RecurrentCell Cell, concepts::Scalar T>
-struct Sweep {
+struct RecurrentOperands {
   static constexpr auto gate_count = to_size(Cell::gates);
 
   Sequences sequences{};

@@ -15,7 +15,7 @@ using ViewOn = View<Batched<RowOf<typename X::Shape>>, D, const typename X::Elem
 
 // deliver(x, y) gives views of a batch on the device. They last until the next call.
 template <concepts::Device D>
-class Courier {
+class BatchUploader {
  public:
   template <concepts::Tensors X, concepts::Tensors Y>
   auto deliver(const X& x, const Y& y) const {
@@ -29,7 +29,7 @@ class Courier {
 // There are two bays, so one batch is uploaded while the device works on the one before.
 template <concepts::Device D>
   requires Asynchronous<D>
-class Courier<D> {
+class BatchUploader<D> {
   using Time = Timeline<D>;
 
   struct Bay {

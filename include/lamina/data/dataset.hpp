@@ -21,7 +21,7 @@ struct InputsAndTargets {
 namespace detail {
 
 // Why a sample is read, which keys any random changes to it.
-struct Occasion {
+struct ReadContext {
   bool training = false;
   Seed seed{};
   Index epoch = 0;  // counted over all of a trainer's calls of fit
@@ -62,7 +62,7 @@ class Batcher<List<Fields...>, List<Targets...>, Scalar> {
       : inputs_(pack(HostBatch<Fields, Scalar>(capacity)...)),
         targets_(pack(HostBatch<Targets, Scalar>(capacity)...)) {}
 
-  auto sample(Index row, Index index, const Occasion& occasion = {}) {
+  auto sample(Index row, Index index, const ReadContext& occasion = {}) {
     const auto rows = [&](auto&... each) { return pack(each[row]...); };
     auto input = unpack(inputs_, rows);
     auto target = unpack(targets_, rows);
@@ -70,7 +70,7 @@ class Batcher<List<Fields...>, List<Targets...>, Scalar> {
         index, input, target, occasion.training, occasion.seed, occasion.epoch};
   }
 
-  void gather(const auto& data, std::span<const Index> indices, const Occasion& occasion = {}) {
+  void gather(const auto& data, std::span<const Index> indices, const ReadContext& occasion = {}) {
     // So that `read` need not write the zeros of a sparse sample.
     const auto clear = [&](auto&... each) {
       (Memory<Cpu>::zero(each.data(), each.slice(0, std::ssize(indices)).span().size_bytes()), ...);

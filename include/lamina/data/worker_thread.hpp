@@ -11,15 +11,15 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 // A thread that does one job at a time for its owner. It starts with the first, and again in the
 // child of a fork, where a job that was not finished is done again.
-class Errand {
+class WorkerThread {
  public:
   using Job = void (*)(void*) noexcept;
 
-  Errand() = default;
-  Errand(const Errand&) = delete;
-  Errand& operator=(const Errand&) = delete;
+  WorkerThread() = default;
+  WorkerThread(const WorkerThread&) = delete;
+  WorkerThread& operator=(const WorkerThread&) = delete;
 
-  ~Errand() {
+  ~WorkerThread() {
     if (!has_thread()) return;
     sleep_while(state_, busy);
     set(closing);
@@ -30,7 +30,7 @@ class Errand {
     wait();
     if (!thread_.joinable()) {
       process_ = process_id();
-      thread_ = std::thread{&Errand::serve, this};
+      thread_ = std::thread{&WorkerThread::serve, this};
     }
     job_ = job;
     argument_ = argument;

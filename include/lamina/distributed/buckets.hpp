@@ -16,8 +16,8 @@ struct Bucket {
 
 // In the order that they are ready, which is the same on every rank. A bucket takes neighbouring
 // tensors until it has `bytes`, and is cut evenly if one of them makes it several times that.
-LAMINA_RARE std::vector<Bucket> buckets_of(const Program& program, std::size_t bytes) {
-  const std::vector<Entry>& entries = program.table.catalogue.entries;
+LAMINA_RARE std::vector<Bucket> buckets_of(const PlanSet& program, std::size_t bytes) {
+  const std::vector<TensorInfo>& entries = program.table.catalogue.entries;
   const Vec<std::size_t> ready = gradients_ready(program);
   const std::size_t width = size_of(program.table.scalar);
   const auto full = static_cast<Index>((std::max)(bytes, alignment) / width);
@@ -32,7 +32,7 @@ LAMINA_RARE std::vector<Bucket> buckets_of(const Program& program, std::size_t b
     open = {};
   };
   for (std::size_t i = entries.size(); i-- > 0;) {
-    const Entry& entry = entries[i];
+    const TensorInfo& entry = entries[i];
     if (!entry.trained()) continue;
     if (entry.frozen || open.elements.size() >= full) close();
     if (entry.frozen) continue;

@@ -53,9 +53,9 @@ struct SharePlace {
 };
 
 // The link, and the sharing, of a process that works by itself.
-struct Alone {
-  Alone() = default;
-  Alone(const auto& /*policy*/, const auto& /*model*/) {}
+struct LocalLink {
+  LocalLink() = default;
+  LocalLink(const auto& /*policy*/, const auto& /*model*/) {}
 
   static constexpr int rank() { return 0; }
   static constexpr int size() { return 1; }
@@ -65,13 +65,13 @@ struct Alone {
     if (error) std::rethrow_exception(error);
   }
   static void broadcast(const auto& /*bytes*/) {}
-  Alone& sharing() { return *this; }
+  LocalLink& sharing() { return *this; }
 
   static SharePlace open_step(const OwnStep& step, const std::exception_ptr& error) {
     sum({}, error);
     return {.all_samples = step.samples};
   }
-  static Company open_pass(bool /*last*/) { return {}; }
+  static ShardContext open_pass(bool /*last*/) { return {}; }
   static void close_forward() {}
   static void close_pass(Index /*samples*/, bool /*backward*/) {}
   static void merge(const auto& /*memory*/, std::size_t /*bytes*/) {}
@@ -86,7 +86,7 @@ template <class Link>
 concept Serves = Link::serves;
 
 // Keeps the first exception of some work, so that the other ranks can be told of it.
-class Attempts {
+class FirstError {
  public:
   void operator()(const std::invocable auto& work) {
     try {
@@ -118,7 +118,7 @@ struct SingleProcess {};
 
 template <class M>
 struct detail::LinkOf<SingleProcess, M> {
-  using Type = Alone;
+  using Type = LocalLink;
 };
 
 }  // namespace lamina::inline LAMINA_ISA

@@ -115,7 +115,7 @@ struct BoundAttention {
   static std::size_t workspace(const Context& context) {
     auto queue = context.queue();
     take(context, queue);
-    return (std::max)(Matrices<typename Context::Device, T>::workspace(queue),
+    return (std::max)(MatrixKernels<typename Context::Device, T>::workspace(queue),
                       Kernel<Context>::workspace(queue, sizes<T>(context), context.training()));
   }
 
@@ -144,10 +144,10 @@ struct BoundAttention {
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   static void unproject(const Context& context, auto queue, std::size_t first, const T* x,
                         const Matrix<const T>& dy, T* dx) {
-    multiply(queue, dy, as_matrix(context.parameter(first), dy.columns).transposed(),
-             Matrix<T>{dx, dx != nullptr ? dy.rows : 0, width});
-    multiply(queue, Matrix<const T>{x, dy.rows, width}.transposed(), dy,
-             as_matrix(context.gradient(first), dy.columns), {.accumulate = true});
+    gemm(queue, dy, as_matrix(context.parameter(first), dy.columns).transposed(),
+         Matrix<T>{dx, dx != nullptr ? dy.rows : 0, width});
+    gemm(queue, Matrix<const T>{x, dy.rows, width}.transposed(), dy,
+         as_matrix(context.gradient(first), dy.columns), {.accumulate = true});
     T* dbias = context.gradient(first + 1).data();
     if (dbias != nullptr) add_rows(queue, dy, dbias);
   }

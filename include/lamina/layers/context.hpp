@@ -16,7 +16,7 @@ using Slot = std::size_t;
 inline constexpr Slot no_slot = 0;
 
 // Where one of a layer's parameters or buffers is. An absent one has no elements.
-struct Segment {
+struct TensorSlice {
   std::size_t offset = 0;
   Index size = 0;
   Parameter::Role role = Parameter::Role::absent;
@@ -25,7 +25,7 @@ struct Segment {
 };
 
 // What the planner decided for one operation.
-struct Wiring {
+struct OpBindings {
   Vec<Slot> inputs{};
   Vec<Slot> input_gradients{};
   Slot output = no_slot;
@@ -33,7 +33,7 @@ struct Wiring {
   Slot other_gradient = no_slot;  // a second term of the output's, for a batch norm
   Slot saved = no_slot;
   Slot statistics = no_slot;
-  Vec<Segment> segments{};
+  Vec<TensorSlice> segments{};
   Activation activation = Activation::none;  // fused after the layer
   bool rectified = false;                    // for a max pool, whether it undoes the ReLU before it
   std::uint32_t layer = 0;                   // its place before fusion, which keys random numbers
@@ -45,7 +45,7 @@ struct Wiring {
   std::size_t prepared = 0;  // the offset of what its layer prepared for a Predictor
   Vec<char> path{};          // of a user's layer, for its errors
 
-  const Segment& segment(std::size_t i, Parameter::Role role) const {
+  const TensorSlice& segment(std::size_t i, Parameter::Role role) const {
     if (i >= segments.size() || (segments[i].size > 0 && segments[i].role != role)) refuse(i);
     return segments[i];
   }
@@ -56,12 +56,12 @@ struct Wiring {
 };
 
 // Is told how far a backward pass has come.
-class Watcher {
+class OpObserver {
  public:
-  Watcher() = default;
-  Watcher(const Watcher&) = delete;
-  Watcher& operator=(const Watcher&) = delete;
-  virtual ~Watcher() = default;
+  OpObserver() = default;
+  OpObserver(const OpObserver&) = delete;
+  OpObserver& operator=(const OpObserver&) = delete;
+  virtual ~OpObserver() = default;
 
   // This many operations have run, or have been queued on the device.
   virtual void passed(std::size_t operations) = 0;
@@ -79,14 +79,14 @@ struct PassState {
   const std::byte* prepared = nullptr;
   const void* queue = nullptr;
   Fault* faults = nullptr;
-  Peers* peers = nullptr;
-  Watcher* watcher = nullptr;
+  StatsAllReduce* peers = nullptr;
+  OpObserver* watcher = nullptr;
 };
 
 // A layer's context with its types erased, which is how the plan's operations are called.
 struct Call {
   const PassState& pass;
-  const Wiring& wiring;
+  const OpBindings& wiring;
 };
 
 // What a built-in layer is given.
@@ -155,7 +155,7 @@ class Context {
   bool frozen(std::size_t i) const {
     return i < wiring_.segments.size() && wiring_.segments[i].frozen;
   }
-  Peers* peers() const { return pass_.peers; }
+  StatsAllReduce* peers() const { return pass_.peers; }
   Fault* fault() const { return pass_.faults; }
 
   // Has the model throw after the pass if a value is outside [low, high]. The layer's traits must
@@ -191,13 +191,13 @@ class Context {
 
   template <concepts::ViewElement E>
   FlatView<D, E> at(auto* base, std::size_t i, Role role) const {
-    const Segment segment = wiring_.segment(i, role);
+    const TensorSlice segment = wiring_.segment(i, role);
     if (base == nullptr || segment.size == 0) return {nullptr, 0};
     return {reinterpret_cast<E*>(base + segment.offset), segment.size};
   }
 
   const PassState& pass_;
-  const Wiring& wiring_;
+  const OpBindings& wiring_;
 };
 
 // What a user's layer is given. Its members are public API, and docs/extending.md lists them.

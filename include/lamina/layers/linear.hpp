@@ -57,16 +57,16 @@ struct BoundLinear {
     T* dbias = context.gradient(1).data();
     if (context.activation() != Activation::none) {
       T* scratch = queue.workspace.template take<T>(dz.rows * Features);
-      Matrices<typename Context::Device, T>::undo_activation(
+      MatrixKernels<typename Context::Device, T>::undo_activation(
           queue, context.activation(), context.output().data(), dz, scratch, dbias);
       dz.data = scratch;
     } else if (dbias != nullptr) {
       add_rows(queue, dz, dbias);
     }
 
-    multiply(queue, dz, w.transposed(), as_matrix(context.input_gradient(), fan_in));
+    gemm(queue, dz, w.transposed(), as_matrix(context.input_gradient(), fan_in));
     const auto dw = as_matrix(context.gradient(0), Tied ? fan_in : Features);
-    multiply(queue, (Tied ? dz : x).transposed(), Tied ? x : dz, dw, {.accumulate = true});
+    gemm(queue, (Tied ? dz : x).transposed(), Tied ? x : dz, dw, {.accumulate = true});
   }
 
   template <class Context>
@@ -74,7 +74,7 @@ struct BoundLinear {
     using T = typename Context::Scalar;
     auto queue = context.queue();
     if (context.training()) queue.workspace.template take<T>(context.batch_size() * Output::size);
-    return Matrices<typename Context::Device, T>::workspace(queue);
+    return MatrixKernels<typename Context::Device, T>::workspace(queue);
   }
 };
 

@@ -75,7 +75,8 @@ class RecurrentStack {
     if (!training) o.batch = (std::min)(o.batch, samples_at_once(o.shape));
     // Backward takes all that a training pass's forward does, and more.
     take_scratch(queue, o, training ? Pass::backward : Pass::inference);
-    return (std::max)(Matrices<D, T>::workspace(queue), Kernel::workspace(queue, sweep_of(o, 0)));
+    return (std::max)(MatrixKernels<D, T>::workspace(queue),
+                      Kernel::workspace(queue, sweep_of(o, 0)));
   }
 
   LAMINA_NOINLINE static void forward(Queue<D> queue, const Operands& o) {
@@ -97,7 +98,7 @@ class RecurrentStack {
     const Index rows = o.batch * shape.steps;
     const Index lowest = lowest_wanted(o);
     for (Index layer = shape.layers - 1; layer >= lowest; --layer) {
-      Sweep<Cell, T> sweep = start(queue, o, layer, scratch);
+      RecurrentOperands<Cell, T> sweep = start(queue, o, layer, scratch);
       sweep.dy = layer == shape.layers - 1 ? o.dy : scratch.between;
       Kernel::backward(queue, sweep);
 
@@ -112,9 +113,9 @@ class RecurrentStack {
         add_gradients(queue, sweep, way, {x, rows, shape.inputs(layer)},
                       o.gradients[to_size(layer * shape.directions + way)]);
         if (dx == nullptr) continue;
-        multiply(queue, share<const T>(sweep.dsums[0], way, rows, sweep.gate_width()),
-                 input_weight(o, layer, way).transposed(), {dx, rows, shape.inputs(layer)},
-                 {.accumulate = way > 0});
+        gemm(queue, share<const T>(sweep.dsums[0], way, rows, sweep.gate_width()),
+             input_weight(o, layer, way).transposed(), {dx, rows, shape.inputs(layer)},
+             {.accumulate = way > 0});
       }
       if (layer > lowest && o.dropout > 0) {
         Masking<D, T>::drop_again(queue, mask(o, layer - 1), dx, dx);
@@ -144,7 +145,7 @@ class RecurrentStack {
     const auto take = [&](bool wanted, Index count) {
       return wanted ? queue.workspace.template take<T>(count) : nullptr;
     };
-    const Sweep<Cell, T> sweep = sweep_of(o, 0);
+    const RecurrentOperands<Cell, T> sweep = sweep_of(o, 0);
     const bool back = pass == Pass::backward;
     const Index sequences = o.batch * o.shape.sequence();
     const Index totals = back ? Cell::sides * sweep.gate_width() : 0;
@@ -167,7 +168,7 @@ class RecurrentStack {
     const T* x = o.x;
     for (Index layer = 0; layer < shape.layers; ++layer) {
       const bool top = layer == shape.layers - 1;
-      Sweep<Cell, T> sweep = start(queue, o, layer, scratch);
+      RecurrentOperands<Cell, T> sweep = start(queue, o, layer, scratch);
       sweep.y = o.y;
       if (!top) sweep.y = training ? saved_output(o, layer) : scratch.between;
       for (Index way = 0; way < shape.directions; ++way) {
@@ -186,7 +187,7 @@ class RecurrentStack {
   }
 
   // A layer's sweep, without any memory.
-  static Sweep<Cell, T> sweep_of(const Operands& o, Index layer) {
+  static RecurrentOperands<Cell, T> sweep_of(const Operands& o, Index layer) {
     return {.sequences = {o.batch, o.shape.steps, o.lengths},
             .hidden = o.shape.hidden,
             .directions = o.shape.directions,
@@ -195,9 +196,9 @@ class RecurrentStack {
   }
 
   // A layer's sweep, with what both passes use in place and ready to start.
-  static Sweep<Cell, T> start(Queue<D> queue, const Operands& o, Index layer,
-                              const Scratch& scratch) {
-    Sweep<Cell, T> sweep = sweep_of(o, layer);
+  static RecurrentOperands<Cell, T> start(Queue<D> queue, const Operands& o, Index layer,
+                                          const Scratch& scratch) {
+    RecurrentOperands<Cell, T> sweep = sweep_of(o, layer);
     for (Index way = 0; way < sweep.directions; ++way) {
       sweep.weight[to_size(way)] = o.parameters[to_size(layer * sweep.directions + way)].weight[1];
     }
@@ -241,16 +242,16 @@ class RecurrentStack {
     return {array + way * rows * columns, rows, columns};
   }
 
-  static void add_gradients(Queue<D> queue, const Sweep<Cell, T>& sweep, Index way,
+  static void add_gradients(Queue<D> queue, const RecurrentOperands<Cell, T>& sweep, Index way,
                             const Matrix<const T>& x, const CellParameters<T>& gradients) {
     const Index columns = sweep.gate_width();
     const std::array inputs{x, share<const T>(sweep.previous, way, x.rows, sweep.hidden)};
     for (std::size_t side = 0; side < 2; ++side) {
       const std::size_t source = Cell::sides > 1 ? side : 0;
       if (T* dweight = gradients.weight[side]) {
-        multiply(queue, inputs[side].transposed(),
-                 share<const T>(sweep.dsums[source], way, x.rows, columns),
-                 {dweight, inputs[side].columns, columns}, {.accumulate = true});
+        gemm(queue, inputs[side].transposed(),
+             share<const T>(sweep.dsums[source], way, x.rows, columns),
+             {dweight, inputs[side].columns, columns}, {.accumulate = true});
       }
       if (T* dbias = gradients.bias[side]) {
         add_rows(queue, share<const T>(sweep.totals[source], way, sweep.sequences.batch, columns),

@@ -114,8 +114,8 @@ struct BoundPermute {
     if constexpr (Order::transposes) {
       constexpr Index rows = Back ? Order::columns : Order::rows;
       constexpr Index columns = Back ? Order::rows : Order::columns;
-      Matrices<D, T>::transpose(queue, from, to.data(), to.size() / (rows * columns), rows,
-                                columns);
+      MatrixKernels<D, T>::transpose(queue, from, to.data(), to.size() / (rows * columns), rows,
+                                     columns);
     } else {
       for_each_cell<T>(queue, {.rows = to.size() / Order::piece, .columns = Order::piece},
                        MovePieces<T, Order, Back>{to.data(), from});

@@ -41,8 +41,8 @@ struct ReversedWindow {
   }
 
  private:
-  constexpr Slide along(Index Extent::* axis, Index windows) const {
-    Slide slide = window.along(axis, 0);
+  constexpr WindowAxis along(Index Extent::* axis, Index windows) const {
+    WindowAxis slide = window.along(axis, 0);
     slide.in = slide.start(windows - 1) + slide.span() - slide.padding + extra.*axis;
     return slide;
   }

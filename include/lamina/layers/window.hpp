@@ -62,13 +62,13 @@ struct SlidingWindow {
   }
 
   // The path along one axis, before SamePadding and CeilMode.
-  constexpr Slide along(Index Extent::* axis, Index in) const {
+  constexpr WindowAxis along(Index Extent::* axis, Index in) const {
     return {in, kernel.*axis, stride.*axis, padding.*axis, kernel.*axis > 1 ? dilation.*axis : 1};
   }
 
   template <concepts::StaticShape In>
   constexpr Geometry over(Index out_channels = extent_of<In>(0)) const {
-    return {.y = In::rank == 2 ? Slide{} : completed(along(&Extent::height, extent_of<In>(1))),
+    return {.y = In::rank == 2 ? WindowAxis{} : completed(along(&Extent::height, extent_of<In>(1))),
             .x = completed(along(&Extent::width, extent_of<In>(In::rank - 1))),
             .in_channels = extent_of<In>(0),
             .out_channels = out_channels,
@@ -82,11 +82,11 @@ struct SlidingWindow {
   }
 
  private:
-  constexpr bool has_window(const Slide& slide) const {
+  constexpr bool has_window(const WindowAxis& slide) const {
     return same || slide.span() <= slide.padded() + (ceil ? slide.stride - 1 : 0);
   }
 
-  constexpr Slide completed(Slide slide) const {
+  constexpr WindowAxis completed(WindowAxis slide) const {
     if (same) {
       slide.padding = (slide.span() - 1) / 2;
       return slide.with_windows(slide.in);

@@ -124,7 +124,7 @@ LAMINA_COLD double check_copy(M model, std::tuple<X...> inputs,
   for (auto* pass : {&plain, &full, &full}) model.backward(*pass, weights);
 
   auto& state = Access::state(model);
-  for (const Entry& entry : Access::entries(model)) {
+  for (const TensorInfo& entry : Access::entries(model)) {
     if (!entry.trained() || entry.frozen) continue;
     std::vector<double> gradient(to_size(entry.size()));
     state.read_gradient(entry, gradient.data());

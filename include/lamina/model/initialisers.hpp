@@ -94,7 +94,7 @@ concept Initialiser = Kaiming<I> || Xavier<I> || std::same_as<I, Normal> ||
 
 // The Normal or the Uniform that an initialiser means for a tensor.
 template <Initialiser I>
-auto distribution_for(const I& initialiser, const Entry& entry) {
+auto distribution_for(const I& initialiser, const TensorInfo& entry) {
   if constexpr (Kaiming<I> || Xavier<I>) {
     // The first axis is the outputs, the second the inputs, and any others are a kernel.
     const Index fan_in = entry.size() / entry.shape()[0];
@@ -143,7 +143,7 @@ ops::UniformNumbers numbers_for(Uniform uniform, std::string_view name) {
 }
 
 // The places in `entries` of the parameters that match and have enough axes. Throws if none do.
-LAMINA_RARE std::vector<Index> parameters_to_initialise(std::span<const Entry> entries,
+LAMINA_RARE std::vector<Index> parameters_to_initialise(std::span<const TensorInfo> entries,
                                                         std::string_view pattern,
                                                         std::size_t least_rank) {
   std::vector<Index> numbers;
@@ -173,17 +173,17 @@ LAMINA_COLD void initialize(M& model, std::string_view pattern, const I& initial
   static_assert(!std::is_const_v<M>, "initialize needs a model that is not const");
   if constexpr (!std::is_const_v<M> && detail::check_trainable<typename M::Scalar>()) {
     using T = typename M::Scalar;
-    const std::span<const detail::Entry> entries = detail::Access::entries(model);
+    const std::span<const detail::TensorInfo> entries = detail::Access::entries(model);
     const std::vector<Index> chosen = detail::parameters_to_initialise(
         entries, pattern, detail::Kaiming<I> || detail::Xavier<I> ? 2 : 0);
     const auto numbers_of = [&](Index place) {
-      const detail::Entry& entry = entries[detail::to_size(place)];
+      const detail::TensorInfo& entry = entries[detail::to_size(place)];
       return detail::numbers_for<T>(detail::distribution_for(initialiser, entry), entry.name);
     };
     for (const Index place : chosen) numbers_of(place);  // throws before anything is written
 
     for (const Index place : chosen) {
-      const detail::Entry& entry = entries[detail::to_size(place)];
+      const detail::TensorInfo& entry = entries[detail::to_size(place)];
       Tensor<Shape<dynamic>, Cpu, T> values(entry.size());
       // A new model's values are those of pass 0.
       const detail::RandomStream stream{seed, detail::Purpose::initialisation,

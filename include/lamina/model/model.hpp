@@ -46,12 +46,12 @@ class Model : public detail::bases::KeptNames {
   using Fields = detail::FieldsOf<In, T>;
   using Addresses = std::array<const void*, Fields::size>;
   using Start = detail::StartOf<In, T>;
-  using Conclusion =
-      detail::Conclusion<detail::OutcomeIn<Net, Start, D, T>, detail::declared_outputs<Net>()>;
-  template <concepts::Tensors X, class From = Conclusion>
+  using NetworkOutputs =
+      detail::NetworkOutputs<detail::OutcomeIn<Net, Start, D, T>, detail::declared_outputs<Net>()>;
+  template <concepts::Tensors X, class From = NetworkOutputs>
   using OutputsFor = typename From::template Outputs<detail::HomeOf<X>, T>;
   template <detail::Name Path>
-  using Part = detail::Conclusion<decltype(detail::look_up<Net, Start, Path>())>;
+  using Part = detail::NetworkOutputs<decltype(detail::look_up<Net, Start, Path>())>;
 
  public:
   /// Its template arguments.
@@ -60,16 +60,16 @@ class Model : public detail::bases::KeptNames {
   using Device = D;
   using Scalar = T;
   /// A shape, or a tuple of them if the network has several outputs.
-  using Output = typename Conclusion::Output;
+  using Output = typename NetworkOutputs::Output;
   /// The activations of one training pass: `output()` and `input_gradient()`. It is move-only.
-  using Pass = detail::Pass<D, T, typename Conclusion::Shapes, Fields>;
+  using Pass = detail::Pass<D, T, typename NetworkOutputs::Shapes, Fields>;
 
   /// The number of trained elements. Buffers do not count, and a shared parameter counts once.
   static constexpr Index parameter_count = detail::count_parameters<Net, Start>().total;
 
   /// Initialises the parameters as PyTorch does. The seed also decides dropout and shuffling.
   LAMINA_COLD explicit Model(Seed seed = {})
-      : program_(std::make_shared<const detail::Program>(tabulate())),
+      : program_(std::make_shared<const detail::PlanSet>(tabulate())),
         state_(detail::State<D>::template initial<T>(program_->table.catalogue, seed)),
         seed_(seed) {}
 
@@ -85,8 +85,8 @@ class Model : public detail::bases::KeptNames {
   /// layers before it run.
   template <detail::Name Path, concepts::Tensors X>
   OutputsFor<X, Part<Path>> predict(const X& x) const {
-    const detail::Table table = detail::ending_at(program().table, Path.letters);
-    return infer<Part<Path>>(table, detail::make_plan(table, detail::Use::inference), x, {});
+    const detail::OpGraph table = detail::ending_at(program().table, Path.letters);
+    return infer<Part<Path>>(table, detail::make_plan(table, detail::PlanMode::inference), x, {});
   }
 
   /// Runs a batch in training mode, which draws dropout's masks and updates batch norm's
@@ -96,7 +96,7 @@ class Model : public detail::bases::KeptNames {
     Pass pass;
     if constexpr (detail::check_trainable<T>() &&
                   detail::holds(detail::input_verdict<Model, X>())) {
-      state_.backlog.settle();
+      state_.pending_steps.synchronize();
       const Index batch = detail::count_samples(x);
       Addresses inputs = addresses_of(x);
       detail::copy_inputs<D, detail::HomeOf<X>>(program().table, batch, inputs, pass.inputs_);
@@ -113,8 +113,8 @@ class Model : public detail::bases::KeptNames {
   void backward(Pass& pass, const G& gradient) {
     constexpr bool fits =
         detail::reaches<G, D> &&
-        std::same_as<detail::SamplesOf<G>, detail::TypedList<typename Conclusion::Shapes, T>>;
-    static_assert(fits || !Conclusion::valid,
+        std::same_as<detail::SamplesOf<G>, detail::TypedList<typename NetworkOutputs::Shapes, T>>;
+    static_assert(fits || !NetworkOutputs::valid,
                   "backward needs a gradient that is a batch of the model's Output");
     if constexpr (fits) {
       const detail::Plan& plan = pass.plan();
@@ -172,9 +172,9 @@ class Model : public detail::bases::KeptNames {
  private:
   friend detail::Access;
 
-  LAMINA_COLD static detail::Table tabulate() {
-    if constexpr (Conclusion::valid) {
-      return detail::Tabulator<D, T>::template tabulate<Net, Start>();
+  LAMINA_COLD static detail::OpGraph tabulate() {
+    if constexpr (NetworkOutputs::valid) {
+      return detail::OpGraphBuilder<D, T>::template tabulate<Net, Start>();
     } else {
       return {};
     }
@@ -184,14 +184,14 @@ class Model : public detail::bases::KeptNames {
     return detail::Queue<D>::current(detail::precision_of<Options...>());
   }
 
-  const detail::Program& program() const {
+  const detail::PlanSet& program() const {
     if (program_ == nullptr) detail::fail("the model was moved from");
     return *program_;
   }
 
-  LAMINA_COLD void revise(detail::Table table) {
-    state_.backlog.settle();
-    program_ = std::make_shared<const detail::Program>(std::move(table));
+  LAMINA_COLD void revise(detail::OpGraph table) {
+    state_.pending_steps.synchronize();
+    program_ = std::make_shared<const detail::PlanSet>(std::move(table));
   }
 
   static Addresses addresses_of(const concepts::Tensors auto& x) {
@@ -201,11 +201,11 @@ class Model : public detail::bases::KeptNames {
   // `numbers` are what an error calls the samples.
   template <concepts::Tensors X>
   OutputsFor<X> predict_numbered(const X& x, std::span<const Index> numbers) const {
-    return infer<Conclusion>(program().table, program().inference, x, numbers);
+    return infer<NetworkOutputs>(program().table, program().inference, x, numbers);
   }
 
   template <class From, concepts::Tensors X>
-  OutputsFor<X, From> infer(const detail::Table& table, const detail::Plan& plan, const X& x,
+  OutputsFor<X, From> infer(const detail::OpGraph& table, const detail::Plan& plan, const X& x,
                             std::span<const Index> numbers) const {
     const Index samples = detail::count_samples(x);
     auto y = From::template batches<detail::HomeOf<X>, T>(samples);
@@ -219,7 +219,8 @@ class Model : public detail::bases::KeptNames {
     return y;
   }
 
-  void forward_into(Pass& pass, const concepts::Tensors auto& x, const detail::Company& company) {
+  void forward_into(Pass& pass, const concepts::Tensors auto& x,
+                    const detail::ShardContext& company) {
     pass.company_ = company;
     run_forward(pass, program().training, detail::count_samples(x), addresses_of(x),
                 /*checked=*/false);
@@ -238,7 +239,7 @@ class Model : public detail::bases::KeptNames {
     try {
       detail::for_each(queue(), 1, detail::Increment{}, state_.buffers.template as<std::int64_t>());
       pass.frame_.forward(plan, training(pass));
-      if (checked) pass.frame_.check(detail::Numbers{});
+      if (checked) pass.frame_.check(detail::SampleIds{});
     } catch (...) {
       detail::Access::revert(*this, pass);
       throw;
@@ -271,7 +272,7 @@ class Model : public detail::bases::KeptNames {
     return {storage.template as<T>(), static_cast<Index>(storage.bytes() / sizeof(T))};
   }
 
-  std::shared_ptr<const detail::Program> program_;
+  std::shared_ptr<const detail::PlanSet> program_;
   detail::State<D> state_;
   Seed seed_;
 };

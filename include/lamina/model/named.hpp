@@ -36,10 +36,10 @@ LAMINA_RARE Index edit_distance(std::string_view from, std::string_view to) {
 }
 
 // The end of a message about a name or a pattern that was not found.
-LAMINA_RARE std::string nearest_names(std::span<const Entry> entries, std::string_view name) {
+LAMINA_RARE std::string nearest_names(std::span<const TensorInfo> entries, std::string_view name) {
   if (entries.empty()) return "The model has no tensors";
   std::vector<Index> distances;
-  for (const Entry& entry : entries) {
+  for (const TensorInfo& entry : entries) {
     // A mistyped start of a name is as near as a mistyped whole.
     const std::string_view start =
         std::string_view{entry.name}.substr(0, entry.name.find('.', name.size() - 1));
@@ -55,8 +55,9 @@ LAMINA_RARE std::string nearest_names(std::span<const Entry> entries, std::strin
   return out;
 }
 
-LAMINA_RARE const Entry& entry_named(std::span<const Entry> entries, std::string_view name) {
-  for (const Entry& entry : entries) {
+LAMINA_RARE const TensorInfo& entry_named(std::span<const TensorInfo> entries,
+                                          std::string_view name) {
+  for (const TensorInfo& entry : entries) {
     if (entry.name == name) return entry;
   }
   fail("the model has no tensor \"", name, "\". ", nearest_names(entries, name));
@@ -67,9 +68,10 @@ enum class Held : std::uint8_t { parameter, buffer, gradient };
 
 // The entry, if it holds such a tensor with this type and these extents. Only the first may be
 // dynamic.
-LAMINA_RARE const Entry& entry_for(std::span<const Entry> entries, std::string_view name, Held held,
-                                   DType type, std::span<const Index> extents, bool flat) {
-  const Entry& entry = entry_named(entries, name);
+LAMINA_RARE const TensorInfo& entry_for(std::span<const TensorInfo> entries, std::string_view name,
+                                        Held held, DType type, std::span<const Index> extents,
+                                        bool flat) {
+  const TensorInfo& entry = entry_named(entries, name);
   if (entry.trained() && held == Held::buffer) fail('"', name, "\" is a parameter, not a buffer");
   if (!entry.trained() && held != Held::buffer) fail('"', name, "\" is a buffer, not a parameter");
   if (type != entry.type) {
@@ -92,7 +94,7 @@ inline constexpr bool is_flat = S::is_dynamic && S::rank == 1;
 template <concepts::Shape S, concepts::Element T>
 LAMINA_COLD Tensor<S, Cpu, T> get_held(const concepts::Model auto& model, std::string_view name,
                                        Held held) {
-  const Entry& entry =
+  const TensorInfo& entry =
       entry_for(Access::entries(model), name, held, dtype_of<T>, S::extents, is_flat<S>);
   Tensor<S, Cpu, T> values;
   if constexpr (S::is_dynamic) values = Tensor<S, Cpu, T>(entry.size() / RowOf<S>::size);
@@ -106,8 +108,8 @@ LAMINA_COLD Tensor<S, Cpu, T> get_held(const concepts::Model auto& model, std::s
 
 // Passes stay valid, since they do not depend on the gradients.
 template <concepts::Device D>
-LAMINA_COLD void write_gradient(State<D>& state, const Entry& entry, const std::byte* values) {
-  state.backlog.settle();
+LAMINA_COLD void write_gradient(State<D>& state, const TensorInfo& entry, const std::byte* values) {
+  state.pending_steps.synchronize();
   Storage<Cpu> stored{entry.bytes()};
   reorder(entry, values, stored.data(), Direction::to_memory);
   transfer<D, Cpu>(state.gradients.data() + entry.offset, stored.data(), entry.bytes());
@@ -122,8 +124,8 @@ LAMINA_COLD void set_held(M& model, std::string_view name, const X& values) {
   static_assert(writable, "setting a tensor needs a model that is not const");
   static_assert(typed, "setting a tensor needs elements of the model's Scalar");
   if constexpr (writable && typed) {
-    const Entry& entry = entry_for(Access::entries(model), name, Which, dtype_of<T>,
-                                   values.extents(), is_flat<typename X::Shape>);
+    const TensorInfo& entry = entry_for(Access::entries(model), name, Which, dtype_of<T>,
+                                        values.extents(), is_flat<typename X::Shape>);
     if (values.size() != entry.size()) fail("the tensor for \"", name, "\" was moved from");
     Storage<Cpu> host{entry.bytes()};
     transfer<Cpu, typename X::Device>(host.data(), values.data(), entry.bytes());
@@ -135,9 +137,9 @@ LAMINA_COLD void set_held(M& model, std::string_view name, const X& values) {
   }
 }
 
-LAMINA_RARE std::vector<std::string> names_of(std::span<const Entry> entries, bool trained) {
+LAMINA_RARE std::vector<std::string> names_of(std::span<const TensorInfo> entries, bool trained) {
   std::vector<std::string> names;
-  for (const Entry& entry : entries) {
+  for (const TensorInfo& entry : entries) {
     if (entry.trained() == trained) names.push_back(entry.name);
   }
   return names;

@@ -26,10 +26,10 @@ class Model;
 namespace detail {
 
 // How a pass takes part in a batch that is larger than its own.
-struct Company {
+struct ShardContext {
   Index first_sample = 0;  // its place there
-  Peers* peers = nullptr;
-  Watcher* watcher = nullptr;
+  StatsAllReduce* peers = nullptr;
+  OpObserver* watcher = nullptr;
 };
 
 // Model::Pass.
@@ -85,14 +85,14 @@ class Pass<D, T, List<Out...>, List<In...>> {
     return *plan_;
   }
 
-  std::shared_ptr<const Program> program_;
+  std::shared_ptr<const PlanSet> program_;
   const Plan* plan_ = nullptr;
-  Frame<D> frame_;
+  Executor<D> frame_;
   std::array<Storage<D>, sizeof...(In)> inputs_;  // unless they are borrowed
   Storage<D> buffers_before_;
   const void* owner_ = nullptr;  // the model's buffers, which move with it
   std::uint64_t version_ = 0;
-  Company company_;
+  ShardContext company_;
   bool has_gradients_ = false;
 };
 

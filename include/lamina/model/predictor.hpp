@@ -51,7 +51,7 @@ struct Exactly {
 // (b - running_mean) s + bias.
 template <concepts::Scalar T>
 LAMINA_COLD void apply_fold(const Fold& fold, State<Cpu>& state) {
-  const auto in = [](Storage<Cpu>& home, const Segment& segment) {
+  const auto in = [](Storage<Cpu>& home, const TensorSlice& segment) {
     return std::span<T>{home.as<T>() + segment.offset / sizeof(T), to_size(segment.size)};
   };
   const std::span<T> w = in(state.parameters, fold.product->segments[0]);
@@ -102,7 +102,7 @@ class FrozenModel;
 template <ModelScalar T, Field... In, Index... Outputs>
 class FrozenModel<T, List<In...>, Outputs...> {
  public:
-  LAMINA_COLD FrozenModel(const Table& table, const auto& state, Use use)
+  LAMINA_COLD FrozenModel(const OpGraph& table, const auto& state, PlanMode use)
       : plan_(make_plan(table, use)),
         state_{.parameters = on_host(state.parameters),
                .gradients = {},
@@ -162,7 +162,7 @@ class FrozenModel<T, List<In...>, Outputs...> {
     const Fault fault = *frame_.fault();
     if (guarded && fault.kind != FaultKind::none)
       Memory<Cpu>::copy(fixed(), spare_.data(), spare_.bytes());
-    check_fault(fault, Numbers{});
+    check_fault(fault, SampleIds{});
   }
 
   // The buffers that are not a sample's, which the arena has first.
@@ -172,7 +172,7 @@ class FrozenModel<T, List<In...>, Outputs...> {
   Storage<Cpu> spare_{plan_.arena.fixed};
   State<Cpu> state_;
   Storage<Cpu> prepared_;
-  Frame<Cpu> frame_;
+  Executor<Cpu> frame_;
 };
 
 template <ModelScalar T, Field... In, concepts::StaticShape... Out>
@@ -205,10 +205,10 @@ struct Freezer {
 
   LAMINA_RARE static Frozen freeze(const M& model) {
     Access::program(model);  // throws if it was moved from
-    Access::state(model).backlog.settle();
-    Table table;
-    if constexpr (!is_refused<M>) table = Tabulator<Cpu, T>::template tabulate<Net, Start>();
-    return {table, Access::state(model), Streamed ? Use::streaming : Use::frozen};
+    Access::state(model).pending_steps.synchronize();
+    OpGraph table;
+    if constexpr (!is_refused<M>) table = OpGraphBuilder<Cpu, T>::template tabulate<Net, Start>();
+    return {table, Access::state(model), Streamed ? PlanMode::streaming : PlanMode::frozen};
   }
 };
 

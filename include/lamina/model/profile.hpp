@@ -44,10 +44,10 @@ struct ProfileRow {
 
 // The first step of this kind to read the output of `step`, through any that were dropped. Fusion
 // needs a value with one reader, so if such a step was fused, it is this one.
-LAMINA_RARE const Step& reader_of(const Table& table, const Step& step, Kind kind) {
+LAMINA_RARE const OpNode& reader_of(const OpGraph& table, const OpNode& step, Kind kind) {
   std::vector<std::size_t> copies{table.inputs.size() + to_size(&step - table.steps.data())};
   for (std::size_t value = copies[0] + 1; value < table.value_count(); ++value) {
-    const Step& next = table.steps[value - table.inputs.size()];
+    const OpNode& next = table.steps[value - table.inputs.size()];
     const bool reads = std::find_first_of(next.sources.begin(), next.sources.end(), copies.begin(),
                                           copies.end()) != next.sources.end();
     if (reads && next.layer->traits.kind == kind) return next;
@@ -57,8 +57,8 @@ LAMINA_RARE const Step& reader_of(const Table& table, const Step& step, Kind kin
 }
 
 // The steps that a layer's operation does the work of.
-LAMINA_RARE std::vector<const Step*> steps_in(const Table& table, const Wiring& wiring) {
-  std::vector<const Step*> steps{&table.steps[wiring.layer]};
+LAMINA_RARE std::vector<const OpNode*> steps_in(const OpGraph& table, const OpBindings& wiring) {
+  std::vector<const OpNode*> steps{&table.steps[wiring.layer]};
   if (wiring.inputs.size() > steps[0]->sources.size()) {
     steps.push_back(&reader_of(table, *steps.back(), Kind::add));
   }
@@ -70,10 +70,10 @@ LAMINA_RARE std::vector<const Step*> steps_in(const Table& table, const Wiring& 
 
 // The gradients of the inputs and of the weights each cost what the forward pass does. A sum only
 // passes its gradient on.
-LAMINA_RARE Index backward_flops(const Table& table, const Wiring& wiring) {
+LAMINA_RARE Index backward_flops(const OpGraph& table, const OpBindings& wiring) {
   const auto wanted = [](Slot slot) { return slot != no_slot; };
   Index flops = 0;
-  for (const Step* step : steps_in(table, wiring)) {
+  for (const OpNode* step : steps_in(table, wiring)) {
     const Traits& traits = step->layer->traits;
     if (traits.kind == Kind::add) continue;
     const bool fused = step != &table.steps[wiring.layer];
@@ -81,7 +81,7 @@ LAMINA_RARE Index backward_flops(const Table& table, const Wiring& wiring) {
         std::any_of(wiring.input_gradients.begin(), wiring.input_gradients.end(), wanted)) {
       flops += traits.flops;
     }
-    for (const Segment& segment : step->segments) {
+    for (const TensorSlice& segment : step->segments) {
       const bool bias = traits.kind == Kind::product && &segment != step->segments.data();
       if (bias || segment.size == 0 || segment.role != Parameter::Role::trained) continue;
       if (table.catalogue.entries[segment.entry].frozen) continue;
@@ -93,8 +93,8 @@ LAMINA_RARE Index backward_flops(const Table& table, const Wiring& wiring) {
 }
 
 // `seconds` are those of the forward operations, then of the backward ones.
-LAMINA_RARE std::vector<ProfileRow> profile_rows(const Table& table, const Plan& plan, Index batch,
-                                                 const double* seconds) {
+LAMINA_RARE std::vector<ProfileRow> profile_rows(const OpGraph& table, const Plan& plan,
+                                                 Index batch, const double* seconds) {
   std::vector<ProfileRow> rows;
   for (const Operation& operation : plan.forward) {
     ProfileRow& row = rows.emplace_back();
@@ -109,7 +109,7 @@ LAMINA_RARE std::vector<ProfileRow> profile_rows(const Table& table, const Plan&
       continue;
     }
     row.name = table.steps[operation.wiring.layer].path;
-    for (const Step* step : steps_in(table, operation.wiring)) {
+    for (const OpNode* step : steps_in(table, operation.wiring)) {
       row.layer += text(row.layer.empty() ? "" : " + ", step->layer->name);
       row.forward.flops += batch * step->layer->traits.flops;
     }
@@ -168,7 +168,7 @@ struct DeviceWait<D> {
 
 // Times each operation from an idle device until it is idle again.
 template <concepts::Device D>
-class OperationTimer final : public Watcher {
+class OperationTimer final : public OpObserver {
  public:
   void start() {
     wait_();
@@ -207,12 +207,12 @@ std::vector<ProfileRow> measure_layers(const M& model, const X& x, const Profile
   const Index batch = count_samples(x);
   if (batch == 0) fail("profile needs a batch with at least one sample");
   if (options.repeats < 1) fail("profile needs 1 or more repeats, not ", options.repeats);
-  Access::state(model).backlog.settle();
+  Access::state(model).pending_steps.synchronize();
   M copy = model;
   invent_missing_statistics(copy);
   const typename M::Pass pass = copy.forward(x);
-  const Frame<D>& frame = Access::frame(pass);
-  const Table& table = Access::program(copy).table;
+  const Executor<D>& frame = Access::frame(pass);
+  const OpGraph& table = Access::program(copy).table;
   const Plan& plan = Access::program(copy).training;
   State<D>& state = Access::state(copy);
 

@@ -16,12 +16,12 @@ inline constexpr bool has_standardize =
     count_parameters<typename M::Network, StartOf<typename M::Input, typename M::Scalar>>()
         .standardizes;
 
-inline bool is_standardize(const Step& step) { return step.layer->traits.standardized_run > 0; }
+inline bool is_standardize(const OpNode& step) { return step.layer->traits.standardized_run > 0; }
 
 // Whether a Standardize still has the deviations of zero that it started with.
 template <concepts::Model M>
-LAMINA_COLD bool is_unmeasured(const M& model, const Step& step) {
-  const Entry& entry = Access::entries(model)[step.segments[1].entry];
+LAMINA_COLD bool is_unmeasured(const M& model, const OpNode& step) {
+  const TensorInfo& entry = Access::entries(model)[step.segments[1].entry];
   Vec<typename M::Scalar> deviations(to_size(entry.size()));
   Access::state(model).read(entry, deviations.data());
   return std::all_of(deviations.begin(), deviations.end(), [](auto one) { return one == 0; });
@@ -29,10 +29,10 @@ LAMINA_COLD bool is_unmeasured(const M& model, const Step& step) {
 
 // `statistic(feature)` gives a value of the buffer: 0 is the mean, and 1 the deviation.
 template <concepts::Model M>
-LAMINA_COLD void set_statistic(M& model, const Step& step, std::size_t buffer,
+LAMINA_COLD void set_statistic(M& model, const OpNode& step, std::size_t buffer,
                                const auto& statistic) {
   using T = typename M::Scalar;
-  const Entry& entry = Access::entries(model)[step.segments[buffer].entry];
+  const TensorInfo& entry = Access::entries(model)[step.segments[buffer].entry];
   Vec<T> values(to_size(entry.size()));
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<T>(statistic(i));
   Access::state(model).write(entry, values.data());
@@ -42,7 +42,7 @@ LAMINA_COLD void set_statistic(M& model, const Step& step, std::size_t buffer,
 template <concepts::Model M>
 LAMINA_COLD void invent_missing_statistics([[maybe_unused]] M& model) {
   if constexpr (has_standardize<M>) {
-    for (const Step& step : Access::program(model).table.steps) {
+    for (const OpNode& step : Access::program(model).table.steps) {
       if (!is_standardize(step) || !is_unmeasured(model, step)) continue;
       set_statistic(model, step, 1, [](std::size_t i) { return 2 + static_cast<double>(i % 3); });
     }

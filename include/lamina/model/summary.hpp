@@ -38,17 +38,17 @@ LAMINA_RARE std::string in_columns(const std::vector<TextRow>& rows, std::size_t
   return out;
 }
 
-LAMINA_RARE std::string summarise(const Table& table) {
+LAMINA_RARE std::string summarise(const OpGraph& table) {
   std::vector<TextRow> rows;
   rows.push_back({"Name", "Layer", "Output", "Parameters", "FLOPs"});
   for (const ValueType& input : table.inputs) rows.push_back({"", "Input", text(input.shape)});
   Index parameters = 0;
   Index flops = 0;
   std::size_t counted = 0;
-  for (const Step& step : table.steps) {
-    const Description& layer = *step.layer;
+  for (const OpNode& step : table.steps) {
+    const LayerInfo& layer = *step.layer;
     Index own = 0;  // a shared parameter counts where it is first used
-    for (const Segment& segment : step.segments) {
+    for (const TensorSlice& segment : step.segments) {
       if (segment.role != Parameter::Role::trained || segment.entry < counted) continue;
       own += segment.size;
       counted = segment.entry + 1;

@@ -38,7 +38,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 // A Sequential part of the way through. It is folded, so a long one needs no deep recursion.
 template <class Builder, class Flow>
-struct Chain {
+struct SequentialFold {
   Builder* builder;
   Flow flow;
   Index position;
@@ -46,7 +46,7 @@ struct Chain {
   template <class L>
   constexpr auto operator>>(std::type_identity<L> /*layer*/) const {
     auto next = lower<L>(*builder, position, flow);
-    return Chain<Builder, decltype(next)>{builder, next, position + 1};
+    return SequentialFold<Builder, decltype(next)>{builder, next, position + 1};
   }
 };
 
@@ -56,7 +56,9 @@ struct Lowering<Sequential<Layers...>> {
 
   template <class Builder, class Flow>
   static constexpr auto walk(Builder& builder, Flow input) {
-    return (Chain<Builder, Flow>{&builder, input, 0} >> ... >> std::type_identity<Layers>{}).flow;
+    return (SequentialFold<Builder, Flow>{&builder, input, 0} >> ... >>
+            std::type_identity<Layers>{})
+        .flow;
   }
 };
 

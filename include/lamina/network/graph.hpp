@@ -56,7 +56,7 @@ inline constexpr bool is_outputs =
 
 // A graph's values are its inputs, and then its nodes' outputs.
 template <class Start, class... Nodes>
-struct Directory {
+struct NodeNames {
   static constexpr std::size_t inputs = std::tuple_size_v<decltype(Start::numbers)>;
   static constexpr std::array<std::string_view, sizeof...(Nodes)> labels{
       GraphAccess::label<Nodes>()...};
@@ -164,7 +164,7 @@ struct Directory {
   static constexpr auto run_layer(auto& builder, auto values) {
     using This = Nth<Position, Nodes...>;
     using L = LayerOfNode<This>;
-    if constexpr (!Borrower<L>) {
+    if constexpr (!SharesWeights<L>) {
       return lower<L>(builder, labels[Position], input_of<Position>(values));
     } else if constexpr (constexpr std::size_t owner = find(GraphAccess::loan<L>().from, Position);
                          owner == unknown || owner < inputs) {
@@ -204,14 +204,14 @@ struct Directory {
 
 // A Graph part of the way through. It is folded, so a long one needs no deep recursion.
 template <class Names, class Builder, class Flow>
-struct Weave {
+struct GraphFold {
   Builder* builder;
   Flow flow;
 
   template <std::size_t Position>
   constexpr auto operator>>(std::integral_constant<std::size_t, Position> /*node*/) const {
     auto next = Names::template extend<Position>(*builder, flow);
-    return Weave<Names, Builder, decltype(next)>{builder, next};
+    return GraphFold<Names, Builder, decltype(next)>{builder, next};
   }
 };
 
@@ -245,7 +245,7 @@ struct Lowering<Graph<Nodes...>> {
     } else if constexpr (CarriesPadding<Start>) {
       return walk_padded(builder, input);
     } else {
-      return without_padding(weave<Directory<Start, Nodes...>>(builder, input));
+      return without_padding(weave<NodeNames<Start, Nodes...>>(builder, input));
     }
   }
 
@@ -254,7 +254,7 @@ struct Lowering<Graph<Nodes...>> {
   static constexpr auto walk_padded(auto& builder,
                                     WithPadding<Own, Carried, TimeAxes, Taken> input) {
     using All = decltype(input + input.carried);
-    using Names = Directory<std::conditional_t<HasPadding<Own>, Own, All>, Nodes...>;
+    using Names = NodeNames<std::conditional_t<HasPadding<Own>, Own, All>, Nodes...>;
     // A graph that chooses among the inputs that it was given may leave some unread.
     constexpr unsigned spare =
         HasPadding<Own> && Names::template names_sources<0> ? Roles::padding : 0;
@@ -267,7 +267,7 @@ struct Lowering<Graph<Nodes...>> {
   template <class Names, class Builder, class Start>
   static constexpr auto weave(Builder& builder, Start values) {
     return [&]<std::size_t... I>(std::index_sequence<I...>) {
-      return (Weave<Names, Builder, Start>{&builder, values} >> ... >>
+      return (GraphFold<Names, Builder, Start>{&builder, values} >> ... >>
               std::integral_constant<std::size_t, I>{})
           .flow;
     }(std::index_sequence_for<Nodes...>{});

@@ -19,7 +19,7 @@ struct Shared {
  private:
   friend detail::GraphAccess;
   static constexpr std::string_view owner = Owner.letters;
-  static constexpr auto borrows = detail::Loan::What::all;
+  static constexpr auto borrows = detail::WeightSharing::What::all;
 };
 
 /// In a `Node`: maps the output shape of an earlier `Linear`, `Conv1d` or `Conv2d` back to its
@@ -31,7 +31,7 @@ struct Transposed {
  private:
   friend detail::GraphAccess;
   static constexpr std::string_view owner = Owner.letters;
-  static constexpr auto borrows = detail::Loan::What::first;
+  static constexpr auto borrows = detail::WeightSharing::What::first;
   using Given = detail::OptionList<Options...>;
 };
 
@@ -40,10 +40,10 @@ struct Transposed {
 namespace lamina::inline LAMINA_ISA::detail {
 
 template <class L>
-concept Borrower = requires { GraphAccess::loan<L>(); };
+concept SharesWeights = requires { GraphAccess::loan<L>(); };
 
 template <concepts::Layer L>
-  requires Borrower<L>
+  requires SharesWeights<L>
 struct Lowering<L> {
   static constexpr auto walk(auto& /*builder*/, auto /*input*/) {
     return about<L>(LAMINA_NEEDS(
@@ -52,8 +52,8 @@ struct Lowering<L> {
 };
 
 // `Lent` is what flowed into the lender.
-template <Borrower Self, concepts::Layer Lender, class Lent, class Flow>
-  requires(GraphAccess::loan<Self>().what == Loan::What::all)
+template <SharesWeights Self, concepts::Layer Lender, class Lent, class Flow>
+  requires(GraphAccess::loan<Self>().what == WeightSharing::What::all)
 constexpr auto borrow(auto& builder, std::string_view name, Flow input) {
   if constexpr (is_unmet<Outcome<Lender, Flow>>) {
     return Outcome<Lender, Flow>{};
@@ -84,8 +84,8 @@ struct BoundTo<L, Values<In>> {
 template <class L, CarriesPadding Flow>
 struct BoundTo<L, Flow> : BoundTo<L, decltype(with_roles<Roles::data>(Flow{}))> {};
 
-template <Borrower Self, concepts::Layer Lender, class Lent, class Flow>
-  requires(GraphAccess::loan<Self>().what == Loan::What::first)
+template <SharesWeights Self, concepts::Layer Lender, class Lent, class Flow>
+  requires(GraphAccess::loan<Self>().what == WeightSharing::What::first)
 constexpr auto borrow(auto& builder, std::string_view name, Flow input) {
   using Given = decltype(GraphAccess::options<Self>());
   if constexpr (!Given::only({OptionKind::no_bias})) {

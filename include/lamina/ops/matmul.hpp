@@ -66,12 +66,11 @@ void multiply_stacks(const T* a, Stack left, const T* b, Stack right, T* c) {
     Reduction<D>::along(queue, {.outer = left.count, .length = depth}, Sum<T>{}, c, a, b);
     return;
   }
-  Storage<D> scratch{Matrices<D, T>::workspace(queue)};
+  Storage<D> scratch{MatrixKernels<D, T>::workspace(queue)};
   queue.workspace = Workspace{scratch.data()};
   for (Index i = 0; i < left.count; ++i) {
-    multiply<D, T>(queue, {a + i * rows * depth, rows, depth},
-                   {b + i * depth * columns, depth, columns},
-                   {c + i * rows * columns, rows, columns});
+    gemm<D, T>(queue, {a + i * rows * depth, rows, depth},
+               {b + i * depth * columns, depth, columns}, {c + i * rows * columns, rows, columns});
   }
 }
 

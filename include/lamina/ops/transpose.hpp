@@ -56,8 +56,8 @@ auto swap_axes(const X& x) {
       decltype(shape_swapped<S, First, Second>(std::make_integer_sequence<int, S::rank>{}));
   auto y = allocate<Like<X, Swapped>>(count_elements(x));
   if constexpr (concepts::Scalar<T> && middle == 1 && inner == 1) {
-    Matrices<D, T>::transpose(Queue<D>::current(), x.data(), y.data(), y.size() / (rows * columns),
-                              rows, columns);
+    MatrixKernels<D, T>::transpose(Queue<D>::current(), x.data(), y.data(),
+                                   y.size() / (rows * columns), rows, columns);
   } else {
     for_each_position(Queue<D>::current(), y.size(),
                       SwapAxes<T, rows, middle, columns, inner>{y.data(), x.data()});

@@ -10,7 +10,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 class BackwardPlanner {
  public:
-  explicit BackwardPlanner(Draft& draft) : draft_(draft) {}
+  explicit BackwardPlanner(PlanBuilder& draft) : draft_(draft) {}
 
   LAMINA_COLD void run() {
     for (const std::size_t output : table_.outputs) {
@@ -20,7 +20,7 @@ class BackwardPlanner {
       contribute(plan_.outputs[i], plan_.output_gradients[i]);
     }
     for (std::size_t i = plan_.forward.size(); i-- > 0;) {
-      Wiring wiring = plan_.forward[i].wiring;
+      OpBindings wiring = plan_.forward[i].wiring;
       const Slot gradient = draft_.gradients[wiring.output].slot;
       if (gradient == no_slot) continue;
       wiring.other_gradient = draft_.gradients[wiring.output].other;
@@ -49,7 +49,7 @@ class BackwardPlanner {
     return input ? table_.inputs[slot - 1].bytes() : plan_.buffers[slot].bytes;
   }
 
-  LAMINA_COLD void emit_backward(const Description& layer, Wiring wiring, Slot gradient) {
+  LAMINA_COLD void emit_backward(const LayerInfo& layer, OpBindings wiring, Slot gradient) {
     wiring.output_gradient = gradient;
     draft_.keep(gradient, draft_.now());
     draft_.keep(wiring.other_gradient, draft_.now());
@@ -62,7 +62,7 @@ class BackwardPlanner {
         {.run = layer.backward, .wiring = std::move(wiring), .exchanged = exchanged});
   }
 
-  LAMINA_COLD void reverse(const Description& layer, Wiring wiring, Slot gradient) {
+  LAMINA_COLD void reverse(const LayerInfo& layer, OpBindings wiring, Slot gradient) {
     for (std::size_t i = 0; i < wiring.inputs.size(); ++i) {
       const Slot input = wiring.inputs[i];
       if (draft_.gradients[input].wanted)
@@ -75,7 +75,7 @@ class BackwardPlanner {
   }
 
   // Both terms of a sum have the same gradient, which needs no work unless an activation follows.
-  LAMINA_COLD void reverse_sum(const Description& layer, Wiring wiring, Slot gradient) {
+  LAMINA_COLD void reverse_sum(const LayerInfo& layer, OpBindings wiring, Slot gradient) {
     if (wiring.activation != Activation::none) {
       wiring.input_gradients[0] = draft_.allocate(layer.output.bytes());
       emit_backward(layer, wiring, gradient);
@@ -102,8 +102,8 @@ class BackwardPlanner {
         {.run = table_.add, .wiring = {.inputs = {before, term}, .output = sum, .columns = size}});
   }
 
-  Draft& draft_;
-  const Table& table_ = draft_.table;
+  PlanBuilder& draft_;
+  const OpGraph& table_ = draft_.table;
   Plan& plan_ = draft_.plan;
 };
 

@@ -12,14 +12,14 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Device D>
-class Frame {
+class Executor {
  public:
-  Frame() = default;
-  Frame(Frame&&) noexcept = default;
-  Frame& operator=(Frame&&) noexcept = default;
-  Frame(const Frame&) = delete;  // its addresses would be the original's
-  Frame& operator=(const Frame&) = delete;
-  ~Frame() = default;
+  Executor() = default;
+  Executor(Executor&&) noexcept = default;
+  Executor& operator=(Executor&&) noexcept = default;
+  Executor(const Executor&) = delete;  // its addresses would be the original's
+  Executor& operator=(const Executor&) = delete;
+  ~Executor() = default;
 
   // Makes room for a batch. The memory only grows, so a batch that fitted once allocates nothing.
   LAMINA_NOINLINE void prepare(const Plan& plan, Index batch, Queue<D> queue) {
@@ -53,7 +53,7 @@ class Frame {
     }
   }
 
-  void forward(const Plan& plan, const PassState& pass, Watcher* watcher = nullptr) const {
+  void forward(const Plan& plan, const PassState& pass, OpObserver* watcher = nullptr) const {
     if (faults_ != nullptr) Memory<D>::zero(faults_, sizeof(Fault));
     run(plan.forward, completed(plan, pass), watcher);
   }
@@ -95,7 +95,7 @@ class Frame {
   }
 
   LAMINA_NOINLINE static void run(const Vec<Operation>& operations, const PassState& pass,
-                                  Watcher* watcher) {
+                                  OpObserver* watcher) {
     if (pass.batch == 0) return;
     const FlushDenormals flush;
     std::size_t done = 0;

@@ -11,7 +11,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 class ForwardPlanner {
  public:
-  LAMINA_COLD ForwardPlanner(Draft& draft, Use use)
+  LAMINA_COLD ForwardPlanner(PlanBuilder& draft, PlanMode use)
       : draft_(draft), use_(use), placements_(draft.table.value_count()) {}
 
   LAMINA_COLD void run(const Fusion& fusion) {
@@ -19,7 +19,7 @@ class ForwardPlanner {
     const Vec<Vec<PaddedAxis>> padded_axes = find_padded_axes(table_);
     for (std::size_t i = 0; i < table_.inputs.size(); ++i) {
       const bool real = table_.inputs[i].type == table_.scalar;
-      placements_[i].plain = draft_.allocate(0, real && use_ == Use::input_gradients);
+      placements_[i].plain = draft_.allocate(0, real && use_ == PlanMode::input_gradients);
       plan_.inputs.push_back(placements_[i].plain);
     }
     for (std::size_t value = 0; value < fusion.nodes().size(); ++value) {
@@ -71,7 +71,7 @@ class ForwardPlanner {
     const Slot padding = placements_[padded.padding].plain;
     if (padding == no_slot) return;  // nothing that runs needs it
     // Its gradient passes through unchanged, as that of a term of a sum does.
-    static constexpr Description copy{
+    static constexpr LayerInfo copy{
         .name = "", .output = {}, .parameters = {}, .traits = {.kind = Kind::add}};
     const ValueType& type = table_.inputs[input];
     const Slot from = placements_[input].plain;
@@ -110,13 +110,14 @@ class ForwardPlanner {
   }
 
   LAMINA_COLD void plan_node(const Fused& node, std::size_t value) {
-    const Description& layer = *node.step->layer;
+    const LayerInfo& layer = *node.step->layer;
     const Layout layout = layout_for(node);
-    Wiring wiring{.segments = node.segments,
-                  .activation = node.activation,
-                  .rectified = node.kind() == Kind::max_pool && placements_[node.sources[0]].pooled,
-                  .layer = static_cast<std::uint32_t>(node.step - table_.steps.data()),
-                  .dropout = node.step->dropout};
+    OpBindings wiring{
+        .segments = node.segments,
+        .activation = node.activation,
+        .rectified = node.kind() == Kind::max_pool && placements_[node.sources[0]].pooled,
+        .layer = static_cast<std::uint32_t>(node.step - table_.steps.data()),
+        .dropout = node.step->dropout};
     if (!layer.built_in) wiring.path.append(node.step->path.data(), node.step->path.size());
     bool learns = mark_frozen(layer, wiring);
     for (const std::size_t source : node.sources) {
@@ -144,9 +145,9 @@ class ForwardPlanner {
   }
 
   // Returns whether a parameter is left to train.
-  LAMINA_COLD bool mark_frozen(const Description& layer, Wiring& wiring) {
+  LAMINA_COLD bool mark_frozen(const LayerInfo& layer, OpBindings& wiring) {
     bool learns = false;
-    for (Segment& segment : wiring.segments) {
+    for (TensorSlice& segment : wiring.segments) {
       const bool frozen = segment.size > 0 && table_.catalogue.entries[segment.entry].frozen;
       const bool trained = segment.role == Parameter::Role::trained;
       segment.frozen = frozen && layer.built_in;
@@ -164,11 +165,11 @@ class ForwardPlanner {
     return slot;
   }
 
-  bool keeps_signs(const Traits& traits, const Wiring& wiring) const {
+  bool keeps_signs(const Traits& traits, const OpBindings& wiring) const {
     return traits.signs > 0 && draft_.gradients[wiring.output].undoes == Activation::relu;
   }
 
-  LAMINA_COLD void allocate_extras(const Traits& traits, Wiring& wiring) {
+  LAMINA_COLD void allocate_extras(const Traits& traits, OpBindings& wiring) {
     const std::size_t width = size_of(table_.scalar);
     const Index scalars = keeps_signs(traits, wiring) ? traits.signs : traits.saved_scalars;
     const std::size_t saved = to_size(scalars) * width + to_size(traits.saved_bytes);
@@ -176,14 +177,14 @@ class ForwardPlanner {
     if (traits.statistics > 0)
       wiring.statistics = allocate_fixed(to_size(traits.statistics) * width);
     if (traits.reports && plan_.faults == no_slot) plan_.faults = allocate_fixed(2 * sizeof(Fault));
-    if (use_ == Use::streaming && traits.carried_scalars > 0) {
+    if (use_ == PlanMode::streaming && traits.carried_scalars > 0) {
       wiring.carried = allocate_fixed(to_size(traits.carried_scalars) * width);
       plan_.carried.push_back(wiring.carried);
     }
   }
 
   // What backward reads lasts as long as the pass does, so that backward can run twice.
-  LAMINA_COLD void keep_for_backward(const Step& step, const Wiring& wiring) {
+  LAMINA_COLD void keep_for_backward(const OpNode& step, const OpBindings& wiring) {
     const Traits& traits = step.layer->traits;
     if (traits.keeps_input) {
       for (std::size_t i = 0; i < step.sources.size(); ++i) draft_.keep(wiring.inputs[i]);
@@ -193,10 +194,10 @@ class ForwardPlanner {
     draft_.keep(wiring.saved);
   }
 
-  Draft& draft_;
-  const Table& table_ = draft_.table;
+  PlanBuilder& draft_;
+  const OpGraph& table_ = draft_.table;
   Plan& plan_ = draft_.plan;
-  Use use_;
+  PlanMode use_;
   Vec<Placement> placements_;  // by value
 };
 

@@ -11,7 +11,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // What a plan is for.
-enum class Use : std::uint8_t {
+enum class PlanMode : std::uint8_t {
   frozen,     // inference with a copy of the weights, which may be rewritten
   streaming,  // the same, with recurrent layers that keep their state between calls
   inference,
@@ -19,13 +19,13 @@ enum class Use : std::uint8_t {
   input_gradients,  // training that also finds the gradients of the inputs
 };
 
-constexpr bool trains(Use use) { return use >= Use::training; }
+constexpr bool trains(PlanMode use) { return use >= PlanMode::training; }
 
 // A step, with whatever was merged into it. One with no step was dropped.
 struct Fused {
-  const Step* step = nullptr;
+  const OpNode* step = nullptr;
   Vec<std::size_t> sources{};  // the step's own, then any residual
-  Vec<Segment> segments{};
+  Vec<TensorSlice> segments{};
   Activation activation = Activation::none;
 
   Kind kind() const { return step == nullptr ? Kind::opaque : step->layer->traits.kind; }
@@ -34,13 +34,13 @@ struct Fused {
 // A batch norm whose work goes into the weights of the product before it. The product then uses
 // the batch norm's bias in place of its own, since it may have none.
 struct Fold {
-  const Step* product;
-  const Step* norm;
+  const OpNode* product;
+  const OpNode* norm;
 };
 
 class Fusion {
  public:
-  LAMINA_COLD Fusion(const Table& table, Use use)
+  LAMINA_COLD Fusion(const OpGraph& table, PlanMode use)
       : table_(table),
         nodes_(table.value_count()),
         same_(table.value_count()),
@@ -51,7 +51,7 @@ class Fusion {
       Fused& node = nodes_[value];
       for (std::size_t& source : node.sources) source = same_[source];
       if (node.kind() == Kind::activation) fuse_activation(value);
-      if (node.kind() == Kind::batch_norm && use < Use::inference) fold(value);
+      if (node.kind() == Kind::batch_norm && use < PlanMode::inference) fold(value);
       if (node.kind() == Kind::add) fuse_residual(value);
     }
   }
@@ -73,10 +73,10 @@ class Fusion {
     return flags;
   }
 
-  LAMINA_COLD void drop_identities(Use use) {
+  LAMINA_COLD void drop_identities(PlanMode use) {
     const Vec<char> runs = needed();
     std::size_t value = table_.inputs.size();
-    for (const Step& step : table_.steps) {
+    for (const OpNode& step : table_.steps) {
       const Kind kind = step.layer->traits.kind;
       const bool idle = kind == Kind::training_only && (!trains(use) || step.dropout == 0);
       if (kind == Kind::identity || idle) {
@@ -128,7 +128,7 @@ class Fusion {
     if (!open(source, Kind::product)) return;
     Fused& product = nodes_[source];
     if (table_.shares(*product.step) || table_.shares(*nodes_[value].step)) return;
-    const Description& layer = *product.step->layer;
+    const LayerInfo& layer = *product.step->layer;
     // A Linear over several rows has its outputs on another axis than the batch norm's channels.
     if (layer.traits.layout != Layout::channels_last && layer.output.shape.size() > 1) return;
     if (product.segments[1].offset != product.step->segments[1].offset) return;  // has one already
@@ -137,7 +137,7 @@ class Fusion {
     absorb(source, value);
   }
 
-  const Table& table_;
+  const OpGraph& table_;
   Vec<Fused> nodes_;
   Vec<std::size_t> same_;  // for a value that is no longer computed, the one to read
   Vec<std::size_t> readers_;

@@ -10,7 +10,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // The place of a batch's row in its data set, if `numbers` says.
-struct Numbers {
+struct SampleIds {
   std::span<const Index> numbers{};
   Index first = 0;
 
@@ -20,7 +20,7 @@ struct Numbers {
 };
 
 // Where some batches are.
-struct Traffic {
+struct InferenceBatch {
   Index samples = 0;
   std::span<const void* const> inputs;
   std::span<void* const> outputs;
@@ -29,7 +29,7 @@ struct Traffic {
 
 // Copies the inputs to the device D, and changes their addresses to the copies'.
 template <concepts::Device D, concepts::Device From>
-void copy_inputs(const Table& table, Index samples, std::span<const void*> inputs,
+void copy_inputs(const OpGraph& table, Index samples, std::span<const void*> inputs,
                  std::span<Storage<D>> copies) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const std::size_t bytes = table.inputs[i].bytes() * to_size(samples);
@@ -41,11 +41,11 @@ void copy_inputs(const Table& table, Index samples, std::span<const void*> input
 
 // The batches are on `Home`. Working through them in parts bounds the memory.
 template <concepts::Device Home, concepts::Device D>
-void infer(const Table& table, const Plan& plan, const State<D>& state, Queue<D> queue,
-           const Traffic& traffic) {
-  state.backlog.settle();
+void infer(const OpGraph& table, const Plan& plan, const State<D>& state, Queue<D> queue,
+           const InferenceBatch& traffic) {
+  state.pending_steps.synchronize();
   const Index chunk = Queue<D>::samples_at_once(plan.arena.per_sample);
-  Frame<D> frame;
+  Executor<D> frame;
   Vec<const void*> inputs(traffic.inputs.size());
   Vec<Storage<D>> uploads(std::same_as<Home, D> ? 0 : inputs.size());
   for (Index first = 0; first < traffic.samples; first += chunk) {
@@ -58,7 +58,7 @@ void infer(const Table& table, const Plan& plan, const State<D>& state, Queue<D>
     frame.prepare(plan, count, queue);
     frame.bind(plan, inputs);
     frame.forward(plan, reading(state));
-    frame.check(Numbers{.numbers = traffic.numbers, .first = first});
+    frame.check(SampleIds{.numbers = traffic.numbers, .first = first});
     for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
       const std::size_t bytes = table.type_of(table.outputs[i]).bytes();
       transfer<Home, D>(static_cast<std::byte*>(traffic.outputs[i]) + bytes * to_size(first),

@@ -33,7 +33,7 @@ using WorkspaceFunction = std::size_t (*)(const Call&);
 using PrepareFunction = std::size_t (*)(const Call&, void* memory);
 
 // A layer bound to its inputs, a device and a scalar.
-struct Description {
+struct LayerInfo {
   std::string_view name;
   Arguments arguments{};
   ValueType output;
@@ -47,18 +47,18 @@ struct Description {
   Function clear_padding = nullptr;  // if it takes lengths or a mask; see padded_inputs.hpp
 };
 
-struct Step {
-  const Description* layer;
-  std::string path;          // as in "3.body.0"
-  Vec<std::size_t> sources;  // numbers of values
-  Vec<Segment> segments;     // one for each of the layer's parameters
-  double dropout = -1;       // its rate, if it has one
+struct OpNode {
+  const LayerInfo* layer;
+  std::string path;           // as in "3.body.0"
+  Vec<std::size_t> sources;   // numbers of values
+  Vec<TensorSlice> segments;  // one for each of the layer's parameters
+  double dropout = -1;        // its rate, if it has one
   // The sources without any padding that was handed on to it. A checkpoint lists only these.
   Vec<std::size_t> given{};
 };
 
 // The output of a layer or of a composition.
-struct Mark {
+struct NamedOutput {
   std::string path;
   std::size_t value;
 };
@@ -72,15 +72,15 @@ struct Owners {
 };
 
 // The values are the model's inputs, and then the output of each step.
-struct Table {
+struct OpGraph {
   DType scalar = DType::f32;
   Function transpose = nullptr;  // the operations that the planner inserts
   Function add = nullptr;
   Vec<ValueType> inputs{};
-  Vec<Step> steps{};
+  Vec<OpNode> steps{};
   Vec<std::size_t> outputs{};
-  Vec<Mark> marks{};
-  Catalogue catalogue{};
+  Vec<NamedOutput> marks{};
+  TensorDirectory catalogue{};
   // Stays the same when a copy is revised.
   std::shared_ptr<const void> lineage = std::make_shared<char>();
 
@@ -91,17 +91,17 @@ struct Table {
   }
 
   // Returns the number of the step's output.
-  LAMINA_COLD std::size_t append(const Description& layer, const std::string& path,
+  LAMINA_COLD std::size_t append(const LayerInfo& layer, const std::string& path,
                                  std::span<const std::size_t> sources, const Owners& owners) {
-    Step& step = steps.push_back({&layer, path, {}, {}, layer.traits.dropout});
+    OpNode& step = steps.push_back({&layer, path, {}, {}, layer.traits.dropout});
     step.sources.append(sources.data(), sources.size());
     for (const Parameter& parameter : layer.parameters) {
       const bool first = step.segments.empty();
-      Segment& segment = step.segments.push_back({});
+      TensorSlice& segment = step.segments.push_back({});
       if (parameter.role == Parameter::Role::absent) continue;
       const std::string name = joined(first ? owners.of_first : owners.of_rest, parameter.name);
       const bool exists = first ? owners.first_exists : owners.rest_exist;
-      Entry& entry = exists ? catalogue.at(name) : catalogue.add(name, parameter, scalar);
+      TensorInfo& entry = exists ? catalogue.at(name) : catalogue.add(name, parameter, scalar);
       entry.shared = exists;
       // A matrix in a file under a Transposed node's name could be either way round.
       const bool transposed =
@@ -116,8 +116,8 @@ struct Table {
   }
 
   // Whether another step uses one of this one's tensors.
-  bool shares(const Step& step) const {
-    return std::any_of(step.segments.begin(), step.segments.end(), [&](const Segment& one) {
+  bool shares(const OpNode& step) const {
+    return std::any_of(step.segments.begin(), step.segments.end(), [&](const TensorSlice& one) {
       return one.size > 0 && catalogue.entries[one.entry].shared;
     });
   }

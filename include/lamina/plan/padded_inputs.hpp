@@ -22,9 +22,9 @@ struct PaddedAxis {
 };
 
 // The value that an Identity, or a chain of them, passes on.
-inline std::size_t origin_of(const Table& table, std::size_t value) {
+inline std::size_t origin_of(const OpGraph& table, std::size_t value) {
   while (value >= table.inputs.size()) {
-    const Step& step = table.steps[value - table.inputs.size()];
+    const OpNode& step = table.steps[value - table.inputs.size()];
     if (step.layer->traits.kind != Kind::identity) break;
     value = step.sources[0];
   }
@@ -32,7 +32,7 @@ inline std::size_t origin_of(const Table& table, std::size_t value) {
 }
 
 // Those of each value, found by following the steps back from each layer that takes padding.
-LAMINA_COLD inline Vec<Vec<PaddedAxis>> find_padded_axes(const Table& table) {
+LAMINA_COLD inline Vec<Vec<PaddedAxis>> find_padded_axes(const OpGraph& table) {
   Vec<Vec<PaddedAxis>> axes(table.value_count());
   const auto note = [&](std::size_t value, const PaddedAxis& found) {
     for (const PaddedAxis& other : axes[value]) {
@@ -41,8 +41,8 @@ LAMINA_COLD inline Vec<Vec<PaddedAxis>> find_padded_axes(const Table& table) {
     if (table.type_of(value).type == table.scalar) axes[value].push_back(found);
   };
   for (std::size_t i = table.steps.size(); i-- > 0;) {
-    const Step& step = table.steps[i];
-    const Description& layer = *step.layer;
+    const OpNode& step = table.steps[i];
+    const LayerInfo& layer = *step.layer;
     if (layer.clear_padding != nullptr) {
       note(step.sources[0], {0, origin_of(table, step.sources[1]), layer.clear_padding});
     }

@@ -8,42 +8,42 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-class Unsettled {
+class StepQueueBase {
  public:
-  Unsettled() = default;
-  Unsettled(const Unsettled&) = delete;
-  Unsettled& operator=(const Unsettled&) = delete;
-  virtual ~Unsettled() = default;
+  StepQueueBase() = default;
+  StepQueueBase(const StepQueueBase&) = delete;
+  StepQueueBase& operator=(const StepQueueBase&) = delete;
+  virtual ~StepQueueBase() = default;
 
   // Waits for the steps, and throws if one failed. Any thread may call it.
-  virtual void settle() = 0;
+  virtual void synchronize() = 0;
 };
 
 // Whatever uses a model, other than the trainer that queued the steps, settles them first. A failed
 // step changed nothing, so a copy of the model is sound and leaves the error with the original.
-class Backlog {
+class PendingSteps {
  public:
-  Backlog() = default;
-  Backlog(const Backlog& /*other*/) {}
+  PendingSteps() = default;
+  PendingSteps(const PendingSteps& /*other*/) {}
   // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): it assigns nothing
-  Backlog& operator=(const Backlog& /*other*/) { return *this; }
-  Backlog(Backlog&&) noexcept = default;
-  Backlog& operator=(Backlog&&) noexcept = default;
-  ~Backlog() = default;
+  PendingSteps& operator=(const PendingSteps& /*other*/) { return *this; }
+  PendingSteps(PendingSteps&&) noexcept = default;
+  PendingSteps& operator=(PendingSteps&&) noexcept = default;
+  ~PendingSteps() = default;
 
-  void settle() const {
-    if (steps_ != nullptr) steps_->settle();
+  void synchronize() const {
+    if (steps_ != nullptr) steps_->synchronize();
   }
 
   // Called before each step, by the trainer that queues it.
-  void hand_to(std::shared_ptr<Unsettled> steps) {
+  void hand_to(std::shared_ptr<StepQueueBase> steps) {
     if (steps == steps_) return;
-    settle();
+    synchronize();
     steps_ = std::move(steps);
   }
 
  private:
-  std::shared_ptr<Unsettled> steps_;
+  std::shared_ptr<StepQueueBase> steps_;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

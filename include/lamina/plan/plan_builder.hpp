@@ -9,7 +9,7 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-struct Draft {
+struct PlanBuilder {
   struct Gradient {
     bool wanted = false;
     Slot slot = no_slot;     // the sum of the contributions so far
@@ -47,15 +47,15 @@ struct Draft {
     return to;
   }
 
-  const Table& table;
+  const OpGraph& table;
   Plan plan{};
-  Vec<Gradient> gradients{};          // by slot
-  Vec<const Description*> origins{};  // by forward operation; null for a transposition
+  Vec<Gradient> gradients{};        // by slot
+  Vec<const LayerInfo*> origins{};  // by forward operation; null for a transposition
 };
 
 // A layer whose statistics are frozen has nothing to tell its peers.
-inline Index exchanged_by(const Description& layer, const Wiring& wiring) {
-  for (const Segment& segment : wiring.segments) {
+inline Index exchanged_by(const LayerInfo& layer, const OpBindings& wiring) {
+  for (const TensorSlice& segment : wiring.segments) {
     if (segment.frozen && segment.role == Parameter::Role::buffer) return 0;
   }
   return layer.traits.exchanged;

@@ -11,14 +11,14 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 // Everything about a model but its values. It never changes, so copies of the model and its
 // passes share it.
-struct Program {
-  LAMINA_COLD explicit Program(Table steps)
+struct PlanSet {
+  LAMINA_COLD explicit PlanSet(OpGraph steps)
       : table(std::move(steps)),
-        inference(make_plan(table, Use::inference)),
-        training(make_plan(table, Use::training)),
-        input_gradients(make_plan(table, Use::input_gradients)) {}
+        inference(make_plan(table, PlanMode::inference)),
+        training(make_plan(table, PlanMode::training)),
+        input_gradients(make_plan(table, PlanMode::input_gradients)) {}
 
-  Table table;
+  OpGraph table;
   Plan inference;
   Plan training;
   Plan input_gradients;
@@ -26,21 +26,22 @@ struct Program {
 
 // For each entry, how many operations of the backward pass it takes to finish its gradient. That is
 // 0 if it gets none, as when no output depends on it.
-LAMINA_COLD inline Vec<std::size_t> gradients_ready(const Program& program) {
+LAMINA_COLD inline Vec<std::size_t> gradients_ready(const PlanSet& program) {
   Vec<std::size_t> ready(program.table.catalogue.entries.size());
   std::size_t done = 0;
   for (const Operation& operation : program.training.backward) {
     ++done;
-    for (const Segment& segment : operation.wiring.segments) {
+    for (const TensorSlice& segment : operation.wiring.segments) {
       if (segment.size > 0) ready[segment.entry] = done;
     }
   }
   return ready;
 }
 
-LAMINA_RARE Table with_frozen(Table table, std::string_view pattern, bool frozen, bool statistics) {
+LAMINA_RARE OpGraph with_frozen(OpGraph table, std::string_view pattern, bool frozen,
+                                bool statistics) {
   bool found = false;
-  for (Entry& entry : table.catalogue.entries) {
+  for (TensorInfo& entry : table.catalogue.entries) {
     if (!matches(pattern, entry.name) || !(entry.trained() || statistics)) continue;
     entry.frozen = frozen;
     found = true;
@@ -49,10 +50,10 @@ LAMINA_RARE Table with_frozen(Table table, std::string_view pattern, bool frozen
   return table;
 }
 
-LAMINA_RARE Table with_dropout(Table table, std::string_view pattern, double rate) {
+LAMINA_RARE OpGraph with_dropout(OpGraph table, std::string_view pattern, double rate) {
   if (!(rate >= 0 && rate <= 1)) fail("set_dropout needs a rate from 0 to 1, not ", rate);
   bool found = false;
-  for (Step& step : table.steps) {
+  for (OpNode& step : table.steps) {
     if (step.dropout < 0 || !matches(pattern, step.path)) continue;
     step.dropout = rate;
     found = true;
@@ -62,8 +63,8 @@ LAMINA_RARE Table with_dropout(Table table, std::string_view pattern, double rat
 }
 
 // The network as far as one of its marks.
-LAMINA_RARE Table ending_at(Table table, std::string_view path) {
-  for (const Mark& mark : table.marks) {
+LAMINA_RARE OpGraph ending_at(OpGraph table, std::string_view path) {
+  for (const NamedOutput& mark : table.marks) {
     if (mark.path == path) table.outputs = {mark.value};
   }
   return table;

@@ -1,4 +1,4 @@
-// Turns a Table into the operations of a forward and a backward pass, with their buffers. Nothing
+// Turns a OpGraph into the operations of a forward and a backward pass, with their buffers. Nothing
 // here is a template, so it is compiled once for all the networks of a program.
 #pragma once
 
@@ -9,8 +9,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-LAMINA_COLD inline Plan make_plan(const Table& table, Use use) {
-  Draft draft{.table = table};
+LAMINA_COLD inline Plan make_plan(const OpGraph& table, PlanMode use) {
+  PlanBuilder draft{.table = table};
   draft.plan.training = trains(use);
   draft.allocate(0);  // no_slot
   const Fusion fusion{table, use};

@@ -24,7 +24,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // One named tensor.
-struct Entry {
+struct TensorInfo {
   std::string name;  // PyTorch's, as in "3.body.0.weight"
   Parameter spec;
   DType type = DType::f32;
@@ -40,19 +40,19 @@ struct Entry {
 };
 
 // Where each tensor is. Each starts on a cache line, and the gaps hold zeros.
-struct Catalogue {
-  std::vector<Entry> entries;
+struct TensorDirectory {
+  std::vector<TensorInfo> entries;
   std::size_t parameter_bytes = 0;
   std::size_t buffer_bytes = alignment;  // they start with the number of training passes
 
-  LAMINA_COLD Entry& at(std::string_view name) {
-    for (Entry& entry : entries) {
+  LAMINA_COLD TensorInfo& at(std::string_view name) {
+    for (TensorInfo& entry : entries) {
       if (entry.name == name) return entry;
     }
     fail("the model has no tensor ", name);
   }
 
-  LAMINA_COLD Entry& add(std::string name, const Parameter& spec, DType scalar) {
+  LAMINA_COLD TensorInfo& add(std::string name, const Parameter& spec, DType scalar) {
     const std::span<const Index> shape = spec.shape.values();
     for (const Index extent : shape) {
       if (extent <= 0) fail("the parameter ", name, " needs positive extents, not ", shape);
@@ -60,11 +60,11 @@ struct Catalogue {
     if (!spec.order.values().empty() && !spec.order.permutes(shape.size())) {
       fail("the parameter ", name, " needs each axis once in its order, not ", spec.order.values());
     }
-    for (const Entry& other : entries) {
+    for (const TensorInfo& other : entries) {
       if (other.name == name) fail("two parameters have the name ", name);
     }
     const DType type = spec.role == Parameter::Role::counter ? DType::i64 : scalar;
-    Entry& entry = entries.emplace_back(Entry{std::move(name), spec, type});
+    TensorInfo& entry = entries.emplace_back(TensorInfo{std::move(name), spec, type});
     std::size_t& end = entry.trained() ? parameter_bytes : buffer_bytes;
     entry.offset = end;
     end += aligned(entry.bytes());
@@ -75,7 +75,7 @@ struct Catalogue {
 enum class Direction : std::uint8_t { to_memory, to_file };
 
 // Copies a tensor between PyTorch's order of axes and the order that its layer stores it in.
-LAMINA_COLD inline void reorder(const Entry& entry, const std::byte* from, std::byte* to,
+LAMINA_COLD inline void reorder(const TensorInfo& entry, const std::byte* from, std::byte* to,
                                 Direction direction) {
   const std::span<const Index> shape = entry.shape();
   const std::span<const Index> order = entry.spec.order.values();
@@ -107,7 +107,7 @@ LAMINA_COLD inline void reorder(const Entry& entry, const std::byte* from, std::
 
 // The tensor's first values, in PyTorch's order. `number` is its place in the catalogue.
 template <concepts::Scalar T>
-LAMINA_COLD Vec<T> initial_values(const Entry& entry, Seed seed, std::uint32_t number) {
+LAMINA_COLD Vec<T> initial_values(const TensorInfo& entry, Seed seed, std::uint32_t number) {
   const Parameter& spec = entry.spec;
   Vec<T> values(to_size(entry.size()));
   for (T& value : values) value = static_cast<T>(spec.value);
@@ -159,15 +159,15 @@ struct State {
   Storage<D> buffers;
   Revision version{};
   Trackable trackable{};  // by trainers
-  Backlog backlog{};
+  PendingSteps pending_steps{};
 
   template <ModelScalar T>
-  LAMINA_COLD static State initial(const Catalogue& catalogue, Seed seed) {
+  LAMINA_COLD static State initial(const TensorDirectory& catalogue, Seed seed) {
     State state{.parameters = Storage<D>::zeros(catalogue.parameter_bytes),
                 .gradients = Storage<D>::zeros(catalogue.parameter_bytes),
                 .buffers = Storage<D>::zeros(catalogue.buffer_bytes)};
     std::uint32_t number = 0;
-    for (const Entry& entry : catalogue.entries) {
+    for (const TensorInfo& entry : catalogue.entries) {
       if constexpr (FixedPoint<T>) {
         Vec<T> words;
         for (const float real : initial_values<float>(entry, seed, number)) words.push_back(real);
@@ -180,16 +180,16 @@ struct State {
     return state;
   }
 
-  LAMINA_COLD void read(const Entry& entry, void* values) const {
+  LAMINA_COLD void read(const TensorInfo& entry, void* values) const {
     read_from(entry.trained() ? parameters : buffers, entry, values);
   }
 
-  LAMINA_COLD void read_gradient(const Entry& entry, void* values) const {
+  LAMINA_COLD void read_gradient(const TensorInfo& entry, void* values) const {
     read_from(gradients, entry, values);
   }
 
-  LAMINA_COLD void write(const Entry& entry, const void* values) {
-    backlog.settle();
+  LAMINA_COLD void write(const TensorInfo& entry, const void* values) {
+    pending_steps.synchronize();
     Storage<Cpu> stored{entry.bytes()};
     reorder(entry, static_cast<const std::byte*>(values), stored.data(), Direction::to_memory);
     Storage<D>& home = entry.trained() ? parameters : buffers;
@@ -198,8 +198,8 @@ struct State {
   }
 
  private:
-  LAMINA_COLD void read_from(const Storage<D>& home, const Entry& entry, void* values) const {
-    backlog.settle();
+  LAMINA_COLD void read_from(const Storage<D>& home, const TensorInfo& entry, void* values) const {
+    pending_steps.synchronize();
     Storage<Cpu> stored{entry.bytes()};
     transfer<Cpu, D>(stored.data(), home.data() + entry.offset, entry.bytes());
     reorder(entry, stored.data(), static_cast<std::byte*>(values), Direction::to_file);
@@ -209,7 +209,7 @@ struct State {
 // The library's way into a model.
 struct Access {
   static const auto& program(const auto& model) { return model.program(); }
-  static const std::vector<Entry>& entries(const auto& model) {
+  static const std::vector<TensorInfo>& entries(const auto& model) {
     return model.program().table.catalogue.entries;
   }
   // It changes when layers are frozen or a dropout rate is set.

@@ -69,7 +69,7 @@ class Sweeper {
  private:
   LAMINA_COLD void lead(const std::filesystem::path& file, const SweepOptions& options) {
     attempt([&] {
-      Logbook logbook{sheet_, file, options};
+      SweepLog logbook{sheet_, file, options};
       hand_out(logbook);
     });
     // Not before, so that ranks with nothing left to do sleep, and do not spin in a collective.
@@ -152,7 +152,7 @@ class Sweeper {
   }
 
   Channel& channel_;
-  SheetFor<F> sheet_;
+  SweepTableFor<F> sheet_;
   F& experiment_;
   std::exception_ptr error_;
   std::thread thread_;

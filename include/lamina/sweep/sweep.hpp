@@ -30,13 +30,14 @@ namespace detail {
 template <class F>
 concept Experiment = std::is_invocable_r_v<SweepResults, F&, const SweepSettings&>;
 
-// Keeps a sheet in its file, and knows what is left to do. A template, as Sheet is.
+// Keeps a sheet in its file, and knows what is left to do. A template, as SweepTable is.
 template <class Unused = void>
-class Logbook {
+class SweepLog {
  public:
   // Throws if the file is not this sweep's or is in use, or if there is work and it cannot be
   // written.
-  LAMINA_RARE Logbook(Sheet<Unused>& sheet, std::filesystem::path file, const SweepOptions& options)
+  LAMINA_RARE SweepLog(SweepTable<Unused>& sheet, std::filesystem::path file,
+                       const SweepOptions& options)
       : sheet_(sheet), file_(std::move(file)), options_(options) {
     if (!lock_.take(file_)) fail(path_text(file_), ": another sweep is using it");
     std::error_code ignored;
@@ -59,7 +60,7 @@ class Logbook {
   // The experiments that were not done at the start.
   const std::vector<std::size_t>& due() const { return due_; }
 
-  // `outcome` is what Sheet::run returned.
+  // `outcome` is what SweepTable::run returned.
   LAMINA_RARE void record(std::size_t number, std::string_view outcome) {
     sheet_.read(outcome, "an experiment's outcome");
     const double seconds = watch_.seconds();
@@ -79,7 +80,7 @@ class Logbook {
   }
 
  private:
-  Sheet<Unused>& sheet_;
+  SweepTable<Unused>& sheet_;
   std::filesystem::path file_;
   SweepOptions options_;
   std::vector<std::size_t> due_;
@@ -90,7 +91,7 @@ class Logbook {
 
 // Naming the sheet through this keeps a function template from compiling it before it is called.
 template <class Dependent>
-using SheetFor = Sheet<std::conditional_t<true, void, Dependent>>;
+using SweepTableFor = SweepTable<std::conditional_t<true, void, Dependent>>;
 
 }  // namespace detail
 
@@ -101,8 +102,8 @@ using SheetFor = Sheet<std::conditional_t<true, void, Dependent>>;
 template <detail::Experiment F>
 std::vector<SweepRow> sweep(const SweepGrid& grid, const std::filesystem::path& file,
                             F&& experiment, const SweepOptions& options = {}) {
-  detail::SheetFor<F> sheet{grid};
-  detail::Logbook logbook{sheet, file, options};
+  detail::SweepTableFor<F> sheet{grid};
+  detail::SweepLog logbook{sheet, file, options};
   for (const std::size_t number : logbook.due()) {
     logbook.record(number, sheet.run(number, experiment));
   }

@@ -29,7 +29,7 @@ struct Setting {
 };
 
 template <class>
-class Sheet;
+class SweepTable;
 
 }  // namespace detail
 
@@ -73,7 +73,7 @@ class SweepSettings {
 
  private:
   template <class>
-  friend class detail::Sheet;
+  friend class detail::SweepTable;
 
   std::vector<std::string> names_;
   std::vector<std::string> cells_;

@@ -20,12 +20,12 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 // A template, so that only a program with a sweep compiles it.
 template <class = void>
-class Sheet {
+class SweepTable {
   using Cells = std::vector<std::string>;
 
  public:
   // Throws if the grid is no good.
-  LAMINA_RARE explicit Sheet(const SweepGrid& grid) : grid_(grid) {
+  LAMINA_RARE explicit SweepTable(const SweepGrid& grid) : grid_(grid) {
     constexpr std::size_t most = 1'000'000;
     if (grid.empty()) fail("a sweep needs at least one axis");
     for (const SweepAxis& axis : grid) {

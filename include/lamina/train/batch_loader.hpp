@@ -15,7 +15,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // How an order of samples is cut up.
-struct Cutting {
+struct BatchSplit {
   std::span<const Index> order;
   Index batch_size = 1;
   Index micro_batches = 1;
@@ -35,25 +35,25 @@ struct Cutting {
 };
 
 template <concepts::Dataset Data, concepts::Scalar T>
-class Feed {
+class BatchLoader {
  public:
   struct Load {
     BatcherFor<Data, T> batch;
-    Portion portion{};
+    BatchShard portion{};
   };
 
-  Feed(const Data& data, const Cutting& cutting, Errand& errand)
+  BatchLoader(const Data& data, const BatchSplit& cutting, WorkerThread& errand)
       : data_(data), matched_(data), cutting_(cutting), errand_(errand), now_(room()) {}
-  Feed(const Feed&) = delete;
-  Feed& operator=(const Feed&) = delete;
-  ~Feed() { errand_.wait(); }
+  BatchLoader(const BatchLoader&) = delete;
+  BatchLoader& operator=(const BatchLoader&) = delete;
+  ~BatchLoader() { errand_.wait(); }
 
   // Reads the samples in the order of a model's names, once `match` has been called on it.
   Matched<Data>& matched() { return matched_; }
 
   // It lasts until the next call. With `more`, that call must be for the next batch. What a read
   // throws is kept in that batch's portion.
-  const Load& take(Index number, const Occasion& occasion, [[maybe_unused]] bool more) {
+  const Load& take(Index number, const ReadContext& occasion, [[maybe_unused]] bool more) {
     errand_.wait();
     occasion_ = occasion;
     if (std::exchange(ahead_, -1) == number && next_) {
@@ -88,15 +88,15 @@ class Feed {
   }
 
   static void in_background(void* feed) noexcept {
-    Feed& self = *static_cast<Feed*>(feed);
+    BatchLoader& self = *static_cast<BatchLoader*>(feed);
     if (self.next_) self.read(*self.next_, self.ahead_);
   }
 
   const Data& data_;
   Matched<Data> matched_;
-  Cutting cutting_;
-  Errand& errand_;
-  Occasion occasion_;
+  BatchSplit cutting_;
+  WorkerThread& errand_;
+  ReadContext occasion_;
   Load now_;
   std::optional<Load> next_;
   Index ahead_ = -1;  // the batch that is in it

@@ -46,7 +46,7 @@ auto survey(Shop& shop, const Data& data, const EvaluateOptions& options, const 
         share_to_evaluate<L>(samples, batch_size, shop.link.rank(), shop.link.size());
     Vec<Index> order(to_size(mine.size()));
     std::iota(order.begin(), order.end(), mine.begin);
-    Feed<Data, typename Shop::Model::Scalar> feed{
+    BatchLoader<Data, typename Shop::Model::Scalar> feed{
         data, {.order = order, .batch_size = batch_size}, shop.errand};
     feed.matched().match(Access::names(model));
     auto total = judge.nothing();

@@ -22,7 +22,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 // Adds up an epoch's losses. Each that may have to be waited for is read one step late, so that the
 // device has work meanwhile.
 template <class Outcome, class Total>
-struct Tally {
+struct EpochLoss {
   void add(Outcome outcome, bool at_once) {
     catch_up();
     unread = std::move(outcome);
@@ -68,7 +68,7 @@ class Fit {
   using O = typename Shop::Optimizer;
   using Total = typename Shop::Total;
   using Outcome = typename Shop::Stepper::Outcome;
-  friend Keeper;
+  friend Checkpointer;
   friend Settings;
   static_assert(checkpoints_in<Extras...> <= 1 && (0 + ... + int{Validates<Extras>}) <= 1,
                 "fit takes one Checkpoint and one Validation at most");
@@ -92,7 +92,7 @@ class Fit {
         check_run("Validation", static_cast<Index>(data.size()), options.batch_size);
       });
     });
-    if constexpr (!std::same_as<typename Shop::Link, Alone>) {
+    if constexpr (!std::same_as<typename Shop::Link, LocalLink>) {
       shop_.link.require_same(text(Settings::as_lines(*this), keeper_.terms()));
     }
     keeper_.resume(*this);
@@ -106,12 +106,12 @@ class Fit {
     }
   }
 
-  // What Run lists.
+  // What FitControl lists.
   void stop(bool for_good) {
     stopped_ = true;
     ended_ = ended_ || for_good;
   }
-  Past& past() { return shop_.past; }
+  LogHistory& past() { return shop_.past; }
   std::vector<NamedTensor> weights() const { return weights_of(model()); }
   std::vector<NamedTensor> gradients() const { return gradients_of(model()); }
   void set_weights(const std::vector<NamedTensor>& tensors) {
@@ -135,7 +135,7 @@ class Fit {
   // A validation set whose names do not match fails here, and not after an epoch.
   LAMINA_COLD void prepare() {
     const DataNames& names = take_names(model(), feed_.matched().dataset(), shop_.link);
-    Attempts attempt;
+    FirstError attempt;
     attempt([&] {
       feed_.matched().match(names);
       each([&](auto& extra) {
@@ -193,7 +193,7 @@ class Fit {
   }
 
   auto train_on(Index number, bool more, const auto& train) {
-    const Occasion occasion{.training = true, .seed = model().seed(), .epoch = shop_.epochs};
+    const ReadContext occasion{.training = true, .seed = model().seed(), .epoch = shop_.epochs};
     const auto& [batch, portion] = feed_.take(number, occasion, more);
     const auto [inputs, targets] = shop_.courier.deliver(batch.inputs(), batch.targets());
     return train(inputs, targets, portion);
@@ -228,8 +228,8 @@ class Fit {
       if (shop_.link.size() > 1) return serve();
     }
     const Index number = progress_.batch;
-    const auto train = [&](const auto& x, const auto& y, const Portion& portion) {
-      Attempts attempt;
+    const auto train = [&](const auto& x, const auto& y, const BatchShard& portion) {
+      FirstError attempt;
       attempt([&] { schedule(); });
       return attempt.error() ? shop_.stepper.train(x, y, portion.with_error(attempt.error()))
                              : shop_.stepper.train(x, y, portion);
@@ -283,17 +283,18 @@ class Fit {
   Progress progress_;
   History history_;
   Vec<Index> order_;
-  Cutting cutting_;
-  Feed<Data, typename Shop::Model::Scalar> feed_;
-  KeeperFor<Extras...> keeper_;  // it outlives the callbacks' state, since it may end the process
-  std::tuple<Enlisted<Extras, O>...> extras_;
-  Tally<Outcome, Total> tally_;
+  BatchSplit cutting_;
+  BatchLoader<Data, typename Shop::Model::Scalar> feed_;
+  CheckpointerFor<Extras...>
+      keeper_;  // it outlives the callbacks' state, since it may end the process
+  std::tuple<CallbackSlot<Extras, O>...> extras_;
+  EpochLoss<Outcome, Total> tally_;
   bool fresh_ = true;     // no loss of this epoch has been read by this process
   bool stepped_ = false;  // whether this call has updated the model
   bool stopped_ = false;
   bool ended_ = false;  // for good
   bool signalled_ = false;
-  Attempts hooks_;
+  FirstError hooks_;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -25,7 +25,7 @@ class Unprepared {
  public:
   LAMINA_COLD explicit Unprepared(const M& model) : names_(Access::names(model)) {
     if constexpr (has_standardize<M>) {
-      Access::state(model).backlog.settle();
+      Access::state(model).pending_steps.synchronize();
       buffers_ = Access::state(model).buffers;
     }
   }
@@ -46,7 +46,7 @@ LAMINA_COLD const DataNames& take_names(M& model, [[maybe_unused]] const Data& d
                                         [[maybe_unused]] Ranks& ranks) {
   DataNames& names = Access::names(model);
   if constexpr (HasNames<Data>) adopt_names(names, names_of_data(data));
-  if constexpr (!std::same_as<Ranks, Alone>) share_names(names, ranks);
+  if constexpr (!std::same_as<Ranks, LocalLink>) share_names(names, ranks);
   return names;
 }
 
@@ -61,12 +61,12 @@ LAMINA_COLD void check_validation_names(const Data& data, const DataNames& names
 
 // Runs some samples, in evaluation mode, through the layers before a step, and adds its input.
 template <concepts::Model M, concepts::Dataset Data>
-LAMINA_COLD void add_inputs_of(const Step& step, const M& model, const Matched<Data>& data,
+LAMINA_COLD void add_inputs_of(const OpNode& step, const M& model, const Matched<Data>& data,
                                Range samples, FeatureMoments& moments) {
   using T = typename M::Scalar;
-  Table table = Access::program(model).table;
+  OpGraph table = Access::program(model).table;
   table.outputs = {step.sources[0]};
-  const Plan plan = make_plan(table, Use::inference);
+  const Plan plan = make_plan(table, PlanMode::inference);
   const Index size = table.type_of(step.sources[0]).size;
   Index largest = size;
   for (const ValueType& input : table.inputs) largest = (std::max)(largest, input.size);
@@ -96,11 +96,11 @@ LAMINA_COLD void add_inputs_of(const Step& step, const M& model, const Matched<D
 template <concepts::Model M, concepts::Dataset Data>
 LAMINA_COLD void measure_statistics(M& model, const Matched<Data>& data, auto& ranks) {
   using T = typename M::Scalar;
-  for (const Step& step : Access::program(model).table.steps) {
+  for (const OpNode& step : Access::program(model).table.steps) {
     if (!is_standardize(step) || !is_unmeasured(model, step)) continue;
     FeatureMoments moments{to_size(step.segments[0].size),
                            to_size(step.layer->traits.standardized_run)};
-    Attempts attempt;
+    FirstError attempt;
     attempt([&] {
       add_inputs_of(step, model, data, share_of(data.size(), ranks.rank(), ranks.size()), moments);
     });
@@ -133,9 +133,9 @@ LAMINA_COLD void fit_standardize(M& model, const Data& data) {
       }
       const detail::Unprepared<M> before{model};
       try {
-        detail::Alone alone;
+        detail::LocalLink alone;
         matched.match(detail::take_names(model, data, alone));
-        for (const detail::Step& step : detail::Access::program(model).table.steps) {
+        for (const detail::OpNode& step : detail::Access::program(model).table.steps) {
           if (!detail::is_standardize(step)) continue;
           detail::set_statistic(model, step, 1, [](std::size_t /*feature*/) { return 0; });
         }

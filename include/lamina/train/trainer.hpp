@@ -35,21 +35,22 @@ Index count_steps(const Data& data, const FitOptions& options) {
 /// statistics and random counter as they were.
 template <concepts::Model M, detail::Objective L, concepts::Optimizer O,
           detail::Distribution<M> P = SingleProcess>
-class Trainer : public detail::Tunable<M, O> {
+class Trainer : public detail::OptimizerControls<M, O> {
   using T = typename M::Scalar;
-  using Shop = detail::Workshop<M, L, O, P>;
+  using Shop = detail::TrainerState<M, L, O, P>;
   using Outcome = typename Shop::Stepper::Outcome;
   template <concepts::Dataset Data>
   using Batcher = detail::BatcherFor<Data, T>;
   template <concepts::Dataset Data>
   using Verdict = decltype(detail::batch_verdict<M, L, typename Batcher<Data>::InputViews,
                                                  typename Batcher<Data>::TargetViews>());
-  using detail::Tunable<M, O>::descent_;
+  using detail::OptimizerControls<M, O>::descent_;
 
  public:
   /// Throws if the settings of the loss or the optimiser are invalid.
   LAMINA_COLD Trainer(M& model, const L& loss, O optimizer, const P& policy = {})
-      : detail::Tunable<M, O>(model, std::move(optimizer)), shop_(descent_, loss, policy) {
+      : detail::OptimizerControls<M, O>(model, std::move(optimizer)),
+        shop_(descent_, loss, policy) {
     if constexpr (!std::same_as<P, SingleProcess>) {
       shop_.link.align({});
       shop_.link.require_same(detail::Settings::as_lines(descent_, loss));
@@ -67,7 +68,7 @@ class Trainer : public detail::Tunable<M, O> {
     Outcome outcome;
     if constexpr (!detail::is_refused<M> && detail::holds(detail::batch_verdict<M, L, X, Y>())) {
       detail::OwnStep own{.micro_batches = options.micro_batches, .updates = descent_.updates()};
-      detail::Attempts attempt;
+      detail::FirstError attempt;
       attempt([&] {
         descent_.model();
         detail::check_micro_batches(options.micro_batches);
@@ -123,7 +124,7 @@ class Trainer : public detail::Tunable<M, O> {
 
  private:
   Shop shop_;
-  detail::Portion portion_;
+  detail::BatchShard portion_;
 };
 
 template <concepts::Model M, detail::Objective L, concepts::Optimizer O, detail::Distribution<M> P>

@@ -11,28 +11,28 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 // What a trainer keeps between calls, apart from the optimiser.
 template <concepts::Model M, Objective L, concepts::Optimizer O, Distribution<M> P>
-struct Workshop {
+struct TrainerState {
   using Model = M;
   using Optimizer = O;
   using Link = typename LinkOf<P, M>::Type;
   using Stepper = typename BestStepper<M, L, O, Link>::Type;
   using Total = typename Stepper::Total;
 
-  LAMINA_COLD Workshop(Descent<M, O>& its_descent, L its_loss, const P& policy)
+  LAMINA_COLD TrainerState(OptimizerRunner<M, O>& its_descent, L its_loss, const P& policy)
       : descent(its_descent),
         loss(std::move(its_loss)),
         link(policy, descent.reference()),
         stepper(descent, loss, link.sharing()) {}
 
-  Descent<M, O>& descent;
+  OptimizerRunner<M, O>& descent;
   L loss;
   Link link;
   Stepper stepper;
-  Courier<typename M::Device> courier;
-  Errand errand;
+  BatchUploader<typename M::Device> courier;
+  WorkerThread errand;
   Index epochs = 0;  // over all calls of fit, so that each has an order of its own
   Index steps = 0;
-  Past past;
+  LogHistory past;
 };
 
 inline void check_run(std::string_view function, Index samples, Index batch_size) {

@@ -13,10 +13,10 @@ namespace detail {
 
 // The public functions that Trainer and Updater have in common.
 template <concepts::Model M, concepts::Optimizer O>
-class Tunable {
+class OptimizerControls {
  public:
-  Tunable(const Tunable&) = delete;
-  Tunable& operator=(const Tunable&) = delete;
+  OptimizerControls(const OptimizerControls&) = delete;
+  OptimizerControls& operator=(const OptimizerControls&) = delete;
 
   /// The settings for the parameters that are in no group. They may be changed between steps.
   O& optimizer() & { return descent_.settings(); }
@@ -34,10 +34,10 @@ class Tunable {
   void clip_grad_norm(double max_norm) { descent_.clip(max_norm); }
 
  protected:
-  Tunable(M& model, O optimizer) : descent_(model, std::move(optimizer)) {}
-  ~Tunable() = default;
+  OptimizerControls(M& model, O optimizer) : descent_(model, std::move(optimizer)) {}
+  ~OptimizerControls() = default;
 
-  Descent<M, O> descent_;
+  OptimizerRunner<M, O> descent_;
 };
 
 // Stands in for a Trainer or an Updater of a model that only predicts. It takes any call, so that
@@ -64,15 +64,15 @@ struct Untrainable {
 /// An optimiser and its state, for a loop that runs `forward` and `backward` itself. It follows
 /// the model as a `Trainer` does.
 template <concepts::Model M, concepts::Optimizer O>
-class Updater : public detail::Tunable<M, O> {
+class Updater : public detail::OptimizerControls<M, O> {
  public:
   /// Throws if the optimiser's settings are invalid.
-  Updater(M& model, O optimizer) : detail::Tunable<M, O>(model, std::move(optimizer)) {}
+  Updater(M& model, O optimizer) : detail::OptimizerControls<M, O>(model, std::move(optimizer)) {}
 
   /// One update from the model's gradients as they are. Throws, and changes nothing, if a setting
   /// is invalid or a gradient is not finite.
   void update() {
-    detail::Access::state(this->descent_.model()).backlog.settle();
+    detail::Access::state(this->descent_.model()).pending_steps.synchronize();
     this->descent_.schedule();
     this->descent_.update(1);
   }

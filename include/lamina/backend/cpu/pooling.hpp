@@ -54,7 +54,7 @@ struct PoolRun {
 };
 
 // Whether no input is under two windows.
-constexpr bool apart(const Slide& slide) {
+constexpr bool apart(const WindowAxis& slide) {
   if (slide.adaptive > 0) return slide.in % slide.adaptive == 0;
   return slide.stride >= slide.kernel || slide.out() == 1;
 }

@@ -13,7 +13,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 template <RecurrentCell Cell, concepts::Scalar T>
 struct Recurrence<Cpu, Cell, T> {
-  using Operands = Sweep<Cell, T>;
+  using Operands = RecurrentOperands<Cell, T>;
 
   static std::size_t workspace(Queue<Cpu> queue, const Operands& sweep) {
     take_panels(queue, sweep);
@@ -71,7 +71,7 @@ struct Recurrence<Cpu, Cell, T> {
   }
 
  private:
-  using Product = cpu::RepeatedProduct<T>;
+  using Product = cpu::RepeatedGemm<T>;
 
   static constexpr Index gate_cost = 2 * cpu::streaming_cost;
 

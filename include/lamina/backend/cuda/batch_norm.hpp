@@ -158,7 +158,7 @@ struct BatchNormalisation<Cuda, T> {
   // Fewer than two rows have no variance, so they use the running statistics and leave them.
   static void forward(Queue<Cuda> queue, const Operands& given) {
     Operands op = given;
-    Peers* peers = take_peers(op);
+    StatsAllReduce* peers = take_peers(op);
     cuda::MeasureBatch<T> measure{{}, op, pool_for(queue, op, peers), static_cast<double>(op.rows)};
     const bool pooled = measure.pool.sums != nullptr;
     if (pooled || (op.use_batch && op.rows > 1)) cuda::reduce_lines(columns(op), measure);
@@ -173,7 +173,7 @@ struct BatchNormalisation<Cuda, T> {
 
   static void backward(Queue<Cuda> queue, const Operands& given) {
     Operands op = given;
-    Peers* peers = take_peers(op);
+    StatsAllReduce* peers = take_peers(op);
     const cuda::Pool pool = pool_for(queue, op, peers);
     T* means = queue.workspace.take<T>(2 * op.channels);
     cuda::SumGradients<T> sum{{}, op, pool, static_cast<double>(op.rows), means};
@@ -190,15 +190,15 @@ struct BatchNormalisation<Cuda, T> {
   static Lines columns(const Operands& op) { return {.length = op.rows, .inner = op.channels}; }
 
   // They are on the host, so no kernel is given them.
-  static Peers* take_peers(Operands& op) { return std::exchange(op.peers, nullptr); }
+  static StatsAllReduce* take_peers(Operands& op) { return std::exchange(op.peers, nullptr); }
 
-  static cuda::Pool pool_for(Queue<Cuda>& queue, const Operands& op, const Peers* peers) {
+  static cuda::Pool pool_for(Queue<Cuda>& queue, const Operands& op, const StatsAllReduce* peers) {
     if (!op.use_batch || peers == nullptr) return {};
     return {.sums = queue.workspace.take<double>(2 * op.channels), .channels = op.channels};
   }
 
   // Adds the peers' sums to the pool's, and returns the rows of all.
-  static double exchange(Peers& peers, const Operands& op, cuda::Pool pool) {
+  static double exchange(StatsAllReduce& peers, const Operands& op, cuda::Pool pool) {
     std::vector<double> sums(to_size(exchanged_by_batch_norm(op.channels)));
     const std::size_t bytes = sizeof(double) * to_size(2 * op.channels);
     transfer<Cpu, Cuda>(sums.data(), pool.sums, bytes);

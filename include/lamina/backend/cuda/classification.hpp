@@ -25,14 +25,14 @@ inline constexpr auto lines_at_once =
 
 // The first of the largest elements.
 template <concepts::Scalar T>
-struct Leader {
+struct ArgMax {
   Index position;
   T value;
 
-  LAMINA_DEVICE static Leader none() {
+  LAMINA_DEVICE static ArgMax none() {
     return {(std::numeric_limits<Index>::max)(), -std::numeric_limits<T>::infinity()};
   }
-  LAMINA_DEVICE Leader with(Leader other) const {
+  LAMINA_DEVICE ArgMax with(ArgMax other) const {
     const bool beaten = other.value > value || (other.value == value && other.position < position);
     return beaten ? other : *this;
   }
@@ -53,7 +53,7 @@ struct ScoreEntropy {
     double gap;  // the sum of mass (highest - x)
   };
   struct SumsAndLeader : Sums {
-    Leader<T> likeliest;
+    ArgMax<T> likeliest;
   };
   using State = std::conditional_t<soft, SumsAndLeader, Sums>;
 
@@ -75,7 +75,7 @@ struct ScoreEntropy {
     return loss.mass(probability(place), loss.logits.weight(place.position));
   }
 
-  LAMINA_DEVICE static State state_of(Sums sums, [[maybe_unused]] Leader<T> likeliest) {
+  LAMINA_DEVICE static State state_of(Sums sums, [[maybe_unused]] ArgMax<T> likeliest) {
     if constexpr (soft) {
       return {sums, likeliest};
     } else {
@@ -83,7 +83,7 @@ struct ScoreEntropy {
     }
   }
   LAMINA_DEVICE State start() const {
-    return state_of({Exponentials<T>{}.start(), 0, 0}, Leader<T>::none());
+    return state_of({Exponentials<T>{}.start(), 0, 0}, ArgMax<T>::none());
   }
   LAMINA_DEVICE State take(Place place) const {
     return state_of(
@@ -128,7 +128,7 @@ struct ScoreMargins {
   struct State {
     double penalties;
     double slopes;
-    Leader<T> best;
+    ArgMax<T> best;
   };
 
   MultiMargin<T> loss;
@@ -143,7 +143,7 @@ struct ScoreMargins {
     return loss.logits.is_class(label(line)) ? loss.share(label(line)) : 0;
   }
 
-  LAMINA_DEVICE State start() const { return {0, 0, Leader<T>::none()}; }
+  LAMINA_DEVICE State start() const { return {0, 0, ArgMax<T>::none()}; }
   LAMINA_DEVICE State take(Place place) const {
     const Index own = label(place.line);
     const T x = loss.logits.x[at(place.line, place.position)];
@@ -185,7 +185,7 @@ struct AddLines : Summing<Subtotal> {
 
 template <class ScoreLine, class Loss>
 void score_lines(const Loss& loss, Score* score) {
-  const Turn turn;
+  const RuntimeLock turn;
   auto* so_far = reinterpret_cast<Subtotal*>(turn->scratch());
   auto* scores = reinterpret_cast<LineScore*>(turn->scratch() + sizeof(Subtotal));
   const Lines all = loss.logits.lines;

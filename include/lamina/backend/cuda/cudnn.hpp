@@ -75,7 +75,8 @@ struct Problem {
   }
 };
 
-// The one handle, and descriptors that each call fills in anew. It is used only during a Turn.
+// The one handle, and descriptors that each call fills in anew. It is used only during a
+// RuntimeLock.
 struct Context {
   cudnnHandle_t handle = nullptr;
   cudnnTensorDescriptor_t x = nullptr;
@@ -84,7 +85,7 @@ struct Context {
   cudnnConvolutionDescriptor_t convolution = nullptr;
 
   // Like the Runtime, it is never destroyed.
-  static const Context& describing(const Turn& turn, const Problem& problem) {
+  static const Context& describing(const RuntimeLock& turn, const Problem& problem) {
     static Context context;
     if (context.convolution == nullptr) context.start();
     check(cudnnSetStream(context.handle, turn->stream), "cudnnSetStream");
@@ -208,7 +209,7 @@ LAMINA_COLD std::optional<Algorithm<Pass>> choose(const Context& c, std::size_t 
 // Asks cuDNN only the first time.
 template <class Pass>
 std::optional<Algorithm<Pass>> algorithm_for(const Problem& problem) {
-  const Turn turn;
+  const RuntimeLock turn;
   static auto* const choices = new std::map<Problem::Key, std::optional<Algorithm<Pass>>>;
   if (const auto known = choices->find(problem.key()); known != choices->end())
     return known->second;
@@ -221,7 +222,7 @@ std::optional<Algorithm<Pass>> algorithm_for(const Problem& problem) {
 inline constexpr std::size_t operand_alignment = 16;
 
 // How often cuDNN has started a pass, or recorded it in a graph. Our own kernels give the same
-// results, so only this tells the tests which of the two ran. It changes only during a Turn.
+// results, so only this tells the tests which of the two ran. It changes only during a RuntimeLock.
 template <class Pass>
 inline std::size_t times_started = 0;
 
@@ -232,7 +233,7 @@ bool run(const Problem& problem, const T* a, const T* b, T* out, std::byte* room
   for (const T* operand : std::array<const T*, 3>{a, b, out}) {
     if (reinterpret_cast<std::uintptr_t>(operand) % operand_alignment != 0) return false;
   }
-  const Turn turn;
+  const RuntimeLock turn;
   const auto algorithm = algorithm_for<Pass>(problem);
   if (!algorithm) return false;
   if (algorithm->bytes <= blas_workspace_bytes) room = turn->blas_workspace();

@@ -142,7 +142,7 @@ class CudnnConvolution {
   }
 
   static const T* to_filters(Queue<Cuda> queue, const T* weight, T* filters) {
-    Matrices<Cuda, T>::transpose(queue, weight, filters, 1, G.depth(), G.out_channels);
+    MatrixKernels<Cuda, T>::transpose(queue, weight, filters, 1, G.depth(), G.out_channels);
     return filters;
   }
 

@@ -108,6 +108,6 @@ constexpr bool has_narrow_groups(const Geometry& g) {
 // The way to convolve without cuDNN.
 template <concepts::Scalar T, Geometry G>
 using OwnConvolution =
-    std::conditional_t<has_narrow_groups(G), DirectConvolution<T, G>, UnfoldedConvolution<T, G>>;
+    std::conditional_t<has_narrow_groups(G), DirectConvolution<T, G>, Im2colConvolution<T, G>>;
 
 }  // namespace lamina::inline LAMINA_ISA::detail::cuda

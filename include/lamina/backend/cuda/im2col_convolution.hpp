@@ -59,7 +59,7 @@ void finish_input_gradient(const Geometry& g, const ConvolutionOperands<T>& op) 
 }
 
 template <concepts::Scalar T, Geometry G, std::size_t Budget = std::size_t{128} << 20U>
-class UnfoldedConvolution {
+class Im2colConvolution {
  public:
   static std::size_t workspace(Queue<Cuda> queue, Index batch, bool training) {
     const Scratch scratch{queue, batch, training};
@@ -72,9 +72,8 @@ class UnfoldedConvolution {
       const Matrix<const T> windows = unfold(op.x, pixels, scratch.windows);
       for (Index i = 0; i < G.groups; ++i) {
         const T* bias = op.bias == nullptr ? nullptr : op.bias + i * G.group_outputs();
-        multiply<Cuda, T>(queue, group(windows, i), group(weights(op.weight), i),
-                          group(outputs(op.y, pixels), i),
-                          {.bias = bias, .activation = op.activation});
+        gemm<Cuda, T>(queue, group(windows, i), group(weights(op.weight), i),
+                      group(outputs(op.y, pixels), i), {.bias = bias, .activation = op.activation});
       }
     });
   }
@@ -99,16 +98,16 @@ class UnfoldedConvolution {
       if (op.dweight != nullptr) {
         const Matrix<const T> windows = unfold(op.x, pixels, scratch.windows);
         for (Index i = 0; i < G.groups; ++i) {
-          multiply<Cuda, T>(queue, group(windows, i).transposed(), group(dz, i),
-                            group(weights(op.dweight), i), {.accumulate = true});
+          gemm<Cuda, T>(queue, group(windows, i).transposed(), group(dz, i),
+                        group(weights(op.dweight), i), {.accumulate = true});
         }
       }
       if (op.dx == nullptr) return;
       const Matrix<T> dwindows{pointwise ? op.dx + pixels.begin * window_size : scratch.windows,
                                pixels.size(), window_size};
       for (Index i = 0; i < G.groups; ++i) {
-        multiply<Cuda, T>(queue, group(dz, i), group(weights(op.weight), i).transposed(),
-                          group(dwindows, i));
+        gemm<Cuda, T>(queue, group(dz, i), group(weights(op.weight), i).transposed(),
+                      group(dwindows, i));
       }
       if constexpr (!pointwise) fold_back(dwindows.data, pixels, op.dx);
     });

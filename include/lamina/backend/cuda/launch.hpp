@@ -57,7 +57,7 @@ template <class Functor>
 void for_each_index(Index count, const Functor& functor) {
   if (count == 0) return;
   if (count > most_blocks * block_threads) fail("a kernel cannot have ", count, " threads");
-  const Turn turn;
+  const RuntimeLock turn;
   launch_each(turn->stream, count, functor);
   check(cudaGetLastError(), "starting a kernel");
 }
@@ -67,7 +67,7 @@ template <class Kernel>
 void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel) {
   if (blocks == 0) return;
   if (blocks > most_blocks) fail("a kernel cannot have ", blocks, " blocks");
-  const Turn turn;
+  const RuntimeLock turn;
   launch_blocks(turn->stream, blocks, block_threads, shared_bytes, kernel);
   check(cudaGetLastError(), "starting a kernel");
 }

@@ -48,7 +48,7 @@ void gemm(Precision precision, const Matrix<const T>& a, const Matrix<const T>& 
   const Transposed right = Transposed::of(a);
   const T alpha = 1;
   const T beta = accumulate ? 1 : 0;
-  const Turn turn;
+  const RuntimeLock turn;
   check(cublasGemmEx(turn->blas, left.operation, right.operation, blas_size(c.columns),
                      blas_size(c.rows), blas_size(a.columns), &alpha, b.data, type, left.leading,
                      a.data, type, right.leading, &beta, c.data, type,
@@ -66,7 +66,7 @@ void batched_gemm(Precision precision, Index count, T factor, const Matrix<const
   const Transposed of_b = Transposed::of(b);
   const int columns = blas_size(b.columns);
   const T beta = 0;
-  const Turn turn;
+  const RuntimeLock turn;
   check(cublasGemmStridedBatchedEx(
             turn->blas, of_b.operation, of_a.operation, columns, blas_size(a.rows),
             blas_size(a.columns), &factor, b.data, blas_type<T>, of_b.leading, b.rows * b.columns,
@@ -117,11 +117,11 @@ struct Transpose {
 }  // namespace cuda
 
 template <concepts::Scalar T>
-struct Matrices<Cuda, T> {
+struct MatrixKernels<Cuda, T> {
   static std::size_t workspace(Queue<Cuda> queue) { return queue.workspace.used(); }
 
-  static void multiply(Queue<Cuda> queue, const Matrix<const T>& a, const Matrix<const T>& b,
-                       const Matrix<T>& c, const Epilogue<T>& epilogue) {
+  static void gemm(Queue<Cuda> queue, const Matrix<const T>& a, const Matrix<const T>& b,
+                   const Matrix<T>& c, const Epilogue<T>& epilogue) {
     if (c.rows == 0 || c.columns == 0) return;
     const bool empty = a.columns == 0;
     if (!empty) cuda::gemm(queue.precision, a, b, c, epilogue.accumulate);

@@ -23,7 +23,7 @@ struct Pinned {};
 
 inline void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
   if (bytes == 0) return;
-  const Turn turn;
+  const RuntimeLock turn;
   check(cudaMemcpyAsync(to, from, bytes, kind, turn->stream), "cudaMemcpyAsync");
 }
 
@@ -32,7 +32,7 @@ inline void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind k
 template <>
 struct Memory<Cuda> {
   static void* allocate(std::size_t bytes) {
-    const cuda::Turn turn;
+    const cuda::RuntimeLock turn;
     return cuda::allocate(bytes);
   }
   static void release(void* memory) {
@@ -40,7 +40,7 @@ struct Memory<Cuda> {
   }
   static void zero(void* memory, std::size_t bytes) {
     if (bytes == 0) return;
-    const cuda::Turn turn;
+    const cuda::RuntimeLock turn;
     cuda::check(cudaMemsetAsync(memory, 0, bytes, turn->stream), "cudaMemsetAsync");
   }
   static void copy(void* to, const void* from, std::size_t bytes) {
@@ -49,13 +49,13 @@ struct Memory<Cuda> {
 
   // It waits, since the caller may change the host's memory next, and that may be page-locked.
   static void upload(void* to, const void* host, std::size_t bytes) {
-    const cuda::Turn turn;
+    const cuda::RuntimeLock turn;
     cuda::copy(to, host, bytes, cudaMemcpyHostToDevice);
     turn->wait();
   }
 
   static void download(void* host, const void* from, std::size_t bytes) {
-    const cuda::Turn turn;
+    const cuda::RuntimeLock turn;
     cuda::copy(host, from, bytes, cudaMemcpyDeviceToHost);
     turn->wait();
   }
@@ -69,7 +69,7 @@ struct Memory<Cuda> {
 template <>
 struct Memory<cuda::Pinned> {
   static void* allocate(std::size_t bytes) {
-    const cuda::Turn turn;
+    const cuda::RuntimeLock turn;
     void* memory = nullptr;
     cuda::check(cudaMallocHost(&memory, bytes),
                 text("page-locking ", bytes, " bytes of host memory"));
@@ -95,7 +95,7 @@ struct Queue<Cuda> {
   template <class Result>
   static Result fetch(const std::invocable<Result*> auto& work) {
     static_assert(sizeof(Result) <= cuda::result_bytes);
-    const cuda::Turn turn;
+    const cuda::RuntimeLock turn;
     work(reinterpret_cast<Result*>(turn->result()));
     Result result{};
     Memory<Cuda>::download(&result, turn->result(), sizeof(Result));

@@ -10,7 +10,7 @@ namespace cuda {
 
 template <RecurrentCell Cell, concepts::Scalar T>
 struct AdvanceUnits {
-  Sweep<Cell, T> sweep;
+  RecurrentOperands<Cell, T> sweep;
   Index turn;
 
   LAMINA_DEVICE void operator()(Index i) const {
@@ -20,7 +20,7 @@ struct AdvanceUnits {
 
 template <RecurrentCell Cell, concepts::Scalar T>
 struct RetreatUnits {
-  Sweep<Cell, T> sweep;
+  RecurrentOperands<Cell, T> sweep;
   Index turn;
 
   LAMINA_DEVICE void operator()(Index i) const {
@@ -45,28 +45,28 @@ struct BlankPadding {
 
 template <RecurrentCell Cell, concepts::Scalar T>
 struct Recurrence<Cuda, Cell, T> {
-  static std::size_t workspace(Queue<Cuda> queue, const Sweep<Cell, T>& /*sweep*/) {
-    return Matrices<Cuda, T>::workspace(queue);
+  static std::size_t workspace(Queue<Cuda> queue, const RecurrentOperands<Cell, T>& /*sweep*/) {
+    return MatrixKernels<Cuda, T>::workspace(queue);
   }
 
-  static void forward(Queue<Cuda> queue, const Sweep<Cell, T>& sweep) {
+  static void forward(Queue<Cuda> queue, const RecurrentOperands<Cell, T>& sweep) {
     for (Index turn = 0; turn < sweep.sequences.steps; ++turn) {
       for (Index way = 0; way < sweep.directions && (turn > 0 || sweep.resumed); ++way) {
         const Range tracks = share_of(sweep.tracks(), way, sweep.directions);
-        multiply(queue, sweep.states_of(tracks), sweep.weight_of(way),
-                 sweep.product_of(tracks, sweep.gate_width()));
+        gemm(queue, sweep.states_of(tracks), sweep.weight_of(way),
+             sweep.product_of(tracks, sweep.gate_width()));
       }
       cuda::for_each_index(sweep.tracks() * sweep.hidden, cuda::AdvanceUnits<Cell, T>{sweep, turn});
     }
   }
 
-  static void backward(Queue<Cuda> queue, const Sweep<Cell, T>& sweep) {
+  static void backward(Queue<Cuda> queue, const RecurrentOperands<Cell, T>& sweep) {
     for (Index turn = sweep.sequences.steps; turn-- > 0;) {
       cuda::for_each_index(sweep.tracks() * sweep.hidden, cuda::RetreatUnits<Cell, T>{sweep, turn});
       for (Index way = 0; way < sweep.directions && turn > 0; ++way) {
         const Range tracks = share_of(sweep.tracks(), way, sweep.directions);
-        multiply(queue, sweep.dsums_of(tracks, turn), sweep.weight_of(way).transposed(),
-                 sweep.product_of(tracks, sweep.hidden));
+        gemm(queue, sweep.dsums_of(tracks, turn), sweep.weight_of(way).transposed(),
+             sweep.product_of(tracks, sweep.hidden));
       }
     }
   }

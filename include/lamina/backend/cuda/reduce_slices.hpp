@@ -37,7 +37,7 @@ concept Spreading =
 // A block has `depth` threads for each of its lines. A line is cut into `splits`, whose states go
 // to `partials`, when there are too few lines to fill the GPU.
 template <Job J>
-struct ReduceLines {
+struct ReduceSlices {
   using State = typename J::State;
 
   J job;
@@ -121,7 +121,7 @@ inline Index blocks_for(Lines lines) {
 template <Job J>
 void reduce_in(Lines lines, const J& job, Index splits, typename J::State* partials) {
   for_each_block(blocks_for(lines) * splits, block_threads * sizeof(typename J::State),
-                 ReduceLines<J>{job, lines, depth_for(lines), splits, partials});
+                 ReduceSlices<J>{job, lines, depth_for(lines), splits, partials});
 }
 
 template <Job J>
@@ -138,7 +138,7 @@ void reduce_lines(Lines lines, const J& job) {
         Index{1}, (std::min)({enough_blocks / blocks_for(lines),
                               lines.length / (depth_for(lines) * least_for_a_thread),
                               static_cast<Index>(scratch_bytes / sizeof(State)) / count}));
-    const Turn turn;
+    const RuntimeLock turn;
     auto* partials = reinterpret_cast<State*>(turn->partial_sums());
     reduce_in(lines, job, splits, partials);
     if (splits > 1) {

@@ -134,9 +134,9 @@ struct Runtime {
 };
 
 // This thread's turn with the GPU. Turns may nest.
-class Turn {
+class RuntimeLock {
  public:
-  Turn() : runtime_(&Runtime::instance()), lock_(runtime_->mutex) {
+  RuntimeLock() : runtime_(&Runtime::instance()), lock_(runtime_->mutex) {
     if (!runtime_->started) runtime_->start();
     // The current device belongs to the thread.
     check(cudaSetDevice(runtime_->device), "cudaSetDevice");

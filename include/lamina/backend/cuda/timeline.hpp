@@ -14,7 +14,7 @@ namespace cuda {
 class Event {
  public:
   Event() {
-    const Turn turn;
+    const RuntimeLock turn;
     check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "cudaEventCreate");
   }
   Event(const Event&) = delete;
@@ -24,12 +24,12 @@ class Event {
   }
 
   void record() const {
-    const Turn turn;
+    const RuntimeLock turn;
     record_on(turn->stream);
   }
   // Returns at once if it was never recorded.
   void wait() const {
-    const Turn turn;
+    const RuntimeLock turn;
     check(cudaEventSynchronize(event_), "waiting for the GPU");
   }
 
@@ -49,7 +49,7 @@ class Graph {
   // The side stream records. While the main one did, other threads could not use the default
   // stream.
   explicit Graph(const std::invocable auto& work) {
-    const Turn turn;
+    const RuntimeLock turn;
     cudaGraph_t graph = nullptr;
     try {
       turn->direct_to(turn->side);
@@ -67,7 +67,7 @@ class Graph {
   }
 
   void replay() const {
-    const Turn turn;
+    const RuntimeLock turn;
     check(cudaGraphLaunch(executable_.get(), turn->stream), "cudaGraphLaunch");
   }
 
@@ -100,7 +100,7 @@ class Graph {
 
 template <>
 struct Timeline<Cuda> {
-  using Lock = cuda::Turn;
+  using Lock = cuda::RuntimeLock;
   using Host = cuda::Pinned;
   using Event = cuda::Event;
   using Recording = cuda::Graph;

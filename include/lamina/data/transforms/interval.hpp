@@ -8,12 +8,12 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // A setting written as {low, high}, or as one number that stands for {-it, it}.
-struct Between {
+struct Interval {
   double low;
   double high;
 
-  constexpr Between(double reach = 0) : low(-reach), high(reach) {}
-  constexpr Between(double from, double to) : low(from), high(to) {}
+  constexpr Interval(double reach = 0) : low(-reach), high(reach) {}
+  constexpr Interval(double from, double to) : low(from), high(to) {}
 
   double draw(const auto& context) const { return context.uniform(low, high); }
 

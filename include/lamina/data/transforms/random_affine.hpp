@@ -48,15 +48,15 @@ struct AffineMove {
 /// throws if a setting is out of range.
 struct RandomAffine {
   /// Clockwise.
-  detail::Between degrees{};
+  detail::Interval degrees{};
   /// The longest shifts, as shares of the width and the height. Shifts are whole pixels.
   std::array<double, 2> translate{};
   /// The least and the greatest zoom.
-  detail::Between scale{1, 1};
+  detail::Interval scale{1, 1};
   /// Along the width.
-  detail::Between shear{};
+  detail::Interval shear{};
   /// Along the height.
-  detail::Between shear_y{};
+  detail::Interval shear_y{};
   /// A target of integers always takes the nearest pixel.
   InterpolationMode interpolation = InterpolationMode::nearest;
   /// One number, or one for each channel.
@@ -101,7 +101,7 @@ struct RandomAffine {
     degrees.check(name, "finite degrees");
     for (const double share : translate) detail::check_share(name, "translate", share);
     scale.check(name, "a scale of two positive numbers", scale.low > 0);
-    for (const detail::Between& each : {shear, shear_y}) {
+    for (const detail::Interval& each : {shear, shear_y}) {
       each.check(name, "a shear of less than 90 degrees", each.low > -90 && each.high < 90);
     }
     fill.check(name, "fill", detail::rows_of<detail::ShapeOf<In>>);

@@ -18,9 +18,9 @@ struct RandomErasing {
   /// From 0 to 1.
   double p = 0.5;
   /// The rectangle's share of the image's area.
-  detail::Between scale{0.02, 0.33};
+  detail::Interval scale{0.02, 0.33};
   /// Its height over its width.
-  detail::Between ratio{0.3, 3.3};
+  detail::Interval ratio{0.3, 3.3};
   /// One number, or one for each channel.
   detail::ChannelValues value{};
   /// Writes standard normal noise in place of `value`.

@@ -30,7 +30,7 @@ struct MpiAverageOptions {
 namespace detail::mpi {
 
 // A pass's sums of statistics. A rank whose pass stops short, or is empty, adds zeros to the rest.
-class Statistics : public Peers {
+class Statistics : public StatsAllReduce {
  public:
   explicit Statistics(Channel& channel) : channel_(channel) {}
 
@@ -56,17 +56,17 @@ class Statistics : public Peers {
 };
 
 template <concepts::Model M>
-class Averaging : public Team<M> {
+class AllReduceLink : public MpiLink<M> {
   using D = typename M::Device;
   using T = typename M::Scalar;
-  using Team<M>::model_;
-  using Team<M>::numbers_;
+  using MpiLink<M>::model_;
+  using MpiLink<M>::numbers_;
 
  public:
-  Averaging(const auto& policy, const ModelRef<M>& model)
-      : Averaging(policy.world_, model, policy.options_) {}
+  AllReduceLink(const auto& policy, const ModelRef<M>& model)
+      : AllReduceLink(policy.world_, model, policy.options_) {}
 
-  Averaging& sharing() { return *this; }
+  AllReduceLink& sharing() { return *this; }
 
   SharePlace open_step(const OwnStep& step, const std::exception_ptr& error) {
     const std::size_t ranks = to_size(this->size());
@@ -92,7 +92,7 @@ class Averaging : public Team<M> {
     return place;
   }
 
-  Company open_pass(bool last) {
+  ShardContext open_pass(bool last) {
     sending_ = last && this->size() > 1;
     if (sending_) reducer_.open(Access::shared_program(*model_), model_->gradients().data());
     several_ = several_ || !last;
@@ -131,7 +131,7 @@ class Averaging : public Team<M> {
 
  private:
   // It stays the same while only the trainer's updates change the model.
-  using Edition = std::pair<std::shared_ptr<const Program>, std::uint64_t>;
+  using Edition = std::pair<std::shared_ptr<const PlanSet>, std::uint64_t>;
 
   Edition edition(const OwnStep& step) const {
     return {Access::shared_program(*model_),
@@ -148,8 +148,8 @@ class Averaging : public Team<M> {
 
   void sum_with_buffers(Index samples, Storage<D>& buffers_before, std::span<double> totals,
                         const std::exception_ptr& error) {
-    const Catalogue& catalogue = Access::program(*model_).table.catalogue;
-    if (this->size() == 1 || catalogue.buffer_bytes == Catalogue{}.buffer_bytes) {
+    const TensorDirectory& catalogue = Access::program(*model_).table.catalogue;
+    if (this->size() == 1 || catalogue.buffer_bytes == TensorDirectory{}.buffer_bytes) {
       return this->sum(totals, error);
     }
     std::byte* now = this->dock_.load(this->state().buffers).data();
@@ -166,18 +166,18 @@ class Averaging : public Team<M> {
     this->dock_.unload(this->state().buffers);
   }
 
-  Averaging(const WorldRef& world, const ModelRef<M>& model, const MpiAverageOptions& options)
-      : Team<M>(world, model,
-                text("MpiAverage\nbucket_bytes = ", options.bucket_bytes,
-                     options.compress ? "\n" : "\nno ", "compress",
-                     options.sync_batch_norm ? "\n" : "\nno ", "sync_batch_norm")),
+  AllReduceLink(const WorldRef& world, const ModelRef<M>& model, const MpiAverageOptions& options)
+      : MpiLink<M>(world, model,
+                   text("MpiAverage\nbucket_bytes = ", options.bucket_bytes,
+                        options.compress ? "\n" : "\nno ", "compress",
+                        options.sync_batch_norm ? "\n" : "\nno ", "sync_batch_norm")),
         reducer_(this->channel(), to_size(options.bucket_bytes), options.compress),
         statistics_(this->channel()),
         synchronised_(options.sync_batch_norm && this->size() > 1) {}
 
   Reducer<D, T> reducer_;
   Statistics statistics_;
-  Dock<D> other_dock_;
+  HostStaging<D> other_dock_;
   Edition aligned_{};
   bool synchronised_;
   bool sending_ = false;
@@ -203,7 +203,7 @@ class MpiAverage {
 
  private:
   template <concepts::Model>
-  friend class detail::mpi::Averaging;
+  friend class detail::mpi::AllReduceLink;
 
   detail::mpi::WorldRef world_;
   MpiAverageOptions options_;
@@ -211,7 +211,7 @@ class MpiAverage {
 
 template <class M>
 struct detail::LinkOf<MpiAverage, M> {
-  using Type = mpi::Averaging<M>;
+  using Type = mpi::AllReduceLink<M>;
 };
 
 }  // namespace lamina::inline LAMINA_ISA

@@ -24,7 +24,7 @@ std::span<std::byte> bytes_of(T& value) {
 
 // Lets MPI read or write a device's memory, through the host's if that is another.
 template <concepts::Device D>
-class Dock {
+class HostStaging {
  public:
   std::span<std::byte> load(Storage<D>& storage) {
     const auto bytes = room_for(storage);
@@ -48,16 +48,16 @@ class Dock {
 };
 
 // One line for each thing that ranks could differ in.
-LAMINA_COLD inline std::string outline(const Table& table) {
+LAMINA_COLD inline std::string outline(const OpGraph& table) {
   std::string lines = text("scalars of ", size_of(table.scalar), " bytes\n");
-  for (const Step& step : table.steps) {
+  for (const OpNode& step : table.steps) {
     lines += text("layer ", step.path, ": ", step.layer->name, " to ", step.layer->output.shape);
     if (step.dropout >= 0) lines += text(" with dropout ", step.dropout);
     for (const std::size_t source : step.sources)
       lines += text(" from ", table.type_of(source).shape, '#', source);
     lines += '\n';
   }
-  for (const Entry& entry : table.catalogue.entries) {
+  for (const TensorInfo& entry : table.catalogue.entries) {
     lines += text(entry.frozen ? "frozen " : "", entry.name, " of ", entry.shape(), '\n');
   }
   return lines;
@@ -82,10 +82,10 @@ LAMINA_COLD inline void require_same(Channel& channel, const std::string& mine) 
 }
 
 template <concepts::Model M>
-class Team {
+class MpiLink {
  public:
   // `policy` describes its settings.
-  Team(WorldRef world, const ModelRef<M>& model, std::string policy)
+  MpiLink(WorldRef world, const ModelRef<M>& model, std::string policy)
       : model_(model), world_(std::move(world)), policy_(std::move(policy)) {}
 
   int rank() const { return channel().rank(); }
@@ -114,7 +114,7 @@ class Team {
   State<D>& state() const { return Access::state(*model_); }
 
   void follow_rank_0() {
-    state().backlog.settle();
+    state().pending_steps.synchronize();
     channel().broadcast(bytes_of(Access::seed(*model_)));
     for (Storage<D>* storage : {&state().parameters, &state().buffers}) {
       channel().broadcast(rank() == 0 ? dock_.load(*storage) : dock_.room_for(*storage));
@@ -131,7 +131,7 @@ class Team {
   }
 
   ModelRef<M> model_;
-  Dock<D> dock_;
+  HostStaging<D> dock_;
   std::vector<double> numbers_;
 
  private:

@@ -21,24 +21,24 @@ struct MpiParameterServerOptions {
 namespace detail::mpi {
 
 template <concepts::Model M>
-class Serving : public Team<M> {
+class ParameterServerLink : public MpiLink<M> {
   using D = typename M::Device;
-  using Team<M>::channel;
-  using Team<M>::dock_;
-  using Team<M>::state;
+  using MpiLink<M>::channel;
+  using MpiLink<M>::dock_;
+  using MpiLink<M>::state;
 
  public:
   static constexpr bool serves = true;
 
-  Serving(const auto& policy, const ModelRef<M>& model)
-      : Team<M>(policy.world_, model, "MpiParameterServer"),
+  ParameterServerLink(const auto& policy, const ModelRef<M>& model)
+      : MpiLink<M>(policy.world_, model, "MpiParameterServer"),
         staleness_(policy.options_.staleness.value_or(2 * (this->size() - 1))) {}
 
-  Alone& sharing() { return alone_; }
+  LocalLink& sharing() { return alone_; }
 
   void align(std::string_view terms) {
     if (serving_) fail("under a parameter server, evaluate cannot be called in mid-epoch");
-    Team<M>::align(terms);
+    MpiLink<M>::align(terms);
   }
 
   // A worker calls work(batch), which returns a Total and leaves the gradients in the model. Rank 0
@@ -47,7 +47,7 @@ class Serving : public Team<M> {
   // `attempt`.
   template <class Total>
   void run_batches(Range batches, const auto& work, const auto& update, const auto& account,
-                   Attempts& attempt) {
+                   FirstError& attempt) {
     channel().begin();
     if (this->rank() == 0) {
       serving_ = true;
@@ -76,7 +76,7 @@ class Serving : public Team<M> {
   };
 
   template <class Total>
-  void serve(Range batches, const auto& update, const auto& account, Attempts& attempt) {
+  void serve(Range batches, const auto& update, const auto& account, FirstError& attempt) {
     Dispatcher dispatcher{batches, this->size() - 1, staleness_};
     std::int64_t passes = 0;
     transfer<Cpu, D>(&passes, state().buffers.data(), sizeof(passes));
@@ -119,7 +119,7 @@ class Serving : public Team<M> {
   }
 
   template <class Total>
-  void labour(const auto& work, Attempts& attempt) {
+  void labour(const auto& work, FirstError& attempt) {
     for (Order order; channel().receive(bytes_of(order), 0), order.batch >= 0;) {
       receive(state().parameters, 0);
       receive(state().buffers, 0);
@@ -152,7 +152,7 @@ class Serving : public Team<M> {
 
   Index staleness_;
   bool serving_ = false;
-  Alone alone_;
+  LocalLink alone_;
   Storage<D> incoming_;  // a worker's buffers
 };
 
@@ -174,7 +174,7 @@ class MpiParameterServer {
 
  private:
   template <concepts::Model>
-  friend class detail::mpi::Serving;
+  friend class detail::mpi::ParameterServerLink;
 
   detail::mpi::WorldRef world_;
   MpiParameterServerOptions options_;
@@ -182,7 +182,7 @@ class MpiParameterServer {
 
 template <class M>
 struct detail::LinkOf<MpiParameterServer, M> {
-  using Type = mpi::Serving<M>;
+  using Type = mpi::ParameterServerLink<M>;
 };
 
 }  // namespace lamina::inline LAMINA_ISA

@@ -29,14 +29,14 @@ inline bool takes_gpu_memory() {
 
 // The sums of buckets in the host's memory.
 template <concepts::Scalar T>
-class Sums : public Watcher {
+class Sums : public OpObserver {
  public:
   Sums(Channel& channel, std::size_t bucket_bytes, bool compress)
       : channel_(channel),
         bucket_bytes_((std::min)(bucket_bytes, Channel::most_bytes)),
         compress_(compress) {}
 
-  void open(const std::shared_ptr<const Program>& program, T* gradients) {
+  void open(const std::shared_ptr<const PlanSet>& program, T* gradients) {
     if (program != program_) {
       program_ = program;
       buckets_ = buckets_of(*program, bucket_bytes_);
@@ -79,7 +79,7 @@ class Sums : public Watcher {
   Channel& channel_;
   std::size_t bucket_bytes_;
   bool compress_;
-  std::shared_ptr<const Program> program_;
+  std::shared_ptr<const PlanSet> program_;
   std::vector<Bucket> buckets_;
   std::vector<MPI_Request> requests_;
   std::vector<std::uint16_t> halves_;

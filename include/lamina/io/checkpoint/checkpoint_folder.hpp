@@ -210,7 +210,8 @@ class CheckpointFolder {
 
   LAMINA_RARE static Record read(const Path& path) {
     const SafeTensorsReader file{path};
-    if (version_in(file.metadata(), checkpoint_key) < 1 || !has_seal(file.metadata())) {
+    if (version_in(file.metadata(), checkpoint_key) < 1 ||
+        !has_version_or_checksum(file.metadata())) {
       fail(file.name(), ": it is not a checkpoint");
     }
     Record record{.notes = file.metadata(), .tensors = {}};

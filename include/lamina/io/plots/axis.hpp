@@ -35,7 +35,7 @@ class ChartAxis {
   double share(double value) const { return range_.share(scaled(value)); }
 
   // Widens the range a little beyond the values, and chooses round numbers within it.
-  LAMINA_COLD std::vector<Tick> settle() {
+  LAMINA_COLD std::vector<Tick> fit_ticks() {
     if (range_.empty()) range_ = {.low = 0, .high = 1};
     const double size = (std::max)(std::abs(range_.low), std::abs(range_.high));
     double margin = (range_.high - range_.low) / 25;

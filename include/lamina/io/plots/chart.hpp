@@ -113,7 +113,7 @@ class ChartDrawing {
   }
 
   LAMINA_COLD void draw_axes() {
-    const std::vector<ChartAxis::Tick> levels = y_.settle();
+    const std::vector<ChartAxis::Tick> levels = y_.fit_ticks();
     for (const auto& tick : levels) {
       left_ = (std::max)(left_, 38 + letter * static_cast<double>(tick.label.size()));
     }
@@ -124,7 +124,7 @@ class ChartDrawing {
       write(left_ - 6, up(tick.share) + 4, tick.label, R"(text-anchor="end")");
     }
     double free_from = 0;
-    for (const auto& tick : x_.settle()) {
+    for (const auto& tick : x_.fit_ticks()) {
       const double x = across(tick.share);
       const double reach = letter * static_cast<double>(tick.label.size() + 1) / 2;
       grid += text('M', point(x, top), 'V', bottom);

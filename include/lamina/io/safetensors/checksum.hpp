@@ -26,7 +26,7 @@ inline constexpr std::string_view before_checksum = R"({"__metadata__":{"lamina_
 inline constexpr std::size_t checksum_digits = 8;
 
 // The start of a header, which ends inside the metadata and has a blank for the checksum.
-LAMINA_RARE std::string blank_seal() {
+LAMINA_RARE std::string header_prefix() {
   return text(before_checksum, std::string(checksum_digits, '0'), R"(","lamina_format":")",
               format_version, '"');
 }
@@ -48,7 +48,7 @@ LAMINA_RARE std::string checksum_text(std::uint32_t check) {
 }
 
 // Whether the metadata has either part of a seal. Throws if the version is too new to be read.
-LAMINA_RARE bool has_seal(const Metadata& metadata) {
+LAMINA_RARE bool has_version_or_checksum(const Metadata& metadata) {
   const auto found = metadata.find("lamina_format");
   if (found == metadata.end()) return metadata.contains("lamina_checksum");
   const std::string& written = found->second;
@@ -65,9 +65,9 @@ LAMINA_RARE bool has_seal(const Metadata& metadata) {
 }
 
 // Throws if the file has a seal, and is not as Lamina wrote it.
-LAMINA_RARE void check_seal(const Metadata& metadata, std::string_view header,
-                            std::span<const std::byte> data) {
-  if (!has_seal(metadata)) return;
+LAMINA_RARE void verify_checksum(const Metadata& metadata, std::string_view header,
+                                 std::span<const std::byte> data) {
+  if (!has_version_or_checksum(metadata)) return;
   const std::string digits =
       checksum_text(crc32c(data.data(), data.size(), check_of_header(header)));
   if (header.starts_with(text(before_checksum, digits, '"'))) return;

@@ -45,7 +45,7 @@ class SafeTensorsReader {
     }
     file.read(data_.data(), data_.bytes());
     try {
-      check_seal(header_.metadata, json, {data_.data(), data_.bytes()});
+      verify_checksum(header_.metadata, json, {data_.data(), data_.bytes()});
     } catch (const Error& error) {
       file.refuse(error.what());
     }

@@ -41,7 +41,7 @@ LAMINA_RARE std::vector<const NamedTensor*> widest_first(std::span<const NamedTe
 // The padded header, with a blank for the checksum. Throws if it would not be valid.
 LAMINA_RARE std::string header_for(std::span<const NamedTensor* const> tensors,
                                    const Metadata& metadata) {
-  std::string header = blank_seal() + R"(,"format":"pt")";
+  std::string header = header_prefix() + R"(,"format":"pt")";
   for (const auto& [key, value] : metadata) {
     header += text(',', json_string(key), ':', json_string(value));
   }

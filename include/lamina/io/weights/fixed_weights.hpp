@@ -27,15 +27,15 @@ LAMINA_COLD Storage<Cpu> converted_elements(const Storage<Cpu>& from) {
 template <FixedPoint T>
 using ExactReal = std::conditional_t<(T::word_bits > 25), double, float>;
 
-LAMINA_RARE std::vector<Entry> as_doubles(std::span<const Entry> entries) {
-  std::vector<Entry> reals(entries.begin(), entries.end());
-  for (Entry& entry : reals) entry.type = DType::f64;
+LAMINA_RARE std::vector<TensorInfo> as_doubles(std::span<const TensorInfo> entries) {
+  std::vector<TensorInfo> reals(entries.begin(), entries.end());
+  for (TensorInfo& entry : reals) entry.type = DType::f64;
   return reals;
 }
 
 // A weight that is too large saturates, as any number does. One that is not finite is a sign of a
 // failed run, which a zero or a limit would hide.
-LAMINA_RARE void require_finite(const std::string& file, const Entry& entry,
+LAMINA_RARE void require_finite(const std::string& file, const TensorInfo& entry,
                                 const Storage<Cpu>& doubles) {
   for (const double value : std::span{doubles.as<double>(), to_size(entry.size())}) {
     if (!std::isfinite(value)) {

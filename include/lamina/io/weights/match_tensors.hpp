@@ -86,7 +86,7 @@ LAMINA_RARE void check_skipped(const WeightFiles& files, const LoadOptions& opti
 }
 
 // Null if the file has the entry under none of its names.
-LAMINA_RARE const StoredName* find_stored(const Entry& entry, const StoredNames& names,
+LAMINA_RARE const StoredName* find_stored(const TensorInfo& entry, const StoredNames& names,
                                           const LoadOptions& options) {
   auto found = names.find(entry.name);
   for (const std::string& alias : entry.aliases) {
@@ -96,8 +96,9 @@ LAMINA_RARE const StoredName* find_stored(const Entry& entry, const StoredNames&
 }
 
 // Adds the key of an entry's tensor to `used`, and those of its copies under the entry's aliases.
-LAMINA_RARE void mark_used(const WeightFiles& files, const StoredNames& names, const Entry& entry,
-                           const std::string& key, std::set<std::string>& used) {
+LAMINA_RARE void mark_used(const WeightFiles& files, const StoredNames& names,
+                           const TensorInfo& entry, const std::string& key,
+                           std::set<std::string>& used) {
   used.insert(key);
   for (const std::string& alias : entry.aliases) {
     const auto found = names.find(alias);
@@ -110,25 +111,25 @@ LAMINA_RARE void mark_used(const WeightFiles& files, const StoredNames& names, c
 }
 
 // PyTorch lets a file omit batch norm's counter, and then keeps the model's.
-LAMINA_RARE bool is_optional(const Entry& entry) {
+LAMINA_RARE bool is_optional(const TensorInfo& entry) {
   return entry.spec.role == Parameter::Role::counter && entry.name.ends_with("num_batches_tracked");
 }
 
 struct PairedTensor {
-  const Entry* entry;
+  const TensorInfo* entry;
   std::string key;  // its name in the file
 };
 
 // The tensors to load. Fills `report`, and throws one error with every difference in names, shapes
 // and types that the options do not allow.
 LAMINA_RARE std::vector<PairedTensor> pair_up(const WeightFiles& files,
-                                              std::span<const Entry> entries,
+                                              std::span<const TensorInfo> entries,
                                               const LoadOptions& options, LoadReport& report) {
   StoredNames names = renamed_keys(files, options);
   std::set<std::string> used;
   std::vector<PairedTensor> pairs;
   std::vector<std::string> wrong_types;
-  for (const Entry& entry : entries) {
+  for (const TensorInfo& entry : entries) {
     const StoredName* found = find_stored(entry, names, options);
     if (found != nullptr) mark_used(files, names, entry, found->key, used);
     if (is_skipped(entry.name, options)) {

@@ -15,10 +15,10 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // A tensor for each entry, with room for its values.
-LAMINA_RARE std::vector<NamedTensor> tensors_for(std::span<const Entry> entries) {
+LAMINA_RARE std::vector<NamedTensor> tensors_for(std::span<const TensorInfo> entries) {
   std::vector<NamedTensor> tensors;
   tensors.reserve(entries.size());
-  for (const Entry& entry : entries) {
+  for (const TensorInfo& entry : entries) {
     tensors.push_back({.name = entry.name,
                        .type = entry.type,
                        .shape = {entry.shape().begin(), entry.shape().end()},
@@ -29,7 +29,7 @@ LAMINA_RARE std::vector<NamedTensor> tensors_for(std::span<const Entry> entries)
 
 template <concepts::Model M>
 LAMINA_COLD std::vector<NamedTensor> weights_of(const M& model) {
-  const std::vector<Entry>& entries = Access::entries(model);
+  const std::vector<TensorInfo>& entries = Access::entries(model);
   std::vector<NamedTensor> tensors = tensors_for(entries);
   for (std::size_t i = 0; i < entries.size(); ++i) {
     Access::state(model).read(entries[i], tensors[i].values.data());
@@ -41,7 +41,7 @@ LAMINA_COLD std::vector<NamedTensor> weights_of(const M& model) {
 template <concepts::Model M>
 LAMINA_COLD std::vector<NamedTensor> gradients_of(const M& model) {
   std::vector<NamedTensor> tensors;
-  for (const Entry& entry : Access::entries(model)) {
+  for (const TensorInfo& entry : Access::entries(model)) {
     if (!entry.trained() || entry.frozen) continue;
     tensors.push_back(std::move(tensors_for({&entry, 1})[0]));
     Access::state(model).read_gradient(entry, tensors.back().values.data());
@@ -50,7 +50,7 @@ LAMINA_COLD std::vector<NamedTensor> gradients_of(const M& model) {
 }
 
 // Throws unless the tensor of this name has the entry's shape and type.
-LAMINA_RARE const NamedTensor& tensor_for(const Entry& entry, std::string_view name,
+LAMINA_RARE const NamedTensor& tensor_for(const TensorInfo& entry, std::string_view name,
                                           std::span<const NamedTensor> tensors) {
   const auto tensor = std::find_if(tensors.begin(), tensors.end(),
                                    [&](const NamedTensor& one) { return one.name == name; });
@@ -66,7 +66,7 @@ LAMINA_RARE const NamedTensor& tensor_for(const Entry& entry, std::string_view n
 
 template <concepts::Model M>
 LAMINA_COLD void set_weights(M& model, std::span<const NamedTensor> tensors) {
-  for (const Entry& entry : Access::entries(model)) {
+  for (const TensorInfo& entry : Access::entries(model)) {
     Access::state(model).write(entry, tensor_for(entry, entry.name, tensors).values.data());
   }
 }

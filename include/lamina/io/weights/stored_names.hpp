@@ -86,8 +86,8 @@ LAMINA_COLD void share_names(DataNames& names, auto& ranks) {
 }
 
 // Whether a step has a matrix or a filter, after which an element stands for no single column.
-LAMINA_RARE bool mixes_elements(const Table& table, const Step& step) {
-  return std::any_of(step.segments.begin(), step.segments.end(), [&](const Segment& segment) {
+LAMINA_RARE bool mixes_elements(const OpGraph& table, const OpNode& step) {
+  return std::any_of(step.segments.begin(), step.segments.end(), [&](const TensorSlice& segment) {
     return segment.size > 0 && table.catalogue.entries[segment.entry].shape().size() > 1;
   });
 }
@@ -95,10 +95,10 @@ LAMINA_RARE bool mixes_elements(const Table& table, const Step& step) {
 // The names of a model that has loaded the entries with a flag in `loaded` from a file. Columns go
 // with the layers as far as the first that mixes them, and classes with those from the last such
 // layer on. Where none of those layers was loaded, the model's own names stay.
-LAMINA_RARE DataNames names_after_load(const Table& table, const Vec<bool>& loaded, DataNames own,
+LAMINA_RARE DataNames names_after_load(const OpGraph& table, const Vec<bool>& loaded, DataNames own,
                                        DataNames stored) {
-  const auto was_loaded = [&](const Step& step) {
-    return std::any_of(step.segments.begin(), step.segments.end(), [&](const Segment& segment) {
+  const auto was_loaded = [&](const OpNode& step) {
+    return std::any_of(step.segments.begin(), step.segments.end(), [&](const TensorSlice& segment) {
       return segment.size > 0 && segment.role != Parameter::Role::counter && loaded[segment.entry];
     });
   };
@@ -108,7 +108,7 @@ LAMINA_RARE DataNames names_after_load(const Table& table, const Vec<bool>& load
   Vec<bool> has_columns(table.value_count());
   std::fill_n(has_columns.begin(), inputs, true);
   for (std::size_t i = 0; i < table.steps.size(); ++i) {
-    const Step& step = table.steps[i];
+    const OpNode& step = table.steps[i];
     for (const std::size_t source : step.sources) {
       if (!has_columns[source]) continue;
       takes_columns = takes_columns || was_loaded(step);
@@ -120,7 +120,7 @@ LAMINA_RARE DataNames names_after_load(const Table& table, const Vec<bool>& load
   Vec<bool> has_classes(table.value_count());
   for (const std::size_t output : table.outputs) has_classes[output] = true;
   for (std::size_t i = table.steps.size(); i-- > 0;) {
-    const Step& step = table.steps[i];
+    const OpNode& step = table.steps[i];
     if (!has_classes[inputs + i]) continue;
     takes_classes = takes_classes || was_loaded(step);
     if (mixes_elements(table, step)) continue;

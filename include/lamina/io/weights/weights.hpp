@@ -31,7 +31,8 @@ struct StagedWeights {
 
 // Everything that can be wrong with a file is found here.
 LAMINA_RARE StagedWeights read_weights(const std::filesystem::path& path,
-                                       std::span<const Entry> entries, const LoadOptions& options) {
+                                       std::span<const TensorInfo> entries,
+                                       const LoadOptions& options) {
   const WeightFiles files{path};
   StagedWeights weights;
   weights.pairs = pair_up(files, entries, options, weights.report);
@@ -44,12 +45,12 @@ LAMINA_RARE StagedWeights read_weights(const std::filesystem::path& path,
 
 template <FixedPoint T>
 LAMINA_COLD StagedWeights read_fixed_weights(const std::filesystem::path& path,
-                                             std::span<const Entry> entries,
+                                             std::span<const TensorInfo> entries,
                                              const LoadOptions& options) {
-  const std::vector<Entry> reals = as_doubles(entries);
+  const std::vector<TensorInfo> reals = as_doubles(entries);
   StagedWeights weights = read_weights(path, reals, options);
   for (std::size_t i = 0; i < weights.pairs.size(); ++i) {
-    const Entry*& entry = weights.pairs[i].entry;
+    const TensorInfo*& entry = weights.pairs[i].entry;
     require_finite(path_text(path), *entry, weights.values[i]);
     weights.values[i] = converted_elements<T, double>(weights.values[i]);
     entry = &entries[to_size(entry - reals.data())];
@@ -103,7 +104,7 @@ LAMINA_COLD LoadReport load(M& model, const std::filesystem::path& path,
   static_assert(!std::is_const_v<M>, "load needs a model that is not const");
   const detail::StagedWeights weights = detail::stage_weights(model, path, options);
   if constexpr (!std::is_const_v<M>) {
-    const detail::Table& table = detail::Access::program(model).table;
+    const detail::OpGraph& table = detail::Access::program(model).table;
     detail::Vec<bool> loaded(table.catalogue.entries.size());
     for (std::size_t i = 0; i < weights.pairs.size(); ++i) {
       detail::Access::state(model).write(*weights.pairs[i].entry, weights.values[i].data());

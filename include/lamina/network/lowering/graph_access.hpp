@@ -24,8 +24,8 @@ struct GraphAccess {
 
   // Of a Shared or a Transposed.
   template <class L>
-  static constexpr auto loan() -> decltype(Loan{L::borrows, L::owner}) {
-    return Loan{L::borrows, L::owner};
+  static constexpr auto loan() -> decltype(WeightSharing{L::borrows, L::owner}) {
+    return WeightSharing{L::borrows, L::owner};
   }
   template <class L>
   static auto options() -> typename L::Given;

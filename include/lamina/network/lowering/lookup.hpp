@@ -27,7 +27,7 @@ struct PathFinder {
     return 0;
   }
 
-  constexpr void enter(Printable auto name, const Loan& /*loan*/) {
+  constexpr void enter(Printable auto name, const WeightSharing& /*loan*/) {
     const std::string_view head = rest.substr(0, rest.find('.'));
     if (depth++ != agreed || lost || rest.empty() || rest.ends_with('.') || !spells(head, name))
       return;
@@ -67,7 +67,7 @@ struct Wanted {};
 template <concepts::Layer Net, class Start, Name Path>
 constexpr auto look_up() {
   if constexpr (is_unmet<Outcome<Net, Start>>) {
-    return Refusal<1>{};
+    return InvalidOutputs<1>{};
   } else if constexpr (finding<Net, Start, Path>.found) {
     return []<std::size_t... Axes>(std::index_sequence<Axes...>) {
       return Values<Shape<finding<Net, Start, Path>.extents[Axes]...>>{};

@@ -61,7 +61,7 @@ constexpr Values<A..., B...> operator+(Values<A...> first, Values<B...> second) 
 }
 
 // The parameters that a child takes from an earlier child of the same composition.
-struct Loan {
+struct WeightSharing {
   enum class What : std::uint8_t { nothing, first, all };
 
   What what = What::nothing;
@@ -109,7 +109,8 @@ constexpr void leave(auto& builder, Values<First, Rest...> output) {
 // Walks L as the child of this name, and returns its output or an Unmet. Compositions leave it to
 // this to check that L is a layer, since a constraint on them would fail again at each use.
 template <class L, class Flow>
-constexpr auto lower(auto& builder, Printable auto name, Flow input, const Loan& loan = {}) {
+constexpr auto lower(auto& builder, Printable auto name, Flow input,
+                     const WeightSharing& loan = {}) {
   if constexpr (is_unmet<Flow>) {
     return input;
   } else if constexpr (!concepts::Layer<L>) {
@@ -165,10 +166,10 @@ struct ParameterCounter {
     }
     return 0;
   }
-  constexpr void enter(Printable auto /*name*/, const Loan& loan) {
+  constexpr void enter(Printable auto /*name*/, const WeightSharing& loan) {
     ++depth;
-    if (loan.what == Loan::What::all && borrowing_from == 0) borrowing_from = depth;
-    tied = loan.what == Loan::What::first;
+    if (loan.what == WeightSharing::What::all && borrowing_from == 0) borrowing_from = depth;
+    tied = loan.what == WeightSharing::What::first;
   }
   constexpr void leave(std::span<const std::size_t> /*outputs*/, std::span<const Index> /*shape*/) {
     if (depth-- == borrowing_from) borrowing_from = 0;

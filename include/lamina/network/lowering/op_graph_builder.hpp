@@ -1,4 +1,4 @@
-// Turns a network's type into its Table. This is where the layers' functions are instantiated.
+// Turns a network's type into its OpGraph. This is where the layers' functions are instantiated.
 #pragma once
 
 #include <cstddef>
@@ -34,7 +34,7 @@ struct Erased {
 };
 
 template <concepts::Device D, concepts::Scalar T, concepts::Layer L, Field... In>
-constexpr Description describe() {
+constexpr LayerInfo describe() {
   using Bound = BoundLayer<L, In...>;
   using Out = typename Bound::Output;
   using LayerContext = Context<D, T, Out, In...>;
@@ -42,11 +42,11 @@ constexpr Description describe() {
       std::conditional_t<HasTraits<Bound>, Erased<Bound, LayerContext>, UsersLayer<D, T, L, In...>>;
   constexpr Traits traits = traits_of<Bound>();
 
-  Description layer{.name = L::name,
-                    .output = value_type<typename Bound::Output, T>,
-                    .parameters = parameters_of<Bound>(),
-                    .traits = traits,
-                    .built_in = HasTraits<Bound>};
+  LayerInfo layer{.name = L::name,
+                  .output = value_type<typename Bound::Output, T>,
+                  .parameters = parameters_of<Bound>(),
+                  .traits = traits,
+                  .built_in = HasTraits<Bound>};
   if constexpr (!std::same_as<D, Cpu>) layer.traits.signs = 0;
   if constexpr (traits.kind != Kind::identity && traits.kind != Kind::view) {
     layer.forward = Functions::forward;
@@ -70,14 +70,14 @@ constexpr Description describe() {
 }
 
 template <concepts::Device D, FixedPoint T, concepts::Layer L, Field... In>
-constexpr Description describe() {
+constexpr LayerInfo describe() {
   using Bound = BoundLayer<L, In...>;
   using Forward = InFixedPoint<Bound>;
-  Description layer{.name = L::name,
-                    .output = value_type<typename Bound::Output, T>,
-                    .parameters = parameters_of<Bound>(),
-                    .traits = Forward::traits,
-                    .built_in = true};
+  LayerInfo layer{.name = L::name,
+                  .output = value_type<typename Bound::Output, T>,
+                  .parameters = parameters_of<Bound>(),
+                  .traits = Forward::traits,
+                  .built_in = true};
   if constexpr (Forward::traits.kind == Kind::opaque) {
     layer.forward = Erased<Forward, Context<D, T, typename Bound::Output, In...>>::forward;
   }
@@ -86,13 +86,13 @@ constexpr Description describe() {
 
 // The operations that the planner inserts. They work on any shape, which the wiring gives.
 template <concepts::Device D, ModelScalar T>
-struct Glue {
+struct InsertedOps {
   using Flat = Context<D, T, Shape<>, Shape<>, Shape<>>;
 
   static void transpose(const Call& call) {
     const Flat context{call};
-    Matrices<D, T>::transpose(context.queue(), context.input().data(), context.output().data(),
-                              context.batch_size(), call.wiring.rows, call.wiring.columns);
+    MatrixKernels<D, T>::transpose(context.queue(), context.input().data(), context.output().data(),
+                                   context.batch_size(), call.wiring.rows, call.wiring.columns);
   }
 
   static void add(const Call& call) {
@@ -103,7 +103,7 @@ struct Glue {
 };
 
 template <concepts::Device D, FixedPoint T>
-struct Glue<D, T> {
+struct InsertedOps<D, T> {
   static void transpose(const Call& call) {
     const Context<D, T, Shape<>, Shape<>> context{call};
     FixedKernels<D, T>::transpose(context.queue(), context.input().data(), context.output().data(),
@@ -116,15 +116,15 @@ struct Glue<D, T> {
 // The part of the builder that names things.
 class Paths {
  public:
-  LAMINA_COLD LAMINA_NOINLINE void enter(Printable auto name, const Loan& loan) {
+  LAMINA_COLD LAMINA_NOINLINE void enter(Printable auto name, const WeightSharing& loan) {
     const Place& parent = places_.back();
     const std::string own = text(name);
-    const bool all = loan.what == Loan::What::all;
+    const bool all = loan.what == WeightSharing::What::all;
     places_.push_back(
         {.path = joined(parent.path, own),
          .owner = joined(parent.owner, all ? loan.from : own),
          .borrows = parent.borrows || all,
-         .tie = loan.what == Loan::What::first ? joined(parent.owner, loan.from) : ""});
+         .tie = loan.what == WeightSharing::What::first ? joined(parent.owner, loan.from) : ""});
   }
 
   LAMINA_COLD LAMINA_NOINLINE void leave(std::span<const std::size_t> outputs,
@@ -134,9 +134,9 @@ class Paths {
   }
 
  protected:
-  explicit Paths(Table table) : table_(std::move(table)) {}
+  explicit Paths(OpGraph table) : table_(std::move(table)) {}
 
-  LAMINA_COLD LAMINA_NOINLINE std::size_t append(const Description& layer,
+  LAMINA_COLD LAMINA_NOINLINE std::size_t append(const LayerInfo& layer,
                                                  std::span<const std::size_t> sources) {
     const Place& place = places_.back();
     Vec<std::size_t> all;
@@ -155,7 +155,7 @@ class Paths {
     return output;
   }
 
-  Table table_;
+  OpGraph table_;
 
  private:
   struct Place {
@@ -170,11 +170,11 @@ class Paths {
 
 // The builder that runs when a model is made.
 template <concepts::Device D, ModelScalar T>
-class Tabulator : public Paths {
+class OpGraphBuilder : public Paths {
  public:
   template <concepts::Layer Net, class Start>
-  LAMINA_COLD static Table tabulate() {
-    Tabulator builder;
+  LAMINA_COLD static OpGraph tabulate() {
+    OpGraphBuilder builder;
     builder.list_inputs(Start{});
     const auto outputs = lower_network<Net, Start>(builder).numbers;
     builder.table_.outputs.append(outputs.data(), outputs.size());
@@ -183,7 +183,7 @@ class Tabulator : public Paths {
 
   template <concepts::Layer L, Field... In>
   LAMINA_COLD std::size_t add(std::span<const std::size_t> sources) {
-    static constexpr Description layer = describe<D, T, L, In...>();
+    static constexpr LayerInfo layer = describe<D, T, L, In...>();
     return append(layer, sources);
   }
 
@@ -193,9 +193,10 @@ class Tabulator : public Paths {
     table_.inputs = {value_type<In, T>...};
   }
 
-  Tabulator()
-      : Paths({.scalar = dtype_of<T>, .transpose = Glue<D, T>::transpose, .add = Glue<D, T>::add}) {
-  }
+  OpGraphBuilder()
+      : Paths({.scalar = dtype_of<T>,
+               .transpose = InsertedOps<D, T>::transpose,
+               .add = InsertedOps<D, T>::add}) {}
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -49,9 +49,9 @@ using Each = typename Numbered<I, T>::Type;
 
 // Stands in for the outputs of a network with a mistake.
 template <std::size_t Count, class = std::make_index_sequence<Count>>
-struct Refusal;
+struct InvalidOutputs;
 template <std::size_t Count, std::size_t... I>
-struct Refusal<Count, std::index_sequence<0, I...>> {
+struct InvalidOutputs<Count, std::index_sequence<0, I...>> {
   static constexpr bool valid = false;
   using Output = Packed<Shape<1>, Each<I, Shape<1>>...>;
   using Shapes = List<Shape<1>, Each<I, Shape<1>>...>;
@@ -72,13 +72,13 @@ constexpr std::size_t declared_outputs() {
 
 // What comes out of a network. This is where a mistake in it becomes the compile error.
 template <class Flow, std::size_t Declared = 1>
-struct Conclusion : Flow {};
+struct NetworkOutputs : Flow {};
 template <std::size_t Declared, class Complaint, class... Got>
-struct Conclusion<Unmet<Complaint, Got...>, Declared> : Refusal<Declared> {
+struct NetworkOutputs<Unmet<Complaint, Got...>, Declared> : InvalidOutputs<Declared> {
   using Reported = decltype(Complaint{}.template operator()<Got...>());
 };
 template <std::size_t Declared, concepts::StaticShape First, concepts::StaticShape... Rest>
-struct Conclusion<Values<First, Rest...>, Declared> {
+struct NetworkOutputs<Values<First, Rest...>, Declared> {
   static constexpr bool valid = true;
   using Output = Packed<First, Rest...>;
   using Shapes = List<First, Rest...>;

@@ -37,22 +37,22 @@ struct StateOf<C> {
 
 // What a run offers its callbacks, which are checked against this. They are given the run's own
 // type, so that only what they use of it is compiled. Tensors are on the host, as files have them.
-class Run {
+class FitControl {
  public:
-  Run() = default;
-  Run(const Run&) = delete;
-  Run& operator=(const Run&) = delete;
-  virtual ~Run() = default;
+  FitControl() = default;
+  FitControl(const FitControl&) = delete;
+  FitControl& operator=(const FitControl&) = delete;
+  virtual ~FitControl() = default;
 
   virtual void stop(bool for_good) = 0;
-  virtual Past& past() = 0;
+  virtual LogHistory& past() = 0;
   virtual std::vector<NamedTensor> weights() const = 0;  // and buffers
   virtual std::vector<NamedTensor> gradients() const = 0;
   virtual void set_weights(const std::vector<NamedTensor>& tensors) = 0;
 };
 
 // What a callback's functions are given. Its public members are part of the public contract.
-template <class State, class ItsRun = Run>
+template <class State, class ItsRun = FitControl>
 struct Event : Progress {
   State& state;
 
@@ -145,7 +145,7 @@ inline constexpr bool hooks_fit = (concepts::Schedule<E, O> || requires { &Probe
 
 // A schedule or a callback during one run. It does nothing for the functions that it lacks.
 template <class Extra, concepts::Optimizer O>
-class Running {
+class ActiveCallback {
   static_assert(hooks_fit<Extra, O>,
                 "fit cannot call a function of this schedule or callback: write the last parameter "
                 "as `const auto&`, and make the function const if the object is");
@@ -158,7 +158,7 @@ class Running {
   // To a checkpoint.
   static constexpr bool matters = schedules || HasFields<Value> || !std::same_as<State, NoState>;
 
-  explicit Running(Extra& extra) : extra_(extra) {}
+  explicit ActiveCallback(Extra& extra) : extra_(extra) {}
 
   const Value& value() const { return extra_; }
 

@@ -43,23 +43,23 @@ auto* if_chosen(auto& choice) {
 // cannot tell them apart.
 template <class Extra, concepts::Optimizer O,
           class = std::make_index_sequence<choices_in<std::remove_const_t<Extra>, O>>>
-class Enlisted;
+class CallbackSlot;
 
 template <class Extra, concepts::Optimizer O>
-class Enlisted<Extra, O, std::index_sequence<>> {
+class CallbackSlot<Extra, O, std::index_sequence<>> {
  public:
-  explicit Enlisted(Extra& extra) : running_(extra) {}
+  explicit CallbackSlot(Extra& extra) : running_(extra) {}
 
   void visit(const auto& visitor) { visitor(running_); }
 
  private:
-  Running<Extra, O> running_;
+  ActiveCallback<Extra, O> running_;
 };
 
 template <class Choice, concepts::Optimizer O, std::size_t... Each>
-class Enlisted<Choice, O, std::index_sequence<Each...>> {
+class CallbackSlot<Choice, O, std::index_sequence<Each...>> {
  public:
-  explicit Enlisted(Choice& choice) {
+  explicit CallbackSlot(Choice& choice) {
     const auto start = [](auto& running, auto* extra) {
       if (extra != nullptr) running.emplace(*extra);
     };
@@ -77,7 +77,7 @@ class Enlisted<Choice, O, std::index_sequence<Each...>> {
   template <std::size_t Alternative>
   using Held = std::remove_pointer_t<decltype(if_chosen<Alternative>(std::declval<Choice&>()))>;
 
-  std::tuple<std::optional<Running<Held<Each>, O>>...> running_;
+  std::tuple<std::optional<ActiveCallback<Held<Each>, O>>...> running_;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

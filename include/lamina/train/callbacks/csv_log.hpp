@@ -26,7 +26,8 @@ class RowLog {
 
   // The file changes only when there is a row to add. A call of fit that resumes at its end must
   // not drop what later calls have logged.
-  LAMINA_RARE void begin(const std::filesystem::path& path, const Progress& progress, Past& past) {
+  LAMINA_RARE void begin(const std::filesystem::path& path, const Progress& progress,
+                         LogHistory& past) {
     make_folder(path.parent_path());
     LoggedRows::has_header(path);
     path_ = path;
@@ -137,8 +138,8 @@ class RowLog {
   }
 
   std::filesystem::path path_;
-  Past* past_ = nullptr;
-  Past::Log* log_ = nullptr;
+  LogHistory* past_ = nullptr;
+  LogHistory::Log* log_ = nullptr;
   Index last_step_ = 0;  // whose row stays
   std::optional<LogFile> file_;
 };

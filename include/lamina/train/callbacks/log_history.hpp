@@ -34,7 +34,7 @@ struct ResumePoint {
 };
 
 // What a trainer has done in all its calls of fit.
-struct Past {
+struct LogHistory {
   struct Log {
     std::filesystem::path file;
     std::uintmax_t bytes = 0;  // as the trainer left it

@@ -21,14 +21,15 @@ LAMINA_COLD inline std::string figures_of(const Metrics& metrics) {
 }
 
 // What this process has done of a run, which is not all of it after a resume.
-struct Stint {
+struct RunTotals {
   Index steps = 0;
   Index samples = 0;
   double seconds = 0;
 };
 
 // In at most `columns`. With no limit there is no bar.
-LAMINA_COLD inline std::string progress_line(const Progress& now, const Stint& done, int columns) {
+LAMINA_COLD inline std::string progress_line(const Progress& now, const RunTotals& done,
+                                             int columns) {
   const double seconds = done.seconds;
   const double speed = seconds > 0 ? static_cast<double>(done.samples) / seconds : 0;
   const double left =
@@ -84,8 +85,8 @@ class ProgressDisplay {
 
  private:
   LAMINA_COLD void draw(const Progress& progress, bool last) {
-    const Stint done{progress.step - first_step_, progress.samples - first_sample_,
-                     watch_.seconds()};
+    const RunTotals done{progress.step - first_step_, progress.samples - first_sample_,
+                         watch_.seconds()};
     line_.write(progress_line(progress, done, terminal_columns()), done.seconds, last);
   }
 

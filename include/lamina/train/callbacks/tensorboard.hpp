@@ -27,7 +27,7 @@ class BoardLog {
   // The file is made only when there is something to log. A call of fit that resumes at its end
   // must not hide what later calls have logged.
   LAMINA_RARE void begin(const std::filesystem::path& directory, const Progress& progress,
-                         Past& past) {
+                         LogHistory& past) {
     make_folder(directory);
     past_ = &past;
     directory_ = directory;
@@ -150,8 +150,8 @@ class BoardLog {
   static constexpr std::string_view tag_prefix = ".lamina-";
 
   std::filesystem::path directory_;
-  Past* past_ = nullptr;
-  Past::Log* log_ = nullptr;
+  LogHistory* past_ = nullptr;
+  LogHistory::Log* log_ = nullptr;
   Index steps_before_ = 0;
   Index first_step_ = 0;
   Index histograms_at_ = -1;

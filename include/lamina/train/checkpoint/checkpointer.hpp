@@ -25,8 +25,8 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // For a run with no Checkpoint.
-struct NoKeeper {
-  explicit NoKeeper(const auto&... /*extras*/) {}
+struct NoCheckpointer {
+  explicit NoCheckpointer(const auto&... /*extras*/) {}
 
   static std::string_view terms() { return "no Checkpoint"; }
   static void resume(auto& fit) { fit.past().checkpoints.clear(); }
@@ -39,9 +39,9 @@ struct NoKeeper {
 };
 
 // Every rank makes the same calls.
-class Keeper {
+class Checkpointer {
  public:
-  explicit Keeper(const auto&... extras) : folder_({}), history_({}) {
+  explicit Checkpointer(const auto&... extras) : folder_({}), history_({}) {
     (take(extras), ...);
     if (plan_.directory.empty()) fail("Checkpoint needs a directory");
     if (plan_.every_steps < 0 || plan_.keep < 1) {
@@ -50,9 +50,9 @@ class Keeper {
     folder_ = CheckpointFolder{plan_.directory};
     history_ = SavedHistory{plan_.directory};
   }
-  Keeper(const Keeper&) = delete;
-  Keeper& operator=(const Keeper&) = delete;
-  ~Keeper() {
+  Checkpointer(const Checkpointer&) = delete;
+  Checkpointer& operator=(const Checkpointer&) = delete;
+  ~Checkpointer() {
     if (DeferredSignals::noted() != 0) std::fflush(nullptr);
   }
 
@@ -65,7 +65,7 @@ class Keeper {
 
   LAMINA_COLD void resume(auto& fit) {
     auto& link = fit.shop_.link;
-    fit.shop_.stepper.settle();
+    fit.shop_.stepper.synchronize();
     const RecordWriter keep{settings_, "settings/"};
     Settings::describe(fit, keep);
     keep("Checkpoint/monitor", plan_.monitor);
@@ -147,7 +147,7 @@ class Keeper {
   }
 
   static void on_rank_0(auto& link, const auto& work) {
-    Attempts attempt;
+    FirstError attempt;
     if (link.rank() == 0) attempt(work);
     link.sum({}, attempt.error());
   }
@@ -170,7 +170,8 @@ class Keeper {
     });
   }
 
-  LAMINA_RARE void note_resume(const Progress& progress, const History& history, Past& past) const {
+  LAMINA_RARE void note_resume(const Progress& progress, const History& history,
+                               LogHistory& past) const {
     ResumePoint point{.checkpoints = plan_.directory,
                       .batch = {progress.total_steps, progress.loss}};
     const Index epoch_step = progress.total_steps - progress.batch;
@@ -222,7 +223,7 @@ class Keeper {
 
   LAMINA_COLD void save(auto& fit, bool best) {
     fit.tally_.catch_up();
-    fit.shop_.stepper.settle();
+    fit.shop_.stepper.synchronize();
     fit.tell([&](auto& running) { running.before_checkpoint(fit.progress_, fit); });
     fit.shop_.link.sum({}, fit.hooks_.error());
     const Index step = fit.progress_.step;
@@ -260,6 +261,7 @@ inline constexpr int checkpoints_in =
     (0 + ... + int{std::same_as<std::remove_const_t<Extras>, Checkpoint>});
 
 template <class... Extras>
-using KeeperFor = std::conditional_t<(checkpoints_in<Extras...> > 0), Keeper, NoKeeper>;
+using CheckpointerFor =
+    std::conditional_t<(checkpoints_in<Extras...> > 0), Checkpointer, NoCheckpointer>;
 
 }  // namespace lamina::inline LAMINA_ISA::detail

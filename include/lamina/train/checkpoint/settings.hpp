@@ -33,7 +33,7 @@ void describe_loss(const RecordWriter& keep, const std::string& key, const Loss&
 
 // What may change during a run. It is both a setting, as it was at the start, and state.
 template <concepts::Model M, concepts::Optimizer O>
-void adjustable_fields(Descent<M, O>& descent, Table& table, const auto& keep) {
+void adjustable_fields(OptimizerRunner<M, O>& descent, OpGraph& table, const auto& keep) {
   const auto settings = [&](const std::string& key, O& optimizer) {
     keep(key + "/lr", optimizer.lr);
     if constexpr (HasFields<O>) keep(key, optimizer);
@@ -45,18 +45,18 @@ void adjustable_fields(Descent<M, O>& descent, Table& table, const auto& keep) {
   double max_norm = descent.max_norm();
   keep("clip_grad_norm", max_norm);
   descent.clip(max_norm);
-  for (Entry& entry : table.catalogue.entries) keep("frozen " + entry.name, entry.frozen);
-  for (Step& step : table.steps) {
+  for (TensorInfo& entry : table.catalogue.entries) keep("frozen " + entry.name, entry.frozen);
+  for (OpNode& step : table.steps) {
     if (step.dropout >= 0) keep("dropout " + step.path, step.dropout);
   }
 }
 
 template <concepts::Model M, concepts::Optimizer O>
-void describe_descent(const RecordWriter& keep, Descent<M, O>& descent) {
-  Table table = Access::program(descent.model()).table;
+void describe_descent(const RecordWriter& keep, OptimizerRunner<M, O>& descent) {
+  OpGraph table = Access::program(descent.model()).table;
   keep("scalar", stored_type(table.scalar).name);
   keep("seed", descent.model().seed().value);
-  for (const Step& step : table.steps) {
+  for (const OpNode& step : table.steps) {
     std::string words = text(step.layer->name, " from");
     for (const std::size_t source : step.given) {
       const bool input = source < table.inputs.size();
@@ -103,9 +103,9 @@ struct Settings {
   // users' own that have nothing to save do not count, so that they can come and go.
   static void each_named(auto& fit, const auto& visit) {
     std::map<std::string_view, int> seen;
-    fit.each([&]<class Running>(Running& running) {
-      if constexpr (Running::matters) {
-        const std::string_view name = name_of<typename Running::Value>("your own");
+    fit.each([&]<class Active>(Active& running) {
+      if constexpr (Active::matters) {
+        const std::string_view name = name_of<typename Active::Value>("your own");
         const int number = ++seen[name];
         visit(running, number == 1 ? text(name) : text(name, ' ', number));
       }
@@ -122,13 +122,13 @@ struct Settings {
     keep("drop_last", fit.options_.drop_last);
     keep("number of steps before this fit", fit.shop_.steps);
     bool validated = false;
-    fit.each([&]<class Running>(Running&) { validated = validated || Running::validates; });
+    fit.each([&]<class Active>(Active&) { validated = validated || Active::validates; });
     keep("validation", validated);
     std::string schedules;
-    each_named(fit, [&]<class Running>(Running& running, const std::string& key) {
-      if constexpr (Running::schedules) schedules += text(schedules.empty() ? "" : ", ", key);
-      if constexpr (HasFields<typename Running::Value>) keep(key, running.value());
-      if constexpr (Steered<typename Running::Value>) {
+    each_named(fit, [&]<class Active>(Active& running, const std::string& key) {
+      if constexpr (Active::schedules) schedules += text(schedules.empty() ? "" : ", ", key);
+      if constexpr (HasFields<typename Active::Value>) keep(key, running.value());
+      if constexpr (Steered<typename Active::Value>) {
         keep(key + "/per", running.value().per);
         keep(key + "/drive", running.value().drive);
       }

@@ -18,8 +18,8 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 // Calls visit(entry, where its values are on the device, name) for each tensor of optimiser state.
 template <concepts::Model M, concepts::Optimizer O>
-void for_each_moment(Descent<M, O>& descent, const auto& visit) {
-  for (const Entry& entry : Access::entries(descent.model())) {
+void for_each_moment(OptimizerRunner<M, O>& descent, const auto& visit) {
+  for (const TensorInfo& entry : Access::entries(descent.model())) {
     for (Index i = 0; entry.trained() && i < std::ssize(O::state); ++i) {
       visit(entry, descent.state(i) + entry.offset / sizeof(typename M::Scalar),
             text(record_prefix, "optimizer/", entry.name, '/', O::state[to_size(i)]));
@@ -29,7 +29,7 @@ void for_each_moment(Descent<M, O>& descent, const auto& visit) {
 
 // The counts, and what else is neither a tensor nor a setting.
 template <concepts::Model M, concepts::Optimizer O>
-void counted_fields(Descent<M, O>& descent, const auto& keep) {
+void counted_fields(OptimizerRunner<M, O>& descent, const auto& keep) {
   using D = typename M::Device;
   auto& state = Access::state(descent.model());
   std::int64_t passes = 0;
@@ -38,9 +38,9 @@ void counted_fields(Descent<M, O>& descent, const auto& keep) {
   transfer<D, Cpu>(state.buffers.data(), &passes, sizeof(passes));
 
   Index updates = descent.updates();
-  Vec<Partition::Counts> counts = descent.counts();
+  Vec<ParameterGroups::Counts> counts = descent.counts();
   keep("updates", updates);
-  const std::vector<Entry>& entries = Access::entries(descent.model());
+  const std::vector<TensorInfo>& entries = Access::entries(descent.model());
   for (std::size_t i = 0; i < entries.size(); ++i) {
     if (!entries[i].trained()) continue;
     keep("missed " + entries[i].name, counts[i].missed);
@@ -51,10 +51,10 @@ void counted_fields(Descent<M, O>& descent, const auto& keep) {
 
 // A checkpoint may lack the notes of "state since". State that is not all zeros has been used.
 template <concepts::Model M, concepts::Optimizer O>
-void infer_used_state(Descent<M, O>& descent, const std::vector<NamedTensor>& tensors) {
+void infer_used_state(OptimizerRunner<M, O>& descent, const std::vector<NamedTensor>& tensors) {
   using T = typename M::Scalar;
-  Vec<Partition::Counts>& counts = descent.counts();
-  for_each_moment(descent, [&](const Entry& entry, T*, const std::string& name) {
+  Vec<ParameterGroups::Counts>& counts = descent.counts();
+  for_each_moment(descent, [&](const TensorInfo& entry, T*, const std::string& name) {
     Index& since = counts[to_size(&entry - Access::entries(descent.model()).data())].state_since;
     if (since > 0) return;
     const T* values = tensor_for(entry, name, tensors).values.template as<T>();
@@ -64,10 +64,10 @@ void infer_used_state(Descent<M, O>& descent, const std::vector<NamedTensor>& te
 
 // Throws if a parameter is not finite.
 template <concepts::Model M, concepts::Optimizer O>
-void save_descent(const RecordWriter& keep, Descent<M, O>& descent) {
+void save_descent(const RecordWriter& keep, OptimizerRunner<M, O>& descent) {
   using T = typename M::Scalar;
   std::vector<NamedTensor>& tensors = keep.record.tensors;
-  const std::vector<Entry>& entries = Access::entries(descent.model());
+  const std::vector<TensorInfo>& entries = Access::entries(descent.model());
   tensors = weights_of(descent.model());
   store_names(Access::names(descent.model()), keep.record.notes);
   for (std::size_t i = 0; i < entries.size(); ++i) {
@@ -80,47 +80,47 @@ void save_descent(const RecordWriter& keep, Descent<M, O>& descent) {
            ", so no checkpoint was saved");
     }
   }
-  for_each_moment(descent, [&](const Entry& entry, const T* values, std::string name) {
+  for_each_moment(descent, [&](const TensorInfo& entry, const T* values, std::string name) {
     NamedTensor& tensor = tensors.emplace_back(std::move(tensors_for({&entry, 1})[0]));
     tensor.name = std::move(name);
     Storage<Cpu> stored{entry.bytes()};
     transfer<Cpu, typename M::Device>(stored.data(), values, stored.bytes());
     reorder(entry, stored.data(), tensor.values.data(), Direction::to_file);
   });
-  Table table = Access::program(descent.model()).table;
+  OpGraph table = Access::program(descent.model()).table;
   adjustable_fields(descent, table, keep);
   counted_fields(descent, keep);
 }
 
 // Throws, before it changes anything, if a tensor does not fit.
 template <concepts::Model M, concepts::Optimizer O>
-void restore_descent(const RecordReader& keep, Descent<M, O>& descent) {
+void restore_descent(const RecordReader& keep, OptimizerRunner<M, O>& descent) {
   using T = typename M::Scalar;
   const std::vector<NamedTensor>& tensors = keep.record.tensors;
   for (const NamedTensor& tensor : tensors) {
-    const std::vector<Entry>& entries = Access::entries(descent.model());
-    const auto same = [&](const Entry& entry) { return entry.name == tensor.name; };
+    const std::vector<TensorInfo>& entries = Access::entries(descent.model());
+    const auto same = [&](const TensorInfo& entry) { return entry.name == tensor.name; };
     if (!tensor.name.starts_with(record_prefix) &&
         std::none_of(entries.begin(), entries.end(), same)) {
       fail("it has a tensor ", tensor.name, ", which this network lacks");
     }
   }
-  for (const Entry& entry : Access::entries(descent.model()))
+  for (const TensorInfo& entry : Access::entries(descent.model()))
     tensor_for(entry, entry.name, tensors);
-  for_each_moment(descent, [&](const Entry& entry, T*, const std::string& name) {
+  for_each_moment(descent, [&](const TensorInfo& entry, T*, const std::string& name) {
     tensor_for(entry, name, tensors);
   });
   DataNames& names = Access::names(descent.model());
   names = with_stored_names(names, keep.record.notes, "");
 
   set_weights(descent.model(), tensors);
-  for_each_moment(descent, [&](const Entry& entry, T* values, const std::string& name) {
+  for_each_moment(descent, [&](const TensorInfo& entry, T* values, const std::string& name) {
     Storage<Cpu> stored{entry.bytes()};
     reorder(entry, tensor_for(entry, name, tensors).values.data(), stored.data(),
             Direction::to_memory);
     transfer<typename M::Device, Cpu>(values, stored.data(), stored.bytes());
   });
-  Table table = Access::program(descent.model()).table;
+  OpGraph table = Access::program(descent.model()).table;
   adjustable_fields(descent, table, keep);
   Access::revise(descent.model(), std::move(table));
   counted_fields(descent, keep);

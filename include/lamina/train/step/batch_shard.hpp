@@ -15,14 +15,14 @@ inline void check_micro_batches(Index count) {
   if (count < 1) fail("micro_batches needs to be 1 or more, not ", count);
 }
 
-struct Portion {
+struct BatchShard {
   // One pass. It may be empty, since every rank makes as many as the others.
-  struct Piece {
+  struct MicroBatch {
     Range rows;
     Index first_sample;  // its place in the batch of all ranks
   };
 
-  Vec<Piece> pieces;
+  Vec<MicroBatch> pieces;
   Vec<Index> numbers;  // of the samples in their data set, if they are from one
 
   // The same for the batch of all ranks.
@@ -33,8 +33,8 @@ struct Portion {
   // it.
   std::exception_ptr error{};
 
-  LAMINA_COLD Portion with_error(const std::exception_ptr& other) const {
-    Portion failed = *this;
+  LAMINA_COLD BatchShard with_error(const std::exception_ptr& other) const {
+    BatchShard failed = *this;
     failed.error = other;
     return failed;
   }
@@ -43,7 +43,7 @@ struct Portion {
     if (error) std::rethrow_exception(error);
   }
 
-  std::span<const Index> numbers_of(const Piece& piece) const {
+  std::span<const Index> numbers_of(const MicroBatch& piece) const {
     if (numbers.empty()) return {};
     return std::span{numbers}.subspan(to_size(piece.rows.begin), to_size(piece.rows.size()));
   }

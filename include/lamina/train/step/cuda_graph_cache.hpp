@@ -13,7 +13,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 // The recordings of the last few kinds of step. The first step of a kind runs as it is, which makes
 // every allocation, and the second is recorded.
 template <Asynchronous D, std::equality_comparable Kind>
-class Repertoire {
+class CudaGraphCache {
  public:
   void perform(const std::invocable auto& kind_now, const std::invocable auto& work) {
     const Kind& kind = kind_now();

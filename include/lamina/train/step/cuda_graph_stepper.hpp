@@ -99,8 +99,8 @@ struct Update {
 };
 
 template <concepts::Model M, concepts::Loss L, concepts::Optimizer O>
-class ReplayingStepper : public Stepper<M, L, O, Alone> {
-  using Base = Stepper<M, L, O, Alone>;
+class CudaGraphStepper : public Stepper<M, L, O, LocalLink> {
+  using Base = Stepper<M, L, O, LocalLink>;
   using D = typename M::Device;
   using T = typename M::Scalar;
   using Time = Timeline<D>;
@@ -109,17 +109,17 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
   using Base::pass_;
 
  public:
-  using Outcome = Pending<D>;
+  using Outcome = StepFuture<D>;
   using Base::Base;
 
-  void settle() {
+  void synchronize() {
     const typename Time::Lock lock;
-    Base::settle();
+    Base::synchronize();
     descent_.take_back(ledger_->take_blocked());
   }
 
   template <concepts::Tensors X, concepts::Tensor Y>
-  Outcome train(const X& x, const Y& y, const Portion& portion) {
+  Outcome train(const X& x, const Y& y, const BatchShard& portion) {
     const typename Time::Lock lock;
     descent_.take_back(ledger_->take_blocked());
     if (std::exchange(needs_outcome_, false) || descent_.needs_true_count()) wait_and_recount();
@@ -129,7 +129,7 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
       return Base::train(x, y, portion);
     }
     check_one_target_each(count_samples(x), y.extent(0));
-    Access::state(this->model()).backlog.hand_to(ledger_);
+    Access::state(this->model()).pending_steps.hand_to(ledger_);
     send_rules(ledger_->open());
     try {
       const auto batch = fix(x, y);
@@ -149,7 +149,7 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
   struct Kind {
     Index samples = 0;
     std::uint64_t seed = 0;
-    std::shared_ptr<const Program> program{};
+    std::shared_ptr<const PlanSet> program{};
     std::vector<Update<D, T>> updates{};
     std::array<const void*, 7> memory{};
 
@@ -157,7 +157,7 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
   };
 
   void wait_and_recount() {
-    ledger_->settle();
+    ledger_->synchronize();
     descent_.take_back(ledger_->take_blocked());
   }
 
@@ -181,7 +181,7 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
     kind_.updates.clear();
     outbox.max_norm = descent_.max_norm();
     std::size_t count = 0;
-    for (const Partition::Cohort& cohort : descent_.cohorts()) {
+    for (const ParameterGroups::UpdateGroup& cohort : descent_.cohorts()) {
       const std::size_t before = kind_.updates.size();
       needs_outcome_ |= descent_.consult(cohort, [&]<class Rule>(const Rule& rule, auto*... state) {
         static_assert(std::is_trivially_copyable_v<Rule> && sizeof(Rule) <= sizeof(StepRules::Rule),
@@ -232,7 +232,7 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
     M& model = this->model();
     StepData* step = ledger_->on_device();
     Storage<D>& buffers = Access::state(model).buffers;
-    Access::forward_into(model, pass_, x, Company{});
+    Access::forward_into(model, pass_, x, ShardContext{});
     try {
       judge_.enqueue(pass_.output(), y, &step->score);
       model.zero_grad();
@@ -254,17 +254,17 @@ class ReplayingStepper : public Stepper<M, L, O, Alone> {
   }
 
   // A user's layer may allocate or wait, which a recording cannot.
-  static bool all_built_in(const Vec<Step>& steps) {
+  static bool all_built_in(const Vec<OpNode>& steps) {
     return std::all_of(steps.begin(), steps.end(),
-                       [](const Step& step) { return step.layer->built_in; });
+                       [](const OpNode& step) { return step.layer->built_in; });
   }
 
   bool recordable_ = all_built_in(Access::program(this->model()).table.steps);
-  std::shared_ptr<Ledger<D>> ledger_ = std::make_shared<Ledger<D>>();
+  std::shared_ptr<StepQueue<D>> ledger_ = std::make_shared<StepQueue<D>>();
   bool needs_outcome_ = false;  // the next rule depends on whether the last step made an update
   Storage<D> batch_;
   Kind kind_;  // of the present step
-  Repertoire<D, Kind> repertoire_;
+  CudaGraphCache<D, Kind> repertoire_;
 };
 
 // A user's loss returns its sum to the host, and a policy needs the host in the middle of a step.
@@ -274,8 +274,8 @@ struct BestStepper {
 };
 template <concepts::Model M, Objective L, concepts::Optimizer O>
   requires Asynchronous<typename M::Device> && ScoredOnDevice<L> && one_loss_each<M, L>
-struct BestStepper<M, L, O, Alone> {
-  using Type = ReplayingStepper<M, L, O>;
+struct BestStepper<M, L, O, LocalLink> {
+  using Type = CudaGraphStepper<M, L, O>;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -18,12 +18,12 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Device D, concepts::Scalar T, class Output, Objective L>
-class Judge {
+class LossEvaluator {
  public:
   using Total = LossSum;
   using Predictions = View<Batched<Output>, D, const T>;
 
-  explicit Judge(L loss) : scorer_(loss), loss_(std::move(loss)) {}
+  explicit LossEvaluator(L loss) : scorer_(loss), loss_(std::move(loss)) {}
 
   static LossSum nothing() { return {}; }
 
@@ -82,11 +82,12 @@ struct Rescale {
 // adds their gradients up.
 template <concepts::Device D, concepts::Scalar T, class... Output, class... L>
   requires(sizeof...(Output) == sizeof...(L))
-class Judge<D, T, std::tuple<Output...>, Losses<L...>> {
+class LossEvaluator<D, T, std::tuple<Output...>, Losses<L...>> {
  public:
   using Total = LossSums<sizeof...(L)>;
 
-  explicit Judge(const Losses<L...>& losses) : Judge(losses, std::index_sequence_for<L...>{}) {}
+  explicit LossEvaluator(const Losses<L...>& losses)
+      : LossEvaluator(losses, std::index_sequence_for<L...>{}) {}
 
   Total nothing() const { return {.factors = factors_}; }
 
@@ -123,7 +124,7 @@ class Judge<D, T, std::tuple<Output...>, Losses<L...>> {
 
  private:
   template <std::size_t... I>
-  Judge(const Losses<L...>& losses, std::index_sequence<I...> /*outputs*/)
+  LossEvaluator(const Losses<L...>& losses, std::index_sequence<I...> /*outputs*/)
       : judges_(std::get<I>(LossTerms::of(losses)).loss...),
         factors_{std::get<I>(LossTerms::of(losses)).weight...} {
     for (const double factor : factors_) {
@@ -137,7 +138,7 @@ class Judge<D, T, std::tuple<Output...>, Losses<L...>> {
     }(std::index_sequence_for<L...>{});
   }
 
-  std::tuple<Judge<D, T, Output, L>...> judges_;
+  std::tuple<LossEvaluator<D, T, Output, L>...> judges_;
   std::array<double, sizeof...(L)> factors_;
   Storage<D> zeros_;
 };
@@ -152,17 +153,17 @@ inline constexpr bool one_loss_each =
     FieldsIn<typename M::Output>::size == decltype(losses_in(std::declval<L>()))::size;
 
 // After a mistake that has been reported, it judges nothing.
-struct NoJudge {
+struct NoLossEvaluator {
   using Total = LossSum;
 
-  explicit NoJudge(const auto& /*loss*/) {}
+  explicit NoLossEvaluator(const auto& /*loss*/) {}
 };
 
 template <concepts::Model M, Objective L>
-using JudgeFor =
+using LossEvaluatorFor =
     std::conditional_t<one_loss_each<M, L>,
-                       Judge<typename M::Device, typename M::Scalar, typename M::Output, L>,
-                       NoJudge>;
+                       LossEvaluator<typename M::Device, typename M::Scalar, typename M::Output, L>,
+                       NoLossEvaluator>;
 
 template <concepts::Scalar T, class... L, class... Output, class... Target>
 constexpr auto target_verdict(List<L...> /*losses*/, List<Output...> /*outputs*/,

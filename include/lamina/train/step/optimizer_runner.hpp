@@ -16,12 +16,12 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Model M, concepts::Optimizer O>
-class Descent {
+class OptimizerRunner {
   using D = typename M::Device;
   using T = typename M::Scalar;
 
  public:
-  Descent(M& model, O optimizer)
+  OptimizerRunner(M& model, O optimizer)
       : model_(model), state_(std::ssize(O::state) * model.parameters().size()) {
     validate_part(optimizer);
     settings_.push_back(std::make_unique<O>(std::move(optimizer)));
@@ -67,21 +67,21 @@ class Descent {
   // What a checkpoint holds.
   const std::vector<std::string>& patterns() const { return partition_.patterns(); }
   T* state(Index array) { return state_.data() + array * model_->parameters().size(); }
-  Vec<Partition::Counts>& counts() {
+  Vec<ParameterGroups::Counts>& counts() {
     return partition_.counts(Access::shared_program(*model_), updates_);
   }
-  void set_counts(Index updates, Vec<Partition::Counts> by_entry) {
+  void set_counts(Index updates, Vec<ParameterGroups::Counts> by_entry) {
     updates_ = updates;
     counts() = std::move(by_entry);
   }
 
-  const Vec<Partition::Cohort>& cohorts() {
+  const Vec<ParameterGroups::UpdateGroup>& cohorts() {
     return partition_.cohorts(Access::shared_program(*model_), updates_);
   }
 
   // Has the optimiser pass a cohort's rule for the next update, and its state, to `apply`.
   // Returns whether the rule would be another had this update been made already.
-  bool consult(const Partition::Cohort& cohort, const auto& apply) {
+  bool consult(const ParameterGroups::UpdateGroup& cohort, const auto& apply) {
     const bool first = !cohort.has_state;
     const auto note_and_apply = [&](const auto& rule, auto*... state) {
       if (sizeof...(state) > 0 && first) partition_.start_state(cohort, updates_ + 1);
@@ -94,7 +94,7 @@ class Descent {
   // note when some state starts.
   bool needs_true_count() {
     bool needed = false;
-    for (const Partition::Cohort& cohort : cohorts()) {
+    for (const ParameterGroups::UpdateGroup& cohort : cohorts()) {
       bool uses_state = false;
       const Questions asked = ask(
           cohort, [&](const auto& /*rule*/, auto*... state) { uses_state = sizeof...(state) > 0; });
@@ -110,7 +110,7 @@ class Descent {
     check_finite_gradients(norm, updates_ + 1);
     if (weight == 0) return;
     const GradientScale scale = scale_to_mean<T>(weight, norm, max_norm_);
-    for (const Partition::Cohort& cohort : cohorts()) {
+    for (const ParameterGroups::UpdateGroup& cohort : cohorts()) {
       consult(cohort, [&]<class Rule>(const Rule& rule, auto*... state) {
         for (const auto [begin, end] : cohort.ranges) {
           for_each(Queue<D>::current(), end - begin, WithMeanGradient<Rule, T>{rule, scale},
@@ -124,7 +124,7 @@ class Descent {
 
  private:
   template <class Apply>
-  Questions ask(const Partition::Cohort& cohort, const Apply& apply) {
+  Questions ask(const ParameterGroups::UpdateGroup& cohort, const Apply& apply) {
     Questions asked;
     scheduled_[cohort.group].update(UpdateContext<D, T, Apply>{state_, model_->parameters().size(),
                                                                updates_ + 1 - cohort.missed,
@@ -135,7 +135,7 @@ class Descent {
   ModelRef<M> model_;
   Vec<std::unique_ptr<O>> settings_;  // by group; users hold references to them
   Vec<O> scheduled_;
-  Partition partition_;
+  ParameterGroups partition_;
   Tensor<Shape<dynamic>, D, T> state_;
   Index updates_ = 0;
   double max_norm_ = no_clipping;

@@ -12,7 +12,7 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-class Partition {
+class ParameterGroups {
  public:
   // What one tensor has been through.
   struct Counts {
@@ -21,7 +21,7 @@ class Partition {
   };
 
   // Parameters that one rule updates. Group 0 has those that no pattern chose.
-  struct Cohort {
+  struct UpdateGroup {
     std::size_t group = 0;
     Index missed = 0;
     bool has_state = false;  // whether a rule has been given their state
@@ -30,10 +30,11 @@ class Partition {
   };
 
   // Returns the pattern's group, which is new if the pattern is.
-  LAMINA_COLD std::size_t group_of(std::string_view pattern, const std::vector<Entry>& entries) {
+  LAMINA_COLD std::size_t group_of(std::string_view pattern,
+                                   const std::vector<TensorInfo>& entries) {
     const auto known = std::find(patterns_.begin(), patterns_.end(), pattern);
     if (known != patterns_.end()) return to_size(known - patterns_.begin()) + 1;
-    if (std::none_of(entries.begin(), entries.end(), [&](const Entry& entry) {
+    if (std::none_of(entries.begin(), entries.end(), [&](const TensorInfo& entry) {
           return entry.trained() && matches(pattern, entry.name);
         })) {
       fail("no parameter of the model matches \"", pattern, '"');
@@ -44,14 +45,14 @@ class Partition {
   }
 
   // `updates` have been made so far.
-  const Vec<Cohort>& cohorts(const std::shared_ptr<const Program>& program, Index updates) {
+  const Vec<UpdateGroup>& cohorts(const std::shared_ptr<const PlanSet>& program, Index updates) {
     if (stale_ || program != program_ || last_start_ > updates) arrange(program, updates);
     return cohorts_;
   }
 
   // Notes that this update is the first to use the state of one of `cohorts`. That is forgotten if
   // the update turns out not to count.
-  void start_state(const Cohort& cohort, Index update) {
+  void start_state(const UpdateGroup& cohort, Index update) {
     cohorts_[to_size(&cohort - cohorts_.data())].has_state = true;
     for (const std::size_t entry : cohort.entries) counts_[entry].state_since = update;
     last_start_ = update;
@@ -60,15 +61,15 @@ class Partition {
   const std::vector<std::string>& patterns() const { return patterns_; }
 
   // By entry.
-  Vec<Counts>& counts(const std::shared_ptr<const Program>& program, Index updates) {
+  Vec<Counts>& counts(const std::shared_ptr<const PlanSet>& program, Index updates) {
     arrange(program, updates);
     stale_ = true;  // the caller may change them
     return counts_;
   }
 
  private:
-  LAMINA_COLD void arrange(const std::shared_ptr<const Program>& program, Index updates) {
-    const std::vector<Entry>& entries = program->table.catalogue.entries;
+  LAMINA_COLD void arrange(const std::shared_ptr<const PlanSet>& program, Index updates) {
+    const std::vector<TensorInfo>& entries = program->table.catalogue.entries;
     const Vec<std::size_t> ready = gradients_ready(*program);
     counts_.resize(entries.size());
     cohorts_.clear();
@@ -86,12 +87,12 @@ class Partition {
   }
 
   // A tensor's range has the gap after it, so that neighbours join into one.
-  LAMINA_COLD void enrol(const Entry& entry, std::size_t number) {
+  LAMINA_COLD void enrol(const TensorInfo& entry, std::size_t number) {
     const Index missed = counts_[number].missed;
     const bool has_state = counts_[number].state_since > 0;
     std::size_t group = patterns_.size();
     while (group > 0 && !matches(patterns_[group - 1], entry.name)) --group;
-    auto* cohort = std::find_if(cohorts_.begin(), cohorts_.end(), [&](const Cohort& one) {
+    auto* cohort = std::find_if(cohorts_.begin(), cohorts_.end(), [&](const UpdateGroup& one) {
       return one.group == group && one.missed == missed && one.has_state == has_state;
     });
     if (cohort == cohorts_.end()) cohort = &cohorts_.push_back({group, missed, has_state});
@@ -105,10 +106,10 @@ class Partition {
   }
 
   std::vector<std::string> patterns_;  // of the groups from 1 on
-  Vec<Cohort> cohorts_;
+  Vec<UpdateGroup> cohorts_;
   Vec<Counts> counts_;    // by entry
   Index last_start_ = 0;  // no `state_since` is later
-  std::shared_ptr<const Program> program_;
+  std::shared_ptr<const PlanSet> program_;
   Index arranged_at_ = 0;
   bool stale_ = true;
 };

@@ -50,7 +50,7 @@ struct Report {
 
 // But for `settle`, the caller holds the device's lock.
 template <Asynchronous D>
-class Ledger : public Unsettled {
+class StepQueue : public StepQueueBase {
   using Time = Timeline<D>;
 
  public:
@@ -79,7 +79,7 @@ class Ledger : public Unsettled {
     return line.report;
   }
 
-  void settle() override {
+  void synchronize() override {
     const typename Time::Lock lock;
     while (oldest_ < next_) settle_oldest();
   }
@@ -108,7 +108,7 @@ class Ledger : public Unsettled {
     line.done.wait();
     const StepData& data = on_host(oldest_);
     try {
-      const Numbers numbers{.numbers = line.numbers};
+      const SampleIds numbers{.numbers = line.numbers};
       check_fault(data.fault, numbers);
       const LossSum total = conclude(data.score, numbers);
       const Index step = line.step - data.miscounted;
@@ -147,12 +147,12 @@ class Ledger : public Unsettled {
 
 // The outcome of a step that may still be running. It stays valid after later steps.
 template <Asynchronous D>
-class Pending {
+class StepFuture {
  public:
   static constexpr bool may_wait = true;
 
-  Pending(Finished<LossSum> finished = {}) : finished_(finished) {}
-  Pending(std::shared_ptr<Ledger<D>> ledger, std::shared_ptr<const Report> report)
+  StepFuture(ReadyStep<LossSum> finished = {}) : finished_(finished) {}
+  StepFuture(std::shared_ptr<StepQueue<D>> ledger, std::shared_ptr<const Report> report)
       : ledger_(std::move(ledger)), report_(std::move(report)) {}
 
   LossSum get() const {
@@ -164,8 +164,8 @@ class Pending {
   }
 
  private:
-  Finished<LossSum> finished_;
-  std::shared_ptr<Ledger<D>> ledger_;
+  ReadyStep<LossSum> finished_;
+  std::shared_ptr<StepQueue<D>> ledger_;
   std::shared_ptr<const Report> report_;
 };
 

@@ -18,7 +18,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 // The outcome of a step that has finished.
 template <class Total>
-struct Finished {
+struct ReadyStep {
   static constexpr bool may_wait = false;
   Total total{};
 
@@ -29,7 +29,7 @@ struct Finished {
 // left waiting.
 template <class Total>
 Total over_ranks(auto& ranks, Total total, const std::invocable auto& work) {
-  Attempts attempt;
+  FirstError attempt;
   attempt([&] { total = work(); });
   as_numbers(total, [&](std::span<double> numbers) { ranks.sum(numbers, attempt.error()); });
   return total;
@@ -42,21 +42,21 @@ class Stepper {
   using D = typename M::Device;
 
  public:
-  using Total = typename JudgeFor<M, L>::Total;
-  using Outcome = Finished<Total>;
+  using Total = typename LossEvaluatorFor<M, L>::Total;
+  using Outcome = ReadyStep<Total>;
 
-  Stepper(Descent<M, O>& descent, const L& loss, Sharing& sharing)
+  Stepper(OptimizerRunner<M, O>& descent, const L& loss, Sharing& sharing)
       : descent_(descent), judge_(loss), sharing_(sharing) {}
 
   M& model() const { return descent_.model(); }
-  JudgeFor<M, L>& judge() { return judge_; }
+  LossEvaluatorFor<M, L>& judge() { return judge_; }
 
   // Waits for the steps so far, and throws if one failed.
-  void settle() { Access::state(model()).backlog.settle(); }
+  void synchronize() { Access::state(model()).pending_steps.synchronize(); }
 
   // The outcome is the loss of all ranks.
   Outcome train(const concepts::Tensors auto& x, const concepts::Tensors auto& y,
-                const Portion& portion) {
+                const BatchShard& portion) {
     Total total;
     unless_it_throws([&] {
       total = run_passes(x, y, portion);
@@ -67,7 +67,7 @@ class Stepper {
 
   // The two halves of that, for a policy that runs them on different ranks.
   Total find_gradients(const concepts::Tensors auto& x, const concepts::Tensors auto& y,
-                       const Portion& portion) {
+                       const BatchShard& portion) {
     Total total;
     unless_it_throws([&] { total = run_passes(x, y, portion); });
     return total;
@@ -78,15 +78,15 @@ class Stepper {
   }
 
  protected:
-  Descent<M, O>& descent_;
-  JudgeFor<M, L> judge_;
+  OptimizerRunner<M, O>& descent_;
+  LossEvaluatorFor<M, L> judge_;
   typename M::Pass pass_;
 
  private:
   Storage<D>& buffers() const { return Access::state(model()).buffers; }
 
   void unless_it_throws(const std::invocable auto& work) {
-    settle();
+    synchronize();
     buffers_before_ = buffers();
     try {
       work();
@@ -96,8 +96,8 @@ class Stepper {
     }
   }
 
-  Total run_passes(const auto& x, const auto& y, const Portion& portion) {
-    Attempts attempt;
+  Total run_passes(const auto& x, const auto& y, const BatchShard& portion) {
+    FirstError attempt;
     attempt([&] {
       portion.check();
       check_one_target_each(count_samples(x), count_samples(y));
@@ -117,12 +117,13 @@ class Stepper {
     return total;
   }
 
-  bool is_split(const Portion& portion) const {
+  bool is_split(const BatchShard& portion) const {
     return portion.pieces.size() > 1 || sharing_.size() > 1;
   }
 
   // Both of these leave this rank's gradients in the model, and return its part of the loss.
-  Total score_each_piece(const auto& x, const auto& y, const Portion& portion, Attempts& attempt) {
+  Total score_each_piece(const auto& x, const auto& y, const BatchShard& portion,
+                         FirstError& attempt) {
     std::optional<Total> weights;  // of the whole batch, if one pass does not see it all
     if constexpr (is_several<L>) {
       if (is_split(portion)) {
@@ -133,7 +134,7 @@ class Stepper {
       }
     }
     Total total = judge_.nothing();
-    for (const Portion::Piece& piece : portion.pieces) {
+    for (const BatchShard::MicroBatch& piece : portion.pieces) {
       run_forward(x, portion, piece, &piece == &portion.pieces.back(), attempt);
       attempt([&] {
         const Total part =
@@ -150,11 +151,12 @@ class Stepper {
   // Every rank computes the loss of all the outputs, and takes its own rows of the gradient. Only
   // one pass's activations are kept, so micro-batches run forward again, from the same buffers.
   template <concepts::Tensors Y>
-  Total score_whole_batch(const auto& x, const Y& y, const Portion& portion, Attempts& attempt) {
+  Total score_whole_batch(const auto& x, const Y& y, const BatchShard& portion,
+                          FirstError& attempt) {
     const bool runs_twice = portion.pieces.size() > 1;
     WholeBatch<D, decltype(pass_.output()), Y> whole{whole_batch_, portion.whole_size};
     attempt([&] { whole.clear(); });
-    for (const Portion::Piece& piece : portion.pieces) {
+    for (const BatchShard::MicroBatch& piece : portion.pieces) {
       run_forward(x, portion, piece, !runs_twice, attempt);
       attempt(
           [&] { whole.store(piece.first_sample, pass_.output(), slice_samples(y, piece.rows)); });
@@ -171,7 +173,7 @@ class Stepper {
       if (runs_twice) buffers() = buffers_before_;
     });
 
-    for (const Portion::Piece& piece : portion.pieces) {
+    for (const BatchShard::MicroBatch& piece : portion.pieces) {
       if (runs_twice) run_forward(x, portion, piece, &piece == &portion.pieces.back(), attempt);
       attempt([&] {
         const auto gradient = judge_.gradient(portion.whole_size);
@@ -184,9 +186,9 @@ class Stepper {
   }
 
   // The backward pass that follows the `last` one completes the gradients.
-  void run_forward(const auto& x, const Portion& portion, const Portion::Piece& piece, bool last,
-                   Attempts& attempt) {
-    Company company = sharing_.open_pass(last);
+  void run_forward(const auto& x, const BatchShard& portion, const BatchShard::MicroBatch& piece,
+                   bool last, FirstError& attempt) {
+    ShardContext company = sharing_.open_pass(last);
     company.first_sample = piece.first_sample;
     attempt([&] {
       // Micro-batches have one pass's number, so that they do not change what is random.
@@ -194,7 +196,7 @@ class Stepper {
         Memory<D>::copy(buffers().data(), buffers_before_.data(), sizeof(std::int64_t));
       }
       Access::forward_into(model(), pass_, slice_samples(x, piece.rows), company);
-      Access::frame(pass_).check(Numbers{.numbers = portion.numbers_of(piece)});
+      Access::frame(pass_).check(SampleIds{.numbers = portion.numbers_of(piece)});
     });
     sharing_.close_forward();
   }

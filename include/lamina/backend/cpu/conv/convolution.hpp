@@ -118,7 +118,7 @@ class ConvolutionBy {
       const DepthwiseForward<T> pass{queue, G, batch};
       visit(pass, queue);
     } else if constexpr (least > 1 && tapwise) {
-      const TapwiseConvolution<T> pass{queue, G, batch, false};
+      const GemmConvolution<T> pass{queue, G, batch, false};
       visit(pass, queue);
     } else if constexpr (least > 1) {
       constexpr auto shape = best_tile<T>(G.y.out(), G.x.out(), G.group_outputs());
@@ -140,7 +140,7 @@ class ConvolutionBy {
       const DepthwiseBackward<T> pass{queue, G, batch};
       visit(pass, queue);
     } else if constexpr (least > 1 && tapwise) {
-      const TapwiseConvolution<T> pass{queue, G, batch, true};
+      const GemmConvolution<T> pass{queue, G, batch, true};
       visit(pass, queue);
     } else if constexpr (least > 1) {
       constexpr auto weight = best_tile<T>(G.y.kernel, KernelRow{G}.run, G.group_outputs());

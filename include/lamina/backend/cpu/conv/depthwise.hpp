@@ -28,7 +28,7 @@ struct WindowRun {
   Index first_input = 0;  // under the first tap of the first window
 
   // The one that starts at this window.
-  constexpr WindowRun(const Slide& slide, Index window) {
+  constexpr WindowRun(const WindowAxis& slide, Index window) {
     const Index start = slide.start(window);
     const Index first = start < 0 ? divide_up(-start, slide.dilation) : 0;
     const Index end = (std::min)(slide.kernel, divide_up(slide.in - start, slide.dilation));
@@ -45,14 +45,14 @@ struct WindowRun {
 // Along one axis, windows whose taps are evenly spaced in the kernel, as are their results in an
 // image. That describes the output, and also each phase of the input's gradient.
 struct TapPath {
-  Slide slide;
+  WindowAxis slide;
   Index first_result = 0;
   Index result_step = 1;
   Index first_tap = 0;
   Index tap_step = 1;
 
   // It slides over dz, with the kernel reversed.
-  static constexpr TapPath of_phase(const Slide& forward, Index first) {
+  static constexpr TapPath of_phase(const WindowAxis& forward, Index first) {
     const Phase phase{forward, first};
     return {.slide = {.in = forward.out(),
                       .kernel = phase.taps,
@@ -262,12 +262,12 @@ class DepthwiseBackward {
     const Index band = divide_up(WindowRun::most_windows, width);
     for (Index top = 0; top < g_.y.out(); top += band) {
       // The band slides over the input as a kernel would, with a window for each row of weights.
-      const Slide swapped{.in = g_.y.in,
-                          .kernel = (std::min)(band, g_.y.out() - top),
-                          .stride = g_.y.dilation,
-                          .padding = -g_.y.start(top),
-                          .dilation = g_.y.stride,
-                          .windows = g_.y.kernel};
+      const WindowAxis swapped{.in = g_.y.in,
+                               .kernel = (std::min)(band, g_.y.out() - top),
+                               .stride = g_.y.dilation,
+                               .padding = -g_.y.start(top),
+                               .dilation = g_.y.stride,
+                               .windows = g_.y.kernel};
       for (Index column = 0; column < width;) {
         const WindowRun across{g_.x, column};
         for (Index row = 0; row < g_.y.kernel; ++row) {

@@ -10,10 +10,10 @@
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 template <concepts::Scalar T>
-class TapwiseConvolution {
+class GemmConvolution {
  public:
   // Takes its scratch memory from the queue.
-  TapwiseConvolution(Queue<Cpu>& queue, const Geometry& geometry, Index batch, bool backward)
+  GemmConvolution(Queue<Cpu>& queue, const Geometry& geometry, Index batch, bool backward)
       : g_(geometry),
         pixels_(g_.y.out() * g_.x.out()),
         backward_(backward),
@@ -58,9 +58,9 @@ class TapwiseConvolution {
 
  private:
   using P = Packet<T>;
-  using Products = Matrices<Cpu, T>;
+  using Products = MatrixKernels<Cpu, T>;
 
-  static bool is_pointwise(const Slide& slide) {
+  static bool is_pointwise(const WindowAxis& slide) {
     return slide.kernel == 1 && slide.stride == 1 && slide.padding == 0 && slide.out() == slide.in;
   }
 
@@ -95,11 +95,11 @@ class TapwiseConvolution {
     for_each_chunk(all, [&](Range windows) {
       for (Index tap = 0; tap < taps(); ++tap) {
         const Epilogue<T> last = from_column<T>({op.bias, op.activation, tap > 0}, filters.begin);
-        Products::multiply(queue_of(part), gather(op.x, windows, channels, tap, part),
-                           block_of(tap_of(weight, tap), channels, filters),
-                           block_of(y, windows, filters),
-                           tap + 1 == taps() ? last : Epilogue<T>{.accumulate = tap > 0},
-                           op.prepared != nullptr ? weight + tap * prepared_tap() : nullptr);
+        Products::gemm(queue_of(part), gather(op.x, windows, channels, tap, part),
+                       block_of(tap_of(weight, tap), channels, filters),
+                       block_of(y, windows, filters),
+                       tap + 1 == taps() ? last : Epilogue<T>{.accumulate = tap > 0},
+                       op.prepared != nullptr ? weight + tap * prepared_tap() : nullptr);
       }
     });
   }
@@ -127,10 +127,10 @@ class TapwiseConvolution {
         const Range channels{(std::max)(Index{0}, rows.begin - tap * g_.in_channels),
                              (std::min)(g_.in_channels, rows.end - tap * g_.in_channels)};
         if (channels.size() <= 0) continue;
-        Products::multiply(queue_of(part), gather(op.x, windows, channels, tap, part).transposed(),
-                           rows_of(dz, windows),
-                           block_of(tap_of(op.dweight, tap), channels, {0, g_.out_channels}),
-                           {.accumulate = true});
+        Products::gemm(queue_of(part), gather(op.x, windows, channels, tap, part).transposed(),
+                       rows_of(dz, windows),
+                       block_of(tap_of(op.dweight, tap), channels, {0, g_.out_channels}),
+                       {.accumulate = true});
       }
     });
   }
@@ -143,7 +143,7 @@ class TapwiseConvolution {
     for_each_chunk({samples.begin * pixels_, samples.end * pixels_}, [&](Range windows) {
       for (Index tap = 0; tap < taps(); ++tap) {
         T* to = gathers_ ? gathered_[part] : op.dx + windows.begin * count;
-        Products::multiply(
+        Products::gemm(
             queue_of(part), rows_of(dz, windows),
             block_of(tap_of(op.weight, tap), channels, {0, g_.out_channels}).transposed(),
             {to, windows.size(), count}, {.bias = gathers_ ? nullptr : op.dx_bias});

@@ -69,8 +69,8 @@ LAMINA_NOINLINE void multiply_grid(const Tile<T>& tile, const Grid<T>& grid) {
   const T* b = grid.b;
   const bool relu = epilogue.activation == Activation::relu;
   const bool simple = !epilogue.accumulate && (relu || epilogue.activation == Activation::none);
-  const Landing<T> aside{sums.data(), tile.run * tile.columns, tile.columns};
-  Landing<T> direct{grid.c, grid.c_row, grid.c_step};
+  const TileOutput<T> aside{sums.data(), tile.run * tile.columns, tile.columns};
+  TileOutput<T> direct{grid.c, grid.c_row, grid.c_step};
   if (relu) direct.least = 0;
   for (Index column = 0; column < grid.columns; column += tile.columns, b += grid.b_panel) {
     const bool straight = simple && column + tile.columns <= grid.columns;

@@ -20,7 +20,7 @@ struct Phase {
   Index first_output;  // that the first input reaches through the first tap
   Index output_step;   // by which each later tap reaches an earlier output
 
-  constexpr Phase(const Slide& slide, Index first)
+  constexpr Phase(const WindowAxis& slide, Index first)
       : count(divide_up(slide.in - first, slide.stride)),
         first_tap(slide.first_tap(first)),
         tap_step(slide.tap_step()),
@@ -31,10 +31,10 @@ struct Phase {
 };
 
 // The zeros around dz that stand for windows beyond the edge.
-constexpr Index border_before(const Slide& slide) {
+constexpr Index border_before(const WindowAxis& slide) {
   return (std::max)(Index{0}, (slide.span() - 1 - slide.padding) / slide.stride);
 }
-constexpr Index with_border(const Slide& slide) {
+constexpr Index with_border(const WindowAxis& slide) {
   const Index reach = (slide.in - 1 + slide.padding) / slide.stride + 1;
   return border_before(slide) + (std::max)(slide.out(), reach);
 }

@@ -24,8 +24,8 @@ struct LocalProducts<Cpu, T> {
     for_each_patch(queue, op, [&](Queue<Cpu> alone, const Patches& some) {
       const T* w = op.weight + some.pixel * g.depth() * n;
       T* y = op.y + some.first * g.out_size() + some.pixel * n;
-      multiply<Cpu, T>(alone, some.rows, {w, g.depth(), n}, {y, some.rows.rows, n, g.out_size()},
-                       {.bias = op.bias != nullptr ? op.bias + some.pixel * n : nullptr});
+      gemm<Cpu, T>(alone, some.rows, {w, g.depth(), n}, {y, some.rows.rows, n, g.out_size()},
+                   {.bias = op.bias != nullptr ? op.bias + some.pixel * n : nullptr});
     });
   }
 
@@ -36,8 +36,8 @@ struct LocalProducts<Cpu, T> {
     for_each_patch(queue, op, [&](Queue<Cpu> alone, const Patches& some) {
       const T* dy = op.dy + some.first * g.out_size() + some.pixel * n;
       T* dw = op.dweight + some.pixel * g.depth() * n;
-      multiply<Cpu, T>(alone, some.rows.transposed(), {dy, some.rows.rows, n, g.out_size()},
-                       {dw, g.depth(), n}, {.accumulate = true});
+      gemm<Cpu, T>(alone, some.rows.transposed(), {dy, some.rows.rows, n, g.out_size()},
+                   {dw, g.depth(), n}, {.accumulate = true});
     });
   }
 
@@ -78,7 +78,7 @@ struct LocalProducts<Cpu, T> {
 
   static Scratch take_scratch(Queue<Cpu>& queue, const Geometry& g, Index batch) {
     const Index samples = minimum(batch, most_samples);
-    const auto bytes = static_cast<Index>(Matrices<Cpu, T>::workspace(Queue<Cpu>::serial()));
+    const auto bytes = static_cast<Index>(MatrixKernels<Cpu, T>::workspace(Queue<Cpu>::serial()));
     return {.patches = {queue.workspace, queue.threads, samples * g.depth()},
             .products = {queue.workspace, queue.threads, bytes}};
   }
@@ -145,8 +145,8 @@ struct LocalProducts<Cpu, T> {
         const Index first = (pixel * g.y.kernel + tap) * g.x.kernel + across.taps.begin;
         const Matrix<const T> w{op.weight + first * g.in_channels * n, run, n};
         T* under = dx + (across.origin + across.taps.begin) * g.in_channels;
-        multiply<Cpu, T>(alone, {dy + pixel * n, samples.size(), n, g.out_size()}, w.transposed(),
-                         {under, samples.size(), run, g.in_size()}, {.accumulate = true});
+        gemm<Cpu, T>(alone, {dy + pixel * n, samples.size(), n, g.out_size()}, w.transposed(),
+                     {under, samples.size(), run, g.in_size()}, {.accumulate = true});
       }
     }
   }

@@ -33,7 +33,7 @@ struct TileShape {
 
 // Where a tile's results go, as c[row * c_row + position * c_step + column].
 template <concepts::Scalar T>
-struct Landing {
+struct TileOutput {
   T* c;
   Index c_row;
   Index c_step;
@@ -43,7 +43,7 @@ struct Landing {
 
 // Writes the bias plus the sum over the walk of a[row * Row + position * Step] * b[column].
 template <concepts::Scalar T, TileShape Shape, Index Row, Index Step>
-void multiply_tile(const T* a, const T* b, const Walk& walk, const Landing<T>& to) {
+void multiply_tile(const T* a, const T* b, const Walk& walk, const TileOutput<T>& to) {
   using P = Packet<T>;
   constexpr Index positions = Shape.rows * Shape.run;
   // NOLINTBEGIN(modernize-avoid-c-arrays): these are registers, at every level of optimisation
@@ -78,7 +78,7 @@ void multiply_tile(const T* a, const T* b, const Walk& walk, const Landing<T>& t
     }
   }
 
-  const Landing<T> out = to;  // which no store can change
+  const TileOutput<T> out = to;  // which no store can change
   LAMINA_UNROLL
   for (Index m = 0; m < positions; ++m) {
     T* c = out.c + m / Shape.run * out.c_row + m % Shape.run * out.c_step;
@@ -98,7 +98,7 @@ struct Tile {
   Index columns;
   Index row_step;  // in A
   Index step;
-  void (*multiply)(const T* a, const T* b, const Walk& walk, const Landing<T>& to);
+  void (*multiply)(const T* a, const T* b, const Walk& walk, const TileOutput<T>& to);
 };
 
 template <concepts::Scalar T, TileShape Shape, Index Row, Index Step>

@@ -63,7 +63,7 @@ struct TileRow {
   Index gap;
   Index count;
 
-  constexpr explicit TileRow(const Slide& slide)
+  constexpr explicit TileRow(const WindowAxis& slide)
       : length(slide.out()),
         side(points + 1 - slide.kernel),
         gap(slide.dilation),

@@ -25,7 +25,7 @@ struct Panels {
 // For each step of the depth it loads `Packets` packets of B, which may span several panels, and
 // multiplies them by one element of each of `Rows` rows of A.
 template <concepts::Scalar T, Index Rows, Index Packets>
-class ProductTile {
+class GemmTile {
   using P = Packet<T>;
   static constexpr Index width = Packets * P::size;
 
@@ -38,7 +38,7 @@ class ProductTile {
       const T* panel = b.data;
       for (Index column = 0; column < c.columns; column += width) {
         T* corner = c.data + row * c.row_stride + column;
-        ProductTile tile;
+        GemmTile tile;
         // Fetching C early needs time to pay, and more of it if C is only written.
         if (a.columns >= (epilogue.accumulate ? 16 : 65)) prefetch_all(corner, c.row_stride);
         tile.sum(a, row, panel, b);
@@ -138,9 +138,9 @@ void cover_rows(const Matrix<const T>& a, const Panels<T>& b, const Matrix<T>& c
                 const Epilogue<T>& epilogue) {
   constexpr Index tall = tallest_tile(Packets);
   Index row = 0;
-  if (c.rows >= tall) row = ProductTile<T, tall, Packets>::cover(a, b, c, epilogue, row);
-  if (c.rows - row >= 2) row = ProductTile<T, 2, Packets>::cover(a, b, c, epilogue, row);
-  if (c.rows > row) ProductTile<T, 1, Packets>::cover(a, b, c, epilogue, row);
+  if (c.rows >= tall) row = GemmTile<T, tall, Packets>::cover(a, b, c, epilogue, row);
+  if (c.rows - row >= 2) row = GemmTile<T, 2, Packets>::cover(a, b, c, epilogue, row);
+  if (c.rows > row) GemmTile<T, 1, Packets>::cover(a, b, c, epilogue, row);
 }
 
 // c = epilogue(a b), where b is whole panels or else a single narrow one.
@@ -151,7 +151,7 @@ LAMINA_NOINLINE void multiply_panels(const Matrix<const T>& a, const Panels<T>& 
   constexpr Index wide = 8 * Packet<T>::size;
   if (c.rows == 1 && c.columns >= wide) {
     const Index done = c.columns / wide * wide;
-    ProductTile<T, 1, 8>::cover(a, b, {c.data, 1, done}, epilogue, 0);
+    GemmTile<T, 1, 8>::cover(a, b, {c.data, 1, done}, epilogue, 0);
     if (done == c.columns) return;
     const T* rest = b.data + done / panel_width<T> * b.panel_stride;
     cover_rows<panel_packets, T>(a, {rest, b.row_stride, b.panel_stride},

@@ -18,11 +18,11 @@ namespace cpu {
 
 // Shares a product out among the threads.
 template <concepts::Scalar T>
-class Multiplier {
+class ParallelGemm {
   using P = Packet<T>;
 
  public:
-  explicit Multiplier(Queue<Cpu>& queue)
+  explicit ParallelGemm(Queue<Cpu>& queue)
       : scratch_(queue.workspace, queue.threads, block_scratch<T>),
         partials_(queue.workspace.take<T>(room)),
         queue_(queue) {}
@@ -171,18 +171,18 @@ class Multiplier {
 }  // namespace cpu
 
 template <concepts::Scalar T>
-struct Matrices<Cpu, T> {
+struct MatrixKernels<Cpu, T> {
   // For any product.
   static std::size_t workspace(Queue<Cpu> queue) {
-    const cpu::Multiplier<T> multiplier{queue};
+    const cpu::ParallelGemm<T> multiplier{queue};
     return queue.workspace.used();
   }
 
-  LAMINA_NOINLINE static void multiply(Queue<Cpu> queue, const Matrix<const T>& a,
-                                       const Matrix<const T>& b, const Matrix<T>& c,
-                                       const Epilogue<T>& epilogue, const T* prepared = nullptr) {
+  LAMINA_NOINLINE static void gemm(Queue<Cpu> queue, const Matrix<const T>& a,
+                                   const Matrix<const T>& b, const Matrix<T>& c,
+                                   const Epilogue<T>& epilogue, const T* prepared = nullptr) {
     if (c.rows == 0 || c.columns == 0) return;
-    const cpu::Multiplier<T> multiplier{queue};
+    const cpu::ParallelGemm<T> multiplier{queue};
     if (a.columns > 0) {
       multiplier.run({a, b, c, epilogue, prepared});
       return;

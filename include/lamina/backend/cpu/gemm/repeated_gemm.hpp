@@ -11,10 +11,10 @@ namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // The right-hand factor is packed once for all the turns.
 template <concepts::Scalar T>
-class RepeatedProduct {
+class RepeatedGemm {
  public:
   // No product will have more than `most_rows`. How sums are cut follows from that alone.
-  RepeatedProduct(const Matrix<const T>& b, Index most_rows)
+  RepeatedGemm(const Matrix<const T>& b, Index most_rows)
       : b_(b),
         strip_(most_rows == 1 ? 8 * Packet<T>::size : panel_width<T>),
         layers_(most_rows > height ? divide_up(b.rows, cached_depth) : 1) {}
@@ -49,7 +49,7 @@ class RepeatedProduct {
                              const Epilogue<T>& epilogue) {
     constexpr Index medium = 4;
     if (c.rows % height >= medium && c.columns == panel_width<T>) {
-      ProductTile<T, medium, panel_packets>::cover(a, b.panels, c, epilogue, c.rows - medium);
+      GemmTile<T, medium, panel_packets>::cover(a, b.panels, c, epilogue, c.rows - medium);
       c.rows -= medium;
     }
     multiply_factor(a, b, c, epilogue);
