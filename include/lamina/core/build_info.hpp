@@ -60,7 +60,7 @@ constexpr std::string_view simd_name(Simd simd) {
   }
 }
 
-LAMINA_RARE std::string build_report(const BuildInfo& info) {
+LAMINA_LAZY std::string build_report(const BuildInfo& info) {
   std::string out = text("Lamina ", info.version, ", Eigen ", info.eigen_version);
   out += text("\ncompiler: ", info.compiler);
   out += info.optimized ? ", optimised" : ", not optimised (compile with -O2 or -O3)";
@@ -110,7 +110,7 @@ LAMINA_RARE std::string build_report(const BuildInfo& info) {
 }
 
 /// Prints a few lines for people, with the remedy for whatever costs speed, and no final newline.
-LAMINA_RARE std::ostream& operator<<(std::ostream& out, const BuildInfo& info) {
+LAMINA_LAZY std::ostream& operator<<(std::ostream& out, const BuildInfo& info) {
   return out << detail::build_report(info);
 }
 

@@ -17,14 +17,13 @@ class Error : public std::runtime_error {
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-[[noreturn]] LAMINA_COLD LAMINA_NOINLINE inline void fail_with(
-    std::initializer_list<AnyPart> parts) {
+[[noreturn]] LAMINA_NOINLINE inline void fail_with(std::initializer_list<AnyPart> parts) {
   throw Error(text_of(parts));
 }
 
 // Throws an Error whose message is the parts, joined.
 template <Printable... Parts>
-[[noreturn]] LAMINA_COLD LAMINA_INLINE void fail(const Parts&... parts) {
+[[noreturn]] LAMINA_INLINE void fail(const Parts&... parts) {
   fail_with({AnyPart{parts}...});
 }
 

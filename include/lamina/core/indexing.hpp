@@ -24,15 +24,13 @@ class Tensor;
 namespace detail {
 
 // These checks are inlined everywhere, so their messages are kept out of line.
-[[noreturn]] LAMINA_COLD LAMINA_NOINLINE inline void refuse_index(Index index, Index extent,
-                                                                  int axis) {
+[[noreturn]] LAMINA_NOINLINE inline void refuse_index(Index index, Index extent, int axis) {
   fail("index ", index, " is out of range for axis ", axis, " of extent ", extent);
 }
-[[noreturn]] LAMINA_COLD LAMINA_NOINLINE inline void refuse_slice(Index begin, Index end,
-                                                                  Index extent) {
+[[noreturn]] LAMINA_NOINLINE inline void refuse_slice(Index begin, Index end, Index extent) {
   fail("slice [", begin, ", ", end, ") is out of range for extent ", extent);
 }
-[[noreturn]] LAMINA_COLD LAMINA_NOINLINE inline void refuse_rows(int rank, Index rows) {
+[[noreturn]] LAMINA_NOINLINE inline void refuse_rows(int rank, Index rows) {
   fail("a view of rank ", rank, " cannot have a leading extent of ", rows);
 }
 

@@ -21,11 +21,11 @@ struct Decimals {
   int digits;
 };
 
-LAMINA_COLD inline void append(std::string& out, std::string_view part) { out += part; }
+inline void append(std::string& out, std::string_view part) { out += part; }
 
 template <class Number>
   requires std::integral<Number> || std::floating_point<Number>
-LAMINA_COLD void append(std::string& out, Number number) {
+void append(std::string& out, Number number) {
   if constexpr (std::same_as<Number, char>) {
     out += number;
   } else if constexpr (std::integral<Number>) {
@@ -36,7 +36,7 @@ LAMINA_COLD void append(std::string& out, Number number) {
   }
 }
 
-LAMINA_COLD inline void append(std::string& out, Decimals number) {
+inline void append(std::string& out, Decimals number) {
   std::array<char, 32> digits{};
   const auto [end, error] = std::to_chars(digits.data(), digits.data() + 32, number.value,
                                           std::chars_format::fixed, number.digits);
@@ -48,7 +48,7 @@ LAMINA_COLD inline void append(std::string& out, Decimals number) {
 }
 
 // Extents, as in "[3, 32, 32]".
-LAMINA_COLD inline void append(std::string& out, std::span<const std::ptrdiff_t> extents) {
+inline void append(std::string& out, std::span<const std::ptrdiff_t> extents) {
   out += '[';
   for (std::size_t axis = 0; axis < extents.size(); ++axis) {
     if (axis > 0) out += ", ";
@@ -72,11 +72,11 @@ class AnyPart {
   void append_to(std::string& out) const { append_(out, part_); }
 
  private:
-  LAMINA_COLD static void append_characters(std::string& out, const void* characters) {
+  static void append_characters(std::string& out, const void* characters) {
     detail::append(out, static_cast<const char*>(characters));
   }
   template <class Part>
-  LAMINA_COLD static void append_as(std::string& out, const void* part) {
+  static void append_as(std::string& out, const void* part) {
     detail::append(out, *static_cast<const Part*>(part));
   }
 
@@ -84,7 +84,7 @@ class AnyPart {
   void (*append_)(std::string&, const void*);
 };
 
-LAMINA_COLD LAMINA_NOINLINE inline std::string text_of(std::initializer_list<AnyPart> parts) {
+LAMINA_NOINLINE inline std::string text_of(std::initializer_list<AnyPart> parts) {
   std::string out;
   for (const AnyPart& part : parts) part.append_to(out);
   return out;
@@ -92,7 +92,7 @@ LAMINA_COLD LAMINA_NOINLINE inline std::string text_of(std::initializer_list<Any
 
 // The parts, joined.
 template <Printable... Parts>
-LAMINA_COLD std::string text(const Parts&... parts) {
+std::string text(const Parts&... parts) {
   return text_of({AnyPart{parts}...});
 }
 

@@ -15,13 +15,13 @@ namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // The count in OMP_NUM_THREADS, which is the first of a list, or 0 if it has no positive one.
-LAMINA_COLD inline int threads_in_environment() {
+inline int threads_in_environment() {
   const char* value = std::getenv("OMP_NUM_THREADS");
   const long count = value == nullptr ? 0 : std::strtol(value, nullptr, 10);
   return static_cast<int>(std::clamp<long>(count, 0, (std::numeric_limits<int>::max)()));
 }
 
-LAMINA_COLD inline int find_default_threads() {
+inline int find_default_threads() {
   const int asked = threads_in_environment();
   return asked > 0 ? asked : (std::min)(count_cores_of_process(), cpu_quota());
 }

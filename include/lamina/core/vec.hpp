@@ -126,11 +126,11 @@ class Vec : public VecMemory {
     size_ = count;
   }
 
-  LAMINA_COLD LAMINA_NOINLINE static void destroy(T* values, std::size_t count) {
+  LAMINA_NOINLINE static void destroy(T* values, std::size_t count) {
     for (std::size_t i = 0; i < count; ++i) values[i].~T();
   }
 
-  LAMINA_COLD static void relocate(void* to, void* from, std::size_t count) noexcept {
+  static void relocate(void* to, void* from, std::size_t count) noexcept {
     T* const old = static_cast<T*>(from);
     for (std::size_t i = 0; i < count; ++i) {
       ::new (static_cast<void*>(static_cast<T*>(to) + i)) T(std::move(old[i]));

@@ -16,7 +16,7 @@ struct Bucket {
 
 // In the order that they are ready, which is the same on every rank. A bucket takes neighbouring
 // tensors until it has `bytes`, and is cut evenly if one of them makes it several times that.
-LAMINA_RARE std::vector<Bucket> buckets_of(const PlanSet& program, std::size_t bytes) {
+LAMINA_LAZY std::vector<Bucket> buckets_of(const PlanSet& program, std::size_t bytes) {
   const std::vector<TensorInfo>& entries = program.table.catalogue.entries;
   const Vec<std::size_t> ready = gradients_ready(program);
   const std::size_t width = size_of(program.table.scalar);

@@ -16,7 +16,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 using ClassNumbers = std::map<std::string, Index, std::less<>>;
 
 // Each name's place in a list that a user gave for the file or folder `source`.
-LAMINA_RARE ClassNumbers class_numbers(std::span<const std::string> classes,
+LAMINA_LAZY ClassNumbers class_numbers(std::span<const std::string> classes,
                                        std::string_view source) {
   ClassNumbers numbers;
   for (const std::string& name : classes) {
@@ -27,7 +27,7 @@ LAMINA_RARE ClassNumbers class_numbers(std::span<const std::string> classes,
   return numbers;
 }
 
-LAMINA_RARE std::string listed_in_quotes(std::span<const std::string> names) {
+LAMINA_LAZY std::string listed_in_quotes(std::span<const std::string> names) {
   std::vector<std::string> quoted;
   for (const std::string& name : names) quoted.push_back(in_quotes(name));
   return listed(quoted);

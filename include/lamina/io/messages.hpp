@@ -14,20 +14,20 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // Flattening keeps the loop of u8string from becoming a function that instruction sets would share.
-LAMINA_COLD LAMINA_FLATTEN inline std::string path_text(const std::filesystem::path& path) {
+LAMINA_FLATTEN inline std::string path_text(const std::filesystem::path& path) {
   if (path.empty()) return "(an empty path)";
   const std::u8string bytes = path.u8string();
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
 // Why the last call to the system failed.
-LAMINA_COLD inline std::string system_cause() {
+inline std::string system_cause() {
   const int cause = errno;
   return std::generic_category().message(cause);
 }
 
 // A name in quotes, with no control characters to upset a terminal.
-LAMINA_COLD inline std::string in_quotes(std::string_view name) {
+inline std::string in_quotes(std::string_view name) {
   constexpr std::size_t longest = 160;
   std::string out = "\"";
   for (const char character : name) {
@@ -40,8 +40,7 @@ LAMINA_COLD inline std::string in_quotes(std::string_view name) {
 }
 
 // The first items of a list, and how many more there are.
-LAMINA_COLD inline std::string listed(std::span<const std::string> items,
-                                      std::string_view separator = ", ") {
+inline std::string listed(std::span<const std::string> items, std::string_view separator = ", ") {
   constexpr std::size_t most = 20;
   std::string out;
   for (std::size_t i = 0; i < items.size(); ++i) {

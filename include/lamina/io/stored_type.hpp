@@ -74,14 +74,14 @@ inline constexpr std::array stored_types = std::to_array<StoredType>({
     {.name = "F4", .bits = 4},
 });
 
-LAMINA_COLD inline StoredType stored_type(std::string_view name) {
+inline StoredType stored_type(std::string_view name) {
   for (const StoredType& type : stored_types) {
     if (type.name == name) return type;
   }
   return {.name = "an unknown type"};
 }
 
-LAMINA_COLD inline StoredType stored_type(DType type) {
+inline StoredType stored_type(DType type) {
   if (type == DType::f32) return stored_type("F32");
   if (type == DType::f64) return stored_type("F64");
   if (type == DType::i64) return stored_type("I64");
@@ -89,7 +89,7 @@ LAMINA_COLD inline StoredType stored_type(DType type) {
 }
 
 // Whether `to` is the same kind of number as `from`, and holds all of its values.
-LAMINA_COLD inline bool widens(const StoredType& from, DType to) {
+inline bool widens(const StoredType& from, DType to) {
   const StoredType target = stored_type(to);
   if (from.name == target.name || (from.name == "BOOL" && to == DType::u8)) return true;
   const bool same_kind = target.is_real() ? from.is_real() : from.is_integer();

@@ -50,7 +50,7 @@ struct OpBindings {
     return segments[i];
   }
 
-  [[noreturn]] LAMINA_COLD LAMINA_NOINLINE static void refuse(std::size_t i) {
+  [[noreturn]] LAMINA_NOINLINE static void refuse(std::size_t i) {
     fail("the layer asked for parameter ", i, ", which it lacks or gave another role");
   }
 };

@@ -20,8 +20,7 @@ struct Fault {
   std::int64_t high = 0;
 };
 
-[[noreturn]] LAMINA_COLD LAMINA_NOINLINE inline void refuse_sample(const Fault& fault,
-                                                                   Index sample) {
+[[noreturn]] LAMINA_NOINLINE inline void refuse_sample(const Fault& fault, Index sample) {
   if (fault.kind == FaultKind::unmeasured) {
     fail(
         "Standardize has no mean and std yet. fit sets them from its data set; before any other "

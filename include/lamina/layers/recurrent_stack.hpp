@@ -71,7 +71,7 @@ class RecurrentStack {
   using Kernel = Recurrence<D, Cell, T>;
 
  public:
-  LAMINA_COLD static std::size_t workspace(Queue<D> queue, Operands o, bool training) {
+  static std::size_t workspace(Queue<D> queue, Operands o, bool training) {
     if (!training) o.batch = (std::min)(o.batch, samples_at_once(o.shape));
     // Backward takes all that a training pass's forward does, and more.
     take_scratch(queue, o, training ? Pass::backward : Pass::inference);

@@ -26,8 +26,7 @@ template <concepts::Device D, concepts::Scalar T>
 class ClassWeights {
  public:
   // `setting` is as in "CrossEntropyLoss's weight", and is kept.
-  LAMINA_COLD ClassWeights(std::string_view setting, const std::vector<double>& weights)
-      : setting_(setting) {
+  ClassWeights(std::string_view setting, const std::vector<double>& weights) : setting_(setting) {
     Storage<Cpu> rounded{sizeof(T) * weights.size()};
     for (std::size_t i = 0; i < weights.size(); ++i) {
       const auto weight = static_cast<T>(weights[i]);

@@ -90,7 +90,7 @@ inline constexpr bool is_per_sample = ScoredOnDevice<L> || requires {
   requires bool { L::per_sample };
 };
 
-[[noreturn]] LAMINA_COLD inline void fail_on_label(const Score& score, Index sample) {
+[[noreturn]] inline void fail_on_label(const Score& score, Index sample) {
   const auto [count, columns] = score.places;
   const Index position = score.bad_position;
   std::string place;

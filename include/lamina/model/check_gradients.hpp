@@ -92,8 +92,7 @@ auto random_batches(List<S...> /*shapes*/, Index samples, Seed seed) {
 
 // `model` and `inputs` are copies, which this moves about. The inputs are on the host.
 template <concepts::Model M, concepts::Tensor... X>
-LAMINA_COLD double check_copy(M model, std::tuple<X...> inputs,
-                              const GradientCheckOptions& options) {
+double check_copy(M model, std::tuple<X...> inputs, const GradientCheckOptions& options) {
   GradientChecker checker{options};
   invent_missing_statistics(model);
   const auto x = std::apply([](auto&... each) { return pack(each.view()...); }, inputs);

@@ -143,7 +143,7 @@ ops::UniformNumbers numbers_for(Uniform uniform, std::string_view name) {
 }
 
 // The places in `entries` of the parameters that match and have enough axes. Throws if none do.
-LAMINA_RARE std::vector<Index> parameters_to_initialise(std::span<const TensorInfo> entries,
+LAMINA_LAZY std::vector<Index> parameters_to_initialise(std::span<const TensorInfo> entries,
                                                         std::string_view pattern,
                                                         std::size_t least_rank) {
   std::vector<Index> numbers;
@@ -169,7 +169,7 @@ LAMINA_RARE std::vector<Index> parameters_to_initialise(std::span<const TensorIn
 /// and on the tensor's place in the model. Throws, and leaves the model as it was, if there is
 /// nothing to draw or a setting is out of range.
 template <concepts::Model M, detail::Initialiser I>
-LAMINA_COLD void initialize(M& model, std::string_view pattern, const I& initialiser, Seed seed) {
+void initialize(M& model, std::string_view pattern, const I& initialiser, Seed seed) {
   static_assert(!std::is_const_v<M>, "initialize needs a model that is not const");
   if constexpr (!std::is_const_v<M> && detail::check_trainable<typename M::Scalar>()) {
     using T = typename M::Scalar;

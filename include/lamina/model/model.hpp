@@ -68,7 +68,7 @@ class Model : public detail::bases::KeptNames {
   static constexpr Index parameter_count = detail::count_parameters<Net, Start>().total;
 
   /// Initialises the parameters as PyTorch does. The seed also decides dropout and shuffling.
-  LAMINA_COLD explicit Model(Seed seed = {})
+  explicit Model(Seed seed = {})
       : program_(std::make_shared<const detail::PlanSet>(tabulate())),
         state_(detail::State<D>::template initial<T>(program_->table.catalogue, seed)),
         seed_(seed) {}
@@ -172,7 +172,7 @@ class Model : public detail::bases::KeptNames {
  private:
   friend detail::Access;
 
-  LAMINA_COLD static detail::OpGraph tabulate() {
+  static detail::OpGraph tabulate() {
     if constexpr (NetworkOutputs::valid) {
       return detail::OpGraphBuilder<D, T>::template tabulate<Net, Start>();
     } else {
@@ -189,7 +189,7 @@ class Model : public detail::bases::KeptNames {
     return *program_;
   }
 
-  LAMINA_COLD void revise(detail::OpGraph table) {
+  void revise(detail::OpGraph table) {
     state_.pending_steps.synchronize();
     program_ = std::make_shared<const detail::PlanSet>(std::move(table));
   }

@@ -21,7 +21,7 @@ namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // How many characters must be inserted, removed or replaced to make one text the other.
-LAMINA_RARE Index edit_distance(std::string_view from, std::string_view to) {
+LAMINA_LAZY Index edit_distance(std::string_view from, std::string_view to) {
   std::vector<Index> costs(to.size() + 1);  // from what was read so far to each start of `to`
   for (std::size_t j = 0; j < costs.size(); ++j) costs[j] = static_cast<Index>(j);
   for (const char character : from) {
@@ -36,7 +36,7 @@ LAMINA_RARE Index edit_distance(std::string_view from, std::string_view to) {
 }
 
 // The end of a message about a name or a pattern that was not found.
-LAMINA_RARE std::string nearest_names(std::span<const TensorInfo> entries, std::string_view name) {
+LAMINA_LAZY std::string nearest_names(std::span<const TensorInfo> entries, std::string_view name) {
   if (entries.empty()) return "The model has no tensors";
   std::vector<Index> distances;
   for (const TensorInfo& entry : entries) {
@@ -55,7 +55,7 @@ LAMINA_RARE std::string nearest_names(std::span<const TensorInfo> entries, std::
   return out;
 }
 
-LAMINA_RARE const TensorInfo& entry_named(std::span<const TensorInfo> entries,
+LAMINA_LAZY const TensorInfo& entry_named(std::span<const TensorInfo> entries,
                                           std::string_view name) {
   for (const TensorInfo& entry : entries) {
     if (entry.name == name) return entry;
@@ -68,7 +68,7 @@ enum class Held : std::uint8_t { parameter, buffer, gradient };
 
 // The entry, if it holds such a tensor with this type and these extents. Only the first may be
 // dynamic.
-LAMINA_RARE const TensorInfo& entry_for(std::span<const TensorInfo> entries, std::string_view name,
+LAMINA_LAZY const TensorInfo& entry_for(std::span<const TensorInfo> entries, std::string_view name,
                                         Held held, DType type, std::span<const Index> extents,
                                         bool flat) {
   const TensorInfo& entry = entry_named(entries, name);
@@ -92,8 +92,7 @@ template <concepts::Shape S>
 inline constexpr bool is_flat = S::is_dynamic && S::rank == 1;
 
 template <concepts::Shape S, concepts::Element T>
-LAMINA_COLD Tensor<S, Cpu, T> get_held(const concepts::Model auto& model, std::string_view name,
-                                       Held held) {
+Tensor<S, Cpu, T> get_held(const concepts::Model auto& model, std::string_view name, Held held) {
   const TensorInfo& entry =
       entry_for(Access::entries(model), name, held, dtype_of<T>, S::extents, is_flat<S>);
   Tensor<S, Cpu, T> values;
@@ -108,7 +107,7 @@ LAMINA_COLD Tensor<S, Cpu, T> get_held(const concepts::Model auto& model, std::s
 
 // Passes stay valid, since they do not depend on the gradients.
 template <concepts::Device D>
-LAMINA_COLD void write_gradient(State<D>& state, const TensorInfo& entry, const std::byte* values) {
+void write_gradient(State<D>& state, const TensorInfo& entry, const std::byte* values) {
   state.pending_steps.synchronize();
   Storage<Cpu> stored{entry.bytes()};
   reorder(entry, values, stored.data(), Direction::to_memory);
@@ -116,7 +115,7 @@ LAMINA_COLD void write_gradient(State<D>& state, const TensorInfo& entry, const 
 }
 
 template <Held Which, concepts::Model M, concepts::Tensor X>
-LAMINA_COLD void set_held(M& model, std::string_view name, const X& values) {
+void set_held(M& model, std::string_view name, const X& values) {
   using T = typename X::Element;
   constexpr bool writable = !std::is_const_v<M>;
   constexpr bool typed = std::same_as<T, typename M::Scalar> ||
@@ -137,7 +136,7 @@ LAMINA_COLD void set_held(M& model, std::string_view name, const X& values) {
   }
 }
 
-LAMINA_RARE std::vector<std::string> names_of(std::span<const TensorInfo> entries, bool trained) {
+LAMINA_LAZY std::vector<std::string> names_of(std::span<const TensorInfo> entries, bool trained) {
   std::vector<std::string> names;
   for (const TensorInfo& entry : entries) {
     if (entry.trained() == trained) names.push_back(entry.name);

@@ -50,7 +50,7 @@ struct Exactly {
 // With s = weight / sqrt(running_var + eps), the product's weights become w s, and its bias
 // (b - running_mean) s + bias.
 template <concepts::Scalar T>
-LAMINA_COLD void apply_fold(const Fold& fold, State<Cpu>& state) {
+void apply_fold(const Fold& fold, State<Cpu>& state) {
   const auto in = [](Storage<Cpu>& home, const TensorSlice& segment) {
     return std::span<T>{home.as<T>() + segment.offset / sizeof(T), to_size(segment.size)};
   };
@@ -70,7 +70,7 @@ LAMINA_COLD void apply_fold(const Fold& fold, State<Cpu>& state) {
 }
 
 // Lets each layer put its weights in the order that is fastest for one sample.
-LAMINA_RARE Storage<Cpu> prepare_layers(Plan& plan, const State<Cpu>& state) {
+LAMINA_LAZY Storage<Cpu> prepare_layers(Plan& plan, const State<Cpu>& state) {
   const Queue<Cpu> queue = Queue<Cpu>::serial();
   PassState pass = reading(state);
   pass.batch = 1;
@@ -102,7 +102,7 @@ class FrozenModel;
 template <ModelScalar T, Field... In, Index... Outputs>
 class FrozenModel<T, List<In...>, Outputs...> {
  public:
-  LAMINA_COLD FrozenModel(const OpGraph& table, const auto& state, PlanMode use)
+  FrozenModel(const OpGraph& table, const auto& state, PlanMode use)
       : plan_(make_plan(table, use)),
         state_{.parameters = on_host(state.parameters),
                .gradients = {},
@@ -116,7 +116,7 @@ class FrozenModel<T, List<In...>, Outputs...> {
     reset();
   }
 
-  LAMINA_COLD FrozenModel(const FrozenModel& other)
+  FrozenModel(const FrozenModel& other)
       : plan_(other.plan_), state_(other.state_), prepared_(other.prepared_) {
     if (moved_from()) return;
     frame_.prepare(plan_, 1, Queue<Cpu>::serial());
@@ -203,7 +203,7 @@ struct Freezer {
   using Frozen =
       decltype(frozen_model<T>(Start{}, Outcome<Net, Start>{}, FieldsIn<typename M::Output>{}));
 
-  LAMINA_RARE static Frozen freeze(const M& model) {
+  LAMINA_LAZY static Frozen freeze(const M& model) {
     Access::program(model);  // throws if it was moved from
     Access::state(model).pending_steps.synchronize();
     OpGraph table;

@@ -44,7 +44,7 @@ struct ProfileRow {
 
 // The first step of this kind to read the output of `step`, through any that were dropped. Fusion
 // needs a value with one reader, so if such a step was fused, it is this one.
-LAMINA_RARE const OpNode& reader_of(const OpGraph& table, const OpNode& step, Kind kind) {
+LAMINA_LAZY const OpNode& reader_of(const OpGraph& table, const OpNode& step, Kind kind) {
   std::vector<std::size_t> copies{table.inputs.size() + to_size(&step - table.steps.data())};
   for (std::size_t value = copies[0] + 1; value < table.value_count(); ++value) {
     const OpNode& next = table.steps[value - table.inputs.size()];
@@ -57,7 +57,7 @@ LAMINA_RARE const OpNode& reader_of(const OpGraph& table, const OpNode& step, Ki
 }
 
 // The steps that a layer's operation does the work of.
-LAMINA_RARE std::vector<const OpNode*> steps_in(const OpGraph& table, const OpBindings& wiring) {
+LAMINA_LAZY std::vector<const OpNode*> steps_in(const OpGraph& table, const OpBindings& wiring) {
   std::vector<const OpNode*> steps{&table.steps[wiring.layer]};
   if (wiring.inputs.size() > steps[0]->sources.size()) {
     steps.push_back(&reader_of(table, *steps.back(), Kind::add));
@@ -70,7 +70,7 @@ LAMINA_RARE std::vector<const OpNode*> steps_in(const OpGraph& table, const OpBi
 
 // The gradients of the inputs and of the weights each cost what the forward pass does. A sum only
 // passes its gradient on.
-LAMINA_RARE Index backward_flops(const OpGraph& table, const OpBindings& wiring) {
+LAMINA_LAZY Index backward_flops(const OpGraph& table, const OpBindings& wiring) {
   const auto wanted = [](Slot slot) { return slot != no_slot; };
   Index flops = 0;
   for (const OpNode* step : steps_in(table, wiring)) {
@@ -93,7 +93,7 @@ LAMINA_RARE Index backward_flops(const OpGraph& table, const OpBindings& wiring)
 }
 
 // `seconds` are those of the forward operations, then of the backward ones.
-LAMINA_RARE std::vector<ProfileRow> profile_rows(const OpGraph& table, const Plan& plan,
+LAMINA_LAZY std::vector<ProfileRow> profile_rows(const OpGraph& table, const Plan& plan,
                                                  Index batch, const double* seconds) {
   std::vector<ProfileRow> rows;
   for (const Operation& operation : plan.forward) {
@@ -128,7 +128,7 @@ LAMINA_RARE std::vector<ProfileRow> profile_rows(const OpGraph& table, const Pla
   return rows;
 }
 
-LAMINA_RARE std::string profile_text(std::vector<ProfileRow> rows) {
+LAMINA_LAZY std::string profile_text(std::vector<ProfileRow> rows) {
   ProfileRow total{.name = "Total"};
   for (const ProfileRow& row : rows) {
     if (row.forward.runs) total.forward.add(row.forward.flops, row.forward.seconds);
@@ -181,7 +181,7 @@ class OperationTimer final : public OpObserver {
   }
 
   // For each of the operations that every round ran. The first round only warms up.
-  LAMINA_RARE std::vector<double> medians(std::size_t operations) const {
+  LAMINA_LAZY std::vector<double> medians(std::size_t operations) const {
     std::vector<double> result;
     for (std::size_t i = 0; i < operations; ++i) {
       std::vector<double> own;

@@ -20,7 +20,7 @@ inline bool is_standardize(const OpNode& step) { return step.layer->traits.stand
 
 // Whether a Standardize still has the deviations of zero that it started with.
 template <concepts::Model M>
-LAMINA_COLD bool is_unmeasured(const M& model, const OpNode& step) {
+bool is_unmeasured(const M& model, const OpNode& step) {
   const TensorInfo& entry = Access::entries(model)[step.segments[1].entry];
   Vec<typename M::Scalar> deviations(to_size(entry.size()));
   Access::state(model).read(entry, deviations.data());
@@ -29,8 +29,7 @@ LAMINA_COLD bool is_unmeasured(const M& model, const OpNode& step) {
 
 // `statistic(feature)` gives a value of the buffer: 0 is the mean, and 1 the deviation.
 template <concepts::Model M>
-LAMINA_COLD void set_statistic(M& model, const OpNode& step, std::size_t buffer,
-                               const auto& statistic) {
+void set_statistic(M& model, const OpNode& step, std::size_t buffer, const auto& statistic) {
   using T = typename M::Scalar;
   const TensorInfo& entry = Access::entries(model)[step.segments[buffer].entry];
   Vec<T> values(to_size(entry.size()));
@@ -40,7 +39,7 @@ LAMINA_COLD void set_statistic(M& model, const OpNode& step, std::size_t buffer,
 
 // Lets a copy of a new model run, to be timed or to have its gradients checked.
 template <concepts::Model M>
-LAMINA_COLD void invent_missing_statistics([[maybe_unused]] M& model) {
+void invent_missing_statistics([[maybe_unused]] M& model) {
   if constexpr (has_standardize<M>) {
     for (const OpNode& step : Access::program(model).table.steps) {
       if (!is_standardize(step) || !is_unmeasured(model, step)) continue;

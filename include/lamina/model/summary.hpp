@@ -12,7 +12,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // 1234567 as "1,234,567".
-LAMINA_RARE std::string grouped(Index number) {
+LAMINA_LAZY std::string grouped(Index number) {
   std::string digits = text(number);
   for (std::size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, 1, ',');
   return digits;
@@ -21,7 +21,7 @@ LAMINA_RARE std::string grouped(Index number) {
 using TextRow = std::vector<std::string>;
 
 // Rows under a heading that has every column. Words go to the left and numbers to the right.
-LAMINA_RARE std::string in_columns(const std::vector<TextRow>& rows, std::size_t first_number) {
+LAMINA_LAZY std::string in_columns(const std::vector<TextRow>& rows, std::size_t first_number) {
   std::vector<std::size_t> widths(rows.front().size());
   for (const TextRow& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i) widths[i] = (std::max)(widths[i], row[i].size());
@@ -38,7 +38,7 @@ LAMINA_RARE std::string in_columns(const std::vector<TextRow>& rows, std::size_t
   return out;
 }
 
-LAMINA_RARE std::string summarise(const OpGraph& table) {
+LAMINA_LAZY std::string summarise(const OpGraph& table) {
   std::vector<TextRow> rows;
   rows.push_back({"Name", "Layer", "Output", "Parameters", "FLOPs"});
   for (const ValueType& input : table.inputs) rows.push_back({"", "Input", text(input.shape)});

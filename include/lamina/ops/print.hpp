@@ -24,7 +24,7 @@ class Page {
   Page(std::span<const Index> extents, Index size) : extents_(extents), elide_(size > most_shown) {}
 
   // The row-major positions of the elements that are shown.
-  LAMINA_RARE std::vector<Index> positions() const {
+  LAMINA_LAZY std::vector<Index> positions() const {
     std::vector<Index> positions{0};
     for (const Index extent : extents_) {
       std::vector<Index> deeper;
@@ -37,7 +37,7 @@ class Page {
   }
 
   // `cells` has the text of each of those.
-  LAMINA_RARE std::string lay_out(const std::vector<std::string>& cells) {
+  LAMINA_LAZY std::string lay_out(const std::vector<std::string>& cells) {
     for (const std::string& cell : cells) width_ = (std::max)(width_, cell.size());
     const std::string* next = cells.data();
     write(0, next);
@@ -53,7 +53,7 @@ class Page {
     return elide_ && extent > 2 * edge && i + 1 == edge ? extent - edge : i + 1;
   }
 
-  LAMINA_RARE void write(std::size_t axis, const std::string*& cell) {
+  LAMINA_LAZY void write(std::size_t axis, const std::string*& cell) {
     if (axis == extents_.size()) {
       text_.append(width_ - cell->size(), ' ').append(*cell);
       ++cell;
@@ -73,7 +73,7 @@ class Page {
   }
 
   // Elements share a line while they fit. Each axis further out adds a line break.
-  LAMINA_RARE void separate(std::size_t axis) {
+  LAMINA_LAZY void separate(std::size_t axis) {
     text_ += ',';
     const std::size_t breaks = extents_.size() - 1 - axis;
     const std::size_t used = text_.size() - (text_.rfind('\n') + 1);
@@ -90,7 +90,7 @@ class Page {
   std::string text_;
 };
 
-LAMINA_RARE std::vector<std::string> as_cells(const std::vector<std::int64_t>& values) {
+LAMINA_LAZY std::vector<std::string> as_cells(const std::vector<std::int64_t>& values) {
   std::vector<std::string> cells;
   cells.reserve(values.size());
   for (const std::int64_t value : values) cells.push_back(text(value));
@@ -98,7 +98,7 @@ LAMINA_RARE std::vector<std::string> as_cells(const std::vector<std::int64_t>& v
 }
 
 // All in one notation: whole numbers, four decimals, or scientific if those would hide digits.
-LAMINA_RARE std::vector<std::string> as_cells(const std::vector<double>& values) {
+LAMINA_LAZY std::vector<std::string> as_cells(const std::vector<double>& values) {
   double least = std::numeric_limits<double>::infinity();
   double most = 0;
   bool whole = true;
@@ -125,7 +125,7 @@ LAMINA_RARE std::vector<std::string> as_cells(const std::vector<double>& values)
 }
 
 template <concepts::Device D, concepts::Element T>
-LAMINA_COLD std::string as_text(const T* data, Index size, std::span<const Index> extents) {
+std::string as_text(const T* data, Index size, std::span<const Index> extents) {
   Page page{extents, size};
   const std::vector<Index> positions = page.positions();
   std::vector<T> shown(positions.size());

@@ -39,8 +39,7 @@ struct ArenaSize {
 };
 
 // Gives `buffer` the place of one that it replaces, if there is one. That is in the cache already.
-LAMINA_COLD inline bool inherit(Buffer& buffer, const Vec<Buffer>& buffers,
-                                Vec<const Buffer*>& alive) {
+inline bool inherit(Buffer& buffer, const Vec<Buffer>& buffers, Vec<const Buffer*>& alive) {
   for (const std::size_t slot : buffer.replaces) {
     const Buffer& old = buffers[slot];
     if (old.last != buffer.first || old.bytes != buffer.bytes) continue;
@@ -55,7 +54,7 @@ LAMINA_COLD inline bool inherit(Buffer& buffer, const Vec<Buffer>& buffers,
 }
 
 // Any other buffer, in the order that they are first written, takes the lowest gap that holds it.
-LAMINA_COLD inline ArenaSize place(Vec<Buffer>& buffers) {
+inline ArenaSize place(Vec<Buffer>& buffers) {
   ArenaSize size;
   Vec<const Buffer*> alive;  // by offset
   for (Buffer& buffer : buffers) {

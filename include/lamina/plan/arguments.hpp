@@ -174,7 +174,7 @@ constexpr std::string_view stored_name(OptionKind kind) {
   return {};
 }
 
-LAMINA_RARE std::string stored_value(const Argument& argument) {
+LAMINA_LAZY std::string stored_value(const Argument& argument) {
   const auto number = [](double value) {
     const bool whole = std::abs(value) < 1e15 && value == std::trunc(value);
     return whole ? text(static_cast<Index>(value)) : text(value);
@@ -186,7 +186,7 @@ LAMINA_RARE std::string stored_value(const Argument& argument) {
 
 // As in "(8, [3, 3], no_bias, stride = [2, 2])". Options are sorted, since their order means
 // nothing.
-LAMINA_RARE std::string stored_text(const Arguments& arguments) {
+LAMINA_LAZY std::string stored_text(const Arguments& arguments) {
   std::string words;
   const auto add = [&](const std::string& one) { words += text(words.empty() ? "" : ", ", one); };
   std::vector<std::string> options;

@@ -12,7 +12,7 @@ class BackwardPlanner {
  public:
   explicit BackwardPlanner(PlanBuilder& draft) : draft_(draft) {}
 
-  LAMINA_COLD void run() {
+  void run() {
     for (const std::size_t output : table_.outputs) {
       plan_.output_gradients.push_back(draft_.allocate(table_.type_of(output).bytes()));
     }
@@ -49,7 +49,7 @@ class BackwardPlanner {
     return input ? table_.inputs[slot - 1].bytes() : plan_.buffers[slot].bytes;
   }
 
-  LAMINA_COLD void emit_backward(const LayerInfo& layer, OpBindings wiring, Slot gradient) {
+  void emit_backward(const LayerInfo& layer, OpBindings wiring, Slot gradient) {
     wiring.output_gradient = gradient;
     draft_.keep(gradient, draft_.now());
     draft_.keep(wiring.other_gradient, draft_.now());
@@ -62,7 +62,7 @@ class BackwardPlanner {
         {.run = layer.backward, .wiring = std::move(wiring), .exchanged = exchanged});
   }
 
-  LAMINA_COLD void reverse(const LayerInfo& layer, OpBindings wiring, Slot gradient) {
+  void reverse(const LayerInfo& layer, OpBindings wiring, Slot gradient) {
     for (std::size_t i = 0; i < wiring.inputs.size(); ++i) {
       const Slot input = wiring.inputs[i];
       if (draft_.gradients[input].wanted)
@@ -75,7 +75,7 @@ class BackwardPlanner {
   }
 
   // Both terms of a sum have the same gradient, which needs no work unless an activation follows.
-  LAMINA_COLD void reverse_sum(const LayerInfo& layer, OpBindings wiring, Slot gradient) {
+  void reverse_sum(const LayerInfo& layer, OpBindings wiring, Slot gradient) {
     if (wiring.activation != Activation::none) {
       wiring.input_gradients[0] = draft_.allocate(layer.output.bytes());
       emit_backward(layer, wiring, gradient);
@@ -85,7 +85,7 @@ class BackwardPlanner {
   }
 
   // Adds one reader's `term` to the gradient of `slot`, in place if nothing else reads the term.
-  LAMINA_COLD void contribute(Slot slot, Slot term, bool shared = true) {
+  void contribute(Slot slot, Slot term, bool shared = true) {
     if (!draft_.gradients[slot].wanted) return;
     const Slot before = draft_.gradients[slot].slot;
     if (before != no_slot && draft_.gradients[slot].takes_two &&

@@ -11,10 +11,10 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 class ForwardPlanner {
  public:
-  LAMINA_COLD ForwardPlanner(PlanBuilder& draft, PlanMode use)
+  ForwardPlanner(PlanBuilder& draft, PlanMode use)
       : draft_(draft), use_(use), placements_(draft.table.value_count()) {}
 
-  LAMINA_COLD void run(const Fusion& fusion) {
+  void run(const Fusion& fusion) {
     find_pooled(fusion);
     const Vec<Vec<PaddedAxis>> padded_axes = find_padded_axes(table_);
     for (std::size_t i = 0; i < table_.inputs.size(); ++i) {
@@ -50,7 +50,7 @@ class ForwardPlanner {
   };
 
   // A value in the given layout, converted if need be.
-  LAMINA_COLD Slot fetch(std::size_t value, Layout layout) {
+  Slot fetch(std::size_t value, Layout layout) {
     const bool plain = layout == Layout::plain;
     Slot& wanted = plain ? placements_[value].plain : placements_[value].channels_last;
     if (wanted != no_slot) return wanted;
@@ -67,7 +67,7 @@ class ForwardPlanner {
   }
 
   // All the later readers of the input get the copy.
-  LAMINA_COLD void clear_padding(std::size_t input, const PaddedAxis& padded) {
+  void clear_padding(std::size_t input, const PaddedAxis& padded) {
     const Slot padding = placements_[padded.padding].plain;
     if (padding == no_slot) return;  // nothing that runs needs it
     // Its gradient passes through unchanged, as that of a term of a sum does.
@@ -94,7 +94,7 @@ class ForwardPlanner {
 
   // Finds the outputs of fused ReLUs that only a max pool reads. The pool knows which of its
   // winners are zeros, so the layer before it need not keep its output, nor read it again.
-  LAMINA_COLD void find_pooled(const Fusion& fusion) {
+  void find_pooled(const Fusion& fusion) {
     const Vec<Fused>& nodes = fusion.nodes();
     Vec<std::size_t> readers(nodes.size());
     for (std::size_t i = 0; i < table_.outputs.size(); ++i) ++readers[fusion.output(i)];
@@ -109,7 +109,7 @@ class ForwardPlanner {
     }
   }
 
-  LAMINA_COLD void plan_node(const Fused& node, std::size_t value) {
+  void plan_node(const Fused& node, std::size_t value) {
     const LayerInfo& layer = *node.step->layer;
     const Layout layout = layout_for(node);
     OpBindings wiring{
@@ -145,7 +145,7 @@ class ForwardPlanner {
   }
 
   // Returns whether a parameter is left to train.
-  LAMINA_COLD bool mark_frozen(const LayerInfo& layer, OpBindings& wiring) {
+  bool mark_frozen(const LayerInfo& layer, OpBindings& wiring) {
     bool learns = false;
     for (TensorSlice& segment : wiring.segments) {
       const bool frozen = segment.size > 0 && table_.catalogue.entries[segment.entry].frozen;
@@ -169,7 +169,7 @@ class ForwardPlanner {
     return traits.signs > 0 && draft_.gradients[wiring.output].undoes == Activation::relu;
   }
 
-  LAMINA_COLD void allocate_extras(const Traits& traits, OpBindings& wiring) {
+  void allocate_extras(const Traits& traits, OpBindings& wiring) {
     const std::size_t width = size_of(table_.scalar);
     const Index scalars = keeps_signs(traits, wiring) ? traits.signs : traits.saved_scalars;
     const std::size_t saved = to_size(scalars) * width + to_size(traits.saved_bytes);
@@ -184,7 +184,7 @@ class ForwardPlanner {
   }
 
   // What backward reads lasts as long as the pass does, so that backward can run twice.
-  LAMINA_COLD void keep_for_backward(const OpNode& step, const OpBindings& wiring) {
+  void keep_for_backward(const OpNode& step, const OpBindings& wiring) {
     const Traits& traits = step.layer->traits;
     if (traits.keeps_input) {
       for (std::size_t i = 0; i < step.sources.size(); ++i) draft_.keep(wiring.inputs[i]);

@@ -40,7 +40,7 @@ struct Fold {
 
 class Fusion {
  public:
-  LAMINA_COLD Fusion(const OpGraph& table, PlanMode use)
+  Fusion(const OpGraph& table, PlanMode use)
       : table_(table),
         nodes_(table.value_count()),
         same_(table.value_count()),
@@ -63,7 +63,7 @@ class Fusion {
 
  private:
   // Whether the outputs need each value.
-  LAMINA_COLD Vec<char> needed() const {
+  Vec<char> needed() const {
     Vec<char> flags(table_.value_count());
     for (const std::size_t output : table_.outputs) flags[output] = 1;
     for (std::size_t i = table_.steps.size(); i-- > 0;) {
@@ -73,7 +73,7 @@ class Fusion {
     return flags;
   }
 
-  LAMINA_COLD void drop_identities(PlanMode use) {
+  void drop_identities(PlanMode use) {
     const Vec<char> runs = needed();
     std::size_t value = table_.inputs.size();
     for (const OpNode& step : table_.steps) {
@@ -97,13 +97,13 @@ class Fusion {
   }
 
   // The node of `source` now computes `value` too.
-  LAMINA_COLD void absorb(std::size_t source, std::size_t value) {
+  void absorb(std::size_t source, std::size_t value) {
     same_[value] = source;
     readers_[source] = readers_[value];
     nodes_[value] = {};
   }
 
-  LAMINA_COLD void fuse_activation(std::size_t value) {
+  void fuse_activation(std::size_t value) {
     const std::size_t source = nodes_[value].sources[0];
     if (open(source, Kind::product) || open(source, Kind::batch_norm) || open(source, Kind::add)) {
       nodes_[source].activation = nodes_[value].step->layer->traits.activation;
@@ -112,7 +112,7 @@ class Fusion {
   }
 
   // The batch norm moves to the place of the sum, where the other term is ready.
-  LAMINA_COLD void fuse_residual(std::size_t value) {
+  void fuse_residual(std::size_t value) {
     for (std::size_t side = 0; side < 2; ++side) {
       const std::size_t norm = nodes_[value].sources[side];
       if (!open(norm, Kind::batch_norm) || nodes_[norm].sources.size() > 1) continue;
@@ -123,7 +123,7 @@ class Fusion {
     }
   }
 
-  LAMINA_COLD void fold(std::size_t value) {
+  void fold(std::size_t value) {
     const std::size_t source = nodes_[value].sources[0];
     if (!open(source, Kind::product)) return;
     Fused& product = nodes_[source];

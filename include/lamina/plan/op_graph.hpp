@@ -14,7 +14,7 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-LAMINA_COLD inline std::string joined(std::string_view path, std::string_view name) {
+inline std::string joined(std::string_view path, std::string_view name) {
   return text(path, path.empty() ? "" : ".", name);
 }
 
@@ -91,8 +91,8 @@ struct OpGraph {
   }
 
   // Returns the number of the step's output.
-  LAMINA_COLD std::size_t append(const LayerInfo& layer, const std::string& path,
-                                 std::span<const std::size_t> sources, const Owners& owners) {
+  std::size_t append(const LayerInfo& layer, const std::string& path,
+                     std::span<const std::size_t> sources, const Owners& owners) {
     OpNode& step = steps.push_back({&layer, path, {}, {}, layer.traits.dropout});
     step.sources.append(sources.data(), sources.size());
     for (const Parameter& parameter : layer.parameters) {

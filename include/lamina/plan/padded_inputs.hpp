@@ -32,7 +32,7 @@ inline std::size_t origin_of(const OpGraph& table, std::size_t value) {
 }
 
 // Those of each value, found by following the steps back from each layer that takes padding.
-LAMINA_COLD inline Vec<Vec<PaddedAxis>> find_padded_axes(const OpGraph& table) {
+inline Vec<Vec<PaddedAxis>> find_padded_axes(const OpGraph& table) {
   Vec<Vec<PaddedAxis>> axes(table.value_count());
   const auto note = [&](std::size_t value, const PaddedAxis& found) {
     for (const PaddedAxis& other : axes[value]) {

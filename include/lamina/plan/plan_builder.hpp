@@ -21,7 +21,7 @@ struct PlanBuilder {
   std::size_t now() const { return plan.forward.size() + plan.backward.size(); }
 
   // A buffer that the next operation writes.
-  LAMINA_COLD Slot allocate(std::size_t bytes, bool wants_gradient = false) {
+  Slot allocate(std::size_t bytes, bool wants_gradient = false) {
     plan.buffers.push_back({.bytes = bytes, .first = now(), .last = now()});
     gradients.push_back({.wanted = wants_gradient});
     return plan.buffers.size() - 1;
@@ -33,13 +33,13 @@ struct PlanBuilder {
 
   void replace(Slot slot, Slot one, Slot other) { plan.buffers[slot].replaces = {one, other}; }
 
-  LAMINA_COLD void emit(Vec<Operation>& pass, Operation operation) {
+  void emit(Vec<Operation>& pass, Operation operation) {
     for (const Slot input : operation.wiring.inputs) keep(input, now());
     pass.push_back(std::move(operation));
   }
 
   // Transposes each sample of `from` into a new buffer.
-  LAMINA_COLD Slot transpose(Vec<Operation>& pass, Slot from, Index rows, Index columns) {
+  Slot transpose(Vec<Operation>& pass, Slot from, Index rows, Index columns) {
     const Slot to =
         allocate(to_size(rows * columns) * size_of(table.scalar), gradients[from].wanted);
     emit(pass, {.run = table.transpose,

@@ -12,7 +12,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 // Everything about a model but its values. It never changes, so copies of the model and its
 // passes share it.
 struct PlanSet {
-  LAMINA_COLD explicit PlanSet(OpGraph steps)
+  explicit PlanSet(OpGraph steps)
       : table(std::move(steps)),
         inference(make_plan(table, PlanMode::inference)),
         training(make_plan(table, PlanMode::training)),
@@ -26,7 +26,7 @@ struct PlanSet {
 
 // For each entry, how many operations of the backward pass it takes to finish its gradient. That is
 // 0 if it gets none, as when no output depends on it.
-LAMINA_COLD inline Vec<std::size_t> gradients_ready(const PlanSet& program) {
+inline Vec<std::size_t> gradients_ready(const PlanSet& program) {
   Vec<std::size_t> ready(program.table.catalogue.entries.size());
   std::size_t done = 0;
   for (const Operation& operation : program.training.backward) {
@@ -38,7 +38,7 @@ LAMINA_COLD inline Vec<std::size_t> gradients_ready(const PlanSet& program) {
   return ready;
 }
 
-LAMINA_RARE OpGraph with_frozen(OpGraph table, std::string_view pattern, bool frozen,
+LAMINA_LAZY OpGraph with_frozen(OpGraph table, std::string_view pattern, bool frozen,
                                 bool statistics) {
   bool found = false;
   for (TensorInfo& entry : table.catalogue.entries) {
@@ -50,7 +50,7 @@ LAMINA_RARE OpGraph with_frozen(OpGraph table, std::string_view pattern, bool fr
   return table;
 }
 
-LAMINA_RARE OpGraph with_dropout(OpGraph table, std::string_view pattern, double rate) {
+LAMINA_LAZY OpGraph with_dropout(OpGraph table, std::string_view pattern, double rate) {
   if (!(rate >= 0 && rate <= 1)) fail("set_dropout needs a rate from 0 to 1, not ", rate);
   bool found = false;
   for (OpNode& step : table.steps) {
@@ -63,7 +63,7 @@ LAMINA_RARE OpGraph with_dropout(OpGraph table, std::string_view pattern, double
 }
 
 // The network as far as one of its marks.
-LAMINA_RARE OpGraph ending_at(OpGraph table, std::string_view path) {
+LAMINA_LAZY OpGraph ending_at(OpGraph table, std::string_view path) {
   for (const NamedOutput& mark : table.marks) {
     if (mark.path == path) table.outputs = {mark.value};
   }

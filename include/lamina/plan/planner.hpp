@@ -9,7 +9,7 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-LAMINA_COLD inline Plan make_plan(const OpGraph& table, PlanMode use) {
+inline Plan make_plan(const OpGraph& table, PlanMode use) {
   PlanBuilder draft{.table = table};
   draft.plan.training = trains(use);
   draft.allocate(0);  // no_slot

@@ -45,14 +45,14 @@ struct TensorDirectory {
   std::size_t parameter_bytes = 0;
   std::size_t buffer_bytes = alignment;  // they start with the number of training passes
 
-  LAMINA_COLD TensorInfo& at(std::string_view name) {
+  TensorInfo& at(std::string_view name) {
     for (TensorInfo& entry : entries) {
       if (entry.name == name) return entry;
     }
     fail("the model has no tensor ", name);
   }
 
-  LAMINA_COLD TensorInfo& add(std::string name, const Parameter& spec, DType scalar) {
+  TensorInfo& add(std::string name, const Parameter& spec, DType scalar) {
     const std::span<const Index> shape = spec.shape.values();
     for (const Index extent : shape) {
       if (extent <= 0) fail("the parameter ", name, " needs positive extents, not ", shape);
@@ -75,8 +75,8 @@ struct TensorDirectory {
 enum class Direction : std::uint8_t { to_memory, to_file };
 
 // Copies a tensor between PyTorch's order of axes and the order that its layer stores it in.
-LAMINA_COLD inline void reorder(const TensorInfo& entry, const std::byte* from, std::byte* to,
-                                Direction direction) {
+inline void reorder(const TensorInfo& entry, const std::byte* from, std::byte* to,
+                    Direction direction) {
   const std::span<const Index> shape = entry.shape();
   const std::span<const Index> order = entry.spec.order.values();
   if (order.empty()) {
@@ -107,7 +107,7 @@ LAMINA_COLD inline void reorder(const TensorInfo& entry, const std::byte* from, 
 
 // The tensor's first values, in PyTorch's order. `number` is its place in the catalogue.
 template <concepts::Scalar T>
-LAMINA_COLD Vec<T> initial_values(const TensorInfo& entry, Seed seed, std::uint32_t number) {
+Vec<T> initial_values(const TensorInfo& entry, Seed seed, std::uint32_t number) {
   const Parameter& spec = entry.spec;
   Vec<T> values(to_size(entry.size()));
   for (T& value : values) value = static_cast<T>(spec.value);
@@ -162,7 +162,7 @@ struct State {
   PendingSteps pending_steps{};
 
   template <ModelScalar T>
-  LAMINA_COLD static State initial(const TensorDirectory& catalogue, Seed seed) {
+  static State initial(const TensorDirectory& catalogue, Seed seed) {
     State state{.parameters = Storage<D>::zeros(catalogue.parameter_bytes),
                 .gradients = Storage<D>::zeros(catalogue.parameter_bytes),
                 .buffers = Storage<D>::zeros(catalogue.buffer_bytes)};
@@ -180,15 +180,15 @@ struct State {
     return state;
   }
 
-  LAMINA_COLD void read(const TensorInfo& entry, void* values) const {
+  void read(const TensorInfo& entry, void* values) const {
     read_from(entry.trained() ? parameters : buffers, entry, values);
   }
 
-  LAMINA_COLD void read_gradient(const TensorInfo& entry, void* values) const {
+  void read_gradient(const TensorInfo& entry, void* values) const {
     read_from(gradients, entry, values);
   }
 
-  LAMINA_COLD void write(const TensorInfo& entry, const void* values) {
+  void write(const TensorInfo& entry, const void* values) {
     pending_steps.synchronize();
     Storage<Cpu> stored{entry.bytes()};
     reorder(entry, static_cast<const std::byte*>(values), stored.data(), Direction::to_memory);
@@ -198,7 +198,7 @@ struct State {
   }
 
  private:
-  LAMINA_COLD void read_from(const Storage<D>& home, const TensorInfo& entry, void* values) const {
+  void read_from(const Storage<D>& home, const TensorInfo& entry, void* values) const {
     pending_steps.synchronize();
     Storage<Cpu> stored{entry.bytes()};
     transfer<Cpu, D>(stored.data(), home.data() + entry.offset, entry.bytes());

@@ -28,7 +28,7 @@ template <Experiment F>
 class Sweeper {
  public:
   // Before anything else, since a grid that only one rank refused would leave the others waiting.
-  LAMINA_COLD static void agree(Channel& channel, const SweepGrid& grid) {
+  static void agree(Channel& channel, const SweepGrid& grid) {
     std::string lines = "a sweep\n";
     for (const SweepAxis& axis : grid) {
       std::vector<std::string> cells;
@@ -50,8 +50,7 @@ class Sweeper {
     if (thread_.joinable()) thread_.join();
   }
 
-  LAMINA_COLD std::vector<SweepRow> run(const std::filesystem::path& file,
-                                        const SweepOptions& options) {
+  std::vector<SweepRow> run(const std::filesystem::path& file, const SweepOptions& options) {
     const bool leading = channel_.rank() == 0;
     channel_.begin();
     leading ? lead(file, options) : follow();
@@ -67,7 +66,7 @@ class Sweeper {
   }
 
  private:
-  LAMINA_COLD void lead(const std::filesystem::path& file, const SweepOptions& options) {
+  void lead(const std::filesystem::path& file, const SweepOptions& options) {
     attempt([&] {
       SweepLog logbook{sheet_, file, options};
       hand_out(logbook);
@@ -77,7 +76,7 @@ class Sweeper {
   }
 
   // After an error it starts nothing more, but still tries to save what was running.
-  LAMINA_COLD void hand_out(auto& logbook) {
+  void hand_out(auto& logbook) {
     std::vector<std::size_t> running(to_size(channel_.size()));  // by rank
     auto next = logbook.due().begin();
     int busy = 0;
@@ -101,7 +100,7 @@ class Sweeper {
     }
   }
 
-  LAMINA_COLD void follow() {
+  void follow() {
     for (std::size_t number = 0; parse_cell(receive(next_speaker()), number);) {
       send(sheet_.run(number, experiment_), 0);
     }
@@ -115,21 +114,21 @@ class Sweeper {
     }
   }
 
-  LAMINA_COLD void start_own(std::size_t number) {
+  void start_own(std::size_t number) {
     thread_ = std::thread{[this, number] {
       outcome_ = sheet_.run(number, experiment_);
       own_ended_ = true;
     }};
   }
 
-  LAMINA_COLD std::string own() {
+  std::string own() {
     thread_.join();
     own_ended_ = false;
     return outcome_;
   }
 
   // Waits for a rank with something to say. It sleeps, since MPI's own waits would take a core.
-  LAMINA_COLD int next_speaker() {
+  int next_speaker() {
     while (true) {
       if (const std::optional<int> rank = channel_.sender()) return *rank;
       if (own_ended_) return 0;
@@ -137,13 +136,13 @@ class Sweeper {
     }
   }
 
-  LAMINA_COLD void send(std::string_view words, int to) {
+  void send(std::string_view words, int to) {
     std::uint64_t length = words.size();
     channel_.send(bytes_of(length), to);
     channel_.send(std::as_bytes(std::span{words}), to);
   }
 
-  LAMINA_COLD std::string receive(int from) {
+  std::string receive(int from) {
     std::uint64_t length = 0;
     channel_.receive(bytes_of(length), from);
     std::string words(length, '\0');

@@ -36,7 +36,7 @@ class SweepLog {
  public:
   // Throws if the file is not this sweep's or is in use, or if there is work and it cannot be
   // written.
-  LAMINA_RARE SweepLog(SweepTable<Unused>& sheet, std::filesystem::path file,
+  LAMINA_LAZY SweepLog(SweepTable<Unused>& sheet, std::filesystem::path file,
                        const SweepOptions& options)
       : sheet_(sheet), file_(std::move(file)), options_(options) {
     if (!lock_.take(file_)) fail(path_text(file_), ": another sweep is using it");
@@ -61,7 +61,7 @@ class SweepLog {
   const std::vector<std::size_t>& due() const { return due_; }
 
   // `outcome` is what SweepTable::run returned.
-  LAMINA_RARE void record(std::size_t number, std::string_view outcome) {
+  LAMINA_LAZY void record(std::size_t number, std::string_view outcome) {
     sheet_.read(outcome, "an experiment's outcome");
     const double seconds = watch_.seconds();
     const std::size_t left = due_.size() - ++ended_;
@@ -75,7 +75,7 @@ class SweepLog {
     output.commit();
   }
 
-  LAMINA_RARE void show(std::string_view line) const {
+  LAMINA_LAZY void show(std::string_view line) const {
     if (options_.progress) std::cerr << text("sweep", line, '\n');
   }
 

@@ -13,7 +13,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // Adds a record, as RFC 4180 quotes it, and the end of its line.
-LAMINA_RARE void append_csv(std::string& out, std::span<const std::string> cells) {
+LAMINA_LAZY void append_csv(std::string& out, std::span<const std::string> cells) {
   for (const std::string& cell : cells) {
     if (&cell != cells.data()) out += ',';
     // Some readers drop spaces outside quotes, and most drop an empty line.
@@ -28,7 +28,7 @@ LAMINA_RARE void append_csv(std::string& out, std::span<const std::string> cells
 }
 
 // With a question mark for each byte that is not part of a character.
-LAMINA_RARE std::string as_utf8(std::string_view bytes) {
+LAMINA_LAZY std::string as_utf8(std::string_view bytes) {
   std::string out;
   while (!bytes.empty()) {
     const std::size_t length = utf8_length(bytes);
@@ -40,7 +40,7 @@ LAMINA_RARE std::string as_utf8(std::string_view bytes) {
 
 // Whether a spreadsheet would take text for a formula, were there no apostrophes before it. Some
 // drop white space first, and some accept the full-width signs of East Asian keyboards.
-LAMINA_RARE bool starts_as_formula(std::string_view words) {
+LAMINA_LAZY bool starts_as_formula(std::string_view words) {
   words.remove_prefix((std::min)(words.find_first_not_of("' \t\r\n"), words.size()));
   return is_one_of(words.substr(0, 1), {"=", "+", "-", "@"}) ||
          is_one_of(words.substr(0, 3),
@@ -49,11 +49,11 @@ LAMINA_RARE bool starts_as_formula(std::string_view words) {
 
 // An apostrophe in front keeps a cell text. Text that has one there already gets another, so that
 // `without_apostrophe` always gives back what this was given.
-LAMINA_RARE std::string with_apostrophe(const std::string& words) {
+LAMINA_LAZY std::string with_apostrophe(const std::string& words) {
   return starts_as_formula(words) ? '\'' + words : words;
 }
 
-LAMINA_RARE std::string without_apostrophe(std::string_view cell) {
+LAMINA_LAZY std::string without_apostrophe(std::string_view cell) {
   return std::string{cell.substr(cell.starts_with('\'') && starts_as_formula(cell) ? 1 : 0)};
 }
 

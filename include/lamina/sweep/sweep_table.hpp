@@ -25,7 +25,7 @@ class SweepTable {
 
  public:
   // Throws if the grid is no good.
-  LAMINA_RARE explicit SweepTable(const SweepGrid& grid) : grid_(grid) {
+  LAMINA_LAZY explicit SweepTable(const SweepGrid& grid) : grid_(grid) {
     constexpr std::size_t most = 1'000'000;
     if (grid.empty()) fail("a sweep needs at least one axis");
     for (const SweepAxis& axis : grid) {
@@ -44,7 +44,7 @@ class SweepTable {
 
   bool done(std::size_t number) const { return rows_.contains(number) && !row(number).failed; }
 
-  LAMINA_RARE std::vector<SweepRow> grid_rows() const {
+  LAMINA_LAZY std::vector<SweepRow> grid_rows() const {
     std::vector<SweepRow> rows(size_);
     for (std::size_t number = 0; number < size_; ++number) rows[number] = row(number);
     return rows;
@@ -52,7 +52,7 @@ class SweepTable {
 
   // Runs an experiment, and returns the CSV of its one row. It reads nothing that `read` changes,
   // so another thread may call that meanwhile.
-  LAMINA_COLD std::string run(std::size_t number, auto& experiment) const {
+  std::string run(std::size_t number, auto& experiment) const {
     SweepRow row{.settings = settings_of(number)};
     try {
       SweepResults results = experiment(std::as_const(row.settings));
@@ -68,10 +68,10 @@ class SweepTable {
     return csv_of({{number, row}});
   }
 
-  LAMINA_RARE std::string csv() const { return csv_of(rows_); }
+  LAMINA_LAZY std::string csv() const { return csv_of(rows_); }
 
   // Takes the rows of a CSV, in place of any with the same settings.
-  LAMINA_RARE void read(std::string_view csv, const std::string& name) {
+  LAMINA_LAZY void read(std::string_view csv, const std::string& name) {
     CsvReader reader{csv.substr(csv.starts_with("\xEF\xBB\xBF") ? 3 : 0), name};
     Cells header;
     if (!next_record(reader, header)) return;
@@ -92,7 +92,7 @@ class SweepTable {
   }
 
   // As in "hidden=1000 dropout=0.1  accuracy 0.86".
-  LAMINA_RARE std::string summary(std::size_t number) const {
+  LAMINA_LAZY std::string summary(std::size_t number) const {
     const SweepRow& ended = row(number);
     std::string line;
     for (std::size_t axis = 0; axis < names_.size(); ++axis) {
@@ -107,7 +107,7 @@ class SweepTable {
   }
 
  private:
-  LAMINA_RARE void check_name(const std::string& name, std::string_view what) const {
+  LAMINA_LAZY void check_name(const std::string& name, std::string_view what) const {
     const bool taken = name == "status" || name == "error" ||
                        std::find(names_.begin(), names_.end(), name) != names_.end();
     if (taken || name.empty() || without_spaces(name) != name || as_utf8(name) != name) {
@@ -116,7 +116,7 @@ class SweepTable {
     }
   }
 
-  LAMINA_RARE static void check_values(const SweepAxis& axis) {
+  LAMINA_LAZY static void check_values(const SweepAxis& axis) {
     const std::string which = "the axis " + in_quotes(axis.name);
     if (axis.values.empty()) fail(which, " has no values");
     std::set<std::string> seen;
@@ -127,7 +127,7 @@ class SweepTable {
     }
   }
 
-  LAMINA_RARE SweepSettings settings_of(std::size_t number) const {
+  LAMINA_LAZY SweepSettings settings_of(std::size_t number) const {
     SweepSettings settings;
     settings.names_ = names_;
     settings.cells_.resize(names_.size());
@@ -137,7 +137,7 @@ class SweepTable {
     return settings;
   }
 
-  LAMINA_RARE std::string csv_of(const std::map<std::size_t, SweepRow>& rows) const {
+  LAMINA_LAZY std::string csv_of(const std::map<std::size_t, SweepRow>& rows) const {
     std::set<std::string> results;
     for (const auto& each : rows) {
       for (const auto& result : each.second.results) results.insert(result.first);
@@ -165,11 +165,11 @@ class SweepTable {
   }
 
   // A spreadsheet may add empty rows and columns.
-  LAMINA_RARE static void drop_empty_end(Cells& cells, std::size_t least) {
+  LAMINA_LAZY static void drop_empty_end(Cells& cells, std::size_t least) {
     while (cells.size() > least && without_spaces(cells.back()).empty()) cells.pop_back();
   }
 
-  LAMINA_RARE static bool next_record(CsvReader& reader, Cells& cells) {
+  LAMINA_LAZY static bool next_record(CsvReader& reader, Cells& cells) {
     while (reader.next(cells)) {
       bool empty = true;
       for (const std::string& cell : cells) {
@@ -182,7 +182,7 @@ class SweepTable {
   }
 
   // Returns each axis's column.
-  LAMINA_RARE std::vector<std::size_t> read_header(const CsvReader& reader, Cells& header) const {
+  LAMINA_LAZY std::vector<std::size_t> read_header(const CsvReader& reader, Cells& header) const {
     drop_empty_end(header, 1);
     for (std::string& name : header) name = without_apostrophe(without_spaces(name));
     const auto column = [&](std::string_view name) {
@@ -212,7 +212,7 @@ class SweepTable {
     return columns;
   }
 
-  LAMINA_RARE static double number_in(const CsvReader& reader, const std::string& column,
+  LAMINA_LAZY static double number_in(const CsvReader& reader, const std::string& column,
                                       std::string_view cell) {
     double number = 0;
     if (!parse_cell(cell, number)) {
@@ -222,7 +222,7 @@ class SweepTable {
     return number;
   }
 
-  LAMINA_RARE SweepRow read_outcome(const CsvReader& reader, const Cells& header,
+  LAMINA_LAZY SweepRow read_outcome(const CsvReader& reader, const Cells& header,
                                     const Cells& cells) const {
     const std::string_view status = without_spaces(cells[names_.size()]);
     if (status != "done" && status != "failed") {
@@ -237,7 +237,7 @@ class SweepTable {
   }
 
   // Returns the row's number.
-  LAMINA_RARE std::size_t read_settings(const CsvReader& reader,
+  LAMINA_LAZY std::size_t read_settings(const CsvReader& reader,
                                         const std::vector<std::size_t>& columns, const Cells& cells,
                                         SweepSettings& settings) {
     settings.names_ = names_;
@@ -256,7 +256,7 @@ class SweepTable {
   }
 
   // The value that a cell stands for, or the number of values if it is none of them.
-  LAMINA_RARE static std::size_t place_on(const SweepAxis& axis, std::string_view cell,
+  LAMINA_LAZY static std::size_t place_on(const SweepAxis& axis, std::string_view cell,
                                           const CsvReader& reader) {
     const std::size_t count = axis.values.size();
     // A file from elsewhere may have an apostrophe that belongs to the value.

@@ -63,7 +63,7 @@ void make_probabilities(std::span<T> scores) {
 }
 
 // Layers that leave the values as they are, such as Flatten and Dropout, are passed over.
-LAMINA_RARE bool gives_probabilities(const OpGraph& table) {
+LAMINA_LAZY bool gives_probabilities(const OpGraph& table) {
   for (std::size_t value = table.outputs[0]; value >= table.inputs.size();) {
     const OpNode& step = table.steps[value - table.inputs.size()];
     const Kind kind = step.layer->traits.kind;

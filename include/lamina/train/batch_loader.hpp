@@ -68,7 +68,7 @@ class BatchLoader {
   }
 
  private:
-  LAMINA_COLD Load room() const { return {BatcherFor<Data, T>{cutting_.largest_share()}}; }
+  Load room() const { return {BatcherFor<Data, T>{cutting_.largest_share()}}; }
 
   void read(Load& load, Index number) const noexcept {
     load.portion.error = nullptr;

@@ -28,7 +28,7 @@ struct ConfusionMatrix {
 
   /// As lines of text, with the classes' numbers or these names. Throws if there are names, but not
   /// one for each class.
-  LAMINA_COLD std::string table(std::vector<std::string> names = {}) const {
+  std::string table(std::vector<std::string> names = {}) const {
     if (!names.empty() && std::ssize(names) != classes) {
       detail::fail("the confusion matrix has ", classes, " classes, not ", names.size());
     }

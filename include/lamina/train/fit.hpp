@@ -44,7 +44,7 @@ struct EpochLoss {
 };
 
 // The progress before the first step. Throws if the options allow no run.
-LAMINA_COLD inline Progress start_of_fit(Index samples, const FitOptions& options, int rank) {
+inline Progress start_of_fit(Index samples, const FitOptions& options, int rank) {
   check_run("fit", samples, options.batch_size);
   check_micro_batches(options.micro_batches);
   if (options.epochs < 0) fail("fit needs 0 or more epochs, not ", options.epochs);
@@ -74,7 +74,7 @@ class Fit {
                 "fit takes one Checkpoint and one Validation at most");
 
  public:
-  LAMINA_COLD Fit(Shop& shop, const Data& data, const FitOptions& options, Extras&... extras)
+  Fit(Shop& shop, const Data& data, const FitOptions& options, Extras&... extras)
       : shop_(shop),
         options_(options),
         progress_(start(shop, static_cast<Index>(data.size()), options)),
@@ -133,7 +133,7 @@ class Fit {
   auto& model() const { return shop_.descent.model(); }
 
   // A validation set whose names do not match fails here, and not after an epoch.
-  LAMINA_COLD void prepare() {
+  void prepare() {
     const DataNames& names = take_names(model(), feed_.matched().dataset(), shop_.link);
     FirstError attempt;
     attempt([&] {

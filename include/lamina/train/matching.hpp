@@ -21,12 +21,12 @@ namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 template <ListOfNames List>
-LAMINA_COLD std::vector<std::string> as_strings(const List& list) {
+std::vector<std::string> as_strings(const List& list) {
   return std::vector<std::string>(list.begin(), list.end());
 }
 
 template <class Data>
-LAMINA_COLD DataNames names_of_data([[maybe_unused]] const Data& data) {
+DataNames names_of_data([[maybe_unused]] const Data& data) {
   DataNames names;
   if constexpr (HasColumns<Data>) names.columns = as_strings(data.columns());
   if constexpr (HasClasses<Data>) names.classes = as_strings(data.classes());
@@ -40,7 +40,7 @@ inline bool has_numbered_classes(const DataNames& names) {
 }
 
 // Gives a model each list of names that it lacks.
-LAMINA_RARE void adopt_names(DataNames& model, DataNames data) {
+LAMINA_LAZY void adopt_names(DataNames& model, DataNames data) {
   if (model.columns.empty()) model.columns = std::move(data.columns);
   if (model.classes.empty() && !has_numbered_classes(model))
     model.classes = std::move(data.classes);
@@ -53,7 +53,7 @@ class Reordering {
   Reordering() = default;
 
   // `size` is the tensor's, or 0 if the sample has several.
-  LAMINA_RARE Reordering(const std::vector<std::string>& model,
+  LAMINA_LAZY Reordering(const std::vector<std::string>& model,
                          const std::vector<std::string>& data, const NameKind& kind, Index size) {
     Vec<Index> places = places_by_name(model, data, kind, /*needs_all=*/true);
     if (!places.empty() && places.size() != to_size(size)) {
@@ -91,7 +91,7 @@ class Relabelling {
   Relabelling() = default;
 
   // The labels of a table with no classes are the numbers that its file has.
-  LAMINA_RARE Relabelling(const DataNames& model, const DataNames& data, bool is_table) {
+  LAMINA_LAZY Relabelling(const DataNames& model, const DataNames& data, bool is_table) {
     const NameKind kind{"classes", class_key<>, advice_on_classes};
     places_ = places_by_name(model.classes, data.classes, kind, /*needs_all=*/false);
     if (has_numbered_classes(model)) {
@@ -117,7 +117,7 @@ class Relabelling {
   }
 
  private:
-  LAMINA_RARE static Index number_in(const std::string& name) {
+  LAMINA_LAZY static Index number_in(const std::string& name) {
     Index number = 0;
     if (read_whole_number(name, number) && number >= 0) return number;
     fail("the data set has the class ", in_quotes(name),
@@ -158,7 +158,7 @@ class Matching {
  public:
   Matching() = default;
 
-  LAMINA_COLD Matching(const DataNames& model, const DataNames& own) {
+  Matching(const DataNames& model, const DataNames& own) {
     if constexpr (HasLabelColumns<Data>) {
       const NameKind kind{"label columns", column_key<>,
                           "Load the file with .label = model.label_columns(). To use others on "

@@ -18,7 +18,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // Returns whether a name spells a whole number, as "1", "01" and "1.0" do.
-LAMINA_RARE bool read_whole_number(std::string_view name, Index& number) {
+LAMINA_LAZY bool read_whole_number(std::string_view name, Index& number) {
   if (name.starts_with('+')) name.remove_prefix(1);
   const char* end = name.data() + name.size();
   double value = 0;
@@ -29,9 +29,9 @@ LAMINA_RARE bool read_whole_number(std::string_view name, Index& number) {
 }
 
 // Two spellings of one name have the same key. A column's is as lenient as the CSV reader.
-LAMINA_RARE std::string column_key(std::string_view name) { return folded(as_valid_utf8(name)); }
+LAMINA_LAZY std::string column_key(std::string_view name) { return folded(as_valid_utf8(name)); }
 
-LAMINA_RARE std::string class_key(std::string_view name) {
+LAMINA_LAZY std::string class_key(std::string_view name) {
   Index number = 0;
   return read_whole_number(name, number) ? text(number) : as_valid_utf8(name);
 }
@@ -48,7 +48,7 @@ class NameFinder {
   static constexpr Index absent = -1;
   static constexpr Index repeated = -2;
 
-  LAMINA_RARE NameFinder(std::span<const std::string> names, const NameKind& kind)
+  LAMINA_LAZY NameFinder(std::span<const std::string> names, const NameKind& kind)
       : key_(kind.key) {
     for (std::size_t i = 0; i < names.size(); ++i) {
       add(by_spelling_, names[i], static_cast<Index>(i));
@@ -64,7 +64,7 @@ class NameFinder {
   }
 
  private:
-  LAMINA_RARE static void add(ClassNumbers& places, const std::string& name, Index place) {
+  LAMINA_LAZY static void add(ClassNumbers& places, const std::string& name, Index place) {
     const auto [entry, is_new] = places.emplace(name, place);
     if (!is_new) entry->second = repeated;
   }
@@ -76,7 +76,7 @@ class NameFinder {
 
 // The place among the model's names of each of the data's. It is empty if nothing has to move, as
 // when either has no names. With `needs_all`, the data must have each of the model's.
-LAMINA_RARE Vec<Index> places_by_name(const std::vector<std::string>& model,
+LAMINA_LAZY Vec<Index> places_by_name(const std::vector<std::string>& model,
                                       const std::vector<std::string>& data, const NameKind& kind,
                                       bool needs_all) {
   if (model.empty() || data.empty() || model == data) return {};

@@ -23,14 +23,14 @@ namespace detail {
 template <concepts::Model M>
 class Unprepared {
  public:
-  LAMINA_COLD explicit Unprepared(const M& model) : names_(Access::names(model)) {
+  explicit Unprepared(const M& model) : names_(Access::names(model)) {
     if constexpr (has_standardize<M>) {
       Access::state(model).pending_steps.synchronize();
       buffers_ = Access::state(model).buffers;
     }
   }
 
-  LAMINA_COLD void restore(M& model) const {
+  void restore(M& model) const {
     Access::names(model) = names_;
     if constexpr (has_standardize<M>) Access::state(model).buffers = buffers_;
   }
@@ -42,8 +42,8 @@ class Unprepared {
 
 // Gives the model the data set's names where it has none. Those of rank 0 count for all ranks.
 template <concepts::Model M, concepts::Dataset Data, class Ranks>
-LAMINA_COLD const DataNames& take_names(M& model, [[maybe_unused]] const Data& data,
-                                        [[maybe_unused]] Ranks& ranks) {
+const DataNames& take_names(M& model, [[maybe_unused]] const Data& data,
+                            [[maybe_unused]] Ranks& ranks) {
   DataNames& names = Access::names(model);
   if constexpr (HasNames<Data>) adopt_names(names, names_of_data(data));
   if constexpr (!std::same_as<Ranks, LocalLink>) share_names(names, ranks);
@@ -51,7 +51,7 @@ LAMINA_COLD const DataNames& take_names(M& model, [[maybe_unused]] const Data& d
 }
 
 template <concepts::Dataset Data>
-LAMINA_COLD void check_validation_names(const Data& data, const DataNames& names) {
+void check_validation_names(const Data& data, const DataNames& names) {
   try {
     Matched<Data>{data}.match(names);
   } catch (const Error& error) {
@@ -61,8 +61,8 @@ LAMINA_COLD void check_validation_names(const Data& data, const DataNames& names
 
 // Runs some samples, in evaluation mode, through the layers before a step, and adds its input.
 template <concepts::Model M, concepts::Dataset Data>
-LAMINA_COLD void add_inputs_of(const OpNode& step, const M& model, const Matched<Data>& data,
-                               Range samples, FeatureMoments& moments) {
+void add_inputs_of(const OpNode& step, const M& model, const Matched<Data>& data, Range samples,
+                   FeatureMoments& moments) {
   using T = typename M::Scalar;
   OpGraph table = Access::program(model).table;
   table.outputs = {step.sources[0]};
@@ -94,7 +94,7 @@ LAMINA_COLD void add_inputs_of(const OpNode& step, const M& model, const Matched
 
 // Sets the buffers of each Standardize that has none, from first to last. The ranks share the work.
 template <concepts::Model M, concepts::Dataset Data>
-LAMINA_COLD void measure_statistics(M& model, const Matched<Data>& data, auto& ranks) {
+void measure_statistics(M& model, const Matched<Data>& data, auto& ranks) {
   using T = typename M::Scalar;
   for (const OpNode& step : Access::program(model).table.steps) {
     if (!is_standardize(step) || !is_unmeasured(model, step)) continue;
@@ -121,7 +121,7 @@ LAMINA_COLD void measure_statistics(M& model, const Matched<Data>& data, auto& r
 /// own. Names are kept and matched as by `fit`. Throws, and leaves the model as it was, if the data
 /// set is empty, a name does not match or a sample cannot be read.
 template <concepts::Model M, concepts::Dataset Data>
-LAMINA_COLD void fit_standardize(M& model, const Data& data) {
+void fit_standardize(M& model, const Data& data) {
   static_assert(detail::has_standardize<M> || detail::is_refused<M>,
                 "fit_standardize needs a model with a Standardize layer");
   if constexpr (detail::has_standardize<M> && !detail::is_refused<M>) {

@@ -48,7 +48,7 @@ class Trainer : public detail::OptimizerControls<M, O> {
 
  public:
   /// Throws if the settings of the loss or the optimiser are invalid.
-  LAMINA_COLD Trainer(M& model, const L& loss, O optimizer, const P& policy = {})
+  Trainer(M& model, const L& loss, O optimizer, const P& policy = {})
       : detail::OptimizerControls<M, O>(model, std::move(optimizer)),
         shop_(descent_, loss, policy) {
     if constexpr (!std::same_as<P, SingleProcess>) {

@@ -18,7 +18,7 @@ struct TrainerState {
   using Stepper = typename BestStepper<M, L, O, Link>::Type;
   using Total = typename Stepper::Total;
 
-  LAMINA_COLD TrainerState(OptimizerRunner<M, O>& its_descent, L its_loss, const P& policy)
+  TrainerState(OptimizerRunner<M, O>& its_descent, L its_loss, const P& policy)
       : descent(its_descent),
         loss(std::move(its_loss)),
         link(policy, descent.reference()),

@@ -138,7 +138,7 @@ class ParallelLoop {
     }
   }
 
-  LAMINA_COLD static void start(Worker& worker) {
+  static void start(Worker& worker) {
     // A lock could be held at a fork, and to register the handler twice does no harm.
     if (!lamina_process::has_fork_handler) call_in_forked_children(forget_workers);
     lamina_process::has_fork_handler = true;
@@ -147,7 +147,7 @@ class ParallelLoop {
   }
 
   // A child has only the thread that forked, so it starts workers of its own.
-  LAMINA_COLD static void forget_workers() {
+  static void forget_workers() {
     for (Worker& worker : lamina_process::workers) {
       if (!worker.started && !worker.reserved) continue;
       worker.state = Worker::idle;

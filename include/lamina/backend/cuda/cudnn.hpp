@@ -95,7 +95,7 @@ struct Context {
 
  private:
   // After a failure, another call goes on from where this one stopped.
-  LAMINA_COLD void start() {
+  void start() {
     create(cudnnCreate, handle, "cudnnCreate");
     create(cudnnCreateTensorDescriptor, x, "cudnnCreateTensorDescriptor");
     create(cudnnCreateTensorDescriptor, y, "cudnnCreateTensorDescriptor");
@@ -181,7 +181,7 @@ struct Algorithm {
 // The heuristics' favourite among the plain algorithms that fit. Nothing is timed, so every run
 // chooses the same one.
 template <class Pass>
-LAMINA_COLD std::optional<Algorithm<Pass>> choose(const Context& c, std::size_t most_bytes) {
+std::optional<Algorithm<Pass>> choose(const Context& c, std::size_t most_bytes) {
   const auto [a, b, out] = Pass::operands(c);
   const std::string call = text("choosing an algorithm for ", Pass::name);
   constexpr int most = 16;  // each algorithm may be listed with and without tensor cores

@@ -44,7 +44,7 @@ inline void* allocate(std::size_t bytes) {
 }
 
 // Throws unless there is a GPU of this number.
-LAMINA_COLD inline void check_device(int device) {
+inline void check_device(int device) {
   int count = 0;  // with no driver it is not written
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status != cudaSuccess) cudaGetLastError();
@@ -97,7 +97,7 @@ struct Runtime {
   }
 
   // After a failure, another call goes on from where this one stopped.
-  LAMINA_COLD void start() {
+  void start() {
     check_device(device);
     check(cudaSetDevice(device), "cudaSetDevice");
     if (main == nullptr)
@@ -194,7 +194,7 @@ inline void set_cuda_device(int device) {
 namespace detail {
 
 // Gives the processes of one host a GPU each, or shares them out if there are too few.
-LAMINA_COLD inline void take_gpu(int place_on_host) {
+inline void take_gpu(int place_on_host) {
   const int count = cuda_device_count();
   if (count == 0 || cuda::Runtime::instance().chosen) return;
   if (cuda::Runtime::instance().main != nullptr && place_on_host % count != 0) {

@@ -11,12 +11,9 @@
 #endif
 
 #if defined(LAMINA_HAS_GNU)
-// Code that runs once is optimised for size, which also compiles it several times faster.
-#define LAMINA_COLD [[gnu::cold]]
 #define LAMINA_INLINE [[gnu::always_inline]] inline
 #define LAMINA_NOINLINE [[gnu::noinline]]
 #else
-#define LAMINA_COLD
 #define LAMINA_INLINE inline
 #define LAMINA_NOINLINE
 #endif
@@ -37,10 +34,9 @@
 #endif
 
 // A compiler instantiates whatever an inline function uses, even if nothing calls that function. A
-// template with no parameters is left alone until it is called. So these mark the functions that
-// many programs lack: LAMINA_RARE if they run once, and LAMINA_LAZY if their speed matters.
+// template with no parameters is left alone until it is called. So this marks the functions that
+// many programs never call, such as the readers of files.
 #define LAMINA_LAZY template <int...>
-#define LAMINA_RARE LAMINA_LAZY LAMINA_COLD
 
 // Accumulators stay in registers only if the loops over them are unrolled, at -O2 too.
 #if defined(LAMINA_HAS_GNU) && !defined(__CUDACC__)

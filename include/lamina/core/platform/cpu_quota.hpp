@@ -17,7 +17,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 inline constexpr int no_quota = (std::numeric_limits<int>::max)();
 
 // The start of a small system file; empty where there is none, as on every system but Linux.
-LAMINA_COLD inline std::string read_system_file(const std::string& path) {
+inline std::string read_system_file(const std::string& path) {
   std::FILE* file = std::fopen(path.c_str(), "rb");
   if (file == nullptr) return {};
   std::array<char, 4096> bytes{};
@@ -27,7 +27,7 @@ LAMINA_COLD inline std::string read_system_file(const std::string& path) {
 }
 
 // Whole cores in "QUOTA PERIOD", and at least one. A quota of "max" or -1 is no limit.
-LAMINA_COLD inline int cores_in_quota(std::string_view limit) {
+inline int cores_in_quota(std::string_view limit) {
   const std::string words = text(limit);
   char* rest = nullptr;
   const long long quota = std::strtoll(words.c_str(), &rest, 10);
@@ -37,7 +37,7 @@ LAMINA_COLD inline int cores_in_quota(std::string_view limit) {
 }
 
 // The tightest limit on a control group and its ancestors, in either version of the interface.
-LAMINA_COLD inline int cores_in_group(const std::string& mount, std::string_view group) {
+inline int cores_in_group(const std::string& mount, std::string_view group) {
   int cores = no_quota;
   while (true) {
     const std::string folder = text(mount, group);
@@ -52,7 +52,7 @@ LAMINA_COLD inline int cores_in_group(const std::string& mount, std::string_view
 }
 
 // How many cores this process may keep busy. `root` is where /proc and /sys are found.
-LAMINA_COLD inline int cpu_quota(const std::string& root = {}) {
+inline int cpu_quota(const std::string& root = {}) {
   const std::string groups = read_system_file(text(root, "/proc/self/cgroup"));
   int cores = no_quota;
   for (std::string_view rest = groups; !rest.empty();) {

@@ -44,7 +44,7 @@ void insist(const Attempt& is_refused) {
 #endif
 
 // Null on failure.
-LAMINA_COLD inline FileHandle open_for_reading(const std::filesystem::path& path) {
+inline FileHandle open_for_reading(const std::filesystem::path& path) {
 #if defined(LAMINA_HAS_WINDOWS)
   FileHandle file;
   insist([&] {
@@ -77,8 +77,8 @@ inline std::int64_t position_in(std::FILE* file) {
 
 // Creates `path`, which must not exist. If `original` does, the new file gets its owner and
 // permissions, as far as this user and the file system allow. Null on failure.
-LAMINA_COLD inline FileHandle create_like(const std::filesystem::path& path,
-                                          [[maybe_unused]] const std::filesystem::path& original) {
+inline FileHandle create_like(const std::filesystem::path& path,
+                              [[maybe_unused]] const std::filesystem::path& original) {
 #if defined(LAMINA_HAS_WINDOWS)
   const int descriptor =
       _wopen(path.c_str(), _O_WRONLY | _O_CREAT | _O_EXCL | _O_BINARY, _S_IREAD | _S_IWRITE);
@@ -111,8 +111,8 @@ LAMINA_COLD inline FileHandle create_like(const std::filesystem::path& path,
 }
 
 // Renames a file, over `to` if there is one.
-LAMINA_COLD inline std::error_code replace_file(const std::filesystem::path& from,
-                                                const std::filesystem::path& to) {
+inline std::error_code replace_file(const std::filesystem::path& from,
+                                    const std::filesystem::path& to) {
   std::error_code error;
 #if defined(LAMINA_HAS_WINDOWS)
   // Which error a refusal becomes depends on the standard library.
@@ -127,7 +127,7 @@ LAMINA_COLD inline std::error_code replace_file(const std::filesystem::path& fro
 }
 
 // Waits until what was written is on the disk. EINVAL is a file system that cannot promise that.
-LAMINA_COLD inline bool sync_file(std::FILE* file) {
+inline bool sync_file(std::FILE* file) {
   if (std::fflush(file) != 0) return false;
 #if defined(LAMINA_HAS_WINDOWS)
   return _commit(_fileno(file)) == 0;
@@ -139,7 +139,7 @@ LAMINA_COLD inline bool sync_file(std::FILE* file) {
 }
 
 // Waits until the folder's list of names is on the disk, where the system offers that.
-LAMINA_COLD inline bool sync_folder([[maybe_unused]] const std::filesystem::path& folder) {
+inline bool sync_folder([[maybe_unused]] const std::filesystem::path& folder) {
 #if defined(LAMINA_HAS_POSIX)
   const int descriptor = ::open(folder.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) return errno == EACCES;  // a folder may be writable and not readable

@@ -39,7 +39,7 @@ class FileLock {
   // Claims a path, which need not exist. It waits for another holder, since a killed process keeps
   // its locks until the disk has finished its last write. Returns false if the time runs out, a
   // signal is waiting to end the process, or the holder is this thread.
-  LAMINA_RARE bool take(const std::filesystem::path& claimed,
+  LAMINA_LAZY bool take(const std::filesystem::path& claimed,
                         std::chrono::milliseconds timeout = std::chrono::seconds{30}) {
     file_ = claimed.parent_path() / ".";
     file_ += claimed.filename();
@@ -55,13 +55,13 @@ class FileLock {
   }
 
  private:
-  LAMINA_RARE static std::vector<const FileLock*>& locks_of_this_thread() {
+  LAMINA_LAZY static std::vector<const FileLock*>& locks_of_this_thread() {
     thread_local std::vector<const FileLock*> locks;
     return locks;
   }
 
   // The folders are compared, since Windows lets nothing open the file itself.
-  LAMINA_RARE bool is_held_by_this_thread() const {
+  LAMINA_LAZY bool is_held_by_this_thread() const {
     const auto is_same = [&](const FileLock* other) {
       std::error_code ignored;
       return other->file_.filename() == file_.filename() &&
@@ -73,7 +73,7 @@ class FileLock {
 
   // Where no lock can be had, as on some network file systems, it returns true: the work is better
   // done without one.
-  LAMINA_RARE bool try_to_take() {
+  LAMINA_LAZY bool try_to_take() {
 #if defined(LAMINA_HAS_WINDOWS)
     descriptor_ = _wsopen(file_.c_str(), _O_RDWR | _O_CREAT | _O_TEMPORARY | _O_NOINHERIT,
                           _SH_DENYRW, _S_IREAD | _S_IWRITE);
@@ -103,7 +103,7 @@ class FileLock {
 #endif
   }
 
-  LAMINA_RARE void release() const {
+  LAMINA_LAZY void release() const {
     std::erase(locks_of_this_thread(), this);
 #if defined(LAMINA_HAS_WINDOWS)
     _close(descriptor_);

@@ -23,7 +23,7 @@ enum class Decoding : std::uint8_t { complete, invalid_bytes, unknown_encoding, 
 #if defined(LAMINA_HAS_ICONV)
 
 // Appends `bytes` to `out` as UTF-8, up to the first that are not valid in the encoding.
-LAMINA_RARE Decoding decode_text(std::string bytes, const std::string& encoding, std::string& out) {
+LAMINA_LAZY Decoding decode_text(std::string bytes, const std::string& encoding, std::string& out) {
   const auto close = [](iconv_t* opened) { iconv_close(*opened); };
   iconv_t converter = iconv_open("UTF-8", encoding.c_str());
   if (reinterpret_cast<std::intptr_t>(converter) == -1) return Decoding::unknown_encoding;

@@ -18,7 +18,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // Null on failure, with the cause in errno.
-LAMINA_COLD inline FileHandle open_for_appending(const std::filesystem::path& path) {
+inline FileHandle open_for_appending(const std::filesystem::path& path) {
 #if defined(LAMINA_HAS_WINDOWS)
   return FileHandle{_wfopen(path.c_str(), L"ab")};
 #else
@@ -26,7 +26,7 @@ LAMINA_COLD inline FileHandle open_for_appending(const std::filesystem::path& pa
 #endif
 }
 
-LAMINA_COLD inline std::string host_name() {
+inline std::string host_name() {
 #if defined(LAMINA_HAS_WINDOWS)
   if (const char* name = std::getenv("COMPUTERNAME")) return name;
 #elif defined(LAMINA_HAS_POSIX)

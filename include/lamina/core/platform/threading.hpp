@@ -60,7 +60,7 @@ inline void wake_all(std::atomic<std::uint32_t>& word) { word.notify_all(); }
 // Starts a thread that is never joined, or does nothing if the system refuses one. The thread takes
 // no signal but those of its own faults and a profiler's, so it cannot end a program that blocks a
 // signal later to wait for it.
-LAMINA_COLD inline void start_detached(void* (*function)(void*), void* argument) {
+inline void start_detached(void* (*function)(void*), void* argument) {
   keep_loaded(function);
 #if defined(LAMINA_HAS_POSIX)
   sigset_t blocked;
@@ -83,7 +83,7 @@ LAMINA_COLD inline void start_detached(void* (*function)(void*), void* argument)
 }
 
 // Has the child of every later fork call `handler`.
-LAMINA_COLD inline void call_in_forked_children([[maybe_unused]] void (*handler)()) {
+inline void call_in_forked_children([[maybe_unused]] void (*handler)()) {
 #if defined(LAMINA_HAS_POSIX)
   keep_loaded(handler);
   pthread_atfork(nullptr, nullptr, handler);

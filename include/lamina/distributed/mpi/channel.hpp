@@ -114,7 +114,7 @@ class Channel {
 
   // Called by all ranks once they know that one has an error. That one throws it, and the others
   // the first one's message.
-  [[noreturn]] LAMINA_COLD void spread(const std::exception_ptr& error) {
+  [[noreturn]] void spread(const std::exception_ptr& error) {
     int first = error ? rank_ : size_;
     reduce(std::span{&first, 1}, MPI_MIN);
     std::string message = first == rank_ ? message_of(error) : "";

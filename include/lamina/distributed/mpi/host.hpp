@@ -50,7 +50,7 @@ inline bool bound_by_default() {
 }
 
 // Every rank of `ranks` calls it.
-LAMINA_COLD inline void share_host(MPI_Comm ranks) {
+inline void share_host(MPI_Comm ranks) {
   MPI_Comm host = MPI_COMM_NULL;
   MPI_Comm_split_type(ranks, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
   int place = 0;

@@ -48,7 +48,7 @@ class HostStaging {
 };
 
 // One line for each thing that ranks could differ in.
-LAMINA_COLD inline std::string outline(const OpGraph& table) {
+inline std::string outline(const OpGraph& table) {
   std::string lines = text("scalars of ", size_of(table.scalar), " bytes\n");
   for (const OpNode& step : table.steps) {
     lines += text("layer ", step.path, ": ", step.layer->name, " to ", step.layer->output.shape);
@@ -64,7 +64,7 @@ LAMINA_COLD inline std::string outline(const OpGraph& table) {
 }
 
 // Throws on all ranks, with the first line that differs, unless each has the same text.
-LAMINA_COLD inline void require_same(Channel& channel, const std::string& mine) {
+inline void require_same(Channel& channel, const std::string& mine) {
   std::string first = mine;
   channel.broadcast(first);
   int odd_one = first == mine ? channel.size() : channel.rank();
@@ -93,7 +93,7 @@ class MpiLink {
 
   void require_same(const std::string& lines) { mpi::require_same(channel(), lines); }
 
-  LAMINA_COLD void align(std::string_view terms) {
+  void align(std::string_view terms) {
     require_same(text(policy_, '\n', terms, '\n', outline(Access::program(*model_).table)));
     follow_rank_0();
     share_names(Access::names(*model_), *this);

@@ -31,7 +31,7 @@ struct Session {
   }
 
   // Starts MPI if that is allowed and the user has not.
-  LAMINA_COLD static void join(bool may_start) {
+  static void join(bool may_start) {
     if (finalised()) fail("MpiWorld cannot start after MPI_Finalize");
     int started = 0;
     MPI_Initialized(&started);

@@ -34,7 +34,7 @@ class CheckpointFolder {
 
   explicit CheckpointFolder(Path folder) : folder_(std::move(folder)) {}
 
-  LAMINA_RARE Path file_of(Index step) const {
+  LAMINA_LAZY Path file_of(Index step) const {
     const std::string digits = text(step);
     const std::string zeros(9 - (std::min)(digits.size(), std::size_t{9}), '0');
     return folder_ / (step == best ? text("best", ending) : text("step-", zeros, digits, ending));
@@ -42,7 +42,7 @@ class CheckpointFolder {
 
   // Makes the folder, and removes what a killed save left. Throws now if it cannot be written, and
   // before it changes anything if any checkpoint there is from a later release.
-  LAMINA_RARE void open(bool with_best) const {
+  LAMINA_LAZY void open(bool with_best) const {
     make_folder(folder_);
     for (const Index step : steps()) check_versions(file_of(step));
     std::error_code error;
@@ -61,7 +61,7 @@ class CheckpointFolder {
 
   // Returns its path, which is empty if there is no checkpoint. Throws if there are some, but none
   // is whole.
-  LAMINA_RARE Path read_newest(Record& record) {
+  LAMINA_LAZY Path read_newest(Record& record) {
     for (const Index step : steps()) {
       if (step == best && !is_ours(file_of(best))) continue;
       try {
@@ -80,7 +80,7 @@ class CheckpointFolder {
   }
 
   // A file that was passed over is kept under another name.
-  LAMINA_RARE void write(Index step, Record& record) {
+  LAMINA_LAZY void write(Index step, Record& record) {
     const Path file = file_of(step);
     std::error_code error;
     const bool foreign = std::filesystem::exists(file, error) && !is_ours(file);
@@ -95,7 +95,7 @@ class CheckpointFolder {
   }
 
   // Keeps the newest and those before it, up to this count and, if it is not 0, these bytes in all.
-  LAMINA_RARE void prune(Index count, std::uintmax_t bytes) {
+  LAMINA_LAZY void prune(Index count, std::uintmax_t bytes) {
     const auto is_over = [&] {
       return std::ssize(listed_) > count || (bytes > 0 && listed_bytes_ > bytes);
     };
@@ -113,7 +113,7 @@ class CheckpointFolder {
     std::uintmax_t bytes = 0;
   };
 
-  LAMINA_RARE void list_up_to(Index newest) {
+  LAMINA_LAZY void list_up_to(Index newest) {
     const std::vector<Index> all = steps();
     for (auto step = all.rbegin(); step != all.rend() && *step <= newest; ++step) {
       if (*step != best && is_ours(file_of(*step))) add_to_list(*step);
@@ -121,7 +121,7 @@ class CheckpointFolder {
   }
 
   // A step is saved twice if its epoch ends after a signal.
-  LAMINA_RARE void add_to_list(Index step) {
+  LAMINA_LAZY void add_to_list(Index step) {
     if (!listed_.empty() && listed_.back().step == step) {
       listed_bytes_ -= listed_.back().bytes;
       listed_.pop_back();
@@ -133,7 +133,7 @@ class CheckpointFolder {
   }
 
   // It needs only the start of the header, since a later release may lay out the rest differently.
-  LAMINA_RARE static void check_versions(const Path& path) {
+  LAMINA_LAZY static void check_versions(const Path& path) {
     Metadata metadata;
     try {
       InputFile file{path};
@@ -164,7 +164,7 @@ class CheckpointFolder {
   }
 
   // It is 0 if the key is absent or is not a number.
-  LAMINA_RARE static Index version_in(const Metadata& metadata, std::string_view key) {
+  LAMINA_LAZY static Index version_in(const Metadata& metadata, std::string_view key) {
     Index version = 0;
     if (const auto found = metadata.find(text(key)); found != metadata.end()) {
       std::from_chars(found->second.data(), found->second.data() + found->second.size(), version);
@@ -172,7 +172,7 @@ class CheckpointFolder {
     return version;
   }
 
-  LAMINA_RARE std::vector<std::string> names() const {
+  LAMINA_LAZY std::vector<std::string> names() const {
     std::vector<std::string> found;
     std::error_code error;
     for (std::filesystem::directory_iterator entry{folder_, error}, end; !error && entry != end;
@@ -183,7 +183,7 @@ class CheckpointFolder {
     return found;
   }
 
-  LAMINA_RARE std::optional<Index> step_of(std::string_view name) const {
+  LAMINA_LAZY std::optional<Index> step_of(std::string_view name) const {
     Index step = best;
     if (name.starts_with("step-"))
       std::from_chars(name.data() + 5, name.data() + name.size(), step);
@@ -192,7 +192,7 @@ class CheckpointFolder {
   }
 
   // The newest first, and the best last.
-  LAMINA_RARE std::vector<Index> steps() const {
+  LAMINA_LAZY std::vector<Index> steps() const {
     std::vector<Index> found;
     for (const std::string& name : names()) {
       if (const std::optional<Index> step = step_of(name)) found.push_back(*step);
@@ -201,14 +201,14 @@ class CheckpointFolder {
     return found;
   }
 
-  LAMINA_RARE static bool is_ours(const Path& file) {
+  LAMINA_LAZY static bool is_ours(const Path& file) {
     std::string start(160, ' ');
     const FileHandle handle = open_for_reading(file);
     return handle && std::fread(start.data(), 1, start.size(), handle.get()) == start.size() &&
            start.find(text('"', checkpoint_key, '"')) != std::string::npos;
   }
 
-  LAMINA_RARE static Record read(const Path& path) {
+  LAMINA_LAZY static Record read(const Path& path) {
     const SafeTensorsReader file{path};
     if (version_in(file.metadata(), checkpoint_key) < 1 ||
         !has_version_or_checksum(file.metadata())) {

@@ -160,7 +160,7 @@ struct RecordReader {
     }
   }
 
-  LAMINA_RARE std::vector<NamedTensor> tensors_under(std::string_view start) const {
+  LAMINA_LAZY std::vector<NamedTensor> tensors_under(std::string_view start) const {
     std::vector<NamedTensor> found;
     for (const NamedTensor& tensor : record.tensors) {
       if (tensor.name.starts_with(start)) found.emplace_back(tensor).name.erase(0, start.size());

@@ -18,7 +18,7 @@ struct CsvLabel {
 using CsvLabels = std::map<std::string, CsvLabel>;
 
 // A number in its plain spelling, so that "1.0" and "+1" are "1". Other labels stay the same.
-LAMINA_RARE std::string plain_label(const std::string& label, char mark) {
+LAMINA_LAZY std::string plain_label(const std::string& label, char mark) {
   double value = 0;
   const char other = mark == '.' ? ',' : '.';
   if (!read_number(label, mark, value) && !read_number(label, other, value)) return label;
@@ -27,7 +27,7 @@ LAMINA_RARE std::string plain_label(const std::string& label, char mark) {
 }
 
 // The names of the classes that the labels imply, or none if the labels are the classes' numbers.
-LAMINA_RARE std::vector<std::string> find_classes(const CsvLabels& labels, const CsvLayout& layout,
+LAMINA_LAZY std::vector<std::string> find_classes(const CsvLabels& labels, const CsvLayout& layout,
                                                   char mark) {
   std::map<Index, std::size_t> numbers;  // with their lines
   std::map<std::string, std::string> outlines;
@@ -62,7 +62,7 @@ LAMINA_RARE std::vector<std::string> find_classes(const CsvLabels& labels, const
 
 // Sets each row's target to the class of its label's spelling, or else to the first of its value.
 // With no `classes`, it is the value itself.
-LAMINA_RARE void number_labels(const CsvLabels& labels, const std::vector<std::string>& classes,
+LAMINA_LAZY void number_labels(const CsvLabels& labels, const std::vector<std::string>& classes,
                                const CsvLayout& layout, char mark, std::vector<double>& targets) {
   ClassNumbers numbers = class_numbers(classes, layout.file);
   for (const std::string& name : classes) numbers.emplace(plain_label(name, mark), numbers[name]);

@@ -29,14 +29,14 @@ struct CsvHeader {
 
 inline constexpr auto ask_header = "it could be a header or data. Set header to true or false";
 
-LAMINA_RARE std::string_view about_label(const CsvOptions& options) {
+LAMINA_LAZY std::string_view about_label(const CsvOptions& options) {
   if (!options.label.is_default) return {};
   return ". The last column was taken as the label: set label to choose another, or if the file "
          "has none, use load_csv_inputs";
 }
 
 // pandas leaves the cell above its index empty, and names columns 0, 1, 2 if they have no names.
-LAMINA_RARE bool is_above_index(const CsvRows& row) {
+LAMINA_LAZY bool is_above_index(const CsvRows& row) {
   CsvRows below = row;
   if (!row.cell(0).empty() || !below.next() || below.cell(0).empty()) return false;
   const std::size_t last = row.count(is_number);
@@ -45,7 +45,7 @@ LAMINA_RARE bool is_above_index(const CsvRows& row) {
   return true;
 }
 
-LAMINA_RARE CsvHeader header_in(const CsvRows& row, bool is_guessed = false) {
+LAMINA_LAZY CsvHeader header_in(const CsvRows& row, bool is_guessed = false) {
   CsvHeader header{.line = row.line(), .is_guessed = is_guessed};
   for (std::size_t at = 0; at < row.width(); ++at) header.names.emplace_back(row.cell(at));
   // R has no cell above the rows' names, and pandas only a space. Between commas, one cell too many
@@ -60,7 +60,7 @@ LAMINA_RARE CsvHeader header_in(const CsvRows& row, bool is_guessed = false) {
 
 // NumPy writes its header as a comment, which often has commas even if the rows have spaces. Gives
 // no names unless the comment has one for each cell of `row`.
-LAMINA_RARE std::vector<std::string> names_in_comment(std::string_view comment,
+LAMINA_LAZY std::vector<std::string> names_in_comment(std::string_view comment,
                                                       const CsvRows& row) {
   if (row.width() == 1 && !comment.starts_with("# ")) return {};
   char separator = row.width() == 1 ? ' ' : row.separator();
@@ -75,7 +75,7 @@ LAMINA_RARE std::vector<std::string> names_in_comment(std::string_view comment,
 }
 
 // Whether a row is a header that leaves one of the needed columns with no name.
-LAMINA_RARE bool lacks_one_name(const CsvRows& row, std::size_t needed, bool is_guessed) {
+LAMINA_LAZY bool lacks_one_name(const CsvRows& row, std::size_t needed, bool is_guessed) {
   const std::size_t filled = row.count();
   if (filled + 1 != needed || row.width() < needed) return false;
   if (!is_guessed) return filled > 1 || row.cell(0).empty();
@@ -85,7 +85,7 @@ LAMINA_RARE bool lacks_one_name(const CsvRows& row, std::size_t needed, bool is_
 // The table starts at the first row with enough cells, or at a later one with the wanted names.
 // Only a header shows that what is above it is a title, so a damaged first row is not taken for
 // one.
-LAMINA_RARE CsvHeader find_header(CsvRows rows, const CsvOptions& options,
+LAMINA_LAZY CsvHeader find_header(CsvRows rows, const CsvOptions& options,
                                   const CsvRequest& request) {
   std::set<std::string> wanted;
   for (const CsvColumns* list : {&options.label, &options.inputs, &options.skip}) {

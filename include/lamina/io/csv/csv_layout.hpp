@@ -25,7 +25,7 @@ class CsvLayout {
   std::vector<std::size_t> used;  // both of those, in the file's order
   std::vector<std::size_t> left_out;
 
-  LAMINA_RARE CsvLayout(const CsvRows& rows, const CsvOptions& options, const CsvRequest& request)
+  LAMINA_LAZY CsvLayout(const CsvRows& rows, const CsvOptions& options, const CsvRequest& request)
       : file(rows.name()), header(find_header(rows, options, request)) {
     CsvRows first = rows;
     if (!next(first)) refuse("there are no rows under this header");
@@ -71,7 +71,7 @@ class CsvLayout {
   }
 
   // None if there is no header.
-  LAMINA_RARE std::vector<std::string> names_of(const std::vector<std::size_t>& columns) const {
+  LAMINA_LAZY std::vector<std::string> names_of(const std::vector<std::size_t>& columns) const {
     std::vector<std::string> names;
     for (const std::size_t column : columns) {
       if (!header.names.empty()) names.push_back(header.names[column]);
@@ -79,19 +79,19 @@ class CsvLayout {
     return names;
   }
 
-  LAMINA_RARE std::string place(std::size_t line, std::size_t column) const {
+  LAMINA_LAZY std::string place(std::size_t line, std::size_t column) const {
     const bool named = column < header.names.size() && !header.names[column].empty();
     return text(file, ", line ", line, ", column ", column + 1,
                 named ? " (" + in_quotes(header.names[column]) + ')' : "", ": ");
   }
 
-  LAMINA_RARE [[noreturn]] void refuse(std::string_view cause) const {
+  LAMINA_LAZY [[noreturn]] void refuse(std::string_view cause) const {
     fail(file, ", line ", header.line, ": ", cause);
   }
 
  private:
   // Spreadsheets add empty columns on either side. Under a header they can be between others too.
-  LAMINA_RARE void find_columns(const CsvRows& first) {
+  LAMINA_LAZY void find_columns(const CsvRows& first) {
     const std::vector<std::string>& names = header.names;
     for (std::size_t at = 0; at < (names.empty() ? first.filled_width() : names.size()); ++at) {
       const bool is_expected = names.empty() ? !columns_.empty() : !names[at].empty();
@@ -117,7 +117,7 @@ class CsvLayout {
     }
   }
 
-  LAMINA_RARE std::size_t find(const CsvColumn& wanted) const {
+  LAMINA_LAZY std::size_t find(const CsvColumn& wanted) const {
     const Index count = std::ssize(columns_);
     if (!wanted.name) {
       if (wanted.position < -count || wanted.position >= count) {
@@ -140,7 +140,7 @@ class CsvLayout {
     return alike.front();
   }
 
-  LAMINA_RARE std::vector<std::size_t> take(const CsvColumns& list, std::set<std::size_t>& rest,
+  LAMINA_LAZY std::vector<std::size_t> take(const CsvColumns& list, std::set<std::size_t>& rest,
                                             const CsvOptions& options) const {
     std::vector<std::size_t> found;
     for (const CsvColumn& wanted : list.all) {

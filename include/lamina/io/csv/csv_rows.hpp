@@ -17,7 +17,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 // What programs write for a value that is missing. A spreadsheet shows a failed formula as #N/A,
 // #DIV/0! or #WERT!, in its user's language, and a number that is wider than its column as ####.
-LAMINA_RARE bool means_missing(std::string_view cell) {
+LAMINA_LAZY bool means_missing(std::string_view cell) {
   if (is_one_of(cell, {"", "?", "NA", "N/A", "n/a", "#n/a", "#NA", "#NV", "<NA>"})) return true;
   if (is_one_of(cell, {"NaN", "nan", "NULL", "null", "#GETTING_DATA"})) return true;
   if (cell.size() < 3 || cell.front() != '#') return cell.starts_with("Err:5");
@@ -113,7 +113,7 @@ class CsvRows : public CsvReader {
 // How well the separator of `rows` fits the first of them: by the numbers that it gives, or with
 // none by the cells. Spaces also occur in text and between thousands, so they count for less, and
 // for nothing if one column is needed and a line is one cell.
-LAMINA_RARE std::pair<std::size_t, std::size_t> separator_score(CsvRows rows, std::size_t needed) {
+LAMINA_LAZY std::pair<std::size_t, std::size_t> separator_score(CsvRows rows, std::size_t needed) {
   const bool is_space = rows.separator() == ' ';
   std::size_t numbers = 0;
   std::size_t splits = 0;
@@ -134,7 +134,7 @@ LAMINA_RARE std::pair<std::size_t, std::size_t> separator_score(CsvRows rows, st
 }
 
 // The rows of a table of at least `needed` columns, before the first is read.
-LAMINA_RARE CsvRows rows_of_table(std::string_view contents, const std::string& name,
+LAMINA_LAZY CsvRows rows_of_table(std::string_view contents, const std::string& name,
                                   const CsvOptions& options, std::size_t needed) {
   // Excel's own line, which it may quote or pad.
   const std::string_view start = contents.substr(contents.starts_with('"') ? 1 : 0, 5);

@@ -23,7 +23,7 @@ struct CsvTable : CsvValues {
 
 // The first cell that is a number with only one of the marks decides for the file. Labels that are
 // among listed classes are names, whatever they look like.
-LAMINA_RARE char find_decimal_mark(CsvRows rows, const CsvLayout& layout, bool has_list) {
+LAMINA_LAZY char find_decimal_mark(CsvRows rows, const CsvLayout& layout, bool has_list) {
   // Where a point parts thousands, cells are not parted by commas or spaces.
   const bool point_is_decimal = rows.separator() == ',' || rows.separator() == ' ';
   std::string doubt;
@@ -42,7 +42,7 @@ LAMINA_RARE char find_decimal_mark(CsvRows rows, const CsvLayout& layout, bool h
   return '.';
 }
 
-LAMINA_RARE std::string why_no_value(std::string_view cell, const CsvLayout& layout, char mark) {
+LAMINA_LAZY std::string why_no_value(std::string_view cell, const CsvLayout& layout, char mark) {
   double ignored = 0;
   if (means_missing(cell)) return missing_value;
   if (read_number(cell, mark, ignored)) return " is infinite or too large";
@@ -66,7 +66,7 @@ LAMINA_LAZY std::size_t hash_of_words(const CsvRows& row, const std::vector<std:
 
 // Whether the first row could be names, such as years or wavelengths, since it is unlike all the
 // others in a way that samples seldom are.
-LAMINA_RARE bool starts_with_names(const CsvValues& table) {
+LAMINA_LAZY bool starts_with_names(const CsvValues& table) {
   if (table.rows() < 2) return false;
   const std::size_t size = table.input_size;
   const auto only_first_row = [&](std::size_t columns, const auto& holds) {
@@ -94,7 +94,7 @@ LAMINA_RARE bool starts_with_names(const CsvValues& table) {
 }
 
 // pandas names columns 0, 1, 2 if they have no names.
-LAMINA_RARE bool counts_from_zero(const CsvRows& row, const std::vector<std::size_t>& columns) {
+LAMINA_LAZY bool counts_from_zero(const CsvRows& row, const std::vector<std::size_t>& columns) {
   for (std::size_t i = 0; i < columns.size(); ++i) {
     if (row.cell(columns[i]) != text(i) && row.cell(columns[i]) != text(columns[i])) return false;
   }
@@ -103,7 +103,7 @@ LAMINA_RARE bool counts_from_zero(const CsvRows& row, const std::vector<std::siz
 
 // A header has no class for its label, and "2019,2020,grade" is probably no row of data. A sample
 // may well start with 0 and 1, so two inputs that count from zero need another sign.
-LAMINA_RARE bool header_is_unclear(CsvRows rows, const CsvLayout& layout, const CsvLabels& labels) {
+LAMINA_LAZY bool header_is_unclear(CsvRows rows, const CsvLayout& layout, const CsvLabels& labels) {
   if (!layout.header.is_guessed) return false;
   const std::vector<std::string>& names = layout.header.names;
   if (!names.empty()) return !labels.empty() && labels.contains(names[layout.labels[0]]);
@@ -118,7 +118,7 @@ LAMINA_RARE bool header_is_unclear(CsvRows rows, const CsvLayout& layout, const 
          std::count_if(labels.begin(), labels.end(), is_alone) == 1;
 }
 
-LAMINA_RARE void check_options(const std::string& file, const CsvOptions& options,
+LAMINA_LAZY void check_options(const std::string& file, const CsvOptions& options,
                                const CsvRequest& request) {
   if (options.first_line < 1) fail(file, ": first_line counts from 1, not ", options.first_line);
   if (options.decimal != 0 && options.decimal != '.' && options.decimal != ',') {

@@ -35,7 +35,7 @@ bool parse_cell(std::string_view cell, Number& number) {
 // the line.
 class CsvReader {
  public:
-  LAMINA_RARE CsvReader(std::string_view contents, std::string name, char separator = ',')
+  LAMINA_LAZY CsvReader(std::string_view contents, std::string name, char separator = ',')
       : rest_(contents), name_(std::move(name)), separator_(separator) {}
 
   // Returns false at the end. An empty line has one cell. The cells' memory is used again.
@@ -70,7 +70,7 @@ class CsvReader {
   const std::string& name() const { return name_; }
   char separator() const { return separator_; }
 
-  LAMINA_RARE [[noreturn]] void refuse(std::string_view cause) const {
+  LAMINA_LAZY [[noreturn]] void refuse(std::string_view cause) const {
     fail(name_, ", line ", line_, ": ", cause);
   }
 

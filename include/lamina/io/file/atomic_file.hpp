@@ -20,8 +20,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 // names the target.
 class AtomicFile {
  public:
-  LAMINA_COLD explicit AtomicFile(const std::filesystem::path& path)
-      : name_(path_text(path)), target_(path) {
+  explicit AtomicFile(const std::filesystem::path& path) : name_(path_text(path)), target_(path) {
     follow_links();
     check_target();
     try {
@@ -35,17 +34,17 @@ class AtomicFile {
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
 
-  LAMINA_COLD ~AtomicFile() {
+  ~AtomicFile() {
     file_.reset();
     std::error_code ignored;
     if (!renamed_) std::filesystem::remove(temporary_, ignored);
   }
 
-  LAMINA_COLD void write(const void* bytes, std::size_t count) {
+  void write(const void* bytes, std::size_t count) {
     if (count > 0 && std::fwrite(bytes, 1, count, file_.get()) != count) refuse(system_cause());
   }
 
-  LAMINA_COLD void commit() {
+  void commit() {
     if (!sync_file(file_.get()) || std::fclose(file_.release()) != 0) refuse(system_cause());
     if (const std::error_code error = replace_file(temporary_, target_)) refuse(error.message());
     renamed_ = true;
@@ -56,7 +55,7 @@ class AtomicFile {
 
  private:
   // Renaming over a link would replace the link and leave its file stale.
-  LAMINA_COLD void follow_links() {
+  void follow_links() {
     constexpr int most_links = 40;
     std::error_code error;
     for (int links = 0; std::filesystem::is_symlink(target_, error); ++links) {
@@ -68,7 +67,7 @@ class AtomicFile {
   }
 
   // A rename asks only the folder's permission, and would replace a device or a read-only file.
-  LAMINA_COLD void check_target() const {
+  void check_target() const {
     using std::filesystem::perms;
     std::error_code ignored;
     const std::filesystem::file_status status = std::filesystem::status(target_, ignored);
@@ -81,7 +80,7 @@ class AtomicFile {
   }
 
   // Creation fails if the name is taken, so saves from several threads or processes never mix.
-  LAMINA_COLD void create_temporary() {
+  void create_temporary() {
     constexpr std::size_t longest_name = 200;  // file systems allow 255 bytes
     std::filesystem::path stem = ".";
     stem += target_.filename();
@@ -100,7 +99,7 @@ class AtomicFile {
     return target_.has_parent_path() ? target_.parent_path() : ".";
   }
 
-  [[noreturn]] LAMINA_COLD void refuse(std::string_view cause) const {
+  [[noreturn]] void refuse(std::string_view cause) const {
     fail(name_, ": cannot write it: ", cause);
   }
 

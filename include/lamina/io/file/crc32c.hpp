@@ -12,7 +12,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // Table k holds the effect of a byte that k more bytes follow, so one round can take eight.
-LAMINA_COLD inline auto crc_tables(std::uint32_t reversed_polynomial) {
+inline auto crc_tables(std::uint32_t reversed_polynomial) {
   std::array<std::array<std::uint32_t, 256>, 8> tables{};
   for (std::uint32_t byte = 0; byte < 256; ++byte) {
     std::uint32_t remainder = byte;

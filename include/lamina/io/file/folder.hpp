@@ -10,7 +10,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // Throws unless it is a folder. `with` says what it should hold.
-LAMINA_COLD inline void check_folder(const std::filesystem::path& folder, std::string_view with) {
+inline void check_folder(const std::filesystem::path& folder, std::string_view with) {
   std::error_code error;
   if (std::filesystem::is_directory(folder, error)) return;
   fail(path_text(folder), ": expected a folder with ", with, ": ",
@@ -18,7 +18,7 @@ LAMINA_COLD inline void check_folder(const std::filesystem::path& folder, std::s
 }
 
 // Makes a folder and those that lead to it. An empty path is the present folder.
-LAMINA_COLD inline void make_folder(const std::filesystem::path& folder) {
+inline void make_folder(const std::filesystem::path& folder) {
   std::error_code error;
   if (!folder.empty()) std::filesystem::create_directories(folder, error);
   if (error) fail(path_text(folder), ": cannot make the folder: ", error.message());

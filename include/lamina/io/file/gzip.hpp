@@ -24,7 +24,7 @@ inline constexpr std::size_t gzip_chunk = 1 << 16;
 // Unpacks a gzip file, which may be several members one after another.
 class Inflater {
  public:
-  LAMINA_COLD explicit Inflater(const InputFile& file) {
+  explicit Inflater(const InputFile& file) {
     constexpr int gzip_only = 16;
     const int status = inflateInit2(&stream_, MAX_WBITS + gzip_only);
     if (status != Z_OK) file.refuse(text("zlib cannot start: ", zError(status)));
@@ -33,7 +33,7 @@ class Inflater {
   Inflater(const Inflater&) = delete;
   Inflater& operator=(const Inflater&) = delete;
 
-  LAMINA_COLD std::size_t read_up_to(InputFile& file, void* bytes, std::size_t count) {
+  std::size_t read_up_to(InputFile& file, void* bytes, std::size_t count) {
     std::size_t done = 0;
     while (done < count && has_input(file)) {
       if (between_members_) start_member(file);
@@ -75,7 +75,7 @@ class Inflater {
 
 class Inflater {
  public:
-  LAMINA_COLD explicit Inflater(const InputFile& file) {
+  explicit Inflater(const InputFile& file) {
     file.refuse(
         "it is gzipped, and this program was built without zlib. Unpack it with gunzip, or "
         "compile with -DLAMINA_WITH_ZLIB and link with -lz");
@@ -88,7 +88,7 @@ class Inflater {
 // The content of a file, unpacked if it is gzipped. Every error names the file.
 class UnpackedFile {
  public:
-  LAMINA_COLD explicit UnpackedFile(const std::filesystem::path& path) : path_(path), file_(path) {
+  explicit UnpackedFile(const std::filesystem::path& path) : path_(path), file_(path) {
     std::array<unsigned char, 2> magic{};
     file_.read_up_to(magic.data(), magic.size());
     file_.rewind();
@@ -99,12 +99,12 @@ class UnpackedFile {
 
   // Reads `count` bytes, or fewer at the end, and returns how many. The check of gzip data is made
   // by the read that reaches the end.
-  LAMINA_COLD std::size_t read_up_to(void* bytes, std::size_t count) {
+  std::size_t read_up_to(void* bytes, std::size_t count) {
     return inflater_ ? inflater_->read_up_to(file_, bytes, count) : file_.read_up_to(bytes, count);
   }
 
   // The size of the content, found in constant memory. It is quick if `expected` is right.
-  LAMINA_COLD std::uint64_t size(std::uint64_t expected) const {
+  std::uint64_t size(std::uint64_t expected) const {
     if (!inflater_) return file_.size();
     if (trailer_confirms(expected)) return expected;
     UnpackedFile again{path_};
@@ -116,7 +116,7 @@ class UnpackedFile {
 
  private:
   // A member ends with the low 32 bits of its size, and deflate shrinks 1,032 times at most.
-  LAMINA_COLD bool trailer_confirms(std::uint64_t size) const {
+  bool trailer_confirms(std::uint64_t size) const {
     std::uint32_t low_bits = 0;
     if (file_.size() < sizeof(low_bits) || size / 1032 > file_.size()) return false;
     InputFile again{path_};

@@ -21,7 +21,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 // claims before they allocate. Every error names the file.
 class InputFile {
  public:
-  LAMINA_COLD explicit InputFile(const std::filesystem::path& path) : name_(path_text(path)) {
+  explicit InputFile(const std::filesystem::path& path) : name_(path_text(path)) {
     // Looking first keeps a named pipe from blocking the open.
     std::error_code error;
     const std::filesystem::file_status status = std::filesystem::status(path, error);
@@ -43,21 +43,21 @@ class InputFile {
   std::uint64_t size() const { return size_; }
 
   // Reads `count` bytes, or fewer at the end, and returns how many.
-  LAMINA_COLD std::size_t read_up_to(void* bytes, std::size_t count) {
+  std::size_t read_up_to(void* bytes, std::size_t count) {
     const std::size_t found = count > 0 ? std::fread(bytes, 1, count, file_.get()) : 0;
     if (std::ferror(file_.get()) != 0) refuse(text("cannot read it: ", system_cause()));
     return found;
   }
 
-  LAMINA_COLD void read(void* bytes, std::size_t count) {
+  void read(void* bytes, std::size_t count) {
     if (read_up_to(bytes, count) != count) refuse("it is truncated");
   }
 
-  LAMINA_COLD void rewind() { seek(0, SEEK_SET); }
-  LAMINA_COLD void seek_last(long count) { seek(-count, SEEK_END); }
+  void rewind() { seek(0, SEEK_SET); }
+  void seek_last(long count) { seek(-count, SEEK_END); }
 
   // The bytes of an array of the shape that a header claims.
-  LAMINA_COLD std::size_t bytes_claimed(std::span<const Index> shape, std::size_t width) const {
+  std::size_t bytes_claimed(std::span<const Index> shape, std::size_t width) const {
     auto bytes = static_cast<Index>(width);
     for (const Index extent : shape) {
       if (extent < 0 || (extent > 0 && bytes > (std::numeric_limits<Index>::max)() / extent)) {
@@ -68,15 +68,14 @@ class InputFile {
     return to_size(bytes);
   }
 
-  LAMINA_COLD void check_claim(std::span<const Index> shape, std::size_t bytes,
-                               std::uint64_t found) const {
+  void check_claim(std::span<const Index> shape, std::size_t bytes, std::uint64_t found) const {
     if (found == bytes) return;
     refuse(text(found < bytes ? "it is truncated" : "it has trailing bytes",
                 ": its header claims shape ", shape, ", which takes ", bytes, " bytes, but ", found,
                 " follow"));
   }
 
-  [[noreturn]] LAMINA_COLD void refuse(std::string_view cause) const { fail(name_, ": ", cause); }
+  [[noreturn]] void refuse(std::string_view cause) const { fail(name_, ": ", cause); }
 
  private:
   void seek(long offset, int origin) {

@@ -15,18 +15,18 @@ namespace lamina::inline LAMINA_ISA::detail {
 // and a kill can tear only the last. Every error names the file.
 class LogFile {
  public:
-  LAMINA_RARE explicit LogFile(const std::filesystem::path& path)
+  LAMINA_LAZY explicit LogFile(const std::filesystem::path& path)
       : name_(path_text(path)), file_(open_for_appending(path)) {
     if (!file_) refuse();
   }
 
-  LAMINA_RARE void add(std::string_view record) {
+  LAMINA_LAZY void add(std::string_view record) {
     const bool taken = std::fwrite(record.data(), 1, record.size(), file()) == record.size();
     if (!taken || std::fflush(file()) != 0) refuse();
   }
 
   // Waits until the records are on the disk.
-  LAMINA_RARE void sync() {
+  LAMINA_LAZY void sync() {
     if (!sync_file(file())) refuse();
   }
 
@@ -37,7 +37,7 @@ class LogFile {
   }
 
   // No reader would get past a torn record, so nothing may follow one.
-  LAMINA_RARE [[noreturn]] void refuse() {
+  LAMINA_LAZY [[noreturn]] void refuse() {
     const std::string cause = system_cause();
     file_.reset();
     fail(name_, ": cannot write it: ", cause);

@@ -10,7 +10,7 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-LAMINA_RARE std::filesystem::path numbered(const std::filesystem::path& path, int number) {
+LAMINA_LAZY std::filesystem::path numbered(const std::filesystem::path& path, int number) {
   std::filesystem::path other = path.parent_path() / path.stem();
   other += text('.', number);
   other += path.extension();
@@ -18,7 +18,7 @@ LAMINA_RARE std::filesystem::path numbered(const std::filesystem::path& path, in
 }
 
 // The first number, from 1, whose name nothing has.
-LAMINA_RARE int free_number(const std::filesystem::path& path) {
+LAMINA_LAZY int free_number(const std::filesystem::path& path) {
   std::error_code ignored;
   int number = 1;
   while (
@@ -28,13 +28,13 @@ LAMINA_RARE int free_number(const std::filesystem::path& path) {
   return number;
 }
 
-LAMINA_RARE void move_aside(const std::filesystem::path& from, const std::filesystem::path& to) {
+LAMINA_LAZY void move_aside(const std::filesystem::path& from, const std::filesystem::path& to) {
   if (const std::error_code error = replace_file(from, to)) {
     fail(path_text(from), ": cannot move it to ", path_text(to), ": ", error.message());
   }
 }
 
-LAMINA_RARE void move_aside(const std::filesystem::path& path) {
+LAMINA_LAZY void move_aside(const std::filesystem::path& path) {
   move_aside(path, numbered(path, free_number(path)));
 }
 

@@ -18,7 +18,7 @@ namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // The encoding that a byte-order mark names, or else `unmarked`.
-LAMINA_RARE std::string encoding_of(std::string_view bytes, const std::string& unmarked) {
+LAMINA_LAZY std::string encoding_of(std::string_view bytes, const std::string& unmarked) {
   using namespace std::string_view_literals;
   if (bytes.starts_with("\xEF\xBB\xBF")) return "UTF-8";
   if (bytes.starts_with("\xFF\xFE\0\0"sv)) return "UTF-32LE";
@@ -41,7 +41,7 @@ LAMINA_LAZY std::size_t valid_text_size(std::string_view bytes) {
 }
 
 // `before` is the text up to the bytes that are at fault.
-LAMINA_RARE [[noreturn]] void refuse_encoding(const InputFile& file, std::string_view before,
+LAMINA_LAZY [[noreturn]] void refuse_encoding(const InputFile& file, std::string_view before,
                                               std::string_view encoding, bool is_zero) {
   std::size_t line = 1;
   for (; !before.empty(); before.remove_prefix(1)) {
@@ -54,7 +54,7 @@ LAMINA_RARE [[noreturn]] void refuse_encoding(const InputFile& file, std::string
 }
 
 // The text of a file, gzipped or not, as UTF-8 with no byte-order mark.
-LAMINA_RARE std::string read_text_file(const std::filesystem::path& path,
+LAMINA_LAZY std::string read_text_file(const std::filesystem::path& path,
                                        const std::string& unmarked_encoding = {}) {
   UnpackedFile source{path};
   const InputFile& file = source.file();

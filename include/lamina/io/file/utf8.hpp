@@ -16,7 +16,7 @@ inline constexpr std::array<std::uint32_t, 4> utf8_thresholds{0, 0x80, 0x800, 0x
 constexpr bool is_surrogate(std::uint32_t point) { return point >= 0xD800 && point <= 0xDFFF; }
 
 // The number of bytes in the first character, or 0 if it is not well formed.
-LAMINA_RARE std::size_t utf8_length(std::string_view bytes) {
+LAMINA_LAZY std::size_t utf8_length(std::string_view bytes) {
   const auto first = static_cast<unsigned char>(bytes.front());
   std::size_t length = 0;
   while ((first & (0x80U >> length)) != 0) ++length;
@@ -33,7 +33,7 @@ LAMINA_RARE std::size_t utf8_length(std::string_view bytes) {
   return shortest && point <= 0x10FFFF && !is_surrogate(point) ? length : 0;
 }
 
-LAMINA_RARE void append_utf8(std::string& out, std::uint32_t point) {
+LAMINA_LAZY void append_utf8(std::string& out, std::uint32_t point) {
   constexpr std::array<std::uint32_t, 4> first_byte{0x00, 0xC0, 0xE0, 0xF0};
   std::size_t following = 3;
   while (point < utf8_thresholds[following]) --following;

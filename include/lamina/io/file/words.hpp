@@ -33,7 +33,7 @@ inline std::string_view trimmed(std::string_view cell) {
 // What names that people take for the same have in common: the letters of Latin-1 in lower case,
 // one space for each run of spaces, underscores and hyphens between words, and no hash in front,
 // since NumPy puts one before a header.
-LAMINA_RARE std::string folded(std::string_view name) {
+LAMINA_LAZY std::string folded(std::string_view name) {
   std::string out;
   name = trimmed(name);
   if (name.size() > 1 && name.front() == '#') name = trimmed(name.substr(1));
@@ -53,7 +53,7 @@ LAMINA_RARE std::string folded(std::string_view name) {
 
 // What two spellings of one label share. It ignores case, spaces, a full stop at the end, the
 // accents of Latin-1 whether composed or not, and whether letters are full-width.
-LAMINA_RARE std::string outline_of(std::string_view label) {
+LAMINA_LAZY std::string outline_of(std::string_view label) {
   constexpr std::string_view from_0xc0 = "aaaaaa.ceeeeiiii.nooooo..uuuuy..";
   std::string plain;
   if (label.ends_with('.')) label.remove_suffix(1);

@@ -46,8 +46,8 @@ struct CifarLayout {
   std::uint64_t record_bytes() const { return classes.size() + to_size(CifarImage::size); }
 };
 
-LAMINA_COLD inline std::filesystem::path find_cifar(const std::filesystem::path& folder,
-                                                    const CifarLayout& layout) {
+inline std::filesystem::path find_cifar(const std::filesystem::path& folder,
+                                        const CifarLayout& layout) {
   check_folder(folder, "CIFAR's binary files");
   std::error_code ignored;
   for (const std::filesystem::path& place : {folder, folder / layout.inner}) {
@@ -58,8 +58,8 @@ LAMINA_COLD inline std::filesystem::path find_cifar(const std::filesystem::path&
 }
 
 // None if their file is not there.
-LAMINA_COLD inline std::vector<std::string> cifar_names(const std::filesystem::path& folder,
-                                                        const CifarLayout& layout) {
+inline std::vector<std::string> cifar_names(const std::filesystem::path& folder,
+                                            const CifarLayout& layout) {
   const std::filesystem::path path = folder / layout.names;
   std::vector<std::string> names;
   std::error_code ignored;
@@ -79,8 +79,8 @@ LAMINA_COLD inline std::vector<std::string> cifar_names(const std::filesystem::p
 // The files of the training set or of the test set, each a whole number of records.
 class CifarPart {
  public:
-  LAMINA_COLD CifarPart(const std::filesystem::path& folder, std::span<const std::string> names,
-                        const CifarLayout& layout)
+  CifarPart(const std::filesystem::path& folder, std::span<const std::string> names,
+            const CifarLayout& layout)
       : layout_(layout) {
     const std::uint64_t record = layout.record_bytes();
     for (const std::string& name : names) {
@@ -93,19 +93,19 @@ class CifarPart {
     }
   }
 
-  LAMINA_COLD bool has_file_of(std::uint64_t records) const {
+  bool has_file_of(std::uint64_t records) const {
     return std::any_of(files_.begin(), files_.end(),
                        [&](const InputFile& file) { return records_in(file) == records; });
   }
 
-  LAMINA_COLD std::uint64_t longest() const {
+  std::uint64_t longest() const {
     std::uint64_t records = 0;
     for (const InputFile& file : files_) records = (std::max)(records, records_in(file));
     return records;
   }
 
   // Throws unless each file has this many records.
-  LAMINA_COLD void check_records(std::uint64_t records) const {
+  void check_records(std::uint64_t records) const {
     for (const InputFile& file : files_) {
       if (records_in(file) == records) continue;
       file.refuse(text(records_in(file) < records ? "it is truncated" : "it is too long",
@@ -113,7 +113,7 @@ class CifarPart {
     }
   }
 
-  LAMINA_COLD ByteDataset<CifarImage> read(const std::vector<std::string>& names) {
+  ByteDataset<CifarImage> read(const std::vector<std::string>& names) {
     Batch<CifarImage, Cpu, std::uint8_t> images(count_);
     Labels labels(count_);
     Index row = 0;
@@ -131,7 +131,7 @@ class CifarPart {
     return file.size() / layout_.record_bytes();
   }
 
-  LAMINA_COLD int read_label(InputFile& file, std::uint64_t record) const {
+  int read_label(InputFile& file, std::uint64_t record) const {
     std::array<std::uint8_t, 2> found{};
     file.read(found.data(), layout_.classes.size());
     for (std::size_t i = 0; i < layout_.classes.size(); ++i) {
@@ -147,8 +147,8 @@ class CifarPart {
   Index count_ = 0;
 };
 
-LAMINA_COLD inline TrainAndTest<ByteDataset<CifarImage>> load_cifar(
-    const std::filesystem::path& folder, const CifarLayout& layout) {
+inline TrainAndTest<ByteDataset<CifarImage>> load_cifar(const std::filesystem::path& folder,
+                                                        const CifarLayout& layout) {
   const std::filesystem::path found = find_cifar(folder, layout);
   CifarPart train{found, layout.train, layout};
   CifarPart test{found, {&layout.test, 1}, layout};
@@ -171,7 +171,7 @@ LAMINA_COLD inline TrainAndTest<ByteDataset<CifarImage>> load_cifar(
 /// The data sets `train` and `test` of CIFAR-10, from the folder with its binary files. Images have
 /// `Shape<3, 32, 32>`; they are held as bytes, and batches have pixels in [0, 1]. `classes()` gives
 /// the names, if their file is there. Throws if a file is missing, damaged or cut short.
-LAMINA_COLD inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar10(
+inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar10(
     const std::filesystem::path& folder) {
   std::vector<std::string> train;
   for (int i = 1; i <= 5; ++i) train.push_back(detail::text("data_batch_", i, ".bin"));
@@ -184,7 +184,7 @@ LAMINA_COLD inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar10(
 }
 
 /// The same for CIFAR-100.
-LAMINA_COLD inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar100(
+inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar100(
     const std::filesystem::path& folder, const Cifar100Options& options = {}) {
   return detail::load_cifar(
       folder, {.inner = "cifar-100-binary",

@@ -37,7 +37,7 @@ inline constexpr std::array idx_types = std::to_array<IdxType>({
 // bytes() is safe to allocate. Every error names the file.
 class IdxFile {
  public:
-  LAMINA_COLD explicit IdxFile(const std::filesystem::path& path) : content_(path) {
+  explicit IdxFile(const std::filesystem::path& path) : content_(path) {
     const std::array<std::byte, 4> magic = read_word();
     for (const IdxType& type : idx_types) {
       if (type.code == magic[2]) type_ = type;
@@ -60,7 +60,7 @@ class IdxFile {
   std::size_t bytes() const { return bytes_; }
 
   // Writes bytes() of elements in the host's byte order. Call it once.
-  LAMINA_COLD void read(void* values) {
+  void read(void* values) {
     check_size(content_.read_up_to(values, bytes_));
     std::byte next{};
     if (content_.read_up_to(&next, 1) > 0) refuse("it has trailing bytes after its data");
@@ -71,12 +71,10 @@ class IdxFile {
     }
   }
 
-  [[noreturn]] LAMINA_COLD void refuse(std::string_view cause) const {
-    content_.file().refuse(cause);
-  }
+  [[noreturn]] void refuse(std::string_view cause) const { content_.file().refuse(cause); }
 
  private:
-  LAMINA_COLD std::array<std::byte, 4> read_word() {
+  std::array<std::byte, 4> read_word() {
     std::array<std::byte, 4> word{};
     if (content_.read_up_to(word.data(), word.size()) != word.size()) {
       refuse("it is truncated inside its header");

@@ -31,7 +31,7 @@ namespace detail {
 // The images under a folder and their classes. No image is opened.
 class ImageList {
  public:
-  LAMINA_RARE ImageList(const std::filesystem::path& root, const std::vector<std::string>& given)
+  LAMINA_LAZY ImageList(const std::filesystem::path& root, const std::vector<std::string>& given)
       : classes_(given) {
     check_folder(root, "a folder of images for each class");
     const ClassNumbers numbers = class_numbers(given, path_text(root));
@@ -68,7 +68,7 @@ class ImageList {
   }
 
   // Sorted by the bytes of their names, since a file system lists them in any order.
-  LAMINA_RARE static Entries visible_in(const std::filesystem::path& folder) {
+  LAMINA_LAZY static Entries visible_in(const std::filesystem::path& folder) {
     Entries entries;
     std::error_code error;
     for (std::filesystem::directory_iterator each{folder, error}, end; !error && each != end;
@@ -82,14 +82,14 @@ class ImageList {
   }
 
   // A broken link may stand for a whole class.
-  LAMINA_RARE static bool is_folder(const std::filesystem::directory_entry& entry) {
+  LAMINA_LAZY static bool is_folder(const std::filesystem::directory_entry& entry) {
     std::error_code error;
     const bool found = entry.is_directory(error);
     if (error) fail(path_text(entry), ": cannot open it: ", error.message());
     return found;
   }
 
-  LAMINA_RARE void add(const std::filesystem::path& folder, Index label, int depth) {
+  LAMINA_LAZY void add(const std::filesystem::path& folder, Index label, int depth) {
     constexpr int deepest = 16;
     if (depth > deepest) fail(path_text(folder), ": folders nest too deeply, or links form a loop");
     for (const auto& [name, entry] : visible_in(folder)) {

@@ -55,7 +55,7 @@ inline int exif_orientation(std::string_view tiff) {
   return 1;
 }
 
-LAMINA_RARE void check_pixels(const ImageHeader& header, std::uint64_t room) {
+LAMINA_LAZY void check_pixels(const ImageHeader& header, std::uint64_t room) {
   const std::uint64_t pixels = header.width * header.height;
   if (pixels == 0) fail("it has no pixels");
   if (pixels <= (std::min)(room, most_pixels)) return;
@@ -64,7 +64,7 @@ LAMINA_RARE void check_pixels(const ImageHeader& header, std::uint64_t room) {
 }
 
 // A chunk is its length, its type, its data and a checksum.
-LAMINA_RARE ImageHeader read_png_header(std::string_view rest) {
+LAMINA_LAZY ImageHeader read_png_header(std::string_view rest) {
   ImageHeader header;
   std::uint64_t pixel_bits = 0;
   std::uint64_t packed = 0;
@@ -95,7 +95,7 @@ LAMINA_RARE ImageHeader read_png_header(std::string_view rest) {
 }
 
 // stb_image 2.27 writes past its arrays if a table has more than 256 codes.
-LAMINA_RARE void check_huffman_tables(std::string_view tables) {
+LAMINA_LAZY void check_huffman_tables(std::string_view tables) {
   while (!tables.empty()) {
     std::size_t codes = 0;
     for (std::size_t length = 1; length <= 16; ++length) codes += number_at(tables, length, 1);
@@ -105,7 +105,7 @@ LAMINA_RARE void check_huffman_tables(std::string_view tables) {
 }
 
 // A segment is 0xFF, a marker, its length and its data. Coded pixels lie between segments.
-LAMINA_RARE ImageHeader read_jpeg_header(std::string_view rest) {
+LAMINA_LAZY ImageHeader read_jpeg_header(std::string_view rest) {
   ImageHeader header;
   std::uint64_t coded = 0;
   bool has_frame = false;
@@ -139,7 +139,7 @@ LAMINA_RARE ImageHeader read_jpeg_header(std::string_view rest) {
 }
 
 // The height is negative if the top row comes first.
-LAMINA_RARE ImageHeader read_bmp_header(std::string_view bytes) {
+LAMINA_LAZY ImageHeader read_bmp_header(std::string_view bytes) {
   const std::uint64_t start = little_at(bytes, 10, 4);
   const std::uint64_t header_bytes = little_at(bytes, 14, 4);
   const std::uint32_t compression = little_at(bytes, 30, 4);
@@ -156,7 +156,7 @@ LAMINA_RARE ImageHeader read_bmp_header(std::string_view bytes) {
 
 // A palette and extensions come before the first frame. An extension is 0x21, its type, and blocks
 // that each start with their length.
-LAMINA_RARE ImageHeader read_gif_header(std::string_view bytes) {
+LAMINA_LAZY ImageHeader read_gif_header(std::string_view bytes) {
   if (bytes.size() < 13) fail("it is truncated");
   ImageHeader header{.width = little_at(bytes, 6, 2), .height = little_at(bytes, 8, 2)};
   const std::uint32_t flags = number_at(bytes, 10, 1);
@@ -171,12 +171,12 @@ LAMINA_RARE ImageHeader read_gif_header(std::string_view bytes) {
 }
 
 // TGA has no signature. These are its types of image, with and without a palette.
-LAMINA_RARE bool is_tga(std::string_view bytes) {
+LAMINA_LAZY bool is_tga(std::string_view bytes) {
   const std::uint32_t type = number_at(bytes, 1, 2) & ~8U;  // 8 marks run-length coding
   return bytes.size() >= 18 && (type == 0x101 || type == 2 || type == 3);
 }
 
-LAMINA_RARE ImageHeader read_tga_header(std::string_view bytes) {
+LAMINA_LAZY ImageHeader read_tga_header(std::string_view bytes) {
   if (bytes[1] == 1 && little_at(bytes, 3, 2) != 0) fail("its palette does not start at 0");
   const bool right_to_left = (number_at(bytes, 17, 1) & 0x10U) != 0;
   const ImageHeader header{.width = little_at(bytes, 12, 2),
@@ -188,7 +188,7 @@ LAMINA_RARE ImageHeader read_tga_header(std::string_view bytes) {
 
 // The width, the height and the level of white are text, among spaces and comments. stb_image
 // takes white for 255, and swaps the bytes of wider levels.
-LAMINA_RARE ImageHeader read_pnm_header(std::string_view rest) {
+LAMINA_LAZY ImageHeader read_pnm_header(std::string_view rest) {
   std::array<std::uint32_t, 3> numbers{};
   for (std::uint32_t& number : numbers) {
     while (rest.find_first_of("# \t\r\n") == 0) {
@@ -205,7 +205,7 @@ LAMINA_RARE ImageHeader read_pnm_header(std::string_view rest) {
 }
 
 // The content decides, since many a PNG is called .jpg.
-LAMINA_RARE ImageHeader read_image_header(std::string_view bytes) {
+LAMINA_LAZY ImageHeader read_image_header(std::string_view bytes) {
   if (bytes.starts_with("\x89PNG\r\n\x1A\n")) return read_png_header(bytes.substr(8));
   if (bytes.starts_with("\xFF\xD8")) return read_jpeg_header(bytes.substr(2));
   if (bytes.starts_with("BM")) return read_bmp_header(bytes);

@@ -12,7 +12,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // Whether the file is empty, or starts with a byte-order mark of UTF-16 or with no control bytes.
-LAMINA_RARE bool starts_as_text(const std::filesystem::path& path) {
+LAMINA_LAZY bool starts_as_text(const std::filesystem::path& path) {
   std::string start(512, '\0');
   start.resize(InputFile{path}.read_up_to(start.data(), start.size()));
   if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF")) return true;
@@ -22,7 +22,7 @@ LAMINA_RARE bool starts_as_text(const std::filesystem::path& path) {
 
 // True for an image that can be read, and false for notes, labels and a system's own files. No list
 // has every format of image, so a binary file of an unknown kind is an error too.
-LAMINA_RARE bool is_sample(const std::filesystem::path& path) {
+LAMINA_LAZY bool is_sample(const std::filesystem::path& path) {
   const std::string extension = folded(path_text(path.extension()));
   if (is_one_of(extension, {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".dib", ".gif",
                             ".tga", ".pgm", ".ppm", ".pnm"})) {

@@ -50,15 +50,14 @@ struct MnistName {
   int rank = 0;
 
   // Unpacked files come first, because they need no zlib. Unpacking on Windows gives the dot.
-  LAMINA_COLD std::array<std::string, 4> spellings() const {
+  std::array<std::string, 4> spellings() const {
     const std::string ending = text("idx", rank, "-ubyte");
     return {text(stem, '-', ending), text(stem, '.', ending), text(stem, '-', ending, ".gz"),
             text(stem, '.', ending, ".gz")};
   }
 
   // Empty if it is not there. Kaggle puts each file in a folder of the same name.
-  LAMINA_COLD std::filesystem::path find_in(const std::filesystem::path& folder,
-                                            bool descend = true) const {
+  std::filesystem::path find_in(const std::filesystem::path& folder, bool descend = true) const {
     std::error_code ignored;
     for (const std::string& name : spellings()) {
       std::filesystem::path path = folder / name;
@@ -70,7 +69,7 @@ struct MnistName {
     return {};
   }
 
-  LAMINA_COLD IdxFile open_in(const std::filesystem::path& folder) const {
+  IdxFile open_in(const std::filesystem::path& folder) const {
     const std::filesystem::path path = find_in(folder);
     if (path.empty()) fail(path_text(folder), ": it has none of ", listed(spellings()));
     IdxFile file{path};
@@ -83,7 +82,7 @@ struct MnistName {
 };
 
 // The folder itself if it has the files, or else the one where torchvision puts them.
-LAMINA_COLD inline std::filesystem::path find_mnist(const std::filesystem::path& folder) {
+inline std::filesystem::path find_mnist(const std::filesystem::path& folder) {
   check_folder(folder, "MNIST's four files");
   const MnistName images{.stem = "train-images", .rank = 3};
   if (!images.find_in(folder).empty()) return folder;
@@ -103,7 +102,7 @@ LAMINA_COLD inline std::filesystem::path find_mnist(const std::filesystem::path&
 // The images and labels of "train" or "t10k", whose headers agree.
 class MnistPart {
  public:
-  LAMINA_COLD MnistPart(const std::filesystem::path& folder, const std::string& part)
+  MnistPart(const std::filesystem::path& folder, const std::string& part)
       : images_(MnistName{.stem = text(part, "-images"), .rank = 3}.open_in(folder)),
         labels_(MnistName{.stem = text(part, "-labels"), .rank = 1}.open_in(folder)) {
     const std::vector<Index>& shape = images_.shape();
@@ -116,7 +115,7 @@ class MnistPart {
     }
   }
 
-  LAMINA_COLD ByteDataset<MnistImage> read() {
+  ByteDataset<MnistImage> read() {
     const Index count = images_.shape()[0];
     Batch<MnistImage, Cpu, std::uint8_t> images(count);
     images_.read(images.data());
@@ -140,7 +139,7 @@ class MnistPart {
 /// if a file is missing or damaged, if the numbers of images and labels differ, or if a file is
 /// gzipped and `LAMINA_WITH_ZLIB` is not defined.
 template <concepts::StaticShape S = Shape<1, 28, 28>>
-LAMINA_COLD TrainAndTest<ByteDataset<S>> load_mnist(const std::filesystem::path& folder) {
+TrainAndTest<ByteDataset<S>> load_mnist(const std::filesystem::path& folder) {
   static_assert(S::rank == 3 && S::extents[1] >= 28 && S::extents[2] >= 28,
                 "load_mnist needs a shape of (channels, height, width), of 28 by 28 or more");
   const std::filesystem::path found = detail::find_mnist(folder);

@@ -52,7 +52,7 @@ bool convert_number(From from, To& to) {
 }
 
 // Axes of one element do not affect the order of the values. A batch's first axis always counts.
-LAMINA_RARE std::vector<Index> squeezed(std::span<const Index> shape, bool is_batch) {
+LAMINA_LAZY std::vector<Index> squeezed(std::span<const Index> shape, bool is_batch) {
   std::vector<Index> kept;
   for (const Index extent : shape) {
     if (extent != 1 || (is_batch && kept.empty())) kept.push_back(extent);
@@ -63,7 +63,7 @@ LAMINA_RARE std::vector<Index> squeezed(std::span<const Index> shape, bool is_ba
 // An npy file whose header agrees with its size. Every error names the file.
 class NpyFile {
  public:
-  LAMINA_RARE explicit NpyFile(const std::filesystem::path& path)
+  LAMINA_LAZY explicit NpyFile(const std::filesystem::path& path)
       : file_(path), header_(NpyHeaderReader{file_}.read()) {
     const std::string& descr = header_.descr;
     if (descr.find('O') == 1) file_.refuse("it holds pickled Python objects, not plain numbers");
@@ -84,7 +84,7 @@ class NpyFile {
   const std::vector<Index>& shape() const { return header_.shape; }
 
   // The first extent may be dynamic.
-  LAMINA_RARE void check_shape(std::span<const Index> wanted) const {
+  LAMINA_LAZY void check_shape(std::span<const Index> wanted) const {
     const bool is_batch = !wanted.empty() && wanted[0] == dynamic;
     if (shape_difference(squeezed(shape(), is_batch), squeezed(wanted, is_batch)).empty()) return;
     file_.refuse("it " + shape_difference(shape(), wanted));

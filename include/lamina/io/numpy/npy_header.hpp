@@ -33,7 +33,7 @@ class NpyHeaderReader {
  public:
   explicit NpyHeaderReader(InputFile& file) : file_(file) {}
 
-  LAMINA_RARE NpyHeader read() {
+  LAMINA_LAZY NpyHeader read() {
     const std::string source = read_text();
     rest_ = source;
     std::vector<std::string_view> unread{"descr", "fortran_order", "shape"};
@@ -53,7 +53,7 @@ class NpyHeaderReader {
  private:
   static constexpr std::string_view spaces = " \t\r\n";
 
-  LAMINA_RARE std::string read_text() {
+  LAMINA_LAZY std::string read_text() {
     constexpr std::uint32_t longest = 1 << 20;
     std::array<char, 8> start{};
     const std::string_view found{start.data(), file_.read_up_to(start.data(), start.size())};
@@ -80,7 +80,7 @@ class NpyHeaderReader {
     return source;
   }
 
-  LAMINA_RARE void read_value(std::string_view key) {
+  LAMINA_LAZY void read_value(std::string_view key) {
     if (key == "descr") {
       if (next_is("[")) file_.refuse("it holds records with fields, not plain numbers");
       header_.descr = read_string();
@@ -95,7 +95,7 @@ class NpyHeaderReader {
     }
   }
 
-  LAMINA_RARE void read_extent() {
+  LAMINA_LAZY void read_extent() {
     constexpr std::size_t most_axes = 64;  // as in NumPy
     if (header_.shape.size() == most_axes) refuse(text("it has more than ", most_axes, " axes"));
     Index extent = 0;
@@ -106,7 +106,7 @@ class NpyHeaderReader {
     header_.shape.push_back(extent);
   }
 
-  LAMINA_RARE std::string_view read_string() {
+  LAMINA_LAZY std::string_view read_string() {
     if (!next_is("'") && !next_is("\"")) refuse("expected a string");
     const std::size_t end = rest_.find(rest_.front(), 1);
     if (end == std::string_view::npos) refuse("a string has no end");
@@ -115,22 +115,22 @@ class NpyHeaderReader {
     return value;
   }
 
-  LAMINA_RARE bool next_is(std::string_view token) {
+  LAMINA_LAZY bool next_is(std::string_view token) {
     rest_.remove_prefix((std::min)(rest_.find_first_not_of(spaces), rest_.size()));
     return rest_.starts_with(token);
   }
 
-  LAMINA_RARE bool accept(std::string_view token) {
+  LAMINA_LAZY bool accept(std::string_view token) {
     const bool found = next_is(token);
     if (found) rest_.remove_prefix(token.size());
     return found;
   }
 
-  LAMINA_RARE void expect(std::string_view token) {
+  LAMINA_LAZY void expect(std::string_view token) {
     if (!accept(token)) refuse(text("expected '", token, "' at ", in_quotes(rest_.substr(0, 20))));
   }
 
-  LAMINA_RARE [[noreturn]] void refuse(std::string_view cause) const {
+  LAMINA_LAZY [[noreturn]] void refuse(std::string_view cause) const {
     file_.refuse(text("its header is malformed: ", cause));
   }
 
@@ -140,7 +140,7 @@ class NpyHeaderReader {
 };
 
 // All that comes before the data of a file of version 1.0, as NumPy writes it.
-LAMINA_RARE std::string npy_preamble(std::string_view descr, std::span<const Index> shape) {
+LAMINA_LAZY std::string npy_preamble(std::string_view descr, std::span<const Index> shape) {
   std::string extents = text(shape);
   extents = extents.substr(1, extents.size() - 2) + (shape.size() == 1 ? "," : "");
   std::string header =

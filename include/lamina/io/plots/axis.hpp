@@ -35,7 +35,7 @@ class ChartAxis {
   double share(double value) const { return range_.share(scaled(value)); }
 
   // Widens the range a little beyond the values, and chooses round numbers within it.
-  LAMINA_COLD std::vector<Tick> fit_ticks() {
+  std::vector<Tick> fit_ticks() {
     if (range_.empty()) range_ = {.low = 0, .high = 1};
     const double size = (std::max)(std::abs(range_.low), std::abs(range_.high));
     double margin = (range_.high - range_.low) / 25;
@@ -52,7 +52,7 @@ class ChartAxis {
   double scaled(double value) const { return logarithmic_ ? std::log10(value) : value; }
 
   // 1, 2 or 5 times a power of ten, which cuts `width` into 3 to 8 parts.
-  LAMINA_COLD static double round_step(double width) {
+  static double round_step(double width) {
     const double power = std::pow(10, std::floor(std::log10(width / 8)));
     for (const double factor : {1.0, 2.0, 5.0}) {
       if (8 * factor * power >= width) return factor * power;
@@ -61,7 +61,7 @@ class ChartAxis {
   }
 
   // With no more digits than it takes to tell multiples of `step` apart.
-  LAMINA_COLD static std::string label(double value, double step) {
+  static std::string label(double value, double step) {
     const auto power_of = [](double number) {
       return static_cast<int>(std::floor(std::log10(number) + 1e-9));
     };
@@ -75,7 +75,7 @@ class ChartAxis {
                 .ptr};
   }
 
-  LAMINA_COLD std::vector<Tick> even_ticks(const FiniteRange& values) const {
+  std::vector<Tick> even_ticks(const FiniteRange& values) const {
     const double step = (std::max)(round_step(values.high - values.low), whole_ ? 1.0 : 0.0);
     std::vector<Tick> ticks;
     const long long last = std::llround(std::floor(values.high / step));
@@ -86,7 +86,7 @@ class ChartAxis {
     return ticks;
   }
 
-  LAMINA_COLD std::vector<Tick> decade_ticks() const {
+  std::vector<Tick> decade_ticks() const {
     const double decades = range_.high - range_.low;
     const auto step = static_cast<int>((std::max)(round_step(decades), 1.0));
     std::vector<Tick> ticks;

@@ -39,7 +39,7 @@ struct Chart {
 namespace detail {
 
 // Text for XML, which allows neither control characters nor bytes that are not UTF-8.
-LAMINA_COLD inline std::string xml_text(std::string_view words) {
+inline std::string xml_text(std::string_view words) {
   std::string out;
   while (!words.empty()) {
     const std::string_view character = words.substr(0, utf8_length(words));
@@ -62,7 +62,7 @@ class ChartDrawing {
  public:
   static constexpr double width = 520;
 
-  LAMINA_COLD explicit ChartDrawing(const Chart& chart) : y_(chart.log_y) {
+  explicit ChartDrawing(const Chart& chart) : y_(chart.log_y) {
     for (const Series& series : chart.series) measure(series);
     draw_axes();
     const double middle = (left_ + right) / 2;
@@ -92,16 +92,16 @@ class ChartDrawing {
     return i < series.y.size() && x_.shows(x_of(series, i)) && y_.shows(series.y[i]);
   }
 
-  LAMINA_COLD void write(double x, double y, std::string_view words, std::string_view style = "") {
+  void write(double x, double y, std::string_view words, std::string_view style = "") {
     if (words.empty()) return;
     out_ += text("<text x=\"", Decimals{x, 1}, "\" y=\"", Decimals{y, 1}, "\" ", style, '>',
                  xml_text(words), "</text>\n");
   }
-  LAMINA_COLD void stroke(std::string_view path, std::string_view style) {
+  void stroke(std::string_view path, std::string_view style) {
     if (!path.empty()) out_ += text("<path d=\"", path, R"(" fill="none" )", style, "/>\n");
   }
 
-  LAMINA_COLD void measure(const Series& series) {
+  void measure(const Series& series) {
     if (!series.x.empty() && series.x.size() != series.y.size()) {
       fail("the series ", in_quotes(series.name), " has ", series.x.size(), " values of x, but ",
            series.y.size(), " of y");
@@ -112,7 +112,7 @@ class ChartDrawing {
     }
   }
 
-  LAMINA_COLD void draw_axes() {
+  void draw_axes() {
     const std::vector<ChartAxis::Tick> levels = y_.fit_ticks();
     for (const auto& tick : levels) {
       left_ = (std::max)(left_, 38 + letter * static_cast<double>(tick.label.size()));
@@ -137,7 +137,7 @@ class ChartDrawing {
            R"(stroke="#777")");
   }
 
-  LAMINA_COLD void draw_series(const Series& series, std::size_t number) {
+  void draw_series(const Series& series, std::size_t number) {
     // Okabe and Ito's colours, which most colour-blind readers can tell apart.
     constexpr std::array<std::string_view, 7> colours{"#0072b2", "#d55e00", "#009e73", "#cc79a7",
                                                       "#e69f00", "#56b4e9", "#000000"};
@@ -162,7 +162,7 @@ class ChartDrawing {
     if (!series.name.empty()) add_to_legend(series.name, style);
   }
 
-  LAMINA_COLD void add_to_legend(std::string_view name, std::string_view style) {
+  void add_to_legend(std::string_view name, std::string_view style) {
     const double length = 28 + letter * static_cast<double>(name.size());
     if (legend_x_ > left_ && legend_x_ + length > right) {
       legend_x_ = left_;
@@ -182,8 +182,7 @@ class ChartDrawing {
 };
 
 // The charts, side by side.
-LAMINA_COLD inline void save_charts(std::span<const Chart> charts,
-                                    const std::filesystem::path& path) {
+inline void save_charts(std::span<const Chart> charts, const std::filesystem::path& path) {
   std::string body;
   double width = 0;
   double height = 0;
@@ -207,7 +206,7 @@ LAMINA_COLD inline void save_charts(std::span<const Chart> charts,
 
 /// Draws a chart as an SVG file. Throws if a series has unequal numbers of `x` and `y`, or the file
 /// cannot be written.
-LAMINA_COLD inline void save_chart(const Chart& chart, const std::filesystem::path& path) {
+inline void save_chart(const Chart& chart, const std::filesystem::path& path) {
   detail::save_charts({&chart, 1}, path);
 }
 

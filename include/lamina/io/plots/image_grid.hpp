@@ -36,7 +36,7 @@ struct Tiles {
 
 // Where tiles go in a picture.
 struct TileGrid {
-  LAMINA_RARE TileGrid(const Tiles& all, const GridOptions& options)
+  LAMINA_LAZY TileGrid(const Tiles& all, const GridOptions& options)
       : tiles(all), columns((std::min)(options.columns, all.count)), zoom(options.zoom) {
     constexpr Index least_side = 48;
     constexpr Index largest_area = Index{1} << 28;

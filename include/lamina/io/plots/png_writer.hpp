@@ -14,18 +14,18 @@
 
 namespace lamina::inline LAMINA_ISA::detail::png {
 
-LAMINA_RARE std::string word(std::size_t value) {
+LAMINA_LAZY std::string word(std::size_t value) {
   return {static_cast<char>(value >> 24U), static_cast<char>(value >> 16U),
           static_cast<char>(value >> 8U), static_cast<char>(value)};
 }
 
-LAMINA_RARE std::string chunk(std::string_view type, std::string_view data) {
+LAMINA_LAZY std::string chunk(std::string_view type, std::string_view data) {
   const std::string body = text(type, data);
   return text(word(data.size()), body, word(png_crc(body)));
 }
 
 // A zlib stream whose blocks are not compressed.
-LAMINA_RARE std::string stored(std::string_view bytes) {
+LAMINA_LAZY std::string stored(std::string_view bytes) {
   constexpr std::size_t longest = 0xFFFF;
   constexpr std::uint32_t adler_modulus = 65521;
   std::string out = "\x78\x01";
@@ -48,7 +48,7 @@ LAMINA_RARE std::string stored(std::string_view bytes) {
   return out + word(sum_of_sums << 16U | sum);
 }
 
-LAMINA_RARE std::string deflated(std::string_view bytes) {
+LAMINA_LAZY std::string deflated(std::string_view bytes) {
 #if defined(LAMINA_WITH_ZLIB)
   const auto count = static_cast<uLong>(bytes.size());
   uLongf size = compressBound(count);
@@ -66,7 +66,7 @@ LAMINA_RARE std::string deflated(std::string_view bytes) {
 // Grey or RGB pixels, which start white.
 class Canvas {
  public:
-  LAMINA_RARE Canvas(std::size_t width, std::size_t height, std::size_t channels)
+  LAMINA_LAZY Canvas(std::size_t width, std::size_t height, std::size_t channels)
       : width_(width), height_(height), channels_(channels), rows_(height * stride(), '\xFF') {
     for (std::size_t y = 0; y < height; ++y) rows_[y * stride()] = 0;  // the row has no filter
   }
@@ -80,7 +80,7 @@ class Canvas {
     }
   }
 
-  LAMINA_RARE std::string file() const {
+  LAMINA_LAZY std::string file() const {
     const char colour_type = channels_ == 3 ? 2 : 0;
     const std::string header =
         text(word(width_), word(height_), std::string{8, colour_type, 0, 0, 0});

@@ -26,13 +26,13 @@ inline constexpr std::string_view before_checksum = R"({"__metadata__":{"lamina_
 inline constexpr std::size_t checksum_digits = 8;
 
 // The start of a header, which ends inside the metadata and has a blank for the checksum.
-LAMINA_RARE std::string header_prefix() {
+LAMINA_LAZY std::string header_prefix() {
   return text(before_checksum, std::string(checksum_digits, '0'), R"(","lamina_format":")",
               format_version, '"');
 }
 
 // The check of the file up to its data, which crc32c() can continue.
-LAMINA_RARE std::uint32_t check_of_header(std::string_view header) {
+LAMINA_LAZY std::uint32_t check_of_header(std::string_view header) {
   const std::uint64_t length = header.size();
   const std::string_view before = header.substr(0, before_checksum.size());
   header.remove_prefix((std::min)(header.size(), before.size() + checksum_digits));
@@ -41,14 +41,14 @@ LAMINA_RARE std::uint32_t check_of_header(std::string_view header) {
   return crc32c(header.data(), header.size(), check);
 }
 
-LAMINA_RARE std::string checksum_text(std::uint32_t check) {
+LAMINA_LAZY std::string checksum_text(std::uint32_t check) {
   std::string digits(checksum_digits, '0');
   for (std::size_t i = checksum_digits; i-- > 0; check /= 16) digits[i] = hex_digits[check % 16];
   return digits;
 }
 
 // Whether the metadata has either part of a seal. Throws if the version is too new to be read.
-LAMINA_RARE bool has_version_or_checksum(const Metadata& metadata) {
+LAMINA_LAZY bool has_version_or_checksum(const Metadata& metadata) {
   const auto found = metadata.find("lamina_format");
   if (found == metadata.end()) return metadata.contains("lamina_checksum");
   const std::string& written = found->second;
@@ -65,7 +65,7 @@ LAMINA_RARE bool has_version_or_checksum(const Metadata& metadata) {
 }
 
 // Throws if the file has a seal, and is not as Lamina wrote it.
-LAMINA_RARE void verify_checksum(const Metadata& metadata, std::string_view header,
+LAMINA_LAZY void verify_checksum(const Metadata& metadata, std::string_view header,
                                  std::span<const std::byte> data) {
   if (!has_version_or_checksum(metadata)) return;
   const std::string digits =

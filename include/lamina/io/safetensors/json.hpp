@@ -19,7 +19,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr std::string_view hex_digits = "0123456789abcdef";
 
-LAMINA_RARE std::string json_string(std::string_view value) {
+LAMINA_LAZY std::string json_string(std::string_view value) {
   std::string out = "\"";
   for (const char character : value) {
     const auto byte = static_cast<unsigned char>(character);
@@ -41,7 +41,7 @@ class JsonReader {
 
   // Calls `read_value` with each key.
   template <std::invocable<const std::string&> Reader>
-  LAMINA_COLD void read_object(Reader read_value) {
+  void read_object(Reader read_value) {
     expect("{");
     if (accept("}")) return;
     std::set<std::string> keys;
@@ -56,7 +56,7 @@ class JsonReader {
 
   // Calls `read_value` at each element.
   template <std::invocable Reader>
-  LAMINA_COLD void read_array(Reader read_value) {
+  void read_array(Reader read_value) {
     expect("[");
     if (accept("]")) return;
     do {
@@ -65,7 +65,7 @@ class JsonReader {
     expect("]");
   }
 
-  LAMINA_RARE std::string read_string() {
+  LAMINA_LAZY std::string read_string() {
     if (!accept("\"")) refuse("expected a string");
     std::string value;
     while (!take("\"")) {
@@ -84,7 +84,7 @@ class JsonReader {
   }
 
   // A whole number that is not negative.
-  LAMINA_RARE Index read_count() {
+  LAMINA_LAZY Index read_count() {
     const std::string_view number = read_number();
     if (number.find_first_of("-.eE") != std::string_view::npos) {
       refuse("expected a whole number that is not negative");
@@ -96,16 +96,16 @@ class JsonReader {
     return count;
   }
 
-  LAMINA_RARE bool accept_null() { return accept("null"); }
+  LAMINA_LAZY bool accept_null() { return accept("null"); }
 
   // Whether the next value starts with this character, which is not consumed.
-  LAMINA_RARE bool next_is(char character) {
+  LAMINA_LAZY bool next_is(char character) {
     skip_space();
     return rest_.starts_with(character);
   }
 
   // Checks a value of any kind and passes over it.
-  LAMINA_RARE void skip_value(int depth = 0) {
+  LAMINA_LAZY void skip_value(int depth = 0) {
     constexpr int deepest = 64;  // each level is a call, and the stack may be small
     if (depth > deepest) refuse("values are nested too deeply");
     if (next_is('{')) {
@@ -119,14 +119,14 @@ class JsonReader {
     }
   }
 
-  LAMINA_RARE void expect_end() {
+  LAMINA_LAZY void expect_end() {
     skip_space();
     if (!rest_.empty()) refuse("expected the end");
   }
 
  private:
   // What follows a backslash, as a code point.
-  LAMINA_RARE std::uint32_t read_escape() {
+  LAMINA_LAZY std::uint32_t read_escape() {
     constexpr std::string_view letters = "\"\\/bfnrt";
     constexpr std::string_view meanings = "\"\\/\b\f\n\r\t";
     for (std::size_t i = 0; i < letters.size(); ++i) {
@@ -140,7 +140,7 @@ class JsonReader {
     return 0x10000 + ((high - 0xD800) << 10U) + (low - 0xDC00);
   }
 
-  LAMINA_RARE std::uint32_t read_code_unit() {
+  LAMINA_LAZY std::uint32_t read_code_unit() {
     const std::string_view digits = rest_.substr(0, 4);
     std::uint32_t unit = 0;
     const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), unit, 16).ptr;
@@ -149,7 +149,7 @@ class JsonReader {
     return unit;
   }
 
-  LAMINA_RARE std::string_view read_number() {
+  LAMINA_LAZY std::string_view read_number() {
     skip_space();
     const std::string_view start = rest_;
     take("-");
@@ -162,36 +162,36 @@ class JsonReader {
     return start.substr(0, start.size() - rest_.size());
   }
 
-  LAMINA_RARE void skip_digits() {
+  LAMINA_LAZY void skip_digits() {
     if (skip_any("0123456789") == 0) refuse("expected a number");
   }
 
-  LAMINA_RARE void skip_space() { skip_any(" \t\n\r"); }
+  LAMINA_LAZY void skip_space() { skip_any(" \t\n\r"); }
 
-  LAMINA_RARE std::size_t skip_any(std::string_view characters) {
+  LAMINA_LAZY std::size_t skip_any(std::string_view characters) {
     const std::size_t count = rest_.substr(0, rest_.find_first_not_of(characters)).size();
     rest_.remove_prefix(count);
     return count;
   }
 
   // Consumes `token` if it is next.
-  LAMINA_RARE bool take(std::string_view token) {
+  LAMINA_LAZY bool take(std::string_view token) {
     if (!rest_.starts_with(token)) return false;
     rest_.remove_prefix(token.size());
     return true;
   }
 
   // The same, after any white space.
-  LAMINA_RARE bool accept(std::string_view token) {
+  LAMINA_LAZY bool accept(std::string_view token) {
     skip_space();
     return take(token);
   }
 
-  LAMINA_RARE void expect(std::string_view token) {
+  LAMINA_LAZY void expect(std::string_view token) {
     if (!accept(token)) refuse(text("expected '", token, '\''));
   }
 
-  LAMINA_RARE [[noreturn]] void refuse(std::string_view cause) const {
+  LAMINA_LAZY [[noreturn]] void refuse(std::string_view cause) const {
     fail(cause, " at byte ", size_ - rest_.size(), " of the JSON");
   }
 

@@ -35,7 +35,7 @@ class SafeTensorsFile {
  public:
   /// Reads the whole file. Throws if it cannot be read, breaks a rule of the format, has a checksum
   /// that is wrong, or is from a newer version of Lamina.
-  LAMINA_RARE explicit SafeTensorsFile(const std::filesystem::path& path) : reader_(path) {}
+  LAMINA_LAZY explicit SafeTensorsFile(const std::filesystem::path& path) : reader_(path) {}
 
   /// A copy of a tensor, as in `get<Batch<Shape<3>>>("x")`. Narrower reals widen to `float` or
   /// `double`, and narrower integers to wider ones. Throws if there is no such tensor, if it has
@@ -56,7 +56,7 @@ class SafeTensorsFile {
   }
 
   /// The names of the tensors, sorted by their bytes.
-  LAMINA_COLD std::vector<std::string> names() const {
+  std::vector<std::string> names() const {
     std::vector<std::string> result;
     for (const auto& [name, stored] : reader_.tensors()) result.push_back(name);
     return result;

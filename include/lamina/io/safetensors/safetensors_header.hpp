@@ -38,7 +38,7 @@ struct SafeTensorsHeader {
   Tensors tensors;
 };
 
-LAMINA_RARE std::vector<Index> read_counts(JsonReader& json, std::string_view field) {
+LAMINA_LAZY std::vector<Index> read_counts(JsonReader& json, std::string_view field) {
   constexpr std::size_t most_axes = 64;  // as in NumPy
   std::vector<Index> counts;
   json.read_array([&] {
@@ -49,7 +49,7 @@ LAMINA_RARE std::vector<Index> read_counts(JsonReader& json, std::string_view fi
 }
 
 // A type that is newer than this code has no known size, and may have any number of bytes.
-LAMINA_RARE void check_byte_count(const StoredTensor& tensor) {
+LAMINA_LAZY void check_byte_count(const StoredTensor& tensor) {
   const std::uint64_t width = stored_type(tensor.dtype).bits;
   if (width == 0) return;
   std::uint64_t bits = width;
@@ -67,7 +67,7 @@ LAMINA_RARE void check_byte_count(const StoredTensor& tensor) {
   }
 }
 
-LAMINA_RARE StoredTensor read_tensor_entry(JsonReader& json) {
+LAMINA_LAZY StoredTensor read_tensor_entry(JsonReader& json) {
   StoredTensor tensor;
   std::vector<Index> offsets;
   bool has_shape = false;
@@ -93,7 +93,7 @@ LAMINA_RARE StoredTensor read_tensor_entry(JsonReader& json) {
 }
 
 // The tensors must cover the data exactly.
-LAMINA_RARE void check_coverage(const SafeTensorsHeader& header, std::uint64_t data_bytes) {
+LAMINA_LAZY void check_coverage(const SafeTensorsHeader& header, std::uint64_t data_bytes) {
   using Named = const SafeTensorsHeader::Tensors::value_type*;
   std::vector<Named> in_order;
   in_order.reserve(header.tensors.size());
@@ -120,7 +120,7 @@ LAMINA_RARE void check_coverage(const SafeTensorsHeader& header, std::uint64_t d
   }
 }
 
-LAMINA_RARE SafeTensorsHeader parse_header(std::string_view source, std::uint64_t data_bytes) {
+LAMINA_LAZY SafeTensorsHeader parse_header(std::string_view source, std::uint64_t data_bytes) {
   if (source.starts_with("\xEF\xBB\xBF")) fail("its header starts with a byte-order mark");
   SafeTensorsHeader header;
   JsonReader json{source};

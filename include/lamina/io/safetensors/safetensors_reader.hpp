@@ -20,7 +20,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // Empty if `found` is the shape `wanted`, whose first extent may be dynamic.
-LAMINA_RARE std::string shape_difference(std::span<const Index> found,
+LAMINA_LAZY std::string shape_difference(std::span<const Index> found,
                                          std::span<const Index> wanted) {
   const auto fits = [](Index extent, Index other) { return extent == dynamic || extent == other; };
   if (std::equal(wanted.begin(), wanted.end(), found.begin(), found.end(), fits)) return {};
@@ -32,7 +32,7 @@ LAMINA_RARE std::string shape_difference(std::span<const Index> found,
 // A whole file in memory, so what was checked is what is used. Every error names the file.
 class SafeTensorsReader {
  public:
-  LAMINA_RARE explicit SafeTensorsReader(const std::filesystem::path& path)
+  LAMINA_LAZY explicit SafeTensorsReader(const std::filesystem::path& path)
       : name_(path_text(path)) {
     InputFile file{path};
     const std::string json = read_json(file);
@@ -56,12 +56,12 @@ class SafeTensorsReader {
   const SafeTensorsHeader::Tensors& tensors() const { return header_.tensors; }
 
   // Null if there is no such tensor.
-  LAMINA_RARE const StoredTensor* find(std::string_view tensor) const {
+  LAMINA_LAZY const StoredTensor* find(std::string_view tensor) const {
     const auto found = tensors().find(tensor);
     return found != tensors().end() ? &found->second : nullptr;
   }
 
-  LAMINA_RARE const StoredTensor& at(std::string_view tensor) const {
+  LAMINA_LAZY const StoredTensor& at(std::string_view tensor) const {
     if (const StoredTensor* found = find(tensor)) return *found;
     std::vector<std::string> others;
     for (const auto& [other, stored] : tensors()) others.push_back(in_quotes(other));
@@ -70,7 +70,7 @@ class SafeTensorsReader {
   }
 
   // The tensor, if it has this shape, whose first extent may be dynamic, and widens to this type.
-  LAMINA_RARE const StoredTensor& at(std::string_view tensor, std::span<const Index> shape,
+  LAMINA_LAZY const StoredTensor& at(std::string_view tensor, std::span<const Index> shape,
                                      DType type) const {
     const StoredTensor& stored = at(tensor);
     const std::string difference = shape_difference(stored.shape, shape);
@@ -83,13 +83,13 @@ class SafeTensorsReader {
   }
 
   // A tensor's elements as they are stored.
-  LAMINA_RARE std::span<const std::byte> bytes(std::string_view tensor) const {
+  LAMINA_LAZY std::span<const std::byte> bytes(std::string_view tensor) const {
     const Range range = at(tensor).bytes;
     return {data_.data() + range.begin, to_size(range.size())};
   }
 
   // Writes a tensor's elements as `type`, within the limits of convert_stored().
-  LAMINA_RARE void read(std::string_view tensor, DType type, void* values) const {
+  LAMINA_LAZY void read(std::string_view tensor, DType type, void* values) const {
     const StoredTensor& stored = at(tensor);
     try {
       convert_stored(stored_type(stored.dtype), bytes(tensor), type, values);
@@ -102,7 +102,7 @@ class SafeTensorsReader {
   // A zip archive with no flags starts with a length that a large file has room for.
   static constexpr std::uint64_t bare_zip = 0x04034B50;
 
-  LAMINA_RARE static std::string read_json(InputFile& file) {
+  LAMINA_LAZY static std::string read_json(InputFile& file) {
     std::uint64_t length = 0;
     if (file.size() < sizeof(length)) {
       file.refuse(text("it is truncated or not safetensors: it has only ", file.size(), " bytes"));
@@ -117,7 +117,7 @@ class SafeTensorsReader {
   }
 
   // Why a file's first eight bytes cannot be the length of its header.
-  LAMINA_RARE static std::string explain_length(std::uint64_t length, std::uint64_t file_size) {
+  LAMINA_LAZY static std::string explain_length(std::uint64_t length, std::uint64_t file_size) {
     const std::string_view start{reinterpret_cast<const char*>(&length), sizeof(length)};
     const bool zip = start.starts_with("PK\3\4");
     // A pickle starts with 0x80 and its protocol, but so does the length of a header of 640 bytes.

@@ -28,7 +28,7 @@ struct NamedTensor {
 };
 
 // After a padded header, this order aligns every tensor.
-LAMINA_RARE std::vector<const NamedTensor*> widest_first(std::span<const NamedTensor> tensors) {
+LAMINA_LAZY std::vector<const NamedTensor*> widest_first(std::span<const NamedTensor> tensors) {
   std::vector<const NamedTensor*> in_order;
   for (std::size_t width = 8; width > 0; width /= 2) {
     for (const NamedTensor& tensor : tensors) {
@@ -39,7 +39,7 @@ LAMINA_RARE std::vector<const NamedTensor*> widest_first(std::span<const NamedTe
 }
 
 // The padded header, with a blank for the checksum. Throws if it would not be valid.
-LAMINA_RARE std::string header_for(std::span<const NamedTensor* const> tensors,
+LAMINA_LAZY std::string header_for(std::span<const NamedTensor* const> tensors,
                                    const Metadata& metadata) {
   std::string header = header_prefix() + R"(,"format":"pt")";
   for (const auto& [key, value] : metadata) {
@@ -64,7 +64,7 @@ LAMINA_RARE std::string header_for(std::span<const NamedTensor* const> tensors,
 }
 
 // Writes a sealed file, atomically. The same arguments always give the same bytes.
-LAMINA_RARE void write_safetensors(const std::filesystem::path& path,
+LAMINA_LAZY void write_safetensors(const std::filesystem::path& path,
                                    std::span<const NamedTensor> tensors,
                                    const Metadata& metadata = {}) {
   const std::vector<const NamedTensor*> in_order = widest_first(tensors);

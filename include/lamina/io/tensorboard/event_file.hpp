@@ -49,12 +49,12 @@ class Message {
 
  private:
   Message& key(unsigned field, unsigned wire_type) { return varint(field << 3U | wire_type); }
-  LAMINA_RARE Message& varint(std::uint64_t value) {
+  LAMINA_LAZY Message& varint(std::uint64_t value) {
     for (; value >= 0x80; value >>= 7U) bytes_ += static_cast<char>(value | 0x80U);
     bytes_ += static_cast<char>(value);
     return *this;
   }
-  LAMINA_RARE Message& put(std::string_view more) {
+  LAMINA_LAZY Message& put(std::string_view more) {
     bytes_ += more;
     return *this;
   }
@@ -66,7 +66,7 @@ LAMINA_LAZY std::uint32_t masked_crc(std::string_view bytes) {
   return std::rotr(crc32c(bytes.data(), bytes.size()), 15) + 0xA282EAD8U;
 }
 
-LAMINA_RARE std::string record_of(std::string_view payload) {
+LAMINA_LAZY std::string record_of(std::string_view payload) {
   const std::uint64_t length = payload.size();
   const std::uint32_t length_check = masked_crc(raw(&length));
   const std::uint32_t payload_check = masked_crc(payload);
@@ -78,10 +78,10 @@ LAMINA_LAZY double wall_time() {
 }
 
 // An Event that lacks its content.
-LAMINA_RARE Message event_at(Index step) { return Message{}.real(1, wall_time()).integer(2, step); }
+LAMINA_LAZY Message event_at(Index step) { return Message{}.real(1, wall_time()).integer(2, step); }
 
 // A Summary.Value that lacks its content. One tag that is not UTF-8 would stop the reader.
-LAMINA_RARE Message value_named(std::string_view tag) {
+LAMINA_LAZY Message value_named(std::string_view tag) {
   if (tag.empty()) fail("a tag for TensorBoard cannot be empty");
   for (std::size_t at = 0, length = 0; at < tag.size(); at += length) {
     length = utf8_length(tag.substr(at));
@@ -90,7 +90,7 @@ LAMINA_RARE Message value_named(std::string_view tag) {
   return Message{}.string(1, tag);
 }
 
-LAMINA_RARE Message message_of(const Histogram& histogram) {
+LAMINA_LAZY Message message_of(const Histogram& histogram) {
   return Message{}
       .real(1, histogram.range.low)
       .real(2, histogram.range.high)
@@ -104,7 +104,7 @@ LAMINA_RARE Message message_of(const Histogram& histogram) {
 inline constexpr std::string_view file_prefix = "events.out.tfevents.";
 
 // In the order in which TensorBoard reads them, which is that of their names.
-LAMINA_RARE std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder) {
+LAMINA_LAZY std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder) {
   std::vector<std::filesystem::path> files;
   std::error_code error;
   for (std::filesystem::directory_iterator entry{folder, error}, end; !error && entry != end;
@@ -118,7 +118,7 @@ LAMINA_RARE std::vector<std::filesystem::path> files_in(const std::filesystem::p
 
 // Creates an empty file, and the folder if need be. The name's time is past every other's, even
 // within a second or if a clock is behind.
-LAMINA_RARE std::filesystem::path create_file_in(const std::filesystem::path& folder,
+LAMINA_LAZY std::filesystem::path create_file_in(const std::filesystem::path& folder,
                                                  std::string_view suffix = {}) {
   constexpr std::size_t digits = 10;
   if (folder.empty()) fail("a log for TensorBoard needs a directory");

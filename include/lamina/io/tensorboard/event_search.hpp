@@ -16,7 +16,7 @@ namespace lamina::inline LAMINA_ISA::detail::events {
 
 // The scalar that was last logged with this tag and step. The bytes before its value are always the
 // same, so a search finds it with no parsing, and past any torn record.
-LAMINA_RARE std::optional<float> find_scalar(const std::filesystem::path& folder,
+LAMINA_LAZY std::optional<float> find_scalar(const std::filesystem::path& folder,
                                              std::string_view tag, Index step) {
   const Message value = value_named(tag).real(2, 0.0F);
   std::string start = Message{}.integer(2, step).message(5, Message{}.message(1, value)).bytes();

@@ -26,14 +26,14 @@ struct SummaryOptions {
 class SummaryWriter {
  public:
   /// Makes the folder if need be.
-  LAMINA_RARE explicit SummaryWriter(const std::filesystem::path& directory,
+  LAMINA_LAZY explicit SummaryWriter(const std::filesystem::path& directory,
                                      const SummaryOptions& options = {})
       : file_(detail::events::create_file_in(directory)) {
     start(options);
   }
 
   /// Adds a point to the curve `tag`, as a `float`. Throws if the tag is empty or not UTF-8.
-  LAMINA_COLD void add_scalar(std::string_view tag, double value, Index step) {
+  void add_scalar(std::string_view tag, double value, Index step) {
     add(detail::events::value_named(tag).real(2, static_cast<float>(value)), step);
   }
 
@@ -56,19 +56,17 @@ class SummaryWriter {
 
   explicit SummaryWriter(detail::LogFile file) : file_(std::move(file)) {}
 
-  LAMINA_RARE void start(const SummaryOptions& options) {
+  LAMINA_LAZY void start(const SummaryOptions& options) {
     write(detail::events::event_at(0).string(3, "brain.Event:2"));
     // TensorBoard purges nothing at a folder's first START, so every file has one.
     const Index purge_step = options.purge_step.value_or((std::numeric_limits<Index>::max)());
     write(detail::events::event_at(purge_step).message(7, Message{}.integer(1, 1)));
   }
 
-  LAMINA_COLD void add(const Message& value, Index step) {
+  void add(const Message& value, Index step) {
     write(detail::events::event_at(step).message(5, Message{}.message(1, value)));
   }
-  LAMINA_COLD void write(const Message& event) {
-    file_.add(detail::events::record_of(event.bytes()));
-  }
+  void write(const Message& event) { file_.add(detail::events::record_of(event.bytes())); }
 
   detail::LogFile file_;
 };

@@ -14,7 +14,7 @@ namespace lamina::inline LAMINA_ISA {
 class ProgressMeter {
  public:
   /// For `total` pieces of work. Throws if that is negative.
-  LAMINA_COLD ProgressMeter(std::string_view label, Index total) : label_(label), total_(total) {
+  ProgressMeter(std::string_view label, Index total) : label_(label), total_(total) {
     if (total < 0) detail::fail("ProgressMeter needs a total of 0 or more, not ", total);
   }
 
@@ -40,7 +40,7 @@ class ProgressMeter {
   }
 
  private:
-  LAMINA_COLD void draw() {
+  void draw() {
     const double spent = watch_.seconds();
     const double left =
         finished_ ? 0 : spent * static_cast<double>(total_ - done_) / static_cast<double>(done_);

@@ -25,19 +25,19 @@ class Stopwatch {
 };
 
 // Seconds as "4:05" or "1:04:05".
-LAMINA_RARE std::string clock_time(double seconds) {
+LAMINA_LAZY std::string clock_time(double seconds) {
   const auto whole = static_cast<Index>(std::llround(seconds));
   const auto two_digits = [](Index part) { return text(part < 10 ? ":0" : ":", part); };
   if (whole < 3600) return text(whole / 60, two_digits(whole % 60));
   return text(whole / 3600, two_digits(whole / 60 % 60), two_digits(whole % 60));
 }
 
-LAMINA_RARE std::string time_so_far(double spent, double left, bool finished) {
+LAMINA_LAZY std::string time_so_far(double spent, double left, bool finished) {
   return finished ? text(clock_time(spent), " in all") : text(clock_time(left), " left");
 }
 
 // In at most `columns`, with a bar in the middle if there is room.
-LAMINA_RARE std::string with_bar(const std::string& head, Index done, Index total,
+LAMINA_LAZY std::string with_bar(const std::string& head, Index done, Index total,
                                  const std::string& tail, int columns) {
   // The last column stays empty, because some terminals wrap as soon as it is written.
   constexpr Index widest = 30;
@@ -63,7 +63,7 @@ class StatusLine {
 
   bool due(double now) const { return now - shown_ >= (on_terminal_ ? 0.1 : 30); }
 
-  LAMINA_COLD void write(std::string line, double now, bool last) {
+  void write(std::string line, double now, bool last) {
     shown_ = now;
     const std::size_t length = line.size();
     if (on_terminal_)

@@ -16,7 +16,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Element To, concepts::Element From>
-LAMINA_COLD Storage<Cpu> converted_elements(const Storage<Cpu>& from) {
+Storage<Cpu> converted_elements(const Storage<Cpu>& from) {
   const std::size_t count = from.bytes() / sizeof(From);
   Storage<Cpu> to{count * sizeof(To)};
   for (std::size_t i = 0; i < count; ++i) to.as<To>()[i] = static_cast<To>(from.as<From>()[i]);
@@ -27,7 +27,7 @@ LAMINA_COLD Storage<Cpu> converted_elements(const Storage<Cpu>& from) {
 template <FixedPoint T>
 using ExactReal = std::conditional_t<(T::word_bits > 25), double, float>;
 
-LAMINA_RARE std::vector<TensorInfo> as_doubles(std::span<const TensorInfo> entries) {
+LAMINA_LAZY std::vector<TensorInfo> as_doubles(std::span<const TensorInfo> entries) {
   std::vector<TensorInfo> reals(entries.begin(), entries.end());
   for (TensorInfo& entry : reals) entry.type = DType::f64;
   return reals;
@@ -35,7 +35,7 @@ LAMINA_RARE std::vector<TensorInfo> as_doubles(std::span<const TensorInfo> entri
 
 // A weight that is too large saturates, as any number does. One that is not finite is a sign of a
 // failed run, which a zero or a limit would hide.
-LAMINA_RARE void require_finite(const std::string& file, const TensorInfo& entry,
+LAMINA_LAZY void require_finite(const std::string& file, const TensorInfo& entry,
                                 const Storage<Cpu>& doubles) {
   for (const double value : std::span{doubles.as<double>(), to_size(entry.size())}) {
     if (!std::isfinite(value)) {

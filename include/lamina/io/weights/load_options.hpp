@@ -47,28 +47,27 @@ struct LoadReport {
 
 namespace detail {
 
-LAMINA_COLD inline std::string difference_text(std::string_view name, std::string_view in_file,
-                                               std::string_view in_model) {
+inline std::string difference_text(std::string_view name, std::string_view in_file,
+                                   std::string_view in_model) {
   return text(in_quotes(name), " has ", in_file, " in the file, but ", in_model, " in the model");
 }
 
 // A line of a report, after a line break, or nothing if there are no names.
-LAMINA_COLD inline std::string line_of_names(std::string_view label,
-                                             std::vector<std::string> names) {
+inline std::string line_of_names(std::string_view label, std::vector<std::string> names) {
   for (std::string& name : names) name = in_quotes(name);
   return names.empty() ? "" : text("\n  ", label, ": ", listed(names));
 }
 
-LAMINA_COLD inline std::string lines_of_unpaired(const LoadReport& report) {
+inline std::string lines_of_unpaired(const LoadReport& report) {
   return line_of_names("missing from the file", report.missing) +
          line_of_names("not in the model", report.unexpected);
 }
 
-LAMINA_COLD inline std::string as_lines(const std::vector<std::string>& lines) {
+inline std::string as_lines(const std::vector<std::string>& lines) {
   return lines.empty() ? "" : "\n  " + listed(lines, "\n  ");
 }
 
-LAMINA_COLD inline std::string lines_of_mismatched(const LoadReport& report) {
+inline std::string lines_of_mismatched(const LoadReport& report) {
   std::vector<std::string> lines;
   lines.reserve(report.mismatched.size());
   for (const auto& [name, in_file, in_model] : report.mismatched) {
@@ -77,7 +76,7 @@ LAMINA_COLD inline std::string lines_of_mismatched(const LoadReport& report) {
   return as_lines(lines);
 }
 
-LAMINA_COLD inline std::string lines_of_left_out(const LoadReport& report) {
+inline std::string lines_of_left_out(const LoadReport& report) {
   return line_of_names("skipped", report.skipped) + lines_of_unpaired(report) +
          lines_of_mismatched(report);
 }
@@ -85,7 +84,7 @@ LAMINA_COLD inline std::string lines_of_left_out(const LoadReport& report) {
 }  // namespace detail
 
 /// Prints how many tensors were loaded, and then lines that name those that were not.
-LAMINA_COLD inline std::ostream& operator<<(std::ostream& out, const LoadReport& report) {
+inline std::ostream& operator<<(std::ostream& out, const LoadReport& report) {
   return out << detail::text("loaded ", report.loaded.size(),
                              report.loaded.size() == 1 ? " tensor" : " tensors",
                              detail::lines_of_left_out(report));

@@ -18,7 +18,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // Replaces the start `from` of a name with `to`, and returns whether it had that start.
-LAMINA_RARE bool replace_start(std::string& name, std::string_view from, std::string_view to) {
+LAMINA_LAZY bool replace_start(std::string& name, std::string_view from, std::string_view to) {
   if (from.ends_with('.')) from.remove_suffix(1);
   if (to.ends_with('.')) to.remove_suffix(1);
   if (!name.starts_with(from)) return false;
@@ -31,7 +31,7 @@ LAMINA_RARE bool replace_start(std::string& name, std::string_view from, std::st
   return true;
 }
 
-LAMINA_RARE std::string renamed(std::string name, const LoadOptions& options) {
+LAMINA_LAZY std::string renamed(std::string name, const LoadOptions& options) {
   for (const auto& [from, to] : options.rename) {
     if (replace_start(name, from, to)) break;
   }
@@ -47,7 +47,7 @@ struct StoredName {
 using StoredNames = std::map<std::string, StoredName>;
 
 // Each of the file's names, by what it is renamed to.
-LAMINA_RARE StoredNames renamed_keys(const WeightFiles& files, const LoadOptions& options) {
+LAMINA_LAZY StoredNames renamed_keys(const WeightFiles& files, const LoadOptions& options) {
   StoredNames names;
   // Beside its weights, a checkpoint has the state of the run.
   const bool is_checkpoint = files.metadata().contains("lamina_checkpoint");
@@ -67,13 +67,13 @@ LAMINA_RARE StoredNames renamed_keys(const WeightFiles& files, const LoadOptions
   return names;
 }
 
-LAMINA_RARE bool is_skipped(std::string_view name, const LoadOptions& options) {
+LAMINA_LAZY bool is_skipped(std::string_view name, const LoadOptions& options) {
   return std::any_of(options.skip.begin(), options.skip.end(),
                      [&](const std::string& pattern) { return matches(pattern, name); });
 }
 
 // A mistyped pattern would load what it was meant to leave out.
-LAMINA_RARE void check_skipped(const WeightFiles& files, const LoadOptions& options,
+LAMINA_LAZY void check_skipped(const WeightFiles& files, const LoadOptions& options,
                                const LoadReport& report) {
   for (const std::string& pattern : options.skip) {
     bool used = false;
@@ -86,7 +86,7 @@ LAMINA_RARE void check_skipped(const WeightFiles& files, const LoadOptions& opti
 }
 
 // Null if the file has the entry under none of its names.
-LAMINA_RARE const StoredName* find_stored(const TensorInfo& entry, const StoredNames& names,
+LAMINA_LAZY const StoredName* find_stored(const TensorInfo& entry, const StoredNames& names,
                                           const LoadOptions& options) {
   auto found = names.find(entry.name);
   for (const std::string& alias : entry.aliases) {
@@ -96,7 +96,7 @@ LAMINA_RARE const StoredName* find_stored(const TensorInfo& entry, const StoredN
 }
 
 // Adds the key of an entry's tensor to `used`, and those of its copies under the entry's aliases.
-LAMINA_RARE void mark_used(const WeightFiles& files, const StoredNames& names,
+LAMINA_LAZY void mark_used(const WeightFiles& files, const StoredNames& names,
                            const TensorInfo& entry, const std::string& key,
                            std::set<std::string>& used) {
   used.insert(key);
@@ -111,7 +111,7 @@ LAMINA_RARE void mark_used(const WeightFiles& files, const StoredNames& names,
 }
 
 // PyTorch lets a file omit batch norm's counter, and then keeps the model's.
-LAMINA_RARE bool is_optional(const TensorInfo& entry) {
+LAMINA_LAZY bool is_optional(const TensorInfo& entry) {
   return entry.spec.role == Parameter::Role::counter && entry.name.ends_with("num_batches_tracked");
 }
 
@@ -122,7 +122,7 @@ struct PairedTensor {
 
 // The tensors to load. Fills `report`, and throws one error with every difference in names, shapes
 // and types that the options do not allow.
-LAMINA_RARE std::vector<PairedTensor> pair_up(const WeightFiles& files,
+LAMINA_LAZY std::vector<PairedTensor> pair_up(const WeightFiles& files,
                                               std::span<const TensorInfo> entries,
                                               const LoadOptions& options, LoadReport& report) {
   StoredNames names = renamed_keys(files, options);

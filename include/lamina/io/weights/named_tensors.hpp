@@ -15,7 +15,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // A tensor for each entry, with room for its values.
-LAMINA_RARE std::vector<NamedTensor> tensors_for(std::span<const TensorInfo> entries) {
+LAMINA_LAZY std::vector<NamedTensor> tensors_for(std::span<const TensorInfo> entries) {
   std::vector<NamedTensor> tensors;
   tensors.reserve(entries.size());
   for (const TensorInfo& entry : entries) {
@@ -28,7 +28,7 @@ LAMINA_RARE std::vector<NamedTensor> tensors_for(std::span<const TensorInfo> ent
 }
 
 template <concepts::Model M>
-LAMINA_COLD std::vector<NamedTensor> weights_of(const M& model) {
+std::vector<NamedTensor> weights_of(const M& model) {
   const std::vector<TensorInfo>& entries = Access::entries(model);
   std::vector<NamedTensor> tensors = tensors_for(entries);
   for (std::size_t i = 0; i < entries.size(); ++i) {
@@ -39,7 +39,7 @@ LAMINA_COLD std::vector<NamedTensor> weights_of(const M& model) {
 
 // Of the parameters that are not frozen.
 template <concepts::Model M>
-LAMINA_COLD std::vector<NamedTensor> gradients_of(const M& model) {
+std::vector<NamedTensor> gradients_of(const M& model) {
   std::vector<NamedTensor> tensors;
   for (const TensorInfo& entry : Access::entries(model)) {
     if (!entry.trained() || entry.frozen) continue;
@@ -50,7 +50,7 @@ LAMINA_COLD std::vector<NamedTensor> gradients_of(const M& model) {
 }
 
 // Throws unless the tensor of this name has the entry's shape and type.
-LAMINA_RARE const NamedTensor& tensor_for(const TensorInfo& entry, std::string_view name,
+LAMINA_LAZY const NamedTensor& tensor_for(const TensorInfo& entry, std::string_view name,
                                           std::span<const NamedTensor> tensors) {
   const auto tensor = std::find_if(tensors.begin(), tensors.end(),
                                    [&](const NamedTensor& one) { return one.name == name; });
@@ -65,7 +65,7 @@ LAMINA_RARE const NamedTensor& tensor_for(const TensorInfo& entry, std::string_v
 }
 
 template <concepts::Model M>
-LAMINA_COLD void set_weights(M& model, std::span<const NamedTensor> tensors) {
+void set_weights(M& model, std::span<const NamedTensor> tensors) {
   for (const TensorInfo& entry : Access::entries(model)) {
     Access::state(model).write(entry, tensor_for(entry, entry.name, tensors).values.data());
   }

@@ -22,7 +22,7 @@ struct SaveOptions {
 
 namespace detail {
 
-LAMINA_RARE void check_metadata(const std::filesystem::path& path, const SaveOptions& options) {
+LAMINA_LAZY void check_metadata(const std::filesystem::path& path, const SaveOptions& options) {
   const auto is_utf8 = [](std::string_view bytes) {
     while (!bytes.empty()) {
       const std::size_t length = utf8_length(bytes);

@@ -18,7 +18,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // Writes each byte that is not UTF-8 as in "\xe9". A folder's name may have any bytes.
-LAMINA_RARE std::string as_valid_utf8(std::string_view name) {
+LAMINA_LAZY std::string as_valid_utf8(std::string_view name) {
   std::string valid;
   while (!name.empty()) {
     const std::size_t length = utf8_length(name);
@@ -39,7 +39,7 @@ void for_each_list(auto& names, const auto& visit) {
   visit("lamina_label_columns", names.label_columns);
 }
 
-LAMINA_RARE std::string names_as_json(std::span<const std::string> names) {
+LAMINA_LAZY std::string names_as_json(std::span<const std::string> names) {
   std::string items;
   for (const std::string& name : names) {
     items += text(items.empty() ? "" : ",", json_string(as_valid_utf8(name)));
@@ -47,7 +47,7 @@ LAMINA_RARE std::string names_as_json(std::span<const std::string> names) {
   return text('[', items, ']');
 }
 
-LAMINA_RARE std::vector<std::string> names_from_json(std::string_view json) {
+LAMINA_LAZY std::vector<std::string> names_from_json(std::string_view json) {
   std::vector<std::string> names;
   JsonReader reader{json};
   reader.read_array([&] { names.push_back(reader.read_string()); });
@@ -55,14 +55,14 @@ LAMINA_RARE std::vector<std::string> names_from_json(std::string_view json) {
   return names;
 }
 
-LAMINA_RARE void store_names(const DataNames& names, Metadata& metadata) {
+LAMINA_LAZY void store_names(const DataNames& names, Metadata& metadata) {
   for_each_list(names, [&](const char* key, const std::vector<std::string>& list) {
     if (!list.empty()) metadata[key] = names_as_json(list);
   });
 }
 
 // Replaces each list that the metadata has. An error starts with `owner`.
-LAMINA_RARE DataNames with_stored_names(DataNames names, const Metadata& metadata,
+LAMINA_LAZY DataNames with_stored_names(DataNames names, const Metadata& metadata,
                                         std::string_view owner) {
   for_each_list(names, [&](const char* key, std::vector<std::string>& list) {
     const auto stored = metadata.find(key);
@@ -77,7 +77,7 @@ LAMINA_RARE DataNames with_stored_names(DataNames names, const Metadata& metadat
 }
 
 // Gives every rank the names of rank 0.
-LAMINA_COLD void share_names(DataNames& names, auto& ranks) {
+void share_names(DataNames& names, auto& ranks) {
   for_each_list(names, [&](const char* /*key*/, std::vector<std::string>& list) {
     std::string json = names_as_json(list);
     ranks.broadcast(json);
@@ -86,7 +86,7 @@ LAMINA_COLD void share_names(DataNames& names, auto& ranks) {
 }
 
 // Whether a step has a matrix or a filter, after which an element stands for no single column.
-LAMINA_RARE bool mixes_elements(const OpGraph& table, const OpNode& step) {
+LAMINA_LAZY bool mixes_elements(const OpGraph& table, const OpNode& step) {
   return std::any_of(step.segments.begin(), step.segments.end(), [&](const TensorSlice& segment) {
     return segment.size > 0 && table.catalogue.entries[segment.entry].shape().size() > 1;
   });
@@ -95,7 +95,7 @@ LAMINA_RARE bool mixes_elements(const OpGraph& table, const OpNode& step) {
 // The names of a model that has loaded the entries with a flag in `loaded` from a file. Columns go
 // with the layers as far as the first that mixes them, and classes with those from the last such
 // layer on. Where none of those layers was loaded, the model's own names stay.
-LAMINA_RARE DataNames names_after_load(const OpGraph& table, const Vec<bool>& loaded, DataNames own,
+LAMINA_LAZY DataNames names_after_load(const OpGraph& table, const Vec<bool>& loaded, DataNames own,
                                        DataNames stored) {
   const auto was_loaded = [&](const OpNode& step) {
     return std::any_of(step.segments.begin(), step.segments.end(), [&](const TensorSlice& segment) {

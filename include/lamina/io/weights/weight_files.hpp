@@ -21,7 +21,7 @@ struct ShardIndex {
   Metadata metadata;                          // only the values that are strings
 };
 
-LAMINA_RARE ShardIndex parse_shard_index(std::string_view source) {
+LAMINA_LAZY ShardIndex parse_shard_index(std::string_view source) {
   ShardIndex index;
   JsonReader json{source};
   json.read_object([&](const std::string& field) {
@@ -47,7 +47,7 @@ LAMINA_RARE ShardIndex parse_shard_index(std::string_view source) {
 // Every error names the file that was asked for.
 class WeightFiles {
  public:
-  LAMINA_RARE explicit WeightFiles(const std::filesystem::path& path) : name_(path_text(path)) {
+  LAMINA_LAZY explicit WeightFiles(const std::filesystem::path& path) : name_(path_text(path)) {
     InputFile file{path};
     if (!is_json(file)) {
       add(shards_.try_emplace(name_, path).first->second);
@@ -74,7 +74,7 @@ class WeightFiles {
 
  private:
   // A safetensors file starts with a length, whose high bytes are zero. JSON has no zero byte.
-  LAMINA_RARE static bool is_json(InputFile& file) {
+  LAMINA_LAZY static bool is_json(InputFile& file) {
     std::string start(8, '\0');
     file.read_up_to(start.data(), start.size());
     file.rewind();
@@ -83,7 +83,7 @@ class WeightFiles {
   }
 
   // Links are followed, since each file in Hugging Face's cache is a link to another folder.
-  LAMINA_RARE static std::filesystem::path path_in(const std::filesystem::path& folder,
+  LAMINA_LAZY static std::filesystem::path path_in(const std::filesystem::path& folder,
                                                    const std::string& shard) {
     const std::filesystem::path relative{std::u8string(shard.begin(), shard.end())};
     if (relative.has_root_path() ||
@@ -93,7 +93,7 @@ class WeightFiles {
     return folder / relative;
   }
 
-  LAMINA_RARE void add(const SafeTensorsReader& shard) {
+  LAMINA_LAZY void add(const SafeTensorsReader& shard) {
     metadata_.insert(shard.metadata().begin(), shard.metadata().end());
     for (const auto& [tensor, stored] : shard.tensors()) {
       const auto [found, is_new] = tensors_.emplace(tensor, &shard);
@@ -103,7 +103,7 @@ class WeightFiles {
     }
   }
 
-  LAMINA_RARE void add_shards(const ShardIndex& index, const std::filesystem::path& folder) {
+  LAMINA_LAZY void add_shards(const ShardIndex& index, const std::filesystem::path& folder) {
     metadata_ = index.metadata;
     for (const auto& [tensor, name] : index.shards) {
       const auto [shard, is_new] = shards_.try_emplace(name, path_in(folder, name));

@@ -30,7 +30,7 @@ struct StagedWeights {
 };
 
 // Everything that can be wrong with a file is found here.
-LAMINA_RARE StagedWeights read_weights(const std::filesystem::path& path,
+LAMINA_LAZY StagedWeights read_weights(const std::filesystem::path& path,
                                        std::span<const TensorInfo> entries,
                                        const LoadOptions& options) {
   const WeightFiles files{path};
@@ -44,9 +44,8 @@ LAMINA_RARE StagedWeights read_weights(const std::filesystem::path& path,
 }
 
 template <FixedPoint T>
-LAMINA_COLD StagedWeights read_fixed_weights(const std::filesystem::path& path,
-                                             std::span<const TensorInfo> entries,
-                                             const LoadOptions& options) {
+StagedWeights read_fixed_weights(const std::filesystem::path& path,
+                                 std::span<const TensorInfo> entries, const LoadOptions& options) {
   const std::vector<TensorInfo> reals = as_doubles(entries);
   StagedWeights weights = read_weights(path, reals, options);
   for (std::size_t i = 0; i < weights.pairs.size(); ++i) {
@@ -59,8 +58,8 @@ LAMINA_COLD StagedWeights read_fixed_weights(const std::filesystem::path& path,
 }
 
 template <concepts::Model M>
-LAMINA_COLD StagedWeights stage_weights(const M& model, const std::filesystem::path& path,
-                                        const LoadOptions& options) {
+StagedWeights stage_weights(const M& model, const std::filesystem::path& path,
+                            const LoadOptions& options) {
   if constexpr (FixedPoint<typename M::Scalar>) {
     return read_fixed_weights<typename M::Scalar>(path, Access::entries(model), options);
   } else {
@@ -75,8 +74,7 @@ LAMINA_COLD StagedWeights stage_weights(const M& model, const std::filesystem::p
 /// Whatever happens, `path` holds its old content or the whole new one. Throws if the file cannot
 /// be written, or if the metadata has a reserved key or is not UTF-8.
 template <concepts::Model M>
-LAMINA_COLD void save(const M& model, const std::filesystem::path& path,
-                      const SaveOptions& options = {}) {
+void save(const M& model, const std::filesystem::path& path, const SaveOptions& options = {}) {
   using T = typename M::Scalar;
   detail::check_metadata(path, options);
   std::vector<detail::NamedTensor> tensors = detail::weights_of(model);
@@ -99,8 +97,7 @@ LAMINA_COLD void save(const M& model, const std::filesystem::path& path,
 /// A model of `Fixed` rounds and saturates the values, and throws for one that is not finite.
 /// The file's columns come with the first layer's weights, and its classes with the last layer's.
 template <concepts::Model M>
-LAMINA_COLD LoadReport load(M& model, const std::filesystem::path& path,
-                            const LoadOptions& options = {}) {
+LoadReport load(M& model, const std::filesystem::path& path, const LoadOptions& options = {}) {
   static_assert(!std::is_const_v<M>, "load needs a model that is not const");
   const detail::StagedWeights weights = detail::stage_weights(model, path, options);
   if constexpr (!std::is_const_v<M>) {

@@ -116,7 +116,7 @@ struct InsertedOps<D, T> {
 // The part of the builder that names things.
 class Paths {
  public:
-  LAMINA_COLD LAMINA_NOINLINE void enter(Printable auto name, const WeightSharing& loan) {
+  LAMINA_NOINLINE void enter(Printable auto name, const WeightSharing& loan) {
     const Place& parent = places_.back();
     const std::string own = text(name);
     const bool all = loan.what == WeightSharing::What::all;
@@ -127,8 +127,8 @@ class Paths {
          .tie = loan.what == WeightSharing::What::first ? joined(parent.owner, loan.from) : ""});
   }
 
-  LAMINA_COLD LAMINA_NOINLINE void leave(std::span<const std::size_t> outputs,
-                                         std::span<const Index> /*shape*/) {
+  LAMINA_NOINLINE void leave(std::span<const std::size_t> outputs,
+                             std::span<const Index> /*shape*/) {
     if (outputs.size() == 1) table_.marks.push_back({places_.back().path, outputs[0]});
     places_.pop_back();
   }
@@ -136,8 +136,7 @@ class Paths {
  protected:
   explicit Paths(OpGraph table) : table_(std::move(table)) {}
 
-  LAMINA_COLD LAMINA_NOINLINE std::size_t append(const LayerInfo& layer,
-                                                 std::span<const std::size_t> sources) {
+  LAMINA_NOINLINE std::size_t append(const LayerInfo& layer, std::span<const std::size_t> sources) {
     const Place& place = places_.back();
     Vec<std::size_t> all;
     Vec<std::size_t> given;
@@ -173,7 +172,7 @@ template <concepts::Device D, ModelScalar T>
 class OpGraphBuilder : public Paths {
  public:
   template <concepts::Layer Net, class Start>
-  LAMINA_COLD static OpGraph tabulate() {
+  static OpGraph tabulate() {
     OpGraphBuilder builder;
     builder.list_inputs(Start{});
     const auto outputs = lower_network<Net, Start>(builder).numbers;
@@ -182,7 +181,7 @@ class OpGraphBuilder : public Paths {
   }
 
   template <concepts::Layer L, Field... In>
-  LAMINA_COLD std::size_t add(std::span<const std::size_t> sources) {
+  std::size_t add(std::span<const std::size_t> sources) {
     static constexpr LayerInfo layer = describe<D, T, L, In...>();
     return append(layer, sources);
   }

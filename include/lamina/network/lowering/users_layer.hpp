@@ -45,8 +45,7 @@ class UsersLayer {
   }
 
   // Assigns, so that an exception that derives from Error keeps its type.
-  LAMINA_COLD static void add_place(Error& error, const Call& call, const char* function,
-                                    bool no_rows) {
+  static void add_place(Error& error, const Call& call, const char* function, bool no_rows) {
     const std::string_view path{call.wiring.path.data(), call.wiring.path.size()};
     const std::string place = path.empty() ? "" : text(" (layer \"", path, "\")");
     const char* hint =

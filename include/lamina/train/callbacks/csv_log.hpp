@@ -26,7 +26,7 @@ class RowLog {
 
   // The file changes only when there is a row to add. A call of fit that resumes at its end must
   // not drop what later calls have logged.
-  LAMINA_RARE void begin(const std::filesystem::path& path, const Progress& progress,
+  LAMINA_LAZY void begin(const std::filesystem::path& path, const Progress& progress,
                          LogHistory& past) {
     make_folder(path.parent_path());
     LoggedRows::has_header(path);
@@ -37,7 +37,7 @@ class RowLog {
     last_step_ = progress.total_steps - (row_is_due ? 1 : 0);
   }
 
-  LAMINA_RARE void add(const Progress& progress, bool ends_epoch) {
+  LAMINA_LAZY void add(const Progress& progress, bool ends_epoch) {
     std::string row = text(progress.total_steps, ',', progress.epoch + 1);
     const Metrics train = ends_epoch ? progress.metrics : Metrics{};
     const Metrics validation = ends_epoch ? progress.validation.value_or(Metrics{}) : Metrics{};
@@ -56,7 +56,7 @@ class RowLog {
   }
 
  private:
-  LAMINA_RARE LogFile& file() {
+  LAMINA_LAZY LogFile& file() {
     if (file_) return *file_;
     log_ = &past_->logs[path_text(resolved(path_.parent_path()) / path_.filename())];
     if (is_as_left()) {
@@ -68,7 +68,7 @@ class RowLog {
   }
 
   // Whether the file is as an earlier call of this trainer's fit left it.
-  LAMINA_RARE bool is_as_left() const {
+  LAMINA_LAZY bool is_as_left() const {
     std::error_code error;
     if (log_->last_row.empty() || std::filesystem::file_size(path_, error) != log_->bytes)
       return false;
@@ -80,7 +80,7 @@ class RowLog {
   }
 
   // Leaves at the path this run's rows so far, and moves any other run's aside.
-  LAMINA_RARE void take_path() {
+  LAMINA_LAZY void take_path() {
     const bool has_header = LoggedRows::has_header(path_);
     LogChoice choice;
     std::size_t own_bytes = 0;
@@ -109,14 +109,14 @@ class RowLog {
   }
 
   // The tag is in a hidden file beside the log, since a CSV file has no place for it.
-  LAMINA_RARE std::filesystem::path tag_file() const {
+  LAMINA_LAZY std::filesystem::path tag_file() const {
     std::filesystem::path file = path_.parent_path() / ".";
     file += path_.filename();
     file += ".lamina-run";
     return file;
   }
 
-  LAMINA_RARE std::string read_tag() const {
+  LAMINA_LAZY std::string read_tag() const {
     std::string tag(checksum_digits, '0');
     const FileHandle file = open_for_reading(tag_file());
     tag.resize(file ? std::fread(tag.data(), 1, tag.size(), file.get()) : 0);
@@ -124,14 +124,14 @@ class RowLog {
   }
 
   // Where there has never been a checkpoint, no run can resume, so no tag is needed.
-  LAMINA_RARE void write_tag() const {
+  LAMINA_LAZY void write_tag() const {
     const std::string tag = tag_for(past_->checkpoints, path_.parent_path());
     const std::string found = read_tag();
     if (found != tag && !(found.empty() && past_->checkpoints.empty()))
       write_whole(tag_file(), tag);
   }
 
-  LAMINA_RARE static void write_whole(const std::filesystem::path& path, std::string_view content) {
+  LAMINA_LAZY static void write_whole(const std::filesystem::path& path, std::string_view content) {
     AtomicFile file{path};
     file.write(content.data(), content.size());
     file.commit();

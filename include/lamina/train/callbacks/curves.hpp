@@ -12,7 +12,7 @@ namespace lamina::inline LAMINA_ISA {
 
 /// Draws each epoch's training and validation loss as an SVG file, and beside it each accuracy that
 /// was measured. Throws if the file cannot be written.
-LAMINA_COLD inline void save_curves(const History& history, const std::filesystem::path& path) {
+inline void save_curves(const History& history, const std::filesystem::path& path) {
   std::vector<Chart> charts;
   const auto add = [&](const char* title, const char* unit, double Metrics::* figure,
                        double scale) {

@@ -55,7 +55,7 @@ constexpr void add_evidence(Agreement& agreement, bool is_same) {
     agreement = is_same ? Agreement::same : Agreement::different;
 }
 
-LAMINA_RARE std::filesystem::path resolved(const std::filesystem::path& folder) {
+LAMINA_LAZY std::filesystem::path resolved(const std::filesystem::path& folder) {
   std::error_code ignored;
   return std::filesystem::weakly_canonical(std::filesystem::absolute(folder / ".", ignored),
                                            ignored);
@@ -64,7 +64,7 @@ LAMINA_RARE std::filesystem::path resolved(const std::filesystem::path& folder) 
 inline constexpr std::string_view tag_without_checkpoints = "00000000";
 
 // It comes from the relative path, so that the folders can be moved together.
-LAMINA_RARE std::string tag_for(const std::filesystem::path& checkpoints,
+LAMINA_LAZY std::string tag_for(const std::filesystem::path& checkpoints,
                                 const std::filesystem::path& log_folder) {
   if (checkpoints.empty()) return std::string{tag_without_checkpoints};
   const std::filesystem::path from = resolved(checkpoints);
@@ -82,7 +82,7 @@ struct LogChoice {
 
 // `tag` is that of `log`, or empty if it has none. The logs that were moved aside are the numbered
 // forms of `aside`, and `log` is to be the next, unless it is the run's own.
-LAMINA_RARE LogChoice choose_log(const std::filesystem::path& log, std::string_view tag,
+LAMINA_LAZY LogChoice choose_log(const std::filesystem::path& log, std::string_view tag,
                                  std::string_view own_tag, const std::filesystem::path& aside,
                                  const ResumePoint& point,
                                  Agreement (*agreement_of)(const std::filesystem::path&,

@@ -25,7 +25,7 @@ class LoggedRows {
  public:
   // A file that is absent or empty has none. Throws if it is anything else but a log. A kill can
   // leave a last line with no end, and a power failure zeros in place of the last rows.
-  LAMINA_RARE explicit LoggedRows(const std::filesystem::path& path) {
+  LAMINA_LAZY explicit LoggedRows(const std::filesystem::path& path) {
     if (!has_header(path)) return;
     InputFile file{path};
     content_.resize(static_cast<std::size_t>(file.size()));
@@ -45,7 +45,7 @@ class LoggedRows {
   }
 
   // It is false if the file is absent or empty. Throws if it starts with anything else.
-  LAMINA_RARE static bool has_header(const std::filesystem::path& path) {
+  LAMINA_LAZY static bool has_header(const std::filesystem::path& path) {
     std::error_code error;
     if (!std::filesystem::exists(path, error)) return false;
     InputFile file{path};
@@ -56,13 +56,13 @@ class LoggedRows {
   }
 
   // The header, and the rows up to and including this step.
-  LAMINA_RARE std::string_view up_to(Index step) const {
+  LAMINA_LAZY std::string_view up_to(Index step) const {
     if (content_.empty()) return log_header;
     const std::size_t count = rows_up_to(step);
     return {content_.data(), count < starts_.size() ? starts_[count] : content_.size()};
   }
 
-  LAMINA_RARE static Agreement agreement_of(const std::filesystem::path& path,
+  LAMINA_LAZY static Agreement agreement_of(const std::filesystem::path& path,
                                             const ResumePoint& point) {
     Agreement agreement = Agreement::unknown;
     try {
@@ -77,11 +77,11 @@ class LoggedRows {
   }
 
  private:
-  LAMINA_RARE std::size_t rows_up_to(Index step) const {
+  LAMINA_LAZY std::size_t rows_up_to(Index step) const {
     return to_size(std::upper_bound(steps_.begin(), steps_.end(), step) - steps_.begin());
   }
 
-  LAMINA_RARE void compare(int column, const KnownLoss& loss, Agreement& agreement) const {
+  LAMINA_LAZY void compare(int column, const KnownLoss& loss, Agreement& agreement) const {
     const std::size_t count = rows_up_to(loss.step);
     if (count == 0 || steps_[count - 1] != loss.step || std::isnan(loss.value)) return;
     std::string_view row = up_to(loss.step).substr(starts_[count - 1]);

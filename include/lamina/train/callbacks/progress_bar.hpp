@@ -12,7 +12,7 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-LAMINA_COLD inline std::string figures_of(const Metrics& metrics) {
+inline std::string figures_of(const Metrics& metrics) {
   const auto percentage = [](std::string_view name, double share) {
     return std::isnan(share) ? "" : text("  ", name, ' ', Decimals{100 * share, 1}, '%');
   };
@@ -28,8 +28,7 @@ struct RunTotals {
 };
 
 // In at most `columns`. With no limit there is no bar.
-LAMINA_COLD inline std::string progress_line(const Progress& now, const RunTotals& done,
-                                             int columns) {
+inline std::string progress_line(const Progress& now, const RunTotals& done, int columns) {
   const double seconds = done.seconds;
   const double speed = seconds > 0 ? static_cast<double>(done.samples) / seconds : 0;
   const double left =
@@ -48,7 +47,7 @@ class ProgressDisplay {
  public:
   void fields(auto&& /*keep*/) {}
 
-  LAMINA_COLD void begin(const Progress& progress) {
+  void begin(const Progress& progress) {
     watch_ = {};
     first_step_ = progress.step;
     first_sample_ = progress.samples;
@@ -65,7 +64,7 @@ class ProgressDisplay {
     if (last || line_.due(watch_.seconds())) draw(progress, last);
   }
 
-  LAMINA_COLD static void show_validation(const Progress& progress) {
+  static void show_validation(const Progress& progress) {
     if (progress.rank != 0 || !progress.validation) return;
     const std::string line = text("epoch ", progress.epoch + 1, '/', progress.epochs,
                                   "  validation ", figures_of(*progress.validation), '\n');
@@ -73,7 +72,7 @@ class ProgressDisplay {
   }
 
   // A run that stops within an epoch shows how far it came.
-  LAMINA_COLD void end(Progress progress) {
+  void end(Progress progress) {
     if (progress.rank != 0) return;
     if (progress.step == first_step_ && 0 < progress.step && progress.step < progress.steps) {
       std::cerr << "the run had stopped early, so no step was taken\n";
@@ -84,7 +83,7 @@ class ProgressDisplay {
   }
 
  private:
-  LAMINA_COLD void draw(const Progress& progress, bool last) {
+  void draw(const Progress& progress, bool last) {
     const RunTotals done{progress.step - first_step_, progress.samples - first_sample_,
                          watch_.seconds()};
     line_.write(progress_line(progress, done, terminal_columns()), done.seconds, last);

@@ -26,7 +26,7 @@ class BoardLog {
 
   // The file is made only when there is something to log. A call of fit that resumes at its end
   // must not hide what later calls have logged.
-  LAMINA_RARE void begin(const std::filesystem::path& directory, const Progress& progress,
+  LAMINA_LAZY void begin(const std::filesystem::path& directory, const Progress& progress,
                          LogHistory& past) {
     make_folder(directory);
     past_ = &past;
@@ -40,12 +40,12 @@ class BoardLog {
   // Whether the last step was taken before the run resumed.
   bool is_restored(const Progress& progress) const { return progress.total_steps == steps_before_; }
 
-  LAMINA_RARE void add_step(const Progress& progress) {
+  LAMINA_LAZY void add_step(const Progress& progress) {
     writer().add_scalar("batch/loss", progress.loss, progress.total_steps);
     writer().add_scalar("batch/lr", progress.lr, progress.total_steps);
   }
 
-  LAMINA_RARE void add_metrics(std::string_view set, const Metrics& metrics, Index step) {
+  LAMINA_LAZY void add_metrics(std::string_view set, const Metrics& metrics, Index step) {
     const auto add = [&](std::string_view name, double value) {
       if (!std::isnan(value)) writer().add_scalar(text(set, '/', name), value, step);
     };
@@ -66,7 +66,7 @@ class BoardLog {
     if (!is_restored(event)) add_tensors("gradients/", run_of(event).gradients());
   }
 
-  LAMINA_RARE void flush() {
+  LAMINA_LAZY void flush() {
     if (!writer_) return;
     writer_->flush();
     std::error_code error;
@@ -74,7 +74,7 @@ class BoardLog {
   }
 
  private:
-  LAMINA_RARE SummaryWriter& writer() {
+  LAMINA_LAZY SummaryWriter& writer() {
     if (writer_) return *writer_;
     log_ = &past_->logs[path_text(resolved(directory_))];
     const std::string suffix = text(tag_prefix, tag_for(past_->checkpoints, directory_));
@@ -92,7 +92,7 @@ class BoardLog {
   }
 
   // Moves another run's files into a subfolder, which TensorBoard shows as a run of its own.
-  LAMINA_RARE void take_folder() const {
+  LAMINA_LAZY void take_folder() const {
     const std::vector<std::filesystem::path> files = events::files_in(directory_);
     const std::filesystem::path aside = directory_ / "run";
     LogChoice choice;
@@ -115,7 +115,7 @@ class BoardLog {
     }
   }
 
-  LAMINA_RARE static Agreement agreement_of(const std::filesystem::path& folder,
+  LAMINA_LAZY static Agreement agreement_of(const std::filesystem::path& folder,
                                             const ResumePoint& point) {
     Agreement agreement = Agreement::unknown;
     std::error_code ignored;
@@ -132,7 +132,7 @@ class BoardLog {
     return agreement;
   }
 
-  LAMINA_RARE void add_tensors(std::string_view group, std::span<const NamedTensor> tensors) {
+  LAMINA_LAZY void add_tensors(std::string_view group, std::span<const NamedTensor> tensors) {
     for (const NamedTensor& tensor : tensors) {
       if (tensor.type == DType::f32) add_tensor<float>(group, tensor);
       if (tensor.type == DType::f64) add_tensor<double>(group, tensor);

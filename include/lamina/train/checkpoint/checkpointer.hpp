@@ -57,13 +57,13 @@ class Checkpointer {
   }
 
   // That all ranks must have in common.
-  LAMINA_RARE std::string terms() const {
+  LAMINA_LAZY std::string terms() const {
     return text("a Checkpoint with every_steps = ", plan_.every_steps,
                 ", keep_best = ", spelling(plan_.keep_best),
                 " and monitor = ", spelling(plan_.monitor));
   }
 
-  LAMINA_COLD void resume(auto& fit) {
+  void resume(auto& fit) {
     auto& link = fit.shop_.link;
     fit.shop_.stepper.synchronize();
     const RecordWriter keep{settings_, "settings/"};
@@ -136,7 +136,7 @@ class Checkpointer {
   }
 
   // The lock comes first, since opening the folder removes files that are half written.
-  LAMINA_RARE void claim_folder() {
+  LAMINA_LAZY void claim_folder() {
     std::error_code reported_by_open;
     std::filesystem::create_directories(plan_.directory, reported_by_open);
     if (!lock_.take(plan_.directory / "checkpoints")) {
@@ -153,7 +153,7 @@ class Checkpointer {
   }
 
   // Throws if the record, which is empty unless the run resumes, has other fingerprints.
-  LAMINA_COLD void take_fingerprints(auto& fit, const Record& record) {
+  void take_fingerprints(auto& fit, const Record& record) {
     if (!plan_.check_data) return;
     using T = typename std::remove_cvref_t<decltype(fit.model())>::Scalar;
     const auto& train = fit.feed_.matched().dataset();
@@ -170,7 +170,7 @@ class Checkpointer {
     });
   }
 
-  LAMINA_RARE void note_resume(const Progress& progress, const History& history,
+  LAMINA_LAZY void note_resume(const Progress& progress, const History& history,
                                LogHistory& past) const {
     ResumePoint point{.checkpoints = plan_.directory,
                       .batch = {progress.total_steps, progress.loss}};
@@ -200,7 +200,7 @@ class Checkpointer {
     });
   }
 
-  LAMINA_COLD void restore(auto& fit, const Record& record) {
+  void restore(auto& fit, const Record& record) {
     const RecordReader keep{record, "state/"};
     Progress& progress = fit.progress_;
     Index step = 0;
@@ -221,7 +221,7 @@ class Checkpointer {
     if (!history.validation.empty()) progress.validation = history.validation.back();
   }
 
-  LAMINA_COLD void save(auto& fit, bool best) {
+  void save(auto& fit, bool best) {
     fit.tally_.catch_up();
     fit.shop_.stepper.synchronize();
     fit.tell([&](auto& running) { running.before_checkpoint(fit.progress_, fit); });

@@ -54,7 +54,7 @@ constexpr Index start_of_part(Index part, Index parts, Index size) {
 // The sums of one of the samples' tensors: one for each block and column.
 class WeightedSums {
  public:
-  LAMINA_RARE WeightedSums(std::string name, std::string noun, Index elements, bool is_integer)
+  LAMINA_LAZY WeightedSums(std::string name, std::string noun, Index elements, bool is_integer)
       : name_(std::move(name)),
         noun_(std::move(noun)),
         is_integer_(is_integer),
@@ -86,7 +86,7 @@ class WeightedSums {
   // Reals may each be off by 1e-5 of their column's usual size. A column of zeros, or of nothing
   // but rounding errors, may be off by 1e-7, or by that share of the whole tensor's size if it is
   // small.
-  LAMINA_RARE bool differs_in(Index block, const double* saved) const {
+  LAMINA_LAZY bool differs_in(Index block, const double* saved) const {
     double all_squares = 0;
     for (const double square : squares_) all_squares += square;
     const double least = 1e-4 * (std::min)(all_squares, terms_) / static_cast<double>(sums_.size());
@@ -100,7 +100,7 @@ class WeightedSums {
 
  private:
   // Unlike the mean, it does not let one huge value hide a change in another block.
-  LAMINA_RARE double median_square(std::size_t column) const {
+  LAMINA_LAZY double median_square(std::size_t column) const {
     std::vector<double> squares;
     for (std::size_t i = column; i < squares_.size(); i += columns_) {
       if (squares_[i] > 0) squares.push_back(squares_[i]);
@@ -123,12 +123,12 @@ class WeightedSums {
 class Fingerprint {
  public:
   // `set` is "training" or "validation".
-  LAMINA_RARE Fingerprint(SampleSource source, std::string_view set)
+  LAMINA_LAZY Fingerprint(SampleSource source, std::string_view set)
       : source_(std::move(source)), set_(set), prefix_(text("samples/", set, '/')) {}
 
   // Adds it to `next`. If the checkpoint `saved` has one, it throws unless the data is the same,
   // and passes that one on, so that small changes cannot add up over many resumes.
-  LAMINA_RARE void carry(const Record& saved, Record& next) const {
+  LAMINA_LAZY void carry(const Record& saved, Record& next) const {
     if (!saved.notes.contains(prefix_ + "size")) {
       add_to(next);
       return;
@@ -144,7 +144,7 @@ class Fingerprint {
 
  private:
   // It adds nothing if a read throws, which the step that needs that sample will report.
-  LAMINA_RARE void add_to(Record& record) const {
+  LAMINA_LAZY void add_to(Record& record) const {
     Index count = 0;
     std::vector<WeightedSums> all;
     try {
@@ -168,7 +168,7 @@ class Fingerprint {
 
   // Throws if the data differs from what the record has, and says how. A tensor that differs
   // between two reads is random, and is not compared.
-  LAMINA_RARE void compare_with(const Record& record) const {
+  LAMINA_LAZY void compare_with(const Record& record) const {
     const RecordReader keep{record, prefix_};
     Index size = 0;
     Index count = 0;
@@ -192,7 +192,7 @@ class Fingerprint {
 
   // So that a start costs little beside the training, slow reads are few. So are those of data that
   // is drawn as it is read, which they would use up.
-  LAMINA_RARE Index affordable_samples() const {
+  LAMINA_LAZY Index affordable_samples() const {
     const Index few = (std::min)(source_.size, fingerprint_blocks);
     const std::vector<WeightedSums> first = read_samples(few);
     const std::vector<WeightedSums> second = read_samples(few);
@@ -226,7 +226,7 @@ class Fingerprint {
     return start_of_part(block, fingerprint_blocks, source_.size);
   }
 
-  LAMINA_RARE std::vector<WeightedSums> read_samples(Index count) const {
+  LAMINA_LAZY std::vector<WeightedSums> read_samples(Index count) const {
     std::vector<WeightedSums> all;
     std::vector<SampleTensor> tensors;
     for_each_sample(count, [&](Index block, Index index) {
@@ -245,7 +245,7 @@ class Fingerprint {
   }
 
   // An image folder's classes and the sizes of its files are all read, since that decodes nothing.
-  LAMINA_RARE std::vector<WeightedSums> read(Index count) const {
+  LAMINA_LAZY std::vector<WeightedSums> read(Index count) const {
     std::vector<WeightedSums> all = read_samples(count);
     if (!source_.file) return all;
     WeightedSums& files = all.emplace_back("files", "image files or their classes", 2, true);
@@ -261,7 +261,7 @@ class Fingerprint {
   }
 
   // It is empty if they agree, or if the record has no such tensor.
-  LAMINA_RARE std::string where_differs(const WeightedSums& ours,
+  LAMINA_LAZY std::string where_differs(const WeightedSums& ours,
                                         const std::vector<NamedTensor>& tensors) const {
     const auto saved = std::find_if(tensors.begin(), tensors.end(), [&](const NamedTensor& one) {
       return one.name == ours.name();
@@ -279,7 +279,7 @@ class Fingerprint {
     return first == last ? text("in sample ", first) : text("among samples ", first, " to ", last);
   }
 
-  LAMINA_RARE [[noreturn]] void refuse(std::string_view change) const {
+  LAMINA_LAZY [[noreturn]] void refuse(std::string_view change) const {
     fail(
         "it is of a run on other data: the ", set_, ' ', change,
         ". Use another directory to start afresh. `load` can first take the weights from this file",

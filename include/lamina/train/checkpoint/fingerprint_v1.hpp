@@ -13,7 +13,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 inline constexpr Index fingerprint_v1_samples = 16;
 
 // For each tensor of each of the evenly spread samples, up to 32 weighted sums.
-LAMINA_RARE std::vector<double> fingerprint_v1(const SampleSource& source) {
+LAMINA_LAZY std::vector<double> fingerprint_v1(const SampleSource& source) {
   std::vector<double> sums;
   std::vector<SampleTensor> tensors;
   for (Index sample = 0; sample < fingerprint_v1_samples; ++sample) {
@@ -32,7 +32,7 @@ LAMINA_RARE std::vector<double> fingerprint_v1(const SampleSource& source) {
 }
 
 // Throws if the record has such a fingerprint, and it is of other data.
-LAMINA_RARE void compare_fingerprint_v1(const Record& record, const SampleSource& source) {
+LAMINA_LAZY void compare_fingerprint_v1(const Record& record, const SampleSource& source) {
   std::vector<double> saved;
   RecordReader{record}("samples/fingerprint", saved);
   if (saved.empty()) return;

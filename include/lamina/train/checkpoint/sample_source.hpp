@@ -71,7 +71,7 @@ void copy_to(SampleTensor& tensor, const Element* elements, Index size, bool is_
 // It reads the data set, which must outlive it, in the order of a model's names. If they do not
 // match, a read throws.
 template <concepts::Scalar T, concepts::Dataset Data>
-LAMINA_COLD SampleSource source_of(const Data& data, const DataNames& names = {}) {
+SampleSource source_of(const Data& data, const DataNames& names = {}) {
   const auto read = [names, matched = Matched<Data>{data}, is_matched = false,
                      batch = BatcherFor<Data, T>{1}](Index index,
                                                      std::vector<SampleTensor>& tensors) mutable {

@@ -32,7 +32,7 @@ class SavedHistory {
 
   // Adds to the record the epochs that the file lacks, or with `whole` all of them. The rows that
   // the record relies on are on the disk when this returns.
-  LAMINA_RARE void save(const History& history, bool whole, Record& record) {
+  LAMINA_LAZY void save(const History& history, bool whole, Record& record) {
     const Index epochs = std::ssize(history.train);
     if (epochs == 0) return;
     std::size_t other_bytes = 0;
@@ -50,7 +50,7 @@ class SavedHistory {
   }
 
   // Gives a checkpoint's record all of its epochs. It changes no file.
-  LAMINA_RARE void complete(Record& record) {
+  LAMINA_LAZY void complete(Record& record) {
     const auto last = std::find_if(record.tensors.begin(), record.tensors.end(), is_history);
     if (last == record.tensors.end()) return;
     const RecordReader keep{record, text(prefix)};
@@ -85,7 +85,7 @@ class SavedHistory {
   }
 
   // From a record that is complete. Version 1 has notes in place of the tensor.
-  LAMINA_RARE static void restore(const Record& record, History& history) {
+  LAMINA_LAZY static void restore(const Record& record, History& history) {
     const RecordReader keep{record, "state/"};
     keep("train", history.train);
     keep("validation", history.validation);
@@ -116,7 +116,7 @@ class SavedHistory {
   static bool is_history(const NamedTensor& tensor) { return tensor.name == tensor_name; }
 
   // Its axes are the epoch, the training or the validation, and the figure.
-  LAMINA_RARE static NamedTensor rows_of(const History& history, Index begin, Index end) {
+  LAMINA_LAZY static NamedTensor rows_of(const History& history, Index begin, Index end) {
     const Index sets = history.validation.empty() ? 1 : 2;
     const Index figures = 3 + 2 * std::ssize(history.train[0].outputs);
     NamedTensor rows{
@@ -142,7 +142,7 @@ class SavedHistory {
 
   // Bytes past the rows that this run knows of are from a save that was killed. A file of which it
   // knows no rows is another run's, or is damaged, and is moved aside.
-  LAMINA_RARE void append(const History& history, Index end, std::size_t row_bytes) {
+  LAMINA_LAZY void append(const History& history, Index end, std::size_t row_bytes) {
     std::error_code error;
     const std::uintmax_t found = std::filesystem::file_size(file_, error);
     const std::size_t known = to_size(filed_epochs_) * row_bytes;
@@ -162,7 +162,7 @@ class SavedHistory {
     checksum_ = crc32c(rows.values.data(), rows.values.bytes(), checksum_);
   }
 
-  LAMINA_RARE bool read_file(double* rows, std::size_t bytes) const {
+  LAMINA_LAZY bool read_file(double* rows, std::size_t bytes) const {
     try {
       InputFile{file_}.read(rows, bytes);
     } catch (const Error&) {

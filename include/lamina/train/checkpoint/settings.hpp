@@ -78,7 +78,7 @@ void describe_descent(const RecordWriter& keep, OptimizerRunner<M, O>& descent) 
 
 // Throws at the first setting that differs. One that only one side has is from another release,
 // unless it is a layer.
-LAMINA_RARE void compare_settings(const Metadata& saved, const Metadata& ours,
+LAMINA_LAZY void compare_settings(const Metadata& saved, const Metadata& ours,
                                   std::string_view prefix) {
   const auto compare = [&](const std::string& key) {
     if (!key.starts_with(prefix)) return;
@@ -148,7 +148,7 @@ struct Settings {
     return lines_of(record);
   }
 
-  LAMINA_RARE static std::string lines_of(const Record& record) {
+  LAMINA_LAZY static std::string lines_of(const Record& record) {
     std::string lines;
     for (const auto& [key, value] : record.notes) lines += text(key, " = ", value, '\n');
     return lines;

@@ -33,7 +33,7 @@ struct BatchShard {
   // it.
   std::exception_ptr error{};
 
-  LAMINA_COLD BatchShard with_error(const std::exception_ptr& other) const {
+  BatchShard with_error(const std::exception_ptr& other) const {
     BatchShard failed = *this;
     failed.error = other;
     return failed;

@@ -30,8 +30,7 @@ class ParameterGroups {
   };
 
   // Returns the pattern's group, which is new if the pattern is.
-  LAMINA_COLD std::size_t group_of(std::string_view pattern,
-                                   const std::vector<TensorInfo>& entries) {
+  std::size_t group_of(std::string_view pattern, const std::vector<TensorInfo>& entries) {
     const auto known = std::find(patterns_.begin(), patterns_.end(), pattern);
     if (known != patterns_.end()) return to_size(known - patterns_.begin()) + 1;
     if (std::none_of(entries.begin(), entries.end(), [&](const TensorInfo& entry) {
@@ -68,7 +67,7 @@ class ParameterGroups {
   }
 
  private:
-  LAMINA_COLD void arrange(const std::shared_ptr<const PlanSet>& program, Index updates) {
+  void arrange(const std::shared_ptr<const PlanSet>& program, Index updates) {
     const std::vector<TensorInfo>& entries = program->table.catalogue.entries;
     const Vec<std::size_t> ready = gradients_ready(*program);
     counts_.resize(entries.size());
@@ -87,7 +86,7 @@ class ParameterGroups {
   }
 
   // A tensor's range has the gap after it, so that neighbours join into one.
-  LAMINA_COLD void enrol(const TensorInfo& entry, std::size_t number) {
+  void enrol(const TensorInfo& entry, std::size_t number) {
     const Index missed = counts_[number].missed;
     const bool has_state = counts_[number].state_since > 0;
     std::size_t group = patterns_.size();
