@@ -168,9 +168,9 @@ TEST_CASE_METHOD(Library, "A recorded step replays cuDNN's work", "[cudnn]") {
 
 TEST_CASE_METHOD(Library, "emulator: cuDNN refuses bad arguments", "[emulator]") {
   namespace dnn = detail::cuda::dnn;
-  const detail::cuda::Turn turn;
+  const detail::cuda::RuntimeLock lock;
   const dnn::Context& c =
-      dnn::Context::describing(turn, {awkward, 1, CUDNN_DATA_FLOAT, CUDNN_FMA_MATH, 0});
+      dnn::Context::describing(lock, {awkward, 1, CUDNN_DATA_FLOAT, CUDNN_FMA_MATH, 0});
   harness::Buffer<float> memory(4096);
   float* x = memory.data();
   const auto forward = [&](cudnnTensorDescriptor_t output, float* y, std::size_t bytes) {

@@ -27,7 +27,7 @@ detail::Plan plan_of(PlanMode use) {
   return detail::make_plan(detail::Access::program(model).table, use);
 }
 
-auto transposes(const detail::Vec<detail::Operation>& operations) {
+auto transposes(const std::vector<detail::Operation>& operations) {
   return std::count_if(operations.begin(), operations.end(),
                        [](const auto& operation) { return operation.wiring.rows > 0; });
 }

@@ -265,7 +265,7 @@ TEST_CASE("A damaged CSV log is refused, or read up to a whole row") {
 }
 
 TEST_CASE("Only rank 0 logs") {
-  struct Idle : detail::Run {
+  struct Idle : detail::FitControl {
     detail::LogHistory nothing;
 
     void stop(bool /*for_good*/) override {}

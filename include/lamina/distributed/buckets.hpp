@@ -18,7 +18,7 @@ struct Bucket {
 // tensors until it has `bytes`, and is cut evenly if one of them makes it several times that.
 LAMINA_LAZY std::vector<Bucket> buckets_of(const PlanSet& program, std::size_t bytes) {
   const std::vector<TensorInfo>& entries = program.table.catalogue.entries;
-  const Vec<std::size_t> ready = gradients_ready(program);
+  const std::vector<std::size_t> ready = gradients_ready(program);
   const std::size_t width = size_of(program.table.scalar);
   const auto full = static_cast<Index>((std::max)(bytes, alignment) / width);
   std::vector<Bucket> buckets;

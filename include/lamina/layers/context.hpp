@@ -4,8 +4,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <tuple>
+#include <vector>
 
-#include "lamina/core/vec.hpp"
+#include "lamina/core/device.hpp"
 #include "lamina/layers/device_error.hpp"
 #include "lamina/layers/layer.hpp"
 
@@ -26,14 +27,14 @@ struct TensorSlice {
 
 // What the planner decided for one operation.
 struct OpBindings {
-  Vec<Slot> inputs{};
-  Vec<Slot> input_gradients{};
+  std::vector<Slot> inputs{};
+  std::vector<Slot> input_gradients{};
   Slot output = no_slot;
   Slot output_gradient = no_slot;
   Slot other_gradient = no_slot;  // a second term of the output's, for a batch norm
   Slot saved = no_slot;
   Slot statistics = no_slot;
-  Vec<TensorSlice> segments{};
+  std::vector<TensorSlice> segments{};
   Activation activation = Activation::none;  // fused after the layer
   bool rectified = false;                    // for a max pool, whether it undoes the ReLU before it
   std::uint32_t layer = 0;                   // its place before fusion, which keys random numbers
@@ -43,7 +44,7 @@ struct OpBindings {
   Index columns = 0;
   Lines lines{};             // the steps of one sample, where padding is cleared
   std::size_t prepared = 0;  // the offset of what its layer prepared for a Predictor
-  Vec<char> path{};          // of a user's layer, for its errors
+  std::string path{};        // of a user's layer, for its errors
 
   const TensorSlice& segment(std::size_t i, Parameter::Role role) const {
     if (i >= segments.size() || (segments[i].size > 0 && segments[i].role != role)) refuse(i);
@@ -180,7 +181,7 @@ class Context {
     return static_cast<E*>(pass_.addresses[slot]);
   }
 
-  T* second(const Vec<Slot>& slots) const {
+  T* second(const std::vector<Slot>& slots) const {
     return slots.size() > 1 ? address<T>(slots[1]) : nullptr;
   }
 

@@ -6,6 +6,7 @@
 #include <memory>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include "lamina/model/precision.hpp"
 #include "lamina/plan/executor.hpp"
@@ -73,7 +74,7 @@ class Pass<D, T, List<Out...>, List<In...>> {
   friend Access;
 
   template <concepts::ViewElement E>
-  auto batches_in(const Vec<Slot>& slots) const {
+  auto batches_in(const std::vector<Slot>& slots) const {
     return [&]<std::size_t... I>(std::index_sequence<I...>) {
       return pack(frame_.template batch_in<Out, E>(slots[I])...);
     }(std::index_sequence_for<Out...>{});

@@ -138,7 +138,7 @@ class FrozenModel<T, List<In...>, Outputs...> {
     if (moved_from()) fail("the predictor was moved from");
     frame_.bind(plan_, std::array<const void*, sizeof...(In)>{inputs.data...});
     run();
-    const Slot* slot = plan_.outputs.begin();
+    const Slot* slot = plan_.outputs.data();
     (Memory<Cpu>::copy(outputs.data, frame_.address(*slot++), sizeof(T) * to_size(Outputs)), ...);
   }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <vector>
 
 #include "lamina/model/concept.hpp"
 #include "lamina/network/lowering/lowering.hpp"
@@ -22,7 +23,7 @@ inline bool is_standardize(const OpNode& step) { return step.layer->traits.stand
 template <concepts::Model M>
 bool is_unmeasured(const M& model, const OpNode& step) {
   const TensorInfo& entry = Access::entries(model)[step.segments[1].entry];
-  Vec<typename M::Scalar> deviations(to_size(entry.size()));
+  std::vector<typename M::Scalar> deviations(to_size(entry.size()));
   Access::state(model).read(entry, deviations.data());
   return std::all_of(deviations.begin(), deviations.end(), [](auto one) { return one == 0; });
 }
@@ -32,7 +33,7 @@ template <concepts::Model M>
 void set_statistic(M& model, const OpNode& step, std::size_t buffer, const auto& statistic) {
   using T = typename M::Scalar;
   const TensorInfo& entry = Access::entries(model)[step.segments[buffer].entry];
-  Vec<T> values(to_size(entry.size()));
+  std::vector<T> values(to_size(entry.size()));
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<T>(statistic(i));
   Access::state(model).write(entry, values.data());
 }

@@ -7,9 +7,9 @@
 #include <cstddef>
 #include <limits>
 #include <utility>
+#include <vector>
 
 #include "lamina/core/device.hpp"
-#include "lamina/core/vec.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
@@ -39,7 +39,8 @@ struct ArenaSize {
 };
 
 // Gives `buffer` the place of one that it replaces, if there is one. That is in the cache already.
-inline bool inherit(Buffer& buffer, const Vec<Buffer>& buffers, Vec<const Buffer*>& alive) {
+inline bool inherit(Buffer& buffer, const std::vector<Buffer>& buffers,
+                    std::vector<const Buffer*>& alive) {
   for (const std::size_t slot : buffer.replaces) {
     const Buffer& old = buffers[slot];
     if (old.last != buffer.first || old.bytes != buffer.bytes) continue;
@@ -54,9 +55,9 @@ inline bool inherit(Buffer& buffer, const Vec<Buffer>& buffers, Vec<const Buffer
 }
 
 // Any other buffer, in the order that they are first written, takes the lowest gap that holds it.
-inline ArenaSize place(Vec<Buffer>& buffers) {
+inline ArenaSize place(std::vector<Buffer>& buffers) {
   ArenaSize size;
-  Vec<const Buffer*> alive;  // by offset
+  std::vector<const Buffer*> alive;  // by offset
   for (Buffer& buffer : buffers) {
     const std::size_t bytes = aligned(buffer.bytes);
     if (bytes == 0) continue;

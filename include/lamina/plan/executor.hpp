@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "lamina/core/platform/denormals.hpp"
 #include "lamina/core/storage.hpp"
@@ -94,7 +95,7 @@ class Executor {
     return pass;
   }
 
-  LAMINA_NOINLINE static void run(const Vec<Operation>& operations, const PassState& pass,
+  LAMINA_NOINLINE static void run(const std::vector<Operation>& operations, const PassState& pass,
                                   OpObserver* watcher) {
     if (pass.batch == 0) return;
     const FlushDenormals flush;
@@ -106,7 +107,7 @@ class Executor {
   }
 
   Storage<D> memory_;  // the arena, then the workspace
-  Vec<void*> addresses_;
+  std::vector<void*> addresses_;
   Queue<D> queue_{};
   Index batch_ = 0;
   Fault* faults_ = nullptr;

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "lamina/plan/padded_inputs.hpp"
 #include "lamina/plan/plan_builder.hpp"
@@ -16,7 +17,7 @@ class ForwardPlanner {
 
   void run(const Fusion& fusion) {
     find_pooled(fusion);
-    const Vec<Vec<PaddedAxis>> padded_axes = find_padded_axes(table_);
+    const std::vector<std::vector<PaddedAxis>> padded_axes = find_padded_axes(table_);
     for (std::size_t i = 0; i < table_.inputs.size(); ++i) {
       const bool real = table_.inputs[i].type == table_.scalar;
       placements_[i].plain = draft_.allocate(0, real && use_ == PlanMode::input_gradients);
@@ -95,8 +96,8 @@ class ForwardPlanner {
   // Finds the outputs of fused ReLUs that only a max pool reads. The pool knows which of its
   // winners are zeros, so the layer before it need not keep its output, nor read it again.
   void find_pooled(const Fusion& fusion) {
-    const Vec<Fused>& nodes = fusion.nodes();
-    Vec<std::size_t> readers(nodes.size());
+    const std::vector<Fused>& nodes = fusion.nodes();
+    std::vector<std::size_t> readers(nodes.size());
     for (std::size_t i = 0; i < table_.outputs.size(); ++i) ++readers[fusion.output(i)];
     for (const Fused& node : nodes) {
       for (const std::size_t source : node.sources) ++readers[source];
@@ -118,7 +119,7 @@ class ForwardPlanner {
         .rectified = node.kind() == Kind::max_pool && placements_[node.sources[0]].pooled,
         .layer = static_cast<std::uint32_t>(node.step - table_.steps.data()),
         .dropout = node.step->dropout};
-    if (!layer.built_in) wiring.path.append(node.step->path.data(), node.step->path.size());
+    if (!layer.built_in) wiring.path = node.step->path;
     bool learns = mark_frozen(layer, wiring);
     for (const std::size_t source : node.sources) {
       wiring.inputs.push_back(fetch(source, layout));
@@ -198,7 +199,7 @@ class ForwardPlanner {
   const OpGraph& table_ = draft_.table;
   Plan& plan_ = draft_.plan;
   PlanMode use_;
-  Vec<Placement> placements_;  // by value
+  std::vector<Placement> placements_;  // by value
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

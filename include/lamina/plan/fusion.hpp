@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <numeric>
 #include <utility>
+#include <vector>
 
 #include "lamina/plan/op_graph.hpp"
 
@@ -24,8 +25,8 @@ constexpr bool trains(PlanMode use) { return use >= PlanMode::training; }
 // A step, with whatever was merged into it. One with no step was dropped.
 struct Fused {
   const OpNode* step = nullptr;
-  Vec<std::size_t> sources{};  // the step's own, then any residual
-  Vec<TensorSlice> segments{};
+  std::vector<std::size_t> sources{};  // the step's own, then any residual
+  std::vector<TensorSlice> segments{};
   Activation activation = Activation::none;
 
   Kind kind() const { return step == nullptr ? Kind::opaque : step->layer->traits.kind; }
@@ -57,14 +58,14 @@ class Fusion {
   }
 
   // What computes each value.
-  const Vec<Fused>& nodes() const { return nodes_; }
+  const std::vector<Fused>& nodes() const { return nodes_; }
   std::size_t output(std::size_t number) const { return same_[same_[table_.outputs[number]]]; }
-  const Vec<Fold>& folds() const { return folds_; }
+  const std::vector<Fold>& folds() const { return folds_; }
 
  private:
   // Whether the outputs need each value.
-  Vec<char> needed() const {
-    Vec<char> flags(table_.value_count());
+  std::vector<char> needed() const {
+    std::vector<char> flags(table_.value_count());
     for (const std::size_t output : table_.outputs) flags[output] = 1;
     for (std::size_t i = table_.steps.size(); i-- > 0;) {
       if (flags[table_.inputs.size() + i] == 0) continue;
@@ -74,7 +75,7 @@ class Fusion {
   }
 
   void drop_identities(PlanMode use) {
-    const Vec<char> runs = needed();
+    const std::vector<char> runs = needed();
     std::size_t value = table_.inputs.size();
     for (const OpNode& step : table_.steps) {
       const Kind kind = step.layer->traits.kind;
@@ -138,10 +139,10 @@ class Fusion {
   }
 
   const OpGraph& table_;
-  Vec<Fused> nodes_;
-  Vec<std::size_t> same_;  // for a value that is no longer computed, the one to read
-  Vec<std::size_t> readers_;
-  Vec<Fold> folds_;
+  std::vector<Fused> nodes_;
+  std::vector<std::size_t> same_;  // for a value that is no longer computed, the one to read
+  std::vector<std::size_t> readers_;
+  std::vector<Fold> folds_;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

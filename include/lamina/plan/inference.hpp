@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "lamina/plan/executor.hpp"
 
@@ -46,8 +47,8 @@ void infer(const OpGraph& table, const Plan& plan, const State<D>& state, Queue<
   state.pending_steps.synchronize();
   const Index chunk = Queue<D>::samples_at_once(plan.arena.per_sample);
   Executor<D> frame;
-  Vec<const void*> inputs(traffic.inputs.size());
-  Vec<Storage<D>> uploads(std::same_as<Home, D> ? 0 : inputs.size());
+  std::vector<const void*> inputs(traffic.inputs.size());
+  std::vector<Storage<D>> uploads(std::same_as<Home, D> ? 0 : inputs.size());
   for (Index first = 0; first < traffic.samples; first += chunk) {
     const Index count = (std::min)(chunk, traffic.samples - first);
     for (std::size_t i = 0; i < inputs.size(); ++i) {

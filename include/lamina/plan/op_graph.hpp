@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "lamina/layers/context.hpp"
 #include "lamina/plan/arguments.hpp"
@@ -49,12 +50,12 @@ struct LayerInfo {
 
 struct OpNode {
   const LayerInfo* layer;
-  std::string path;           // as in "3.body.0"
-  Vec<std::size_t> sources;   // numbers of values
-  Vec<TensorSlice> segments;  // one for each of the layer's parameters
-  double dropout = -1;        // its rate, if it has one
+  std::string path;                   // as in "3.body.0"
+  std::vector<std::size_t> sources;   // numbers of values
+  std::vector<TensorSlice> segments;  // one for each of the layer's parameters
+  double dropout = -1;                // its rate, if it has one
   // The sources without any padding that was handed on to it. A checkpoint lists only these.
-  Vec<std::size_t> given{};
+  std::vector<std::size_t> given{};
 };
 
 // The output of a layer or of a composition.
@@ -76,10 +77,10 @@ struct OpGraph {
   DType scalar = DType::f32;
   Function transpose = nullptr;  // the operations that the planner inserts
   Function add = nullptr;
-  Vec<ValueType> inputs{};
-  Vec<OpNode> steps{};
-  Vec<std::size_t> outputs{};
-  Vec<NamedOutput> marks{};
+  std::vector<ValueType> inputs{};
+  std::vector<OpNode> steps{};
+  std::vector<std::size_t> outputs{};
+  std::vector<NamedOutput> marks{};
   TensorDirectory catalogue{};
   // Stays the same when a copy is revised.
   std::shared_ptr<const void> lineage = std::make_shared<char>();
@@ -93,11 +94,11 @@ struct OpGraph {
   // Returns the number of the step's output.
   std::size_t append(const LayerInfo& layer, const std::string& path,
                      std::span<const std::size_t> sources, const Owners& owners) {
-    OpNode& step = steps.push_back({&layer, path, {}, {}, layer.traits.dropout});
-    step.sources.append(sources.data(), sources.size());
+    OpNode& step = steps.emplace_back(OpNode{&layer, path, {}, {}, layer.traits.dropout});
+    step.sources.assign(sources.begin(), sources.end());
     for (const Parameter& parameter : layer.parameters) {
       const bool first = step.segments.empty();
-      TensorSlice& segment = step.segments.push_back({});
+      TensorSlice& segment = step.segments.emplace_back();
       if (parameter.role == Parameter::Role::absent) continue;
       const std::string name = joined(first ? owners.of_first : owners.of_rest, parameter.name);
       const bool exists = first ? owners.first_exists : owners.rest_exist;

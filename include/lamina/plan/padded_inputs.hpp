@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "lamina/plan/op_graph.hpp"
 #include "lamina/plan/time_axis.hpp"
@@ -32,8 +33,8 @@ inline std::size_t origin_of(const OpGraph& table, std::size_t value) {
 }
 
 // Those of each value, found by following the steps back from each layer that takes padding.
-inline Vec<Vec<PaddedAxis>> find_padded_axes(const OpGraph& table) {
-  Vec<Vec<PaddedAxis>> axes(table.value_count());
+inline std::vector<std::vector<PaddedAxis>> find_padded_axes(const OpGraph& table) {
+  std::vector<std::vector<PaddedAxis>> axes(table.value_count());
   const auto note = [&](std::size_t value, const PaddedAxis& found) {
     for (const PaddedAxis& other : axes[value]) {
       if (other.axis == found.axis && other.padding == found.padding) return;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <vector>
 
 #include "lamina/plan/arena.hpp"
 #include "lamina/plan/fusion.hpp"
@@ -27,18 +28,18 @@ struct Bytes {
 
 struct Plan {
   bool training = false;
-  Vec<Operation> forward{};
-  Vec<Operation> backward{};
-  Vec<Buffer> buffers{};  // by slot
+  std::vector<Operation> forward{};
+  std::vector<Operation> backward{};
+  std::vector<Buffer> buffers{};  // by slot
   ArenaSize arena{};
-  Vec<Slot> inputs{};  // which are the caller's memory
-  Vec<Slot> input_gradients{};
-  Vec<Slot> outputs{};
-  Vec<Slot> output_gradients{};
+  std::vector<Slot> inputs{};  // which are the caller's memory
+  std::vector<Slot> input_gradients{};
+  std::vector<Slot> outputs{};
+  std::vector<Slot> output_gradients{};
   Slot faults = no_slot;
-  Vec<Slot> carried{};     // from one call to the next
-  Vec<Bytes> discarded{};  // frozen parameters, whose gradients a user's layer finds anyway
-  Vec<Fold> folds{};
+  std::vector<Slot> carried{};     // from one call to the next
+  std::vector<Bytes> discarded{};  // frozen parameters, whose gradients a user's layer finds anyway
+  std::vector<Fold> folds{};
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

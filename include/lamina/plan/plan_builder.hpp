@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <utility>
+#include <vector>
 
 #include "lamina/plan/plan.hpp"
 
@@ -33,13 +34,13 @@ struct PlanBuilder {
 
   void replace(Slot slot, Slot one, Slot other) { plan.buffers[slot].replaces = {one, other}; }
 
-  void emit(Vec<Operation>& pass, Operation operation) {
+  void emit(std::vector<Operation>& pass, Operation operation) {
     for (const Slot input : operation.wiring.inputs) keep(input, now());
     pass.push_back(std::move(operation));
   }
 
   // Transposes each sample of `from` into a new buffer.
-  Slot transpose(Vec<Operation>& pass, Slot from, Index rows, Index columns) {
+  Slot transpose(std::vector<Operation>& pass, Slot from, Index rows, Index columns) {
     const Slot to =
         allocate(to_size(rows * columns) * size_of(table.scalar), gradients[from].wanted);
     emit(pass, {.run = table.transpose,
@@ -49,8 +50,8 @@ struct PlanBuilder {
 
   const OpGraph& table;
   Plan plan{};
-  Vec<Gradient> gradients{};        // by slot
-  Vec<const LayerInfo*> origins{};  // by forward operation; null for a transposition
+  std::vector<Gradient> gradients{};        // by slot
+  std::vector<const LayerInfo*> origins{};  // by forward operation; null for a transposition
 };
 
 // A layer whose statistics are frozen has nothing to tell its peers.

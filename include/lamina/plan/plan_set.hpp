@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "lamina/core/pattern.hpp"
 #include "lamina/plan/planner.hpp"
@@ -26,8 +27,8 @@ struct PlanSet {
 
 // For each entry, how many operations of the backward pass it takes to finish its gradient. That is
 // 0 if it gets none, as when no output depends on it.
-inline Vec<std::size_t> gradients_ready(const PlanSet& program) {
-  Vec<std::size_t> ready(program.table.catalogue.entries.size());
+inline std::vector<std::size_t> gradients_ready(const PlanSet& program) {
+  std::vector<std::size_t> ready(program.table.catalogue.entries.size());
   std::size_t done = 0;
   for (const Operation& operation : program.training.backward) {
     ++done;

@@ -12,11 +12,11 @@
 #include <utility>
 #include <vector>
 
+#include "lamina/core/device.hpp"
 #include "lamina/core/element.hpp"
 #include "lamina/core/random.hpp"
 #include "lamina/core/storage.hpp"
 #include "lamina/core/tracked.hpp"
-#include "lamina/core/vec.hpp"
 #include "lamina/layers/parameter.hpp"
 #include "lamina/ops/random.hpp"
 #include "lamina/plan/pending_steps.hpp"
@@ -84,14 +84,14 @@ inline void reorder(const TensorInfo& entry, const std::byte* from, std::byte* t
     return;
   }
   const std::size_t width = size_of(entry.type);
-  Vec<std::size_t> strides(shape.size());
+  std::vector<std::size_t> strides(shape.size());
   std::size_t stride = width;
   for (std::size_t place = order.size(); place-- > 0;) {
     strides[to_size(order[place])] = stride;
     stride *= to_size(shape[to_size(order[place])]);
   }
 
-  Vec<Index> position(shape.size());
+  std::vector<Index> position(shape.size());
   std::size_t memory = 0;
   for (std::size_t file = 0, end = entry.bytes(); file < end; file += width) {
     const bool storing = direction == Direction::to_memory;
@@ -107,9 +107,9 @@ inline void reorder(const TensorInfo& entry, const std::byte* from, std::byte* t
 
 // The tensor's first values, in PyTorch's order. `number` is its place in the catalogue.
 template <concepts::Scalar T>
-Vec<T> initial_values(const TensorInfo& entry, Seed seed, std::uint32_t number) {
+std::vector<T> initial_values(const TensorInfo& entry, Seed seed, std::uint32_t number) {
   const Parameter& spec = entry.spec;
-  Vec<T> values(to_size(entry.size()));
+  std::vector<T> values(to_size(entry.size()));
   for (T& value : values) value = static_cast<T>(spec.value);
   const RandomStream stream{seed, Purpose::initialisation, number};
   if (spec.fan_in > 0) {
@@ -169,7 +169,7 @@ struct State {
     std::uint32_t number = 0;
     for (const TensorInfo& entry : catalogue.entries) {
       if constexpr (FixedPoint<T>) {
-        Vec<T> words;
+        std::vector<T> words;
         for (const float real : initial_values<float>(entry, seed, number)) words.push_back(real);
         state.write(entry, words.data());
       } else if (entry.type == dtype_of<T>) {

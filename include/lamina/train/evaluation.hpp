@@ -44,7 +44,7 @@ auto survey(Shop& shop, const Data& data, const EvaluateOptions& options, const 
   return over_ranks(shop.link, judge.nothing(), [&] {
     const Range mine =
         share_to_evaluate<L>(samples, batch_size, shop.link.rank(), shop.link.size());
-    Vec<Index> order(to_size(mine.size()));
+    std::vector<Index> order(to_size(mine.size()));
     std::iota(order.begin(), order.end(), mine.begin);
     BatchLoader<Data, typename Shop::Model::Scalar> feed{
         data, {.order = order, .batch_size = batch_size}, shop.errand};

@@ -282,7 +282,7 @@ class Fit {
   FitOptions options_;
   Progress progress_;
   History history_;
-  Vec<Index> order_;
+  std::vector<Index> order_;
   BatchSplit cutting_;
   BatchLoader<Data, typename Shop::Model::Scalar> feed_;
   CheckpointerFor<Extras...>

@@ -55,7 +55,7 @@ class Reordering {
   // `size` is the tensor's, or 0 if the sample has several.
   LAMINA_LAZY Reordering(const std::vector<std::string>& model,
                          const std::vector<std::string>& data, const NameKind& kind, Index size) {
-    Vec<Index> places = places_by_name(model, data, kind, /*needs_all=*/true);
+    std::vector<Index> places = places_by_name(model, data, kind, /*needs_all=*/true);
     if (!places.empty() && places.size() != to_size(size)) {
       fail("the data set has its ", kind.plural,
            " in another order than the model, and they do not each name an element of one tensor. ",
@@ -78,7 +78,7 @@ class Reordering {
   }
 
  private:
-  Vec<Index> swaps_;  // pairs of positions
+  std::vector<Index> swaps_;  // pairs of positions
 };
 
 inline constexpr std::string_view advice_on_classes =
@@ -132,8 +132,9 @@ class Relabelling {
          ", which is not among the classes that the model was fitted on.\n", advice_on_classes);
   }
 
-  Vec<Index> places_;
-  Vec<NameFinder> by_number_;  // one, if the labels are numbers that name the model's classes
+  std::vector<Index> places_;
+  std::vector<NameFinder>
+      by_number_;  // one, if the labels are numbers that name the model's classes
 };
 
 // The size of the only tensor among the fields, or else 0.

@@ -7,10 +7,10 @@
 #include <exception>
 #include <limits>
 #include <span>
+#include <vector>
 
 #include "lamina/core/element.hpp"
 #include "lamina/core/shape.hpp"
-#include "lamina/core/vec.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
@@ -64,9 +64,9 @@ class FeatureMoments {
 
  private:
   std::size_t run_;
-  Vec<double> counts_;
-  Vec<double> means_;
-  Vec<double> squares_;  // summed about the mean
+  std::vector<double> counts_;
+  std::vector<double> means_;
+  std::vector<double> squares_;  // summed about the mean
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

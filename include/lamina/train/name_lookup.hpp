@@ -9,8 +9,8 @@
 #include <system_error>
 #include <vector>
 
+#include "lamina/core/device.hpp"
 #include "lamina/core/platform/from_chars.hpp"
-#include "lamina/core/vec.hpp"
 #include "lamina/io/class_numbers.hpp"
 #include "lamina/io/file/text_file.hpp"
 #include "lamina/io/weights/stored_names.hpp"
@@ -76,13 +76,13 @@ class NameFinder {
 
 // The place among the model's names of each of the data's. It is empty if nothing has to move, as
 // when either has no names. With `needs_all`, the data must have each of the model's.
-LAMINA_LAZY Vec<Index> places_by_name(const std::vector<std::string>& model,
-                                      const std::vector<std::string>& data, const NameKind& kind,
-                                      bool needs_all) {
+LAMINA_LAZY std::vector<Index> places_by_name(const std::vector<std::string>& model,
+                                              const std::vector<std::string>& data,
+                                              const NameKind& kind, bool needs_all) {
   if (model.empty() || data.empty() || model == data) return {};
   const NameFinder finder{model, kind};
-  Vec<Index> places;
-  Vec<bool> taken(model.size());
+  std::vector<Index> places;
+  std::vector<bool> taken(model.size());
   std::vector<std::string> unknown;
   bool moves = false;
   for (const std::string& name : data) {
@@ -106,7 +106,7 @@ LAMINA_LAZY Vec<Index> places_by_name(const std::vector<std::string>& model,
          missing.empty() ? "" : "\n  not in the data set: ", listed_in_quotes(missing), '\n',
          kind.advice);
   }
-  return moves ? places : Vec<Index>{};
+  return moves ? places : std::vector<Index>{};
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <numeric>
 #include <span>
+#include <vector>
 
 #include "lamina/distributed/policy.hpp"
 #include "lamina/model/standardized.hpp"
@@ -73,8 +74,8 @@ void add_inputs_of(const OpNode& step, const M& model, const Matched<Data>& data
   const Index batch_size = std::clamp((Index{1} << 20) / largest, Index{1}, Index{256});
 
   BatcherFor<Data, T> batch{batch_size};
-  Vec<Index> numbers;
-  Vec<T> values;
+  std::vector<Index> numbers;
+  std::vector<T> values;
   for (Index first = samples.begin; first < samples.end; first += batch_size) {
     const Index count = (std::min)(batch_size, samples.end - first);
     numbers.resize(to_size(count));

@@ -40,7 +40,7 @@ class Statistics : public StatsAllReduce {
   }
 
   // Follows the forward pass, and again the backward pass.
-  void catch_up(const Vec<Operation>& operations) {
+  void catch_up(const std::vector<Operation>& operations) {
     for (const Operation& operation : operations) {
       if (operation.exchanged == 0 || done_-- > 0) continue;
       zeros_.assign(to_size(operation.exchanged), 0);

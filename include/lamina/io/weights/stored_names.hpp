@@ -95,8 +95,8 @@ LAMINA_LAZY bool mixes_elements(const OpGraph& table, const OpNode& step) {
 // The names of a model that has loaded the entries with a flag in `loaded` from a file. Columns go
 // with the layers as far as the first that mixes them, and classes with those from the last such
 // layer on. Where none of those layers was loaded, the model's own names stay.
-LAMINA_LAZY DataNames names_after_load(const OpGraph& table, const Vec<bool>& loaded, DataNames own,
-                                       DataNames stored) {
+LAMINA_LAZY DataNames names_after_load(const OpGraph& table, const std::vector<bool>& loaded,
+                                       DataNames own, DataNames stored) {
   const auto was_loaded = [&](const OpNode& step) {
     return std::any_of(step.segments.begin(), step.segments.end(), [&](const TensorSlice& segment) {
       return segment.size > 0 && segment.role != Parameter::Role::counter && loaded[segment.entry];
@@ -105,7 +105,7 @@ LAMINA_LAZY DataNames names_after_load(const OpGraph& table, const Vec<bool>& lo
   const std::size_t inputs = table.inputs.size();
 
   bool takes_columns = false;
-  Vec<bool> has_columns(table.value_count());
+  std::vector<bool> has_columns(table.value_count());
   std::fill_n(has_columns.begin(), inputs, true);
   for (std::size_t i = 0; i < table.steps.size(); ++i) {
     const OpNode& step = table.steps[i];
@@ -117,7 +117,7 @@ LAMINA_LAZY DataNames names_after_load(const OpGraph& table, const Vec<bool>& lo
   }
 
   bool takes_classes = false;
-  Vec<bool> has_classes(table.value_count());
+  std::vector<bool> has_classes(table.value_count());
   for (const std::size_t output : table.outputs) has_classes[output] = true;
   for (std::size_t i = table.steps.size(); i-- > 0;) {
     const OpNode& step = table.steps[i];

@@ -102,7 +102,7 @@ LoadReport load(M& model, const std::filesystem::path& path, const LoadOptions& 
   const detail::StagedWeights weights = detail::stage_weights(model, path, options);
   if constexpr (!std::is_const_v<M>) {
     const detail::OpGraph& table = detail::Access::program(model).table;
-    detail::Vec<bool> loaded(table.catalogue.entries.size());
+    std::vector<bool> loaded(table.catalogue.entries.size());
     for (std::size_t i = 0; i < weights.pairs.size(); ++i) {
       detail::Access::state(model).write(*weights.pairs[i].entry, weights.values[i].data());
       loaded[detail::to_size(weights.pairs[i].entry - table.catalogue.entries.data())] = true;

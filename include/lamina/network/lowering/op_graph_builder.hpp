@@ -6,6 +6,7 @@
 #include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "lamina/layers/merging.hpp"
 #include "lamina/network/lowering/fixed_point.hpp"
@@ -138,8 +139,8 @@ class Paths {
 
   LAMINA_NOINLINE std::size_t append(const LayerInfo& layer, std::span<const std::size_t> sources) {
     const Place& place = places_.back();
-    Vec<std::size_t> all;
-    Vec<std::size_t> given;
+    std::vector<std::size_t> all;
+    std::vector<std::size_t> given;
     for (const std::size_t source : sources) {
       all.push_back(source & ~handed_on);
       if ((source & handed_on) == 0) given.push_back(source);
@@ -164,7 +165,7 @@ class Paths {
     std::string tie{};  // the same for its first parameter, if that differs
   };
 
-  Vec<Place> places_ = Vec<Place>(1);  // the enclosing compositions
+  std::vector<Place> places_ = std::vector<Place>(1);  // the enclosing compositions
 };
 
 // The builder that runs when a model is made.
@@ -176,7 +177,7 @@ class OpGraphBuilder : public Paths {
     OpGraphBuilder builder;
     builder.list_inputs(Start{});
     const auto outputs = lower_network<Net, Start>(builder).numbers;
-    builder.table_.outputs.append(outputs.data(), outputs.size());
+    builder.table_.outputs.assign(outputs.begin(), outputs.end());
     return std::move(builder.table_);
   }
 

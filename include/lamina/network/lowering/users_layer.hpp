@@ -46,7 +46,7 @@ class UsersLayer {
 
   // Assigns, so that an exception that derives from Error keeps its type.
   static void add_place(Error& error, const Call& call, const char* function, bool no_rows) {
-    const std::string_view path{call.wiring.path.data(), call.wiring.path.size()};
+    const std::string& path = call.wiring.path;
     const std::string place = path.empty() ? "" : text(" (layer \"", path, "\")");
     const char* hint =
         no_rows ? "; note that input_gradient() has no rows here, since nothing needs it" : "";

@@ -38,7 +38,7 @@ void counted_fields(OptimizerRunner<M, O>& descent, const auto& keep) {
   transfer<D, Cpu>(state.buffers.data(), &passes, sizeof(passes));
 
   Index updates = descent.updates();
-  Vec<ParameterGroups::Counts> counts = descent.counts();
+  std::vector<ParameterGroups::Counts> counts = descent.counts();
   keep("updates", updates);
   const std::vector<TensorInfo>& entries = Access::entries(descent.model());
   for (std::size_t i = 0; i < entries.size(); ++i) {
@@ -53,7 +53,7 @@ void counted_fields(OptimizerRunner<M, O>& descent, const auto& keep) {
 template <concepts::Model M, concepts::Optimizer O>
 void infer_used_state(OptimizerRunner<M, O>& descent, const std::vector<NamedTensor>& tensors) {
   using T = typename M::Scalar;
-  Vec<ParameterGroups::Counts>& counts = descent.counts();
+  std::vector<ParameterGroups::Counts>& counts = descent.counts();
   for_each_moment(descent, [&](const TensorInfo& entry, T*, const std::string& name) {
     Index& since = counts[to_size(&entry - Access::entries(descent.model()).data())].state_since;
     if (since > 0) return;

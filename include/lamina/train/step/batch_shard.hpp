@@ -4,10 +4,11 @@
 #include <exception>
 #include <numeric>
 #include <span>
+#include <vector>
 
+#include "lamina/core/device.hpp"
 #include "lamina/core/error.hpp"
 #include "lamina/core/shape.hpp"
-#include "lamina/core/vec.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
@@ -22,8 +23,8 @@ struct BatchShard {
     Index first_sample;  // its place in the batch of all ranks
   };
 
-  Vec<MicroBatch> pieces;
-  Vec<Index> numbers;  // of the samples in their data set, if they are from one
+  std::vector<MicroBatch> pieces;
+  std::vector<Index> numbers;  // of the samples in their data set, if they are from one
 
   // The same for the batch of all ranks.
   Index whole_size = 0;
@@ -73,7 +74,7 @@ struct BatchShard {
       const Index first = all.begin + mine.begin;
       const Index row = std::ssize(numbers);
       pieces.push_back({.rows = {.begin = row, .end = row + mine.size()}, .first_sample = first});
-      numbers.append(batch.data() + first, to_size(mine.size()));
+      numbers.insert(numbers.end(), batch.data() + first, batch.data() + first + mine.size());
     }
   }
 };

@@ -254,7 +254,7 @@ class CudaGraphStepper : public Stepper<M, L, O, LocalLink> {
   }
 
   // A user's layer may allocate or wait, which a recording cannot.
-  static bool all_built_in(const Vec<OpNode>& steps) {
+  static bool all_built_in(const std::vector<OpNode>& steps) {
     return std::all_of(steps.begin(), steps.end(),
                        [](const OpNode& step) { return step.layer->built_in; });
   }

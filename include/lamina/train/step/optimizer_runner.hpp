@@ -48,7 +48,7 @@ class OptimizerRunner {
   void schedule(const std::invocable<O&, bool> auto& adjust) {
     scheduled_.clear();
     for (const auto& own : settings_) {
-      adjust(scheduled_.push_back(*own), own == settings_.back());
+      adjust(scheduled_.emplace_back(*own), own == settings_.back());
       validate_part(scheduled_.back());
     }
   }
@@ -67,15 +67,15 @@ class OptimizerRunner {
   // What a checkpoint holds.
   const std::vector<std::string>& patterns() const { return partition_.patterns(); }
   T* state(Index array) { return state_.data() + array * model_->parameters().size(); }
-  Vec<ParameterGroups::Counts>& counts() {
+  std::vector<ParameterGroups::Counts>& counts() {
     return partition_.counts(Access::shared_program(*model_), updates_);
   }
-  void set_counts(Index updates, Vec<ParameterGroups::Counts> by_entry) {
+  void set_counts(Index updates, std::vector<ParameterGroups::Counts> by_entry) {
     updates_ = updates;
     counts() = std::move(by_entry);
   }
 
-  const Vec<ParameterGroups::UpdateGroup>& cohorts() {
+  const std::vector<ParameterGroups::UpdateGroup>& cohorts() {
     return partition_.cohorts(Access::shared_program(*model_), updates_);
   }
 
@@ -133,8 +133,8 @@ class OptimizerRunner {
   }
 
   ModelRef<M> model_;
-  Vec<std::unique_ptr<O>> settings_;  // by group; users hold references to them
-  Vec<O> scheduled_;
+  std::vector<std::unique_ptr<O>> settings_;  // by group; users hold references to them
+  std::vector<O> scheduled_;
   ParameterGroups partition_;
   Tensor<Shape<dynamic>, D, T> state_;
   Index updates_ = 0;

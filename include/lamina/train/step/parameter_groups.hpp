@@ -25,8 +25,8 @@ class ParameterGroups {
     std::size_t group = 0;
     Index missed = 0;
     bool has_state = false;  // whether a rule has been given their state
-    Vec<Range> ranges{};
-    Vec<std::size_t> entries{};
+    std::vector<Range> ranges{};
+    std::vector<std::size_t> entries{};
   };
 
   // Returns the pattern's group, which is new if the pattern is.
@@ -44,7 +44,8 @@ class ParameterGroups {
   }
 
   // `updates` have been made so far.
-  const Vec<UpdateGroup>& cohorts(const std::shared_ptr<const PlanSet>& program, Index updates) {
+  const std::vector<UpdateGroup>& cohorts(const std::shared_ptr<const PlanSet>& program,
+                                          Index updates) {
     if (stale_ || program != program_ || last_start_ > updates) arrange(program, updates);
     return cohorts_;
   }
@@ -60,7 +61,7 @@ class ParameterGroups {
   const std::vector<std::string>& patterns() const { return patterns_; }
 
   // By entry.
-  Vec<Counts>& counts(const std::shared_ptr<const PlanSet>& program, Index updates) {
+  std::vector<Counts>& counts(const std::shared_ptr<const PlanSet>& program, Index updates) {
     arrange(program, updates);
     stale_ = true;  // the caller may change them
     return counts_;
@@ -69,7 +70,7 @@ class ParameterGroups {
  private:
   void arrange(const std::shared_ptr<const PlanSet>& program, Index updates) {
     const std::vector<TensorInfo>& entries = program->table.catalogue.entries;
-    const Vec<std::size_t> ready = gradients_ready(*program);
+    const std::vector<std::size_t> ready = gradients_ready(*program);
     counts_.resize(entries.size());
     cohorts_.clear();
     for (std::size_t i = 0; i < entries.size(); ++i) {
@@ -91,10 +92,10 @@ class ParameterGroups {
     const bool has_state = counts_[number].state_since > 0;
     std::size_t group = patterns_.size();
     while (group > 0 && !matches(patterns_[group - 1], entry.name)) --group;
-    auto* cohort = std::find_if(cohorts_.begin(), cohorts_.end(), [&](const UpdateGroup& one) {
+    auto cohort = std::find_if(cohorts_.begin(), cohorts_.end(), [&](const UpdateGroup& one) {
       return one.group == group && one.missed == missed && one.has_state == has_state;
     });
-    if (cohort == cohorts_.end()) cohort = &cohorts_.push_back({group, missed, has_state});
+    if (cohort == cohorts_.end()) cohort = cohorts_.insert(cohort, {group, missed, has_state});
     cohort->entries.push_back(number);
     const auto begin = static_cast<Index>(entry.offset / size_of(entry.type));
     const auto end = begin + static_cast<Index>(aligned(entry.bytes()) / size_of(entry.type));
@@ -105,9 +106,9 @@ class ParameterGroups {
   }
 
   std::vector<std::string> patterns_;  // of the groups from 1 on
-  Vec<UpdateGroup> cohorts_;
-  Vec<Counts> counts_;    // by entry
-  Index last_start_ = 0;  // no `state_since` is later
+  std::vector<UpdateGroup> cohorts_;
+  std::vector<Counts> counts_;  // by entry
+  Index last_start_ = 0;        // no `state_since` is later
   std::shared_ptr<const PlanSet> program_;
   Index arranged_at_ = 0;
   bool stale_ = true;
