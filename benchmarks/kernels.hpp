@@ -78,12 +78,12 @@ class Product {
             .input_gradients = {2},
             .output = 3,
             .output_gradient = 4,
-            .segments = {{.offset = 0, .size = Inputs * Outputs, .role = trained},
-                         {.offset = bias, .size = Outputs, .role = trained}}};
+            .slices = {{.offset = 0, .size = Inputs * Outputs, .role = trained},
+                       {.offset = bias, .size = Outputs, .role = trained}}};
   }
 
   static auto call(Queue queue, const Operands& operands, const auto& function) {
-    static const lamina::detail::OpBindings wiring = wire();
+    static const lamina::detail::OpBindings bindings = wire();
     const std::array<void*, 5> addresses{nullptr, const_cast<float*>(operands.x), operands.dx,
                                          operands.y, const_cast<float*>(operands.dy)};
     const lamina::detail::PassState pass{
@@ -94,7 +94,7 @@ class Product {
         .gradients = reinterpret_cast<std::byte*>(operands.dweight),
         .queue = &queue};
     return function(
-        lamina::detail::Context<Cpu, float, typename Layer::Output, In>{{pass, wiring}});
+        lamina::detail::Context<Cpu, float, typename Layer::Output, In>{{pass, bindings}});
   }
 };
 

@@ -59,7 +59,7 @@ struct Routes {
     if (!padding.empty()) list += detail::text(list.empty() ? "" : ", ", L::name, padding);
     return values++;
   }
-  static void enter(auto /*name*/, const detail::WeightSharing& /*loan*/) {}
+  static void enter(auto /*name*/, const detail::WeightSharing& /*sharing*/) {}
   static void leave(std::span<const std::size_t> /*outputs*/, std::span<const Index> /*shape*/) {}
 };
 
@@ -147,7 +147,7 @@ TEST_CASE("Padding is refused where its steps have changed") {
 
 TEST_CASE("A checkpoint lists the sources that a layer was given, but no padding handed on to it") {
   const Model<Sequential<BiLstm, BiLstm>, Inputs<Named<"x", Steps>, Named<"n", Length>>> model;
-  const auto& steps = detail::Access::program(model).table.steps;
+  const auto& steps = detail::Access::plans(model).graph.nodes;
   CHECK(support::elements(steps[0].given) == support::Elements{0, 1});
   CHECK(support::elements(steps[1].given) == support::Elements{2});
   CHECK(support::elements(steps[1].sources) == support::Elements{2, 1});

@@ -24,12 +24,12 @@ using Unit = Sequential<Residual<Sequential<Conv, BatchNorm2d<>, ReLU, Conv, Bat
 template <class Net>
 detail::Plan plan_of(PlanMode use) {
   const Model<Net, Picture> model;
-  return detail::make_plan(detail::Access::program(model).table, use);
+  return detail::make_plan(detail::Access::plans(model).graph, use);
 }
 
 auto transposes(const std::vector<detail::Operation>& operations) {
   return std::count_if(operations.begin(), operations.end(),
-                       [](const auto& operation) { return operation.wiring.rows > 0; });
+                       [](const auto& operation) { return operation.bindings.rows > 0; });
 }
 
 TEST_CASE("A residual block fuses into two convolutions and two batch norms") {
@@ -54,7 +54,7 @@ TEST_CASE("A batch norm adds up its output's gradients itself, and writes over t
   using Block = Sequential<Residual<Sequential<Conv, BatchNorm2d<>>>, ReLU>;
   const detail::Plan plan = plan_of<Repeat<2, Block>>(PlanMode::training);
   REQUIRE(plan.backward.size() == 1 + 2 * 2);
-  const detail::OpBindings& norm = plan.backward[3].wiring;
+  const detail::OpBindings& norm = plan.backward[3].bindings;
   const auto offset = [&](detail::Slot slot) { return plan.buffers[slot].offset; };
   REQUIRE(norm.other_gradient != detail::no_slot);
   REQUIRE(offset(norm.input_gradients[0]) == offset(norm.output_gradient));
@@ -62,7 +62,7 @@ TEST_CASE("A batch norm adds up its output's gradients itself, and writes over t
 
 TEST_CASE("A ReLU's output is not kept if only a max pool reads it") {
   const auto kept = [](const detail::Plan& plan) {
-    return plan.buffers[plan.forward[1].wiring.output].last == detail::Buffer::forever;
+    return plan.buffers[plan.forward[1].bindings.output].last == detail::Buffer::forever;
   };
   using Pool = MaxPool2d<3, Stride<1>, Padding<1>>;
   REQUIRE(!kept(plan_of<Sequential<Conv, ReLU, Pool>>(PlanMode::training)));
@@ -114,41 +114,41 @@ Layers without_shortcuts(Layers layers) {
 }
 
 // A graph with two outputs, in which layers tend to follow each other as they do in `layers`.
-detail::OpGraph random_graph(detail::OpGraph table, const Layers& layers, unsigned seed) {
+detail::OpGraph random_graph(detail::OpGraph graph, const Layers& layers, unsigned seed) {
   std::mt19937 dice{seed};
   const auto below = [&](std::size_t count) { return std::size_t{dice()} % count; };
-  table.steps.clear();
-  table.catalogue = {};
+  graph.nodes.clear();
+  graph.directory = {};
   for (std::size_t value = 1, kind = 0; value <= 9; ++value) {
     kind = (kind + (below(2) == 0 ? 1 : below(layers.size()))) % layers.size();
     std::vector sources{below(4) > 0 ? value - 1 : below(value)};
     if (layers[kind].traits.kind == detail::Kind::add) sources.push_back(below(value));
     const std::string path = std::to_string(value);
-    table.append(layers[kind], path, sources, {.of_first = path, .of_rest = path});
+    graph.append(layers[kind], path, sources, {.of_first = path, .of_rest = path});
   }
-  table.outputs = {table.steps.size(), below(table.value_count())};
-  return table;
+  graph.outputs = {graph.nodes.size(), below(graph.value_count())};
+  return graph;
 }
 
 // The outputs and every gradient, after two backward passes in memory that starts as NaNs.
-std::vector<float> results_of(const detail::OpGraph& table, const Batch<Picture>& x) {
-  const detail::Plan plan = detail::make_plan(table, PlanMode::input_gradients);
-  auto state = detail::State<Cpu>::initial<float>(table.catalogue, Seed{1});
-  detail::Executor<Cpu> frame;
+std::vector<float> results_of(const detail::OpGraph& graph, const Batch<Picture>& x) {
+  const detail::Plan plan = detail::make_plan(graph, PlanMode::input_gradients);
+  auto state = detail::State<Cpu>::initial<float>(graph.directory, Seed{1});
+  detail::Executor<Cpu> executor;
   const Index batch = x.size() / Picture::size;
-  frame.prepare(plan, batch, detail::Queue<Cpu>::serial());
-  std::memset(const_cast<void*>(frame.memory()), 0xFF, plan.arena.bytes(detail::to_size(batch)));
-  frame.bind(plan, std::array<const void*, 1>{x.data()});
+  executor.prepare(plan, batch, detail::Queue<Cpu>::serial());
+  std::memset(const_cast<void*>(executor.memory()), 0xFF, plan.arena.bytes(detail::to_size(batch)));
+  executor.bind(plan, std::array<const void*, 1>{x.data()});
   const std::int64_t number = 0;
   const detail::PassState pass{.random = {.seed = Seed{2}, .pass = &number},
                                .parameters = state.parameters.data(),
                                .gradients = state.gradients.data(),
                                .buffers = state.buffers.data()};
-  const auto at = [&](detail::Slot slot) { return static_cast<float*>(frame.address(slot)); };
-  frame.forward(plan, pass);
+  const auto at = [&](detail::Slot slot) { return static_cast<float*>(executor.address(slot)); };
+  executor.forward(plan, pass);
   for (int turn = 0; turn < 2; ++turn) {
     for (const detail::Slot slot : plan.output_gradients) std::copy_n(x.data(), x.size(), at(slot));
-    frame.backward(plan, pass);
+    executor.backward(plan, pass);
   }
   const float* gradients = state.gradients.as<float>();
   std::vector<float> all(gradients, gradients + state.gradients.bytes() / sizeof(float));
@@ -162,17 +162,17 @@ TEST_CASE("Fusing layers and writing over buffers change no result of a random g
   using Pool = MaxPool2d<3, Stride<1>, Padding<1>>;
   const Model<Sequential<Residual<Sequential<Conv, BatchNorm2d<>>>, ReLU, Pool, Dropout<>>, Picture>
       model;
-  const detail::OpGraph& table = detail::Access::program(model).table;
+  const detail::OpGraph& graph = detail::Access::plans(model).graph;
   Layers layers;
-  for (const detail::OpNode& step : table.steps) {
+  for (const detail::OpNode& step : graph.nodes) {
     if (step.layer->forward != nullptr) layers.push_back(*step.layer);
   }
   const Layers plain = without_shortcuts(layers);
   const auto x = support::random_batch<Picture>(2);
   for (unsigned seed = 0; seed < 300; ++seed) {
     CAPTURE(seed);
-    const std::vector<float> found = results_of(random_graph(table, layers, seed), x);
-    const std::vector<float> expected = results_of(random_graph(table, plain, seed), x);
+    const std::vector<float> found = results_of(random_graph(graph, layers, seed), x);
+    const std::vector<float> expected = results_of(random_graph(graph, plain, seed), x);
     float largest = 0;
     for (const float value : expected) largest = (std::max)(largest, std::abs(value));
     const auto close = [&](float a, float b) { return std::abs(a - b) <= 1e-5F * largest; };

@@ -39,7 +39,7 @@ TEST_CASE("Frozen layers keep their values, and their backward passes are not ru
   const bool statistics = GENERATE(false, true);
   Normed model;
   const auto backward_steps = [&] {
-    return detail::Access::program(model).training.backward.size();
+    return detail::Access::plans(model).training.backward.size();
   };
   Trainer trainer{model, CrossEntropyLoss{}, SGD{.lr = 0.5, .weight_decay = 0.1}};
   REQUIRE(backward_steps() == 4);

@@ -53,7 +53,7 @@ struct BatchNormOperands {
   T* dresidual = nullptr;
   T* dweight = nullptr;
   T* dbias = nullptr;
-  StatsAllReduce* peers = nullptr;  // if the statistics are of their rows too
+  StatsAllReduce* all_reduce = nullptr;  // if the statistics are of their rows too
 };
 
 // forward(queue, operands) and backward(queue, operands).

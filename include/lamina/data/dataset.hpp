@@ -62,15 +62,16 @@ class Batcher<List<Fields...>, List<Targets...>, Scalar> {
       : inputs_(pack(HostBatch<Fields, Scalar>(capacity)...)),
         targets_(pack(HostBatch<Targets, Scalar>(capacity)...)) {}
 
-  auto sample(Index row, Index index, const ReadContext& occasion = {}) {
+  auto sample(Index row, Index index, const ReadContext& read_context = {}) {
     const auto rows = [&](auto&... each) { return pack(each[row]...); };
     auto input = unpack(inputs_, rows);
     auto target = unpack(targets_, rows);
     return Sample<decltype(input), decltype(target)>{
-        index, input, target, occasion.training, occasion.seed, occasion.epoch};
+        index, input, target, read_context.training, read_context.seed, read_context.epoch};
   }
 
-  void gather(const auto& data, std::span<const Index> indices, const ReadContext& occasion = {}) {
+  void gather(const auto& data, std::span<const Index> indices,
+              const ReadContext& read_context = {}) {
     // So that `read` need not write the zeros of a sparse sample.
     const auto clear = [&](auto&... each) {
       (Memory<Cpu>::zero(each.data(), each.slice(0, std::ssize(indices)).span().size_bytes()), ...);
@@ -78,7 +79,7 @@ class Batcher<List<Fields...>, List<Targets...>, Scalar> {
     unpack(inputs_, clear);
     unpack(targets_, clear);
     size_ = 0;
-    for (const Index index : indices) data.read(sample(size_++, index, occasion));
+    for (const Index index : indices) data.read(sample(size_++, index, read_context));
   }
 
   InputViews inputs() const { return slice_samples(inputs_, {.begin = 0, .end = size_}); }

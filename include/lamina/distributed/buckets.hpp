@@ -16,10 +16,10 @@ struct Bucket {
 
 // In the order that they are ready, which is the same on every rank. A bucket takes neighbouring
 // tensors until it has `bytes`, and is cut evenly if one of them makes it several times that.
-LAMINA_LAZY std::vector<Bucket> buckets_of(const PlanSet& program, std::size_t bytes) {
-  const std::vector<TensorInfo>& entries = program.table.catalogue.entries;
-  const std::vector<std::size_t> ready = gradients_ready(program);
-  const std::size_t width = size_of(program.table.scalar);
+LAMINA_LAZY std::vector<Bucket> buckets_of(const PlanSet& plans, std::size_t bytes) {
+  const std::vector<TensorInfo>& entries = plans.graph.directory.entries;
+  const std::vector<std::size_t> ready = gradients_ready(plans);
+  const std::size_t width = size_of(plans.graph.scalar);
   const auto full = static_cast<Index>((std::max)(bytes, alignment) / width);
   std::vector<Bucket> buckets;
   Bucket open{};

@@ -84,7 +84,7 @@ struct BoundBatchNorm {
             .dresidual = context.residual_gradient(),
             .dweight = context.gradient(0).data(),
             .dbias = context.gradient(1).data(),
-            .peers = context.peers()};
+            .all_reduce = context.all_reduce()};
   }
 };
 

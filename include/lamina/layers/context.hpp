@@ -34,7 +34,7 @@ struct OpBindings {
   Slot other_gradient = no_slot;  // a second term of the output's, for a batch norm
   Slot saved = no_slot;
   Slot statistics = no_slot;
-  std::vector<TensorSlice> segments{};
+  std::vector<TensorSlice> slices{};
   Activation activation = Activation::none;  // fused after the layer
   bool rectified = false;                    // for a max pool, whether it undoes the ReLU before it
   std::uint32_t layer = 0;                   // its place before fusion, which keys random numbers
@@ -46,9 +46,9 @@ struct OpBindings {
   std::size_t prepared = 0;  // the offset of what its layer prepared for a Predictor
   std::string path{};        // of a user's layer, for its errors
 
-  const TensorSlice& segment(std::size_t i, Parameter::Role role) const {
-    if (i >= segments.size() || (segments[i].size > 0 && segments[i].role != role)) refuse(i);
-    return segments[i];
+  const TensorSlice& slice(std::size_t i, Parameter::Role role) const {
+    if (i >= slices.size() || (slices[i].size > 0 && slices[i].role != role)) refuse(i);
+    return slices[i];
   }
 
   [[noreturn]] LAMINA_NOINLINE static void refuse(std::size_t i) {
@@ -80,14 +80,14 @@ struct PassState {
   const std::byte* prepared = nullptr;
   const void* queue = nullptr;
   Fault* faults = nullptr;
-  StatsAllReduce* peers = nullptr;
-  OpObserver* watcher = nullptr;
+  StatsAllReduce* all_reduce = nullptr;
+  OpObserver* observer = nullptr;
 };
 
 // A layer's context with its types erased, which is how the plan's operations are called.
 struct Call {
   const PassState& pass;
-  const OpBindings& wiring;
+  const OpBindings& bindings;
 };
 
 // What a built-in layer is given.
@@ -105,7 +105,7 @@ class Context {
   using Device = D;
   using Scalar = T;
 
-  explicit Context(const Call& call) : pass_(call.pass), wiring_(call.wiring) {}
+  explicit Context(const Call& call) : pass_(call.pass), bindings_(call.bindings) {}
 
   Index batch_size() const { return pass_.batch; }
   bool training() const { return pass_.training; }
@@ -113,14 +113,14 @@ class Context {
   // Batches. Backward overwrites an input's gradient, which has no rows if nothing needs it.
   template <std::size_t I = 0>
   Readable<Source<I>> input() const {
-    return batch_in<Source<I>>(wiring_.inputs[I]);
+    return batch_in<Source<I>>(bindings_.inputs[I]);
   }
   template <std::size_t I = 0>
   Writable<Source<I>> input_gradient() const {
-    return batch_in<Source<I>>(wiring_.input_gradients[I]);
+    return batch_in<Source<I>>(bindings_.input_gradients[I]);
   }
-  Writable<Out> output() const { return batch_in<Out>(wiring_.output); }
-  Readable<Out> output_gradient() const { return batch_in<Out>(wiring_.output_gradient); }
+  Writable<Out> output() const { return batch_in<Out>(bindings_.output); }
+  Readable<Out> output_gradient() const { return batch_in<Out>(bindings_.output_gradient); }
 
   // By position in the layer's `parameters`. Backward adds to a parameter's gradient. These throw
   // if what is at that position has another role.
@@ -137,26 +137,26 @@ class Context {
 
   // The rest is for the built-in layers alone.
   Queue<D> queue() const { return *static_cast<const Queue<D>*>(pass_.queue); }
-  Activation activation() const { return wiring_.activation; }
-  bool rectified() const { return wiring_.rectified; }
-  const T* other_gradient() const { return address<T>(wiring_.other_gradient); }
-  const T* residual() const { return second(wiring_.inputs); }
-  T* residual_gradient() const { return second(wiring_.input_gradients); }
-  T* saved_scalars() const { return address<T>(wiring_.saved); }
-  std::uint8_t* saved_bytes() const { return address<std::uint8_t>(wiring_.saved); }
-  T* statistics() const { return address<T>(wiring_.statistics); }
+  Activation activation() const { return bindings_.activation; }
+  bool rectified() const { return bindings_.rectified; }
+  const T* other_gradient() const { return address<T>(bindings_.other_gradient); }
+  const T* residual() const { return second(bindings_.inputs); }
+  T* residual_gradient() const { return second(bindings_.input_gradients); }
+  T* saved_scalars() const { return address<T>(bindings_.saved); }
+  std::uint8_t* saved_bytes() const { return address<std::uint8_t>(bindings_.saved); }
+  T* statistics() const { return address<T>(bindings_.statistics); }
   // Null unless the layer is being streamed. It is zeros after a reset.
-  T* carried() const { return address<T>(wiring_.carried); }
+  T* carried() const { return address<T>(bindings_.carried); }
   // What the layer's `prepare` wrote. It is null outside a Predictor.
   const T* prepared() const {
     if (pass_.prepared == nullptr) return nullptr;
-    return reinterpret_cast<const T*>(pass_.prepared + wiring_.prepared);
+    return reinterpret_cast<const T*>(pass_.prepared + bindings_.prepared);
   }
-  double dropout_rate() const { return wiring_.dropout; }
+  double dropout_rate() const { return bindings_.dropout; }
   bool frozen(std::size_t i) const {
-    return i < wiring_.segments.size() && wiring_.segments[i].frozen;
+    return i < bindings_.slices.size() && bindings_.slices[i].frozen;
   }
-  StatsAllReduce* peers() const { return pass_.peers; }
+  StatsAllReduce* all_reduce() const { return pass_.all_reduce; }
   Fault* fault() const { return pass_.faults; }
 
   // Has the model throw after the pass if a value is outside [low, high]. The layer's traits must
@@ -171,7 +171,7 @@ class Context {
 
   RandomSource random() const {
     RandomSource source = pass_.random;
-    source.layer = wiring_.layer;
+    source.layer = bindings_.layer;
     return source;
   }
 
@@ -192,13 +192,13 @@ class Context {
 
   template <concepts::ViewElement E>
   FlatView<D, E> at(auto* base, std::size_t i, Role role) const {
-    const TensorSlice segment = wiring_.segment(i, role);
-    if (base == nullptr || segment.size == 0) return {nullptr, 0};
-    return {reinterpret_cast<E*>(base + segment.offset), segment.size};
+    const TensorSlice slice = bindings_.slice(i, role);
+    if (base == nullptr || slice.size == 0) return {nullptr, 0};
+    return {reinterpret_cast<E*>(base + slice.offset), slice.size};
   }
 
   const PassState& pass_;
-  const OpBindings& wiring_;
+  const OpBindings& bindings_;
 };
 
 // What a user's layer is given. Its members are public API, and docs/extending.md lists them.

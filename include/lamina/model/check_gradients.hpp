@@ -141,7 +141,7 @@ double check_copy(M model, std::tuple<X...> inputs, const GradientCheckOptions& 
     auto& input = std::get<I>(inputs);
     if constexpr (std::same_as<decltype(input.data()), double*>) {
       std::remove_reference_t<decltype(input)> gradient = 0 * input;  // if no output reads it
-      if (Access::program(model).input_gradients.input_gradients[I] != no_slot) {
+      if (Access::plans(model).input_gradients.input_gradients[I] != no_slot) {
         gradient = full.template input_gradient<I>().template to<Cpu>();
       }
       checker.check(Parts<typename M::Input>::names[I], input.span(), gradient.span(), objective);

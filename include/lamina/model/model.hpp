@@ -69,8 +69,8 @@ class Model : public detail::bases::KeptNames {
 
   /// Initialises the parameters as PyTorch does. The seed also decides dropout and shuffling.
   explicit Model(Seed seed = {})
-      : program_(std::make_shared<const detail::PlanSet>(tabulate())),
-        state_(detail::State<D>::template initial<T>(program_->table.catalogue, seed)),
+      : plans_(std::make_shared<const detail::PlanSet>(build_graph())),
+        state_(detail::State<D>::template initial<T>(plans_->graph.directory, seed)),
         seed_(seed) {}
 
   /// The `Batch<Output>` for a batch of inputs, on the device that they are on, in evaluation mode.
@@ -85,8 +85,8 @@ class Model : public detail::bases::KeptNames {
   /// layers before it run.
   template <detail::Name Path, concepts::Tensors X>
   OutputsFor<X, Part<Path>> predict(const X& x) const {
-    const detail::OpGraph table = detail::ending_at(program().table, Path.letters);
-    return infer<Part<Path>>(table, detail::make_plan(table, detail::PlanMode::inference), x, {});
+    const detail::OpGraph graph = detail::ending_at(plans().graph, Path.letters);
+    return infer<Part<Path>>(graph, detail::make_plan(graph, detail::PlanMode::inference), x, {});
   }
 
   /// Runs a batch in training mode, which draws dropout's masks and updates batch norm's
@@ -99,9 +99,9 @@ class Model : public detail::bases::KeptNames {
       state_.pending_steps.synchronize();
       const Index batch = detail::count_samples(x);
       Addresses inputs = addresses_of(x);
-      detail::copy_inputs<D, detail::HomeOf<X>>(program().table, batch, inputs, pass.inputs_);
-      run_forward(pass, options.input_gradient ? program().input_gradients : program().training,
-                  batch, inputs, /*checked=*/true);
+      detail::copy_inputs<D, detail::HomeOf<X>>(plans().graph, batch, inputs, pass.inputs_);
+      run_forward(pass, options.input_gradient ? plans().input_gradients : plans().training, batch,
+                  inputs, /*checked=*/true);
     }
     return pass;
   }
@@ -118,14 +118,14 @@ class Model : public detail::bases::KeptNames {
                   "backward needs a gradient that is a batch of the model's Output");
     if constexpr (fits) {
       const detail::Plan& plan = pass.plan();
-      if (pass.program_->table.lineage != program().table.lineage ||
+      if (pass.plans_->graph.lineage != plans().graph.lineage ||
           pass.owner_ != state_.buffers.data()) {
         detail::fail("the pass is from another model");
       }
       if (pass.version_ != state_.version) detail::fail("the parameters changed after the pass");
       detail::for_each_pair(gradient, pass.template batches_in<T>(plan.output_gradients),
                             [](const auto& from, const auto& to) { copy_gradient(from, to); });
-      pass.frame_.backward(plan, training(pass));
+      pass.executor_.backward(plan, training(pass));
       pass.has_gradients_ = true;
     }
   }
@@ -137,18 +137,18 @@ class Model : public detail::bases::KeptNames {
   /// pattern matches a name and all the names below it, and `*` stands for any text. Throws if it
   /// matches none.
   void freeze(std::string_view pattern = "*", const FreezeOptions& options = {}) {
-    revise(detail::with_frozen(program().table, pattern, true, options.statistics));
+    revise(detail::with_frozen(plans().graph, pattern, true, options.statistics));
   }
 
   /// Undoes `freeze` for the names that match. Throws if there are none.
   void unfreeze(std::string_view pattern = "*") {
-    revise(detail::with_frozen(program().table, pattern, false, true));
+    revise(detail::with_frozen(plans().graph, pattern, false, true));
   }
 
   /// Sets the dropout rate of the layers whose names match. Throws if none of them has one, or if
   /// the rate is not from 0 to 1.
   void set_dropout(std::string_view pattern, double rate) {
-    revise(detail::with_dropout(program().table, pattern, rate));
+    revise(detail::with_dropout(plans().graph, pattern, rate));
   }
 
   /// Every parameter in one array, in a private order and with zeros between the tensors. It is a
@@ -167,14 +167,14 @@ class Model : public detail::bases::KeptNames {
 
   /// A table of the layers, with their names, output shapes, parameters, and the floating-point
   /// operations of one sample's forward pass.
-  std::string summary() const { return detail::summarise(program().table); }
+  std::string summary() const { return detail::summarise(plans().graph); }
 
  private:
   friend detail::Access;
 
-  static detail::OpGraph tabulate() {
+  static detail::OpGraph build_graph() {
     if constexpr (NetworkOutputs::valid) {
-      return detail::OpGraphBuilder<D, T>::template tabulate<Net, Start>();
+      return detail::OpGraphBuilder<D, T>::template build_graph<Net, Start>();
     } else {
       return {};
     }
@@ -184,14 +184,14 @@ class Model : public detail::bases::KeptNames {
     return detail::Queue<D>::current(detail::precision_of<Options...>());
   }
 
-  const detail::PlanSet& program() const {
-    if (program_ == nullptr) detail::fail("the model was moved from");
-    return *program_;
+  const detail::PlanSet& plans() const {
+    if (plans_ == nullptr) detail::fail("the model was moved from");
+    return *plans_;
   }
 
-  void revise(detail::OpGraph table) {
+  void revise(detail::OpGraph graph) {
     state_.pending_steps.synchronize();
-    program_ = std::make_shared<const detail::PlanSet>(std::move(table));
+    plans_ = std::make_shared<const detail::PlanSet>(std::move(graph));
   }
 
   static Addresses addresses_of(const concepts::Tensors auto& x) {
@@ -201,11 +201,11 @@ class Model : public detail::bases::KeptNames {
   // `numbers` are what an error calls the samples.
   template <concepts::Tensors X>
   OutputsFor<X> predict_numbered(const X& x, std::span<const Index> numbers) const {
-    return infer<NetworkOutputs>(program().table, program().inference, x, numbers);
+    return infer<NetworkOutputs>(plans().graph, plans().inference, x, numbers);
   }
 
   template <class From, concepts::Tensors X>
-  OutputsFor<X, From> infer(const detail::OpGraph& table, const detail::Plan& plan, const X& x,
+  OutputsFor<X, From> infer(const detail::OpGraph& graph, const detail::Plan& plan, const X& x,
                             std::span<const Index> numbers) const {
     const Index samples = detail::count_samples(x);
     auto y = From::template batches<detail::HomeOf<X>, T>(samples);
@@ -213,24 +213,24 @@ class Model : public detail::bases::KeptNames {
       const auto outputs = detail::unpack(
           y, [](auto&... each) { return std::array<void*, sizeof...(each)>{each.data()...}; });
       detail::infer<detail::HomeOf<X>>(
-          table, plan, state_, queue(),
+          graph, plan, state_, queue(),
           {.samples = samples, .inputs = addresses_of(x), .outputs = outputs, .numbers = numbers});
     }
     return y;
   }
 
   void forward_into(Pass& pass, const concepts::Tensors auto& x,
-                    const detail::ShardContext& company) {
-    pass.company_ = company;
-    run_forward(pass, program().training, detail::count_samples(x), addresses_of(x),
+                    const detail::ShardContext& shard) {
+    pass.shard_ = shard;
+    run_forward(pass, plans().training, detail::count_samples(x), addresses_of(x),
                 /*checked=*/false);
   }
 
   void run_forward(Pass& pass, const detail::Plan& plan, Index batch, const Addresses& inputs,
                    bool checked) {
-    pass.program_ = nullptr;  // so that it is empty if anything throws
-    pass.frame_.prepare(plan, batch, queue());
-    pass.frame_.bind(plan, inputs);
+    pass.plans_ = nullptr;  // so that it is empty if anything throws
+    pass.executor_.prepare(plan, batch, queue());
+    pass.executor_.bind(plan, inputs);
     pass.plan_ = &plan;
     pass.owner_ = state_.buffers.data();
     pass.version_ = state_.version;
@@ -238,24 +238,24 @@ class Model : public detail::bases::KeptNames {
     pass.buffers_before_ = state_.buffers;
     try {
       detail::for_each(queue(), 1, detail::Increment{}, state_.buffers.template as<std::int64_t>());
-      pass.frame_.forward(plan, training(pass));
-      if (checked) pass.frame_.check(detail::SampleIds{});
+      pass.executor_.forward(plan, training(pass));
+      if (checked) pass.executor_.check(detail::SampleIds{});
     } catch (...) {
       detail::Access::revert(*this, pass);
       throw;
     }
-    pass.program_ = program_;
+    pass.plans_ = plans_;
   }
 
   detail::PassState training(const Pass& pass) {
     return {.random = {.seed = seed_,
                        .pass = pass.buffers_before_.template as<std::int64_t>(),
-                       .first_sample = pass.company_.first_sample},
+                       .first_sample = pass.shard_.first_sample},
             .parameters = state_.parameters.data(),
             .gradients = state_.gradients.data(),
             .buffers = state_.buffers.data(),
-            .peers = pass.company_.peers,
-            .watcher = pass.company_.watcher};
+            .all_reduce = pass.shard_.all_reduce,
+            .observer = pass.shard_.observer};
   }
 
   template <concepts::Tensor From, concepts::Tensor To>
@@ -272,7 +272,7 @@ class Model : public detail::bases::KeptNames {
     return {storage.template as<T>(), static_cast<Index>(storage.bytes() / sizeof(T))};
   }
 
-  std::shared_ptr<const detail::PlanSet> program_;
+  std::shared_ptr<const detail::PlanSet> plans_;
   detail::State<D> state_;
   Seed seed_;
 };

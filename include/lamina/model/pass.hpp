@@ -29,8 +29,8 @@ namespace detail {
 // How a pass takes part in a batch that is larger than its own.
 struct ShardContext {
   Index first_sample = 0;  // its place there
-  StatsAllReduce* peers = nullptr;
-  OpObserver* watcher = nullptr;
+  StatsAllReduce* all_reduce = nullptr;
+  OpObserver* observer = nullptr;
 };
 
 // Model::Pass.
@@ -56,12 +56,12 @@ class Pass<D, T, List<Out...>, List<In...>> {
     static_assert(concepts::StaticShape<Source>,
                   "only an input of the model's scalar has a gradient");
     const Slot slot = plan().input_gradients[I];
-    if (plan_ != &program_->input_gradients) {
+    if (plan_ != &plans_->input_gradients) {
       fail("input_gradient needs forward(x, {.input_gradient = true})");
     }
     if (slot == no_slot) fail("no output depends on input ", I, ", so it has no gradient");
     if (!has_gradients_) fail("input_gradient needs a call of backward first");
-    return frame_.template batch_in<ShapeOf<Source>, const T>(slot);
+    return executor_.template batch_in<ShapeOf<Source>, const T>(slot);
   }
   template <std::size_t I = 0>
   auto input_gradient() const&& {
@@ -76,24 +76,23 @@ class Pass<D, T, List<Out...>, List<In...>> {
   template <concepts::ViewElement E>
   auto batches_in(const std::vector<Slot>& slots) const {
     return [&]<std::size_t... I>(std::index_sequence<I...>) {
-      return pack(frame_.template batch_in<Out, E>(slots[I])...);
+      return pack(executor_.template batch_in<Out, E>(slots[I])...);
     }(std::index_sequence_for<Out...>{});
   }
 
   const Plan& plan() const {
-    if (program_ == nullptr)
-      fail("the pass is empty: it was moved from, or forward did not fill it");
+    if (plans_ == nullptr) fail("the pass is empty: it was moved from, or forward did not fill it");
     return *plan_;
   }
 
-  std::shared_ptr<const PlanSet> program_;
+  std::shared_ptr<const PlanSet> plans_;
   const Plan* plan_ = nullptr;
-  Executor<D> frame_;
+  Executor<D> executor_;
   std::array<Storage<D>, sizeof...(In)> inputs_;  // unless they are borrowed
   Storage<D> buffers_before_;
   const void* owner_ = nullptr;  // the model's buffers, which move with it
   std::uint64_t version_ = 0;
-  ShardContext company_;
+  ShardContext shard_;
   bool has_gradients_ = false;
 };
 

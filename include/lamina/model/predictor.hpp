@@ -51,15 +51,15 @@ struct Exactly {
 // (b - running_mean) s + bias.
 template <concepts::Scalar T>
 void apply_fold(const Fold& fold, State<Cpu>& state) {
-  const auto in = [](Storage<Cpu>& home, const TensorSlice& segment) {
-    return std::span<T>{home.as<T>() + segment.offset / sizeof(T), to_size(segment.size)};
+  const auto in = [](Storage<Cpu>& home, const TensorSlice& slice) {
+    return std::span<T>{home.as<T>() + slice.offset / sizeof(T), to_size(slice.size)};
   };
-  const std::span<T> w = in(state.parameters, fold.product->segments[0]);
-  const std::span<T> b = in(state.parameters, fold.product->segments[1]);
-  const std::span<T> weight = in(state.parameters, fold.norm->segments[0]);
-  const std::span<T> bias = in(state.parameters, fold.norm->segments[1]);
-  const std::span<T> mean = in(state.buffers, fold.norm->segments[2]);
-  const std::span<T> variance = in(state.buffers, fold.norm->segments[3]);
+  const std::span<T> w = in(state.parameters, fold.product->slices[0]);
+  const std::span<T> b = in(state.parameters, fold.product->slices[1]);
+  const std::span<T> weight = in(state.parameters, fold.norm->slices[0]);
+  const std::span<T> bias = in(state.parameters, fold.norm->slices[1]);
+  const std::span<T> mean = in(state.buffers, fold.norm->slices[2]);
+  const std::span<T> variance = in(state.buffers, fold.norm->slices[3]);
   const auto eps = static_cast<T>(fold.norm->layer->traits.eps);
 
   for (std::size_t c = 0; c < weight.size(); ++c) {
@@ -78,13 +78,13 @@ LAMINA_LAZY Storage<Cpu> prepare_layers(Plan& plan, const State<Cpu>& state) {
   std::size_t bytes = 0;
   for (Operation& operation : plan.forward) {
     if (operation.prepare == nullptr) continue;
-    operation.wiring.prepared = bytes;
-    bytes += aligned(operation.prepare({pass, operation.wiring}, nullptr));
+    operation.bindings.prepared = bytes;
+    bytes += aligned(operation.prepare({pass, operation.bindings}, nullptr));
   }
   Storage<Cpu> prepared{bytes + alignment};  // never null
   for (const Operation& operation : plan.forward) {
     if (operation.prepare == nullptr) continue;
-    operation.prepare({pass, operation.wiring}, prepared.data() + operation.wiring.prepared);
+    operation.prepare({pass, operation.bindings}, prepared.data() + operation.bindings.prepared);
   }
   return prepared;
 }
@@ -102,8 +102,8 @@ class FrozenModel;
 template <ModelScalar T, Field... In, Index... Outputs>
 class FrozenModel<T, List<In...>, Outputs...> {
  public:
-  FrozenModel(const OpGraph& table, const auto& state, PlanMode use)
-      : plan_(make_plan(table, use)),
+  FrozenModel(const OpGraph& graph, const auto& state, PlanMode use)
+      : plan_(make_plan(graph, use)),
         state_{.parameters = on_host(state.parameters),
                .gradients = {},
                .buffers = on_host(state.buffers)} {
@@ -112,16 +112,16 @@ class FrozenModel<T, List<In...>, Outputs...> {
     }
     plan_.folds.clear();  // they point into the table
     prepared_ = prepare_layers(plan_, state_);
-    frame_.prepare(plan_, 1, Queue<Cpu>::serial());
+    executor_.prepare(plan_, 1, Queue<Cpu>::serial());
     reset();
   }
 
   FrozenModel(const FrozenModel& other)
       : plan_(other.plan_), state_(other.state_), prepared_(other.prepared_) {
     if (moved_from()) return;
-    frame_.prepare(plan_, 1, Queue<Cpu>::serial());
+    executor_.prepare(plan_, 1, Queue<Cpu>::serial());
     for (const Slot slot : plan_.carried) {
-      Memory<Cpu>::copy(frame_.address(slot), other.frame_.address(slot),
+      Memory<Cpu>::copy(executor_.address(slot), other.executor_.address(slot),
                         plan_.buffers[slot].bytes);
     }
   }
@@ -136,15 +136,16 @@ class FrozenModel<T, List<In...>, Outputs...> {
   void operator()(Exactly<const typename Typed<In, T>::Element, ShapeOf<In>::size>... inputs,
                   Exactly<T, Outputs>... outputs) {
     if (moved_from()) fail("the predictor was moved from");
-    frame_.bind(plan_, std::array<const void*, sizeof...(In)>{inputs.data...});
+    executor_.bind(plan_, std::array<const void*, sizeof...(In)>{inputs.data...});
     run();
     const Slot* slot = plan_.outputs.data();
-    (Memory<Cpu>::copy(outputs.data, frame_.address(*slot++), sizeof(T) * to_size(Outputs)), ...);
+    (Memory<Cpu>::copy(outputs.data, executor_.address(*slot++), sizeof(T) * to_size(Outputs)),
+     ...);
   }
 
   void reset() {
     for (const Slot slot : plan_.carried) {
-      Memory<Cpu>::zero(frame_.address(slot), plan_.buffers[slot].bytes);
+      Memory<Cpu>::zero(executor_.address(slot), plan_.buffers[slot].bytes);
     }
   }
 
@@ -157,22 +158,22 @@ class FrozenModel<T, List<In...>, Outputs...> {
     if (guarded) Memory<Cpu>::copy(spare_.data(), fixed(), spare_.bytes());
     PassState pass = reading(state_);
     pass.prepared = prepared_.data();
-    frame_.forward(plan_, pass);
-    if (frame_.fault() == nullptr) return;
-    const Fault fault = *frame_.fault();
+    executor_.forward(plan_, pass);
+    if (executor_.fault() == nullptr) return;
+    const Fault fault = *executor_.fault();
     if (guarded && fault.kind != FaultKind::none)
       Memory<Cpu>::copy(fixed(), spare_.data(), spare_.bytes());
     check_fault(fault, SampleIds{});
   }
 
   // The buffers that are not a sample's, which the arena has first.
-  void* fixed() const { return const_cast<void*>(frame_.memory()); }
+  void* fixed() const { return const_cast<void*>(executor_.memory()); }
 
   Plan plan_;
   Storage<Cpu> spare_{plan_.arena.fixed};
   State<Cpu> state_;
   Storage<Cpu> prepared_;
-  Executor<Cpu> frame_;
+  Executor<Cpu> executor_;
 };
 
 template <ModelScalar T, Field... In, concepts::StaticShape... Out>
@@ -204,11 +205,12 @@ struct Freezer {
       decltype(frozen_model<T>(Start{}, Outcome<Net, Start>{}, FieldsIn<typename M::Output>{}));
 
   LAMINA_LAZY static Frozen freeze(const M& model) {
-    Access::program(model);  // throws if it was moved from
+    Access::plans(model);  // throws if it was moved from
     Access::state(model).pending_steps.synchronize();
-    OpGraph table;
-    if constexpr (!is_refused<M>) table = OpGraphBuilder<Cpu, T>::template tabulate<Net, Start>();
-    return {table, Access::state(model), Streamed ? PlanMode::streaming : PlanMode::frozen};
+    OpGraph graph;
+    if constexpr (!is_refused<M>)
+      graph = OpGraphBuilder<Cpu, T>::template build_graph<Net, Start>();
+    return {graph, Access::state(model), Streamed ? PlanMode::streaming : PlanMode::frozen};
   }
 };
 

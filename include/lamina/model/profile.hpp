@@ -44,10 +44,10 @@ struct ProfileRow {
 
 // The first step of this kind to read the output of `step`, through any that were dropped. Fusion
 // needs a value with one reader, so if such a step was fused, it is this one.
-LAMINA_LAZY const OpNode& reader_of(const OpGraph& table, const OpNode& step, Kind kind) {
-  std::vector<std::size_t> copies{table.inputs.size() + to_size(&step - table.steps.data())};
-  for (std::size_t value = copies[0] + 1; value < table.value_count(); ++value) {
-    const OpNode& next = table.steps[value - table.inputs.size()];
+LAMINA_LAZY const OpNode& reader_of(const OpGraph& graph, const OpNode& step, Kind kind) {
+  std::vector<std::size_t> copies{graph.inputs.size() + to_size(&step - graph.nodes.data())};
+  for (std::size_t value = copies[0] + 1; value < graph.value_count(); ++value) {
+    const OpNode& next = graph.nodes[value - graph.inputs.size()];
     const bool reads = std::find_first_of(next.sources.begin(), next.sources.end(), copies.begin(),
                                           copies.end()) != next.sources.end();
     if (reads && next.layer->traits.kind == kind) return next;
@@ -57,34 +57,34 @@ LAMINA_LAZY const OpNode& reader_of(const OpGraph& table, const OpNode& step, Ki
 }
 
 // The steps that a layer's operation does the work of.
-LAMINA_LAZY std::vector<const OpNode*> steps_in(const OpGraph& table, const OpBindings& wiring) {
-  std::vector<const OpNode*> steps{&table.steps[wiring.layer]};
-  if (wiring.inputs.size() > steps[0]->sources.size()) {
-    steps.push_back(&reader_of(table, *steps.back(), Kind::add));
+LAMINA_LAZY std::vector<const OpNode*> steps_in(const OpGraph& graph, const OpBindings& bindings) {
+  std::vector<const OpNode*> steps{&graph.nodes[bindings.layer]};
+  if (bindings.inputs.size() > steps[0]->sources.size()) {
+    steps.push_back(&reader_of(graph, *steps.back(), Kind::add));
   }
-  if (wiring.activation != Activation::none) {
-    steps.push_back(&reader_of(table, *steps.back(), Kind::activation));
+  if (bindings.activation != Activation::none) {
+    steps.push_back(&reader_of(graph, *steps.back(), Kind::activation));
   }
   return steps;
 }
 
 // The gradients of the inputs and of the weights each cost what the forward pass does. A sum only
 // passes its gradient on.
-LAMINA_LAZY Index backward_flops(const OpGraph& table, const OpBindings& wiring) {
+LAMINA_LAZY Index backward_flops(const OpGraph& graph, const OpBindings& bindings) {
   const auto wanted = [](Slot slot) { return slot != no_slot; };
   Index flops = 0;
-  for (const OpNode* step : steps_in(table, wiring)) {
+  for (const OpNode* step : steps_in(graph, bindings)) {
     const Traits& traits = step->layer->traits;
     if (traits.kind == Kind::add) continue;
-    const bool fused = step != &table.steps[wiring.layer];
+    const bool fused = step != &graph.nodes[bindings.layer];
     if (fused ||
-        std::any_of(wiring.input_gradients.begin(), wiring.input_gradients.end(), wanted)) {
+        std::any_of(bindings.input_gradients.begin(), bindings.input_gradients.end(), wanted)) {
       flops += traits.flops;
     }
-    for (const TensorSlice& segment : step->segments) {
-      const bool bias = traits.kind == Kind::product && &segment != step->segments.data();
-      if (bias || segment.size == 0 || segment.role != Parameter::Role::trained) continue;
-      if (table.catalogue.entries[segment.entry].frozen) continue;
+    for (const TensorSlice& slice : step->slices) {
+      const bool bias = traits.kind == Kind::product && &slice != step->slices.data();
+      if (bias || slice.size == 0 || slice.role != Parameter::Role::trained) continue;
+      if (graph.directory.entries[slice.entry].frozen) continue;
       flops += traits.flops;
       break;
     }
@@ -93,7 +93,7 @@ LAMINA_LAZY Index backward_flops(const OpGraph& table, const OpBindings& wiring)
 }
 
 // `seconds` are those of the forward operations, then of the backward ones.
-LAMINA_LAZY std::vector<ProfileRow> profile_rows(const OpGraph& table, const Plan& plan,
+LAMINA_LAZY std::vector<ProfileRow> profile_rows(const OpGraph& graph, const Plan& plan,
                                                  Index batch, const double* seconds) {
   std::vector<ProfileRow> rows;
   for (const Operation& operation : plan.forward) {
@@ -108,19 +108,19 @@ LAMINA_LAZY std::vector<ProfileRow> profile_rows(const OpGraph& table, const Pla
       row.layer = "(clearing padding)";
       continue;
     }
-    row.name = table.steps[operation.wiring.layer].path;
-    for (const OpNode* step : steps_in(table, operation.wiring)) {
+    row.name = graph.nodes[operation.bindings.layer].path;
+    for (const OpNode* step : steps_in(graph, operation.bindings)) {
       row.layer += text(row.layer.empty() ? "" : " + ", step->layer->name);
       row.forward.flops += batch * step->layer->traits.flops;
     }
   }
   ProfileRow sums{.layer = "(sums of gradients)"};
   for (const Operation& operation : plan.backward) {
-    if (operation.run == table.add) {
-      sums.backward.add(batch * operation.wiring.columns, *seconds++);
+    if (operation.run == graph.add) {
+      sums.backward.add(batch * operation.bindings.columns, *seconds++);
     } else {
       const bool moves = plan.forward[operation.reverses].converts_to != Layout::any;
-      const Index flops = moves ? 0 : backward_flops(table, operation.wiring);
+      const Index flops = moves ? 0 : backward_flops(graph, operation.bindings);
       rows[operation.reverses].backward.add(batch * flops, *seconds++);
     }
   }
@@ -211,9 +211,9 @@ std::vector<ProfileRow> measure_layers(const M& model, const X& x, const Profile
   M copy = model;
   invent_missing_statistics(copy);
   const typename M::Pass pass = copy.forward(x);
-  const Executor<D>& frame = Access::frame(pass);
-  const OpGraph& table = Access::program(copy).table;
-  const Plan& plan = Access::program(copy).training;
+  const Executor<D>& executor = Access::executor(pass);
+  const OpGraph& graph = Access::plans(copy).graph;
+  const Plan& plan = Access::plans(copy).training;
   State<D>& state = Access::state(copy);
 
   OperationTimer<D> timer;
@@ -222,19 +222,19 @@ std::vector<ProfileRow> measure_layers(const M& model, const X& x, const Profile
                        .parameters = state.parameters.data(),
                        .gradients = state.gradients.data(),
                        .buffers = state.buffers.data(),
-                       .watcher = &timer};
+                       .observer = &timer};
   for (Index round = 0; round <= options.repeats; ++round) {
     timer.start();
-    frame.forward(plan, work, &timer);
+    executor.forward(plan, work, &timer);
     // The outputs serve as their own gradients, as under a loss of half their squares.
     for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
-      Memory<D>::copy(frame.address(plan.output_gradients[i]), frame.address(plan.outputs[i]),
-                      table.type_of(table.outputs[i]).bytes() * to_size(batch));
+      Memory<D>::copy(executor.address(plan.output_gradients[i]), executor.address(plan.outputs[i]),
+                      graph.type_of(graph.outputs[i]).bytes() * to_size(batch));
     }
     timer.start();
-    frame.backward(plan, work);
+    executor.backward(plan, work);
   }
-  return profile_rows(table, plan, batch,
+  return profile_rows(graph, plan, batch,
                       timer.medians(plan.forward.size() + plan.backward.size()).data());
 }
 

@@ -17,7 +17,7 @@ class ModelRef {
   // Throws if the model is gone, or was assigned one that had been moved from.
   M& operator*() const {
     M& model = *model_;
-    Access::program(model);
+    Access::plans(model);
     return model;
   }
   M* operator->() const { return &**this; }

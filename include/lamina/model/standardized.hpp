@@ -22,7 +22,7 @@ inline bool is_standardize(const OpNode& step) { return step.layer->traits.stand
 // Whether a Standardize still has the deviations of zero that it started with.
 template <concepts::Model M>
 bool is_unmeasured(const M& model, const OpNode& step) {
-  const TensorInfo& entry = Access::entries(model)[step.segments[1].entry];
+  const TensorInfo& entry = Access::entries(model)[step.slices[1].entry];
   std::vector<typename M::Scalar> deviations(to_size(entry.size()));
   Access::state(model).read(entry, deviations.data());
   return std::all_of(deviations.begin(), deviations.end(), [](auto one) { return one == 0; });
@@ -32,7 +32,7 @@ bool is_unmeasured(const M& model, const OpNode& step) {
 template <concepts::Model M>
 void set_statistic(M& model, const OpNode& step, std::size_t buffer, const auto& statistic) {
   using T = typename M::Scalar;
-  const TensorInfo& entry = Access::entries(model)[step.segments[buffer].entry];
+  const TensorInfo& entry = Access::entries(model)[step.slices[buffer].entry];
   std::vector<T> values(to_size(entry.size()));
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<T>(statistic(i));
   Access::state(model).write(entry, values.data());
@@ -42,7 +42,7 @@ void set_statistic(M& model, const OpNode& step, std::size_t buffer, const auto&
 template <concepts::Model M>
 void invent_missing_statistics([[maybe_unused]] M& model) {
   if constexpr (has_standardize<M>) {
-    for (const OpNode& step : Access::program(model).table.steps) {
+    for (const OpNode& step : Access::plans(model).graph.nodes) {
       if (!is_standardize(step) || !is_unmeasured(model, step)) continue;
       set_statistic(model, step, 1, [](std::size_t i) { return 2 + static_cast<double>(i % 3); });
     }

@@ -38,20 +38,20 @@ LAMINA_LAZY std::string in_columns(const std::vector<TextRow>& rows, std::size_t
   return out;
 }
 
-LAMINA_LAZY std::string summarise(const OpGraph& table) {
+LAMINA_LAZY std::string summarise(const OpGraph& graph) {
   std::vector<TextRow> rows;
   rows.push_back({"Name", "Layer", "Output", "Parameters", "FLOPs"});
-  for (const ValueType& input : table.inputs) rows.push_back({"", "Input", text(input.shape)});
+  for (const ValueType& input : graph.inputs) rows.push_back({"", "Input", text(input.shape)});
   Index parameters = 0;
   Index flops = 0;
   std::size_t counted = 0;
-  for (const OpNode& step : table.steps) {
+  for (const OpNode& step : graph.nodes) {
     const LayerInfo& layer = *step.layer;
     Index own = 0;  // a shared parameter counts where it is first used
-    for (const TensorSlice& segment : step.segments) {
-      if (segment.role != Parameter::Role::trained || segment.entry < counted) continue;
-      own += segment.size;
-      counted = segment.entry + 1;
+    for (const TensorSlice& slice : step.slices) {
+      if (slice.role != Parameter::Role::trained || slice.entry < counted) continue;
+      own += slice.size;
+      counted = slice.entry + 1;
     }
     rows.push_back({step.path, text(layer.name), text(layer.output.shape), grouped(own),
                     grouped(layer.traits.flops)});

@@ -166,7 +166,8 @@ struct NodeNames {
     using L = LayerOfNode<This>;
     if constexpr (!SharesWeights<L>) {
       return lower<L>(builder, labels[Position], input_of<Position>(values));
-    } else if constexpr (constexpr std::size_t owner = find(GraphAccess::loan<L>().from, Position);
+    } else if constexpr (constexpr std::size_t owner =
+                             find(GraphAccess::sharing<L>().from, Position);
                          owner == unknown || owner < inputs) {
       return about<This>(
           LAMINA_NEEDS(false, "Shared and Transposed need the name of an earlier node"));

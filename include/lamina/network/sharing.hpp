@@ -40,7 +40,7 @@ struct Transposed {
 namespace lamina::inline LAMINA_ISA::detail {
 
 template <class L>
-concept SharesWeights = requires { GraphAccess::loan<L>(); };
+concept SharesWeights = requires { GraphAccess::sharing<L>(); };
 
 template <concepts::Layer L>
   requires SharesWeights<L>
@@ -53,7 +53,7 @@ struct Lowering<L> {
 
 // `Lent` is what flowed into the lender.
 template <SharesWeights Self, concepts::Layer Lender, class Lent, class Flow>
-  requires(GraphAccess::loan<Self>().what == WeightSharing::What::all)
+  requires(GraphAccess::sharing<Self>().what == WeightSharing::What::all)
 constexpr auto borrow(auto& builder, std::string_view name, Flow input) {
   if constexpr (is_unmet<Outcome<Lender, Flow>>) {
     return Outcome<Lender, Flow>{};
@@ -62,7 +62,7 @@ constexpr auto borrow(auto& builder, std::string_view name, Flow input) {
     return about<Self, Lent, Flow>(
         LAMINA_NEEDS(false, "Shared needs an input for which the parameters have the same shapes"));
   } else {
-    return lower<Lender>(builder, name, input, GraphAccess::loan<Self>());
+    return lower<Lender>(builder, name, input, GraphAccess::sharing<Self>());
   }
 }
 
@@ -85,7 +85,7 @@ template <class L, CarriesPadding Flow>
 struct BoundTo<L, Flow> : BoundTo<L, decltype(with_roles<Roles::data>(Flow{}))> {};
 
 template <SharesWeights Self, concepts::Layer Lender, class Lent, class Flow>
-  requires(GraphAccess::loan<Self>().what == WeightSharing::What::first)
+  requires(GraphAccess::sharing<Self>().what == WeightSharing::What::first)
 constexpr auto borrow(auto& builder, std::string_view name, Flow input) {
   using Given = decltype(GraphAccess::options<Self>());
   if constexpr (!Given::only({OptionKind::no_bias})) {
@@ -101,7 +101,7 @@ constexpr auto borrow(auto& builder, std::string_view name, Flow input) {
   } else {
     using Tied =
         typename BoundTo<Lender, Lent>::Type::template Transpose<!Given::has(OptionKind::no_bias)>;
-    return lower<TiedLayer<Tied>>(builder, name, input, GraphAccess::loan<Self>());
+    return lower<TiedLayer<Tied>>(builder, name, input, GraphAccess::sharing<Self>());
   }
 }
 

@@ -33,7 +33,7 @@ class Executor {
     std::size_t scratch = 0;
     for (const Operation& operation : plan.forward) {
       if (operation.workspace == nullptr) continue;
-      scratch = (std::max)(scratch, operation.workspace({pass, operation.wiring}));
+      scratch = (std::max)(scratch, operation.workspace({pass, operation.bindings}));
     }
 
     const std::size_t arena = plan.arena.bytes(to_size(batch));
@@ -54,12 +54,12 @@ class Executor {
     }
   }
 
-  void forward(const Plan& plan, const PassState& pass, OpObserver* watcher = nullptr) const {
+  void forward(const Plan& plan, const PassState& pass, OpObserver* observer = nullptr) const {
     if (faults_ != nullptr) Memory<D>::zero(faults_, sizeof(Fault));
-    run(plan.forward, completed(plan, pass), watcher);
+    run(plan.forward, completed(plan, pass), observer);
   }
   void backward(const Plan& plan, const PassState& pass) const {
-    run(plan.backward, completed(plan, pass), pass.watcher);
+    run(plan.backward, completed(plan, pass), pass.observer);
     for (const Bytes& frozen : plan.discarded) {
       Memory<D>::zero(pass.gradients + frozen.offset, frozen.count);
     }
@@ -96,13 +96,13 @@ class Executor {
   }
 
   LAMINA_NOINLINE static void run(const std::vector<Operation>& operations, const PassState& pass,
-                                  OpObserver* watcher) {
+                                  OpObserver* observer) {
     if (pass.batch == 0) return;
     const FlushDenormals flush;
     std::size_t done = 0;
     for (const Operation& operation : operations) {
-      operation.run({pass, operation.wiring});
-      if (watcher != nullptr) watcher->passed(++done);
+      operation.run({pass, operation.bindings});
+      if (observer != nullptr) observer->passed(++done);
     }
   }
 

@@ -26,7 +26,7 @@ constexpr bool trains(PlanMode use) { return use >= PlanMode::training; }
 struct Fused {
   const OpNode* step = nullptr;
   std::vector<std::size_t> sources{};  // the step's own, then any residual
-  std::vector<TensorSlice> segments{};
+  std::vector<TensorSlice> slices{};
   Activation activation = Activation::none;
 
   Kind kind() const { return step == nullptr ? Kind::opaque : step->layer->traits.kind; }
@@ -41,11 +41,11 @@ struct Fold {
 
 class Fusion {
  public:
-  Fusion(const OpGraph& table, PlanMode use)
-      : table_(table),
-        nodes_(table.value_count()),
-        same_(table.value_count()),
-        readers_(table.value_count()) {
+  Fusion(const OpGraph& graph, PlanMode use)
+      : graph_(graph),
+        nodes_(graph.value_count()),
+        same_(graph.value_count()),
+        readers_(graph.value_count()) {
     std::iota(same_.begin(), same_.end(), std::size_t{0});
     drop_identities(use);
     for (std::size_t value = 0; value < nodes_.size(); ++value) {
@@ -59,36 +59,36 @@ class Fusion {
 
   // What computes each value.
   const std::vector<Fused>& nodes() const { return nodes_; }
-  std::size_t output(std::size_t number) const { return same_[same_[table_.outputs[number]]]; }
+  std::size_t output(std::size_t number) const { return same_[same_[graph_.outputs[number]]]; }
   const std::vector<Fold>& folds() const { return folds_; }
 
  private:
   // Whether the outputs need each value.
   std::vector<char> needed() const {
-    std::vector<char> flags(table_.value_count());
-    for (const std::size_t output : table_.outputs) flags[output] = 1;
-    for (std::size_t i = table_.steps.size(); i-- > 0;) {
-      if (flags[table_.inputs.size() + i] == 0) continue;
-      for (const std::size_t source : table_.steps[i].sources) flags[source] = 1;
+    std::vector<char> flags(graph_.value_count());
+    for (const std::size_t output : graph_.outputs) flags[output] = 1;
+    for (std::size_t i = graph_.nodes.size(); i-- > 0;) {
+      if (flags[graph_.inputs.size() + i] == 0) continue;
+      for (const std::size_t source : graph_.nodes[i].sources) flags[source] = 1;
     }
     return flags;
   }
 
   void drop_identities(PlanMode use) {
     const std::vector<char> runs = needed();
-    std::size_t value = table_.inputs.size();
-    for (const OpNode& step : table_.steps) {
+    std::size_t value = graph_.inputs.size();
+    for (const OpNode& step : graph_.nodes) {
       const Kind kind = step.layer->traits.kind;
       const bool idle = kind == Kind::training_only && (!trains(use) || step.dropout == 0);
       if (kind == Kind::identity || idle) {
         same_[value] = same_[step.sources[0]];
       } else if (runs[value] != 0 || trains(use)) {  // training runs every step, as PyTorch would
-        nodes_[value] = {.step = &step, .sources = step.sources, .segments = step.segments};
+        nodes_[value] = {.step = &step, .sources = step.sources, .slices = step.slices};
         for (std::size_t& source : nodes_[value].sources) ++readers_[source = same_[source]];
       }
       ++value;
     }
-    for (const std::size_t output : table_.outputs) ++readers_[same_[output]];
+    for (const std::size_t output : graph_.outputs) ++readers_[same_[output]];
   }
 
   // Whether a value's node is of this kind, has nothing fused after it, and has only one reader.
@@ -117,7 +117,7 @@ class Fusion {
     for (std::size_t side = 0; side < 2; ++side) {
       const std::size_t norm = nodes_[value].sources[side];
       if (!open(norm, Kind::batch_norm) || nodes_[norm].sources.size() > 1) continue;
-      if (table_.shares(*nodes_[norm].step)) continue;  // its uses must stay in order
+      if (graph_.shares(*nodes_[norm].step)) continue;  // its uses must stay in order
       nodes_[norm].sources.push_back(nodes_[value].sources[1 - side]);
       nodes_[value] = std::exchange(nodes_[norm], {});
       return;
@@ -128,17 +128,17 @@ class Fusion {
     const std::size_t source = nodes_[value].sources[0];
     if (!open(source, Kind::product)) return;
     Fused& product = nodes_[source];
-    if (table_.shares(*product.step) || table_.shares(*nodes_[value].step)) return;
+    if (graph_.shares(*product.step) || graph_.shares(*nodes_[value].step)) return;
     const LayerInfo& layer = *product.step->layer;
     // A Linear over several rows has its outputs on another axis than the batch norm's channels.
     if (layer.traits.layout != Layout::channels_last && layer.output.shape.size() > 1) return;
-    if (product.segments[1].offset != product.step->segments[1].offset) return;  // has one already
+    if (product.slices[1].offset != product.step->slices[1].offset) return;  // has one already
     folds_.push_back({.product = product.step, .norm = nodes_[value].step});
-    product.segments[1] = nodes_[value].segments[1];
+    product.slices[1] = nodes_[value].slices[1];
     absorb(source, value);
   }
 
-  const OpGraph& table_;
+  const OpGraph& graph_;
   std::vector<Fused> nodes_;
   std::vector<std::size_t> same_;  // for a value that is no longer computed, the one to read
   std::vector<std::size_t> readers_;

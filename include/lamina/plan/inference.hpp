@@ -30,10 +30,10 @@ struct InferenceBatch {
 
 // Copies the inputs to the device D, and changes their addresses to the copies'.
 template <concepts::Device D, concepts::Device From>
-void copy_inputs(const OpGraph& table, Index samples, std::span<const void*> inputs,
+void copy_inputs(const OpGraph& graph, Index samples, std::span<const void*> inputs,
                  std::span<Storage<D>> copies) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const std::size_t bytes = table.inputs[i].bytes() * to_size(samples);
+    const std::size_t bytes = graph.inputs[i].bytes() * to_size(samples);
     copies[i].reserve(bytes);
     transfer<D, From>(copies[i].data(), inputs[i], bytes);
     inputs[i] = copies[i].data();
@@ -42,28 +42,28 @@ void copy_inputs(const OpGraph& table, Index samples, std::span<const void*> inp
 
 // The batches are on `Home`. Working through them in parts bounds the memory.
 template <concepts::Device Home, concepts::Device D>
-void infer(const OpGraph& table, const Plan& plan, const State<D>& state, Queue<D> queue,
-           const InferenceBatch& traffic) {
+void infer(const OpGraph& graph, const Plan& plan, const State<D>& state, Queue<D> queue,
+           const InferenceBatch& batch) {
   state.pending_steps.synchronize();
   const Index chunk = Queue<D>::samples_at_once(plan.arena.per_sample);
-  Executor<D> frame;
-  std::vector<const void*> inputs(traffic.inputs.size());
+  Executor<D> executor;
+  std::vector<const void*> inputs(batch.inputs.size());
   std::vector<Storage<D>> uploads(std::same_as<Home, D> ? 0 : inputs.size());
-  for (Index first = 0; first < traffic.samples; first += chunk) {
-    const Index count = (std::min)(chunk, traffic.samples - first);
+  for (Index first = 0; first < batch.samples; first += chunk) {
+    const Index count = (std::min)(chunk, batch.samples - first);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      inputs[i] = static_cast<const std::byte*>(traffic.inputs[i]) +
-                  table.inputs[i].bytes() * to_size(first);
+      inputs[i] =
+          static_cast<const std::byte*>(batch.inputs[i]) + graph.inputs[i].bytes() * to_size(first);
     }
-    if constexpr (!std::same_as<Home, D>) copy_inputs<D, Home>(table, count, inputs, uploads);
-    frame.prepare(plan, count, queue);
-    frame.bind(plan, inputs);
-    frame.forward(plan, reading(state));
-    frame.check(SampleIds{.numbers = traffic.numbers, .first = first});
+    if constexpr (!std::same_as<Home, D>) copy_inputs<D, Home>(graph, count, inputs, uploads);
+    executor.prepare(plan, count, queue);
+    executor.bind(plan, inputs);
+    executor.forward(plan, reading(state));
+    executor.check(SampleIds{.numbers = batch.numbers, .first = first});
     for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
-      const std::size_t bytes = table.type_of(table.outputs[i]).bytes();
-      transfer<Home, D>(static_cast<std::byte*>(traffic.outputs[i]) + bytes * to_size(first),
-                        frame.address(plan.outputs[i]), bytes * to_size(count));
+      const std::size_t bytes = graph.type_of(graph.outputs[i]).bytes();
+      transfer<Home, D>(static_cast<std::byte*>(batch.outputs[i]) + bytes * to_size(first),
+                        executor.address(plan.outputs[i]), bytes * to_size(count));
     }
   }
 }

@@ -1,4 +1,4 @@
-// A network with its types erased: one flat list of steps, which is all that the planner sees.
+// A network with its types erased: one flat list of nodes, which is all that the planner sees.
 #pragma once
 
 #include <algorithm>
@@ -50,10 +50,10 @@ struct LayerInfo {
 
 struct OpNode {
   const LayerInfo* layer;
-  std::string path;                   // as in "3.body.0"
-  std::vector<std::size_t> sources;   // numbers of values
-  std::vector<TensorSlice> segments;  // one for each of the layer's parameters
-  double dropout = -1;                // its rate, if it has one
+  std::string path;                  // as in "3.body.0"
+  std::vector<std::size_t> sources;  // numbers of values
+  std::vector<TensorSlice> slices;   // one for each of the layer's parameters
+  double dropout = -1;               // its rate, if it has one
   // The sources without any padding that was handed on to it. A checkpoint lists only these.
   std::vector<std::size_t> given{};
 };
@@ -64,7 +64,7 @@ struct NamedOutput {
   std::size_t value;
 };
 
-// Whose parameters a step uses. It adds those that the catalogue lacks.
+// Whose parameters a node uses. It adds those that the catalogue lacks.
 struct Owners {
   std::string_view of_first;
   std::string_view of_rest;
@@ -72,54 +72,54 @@ struct Owners {
   bool rest_exist = false;
 };
 
-// The values are the model's inputs, and then the output of each step.
+// The values are the model's inputs, and then the output of each node.
 struct OpGraph {
   DType scalar = DType::f32;
   Function transpose = nullptr;  // the operations that the planner inserts
   Function add = nullptr;
   std::vector<ValueType> inputs{};
-  std::vector<OpNode> steps{};
+  std::vector<OpNode> nodes{};
   std::vector<std::size_t> outputs{};
-  std::vector<NamedOutput> marks{};
-  TensorDirectory catalogue{};
+  std::vector<NamedOutput> named_outputs{};
+  TensorDirectory directory{};
   // Stays the same when a copy is revised.
   std::shared_ptr<const void> lineage = std::make_shared<char>();
 
-  std::size_t value_count() const { return inputs.size() + steps.size(); }
+  std::size_t value_count() const { return inputs.size() + nodes.size(); }
 
   const ValueType& type_of(std::size_t value) const {
-    return value < inputs.size() ? inputs[value] : steps[value - inputs.size()].layer->output;
+    return value < inputs.size() ? inputs[value] : nodes[value - inputs.size()].layer->output;
   }
 
-  // Returns the number of the step's output.
+  // Returns the number of the node's output.
   std::size_t append(const LayerInfo& layer, const std::string& path,
                      std::span<const std::size_t> sources, const Owners& owners) {
-    OpNode& step = steps.emplace_back(OpNode{&layer, path, {}, {}, layer.traits.dropout});
-    step.sources.assign(sources.begin(), sources.end());
+    OpNode& node = nodes.emplace_back(OpNode{&layer, path, {}, {}, layer.traits.dropout});
+    node.sources.assign(sources.begin(), sources.end());
     for (const Parameter& parameter : layer.parameters) {
-      const bool first = step.segments.empty();
-      TensorSlice& segment = step.segments.emplace_back();
+      const bool first = node.slices.empty();
+      TensorSlice& slice = node.slices.emplace_back();
       if (parameter.role == Parameter::Role::absent) continue;
       const std::string name = joined(first ? owners.of_first : owners.of_rest, parameter.name);
       const bool exists = first ? owners.first_exists : owners.rest_exist;
-      TensorInfo& entry = exists ? catalogue.at(name) : catalogue.add(name, parameter, scalar);
+      TensorInfo& entry = exists ? directory.at(name) : directory.add(name, parameter, scalar);
       entry.shared = exists;
       // A matrix in a file under a Transposed node's name could be either way round.
       const bool transposed =
           first && owners.of_first != owners.of_rest && entry.shape().size() == 2;
       if (exists && !transposed) entry.aliases.push_back(joined(path, parameter.name));
-      segment = {.offset = entry.offset,
-                 .size = entry.size(),
-                 .role = parameter.role,
-                 .entry = to_size(&entry - catalogue.entries.data())};
+      slice = {.offset = entry.offset,
+               .size = entry.size(),
+               .role = parameter.role,
+               .entry = to_size(&entry - directory.entries.data())};
     }
     return value_count() - 1;
   }
 
-  // Whether another step uses one of this one's tensors.
-  bool shares(const OpNode& step) const {
-    return std::any_of(step.segments.begin(), step.segments.end(), [&](const TensorSlice& one) {
-      return one.size > 0 && catalogue.entries[one.entry].shared;
+  // Whether another node uses one of this one's tensors.
+  bool shares(const OpNode& node) const {
+    return std::any_of(node.slices.begin(), node.slices.end(), [&](const TensorSlice& one) {
+      return one.size > 0 && directory.entries[one.entry].shared;
     });
   }
 };

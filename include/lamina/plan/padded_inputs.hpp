@@ -23,9 +23,9 @@ struct PaddedAxis {
 };
 
 // The value that an Identity, or a chain of them, passes on.
-inline std::size_t origin_of(const OpGraph& table, std::size_t value) {
-  while (value >= table.inputs.size()) {
-    const OpNode& step = table.steps[value - table.inputs.size()];
+inline std::size_t origin_of(const OpGraph& graph, std::size_t value) {
+  while (value >= graph.inputs.size()) {
+    const OpNode& step = graph.nodes[value - graph.inputs.size()];
     if (step.layer->traits.kind != Kind::identity) break;
     value = step.sources[0];
   }
@@ -33,23 +33,23 @@ inline std::size_t origin_of(const OpGraph& table, std::size_t value) {
 }
 
 // Those of each value, found by following the steps back from each layer that takes padding.
-inline std::vector<std::vector<PaddedAxis>> find_padded_axes(const OpGraph& table) {
-  std::vector<std::vector<PaddedAxis>> axes(table.value_count());
+inline std::vector<std::vector<PaddedAxis>> find_padded_axes(const OpGraph& graph) {
+  std::vector<std::vector<PaddedAxis>> axes(graph.value_count());
   const auto note = [&](std::size_t value, const PaddedAxis& found) {
     for (const PaddedAxis& other : axes[value]) {
       if (other.axis == found.axis && other.padding == found.padding) return;
     }
-    if (table.type_of(value).type == table.scalar) axes[value].push_back(found);
+    if (graph.type_of(value).type == graph.scalar) axes[value].push_back(found);
   };
-  for (std::size_t i = table.steps.size(); i-- > 0;) {
-    const OpNode& step = table.steps[i];
+  for (std::size_t i = graph.nodes.size(); i-- > 0;) {
+    const OpNode& step = graph.nodes[i];
     const LayerInfo& layer = *step.layer;
     if (layer.clear_padding != nullptr) {
-      note(step.sources[0], {0, origin_of(table, step.sources[1]), layer.clear_padding});
+      note(step.sources[0], {0, origin_of(graph, step.sources[1]), layer.clear_padding});
     }
-    for (const PaddedAxis& after : axes[table.inputs.size() + i]) {
+    for (const PaddedAxis& after : axes[graph.inputs.size() + i]) {
       for (const std::size_t source : step.sources) {
-        const std::span<const Index> shape = table.type_of(source).shape;
+        const std::span<const Index> shape = graph.type_of(source).shape;
         for (int axis = 0; axis < std::ssize(shape); ++axis) {
           if (axis_after(layer.traits, shape, layer.output.shape, axis) != after.axis) continue;
           note(source, {axis, after.padding, after.clear});
@@ -86,7 +86,7 @@ struct ClearPadding {
 template <concepts::Device D, concepts::Scalar T, concepts::Element Marker>
 void clear_padding(const Call& call) {
   const Context<D, T, Shape<>, Shape<>, Of<Marker, Shape<>>> context{call};
-  const Lines steps = call.wiring.lines;
+  const Lines steps = call.bindings.lines;
   for_each_position(
       context.queue(), context.batch_size() * steps.outer * steps.length * steps.inner,
       ClearPadding<T, Marker>{context.input().data(), context.template input<1>().data(),

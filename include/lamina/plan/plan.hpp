@@ -13,7 +13,7 @@ struct Operation {
   Function run = nullptr;
   WorkspaceFunction workspace = nullptr;  // for both passes
   PrepareFunction prepare = nullptr;
-  OpBindings wiring{};
+  OpBindings bindings{};
   Index exchanged = 0;               // numbers that it adds up with any peers
   Layout converts_to = Layout::any;  // for a change of layout in the forward pass
   bool clears_padding = false;       // see padded_inputs.hpp

@@ -35,29 +35,29 @@ struct PlanBuilder {
   void replace(Slot slot, Slot one, Slot other) { plan.buffers[slot].replaces = {one, other}; }
 
   void emit(std::vector<Operation>& pass, Operation operation) {
-    for (const Slot input : operation.wiring.inputs) keep(input, now());
+    for (const Slot input : operation.bindings.inputs) keep(input, now());
     pass.push_back(std::move(operation));
   }
 
   // Transposes each sample of `from` into a new buffer.
   Slot transpose(std::vector<Operation>& pass, Slot from, Index rows, Index columns) {
     const Slot to =
-        allocate(to_size(rows * columns) * size_of(table.scalar), gradients[from].wanted);
-    emit(pass, {.run = table.transpose,
-                .wiring = {.inputs = {from}, .output = to, .rows = rows, .columns = columns}});
+        allocate(to_size(rows * columns) * size_of(graph.scalar), gradients[from].wanted);
+    emit(pass, {.run = graph.transpose,
+                .bindings = {.inputs = {from}, .output = to, .rows = rows, .columns = columns}});
     return to;
   }
 
-  const OpGraph& table;
+  const OpGraph& graph;
   Plan plan{};
   std::vector<Gradient> gradients{};        // by slot
   std::vector<const LayerInfo*> origins{};  // by forward operation; null for a transposition
 };
 
 // A layer whose statistics are frozen has nothing to tell its peers.
-inline Index exchanged_by(const LayerInfo& layer, const OpBindings& wiring) {
-  for (const TensorSlice& segment : wiring.segments) {
-    if (segment.frozen && segment.role == Parameter::Role::buffer) return 0;
+inline Index exchanged_by(const LayerInfo& layer, const OpBindings& bindings) {
+  for (const TensorSlice& slice : bindings.slices) {
+    if (slice.frozen && slice.role == Parameter::Role::buffer) return 0;
   }
   return layer.traits.exchanged;
 }

@@ -9,16 +9,16 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-inline Plan make_plan(const OpGraph& table, PlanMode use) {
-  PlanBuilder draft{.table = table};
-  draft.plan.training = trains(use);
-  draft.allocate(0);  // no_slot
-  const Fusion fusion{table, use};
-  ForwardPlanner{draft, use}.run(fusion);
-  if (trains(use)) BackwardPlanner{draft}.run();
-  draft.plan.arena = place(draft.plan.buffers);
-  draft.plan.folds = fusion.folds();
-  return std::move(draft.plan);
+inline Plan make_plan(const OpGraph& graph, PlanMode use) {
+  PlanBuilder builder{.graph = graph};
+  builder.plan.training = trains(use);
+  builder.allocate(0);  // no_slot
+  const Fusion fusion{graph, use};
+  ForwardPlanner{builder, use}.run(fusion);
+  if (trains(use)) BackwardPlanner{builder}.run();
+  builder.plan.arena = place(builder.plan.buffers);
+  builder.plan.folds = fusion.folds();
+  return std::move(builder.plan);
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

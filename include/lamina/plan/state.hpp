@@ -162,12 +162,12 @@ struct State {
   PendingSteps pending_steps{};
 
   template <ModelScalar T>
-  static State initial(const TensorDirectory& catalogue, Seed seed) {
-    State state{.parameters = Storage<D>::zeros(catalogue.parameter_bytes),
-                .gradients = Storage<D>::zeros(catalogue.parameter_bytes),
-                .buffers = Storage<D>::zeros(catalogue.buffer_bytes)};
+  static State initial(const TensorDirectory& directory, Seed seed) {
+    State state{.parameters = Storage<D>::zeros(directory.parameter_bytes),
+                .gradients = Storage<D>::zeros(directory.parameter_bytes),
+                .buffers = Storage<D>::zeros(directory.buffer_bytes)};
     std::uint32_t number = 0;
-    for (const TensorInfo& entry : catalogue.entries) {
+    for (const TensorInfo& entry : directory.entries) {
       if constexpr (FixedPoint<T>) {
         std::vector<T> words;
         for (const float real : initial_values<float>(entry, seed, number)) words.push_back(real);
@@ -208,23 +208,23 @@ struct State {
 
 // The library's way into a model.
 struct Access {
-  static const auto& program(const auto& model) { return model.program(); }
+  static const auto& plans(const auto& model) { return model.plans(); }
   static const std::vector<TensorInfo>& entries(const auto& model) {
-    return model.program().table.catalogue.entries;
+    return model.plans().graph.directory.entries;
   }
   // It changes when layers are frozen or a dropout rate is set.
-  static const auto& shared_program(const auto& model) { return model.program_; }
+  static const auto& shared_program(const auto& model) { return model.plans_; }
   static auto& state(auto& model) { return model.state_; }
-  static void revise(auto& model, auto table) { model.revise(std::move(table)); }
+  static void revise(auto& model, auto graph) { model.revise(std::move(graph)); }
   static auto& names(auto& model) { return model.names_; }
   static Seed& seed(auto& model) { return model.seed_; }
 
   // As `forward`, but reuses the pass's memory, borrows x, which is on the model's device, and
   // leaves the pass's fault to the caller.
-  static void forward_into(auto& model, auto& pass, const auto& x, const auto& company) {
-    model.forward_into(pass, x, company);
+  static void forward_into(auto& model, auto& pass, const auto& x, const auto& shard) {
+    model.forward_into(pass, x, shard);
   }
-  static const auto& frame(const auto& pass) { return pass.frame_; }
+  static const auto& executor(const auto& pass) { return pass.executor_; }
   static auto predict(const auto& model, const auto& x, std::span<const Index> numbers) {
     return model.predict_numbered(x, numbers);
   }

@@ -63,9 +63,9 @@ void make_probabilities(std::span<T> scores) {
 }
 
 // Layers that leave the values as they are, such as Flatten and Dropout, are passed over.
-LAMINA_LAZY bool gives_probabilities(const OpGraph& table) {
-  for (std::size_t value = table.outputs[0]; value >= table.inputs.size();) {
-    const OpNode& step = table.steps[value - table.inputs.size()];
+LAMINA_LAZY bool gives_probabilities(const OpGraph& graph) {
+  for (std::size_t value = graph.outputs[0]; value >= graph.inputs.size();) {
+    const OpNode& step = graph.nodes[value - graph.inputs.size()];
     const Kind kind = step.layer->traits.kind;
     if (kind != Kind::identity && kind != Kind::training_only && kind != Kind::view) {
       return step.layer->name == "Softmax" || step.layer->name == "Sigmoid";
@@ -83,7 +83,7 @@ auto mean_over_views(const M& model, const X& x, const AveragingOptions& options
   using Out = ShapeOf<typename M::Output>;
   check_padding<In>("averaging", options.padding);
   options.fill.check("averaging", "fill", rows_of<In>);
-  const bool softmax = options.probabilities && !gives_probabilities(Access::program(model).table);
+  const bool softmax = options.probabilities && !gives_probabilities(Access::plans(model).graph);
   if (softmax && Out::size == 1) {
     fail("the softmax of one output is always 1; average it with .probabilities = false");
   }

@@ -42,20 +42,20 @@ class BatchLoader {
     BatchShard portion{};
   };
 
-  BatchLoader(const Data& data, const BatchSplit& cutting, WorkerThread& errand)
-      : data_(data), matched_(data), cutting_(cutting), errand_(errand), now_(room()) {}
+  BatchLoader(const Data& data, const BatchSplit& cutting, WorkerThread& worker)
+      : data_(data), matched_(data), cutting_(cutting), worker_(worker), now_(room()) {}
   BatchLoader(const BatchLoader&) = delete;
   BatchLoader& operator=(const BatchLoader&) = delete;
-  ~BatchLoader() { errand_.wait(); }
+  ~BatchLoader() { worker_.wait(); }
 
   // Reads the samples in the order of a model's names, once `match` has been called on it.
   Matched<Data>& matched() { return matched_; }
 
   // It lasts until the next call. With `more`, that call must be for the next batch. What a read
   // throws is kept in that batch's portion.
-  const Load& take(Index number, const ReadContext& occasion, [[maybe_unused]] bool more) {
-    errand_.wait();
-    occasion_ = occasion;
+  const Load& take(Index number, const ReadContext& read_context, [[maybe_unused]] bool more) {
+    worker_.wait();
+    read_context_ = read_context;
     if (std::exchange(ahead_, -1) == number && next_) {
       std::swap(now_, *next_);
     } else {
@@ -75,7 +75,7 @@ class BatchLoader {
     try {
       load.portion.choose(cutting_.batch(number), cutting_.micro_batches, cutting_.rank,
                           cutting_.ranks);
-      load.batch.gather(matched_, load.portion.numbers, occasion_);
+      load.batch.gather(matched_, load.portion.numbers, read_context_);
     } catch (...) {
       load.portion.error = std::current_exception();
     }
@@ -84,7 +84,7 @@ class BatchLoader {
   void read_ahead(Index number) {
     if (!next_) next_.emplace(room());
     ahead_ = number;
-    errand_.start(in_background, this);
+    worker_.start(in_background, this);
   }
 
   static void in_background(void* feed) noexcept {
@@ -95,8 +95,8 @@ class BatchLoader {
   const Data& data_;
   Matched<Data> matched_;
   BatchSplit cutting_;
-  WorkerThread& errand_;
-  ReadContext occasion_;
+  WorkerThread& worker_;
+  ReadContext read_context_;
   Load now_;
   std::optional<Load> next_;
   Index ahead_ = -1;  // the batch that is in it

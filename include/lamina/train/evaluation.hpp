@@ -47,14 +47,14 @@ auto survey(Shop& shop, const Data& data, const EvaluateOptions& options, const 
     std::vector<Index> order(to_size(mine.size()));
     std::iota(order.begin(), order.end(), mine.begin);
     BatchLoader<Data, typename Shop::Model::Scalar> feed{
-        data, {.order = order, .batch_size = batch_size}, shop.errand};
+        data, {.order = order, .batch_size = batch_size}, shop.worker};
     feed.matched().match(Access::names(model));
     auto total = judge.nothing();
     const Index batches = mine.size() == 0 ? 0 : (mine.size() - 1) / batch_size + 1;
     for (Index i = 0; i < batches; ++i) {
       const auto& [batch, portion] = feed.take(i, {.seed = model.seed()}, i + 1 < batches);
       portion.check();
-      const auto [inputs, targets] = shop.courier.deliver(batch.inputs(), batch.targets());
+      const auto [inputs, targets] = shop.uploader.deliver(batch.inputs(), batch.targets());
       const auto predictions = Access::predict(model, inputs, portion.numbers);
       total += judge.score(predictions, targets, portion.numbers);
       inspect(predictions, batch.targets());

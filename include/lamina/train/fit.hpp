@@ -81,7 +81,7 @@ class Fit {
         order_(to_size(static_cast<Index>(data.size()))),
         cutting_{order_, options.batch_size, options.micro_batches, shop.link.sharing().rank(),
                  shop.link.sharing().size()},
-        feed_(data, cutting_, shop.errand),
+        feed_(data, cutting_, shop.worker),
         keeper_(extras...),
         extras_(extras...) {}
 
@@ -193,9 +193,9 @@ class Fit {
   }
 
   auto train_on(Index number, bool more, const auto& train) {
-    const ReadContext occasion{.training = true, .seed = model().seed(), .epoch = shop_.epochs};
-    const auto& [batch, portion] = feed_.take(number, occasion, more);
-    const auto [inputs, targets] = shop_.courier.deliver(batch.inputs(), batch.targets());
+    const ReadContext read_context{.training = true, .seed = model().seed(), .epoch = shop_.epochs};
+    const auto& [batch, portion] = feed_.take(number, read_context, more);
+    const auto [inputs, targets] = shop_.uploader.deliver(batch.inputs(), batch.targets());
     return train(inputs, targets, portion);
   }
 

@@ -65,12 +65,12 @@ template <concepts::Model M, concepts::Dataset Data>
 void add_inputs_of(const OpNode& step, const M& model, const Matched<Data>& data, Range samples,
                    FeatureMoments& moments) {
   using T = typename M::Scalar;
-  OpGraph table = Access::program(model).table;
-  table.outputs = {step.sources[0]};
-  const Plan plan = make_plan(table, PlanMode::inference);
-  const Index size = table.type_of(step.sources[0]).size;
+  OpGraph graph = Access::plans(model).graph;
+  graph.outputs = {step.sources[0]};
+  const Plan plan = make_plan(graph, PlanMode::inference);
+  const Index size = graph.type_of(step.sources[0]).size;
   Index largest = size;
-  for (const ValueType& input : table.inputs) largest = (std::max)(largest, input.size);
+  for (const ValueType& input : graph.inputs) largest = (std::max)(largest, input.size);
   const Index batch_size = std::clamp((Index{1} << 20) / largest, Index{1}, Index{256});
 
   BatcherFor<Data, T> batch{batch_size};
@@ -87,7 +87,7 @@ void add_inputs_of(const OpNode& step, const M& model, const Matched<Data>& data
       return std::array<const void*, sizeof...(each)>{each.data()...};
     });
     const std::array<void*, 1> outputs{values.data()};
-    infer<Cpu>(table, plan, Access::state(model), Queue<typename M::Device>::current(),
+    infer<Cpu>(graph, plan, Access::state(model), Queue<typename M::Device>::current(),
                {.samples = count, .inputs = inputs, .outputs = outputs, .numbers = numbers});
     moments.add<T>(values);
   }
@@ -97,9 +97,9 @@ void add_inputs_of(const OpNode& step, const M& model, const Matched<Data>& data
 template <concepts::Model M, concepts::Dataset Data>
 void measure_statistics(M& model, const Matched<Data>& data, auto& ranks) {
   using T = typename M::Scalar;
-  for (const OpNode& step : Access::program(model).table.steps) {
+  for (const OpNode& step : Access::plans(model).graph.nodes) {
     if (!is_standardize(step) || !is_unmeasured(model, step)) continue;
-    FeatureMoments moments{to_size(step.segments[0].size),
+    FeatureMoments moments{to_size(step.slices[0].size),
                            to_size(step.layer->traits.standardized_run)};
     FirstError attempt;
     attempt([&] {
@@ -136,7 +136,7 @@ void fit_standardize(M& model, const Data& data) {
       try {
         detail::LocalLink alone;
         matched.match(detail::take_names(model, data, alone));
-        for (const detail::OpNode& step : detail::Access::program(model).table.steps) {
+        for (const detail::OpNode& step : detail::Access::plans(model).graph.nodes) {
           if (!detail::is_standardize(step)) continue;
           detail::set_statistic(model, step, 1, [](std::size_t /*feature*/) { return 0; });
         }

@@ -78,7 +78,7 @@ class Trainer : public detail::OptimizerControls<M, O> {
       });
       const detail::SharePlace place = shop_.link.sharing().open_step(own, attempt.error());
       portion_.split(own.samples, place.first_sample, place.all_samples, options.micro_batches);
-      const auto [inputs, targets] = shop_.courier.deliver(x, y);
+      const auto [inputs, targets] = shop_.uploader.deliver(x, y);
       outcome = shop_.stepper.train(inputs, targets, portion_);
     }
     return detail::StepResult<T, Outcome>{std::move(outcome)};

@@ -28,8 +28,8 @@ struct TrainerState {
   L loss;
   Link link;
   Stepper stepper;
-  BatchUploader<typename M::Device> courier;
-  WorkerThread errand;
+  BatchUploader<typename M::Device> uploader;
+  WorkerThread worker;
   Index epochs = 0;  // over all calls of fit, so that each has an order of its own
   Index steps = 0;
   LogHistory past;

@@ -158,11 +158,12 @@ struct BatchNormalisation<Cuda, T> {
   // Fewer than two rows have no variance, so they use the running statistics and leave them.
   static void forward(Queue<Cuda> queue, const Operands& given) {
     Operands op = given;
-    StatsAllReduce* peers = take_peers(op);
-    cuda::MeasureBatch<T> measure{{}, op, pool_for(queue, op, peers), static_cast<double>(op.rows)};
+    StatsAllReduce* all_reduce = take_peers(op);
+    cuda::MeasureBatch<T> measure{
+        {}, op, pool_for(queue, op, all_reduce), static_cast<double>(op.rows)};
     const bool pooled = measure.pool.sums != nullptr;
     if (pooled || (op.use_batch && op.rows > 1)) cuda::reduce_lines(columns(op), measure);
-    if (pooled) measure.rows = exchange(*peers, op, measure.pool);
+    if (pooled) measure.rows = exchange(*all_reduce, op, measure.pool);
     if (!op.use_batch || measure.rows <= 1) {
       cuda::for_each_index(op.channels, cuda::UseRunningStatistics<T>{op});
     } else if (pooled) {
@@ -173,13 +174,13 @@ struct BatchNormalisation<Cuda, T> {
 
   static void backward(Queue<Cuda> queue, const Operands& given) {
     Operands op = given;
-    StatsAllReduce* peers = take_peers(op);
-    const cuda::Pool pool = pool_for(queue, op, peers);
+    StatsAllReduce* all_reduce = take_peers(op);
+    const cuda::Pool pool = pool_for(queue, op, all_reduce);
     T* means = queue.workspace.take<T>(2 * op.channels);
     cuda::SumGradients<T> sum{{}, op, pool, static_cast<double>(op.rows), means};
     cuda::reduce_lines(columns(op), sum);
     if (pool.sums != nullptr) {
-      sum.rows = exchange(*peers, op, pool);
+      sum.rows = exchange(*all_reduce, op, pool);
       cuda::for_each_index(op.channels, sum);
     }
     if (op.dx == nullptr && op.dresidual == nullptr) return;
@@ -190,20 +191,21 @@ struct BatchNormalisation<Cuda, T> {
   static Lines columns(const Operands& op) { return {.length = op.rows, .inner = op.channels}; }
 
   // They are on the host, so no kernel is given them.
-  static StatsAllReduce* take_peers(Operands& op) { return std::exchange(op.peers, nullptr); }
+  static StatsAllReduce* take_peers(Operands& op) { return std::exchange(op.all_reduce, nullptr); }
 
-  static cuda::Pool pool_for(Queue<Cuda>& queue, const Operands& op, const StatsAllReduce* peers) {
-    if (!op.use_batch || peers == nullptr) return {};
+  static cuda::Pool pool_for(Queue<Cuda>& queue, const Operands& op,
+                             const StatsAllReduce* all_reduce) {
+    if (!op.use_batch || all_reduce == nullptr) return {};
     return {.sums = queue.workspace.take<double>(2 * op.channels), .channels = op.channels};
   }
 
   // Adds the peers' sums to the pool's, and returns the rows of all.
-  static double exchange(StatsAllReduce& peers, const Operands& op, cuda::Pool pool) {
+  static double exchange(StatsAllReduce& all_reduce, const Operands& op, cuda::Pool pool) {
     std::vector<double> sums(to_size(exchanged_by_batch_norm(op.channels)));
     const std::size_t bytes = sizeof(double) * to_size(2 * op.channels);
     transfer<Cpu, Cuda>(sums.data(), pool.sums, bytes);
     sums.back() = static_cast<double>(op.rows);
-    peers.sum(sums);
+    all_reduce.sum(sums);
     transfer<Cuda, Cpu>(pool.sums, sums.data(), bytes);
     return sums.back();
   }

@@ -97,17 +97,17 @@ class AllReduceLink : public MpiLink<M> {
     if (sending_) reducer_.open(Access::shared_program(*model_), model_->gradients().data());
     several_ = several_ || !last;
     if (synchronised_ && several_) before_pass_ = this->state().buffers;
-    return {.peers = synchronised_ ? &statistics_ : nullptr,
-            .watcher = sending_ ? &reducer_ : nullptr};
+    return {.all_reduce = synchronised_ ? &statistics_ : nullptr,
+            .observer = sending_ ? &reducer_ : nullptr};
   }
 
   void close_forward() {
-    if (synchronised_) statistics_.catch_up(Access::program(*model_).training.forward);
+    if (synchronised_) statistics_.catch_up(Access::plans(*model_).training.forward);
   }
 
   // Peers measure about their running means, so one with no samples must catch up with those too.
   void close_pass(Index samples, bool backward) {
-    if (synchronised_ && backward) statistics_.catch_up(Access::program(*model_).training.backward);
+    if (synchronised_ && backward) statistics_.catch_up(Access::plans(*model_).training.backward);
     if (sending_) reducer_.finish();
     if (synchronised_ && several_) sum_with_buffers(samples, before_pass_, {}, {});
   }
@@ -148,21 +148,21 @@ class AllReduceLink : public MpiLink<M> {
 
   void sum_with_buffers(Index samples, Storage<D>& buffers_before, std::span<double> totals,
                         const std::exception_ptr& error) {
-    const TensorDirectory& catalogue = Access::program(*model_).table.catalogue;
-    if (this->size() == 1 || catalogue.buffer_bytes == TensorDirectory{}.buffer_bytes) {
+    const TensorDirectory& directory = Access::plans(*model_).graph.directory;
+    if (this->size() == 1 || directory.buffer_bytes == TensorDirectory{}.buffer_bytes) {
       return this->sum(totals, error);
     }
     std::byte* now = this->dock_.load(this->state().buffers).data();
     const std::byte* before = other_dock_.load(buffers_before).data();
     numbers_.assign(totals.begin(), totals.end());
     numbers_.push_back(static_cast<double>(samples));
-    append_changes<T>(catalogue.entries, now, before, numbers_.back(), numbers_);
+    append_changes<T>(directory.entries, now, before, numbers_.back(), numbers_);
     this->sum_numbers(error);
 
     std::copy_n(numbers_.begin(), totals.size(), totals.begin());
     const double* all_samples = &numbers_[totals.size()];
     if (*all_samples == 0) return;
-    apply_changes<T>(catalogue.entries, now, before, *all_samples, all_samples + 1);
+    apply_changes<T>(directory.entries, now, before, *all_samples, all_samples + 1);
     this->dock_.unload(this->state().buffers);
   }
 

@@ -48,16 +48,16 @@ class HostStaging {
 };
 
 // One line for each thing that ranks could differ in.
-inline std::string outline(const OpGraph& table) {
-  std::string lines = text("scalars of ", size_of(table.scalar), " bytes\n");
-  for (const OpNode& step : table.steps) {
+inline std::string outline(const OpGraph& graph) {
+  std::string lines = text("scalars of ", size_of(graph.scalar), " bytes\n");
+  for (const OpNode& step : graph.nodes) {
     lines += text("layer ", step.path, ": ", step.layer->name, " to ", step.layer->output.shape);
     if (step.dropout >= 0) lines += text(" with dropout ", step.dropout);
     for (const std::size_t source : step.sources)
-      lines += text(" from ", table.type_of(source).shape, '#', source);
+      lines += text(" from ", graph.type_of(source).shape, '#', source);
     lines += '\n';
   }
-  for (const TensorInfo& entry : table.catalogue.entries) {
+  for (const TensorInfo& entry : graph.directory.entries) {
     lines += text(entry.frozen ? "frozen " : "", entry.name, " of ", entry.shape(), '\n');
   }
   return lines;
@@ -94,7 +94,7 @@ class MpiLink {
   void require_same(const std::string& lines) { mpi::require_same(channel(), lines); }
 
   void align(std::string_view terms) {
-    require_same(text(policy_, '\n', terms, '\n', outline(Access::program(*model_).table)));
+    require_same(text(policy_, '\n', terms, '\n', outline(Access::plans(*model_).graph)));
     follow_rank_0();
     share_names(Access::names(*model_), *this);
   }

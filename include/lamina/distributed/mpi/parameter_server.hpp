@@ -81,7 +81,7 @@ class ParameterServerLink : public MpiLink<M> {
     std::int64_t passes = 0;
     transfer<Cpu, D>(&passes, state().buffers.data(), sizeof(passes));
     const std::int64_t first_pass = passes - batches.begin;
-    const auto program = Access::shared_program(*this->model_);
+    const auto plans = Access::shared_program(*this->model_);
     bool stopping = false;
     while (true) {
       while (const auto job = stopping ? std::nullopt : dispatcher.next_job()) {
@@ -105,7 +105,7 @@ class ParameterServerLink : public MpiLink<M> {
           state().buffers = incoming_;
           set_passes(++passes);
           if (!account(*batch, report.total)) dispatcher.start_no_more();
-          if (Access::shared_program(*this->model_) != program) {
+          if (Access::shared_program(*this->model_) != plans) {
             fail(
                 "under a parameter server, the workers would not hear of freezing or of a dropout "
                 "rate in mid-epoch; change them in on_epoch_end");

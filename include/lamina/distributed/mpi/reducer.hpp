@@ -36,12 +36,12 @@ class Sums : public OpObserver {
         bucket_bytes_((std::min)(bucket_bytes, Channel::most_bytes)),
         compress_(compress) {}
 
-  void open(const std::shared_ptr<const PlanSet>& program, T* gradients) {
-    if (program != program_) {
-      program_ = program;
-      buckets_ = buckets_of(*program, bucket_bytes_);
+  void open(const std::shared_ptr<const PlanSet>& plans, T* gradients) {
+    if (plans != plans_) {
+      plans_ = plans;
+      buckets_ = buckets_of(*plans, bucket_bytes_);
       requests_.assign(buckets_.size(), MPI_REQUEST_NULL);
-      halves_.resize(compress_ ? program->table.catalogue.parameter_bytes / sizeof(T) : 0);
+      halves_.resize(compress_ ? plans->graph.directory.parameter_bytes / sizeof(T) : 0);
     }
     gradients_ = gradients;
     next_ = 0;
@@ -79,7 +79,7 @@ class Sums : public OpObserver {
   Channel& channel_;
   std::size_t bucket_bytes_;
   bool compress_;
-  std::shared_ptr<const PlanSet> program_;
+  std::shared_ptr<const PlanSet> plans_;
   std::vector<Bucket> buckets_;
   std::vector<MPI_Request> requests_;
   std::vector<std::uint16_t> halves_;
@@ -128,7 +128,7 @@ class Reducer<D, T> : public Sums<T> {
     for (; this->due(operations); ++this->next_) {
       const Range elements = this->buckets_[this->next_].elements;
       if (!direct_) {
-        pinned_.reserve(this->program_->table.catalogue.parameter_bytes);
+        pinned_.reserve(this->plans_->graph.directory.parameter_bytes);
         Time::receive(staged() + elements.begin, this->gradients_ + elements.begin,
                       bytes(elements));
       }

@@ -86,44 +86,44 @@ void share_names(DataNames& names, auto& ranks) {
 }
 
 // Whether a step has a matrix or a filter, after which an element stands for no single column.
-LAMINA_LAZY bool mixes_elements(const OpGraph& table, const OpNode& step) {
-  return std::any_of(step.segments.begin(), step.segments.end(), [&](const TensorSlice& segment) {
-    return segment.size > 0 && table.catalogue.entries[segment.entry].shape().size() > 1;
+LAMINA_LAZY bool mixes_elements(const OpGraph& graph, const OpNode& step) {
+  return std::any_of(step.slices.begin(), step.slices.end(), [&](const TensorSlice& slice) {
+    return slice.size > 0 && graph.directory.entries[slice.entry].shape().size() > 1;
   });
 }
 
 // The names of a model that has loaded the entries with a flag in `loaded` from a file. Columns go
 // with the layers as far as the first that mixes them, and classes with those from the last such
 // layer on. Where none of those layers was loaded, the model's own names stay.
-LAMINA_LAZY DataNames names_after_load(const OpGraph& table, const std::vector<bool>& loaded,
+LAMINA_LAZY DataNames names_after_load(const OpGraph& graph, const std::vector<bool>& loaded,
                                        DataNames own, DataNames stored) {
   const auto was_loaded = [&](const OpNode& step) {
-    return std::any_of(step.segments.begin(), step.segments.end(), [&](const TensorSlice& segment) {
-      return segment.size > 0 && segment.role != Parameter::Role::counter && loaded[segment.entry];
+    return std::any_of(step.slices.begin(), step.slices.end(), [&](const TensorSlice& slice) {
+      return slice.size > 0 && slice.role != Parameter::Role::counter && loaded[slice.entry];
     });
   };
-  const std::size_t inputs = table.inputs.size();
+  const std::size_t inputs = graph.inputs.size();
 
   bool takes_columns = false;
-  std::vector<bool> has_columns(table.value_count());
+  std::vector<bool> has_columns(graph.value_count());
   std::fill_n(has_columns.begin(), inputs, true);
-  for (std::size_t i = 0; i < table.steps.size(); ++i) {
-    const OpNode& step = table.steps[i];
+  for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
+    const OpNode& step = graph.nodes[i];
     for (const std::size_t source : step.sources) {
       if (!has_columns[source]) continue;
       takes_columns = takes_columns || was_loaded(step);
-      has_columns[inputs + i] = !mixes_elements(table, step);
+      has_columns[inputs + i] = !mixes_elements(graph, step);
     }
   }
 
   bool takes_classes = false;
-  std::vector<bool> has_classes(table.value_count());
-  for (const std::size_t output : table.outputs) has_classes[output] = true;
-  for (std::size_t i = table.steps.size(); i-- > 0;) {
-    const OpNode& step = table.steps[i];
+  std::vector<bool> has_classes(graph.value_count());
+  for (const std::size_t output : graph.outputs) has_classes[output] = true;
+  for (std::size_t i = graph.nodes.size(); i-- > 0;) {
+    const OpNode& step = graph.nodes[i];
     if (!has_classes[inputs + i]) continue;
     takes_classes = takes_classes || was_loaded(step);
-    if (mixes_elements(table, step)) continue;
+    if (mixes_elements(graph, step)) continue;
     for (const std::size_t source : step.sources) has_classes[source] = true;
   }
 

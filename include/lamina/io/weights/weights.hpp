@@ -101,14 +101,14 @@ LoadReport load(M& model, const std::filesystem::path& path, const LoadOptions& 
   static_assert(!std::is_const_v<M>, "load needs a model that is not const");
   const detail::StagedWeights weights = detail::stage_weights(model, path, options);
   if constexpr (!std::is_const_v<M>) {
-    const detail::OpGraph& table = detail::Access::program(model).table;
-    std::vector<bool> loaded(table.catalogue.entries.size());
+    const detail::OpGraph& graph = detail::Access::plans(model).graph;
+    std::vector<bool> loaded(graph.directory.entries.size());
     for (std::size_t i = 0; i < weights.pairs.size(); ++i) {
       detail::Access::state(model).write(*weights.pairs[i].entry, weights.values[i].data());
-      loaded[detail::to_size(weights.pairs[i].entry - table.catalogue.entries.data())] = true;
+      loaded[detail::to_size(weights.pairs[i].entry - graph.directory.entries.data())] = true;
     }
     detail::DataNames& names = detail::Access::names(model);
-    names = detail::names_after_load(table, loaded, names, weights.names);
+    names = detail::names_after_load(graph, loaded, names, weights.names);
   }
   return weights.report;
 }

@@ -21,7 +21,7 @@ struct NotFixed {
     if (!runs && layer[0] == 0) std::string_view{L::name}.copy(layer, sizeof(layer) - 1);
     return 0;
   }
-  static constexpr void enter(Printable auto /*name*/, const WeightSharing& /*loan*/) {}
+  static constexpr void enter(Printable auto /*name*/, const WeightSharing& /*sharing*/) {}
   static constexpr void leave(std::span<const std::size_t> /*outputs*/,
                               std::span<const Index> /*shape*/) {}
 };

@@ -24,7 +24,7 @@ struct GraphAccess {
 
   // Of a Shared or a Transposed.
   template <class L>
-  static constexpr auto loan() -> decltype(WeightSharing{L::borrows, L::owner}) {
+  static constexpr auto sharing() -> decltype(WeightSharing{L::borrows, L::owner}) {
     return WeightSharing{L::borrows, L::owner};
   }
   template <class L>

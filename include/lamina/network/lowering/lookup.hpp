@@ -27,7 +27,7 @@ struct PathFinder {
     return 0;
   }
 
-  constexpr void enter(Printable auto name, const WeightSharing& /*loan*/) {
+  constexpr void enter(Printable auto name, const WeightSharing& /*sharing*/) {
     const std::string_view head = rest.substr(0, rest.find('.'));
     if (depth++ != agreed || lost || rest.empty() || rest.ends_with('.') || !spells(head, name))
       return;

@@ -110,13 +110,13 @@ constexpr void leave(auto& builder, Values<First, Rest...> output) {
 // this to check that L is a layer, since a constraint on them would fail again at each use.
 template <class L, class Flow>
 constexpr auto lower(auto& builder, Printable auto name, Flow input,
-                     const WeightSharing& loan = {}) {
+                     const WeightSharing& sharing = {}) {
   if constexpr (is_unmet<Flow>) {
     return input;
   } else if constexpr (!concepts::Layer<L>) {
     return NoLayer<layer_needs_a_name_and_no_data_members, L>{};
   } else {
-    builder.enter(name, loan);
+    builder.enter(name, sharing);
     auto output = Route<L, Flow>::walk(builder, input);
     if constexpr (!is_unmet<decltype(output)>) leave(builder, output);
     return output;
@@ -166,10 +166,10 @@ struct ParameterCounter {
     }
     return 0;
   }
-  constexpr void enter(Printable auto /*name*/, const WeightSharing& loan) {
+  constexpr void enter(Printable auto /*name*/, const WeightSharing& sharing) {
     ++depth;
-    if (loan.what == WeightSharing::What::all && borrowing_from == 0) borrowing_from = depth;
-    tied = loan.what == WeightSharing::What::first;
+    if (sharing.what == WeightSharing::What::all && borrowing_from == 0) borrowing_from = depth;
+    tied = sharing.what == WeightSharing::What::first;
   }
   constexpr void leave(std::span<const std::size_t> /*outputs*/, std::span<const Index> /*shape*/) {
     if (depth-- == borrowing_from) borrowing_from = 0;

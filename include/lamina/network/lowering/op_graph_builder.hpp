@@ -93,12 +93,12 @@ struct InsertedOps {
   static void transpose(const Call& call) {
     const Flat context{call};
     MatrixKernels<D, T>::transpose(context.queue(), context.input().data(), context.output().data(),
-                                   context.batch_size(), call.wiring.rows, call.wiring.columns);
+                                   context.batch_size(), call.bindings.rows, call.bindings.columns);
   }
 
   static void add(const Call& call) {
     const Flat context{call};
-    for_each(context.queue(), context.batch_size() * call.wiring.columns, AddAndActivate{},
+    for_each(context.queue(), context.batch_size() * call.bindings.columns, AddAndActivate{},
              context.output().data(), context.input().data(), context.template input<1>().data());
   }
 };
@@ -108,7 +108,7 @@ struct InsertedOps<D, T> {
   static void transpose(const Call& call) {
     const Context<D, T, Shape<>, Shape<>> context{call};
     FixedKernels<D, T>::transpose(context.queue(), context.input().data(), context.output().data(),
-                                  context.batch_size(), call.wiring.rows, call.wiring.columns);
+                                  context.batch_size(), call.bindings.rows, call.bindings.columns);
   }
 
   static constexpr Function add = nullptr;  // only gradients are summed
@@ -117,25 +117,26 @@ struct InsertedOps<D, T> {
 // The part of the builder that names things.
 class Paths {
  public:
-  LAMINA_NOINLINE void enter(Printable auto name, const WeightSharing& loan) {
+  LAMINA_NOINLINE void enter(Printable auto name, const WeightSharing& sharing) {
     const Place& parent = places_.back();
     const std::string own = text(name);
-    const bool all = loan.what == WeightSharing::What::all;
-    places_.push_back(
-        {.path = joined(parent.path, own),
-         .owner = joined(parent.owner, all ? loan.from : own),
-         .borrows = parent.borrows || all,
-         .tie = loan.what == WeightSharing::What::first ? joined(parent.owner, loan.from) : ""});
+    const bool all = sharing.what == WeightSharing::What::all;
+    places_.push_back({.path = joined(parent.path, own),
+                       .owner = joined(parent.owner, all ? sharing.from : own),
+                       .borrows = parent.borrows || all,
+                       .tie = sharing.what == WeightSharing::What::first
+                                  ? joined(parent.owner, sharing.from)
+                                  : ""});
   }
 
   LAMINA_NOINLINE void leave(std::span<const std::size_t> outputs,
                              std::span<const Index> /*shape*/) {
-    if (outputs.size() == 1) table_.marks.push_back({places_.back().path, outputs[0]});
+    if (outputs.size() == 1) graph_.named_outputs.push_back({places_.back().path, outputs[0]});
     places_.pop_back();
   }
 
  protected:
-  explicit Paths(OpGraph table) : table_(std::move(table)) {}
+  explicit Paths(OpGraph graph) : graph_(std::move(graph)) {}
 
   LAMINA_NOINLINE std::size_t append(const LayerInfo& layer, std::span<const std::size_t> sources) {
     const Place& place = places_.back();
@@ -146,16 +147,16 @@ class Paths {
       if ((source & handed_on) == 0) given.push_back(source);
     }
     const std::size_t output =
-        table_.append(layer, place.path, {all.data(), all.size()},
+        graph_.append(layer, place.path, {all.data(), all.size()},
                       {.of_first = place.tie.empty() ? place.owner : place.tie,
                        .of_rest = place.owner,
                        .first_exists = place.borrows || !place.tie.empty(),
                        .rest_exist = place.borrows});
-    table_.steps.back().given = std::move(given);
+    graph_.nodes.back().given = std::move(given);
     return output;
   }
 
-  OpGraph table_;
+  OpGraph graph_;
 
  private:
   struct Place {
@@ -173,12 +174,12 @@ template <concepts::Device D, ModelScalar T>
 class OpGraphBuilder : public Paths {
  public:
   template <concepts::Layer Net, class Start>
-  static OpGraph tabulate() {
+  static OpGraph build_graph() {
     OpGraphBuilder builder;
     builder.list_inputs(Start{});
     const auto outputs = lower_network<Net, Start>(builder).numbers;
-    builder.table_.outputs.assign(outputs.begin(), outputs.end());
-    return std::move(builder.table_);
+    builder.graph_.outputs.assign(outputs.begin(), outputs.end());
+    return std::move(builder.graph_);
   }
 
   template <concepts::Layer L, Field... In>
@@ -190,7 +191,7 @@ class OpGraphBuilder : public Paths {
  private:
   template <Field... In>
   void list_inputs(Values<In...> /*inputs*/) {
-    table_.inputs = {value_type<In, T>...};
+    graph_.inputs = {value_type<In, T>...};
   }
 
   OpGraphBuilder()

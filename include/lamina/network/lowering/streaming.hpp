@@ -37,7 +37,7 @@ struct StreamChecker {
     }
     return !timed || (carries && ShapeOf<typename Bound::Output>::rank == 1) ? 1 : 0;
   }
-  static constexpr void enter(Printable auto /*name*/, const WeightSharing& /*loan*/) {}
+  static constexpr void enter(Printable auto /*name*/, const WeightSharing& /*sharing*/) {}
   static constexpr void leave(std::span<const std::size_t> /*outputs*/,
                               std::span<const Index> /*shape*/) {}
 };

@@ -18,7 +18,7 @@ class UsersLayer {
  public:
   static void forward(const Call& call) {
     try {
-      clear<Out>(call, call.wiring.output);
+      clear<Out>(call, call.bindings.output);
       Bound::forward(LayerContext{call});
     } catch (Error& error) {
       add_place(error, call, "forward", false);
@@ -28,7 +28,7 @@ class UsersLayer {
 
   static void backward(const Call& call) {
     try {
-      const Slot* slot = call.wiring.input_gradients.data();
+      const Slot* slot = call.bindings.input_gradients.data();
       (clear<In>(call, *slot++), ...);
       Bound::backward(LayerContext{call});
     } catch (Error& error) {
@@ -41,12 +41,12 @@ class UsersLayer {
   // An input that is not of the model's scalar never has a gradient, which surprises nobody.
   static bool lacks_rows(const Call& call) {
     std::size_t i = 0;
-    return ((call.wiring.input_gradients[i++] == no_slot && !is_typed<In>) || ...);
+    return ((call.bindings.input_gradients[i++] == no_slot && !is_typed<In>) || ...);
   }
 
   // Assigns, so that an exception that derives from Error keeps its type.
   static void add_place(Error& error, const Call& call, const char* function, bool no_rows) {
-    const std::string& path = call.wiring.path;
+    const std::string& path = call.bindings.path;
     const std::string place = path.empty() ? "" : text(" (layer \"", path, "\")");
     const char* hint =
         no_rows ? "; note that input_gradient() has no rows here, since nothing needs it" : "";

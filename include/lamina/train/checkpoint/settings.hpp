@@ -33,7 +33,7 @@ void describe_loss(const RecordWriter& keep, const std::string& key, const Loss&
 
 // What may change during a run. It is both a setting, as it was at the start, and state.
 template <concepts::Model M, concepts::Optimizer O>
-void adjustable_fields(OptimizerRunner<M, O>& descent, OpGraph& table, const auto& keep) {
+void adjustable_fields(OptimizerRunner<M, O>& descent, OpGraph& graph, const auto& keep) {
   const auto settings = [&](const std::string& key, O& optimizer) {
     keep(key + "/lr", optimizer.lr);
     if constexpr (HasFields<O>) keep(key, optimizer);
@@ -45,23 +45,23 @@ void adjustable_fields(OptimizerRunner<M, O>& descent, OpGraph& table, const aut
   double max_norm = descent.max_norm();
   keep("clip_grad_norm", max_norm);
   descent.clip(max_norm);
-  for (TensorInfo& entry : table.catalogue.entries) keep("frozen " + entry.name, entry.frozen);
-  for (OpNode& step : table.steps) {
+  for (TensorInfo& entry : graph.directory.entries) keep("frozen " + entry.name, entry.frozen);
+  for (OpNode& step : graph.nodes) {
     if (step.dropout >= 0) keep("dropout " + step.path, step.dropout);
   }
 }
 
 template <concepts::Model M, concepts::Optimizer O>
 void describe_descent(const RecordWriter& keep, OptimizerRunner<M, O>& descent) {
-  OpGraph table = Access::program(descent.model()).table;
-  keep("scalar", stored_type(table.scalar).name);
+  OpGraph graph = Access::plans(descent.model()).graph;
+  keep("scalar", stored_type(graph.scalar).name);
   keep("seed", descent.model().seed().value);
-  for (const OpNode& step : table.steps) {
+  for (const OpNode& step : graph.nodes) {
     std::string words = text(step.layer->name, " from");
     for (const std::size_t source : step.given) {
-      const bool input = source < table.inputs.size();
-      words += input ? text(" input ", source, ' ', table.inputs[source].shape)
-                     : text(" \"", table.steps[source - table.inputs.size()].path, '"');
+      const bool input = source < graph.inputs.size();
+      words += input ? text(" input ", source, ' ', graph.inputs[source].shape)
+                     : text(" \"", graph.nodes[source - graph.inputs.size()].path, '"');
     }
     keep("layer " + step.path, text(words, " to ", step.layer->output.shape));
     if (step.layer->arguments.known) {
@@ -73,7 +73,7 @@ void describe_descent(const RecordWriter& keep, OptimizerRunner<M, O>& descent) 
   std::string names;
   for (const std::string_view name : O::state) names += text(names.empty() ? "" : ", ", name);
   keep("optimizer/state", names);
-  adjustable_fields(descent, table, keep);
+  adjustable_fields(descent, graph, keep);
 }
 
 // Throws at the first setting that differs. One that only one side has is from another release,

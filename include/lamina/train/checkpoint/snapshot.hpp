@@ -87,8 +87,8 @@ void save_descent(const RecordWriter& keep, OptimizerRunner<M, O>& descent) {
     transfer<Cpu, typename M::Device>(stored.data(), values, stored.bytes());
     reorder(entry, stored.data(), tensor.values.data(), Direction::to_file);
   });
-  OpGraph table = Access::program(descent.model()).table;
-  adjustable_fields(descent, table, keep);
+  OpGraph graph = Access::plans(descent.model()).graph;
+  adjustable_fields(descent, graph, keep);
   counted_fields(descent, keep);
 }
 
@@ -120,9 +120,9 @@ void restore_descent(const RecordReader& keep, OptimizerRunner<M, O>& descent) {
             Direction::to_memory);
     transfer<typename M::Device, Cpu>(values, stored.data(), stored.bytes());
   });
-  OpGraph table = Access::program(descent.model()).table;
-  adjustable_fields(descent, table, keep);
-  Access::revise(descent.model(), std::move(table));
+  OpGraph graph = Access::plans(descent.model()).graph;
+  adjustable_fields(descent, graph, keep);
+  Access::revise(descent.model(), std::move(graph));
   counted_fields(descent, keep);
   infer_used_state(descent, tensors);
 }

@@ -124,7 +124,7 @@ class CudaGraphStepper : public Stepper<M, L, O, LocalLink> {
     descent_.take_back(ledger_->take_blocked());
     if (std::exchange(needs_outcome_, false) || descent_.needs_true_count()) wait_and_recount();
     if (y.extent(0) == 0 || portion.error || !recordable_ || portion.pieces.size() > 1 ||
-        descent_.cohorts().size() > std::tuple_size_v<decltype(StepRules::rules)>) {
+        descent_.update_groups().size() > std::tuple_size_v<decltype(StepRules::rules)>) {
       wait_and_recount();
       return Base::train(x, y, portion);
     }
@@ -149,7 +149,7 @@ class CudaGraphStepper : public Stepper<M, L, O, LocalLink> {
   struct Kind {
     Index samples = 0;
     std::uint64_t seed = 0;
-    std::shared_ptr<const PlanSet> program{};
+    std::shared_ptr<const PlanSet> plans{};
     std::vector<Update<D, T>> updates{};
     std::array<const void*, 7> memory{};
 
@@ -164,10 +164,10 @@ class CudaGraphStepper : public Stepper<M, L, O, LocalLink> {
   const Kind& kind_of(Index samples) {
     kind_.samples = samples;
     kind_.seed = this->model().seed().value;
-    kind_.program = Access::shared_program(this->model());
+    kind_.plans = Access::shared_program(this->model());
     kind_.memory = {batch_.data(),
                     judge_.memory(),
-                    Access::frame(pass_).memory(),
+                    Access::executor(pass_).memory(),
                     Access::buffers_before(pass_).data(),
                     Access::state(this->model()).buffers.data(),
                     this->model().parameters().data(),
@@ -181,9 +181,10 @@ class CudaGraphStepper : public Stepper<M, L, O, LocalLink> {
     kind_.updates.clear();
     outbox.max_norm = descent_.max_norm();
     std::size_t count = 0;
-    for (const ParameterGroups::UpdateGroup& cohort : descent_.cohorts()) {
+    for (const ParameterGroups::UpdateGroup& update_group : descent_.update_groups()) {
       const std::size_t before = kind_.updates.size();
-      needs_outcome_ |= descent_.consult(cohort, [&]<class Rule>(const Rule& rule, auto*... state) {
+      needs_outcome_ |= descent_.consult(update_group, [&]<class Rule>(const Rule& rule,
+                                                                       auto*... state) {
         static_assert(std::is_trivially_copyable_v<Rule> && sizeof(Rule) <= sizeof(StepRules::Rule),
                       "on a GPU, an optimiser's rule must be plain data of at most 256 bytes");
         static_assert(sizeof...(state) <= 6, "on a GPU, a rule takes at most 6 arrays of state");
@@ -193,7 +194,7 @@ class CudaGraphStepper : public Stepper<M, L, O, LocalLink> {
           kind_.updates.push_back(
               {.launch = Update<D, T>::template correct<Rule>, .rule = &home->rules[count]});
         }
-        for (const auto [begin, end] : cohort.ranges) {
+        for (const auto [begin, end] : update_group.ranges) {
           kind_.updates.push_back(
               {.launch = Update<D, T>::template launcher<Rule>(
                    std::make_index_sequence<2 + sizeof...(state)>{}),
@@ -242,7 +243,7 @@ class CudaGraphStepper : public Stepper<M, L, O, LocalLink> {
                           gradients.data());
       for_each_position(
           queue, 1,
-          ConcludeStep<T>{step, ledger_->rules_on_device(), Access::frame(pass_).fault()});
+          ConcludeStep<T>{step, ledger_->rules_on_device(), Access::executor(pass_).fault()});
       for_each(queue, static_cast<Index>(buffers.bytes() / sizeof(std::int64_t)),
                RevertIfBlocked{step}, buffers.template as<std::int64_t>(),
                Access::buffers_before(pass_).template as<std::int64_t>());
@@ -259,7 +260,7 @@ class CudaGraphStepper : public Stepper<M, L, O, LocalLink> {
                        [](const OpNode& step) { return step.layer->built_in; });
   }
 
-  bool recordable_ = all_built_in(Access::program(this->model()).table.steps);
+  bool recordable_ = all_built_in(Access::plans(this->model()).graph.nodes);
   std::shared_ptr<StepQueue<D>> ledger_ = std::make_shared<StepQueue<D>>();
   bool needs_outcome_ = false;  // the next rule depends on whether the last step made an update
   Storage<D> batch_;

@@ -75,30 +75,31 @@ class OptimizerRunner {
     counts() = std::move(by_entry);
   }
 
-  const std::vector<ParameterGroups::UpdateGroup>& cohorts() {
-    return partition_.cohorts(Access::shared_program(*model_), updates_);
+  const std::vector<ParameterGroups::UpdateGroup>& update_groups() {
+    return partition_.update_groups(Access::shared_program(*model_), updates_);
   }
 
   // Has the optimiser pass a cohort's rule for the next update, and its state, to `apply`.
   // Returns whether the rule would be another had this update been made already.
-  bool consult(const ParameterGroups::UpdateGroup& cohort, const auto& apply) {
-    const bool first = !cohort.has_state;
+  bool consult(const ParameterGroups::UpdateGroup& update_group, const auto& apply) {
+    const bool first = !update_group.has_state;
     const auto note_and_apply = [&](const auto& rule, auto*... state) {
-      if (sizeof...(state) > 0 && first) partition_.start_state(cohort, updates_ + 1);
+      if (sizeof...(state) > 0 && first) partition_.start_state(update_group, updates_ + 1);
       apply(rule, state...);
     };
-    return ask(cohort, note_and_apply).starts_state && first;
+    return ask(update_group, note_and_apply).starts_state && first;
   }
 
   // Whether the host needs the next update's true number: for an optimiser that reads it, or to
   // note when some state starts.
   bool needs_true_count() {
     bool needed = false;
-    for (const ParameterGroups::UpdateGroup& cohort : cohorts()) {
+    for (const ParameterGroups::UpdateGroup& update_group : update_groups()) {
       bool uses_state = false;
-      const Questions asked = ask(
-          cohort, [&](const auto& /*rule*/, auto*... state) { uses_state = sizeof...(state) > 0; });
-      needed = needed || asked.step || (uses_state && !cohort.has_state);
+      const Questions asked = ask(update_group, [&](const auto& /*rule*/, auto*... state) {
+        uses_state = sizeof...(state) > 0;
+      });
+      needed = needed || asked.step || (uses_state && !update_group.has_state);
     }
     return needed;
   }
@@ -110,9 +111,9 @@ class OptimizerRunner {
     check_finite_gradients(norm, updates_ + 1);
     if (weight == 0) return;
     const GradientScale scale = scale_to_mean<T>(weight, norm, max_norm_);
-    for (const ParameterGroups::UpdateGroup& cohort : cohorts()) {
-      consult(cohort, [&]<class Rule>(const Rule& rule, auto*... state) {
-        for (const auto [begin, end] : cohort.ranges) {
+    for (const ParameterGroups::UpdateGroup& update_group : update_groups()) {
+      consult(update_group, [&]<class Rule>(const Rule& rule, auto*... state) {
+        for (const auto [begin, end] : update_group.ranges) {
           for_each(Queue<D>::current(), end - begin, WithMeanGradient<Rule, T>{rule, scale},
                    model_->parameters().data() + begin, model_->gradients().data() + begin,
                    (state + begin)...);
@@ -124,11 +125,11 @@ class OptimizerRunner {
 
  private:
   template <class Apply>
-  Questions ask(const ParameterGroups::UpdateGroup& cohort, const Apply& apply) {
+  Questions ask(const ParameterGroups::UpdateGroup& update_group, const Apply& apply) {
     Questions asked;
-    scheduled_[cohort.group].update(UpdateContext<D, T, Apply>{state_, model_->parameters().size(),
-                                                               updates_ + 1 - cohort.missed,
-                                                               cohort.has_state, asked, apply});
+    scheduled_[update_group.group].update(UpdateContext<D, T, Apply>{
+        state_, model_->parameters().size(), updates_ + 1 - update_group.missed,
+        update_group.has_state, asked, apply});
     return asked;
   }
 

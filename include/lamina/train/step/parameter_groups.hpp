@@ -44,43 +44,43 @@ class ParameterGroups {
   }
 
   // `updates` have been made so far.
-  const std::vector<UpdateGroup>& cohorts(const std::shared_ptr<const PlanSet>& program,
-                                          Index updates) {
-    if (stale_ || program != program_ || last_start_ > updates) arrange(program, updates);
-    return cohorts_;
+  const std::vector<UpdateGroup>& update_groups(const std::shared_ptr<const PlanSet>& plans,
+                                                Index updates) {
+    if (stale_ || plans != plans_ || last_start_ > updates) arrange(plans, updates);
+    return update_groups_;
   }
 
   // Notes that this update is the first to use the state of one of `cohorts`. That is forgotten if
   // the update turns out not to count.
-  void start_state(const UpdateGroup& cohort, Index update) {
-    cohorts_[to_size(&cohort - cohorts_.data())].has_state = true;
-    for (const std::size_t entry : cohort.entries) counts_[entry].state_since = update;
+  void start_state(const UpdateGroup& update_group, Index update) {
+    update_groups_[to_size(&update_group - update_groups_.data())].has_state = true;
+    for (const std::size_t entry : update_group.entries) counts_[entry].state_since = update;
     last_start_ = update;
   }
 
   const std::vector<std::string>& patterns() const { return patterns_; }
 
   // By entry.
-  std::vector<Counts>& counts(const std::shared_ptr<const PlanSet>& program, Index updates) {
-    arrange(program, updates);
+  std::vector<Counts>& counts(const std::shared_ptr<const PlanSet>& plans, Index updates) {
+    arrange(plans, updates);
     stale_ = true;  // the caller may change them
     return counts_;
   }
 
  private:
-  void arrange(const std::shared_ptr<const PlanSet>& program, Index updates) {
-    const std::vector<TensorInfo>& entries = program->table.catalogue.entries;
-    const std::vector<std::size_t> ready = gradients_ready(*program);
+  void arrange(const std::shared_ptr<const PlanSet>& plans, Index updates) {
+    const std::vector<TensorInfo>& entries = plans->graph.directory.entries;
+    const std::vector<std::size_t> ready = gradients_ready(*plans);
     counts_.resize(entries.size());
-    cohorts_.clear();
+    update_groups_.clear();
     for (std::size_t i = 0; i < entries.size(); ++i) {
-      if (program_ != nullptr && program_->table.catalogue.entries[i].frozen) {
+      if (plans_ != nullptr && plans_->graph.directory.entries[i].frozen) {
         counts_[i].missed += updates - arranged_at_;
       }
       if (counts_[i].state_since > updates) counts_[i].state_since = 0;
       if (entries[i].trained() && !entries[i].frozen && ready[i] > 0) enrol(entries[i], i);
     }
-    program_ = program;
+    plans_ = plans;
     arranged_at_ = updates;
     last_start_ = (std::min)(last_start_, updates);
     stale_ = false;
@@ -92,24 +92,26 @@ class ParameterGroups {
     const bool has_state = counts_[number].state_since > 0;
     std::size_t group = patterns_.size();
     while (group > 0 && !matches(patterns_[group - 1], entry.name)) --group;
-    auto cohort = std::find_if(cohorts_.begin(), cohorts_.end(), [&](const UpdateGroup& one) {
-      return one.group == group && one.missed == missed && one.has_state == has_state;
-    });
-    if (cohort == cohorts_.end()) cohort = cohorts_.insert(cohort, {group, missed, has_state});
-    cohort->entries.push_back(number);
+    auto update_group =
+        std::find_if(update_groups_.begin(), update_groups_.end(), [&](const UpdateGroup& one) {
+          return one.group == group && one.missed == missed && one.has_state == has_state;
+        });
+    if (update_group == update_groups_.end())
+      update_group = update_groups_.insert(update_group, {group, missed, has_state});
+    update_group->entries.push_back(number);
     const auto begin = static_cast<Index>(entry.offset / size_of(entry.type));
     const auto end = begin + static_cast<Index>(aligned(entry.bytes()) / size_of(entry.type));
-    if (cohort->ranges.empty() || cohort->ranges.back().end != begin) {
-      cohort->ranges.push_back({.begin = begin, .end = begin});
+    if (update_group->ranges.empty() || update_group->ranges.back().end != begin) {
+      update_group->ranges.push_back({.begin = begin, .end = begin});
     }
-    cohort->ranges.back().end = end;
+    update_group->ranges.back().end = end;
   }
 
   std::vector<std::string> patterns_;  // of the groups from 1 on
-  std::vector<UpdateGroup> cohorts_;
+  std::vector<UpdateGroup> update_groups_;
   std::vector<Counts> counts_;  // by entry
   Index last_start_ = 0;        // no `state_since` is later
-  std::shared_ptr<const PlanSet> program_;
+  std::shared_ptr<const PlanSet> plans_;
   Index arranged_at_ = 0;
   bool stale_ = true;
 };

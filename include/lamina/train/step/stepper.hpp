@@ -188,15 +188,15 @@ class Stepper {
   // The backward pass that follows the `last` one completes the gradients.
   void run_forward(const auto& x, const BatchShard& portion, const BatchShard::MicroBatch& piece,
                    bool last, FirstError& attempt) {
-    ShardContext company = sharing_.open_pass(last);
-    company.first_sample = piece.first_sample;
+    ShardContext shard = sharing_.open_pass(last);
+    shard.first_sample = piece.first_sample;
     attempt([&] {
       // Micro-batches have one pass's number, so that they do not change what is random.
       if (&piece != portion.pieces.data()) {
         Memory<D>::copy(buffers().data(), buffers_before_.data(), sizeof(std::int64_t));
       }
-      Access::forward_into(model(), pass_, slice_samples(x, piece.rows), company);
-      Access::frame(pass_).check(SampleIds{.numbers = portion.numbers_of(piece)});
+      Access::forward_into(model(), pass_, slice_samples(x, piece.rows), shard);
+      Access::executor(pass_).check(SampleIds{.numbers = portion.numbers_of(piece)});
     });
     sharing_.close_forward();
   }

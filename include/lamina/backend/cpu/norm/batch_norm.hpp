@@ -27,7 +27,7 @@ struct BatchNormalisation<Cpu, T> {
     double rows = 0;
     if (op.use_batch) {
       measure(queue, op, scratch);
-      rows = op.peers != nullptr ? pool_moments(op, moments) : static_cast<double>(op.rows);
+      rows = op.all_reduce != nullptr ? pool_moments(op, moments) : static_cast<double>(op.rows);
     }
     // Fewer than two rows have no variance, so they use the running statistics and leave them.
     const bool measured = rows > 1;
@@ -67,7 +67,7 @@ struct BatchNormalisation<Cpu, T> {
       if (op.dbias != nullptr) op.dbias[c] += static_cast<T>(sums[c]);
       if (op.dweight != nullptr) op.dweight[c] += static_cast<T>(sums[n + c]);
     }
-    const bool pooled = op.use_batch && op.peers != nullptr;
+    const bool pooled = op.use_batch && op.all_reduce != nullptr;
     const double rows = pooled ? exchange(op, sums) : static_cast<double>(op.rows);
     // Running statistics do not depend on the input, so they add no terms.
     const double share = op.use_batch && rows > 1 ? 1 / rows : 0;
@@ -96,7 +96,7 @@ struct BatchNormalisation<Cpu, T> {
   // Adds the peers' numbers to these, and returns the rows of all.
   static double exchange(const Operands& op, double* sums) {
     sums[2 * op.channels] = static_cast<double>(op.rows);
-    op.peers->sum({sums, to_size(exchanged_by_batch_norm(op.channels))});
+    op.all_reduce->sum({sums, to_size(exchanged_by_batch_norm(op.channels))});
     return sums[2 * op.channels];
   }
 
