@@ -1,9 +1,11 @@
 // The named options of layers. They go in any order after a layer's own arguments.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <string_view>
 #include <type_traits>
 
 #include "lamina/core/shape.hpp"
@@ -35,6 +37,8 @@ struct Real {
   constexpr Real(double number) : value(number) {}
 };
 
+// Identifies an option, whatever its value. Add a new kind just before `count`, and its name at the
+// end of `stored_option_names`.
 enum class OptionKind : std::uint8_t {
   stride,
   padding,
@@ -63,7 +67,25 @@ enum class OptionKind : std::uint8_t {
   causal,
   norm_first,
   activation,
+  count,
 };
+
+// These are the names under which checkpoints store the options, in the order of OptionKind.
+// Changing one would stop existing checkpoints from resuming.
+inline constexpr std::array<std::string_view, 27> stored_option_names{
+    "stride",     "padding",       "dilation",      "groups",      "output_padding",
+    "ceil_mode",  "no_bias",       "eps",           "momentum",    "no_affine",
+    "dim",        "bilinear",      "align_corners", "alpha",       "beta",
+    "offset",     "within_map",    "threshold",     "approximate", "padding_idx",
+    "num_layers", "bidirectional", "last_step",     "dropout",     "causal",
+    "norm_first", "activation"};
+static_assert(stored_option_names.size() == static_cast<std::size_t>(OptionKind::count) &&
+                  !stored_option_names.back().empty(),
+              "every OptionKind needs a stored name");
+
+constexpr std::string_view stored_name(OptionKind kind) {
+  return stored_option_names[static_cast<std::size_t>(kind)];
+}
 
 struct AnyOption {};
 

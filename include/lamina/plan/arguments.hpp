@@ -8,7 +8,6 @@
 #include <concepts>
 #include <cstddef>
 #include <string>
-#include <string_view>
 #include <type_traits>
 #include <vector>
 
@@ -112,66 +111,6 @@ constexpr Arguments arguments_of_built_in() {
   } else {
     return Arguments{};
   }
-}
-
-constexpr std::string_view stored_name(OptionKind kind) {
-  switch (kind) {
-    case OptionKind::stride:
-      return "stride";
-    case OptionKind::padding:
-      return "padding";
-    case OptionKind::dilation:
-      return "dilation";
-    case OptionKind::groups:
-      return "groups";
-    case OptionKind::output_padding:
-      return "output_padding";
-    case OptionKind::ceil_mode:
-      return "ceil_mode";
-    case OptionKind::no_bias:
-      return "no_bias";
-    case OptionKind::eps:
-      return "eps";
-    case OptionKind::momentum:
-      return "momentum";
-    case OptionKind::no_affine:
-      return "no_affine";
-    case OptionKind::dim:
-      return "dim";
-    case OptionKind::mode:
-      return "bilinear";
-    case OptionKind::align_corners:
-      return "align_corners";
-    case OptionKind::alpha:
-      return "alpha";
-    case OptionKind::beta:
-      return "beta";
-    case OptionKind::offset:
-      return "offset";
-    case OptionKind::within_map:
-      return "within_map";
-    case OptionKind::threshold:
-      return "threshold";
-    case OptionKind::approximate:
-      return "approximate";
-    case OptionKind::padding_idx:
-      return "padding_idx";
-    case OptionKind::num_layers:
-      return "num_layers";
-    case OptionKind::bidirectional:
-      return "bidirectional";
-    case OptionKind::last_step:
-      return "last_step";
-    case OptionKind::dropout:
-      return "dropout";
-    case OptionKind::causal:
-      return "causal";
-    case OptionKind::norm_first:
-      return "norm_first";
-    case OptionKind::activation:
-      return "activation";
-  }
-  return {};
 }
 
 LAMINA_LAZY std::string stored_value(const Argument& argument) {
