@@ -1,5 +1,5 @@
-# Installs the headers, the CMake package and lamina.pc. Nothing is built, and no installed file
-# depends on this machine or on the prefix.
+# Installs the headers, the CMake package with the sources of lamina::precompiled, and lamina.pc.
+# Nothing is built, and no installed file depends on this machine or on the prefix.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
@@ -35,6 +35,8 @@ configure_file("${CMAKE_CURRENT_LIST_DIR}/lamina.pc.in" "${generated}/lamina.pc"
 install(DIRECTORY "${PROJECT_SOURCE_DIR}/include/lamina" TYPE INCLUDE FILES_MATCHING PATTERN *.hpp)
 install(DIRECTORY "${CMAKE_CURRENT_LIST_DIR}/package/" DESTINATION "${package_folder}"
         FILES_MATCHING PATTERN *.cmake)
+install(DIRECTORY "${lamina_sources}" DESTINATION "${package_folder}"
+        FILES_MATCHING PATTERN *.hpp PATTERN *.cpp)
 install(FILES "${generated}/lamina-config.cmake" "${generated}/lamina-config-version.cmake"
         DESTINATION "${package_folder}")
 install(FILES "${generated}/lamina.pc" DESTINATION "${pc_folder}")

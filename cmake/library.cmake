@@ -8,6 +8,7 @@ set(LAMINA_EIGEN_SHA256 "8586084f71f9bde545ee7fa6d00288b264a2b7ac3607b974e54d13e
 mark_as_advanced(LAMINA_EIGEN_URL LAMINA_EIGEN_SHA256)
 
 set(lamina_headers "${PROJECT_SOURCE_DIR}/include")
+set(lamina_sources "${PROJECT_SOURCE_DIR}/src")
 set(lamina_is_installed OFF)
 set(lamina_is_top_level ${PROJECT_IS_TOP_LEVEL})
 set(lamina_wanted "")

@@ -3,6 +3,7 @@
 #
 # The caller sets:
 #   lamina_headers       the folder that holds lamina/lamina.hpp
+#   lamina_sources       the folder that holds precompiled.hpp
 #   lamina_wanted        the components to look for
 #   lamina_is_installed  whether this is the installed package
 #   lamina_is_top_level  whether this is Lamina's own build
@@ -21,6 +22,9 @@ if(NOT TARGET lamina::lamina)
 endif()
 if(NOT TARGET lamina::lamina)
   return()
+endif()
+if(NOT TARGET lamina::precompiled)
+  include("${CMAKE_CURRENT_LIST_DIR}/precompiled.cmake")
 endif()
 
 # Defines lamina::<component>, which is the headers and lamina_<component>_dependencies. The caller

@@ -78,7 +78,8 @@ endfunction()
 
 # Copies the working tree to `folder`/lamina, whether or not it is committed or in git at all.
 function(copy_lamina folder)
-  foreach(name CMakeLists.txt .clang-tidy benchmarks cmake examples include single_include tests)
+  foreach(name CMakeLists.txt .clang-tidy benchmarks cmake examples include single_include src
+               tests)
     file(COPY "${root}/${name}" DESTINATION "${folder}/lamina" NO_SOURCE_PERMISSIONS)
   endforeach()
 endfunction()

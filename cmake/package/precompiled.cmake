@@ -1,0 +1,109 @@
+# Defines lamina::precompiled, which is lamina::lamina with a precompiled header, and with a static
+# library of the code that does not depend on the network. src/precompiled.hpp says how they work.
+#
+# The library must have the same instruction set and ABI as the program, but a project usually gives
+# -march to its own target, after Lamina has been found. So the library is added at the end of the
+# configuration: one for each set of such flags among the targets that link lamina::precompiled.
+add_library(lamina::precompiled INTERFACE IMPORTED ${lamina_scope})
+target_link_libraries(lamina::precompiled INTERFACE lamina::lamina)
+target_precompile_headers(lamina::precompiled
+                          INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${lamina_sources}/precompiled.hpp>")
+
+# Sets `result` to the options, definitions and libraries of `target` and of all that it links, as
+# one text. Generator expressions are not evaluated.
+function(lamina_read_build_settings result target)
+  set(settings "")
+  set(queue ${target})
+  set(seen "")
+  set(prefix "")
+  while(queue)
+    list(POP_FRONT queue name)
+    if(NOT TARGET "${name}" OR name IN_LIST seen)
+      continue()
+    endif()
+    list(APPEND seen ${name})
+    get_property(options TARGET ${name} PROPERTY ${prefix}COMPILE_OPTIONS)
+    get_property(definitions TARGET ${name} PROPERTY ${prefix}COMPILE_DEFINITIONS)
+    get_property(libraries TARGET ${name} PROPERTY ${prefix}LINK_LIBRARIES)
+    # A static library of this project brings the library for its private code by itself.
+    get_property(imported TARGET ${name} PROPERTY IMPORTED)
+    if(NOT imported)
+      list(FILTER libraries EXCLUDE REGEX "^\\$<LINK_ONLY:")
+    endif()
+    string(APPEND settings ";${options};${definitions};${libraries}")
+    string(REGEX REPLACE "\\$<[A-Z_]+:|>" "" libraries "${libraries}")
+    list(APPEND queue ${libraries})
+    set(prefix INTERFACE_)
+  endwhile()
+  set(${result} "${settings}" PARENT_SCOPE)
+endfunction()
+
+# If `target` uses lamina::precompiled, this links it with a library that has the same flags.
+function(lamina_link_precompiled_library target sources headers)
+  get_target_property(type ${target} TYPE)
+  lamina_read_build_settings(settings ${target})
+  if(type MATCHES "INTERFACE_LIBRARY|UTILITY" OR NOT settings MATCHES "lamina::precompiled")
+    return()
+  endif()
+
+  # These are the options and the macros that may change the instructions or the layout of a type.
+  set(macros "_GLIBCXX_|_LIBCPP_|_ITERATOR_|_FILE_OFFSET_|EIGEN_|LAMINA_WITH_(ZLIB|STB|ICONV)")
+  set(options "-m|-f|-stdlib=|/arch:|-D(${macros})")
+  string(REGEX MATCHALL "[;:>](${options}|${macros})[^;>]*" found "${settings}")
+  string(REGEX REPLACE "(^|;)[;:>]+" ";" found "${found}")
+  list(REMOVE_DUPLICATES found)
+  get_target_property(folder ${target} SOURCE_DIR)
+  get_directory_property(folder_flags DIRECTORY "${folder}" DEFINITION CMAKE_CXX_FLAGS)
+  get_property(own_flags TARGET ${target} PROPERTY COMPILE_FLAGS)
+  string(MD5 hash "${found} ${folder_flags} ${own_flags}")
+  string(SUBSTRING ${hash} 0 6 hash)
+
+  set(library lamina_precompiled_${hash})
+  if(NOT TARGET ${library})
+    file(GLOB files "${sources}/*.cpp")
+    add_library(${library} STATIC EXCLUDE_FROM_ALL ${files})
+    set(of_target "$<TARGET_PROPERTY:${target}")
+    set_target_properties(${library} PROPERTIES
+      COMPILE_FLAGS "${folder_flags} ${own_flags}"
+      COMPILE_OPTIONS "$<FILTER:${of_target},COMPILE_OPTIONS>,INCLUDE,^(${options})>"
+      COMPILE_DEFINITIONS "$<FILTER:${of_target},COMPILE_DEFINITIONS>,INCLUDE,^(${macros})>"
+      INCLUDE_DIRECTORIES "${headers};${of_target},INCLUDE_DIRECTORIES>"
+      LINK_LIBRARIES "" INTERFACE_LINK_LIBRARIES "" POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF
+      CXX_CLANG_TIDY "" EXPORT_COMPILE_COMMANDS OFF)
+    target_compile_features(${library} PRIVATE cxx_std_20)
+    if(NOT MSVC)
+      # The project's warning flags are not for Lamina's code. With no build type, a target's own
+      # -O3 would otherwise not reach the kernels.
+      target_compile_options(${library} PRIVATE -w -pthread $<$<CONFIG:>:-O3>)
+    endif()
+  endif()
+
+  # The library comes first on the linker's command line, before zlib and the thread library.
+  get_property(libraries TARGET ${target} PROPERTY LINK_LIBRARIES)
+  set_property(TARGET ${target} PROPERTY LINK_LIBRARIES ${library} ${libraries})
+  if(type MATCHES "STATIC_LIBRARY|OBJECT_LIBRARY")
+    get_property(libraries TARGET ${target} PROPERTY INTERFACE_LINK_LIBRARIES)
+    set_property(TARGET ${target} PROPERTY INTERFACE_LINK_LIBRARIES
+                 "$<BUILD_INTERFACE:${library}>" ${libraries})
+  endif()
+endfunction()
+
+# Does that for every target in `folder` and below.
+function(lamina_link_precompiled_libraries folder sources headers)
+  get_directory_property(targets DIRECTORY "${folder}" BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS targets)
+    lamina_link_precompiled_library(${target} "${sources}" "${headers}")
+  endforeach()
+  get_directory_property(children DIRECTORY "${folder}" SUBDIRECTORIES)
+  foreach(child IN LISTS children)
+    lamina_link_precompiled_libraries("${child}" "${sources}" "${headers}")
+  endforeach()
+endfunction()
+
+# find_package may read this file in several folders, and the last call stands for them all. A
+# deferred call reads its variables late, so their values are written into its text.
+cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CANCEL_CALL lamina_precompiled)
+cmake_language(EVAL CODE "
+  cmake_language(DEFER DIRECTORY [[${CMAKE_SOURCE_DIR}]] ID lamina_precompiled
+                 CALL lamina_link_precompiled_libraries
+                 [[${CMAKE_SOURCE_DIR}]] [[${lamina_sources}]] [[${lamina_headers}]])")

@@ -1,0 +1,3 @@
+// This compiles the instantiations that planning.hpp lists.
+#define LAMINA_INSTANCE template
+#include "planning.hpp"
