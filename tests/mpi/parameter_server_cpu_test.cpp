@@ -27,7 +27,7 @@ TEST_CASE("In any order of arrival, each batch is used once and within the bound
     while (const auto job = dispatcher.next_job()) working.emplace_back(job->worker, used.size());
     if (working.empty()) break;
     const auto next = working.begin() + static_cast<Index>(random() % working.size());
-    if (const auto batch = dispatcher.hand_in(next->first)) {
+    if (const auto batch = dispatcher.finish_job(next->first)) {
       stalest = (std::max)(stalest, std::ssize(used) - next->second);
       used.insert(*batch);
     }

@@ -1,5 +1,9 @@
-// Makes the ranks' buffers agree: each changes by the mean of their changes, weighted by samples.
-// A running mean then becomes exactly what the whole batch would have made it.
+// Keeps the ranks' buffers equal. As in PyTorch, a buffer is model state that is not trained, such
+// as a batch norm's running mean.
+//
+// After a step, every rank changes each element by the mean of all the ranks' changes, weighted by
+// their numbers of samples. A running mean then has exactly the value that the whole batch would
+// have given it. The caller runs `append_changes`, all-reduces the result and runs `apply_changes`.
 #pragma once
 
 #include <cmath>
@@ -11,37 +15,41 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Calls visit(element, its value before) for each element of each buffer, on the host.
+// Calls visit(element, its earlier value) for each element of each buffer. `now` and `before` are
+// host copies of the model's buffer memory after and before the step.
 template <concepts::Scalar T>
-void for_each_buffered(const std::vector<TensorInfo>& entries, std::byte* now,
-                       const std::byte* before, const auto& visit) {
-  const auto each = [&]<class E>(const TensorInfo& entry, E /*kind*/) {
+void for_each_buffer_element(const std::vector<TensorInfo>& entries, std::byte* now,
+                             const std::byte* before, const auto& visit) {
+  const auto visit_tensor = [&]<class E>(const TensorInfo& entry, E /*kind*/) {
     auto* values = reinterpret_cast<E*>(now + entry.offset);
     const auto* earlier = reinterpret_cast<const E*>(before + entry.offset);
     for (Index i = 0, size = entry.size(); i < size; ++i) visit(values[i], earlier[i]);
   };
   for (const TensorInfo& entry : entries) {
     if (entry.trained()) continue;
-    entry.type == DType::i64 ? each(entry, std::int64_t{}) : each(entry, T{});
+    entry.type == DType::i64 ? visit_tensor(entry, std::int64_t{}) : visit_tensor(entry, T{});
   }
 }
 
+// Appends the change of each element, multiplied by `weight`, to `changes`.
 template <concepts::Scalar T>
 void append_changes(const std::vector<TensorInfo>& entries, std::byte* now, const std::byte* before,
-                    double weight, std::vector<double>& numbers) {
-  for_each_buffered<T>(entries, now, before, [&](auto value, auto earlier) {
-    const bool same = value == earlier;  // even if both are infinite
-    numbers.push_back(same ? 0
+                    double weight, std::vector<double>& changes) {
+  for_each_buffer_element<T>(entries, now, before, [&](auto value, auto earlier) {
+    // An infinity that has not changed must give 0, where subtracting would give NaN.
+    const bool same = value == earlier;
+    changes.push_back(same ? 0
                            : weight * (static_cast<double>(value) - static_cast<double>(earlier)));
   });
 }
 
-// A counter rounds up, so that it counts what any rank did.
+// Sets each element to its earlier value plus its entry in `sums` divided by `total_weight`. An
+// integer counter is rounded up, so that it advances if it advanced on any rank.
 template <concepts::Scalar T>
 void apply_changes(const std::vector<TensorInfo>& entries, std::byte* now, const std::byte* before,
-                   double weight, const double* sums) {
-  for_each_buffered<T>(entries, now, before, [&]<class E>(E& value, E earlier) {
-    const double change = *sums++ / weight;
+                   double total_weight, const double* sums) {
+  for_each_buffer_element<T>(entries, now, before, [&]<class E>(E& value, E earlier) {
+    const double change = *sums++ / total_weight;
     if constexpr (std::integral<E>) {
       value = earlier + static_cast<E>(std::ceil(change));
     } else {

@@ -1,8 +1,11 @@
-// A sweep over ranks. Rank 0's main thread only hands out experiments and records them, and a
-// second thread runs its share, so no rank waits for another's experiment.
+// Runs a hyperparameter sweep over the ranks of an MPI job.
 //
-// A message is a length and then text. An order is an experiment's number, and its answer the CSV
-// of that row. An empty order ends the sweep.
+// Rank 0's main thread is the coordinator: it only assigns experiments and records their results. A
+// second thread runs rank 0's own experiments, so no rank has to wait for another's experiment.
+//
+// Each message is a length followed by text. The coordinator sends an experiment's number, or empty
+// text to end the sweep. A worker answers with that experiment's row, in the CSV format of the
+// sweep's file, so that one writer and one reader serve both purposes.
 #pragma once
 
 #include <atomic>
@@ -24,11 +27,13 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail::mpi {
 
+// One rank's part in a distributed sweep. `F` is the user's experiment function.
 template <Experiment F>
-class Sweeper {
+class MpiSweep {
  public:
-  // Before anything else, since a grid that only one rank refused would leave the others waiting.
-  static void agree(Channel& channel, const SweepGrid& grid) {
+  // Throws on all ranks unless they have the same grid. It must be called before the constructor
+  // validates the grid, because a grid that only one rank rejected would leave the others waiting.
+  static void require_same_grid(Channel& channel, const SweepGrid& grid) {
     std::string lines = "a sweep\n";
     for (const SweepAxis& axis : grid) {
       std::vector<std::string> cells;
@@ -42,70 +47,77 @@ class Sweeper {
     require_same(channel, lines);
   }
 
-  Sweeper(Channel& channel, const SweepGrid& grid, F& experiment)
-      : channel_(channel), sheet_(grid), experiment_(experiment) {}
-  Sweeper(const Sweeper&) = delete;
-  Sweeper& operator=(const Sweeper&) = delete;
-  ~Sweeper() {
+  MpiSweep(Channel& channel, const SweepGrid& grid, F& experiment)
+      : channel_(channel), table_(grid), experiment_(experiment) {}
+  MpiSweep(const MpiSweep&) = delete;
+  MpiSweep& operator=(const MpiSweep&) = delete;
+  ~MpiSweep() {
     if (thread_.joinable()) thread_.join();
   }
 
+  // Runs the sweep and returns all the rows on every rank. If the coordinator fails, all ranks
+  // throw.
   std::vector<SweepRow> run(const std::filesystem::path& file, const SweepOptions& options) {
-    const bool leading = channel_.rank() == 0;
-    channel_.begin();
-    leading ? lead(file, options) : follow();
-    channel_.end();
+    const bool is_coordinator = channel_.rank() == 0;
+    channel_.begin_collective();
+    is_coordinator ? run_coordinator(file, options) : run_worker();
+    channel_.end_collective();
 
     int failed = error_ ? 1 : 0;
     channel_.broadcast(bytes_of(failed));
-    if (failed != 0) channel_.spread(error_);
-    std::string all = leading ? sheet_.csv() : "";
+    if (failed != 0) channel_.throw_on_all_ranks(error_);
+    std::string all = is_coordinator ? table_.csv() : "";
     channel_.broadcast(all);
-    if (!leading) sheet_.read(all, "rank 0's rows");
-    return sheet_.grid_rows();
+    if (!is_coordinator) table_.read(all, "rank 0's rows");
+    return table_.grid_rows();
   }
 
  private:
-  void lead(const std::filesystem::path& file, const SweepOptions& options) {
+  void run_coordinator(const std::filesystem::path& file, const SweepOptions& options) {
     attempt([&] {
-      SweepLog logbook{sheet_, file, options};
-      hand_out(logbook);
+      SweepLog log{table_, file, options};
+      assign_experiments(log);
     });
-    // Not before, so that ranks with nothing left to do sleep, and do not spin in a collective.
+    // The workers are released only now. Until then an idle worker sleeps, whereas a released one
+    // would spin in the next collective and take up a core.
     for (int rank = 1; rank < channel_.size(); ++rank) send("", rank);
   }
 
-  // After an error it starts nothing more, but still tries to save what was running.
-  void hand_out(auto& logbook) {
-    std::vector<std::size_t> running(to_size(channel_.size()));  // by rank
-    auto next = logbook.due().begin();
+  // Gives each rank a new experiment whenever it finishes one. After an error it starts no more,
+  // but still tries to save the results of those that are running.
+  void assign_experiments(auto& log) {
+    // This holds the number of the experiment that each rank is running.
+    std::vector<std::size_t> running(to_size(channel_.size()));
+    auto next = log.pending().begin();
     int busy = 0;
-    const auto employ = [&](int rank) {
-      if (error_ || next == logbook.due().end()) return;
+    const auto assign_next = [&](int rank) {
+      if (error_ || next == log.pending().end()) return;
       const std::size_t number = running[to_size(rank)] = *next++;
       attempt([&] {
-        rank == 0 ? start_own(number) : send(text(number), rank);
+        rank == 0 ? start_local(number) : send(text(number), rank);
         ++busy;
       });
     };
-    for (int rank = 0; rank < channel_.size(); ++rank) employ(rank);
+    for (int rank = 0; rank < channel_.size(); ++rank) assign_next(rank);
     for (; busy > 0; --busy) {
-      const int rank = next_speaker();
-      const bool was_well = !error_;
-      attempt([&] { logbook.record(running[to_size(rank)], rank == 0 ? own() : receive(rank)); });
-      if (was_well && error_ && busy > 1) {
-        logbook.show(": stopping after the running experiments: " + message_of(error_));
+      const int rank = next_sender();
+      const bool had_no_error = !error_;
+      attempt(
+          [&] { log.record(running[to_size(rank)], rank == 0 ? join_local() : receive(rank)); });
+      if (had_no_error && error_ && busy > 1) {
+        log.show(": stopping after the running experiments: " + message_of(error_));
       }
-      employ(rank);
+      assign_next(rank);
     }
   }
 
-  void follow() {
-    for (std::size_t number = 0; parse_cell(receive(next_speaker()), number);) {
-      send(sheet_.run(number, experiment_), 0);
+  void run_worker() {
+    for (std::size_t number = 0; parse_cell(receive(next_sender()), number);) {
+      send(table_.run(number, experiment_), 0);
     }
   }
 
+  // Runs `work` even if there has been an error, and keeps only the first exception.
   void attempt(const auto& work) {
     try {
       work();
@@ -114,65 +126,67 @@ class Sweeper {
     }
   }
 
-  void start_own(std::size_t number) {
+  void start_local(std::size_t number) {
     thread_ = std::thread{[this, number] {
-      outcome_ = sheet_.run(number, experiment_);
-      own_ended_ = true;
+      local_csv_ = table_.run(number, experiment_);
+      local_finished_ = true;
     }};
   }
 
-  std::string own() {
+  std::string join_local() {
     thread_.join();
-    own_ended_ = false;
-    return outcome_;
+    local_finished_ = false;
+    return local_csv_;
   }
 
-  // Waits for a rank with something to say. It sleeps, since MPI's own waits would take a core.
-  int next_speaker() {
+  // Waits for a message and returns its sender. On rank 0, it returns 0 when the local experiment
+  // has finished. It sleeps between polls, because MPI's own waits would keep a core busy.
+  int next_sender() {
     while (true) {
-      if (const std::optional<int> rank = channel_.sender()) return *rank;
-      if (own_ended_) return 0;
+      if (const std::optional<int> rank = channel_.pending_sender()) return *rank;
+      if (local_finished_) return 0;
       std::this_thread::sleep_for(std::chrono::milliseconds{2});
     }
   }
 
-  void send(std::string_view words, int to) {
-    std::uint64_t length = words.size();
+  void send(std::string_view message, int to) {
+    std::uint64_t length = message.size();
     channel_.send(bytes_of(length), to);
-    channel_.send(std::as_bytes(std::span{words}), to);
+    channel_.send(std::as_bytes(std::span{message}), to);
   }
 
   std::string receive(int from) {
     std::uint64_t length = 0;
     channel_.receive(bytes_of(length), from);
-    std::string words(length, '\0');
-    channel_.receive(std::as_writable_bytes(std::span{words}), from);
-    return words;
+    std::string message(length, '\0');
+    channel_.receive(std::as_writable_bytes(std::span{message}), from);
+    return message;
   }
 
   Channel& channel_;
-  SweepTableFor<F> sheet_;
+  SweepTableFor<F> table_;
   F& experiment_;
   std::exception_ptr error_;
   std::thread thread_;
-  std::string outcome_;  // the thread's
-  std::atomic<bool> own_ended_ = false;
+  // The second thread writes its experiment's CSV here, and then sets the flag.
+  std::string local_csv_;
+  std::atomic<bool> local_finished_ = false;
 };
 
 }  // namespace detail::mpi
 
-/// The same sweep over the ranks of a world, which all call it. Each experiment runs on whichever
-/// rank is free, so it must not use MPI; rank 0 runs its own on a second thread. Only rank 0 shows
-/// progress and touches the file. All ranks get all the rows, or all throw, as they do if their
-/// grids differ.
+/// Runs a sweep over the ranks of a world, all of which must call it. Each experiment runs on
+/// whichever rank is free, so it must not use MPI. Rank 0 runs its experiments on a second thread,
+/// and only rank 0 shows progress and uses the file. Either every rank returns all the rows, or
+/// every rank throws, as happens if their grids differ.
 template <detail::Experiment F>
 std::vector<SweepRow> sweep(const MpiWorld& world, const SweepGrid& grid,
                             const std::filesystem::path& file, F&& experiment,
                             const SweepOptions& options = {}) {
   if (world.size() == 1) return lamina::sweep(grid, file, experiment, options);
   detail::mpi::Channel& channel = detail::mpi::channel_of(world);
-  detail::mpi::Sweeper<F>::agree(channel, grid);
-  return detail::mpi::Sweeper<F>{channel, grid, experiment}.run(file, options);
+  detail::mpi::MpiSweep<F>::require_same_grid(channel, grid);
+  return detail::mpi::MpiSweep<F>{channel, grid, experiment}.run(file, options);
 }
 
 }  // namespace lamina::inline LAMINA_ISA

@@ -1,3 +1,5 @@
+// `sweep`, a grid search over hyperparameters that saves its results to a CSV file and can resume
+// from it. The version for several ranks is in sweep/mpi.hpp.
 #pragma once
 
 #include <concepts>
@@ -21,7 +23,7 @@ namespace lamina::inline LAMINA_ISA {
 
 /// The settings of `sweep`.
 struct SweepOptions {
-  /// Whether to write a line to standard error at the start, and for each experiment that ends.
+  /// Whether to write a line to standard error at the start, and after each experiment.
   bool progress = true;
 };
 
@@ -30,46 +32,51 @@ namespace detail {
 template <class F>
 concept Experiment = std::is_invocable_r_v<SweepResults, F&, const SweepSettings&>;
 
-// Keeps a sheet in its file, and knows what is left to do. A template, as SweepTable is.
+// Keeps a sweep's table of results saved in its file, lists the experiments that remain, and prints
+// progress. It is a template so that only a program with a sweep compiles it.
 template <class Unused = void>
 class SweepLog {
  public:
-  // Throws if the file is not this sweep's or is in use, or if there is work and it cannot be
-  // written.
-  LAMINA_LAZY SweepLog(SweepTable<Unused>& sheet, std::filesystem::path file,
+  // Locks the file, and reads it into `table` if it exists. Throws if the file belongs to a
+  // different sweep or is in use, or if experiments remain and it cannot be written.
+  LAMINA_LAZY SweepLog(SweepTable<Unused>& table, std::filesystem::path file,
                        const SweepOptions& options)
-      : sheet_(sheet), file_(std::move(file)), options_(options) {
+      : table_(table), file_(std::move(file)), options_(options) {
     if (!lock_.take(file_)) fail(path_text(file_), ": another sweep is using it");
     std::error_code ignored;
     if (std::filesystem::status(file_, ignored).type() != std::filesystem::file_type::not_found) {
       InputFile input{file_};
       std::string contents(static_cast<std::size_t>(input.size()), '\0');
       input.read(contents.data(), contents.size());
-      sheet_.read(contents, input.name());
+      table_.read(contents, input.name());
     }
-    for (std::size_t number = 0; number < sheet_.size(); ++number) {
-      if (!sheet_.done(number)) due_.push_back(number);
+    for (std::size_t number = 0; number < table_.size(); ++number) {
+      if (!table_.done(number)) pending_.push_back(number);
     }
-    if (!due_.empty()) const AtomicFile trial{file_};
+    // Opening the file for writing finds a problem before any time is spent on an experiment.
+    if (!pending_.empty()) const AtomicFile trial{file_};
 
-    std::string line = text(": ", due_.size(), " of ", sheet_.size(), " experiments to run");
-    if (sheet_.strangers() > 0) line += text("; rows kept from other grids: ", sheet_.strangers());
+    std::string line = text(": ", pending_.size(), " of ", table_.size(), " experiments to run");
+    if (table_.rows_outside_grid() > 0)
+      line += text("; rows kept from other grids: ", table_.rows_outside_grid());
     show(line);
   }
 
-  // The experiments that were not done at the start.
-  const std::vector<std::size_t>& due() const { return due_; }
+  // Returns the numbers of the experiments that were not done when the sweep started.
+  const std::vector<std::size_t>& pending() const { return pending_; }
 
-  // `outcome` is what SweepTable::run returned.
+  // Adds an experiment's row to the table and rewrites the file. `outcome` is the CSV text that
+  // `SweepTable::run` returned.
   LAMINA_LAZY void record(std::size_t number, std::string_view outcome) {
-    sheet_.read(outcome, "an experiment's outcome");
+    table_.read(outcome, "an experiment's outcome");
     const double seconds = watch_.seconds();
-    const std::size_t left = due_.size() - ++ended_;
-    const double to_go = seconds * static_cast<double>(left) / static_cast<double>(ended_);
-    // First, so that the result is not lost if the file cannot be written.
-    show(text(' ', sheet_.size() - left, '/', sheet_.size(), "  ", sheet_.summary(number), "  ",
-              time_so_far(seconds, to_go, left == 0)));
-    const std::string contents = sheet_.csv();
+    const std::size_t left = pending_.size() - ++finished_;
+    const double seconds_left =
+        seconds * static_cast<double>(left) / static_cast<double>(finished_);
+    // The result is printed first, so that it is not lost if the file cannot be written.
+    show(text(' ', table_.size() - left, '/', table_.size(), "  ", table_.summary(number), "  ",
+              time_so_far(seconds, seconds_left, left == 0)));
+    const std::string contents = table_.csv();
     AtomicFile output{file_};
     output.write(contents.data(), contents.size());
     output.commit();
@@ -80,34 +87,35 @@ class SweepLog {
   }
 
  private:
-  SweepTable<Unused>& sheet_;
+  SweepTable<Unused>& table_;
   std::filesystem::path file_;
   SweepOptions options_;
-  std::vector<std::size_t> due_;
-  std::size_t ended_ = 0;
+  std::vector<std::size_t> pending_;
+  std::size_t finished_ = 0;
   Stopwatch watch_;
   FileLock lock_;
 };
 
-// Naming the sheet through this keeps a function template from compiling it before it is called.
+// This is `SweepTable<void>`, spelled as a dependent type. A function template that uses it does
+// not instantiate the table until the function itself is instantiated.
 template <class Dependent>
 using SweepTableFor = SweepTable<std::conditional_t<true, void, Dependent>>;
 
 }  // namespace detail
 
-/// Calls `experiment(settings)` for each point of the grid that the CSV `file` does not have as
-/// done, and saves the file after each. One that throws is recorded, and tried again by the next
-/// sweep. Returns a row for each point, in the grid's order. Throws if the grid is invalid, or the
-/// file is not this sweep's, is in use by another, or cannot be written.
+/// Calls `experiment(settings)` for each point of the grid that the CSV `file` does not list as
+/// done, and saves the file after each call. An experiment that throws is recorded as failed, and
+/// the next sweep tries it again. Returns a row for each point, in the grid's order. Throws if the
+/// grid is invalid, or if the file belongs to a different sweep, is in use or cannot be written.
 template <detail::Experiment F>
 std::vector<SweepRow> sweep(const SweepGrid& grid, const std::filesystem::path& file,
                             F&& experiment, const SweepOptions& options = {}) {
-  detail::SweepTableFor<F> sheet{grid};
-  detail::SweepLog logbook{sheet, file, options};
-  for (const std::size_t number : logbook.due()) {
-    logbook.record(number, sheet.run(number, experiment));
+  detail::SweepTableFor<F> table{grid};
+  detail::SweepLog log{table, file, options};
+  for (const std::size_t number : log.pending()) {
+    log.record(number, table.run(number, experiment));
   }
-  return sheet.grid_rows();
+  return table.grid_rows();
 }
 
 }  // namespace lamina::inline LAMINA_ISA

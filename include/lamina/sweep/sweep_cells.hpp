@@ -1,4 +1,5 @@
-// How a sweep spells the cells of its CSV file.
+// Quoting and escaping for the cells of a sweep's CSV file, which users may open and save in a
+// spreadsheet.
 #pragma once
 
 #include <algorithm>
@@ -12,11 +13,12 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Adds a record, as RFC 4180 quotes it, and the end of its line.
+// Appends one record and a newline to `out`, quoting the cells as RFC 4180 specifies.
 LAMINA_LAZY void append_csv(std::string& out, std::span<const std::string> cells) {
   for (const std::string& cell : cells) {
     if (&cell != cells.data()) out += ',';
-    // Some readers drop spaces outside quotes, and most drop an empty line.
+    // Some readers drop spaces outside quotes, and most skip an empty line, so those cases are
+    // quoted too.
     const bool plain = cell.empty() ? cells.size() > 1
                                     : cell.find_first_of(",\"\r\n") == std::string::npos &&
                                           cell.front() != ' ' && cell.back() != ' ';
@@ -27,7 +29,7 @@ LAMINA_LAZY void append_csv(std::string& out, std::span<const std::string> cells
   out += '\n';
 }
 
-// With a question mark for each byte that is not part of a character.
+// Returns `bytes` with a question mark in place of each byte that is not valid UTF-8.
 LAMINA_LAZY std::string as_utf8(std::string_view bytes) {
   std::string out;
   while (!bytes.empty()) {
@@ -38,22 +40,24 @@ LAMINA_LAZY std::string as_utf8(std::string_view bytes) {
   return out;
 }
 
-// Whether a spreadsheet would take text for a formula, were there no apostrophes before it. Some
-// drop white space first, and some accept the full-width signs of East Asian keyboards.
-LAMINA_LAZY bool starts_as_formula(std::string_view words) {
-  words.remove_prefix((std::min)(words.find_first_not_of("' \t\r\n"), words.size()));
-  return is_one_of(words.substr(0, 1), {"=", "+", "-", "@"}) ||
-         is_one_of(words.substr(0, 3),
+// Returns whether a spreadsheet would treat the text as a formula, ignoring any leading
+// apostrophes. Some spreadsheets skip white space first, and some accept the full-width forms of =
+// + - and @ that East Asian keyboards produce.
+LAMINA_LAZY bool starts_as_formula(std::string_view cell) {
+  cell.remove_prefix((std::min)(cell.find_first_not_of("' \t\r\n"), cell.size()));
+  return is_one_of(cell.substr(0, 1), {"=", "+", "-", "@"}) ||
+         is_one_of(cell.substr(0, 3),
                    {"\xEF\xBC\x9D", "\xEF\xBC\x8B", "\xEF\xBC\x8D", "\xEF\xBC\xA0"});
 }
 
-// An apostrophe in front keeps a cell text. Text that has one there already gets another, so that
-// `without_apostrophe` always gives back what this was given.
-LAMINA_LAZY std::string with_apostrophe(const std::string& words) {
-  return starts_as_formula(words) ? '\'' + words : words;
+// Puts an apostrophe before text that looks like a formula, so that a spreadsheet keeps it as text.
+// If such text already starts with an apostrophe it gets another, so that `unescape_formula` always
+// restores the original.
+LAMINA_LAZY std::string escape_formula(const std::string& cell) {
+  return starts_as_formula(cell) ? '\'' + cell : cell;
 }
 
-LAMINA_LAZY std::string without_apostrophe(std::string_view cell) {
+LAMINA_LAZY std::string unescape_formula(std::string_view cell) {
   return std::string{cell.substr(cell.starts_with('\'') && starts_as_formula(cell) ? 1 : 0)};
 }
 

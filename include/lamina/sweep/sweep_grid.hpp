@@ -1,4 +1,5 @@
-// What goes into a sweep, and what comes out.
+// The public types of a hyperparameter sweep: the grid to search, the settings that one experiment
+// receives, and its results.
 #pragma once
 
 #include <cmath>
@@ -19,7 +20,7 @@ namespace detail {
 template <class T>
 concept SettingNumber = std::is_arithmetic_v<T> && !std::same_as<T, bool> && !std::same_as<T, char>;
 
-// A value of an axis, as it is written in the file.
+// One value of an axis, held as the text of its cell in the sweep's CSV file.
 struct Setting {
   std::string cell;
   bool is_number = false;
@@ -33,20 +34,22 @@ class SweepTable;
 
 }  // namespace detail
 
-/// A name and its values, which are all numbers or all text: `{"dropout", {0, 0.1, 0.5}}`.
+/// A hyperparameter's name and the values to try, which must be all numbers or all text. An example
+/// is `{"dropout", {0, 0.1, 0.5}}`.
 struct SweepAxis {
   std::string name;
   std::vector<detail::Setting> values;
 };
 
-/// Each combination of these axes' values is an experiment. The last axis changes fastest.
+/// The axes of a sweep. Each combination of their values is one experiment, and the last axis
+/// changes fastest.
 using SweepGrid = std::vector<SweepAxis>;
 
-/// One value of each axis.
+/// The settings of one experiment, which are one value from each axis.
 class SweepSettings {
  public:
-  /// The value of an axis, as a number or a `std::string`. Throws if there is no such axis, or if
-  /// the type cannot hold the value, as `int` cannot hold 0.5.
+  /// Returns the value of the named axis, as a number or a `std::string`. Throws if there is no
+  /// such axis, or if `T` cannot hold the value (for example, an `int` cannot hold 0.5).
   template <class T>
     requires detail::SettingNumber<T> || std::same_as<T, std::string>
   T get(std::string_view name) const {
@@ -60,7 +63,8 @@ class SweepSettings {
     if constexpr (std::same_as<T, std::string>) {
       value = cells_[axis];
     } else if (!detail::parse_cell(cells_[axis], value)) {
-      // A real such as 1e6 is written with an exponent.
+      // A whole number such as 1e6 may be stored with an exponent, which an integer type cannot
+      // parse.
       double real = 0;
       const bool whole = detail::parse_cell(cells_[axis], real) && std::trunc(real) == real;
       if (!whole || !detail::parse_cell(detail::text(detail::Decimals{real, 0}), value)) {
@@ -79,14 +83,15 @@ class SweepSettings {
   std::vector<std::string> cells_;
 };
 
-/// What an experiment returns: `return {{"accuracy", 0.91}, {"loss", 0.25}};`.
+/// The named numbers that an experiment returns, as in `return {{"accuracy", 0.91}, {"loss",
+/// 0.25}};`.
 using SweepResults = std::map<std::string, double>;
 
-/// An experiment and how it ended.
+/// The settings and the outcome of one experiment.
 struct SweepRow {
   SweepSettings settings{};
   SweepResults results{};
-  /// Whether it threw. It then has no results, and `error` is the message.
+  /// Whether the experiment threw. If it did, `results` is empty and `error` holds the message.
   bool failed = false;
   std::string error{};
 };

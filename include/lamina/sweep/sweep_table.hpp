@@ -1,5 +1,9 @@
-// A sweep's rows, and the CSV that holds them, in a file and between ranks. The columns are the
-// axes, "status", the results by name, and "error".
+// The table of a sweep's results, and its conversion to and from CSV. The same text is saved in the
+// sweep's file and sent between MPI ranks.
+//
+// The columns are the axes, "status" (which is "done" or "failed"), the results in order of their
+// names, and "error". The reader tolerates the changes that a spreadsheet makes when it saves a
+// file.
 #pragma once
 
 #include <algorithm>
@@ -18,28 +22,33 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A template, so that only a program with a sweep compiles it.
+// Holds a row for each experiment that has ended. Experiments are numbered in the grid's order.
+// Rows of the file whose settings are not in the grid are kept too, with numbers from `size()` up.
+//
+// The class is a template so that only a program with a sweep compiles it.
 template <class = void>
 class SweepTable {
   using Cells = std::vector<std::string>;
 
  public:
-  // Throws if the grid is no good.
+  // Throws if the grid is empty or too large, or has an invalid name or value. The grid must
+  // outlive the table.
   LAMINA_LAZY explicit SweepTable(const SweepGrid& grid) : grid_(grid) {
-    constexpr std::size_t most = 1'000'000;
+    constexpr std::size_t max_experiments = 1'000'000;
     if (grid.empty()) fail("a sweep needs at least one axis");
     for (const SweepAxis& axis : grid) {
       check_name(axis.name, "an axis");
       check_values(axis);
       names_.push_back(axis.name);
       size_ *= axis.values.size();
-      if (size_ > most) fail("a sweep can have at most ", most, " experiments");
+      if (size_ > max_experiments)
+        fail("a sweep can have at most ", max_experiments, " experiments");
     }
   }
 
-  // Experiments are numbered in the grid's order. Rows that are not in it have later numbers.
+  // Returns the number of experiments in the grid.
   std::size_t size() const { return size_; }
-  std::size_t strangers() const { return strangers_; }
+  std::size_t rows_outside_grid() const { return rows_outside_grid_; }
   const SweepRow& row(std::size_t number) const { return rows_.at(number); }
 
   bool done(std::size_t number) const { return rows_.contains(number) && !row(number).failed; }
@@ -50,8 +59,9 @@ class SweepTable {
     return rows;
   }
 
-  // Runs an experiment, and returns the CSV of its one row. It reads nothing that `read` changes,
-  // so another thread may call that meanwhile.
+  // Runs an experiment, and returns a CSV with a header and its one row. An exception becomes a
+  // failed row. This function uses nothing that `read` changes, so another thread may call `read`
+  // meanwhile.
   std::string run(std::size_t number, auto& experiment) const {
     SweepRow row{.settings = settings_of(number)};
     try {
@@ -70,7 +80,8 @@ class SweepTable {
 
   LAMINA_LAZY std::string csv() const { return csv_of(rows_); }
 
-  // Takes the rows of a CSV, in place of any with the same settings.
+  // Adds the rows of a CSV, replacing any rows of the grid that have the same settings. Throws if
+  // the text is malformed or has other axes, and `name` identifies the text in that message.
   LAMINA_LAZY void read(std::string_view csv, const std::string& name) {
     CsvReader reader{csv.substr(csv.starts_with("\xEF\xBB\xBF") ? 3 : 0), name};
     Cells header;
@@ -78,7 +89,7 @@ class SweepTable {
     const std::vector<std::size_t> columns = read_header(reader, header);
     std::map<std::size_t, std::size_t> lines;
     for (Cells cells; next_record(reader, cells);) {
-      drop_empty_end(cells, header.size());
+      drop_trailing_empty_cells(cells, header.size());
       if (cells.size() != header.size()) {
         reader.refuse(text("it has ", cells.size(), " cells, but the header has ", header.size()));
       }
@@ -91,7 +102,7 @@ class SweepTable {
     }
   }
 
-  // As in "hidden=1000 dropout=0.1  accuracy 0.86".
+  // Describes a row in one line, such as "hidden=1000 dropout=0.1  accuracy 0.8600".
   LAMINA_LAZY std::string summary(std::size_t number) const {
     const SweepRow& ended = row(number);
     std::string line;
@@ -139,36 +150,38 @@ class SweepTable {
 
   LAMINA_LAZY std::string csv_of(const std::map<std::size_t, SweepRow>& rows) const {
     std::set<std::string> results;
-    for (const auto& each : rows) {
-      for (const auto& result : each.second.results) results.insert(result.first);
+    for (const auto& entry : rows) {
+      for (const auto& result : entry.second.results) results.insert(result.first);
     }
     Cells cells = names_;
     cells.emplace_back("status");
     for (const std::string& name : results) cells.push_back(name);
     cells.emplace_back("error");
-    for (std::string& name : cells) name = with_apostrophe(name);
+    for (std::string& name : cells) name = escape_formula(name);
     std::string out;
     append_csv(out, cells);
     for (const auto& [number, row] : rows) {
       cells = row.settings.cells_;
       for (std::size_t axis = 0; axis < cells.size(); ++axis) {
-        if (!grid_[axis].values[0].is_number) cells[axis] = with_apostrophe(cells[axis]);
+        if (!grid_[axis].values[0].is_number) cells[axis] = escape_formula(cells[axis]);
       }
       cells.emplace_back(row.failed ? "failed" : "done");
       for (const std::string& name : results) {
         cells.push_back(row.results.contains(name) ? text(row.results.at(name)) : "");
       }
-      cells.push_back(with_apostrophe(row.error));
+      cells.push_back(escape_formula(row.error));
       append_csv(out, cells);
     }
     return out;
   }
 
-  // A spreadsheet may add empty rows and columns.
-  LAMINA_LAZY static void drop_empty_end(Cells& cells, std::size_t least) {
+  // Removes empty cells from the end, but keeps at least `least` cells. A spreadsheet may add empty
+  // columns.
+  LAMINA_LAZY static void drop_trailing_empty_cells(Cells& cells, std::size_t least) {
     while (cells.size() > least && without_spaces(cells.back()).empty()) cells.pop_back();
   }
 
+  // Reads the next record that is not blank, and returns false if there is none.
   LAMINA_LAZY static bool next_record(CsvReader& reader, Cells& cells) {
     while (reader.next(cells)) {
       bool empty = true;
@@ -181,10 +194,11 @@ class SweepTable {
     return false;
   }
 
-  // Returns each axis's column.
+  // Validates the header and cleans up its names in place. Returns the column of each axis, since
+  // the file may have the axes in another order.
   LAMINA_LAZY std::vector<std::size_t> read_header(const CsvReader& reader, Cells& header) const {
-    drop_empty_end(header, 1);
-    for (std::string& name : header) name = without_apostrophe(without_spaces(name));
+    drop_trailing_empty_cells(header, 1);
+    for (std::string& name : header) name = unescape_formula(without_spaces(name));
     const auto column = [&](std::string_view name) {
       return static_cast<std::size_t>(std::find(header.begin(), header.end(), name) -
                                       header.begin());
@@ -228,7 +242,7 @@ class SweepTable {
     if (status != "done" && status != "failed") {
       reader.refuse(text("the status is ", in_quotes(status), R"(, not "done" or "failed")"));
     }
-    SweepRow row{.failed = status == "failed", .error = without_apostrophe(cells.back())};
+    SweepRow row{.failed = status == "failed", .error = unescape_formula(cells.back())};
     for (std::size_t i = names_.size() + 1; i + 1 < cells.size(); ++i) {
       if (without_spaces(cells[i]).empty()) continue;
       row.results[header[i]] = number_in(reader, header[i], cells[i]);
@@ -236,7 +250,8 @@ class SweepTable {
     return row;
   }
 
-  // Returns the row's number.
+  // Fills in `settings` from a record, and returns the row's number. A row that is not in the grid
+  // gets a new number.
   LAMINA_LAZY std::size_t read_settings(const CsvReader& reader,
                                         const std::vector<std::size_t>& columns, const Cells& cells,
                                         SweepSettings& settings) {
@@ -245,31 +260,34 @@ class SweepTable {
     bool known = true;
     for (std::size_t i = 0; i < names_.size(); ++i) {
       const std::string& cell = cells[columns[i]];
-      const std::size_t place = place_on(grid_[i], cell, reader);
-      known = known && place < grid_[i].values.size();
-      number = number * grid_[i].values.size() + place;
-      settings.cells_.push_back(without_apostrophe(cell));
+      const std::size_t index = index_on_axis(grid_[i], cell, reader);
+      known = known && index < grid_[i].values.size();
+      number = number * grid_[i].values.size() + index;
+      settings.cells_.push_back(unescape_formula(cell));
     }
-    if (!known) return size_ + strangers_++;
+    if (!known) return size_ + rows_outside_grid_++;
     settings = settings_of(number);
     return number;
   }
 
-  // The value that a cell stands for, or the number of values if it is none of them.
-  LAMINA_LAZY static std::size_t place_on(const SweepAxis& axis, std::string_view cell,
-                                          const CsvReader& reader) {
+  // Returns the index of the axis's value that a cell stands for, or the number of values if it
+  // matches none.
+  LAMINA_LAZY static std::size_t index_on_axis(const SweepAxis& axis, std::string_view cell,
+                                               const CsvReader& reader) {
     const std::size_t count = axis.values.size();
-    // A file from elsewhere may have an apostrophe that belongs to the value.
+    // In a file that another program wrote, a leading apostrophe may be part of the value, so the
+    // cell is tried both with and without it.
     const std::string_view bare = without_spaces(cell);
     for (const std::string& spelling :
-         {without_apostrophe(cell), without_apostrophe(bare), text(cell), text(bare)}) {
+         {unescape_formula(cell), unescape_formula(bare), text(cell), text(bare)}) {
       for (std::size_t i = 0; i < count; ++i) {
         if (axis.values[i].cell == spelling) return i;
       }
     }
     if (!axis.values[0].is_number) return count;
 
-    // A spreadsheet keeps 15 digits. Whole numbers may be seeds, whose every digit counts.
+    // A spreadsheet keeps only 15 digits, so the nearest value within that precision matches. Long
+    // integers must match exactly, because they may be seeds.
     const double found = number_in(reader, axis.name, cell);
     std::size_t nearest = count;
     double least = 1e-14 * std::abs(found);
@@ -290,7 +308,7 @@ class SweepTable {
   const SweepGrid& grid_;
   Cells names_;
   std::size_t size_ = 1;
-  std::size_t strangers_ = 0;
+  std::size_t rows_outside_grid_ = 0;
   std::map<std::size_t, SweepRow> rows_;
 };
 

@@ -1,3 +1,9 @@
+// `MpiAverage`, the policy for synchronous data-parallel training, like PyTorch's
+// DistributedDataParallel. Each rank runs its own shard of a batch, and the gradients are
+// all-reduced.
+//
+// Losses and gradients travel as sums with weights, and are divided only once they have been added
+// over all ranks. Shards may therefore be uneven or empty.
 #pragma once
 
 #include <algorithm>
@@ -19,32 +25,34 @@ namespace lamina::inline LAMINA_ISA {
 
 /// The settings of `MpiAverage`.
 struct MpiAverageOptions {
-  /// About how much of the gradients goes in one message.
+  /// The approximate number of bytes of gradients that are all-reduced in one message.
   Index bucket_bytes = Index{1} << 20;
   /// Whether to send and add gradients as bfloat16, which has 8 significant bits.
   bool compress = false;
-  /// Whether batch norm uses the statistics of the whole batch, and not of this rank's share.
+  /// Whether batch norm uses the statistics of the whole batch, instead of this rank's shard.
   bool sync_batch_norm = false;
 };
 
 namespace detail::mpi {
 
-// A pass's sums of statistics. A rank whose pass stops short, or is empty, adds zeros to the rest.
-class Statistics : public StatsAllReduce {
+// All-reduces the sums of synchronised batch norms, and counts how many times a pass has done so.
+class MpiStatsAllReduce : public StatsAllReduce {
  public:
-  explicit Statistics(Channel& channel) : channel_(channel) {}
+  explicit MpiStatsAllReduce(Channel& channel) : channel_(channel) {}
 
-  void sum(std::span<double> numbers) override {
-    channel_.reduce(numbers);
+  void sum(std::span<double> values) override {
+    channel_.all_reduce(values);
     ++done_;
   }
 
-  // Follows the forward pass, and again the backward pass.
+  // Takes part, with zeros, in each all-reduce of the plan's `operations` that this rank's pass did
+  // not reach, because it was empty or threw. Otherwise the other ranks would wait for ever. Call
+  // it after the forward pass, and again after the backward pass.
   void catch_up(const std::vector<Operation>& operations) {
     for (const Operation& operation : operations) {
       if (operation.exchanged == 0 || done_-- > 0) continue;
       zeros_.assign(to_size(operation.exchanged), 0);
-      channel_.reduce(std::span{zeros_});
+      channel_.all_reduce(std::span{zeros_});
     }
     done_ = 0;
   }
@@ -55,85 +63,105 @@ class Statistics : public StatsAllReduce {
   std::vector<double> zeros_;
 };
 
+// The link through which a trainer communicates under `MpiAverage`. For each step, the trainer
+// calls `open_pass`, `close_forward` and `close_pass` for every micro-batch, and then `close_step`.
+// distributed/policy.hpp describes the interface.
 template <concepts::Model M>
 class AllReduceLink : public MpiLink<M> {
   using D = typename M::Device;
   using T = typename M::Scalar;
   using MpiLink<M>::model_;
-  using MpiLink<M>::numbers_;
+  using MpiLink<M>::message_;
 
  public:
   AllReduceLink(const auto& policy, const ModelRef<M>& model)
       : AllReduceLink(policy.world_, model, policy.options_) {}
 
+  // All the ranks take part in every step, so the link itself does a step's communication.
   AllReduceLink& sharing() { return *this; }
 
+  // Begins a user's call of `Trainer::step`, and returns where this rank's samples are in the whole
+  // batch. One all-reduce gathers every rank's sample count, learning rate and number of
+  // micro-batches, and a flag that says whether any rank's model was changed from outside the
+  // trainer. If one was, all ranks take rank 0's model again.
   SharePlace open_step(const OwnStep& step, const std::exception_ptr& error) {
     const std::size_t ranks = to_size(this->size());
     const std::size_t rank = to_size(this->rank());
-    numbers_.assign(3 * ranks + 1, 0);
-    double* counts = numbers_.data();
+    message_.assign(3 * ranks + 1, 0);
+    double* counts = message_.data();
     counts[rank] = static_cast<double>(step.samples);
     counts[ranks + rank] = step.lr;
     counts[2 * ranks + rank] = static_cast<double>(step.micro_batches);
-    numbers_.back() = !error && edition(step) != aligned_ ? 1 : 0;
-    this->sum_numbers(error);
+    message_.back() = !error && revision(step) != aligned_revision_ ? 1 : 0;
+    this->all_reduce_message(error);
 
-    counts = numbers_.data();
+    counts = message_.data();
     require_equal("lr", {counts + ranks, ranks});
-    if (synchronised_) require_equal("micro_batches", {counts + 2 * ranks, ranks});
+    if (sync_batch_norm_) require_equal("micro_batches", {counts + 2 * ranks, ranks});
     const SharePlace place{
         .first_sample = static_cast<Index>(std::accumulate(counts, counts + rank, 0.0)),
         .all_samples = static_cast<Index>(std::accumulate(counts, counts + ranks, 0.0))};
     if (ranks > 1 && counts[3 * ranks] > 0) {
       this->align({});
-      aligned_ = edition(step);
+      aligned_revision_ = revision(step);
     }
     return place;
   }
 
+  // Begins a micro-batch. Gradients accumulate locally, and are all-reduced only during the
+  // backward pass of the `last` one.
   ShardContext open_pass(bool last) {
-    sending_ = last && this->size() > 1;
-    if (sending_) reducer_.open(Access::shared_program(*model_), model_->gradients().data());
-    several_ = several_ || !last;
-    if (synchronised_ && several_) before_pass_ = this->state().buffers;
-    return {.all_reduce = synchronised_ ? &statistics_ : nullptr,
-            .observer = sending_ ? &reducer_ : nullptr};
+    reduces_gradients_ = last && this->size() > 1;
+    if (reduces_gradients_)
+      reducer_.open(Access::shared_program(*model_), model_->gradients().data());
+    has_micro_batches_ = has_micro_batches_ || !last;
+    if (sync_batch_norm_ && has_micro_batches_) buffers_before_pass_ = this->state().buffers;
+    return {.all_reduce = sync_batch_norm_ ? &statistics_ : nullptr,
+            .observer = reduces_gradients_ ? &reducer_ : nullptr};
   }
 
   void close_forward() {
-    if (synchronised_) statistics_.catch_up(Access::plans(*model_).training.forward);
+    if (sync_batch_norm_) statistics_.catch_up(Access::plans(*model_).training.forward);
   }
 
-  // Peers measure about their running means, so one with no samples must catch up with those too.
+  // Ends a micro-batch. Synchronised batch norms take their sums relative to their running means,
+  // which must therefore be equal on all ranks, even on one that had no samples. If a step has
+  // several micro-batches, the buffers are made equal after each of them.
   void close_pass(Index samples, bool backward) {
-    if (synchronised_ && backward) statistics_.catch_up(Access::plans(*model_).training.backward);
-    if (sending_) reducer_.finish();
-    if (synchronised_ && several_) sum_with_buffers(samples, before_pass_, {}, {});
+    if (sync_batch_norm_ && backward)
+      statistics_.catch_up(Access::plans(*model_).training.backward);
+    if (reduces_gradients_) reducer_.finish();
+    if (sync_batch_norm_ && has_micro_batches_)
+      sum_with_buffers(samples, buffers_before_pass_, {}, {});
   }
 
-  // A bitwise or keeps the values of every type exactly. `bytes` is a multiple of the alignment.
+  // Gathers the whole batch for a loss that couples samples. Each rank has filled in its own rows
+  // and left the rest zero, so a bitwise OR combines them exactly, whatever their type. `bytes`
+  // must be a multiple of the storage's alignment.
   void merge(Storage<D>& memory, std::size_t bytes) {
     if (this->size() == 1) return;
-    std::byte* host = this->dock_.load(memory).data();
-    for (std::size_t first = 0; first < bytes; first += Channel::most_bytes) {
-      const std::size_t count = (std::min)(Channel::most_bytes, bytes - first) / sizeof(int);
-      this->channel().reduce(std::span{reinterpret_cast<int*>(host + first), count}, MPI_BOR);
+    std::byte* host = this->staging_.download(memory).data();
+    for (std::size_t first = 0; first < bytes; first += Channel::max_message_bytes) {
+      const std::size_t count = (std::min)(Channel::max_message_bytes, bytes - first) / sizeof(int);
+      this->channel().all_reduce(std::span{reinterpret_cast<int*>(host + first), count}, MPI_BOR);
     }
-    this->dock_.unload(memory);
+    this->staging_.upload(memory);
   }
 
+  // Ends a step with one all-reduce, which carries the loss's `totals`, the changes to the buffers
+  // and any rank's failure.
   void close_step(Index samples, Storage<D>& buffers_before, std::span<double> totals,
                   const std::exception_ptr& error) {
-    several_ = false;
+    has_micro_batches_ = false;
     sum_with_buffers(samples, buffers_before, totals, error);
   }
 
  private:
-  // It stays the same while only the trainer's updates change the model.
-  using Edition = std::pair<std::shared_ptr<const PlanSet>, std::uint64_t>;
+  // Identifies a model's plan and the number of changes to its state that were not the trainer's
+  // updates. It stays the same for as long as only the trainer changes the model.
+  using ModelRevision = std::pair<std::shared_ptr<const PlanSet>, std::uint64_t>;
 
-  Edition edition(const OwnStep& step) const {
+  ModelRevision revision(const OwnStep& step) const {
     return {Access::shared_program(*model_),
             this->state().version - static_cast<std::uint64_t>(step.updates)};
   }
@@ -146,24 +174,26 @@ class AllReduceLink : public MpiLink<M> {
     }
   }
 
+  // All-reduces `totals`. In the same collective it averages the ranks' changes to the buffers
+  // since `buffers_before`, weighted by `samples`.
   void sum_with_buffers(Index samples, Storage<D>& buffers_before, std::span<double> totals,
                         const std::exception_ptr& error) {
     const TensorDirectory& directory = Access::plans(*model_).graph.directory;
     if (this->size() == 1 || directory.buffer_bytes == TensorDirectory{}.buffer_bytes) {
       return this->sum(totals, error);
     }
-    std::byte* now = this->dock_.load(this->state().buffers).data();
-    const std::byte* before = other_dock_.load(buffers_before).data();
-    numbers_.assign(totals.begin(), totals.end());
-    numbers_.push_back(static_cast<double>(samples));
-    append_changes<T>(directory.entries, now, before, numbers_.back(), numbers_);
-    this->sum_numbers(error);
+    std::byte* now = this->staging_.download(this->state().buffers).data();
+    const std::byte* before = before_staging_.download(buffers_before).data();
+    message_.assign(totals.begin(), totals.end());
+    message_.push_back(static_cast<double>(samples));
+    append_changes<T>(directory.entries, now, before, message_.back(), message_);
+    this->all_reduce_message(error);
 
-    std::copy_n(numbers_.begin(), totals.size(), totals.begin());
-    const double* all_samples = &numbers_[totals.size()];
+    std::copy_n(message_.begin(), totals.size(), totals.begin());
+    const double* all_samples = &message_[totals.size()];
     if (*all_samples == 0) return;
     apply_changes<T>(directory.entries, now, before, *all_samples, all_samples + 1);
-    this->dock_.unload(this->state().buffers);
+    this->staging_.upload(this->state().buffers);
   }
 
   AllReduceLink(const WorldRef& world, const ModelRef<M>& model, const MpiAverageOptions& options)
@@ -173,23 +203,24 @@ class AllReduceLink : public MpiLink<M> {
                         options.sync_batch_norm ? "\n" : "\nno ", "sync_batch_norm")),
         reducer_(this->channel(), to_size(options.bucket_bytes), options.compress),
         statistics_(this->channel()),
-        synchronised_(options.sync_batch_norm && this->size() > 1) {}
+        sync_batch_norm_(options.sync_batch_norm && this->size() > 1) {}
 
-  Reducer<D, T> reducer_;
-  Statistics statistics_;
-  HostStaging<D> other_dock_;
-  Edition aligned_{};
-  bool synchronised_;
-  bool sending_ = false;
-  bool several_ = false;  // passes in this step
-  Storage<D> before_pass_;
+  GradientReducer<D, T> reducer_;
+  MpiStatsAllReduce statistics_;
+  HostStaging<D> before_staging_;
+  ModelRevision aligned_revision_{};
+  bool sync_batch_norm_;
+  bool reduces_gradients_ = false;
+  // This is true if the current step has more than one micro-batch.
+  bool has_micro_batches_ = false;
+  Storage<D> buffers_before_pass_;
 };
 
 }  // namespace detail::mpi
 
-/// A trainer's policy that shares each batch among the ranks of a world. All of them make the
-/// update that one process would make from the whole batch. The trainer throws once the world is
-/// destroyed.
+/// A `Trainer` policy for synchronous data-parallel training. It divides each batch among the ranks
+/// of a world, and every rank makes the update that one process would make from the whole batch.
+/// The trainer throws if it is used after the world has been destroyed.
 class MpiAverage {
  public:
   /// Throws unless `bucket_bytes` is positive.

@@ -1,4 +1,7 @@
-// Gradients in 16 bits. bfloat16 has a float's range, which sums that are not yet divided need.
+// Conversion to and from bfloat16, in which `MpiAverage` sends gradients if `compress` is set.
+//
+// The ranks send sums over their samples that have not yet been divided by the batch size. Such
+// sums need the range of a float, which bfloat16 has and IEEE half precision lacks.
 #pragma once
 
 #include <bit>
@@ -8,7 +11,7 @@
 
 namespace lamina::inline LAMINA_ISA::detail::mpi {
 
-// To the nearest, with ties to even. A NaN stays one.
+// Rounds to the nearest bfloat16, with ties to even. A NaN stays a NaN.
 inline std::uint16_t to_bfloat(float value) {
   const auto bits = std::bit_cast<std::uint32_t>(value);
   const std::uint32_t rounded = bits + 0x7FFFU + (bits >> 16U & 1U);
@@ -16,8 +19,8 @@ inline std::uint16_t to_bfloat(float value) {
                                     16U);
 }
 
-inline float from_bfloat(std::uint16_t half) {
-  return std::bit_cast<float>(std::uint32_t{half} << 16U);
+inline float from_bfloat(std::uint16_t bits) {
+  return std::bit_cast<float>(std::uint32_t{bits} << 16U);
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): MPI's signature
@@ -29,7 +32,7 @@ inline void add_bfloats(void* terms, void* sums, int* count, MPI_Datatype* /*typ
   }
 }
 
-// It lasts until MPI ends.
+// Returns the MPI reduction that adds bfloat16 values. It is created once and never freed.
 inline MPI_Op bfloat_sum() {
   static MPI_Op operation = [] {
     MPI_Op made = MPI_OP_NULL;

@@ -1,8 +1,10 @@
-// Messages and collectives among the ranks of a world. No wait here outlasts a rank that has left.
+// Messages and collectives among the ranks of an `MpiWorld`, which do not hang if a rank has gone.
 //
-// A rank that is killed, or exits without finalising, makes the launcher end the job. One that just
-// returns early does not, so each tells the next in a ring how many collectives it finished. If
-// that one is waiting for a later collective, it ends the job. An error in MPI itself does too.
+// If a rank is killed, or exits without finalising MPI, the launcher ends the job, and an error
+// inside MPI ends it too. The remaining case is a rank that just returns early. To detect it, the
+// ranks form a ring and count their collectives. When a channel is destroyed, it tells the next
+// rank how many it completed. Waits poll for that message, and a rank that finds itself waiting in
+// a later collective aborts the job.
 #pragma once
 
 #include <algorithm>
@@ -39,10 +41,11 @@ inline std::string message_of(const std::exception_ptr& error) {
   }
 }
 
+// Wraps private duplicates of a communicator, so Lamina's messages never mix with the user's.
 class Channel {
  public:
-  // MPI counts in ints.
-  static constexpr std::size_t most_bytes = std::size_t{1} << 30U;
+  // MPI's counts are ints, so longer data is sent in chunks of this size.
+  static constexpr std::size_t max_message_bytes = std::size_t{1} << 30U;
 
   explicit Channel(MPI_Comm ranks) {
     for (MPI_Comm* copy : {&main_, &side_}) {
@@ -59,73 +62,78 @@ class Channel {
   ~Channel() {
     --Session::instance().open_worlds;
     if (Session::finalised()) return;
-    if (size_ > 1 && !take_leave(std::uncaught_exceptions() > exceptions_before_)) return;
+    if (size_ > 1 && !leave(std::uncaught_exceptions() > exceptions_before_)) return;
     MPI_Comm_free(&main_);
     MPI_Comm_free(&side_);
   }
 
   int rank() const { return rank_; }
   int size() const { return size_; }
-  // For collectives that are in flight beside the others, in an order of their own.
-  MPI_Comm side() const { return side_; }
+  // Returns a second communicator, for collectives that are in flight at the same time as the
+  // channel's own, such as those of gradient buckets. MPI matches collectives by their order on a
+  // communicator, and the ranks need not interleave the two kinds in the same way.
+  MPI_Comm side_communicator() const { return side_; }
 
-  // These bracket anything that all ranks must see through.
-  void begin() { ++begun_; }
-  void end() { ++ended_; }
+  // Every rank calls these two around any exchange that all ranks must complete. They keep the
+  // counts by which an early exit is detected.
+  void begin_collective() { ++begun_; }
+  void end_collective() { ++ended_; }
 
   void wait(MPI_Request& request) {
-    until([&](int* done) { MPI_Test(&request, done, MPI_STATUS_IGNORE); });
+    poll_until([&](int* done) { MPI_Test(&request, done, MPI_STATUS_IGNORE); });
   }
 
-  // `start` is given where to put its request.
+  // Runs a collective to completion. `start` must begin a non-blocking call with the given request.
   void collective(const std::invocable<MPI_Request*> auto& start) {
     MPI_Request request = MPI_REQUEST_NULL;
-    begin();
+    begin_collective();
     start(&request);
     wait(request);
-    end();
+    end_collective();
   }
 
   void barrier() {
     collective([&](MPI_Request* request) { MPI_Ibarrier(main_, request); });
   }
 
+  // Combines all the ranks' `values` elementwise, in place.
   template <class T>
-  void reduce(std::span<T> numbers, MPI_Op operation = MPI_SUM) {
+  void all_reduce(std::span<T> values, MPI_Op operation = MPI_SUM) {
     collective([&](MPI_Request* request) {
-      MPI_Iallreduce(MPI_IN_PLACE, numbers.data(), static_cast<int>(numbers.size()), type_of<T>(),
+      MPI_Iallreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()), type_of<T>(),
                      operation, main_, request);
     });
   }
 
   void broadcast(std::span<std::byte> bytes, int from = 0) {
-    in_pieces(bytes, [&](std::byte* data, int count) {
+    in_chunks(bytes, [&](std::byte* data, int count) {
       collective(
           [&](MPI_Request* request) { MPI_Ibcast(data, count, MPI_BYTE, from, main_, request); });
     });
   }
 
-  void broadcast(std::string& words, int from = 0) {
-    std::uint64_t length = words.size();
+  void broadcast(std::string& characters, int from = 0) {
+    std::uint64_t length = characters.size();
     broadcast(std::as_writable_bytes(std::span{&length, 1}), from);
-    words.resize(length);
-    broadcast(std::as_writable_bytes(std::span{words}), from);
+    characters.resize(length);
+    broadcast(std::as_writable_bytes(std::span{characters}), from);
   }
 
-  // Called by all ranks once they know that one has an error. That one throws it, and the others
-  // the first one's message.
-  [[noreturn]] void spread(const std::exception_ptr& error) {
+  // Throws on every rank. All ranks must call it, once they know that at least one has an error. A
+  // rank with an error rethrows its own, and the others throw the message of the lowest such rank.
+  [[noreturn]] void throw_on_all_ranks(const std::exception_ptr& error) {
     int first = error ? rank_ : size_;
-    reduce(std::span{&first, 1}, MPI_MIN);
+    all_reduce(std::span{&first, 1}, MPI_MIN);
     std::string message = first == rank_ ? message_of(error) : "";
     broadcast(message, first);
     if (error) std::rethrow_exception(error);
     fail("rank ", first, " failed: ", message);
   }
 
-  // Messages go between `begin` and `end`. The receiver knows their lengths.
+  // `send` and `receive` must be called between `begin_collective` and `end_collective`. The
+  // receiver must already know the length of the message.
   void send(std::span<const std::byte> bytes, int to) {
-    in_pieces(bytes, [&](const std::byte* data, int count) {
+    in_chunks(bytes, [&](const std::byte* data, int count) {
       MPI_Request request = MPI_REQUEST_NULL;
       MPI_Isend(data, count, MPI_BYTE, to, message_tag, main_, &request);
       wait(request);
@@ -133,20 +141,20 @@ class Channel {
   }
 
   void receive(std::span<std::byte> bytes, int from) {
-    in_pieces(bytes, [&](std::byte* data, int count) {
+    in_chunks(bytes, [&](std::byte* data, int count) {
       MPI_Request request = MPI_REQUEST_NULL;
       MPI_Irecv(data, count, MPI_BYTE, from, message_tag, main_, &request);
       wait(request);
     });
   }
 
-  // A rank whose message is waiting, if there is one.
-  std::optional<int> sender() {
+  // Returns a rank whose message is waiting to be received, if there is one. It does not block.
+  std::optional<int> pending_sender() {
     int found = 0;
     MPI_Status status;
     MPI_Iprobe(MPI_ANY_SOURCE, message_tag, main_, &found, &status);
     if (found != 0) return status.MPI_SOURCE;
-    watch_neighbour();
+    abort_if_previous_left();
     return {};
   }
 
@@ -155,41 +163,51 @@ class Channel {
   static constexpr int leave_tag = 2;
 
   template <class Byte>
-  static void in_pieces(std::span<Byte> bytes, const auto& move) {
-    for (std::size_t first = 0; first < bytes.size(); first += most_bytes) {
-      move(bytes.data() + first, static_cast<int>((std::min)(most_bytes, bytes.size() - first)));
+  static void in_chunks(std::span<Byte> bytes, const auto& transfer_chunk) {
+    for (std::size_t first = 0; first < bytes.size(); first += max_message_bytes) {
+      transfer_chunk(bytes.data() + first,
+                     static_cast<int>((std::min)(max_message_bytes, bytes.size() - first)));
     }
   }
 
-  void until(const std::invocable<int*> auto& test) {
+  // Calls test(&done) until it sets `done`, and meanwhile checks that the previous rank has not
+  // left.
+  void poll_until(const std::invocable<int*> auto& test) {
     int done = 0;
     for (unsigned tries = 1; test(&done), done == 0; ++tries) {
-      if (tries % 256 == 0) watch_neighbour();
+      if (tries % 256 == 0) abort_if_previous_left();
     }
   }
 
   int previous() const { return (rank_ + size_ - 1) % size_; }
 
-  void hear_leave() {
-    MPI_Recv(&neighbours_.emplace(), 1, MPI_UINT64_T, previous(), leave_tag, main_,
+  void receive_leave_message() {
+    MPI_Recv(&ended_by_previous_.emplace(), 1, MPI_UINT64_T, previous(), leave_tag, main_,
              MPI_STATUS_IGNORE);
   }
 
-  void watch_neighbour() {
+  // Aborts the job if the previous rank has left without completing a collective that this rank has
+  // begun.
+  void abort_if_previous_left() {
     int left = 0;
-    if (!neighbours_) MPI_Iprobe(previous(), leave_tag, main_, &left, MPI_STATUS_IGNORE);
-    if (left != 0) hear_leave();
-    if (!neighbours_ || *neighbours_ >= begun_) return;
-    std::this_thread::sleep_for(std::chrono::seconds{1});  // for it to print why
+    if (!ended_by_previous_) MPI_Iprobe(previous(), leave_tag, main_, &left, MPI_STATUS_IGNORE);
+    if (left != 0) receive_leave_message();
+    if (!ended_by_previous_ || *ended_by_previous_ >= begun_) return;
+    // The pause gives the rank that left time to print its own error.
+    std::this_thread::sleep_for(std::chrono::seconds{1});
     std::cerr << text("Lamina: rank ", previous(), " left while rank ", rank_,
                       " was waiting for it\n");
     flush_output();
     MPI_Abort(main_, EXIT_FAILURE);
   }
 
-  // Returns whether the communicators can be freed.
-  bool take_leave(bool failing) {
-    static std::uint64_t count = 0;  // the message may outlive the channel
+  // Sends the next rank the number of completed collectives, and returns whether the communicators
+  // can be freed. Normally it waits for the previous rank to leave too. If an exception is
+  // unwinding the stack (`failing`), it waits at most half a second, and the job is aborted at
+  // exit.
+  bool leave(bool failing) {
+    // The count is static because the send may still be pending after the channel is destroyed.
+    static std::uint64_t count = 0;
     count = ended_;
     flush_output();
     MPI_Request request = MPI_REQUEST_NULL;
@@ -202,7 +220,7 @@ class Channel {
       }
       return false;
     }
-    if (!neighbours_) hear_leave();
+    if (!ended_by_previous_) receive_leave_message();
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     return true;
   }
@@ -213,7 +231,8 @@ class Channel {
   int size_ = 1;
   std::uint64_t begun_ = 0;
   std::uint64_t ended_ = 0;
-  std::optional<std::uint64_t> neighbours_;  // its count, once the rank before this one has left
+  // Once the previous rank has left, this holds the number of collectives that it completed.
+  std::optional<std::uint64_t> ended_by_previous_;
   int exceptions_before_ = std::uncaught_exceptions();
 };
 

@@ -1,4 +1,7 @@
-// Shares a host's cores and GPUs among the ranks on it.
+// Divides a host's cores and GPUs among the ranks that run on it, so that their threads do not
+// compete for cores. `MpiWorld`'s constructor calls `share_host`.
+//
+// A `Cores` has one entry for each core, which is 1 if the core is in the set and 0 if it is not.
 #pragma once
 
 #include <algorithm>
@@ -16,17 +19,18 @@ namespace lamina::inline LAMINA_ISA::detail::mpi {
 
 inline int count_of(const Cores& cores) { return std::accumulate(cores.begin(), cores.end(), 0); }
 
-// Each core goes in equal parts to the ranks that may run on it, whose number `users` gives.
-inline int fair_share(const Cores& mine, const Cores& users) {
+// Returns how many cores this rank gets, rounded down, if each core in `mine` is divided equally
+// among the ranks that may run on it.
+inline int fair_share(const Cores& mine, const Cores& ranks_per_core) {
   double share = 0;
   for (std::size_t core = 0; core < mine.size(); ++core) {
-    if (mine[core] != 0) share += 1.0 / users[core];
+    if (mine[core] != 0) share += 1.0 / ranks_per_core[core];
   }
   return static_cast<int>(share + 1e-6);
 }
 
-// The first of these variables that is set, as a number.
-inline int from_launcher(std::initializer_list<const char*> names, int otherwise) {
+// Returns the value of the first of these environment variables that is set, or else `otherwise`.
+inline int int_from_environment(std::initializer_list<const char*> names, int otherwise) {
   for (const char* name : names) {
     if (const char* value = std::getenv(name))
       return static_cast<int>(std::strtol(value, nullptr, 10));
@@ -34,8 +38,8 @@ inline int from_launcher(std::initializer_list<const char*> names, int otherwise
   return otherwise;
 }
 
-// Unless it is told otherwise, Open MPI ties each rank of a small job to one core, which would
-// leave the host's others idle.
+// Returns whether Open MPI has bound this rank to cores without being asked to. By default it binds
+// each rank of a small job to a single core, which would leave the host's other cores idle.
 inline bool bound_by_default() {
   const auto set = [](const char* name) { return std::getenv(name) != nullptr; };
   const auto choices = {"OMPI_MCA_hwloc_base_binding_policy",
@@ -49,36 +53,41 @@ inline bool bound_by_default() {
   return set("OMPI_MCA_orte_bound_at_launch") && std::none_of(choices.begin(), choices.end(), set);
 }
 
-// Every rank of `ranks` calls it.
+// Sets this rank's thread count, unless the user has chosen one, and selects its GPU. It also
+// undoes a default binding that gives the rank too few cores. Every rank of `ranks` must call it.
 inline void share_host(MPI_Comm ranks) {
   MPI_Comm host = MPI_COMM_NULL;
   MPI_Comm_split_type(ranks, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
-  int place = 0;
-  int here = 1;
-  MPI_Comm_rank(host, &place);
-  MPI_Comm_size(host, &here);
-  // An adopted communicator may have only some of the host's ranks.
-  const int all =
-      (std::max)(here, from_launcher({"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"}, 1));
-  if (all > here) place = from_launcher({"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"}, place);
+  int local_rank = 0;
+  int local_size = 1;
+  MPI_Comm_rank(host, &local_rank);
+  MPI_Comm_size(host, &local_size);
+  // A user's communicator may hold only some of the host's ranks, so the launcher's count is used
+  // if it is larger.
+  const int host_size = (std::max)(
+      local_size, int_from_environment({"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"}, 1));
+  if (host_size > local_size)
+    local_rank =
+        int_from_environment({"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"}, local_rank);
 
-  const Cores launchers = allowed_cores(/*of_parent=*/true);
-  const int even_share = count_of(launchers) / all;
+  const Cores launcher_cores = allowed_cores(/*of_parent=*/true);
+  const int even_share = count_of(launcher_cores) / host_size;
   const int chosen = lamina_process::chosen_threads;
   const int wanted = chosen > 0 ? chosen : threads_in_environment();
   if (bound_by_default() && count_of(allowed_cores()) < (wanted > 0 ? wanted : even_share)) {
-    allow_cores(launchers);
+    allow_cores(launcher_cores);
   }
   const Cores mine = allowed_cores();
-  Cores users = mine;
-  MPI_Allreduce(MPI_IN_PLACE, users.data(), static_cast<int>(users.size()), MPI_INT, MPI_SUM, host);
+  Cores ranks_per_core = mine;
+  MPI_Allreduce(MPI_IN_PLACE, ranks_per_core.data(), static_cast<int>(ranks_per_core.size()),
+                MPI_INT, MPI_SUM, host);
   MPI_Comm_free(&host);
 
-  int threads = (std::min)(fair_share(mine, users), cpu_quota() / all);
-  if (all > here) threads = (std::min)(threads, even_share);
+  int threads = (std::min)(fair_share(mine, ranks_per_core), cpu_quota() / host_size);
+  if (host_size > local_size) threads = (std::min)(threads, even_share);
   if (wanted <= 0) set_num_threads((std::max)(threads, 1));
 #if defined(LAMINA_WITH_CUDA)
-  take_gpu(place);
+  take_gpu(local_rank);
 #endif
 }
 

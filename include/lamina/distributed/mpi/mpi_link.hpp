@@ -1,4 +1,6 @@
-// What the links of both MPI policies have: the ranks' agreement on one model.
+// The base class of the links of both MPI policies. A link is the object through which a trainer
+// communicates with the other ranks, and distributed/policy.hpp describes its interface. This part
+// checks that all ranks have the same network and settings, and gives them rank 0's weights.
 #pragma once
 
 #include <algorithm>
@@ -22,23 +24,27 @@ std::span<std::byte> bytes_of(T& value) {
   return std::as_writable_bytes(std::span{&value, 1});
 }
 
-// Lets MPI read or write a device's memory, through the host's if that is another.
+// Lets MPI read and write a device's memory through a copy on the host. For the CPU it copies
+// nothing, and returns the storage's own memory.
 template <concepts::Device D>
 class HostStaging {
  public:
-  std::span<std::byte> load(Storage<D>& storage) {
-    const auto bytes = room_for(storage);
+  // Returns host memory that holds the contents of `storage`.
+  std::span<std::byte> download(Storage<D>& storage) {
+    const auto bytes = receive_buffer(storage);
     if constexpr (!on_host) transfer<Cpu, D>(bytes.data(), storage.data(), bytes.size());
     return bytes;
   }
 
-  std::span<std::byte> room_for(Storage<D>& storage) {
+  // Returns host memory of the size of `storage`, to receive into before calling `upload`.
+  std::span<std::byte> receive_buffer(Storage<D>& storage) {
     if constexpr (on_host) return {storage.data(), storage.bytes()};
     host_.reserve(storage.bytes());
     return {host_.data(), storage.bytes()};
   }
 
-  void unload(Storage<D>& storage) const {
+  // Copies the host memory back to `storage`.
+  void upload(Storage<D>& storage) const {
     if constexpr (!on_host) transfer<D, Cpu>(storage.data(), host_.data(), storage.bytes());
   }
 
@@ -47,13 +53,13 @@ class HostStaging {
   Storage<Cpu> host_;
 };
 
-// One line for each thing that ranks could differ in.
-inline std::string outline(const OpGraph& graph) {
+// Describes a network as text, with one line for each property in which two ranks could differ.
+inline std::string describe_network(const OpGraph& graph) {
   std::string lines = text("scalars of ", size_of(graph.scalar), " bytes\n");
-  for (const OpNode& step : graph.nodes) {
-    lines += text("layer ", step.path, ": ", step.layer->name, " to ", step.layer->output.shape);
-    if (step.dropout >= 0) lines += text(" with dropout ", step.dropout);
-    for (const std::size_t source : step.sources)
+  for (const OpNode& node : graph.nodes) {
+    lines += text("layer ", node.path, ": ", node.layer->name, " to ", node.layer->output.shape);
+    if (node.dropout >= 0) lines += text(" with dropout ", node.dropout);
+    for (const std::size_t source : node.sources)
       lines += text(" from ", graph.type_of(source).shape, '#', source);
     lines += '\n';
   }
@@ -63,28 +69,30 @@ inline std::string outline(const OpGraph& graph) {
   return lines;
 }
 
-// Throws on all ranks, with the first line that differs, unless each has the same text.
+// Throws on all ranks unless they all pass the same text. The message quotes the first line that
+// differs.
 inline void require_same(Channel& channel, const std::string& mine) {
   std::string first = mine;
   channel.broadcast(first);
-  int odd_one = first == mine ? channel.size() : channel.rank();
-  channel.reduce(std::span{&odd_one, 1}, MPI_MIN);
-  if (odd_one == channel.size()) return;
+  int differing_rank = first == mine ? channel.size() : channel.rank();
+  channel.all_reduce(std::span{&differing_rank, 1}, MPI_MIN);
+  if (differing_rank == channel.size()) return;
 
   std::string other = mine;
-  channel.broadcast(other, odd_one);
+  channel.broadcast(other, differing_rank);
   const auto same = std::mismatch(first.begin(), first.end(), other.begin(), other.end()).first;
   const std::size_t begin = std::string_view{first.begin(), same}.rfind('\n') + 1;
   const auto line = [&](const std::string& all) {
     return begin < all.size() ? all.substr(begin, all.find('\n', begin) - begin) : "nothing more";
   };
-  fail("the ranks differ: rank 0 has ", line(first), ", but rank ", odd_one, " has ", line(other));
+  fail("the ranks differ: rank 0 has ", line(first), ", but rank ", differing_rank, " has ",
+       line(other));
 }
 
 template <concepts::Model M>
 class MpiLink {
  public:
-  // `policy` describes its settings.
+  // `policy` is the policy's name and settings as text, which `align` compares among the ranks.
   MpiLink(WorldRef world, const ModelRef<M>& model, std::string policy)
       : model_(model), world_(std::move(world)), policy_(std::move(policy)) {}
 
@@ -93,16 +101,20 @@ class MpiLink {
 
   void require_same(const std::string& lines) { mpi::require_same(channel(), lines); }
 
-  void align(std::string_view terms) {
-    require_same(text(policy_, '\n', terms, '\n', outline(Access::plans(*model_).graph)));
-    follow_rank_0();
+  // Throws on all ranks unless they have the same policy, `settings` and network. It then gives
+  // every rank the weights, buffers, seed and stored names (of columns and classes) of rank 0.
+  void align(std::string_view settings) {
+    require_same(
+        text(policy_, '\n', settings, '\n', describe_network(Access::plans(*model_).graph)));
+    copy_state_from_rank_0();
     share_names(Access::names(*model_), *this);
   }
 
-  void sum(std::span<double> numbers, const std::exception_ptr& error) {
-    numbers_.assign(numbers.begin(), numbers.end());
-    sum_numbers(error);
-    std::copy_n(numbers_.begin(), numbers.size(), numbers.begin());
+  // All-reduces `values` in place. If any rank passes an error, it throws on all ranks.
+  void sum(std::span<double> values, const std::exception_ptr& error) {
+    message_.assign(values.begin(), values.end());
+    all_reduce_message(error);
+    std::copy_n(message_.begin(), values.size(), values.begin());
   }
 
   void broadcast(auto&& bytes) { channel().broadcast(bytes); }
@@ -113,26 +125,30 @@ class MpiLink {
   Channel& channel() const { return channel_of(*world_); }
   State<D>& state() const { return Access::state(*model_); }
 
-  void follow_rank_0() {
+  // Overwrites this rank's seed, parameters and buffers with those of rank 0.
+  void copy_state_from_rank_0() {
     state().pending_steps.synchronize();
     channel().broadcast(bytes_of(Access::seed(*model_)));
     for (Storage<D>* storage : {&state().parameters, &state().buffers}) {
-      channel().broadcast(rank() == 0 ? dock_.load(*storage) : dock_.room_for(*storage));
-      if (rank() != 0) dock_.unload(*storage);
+      channel().broadcast(rank() == 0 ? staging_.download(*storage)
+                                      : staging_.receive_buffer(*storage));
+      if (rank() != 0) staging_.upload(*storage);
     }
     ++state().version;
   }
 
-  // Adds up everyone's `numbers_`, or throws on all ranks.
-  void sum_numbers(const std::exception_ptr& error) {
-    numbers_.push_back(error ? 1 : 0);
-    channel().reduce(std::span{numbers_});
-    if (numbers_.back() > 0) channel().spread(error);
+  // All-reduces `message_`, or throws on all ranks if any passes an error. The error flag is
+  // appended as one more element, so it costs no extra collective.
+  void all_reduce_message(const std::exception_ptr& error) {
+    message_.push_back(error ? 1 : 0);
+    channel().all_reduce(std::span{message_});
+    if (message_.back() > 0) channel().throw_on_all_ranks(error);
   }
 
   ModelRef<M> model_;
-  HostStaging<D> dock_;
-  std::vector<double> numbers_;
+  HostStaging<D> staging_;
+  // The values of the next all-reduce are collected here. The vector is reused to avoid allocating.
+  std::vector<double> message_;
 
  private:
   WorldRef world_;

@@ -1,3 +1,9 @@
+// `MpiParameterServer`, the policy for asynchronous training. Rank 0 is the server, and every other
+// rank is a worker.
+//
+// For each batch, the server sends a worker a `JobHeader`, the parameters and the buffers. The
+// worker answers with a `JobResult`, the gradients and its buffers. A `Dispatcher` decides who gets
+// which batch, and which answers are too stale to use.
 #pragma once
 
 #include <cstdint>
@@ -13,71 +19,83 @@ namespace lamina::inline LAMINA_ISA {
 
 /// The settings of `MpiParameterServer`.
 struct MpiParameterServerOptions {
-  /// The most updates that may come between a worker's weights and the use of its gradient. With 0
-  /// the result is a single process's. The default is twice the number of workers.
+  /// The largest number of updates that the server may make between sending weights to a worker and
+  /// applying that worker's gradient. With 0, the result equals that of a single process. The
+  /// default is twice the number of workers.
   std::optional<Index> staleness{};
 };
 
 namespace detail::mpi {
 
+// The link through which a trainer communicates under `MpiParameterServer`. distributed/policy.hpp
+// describes the interface.
 template <concepts::Model M>
 class ParameterServerLink : public MpiLink<M> {
   using D = typename M::Device;
   using MpiLink<M>::channel;
-  using MpiLink<M>::dock_;
+  using MpiLink<M>::staging_;
   using MpiLink<M>::state;
 
  public:
+  // This tells `fit` to pass each epoch to `run_batches`, instead of looping over the batches
+  // itself.
   static constexpr bool serves = true;
 
   ParameterServerLink(const auto& policy, const ModelRef<M>& model)
       : MpiLink<M>(policy.world_, model, "MpiParameterServer"),
-        staleness_(policy.options_.staleness.value_or(2 * (this->size() - 1))) {}
+        max_staleness_(policy.options_.staleness.value_or(2 * (this->size() - 1))) {}
 
-  LocalLink& sharing() { return alone_; }
+  // A worker runs a whole batch by itself, so there is no communication within a step.
+  LocalLink& sharing() { return local_link_; }
 
-  void align(std::string_view terms) {
+  void align(std::string_view settings) {
     if (serving_) fail("under a parameter server, evaluate cannot be called in mid-epoch");
-    MpiLink<M>::align(terms);
+    MpiLink<M>::align(settings);
   }
 
-  // A worker calls work(batch), which returns a Total and leaves the gradients in the model. Rank 0
-  // calls update(total) for each that it uses, and then account(batch, total), which says whether
-  // to start more. In the end every rank has its model. An error stops the work, and is left in
-  // `attempt`.
+  // Trains on a range of batches, and then gives every rank the server's model.
+  //
+  // A worker calls work(batch), which returns the summed loss as a `Total` and leaves the gradients
+  // in the model. For each gradient that it accepts, the server calls update(total) and then
+  // record(batch, total), which returns whether to start more batches. An exception stops the work,
+  // and is left in `attempt` on the rank where it was thrown.
   template <class Total>
-  void run_batches(Range batches, const auto& work, const auto& update, const auto& account,
+  void run_batches(Range batches, const auto& work, const auto& update, const auto& record,
                    FirstError& attempt) {
-    channel().begin();
+    channel().begin_collective();
     if (this->rank() == 0) {
       serving_ = true;
-      serve<Total>(batches, update, account, attempt);
+      run_server<Total>(batches, update, record, attempt);
       serving_ = false;
     } else {
-      labour<Total>(work, attempt);
+      run_worker<Total>(work, attempt);
     }
-    channel().end();
-    this->follow_rank_0();
+    channel().end_collective();
+    this->copy_state_from_rank_0();
   }
 
+  // Overwrites each of the values with rank 0's.
   void announce(auto&... values) { (channel().broadcast(bytes_of(values)), ...); }
 
  private:
-  // What precedes the weights. A negative batch ends the epoch.
-  struct Order {
+  // The server sends this before the weights. A negative batch tells the worker to stop.
+  struct JobHeader {
     Index batch = -1;
-    std::int64_t pass = 0;  // which keys its random numbers
+    // The number of the training pass is part of the key of its random numbers, such as dropout's.
+    std::int64_t pass = 0;
   };
 
   template <class Total>
-  struct Report {
+  struct JobResult {
     Total total{};
     bool failed = false;
   };
 
+  // Runs the server's loop. After an error it assigns nothing more, but still receives the answers
+  // that are outstanding, so that no worker is left blocked.
   template <class Total>
-  void serve(Range batches, const auto& update, const auto& account, FirstError& attempt) {
-    Dispatcher dispatcher{batches, this->size() - 1, staleness_};
+  void run_server(Range batches, const auto& update, const auto& record, FirstError& attempt) {
+    Dispatcher dispatcher{batches, this->size() - 1, max_staleness_};
     std::int64_t passes = 0;
     transfer<Cpu, D>(&passes, state().buffers.data(), sizeof(passes));
     const std::int64_t first_pass = passes - batches.begin;
@@ -85,26 +103,26 @@ class ParameterServerLink : public MpiLink<M> {
     bool stopping = false;
     while (true) {
       while (const auto job = stopping ? std::nullopt : dispatcher.next_job()) {
-        Order order{.batch = job->batch, .pass = first_pass + job->batch};
-        channel().send(bytes_of(order), job->worker);
+        JobHeader header{.batch = job->batch, .pass = first_pass + job->batch};
+        channel().send(bytes_of(header), job->worker);
         send(state().parameters, job->worker);
         send(state().buffers, job->worker);
       }
       if (!dispatcher.busy()) break;
 
       const int worker = next_sender();
-      Report<Total> report;
-      channel().receive(bytes_of(report), worker);
+      JobResult<Total> result;
+      channel().receive(bytes_of(result), worker);
       receive(state().gradients, worker);
-      if (incoming_.bytes() == 0) incoming_ = state().buffers;
-      receive(incoming_, worker);
-      const std::optional<Index> batch = dispatcher.hand_in(worker);
-      if (batch && !stopping && !report.failed) {
+      if (worker_buffers_.bytes() == 0) worker_buffers_ = state().buffers;
+      receive(worker_buffers_, worker);
+      const std::optional<Index> batch = dispatcher.finish_job(worker);
+      if (batch && !stopping && !result.failed) {
         attempt([&] {
-          update(report.total);
-          state().buffers = incoming_;
-          set_passes(++passes);
-          if (!account(*batch, report.total)) dispatcher.start_no_more();
+          update(result.total);
+          state().buffers = worker_buffers_;
+          set_pass_count(++passes);
+          if (!record(*batch, result.total)) dispatcher.start_no_more();
           if (Access::shared_program(*this->model_) != plans) {
             fail(
                 "under a parameter server, the workers would not hear of freezing or of a dropout "
@@ -112,55 +130,60 @@ class ParameterServerLink : public MpiLink<M> {
           }
         });
       }
-      stopping = stopping || report.failed || attempt.error();
+      stopping = stopping || result.failed || attempt.error();
     }
-    Order stop;
+    JobHeader stop;
     for (int worker = 1; worker < this->size(); ++worker) channel().send(bytes_of(stop), worker);
   }
 
+  // Runs a worker's loop, until the server tells it to stop.
   template <class Total>
-  void labour(const auto& work, FirstError& attempt) {
-    for (Order order; channel().receive(bytes_of(order), 0), order.batch >= 0;) {
+  void run_worker(const auto& work, FirstError& attempt) {
+    for (JobHeader header; channel().receive(bytes_of(header), 0), header.batch >= 0;) {
       receive(state().parameters, 0);
       receive(state().buffers, 0);
-      set_passes(order.pass);
-      Report<Total> report;
-      attempt([&] { report.total = work(order.batch); });
-      report.failed = attempt.error() != nullptr;
-      channel().send(bytes_of(report), 0);
+      set_pass_count(header.pass);
+      JobResult<Total> result;
+      attempt([&] { result.total = work(header.batch); });
+      result.failed = attempt.error() != nullptr;
+      channel().send(bytes_of(result), 0);
       send(state().gradients, 0);
       send(state().buffers, 0);
     }
   }
 
-  // The server is mostly idle, so it lets a worker have its core.
+  // Waits for a worker's answer. The server is mostly idle, so it yields its core while it polls.
   int next_sender() {
     while (true) {
-      if (const std::optional<int> worker = channel().sender()) return *worker;
+      if (const std::optional<int> worker = channel().pending_sender()) return *worker;
       std::this_thread::yield();
     }
   }
 
-  void send(Storage<D>& storage, int to) { channel().send(dock_.load(storage), to); }
+  void send(Storage<D>& storage, int to) { channel().send(staging_.download(storage), to); }
   void receive(Storage<D>& storage, int from) {
-    channel().receive(dock_.room_for(storage), from);
-    dock_.unload(storage);
+    channel().receive(staging_.receive_buffer(storage), from);
+    staging_.upload(storage);
   }
-  void set_passes(std::int64_t count) {
+  // Sets the model's count of training passes, which is stored at the start of its buffers.
+  void set_pass_count(std::int64_t count) {
     transfer<D, Cpu>(state().buffers.data(), &count, sizeof(count));
   }
 
-  Index staleness_;
+  Index max_staleness_;
   bool serving_ = false;
-  LocalLink alone_;
-  Storage<D> incoming_;  // a worker's buffers
+  LocalLink local_link_;
+  // A worker's buffers are received here, and replace the server's only if its gradient is
+  // accepted.
+  Storage<D> worker_buffers_;
 };
 
 }  // namespace detail::mpi
 
-/// A trainer's asynchronous policy. Rank 0 holds the weights and the optimiser, and hands out whole
-/// batches; the others send back gradients, each of which is one update. It trains only with `fit`.
-/// The trainer throws once the world is destroyed.
+/// A `Trainer` policy for asynchronous training. Rank 0 holds the weights and the optimiser, and
+/// assigns whole batches to the other ranks. Each gradient that they send back makes one update.
+/// The policy trains only through `fit`. The trainer throws if it is used after the world has been
+/// destroyed.
 class MpiParameterServer {
  public:
   /// Throws if `staleness` is negative.

@@ -1,4 +1,9 @@
-// Adds up the ranks' gradients, a bucket at a time, while the backward pass runs.
+// All-reduces the ranks' gradients for `MpiAverage`, one bucket at a time, while the backward pass
+// is still running. A bucket is a contiguous range of the model's flat gradient buffer.
+//
+// For each step, call `open`, run the backward pass with the reducer as its observer, and call
+// `finish`. The buckets follow from the plan, so a rank whose pass was empty or threw still knows
+// which collectives the others expect, and `finish` takes part in them.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +24,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail::mpi {
 
-inline bool takes_gpu_memory() {
+// Returns whether the MPI library accepts pointers to GPU memory.
+inline bool is_cuda_aware() {
 #if defined(MPIX_CUDA_AWARE_SUPPORT) || defined(MPIX_GPU_SUPPORT_CUDA)
   return MPIX_Query_cuda_support() == 1;
 #else
@@ -27,53 +33,60 @@ inline bool takes_gpu_memory() {
 #endif
 }
 
-// The sums of buckets in the host's memory.
+// The part of the reducer that both devices share. It holds the list of buckets, and all-reduces a
+// bucket that is in host memory.
 template <concepts::Scalar T>
-class Sums : public OpObserver {
+class BucketReducerBase : public OpObserver {
  public:
-  Sums(Channel& channel, std::size_t bucket_bytes, bool compress)
+  BucketReducerBase(Channel& channel, std::size_t bucket_bytes, bool compress)
       : channel_(channel),
-        bucket_bytes_((std::min)(bucket_bytes, Channel::most_bytes)),
+        bucket_bytes_((std::min)(bucket_bytes, Channel::max_message_bytes)),
         compress_(compress) {}
 
+  // Prepares for a backward pass. The buckets are recomputed only if the model has a new plan.
   void open(const std::shared_ptr<const PlanSet>& plans, T* gradients) {
     if (plans != plans_) {
       plans_ = plans;
       buckets_ = buckets_of(*plans, bucket_bytes_);
       requests_.assign(buckets_.size(), MPI_REQUEST_NULL);
-      halves_.resize(compress_ ? plans->graph.directory.parameter_bytes / sizeof(T) : 0);
+      compressed_.resize(compress_ ? plans->graph.directory.parameter_bytes / sizeof(T) : 0);
     }
     gradients_ = gradients;
     next_ = 0;
   }
 
  protected:
-  bool due(std::size_t operations) const {
+  // Returns whether the next bucket is complete after this many operations of the backward pass.
+  bool next_is_ready(std::size_t operations) const {
     return next_ < buckets_.size() && buckets_[next_].ready <= operations;
   }
 
-  void start(std::size_t bucket, T* all) {
+  // Starts a bucket's all-reduce. `host_gradients` points to the start of the whole gradient
+  // buffer.
+  void start(std::size_t bucket, T* host_gradients) {
     const auto [begin, end] = buckets_[bucket].elements;
     const auto count = static_cast<int>(end - begin);
-    channel_.begin();
+    channel_.begin_collective();
     if (compress_) {
-      std::uint16_t* halves = halves_.data() + begin;
-      std::transform(all + begin, all + end, halves,
+      std::uint16_t* compressed = compressed_.data() + begin;
+      std::transform(host_gradients + begin, host_gradients + end, compressed,
                      [](T value) { return to_bfloat(static_cast<float>(value)); });
-      MPI_Iallreduce(MPI_IN_PLACE, halves, count, type_of<std::uint16_t>(), bfloat_sum(),
-                     channel_.side(), &requests_[bucket]);
+      MPI_Iallreduce(MPI_IN_PLACE, compressed, count, type_of<std::uint16_t>(), bfloat_sum(),
+                     channel_.side_communicator(), &requests_[bucket]);
     } else {
-      MPI_Iallreduce(MPI_IN_PLACE, all + begin, count, type_of<T>(), MPI_SUM, channel_.side(),
-                     &requests_[bucket]);
+      MPI_Iallreduce(MPI_IN_PLACE, host_gradients + begin, count, type_of<T>(), MPI_SUM,
+                     channel_.side_communicator(), &requests_[bucket]);
     }
   }
 
-  void complete(std::size_t bucket, T* all) {
+  // Waits for a bucket's all-reduce, and leaves the sums in `host_gradients`.
+  void complete(std::size_t bucket, T* host_gradients) {
     channel_.wait(requests_[bucket]);
-    channel_.end();
+    channel_.end_collective();
     if (!compress_) return;
     const auto [begin, end] = buckets_[bucket].elements;
-    std::transform(halves_.data() + begin, halves_.data() + end, all + begin, from_bfloat);
+    std::transform(compressed_.data() + begin, compressed_.data() + end, host_gradients + begin,
+                   from_bfloat);
   }
 
   Channel& channel_;
@@ -82,55 +95,61 @@ class Sums : public OpObserver {
   std::shared_ptr<const PlanSet> plans_;
   std::vector<Bucket> buckets_;
   std::vector<MPI_Request> requests_;
-  std::vector<std::uint16_t> halves_;
+  std::vector<std::uint16_t> compressed_;
   T* gradients_ = nullptr;
-  std::size_t next_ = 0;  // the first bucket that has not been dealt with
+  // This is the index of the first bucket that the current pass has not yet completed.
+  std::size_t next_ = 0;
 };
 
+// This count of operations makes every bucket complete.
 inline constexpr std::size_t all_operations = Buffer::forever;
 
-// `open`, then the backward pass or any part of it, then `finish`.
+// The reducer for the CPU, which starts each bucket's all-reduce as soon as the bucket is complete.
 template <concepts::Device D, concepts::Scalar T>
-class Reducer : public Sums<T> {
+class GradientReducer : public BucketReducerBase<T> {
  public:
-  using Sums<T>::Sums;
+  using BucketReducerBase<T>::BucketReducerBase;
 
-  // MPI moves nothing unless it is called, so this does after every operation.
+  // MPI makes progress only while it is being called, so this polls it after every operation.
   void passed(std::size_t operations) override {
-    while (this->due(operations)) this->start(this->next_++, this->gradients_);
+    while (this->next_is_ready(operations)) this->start(this->next_++, this->gradients_);
     int done = 0;
     MPI_Testall(static_cast<int>(this->next_), this->requests_.data(), &done, MPI_STATUSES_IGNORE);
   }
 
+  // Starts the remaining buckets, and waits until the gradients hold the sums over all ranks.
   void finish() {
     passed(all_operations);
     for (std::size_t i = 0; i < this->buckets_.size(); ++i) this->complete(i, this->gradients_);
   }
 };
 
-// The host queues the whole pass at once, with an event after each bucket. It then sends each as
-// its event happens, while the device goes on.
+// The reducer for a GPU. The host queues the whole backward pass without waiting, and records an
+// event after each bucket. `finish` then all-reduces each bucket as its event completes, while the
+// GPU works on the rest of the pass. The data goes through pinned host memory, unless MPI is
+// CUDA-aware and compression is off.
 template <concepts::Device D, concepts::Scalar T>
   requires Asynchronous<D>
-class Reducer<D, T> : public Sums<T> {
-  using Time = Timeline<D>;
+class GradientReducer<D, T> : public BucketReducerBase<T> {
+  using DeviceTimeline = Timeline<D>;
 
  public:
-  // Ranks that took different paths would call different collectives.
-  Reducer(Channel& channel, std::size_t bucket_bytes, bool compress)
-      : Sums<T>(channel, bucket_bytes, compress) {
-    int aware = takes_gpu_memory() ? 1 : 0;
-    channel.reduce(std::span{&aware, 1}, MPI_MIN);
+  // GPU memory is passed to MPI only if every rank supports that, because the two paths call
+  // different collectives.
+  GradientReducer(Channel& channel, std::size_t bucket_bytes, bool compress)
+      : BucketReducerBase<T>(channel, bucket_bytes, compress) {
+    int aware = is_cuda_aware() ? 1 : 0;
+    channel.all_reduce(std::span{&aware, 1}, MPI_MIN);
     direct_ = aware == 1 && !compress;
   }
 
   void passed(std::size_t operations) override {
-    for (; this->due(operations); ++this->next_) {
+    for (; this->next_is_ready(operations); ++this->next_) {
       const Range elements = this->buckets_[this->next_].elements;
       if (!direct_) {
         pinned_.reserve(this->plans_->graph.directory.parameter_bytes);
-        Time::receive(staged() + elements.begin, this->gradients_ + elements.begin,
-                      bytes(elements));
+        DeviceTimeline::receive(staged() + elements.begin, this->gradients_ + elements.begin,
+                                bytes(elements));
       }
       if (events_.size() == this->next_) events_.emplace_back();
       events_[this->next_].record();
@@ -141,17 +160,18 @@ class Reducer<D, T> : public Sums<T> {
     passed(all_operations);
     for (std::size_t i = 0; i < this->buckets_.size(); ++i) {
       const Range elements = this->buckets_[i].elements;
-      T* home = this->gradients_ + elements.begin;
+      T* on_device = this->gradients_ + elements.begin;
       events_[i].wait();
       if (direct_) {
-        // Open MPI reduces a GPU's memory only in a call that blocks. The barrier can be left.
+        // Open MPI can reduce GPU memory only in a blocking call, which would hang if a rank had
+        // left. The barrier before it detects that case.
         this->channel_.barrier();
-        MPI_Allreduce(MPI_IN_PLACE, home, static_cast<int>(elements.size()), type_of<T>(), MPI_SUM,
-                      this->channel_.side());
+        MPI_Allreduce(MPI_IN_PLACE, on_device, static_cast<int>(elements.size()), type_of<T>(),
+                      MPI_SUM, this->channel_.side_communicator());
       } else {
         this->start(i, staged());
         this->complete(i, staged());
-        Time::send(home, staged() + elements.begin, bytes(elements));
+        DeviceTimeline::send(on_device, staged() + elements.begin, bytes(elements));
       }
     }
   }
@@ -161,8 +181,8 @@ class Reducer<D, T> : public Sums<T> {
   T* staged() { return pinned_.template as<T>(); }
 
   bool direct_ = false;
-  Storage<typename Time::Host> pinned_;
-  std::deque<typename Time::Event> events_;
+  Storage<typename DeviceTimeline::Host> pinned_;
+  std::deque<typename DeviceTimeline::Event> events_;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail::mpi

@@ -1,4 +1,5 @@
-// Starts MPI for the process, and ends it at exit.
+// Initialises MPI for the process when the first `MpiWorld` is made, and finalises or aborts it
+// when the process exits.
 #pragma once
 
 #include <mpi.h>
@@ -18,9 +19,11 @@ inline void flush_output() {
   std::fflush(nullptr);
 }
 
-// MPI_Finalize waits for every rank, so after a failure it would wait for ever, and MPI_Abort in a
-// destructor would end the process before any handler could print the exception. Both wait for
-// exit.
+// Manages MPI's lifetime, which is one for the whole process.
+//
+// MPI is shut down in an exit handler, not in a world's destructor. MPI_Finalize waits for every
+// rank, so after a failure it would hang. MPI_Abort in a destructor would end the process during
+// stack unwinding, before a `catch` block could print the exception.
 struct Session {
   static lamina_process::MpiSession& instance() { return lamina_process::mpi_session; }
 
@@ -30,8 +33,9 @@ struct Session {
     return flag != 0;
   }
 
-  // Starts MPI if that is allowed and the user has not.
-  static void join(bool may_start) {
+  // Initialises MPI unless it is running already, and registers the exit handler. Throws if MPI has
+  // been finalised, or if it is not running and `may_start` is false.
+  static void ensure_started(bool may_start) {
     if (finalised()) fail("MpiWorld cannot start after MPI_Finalize");
     int started = 0;
     MPI_Initialized(&started);
@@ -42,14 +46,16 @@ struct Session {
       instance().ours = true;
     }
     if (instance().has_exit_handler) return;
-    keep_loaded(end);  // or dlclose would call it
-    if (std::atexit(end) != 0) fail("cannot register an exit handler");
+    // If this code is in a shared library, dlclose would otherwise run the handler early.
+    keep_loaded(at_exit);
+    if (std::atexit(at_exit) != 0) fail("cannot register an exit handler");
     instance().has_exit_handler = true;
   }
 
-  // If a world is still open, exit was called in mid-run. The launcher ends the others once it sees
-  // a rank leave without finalising.
-  static void end() {
+  // The exit handler aborts the job if a world was destroyed by an exception, and otherwise
+  // finalises MPI if Lamina initialised it. If a world is still open, `exit` was called in the
+  // middle of a run, and MPI is left unfinalised: the launcher sees that and ends the other ranks.
+  static void at_exit() {
     if (finalised()) return;
     flush_output();
     if (instance().failed) MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);

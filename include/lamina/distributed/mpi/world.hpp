@@ -1,3 +1,5 @@
+// `MpiWorld`, a user's handle on the processes of an MPI job. The MPI training policies and the
+// distributed `sweep` take one, and communicate through its `Channel`.
 #pragma once
 
 #include "lamina/core/tracked.hpp"
@@ -10,6 +12,7 @@ class MpiWorld;
 
 namespace detail::mpi {
 
+// A `WorldRef` refers to a world, and throws if it is used after that world has been destroyed.
 using WorldRef = TrackedRef<const MpiWorld>;
 
 inline Channel& channel_of(const MpiWorld& world);
@@ -17,25 +20,28 @@ inline WorldRef refer_to(const MpiWorld& world);
 
 }  // namespace detail::mpi
 
-/// The processes of a job. Make one on every rank, before any model, and use it from that thread.
-/// It shares the host's cores among its ranks, unless a thread count was chosen, and gives each its
-/// own GPU. If a rank leaves it while another needs that rank, or by an exception, the job ends.
+/// The processes (ranks) of an MPI job. Construct one on every rank before creating any model, and
+/// use it only from the thread that constructed it.
+///
+/// The constructor divides each host's cores among the ranks on that host, unless a thread count
+/// has been chosen, and selects a GPU for each rank. The whole job is aborted if a rank destroys
+/// its world while another rank still needs it, or because of an exception.
 class MpiWorld {
  public:
-  /// All the ranks that `mpirun` started, or this process alone without it. It starts MPI unless
-  /// that has been done, and then ends it at exit.
+  /// Includes all the ranks that `mpirun` started, or only this process if there was no launcher.
+  /// If MPI is not running yet, this initialises it, and finalises it when the process exits.
   MpiWorld() : MpiWorld(MPI_COMM_WORLD, /*may_start=*/true) {}
 
-  /// The ranks of a communicator, which stays the caller's. Throws if MPI is not running, or the
-  /// communicator is null or joins two groups.
+  /// Includes the ranks of a communicator, which the caller still owns. Throws if MPI is not
+  /// running, or if the communicator is null or an intercommunicator.
   explicit MpiWorld(MPI_Comm ranks) : MpiWorld(ranks, /*may_start=*/false) {}
 
-  /// This process's number, from 0.
+  /// Returns this process's rank, counting from 0.
   int rank() const { return channel_.rank(); }
-  /// How many processes there are.
+  /// Returns the number of ranks.
   int size() const { return channel_.size(); }
 
-  /// Waits for all the ranks, such as for a file that one of them writes.
+  /// Waits until every rank has called it, for example before reading a file that one rank writes.
   void barrier() const { channel_.barrier(); }
 
  private:
@@ -43,14 +49,14 @@ class MpiWorld {
   friend detail::mpi::WorldRef detail::mpi::refer_to(const MpiWorld& world);
 
   MpiWorld(MPI_Comm ranks, bool may_start) : channel_(checked(ranks, may_start)) {
-    detail::mpi::share_host(channel_.side());
+    detail::mpi::share_host(channel_.side_communicator());
   }
 
   static MPI_Comm checked(MPI_Comm ranks, bool may_start) {
-    detail::mpi::Session::join(may_start);
-    int between_groups = 0;
-    if (ranks != MPI_COMM_NULL) MPI_Comm_test_inter(ranks, &between_groups);
-    if (ranks == MPI_COMM_NULL || between_groups != 0) {
+    detail::mpi::Session::ensure_started(may_start);
+    int is_intercommunicator = 0;
+    if (ranks != MPI_COMM_NULL) MPI_Comm_test_inter(ranks, &is_intercommunicator);
+    if (ranks == MPI_COMM_NULL || is_intercommunicator != 0) {
       detail::fail("MpiWorld needs a communicator of one group, with this process in it");
     }
     return ranks;
