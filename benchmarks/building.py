@@ -24,7 +24,8 @@ class Compiler:
 
         self.name = " ".join(words("compiler_name"))
         self.flags = ["-O3", f"-march={ARCHITECTURES[options.isa]}"]
-        self.command = words("compiler") + words("library_flags") + self.flags
+        self.program = words("compiler")
+        self.command = self.program + words("library_flags") + self.flags
         self.folder: Path = options.build / options.isa
         self.reuse: bool = options.no_build
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import costs
 from building import Compiler
+from compiling import compiling_markdown, measure_compiling
 from contestants import BenchmarkError, listing
 from driver import TOLERANCES, add_cpu_options, parser_for, run, save_json, say
 from inference import inference_markdown, measure_inference
@@ -144,8 +145,8 @@ def on_cpu(options: argparse.Namespace, report: Report) -> None:
         lambda results: two_runs_markdown(results, built_by),
     )
     if "compiling" in parts:
-        seconds = costs.measure_compiling(compiler)
-        report.add("compiling", seconds, costs.compiling_markdown(seconds, built_by))
+        times = measure_compiling(compiler, options.rounds)
+        report.add("compiling", times, compiling_markdown(times, built_by))
 
 
 def obstacle(part: str, options: argparse.Namespace) -> str | None:

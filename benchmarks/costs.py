@@ -1,4 +1,4 @@
-"""What training costs besides its step: memory, growth with the size, and compiling."""
+"""What training costs besides its step: memory, and growth with the size."""
 
 import argparse
 import json
@@ -6,16 +6,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from building import Compiler
 from contestants import Lamina, Timing, listing, output_of
-from driver import HERE, Turns, median_steps, python, pytorch_environment, say, take_turns
+from driver import Turns, median_steps, python, pytorch_environment, say, take_turns
 from report import duration, figure, table
-
-COMPILED: dict[str, tuple[Path, list[str]]] = {
-    "An MLP that trains with `fit`": (HERE / "fit.cpp", ["-DLAMINA_WORKLOAD=Mlp"]),
-    "The quickstart": (HERE.parent / "examples" / "quickstart.cpp", []),
-    "resnet20, with `fit`": (HERE / "fit.cpp", ["-DLAMINA_WORKLOAD=ResNet20"]),
-}
 
 
 def megabytes(count: int) -> str:
@@ -102,16 +95,3 @@ def growth_markdown(results: list[Growth]) -> str:
 
     heading = "Lamina's step and peak resident memory, and how many times larger they become:"
     return f"{heading}\n\n{table([row(each) for each in results])}"
-
-
-def measure_compiling(compiler: Compiler) -> dict[str, float]:
-    seconds = {}
-    for name, (source, flags) in COMPILED.items():
-        say(f"Compiling: {name}")
-        seconds[name] = compiler.time(source, *flags)
-    return seconds
-
-
-def compiling_markdown(seconds: dict[str, float], compiler: str) -> str:
-    rows = [{"Program": name, "Time": f"{each:.1f} s"} for name, each in seconds.items()]
-    return f"Compiling with {compiler}:\n\n{table(rows)}"

@@ -16,12 +16,13 @@ if(CMAKE_GENERATOR MATCHES "Ninja")
   set(generator Ninja)
 endif()
 
-# usage: add_packaging_test(NAME [SETTING=value...])
+# usage: add_packaging_test(SCRIPT[/VARIANT] [SETTING=value...])
 function(add_packaging_test name)
-  lamina_add_script_test(packaging/${name} ${name}.cmake
+  string(REGEX REPLACE "/.*" "" script ${name})
+  lamina_add_script_test(packaging/${name} ${script}.cmake
     "COMPILER=${CMAKE_CXX_COMPILER}" "GENERATOR=${generator}" "MAKE=${CMAKE_MAKE_PROGRAM}"
     "EIGEN=${eigen}" "EIGEN_PACKAGE=${eigen_package}" "VERSION=${lamina_version}"
-    "HAS_ZLIB=${ZLIB_FOUND}"
+    "HAS_ZLIB=${ZLIB_FOUND}" "NM=${CMAKE_NM}"
     "SOURCE=${PROJECT_SOURCE_DIR}/examples/quickstart.cpp"
     "WRITE_STRIPES=$<TARGET_FILE:write_stripes>" ${ARGN})
   set_tests_properties(packaging/${name} PROPERTIES LABELS packaging)
@@ -37,9 +38,16 @@ function(add_packaging_test_with tool name)
   endif()
 endfunction()
 
-foreach(name find_package finding archive add_subdirectory exporting without_eigen single_header)
+foreach(name find_package finding archive add_subdirectory exporting without_eigen single_header
+             precompiled_flags)
   add_packaging_test(${name})
 endforeach()
+# Each of these compiles the whole static library, so only the installed package's test is not slow.
+foreach(way find_package add_subdirectory fetch_content)
+  add_packaging_test(precompiled/${way} WAY=${way})
+endforeach()
+set_property(TEST packaging/precompiled/add_subdirectory packaging/precompiled/fetch_content
+             APPEND PROPERTY LABELS slow)
 add_packaging_test_with(git fetch_content)
 add_packaging_test_with(pkg-config pkg_config)
 

@@ -84,6 +84,16 @@ function(copy_lamina folder)
   endforeach()
 endfunction()
 
+# Makes a git repository of the working tree in `scratch`/lamina.
+function(commit_lamina)
+  copy_lamina("${scratch}")
+  set(ENV{GIT_CONFIG_NOSYSTEM} 1)
+  run("${scratch}/lamina" git init --quiet)
+  run("${scratch}/lamina" git symbolic-ref HEAD refs/heads/main)
+  run("${scratch}/lamina" git add --all)
+  run("${scratch}/lamina" git -c user.name=test -c user.email= commit --quiet --message Lamina)
+endfunction()
+
 # Runs a sample that configures Lamina, as on a machine with only Eigen and no network, and checks
 # that it builds nothing. The source and build folders are then deleted, so nothing can rely on them.
 function(package_lamina sample)
