@@ -1,5 +1,11 @@
-// The activations. The planner can fuse the first three, whose formulas are in
-// backend/activation.hpp. The rest are generic functions, differentiated as a user's are.
+// Defines the activation layers, which are of two sorts.
+//
+// The derivatives of ReLU, Tanh and Sigmoid can be computed from their outputs, so the value before
+// the activation never has to be stored. That lets the planner fuse them into the preceding layer's
+// kernel. Their formulas are in backend/activation.hpp.
+//
+// Each of the others is a generic function, which elementwise.hpp differentiates automatically, as
+// it does a user's. `where(condition, a, b)` is `condition ? a : b` for each element.
 #pragma once
 
 #include <numbers>
@@ -11,15 +17,18 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// The gradient of the input of the activation that made the context's output.
+// Computes the input's gradient for a layer that ends in this activation, from the layer's output
+// and the output's gradient. It does nothing if that gradient is not needed.
 template <class Context>
-void undo_activation(const Context& context, Activation kind) {
+void activation_backward(const Context& context, Activation kind) {
   if (context.input_gradient().data() == nullptr) return;
   const typename Context::Scalar* y = context.output().data();
   for_each(context.queue(), context.output().size(), ActivationGradient{kind},
            context.input_gradient().data(), y, context.output_gradient().data());
 }
 
+// Implements a fusable activation for the input shape `In`. Its functions run only where the
+// planner could not fuse it.
 template <Activation Which, concepts::StaticShape In>
 struct BoundActivation {
   using Output = In;
@@ -36,42 +45,44 @@ struct BoundActivation {
              context.input().data());
   }
 
-  static void backward(const auto& context) { undo_activation(context, Which); }
+  static void backward(const auto& context) { activation_backward(context, Which); }
 };
 
-struct LeakyRectifier {
+struct LeakyReluFunction {
   double slope;
 
   LAMINA_HOST_DEVICE auto operator()(auto x) const { return where(x > 0, x, slope * x); }
 };
 
-struct ExponentialUnit {
+struct EluFunction {
   double alpha;
 
   LAMINA_HOST_DEVICE auto operator()(auto x) const { return where(x > 0, x, alpha * expm1(x)); }
 };
 
-// 1 + erf would cancel for a negative x.
-struct GaussianUnit {
+// This is the exact GELU. It computes 1 + erf(u) as erfc(-u), which avoids cancellation for
+// negative x.
+struct GeluFunction {
   LAMINA_HOST_DEVICE auto operator()(auto x) const {
     constexpr double root_of_half = std::numbers::sqrt2 / 2;
     return 0.5 * x * erfc(x * -root_of_half);
   }
 };
 
-// So would 1 + tanh(u), which is 2 sigmoid(2 u).
-struct ApproximateGaussianUnit {
+// This is GELU's tanh approximation. It computes 1 + tanh(u) as 2 sigmoid(2 u), which avoids
+// cancellation for negative x.
+struct TanhGeluFunction {
   LAMINA_HOST_DEVICE auto operator()(auto x) const {
     constexpr double scale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
     return x * sigmoid(x * (scale + 0.044715 * scale * (x * x)));
   }
 };
 
-struct SigmoidUnit {
+struct SiluFunction {
   LAMINA_HOST_DEVICE auto operator()(auto x) const { return x * sigmoid(x); }
 };
 
-struct SoftRectifier {
+struct SoftplusFunction {
   double beta;
   double inverse_beta;
   double threshold;
@@ -82,32 +93,33 @@ struct SoftRectifier {
   }
 };
 
-// Makers of those functions. The settings stay out of a kernel's type, so it is compiled once.
+// These factories copy a layer's compile-time options into the members of its function. The options
+// thus stay out of the kernel's type, and one compiled kernel serves all their values.
 template <Real Slope>
-struct MakeLeakyRectifier {
-  static LeakyRectifier make() { return LeakyRectifier{Slope.value}; }
+struct MakeLeakyRelu {
+  static LeakyReluFunction make() { return LeakyReluFunction{Slope.value}; }
 };
 
 template <class Given>
-struct MakeExponentialUnit {
+struct MakeElu {
   static constexpr double alpha = Given::template get<OptionKind::alpha>(Real{1}).value;
 
-  static ExponentialUnit make() { return ExponentialUnit{alpha}; }
+  static EluFunction make() { return EluFunction{alpha}; }
 };
 
 template <class Given>
-struct MakeSoftRectifier {
+struct MakeSoftplus {
   static constexpr double beta = Given::template get<OptionKind::beta>(Real{1}).value;
   static constexpr double threshold = Given::template get<OptionKind::threshold>(Real{20}).value;
 
-  static SoftRectifier make() { return SoftRectifier{beta, 1 / beta, threshold}; }
+  static SoftplusFunction make() { return SoftplusFunction{beta, 1 / beta, threshold}; }
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail
 
 namespace lamina {
 
-/// y = max(x, 0). A NaN passes through.
+/// Computes y = max(x, 0). A NaN passes through unchanged.
 struct ReLU {
   static constexpr std::string_view name = "ReLU";
 
@@ -118,7 +130,7 @@ struct ReLU {
   using Bound = detail::BoundActivation<detail::Activation::relu, In>;
 };
 
-/// y = tanh(x)
+/// Computes y = tanh(x).
 struct Tanh {
   static constexpr std::string_view name = "Tanh";
 
@@ -129,7 +141,7 @@ struct Tanh {
   using Bound = detail::BoundActivation<detail::Activation::tanh, In>;
 };
 
-/// y = 1 / (1 + exp(-x))
+/// Computes y = 1 / (1 + exp(-x)).
 struct Sigmoid {
   static constexpr std::string_view name = "Sigmoid";
 
@@ -140,7 +152,7 @@ struct Sigmoid {
   using Bound = detail::BoundActivation<detail::Activation::sigmoid, In>;
 };
 
-/// y = x where x > 0, and `Slope` x elsewhere.
+/// Computes y = x where x > 0, and y = `Slope` * x elsewhere.
 template <detail::Real Slope = detail::Real(0.01)>
 struct LeakyReLU {
   static constexpr std::string_view name = "LeakyReLU";
@@ -150,10 +162,11 @@ struct LeakyReLU {
   using Spelling = LeakyReLU;
 
   template <concepts::StaticShape In>
-  using Bound = detail::BoundElementwise<In, detail::MakeLeakyRectifier<Slope>>;
+  using Bound = detail::BoundElementwise<In, detail::MakeLeakyRelu<Slope>>;
 };
 
-/// y = x where x > 0, and alpha (exp(x) - 1) elsewhere. Option: `Alpha<1.0>`.
+/// Computes y = x where x > 0, and y = alpha (exp(x) - 1) elsewhere. The only option is `Alpha`
+/// (default 1).
 template <class... Options>
 struct ELU {
   static constexpr std::string_view name = "ELU";
@@ -170,13 +183,14 @@ struct ELU {
   }
 
   template <concepts::StaticShape In>
-  using Bound = detail::BoundElementwise<In, detail::MakeExponentialUnit<Given>>;
+  using Bound = detail::BoundElementwise<In, detail::MakeElu<Given>>;
 };
 
-/// Makes a `GELU` x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2, as `approximate="tanh"` does.
+/// Makes `GELU` compute x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2, as PyTorch's
+/// `approximate="tanh"` does.
 struct ApproximateTanh : detail::Option<detail::OptionKind::approximate, true> {};
 
-/// y = x (1 + erf(x / sqrt(2))) / 2. Option: `ApproximateTanh`.
+/// Computes y = x (1 + erf(x / sqrt(2))) / 2. The only option is `ApproximateTanh`.
 template <class... Options>
 struct GELU {
   static constexpr std::string_view name = "GELU";
@@ -186,7 +200,7 @@ struct GELU {
   using Spelling = GELU;
   using Given = detail::OptionList<Options...>;
   using Function = std::conditional_t<Given::has(detail::OptionKind::approximate),
-                                      detail::ApproximateGaussianUnit, detail::GaussianUnit>;
+                                      detail::TanhGeluFunction, detail::GeluFunction>;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -198,7 +212,7 @@ struct GELU {
   using Bound = detail::BoundElementwise<In, detail::MakeDefault<Function>>;
 };
 
-/// y = x sigmoid(x)
+/// Computes y = x sigmoid(x).
 struct SiLU {
   static constexpr std::string_view name = "SiLU";
 
@@ -206,14 +220,15 @@ struct SiLU {
   friend detail::PartAccess;
 
   template <concepts::StaticShape In>
-  using Bound = detail::BoundElementwise<In, detail::MakeDefault<detail::SigmoidUnit>>;
+  using Bound = detail::BoundElementwise<In, detail::MakeDefault<detail::SiluFunction>>;
 };
 
-/// Where beta x is above this, a `Softplus` gives x itself.
+/// Makes `Softplus` return x itself where beta x is above this value. PyTorch calls it `threshold`.
 template <detail::Real Value>
 struct LinearAbove : detail::Option<detail::OptionKind::threshold, Value> {};
 
-/// y = log(1 + exp(beta x)) / beta. Options: `Beta<1.0>` and `LinearAbove<20.0>`.
+/// Computes y = log(1 + exp(beta x)) / beta. The options are `Beta` (default 1) and `LinearAbove`
+/// (default 20).
 template <class... Options>
 struct Softplus {
   static constexpr std::string_view name = "Softplus";
@@ -223,17 +238,17 @@ struct Softplus {
   using Spelling = Softplus;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
-  using Maker = detail::MakeSoftRectifier<Given>;
+  using Factory = detail::MakeSoftplus<Given>;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(Given::only({beta, threshold}),
                         "Softplus takes no options but Beta and LinearAbove, once each") &&
-           LAMINA_NEEDS(Maker::beta != 0, "Softplus needs a Beta other than 0");
+           LAMINA_NEEDS(Factory::beta != 0, "Softplus needs a Beta other than 0");
   }
 
   template <concepts::StaticShape In>
-  using Bound = detail::BoundElementwise<In, Maker>;
+  using Bound = detail::BoundElementwise<In, Factory>;
 };
 
 }  // namespace lamina

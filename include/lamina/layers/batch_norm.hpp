@@ -1,3 +1,5 @@
+// Defines `BatchNorm1d` and `BatchNorm2d`. This file declares their parameters and collects their
+// tensors, and the backend's kernel (backend/batch_norm.hpp) does the arithmetic.
 #pragma once
 
 #include <array>
@@ -7,15 +9,19 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// Reads and checks a batch norm's options.
 template <class... Options>
 struct BatchNormSettings {
   using Given = OptionList<Options...>;
   static constexpr double eps = Given::template get<OptionKind::eps>(Real{1e-5}).value;
   static constexpr double momentum = Given::template get<OptionKind::momentum>(Real{0.1}).value;
-  static constexpr bool known = Given::only({OptionKind::eps, OptionKind::momentum});
+  static constexpr bool options_known = Given::only({OptionKind::eps, OptionKind::momentum});
   static constexpr bool valid = eps > 0 && momentum >= 0 && momentum <= 1;
 };
 
+// Implements both batch norms for the input shape `In`. The layout is channels-last, so the kernel
+// sees a batch as a matrix with a row for each pixel and a column for each channel. The planner may
+// fuse a residual sum and an activation into it.
 template <concepts::StaticShape In, class Settings>
 struct BoundBatchNorm {
   static constexpr Index channels = In::extents[0];
@@ -31,6 +37,9 @@ struct BoundBatchNorm {
       Parameter{.name = "running_var", .shape = {channels}, .value = 1, .role = buffer},
       Parameter{.name = "num_batches_tracked", .role = counter}};
 
+  // The statistics that the backward pass needs are each channel's mean and reciprocal standard
+  // deviation. With a fused ReLU, the CPU also saves a bit mask of where that gave zero, so that
+  // the output need not be kept. An input with very few pixels has no such mask.
   static constexpr Traits traits{
       .kind = Kind::batch_norm,
       .layout = Layout::channels_last,
@@ -60,6 +69,8 @@ struct BoundBatchNorm {
     return Kernel<Context>::workspace(context.queue(), channels);
   }
 
+  // Collects the tensors of both passes. Parameter 2 is the running mean, and a layer in which that
+  // is frozen uses its running statistics even in training.
   template <class Context>
   static BatchNormOperands<typename Context::Scalar> operands(const Context& context) {
     return {.rows = context.input().size() / channels,
@@ -92,10 +103,11 @@ struct BoundBatchNorm {
 
 namespace lamina {
 
-/// y = (x - mean) / sqrt(variance + eps) * weight + bias, for each channel of a (channels) or a
-/// (channels, length) input. Training uses the batch's statistics, and prediction their running
-/// averages. So does a training batch with one value a channel, which leaves them as they are.
-/// Options: `Eps` (1e-5) and `Momentum` (0.1).
+/// Computes y = (x - mean) / sqrt(variance + eps) * weight + bias for each channel of a (channels)
+/// or (channels, length) input. Training uses the batch's statistics, and prediction uses their
+/// running averages. A training batch with only one value per channel also uses the running
+/// averages, and does not update them. The options are `Eps` (default 1e-5) and `Momentum` (default
+/// 0.1).
 template <class... Options>
 struct BatchNorm1d {
   static constexpr std::string_view name = "BatchNorm1d";
@@ -107,7 +119,7 @@ struct BatchNorm1d {
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
-    return LAMINA_NEEDS(Settings::known,
+    return LAMINA_NEEDS(Settings::options_known,
                         "BatchNorm1d takes no options but Eps and Momentum, once each") &&
            LAMINA_NEEDS(Settings::valid,
                         "BatchNorm1d needs a positive Eps and a Momentum from 0 to 1") &&
@@ -119,7 +131,8 @@ struct BatchNorm1d {
   using Bound = detail::BoundBatchNorm<In, Settings>;
 };
 
-/// As `BatchNorm1d`, for a (channels, height, width) input.
+/// Normalises each channel of a (channels, height, width) input, in the same way and with the same
+/// options as `BatchNorm1d`.
 template <class... Options>
 struct BatchNorm2d {
   static constexpr std::string_view name = "BatchNorm2d";
@@ -131,7 +144,7 @@ struct BatchNorm2d {
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
-    return LAMINA_NEEDS(Settings::known,
+    return LAMINA_NEEDS(Settings::options_known,
                         "BatchNorm2d takes no options but Eps and Momentum, once each") &&
            LAMINA_NEEDS(Settings::valid,
                         "BatchNorm2d needs a positive Eps and a Momentum from 0 to 1") &&

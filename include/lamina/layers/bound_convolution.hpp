@@ -1,5 +1,10 @@
-// A convolution and its transpose, bound to their shapes. They share a geometry, which is always
-// the convolution's, and with it the kernels and the order of the weight.
+// Implements convolution and transposed convolution for known shapes. The public layers in
+// convolution.hpp and transposed_convolution.hpp check their options, and then use these.
+//
+// A `Geometry` holds the sizes, strides and padding of an ordinary convolution. A transposed
+// convolution is described by the Geometry of the convolution that it reverses, so the two use the
+// same kernels, and store their weights in the same order. That lets them share a weight.
+// `Dimensions` is 1 or 2, and a one-dimensional layer runs as an image of one row.
 #pragma once
 
 #include <algorithm>
@@ -9,28 +14,31 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// The filters are stored with the convolution's output channel innermost.
+// Declares the weight and the bias. In memory, the weight's axes are (kernel height, kernel width,
+// input channel, output channel) of the ordinary convolution.
 constexpr std::array<Parameter, 2> filters_and_bias(const Geometry& g, int dimensions, Index biases,
                                                     bool biased) {
-  const bool line = dimensions == 1;
+  const bool one_dimensional = dimensions == 1;
   return {Parameter{.name = "weight",
-                    .shape = line ? Axes{g.out_channels, g.group_inputs(), g.x.kernel}
-                                  : Axes{g.out_channels, g.group_inputs(), g.y.kernel, g.x.kernel},
+                    .shape = one_dimensional
+                                 ? Axes{g.out_channels, g.group_inputs(), g.x.kernel}
+                                 : Axes{g.out_channels, g.group_inputs(), g.y.kernel, g.x.kernel},
                     .fan_in = g.depth(),
-                    .order = line ? Axes{2, 1, 0} : Axes{2, 3, 1, 0}},
+                    .order = one_dimensional ? Axes{2, 1, 0} : Axes{2, 3, 1, 0}},
           Parameter{
               .name = "bias", .shape = {biases}, .fan_in = g.depth(), .role = trained_if(biased)}};
 }
 
-// Its forward pass is the convolution's input gradient, and its input gradient is the convolution.
+// Implements the transpose of the convolution `G`. Its forward pass is that convolution's input
+// gradient, and its input gradient is that convolution's forward pass.
 template <Geometry G, bool Biased, int Dimensions>
 struct BoundTransposedConvolution {
   using Output = ImageShape<Dimensions, G.in_channels, G.y.in, G.x.in>;
 
   static constexpr std::array parameters = filters_and_bias(G, Dimensions, G.in_channels, Biased);
 
-  // It is no Kind::product: its own output channel is not the weight's innermost axis, so a batch
-  // norm would fold into the wrong elements.
+  // Nothing is fused or folded into this layer. Its own output channel is not the weight's
+  // innermost axis, so a Predictor would fold a batch norm into the wrong elements.
   static constexpr Traits traits{.layout = Layout::channels_last,
                                  .keeps_output = false,
                                  .flops = 2 * G.out_size() * G.depth()};
@@ -65,32 +73,36 @@ struct BoundTransposedConvolution {
   template <class Context>
   static std::size_t workspace(const Context& context) {
     auto queue = context.queue();
-    queue.workspace.template take<typename Context::Scalar>(row);
+    queue.workspace.template take<typename Context::Scalar>(row_size);
     return (std::max)(queue.workspace.used(),
                       Kernel<Context>::workspace(context.queue(), context.batch_size(), true));
   }
 
  private:
-  static constexpr Index row = G.x.in * G.in_channels;
+  // One row of the output image has this many elements.
+  static constexpr Index row_size = G.x.in * G.in_channels;
 
-  // Down the images and then across them, since one sum of every pixel would lose precision.
+  // Sums the output's gradient for each channel in two stages, first over all the images' rows and
+  // then across the columns. A single running sum over every pixel would lose precision.
   template <class Context>
   static void bias_gradient(const Context& context) {
     using D = typename Context::Device;
     using T = typename Context::Scalar;
     auto queue = context.queue();
-    T* sums = queue.workspace.template take<T>(row);
-    Memory<D>::zero(sums, sizeof(T) * to_size(row));
-    add_rows(queue, as_matrix(context.output_gradient(), row), sums);
+    T* sums = queue.workspace.template take<T>(row_size);
+    Memory<D>::zero(sums, sizeof(T) * to_size(row_size));
+    add_rows(queue, as_matrix(context.output_gradient(), row_size), sums);
     add_rows<D, T>(queue, {sums, G.x.in, G.in_channels}, context.gradient(1).data());
   }
 };
 
+// Implements the convolution `G`, followed by any activation that the planner fused into it.
 template <Geometry G, bool Biased, int Dimensions>
 struct BoundConvolution {
-  using Output = ImageAfter<G, Dimensions>;
+  using Output = OutputImage<G, Dimensions>;
 
-  // The layer from this one's output to its input, whose weight can be this one's.
+  // This is the layer that maps the output back to the input's shape with the same weight, as the
+  // decoder of a tied autoencoder does.
   template <bool WithBias>
   using Transpose = BoundTransposedConvolution<G, WithBias, Dimensions>;
 
@@ -115,6 +127,8 @@ struct BoundConvolution {
                                                .prepared = context.prepared()});
   }
 
+  // Packs or transforms the weight for a Predictor, and returns the number of scalars in the
+  // result.
   template <class Context>
   static Index prepare(const Context& context, typename Context::Scalar* to) {
     return Kernel<Context>::prepare(context.queue(), context.parameter(0).data(), to);

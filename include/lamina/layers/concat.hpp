@@ -1,3 +1,4 @@
+// Defines `Concat`, which joins its inputs along one axis.
 #pragma once
 
 #include <cstddef>
@@ -9,6 +10,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// This kernel copies a matrix between two arrays whose rows have different strides. Each call
+// copies the part of a row that `columns` covers, which is one element or one SIMD vector.
 template <concepts::Scalar T>
 struct CopyRows {
   T* to;
@@ -21,27 +24,33 @@ struct CopyRows {
   }
 };
 
+// The member `type` is the shape `S` with the extent of `Axis` replaced by `Length`.
 template <concepts::StaticShape S, int Axis, Index Length,
           class = std::make_index_sequence<S::rank>>
 struct WithExtent;
-template <concepts::StaticShape S, int Axis, Index Length, std::size_t... Each>
-struct WithExtent<S, Axis, Length, std::index_sequence<Each...>>
-    : ShapeOfExtents<(int{Each} == Axis ? Length : extent_of<S>(Each))...> {};
+template <concepts::StaticShape S, int Axis, Index Length, std::size_t... EachAxis>
+struct WithExtent<S, Axis, Length, std::index_sequence<EachAxis...>>
+    : ShapeOfExtents<(int{EachAxis} == Axis ? Length : extent_of<S>(EachAxis))...> {};
 
-// In memory the output is rows, each made of one piece from every input.
+// Implements `Concat` for the input shapes `In`, where `Axis` is counted from 0 within a sample. It
+// treats the output's memory as a matrix, in which each row is a chunk of the first input, then a
+// chunk of the second, and so on.
 template <int Axis, concepts::StaticShape... In>
 struct BoundConcat {
   using Front = typename ShapesToMerge<In...>::Front;
   using Output = typename WithExtent<Front, Axis, (extent_of<In>(Axis) + ...)>::type;
 
-  // An image's neighbours are convolutions, so it is joined in their layout.
+  // Images are joined in the channels-last layout, since the layers around them are usually
+  // convolutions, which use it.
   static constexpr bool image = Front::rank == 3;
   static constexpr Traits traits{.layout = image ? Layout::channels_last : Layout::plain,
                                  .keeps_input = false,
                                  .keeps_output = false};
+  // Sequences can be fed one time step at a time, unless they are joined along time.
   static constexpr bool streams = Axis > 0;
 
-  // A sample has a row for each position of the axes that are outside Axis in memory.
+  // One sample has a row for each position of the axes that come before `Axis` in memory. In an
+  // image the channels come last, so joining along them gives a row for each pixel.
   static constexpr Lines lines = lines_along<Front>(Axis);
   static constexpr Index rows_of_image =
       Axis == 0 ? lines.inner : lines.outer / extent_of<Front>(0);
@@ -52,12 +61,12 @@ struct BoundConcat {
   static void forward(const Context& context) {
     using T = typename Context::Scalar;
     T* y = context.output().data();
-    for_each_source<sizeof...(In)>([&](auto source) {
-      const auto x = context.template input<decltype(source)::value>();
-      constexpr Index piece = RowOf<typename decltype(x)::Shape>::size / rows;
-      for_each_cell<T>(context.queue(), {.rows = context.batch_size() * rows, .columns = piece},
-                       CopyRows<T>{y, width, x.data(), piece});
-      y += piece;
+    for_each_input<sizeof...(In)>([&](auto input) {
+      const auto x = context.template input<decltype(input)::value>();
+      constexpr Index chunk = RowOf<typename decltype(x)::Shape>::size / rows;
+      for_each_cell<T>(context.queue(), {.rows = context.batch_size() * rows, .columns = chunk},
+                       CopyRows<T>{y, width, x.data(), chunk});
+      y += chunk;
     });
   }
 
@@ -65,18 +74,19 @@ struct BoundConcat {
   static void backward(const Context& context) {
     using T = typename Context::Scalar;
     const T* dy = context.output_gradient().data();
-    for_each_source<sizeof...(In)>([&](auto source) {
-      const auto dx = context.template input_gradient<decltype(source)::value>();
-      constexpr Index piece = RowOf<typename decltype(dx)::Shape>::size / rows;
-      for_each_cell<T>(context.queue(), {.rows = dx.size() / piece, .columns = piece},
-                       CopyRows<T>{dx.data(), piece, dy, width});
-      dy += piece;
+    for_each_input<sizeof...(In)>([&](auto input) {
+      const auto dx = context.template input_gradient<decltype(input)::value>();
+      constexpr Index chunk = RowOf<typename decltype(dx)::Shape>::size / rows;
+      for_each_cell<T>(context.queue(), {.rows = dx.size() / chunk, .columns = chunk},
+                       CopyRows<T>{dx.data(), chunk, dy, width});
+      dy += chunk;
     });
   }
 };
 
+// Returns whether two shapes have the same rank, and the same extents except along `free_axis`.
 template <concepts::StaticShape A, concepts::StaticShape B>
-constexpr bool agree_but_for(int free_axis) {
+constexpr bool same_except_along(int free_axis) {
   for (int axis = 0; axis < A::rank; ++axis) {
     if (axis != free_axis && extent_of<A>(axis) != extent_of<B>(axis)) return false;
   }
@@ -88,7 +98,7 @@ constexpr bool agree_but_for(int free_axis) {
 namespace lamina {
 
 /// Joins two or more inputs along one axis, as `torch.cat` does. Their other extents must agree.
-/// Option: `Dim` (1, a sample's first axis).
+/// The only option is `Dim` (default 1, which is a sample's first axis).
 template <class... Options>
 struct Concat {
   static constexpr std::string_view name = "Concat";
@@ -99,7 +109,7 @@ struct Concat {
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
 
-  // Counted in a sample, without the batch.
+  // Converts `Dim`, in which the batch is axis 0, to an axis of one sample.
   static constexpr int axis(int rank) {
     const int chosen = Given::template get<dim>(1);
     return chosen < 0 ? rank + chosen : chosen - 1;
@@ -112,7 +122,7 @@ struct Concat {
            LAMINA_NEEDS(sizeof...(In) > 1, "Concat needs two or more inputs") &&
            LAMINA_NEEDS(axis(Front::rank) >= 0 && axis(Front::rank) < Front::rank,
                         "Concat needs a Dim that its inputs have, other than the batch's Dim<0>") &&
-           LAMINA_NEEDS((detail::agree_but_for<Front, In>(axis(Front::rank)) && ...),
+           LAMINA_NEEDS((detail::same_except_along<Front, In>(axis(Front::rank)) && ...),
                         "Concat needs inputs whose shapes differ only along Dim");
   }
 

@@ -1,4 +1,9 @@
-// What a layer's functions are given: its tensors for one pass, found through the plan's wiring.
+// Defines the context through which a layer's `forward` and `backward` reach their tensors. Layers
+// hold no state, so a `Context` joins two things that the model owns:
+//
+// - `OpBindings` says which buffers and parameters one operation uses. The planner, which orders a
+//   network's operations and assigns their memory, fills it in ahead of time.
+// - `PassState` holds the addresses and settings of the pass that is running.
 #pragma once
 
 #include <cstddef>
@@ -12,51 +17,67 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// The number of a buffer in a plan. Buffer 0 does not exist, and its address is null.
+// A slot is the index of a buffer in a plan. Slot 0 means no buffer, and its address is null.
 using Slot = std::size_t;
 inline constexpr Slot no_slot = 0;
 
-// Where one of a layer's parameters or buffers is. An absent one has no elements.
+// Locates one of a layer's tensors in the model's flat array of parameters or of buffers. The
+// offset is in bytes and the size is in elements. A tensor that an option switched off has size 0.
 struct TensorSlice {
   std::size_t offset = 0;
   Index size = 0;
   Parameter::Role role = Parameter::Role::absent;
-  std::size_t entry = 0;  // in the catalogue
+  // This is the tensor's index in the model's TensorDirectory.
+  std::size_t entry = 0;
   bool frozen = false;
 };
 
-// What the planner decided for one operation.
+// Holds the buffers and settings that the planner chose for one operation.
 struct OpBindings {
   std::vector<Slot> inputs{};
   std::vector<Slot> input_gradients{};
   Slot output = no_slot;
   Slot output_gradient = no_slot;
-  Slot other_gradient = no_slot;  // a second term of the output's, for a batch norm
+  // A batch norm may get its output's gradient as two terms, which it adds. This is the second.
+  Slot other_gradient = no_slot;
+  // These hold what the forward pass leaves for the backward pass, per sample and per batch.
   Slot saved = no_slot;
   Slot statistics = no_slot;
+  // There is one slice for each entry of the layer's `parameters`.
   std::vector<TensorSlice> slices{};
-  Activation activation = Activation::none;  // fused after the layer
-  bool rectified = false;                    // for a max pool, whether it undoes the ReLU before it
-  std::uint32_t layer = 0;                   // its place before fusion, which keys random numbers
+  // The layer applies this fused activation to its output.
+  Activation activation = Activation::none;
+  // This is true for a max pool that also applies the derivative of the ReLU before it.
+  bool rectified = false;
+  // This is the layer's index in the network before fusion. It keys the layer's random numbers, so
+  // they do not depend on what is fused.
+  std::uint32_t layer = 0;
   double dropout = 0;
+  // This holds the state that a streamed layer keeps between calls.
   Slot carried = no_slot;
-  Index rows = 0;  // of one sample, in the planner's own operations
+  // For a transpose or a sum that the planner inserted, these give the size of one sample.
+  Index rows = 0;
   Index columns = 0;
-  Lines lines{};             // the steps of one sample, where padding is cleared
-  std::size_t prepared = 0;  // the offset of what its layer prepared for a Predictor
-  std::string path{};        // of a user's layer, for its errors
+  // For an operation that clears padding, this describes one sample around its time axis.
+  Lines lines{};
+  // This is the offset of the layer's packed weights from `PassState::prepared`, in bytes.
+  std::size_t prepared = 0;
+  // For a user's layer, this is its path in the network, which is added to its errors.
+  std::string path{};
 
+  // Returns the slice of parameter i. Throws if there is none, or if it has another role.
   const TensorSlice& slice(std::size_t i, Parameter::Role role) const {
-    if (i >= slices.size() || (slices[i].size > 0 && slices[i].role != role)) refuse(i);
+    if (i >= slices.size() || (slices[i].size > 0 && slices[i].role != role)) fail_on_parameter(i);
     return slices[i];
   }
 
-  [[noreturn]] LAMINA_NOINLINE static void refuse(std::size_t i) {
+  [[noreturn]] LAMINA_NOINLINE static void fail_on_parameter(std::size_t i) {
     fail("the layer asked for parameter ", i, ", which it lacks or gave another role");
   }
 };
 
-// Is told how far a backward pass has come.
+// An observer is called after each operation of a pass. The profiler uses one to time the
+// operations, and distributed training to send gradients as soon as they are complete.
 class OpObserver {
  public:
   OpObserver() = default;
@@ -64,33 +85,43 @@ class OpObserver {
   OpObserver& operator=(const OpObserver&) = delete;
   virtual ~OpObserver() = default;
 
-  // This many operations have run, or have been queued on the device.
+  // Reports that this many operations have run, or have been queued on the device.
   virtual void passed(std::size_t operations) = 0;
 };
 
-// What all the operations of one pass share.
+// Holds what all the operations of one pass share.
 struct PassState {
   Index batch = 0;
   bool training = false;
-  RandomSource random{};  // but for the layer
+  // `Context::random` completes this key with the index of the layer.
+  RandomSource random{};
+  // This array has the address of each slot.
   void* const* addresses = nullptr;
+  // These are the starts of the model's flat arrays, to which a TensorSlice's offset is added.
   const std::byte* parameters = nullptr;
   std::byte* gradients = nullptr;
   std::byte* buffers = nullptr;
+  // This points to a Predictor's packed weights, and is null in any other pass.
   const std::byte* prepared = nullptr;
+  // This points to the `Queue<Device>` on which kernels run.
   const void* queue = nullptr;
+  // This points to two records of device-side errors, or is null if no layer can report one.
   Fault* faults = nullptr;
+  // Batch norms sum their statistics over the ranks through this, unless it is null.
   StatsAllReduce* all_reduce = nullptr;
   OpObserver* observer = nullptr;
 };
 
-// A layer's context with its types erased, which is how the plan's operations are called.
+// A Call is a context with its types erased. Every operation of a plan takes one, so that all can
+// be called through the same type of function pointer.
 struct Call {
   const PassState& pass;
   const OpBindings& bindings;
 };
 
-// What a built-in layer is given.
+// Gives a built-in layer typed views of its tensors, on device `D` with scalar type `T`. `Out` and
+// `In` describe one sample of the output and of each input: a shape, with or without an element
+// type.
 template <concepts::Device D, ModelScalar T, Field Out, Field... In>
 class Context {
   using Role = Parameter::Role;
@@ -99,7 +130,7 @@ class Context {
   template <Field F>
   using Readable = View<Batched<ShapeOf<F>>, D, const typename Typed<F, T>::Element>;
   template <std::size_t I>
-  using Source = std::tuple_element_t<I, std::tuple<In...>>;
+  using InputField = std::tuple_element_t<I, std::tuple<In...>>;
 
  public:
   using Device = D;
@@ -110,44 +141,52 @@ class Context {
   Index batch_size() const { return pass_.batch; }
   bool training() const { return pass_.training; }
 
-  // Batches. Backward overwrites an input's gradient, which has no rows if nothing needs it.
+  // These four return whole batches. The backward pass must overwrite an input's gradient, not add
+  // to it. If nothing needs that gradient, its view has no rows and a null pointer.
   template <std::size_t I = 0>
-  Readable<Source<I>> input() const {
-    return batch_in<Source<I>>(bindings_.inputs[I]);
+  Readable<InputField<I>> input() const {
+    return batch_view<InputField<I>>(bindings_.inputs[I]);
   }
   template <std::size_t I = 0>
-  Writable<Source<I>> input_gradient() const {
-    return batch_in<Source<I>>(bindings_.input_gradients[I]);
+  Writable<InputField<I>> input_gradient() const {
+    return batch_view<InputField<I>>(bindings_.input_gradients[I]);
   }
-  Writable<Out> output() const { return batch_in<Out>(bindings_.output); }
-  Readable<Out> output_gradient() const { return batch_in<Out>(bindings_.output_gradient); }
+  Writable<Out> output() const { return batch_view<Out>(bindings_.output); }
+  Readable<Out> output_gradient() const { return batch_view<Out>(bindings_.output_gradient); }
 
-  // By position in the layer's `parameters`. Backward adds to a parameter's gradient. These throw
-  // if what is at that position has another role.
+  // These four take a position in the layer's `parameters`, and throw if the tensor there has
+  // another role. The backward pass must add to a parameter's gradient. The view of an absent
+  // tensor, or of a frozen parameter's gradient, is empty and has a null pointer.
   FlatView<D, const T> parameter(std::size_t i) const {
-    return at<const T>(pass_.parameters, i, Role::trained);
+    return parameter_view<const T>(pass_.parameters, i, Role::trained);
   }
   FlatView<D, T> gradient(std::size_t i) const {
-    return at<T>(frozen(i) ? nullptr : pass_.gradients, i, Role::trained);
+    return parameter_view<T>(frozen(i) ? nullptr : pass_.gradients, i, Role::trained);
   }
-  FlatView<D, T> buffer(std::size_t i) const { return at<T>(pass_.buffers, i, Role::buffer); }
+  FlatView<D, T> buffer(std::size_t i) const {
+    return parameter_view<T>(pass_.buffers, i, Role::buffer);
+  }
   FlatView<D, std::int64_t> counter(std::size_t i) const {
-    return at<std::int64_t>(pass_.buffers, i, Role::counter);
+    return parameter_view<std::int64_t>(pass_.buffers, i, Role::counter);
   }
 
-  // The rest is for the built-in layers alone.
+  // The remaining functions are for built-in layers only. Most return a member of OpBindings or
+  // PassState, and are described there.
   Queue<D> queue() const { return *static_cast<const Queue<D>*>(pass_.queue); }
   Activation activation() const { return bindings_.activation; }
   bool rectified() const { return bindings_.rectified; }
   const T* other_gradient() const { return address<T>(bindings_.other_gradient); }
-  const T* residual() const { return second(bindings_.inputs); }
-  T* residual_gradient() const { return second(bindings_.input_gradients); }
+  // A batch norm with a fused sum gets the other term as a second input. These two return that
+  // input and its gradient, or null.
+  const T* residual() const { return second_address(bindings_.inputs); }
+  T* residual_gradient() const { return second_address(bindings_.input_gradients); }
   T* saved_scalars() const { return address<T>(bindings_.saved); }
   std::uint8_t* saved_bytes() const { return address<std::uint8_t>(bindings_.saved); }
   T* statistics() const { return address<T>(bindings_.statistics); }
-  // Null unless the layer is being streamed. It is zeros after a reset.
+  // Returns the state that the layer keeps between the calls of a streaming Predictor, or null if
+  // it is not being streamed. A reset fills the state with zeros.
   T* carried() const { return address<T>(bindings_.carried); }
-  // What the layer's `prepare` wrote. It is null outside a Predictor.
+  // Returns the packed weights that the layer's `prepare` wrote, or null outside a Predictor.
   const T* prepared() const {
     if (pass_.prepared == nullptr) return nullptr;
     return reinterpret_cast<const T*>(pass_.prepared + bindings_.prepared);
@@ -159,14 +198,16 @@ class Context {
   StatsAllReduce* all_reduce() const { return pass_.all_reduce; }
   Fault* fault() const { return pass_.faults; }
 
-  // Has the model throw after the pass if a value is outside [low, high]. The layer's traits must
-  // say that it `reports`.
-  void report(Queue<D> on, FaultKind kind, const std::int64_t* values, Index per_sample,
+  // Checks on the device that all `values` are from `low` to `high`, and otherwise makes the model
+  // throw after the pass. There are `per_sample` values for each sample. The layer's traits must
+  // set `reports`.
+  void report(Queue<D> device_queue, FaultKind kind, const std::int64_t* values, Index per_sample,
               std::int64_t low, std::int64_t high) const {
     if (fault() == nullptr) fail("a layer that reports faults must say so in its traits");
     const FirstOutOfRange check{.kind = kind, .per_sample = per_sample, .low = low, .high = high};
-    Reduction<D>::along(on, {.length = pass_.batch * per_sample}, check, fault() + 1, values);
-    for_each_position(on, 1, KeepFirstFault{fault()});
+    Reduction<D>::along(device_queue, {.length = pass_.batch * per_sample}, check, fault() + 1,
+                        values);
+    for_each_position(device_queue, 1, KeepFirstFault{fault()});
   }
 
   RandomSource random() const {
@@ -181,17 +222,17 @@ class Context {
     return static_cast<E*>(pass_.addresses[slot]);
   }
 
-  T* second(const std::vector<Slot>& slots) const {
+  T* second_address(const std::vector<Slot>& slots) const {
     return slots.size() > 1 ? address<T>(slots[1]) : nullptr;
   }
 
   template <Field F>
-  Writable<F> batch_in(Slot slot) const {
+  Writable<F> batch_view(Slot slot) const {
     return {address<typename Typed<F, T>::Element>(slot), slot == no_slot ? 0 : pass_.batch};
   }
 
   template <concepts::ViewElement E>
-  FlatView<D, E> at(auto* base, std::size_t i, Role role) const {
+  FlatView<D, E> parameter_view(auto* base, std::size_t i, Role role) const {
     const TensorSlice slice = bindings_.slice(i, role);
     if (base == nullptr || slice.size == 0) return {nullptr, 0};
     return {reinterpret_cast<E*>(base + slice.offset), slice.size};
@@ -201,29 +242,30 @@ class Context {
   const OpBindings& bindings_;
 };
 
-// What a user's layer is given. Its members are public API, and docs/extending.md lists them.
+// A user's layer gets this restricted context. Its members are public API, and docs/extending.md
+// lists them. The type itself is in `detail`, so that its template arguments may change.
 template <concepts::Device D, ModelScalar T, Field Out, Field... In>
 class UserContext : Context<D, T, Out, In...> {
-  using Whole = Context<D, T, Out, In...>;
+  using Full = Context<D, T, Out, In...>;
 
  public:
   using Device = D;
   using Scalar = T;
 
-  explicit UserContext(const Call& call) : Whole(call) {}
+  explicit UserContext(const Call& call) : Full(call) {}
 
-  using Whole::batch_size;
-  using Whole::training;
+  using Full::batch_size;
+  using Full::training;
 
-  using Whole::input;
-  using Whole::input_gradient;
-  using Whole::output;
-  using Whole::output_gradient;
+  using Full::input;
+  using Full::input_gradient;
+  using Full::output;
+  using Full::output_gradient;
 
-  using Whole::buffer;
-  using Whole::counter;
-  using Whole::gradient;
-  using Whole::parameter;
+  using Full::buffer;
+  using Full::counter;
+  using Full::gradient;
+  using Full::parameter;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -1,12 +1,14 @@
+// Defines `Conv2d` and `Conv1d`, which check their options and input shapes. The passes are in
+// bound_convolution.hpp, and the arithmetic of output sizes is in window.hpp.
 #pragma once
 
 #include "lamina/layers/bound_convolution.hpp"
 
 namespace lamina {
 
-/// Cross-correlates a (channels, height, width) input with `Channels` filters, and adds a bias.
-/// Options: `Stride` (1), `Padding` (0) or `SamePadding`, `Dilation` (1), `Groups` (1) and
-/// `NoBias`.
+/// Cross-correlates a (channels, height, width) input with `Channels` filters, and adds a bias. The
+/// options are `Stride` (default 1), `Padding` (default 0) or `SamePadding`, `Dilation` (default
+/// 1), `Groups` (default 1) and `NoBias`.
 template <Index Channels, Extent Kernel, class... Options>
 struct Conv2d {
   static constexpr std::string_view name = "Conv2d";
@@ -24,7 +26,8 @@ struct Conv2d {
                         "Conv2d takes no options but Stride, Padding or SamePadding, Dilation, "
                         "Groups and NoBias, once each") &&
            LAMINA_NEEDS(Channels > 0, "Conv2d needs one or more output channels") &&
-           LAMINA_NEEDS(window.can_be_same(), "Conv2d needs a stride of 1 for SamePadding") &&
+           LAMINA_NEEDS(window.stride_suits_padding(),
+                        "Conv2d needs a stride of 1 for SamePadding") &&
            LAMINA_NEEDS(window.valid(),
                         "Conv2d needs a positive kernel and stride, and no negative padding") &&
            LAMINA_NEEDS(detail::at_least(window.dilation, 1), "Conv2d needs a positive dilation") &&
@@ -36,10 +39,12 @@ struct Conv2d {
   }
 
   template <concepts::StaticShape In>
-  using Bound = detail::BoundConvolution<window.over<In>(Channels), !Given::has(no_bias), 2>;
+  using Bound =
+      detail::BoundConvolution<window.geometry_for<In>(Channels), !Given::has(no_bias), 2>;
 };
 
-/// `Conv2d` for a (channels, length) input. It has the same options, each with one number.
+/// Cross-correlates a (channels, length) input with `Channels` filters, and adds a bias. It has the
+/// options of `Conv2d`, each with a single number.
 template <Index Channels, Index Kernel, class... Options>
 struct Conv1d {
   static constexpr std::string_view name = "Conv1d";
@@ -58,7 +63,8 @@ struct Conv1d {
                         "Groups and NoBias, once each") &&
            LAMINA_NEEDS(window.one_number_each(), "Conv1d needs one number in each option") &&
            LAMINA_NEEDS(Channels > 0, "Conv1d needs one or more output channels") &&
-           LAMINA_NEEDS(window.can_be_same(), "Conv1d needs a stride of 1 for SamePadding") &&
+           LAMINA_NEEDS(window.stride_suits_padding(),
+                        "Conv1d needs a stride of 1 for SamePadding") &&
            LAMINA_NEEDS(window.valid(),
                         "Conv1d needs a positive kernel and stride, and no negative padding") &&
            LAMINA_NEEDS(detail::at_least(window.dilation, 1), "Conv1d needs a positive dilation") &&
@@ -70,7 +76,8 @@ struct Conv1d {
   }
 
   template <concepts::StaticShape In>
-  using Bound = detail::BoundConvolution<window.over<In>(Channels), !Given::has(no_bias), 1>;
+  using Bound =
+      detail::BoundConvolution<window.geometry_for<In>(Channels), !Given::has(no_bias), 1>;
 };
 
 }  // namespace lamina

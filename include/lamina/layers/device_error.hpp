@@ -1,5 +1,7 @@
-// Bad values in a layer's input. A layer on a GPU can neither throw nor wait, so it notes the first
-// in the device's memory, and the model throws after the pass.
+// Lets a layer report a bad value in its input, such as a token outside the vocabulary. A layer on
+// a GPU can neither throw nor wait for a result, so it records the first such error in device
+// memory. The model reads the record after the pass, and throws then. The CPU uses the same
+// mechanism.
 #pragma once
 
 #include <cstdint>
@@ -9,18 +11,21 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// The errors are an embedding's token out of range, a sequence's length out of range, and a
+// Standardize layer whose mean and standard deviation have not been set.
 enum class FaultKind : std::uint8_t { none, token, length, unmeasured };
 
-// All zeros if nothing is wrong.
+// Records one device-side error: `value` was outside the range from `low` to `high`, in this `row`
+// of the batch. The record is all zeros if nothing is wrong.
 struct Fault {
   FaultKind kind = FaultKind::none;
-  Index row = 0;  // of the batch
+  Index row = 0;
   std::int64_t value = 0;
   std::int64_t low = 0;
   std::int64_t high = 0;
 };
 
-[[noreturn]] LAMINA_NOINLINE inline void refuse_sample(const Fault& fault, Index sample) {
+[[noreturn]] LAMINA_NOINLINE inline void fail_on_sample(const Fault& fault, Index sample) {
   if (fault.kind == FaultKind::unmeasured) {
     fail(
         "Standardize has no mean and std yet. fit sets them from its data set; before any other "
@@ -32,25 +37,28 @@ struct Fault {
        fault.high);
 }
 
-// Throws if there is a fault. `number` gives what to call a row of the batch.
-void check_fault(const Fault& fault, const std::invocable<Index> auto& number) {
-  if (fault.kind != FaultKind::none) refuse_sample(fault, number(fault.row));
+// Throws if the record holds an error. `sample_index` maps a row of the batch to the index by which
+// the message names that sample.
+void check_fault(const Fault& fault, const std::invocable<Index> auto& sample_index) {
+  if (fault.kind != FaultKind::none) fail_on_sample(fault, sample_index(fault.row));
 }
 
+// This reducer finds the first of a batch's values that is not from `low` to `high`, and returns it
+// as an error record. Each sample has `per_sample` values.
 struct FirstOutOfRange {
   struct State {
     Index position;
     std::int64_t value;
   };
   using Result = Fault;
-  static constexpr Index nowhere = (std::numeric_limits<Index>::max)();
+  static constexpr Index not_found = (std::numeric_limits<Index>::max)();
 
   FaultKind kind;
   Index per_sample;
   std::int64_t low;
   std::int64_t high;
 
-  LAMINA_HOST_DEVICE static State start() { return {.position = nowhere, .value = 0}; }
+  LAMINA_HOST_DEVICE static State start() { return {.position = not_found, .value = 0}; }
   LAMINA_HOST_DEVICE State take(Index position, std::int64_t value) const {
     return value < low || value > high ? State{.position = position, .value = value} : start();
   }
@@ -58,7 +66,7 @@ struct FirstOutOfRange {
     return a.position < b.position ? a : b;
   }
   LAMINA_HOST_DEVICE Fault finish(State first, Index /*length*/) const {
-    if (first.position == nowhere) return {};
+    if (first.position == not_found) return {};
     return {.kind = kind,
             .row = first.position / per_sample,
             .value = first.value,
@@ -67,7 +75,8 @@ struct FirstOutOfRange {
   }
 };
 
-// A pass has two faults: its first, and the finding of the present check.
+// A pass has two error records. Each check writes its result to the second, and this kernel then
+// copies that to the first, unless the first already holds an earlier error.
 struct KeepFirstFault {
   Fault* faults;
 

@@ -1,3 +1,5 @@
+// Defines `Dropout`, and the description of a dropout mask that the attention and recurrent layers
+// also use.
 #pragma once
 
 #include <cstdint>
@@ -7,8 +9,10 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// Describes a dropout mask for `batch` samples of `size` elements, which a kernel will write to
+// `kept`. An element is dropped if its 32 random bits are below the threshold.
 template <concepts::Scalar T>
-// NOLINTNEXTLINE(readability-non-const-parameter): the mask is drawn there
+// NOLINTNEXTLINE(readability-non-const-parameter): a kernel writes the mask there.
 Mask<T> mask_at_rate(double rate, Index batch, Index size, std::uint8_t* kept) {
   return {.batch = batch,
           .size = size,
@@ -17,12 +21,15 @@ Mask<T> mask_at_rate(double rate, Index batch, Index size, std::uint8_t* kept) {
           .kept = kept};
 }
 
+// Implements `Dropout` for the input shape `In`. The forward pass saves one bit for each element,
+// which the backward pass applies to the gradient. The planner drops the layer for inference.
 template <concepts::StaticShape In, Real Rate>
 struct BoundDropout {
   using Output = In;
 
-  // The mask numbers elements as they lie in memory. A layout of its own keeps it the same
-  // whatever the neighbours are, and this one is what they are likeliest to have.
+  // An element's random number depends on its position in memory. The layer therefore asks for a
+  // fixed layout, so that its neighbours' layouts cannot change the mask. For an image that is
+  // channels-last, which its neighbours most likely use too.
   static constexpr Traits traits{.kind = Kind::training_only,
                                  .layout = In::rank == 3 ? Layout::channels_last : Layout::plain,
                                  .keeps_input = false,
@@ -46,6 +53,7 @@ struct BoundDropout {
                                 context.input_gradient().data());
   }
 
+  // The rate comes from the context, since `Model::set_dropout` can change it from `Rate`.
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   static Mask<T> mask(const Context& context) {
     return mask_at_rate<T>(context.dropout_rate(), context.batch_size(), In::size,
@@ -57,8 +65,8 @@ struct BoundDropout {
 
 namespace lamina {
 
-/// In training, zeroes each element with probability `Rate` and divides the rest by 1 - `Rate`.
-/// `Model::set_dropout` changes the rate.
+/// In training, zeroes each element with probability `Rate`, and divides the others by 1 - `Rate`.
+/// In prediction it does nothing. `Model::set_dropout` changes the rate.
 template <detail::Real Rate = detail::Real(0.5)>
 struct Dropout {
   static constexpr std::string_view name = "Dropout";

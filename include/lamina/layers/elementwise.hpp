@@ -1,4 +1,6 @@
-// Activations that are one generic function, with no derivative written for it.
+// Turns a generic function of one number into an activation layer. Nobody writes the derivative:
+// the function is run on dual numbers (core/dual.hpp), which carry a derivative along with each
+// value. Users reach this through `ElementwiseLayer`, and most built-in activations use it too.
 #pragma once
 
 #include <concepts>
@@ -10,7 +12,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Both passes run the function on dual numbers, and the compiler drops the half that is not used.
+// This is the forward kernel, y = f(x), where `V` is a number or a SIMD vector. It uses dual
+// numbers as the backward kernel does, and the compiler removes the unused derivative.
 template <class Function>
 struct FunctionValue {
   Function function;
@@ -21,6 +24,7 @@ struct FunctionValue {
   }
 };
 
+// This is the backward kernel, dx = dy f'(x).
 template <class Function>
 struct FunctionGradient {
   Function function;
@@ -31,28 +35,30 @@ struct FunctionGradient {
   }
 };
 
-// Maker::make() gives the function.
-template <concepts::StaticShape In, class Maker>
+// Implements an elementwise layer for the input shape `In`. `Factory::make()` returns the function
+// object, with any settings filled in.
+template <concepts::StaticShape In, class Factory>
 struct BoundElementwise {
   using Output = In;
-  using Function = decltype(Maker::make());
+  using Function = decltype(Factory::make());
 
   static constexpr Traits traits{
       .layout = Layout::any, .keeps_output = false, .in_place = true, .flops = In::size};
 
   static void forward(const auto& context) {
     detail::for_each(context.queue(), context.output().size(),
-                     FunctionValue<Function>{Maker::make()}, context.output().data(),
+                     FunctionValue<Function>{Factory::make()}, context.output().data(),
                      context.input().data());
   }
 
   static void backward(const auto& context) {
     const auto dx = context.input_gradient();
-    detail::for_each(context.queue(), dx.size(), FunctionGradient<Function>{Maker::make()},
+    detail::for_each(context.queue(), dx.size(), FunctionGradient<Function>{Factory::make()},
                      dx.data(), context.input().data(), context.output_gradient().data());
   }
 };
 
+// This is the factory of a function that has no settings.
 template <class Function>
 struct MakeDefault {
   static Function make() { return Function{}; }
@@ -62,8 +68,9 @@ struct MakeDefault {
 
 namespace lamina {
 
-/// y = Function{}(x) for each element. `Function` has a generic `operator()(auto x) const`, which
-/// is `LAMINA_HOST_DEVICE` for a GPU, and may have a `name`. The derivative follows from it.
+/// Computes y = Function{}(x) for each element, and differentiates it automatically. `Function`
+/// needs a generic `operator()(auto x) const`, which must be marked `LAMINA_HOST_DEVICE` to run on
+/// a GPU. It may also have a `name`, which becomes the layer's.
 template <class Function>
 struct ElementwiseLayer {
   static constexpr std::string_view name = detail::name_of<Function>("ElementwiseLayer");

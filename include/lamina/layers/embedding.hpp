@@ -1,4 +1,5 @@
-// Learned vectors for tokens and for positions.
+// Defines `Embedding` and `PositionEmbedding`, which learn a vector for each token and for each
+// position in a sequence.
 #pragma once
 
 #include <array>
@@ -12,20 +13,22 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-template <concepts::StaticShape Tokens, Index Count, Index Width, Index Padded>
+template <concepts::StaticShape Tokens, Index Count, Index Width, Index PaddingToken>
 struct BoundEmbedding;
 
-// `Padded` is -1 if no token is padding.
-template <Index... Extents, Index Count, Index Width, Index Padded>
-struct BoundEmbedding<Shape<Extents...>, Count, Width, Padded> {
+// Implements `Embedding` for tokens of this shape. `PaddingToken` is the token whose vector gets no
+// gradient, or -1 if there is none.
+template <Index... Extents, Index Count, Index Width, Index PaddingToken>
+struct BoundEmbedding<Shape<Extents...>, Count, Width, PaddingToken> {
   static constexpr Index tokens = Shape<Extents...>::size;
 
   using Output = Shape<Extents..., Width>;
 
-  static constexpr std::array parameters{
-      Parameter{.name = "weight", .shape = {Count, Width}, .deviation = 1, .zero_row = Padded}};
+  static constexpr std::array parameters{Parameter{
+      .name = "weight", .shape = {Count, Width}, .deviation = 1, .zero_row = PaddingToken}};
 
   static constexpr Traits traits{.keeps_output = false, .reports = true};
+  // Each token is looked up alone, so a sequence can be fed one time step at a time.
   static constexpr bool streams = true;
 
   template <class Context>
@@ -33,6 +36,7 @@ struct BoundEmbedding<Shape<Extents...>, Count, Width, Padded> {
 
   template <class Context>
   static void forward(const Context& context) {
+    // If a token is out of range, this makes the model throw after the pass.
     context.report(context.queue(), FaultKind::token, context.input().data(), tokens, 0, Count - 1);
     Kernel<Context>::forward(context.queue(), operands(context));
   }
@@ -53,7 +57,7 @@ struct BoundEmbedding<Shape<Extents...>, Count, Width, Padded> {
     return {.rows = context.batch_size() * tokens,
             .count = Count,
             .width = Width,
-            .padding = Padded,
+            .padding = PaddingToken,
             .tokens = context.input().data(),
             .weight = context.parameter(0).data(),
             .y = context.output().data(),
@@ -62,6 +66,7 @@ struct BoundEmbedding<Shape<Extents...>, Count, Width, Padded> {
   }
 };
 
+// Implements `PositionEmbedding` for an input of (length, width).
 template <concepts::StaticShape In>
 struct BoundPositionEmbedding {
   using Output = In;
@@ -71,7 +76,8 @@ struct BoundPositionEmbedding {
 
   static constexpr Traits traits{.keeps_input = false, .keeps_output = false, .flops = In::size};
 
-  // One step alone does not say where in the sequence it is.
+  // A sequence cannot be fed one time step at a time, since a lone step does not say which position
+  // it has.
   static constexpr bool streams = false;
 
   template <class Context>
@@ -81,6 +87,7 @@ struct BoundPositionEmbedding {
         context.output().data());
   }
 
+  // Copies dy to dx, by applying no activation, and adds each sample's dy to the weight's gradient.
   static void backward(const auto& context) {
     const auto dy = as_matrix(context.output_gradient(), In::size);
     const auto dx = context.input_gradient();
@@ -93,12 +100,14 @@ struct BoundPositionEmbedding {
 
 namespace lamina {
 
-/// The token whose vector starts as zeros and gets no gradient. A negative one counts from the end.
+/// Chooses a token whose vector starts as zeros and gets no gradient. A negative number counts from
+/// the end of the vocabulary.
 template <Index Token>
 struct PaddingIdx : detail::Option<detail::OptionKind::padding_idx, Token> {};
 
-/// Replaces each token of an `Of<std::int64_t, S>` with its row of `weight`, which adds a last axis
-/// of `Width`. A pass throws if a token is not from 0 to `Count` - 1. Option: `PaddingIdx`.
+/// Replaces each token of an `Of<std::int64_t, S>` input with that row of `weight`, so the output
+/// has an extra last axis of `Width`. A pass throws if a token is not from 0 to `Count` - 1. The
+/// only option is `PaddingIdx`.
 template <Index Count, Index Width, class... Options>
 struct Embedding {
   static constexpr std::string_view name = "Embedding";
@@ -128,8 +137,8 @@ struct Embedding {
   using Bound = detail::BoundEmbedding<detail::ShapeOf<In>, Count, Width, padding_row>;
 };
 
-/// Adds a learned `weight` of (length, width) to an input of that shape. It starts as an
-/// `Embedding`'s does.
+/// Adds a learned `weight` of (length, width) to an input of that shape. Its initial values are
+/// standard normal, as an `Embedding`'s are.
 template <class... Options>
 struct PositionEmbedding {
   static constexpr std::string_view name = "PositionEmbedding";

@@ -1,6 +1,10 @@
-// The layers that can run in fixed point. Each has the shapes and parameters of its bound layer,
-// and a forward pass alone. Nothing is fused, so what is rounded and counted as an overflow does
-// not depend on the plan.
+// Implements the layers that can run in fixed-point arithmetic. For a fixed-point model,
+// OpGraphBuilder replaces each bound layer (a layer's implementation for one input shape) with
+// `InFixedPoint<Bound>`, which has only a forward pass.
+//
+// The shapes and parameters remain those of the original, so the code here must follow any change
+// to the order in which a layer stores its weights. Nothing is fused, so the points at which values
+// are rounded, and overflows are counted, do not depend on the plan.
 #pragma once
 
 #include "lamina/backend/fixed_point_kernels.hpp"
@@ -13,14 +17,14 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// It has `traits` only if the layer can run in fixed point.
+// A layer can run in fixed point only if it has a specialisation below, with `traits`.
 template <class Bound>
 struct InFixedPoint {};
 
 template <class Context>
 using FixedKernelsOf = FixedKernels<typename Context::Device, typename Context::Scalar>;
 
-// `rows` is the number of images in one sample.
+// Collects a kernel's operands. The kernel treats each sample as `rows` separate images.
 template <class Context>
 FixedOperands<typename Context::Scalar> fixed_operands(const Context& context,
                                                        const Geometry& geometry, Index rows = 1) {
@@ -30,21 +34,23 @@ FixedOperands<typename Context::Scalar> fixed_operands(const Context& context,
           .y = context.output().data()};
 }
 
+// Runs a convolution with the layer's weight and bias.
 template <class Context>
-void fixed_product(const Context& context, const Geometry& geometry, Index rows) {
+void fixed_convolve(const Context& context, const Geometry& geometry, Index rows) {
   auto operands = fixed_operands(context, geometry, rows);
   operands.weight = context.parameter(0).data();
   operands.bias = context.parameter(1).data();
   FixedKernelsOf<Context>::convolve(context.queue(), operands);
 }
 
+// A linear layer runs as a convolution, in which each row of the input is an image of one pixel.
 template <class In, Index Features, bool Biased>
 struct InFixedPoint<BoundLinear<In, Features, Biased>> {
   static constexpr Traits traits{.flops = BoundLinear<In, Features, Biased>::traits.flops};
 
   static void forward(const auto& context) {
     constexpr Index fan_in = In::extents.back();
-    fixed_product(context, one_pixel(fan_in, Features), In::size / fan_in);
+    fixed_convolve(context, one_pixel(fan_in, Features), In::size / fan_in);
   }
 };
 
@@ -53,7 +59,7 @@ struct InFixedPoint<BoundConvolution<G, Biased, Dimensions>> {
   static constexpr Traits traits{.layout = Layout::channels_last,
                                  .flops = BoundConvolution<G, Biased, Dimensions>::traits.flops};
 
-  static void forward(const auto& context) { fixed_product(context, G, 1); }
+  static void forward(const auto& context) { fixed_convolve(context, G, 1); }
 };
 
 template <Pool Which, Geometry G, int Dimensions>
@@ -82,12 +88,13 @@ struct InFixedPoint<BoundActivation<Activation::relu, In>> {
   }
 };
 
+// Fixed point is only for inference, where dropout does nothing.
 template <class In, Real Rate>
 struct InFixedPoint<BoundDropout<In, Rate>> {
   static constexpr Traits traits{.kind = Kind::identity};
 };
 
-// The planner drops these, so they work for any element.
+// The planner drops identities and views, so they work for any type of element.
 template <class Bound>
   requires(Bound::traits.kind == Kind::identity || Bound::traits.kind == Kind::view)
 struct InFixedPoint<Bound> {

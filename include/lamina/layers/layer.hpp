@@ -1,4 +1,28 @@
-// The contract between a layer and the rest of the library. docs/extending.md describes it.
+// Defines what a layer is, and what a built-in layer tells the planner, which is the code that
+// orders a network's operations and assigns their memory. docs/extending.md describes the same
+// contract for users, and linear.hpp is the simplest full example.
+//
+// A layer has two halves. The public type, such as `Linear<10>`, is an empty description that does
+// not know its input. Besides its `name`, it has these members, which a built-in layer keeps
+// private and opens to its friend `PartAccess`:
+//
+// - `requirements<In...>()` checks the input shapes at compile time.
+// - `Bound<In...>` is the "bound layer", which implements the layer for those shapes.
+// - `Spelling` is a layer template's own type, from which a checkpoint gets its arguments.
+//
+// A bound layer has no state either. Its functions are static, and get their tensors from a
+// `Context` (context.hpp). Its type mentions neither its neighbours nor its name in the network, so
+// compile time grows with the distinct pairs of layer and shape, and not with depth. It has an
+// `Output` shape, a list of any `parameters`, `forward` and `backward`. A built-in one also has
+// `traits`, and may have these:
+//
+// - `workspace(context)` returns the bytes of scratch memory that its passes need.
+// - `prepare(context, to)` packs or transforms its weights for the CPU's kernels, and returns the
+//   number of scalars in the result. It only counts them if `to` is null. A `Predictor` prepares
+//   the weights once, since they do not change.
+// - `streams` says whether a streaming `Predictor` may feed it a sequence one time step at a time.
+//   The time axis is a sample's first.
+// - `Transpose` is the bound layer that maps its output back to its input with the same weight.
 #pragma once
 
 #include <concepts>
@@ -15,10 +39,11 @@
 
 namespace lamina::inline LAMINA_ISA::concepts {
 
-/// A stateless description with a `name`, any `requirements<Inputs...>()`, and a member template
-/// `Bound<Inputs...>`, which gives an `Output`, any `parameters`, and static `forward` and
-/// `backward` functions. `Sequential` and the other compositions are layers too. Of a built-in
-/// layer, only the `name` is public.
+/// A layer is a stateless description of one part of a network. It has a `name`, optionally a
+/// `requirements<Inputs...>()` that checks its input shapes, and a member template
+/// `Bound<Inputs...>`. That template gives the `Output` shape, any `parameters`, and static
+/// `forward` and `backward` functions. `Sequential` and the other compositions are layers too. Only
+/// the `name` of a built-in layer is public.
 template <class L>
 concept Layer = std::is_empty_v<L> && requires {
   { L::name } -> std::convertible_to<std::string_view>;
@@ -28,58 +53,97 @@ concept Layer = std::is_empty_v<L> && requires {
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// The order of a sample's elements in memory.
+// A layout is the order of a sample's elements in memory. Each layer asks for one, and the planner
+// inserts a transpose between neighbours that differ.
 enum class Layout : std::uint8_t {
-  plain,          // PyTorch's
-  channels_last,  // the first axis moved to the end
-  any,            // whichever the input has: the layer works element by element
+  // The axes are in PyTorch's order, such as (C, H, W). Users and their layers see only this.
+  plain,
+  // The first axis is moved to the end, as in (H, W, C).
+  channels_last,
+  // The layer works element by element, so it takes the layout that its input already has.
+  any,
 };
 
-// What the planner may do with a step, besides running it.
+// A layer's kind tells the planner whether it may drop the layer or fuse it with a neighbour.
 enum class Kind : std::uint8_t {
+  // The planner just runs the layer.
   opaque,
-  identity,       // drop it
-  training_only,  // drop it for inference
-  view,           // drop it, and give its input's memory a new shape
-  activation,     // fuse it into a product, a batch norm or an add
-  add,            // fuse it into a batch norm, and pass its gradient on without a copy
-  product,        // weights with the output channel innermost, then a bias; fuses an activation
-  batch_norm,     // fuses a residual, an activation and a sum of gradients; folds into a product
-  max_pool,       // undoes a fused ReLU before it, since only its winners have gradients
+  // The layer does nothing, and is always dropped.
+  identity,
+  // The layer is dropped for inference, as dropout is.
+  training_only,
+  // The layer is dropped, and its input's memory is read with the new shape.
+  view,
+  // The layer can be fused into a preceding linear layer, convolution, batch norm or sum.
+  activation,
+  // The layer is a sum of two inputs. It can be fused into a batch norm, and its inputs share its
+  // gradient without a copy.
+  add,
+  // The layer is a linear layer or a convolution. Its parameters are a weight with the output
+  // channel innermost, and then a bias. It can apply a fused activation.
+  product,
+  // The layer is a batch norm. It can add a residual, apply a fused activation, and add up the two
+  // terms of its output's gradient. A Predictor can fold it into the weights before it.
+  batch_norm,
+  // The layer is a max pool. Its backward pass can apply the derivative of a fused ReLU before it,
+  // since only each window's maximum gets a gradient. That ReLU's output then need not be kept.
+  max_pool,
 };
 
-// What a built-in layer tells the planner. The defaults are safe for any layer.
+// Traits are what a built-in bound layer tells the planner about itself. The defaults are safe for
+// any layer, and are what a user's layer gets.
 struct Traits {
   Kind kind = Kind::opaque;
   Layout layout = Layout::plain;
-  Activation activation = Activation::none;  // that the layer is
-  bool keeps_input = true;                   // for the backward pass
+  // If the layer is a fusable activation, this says which.
+  Activation activation = Activation::none;
+  // These say whether the backward pass reads the layer's input and its output.
+  bool keeps_input = true;
   bool keeps_output = true;
-  bool in_place = false;    // whether each pass may write over what it reads, if that is as large
-  bool reports = false;     // whether it calls context.report
-  Index saved_scalars = 0;  // for each sample, from forward to backward; only in training
-  Index saved_bytes = 0;    // the same, for a layer that saves bytes instead
-  Index signs = 0;  // scalars that it saves instead of its output, on the CPU, if a ReLU is fused
-  Index statistics = 0;       // scalars for the whole batch, from forward to backward
-  Index carried_scalars = 0;  // from one call of a streaming Predictor to the next
-  Index exchanged = 0;        // numbers that it adds up with its peers, in each pass
-  double dropout = -1;        // the rate that it starts with, if it has one
-  double eps = 0;             // of a batch norm
-  Index flops = 0;            // of one sample's forward pass
-  bool padded = false;        // whether its second input says which steps of the first are padding
-  // The input's axis that each of the output's is, if they move.
+  // This is true if each pass may write its result over an operand of the same size.
+  bool in_place = false;
+  // This is true if the layer can report a device-side error (device_error.hpp).
+  bool reports = false;
+  // In training, the forward pass saves this many scalars and bytes per sample for the backward
+  // pass. They share one buffer, which starts with the scalars.
+  Index saved_scalars = 0;
+  Index saved_bytes = 0;
+  // On the CPU, a layer with a fused ReLU can save a mask of where that gave zero, in place of its
+  // output. This is the mask's size in scalars per sample, or 0 if the layer has none.
+  Index signs = 0;
+  // The forward pass leaves this many scalars for the backward pass, whatever the batch size.
+  Index statistics = 0;
+  // The layer keeps this many scalars of state between the calls of a streaming Predictor.
+  Index carried_scalars = 0;
+  // In distributed training, each of the layer's passes all-reduces this many numbers.
+  Index exchanged = 0;
+  // This is the layer's initial dropout rate, or negative if it has no dropout.
+  double dropout = -1;
+  // A batch norm states its eps here, so that it can be folded into the weights before it.
+  double eps = 0;
+  // This counts the floating-point operations of the forward pass for one sample.
+  Index flops = 0;
+  // This is true if the second input, a mask or a length, says which time steps of the first input
+  // are padding.
+  bool padded = false;
+  // If the layer reorders axes, axis i of its output is axis `permutation[i]` of its input.
   std::span<const int> permutation{};
-  Index standardized_run = 0;  // of a Standardize: the consecutive elements that have one mean
+  // For a Standardize layer, this is how many consecutive elements belong to one feature. It is 0
+  // for any other layer.
+  Index standardized_run = 0;
 };
 
+// Holds if `L::Bound<In...>` is a valid type.
 template <class L, class... In>
 concept Binds = requires(L* layer, In*... inputs) { PartAccess::bound(layer, inputs...); };
 
+// Names `L::Bound<In...>`, even where that is private.
 template <class L, class... In>
 using BoundLayer =
     typename decltype(PartAccess::bound(std::declval<L*>(), std::declval<In*>()...))::type;
 
-// Whether a bound layer is the library's. A user's may have a member of that name too.
+// Holds for the built-in bound layers, which get the full `Context`. It tests the type of `traits`,
+// because a user's layer may have an unrelated member of that name.
 template <class Bound>
 concept HasTraits = std::same_as<decltype(Bound::traits), const Traits>;
 
@@ -92,28 +156,29 @@ constexpr Traits traits_of() {
   }
 }
 
-// One extent of a shape, or 1 if it has no such axis. A layer's requirements are all evaluated,
-// even for an input of the wrong rank.
+// Returns one extent of a shape, or 1 if the shape has no such axis. A missing axis is allowed
+// because all of a layer's requirements are evaluated, even for an input of the wrong rank.
 template <concepts::Shape S>
 constexpr Index extent_of(int axis) {
   return axis >= 0 && axis < S::rank ? S::extents[to_size(axis)] : 1;
 }
 
 template <concepts::StaticShape S, Index Last, std::size_t... Axes>
-constexpr auto ending_in(std::index_sequence<Axes...> /*leading*/) {
+constexpr auto with_last_extent(std::index_sequence<Axes...> /*leading*/) {
   return Shape<extent_of<S>(Axes)..., Last>{};
 }
 
+// This is the shape `S` with its last extent replaced by `Last`.
 template <concepts::StaticShape S, Index Last>
-using WithLastExtent = decltype(ending_in<S, Last>(std::make_index_sequence<S::rank - 1>{}));
+using WithLastExtent = decltype(with_last_extent<S, Last>(std::make_index_sequence<S::rank - 1>{}));
 
-// A view's elements as rows of this many columns.
+// Treats a view's elements as a row-major matrix with this many columns.
 template <concepts::Shape S, concepts::Device D, concepts::ViewElement T>
 Matrix<T> as_matrix(View<S, D, T> view, Index columns) {
   return {view.data(), view.size() / columns, columns};
 }
 
-// The role of a parameter that an option can switch off.
+// Returns the role of a parameter that an option such as `NoBias` can switch off.
 constexpr Parameter::Role trained_if(bool wanted) {
   return wanted ? Parameter::Role::trained : Parameter::Role::absent;
 }

@@ -1,4 +1,4 @@
-// Every layer.
+// Includes every built-in layer. layer.hpp explains how a layer is written.
 #pragma once
 
 #include "lamina/layers/activations.hpp"

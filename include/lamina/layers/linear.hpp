@@ -1,3 +1,6 @@
+// Defines the fully connected layer. As with every layer, the public type (`Linear`) checks its
+// input shape, and a "bound" type (`BoundLinear`) implements it for that shape. layer.hpp describes
+// the members of both.
 #pragma once
 
 #include <array>
@@ -7,16 +10,20 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A `Tied` layer reads the weight of another, whose inputs and outputs are the other way round.
+// Implements `Linear` for the input shape `In`. A `Tied` layer shares the weight of another linear
+// layer whose inputs and outputs are the other way round, and so reads it transposed.
 template <concepts::StaticShape In, Index Features, bool Biased, bool Tied = false>
 struct BoundLinear {
   static constexpr Index fan_in = In::extents.back();
 
   using Output = WithLastExtent<In, Features>;
+  // This is the layer that maps the output back to the input with the same weight, as the decoder
+  // of a tied autoencoder does.
   template <bool OwnBias>
   using Transpose = BoundLinear<Output, fan_in, OwnBias, !Tied>;
 
-  // The weight is stored transposed, so that a packet holds several outputs.
+  // In memory the weight is (inputs, outputs), the transpose of PyTorch's, so that one SIMD vector
+  // holds the weights of several outputs.
   static constexpr std::array parameters{
       Parameter{.name = "weight",
                 .shape = {Tied ? fan_in : Features, Tied ? Features : fan_in},
@@ -26,18 +33,22 @@ struct BoundLinear {
 
   static constexpr Traits traits{
       .kind = Kind::product, .keeps_output = false, .flops = 2 * In::size * Features};
+  // A sequence can be fed one time step at a time, unless its only axis is that of the features.
   static constexpr bool streams = In::rank > 1;
 
+  // Returns the weight as a matrix of (inputs, outputs).
   static auto weight(const auto& context) {
     const auto stored = as_matrix(context.parameter(0), Tied ? fan_in : Features);
     return Tied ? stored.transposed() : stored;
   }
 
+  // Packs the weight for a Predictor's GEMMs, and returns the number of scalars that this takes.
   static Index prepare(const auto& context, auto* to) {
     return prepare_factor(weight(context), to);
   }
 
-  // y = activation(x w + bias)
+  // Computes y = activation(x w + bias) in one GEMM. The activation is the next layer, if the
+  // planner has fused it into this one.
   static void forward(const auto& context) {
     const auto x = as_matrix(context.input(), fan_in);
     const auto w = weight(context);
@@ -46,7 +57,8 @@ struct BoundLinear {
                       {.bias = context.parameter(1).data(), .activation = context.activation()});
   }
 
-  // With dz the gradient before the activation: dx = dz w^T, dw += x^T dz, dbias += dz's rows.
+  // With dz as the gradient before the fused activation, computes dx = dz w^T and dw += x^T dz, and
+  // adds the rows of dz to dbias. A gradient that nothing needs is empty, and is skipped.
   template <class Context>
   static void backward(const Context& context) {
     using T = typename Context::Scalar;
@@ -69,6 +81,7 @@ struct BoundLinear {
     gemm(queue, (Tied ? dz : x).transposed(), Tied ? x : dz, dw, {.accumulate = true});
   }
 
+  // Returns the bytes of scratch memory for dz and for the GEMMs.
   template <class Context>
   static std::size_t workspace(const Context& context) {
     using T = typename Context::Scalar;
@@ -82,7 +95,8 @@ struct BoundLinear {
 
 namespace lamina {
 
-/// y = x weight^T + bias, over the last axis. Option: `NoBias`.
+/// Computes y = x weight^T + bias over the last axis, which then has `Features` elements. The only
+/// option is `NoBias`.
 template <Index Features, class... Options>
 struct Linear {
   static constexpr std::string_view name = "Linear";

@@ -1,3 +1,4 @@
+// Defines `LocallyConnected2d`, a convolution whose filters are not shared between positions.
 #pragma once
 
 #include <array>
@@ -8,10 +9,13 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// Implements `LocallyConnected2d` for the sizes, stride and padding in `G`.
 template <Geometry G, bool Biased>
 struct BoundLocallyConnected {
-  using Output = ImageAfter<G>;
+  using Output = OutputImage<G>;
 
+  // In memory, each output pixel's weights and biases are together, with the output channel
+  // innermost.
   static constexpr std::array parameters{Parameter{.name = "weight",
                                                    .shape = {G.y.out(), G.x.out(), G.out_channels,
                                                              G.in_channels, G.y.kernel, G.x.kernel},
@@ -23,7 +27,8 @@ struct BoundLocallyConnected {
                                                    .order = {1, 2, 0},
                                                    .role = trained_if(Biased)}};
 
-  // Not a Kind::product, since a folded batch norm would give it one bias for all pixels.
+  // Nothing is fused or folded into this layer. Folding a batch norm assumes one bias for each
+  // channel, but here each pixel has its own.
   static constexpr Traits traits{.layout = Layout::channels_last,
                                  .keeps_output = false,
                                  .flops = 2 * Output::size * G.depth()};
@@ -69,9 +74,10 @@ struct BoundLocallyConnected {
 
 namespace lamina {
 
-/// Like `Conv2d`, but every output pixel has filters and biases of its own. In files the weight is
-/// (output height, output width, Channels, input channels, kernel height, kernel width), and the
-/// bias has the output's shape. Options: `Stride` (1), `Padding` (0) and `NoBias`.
+/// Works like `Conv2d`, except that every output pixel has its own filters and biases. In files,
+/// the weight is (output height, output width, Channels, input channels, kernel height, kernel
+/// width), and the bias has the output's shape. The options are `Stride` (default 1), `Padding`
+/// (default 0) and `NoBias`.
 template <Index Channels, Extent Kernel, class... Options>
 struct LocallyConnected2d {
   static constexpr std::string_view name = "LocallyConnected2d";
@@ -99,7 +105,8 @@ struct LocallyConnected2d {
   }
 
   template <concepts::StaticShape In>
-  using Bound = detail::BoundLocallyConnected<window.over<In>(Channels), !Given::has(no_bias)>;
+  using Bound =
+      detail::BoundLocallyConnected<window.geometry_for<In>(Channels), !Given::has(no_bias)>;
 };
 
 }  // namespace lamina

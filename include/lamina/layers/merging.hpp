@@ -1,4 +1,5 @@
-// Layers that make one tensor of several, element by element.
+// Defines `Add` and `Multiply`, which combine several inputs of one shape element by element. In
+// their kernels, `V` is a number or a SIMD vector.
 #pragma once
 
 #include <concepts>
@@ -12,12 +13,13 @@ namespace lamina::inline LAMINA_ISA::detail {
 template <class First, class... Rest>
 struct ShapesToMerge {
   using Front = First;
-  static constexpr bool alike = (std::same_as<First, Rest> && ...);
+  static constexpr bool all_same = (std::same_as<First, Rest> && ...);
 };
 
-// Calls body(std::integral_constant<std::size_t, I>) for each I below Count.
+// Calls body(std::integral_constant<std::size_t, i>{}) for each i below `Count`, so that the body
+// can use an input's index as a template argument.
 template <std::size_t Count>
-void for_each_source(const auto& body) {
+void for_each_input(const auto& body) {
   [&]<std::size_t... I>(std::index_sequence<I...>) {
     (body(std::integral_constant<std::size_t, I>{}), ...);
   }(std::make_index_sequence<Count>{});
@@ -46,7 +48,7 @@ struct ProductOfFactors {
   }
 };
 
-// y = functor(every input)
+// Calls functor(y, x0, x1, ...) for each element of the layer's output and inputs.
 template <class Context, std::size_t... I>
 void merge_elements(const Context& context, const auto& functor,
                     std::index_sequence<I...> /*all*/) {
@@ -54,6 +56,7 @@ void merge_elements(const Context& context, const auto& functor,
            context.template input<I>().data()...);
 }
 
+// Implements `Add` for `Count` inputs of shape `In`, where there are three or more.
 template <concepts::StaticShape In, std::size_t Count>
 struct BoundAdd {
   using Output = In;
@@ -67,16 +70,18 @@ struct BoundAdd {
     merge_elements(context, SumOfTerms{}, std::make_index_sequence<Count>{});
   }
 
+  // Copies the output's gradient to each input's, as a sum of one term.
   static void backward(const auto& context) {
-    for_each_source<Count>([&](auto source) {
-      const auto dx = context.template input_gradient<decltype(source)::value>();
+    for_each_input<Count>([&](auto input) {
+      const auto dx = context.template input_gradient<decltype(input)::value>();
       for_each(context.queue(), dx.size(), SumOfTerms{}, dx.data(),
                context.output_gradient().data());
     });
   }
 };
 
-// y = activation(a + b). The planner knows a sum of two, and fuses it with its neighbours.
+// Implements `Add` for two inputs, as in a residual block. The planner can fuse this sum into a
+// batch norm, or fuse the next activation into it, which gives y = activation(a + b).
 template <concepts::StaticShape In>
 struct BoundAdd<In, 2> {
   using Output = In;
@@ -92,10 +97,12 @@ struct BoundAdd<In, 2> {
     merge_elements(context, AddAndActivate{context.activation()}, std::make_index_sequence<2>{});
   }
 
-  // The planner gives both inputs the one gradient, and calls this only to undo an activation.
-  static void backward(const auto& context) { undo_activation(context, context.activation()); }
+  // The planner gives both inputs the same gradient buffer. It calls this function only if an
+  // activation is fused, to apply that activation's derivative.
+  static void backward(const auto& context) { activation_backward(context, context.activation()); }
 };
 
+// Implements `Multiply` for `Count` inputs of shape `In`.
 template <concepts::StaticShape In, std::size_t Count>
 struct BoundMultiply {
   using Output = In;
@@ -108,14 +115,15 @@ struct BoundMultiply {
   }
 
   static void backward(const auto& context) {
-    for_each_source<Count>([&](auto source) {
-      differentiate<decltype(source)::value>(context, std::make_index_sequence<Count - 1>{});
+    for_each_input<Count>([&](auto input) {
+      backward_to_input<decltype(input)::value>(context, std::make_index_sequence<Count - 1>{});
     });
   }
 
-  // dx = dy times the other factors. Dividing y by this one would fail at zero.
+  // Computes the gradient of input `Own` as dy times all the other inputs. Dividing the output by
+  // this input would fail where it is zero.
   template <std::size_t Own, std::size_t... Other>
-  static void differentiate(const auto& context, std::index_sequence<Other...> /*others*/) {
+  static void backward_to_input(const auto& context, std::index_sequence<Other...> /*others*/) {
     const auto dx = context.template input_gradient<Own>();
     for_each(context.queue(), dx.size(), ProductOfFactors{}, dx.data(),
              context.output_gradient().data(),
@@ -127,7 +135,7 @@ struct BoundMultiply {
 
 namespace lamina {
 
-/// The elementwise sum of two or more inputs of one shape. Nothing broadcasts.
+/// Adds two or more inputs of the same shape, element by element. It does not broadcast.
 struct Add {
   static constexpr std::string_view name = "Add";
 
@@ -137,15 +145,15 @@ struct Add {
   template <concepts::StaticShape... In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(sizeof...(In) > 1, "Add needs two or more inputs") &&
-           LAMINA_NEEDS(detail::ShapesToMerge<In...>::alike, "Add needs inputs of one shape");
+           LAMINA_NEEDS(detail::ShapesToMerge<In...>::all_same, "Add needs inputs of one shape");
   }
 
   template <concepts::StaticShape... In>
-    requires detail::ShapesToMerge<In...>::alike
+    requires detail::ShapesToMerge<In...>::all_same
   using Bound = detail::BoundAdd<typename detail::ShapesToMerge<In...>::Front, sizeof...(In)>;
 };
 
-/// The elementwise product of two or more inputs of one shape. Nothing broadcasts.
+/// Multiplies two or more inputs of the same shape, element by element. It does not broadcast.
 struct Multiply {
   static constexpr std::string_view name = "Multiply";
 
@@ -155,11 +163,12 @@ struct Multiply {
   template <concepts::StaticShape... In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(sizeof...(In) > 1, "Multiply needs two or more inputs") &&
-           LAMINA_NEEDS(detail::ShapesToMerge<In...>::alike, "Multiply needs inputs of one shape");
+           LAMINA_NEEDS(detail::ShapesToMerge<In...>::all_same,
+                        "Multiply needs inputs of one shape");
   }
 
   template <concepts::StaticShape... In>
-    requires detail::ShapesToMerge<In...>::alike
+    requires detail::ShapesToMerge<In...>::all_same
   using Bound = detail::BoundMultiply<typename detail::ShapesToMerge<In...>::Front, sizeof...(In)>;
 };
 

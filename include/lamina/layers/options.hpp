@@ -1,4 +1,7 @@
-// The named options of layers. They go in any order after a layer's own arguments.
+// Defines the named options that follow a layer's own template arguments in any order, as in
+// `Conv2d<8, 3, Stride<2>, NoBias>`. Each option is a type that carries a kind and a value, and a
+// layer reads its options through `OptionList`. An option that only one family of layers takes is
+// defined with that family.
 #pragma once
 
 #include <array>
@@ -12,12 +15,13 @@
 
 namespace lamina {
 
-/// A kernel, stride or padding: one number for both axes, or a height and a width.
+/// An extent is the size of a kernel, stride or padding. It is either one number for both axes, or
+/// a height and a width, as in `Extent{2, 3}`.
 struct Extent {
   Index height;
   Index width;
 
-  /// A square.
+  /// Uses the same number for the height and the width.
   constexpr Extent(Index both) : height(both), width(both) {}
   constexpr Extent(Index vertical, Index horizontal) : height(vertical), width(horizontal) {}
 };
@@ -30,7 +34,8 @@ constexpr bool at_least(Extent extent, Index least) {
   return extent.height >= least && extent.width >= least;
 }
 
-// A real number as a template argument, which not every compiler allows a bare double to be.
+// Wraps a real number so that it can be a template argument, as in `Dropout<0.25>`. Not every
+// supported compiler allows a bare double there.
 struct Real {
   double value;
 
@@ -87,6 +92,7 @@ constexpr std::string_view stored_name(OptionKind kind) {
   return stored_option_names[static_cast<std::size_t>(kind)];
 }
 
+// Every option derives from this, which tells it from a type that was passed by mistake.
 struct AnyOption {};
 
 template <OptionKind Kind, auto Value>
@@ -99,24 +105,24 @@ class Option : public AnyOption {
   static constexpr auto value = Value;
 };
 
-// The options that a layer was given.
+// Answers questions, at compile time, about the options that a layer was given.
 template <class... Given>
 struct OptionList {
   static constexpr bool has([[maybe_unused]] OptionKind kind) {
     return (is_kind<Given>(kind) || ...);
   }
 
-  // Whether each is of one of these kinds, and no kind comes twice.
+  // Returns whether every given option is of one of the `known` kinds, and no kind is repeated.
   static constexpr bool only(std::initializer_list<OptionKind> known) {
     std::size_t found = 0;
     for (const OptionKind kind : known) found += has(kind) ? 1U : 0U;
     return found == sizeof...(Given);
   }
 
-  // The value of the option of this kind, or else `value`.
+  // Returns the value of the option of this kind, or the default `value` if none was given.
   template <OptionKind Kind, class Value>
   static constexpr Value get(Value value) {
-    (take<Kind, Given>(value), ...);
+    (overwrite_if_kind<Kind, Given>(value), ...);
     return value;
   }
 
@@ -131,7 +137,7 @@ struct OptionList {
   }
 
   template <OptionKind Kind, class T, class Value>
-  static constexpr void take([[maybe_unused]] Value& value) {
+  static constexpr void overwrite_if_kind([[maybe_unused]] Value& value) {
     if constexpr (is_kind<T>(Kind)) value = T::value;
   }
 };
@@ -140,30 +146,32 @@ struct OptionList {
 
 namespace lamina {
 
-/// How far a window moves between outputs.
+/// Sets how far the window of a convolution or pool moves from one output to the next.
 template <Extent Step>
 struct Stride : detail::Option<detail::OptionKind::stride, Step> {};
 
-/// How much is added on each side of the input: zeros, or for a max pool, minus infinity.
+/// Sets how many rows and columns are added on each side of the input. They hold zeros, or minus
+/// infinity for a max pool.
 template <Extent Border>
 struct Padding : detail::Option<detail::OptionKind::padding, Border> {};
 
-/// Leaves out the bias.
+/// Leaves out the layer's bias.
 struct NoBias : detail::Option<detail::OptionKind::no_bias, true> {};
 
-/// What a normalisation adds to the variance.
+/// Sets the small number that a normalisation adds to the variance.
 template <detail::Real Value>
 struct Eps : detail::Option<detail::OptionKind::eps, Value> {};
 
-/// The weight of each new batch in running statistics.
+/// Sets the weight of each new batch in a batch norm's running statistics.
 template <detail::Real Value>
 struct Momentum : detail::Option<detail::OptionKind::momentum, Value> {};
 
-/// The rate of the dropout inside a layer.
+/// Sets the rate of the dropout that is inside a layer, such as `LSTM` or `MultiheadAttention`.
 template <detail::Real Value>
 struct DropoutRate : detail::Option<detail::OptionKind::dropout, Value> {};
 
-/// An axis, counted as in PyTorch: 0 is the batch, 1 is a sample's first axis and -1 is its last.
+/// Chooses an axis, counted as in PyTorch: 0 is the batch, 1 is a sample's first axis and -1 is its
+/// last.
 template <int Axis>
 struct Dim : detail::Option<detail::OptionKind::dim, Axis> {};
 

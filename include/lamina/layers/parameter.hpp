@@ -1,3 +1,5 @@
+// Defines `Parameter`, with which a layer declares each of its weights and buffers. The model
+// allocates, initialises and saves the tensors from these declarations.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +14,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// One number for each axis of a tensor, as a value.
+// Holds one number for each axis of a tensor, such as its extents or an order of its axes. Unlike a
+// `Shape`, it is a value, so tensors of different ranks fit in one array.
 class Axes {
  public:
   constexpr Axes() = default;
@@ -23,7 +26,7 @@ class Axes {
 
   constexpr std::span<const Index> values() const { return {values_.data(), rank_}; }
 
-  // Whether these are the numbers from 0 to rank - 1, in some order.
+  // Returns whether the values are the numbers from 0 to rank - 1, in some order.
   constexpr bool permutes(std::size_t rank) const {
     for (std::size_t axis = 0; axis < rank; ++axis) {
       if (std::count(values_.begin(), values_.begin() + rank, static_cast<Index>(axis)) != 1)
@@ -47,33 +50,42 @@ class Axes {
 
 namespace lamina {
 
-/// A tensor that the model keeps for a layer.
+/// Declares a tensor that the model keeps for a layer: its name, shape and initial values.
 struct Parameter {
-  /// Who changes it. All but an absent one are saved in files.
+  /// The role says what updates the tensor. Every tensor but an absent one is saved in files.
   enum class Role : std::uint8_t {
-    trained,  ///< The optimiser updates it.
-    buffer,   ///< The layer updates it, as batch norm does its running mean.
-    counter,  ///< A buffer of `std::int64_t`.
-    absent,   ///< An option switched it off.
+    /// The optimiser updates the tensor.
+    trained,
+    /// The layer updates the tensor, as a batch norm does its running mean.
+    buffer,
+    /// The tensor is a buffer whose elements are `std::int64_t`.
+    counter,
+    /// An option switched the tensor off, so it has no elements.
+    absent,
   };
 
-  /// The last part of its name in files.
+  /// This is the last part of the tensor's name in files, such as "weight".
   std::string_view name;
-  /// Its extents in files, in PyTorch's order: up to six, in braces.
+  /// These are the tensor's extents as files hold them, in PyTorch's order. Give up to six, in
+  /// braces.
   detail::Axes shape{};
-  /// If positive, it starts uniform within `gain` / sqrt(fan_in) of zero.
+  /// If this is positive, the initial values are uniform within `gain` / sqrt(fan_in) of zero.
   Index fan_in = 0;
-  /// 1 for most of PyTorch's weights.
+  /// This scales the range of uniform initial values. It is 1 for most of PyTorch's weights.
   double gain = 1;
-  /// If `fan_in` is not positive, every element starts as this.
+  /// If neither `fan_in` nor `deviation` is positive, every element starts with this value.
   double value = 0;
-  /// If positive, and `fan_in` is not, it starts normal about `value` with this standard deviation.
+  /// If this is positive and `fan_in` is not, the initial values are normally distributed, with
+  /// mean `value` and this standard deviation.
   double deviation = 0;
-  /// If not negative, this entry of its first axis starts as zeros, as an embedding's padding does.
+  /// Unless this is negative, the row with this index along the first axis starts as zeros, as the
+  /// vector of an embedding's padding token does.
   Index zero_row = -1;
-  /// The axes of `shape` from outermost to innermost in memory, if the layer wants them reordered.
+  /// A layer that wants another order in memory than in files lists the axes of `shape` here, from
+  /// the outermost to the innermost.
   detail::Axes order{};
-  /// Which function of the context gives it: `parameter`, `buffer` or `counter`.
+  /// The role also decides which function of the context returns the tensor: `parameter`, `buffer`
+  /// or `counter`.
   Role role = Role::trained;
 };
 

@@ -1,3 +1,5 @@
+// Defines the two-dimensional pooling layers, and the implementation that pooling_1d.hpp shares.
+// The arithmetic of output sizes is in window.hpp.
 #pragma once
 
 #include "lamina/layers/window.hpp"
@@ -6,25 +8,32 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 enum class Pool : std::uint8_t { max, average };
 
+// This is true if the options suit a pool. `SamePadding` has the same kind as `Padding`, so it is
+// ruled out separately.
 template <class... Options>
 inline constexpr bool are_pool_options =
     OptionList<Options...>::only(
         {OptionKind::stride, OptionKind::padding, OptionKind::ceil_mode}) &&
     !window_of<Options...>(1, 1).same;
 
+// Implements a pool for the sizes, stride and padding in `G`. A one-dimensional pool runs as an
+// image of one row.
 template <Pool Which, Geometry G, int Dimensions = 2>
 struct BoundPool {
-  using Output = ImageAfter<G, Dimensions>;
+  using Output = OutputImage<G, Dimensions>;
 
-  static constexpr Index winners = Which == Pool::max ? winners_of_a_sample(G) : 0;
+  // A max pool saves the argmax index of each window, so its backward pass needs neither the input
+  // nor the output. This is the room for one sample's indices. Each is a byte if the window has
+  // fewer than 256 elements, and otherwise a scalar.
+  static constexpr Index argmax_count = Which == Pool::max ? winners_of_a_sample(G) : 0;
 
   static constexpr Traits traits{
       .kind = Which == Pool::max ? Kind::max_pool : Kind::opaque,
       .layout = Layout::channels_last,
       .keeps_input = false,
       .keeps_output = false,
-      .saved_scalars = has_byte_winners(G) ? 0 : winners,
-      .saved_bytes = has_byte_winners(G) ? winners : 0,
+      .saved_scalars = has_byte_winners(G) ? 0 : argmax_count,
+      .saved_bytes = has_byte_winners(G) ? argmax_count : 0,
       .flops = G.x.adaptive > 0 ? G.in_size() : G.out_size() * G.y.kernel* G.x.kernel};
 
   template <class Context>
@@ -65,8 +74,8 @@ struct BoundPool {
 
 namespace lamina {
 
-/// The largest value under each window, or NaN if there is one. Options: `Stride` (the kernel),
-/// `Padding` (0) and `CeilMode`.
+/// Takes the largest value in each window, or NaN if the window has one. The options are `Stride`
+/// (by default the kernel's size), `Padding` (default 0) and `CeilMode`.
 template <Extent Kernel, class... Options>
 struct MaxPool2d {
   static constexpr std::string_view name = "MaxPool2d";
@@ -90,11 +99,11 @@ struct MaxPool2d {
   }
 
   template <concepts::StaticShape In>
-  using Bound = detail::BoundPool<detail::Pool::max, window.over<In>()>;
+  using Bound = detail::BoundPool<detail::Pool::max, window.geometry_for<In>()>;
 };
 
-/// The mean under each window, in which padding counts as zeros. Options: `Stride` (the kernel),
-/// `Padding` (0) and `CeilMode`.
+/// Takes the mean of each window, in which padding counts as zeros. The options are `Stride` (by
+/// default the kernel's size), `Padding` (default 0) and `CeilMode`.
 template <Extent Kernel, class... Options>
 struct AvgPool2d {
   static constexpr std::string_view name = "AvgPool2d";
@@ -118,10 +127,10 @@ struct AvgPool2d {
   }
 
   template <concepts::StaticShape In>
-  using Bound = detail::BoundPool<detail::Pool::average, window.over<In>()>;
+  using Bound = detail::BoundPool<detail::Pool::average, window.geometry_for<In>()>;
 };
 
-/// The means of windows that are sized to give an output of this height and width.
+/// Takes the means of windows whose sizes are chosen to give an output of height and width `Size`.
 template <Extent Size>
 struct AdaptiveAvgPool2d {
   static constexpr std::string_view name = "AdaptiveAvgPool2d";

@@ -1,11 +1,13 @@
-// The pools of a (channels, length) input.
+// Defines the pooling layers for a (channels, length) input. They use the implementation in
+// pooling.hpp, and treat the input as an image of one row.
 #pragma once
 
 #include "lamina/layers/pooling.hpp"
 
 namespace lamina {
 
-/// `MaxPool2d` for a (channels, length) input. It has the same options, each with one number.
+/// Takes the largest value in each window of a (channels, length) input. It has the options of
+/// `MaxPool2d`, each with a single number.
 template <Index Kernel, class... Options>
 struct MaxPool1d {
   static constexpr std::string_view name = "MaxPool1d";
@@ -30,10 +32,11 @@ struct MaxPool1d {
   }
 
   template <concepts::StaticShape In>
-  using Bound = detail::BoundPool<detail::Pool::max, window.over<In>(), 1>;
+  using Bound = detail::BoundPool<detail::Pool::max, window.geometry_for<In>(), 1>;
 };
 
-/// `AvgPool2d` for a (channels, length) input. It has the same options, each with one number.
+/// Takes the mean of each window of a (channels, length) input. It has the options of `AvgPool2d`,
+/// each with a single number.
 template <Index Kernel, class... Options>
 struct AvgPool1d {
   static constexpr std::string_view name = "AvgPool1d";
@@ -58,10 +61,10 @@ struct AvgPool1d {
   }
 
   template <concepts::StaticShape In>
-  using Bound = detail::BoundPool<detail::Pool::average, window.over<In>(), 1>;
+  using Bound = detail::BoundPool<detail::Pool::average, window.geometry_for<In>(), 1>;
 };
 
-/// The means of windows that are sized to give an output of this length.
+/// Takes the means of windows whose sizes are chosen to give an output of this `Length`.
 template <Index Length>
 struct AdaptiveAvgPool1d {
   static constexpr std::string_view name = "AdaptiveAvgPool1d";

@@ -1,11 +1,14 @@
+// Defines `ConvTranspose2d`. It is described by the ordinary convolution that it reverses, which
+// maps its output back to its input. This file finds that convolution, and bound_convolution.hpp
+// has the passes.
 #pragma once
 
 #include "lamina/layers/bound_convolution.hpp"
 
 namespace lamina {
 
-/// How many rows and columns a transposed convolution adds at the end of its output. It chooses
-/// among the sizes that a strided convolution would reduce to the same one.
+/// Sets how many rows and columns a transposed convolution adds at the end of its output. A strided
+/// convolution reduces several input sizes to the same output size, and this chooses among them.
 template <Extent Extra>
 struct OutputPadding : detail::Option<detail::OptionKind::output_padding, Extra> {};
 
@@ -13,16 +16,19 @@ struct OutputPadding : detail::Option<detail::OptionKind::output_padding, Extra>
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// The convolution that a transposed one reverses, found from the size of its output.
+// Finds the convolution that a transposed convolution reverses. Below, `In` is the shape of the
+// transposed convolution's input, which is the ordinary one's output.
 struct ReversedWindow {
   SlidingWindow window;
-  Extent extra;
+  Extent output_padding;
 
-  // PyTorch's rule.
-  constexpr bool extra_is_small() const {
-    return at_least(extra, 0) &&
-           (extra.height < window.stride.height || extra.height < window.dilation.height) &&
-           (extra.width < window.stride.width || extra.width < window.dilation.width);
+  // As in PyTorch, the output padding must be less than the stride or the dilation on each axis.
+  constexpr bool output_padding_valid() const {
+    return at_least(output_padding, 0) &&
+           (output_padding.height < window.stride.height ||
+            output_padding.height < window.dilation.height) &&
+           (output_padding.width < window.stride.width ||
+            output_padding.width < window.dilation.width);
   }
 
   template <concepts::StaticShape In>
@@ -31,8 +37,9 @@ struct ReversedWindow {
            along(&Extent::width, extent_of<In>(2)).in > 0;
   }
 
+  // Returns the ordinary convolution's geometry, given the transposed one's output `channels`.
   template <concepts::StaticShape In>
-  constexpr Geometry onto(Index channels) const {
+  constexpr Geometry geometry_for(Index channels) const {
     return {.y = along(&Extent::height, extent_of<In>(1)).with_windows(extent_of<In>(1)),
             .x = along(&Extent::width, extent_of<In>(2)).with_windows(extent_of<In>(2)),
             .in_channels = channels,
@@ -41,10 +48,12 @@ struct ReversedWindow {
   }
 
  private:
+  // Describes one axis of the ordinary convolution, with an input size that gives this many
+  // windows.
   constexpr WindowAxis along(Index Extent::* axis, Index windows) const {
-    WindowAxis slide = window.along(axis, 0);
-    slide.in = slide.start(windows - 1) + slide.span() - slide.padding + extra.*axis;
-    return slide;
+    WindowAxis path = window.along(axis, 0);
+    path.in = path.start(windows - 1) + path.span() - path.padding + output_padding.*axis;
+    return path;
   }
 };
 
@@ -52,10 +61,10 @@ struct ReversedWindow {
 
 namespace lamina {
 
-/// Spreads each pixel of a (channels, height, width) input over a window of `Channels` output
-/// channels, and adds a bias: the transpose of a `Conv2d` with the same options. Options: `Stride`
-/// (1), `Padding` (0), which crops the output, `OutputPadding` (0), `Dilation` (1), `Groups` (1)
-/// and `NoBias`.
+/// Computes the transpose of a `Conv2d` with the same options: it spreads each pixel of a
+/// (channels, height, width) input over a window of `Channels` output channels, and adds a bias.
+/// The options are `Stride` (default 1), `Padding` (default 0), which crops the output,
+/// `OutputPadding` (default 0), `Dilation` (default 1), `Groups` (default 1) and `NoBias`.
 template <Index Channels, Extent Kernel, class... Options>
 struct ConvTranspose2d {
   static constexpr std::string_view name = "ConvTranspose2d";
@@ -79,7 +88,7 @@ struct ConvTranspose2d {
            LAMINA_NEEDS(window.valid() && detail::at_least(window.dilation, 1),
                         "ConvTranspose2d needs a positive kernel, stride and dilation, and no "
                         "negative padding") &&
-           LAMINA_NEEDS(reversed.extra_is_small(),
+           LAMINA_NEEDS(reversed.output_padding_valid(),
                         "ConvTranspose2d needs an OutputPadding of 0 or more that is less than its "
                         "stride or its dilation") &&
            LAMINA_NEEDS(In::rank == 3,
@@ -91,8 +100,8 @@ struct ConvTranspose2d {
   }
 
   template <concepts::StaticShape In>
-  using Bound =
-      detail::BoundTransposedConvolution<reversed.onto<In>(Channels), !Given::has(no_bias), 2>;
+  using Bound = detail::BoundTransposedConvolution<reversed.geometry_for<In>(Channels),
+                                                   !Given::has(no_bias), 2>;
 };
 
 }  // namespace lamina

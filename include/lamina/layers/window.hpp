@@ -1,5 +1,6 @@
-// What convolutions and pools share: a window that slides over a (channels, height, width) input.
-// A (channels, length) input is an image of one row.
+// Works out the sizes of a window that slides over a (channels, height, width) input, for
+// convolutions and pools. All of it runs at compile time. A (channels, length) input is treated as
+// an image of one row.
 #pragma once
 
 #include <concepts>
@@ -10,26 +11,30 @@
 
 namespace lamina {
 
-/// How far apart the inputs under a convolution's kernel are.
+/// Sets the distance between the inputs that neighbouring elements of a convolution's kernel read.
 template <Extent Spacing>
 struct Dilation : detail::Option<detail::OptionKind::dilation, Spacing> {};
 
-/// Splits a convolution's input and output channels into groups that do not see each other. With as
-/// many groups as input channels it is depthwise.
+/// Splits a convolution's input and output channels into groups, so that each output reads only the
+/// inputs of its own group. With as many groups as input channels, the convolution is depthwise.
 template <Index Count>
 struct Groups : detail::Option<detail::OptionKind::groups, Count> {};
 
-/// In place of `Padding`: the zeros that make a convolution's output as large as its input. If
-/// their number is odd, the last goes after the input. The stride must be 1.
+/// Pads a convolution's input with enough zeros to give the output the same height and width. If
+/// the number of zeros along an axis is odd, the extra one goes after the input. This option
+/// replaces `Padding`, and needs a stride of 1.
 struct SamePadding : detail::Option<detail::OptionKind::padding, Extent{0}> {};
 
-/// Gives a pool a last window that overhangs the padded input, if it starts within the input.
+/// Rounds a pool's output size up, as PyTorch's `ceil_mode` does. The last window may then reach
+/// past the padded input, provided that it starts before the input ends.
 struct CeilMode : detail::Option<detail::OptionKind::ceil_mode, true> {};
 
 }  // namespace lamina
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// Holds a layer's kernel size and options, checks them, and turns them into the `Geometry` that the
+// backend's kernels take.
 struct SlidingWindow {
   Extent kernel;
   Extent stride;
@@ -40,12 +45,16 @@ struct SlidingWindow {
   bool ceil;
 
   constexpr bool valid() const {
-    return at_least(kernel, 1) && at_least(stride, 1) && at_least(padding, 0) && can_be_same();
+    return at_least(kernel, 1) && at_least(stride, 1) && at_least(padding, 0) &&
+           stride_suits_padding();
   }
 
-  constexpr bool can_be_same() const { return !same || (stride.height == 1 && stride.width == 1); }
+  // Returns false if `SamePadding` is combined with a stride other than 1.
+  constexpr bool stride_suits_padding() const {
+    return !same || (stride.height == 1 && stride.width == 1);
+  }
 
-  // Whether no option has a height and a width that differ.
+  // Returns whether each option's height equals its width, as a one-dimensional layer needs.
   constexpr bool one_number_each() const {
     return stride.height == stride.width && padding.height == padding.width &&
            dilation.height == dilation.width;
@@ -56,25 +65,28 @@ struct SlidingWindow {
     return groups > 0 && extent_of<In>(0) % groups == 0 && out_channels % groups == 0;
   }
 
-  // Otherwise a pool could have a window with nothing but padding under it.
+  // With more padding than this, a pool could have a window that covers only padding.
   constexpr bool padded_by_half_at_most() const {
     return 2 * padding.height <= kernel.height && 2 * padding.width <= kernel.width;
   }
 
-  // The path along one axis, before SamePadding and CeilMode.
+  // Describes the window along one axis of `in` elements, ignoring `SamePadding` and `CeilMode`.
   constexpr WindowAxis along(Index Extent::* axis, Index in) const {
     return {in, kernel.*axis, stride.*axis, padding.*axis, kernel.*axis > 1 ? dilation.*axis : 1};
   }
 
+  // Returns the geometry of the window on an input of shape `In`.
   template <concepts::StaticShape In>
-  constexpr Geometry over(Index out_channels = extent_of<In>(0)) const {
-    return {.y = In::rank == 2 ? WindowAxis{} : completed(along(&Extent::height, extent_of<In>(1))),
-            .x = completed(along(&Extent::width, extent_of<In>(In::rank - 1))),
+  constexpr Geometry geometry_for(Index out_channels = extent_of<In>(0)) const {
+    return {.y = In::rank == 2 ? WindowAxis{}
+                               : apply_same_or_ceil(along(&Extent::height, extent_of<In>(1))),
+            .x = apply_same_or_ceil(along(&Extent::width, extent_of<In>(In::rank - 1))),
             .in_channels = extent_of<In>(0),
             .out_channels = out_channels,
             .groups = groups};
   }
 
+  // Returns whether there is room for at least one window along each axis.
   template <concepts::StaticShape In>
   constexpr bool fits() const {
     return (In::rank == 2 || has_window(along(&Extent::height, extent_of<In>(1)))) &&
@@ -82,21 +94,23 @@ struct SlidingWindow {
   }
 
  private:
-  constexpr bool has_window(const WindowAxis& slide) const {
-    return same || slide.span() <= slide.padded() + (ceil ? slide.stride - 1 : 0);
+  constexpr bool has_window(const WindowAxis& path) const {
+    return same || path.span() <= path.padded() + (ceil ? path.stride - 1 : 0);
   }
 
-  constexpr WindowAxis completed(WindowAxis slide) const {
+  // Adjusts an axis's padding and number of windows for `SamePadding` or `CeilMode`.
+  constexpr WindowAxis apply_same_or_ceil(WindowAxis path) const {
     if (same) {
-      slide.padding = (slide.span() - 1) / 2;
-      return slide.with_windows(slide.in);
+      path.padding = (path.span() - 1) / 2;
+      return path.with_windows(path.in);
     }
-    if (!ceil) return slide;
-    const Index last = divide_up(slide.padded() - slide.span(), slide.stride);
-    return slide.with_windows(slide.start(last) < slide.in ? last + 1 : last);
+    if (!ceil) return path;
+    const Index last = divide_up(path.padded() - path.span(), path.stride);
+    return path.with_windows(path.start(last) < path.in ? last + 1 : last);
   }
 };
 
+// Reads the window's settings from a layer's options.
 template <class... Options>
 constexpr SlidingWindow window_of(Extent kernel, Extent default_stride) {
   using Given = OptionList<Options...>;
@@ -109,12 +123,13 @@ constexpr SlidingWindow window_of(Extent kernel, Extent default_stride) {
           .ceil = Given::has(OptionKind::ceil_mode)};
 }
 
-// The shape of an image for a layer of 1 or 2 dimensions.
+// This is the shape of an image, which has no height if the layer is one-dimensional.
 template <int Dimensions, Index Channels, Index Height, Index Width>
 using ImageShape =
     std::conditional_t<Dimensions == 1, Shape<Channels, Width>, Shape<Channels, Height, Width>>;
 
+// This is the output shape of a convolution or pool with the geometry `G`.
 template <Geometry G, int Dimensions = 2>
-using ImageAfter = ImageShape<Dimensions, G.out_channels, G.y.out(), G.x.out()>;
+using OutputImage = ImageShape<Dimensions, G.out_channels, G.y.out(), G.x.out()>;
 
 }  // namespace lamina::inline LAMINA_ISA::detail
