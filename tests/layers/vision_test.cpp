@@ -55,7 +55,7 @@ TEST_CASE("The vision layers have the right gradients") {
 // Compares every pair of an input and an output with PyTorch's formula.
 template <Index In, Index Scale, bool Aligned>
 void check_stretch() {
-  using Axis = detail::Stretch<In, Scale, Aligned>;
+  using Axis = detail::ScaledAxis<In, Scale, Aligned>;
   CAPTURE(In, Scale, Aligned);
   for (Index output = 0; output < In * Scale; ++output) {
     const auto o = static_cast<double>(output);

@@ -36,8 +36,12 @@ TEST_CASE("RMSprop, Adagrad and Adadelta refuse a setting that is out of range")
 }
 
 TEST_CASE("Centered RMSprop stays finite when a gradient never changes") {
-  const detail::CenteredRmspropRule<float> rule{
-      {.lr = 1e-2F, .alpha = 0.7F, .intake = 0.3F, .eps = 1e-3F, .weight_decay = 0, .momentum = 0}};
+  const detail::CenteredRmspropRule<float> rule{{.lr = 1e-2F,
+                                                 .alpha = 0.7F,
+                                                 .one_minus_alpha = 0.3F,
+                                                 .eps = 1e-3F,
+                                                 .weight_decay = 0,
+                                                 .momentum = 0}};
   int negative_variances = 0;
   for (int hundredths = 1; hundredths < 100; ++hundredths) {
     float parameter = 0;

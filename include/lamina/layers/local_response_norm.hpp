@@ -1,4 +1,9 @@
-// Local response normalisation. It is channels-last, so a row is a pixel.
+// Defines `LocalResponseNorm`, which divides each element by a power of the sum of squares in a
+// window around it. The window is either neighbouring channels or neighbouring pixels.
+//
+// The layout is channels-last. The kernels are functors that `for_each_cell` (backend/rowwise.hpp)
+// calls with a pixel's index, and with an object that loads and stores some of that pixel's
+// channels: a SIMD vector of them on the CPU, and one on a GPU.
 #pragma once
 
 #include <cstddef>
@@ -10,17 +15,19 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A neighbourhood's sum<Back> adds up the squares in an element's window or, going back, the values
-// of the elements whose windows it is in. The two differ for an even size, which has more before
-// the element than after it.
+// This is how many neighbours before an element a window's sum covers. The forward sum is over the
+// element's own window, and the `Back` sum is over the elements whose windows contain it. The two
+// differ for an even size, since such a window has more elements before its centre than after.
 template <Index Size, bool Back>
 inline constexpr Index neighbours_before = Back ? (Size - 1) / 2 : Size / 2;
 
+// This is a window of `Size` channels of one pixel.
 template <Index Channels, Index Size>
 struct NeighbouringChannels {
   static constexpr Index channels = Channels;
   static constexpr Index count = Size;
 
+  // Returns the sum of the neighbours' squares or, for `Back`, of their values.
   template <bool Back, concepts::Scalar T, class Columns>
   LAMINA_INLINE LAMINA_HOST_DEVICE static auto sum(const T* array, Index pixel, Columns columns) {
     typename Columns::Value total{T(0)};
@@ -34,11 +41,13 @@ struct NeighbouringChannels {
   }
 };
 
+// This is a window of `Size` by `Size` pixels in one channel.
 template <Index Channels, Index Height, Index Width, Index Size>
 struct NeighbouringPixels {
   static constexpr Index channels = Channels;
   static constexpr Index count = Size * Size;
 
+  // Returns the sum of the neighbours' squares or, for `Back`, of their values.
   template <bool Back, concepts::Scalar T, class Columns>
   LAMINA_INLINE LAMINA_HOST_DEVICE static auto sum(const T* array, Index pixel, Columns columns) {
     const Range down = shifts<Back>(pixel / Width % Height, Height);
@@ -53,7 +62,7 @@ struct NeighbouringPixels {
     return total;
   }
 
-  // From a position to those of its neighbours that are in the image.
+  // Returns the offsets from a position to those of its neighbours that are inside the image.
   template <bool Back>
   LAMINA_HOST_DEVICE static Range shifts(Index position, Index length) {
     constexpr Index before = neighbours_before<Size, Back>;
@@ -61,9 +70,10 @@ struct NeighbouringPixels {
   }
 };
 
-// y = x / base^beta, where base = offset + gain * (the sum of the squares in x's window).
+// Computes the divisor in y = x / base^beta, where base = offset + gain * (the sum of the squares
+// in x's window).
 template <concepts::Scalar T>
-struct Damping {
+struct ResponseDivisor {
   T offset;
   T gain;
   T beta;
@@ -73,69 +83,73 @@ struct Damping {
     return squares * gain + offset;
   }
 
-  // base^beta. The usual exponents need only roots, which are several times as fast.
+  // Returns value^beta. The usual exponents need only square roots, which are several times as fast
+  // as a general power.
   template <Lanes V>
-  LAMINA_INLINE LAMINA_HOST_DEVICE V power(V of) const {
-    if (beta == T(1)) return of;
-    if (beta != T(0.5) && beta != T(0.75)) return any_power(of, beta);
-    const V root = sqrt(of);
+  LAMINA_INLINE LAMINA_HOST_DEVICE V power(V value) const {
+    if (beta == T(1)) return value;
+    if (beta != T(0.5) && beta != T(0.75)) return any_power(value, beta);
+    const V root = sqrt(value);
     return beta == T(0.5) ? root : root * sqrt(root);
   }
 
   template <Lanes V>
-  LAMINA_NOINLINE LAMINA_HOST_DEVICE static V any_power(V of, T exponent) {
-    return exp(log(of) * exponent);
+  LAMINA_NOINLINE LAMINA_HOST_DEVICE static V any_power(V value, T exponent) {
+    return exp(log(value) * exponent);
   }
 };
 
+// This is the forward kernel.
 template <concepts::Scalar T, class Window>
-struct DampResponses {
-  Damping<T> damping;
+struct ResponseNormForward {
+  ResponseDivisor<T> divisor;
   T* y;
   const T* x;
 
   LAMINA_HOST_DEVICE void operator()(Index pixel, auto channels) const {
     const Index at = pixel * Window::channels;
-    const auto base = damping.base(Window::template sum<false>(x, pixel, channels));
-    channels.store(y + at, channels.load(x + at) / damping.power(base));
+    const auto base = divisor.base(Window::template sum<false>(x, pixel, channels));
+    channels.store(y + at, channels.load(x + at) / divisor.power(base));
   }
 };
 
-// The first half of the backward pass: dx = dy / base^beta, and pull = dy y / base. Finding the
-// base again is cheaper than saving it.
+// This is the first backward kernel. It writes dx = dy / base^beta, the part of the gradient that
+// comes through an element's own output. It also writes term = dy y / base for the second kernel.
+// Recomputing the base is cheaper than saving it.
 template <concepts::Scalar T, class Window>
-struct OwnResponseGradient {
-  Damping<T> damping;
+struct ResponseNormDirectGradient {
+  ResponseDivisor<T> divisor;
   T* dx;
-  T* pull;
+  T* terms;
   const T* x;
   const T* dy;
 
   LAMINA_HOST_DEVICE void operator()(Index pixel, auto channels) const {
     const Index at = pixel * Window::channels;
-    const auto base = damping.base(Window::template sum<false>(x, pixel, channels));
-    const auto direct = channels.load(dy + at) / damping.power(base);
+    const auto base = divisor.base(Window::template sum<false>(x, pixel, channels));
+    const auto direct = channels.load(dy + at) / divisor.power(base);
     channels.store(dx + at, direct);
-    channels.store(pull + at, direct * channels.load(x + at) / base);
+    channels.store(terms + at, direct * channels.load(x + at) / base);
   }
 };
 
-// The second half: dx -= 2 beta gain x (the sum of the pulls of the windows that x is in).
+// This is the second backward kernel, for the part of the gradient that comes through the divisors.
+// It computes dx -= 2 beta gain x * (the sum of the terms of the windows that contain x).
 template <concepts::Scalar T, class Window>
-struct SharedResponseGradient {
+struct ResponseNormWindowGradient {
   T factor;
   T* dx;
-  const T* pull;
+  const T* terms;
   const T* x;
 
   LAMINA_HOST_DEVICE void operator()(Index pixel, auto channels) const {
     const Index at = pixel * Window::channels;
-    const auto pulls = Window::template sum<true>(pull, pixel, channels);
-    channels.store(dx + at, channels.load(dx + at) - pulls * channels.load(x + at) * factor);
+    const auto window_sum = Window::template sum<true>(terms, pixel, channels);
+    channels.store(dx + at, channels.load(dx + at) - window_sum * channels.load(x + at) * factor);
   }
 };
 
-// Given is the layer's OptionList.
+// Implements `LocalResponseNorm` for the input shape `In`. `Given` is the layer's OptionList.
 template <concepts::StaticShape In, Index Size, class Given>
 struct BoundResponseNorm {
   using Output = In;
@@ -157,9 +171,9 @@ struct BoundResponseNorm {
   template <class Context>
   static void forward(const Context& context) {
     using T = typename Context::Scalar;
-    for_each_cell<T>(
-        context.queue(), grid(context.batch_size()),
-        DampResponses<T, Window>{damping<T>(), context.output().data(), context.input().data()});
+    for_each_cell<T>(context.queue(), grid(context.batch_size()),
+                     ResponseNormForward<T, Window>{make_divisor<T>(), context.output().data(),
+                                                    context.input().data()});
   }
 
   template <class Context>
@@ -168,14 +182,16 @@ struct BoundResponseNorm {
     T* dx = context.input_gradient().data();
     if (dx == nullptr) return;
     auto queue = context.queue();
-    T* pull = queue.workspace.template take<T>(context.batch_size() * In::size);
+    T* terms = queue.workspace.template take<T>(context.batch_size() * In::size);
     const T* x = context.input().data();
     const T* dy = context.output_gradient().data();
     const RowGrid pixels = grid(context.batch_size());
-    const Damping<T> by = damping<T>();
-    for_each_cell<T>(queue, pixels, OwnResponseGradient<T, Window>{by, dx, pull, x, dy});
+    const ResponseDivisor<T> divisor = make_divisor<T>();
     for_each_cell<T>(queue, pixels,
-                     SharedResponseGradient<T, Window>{2 * by.beta * by.gain, dx, pull, x});
+                     ResponseNormDirectGradient<T, Window>{divisor, dx, terms, x, dy});
+    for_each_cell<T>(
+        queue, pixels,
+        ResponseNormWindowGradient<T, Window>{2 * divisor.beta * divisor.gain, dx, terms, x});
   }
 
   template <class Context>
@@ -190,7 +206,7 @@ struct BoundResponseNorm {
   }
 
   template <concepts::Scalar T>
-  static Damping<T> damping() {
+  static ResponseDivisor<T> make_divisor() {
     return {.offset = T(offset), .gain = T(alpha / Window::count), .beta = T(beta)};
   }
 };
@@ -199,16 +215,16 @@ struct BoundResponseNorm {
 
 namespace lamina {
 
-/// What `LocalResponseNorm` adds before it takes the power, which PyTorch calls `k`.
+/// Sets the constant that `LocalResponseNorm` adds before it takes the power. PyTorch calls it `k`.
 template <detail::Real Value>
 struct Offset : detail::Option<detail::OptionKind::offset, Value> {};
 
 /// Makes the window of `LocalResponseNorm` a square of pixels in the element's own channel.
 struct WithinMap : detail::Option<detail::OptionKind::within_map, true> {};
 
-/// y = x / (offset + alpha * mean(x^2))^beta, where the mean is over `Size` neighbouring channels,
-/// or `Size` by `Size` pixels, with zeros beyond the edges. Options: `Alpha` (1e-4), `Beta` (0.75),
-/// `Offset` (1) and `WithinMap`.
+/// Computes y = x / (offset + alpha * mean(x^2))^beta. The mean is over `Size` neighbouring
+/// channels, or with `WithinMap` over `Size` by `Size` pixels, and counts zeros beyond the edges.
+/// The other options are `Alpha` (default 1e-4), `Beta` (default 0.75) and `Offset` (default 1).
 template <Index Size, class... Options>
 struct LocalResponseNorm {
   static constexpr std::string_view name = "LocalResponseNorm";

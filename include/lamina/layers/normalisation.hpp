@@ -1,4 +1,6 @@
-// The normalisations that look at one sample at a time, and so do the same in and out of training.
+// Defines `LayerNorm` and `GroupNorm`. Their statistics come from one sample at a time, so they
+// compute the same in training and in prediction. Both are cases of one implementation,
+// `BoundNorm`. The batch norms are in batch_norm.hpp.
 #pragma once
 
 #include <array>
@@ -22,16 +24,18 @@ template <class... Options>
 struct NormSettings {
   using Given = OptionList<Options...>;
   static constexpr double eps = Given::template get<OptionKind::eps>(Real{1e-5}).value;
-  static constexpr bool weighted = !Given::has(OptionKind::no_affine);
-  static constexpr bool biased = weighted && !Given::has(OptionKind::no_bias);
+  static constexpr bool affine = !Given::has(OptionKind::no_affine);
+  static constexpr bool biased = affine && !Given::has(OptionKind::no_bias);
 
   static constexpr std::array<Parameter, 2> parameters(Axes shape) {
-    return {Parameter{.name = "weight", .shape = shape, .value = 1, .role = trained_if(weighted)},
+    return {Parameter{.name = "weight", .shape = shape, .value = 1, .role = trained_if(affine)},
             Parameter{.name = "bias", .shape = shape, .role = trained_if(biased)}};
   }
 };
 
-// A sample is [Rows][pixel][Channels], and each row has Groups groups.
+// Normalises a sample whose memory is ordered as [Rows][pixels][Channels]. Each row's channels are
+// split into `Groups` groups, and each group has one mean and variance over all its pixels. The
+// statistics keep the mean as two numbers, so that a large mean costs no accuracy.
 template <concepts::StaticShape In, Index Rows, Index Channels, Index Groups, class Settings>
 struct BoundNorm {
   static constexpr Index pixels = In::size / (Rows * Channels);
@@ -46,6 +50,7 @@ struct BoundNorm {
             .flops = 5 * In::size};
   }
 
+  // One pixel in one group is a layer norm, which has a kernel of its own.
   template <class Context, class D = typename Context::Device, class T = typename Context::Scalar>
   using Kernel = std::conditional_t<pixels == 1 && Groups == 1, LayerNormalisation<D, T>,
                                     GroupNormalisation<D, T>>;
@@ -71,6 +76,8 @@ struct BoundNorm {
     return Kernel<Context>::workspace(queue, op);
   }
 
+  // Collects the tensors of both passes. Training saves the statistics for the backward pass, and
+  // prediction takes room for them from the queue's scratch memory.
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   static GroupNormOperands<T> operands(const Context& context, auto& queue) {
     const Index batch = context.batch_size();
@@ -92,20 +99,25 @@ struct BoundNorm {
   }
 };
 
+// Returns the extents of `S` from axis `First` onwards.
 template <concepts::StaticShape S, int First, int... Later>
-constexpr Axes axes_from(std::integer_sequence<int, Later...> /*axes*/) {
+constexpr Axes extents_from(std::integer_sequence<int, Later...> /*axes*/) {
   return {extent_of<S>(First + Later)...};
 }
 
+// Implements `LayerNorm` over the axes from `Axis` to the last. Each position of the earlier axes
+// is a row, which has one pixel and one group.
 template <concepts::StaticShape In, int Axis, class Settings,
           Index Rows = lines_along<In>(Axis).outer>
 struct BoundLayerNorm : BoundNorm<In, Rows, In::size / Rows, 1, Settings> {
-  static constexpr std::array parameters =
-      Settings::parameters(axes_from<In, Axis>(std::make_integer_sequence<int, In::rank - Axis>{}));
+  static constexpr std::array parameters = Settings::parameters(
+      extents_from<In, Axis>(std::make_integer_sequence<int, In::rank - Axis>{}));
   static constexpr Traits traits = BoundLayerNorm::traits_in(Layout::plain);
+  // A sequence can be fed one time step at a time, unless the statistics include the time axis.
   static constexpr bool streams = Axis > 0;
 };
 
+// Implements `GroupNorm`, for which a whole sample is one row in the channels-last layout.
 template <concepts::StaticShape In, Index Groups, class Settings>
 struct BoundGroupNorm : BoundNorm<In, 1, extent_of<In>(0), Groups, Settings> {
   static constexpr std::array parameters = Settings::parameters({extent_of<In>(0)});
@@ -116,9 +128,10 @@ struct BoundGroupNorm : BoundNorm<In, 1, extent_of<In>(0), Groups, Settings> {
 
 namespace lamina {
 
-/// y = (x - mean) / sqrt(variance + eps) * weight + bias, with the statistics of the last axis, or
-/// of all the axes from `Dim` to the last. The weight and the bias have the shape of those axes.
-/// Options: `Dim` (-1), `Eps` (1e-5), `NoAffine` and `NoBias`.
+/// Computes y = (x - mean) / sqrt(variance + eps) * weight + bias. The statistics are taken over
+/// all the axes from `Dim` to the last, and the weight and the bias have the shape of those axes.
+/// The options are `Dim` (default -1, the last axis), `Eps` (default 1e-5), `NoAffine` and
+/// `NoBias`.
 template <class... Options>
 struct LayerNorm {
   static constexpr std::string_view name = "LayerNorm";
@@ -130,8 +143,8 @@ struct LayerNorm {
   using Settings = detail::NormSettings<Options...>;
   using Given = detail::OptionList<Options...>;
 
-  // The first axis that it normalises, counted in a sample.
-  static constexpr int first(int rank) {
+  // Returns the first normalised axis. `Dim` counts the batch as axis 0, but the result does not.
+  static constexpr int first_axis(int rank) {
     const int from = Given::template get<dim>(-1);
     return from + (from < 0 ? rank : -1);
   }
@@ -143,18 +156,18 @@ struct LayerNorm {
                "LayerNorm takes no options but Dim, Eps, NoAffine and NoBias, once each") &&
            LAMINA_NEEDS(Settings::eps > 0, "LayerNorm needs a positive Eps") &&
            LAMINA_NEEDS(
-               first(In::rank) >= 0 && first(In::rank) < In::rank,
+               first_axis(In::rank) >= 0 && first_axis(In::rank) < In::rank,
                "LayerNorm needs a Dim that its input has, other than the batch's Dim<0>") &&
-           LAMINA_NEEDS(In::rank - first(In::rank) <= 6, "LayerNorm needs six axes or fewer");
+           LAMINA_NEEDS(In::rank - first_axis(In::rank) <= 6, "LayerNorm needs six axes or fewer");
   }
 
   template <concepts::StaticShape In>
-  using Bound = detail::BoundLayerNorm<In, first(In::rank), Settings>;
+  using Bound = detail::BoundLayerNorm<In, first_axis(In::rank), Settings>;
 };
 
-/// y = (x - mean) / sqrt(variance + eps) * weight + bias, for a (channels, ...) input. Each of
-/// `Groups` runs of channels has its own statistics, and each channel its own weight and bias.
-/// Options: `Eps` (1e-5) and `NoAffine`.
+/// Computes y = (x - mean) / sqrt(variance + eps) * weight + bias for a (channels, ...) input. The
+/// channels are split into `Groups` consecutive groups. Each group has its own statistics, and each
+/// channel has its own weight and bias. The options are `Eps` (default 1e-5) and `NoAffine`.
 template <Index Groups, class... Options>
 struct GroupNorm {
   static constexpr std::string_view name = "GroupNorm";

@@ -1,4 +1,6 @@
-// LSTM and GRU.
+// Defines `LSTM` and `GRU`. This file reads their options, declares their parameters and collects
+// their tensors. recurrent_stack.hpp runs the passes, and backend/recurrent_cells.hpp has the
+// formulas of one time step.
 #pragma once
 
 #include <array>
@@ -15,17 +17,20 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Each direction of each layer has these parameters.
-inline constexpr std::array<std::string_view, 4> cell_stems{"weight_ih_l", "weight_hh_l",
-                                                            "bias_ih_l", "bias_hh_l"};
+// Each direction of each layer has these four parameters, in this order. The parameters of the
+// whole stack are listed by layer and then by direction, so entry i belongs to layer i / 4 /
+// directions, and is a weight if i % 4 < 2.
+inline constexpr std::array<std::string_view, 4> cell_parameter_prefixes{
+    "weight_ih_l", "weight_hh_l", "bias_ih_l", "bias_hh_l"};
 
-// As "bias_hh_l1_reverse", in PyTorch's order, each ending in a null.
+// Builds PyTorch's names for all the parameters, such as "bias_hh_l1_reverse", as null-terminated
+// strings.
 template <Index Layers, Index Directions>
-constexpr auto spell_stack_names() {
+constexpr auto make_stack_names() {
   std::array<std::array<char, 32>, to_size(4 * Layers * Directions)> names{};
   for (std::size_t i = 0; i < names.size(); ++i) {
     std::size_t end = 0;
-    for (const char letter : cell_stems[i % 4]) names[i][end++] = letter;
+    for (const char letter : cell_parameter_prefixes[i % 4]) names[i][end++] = letter;
     const std::size_t layer = i / 4 / Directions;
     std::size_t power = 1;
     while (10 * power <= layer) power *= 10;
@@ -37,9 +42,10 @@ constexpr auto spell_stack_names() {
 }
 
 template <Index Layers, Index Directions>
-inline constexpr auto stack_names = spell_stack_names<Layers, Directions>();
+inline constexpr auto stack_names = make_stack_names<Layers, Directions>();
 
-// Weights are stored transposed, as Linear's are. All start within 1 / sqrt(hidden) of zero.
+// Declares the parameters of all layers and directions. Weights are stored transposed, as Linear's
+// are. Every initial value is uniform within 1 / sqrt(hidden) of zero.
 template <Index Layers, Index Directions>
 constexpr auto stack_parameters(const StackShape& shape, Index gates, bool biased) {
   std::array<Parameter, to_size(4 * Layers * Directions)> all{};
@@ -58,7 +64,8 @@ constexpr auto stack_parameters(const StackShape& shape, Index gates, bool biase
   return all;
 }
 
-// `Layer` is a Recurrent, which has read the options.
+// Implements `LSTM` or `GRU` for an input of (steps, features). `Layer` is the `Recurrent` below,
+// which has read the options. `Padded` says whether the sequences' lengths are a second input.
 template <class Layer, concepts::StaticShape In, bool Padded>
 struct BoundRecurrent {
   using Cell = typename Layer::Cell;
@@ -80,7 +87,8 @@ struct BoundRecurrent {
   static constexpr auto parameters =
       stack_parameters<layers, directions>(shape, Cell::gates, Layer::biased);
 
-  // The second direction starts from the end of the sequence, which a stream has not reached.
+  // Only a layer with one direction can be fed one time step at a time. A second direction would
+  // start from the end of the sequence, which has not arrived yet.
   static constexpr bool streams = directions == 1;
 
   static constexpr Traits traits{
@@ -97,21 +105,22 @@ struct BoundRecurrent {
   template <class Context>
   using Stack = RecurrentStack<typename Context::Device, Cell, typename Context::Scalar>;
 
-  // The weight that is at place i of `parameters`.
+  // Views `data` as the weight that is entry i of `parameters`.
   template <concepts::Scalar T>
-  static Matrix<const T> matrix(std::size_t i, const T* data) {
+  static Matrix<const T> weight_matrix(std::size_t i, const T* data) {
     const Index layer = static_cast<Index>(i / 4) / directions;
     return {data, i % 4 == 0 ? shape.inputs(layer) : shape.hidden, Cell::gates * shape.hidden};
   }
 
-  // The weights follow one another, in their order.
+  // Packs all the weights for a Predictor, one after another in the order of `parameters`, and
+  // returns the number of scalars. It only counts them if `to` is null.
   template <concepts::Scalar T>
   static Index prepare(const auto& context, T* to) {
     Index used = 0;
     for (std::size_t i = 0; i < parameters.size(); ++i) {
       if (i % 4 >= 2) continue;
-      used +=
-          prepare_factor(matrix(i, context.parameter(i).data()), to != nullptr ? to + used : to);
+      used += prepare_factor(weight_matrix(i, context.parameter(i).data()),
+                             to != nullptr ? to + used : to);
     }
     return used;
   }
@@ -120,6 +129,7 @@ struct BoundRecurrent {
   static void forward(const Context& context) {
     if constexpr (Padded) {
       const std::int64_t* lengths = context.template input<1>().data();
+      // If a length is not from 1 to `steps`, this makes the model throw after the pass.
       context.report(context.queue(), FaultKind::length, lengths, 1, 1, steps);
     }
     with_operands(context, Stack<Context>::forward);
@@ -136,6 +146,7 @@ struct BoundRecurrent {
         context.queue(), {.shape = shape, .batch = context.batch_size()}, context.training());
   }
 
+  // Collects the context's tensors, and calls pass(queue, operands).
   template <class Context>
   static void with_operands(const Context& context, const auto& pass) {
     using T = typename Context::Scalar;
@@ -150,7 +161,7 @@ struct BoundRecurrent {
       if constexpr (std::same_as<typename Context::Device, Cpu>) {
         if (!weight || prepared == nullptr) continue;
         values[i / 4].prepared[i % 2] = prepared;
-        prepared += prepare_factor<T>(matrix<T>(i, nullptr), nullptr);
+        prepared += prepare_factor<T>(weight_matrix<T>(i, nullptr), nullptr);
       }
     }
     StackOperands<T> operands{.shape = shape,
@@ -170,8 +181,9 @@ struct BoundRecurrent {
   }
 };
 
-// What LSTM and GRU have in common.
-template <RecurrentCell Maths, Index Hidden, class... Options>
+// This is the base of `LSTM` and `GRU`, which differ only in their cell. It reads and checks their
+// options.
+template <RecurrentCell CellType, Index Hidden, class... Options>
 class Recurrent {
   using enum OptionKind;
   using Given = OptionList<Options...>;
@@ -179,12 +191,13 @@ class Recurrent {
   template <class, concepts::StaticShape, bool>
   friend struct BoundRecurrent;
 
-  using Cell = Maths;
+  using Cell = CellType;
   static constexpr Index hidden = Hidden;
   static constexpr Index layers = Given::template get<num_layers>(Index{1});
   static constexpr Index directions = Given::has(bidirectional) ? 2 : 1;
   static constexpr bool biased = !Given::has(no_bias);
   static constexpr bool last_only = Given::has(last_step);
+  // The rate is negative if `DropoutRate` was not given.
   static constexpr double rate = Given::template get<dropout>(Real{-1.0}).value;
 
   template <concepts::StaticShape In, Field... Lengths>
@@ -214,22 +227,24 @@ class Recurrent {
 
 namespace lamina {
 
-/// How many recurrent layers are stacked. Each reads the outputs of the one below.
+/// Sets how many recurrent layers are stacked. Each reads the outputs of the one below it.
 template <Index Count>
 struct NumLayers : detail::Option<detail::OptionKind::num_layers, Count> {};
 
-/// Gives each recurrent layer a second direction, which starts from the end of the sequence. Its
-/// hidden state follows the first direction's in the output.
+/// Gives each recurrent layer a second direction, which starts from the end of the sequence. In the
+/// output, its hidden state follows that of the first direction.
 struct Bidirectional : detail::Option<detail::OptionKind::bidirectional, true> {};
 
-/// Makes the output the top layer's final hidden state in each direction, with no axis of steps.
+/// Makes a recurrent layer return only the top layer's final hidden state in each direction, so
+/// that the output has no axis of steps.
 struct LastStep : detail::Option<detail::OptionKind::last_step, true> {};
 
-/// Long short-term memory, from (steps, features) to (steps, `Hidden` x directions), starting from
-/// a state of zeros. Options: `NumLayers`, `Bidirectional`, `NoBias`, `DropoutRate`, `LastStep`.
+/// Applies a long short-term memory to an input of (steps, features), starting from a state of
+/// zeros. The output is (steps, `Hidden` * directions). The options are `NumLayers`,
+/// `Bidirectional`, `NoBias`, `DropoutRate` and `LastStep`.
 ///
-/// An optional second input, `Of<std::int64_t, Shape<>>`, is the sample's length. Later steps are
-/// ignored, and their outputs are zeros. A pass throws if a length is not from 1 to `steps`.
+/// An optional second input, `Of<std::int64_t, Shape<>>`, gives each sample's length. Steps beyond
+/// it are ignored, and their outputs are zeros. A pass throws if a length is not from 1 to `steps`.
 template <Index Hidden, class... Options>
 struct LSTM : detail::Recurrent<detail::LstmCell, Hidden, Options...> {
   static constexpr std::string_view name = "LSTM";
@@ -239,7 +254,7 @@ struct LSTM : detail::Recurrent<detail::LstmCell, Hidden, Options...> {
   using Spelling = LSTM;
 };
 
-/// A gated recurrent unit, with the inputs, output and options of `LSTM`.
+/// Applies a gated recurrent unit. It has the same inputs, output and options as `LSTM`.
 template <Index Hidden, class... Options>
 struct GRU : detail::Recurrent<detail::GruCell, Hidden, Options...> {
   static constexpr std::string_view name = "GRU";

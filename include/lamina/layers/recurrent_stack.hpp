@@ -1,5 +1,13 @@
-// The passes of a stack of recurrent layers. All that need not go step by step is done in large
-// products. Sizes are values here, so this is compiled once for a cell, whatever the shapes.
+// Runs the forward and backward passes of a stack of LSTM or GRU layers, for recurrent.hpp.
+//
+// Only the work that depends on the previous time step has to go step by step, and the backend's
+// `Recurrence` kernel (backend/recurrence.hpp) does that. Everything else is done here, where each
+// input projection and each weight gradient is one large GEMM over all the time steps. Sizes are
+// run-time values, so this code is compiled once for each type of cell, whatever the shapes.
+//
+// A cell has `gates` gates, and `states` state vectors (h, and for an LSTM also c). Each gate has
+// two pre-activation sums, one from the input and one from the hidden state. `sides` is 1 if those
+// two have the same gradient, as in an LSTM, and 2 if they do not, as in a GRU.
 #pragma once
 
 #include <algorithm>
@@ -14,46 +22,57 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// Holds the sizes of a stack, apart from the batch size.
 struct StackShape {
   Index steps = 0;
   Index features = 0;
   Index hidden = 0;
   Index layers = 1;
   Index directions = 1;
+  // This is true if the output has only the final hidden states, and so no axis of steps.
   bool last_only = false;
-  bool padded = false;  // whether there are lengths
+  // This is true if each sample comes with its length.
+  bool padded = false;
 
-  // The sizes of a step of a layer's output and of its input.
+  // These return the size of one time step of a layer's output, and of its input.
   constexpr Index width() const { return directions * hidden; }
   constexpr Index inputs(Index layer) const { return layer == 0 ? features : width(); }
-  // Of a sample, between two layers.
+  // Returns the size of one layer's output over all the time steps of one sample.
   constexpr Index sequence() const { return steps * width(); }
-  // Of a sample: each layer's records, and the outputs of all but the top one.
+  // Returns how many scalars the forward pass saves for one sample. Each layer saves its gates, the
+  // previous hidden state, one more value that the cell chooses, and its output. The top layer's
+  // output is not needed.
   constexpr Index saved(Index gates) const { return (layers * (gates + 3) - 1) * sequence(); }
 };
 
-// The parameters of one direction of one layer, or their gradients. Each pair has the input's side
-// first. Weights are [input][gate][hidden].
+// Points to the parameters of one direction of one layer, or to their gradients. Each pair is
+// PyTorch's `_ih` tensor and then its `_hh` tensor. A weight is stored as [input][gate][hidden].
 template <concepts::ViewElement T>
 struct CellParameters {
   std::array<T*, 2> weight{};
   std::array<T*, 2> bias{};
-  std::array<const T*, 2> prepared{};  // what prepare_factor made of each weight, if anything
+  // These are the weights as a Predictor has packed them, or null.
+  std::array<const T*, 2> prepared{};
 };
 
+// Holds the arguments of both passes. A pointer to something that is not needed is null.
 template <concepts::Scalar T>
 struct StackOperands {
   StackShape shape{};
   Index batch = 0;
   const std::int64_t* lengths = nullptr;
-  std::span<const CellParameters<const T>> parameters{};  // [layer][direction]
+  // The parameters and their gradients are indexed by [layer][direction].
+  std::span<const CellParameters<const T>> parameters{};
   std::span<const CellParameters<T>> gradients{};
   const T* x = nullptr;
   T* y = nullptr;
   const T* dy = nullptr;
   T* dx = nullptr;
-  T* saved = nullptr;    // in training; any masks follow the scalars
-  T* carried = nullptr;  // [layer][state][hidden], for a batch of one
+  // In training, this holds what the backward pass needs: the scalars that `StackShape::saved`
+  // counts, for the whole batch, and then any dropout masks. It is null in inference.
+  T* saved = nullptr;
+  // When one sequence is streamed, this keeps its state between calls, as [layer][state][hidden].
+  T* carried = nullptr;
   double dropout = 0;
   RandomSource random{};
 };
@@ -65,60 +84,68 @@ struct SetToZero {
   }
 };
 
+// Runs the passes of a stack of `Cell` layers on device `D`.
 template <concepts::Device D, RecurrentCell Cell, concepts::Scalar T>
 class RecurrentStack {
   using Operands = StackOperands<T>;
   using Kernel = Recurrence<D, Cell, T>;
 
  public:
-  static std::size_t workspace(Queue<D> queue, Operands o, bool training) {
-    if (!training) o.batch = (std::min)(o.batch, samples_at_once(o.shape));
-    // Backward takes all that a training pass's forward does, and more.
-    take_scratch(queue, o, training ? Pass::backward : Pass::inference);
+  // Returns the bytes of scratch memory that the passes need.
+  static std::size_t workspace(Queue<D> queue, Operands op, bool training) {
+    if (!training) op.batch = (std::min)(op.batch, inference_batch_limit(op.shape));
+    // In training, the backward pass needs all the scratch memory of the forward pass, and more.
+    take_scratch(queue, op, training ? Pass::backward : Pass::inference);
     return (std::max)(MatrixKernels<D, T>::workspace(queue),
-                      Kernel::workspace(queue, sweep_of(o, 0)));
+                      Kernel::workspace(queue, layer_sizes(op, 0)));
   }
 
-  LAMINA_NOINLINE static void forward(Queue<D> queue, const Operands& o) {
-    const StackShape& shape = o.shape;
-    const Index group = o.saved != nullptr ? o.batch : samples_at_once(shape);
-    for (Index first = 0; first < o.batch; first += group) {
-      Operands part = o;
-      part.batch = (std::min)(group, o.batch - first);
+  LAMINA_NOINLINE static void forward(Queue<D> queue, const Operands& op) {
+    const StackShape& shape = op.shape;
+    const Index group = op.saved != nullptr ? op.batch : inference_batch_limit(shape);
+    for (Index first = 0; first < op.batch; first += group) {
+      Operands part = op;
+      part.batch = (std::min)(group, op.batch - first);
       part.x += first * shape.steps * shape.features;
       part.y += first * (shape.last_only ? shape.width() : shape.sequence());
       if (shape.padded) part.lengths += first;
-      forward_at_once(queue, part);
+      forward_batch(queue, part);
     }
   }
 
-  LAMINA_NOINLINE static void backward(Queue<D> queue, const Operands& o) {
-    const StackShape& shape = o.shape;
-    const Scratch scratch = take_scratch(queue, o, Pass::backward);
-    const Index rows = o.batch * shape.steps;
-    const Index lowest = lowest_wanted(o);
+  // Goes down from the top layer. For each, the kernel runs back through time to get the gradients
+  // of the gates' sums, and GEMMs turn those into the gradients of the weights and of the input.
+  LAMINA_NOINLINE static void backward(Queue<D> queue, const Operands& op) {
+    const StackShape& shape = op.shape;
+    const Scratch scratch = take_scratch(queue, op, Pass::backward);
+    const Index rows = op.batch * shape.steps;
+    const Index lowest = lowest_needing_gradient(op);
     for (Index layer = shape.layers - 1; layer >= lowest; --layer) {
-      RecurrentOperands<Cell, T> sweep = start(queue, o, layer, scratch);
-      sweep.dy = layer == shape.layers - 1 ? o.dy : scratch.between;
-      Kernel::backward(queue, sweep);
+      RecurrentOperands<Cell, T> recurrence = start_layer(queue, op, layer, scratch);
+      recurrence.dy = layer == shape.layers - 1 ? op.dy : scratch.between;
+      Kernel::backward(queue, recurrence);
 
-      const T* x = layer == 0 ? o.x : saved_output(o, layer - 1);
-      if (layer == 0 && shape.padded && wants_first_weights(o)) {
-        // The padding's gradients are zero, but zero times a NaN is not.
-        Kernel::blank_padding(queue, sweep.sequences, shape.features, x, scratch.blanked);
-        x = scratch.blanked;
+      const T* x = layer == 0 ? op.x : saved_output(op, layer - 1);
+      if (layer == 0 && shape.padded && needs_input_weight_gradient(op)) {
+        // The input's padding may hold NaNs. Its gradients are zero, but zero times NaN is NaN, so
+        // the weight's gradient is computed from a copy with zeros as padding.
+        Kernel::blank_padding(queue, recurrence.sequences, shape.features, x, scratch.clean_input);
+        x = scratch.clean_input;
       }
-      T* dx = layer > lowest ? scratch.between : o.dx;  // which is null unless `lowest` is 0
-      for (Index way = 0; way < shape.directions; ++way) {
-        add_gradients(queue, sweep, way, {x, rows, shape.inputs(layer)},
-                      o.gradients[to_size(layer * shape.directions + way)]);
+      // If `lowest` is above 0, the stack's input needs no gradient, and so `op.dx` is null.
+      T* dx = layer > lowest ? scratch.between : op.dx;
+      for (Index direction = 0; direction < shape.directions; ++direction) {
+        add_gradients(queue, recurrence, direction, {x, rows, shape.inputs(layer)},
+                      op.gradients[to_size(layer * shape.directions + direction)]);
         if (dx == nullptr) continue;
-        gemm(queue, share<const T>(sweep.dsums[0], way, rows, sweep.gate_width()),
-             input_weight(o, layer, way).transposed(), {dx, rows, shape.inputs(layer)},
-             {.accumulate = way > 0});
+        gemm(queue,
+             direction_matrix<const T>(recurrence.dsums[0], direction, rows,
+                                       recurrence.gate_width()),
+             input_weight(op, layer, direction).transposed(), {dx, rows, shape.inputs(layer)},
+             {.accumulate = direction > 0});
       }
-      if (layer > lowest && o.dropout > 0) {
-        Masking<D, T>::drop_again(queue, mask(o, layer - 1), dx, dx);
+      if (layer > lowest && op.dropout > 0) {
+        Masking<D, T>::drop_again(queue, mask(op, layer - 1), dx, dx);
       }
     }
   }
@@ -127,166 +154,189 @@ class RecurrentStack {
   enum class Pass : std::uint8_t { inference, training, backward };
 
   struct Scratch {
-    T* sums = nullptr;     // of the gates in inference, or their gradients
-    T* between = nullptr;  // a layer's output or its gradient, which is dead before the next is due
-    T* blanked = nullptr;
-    T* zeros = nullptr;  // a sweep's product, then its state, then its totals
+    // This holds the gates' sums in inference, and their gradients in the backward pass.
+    T* sums = nullptr;
+    // This holds the output that one layer passes to the next, or its gradient. One buffer is
+    // enough, since a layer has finished reading it before it writes its own result there.
+    T* between = nullptr;
+    // This holds a copy of the stack's input with zeros as padding.
+    T* clean_input = nullptr;
+    // These arrays of the kernel start as zeros, and so are cleared together: the result of each
+    // step's GEMM, then the state, then the sums' gradients totalled over time.
+    T* zeros = nullptr;
     Index zero_count = 0;
     Pass pass = Pass::inference;
   };
 
-  // Inference goes through a long batch in groups, since the gates are far larger than the output.
-  static Index samples_at_once(const StackShape& shape) {
-    constexpr Index most_scalars = Index{1} << 23;
-    return (std::max)(Index{64}, most_scalars / (Cell::gates * shape.sequence()));
+  // Returns how many samples inference handles at a time. It splits a large batch to bound the
+  // scratch memory, since the gates are far larger than the output.
+  static Index inference_batch_limit(const StackShape& shape) {
+    constexpr Index max_scalars = Index{1} << 23;
+    return (std::max)(Index{64}, max_scalars / (Cell::gates * shape.sequence()));
   }
 
-  static Scratch take_scratch(Queue<D>& queue, const Operands& o, Pass pass) {
+  static Scratch take_scratch(Queue<D>& queue, const Operands& op, Pass pass) {
     const auto take = [&](bool wanted, Index count) {
       return wanted ? queue.workspace.template take<T>(count) : nullptr;
     };
-    const RecurrentOperands<Cell, T> sweep = sweep_of(o, 0);
+    const RecurrentOperands<Cell, T> recurrence = layer_sizes(op, 0);
     const bool back = pass == Pass::backward;
-    const Index sequences = o.batch * o.shape.sequence();
-    const Index totals = back ? Cell::sides * sweep.gate_width() : 0;
-    const Index zero_count =
-        sweep.tracks() * (sweep.product_stride() + Cell::states * sweep.hidden + totals);
+    const Index sequences = op.batch * op.shape.sequence();
+    const Index totals = back ? Cell::sides * recurrence.gate_width() : 0;
+    const Index zero_count = recurrence.tracks() * (recurrence.product_stride() +
+                                                    Cell::states * recurrence.hidden + totals);
     return {
         .sums = take(pass != Pass::training, (back ? Cell::sides : 1) * Cell::gates * sequences),
-        .between = take(pass != Pass::training && o.shape.layers > 1, sequences),
-        .blanked = take(back && o.shape.padded, o.batch * o.shape.steps * o.shape.features),
+        .between = take(pass != Pass::training && op.shape.layers > 1, sequences),
+        .clean_input = take(back && op.shape.padded, op.batch * op.shape.steps * op.shape.features),
         .zeros = take(true, zero_count),
         .zero_count = zero_count,
         .pass = pass};
   }
 
-  static void forward_at_once(Queue<D> queue, const Operands& o) {
-    const StackShape& shape = o.shape;
-    const bool training = o.saved != nullptr;
-    const Scratch scratch = take_scratch(queue, o, training ? Pass::training : Pass::inference);
-    const Index rows = o.batch * shape.steps;
-    const T* x = o.x;
+  // Runs all the layers on the samples in `op`. For each layer, a GEMM for each direction projects
+  // the input at every time step, and then the kernel runs through time.
+  static void forward_batch(Queue<D> queue, const Operands& op) {
+    const StackShape& shape = op.shape;
+    const bool training = op.saved != nullptr;
+    const Scratch scratch = take_scratch(queue, op, training ? Pass::training : Pass::inference);
+    const Index rows = op.batch * shape.steps;
+    const T* x = op.x;
     for (Index layer = 0; layer < shape.layers; ++layer) {
       const bool top = layer == shape.layers - 1;
-      RecurrentOperands<Cell, T> sweep = start(queue, o, layer, scratch);
-      sweep.y = o.y;
-      if (!top) sweep.y = training ? saved_output(o, layer) : scratch.between;
-      for (Index way = 0; way < shape.directions; ++way) {
-        const auto& parameters = o.parameters[to_size(layer * shape.directions + way)];
-        sweep.bias[to_size(way)] = parameters.bias[1];
-        sweep.prepared[to_size(way)] = parameters.prepared[1];
-        multiply_prepared(queue, {x, rows, shape.inputs(layer)}, input_weight(o, layer, way),
-                          parameters.prepared[0],
-                          share<T>(sweep.gates, way, rows, sweep.gate_width()),
-                          {.bias = parameters.bias[0]});
+      RecurrentOperands<Cell, T> recurrence = start_layer(queue, op, layer, scratch);
+      recurrence.y = op.y;
+      if (!top) recurrence.y = training ? saved_output(op, layer) : scratch.between;
+      for (Index direction = 0; direction < shape.directions; ++direction) {
+        const auto& parameters = op.parameters[to_size(layer * shape.directions + direction)];
+        recurrence.bias[to_size(direction)] = parameters.bias[1];
+        recurrence.prepared[to_size(direction)] = parameters.prepared[1];
+        multiply_prepared(
+            queue, {x, rows, shape.inputs(layer)}, input_weight(op, layer, direction),
+            parameters.prepared[0],
+            direction_matrix<T>(recurrence.gates, direction, rows, recurrence.gate_width()),
+            {.bias = parameters.bias[0]});
       }
-      Kernel::forward(queue, sweep);
-      if (training && !top && o.dropout > 0) drop(queue, o, layer, sweep.y);
-      x = sweep.y;
+      Kernel::forward(queue, recurrence);
+      if (training && !top && op.dropout > 0) drop(queue, op, layer, recurrence.y);
+      x = recurrence.y;
     }
   }
 
-  // A layer's sweep, without any memory.
-  static RecurrentOperands<Cell, T> sweep_of(const Operands& o, Index layer) {
-    return {.sequences = {o.batch, o.shape.steps, o.lengths},
-            .hidden = o.shape.hidden,
-            .directions = o.shape.directions,
-            .last_only = o.shape.last_only && layer == o.shape.layers - 1,
-            .resumed = o.carried != nullptr};
+  // Returns the kernel's operands for one layer, with the sizes but none of the arrays.
+  static RecurrentOperands<Cell, T> layer_sizes(const Operands& op, Index layer) {
+    return {.sequences = {op.batch, op.shape.steps, op.lengths},
+            .hidden = op.shape.hidden,
+            .directions = op.shape.directions,
+            .last_only = op.shape.last_only && layer == op.shape.layers - 1,
+            .resumed = op.carried != nullptr};
   }
 
-  // A layer's sweep, with what both passes use in place and ready to start.
-  static RecurrentOperands<Cell, T> start(Queue<D> queue, const Operands& o, Index layer,
-                                          const Scratch& scratch) {
-    RecurrentOperands<Cell, T> sweep = sweep_of(o, layer);
-    for (Index way = 0; way < sweep.directions; ++way) {
-      sweep.weight[to_size(way)] = o.parameters[to_size(layer * sweep.directions + way)].weight[1];
+  // Returns the kernel's operands for one layer, with the arrays that both passes use. It zeroes
+  // the state, unless that is carried over from an earlier call.
+  static RecurrentOperands<Cell, T> start_layer(Queue<D> queue, const Operands& op, Index layer,
+                                                const Scratch& scratch) {
+    RecurrentOperands<Cell, T> recurrence = layer_sizes(op, layer);
+    for (Index direction = 0; direction < recurrence.directions; ++direction) {
+      recurrence.weight[to_size(direction)] =
+          op.parameters[to_size(layer * recurrence.directions + direction)].weight[1];
     }
-    const Index sequences = o.batch * o.shape.sequence();
-    const Index state = sweep.tracks() * sweep.hidden;
-    sweep.product = scratch.zeros;
-    if (sweep.resumed) {
-      sweep.h = o.carried + layer * Cell::states * state;
+    const Index sequences = op.batch * op.shape.sequence();
+    const Index state = recurrence.tracks() * recurrence.hidden;
+    recurrence.product = scratch.zeros;
+    if (recurrence.resumed) {
+      recurrence.h = op.carried + layer * Cell::states * state;
     } else {
-      sweep.h = sweep.product + sweep.tracks() * sweep.product_stride();
+      recurrence.h = recurrence.product + recurrence.tracks() * recurrence.product_stride();
       for_each(queue, scratch.zero_count, SetToZero{}, scratch.zeros);
     }
-    if constexpr (Cell::states > 1) sweep.c = sweep.h + state;
-    sweep.gates = scratch.pass == Pass::inference ? scratch.sums : saved_records(o, layer);
+    if constexpr (Cell::states > 1) recurrence.c = recurrence.h + state;
+    recurrence.gates = scratch.pass == Pass::inference ? scratch.sums : saved_records(op, layer);
     if (scratch.pass != Pass::inference) {
-      sweep.previous = sweep.gates + Cell::gates * sequences;
-      sweep.memo = sweep.previous + sequences;
+      recurrence.previous = recurrence.gates + Cell::gates * sequences;
+      recurrence.memo = recurrence.previous + sequences;
     }
     for (Index side = 0; side < Cell::sides && scratch.pass == Pass::backward; ++side) {
-      sweep.dsums[to_size(side)] = scratch.sums + side * Cell::gates * sequences;
-      sweep.totals[to_size(side)] = sweep.h + (Cell::states + side * Cell::gates) * state;
+      recurrence.dsums[to_size(side)] = scratch.sums + side * Cell::gates * sequences;
+      recurrence.totals[to_size(side)] = recurrence.h + (Cell::states + side * Cell::gates) * state;
     }
-    return sweep;
+    return recurrence;
   }
 
-  static T* saved_records(const Operands& o, Index layer) {
-    return o.saved + layer * (Cell::gates + 3) * o.batch * o.shape.sequence();
+  // These locate a layer's saved values, which start with its gates and end with its output.
+  static T* saved_records(const Operands& op, Index layer) {
+    return op.saved + layer * (Cell::gates + 3) * op.batch * op.shape.sequence();
   }
-  static T* saved_output(const Operands& o, Index layer) {
-    return saved_records(o, layer + 1) - o.batch * o.shape.sequence();
-  }
-
-  static Matrix<const T> input_weight(const Operands& o, Index layer, Index way) {
-    return {o.parameters[to_size(layer * o.shape.directions + way)].weight[0],
-            o.shape.inputs(layer), Cell::gates * o.shape.hidden};
+  static T* saved_output(const Operands& op, Index layer) {
+    return saved_records(op, layer + 1) - op.batch * op.shape.sequence();
   }
 
-  // One direction's part of an array that starts with an axis of tracks.
+  static Matrix<const T> input_weight(const Operands& op, Index layer, Index direction) {
+    return {op.parameters[to_size(layer * op.shape.directions + direction)].weight[0],
+            op.shape.inputs(layer), Cell::gates * op.shape.hidden};
+  }
+
+  // Returns one direction's matrix from an array whose outermost axis is the direction.
   template <concepts::ViewElement E>
-  static Matrix<E> share(E* array, Index way, Index rows, Index columns) {
-    return {array + way * rows * columns, rows, columns};
+  static Matrix<E> direction_matrix(E* array, Index direction, Index rows, Index columns) {
+    return {array + direction * rows * columns, rows, columns};
   }
 
-  static void add_gradients(Queue<D> queue, const RecurrentOperands<Cell, T>& sweep, Index way,
-                            const Matrix<const T>& x, const CellParameters<T>& gradients) {
-    const Index columns = sweep.gate_width();
-    const std::array inputs{x, share<const T>(sweep.previous, way, x.rows, sweep.hidden)};
+  // Adds to the gradients of one direction's two weights and two biases. `x` is the layer's input.
+  static void add_gradients(Queue<D> queue, const RecurrentOperands<Cell, T>& recurrence,
+                            Index direction, const Matrix<const T>& x,
+                            const CellParameters<T>& gradients) {
+    const Index columns = recurrence.gate_width();
+    const std::array inputs{
+        x, direction_matrix<const T>(recurrence.previous, direction, x.rows, recurrence.hidden)};
     for (std::size_t side = 0; side < 2; ++side) {
       const std::size_t source = Cell::sides > 1 ? side : 0;
       if (T* dweight = gradients.weight[side]) {
         gemm(queue, inputs[side].transposed(),
-             share<const T>(sweep.dsums[source], way, x.rows, columns),
+             direction_matrix<const T>(recurrence.dsums[source], direction, x.rows, columns),
              {dweight, inputs[side].columns, columns}, {.accumulate = true});
       }
       if (T* dbias = gradients.bias[side]) {
-        add_rows(queue, share<const T>(sweep.totals[source], way, sweep.sequences.batch, columns),
+        add_rows(queue,
+                 direction_matrix<const T>(recurrence.totals[source], direction,
+                                           recurrence.sequences.batch, columns),
                  dbias);
       }
     }
   }
 
-  // Backward stops at this layer, since nothing below it wants a gradient.
-  static Index lowest_wanted(const Operands& o) {
-    if (o.dx != nullptr) return 0;
-    const auto wanted = std::find_if(o.gradients.begin(), o.gradients.end(), [](const auto& one) {
-      return one.weight != std::array<T*, 2>{} || one.bias != std::array<T*, 2>{};
-    });
-    return (wanted - o.gradients.begin()) / o.shape.directions;
+  // Returns the layer at which the backward pass can stop, because nothing below it needs a
+  // gradient.
+  static Index lowest_needing_gradient(const Operands& op) {
+    if (op.dx != nullptr) return 0;
+    const auto wanted =
+        std::find_if(op.gradients.begin(), op.gradients.end(), [](const auto& cell) {
+          return cell.weight != std::array<T*, 2>{} || cell.bias != std::array<T*, 2>{};
+        });
+    return (wanted - op.gradients.begin()) / op.shape.directions;
   }
 
-  static bool wants_first_weights(const Operands& o) {
-    return o.gradients[0].weight[0] != nullptr ||
-           o.gradients[to_size(o.shape.directions - 1)].weight[0] != nullptr;
+  // Returns whether the bottom layer's input weight needs a gradient, in either direction.
+  static bool needs_input_weight_gradient(const Operands& op) {
+    return op.gradients[0].weight[0] != nullptr ||
+           op.gradients[to_size(op.shape.directions - 1)].weight[0] != nullptr;
   }
 
-  // The mask of a layer's output.
-  static Mask<T> mask(const Operands& o, Index layer) {
-    auto* masks = reinterpret_cast<std::uint8_t*>(o.saved + o.batch * o.shape.saved(Cell::gates));
-    const Index size = o.shape.sequence();
-    return mask_at_rate<T>(o.dropout, o.batch, size,
-                           masks + layer * o.batch * packed_mask_bytes(size));
+  // Returns the dropout mask of a layer's output.
+  static Mask<T> mask(const Operands& op, Index layer) {
+    auto* masks =
+        reinterpret_cast<std::uint8_t*>(op.saved + op.batch * op.shape.saved(Cell::gates));
+    const Index size = op.shape.sequence();
+    return mask_at_rate<T>(op.dropout, op.batch, size,
+                           masks + layer * op.batch * packed_mask_bytes(size));
   }
 
-  static void drop(Queue<D> queue, const Operands& o, Index layer, T* y) {
-    // Each layer of the stack has a stream of its own, far above the places of a network's layers.
-    RandomSource source = o.random;
+  static void drop(Queue<D> queue, const Operands& op, Index layer, T* y) {
+    // Random numbers are keyed by a layer's index in the network. Each layer of the stack gets its
+    // own key by an offset that is far larger than any such index.
+    RandomSource source = op.random;
     source.layer += static_cast<std::uint32_t>(layer) << 20U;
-    Masking<D, T>::drop(queue, mask(o, layer), source, y, y);
+    Masking<D, T>::drop(queue, mask(op, layer), source, y, y);
   }
 };
 

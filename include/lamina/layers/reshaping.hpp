@@ -1,5 +1,6 @@
-// Layers that compute nothing. The planner drops those that move nothing either, so they need no
-// functions.
+// Defines the layers that only rearrange elements: `Identity`, `Flatten`, `Reshape` and `Permute`.
+// If no element moves in memory, the planner drops the layer from the network, so its
+// implementation needs no `forward` or `backward`. Only `Permute` can move elements.
 #pragma once
 
 #include <array>
@@ -18,22 +19,25 @@ struct BoundIdentity {
   static constexpr Traits traits{.kind = Kind::identity};
 };
 
+// Implements a layer that gives its input's memory the shape `Out`.
 template <concepts::StaticShape Out>
 struct BoundView {
   using Output = Out;
   static constexpr Traits traits{.kind = Kind::view};
 };
 
-// How the elements move when axis i of the output is axis Axes[i] of the input, counted from 0.
+// Works out at compile time how elements move when axis i of the output is axis `Axes[i]` of the
+// input. The axes are those of one sample, counted from 0.
 template <concepts::StaticShape In, int... Axes>
 struct AxisOrder {
   using Output = typename ShapeOfExtents<extent_of<In>(Axes)...>::type;
   static constexpr std::array<int, sizeof...(Axes)> axes{Axes...};
 
-  // Some axes of the output that are also neighbours in the input, and so move as one.
+  // A run is a group of adjacent output axes that are adjacent, and in the same order, in the input
+  // too. It moves as if it were one axis, with this extent and this stride in the input.
   struct Run {
     Index extent = 1;
-    Index stride = 0;  // in the input
+    Index stride = 0;
   };
   struct Runs {
     int count = 0;
@@ -41,13 +45,15 @@ struct AxisOrder {
     Run before_last{};
   };
 
+  // Splits the output's axes into runs, ignoring axes of extent 1, and returns their number and the
+  // innermost two.
   static constexpr Runs runs() {
     Runs found;
     for (const int axis : axes) {
       const Lines lines = lines_along<In>(axis);
       if (lines.length == 1) continue;
       if (found.last.stride != lines.length * lines.inner) {
-        // Without the type's name here, nvcc drops the designators.
+        // The type is named here because nvcc would otherwise drop the designators.
         found = Runs{.count = found.count + 1, .before_last = found.last};
       }
       found.last = Run{.extent = found.last.extent * lines.length, .stride = lines.inner};
@@ -55,23 +61,26 @@ struct AxisOrder {
     return found;
   }
 
+  // With one run or none, every element stays where it is.
   static constexpr bool moves = runs().count > 1;
-  // Whether the input is a stack of matrices of `rows` by `columns`, which are transposed.
+  // `transposes` is true if the input is a stack of `rows` by `columns` matrices, and the output is
+  // the stack of their transposes. The backend has a fast kernel for that.
   static constexpr Index rows = runs().last.extent;
   static constexpr Index columns = runs().before_last.extent;
   static constexpr bool transposes =
       runs().count <= 3 && runs().before_last.stride == 1 && runs().last.stride == columns;
-  // How many consecutive elements stay together.
+  // The elements move in contiguous pieces of this length.
   static constexpr Index piece = runs().last.stride == 1 ? runs().last.extent : 1;
 
-  // Where element i of a batch of outputs is in the batch of inputs.
+  // Returns the index in a batch of inputs from which element i of a batch of outputs comes.
   LAMINA_HOST_DEVICE static Index source(Index i) {
-    auto left = static_cast<std::size_t>(i);  // unsigned division by a constant is cheaper
+    // The arithmetic is unsigned, since that makes division by a constant cheaper.
+    auto remainder = static_cast<std::size_t>(i);
     std::size_t outer = In::size;
-    const std::size_t sample = left - left % outer;
+    const std::size_t sample = remainder - remainder % outer;
     std::size_t at = sample;
-    left -= sample;
-    ((outer /= length<Axes>, at += left / outer * stride<Axes>, left %= outer), ...);
+    remainder -= sample;
+    ((outer /= length<Axes>, at += remainder / outer * stride<Axes>, remainder %= outer), ...);
     return static_cast<Index>(at);
   }
 
@@ -81,7 +90,9 @@ struct AxisOrder {
   static constexpr std::size_t stride = to_size(lines_along<In>(Axis).inner);
 };
 
-// Copies inputs to outputs, or back again. Each row is one piece.
+// This kernel copies each contiguous piece from the input to the output or, for `Back`, from the
+// output's gradient to the input's. `row` is the piece's index, and `columns` loads and stores one
+// element or one SIMD vector of it.
 template <concepts::Scalar T, class Order, bool Back>
 struct MovePieces {
   T* to;
@@ -94,6 +105,7 @@ struct MovePieces {
   }
 };
 
+// Implements a `Permute` that moves elements. `Order` is an `AxisOrder`.
 template <class Order>
 struct BoundPermute {
   using Output = typename Order::Output;
@@ -131,7 +143,7 @@ using BoundAxisOrder =
 
 namespace lamina {
 
-/// Passes its input on.
+/// Returns its input unchanged.
 struct Identity {
   static constexpr std::string_view name = "Identity";
 
@@ -142,7 +154,7 @@ struct Identity {
   using Bound = detail::BoundIdentity<In>;
 };
 
-/// Makes each sample one row of its elements, in row-major order.
+/// Gives each sample a single axis, with its elements in row-major order.
 struct Flatten {
   static constexpr std::string_view name = "Flatten";
 
@@ -154,7 +166,7 @@ struct Flatten {
 };
 
 /// Gives each sample these extents, with its elements in the same row-major order. One extent may
-/// be -1, and is then whatever keeps the number of elements.
+/// be -1, and is then inferred from the number of elements.
 template <Index... Extents>
 struct Reshape {
   static constexpr std::string_view name = "Reshape";
@@ -177,8 +189,8 @@ struct Reshape {
       typename detail::ShapeOfExtents<(Extents > 0 ? Extents : In::size / known_size)...>::type>;
 };
 
-/// Reorders a sample's axes. They are counted as in PyTorch, and the batch is left out of the list:
-/// `Permute<2, 1>` is `x.permute(0, 2, 1)`, and so is `Permute<-1, -2>`.
+/// Reorders a sample's axes. They are counted as in PyTorch, but the batch's axis 0 is left out of
+/// the list. For example, `Permute<2, 1>` and `Permute<-1, -2>` both mean `x.permute(0, 2, 1)`.
 template <int... Axes>
 struct Permute {
   static constexpr std::string_view name = "Permute";
@@ -188,12 +200,12 @@ struct Permute {
   using Spelling = Permute;
   static constexpr int rank = sizeof...(Axes);
 
-  // Counted in a sample, without the batch.
-  static constexpr int from_zero(int axis) { return axis < 0 ? rank + axis : axis - 1; }
+  // Converts PyTorch's number for an axis, in which the batch is 0, to an axis of one sample.
+  static constexpr int sample_axis(int axis) { return axis < 0 ? rank + axis : axis - 1; }
 
   static constexpr bool names_each_axis() {
     for (int axis = 0; axis < rank; ++axis) {
-      if (((from_zero(Axes) != axis) && ...)) return false;
+      if (((sample_axis(Axes) != axis) && ...)) return false;
     }
     return true;
   }
@@ -205,7 +217,7 @@ struct Permute {
   }
 
   template <concepts::StaticShape In>
-  using Bound = detail::BoundAxisOrder<detail::AxisOrder<In, from_zero(Axes)...>>;
+  using Bound = detail::BoundAxisOrder<detail::AxisOrder<In, sample_axis(Axes)...>>;
 };
 
 }  // namespace lamina

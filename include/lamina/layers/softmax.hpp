@@ -1,3 +1,5 @@
+// Defines `Softmax` and `LogSoftmax`. A classifier needs neither for training, since
+// `CrossEntropyLoss` includes the softmax.
 #pragma once
 
 #include <optional>
@@ -7,11 +9,14 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// Implements both layers for the input shape `In`, where `Axis` is counted from 0 within a sample.
+// The backward pass needs only the output.
 template <concepts::StaticShape In, int Axis, bool Log>
 struct BoundSoftmax {
   using Output = In;
 
   static constexpr Traits traits{.keeps_input = false, .flops = 3 * In::size};
+  // A sequence can be fed one time step at a time, unless the softmax is over time.
   static constexpr bool streams = Axis > 0;
 
   template <class Context>
@@ -41,6 +46,7 @@ struct BoundSoftmax {
     }
   }
 
+  // Describes a batch as [outer][length][inner], where the softmax is over the middle axis.
   static Lines lines(Index batch) {
     Lines all = lines_along<In>(Axis);
     all.outer *= batch;
@@ -48,25 +54,26 @@ struct BoundSoftmax {
   }
 };
 
+// Reads and checks the `Dim` option, for a sample with `rank` axes.
 template <class... Options>
 struct SoftmaxOptions {
   using Given = OptionList<Options...>;
 
-  static constexpr bool known = Given::only({OptionKind::dim});
+  static constexpr bool options_known = Given::only({OptionKind::dim});
 
   static constexpr int axis(int rank) {
     if (!Given::has(OptionKind::dim)) return class_axis(rank, std::nullopt);
     return class_axis(rank, Given::template get<OptionKind::dim>(0));
   }
-  static constexpr bool fits(int rank) { return axis(rank) >= 0 && axis(rank) < rank; }
+  static constexpr bool has_axis(int rank) { return axis(rank) >= 0 && axis(rank) < rank; }
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail
 
 namespace lamina {
 
-/// y = exp(x) / sum(exp(x)) along one axis. Option: `Dim`, which is by default the channels of a
-/// (channels, height, width) input, and the last axis of any other.
+/// Computes y = exp(x) / sum(exp(x)) along one axis. The only option is `Dim`. By default the axis
+/// is the channels of a (channels, height, width) input, and the last axis of any other.
 template <class... Options>
 struct Softmax {
   static constexpr std::string_view name = "Softmax";
@@ -74,21 +81,21 @@ struct Softmax {
  private:
   friend detail::PartAccess;
   using Spelling = Softmax;
-  using Chosen = detail::SoftmaxOptions<Options...>;
+  using Settings = detail::SoftmaxOptions<Options...>;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
-    return LAMINA_NEEDS(Chosen::known, "Softmax takes no option but Dim, once") &&
-           LAMINA_NEEDS(Chosen::fits(In::rank),
+    return LAMINA_NEEDS(Settings::options_known, "Softmax takes no option but Dim, once") &&
+           LAMINA_NEEDS(Settings::has_axis(In::rank),
                         "Softmax needs a Dim that its input has, other than the batch's Dim<0>");
   }
 
   template <concepts::StaticShape In>
-  using Bound = detail::BoundSoftmax<In, Chosen::axis(In::rank), false>;
+  using Bound = detail::BoundSoftmax<In, Settings::axis(In::rank), false>;
 };
 
-/// y = x - log(sum(exp(x))) along one axis, which stays finite where a `Softmax` gives zero.
-/// Option: `Dim`, as for `Softmax`.
+/// Computes y = x - log(sum(exp(x))) along one axis. The result stays finite where a `Softmax`
+/// would round to zero. The only option is `Dim`, which has the same default as for `Softmax`.
 template <class... Options>
 struct LogSoftmax {
   static constexpr std::string_view name = "LogSoftmax";
@@ -96,17 +103,17 @@ struct LogSoftmax {
  private:
   friend detail::PartAccess;
   using Spelling = LogSoftmax;
-  using Chosen = detail::SoftmaxOptions<Options...>;
+  using Settings = detail::SoftmaxOptions<Options...>;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
-    return LAMINA_NEEDS(Chosen::known, "LogSoftmax takes no option but Dim, once") &&
-           LAMINA_NEEDS(Chosen::fits(In::rank),
+    return LAMINA_NEEDS(Settings::options_known, "LogSoftmax takes no option but Dim, once") &&
+           LAMINA_NEEDS(Settings::has_axis(In::rank),
                         "LogSoftmax needs a Dim that its input has, other than the batch's Dim<0>");
   }
 
   template <concepts::StaticShape In>
-  using Bound = detail::BoundSoftmax<In, Chosen::axis(In::rank), true>;
+  using Bound = detail::BoundSoftmax<In, Settings::axis(In::rank), true>;
 };
 
 }  // namespace lamina

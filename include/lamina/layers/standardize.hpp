@@ -1,3 +1,6 @@
+// Defines `Standardize`, which scales a model's input features by their mean and standard deviation
+// over the training set. The layer only applies those statistics, and `fit` or `fit_standardize`
+// measures them.
 #pragma once
 
 #include <array>
@@ -10,7 +13,9 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// y = (x - mean) / deviation. The gradient is the same with no mean.
+// This kernel computes y = (x - mean) / deviation. The backward pass uses it too, with a null mean.
+// It treats the batch as a matrix, and each call handles the part of a row that `columns` covers,
+// which is one element or one SIMD vector.
 template <concepts::Scalar T>
 struct ShiftAndDivide {
   T* y;
@@ -18,15 +23,17 @@ struct ShiftAndDivide {
   const T* mean;
   const T* deviation;
   Index features;
-  Index run;  // the consecutive elements of one feature
+  // This many consecutive elements belong to one feature.
+  Index run_length;
 
-  // A row is one feature's run, or if that is a single element, one of each feature.
-  LAMINA_HOST_DEVICE Index width() const { return run == 1 ? features : run; }
+  // Returns the length of a row. A row is normally the consecutive elements of one feature. If the
+  // features are the innermost axis, a row has one element of each feature instead.
+  LAMINA_HOST_DEVICE Index width() const { return run_length == 1 ? features : run_length; }
 
   LAMINA_HOST_DEVICE void operator()(Index row, auto columns) const {
     using Value = typename decltype(columns)::Value;
     Value value = columns.load(x + row * width());
-    if (run == 1) {
+    if (run_length == 1) {
       if (mean != nullptr) value = value - columns.load(mean);
       value = value / columns.load(deviation);
     } else {
@@ -37,7 +44,8 @@ struct ShiftAndDivide {
   }
 };
 
-// A deviation is 0 only until it has been measured.
+// This kernel makes the model throw after the pass if the statistics have not been set. A deviation
+// is 0 only until it has been measured.
 template <concepts::Scalar T>
 struct ReportIfUnmeasured {
   const T* deviation;
@@ -48,10 +56,11 @@ struct ReportIfUnmeasured {
   }
 };
 
+// Implements `Standardize` for the input shape `In`, whose features are along `Axis`.
 template <concepts::StaticShape In, int Axis>
 struct BoundStandardize {
   static constexpr Index features = lines_along<In>(Axis).length;
-  static constexpr Index run = lines_along<In>(Axis).inner;
+  static constexpr Index run_length = lines_along<In>(Axis).inner;
 
   using Output = In;
 
@@ -64,7 +73,8 @@ struct BoundStandardize {
                                  .in_place = true,
                                  .reports = true,
                                  .flops = 2 * In::size,
-                                 .standardized_run = run};
+                                 .standardized_run = run_length};
+  // A sequence can be fed one time step at a time, unless the features are along the time axis.
   static constexpr bool streams = Axis > 0;
 
   template <class Context>
@@ -84,7 +94,8 @@ struct BoundStandardize {
   static void apply(const Context& context, const auto& to, const typename Context::Scalar* from,
                     const typename Context::Scalar* mean) {
     using T = typename Context::Scalar;
-    const ShiftAndDivide<T> functor{to.data(), from, mean, context.buffer(1).data(), features, run};
+    const ShiftAndDivide<T> functor{to.data(), from,      mean, context.buffer(1).data(),
+                                    features,  run_length};
     for_each_cell<T>(context.queue(),
                      {.rows = to.size() / functor.width(), .columns = functor.width()}, functor);
   }
@@ -94,10 +105,12 @@ struct BoundStandardize {
 
 namespace lamina {
 
-/// y = (x - mean) / std, with a mean and a standard deviation for each feature. They are buffers,
-/// which the first `fit` or `fit_standardize` sets from the training set, and which then stay. A
-/// pass throws until they are set or loaded. Option: `Dim`, the axis of the features, which is by
-/// default the channels of an input with three axes or more, and the last axis of any other.
+/// Computes y = (x - mean) / std, with a mean and a standard deviation for each feature. These are
+/// buffers, which the first `fit`, or `fit_standardize`, sets from the training set, and which
+/// training then leaves alone. A pass throws until they are set or loaded.
+///
+/// The only option is `Dim`, the axis of the features. By default that is the channels of an input
+/// with three or more axes, and the last axis of any other.
 template <class... Options>
 struct Standardize {
   static constexpr std::string_view name = "Standardize";
@@ -108,7 +121,7 @@ struct Standardize {
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
 
-  // Counted in a sample, without the batch.
+  // Converts `Dim`, in which the batch is axis 0, to an axis of one sample.
   static constexpr int axis(int rank) {
     const int chosen = Given::template get<dim>(rank > 2 ? 1 : -1);
     return chosen < 0 ? rank + chosen : chosen - 1;

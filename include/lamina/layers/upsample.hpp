@@ -1,4 +1,9 @@
-// Enlarges images. They are channels-last, so a row is a pixel and its columns are the channels.
+// Defines `Upsample`, which enlarges images by repeating or interpolating their pixels.
+//
+// The layout is channels-last. The kernels are functors that `for_each_cell` (backend/rowwise.hpp)
+// calls with a pixel's index in the batch, and with an object that loads and stores some of that
+// pixel's channels: a SIMD vector of them on the CPU, and one on a GPU. Each kernel states its
+// number of calls per sample as `rows`, and about how many values one call touches as `reads`.
 #pragma once
 
 #include <type_traits>
@@ -9,40 +14,43 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// One axis, made `Scale` times as long. Output o lies (step o + first) / unit inputs along it, and
-// holding that fraction in integers keeps the weights accurate at any size.
+// Maps between the input and output positions of one axis, which grows from `In` to `In * Scale`.
+// Output o lies at the input coordinate (step * o + first) / unit. Holding that fraction in
+// integers keeps the interpolation weights accurate at any size. `Aligned` is `AlignCorners`.
 template <Index In, Index Scale, bool Aligned>
-struct Stretch {
+struct ScaledAxis {
   static constexpr Index in = In;
   static constexpr Index scale = Scale;
   static constexpr Index out = In * Scale;
 
-  // An axis of one input has no corners to align.
+  // An axis with a single input has no corners to align.
   static constexpr bool corners = Aligned && In > 1;
   static constexpr Index step = corners ? In - 1 : 2;
   static constexpr Index first = corners ? 0 : 1 - Scale;
   static constexpr Index unit = corners ? out - 1 : 2 * Scale;
 
-  // In units, and never outside the first and last inputs.
-  LAMINA_HOST_DEVICE static Index place(Index output) {
+  // Returns an output's input coordinate times `unit`, clamped to the first and last inputs.
+  LAMINA_HOST_DEVICE static Index coordinate(Index output) {
     return minimum(maximum(step * output + first, Index{0}), (In - 1) * unit);
   }
 
-  // How much of an input goes into an output that reads it.
+  // Returns the interpolation weight of an input in an output that reads it.
   template <concepts::Scalar T>
   LAMINA_HOST_DEVICE static T weight(Index input, Index output) {
-    const Index distance = place(output) - input * unit;
+    const Index distance = coordinate(output) - input * unit;
     return static_cast<T>(unit - maximum(distance, -distance)) * (T(1) / T(unit));
   }
 
-  // The outputs that are less than one input away from this one.
+  // Returns the outputs that read this input, which are those less than one input away from it.
   LAMINA_HOST_DEVICE static Range readers(Index input) {
     return {.begin = input == 0 ? 0 : ((input - 1) * unit - first) / step + 1,
             .end = input == In - 1 ? out : ((input + 1) * unit - first + step - 1) / step};
   }
 };
 
-// Both passes have a row for each input pixel, and visit the block of outputs that repeat it.
+// This is nearest-neighbour upsampling along the axes `Y` and `X`. A call handles one input pixel
+// and the block of outputs that repeat it. The forward pass copies the pixel to the block, and the
+// `Back` pass sums the block's gradients.
 template <concepts::Scalar T, Index Channels, class Y, class X, bool Back>
 struct RepeatPixels {
   static constexpr Index rows = Y::in * X::in;
@@ -70,9 +78,10 @@ struct RepeatPixels {
   }
 };
 
-// Each output pixel blends the four inputs around it.
+// This is the forward pass of bilinear upsampling. A call interpolates one output pixel from the
+// four inputs around it.
 template <concepts::Scalar T, Index Channels, class Y, class X>
-struct BlendPixels {
+struct BilinearForward {
   static constexpr Index rows = Y::out * X::out;
   static constexpr Index reads = 4;
 
@@ -81,28 +90,31 @@ struct BlendPixels {
 
   LAMINA_HOST_DEVICE void operator()(Index pixel, auto channels) const {
     const Index row = pixel / X::out % Y::out;
-    const Index top = Y::place(row) / Y::unit;
+    const Index top = Y::coordinate(row) / Y::unit;
     const T* above = x + (pixel / rows * Y::in + top) * X::in * Channels;
     const T* below = above + (top + 1 < Y::in ? X::in * Channels : 0);
-    const T share = Y::template weight<T>(top, row);
-    channels.store(y + pixel * Channels, along(above, pixel % X::out, channels) * share +
-                                             along(below, pixel % X::out, channels) * (1 - share));
+    const T fraction = Y::template weight<T>(top, row);
+    channels.store(y + pixel * Channels,
+                   interpolate_row(above, pixel % X::out, channels) * fraction +
+                       interpolate_row(below, pixel % X::out, channels) * (1 - fraction));
   }
 
+  // Interpolates within one row of the input, for this column of the output.
   template <class Columns>
-  LAMINA_INLINE LAMINA_HOST_DEVICE static typename Columns::Value along(const T* line, Index column,
-                                                                        Columns channels) {
-    const Index left = X::place(column) / X::unit;
+  LAMINA_INLINE LAMINA_HOST_DEVICE static typename Columns::Value interpolate_row(
+      const T* image_row, Index column, Columns channels) {
+    const Index left = X::coordinate(column) / X::unit;
     const Index right = left + 1 < X::in ? left + 1 : left;
-    const T share = X::template weight<T>(left, column);
-    return channels.load(line + left * Channels) * share +
-           channels.load(line + right * Channels) * (1 - share);
+    const T fraction = X::template weight<T>(left, column);
+    return channels.load(image_row + left * Channels) * fraction +
+           channels.load(image_row + right * Channels) * (1 - fraction);
   }
 };
 
-// Each input pixel collects from the outputs that read it, so no two rows write to one place.
+// This is the backward pass of bilinear upsampling. A call gathers one input pixel's gradient from
+// the outputs that read it. No two calls write to the same place, so it needs no atomics.
 template <concepts::Scalar T, Index Channels, class Y, class X>
-struct CollectBlends {
+struct BilinearBackward {
   static constexpr Index rows = Y::in * X::in;
   static constexpr Index reads = 4 * Y::scale * X::scale;
 
@@ -118,10 +130,10 @@ struct CollectBlends {
     const Range across = X::readers(column);
     V total = T(0);
     for (Index y = down.begin; y < down.end; ++y) {
-      const T* line = dy + (pixel / rows * Y::out + y) * X::out * Channels;
+      const T* image_row = dy + (pixel / rows * Y::out + y) * X::out * Channels;
       V sum = T(0);
       for (Index x = across.begin; x < across.end; ++x) {
-        sum += channels.load(line + x * Channels) * X::template weight<T>(column, x);
+        sum += channels.load(image_row + x * Channels) * X::template weight<T>(column, x);
       }
       total += sum * Y::template weight<T>(row, y);
     }
@@ -129,12 +141,14 @@ struct CollectBlends {
   }
 };
 
-template <concepts::StaticShape In, Index Taller, Index Wider, bool Blends, bool Aligned>
+// Implements `Upsample` for the input shape `In`.
+template <concepts::StaticShape In, Index HeightScale, Index WidthScale, bool Bilinear,
+          bool Aligned>
 struct BoundUpsample {
-  // A (channels, length) input is an image of one row.
+  // A (channels, length) input is treated as an image of one row.
   static constexpr bool image = In::rank == 3;
-  using Y = Stretch<image ? extent_of<In>(1) : 1, image ? Taller : 1, Aligned>;
-  using X = Stretch<extent_of<In>(In::rank - 1), Wider, Aligned>;
+  using Y = ScaledAxis<image ? extent_of<In>(1) : 1, image ? HeightScale : 1, Aligned>;
+  using X = ScaledAxis<extent_of<In>(In::rank - 1), WidthScale, Aligned>;
   static constexpr Index channels = extent_of<In>(0);
 
   using Output =
@@ -143,12 +157,12 @@ struct BoundUpsample {
   static constexpr Traits traits{.layout = Layout::channels_last,
                                  .keeps_input = false,
                                  .keeps_output = false,
-                                 .flops = Blends ? 9 * Output::size : 0};
+                                 .flops = Bilinear ? 9 * Output::size : 0};
 
   template <class Context>
   static void forward(const Context& context) {
     using T = typename Context::Scalar;
-    using Kernel = std::conditional_t<Blends, BlendPixels<T, channels, Y, X>,
+    using Kernel = std::conditional_t<Bilinear, BilinearForward<T, channels, Y, X>,
                                       RepeatPixels<T, channels, Y, X, false>>;
     run(context, Kernel{context.output().data(), context.input().data()});
   }
@@ -156,7 +170,7 @@ struct BoundUpsample {
   template <class Context>
   static void backward(const Context& context) {
     using T = typename Context::Scalar;
-    using Kernel = std::conditional_t<Blends, CollectBlends<T, channels, Y, X>,
+    using Kernel = std::conditional_t<Bilinear, BilinearBackward<T, channels, Y, X>,
                                       RepeatPixels<T, channels, Y, X, true>>;
     T* dx = context.input_gradient().data();
     if (dx != nullptr) run(context, Kernel{dx, context.output_gradient().data()});
@@ -176,11 +190,13 @@ namespace lamina {
 /// Makes `Upsample` interpolate between the four nearest pixels.
 struct BilinearMode : detail::Option<detail::OptionKind::mode, true> {};
 
-/// Lines up the centres of the input's and the output's corner pixels, and not their outer edges.
+/// Makes `Upsample` line up the centres of the input's and the output's corner pixels, and not
+/// their outer edges, as PyTorch's `align_corners=True` does.
 struct AlignCorners : detail::Option<detail::OptionKind::align_corners, true> {};
 
-/// Enlarges a (channels, height, width) or (channels, length) input by a whole factor, repeating
-/// each pixel. Options, for images: `BilinearMode`, and with it `AlignCorners`.
+/// Enlarges a (channels, height, width) or (channels, length) input by a whole factor, by repeating
+/// each pixel. For an image, the options are `BilinearMode` and, together with that,
+/// `AlignCorners`.
 template <Extent Scale, class... Options>
 struct Upsample {
   static constexpr std::string_view name = "Upsample";
@@ -191,8 +207,8 @@ struct Upsample {
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
 
-  static constexpr Index taller = Scale.height;
-  static constexpr Index wider = Scale.width;
+  static constexpr Index height_scale = Scale.height;
+  static constexpr Index width_scale = Scale.width;
   static constexpr bool aligned = Given::has(align_corners);
 
   template <concepts::StaticShape In>
@@ -201,16 +217,16 @@ struct Upsample {
                         "Upsample takes no options but BilinearMode and AlignCorners, once each") &&
            LAMINA_NEEDS(Given::has(mode) || !aligned,
                         "Upsample takes AlignCorners only with BilinearMode") &&
-           LAMINA_NEEDS(taller > 0 && wider > 0, "Upsample needs a positive scale") &&
+           LAMINA_NEEDS(height_scale > 0 && width_scale > 0, "Upsample needs a positive scale") &&
            LAMINA_NEEDS(
                In::rank == 2 || In::rank == 3,
                "Upsample needs an input of (channels, height, width) or (channels, length)") &&
-           LAMINA_NEEDS(In::rank == 3 || (taller == wider && !Given::has(mode)),
+           LAMINA_NEEDS(In::rank == 3 || (height_scale == width_scale && !Given::has(mode)),
                         "Upsample needs an image for BilinearMode, or for a scale of two numbers");
   }
 
   template <concepts::StaticShape In>
-  using Bound = detail::BoundUpsample<In, taller, wider, Given::has(mode), aligned>;
+  using Bound = detail::BoundUpsample<In, height_scale, width_scale, Given::has(mode), aligned>;
 };
 
 }  // namespace lamina

@@ -1,3 +1,5 @@
+// Defines `BCEWithLogitsLoss`. The public struct holds the settings, and its `Scorer` computes the
+// loss and the gradient on the device (see loss.hpp).
 #pragma once
 
 #include <concepts>
@@ -10,34 +12,43 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-// Only exp(-|x|) is taken, so nothing overflows, and no small result is a difference.
-struct BinaryEntropy {
+// This kernel returns the loss of a logit x and writes its gradient, where `V` is a number or a
+// SIMD vector. Its only exponential is exp(-|x|), so nothing overflows. It never gets a small
+// result by subtraction, which would lose precision.
+struct BinaryCrossEntropy {
   double pos_weight;
-  bool for_each_class;  // then `gradient` holds the element's pos_weight on the way in
+  // If this is true, each class has its own pos_weight, and `gradient` holds the element's on
+  // entry.
+  bool per_class;
 
   template <Lanes V>
   LAMINA_HOST_DEVICE V operator()(V& gradient, V x, V target) const {
-    const V yes = target * (for_each_class ? gradient : in_lanes<V>(pos_weight));
-    const V no = V(1) - target;
+    const V positive_weight = target * (per_class ? gradient : in_lanes<V>(pos_weight));
+    const V negative_weight = V(1) - target;
     const V odds = exp(-abs(x));
-    const V likelier = V(1) / (V(1) + odds);
-    const V rarer = odds * likelier;
+    // These are sigmoid(|x|) and sigmoid(-|x|).
+    const V larger = V(1) / (V(1) + odds);
+    const V smaller = odds * larger;
     const auto negative = x < V(0);
-    gradient = no * where(negative, rarer, likelier) - yes * where(negative, likelier, rarer);
-    return (yes + no) * log1p(odds) + scale_unless_zero(where(negative, yes, no), abs(x));
+    gradient = negative_weight * where(negative, smaller, larger) -
+               positive_weight * where(negative, larger, smaller);
+    return (positive_weight + negative_weight) * log1p(odds) +
+           scale_unless_zero(where(negative, positive_weight, negative_weight), abs(x));
   }
 };
 
-// 1 if the probability is on the target's side of a half, which a NaN never is.
-struct SameSide {
+// This kernel counts correct predictions. It returns 1 if the predicted probability is on the same
+// side of 0.5 as the target, and 0 otherwise, or if the logit is NaN.
+struct IsCorrectSide {
   template <Lanes V>
   LAMINA_HOST_DEVICE V operator()(V x, V target) const {
     return where(V(0.5) < target, where(V(0) < x, V(1), V(0)), where(x <= V(0), V(1), V(0)));
   }
 };
 
+// This kernel writes each element's class weight, for a tensor of [outer][Classes][Inner].
 template <concepts::Scalar T, Index Classes, Index Inner>
-struct SpreadWeights {
+struct BroadcastWeights {
   const T* weights;
   T* elements;
 
@@ -46,13 +57,14 @@ struct SpreadWeights {
 
 }  // namespace detail
 
-/// The mean over every element of -(pos_weight y log(sigmoid(x)) + (1 - y) log(1 - sigmoid(x))).
-/// The accuracy is the share of elements for which x > 0 and y > 0.5 agree. Throws if a setting is
-/// out of range or does not fit the prediction.
+/// Computes the mean over all elements of -(pos_weight y log(sigmoid(x)) + (1 - y) log(1 -
+/// sigmoid(x))), for logits x and targets y. The accuracy is the fraction of elements for which x >
+/// 0 and y > 0.5 agree. Throws if a setting is out of range or does not fit the prediction.
 struct BCEWithLogitsLoss {
-  /// The weight of a positive target: none, one for all the classes, or one for each.
+  /// This weights the positive targets. It may be empty, or hold one weight for all the classes, or
+  /// one for each.
   std::vector<double> pos_weight{};
-  /// The axis of those classes, as for `CrossEntropyLoss`.
+  /// This is the axis of the classes, with the same meaning and default as in `CrossEntropyLoss`.
   std::optional<int> dim{};
 
   LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
@@ -68,8 +80,8 @@ struct BCEWithLogitsLoss {
 
   template <concepts::StaticShape Prediction, detail::Field Target>
   static constexpr auto requirements() {
-    constexpr bool alike = std::same_as<Prediction, Target>;
-    return LAMINA_NEEDS(alike,
+    constexpr bool same_shape = std::same_as<Prediction, Target>;
+    return LAMINA_NEEDS(same_shape,
                         "BCEWithLogitsLoss needs a target with the prediction's shape and scalar");
   }
 };
@@ -78,8 +90,8 @@ template <concepts::Device D, concepts::Scalar T>
 struct detail::Scorer<BCEWithLogitsLoss, D, T> {
   explicit Scorer(const BCEWithLogitsLoss& loss)
       : weights_("BCEWithLogitsLoss's pos_weight", loss.pos_weight),
-        entropy_{.pos_weight = loss.pos_weight.empty() ? 1 : loss.pos_weight[0],
-                 .for_each_class = loss.pos_weight.size() > 1},
+        kernel_{.pos_weight = loss.pos_weight.empty() ? 1 : loss.pos_weight[0],
+                .per_class = loss.pos_weight.size() > 1},
         dim_(loss.dim) {}
 
   template <class Context>
@@ -90,31 +102,35 @@ struct detail::Scorer<BCEWithLogitsLoss, D, T> {
     const T* y = context.target().data();
     T* gradient = context.gradient().data();
     if constexpr (Prediction::rank == 0) {
-      weights_.one_for_each(1);
+      // A prediction with no axes has one class, so this throws if there are several weights.
+      weights_.checked_data(1);
     } else {
       const int axis = checked_class_axis<Prediction>("BCEWithLogitsLoss", dim_);
-      if (entropy_.for_each_class) spread<Prediction>(queue, axis, count, gradient);
+      if (kernel_.per_class) broadcast_weights<Prediction>(queue, axis, count, gradient);
     }
-    Summation<D>::sum_of(queue, count, entropy_, result, gradient, x, y);
-    Summation<D>::template sum_of<AsHits>(queue, count, SameSide{}, result, x, y);
+    Summation<D>::sum_of(queue, count, kernel_, result, gradient, x, y);
+    Summation<D>::template sum_of<AsHits>(queue, count, IsCorrectSide{}, result, x, y);
   }
 
  private:
-  // Gives each element its class's weight. The extents are constants, so that nothing is divided.
+  // Writes each element's class weight to `elements`. It searches for the `Axis` that equals the
+  // run-time `axis`, so that the kernel's extents are constants and it needs no division
+  // instruction.
   template <concepts::StaticShape Prediction, int Axis = 0>
-  void spread(Queue<D> queue, int axis, Index count, T* elements) const {
+  void broadcast_weights(Queue<D> queue, int axis, Index count, T* elements) const {
     constexpr Index classes = lines_along<Prediction>(Axis).length;
     constexpr Index inner = lines_along<Prediction>(Axis).inner;
     if (axis == Axis) {
-      for_each_position(queue, count,
-                        SpreadWeights<T, classes, inner>{weights_.one_for_each(classes), elements});
+      for_each_position(
+          queue, count,
+          BroadcastWeights<T, classes, inner>{weights_.checked_data(classes), elements});
     } else if constexpr (Axis + 1 < Prediction::rank) {
-      spread<Prediction, Axis + 1>(queue, axis, count, elements);
+      broadcast_weights<Prediction, Axis + 1>(queue, axis, count, elements);
     }
   }
 
   ClassWeights<D, T> weights_;
-  BinaryEntropy entropy_;
+  BinaryCrossEntropy kernel_;
   std::optional<int> dim_;
 };
 

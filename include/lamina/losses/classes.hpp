@@ -1,4 +1,5 @@
-// What the losses of classifiers share: where the classes are, and a weight for each.
+// Has what the classification losses share: finding the axis of the classes, and keeping a weight
+// for each class on the device.
 #pragma once
 
 #include <cmath>
@@ -10,7 +11,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// The axis of a prediction that holds its classes. Throws if there is no such axis.
+// Returns the axis of one sample's prediction that holds the classes. `dim` is the user's choice,
+// if any, in which the batch is axis 0. Throws, naming `owner`, if there is no such axis.
 template <concepts::StaticShape Prediction>
 int checked_class_axis(std::string_view owner, std::optional<int> dim) {
   const int axis = class_axis(Prediction::rank, dim);
@@ -21,11 +23,12 @@ int checked_class_axis(std::string_view owner, std::optional<int> dim) {
   return axis;
 }
 
-// A list of weights from a loss's settings, on the device. It may be empty.
+// Holds a copy on the device of a loss's list of class weights, which may be empty.
 template <concepts::Device D, concepts::Scalar T>
 class ClassWeights {
  public:
-  // `setting` is as in "CrossEntropyLoss's weight", and is kept.
+  // Throws if a weight is negative or not finite. `setting` names the list in errors, as in
+  // "CrossEntropyLoss's weight", and must outlive this object.
   ClassWeights(std::string_view setting, const std::vector<double>& weights) : setting_(setting) {
     Storage<Cpu> rounded{sizeof(T) * weights.size()};
     for (std::size_t i = 0; i < weights.size(); ++i) {
@@ -42,8 +45,9 @@ class ClassWeights {
 
   Index size() const { return static_cast<Index>(weights_.bytes() / sizeof(T)); }
 
-  // Null if there are none. Throws if there are some, but not one for each class.
-  const T* one_for_each(Index classes) const {
+  // Returns the weights, or null if the list is empty. Throws if a list that is not empty does not
+  // have one weight for each class.
+  const T* checked_data(Index classes) const {
     if (size() != 0 && size() != classes) {
       fail(setting_, " has ", size(), " entries, but the model has ", classes, " classes");
     }

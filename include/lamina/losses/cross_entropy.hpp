@@ -1,3 +1,7 @@
+// Defines `CrossEntropyLoss`, which includes the softmax. The public struct holds the settings, and
+// its `Scorer` checks them and runs the kernel (see loss.hpp). Labels, probabilities, smoothing and
+// class weights all reduce to one weighted target probability for each class, so a single kernel
+// (backend/classification.hpp) serves every combination.
 #pragma once
 
 #include <concepts>
@@ -12,17 +16,18 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-// Whether the labels have the prediction's shape without this axis.
-template <concepts::StaticShape Prediction, concepts::StaticShape Places>
+// Returns whether the labels' shape is the prediction's shape with this axis removed.
+template <concepts::StaticShape Prediction, concepts::StaticShape TargetShape>
 constexpr bool labels_fit(int axis) {
-  bool fit = Places::rank + 1 == Prediction::rank;
-  for (int i = 0; fit && i < Places::rank; ++i) {
-    fit = Places::extents[to_size(i)] == Prediction::extents[to_size(i < axis ? i : i + 1)];
+  bool fit = TargetShape::rank + 1 == Prediction::rank;
+  for (int i = 0; fit && i < TargetShape::rank; ++i) {
+    fit = TargetShape::extents[to_size(i)] == Prediction::extents[to_size(i < axis ? i : i + 1)];
   }
   return fit;
 }
 
-// The first axis that could hold the classes, or the rank if none could.
+// Returns the first axis of the prediction that could hold the classes for this target, or the
+// prediction's rank if none could.
 template <concepts::StaticShape Prediction, Field Target>
 constexpr int first_class_axis() {
   if constexpr (std::same_as<typename Typed<Target>::Element, std::int64_t>) {
@@ -36,19 +41,22 @@ constexpr int first_class_axis() {
 
 }  // namespace detail
 
-/// The mean of -log(softmax(logits)[label]). The target is an `std::int64_t` label for each
-/// position of the prediction, or has the prediction's shape and holds probabilities. Throws if a
-/// label is neither a class nor ignored, or if a setting is out of range or does not fit the
-/// shapes.
+/// Computes the mean of -log(softmax(logits)[label]). The target either has an `std::int64_t` label
+/// for each position of the prediction, or has the prediction's shape and holds probabilities.
+/// Throws if a label is neither a class nor `ignore_index`, or if a setting is out of range or does
+/// not fit the shapes.
 struct CrossEntropyLoss {
-  /// Of each class, or empty. With labels, the mean divides by the sum of their weights.
+  /// This holds a weight for each class, or is empty. With labels as targets, the mean divides by
+  /// the sum of their weights.
   std::vector<double> weight{};
-  /// A position with this label has no loss, weight or gradient, and accuracy leaves it out.
+  /// A position with this label has no loss, weight or gradient, and does not count towards
+  /// accuracy.
   std::int64_t ignore_index = -100;
-  /// The part of each target, from 0 to 1, that is spread evenly over the classes.
+  /// This fraction of each target, from 0 to 1, is spread evenly over all the classes.
   double label_smoothing = 0;
-  /// The axis of the classes, counted as `Dim` does. By default it is the channels of a
-  /// (channels, height, width) prediction, and the last axis of any other, whatever the extents.
+  /// This is the axis of the classes, where the batch is axis 0 and the last axis is -1. By default
+  /// it is the channels of a (channels, height, width) prediction, and the last axis of any other,
+  /// whatever their extents.
   std::optional<int> dim{};
 
   LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
@@ -90,10 +98,10 @@ struct detail::Scorer<CrossEntropyLoss, D, T> {
   template <class Context>
   void score(Queue<D> queue, const Context& context, Score* result) const {
     using Prediction = RowOf<typename decltype(context.prediction())::Shape>;
-    using Places = RowOf<typename decltype(context.target())::Shape>;
+    using TargetShape = RowOf<typename decltype(context.target())::Shape>;
     using Target = typename decltype(context.target())::Element;
     const int axis = checked_class_axis<Prediction>("CrossEntropyLoss", dim_);
-    check_targets<Prediction, Places, Target>(axis);
+    check_targets<Prediction, TargetShape, Target>(axis);
 
     Lines lines = lines_along<Prediction>(axis);
     lines.outer *= context.prediction().extent(0);
@@ -102,18 +110,22 @@ struct detail::Scorer<CrossEntropyLoss, D, T> {
                    .x = context.prediction().data(),
                    .targets = context.target().data(),
                    .gradient = context.gradient().data(),
-                   .weights = weights_.one_for_each(lines.length),
-                   .places = places_in<Places>()},
+                   .weights = weights_.checked_data(lines.length),
+                   .places = label_layout<TargetShape>()},
         .ignore_index = ignore_index_,
         .kept = static_cast<T>(1 - smoothing_),
         .spread = static_cast<T>(smoothing_ / static_cast<double>(lines.length))};
-    constexpr int earliest = first_class_axis<Prediction, Of<std::int64_t, Places>>();
+    // The kernel for classes that are not the innermost axis is compiled only if the shapes allow
+    // that case.
+    constexpr int earliest = first_class_axis<Prediction, Of<std::int64_t, TargetShape>>();
     constexpr bool strided = (concepts::Scalar<Target> ? 0 : earliest) < Prediction::rank - 1;
     Classification<D, T>::template cross_entropy<strided>(queue, loss, result);
   }
 
  private:
-  template <concepts::StaticShape Prediction, concepts::StaticShape Places,
+  // Throws if the settings do not suit the targets. The compiler cannot check this, since `dim` and
+  // `ignore_index` are run-time values.
+  template <concepts::StaticShape Prediction, concepts::StaticShape TargetShape,
             concepts::Element Target>
   void check_targets([[maybe_unused]] int axis) const {
     if constexpr (concepts::Scalar<Target>) {
@@ -121,18 +133,20 @@ struct detail::Scorer<CrossEntropyLoss, D, T> {
         fail("CrossEntropyLoss cannot ignore class ", ignore_index_, " in probabilities");
       }
     } else if constexpr (Prediction::rank > 1) {
-      if (!labels_fit<Prediction, Places>(axis)) {
+      if (!labels_fit<Prediction, TargetShape>(axis)) {
         fail("CrossEntropyLoss takes dim ", axis + 1, " of a prediction of ", Prediction::extents,
-             " for the classes, which labels of ", Places::extents,
-             " do not fit; set .dim = ", first_class_axis<Prediction, Of<Target, Places>>() + 1);
+             " for the classes, which labels of ", TargetShape::extents, " do not fit; set .dim = ",
+             first_class_axis<Prediction, Of<Target, TargetShape>>() + 1);
       }
     }
   }
 
-  template <concepts::StaticShape Places>
-  static LabelPlaces places_in() {
-    if constexpr (Places::rank == 2) return {.count = Places::size, .columns = Places::extents[1]};
-    return {.count = Places::size};
+  // Describes how one sample's labels are arranged, so that an error can say where a bad one is.
+  template <concepts::StaticShape TargetShape>
+  static LabelPlaces label_layout() {
+    if constexpr (TargetShape::rank == 2)
+      return {.count = TargetShape::size, .columns = TargetShape::extents[1]};
+    return {.count = TargetShape::size};
   }
 
   ClassWeights<D, T> weights_;

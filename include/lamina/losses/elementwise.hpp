@@ -1,4 +1,6 @@
-// Losses that are one generic function, with no derivative written for it.
+// Turns a generic function of a prediction and a target into a loss. Nobody writes the derivative:
+// the function is run on dual numbers (core/dual.hpp), which carry a derivative along with each
+// value. Users reach this through `ElementwiseLoss`, and the losses in robust.hpp use it too.
 #pragma once
 
 #include <concepts>
@@ -11,8 +13,10 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
+// This kernel returns the function's value, and writes its derivative with respect to the
+// prediction. `V` is a number or a SIMD vector.
 template <class Function>
-struct LossAndSlope {
+struct LossAndDerivative {
   Function function;
 
   template <Lanes V>
@@ -23,28 +27,29 @@ struct LossAndSlope {
   }
 };
 
-// The Scorer of the mean of a function.
+// Sums the function over a batch on the device, and writes the gradient. It is the base of the
+// `Scorer` (see loss.hpp) of each loss that is defined by such a function.
 template <class Function, concepts::Device D>
 class FunctionScorer {
  public:
-  explicit FunctionScorer(const Function& function) : each_{function} { validate_part(function); }
+  explicit FunctionScorer(const Function& function) : kernel_{function} { validate_part(function); }
 
   void score(Queue<D> queue, const auto& context, Score* result) const {
-    Summation<D>::sum_of(queue, context.prediction().size(), each_, result,
+    Summation<D>::sum_of(queue, context.prediction().size(), kernel_, result,
                          context.gradient().data(), context.prediction().data(),
                          context.target().data());
   }
 
  private:
-  LossAndSlope<Function> each_;
+  LossAndDerivative<Function> kernel_;
 };
 
 }  // namespace detail
 
-/// The mean of function(prediction, target) over every element. `Function` has a generic
-/// `operator()(auto prediction, auto target) const`, which is `LAMINA_HOST_DEVICE` for a GPU. The
-/// derivative follows from it. If it has `validate()`, a trainer calls that when it is made, and a
-/// checkpoint keeps its `name` and `fields`.
+/// Computes the mean of function(prediction, target) over all elements, and differentiates it
+/// automatically. `Function` needs a generic `operator()(auto prediction, auto target) const`,
+/// which must be marked `LAMINA_HOST_DEVICE` to run on a GPU. If it has `validate()`, a trainer's
+/// constructor calls that. If it has `name` and `fields`, a checkpoint stores them.
 template <class Function>
 struct ElementwiseLoss {
   Function function{};
@@ -66,11 +71,11 @@ struct ElementwiseLoss {
   static constexpr auto requirements() {
     using Number = detail::Dual<float>;
     constexpr bool usable = detail::Differentiable<Function, Number, Number>;
-    constexpr bool alike = std::same_as<Prediction, Target>;
+    constexpr bool same_shape = std::same_as<Prediction, Target>;
     return LAMINA_NEEDS(usable,
                         "ElementwiseLoss needs a plain struct with a generic "
                         "operator()(auto prediction, auto target) const") &&
-           LAMINA_NEEDS(alike,
+           LAMINA_NEEDS(same_shape,
                         "ElementwiseLoss needs a target with the prediction's shape and scalar");
   }
 };
@@ -78,7 +83,7 @@ struct ElementwiseLoss {
 template <class Function>
 ElementwiseLoss(Function) -> ElementwiseLoss<Function>;
 
-// Here Clang 14 would take a parameter named Function for detail::Function.
+// The parameter is named F because Clang 14 would mistake `Function` here for `detail::Function`.
 template <class F, concepts::Device D, concepts::Scalar T>
 struct detail::Scorer<ElementwiseLoss<F>, D, T> : FunctionScorer<F, D> {
   explicit Scorer(const ElementwiseLoss<F>& loss) : FunctionScorer<F, D>(loss.function) {}

@@ -1,4 +1,15 @@
-// The contract between a loss and the trainer.
+// Defines what a loss is, and how the trainer calls one.
+//
+// A loss returns a sum and a weight, not a mean. The trainer adds these up over micro-batches and
+// ranks and divides once, so the result does not depend on how a batch is split.
+//
+// Every loss has `compute(context)`, which returns its result to the host. A built-in loss also has
+// a `Scorer`, which leaves the result in device memory. The trainer uses the Scorer where there is
+// one, so that it need not wait for a GPU at each step. Beside its settings, a built-in loss has
+// these private members, which the library reaches through `PartAccess`:
+//
+// - `name` and `fields(keep)` list the loss and its settings for a checkpoint.
+// - `requirements<Prediction, Target>()` checks the shapes at compile time.
 #pragma once
 
 #include <concepts>
@@ -11,19 +22,19 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// What a loss found in some samples. The trainer adds these up over batches and ranks, and
-/// divides once.
+/// Holds a loss's totals over some samples. The trainer adds these up over batches and ranks, and
+/// then divides once.
 struct LossSum {
-  /// Of the samples' losses.
+  /// This is the sum of the samples' losses.
   double sum = 0;
-  /// What the sum is divided by to give the mean: the number of samples or of elements, or the sum
+  /// Dividing `sum` by this gives the mean. It is the number of samples or of elements, or the sum
   /// of the labels' weights.
   double weight = 0;
-  /// For a classifier, how many predictions were right, and out of how many.
+  /// For a classifier, `correct` predictions were right, out of `classified` in all.
   double correct = 0;
   double classified = 0;
 
-  /// Adds what was found in other samples.
+  /// Adds the totals of other samples.
   LossSum& operator+=(const LossSum& other) {
     sum += other.sum;
     weight += other.weight;
@@ -35,12 +46,13 @@ struct LossSum {
 
 namespace detail {
 
-// The place of a batch's row in its data set, if `numbers` says.
-inline Index number_of(Index row, std::span<const Index> numbers) {
-  return numbers.empty() ? row : numbers[to_size(row)];
+// Returns the data set's index for a row of the batch, or the row itself if no indices are given.
+inline Index dataset_index(Index row, std::span<const Index> indices) {
+  return indices.empty() ? row : indices[to_size(row)];
 }
 
-// What a loss is given.
+// A loss is given this context, which has one batch's tensors on device `D`. `Output` and `Target`
+// describe one sample of the prediction and of the target.
 template <concepts::Device D, concepts::Scalar T, concepts::StaticShape Output, Field Target>
 class LossContext {
   using Predictions = View<Batched<Output>, D, const T>;
@@ -52,28 +64,32 @@ class LossContext {
   using Scalar = T;
 
   LossContext(Predictions prediction, Targets target, Gradients gradient,
-              std::span<const Index> numbers)
-      : prediction_(prediction), target_(target), gradient_(gradient), numbers_(numbers) {}
+              std::span<const Index> indices)
+      : prediction_(prediction), target_(target), gradient_(gradient), indices_(indices) {}
 
   Predictions prediction() const { return prediction_; }
   Targets target() const { return target_; }
-  // Where the loss writes the gradient of its sum.
+  // The loss writes the gradient of its sum, with respect to the prediction, to this view.
   Gradients gradient() const { return gradient_; }
-  // What to call a row of the batch in an error.
-  Index sample_number(Index row) const { return number_of(row, numbers_); }
+  // Returns the index by which an error message should name this row of the batch.
+  Index sample_number(Index row) const { return dataset_index(row, indices_); }
 
  private:
   Predictions prediction_;
   Targets target_;
   Gradients gradient_;
-  std::span<const Index> numbers_;
+  std::span<const Index> indices_;
 };
 
+// The `Loss` concept tries `compute` on this arbitrary context.
 using AnyLossContext = LossContext<Cpu, float, Shape<1>, Shape<1>>;
 
-// A built-in loss specialises this. It is made from the loss, which it checks, and holds whatever
-// that needs on the device. Its score(queue, context, Score*) neither waits nor allocates, once it
-// has seen a batch of that size.
+// A Scorer computes a built-in loss on the device, and each such loss specialises it. The
+// constructor checks the loss's settings, and copies any that are needed to the device.
+// score(queue, context, result) writes the gradient, and leaves the totals in `*result`, which is
+// in device memory. It neither waits nor allocates, once it has seen a batch of that size.
+//
+// This primary template stands for a user's loss, which has no Scorer.
 template <class L, concepts::Device D, concepts::Scalar T>
 struct Scorer {
   using Missing = void;
@@ -81,15 +97,18 @@ struct Scorer {
   explicit Scorer(const L& /*loss*/) {}
 };
 
+// Holds if the loss has specialised Scorer.
 template <class L>
 concept ScoredOnDevice = !requires { typename Scorer<L, Cpu, float>::Missing; };
 
-// Whether a loss of a batch is the sum of the losses of its parts, as each built-in one is.
+// This is true if the loss of a batch is the sum of the losses of its parts, so that the trainer
+// may compute it a part at a time. That holds for every built-in loss, and a user's can declare it.
 template <class L>
 inline constexpr bool is_per_sample = ScoredOnDevice<L> || requires {
   requires bool { L::per_sample };
 };
 
+// Throws the error for a label that is not one of the classes.
 [[noreturn]] inline void fail_on_label(const Score& score, Index sample) {
   const auto [count, columns] = score.places;
   const Index position = score.bad_position;
@@ -103,15 +122,17 @@ inline constexpr bool is_per_sample = ScoredOnDevice<L> || requires {
        ", but the model's classes are 0 to ", score.classes - 1);
 }
 
-// Throws if there was a bad label. `number` gives what to call a row of the batch.
-LossSum conclude(const Score& score, const std::invocable<Index> auto& number) {
-  if (score.bad_sample >= 0) fail_on_label(score, number(score.bad_sample));
+// Converts a Scorer's result to a LossSum, and throws if it records a bad label. `sample_index`
+// maps a row of the batch to the index by which the message names that sample.
+LossSum conclude(const Score& score, const std::invocable<Index> auto& sample_index) {
+  if (score.bad_sample >= 0) fail_on_label(score, sample_index(score.bad_sample));
   return {.sum = score.loss,
           .weight = score.weight,
           .correct = static_cast<double>(score.correct),
           .classified = static_cast<double>(score.classified)};
 }
 
+// Runs a Scorer, waits for its result, and returns that to the host.
 template <class L, concepts::Device D, concepts::Scalar T>
 LossSum score_now(Scorer<L, D, T>& scorer, const auto& context) {
   const auto score = Queue<D>::template fetch<Score>(
@@ -119,15 +140,18 @@ LossSum score_now(Scorer<L, D, T>& scorer, const auto& context) {
   return conclude(score, [&](Index row) { return context.sample_number(row); });
 }
 
-// The `compute` of a built-in loss. A user's loss may call it, and then no trainer has checked that
-// the shapes suit it. From this depth, reporting the verdict itself would take over 25 lines.
+// Implements `compute` for every built-in loss, with a temporary Scorer.
+//
+// A user's loss may call such a `compute`, and then no trainer has checked the shapes, so this
+// function does. Its message is a general one, because the loss's own compile error would be more
+// than 25 lines long from this depth of calls.
 template <class L, concepts::Device D, concepts::Scalar T, class Output, Field Target>
 LossSum score_once(const L& loss, const LossContext<D, T, Output, Target>& context) {
-  constexpr bool suited = !is_unmet<decltype(verdict_of<L, Output, Untyped<Target, T>>())>;
-  static_assert(suited,
+  constexpr bool shapes_fit = !is_unmet<decltype(verdict_of<L, Output, Untyped<Target, T>>())>;
+  static_assert(shapes_fit,
                 "this built-in loss needs another prediction or target; give it to a Trainer by "
                 "itself to see which");
-  if constexpr (suited) {
+  if constexpr (shapes_fit) {
     Scorer<L, D, T> scorer{loss};
     return score_now(scorer, context);
   } else {
@@ -139,10 +163,13 @@ LossSum score_once(const L& loss, const LossContext<D, T, Output, Target>& conte
 
 namespace concepts {
 
-/// A value with any `requirements<Prediction, Target>()`, and `LossSum compute(context)`. That
-/// reads `context.prediction()` and `context.target()`, and writes `context.gradient()`. It may
-/// pass its context on to the `compute` of a built-in loss. It is given each batch whole, over all
-/// micro-batches and ranks, unless it has `static constexpr bool per_sample = true`.
+/// A loss is a copyable value with a function `LossSum compute(context)`, which reads
+/// `context.prediction()` and `context.target()`, and writes `context.gradient()`. It may pass its
+/// context on to the `compute` of a built-in loss, and may check shapes in
+/// `requirements<Prediction, Target>()`.
+///
+/// A loss is given each batch whole, gathered over all micro-batches and ranks, unless it declares
+/// `static constexpr bool per_sample = true`.
 template <class L>
 concept Loss = std::copyable<L> && requires(const L& loss, const detail::AnyLossContext& context) {
   { loss.compute(context) } -> std::same_as<LossSum>;

@@ -1,4 +1,4 @@
-// Every built-in loss.
+// Includes every built-in loss. loss.hpp explains how a loss is written.
 #pragma once
 
 #include "lamina/losses/binary_cross_entropy.hpp"

@@ -1,3 +1,5 @@
+// Defines `MSELoss`, the simplest example of a built-in loss. The public struct checks the shapes,
+// and its `Scorer` computes the loss and the gradient on the device (see loss.hpp).
 #pragma once
 
 #include <concepts>
@@ -8,6 +10,8 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
+// This kernel returns the squared error and writes its derivative. `V` is a number or a SIMD
+// vector.
 struct SquaredError {
   template <Lanes V>
   LAMINA_HOST_DEVICE V operator()(V& gradient, V prediction, V target) const {
@@ -19,7 +23,7 @@ struct SquaredError {
 
 }  // namespace detail
 
-/// The mean of (prediction - target)^2 over every element.
+/// Computes the mean of (prediction - target)^2 over all elements.
 struct MSELoss {
   LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
 
@@ -30,8 +34,9 @@ struct MSELoss {
 
   template <concepts::StaticShape Prediction, detail::Field Target>
   static constexpr auto requirements() {
-    constexpr bool alike = std::same_as<Prediction, Target>;
-    return LAMINA_NEEDS(alike, "MSELoss needs a target with the prediction's shape and scalar");
+    constexpr bool same_shape = std::same_as<Prediction, Target>;
+    return LAMINA_NEEDS(same_shape,
+                        "MSELoss needs a target with the prediction's shape and scalar");
   }
 };
 

@@ -1,3 +1,5 @@
+// Defines `MultiMarginLoss`, the multi-class hinge loss. The public struct holds the settings, and
+// its `Scorer` (see loss.hpp) checks them and runs the kernel in backend/classification.hpp.
 #pragma once
 
 #include <cmath>
@@ -11,13 +13,16 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// The mean over samples of weight[label] / classes times the sum, over the other classes, of
-/// max(0, margin - x[label] + x[class])^p. Throws if a label is not one of the classes, or if a
-/// setting is out of range.
+/// Computes the mean of a hinge loss over the samples. For one sample, it sums max(0, margin -
+/// x[label] + x[class])^p over the classes other than the label, and multiplies that by
+/// weight[label] / classes. Throws if a label is not one of the classes, or if a setting is out of
+/// range.
 struct MultiMarginLoss {
-  int p = 1;  ///< 1 or 2.
+  /// The exponent must be 1 or 2.
+  int p = 1;
   double margin = 1;
-  std::vector<double> weight{};  ///< Of each class, or empty.
+  /// This holds a weight for each class, or is empty.
+  std::vector<double> weight{};
 
   LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
 
@@ -56,7 +61,7 @@ struct detail::Scorer<MultiMarginLoss, D, T> {
                                          .x = x.data(),
                                          .targets = context.target().data(),
                                          .gradient = context.gradient().data(),
-                                         .weights = weights_.one_for_each(x.extent(1))};
+                                         .weights = weights_.checked_data(x.extent(1))};
     Classification<D, T>::multi_margin(queue, {logits, margin_, squared_}, result);
   }
 

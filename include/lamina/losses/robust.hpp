@@ -1,4 +1,6 @@
-// The losses for regression that an outlier sways less than it does a squared error.
+// Defines `L1Loss` and `HuberLoss`, the regression losses that are less sensitive to outliers than
+// a squared error is. Each is a generic function, which elementwise.hpp differentiates
+// automatically.
 #pragma once
 
 #include <concepts>
@@ -26,7 +28,7 @@ struct HuberError {
 
 }  // namespace detail
 
-/// The mean of |prediction - target| over every element.
+/// Computes the mean of |prediction - target| over all elements.
 struct L1Loss {
   LossSum compute(const auto& context) const { return detail::score_once(*this, context); }
 
@@ -37,13 +39,13 @@ struct L1Loss {
 
   template <concepts::StaticShape Prediction, detail::Field Target>
   static constexpr auto requirements() {
-    constexpr bool alike = std::same_as<Prediction, Target>;
-    return LAMINA_NEEDS(alike, "L1Loss needs a target with the prediction's shape and scalar");
+    constexpr bool same_shape = std::same_as<Prediction, Target>;
+    return LAMINA_NEEDS(same_shape, "L1Loss needs a target with the prediction's shape and scalar");
   }
 };
 
-/// With e = |prediction - target|, the mean over every element of e^2 / 2 where e < delta, and of
-/// delta (e - delta / 2) elsewhere. Throws unless `delta` is positive.
+/// Computes the mean over all elements of e^2 / 2 where e < delta, and of delta (e - delta / 2)
+/// elsewhere, with e = |prediction - target|. Throws unless `delta` is positive.
 struct HuberLoss {
   double delta = 1;
 
@@ -57,8 +59,9 @@ struct HuberLoss {
 
   template <concepts::StaticShape Prediction, detail::Field Target>
   static constexpr auto requirements() {
-    constexpr bool alike = std::same_as<Prediction, Target>;
-    return LAMINA_NEEDS(alike, "HuberLoss needs a target with the prediction's shape and scalar");
+    constexpr bool same_shape = std::same_as<Prediction, Target>;
+    return LAMINA_NEEDS(same_shape,
+                        "HuberLoss needs a target with the prediction's shape and scalar");
   }
 };
 

@@ -1,4 +1,5 @@
-// Losses for a model with several outputs.
+// Defines `Losses`, which gives a model with several outputs one loss for each. It only holds the
+// losses and their weights, and the trainer evaluates them.
 #pragma once
 
 #include <tuple>
@@ -8,7 +9,7 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// In `Losses`: a loss whose mean is multiplied by `weight`.
+/// Gives one of the losses in `Losses` a weight, by which its mean is multiplied.
 template <concepts::Loss L>
 struct Weighted {
   L loss;
@@ -20,6 +21,7 @@ Weighted(L, Number) -> Weighted<L>;
 
 namespace detail {
 
+// Gives a loss the weight 1, unless it has a weight already.
 template <concepts::Loss L>
 Weighted<L> weighted(L loss) {
   return {std::move(loss)};
@@ -29,24 +31,26 @@ Weighted<L> weighted(Weighted<L> loss) {
   return loss;
 }
 
+// This is the type of the loss in an argument of `Losses`, without any `Weighted` around it.
 template <class Term>
 using LossIn = decltype(weighted(std::declval<Term>()).loss);
 
-// The library's way to the tuple in a Losses.
+// Lets the library read the private tuple of a `Losses`.
 struct LossTerms {
   static const auto& of(const auto& losses) { return losses.terms_; }
 };
 
 }  // namespace detail
 
-/// One loss for each output, as in `Losses{CrossEntropyLoss{}, Weighted{MSELoss{}, 0.3}}`. The
-/// objective is the weighted sum of their means, and the targets are a tuple.
+/// Holds one loss for each of a model's outputs, as in `Losses{CrossEntropyLoss{},
+/// Weighted{MSELoss{}, 0.3}}`. Training minimises the weighted sum of their means. The targets are
+/// a tuple, with one for each output.
 template <concepts::Loss... L>
 class Losses {
  public:
-  explicit Losses(auto... each)
-    requires(sizeof...(each) == sizeof...(L) && sizeof...(L) > 1)
-      : terms_{detail::weighted(std::move(each))...} {}
+  explicit Losses(auto... losses)
+    requires(sizeof...(losses) == sizeof...(L) && sizeof...(L) > 1)
+      : terms_{detail::weighted(std::move(losses))...} {}
 
  private:
   friend detail::LossTerms;
@@ -60,6 +64,7 @@ Losses(First, Second, Rest...)
 
 namespace detail {
 
+// This is true if `T` is a `Losses`.
 template <class T>
 inline constexpr bool is_several = false;
 template <class... L>
@@ -68,7 +73,7 @@ inline constexpr bool is_several<Losses<L...>> = true;
 template <class... L>
 inline constexpr bool is_per_sample<Losses<L...>> = (is_per_sample<L> && ...);
 
-// What a trainer minimises.
+// An objective is what a trainer minimises: either one loss or a `Losses`.
 template <class T>
 concept Objective = concepts::Loss<T> || is_several<T>;
 

@@ -1,3 +1,5 @@
+// Defines `Adadelta`. The public struct holds the settings, and at each step builds an update rule,
+// which the trainer runs on every element of the parameters (see optimizer.hpp).
 #pragma once
 
 #include <array>
@@ -8,30 +10,33 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
+// Updates one number or SIMD vector of parameters, and the running mean squares of their gradients
+// and of their changes.
 template <concepts::Scalar T>
 struct AdadeltaRule {
   using OnLanes = void;
 
   T lr;
   T rho;
-  T intake;  // 1 - rho
+  T one_minus_rho;
   T eps;
   T weight_decay;
 
   template <Lanes V>
   LAMINA_HOST_DEVICE void operator()(V& parameter, V gradient, V& square, V& change_square) const {
     gradient += V(weight_decay) * parameter;
-    square = V(rho) * square + V(intake) * gradient * gradient;
+    square = V(rho) * square + V(one_minus_rho) * gradient * gradient;
     const V change = sqrt((change_square + V(eps)) / (square + V(eps))) * gradient;
-    change_square = V(rho) * change_square + V(intake) * change * change;
+    change_square = V(rho) * change_square + V(one_minus_rho) * change * change;
     parameter = parameter - V(lr) * change;
   }
 };
 
 }  // namespace detail
 
-/// Scales each gradient by the size of its recent updates over that of its recent values, as
-/// `torch.optim.Adadelta`. A trainer throws if a setting is negative, or if `rho` is above 1.
+/// Scales each gradient by the root mean square of the recent updates, divided by that of the
+/// recent gradients, as `torch.optim.Adadelta` does. A trainer throws if a setting is negative, or
+/// if `rho` is above 1.
 struct Adadelta {
   double lr = 1;
   double rho = 0.9;
@@ -44,7 +49,7 @@ struct Adadelta {
   void update(const Context& context) const {
     context.apply(detail::AdadeltaRule<T>{.lr = static_cast<T>(lr),
                                           .rho = static_cast<T>(rho),
-                                          .intake = static_cast<T>(1 - rho),
+                                          .one_minus_rho = static_cast<T>(1 - rho),
                                           .eps = static_cast<T>(eps),
                                           .weight_decay = static_cast<T>(weight_decay)},
                   context.state(0), context.state(1));

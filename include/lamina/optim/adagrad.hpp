@@ -1,3 +1,5 @@
+// Defines `Adagrad`. The public struct holds the settings, and at each step builds an update rule,
+// which the trainer runs on every element of the parameters (see optimizer.hpp).
 #pragma once
 
 #include <array>
@@ -8,6 +10,7 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
+// Updates one number or SIMD vector of parameters, and the sum of their squared gradients.
 template <concepts::Scalar T>
 struct AdagradRule {
   using OnLanes = void;
@@ -15,11 +18,15 @@ struct AdagradRule {
   double lr;
   double lr_decay;
   T weight_decay;
-  T initial_sum;  // 0 after the first update
+  // The state starts as zeros, so the first update adds the initial accumulator value through this.
+  // It is 0 in every later update.
+  T initial_sum;
   T eps;
   Index step = 0;
-  T step_size = 0;  // the rate after its decay
+  // This is the learning rate after its decay.
+  T step_size = 0;
 
+  // Sets the values that depend on the step count. A GPU may call this again to correct the count.
   LAMINA_HOST_DEVICE void set_step(Index number) {
     step = number;
     step_size = static_cast<T>(lr / (1 + static_cast<double>(step - 1) * lr_decay));
@@ -35,8 +42,8 @@ struct AdagradRule {
 
 }  // namespace detail
 
-/// Divides each gradient by the root of the sum of its squares so far, as `torch.optim.Adagrad`. A
-/// trainer throws if a setting is negative.
+/// Divides each gradient by the square root of the sum of its squares so far, as
+/// `torch.optim.Adagrad` does. A trainer throws if a setting is negative.
 struct Adagrad {
   double lr = 1e-2;
   double lr_decay = 0;

@@ -1,3 +1,6 @@
+// Defines `Adam` and `AdamW`, which differ only in their weight decay. The public structs hold the
+// settings, and at each step build an update rule, which the trainer runs on every element of the
+// parameters (see optimizer.hpp).
 #pragma once
 
 #include <array>
@@ -9,6 +12,8 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
+// Updates one number or SIMD vector of parameters, and the running means of the gradient and of its
+// square.
 template <concepts::Scalar T>
 struct AdamRule {
   using OnLanes = void;
@@ -16,15 +21,20 @@ struct AdamRule {
   double lr;
   double beta1;
   double beta2;
-  T mean_intake;
-  T square_intake;
+  T one_minus_beta1;
+  T one_minus_beta2;
   T eps;
-  T penalty;    // Adam's weight decay, which joins the gradient
-  T shrinkage;  // AdamW's, which does not
+  // Adam's weight decay adds this multiple of the parameter to the gradient. It is 0 for AdamW.
+  T l2_penalty;
+  // AdamW's weight decay multiplies the parameter by this. It is 1 for Adam.
+  T decay_factor;
   Index step = 0;
-  T step_size = 0;   // the rate, corrected for the mean's start at zero
-  T correction = 0;  // the same correction for the root of the squares
+  // This is the learning rate divided by the bias correction of the mean, 1 - beta1^step.
+  T step_size = 0;
+  // This is the bias correction for the root of the mean square, 1 / sqrt(1 - beta2^step).
+  T correction = 0;
 
+  // Sets the values that depend on the step count. A GPU may call this again to correct the count.
   LAMINA_HOST_DEVICE void set_step(Index number) {
     step = number;
     step_size = static_cast<T>(lr / (1 - std::pow(beta1, static_cast<double>(step))));
@@ -33,16 +43,17 @@ struct AdamRule {
 
   template <Lanes V>
   LAMINA_HOST_DEVICE void operator()(V& parameter, V gradient, V& mean, V& square) const {
-    gradient += V(penalty) * parameter;
-    mean += V(mean_intake) * (gradient - mean);
-    square = V(1 - square_intake) * square + V(square_intake) * gradient * gradient;
+    gradient += V(l2_penalty) * parameter;
+    mean += V(one_minus_beta1) * (gradient - mean);
+    square = V(1 - one_minus_beta2) * square + V(one_minus_beta2) * gradient * gradient;
     parameter =
-        parameter * V(shrinkage) - V(step_size) * mean / (sqrt(square) * V(correction) + V(eps));
+        parameter * V(decay_factor) - V(step_size) * mean / (sqrt(square) * V(correction) + V(eps));
   }
 };
 
 inline constexpr std::array<std::string_view, 2> adam_state{"exp_avg", "exp_avg_sq"};
 
+// Lists the settings that a checkpoint stores.
 void adam_fields(auto& adam, auto& keep) {
   keep("lr", adam.lr);
   keep("betas", adam.betas);
@@ -65,19 +76,19 @@ void update_adam(const Context& context, const auto& adam, bool decoupled) {
   AdamRule<T> rule{.lr = adam.lr,
                    .beta1 = beta1,
                    .beta2 = beta2,
-                   .mean_intake = static_cast<T>(1 - beta1),
-                   .square_intake = static_cast<T>(1 - beta2),
+                   .one_minus_beta1 = static_cast<T>(1 - beta1),
+                   .one_minus_beta2 = static_cast<T>(1 - beta2),
                    .eps = static_cast<T>(adam.eps),
-                   .penalty = static_cast<T>(decoupled ? 0 : adam.weight_decay),
-                   .shrinkage = static_cast<T>(decoupled ? 1 - adam.lr * adam.weight_decay : 1)};
+                   .l2_penalty = static_cast<T>(decoupled ? 0 : adam.weight_decay),
+                   .decay_factor = static_cast<T>(decoupled ? 1 - adam.lr * adam.weight_decay : 1)};
   rule.set_step(expected_step(context));
   context.apply(rule, context.state(0), context.state(1));
 }
 
 }  // namespace detail
 
-/// Adam, as `torch.optim.Adam`. Weight decay is added to the gradient. A trainer throws if a
-/// setting is negative, or if a beta is 1 or more.
+/// Performs the Adam update, as `torch.optim.Adam` does. Weight decay is added to the gradient. A
+/// trainer throws if a setting is negative, or if a beta is 1 or more.
 struct Adam {
   double lr = 1e-3;
   std::array<double, 2> betas{0.9, 0.999};
@@ -97,8 +108,8 @@ struct Adam {
   void validate() const { detail::validate_adam(name, *this); }
 };
 
-/// Adam with decoupled weight decay, as `torch.optim.AdamW`. A trainer throws if a setting is
-/// negative, or if a beta is 1 or more.
+/// Performs the Adam update with decoupled weight decay, as `torch.optim.AdamW` does. A trainer
+/// throws if a setting is negative, or if a beta is 1 or more.
 struct AdamW {
   double lr = 1e-3;
   std::array<double, 2> betas{0.9, 0.999};

@@ -1,4 +1,15 @@
-// The contract between an optimiser and the trainer.
+// Defines what an optimiser is, and how the trainer calls one.
+//
+// An optimiser is a plain struct of settings, and the trainer owns its state, such as the momentum.
+// At each step the trainer calls `update(context)`. That builds an "update rule", a small functor
+// that updates one element, and passes it to `context.apply`. Parameters, gradients and each array
+// of state are flat, so one kernel runs the rule over many tensors.
+//
+// A built-in optimiser also has these private members, which the library reaches through
+// `PartAccess`:
+//
+// - `name` and `fields(keep)` list the optimiser and its settings for a checkpoint.
+// - `validate()` throws if a setting is out of range.
 #pragma once
 
 #include <concepts>
@@ -15,42 +26,50 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-// A built-in rule says that it takes packets and numbers as they are.
+// A built-in rule declares the type `OnLanes`, to say that it takes plain numbers and SIMD vectors.
+// Any other rule is given dual numbers (see AsDual).
 template <class Rule>
 concept RuleOnLanes = requires { typename Rule::OnLanes; };
 
-// A GPU may find that earlier batches made no update after the host has numbered this one. It then
-// corrects a built-in rule that depends on the number.
+// Holds for a built-in rule that depends on the step count, as those of Adam and Adagrad do. A
+// batch whose labels are all ignored makes no update, but with a GPU the host learns that only
+// after it has queued later steps. The device therefore counts such batches, and corrects the
+// rule's count by calling `set_step`.
 template <class Rule>
 concept NumberedRule = RuleOnLanes<Rule> && requires(Rule rule) { rule.set_step(rule.step); };
 
-// Lanes as a dual number, which goes back to them at the end of the expression. So a user's rule
-// has the functions of an activation, which no lookup would find for a GPU's plain float. Nothing
-// reads the slope.
+// Presents a number or SIMD vector to a user's rule as a dual number, and writes the value back at
+// the end of the expression. Nothing reads the derivative. The point is that argument-dependent
+// lookup finds functions such as `where` and `sigmoid` for a dual number, but would not for the
+// plain float that a GPU thread has.
 template <Lanes V>
 struct AsDual {
-  LAMINA_HOST_DEVICE explicit AsDual(V& lanes) : home(&lanes), dual(lanes, V(0)) {}
-  LAMINA_HOST_DEVICE ~AsDual() { *home = dual.value(); }
+  LAMINA_HOST_DEVICE explicit AsDual(V& lanes) : original(&lanes), dual(lanes, V(0)) {}
+  LAMINA_HOST_DEVICE ~AsDual() { *original = dual.value(); }
   AsDual(const AsDual&) = delete;
   AsDual& operator=(const AsDual&) = delete;
 
   LAMINA_HOST_DEVICE Dual<V>& operator*() { return dual; }
 
-  V* home;
+  V* original;
   Dual<V> dual;
 };
 
-// A factor as the product of two, since the model's scalar may be too narrow for it.
+// Holds the factor that turns summed gradients into their mean, including any clipping. It is split
+// into two factors, since the whole may overflow or underflow in the model's scalar type.
 struct GradientScale {
   double first = 1;
   double second = 1;
 };
 
-// Divides the summed gradient by the loss's weight on its way into an update rule.
+// This is the update kernel. It scales the summed gradient to the mean in place, and then runs the
+// rule.
 template <class Rule, concepts::Scalar T>
 struct WithMeanGradient {
-  LAMINA_HOST_DEVICE WithMeanGradient(const Rule& its_rule, GradientScale scale)
-      : rule(its_rule), first(static_cast<T>(scale.first)), second(static_cast<T>(scale.second)) {}
+  LAMINA_HOST_DEVICE WithMeanGradient(const Rule& update_rule, GradientScale scale)
+      : rule(update_rule),
+        first(static_cast<T>(scale.first)),
+        second(static_cast<T>(scale.second)) {}
 
   Rule rule;
   T first;
@@ -67,22 +86,25 @@ struct WithMeanGradient {
   }
 };
 
-// What an optimiser asked about the earlier updates. Its rule depends on the answers.
+// Records whether an optimiser asked for the step count, and whether it asked if its state is new.
+// Its rule depends on the answers, so the trainer may have to wait for a GPU's earlier steps before
+// it can give them.
 struct Questions {
   bool step = false;
   bool starts_state = false;
 };
 
-// What an optimiser is given. `Apply` is called with its rule and the arrays of state that it
-// chose.
+// An optimiser's `update` is given this context. The trainer supplies `Apply`, which is called with
+// the rule and with pointers to the arrays of state that the optimiser chose.
 template <concepts::Device D, concepts::Scalar T, class Apply>
 class UpdateContext {
  public:
   using Device = D;
   using Scalar = T;
 
-  // `state` holds an array of `size` for each of the optimiser's names. `has_state` is whether an
-  // earlier update gave it to a rule; PyTorch has no state for a parameter until then.
+  // `state` holds an array of `size` elements for each name in the optimiser's `state`. `has_state`
+  // says whether an earlier update has passed that state to a rule. It mirrors PyTorch, which has
+  // no state for a parameter until then.
   UpdateContext(FlatView<D, T> state, Index size, Index step, bool has_state, Questions& asked,
                 Apply apply)
       : state_(state),
@@ -92,25 +114,27 @@ class UpdateContext {
         asked_(&asked),
         apply_(apply) {}
 
-  // The number of this update, from 1.
+  // Returns the number of this update, counted from 1.
   Index step() const {
     asked_->step = true;
     return step_;
   }
 
-  // By position in the optimiser's `state`. Each starts as zeros.
+  // Returns the array for entry i of the optimiser's `state`. Each array starts as zeros.
   FlatView<D, T> state(Index i) const { return state_.slice(i * size_, (i + 1) * size_); }
 
   // Calls rule(parameter&, gradient, state&...) for every element, in one pass over the memory. An
-  // update calls it once.
+  // optimiser's `update` must call this once.
   template <class Rule, std::same_as<FlatView<D, T>>... State>
   void apply(const Rule& rule, State... state) const {
     apply_(rule, state.data()...);
   }
 
  private:
-  // These two are for the built-in optimisers. The number is for a NumberedRule.
+  // Returns the step count for a built-in rule with `set_step`. Unlike `step()`, it never makes the
+  // host wait for a GPU, since the device corrects the count.
   friend Index expected_step(const UpdateContext& context) { return context.step_; }
+  // Tells a built-in optimiser whether this is the first update that uses its state.
   friend bool starts_state(const UpdateContext& context) {
     context.asked_->starts_state = true;
     return !context.has_state_;
@@ -127,15 +151,17 @@ class UpdateContext {
 struct NoUpdate {
   void operator()(const auto&...) const {}
 };
+// The `Optimizer` concept tries `update` on this arbitrary context.
 using AnyUpdateContext = UpdateContext<Cpu, float, NoUpdate>;
 
 }  // namespace detail
 
 namespace concepts {
 
-/// A value with a rate `lr`, the names of its arrays of `state`, any `validate()`, and
-/// `update(context)`, which passes its rule to `context.apply`. The built-in ones have `lr`,
-/// `state` and `update` public, so that one of your own can hold one and forward to it.
+/// An optimiser is a copyable value with a learning rate `lr`, a static list `state` that names its
+/// arrays of state, and a function `update(context)`, which passes its update rule to
+/// `context.apply`. It may also have `validate()`. The built-in optimisers make `lr`, `state` and
+/// `update` public, so that your own can hold one and forward to it.
 template <class O>
 concept Optimizer =
     std::copyable<O> && requires(const O& optimizer, detail::AnyUpdateContext context) {

@@ -1,3 +1,5 @@
+// Defines `RMSprop`. The public struct holds the settings, and at each step builds an update rule,
+// which the trainer runs on every element of the parameters (see optimizer.hpp).
 #pragma once
 
 #include <array>
@@ -9,13 +11,15 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
+// Updates one number or SIMD vector of parameters, and the running mean square of their gradients.
+// `velocity` is the momentum buffer, which is passed only if there is momentum.
 template <concepts::Scalar T>
 struct RmspropRule {
   using OnLanes = void;
 
   T lr;
   T alpha;
-  T intake;  // 1 - alpha
+  T one_minus_alpha;
   T eps;
   T weight_decay;
   T momentum;
@@ -28,10 +32,11 @@ struct RmspropRule {
     descend(parameter, gradient / (sqrt(square) + V(eps)), velocity...);
   }
 
-  // The square alone could overflow where its share does not.
+  // Returns the new running mean square. The gradient is scaled before it is squared, because its
+  // square alone could overflow where the scaled square does not.
   template <Lanes V>
   LAMINA_HOST_DEVICE V average_square(V so_far, V gradient) const {
-    return V(alpha) * so_far + (V(intake) * gradient) * gradient;
+    return V(alpha) * so_far + (V(one_minus_alpha) * gradient) * gradient;
   }
 
   template <Lanes V>
@@ -46,6 +51,7 @@ struct RmspropRule {
   }
 };
 
+// This rule also keeps the running mean of the gradient, and divides by its standard deviation.
 template <concepts::Scalar T>
 struct CenteredRmspropRule {
   using OnLanes = void;
@@ -57,8 +63,8 @@ struct CenteredRmspropRule {
                                      Velocity&... velocity) const {
     gradient += V(plain.weight_decay) * parameter;
     square = plain.average_square(square, gradient);
-    mean = V(plain.alpha) * mean + V(plain.intake) * gradient;
-    // When a gradient stays the same, rounding can take the difference below zero.
+    mean = V(plain.alpha) * mean + V(plain.one_minus_alpha) * gradient;
+    // If a gradient stays constant, rounding can make this difference negative.
     const V variance = maximum(square - mean * mean, V(0));
     plain.descend(parameter, gradient / (sqrt(variance) + V(plain.eps)), velocity...);
   }
@@ -66,9 +72,9 @@ struct CenteredRmspropRule {
 
 }  // namespace detail
 
-/// Divides each gradient by the root of its running mean square, or of its running variance if
-/// `centered`, as `torch.optim.RMSprop`. A trainer throws if a setting is negative, or if `alpha`
-/// is above 1.
+/// Divides each gradient by the square root of its running mean square, or of its running variance
+/// if `centered` is set, as `torch.optim.RMSprop` does. A trainer throws if a setting is negative,
+/// or if `alpha` is above 1.
 struct RMSprop {
   double lr = 1e-2;
   double alpha = 0.99;
@@ -84,7 +90,7 @@ struct RMSprop {
   void update(const Context& context) const {
     const detail::RmspropRule<T> rule{.lr = static_cast<T>(lr),
                                       .alpha = static_cast<T>(alpha),
-                                      .intake = static_cast<T>(1 - alpha),
+                                      .one_minus_alpha = static_cast<T>(1 - alpha),
                                       .eps = static_cast<T>(eps),
                                       .weight_decay = static_cast<T>(weight_decay),
                                       .momentum = static_cast<T>(momentum)};

@@ -1,3 +1,5 @@
+// Defines `SGD`. The public struct holds the settings, and at each step builds an update rule,
+// which the trainer runs on every element of the parameters (see optimizer.hpp).
 #pragma once
 
 #include <array>
@@ -8,6 +10,7 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
+// Updates one number or SIMD vector of parameters, with or without a momentum buffer.
 template <concepts::Scalar T>
 struct SgdRule {
   using OnLanes = void;
@@ -15,7 +18,8 @@ struct SgdRule {
   T lr;
   T weight_decay;
   T momentum;
-  T intake;  // the share of the gradient that joins the velocity
+  // This fraction of the gradient is added to the velocity. It is 1 - dampening, or 1 at first.
+  T gradient_weight;
   bool nesterov;
 
   template <Lanes V>
@@ -26,15 +30,15 @@ struct SgdRule {
   template <Lanes V>
   LAMINA_HOST_DEVICE void operator()(V& parameter, V gradient, V& velocity) const {
     gradient += V(weight_decay) * parameter;
-    velocity = V(momentum) * velocity + V(intake) * gradient;
+    velocity = V(momentum) * velocity + V(gradient_weight) * gradient;
     parameter = parameter - V(lr) * (nesterov ? gradient + V(momentum) * velocity : velocity);
   }
 };
 
 }  // namespace detail
 
-/// Stochastic gradient descent, as `torch.optim.SGD`. A trainer throws if a setting is negative, or
-/// if `nesterov` lacks momentum or has dampening.
+/// Performs stochastic gradient descent, as `torch.optim.SGD` does. A trainer throws if a setting
+/// is negative, or if `nesterov` is set without momentum or with dampening.
 struct SGD {
   double lr = 1e-3;
   double momentum = 0;
@@ -46,12 +50,13 @@ struct SGD {
 
   template <class Context, concepts::Scalar T = typename Context::Scalar>
   void update(const Context& context) const {
-    // The velocity starts as the whole gradient, at the first update that has a momentum.
+    // As in PyTorch, the first update with momentum sets the velocity to the whole gradient,
+    // without dampening.
     const bool dampened = momentum != 0 && dampening != 0 && !starts_state(context);
     const detail::SgdRule<T> rule{.lr = static_cast<T>(lr),
                                   .weight_decay = static_cast<T>(weight_decay),
                                   .momentum = static_cast<T>(momentum),
-                                  .intake = static_cast<T>(dampened ? 1 - dampening : 1),
+                                  .gradient_weight = static_cast<T>(dampened ? 1 - dampening : 1),
                                   .nesterov = nesterov};
     if (momentum == 0) {
       context.apply(rule);
