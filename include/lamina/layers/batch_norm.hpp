@@ -37,9 +37,10 @@ struct BoundBatchNorm {
       Parameter{.name = "running_var", .shape = {channels}, .value = 1, .role = buffer},
       Parameter{.name = "num_batches_tracked", .role = counter}};
 
-  // The statistics that the backward pass needs are each channel's mean and reciprocal standard
-  // deviation. With a fused ReLU, the CPU also saves a bit mask of where that gave zero, so that
-  // the output need not be kept. An input with very few pixels has no such mask.
+  // The traits tell the planner what to allocate. The backward pass needs each channel's mean and
+  // reciprocal standard deviation. With a fused ReLU, the CPU also saves a bit mask of where that
+  // gave zero, so that the output need not be kept. An input with very few pixels has no such mask.
+  // In distributed training, each pass all-reduces two sums per channel and the number of rows.
   static constexpr Traits traits{
       .kind = Kind::batch_norm,
       .layout = Layout::channels_last,

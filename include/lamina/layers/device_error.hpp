@@ -58,6 +58,8 @@ struct FirstOutOfRange {
   std::int64_t low;
   std::int64_t high;
 
+  // The backend calls `take` on each value, combines the states with `merge` in any order, and then
+  // calls `finish`.
   LAMINA_HOST_DEVICE static State start() { return {.position = not_found, .value = 0}; }
   LAMINA_HOST_DEVICE State take(Index position, std::int64_t value) const {
     return value < low || value > high ? State{.position = position, .value = value} : start();

@@ -103,10 +103,12 @@ struct Linear {
 
  private:
   friend detail::PartAccess;
+  // A checkpoint reads the layer's template arguments from this alias.
   using Spelling = Linear;
   using enum detail::OptionKind;
   using Given = detail::OptionList<Options...>;
 
+  // The first requirement that fails becomes the compile error of a model that has this layer.
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
     return LAMINA_NEEDS(Given::only({no_bias}), "Linear takes no option but NoBias, once") &&

@@ -175,6 +175,7 @@ class RecurrentStack {
     return (std::max)(Index{64}, max_scalars / (Cell::gates * shape.sequence()));
   }
 
+  // Takes a pass's arrays from the queue's scratch memory. Those that it does not need are null.
   static Scratch take_scratch(Queue<D>& queue, const Operands& op, Pass pass) {
     const auto take = [&](bool wanted, Index count) {
       return wanted ? queue.workspace.template take<T>(count) : nullptr;
@@ -183,6 +184,7 @@ class RecurrentStack {
     const bool back = pass == Pass::backward;
     const Index sequences = op.batch * op.shape.sequence();
     const Index totals = back ? Cell::sides * recurrence.gate_width() : 0;
+    // The kernel keeps one set of these arrays for each sequence in each direction.
     const Index zero_count = recurrence.tracks() * (recurrence.product_stride() +
                                                     Cell::states * recurrence.hidden + totals);
     return {
@@ -331,6 +333,7 @@ class RecurrentStack {
                            masks + layer * op.batch * packed_mask_bytes(size));
   }
 
+  // Applies dropout to a layer's output in place, and saves the mask.
   static void drop(Queue<D> queue, const Operands& op, Index layer, T* y) {
     // Random numbers are keyed by a layer's index in the network. Each layer of the stack gets its
     // own key by an offset that is far larger than any such index.

@@ -13,8 +13,8 @@ namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // This kernel returns the loss of a logit x and writes its gradient, where `V` is a number or a
-// SIMD vector. Its only exponential is exp(-|x|), so nothing overflows. It never gets a small
-// result by subtraction, which would lose precision.
+// SIMD vector and `where` selects for each element. Its only exponential is exp(-|x|), so nothing
+// overflows. It never gets a small result by subtraction, which would lose precision.
 struct BinaryCrossEntropy {
   double pos_weight;
   // If this is true, each class has its own pos_weight, and `gradient` holds the element's on
@@ -57,9 +57,10 @@ struct BroadcastWeights {
 
 }  // namespace detail
 
-/// Computes the mean over all elements of -(pos_weight y log(sigmoid(x)) + (1 - y) log(1 -
-/// sigmoid(x))), for logits x and targets y. The accuracy is the fraction of elements for which x >
-/// 0 and y > 0.5 agree. Throws if a setting is out of range or does not fit the prediction.
+/// Computes the binary cross-entropy of logits x and targets y, as the mean over all elements of
+/// -(pos_weight y log(sigmoid(x)) + (1 - y) log(1 - sigmoid(x))). The accuracy is the fraction of
+/// elements for which x > 0 and y > 0.5 agree. Throws if a setting is out of range or does not fit
+/// the prediction.
 struct BCEWithLogitsLoss {
   /// This weights the positive targets. It may be empty, or hold one weight for all the classes, or
   /// one for each.
@@ -108,6 +109,7 @@ struct detail::Scorer<BCEWithLogitsLoss, D, T> {
       const int axis = checked_class_axis<Prediction>("BCEWithLogitsLoss", dim_);
       if (kernel_.per_class) broadcast_weights<Prediction>(queue, axis, count, gradient);
     }
+    // The first sum gives the loss and writes the gradient. The second counts correct predictions.
     Summation<D>::sum_of(queue, count, kernel_, result, gradient, x, y);
     Summation<D>::template sum_of<AsHits>(queue, count, IsCorrectSide{}, result, x, y);
   }

@@ -45,6 +45,7 @@ struct detail::Scorer<MSELoss, D, T> {
   explicit Scorer(const MSELoss& /*loss*/) {}
 
   static void score(Queue<D> queue, const auto& context, Score* result) {
+    // This runs the kernel on every element, and leaves the sum of the losses in `*result`.
     Summation<D>::sum_of(queue, context.prediction().size(), SquaredError{}, result,
                          context.gradient().data(), context.prediction().data(),
                          context.target().data());

@@ -14,6 +14,7 @@ namespace detail {
 // and of their changes.
 template <concepts::Scalar T>
 struct AdadeltaRule {
+  // This tag makes the trainer pass plain numbers and SIMD vectors, not dual numbers.
   using OnLanes = void;
 
   T lr;
@@ -59,6 +60,7 @@ struct Adadelta {
   friend detail::PartAccess;
 
   static constexpr std::string_view name = "Adadelta";
+  // Lists the settings that a checkpoint stores.
   void fields(auto&& keep) {
     keep("lr", lr);
     keep("rho", rho);

@@ -13,6 +13,7 @@ namespace detail {
 // Updates one number or SIMD vector of parameters, and the sum of their squared gradients.
 template <concepts::Scalar T>
 struct AdagradRule {
+  // This tag makes the trainer pass plain numbers and SIMD vectors, not dual numbers.
   using OnLanes = void;
 
   double lr;
@@ -70,6 +71,7 @@ struct Adagrad {
   friend detail::PartAccess;
 
   static constexpr std::string_view name = "Adagrad";
+  // Lists the settings that a checkpoint stores.
   void fields(auto&& keep) {
     keep("lr", lr);
     keep("lr_decay", lr_decay);

@@ -16,6 +16,7 @@ namespace detail {
 // square.
 template <concepts::Scalar T>
 struct AdamRule {
+  // This tag makes the trainer pass plain numbers and SIMD vectors, not dual numbers.
   using OnLanes = void;
 
   double lr;
@@ -51,6 +52,7 @@ struct AdamRule {
   }
 };
 
+// These are PyTorch's names for the two running means, which the trainer keeps for the optimiser.
 inline constexpr std::array<std::string_view, 2> adam_state{"exp_avg", "exp_avg_sq"};
 
 // Lists the settings that a checkpoint stores.
@@ -70,6 +72,7 @@ void validate_adam(std::string_view name, const auto& adam) {
   }
 }
 
+// Builds this step's rule and runs it on the parameters. `decoupled` selects AdamW's weight decay.
 template <class Context, concepts::Scalar T = typename Context::Scalar>
 void update_adam(const Context& context, const auto& adam, bool decoupled) {
   const auto [beta1, beta2] = adam.betas;

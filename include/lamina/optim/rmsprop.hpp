@@ -15,6 +15,7 @@ namespace detail {
 // `velocity` is the momentum buffer, which is passed only if there is momentum.
 template <concepts::Scalar T>
 struct RmspropRule {
+  // This tag makes the trainer pass plain numbers and SIMD vectors, not dual numbers.
   using OnLanes = void;
 
   T lr;
@@ -112,6 +113,7 @@ struct RMSprop {
   friend detail::PartAccess;
 
   static constexpr std::string_view name = "RMSprop";
+  // Lists the settings that a checkpoint stores.
   void fields(auto&& keep) {
     keep("lr", lr);
     keep("alpha", alpha);

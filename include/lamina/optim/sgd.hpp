@@ -13,6 +13,7 @@ namespace detail {
 // Updates one number or SIMD vector of parameters, with or without a momentum buffer.
 template <concepts::Scalar T>
 struct SgdRule {
+  // This tag makes the trainer pass plain numbers and SIMD vectors, not dual numbers.
   using OnLanes = void;
 
   T lr;
@@ -69,6 +70,7 @@ struct SGD {
   friend detail::PartAccess;
 
   static constexpr std::string_view name = "SGD";
+  // Lists the settings that a checkpoint stores.
   void fields(auto&& keep) {
     keep("lr", lr);
     keep("momentum", momentum);
