@@ -23,7 +23,7 @@ Words labels(const std::vector<double>& values, bool logarithmic = false) {
   for (const double value : values) axis.include(value);
   Words words;
   for (const auto& tick : axis.fit_ticks()) {
-    CHECK((tick.share > -1e-3 && tick.share < 1 + 1e-3));
+    CHECK((tick.position > -1e-3 && tick.position < 1 + 1e-3));
     words.push_back(tick.label);
   }
   return words;
@@ -88,7 +88,7 @@ TEST_CASE("A chart's text is escaped, and no locale affects it") {
 
 TEST_CASE("A PNG's chunks and stored blocks have the standard checksums") {
   CHECK(detail::png::chunk("IEND", "") == std::string("\0\0\0\0IEND\xAE\x42\x60\x82", 12));
-  CHECK(detail::png::stored("Wikipedia") ==
+  CHECK(detail::png::uncompressed_zlib("Wikipedia") ==
         std::string("\x78\x01\x01\x09\x00\xF6\xFFWikipedia\x11\xE6\x03\x98", 20));
 }
 
@@ -107,7 +107,7 @@ std::string inflated(const std::string& bytes, std::size_t size) {
 TEST_CASE("zlib reads the blocks that are written without it") {
   std::string bytes(GENERATE(std::size_t{1}, std::size_t{65535}, std::size_t{140'000}), '\0');
   for (std::size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<char>(i % 251);
-  CHECK((inflated(detail::png::stored(bytes), bytes.size()) == bytes));
+  CHECK((inflated(detail::png::uncompressed_zlib(bytes), bytes.size()) == bytes));
 }
 
 struct Grid {

@@ -78,6 +78,17 @@ TEST_CASE("Names that no reader would take are not written") {
   CHECK(read(scratch / "file") == 1);
 }
 
+TEST_CASE("The writer says which string is at fault, and where") {
+  const Scratch scratch;
+  const auto write_with = [&](const detail::Metadata& metadata) {
+    detail::write_safetensors(scratch / "file", std::vector{named<float>("x", {2})}, metadata);
+  };
+  CHECK_THROWS_WITH(write_with({{"format", "np"}}),
+                    Contains("__metadata__: the key \"format\" repeats at byte 88 of the JSON"));
+  CHECK_THROWS_WITH(write_with({{"key", "a\xE4"}}),
+                    Contains("__metadata__: a string is not UTF-8 at byte 88 of the JSON"));
+}
+
 TEST_CASE("Writing replaces a file and leaves nothing else") {
   const Scratch scratch;
   const std::string name = GENERATE(std::string{"a b.safetensors"}, std::string(255, 'n'));

@@ -28,12 +28,12 @@ inline std::string system_cause() {
 
 // A name in quotes, with no control characters to upset a terminal.
 inline std::string in_quotes(std::string_view name) {
-  constexpr std::size_t longest = 160;
+  constexpr std::size_t max_bytes = 160;
   std::string out = "\"";
   for (const char character : name) {
     const auto byte = static_cast<unsigned char>(character);
     const bool starts_character = (byte & 0xC0U) != 0x80;
-    if (out.size() > longest && starts_character) return out + "...\"";
+    if (out.size() > max_bytes && starts_character) return out + "...\"";
     out += byte < 0x20 || byte == 0x7F ? '?' : character;
   }
   return out + '"';
@@ -41,11 +41,11 @@ inline std::string in_quotes(std::string_view name) {
 
 // The first items of a list, and how many more there are.
 inline std::string listed(std::span<const std::string> items, std::string_view separator = ", ") {
-  constexpr std::size_t most = 20;
+  constexpr std::size_t max_items = 20;
   std::string out;
   for (std::size_t i = 0; i < items.size(); ++i) {
     if (i > 0) out += separator;
-    if (i == most) return text(out, "and ", items.size() - most, " more");
+    if (i == max_items) return text(out, "and ", items.size() - max_items, " more");
     out += items[i];
   }
   return out;

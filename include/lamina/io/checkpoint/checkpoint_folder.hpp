@@ -5,7 +5,6 @@
 #include <charconv>
 #include <cstdint>
 #include <cstdio>
-#include <deque>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -27,7 +26,7 @@ inline constexpr std::string_view checkpoint_key = "lamina_checkpoint";
 
 class CheckpointFolder {
   using Path = std::filesystem::path;
-  static constexpr std::string_view ending = ".safetensors";
+  static constexpr std::string_view extension = ".safetensors";
 
  public:
   static constexpr Index best = -1;  // in the place of a step
@@ -37,99 +36,47 @@ class CheckpointFolder {
   LAMINA_LAZY Path file_of(Index step) const {
     const std::string digits = text(step);
     const std::string zeros(9 - (std::min)(digits.size(), std::size_t{9}), '0');
-    return folder_ / (step == best ? text("best", ending) : text("step-", zeros, digits, ending));
+    return folder_ /
+           (step == best ? text("best", extension) : text("step-", zeros, digits, extension));
   }
 
   // Makes the folder, and removes what a killed save left. Throws now if it cannot be written, and
   // before it changes anything if any checkpoint there is from a later release.
-  LAMINA_LAZY void open(bool with_best) const {
-    make_folder(folder_);
-    for (const Index step : steps()) check_versions(file_of(step));
-    std::error_code error;
-    for (const std::string& name : names()) {
-      const std::size_t end = name.rfind(ending);
-      if (name.starts_with('.') && name.ends_with(".tmp") && end != std::string::npos &&
-          step_of(std::string_view{name}.substr(1, end + ending.size() - 1))) {
-        std::filesystem::remove(folder_ / name, error);
-      }
-    }
-    if (with_best && std::filesystem::exists(file_of(best), error) && !is_ours(file_of(best))) {
-      fail(path_text(file_of(best)), ": it is not a checkpoint. Move it, or set keep_best = false");
-    }
-    const AtomicFile trial{file_of(0)};
-  }
+  LAMINA_LAZY void open(bool with_best) const;
 
   // Returns its path, which is empty if there is no checkpoint. Throws if there are some, but none
   // is whole.
-  LAMINA_LAZY Path read_newest(Record& record) {
-    for (const Index step : steps()) {
-      if (step == best && !is_ours(file_of(best))) continue;
-      try {
-        record = read(file_of(step));
-      } catch (const Error& error) {
-        std::fputs(text("Lamina: passing over a checkpoint: ", error.what(), '\n').c_str(), stderr);
-        passed_over_.push_back(step);
-        continue;
-      }
-      list_up_to(step);
-      return file_of(step);
-    }
-    if (passed_over_.empty()) return {};
-    fail(path_text(folder_),
-         ": none of its checkpoints can be read. Move them away to start afresh");
-  }
+  LAMINA_LAZY Path read_newest(Record& record);
 
   // A file that was passed over is kept under another name.
-  LAMINA_LAZY void write(Index step, Record& record) {
-    const Path file = file_of(step);
-    std::error_code error;
-    const bool foreign = std::filesystem::exists(file, error) && !is_ours(file);
-    if (std::erase(passed_over_, step) > 0 || foreign) {
-      Path aside = file;
-      while (std::filesystem::exists(aside, error)) aside += ".damaged";
-      std::filesystem::rename(file, aside, error);
-    }
-    record.notes[text(checkpoint_key)] = text(checkpoint_version);
-    write_safetensors(file, record.tensors, record.notes);
-    if (step != best) add_to_list(step);
-  }
+  LAMINA_LAZY void write(Index step, Record& record);
 
   // Keeps the newest and those before it, up to this count and, if it is not 0, these bytes in all.
-  LAMINA_LAZY void prune(Index count, std::uintmax_t bytes) {
-    const auto is_over = [&] {
-      return std::ssize(listed_) > count || (bytes > 0 && listed_bytes_ > bytes);
-    };
-    for (; listed_.size() > 1 && is_over(); listed_.pop_front()) {
-      const Path file = file_of(listed_.front().step);
-      std::error_code error;
-      if (is_ours(file)) std::filesystem::remove(file, error);
-      listed_bytes_ -= listed_.front().bytes;
-    }
-  }
+  LAMINA_LAZY void prune(Index count, std::uintmax_t bytes);
 
  private:
-  struct Listed {
+  struct SavedFile {
     Index step = 0;
     std::uintmax_t bytes = 0;
   };
 
-  LAMINA_LAZY void list_up_to(Index newest) {
+  LAMINA_LAZY void find_prunable(Index newest) {
     const std::vector<Index> all = steps();
     for (auto step = all.rbegin(); step != all.rend() && *step <= newest; ++step) {
-      if (*step != best && is_ours(file_of(*step))) add_to_list(*step);
+      if (*step != best && is_checkpoint_file(file_of(*step))) add_prunable(*step);
     }
   }
 
   // A step is saved twice if its epoch ends after a signal.
-  LAMINA_LAZY void add_to_list(Index step) {
-    if (!listed_.empty() && listed_.back().step == step) {
-      listed_bytes_ -= listed_.back().bytes;
-      listed_.pop_back();
+  LAMINA_LAZY void add_prunable(Index step) {
+    if (!prunable_.empty() && prunable_.back().step == step) {
+      prunable_bytes_ -= prunable_.back().bytes;
+      prunable_.pop_back();
     }
     std::error_code error;
     const std::uintmax_t bytes = std::filesystem::file_size(file_of(step), error);
-    listed_.push_back({.step = step, .bytes = error ? 0 : bytes});
-    listed_bytes_ += listed_.back().bytes;
+    prunable_.push_back({.step = step, .bytes = error ? 0 : bytes});
+    prunable_bytes_ += prunable_.back().bytes;
   }
 
   // It needs only the start of the header, since a later release may lay out the rest differently.
@@ -140,9 +87,9 @@ class CheckpointFolder {
       std::uint64_t length = 0;
       file.read(&length, sizeof(length));
       std::string header(
-          static_cast<std::size_t>((std::min)({length, file.size(), longest_header})), ' ');
+          static_cast<std::size_t>((std::min)({length, file.size(), max_header_bytes})), ' ');
       header.resize(file.read_up_to(header.data(), header.size()));
-      JsonReader json{header};
+      JsonReader<> json{header};
       json.read_object([&](const std::string& name) {
         if (name == "__metadata__") {
           json.read_object([&](const std::string& key) { metadata[key] = json.read_string(); });
@@ -201,7 +148,7 @@ class CheckpointFolder {
     return found;
   }
 
-  LAMINA_LAZY static bool is_ours(const Path& file) {
+  LAMINA_LAZY static bool is_checkpoint_file(const Path& file) {
     std::string start(160, ' ');
     const FileHandle handle = open_for_reading(file);
     return handle && std::fread(start.data(), 1, start.size(), handle.get()) == start.size() &&
@@ -230,10 +177,71 @@ class CheckpointFolder {
   }
 
   Path folder_;
-  std::vector<Index> passed_over_;
+  std::vector<Index> unreadable_steps_;
   // The files that may be pruned, oldest first. With these a save need not look at the others.
-  std::deque<Listed> listed_;
-  std::uintmax_t listed_bytes_ = 0;
+  std::vector<SavedFile> prunable_;
+  std::uintmax_t prunable_bytes_ = 0;
 };
+
+LAMINA_LAZY void CheckpointFolder::open(bool with_best) const {
+  make_folder(folder_);
+  for (const Index step : steps()) check_versions(file_of(step));
+  std::error_code error;
+  for (const std::string& name : names()) {
+    const std::size_t end = name.rfind(extension);
+    if (name.starts_with('.') && name.ends_with(".tmp") && end != std::string::npos &&
+        step_of(std::string_view{name}.substr(1, end + extension.size() - 1))) {
+      std::filesystem::remove(folder_ / name, error);
+    }
+  }
+  if (with_best && std::filesystem::exists(file_of(best), error) &&
+      !is_checkpoint_file(file_of(best))) {
+    fail(path_text(file_of(best)), ": it is not a checkpoint. Move it, or set keep_best = false");
+  }
+  const AtomicFile trial{file_of(0)};
+}
+
+LAMINA_LAZY std::filesystem::path CheckpointFolder::read_newest(Record& record) {
+  for (const Index step : steps()) {
+    if (step == best && !is_checkpoint_file(file_of(best))) continue;
+    try {
+      record = read(file_of(step));
+    } catch (const Error& error) {
+      std::fputs(text("Lamina: passing over a checkpoint: ", error.what(), '\n').c_str(), stderr);
+      unreadable_steps_.push_back(step);
+      continue;
+    }
+    find_prunable(step);
+    return file_of(step);
+  }
+  if (unreadable_steps_.empty()) return {};
+  fail(path_text(folder_), ": none of its checkpoints can be read. Move them away to start afresh");
+}
+
+LAMINA_LAZY void CheckpointFolder::write(Index step, Record& record) {
+  const Path file = file_of(step);
+  std::error_code error;
+  const bool foreign = std::filesystem::exists(file, error) && !is_checkpoint_file(file);
+  if (std::erase(unreadable_steps_, step) > 0 || foreign) {
+    Path aside = file;
+    while (std::filesystem::exists(aside, error)) aside += ".damaged";
+    std::filesystem::rename(file, aside, error);
+  }
+  record.notes[text(checkpoint_key)] = text(checkpoint_version);
+  write_safetensors(file, record.tensors, record.notes);
+  if (step != best) add_prunable(step);
+}
+
+LAMINA_LAZY void CheckpointFolder::prune(Index count, std::uintmax_t bytes) {
+  const auto is_over = [&] {
+    return std::ssize(prunable_) > count || (bytes > 0 && prunable_bytes_ > bytes);
+  };
+  for (; prunable_.size() > 1 && is_over(); prunable_.erase(prunable_.begin())) {
+    const Path file = file_of(prunable_.front().step);
+    std::error_code error;
+    if (is_checkpoint_file(file)) std::filesystem::remove(file, error);
+    prunable_bytes_ -= prunable_.front().bytes;
+  }
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -27,13 +27,13 @@ struct Record {
   std::vector<NamedTensor> tensors;
 };
 
-struct NoFields {
+struct IgnoreFields {
   void operator()(std::string_view /*name*/, const auto& /*value*/) const {}
 };
 
 // A type whose `fields(keep)` calls keep(name, member) for each member that matters.
 template <class T>
-concept HasFields = requires(T& value) { PartAccess::fields(value, NoFields{}); };
+concept HasFields = requires(T& value) { PartAccess::fields(value, IgnoreFields{}); };
 
 template <class T>
 concept Plain = std::is_arithmetic_v<T> || std::is_enum_v<T>;
@@ -62,45 +62,46 @@ std::string spelling(const T& value) {
     return value ? spelling(*value) : "none";
   } else {
     std::string list;
-    for (const typename T::value_type& one : value)
-      list += text(list.empty() ? "" : ", ", spelling(one));
+    for (const typename T::value_type& item : value)
+      list += text(list.empty() ? "" : ", ", spelling(item));
     return text('[', list, ']');
   }
 }
 
 // Returns whether the words are a value of that type.
 template <class T>
-bool parse_spelling(std::string_view words, T& value) {
+bool parse_spelling(std::string_view encoded, T& value) {
   if constexpr (std::same_as<T, bool>) {
-    value = words == "true";
-    return value || words == "false";
+    value = encoded == "true";
+    return value || encoded == "false";
   } else if constexpr (std::is_enum_v<T>) {
     Index number = 0;
-    const bool parsed = parse_spelling(words, number);
+    const bool parsed = parse_spelling(encoded, number);
     value = static_cast<T>(number);
     return parsed;
   } else if constexpr (Plain<T>) {
-    const char* end = words.data() + words.size();
-    const auto result = read_number(words.data(), end, value);
+    const char* end = encoded.data() + encoded.size();
+    const auto result = read_number(encoded.data(), end, value);
     return result.ec == std::errc{} && result.ptr == end;
   } else if constexpr (std::same_as<T, std::string>) {
-    value = words;
+    value = encoded;
     return true;
   } else if constexpr (Optional<T>) {
     value.reset();
-    return words == "none" || parse_spelling(words, value.emplace());
+    return encoded == "none" || parse_spelling(encoded, value.emplace());
   } else {
-    if (!words.starts_with('[') || !words.ends_with(']')) return false;
-    words = words.substr(1, words.size() - 2);
-    const auto count = words.empty() ? 0 : to_size(std::count(words.begin(), words.end(), ',') + 1);
+    if (!encoded.starts_with('[') || !encoded.ends_with(']')) return false;
+    encoded = encoded.substr(1, encoded.size() - 2);
+    const auto count =
+        encoded.empty() ? 0 : to_size(std::count(encoded.begin(), encoded.end(), ',') + 1);
     if constexpr (requires { value.resize(count); }) value.resize(count);
     if (value.size() != count) return false;
     for (std::size_t i = 0; i < count; ++i) {
-      typename T::value_type one{};
-      const std::size_t length = (std::min)(words.find(", "), words.size());
-      if (!parse_spelling(words.substr(0, length), one)) return false;
-      value[i] = one;
-      words.remove_prefix((std::min)(length + 2, words.size()));
+      typename T::value_type item{};
+      const std::size_t length = (std::min)(encoded.find(", "), encoded.size());
+      if (!parse_spelling(encoded.substr(0, length), item)) return false;
+      value[i] = item;
+      encoded.remove_prefix((std::min)(length + 2, encoded.size()));
     }
     return true;
   }
@@ -160,10 +161,11 @@ struct RecordReader {
     }
   }
 
-  LAMINA_LAZY std::vector<NamedTensor> tensors_under(std::string_view start) const {
+  LAMINA_LAZY std::vector<NamedTensor> tensors_under(std::string_view name_prefix) const {
     std::vector<NamedTensor> found;
     for (const NamedTensor& tensor : record.tensors) {
-      if (tensor.name.starts_with(start)) found.emplace_back(tensor).name.erase(0, start.size());
+      if (tensor.name.starts_with(name_prefix))
+        found.emplace_back(tensor).name.erase(0, name_prefix.size());
     }
     return found;
   }
@@ -171,27 +173,27 @@ struct RecordReader {
 
 // Makes rank 0's record everyone's. `broadcast` takes a string or a span of bytes.
 void share_record(Record& record, const auto& broadcast) {
-  const auto agree = [&](auto& value) {
-    std::string words = spelling(value);
-    broadcast(words);
-    parse_spelling(words, value);
+  const auto broadcast_value = [&](auto& value) {
+    std::string encoded = spelling(value);
+    broadcast(encoded);
+    parse_spelling(encoded, value);
   };
   std::vector<std::pair<std::string, std::string>> notes{record.notes.begin(), record.notes.end()};
   std::array counts{notes.size(), record.tensors.size()};
-  agree(counts);
+  broadcast_value(counts);
   notes.resize(counts[0]);
   record.tensors.resize(counts[1]);
   for (auto& [key, value] : notes) {
-    agree(key);
-    agree(value);
+    broadcast_value(key);
+    broadcast_value(value);
   }
   record.notes = {notes.begin(), notes.end()};
   for (NamedTensor& tensor : record.tensors) {
     std::size_t bytes = tensor.values.bytes();
-    agree(tensor.name);
-    agree(tensor.type);
-    agree(tensor.shape);
-    agree(bytes);
+    broadcast_value(tensor.name);
+    broadcast_value(tensor.type);
+    broadcast_value(tensor.shape);
+    broadcast_value(bytes);
     tensor.values.reserve(bytes);
     broadcast(std::span{tensor.values.data(), bytes});
   }

@@ -18,62 +18,66 @@ struct CsvLabel {
 using CsvLabels = std::map<std::string, CsvLabel>;
 
 // A number in its plain spelling, so that "1.0" and "+1" are "1". Other labels stay the same.
-LAMINA_LAZY std::string plain_label(const std::string& label, char mark) {
+LAMINA_LAZY std::string canonical_label(const std::string& label, char decimal_mark) {
   double value = 0;
-  const char other = mark == '.' ? ',' : '.';
-  if (!read_number(label, mark, value) && !read_number(label, other, value)) return label;
+  const char other = decimal_mark == '.' ? ',' : '.';
+  if (!read_number(label, decimal_mark, value) && !read_number(label, other, value)) return label;
   if (std::isnan(value) || std::abs(value) >= 0x1p53) return label;
   return value == std::trunc(value) ? text(static_cast<Index>(value)) : text(value);
 }
 
 // The names of the classes that the labels imply, or none if the labels are the classes' numbers.
-LAMINA_LAZY std::vector<std::string> find_classes(const CsvLabels& labels, const CsvLayout& layout,
-                                                  char mark) {
+LAMINA_LAZY std::vector<std::string> find_classes(const CsvLabels& labels,
+                                                  const CsvLayout<>& layout, char decimal_mark) {
   std::map<Index, std::size_t> numbers;  // with their lines
-  std::map<std::string, std::string> outlines;
+  std::map<std::string, std::string> by_fuzzy_key;
   std::vector<std::string> names;
-  const auto place = [&](const std::string& label) {
-    return layout.place(labels.at(label).line, layout.labels[0]) + in_quotes(label);
+  const auto location = [&](const std::string& label) {
+    return layout.location(labels.at(label).line, layout.labels[0]) + in_quotes(label);
   };
-  for (const auto& [label, use] : labels) {
+  for (const auto& [label, occurrences] : labels) {
     Index number = 0;
-    if (means_missing(label)) fail(place(label), " is a missing label. Remove the row");
-    if (parse_cell(plain_label(label, mark), number)) {
-      numbers.emplace(number, use.line);
+    if (means_missing(label)) fail(location(label), " is a missing label. Remove the row");
+    if (parse_cell(canonical_label(label, decimal_mark), number)) {
+      numbers.emplace(number, occurrences.line);
     } else if (is_number(label)) {
-      fail(place(label), " is not the number of a class. List the classes, or for a regression ",
+      fail(location(label), " is not the number of a class. List the classes, or for a regression ",
            "give load_csv the target's shape");
-    } else if (const auto [other, is_new] = outlines.emplace(outline_of(label), label); is_new) {
+    } else if (const auto [other, is_new] = by_fuzzy_key.emplace(fuzzy_key(label), label); is_new) {
       names.push_back(label);
     } else {
-      fail(place(label), " is almost ", in_quotes(other->second),
+      fail(location(label), " is almost ", in_quotes(other->second),
            ". Spell them alike, or list both in classes");
     }
   }
   if (numbers.empty()) return names;
   if (!names.empty()) {
-    fail(place(names[0]), " is text, but line ", numbers.begin()->second,
+    fail(location(names[0]), " is text, but line ", numbers.begin()->second,
          " has a number. If both are names, list the classes");
   }
   if (numbers.begin()->first >= 0 && numbers.rbegin()->first < Index{1} << 31) return {};
-  for (const auto& each : numbers) names.push_back(text(each.first));
+  for (const auto& number : numbers) names.push_back(text(number.first));
   return names;
 }
 
 // Sets each row's target to the class of its label's spelling, or else to the first of its value.
 // With no `classes`, it is the value itself.
-LAMINA_LAZY void number_labels(const CsvLabels& labels, const std::vector<std::string>& classes,
-                               const CsvLayout& layout, char mark, std::vector<double>& targets) {
+LAMINA_LAZY void assign_class_indices(const CsvLabels& labels,
+                                      const std::vector<std::string>& classes,
+                                      const CsvLayout<>& layout, char decimal_mark,
+                                      std::vector<double>& targets) {
   ClassNumbers numbers = class_numbers(classes, layout.file);
-  for (const std::string& name : classes) numbers.emplace(plain_label(name, mark), numbers[name]);
-  for (const auto& [label, use] : labels) {
-    const std::string name = numbers.contains(label) ? label : plain_label(label, mark);
+  for (const std::string& name : classes)
+    numbers.emplace(canonical_label(name, decimal_mark), numbers[name]);
+  for (const auto& [label, occurrences] : labels) {
+    const std::string name = numbers.contains(label) ? label : canonical_label(label, decimal_mark);
     if (classes.empty()) parse_cell(name, numbers[name]);
     if (!numbers.contains(name)) {
-      fail(layout.place(use.line, layout.labels[0]), in_quotes(label), " is not among the classes ",
-           listed_in_quotes(classes));
+      fail(layout.location(occurrences.line, layout.labels[0]), in_quotes(label),
+           " is not among the classes ", listed_in_quotes(classes));
     }
-    for (const std::size_t row : use.rows) targets[row] = static_cast<double>(numbers[name]);
+    for (const std::size_t row : occurrences.rows)
+      targets[row] = static_cast<double>(numbers[name]);
   }
 }
 

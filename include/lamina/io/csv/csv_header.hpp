@@ -27,25 +27,26 @@ struct CsvHeader {
   bool is_guessed = false;
 };
 
-inline constexpr auto ask_header = "it could be a header or data. Set header to true or false";
+inline constexpr auto ambiguous_header =
+    "it could be a header or data. Set header to true or false";
 
-LAMINA_LAZY std::string_view about_label(const CsvOptions& options) {
+inline std::string_view label_hint(const CsvOptions& options) {
   if (!options.label.is_default) return {};
   return ". The last column was taken as the label: set label to choose another, or if the file "
          "has none, use load_csv_inputs";
 }
 
 // pandas leaves the cell above its index empty, and names columns 0, 1, 2 if they have no names.
-LAMINA_LAZY bool is_above_index(const CsvRows& row) {
+LAMINA_LAZY bool is_header_above_index(const CsvRows& row) {
   CsvRows below = row;
   if (!row.cell(0).empty() || !below.next() || below.cell(0).empty()) return false;
   const std::size_t last = row.count(is_number);
   const bool counts = last > 1 && row.cell(1) == "0" && row.cell(last) == text(last - 1);
-  if (!counts && below.cell(0) != "0") row.refuse(ask_header);
+  if (!counts && below.cell(0) != "0") row.refuse(ambiguous_header);
   return true;
 }
 
-LAMINA_LAZY CsvHeader header_in(const CsvRows& row, bool is_guessed = false) {
+LAMINA_LAZY CsvHeader header_from_row(const CsvRows& row, bool is_guessed = false) {
   CsvHeader header{.line = row.line(), .is_guessed = is_guessed};
   for (std::size_t at = 0; at < row.width(); ++at) header.names.emplace_back(row.cell(at));
   // R has no cell above the rows' names, and pandas only a space. Between commas, one cell too many
@@ -53,8 +54,8 @@ LAMINA_LAZY CsvHeader header_in(const CsvRows& row, bool is_guessed = false) {
   CsvRows below = row;
   if (!below.next() || below.filled_width() != row.width() + 1) return header;
   const bool is_name = !is_number(below.cell(0)) || is_one_of(below.cell(0), {"0", "1"});
-  const bool is_shown = row.separator() != ',' && (is_name || row.record().starts_with(' '));
-  if (is_shown || below.record().starts_with('"')) header.names.emplace(header.names.begin());
+  const bool has_row_names = row.separator() != ',' && (is_name || row.record().starts_with(' '));
+  if (has_row_names || below.record().starts_with('"')) header.names.emplace(header.names.begin());
   return header;
 }
 
@@ -68,7 +69,8 @@ LAMINA_LAZY std::vector<std::string> names_in_comment(std::string_view comment,
   if (comment.starts_with('#') && !comment.starts_with("# of ")) comment.remove_prefix(1);
   CsvRows cells{comment, row.name(), separator};
   try {
-    if (cells.next() && cells.filled_width() == row.filled_width()) return header_in(cells).names;
+    if (cells.next() && cells.filled_width() == row.filled_width())
+      return header_from_row(cells).names;
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its quotes are those of prose
   }
   return {};
@@ -106,55 +108,58 @@ LAMINA_LAZY CsvHeader find_header(CsvRows rows, const CsvOptions& options,
 
   const std::size_t needed = request.input_size + request.label_size;
   std::vector<std::pair<std::size_t, std::string_view>> comments;  // with their lines
-  CsvHeader best;     // of the rows of text, if none is a header with enough cells
-  std::string title;  // why the first row with too few cells is not data
-  std::size_t most = 0;
+  CsvHeader candidate;          // of the rows of text, if none is a header with enough cells
+  std::string short_row_error;  // why the first row with too few cells is not data
+  std::size_t most_cells = 0;
   while (rows.next()) {
     if (rows.is_comment()) comments.emplace_back(rows.line(), trimmed(rows.record()));
     if (rows.is_comment() || rows.filled_width() == 0) continue;
     const std::size_t filled = rows.count();
     const std::size_t numbers = rows.count(is_number);
-    most = (std::max)(most, filled);
+    most_cells = (std::max)(most_cells, filled);
     if (!wanted.empty()) {
-      const CsvHeader header = header_in(rows);
+      const CsvHeader header = header_from_row(rows);
       if (filled >= needed && has_wanted(header)) return header;
       if (filled >= needed && numbers >= request.input_size) break;
-      if (has_wanted(header) || (numbers == 0 && !has_wanted(best))) best = header;
+      if (has_wanted(header) || (numbers == 0 && !has_wanted(candidate))) candidate = header;
     } else if (filled >= needed) {
       const bool is_text = numbers == 0 && rows.count(means_missing) < request.input_size;
-      if (may_have_header && is_text) return header_in(rows, is_guessed);
-      if (is_guessed && is_above_index(rows)) return header_in(rows);
+      if (may_have_header && is_text) return header_from_row(rows, is_guessed);
+      if (is_guessed && is_header_above_index(rows)) return header_from_row(rows);
       break;
-    } else if (may_have_header && !has_wanted(best) && lacks_one_name(rows, needed, is_guessed)) {
-      best = header_in(rows, is_guessed);
-    } else if (title.empty()) {
+    } else if (may_have_header && !has_wanted(candidate) &&
+               lacks_one_name(rows, needed, is_guessed)) {
+      candidate = header_from_row(rows, is_guessed);
+    } else if (short_row_error.empty()) {
       std::size_t column = 0;
       while (!rows.cell(column).empty()) ++column;
-      title = text(", line ", rows.line(), ", column ", column + 1, ": it is empty: the row has ",
-                   filled, " of the ", needed,
-                   " cells needed. If it is a title above a table with no header, set first_line");
+      short_row_error =
+          text(", line ", rows.line(), ", column ", column + 1, ": it is empty: the row has ",
+               filled, " of the ", needed,
+               " cells needed. If it is a title above a table with no header, set first_line");
     }
   }
-  if (most == 0) fail(rows.name(), ": it has no rows");
-  if (most < needed) {
+  if (most_cells == 0) fail(rows.name(), ": it has no rows");
+  if (most_cells < needed) {
     fail(rows.name(),
          request.label_size == 0 ? ": the input needs " : ": the input and the target need ",
-         needed, " columns, but no row has more than ", most, " cells, split at ",
+         needed, " columns, but no row has more than ", most_cells, " cells, split at ",
          rows.separator() == '\t' ? "tabs" : in_quotes(text(rows.separator())),
-         about_label(options));
+         label_hint(options));
   }
   for (; may_have_header && !comments.empty(); comments.pop_back()) {
     const CsvHeader header{comments.back().first, names_in_comment(comments.back().second, rows)};
     if (has_wanted(header)) return header;
   }
-  if (has_wanted(best)) return best;
+  if (has_wanted(candidate)) return candidate;
   if (!wanted.empty()) {
     fail(rows.name(), ": no row above its data has the name ", in_quotes(*wanted.begin()),
-         best.names.empty() ? ". If it has no header, set header to false"
-                            : text(". Line ", best.line, " has ", listed_in_quotes(best.names)));
+         candidate.names.empty()
+             ? ". If it has no header, set header to false"
+             : text(". Line ", candidate.line, " has ", listed_in_quotes(candidate.names)));
   }
-  if (options.header.value_or(false)) return header_in(rows);
-  if (!title.empty()) fail(rows.name(), title);
+  if (options.header.value_or(false)) return header_from_row(rows);
+  if (!short_row_error.empty()) fail(rows.name(), short_row_error);
   return {.line = rows.line(), .is_guessed = is_guessed};
 }
 

@@ -16,7 +16,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 inline constexpr auto missing_value = " is a missing value. Fill it in, or remove the row";
 
 // Columns are numbered as the file's cells are.
-class CsvLayout {
+LAMINA_LAZY class CsvLayout {
  public:
   std::string file;
   CsvHeader header;
@@ -25,19 +25,19 @@ class CsvLayout {
   std::vector<std::size_t> used;  // both of those, in the file's order
   std::vector<std::size_t> left_out;
 
-  LAMINA_LAZY CsvLayout(const CsvRows& rows, const CsvOptions& options, const CsvRequest& request)
+  CsvLayout(const CsvRows& rows, const CsvOptions& options, const CsvRequest& request)
       : file(rows.name()), header(find_header(rows, options, request)) {
     CsvRows first = rows;
     if (!next(first)) refuse("there are no rows under this header");
     find_columns(first);
-    std::set<std::size_t> rest{columns_.begin(), columns_.end()};
-    labels = take(options.label, rest, options);
-    inputs = take(options.inputs, rest, options);
-    left_out = take(options.skip, rest, options);
+    std::set<std::size_t> unassigned{columns_.begin(), columns_.end()};
+    labels = take(options.label, unassigned, options);
+    inputs = take(options.inputs, unassigned, options);
+    left_out = take(options.skip, unassigned, options);
     // pandas and R give no name to the column of the rows' numbers or names.
     const bool is_real = is_number(first.cell(0)) && first.cell(0).find('.') != std::string::npos;
     const bool has_index = !header.names.empty() && header.names[0].empty() && !is_real;
-    for (const std::size_t column : rest) {
+    for (const std::size_t column : unassigned) {
       const bool is_input = options.inputs.all.empty() && (column > 0 || !has_index);
       (is_input ? inputs : left_out).push_back(column);
     }
@@ -47,13 +47,13 @@ class CsvLayout {
     if (inputs.size() != request.input_size) {
       refuse(text("the input needs ", request.input_size, " columns, but there are ", inputs.size(),
                   header.names.empty() ? "" : ": ", listed_in_quotes(names_of(inputs)),
-                  ". Choose them with skip or inputs", about_label(options)));
+                  ". Choose them with skip or inputs", label_hint(options)));
     }
   }
 
   // Moves to the next sample, and returns false if there is none. Predictions are matched to rows
   // by their order, so with no labels an empty row above a sample is one whose values are missing.
-  LAMINA_LAZY bool next(CsvRows& rows) const {
+  bool next(CsvRows& rows) const {
     std::size_t empty_line = 0;
     while (rows.next()) {
       if (rows.line() < header.line + (header.names.empty() ? 0 : 1)) continue;
@@ -63,7 +63,7 @@ class CsvLayout {
         continue;
       }
       const bool is_missing = empty_line > 0 && labels.empty() && !inputs.empty();
-      if (is_missing) fail(place(empty_line, inputs[0]), in_quotes(""), missing_value);
+      if (is_missing) fail(location(empty_line, inputs[0]), in_quotes(""), missing_value);
       if (!columns_.empty()) check_width(rows);
       return true;
     }
@@ -71,7 +71,7 @@ class CsvLayout {
   }
 
   // None if there is no header.
-  LAMINA_LAZY std::vector<std::string> names_of(const std::vector<std::size_t>& columns) const {
+  std::vector<std::string> names_of(const std::vector<std::size_t>& columns) const {
     std::vector<std::string> names;
     for (const std::size_t column : columns) {
       if (!header.names.empty()) names.push_back(header.names[column]);
@@ -79,19 +79,19 @@ class CsvLayout {
     return names;
   }
 
-  LAMINA_LAZY std::string place(std::size_t line, std::size_t column) const {
+  std::string location(std::size_t line, std::size_t column) const {
     const bool named = column < header.names.size() && !header.names[column].empty();
     return text(file, ", line ", line, ", column ", column + 1,
                 named ? " (" + in_quotes(header.names[column]) + ')' : "", ": ");
   }
 
-  LAMINA_LAZY [[noreturn]] void refuse(std::string_view cause) const {
+  [[noreturn]] void refuse(std::string_view cause) const {
     fail(file, ", line ", header.line, ": ", cause);
   }
 
  private:
   // Spreadsheets add empty columns on either side. Under a header they can be between others too.
-  LAMINA_LAZY void find_columns(const CsvRows& first) {
+  void find_columns(const CsvRows& first) {
     const std::vector<std::string>& names = header.names;
     for (std::size_t at = 0; at < (names.empty() ? first.filled_width() : names.size()); ++at) {
       const bool is_expected = names.empty() ? !columns_.empty() : !names[at].empty();
@@ -103,21 +103,21 @@ class CsvLayout {
   }
 
   // A row of another width has lost a separator or gained one, and its cells have moved.
-  LAMINA_LAZY void check_width(const CsvRows& row) const {
+  void check_width(const CsvRows& row) const {
     if (row.width() <= columns_.back()) {
-      fail(place(row.line(), row.width()), "the row ends early: line ", header.line, " has ",
+      fail(location(row.line(), row.width()), "the row ends early: line ", header.line, " has ",
            columns_.back() + 1, " cells, and this has ", row.width());
     }
     const bool has_gaps = columns_.back() >= columns_.size();
     for (std::size_t at = has_gaps ? 0 : columns_.size(); at < row.filled_width(); ++at) {
       if (row.cell(at).empty() || std::binary_search(columns_.begin(), columns_.end(), at))
         continue;
-      fail(place(row.line(), at), in_quotes(row.cell(at)), " is in no column of line ", header.line,
-           ". A cell that holds the separator needs quotes");
+      fail(location(row.line(), at), in_quotes(row.cell(at)), " is in no column of line ",
+           header.line, ". A cell that holds the separator needs quotes");
     }
   }
 
-  LAMINA_LAZY std::size_t find(const CsvColumn& wanted) const {
+  std::size_t find(const CsvColumn& wanted) const {
     const Index count = std::ssize(columns_);
     if (!wanted.name) {
       if (wanted.position < -count || wanted.position >= count) {
@@ -140,13 +140,13 @@ class CsvLayout {
     return alike.front();
   }
 
-  LAMINA_LAZY std::vector<std::size_t> take(const CsvColumns& list, std::set<std::size_t>& rest,
-                                            const CsvOptions& options) const {
+  std::vector<std::size_t> take(const CsvColumns& list, std::set<std::size_t>& unassigned,
+                                const CsvOptions& options) const {
     std::vector<std::size_t> found;
     for (const CsvColumn& wanted : list.all) {
-      if (rest.erase(found.emplace_back(find(wanted))) == 1) continue;
-      fail(place(header.line, found.back()), "it is twice among label, inputs and skip",
-           found.back() == columns_.back() ? about_label(options) : "");
+      if (unassigned.erase(found.emplace_back(find(wanted))) == 1) continue;
+      fail(location(header.line, found.back()), "it is twice among label, inputs and skip",
+           found.back() == columns_.back() ? label_hint(options) : "");
     }
     return found;
   }

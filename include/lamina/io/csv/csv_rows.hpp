@@ -29,8 +29,8 @@ LAMINA_LAZY bool means_missing(std::string_view cell) {
 
 // Returns whether a trimmed cell is a number with this decimal mark. The other mark, a space or an
 // apostrophe may part its thousands.
-LAMINA_LAZY bool read_number(std::string_view cell, char mark, double& number) {
-  if (mark == '.' && parse_cell(cell, number)) return true;
+LAMINA_LAZY bool read_number(std::string_view cell, char decimal_mark, double& number) {
+  if (decimal_mark == '.' && parse_cell(cell, number)) return true;
   number = is_one_of(cell, {"TRUE", "True", "true"}) ? 1 : 0;
   if (number == 1 || is_one_of(cell, {"FALSE", "False", "false"})) return true;
   const auto take = [&](std::initializer_list<std::string_view> tokens) {
@@ -50,11 +50,11 @@ LAMINA_LAZY bool read_number(std::string_view cell, char mark, double& number) {
   };
   const std::string_view leading = take_digits();
   const bool may_be_grouped = !leading.empty() && leading.size() <= 3 && leading.front() != '0';
-  while (may_be_grouped &&
-         take({mark == '.' ? "," : ".", " ", "'", "\xC2\xA0", "\xE2\x80\xAF", "\xE2\x80\x99"})) {
+  while (may_be_grouped && take({decimal_mark == '.' ? "," : ".", " ", "'", "\xC2\xA0",
+                                 "\xE2\x80\xAF", "\xE2\x80\x99"})) {
     if (take_digits().size() != 3) return false;
   }
-  if (take({{&mark, 1}})) plain += '.';
+  if (take({{&decimal_mark, 1}})) plain += '.';
   return cell.find('.') == std::string_view::npos && parse_cell(plain += cell, number);
 }
 
@@ -138,16 +138,16 @@ LAMINA_LAZY CsvRows rows_of_table(std::string_view contents, const std::string& 
                                   const CsvOptions& options, std::size_t needed) {
   // Excel's own line, which it may quote or pad.
   const std::string_view start = contents.substr(contents.starts_with('"') ? 1 : 0, 5);
-  const bool is_stated =
+  const bool has_sep_line =
       folded(start.substr(0, 4)) == "sep=" && start.find_first_of(",;|\t: ") == 4;
   const auto split_at = [&](char separator) {
     CsvRows rows{contents, name, separator};
-    Index line = (std::max)(options.first_line, Index{is_stated ? 2 : 1});
+    Index line = (std::max)(options.first_line, Index{has_sep_line ? 2 : 1});
     while (line > 1 && rows.skip_line()) --line;
     return rows;
   };
   if (options.separator != 0) return split_at(options.separator);
-  if (is_stated) return split_at(start[4]);
+  if (has_sep_line) return split_at(start[4]);
 
   // The comma loses a tie with the first three, since it may be a decimal mark.
   char best = ',';

@@ -23,38 +23,42 @@ struct CsvTable : CsvValues {
 
 // The first cell that is a number with only one of the marks decides for the file. Labels that are
 // among listed classes are names, whatever they look like.
-LAMINA_LAZY char find_decimal_mark(CsvRows rows, const CsvLayout& layout, bool has_list) {
+LAMINA_LAZY char find_decimal_mark(CsvRows rows, const CsvLayout<>& layout, bool classes_given) {
   // Where a point parts thousands, cells are not parted by commas or spaces.
   const bool point_is_decimal = rows.separator() == ',' || rows.separator() == ' ';
-  std::string doubt;
+  std::string first_ambiguous_cell;
   while (layout.next(rows)) {
-    for (const std::size_t column : has_list ? layout.inputs : layout.used) {
+    for (const std::size_t column : classes_given ? layout.inputs : layout.used) {
       const std::string_view cell = rows.cell(column);
       if (cell.find_first_of(".,") == std::string_view::npos) continue;
       double ignored = 0;
       const bool point = read_number(cell, '.', ignored);
       if (point != read_number(cell, ',', ignored)) return point ? '.' : ',';
       if (!point || (point_is_decimal && cell.find(',') == std::string_view::npos)) continue;
-      if (doubt.empty()) doubt = layout.place(rows.line(), column) + in_quotes(cell);
+      if (first_ambiguous_cell.empty())
+        first_ambiguous_cell = layout.location(rows.line(), column) + in_quotes(cell);
     }
   }
-  if (!doubt.empty()) fail(doubt, " could have decimals or thousands. Set decimal to '.' or ','");
+  if (!first_ambiguous_cell.empty())
+    fail(first_ambiguous_cell, " could have decimals or thousands. Set decimal to '.' or ','");
   return '.';
 }
 
-LAMINA_LAZY std::string why_no_value(std::string_view cell, const CsvLayout& layout, char mark) {
+LAMINA_LAZY std::string why_not_a_value(std::string_view cell, const CsvLayout<>& layout,
+                                        char decimal_mark) {
   double ignored = 0;
   if (means_missing(cell)) return missing_value;
-  if (read_number(cell, mark, ignored)) return " is infinite or too large";
+  if (read_number(cell, decimal_mark, ignored)) return " is infinite or too large";
   const std::string cause = " is not a number";
-  if (is_number(cell)) return text(cause, " in a file whose decimal mark is '", mark, '\'');
+  if (is_number(cell)) return text(cause, " in a file whose decimal mark is '", decimal_mark, '\'');
   if (layout.header.names.empty()) return cause + ". If the file has a header, set header to true";
   return text(cause, ". If the column is text, ",
               layout.labels.empty() ? "" : "make it the label or ", "skip it");
 }
 
 // See `CsvValues::words`.
-LAMINA_LAZY std::size_t hash_of_words(const CsvRows& row, const std::vector<std::size_t>& columns) {
+LAMINA_LAZY std::size_t hash_of_text_cells(const CsvRows& row,
+                                           const std::vector<std::size_t>& columns) {
   std::size_t hash = 0;
   for (const std::size_t column : columns) {
     const std::string_view cell = row.cell(column);
@@ -66,7 +70,7 @@ LAMINA_LAZY std::size_t hash_of_words(const CsvRows& row, const std::vector<std:
 
 // Whether the first row could be names, such as years or wavelengths, since it is unlike all the
 // others in a way that samples seldom are.
-LAMINA_LAZY bool starts_with_names(const CsvValues& table) {
+LAMINA_LAZY bool first_row_looks_like_header(const CsvValues& table) {
   if (table.rows() < 2) return false;
   const std::size_t size = table.input_size;
   const auto only_first_row = [&](std::size_t columns, const auto& holds) {
@@ -83,7 +87,7 @@ LAMINA_LAZY bool starts_with_names(const CsvValues& table) {
   };
   const auto is_whole = [](auto, auto, double value) { return value == std::trunc(value); };
   const auto is_year = [](auto, auto, double value) { return std::abs(value - 2000) <= 100; };
-  const auto has_words = [&](std::size_t row, auto, auto) { return table.words[row] != 0; };
+  const auto has_words = [&](std::size_t row, auto, auto) { return table.text_hashes[row] != 0; };
   const bool is_series = table.width > 2 && only_first_row(size > 2 ? size : 3, is_step);
   if (is_series && (size > 5 || only_first_row(size, is_whole))) return true;
   if (table.width > 1 && std::abs(step) <= 10 && only_first_row(table.width, is_year)) return true;
@@ -103,7 +107,8 @@ LAMINA_LAZY bool counts_from_zero(const CsvRows& row, const std::vector<std::siz
 
 // A header has no class for its label, and "2019,2020,grade" is probably no row of data. A sample
 // may well start with 0 and 1, so two inputs that count from zero need another sign.
-LAMINA_LAZY bool header_is_unclear(CsvRows rows, const CsvLayout& layout, const CsvLabels& labels) {
+LAMINA_LAZY bool header_is_unclear(CsvRows rows, const CsvLayout<>& layout,
+                                   const CsvLabels& labels) {
   if (!layout.header.is_guessed) return false;
   const std::vector<std::string>& names = layout.header.names;
   if (!names.empty()) return !labels.empty() && labels.contains(names[layout.labels[0]]);
@@ -112,10 +117,10 @@ LAMINA_LAZY bool header_is_unclear(CsvRows rows, const CsvLayout& layout, const 
   if ((counts && layout.inputs.size() > 2) || counts_from_zero(rows, layout.used)) return true;
   if (labels.size() < 2) return false;
   const std::string first{rows.cell(layout.labels[0])};
-  const auto is_alone = [](const auto& label) { return label.second.rows.size() == 1; };
-  if (is_number(first) || means_missing(first) || !is_alone(*labels.find(first))) return false;
+  const auto occurs_once = [](const auto& label) { return label.second.rows.size() == 1; };
+  if (is_number(first) || means_missing(first) || !occurs_once(*labels.find(first))) return false;
   return counts || is_number(labels.begin()->first) ||
-         std::count_if(labels.begin(), labels.end(), is_alone) == 1;
+         std::count_if(labels.begin(), labels.end(), occurs_once) == 1;
 }
 
 LAMINA_LAZY void check_options(const std::string& file, const CsvOptions& options,
@@ -139,10 +144,10 @@ LAMINA_LAZY CsvTable read_csv(const std::filesystem::path& path, const CsvOption
   const std::string contents = read_text_file(path, options.encoding);
   const std::size_t width = request.input_size + request.label_size;
   const CsvRows start = rows_of_table(contents, path_text(path), options, width);
-  const CsvLayout layout{start, options, request};
-  const bool has_list = !options.classes.empty();
-  const char mark =
-      options.decimal != 0 ? options.decimal : find_decimal_mark(start, layout, has_list);
+  const CsvLayout<> layout{start, options, request};
+  const bool classes_given = !options.classes.empty();
+  const char decimal_mark =
+      options.decimal != 0 ? options.decimal : find_decimal_mark(start, layout, classes_given);
 
   CsvTable table;
   CsvLabels labels;
@@ -152,8 +157,9 @@ LAMINA_LAZY CsvTable read_csv(const std::filesystem::path& path, const CsvOption
     for (const std::size_t column : columns) {
       const std::string_view cell = row.cell(column);
       double& value = values.emplace_back();
-      if (read_number(cell, mark, value) && std::abs(value) <= request.largest) continue;
-      fail(layout.place(row.line(), column), in_quotes(cell), why_no_value(cell, layout, mark));
+      if (read_number(cell, decimal_mark, value) && std::abs(value) <= request.largest) continue;
+      fail(layout.location(row.line(), column), in_quotes(cell),
+           why_not_a_value(cell, layout, decimal_mark));
     }
   };
   while (layout.next(row)) {
@@ -166,24 +172,25 @@ LAMINA_LAZY CsvTable read_csv(const std::filesystem::path& path, const CsvOption
     } else {
       append(layout.labels, table.targets);
     }
-    const std::size_t of_label = has_list ? 0 : hash_of_words(row, layout.labels);
-    table.words.push_back(of_label + hash_of_words(row, layout.left_out));
+    const std::size_t label_hash = classes_given ? 0 : hash_of_text_cells(row, layout.labels);
+    table.text_hashes.push_back(label_hash + hash_of_text_cells(row, layout.left_out));
     lines.push_back(row.line());
   }
 
-  if (header_is_unclear(start, layout, has_list ? CsvLabels{} : labels)) layout.refuse(ask_header);
-  const auto classes = has_list ? options.classes : find_classes(labels, layout, mark);
+  if (header_is_unclear(start, layout, classes_given ? CsvLabels{} : labels))
+    layout.refuse(ambiguous_header);
+  const auto classes = classes_given ? options.classes : find_classes(labels, layout, decimal_mark);
   table.names = {layout.names_of(layout.inputs), classes, layout.names_of(layout.labels)};
-  number_labels(labels, classes, layout, mark, table.targets);
+  assign_class_indices(labels, classes, layout, decimal_mark, table.targets);
 
   table.input_size = request.input_size;
   table.width = classes.empty() ? width : request.input_size;
-  if (const auto total = options.check_totals ? find_total(table) : std::nullopt) {
+  if (const auto total = options.check_totals ? find_total_row(table) : std::nullopt) {
     fail(layout.file, ", line ", lines[*total], ": the row seems to sum up the others. Remove it, ",
          "or if it is a sample, set check_totals to false");
   }
   const bool may_have_names = layout.header.is_guessed && layout.header.names.empty();
-  if (may_have_names && starts_with_names(table)) layout.refuse(ask_header);
+  if (may_have_names && first_row_looks_like_header(table)) layout.refuse(ambiguous_header);
   return table;
 }
 

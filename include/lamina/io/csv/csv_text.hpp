@@ -35,7 +35,7 @@ bool parse_cell(std::string_view cell, Number& number) {
 // the line.
 class CsvReader {
  public:
-  LAMINA_LAZY CsvReader(std::string_view contents, std::string name, char separator = ',')
+  CsvReader(std::string_view contents, std::string name, char separator = ',')
       : rest_(contents), name_(std::move(name)), separator_(separator) {}
 
   // Returns false at the end. An empty line has one cell. The cells' memory is used again.
@@ -87,7 +87,7 @@ class CsvReader {
     return !rest_.empty() && rest_.front() != '\n' && rest_.front() != '\r';
   }
 
-  std::string_view take_plain() {
+  std::string_view take_unquoted() {
     std::size_t size = 0;
     for (const char character : rest_) {
       if (character == separator_ || character == '\n' || character == '\r') break;
@@ -103,7 +103,7 @@ class CsvReader {
   // cells, the words of a comment are not cells.
   LAMINA_LAZY void read_cell(std::string& cell) {
     const std::string_view from_start = rest_;
-    cell = take_plain();
+    cell = take_unquoted();
     if (!without_spaces(cell).starts_with('"') || (separator_ == ' ' && record_[0] == '#')) return;
     rest_ = from_start.substr(cell.find('"') + 1);
     cell.clear();
@@ -115,7 +115,7 @@ class CsvReader {
       }
       rest_.remove_prefix(1);
     }
-    if (!without_spaces(take_plain()).empty()) {
+    if (!without_spaces(take_unquoted()).empty()) {
       refuse(text("a closing quote is followed by something other than '", separator_, '\''));
     }
   }

@@ -22,9 +22,9 @@ struct CsvValues {
   std::size_t input_size = 0;
   std::size_t width = 0;  // without the target, if that is a class with a name
   // For each row, a hash of its labels and left-out cells that have no digit, or 0 if it has none.
-  std::vector<std::size_t> words;
+  std::vector<std::size_t> text_hashes;
 
-  std::size_t rows() const { return words.size(); }
+  std::size_t rows() const { return text_hashes.size(); }
   double at(std::size_t row, std::size_t column) const {
     if (column < input_size) return inputs[row * input_size + column];
     return targets[row * (width - input_size) + column - input_size];
@@ -32,7 +32,7 @@ struct CsvValues {
 };
 
 // The place value of the last digit that is not 0, among the first seven.
-LAMINA_LAZY double last_digit(double value) {
+inline double last_digit_unit(double value) {
   value = std::abs(value);
   double unit = std::pow(10, std::floor(std::log10(value + 1e-300)));
   while (unit > 1e-6 * value && std::abs(std::remainder(value, unit)) > 1e-9 * value) unit /= 10;
@@ -40,45 +40,45 @@ LAMINA_LAZY double last_digit(double value) {
 }
 
 // Rows are numbered from the top, or from the bottom to find totals that stand above their rows.
-class CsvTotals {
+LAMINA_LAZY class TotalRowFinder {
  public:
-  CsvTotals(const CsvValues& table, bool upwards) : table_(table), upwards_(upwards) {}
+  TotalRowFinder(const CsvValues& table, bool upwards) : table_(table), upwards_(upwards) {}
 
   // A row may sum up all those before it, those since the last subtotal, or all the others.
-  LAMINA_LAZY std::optional<std::size_t> find() const {
+  std::optional<std::size_t> find() const {
     const std::size_t rows = table_.rows();
     const std::vector<double> zeros(table_.width);
-    const Group none{0, zeros, zeros};
-    Group before = none;
-    Group part = none;
-    Group others = none;
+    const RowGroup none{0, zeros, zeros};
+    RowGroup before = none;
+    RowGroup section = none;
+    RowGroup others = none;
     for (std::size_t row = 0; row < rows; ++row) add(others, row, 1);
     for (std::size_t row = 0; row < rows; ++row) {
-      const double after = (std::min)(static_cast<double>(rows - row), 100.0);
-      const double of_part = part.rows < row ? odds(part, row) : 0;
-      const double of_before = odds(before, row);
+      const double rows_left = (std::min)(static_cast<double>(rows - row), 100.0);
+      const double section_odds = section.rows < row ? odds(section, row) : 0;
+      const double running_odds = odds(before, row);
       add(others, row, -1);
-      if ((std::max)(of_part, of_before) > after * after || odds(others, row) > 10)
-        return place(row);
+      if ((std::max)(section_odds, running_odds) > rows_left * rows_left || odds(others, row) > 10)
+        return table_row(row);
       add(others, row, 1);
       add(before, row, 1);
-      add(part, row, 1);
-      if ((std::max)(of_part, of_before) > 1 && has_own_word(row, 2)) part = none;
+      add(section, row, 1);
+      if ((std::max)(section_odds, running_odds) > 1 && has_distinct_text(row, 2)) section = none;
     }
     return std::nullopt;
   }
 
  private:
-  struct Group {
+  struct RowGroup {
     std::size_t rows;
     std::vector<double> sums;
     std::vector<double> squares;
   };
 
-  std::size_t place(std::size_t row) const { return upwards_ ? table_.rows() - 1 - row : row; }
-  double at(std::size_t row, std::size_t column) const { return table_.at(place(row), column); }
+  std::size_t table_row(std::size_t row) const { return upwards_ ? table_.rows() - 1 - row : row; }
+  double at(std::size_t row, std::size_t column) const { return table_.at(table_row(row), column); }
 
-  LAMINA_LAZY void add(Group& group, std::size_t row, double sign) const {
+  void add(RowGroup& group, std::size_t row, double sign) const {
     group.rows = sign > 0 ? group.rows + 1 : group.rows - 1;
     for (std::size_t column = 0; column < table_.width; ++column) {
       group.sums[column] += sign * at(row, column);
@@ -87,16 +87,16 @@ class CsvTotals {
   }
 
   // Whether the row has words that none of the `count` rows before it has.
-  LAMINA_LAZY bool has_own_word(std::size_t row, std::size_t count) const {
-    const std::size_t words = table_.words[place(row)];
+  bool has_distinct_text(std::size_t row, std::size_t count) const {
+    const std::size_t text_hashes = table_.text_hashes[table_row(row)];
     for (std::size_t back = 1; back <= (std::min)({row, count, nearby}); ++back) {
-      if (table_.words[place(row - back)] == words) return false;
+      if (table_.text_hashes[table_row(row - back)] == text_hashes) return false;
     }
-    return words != 0;
+    return text_hashes != 0;
   }
 
   // A value is no surprise if it continues a series, or if a row nearby has it too.
-  LAMINA_LAZY bool is_ordinary(std::size_t row, std::size_t column) const {
+  bool is_unsurprising(std::size_t row, std::size_t column) const {
     const double value = at(row, column);
     const double continued = 2 * at(row - 1, column) - at(row - 2, column);
     if (std::abs(value - continued) <= 0.02 * std::abs(value) || std::abs(value) < 1e-9)
@@ -109,10 +109,10 @@ class CsvTotals {
   }
 
   // The odds that the row sums up the group, divided by the threshold for a table's last row.
-  LAMINA_LAZY double odds(const Group& group, std::size_t row) const {
+  double odds(const RowGroup& group, std::size_t row) const {
     if (group.rows < 2 || row < 2) return 0;
     const auto count = static_cast<double>(group.rows);
-    double product = 1;
+    double evidence = 1;
     bool has_means = false;
     bool target_fits = table_.width > table_.input_size || table_.targets.empty();
     for (std::size_t column = 0; column < table_.width; ++column) {
@@ -121,24 +121,24 @@ class CsvTotals {
       const double error = std::abs(value - sum);
       const double mean_error = std::abs(value - sum / count);
       // This is the number of rows if they are equal, and about 1 if their signs are mixed.
-      const double terms = sum * sum / (group.squares[column] + 1e-300);
+      const double effective_terms = sum * sum / (group.squares[column] + 1e-300);
       const bool is_close = error <= 0.01 * std::abs(value) + 1e-12;
-      const double unit = is_close || mean_error <= 0.5 ? last_digit(value) : 0;
+      const double unit = is_close || mean_error <= 0.5 ? last_digit_unit(value) : 0;
       const double before = at(row - 1, column);
-      const auto unit_before = [&] { return before != 0 ? last_digit(before) : unit; };
+      const auto unit_before = [&] { return before != 0 ? last_digit_unit(before) : unit; };
       // Fractions were rounded after they were added up, and a long sum may have lost a row.
-      if (is_close &&
-          (terms > 4 || error <= (unit < 1 ? 1.01 * unit : 1e-12 * std::abs(sum) + 1e-12))) {
-        if (is_ordinary(row, column)) continue;
+      if (is_close && (effective_terms > 4 ||
+                       error <= (unit < 1 ? 1.01 * unit : 1e-12 * std::abs(sum) + 1e-12))) {
+        if (is_unsurprising(row, column)) continue;
         const double finest = (std::min)(unit, unit_before());
-        const double size = (std::max)(terms / 2, 1.0);
-        product *= (std::max)(std::abs(value) / (3 * (finest + 2 * error)), 1.0) * size * size;
+        const double size = (std::max)(effective_terms / 2, 1.0);
+        evidence *= (std::max)(std::abs(value) / (3 * (finest + 2 * error)), 1.0) * size * size;
       } else if (mean_error <= 0.501 * (std::min)(unit, 1.0)) {
         has_means = has_means || column < table_.input_size;
-        if (is_ordinary(row, column)) continue;
-        product *= (std::max)(std::abs(before - value) / unit, 1.0);
+        if (is_unsurprising(row, column)) continue;
+        evidence *= (std::max)(std::abs(before - value) / unit, 1.0);
         // A mean tends to have more digits than a sample.
-        if (2 * unit < unit_before()) product *= 5;
+        if (2 * unit < unit_before()) evidence *= 5;
       } else if (column < table_.input_size) {
         return 0;
       } else {
@@ -146,12 +146,14 @@ class CsvTotals {
       }
     }
     // One column has nothing to confirm it.
-    if (table_.input_size == 1 && (table_.width == 1 || !target_fits)) product *= 0.4;
+    if (table_.input_size == 1 && (table_.width == 1 || !target_fits)) evidence *= 0.4;
     const double length = (std::min)(count, 20.0) / 2;
-    product /= length * length;
-    if (!has_own_word(row, group.rows)) return has_means ? 0 : product / (target_fits ? 10 : 1e4);
-    const bool follows_numbers = table_.words[place(row - 1)] + table_.words[place(row - 2)] == 0;
-    return product * (follows_numbers ? 10 : 1) / (has_means ? 120 : 1.2);
+    evidence /= length * length;
+    if (!has_distinct_text(row, group.rows))
+      return has_means ? 0 : evidence / (target_fits ? 10 : 1e4);
+    const bool follows_numbers =
+        table_.text_hashes[table_row(row - 1)] + table_.text_hashes[table_row(row - 2)] == 0;
+    return evidence * (follows_numbers ? 10 : 1) / (has_means ? 120 : 1.2);
   }
 
   static constexpr std::size_t nearby = 50;  // rows
@@ -159,9 +161,9 @@ class CsvTotals {
   bool upwards_;
 };
 
-LAMINA_LAZY std::optional<std::size_t> find_total(const CsvValues& table) {
-  const std::optional<std::size_t> below = CsvTotals{table, false}.find();
-  return below ? below : CsvTotals{table, true}.find();
+LAMINA_LAZY std::optional<std::size_t> find_total_row(const CsvValues& table) {
+  const std::optional<std::size_t> below = TotalRowFinder<>{table, false}.find();
+  return below ? below : TotalRowFinder<>{table, true}.find();
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

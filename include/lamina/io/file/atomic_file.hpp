@@ -56,10 +56,10 @@ class AtomicFile {
  private:
   // Renaming over a link would replace the link and leave its file stale.
   void follow_links() {
-    constexpr int most_links = 40;
+    constexpr int max_links = 40;
     std::error_code error;
     for (int links = 0; std::filesystem::is_symlink(target_, error); ++links) {
-      if (links == most_links) refuse("its symbolic links form a loop");
+      if (links == max_links) refuse("its symbolic links form a loop");
       const std::filesystem::path next = std::filesystem::read_symlink(target_, error);
       if (error) refuse(error.message());
       target_ = target_.parent_path() / next;

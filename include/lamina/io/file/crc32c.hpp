@@ -28,11 +28,11 @@ inline auto crc_tables(std::uint32_t reversed_polynomial) {
 
 // The check of `count` bytes that follow data whose check is `before`.
 template <std::uint32_t ReversedPolynomial>
-std::uint32_t cyclic_check(const void* data, std::size_t count, std::uint32_t before) {
+std::uint32_t compute_crc(const void* data, std::size_t count, std::uint32_t previous_crc) {
   // As a constant, this would slow every compilation.
   static const auto tables = crc_tables(ReversedPolynomial);
   const auto* bytes = static_cast<const std::byte*>(data);
-  std::uint32_t remainder = ~before;
+  std::uint32_t remainder = ~previous_crc;
   for (; count >= 8; count -= 8, bytes += 8) {
     const std::uint64_t word = little_endian<std::uint64_t>(bytes) ^ remainder;
     remainder = 0;
@@ -47,13 +47,13 @@ std::uint32_t cyclic_check(const void* data, std::size_t count, std::uint32_t be
 }
 
 // Castagnoli's polynomial.
-inline std::uint32_t crc32c(const void* data, std::size_t count, std::uint32_t before = 0) {
-  return cyclic_check<0x82F63B78>(data, count, before);
+inline std::uint32_t crc32c(const void* data, std::size_t count, std::uint32_t previous_crc = 0) {
+  return compute_crc<0x82F63B78>(data, count, previous_crc);
 }
 
 // The check of a PNG's chunk, from its type and its data.
 LAMINA_LAZY std::uint32_t png_crc(std::string_view body) {
-  return cyclic_check<0xEDB88320>(body.data(), body.size(), 0);
+  return compute_crc<0xEDB88320>(body.data(), body.size(), 0);
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

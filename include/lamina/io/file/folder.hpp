@@ -10,10 +10,10 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // Throws unless it is a folder. `with` says what it should hold.
-inline void check_folder(const std::filesystem::path& folder, std::string_view with) {
+inline void check_folder(const std::filesystem::path& folder, std::string_view expected_contents) {
   std::error_code error;
   if (std::filesystem::is_directory(folder, error)) return;
-  fail(path_text(folder), ": expected a folder with ", with, ": ",
+  fail(path_text(folder), ": expected a folder with ", expected_contents, ": ",
        error ? error.message() : "it is a file");
 }
 

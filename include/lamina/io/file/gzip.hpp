@@ -17,7 +17,7 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-inline constexpr std::size_t gzip_chunk = 1 << 16;
+inline constexpr std::size_t read_chunk_bytes = 1 << 16;
 
 #if defined(LAMINA_WITH_ZLIB)
 
@@ -67,7 +67,7 @@ class Inflater {
   }
 
   z_stream stream_{};
-  std::array<Bytef, gzip_chunk> input_{};
+  std::array<Bytef, read_chunk_bytes> input_{};
   bool between_members_ = true;
 };
 
@@ -86,7 +86,7 @@ class Inflater {
 #endif
 
 // The content of a file, unpacked if it is gzipped. Every error names the file.
-class UnpackedFile {
+LAMINA_LAZY class UnpackedFile {
  public:
   explicit UnpackedFile(const std::filesystem::path& path) : path_(path), file_(path) {
     std::array<unsigned char, 2> magic{};
@@ -108,9 +108,10 @@ class UnpackedFile {
     if (!inflater_) return file_.size();
     if (trailer_confirms(expected)) return expected;
     UnpackedFile again{path_};
-    const auto chunk = std::make_unique<std::array<std::byte, gzip_chunk>>();
+    const auto chunk = std::make_unique<std::array<std::byte, read_chunk_bytes>>();
     std::uint64_t total = 0;
-    while (const std::size_t count = again.read_up_to(chunk->data(), gzip_chunk)) total += count;
+    while (const std::size_t count = again.read_up_to(chunk->data(), read_chunk_bytes))
+      total += count;
     return total;
   }
 

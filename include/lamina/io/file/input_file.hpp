@@ -57,7 +57,7 @@ class InputFile {
   void seek_last(long count) { seek(-count, SEEK_END); }
 
   // The bytes of an array of the shape that a header claims.
-  std::size_t bytes_claimed(std::span<const Index> shape, std::size_t width) const {
+  std::size_t array_bytes(std::span<const Index> shape, std::size_t width) const {
     auto bytes = static_cast<Index>(width);
     for (const Index extent : shape) {
       if (extent < 0 || (extent > 0 && bytes > (std::numeric_limits<Index>::max)() / extent)) {
@@ -68,7 +68,7 @@ class InputFile {
     return to_size(bytes);
   }
 
-  void check_claim(std::span<const Index> shape, std::size_t bytes, std::uint64_t found) const {
+  void check_data_size(std::span<const Index> shape, std::size_t bytes, std::uint64_t found) const {
     if (found == bytes) return;
     refuse(text(found < bytes ? "it is truncated" : "it has trailing bytes",
                 ": its header claims shape ", shape, ", which takes ", bytes, " bytes, but ", found,

@@ -18,34 +18,24 @@ namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // The encoding that a byte-order mark names, or else `unmarked`.
-LAMINA_LAZY std::string encoding_of(std::string_view bytes, const std::string& unmarked) {
+inline std::string encoding_of(std::string_view bytes, const std::string& fallback) {
   using namespace std::string_view_literals;
   if (bytes.starts_with("\xEF\xBB\xBF")) return "UTF-8";
   if (bytes.starts_with("\xFF\xFE\0\0"sv)) return "UTF-32LE";
   if (bytes.starts_with("\0\0\xFE\xFF"sv)) return "UTF-32BE";
   if (bytes.starts_with("\xFF\xFE")) return "UTF-16LE";
   if (bytes.starts_with("\xFE\xFF")) return "UTF-16BE";
-  return unmarked.empty() ? "UTF-8" : unmarked;
-}
-
-// The number of bytes before the first that is zero or is not part of a UTF-8 character.
-LAMINA_LAZY std::size_t valid_text_size(std::string_view bytes) {
-  std::size_t size = 0;
-  while (size < bytes.size() && bytes[size] != '\0') {
-    const bool is_ascii = static_cast<unsigned char>(bytes[size]) < 0x80;
-    const std::size_t length = is_ascii ? 1 : utf8_length(bytes.substr(size));
-    if (length == 0) break;
-    size += length;
-  }
-  return size;
+  return fallback.empty() ? "UTF-8" : fallback;
 }
 
 // `before` is the text up to the bytes that are at fault.
-LAMINA_LAZY [[noreturn]] void refuse_encoding(const InputFile& file, std::string_view before,
+LAMINA_LAZY [[noreturn]] void refuse_encoding(const InputFile& file, std::string_view valid_prefix,
                                               std::string_view encoding, bool is_zero) {
   std::size_t line = 1;
-  for (; !before.empty(); before.remove_prefix(1)) {
-    if (before.front() == '\n' || (before.front() == '\r' && !before.starts_with("\r\n"))) ++line;
+  for (; !valid_prefix.empty(); valid_prefix.remove_prefix(1)) {
+    if (valid_prefix.front() == '\n' ||
+        (valid_prefix.front() == '\r' && !valid_prefix.starts_with("\r\n")))
+      ++line;
   }
   fail(file.name(), ", line ", line, is_zero ? ": it has a zero byte, so it" : ": it",
        " is not text in ", encoding,
@@ -55,12 +45,12 @@ LAMINA_LAZY [[noreturn]] void refuse_encoding(const InputFile& file, std::string
 
 // The text of a file, gzipped or not, as UTF-8 with no byte-order mark.
 LAMINA_LAZY std::string read_text_file(const std::filesystem::path& path,
-                                       const std::string& unmarked_encoding = {}) {
-  UnpackedFile source{path};
+                                       const std::string& fallback_encoding = {}) {
+  UnpackedFile<> source{path};
   const InputFile& file = source.file();
   std::string contents;
   contents.reserve(static_cast<std::size_t>(file.size()));
-  std::string chunk(gzip_chunk, '\0');
+  std::string chunk(read_chunk_bytes, '\0');
   while (const std::size_t count = source.read_up_to(chunk.data(), chunk.size())) {
     contents.append(chunk, 0, count);
   }
@@ -70,7 +60,7 @@ LAMINA_LAZY std::string read_text_file(const std::filesystem::path& path,
         "unpack it");
   }
 
-  const std::string encoding = encoding_of(contents, unmarked_encoding);
+  const std::string encoding = encoding_of(contents, fallback_encoding);
   Decoding result = Decoding::complete;
   if (encoding != "UTF-8") result = decode_text(std::exchange(contents, {}), encoding, contents);
   if (result == Decoding::unknown_encoding) {
@@ -81,7 +71,8 @@ LAMINA_LAZY std::string read_text_file(const std::filesystem::path& path,
                      ", and this program was built without iconv. Save it as UTF-8, or compile "
                      "with -DLAMINA_WITH_ICONV and link with -liconv"));
   }
-  const std::size_t valid = valid_text_size(contents);
+  const std::size_t valid =
+      valid_utf8_size(std::string_view{contents}.substr(0, contents.find('\0')));
   if (result == Decoding::invalid_bytes || valid < contents.size()) {
     refuse_encoding(file, {contents.data(), valid}, encoding,
                     valid < contents.size() && contents[valid] == 0);

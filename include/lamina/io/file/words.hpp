@@ -53,16 +53,16 @@ LAMINA_LAZY std::string folded(std::string_view name) {
 
 // What two spellings of one label share. It ignores case, spaces, a full stop at the end, the
 // accents of Latin-1 whether composed or not, and whether letters are full-width.
-LAMINA_LAZY std::string outline_of(std::string_view label) {
-  constexpr std::string_view from_0xc0 = "aaaaaa.ceeeeiiii.nooooo..uuuuy..";
+LAMINA_LAZY std::string fuzzy_key(std::string_view label) {
+  constexpr std::string_view base_letters = "aaaaaa.ceeeeiiii.nooooo..uuuuy..";
   std::string plain;
   if (label.ends_with('.')) label.remove_suffix(1);
   while (!label.empty()) {
     const std::string_view letter = label.substr(0, (std::max)(utf8_length(label), std::size_t{1}));
     label.remove_prefix(letter.size());
     const unsigned low = static_cast<unsigned char>(letter.back()) & 0x3FU;
-    if (letter.starts_with('\xC3') && from_0xc0[low % 32] != '.') {
-      plain += from_0xc0[low % 32];
+    if (letter.starts_with('\xC3') && base_letters[low % 32] != '.') {
+      plain += base_letters[low % 32];
     } else if (letter.starts_with("\xEF\xBC") || (letter.starts_with("\xEF\xBD") && low < 31)) {
       plain += static_cast<char>((letter[1] == '\xBC' ? 0x20 : 0x60) + low);
     } else if (!letter.starts_with('\xCC')) {

@@ -34,33 +34,33 @@ namespace detail {
 using CifarImage = Shape<3, 32, 32>;
 
 struct CifarLayout {
-  std::string_view inner;  // the folder that the archive unpacks to
+  std::string_view subfolder;  // the folder that the archive unpacks to
   std::vector<std::string> train;
   std::string test;
   std::uint64_t train_records = 0;  // in each of the published files
   std::uint64_t test_records = 10'000;
-  std::string names;
-  std::vector<int> classes;  // how many each of a record's labels has
-  std::size_t label = 0;     // which of those is wanted
+  std::string names_file;
+  std::vector<int> class_counts;  // how many each of a record's labels has
+  std::size_t label = 0;          // which of those is wanted
 
-  std::uint64_t record_bytes() const { return classes.size() + to_size(CifarImage::size); }
+  std::uint64_t record_bytes() const { return class_counts.size() + to_size(CifarImage::size); }
 };
 
-inline std::filesystem::path find_cifar(const std::filesystem::path& folder,
-                                        const CifarLayout& layout) {
+LAMINA_LAZY std::filesystem::path find_cifar(const std::filesystem::path& folder,
+                                             const CifarLayout& layout) {
   check_folder(folder, "CIFAR's binary files");
   std::error_code ignored;
-  for (const std::filesystem::path& place : {folder, folder / layout.inner}) {
-    if (std::filesystem::exists(place / layout.train.front(), ignored)) return place;
+  for (const std::filesystem::path& candidate : {folder, folder / layout.subfolder}) {
+    if (std::filesystem::exists(candidate / layout.train.front(), ignored)) return candidate;
   }
-  fail(path_text(folder), ": it has no ", layout.train.front(), ", nor has ", layout.inner,
+  fail(path_text(folder), ": it has no ", layout.train.front(), ", nor has ", layout.subfolder,
        " in it. Unpack the archive of CIFAR's binary version; the Python version is not read");
 }
 
 // None if their file is not there.
-inline std::vector<std::string> cifar_names(const std::filesystem::path& folder,
-                                            const CifarLayout& layout) {
-  const std::filesystem::path path = folder / layout.names;
+LAMINA_LAZY std::vector<std::string> cifar_names(const std::filesystem::path& folder,
+                                                 const CifarLayout& layout) {
+  const std::filesystem::path path = folder / layout.names_file;
   std::vector<std::string> names;
   std::error_code ignored;
   if (!std::filesystem::exists(path, ignored)) return names;
@@ -70,17 +70,18 @@ inline std::vector<std::string> cifar_names(const std::filesystem::path& folder,
     if (!trimmed(line).empty()) names.emplace_back(trimmed(line));
     rest.remove_prefix((std::min)(line.size() + 1, rest.size()));
   }
-  if (std::ssize(names) != layout.classes[layout.label]) {
-    fail(path_text(path), ": it has ", names.size(), " names, not ", layout.classes[layout.label]);
+  if (std::ssize(names) != layout.class_counts[layout.label]) {
+    fail(path_text(path), ": it has ", names.size(), " names, not ",
+         layout.class_counts[layout.label]);
   }
   return names;
 }
 
 // The files of the training set or of the test set, each a whole number of records.
-class CifarPart {
+LAMINA_LAZY class CifarSplit {
  public:
-  CifarPart(const std::filesystem::path& folder, std::span<const std::string> names,
-            const CifarLayout& layout)
+  CifarSplit(const std::filesystem::path& folder, std::span<const std::string> names,
+             const CifarLayout& layout)
       : layout_(layout) {
     const std::uint64_t record = layout.record_bytes();
     for (const std::string& name : names) {
@@ -98,7 +99,7 @@ class CifarPart {
                        [&](const InputFile& file) { return records_in(file) == records; });
   }
 
-  std::uint64_t longest() const {
+  std::uint64_t most_records() const {
     std::uint64_t records = 0;
     for (const InputFile& file : files_) records = (std::max)(records, records_in(file));
     return records;
@@ -133,11 +134,11 @@ class CifarPart {
 
   int read_label(InputFile& file, std::uint64_t record) const {
     std::array<std::uint8_t, 2> found{};
-    file.read(found.data(), layout_.classes.size());
-    for (std::size_t i = 0; i < layout_.classes.size(); ++i) {
-      if (found[i] < layout_.classes[i]) continue;
+    file.read(found.data(), layout_.class_counts.size());
+    for (std::size_t i = 0; i < layout_.class_counts.size(); ++i) {
+      if (found[i] < layout_.class_counts[i]) continue;
       file.refuse(text("record ", record, " has label ", int{found[i]}, ", but there are ",
-                       layout_.classes[i], " classes"));
+                       layout_.class_counts[i], " classes"));
     }
     return found[layout_.label];
   }
@@ -147,11 +148,11 @@ class CifarPart {
   Index count_ = 0;
 };
 
-inline TrainAndTest<ByteDataset<CifarImage>> load_cifar(const std::filesystem::path& folder,
-                                                        const CifarLayout& layout) {
+LAMINA_LAZY TrainAndTest<ByteDataset<CifarImage>> read_cifar(const std::filesystem::path& folder,
+                                                             const CifarLayout& layout) {
   const std::filesystem::path found = find_cifar(folder, layout);
-  CifarPart train{found, layout.train, layout};
-  CifarPart test{found, {&layout.test, 1}, layout};
+  CifarSplit<> train{found, layout.train, layout};
+  CifarSplit<> test{found, {&layout.test, 1}, layout};
   const std::vector<std::string> names = cifar_names(found, layout);
   TrainAndTest<ByteDataset<CifarImage>> sets{.train = train.read(names), .test = test.read(names)};
 
@@ -161,9 +162,33 @@ inline TrainAndTest<ByteDataset<CifarImage>> load_cifar(const std::filesystem::p
     train.check_records(layout.train_records);
     test.check_records(layout.test_records);
   } else {
-    train.check_records(train.longest());
+    train.check_records(train.most_records());
   }
   return sets;
+}
+
+LAMINA_LAZY TrainAndTest<ByteDataset<CifarImage>> read_cifar10(
+    const std::filesystem::path& folder) {
+  std::vector<std::string> train;
+  for (int i = 1; i <= 5; ++i) train.push_back(text("data_batch_", i, ".bin"));
+  return read_cifar(folder, {.subfolder = "cifar-10-batches-bin",
+                             .train = train,
+                             .test = "test_batch.bin",
+                             .train_records = 10'000,
+                             .names_file = "batches.meta.txt",
+                             .class_counts = {10}});
+}
+
+LAMINA_LAZY TrainAndTest<ByteDataset<CifarImage>> read_cifar100(const std::filesystem::path& folder,
+                                                                const Cifar100Options& options) {
+  return read_cifar(
+      folder, {.subfolder = "cifar-100-binary",
+               .train = {"train.bin"},
+               .test = "test.bin",
+               .train_records = 50'000,
+               .names_file = options.coarse ? "coarse_label_names.txt" : "fine_label_names.txt",
+               .class_counts = {20, 100},
+               .label = options.coarse ? 0U : 1U});
 }
 
 }  // namespace detail
@@ -173,27 +198,13 @@ inline TrainAndTest<ByteDataset<CifarImage>> load_cifar(const std::filesystem::p
 /// the names, if their file is there. Throws if a file is missing, damaged or cut short.
 inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar10(
     const std::filesystem::path& folder) {
-  std::vector<std::string> train;
-  for (int i = 1; i <= 5; ++i) train.push_back(detail::text("data_batch_", i, ".bin"));
-  return detail::load_cifar(folder, {.inner = "cifar-10-batches-bin",
-                                     .train = train,
-                                     .test = "test_batch.bin",
-                                     .train_records = 10'000,
-                                     .names = "batches.meta.txt",
-                                     .classes = {10}});
+  return detail::read_cifar10(folder);
 }
 
 /// The same for CIFAR-100.
 inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar100(
     const std::filesystem::path& folder, const Cifar100Options& options = {}) {
-  return detail::load_cifar(
-      folder, {.inner = "cifar-100-binary",
-               .train = {"train.bin"},
-               .test = "test.bin",
-               .train_records = 50'000,
-               .names = options.coarse ? "coarse_label_names.txt" : "fine_label_names.txt",
-               .classes = {20, 100},
-               .label = options.coarse ? 0U : 1U});
+  return detail::read_cifar100(folder, options);
 }
 
 }  // namespace lamina::inline LAMINA_ISA

@@ -35,7 +35,7 @@ inline constexpr std::array idx_types = std::to_array<IdxType>({
 
 // An IDX file, gzipped or not. Opening it checks the header against the size of the content, so
 // bytes() is safe to allocate. Every error names the file.
-class IdxFile {
+LAMINA_LAZY class IdxFile {
  public:
   explicit IdxFile(const std::filesystem::path& path) : content_(path) {
     const std::array<std::byte, 4> magic = read_word();
@@ -48,7 +48,7 @@ class IdxFile {
     for (int axis = 0; axis < std::to_integer<int>(magic[3]); ++axis) {
       shape_.push_back(static_cast<Index>(big_endian_word(read_word().data())));
     }
-    bytes_ = content_.file().bytes_claimed(shape_, type_.width);
+    bytes_ = content_.file().array_bytes(shape_, type_.width);
 
     const std::uint64_t header_bytes = 4 * (1 + shape_.size());
     check_size(content_.size(header_bytes + bytes_) - header_bytes);
@@ -82,9 +82,11 @@ class IdxFile {
     return word;
   }
 
-  void check_size(std::uint64_t found) const { content_.file().check_claim(shape_, bytes_, found); }
+  void check_size(std::uint64_t found) const {
+    content_.file().check_data_size(shape_, bytes_, found);
+  }
 
-  UnpackedFile content_;
+  UnpackedFile<> content_;
   IdxType type_;
   std::vector<Index> shape_;
   std::size_t bytes_ = 0;

@@ -21,7 +21,7 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-using DecodedLevels = std::unique_ptr<void, void (*)(void*)>;
+using DecodedPixels = std::unique_ptr<void, void (*)(void*)>;
 
 #if defined(LAMINA_WITH_STB)
 
@@ -55,22 +55,23 @@ struct ImageSource {
 };
 
 // Rows of pixels, each with `channels` levels of 8 or 16 bits.
-inline DecodedLevels decode_image(std::string_view bytes, const ImageHeader& header, int channels) {
-  const stb::stbi_io_callbacks calls{ImageSource::read, ImageSource::skip, ImageSource::is_at_end};
+inline DecodedPixels decode_image(std::string_view bytes, const ImageHeader& header, int channels) {
+  const stb::stbi_io_callbacks callbacks{ImageSource::read, ImageSource::skip,
+                                         ImageSource::is_at_end};
   ImageSource source{.rest = bytes};
   int width = 0;
   int height = 0;
-  int stored = 0;
-  DecodedLevels levels{nullptr, [](void* memory) { std::free(memory); }};
+  int channels_in_file = 0;
+  DecodedPixels pixels{nullptr, [](void* memory) { std::free(memory); }};
   if (header.has_16_bits) {
-    levels.reset(
-        stb::stbi_load_16_from_callbacks(&calls, &source, &width, &height, &stored, channels));
+    pixels.reset(stb::stbi_load_16_from_callbacks(&callbacks, &source, &width, &height,
+                                                  &channels_in_file, channels));
   } else {
-    levels.reset(
-        stb::stbi_load_from_callbacks(&calls, &source, &width, &height, &stored, channels));
+    pixels.reset(stb::stbi_load_from_callbacks(&callbacks, &source, &width, &height,
+                                               &channels_in_file, channels));
   }
   if (source.overrun) fail("it is truncated");
-  if (!levels) {
+  if (!pixels) {
     const char* cause = stb::stbi_failure_reason();
     fail("it is damaged, or of a kind that is not read: ",
          in_quotes(cause != nullptr ? cause : "corrupt"));
@@ -78,13 +79,13 @@ inline DecodedLevels decode_image(std::string_view bytes, const ImageHeader& hea
   if (to_size(width) != header.width || to_size(height) != header.height) {
     fail("its headers disagree about its size");
   }
-  return levels;
+  return pixels;
 }
 
 #else
 
 inline constexpr bool decodes_images = false;
-inline DecodedLevels decode_image(std::string_view, const ImageHeader&, int) {
+inline DecodedPixels decode_image(std::string_view, const ImageHeader&, int) {
   return {nullptr, nullptr};
 }
 
@@ -115,17 +116,17 @@ void read_image(const std::filesystem::path& path, std::span<const Index> shape,
     const ImageHeader header = read_image_header(bytes);
     // stb makes a GIF's transparent pixels black. With no alpha, they keep their colour.
     if (header.gif_flags_at > 0 && shape[0] % 2 == 1) bytes[header.gif_flags_at] = 0;
-    const DecodedLevels levels = decode_image(bytes, header, static_cast<int>(shape[0]));
+    const DecodedPixels pixels = decode_image(bytes, header, static_cast<int>(shape[0]));
     const PictureAxes axes =
-        upright(static_cast<Index>(header.height), static_cast<Index>(header.width), shape[0],
-                header.orientation);
+        upright_axes(static_cast<Index>(header.height), static_cast<Index>(header.width), shape[0],
+                     header.orientation);
     const auto resize = [&](const auto* typed) {
       resize_picture(typed, axes, shape[0], shape[1], shape[2], options, planes);
     };
     if (header.has_16_bits) {
-      resize(static_cast<const std::uint16_t*>(levels.get()));
+      resize(static_cast<const std::uint16_t*>(pixels.get()));
     } else {
-      resize(static_cast<const std::uint8_t*>(levels.get()));
+      resize(static_cast<const std::uint8_t*>(pixels.get()));
     }
   } catch (const Error& error) {
     file.refuse(text("cannot read it as a ", image_formats, ": ", error.what()));

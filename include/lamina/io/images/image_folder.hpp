@@ -31,24 +31,8 @@ namespace detail {
 // The images under a folder and their classes. No image is opened.
 class ImageList {
  public:
-  LAMINA_LAZY ImageList(const std::filesystem::path& root, const std::vector<std::string>& given)
-      : classes_(given) {
-    check_folder(root, "a folder of images for each class");
-    const ClassNumbers numbers = class_numbers(given, path_text(root));
-    for (const auto& [name, entry] : visible_in(root)) {
-      if (!is_folder(entry)) continue;
-      const auto found = numbers.find(name);
-      if (!given.empty() && found == numbers.end()) {
-        fail(path_text(entry), ": it is not among the classes ", listed_in_quotes(given));
-      }
-      const std::size_t before = images_.size();
-      add(entry, given.empty() ? std::ssize(classes_) : found->second, 0);
-      if (!given.empty()) continue;
-      if (images_.size() == before) fail(path_text(entry), ": it has no images");
-      classes_.push_back(name);
-    }
-    if (images_.empty()) fail(path_text(root), ": it has no folder with images");
-  }
+  LAMINA_LAZY ImageList(const std::filesystem::path& root,
+                        const std::vector<std::string>& given_classes);
 
   Index size() const { return std::ssize(images_); }
   const std::vector<std::string>& classes() const { return classes_; }
@@ -56,26 +40,26 @@ class ImageList {
   Index label(Index index) const { return at(index).label; }
 
  private:
-  struct Listed {
+  struct LabelledPath {
     std::filesystem::path::string_type path;  // a path also stores each of its parts
     Index label = 0;
   };
   using Entries = std::map<std::string, std::filesystem::directory_entry>;
 
-  const Listed& at(Index index) const {
+  const LabelledPath& at(Index index) const {
     if (index < 0 || index >= size()) fail("a folder of ", size(), " has no image ", index);
     return images_[to_size(index)];
   }
 
   // Sorted by the bytes of their names, since a file system lists them in any order.
-  LAMINA_LAZY static Entries visible_in(const std::filesystem::path& folder) {
+  LAMINA_LAZY static Entries visible_entries(const std::filesystem::path& folder) {
     Entries entries;
     std::error_code error;
-    for (std::filesystem::directory_iterator each{folder, error}, end; !error && each != end;
-         each.increment(error)) {
-      const std::string name = path_text(each->path().filename());
+    for (std::filesystem::directory_iterator entry{folder, error}, end; !error && entry != end;
+         entry.increment(error)) {
+      const std::string name = path_text(entry->path().filename());
       if (name.starts_with('.') || name == "__MACOSX" || name == "@eaDir") continue;
-      entries.emplace(name, *each);
+      entries.emplace(name, *entry);
     }
     if (error) fail(path_text(folder), ": cannot list it: ", error.message());
     return entries;
@@ -90,20 +74,41 @@ class ImageList {
   }
 
   LAMINA_LAZY void add(const std::filesystem::path& folder, Index label, int depth) {
-    constexpr int deepest = 16;
-    if (depth > deepest) fail(path_text(folder), ": folders nest too deeply, or links form a loop");
-    for (const auto& [name, entry] : visible_in(folder)) {
+    constexpr int max_depth = 16;
+    if (depth > max_depth)
+      fail(path_text(folder), ": folders nest too deeply, or links form a loop");
+    for (const auto& [name, entry] : visible_entries(folder)) {
       if (is_folder(entry)) {
         add(entry, label, depth + 1);
-      } else if (is_sample(entry)) {
+      } else if (is_image_sample(entry)) {
         images_.push_back({entry.path().native(), label});
       }
     }
   }
 
   std::vector<std::string> classes_;
-  std::vector<Listed> images_;
+  std::vector<LabelledPath> images_;
 };
+
+LAMINA_LAZY ImageList::ImageList(const std::filesystem::path& root,
+                                 const std::vector<std::string>& given_classes)
+    : classes_(given_classes) {
+  check_folder(root, "a folder of images for each class");
+  const ClassNumbers numbers = class_numbers(given_classes, path_text(root));
+  for (const auto& [name, entry] : visible_entries(root)) {
+    if (!is_folder(entry)) continue;
+    const auto found = numbers.find(name);
+    if (!given_classes.empty() && found == numbers.end()) {
+      fail(path_text(entry), ": it is not among the classes ", listed_in_quotes(given_classes));
+    }
+    const std::size_t before = images_.size();
+    add(entry, given_classes.empty() ? std::ssize(classes_) : found->second, 0);
+    if (!given_classes.empty()) continue;
+    if (images_.size() == before) fail(path_text(entry), ": it has no images");
+    classes_.push_back(name);
+  }
+  if (images_.empty()) fail(path_text(root), ": it has no folder with images");
+}
 
 }  // namespace detail
 

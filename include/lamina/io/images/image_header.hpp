@@ -26,7 +26,7 @@ struct ImageHeader {
 };
 
 inline constexpr std::string_view image_formats = "JPEG, PNG, BMP, GIF, TGA, PGM or PPM";
-inline constexpr std::uint64_t most_pixels = 1 << 28;
+inline constexpr std::uint64_t max_pixels = 1 << 28;
 
 // Bytes past the end count as none.
 inline std::uint32_t number_at(std::string_view bytes, std::size_t at, std::size_t width,
@@ -38,7 +38,7 @@ inline std::uint32_t number_at(std::string_view bytes, std::size_t at, std::size
   return value;
 }
 
-inline std::uint32_t little_at(std::string_view bytes, std::size_t at, std::size_t width) {
+inline std::uint32_t little_endian_at(std::string_view bytes, std::size_t at, std::size_t width) {
   return number_at(bytes, at, width, false);
 }
 
@@ -55,19 +55,20 @@ inline int exif_orientation(std::string_view tiff) {
   return 1;
 }
 
-LAMINA_LAZY void check_pixels(const ImageHeader& header, std::uint64_t room) {
+LAMINA_LAZY void check_pixels(const ImageHeader& header, std::uint64_t pixels_that_fit) {
   const std::uint64_t pixels = header.width * header.height;
   if (pixels == 0) fail("it has no pixels");
-  if (pixels <= (std::min)(room, most_pixels)) return;
+  if (pixels <= (std::min)(pixels_that_fit, max_pixels)) return;
   fail("its header claims ", header.width, " by ", header.height, " pixels, ",
-       pixels > room ? "more than its data can hold" : text("and the limit is ", most_pixels));
+       pixels > pixels_that_fit ? "more than its data can hold"
+                                : text("and the limit is ", max_pixels));
 }
 
 // A chunk is its length, its type, its data and a checksum.
 LAMINA_LAZY ImageHeader read_png_header(std::string_view rest) {
   ImageHeader header;
   std::uint64_t pixel_bits = 0;
-  std::uint64_t packed = 0;
+  std::uint64_t compressed_bytes = 0;
   for (std::string_view type; type != "IEND";) {
     const std::size_t length = number_at(rest, 0, 4);
     if (rest.size() < 12 || length > rest.size() - 12) fail("it is truncated");
@@ -85,12 +86,13 @@ LAMINA_LAZY ImageHeader read_png_header(std::string_view rest) {
       pixel_bits = number_at(data, 8, 1) * channels[number_at(data, 9, 1) % channels.size()];
       if (pixel_bits == 0) fail("its header is damaged");
     }
-    if (type == "IDAT") packed += length;
+    if (type == "IDAT") compressed_bytes += length;
     if (type == "eXIf") header.orientation = exif_orientation(data);
     rest.remove_prefix(12 + length);
   }
   if (pixel_bits == 0) fail("it has no header");
-  check_pixels(header, packed * 1032 * 8 / pixel_bits);  // deflate shrinks 1,032 times at most
+  check_pixels(header,
+               compressed_bytes * 1032 * 8 / pixel_bits);  // deflate shrinks 1,032 times at most
   return header;
 }
 
@@ -107,13 +109,13 @@ LAMINA_LAZY void check_huffman_tables(std::string_view tables) {
 // A segment is 0xFF, a marker, its length and its data. Coded pixels lie between segments.
 LAMINA_LAZY ImageHeader read_jpeg_header(std::string_view rest) {
   ImageHeader header;
-  std::uint64_t coded = 0;
+  std::uint64_t coded_bytes = 0;
   bool has_frame = false;
   bool has_scan = false;
   while (true) {
     const std::size_t start = rest.find('\xFF');
     if (start == std::string_view::npos || start + 1 == rest.size()) fail("it is truncated");
-    if (has_scan) coded += start + 1;
+    if (has_scan) coded_bytes += start + 1;
     rest.remove_prefix(start + 1);
     const std::uint32_t marker = number_at(rest, 0, 1);
     if (marker == 0xD9) break;
@@ -134,23 +136,23 @@ LAMINA_LAZY ImageHeader read_jpeg_header(std::string_view rest) {
     has_scan = has_scan || marker == 0xDA;
     rest.remove_prefix(1 + length);
   }
-  check_pixels(header, coded * 8 * 128);  // a block of 64 takes a bit, and may be subsampled
+  check_pixels(header, coded_bytes * 8 * 128);  // a block of 64 takes a bit, and may be subsampled
   return header;
 }
 
 // The height is negative if the top row comes first.
 LAMINA_LAZY ImageHeader read_bmp_header(std::string_view bytes) {
-  const std::uint64_t start = little_at(bytes, 10, 4);
-  const std::uint64_t header_bytes = little_at(bytes, 14, 4);
-  const std::uint32_t compression = little_at(bytes, 30, 4);
+  const std::uint64_t start = little_endian_at(bytes, 10, 4);
+  const std::uint64_t header_bytes = little_endian_at(bytes, 14, 4);
+  const std::uint32_t compression = little_endian_at(bytes, 30, 4);
   if (bytes.size() < 34 || start > bytes.size()) fail("it is truncated");
   if (header_bytes < 40) fail("it is a BMP of OS/2");
   if (start < 14 + header_bytes) fail("its header is damaged");
   if (compression != 0 && compression != 3) fail("it is a compressed BMP");
-  const std::int64_t height = static_cast<std::int32_t>(little_at(bytes, 22, 4));
-  const ImageHeader header{.width = little_at(bytes, 18, 4),
+  const std::int64_t height = static_cast<std::int32_t>(little_endian_at(bytes, 22, 4));
+  const ImageHeader header{.width = little_endian_at(bytes, 18, 4),
                            .height = static_cast<std::uint64_t>(std::abs(height))};
-  check_pixels(header, (bytes.size() - start) * 8 / (std::max)(little_at(bytes, 28, 2), 1U));
+  check_pixels(header, (bytes.size() - start) * 8 / (std::max)(little_endian_at(bytes, 28, 2), 1U));
   return header;
 }
 
@@ -158,7 +160,8 @@ LAMINA_LAZY ImageHeader read_bmp_header(std::string_view bytes) {
 // that each start with their length.
 LAMINA_LAZY ImageHeader read_gif_header(std::string_view bytes) {
   if (bytes.size() < 13) fail("it is truncated");
-  ImageHeader header{.width = little_at(bytes, 6, 2), .height = little_at(bytes, 8, 2)};
+  ImageHeader header{.width = little_endian_at(bytes, 6, 2),
+                     .height = little_endian_at(bytes, 8, 2)};
   const std::uint32_t flags = number_at(bytes, 10, 1);
   std::size_t at = 13 + ((flags & 0x80U) != 0 ? 6U << (flags & 7U) : 0);
   while (number_at(bytes, at, 1) == 0x21) {
@@ -171,16 +174,16 @@ LAMINA_LAZY ImageHeader read_gif_header(std::string_view bytes) {
 }
 
 // TGA has no signature. These are its types of image, with and without a palette.
-LAMINA_LAZY bool is_tga(std::string_view bytes) {
+inline bool is_tga(std::string_view bytes) {
   const std::uint32_t type = number_at(bytes, 1, 2) & ~8U;  // 8 marks run-length coding
   return bytes.size() >= 18 && (type == 0x101 || type == 2 || type == 3);
 }
 
 LAMINA_LAZY ImageHeader read_tga_header(std::string_view bytes) {
-  if (bytes[1] == 1 && little_at(bytes, 3, 2) != 0) fail("its palette does not start at 0");
+  if (bytes[1] == 1 && little_endian_at(bytes, 3, 2) != 0) fail("its palette does not start at 0");
   const bool right_to_left = (number_at(bytes, 17, 1) & 0x10U) != 0;
-  const ImageHeader header{.width = little_at(bytes, 12, 2),
-                           .height = little_at(bytes, 14, 2),
+  const ImageHeader header{.width = little_endian_at(bytes, 12, 2),
+                           .height = little_endian_at(bytes, 14, 2),
                            .orientation = right_to_left ? 2 : 1};
   check_pixels(header, std::uint64_t{bytes.size()} * 64);  // two bytes give 128 pixels at most
   return header;

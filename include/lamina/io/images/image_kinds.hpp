@@ -22,7 +22,7 @@ LAMINA_LAZY bool starts_as_text(const std::filesystem::path& path) {
 
 // True for an image that can be read, and false for notes, labels and a system's own files. No list
 // has every format of image, so a binary file of an unknown kind is an error too.
-LAMINA_LAZY bool is_sample(const std::filesystem::path& path) {
+LAMINA_LAZY bool is_image_sample(const std::filesystem::path& path) {
   const std::string extension = folded(path_text(path.extension()));
   if (is_one_of(extension, {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".dib", ".gif",
                             ".tga", ".pgm", ".ppm", ".pnm"})) {

@@ -26,7 +26,7 @@ using MnistImage = Shape<1, 28, 28>;
 
 // Puts each image in the middle of every channel of a black one. An odd margin's extra goes after.
 template <concepts::StaticShape S>
-ByteDataset<S> framed(ByteDataset<MnistImage> data) {
+ByteDataset<S> padded_to_shape(const ByteDataset<MnistImage>& data) {
   constexpr Index side = 28;
   if constexpr (std::same_as<S, MnistImage>) {
     return data;
@@ -45,7 +45,7 @@ ByteDataset<S> framed(ByteDataset<MnistImage> data) {
 }
 
 // One of the four files, such as "train-images" of rank 3.
-struct MnistName {
+LAMINA_LAZY struct MnistFileName {
   std::string stem;
   int rank = 0;
 
@@ -69,10 +69,10 @@ struct MnistName {
     return {};
   }
 
-  IdxFile open_in(const std::filesystem::path& folder) const {
+  IdxFile<> open_in(const std::filesystem::path& folder) const {
     const std::filesystem::path path = find_in(folder);
     if (path.empty()) fail(path_text(folder), ": it has none of ", listed(spellings()));
-    IdxFile file{path};
+    IdxFile<> file{path};
     if (file.type().name != "u8") file.refuse(text("it holds ", file.type().name, ", not u8"));
     if (std::ssize(file.shape()) != rank) {
       file.refuse(text("it has shape ", file.shape(), ", but ", stem, " needs rank ", rank));
@@ -82,29 +82,29 @@ struct MnistName {
 };
 
 // The folder itself if it has the files, or else the one where torchvision puts them.
-inline std::filesystem::path find_mnist(const std::filesystem::path& folder) {
+LAMINA_LAZY std::filesystem::path find_mnist(const std::filesystem::path& folder) {
   check_folder(folder, "MNIST's four files");
-  const MnistName images{.stem = "train-images", .rank = 3};
+  const MnistFileName<> images{.stem = "train-images", .rank = 3};
   if (!images.find_in(folder).empty()) return folder;
 
   std::filesystem::path found;
-  for (const char* inner : {"raw", "MNIST/raw", "FashionMNIST/raw", "KMNIST/raw"}) {
-    if (images.find_in(folder / inner).empty()) continue;
+  for (const char* subfolder : {"raw", "MNIST/raw", "FashionMNIST/raw", "KMNIST/raw"}) {
+    if (images.find_in(folder / subfolder).empty()) continue;
     if (!found.empty()) {
       fail(path_text(folder), ": it holds more than one data set. Name one, such as ",
-           path_text(found), " or ", path_text(folder / inner));
+           path_text(found), " or ", path_text(folder / subfolder));
     }
-    found = folder / inner;
+    found = folder / subfolder;
   }
   return found.empty() ? folder : found;
 }
 
 // The images and labels of "train" or "t10k", whose headers agree.
-class MnistPart {
+LAMINA_LAZY class MnistSplit {
  public:
-  MnistPart(const std::filesystem::path& folder, const std::string& part)
-      : images_(MnistName{.stem = text(part, "-images"), .rank = 3}.open_in(folder)),
-        labels_(MnistName{.stem = text(part, "-labels"), .rank = 1}.open_in(folder)) {
+  MnistSplit(const std::filesystem::path& folder, const std::string& split)
+      : images_(MnistFileName<>{.stem = text(split, "-images"), .rank = 3}.open_in(folder)),
+        labels_(MnistFileName<>{.stem = text(split, "-labels"), .rank = 1}.open_in(folder)) {
     const std::vector<Index>& shape = images_.shape();
     if (shape[1] != 28 || shape[2] != 28) {
       images_.refuse(text("its images are ", shape[1], " by ", shape[2], ", not 28 by 28"));
@@ -127,9 +127,16 @@ class MnistPart {
   }
 
  private:
-  IdxFile images_;
-  IdxFile labels_;
+  IdxFile<> images_;
+  IdxFile<> labels_;
 };
+
+LAMINA_LAZY TrainAndTest<ByteDataset<MnistImage>> read_mnist(const std::filesystem::path& folder) {
+  const std::filesystem::path found = find_mnist(folder);
+  MnistSplit<> train{found, "train"};
+  MnistSplit<> test{found, "t10k"};
+  return {.train = train.read(), .test = test.read()};
+}
 
 }  // namespace detail
 
@@ -142,11 +149,9 @@ template <concepts::StaticShape S = Shape<1, 28, 28>>
 TrainAndTest<ByteDataset<S>> load_mnist(const std::filesystem::path& folder) {
   static_assert(S::rank == 3 && S::extents[1] >= 28 && S::extents[2] >= 28,
                 "load_mnist needs a shape of (channels, height, width), of 28 by 28 or more");
-  const std::filesystem::path found = detail::find_mnist(folder);
-  detail::MnistPart train{found, "train"};
-  detail::MnistPart test{found, "t10k"};
-  return TrainAndTest<ByteDataset<S>>{detail::framed<S>(train.read()),
-                                      detail::framed<S>(test.read())};
+  const auto [train, test] = detail::read_mnist(folder);
+  return TrainAndTest<ByteDataset<S>>{detail::padded_to_shape<S>(train),
+                                      detail::padded_to_shape<S>(test)};
 }
 
 }  // namespace lamina::inline LAMINA_ISA

@@ -39,11 +39,12 @@ struct PictureAxes {
 };
 
 // The eight orientations of EXIF, of pixels that are stored row by row.
-inline PictureAxes upright(Index height, Index width, Index channels, int orientation) {
+inline PictureAxes upright_axes(Index height, Index width, Index channels, int orientation) {
   const int corner = (orientation - 1) % 4;
-  const PictureAxis down{.length = height, .stride = width * channels};
-  const PictureAxis across{.length = width, .stride = channels};
-  PictureAxes axes = orientation > 4 ? PictureAxes{across, down} : PictureAxes{down, across};
+  const PictureAxis vertical{.length = height, .stride = width * channels};
+  const PictureAxis horizontal{.length = width, .stride = channels};
+  PictureAxes axes =
+      orientation > 4 ? PictureAxes{horizontal, vertical} : PictureAxes{vertical, horizontal};
   if (corner == 1 || corner == 2) axes.columns.stride *= -1;
   if (corner >= 2) axes.rows.stride *= -1;
   return axes;
@@ -53,40 +54,40 @@ inline PictureAxes upright(Index height, Index width, Index channels, int orient
 class ResizeFilter {
  public:
   LAMINA_LAZY ResizeFilter(Index from, Index resized, Index kept, bool bicubic)
-      : taps_(to_size(kept)) {
+      : windows_(to_size(kept)) {
     const double scale = static_cast<double>(from) / static_cast<double>(resized);
-    const double widening = (std::max)(scale, 1.0);  // against aliasing
-    const double reach = widening * (bicubic ? 2 : 1);
-    double place = std::nearbyint(static_cast<double>(resized - kept) / 2) + 0.5;
-    for (Taps& taps : taps_) {
-      const double centre = scale * place++;
-      taps.first = std::max<Index>(0, std::llround(centre - reach));
-      const auto end = std::min<Index>(from, std::llround(centre + reach));
+    const double filter_scale = (std::max)(scale, 1.0);  // against aliasing
+    const double support = filter_scale * (bicubic ? 2 : 1);
+    double position = std::nearbyint(static_cast<double>(resized - kept) / 2) + 0.5;
+    for (Window& window : windows_) {
+      const double centre = scale * position++;
+      window.first = std::max<Index>(0, std::llround(centre - support));
+      const auto end = std::min<Index>(from, std::llround(centre + support));
       double total = 0;
-      for (Index pixel = taps.first; pixel < end; ++pixel) {
-        const double x = std::abs(static_cast<double>(pixel) + 0.5 - centre) / widening;
-        total += taps.weights.emplace_back(bicubic ? cubic(x) : (std::max)(0.0, 1 - x));
+      for (Index pixel = window.first; pixel < end; ++pixel) {
+        const double x = std::abs(static_cast<double>(pixel) + 0.5 - centre) / filter_scale;
+        total += window.weights.emplace_back(bicubic ? cubic(x) : (std::max)(0.0, 1 - x));
       }
-      for (double& weight : taps.weights) weight /= total;
+      for (double& weight : window.weights) weight /= total;
     }
   }
 
   // The pixels that any of them uses.
   Range used() const {
-    return {taps_.front().first, taps_.back().first + std::ssize(taps_.back().weights)};
+    return {windows_.front().first, windows_.back().first + std::ssize(windows_.back().weights)};
   }
 
   // One pixel, as a whole level from 0 to `white`.
   double apply(Index pixel, double white, const auto& level_at) const {
-    const Taps& taps = taps_[to_size(pixel)];
+    const Window& window = windows_[to_size(pixel)];
     double sum = 0;
-    Index source = taps.first;
-    for (const double weight : taps.weights) sum += weight * level_at(source++);
+    Index source = window.first;
+    for (const double weight : window.weights) sum += weight * level_at(source++);
     return std::clamp(std::floor(sum + 0.5), 0.0, white);
   }
 
  private:
-  struct Taps {
+  struct Window {
     Index first = 0;
     std::vector<double> weights;
   };
@@ -96,47 +97,47 @@ class ResizeFilter {
     return x < 2 ? ((2.5 - 0.5 * x) * x - 4) * x + 2 : 0;
   }
 
-  std::vector<Taps> taps_;
+  std::vector<Window> windows_;
 };
 
 // Writes planes of `height` by `width` values from 0 to 1. Each pixel has `channels` levels.
 template <class Level, concepts::Scalar T>
-void resize_picture(const Level* levels, PictureAxes axes, Index channels, Index height,
+void resize_picture(const Level* pixels, PictureAxes axes, Index channels, Index height,
                     Index width, const ResizeOptions& options, T* planes) {
   constexpr double white = static_cast<Level>(-1);
   auto full_height = static_cast<Index>(static_cast<double>(height) / options.crop_fraction);
   auto full_width = static_cast<Index>(static_cast<double>(width) / options.crop_fraction);
   if (!options.stretch) {
-    const Index in_proportion = full_height * axes.columns.length / axes.rows.length;
-    if (in_proportion < full_width)
+    const Index proportional_width = full_height * axes.columns.length / axes.rows.length;
+    if (proportional_width < full_width)
       full_height = full_width * axes.rows.length / axes.columns.length;
-    full_width = (std::max)(full_width, in_proportion);
+    full_width = (std::max)(full_width, proportional_width);
   }
-  const ResizeFilter across{axes.columns.length, full_width, width, options.bicubic};
-  const ResizeFilter down{axes.rows.length, full_height, height, options.bicubic};
+  const ResizeFilter horizontal{axes.columns.length, full_width, width, options.bicubic};
+  const ResizeFilter vertical{axes.rows.length, full_height, height, options.bicubic};
 
   // A band of columns at a time, so that a tall, thin picture needs little memory.
   constexpr Index band = 16;
-  const Range rows = down.used();
-  std::vector<Level> narrowed(to_size(rows.size() * band));
+  const Range rows = vertical.used();
+  std::vector<Level> resized_rows(to_size(rows.size() * band));
   for (Index channel = 0; channel < channels; ++channel) {
     for (Index left = 0; left < width; left += band) {
       const Index count = (std::min)(band, width - left);
       for (Index row = 0; row < rows.size(); ++row) {
-        const Level* line = levels + channel + axes.rows.offset(rows.begin + row);
-        const auto in_line = [&](Index column) { return line[axes.columns.offset(column)]; };
+        const Level* source_row = pixels + channel + axes.rows.offset(rows.begin + row);
+        const auto in_row = [&](Index column) { return source_row[axes.columns.offset(column)]; };
         for (Index x = 0; x < count; ++x) {
-          narrowed[to_size(row * band + x)] =
-              static_cast<Level>(across.apply(left + x, white, in_line));
+          resized_rows[to_size(row * band + x)] =
+              static_cast<Level>(horizontal.apply(left + x, white, in_row));
         }
       }
       for (Index y = 0; y < height; ++y) {
         for (Index x = 0; x < count; ++x) {
           const auto in_band = [&](Index row) {
-            return narrowed[to_size((row - rows.begin) * band + x)];
+            return resized_rows[to_size((row - rows.begin) * band + x)];
           };
           planes[(channel * height + y) * width + left + x] =
-              static_cast<T>(down.apply(y, white, in_band)) / static_cast<T>(white);
+              static_cast<T>(vertical.apply(y, white, in_band)) / static_cast<T>(white);
         }
       }
     }

@@ -63,68 +63,23 @@ LAMINA_LAZY std::vector<Index> squeezed(std::span<const Index> shape, bool is_ba
 // An npy file whose header agrees with its size. Every error names the file.
 class NpyFile {
  public:
-  LAMINA_LAZY explicit NpyFile(const std::filesystem::path& path)
-      : file_(path), header_(NpyHeaderReader{file_}.read()) {
-    const std::string& descr = header_.descr;
-    if (descr.find('O') == 1) file_.refuse("it holds pickled Python objects, not plain numbers");
-    if (descr.size() == 3 && descr.find_first_of("<>|=") == 0 && descr.find_first_of("fiub") == 1 &&
-        descr.find_first_of("1248") == 2) {
-      width_ = to_size(descr[2] - '0');
-      const std::string name = text(static_cast<char>(descr[1] - 'a' + 'A'), 8 * width_);
-      type_ = stored_type(name == "B8" ? "BOOL" : name);
-    }
-    if (type_.bits == 0) {
-      file_.refuse(text("its type is ", in_quotes(descr), ", but only booleans, integers and ",
-                        "reals of up to 64 bits are read"));
-    }
-    bytes_ = file_.bytes_claimed(header_.shape, width_);
-    file_.check_claim(header_.shape, bytes_, file_.size() - header_.bytes);
-  }
+  LAMINA_LAZY explicit NpyFile(const std::filesystem::path& path);
 
   const std::vector<Index>& shape() const { return header_.shape; }
 
   // The first extent may be dynamic.
-  LAMINA_LAZY void check_shape(std::span<const Index> wanted) const {
-    const bool is_batch = !wanted.empty() && wanted[0] == dynamic;
-    if (shape_difference(squeezed(shape(), is_batch), squeezed(wanted, is_batch)).empty()) return;
-    file_.refuse("it " + shape_difference(shape(), wanted));
-  }
+  LAMINA_LAZY void check_shape(std::span<const Index> wanted) const;
 
   // Writes the elements in row-major order. Call it once.
   template <concepts::Element T>
-  void read(T* values) {
-    const bool swaps = header_.descr[0] == '>';
-    if (type_.name == stored_type(dtype_of<T>).name && !swaps && !header_.fortran_order) {
-      file_.read(values, bytes_);
-      return;
-    }
-    std::vector<std::byte> chunk(std::size_t{1} << 16U);
-    std::vector<Index> position(shape().size());
-    Index place = 0;
-    for (std::size_t done = 0; done < bytes_; done += chunk.size()) {
-      chunk.resize((std::min)(chunk.size(), bytes_ - done));
-      file_.read(chunk.data(), chunk.size());
-      for (std::size_t at = 0; at < chunk.size(); at += width_) {
-        std::byte* element = &chunk[at];
-        if (swaps) std::reverse(element, element + width_);
-        if (type_.is_real()) {
-          convert(type_.read_real(element), values, place);
-        } else if (type_.is_integer()) {
-          convert(type_.read_integer(element), values, place);
-        } else {
-          convert(little_endian<std::uint64_t>(element), values, place);
-        }
-        place = header_.fortran_order ? next_in_fortran_order(position, place) : place + 1;
-      }
-    }
-  }
+  void read(T* values);
 
  private:
   template <concepts::Element T>
-  void convert(auto value, T* values, Index place) const {
-    if (convert_number(value, values[place])) return;
+  void convert(auto value, T* values, Index index) const {
+    if (convert_number(value, values[index])) return;
     const bool overflows = std::floating_point<T> && type_.is_real();
-    file_.refuse(text("element ", place, " is ", value, " in ", type_.name, ", which ",
+    file_.refuse(text("element ", index, " is ", value, " in ", type_.name, ", which ",
                       stored_type(dtype_of<T>).name, " cannot hold",
                       overflows ? ". Load it as double"
                                 : " exactly. Load it as a wider type, or round it with NumPy's "
@@ -132,15 +87,15 @@ class NpyFile {
   }
 
   // The first axis moves fastest.
-  Index next_in_fortran_order(std::span<Index> position, Index place) const {
+  Index next_in_fortran_order(std::span<Index> position, Index index) const {
     auto stride = static_cast<Index>(bytes_ / width_);
     for (std::size_t axis = 0; axis < position.size(); ++axis) {
       stride /= shape()[axis];
-      if (++position[axis] < shape()[axis]) return place + stride;
-      place -= (position[axis] - 1) * stride;
+      if (++position[axis] < shape()[axis]) return index + stride;
+      index -= (position[axis] - 1) * stride;
       position[axis] = 0;
     }
-    return place;
+    return index;
   }
 
   InputFile file_;
@@ -150,10 +105,71 @@ class NpyFile {
   std::size_t bytes_ = 0;
 };
 
+LAMINA_LAZY NpyFile::NpyFile(const std::filesystem::path& path)
+    : file_(path), header_(NpyHeaderReader<>{file_}.read()) {
+  const std::string& descr = header_.descr;
+  if (descr.find('O') == 1) file_.refuse("it holds pickled Python objects, not plain numbers");
+  if (descr.size() == 3 && descr.find_first_of("<>|=") == 0 && descr.find_first_of("fiub") == 1 &&
+      descr.find_first_of("1248") == 2) {
+    width_ = to_size(descr[2] - '0');
+    const std::string name = text(static_cast<char>(descr[1] - 'a' + 'A'), 8 * width_);
+    type_ = stored_type(name == "B8" ? "BOOL" : name);
+  }
+  if (type_.bits == 0) {
+    file_.refuse(text("its type is ", in_quotes(descr), ", but only booleans, integers and ",
+                      "reals of up to 64 bits are read"));
+  }
+  bytes_ = file_.array_bytes(header_.shape, width_);
+  file_.check_data_size(header_.shape, bytes_, file_.size() - header_.bytes);
+}
+
+LAMINA_LAZY void NpyFile::check_shape(std::span<const Index> wanted) const {
+  const bool is_batch = !wanted.empty() && wanted[0] == dynamic;
+  if (shape_difference(squeezed(shape(), is_batch), squeezed(wanted, is_batch)).empty()) return;
+  file_.refuse("it " + shape_difference(shape(), wanted));
+}
+
+template <concepts::Element T>
+void NpyFile::read(T* values) {
+  const bool big_endian = header_.descr[0] == '>';
+  if (type_.name == stored_type(dtype_of<T>).name && !big_endian && !header_.fortran_order) {
+    file_.read(values, bytes_);
+    return;
+  }
+  std::vector<std::byte> chunk(std::size_t{1} << 16U);
+  std::vector<Index> position(shape().size());
+  Index index = 0;
+  for (std::size_t done = 0; done < bytes_; done += chunk.size()) {
+    chunk.resize((std::min)(chunk.size(), bytes_ - done));
+    file_.read(chunk.data(), chunk.size());
+    for (std::size_t at = 0; at < chunk.size(); at += width_) {
+      std::byte* element = &chunk[at];
+      if (big_endian) std::reverse(element, element + width_);
+      if (type_.is_real()) {
+        convert(type_.read_real(element), values, index);
+      } else if (type_.is_integer()) {
+        convert(type_.read_integer(element), values, index);
+      } else {
+        convert(little_endian<std::uint64_t>(element), values, index);
+      }
+      index = header_.fortran_order ? next_in_fortran_order(position, index) : index + 1;
+    }
+  }
+}
+
 template <concepts::Element T>
 std::string npy_descr() {
   if (sizeof(T) == 1) return "|u1";
   return text('<', std::integral<T> ? 'i' : 'f', sizeof(T));
+}
+
+LAMINA_LAZY void write_npy(const std::filesystem::path& path, std::string_view descr,
+                           std::span<const Index> shape, std::span<const std::byte> data) {
+  const std::string preamble = npy_preamble(descr, shape);
+  AtomicFile file{path};
+  file.write(preamble.data(), preamble.size());
+  file.write(data.data(), data.size());
+  file.commit();
 }
 
 }  // namespace detail
@@ -185,12 +201,8 @@ void save_npy(const X& tensor, const std::filesystem::path& path) {
   static_assert(storable, "npy files have no type for Fixed; convert with cast<double>");
   if constexpr (std::same_as<typename X::Device, Cpu>) {
     const auto whole = tensor.view();
-    const std::string preamble =
-        detail::npy_preamble(detail::npy_descr<typename X::Element>(), whole.extents());
-    detail::AtomicFile file{path};
-    file.write(preamble.data(), preamble.size());
-    file.write(whole.data(), whole.span().size_bytes());
-    file.commit();
+    detail::write_npy(path, detail::npy_descr<typename X::Element>(), whole.extents(),
+                      std::as_bytes(whole.span()));
   } else {
     save_npy(tensor.template to<Cpu>(), path);
   }

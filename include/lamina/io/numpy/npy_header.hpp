@@ -29,11 +29,11 @@ struct NpyHeader {
   std::uint64_t bytes = 0;  // all that comes before the data
 };
 
-class NpyHeaderReader {
+LAMINA_LAZY class NpyHeaderReader {
  public:
   explicit NpyHeaderReader(InputFile& file) : file_(file) {}
 
-  LAMINA_LAZY NpyHeader read() {
+  NpyHeader read() {
     const std::string source = read_text();
     rest_ = source;
     std::vector<std::string_view> unread{"descr", "fortran_order", "shape"};
@@ -53,8 +53,8 @@ class NpyHeaderReader {
  private:
   static constexpr std::string_view spaces = " \t\r\n";
 
-  LAMINA_LAZY std::string read_text() {
-    constexpr std::uint32_t longest = 1 << 20;
+  std::string read_text() {
+    constexpr std::uint32_t max_length = 1 << 20;
     std::array<char, 8> start{};
     const std::string_view found{start.data(), file_.read_up_to(start.data(), start.size())};
     if (found.starts_with("PK\3\4")) {
@@ -74,13 +74,14 @@ class NpyHeaderReader {
     if (header_.bytes > file_.size()) {
       file_.refuse(text("it is truncated: it claims a header of ", length, " bytes"));
     }
-    if (length > longest) refuse(text("it has ", length, " bytes, and the limit is ", longest));
+    if (length > max_length)
+      refuse(text("it has ", length, " bytes, and the limit is ", max_length));
     std::string source(length, ' ');
     file_.read(source.data(), source.size());
     return source;
   }
 
-  LAMINA_LAZY void read_value(std::string_view key) {
+  void read_value(std::string_view key) {
     if (key == "descr") {
       if (next_is("[")) file_.refuse("it holds records with fields, not plain numbers");
       header_.descr = read_string();
@@ -95,9 +96,9 @@ class NpyHeaderReader {
     }
   }
 
-  LAMINA_LAZY void read_extent() {
-    constexpr std::size_t most_axes = 64;  // as in NumPy
-    if (header_.shape.size() == most_axes) refuse(text("it has more than ", most_axes, " axes"));
+  void read_extent() {
+    constexpr std::size_t max_axes = 64;  // as in NumPy
+    if (header_.shape.size() == max_axes) refuse(text("it has more than ", max_axes, " axes"));
     Index extent = 0;
     const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), extent);
     if (error != std::errc{} || extent < 0) refuse("an extent is not a count, or is too large");
@@ -106,7 +107,7 @@ class NpyHeaderReader {
     header_.shape.push_back(extent);
   }
 
-  LAMINA_LAZY std::string_view read_string() {
+  std::string_view read_string() {
     if (!next_is("'") && !next_is("\"")) refuse("expected a string");
     const std::size_t end = rest_.find(rest_.front(), 1);
     if (end == std::string_view::npos) refuse("a string has no end");
@@ -115,22 +116,22 @@ class NpyHeaderReader {
     return value;
   }
 
-  LAMINA_LAZY bool next_is(std::string_view token) {
+  bool next_is(std::string_view token) {
     rest_.remove_prefix((std::min)(rest_.find_first_not_of(spaces), rest_.size()));
     return rest_.starts_with(token);
   }
 
-  LAMINA_LAZY bool accept(std::string_view token) {
+  bool accept(std::string_view token) {
     const bool found = next_is(token);
     if (found) rest_.remove_prefix(token.size());
     return found;
   }
 
-  LAMINA_LAZY void expect(std::string_view token) {
+  void expect(std::string_view token) {
     if (!accept(token)) refuse(text("expected '", token, "' at ", in_quotes(rest_.substr(0, 20))));
   }
 
-  LAMINA_LAZY [[noreturn]] void refuse(std::string_view cause) const {
+  [[noreturn]] void refuse(std::string_view cause) const {
     file_.refuse(text("its header is malformed: ", cause));
   }
 
@@ -145,8 +146,9 @@ LAMINA_LAZY std::string npy_preamble(std::string_view descr, std::span<const Ind
   extents = extents.substr(1, extents.size() - 2) + (shape.size() == 1 ? "," : "");
   std::string header =
       text("{'descr': '", descr, "', 'fortran_order': False, 'shape': (", extents, "), }");
-  const std::size_t around = npy_magic.size() + 5;  // with the version, the length and a newline
-  header.append((64 - (around + header.size()) % 64) % 64, ' ');
+  const std::size_t other_bytes =
+      npy_magic.size() + 5;  // with the version, the length and a newline
+  header.append((64 - (other_bytes + header.size()) % 64) % 64, ' ');
   header += '\n';
   return text(npy_magic, '\1', '\0', static_cast<char>(header.size() % 256),
               static_cast<char>(header.size() / 256), header);

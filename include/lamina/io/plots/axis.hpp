@@ -13,10 +13,10 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-class ChartAxis {
+LAMINA_LAZY class ChartAxis {
  public:
   struct Tick {
-    double share;  // of the axis's length
+    double position;  // of the axis's length
     std::string label;
   };
 
@@ -29,10 +29,10 @@ class ChartAxis {
 
   void include(double value) {
     range_.include(scaled(value));
-    whole_ = whole_ && value == std::floor(value);
+    only_integers_ = only_integers_ && value == std::floor(value);
   }
 
-  double share(double value) const { return range_.share(scaled(value)); }
+  double fraction(double value) const { return range_.fraction(scaled(value)); }
 
   // Widens the range a little beyond the values, and chooses round numbers within it.
   std::vector<Tick> fit_ticks() {
@@ -76,12 +76,13 @@ class ChartAxis {
   }
 
   std::vector<Tick> even_ticks(const FiniteRange& values) const {
-    const double step = (std::max)(round_step(values.high - values.low), whole_ ? 1.0 : 0.0);
+    const double step =
+        (std::max)(round_step(values.high - values.low), only_integers_ ? 1.0 : 0.0);
     std::vector<Tick> ticks;
     const long long last = std::llround(std::floor(values.high / step));
     for (long long i = std::llround(std::ceil(values.low / step)); i <= last; ++i) {
       const double value = static_cast<double>(i) * step;
-      ticks.push_back({share(value), label(value, step)});
+      ticks.push_back({fraction(value), label(value, step)});
     }
     return ticks;
   }
@@ -92,19 +93,20 @@ class ChartAxis {
     std::vector<Tick> ticks;
     for (auto power = static_cast<int>(std::floor(range_.low)); power <= range_.high; ++power) {
       for (const int factor : {1, 2, 5}) {
-        const double place = range_.share(power + std::log10(factor));
-        if (power % step != 0 || (factor > 1 && decades > 3) || place < 0 || place > 1) continue;
+        const double position = range_.fraction(power + std::log10(factor));
+        if (power % step != 0 || (factor > 1 && decades > 3) || position < 0 || position > 1)
+          continue;
         const bool plain = range_.low > -5 && range_.high < 6;
         const double unit = std::pow(10, power);
-        ticks.push_back({place, plain ? label(factor * unit, unit) : text(factor, 'e', power)});
+        ticks.push_back({position, plain ? label(factor * unit, unit) : text(factor, 'e', power)});
       }
     }
     return ticks;
   }
 
   bool logarithmic_;
-  bool whole_ = true;  // so that there is no epoch 1.5
-  FiniteRange range_;  // of logarithms, if it is logarithmic
+  bool only_integers_ = true;  // so that there is no epoch 1.5
+  FiniteRange range_;          // of logarithms, if it is logarithmic
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

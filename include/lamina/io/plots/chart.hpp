@@ -39,11 +39,11 @@ struct Chart {
 namespace detail {
 
 // Text for XML, which allows neither control characters nor bytes that are not UTF-8.
-inline std::string xml_text(std::string_view words) {
+LAMINA_LAZY std::string xml_text(std::string_view content) {
   std::string out;
-  while (!words.empty()) {
-    const std::string_view character = words.substr(0, utf8_length(words));
-    const char first = words.front();
+  while (!content.empty()) {
+    const std::string_view character = content.substr(0, utf8_length(content));
+    const char first = content.front();
     if (character.empty() || character < " " || character == "\xEF\xBF\xBE" ||
         character == "\xEF\xBF\xBF") {
       out += '?';
@@ -52,13 +52,13 @@ inline std::string xml_text(std::string_view words) {
     } else {
       out += character;
     }
-    words.remove_prefix(character.empty() ? 1 : character.size());
+    content.remove_prefix(character.empty() ? 1 : character.size());
   }
   return out;
 }
 
 // One chart's elements: its title, the frame with the lines, and the legend below.
-class ChartDrawing {
+LAMINA_LAZY class ChartDrawing {
  public:
   static constexpr double width = 520;
 
@@ -80,22 +80,22 @@ class ChartDrawing {
   static constexpr double top = 38;
   static constexpr double bottom = 318;
   static constexpr double right = width - 24;
-  static constexpr double letter = 7.5;  // a generous width
+  static constexpr double letter_width = 7.5;  // a generous width
 
   static std::string point(double x, double y) { return text(Decimals{x, 1}, ' ', Decimals{y, 1}); }
   static double x_of(const Series& series, std::size_t i) {
     return series.x.empty() ? static_cast<double>(i + 1) : series.x[i];
   }
-  double across(double share) const { return left_ + share * (right - left_); }
-  static double up(double share) { return bottom - share * (bottom - top); }
+  double pixel_x(double fraction) const { return left_ + fraction * (right - left_); }
+  static double pixel_y(double fraction) { return bottom - fraction * (bottom - top); }
   bool shown(const Series& series, std::size_t i) const {
     return i < series.y.size() && x_.shows(x_of(series, i)) && y_.shows(series.y[i]);
   }
 
-  void write(double x, double y, std::string_view words, std::string_view style = "") {
-    if (words.empty()) return;
+  void write(double x, double y, std::string_view content, std::string_view style = "") {
+    if (content.empty()) return;
     out_ += text("<text x=\"", Decimals{x, 1}, "\" y=\"", Decimals{y, 1}, "\" ", style, '>',
-                 xml_text(words), "</text>\n");
+                 xml_text(content), "</text>\n");
   }
   void stroke(std::string_view path, std::string_view style) {
     if (!path.empty()) out_ += text("<path d=\"", path, R"(" fill="none" )", style, "/>\n");
@@ -113,24 +113,24 @@ class ChartDrawing {
   }
 
   void draw_axes() {
-    const std::vector<ChartAxis::Tick> levels = y_.fit_ticks();
-    for (const auto& tick : levels) {
-      left_ = (std::max)(left_, 38 + letter * static_cast<double>(tick.label.size()));
+    const std::vector<ChartAxis<>::Tick> y_ticks = y_.fit_ticks();
+    for (const auto& tick : y_ticks) {
+      left_ = (std::max)(left_, 38 + letter_width * static_cast<double>(tick.label.size()));
     }
     legend_x_ = left_;
     std::string grid;
-    for (const auto& tick : levels) {
-      grid += text('M', point(left_, up(tick.share)), 'H', right);
-      write(left_ - 6, up(tick.share) + 4, tick.label, R"(text-anchor="end")");
+    for (const auto& tick : y_ticks) {
+      grid += text('M', point(left_, pixel_y(tick.position)), 'H', right);
+      write(left_ - 6, pixel_y(tick.position) + 4, tick.label, R"(text-anchor="end")");
     }
-    double free_from = 0;
+    double previous_label_end = 0;
     for (const auto& tick : x_.fit_ticks()) {
-      const double x = across(tick.share);
-      const double reach = letter * static_cast<double>(tick.label.size() + 1) / 2;
+      const double x = pixel_x(tick.position);
+      const double half_width = letter_width * static_cast<double>(tick.label.size() + 1) / 2;
       grid += text('M', point(x, top), 'V', bottom);
-      if (x - reach < free_from) continue;
+      if (x - half_width < previous_label_end) continue;
       write(x, bottom + 18, tick.label, R"(text-anchor="middle")");
-      free_from = x + reach;
+      previous_label_end = x + half_width;
     }
     stroke(grid, R"(stroke="#e4e4e4")");
     stroke(text('M', point(left_, top), 'H', right, 'V', bottom, 'H', left_, 'Z'),
@@ -150,12 +150,13 @@ class ChartDrawing {
     std::string dots;
     for (std::size_t i = 0; i < series.y.size(); ++i) {
       if (!shown(series, i)) continue;
-      const std::string place = point(across(x_.share(x_of(series, i))), up(y_.share(series.y[i])));
+      const std::string position =
+          point(pixel_x(x_.fraction(x_of(series, i))), pixel_y(y_.fraction(series.y[i])));
       const bool joined = i > 0 && shown(series, i - 1);
-      line += text(joined ? 'L' : 'M', place);
+      line += text(joined ? 'L' : 'M', position);
       // A point with no neighbour would not show otherwise.
       if (series.y.size() <= 30 || !(joined || shown(series, i + 1)))
-        dots += text('M', place, "h.01");
+        dots += text('M', position, "h.01");
     }
     stroke(line, style);
     stroke(dots, text("stroke=\"", colour, R"(" stroke-width="6" stroke-linecap="round")"));
@@ -163,7 +164,7 @@ class ChartDrawing {
   }
 
   void add_to_legend(std::string_view name, std::string_view style) {
-    const double length = 28 + letter * static_cast<double>(name.size());
+    const double length = 28 + letter_width * static_cast<double>(name.size());
     if (legend_x_ > left_ && legend_x_ + length > right) {
       legend_x_ = left_;
       legend_y_ += 18;
@@ -173,8 +174,8 @@ class ChartDrawing {
     legend_x_ += length + 12;
   }
 
-  ChartAxis x_{false};
-  ChartAxis y_;
+  ChartAxis<> x_{false};
+  ChartAxis<> y_;
   double left_ = 60;
   double legend_x_ = 0;
   double legend_y_ = bottom + 60;
@@ -182,14 +183,14 @@ class ChartDrawing {
 };
 
 // The charts, side by side.
-inline void save_charts(std::span<const Chart> charts, const std::filesystem::path& path) {
+LAMINA_LAZY void save_charts(std::span<const Chart> charts, const std::filesystem::path& path) {
   std::string body;
   double width = 0;
   double height = 0;
   for (const Chart& chart : charts) {
-    const ChartDrawing drawing{chart};
+    const ChartDrawing<> drawing{chart};
     body += text("<g transform=\"translate(", width, ")\">\n", drawing.elements(), "</g>\n");
-    width += ChartDrawing::width;
+    width += ChartDrawing<>::width;
     height = (std::max)(height, drawing.height());
   }
   const std::string size = text("width=\"", width, "\" height=\"", height, '"');

@@ -21,11 +21,11 @@ struct FiniteRange {
   bool empty() const { return low > high; }
 
   // Where a value lies, from 0 at `low` to 1 at `high`. Halving keeps the width from overflowing.
-  double share(double value) const {
+  double fraction(double value) const {
     const double width = high / 2 - low / 2;
     return width > 0 ? (value / 2 - low / 2) / width : 0.5;
   }
-  double at(double part) const { return (1 - part) * low + part * high; }
+  double interpolate(double weight) const { return (1 - weight) * low + weight * high; }
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

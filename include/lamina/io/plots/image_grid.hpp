@@ -38,12 +38,12 @@ struct Tiles {
 struct TileGrid {
   LAMINA_LAZY TileGrid(const Tiles& all, const GridOptions& options)
       : tiles(all), columns((std::min)(options.columns, all.count)), zoom(options.zoom) {
-    constexpr Index least_side = 48;
-    constexpr Index largest_area = Index{1} << 28;
+    constexpr Index min_tile_side = 48;
+    constexpr Index max_area = Index{1} << 28;
     if (tiles.count == 0) fail("save_image_grid needs at least one image");
     if (columns < 0 || zoom < 0) fail("save_image_grid needs columns and a zoom of 0 or more");
     if (columns == 0) columns = std::lround(std::ceil(std::sqrt(tiles.count)));
-    if (zoom == 0) zoom = (least_side - 1) / (std::max)(tiles.height, tiles.width) + 1;
+    if (zoom == 0) zoom = (min_tile_side - 1) / (std::max)(tiles.height, tiles.width) + 1;
     gap = (std::max)(gap, zoom / 2);
     rows = (tiles.count - 1) / columns + 1;
     const auto length = [&](Index count, Index extent) {
@@ -51,8 +51,8 @@ struct TileGrid {
       return static_cast<double>(count) * tile +
              static_cast<double>(count + 1) * static_cast<double>(gap);
     };
-    if (length(columns, tiles.width) * length(rows, tiles.height) > largest_area) {
-      fail("save_image_grid cannot draw more than ", largest_area,
+    if (length(columns, tiles.width) * length(rows, tiles.height) > max_area) {
+      fail("save_image_grid cannot draw more than ", max_area,
            " pixels: give it fewer images or a smaller zoom");
     }
   }
@@ -71,7 +71,7 @@ struct TileGrid {
 
 inline std::uint8_t grey_level(double value, const FiniteRange& range) {
   if (!std::isfinite(value)) return value > 0 ? 255 : 0;
-  return static_cast<std::uint8_t>(std::lround(255 * range.share(value)));
+  return static_cast<std::uint8_t>(std::lround(255 * range.fraction(value)));
 }
 
 template <concepts::Element T>
@@ -98,6 +98,15 @@ std::string grid_picture(const T* values, const TileGrid& grid, bool scale_each)
   return canvas.file();
 }
 
+template <concepts::Element T>
+void write_image_grid(const std::filesystem::path& path, const T* values, const Tiles& tiles,
+                      const GridOptions& options) {
+  const std::string bytes = grid_picture(values, TileGrid{tiles, options}, options.scale_each);
+  AtomicFile file{path};
+  file.write(bytes.data(), bytes.size());
+  file.commit();
+}
+
 }  // namespace detail
 
 /// Draws images or filters of shape (N, C, H, W) or (N, H, W), on any device, as a PNG file. Three
@@ -114,12 +123,8 @@ void save_image_grid(const X& images, const std::filesystem::path& path,
     const Index channels = rank == 4 && copy.extent(1) == 3 ? 3 : 1;
     const Index height = copy.extent(rank - 2);
     const Index width = copy.extent(rank - 1);
-    const detail::TileGrid grid{
-        {copy.size() / (channels * height * width), channels, height, width}, options};
-    const std::string bytes = detail::grid_picture(copy.data(), grid, options.scale_each);
-    detail::AtomicFile file{path};
-    file.write(bytes.data(), bytes.size());
-    file.commit();
+    const Index count = copy.size() / (channels * height * width);
+    detail::write_image_grid(path, copy.data(), {count, channels, height, width}, options);
   }
 }
 

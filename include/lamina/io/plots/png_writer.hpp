@@ -14,18 +14,18 @@
 
 namespace lamina::inline LAMINA_ISA::detail::png {
 
-LAMINA_LAZY std::string word(std::size_t value) {
+inline std::string big_endian_bytes(std::size_t value) {
   return {static_cast<char>(value >> 24U), static_cast<char>(value >> 16U),
           static_cast<char>(value >> 8U), static_cast<char>(value)};
 }
 
 LAMINA_LAZY std::string chunk(std::string_view type, std::string_view data) {
   const std::string body = text(type, data);
-  return text(word(data.size()), body, word(png_crc(body)));
+  return text(big_endian_bytes(data.size()), body, big_endian_bytes(png_crc(body)));
 }
 
 // A zlib stream whose blocks are not compressed.
-LAMINA_LAZY std::string stored(std::string_view bytes) {
+LAMINA_LAZY std::string uncompressed_zlib(std::string_view bytes) {
   constexpr std::size_t longest = 0xFFFF;
   constexpr std::uint32_t adler_modulus = 65521;
   std::string out = "\x78\x01";
@@ -45,10 +45,10 @@ LAMINA_LAZY std::string stored(std::string_view bytes) {
       sum_of_sums = (sum_of_sums + sum) % adler_modulus;
     }
   }
-  return out + word(sum_of_sums << 16U | sum);
+  return out + big_endian_bytes(sum_of_sums << 16U | sum);
 }
 
-LAMINA_LAZY std::string deflated(std::string_view bytes) {
+LAMINA_LAZY std::string zlib_stream(std::string_view bytes) {
 #if defined(LAMINA_WITH_ZLIB)
   const auto count = static_cast<uLong>(bytes.size());
   uLongf size = compressBound(count);
@@ -59,7 +59,7 @@ LAMINA_LAZY std::string deflated(std::string_view bytes) {
   out.resize(size);
   return out;
 #else
-  return stored(bytes);
+  return uncompressed_zlib(bytes);
 #endif
 }
 
@@ -82,9 +82,9 @@ class Canvas {
 
   LAMINA_LAZY std::string file() const {
     const char colour_type = channels_ == 3 ? 2 : 0;
-    const std::string header =
-        text(word(width_), word(height_), std::string{8, colour_type, 0, 0, 0});
-    return text("\x89PNG\r\n\x1A\n", chunk("IHDR", header), chunk("IDAT", deflated(rows_)),
+    const std::string header = text(big_endian_bytes(width_), big_endian_bytes(height_),
+                                    std::string{8, colour_type, 0, 0, 0});
+    return text("\x89PNG\r\n\x1A\n", chunk("IHDR", header), chunk("IDAT", zlib_stream(rows_)),
                 chunk("IEND", ""));
   }
 

@@ -32,18 +32,18 @@ LAMINA_LAZY std::string header_prefix() {
 }
 
 // The check of the file up to its data, which crc32c() can continue.
-LAMINA_LAZY std::uint32_t check_of_header(std::string_view header) {
+LAMINA_LAZY std::uint32_t header_checksum(std::string_view header) {
   const std::uint64_t length = header.size();
   const std::string_view before = header.substr(0, before_checksum.size());
   header.remove_prefix((std::min)(header.size(), before.size() + checksum_digits));
-  std::uint32_t check = crc32c(&length, sizeof(length));
-  check = crc32c(before.data(), before.size(), check);
-  return crc32c(header.data(), header.size(), check);
+  std::uint32_t crc = crc32c(&length, sizeof(length));
+  crc = crc32c(before.data(), before.size(), crc);
+  return crc32c(header.data(), header.size(), crc);
 }
 
-LAMINA_LAZY std::string checksum_text(std::uint32_t check) {
+inline std::string checksum_text(std::uint32_t crc) {
   std::string digits(checksum_digits, '0');
-  for (std::size_t i = checksum_digits; i-- > 0; check /= 16) digits[i] = hex_digits[check % 16];
+  for (std::size_t i = checksum_digits; i-- > 0; crc /= 16) digits[i] = hex_digits[crc % 16];
   return digits;
 }
 
@@ -69,7 +69,7 @@ LAMINA_LAZY void verify_checksum(const Metadata& metadata, std::string_view head
                                  std::span<const std::byte> data) {
   if (!has_version_or_checksum(metadata)) return;
   const std::string digits =
-      checksum_text(crc32c(data.data(), data.size(), check_of_header(header)));
+      checksum_text(crc32c(data.data(), data.size(), header_checksum(header)));
   if (header.starts_with(text(before_checksum, digits, '"'))) return;
   fail(
       "its checksum is wrong or missing, so it was damaged or changed after Lamina wrote it. If "

@@ -35,7 +35,7 @@ LAMINA_LAZY std::string json_string(std::string_view value) {
 
 // Reads the values that its caller expects, in one pass, and builds no tree. An error gives the
 // cause and the byte.
-class JsonReader {
+LAMINA_LAZY class JsonReader {
  public:
   explicit JsonReader(std::string_view json) : rest_(json), size_(json.size()) {}
 
@@ -65,7 +65,7 @@ class JsonReader {
     expect("]");
   }
 
-  LAMINA_LAZY std::string read_string() {
+  std::string read_string() {
     if (!accept("\"")) refuse("expected a string");
     std::string value;
     while (!take("\"")) {
@@ -84,7 +84,7 @@ class JsonReader {
   }
 
   // A whole number that is not negative.
-  LAMINA_LAZY Index read_count() {
+  Index read_count() {
     const std::string_view number = read_number();
     if (number.find_first_of("-.eE") != std::string_view::npos) {
       refuse("expected a whole number that is not negative");
@@ -96,18 +96,18 @@ class JsonReader {
     return count;
   }
 
-  LAMINA_LAZY bool accept_null() { return accept("null"); }
+  bool accept_null() { return accept("null"); }
 
   // Whether the next value starts with this character, which is not consumed.
-  LAMINA_LAZY bool next_is(char character) {
+  bool next_is(char character) {
     skip_space();
     return rest_.starts_with(character);
   }
 
   // Checks a value of any kind and passes over it.
-  LAMINA_LAZY void skip_value(int depth = 0) {
-    constexpr int deepest = 64;  // each level is a call, and the stack may be small
-    if (depth > deepest) refuse("values are nested too deeply");
+  void skip_value(int depth = 0) {
+    constexpr int max_depth = 64;  // each level is a call, and the stack may be small
+    if (depth > max_depth) refuse("values are nested too deeply");
     if (next_is('{')) {
       read_object([&](const std::string&) { skip_value(depth + 1); });
     } else if (next_is('[')) {
@@ -119,14 +119,14 @@ class JsonReader {
     }
   }
 
-  LAMINA_LAZY void expect_end() {
+  void expect_end() {
     skip_space();
     if (!rest_.empty()) refuse("expected the end");
   }
 
  private:
   // What follows a backslash, as a code point.
-  LAMINA_LAZY std::uint32_t read_escape() {
+  std::uint32_t read_escape() {
     constexpr std::string_view letters = "\"\\/bfnrt";
     constexpr std::string_view meanings = "\"\\/\b\f\n\r\t";
     for (std::size_t i = 0; i < letters.size(); ++i) {
@@ -140,7 +140,7 @@ class JsonReader {
     return 0x10000 + ((high - 0xD800) << 10U) + (low - 0xDC00);
   }
 
-  LAMINA_LAZY std::uint32_t read_code_unit() {
+  std::uint32_t read_code_unit() {
     const std::string_view digits = rest_.substr(0, 4);
     std::uint32_t unit = 0;
     const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), unit, 16).ptr;
@@ -149,7 +149,7 @@ class JsonReader {
     return unit;
   }
 
-  LAMINA_LAZY std::string_view read_number() {
+  std::string_view read_number() {
     skip_space();
     const std::string_view start = rest_;
     take("-");
@@ -162,36 +162,36 @@ class JsonReader {
     return start.substr(0, start.size() - rest_.size());
   }
 
-  LAMINA_LAZY void skip_digits() {
+  void skip_digits() {
     if (skip_any("0123456789") == 0) refuse("expected a number");
   }
 
-  LAMINA_LAZY void skip_space() { skip_any(" \t\n\r"); }
+  void skip_space() { skip_any(" \t\n\r"); }
 
-  LAMINA_LAZY std::size_t skip_any(std::string_view characters) {
+  std::size_t skip_any(std::string_view characters) {
     const std::size_t count = rest_.substr(0, rest_.find_first_not_of(characters)).size();
     rest_.remove_prefix(count);
     return count;
   }
 
   // Consumes `token` if it is next.
-  LAMINA_LAZY bool take(std::string_view token) {
+  bool take(std::string_view token) {
     if (!rest_.starts_with(token)) return false;
     rest_.remove_prefix(token.size());
     return true;
   }
 
   // The same, after any white space.
-  LAMINA_LAZY bool accept(std::string_view token) {
+  bool accept(std::string_view token) {
     skip_space();
     return take(token);
   }
 
-  LAMINA_LAZY void expect(std::string_view token) {
+  void expect(std::string_view token) {
     if (!accept(token)) refuse(text("expected '", token, '\''));
   }
 
-  LAMINA_LAZY [[noreturn]] void refuse(std::string_view cause) const {
+  [[noreturn]] void refuse(std::string_view cause) const {
     fail(cause, " at byte ", size_ - rest_.size(), " of the JSON");
   }
 

@@ -56,11 +56,7 @@ class SafeTensorsFile {
   }
 
   /// The names of the tensors, sorted by their bytes.
-  std::vector<std::string> names() const {
-    std::vector<std::string> result;
-    for (const auto& [name, stored] : reader_.tensors()) result.push_back(name);
-    return result;
-  }
+  std::vector<std::string> names() const { return reader_.tensor_names(); }
 
   /// Whether there is a tensor of this name.
   bool contains(std::string_view name) const { return reader_.find(name) != nullptr; }

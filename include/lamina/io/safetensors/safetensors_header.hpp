@@ -21,7 +21,7 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-inline constexpr std::uint64_t longest_header = 100'000'000;
+inline constexpr std::uint64_t max_header_bytes = 100'000'000;
 
 using Metadata = std::map<std::string, std::string>;
 
@@ -38,11 +38,11 @@ struct SafeTensorsHeader {
   Tensors tensors;
 };
 
-LAMINA_LAZY std::vector<Index> read_counts(JsonReader& json, std::string_view field) {
-  constexpr std::size_t most_axes = 64;  // as in NumPy
+LAMINA_LAZY std::vector<Index> read_counts(JsonReader<>& json, std::string_view field) {
+  constexpr std::size_t max_axes = 64;  // as in NumPy
   std::vector<Index> counts;
   json.read_array([&] {
-    if (counts.size() == most_axes) fail(field, " has more than ", most_axes, " numbers");
+    if (counts.size() == max_axes) fail(field, " has more than ", max_axes, " numbers");
     counts.push_back(json.read_count());
   });
   return counts;
@@ -67,7 +67,7 @@ LAMINA_LAZY void check_byte_count(const StoredTensor& tensor) {
   }
 }
 
-LAMINA_LAZY StoredTensor read_tensor_entry(JsonReader& json) {
+LAMINA_LAZY StoredTensor read_tensor_entry(JsonReader<>& json) {
   StoredTensor tensor;
   std::vector<Index> offsets;
   bool has_shape = false;
@@ -123,7 +123,7 @@ LAMINA_LAZY void check_coverage(const SafeTensorsHeader& header, std::uint64_t d
 LAMINA_LAZY SafeTensorsHeader parse_header(std::string_view source, std::uint64_t data_bytes) {
   if (source.starts_with("\xEF\xBB\xBF")) fail("its header starts with a byte-order mark");
   SafeTensorsHeader header;
-  JsonReader json{source};
+  JsonReader<> json{source};
   json.read_object([&](const std::string& name) {
     const bool is_tensor = name != "__metadata__";
     try {

@@ -32,55 +32,22 @@ LAMINA_LAZY std::string shape_difference(std::span<const Index> found,
 // A whole file in memory, so what was checked is what is used. Every error names the file.
 class SafeTensorsReader {
  public:
-  LAMINA_LAZY explicit SafeTensorsReader(const std::filesystem::path& path)
-      : name_(path_text(path)) {
-    InputFile file{path};
-    const std::string json = read_json(file);
-    const std::uint64_t data_bytes = file.size() - sizeof(std::uint64_t) - json.size();
-    try {
-      header_ = parse_header(json, data_bytes);
-      data_ = Storage<Cpu>{static_cast<std::size_t>(data_bytes)};
-    } catch (const Error& error) {
-      file.refuse(error.what());
-    }
-    file.read(data_.data(), data_.bytes());
-    try {
-      verify_checksum(header_.metadata, json, {data_.data(), data_.bytes()});
-    } catch (const Error& error) {
-      file.refuse(error.what());
-    }
-  }
+  LAMINA_LAZY explicit SafeTensorsReader(const std::filesystem::path& path);
 
   const std::string& name() const { return name_; }
   const Metadata& metadata() const { return header_.metadata; }
   const SafeTensorsHeader::Tensors& tensors() const { return header_.tensors; }
 
-  // Null if there is no such tensor.
-  LAMINA_LAZY const StoredTensor* find(std::string_view tensor) const {
-    const auto found = tensors().find(tensor);
-    return found != tensors().end() ? &found->second : nullptr;
-  }
+  LAMINA_LAZY std::vector<std::string> tensor_names() const;
 
-  LAMINA_LAZY const StoredTensor& at(std::string_view tensor) const {
-    if (const StoredTensor* found = find(tensor)) return *found;
-    std::vector<std::string> others;
-    for (const auto& [other, stored] : tensors()) others.push_back(in_quotes(other));
-    fail(name_, ": there is no tensor ", in_quotes(tensor), ". The file has ",
-         others.empty() ? "none" : listed(others));
-  }
+  // Null if there is no such tensor.
+  LAMINA_LAZY const StoredTensor* find(std::string_view tensor) const;
+
+  LAMINA_LAZY const StoredTensor& at(std::string_view tensor) const;
 
   // The tensor, if it has this shape, whose first extent may be dynamic, and widens to this type.
   LAMINA_LAZY const StoredTensor& at(std::string_view tensor, std::span<const Index> shape,
-                                     DType type) const {
-    const StoredTensor& stored = at(tensor);
-    const std::string difference = shape_difference(stored.shape, shape);
-    if (!difference.empty()) fail(name_, ": tensor ", in_quotes(tensor), ' ', difference);
-    if (!widens(stored_type(stored.dtype), type)) {
-      fail(name_, ": tensor ", in_quotes(tensor), " has type ", in_quotes(stored.dtype),
-           ", which does not widen to ", in_quotes(stored_type(type).name));
-    }
-    return stored;
-  }
+                                     DType type) const;
 
   // A tensor's elements as they are stored.
   LAMINA_LAZY std::span<const std::byte> bytes(std::string_view tensor) const {
@@ -89,18 +56,11 @@ class SafeTensorsReader {
   }
 
   // Writes a tensor's elements as `type`, within the limits of convert_stored().
-  LAMINA_LAZY void read(std::string_view tensor, DType type, void* values) const {
-    const StoredTensor& stored = at(tensor);
-    try {
-      convert_stored(stored_type(stored.dtype), bytes(tensor), type, values);
-    } catch (const Error& error) {
-      fail(name_, ": tensor ", in_quotes(tensor), ": ", error.what());
-    }
-  }
+  LAMINA_LAZY void read(std::string_view tensor, DType type, void* values) const;
 
  private:
   // A zip archive with no flags starts with a length that a large file has room for.
-  static constexpr std::uint64_t bare_zip = 0x04034B50;
+  static constexpr std::uint64_t zip_signature = 0x04034B50;
 
   LAMINA_LAZY static std::string read_json(InputFile& file) {
     std::uint64_t length = 0;
@@ -108,7 +68,8 @@ class SafeTensorsReader {
       file.refuse(text("it is truncated or not safetensors: it has only ", file.size(), " bytes"));
     }
     file.read(&length, sizeof(length));
-    if (length == bare_zip || length > (std::min)(longest_header, file.size() - sizeof(length))) {
+    if (length == zip_signature ||
+        length > (std::min)(max_header_bytes, file.size() - sizeof(length))) {
       file.refuse(explain_length(length, file.size()));
     }
     std::string json(static_cast<std::size_t>(length), ' ');
@@ -122,7 +83,7 @@ class SafeTensorsReader {
     const bool zip = start.starts_with("PK\3\4");
     // A pickle starts with 0x80 and its protocol, but so does the length of a header of 640 bytes.
     const bool pickle =
-        length > longest_header && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
+        length > max_header_bytes && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
     if (zip || pickle) {
       return text("it is not safetensors but a ", zip ? "zip archive" : "pickle",
                   ", like the .pt and .pth files of torch.save. Export the state_dict in Python: "
@@ -132,9 +93,9 @@ class SafeTensorsReader {
     if (start == "version ") {
       return "it is not safetensors but a Git LFS pointer. Fetch the file with `git lfs pull`";
     }
-    if (length > longest_header) {
+    if (length > max_header_bytes) {
       return text("it is not safetensors: it claims a header of ", length,
-                  " bytes, and the limit is ", longest_header);
+                  " bytes, and the limit is ", max_header_bytes);
     }
     return text("it is truncated or not safetensors: it claims a header of ", length,
                 " bytes, but has only ", file_size, " in all");
@@ -144,5 +105,65 @@ class SafeTensorsReader {
   SafeTensorsHeader header_;
   Storage<Cpu> data_;
 };
+
+LAMINA_LAZY SafeTensorsReader::SafeTensorsReader(const std::filesystem::path& path)
+    : name_(path_text(path)) {
+  InputFile file{path};
+  const std::string json = read_json(file);
+  const std::uint64_t data_bytes = file.size() - sizeof(std::uint64_t) - json.size();
+  try {
+    header_ = parse_header(json, data_bytes);
+    data_ = Storage<Cpu>{static_cast<std::size_t>(data_bytes)};
+  } catch (const Error& error) {
+    file.refuse(error.what());
+  }
+  file.read(data_.data(), data_.bytes());
+  try {
+    verify_checksum(header_.metadata, json, {data_.data(), data_.bytes()});
+  } catch (const Error& error) {
+    file.refuse(error.what());
+  }
+}
+
+LAMINA_LAZY std::vector<std::string> SafeTensorsReader::tensor_names() const {
+  std::vector<std::string> names;
+  for (const auto& [tensor, stored] : tensors()) names.push_back(tensor);
+  return names;
+}
+
+LAMINA_LAZY const StoredTensor* SafeTensorsReader::find(std::string_view tensor) const {
+  const auto found = tensors().find(tensor);
+  return found != tensors().end() ? &found->second : nullptr;
+}
+
+LAMINA_LAZY const StoredTensor& SafeTensorsReader::at(std::string_view tensor) const {
+  if (const StoredTensor* found = find(tensor)) return *found;
+  std::vector<std::string> others;
+  for (const auto& [other, stored] : tensors()) others.push_back(in_quotes(other));
+  fail(name_, ": there is no tensor ", in_quotes(tensor), ". The file has ",
+       others.empty() ? "none" : listed(others));
+}
+
+LAMINA_LAZY const StoredTensor& SafeTensorsReader::at(std::string_view tensor,
+                                                      std::span<const Index> shape,
+                                                      DType type) const {
+  const StoredTensor& stored = at(tensor);
+  const std::string difference = shape_difference(stored.shape, shape);
+  if (!difference.empty()) fail(name_, ": tensor ", in_quotes(tensor), ' ', difference);
+  if (!widens(stored_type(stored.dtype), type)) {
+    fail(name_, ": tensor ", in_quotes(tensor), " has type ", in_quotes(stored.dtype),
+         ", which does not widen to ", in_quotes(stored_type(type).name));
+  }
+  return stored;
+}
+
+LAMINA_LAZY void SafeTensorsReader::read(std::string_view tensor, DType type, void* values) const {
+  const StoredTensor& stored = at(tensor);
+  try {
+    convert_stored(stored_type(stored.dtype), bytes(tensor), type, values);
+  } catch (const Error& error) {
+    fail(name_, ": tensor ", in_quotes(tensor), ": ", error.what());
+  }
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -3,15 +3,16 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <initializer_list>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "lamina/core/element.hpp"
 #include "lamina/core/storage.hpp"
 #include "lamina/io/file/atomic_file.hpp"
 #include "lamina/io/file/crc32c.hpp"
+#include "lamina/io/file/utf8.hpp"
 #include "lamina/io/safetensors/checksum.hpp"
 #include "lamina/io/safetensors/json.hpp"
 #include "lamina/io/safetensors/safetensors_header.hpp"
@@ -38,56 +39,97 @@ LAMINA_LAZY std::vector<const NamedTensor*> widest_first(std::span<const NamedTe
   return in_order;
 }
 
-// The padded header, with a blank for the checksum. Throws if it would not be valid.
-LAMINA_LAZY std::string header_for(std::span<const NamedTensor* const> tensors,
-                                   const Metadata& metadata) {
-  std::string header = header_prefix() + R"(,"format":"pt")";
-  for (const auto& [key, value] : metadata) {
-    header += text(',', json_string(key), ':', json_string(value));
+// Writes one file: call `add_metadata` for each key, and then `write` once. The same calls always
+// give the same bytes. Every error names the file.
+//
+// Users' layers and callbacks choose names, which may repeat or not be UTF-8. No reader would
+// accept such a file, so the writer checks each string as it adds it to the header. Parsing the
+// finished header would be simpler, but every program that saves would then have to compile the
+// JSON reader.
+LAMINA_LAZY class SafeTensorsWriter {
+ public:
+  explicit SafeTensorsWriter(const std::filesystem::path& path)
+      : path_(path), header_(header_prefix() + R"(,"format":"pt")") {}
+
+  void add_metadata(std::string_view key, std::string_view value) {
+    add_key(key, "__metadata__: ");
+    add_string(value, "__metadata__: ");
   }
-  header += '}';
 
-  std::size_t end = 0;
-  for (const NamedTensor* tensor : tensors) {
-    const std::size_t begin = end;
-    end += tensor->values.bytes();
-    header += text(',', json_string(tensor->name), R"(:{"dtype":")", stored_type(tensor->type).name,
-                   R"(","shape":)", tensor->shape, R"(,"data_offsets":[)", begin, ", ", end, "]}");
+  void write(std::span<const NamedTensor> tensors) {
+    const std::vector<const NamedTensor*> in_order = widest_first(tensors);
+    finish_header(in_order);
+    std::uint32_t crc = header_checksum(header_);
+    for (const NamedTensor* tensor : in_order) {
+      crc = crc32c(tensor->values.data(), tensor->values.bytes(), crc);
+    }
+    header_.replace(before_checksum.size(), checksum_digits, checksum_text(crc));
+
+    AtomicFile file{path_};
+    const std::uint64_t length = header_.size();
+    file.write(&length, sizeof(length));
+    file.write(header_.data(), header_.size());
+    for (const NamedTensor* tensor : in_order) {
+      file.write(tensor->values.data(), tensor->values.bytes());
+    }
+    file.commit();
   }
-  header += '}';
-  header.append((8 - header.size() % 8) % 8, ' ');
 
-  // Users' layers choose names, which may repeat or not be UTF-8. No reader would take that file.
-  if (header.size() > longest_header) fail("the header would take ", header.size(), " bytes");
-  parse_header(header, end);
-  return header;
-}
+ private:
+  // Closes the metadata, describes the tensors, and pads the header to a multiple of 8 bytes.
+  void finish_header(std::span<const NamedTensor* const> tensors) {
+    header_ += '}';
+    keys_ = {"__metadata__"};
+    std::size_t end = 0;
+    for (const NamedTensor* tensor : tensors) {
+      const std::size_t begin = end;
+      end += tensor->values.bytes();
+      add_key(tensor->name, "");
+      header_ += text(R"({"dtype":")", stored_type(tensor->type).name, R"(","shape":)",
+                      tensor->shape, R"(,"data_offsets":[)", begin, ", ", end, "]}");
+    }
+    header_ += '}';
+    header_.append((8 - header_.size() % 8) % 8, ' ');
+    if (header_.size() > max_header_bytes) {
+      fail(path_text(path_), ": cannot write it: the header would take ", header_.size(), " bytes");
+    }
+  }
 
-// Writes a sealed file, atomically. The same arguments always give the same bytes.
+  // In these three functions, `context` says in an error which part of the header is at fault.
+  void add_key(std::string_view key, std::string_view context) {
+    header_ += ',';
+    add_string(key, context);
+    for (const std::string& other : keys_) {
+      if (other == key) refuse(context, "the key " + in_quotes(key) + " repeats", header_.size());
+    }
+    keys_.emplace_back(key);
+    header_ += ':';
+  }
+
+  void add_string(std::string_view value, std::string_view context) {
+    const std::string quoted = json_string(value);
+    const std::size_t valid = valid_utf8_size(quoted);
+    if (valid < quoted.size()) refuse(context, "a string is not UTF-8", header_.size() + valid);
+    header_ += quoted;
+  }
+
+  [[noreturn]] void refuse(std::string_view context, std::string_view cause, std::size_t at) const {
+    fail(path_text(path_), ": cannot write it: ", context, cause, " at byte ", at, " of the JSON");
+  }
+
+  const std::filesystem::path& path_;
+  std::string header_;
+  // These are the keys so far of the JSON object that is being written.
+  std::vector<std::string> keys_{"lamina_checksum", "lamina_format", "format"};
+};
+
+// Writes the tensors and the metadata with a `SafeTensorsWriter`.
 LAMINA_LAZY void write_safetensors(const std::filesystem::path& path,
                                    std::span<const NamedTensor> tensors,
                                    const Metadata& metadata = {}) {
-  const std::vector<const NamedTensor*> in_order = widest_first(tensors);
-  std::string header;
-  try {
-    header = header_for(in_order, metadata);
-  } catch (const Error& error) {
-    fail(path_text(path), ": cannot write it: ", error.what());
-  }
-  std::uint32_t check = check_of_header(header);
-  for (const NamedTensor* tensor : in_order) {
-    check = crc32c(tensor->values.data(), tensor->values.bytes(), check);
-  }
-  header.replace(before_checksum.size(), checksum_digits, checksum_text(check));
-
-  AtomicFile file{path};
-  const std::uint64_t length = header.size();
-  file.write(&length, sizeof(length));
-  file.write(header.data(), header.size());
-  for (const NamedTensor* tensor : in_order) {
-    file.write(tensor->values.data(), tensor->values.bytes());
-  }
-  file.commit();
+  SafeTensorsWriter<> writer{path};
+  for (const auto& [key, value] : metadata) writer.add_metadata(key, value);
+  writer.write(tensors);
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -9,6 +9,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <limits>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -49,12 +51,12 @@ class Message {
 
  private:
   Message& key(unsigned field, unsigned wire_type) { return varint(field << 3U | wire_type); }
-  LAMINA_LAZY Message& varint(std::uint64_t value) {
+  Message& varint(std::uint64_t value) {
     for (; value >= 0x80; value >>= 7U) bytes_ += static_cast<char>(value | 0x80U);
     bytes_ += static_cast<char>(value);
     return *this;
   }
-  LAMINA_LAZY Message& put(std::string_view more) {
+  Message& put(std::string_view more) {
     bytes_ += more;
     return *this;
   }
@@ -68,9 +70,9 @@ LAMINA_LAZY std::uint32_t masked_crc(std::string_view bytes) {
 
 LAMINA_LAZY std::string record_of(std::string_view payload) {
   const std::uint64_t length = payload.size();
-  const std::uint32_t length_check = masked_crc(raw(&length));
-  const std::uint32_t payload_check = masked_crc(payload);
-  return text(raw(&length), raw(&length_check), payload, raw(&payload_check));
+  const std::uint32_t length_crc = masked_crc(raw(&length));
+  const std::uint32_t payload_crc = masked_crc(payload);
+  return text(raw(&length), raw(&length_crc), payload, raw(&payload_crc));
 }
 
 LAMINA_LAZY double wall_time() {
@@ -83,10 +85,7 @@ LAMINA_LAZY Message event_at(Index step) { return Message{}.real(1, wall_time())
 // A Summary.Value that lacks its content. One tag that is not UTF-8 would stop the reader.
 LAMINA_LAZY Message value_named(std::string_view tag) {
   if (tag.empty()) fail("a tag for TensorBoard cannot be empty");
-  for (std::size_t at = 0, length = 0; at < tag.size(); at += length) {
-    length = utf8_length(tag.substr(at));
-    if (length == 0) fail("a tag for TensorBoard must be UTF-8, and ", in_quotes(tag), " is not");
-  }
+  if (!is_utf8(tag)) fail("a tag for TensorBoard must be UTF-8, and ", in_quotes(tag), " is not");
   return Message{}.string(1, tag);
 }
 
@@ -99,6 +98,35 @@ LAMINA_LAZY Message message_of(const Histogram& histogram) {
       .real(5, histogram.sum_of_squares)
       .reals(6, histogram.right_edges)
       .reals(7, histogram.counts);
+}
+
+LAMINA_LAZY void write_event(LogFile& file, const Message& event) {
+  file.add(record_of(event.bytes()));
+}
+
+// Writes the two events that start a file: its version (field 3 of Event), and a SessionLog (field
+// 7) with the status START. That one makes TensorBoard hide what older files hold for `purge_step`
+// and later steps. TensorBoard purges nothing at a folder's first START, so every file has one.
+LAMINA_LAZY void write_start(LogFile& file, std::optional<Index> purge_step) {
+  write_event(file, event_at(0).string(3, "brain.Event:2"));
+  const Index step = purge_step.value_or((std::numeric_limits<Index>::max)());
+  write_event(file, event_at(step).message(7, Message{}.integer(1, 1)));
+}
+
+// Writes an Event whose Summary (field 5) has this one Summary.Value (field 1).
+LAMINA_LAZY void write_summary(LogFile& file, const Message& value, Index step) {
+  write_event(file, event_at(step).message(5, Message{}.message(1, value)));
+}
+
+// A scalar is field 2 of Summary.Value.
+LAMINA_LAZY void write_scalar(LogFile& file, std::string_view tag, double value, Index step) {
+  write_summary(file, value_named(tag).real(2, static_cast<float>(value)), step);
+}
+
+// A histogram is field 5 of Summary.Value.
+template <concepts::Element T>
+void write_histogram(LogFile& file, std::string_view tag, std::span<const T> values, Index step) {
+  write_summary(file, value_named(tag).message(5, message_of(histogram_of(values))), step);
 }
 
 inline constexpr std::string_view file_prefix = "events.out.tfevents.";

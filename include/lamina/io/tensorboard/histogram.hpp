@@ -30,12 +30,12 @@ Histogram histogram_of(std::span<const T> values) {
   const auto scale = static_cast<double>(buckets);
   result.counts.resize(buckets);
   for (std::size_t i = 1; i <= buckets; ++i) {
-    result.right_edges.push_back(result.range.at(static_cast<double>(i) / scale));
+    result.right_edges.push_back(result.range.interpolate(static_cast<double>(i) / scale));
   }
   for (const T element : values) {
     const auto value = static_cast<double>(element);
     if (!std::isfinite(value)) continue;
-    const auto bucket = static_cast<std::size_t>(result.range.share(value) * scale);
+    const auto bucket = static_cast<std::size_t>(result.range.fraction(value) * scale);
     ++result.counts[(std::min)(bucket, buckets - 1)];
     ++result.count;
     result.sum += value;

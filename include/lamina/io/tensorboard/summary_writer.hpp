@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <limits>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -34,7 +33,7 @@ class SummaryWriter {
 
   /// Adds a point to the curve `tag`, as a `float`. Throws if the tag is empty or not UTF-8.
   void add_scalar(std::string_view tag, double value, Index step) {
-    add(detail::events::value_named(tag).real(2, static_cast<float>(value)), step);
+    detail::events::write_scalar(file_, tag, value, step);
   }
 
   /// Adds a histogram of the finite elements of a tensor on any device. It throws as `add_scalar`
@@ -42,9 +41,8 @@ class SummaryWriter {
   template <concepts::Tensor X>
   void add_histogram(std::string_view tag, const X& values, Index step) {
     const auto copy = values.template to<Cpu>();
-    const detail::Histogram histogram =
-        detail::histogram_of(std::span{copy.data(), detail::to_size(copy.size())});
-    add(detail::events::value_named(tag).message(5, detail::events::message_of(histogram)), step);
+    detail::events::write_histogram(file_, tag,
+                                    std::span{copy.data(), detail::to_size(copy.size())}, step);
   }
 
   /// Waits until the file is on the disk. TensorBoard sees each figure at once without this.
@@ -52,21 +50,12 @@ class SummaryWriter {
 
  private:
   friend detail::BoardLog;
-  using Message = detail::events::Message;
 
   explicit SummaryWriter(detail::LogFile file) : file_(std::move(file)) {}
 
   LAMINA_LAZY void start(const SummaryOptions& options) {
-    write(detail::events::event_at(0).string(3, "brain.Event:2"));
-    // TensorBoard purges nothing at a folder's first START, so every file has one.
-    const Index purge_step = options.purge_step.value_or((std::numeric_limits<Index>::max)());
-    write(detail::events::event_at(purge_step).message(7, Message{}.integer(1, 1)));
+    detail::events::write_start(file_, options.purge_step);
   }
-
-  void add(const Message& value, Index step) {
-    write(detail::events::event_at(step).message(5, Message{}.message(1, value)));
-  }
-  void write(const Message& event) { file_.add(detail::events::record_of(event.bytes())); }
 
   detail::LogFile file_;
 };

@@ -40,18 +40,7 @@ class ProgressMeter {
   }
 
  private:
-  void draw() {
-    const double spent = watch_.seconds();
-    const double left =
-        finished_ ? 0 : spent * static_cast<double>(total_ - done_) / static_cast<double>(done_);
-    const std::string tail = detail::text(' ', done_, '/', total_, note_.empty() ? "" : "  ", note_,
-                                          "  ", detail::time_so_far(spent, left, finished_));
-    const int columns = detail::terminal_columns();
-    const bool bar = columns > 0 && total_ > 0;
-    line_.write(bar ? detail::with_bar(detail::text(label_, ' '), done_, total_, tail, columns)
-                    : detail::text(label_, tail),
-                spent, finished_);
-  }
+  LAMINA_LAZY void draw();
 
   std::string label_;
   std::string note_;
@@ -61,5 +50,18 @@ class ProgressMeter {
   detail::Stopwatch watch_;
   detail::StatusLine line_;
 };
+
+LAMINA_LAZY void ProgressMeter::draw() {
+  const double spent = watch_.seconds();
+  const double left =
+      finished_ ? 0 : spent * static_cast<double>(total_ - done_) / static_cast<double>(done_);
+  const std::string tail = detail::text(' ', done_, '/', total_, note_.empty() ? "" : "  ", note_,
+                                        "  ", detail::time_so_far(spent, left, finished_));
+  const int columns = detail::terminal_columns();
+  const bool bar = columns > 0 && total_ > 0;
+  line_.write(bar ? detail::with_bar(detail::text(label_, ' '), done_, total_, tail, columns)
+                  : detail::text(label_, tail),
+              spent, finished_);
+}
 
 }  // namespace lamina::inline LAMINA_ISA

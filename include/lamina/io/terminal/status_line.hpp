@@ -40,9 +40,9 @@ LAMINA_LAZY std::string time_so_far(double spent, double left, bool finished) {
 LAMINA_LAZY std::string with_bar(const std::string& head, Index done, Index total,
                                  const std::string& tail, int columns) {
   // The last column stays empty, because some terminals wrap as soon as it is written.
-  constexpr Index widest = 30;
+  constexpr Index max_width = 30;
   const Index room = columns - 1;
-  const Index width = (std::min)(widest, room - std::ssize(head) - std::ssize(tail) - 2);
+  const Index width = (std::min)(max_width, room - std::ssize(head) - std::ssize(tail) - 2);
   if (width < 4) return text(head, tail).substr(0, to_size(room));
   const Index filled = width * done / total;
   return text(head, '[', std::string(to_size(filled), '#'),
@@ -58,26 +58,28 @@ class StatusLine {
   StatusLine& operator=(const StatusLine&) = delete;
   // If the run throws, its message starts on a line of its own.
   ~StatusLine() {
-    if (drawn_ > 0) std::cerr.put('\n');
+    if (drawn_length_ > 0) std::cerr.put('\n');
   }
 
-  bool due(double now) const { return now - shown_ >= (on_terminal_ ? 0.1 : 30); }
+  bool due(double now) const { return now - last_write_time_ >= (on_terminal_ ? 0.1 : 30); }
 
-  void write(std::string line, double now, bool last) {
-    shown_ = now;
-    const std::size_t length = line.size();
-    if (on_terminal_)
-      line = text('\r', line, std::string(drawn_ - (std::min)(drawn_, length), ' '));
-    const bool redrawn = on_terminal_ && !last;
-    if (!redrawn) line += '\n';
-    drawn_ = redrawn ? length : 0;
-    std::cerr.write(line.data(), std::ssize(line));
-  }
+  LAMINA_LAZY void write(std::string line, double now, bool last);
 
  private:
   bool on_terminal_ = terminal_columns() > 0;
-  double shown_ = 0;
-  std::size_t drawn_ = 0;  // the length of a line that is still to be redrawn
+  double last_write_time_ = 0;
+  std::size_t drawn_length_ = 0;  // the length of a line that is still to be redrawn
 };
+
+LAMINA_LAZY void StatusLine::write(std::string line, double now, bool last) {
+  last_write_time_ = now;
+  const std::size_t length = line.size();
+  if (on_terminal_)
+    line = text('\r', line, std::string(drawn_length_ - (std::min)(drawn_length_, length), ' '));
+  const bool redrawn = on_terminal_ && !last;
+  if (!redrawn) line += '\n';
+  drawn_length_ = redrawn ? length : 0;
+  std::cerr.write(line.data(), std::ssize(line));
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail

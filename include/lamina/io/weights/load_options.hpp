@@ -47,18 +47,18 @@ struct LoadReport {
 
 namespace detail {
 
-inline std::string difference_text(std::string_view name, std::string_view in_file,
-                                   std::string_view in_model) {
+LAMINA_LAZY std::string difference_text(std::string_view name, std::string_view in_file,
+                                        std::string_view in_model) {
   return text(in_quotes(name), " has ", in_file, " in the file, but ", in_model, " in the model");
 }
 
 // A line of a report, after a line break, or nothing if there are no names.
-inline std::string line_of_names(std::string_view label, std::vector<std::string> names) {
+LAMINA_LAZY std::string line_of_names(std::string_view label, std::vector<std::string> names) {
   for (std::string& name : names) name = in_quotes(name);
   return names.empty() ? "" : text("\n  ", label, ": ", listed(names));
 }
 
-inline std::string lines_of_unpaired(const LoadReport& report) {
+LAMINA_LAZY std::string lines_of_unmatched(const LoadReport& report) {
   return line_of_names("missing from the file", report.missing) +
          line_of_names("not in the model", report.unexpected);
 }
@@ -67,7 +67,7 @@ inline std::string as_lines(const std::vector<std::string>& lines) {
   return lines.empty() ? "" : "\n  " + listed(lines, "\n  ");
 }
 
-inline std::string lines_of_mismatched(const LoadReport& report) {
+LAMINA_LAZY std::string lines_of_mismatched(const LoadReport& report) {
   std::vector<std::string> lines;
   lines.reserve(report.mismatched.size());
   for (const auto& [name, in_file, in_model] : report.mismatched) {
@@ -76,18 +76,21 @@ inline std::string lines_of_mismatched(const LoadReport& report) {
   return as_lines(lines);
 }
 
-inline std::string lines_of_left_out(const LoadReport& report) {
-  return line_of_names("skipped", report.skipped) + lines_of_unpaired(report) +
+LAMINA_LAZY std::string lines_of_left_out(const LoadReport& report) {
+  return line_of_names("skipped", report.skipped) + lines_of_unmatched(report) +
          lines_of_mismatched(report);
+}
+
+LAMINA_LAZY std::string report_text(const LoadReport& report) {
+  return text("loaded ", report.loaded.size(), report.loaded.size() == 1 ? " tensor" : " tensors",
+              lines_of_left_out(report));
 }
 
 }  // namespace detail
 
 /// Prints how many tensors were loaded, and then lines that name those that were not.
 inline std::ostream& operator<<(std::ostream& out, const LoadReport& report) {
-  return out << detail::text("loaded ", report.loaded.size(),
-                             report.loaded.size() == 1 ? " tensor" : " tensors",
-                             detail::lines_of_left_out(report));
+  return out << detail::report_text(report);
 }
 
 }  // namespace lamina::inline LAMINA_ISA

@@ -18,7 +18,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // Replaces the start `from` of a name with `to`, and returns whether it had that start.
-LAMINA_LAZY bool replace_start(std::string& name, std::string_view from, std::string_view to) {
+LAMINA_LAZY bool replace_prefix(std::string& name, std::string_view from, std::string_view to) {
   if (from.ends_with('.')) from.remove_suffix(1);
   if (to.ends_with('.')) to.remove_suffix(1);
   if (!name.starts_with(from)) return false;
@@ -33,7 +33,7 @@ LAMINA_LAZY bool replace_start(std::string& name, std::string_view from, std::st
 
 LAMINA_LAZY std::string renamed(std::string name, const LoadOptions& options) {
   for (const auto& [from, to] : options.rename) {
-    if (replace_start(name, from, to)) break;
+    if (replace_prefix(name, from, to)) break;
   }
   return options.rename_with ? options.rename_with(name) : name;
 }
@@ -47,7 +47,7 @@ struct StoredName {
 using StoredNames = std::map<std::string, StoredName>;
 
 // Each of the file's names, by what it is renamed to.
-LAMINA_LAZY StoredNames renamed_keys(const WeightFiles& files, const LoadOptions& options) {
+LAMINA_LAZY StoredNames renamed_keys(const WeightFiles<>& files, const LoadOptions& options) {
   StoredNames names;
   // Beside its weights, a checkpoint has the state of the run.
   const bool is_checkpoint = files.metadata().contains("lamina_checkpoint");
@@ -73,7 +73,7 @@ LAMINA_LAZY bool is_skipped(std::string_view name, const LoadOptions& options) {
 }
 
 // A mistyped pattern would load what it was meant to leave out.
-LAMINA_LAZY void check_skipped(const WeightFiles& files, const LoadOptions& options,
+LAMINA_LAZY void check_skipped(const WeightFiles<>& files, const LoadOptions& options,
                                const LoadReport& report) {
   for (const std::string& pattern : options.skip) {
     bool used = false;
@@ -96,7 +96,7 @@ LAMINA_LAZY const StoredName* find_stored(const TensorInfo& entry, const StoredN
 }
 
 // Adds the key of an entry's tensor to `used`, and those of its copies under the entry's aliases.
-LAMINA_LAZY void mark_used(const WeightFiles& files, const StoredNames& names,
+LAMINA_LAZY void mark_used(const WeightFiles<>& files, const StoredNames& names,
                            const TensorInfo& entry, const std::string& key,
                            std::set<std::string>& used) {
   used.insert(key);
@@ -111,23 +111,24 @@ LAMINA_LAZY void mark_used(const WeightFiles& files, const StoredNames& names,
 }
 
 // PyTorch lets a file omit batch norm's counter, and then keeps the model's.
-LAMINA_LAZY bool is_optional(const TensorInfo& entry) {
+inline bool is_optional(const TensorInfo& entry) {
   return entry.spec.role == Parameter::Role::counter && entry.name.ends_with("num_batches_tracked");
 }
 
-struct PairedTensor {
+struct MatchedTensor {
   const TensorInfo* entry;
   std::string key;  // its name in the file
 };
 
 // The tensors to load. Fills `report`, and throws one error with every difference in names, shapes
 // and types that the options do not allow.
-LAMINA_LAZY std::vector<PairedTensor> pair_up(const WeightFiles& files,
-                                              std::span<const TensorInfo> entries,
-                                              const LoadOptions& options, LoadReport& report) {
+LAMINA_LAZY std::vector<MatchedTensor> match_tensors(const WeightFiles<>& files,
+                                                     std::span<const TensorInfo> entries,
+                                                     const LoadOptions& options,
+                                                     LoadReport& report) {
   StoredNames names = renamed_keys(files, options);
   std::set<std::string> used;
-  std::vector<PairedTensor> pairs;
+  std::vector<MatchedTensor> matched;
   std::vector<std::string> wrong_types;
   for (const TensorInfo& entry : entries) {
     const StoredName* found = find_stored(entry, names, options);
@@ -146,7 +147,7 @@ LAMINA_LAZY std::vector<PairedTensor> pair_up(const WeightFiles& files,
       } else if (type.is_real() || widens(type, entry.type)) {
         // A counter may be real, because people convert a whole state_dict to 16 bits.
         report.loaded.push_back(entry.name);
-        pairs.push_back({&entry, found->key});
+        matched.push_back({&entry, found->key});
       } else {
         wrong_types.push_back(difference_text(entry.name, "type " + in_quotes(stored.dtype),
                                               in_quotes(stored_type(entry.type).name)));
@@ -163,14 +164,14 @@ LAMINA_LAZY std::vector<PairedTensor> pair_up(const WeightFiles& files,
   }
 
   check_skipped(files, options, report);
-  const std::string faults =
-      text(options.strict ? lines_of_unpaired(report) : "",
+  const std::string problems =
+      text(options.strict ? lines_of_unmatched(report) : "",
            options.skip_mismatched ? "" : lines_of_mismatched(report), as_lines(wrong_types));
-  if (!faults.empty()) fail(files.name(), ": it does not fit the model:", faults);
-  if (pairs.empty() && !(entries.empty() && names.empty())) {
+  if (!problems.empty()) fail(files.name(), ": it does not fit the model:", problems);
+  if (matched.empty() && !(entries.empty() && names.empty())) {
     fail(files.name(), ": none of its tensors would be loaded:", lines_of_left_out(report));
   }
-  return pairs;
+  return matched;
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -23,14 +23,6 @@ struct SaveOptions {
 namespace detail {
 
 LAMINA_LAZY void check_metadata(const std::filesystem::path& path, const SaveOptions& options) {
-  const auto is_utf8 = [](std::string_view bytes) {
-    while (!bytes.empty()) {
-      const std::size_t length = utf8_length(bytes);
-      if (length == 0) return false;
-      bytes.remove_prefix(length);
-    }
-    return true;
-  };
   for (const auto& [key, value] : options.metadata) {
     const char* cause = nullptr;
     if (!is_utf8(value)) cause = " has a value that is not UTF-8";

@@ -33,10 +33,14 @@ LAMINA_LAZY std::string as_valid_utf8(std::string_view name) {
   return valid;
 }
 
+inline constexpr const char* columns_key = "lamina_columns";
+inline constexpr const char* classes_key = "lamina_classes";
+inline constexpr const char* label_columns_key = "lamina_label_columns";
+
 void for_each_list(auto& names, const auto& visit) {
-  visit("lamina_columns", names.columns);
-  visit("lamina_classes", names.classes);
-  visit("lamina_label_columns", names.label_columns);
+  visit(columns_key, names.columns);
+  visit(classes_key, names.classes);
+  visit(label_columns_key, names.label_columns);
 }
 
 LAMINA_LAZY std::string names_as_json(std::span<const std::string> names) {
@@ -49,7 +53,7 @@ LAMINA_LAZY std::string names_as_json(std::span<const std::string> names) {
 
 LAMINA_LAZY std::vector<std::string> names_from_json(std::string_view json) {
   std::vector<std::string> names;
-  JsonReader reader{json};
+  JsonReader<> reader{json};
   reader.read_array([&] { names.push_back(reader.read_string()); });
   reader.expect_end();
   return names;
@@ -63,14 +67,14 @@ LAMINA_LAZY void store_names(const DataNames& names, Metadata& metadata) {
 
 // Replaces each list that the metadata has. An error starts with `owner`.
 LAMINA_LAZY DataNames with_stored_names(DataNames names, const Metadata& metadata,
-                                        std::string_view owner) {
+                                        std::string_view error_prefix) {
   for_each_list(names, [&](const char* key, std::vector<std::string>& list) {
     const auto stored = metadata.find(key);
     if (stored == metadata.end()) return;
     try {
       list = names_from_json(stored->second);
     } catch (const Error& error) {
-      fail(owner, "its ", key, " is not a list of names: ", error.what());
+      fail(error_prefix, "its ", key, " is not a list of names: ", error.what());
     }
   });
   return names;
@@ -86,8 +90,8 @@ void share_names(DataNames& names, auto& ranks) {
 }
 
 // Whether a step has a matrix or a filter, after which an element stands for no single column.
-LAMINA_LAZY bool mixes_elements(const OpGraph& graph, const OpNode& step) {
-  return std::any_of(step.slices.begin(), step.slices.end(), [&](const TensorSlice& slice) {
+LAMINA_LAZY bool mixes_elements(const OpGraph& graph, const OpNode& node) {
+  return std::any_of(node.slices.begin(), node.slices.end(), [&](const TensorSlice& slice) {
     return slice.size > 0 && graph.directory.entries[slice.entry].shape().size() > 1;
   });
 }
@@ -97,8 +101,8 @@ LAMINA_LAZY bool mixes_elements(const OpGraph& graph, const OpNode& step) {
 // layer on. Where none of those layers was loaded, the model's own names stay.
 LAMINA_LAZY DataNames names_after_load(const OpGraph& graph, const std::vector<bool>& loaded,
                                        DataNames own, DataNames stored) {
-  const auto was_loaded = [&](const OpNode& step) {
-    return std::any_of(step.slices.begin(), step.slices.end(), [&](const TensorSlice& slice) {
+  const auto was_loaded = [&](const OpNode& node) {
+    return std::any_of(node.slices.begin(), node.slices.end(), [&](const TensorSlice& slice) {
       return slice.size > 0 && slice.role != Parameter::Role::counter && loaded[slice.entry];
     });
   };
@@ -108,11 +112,11 @@ LAMINA_LAZY DataNames names_after_load(const OpGraph& graph, const std::vector<b
   std::vector<bool> has_columns(graph.value_count());
   std::fill_n(has_columns.begin(), inputs, true);
   for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
-    const OpNode& step = graph.nodes[i];
-    for (const std::size_t source : step.sources) {
+    const OpNode& node = graph.nodes[i];
+    for (const std::size_t source : node.sources) {
       if (!has_columns[source]) continue;
-      takes_columns = takes_columns || was_loaded(step);
-      has_columns[inputs + i] = !mixes_elements(graph, step);
+      takes_columns = takes_columns || was_loaded(node);
+      has_columns[inputs + i] = !mixes_elements(graph, node);
     }
   }
 
@@ -120,11 +124,11 @@ LAMINA_LAZY DataNames names_after_load(const OpGraph& graph, const std::vector<b
   std::vector<bool> has_classes(graph.value_count());
   for (const std::size_t output : graph.outputs) has_classes[output] = true;
   for (std::size_t i = graph.nodes.size(); i-- > 0;) {
-    const OpNode& step = graph.nodes[i];
+    const OpNode& node = graph.nodes[i];
     if (!has_classes[inputs + i]) continue;
-    takes_classes = takes_classes || was_loaded(step);
-    if (mixes_elements(graph, step)) continue;
-    for (const std::size_t source : step.sources) has_classes[source] = true;
+    takes_classes = takes_classes || was_loaded(node);
+    if (mixes_elements(graph, node)) continue;
+    for (const std::size_t source : node.sources) has_classes[source] = true;
   }
 
   if (takes_columns) own.columns = std::move(stored.columns);

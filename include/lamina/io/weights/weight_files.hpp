@@ -23,7 +23,7 @@ struct ShardIndex {
 
 LAMINA_LAZY ShardIndex parse_shard_index(std::string_view source) {
   ShardIndex index;
-  JsonReader json{source};
+  JsonReader<> json{source};
   json.read_object([&](const std::string& field) {
     if (field == "weight_map") {
       json.read_object([&](const std::string& name) { index.shards[name] = json.read_string(); });
@@ -45,15 +45,15 @@ LAMINA_LAZY ShardIndex parse_shard_index(std::string_view source) {
 }
 
 // Every error names the file that was asked for.
-class WeightFiles {
+LAMINA_LAZY class WeightFiles {
  public:
-  LAMINA_LAZY explicit WeightFiles(const std::filesystem::path& path) : name_(path_text(path)) {
+  explicit WeightFiles(const std::filesystem::path& path) : name_(path_text(path)) {
     InputFile file{path};
     if (!is_json(file)) {
       add(shards_.try_emplace(name_, path).first->second);
       return;
     }
-    if (file.size() > longest_header) file.refuse("it is too large for an index of shards");
+    if (file.size() > max_header_bytes) file.refuse("it is too large for an index of shards");
     std::string json(static_cast<std::size_t>(file.size()), ' ');
     file.read(json.data(), json.size());
     try {
@@ -74,7 +74,7 @@ class WeightFiles {
 
  private:
   // A safetensors file starts with a length, whose high bytes are zero. JSON has no zero byte.
-  LAMINA_LAZY static bool is_json(InputFile& file) {
+  static bool is_json(InputFile& file) {
     std::string start(8, '\0');
     file.read_up_to(start.data(), start.size());
     file.rewind();
@@ -83,8 +83,8 @@ class WeightFiles {
   }
 
   // Links are followed, since each file in Hugging Face's cache is a link to another folder.
-  LAMINA_LAZY static std::filesystem::path path_in(const std::filesystem::path& folder,
-                                                   const std::string& shard) {
+  static std::filesystem::path path_in(const std::filesystem::path& folder,
+                                       const std::string& shard) {
     const std::filesystem::path relative{std::u8string(shard.begin(), shard.end())};
     if (relative.has_root_path() ||
         std::find(relative.begin(), relative.end(), "..") != relative.end()) {
@@ -93,7 +93,7 @@ class WeightFiles {
     return folder / relative;
   }
 
-  LAMINA_LAZY void add(const SafeTensorsReader& shard) {
+  void add(const SafeTensorsReader& shard) {
     metadata_.insert(shard.metadata().begin(), shard.metadata().end());
     for (const auto& [tensor, stored] : shard.tensors()) {
       const auto [found, is_new] = tensors_.emplace(tensor, &shard);
@@ -103,7 +103,7 @@ class WeightFiles {
     }
   }
 
-  LAMINA_LAZY void add_shards(const ShardIndex& index, const std::filesystem::path& folder) {
+  void add_shards(const ShardIndex& index, const std::filesystem::path& folder) {
     metadata_ = index.metadata;
     for (const auto& [tensor, name] : index.shards) {
       const auto [shard, is_new] = shards_.try_emplace(name, path_in(folder, name));

@@ -4,7 +4,9 @@
 #include <cstddef>
 #include <filesystem>
 #include <span>
+#include <string>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "lamina/core/storage.hpp"
@@ -22,9 +24,31 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
+// Writes the file for `save`. The metadata's keys are written in sorted order. No key of the user's
+// starts with "lamina_", so the lists of names all go at one point among them.
+LAMINA_LAZY void write_weights(const std::filesystem::path& path,
+                               std::span<const NamedTensor> tensors, const DataNames& names,
+                               const SaveOptions& options) {
+  check_metadata(path, options);
+  SafeTensorsWriter<> writer{path};
+  for (const auto& [key, value] : options.metadata) {
+    if (key < "lamina_") writer.add_metadata(key, value);
+  }
+  const auto add_list = [&](const char* key, const std::vector<std::string>& list) {
+    if (!list.empty()) writer.add_metadata(key, names_as_json(list));
+  };
+  add_list(classes_key, names.classes);
+  add_list(columns_key, names.columns);
+  add_list(label_columns_key, names.label_columns);
+  for (const auto& [key, value] : options.metadata) {
+    if (key > "lamina_") writer.add_metadata(key, value);
+  }
+  writer.write(tensors);
+}
+
 struct StagedWeights {
   LoadReport report;
-  std::vector<PairedTensor> pairs;
+  std::vector<MatchedTensor> matched;
   std::vector<Storage<Cpu>> values;  // for each pair, in its entry's type
   DataNames names;
 };
@@ -33,10 +57,10 @@ struct StagedWeights {
 LAMINA_LAZY StagedWeights read_weights(const std::filesystem::path& path,
                                        std::span<const TensorInfo> entries,
                                        const LoadOptions& options) {
-  const WeightFiles files{path};
+  const WeightFiles<> files{path};
   StagedWeights weights;
-  weights.pairs = pair_up(files, entries, options, weights.report);
-  for (const auto& [entry, key] : weights.pairs) {
+  weights.matched = match_tensors(files, entries, options, weights.report);
+  for (const auto& [entry, key] : weights.matched) {
     files.file_of(key).read(key, entry->type, weights.values.emplace_back(entry->bytes()).data());
   }
   weights.names = with_stored_names({}, files.metadata(), files.name() + ": ");
@@ -48,8 +72,8 @@ StagedWeights read_fixed_weights(const std::filesystem::path& path,
                                  std::span<const TensorInfo> entries, const LoadOptions& options) {
   const std::vector<TensorInfo> reals = as_doubles(entries);
   StagedWeights weights = read_weights(path, reals, options);
-  for (std::size_t i = 0; i < weights.pairs.size(); ++i) {
-    const TensorInfo*& entry = weights.pairs[i].entry;
+  for (std::size_t i = 0; i < weights.matched.size(); ++i) {
+    const TensorInfo*& entry = weights.matched[i].entry;
     require_finite(path_text(path), *entry, weights.values[i]);
     weights.values[i] = converted_elements<T, double>(weights.values[i]);
     entry = &entries[to_size(entry - reals.data())];
@@ -67,6 +91,16 @@ StagedWeights stage_weights(const M& model, const std::filesystem::path& path,
   }
 }
 
+// Updates the names of a model's columns and classes once `weights` have been written to it.
+LAMINA_LAZY void adopt_stored_names(const OpGraph& graph, const StagedWeights& weights,
+                                    DataNames& names) {
+  std::vector<bool> loaded(graph.directory.entries.size());
+  for (const MatchedTensor& tensor : weights.matched) {
+    loaded[to_size(tensor.entry - graph.directory.entries.data())] = true;
+  }
+  names = names_after_load(graph, loaded, names, weights.names);
+}
+
 }  // namespace detail
 
 /// Writes the model's parameters and buffers as safetensors, with PyTorch's names and a checksum.
@@ -76,7 +110,6 @@ StagedWeights stage_weights(const M& model, const std::filesystem::path& path,
 template <concepts::Model M>
 void save(const M& model, const std::filesystem::path& path, const SaveOptions& options = {}) {
   using T = typename M::Scalar;
-  detail::check_metadata(path, options);
   std::vector<detail::NamedTensor> tensors = detail::weights_of(model);
   if constexpr (detail::FixedPoint<T>) {
     for (detail::NamedTensor& tensor : tensors) {
@@ -84,9 +117,7 @@ void save(const M& model, const std::filesystem::path& path, const SaveOptions& 
       tensor.values = detail::converted_elements<detail::ExactReal<T>, T>(tensor.values);
     }
   }
-  detail::Metadata metadata = options.metadata;
-  detail::store_names(detail::Access::names(model), metadata);
-  detail::write_safetensors(path, tensors, metadata);
+  detail::write_weights(path, tensors, detail::Access::names(model), options);
 }
 
 /// Replaces the model's parameters and buffers with those of a safetensors file from Lamina or
@@ -99,18 +130,15 @@ void save(const M& model, const std::filesystem::path& path, const SaveOptions& 
 template <concepts::Model M>
 LoadReport load(M& model, const std::filesystem::path& path, const LoadOptions& options = {}) {
   static_assert(!std::is_const_v<M>, "load needs a model that is not const");
-  const detail::StagedWeights weights = detail::stage_weights(model, path, options);
+  detail::StagedWeights weights = detail::stage_weights(model, path, options);
   if constexpr (!std::is_const_v<M>) {
-    const detail::OpGraph& graph = detail::Access::plans(model).graph;
-    std::vector<bool> loaded(graph.directory.entries.size());
-    for (std::size_t i = 0; i < weights.pairs.size(); ++i) {
-      detail::Access::state(model).write(*weights.pairs[i].entry, weights.values[i].data());
-      loaded[detail::to_size(weights.pairs[i].entry - graph.directory.entries.data())] = true;
+    for (std::size_t i = 0; i < weights.matched.size(); ++i) {
+      detail::Access::state(model).write(*weights.matched[i].entry, weights.values[i].data());
     }
-    detail::DataNames& names = detail::Access::names(model);
-    names = detail::names_after_load(graph, loaded, names, weights.names);
+    detail::adopt_stored_names(detail::Access::plans(model).graph, weights,
+                               detail::Access::names(model));
   }
-  return weights.report;
+  return std::move(weights.report);
 }
 
 }  // namespace lamina::inline LAMINA_ISA
