@@ -22,9 +22,9 @@ using Unit = Sequential<Residual<Sequential<Conv, BatchNorm2d<>, ReLU, Conv, Bat
                         Dropout<>>;
 
 template <class Net>
-detail::Plan plan_of(PlanMode use) {
+detail::Plan plan_of(PlanMode mode) {
   const Model<Net, Picture> model;
-  return detail::make_plan(detail::Access::plans(model).graph, use);
+  return detail::make_plan(detail::Access::plans(model).graph, mode);
 }
 
 auto transposes(const std::vector<detail::Operation>& operations) {
@@ -40,7 +40,10 @@ TEST_CASE("A residual block fuses into two convolutions and two batch norms") {
 
 TEST_CASE("A frozen plan folds batch norms away") {
   const detail::Plan plan = plan_of<Repeat<2, Unit>>(PlanMode::frozen);
-  REQUIRE(plan.folds.size() == 4);
+  const auto folds = [](const auto& operation) {
+    return operation.folded_norm != detail::no_value;
+  };
+  REQUIRE(std::count_if(plan.forward.begin(), plan.forward.end(), folds) == 4);
   REQUIRE(plan.forward.size() == 2 * 3 + 2);
 }
 
@@ -62,7 +65,7 @@ TEST_CASE("A batch norm adds up its output's gradients itself, and writes over t
 
 TEST_CASE("A ReLU's output is not kept if only a max pool reads it") {
   const auto kept = [](const detail::Plan& plan) {
-    return plan.buffers[plan.forward[1].bindings.output].last == detail::Buffer::forever;
+    return plan.buffers[plan.forward[1].bindings.output].last == detail::Buffer::end_of_pass;
   };
   using Pool = MaxPool2d<3, Stride<1>, Padding<1>>;
   REQUIRE(!kept(plan_of<Sequential<Conv, ReLU, Pool>>(PlanMode::training)));
@@ -75,9 +78,9 @@ TEST_CASE("Inference takes no more memory for a deeper network") {
 }
 
 TEST_CASE("Buffers that are alive together never share memory") {
-  const auto use = GENERATE(PlanMode::frozen, PlanMode::inference, PlanMode::training,
-                            PlanMode::input_gradients);
-  const detail::Plan plan = plan_of<Repeat<20, Unit>>(use);
+  const auto mode = GENERATE(PlanMode::frozen, PlanMode::inference, PlanMode::training,
+                             PlanMode::input_gradients);
+  const detail::Plan plan = plan_of<Repeat<20, Unit>>(mode);
   constexpr std::size_t batch = 3;
   const auto begin = [&](const auto& buffer) { return plan.arena.offset_of(buffer, batch); };
   const auto end = [&](const auto& buffer) {
@@ -164,8 +167,8 @@ TEST_CASE("Fusing layers and writing over buffers change no result of a random g
       model;
   const detail::OpGraph& graph = detail::Access::plans(model).graph;
   Layers layers;
-  for (const detail::OpNode& step : graph.nodes) {
-    if (step.layer->forward != nullptr) layers.push_back(*step.layer);
+  for (const detail::OpNode& node : graph.nodes) {
+    if (node.layer->forward != nullptr) layers.push_back(*node.layer);
   }
   const Layers plain = without_shortcuts(layers);
   const auto x = support::random_batch<Picture>(2);

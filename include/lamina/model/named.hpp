@@ -105,15 +105,6 @@ Tensor<S, Cpu, T> get_held(const concepts::Model auto& model, std::string_view n
   return values;
 }
 
-// Passes stay valid, since they do not depend on the gradients.
-template <concepts::Device D>
-void write_gradient(State<D>& state, const TensorInfo& entry, const std::byte* values) {
-  state.pending_steps.synchronize();
-  Storage<Cpu> stored{entry.bytes()};
-  reorder(entry, values, stored.data(), Direction::to_memory);
-  transfer<D, Cpu>(state.gradients.data() + entry.offset, stored.data(), entry.bytes());
-}
-
 template <Held Which, concepts::Model M, concepts::Tensor X>
 void set_held(M& model, std::string_view name, const X& values) {
   using T = typename X::Element;
@@ -129,7 +120,7 @@ void set_held(M& model, std::string_view name, const X& values) {
     Storage<Cpu> host{entry.bytes()};
     transfer<Cpu, typename X::Device>(host.data(), values.data(), entry.bytes());
     if constexpr (Which == Held::gradient) {
-      write_gradient(Access::state(model), entry, host.data());
+      Access::state(model).write_gradient(entry, host.data());
     } else {
       Access::state(model).write(entry, host.data());
     }

@@ -50,17 +50,17 @@ struct Exactly {
 // With s = weight / sqrt(running_var + eps), the product's weights become w s, and its bias
 // (b - running_mean) s + bias.
 template <concepts::Scalar T>
-void apply_fold(const Fold& fold, State<Cpu>& state) {
+void apply_fold(const OpNode& layer, const OpNode& norm, State<Cpu>& state) {
   const auto in = [](Storage<Cpu>& home, const TensorSlice& slice) {
     return std::span<T>{home.as<T>() + slice.offset / sizeof(T), to_size(slice.size)};
   };
-  const std::span<T> w = in(state.parameters, fold.product->slices[0]);
-  const std::span<T> b = in(state.parameters, fold.product->slices[1]);
-  const std::span<T> weight = in(state.parameters, fold.norm->slices[0]);
-  const std::span<T> bias = in(state.parameters, fold.norm->slices[1]);
-  const std::span<T> mean = in(state.buffers, fold.norm->slices[2]);
-  const std::span<T> variance = in(state.buffers, fold.norm->slices[3]);
-  const auto eps = static_cast<T>(fold.norm->layer->traits.eps);
+  const std::span<T> w = in(state.parameters, layer.slices[0]);
+  const std::span<T> b = in(state.parameters, layer.slices[1]);
+  const std::span<T> weight = in(state.parameters, norm.slices[0]);
+  const std::span<T> bias = in(state.parameters, norm.slices[1]);
+  const std::span<T> mean = in(state.buffers, norm.slices[2]);
+  const std::span<T> variance = in(state.buffers, norm.slices[3]);
+  const auto eps = static_cast<T>(norm.layer->traits.eps);
 
   for (std::size_t c = 0; c < weight.size(); ++c) {
     const T scale = weight[c] / std::sqrt(variance[c] + eps);
@@ -72,19 +72,20 @@ void apply_fold(const Fold& fold, State<Cpu>& state) {
 // Lets each layer put its weights in the order that is fastest for one sample.
 LAMINA_LAZY Storage<Cpu> prepare_layers(Plan& plan, const State<Cpu>& state) {
   const Queue<Cpu> queue = Queue<Cpu>::serial();
-  PassState pass = reading(state);
+  PassState pass = inference_state(state);
   pass.batch = 1;
   pass.queue = &queue;
   std::size_t bytes = 0;
   for (Operation& operation : plan.forward) {
-    if (operation.prepare == nullptr) continue;
+    if (operation.layer == nullptr || operation.layer->prepare == nullptr) continue;
     operation.bindings.prepared = bytes;
-    bytes += aligned(operation.prepare({pass, operation.bindings}, nullptr));
+    bytes += aligned(operation.layer->prepare({pass, operation.bindings}, nullptr));
   }
   Storage<Cpu> prepared{bytes + alignment};  // never null
   for (const Operation& operation : plan.forward) {
-    if (operation.prepare == nullptr) continue;
-    operation.prepare({pass, operation.bindings}, prepared.data() + operation.bindings.prepared);
+    if (operation.layer == nullptr || operation.layer->prepare == nullptr) continue;
+    operation.layer->prepare({pass, operation.bindings},
+                             prepared.data() + operation.bindings.prepared);
   }
   return prepared;
 }
@@ -108,9 +109,12 @@ class FrozenModel<T, List<In...>, Outputs...> {
                .gradients = {},
                .buffers = on_host(state.buffers)} {
     if constexpr (concepts::Scalar<T>) {
-      for (const Fold& fold : plan_.folds) apply_fold<T>(fold, state_);
+      for (const Operation& operation : plan_.forward) {
+        if (operation.folded_norm == no_value) continue;
+        apply_fold<T>(graph.nodes[operation.bindings.layer],
+                      graph.producer_of(operation.folded_norm), state_);
+      }
     }
-    plan_.folds.clear();  // they point into the table
     prepared_ = prepare_layers(plan_, state_);
     executor_.prepare(plan_, 1, Queue<Cpu>::serial());
     reset();
@@ -156,7 +160,7 @@ class FrozenModel<T, List<In...>, Outputs...> {
   void run() {
     const bool guarded = plan_.faults != no_slot && !plan_.carried.empty();
     if (guarded) Memory<Cpu>::copy(spare_.data(), fixed(), spare_.bytes());
-    PassState pass = reading(state_);
+    PassState pass = inference_state(state_);
     pass.prepared = prepared_.data();
     executor_.forward(plan_, pass);
     if (executor_.fault() == nullptr) return;

@@ -119,9 +119,9 @@ LAMINA_LAZY std::vector<ProfileRow> profile_rows(const OpGraph& graph, const Pla
     if (operation.run == graph.add) {
       sums.backward.add(batch * operation.bindings.columns, *seconds++);
     } else {
-      const bool moves = plan.forward[operation.reverses].converts_to != Layout::any;
+      const bool moves = plan.forward[operation.forward_index].converts_to != Layout::any;
       const Index flops = moves ? 0 : backward_flops(graph, operation.bindings);
-      rows[operation.reverses].backward.add(batch * flops, *seconds++);
+      rows[operation.forward_index].backward.add(batch * flops, *seconds++);
     }
   }
   if (sums.backward.runs) rows.push_back(sums);

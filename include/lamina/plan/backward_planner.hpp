@@ -1,8 +1,13 @@
-// Adds a backward pass to a draft: each forward operation in reverse, and the sums of gradients.
+// A BackwardPlanner adds the backward pass to a plan that has its forward pass. This is
+// reverse-mode differentiation, done once ahead of time: it visits the forward operations from last
+// to first, and adds the backward operation of each one whose output has a gradient. If several
+// operations read one buffer, each contributes a term to that buffer's gradient, and the terms are
+// summed.
 #pragma once
 
 #include <cstddef>
 #include <utility>
+#include <vector>
 
 #include "lamina/plan/plan_builder.hpp"
 
@@ -14,92 +19,102 @@ class BackwardPlanner {
 
   void run() {
     for (const std::size_t output : graph_.outputs) {
-      plan_.output_gradients.push_back(builder_.allocate(graph_.type_of(output).bytes()));
+      const Slot gradient = builder_.allocate(graph_.type_of(output).bytes());
+      plan_.output_gradients.push_back(gradient);
     }
     for (std::size_t i = 0; i < plan_.outputs.size(); ++i) {
-      contribute(plan_.outputs[i], plan_.output_gradients[i]);
+      accumulate(plan_.outputs[i], plan_.output_gradients[i]);
     }
     for (std::size_t i = plan_.forward.size(); i-- > 0;) {
-      OpBindings bindings = plan_.forward[i].bindings;
-      const Slot gradient = builder_.gradients[bindings.output].slot;
-      if (gradient == no_slot) continue;
-      bindings.other_gradient = builder_.gradients[bindings.output].other;
-      bindings.activation = builder_.gradients[bindings.output].undoes;
       const std::size_t first = plan_.backward.size();
-      if (builder_.origins[i] == nullptr) {
-        contribute(bindings.inputs[0],
-                   builder_.transpose(plan_.backward, gradient, bindings.columns, bindings.rows));
-      } else if (builder_.origins[i]->traits.kind == Kind::add) {
-        reverse_sum(*builder_.origins[i], bindings, gradient);
-      } else {
-        reverse(*builder_.origins[i], bindings, gradient);
+      differentiate(plan_.forward[i]);
+      for (std::size_t j = first; j < plan_.backward.size(); ++j) {
+        plan_.backward[j].forward_index = i;
       }
-      for (std::size_t j = first; j < plan_.backward.size(); ++j) plan_.backward[j].reverses = i;
     }
     for (const Slot input : plan_.inputs) {
-      plan_.input_gradients.push_back(builder_.gradients[input].slot);
-      builder_.keep(builder_.gradients[input].slot);
+      const Slot gradient = builder_.gradient_of(input).sum;
+      plan_.input_gradients.push_back(gradient);
+      builder_.keep(gradient);
     }
   }
 
  private:
-  // The bytes of one sample of a buffer, whether or not the arena holds it.
+  // Returns the bytes of one sample of a buffer. The model's inputs have slots 1, 2 and so on, and
+  // their buffers have no size because they are not in the arena.
   std::size_t bytes_of(Slot slot) const {
     const bool input = slot <= plan_.inputs.size();
     return input ? graph_.inputs[slot - 1].bytes() : plan_.buffers[slot].bytes;
   }
 
-  void emit_backward(const LayerInfo& layer, OpBindings bindings, Slot gradient) {
-    bindings.output_gradient = gradient;
-    builder_.keep(gradient, builder_.now());
-    builder_.keep(bindings.other_gradient, builder_.now());
-    for (const Slot result : bindings.input_gradients) {
-      if (layer.traits.in_place && result != no_slot)
-        builder_.replace(result, gradient, bindings.other_gradient);
-    }
-    const Index exchanged = exchanged_by(layer, bindings);
-    plan_.backward.push_back(
-        {.run = layer.backward, .bindings = std::move(bindings), .exchanged = exchanged});
-  }
-
-  void reverse(const LayerInfo& layer, OpBindings bindings, Slot gradient) {
-    for (std::size_t i = 0; i < bindings.inputs.size(); ++i) {
-      const Slot input = bindings.inputs[i];
-      if (builder_.gradients[input].wanted)
-        bindings.input_gradients[i] = builder_.allocate(bytes_of(input));
-    }
-    emit_backward(layer, bindings, gradient);
-    for (std::size_t i = 0; i < bindings.inputs.size(); ++i) {
-      contribute(bindings.inputs[i], bindings.input_gradients[i], /*shared=*/false);
-    }
-  }
-
-  // Both terms of a sum have the same gradient, which needs no work unless an activation follows.
-  void reverse_sum(const LayerInfo& layer, OpBindings bindings, Slot gradient) {
-    if (bindings.activation != Activation::none) {
-      bindings.input_gradients[0] = builder_.allocate(layer.output.bytes());
-      emit_backward(layer, bindings, gradient);
-      gradient = bindings.input_gradients[0];
-    }
-    for (const Slot input : bindings.inputs) contribute(input, gradient);
-  }
-
-  // Adds one reader's `term` to the gradient of `slot`, in place if nothing else reads the term.
-  void contribute(Slot slot, Slot term, bool shared = true) {
-    if (!builder_.gradients[slot].wanted) return;
-    const Slot before = builder_.gradients[slot].slot;
-    if (before != no_slot && builder_.gradients[slot].takes_two &&
-        builder_.gradients[slot].other == no_slot) {
-      builder_.gradients[slot].other = term;
+  // Adds the operations that pass the gradient of a forward operation's output on to its inputs.
+  void differentiate(const Operation& forward) {
+    const OpBindings& bindings = forward.bindings;
+    const BufferGradient gradient = builder_.gradient_of(bindings.output);
+    if (gradient.sum == no_slot) return;
+    if (forward.converts_to != Layout::any) {
+      accumulate(bindings.inputs[0],
+                 builder_.transpose(plan_.backward, gradient.sum, bindings.columns, bindings.rows));
       return;
     }
-    const Slot sum = before != no_slot && shared ? builder_.allocate(bytes_of(slot)) : term;
-    builder_.gradients[slot].slot = sum;
-    if (before == no_slot) return;
-    const auto size = static_cast<Index>(bytes_of(slot) / size_of(graph_.scalar));
-    builder_.emit(plan_.backward,
-                  {.run = graph_.add,
-                   .bindings = {.inputs = {before, term}, .output = sum, .columns = size}});
+    std::vector<Slot> results(bindings.inputs.size());
+    if (forward.clears_padding || forward.layer->traits.kind == Kind::add) {
+      // A copy or a sum passes its gradient on unchanged, so all of its inputs share one buffer. A
+      // sum needs an operation only to apply the derivative of a fused activation.
+      Slot term = gradient.sum;
+      if (gradient.activation != Activation::none) {
+        term = results[0] = builder_.allocate(bytes_of(bindings.output));
+        add_layer_backward(forward, gradient, results);
+      }
+      for (const Slot input : bindings.inputs) accumulate(input, term);
+      return;
+    }
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      const Slot input = bindings.inputs[i];
+      if (builder_.gradient_of(input).required) results[i] = builder_.allocate(bytes_of(input));
+    }
+    add_layer_backward(forward, gradient, results);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      accumulate(bindings.inputs[i], results[i], /*shared=*/false);
+    }
+  }
+
+  // Adds a call of a layer's backward function. It reads `gradient`, and writes the gradient of
+  // each input to the matching buffer of `results`, unless that is `no_slot`.
+  LAMINA_NOINLINE void add_layer_backward(const Operation& forward, const BufferGradient& gradient,
+                                          const std::vector<Slot>& results) {
+    Operation backward = forward;
+    backward.run = forward.layer->backward;
+    backward.bindings.output_gradient = gradient.sum;
+    backward.bindings.other_gradient = gradient.second_term;
+    backward.bindings.activation = gradient.activation;
+    builder_.keep(gradient.sum, builder_.now());
+    builder_.keep(gradient.second_term, builder_.now());
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      backward.bindings.input_gradients[i] = results[i];
+      if (forward.layer->traits.in_place && results[i] != no_slot) {
+        builder_.allow_in_place(results[i], gradient.sum, gradient.second_term);
+      }
+    }
+    plan_.backward.push_back(std::move(backward));
+  }
+
+  // Adds `term` to the gradient of the buffer `slot`. The first term needs no operation. A later
+  // sum overwrites its term, unless the term is `shared`, which means that something else may read
+  // it.
+  LAMINA_NOINLINE void accumulate(Slot slot, Slot term, bool shared = true) {
+    const BufferGradient before = builder_.gradient_of(slot);
+    if (!before.required) return;
+    if (before.sum == no_slot) {
+      builder_.gradient_of(slot).sum = term;
+    } else if (before.accepts_second_term && before.second_term == no_slot) {
+      builder_.gradient_of(slot).second_term = term;
+    } else {
+      const Slot sum = shared ? builder_.allocate(bytes_of(slot)) : term;
+      builder_.gradient_of(slot).sum = sum;
+      Operation& add = builder_.insert(plan_.backward, graph_.add, {before.sum, term}, sum);
+      add.bindings.columns = static_cast<Index>(bytes_of(slot) / size_of(graph_.scalar));
+    }
   }
 
   PlanBuilder& builder_;

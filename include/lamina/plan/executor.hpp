@@ -1,4 +1,10 @@
-// The memory that a plan runs in.
+// An Executor runs a Plan. It owns one allocation, which holds the plan's arena of buffers and then
+// the kernels' scratch memory, and it knows the address of each buffer by its slot. Running a pass
+// is a loop over function pointers, and allocates nothing.
+//
+// Call `prepare` for a batch size, `bind` the inputs, and then call `forward` and perhaps
+// `backward`. The executor does not store the plan, so each of those calls must be given the same
+// one.
 #pragma once
 
 #include <algorithm>
@@ -18,75 +24,65 @@ class Executor {
   Executor() = default;
   Executor(Executor&&) noexcept = default;
   Executor& operator=(Executor&&) noexcept = default;
-  Executor(const Executor&) = delete;  // its addresses would be the original's
+  // A copy's addresses would point into the memory of the original.
+  Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   ~Executor() = default;
 
-  // Makes room for a batch. The memory only grows, so a batch that fitted once allocates nothing.
-  LAMINA_NOINLINE void prepare(const Plan& plan, Index batch, Queue<D> queue) {
-    addresses_.clear();
-    addresses_.resize(plan.buffers.size());
-    queue_ = queue;
-    batch_ = batch;
-    faults_ = nullptr;
-    const PassState pass = completed(plan, {});
-    std::size_t scratch = 0;
-    for (const Operation& operation : plan.forward) {
-      if (operation.workspace == nullptr) continue;
-      scratch = (std::max)(scratch, operation.workspace({pass, operation.bindings}));
-    }
+  // Lays out the plan's buffers for a batch of this size. The memory only grows, so a batch size
+  // that has been prepared before allocates nothing.
+  LAMINA_NOINLINE void prepare(const Plan& plan, Index batch, Queue<D> queue);
 
-    const std::size_t arena = plan.arena.bytes(to_size(batch));
-    memory_.reserve(arena + scratch);
-    queue_.workspace = Workspace{memory_.data() + arena};
-    for (Slot slot = 0; slot < addresses_.size(); ++slot) {
-      const Buffer& buffer = plan.buffers[slot];
-      if (buffer.bytes == 0) continue;
-      addresses_[slot] = memory_.data() + plan.arena.offset_of(buffer, to_size(batch));
-    }
-    faults_ = static_cast<Fault*>(addresses_[plan.faults]);
-  }
-
-  // Lends the frame the memory of the inputs, which no operation writes.
+  // Points the plan's inputs at the caller's memory, which must outlive the pass. No operation
+  // writes to an input.
   void bind(const Plan& plan, std::span<const void* const> inputs) {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       addresses_[plan.inputs[i]] = const_cast<void*>(inputs[i]);
     }
   }
 
+  // Runs the forward pass. The observer, if there is one, is called after each operation.
   void forward(const Plan& plan, const PassState& pass, OpObserver* observer = nullptr) const {
     if (faults_ != nullptr) Memory<D>::zero(faults_, sizeof(Fault));
-    run(plan.forward, completed(plan, pass), observer);
+    run(plan.forward, complete_state(plan, pass), observer);
   }
+
+  // Runs the backward pass, which reads the plan's `output_gradients` and adds to the gradients of
+  // the parameters.
   void backward(const Plan& plan, const PassState& pass) const {
-    run(plan.backward, completed(plan, pass), pass.observer);
-    for (const Bytes& frozen : plan.discarded) {
-      Memory<D>::zero(pass.gradients + frozen.offset, frozen.count);
+    run(plan.backward, complete_state(plan, pass), pass.observer);
+    for (const TensorSlice& frozen : plan.discarded_gradients) {
+      Memory<D>::zero(pass.gradients + frozen.offset, to_size(frozen.size) * size_of(plan.scalar));
     }
   }
 
-  // On the device, or null if no layer looks for one.
+  // Returns the device's record of the first bad input in the last forward pass, such as a token
+  // that is out of range. It is null if no layer checks its input.
   const Fault* fault() const { return faults_; }
 
-  // Throws if the last forward pass met a bad value. `number` gives what to call a row.
-  void check(const std::invocable<Index> auto& number) const {
+  // Throws if the last forward pass met a bad input. `sample_index` maps a row of the batch to the
+  // index that the message gives. On a GPU this waits for the pass.
+  void check(const std::invocable<Index> auto& sample_index) const {
     if (faults_ == nullptr) return;
     Fault first;
     transfer<Cpu, D>(&first, faults_, sizeof(Fault));
-    check_fault(first, number);
+    check_fault(first, sample_index);
   }
 
   void* address(Slot slot) const { return addresses_[slot]; }
 
+  // Returns the start of the arena.
   const void* memory() const { return memory_.data(); }
 
+  // Returns a view of one buffer as a batch of samples of shape S.
   template <concepts::StaticShape S, concepts::ViewElement T>
   View<Batched<S>, D, T> batch_in(Slot slot) const {
     return {static_cast<T*>(addresses_[slot]), batch_};
   }
 
  private:
-  PassState completed(const Plan& plan, PassState pass) const {
+  // Returns `pass` with the members that the executor is responsible for filled in.
+  PassState complete_state(const Plan& plan, PassState pass) const {
     pass.batch = batch_;
     pass.training = plan.training;
     pass.addresses = addresses_.data();
@@ -96,26 +92,56 @@ class Executor {
   }
 
   LAMINA_NOINLINE static void run(const std::vector<Operation>& operations, const PassState& pass,
-                                  OpObserver* observer) {
-    if (pass.batch == 0) return;
-    const FlushDenormals flush;
-    std::size_t done = 0;
-    for (const Operation& operation : operations) {
-      operation.run({pass, operation.bindings});
-      if (observer != nullptr) observer->passed(++done);
-    }
-  }
+                                  OpObserver* observer);
 
-  Storage<D> memory_;  // the arena, then the workspace
+  Storage<D> memory_;
   std::vector<void*> addresses_;
   Queue<D> queue_{};
   Index batch_ = 0;
   Fault* faults_ = nullptr;
 };
 
-// What inference needs of a model's state. It only reads the buffers.
 template <concepts::Device D>
-PassState reading(const State<D>& state) {
+void Executor<D>::prepare(const Plan& plan, Index batch, Queue<D> queue) {
+  if (addresses_.size() < plan.buffers.size()) addresses_ = std::vector<void*>(plan.buffers.size());
+  for (void*& address : addresses_) address = nullptr;
+  queue_ = queue;
+  batch_ = batch;
+  faults_ = nullptr;
+  const PassState pass = complete_state(plan, {});
+  std::size_t scratch = 0;
+  for (const Operation& operation : plan.forward) {
+    if (operation.layer == nullptr || operation.layer->workspace == nullptr) continue;
+    scratch = (std::max)(scratch, operation.layer->workspace({pass, operation.bindings}));
+  }
+
+  const std::size_t arena = plan.arena.bytes(to_size(batch));
+  memory_.reserve(arena + scratch);
+  queue_.workspace = Workspace{memory_.data() + arena};
+  for (Slot slot = 0; slot < plan.buffers.size(); ++slot) {
+    const Buffer& buffer = plan.buffers[slot];
+    if (buffer.bytes == 0) continue;
+    addresses_[slot] = memory_.data() + plan.arena.offset_of(buffer, to_size(batch));
+  }
+  faults_ = static_cast<Fault*>(addresses_[plan.faults]);
+}
+
+template <concepts::Device D>
+void Executor<D>::run(const std::vector<Operation>& operations, const PassState& pass,
+                      OpObserver* observer) {
+  if (pass.batch == 0) return;
+  const FlushDenormals flush;
+  std::size_t done = 0;
+  for (const Operation& operation : operations) {
+    operation.run({pass, operation.bindings});
+    if (observer != nullptr) observer->passed(++done);
+  }
+}
+
+// Returns the PassState that runs a model in evaluation mode. The const_cast is safe, because
+// layers write to their buffers only in training.
+template <concepts::Device D>
+PassState inference_state(const State<D>& state) {
   return {.parameters = state.parameters.data(),
           .buffers = const_cast<std::byte*>(state.buffers.data())};
 }

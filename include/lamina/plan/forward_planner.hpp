@@ -1,10 +1,18 @@
-// Adds a forward pass to a draft: the fused steps, changes of layout, and what backward needs kept.
+// A ForwardPlanner adds the forward pass to a plan. It makes one operation for each node that is
+// left after fusion, gives each result a buffer, and marks what the backward pass will need.
+//
+// It also chooses memory layouts. Users, files and users' layers see PyTorch's order (C, H, W),
+// which is called "plain" here. Convolution, pooling and batch norm ask for channels last, and
+// elementwise layers accept either. A transpose is inserted wherever a layer needs a value in a
+// layout that has not been computed yet, so a typical convolutional network has one at each end.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
+#include "lamina/plan/fusion.hpp"
 #include "lamina/plan/padded_inputs.hpp"
 #include "lamina/plan/plan_builder.hpp"
 
@@ -12,196 +20,210 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 class ForwardPlanner {
  public:
-  ForwardPlanner(PlanBuilder& builder, PlanMode use)
-      : builder_(builder), use_(use), placements_(builder.graph.value_count()) {}
+  ForwardPlanner(PlanBuilder& builder, const Fusion& fusion, PlanMode mode)
+      : builder_(builder),
+        fusion_(fusion),
+        mode_(mode),
+        plain_(graph_.value_count()),
+        channels_last_(graph_.value_count()) {}
 
-  void run(const Fusion& fusion) {
-    find_pooled(fusion);
-    const std::vector<std::vector<PaddedAxis>> padded_axes = find_padded_axes(graph_);
-    for (std::size_t i = 0; i < graph_.inputs.size(); ++i) {
-      const bool real = graph_.inputs[i].type == graph_.scalar;
-      placements_[i].plain = builder_.allocate(0, real && use_ == PlanMode::input_gradients);
-      plan_.inputs.push_back(placements_[i].plain);
+  void run() {
+    const std::vector<PaddedAxis> padded_axes = find_padded_axes(graph_);
+    for (std::size_t input = 0; input < graph_.inputs.size(); ++input) {
+      const bool real = graph_.inputs[input].type == graph_.scalar;
+      plain_[input] = builder_.allocate(0, real && mode_ == PlanMode::input_gradients);
+      plan_.inputs.push_back(plain_[input]);
     }
-    for (std::size_t value = 0; value < fusion.nodes().size(); ++value) {
-      const Fused& node = fusion.nodes()[value];
-      if (node.kind() == Kind::view) {
-        placements_[value].plain = fetch(node.sources[0], Layout::plain);
-      } else if (node.step != nullptr) {
-        plan_node(node, value);
+    for (std::size_t value = 0; value < graph_.value_count(); ++value) {
+      if (fusion_[value].kind() == Kind::view) {
+        // A reshape needs no operation, since its result is the memory of its input.
+        plain_[value] = buffer_of(fusion_.source_of(value), Layout::plain);
+      } else if (fusion_[value].node != nullptr) {
+        plan_node(value);
       }
+      // An input's padding can be cleared as soon as its lengths or its mask are available.
       for (std::size_t input = 0; input < graph_.inputs.size(); ++input) {
-        for (const PaddedAxis& padded : padded_axes[input]) {
-          if (padded.padding == value) clear_padding(input, padded);
+        for (const PaddedAxis& padded : padded_axes) {
+          if (padded.value == input && padded.padding == value) clear_padding(padded);
         }
       }
     }
-    for (std::size_t i = 0; i < graph_.outputs.size(); ++i) {
-      plan_.outputs.push_back(fetch(fusion.output(i), Layout::plain));
-      builder_.keep(plan_.outputs.back());
+    for (const std::size_t output : graph_.outputs) {
+      const Slot slot = buffer_of(fusion_.resolve(output), Layout::plain);
+      plan_.outputs.push_back(slot);
+      builder_.keep(slot);
     }
   }
 
  private:
-  // Where a value is in each layout, as far as anything has asked for it.
-  struct Placement {
-    Slot plain = no_slot;
-    Slot channels_last = no_slot;
-    bool pooled = false;  // see find_pooled
-  };
-
-  // A value in the given layout, converted if need be.
-  Slot fetch(std::size_t value, Layout layout) {
+  // Returns the buffer that holds `value` in this layout, and adds a transpose if there is none.
+  LAMINA_NOINLINE Slot buffer_of(std::size_t value, Layout layout) {
     const bool plain = layout == Layout::plain;
-    Slot& wanted = plain ? placements_[value].plain : placements_[value].channels_last;
+    Slot& wanted = plain ? plain_[value] : channels_last_[value];
     if (wanted != no_slot) return wanted;
-    const Slot other = plain ? placements_[value].channels_last : placements_[value].plain;
+    const Slot other = plain ? channels_last_[value] : plain_[value];
     const ValueType& type = graph_.type_of(value);
     const Index channels = type.shape.empty() ? 1 : type.shape[0];
     const Index pixels = type.size / channels;
-    if (channels == 1 || pixels == 1) return other;  // both layouts are the same
-    builder_.origins.push_back(nullptr);
+    // With one channel or one pixel, the two layouts are the same.
+    if (channels == 1 || pixels == 1) return other;
     wanted = builder_.transpose(plan_.forward, other, plain ? pixels : channels,
                                 plain ? channels : pixels);
     plan_.forward.back().converts_to = layout;
     return wanted;
   }
 
-  // All the later readers of the input get the copy.
-  void clear_padding(std::size_t input, const PaddedAxis& padded) {
-    const Slot padding = placements_[padded.padding].plain;
-    if (padding == no_slot) return;  // nothing that runs needs it
-    // Its gradient passes through unchanged, as that of a term of a sum does.
-    static constexpr LayerInfo copy{
-        .name = "", .output = {}, .parameters = {}, .traits = {.kind = Kind::add}};
-    const ValueType& type = graph_.inputs[input];
-    const Slot from = placements_[input].plain;
-    const Slot to = builder_.allocate(type.bytes(), builder_.gradients[from].wanted);
-    builder_.origins.push_back(&copy);
-    builder_.emit(plan_.forward, {.run = padded.clear,
-                                  .bindings = {.inputs = {from, padding},
-                                               .output = to,
-                                               .lines = lines_in(type.shape, padded.axis)},
-                                  .clears_padding = true});
-    placements_[input] = {.plain = to};
+  // Adds an operation that copies one of the model's inputs, with zeros in place of any NaN,
+  // infinity or huge value in its padding. All later readers of the input get the copy.
+  void clear_padding(const PaddedAxis& padded) {
+    const Slot padding = plain_[padded.padding];
+    // The lengths or the mask have no buffer if no layer that runs needs them.
+    if (padding == no_slot) return;
+    const ValueType& type = graph_.inputs[padded.value];
+    const Slot from = plain_[padded.value];
+    const Slot to = builder_.allocate(type.bytes(), builder_.gradient_of(from).required);
+    Operation& copy = builder_.insert(plan_.forward, padded.clear, {from, padding}, to);
+    copy.bindings.lines = split_at_axis(type.shape, padded.axis);
+    copy.clears_padding = true;
+    plain_[padded.value] = to;
+    channels_last_[padded.value] = no_slot;
   }
 
-  Layout layout_for(const Fused& node) const {
-    const Layout layout = node.step->layer->traits.layout;
+  // Returns the layout that a node runs in. An elementwise layer follows its first input.
+  Layout layout_for(std::size_t value) const {
+    const Layout layout = fusion_[value].node->layer->traits.layout;
     if (layout != Layout::any) return layout;
-    const bool plain = placements_[node.sources[0]].channels_last == no_slot;
+    const bool plain = channels_last_[fusion_.source_of(value)] == no_slot;
     return plain ? Layout::plain : Layout::channels_last;
   }
 
-  // Finds the outputs of fused ReLUs that only a max pool reads. The pool knows which of its
-  // winners are zeros, so the layer before it need not keep its output, nor read it again.
-  void find_pooled(const Fusion& fusion) {
-    const std::vector<Fused>& nodes = fusion.nodes();
-    std::vector<std::size_t> readers(nodes.size());
-    for (std::size_t i = 0; i < graph_.outputs.size(); ++i) ++readers[fusion.output(i)];
-    for (const Fused& node : nodes) {
-      for (const std::size_t source : node.sources) ++readers[source];
+  // Adds the operation that computes `value`.
+  void plan_node(std::size_t value) {
+    const FusedNode& fused = fusion_[value];
+    const OpNode& node = *fused.node;
+    const LayerInfo& layer = *node.layer;
+    const Layout layout = layout_for(value);
+    Operation operation{
+        .run = layer.forward,
+        .layer = &layer,
+        .bindings = {.slices = node.slices,
+                     .activation = fused.activation,
+                     .layer = static_cast<std::uint32_t>(&node - graph_.nodes.data()),
+                     .dropout = node.dropout},
+        .folded_norm = fused.folded_norm};
+    OpBindings& bindings = operation.bindings;
+    bindings.rectified =
+        fused.kind() == Kind::max_pool && fusion_[fusion_.source_of(value)].relu_undone_by_pool;
+    if (!layer.built_in) bindings.path = node.path;
+    // A folded bias is stored in the batch norm's bias, because the layer may have none of its own.
+    if (fused.folded_norm != no_value) {
+      bindings.slices[1] = graph_.producer_of(fused.folded_norm).slices[1];
     }
-    for (const Fused& node : nodes) {
-      if (node.kind() != Kind::max_pool) continue;
-      const std::size_t source = node.sources[0];
-      placements_[source].pooled =
-          readers[source] == 1 && nodes[source].activation == Activation::relu;
+
+    bool needs_backward = mark_frozen(layer, bindings);
+    operation.exchanged = all_reduce_size(layer, bindings);
+    const std::size_t own_inputs = node.sources.size();
+    for (std::size_t i = 0; i < own_inputs + (fused.residual != no_value ? 1 : 0); ++i) {
+      const std::size_t source = i < own_inputs ? fusion_.source_of(value, i) : fused.residual;
+      const Slot input = buffer_of(source, layout);
+      bindings.inputs.push_back(input);
+      bindings.input_gradients.push_back(no_slot);
+      needs_backward = needs_backward || builder_.gradient_of(input).required;
     }
+    needs_backward = needs_backward && plan_.training && layer.output.type == graph_.scalar;
+
+    bindings.output = builder_.allocate(layer.output.bytes(), needs_backward);
+    (layout == Layout::plain ? plain_ : channels_last_)[value] = bindings.output;
+    if (layer.traits.in_place) {
+      builder_.allow_in_place(bindings.output, bindings.inputs.front(), bindings.inputs.back());
+    }
+    BufferGradient& gradient = builder_.gradient_of(bindings.output);
+    gradient.accepts_second_term = fused.kind() == Kind::batch_norm;
+    gradient.activation = fused.relu_undone_by_pool ? Activation::none : fused.activation;
+    allocate_extra_buffers(layer.traits, bindings);
+    if (needs_backward) keep_for_backward(node, bindings);
+    for (const Slot input : bindings.inputs) builder_.keep(input, builder_.now());
+    plan_.forward.push_back(std::move(operation));
   }
 
-  void plan_node(const Fused& node, std::size_t value) {
-    const LayerInfo& layer = *node.step->layer;
-    const Layout layout = layout_for(node);
-    OpBindings bindings{
-        .slices = node.slices,
-        .activation = node.activation,
-        .rectified = node.kind() == Kind::max_pool && placements_[node.sources[0]].pooled,
-        .layer = static_cast<std::uint32_t>(node.step - graph_.nodes.data()),
-        .dropout = node.step->dropout};
-    if (!layer.built_in) bindings.path = node.step->path;
-    bool learns = mark_frozen(layer, bindings);
-    for (const std::size_t source : node.sources) {
-      bindings.inputs.push_back(fetch(source, layout));
-      learns = learns || builder_.gradients[bindings.inputs.back()].wanted;
-    }
-    bindings.input_gradients.resize(bindings.inputs.size());  // with no_slot
-    learns = learns && plan_.training && layer.output.type == graph_.scalar;
-
-    bindings.output = builder_.allocate(layer.output.bytes(), learns);
-    Placement& placement = placements_[value];
-    (layout == Layout::plain ? placement.plain : placement.channels_last) = bindings.output;
-    if (layer.traits.in_place)
-      builder_.replace(bindings.output, bindings.inputs.front(), bindings.inputs.back());
-    builder_.gradients[bindings.output].takes_two = node.kind() == Kind::batch_norm;
-    builder_.gradients[bindings.output].undoes =
-        placement.pooled ? Activation::none : node.activation;
-    allocate_extras(layer.traits, bindings);
-    if (learns) keep_for_backward(*node.step, bindings);
-    builder_.origins.push_back(&layer);
-    builder_.emit(plan_.forward, {.run = layer.forward,
-                                  .workspace = layer.workspace,
-                                  .prepare = layer.prepare,
-                                  .bindings = bindings,
-                                  .exchanged = exchanged_by(layer, bindings)});
-  }
-
-  // Returns whether a parameter is left to train.
+  // Marks which of a layer's tensors are frozen, and returns whether any parameter is left to
+  // train. A built-in layer skips the gradient of a frozen parameter, but a user's layer is not
+  // told.
   bool mark_frozen(const LayerInfo& layer, OpBindings& bindings) {
-    bool learns = false;
+    bool trainable = false;
     for (TensorSlice& slice : bindings.slices) {
       const bool frozen = slice.size > 0 && graph_.directory.entries[slice.entry].frozen;
       const bool trained = slice.role == Parameter::Role::trained;
       slice.frozen = frozen && layer.built_in;
-      if (frozen && trained && !layer.built_in) {
-        plan_.discarded.push_back({slice.offset, to_size(slice.size) * size_of(graph_.scalar)});
-      }
-      learns = learns || (trained && !frozen);
+      if (frozen && trained && !layer.built_in) plan_.discarded_gradients.emplace_back() = slice;
+      trainable = trainable || (trained && !frozen);
     }
-    return learns;
+    return trainable;
   }
 
+  // Returns how many numbers a layer all-reduces with the other ranks in each pass. A batch norm
+  // whose running statistics are frozen computes no batch statistics, and so has none to exchange.
+  static Index all_reduce_size(const LayerInfo& layer, const OpBindings& bindings) {
+    for (const TensorSlice& slice : bindings.slices) {
+      if (slice.frozen && slice.role == Parameter::Role::buffer) return 0;
+    }
+    return layer.traits.exchanged;
+  }
+
+  // Adds a buffer whose size does not depend on the batch size. Its memory is never reused.
   Slot allocate_fixed(std::size_t bytes) {
     const Slot slot = builder_.allocate(bytes);
     plan_.buffers[slot].per_sample = false;
     return slot;
   }
 
-  bool keeps_signs(const Traits& traits, const OpBindings& bindings) const {
-    return traits.signs > 0 && builder_.gradients[bindings.output].undoes == Activation::relu;
+  // Returns whether a layer saves only the signs of its fused ReLU for the backward pass, in place
+  // of its whole output. A batch norm does so on the CPU.
+  bool saves_signs(const Traits& traits, const OpBindings& bindings) const {
+    return traits.signs > 0 && builder_.gradient_of(bindings.output).activation == Activation::relu;
   }
 
-  void allocate_extras(const Traits& traits, OpBindings& bindings) {
+  // Adds the buffers that a layer needs besides its output: what it saves for the backward pass
+  // (such as dropout's mask), batch statistics, a record of bad inputs, and recurrent state.
+  void allocate_extra_buffers(const Traits& traits, OpBindings& bindings) {
     const std::size_t width = size_of(graph_.scalar);
-    const Index scalars = keeps_signs(traits, bindings) ? traits.signs : traits.saved_scalars;
+    const Index scalars = saves_signs(traits, bindings) ? traits.signs : traits.saved_scalars;
     const std::size_t saved = to_size(scalars) * width + to_size(traits.saved_bytes);
     if (plan_.training && saved > 0) bindings.saved = builder_.allocate(saved);
-    if (traits.statistics > 0)
+    if (traits.statistics > 0) {
       bindings.statistics = allocate_fixed(to_size(traits.statistics) * width);
+    }
+    // One record holds the first error of the pass, and the other the result of the latest check.
     if (traits.reports && plan_.faults == no_slot) plan_.faults = allocate_fixed(2 * sizeof(Fault));
-    if (use_ == PlanMode::streaming && traits.carried_scalars > 0) {
+    if (mode_ == PlanMode::streaming && traits.carried_scalars > 0) {
       bindings.carried = allocate_fixed(to_size(traits.carried_scalars) * width);
       plan_.carried.push_back(bindings.carried);
     }
   }
 
-  // What backward reads lasts as long as the pass does, so that backward can run twice.
-  void keep_for_backward(const OpNode& step, const OpBindings& bindings) {
-    const Traits& traits = step.layer->traits;
+  // Keeps what a layer's backward pass reads until the end of the whole pass, and not only until it
+  // has been read, so that `backward` can be called twice.
+  void keep_for_backward(const OpNode& node, const OpBindings& bindings) {
+    const Traits& traits = node.layer->traits;
     if (traits.keeps_input) {
-      for (std::size_t i = 0; i < step.sources.size(); ++i) builder_.keep(bindings.inputs[i]);
+      for (std::size_t i = 0; i < node.sources.size(); ++i) builder_.keep(bindings.inputs[i]);
     }
-    const bool undoes = builder_.gradients[bindings.output].undoes != Activation::none;
-    if (traits.keeps_output || (undoes && !keeps_signs(traits, bindings)))
+    // The derivative of a fused activation is computed from the output.
+    const bool activated = builder_.gradient_of(bindings.output).activation != Activation::none;
+    if (traits.keeps_output || (activated && !saves_signs(traits, bindings))) {
       builder_.keep(bindings.output);
+    }
     builder_.keep(bindings.saved);
   }
 
   PlanBuilder& builder_;
   const OpGraph& graph_ = builder_.graph;
   Plan& plan_ = builder_.plan;
-  PlanMode use_;
-  std::vector<Placement> placements_;  // by value
+  const Fusion& fusion_;
+  PlanMode mode_;
+  // For each value, these give the buffer that holds it in each layout, or `no_slot` if none does.
+  std::vector<Slot> plain_;
+  std::vector<Slot> channels_last_;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

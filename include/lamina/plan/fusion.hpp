@@ -1,148 +1,168 @@
-// The planner's first stage: drops the steps that do nothing, and merges neighbours.
+// Fusion is the planner's first stage. It drops the nodes that have nothing to do, and merges
+// neighbouring nodes so that one kernel does the work of several layers. These are all the fusions:
+//
+// - An activation goes into the Linear, convolution, batch norm or sum before it.
+// - The sum of a residual block goes into the batch norm that computes one of its terms.
+// - A max pool applies the derivative of a fused ReLU that only the pool reads.
+// - In a Predictor, a batch norm is folded into the weights of the Linear or convolution before it.
+//
+// An activation can be fused only if its derivative follows from its output, so the value before
+// the activation is never stored. Nothing fuses or folds into a transposed convolution, which keeps
+// its weight in the order of the convolution that it reverses so that the two can share it.
+//
+// The kernels take what is fused into them as run-time arguments, so fusion instantiates no code.
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
-#include <numeric>
 #include <utility>
 #include <vector>
 
-#include "lamina/plan/op_graph.hpp"
+#include "lamina/plan/plan.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// What a plan is for.
-enum class PlanMode : std::uint8_t {
-  frozen,     // inference with a copy of the weights, which may be rewritten
-  streaming,  // the same, with recurrent layers that keep their state between calls
-  inference,
-  training,
-  input_gradients,  // training that also finds the gradients of the inputs
-};
-
-constexpr bool trains(PlanMode use) { return use >= PlanMode::training; }
-
-// A step, with whatever was merged into it. One with no step was dropped.
-struct Fused {
-  const OpNode* step = nullptr;
-  std::vector<std::size_t> sources{};  // the step's own, then any residual
-  std::vector<TensorSlice> slices{};
+// A FusedNode is a node of the graph together with whatever was merged into it.
+struct FusedNode {
+  // The node is null for an input of the model, and for a value that needs no operation of its own.
+  const OpNode* node = nullptr;
+  // A batch norm adds this value to its result, before any activation.
+  std::size_t residual = no_value;
+  // This is the output value of the batch norm that is folded into the node's weights.
+  std::size_t folded_norm = no_value;
   Activation activation = Activation::none;
+  // This says that the activation is a ReLU whose derivative the max pool after it applies.
+  bool relu_undone_by_pool = false;
 
-  Kind kind() const { return step == nullptr ? Kind::opaque : step->layer->traits.kind; }
+  Kind kind() const { return node == nullptr ? Kind::opaque : node->layer->traits.kind; }
 };
 
-// A batch norm whose work goes into the weights of the product before it. The product then uses
-// the batch norm's bias in place of its own, since it may have none.
-struct Fold {
-  const OpNode* product;
-  const OpNode* norm;
-};
-
+// A Fusion says what computes each value of a graph, once its nodes have been dropped and merged.
 class Fusion {
  public:
-  Fusion(const OpGraph& graph, PlanMode use)
+  Fusion(const OpGraph& graph, PlanMode mode)
       : graph_(graph),
-        nodes_(graph.value_count()),
-        same_(graph.value_count()),
+        fused_(graph.value_count()),
+        replacements_(graph.value_count()),
         readers_(graph.value_count()) {
-    std::iota(same_.begin(), same_.end(), std::size_t{0});
-    drop_identities(use);
-    for (std::size_t value = 0; value < nodes_.size(); ++value) {
-      Fused& node = nodes_[value];
-      for (std::size_t& source : node.sources) source = same_[source];
-      if (node.kind() == Kind::activation) fuse_activation(value);
-      if (node.kind() == Kind::batch_norm && use < PlanMode::inference) fold(value);
-      if (node.kind() == Kind::add) fuse_residual(value);
+    drop_idle_nodes(mode);
+    for (std::size_t value = 0; value < fused_.size(); ++value) {
+      const Kind kind = fused_[value].kind();
+      if (kind == Kind::activation) fuse_activation(value);
+      if (kind == Kind::batch_norm && mode < PlanMode::inference) fold_batch_norm(value);
+      if (kind == Kind::add) fuse_residual(value);
+      if (kind == Kind::max_pool) fuse_relu_into_pool(value);
     }
   }
 
-  // What computes each value.
-  const std::vector<Fused>& nodes() const { return nodes_; }
-  std::size_t output(std::size_t number) const { return same_[same_[graph_.outputs[number]]]; }
-  const std::vector<Fold>& folds() const { return folds_; }
+  const FusedNode& operator[](std::size_t value) const { return fused_[value]; }
+
+  // Returns the value to read in place of `value`. It takes two steps, because a dropped node's
+  // source may itself have been merged into an earlier node.
+  std::size_t resolve(std::size_t value) const { return replacements_[replacements_[value]]; }
+
+  // Returns the value that the node which computes `value` reads as its input number `i`.
+  std::size_t source_of(std::size_t value, std::size_t i = 0) const {
+    return resolve(fused_[value].node->sources[i]);
+  }
 
  private:
-  // Whether the outputs need each value.
-  std::vector<char> needed() const {
-    std::vector<char> flags(graph_.value_count());
-    for (const std::size_t output : graph_.outputs) flags[output] = 1;
-    for (std::size_t i = graph_.nodes.size(); i-- > 0;) {
-      if (flags[graph_.inputs.size() + i] == 0) continue;
-      for (const std::size_t source : graph_.nodes[i].sources) flags[source] = 1;
+  // Returns 1 for each value that the model's outputs depend on, and 0 for the others.
+  std::vector<std::size_t> find_needed_values() const {
+    std::vector<std::size_t> needed(graph_.value_count());
+    for (const std::size_t output : graph_.outputs) needed[output] = 1;
+    for (std::size_t value = needed.size(); value-- > graph_.inputs.size();) {
+      if (needed[value] == 0) continue;
+      for (const std::size_t source : graph_.producer_of(value).sources) needed[source] = 1;
     }
-    return flags;
+    return needed;
   }
 
-  void drop_identities(PlanMode use) {
-    const std::vector<char> runs = needed();
-    std::size_t value = graph_.inputs.size();
-    for (const OpNode& step : graph_.nodes) {
-      const Kind kind = step.layer->traits.kind;
-      const bool idle = kind == Kind::training_only && (!trains(use) || step.dropout == 0);
+  // Drops identities and dropout that has no effect, and counts the readers of each value.
+  // Inference also drops the nodes that no output depends on. Training runs those, as PyTorch
+  // would.
+  void drop_idle_nodes(PlanMode mode) {
+    const std::vector<std::size_t> needed = find_needed_values();
+    for (std::size_t value = 0; value < needed.size(); ++value) {
+      replacements_[value] = value;
+      if (value < graph_.inputs.size()) continue;
+      const OpNode& node = graph_.producer_of(value);
+      const Kind kind = node.layer->traits.kind;
+      const bool idle = kind == Kind::training_only && (!is_training(mode) || node.dropout == 0);
       if (kind == Kind::identity || idle) {
-        same_[value] = same_[step.sources[0]];
-      } else if (runs[value] != 0 || trains(use)) {  // training runs every step, as PyTorch would
-        nodes_[value] = {.step = &step, .sources = step.sources, .slices = step.slices};
-        for (std::size_t& source : nodes_[value].sources) ++readers_[source = same_[source]];
+        replacements_[value] = replacements_[node.sources[0]];
+      } else if (needed[value] != 0 || is_training(mode)) {
+        fused_[value].node = &node;
+        for (const std::size_t source : node.sources) ++readers_[replacements_[source]];
       }
-      ++value;
     }
-    for (const std::size_t output : graph_.outputs) ++readers_[same_[output]];
+    for (const std::size_t output : graph_.outputs) ++readers_[replacements_[output]];
   }
 
-  // Whether a value's node is of this kind, has nothing fused after it, and has only one reader.
-  bool open(std::size_t value, Kind kind) const {
-    const Fused& node = nodes_[value];
-    return node.kind() == kind && node.activation == Activation::none && readers_[value] == 1;
+  // Returns whether the node that computes `value` is of this kind and can take on more work. For
+  // that, no activation may be fused into it yet, and only one node may read its present result.
+  bool can_absorb(std::size_t value, Kind kind) const {
+    const FusedNode& fused = fused_[value];
+    return fused.kind() == kind && fused.activation == Activation::none && readers_[value] == 1;
   }
 
-  // The node of `source` now computes `value` too.
+  // Removes the node of `value`, whose work the node of `source` has taken on.
   void absorb(std::size_t source, std::size_t value) {
-    same_[value] = source;
+    replacements_[value] = source;
     readers_[source] = readers_[value];
-    nodes_[value] = {};
+    fused_[value] = {};
   }
 
   void fuse_activation(std::size_t value) {
-    const std::size_t source = nodes_[value].sources[0];
-    if (open(source, Kind::product) || open(source, Kind::batch_norm) || open(source, Kind::add)) {
-      nodes_[source].activation = nodes_[value].step->layer->traits.activation;
+    const std::size_t source = source_of(value);
+    if (can_absorb(source, Kind::product) || can_absorb(source, Kind::batch_norm) ||
+        can_absorb(source, Kind::add)) {
+      fused_[source].activation = fused_[value].node->layer->traits.activation;
       absorb(source, value);
     }
   }
 
-  // The batch norm moves to the place of the sum, where the other term is ready.
+  // Merges the sum `value` with a batch norm that computes one of its terms. The batch norm moves
+  // to the position of the sum, because the other term may not be ready any earlier.
   void fuse_residual(std::size_t value) {
     for (std::size_t side = 0; side < 2; ++side) {
-      const std::size_t norm = nodes_[value].sources[side];
-      if (!open(norm, Kind::batch_norm) || nodes_[norm].sources.size() > 1) continue;
-      if (graph_.shares(*nodes_[norm].step)) continue;  // its uses must stay in order
-      nodes_[norm].sources.push_back(nodes_[value].sources[1 - side]);
-      nodes_[value] = std::exchange(nodes_[norm], {});
+      const std::size_t norm = source_of(value, side);
+      if (!can_absorb(norm, Kind::batch_norm) || fused_[norm].residual != no_value) continue;
+      // A shared batch norm cannot move, since its uses update the running statistics in order.
+      if (graph_.shares_tensors(*fused_[norm].node)) continue;
+      fused_[norm].residual = source_of(value, 1 - side);
+      fused_[value] = std::exchange(fused_[norm], {});
       return;
     }
   }
 
-  void fold(std::size_t value) {
-    const std::size_t source = nodes_[value].sources[0];
-    if (!open(source, Kind::product)) return;
-    Fused& product = nodes_[source];
-    if (graph_.shares(*product.step) || graph_.shares(*nodes_[value].step)) return;
-    const LayerInfo& layer = *product.step->layer;
-    // A Linear over several rows has its outputs on another axis than the batch norm's channels.
+  // A max pool passes gradients only to its maxima, and it records which of those were zero. So if
+  // it alone reads a fused ReLU, the layer before it need neither keep nor reread its output.
+  void fuse_relu_into_pool(std::size_t value) {
+    const std::size_t source = source_of(value);
+    fused_[source].relu_undone_by_pool =
+        readers_[source] == 1 && fused_[source].activation == Activation::relu;
+  }
+
+  // Marks the batch norm `value` to be folded into the Linear or convolution before it. The
+  // Predictor rewrites the weights afterwards, so neither layer may share them with another node.
+  void fold_batch_norm(std::size_t value) {
+    const std::size_t source = source_of(value);
+    if (!can_absorb(source, Kind::product) || fused_[source].folded_norm != no_value) return;
+    const OpNode& weighted = *fused_[source].node;
+    if (graph_.shares_tensors(weighted) || graph_.shares_tensors(*fused_[value].node)) return;
+    const LayerInfo& layer = *weighted.layer;
+    // A Linear over several rows has its features last, but a batch norm has its channels first.
     if (layer.traits.layout != Layout::channels_last && layer.output.shape.size() > 1) return;
-    if (product.slices[1].offset != product.step->slices[1].offset) return;  // has one already
-    folds_.push_back({.product = product.step, .norm = nodes_[value].step});
-    product.slices[1] = nodes_[value].slices[1];
+    fused_[source].folded_norm = value;
     absorb(source, value);
   }
 
   const OpGraph& graph_;
-  std::vector<Fused> nodes_;
-  std::vector<std::size_t> same_;  // for a value that is no longer computed, the one to read
+  // These three lists have one element for each value. A value whose node was dropped or merged is
+  // replaced by an earlier value, and any other value is its own replacement.
+  std::vector<FusedNode> fused_;
+  std::vector<std::size_t> replacements_;
   std::vector<std::size_t> readers_;
-  std::vector<Fold> folds_;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -1,16 +1,20 @@
-// Runs a plan in evaluation mode over a batch of any length.
+// `infer` runs a plan in evaluation mode over a batch of any size. It is the part of
+// `Model::predict` that does not depend on the network's type.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <span>
+#include <type_traits>
 #include <vector>
 
 #include "lamina/plan/executor.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// The place of a batch's row in its data set, if `numbers` says.
+// A SampleIds maps a row of a batch to the sample index that an error message gives. If `numbers`
+// is not empty, it holds each row's index in its data set. `first` is added to the row beforehand,
+// for a pass that runs only a part of the batch.
 struct SampleIds {
   std::span<const Index> numbers{};
   Index first = 0;
@@ -20,15 +24,17 @@ struct SampleIds {
   }
 };
 
-// Where some batches are.
+// An InferenceBatch gives the address of each input and each output of one call of `infer`.
 struct InferenceBatch {
   Index samples = 0;
   std::span<const void* const> inputs;
   std::span<void* const> outputs;
+  // These are the samples' indices in their data set, for error messages. They may be omitted.
   std::span<const Index> numbers;
 };
 
-// Copies the inputs to the device D, and changes their addresses to the copies'.
+// Copies a batch of inputs from the device `From` into `copies` on the device `D`, and replaces
+// each address in `inputs` with that of its copy.
 template <concepts::Device D, concepts::Device From>
 void copy_inputs(const OpGraph& graph, Index samples, std::span<const void*> inputs,
                  std::span<Storage<D>> copies) {
@@ -40,7 +46,9 @@ void copy_inputs(const OpGraph& graph, Index samples, std::span<const void*> inp
   }
 }
 
-// The batches are on `Home`. Working through them in parts bounds the memory.
+// Runs an inference plan on the device `D`, for inputs and outputs that are on the device `Home`. A
+// large batch is run in chunks, which bounds the memory. Each call has its own executor, so several
+// threads may use one model at once. Throws if a layer finds a bad input.
 template <concepts::Device Home, concepts::Device D>
 void infer(const OpGraph& graph, const Plan& plan, const State<D>& state, Queue<D> queue,
            const InferenceBatch& batch) {
@@ -48,7 +56,9 @@ void infer(const OpGraph& graph, const Plan& plan, const State<D>& state, Queue<
   const Index chunk = Queue<D>::samples_at_once(plan.arena.per_sample);
   Executor<D> executor;
   std::vector<const void*> inputs(batch.inputs.size());
-  std::vector<Storage<D>> uploads(std::same_as<Home, D> ? 0 : inputs.size());
+  // Only inputs that are on another device need copies.
+  [[maybe_unused]] std::conditional_t<std::same_as<Home, D>, std::size_t, std::vector<Storage<D>>>
+      uploads(inputs.size());
   for (Index first = 0; first < batch.samples; first += chunk) {
     const Index count = (std::min)(chunk, batch.samples - first);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -58,7 +68,7 @@ void infer(const OpGraph& graph, const Plan& plan, const State<D>& state, Queue<
     if constexpr (!std::same_as<Home, D>) copy_inputs<D, Home>(graph, count, inputs, uploads);
     executor.prepare(plan, count, queue);
     executor.bind(plan, inputs);
-    executor.forward(plan, reading(state));
+    executor.forward(plan, inference_state(state));
     executor.check(SampleIds{.numbers = batch.numbers, .first = first});
     for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
       const std::size_t bytes = graph.type_of(graph.outputs[i]).bytes();

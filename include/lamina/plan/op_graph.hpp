@@ -1,8 +1,13 @@
-// A network with its types erased: one flat list of nodes, which is all that the planner sees.
+// An OpGraph is a network with its C++ types erased: a flat list of nodes, one for each layer, in
+// the order in which they run. Lowering (network/lowering/) builds it when a model is constructed,
+// and it is all that the planner (planner.hpp) knows about the network.
+//
+// A "value" is a tensor that flows through the network, and it is identified by a number. The
+// model's inputs are numbered first. The output of each node follows, in the order of the nodes.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
+#include <limits>
 #include <memory>
 #include <span>
 #include <string>
@@ -15,11 +20,14 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-inline std::string joined(std::string_view path, std::string_view name) {
-  return text(path, path.empty() ? "" : ".", name);
+inline constexpr std::size_t no_value = (std::numeric_limits<std::size_t>::max)();
+
+// Returns "path.name", or only the name if the path is empty.
+inline std::string join_path(std::string_view path, std::string_view name) {
+  return text(path, std::string_view{path.empty() ? "" : "."}, name);
 }
 
-// One sample of a tensor that flows through the network.
+// A ValueType gives the shape and the element type of one sample of a value.
 struct ValueType {
   std::span<const Index> shape;
   Index size = 1;
@@ -28,86 +36,115 @@ struct ValueType {
   std::size_t bytes() const { return to_size(size) * size_of(type); }
 };
 
-using Function = void (*)(const Call&);
+// An OpFunction runs one operation, such as a layer's forward pass, on a whole batch.
+using OpFunction = void (*)(const Call&);
+// A WorkspaceFunction returns the bytes of scratch memory that a layer needs, in either pass.
 using WorkspaceFunction = std::size_t (*)(const Call&);
-// Rearranges a layer's weights for a Predictor, once, and returns their bytes. Null only counts.
+// A PrepareFunction packs or transforms a layer's weights into `memory` and returns the bytes that
+// they take. If `memory` is null, it only returns the size. A Predictor does this once.
 using PrepareFunction = std::size_t (*)(const Call&, void* memory);
 
-// A layer bound to its inputs, a device and a scalar.
+// A LayerInfo describes a layer for particular input shapes, a device and a scalar type. It is a
+// compile-time constant, and all nodes with the same layer and inputs point to the same one.
 struct LayerInfo {
   std::string_view name;
+  // A checkpoint stores these template arguments, to detect that the network has changed.
   Arguments arguments{};
   ValueType output;
   std::span<const Parameter> parameters;
   Traits traits;
-  bool built_in = false;  // so its functions only queue work, which a device may record
-  Function forward = nullptr;
-  Function backward = nullptr;
+  // A built-in layer's functions only queue work on the device, so a CUDA graph can capture them.
+  // A user's layer may do anything.
+  bool built_in = false;
+  // An identity or a reshape has no forward or backward function, since the planner drops it.
+  OpFunction forward = nullptr;
+  OpFunction backward = nullptr;
   WorkspaceFunction workspace = nullptr;
   PrepareFunction prepare = nullptr;
-  Function clear_padding = nullptr;  // if it takes lengths or a mask; see padded_inputs.hpp
+  // A layer that takes lengths or a mask has this function, which padded_inputs.hpp explains.
+  OpFunction clear_padding = nullptr;
 };
 
+// An OpNode is one use of a layer in the network.
 struct OpNode {
-  const LayerInfo* layer;
-  std::string path;                  // as in "3.body.0"
-  std::vector<std::size_t> sources;  // numbers of values
-  std::vector<TensorSlice> slices;   // one for each of the layer's parameters
-  double dropout = -1;               // its rate, if it has one
-  // The sources without any padding that was handed on to it. A checkpoint lists only these.
+  const LayerInfo* layer = nullptr;
+  // The path is the layer's name as PyTorch would give it, such as "3.body.0".
+  std::string path{};
+  // These are the values that the layer reads.
+  std::vector<std::size_t> sources{};
+  // These say where each of the layer's parameters and buffers is stored.
+  std::vector<TensorSlice> slices{};
+  // The dropout rate is negative if the layer has none.
+  double dropout = -1;
+  // These are the sources that a checkpoint lists. They leave out lengths and masks that reached
+  // the layer by bypassing an earlier layer, because version 1 of the format omits those.
   std::vector<std::size_t> given{};
 };
 
-// The output of a layer or of a composition.
+// A NamedOutput records which value the layer or composition with this path produces, so that
+// `predict<"path">` can stop there.
 struct NamedOutput {
   std::string path;
-  std::size_t value;
+  std::size_t value = 0;
 };
 
-// Whose parameters a node uses. It adds those that the catalogue lacks.
-struct Owners {
+// A ParameterOwners gives the paths that a new node's parameters are named after. Both are normally
+// the node's own path. A `Shared` node takes all of its parameters from an earlier node, and a
+// `Transposed` node takes only the first, its weight.
+struct ParameterOwners {
   std::string_view of_first;
   std::string_view of_rest;
+  // These say that the parameters are in the directory already, and must not be added again.
   bool first_exists = false;
   bool rest_exist = false;
 };
 
-// The values are the model's inputs, and then the output of each node.
 struct OpGraph {
   DType scalar = DType::f32;
-  Function transpose = nullptr;  // the operations that the planner inserts
-  Function add = nullptr;
+  // The planner inserts these two operations, to change a layout and to sum two gradients.
+  OpFunction transpose = nullptr;
+  OpFunction add = nullptr;
   std::vector<ValueType> inputs{};
   std::vector<OpNode> nodes{};
+  // These are the values that the model returns.
   std::vector<std::size_t> outputs{};
   std::vector<NamedOutput> named_outputs{};
   TensorDirectory directory{};
-  // Stays the same when a copy is revised.
-  std::shared_ptr<const void> lineage = std::make_shared<char>();
+  // This token is shared by a graph and all of its copies, including those with other layers frozen
+  // or other dropout rates. `Model::backward` uses it to recognise a pass from an unrelated model.
+  std::shared_ptr<const void> lineage{};
 
   std::size_t value_count() const { return inputs.size() + nodes.size(); }
 
+  // Returns the node that computes `value`, which must not be an input.
+  const OpNode& producer_of(std::size_t value) const { return nodes[value - inputs.size()]; }
+
   const ValueType& type_of(std::size_t value) const {
-    return value < inputs.size() ? inputs[value] : nodes[value - inputs.size()].layer->output;
+    return value < inputs.size() ? inputs[value] : producer_of(value).layer->output;
   }
 
-  // Returns the number of the node's output.
-  std::size_t append(const LayerInfo& layer, const std::string& path,
-                     std::span<const std::size_t> sources, const Owners& owners) {
-    OpNode& node = nodes.emplace_back(OpNode{&layer, path, {}, {}, layer.traits.dropout});
-    node.sources.assign(sources.begin(), sources.end());
+  // Adds a node that reads `sources`, adds its new parameters to the directory, and returns the
+  // node's output value.
+  std::size_t append(const LayerInfo& layer, std::string_view path,
+                     std::span<const std::size_t> sources, const ParameterOwners& owners) {
+    OpNode& node = nodes.emplace_back();
+    node.layer = &layer;
+    node.path = path;
+    node.dropout = layer.traits.dropout;
+    for (const std::size_t source : sources) node.sources.push_back(source);
     for (const Parameter& parameter : layer.parameters) {
       const bool first = node.slices.empty();
       TensorSlice& slice = node.slices.emplace_back();
       if (parameter.role == Parameter::Role::absent) continue;
-      const std::string name = joined(first ? owners.of_first : owners.of_rest, parameter.name);
+      const std::string name = join_path(first ? owners.of_first : owners.of_rest, parameter.name);
       const bool exists = first ? owners.first_exists : owners.rest_exist;
       TensorInfo& entry = exists ? directory.at(name) : directory.add(name, parameter, scalar);
       entry.shared = exists;
-      // A matrix in a file under a Transposed node's name could be either way round.
+      // The matrix of a Transposed node gets no alias, because a matrix that a file has under that
+      // node's name could be either way round.
       const bool transposed =
           first && owners.of_first != owners.of_rest && entry.shape().size() == 2;
-      if (exists && !transposed) entry.aliases.push_back(joined(path, parameter.name));
+      if (exists && !transposed) entry.aliases.push_back(join_path(path, parameter.name));
       slice = {.offset = entry.offset,
                .size = entry.size(),
                .role = parameter.role,
@@ -116,11 +153,13 @@ struct OpGraph {
     return value_count() - 1;
   }
 
-  // Whether another node uses one of this one's tensors.
-  bool shares(const OpNode& node) const {
-    return std::any_of(node.slices.begin(), node.slices.end(), [&](const TensorSlice& one) {
-      return one.size > 0 && directory.entries[one.entry].shared;
-    });
+  // Returns whether another node uses any of this node's parameters or buffers.
+  bool shares_tensors(const OpNode& node) const {
+    bool shares = false;
+    for (const TensorSlice& slice : node.slices) {
+      shares = shares || (slice.size > 0 && directory.entries[slice.entry].shared);
+    }
+    return shares;
   }
 };
 

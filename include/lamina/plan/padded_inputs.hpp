@@ -1,8 +1,11 @@
-// Keeps a NaN or an infinity in the padding of a model's input out of its results. So it does a
-// value whose square overflows, such as -3.4e38, which the layers would turn into one of those.
+// This file keeps whatever is in the padding of a model's input out of the model's results. The
+// danger is a NaN, an infinity, or a value whose square overflows (such as -3.4e38), which the
+// layers would turn into one of those.
 //
-// A layer that ignores padding is not enough, since the layers before it and round it multiply the
-// padding by a gradient of zero. So a pass starts from a copy with zeros for those elements.
+// It is not enough that an LSTM or attention ignores the padded time steps. The layers before it,
+// and any residual path around it, still multiply the padding by a gradient of zero, and zero times
+// NaN is NaN. So the planner finds the padded inputs with `find_padded_axes`, and starts the pass
+// with `clear_padding`, which copies such an input with zeros in place of the dangerous elements.
 #pragma once
 
 #include <cmath>
@@ -15,44 +18,52 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// An axis of a value, whose entries are the steps that some lengths or a mask describe.
+// A PaddedAxis says that one axis of a value is time, and which lengths or mask describe it.
 struct PaddedAxis {
+  std::size_t value = 0;
   int axis = 0;
-  std::size_t padding = 0;  // the number of the lengths or the mask
-  Function clear = nullptr;
+  // This is the value that holds the lengths or the mask.
+  std::size_t padding = 0;
+  // This is the instance of `clear_padding` that suits the element type of `padding`.
+  OpFunction clear = nullptr;
 };
 
-// The value that an Identity, or a chain of them, passes on.
-inline std::size_t origin_of(const OpGraph& graph, std::size_t value) {
+// Follows a value back through any Identity layers, and returns the value that they pass on.
+inline std::size_t skip_identities(const OpGraph& graph, std::size_t value) {
   while (value >= graph.inputs.size()) {
-    const OpNode& step = graph.nodes[value - graph.inputs.size()];
-    if (step.layer->traits.kind != Kind::identity) break;
-    value = step.sources[0];
+    const OpNode& node = graph.producer_of(value);
+    if (node.layer->traits.kind != Kind::identity) break;
+    value = node.sources[0];
   }
   return value;
 }
 
-// Those of each value, found by following the steps back from each layer that takes padding.
-inline std::vector<std::vector<PaddedAxis>> find_padded_axes(const OpGraph& graph) {
-  std::vector<std::vector<PaddedAxis>> axes(graph.value_count());
-  const auto note = [&](std::size_t value, const PaddedAxis& found) {
-    for (const PaddedAxis& other : axes[value]) {
-      if (other.axis == found.axis && other.padding == found.padding) return;
+// Returns the padded axes of all the values that hold the model's scalar type. It starts at each
+// layer that takes lengths or a mask, and follows that layer's time axis back towards the inputs.
+inline std::vector<PaddedAxis> find_padded_axes(const OpGraph& graph) {
+  std::vector<PaddedAxis> axes;
+  const auto add = [&](const PaddedAxis& found) {
+    for (const PaddedAxis& old : axes) {
+      if (old.value == found.value && old.axis == found.axis && old.padding == found.padding)
+        return;
     }
-    if (graph.type_of(value).type == graph.scalar) axes[value].push_back(found);
+    if (graph.type_of(found.value).type == graph.scalar) axes.push_back(found);
   };
-  for (std::size_t i = graph.nodes.size(); i-- > 0;) {
-    const OpNode& step = graph.nodes[i];
-    const LayerInfo& layer = *step.layer;
+  for (std::size_t value = graph.value_count(); value-- > graph.inputs.size();) {
+    const OpNode& node = graph.producer_of(value);
+    const LayerInfo& layer = *node.layer;
     if (layer.clear_padding != nullptr) {
-      note(step.sources[0], {0, origin_of(graph, step.sources[1]), layer.clear_padding});
+      add({node.sources[0], 0, skip_identities(graph, node.sources[1]), layer.clear_padding});
     }
-    for (const PaddedAxis& after : axes[graph.inputs.size() + i]) {
-      for (const std::size_t source : step.sources) {
+    // The list grows during this loop, but only by the axes of earlier values.
+    for (std::size_t i = 0, known = axes.size(); i < known; ++i) {
+      const PaddedAxis after = axes[i];
+      if (after.value != value) continue;
+      for (const std::size_t source : node.sources) {
         const std::span<const Index> shape = graph.type_of(source).shape;
         for (int axis = 0; axis < std::ssize(shape); ++axis) {
           if (axis_after(layer.traits, shape, layer.output.shape, axis) != after.axis) continue;
-          note(source, {axis, after.padding, after.clear});
+          add({source, axis, after.padding, after.clear});
         }
       }
     }
@@ -60,37 +71,41 @@ inline std::vector<std::vector<PaddedAxis>> find_padded_axes(const OpGraph& grap
   return axes;
 }
 
-// `Marker` is the element of the lengths or of the mask.
-template <concepts::Scalar T, concepts::Element Marker>
+// This kernel copies one element from `x` to `y`, or writes zero if the element is padding and its
+// square is not finite. `PaddingElement` is a byte for a mask, and a 64-bit integer for lengths.
+template <concepts::Scalar T, concepts::Element PaddingElement>
 struct ClearPadding {
   const T* x;
-  const Marker* padding;
+  const PaddingElement* padding;
   T* y;
-  Lines steps;
+  // This is the shape of one sample, split at its time axis.
+  Lines time;
 
   LAMINA_HOST_DEVICE void operator()(Index i) const {
-    y[i] = std::isfinite(x[i] * x[i]) || !is_padding(i / steps.inner) ? x[i] : T(0);
+    y[i] = std::isfinite(x[i] * x[i]) || !is_padding(i / time.inner) ? x[i] : T(0);
   }
 
+  // A row is the `time.inner` consecutive elements of one time step, counted through the batch.
   LAMINA_HOST_DEVICE bool is_padding(Index row) const {
-    const Index sample = row / (steps.outer * steps.length);
-    const Index step = row % steps.length;
-    if constexpr (sizeof(Marker) == 1) {
-      return padding[sample * steps.length + step] != 0;
+    const Index sample = row / (time.outer * time.length);
+    const Index step = row % time.length;
+    if constexpr (sizeof(PaddingElement) == 1) {
+      return padding[sample * time.length + step] != 0;
     } else {
       return step >= padding[sample];
     }
   }
 };
 
-template <concepts::Device D, concepts::Scalar T, concepts::Element Marker>
+// This is the operation that copies an input. Its second input is the lengths or the mask.
+template <concepts::Device D, concepts::Scalar T, concepts::Element PaddingElement>
 void clear_padding(const Call& call) {
-  const Context<D, T, Shape<>, Shape<>, Of<Marker, Shape<>>> context{call};
-  const Lines steps = call.bindings.lines;
+  const Context<D, T, Shape<>, Shape<>, Of<PaddingElement, Shape<>>> context{call};
+  const Lines time = call.bindings.lines;
   for_each_position(
-      context.queue(), context.batch_size() * steps.outer * steps.length * steps.inner,
-      ClearPadding<T, Marker>{context.input().data(), context.template input<1>().data(),
-                              context.output().data(), steps});
+      context.queue(), context.batch_size() * time.outer * time.length * time.inner,
+      ClearPadding<T, PaddingElement>{context.input().data(), context.template input<1>().data(),
+                                      context.output().data(), time});
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -1,4 +1,7 @@
-// A model's training steps that are queued on a device, and may turn out to have failed.
+// On a GPU, `Trainer::step` returns as soon as it has queued its work, so a step may fail after the
+// call has returned. The model therefore keeps a pointer to the trainer's queue of steps. Whatever
+// uses that model next waits for the queue, and throws if a step failed. Other models are not
+// affected.
 #pragma once
 
 #include <memory>
@@ -8,6 +11,7 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// This is the interface of the trainer's StepQueue, which this folder cannot include.
 class StepQueueBase {
  public:
   StepQueueBase() = default;
@@ -15,12 +19,15 @@ class StepQueueBase {
   StepQueueBase& operator=(const StepQueueBase&) = delete;
   virtual ~StepQueueBase() = default;
 
-  // Waits for the steps, and throws if one failed. Any thread may call it.
+  // Waits for the queued steps, and throws if one of them failed. Any thread may call this.
   virtual void synchronize() = 0;
 };
 
-// Whatever uses a model, other than the trainer that queued the steps, settles them first. A failed
-// step changed nothing, so a copy of the model is sound and leaves the error with the original.
+// A PendingSteps is a model's pointer to the queue that holds its unfinished steps. Anything that
+// uses the model, other than the trainer that queued those steps, must call `synchronize` first.
+//
+// Copying a model does not copy the pointer. A failed step changes nothing, so the copy is valid,
+// and the error stays with the original.
 class PendingSteps {
  public:
   PendingSteps() = default;
@@ -35,7 +42,8 @@ class PendingSteps {
     if (steps_ != nullptr) steps_->synchronize();
   }
 
-  // Called before each step, by the trainer that queues it.
+  // Makes `steps` the model's queue, after waiting for any other queue that it had. A trainer calls
+  // this before it queues each step.
   void hand_to(std::shared_ptr<StepQueueBase> steps) {
     if (steps == steps_) return;
     synchronize();

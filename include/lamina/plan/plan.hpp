@@ -1,45 +1,75 @@
-// What the planner makes: the operations of a forward and a backward pass, with their buffers.
+// A Plan is what the planner (planner.hpp) makes from a network's OpGraph: the operations of the
+// forward and the backward pass, in order, and the buffers that they read and write. It refers to a
+// buffer by its slot, which is an index into `Plan::buffers`. A plan holds no memory and suits any
+// batch size. An Executor (executor.hpp) supplies the memory and runs it.
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
 #include "lamina/plan/arena.hpp"
-#include "lamina/plan/fusion.hpp"
+#include "lamina/plan/op_graph.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-struct Operation {
-  Function run = nullptr;
-  WorkspaceFunction workspace = nullptr;  // for both passes
-  PrepareFunction prepare = nullptr;
-  OpBindings bindings{};
-  Index exchanged = 0;               // numbers that it adds up with any peers
-  Layout converts_to = Layout::any;  // for a change of layout in the forward pass
-  bool clears_padding = false;       // see padded_inputs.hpp
-  std::size_t reverses = 0;  // in the backward pass, the forward operation that it is part of
+// A PlanMode says what a plan is for. The modes that train come last.
+enum class PlanMode : std::uint8_t {
+  // This is inference in a Predictor, which owns a copy of the weights and may rewrite them.
+  frozen,
+  // This is like `frozen`, but recurrent layers keep their state from one call to the next.
+  streaming,
+  inference,
+  training,
+  // This is training that also computes the gradients of the model's inputs.
+  input_gradients,
 };
 
-// A piece of a flat array.
-struct Bytes {
-  std::size_t offset = 0;
-  std::size_t count = 0;
+constexpr bool is_training(PlanMode mode) { return mode >= PlanMode::training; }
+
+// An Operation is one function call of a pass. It is either a layer, with whatever was fused into
+// it, or something that the planner inserted: a transpose, a sum of gradients or a copy of an
+// input.
+struct Operation {
+  OpFunction run = nullptr;
+  // The layer is null for an operation that the planner inserted.
+  const LayerInfo* layer = nullptr;
+  // The bindings tell `run` which buffers and parameters to use.
+  OpBindings bindings{};
+  // A batch norm that is synchronised across ranks all-reduces this many numbers.
+  Index exchanged = 0;
+  // This is the layout that a transpose in the forward pass produces. It is `any` otherwise.
+  Layout converts_to = Layout::any;
+  // This marks the copy of a padded input, which padded_inputs.hpp explains.
+  bool clears_padding = false;
+  // In a Predictor's plan, this is the output value of a batch norm that must be folded into the
+  // layer's weights before the plan runs.
+  std::size_t folded_norm = no_value;
+  // In the backward pass, this is the index of the forward operation that is being differentiated.
+  std::size_t forward_index = 0;
 };
 
 struct Plan {
   bool training = false;
+  DType scalar = DType::f32;
   std::vector<Operation> forward{};
   std::vector<Operation> backward{};
-  std::vector<Buffer> buffers{};  // by slot
+  std::vector<Buffer> buffers{};
   ArenaSize arena{};
-  std::vector<Slot> inputs{};  // which are the caller's memory
+  // The inputs are not in the arena. The executor is given their addresses for each batch.
+  std::vector<Slot> inputs{};
+  // An input whose gradient is not computed has `no_slot` here.
   std::vector<Slot> input_gradients{};
   std::vector<Slot> outputs{};
+  // The caller fills these buffers before it runs the backward pass.
   std::vector<Slot> output_gradients{};
+  // Layers record a bad input, such as a token that is out of range, in this buffer.
   Slot faults = no_slot;
-  std::vector<Slot> carried{};     // from one call to the next
-  std::vector<Bytes> discarded{};  // frozen parameters, whose gradients a user's layer finds anyway
-  std::vector<Fold> folds{};
+  // These buffers hold the recurrent state that a streaming Predictor keeps between calls.
+  std::vector<Slot> carried{};
+  // These are the frozen parameters of users' layers. Such a layer computes their gradients anyway,
+  // so the executor zeroes those after each backward pass.
+  std::vector<TensorSlice> discarded_gradients{};
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

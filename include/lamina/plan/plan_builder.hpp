@@ -1,9 +1,10 @@
-// A plan while it is being made, which the planners of the two passes both add to.
+// A PlanBuilder adds buffers and operations to a Plan, for ForwardPlanner and BackwardPlanner. It
+// records which operations each buffer must stay live for, so that arena.hpp can reuse memory.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
-#include <utility>
+#include <initializer_list>
 #include <vector>
 
 #include "lamina/plan/plan.hpp"
@@ -11,55 +12,51 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 struct PlanBuilder {
-  struct Gradient {
-    bool wanted = false;
-    Slot slot = no_slot;     // the sum of the contributions so far
-    bool takes_two = false;  // whether the operation that reads it adds two terms itself
-    Slot other = no_slot;
-    Activation undoes = Activation::none;  // what that operation has to undo
-  };
+  const OpGraph& graph;
+  Plan& plan;
 
+  // Returns the index that the next operation will have, counted through both passes.
   std::size_t now() const { return plan.forward.size() + plan.backward.size(); }
 
-  // A buffer that the next operation writes.
-  Slot allocate(std::size_t bytes, bool wants_gradient = false) {
-    plan.buffers.push_back({.bytes = bytes, .first = now(), .last = now()});
-    gradients.push_back({.wanted = wants_gradient});
+  BufferGradient& gradient_of(Slot slot) { return plan.buffers[slot].gradient; }
+
+  // Adds a buffer that the next operation will write. `bytes` is the size of one sample.
+  LAMINA_NOINLINE Slot allocate(std::size_t bytes, bool requires_gradient = false) {
+    plan.buffers.push_back({.bytes = bytes,
+                            .first = now(),
+                            .last = now(),
+                            .gradient = {.required = requires_gradient}});
     return plan.buffers.size() - 1;
   }
 
-  void keep(Slot slot, std::size_t until = Buffer::forever) {
+  // Keeps a buffer live up to and including the operation `until`.
+  void keep(Slot slot, std::size_t until = Buffer::end_of_pass) {
     plan.buffers[slot].last = (std::max)(plan.buffers[slot].last, until);
   }
 
-  void replace(Slot slot, Slot one, Slot other) { plan.buffers[slot].replaces = {one, other}; }
-
-  void emit(std::vector<Operation>& pass, Operation operation) {
-    for (const Slot input : operation.bindings.inputs) keep(input, now());
-    pass.push_back(std::move(operation));
+  // Lets `result` take over the memory of either input, if nothing reads that input later.
+  void allow_in_place(Slot result, Slot one_input, Slot other_input) {
+    plan.buffers[result].replaces = {one_input, other_input};
   }
 
-  // Transposes each sample of `from` into a new buffer.
+  // Adds an operation that is not a layer to `pass`, and returns it for the caller to complete.
+  LAMINA_NOINLINE Operation& insert(std::vector<Operation>& pass, OpFunction run,
+                                    std::initializer_list<Slot> inputs, Slot output) {
+    for (const Slot input : inputs) keep(input, now());
+    pass.push_back({.run = run, .bindings = {.inputs = inputs, .output = output}});
+    return pass.back();
+  }
+
+  // Adds an operation that transposes each sample of `from`, a matrix of `rows` by `columns`, and
+  // returns the new buffer that holds the result.
   Slot transpose(std::vector<Operation>& pass, Slot from, Index rows, Index columns) {
     const Slot to =
-        allocate(to_size(rows * columns) * size_of(graph.scalar), gradients[from].wanted);
-    emit(pass, {.run = graph.transpose,
-                .bindings = {.inputs = {from}, .output = to, .rows = rows, .columns = columns}});
+        allocate(to_size(rows * columns) * size_of(graph.scalar), gradient_of(from).required);
+    OpBindings& bindings = insert(pass, graph.transpose, {from}, to).bindings;
+    bindings.rows = rows;
+    bindings.columns = columns;
     return to;
   }
-
-  const OpGraph& graph;
-  Plan plan{};
-  std::vector<Gradient> gradients{};        // by slot
-  std::vector<const LayerInfo*> origins{};  // by forward operation; null for a transposition
 };
-
-// A layer whose statistics are frozen has nothing to tell its peers.
-inline Index exchanged_by(const LayerInfo& layer, const OpBindings& bindings) {
-  for (const TensorSlice& slice : bindings.slices) {
-    if (slice.frozen && slice.role == Parameter::Role::buffer) return 0;
-  }
-  return layer.traits.exchanged;
-}
 
 }  // namespace lamina::inline LAMINA_ISA::detail

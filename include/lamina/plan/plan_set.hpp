@@ -1,20 +1,25 @@
+// A PlanSet holds a model's OpGraph and the plans that run it, which is everything about the model
+// except the values of its tensors. This file also has the edits that a model can make to its
+// graph. Freezing a layer or setting a dropout rate edits a copy of the graph and plans it again,
+// so a pass never contains work that it has to skip.
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "lamina/core/pattern.hpp"
+#include "lamina/plan/op_graph_writer.hpp"
 #include "lamina/plan/planner.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Everything about a model but its values. It never changes, so copies of the model and its
-// passes share it.
+// A PlanSet never changes, so the copies of a model and its passes share one.
 struct PlanSet {
-  explicit PlanSet(OpGraph steps)
-      : graph(std::move(steps)),
+  explicit PlanSet(OpGraph&& network)
+      : graph(std::move(network)),
         inference(make_plan(graph, PlanMode::inference)),
         training(make_plan(graph, PlanMode::training)),
         input_gradients(make_plan(graph, PlanMode::input_gradients)) {}
@@ -25,9 +30,18 @@ struct PlanSet {
   Plan input_gradients;
 };
 
-// For each entry, how many operations of the backward pass it takes to finish its gradient. That is
-// 0 if it gets none, as when no output depends on it.
-inline std::vector<std::size_t> gradients_ready(const PlanSet& plans) {
+LAMINA_LAZY std::shared_ptr<const PlanSet> make_plan_set(OpGraph&& graph) {
+  return std::make_shared<const PlanSet>(std::move(graph));
+}
+
+LAMINA_LAZY std::shared_ptr<const PlanSet> make_plan_set(GraphSource source) {
+  return make_plan_set(build_graph(source));
+}
+
+// Returns, for each tensor in the graph's directory, how many operations of the backward pass must
+// run before its gradient is complete. The count is 0 for a tensor that no backward operation
+// touches, as when no output depends on it.
+LAMINA_LAZY std::vector<std::size_t> gradients_ready(const PlanSet& plans) {
   std::vector<std::size_t> ready(plans.graph.directory.entries.size());
   std::size_t done = 0;
   for (const Operation& operation : plans.training.backward) {
@@ -39,8 +53,11 @@ inline std::vector<std::size_t> gradients_ready(const PlanSet& plans) {
   return ready;
 }
 
-LAMINA_LAZY OpGraph with_frozen(OpGraph graph, std::string_view pattern, bool frozen,
+// Returns a copy of the graph in which the parameters that match `pattern` are frozen or unfrozen.
+// With `statistics`, the buffers that match are too. Throws if nothing matches.
+LAMINA_LAZY OpGraph with_frozen(const OpGraph& original, std::string_view pattern, bool frozen,
                                 bool statistics) {
+  OpGraph graph = original;
   bool found = false;
   for (TensorInfo& entry : graph.directory.entries) {
     if (!matches(pattern, entry.name) || !(entry.trained() || statistics)) continue;
@@ -51,22 +68,27 @@ LAMINA_LAZY OpGraph with_frozen(OpGraph graph, std::string_view pattern, bool fr
   return graph;
 }
 
-LAMINA_LAZY OpGraph with_dropout(OpGraph graph, std::string_view pattern, double rate) {
+// Returns a copy of the graph in which the layers that match `pattern` have this dropout rate.
+// Throws if the rate is out of range, or if no layer with dropout matches.
+LAMINA_LAZY OpGraph with_dropout(const OpGraph& original, std::string_view pattern, double rate) {
   if (!(rate >= 0 && rate <= 1)) fail("set_dropout needs a rate from 0 to 1, not ", rate);
+  OpGraph graph = original;
   bool found = false;
-  for (OpNode& step : graph.nodes) {
-    if (step.dropout < 0 || !matches(pattern, step.path)) continue;
-    step.dropout = rate;
+  for (OpNode& node : graph.nodes) {
+    if (node.dropout < 0 || !matches(pattern, node.path)) continue;
+    node.dropout = rate;
     found = true;
   }
   if (!found) fail("no layer with dropout matches \"", pattern, '"');
   return graph;
 }
 
-// The network as far as one of its marks.
-LAMINA_LAZY OpGraph ending_at(OpGraph graph, std::string_view path) {
-  for (const NamedOutput& mark : graph.named_outputs) {
-    if (mark.path == path) graph.outputs = {mark.value};
+// Returns a copy of the graph whose only output is that of the layer or composition at `path`. An
+// inference plan of that copy runs only the layers that this output depends on.
+LAMINA_LAZY OpGraph ending_at(const OpGraph& original, std::string_view path) {
+  OpGraph graph = original;
+  for (const NamedOutput& named : graph.named_outputs) {
+    if (named.path == path) graph.outputs = {named.value};
   }
   return graph;
 }

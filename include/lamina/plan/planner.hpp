@@ -1,24 +1,30 @@
-// Turns a OpGraph into the operations of a forward and a backward pass, with their buffers. Nothing
-// here is a template, so it is compiled once for all the networks of a program.
+// The planner turns a network's OpGraph into a Plan, which lists the operations of the forward and
+// the backward pass and the buffers that they use. It works in four stages:
+//
+// 1. fusion.hpp drops the nodes that do nothing, and merges neighbours.
+// 2. forward_planner.hpp lists the forward operations, and chooses their memory layouts.
+// 3. backward_planner.hpp lists the backward operations, if the plan is for training.
+// 4. arena.hpp gives each buffer an offset, and reuses the memory of those that are dead.
+//
+// The planner is ordinary run-time code, so it is compiled once for all the networks of a program.
 #pragma once
-
-#include <utility>
 
 #include "lamina/plan/backward_planner.hpp"
 #include "lamina/plan/forward_planner.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-inline Plan make_plan(const OpGraph& graph, PlanMode use) {
-  PlanBuilder builder{.graph = graph};
-  builder.plan.training = trains(use);
-  builder.allocate(0);  // no_slot
-  const Fusion fusion{graph, use};
-  ForwardPlanner{builder, use}.run(fusion);
-  if (trains(use)) BackwardPlanner{builder}.run();
-  builder.plan.arena = place(builder.plan.buffers);
-  builder.plan.folds = fusion.folds();
-  return std::move(builder.plan);
+// Returns the plan that runs `graph` in this mode. The plan does not refer to the graph.
+LAMINA_LAZY Plan make_plan(const OpGraph& graph, PlanMode mode) {
+  Plan plan{.training = is_training(mode), .scalar = graph.scalar};
+  PlanBuilder builder{.graph = graph, .plan = plan};
+  // Slot 0 is `no_slot`, an empty buffer whose address is always null.
+  builder.allocate(0);
+  const Fusion fusion{graph, mode};
+  ForwardPlanner{builder, fusion, mode}.run();
+  if (plan.training) BackwardPlanner{builder}.run();
+  plan.arena = assign_offsets(plan.buffers);
+  return plan;
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -1,4 +1,11 @@
-// A model's parameters, gradients and buffers: three flat arrays, and a list of what is where.
+// A model's State holds its parameters, their gradients and its buffers (tensors that are saved but
+// not trained, such as batch norm's running statistics). Each of the three is one flat array, so an
+// optimiser can update many tensors with one kernel. A TensorDirectory lists the named tensors and
+// their offsets in those arrays.
+//
+// A layer may store a tensor with its axes in another order than PyTorch's: weights usually have
+// the output channel innermost. `State::read` and `State::write` convert, so users and files see
+// only PyTorch's order.
 #pragma once
 
 #include <algorithm>
@@ -23,15 +30,21 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// One named tensor.
+// A TensorInfo describes one parameter or buffer of a model.
 struct TensorInfo {
-  std::string name;  // PyTorch's, as in "3.body.0.weight"
-  Parameter spec;
+  // This is the name that PyTorch would give the tensor, such as "3.body.0.weight".
+  std::string name{};
+  // This is the layer's declaration of the tensor: its shape, role and initial values.
+  Parameter spec{};
   DType type = DType::f32;
-  std::size_t offset = 0;  // in bytes, into the parameters and gradients or into the buffers
-  bool shared = false;     // by several steps
+  // The offset is in bytes. For a parameter it applies to both the parameters and the gradients,
+  // and for any other tensor it applies to the buffers.
+  std::size_t offset = 0;
+  // A shared tensor is used by more than one node.
+  bool shared = false;
   bool frozen = false;
-  std::vector<std::string> aliases{};  // the names that the other steps would give it
+  // The aliases are the names that the other nodes would give a shared tensor. A file may use them.
+  std::vector<std::string> aliases{};
 
   std::span<const Index> shape() const { return spec.shape.values(); }
   Index size() const { return spec.shape.product(); }
@@ -39,11 +52,14 @@ struct TensorInfo {
   bool trained() const { return spec.role == Parameter::Role::trained; }
 };
 
-// Where each tensor is. Each starts on a cache line, and the gaps hold zeros.
+// A TensorDirectory lists a model's tensors in the order of its layers. Each tensor starts on a
+// cache line, and the gaps between them hold zeros.
 struct TensorDirectory {
   std::vector<TensorInfo> entries;
   std::size_t parameter_bytes = 0;
-  std::size_t buffer_bytes = alignment;  // they start with the number of training passes
+  // The first cache line of the buffers holds the number of training passes so far, as a 64-bit
+  // integer. Dropout's random numbers are keyed by it.
+  std::size_t buffer_bytes = alignment;
 
   TensorInfo& at(std::string_view name) {
     for (TensorInfo& entry : entries) {
@@ -52,7 +68,8 @@ struct TensorDirectory {
     fail("the model has no tensor ", name);
   }
 
-  TensorInfo& add(std::string name, const Parameter& spec, DType scalar) {
+  // Adds a tensor at the end of its array. Throws if `spec` is invalid or the name is taken.
+  TensorInfo& add(std::string_view name, const Parameter& spec, DType scalar) {
     const std::span<const Index> shape = spec.shape.values();
     for (const Index extent : shape) {
       if (extent <= 0) fail("the parameter ", name, " needs positive extents, not ", shape);
@@ -64,7 +81,10 @@ struct TensorDirectory {
       if (other.name == name) fail("two parameters have the name ", name);
     }
     const DType type = spec.role == Parameter::Role::counter ? DType::i64 : scalar;
-    TensorInfo& entry = entries.emplace_back(TensorInfo{std::move(name), spec, type});
+    TensorInfo& entry = entries.emplace_back();
+    entry.name = name;
+    entry.spec = spec;
+    entry.type = type;
     std::size_t& end = entry.trained() ? parameter_bytes : buffer_bytes;
     entry.offset = end;
     end += aligned(entry.bytes());
@@ -74,9 +94,10 @@ struct TensorDirectory {
 
 enum class Direction : std::uint8_t { to_memory, to_file };
 
-// Copies a tensor between PyTorch's order of axes and the order that its layer stores it in.
-inline void reorder(const TensorInfo& entry, const std::byte* from, std::byte* to,
-                    Direction direction) {
+// Copies a tensor from PyTorch's order of axes to the order that its layer stores it in
+// (`to_memory`), or the other way (`to_file`).
+LAMINA_LAZY void reorder(const TensorInfo& entry, const std::byte* from, std::byte* to,
+                         Direction direction) {
   const std::span<const Index> shape = entry.shape();
   const std::span<const Index> order = entry.spec.order.values();
   if (order.empty()) {
@@ -84,6 +105,7 @@ inline void reorder(const TensorInfo& entry, const std::byte* from, std::byte* t
     return;
   }
   const std::size_t width = size_of(entry.type);
+  // These are the strides in the layer's order, in bytes, for each of PyTorch's axes.
   std::vector<std::size_t> strides(shape.size());
   std::size_t stride = width;
   for (std::size_t place = order.size(); place-- > 0;) {
@@ -91,27 +113,29 @@ inline void reorder(const TensorInfo& entry, const std::byte* from, std::byte* t
     stride *= to_size(shape[to_size(order[place])]);
   }
 
-  std::vector<Index> position(shape.size());
+  // The loop visits the elements in PyTorch's order, and tracks the matching offset in memory.
+  std::vector<std::size_t> position(shape.size());
   std::size_t memory = 0;
   for (std::size_t file = 0, end = entry.bytes(); file < end; file += width) {
     const bool storing = direction == Direction::to_memory;
     std::memcpy(to + (storing ? memory : file), from + (storing ? file : memory), width);
     for (std::size_t axis = shape.size(); axis-- > 0;) {
       memory += strides[axis];
-      if (++position[axis] < shape[axis]) break;
+      if (++position[axis] < to_size(shape[axis])) break;
       memory -= strides[axis] * to_size(shape[axis]);
       position[axis] = 0;
     }
   }
 }
 
-// The tensor's first values, in PyTorch's order. `number` is its place in the catalogue.
+// Returns a tensor's initial values, in PyTorch's order. `index` is the tensor's position in the
+// directory, and selects its stream of random numbers.
 template <concepts::Scalar T>
-std::vector<T> initial_values(const TensorInfo& entry, Seed seed, std::uint32_t number) {
+std::vector<T> initial_values(const TensorInfo& entry, Seed seed, std::uint32_t index) {
   const Parameter& spec = entry.spec;
   std::vector<T> values(to_size(entry.size()));
   for (T& value : values) value = static_cast<T>(spec.value);
-  const RandomStream stream{seed, Purpose::initialisation, number};
+  const RandomStream stream{seed, Purpose::initialisation, index};
   if (spec.fan_in > 0) {
     const double bound = spec.gain / std::sqrt(static_cast<double>(spec.fan_in));
     RandomBlock bits{};
@@ -133,7 +157,8 @@ std::vector<T> initial_values(const TensorInfo& entry, Seed seed, std::uint32_t 
   return values;
 }
 
-// Counts the changes that make a pass out of date. Assigning a copy of another model is one.
+// A Revision counts the changes to a model that make an earlier forward pass out of date, so that
+// `backward` can refuse such a pass. Assigning a copy of another model counts as one change.
 struct Revision {
   std::uint64_t number = 0;
 
@@ -151,84 +176,110 @@ struct Revision {
   operator std::uint64_t() const { return number; }
 };
 
-// `read` and `write` move entry.bytes() on the host, in PyTorch's order.
+// A State holds the values of a model's tensors on the device D.
 template <concepts::Device D>
 struct State {
   Storage<D> parameters;
   Storage<D> gradients;
   Storage<D> buffers;
   Revision version{};
-  Trackable trackable{};  // by trainers
+  // This lets a trainer follow the model when it is moved, and notice when it is destroyed.
+  Trackable trackable{};
   PendingSteps pending_steps{};
 
+  // Returns the state of a new model whose scalar type is T. Its gradients are zero.
   template <ModelScalar T>
-  static State initial(const TensorDirectory& directory, Seed seed) {
-    State state{.parameters = Storage<D>::zeros(directory.parameter_bytes),
-                .gradients = Storage<D>::zeros(directory.parameter_bytes),
-                .buffers = Storage<D>::zeros(directory.buffer_bytes)};
-    std::uint32_t number = 0;
-    for (const TensorInfo& entry : directory.entries) {
-      if constexpr (FixedPoint<T>) {
-        std::vector<T> words;
-        for (const float real : initial_values<float>(entry, seed, number)) words.push_back(real);
-        state.write(entry, words.data());
-      } else if (entry.type == dtype_of<T>) {
-        state.write(entry, initial_values<T>(entry, seed, number).data());
-      }
-      ++number;
-    }
-    return state;
-  }
+  static State initial(const TensorDirectory& directory, Seed seed);
 
+  // These four functions copy one tensor to or from `values`, which is `entry.bytes()` of host
+  // memory in PyTorch's order. They first wait for any queued steps, and throw if one failed.
   void read(const TensorInfo& entry, void* values) const {
     read_from(entry.trained() ? parameters : buffers, entry, values);
   }
-
   void read_gradient(const TensorInfo& entry, void* values) const {
     read_from(gradients, entry, values);
   }
-
   void write(const TensorInfo& entry, const void* values) {
-    pending_steps.synchronize();
-    Storage<Cpu> stored{entry.bytes()};
-    reorder(entry, static_cast<const std::byte*>(values), stored.data(), Direction::to_memory);
-    Storage<D>& home = entry.trained() ? parameters : buffers;
-    transfer<D, Cpu>(home.data() + entry.offset, stored.data(), entry.bytes());
+    write_to(entry.trained() ? parameters : buffers, entry, values);
     ++version;
+  }
+  // Earlier passes stay valid after this one, since they do not depend on the gradients.
+  void write_gradient(const TensorInfo& entry, const void* values) {
+    write_to(gradients, entry, values);
   }
 
  private:
-  void read_from(const Storage<D>& home, const TensorInfo& entry, void* values) const {
-    pending_steps.synchronize();
-    Storage<Cpu> stored{entry.bytes()};
-    transfer<Cpu, D>(stored.data(), home.data() + entry.offset, entry.bytes());
-    reorder(entry, stored.data(), static_cast<std::byte*>(values), Direction::to_file);
-  }
+  void read_from(const Storage<D>& array, const TensorInfo& entry, void* values) const;
+  void write_to(Storage<D>& array, const TensorInfo& entry, const void* values) const;
 };
 
-// The library's way into a model.
+template <concepts::Device D>
+template <ModelScalar T>
+State<D> State<D>::initial(const TensorDirectory& directory, Seed seed) {
+  State state{.parameters = Storage<D>::zeros(directory.parameter_bytes),
+              .gradients = Storage<D>::zeros(directory.parameter_bytes),
+              .buffers = Storage<D>::zeros(directory.buffer_bytes)};
+  std::uint32_t index = 0;
+  for (const TensorInfo& entry : directory.entries) {
+    if constexpr (FixedPoint<T>) {
+      // A fixed-point model starts from the rounded values of the same model in float.
+      std::vector<T> rounded;
+      for (const float real : initial_values<float>(entry, seed, index)) rounded.push_back(real);
+      state.write(entry, rounded.data());
+    } else if (entry.type == dtype_of<T>) {
+      state.write(entry, initial_values<T>(entry, seed, index).data());
+    }
+    ++index;
+  }
+  return state;
+}
+
+template <concepts::Device D>
+void State<D>::read_from(const Storage<D>& array, const TensorInfo& entry, void* values) const {
+  pending_steps.synchronize();
+  Storage<Cpu> stored{entry.bytes()};
+  transfer<Cpu, D>(stored.data(), array.data() + entry.offset, entry.bytes());
+  reorder(entry, stored.data(), static_cast<std::byte*>(values), Direction::to_file);
+}
+
+template <concepts::Device D>
+void State<D>::write_to(Storage<D>& array, const TensorInfo& entry, const void* values) const {
+  pending_steps.synchronize();
+  Storage<Cpu> stored{entry.bytes()};
+  reorder(entry, static_cast<const std::byte*>(values), stored.data(), Direction::to_memory);
+  transfer<D, Cpu>(array.data() + entry.offset, stored.data(), entry.bytes());
+}
+
+// Access lets the rest of the library reach the private parts of a Model and of its Pass, which
+// both name it as a friend.
 struct Access {
+  // Returns the model's PlanSet. Throws if the model was moved from.
   static const auto& plans(const auto& model) { return model.plans(); }
   static const std::vector<TensorInfo>& entries(const auto& model) {
     return model.plans().graph.directory.entries;
   }
-  // It changes when layers are frozen or a dropout rate is set.
+  // Returns the shared pointer to the model's PlanSet. It points to a new one after layers are
+  // frozen or a dropout rate is set, so a caller can tell when something that it cached is out of
+  // date.
   static const auto& shared_program(const auto& model) { return model.plans_; }
   static auto& state(auto& model) { return model.state_; }
+  // Gives the model an edited copy of its graph, and plans that.
   static void revise(auto& model, auto graph) { model.revise(std::move(graph)); }
   static auto& names(auto& model) { return model.names_; }
   static Seed& seed(auto& model) { return model.seed_; }
 
-  // As `forward`, but reuses the pass's memory, borrows x, which is on the model's device, and
-  // leaves the pass's fault to the caller.
+  // This is `Model::forward` for the training loop. It reuses the memory of `pass`, and it does not
+  // copy `x`, which must be on the model's device. The caller must check the pass for bad inputs.
   static void forward_into(auto& model, auto& pass, const auto& x, const auto& shard) {
     model.forward_into(pass, x, shard);
   }
   static const auto& executor(const auto& pass) { return pass.executor_; }
+  // This is `Model::predict`, but error messages give the samples' indices from `numbers`.
   static auto predict(const auto& model, const auto& x, std::span<const Index> numbers) {
     return model.predict_numbered(x, numbers);
   }
-  // Takes back what a pass did to the buffers, and so to the random numbers.
+  // Restores the model's buffers to their values before the pass. That also restores the count of
+  // passes, so the next pass draws the same random numbers.
   static void revert(auto& model, const auto& pass) { model.state_.buffers = pass.buffers_before_; }
   static const auto& buffers_before(const auto& pass) { return pass.buffers_before_; }
 };

@@ -1,4 +1,7 @@
-// Follows an axis through a layer, which is how the steps of a padded sequence are found.
+// These functions follow one axis of a tensor through a layer. Lengths and padding masks describe
+// the time axis of a sequence, and a layer such as Permute or Reshape may move or destroy that
+// axis. Lowering follows it forwards to check a network, and the planner follows it back to the
+// inputs.
 #pragma once
 
 #include <cstddef>
@@ -10,22 +13,26 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr int no_axis = -1;
 
-// How a sample's elements lie along one of its axes.
-constexpr Lines lines_in(std::span<const Index> shape, int axis) {
+// Views a shape as (outer, length, inner), where `length` is the extent of `axis`, and the other
+// two are the products of the extents before and after it.
+constexpr Lines split_at_axis(std::span<const Index> shape, int axis) {
   Lines lines{.length = shape[to_size(axis)]};
   for (const Index extent : shape.first(to_size(axis))) lines.outer *= extent;
   for (const Index extent : shape.subspan(to_size(axis) + 1)) lines.inner *= extent;
   return lines;
 }
 
-// The axis of a layer's output that has the entries of this axis of its input, if any does.
+// Returns the axis of a layer's output that corresponds to `axis` of its input, or `no_axis` if
+// none does. The axis must keep its extent. A permutation says where it goes, a reshape must leave
+// the same number of elements outside it, and any other layer is assumed to leave it in place.
 constexpr int axis_after(const Traits& traits, std::span<const Index> input,
                          std::span<const Index> output, int axis) {
-  const Lines before = lines_in(input, axis);
-  // A layer that leaves one axis of several has summed the sequence up, whatever its extent is.
+  const Lines before = split_at_axis(input, axis);
+  // A layer that turns several axes into one has reduced over the sequence, even if the extent of
+  // its output happens to equal the sequence's length.
   const bool reduces = output.size() == 1 && input.size() > 1;
   for (int candidate = 0; candidate < std::ssize(output); ++candidate) {
-    const Lines after = lines_in(output, candidate);
+    const Lines after = split_at_axis(output, candidate);
     bool same = candidate == axis && !reduces;
     if (traits.kind == Kind::view) same = after.outer == before.outer;
     if (!traits.permutation.empty()) same = traits.permutation[to_size(candidate)] == axis;

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "lamina/network/lowering/contract.hpp"
+#include "lamina/plan/op_graph_writer.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
@@ -21,9 +22,6 @@ template <Field... F>
 struct Values {
   std::array<std::size_t, sizeof...(F)> numbers{};
 };
-
-// This bit is set in the number of lengths or a mask that went past an earlier layer.
-inline constexpr std::size_t handed_on = ~(~std::size_t{0} >> 1U);
 
 // A model's inputs, with the `names` that it gave them.
 template <class Labels, Field... F>
@@ -59,14 +57,6 @@ constexpr Values<A..., B...> operator+(Values<A...> first, Values<B...> second) 
   }
   return both;
 }
-
-// The parameters that a child takes from an earlier child of the same composition.
-struct WeightSharing {
-  enum class What : std::uint8_t { nothing, first, all };
-
-  What what = What::nothing;
-  std::string_view from{};
-};
 
 // How one kind of layer is walked. Each composition specialises it.
 template <concepts::Layer L>

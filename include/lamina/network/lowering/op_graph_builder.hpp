@@ -1,18 +1,16 @@
 // Turns a network's type into its OpGraph. This is where the layers' functions are instantiated.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <span>
-#include <string>
 #include <type_traits>
-#include <utility>
-#include <vector>
 
 #include "lamina/layers/merging.hpp"
 #include "lamina/network/lowering/fixed_point.hpp"
 #include "lamina/network/lowering/lowering.hpp"
 #include "lamina/network/lowering/users_layer.hpp"
-#include "lamina/plan/op_graph.hpp"
+#include "lamina/plan/op_graph_writer.hpp"
 #include "lamina/plan/padded_inputs.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
@@ -111,93 +109,45 @@ struct InsertedOps<D, T> {
                                   context.batch_size(), call.bindings.rows, call.bindings.columns);
   }
 
-  static constexpr Function add = nullptr;  // only gradients are summed
+  static constexpr OpFunction add = nullptr;  // only gradients are summed
 };
 
-// The part of the builder that names things.
-class Paths {
- public:
-  LAMINA_NOINLINE void enter(Printable auto name, const WeightSharing& sharing) {
-    const Place& parent = places_.back();
-    const std::string own = text(name);
-    const bool all = sharing.what == WeightSharing::What::all;
-    places_.push_back({.path = joined(parent.path, own),
-                       .owner = joined(parent.owner, all ? sharing.from : own),
-                       .borrows = parent.borrows || all,
-                       .tie = sharing.what == WeightSharing::What::first
-                                  ? joined(parent.owner, sharing.from)
-                                  : ""});
-  }
+template <concepts::Device D, ModelScalar T, concepts::Layer L, Field... In>
+inline constexpr LayerInfo layer_info = describe<D, T, L, In...>();
 
-  LAMINA_NOINLINE void leave(std::span<const std::size_t> outputs,
-                             std::span<const Index> /*shape*/) {
-    if (outputs.size() == 1) graph_.named_outputs.push_back({places_.back().path, outputs[0]});
-    places_.pop_back();
-  }
-
- protected:
-  explicit Paths(OpGraph graph) : graph_(std::move(graph)) {}
-
-  LAMINA_NOINLINE std::size_t append(const LayerInfo& layer, std::span<const std::size_t> sources) {
-    const Place& place = places_.back();
-    std::vector<std::size_t> all;
-    std::vector<std::size_t> given;
-    for (const std::size_t source : sources) {
-      all.push_back(source & ~handed_on);
-      if ((source & handed_on) == 0) given.push_back(source);
-    }
-    const std::size_t output =
-        graph_.append(layer, place.path, {all.data(), all.size()},
-                      {.of_first = place.tie.empty() ? place.owner : place.tie,
-                       .of_rest = place.owner,
-                       .first_exists = place.borrows || !place.tie.empty(),
-                       .rest_exist = place.borrows});
-    graph_.nodes.back().given = std::move(given);
-    return output;
-  }
-
-  OpGraph graph_;
-
- private:
-  struct Place {
-    std::string path{};
-    std::string owner{};  // the path that its parameters are named after
-    bool borrows = false;
-    std::string tie{};  // the same for its first parameter, if that differs
-  };
-
-  std::vector<Place> places_ = std::vector<Place>(1);  // the enclosing compositions
-};
-
-// The builder that runs when a model is made.
 template <concepts::Device D, ModelScalar T>
-class OpGraphBuilder : public Paths {
- public:
-  template <concepts::Layer Net, class Start>
-  static OpGraph build_graph() {
-    OpGraphBuilder builder;
-    builder.list_inputs(Start{});
-    const auto outputs = lower_network<Net, Start>(builder).numbers;
-    builder.graph_.outputs.assign(outputs.begin(), outputs.end());
-    return std::move(builder.graph_);
-  }
+struct OpGraphBuilder {
+  OpGraphWriter& writer;
 
+  template <concepts::Layer Net, class Start>
+  static OpGraph build_graph();
+
+  template <Field... In>
+  void start(Values<In...> /*inputs*/) {
+    static constexpr std::array<ValueType, sizeof...(In)> inputs{value_type<In, T>...};
+    writer.start(dtype_of<T>, InsertedOps<D, T>::transpose, InsertedOps<D, T>::add, inputs);
+  }
   template <concepts::Layer L, Field... In>
   std::size_t add(std::span<const std::size_t> sources) {
-    static constexpr LayerInfo layer = describe<D, T, L, In...>();
-    return append(layer, sources);
+    return writer.append(layer_info<D, T, L, In...>, sources);
   }
-
- private:
-  template <Field... In>
-  void list_inputs(Values<In...> /*inputs*/) {
-    graph_.inputs = {value_type<In, T>...};
+  void enter(Printable auto name, const WeightSharing& sharing) { writer.enter(name, sharing); }
+  void leave(std::span<const std::size_t> outputs, std::span<const Index> /*shape*/) {
+    writer.leave(outputs);
   }
-
-  OpGraphBuilder()
-      : Paths({.scalar = dtype_of<T>,
-               .transpose = InsertedOps<D, T>::transpose,
-               .add = InsertedOps<D, T>::add}) {}
 };
+
+template <concepts::Layer Net, class Start, concepts::Device D, ModelScalar T>
+void write_graph(OpGraphWriter& writer) {
+  OpGraphBuilder<D, T> builder{writer};
+  builder.start(Start{});
+  writer.finish(lower_network<Net, Start>(builder).numbers);
+}
+
+template <concepts::Device D, ModelScalar T>
+template <concepts::Layer Net, class Start>
+OpGraph OpGraphBuilder<D, T>::build_graph() {
+  return detail::build_graph(write_graph<Net, Start, D, T>);
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail

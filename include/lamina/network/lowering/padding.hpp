@@ -102,7 +102,7 @@ constexpr auto with_padding(Own values, [[maybe_unused]] Carried padding) {
   if constexpr (HasPadding<Own>) {
     return WithPadding<Own, Values<>, TimeAxes, Taken>{values, {}};
   } else {
-    for (std::size_t& number : padding.numbers) number |= handed_on;
+    for (std::size_t& number : padding.numbers) number |= bypassed_bit;
     return WithPadding<Own, Carried, TimeAxes, Taken>{values, padding};
   }
 }

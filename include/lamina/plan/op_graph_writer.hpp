@@ -1,0 +1,136 @@
+// An OpGraphWriter fills an OpGraph as a network's layers are visited in order, and gives each
+// layer its PyTorch name, such as "3.body.0". The visit itself depends on the network's type, and
+// is in network/lowering/op_graph_builder.hpp. Nothing in this file does, so it is compiled only
+// once.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lamina/plan/op_graph.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// This bit is set in the value number of lengths or a mask that bypassed an earlier layer. Such a
+// source is left out of `OpNode::given`.
+inline constexpr std::size_t bypassed_bit = ~(~std::size_t{0} >> 1U);
+
+// A WeightSharing says which parameters a child of a composition takes from an earlier child, whose
+// name is `from`. `Shared` takes all of them, and `Transposed` takes the first.
+struct WeightSharing {
+  enum class What : std::uint8_t { nothing, first, all };
+
+  What what = What::nothing;
+  std::string_view from{};
+};
+
+// The members that a network's code calls are LAMINA_LAZY, so that lamina::precompiled has them.
+class OpGraphWriter {
+ public:
+  explicit OpGraphWriter(OpGraph& graph) : graph_(graph) {}
+
+  // Sets the graph's scalar type, the operations that the planner inserts, and the model's inputs.
+  LAMINA_LAZY void start(DType scalar, OpFunction transpose, OpFunction add,
+                         std::span<const ValueType> inputs);
+
+  // Starts a child of the current composition. Its name is a word, or its position.
+  LAMINA_LAZY LAMINA_NOINLINE void enter(std::string_view name, const WeightSharing& sharing);
+  LAMINA_LAZY LAMINA_NOINLINE void enter(Index position, const WeightSharing& sharing);
+
+  // Adds a node under the current path, and returns its output value.
+  LAMINA_LAZY LAMINA_NOINLINE std::size_t append(const LayerInfo& layer,
+                                                 std::span<const std::size_t> sources);
+
+  // Ends the child that was entered last, whose output values are `outputs`.
+  LAMINA_LAZY LAMINA_NOINLINE void leave(std::span<const std::size_t> outputs);
+
+  // Sets the values that the model returns.
+  LAMINA_LAZY void finish(std::span<const std::size_t> outputs);
+
+ private:
+  OpGraph& graph_;
+  std::string path_;
+  // The current layer's parameters are named after this path. It differs from `path_` only inside a
+  // `Shared` node.
+  std::string owner_;
+  // Inside a `Transposed` node, this is the path of the node whose weight it uses.
+  std::string weight_owner_;
+  // For each child that has been entered, this holds the earlier lengths of `path_` and `owner_`.
+  std::vector<std::size_t> lengths_;
+  // This counts the children that have been entered since the outermost `Shared`, including it.
+  int shared_depth_ = 0;
+};
+
+LAMINA_LAZY void OpGraphWriter::start(DType scalar, OpFunction transpose, OpFunction add,
+                                      std::span<const ValueType> inputs) {
+  graph_.scalar = scalar;
+  graph_.transpose = transpose;
+  graph_.add = add;
+  graph_.inputs = std::vector<ValueType>(inputs.begin(), inputs.end());
+}
+
+LAMINA_LAZY void OpGraphWriter::enter(std::string_view name, const WeightSharing& sharing) {
+  for (const std::size_t length : {path_.size(), owner_.size()}) lengths_.push_back(length);
+  const bool all = sharing.what == WeightSharing::What::all;
+  if (all || shared_depth_ > 0) ++shared_depth_;
+  if (sharing.what == WeightSharing::What::first) weight_owner_ = join_path(owner_, sharing.from);
+  path_ = join_path(path_, name);
+  owner_ = join_path(owner_, all ? sharing.from : name);
+}
+
+LAMINA_LAZY void OpGraphWriter::enter(Index position, const WeightSharing& sharing) {
+  enter(text(position), sharing);
+}
+
+LAMINA_LAZY std::size_t OpGraphWriter::append(const LayerInfo& layer,
+                                              std::span<const std::size_t> sources) {
+  const bool transposed = !weight_owner_.empty();
+  const std::size_t output = graph_.append(layer, path_, sources,
+                                           {.of_first = transposed ? weight_owner_ : owner_,
+                                            .of_rest = owner_,
+                                            .first_exists = shared_depth_ > 0 || transposed,
+                                            .rest_exist = shared_depth_ > 0});
+  OpNode& node = graph_.nodes.back();
+  for (std::size_t& source : node.sources) {
+    if ((source & bypassed_bit) == 0) node.given.push_back(source);
+    source &= ~bypassed_bit;
+  }
+  return output;
+}
+
+LAMINA_LAZY void OpGraphWriter::leave(std::span<const std::size_t> outputs) {
+  if (outputs.size() == 1) {
+    NamedOutput& named = graph_.named_outputs.emplace_back();
+    named.path = path_;
+    named.value = outputs[0];
+  }
+  owner_.resize(lengths_.back());
+  lengths_.pop_back();
+  path_.resize(lengths_.back());
+  lengths_.pop_back();
+  weight_owner_.clear();
+  if (shared_depth_ > 0) --shared_depth_;
+}
+
+LAMINA_LAZY void OpGraphWriter::finish(std::span<const std::size_t> outputs) {
+  for (const std::size_t output : outputs) graph_.outputs.push_back(output);
+}
+
+// A GraphSource is a function that writes one network. It is the only part of building a graph that
+// is compiled for each type of model.
+using GraphSource = void (*)(OpGraphWriter&);
+
+// Returns the graph that `source` writes. A null source gives an empty graph.
+LAMINA_LAZY OpGraph build_graph(GraphSource source) {
+  OpGraph graph{.lineage = std::make_shared<char>()};
+  OpGraphWriter writer{graph};
+  if (source != nullptr) source(writer);
+  return graph;
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
