@@ -1,7 +1,9 @@
-// Lamina: deep learning in C++20, where a network is a type. This header includes all of it.
+// Lamina is a deep learning toolkit for C++20 in which a network is a type. This header includes
+// all of it, and is the only one that a program should include.
 #pragma once
 
-// This comes before every other header, and restore_macros.hpp comes after them all.
+// This header must come first. It hides other libraries' macros, such as `min` and `max`, until
+// restore_macros.hpp brings them back at the end.
 #include "lamina/core/platform/hide_macros.hpp"
 
 // These are the parts of the library.

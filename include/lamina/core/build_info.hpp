@@ -1,4 +1,4 @@
-// How a program was built, for a bug report or a run that is slower than it should be.
+// Reports how a program was built, for a bug report or to explain why a run is slow.
 #pragma once
 
 #include <ostream>
@@ -13,25 +13,27 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// What `build_info` returns. Later releases may add members at the end.
+/// `BuildInfo` is the result of `build_info`. Later releases may add members at the end.
 struct BuildInfo {
-  /// Lamina's version, as in "1.2.3".
+  /// `version` is Lamina's version, as in "1.2.3".
   std::string_view version{};
-  /// The compiler and its version, as in "g++ 12.2.0".
+  /// `compiler` is the compiler and its version, as in "g++ 12.2.0".
   std::string_view compiler{};
-  /// Whether the compiler optimised, at any level.
+  /// `optimized` is true if the compiler optimised the file, at any level.
   bool optimized = false;
-  /// Eigen's version, as in "3.4.0".
+  /// `eigen_version` is Eigen's version, as in "3.4.0".
   std::string_view eigen_version{};
-  /// What the kernels use: "AVX-512", "AVX2" (with FMA), "AVX", "SSE2", "NEON", "other" or "none".
+  /// The CPU kernels use this instruction set: "AVX-512", "AVX2" (with FMA), "AVX", "SSE2", "NEON",
+  /// "other" or "none".
   std::string_view instruction_set{};
-  /// The widest one that this processor has, if that is wider, and else empty. Only x86 is asked.
+  /// `wider_instruction_set` is the processor's widest instruction set, if that is wider than
+  /// `instruction_set`. Otherwise, and on any processor but x86, it is empty.
   std::string_view wider_instruction_set{};
-  /// What `get_num_threads` gave.
+  /// `threads` is the value that `get_num_threads` returned.
   int threads = 1;
-  /// Whether the file was compiled with OpenMP, which Lamina does not use.
+  /// `openmp` is true if the file was compiled with OpenMP. Lamina itself does not use OpenMP.
   bool openmp = false;
-  /// Whether each optional part is compiled in.
+  /// Each of these is true if that optional dependency is compiled in.
   bool zlib = false;
   bool stb = false;
   bool cuda = false;
@@ -70,16 +72,16 @@ LAMINA_LAZY std::string build_report(const BuildInfo& info) {
                 " (compile with -march=native)");
   }
   out += text("\nthreads: ", info.threads);
-  const auto answer = [](bool present) { return present ? "yes" : "no"; };
-  return text(out, "\nzlib: ", answer(info.zlib), ", stb_image: ", answer(info.stb),
-              ", CUDA: ", answer(info.cuda), ", cuDNN: ", answer(info.cudnn),
-              ", MPI: ", answer(info.mpi));
+  const auto yes_or_no = [](bool present) { return present ? "yes" : "no"; };
+  return text(out, "\nzlib: ", yes_or_no(info.zlib), ", stb_image: ", yes_or_no(info.stb),
+              ", CUDA: ", yes_or_no(info.cuda), ", cuDNN: ", yes_or_no(info.cudnn),
+              ", MPI: ", yes_or_no(info.mpi));
 }
 
 }  // namespace detail
 
-/// Describes how the calling source file was compiled, and what this processor offers.
-// It is static so that the linker cannot give one file the answer of another.
+/// Describes how the calling source file was compiled, and what this processor supports.
+// The function has internal linkage, so that each source file of a program gets its own answer.
 [[maybe_unused]] static inline BuildInfo build_info() {
   BuildInfo info{
       .version = LAMINA_DOTTED(LAMINA_VERSION_MAJOR, LAMINA_VERSION_MINOR, LAMINA_VERSION_PATCH),
@@ -109,7 +111,8 @@ LAMINA_LAZY std::string build_report(const BuildInfo& info) {
   return info;
 }
 
-/// Prints a few lines for people, with the remedy for whatever costs speed, and no final newline.
+/// Prints a short report with no final newline. For each setting that costs speed, the report names
+/// the compiler flag that fixes it.
 LAMINA_LAZY std::ostream& operator<<(std::ostream& out, const BuildInfo& info) {
   return out << detail::build_report(info);
 }

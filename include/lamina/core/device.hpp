@@ -1,4 +1,6 @@
-// Devices, and how each one holds memory.
+// Defines the `Cpu` device and `Memory<Device>`, through which the library allocates and copies
+// memory on any device. A device is an empty type that serves as a template argument. The `Cuda`
+// device is in backend/cuda/.
 #pragma once
 
 #include <concepts>
@@ -12,20 +14,24 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// The host's processors. The type differs between instruction sets, so the linker refuses a
-/// function that takes a model from a file built with another `-march`.
+/// `Cpu` is the device that runs on the host's processors. It is a different type for each
+/// instruction set, so passing a model between files that were built with different `-march` fails
+/// to link.
 struct Cpu {};
 
 namespace detail {
 
-// A cache line, and the widest packet. It is the same in every build.
+// Every allocation is aligned to this many bytes, which is the size of a cache line and of the
+// widest SIMD vector. The value does not depend on the instruction set.
 inline constexpr std::size_t alignment = 64;
 
+// Rounds `bytes` up to a multiple of the alignment.
 constexpr std::size_t aligned(std::size_t bytes) {
   return (bytes + alignment - 1) / alignment * alignment;
 }
 
-// Another device's also has upload(to, host, bytes) and download(host, from, bytes).
+// Each device specialises this with the functions of `Memory<Cpu>`. Any device but the CPU also has
+// `upload(to, host, bytes)` and `download(host, from, bytes)`.
 template <class Device>
 struct Memory;
 
@@ -44,6 +50,7 @@ struct Memory<Cpu> {
   static void copy(void* to, const void* from, std::size_t bytes) {
     if (bytes > 0) std::memmove(to, from, bytes);
   }
+  // Returns the iterator that a tensor's `begin()` gives for this address.
   template <class T>
   static T* iterator(T* element) {
     return element;
@@ -54,7 +61,8 @@ struct Memory<Cpu> {
 
 namespace concepts {
 
-/// Where tensors live and work runs.
+/// `Device` accepts a device that holds tensors and runs computations: `Cpu`, or `Cuda` in a build
+/// that has it.
 template <class D>
 concept Device = requires(std::size_t bytes) {
   { detail::Memory<D>::allocate(bytes) } -> std::same_as<void*>;
@@ -64,8 +72,8 @@ concept Device = requires(std::size_t bytes) {
 
 namespace detail {
 
-// Copies between devices, one of which is the host if they differ. The host's side is complete when
-// this returns.
+// Copies bytes within one device, or between the host and another device. When this returns, any
+// host memory has been fully read or written.
 template <concepts::Device To, concepts::Device From>
 void transfer(void* to, const void* from, std::size_t bytes) {
   if constexpr (std::same_as<To, From>) {

@@ -1,4 +1,12 @@
-// Dual numbers: a value with its derivative. A generic function of them differentiates itself.
+// Defines dual numbers, which give forward-mode automatic differentiation of elementwise functions.
+//
+// A dual number holds a value and that value's derivative with respect to one input. Calling a
+// generic function `f` on `Dual{x, 1}` returns f(x) and f'(x) together. That is how users'
+// elementwise layers and losses, and the built-in activations that are not fused into other
+// kernels, get a backward pass without anyone writing one.
+//
+// A user's optimiser rule is given dual numbers too, although nothing reads their derivatives. With
+// a GPU's plain `float`, argument-dependent lookup would find no `where` or `sigmoid`.
 #pragma once
 
 #include <numbers>
@@ -12,53 +20,62 @@ namespace lamina::inline LAMINA_ISA::detail {
 template <class N>
 concept PlainNumber = std::is_arithmetic_v<N>;
 
-template <class Attempt>
-struct Branching {
-  static_assert(never<Attempt>,
+// Instantiating this reports the compile error for a function that branches on a dual number.
+template <class Unused>
+struct BranchError {
+  static_assert(never<Unused>,
                 "an elementwise function runs on several elements at once, so in place of "
                 "`if` or `?:` it needs where(condition, yes, no)");
   static constexpr bool allowed = false;
 };
 
-// V is a number or a packet. The functions are hidden friends, so a plain number converts to either
-// argument. Where there is no derivative, at a kink or a tie, they choose as PyTorch does.
+// Holds a value with its derivative. `V` is a plain number or a SIMD vector of them.
+//
+// The maths functions are hidden friends, so a plain number converts to either argument. Where a
+// function has no derivative, as at a kink or a tie, it returns the one that PyTorch does.
 template <Lanes V>
 class Dual {
   using T = LaneOf<V>;
 
  public:
-  // The lanes in which a comparison holds.
-  struct Truth {
+  // `Condition` is the result of a comparison, with one truth value for each SIMD lane. Pass it to
+  // `where`.
+  struct Condition {
     decltype(V{} < V{}) lanes;
 
-    LAMINA_HOST_DEVICE Truth operator&&(Truth other) const { return {lanes && other.lanes}; }
-    LAMINA_HOST_DEVICE Truth operator||(Truth other) const { return {lanes || other.lanes}; }
-    LAMINA_HOST_DEVICE Truth operator!() const { return {!lanes}; }
+    LAMINA_HOST_DEVICE Condition operator&&(Condition other) const {
+      return {lanes && other.lanes};
+    }
+    LAMINA_HOST_DEVICE Condition operator||(Condition other) const {
+      return {lanes || other.lanes};
+    }
+    LAMINA_HOST_DEVICE Condition operator!() const { return {!lanes}; }
 
     LAMINA_HOST_DEVICE explicit operator bool() const {
-      // Whatever V is, this names one class, so there is one error.
-      return Branching<std::conditional_t<never<V>, V, void>>::allowed;
+      // The argument is always `void`, so the error appears once however many types `V` takes. It
+      // mentions `V` only to delay the error until this operator is used.
+      return BranchError<std::conditional_t<never<V>, V, void>>::allowed;
     }
   };
 
   LAMINA_HOST_DEVICE Dual() : Dual(0) {}
   template <PlainNumber N>
-  LAMINA_HOST_DEVICE Dual(N constant) : value_(static_cast<T>(constant)), slope_(T(0)) {}
-  LAMINA_HOST_DEVICE Dual(V value, V slope) : value_(value), slope_(slope) {}
+  LAMINA_HOST_DEVICE Dual(N constant) : value_(static_cast<T>(constant)), derivative_(T(0)) {}
+  LAMINA_HOST_DEVICE Dual(V value, V derivative) : value_(value), derivative_(derivative) {}
 
   LAMINA_HOST_DEVICE V value() const { return value_; }
-  LAMINA_HOST_DEVICE V slope() const { return slope_; }
+  LAMINA_HOST_DEVICE V slope() const { return derivative_; }
 
   LAMINA_HOST_DEVICE friend Dual operator+(Dual x) { return x; }
-  LAMINA_HOST_DEVICE friend Dual operator-(Dual x) { return {-x.value_, -x.slope_}; }
+  LAMINA_HOST_DEVICE friend Dual operator-(Dual x) { return {-x.value_, -x.derivative_}; }
   LAMINA_HOST_DEVICE friend Dual operator+(Dual a, Dual b) {
-    return {a.value_ + b.value_, a.slope_ + b.slope_};
+    return {a.value_ + b.value_, a.derivative_ + b.derivative_};
   }
   LAMINA_HOST_DEVICE friend Dual operator-(Dual a, Dual b) {
-    return {a.value_ - b.value_, a.slope_ - b.slope_};
+    return {a.value_ - b.value_, a.derivative_ - b.derivative_};
   }
   LAMINA_HOST_DEVICE friend Dual operator*(Dual a, Dual b) {
-    return {a.value_ * b.value_, a.slope_ * b.value_ + a.value_ * b.slope_};
+    return {a.value_ * b.value_, a.derivative_ * b.value_ + a.value_ * b.derivative_};
   }
   LAMINA_HOST_DEVICE friend Dual operator/(Dual a, Dual b) {
     const V quotient = a.value_ / b.value_;
@@ -66,10 +83,11 @@ class Dual {
     return {quotient, a.chain(inverse) - b.chain(quotient * inverse)};
   }
 
-  // These save the terms of a constant's slope, which would be NaN beside an infinite value.
+  // These overloads leave out the terms that hold a constant's zero derivative. Such a term would
+  // be NaN if the other value were infinite.
   template <PlainNumber N>
   LAMINA_HOST_DEVICE friend Dual operator*(Dual x, N factor) {
-    return {x.value_ * Dual(factor).value_, x.slope_ * Dual(factor).value_};
+    return {x.value_ * Dual(factor).value_, x.derivative_ * Dual(factor).value_};
   }
   template <PlainNumber N>
   LAMINA_HOST_DEVICE friend Dual operator*(N factor, Dual x) {
@@ -77,7 +95,7 @@ class Dual {
   }
   template <PlainNumber N>
   LAMINA_HOST_DEVICE friend Dual operator/(Dual x, N divisor) {
-    return {x.value_ / Dual(divisor).value_, x.slope_ / Dual(divisor).value_};
+    return {x.value_ / Dual(divisor).value_, x.derivative_ / Dual(divisor).value_};
   }
 
   LAMINA_HOST_DEVICE Dual& operator+=(auto other) { return *this = *this + other; }
@@ -85,31 +103,35 @@ class Dual {
   LAMINA_HOST_DEVICE Dual& operator*=(auto other) { return *this = *this * other; }
   LAMINA_HOST_DEVICE Dual& operator/=(auto other) { return *this = *this / other; }
 
-  LAMINA_HOST_DEVICE friend Truth operator<(Dual a, Dual b) { return {a.value_ < b.value_}; }
-  LAMINA_HOST_DEVICE friend Truth operator<=(Dual a, Dual b) { return {a.value_ <= b.value_}; }
-  LAMINA_HOST_DEVICE friend Truth operator>(Dual a, Dual b) { return b < a; }
-  LAMINA_HOST_DEVICE friend Truth operator>=(Dual a, Dual b) { return b <= a; }
-  LAMINA_HOST_DEVICE friend Truth operator==(Dual a, Dual b) { return {equal(a.value_, b.value_)}; }
-  LAMINA_HOST_DEVICE friend Truth operator!=(Dual a, Dual b) {
+  LAMINA_HOST_DEVICE friend Condition operator<(Dual a, Dual b) { return {a.value_ < b.value_}; }
+  LAMINA_HOST_DEVICE friend Condition operator<=(Dual a, Dual b) { return {a.value_ <= b.value_}; }
+  LAMINA_HOST_DEVICE friend Condition operator>(Dual a, Dual b) { return b < a; }
+  LAMINA_HOST_DEVICE friend Condition operator>=(Dual a, Dual b) { return b <= a; }
+  LAMINA_HOST_DEVICE friend Condition operator==(Dual a, Dual b) {
+    return {equal(a.value_, b.value_)};
+  }
+  LAMINA_HOST_DEVICE friend Condition operator!=(Dual a, Dual b) {
     return {!equal(a.value_, b.value_)};
   }
 
-  // The slope is chosen, not weighed, so a NaN on the other side stays there.
-  LAMINA_HOST_DEVICE friend Dual where(Truth condition, Dual yes, Dual no) {
+  // Returns the value and the derivative of the chosen branch. The derivative is selected and not
+  // multiplied by a mask, so a NaN in the other branch cannot reach the gradient.
+  LAMINA_HOST_DEVICE friend Dual where(Condition condition, Dual yes, Dual no) {
     return {where(condition.lanes, yes.value_, no.value_),
-            where(condition.lanes, yes.slope_, no.slope_)};
+            where(condition.lanes, yes.derivative_, no.derivative_)};
   }
 
-  // A tie gives the mean of the slopes, and a NaN on either side comes out.
+  // Returns the larger argument. At a tie the derivative is the mean of the two. If either value is
+  // NaN, so is the result.
   LAMINA_HOST_DEVICE friend Dual maximum(Dual a, Dual b) {
     const Dual tied{where(equal(a.value_, b.value_), a.value_, a.value_ + b.value_),
-                    (a.slope_ + b.slope_) * V(T(0.5))};
+                    (a.derivative_ + b.derivative_) * V(T(0.5))};
     return where(a > b, a, where(a < b, b, tied));
   }
   LAMINA_HOST_DEVICE friend Dual minimum(Dual a, Dual b) { return -maximum(-a, -b); }
 
   LAMINA_HOST_DEVICE friend Dual abs(Dual x) {
-    return {abs(x.value_), where(x > 0, x, where(x < 0, -x, 0)).slope_};
+    return {abs(x.value_), where(x > 0, x, where(x < 0, -x, 0)).derivative_};
   }
 
   LAMINA_HOST_DEVICE friend Dual exp(Dual x) {
@@ -137,35 +159,46 @@ class Dual {
     const auto power = static_cast<T>(exponent);
     if (power == 0) return 1;
     if (power == T(0.5)) return sqrt(x);
-    return {x.raised(power), x.chain(V(power) * x.raised(power - 1))};
+    return {x.raised_to(power), x.chain(V(power) * x.raised_to(power - 1))};
   }
 
   LAMINA_HOST_DEVICE friend Dual tanh(Dual x) {
     const V y = tanh(x.value_);
-    return {y, x.slope_ * (V(1) - y * y)};
+    return {y, x.derivative_ * (V(1) - y * y)};
   }
   LAMINA_HOST_DEVICE friend Dual sigmoid(Dual x) {
     const V y = sigmoid(x.value_);
-    return {y, x.slope_ * (y * (V(1) - y))};
+    return {y, x.derivative_ * (y * (V(1) - y))};
   }
-  LAMINA_HOST_DEVICE friend Dual erf(Dual x) { return {erf(x.value_), x.slope_ * x.bell()}; }
-  LAMINA_HOST_DEVICE friend Dual erfc(Dual x) { return {erfc(x.value_), -x.slope_ * x.bell()}; }
-  LAMINA_HOST_DEVICE friend Dual sin(Dual x) { return {sin(x.value_), x.slope_ * cos(x.value_)}; }
-  LAMINA_HOST_DEVICE friend Dual cos(Dual x) { return {cos(x.value_), -x.slope_ * sin(x.value_)}; }
+  LAMINA_HOST_DEVICE friend Dual erf(Dual x) {
+    return {erf(x.value_), x.derivative_ * x.erf_derivative()};
+  }
+  LAMINA_HOST_DEVICE friend Dual erfc(Dual x) {
+    return {erfc(x.value_), -x.derivative_ * x.erf_derivative()};
+  }
+  LAMINA_HOST_DEVICE friend Dual sin(Dual x) {
+    return {sin(x.value_), x.derivative_ * cos(x.value_)};
+  }
+  LAMINA_HOST_DEVICE friend Dual cos(Dual x) {
+    return {cos(x.value_), -x.derivative_ * sin(x.value_)};
+  }
 
  private:
-  // The chain rule, for a function whose derivative can be infinite. What is constant stays so, as
-  // the root of a target does at zero.
-  LAMINA_HOST_DEVICE V chain(V derivative) const { return scale_unless_zero(slope_, derivative); }
-
-  // The derivative of erf.
-  LAMINA_HOST_DEVICE V bell() const {
-    constexpr T height = 2 * std::numbers::inv_sqrtpi_v<T>;
-    return V(height) * exp(-(value_ * value_));
+  // Applies the chain rule for a function whose own derivative may be infinite. A zero derivative
+  // stays zero, so that the square root of a constant 0, such as a target, does not produce NaN.
+  LAMINA_HOST_DEVICE V chain(V local_derivative) const {
+    return scale_unless_zero(derivative_, local_derivative);
   }
 
-  // The usual exponents are products, which are many times faster.
-  LAMINA_HOST_DEVICE V raised(T power) const {
+  // Returns the derivative of erf at this value.
+  LAMINA_HOST_DEVICE V erf_derivative() const {
+    constexpr T at_zero = 2 * std::numbers::inv_sqrtpi_v<T>;
+    return V(at_zero) * exp(-(value_ * value_));
+  }
+
+  // Raises the value to a power. Small whole exponents use multiplications, which are many times
+  // faster than `pow`.
+  LAMINA_HOST_DEVICE V raised_to(T power) const {
     if (power == 0) return V(1);
     if (power == 1) return value_;
     const V square = value_ * value_;
@@ -176,10 +209,11 @@ class Dual {
   }
 
   V value_;
-  V slope_;
+  V derivative_;
 };
 
-// What can run on a GPU, and takes and gives dual numbers.
+// `Differentiable` accepts a function object that takes and returns dual numbers. It must be
+// trivially copyable, so that it can be passed to a GPU kernel.
 template <class Function, class... Arguments>
 concept Differentiable = std::is_trivially_copyable_v<Function> &&
                          std::is_invocable_r_v<Dual<float>, const Function&, Arguments...>;

@@ -1,4 +1,4 @@
-// The types that a tensor can hold.
+// Defines the types that a tensor can hold, as concepts and as the run-time tag `DType`.
 #pragma once
 
 #include <concepts>
@@ -27,16 +27,17 @@ concept FixedPoint = is_fixed<T>;
 
 namespace concepts {
 
-/// A floating-point type that arithmetic is done in.
+/// `Scalar` accepts a floating-point type in which Lamina computes: `float` or `double`.
 template <class T>
 concept Scalar = std::same_as<T, float> || std::same_as<T, double>;
 
-/// A type that a tensor can hold.
+/// `Element` accepts a type that a tensor can hold: a `Scalar`, one of three integer types, or a
+/// `Fixed`.
 template <class T>
 concept Element = Scalar<T> || std::same_as<T, std::int64_t> || std::same_as<T, std::int32_t> ||
                   std::same_as<T, std::uint8_t> || detail::FixedPoint<T>;
 
-/// An element type, perhaps const, as a view has.
+/// `ViewElement` accepts the element type of a `View`, which is an `Element` that may be const.
 template <class T>
 concept ViewElement = Element<std::remove_const_t<T>>;
 
@@ -44,11 +45,11 @@ concept ViewElement = Element<std::remove_const_t<T>>;
 
 namespace detail {
 
-// What a model can hold its parameters in.
+// `ModelScalar` accepts a type in which a model can hold its parameters.
 template <class T>
 concept ModelScalar = concepts::Scalar<T> || FixedPoint<T>;
 
-// An element type as a value. That of a Fixed is an integer of its size.
+// Identifies an element type at run time. A `Fixed` has the tag of the integer type of its size.
 enum class DType : std::uint8_t { f32, f64, i64, i32, u8, i16 };
 
 template <concepts::Element T>
@@ -60,6 +61,7 @@ inline constexpr DType dtype_of = [] {
   return sizeof(T) == 4 ? DType::i32 : DType::u8;
 }();
 
+// Returns the size of one element in bytes.
 constexpr std::size_t size_of(DType type) {
   if (type == DType::u8) return 1;
   if (type == DType::i16) return 2;

@@ -1,4 +1,7 @@
-// Fixed-point numbers. Every result is computed exactly, rounded once, and then saturated.
+// Defines `Fixed`, a fixed-point number for running a model as integer hardware would. Every result
+// is computed exactly, rounded once, and then saturated, which means clamped to the type's range.
+//
+// A `Fixed` stores an integer, the "word". The word counts "steps" of 2^-FractionBits.
 #pragma once
 
 #include <compare>
@@ -15,30 +18,32 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-// value / 2^bits, to the nearest integer and with ties to the even one.
+// Returns value / 2^bits, rounded to the nearest integer with ties to even.
 constexpr std::int64_t rounded_shift(std::int64_t value, int bits) {
   if (bits == 0) return value;
   const std::int64_t almost_half = (std::int64_t{1} << (bits - 1)) - 1;
   return (value + almost_half + ((value >> bits) & 1)) >> bits;
 }
 
-// Beyond the range of every word.
+// This magnitude is beyond the range of every word, so it always saturates.
 inline constexpr std::int64_t too_large = std::int64_t{1} << 40;
 
-// numerator / denominator, rounded in the same way. Over zero it is too large, whatever the sign.
+// Returns numerator / denominator, rounded to the nearest integer with ties to even. Division by
+// zero gives `too_large` with the numerator's sign.
 constexpr std::int64_t rounded_quotient(std::int64_t numerator, std::int64_t denominator) {
   const bool negative = (numerator < 0) != (denominator < 0);
-  const std::int64_t top = numerator < 0 ? -numerator : numerator;
-  const std::int64_t bottom = denominator < 0 ? -denominator : denominator;
+  const std::int64_t dividend = numerator < 0 ? -numerator : numerator;
+  const std::int64_t divisor = denominator < 0 ? -denominator : denominator;
   std::int64_t quotient = too_large;
-  if (bottom != 0) {
-    quotient = top / bottom;
-    if (2 * (top % bottom) + (quotient & 1) > bottom) ++quotient;
+  if (divisor != 0) {
+    quotient = dividend / divisor;
+    if (2 * (dividend % divisor) + (quotient & 1) > divisor) ++quotient;
   }
   return negative ? -quotient : quotient;
 }
 
-// A number that is not NaN, rounded in the same way whatever the processor's rounding mode.
+// Rounds `value`, which must not be NaN, to the nearest integer with ties to even, whatever the
+// processor's rounding mode. The result's magnitude is at most `too_large`.
 constexpr std::int64_t rounded_real(double value) {
   const double magnitude = value < 0 ? -value : value;
   std::int64_t whole = too_large;
@@ -50,36 +55,38 @@ constexpr std::int64_t rounded_real(double value) {
   return value < 0 ? -whole : whole;
 }
 
-// The value, or the nearest that a signed word of this many bits can hold.
+// Clamps `value` to the range of a signed integer of this many bits.
 constexpr std::int64_t clamped_to_word(std::int64_t value, int bits) {
-  const std::int64_t most = (std::int64_t{1} << (bits - 1)) - 1;
-  if (value > most) return most;
-  return value < -most - 1 ? -most - 1 : value;
+  const std::int64_t largest = (std::int64_t{1} << (bits - 1)) - 1;
+  if (value > largest) return largest;
+  return value < -largest - 1 ? -largest - 1 : value;
 }
 
-// Returns operation(a, b) as a Q, where a or b is a plain number. A number that Q cannot hold is
-// neither rounded nor saturated: the operation is then done in double, and only its result is.
+// Returns operation(a, b) as the fixed-point type `Q`, where one operand was a plain number. If `Q`
+// holds both operands exactly, the operation is done in fixed point. Otherwise it is done in
+// double, so that only the result is rounded and saturated, and never an operand.
 template <FixedPoint Q, std::invocable<double, double> Operation>
 constexpr Q with_plain_number(Operation operation, double a, double b) {
-  const auto is_held = [](double value) {
+  const auto is_exact = [](double value) {
     const double steps = value * static_cast<double>(std::int64_t{1} << Q::fraction_bits);
     const auto limit = static_cast<double>(std::int64_t{1} << (Q::word_bits - 1));
     return steps >= -limit && steps < limit && static_cast<double>(rounded_real(steps)) == steps;
   };
-  return is_held(a) && is_held(b) ? operation(Q(a), Q(b)) : Q(operation(a, b));
+  return is_exact(a) && is_exact(b) ? operation(Q(a), Q(b)) : Q(operation(a, b));
 }
 
-// A Fixed and a plain number, in either order.
+// Holds if one of `A` and `B` is the fixed-point type `Q` and the other is a plain number.
 template <class A, class B, class Q>
 concept MixedOperands = (std::same_as<A, Q> && std::is_arithmetic_v<B>) ||
                         (std::is_arithmetic_v<A> && std::same_as<B, Q>);
 
 }  // namespace detail
 
-/// A signed word of 2 to 32 bits, of which `FractionBits` are after the point: `Fixed<16, 12>` goes
-/// from -8 to just under 8 in steps of 1/4096. Results round to the nearest step, with ties to the
-/// even one. One out of range becomes the nearest limit, NaN and 0 / 0 become 0, and an
-/// `OverflowCounter` counts both.
+/// `Fixed` is a signed fixed-point number of 2 to 32 bits, of which `FractionBits` are after the
+/// binary point. For example, `Fixed<16, 12>` goes from -8 to just under 8 in steps of 1/4096.
+///
+/// Results round to the nearest step, with ties to even. A result that is out of range saturates to
+/// the nearest limit. NaN and 0 / 0 become 0. An `OverflowCounter` counts both cases.
 template <int WordBits, int FractionBits>
 class Fixed {
   static_assert(WordBits >= 2 && WordBits <= 32 && FractionBits >= 0 && FractionBits < WordBits,
@@ -89,44 +96,46 @@ class Fixed {
   static constexpr std::int64_t one = std::int64_t{1} << (FractionBits & 31);
 
  public:
-  /// The template's arguments.
+  /// These repeat the template's arguments.
   static constexpr int word_bits = WordBits;
   static constexpr int fraction_bits = FractionBits;
-  /// The smallest integer type that holds the word.
+  /// `Raw` is the smallest integer type that holds the word.
   using Raw = std::conditional_t<(WordBits > 16), std::int32_t,
                                  std::conditional_t<(WordBits > 8), std::int16_t, std::int8_t>>;
 
-  /// Zero.
+  /// Constructs zero.
   constexpr Fixed() = default;
 
-  /// The nearest to a number.
+  /// Converts a plain number, rounding and saturating it.
   template <class Number>
     requires std::is_arithmetic_v<Number>
   constexpr Fixed(Number number) : Fixed(nearest(static_cast<double>(number))) {}
 
-  /// The nearest to a number of another format.
+  /// Converts from another fixed-point format, rounding and saturating the value.
   template <int OtherWord, int OtherFraction>
   constexpr explicit Fixed(Fixed<OtherWord, OtherFraction> other)
       : Fixed(static_cast<double>(other)) {}
 
-  /// This many steps, or the nearest limit.
+  /// Returns the number that is this many steps from zero, or the nearest limit if it is out of
+  /// range.
   static constexpr Fixed from_raw(std::int64_t steps) {
     Fixed result;
     result.raw_ = static_cast<Raw>(detail::clamped_to_word(steps, WordBits));
-    if (result.raw_ != steps) overflow();
+    if (result.raw_ != steps) count_overflow();
     return result;
   }
 
-  /// The value in steps, which is the word as hardware would hold it.
+  /// Returns the value as a count of steps, which is the integer that hardware would hold.
   constexpr Raw raw() const { return raw_; }
 
-  /// The value. A `double` is always exact, and a `float` up to 25 bits.
+  /// Converts to floating point. A `double` is always exact, and a `float` is for words of up to 25
+  /// bits.
   template <std::floating_point Real>
   constexpr explicit operator Real() const {
     return static_cast<Real>(raw_) / static_cast<Real>(one);
   }
 
-  /// Arithmetic gives the exact result, rounded once.
+  /// Each arithmetic operator computes the exact result, and then rounds and saturates it once.
   friend constexpr Fixed operator+(Fixed x) { return x; }
   friend constexpr Fixed operator-(Fixed x) { return from_raw(-x.wide()); }
   friend constexpr Fixed abs(Fixed x) { return x.raw_ < 0 ? -x : x; }
@@ -141,7 +150,8 @@ class Fixed {
     return from_raw(detail::rounded_quotient(a.wide() * one, b.wide()));
   }
 
-  /// A plain number takes part as it is, so only the result is rounded or can saturate.
+  /// In arithmetic with a plain number, that number is not converted to `Fixed` first. Only the
+  /// result is rounded and saturated.
   template <class A, class B>
     requires detail::MixedOperands<A, B, Fixed>
   friend constexpr Fixed operator+(A a, B b) {
@@ -183,7 +193,7 @@ class Fixed {
   friend constexpr bool operator==(Fixed a, Fixed b) { return a.raw_ == b.raw_; }
   friend constexpr std::strong_ordering operator<=>(Fixed a, Fixed b) { return a.raw_ <=> b.raw_; }
 
-  /// A comparison with a plain number is exact: that number is neither rounded nor saturated.
+  /// A comparison with a plain number is exact, since that number is neither rounded nor saturated.
   template <class Number>
     requires std::is_arithmetic_v<Number>
   friend constexpr bool operator==(Fixed a, Number b) {
@@ -203,7 +213,7 @@ class Fixed {
   }
 
  private:
-  static constexpr void overflow() {
+  static constexpr void count_overflow() {
     if (!std::is_constant_evaluated()) detail::note_overflow();
   }
 
@@ -212,8 +222,9 @@ class Fixed {
                                             static_cast<double>(b));
   }
 
+  // Counts an overflow and returns 0, for a result that would be NaN in floating point.
   static constexpr Fixed undefined() {
-    overflow();
+    count_overflow();
     return {};
   }
 
@@ -229,8 +240,8 @@ class Fixed {
 
 }  // namespace lamina::inline LAMINA_ISA
 
-/// As for `float`, `min` is the least positive value and `lowest` the most negative. `epsilon` is
-/// one step.
+/// Gives the limits of a `Fixed`. As for `float`, `min` is the smallest positive value and `lowest`
+/// is the most negative one. `epsilon` is one step.
 template <int WordBits, int FractionBits>
 struct std::numeric_limits<lamina::Fixed<WordBits, FractionBits>>
     : std::numeric_limits<std::int32_t> {

@@ -1,4 +1,6 @@
-// What tensors and views have in common: extents, elements, rows, slices and reshaping.
+// Defines `Indexing`, the base class that gives `Tensor` and `View` their common members: extents,
+// element access, rows, slices and reshaping. A "row" is one entry of the leading axis, such as one
+// sample of a batch.
 #pragma once
 
 #include <array>
@@ -23,22 +25,24 @@ class Tensor;
 
 namespace detail {
 
-// These checks are inlined everywhere, so their messages are kept out of line.
-[[noreturn]] LAMINA_NOINLINE inline void refuse_index(Index index, Index extent, int axis) {
+// These functions throw the errors of the range checks. The checks are inlined everywhere, so
+// building their messages is kept out of line.
+[[noreturn]] LAMINA_NOINLINE inline void throw_bad_index(Index index, Index extent, int axis) {
   fail("index ", index, " is out of range for axis ", axis, " of extent ", extent);
 }
-[[noreturn]] LAMINA_NOINLINE inline void refuse_slice(Index begin, Index end, Index extent) {
+[[noreturn]] LAMINA_NOINLINE inline void throw_bad_slice(Index begin, Index end, Index extent) {
   fail("slice [", begin, ", ", end, ") is out of range for extent ", extent);
 }
-[[noreturn]] LAMINA_NOINLINE inline void refuse_rows(int rank, Index rows) {
+[[noreturn]] LAMINA_NOINLINE inline void throw_bad_rows(int rank, Index rows) {
   fail("a view of rank ", rank, " cannot have a leading extent of ", rows);
 }
 
 inline void check_index(Index index, Index extent, int axis) {
-  if (index < 0 || index >= extent) refuse_index(index, extent, axis);
+  if (index < 0 || index >= extent) throw_bad_index(index, extent, axis);
 }
 
-// The leading extent that gives shape S exactly `size` elements.
+// Returns the leading extent with which shape `S` has exactly `size` elements. Throws if there is
+// none.
 template <concepts::Shape S>
 Index rows_for(Index size) {
   constexpr Index row = RowOf<S>::size;
@@ -51,44 +55,48 @@ Index rows_for(Index size) {
   return size / row;
 }
 
-// Whether a tensor of shape From can have as many elements as one of shape To.
+// Returns whether a tensor of shape `From` can have as many elements as one of shape `To`.
 template <concepts::Shape From, concepts::Shape To>
 constexpr bool may_reshape() {
   if (From::is_dynamic) return To::is_dynamic || To::size % RowOf<From>::size == 0;
   return To::is_dynamic ? From::size % RowOf<To>::size == 0 : From::size == To::size;
 }
 
+// `owns_elements` is true for a `Tensor` and false for a `View`.
 template <class X>
 inline constexpr bool owns_elements = false;
 template <class S, class D, class T>
 inline constexpr bool owns_elements<Tensor<S, D, T>> = true;
 
-// `Self` supplies data() and rows(). Its data() decides whether elements are const. A view of a
-// temporary tensor would dangle, so what gives a view or a reference gives a copy for one.
+// `Indexing` is the CRTP base of `Tensor` and `View`. `Self` supplies `data()` and `rows()`, and
+// the type that its `data()` returns decides whether the elements are const.
+//
+// A view of a temporary tensor would dangle. So each member that returns a view or a reference has
+// a `const&&` overload, which returns a copy instead.
 template <class Self, concepts::Shape S, concepts::Device D>
 class Indexing {
   static constexpr bool on_host = std::same_as<D, Cpu>;
   static constexpr Index row_size = RowOf<S>::size;
 
  public:
-  /// The number of elements.
+  /// Returns the number of elements.
   Index size() const { return self().rows() * row_size; }
 
-  /// The length of every axis.
+  /// Returns the length of every axis.
   std::array<Index, S::extents.size()> extents() const {
     auto result = S::extents;
     if constexpr (S::rank > 0) result[0] = self().rows();
     return result;
   }
 
-  /// The length of one axis. Throws if there is no such axis.
+  /// Returns the length of one axis. Throws if there is no such axis.
   Index extent(int axis) const {
     if (axis < 0 || axis >= S::rank) fail("a tensor of rank ", S::rank, " has no axis ", axis);
     return extents()[to_size(axis)];
   }
 
-  /// The element at one index for each axis, on the host only. It is a reference, unless the tensor
-  /// is a temporary. Throws if an index is out of range.
+  /// Returns a reference to an element, given one index for each axis, or its value if the tensor
+  /// is a temporary. The tensor must be on the host. Throws if an index is out of range.
   auto& operator()(std::integral auto... indices) & { return self().data()[offset(indices...)]; }
   auto& operator()(std::integral auto... indices) const& {
     return self().data()[offset(indices...)];
@@ -99,8 +107,8 @@ class Indexing {
     return self().data()[offset(indices...)];
   }
 
-  /// The value of the only element, for which it waits on a GPU. Throws if there is not exactly
-  /// one.
+  /// Returns the value of the only element. On a GPU it waits for the queued work. Throws unless
+  /// there is exactly one element.
   auto item() const {
     static_assert(row_size == 1 && rows_of<S> <= 1, "item needs a tensor of one element");
     if (size() != 1) fail("item needs one element, but the shape is ", extents());
@@ -109,8 +117,8 @@ class Indexing {
     return value;
   }
 
-  /// A view of one entry of the leading axis, or a copy if the tensor is a temporary. Throws if it
-  /// is out of range.
+  /// Returns a view of one entry of the leading axis, or a copy if the tensor is a temporary.
+  /// Throws if `row` is out of range.
   auto operator[](Index row) & { return row_of(self().data(), row); }
   auto operator[](Index row) const& { return row_of(self().data(), row); }
   auto operator[](Index row) const&&
@@ -119,8 +127,8 @@ class Indexing {
     return (*this)[row].template to<D>();
   }
 
-  /// A view of entries [begin, end) of the leading axis, or a copy if the tensor is a temporary.
-  /// Throws if they are out of range.
+  /// Returns a view of entries [begin, end) of the leading axis, or a copy if the tensor is a
+  /// temporary. Throws if they are out of range.
   auto slice(Index begin, Index end) & { return slice_of(self().data(), begin, end); }
   auto slice(Index begin, Index end) const& { return slice_of(self().data(), begin, end); }
   auto slice(Index begin, Index end) const&&
@@ -129,8 +137,8 @@ class Indexing {
     return slice(begin, end).template to<D>();
   }
 
-  /// A view of the same elements in another shape, or a copy if the tensor is a temporary. Throws
-  /// if a dynamic size does not fit.
+  /// Returns a view of the same elements with shape `To`, or a copy if the tensor is a temporary.
+  /// Throws if a shape is dynamic and the number of elements does not fit.
   template <concepts::Shape To>
   auto reshape() & {
     return reshaped<To>(self().data());
@@ -145,7 +153,7 @@ class Indexing {
     return reshaped<To>(self().data()).template to<D>();
   }
 
-  /// A view of the whole, or a copy if the tensor is a temporary.
+  /// Returns a view of all the elements, or a copy if the tensor is a temporary.
   auto view() & { return reshape<S>(); }
   auto view() const& { return reshape<S>(); }
   auto view() const&&
@@ -154,7 +162,8 @@ class Indexing {
     return view().template to<D>();
   }
 
-  /// A copy on another device, or on this one. A copy between devices waits for the GPU.
+  /// Returns a copy on the device `To`, which may be this tensor's own. A copy between devices
+  /// waits for the GPU. Throws if a tensor of static shape was moved from.
   template <concepts::Device To>
   auto to() const {
     using T = typename Self::Element;
@@ -170,15 +179,15 @@ class Indexing {
     return result;
   }
 
-  /// The elements in row-major order. With these, a tensor on the host converts to a `std::span`.
-  /// On a GPU they are `thrust::device_ptr`s.
+  /// These iterate over the elements in row-major order, and let a tensor on the host convert to a
+  /// `std::span`. On a GPU the iterators are `thrust::device_ptr`s.
   auto begin() { return Memory<D>::iterator(self().data()); }
   auto begin() const { return Memory<D>::iterator(self().data()); }
   auto end() { return begin() + size(); }
   auto end() const { return begin() + size(); }
 
-  /// The elements as a span, on the host only. Its extent is static if the shape is. That of a
-  /// temporary tensor derives from `std::span`, and holds a copy.
+  /// Returns the elements of a tensor on the host as a `std::span`, whose extent is static if the
+  /// shape is. For a temporary tensor, the result derives from `std::span` and owns a copy.
   auto span() & { return span_of(self().data()); }
   auto span() const& { return span_of(self().data()); }
   auto span() const&&
@@ -188,7 +197,8 @@ class Indexing {
     return OwningSpan(span_of(copy->data()), copy);
   }
 
-  // The compiler's own refusal would list every constructor of a span.
+  // Converting a GPU's tensor to a span is an error. This operator gives it a short message, where
+  // the compiler's own would list every constructor of `std::span`.
   template <class T, std::size_t Length>
     requires(!on_host)
   operator std::span<T, Length>() const {
@@ -203,11 +213,13 @@ class Indexing {
   Self& self() { return static_cast<Self&>(*this); }
   const Self& self() const { return static_cast<const Self&>(*this); }
 
+  // Returns the row-major position of an element. Throws if an index is out of range.
   Index offset(std::integral auto... indices) const {
     static_assert(on_host, "cannot index a GPU's element; use x[i].item(), or x.to<Cpu>() first");
     static_assert(sizeof...(indices) == S::rank || !on_host,
                   "a tensor needs one index for each axis");
-    if constexpr (S::rank == 0) rows_for<S>(size());  // throws after a move
+    // A tensor of rank 0 has no index to check, so this call throws if it was moved from.
+    if constexpr (S::rank == 0) rows_for<S>(size());
     [[maybe_unused]] const auto limits = extents();
     Index result = 0;
     int axis = 0;
@@ -230,7 +242,7 @@ class Indexing {
   template <class T>
   auto slice_of(T* data, Index begin, Index end) const {
     static_assert(S::rank > 0, "a tensor of rank 0 has no rows");
-    if (begin < 0 || end < begin || end > self().rows()) refuse_slice(begin, end, self().rows());
+    if (begin < 0 || end < begin || end > self().rows()) throw_bad_slice(begin, end, self().rows());
     return View<Batched<RowOf<S>>, D, T>{data + begin * row_size, end - begin};
   }
 
@@ -248,7 +260,8 @@ class Indexing {
   template <class T>
   auto span_of(T* data) const {
     check_spannable();
-    if constexpr (!S::is_dynamic) rows_for<S>(size());  // throws after a move
+    // This call throws if the tensor was moved from, and so lacks the elements of its static shape.
+    if constexpr (!S::is_dynamic) rows_for<S>(size());
     constexpr std::size_t length = S::is_dynamic ? std::dynamic_extent : to_size(S::size);
     return std::span<T, length>{data, to_size(size())};
   }
@@ -258,7 +271,7 @@ class Indexing {
 
 namespace concepts {
 
-/// A `Tensor` or a `View`, however qualified.
+/// This concept accepts a `Tensor` or a `View`, possibly const or a reference.
 template <class X, class Plain = std::remove_cvref_t<X>>
 concept Tensor =
     std::derived_from<Plain,

@@ -1,4 +1,8 @@
-// How a model or a data set describes one sample's input.
+// Defines the types that describe one sample's input to a model or from a data set: `Of`, `Named`
+// and `Inputs`.
+//
+// A "field" describes one tensor of a sample. It is either a bare `Shape`, whose elements have the
+// model's scalar type, or an `Of<Element, Shape>`. An input is one field or several named ones.
 #pragma once
 
 #include <algorithm>
@@ -7,12 +11,14 @@
 #include <string_view>
 #include <tuple>
 #include <type_traits>
+#include <utility>
 
 #include "lamina/core/tuples.hpp"
 
 namespace lamina {
 
-/// A sample whose elements are not the model's scalar: `Of<std::int64_t, Shape<64>>` is 64 tokens.
+/// Describes a sample whose elements are not of the model's scalar type. For example,
+/// `Of<std::int64_t, Shape<64>>` is 64 tokens.
 template <concepts::Element T, concepts::StaticShape S>
 struct Of {
   using Element = T;
@@ -28,11 +34,11 @@ inline constexpr bool is_typed = false;
 template <class T, class S>
 inline constexpr bool is_typed<Of<T, S>> = true;
 
-// One tensor of a sample: a shape, with or without an element type.
+// Describes one tensor of a sample: a static `Shape`, or an `Of`.
 template <class T>
 concept Field = concepts::StaticShape<T> || is_typed<T>;
 
-// A string as a template argument.
+// Holds a string literal, so that it can be a template argument.
 template <std::size_t Size>
 struct Name {
   char letters[Size]{};  // NOLINT(modernize-avoid-c-arrays): compilers print this as a string
@@ -46,7 +52,8 @@ struct Name {
 
 namespace lamina {
 
-/// One of several inputs: a `Shape` or an `Of`, with the name by which a graph's nodes read it.
+/// `Named` is one of a model's several inputs. `F` is a `Shape` or an `Of`, and a graph's nodes
+/// refer to the input by `Label`.
 template <detail::Name Label, detail::Field F>
 struct Named {
   static constexpr std::string_view name = Label.letters;
@@ -61,53 +68,57 @@ template <class T>
 concept NamedField =
     requires { typename T::Field; } && std::is_same_v<decltype(T::name), const std::string_view>;
 
-template <NamedField... Each>
+template <NamedField... Entries>
 inline constexpr bool distinct_names = [] {
-  const std::array<std::string_view, sizeof...(Each)> names{Each::name...};
-  return ((std::count(names.begin(), names.end(), Each::name) == 1) && ...);
+  const std::array<std::string_view, sizeof...(Entries)> names{Entries::name...};
+  return ((std::count(names.begin(), names.end(), Entries::name) == 1) && ...);
 }();
 
 }  // namespace lamina::inline LAMINA_ISA::detail
 
 namespace lamina {
 
-/// Several inputs, as in `Inputs<Named<"left", Shape<4>>, Named<"right", Shape<4>>>`. Their batches
-/// are passed as a tuple, in this order.
-template <detail::NamedField... Each>
+/// Lists the inputs of a model that has several, as in
+/// `Inputs<Named<"left", Shape<4>>, Named<"right", Shape<4>>>`. Their batches are passed as a
+/// tuple, in this order.
+template <detail::NamedField... Entries>
 struct Inputs {
-  static_assert(sizeof...(Each) > 1, "Inputs needs two or more; one input is just its Shape");
-  static_assert(detail::distinct_names<Each...>, "Inputs needs a different name for each input");
+  static_assert(sizeof...(Entries) > 1, "Inputs needs two or more; one input is just its Shape");
+  static_assert(detail::distinct_names<Entries...>, "Inputs needs a different name for each input");
 };
 
 }  // namespace lamina
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// `List` is a compile-time list of types.
 template <class... T>
 struct List {
   static constexpr std::size_t size = sizeof...(T);
 };
 
-// A field as an `Of`, where a bare shape holds `Scalar`.
+// `Typed<F, Scalar>` is the field `F` written as an `Of`. A bare shape gets the element type
+// `Scalar`.
 template <Field F, concepts::Element Scalar>
-struct Typing {
+struct WithElement {
   using Type = F;
 };
 template <concepts::StaticShape S, concepts::Element Scalar>
-struct Typing<S, Scalar> {
+struct WithElement<S, Scalar> {
   using Type = Of<Scalar, S>;
 };
 template <Field F, concepts::Element Scalar = float>
-using Typed = typename Typing<F, Scalar>::Type;
+using Typed = typename WithElement<F, Scalar>::Type;
 
 template <Field F>
 using ShapeOf = typename Typed<F>::Shape;
 
-// A field as layers and losses see it: one that holds the model's scalar is a bare shape.
+// `Untyped` is the field `F` as layers and losses see it: a bare shape if its elements have the
+// model's scalar type `T`, and otherwise an `Of`.
 template <Field F, ModelScalar T>
 using Untyped = std::conditional_t<std::same_as<typename Typed<F, T>::Element, T>, ShapeOf<F>, F>;
 
-// The parts of an input: its `Fields` and their `names`.
+// Splits an input into a `List` of its `Fields` and an array of their `names`.
 template <class Input>
 struct Parts;
 template <Field F>
@@ -115,13 +126,14 @@ struct Parts<F> {
   using Fields = List<F>;
   static constexpr std::array<std::string_view, 1> names{"input"};
 };
-template <class... Each>
-struct Parts<Inputs<Each...>> {
-  using Fields = List<typename Each::Field...>;
-  static constexpr std::array<std::string_view, sizeof...(Each)> names{Each::name...};
+template <class... Entries>
+struct Parts<Inputs<Entries...>> {
+  using Fields = List<typename Entries::Field...>;
+  static constexpr std::array<std::string_view, sizeof...(Entries)> names{Entries::name...};
 };
 
-// A model's output or a data set's target: one field, or a tuple of them.
+// A model's output or a data set's target is one field or a `std::tuple` of fields. `FieldsIn<T>`
+// turns either form into a `List`.
 template <Field F>
 List<F> fields_in(std::type_identity<F>);
 template <Field... F>
@@ -131,11 +143,11 @@ using FieldsIn = decltype(fields_in(std::type_identity<T>{}));
 template <class T>
 concept FieldOrTuple = requires { typename FieldsIn<T>; };
 
-// What one entry of a tensor's leading axis is.
+// `SampleOf` is the `Of` that describes one sample of the batch `X`.
 template <concepts::Tensor X, class Plain = std::remove_cvref_t<X>>
 using SampleOf = Of<typename Plain::Element, RowOf<typename Plain::Shape>>;
 
-// The List of those, for a tensor or a tuple.
+// `SamplesOf<X>` is a `List` with the `SampleOf` each tensor in `X`, which is a tensor or a tuple.
 template <concepts::Tensor X>
 List<SampleOf<X>> samples_of(const X&);
 template <concepts::Tensor... X>
@@ -143,7 +155,7 @@ List<SampleOf<X>...> samples_of(const std::tuple<X...>&);
 template <concepts::Tensors X>
 using SamplesOf = decltype(samples_of(std::declval<X>()));
 
-// A List of fields, each as an `Of`.
+// `TypedList<Fields, Scalar>` is the `List` of `Fields` with each written as an `Of`.
 template <ModelScalar Scalar, Field... F>
 List<Typed<F, Scalar>...> typed_list(List<F...>);
 template <class Fields, ModelScalar Scalar>
@@ -153,7 +165,7 @@ using TypedList = decltype(typed_list<Scalar>(Fields{}));
 
 namespace lamina::inline LAMINA_ISA::concepts {
 
-/// What a model takes: a `Shape`, an `Of`, or `Inputs`.
+/// `Input` accepts the description of a model's input: a `Shape`, an `Of`, or `Inputs`.
 template <class I>
 concept Input = requires { typename detail::Parts<I>::Fields; };
 

@@ -1,5 +1,8 @@
-// The vocabulary of elementwise functors, for plain numbers. A back end's packet type has the same
-// functions, so one generic functor serves a SIMD register and a GPU thread.
+// Defines the maths functions that elementwise code may call, for plain numbers.
+//
+// The CPU's SIMD vector type, `Packet`, has functions of the same names. So a generic functor is
+// written once, and runs both on a SIMD vector and on the single number that a GPU thread holds.
+// Such code must use `where` in place of `if`, and `equal` in place of `==`.
 #pragma once
 
 #include <cmath>
@@ -9,12 +12,13 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A number, or a packet of numbers. A tensor has the operators too, and is ruled out so that
-// argument-dependent lookup does not offer it the functions below.
+// `Lanes` accepts a plain number, or a SIMD vector with one number in each of its lanes. Tensors
+// have the same operators, but are excluded so that argument-dependent lookup does not offer them
+// the functions below.
 template <class V>
 concept Lanes = !requires { typename V::Shape; } && requires(V value) { V(0) + value* value; };
 
-// What one lane holds.
+// `LaneOf<V>` is the type of one lane of `V`. A plain number is its own only lane.
 template <class V>
 struct Lane {
   using Type = typename V::Scalar;
@@ -26,7 +30,7 @@ struct Lane<T> {
 template <Lanes V>
 using LaneOf = typename Lane<V>::Type;
 
-// A setting in every lane.
+// Converts `number` to the lanes' type, and broadcasts it to every lane.
 template <Lanes V>
 LAMINA_INLINE LAMINA_HOST_DEVICE V in_lanes(double number) {
   return V(static_cast<LaneOf<V>>(number));
@@ -42,7 +46,7 @@ LAMINA_HOST_DEVICE T where(bool condition, T yes, T no) {
   return condition ? yes : no;
 }
 
-// A NaN in the first argument comes out.
+// `maximum` and `minimum` propagate a NaN in their first argument, but not in their second.
 template <concepts::Element T>
 LAMINA_HOST_DEVICE T maximum(T a, T b) {
   return a < b ? b : a;
@@ -106,7 +110,7 @@ LAMINA_INLINE LAMINA_HOST_DEVICE V sigmoid(V x) {
   return V(1) / (V(1) + exp(-x));
 }
 
-// factor * x, but zero where the factor is, even if x is infinite or NaN.
+// Returns factor * x, except that a zero factor gives zero even if x is infinite or NaN.
 template <Lanes V>
 LAMINA_INLINE LAMINA_HOST_DEVICE V scale_unless_zero(V factor, V x) {
   return where(equal(factor, V(0)), V(0), factor * x);

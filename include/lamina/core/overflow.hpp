@@ -1,4 +1,7 @@
-// The count of fixed-point results that did not fit.
+// Counts the fixed-point (`Fixed`) results that were out of range or undefined.
+//
+// Each thread has a total that only grows, and an `OverflowCounter` reports how much it has grown.
+// A parallel kernel adds its worker threads' overflows to the total of the thread that called it.
 #pragma once
 
 #include <cstdint>
@@ -19,11 +22,13 @@ LAMINA_HOST_DEVICE inline void note_overflow() {
 
 }  // namespace detail
 
-/// Counts the `Fixed` results that saturate, or had no value, in the work that one thread asks for
-/// from now on. That includes what Lamina's other threads do for it, and nothing else.
+/// Counts the `Fixed` results that saturate or are undefined, from the counter's construction
+/// onwards. It covers the work of the thread that constructed it, including what Lamina's worker
+/// threads do for that thread, and no other work.
 class OverflowCounter {
  public:
-  /// The overflows so far. Throws on any thread but the one that made the counter.
+  /// Returns the number of overflows so far. Throws if it is called on any thread but the one that
+  /// constructed the counter.
   std::int64_t count() const {
     if (total_ != &detail::overflows_of_thread()) {
       detail::fail("an OverflowCounter can be read only on the thread that made it");

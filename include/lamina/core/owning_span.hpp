@@ -1,3 +1,4 @@
+// Defines what `span()` returns for a temporary tensor, where a plain `std::span` would dangle.
 #pragma once
 
 #include <cstddef>
@@ -9,7 +10,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A std::span that keeps its elements alive, as its copies and its parts do.
+// `OwningSpan` is a `std::span` that shares ownership of its elements. Its copies and subspans
+// share it too.
 template <class T, std::size_t Length>
 class OwningSpan : public std::span<T, Length> {
   using Span = std::span<T, Length>;
@@ -18,28 +20,28 @@ class OwningSpan : public std::span<T, Length> {
   OwningSpan(std::span<T, Length> elements, std::shared_ptr<const void> owner)
       : Span(elements), owner_(std::move(owner)) {}
 
-  auto first(std::size_t count) const { return part(Span::first(count)); }
-  auto last(std::size_t count) const { return part(Span::last(count)); }
+  auto first(std::size_t count) const { return with_same_owner(Span::first(count)); }
+  auto last(std::size_t count) const { return with_same_owner(Span::last(count)); }
   auto subspan(std::size_t offset, std::size_t count = std::dynamic_extent) const {
-    return part(Span::subspan(offset, count));
+    return with_same_owner(Span::subspan(offset, count));
   }
 
   template <std::size_t Count>
   auto first() const {
-    return part(Span::template first<Count>());
+    return with_same_owner(Span::template first<Count>());
   }
   template <std::size_t Count>
   auto last() const {
-    return part(Span::template last<Count>());
+    return with_same_owner(Span::template last<Count>());
   }
   template <std::size_t Offset, std::size_t Count = std::dynamic_extent>
   auto subspan() const {
-    return part(Span::template subspan<Offset, Count>());
+    return with_same_owner(Span::template subspan<Offset, Count>());
   }
 
  private:
   template <std::size_t Count>
-  OwningSpan<T, Count> part(std::span<T, Count> elements) const {
+  OwningSpan<T, Count> with_same_owner(std::span<T, Count> elements) const {
     return OwningSpan<T, Count>(elements, owner_);
   }
 

@@ -1,4 +1,4 @@
-// Choosing tensors by name.
+// Matches tensors' names against the patterns with which users select parameters, as for freezing.
 #pragma once
 
 #include <cstddef>
@@ -8,11 +8,12 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Whether `name` is `pattern`, or continues it after a dot: "layer1" matches "layer1.0.bias" but
-// not "layer10.bias". A `*` stands for any run of characters, dots included.
+// Returns whether `pattern` matches all of `name`, or a prefix of it that is followed by a dot. So
+// "layer1" matches "layer1.0.bias" but not "layer10.bias". A `*` matches any run of characters,
+// including dots.
 constexpr bool matches(std::string_view pattern, std::string_view name) {
-  // Only the latest star is ever given more of the name: whatever an earlier one could take, the
-  // latest can take instead.
+  // After a mismatch, the search backtracks by letting the latest `*` match one more character. It
+  // never needs to go back to an earlier `*`, since the latest can absorb whatever that one could.
   std::size_t after_star = std::string_view::npos;
   std::size_t star_end = 0;
   std::size_t p = 0;

@@ -1,5 +1,12 @@
-// Counter-based random numbers: a value depends only on its address, never on what was drawn
-// before it, so threads, devices and ranks all see the same ones.
+// Defines the library's random numbers, which come from the counter-based generator Philox4x32-10.
+//
+// The generator has no state. It is a function from a key and a counter to 128 random bits:
+// - The key mixes the seed, the purpose, the pass's number and a stream id, such as a layer's
+//   position in the network before fusion.
+// - The counter holds the sample's position in the whole batch and the element's in the sample.
+//
+// So no number depends on what was drawn before it, on the thread count, on the device, or on how a
+// batch is split into micro-batches or among ranks.
 #pragma once
 
 #include <array>
@@ -11,7 +18,8 @@
 
 namespace lamina {
 
-/// Decides every random number of a run. It is made from any integer, as in `Seed{1}`.
+/// `Seed` is the seed that determines every random number of a run. Construct it from any integer,
+/// as in `Seed{1}`.
 struct Seed {
   std::uint64_t value = 0;
 
@@ -33,15 +41,18 @@ LAMINA_HOST_DEVICE constexpr std::uint32_t high_word(std::uint64_t value) {
   return static_cast<std::uint32_t>(value >> 32U);
 }
 
-// Philox4x32-10, from Salmon and others, "Parallel random numbers: as easy as 1, 2, 3" (2011).
+// `Philox` holds the constants of Philox4x32-10, from Salmon and others, "Parallel random numbers:
+// as easy as 1, 2, 3" (2011).
 struct Philox {
   static constexpr int rounds = 10;
   static constexpr std::uint64_t first_factor = 0xD2511F53;
   static constexpr std::uint64_t second_factor = 0xCD9E8D57;
-  static constexpr std::uint32_t first_step = 0x9E3779B9;  // of the key
+  // Each round adds these two constants to the two words of the key.
+  static constexpr std::uint32_t first_step = 0x9E3779B9;
   static constexpr std::uint32_t second_step = 0xBB67AE85;
 };
 
+// Returns the 128 random bits that belong to this counter and key.
 LAMINA_INLINE LAMINA_HOST_DEVICE constexpr RandomBlock philox(RandomBlock counter, RandomKey key) {
   LAMINA_UNROLL
   for (int round = 0; round < Philox::rounds; ++round) {
@@ -54,7 +65,8 @@ LAMINA_INLINE LAMINA_HOST_DEVICE constexpr RandomBlock philox(RandomBlock counte
   return counter;
 }
 
-// What numbers are drawn for. The values are part of every seeded result, so they never change.
+// Says what random numbers are drawn for, so that different uses of one seed are independent. Every
+// seeded result depends on these values, so they must never change.
 enum class Purpose : std::uint8_t {
   fill = 0,
   initialisation = 1,
@@ -63,24 +75,29 @@ enum class Purpose : std::uint8_t {
   augmentation = 4
 };
 
-// The numbers of one use: a layer in one pass, a parameter's start, or an epoch's order.
+// `RandomStream` gives the random numbers of one use, such as a dropout layer in one forward pass,
+// a parameter's initial values, or the shuffle of one epoch.
 class RandomStream {
  public:
-  LAMINA_HOST_DEVICE constexpr RandomStream(Seed seed, Purpose purpose, std::uint32_t user = 0,
+  // `stream_id` tells apart the layers, parameters or transforms that draw for the same purpose,
+  // and `pass` tells apart the forward passes or epochs. A parameter's default initial values are
+  // pass 0 of its stream, and `initialize` draws pass 1.
+  LAMINA_HOST_DEVICE constexpr RandomStream(Seed seed, Purpose purpose, std::uint32_t stream_id = 0,
                                             std::uint64_t pass = 0) {
     const RandomBlock mixed =
-        philox({low_word(pass), high_word(pass), user, static_cast<std::uint32_t>(purpose)},
+        philox({low_word(pass), high_word(pass), stream_id, static_cast<std::uint32_t>(purpose)},
                {low_word(seed.value), high_word(seed.value)});
     key_ = {mixed[0], mixed[1]};
   }
 
-  // The bits of elements 4 * index to 4 * index + 3 of a sample.
+  // Returns four random words, for elements 4 * index to 4 * index + 3 of the given sample.
   LAMINA_INLINE LAMINA_HOST_DEVICE constexpr RandomBlock block(Index index,
                                                                Index sample = 0) const {
     const auto position = static_cast<std::uint64_t>(index);
-    const auto owner = static_cast<std::uint64_t>(sample);
-    return philox({low_word(position), high_word(position), low_word(owner), high_word(owner)},
-                  key_);
+    const auto sample_index = static_cast<std::uint64_t>(sample);
+    return philox(
+        {low_word(position), high_word(position), low_word(sample_index), high_word(sample_index)},
+        key_);
   }
 
   constexpr RandomKey key() const { return key_; }
@@ -89,20 +106,22 @@ class RandomStream {
   RandomKey key_{};
 };
 
-// A layer's stream in the present pass, whose number is in the device's memory so that a recorded
-// step draws new numbers at each replay.
+// `RandomSource` holds what a kernel needs to make a layer's `RandomStream` for the current pass.
+// The pass's number is read from device memory, so that a step captured as a CUDA graph draws new
+// numbers at each replay.
 struct RandomSource {
   Seed seed;
   std::uint32_t layer = 0;
   const std::int64_t* pass = nullptr;
-  Index first_sample = 0;  // the place of the pass's first sample in the whole batch
+  // `first_sample` is the position of the pass's first sample in the whole batch.
+  Index first_sample = 0;
 
   LAMINA_HOST_DEVICE RandomStream stream() const {
     return {seed, Purpose::layer, layer, static_cast<std::uint64_t>(*pass)};
   }
 };
 
-// Bits as a number strictly between 0 and 1.
+// Maps 32 random bits to a number that is strictly between 0 and 1.
 LAMINA_HOST_DEVICE constexpr double unit_interval(std::uint32_t bits) {
   return (bits + 0.5) * 0x1p-32;
 }

@@ -1,5 +1,11 @@
-// Compile-time requirements that can be tested quietly and reported later. A static_assert deep in
-// a network would print every level of nesting, and the errors that follow from it.
+// Defines compile-time checks whose failure is a value, which can be passed on and reported later.
+//
+// A `static_assert` that failed deep inside a network would print every level of nesting, and then
+// all the errors that follow from it. So a check returns a result instead: `Met`, or an `Unmet`
+// that holds the failing `static_assert` inside a generic lambda that has not been instantiated. A
+// bad layer's `Unmet` flows through the rest of the network in place of a shape, and `Model`
+// finally reports it with `holds`. The message is then short at any depth, and no other errors
+// follow.
 #pragma once
 
 #include <concepts>
@@ -7,32 +13,37 @@
 
 #include "lamina/core/access.hpp"
 
-/// One requirement of a layer or a loss, written like a `static_assert`. Join several with `&&`;
-/// the first that does not hold is the compile error.
+/// States one requirement of a layer or a loss, and is written like a `static_assert`. Join several
+/// with `&&`. The first one that does not hold becomes the compile error.
 #define LAMINA_NEEDS(condition, message) \
   ::lamina::detail::need<(condition)>(   \
       []<class... WhatItGot>() { static_assert(::lamina::detail::never<WhatItGot...>, message); })
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// `never` is always false, but a `static_assert` on it fails only when its template is
+// instantiated.
 template <class...>
 inline constexpr bool never = false;
 
-// A verdict is Met, or an Unmet. Calling its Complaint is the compile error, which shows `Got`.
+// `Met` is the result of a check that passed.
 struct Met {};
-template <class Complaint, class... Got>
+// `Unmet` is the result of a check that failed. Instantiating the call operator of `ErrorLambda`
+// gives the compile error, in which the compiler prints the types `Got`.
+template <class ErrorLambda, class... Got>
 struct Unmet {};
 
 template <class T>
 inline constexpr bool is_unmet = false;
-template <class Complaint, class... Got>
-inline constexpr bool is_unmet<Unmet<Complaint, Got...>> = true;
+template <class ErrorLambda, class... Got>
+inline constexpr bool is_unmet<Unmet<ErrorLambda, Got...>> = true;
 
-template <bool Holds, std::default_initializable Complaint>
-constexpr auto need(Complaint /*complaint*/) {
-  return std::conditional_t<Holds, Met, Unmet<Complaint>>{};
+template <bool Holds, std::default_initializable ErrorLambda>
+constexpr auto need(ErrorLambda /*error*/) {
+  return std::conditional_t<Holds, Met, Unmet<ErrorLambda>>{};
 }
 
+// Joining two results with `&&` gives the first that failed, or `Met` if both passed.
 template <class Next>
 constexpr Next operator&&(Met /*first*/, Next next) {
   return next;
@@ -42,17 +53,18 @@ constexpr Unmet<Parts...> operator&&(Unmet<Parts...> first, Next /*next*/) {
   return first;
 }
 
-// The same verdict, with the types that its error should show.
+// Returns the same result, with the types `Got` attached for its error message to show.
 template <class... Got>
-constexpr Met about(Met verdict) {
-  return verdict;
+constexpr Met about(Met result) {
+  return result;
 }
-template <class... Got, class Complaint>
-constexpr Unmet<Complaint, Got...> about(Unmet<Complaint> /*verdict*/) {
+template <class... Got, class ErrorLambda>
+constexpr Unmet<ErrorLambda, Got...> about(Unmet<ErrorLambda> /*result*/) {
   return {};
 }
 
-// The verdict of a layer or a loss on what it got. It need not have any requirements.
+// Checks the `requirements` of a layer, loss or transform against `Got`, the types that it was
+// given. A part that declares no requirements always passes.
 template <class Part, class... Got>
 constexpr auto verdict_of() {
   if constexpr (requires { PartAccess::requirements<Part, Got...>(); }) {
@@ -62,11 +74,12 @@ constexpr auto verdict_of() {
   }
 }
 
-// Reports a verdict. Code that depends on it goes under `if constexpr`, so nothing cascades.
-constexpr bool holds(Met /*verdict*/) { return true; }
-template <class Complaint, class... Got>
-constexpr auto holds(Unmet<Complaint, Got...> /*verdict*/) {
-  using Reported [[maybe_unused]] = decltype(Complaint{}.template operator()<Got...>());
+// Returns true for `Met`. For an `Unmet`, it raises the compile error and returns false. Put the
+// code that depends on the check under `if constexpr (holds(...))`, so that no more errors follow.
+constexpr bool holds(Met /*result*/) { return true; }
+template <class ErrorLambda, class... Got>
+constexpr auto holds(Unmet<ErrorLambda, Got...> /*result*/) {
+  using Reported [[maybe_unused]] = decltype(ErrorLambda{}.template operator()<Got...>());
   return false;
 }
 

@@ -1,4 +1,5 @@
-// Checks of the numbers that users put in the fields of optimisers, schedules and transforms.
+// Defines range checks for the settings of optimisers, schedules and transforms. Each function
+// throws an `Error` that names the `owner`, such as "Adam", and the `setting`, such as "lr".
 #pragma once
 
 #include <cmath>
@@ -10,8 +11,10 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 void check_count(std::string_view owner, std::string_view setting, std::integral auto value,
-                 int least) {
-  if (value < least) fail(owner, " needs ", setting, " to be ", least, " or more, not ", value);
+                 int at_least) {
+  if (value < at_least) {
+    fail(owner, " needs ", setting, " to be ", at_least, " or more, not ", value);
+  }
 }
 
 inline void check_not_negative(std::string_view owner, std::string_view setting, double value) {
@@ -27,6 +30,7 @@ void check_above_zero(std::string_view owner, std::string_view setting,
   }
 }
 
+// Throws unless `value` is a fraction from 0 to 1.
 void check_share(std::string_view owner, std::string_view setting, std::floating_point auto value) {
   if (!(value >= 0 && value <= 1)) {
     fail(owner, " needs ", setting, " to be from 0 to 1, not ", value);

@@ -1,19 +1,22 @@
+// Defines `Shape`, which holds a tensor's extents in its type, and small helpers for shapes and
+// index ranges. Only the leading extent, which is usually the batch size, may be left until run
+// time.
 #pragma once
 
 #include <array>
 #include <cstddef>
 #include <initializer_list>
 #include <type_traits>
-#include <utility>
 
 #include "lamina/core/platform/compiler.hpp"
 
 namespace lamina {
 
-/// The type of every size and position. It is signed, and the same as Eigen's.
+/// `Index` is the type of every size and position. It is signed, and is the same type as
+/// `Eigen::Index`.
 using Index = std::ptrdiff_t;
 
-/// A leading extent that is known only at run time.
+/// Marks a leading extent that is known only at run time, as in `Shape<dynamic, 10>`.
 inline constexpr Index dynamic = -1;
 
 }  // namespace lamina
@@ -33,19 +36,19 @@ constexpr bool valid_extents(std::initializer_list<Index> extents) {
 
 namespace lamina {
 
-/// The extents of a tensor, outermost first. `Shape<>` is one element.
+/// `Shape` holds the extents of a tensor, outermost first. `Shape<>` has rank 0 and one element.
 template <Index... Extents>
 struct Shape {
   static_assert(detail::valid_extents({Extents...}),
                 "Shape needs positive extents, and only the first may be dynamic");
 
-  /// The number of axes.
+  /// `rank` is the number of axes.
   static constexpr int rank = sizeof...(Extents);
-  /// The length of each axis.
+  /// These are the lengths of the axes.
   static constexpr std::array<Index, sizeof...(Extents)> extents{Extents...};
-  /// Whether the first is `dynamic`.
+  /// `is_dynamic` is true if the leading extent is `dynamic`.
   static constexpr bool is_dynamic = ((Extents == dynamic) || ...);
-  /// The number of elements, or `dynamic`.
+  /// `size` is the number of elements, or `dynamic` if the leading extent is.
   static constexpr Index size = is_dynamic ? dynamic : (Index{1} * ... * Extents);
 };
 
@@ -62,11 +65,12 @@ inline constexpr bool is_shape<Shape<Extents...>> = true;
 
 namespace lamina::inline LAMINA_ISA::concepts {
 
-/// A `lamina::Shape`.
+/// This concept accepts any specialisation of `lamina::Shape`.
 template <class S>
 concept Shape = detail::is_shape<S>;
 
-/// A shape whose extents are all known at compile time, as a sample's are.
+/// `StaticShape` accepts a shape whose extents are all known at compile time, such as the shape of
+/// one sample.
 template <class S>
 concept StaticShape = Shape<S> && !S::is_dynamic;
 
@@ -74,32 +78,35 @@ concept StaticShape = Shape<S> && !S::is_dynamic;
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// These functions are never defined. They serve only to compute types inside `decltype`.
 template <Index First, Index... Rest>
 Shape<First, Rest...> prepend(Shape<Rest...>);
 template <Index First, Index... Rest>
 Shape<Rest...> drop_first(Shape<First, Rest...>);
 Shape<> drop_first(Shape<>);
 
-// nvcc writes a type out for the host compiler as it first met it, and cannot write an array that
-// is a template argument. So a Shape is named only by plain extents, and never through decltype.
+// Names a `Shape` whose extents were computed, in a way that nvcc can compile. nvcc spells a type
+// for the host compiler as it first met it, and cannot spell an array that is a template argument.
+// This struct makes it meet the `Shape` with plain extents, and not through a `decltype`.
 template <Index... Extents>
 struct ShapeOfExtents {
   using type = Shape<Extents...>;
 };
 
-// S under a leading axis of run-time length.
+// `Batched` is `S` with a dynamic batch axis in front.
 template <concepts::Shape S>
 using Batched = decltype(prepend<dynamic>(S{}));
 
-// One entry of the leading axis of S.
+// `RowOf` is `S` without its leading axis. A "row" is one entry of that axis, such as one sample.
 template <concepts::Shape S>
 using RowOf = decltype(drop_first(S{}));
 
-// The leading extent, or 1 for a single element.
+// `rows_of` is the leading extent of `S`, which may be `dynamic`, or 1 if `S` has rank 0.
 template <concepts::Shape S>
 inline constexpr Index rows_of = S::rank == 0 ? 1 : *S::extents.data();
 
-// Whether every tensor of shape From also has shape To.
+// Holds if every tensor of shape `From` also has shape `To`: the shapes are equal, or `To` only
+// makes the leading extent dynamic.
 template <class From, class To>
 concept FitsShape =
     std::is_same_v<From, To> || (From::rank > 0 && std::is_same_v<Batched<RowOf<From>>, To>);
@@ -108,7 +115,7 @@ constexpr std::size_t to_size(Index count) { return static_cast<std::size_t>(cou
 constexpr Index divide_up(Index count, Index unit) { return (count + unit - 1) / unit; }
 constexpr Index round_up(Index count, Index unit) { return divide_up(count, unit) * unit; }
 
-// Positions [begin, end).
+// `Range` is the half-open range of positions [begin, end).
 struct Range {
   Index begin = 0;
   Index end = 0;
@@ -116,7 +123,8 @@ struct Range {
   constexpr Index size() const { return end - begin; }
 };
 
-// One of `parts` consecutive ranges that cover [0, count) and differ in size by one at most.
+// Splits [0, count) into `parts` consecutive ranges whose sizes differ by at most one, and returns
+// the range with index `part`.
 constexpr Range share_of(Index count, Index part, Index parts) {
   return {.begin = count * part / parts, .end = count * (part + 1) / parts};
 }

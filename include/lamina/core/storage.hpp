@@ -1,3 +1,5 @@
+// Defines `Storage`, the untyped buffer that owns the memory of tensors and of the library's own
+// arrays.
 #pragma once
 
 #include <cstddef>
@@ -7,12 +9,12 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Aligned bytes on a device, which copy deeply.
+// Owns aligned bytes on the device `D`. Copying a `Storage` copies the bytes.
 template <concepts::Device D>
 class Storage {
  public:
   Storage() = default;
-  // The bytes start with no particular value.
+  // Allocates the bytes, and leaves them uninitialised.
   explicit Storage(std::size_t bytes)
       : data_(bytes > 0 ? Memory<D>::allocate(bytes) : nullptr), bytes_(bytes) {}
 
@@ -22,7 +24,8 @@ class Storage {
   Storage(Storage&& other) noexcept
       : data_(std::exchange(other.data_, nullptr)), bytes_(std::exchange(other.bytes_, 0)) {}
 
-  // Equal sizes reuse the memory, so views stay valid and nothing is allocated.
+  // If the sizes are equal, the memory is reused, so views of it stay valid and nothing is
+  // allocated.
   LAMINA_NOINLINE Storage& operator=(const Storage& other) {
     if (this == &other) return *this;
     if (bytes_ != other.bytes_) *this = Storage(other.bytes_);
@@ -48,10 +51,11 @@ class Storage {
 
   void zero() { Memory<D>::zero(data_, bytes_); }
 
-  // Makes room for `bytes`. If that takes new memory, the contents are lost.
+  // Grows the buffer to at least `bytes`. If it has to grow, its contents are lost.
   void reserve(std::size_t bytes) {
     if (bytes <= bytes_) return;
-    *this = Storage{};  // so that the old and the new memory never add up
+    // Freeing the old memory first keeps the peak use down.
+    *this = Storage{};
     *this = Storage{bytes};
   }
 

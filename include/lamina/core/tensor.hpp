@@ -1,3 +1,5 @@
+// Defines `Tensor`, which owns its elements, and the aliases `Batch` and `Labels`. The members that
+// it shares with `View` are in indexing.hpp, and the operations on tensors are in ops/.
 #pragma once
 
 #include <algorithm>
@@ -5,7 +7,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <limits>
-#include <utility>
+#include <type_traits>
 
 #include "lamina/core/fixed.hpp"
 #include "lamina/core/storage.hpp"
@@ -14,7 +16,7 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-// Lists in braces, one level for each axis.
+// `Nested<T, Rank>::Type` is an initializer list of `T`, nested `Rank` levels deep.
 template <class T, int Rank>
 struct Nested {
   using Type = std::initializer_list<typename Nested<T, Rank - 1>::Type>;
@@ -24,7 +26,8 @@ struct Nested<T, 0> {
   using Type = T;
 };
 
-// Copies nested lists to `out` and returns the end of what it wrote.
+// Copies nested initializer lists to `out`, and returns the end of what it wrote. Throws if a
+// list's length does not match the shape `S`.
 template <concepts::Shape S, class Row, class T>
 T* copy_nested(std::initializer_list<Row> rows, T* out) {
   if (!S::is_dynamic && std::ssize(rows) != rows_of<S>) {
@@ -40,8 +43,9 @@ T* copy_nested(std::initializer_list<Row> rows, T* out) {
 
 }  // namespace detail
 
-/// Row-major elements in aligned heap memory, which a copy duplicates. The leading extent may be
-/// `dynamic`. A tensor that was moved from is empty until something is assigned to it.
+/// `Tensor` is an array of shape `S` on the device `D`, stored row-major in aligned heap memory.
+/// Unlike in PyTorch, copying a tensor copies its elements. The leading extent may be `dynamic`. A
+/// tensor that was moved from is empty until something is assigned to it.
 template <concepts::Shape S, concepts::Device D = Cpu, concepts::Element T = float>
 class Tensor : public detail::Indexing<Tensor<S, D, T>, S, D> {
   static_assert(!detail::FixedPoint<T> || std::same_as<D, Cpu>, "a tensor of Fixed needs the Cpu");
@@ -54,15 +58,17 @@ class Tensor : public detail::Indexing<Tensor<S, D, T>, S, D> {
   using Device = D;
   using Element = T;
 
-  /// Zeros, or no rows if the leading extent is dynamic.
+  /// Constructs a tensor of zeros, which has no rows if the leading extent is dynamic.
   Tensor() : storage_(zeros(S::is_dynamic ? 0 : detail::rows_of<S>)) {}
 
-  /// `rows` rows of zeros. Throws if that is negative, or too much for the memory.
+  /// Constructs a tensor of zeros whose leading extent is `rows`. Throws if `rows` is negative, or
+  /// if there is not enough memory.
   explicit Tensor(Index rows)
     requires(S::is_dynamic)
       : storage_(zeros(rows)) {}
 
-  /// The values in nested braces, as in `{{1, 2}, {3, 4}}`. Throws if a list has the wrong length.
+  /// Constructs a tensor from nested braces, as in `{{1, 2}, {3, 4}}`. Throws if a list has the
+  /// wrong length.
   Tensor(Lists values) : storage_(zeros(S::is_dynamic ? std::ssize(values) : detail::rows_of<S>)) {
     if constexpr (std::same_as<D, Cpu>) {
       detail::copy_nested<S>(values, data());
@@ -71,13 +77,14 @@ class Tensor : public detail::Indexing<Tensor<S, D, T>, S, D> {
     }
   }
 
-  /// A copy of the elements of a view, or of a tensor whose leading extent is static.
+  /// Copies the elements of a view or a tensor. The source may have a static leading extent where
+  /// this tensor has a dynamic one.
   template <detail::ViewableAs<S, D, const T> Source>
   Tensor(const Source& source) : storage_(sizeof(T) * detail::to_size(source.size())) {
     detail::Memory<D>::copy(data(), source.data(), storage_.bytes());
   }
 
-  /// The first element, in the device's memory.
+  /// Returns the address of the first element, in the device's memory.
   T* data() { return storage_.template as<T>(); }
   const T* data() const { return storage_.template as<T>(); }
 
@@ -86,8 +93,8 @@ class Tensor : public detail::Indexing<Tensor<S, D, T>, S, D> {
   Index rows() const { return static_cast<Index>(storage_.bytes() / row_bytes); }
 
   static detail::Storage<D> zeros(Index rows) {
-    constexpr Index most = (std::numeric_limits<Index>::max)() / static_cast<Index>(row_bytes);
-    if (rows < 0 || rows > most) detail::fail("a tensor cannot have ", rows, " rows");
+    constexpr Index max_rows = (std::numeric_limits<Index>::max)() / static_cast<Index>(row_bytes);
+    if (rows < 0 || rows > max_rows) detail::fail("a tensor cannot have ", rows, " rows");
     return detail::Storage<D>::zeros(detail::to_size(rows) * row_bytes);
   }
 
@@ -97,11 +104,11 @@ class Tensor : public detail::Indexing<Tensor<S, D, T>, S, D> {
 template <class S, class D, class T>
 Tensor(View<S, D, T>) -> Tensor<S, D, std::remove_const_t<T>>;
 
-/// Any number of samples of shape `S`.
+/// `Batch` is a tensor that holds any number of samples of shape `S` along a dynamic leading axis.
 template <concepts::StaticShape S, concepts::Device D = Cpu, concepts::Element T = float>
 using Batch = Tensor<detail::Batched<S>, D, T>;
 
-/// One class for each sample of a batch.
+/// `Labels` is a tensor on the host with one class index for each sample of a batch.
 using Labels = Batch<Shape<>, Cpu, std::int64_t>;
 
 }  // namespace lamina::inline LAMINA_ISA

@@ -1,4 +1,5 @@
-// Text for messages and files. No locale affects it.
+// Defines `text(parts...)`, which joins strings, numbers and extents into a string for a message or
+// a file. The result does not depend on the locale.
 #pragma once
 
 #include <array>
@@ -15,7 +16,7 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A number written with this many digits after the point.
+// Asks `text` to write `value` with a fixed number of digits after the point.
 struct Decimals {
   double value;
   int digits;
@@ -29,7 +30,8 @@ void append(std::string& out, Number number) {
   if constexpr (std::same_as<Number, char>) {
     out += number;
   } else if constexpr (std::integral<Number>) {
-    out += std::to_string(number);  // std::to_chars would instantiate every base
+    // std::to_chars would be slower to compile, since it instantiates code for every base.
+    out += std::to_string(number);
   } else {
     std::array<char, 32> digits{};
     out.append(digits.data(), std::to_chars(digits.data(), digits.data() + 32, number).ptr);
@@ -47,7 +49,7 @@ inline void append(std::string& out, Decimals number) {
   }
 }
 
-// Extents, as in "[3, 32, 32]".
+// Appends a tensor's extents, as in "[3, 32, 32]".
 inline void append(std::string& out, std::span<const std::ptrdiff_t> extents) {
   out += '[';
   for (std::size_t axis = 0; axis < extents.size(); ++axis) {
@@ -57,12 +59,14 @@ inline void append(std::string& out, std::span<const std::ptrdiff_t> extents) {
   out += ']';
 }
 
-// The first case spares each length of literal a search among the overloads.
+// `Printable` accepts any argument of `text`. Each length of string literal is a different
+// type, so the first case saves compile time by accepting them without overload resolution.
 template <class Part>
 concept Printable = std::same_as<std::remove_extent_t<Part>, char> ||
                     requires(std::string out, const Part& part) { detail::append(out, part); };
 
-// A part with its type erased, so that a message compiles to a list and one call.
+// Refers to one argument of `text` or `fail`, with its type erased. Each message then compiles to
+// an array of these and one call, which keeps the library's many messages cheap to compile.
 class AnyPart {
  public:
   explicit AnyPart(const char* characters) : part_(characters), append_(append_characters) {}
@@ -90,7 +94,7 @@ LAMINA_NOINLINE inline std::string text_of(std::initializer_list<AnyPart> parts)
   return out;
 }
 
-// The parts, joined.
+// Returns the arguments joined into one string, with nothing between them.
 template <Printable... Parts>
 std::string text(const Parts&... parts) {
   return text_of({AnyPart{parts}...});

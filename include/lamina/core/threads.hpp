@@ -1,4 +1,4 @@
-// How many threads the CPU back end uses.
+// Sets and reports how many threads the CPU back end uses.
 #pragma once
 
 #include <algorithm>
@@ -14,7 +14,8 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-// The count in OMP_NUM_THREADS, which is the first of a list, or 0 if it has no positive one.
+// Returns the count in OMP_NUM_THREADS, or the first count if it holds a list. Returns 0 if the
+// variable is not set to a positive number.
 inline int threads_in_environment() {
   const char* value = std::getenv("OMP_NUM_THREADS");
   const long count = value == nullptr ? 0 : std::strtol(value, nullptr, 10);
@@ -22,30 +23,32 @@ inline int threads_in_environment() {
 }
 
 inline int find_default_threads() {
-  const int asked = threads_in_environment();
-  return asked > 0 ? asked : (std::min)(count_cores_of_process(), cpu_quota());
+  const int requested = threads_in_environment();
+  return requested > 0 ? requested : (std::min)(count_cores_of_process(), cpu_quota());
 }
 
 }  // namespace detail
 
-/// Sets how many threads CPU work may use, in the whole process; 0 restores the default. Throws if
-/// `count` is negative.
+/// Sets how many threads the CPU back end may use, for the whole process. A count of 0 restores the
+/// default. Throws if `count` is negative.
 inline void set_num_threads(int count) {
   if (count < 0) detail::fail("set_num_threads needs a count of 0 or more, not ", count);
   lamina_process::chosen_threads.store(count, std::memory_order_relaxed);
 }
 
-/// How many threads CPU work may use: the count given to `set_num_threads`, or else that in
-/// `OMP_NUM_THREADS`, or else the cores that the affinity mask and the container's quota allow.
+/// Returns how many threads the CPU back end may use. That is the count given to `set_num_threads`,
+/// or else the one in `OMP_NUM_THREADS`, or else the number of cores that the affinity mask and the
+/// container's CPU quota allow.
 LAMINA_NOINLINE inline int get_num_threads() {
   const int chosen = lamina_process::chosen_threads.load(std::memory_order_relaxed);
   if (chosen > 0) return chosen;
-  // A static variable would need a lock, which another thread could hold at a fork.
-  std::atomic<int>& usual = lamina_process::default_threads;
-  if (int unknown = 0; usual == 0) {
-    usual.compare_exchange_strong(unknown, detail::find_default_threads());
+  // The default is cached in an atomic. A local static variable would be initialised under a lock,
+  // which would stay locked in a child process if another thread held it during a fork.
+  std::atomic<int>& cached = lamina_process::default_threads;
+  if (int unknown = 0; cached == 0) {
+    cached.compare_exchange_strong(unknown, detail::find_default_threads());
   }
-  return usual;
+  return cached;
 }
 
 }  // namespace lamina::inline LAMINA_ISA

@@ -1,4 +1,8 @@
-// A reference that follows an object when it is moved, and throws once the object is gone.
+// Defines a reference that follows its object when that is moved, and throws once it is destroyed.
+// A trainer refers to its model in this way.
+//
+// The object contains a `Trackable`, which shares a heap cell with each `TrackedRef` to it. The
+// cell holds the `Trackable`'s address, and its moves and its destructor keep that up to date.
 #pragma once
 
 #include <cstddef>
@@ -10,8 +14,10 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// An object that can be tracked has one of these inside it. A move takes the references along, and
-// a copy has none. An object that is assigned to keeps its own, unless a move brings others.
+// Makes the object that contains it trackable. A move redirects the references to the new object,
+// while a copy starts with none. An object that is assigned to keeps its references, unless it is
+// move-assigned from an object that has some. Its old references then behave as if it had been
+// destroyed.
 class Trackable {
  public:
   Trackable() = default;
@@ -25,7 +31,7 @@ class Trackable {
   }
   ~Trackable() { point_at(nullptr); }
 
-  // Holds this object's address, or null once it is gone.
+  // Returns the shared cell, which holds this object's address, or null after its destruction.
   std::shared_ptr<Trackable* const> address() {
     if (address_ == nullptr) address_ = std::make_shared<Trackable*>(this);
     return address_;
@@ -46,13 +52,15 @@ class Trackable {
   std::shared_ptr<Trackable*> address_;
 };
 
+// Refers to a `T` that contains a `Trackable`.
 template <class T>
 class TrackedRef {
  public:
-  // `inside` is a part of `object`, and `if_gone` is the error's message.
-  TrackedRef(T& object, Trackable& inside, const char* if_gone)
-      : address_(inside.address()),
-        offset_(reinterpret_cast<Byte*>(&inside) - reinterpret_cast<Byte*>(&object)),
+  // `trackable` must be a subobject of `object`. Dereferencing throws an `Error` with the message
+  // `if_gone` once the object has been destroyed.
+  TrackedRef(T& object, Trackable& trackable, const char* if_gone)
+      : address_(trackable.address()),
+        offset_(reinterpret_cast<Byte*>(&trackable) - reinterpret_cast<Byte*>(&object)),
         if_gone_(if_gone) {}
 
   T& operator*() const {

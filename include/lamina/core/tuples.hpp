@@ -1,4 +1,5 @@
-// One tensor or a tuple of them, treated alike.
+// Defines helpers that treat one tensor and a `std::tuple` of tensors alike. Models with several
+// inputs or outputs pass tuples, and all other models pass a single tensor.
 #pragma once
 
 #include <array>
@@ -21,7 +22,7 @@ inline constexpr bool is_tensor_tuple<std::tuple<X...>> = true;
 
 namespace concepts {
 
-/// A tensor, or a tuple of them for a model with several inputs.
+/// `Tensors` accepts a tensor, or a tuple of tensors for a model with several inputs or outputs.
 template <class X>
 concept Tensors = Tensor<X> || detail::is_tensor_tuple<std::remove_cvref_t<X>>;
 
@@ -29,7 +30,8 @@ concept Tensors = Tensor<X> || detail::is_tensor_tuple<std::remove_cvref_t<X>>;
 
 namespace detail {
 
-// Calls function(tensors...), whether `x` is one tensor or a tuple.
+// Calls `function` with `x` if that is a tensor, or with each element as an argument if it is a
+// tuple.
 template <concepts::Tensors X, class Function>
 constexpr decltype(auto) unpack(X& x, const Function& function) {
   if constexpr (concepts::Tensor<X>) {
@@ -39,7 +41,8 @@ constexpr decltype(auto) unpack(X& x, const Function& function) {
   }
 }
 
-// The reverse: one tensor stays as it is, and several become a tuple.
+// Returns a single tensor as it is, and several tensors as a tuple. This is the reverse of
+// `unpack`.
 template <concepts::Tensor X, concepts::Tensor... More>
 auto pack(X first, More... more) {
   if constexpr (sizeof...(More) == 0) {
@@ -49,7 +52,7 @@ auto pack(X first, More... more) {
   }
 }
 
-// Calls function(a, b) for two tensors, or for those at each position of two tuples.
+// Calls function(a, b) on two tensors, or on each pair of corresponding elements of two tuples.
 template <concepts::Tensors A, concepts::Tensors B>
 void for_each_pair(A&& a, B&& b, const auto& function) {
   unpack(a, [&](auto&... first) {
@@ -57,7 +60,7 @@ void for_each_pair(A&& a, B&& b, const auto& function) {
   });
 }
 
-// The device of a tensor, or of the first of a tuple.
+// `HomeOf<X>` is the device of a tensor, or of the first tensor of a tuple.
 template <concepts::Tensor X>
 typename X::Device device_of(const X&);
 template <concepts::Tensor X, concepts::Tensor... More>
@@ -65,17 +68,19 @@ typename std::remove_cvref_t<X>::Device device_of(const std::tuple<X, More...>&)
 template <concepts::Tensors X>
 using HomeOf = decltype(device_of(std::declval<X>()));
 
+// `all_on` is true if the tensor `X`, or every tensor of the tuple `X`, is on the device `D`.
 template <class X, class D>
 inline constexpr bool all_on = std::is_same_v<typename X::Device, D>;
 template <class... X, class D>
 inline constexpr bool all_on<std::tuple<X...>, D> =
     (std::size_t{all_on<std::remove_cvref_t<X>, D>} + ...) == sizeof...(X);
 
-// Whether a model on the device D can take X, which it uploads if that is on the host.
+// `reaches` is true if a model on the device `D` accepts `X`. The tensors must all be on `D`, or
+// all on the host, from where the model uploads them.
 template <class X, class D>
 inline constexpr bool reaches = all_on<X, std::conditional_t<all_on<X, Cpu>, Cpu, D>>;
 
-// The length of the leading axis. Throws if the tensors of a tuple disagree.
+// Returns the length of the leading axis. Throws if the tensors of a tuple have different lengths.
 template <concepts::Tensors X>
 Index count_samples(const X& x) {
   return unpack(x, [](const auto& first, const auto&... rest) {
@@ -87,10 +92,11 @@ Index count_samples(const X& x) {
   });
 }
 
-// Views of some of the samples of a tensor or a tuple.
+// Returns a view of a range of the samples of a tensor, or a tuple of such views for a tuple.
 template <concepts::Tensors X>
 auto slice_samples(X& x, Range samples) {
-  return unpack(x, [&](auto&... each) { return pack(each.slice(samples.begin, samples.end)...); });
+  return unpack(
+      x, [&](auto&... tensors) { return pack(tensors.slice(samples.begin, samples.end)...); });
 }
 
 }  // namespace detail

@@ -1,3 +1,5 @@
+// Defines `View`, a tensor that does not own its elements. The members that it shares with `Tensor`
+// are in indexing.hpp.
 #pragma once
 
 #include <concepts>
@@ -12,7 +14,7 @@ namespace detail {
 template <class X, class D>
 concept OnDevice = std::same_as<typename std::remove_cvref_t<X>::Device, D>;
 
-// Whether the elements of an X can be seen as those of a View<S, D, T>.
+// Holds if a `View<S, D, T>` can refer to the elements of the tensor or view `X`.
 template <class X, class S, class D, class T, class Plain = std::remove_cvref_t<X>>
 concept ViewableAs = concepts::Tensor<X> && FitsShape<typename Plain::Shape, S> && OnDevice<X, D> &&
                      requires(X&& source) {
@@ -21,27 +23,31 @@ concept ViewableAs = concepts::Tensor<X> && FitsShape<typename Plain::Shape, S> 
 
 }  // namespace detail
 
-/// Contiguous row-major elements that something else owns. Like a `std::span`, it is cheap to copy,
-/// assigning to it points it elsewhere, and it is read-only if `T` is const.
+/// Refers to contiguous row-major elements that something else owns. Like a `std::span`, a view is
+/// cheap to copy, assigning to it makes it refer to other elements, and it is read-only if `T` is
+/// const.
 template <concepts::Shape S, concepts::Device D = Cpu, concepts::ViewElement T = float>
 class View : public detail::Indexing<View<S, D, T>, S, D> {
  public:
   using Shape = S;
   using Device = D;
-  /// Without `const`.
+  /// `Element` is `T` without `const`.
   using Element = std::remove_const_t<T>;
 
-  /// Sees the `S::size` elements at `data`.
+  /// Views the `S::size` elements that start at `data`.
   explicit View(T* data)
     requires(!S::is_dynamic)
       : data_(data), rows_(detail::rows_of<S>) {}
 
-  /// Sees `rows` entries of the leading axis at `data`. Throws if the shape cannot have that many.
+  /// Views the elements that start at `data`, with `rows` as the leading extent. Throws if the
+  /// shape `S` does not allow that extent.
   View(T* data, Index rows) : data_(data), rows_(rows) {
-    if (S::is_dynamic ? rows < 0 : rows != detail::rows_of<S>) detail::refuse_rows(S::rank, rows);
+    if (S::is_dynamic ? rows < 0 : rows != detail::rows_of<S>) {
+      detail::throw_bad_rows(S::rank, rows);
+    }
   }
 
-  /// Sees a span, an array or a vector. Throws if its size does not fit the shape.
+  /// Views a span, an array or a vector. Throws if its size does not fit the shape.
   explicit View(std::span<T> elements)
       : data_(elements.data()), rows_(detail::rows_for<S>(std::ssize(elements))) {
     constexpr bool host_view = std::same_as<D, Cpu>;
@@ -49,17 +55,17 @@ class View : public detail::Indexing<View<S, D, T>, S, D> {
                   "a span is on the host; view it on the Cpu, and copy that with to<Cuda>()");
   }
 
-  /// Sees a tensor or another view. Throws if a tensor of static shape was moved from.
+  /// Views a tensor or another view. Throws if a tensor of static shape was moved from.
   template <detail::ViewableAs<S, D, T> Source>
   View(Source&& source)  // NOLINT(bugprone-forwarding-reference-overload): it copies views too
       : View(source.data(), source.size() / detail::RowOf<S>::size) {}
 
-  // Otherwise a tensor of another shape would get in as a span.
+  // Without this overload, a tensor of another shape would be accepted by converting to a span.
   template <concepts::Tensor Source>
     requires(detail::OnDevice<Source, D> && !detail::ViewableAs<Source, S, D, T>)
   explicit View(Source&& source) = delete;
 
-  // A view cannot reach another device's memory.
+  // This overload gives a short compile error for a tensor that is on another device.
   template <concepts::Tensor Source>
     requires(!detail::OnDevice<Source, D>)
   explicit View(Source&& /*source*/)  // NOLINT(bugprone-forwarding-reference-overload)
@@ -72,7 +78,8 @@ class View : public detail::Indexing<View<S, D, T>, S, D> {
   View(const View&) = default;
   View& operator=(const View&) & = default;
 
-  // `x[0] = y` reads like a copy of the elements, but would only point a temporary elsewhere.
+  // `x[0] = y` looks as if it copies elements, but would only make a temporary view refer to `y`.
+  // This overload makes it a compile error.
   template <concepts::Tensor Source>
   View& operator=(Source&& /*source*/) && {
     static_assert(!concepts::Tensor<Source>,
@@ -80,7 +87,7 @@ class View : public detail::Indexing<View<S, D, T>, S, D> {
     return *this;
   }
 
-  /// The first element, in the device's memory.
+  /// Returns the address of the first element, in the device's memory.
   T* data() const { return data_; }
 
  private:
@@ -93,7 +100,7 @@ class View : public detail::Indexing<View<S, D, T>, S, D> {
 
 namespace detail {
 
-// A run of elements with no structure.
+// `FlatView` views elements as a one-dimensional array, whatever shape they have elsewhere.
 template <concepts::Device D, concepts::ViewElement T>
 using FlatView = View<Shape<dynamic>, D, T>;
 

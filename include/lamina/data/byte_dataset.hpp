@@ -1,3 +1,4 @@
+// Defines `ByteDataset`, the in-memory data set that the MNIST and CIFAR loaders return.
 #pragma once
 
 #include <algorithm>
@@ -11,36 +12,38 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// Labelled images held as bytes, a quarter of their size as floats. A sample is scaled to [0, 1]
-/// when it is read. Copies share the images.
+/// `ByteDataset` is a data set of labelled images whose pixels are stored as bytes, which takes a
+/// quarter of the memory of floats. Pixels are scaled to [0, 1] when a sample is read. Copies of
+/// the data set share the images.
 template <concepts::StaticShape S>
 class ByteDataset {
  public:
-  using Input = S;                     ///< One image.
-  using Target = detail::ClassTarget;  ///< Its class, an `Of<std::int64_t, Shape<>>`.
-  /// Reading is too quick to gain from a thread.
+  using Input = S;                     ///< An input is one image.
+  using Target = detail::ClassTarget;  ///< A target is an `Of<std::int64_t, Shape<>>`.
+  /// Samples are read too quickly for a prefetch thread to help.
   static constexpr bool prefetch = false;
 
-  /// Throws if the numbers of images and labels differ.
+  /// Takes the images, their labels and optionally the classes' names. Throws if the numbers of
+  /// images and labels differ.
   ByteDataset(Batch<S, Cpu, std::uint8_t> images, Labels labels,
               std::vector<std::string> classes = {})
-      : all_(Contents{std::move(images), std::move(labels), std::move(classes)}) {
-    detail::check_one_target_each(all_->images.extent(0), size());
+      : contents_(Contents{std::move(images), std::move(labels), std::move(classes)}) {
+    detail::check_one_target_each(contents_->images.extent(0), size());
   }
 
-  /// The number of samples.
+  /// Returns the number of samples.
   Index size() const { return labels().extent(0); }
-  /// All the images, with levels from 0 to 255.
-  const Batch<S, Cpu, std::uint8_t>& images() const& { return all_->images; }
-  Batch<S, Cpu, std::uint8_t> images() const&& { return all_->images; }
-  /// The class of each image.
-  const Labels& labels() const& { return all_->labels; }
-  Labels labels() const&& { return all_->labels; }
-  /// The name of each class. It is empty if they have none.
-  const std::vector<std::string>& classes() const& { return all_->classes; }
-  std::vector<std::string> classes() const&& { return all_->classes; }
+  /// Returns all the images, with pixel values from 0 to 255.
+  const Batch<S, Cpu, std::uint8_t>& images() const& { return contents_->images; }
+  Batch<S, Cpu, std::uint8_t> images() const&& { return contents_->images; }
+  /// Returns the class index of each image.
+  const Labels& labels() const& { return contents_->labels; }
+  Labels labels() const&& { return contents_->labels; }
+  /// Returns the name of each class, or an empty vector if the classes have no names.
+  const std::vector<std::string>& classes() const& { return contents_->classes; }
+  std::vector<std::string> classes() const&& { return contents_->classes; }
 
-  /// Writes out one sample, as `concepts::Dataset` describes.
+  /// Writes sample number `sample.index` to the views `sample.input` and `sample.target`.
   void read(const auto& sample) const {
     using T = typename decltype(sample.input)::Element;
     const auto pixels = images()[sample.index];
@@ -56,14 +59,15 @@ class ByteDataset {
     std::vector<std::string> classes;
   };
 
-  detail::Shared<Contents> all_;
+  detail::Shared<Contents> contents_;
 };
 
-/// What `load_mnist`, `load_cifar10` and `load_cifar100` give.
+/// `TrainAndTest` is the pair of data sets that `load_mnist`, `load_cifar10` and `load_cifar100`
+/// return.
 template <concepts::Dataset Data>
 struct TrainAndTest {
-  Data train;  ///< The training set.
-  Data test;   ///< The test set.
+  Data train;  ///< This is the training set.
+  Data test;   ///< This is the test set.
 };
 
 }  // namespace lamina::inline LAMINA_ISA

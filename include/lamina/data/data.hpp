@@ -1,4 +1,5 @@
-// Data sets, their parts and their augmentation.
+// Includes the in-memory data sets, subsets and augmentation. Start with dataset.hpp, which says
+// what a data set is. The readers of files are in io/.
 #pragma once
 
 #include "lamina/data/byte_dataset.hpp"

@@ -1,4 +1,11 @@
-// What a data set is, and how its samples become a batch.
+// Defines `concepts::Dataset`, and `Batcher`, which collects a data set's samples into a batch.
+//
+// Unlike in PyTorch, a data set does not return a sample. Its `read` is given views of one row of
+// the batch and writes into them, so reading allocates nothing.
+//
+// Data sets are values. `subset`, `random_split` and `augment` own the data set that they are
+// given, unless it is wrapped in `std::cref`, so their results cannot dangle by accident. Built-in
+// data sets never change, and their copies share the samples.
 #pragma once
 
 #include <concepts>
@@ -11,23 +18,26 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// What `to_tensors` gives. Each is a batch, or a tuple of them.
+/// `InputsAndTargets` is the result of `to_tensors`. Each member is a batch, or a tuple of batches.
 template <concepts::Tensors X, concepts::Tensors Y>
 struct InputsAndTargets {
-  X inputs;   ///< A row for each sample.
-  Y targets;  ///< In the same order.
+  X inputs;   ///< This has one row for each sample.
+  Y targets;  ///< This has the targets of the same samples, in the same order.
 };
 
 namespace detail {
 
-// Why a sample is read, which keys any random changes to it.
+// Says whether samples are being read for training, and holds the seed and the epoch on which
+// random augmentation depends.
 struct ReadContext {
   bool training = false;
   Seed seed{};
-  Index epoch = 0;  // counted over all of a trainer's calls of fit
+  // Epochs are counted across all of a trainer's calls of `fit`.
+  Index epoch = 0;
 };
 
-// What a data set's `read` is given: which sample is wanted, and views to write it to.
+// `Sample` is the argument of a data set's `read`. It holds the index of the wanted sample, the
+// views to write it to, and the members of a `ReadContext`.
 template <concepts::Tensors X, concepts::Tensors Y>
 struct Sample {
   Index index;
@@ -38,7 +48,7 @@ struct Sample {
   Index epoch = 0;
 };
 
-// The target of a classifier's sample.
+// The target of a classification sample is one class index.
 using ClassTarget = Of<std::int64_t, Shape<>>;
 
 inline void check_one_target_each(Index inputs, Index targets) {
@@ -48,7 +58,9 @@ inline void check_one_target_each(Index inputs, Index targets) {
 template <Field F, concepts::Scalar Scalar>
 using HostBatch = Batch<ShapeOf<F>, Cpu, typename Typed<F, Scalar>::Element>;
 
-// Room for a batch of a data set's samples. Fields without an element type hold `Scalar`.
+// Owns host tensors for up to `capacity` samples, and fills them from a data set. `Fields` and
+// `Targets` are `List`s that describe each input and target tensor of a sample. One that is
+// described by a bare shape gets elements of type `Scalar`.
 template <class Fields, class Targets, concepts::Scalar Scalar>
 class Batcher;
 
@@ -62,19 +74,23 @@ class Batcher<List<Fields...>, List<Targets...>, Scalar> {
       : inputs_(pack(HostBatch<Fields, Scalar>(capacity)...)),
         targets_(pack(HostBatch<Targets, Scalar>(capacity)...)) {}
 
+  // Returns the `Sample` that asks a data set to write sample `index` into row `row` of the batch.
   auto sample(Index row, Index index, const ReadContext& read_context = {}) {
-    const auto rows = [&](auto&... each) { return pack(each[row]...); };
+    const auto rows = [&](auto&... tensors) { return pack(tensors[row]...); };
     auto input = unpack(inputs_, rows);
     auto target = unpack(targets_, rows);
     return Sample<decltype(input), decltype(target)>{
         index, input, target, read_context.training, read_context.seed, read_context.epoch};
   }
 
+  // Reads the samples at `indices` into the first rows of the batch, replacing its contents.
   void gather(const auto& data, std::span<const Index> indices,
               const ReadContext& read_context = {}) {
-    // So that `read` need not write the zeros of a sparse sample.
-    const auto clear = [&](auto&... each) {
-      (Memory<Cpu>::zero(each.data(), each.slice(0, std::ssize(indices)).span().size_bytes()), ...);
+    // The rows are zeroed first, so that `read` need write only the non-zero values of a sparse
+    // sample.
+    const auto clear = [&](auto&... tensors) {
+      (Memory<Cpu>::zero(tensors.data(), tensors.slice(0, std::ssize(indices)).span().size_bytes()),
+       ...);
     };
     unpack(inputs_, clear);
     unpack(targets_, clear);
@@ -82,10 +98,11 @@ class Batcher<List<Fields...>, List<Targets...>, Scalar> {
     for (const Index index : indices) data.read(sample(size_++, index, read_context));
   }
 
+  // These return views of the rows that the last call of `gather` filled.
   InputViews inputs() const { return slice_samples(inputs_, {.begin = 0, .end = size_}); }
   TargetViews targets() const { return slice_samples(targets_, {.begin = 0, .end = size_}); }
 
-  // The tensors themselves, at their whole capacity.
+  // Moves the tensors out, with all `capacity` rows.
   auto release() && {
     return InputsAndTargets<decltype(inputs_), decltype(targets_)>{std::move(inputs_),
                                                                    std::move(targets_)};
@@ -97,10 +114,12 @@ class Batcher<List<Fields...>, List<Targets...>, Scalar> {
   Index size_ = 0;
 };
 
+// `prefetches` is true unless the data set declares `prefetch = false`.
 template <class Data>
 inline constexpr bool prefetches = !requires { requires !Data::prefetch; };
 
-// So that the transforms of an augmented data set that is augmented again draw other numbers.
+// `transforms_in` counts the transforms that a data set already applies. If it is augmented again,
+// the new transforms are numbered from here, so that they draw different random numbers.
 template <class Data>
 inline constexpr std::uint32_t transforms_in = 0;
 
@@ -112,11 +131,16 @@ using BatcherFor =
 
 namespace concepts {
 
-/// Samples by number. `Input` and `Target` describe one sample, and `read(sample)` writes sample
-/// number `sample.index` to the views `sample.input` and `sample.target`, which start as zeros.
-/// `sample.training`, `sample.seed` and `sample.epoch` are there to key random changes.
-/// For a model with several outputs, `Target` is a `std::tuple`. `read` may run on a background
-/// thread, one call at a time, unless there is a `static constexpr bool prefetch = false`.
+/// `Dataset` accepts a collection of samples that are read by index. A data set has these members:
+/// - The types `Input` and `Target` describe one sample. For a model with several outputs, `Target`
+///   is a `std::tuple`.
+/// - `size()` returns the number of samples.
+/// - `read(sample)` writes sample number `sample.index` to the views `sample.input` and
+///   `sample.target`, which start as zeros. Any random augmentation should depend on
+///   `sample.training`, `sample.seed` and `sample.epoch`.
+///
+/// `read` may run on a background thread, one call at a time, unless the data set declares
+/// `static constexpr bool prefetch = false`.
 template <class D>
 concept Dataset = Input<typename D::Input> && detail::FieldOrTuple<typename D::Target> &&
                   requires(const D& data, detail::BatcherFor<D, float>& batch) {

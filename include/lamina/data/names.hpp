@@ -1,4 +1,10 @@
-// The names that a data set may give to its columns and classes.
+// Provides support for data sets that name their columns or classes, and for data sets that wrap
+// another.
+//
+// A data set may have `columns()`, `classes()` and `label_columns()`, each of which returns a list
+// of names. Training uses them to reorder a sample's columns and classes into the order that the
+// model knows. A wrapper, such as a subset or an augmented data set, must pass on both the names
+// and that reordering.
 #pragma once
 
 #include <concepts>
@@ -33,11 +39,15 @@ concept HasNames = HasColumns<Data> || HasClasses<Data> || HasLabelColumns<Data>
 
 struct SourceReader;
 
+// A public class's base goes in this namespace, so that argument-dependent lookup on that class
+// does not search all of `lamina::detail`.
 namespace bases {
 
-// The base of a data set that takes its samples from another, and has whichever names that has.
+// `DatasetWrapper` is the base class of a data set that wraps another. It holds the wrapped data
+// set, and forwards whichever lists of names that one has. A temporary returns copies, so that they
+// cannot dangle.
 template <class Data>
-class NamesOfSource {
+class DatasetWrapper {
  public:
   decltype(auto) columns() const&
     requires HasColumns<Data>
@@ -73,25 +83,27 @@ class NamesOfSource {
  protected:
   friend SourceReader;
 
-  explicit NamesOfSource(const Shared<Data>& data) : data_(data) {}
+  explicit DatasetWrapper(const Shared<Data>& data) : data_(data) {}
 
   Shared<Data> data_;
 };
 
 }  // namespace bases
 
-// Whether a data set is one of those, which have a `read_adjusted`.
+// `wraps_dataset` is specialised to true for each wrapper. A wrapper derives from `DatasetWrapper`,
+// and has a private `read_adjusted(sample, adjust)` for `SourceReader` to call.
 template <class Data>
 inline constexpr bool wraps_dataset = false;
 
+// Gives the library access to the data set inside a wrapper.
 struct SourceReader {
   template <class Data>
-  static const Data& wrapped(const bases::NamesOfSource<Data>& data) {
+  static const Data& wrapped(const bases::DatasetWrapper<Data>& data) {
     return *data.data_;
   }
 
-  // Reads a sample, and calls adjust(sample) as soon as the innermost data set has written it. So
-  // the transforms of an augmented data set see the adjusted sample.
+  // Reads a sample, and calls `adjust(sample)` as soon as the innermost data set has written it.
+  // The transforms of an augmented data set therefore see the adjusted sample.
   template <class Data, class Sample>
   static void read(const Data& data, const Sample& sample, const auto& adjust) {
     if constexpr (wraps_dataset<Data>) {
@@ -103,6 +115,7 @@ struct SourceReader {
   }
 };
 
+// `NoAdjustment` is the `adjust` function for an ordinary read, which leaves the sample as it is.
 struct NoAdjustment {
   void operator()(const auto& /*sample*/) const {}
 };

@@ -1,3 +1,4 @@
+// Produces the order in which a data set's samples are visited.
 #pragma once
 
 #include <cstdint>
@@ -9,11 +10,14 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// Fills `order` with 0, 1, 2 and so on.
 LAMINA_NOINLINE inline void put_in_order(std::span<Index> order) {
   std::iota(order.begin(), order.end(), Index{0});
 }
 
-// A Fisher-Yates shuffle that depends only on the seed and the epoch, as std::shuffle's does not.
+// Fills `order` with a random permutation of its indices, by the Fisher-Yates shuffle. The result
+// depends only on the seed and the epoch, whereas `std::shuffle` differs between standard
+// libraries.
 LAMINA_NOINLINE inline void shuffle(std::span<Index> order, Seed seed, Index epoch) {
   put_in_order(order);
   const RandomStream stream{seed, Purpose::shuffle, 0, static_cast<std::uint64_t>(epoch)};

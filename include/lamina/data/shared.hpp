@@ -1,4 +1,5 @@
-// How data sets hold their samples, and each other.
+// Defines helpers that make data sets cheap to copy, by sharing their samples and any data set that
+// they wrap.
 #pragma once
 
 #include <functional>
@@ -10,15 +11,16 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A value that never changes, so that its copies can be one object. It is never empty: a move
-// copies. The pointer has no type because each kind of std::shared_ptr is slow to compile.
+// Holds an immutable `T` that all copies share. It is never null, because moving a `Shared` copies
+// it. The pointer inside is to `void`, since each instantiation of `std::shared_ptr` is slow to
+// compile.
 template <class T>
 class Shared {
  public:
   explicit Shared(T&& value) : Shared(new T(std::move(value)), &destroy) {}
-  // Only refers to the value.
+  // Refers to a value without owning it. The caller must keep the value alive.
   template <class Other>
-  explicit Shared(std::reference_wrapper<Other> value) : Shared(&value.get(), &leave) {}
+  explicit Shared(std::reference_wrapper<Other> value) : Shared(&value.get(), &do_not_destroy) {}
 
   Shared(const Shared&) = default;
   Shared& operator=(const Shared&) = default;
@@ -30,16 +32,17 @@ class Shared {
   Shared(const void* value, void (*release)(const void*)) : value_(value, release) {}
 
   static void destroy(const void* value) { delete static_cast<const T*>(value); }
-  static void leave(const void* /*value*/) {}
+  static void do_not_destroy(const void* /*value*/) {}
 
   std::shared_ptr<const void> value_;
 };
 
-// The type of a value, or of what a std::reference_wrapper refers to.
+// `Unwrapped` is `T` itself, or the type that it refers to if it is a `std::reference_wrapper`.
 template <class T>
 using Unwrapped = std::remove_cvref_t<std::unwrap_reference_t<T>>;
 
-// Calls the private constructor of a data set that users get only from a function.
+// Calls the private constructor of a data set that users can get only from a function, such as
+// `subset`.
 struct DatasetMaker {
   template <class Data, class... Arguments>
   static Data make(Arguments&&... arguments) {

@@ -1,4 +1,4 @@
-// Parts of a data set.
+// Defines `subset` and `random_split`, which select some of the samples of a data set.
 #pragma once
 
 #include <array>
@@ -18,32 +18,34 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// Some samples of another data set, from `subset` or `random_split`. It has the `columns()`,
-/// `classes()` and `label_columns()` of the whole, if that has them.
+/// `Subset` is a selection of another data set's samples, as returned by `subset` or
+/// `random_split`. It has `columns()`, `classes()` and `label_columns()` if the underlying data set
+/// does.
 template <concepts::Dataset Data>
-class Subset : public detail::bases::NamesOfSource<Data> {
-  using detail::bases::NamesOfSource<Data>::data_;
+class Subset : public detail::bases::DatasetWrapper<Data> {
+  using detail::bases::DatasetWrapper<Data>::data_;
 
  public:
-  using Input = typename Data::Input;    ///< As in the whole.
-  using Target = typename Data::Target;  ///< As in the whole.
-  /// As in the whole.
+  using Input = typename Data::Input;    ///< This is the underlying data set's `Input`.
+  using Target = typename Data::Target;  ///< This is the underlying data set's `Target`.
+  /// A subset is prefetched if the underlying data set would be.
   static constexpr bool prefetch = detail::prefetches<Data>;
 
-  /// The number of samples.
+  /// Returns the number of samples.
   Index size() const { return std::ssize(indices_); }
-  /// The whole data set.
+  /// Returns the underlying data set.
   const Data& dataset() const& { return *data_; }
   Data dataset() const&&
     requires std::copy_constructible<Data>
   {
     return *data_;
   }
-  /// Each sample's index in the whole.
+  /// Returns the index of each sample in the underlying data set.
   const std::vector<Index>& indices() const& { return indices_; }
   std::vector<Index> indices() const&& { return indices_; }
 
-  /// Writes out one sample, as `concepts::Dataset` describes. Throws if it is out of range.
+  /// Writes sample number `sample.index` to the views `sample.input` and `sample.target`. Throws if
+  /// the index is out of range.
   void read(const auto& sample) const { read_adjusted(sample, detail::NoAdjustment{}); }
 
  private:
@@ -51,11 +53,11 @@ class Subset : public detail::bases::NamesOfSource<Data> {
   friend detail::SourceReader;
 
   Subset(const detail::Shared<Data>& data, std::vector<Index> indices)
-      : detail::bases::NamesOfSource<Data>(data), indices_(std::move(indices)) {
-    const auto whole = static_cast<Index>(data_->size());
+      : detail::bases::DatasetWrapper<Data>(data), indices_(std::move(indices)) {
+    const auto data_size = static_cast<Index>(data_->size());
     for (const Index index : indices_) {
-      if (index < 0 || index >= whole) {
-        detail::fail("a data set of ", whole, " has no sample ", index);
+      if (index < 0 || index >= data_size) {
+        detail::fail("a data set of ", data_size, " has no sample ", index);
       }
     }
   }
@@ -79,27 +81,29 @@ inline constexpr std::uint32_t transforms_in<Subset<Data>> = transforms_in<Data>
 template <class Data>
 inline constexpr bool wraps_dataset<Subset<Data>> = true;
 
-// Counts as they are. Fractions are rounded down, and the parts take turns at what is left.
+// Returns the number of samples in each part of a `random_split`. Integer lengths are used as they
+// are. Fractions of `data_size` are rounded down, and the remaining samples are dealt to the parts
+// in turn.
 template <class Length>
-std::vector<Index> part_sizes(std::span<const Length> lengths, Index whole) {
+std::vector<Index> part_sizes(std::span<const Length> lengths, Index data_size) {
   constexpr bool counts = std::integral<Length>;
-  const double expected = counts ? static_cast<double>(whole) : 1;
+  const double expected = counts ? static_cast<double>(data_size) : 1;
   std::vector<Index> sizes;
   double total = 0;
-  Index left = whole;
+  Index left = data_size;
   for (const Length length : lengths) {
     const auto value = static_cast<double>(length);
     if (!(value >= 0 && value <= expected)) {
       fail("random_split needs lengths from 0 to ", expected, ", but got ", length);
     }
     total += value;
-    sizes.push_back(static_cast<Index>(counts ? value : value * static_cast<double>(whole)));
+    sizes.push_back(static_cast<Index>(counts ? value : value * static_cast<double>(data_size)));
     left -= sizes.back();
   }
   if (std::abs(total - expected) > 1e-6) {
     fail("random_split needs lengths that add up to ", expected, ", but they add up to ", total);
   }
-  // Fractions in float can add up to a little over 1.
+  // `left` may also be negative, since fractions of type `float` can add up to a little over 1.
   for (std::size_t part = 0; left != 0; part = (part + 1) % sizes.size()) {
     const Index change = left > 0 ? 1 : -Index{sizes[part] > 0};
     sizes[part] += change;
@@ -110,29 +114,33 @@ std::vector<Index> part_sizes(std::span<const Length> lengths, Index whole) {
 
 }  // namespace detail
 
-/// The samples of `data` at `indices`, in that order. The result owns `data`, unless that is a
-/// `std::cref`. Throws if an index is out of range.
+/// Returns a data set with the samples of `data` at `indices`, in that order. The result owns
+/// `data`, unless that is passed as `std::cref(data)`. Throws if an index is out of range.
 template <class Data>
   requires concepts::Dataset<detail::Unwrapped<Data>>
 Subset<detail::Unwrapped<Data>> subset(Data data, std::vector<Index> indices) {
-  using Whole = detail::Unwrapped<Data>;
-  return detail::DatasetMaker::make<Subset<Whole>>(detail::Shared<Whole>{std::move(data)},
-                                                   std::move(indices));
+  using Source = detail::Unwrapped<Data>;
+  return detail::DatasetMaker::make<Subset<Source>>(detail::Shared<Source>{std::move(data)},
+                                                    std::move(indices));
 }
 
-/// An array of subsets that share out the samples at random, as in `auto [train, validation] =
-/// random_split(data, {0.9, 0.1}, Seed{1})`. The lengths are fractions that add up to 1, or counts
-/// that add up to the size; it throws otherwise. The parts share `data`, held as by `subset`.
+/// Splits `data` at random into an array of disjoint subsets, as in
+/// `auto [train, validation] = random_split(data, {0.9, 0.1}, Seed{1})`.
+///
+/// The lengths are either fractions that add up to 1, or counts that add up to the size of `data`.
+/// Throws if they are neither. The subsets share ownership of `data`, unless that is passed as
+/// `std::cref(data)`.
 template <class Data, class Length, std::size_t Parts>
   requires concepts::Dataset<detail::Unwrapped<Data>> && std::is_arithmetic_v<Length>
 std::array<Subset<detail::Unwrapped<Data>>, Parts> random_split(Data data,
                                                                 const Length (&lengths)[Parts],
                                                                 Seed seed) {
   const detail::Shared<detail::Unwrapped<Data>> shared{std::move(data)};
-  const auto whole = static_cast<Index>(shared->size());
-  const std::vector<Index> sizes = detail::part_sizes<Length>(lengths, whole);
-  std::vector<Index> order(detail::to_size(whole));
-  detail::shuffle(order, seed, -1);  // no epoch has this order
+  const auto data_size = static_cast<Index>(shared->size());
+  const std::vector<Index> sizes = detail::part_sizes<Length>(lengths, data_size);
+  std::vector<Index> order(detail::to_size(data_size));
+  // Epoch -1 gives an order that no training epoch uses with the same seed.
+  detail::shuffle(order, seed, -1);
 
   using Part = Subset<detail::Unwrapped<Data>>;
   auto end = order.begin();
@@ -140,8 +148,8 @@ std::array<Subset<detail::Unwrapped<Data>>, Parts> random_split(Data data,
     end += size;
     return detail::DatasetMaker::make<Part>(shared, std::vector<Index>(end - size, end));
   };
-  return [&]<std::size_t... Each>(std::index_sequence<Each...>) {
-    return std::array<Part, Parts>{take(sizes[Each])...};
+  return [&]<std::size_t... Positions>(std::index_sequence<Positions...>) {
+    return std::array<Part, Parts>{take(sizes[Positions])...};
   }(std::make_index_sequence<Parts>{});
 }
 

@@ -1,3 +1,5 @@
+// Converts between tensors and data sets: `TensorDataset` wraps tensors, and `to_tensors` reads a
+// data set into them.
 #pragma once
 
 #include <algorithm>
@@ -12,18 +14,22 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-// Several inputs that are known only by position.
+// A `TensorDataset` describes its inputs as a plain `List`, since they have positions but no names.
+// This specialisation makes such a list a valid `concepts::Input`.
 template <Field... F>
 struct Parts<List<F...>> {
   using Fields = List<F...>;
 };
 
+// These overloads turn a `List` of fields into a data set's `Target`: the only field, or a tuple of
+// several.
 template <Field F>
 F target_of(List<F>);
 template <Field... F>
   requires(sizeof...(F) > 1)
 std::tuple<F...> target_of(List<F...>);
 
+// Copies row `index` of each tensor in `all` to the corresponding view in `one`.
 void copy_sample(const concepts::Tensors auto& all, Index index,
                  const concepts::Tensors auto& one) {
   for_each_pair(all, one, [&](const auto& from, const auto& to) {
@@ -33,43 +39,46 @@ void copy_sample(const concepts::Tensors auto& all, Index index,
 
 }  // namespace detail
 
-/// A data set whose samples are the rows of tensors in host memory. `X` is a tuple for a model with
-/// several inputs, and `Y` for several outputs. It keeps what it is given: a copy of a tensor,
-/// unless that is moved in, or a view. Copies of the data set share the tensors.
+/// `TensorDataset` is a data set whose samples are the rows of tensors in host memory. `X` is a
+/// tuple for a model with several inputs, and `Y` is a tuple for one with several outputs.
+///
+/// A tensor is copied into the data set unless it is moved in. A view stays a view, so its elements
+/// must outlive the data set. Copies of the data set share the tensors.
 template <concepts::Tensors X, concepts::Tensors Y>
 class TensorDataset {
   static_assert(detail::all_on<X, Cpu> && detail::all_on<Y, Cpu>,
                 "TensorDataset needs tensors on the CPU; fit uploads each batch");
 
  public:
-  /// One sample of `X`.
+  /// `Input` describes one sample of `X`.
   using Input = detail::SamplesOf<X>;
-  /// One sample of `Y`.
+  /// `Target` describes one sample of `Y`.
   using Target = decltype(detail::target_of(detail::SamplesOf<Y>{}));
-  /// Reading is too quick to gain from a thread.
+  /// Samples are read too quickly for a prefetch thread to help.
   static constexpr bool prefetch = false;
 
   /// Throws if the tensors hold different numbers of samples.
   TensorDataset(X inputs, Y targets)
-      : all_(InputsAndTargets<X, Y>{std::move(inputs), std::move(targets)}) {
-    detail::check_one_target_each(detail::count_samples(all_->inputs), size());
+      : tensors_(InputsAndTargets<X, Y>{std::move(inputs), std::move(targets)}) {
+    detail::check_one_target_each(detail::count_samples(tensors_->inputs), size());
   }
 
-  /// The number of samples.
-  Index size() const { return detail::count_samples(all_->targets); }
+  /// Returns the number of samples.
+  Index size() const { return detail::count_samples(tensors_->targets); }
 
-  /// Copies out one sample, as `concepts::Dataset` describes.
+  /// Copies sample number `sample.index` to the views `sample.input` and `sample.target`.
   void read(const auto& sample) const {
-    detail::copy_sample(all_->inputs, sample.index, sample.input);
-    detail::copy_sample(all_->targets, sample.index, sample.target);
+    detail::copy_sample(tensors_->inputs, sample.index, sample.input);
+    detail::copy_sample(tensors_->targets, sample.index, sample.target);
   }
 
  private:
-  detail::Shared<InputsAndTargets<X, Y>> all_;
+  detail::Shared<InputsAndTargets<X, Y>> tensors_;
 };
 
-/// All the samples of a data set, read as in evaluation, as `InputsAndTargets` in host memory.
-/// Reals with no type of their own are `Scalar`.
+/// Reads every sample of a data set, as evaluation would, and returns them as `InputsAndTargets` in
+/// host memory. An input or target that is described by a bare `Shape` gets elements of type
+/// `Scalar`.
 template <concepts::Scalar Scalar = float, concepts::Dataset Data>
 auto to_tensors(const Data& data) {
   std::vector<Index> all(detail::to_size(static_cast<Index>(data.size())));

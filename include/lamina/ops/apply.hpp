@@ -1,4 +1,9 @@
-// Runs a function of one or two elements over whole operands.
+// Provides the machinery behind the elementwise tensor operations in arithmetic.hpp and math.hpp.
+//
+// Each operation is a small function object that computes one element, or one SIMD vector of
+// elements, on either device. `map` applies it to one tensor, `combine` to two operands, and
+// `update` in place. A function object says which element types it supports by deriving from one of
+// the tags below. Without a tag, it supports all of them.
 #pragma once
 
 #include <concepts>
@@ -10,13 +15,16 @@
 
 namespace lamina::inline LAMINA_ISA::detail::ops {
 
-// A function that is not defined for integers.
-struct Fractional {};
-// One that is defined for floats and doubles only.
+// Tags a function that supports floating-point and `Fixed` elements, but not integers.
+struct NoIntegers {};
+// Tags a function that supports only `float` and `double` elements.
 struct RealOnly {};
-// One that has no form on packets, or no exact one.
-struct OneAtATime : RealOnly {};
+// Tags a unary `RealOnly` function that must run on one element at a time, because it has no SIMD
+// version or that version is not accurate enough.
+struct NoSimd : RealOnly {};
 
+// Adapts a function that returns its result to the back end's `for_each`, which passes the output
+// by reference.
 template <class Function>
 struct Store {
   Function function;
@@ -27,6 +35,8 @@ struct Store {
   }
 };
 
+// Adapts a unary function to the back end's `for_each_position`, which passes an index and uses no
+// SIMD vectors.
 template <class Function, concepts::Element T>
 struct StoreAt {
   Function function;
@@ -36,7 +46,7 @@ struct StoreAt {
   LAMINA_HOST_DEVICE void operator()(Index i) const { y[i] = function(x[i]); }
 };
 
-// A function of two arguments, one of which is a given number.
+// Turns a binary function into a unary one, by fixing its first or its second argument to `number`.
 template <class Function, concepts::Element T, bool NumberFirst>
 struct WithNumber {
   T number;
@@ -47,7 +57,8 @@ struct WithNumber {
   }
 };
 
-// The same for fixed-point elements, where only the result is rounded or saturated.
+// Does what `WithNumber` does, for `Fixed` elements. The number stays a double, so that only the
+// result is rounded and saturated.
 template <class Function, bool NumberFirst>
 struct WithPlainNumber {
   double number;
@@ -69,11 +80,12 @@ auto with_number(N number) {
   }
 }
 
+// Asserts that `Function` supports elements of type `T`.
 template <class Function, concepts::Element T>
 constexpr bool check_defined() {
   if constexpr (std::derived_from<Function, RealOnly>) {
     return check_real<T>();
-  } else if constexpr (std::derived_from<Function, Fractional>) {
+  } else if constexpr (std::derived_from<Function, NoIntegers>) {
     return check_fractional<T>();
   } else {
     return true;
@@ -89,16 +101,17 @@ constexpr bool check_updatable() {
   }
 }
 
-// y = function(x...) for each of `count` elements.
+// Computes y[i] = function(x[i]...) for each of `count` elements.
 template <concepts::Device D, class Function, concepts::Element T, std::same_as<T>... X>
 void store(Index count, const Function& function, T* y, const X*... x) {
-  if constexpr (std::derived_from<Function, OneAtATime>) {
+  if constexpr (std::derived_from<Function, NoSimd>) {
     for_each_position(Queue<D>::current(), count, StoreAt<Function, T>{function, y, x...});
   } else {
     detail::for_each(queue_for<D, T>(), count, Store<Function>{function}, y, x...);
   }
 }
 
+// Returns a new tensor with `function` applied to each element of `x`.
 template <class Function, concepts::Tensor X>
 Like<X> map(const Function& function, const X& x) {
   auto y = allocate<Like<X>>(count_elements(x));
@@ -108,6 +121,8 @@ Like<X> map(const Function& function, const X& x) {
   return y;
 }
 
+// Returns a new tensor with `Function` applied to each pair of elements. Either operand may be a
+// number. Throws if two tensors' shapes differ.
 template <class Function, class A, class B>
   requires Operands<A, B>
 Combined<A, B> combine(const A& a, const B& b) {
@@ -128,14 +143,14 @@ Combined<A, B> combine(const A& a, const B& b) {
   }
 }
 
-// Whether two runs of `count` elements share some but not all of them. Then writing one changes
-// elements of the other that are still to be read.
+// Returns whether two arrays of `count` elements overlap without being the same array. Writing to
+// one would then change elements of the other that have not been read yet.
 template <concepts::Element T>
 bool partly_overlap(const T* a, const T* b, Index count) {
   return a != b && std::less{}(a, b + count) && std::less{}(b, a + count);
 }
 
-// x = function(x, other).
+// Computes x = Function(x, other) in place. If `other` partly overlaps `x`, it is copied first.
 template <class Function, concepts::Tensor X, Operand B>
 void update(X& x, const B& other) {
   using T = ElementOf<X>;

@@ -1,5 +1,5 @@
-// Arithmetic on each element. The operands are two tensors of one shape, element type and device,
-// or a tensor and a number.
+// Defines the elementwise arithmetic operators of tensors. The operands are either a tensor and a
+// number, or two tensors with the same shape, element type and device. Tensors do not broadcast.
 #pragma once
 
 #include <concepts>
@@ -12,7 +12,8 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
-// Integers wrap around as PyTorch's do, which C++ allows only to unsigned ones.
+// Converts an integer to `std::uint64_t`, and leaves any other type as it is. Integer tensors wrap
+// around on overflow, as in PyTorch, but C++ defines that only for unsigned types.
 template <Lanes V>
 LAMINA_INLINE LAMINA_HOST_DEVICE auto wrapping(V x) {
   return static_cast<std::conditional_t<std::integral<V>, std::uint64_t, V>>(x);
@@ -36,7 +37,7 @@ struct Minus {
   }
 };
 
-struct Times {
+struct Multiply {
   static constexpr const char* name = "operator*";
 
   template <Lanes V>
@@ -45,7 +46,7 @@ struct Times {
   }
 };
 
-struct Over : Fractional {
+struct Divide : NoIntegers {
   static constexpr const char* name = "operator/";
 
   template <Lanes V>
@@ -63,67 +64,68 @@ struct Negate {
 
 }  // namespace detail::ops
 
-/// The negative of each element.
+/// Returns the negative of each element.
 template <concepts::Tensor X>
 detail::ops::Like<X> operator-(const X& x) {
   return detail::ops::map(detail::ops::Negate{}, x);
 }
 
-/// The sum of each pair of elements. Throws if the shapes differ.
+/// Returns the elementwise sum. Throws if the shapes differ.
 template <class A, class B>
   requires detail::ops::Operands<A, B>
 detail::ops::Combined<A, B> operator+(const A& a, const B& b) {
   return detail::ops::combine<detail::ops::Plus>(a, b);
 }
 
-/// The difference of each pair of elements. Throws if the shapes differ.
+/// Returns the elementwise difference. Throws if the shapes differ.
 template <class A, class B>
   requires detail::ops::Operands<A, B>
 detail::ops::Combined<A, B> operator-(const A& a, const B& b) {
   return detail::ops::combine<detail::ops::Minus>(a, b);
 }
 
-/// The product of each pair of elements; see `matmul` for matrices. Throws if the shapes differ.
+/// Returns the elementwise product. Use `matmul` to multiply matrices. Throws if the shapes differ.
 template <class A, class B>
   requires detail::ops::Operands<A, B>
 detail::ops::Combined<A, B> operator*(const A& a, const B& b) {
-  return detail::ops::combine<detail::ops::Times>(a, b);
+  return detail::ops::combine<detail::ops::Multiply>(a, b);
 }
 
-/// The quotient of each pair of elements, which are not integers. Throws if the shapes differ.
+/// Returns the elementwise quotient. The elements cannot be integers. Throws if the shapes differ.
 template <class A, class B>
   requires detail::ops::Operands<A, B>
 detail::ops::Combined<A, B> operator/(const A& a, const B& b) {
-  return detail::ops::combine<detail::ops::Over>(a, b);
+  return detail::ops::combine<detail::ops::Divide>(a, b);
 }
 
-// These return a reference to an lvalue, and a temporary by value so that it cannot dangle.
+// The compound assignments return `x` by reference if it is an lvalue. They return a temporary by
+// value, so that the result cannot dangle.
 
-/// Adds to `x` in place. The operands may overlap. Throws if the shapes differ.
+/// Adds `other` to `x` in place. The operands may overlap. Throws if the shapes differ.
 template <concepts::Tensor X, detail::ops::Operand B>
 X operator+=(X&& x, const B& other) {
   detail::ops::update<detail::ops::Plus>(x, other);
   return std::forward<X>(x);
 }
 
-/// Subtracts from `x` in place. The operands may overlap. Throws if the shapes differ.
+/// Subtracts `other` from `x` in place. The operands may overlap. Throws if the shapes differ.
 template <concepts::Tensor X, detail::ops::Operand B>
 X operator-=(X&& x, const B& other) {
   detail::ops::update<detail::ops::Minus>(x, other);
   return std::forward<X>(x);
 }
 
-/// Multiplies `x` in place. The operands may overlap. Throws if the shapes differ.
+/// Multiplies `x` by `other` in place. The operands may overlap. Throws if the shapes differ.
 template <concepts::Tensor X, detail::ops::Operand B>
 X operator*=(X&& x, const B& other) {
-  detail::ops::update<detail::ops::Times>(x, other);
+  detail::ops::update<detail::ops::Multiply>(x, other);
   return std::forward<X>(x);
 }
 
-/// Divides `x` in place. The operands may overlap. Throws if the shapes differ.
+/// Divides `x` by `other` in place. The operands may overlap. Throws if the shapes differ.
 template <concepts::Tensor X, detail::ops::Operand B>
 X operator/=(X&& x, const B& other) {
-  detail::ops::update<detail::ops::Over>(x, other);
+  detail::ops::update<detail::ops::Divide>(x, other);
   return std::forward<X>(x);
 }
 

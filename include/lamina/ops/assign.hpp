@@ -1,4 +1,4 @@
-// Filling, copying and converting elements.
+// Defines `fill`, `copy` and `cast`, which set, copy and convert the elements of tensors.
 #pragma once
 
 #include <concepts>
@@ -26,15 +26,16 @@ struct Convert {
     if constexpr (std::integral<To> && FixedPoint<From>) {
       (*this)(y, static_cast<double>(x));
     } else if constexpr (std::integral<To> && std::floating_point<From>) {
-      // A plain conversion is undefined out of range, and differs between devices.
-      constexpr To least = std::numeric_limits<To>::lowest();
-      constexpr To most = (std::numeric_limits<To>::max)();
-      if (x >= static_cast<From>(most)) {
-        y = most;
-      } else if (x > static_cast<From>(least)) {
+      // The result is clamped, because a plain cast of a value that is out of range is undefined
+      // behaviour, and gives different results on different devices. NaN becomes 0.
+      constexpr To lowest = std::numeric_limits<To>::lowest();
+      constexpr To highest = (std::numeric_limits<To>::max)();
+      if (x >= static_cast<From>(highest)) {
+        y = highest;
+      } else if (x > static_cast<From>(lowest)) {
         y = static_cast<To>(x);
       } else {
-        y = x < 0 ? least : To{0};
+        y = x < 0 ? lowest : To{0};
       }
     } else {
       y = static_cast<To>(x);
@@ -44,7 +45,8 @@ struct Convert {
 
 }  // namespace detail::ops
 
-/// Sets every element. Throws if the value is out of the range of integer or `Fixed` elements.
+/// Sets every element of `x` to `value`. Throws if the elements are integers or `Fixed` numbers,
+/// and `value` is out of their range.
 template <concepts::Tensor X, detail::ops::Number N>
 void fill(X&& x, N value) {
   using T = detail::ops::ElementOf<X>;
@@ -55,7 +57,7 @@ void fill(X&& x, N value) {
   }
 }
 
-/// Copies the elements of `from` over those of `to`. They may overlap. Throws if the shapes differ.
+/// Copies the elements of `from` into `to`. The two may overlap. Throws if the shapes differ.
 template <concepts::Tensor From, concepts::Tensor To>
 void copy(const From& from, To&& to) {
   if constexpr (!detail::ops::check_writable<To>()) {
@@ -72,9 +74,10 @@ void copy(const From& from, To&& to) {
   }
 }
 
-/// A copy with elements of type `T`. Between integers, values wrap around. A real number becomes
-/// an integer by dropping its fraction; one out of range becomes the nearest limit, and NaN is 0.
-/// A `Fixed` is made as its constructors make it.
+/// Returns a copy of `x` with elements of type `T`. A conversion between integer types wraps
+/// around. A real number is truncated towards zero to become an integer: a value that is out of
+/// range becomes the nearest limit, and NaN becomes 0. A conversion to `Fixed` rounds and
+/// saturates.
 template <concepts::Element T, concepts::Tensor X>
 detail::ops::Like<X, typename X::Shape, T> cast(const X& x) {
   using Result = detail::ops::Like<X, typename X::Shape, T>;

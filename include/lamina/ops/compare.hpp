@@ -1,4 +1,4 @@
-// Comparisons of whole tensors.
+// Defines `==` and `allclose`, which compare two whole tensors and return one `bool`.
 #pragma once
 
 #include <cmath>
@@ -9,10 +9,12 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
-// Whether a test holds for every pair of elements.
+// `All` is a reducer (see backend/reduction.hpp) that finds whether `test` holds for every pair of
+// elements.
 template <class Test>
 struct All {
-  using State = int;  // compilers do not vectorise bools
+  // The state is an `int` because compilers do not vectorise loops over `bool`.
+  using State = int;
   using Result = bool;
 
   Test test;
@@ -58,14 +60,16 @@ bool all_pairs(const char* operation, Test test, const A& a, const B& b) {
 
 }  // namespace detail::ops
 
-/// Whether every pair of elements is equal, which NaNs never are. Throws if the shapes differ.
+/// Returns whether all corresponding elements are equal, as `torch.equal` does. A NaN equals
+/// nothing. Throws if the shapes differ.
 template <concepts::Tensor A, concepts::Tensor B>
 bool operator==(const A& a, const B& b) {
   return detail::ops::all_pairs("operator==", detail::ops::Equal{}, a, b);
 }
 
-/// Whether |a - b| <= atol + rtol |b| for every pair of elements. An infinity is close only to
-/// itself, and NaN to nothing. Throws if the shapes differ, or a tolerance is negative or NaN.
+/// Returns whether |a - b| <= atol + rtol * |b| for all corresponding elements. An infinity is
+/// close only to itself, and NaN is close to nothing. Throws if the shapes differ, or if a
+/// tolerance is negative or NaN.
 template <concepts::Tensor A, concepts::Tensor B>
 bool allclose(const A& a, const B& b, double rtol = 1e-5, double atol = 1e-8) {
   if (!(rtol >= 0 && atol >= 0)) {

@@ -1,4 +1,5 @@
-// Tensors as Eigen matrices and the reverse, sharing their memory.
+// Defines `as_eigen` and `as_view`, which convert between tensors and Eigen's matrices without
+// copying the elements.
 #pragma once
 
 #include <array>
@@ -11,15 +12,18 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
-// Eigen keeps results of static size on the stack, and does not compile large ones. An extent
-// stays static if a square of it is allowed there, so that any product of two maps compiles.
+// Returns the compile-time extent to give Eigen for one axis. Eigen keeps a result of static size
+// on the stack, and refuses to compile a large one. So an extent stays static only if a square
+// matrix of doubles of that size is allowed on the stack, which lets any product of two maps
+// compile.
 constexpr int eigen_extent(Index extent) {
-  constexpr Index most = EIGEN_STACK_ALLOCATION_LIMIT / sizeof(double);
-  const bool small = extent == 1 || (extent != dynamic && extent <= most / extent);
-  return small ? static_cast<int>(extent) : Eigen::Dynamic;
+  constexpr Index max_elements = EIGEN_STACK_ALLOCATION_LIMIT / sizeof(double);
+  const bool fits_on_stack = extent == 1 || (extent != dynamic && extent <= max_elements / extent);
+  return fits_on_stack ? static_cast<int>(extent) : Eigen::Dynamic;
 }
 
-// Eigen calls a single column column-major, which is the same order.
+// Eigen requires a column vector to be declared column-major. Its elements are in the same order
+// either way.
 template <class T, int Rows, int Columns>
 using RowMajorMatrix =
     Eigen::Matrix<T, Rows, Columns, Columns == 1 && Rows != 1 ? Eigen::ColMajor : Eigen::RowMajor>;
@@ -33,22 +37,26 @@ auto map_to_eigen(T* data, Index size) {
   return Map(data, size / columns, columns);
 }
 
+// These functions are never defined. The concepts below use them to recognise Eigen's types: any
+// dense expression, and one that may own its elements.
 template <class Derived>
-void take_dense(const Eigen::DenseBase<Derived>&);
+void match_dense(const Eigen::DenseBase<Derived>&);
 template <class Derived>
-void take_owner(const Eigen::PlainObjectBase<Derived>&);
-// A read-only Ref holds a copy of whatever it cannot point to.
+void match_owner(const Eigen::PlainObjectBase<Derived>&);
+// A read-only `Eigen::Ref` may own its elements, since it copies an expression that it cannot point
+// to.
 template <class Plain, int Options, class Strides>
-void take_owner(const Eigen::Ref<const Plain, Options, Strides>&);
+void match_owner(const Eigen::Ref<const Plain, Options, Strides>&);
 
 template <class M>
-concept EigenDense = requires(M& matrix) { ops::take_dense(matrix); };
+concept EigenDense = requires(M& matrix) { ops::match_dense(matrix); };
 template <class M>
-concept EigenOwner = requires(M& matrix) { ops::take_owner(matrix); };
+concept EigenOwner = requires(M& matrix) { ops::match_owner(matrix); };
 
 constexpr Index from_eigen(int extent) { return extent == Eigen::Dynamic ? dynamic : extent; }
 
-// Whether the type of a vector or a row-major matrix shows gaps between its elements.
+// Returns whether the compile-time strides of a vector or a row-major matrix prove that its
+// elements are not contiguous.
 template <EigenDense M>
 constexpr bool has_gaps() {
   const bool in_rows = !may_match(from_eigen(M::InnerStrideAtCompileTime), 1);
@@ -57,18 +65,19 @@ constexpr bool has_gaps() {
   return M::SizeAtCompileTime != 1 && (in_rows || (between_rows && M::IsVectorAtCompileTime == 0));
 }
 
-// Source is a forwarded argument.
+// Asserts that `as_view` can view its argument. `Source` is the type that a forwarding reference
+// deduced, so it is an lvalue reference unless the argument is a temporary.
 template <class Source, EigenDense M = std::remove_cvref_t<Source>>
 constexpr bool check_viewable() {
-  constexpr bool stored = (M::Flags & Eigen::DirectAccessBit) != 0;
-  constexpr bool lasts = std::is_lvalue_reference_v<Source> || !EigenOwner<M>;
+  constexpr bool in_memory = (M::Flags & Eigen::DirectAccessBit) != 0;
+  constexpr bool outlives_call = std::is_lvalue_reference_v<Source> || !EigenOwner<M>;
   constexpr bool row_major = M::IsVectorAtCompileTime != 0 || M::IsRowMajor != 0;
   constexpr bool contiguous = !has_gaps<M>();
   constexpr bool element = concepts::Element<typename M::Scalar>;
-  if constexpr (!stored) {
-    static_assert(stored, "as_view needs elements in memory; assign the expression to a matrix");
-  } else if constexpr (!lasts) {
-    static_assert(lasts, "as_view of a temporary would dangle; give the matrix a name");
+  if constexpr (!in_memory) {
+    static_assert(in_memory, "as_view needs elements in memory; assign the expression to a matrix");
+  } else if constexpr (!outlives_call) {
+    static_assert(outlives_call, "as_view of a temporary would dangle; give the matrix a name");
   } else if constexpr (!row_major) {
     static_assert(row_major, "as_view needs a row-major matrix; declare it with Eigen::RowMajor");
   } else if constexpr (!contiguous) {
@@ -76,10 +85,11 @@ constexpr bool check_viewable() {
   } else {
     static_assert(element, "as_view needs an element type that a tensor can hold");
   }
-  return stored && lasts && row_major && contiguous && element;
+  return in_memory && outlives_call && row_major && contiguous && element;
 }
 
-// Whether a matrix can have shape S. Either a row or a column is a vector.
+// Returns whether a matrix with these extents, which may be `dynamic`, can have shape `S`. A single
+// row and a single column both match a shape of rank 1.
 template <concepts::Shape S>
 constexpr bool may_have_shape(Index rows, Index columns) {
   if (S::rank == 1 && may_match(rows, 1) && may_match(columns, rows_of<S>)) return true;
@@ -110,9 +120,9 @@ auto view_of_eigen(M& matrix) {
 
 }  // namespace detail::ops
 
-/// An `Eigen::Map` of the elements: a column vector for rank 1, and a row-major matrix for rank 2.
-/// It is read-only if `x` is, and static extents up to 128 stay static. For a temporary tensor it
-/// is an `Eigen::Matrix` with a copy of them.
+/// Returns an `Eigen::Map` of the elements of `x`: a column vector for rank 1, or a row-major
+/// matrix for rank 2. The map is read-only if `x` is, and static extents of up to 128 stay static.
+/// If `x` is a temporary tensor, the result is an `Eigen::Matrix` that holds a copy.
 template <concepts::Tensor X>
 auto as_eigen(X&& x) {
   using Plain = std::remove_cvref_t<X>;
@@ -132,8 +142,8 @@ auto as_eigen(X&& x) {
   }
 }
 
-/// A view of an Eigen vector, or of a row-major matrix, array, map or block, whose shape is `S`.
-/// Throws if it has another shape, or its elements are not contiguous.
+/// Returns a `View` with shape `S` of an Eigen vector, or of a row-major matrix, array, map or
+/// block. Throws if the argument has another shape, or if its elements are not contiguous.
 template <concepts::Shape S, detail::ops::EigenDense M>
 auto as_view(M&& matrix) {
   if constexpr (detail::ops::check_viewable<M>()) {
@@ -143,8 +153,9 @@ auto as_view(M&& matrix) {
   }
 }
 
-/// The same with the shape that the type gives: rank 1 for a vector, and otherwise rank 2, which
-/// needs a static number of columns.
+/// Returns a `View` whose shape is deduced from the Eigen type. A vector gives rank 1. Anything
+/// else gives rank 2, and must have a static number of columns. Throws if the elements are not
+/// contiguous.
 template <detail::ops::EigenDense M>
 auto as_view(M&& matrix) {
   using Plain = std::remove_cvref_t<M>;

@@ -1,4 +1,5 @@
-// Functions of each element. A NaN goes through all of them, as in PyTorch.
+// Defines elementwise maths functions of tensors, such as `exp` and `maximum`. All of them
+// propagate NaN, as in PyTorch. apply.hpp explains the function objects and their base classes.
 #pragma once
 
 #include <cmath>
@@ -23,16 +24,16 @@ struct Abs {
   }
 };
 
-// The root of a packet is an approximation, which misses even that of 4.
-struct Sqrt : OneAtATime {
+// The SIMD square root can be an approximation, which is inexact even for 4.
+struct Sqrt : NoSimd {
   template <concepts::Scalar T>
   LAMINA_HOST_DEVICE T operator()(T x) const {
     return sqrt(x);
   }
 };
 
-// The exponential of a packet overflows and underflows early, so near the ends of the range this
-// squares that of x / 2.
+// The SIMD exponential overflows and underflows too early. So near the ends of the range, this
+// computes exp(x / 2) and squares it.
 struct Exp : RealOnly {
   template <Lanes V>
   LAMINA_HOST_DEVICE V operator()(V x) const {
@@ -53,9 +54,10 @@ struct Log : RealOnly {
   }
 };
 
-// On packets of doubles, Eigen 5's tanh misses the accuracy of the other functions.
+// `Tanh` does not use SIMD for doubles, since Eigen 5's version falls short of the accuracy that
+// the other functions here have.
 template <concepts::Element T>
-struct Tanh : std::conditional_t<std::same_as<T, double>, OneAtATime, RealOnly> {
+struct Tanh : std::conditional_t<std::same_as<T, double>, NoSimd, RealOnly> {
   template <Lanes V>
   LAMINA_HOST_DEVICE V operator()(V x) const {
     return tanh(x);
@@ -69,41 +71,44 @@ struct Sigmoid : RealOnly {
   }
 };
 
-// The sine and cosine of a packet promise no relative accuracy near their zeros.
-struct Sin : OneAtATime {
+// The SIMD sine and cosine do not guarantee a small relative error near their zeros.
+struct Sin : NoSimd {
   template <concepts::Scalar T>
   LAMINA_HOST_DEVICE T operator()(T x) const {
     return sin(x);
   }
 };
 
-struct Cos : OneAtATime {
+struct Cos : NoSimd {
   template <concepts::Scalar T>
   LAMINA_HOST_DEVICE T operator()(T x) const {
     return cos(x);
   }
 };
 
-struct Power : OneAtATime {
+struct Power : NoSimd {
   double exponent;
 
   template <concepts::Scalar T>
   LAMINA_HOST_DEVICE T operator()(T x) const {
     if (exponent == 2) return x * x;
-    // As in PyTorch these are roots, which differ from powers at -0 and at minus infinity.
+    // As in PyTorch, these two exponents use the square root, which differs from `pow` at -0 and at
+    // minus infinity.
     if (exponent == 0.5) return sqrt(x);
     if (exponent == -0.5) return 1 / sqrt(x);
     return std::pow(x, static_cast<T>(exponent));
   }
 };
 
-// x if that is NaN, and otherwise `usual`.
+// Returns `x` if it is NaN, and `otherwise` if it is not.
 template <Lanes V>
-LAMINA_INLINE LAMINA_HOST_DEVICE V unless_nan(V x, V usual) {
-  return where(x <= x, usual, x);  // NOLINT(misc-redundant-expression)
+LAMINA_INLINE LAMINA_HOST_DEVICE V unless_nan(V x, V otherwise) {
+  return where(x <= x, otherwise, x);  // NOLINT(misc-redundant-expression)
 }
 
-struct Larger {
+// The `maximum` and `minimum` of single numbers and of SIMD vectors propagate a NaN only from their
+// first argument, so these two function objects check the second.
+struct Maximum {
   static constexpr const char* name = "maximum";
 
   template <Lanes V>
@@ -112,7 +117,7 @@ struct Larger {
   }
 };
 
-struct Smaller {
+struct Minimum {
   static constexpr const char* name = "minimum";
 
   template <Lanes V>
@@ -128,87 +133,88 @@ struct Clamp {
 
   template <Lanes V>
   LAMINA_HOST_DEVICE V operator()(V x) const {
-    return Smaller{}(Larger{}(x, V(low)), V(high));
+    return Minimum{}(Maximum{}(x, V(low)), V(high));
   }
 };
 
 }  // namespace detail::ops
 
-/// The magnitude of each element.
+/// Returns the absolute value of each element.
 template <concepts::Tensor X>
 detail::ops::Like<X> abs(const X& x) {
   return detail::ops::map(detail::ops::Abs{}, x);
 }
 
-/// The square root of each element.
+/// Returns the square root of each element.
 template <concepts::Tensor X>
 detail::ops::Like<X> sqrt(const X& x) {
   return detail::ops::map(detail::ops::Sqrt{}, x);
 }
 
-/// e to the power of each element.
+/// Returns e to the power of each element.
 template <concepts::Tensor X>
 detail::ops::Like<X> exp(const X& x) {
   return detail::ops::map(detail::ops::Exp{}, x);
 }
 
-/// The natural logarithm of each element.
+/// Returns the natural logarithm of each element.
 template <concepts::Tensor X>
 detail::ops::Like<X> log(const X& x) {
   return detail::ops::map(detail::ops::Log{}, x);
 }
 
-/// The sine of each element, which is in radians.
+/// Returns the sine of each element, taken as an angle in radians.
 template <concepts::Tensor X>
 detail::ops::Like<X> sin(const X& x) {
   return detail::ops::map(detail::ops::Sin{}, x);
 }
 
-/// The cosine of each element, which is in radians.
+/// Returns the cosine of each element, taken as an angle in radians.
 template <concepts::Tensor X>
 detail::ops::Like<X> cos(const X& x) {
   return detail::ops::map(detail::ops::Cos{}, x);
 }
 
-/// The hyperbolic tangent of each element.
+/// Returns the hyperbolic tangent of each element.
 template <concepts::Tensor X>
 detail::ops::Like<X> tanh(const X& x) {
   return detail::ops::map(detail::ops::Tanh<typename X::Element>{}, x);
 }
 
-/// 1 / (1 + exp(-x)) for each element.
+/// Returns 1 / (1 + exp(-x)) for each element.
 template <concepts::Tensor X>
 detail::ops::Like<X> sigmoid(const X& x) {
   return detail::ops::map(detail::ops::Sigmoid{}, x);
 }
 
-/// Each element, or zero in place of a negative one.
+/// Returns max(x, 0) for each element.
 template <concepts::Tensor X>
 detail::ops::Like<X> relu(const X& x) {
-  return detail::ops::combine<detail::ops::Larger>(x, 0);
+  return detail::ops::combine<detail::ops::Maximum>(x, 0);
 }
 
-/// Each element to the power of a number.
+/// Returns each element raised to the power `exponent`.
 template <concepts::Tensor X, detail::ops::Number N>
 detail::ops::Like<X> pow(const X& x, N exponent) {
   return detail::ops::map(detail::ops::Power{{}, static_cast<double>(exponent)}, x);
 }
 
-/// The larger of each pair of elements. One operand may be a number. Throws if the shapes differ.
+/// Returns the elementwise maximum. One operand may be a number. Throws if the shapes differ.
 template <class A, class B>
   requires detail::ops::Operands<A, B>
 detail::ops::Combined<A, B> maximum(const A& a, const B& b) {
-  return detail::ops::combine<detail::ops::Larger>(a, b);
+  return detail::ops::combine<detail::ops::Maximum>(a, b);
 }
 
-/// The smaller of each pair of elements. One operand may be a number. Throws if the shapes differ.
+/// Returns the elementwise minimum. One operand may be a number. Throws if the shapes differ.
 template <class A, class B>
   requires detail::ops::Operands<A, B>
 detail::ops::Combined<A, B> minimum(const A& a, const B& b) {
-  return detail::ops::combine<detail::ops::Smaller>(a, b);
+  return detail::ops::combine<detail::ops::Minimum>(a, b);
 }
 
-/// `minimum(maximum(x, low), high)`. Throws if the elements are integers that cannot hold a bound.
+/// Returns `minimum(maximum(x, low), high)`. Throws if the elements are integers or `Fixed`
+/// numbers, and a bound is out of their range.
 template <concepts::Tensor X, detail::ops::Number Low, detail::ops::Number High>
 detail::ops::Like<X> clamp(const X& x, Low low, High high) {
   using T = typename X::Element;

@@ -1,3 +1,4 @@
+// Defines `matmul`, which checks the shapes of two tensors and passes them to the back end's GEMM.
 #pragma once
 
 #include "lamina/backend/backend.hpp"
@@ -8,7 +9,8 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
-// The shape of each kind of product.
+// These overloads give the result's shape for each supported pair of ranks. They are used only
+// inside `decltype` and `requires`.
 template <Index K, Index L>
 Shape<> product_shape(Shape<K>, Shape<L>);
 template <Index M, Index K, Index L>
@@ -20,17 +22,18 @@ Shape<M, N> product_shape(Shape<M, K>, Shape<L, N>);
 template <Index B, Index M, Index K, Index C, Index L, Index N>
 Shape<B == dynamic ? C : B, M, N> product_shape(Shape<B, M, K>, Shape<C, L, N>);
 
-// An operand as `count` matrices. A vector is a row on the left, and a column on the right.
-struct Stack {
+// Describes an operand as `count` matrices of `rows` by `columns`.
+struct MatrixBatch {
   Index count;
   Index rows;
   Index columns;
 };
 
+// A vector counts as one row if it is the left operand, and as one column if it is the right one.
 template <std::size_t Rank>
-constexpr Stack as_stack(const std::array<Index, Rank>& extents, bool left) {
+constexpr MatrixBatch as_matrix_batch(const std::array<Index, Rank>& extents, bool left) {
   if constexpr (Rank == 1) {
-    return left ? Stack{1, 1, extents[0]} : Stack{1, extents[0], 1};
+    return left ? MatrixBatch{1, 1, extents[0]} : MatrixBatch{1, extents[0], 1};
   } else {
     return {Rank == 3 ? extents[0] : 1, extents[Rank - 2], extents[Rank - 1]};
   }
@@ -41,8 +44,8 @@ constexpr bool check_product() {
   constexpr bool ranks_fit = requires { product_shape(typename A::Shape{}, typename B::Shape{}); };
   static_assert(ranks_fit, "matmul needs vectors or matrices, or two tensors of rank 3");
   if constexpr (ranks_fit) {
-    constexpr Stack a = as_stack(A::Shape::extents, true);
-    constexpr Stack b = as_stack(B::Shape::extents, false);
+    constexpr MatrixBatch a = as_matrix_batch(A::Shape::extents, true);
+    constexpr MatrixBatch b = as_matrix_batch(B::Shape::extents, false);
     constexpr bool inner_fit = may_match(a.columns, b.rows);
     constexpr bool counts_fit = may_match(a.count, b.count);
     static_assert(inner_fit, "matmul needs as many columns on the left as rows on the right");
@@ -54,28 +57,32 @@ constexpr bool check_product() {
   return false;
 }
 
+// Computes c[i] = a[i] b[i] for each matrix of the batch. `c` must start as zeros.
 template <concepts::Device D, concepts::Scalar T>
-void multiply_stacks(const T* a, Stack left, const T* b, Stack right, T* c) {
+void multiply_batches(const T* a, MatrixBatch left, const T* b, MatrixBatch right, T* c) {
   const Index rows = left.rows;
-  const Index depth = left.columns;
+  const Index inner = left.columns;
   const Index columns = right.columns;
-  if (depth == 0) return;  // c is zero already
+  // An empty K dimension gives zeros, which `c` holds already.
+  if (inner == 0) return;
   auto queue = Queue<D>::current();
   if (rows == 1 && columns == 1) {
-    // A tile of the matrix product would use one of its lanes.
-    Reduction<D>::along(queue, {.outer = left.count, .length = depth}, Sum<T>{}, c, a, b);
+    // Dot products run as a reduction, since the GEMM kernel would use only one SIMD lane for them.
+    Reduction<D>::along(queue, {.outer = left.count, .length = inner}, Sum<T>{}, c, a, b);
     return;
   }
   Storage<D> scratch{MatrixKernels<D, T>::workspace(queue)};
   queue.workspace = Workspace{scratch.data()};
   for (Index i = 0; i < left.count; ++i) {
-    gemm<D, T>(queue, {a + i * rows * depth, rows, depth},
-               {b + i * depth * columns, depth, columns}, {c + i * rows * columns, rows, columns});
+    gemm<D, T>(queue, {a + i * rows * inner, rows, inner},
+               {b + i * inner * columns, inner, columns}, {c + i * rows * columns, rows, columns});
   }
 }
 
+// Fixed point has a single integer kernel, a convolution. Each row of `a` is passed to it as an
+// image of one pixel.
 template <concepts::Device D, FixedPoint T>
-void multiply_stacks(const T* a, Stack left, const T* b, Stack right, T* c) {
+void multiply_batches(const T* a, MatrixBatch left, const T* b, MatrixBatch right, T* c) {
   if (left.columns == 0) return;
   for (Index i = 0; i < left.count; ++i) {
     FixedKernels<D, T>::convolve(Queue<D>::current(),
@@ -89,8 +96,14 @@ void multiply_stacks(const T* a, Stack left, const T* b, Stack right, T* c) {
 
 }  // namespace detail::ops
 
-/// The matrix product: [m, k] by [k, n] is [m, n], [m, k] by [k] is [m], [k] by [k, n] is [n], [k]
-/// by [k] is [], and [b, m, k] by [b, k, n] is [b, m, n]. Throws if a dynamic extent does not fit.
+/// Returns the matrix product of `a` and `b`, which have one of these pairs of shapes:
+/// - [m, k] and [k, n] give [m, n].
+/// - [m, k] and [k] give [m].
+/// - [k] and [k, n] give [n].
+/// - [k] and [k] give [], the dot product.
+/// - [b, m, k] and [b, k, n] give [b, m, n].
+///
+/// Throws if a dynamic extent does not match.
 template <concepts::Tensor A, concepts::Tensor B>
 auto matmul(const A& a, const B& b) {
   namespace ops = detail::ops;
@@ -98,13 +111,13 @@ auto matmul(const A& a, const B& b) {
     using S = decltype(ops::product_shape(typename A::Shape{}, typename B::Shape{}));
     ops::require_elements(a);
     ops::require_elements(b);
-    const ops::Stack left = ops::as_stack(a.extents(), true);
-    const ops::Stack right = ops::as_stack(b.extents(), false);
+    const ops::MatrixBatch left = ops::as_matrix_batch(a.extents(), true);
+    const ops::MatrixBatch right = ops::as_matrix_batch(b.extents(), false);
     if (left.columns != right.rows || left.count != right.count) {
       detail::fail("matmul cannot multiply shapes ", a.extents(), " and ", b.extents());
     }
     auto c = ops::allocate<ops::Like<A, S>>(left.count * left.rows * right.columns);
-    ops::multiply_stacks<typename A::Device>(a.data(), left, b.data(), right, c.data());
+    ops::multiply_batches<typename A::Device>(a.data(), left, b.data(), right, c.data());
     return c;
   } else {
     return ops::Like<A>{};

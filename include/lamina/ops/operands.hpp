@@ -1,7 +1,9 @@
-// What the tensor operations accept, and the types that they return.
+// Defines the concepts, result types and argument checks that the tensor operations in this folder
+// share.
 //
-// A `check_` function holds the static assertions of an operation, and returns whether they hold.
-// The operation is compiled only if they do, so that a mistake is one error.
+// Each `check_` function holds static assertions, and also returns whether they passed. An
+// operation compiles its body under `if constexpr (check_...())`, so that a user's mistake gives
+// one compile error and no others follow from it.
 #pragma once
 
 #include <concepts>
@@ -17,11 +19,12 @@ namespace lamina::inline LAMINA_ISA::detail::ops {
 template <class N>
 concept Number = std::is_arithmetic_v<N> || FixedPoint<N>;
 
-// What may stand beside a tensor.
+// `Operand` accepts the other operand of a binary operation on a tensor: a tensor or a number.
 template <class X>
 concept Operand = concepts::Tensor<X> || Number<X>;
 
-// Two tensors, or a tensor and a number in either order.
+// `Operands` accepts the operands of a binary operation: two tensors, or a tensor and a number in
+// either order.
 template <class A, class B>
 concept Operands = (concepts::Tensor<A> && Operand<B>) || (Number<A> && concepts::Tensor<B>);
 
@@ -30,37 +33,41 @@ using ElementOf = typename std::remove_cvref_t<X>::Element;
 template <concepts::Tensor X>
 using DeviceOf = typename std::remove_cvref_t<X>::Device;
 
-// A tensor like X, but for what is named.
+// `Like<X>` is a `Tensor` on the same device as `X`. Its shape and element type default to those of
+// `X`.
 template <concepts::Tensor X, concepts::Shape S = typename X::Shape,
           concepts::Element T = typename X::Element>
 using Like = Tensor<S, typename X::Device, T>;
 
-// The tensor that two operands give. If either has a static shape, so has the result.
+// `Combined<A, B>` is the tensor that a binary operation returns. Its shape is static if either
+// operand's is.
 template <Operand A, Operand B>
-struct Combining {
+struct BinaryResult {
   using Type = Like<A, typename std::conditional_t<A::Shape::is_dynamic, B, A>::Shape>;
 };
 template <concepts::Tensor A, Number B>
-struct Combining<A, B> {
+struct BinaryResult<A, B> {
   using Type = Like<A>;
 };
 template <Number A, concepts::Tensor B>
-struct Combining<A, B> {
+struct BinaryResult<A, B> {
   using Type = Like<B>;
 };
-// Clang asks before it checks an operator's constraints, when it adds two Fixed numbers.
+// When two `Fixed` numbers are added, Clang forms the return type of the tensors' operator before
+// it checks that operator's constraints. This empty case makes it discard the overload quietly.
 template <Number A, Number B>
-struct Combining<A, B> {};
+struct BinaryResult<A, B> {};
 template <Operand A, Operand B>
-using Combined = typename Combining<A, B>::Type;
+using Combined = typename BinaryResult<A, B>::Type;
 
-// Whether two extents can turn out to be equal.
+// Returns whether two extents, either of which may be `dynamic`, can be equal at run time.
 constexpr bool may_match(Index a, Index b) { return a == b || a == dynamic || b == dynamic; }
 
-// An axis counted from the front, where a negative one counts from the back.
+// Converts a negative axis, which counts from the back, to one that counts from the front.
 constexpr int from_front(int axis, int rank) { return axis < 0 ? axis + rank : axis; }
 constexpr bool has_axis(int axis, int rank) { return -rank <= axis && axis < rank; }
 
+// Asserts that two tensors have the same device and element type.
 template <concepts::Tensor A, concepts::Tensor B>
 constexpr bool check_same_kind() {
   constexpr bool same_device = std::same_as<DeviceOf<A>, DeviceOf<B>>;
@@ -72,6 +79,8 @@ constexpr bool check_same_kind() {
   return same_device && same_element;
 }
 
+// Asserts that two tensors have the same device and element type, and that their shapes can be
+// equal.
 template <concepts::Tensor A, concepts::Tensor B>
 constexpr bool check_alike() {
   constexpr bool same_shape = FitsShape<typename A::Shape, typename B::Shape> ||
@@ -91,7 +100,7 @@ constexpr bool check_real() {
   return real;
 }
 
-// The same for an operation that fixed-point numbers have too.
+// Asserts that `T` is a floating-point type or a `Fixed`.
 template <concepts::Element T>
 constexpr bool check_fractional() {
   if constexpr (FixedPoint<T>) {
@@ -108,7 +117,7 @@ constexpr bool check_writable() {
   return writable;
 }
 
-// Throws if the tensor lost the elements of its static shape in a move.
+// Throws if `x` has a static shape but no elements, which means that it was moved from.
 template <concepts::Tensor X>
 void require_elements(const X& x) {
   if (!X::Shape::is_dynamic && x.size() == 0) {
@@ -122,7 +131,7 @@ Index count_elements(const X& x) {
   return x.size();
 }
 
-// The number of elements in each of two tensors. Throws if they differ.
+// Returns the number of elements that `a` and `b` each have. Throws if the numbers differ.
 template <concepts::Tensor A, concepts::Tensor B>
 Index count_elements(const char* operation, const A& a, const B& b) {
   if (count_elements(a) != count_elements(b)) {
@@ -131,7 +140,8 @@ Index count_elements(const char* operation, const A& a, const B& b) {
   return a.size();
 }
 
-// A new tensor of `count` elements.
+// Returns a tensor of zeros. `count` is its number of elements, which sets a dynamic leading
+// extent.
 template <concepts::Tensor Result>
 Result allocate([[maybe_unused]] Index count) {
   if constexpr (Result::Shape::is_dynamic) {
@@ -141,8 +151,8 @@ Result allocate([[maybe_unused]] Index count) {
   }
 }
 
-// The queue for work that makes elements of T. That on fixed-point numbers stays on the calling
-// thread, which counts its overflows.
+// Returns the queue on which to run an operation whose results have type `T`. Fixed-point work
+// stays on the calling thread, because overflows are counted for each thread.
 template <concepts::Device D, concepts::Element T>
 Queue<D> queue_for() {
   if constexpr (FixedPoint<T>) {
@@ -152,7 +162,8 @@ Queue<D> queue_for() {
   }
 }
 
-// A number as an element. Throws if that is an integer or a Fixed whose range it is not in.
+// Converts a number to the element type `T`. Throws if `T` is an integer or a `Fixed`, and the
+// number is out of its range.
 template <concepts::Element T, Number N>
 T as_element(const char* operation, N number) {
   constexpr bool keeps_fraction = !std::integral<T> || std::integral<N>;

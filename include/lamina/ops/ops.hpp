@@ -1,4 +1,5 @@
-// The operations on tensors and views.
+// Includes all the operations on tensors and views. They compute their results at once and record
+// no gradients, so they serve to prepare inputs and to examine outputs.
 #pragma once
 
 #include "lamina/ops/arithmetic.hpp"

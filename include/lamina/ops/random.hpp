@@ -1,7 +1,9 @@
-// Seeded fills. An element depends only on the seed and its position.
+// Defines `fill_uniform` and `fill_normal`. Each element depends only on the seed and its position.
 //
-// The last bit of std::log and std::sin differs between libraries, and that of a * b + c between
-// compilers. So this file has its own series, and says where a multiplication and an addition fuse.
+// The elements should also agree to the last bit between platforms. The last bit of `std::log` and
+// `std::sin` differs between maths libraries, so this file computes them from series. Compilers
+// also differ in whether they fuse a * b + c into one operation, so this file calls `std::fma`
+// explicitly.
 #pragma once
 
 #include <array>
@@ -16,15 +18,16 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
-// One random block gives two elements.
+// Each block of 128 random bits yields two elements.
 using TwoNumbers = std::array<double, 2>;
 
-// 53 bits as a number in [0, 1).
+// Makes a number in [0, 1) from 53 of the 64 given bits.
 LAMINA_HOST_DEVICE inline double fraction(std::uint32_t high, std::uint32_t low) {
   return static_cast<double>((std::uint64_t{high} << 21U) | (low >> 11U)) * 0x1p-53;
 }
 
-// The logarithm of a positive number, from the series of 2 atanh((x - 1) / (x + 1)).
+// Returns the natural logarithm of a positive number. It sums the power series of
+// log(x) = 2 atanh((x - 1) / (x + 1)).
 LAMINA_HOST_DEVICE inline double portable_log(double x) {
   int exponent = 0;
   double mantissa = std::frexp(x, &exponent);
@@ -39,7 +42,8 @@ LAMINA_HOST_DEVICE inline double portable_log(double x) {
   return std::fma(static_cast<double>(exponent), std::numbers::ln2, ratio * series);
 }
 
-// The cosine and sine of a fraction of a turn, from Taylor's series about the nearest quarter.
+// Returns the cosine and the sine of the angle 2 pi `turns`, for `turns` in [0, 1). It uses the
+// Taylor series of the sine about the nearest multiple of a right angle.
 LAMINA_HOST_DEVICE inline TwoNumbers point_on_circle(double turns) {
   const double quarters = std::round(4 * turns);
   const double angle = (4 * turns - quarters) * (std::numbers::pi / 2);
@@ -56,17 +60,20 @@ LAMINA_HOST_DEVICE inline TwoNumbers point_on_circle(double turns) {
   return {cosine, sine};
 }
 
+// Maps two uniform numbers in [0, 1) to the range [low, low + width).
 struct UniformNumbers {
   double low;
   double width;
-  double top;  // the last element below `high`, which rounding would otherwise reach
+  // `largest` is the largest element below the upper bound. Without this cap, rounding could reach
+  // the bound.
+  double largest;
 
   LAMINA_HOST_DEVICE TwoNumbers operator()(double u, double v) const {
-    return {minimum(std::fma(u, width, low), top), minimum(std::fma(v, width, low), top)};
+    return {minimum(std::fma(u, width, low), largest), minimum(std::fma(v, width, low), largest)};
   }
 };
 
-// The transform of Box and Muller.
+// Maps two uniform numbers in [0, 1) to two normal ones, by the Box-Muller transform.
 struct NormalNumbers {
   double mean;
   double deviation;
@@ -79,6 +86,7 @@ struct NormalNumbers {
   }
 };
 
+// Fills elements 2 * pair and 2 * pair + 1 of `x`, which has `count` elements.
 template <class Distribution, concepts::Scalar T>
 struct DrawPair {
   Distribution distribution;
@@ -112,8 +120,8 @@ void draw(X& x, Seed seed, Distribution distribution) {
 
 }  // namespace detail::ops
 
-/// Fills `x` with numbers drawn evenly from [low, high). Throws unless the bounds, rounded to the
-/// element type, are in that order and a finite distance apart.
+/// Fills `x` with numbers drawn uniformly from [low, high). Throws unless low < high and the
+/// distance between them is finite, after both are rounded to the element type.
 template <concepts::Tensor X>
 void fill_uniform(X&& x, Seed seed, double low = 0, double high = 1) {
   if constexpr (detail::ops::check_drawable<X>()) {
@@ -128,8 +136,8 @@ void fill_uniform(X&& x, Seed seed, double low = 0, double high = 1) {
   }
 }
 
-/// Fills `x` with normally distributed numbers. Throws if the standard deviation is negative, or if
-/// it or the mean is not finite in the element type.
+/// Fills `x` with normally distributed numbers. `deviation` is the standard deviation. Throws if it
+/// is negative, or if it or the mean is not finite in the element type.
 template <concepts::Tensor X>
 void fill_normal(X&& x, Seed seed, double mean = 0, double deviation = 1) {
   if constexpr (detail::ops::check_drawable<X>()) {

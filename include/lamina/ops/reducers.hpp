@@ -1,4 +1,8 @@
-// The maths of the reductions, as a Reducer for each.
+// Provides the arithmetic of the reductions in reductions.hpp, written once for every device.
+//
+// Each struct is a `Reducer` (backend/reduction.hpp). `start` returns the state for no elements,
+// and `take` the state for one. The back end combines states with `merge`, in any order, and
+// `finish` turns the last state into the result.
 #pragma once
 
 #include <cmath>
@@ -13,10 +17,12 @@
 
 namespace lamina::inline LAMINA_ISA::detail::ops {
 
-// The sum of one array's elements, or of the products of several arrays' elements.
+// Sums the elements of one array. Given several arrays, it sums their products, as in a dot
+// product.
 template <concepts::Element T>
 struct Sum {
-  // Unsigned, so that a sum of integers may wrap around.
+  // Floating-point numbers are summed as doubles. Integers are summed as unsigned numbers, for
+  // which C++ defines wrapping around.
   using State = std::conditional_t<concepts::Scalar<T>, double, std::uint64_t>;
   using Result = std::conditional_t<concepts::Scalar<T>, T, std::int64_t>;
 
@@ -41,7 +47,8 @@ struct Mean : Sum<T> {
   }
 };
 
-// Of one array. It is exact until the end, so only the result can overflow.
+// Sums one array of `Fixed` numbers. Their raw integers are added exactly in 64 bits, so only the
+// final result can saturate.
 template <concepts::Element T>
   requires FixedPoint<T>
 struct Sum<T> {
@@ -62,29 +69,29 @@ struct Mean<T> : Sum<T> {
   }
 };
 
-enum class End : std::uint8_t { least, greatest };
+enum class Extremum : std::uint8_t { smallest, largest };
 
-// The least or the greatest element. NaN goes beyond every number, at either end.
-template <concepts::Element T, End Which>
+// Finds the smallest or the largest element. A NaN wins in either case, so it propagates.
+template <concepts::Element T, Extremum Which>
 struct Extreme {
   using State = T;
   using Result = T;
 
-  static constexpr const char* name = Which == End::greatest ? "amax" : "amin";
+  static constexpr const char* name = Which == Extremum::largest ? "amax" : "amin";
 
   LAMINA_HOST_DEVICE static bool beats(T a, T b) {
     if constexpr (concepts::Scalar<T>) {
       if (std::isnan(a)) return !std::isnan(b);
     }
-    return Which == End::greatest ? a > b : a < b;
+    return Which == Extremum::largest ? a > b : a < b;
   }
 
   LAMINA_HOST_DEVICE State start() const {
     using Limits = std::numeric_limits<T>;
     if constexpr (concepts::Scalar<T>) {
-      return Which == End::greatest ? -Limits::infinity() : Limits::infinity();
+      return Which == Extremum::largest ? -Limits::infinity() : Limits::infinity();
     } else {
-      return Which == End::greatest ? Limits::lowest() : (Limits::max)();
+      return Which == Extremum::largest ? Limits::lowest() : (Limits::max)();
     }
   }
   LAMINA_HOST_DEVICE State take(Index /*position*/, T x) const { return x; }
@@ -92,16 +99,16 @@ struct Extreme {
   LAMINA_HOST_DEVICE Result finish(State best, Index /*length*/) const { return best; }
 };
 
-// The first position of that element.
-template <concepts::Element T, End Which>
-struct WhereExtreme {
+// Finds the index of the smallest or the largest element, or of a NaN. The first one wins a tie.
+template <concepts::Element T, Extremum Which>
+struct ArgExtreme {
   struct State {
     T value;
     Index position;
   };
   using Result = std::int64_t;
 
-  static constexpr const char* name = Which == End::greatest ? "argmax" : "argmin";
+  static constexpr const char* name = Which == Extremum::largest ? "argmax" : "argmin";
 
   LAMINA_HOST_DEVICE State start() const {
     return {Extreme<T, Which>{}.start(), (std::numeric_limits<Index>::max)()};
@@ -116,16 +123,17 @@ struct WhereExtreme {
 };
 
 template <concepts::Element T>
-using Greatest = Extreme<T, End::greatest>;
+using Amax = Extreme<T, Extremum::largest>;
 template <concepts::Element T>
-using Least = Extreme<T, End::least>;
+using Amin = Extreme<T, Extremum::smallest>;
 template <concepts::Element T>
-using WhereGreatest = WhereExtreme<T, End::greatest>;
+using Argmax = ArgExtreme<T, Extremum::largest>;
 template <concepts::Element T>
-using WhereLeast = WhereExtreme<T, End::least>;
+using Argmin = ArgExtreme<T, Extremum::smallest>;
 
-// A reducer that picks an element. It has a name for the error when there is none to pick.
+// `SelectsElement` accepts a reducer that selects an element, and so fails on an empty input. It
+// has a `name` for that error's message.
 template <class R>
-concept Picking = requires { R::name; };
+concept SelectsElement = requires { R::name; };
 
 }  // namespace lamina::inline LAMINA_ISA::detail::ops

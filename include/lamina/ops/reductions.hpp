@@ -1,5 +1,8 @@
-// Reductions. Over everything, one gives a plain number. Over an axis, as in `sum<1>(x)`, it gives
-// a tensor without that axis; a negative axis counts from the back.
+// Defines the reductions of tensors: `sum`, `mean`, `amax`, `amin`, `argmax` and `argmin`.
+//
+// Without an axis, as in `sum(x)`, each reduces all the elements to a plain number. With an axis,
+// as in `sum<1>(x)`, it returns a tensor that lacks that axis. A negative axis counts from the
+// back.
 #pragma once
 
 #include <utility>
@@ -16,6 +19,7 @@ constexpr auto shape_without(std::integer_sequence<int, Kept...> /*axes*/) {
   return Shape<S::extents[to_size(Kept < Axis ? Kept : Kept + 1)]...>{};
 }
 
+// Describes `x` to the back end as an array of [outer][length][inner], whose middle axis is `axis`.
 template <concepts::Tensor X>
 Lines lines_of(const X& x, int axis) {
   Lines lines{.length = x.extent(axis)};
@@ -28,7 +32,7 @@ template <class R, concepts::Tensor X>
 typename R::Result reduce_whole(const X& x) {
   using D = DeviceOf<X>;
   const Index count = count_elements(x);
-  if constexpr (Picking<R>) {
+  if constexpr (SelectsElement<R>) {
     if (count == 0) fail(R::name, " needs at least one element, but the shape is ", x.extents());
   }
   return Reduction<D>::whole(Queue<D>::current(), count, R{}, x.data());
@@ -46,7 +50,7 @@ auto reduce_along(const X& x) {
     using Result = Like<X, Rest, typename R::Result>;
     require_elements(x);
     const Lines lines = lines_of(x, axis);
-    if constexpr (Picking<R>) {
+    if constexpr (SelectsElement<R>) {
       if (lines.length == 0) {
         fail(R::name, " needs at least one element along axis ", axis, ", but the shape is ",
              x.extents());
@@ -72,45 +76,50 @@ auto reduce(const X& x) {
 
 }  // namespace detail::ops
 
-/// The sum of all elements or along an axis, added as doubles. That of integers is a
-/// `std::int64_t`, and that of `Fixed` numbers is exact unless it saturates.
+/// Returns the sum of all elements, or the sums along an axis. Floating-point elements are added as
+/// doubles. A sum of integers is a `std::int64_t`. A sum of `Fixed` numbers is exact unless the
+/// result saturates.
 template <int... Axis, concepts::Tensor X>
 auto sum(const X& x) {
   return detail::ops::reduce<detail::ops::Sum<typename X::Element>, Axis...>(x);
 }
 
-/// The mean of all elements or along an axis. They are not integers. That of none is NaN, or for
-/// `Fixed` 0.
+/// Returns the mean of all elements, or the means along an axis. The elements cannot be integers.
+/// The mean of no elements is NaN, or 0 for `Fixed`.
 template <int... Axis, concepts::Tensor X>
 auto mean(const X& x) {
   detail::ops::check_fractional<typename X::Element>();
   return detail::ops::reduce<detail::ops::Mean<typename X::Element>, Axis...>(x);
 }
 
-/// The greatest of all elements or along an axis, or NaN if one is. Throws if there are none.
+/// Returns the largest of all elements, or the largest along an axis. If one of them is NaN, so is
+/// the result. Throws if there are no elements to choose from.
 template <int... Axis, concepts::Tensor X>
 auto amax(const X& x) {
-  return detail::ops::reduce<detail::ops::Greatest<typename X::Element>, Axis...>(x);
+  return detail::ops::reduce<detail::ops::Amax<typename X::Element>, Axis...>(x);
 }
 
-/// The least of all elements or along an axis, or NaN if one is. Throws if there are none.
+/// Returns the smallest of all elements, or the smallest along an axis. If one of them is NaN, so
+/// is the result. Throws if there are no elements to choose from.
 template <int... Axis, concepts::Tensor X>
 auto amin(const X& x) {
-  return detail::ops::reduce<detail::ops::Least<typename X::Element>, Axis...>(x);
+  return detail::ops::reduce<detail::ops::Amin<typename X::Element>, Axis...>(x);
 }
 
-/// The position of the first greatest element or NaN, in row-major order or along an axis. Throws
-/// if there are no elements.
+/// Returns the row-major index of the largest element, or the indices along an axis. A NaN counts
+/// as the largest, and the first element wins a tie. Throws if there are no elements to choose
+/// from.
 template <int... Axis, concepts::Tensor X>
 auto argmax(const X& x) {
-  return detail::ops::reduce<detail::ops::WhereGreatest<typename X::Element>, Axis...>(x);
+  return detail::ops::reduce<detail::ops::Argmax<typename X::Element>, Axis...>(x);
 }
 
-/// The position of the first least element or NaN, in row-major order or along an axis. Throws if
-/// there are no elements.
+/// Returns the row-major index of the smallest element, or the indices along an axis. A NaN counts
+/// as the smallest, and the first element wins a tie. Throws if there are no elements to choose
+/// from.
 template <int... Axis, concepts::Tensor X>
 auto argmin(const X& x) {
-  return detail::ops::reduce<detail::ops::WhereLeast<typename X::Element>, Axis...>(x);
+  return detail::ops::reduce<detail::ops::Argmin<typename X::Element>, Axis...>(x);
 }
 
 }  // namespace lamina::inline LAMINA_ISA

@@ -1,4 +1,5 @@
-// The softmax along an axis, as in `softmax<1>(logits)`. A negative axis counts from the back.
+// Defines `softmax` and `log_softmax` along an axis of a tensor, as in `softmax<1>(logits)`. A
+// negative axis counts from the back.
 #pragma once
 
 #include "lamina/backend/backend.hpp"
@@ -29,15 +30,16 @@ Like<X> softmax_along(const X& x) {
 
 }  // namespace detail::ops
 
-/// exp(x) / sum(exp(x)) along an axis, which turns logits into probabilities. No finite value
-/// overflows, and minus infinity gives 0. As in PyTorch, a line is all NaN if it has NaN or plus
-/// infinity, or nothing but minus infinity.
+/// Returns exp(x) / sum(exp(x)) along an axis, which turns logits into probabilities. No finite
+/// input overflows, and minus infinity gives 0. As in PyTorch, a whole slice along the axis becomes
+/// NaN if it contains NaN or plus infinity, or if it holds only minus infinity.
 template <int Axis, concepts::Tensor X>
 detail::ops::Like<X> softmax(const X& x) {
   return detail::ops::softmax_along<false, Axis>(x);
 }
 
-/// The logarithm of `softmax`, which stays finite where that rounds to zero.
+/// Returns the logarithm of `softmax`. It stays finite where the softmax itself would round to
+/// zero.
 template <int Axis, concepts::Tensor X>
 detail::ops::Like<X> log_softmax(const X& x) {
   return detail::ops::softmax_along<true, Axis>(x);

@@ -1,3 +1,5 @@
+// Defines `transpose`, which exchanges two axes of a tensor. Unlike in PyTorch, the result is a
+// copy and not a strided view.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +11,7 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail::ops {
 
-// The product of the extents of axes [begin, end).
+// Returns the product of the extents of axes [begin, end).
 template <concepts::Shape S>
 constexpr Index size_of_axes(int begin, int end) {
   Index size = 1;
@@ -17,14 +19,15 @@ constexpr Index size_of_axes(int begin, int end) {
   return size;
 }
 
-// No array is a template argument here, since nvcc garbles one when it spells out the result's
-// type.
+// Returns the shape `S` with two axes exchanged. It avoids passing an array as a template argument,
+// since nvcc would garble that when it spells out the result's type for the host compiler.
 template <concepts::Shape S, int First, int Second, int... Axes>
 constexpr auto shape_swapped(std::integer_sequence<int, Axes...> /*axes*/) {
   return Shape<
       S::extents[to_size(Axes == First || Axes == Second ? First + Second - Axes : Axes)]...>{};
 }
 
+// Computes element `i` of y, where
 // y[outer][column][middle][row][inner] = x[outer][row][middle][column][inner].
 template <concepts::Element T, Index Rows, Index Middle, Index Columns, Index Inner>
 struct SwapAxes {
@@ -67,8 +70,8 @@ auto swap_axes(const X& x) {
 
 }  // namespace detail::ops
 
-/// A copy with axes `A` and `B` exchanged. A negative axis counts from the back, and a dynamic one
-/// cannot move.
+/// Returns a copy of `x` with axes `A` and `B` exchanged. A negative axis counts from the back. A
+/// dynamic axis cannot be moved.
 template <int A, int B, concepts::Tensor X>
 auto transpose(const X& x) {
   namespace ops = detail::ops;
@@ -89,7 +92,7 @@ auto transpose(const X& x) {
   }
 }
 
-/// A copy of a matrix with its rows as columns.
+/// Returns a transposed copy of a matrix.
 template <concepts::Tensor X>
 auto transpose(const X& x) {
   constexpr bool is_matrix = X::Shape::rank == 2;

@@ -1,4 +1,6 @@
-// The cores that a process may run on. Only Linux says; elsewhere it is all of them.
+// Reads and sets the CPU affinity, which is the set of cores that a thread may run on. Only Linux
+// is supported. On other systems every core counts as allowed, and setting the affinity does
+// nothing.
 #pragma once
 
 #include <algorithm>
@@ -16,27 +18,30 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// For each core that a host can have, 1 if it is in the set and 0 if not.
+// `Cores` is a set of cores. It has `max_cores` entries, each 1 if that core is in the set and 0 if
+// not.
 using Cores = std::vector<int>;
-inline constexpr std::size_t most_cores = 1024;
+inline constexpr std::size_t max_cores = 1024;
 
+// Returns the cores that this thread may run on, or those of the parent process.
 inline Cores allowed_cores([[maybe_unused]] bool of_parent = false) {
-  Cores cores(most_cores);
+  Cores cores(max_cores);
 #if defined(LAMINA_HAS_LINUX)
   cpu_set_t set;
   if (sched_getaffinity(of_parent ? getppid() : 0, sizeof(set), &set) == 0) {
-    for (std::size_t core = 0; core < most_cores; ++core) cores[core] = CPU_ISSET(core, &set);
+    for (std::size_t core = 0; core < max_cores; ++core) cores[core] = CPU_ISSET(core, &set);
     return cores;
   }
 #endif
   const std::size_t count = std::thread::hardware_concurrency();
-  std::fill_n(cores.begin(), std::clamp(count, std::size_t{1}, most_cores), 1);
+  std::fill_n(cores.begin(), std::clamp(count, std::size_t{1}, max_cores), 1);
   return cores;
 }
 
 #if defined(LAMINA_HAS_LINUX)
-// The main thread's cores and this thread's. A thread that is tied to one core may be the first to
-// ask, and must not confine the whole pool.
+// Stores the union of this thread's cores and the main thread's in `set`, and returns whether it
+// succeeded. This thread's cores alone would not do: a thread that is pinned to one core may be the
+// first to ask, and would then confine the whole thread pool to that core.
 inline bool get_cores_of_process(cpu_set_t& set) {
   cpu_set_t of_main;
   if (sched_getaffinity(0, sizeof(set), &set) != 0) return false;
@@ -52,19 +57,20 @@ inline int count_cores_of_process() {
   return (std::max)(static_cast<int>(std::thread::hardware_concurrency()), 1);
 }
 
-// Lets this thread run on all of those.
+// Lets this thread run on the main thread's cores as well as its own.
 inline void allow_cores_of_process() {
 #if defined(LAMINA_HAS_LINUX)
   if (cpu_set_t set; get_cores_of_process(set)) sched_setaffinity(0, sizeof(set), &set);
 #endif
 }
 
-// For this thread and those that it starts later. It does nothing if the system refuses.
+// Sets the affinity of this thread, which the threads that it starts later inherit. A failure is
+// ignored.
 inline void allow_cores([[maybe_unused]] const Cores& cores) {
 #if defined(LAMINA_HAS_LINUX)
   cpu_set_t set;
   CPU_ZERO(&set);
-  for (std::size_t core = 0; core < most_cores; ++core) {
+  for (std::size_t core = 0; core < max_cores; ++core) {
     if (cores[core] != 0) CPU_SET(core, &set);
   }
   sched_setaffinity(0, sizeof(set), &set);

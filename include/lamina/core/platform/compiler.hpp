@@ -1,9 +1,11 @@
-// Compiler extensions, each with a portable alternative.
+// Defines macros for compiler extensions, each with a fallback in standard C++. This file also
+// defines `LAMINA_ISA`, the inline namespace that nearly every header opens.
 #pragma once
 
 #include "lamina/core/platform/strict_math.hpp"
 #include "lamina/core/platform/system.hpp"
 
+// LAMINA_HOST_DEVICE marks a function that CUDA kernels may call too.
 #if defined(__CUDACC__)
 #define LAMINA_HOST_DEVICE __host__ __device__
 #else
@@ -18,42 +20,50 @@
 #define LAMINA_NOINLINE
 #endif
 
-// g++ would otherwise compile a copy for each constant that a caller passes.
+// LAMINA_ONE_COPY keeps a function out of line and compiles it only once. With `noinline` alone,
+// g++ clones a function for each constant that callers pass, which costs compile time.
 #if defined(LAMINA_HAS_GNU) && !defined(__clang__) && !defined(__CUDACC__)
 #define LAMINA_ONE_COPY [[gnu::noinline, gnu::noclone]]
 #else
 #define LAMINA_ONE_COPY LAMINA_NOINLINE
 #endif
 
-// Inlines everything that a function calls, a user's code too, so that the compiler can drop the
-// results that it does not use. nvcc does that for a GPU unasked.
+// LAMINA_FLATTEN inlines everything that a function calls, including a user's code, so that the
+// compiler can remove the computation of unused results. nvcc does this for GPU code by default.
 #if defined(LAMINA_HAS_GNU) && !defined(__CUDACC__)
 #define LAMINA_FLATTEN [[gnu::flatten]]
 #else
 #define LAMINA_FLATTEN
 #endif
 
-// A compiler instantiates whatever an inline function uses, even if nothing calls that function. A
-// template with no parameters is left alone until it is called. So this marks the functions that
-// many programs never call, such as the readers of files.
+// LAMINA_LAZY saves compile time by turning a function into a template that needs no arguments. A
+// compiler instantiates every template that an inline function uses, even if nothing calls the
+// function, but it leaves a function template alone until it is called. The macro marks functions
+// that many programs never call, such as file readers.
+//
+// A marked function has no plain address. So the only public functions that should be marked are
+// those whose address users do not take, such as constructors.
 #define LAMINA_LAZY template <int...>
 
-// Accumulators stay in registers only if the loops over them are unrolled, at -O2 too.
+// LAMINA_UNROLL fully unrolls a short loop, even at -O2. An array of accumulators stays in
+// registers only if the loops over it are unrolled.
 #if defined(LAMINA_HAS_GNU) && !defined(__CUDACC__)
 #define LAMINA_UNROLL _Pragma("GCC unroll 32")
 #else
 #define LAMINA_UNROLL
 #endif
 
-// With 16 registers a tile's step is so short that the counting of its loop shows.
+// LAMINA_UNROLL_STEPS unrolls the GEMM tile's loop over the K dimension by two, on AVX2 only. With
+// 16 vector registers an iteration is so short that the loop's own overhead is measurable.
 #if defined(LAMINA_HAS_GNU) && !defined(__CUDACC__) && defined(__AVX2__) && !defined(__AVX512F__)
 #define LAMINA_UNROLL_STEPS _Pragma("GCC unroll 2")
 #else
 #define LAMINA_UNROLL_STEPS
 #endif
 
-// g++ warns about the undefined vectors inside AVX-512 intrinsics, even in system headers, and
-// about every vector type that is a template argument. These bracket the code that meets them.
+// These two macros go around code that uses SIMD intrinsics, to silence false warnings. g++ warns
+// about the deliberately undefined vectors inside AVX-512 intrinsics, even in system headers, and
+// about every vector type that is used as a template argument.
 #if defined(__GNUC__) && !defined(__clang__)
 #define LAMINA_BEGIN_INTRINSICS                                                        \
   _Pragma("GCC diagnostic push") _Pragma("GCC diagnostic ignored \"-Wuninitialized\"") \
@@ -65,11 +75,14 @@
 #define LAMINA_END_INTRINSICS
 #endif
 
-// Lamina's code is in an inline namespace named after the instruction set. Otherwise the linker
-// would merge the inline functions of files that were built with different -march, and one file
-// would run another's instructions. Only `Error` and types that have no run-time code, such as
-// shapes and layers, are directly in `lamina`, which keeps them short in compile errors. `using
-// namespace lamina` exposes the name, so it must not be one that a user would choose.
+// Lamina's code is in an inline namespace that is named after the instruction set. Otherwise the
+// linker would merge the inline functions of files that were built with different -march, and one
+// file could run instructions that were meant for another. Passing a model between such files fails
+// to link.
+//
+// Only `Error` and types that have no run-time code, such as shapes and layers, are directly in
+// `lamina`, which keeps their names short in compile errors. `using namespace lamina` exposes the
+// inline namespace's name, so it must not be one that a user would choose.
 #if defined(EIGEN_DONT_VECTORIZE)
 #define LAMINA_ISA isa_scalar
 #elif defined(__AVX512FP16__)
@@ -96,6 +109,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// This is the number of SIMD registers, which limits how many accumulators a kernel can keep in
+// them.
 #if defined(__AVX512F__) || defined(__aarch64__) || defined(_M_ARM64)
 inline constexpr int vector_registers = 32;
 #else

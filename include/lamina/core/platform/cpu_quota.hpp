@@ -1,4 +1,5 @@
-// A container's share of the processors. The affinity mask does not show it.
+// Reads the CPU quota that Linux's control groups (cgroups) set, as for a container. The quota
+// limits the default thread count, and the affinity mask does not show it.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +17,8 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr int no_quota = (std::numeric_limits<int>::max)();
 
-// The start of a small system file; empty where there is none, as on every system but Linux.
+// Returns up to the first 4096 bytes of a file, or an empty string if it cannot be opened. That is
+// what happens to the cgroup files on every system but Linux.
 inline std::string read_system_file(const std::string& path) {
   std::FILE* file = std::fopen(path.c_str(), "rb");
   if (file == nullptr) return {};
@@ -26,7 +28,8 @@ inline std::string read_system_file(const std::string& path) {
   return {bytes.data(), size};
 }
 
-// Whole cores in "QUOTA PERIOD", and at least one. A quota of "max" or -1 is no limit.
+// Parses "QUOTA PERIOD", and returns the number of whole cores that it allows, but at least one. A
+// quota of "max" or -1 means that there is no limit.
 inline int cores_in_quota(std::string_view limit) {
   const std::string words = text(limit);
   char* rest = nullptr;
@@ -36,7 +39,7 @@ inline int cores_in_quota(std::string_view limit) {
   return static_cast<int>(std::clamp<long long>(quota / period, 1, no_quota));
 }
 
-// The tightest limit on a control group and its ancestors, in either version of the interface.
+// Returns the tightest limit on a control group and its ancestors, under cgroup version 1 or 2.
 inline int cores_in_group(const std::string& mount, std::string_view group) {
   int cores = no_quota;
   while (true) {
@@ -51,12 +54,13 @@ inline int cores_in_group(const std::string& mount, std::string_view group) {
   }
 }
 
-// How many cores this process may keep busy. `root` is where /proc and /sys are found.
+// Returns how many cores this process may keep busy, or `no_quota`. Tests pass a `root` folder that
+// holds their own /proc and /sys.
 inline int cpu_quota(const std::string& root = {}) {
   const std::string groups = read_system_file(text(root, "/proc/self/cgroup"));
   int cores = no_quota;
   for (std::string_view rest = groups; !rest.empty();) {
-    // A line is "ID:CONTROLLERS:GROUP", and version 2 names no controllers.
+    // Each line has the form "ID:CONTROLLERS:GROUP". In version 2 the list of controllers is empty.
     const std::string_view line = rest.substr(0, rest.find('\n'));
     rest.remove_prefix((std::min)(line.size() + 1, rest.size()));
     const std::size_t first = line.find(':');

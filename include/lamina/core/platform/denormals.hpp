@@ -1,3 +1,5 @@
+// Reads and sets a thread's floating-point mode, in order to flush denormal numbers to zero during
+// a forward or backward pass and an optimiser's update.
 #pragma once
 
 #include <cstdint>
@@ -11,15 +13,18 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A thread's floating-point settings, such as its direction of rounding.
+// `FloatMode` holds a thread's floating-point control register, which includes the rounding mode.
+// `flush_mode` has the bits of it that make the processor treat denormal numbers as zero.
 #if defined(LAMINA_HAS_X86)
 using FloatMode = unsigned;
-inline constexpr FloatMode flush_mode = 0x8040;  // flush-to-zero and denormals-are-zero in MXCSR
+// These are the flush-to-zero and denormals-are-zero bits of the MXCSR register.
+inline constexpr FloatMode flush_mode = 0x8040;
 inline FloatMode float_mode() { return _mm_getcsr(); }
 inline void set_float_mode(FloatMode value) { _mm_setcsr(value); }
 #elif defined(__aarch64__) && defined(LAMINA_HAS_GNU)
 using FloatMode = std::uint64_t;
-inline constexpr FloatMode flush_mode = FloatMode{1} << 24;  // FZ in FPCR
+// This value is the FZ bit of the FPCR register.
+inline constexpr FloatMode flush_mode = FloatMode{1} << 24;
 inline FloatMode float_mode() {
   FloatMode value = 0;
   asm volatile("mrs %0, fpcr" : "=r"(value));
@@ -35,8 +40,9 @@ inline FloatMode float_mode() { return 0; }
 inline void set_float_mode(FloatMode /*value*/) {}
 #endif
 
-// Treats denormal numbers as zero on this thread until the scope ends. Weights and Adam's moments
-// decay into that range, where some processors are a hundred times slower.
+// Treats denormal numbers as zero on this thread, and restores the caller's mode when the scope
+// ends. Weights and Adam's moments decay into the denormal range, where some processors are a
+// hundred times slower.
 class FlushDenormals {
  public:
   FlushDenormals() {

@@ -1,9 +1,9 @@
-// The one place that includes Eigen.
+// Includes Eigen with the settings that Lamina needs. No other header includes Eigen directly.
 #pragma once
 
 #include "lamina/core/platform/compiler.hpp"
 
-// Eigen turns its host SIMD off under nvcc unless it is told to ignore CUDA.
+// Under nvcc, Eigen turns off SIMD for the host's code unless it is told to ignore CUDA.
 #if defined(__CUDACC__) && !defined(EIGEN_NO_CUDA)
 #define EIGEN_NO_CUDA
 #endif

@@ -1,6 +1,6 @@
-// What the standard library cannot do with a file: open it by a wide name, create it with another
-// file's permissions, and push it to the disk. A function that fails leaves the cause in errno,
-// unless it returns the cause.
+// Provides file operations that the standard library lacks: opening a file by a wide-character name
+// on Windows, creating one with another file's permissions, and flushing one to the disk. A
+// function that fails leaves the cause in `errno`, unless it returns an error code.
 #pragma once
 
 #include <cerrno>
@@ -33,21 +33,22 @@ struct CloseFile {
 using FileHandle = std::unique_ptr<std::FILE, CloseFile>;
 
 #if defined(LAMINA_HAS_WINDOWS)
-// Windows refuses to replace a file that anything has open, even a virus scanner, and to open one
-// that is being replaced. So this repeats `is_refused` until it returns false, for up to a second.
+// Calls `attempt_failed`, which tries an operation, until it returns false or about a second has
+// passed. Windows refuses to replace a file that any program has open, even a virus scanner, and
+// refuses to open a file that is being replaced.
 template <class Attempt>
-void insist(const Attempt& is_refused) {
-  for (int wait = 1; is_refused() && wait < 45; ++wait) {
+void retry_briefly(const Attempt& attempt_failed) {
+  for (int wait = 1; attempt_failed() && wait < 45; ++wait) {
     std::this_thread::sleep_for(std::chrono::milliseconds{wait});
   }
 }
 #endif
 
-// Null on failure.
+// Opens a file for reading in binary mode. Returns null on failure.
 inline FileHandle open_for_reading(const std::filesystem::path& path) {
 #if defined(LAMINA_HAS_WINDOWS)
   FileHandle file;
-  insist([&] {
+  retry_briefly([&] {
     file.reset(_wfopen(path.c_str(), L"rb"));
     return !file && errno == EACCES;
   });
@@ -57,7 +58,8 @@ inline FileHandle open_for_reading(const std::filesystem::path& path) {
 #endif
 }
 
-// As std::fseek, whose positions stop at 2 GB on Windows. Returns whether it moved.
+// Seeks as `std::fseek` does, and returns whether it succeeded. On Windows, `std::fseek` itself
+// cannot handle positions beyond 2 GB.
 inline bool move_in(std::FILE* file, long offset, int origin) {
 #if defined(LAMINA_HAS_WINDOWS)
   return _fseeki64(file, offset, origin) == 0;
@@ -66,7 +68,7 @@ inline bool move_in(std::FILE* file, long offset, int origin) {
 #endif
 }
 
-// Negative on failure.
+// Returns the current position in the file, or a negative number on failure.
 inline std::int64_t position_in(std::FILE* file) {
 #if defined(LAMINA_HAS_WINDOWS)
   return _ftelli64(file);
@@ -75,8 +77,9 @@ inline std::int64_t position_in(std::FILE* file) {
 #endif
 }
 
-// Creates `path`, which must not exist. If `original` does, the new file gets its owner and
-// permissions, as far as this user and the file system allow. Null on failure.
+// Creates `path`, which must not exist, and opens it for writing. If `original` exists, the new
+// file gets its owner and permissions, as far as the user's rights and the file system allow.
+// Returns null on failure.
 inline FileHandle create_like(const std::filesystem::path& path,
                               [[maybe_unused]] const std::filesystem::path& original) {
 #if defined(LAMINA_HAS_WINDOWS)
@@ -93,11 +96,13 @@ inline FileHandle create_like(const std::filesystem::path& path,
   const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
   if (descriptor < 0) return nullptr;
   if (replaces) {
-    // Anyone may pass a file to a group of theirs, but only root to another owner.
+    // Only root may change a file's owner. If that fails, the second call sets just the group,
+    // which works for any group that the user belongs to.
     [[maybe_unused]] const bool kept =
         ::fchown(descriptor, old.st_uid, old.st_gid) == 0 ||
         ::fchown(descriptor, static_cast<uid_t>(-1), old.st_gid) == 0;
-    ::fchmod(descriptor, mode);  // the umask may have cleared some bits
+    // The umask may have cleared some of the permission bits when the file was created.
+    ::fchmod(descriptor, mode);
   }
   FileHandle file{::fdopen(descriptor, "wb")};
   if (!file) {
@@ -110,13 +115,13 @@ inline FileHandle create_like(const std::filesystem::path& path,
 #endif
 }
 
-// Renames a file, over `to` if there is one.
+// Renames a file, replacing `to` if that exists.
 inline std::error_code replace_file(const std::filesystem::path& from,
                                     const std::filesystem::path& to) {
   std::error_code error;
 #if defined(LAMINA_HAS_WINDOWS)
-  // Which error a refusal becomes depends on the standard library.
-  insist([&] {
+  // Every error is retried, since standard libraries report a file in use with different codes.
+  retry_briefly([&] {
     std::filesystem::rename(from, to, error);
     return static_cast<bool>(error);
   });
@@ -126,7 +131,8 @@ inline std::error_code replace_file(const std::filesystem::path& from,
   return error;
 }
 
-// Waits until what was written is on the disk. EINVAL is a file system that cannot promise that.
+// Waits until everything written to the file is on the disk, and returns whether it succeeded.
+// EINVAL counts as success, since it means that the file system does not support syncing.
 inline bool sync_file(std::FILE* file) {
   if (std::fflush(file) != 0) return false;
 #if defined(LAMINA_HAS_WINDOWS)
@@ -138,11 +144,13 @@ inline bool sync_file(std::FILE* file) {
 #endif
 }
 
-// Waits until the folder's list of names is on the disk, where the system offers that.
+// Waits until the folder's entries are on the disk, where the system supports that, so that a
+// rename survives a power cut. Returns whether it succeeded.
 inline bool sync_folder([[maybe_unused]] const std::filesystem::path& folder) {
 #if defined(LAMINA_HAS_POSIX)
   const int descriptor = ::open(folder.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return errno == EACCES;  // a folder may be writable and not readable
+  // A folder that is writable but not readable cannot be synced, which is not an error.
+  if (descriptor < 0) return errno == EACCES;
   const bool synced = ::fsync(descriptor) == 0 || errno == EINVAL;
   ::close(descriptor);
   return synced;

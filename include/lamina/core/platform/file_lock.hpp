@@ -1,4 +1,5 @@
-// A lock among processes, which the system releases if its holder is killed.
+// Defines a lock between processes, which stops two runs from writing to the same checkpoint folder
+// or sweep file. The operating system releases the lock if its holder is killed.
 #pragma once
 
 #include <algorithm>
@@ -26,7 +27,9 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// It is held on a hidden file of its own, because NFS locks only what is open for writing.
+// Holds a lock on a path from a successful `take` until its destruction. What is really locked is a
+// hidden file beside the path, ".NAME.lamina-lock", because NFS can lock only a file that is open
+// for writing.
 class FileLock {
  public:
   FileLock() = default;
@@ -36,13 +39,14 @@ class FileLock {
     if (descriptor_ >= 0) release();
   }
 
-  // Claims a path, which need not exist. It waits for another holder, since a killed process keeps
-  // its locks until the disk has finished its last write. Returns false if the time runs out, a
-  // signal is waiting to end the process, or the holder is this thread.
-  LAMINA_LAZY bool take(const std::filesystem::path& claimed,
+  // Locks `path`, which need not exist. If another process holds the lock, this waits, since a
+  // killed process keeps its locks until its last write to the disk has finished. Returns false if
+  // the timeout passes, if a deferred signal is waiting to end the process, or if this thread
+  // already holds the lock.
+  LAMINA_LAZY bool take(const std::filesystem::path& path,
                         std::chrono::milliseconds timeout = std::chrono::seconds{30}) {
-    file_ = claimed.parent_path() / ".";
-    file_ += claimed.filename();
+    file_ = path.parent_path() / ".";
+    file_ += path.filename();
     file_ += ".lamina-lock";
     const auto deadline = std::chrono::steady_clock::now() + timeout;
     while (!try_to_take()) {
@@ -60,7 +64,8 @@ class FileLock {
     return locks;
   }
 
-  // The folders are compared, since Windows lets nothing open the file itself.
+  // Compares the lock files' names and folders, because Windows lets nothing open a locked file in
+  // order to compare the files themselves.
   LAMINA_LAZY bool is_held_by_this_thread() const {
     const auto is_same = [&](const FileLock* other) {
       std::error_code ignored;
@@ -71,8 +76,8 @@ class FileLock {
     return std::any_of(locks_of_this_thread().begin(), locks_of_this_thread().end(), is_same);
   }
 
-  // Where no lock can be had, as on some network file systems, it returns true: the work is better
-  // done without one.
+  // Returns false only if someone else holds the lock. Where locking is impossible, as on some
+  // network file systems, it returns true, since running without a lock is better than not running.
   LAMINA_LAZY bool try_to_take() {
 #if defined(LAMINA_HAS_WINDOWS)
     descriptor_ = _wsopen(file_.c_str(), _O_RDWR | _O_CREAT | _O_TEMPORARY | _O_NOINHERIT,
@@ -87,7 +92,8 @@ class FileLock {
         ::close(descriptor);
         return false;
       }
-      // The last holder may have removed the file since it was opened here.
+      // The previous holder may have removed the file after it was opened here. The lock counts
+      // only if the path still names the file that was locked.
       struct stat held = {};
       struct stat named = {};
       if (::fstat(descriptor, &held) == 0 && ::stat(file_.c_str(), &named) == 0 &&

@@ -1,4 +1,5 @@
-// std::from_chars for any number. Before version 20, libc++ has it only for integers.
+// Defines `read_number`, a `std::from_chars` that works for every arithmetic type. Before version
+// 20, libc++ has `std::from_chars` only for integers, so the library must parse through this file.
 #pragma once
 
 #include <algorithm>
@@ -16,8 +17,9 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Reads a real number as std::from_chars does, but rounds it with the C library. That is given the
-// digits without their point, the one thing that a locale would change.
+// Parses a floating-point number with the syntax of `std::from_chars`, and leaves the rounding to
+// `strtod` and its relatives. It rewrites "1.25" as "125e-2" for them, because the decimal point is
+// the only part of the syntax that depends on the locale.
 template <std::floating_point Real>
 class RealReader {
  public:
@@ -37,8 +39,8 @@ class RealReader {
       digits += fraction;
       if (digits.empty()) return {first_, std::errc::invalid_argument};
       magnitude = rounded(digits + 'e' + std::to_string(take_exponent() - std::ssize(fraction)));
-      const bool lost = magnitude == 0 && digits.find_first_not_of('0') != std::string::npos;
-      if (lost || std::isinf(magnitude)) return {position(), std::errc::result_out_of_range};
+      const bool underflows = magnitude == 0 && digits.find_first_not_of('0') != std::string::npos;
+      if (underflows || std::isinf(magnitude)) return {position(), std::errc::result_out_of_range};
     }
     value = std::copysign(magnitude, sign);
     return {position(), std::errc{}};
@@ -47,19 +49,20 @@ class RealReader {
  private:
   using Limits = std::numeric_limits<Real>;
 
-  static Real rounded(const std::string& words) {
+  static Real rounded(const std::string& number) {
     if constexpr (std::same_as<Real, float>) {
-      return std::strtof(words.c_str(), nullptr);
+      return std::strtof(number.c_str(), nullptr);
     } else if constexpr (std::same_as<Real, double>) {
-      return std::strtod(words.c_str(), nullptr);
+      return std::strtod(number.c_str(), nullptr);
     } else {
-      return std::strtold(words.c_str(), nullptr);
+      return std::strtold(number.c_str(), nullptr);
     }
   }
 
   const char* position() const { return rest_.data(); }
 
-  // `word` is in lower case, and the text may be in either.
+  // Consumes `word` if the text continues with it, and returns whether it did. `word` must be in
+  // lower case, and matches text in either case.
   bool take(std::string_view word) {
     if (rest_.size() < word.size()) return false;
     for (std::size_t i = 0; i < word.size(); ++i) {
@@ -78,18 +81,21 @@ class RealReader {
   std::string_view take_digits() { return take_any_of("0123456789"); }
 
   long long take_exponent() {
-    constexpr long long most = 1LL << 50U;  // beyond the length of any text
+    // The exponent is capped to avoid overflow. No text has enough digits to offset this value.
+    constexpr long long max_exponent = 1LL << 50U;
     const std::string_view before = rest_;
     if (!take("e")) return 0;
     const bool negative = !take("+") && take("-");
     const std::string_view digits = take_digits();
     if (digits.empty()) rest_ = before;
     long long exponent = 0;
-    for (const char digit : digits) exponent = (std::min)(exponent * 10 + (digit - '0'), most);
+    for (const char digit : digits) {
+      exponent = (std::min)(exponent * 10 + (digit - '0'), max_exponent);
+    }
     return negative ? -exponent : exponent;
   }
 
-  // As in "nan(ind)".
+  // Skips the parenthesised suffix that a NaN may have, as in "nan(ind)".
   void skip_payload() {
     const std::string_view before = rest_;
     if (!take("(")) return;
@@ -101,6 +107,7 @@ class RealReader {
   std::string_view rest_;
 };
 
+// Parses a number at the start of [first, last), exactly as `std::from_chars` does.
 template <class Number>
   requires std::integral<Number> || std::floating_point<Number>
 std::from_chars_result read_number(const char* first, const char* last, Number& value) {

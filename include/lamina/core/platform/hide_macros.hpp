@@ -1,5 +1,6 @@
-// Hides the macros of common libraries that are spelled like ordinary names, until
-// restore_macros.hpp brings them back. So a program may include those libraries before Lamina.
+// Temporarily undefines the macros of common libraries that are spelled like ordinary names, so
+// that a program may include those libraries before Lamina. lamina.hpp includes this file first,
+// and restore_macros.hpp last.
 #pragma once
 
 // These are Qt's keywords.
@@ -14,7 +15,7 @@
 #pragma push_macro("slots")
 #undef slots
 
-// These are Xlib's types and constants. Eigen refuses to compile beside `Success`.
+// These are Xlib's types and constants. Eigen refuses to compile while `Success` is defined.
 #pragma push_macro("Bool")
 #undef Bool
 #pragma push_macro("False")

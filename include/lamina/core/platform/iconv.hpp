@@ -1,5 +1,6 @@
-// The system's converter of text. Linux has it in the C library. Elsewhere it is a library of its
-// own, which a program links if it defines LAMINA_WITH_ICONV.
+// Converts text from other encodings to UTF-8 with iconv. On Linux, iconv is part of the C library.
+// Elsewhere it is a separate library, which is used only if the program defines LAMINA_WITH_ICONV
+// and links it.
 #pragma once
 
 #include <cerrno>
@@ -18,19 +19,21 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// `Decoding` is the outcome of `decode_text`. `no_converter` means that this build has no iconv.
 enum class Decoding : std::uint8_t { complete, invalid_bytes, unknown_encoding, no_converter };
 
 #if defined(LAMINA_HAS_ICONV)
 
-// Appends `bytes` to `out` as UTF-8, up to the first that are not valid in the encoding.
+// Converts `bytes` from `encoding` to UTF-8, and appends the result to `out`. It stops at the first
+// bytes that are not valid in that encoding.
 LAMINA_LAZY Decoding decode_text(std::string bytes, const std::string& encoding, std::string& out) {
   const auto close = [](iconv_t* opened) { iconv_close(*opened); };
   iconv_t converter = iconv_open("UTF-8", encoding.c_str());
   if (reinterpret_cast<std::intptr_t>(converter) == -1) return Decoding::unknown_encoding;
   const std::unique_ptr<iconv_t, decltype(close)> closer{&converter, close};
 
-  // Some converters hold a letter back until they see whether an accent follows. A last call with
-  // no input gives it.
+  // Some converters hold a letter back until they see whether an accent follows it. The last call
+  // passes no input, which flushes that letter.
   char* next = bytes.data();
   std::size_t unread = bytes.size();
   std::string chunk(std::size_t{1} << 16U, '\0');

@@ -1,4 +1,6 @@
-// The few integer SIMD operations that Eigen's packets lack, with plain code for other processors.
+// Defines the integer SIMD operations that Eigen lacks: conversions between floats and bytes, and
+// the wide multiplication that the Philox random number generator needs. They use intrinsics on
+// x86, and standard C++ elsewhere.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +12,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
-// One byte for each of `Count` numbers, which must be whole and from 0 to 255.
+// Converts `Count` numbers to bytes (`narrow`) and back (`widen`). The numbers must be whole, and
+// from 0 to 255.
 template <class T, std::size_t Count>
 struct ByteLanes {
   LAMINA_INLINE static void narrow(const T* from, std::uint8_t* to) {
@@ -21,8 +24,8 @@ struct ByteLanes {
   }
 };
 
-// `Words` is one or more std::uint64_t, with that type's operators. multiply_low gives the whole
-// products of their low halves.
+// `Words` is a `std::uint64_t` or a SIMD vector of them, with the usual integer operators. In each
+// lane, `multiply_low` returns the full 64-bit product of its arguments' low 32 bits.
 #if !defined(LAMINA_HAS_GNU) || defined(__CUDA_ARCH__) || !defined(EIGEN_VECTORIZE_SSE2)
 
 using Words = std::uint64_t;

@@ -1,4 +1,5 @@
-// What a log needs from the system: a file to add to, and the names of the host and the process.
+// Provides the system calls that training logs need: opening a file for appending, and finding the
+// host's name and the process id, which go into the name of a TensorBoard event file.
 #pragma once
 
 #include <array>
@@ -17,7 +18,7 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Null on failure, with the cause in errno.
+// Returns null on failure, and leaves the cause in `errno`.
 inline FileHandle open_for_appending(const std::filesystem::path& path) {
 #if defined(LAMINA_HAS_WINDOWS)
   return FileHandle{_wfopen(path.c_str(), L"ab")};

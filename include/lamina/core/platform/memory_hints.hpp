@@ -1,4 +1,5 @@
-// Advice on memory, which changes no result and which other systems go without.
+// Provides performance hints about memory: huge pages and prefetching. They never change a result,
+// and do nothing on a system or a compiler that lacks them.
 #pragma once
 
 #include <cstddef>
@@ -12,18 +13,19 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Asks for huge pages wherever a whole one fits. A pass streams through far more small pages than
-// the processor keeps the addresses of.
+// Asks Linux to back every aligned 2 MiB block of an allocation with a huge page. With small pages,
+// a forward or backward pass touches far more pages than the TLB has entries.
 inline void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] std::size_t bytes) {
 #if defined(LAMINA_HAS_LINUX) && defined(MADV_HUGEPAGE)
   constexpr std::size_t page = std::size_t{2} << 20U;
-  const std::size_t lead = (page - reinterpret_cast<std::uintptr_t>(memory) % page) % page;
-  if (bytes < lead + page) return;
-  ::madvise(static_cast<std::byte*>(memory) + lead, (bytes - lead) / page * page, MADV_HUGEPAGE);
+  const std::size_t to_boundary = (page - reinterpret_cast<std::uintptr_t>(memory) % page) % page;
+  if (bytes < to_boundary + page) return;
+  ::madvise(static_cast<std::byte*>(memory) + to_boundary, (bytes - to_boundary) / page * page,
+            MADV_HUGEPAGE);
 #endif
 }
 
-// Starts to load the cache line that is `bytes` further on, which need not exist.
+// Prefetches the cache line that is `bytes` past `memory`. That address need not be valid.
 LAMINA_INLINE void prefetch_ahead([[maybe_unused]] const void* memory,
                                   [[maybe_unused]] std::size_t bytes) {
 #if defined(LAMINA_HAS_GNU) && !defined(__CUDA_ARCH__)
@@ -32,7 +34,8 @@ LAMINA_INLINE void prefetch_ahead([[maybe_unused]] const void* memory,
 #endif
 }
 
-// Starts to take a cache line away from other cores. A store would do so only when its turn came.
+// Prefetches a cache line for writing, which takes it out of other cores' caches. A store would
+// start to do so only after the stores before it had finished.
 LAMINA_INLINE void prefetch_to_write([[maybe_unused]] const void* memory) {
 #if defined(LAMINA_HAS_GNU) && !defined(__CUDA_ARCH__)
   __builtin_prefetch(memory, 1);

@@ -1,8 +1,11 @@
-// The variables of which a process has one copy, however many of its libraries include Lamina.
+// Defines the global variables of which a process must have exactly one copy, however many of its
+// shared libraries include Lamina. Any static variable elsewhere in Lamina must be one that each
+// library can safely have for itself, such as a cache.
 //
-// They have default visibility, so the dynamic linker merges them under -fvisibility=hidden too.
-// They are plain data, set before any code runs and never destroyed, so files that are built for
-// different instruction sets share them, and a model may use them before and after main().
+// These variables have default visibility, so the dynamic linker merges them even under
+// -fvisibility=hidden. They are plain data, outside the namespace of the instruction set, so files
+// that are built with different -march share them. They are initialised before any code runs and
+// never destroyed, so a model may be used before and after main().
 #pragma once
 
 #include <array>
@@ -19,35 +22,42 @@
 #define LAMINA_VISIBLE
 #endif
 
-// Libraries that were built with different releases may meet in a process, so a change to the
-// layout or the meaning of anything here needs a new version. cmake/package/core.cmake names the
-// outer namespace, to export it from programs.
+// Libraries that were built with different releases of Lamina may be loaded into one process. So
+// any change to the layout or the meaning of these variables needs a new version in the namespace's
+// name. cmake/package/core.cmake names the outer namespace, in order to export it from executables.
 namespace lamina_process::inline version_1 {
 
-// The count given to set_num_threads, and the default once it is known. Each is 0 until then.
+// These hold the count given to `set_num_threads`, and the cached default. Each is 0 until it is
+// set.
 LAMINA_VISIBLE inline constinit std::atomic<int> chosen_threads{0};
 LAMINA_VISIBLE inline constinit std::atomic<int> default_threads{0};
 
-// A thread of the pool. The two halves are in different cache lines, because the thread polls the
-// first while the callers of parallel loops compete for the second.
+// `Worker` is the state of one thread of the pool in backend/cpu/thread_pool.hpp. Its two groups of
+// members are in different cache lines, because the worker polls the first group while the callers
+// of parallel loops compete for the second.
 struct Worker {
+  // An `idle` worker polls for work, and one that is `asleep` must be woken. A caller sets
+  // `offered`, and the worker accepts by setting `running`. `awaited` means that the worker is
+  // still running, and that the caller is asleep until it finishes.
   enum State : std::uint32_t { idle, asleep, offered, running, awaited };
 
   alignas(64) std::atomic<std::uint32_t> state{idle};
+  // These are the `ParallelLoop` on offer, and the part of it that the worker should try first.
   void* loop = nullptr;
   std::int64_t first_part = 0;
 
-  // Only the caller that has reserved the worker may offer it a loop, or use the rest of this half.
+  // Only the caller that has set `reserved` may offer the worker a loop, or use the members below.
   alignas(64) std::atomic<bool> reserved{false};
   bool started = false;
-  Worker* next = nullptr;  // in that caller's list
+  // `next` links the workers that one caller has reserved.
+  Worker* next = nullptr;
 };
 
 LAMINA_VISIBLE inline constinit std::array<Worker, 1023> workers{};
 LAMINA_VISIBLE inline constinit std::atomic<bool> has_fork_handler{false};
 
-// All the fixed-point overflows that this thread has ever had, with those of the threads that
-// worked for it. It only grows, so counters can nest and overlap without knowing of each other.
+// `overflows` counts all the fixed-point overflows of this thread, including those in work that
+// other threads did for it. It only grows, so `OverflowCounter`s can nest and overlap freely.
 LAMINA_VISIBLE inline constinit thread_local std::int64_t overflows = 0;
 
 #if defined(LAMINA_HAS_POSIX)
@@ -56,22 +66,28 @@ using SignalHandling = struct sigaction;
 using SignalHandling = void (*)(int);
 #endif
 
-// What DeferredSignals knows of SIGINT and SIGTERM. The lock guards `users` and `before`.
+// `Interrupts` is the state of `DeferredSignals` (signals.hpp), which postpones SIGINT and SIGTERM.
 struct Interrupts {
+  // This lock guards `users` and `previous_handlers`.
   std::atomic<std::uint32_t> locked{0};
+  // `users` counts the `DeferredSignals` objects that exist.
   int users = 0;
-  std::array<SignalHandling, 2> before{};
+  std::array<SignalHandling, 2> previous_handlers{};
+  // These are the latest signal that has been deferred, or 0, and the time of the first one.
   std::atomic<int> pending{0};
-  std::atomic<std::time_t> first_heard{0};
+  std::atomic<std::time_t> first_signal_time{0};
 };
 
 LAMINA_VISIBLE inline constinit Interrupts interrupts{};
 
-// The lamina::detail::cuda::Runtime, once there is one.
+// `cuda_runtime` points to the `lamina::detail::cuda::Runtime`, and is null until that is created.
 LAMINA_VISIBLE inline constinit std::atomic<void*> cuda_runtime{nullptr};
 
+// Records what must be done about MPI when the process exits (see distributed/mpi/session.hpp).
 struct MpiSession {
-  bool ours = false;  // to finalise
+  // `ours` is true if Lamina initialised MPI, and must therefore finalise it.
+  bool ours = false;
+  // If this is true at exit, the whole MPI job is aborted.
   bool failed = false;
   bool has_exit_handler = false;
   int open_worlds = 0;

@@ -1,4 +1,5 @@
-// Brings back the macros that hide_macros.hpp hid.
+// Restores the other libraries' macros that hide_macros.hpp undefined. lamina.hpp includes this
+// file last.
 #pragma once
 
 #pragma pop_macro("emit")

@@ -1,4 +1,5 @@
-// Puts off SIGINT and SIGTERM, so that a run can save itself before they end the process.
+// Defers SIGINT and SIGTERM, so that a training run can save a checkpoint before they end the
+// process.
 #pragma once
 
 #include <array>
@@ -14,18 +15,22 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// While any of these lives, the two signals are only noted. The last to go puts the program's own
-// handling back, and raises what was noted, unless an exception has something to say first. A
-// signal that was ignored stays so.
+// While any object of this class exists, SIGINT and SIGTERM are only recorded, and the training
+// loop polls for them with `noted`. The last object to be destroyed restores the program's own
+// handlers and raises the recorded signal. It does not raise it while an exception is propagating,
+// so that the error can be reported. A signal that the program ignores stays ignored.
 class DeferredSignals {
  public:
   static constexpr std::array<int, 2> kinds{SIGINT, SIGTERM};
 
   DeferredSignals() {
-    keep_loaded(hear);  // another library's run may outlast this one
+    // The handler must stay loaded, since a run in another shared library may outlast this one.
+    keep_loaded(handle);
     const Lock lock;
     if (shared().users++ > 0) return;
-    for (std::size_t i = 0; i < kinds.size(); ++i) shared().before[i] = intercept(kinds[i]);
+    for (std::size_t i = 0; i < kinds.size(); ++i) {
+      shared().previous_handlers[i] = intercept(kinds[i]);
+    }
   }
   DeferredSignals(const DeferredSignals&) = delete;
   DeferredSignals& operator=(const DeferredSignals&) = delete;
@@ -34,16 +39,19 @@ class DeferredSignals {
     {
       const Lock lock;
       if (--shared().users > 0) return;
-      for (std::size_t i = 0; i < kinds.size(); ++i) restore(kinds[i], shared().before[i]);
+      for (std::size_t i = 0; i < kinds.size(); ++i) {
+        restore(kinds[i], shared().previous_handlers[i]);
+      }
     }
     const int kind = shared().pending.exchange(0);
     if (kind != 0 && std::uncaught_exceptions() == exceptions_before_) std::raise(kind);
   }
 
-  // 0 if there has been none.
+  // Returns the signal that has been deferred, or 0 if there is none.
   static int noted() { return shared().pending; }
+  // Records a signal as if this process had received it.
   static void note(int kind) {
-    if (shared().pending.exchange(kind) == 0) shared().first_heard = std::time(nullptr);
+    if (shared().pending.exchange(kind) == 0) shared().first_signal_time = std::time(nullptr);
   }
 
  private:
@@ -51,7 +59,8 @@ class DeferredSignals {
 
   static lamina_process::Interrupts& shared() { return lamina_process::interrupts; }
 
-  // A std::mutex is not plain data on every system, so the shared state has none.
+  // Guards the process-wide state. That state must be plain data, which a `std::mutex` is not on
+  // every system.
   struct Lock {
     Lock() {
       while (shared().locked.exchange(1) == 1) sleep_while(shared().locked, 1);
@@ -64,10 +73,12 @@ class DeferredSignals {
     }
   };
 
-  // Some programs send a signal twice at once, but a later Ctrl-C is someone who will not wait.
-  static void hear(int kind) {
+  // This is the signal handler. A SIGINT that comes about two seconds or more after the first
+  // signal ends the process at once, since the user evidently does not want to wait. An earlier one
+  // does not, because some programs send a signal twice in quick succession.
+  static void handle(int kind) {
     note(kind);
-    if (kind != SIGINT || std::time(nullptr) < shared().first_heard + 2) return;
+    if (kind != SIGINT || std::time(nullptr) < shared().first_signal_time + 2) return;
     std::signal(kind, SIG_DFL);
     std::raise(kind);
   }
@@ -77,21 +88,21 @@ class DeferredSignals {
     Handling before{};
     sigaction(kind, nullptr, &before);
     Handling ours{};
-    ours.sa_handler = hear;
+    ours.sa_handler = handle;
     ours.sa_flags = SA_RESTART;
     if (before.sa_handler != SIG_IGN) sigaction(kind, &ours, nullptr);
     return before;
   }
   static void restore(int kind, const Handling& before) { sigaction(kind, &before, nullptr); }
 #else
-  // Windows forgets a handler as it calls it.
-  static void hear_and_stay(int kind) {
-    std::signal(kind, hear_and_stay);
-    hear(kind);
+  // Windows resets a signal's handler before calling it, so this handler installs itself again.
+  static void reinstall_and_handle(int kind) {
+    std::signal(kind, reinstall_and_handle);
+    handle(kind);
   }
 
   static Handling intercept(int kind) {
-    const Handling before = std::signal(kind, hear_and_stay);
+    const Handling before = std::signal(kind, reinstall_and_handle);
     if (before == SIG_IGN) std::signal(kind, SIG_IGN);
     return before;
   }

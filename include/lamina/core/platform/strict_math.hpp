@@ -1,7 +1,7 @@
-// Refuses the compiler flags under which Lamina would give wrong results. With finite-only maths
-// the compiler deletes every test for NaN, and with reassociation Eigen's exp and sin lose their
-// range reduction. A header cannot undo either, since the program may have included Eigen or
-// <cmath> first.
+// Rejects the compiler flags under which Lamina would give wrong results, such as -ffast-math. With
+// finite-only maths, the compiler deletes every test for NaN. With reassociation, it breaks the
+// range reduction in Eigen's exp and sin. A header cannot switch either off for itself, since the
+// program may have included Eigen or <cmath> first.
 #pragma once
 
 #if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__)
@@ -11,7 +11,8 @@
 #elif defined(_M_FP_FAST)
 #error "Lamina needs IEEE arithmetic. Add /fp:precise for the files that include it."
 #elif defined(__clang__) && !defined(__CUDACC__)
-// Clang has no macro for reassociation, but refuses this pragma then, and shows its line.
+// Clang defines no macro for reassociation, but it rejects the `float_control` pragma in that mode.
+// Its error quotes the source line, so the comment on that line serves as the message.
 #pragma clang diagnostic push
 #pragma clang diagnostic ignored "-Wignored-pragmas"
 #pragma float_control(except, on, push)  // Lamina needs IEEE arithmetic. Add -fno-fast-math.

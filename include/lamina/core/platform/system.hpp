@@ -1,7 +1,11 @@
-// What this system and this compiler offer beyond standard C++. The other files of this folder ask
-// here, and each has plain code for when the answer is no.
+// Detects what the operating system and the compiler offer beyond standard C++, and defines a
+// LAMINA_HAS_ macro for each feature. Apart from the CUDA back end, all non-standard code is in
+// this folder. Its files test these macros, and fall back on standard C++ when one is not defined.
 //
-// LAMINA_STANDARD_ONLY makes every answer no. It is for the tests, so that the plain code is run.
+// Defining LAMINA_STANDARD_ONLY turns every feature off. The tests use it to run the fallbacks.
+//
+// One portability rule applies to the whole library: spell out the template arguments of an
+// `inline constexpr std::array`. With deduced ones, it can fail to link under MinGW's g++ 12.
 #pragma once
 
 #if !defined(LAMINA_STANDARD_ONLY)
@@ -16,12 +20,14 @@
 #define LAMINA_HAS_LINUX
 #endif
 
-// The attributes, pragmas and built-in functions of g++, which Clang and nvcc have too.
+// LAMINA_HAS_GNU stands for g++'s attributes, pragmas and built-in functions. Clang and nvcc have
+// them too.
 #if defined(__GNUC__)
 #define LAMINA_HAS_GNU
 #endif
 
-// The intrinsics of x86, from SSE2 up to what the program is compiled for.
+// LAMINA_HAS_X86 stands for the x86 intrinsics, from SSE2 up to the instruction set that the
+// program is compiled for.
 #if defined(__SSE2__) || defined(_M_X64)
 #define LAMINA_HAS_X86
 #endif

@@ -1,5 +1,5 @@
-// What the including file is compiled by and for, and what the processor could run. The constants
-// are not inline, since they differ between the files of a program.
+// Describes the compiler, its settings and the processor, for `build_info`. The constants are
+// deliberately not `inline`, since they may differ between the source files of a program.
 #pragma once
 
 #include "lamina/core/platform/eigen.hpp"
@@ -22,7 +22,8 @@ constexpr const char* target_compiler =
     "an unknown compiler";
 #endif
 
-// Other compilers do not say, so a build without assertions passes for an optimised one.
+// Only compilers of the GNU family say whether they optimise. With any other, a build that defines
+// NDEBUG is assumed to be optimised.
 #if defined(__OPTIMIZE__) || (!defined(__GNUC__) && defined(NDEBUG))
 constexpr bool target_is_optimised = true;
 #else
@@ -35,7 +36,8 @@ constexpr bool target_has_openmp = true;
 constexpr bool target_has_openmp = false;
 #endif
 
-// Eigen 5 dropped the 3 that earlier versions start with.
+// Before Eigen 5, a version was WORLD.MAJOR.MINOR, with WORLD always 3. From then on it is
+// MAJOR.MINOR.PATCH.
 #if defined(EIGEN_PATCH_VERSION)
 constexpr const char* target_eigen =
     LAMINA_DOTTED(EIGEN_MAJOR_VERSION, EIGEN_MINOR_VERSION, EIGEN_PATCH_VERSION);
@@ -44,7 +46,8 @@ constexpr const char* target_eigen =
     LAMINA_DOTTED(EIGEN_WORLD_VERSION, EIGEN_MAJOR_VERSION, EIGEN_MINOR_VERSION);
 #endif
 
-// Each of those from sse2 to avx512 includes the ones before it, and avx2 includes FMA.
+// `Simd` is a SIMD instruction set. From `sse2` to `avx512`, each includes those before it, so they
+// can be compared. `avx2` includes FMA.
 enum class Simd { none, sse2, avx, avx2, avx512, neon, other };
 
 #if defined(EIGEN_VECTORIZE_AVX512)
@@ -63,10 +66,13 @@ constexpr Simd target_simd = Simd::other;
 constexpr Simd target_simd = Simd::none;
 #endif
 
-// The widest that this processor and its system can run, or none if that cannot be asked.
+// Returns the widest instruction set that this processor and operating system support, or `none` if
+// there is no way to find out.
 inline Simd widest_simd() {
 #if defined(LAMINA_HAS_GNU) && defined(LAMINA_HAS_X86) && !defined(__CUDA_ARCH__)
-  __builtin_cpu_init();  // the caller may be a constructor that runs before the runtime's own
+  // This call is needed if a static constructor gets here before the compiler's runtime has
+  // started.
+  __builtin_cpu_init();
   if (__builtin_cpu_supports("avx512f")) return Simd::avx512;
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return Simd::avx2;
   return __builtin_cpu_supports("avx") ? Simd::avx : Simd::sse2;

@@ -1,4 +1,5 @@
-// What the thread pool needs of the system: to start a thread, to wait, and to hear of a fork.
+// Provides the system calls that Lamina's threads need: starting a thread, sleeping and waking, and
+// detecting a fork.
 #pragma once
 
 #include <atomic>
@@ -26,7 +27,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Tells the core that this thread is polling, which leaves more to another thread on that core.
+// Tells the processor that this thread is spinning, which frees resources for another hardware
+// thread on the same core.
 inline void pause_core() {
 #if defined(LAMINA_HAS_X86)
   _mm_pause();
@@ -35,10 +37,12 @@ inline void pause_core() {
 #endif
 }
 
-// sleep_while returns once `word` is not `value`. Whoever changes it must then call wake_all.
+// `sleep_while` blocks until `word` differs from `value`. Whoever changes `word` must then call
+// `wake_all`.
 //
-// Linux is called directly. The standard library counts the waiters in a table of its own, of which
-// a program and a library that it opens have one each, so one would not wake the other's threads.
+// On Linux these use a futex directly and not `std::atomic::wait`. The standard library counts
+// waiters in a static table, and a program and a library that it loads each have their own copy of
+// that table, so one could fail to wake the other's threads.
 #if defined(LAMINA_HAS_LINUX) && defined(SYS_futex)
 inline void sleep_while(const std::atomic<std::uint32_t>& word, std::uint32_t value) {
   constexpr int futex_wait_private = 128;
@@ -57,9 +61,10 @@ inline void sleep_while(const std::atomic<std::uint32_t>& word, std::uint32_t va
 inline void wake_all(std::atomic<std::uint32_t>& word) { word.notify_all(); }
 #endif
 
-// Starts a thread that is never joined, or does nothing if the system refuses one. The thread takes
-// no signal but those of its own faults and a profiler's, so it cannot end a program that blocks a
-// signal later to wait for it.
+// Starts a thread that is never joined, or does nothing if the system cannot create one. The thread
+// blocks every signal except those for its own faults and for profiling. Otherwise, if the program
+// later blocked a signal in order to wait for it, the signal could be delivered to this thread and
+// end the process.
 inline void start_detached(void* (*function)(void*), void* argument) {
   keep_loaded(function);
 #if defined(LAMINA_HAS_POSIX)
@@ -82,7 +87,7 @@ inline void start_detached(void* (*function)(void*), void* argument) {
 #endif
 }
 
-// Has the child of every later fork call `handler`.
+// Registers `handler` to run in the child process of every later fork.
 inline void call_in_forked_children([[maybe_unused]] void (*handler)()) {
 #if defined(LAMINA_HAS_POSIX)
   keep_loaded(handler);
@@ -90,7 +95,7 @@ inline void call_in_forked_children([[maybe_unused]] void (*handler)()) {
 #endif
 }
 
-// A number that differs in the child of a fork.
+// Returns a number that changes in the child process of a fork. It is 0 on a system without fork.
 inline std::int64_t process_id() {
 #if defined(LAMINA_HAS_POSIX)
   return getpid();

@@ -1,4 +1,6 @@
-// What the transforms that move pixels share: a target that is an image moves with the input.
+// Provides code shared by the geometric transforms, which move pixels: crops, flips and affine
+// maps. If a target is itself an image, such as a segmentation mask, it must be moved in the same
+// way as the input.
 #pragma once
 
 #include <cmath>
@@ -11,29 +13,33 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Whether a target has a value for each pixel of the input.
+// Returns whether a target has a value for each pixel of the input, which means that its last two
+// axes are the input's height and width.
 template <concepts::StaticShape In, concepts::StaticShape Target>
-constexpr bool covers() {
+constexpr bool is_per_pixel() {
   if constexpr (Target::rank < 2) {
     return false;
   } else {
-    return Raster<Target>::height == Raster<In>::height &&
-           Raster<Target>::width == Raster<In>::width;
+    return ImageSize<Target>::height == ImageSize<In>::height &&
+           ImageSize<Target>::width == ImageSize<In>::width;
   }
 }
 
-// Whether a target either moves with the image, or is plainly not laid out like one.
+// Returns whether it is clear what to do with a target: either it is an image of the input's size,
+// which moves too, or it is plainly not an image. A vector with as many elements as the input has
+// pixels or values may be a flattened image, so it is rejected.
 template <concepts::StaticShape In, concepts::StaticShape Target>
-constexpr bool can_follow() {
-  if (Target::rank >= 2) return covers<In, Target>();
-  return Target::size == 1 || (Target::size != Raster<In>::area && Target::size != In::size);
+constexpr bool is_supported_target() {
+  if (Target::rank >= 2) return is_per_pixel<In, Target>();
+  return Target::size == 1 || (Target::size != ImageSize<In>::area && Target::size != In::size);
 }
 
+// Checks at compile time that a geometric transform can handle this input and these targets.
 template <class In, Field... Targets>
-constexpr auto geometric_verdict(List<Targets...> /*targets*/) {
+constexpr auto check_geometric(List<Targets...> /*targets*/) {
   if constexpr (ImageInput<In>) {
-    constexpr bool follows = (can_follow<ShapeOf<In>, ShapeOf<Targets>>() && ...);
-    return LAMINA_NEEDS(follows,
+    constexpr bool supported = (is_supported_target<ShapeOf<In>, ShapeOf<Targets>>() && ...);
+    return LAMINA_NEEDS(supported,
                         "a transform that moves pixels needs a target that is an image to end in "
                         "the input's height and width, so that it can move too");
   } else {
@@ -43,20 +49,21 @@ constexpr auto geometric_verdict(List<Targets...> /*targets*/) {
   }
 }
 
-// Calls move(view, is_input) for the input, and for each target that covers it.
-void move_together(const auto& context, const auto& move) {
+// Calls `move(view, is_input)` for the sample's input, and for each target that is an image of the
+// same height and width.
+void move_input_and_targets(const auto& context, const auto& move) {
   using In = typename decltype(context.input())::Shape;
   move(context.input(), true);
-  const auto follow = [&]<class Y>(const Y& target) {
-    static_assert(can_follow<In, typename Y::Shape>(),
+  const auto move_target = [&]<class Y>(const Y& target) {
+    static_assert(is_supported_target<In, typename Y::Shape>(),
                   "a target that is an image must end in the input's height and width");
-    if constexpr (covers<In, typename Y::Shape>()) move(target, false);
+    if constexpr (is_per_pixel<In, typename Y::Shape>()) move(target, false);
   };
   const auto targets = context.target();
-  unpack(targets, [&](const auto&... each) { (follow(each), ...); });
+  unpack(targets, [&](const auto&... all) { (move_target(all), ...); });
 }
 
-// Throws unless a target's elements can hold the fill.
+// Throws unless the target's element type `T` can represent `fill`.
 template <concepts::Element T>
 void check_target_fill(std::string_view owner, double fill) {
   using Limits = std::numeric_limits<T>;

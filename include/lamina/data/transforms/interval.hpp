@@ -1,3 +1,4 @@
+// Defines the type of a transform's setting that is a range to draw from, such as an angle.
 #pragma once
 
 #include <cmath>
@@ -7,16 +8,20 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A setting written as {low, high}, or as one number that stands for {-it, it}.
+// `Interval` is a range that users write as `{low, high}`, or as one number x that stands for
+// `{-x, x}`.
 struct Interval {
   double low;
   double high;
 
-  constexpr Interval(double reach = 0) : low(-reach), high(reach) {}
+  constexpr Interval(double magnitude = 0) : low(-magnitude), high(magnitude) {}
   constexpr Interval(double from, double to) : low(from), high(to) {}
 
+  // Returns a uniform random number in the range, from a transform's context.
   double draw(const auto& context) const { return context.uniform(low, high); }
 
+  // Throws unless the range is finite and in order, and the caller's own condition `in_range` is
+  // true. `setting` describes a valid value, to complete the message "OWNER needs ...".
   void check(std::string_view owner, const Printable auto& setting, bool in_range = true) const {
     if (in_range && low <= high && std::isfinite(high - low)) return;
     fail(owner, " needs ", setting, ", with the lower end first, not {", low, ", ", high, "}");

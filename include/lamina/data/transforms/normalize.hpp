@@ -1,3 +1,5 @@
+// Defines the `Normalize` transform, and `channel_statistics`, which computes its settings from a
+// data set.
 #pragma once
 
 #include <array>
@@ -13,28 +15,30 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// A transform that subtracts `mean` and divides by `std`, in evaluation too. Each has one number
-/// for all channels, or one for each. The channels are the input's first axis, so they may be a
-/// table's columns. `augment` throws unless the numbers are finite and `std` is positive.
+/// `Normalize` is a transform that computes (x - mean) / std for each channel, in both training and
+/// evaluation. `mean` and `std` each hold one number for all channels, or one for each channel. The
+/// channels are the input's first axis, so they may also be the columns of a table. `augment`
+/// throws unless all the numbers are finite and `std` is positive.
 struct Normalize {
-  std::vector<double> mean{0};  ///< What is subtracted.
-  std::vector<double> std{1};   ///< What the difference is divided by.
+  std::vector<double> mean{0};  ///< This is subtracted from the input.
+  std::vector<double> std{1};   ///< The difference is divided by this.
 
-  /// Changes one sample. Throws if `mean` or `std` has the wrong length.
+  /// Normalises one sample in place. Throws if `mean` or `std` has the wrong length.
   void operator()(const auto& context) const {
     using X = decltype(context.input());
     using T = typename X::Element;
     constexpr Index area = detail::RowOf<typename X::Shape>::size;
     constexpr Index channels = detail::rows_of<typename X::Shape>;
-    // A user's transform may call this, out of the sight of `augment`.
+    // The lengths are checked here too, because a user's transform may call this one directly, in
+    // which case `augment` has not validated it.
     for (const Index length : {std::ssize(mean), std::ssize(std)}) {
       if (length != 1 && length != channels) validate<detail::InputIn<decltype(context)>>();
     }
     for (Index channel = 0; channel < channels; ++channel) {
       const auto centre = static_cast<T>(mean[mean.size() == 1 ? 0 : detail::to_size(channel)]);
-      const auto spread = static_cast<T>(std[std.size() == 1 ? 0 : detail::to_size(channel)]);
+      const auto deviation = static_cast<T>(std[std.size() == 1 ? 0 : detail::to_size(channel)]);
       T* plane = context.input().data() + channel * area;
-      for (Index i = 0; i < area; ++i) plane[i] = (plane[i] - centre) / spread;
+      for (Index i = 0; i < area; ++i) plane[i] = (plane[i] - centre) / deviation;
     }
   }
 
@@ -60,8 +64,8 @@ struct Normalize {
   }
 };
 
-/// The `Normalize` that gives each channel of a data set a mean of 0 and a deviation of 1. It reads
-/// each sample once, as in evaluation. Throws if there are none.
+/// Returns the `Normalize` that gives each channel of a data set a mean of 0 and a standard
+/// deviation of 1. It reads each sample once, as evaluation would. Throws if the data set is empty.
 template <concepts::Dataset Data>
   requires detail::RealInput<detail::PlainInput<Data>>
 Normalize channel_statistics(const Data& data) {
@@ -70,26 +74,27 @@ Normalize channel_statistics(const Data& data) {
   const auto samples = static_cast<Index>(data.size());
   if (samples <= 0) detail::fail("channel_statistics needs a data set with at least one sample");
 
-  // Each sample's own sums join the totals by Chan's rule, so that a large mean costs no digits.
+  // Each sample's mean and squared deviations are merged into the totals by Chan's parallel
+  // variance formula, which avoids cancellation when the mean is large.
   std::vector<double> means(detail::to_size(detail::rows_of<S>));
   std::vector<double> squares(means.size());
   detail::BatcherFor<Data, float> batch{1};
   for (Index index = 0; index < samples; ++index) {
     batch.gather(data, std::array{index});
     const auto* plane = batch.inputs().data();
-    const double share = 1 / static_cast<double>(index + 1);
+    const double weight = 1 / static_cast<double>(index + 1);
     for (std::size_t channel = 0; channel < means.size(); ++channel, plane += area) {
       double sum = 0;
       for (Index i = 0; i < area; ++i) sum += plane[i];
       const double mean = sum / area;
-      double own = 0;
-      for (Index i = 0; i < area; ++i) own += (plane[i] - mean) * (plane[i] - mean);
-      const double gap = mean - means[channel];
-      means[channel] += gap * share;
-      squares[channel] += own / area + gap * gap * (1 - share);
+      double own_squares = 0;
+      for (Index i = 0; i < area; ++i) own_squares += (plane[i] - mean) * (plane[i] - mean);
+      const double delta = mean - means[channel];
+      means[channel] += delta * weight;
+      squares[channel] += own_squares / area + delta * delta * (1 - weight);
     }
   }
-  for (double& each : squares) each = std::sqrt(each / static_cast<double>(samples));
+  for (double& value : squares) value = std::sqrt(value / static_cast<double>(samples));
   return {.mean = means, .std = squares};
 }
 

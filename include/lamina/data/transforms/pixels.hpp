@@ -1,5 +1,6 @@
-// Moves the pixels of one image in host memory. The last two axes are its height and width, and any
-// before them count as channels.
+// Defines the pixel operations behind the image transforms, such as flipping and cropping. Each
+// changes one image in place, in host memory. The last two axes of an image are its height and
+// width, and any axes before them count as channels.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +8,6 @@
 #include <cstdint>
 #include <initializer_list>
 #include <string_view>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -15,31 +15,34 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// What lies beyond an image's edge.
+/// Chooses the values of the pixels beyond an image's edge, as in torchvision.
 enum class PaddingMode : std::uint8_t {
-  constant,   ///< A fill.
-  edge,       ///< The edge's pixel.
-  reflect,    ///< The image, mirrored without that pixel.
-  symmetric,  ///< The image, mirrored with it.
+  constant,   ///< They have the fill value.
+  edge,       ///< They repeat the pixel at the edge.
+  reflect,    ///< They mirror the image, without repeating the pixel at the edge.
+  symmetric,  ///< They mirror the image, and repeat the pixel at the edge.
 };
 
 namespace detail {
 
-// A setting written as one number for all channels, or as a list with one for each.
+// `ChannelValues` is a setting that users write as one number for all channels, or as a list with
+// one for each channel.
 class ChannelValues {
  public:
-  ChannelValues(double all = 0) : all_(all) {}
-  ChannelValues(std::initializer_list<double> each) : each_(each) {}
-  ChannelValues(std::vector<double> each) : each_(std::move(each)) {}
+  ChannelValues(double value = 0) : uniform_(value) {}
+  ChannelValues(std::initializer_list<double> values) : per_channel_(values) {}
+  ChannelValues(std::vector<double> values) : per_channel_(std::move(values)) {}
 
   double operator[](Index channel) const {
-    return each_.empty() ? all_ : each_[each_.size() == 1 ? 0 : to_size(channel)];
+    return per_channel_.empty() ? uniform_
+                                : per_channel_[per_channel_.size() == 1 ? 0 : to_size(channel)];
   }
 
+  // Throws unless the values are finite, and there is one for all channels or one for each.
   void check(std::string_view owner, std::string_view setting, std::integral auto channels) const {
-    if (each_.size() > 1 && std::ssize(each_) != channels) {
+    if (per_channel_.size() > 1 && std::ssize(per_channel_) != channels) {
       fail(owner, " needs one ", setting, ", or one for each of the ", channels, " channels, not ",
-           each_.size());
+           per_channel_.size());
     }
     for (Index channel = 0; channel < channels; ++channel) {
       const double value = (*this)[channel];
@@ -48,42 +51,43 @@ class ChannelValues {
   }
 
  private:
-  double all_ = 0;
-  std::vector<double> each_;
+  double uniform_ = 0;
+  std::vector<double> per_channel_;
 };
 
+// `ImageSize` holds the dimensions of an image of shape `S`.
 template <concepts::StaticShape S>
   requires(S::rank >= 2)
-struct Raster {
+struct ImageSize {
   static constexpr Index height = S::extents[S::rank - 2];
   static constexpr Index width = S::extents[S::rank - 1];
   static constexpr Index area = height * width;
   static constexpr Index channels = S::size / area;
 };
 
-// Whether a model's or a data set's input is one tensor of floating-point numbers.
+// Holds if a model's or a data set's input is a single tensor of floating-point numbers.
 template <class In>
 concept RealInput = Field<In> && std::floating_point<typename Typed<In>::Element>;
 template <class In>
 concept ImageInput = RealInput<In> && ShapeOf<In>::rank == 3;
 
-// The input that a transform's context holds.
+// `InputIn` is the `Of<Element, Shape>` that describes the input in a transform's context.
 template <class Context, class X = decltype(std::declval<Context>().input())>
 using InputIn = Of<typename X::Element, typename X::Shape>;
 
-// A copy that lasts until this thread's next call. Each thread has its own, since several may read
-// one data set.
+// Copies the elements to a scratch buffer, which is valid until this thread's next call. Each
+// thread has its own buffer, since several threads may read the same data set.
 template <concepts::Element T>
-const T* spare_copy(const T* elements, Index count) {
-  thread_local Tensor<Shape<dynamic>, Cpu, T> spare;
-  if (spare.size() < count) spare = Tensor<Shape<dynamic>, Cpu, T>(count);
-  std::copy_n(elements, count, spare.data());
-  return spare.data();
+const T* scratch_copy(const T* elements, Index count) {
+  thread_local Tensor<Shape<dynamic>, Cpu, T> scratch;
+  if (scratch.size() < count) scratch = Tensor<Shape<dynamic>, Cpu, T>(count);
+  std::copy_n(elements, count, scratch.data());
+  return scratch.data();
 }
 
 template <class S, class T>
 void flip_horizontally(View<S, Cpu, T> image) {
-  constexpr Index width = Raster<S>::width;
+  constexpr Index width = ImageSize<S>::width;
   for (Index at = 0; at < S::size; at += width) {
     std::reverse(image.data() + at, image.data() + at + width);
   }
@@ -91,28 +95,30 @@ void flip_horizontally(View<S, Cpu, T> image) {
 
 template <class S, class T>
 void flip_vertically(View<S, Cpu, T> image) {
-  using R = Raster<S>;
-  for (Index channel = 0; channel < R::channels; ++channel) {
-    T* plane = image.data() + channel * R::area;
-    for (Index y = 0; y < R::height / 2; ++y) {
-      T* row = plane + y * R::width;
-      std::swap_ranges(row, row + R::width, plane + (R::height - 1 - y) * R::width);
+  using Size = ImageSize<S>;
+  for (Index channel = 0; channel < Size::channels; ++channel) {
+    T* plane = image.data() + channel * Size::area;
+    for (Index y = 0; y < Size::height / 2; ++y) {
+      T* row = plane + y * Size::width;
+      std::swap_ranges(row, row + Size::width, plane + (Size::height - 1 - y) * Size::width);
     }
   }
 }
 
-// Throws unless every crop of the padded image can be made, and holds some of the image.
+// Throws unless `padding` is at least 0 and less than both sides of the image. Every crop of the
+// padded image then contains part of the image, and one reflection is enough to fill the rest.
 template <concepts::StaticShape S>
 void check_padding(std::string_view owner, Index padding) {
-  constexpr Index side = (std::min)(Raster<S>::height, Raster<S>::width);
+  constexpr Index side = (std::min)(ImageSize<S>::height, ImageSize<S>::width);
   if (padding < 0 || padding >= side) {
     fail(owner, " needs a padding from 0 to ", side - 1, " for images of shape ", S::extents,
          ", not ", padding);
   }
 }
 
-// The position whose pixel is seen at `at`, or -1 for the fill.
-constexpr Index source_of(Index at, Index extent, PaddingMode mode) {
+// Maps the coordinate `at`, which may lie in the padding, to the coordinate in [0, extent) whose
+// pixel appears there. Returns -1 if the fill value appears there.
+constexpr Index source_coordinate(Index at, Index extent, PaddingMode mode) {
   if (at >= 0 && at < extent) return at;
   if (mode == PaddingMode::constant) return -1;
   if (mode == PaddingMode::edge) return at < 0 ? 0 : extent - 1;
@@ -120,32 +126,33 @@ constexpr Index source_of(Index at, Index extent, PaddingMode mode) {
   return at < 0 ? -at - repeated : 2 * (extent - 1) - at + repeated;
 }
 
-// Replaces an image by the window of its size whose corner is at (top, left) in it. Each of those
-// is less than its extent away from 0.
+// Replaces an image by a window of the same size whose top left corner is at (top, left) in the
+// image. `mode` supplies the pixels that fall outside. The magnitudes of `top` and `left` must be
+// less than the height and the width.
 template <class S, class T>
 void crop_at(View<S, Cpu, T> image, Index top, Index left, PaddingMode mode,
              const ChannelValues& fill) {
-  using R = Raster<S>;
+  using Size = ImageSize<S>;
   if (top == 0 && left == 0) return;
   const Range inside{.begin = (std::max)(-left, Index{0}),
-                     .end = R::width - (std::max)(left, Index{0})};
-  const Range outside = left < 0 ? Range{0, inside.begin} : Range{inside.end, R::width};
-  for (Index channel = 0; channel < R::channels; ++channel) {
-    T* plane = image.data() + channel * R::area;
-    const T* original = spare_copy(plane, R::area);
-    const auto blank = static_cast<T>(fill[channel]);
-    for (Index y = 0; y < R::height; ++y) {
-      T* row = plane + y * R::width;
-      const Index source_row = source_of(y + top, R::height, mode);
+                     .end = Size::width - (std::max)(left, Index{0})};
+  const Range outside = left < 0 ? Range{0, inside.begin} : Range{inside.end, Size::width};
+  for (Index channel = 0; channel < Size::channels; ++channel) {
+    T* plane = image.data() + channel * Size::area;
+    const T* original = scratch_copy(plane, Size::area);
+    const auto fill_value = static_cast<T>(fill[channel]);
+    for (Index y = 0; y < Size::height; ++y) {
+      T* row = plane + y * Size::width;
+      const Index source_row = source_coordinate(y + top, Size::height, mode);
       if (source_row < 0) {
-        std::fill_n(row, R::width, blank);
+        std::fill_n(row, Size::width, fill_value);
         continue;
       }
-      const T* from = original + source_row * R::width;
+      const T* from = original + source_row * Size::width;
       std::copy_n(from + inside.begin + left, inside.size(), row + inside.begin);
       for (Index x = outside.begin; x < outside.end; ++x) {
-        const Index source = source_of(x + left, R::width, mode);
-        row[x] = source < 0 ? blank : from[source];
+        const Index source = source_coordinate(x + left, Size::width, mode);
+        row[x] = source < 0 ? fill_value : from[source];
       }
     }
   }

@@ -1,3 +1,4 @@
+// Defines the `RandomAffine` transform, which follows torchvision's.
 #pragma once
 
 #include <array>
@@ -16,24 +17,27 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-// One draw of RandomAffine. Angles are in degrees, and lengths in pixels.
+// `AffineMove` holds the random parameters that `RandomAffine` draws for one sample. Angles are in
+// degrees, lengths are in pixels, and pairs are (x, y).
 struct AffineMove {
   double angle = 0;
   std::array<double, 2> shift{};
   double scale = 1;
   std::array<double, 2> shear{};
-  std::array<double, 2> centre{};  // from the middle of the image
+  // The centre of rotation is measured from the middle of the image.
+  std::array<double, 2> centre{};
 
-  // The move shears, turns and zooms about the centre, and then shifts. Pixels need its inverse.
+  // Returns the map from each output pixel to the input point that it shows. That is the inverse of
+  // the transform, which shears, rotates and scales about the centre, and then translates.
   AffineMap inverse() const {
     constexpr double radian = std::numbers::pi / 180;
-    const double turn = angle * radian;
-    const double tilt = shear[1] * radian;
-    const double slant = std::tan(shear[0] * radian);
-    const double a = std::cos(turn - tilt) / std::cos(tilt);
-    const double c = std::sin(turn - tilt) / std::cos(tilt);
-    const double b = -a * slant - std::sin(turn);
-    const double d = -c * slant + std::cos(turn);
+    const double rotation = angle * radian;
+    const double shear_y = shear[1] * radian;
+    const double tan_shear_x = std::tan(shear[0] * radian);
+    const double a = std::cos(rotation - shear_y) / std::cos(shear_y);
+    const double c = std::sin(rotation - shear_y) / std::cos(shear_y);
+    const double b = -a * tan_shear_x - std::sin(rotation);
+    const double d = -c * tan_shear_x + std::cos(rotation);
     const double x = centre[0] + shift[0];
     const double y = centre[1] + shift[1];
     return {d / scale,  -b / scale, centre[0] - (d * x - b * y) / scale,
@@ -43,35 +47,37 @@ struct AffineMove {
 
 }  // namespace detail
 
-/// Turns, shifts, zooms and shears an image by random amounts. A target that is an image moves too.
-/// An angle's range is `{low, high}` in degrees, or one number for as far either way. `augment`
-/// throws if a setting is out of range.
+/// Rotates, translates, scales and shears an image by random amounts. A target that is an image is
+/// transformed in the same way. Give a range of angles in degrees as `{low, high}`, or as one
+/// number x for `{-x, x}`. `augment` throws if a setting is out of range.
 struct RandomAffine {
-  /// Clockwise.
+  /// The angle of clockwise rotation is drawn from this range.
   detail::Interval degrees{};
-  /// The longest shifts, as shares of the width and the height. Shifts are whole pixels.
+  /// These are the largest translations, as fractions of the width and the height. A translation is
+  /// rounded to whole pixels.
   std::array<double, 2> translate{};
-  /// The least and the greatest zoom.
+  /// The scale factor is drawn from this range.
   detail::Interval scale{1, 1};
-  /// Along the width.
+  /// The angle of the shear along the width is drawn from this range.
   detail::Interval shear{};
-  /// Along the height.
+  /// The angle of the shear along the height is drawn from this range.
   detail::Interval shear_y{};
-  /// A target of integers always takes the nearest pixel.
+  /// `interpolation` sets how pixels are interpolated. A target of integers always uses `nearest`.
   InterpolationMode interpolation = InterpolationMode::nearest;
-  /// One number, or one for each channel.
+  /// Areas outside the original image get this value. Give one number, or one for each channel.
   detail::ChannelValues fill{};
-  /// The x and y of the point to turn about, from the top left corner. The default is the middle.
+  /// `center` is the (x, y) of the centre of rotation, measured from the top left corner. The
+  /// default is the middle of the image.
   std::optional<std::array<double, 2>> center{};
-  /// The fill of a target that is an image.
+  /// `target_fill` takes the place of `fill` for a target that is an image.
   double target_fill = 0;
 
-  /// Changes one sample, in training. Throws as `augment` does.
+  /// Transforms one sample in place, during training only. Throws if a setting is out of range.
   void operator()(const auto& context) const {
     validate<detail::InputIn<decltype(context)>>();
     if (!context.training()) return;
-    using R = detail::Raster<typename decltype(context.input())::Shape>;
-    constexpr std::array<double, 2> size{R::width, R::height};
+    using Size = detail::ImageSize<typename decltype(context.input())::Shape>;
+    constexpr std::array<double, 2> size{Size::width, Size::height};
     detail::AffineMove move{.angle = degrees.draw(context), .scale = scale.draw(context)};
     for (std::size_t axis = 0; axis < 2; ++axis) {
       move.shift[axis] = std::nearbyint(context.uniform(-1, 1) * translate[axis] * size[axis]);
@@ -79,10 +85,10 @@ struct RandomAffine {
       if (center) move.centre[axis] = (*center)[axis] - size[axis] / 2;
     }
     const detail::AffineMap map = move.inverse();
-    const detail::ChannelValues blank = target_fill;
-    detail::move_together(context, [&]<class X>(const X& image, bool is_input) {
+    const detail::ChannelValues target_fills = target_fill;
+    detail::move_input_and_targets(context, [&]<class X>(const X& image, bool is_input) {
       if (!is_input) detail::check_target_fill<typename X::Element>(name, target_fill);
-      detail::resample(image, map, interpolation, is_input ? fill : blank);
+      detail::resample(image, map, interpolation, is_input ? fill : target_fills);
     });
   }
 
@@ -93,16 +99,16 @@ struct RandomAffine {
 
   template <class In, class Target>
   static constexpr auto requirements() {
-    return detail::geometric_verdict<In>(detail::FieldsIn<Target>{});
+    return detail::check_geometric<In>(detail::FieldsIn<Target>{});
   }
 
   template <detail::ImageInput In>
   void validate() const {
     degrees.check(name, "finite degrees");
-    for (const double share : translate) detail::check_share(name, "translate", share);
+    for (const double fraction : translate) detail::check_share(name, "translate", fraction);
     scale.check(name, "a scale of two positive numbers", scale.low > 0);
-    for (const detail::Interval& each : {shear, shear_y}) {
-      each.check(name, "a shear of less than 90 degrees", each.low > -90 && each.high < 90);
+    for (const detail::Interval& range : {shear, shear_y}) {
+      range.check(name, "a shear of less than 90 degrees", range.low > -90 && range.high < 90);
     }
     fill.check(name, "fill", detail::rows_of<detail::ShapeOf<In>>);
     if (center && !std::isfinite((*center)[0] + (*center)[1])) {

@@ -1,3 +1,4 @@
+// Defines the `RandomCrop` transform, which shifts an image by a random number of pixels.
 #pragma once
 
 #include <string_view>
@@ -7,28 +8,30 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// Pads an image on every side, and crops it back to its size at a random place. A target that is
-/// an image moves too. `augment` throws if the padding is negative, or as long as a side.
+/// Pads an image on every side, and crops it back to its original size at a random position. A
+/// target that is an image is cropped in the same way. `augment` throws if the padding is negative,
+/// or is not less than both the height and the width.
 struct RandomCrop {
-  /// In pixels.
+  /// This many pixels are added on each side.
   Index padding = 0;
-  /// One number, or one for each channel.
+  /// The padding has this value. Give one number, or one for each channel.
   detail::ChannelValues fill{};
-  /// Only `constant` uses the fills.
+  /// `padding_mode` sets how the padding is filled. Only `constant` uses `fill` and `target_fill`.
   PaddingMode padding_mode = PaddingMode::constant;
-  /// The fill of a target that is an image, such as the loss's `ignore_index`.
+  /// `target_fill` takes the place of `fill` for a target that is an image. The loss's
+  /// `ignore_index` is a usual choice.
   double target_fill = 0;
 
-  /// Changes one sample, in training. Throws as `augment` does.
+  /// Crops one sample in place, during training only. Throws if a setting is out of range.
   void operator()(const auto& context) const {
     validate<detail::InputIn<decltype(context)>>();
     if (!context.training()) return;
     const Index top = context.integer(-padding, padding);
     const Index left = context.integer(-padding, padding);
-    const detail::ChannelValues blank = target_fill;
-    detail::move_together(context, [&]<class X>(const X& image, bool is_input) {
+    const detail::ChannelValues target_fills = target_fill;
+    detail::move_input_and_targets(context, [&]<class X>(const X& image, bool is_input) {
       if (!is_input) detail::check_target_fill<typename X::Element>(name, target_fill);
-      detail::crop_at(image, top, left, padding_mode, is_input ? fill : blank);
+      detail::crop_at(image, top, left, padding_mode, is_input ? fill : target_fills);
     });
   }
 
@@ -39,7 +42,7 @@ struct RandomCrop {
 
   template <class In, class Target>
   static constexpr auto requirements() {
-    return detail::geometric_verdict<In>(detail::FieldsIn<Target>{});
+    return detail::check_geometric<In>(detail::FieldsIn<Target>{});
   }
 
   template <detail::ImageInput In>

@@ -1,3 +1,4 @@
+// Defines the `RandomErasing` transform, which follows torchvision's.
 #pragma once
 
 #include <algorithm>
@@ -12,32 +13,32 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// With probability `p`, overwrites a random rectangle of the input. `augment` throws if a setting
-/// is out of range.
+/// With probability `p`, `RandomErasing` overwrites a random rectangle of the input image.
+/// `augment` throws if a setting is out of range.
 struct RandomErasing {
-  /// From 0 to 1.
+  /// `p` is the probability of erasing, from 0 to 1.
   double p = 0.5;
-  /// The rectangle's share of the image's area.
+  /// The rectangle's area, as a fraction of the image's, is drawn from this range.
   detail::Interval scale{0.02, 0.33};
-  /// Its height over its width.
+  /// The rectangle's height divided by its width is drawn from this range.
   detail::Interval ratio{0.3, 3.3};
-  /// One number, or one for each channel.
+  /// The rectangle is filled with this value. Give one number, or one for each channel.
   detail::ChannelValues value{};
-  /// Writes standard normal noise in place of `value`.
+  /// If this is true, the rectangle is filled with standard normal noise instead of `value`.
   bool random = false;
 
-  /// Changes one sample, in training. Throws as `augment` does.
+  /// Changes one sample in place, during training only. Throws if a setting is out of range.
   void operator()(const auto& context) const {
     validate<detail::InputIn<decltype(context)>>();
     if (!context.training() || context.uniform() >= p) return;
-    using R = detail::Raster<typename decltype(context.input())::Shape>;
-    // As in torchvision, the image stays whole if ten rectangles in a row are too large.
+    using Size = detail::ImageSize<typename decltype(context.input())::Shape>;
+    // As in torchvision, the image is left unchanged if ten rectangles in a row do not fit in it.
     for (int attempt = 0; attempt < 10; ++attempt) {
-      const double area = R::area * scale.draw(context);
+      const double area = Size::area * scale.draw(context);
       const double aspect = std::exp(context.uniform(std::log(ratio.low), std::log(ratio.high)));
       const double height = std::nearbyint(std::sqrt(area * aspect));
       const double width = std::nearbyint(std::sqrt(area / aspect));
-      if (height < R::height && width < R::width) {
+      if (height < Size::height && width < Size::width) {
         erase(context, static_cast<Index>(height), static_cast<Index>(width));
         return;
       }
@@ -66,13 +67,13 @@ struct RandomErasing {
 
   void erase(const auto& context, Index height, Index width) const {
     using X = decltype(context.input());
-    using R = detail::Raster<typename X::Shape>;
-    const Index top = context.integer(0, R::height - height);
-    const Index left = context.integer(0, R::width - width);
-    for (Index channel = 0; channel < R::channels; ++channel) {
+    using Size = detail::ImageSize<typename X::Shape>;
+    const Index top = context.integer(0, Size::height - height);
+    const Index left = context.integer(0, Size::width - width);
+    for (Index channel = 0; channel < Size::channels; ++channel) {
       for (Index y = top; y < top + height; ++y) {
         std::generate_n(
-            context.input().data() + channel * R::area + y * R::width + left, width, [&] {
+            context.input().data() + channel * Size::area + y * Size::width + left, width, [&] {
               return static_cast<typename X::Element>(random ? context.normal() : value[channel]);
             });
       }

@@ -1,3 +1,4 @@
+// Defines the transforms that mirror an image at random.
 #pragma once
 
 #include "lamina/core/access.hpp"
@@ -6,17 +7,18 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// Swaps left and right with probability `p`, in a target that is an image too.
+/// With probability `p`, `RandomHorizontalFlip` mirrors an image from left to right. A target that
+/// is an image is mirrored too.
 struct RandomHorizontalFlip {
-  /// From 0 to 1, or `augment` throws.
+  /// `p` is the probability of a flip. `augment` throws unless it is from 0 to 1.
   double p = 0.5;
 
-  /// Changes one sample, in training. Throws as `augment` does.
+  /// Changes one sample in place, during training only. Throws if `p` is out of range.
   void operator()(const auto& context) const {
     validate<detail::InputIn<decltype(context)>>();
     if (!context.training() || context.uniform() >= p) return;
-    detail::move_together(context,
-                          [](const auto& image, bool) { detail::flip_horizontally(image); });
+    detail::move_input_and_targets(
+        context, [](const auto& image, bool) { detail::flip_horizontally(image); });
   }
 
  private:
@@ -24,7 +26,7 @@ struct RandomHorizontalFlip {
 
   template <class In, class Target>
   static constexpr auto requirements() {
-    return detail::geometric_verdict<In>(detail::FieldsIn<Target>{});
+    return detail::check_geometric<In>(detail::FieldsIn<Target>{});
   }
 
   template <detail::ImageInput In>
@@ -33,16 +35,18 @@ struct RandomHorizontalFlip {
   }
 };
 
-/// Swaps top and bottom with probability `p`, in a target that is an image too.
+/// With probability `p`, `RandomVerticalFlip` mirrors an image from top to bottom. A target that is
+/// an image is mirrored too.
 struct RandomVerticalFlip {
-  /// From 0 to 1, or `augment` throws.
+  /// `p` is the probability of a flip. `augment` throws unless it is from 0 to 1.
   double p = 0.5;
 
-  /// Changes one sample, in training. Throws as `augment` does.
+  /// Changes one sample in place, during training only. Throws if `p` is out of range.
   void operator()(const auto& context) const {
     validate<detail::InputIn<decltype(context)>>();
     if (!context.training() || context.uniform() >= p) return;
-    detail::move_together(context, [](const auto& image, bool) { detail::flip_vertically(image); });
+    detail::move_input_and_targets(context,
+                                   [](const auto& image, bool) { detail::flip_vertically(image); });
   }
 
  private:
@@ -50,7 +54,7 @@ struct RandomVerticalFlip {
 
   template <class In, class Target>
   static constexpr auto requirements() {
-    return detail::geometric_verdict<In>(detail::FieldsIn<Target>{});
+    return detail::check_geometric<In>(detail::FieldsIn<Target>{});
   }
 
   template <detail::ImageInput In>

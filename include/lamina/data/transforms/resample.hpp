@@ -1,4 +1,5 @@
-// Reads an image at the points that an affine map gives.
+// Warps an image by an affine map, with nearest-neighbour or bilinear interpolation. `RandomAffine`
+// uses it.
 #pragma once
 
 #include <array>
@@ -11,35 +12,37 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// How an image is read between its pixels.
+/// Chooses how an image is sampled at a point between its pixels.
 enum class InterpolationMode : std::uint8_t {
-  nearest,   ///< The nearest pixel.
-  bilinear,  ///< A blend of the four around the point.
+  nearest,   ///< The nearest pixel is used.
+  bilinear,  ///< The four surrounding pixels are blended.
 };
 
 namespace detail {
 
-// Two rows that take a pixel's (x, y, 1) to the x and y that it is read from. Both are measured
-// from the middle of the image.
+// `AffineMap` is a row-major 2 x 3 matrix that maps an output pixel's (x, y, 1) to the input point
+// (x, y) that it is read from. Both points are measured from the middle of the image.
 using AffineMap = std::array<double, 6>;
 
-// The pixels that are read for one point, and their weights. Those off the image are left out.
+// `SourcePixels` holds the input pixels that contribute to one sampled point, with their weights.
+// Pixels outside the image are left out.
 template <concepts::StaticShape S>
-struct Taps {
+struct SourcePixels {
   std::array<Index, 4> offsets{};
   std::array<double, 4> weights{};
   std::size_t count = 0;
+  // `coverage` is the sum of the weights, which is below 1 if some pixels were outside the image.
   double coverage = 0;
 
   void add(double x, double y, double weight) {
-    using R = Raster<S>;
-    if (!(x >= 0 && x < R::width && y >= 0 && y < R::height)) return;
-    offsets[count] = static_cast<Index>(y) * R::width + static_cast<Index>(x);
+    using Size = ImageSize<S>;
+    if (!(x >= 0 && x < Size::width && y >= 0 && y < Size::height)) return;
+    offsets[count] = static_cast<Index>(y) * Size::width + static_cast<Index>(x);
     weights[count++] = weight;
     coverage += weight;
   }
 
-  Taps(double x, double y, bool blend) {
+  SourcePixels(double x, double y, bool blend) {
     if (!blend) {
       add(std::nearbyint(x), std::nearbyint(y), 1);
       return;
@@ -52,38 +55,42 @@ struct Taps {
     add(left + 1, top + 1, (x - left) * (y - top));
   }
 
-  // As torchvision does, this takes zeros for the missing pixels, and then fades that to the fill.
+  // Returns the interpolated value for one channel. As torchvision does, it interpolates with zeros
+  // for the pixels outside the image, and then blends that result with `fill` according to
+  // `coverage`.
   template <class T>
   T blend(const T* plane, double fill) const {
     double sum = 0;
-    for (std::size_t i = 0; i < count; ++i)
+    for (std::size_t i = 0; i < count; ++i) {
       sum += weights[i] * static_cast<double>(plane[offsets[i]]);
+    }
     return static_cast<T>(sum * coverage + fill * (1 - coverage));
   }
 };
 
-// Integers are classes, which are never blended.
+// Replaces `image` by its warped version. An image of integers holds class indices, so it always
+// uses the nearest pixel.
 template <class S, class T>
 void resample(View<S, Cpu, T> image, const AffineMap& map, InterpolationMode mode,
               const ChannelValues& fill) {
-  using R = Raster<S>;
-  constexpr double middle_x = static_cast<double>(R::width - 1) / 2;
-  constexpr double middle_y = static_cast<double>(R::height - 1) / 2;
+  using Size = ImageSize<S>;
+  constexpr double middle_x = static_cast<double>(Size::width - 1) / 2;
+  constexpr double middle_y = static_cast<double>(Size::height - 1) / 2;
   const bool blend = std::is_floating_point_v<T> && mode == InterpolationMode::bilinear;
-  const T* original = spare_copy(image.data(), S::size);
-  for (Index row = 0; row < R::height; ++row) {
-    for (Index column = 0; column < R::width; ++column) {
+  const T* original = scratch_copy(image.data(), S::size);
+  for (Index row = 0; row < Size::height; ++row) {
+    for (Index column = 0; column < Size::width; ++column) {
       const double x = static_cast<double>(column) - middle_x;
       const double y = static_cast<double>(row) - middle_y;
-      const Taps<S> taps{map[0] * x + map[1] * y + map[2] + middle_x,
-                         map[3] * x + map[4] * y + map[5] + middle_y, blend};
-      for (Index channel = 0; channel < R::channels; ++channel) {
-        const T* plane = original + channel * R::area;
-        T& pixel = image.data()[channel * R::area + row * R::width + column];
-        if (taps.count == 0) {
+      const SourcePixels<S> sources{map[0] * x + map[1] * y + map[2] + middle_x,
+                                    map[3] * x + map[4] * y + map[5] + middle_y, blend};
+      for (Index channel = 0; channel < Size::channels; ++channel) {
+        const T* plane = original + channel * Size::area;
+        T& pixel = image.data()[channel * Size::area + row * Size::width + column];
+        if (sources.count == 0) {
           pixel = static_cast<T>(fill[channel]);
         } else {
-          pixel = blend ? taps.blend(plane, fill[channel]) : plane[taps.offsets[0]];
+          pixel = blend ? sources.blend(plane, fill[channel]) : plane[sources.offsets[0]];
         }
       }
     }
