@@ -64,7 +64,7 @@ class Dual {
   LAMINA_HOST_DEVICE Dual(V value, V derivative) : value_(value), derivative_(derivative) {}
 
   LAMINA_HOST_DEVICE V value() const { return value_; }
-  LAMINA_HOST_DEVICE V slope() const { return derivative_; }
+  LAMINA_HOST_DEVICE V derivative() const { return derivative_; }
 
   LAMINA_HOST_DEVICE friend Dual operator+(Dual x) { return x; }
   LAMINA_HOST_DEVICE friend Dual operator-(Dual x) { return {-x.value_, -x.derivative_}; }

@@ -31,7 +31,8 @@ void check_above_zero(std::string_view owner, std::string_view setting,
 }
 
 // Throws unless `value` is a fraction from 0 to 1.
-void check_share(std::string_view owner, std::string_view setting, std::floating_point auto value) {
+void check_fraction(std::string_view owner, std::string_view setting,
+                    std::floating_point auto value) {
   if (!(value >= 0 && value <= 1)) {
     fail(owner, " needs ", setting, " to be from 0 to 1, not ", value);
   }

@@ -31,7 +31,7 @@ struct FunctionGradient {
 
   template <Lanes V>
   LAMINA_FLATTEN LAMINA_HOST_DEVICE void operator()(V& dx, V x, V dy) const {
-    dx = dy * Dual<V>(function(Dual<V>(x, V(1)))).slope();
+    dx = dy * Dual<V>(function(Dual<V>(x, V(1)))).derivative();
   }
 };
 

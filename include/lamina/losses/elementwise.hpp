@@ -22,7 +22,7 @@ struct LossAndDerivative {
   template <Lanes V>
   LAMINA_FLATTEN LAMINA_HOST_DEVICE V operator()(V& gradient, V prediction, V target) const {
     const Dual<V> loss = function(Dual<V>(prediction, V(1)), Dual<V>(target, V(0)));
-    gradient = loss.slope();
+    gradient = loss.derivative();
     return loss.value();
   }
 };

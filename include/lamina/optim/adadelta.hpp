@@ -70,7 +70,7 @@ struct Adadelta {
 
   void validate() const {
     detail::check_not_negative(name, "lr", lr);
-    detail::check_share(name, "rho", rho);
+    detail::check_fraction(name, "rho", rho);
     detail::check_not_negative(name, "eps", eps);
     detail::check_not_negative(name, "weight_decay", weight_decay);
   }

@@ -128,7 +128,7 @@ struct RMSprop {
     detail::check_not_negative(name, "eps", eps);
     detail::check_not_negative(name, "weight_decay", weight_decay);
     detail::check_not_negative(name, "momentum", momentum);
-    detail::check_share(name, "alpha", alpha);
+    detail::check_fraction(name, "alpha", alpha);
   }
 };
 

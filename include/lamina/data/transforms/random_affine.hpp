@@ -105,7 +105,7 @@ struct RandomAffine {
   template <detail::ImageInput In>
   void validate() const {
     degrees.check(name, "finite degrees");
-    for (const double fraction : translate) detail::check_share(name, "translate", fraction);
+    for (const double fraction : translate) detail::check_fraction(name, "translate", fraction);
     scale.check(name, "a scale of two positive numbers", scale.low > 0);
     for (const detail::Interval& range : {shear, shear_y}) {
       range.check(name, "a shear of less than 90 degrees", range.low > -90 && range.high < 90);

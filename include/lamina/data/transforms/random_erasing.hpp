@@ -59,7 +59,7 @@ struct RandomErasing {
 
   template <detail::ImageInput In>
   void validate() const {
-    detail::check_share(name, "p", p);
+    detail::check_fraction(name, "p", p);
     scale.check(name, "a scale of two numbers from 0 to 1", scale.low >= 0 && scale.high <= 1);
     ratio.check(name, "a ratio of two positive numbers", ratio.low > 0);
     value.check(name, "value", detail::rows_of<detail::ShapeOf<In>>);

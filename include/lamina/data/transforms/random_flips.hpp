@@ -31,7 +31,7 @@ struct RandomHorizontalFlip {
 
   template <detail::ImageInput In>
   void validate() const {
-    detail::check_share("RandomHorizontalFlip", "p", p);
+    detail::check_fraction("RandomHorizontalFlip", "p", p);
   }
 };
 
@@ -59,7 +59,7 @@ struct RandomVerticalFlip {
 
   template <detail::ImageInput In>
   void validate() const {
-    detail::check_share("RandomVerticalFlip", "p", p);
+    detail::check_fraction("RandomVerticalFlip", "p", p);
   }
 };
 

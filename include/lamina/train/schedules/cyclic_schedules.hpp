@@ -158,7 +158,7 @@ struct OneCycleLR {
       detail::check_count(name, "steps_per_epoch", steps_per_epoch, 1);
       if (per == Per::epoch) detail::fail(name, " that counts epochs takes no steps_per_epoch");
     }
-    detail::check_share(name, "pct_start", pct_start);
+    detail::check_fraction(name, "pct_start", pct_start);
     for (const double momentum : {base_momentum, max_momentum}) {
       if (momentum >= 0 && momentum < 1) continue;
       detail::fail(name, " needs base_momentum and max_momentum of 0 or more and below 1, not ",

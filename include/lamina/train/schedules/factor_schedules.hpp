@@ -123,8 +123,8 @@ struct LinearLR {
   Drive drive = Drive::lr;
 
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {
-    detail::check_share(name, "start_factor", start_factor);
-    detail::check_share(name, "end_factor", end_factor);
+    detail::check_fraction(name, "start_factor", start_factor);
+    detail::check_fraction(name, "end_factor", end_factor);
     detail::check_count(name, "total_iters", total_iters, 1);
     const Index done = (std::min)(detail::elapsed(progress, per), total_iters);
     detail::scale_setting(optimizer, drive, name,
