@@ -46,9 +46,9 @@ struct BoundBatchNorm {
       .layout = Layout::channels_last,
       .keeps_output = false,
       .in_place = true,
-      .signs = pixels < rows_of_signs ? 0 : divide_up(pixels, rows_of_signs) * channels,
+      .relu_mask_scalars = pixels < rows_of_signs ? 0 : divide_up(pixels, rows_of_signs) * channels,
       .statistics = 2 * channels,
-      .exchanged = exchanged_by_batch_norm(channels),
+      .all_reduce_count = exchanged_by_batch_norm(channels),
       .eps = Settings::eps,
       .flops = 2 * In::size};
 

@@ -108,7 +108,7 @@ struct BoundConvolution {
 
   static constexpr std::array parameters = filters_and_bias(G, Dimensions, G.out_channels, Biased);
 
-  static constexpr Traits traits{.kind = Kind::product,
+  static constexpr Traits traits{.kind = Kind::linear_or_conv,
                                  .layout = Layout::channels_last,
                                  .keeps_output = false,
                                  .flops = 2 * G.out_size() * G.depth()};

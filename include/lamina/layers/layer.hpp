@@ -81,7 +81,7 @@ enum class Kind : std::uint8_t {
   add,
   // The layer is a linear layer or a convolution. Its parameters are a weight with the output
   // channel innermost, and then a bias. It can apply a fused activation.
-  product,
+  linear_or_conv,
   // The layer is a batch norm. It can add a residual, apply a fused activation, and add up the two
   // terms of its output's gradient. A Predictor can fold it into the weights before it.
   batch_norm,
@@ -110,13 +110,13 @@ struct Traits {
   Index saved_bytes = 0;
   // On the CPU, a layer with a fused ReLU can save a mask of where that gave zero, in place of its
   // output. This is the mask's size in scalars per sample, or 0 if the layer has none.
-  Index signs = 0;
+  Index relu_mask_scalars = 0;
   // The forward pass leaves this many scalars for the backward pass, whatever the batch size.
   Index statistics = 0;
   // The layer keeps this many scalars of state between the calls of a streaming Predictor.
   Index carried_scalars = 0;
   // In distributed training, each of the layer's passes all-reduces this many numbers.
-  Index exchanged = 0;
+  Index all_reduce_count = 0;
   // This is the layer's initial dropout rate, or negative if it has no dropout.
   double dropout = -1;
   // A batch norm states its eps here, so that it can be folded into the weights before it.

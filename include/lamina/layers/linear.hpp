@@ -32,7 +32,7 @@ struct BoundLinear {
       Parameter{.name = "bias", .shape = {Features}, .fan_in = fan_in, .role = trained_if(Biased)}};
 
   static constexpr Traits traits{
-      .kind = Kind::product, .keeps_output = false, .flops = 2 * In::size * Features};
+      .kind = Kind::linear_or_conv, .keeps_output = false, .flops = 2 * In::size * Features};
   // A sequence can be fed one time step at a time, unless its only axis is that of the features.
   static constexpr bool streams = In::rank > 1;
 

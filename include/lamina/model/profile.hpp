@@ -82,7 +82,7 @@ LAMINA_LAZY Index backward_flops(const OpGraph& graph, const OpBindings& binding
       flops += traits.flops;
     }
     for (const TensorSlice& slice : step->slices) {
-      const bool bias = traits.kind == Kind::product && &slice != step->slices.data();
+      const bool bias = traits.kind == Kind::linear_or_conv && &slice != step->slices.data();
       if (bias || slice.size == 0 || slice.role != Parameter::Role::trained) continue;
       if (graph.directory.entries[slice.entry].frozen) continue;
       flops += traits.flops;

@@ -167,7 +167,7 @@ class ForwardPlanner {
     for (const TensorSlice& slice : bindings.slices) {
       if (slice.frozen && slice.role == Parameter::Role::buffer) return 0;
     }
-    return layer.traits.exchanged;
+    return layer.traits.all_reduce_count;
   }
 
   // Adds a buffer whose size does not depend on the batch size. Its memory is never reused.
@@ -179,15 +179,17 @@ class ForwardPlanner {
 
   // Returns whether a layer saves only the signs of its fused ReLU for the backward pass, in place
   // of its whole output. A batch norm does so on the CPU.
-  bool saves_signs(const Traits& traits, const OpBindings& bindings) const {
-    return traits.signs > 0 && builder_.gradient_of(bindings.output).activation == Activation::relu;
+  bool saves_relu_mask(const Traits& traits, const OpBindings& bindings) const {
+    return traits.relu_mask_scalars > 0 &&
+           builder_.gradient_of(bindings.output).activation == Activation::relu;
   }
 
   // Adds the buffers that a layer needs besides its output: what it saves for the backward pass
   // (such as dropout's mask), batch statistics, a record of bad inputs, and recurrent state.
   void allocate_extra_buffers(const Traits& traits, OpBindings& bindings) {
     const std::size_t width = size_of(graph_.scalar);
-    const Index scalars = saves_signs(traits, bindings) ? traits.signs : traits.saved_scalars;
+    const Index scalars =
+        saves_relu_mask(traits, bindings) ? traits.relu_mask_scalars : traits.saved_scalars;
     const std::size_t saved = to_size(scalars) * width + to_size(traits.saved_bytes);
     if (plan_.training && saved > 0) bindings.saved = builder_.allocate(saved);
     if (traits.statistics > 0) {
@@ -210,7 +212,7 @@ class ForwardPlanner {
     }
     // The derivative of a fused activation is computed from the output.
     const bool activated = builder_.gradient_of(bindings.output).activation != Activation::none;
-    if (traits.keeps_output || (activated && !saves_signs(traits, bindings))) {
+    if (traits.keeps_output || (activated && !saves_relu_mask(traits, bindings))) {
       builder_.keep(bindings.output);
     }
     builder_.keep(bindings.saved);

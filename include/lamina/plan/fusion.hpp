@@ -114,7 +114,7 @@ class Fusion {
 
   void fuse_activation(std::size_t value) {
     const std::size_t source = source_of(value);
-    if (can_absorb(source, Kind::product) || can_absorb(source, Kind::batch_norm) ||
+    if (can_absorb(source, Kind::linear_or_conv) || can_absorb(source, Kind::batch_norm) ||
         can_absorb(source, Kind::add)) {
       fused_[source].activation = fused_[value].node->layer->traits.activation;
       absorb(source, value);
@@ -147,7 +147,7 @@ class Fusion {
   // Predictor rewrites the weights afterwards, so neither layer may share them with another node.
   void fold_batch_norm(std::size_t value) {
     const std::size_t source = source_of(value);
-    if (!can_absorb(source, Kind::product) || fused_[source].folded_norm != no_value) return;
+    if (!can_absorb(source, Kind::linear_or_conv) || fused_[source].folded_norm != no_value) return;
     const OpNode& weighted = *fused_[source].node;
     if (graph_.shares_tensors(weighted) || graph_.shares_tensors(*fused_[value].node)) return;
     const LayerInfo& layer = *weighted.layer;

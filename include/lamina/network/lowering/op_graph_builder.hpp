@@ -46,7 +46,7 @@ constexpr LayerInfo describe() {
                   .parameters = parameters_of<Bound>(),
                   .traits = traits,
                   .built_in = HasTraits<Bound>};
-  if constexpr (!std::same_as<D, Cpu>) layer.traits.signs = 0;
+  if constexpr (!std::same_as<D, Cpu>) layer.traits.relu_mask_scalars = 0;
   if constexpr (traits.kind != Kind::identity && traits.kind != Kind::view) {
     layer.forward = Functions::forward;
     layer.backward = Functions::backward;
