@@ -1,3 +1,4 @@
+// Helpers for a list of class names, which the readers of CSV files and image folders share.
 #pragma once
 
 #include <functional>
@@ -13,9 +14,11 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// Maps a class's name to its index.
 using ClassNumbers = std::map<std::string, Index, std::less<>>;
 
-// Each name's place in a list that a user gave for the file or folder `source`.
+// Maps each name in `classes` to its position in the list. Throws if a name occurs twice, with a
+// message that starts with `source`, the file or folder that the user gave the list for.
 LAMINA_LAZY ClassNumbers class_numbers(std::span<const std::string> classes,
                                        std::string_view source) {
   ClassNumbers numbers;
@@ -27,6 +30,7 @@ LAMINA_LAZY ClassNumbers class_numbers(std::span<const std::string> classes,
   return numbers;
 }
 
+// Formats names for an error message, as in `"cat", "dog"`.
 LAMINA_LAZY std::string listed_in_quotes(std::span<const std::string> names) {
   std::vector<std::string> quoted;
   for (const std::string& name : names) quoted.push_back(in_quotes(name));

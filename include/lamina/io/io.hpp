@@ -1,5 +1,21 @@
-// Files in and out. This folder has Lamina's own files, which are all safetensors: weights and
-// checkpoints. Each other family of formats has a subfolder, and file/ has what they share.
+// Includes the public readers and writers of files. Each family of formats has a subfolder:
+//
+//   file/         reading, atomic writing, gzip, text encodings and checksums, for all the others
+//   safetensors/  the format of Lamina's own files
+//   weights/      `save` and `load`
+//   checkpoint/   the content of a checkpoint, and the folder that holds those of a run
+//   csv/          tables of numbers
+//   images/       MNIST, CIFAR, image files and folders of them
+//   numpy/        npy files
+//   plots/        SVG charts and PNG grids of images
+//   tensorboard/  TensorBoard's event files
+//   terminal/     progress bars
+//
+// Most functions and classes here are marked LAMINA_LAZY, which makes them templates with no
+// parameters, so that a program compiles only the formats that it uses. Such a class is named with
+// empty brackets, as in `JsonReader<>`. A few lazy member functions are defined outside their
+// class, because `lamina::precompiled` can take only functions that are not inline out of a
+// program.
 #pragma once
 
 #include "lamina/io/csv/csv.hpp"

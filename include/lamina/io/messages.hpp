@@ -1,4 +1,5 @@
-// Pieces of error messages about files. What a file holds is shortened, since it can be any size.
+// Helpers that format paths, names and lists for error messages. Text that comes from a file is
+// shortened, since it can be of any size.
 #pragma once
 
 #include <cerrno>
@@ -13,20 +14,23 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Flattening keeps the loop of u8string from becoming a function that instruction sets would share.
+// Returns a path as UTF-8. LAMINA_FLATTEN inlines the loop inside `u8string`. That loop would
+// otherwise be a function outside Lamina's namespace, and the linker could pick a copy of it that
+// was compiled for another instruction set.
 LAMINA_FLATTEN inline std::string path_text(const std::filesystem::path& path) {
   if (path.empty()) return "(an empty path)";
   const std::u8string bytes = path.u8string();
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-// Why the last call to the system failed.
+// Returns the system's description of `errno`, which says why the last system call failed.
 inline std::string system_cause() {
   const int cause = errno;
   return std::generic_category().message(cause);
 }
 
-// A name in quotes, with no control characters to upset a terminal.
+// Returns a name in double quotes. Control characters, which could upset a terminal, become '?',
+// and a long name is cut between two UTF-8 characters.
 inline std::string in_quotes(std::string_view name) {
   constexpr std::size_t max_bytes = 160;
   std::string out = "\"";
@@ -39,7 +43,7 @@ inline std::string in_quotes(std::string_view name) {
   return out + '"';
 }
 
-// The first items of a list, and how many more there are.
+// Joins up to 20 items, and ends a longer list with "and N more".
 inline std::string listed(std::span<const std::string> items, std::string_view separator = ", ") {
   constexpr std::size_t max_items = 20;
   std::string out;

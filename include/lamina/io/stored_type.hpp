@@ -1,4 +1,5 @@
-// The element types of safetensors, and their conversion to ours.
+// The element types that a file can store, and their conversion to the types of Lamina's tensors
+// (`DType`). The types go by their safetensors names, such as "F32", which the npy reader uses too.
 #pragma once
 
 #include <array>
@@ -16,7 +17,7 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// IEEE's 16-bit format: a sign, 5 bits of exponent and 10 of fraction.
+// Reads an IEEE half-precision number, which has a sign bit, 5 bits of exponent and 10 of fraction.
 inline double read_f16(const std::byte* bytes) {
   const std::uint32_t bits = little_endian<std::uint16_t>(bytes);
   const std::uint32_t exponent = (bits >> 10U) & 0x1FU;
@@ -28,7 +29,7 @@ inline double read_f16(const std::byte* bytes) {
   return (bits & 0x8000U) != 0 ? -magnitude : magnitude;
 }
 
-// The upper half of a float.
+// Reads a bfloat16, which is the upper half of a float.
 inline double read_bf16(const std::byte* bytes) {
   return std::bit_cast<float>(std::uint32_t{little_endian<std::uint16_t>(bytes)} << 16U);
 }
@@ -38,10 +39,13 @@ Wide read_as(const std::byte* bytes) {
   return little_endian<Stored>(bytes);
 }
 
+// Describes an element type of a file.
 struct StoredType {
   std::string_view name;
-  std::size_t bits = 0;  // 0 if the name is unknown
-  // A type that can be converted has one of these. Both are exact.
+  // This is the size of one element, or 0 if the type is unknown.
+  std::size_t bits = 0;
+  // A floating-point type has the first of these functions, and an integer type has the second.
+  // Both read an element exactly. A type with neither is recognised, but cannot be converted.
   double (*read_real)(const std::byte*) = nullptr;
   std::int64_t (*read_integer)(const std::byte*) = nullptr;
 
@@ -74,6 +78,7 @@ inline constexpr std::array stored_types = std::to_array<StoredType>({
     {.name = "F4", .bits = 4},
 });
 
+// Looks up a type by its name. An unknown name gives a type of 0 bits.
 inline StoredType stored_type(std::string_view name) {
   for (const StoredType& type : stored_types) {
     if (type.name == name) return type;
@@ -81,6 +86,7 @@ inline StoredType stored_type(std::string_view name) {
   return {.name = "an unknown type"};
 }
 
+// Returns the type in which a tensor of `type` is stored.
 inline StoredType stored_type(DType type) {
   if (type == DType::f32) return stored_type("F32");
   if (type == DType::f64) return stored_type("F64");
@@ -88,7 +94,8 @@ inline StoredType stored_type(DType type) {
   return stored_type(type == DType::i32 ? "I32" : "U8");
 }
 
-// Whether `to` is the same kind of number as `from`, and holds all of its values.
+// Returns whether `to` holds every value of `from` and is the same kind of number, either
+// floating-point or integer. For example, F16 widens to f32, but I16 and F64 do not.
 inline bool widens(const StoredType& from, DType to) {
   const StoredType target = stored_type(to);
   if (from.name == target.name || (from.name == "BOOL" && to == DType::u8)) return true;
@@ -96,6 +103,7 @@ inline bool widens(const StoredType& from, DType to) {
   return same_kind && from.bits < target.bits;
 }
 
+// Returns whether a finite value would become infinite when it is rounded to a float.
 inline bool overflows_float(double value) {
   constexpr double rounds_to_infinity = 0x1.ffffffp127;
   return std::isfinite(value) && std::abs(value) >= rounds_to_infinity;
@@ -113,8 +121,9 @@ inline std::int64_t whole_number(double value) {
   return static_cast<std::int64_t>(value);
 }
 
-// Converts elements to a type that `from` widens to, or real ones to f32 or i64. Throws if a finite
-// value is too large for f32, or if i64 cannot hold a value exactly.
+// Converts stored elements to the type `to`, and writes them to `values`. Either `from` must widen
+// to `to`, or `from` must be a floating-point type and `to` be f32 or i64. Throws if a finite value
+// is too large for f32, or if i64 cannot hold a value exactly.
 LAMINA_LAZY void convert_stored(const StoredType& from, std::span<const std::byte> bytes, DType to,
                                 void* values) {
   if (bytes.empty()) return;

@@ -1,3 +1,4 @@
+// Writes a file so that a crash or an error never leaves part of it behind.
 #pragma once
 
 #include <cerrno>
@@ -15,16 +16,18 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A file that appears whole or not at all. The bytes go to a hidden file beside the target, which
-// commit() renames over it and which is removed otherwise. A missing folder is made. Every error
-// names the target.
+// Replaces a file all at once or not at all. The bytes go to a hidden temporary file beside the
+// target, and `commit` renames that over the target. Without a commit, the destructor removes the
+// temporary file. The constructor creates missing folders. Every error names the target.
 class AtomicFile {
  public:
   explicit AtomicFile(const std::filesystem::path& path) : name_(path_text(path)), target_(path) {
     follow_links();
     check_target();
     try {
-      make_folder(path.parent_path());  // not a link's: that may be on a disk that is not mounted
+      // This is the folder of the given path. The folder that a symbolic link points into is never
+      // created, since it may be on a disk that is not mounted.
+      make_folder(path.parent_path());
     } catch (const Error& error) {
       refuse(error.what());
     }
@@ -44,6 +47,7 @@ class AtomicFile {
     if (count > 0 && std::fwrite(bytes, 1, count, file_.get()) != count) refuse(system_cause());
   }
 
+  // Waits until the bytes are on the disk, and then renames the temporary file over the target.
   void commit() {
     if (!sync_file(file_.get()) || std::fclose(file_.release()) != 0) refuse(system_cause());
     if (const std::error_code error = replace_file(temporary_, target_)) refuse(error.message());
@@ -54,7 +58,8 @@ class AtomicFile {
   }
 
  private:
-  // Renaming over a link would replace the link and leave its file stale.
+  // Moves `target_` to the end of any chain of symbolic links. Renaming over a link would replace
+  // the link itself, and leave the file that it points to out of date.
   void follow_links() {
     constexpr int max_links = 40;
     std::error_code error;
@@ -66,7 +71,8 @@ class AtomicFile {
     }
   }
 
-  // A rename asks only the folder's permission, and would replace a device or a read-only file.
+  // Throws if the target should not be replaced. A rename needs only the permission of the folder,
+  // so it would otherwise replace a device or a read-only file.
   void check_target() const {
     using std::filesystem::perms;
     std::error_code ignored;
@@ -79,9 +85,11 @@ class AtomicFile {
     if ((status.permissions() & writable) == perms::none) refuse("it is read-only");
   }
 
-  // Creation fails if the name is taken, so saves from several threads or processes never mix.
+  // Creates ".NAME.N.tmp" with the first N that is free. Creation fails if the name is taken, so
+  // writers in several threads or processes never share a temporary file.
   void create_temporary() {
-    constexpr std::size_t longest_name = 200;  // file systems allow 255 bytes
+    // File systems allow names of 255 bytes, and the number and the suffix need some of them.
+    constexpr std::size_t longest_name = 200;
     std::filesystem::path stem = ".";
     stem += target_.filename();
     if (stem.native().size() > longest_name) stem = ".lamina";

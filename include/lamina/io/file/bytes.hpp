@@ -1,4 +1,4 @@
-// Numbers in files, which need not be aligned.
+// Reads numbers from the bytes of a file, at addresses that need not be aligned.
 #pragma once
 
 #include <bit>
@@ -20,6 +20,7 @@ T little_endian(const std::byte* bytes) {
   return value;
 }
 
+// Reads a 32-bit number whose most significant byte comes first.
 inline std::uint32_t big_endian_word(const std::byte* bytes) {
   std::uint32_t value = 0;
   for (int i = 0; i < 4; ++i) value = value << 8U | std::to_integer<std::uint32_t>(bytes[i]);

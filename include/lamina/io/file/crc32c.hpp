@@ -1,4 +1,5 @@
-// Cyclic redundancy checks, which notice any one flipped bit in data of any length.
+// 32-bit cyclic redundancy checks (CRCs), which detect any single flipped bit in data of any
+// length. Lamina's own files and TensorBoard's use CRC-32C, and PNG uses CRC-32.
 #pragma once
 
 #include <array>
@@ -11,7 +12,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Table k holds the effect of a byte that k more bytes follow, so one round can take eight.
+// Builds the tables of the slicing-by-8 algorithm. Table k holds the contribution of a byte that is
+// followed by k more bytes, so that one iteration can process eight bytes.
 inline auto crc_tables(std::uint32_t reversed_polynomial) {
   std::array<std::array<std::uint32_t, 256>, 8> tables{};
   for (std::uint32_t byte = 0; byte < 256; ++byte) {
@@ -26,10 +28,11 @@ inline auto crc_tables(std::uint32_t reversed_polynomial) {
   return tables;
 }
 
-// The check of `count` bytes that follow data whose check is `before`.
+// Continues a CRC over `count` more bytes. `previous_crc` is the CRC of the bytes before them, or 0
+// at the start.
 template <std::uint32_t ReversedPolynomial>
 std::uint32_t compute_crc(const void* data, std::size_t count, std::uint32_t previous_crc) {
-  // As a constant, this would slow every compilation.
+  // The tables are built at run time, because constexpr tables would slow every compilation.
   static const auto tables = crc_tables(ReversedPolynomial);
   const auto* bytes = static_cast<const std::byte*>(data);
   std::uint32_t remainder = ~previous_crc;
@@ -46,12 +49,13 @@ std::uint32_t compute_crc(const void* data, std::size_t count, std::uint32_t pre
   return ~remainder;
 }
 
-// Castagnoli's polynomial.
+// Computes CRC-32C, which uses Castagnoli's polynomial. To continue over data that comes in pieces,
+// pass the result for the earlier pieces as `before`.
 inline std::uint32_t crc32c(const void* data, std::size_t count, std::uint32_t previous_crc = 0) {
   return compute_crc<0x82F63B78>(data, count, previous_crc);
 }
 
-// The check of a PNG's chunk, from its type and its data.
+// Computes the checksum of a PNG chunk. `body` is the chunk's type followed by its data.
 LAMINA_LAZY std::uint32_t png_crc(std::string_view body) {
   return compute_crc<0xEDB88320>(body.data(), body.size(), 0);
 }

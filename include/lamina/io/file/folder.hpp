@@ -1,3 +1,4 @@
+// Checks and creates folders, with errors that name them.
 #pragma once
 
 #include <filesystem>
@@ -9,7 +10,7 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Throws unless it is a folder. `with` says what it should hold.
+// Throws unless the path is a folder. The message says what the folder was expected to contain.
 inline void check_folder(const std::filesystem::path& folder, std::string_view expected_contents) {
   std::error_code error;
   if (std::filesystem::is_directory(folder, error)) return;
@@ -17,7 +18,7 @@ inline void check_folder(const std::filesystem::path& folder, std::string_view e
        error ? error.message() : "it is a file");
 }
 
-// Makes a folder and those that lead to it. An empty path is the present folder.
+// Creates a folder and any missing parents. An empty path means the current folder.
 inline void make_folder(const std::filesystem::path& folder) {
   std::error_code error;
   if (!folder.empty()) std::filesystem::create_directories(folder, error);

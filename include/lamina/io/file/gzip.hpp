@@ -1,4 +1,5 @@
-// Files that may be gzipped. The content decides, since browsers unpack a file and keep its name.
+// Reads files that may be gzipped. A file's first bytes decide whether it is, and its name does
+// not, since browsers sometimes unpack a download and keep the ".gz".
 #pragma once
 
 #include <algorithm>
@@ -21,10 +22,12 @@ inline constexpr std::size_t read_chunk_bytes = 1 << 16;
 
 #if defined(LAMINA_WITH_ZLIB)
 
-// Unpacks a gzip file, which may be several members one after another.
+// Decompresses a gzip file with zlib. The file may consist of several gzip streams one after
+// another, which the format calls members.
 class Inflater {
  public:
   explicit Inflater(const InputFile& file) {
+    // Adding this to the window size makes zlib expect a gzip header.
     constexpr int gzip_only = 16;
     const int status = inflateInit2(&stream_, MAX_WBITS + gzip_only);
     if (status != Z_OK) file.refuse(text("zlib cannot start: ", zError(status)));
@@ -33,6 +36,7 @@ class Inflater {
   Inflater(const Inflater&) = delete;
   Inflater& operator=(const Inflater&) = delete;
 
+  // Decompresses `count` bytes, or fewer at the end of the file, and returns how many.
   std::size_t read_up_to(InputFile& file, void* bytes, std::size_t count) {
     std::size_t done = 0;
     while (done < count && has_input(file)) {
@@ -53,6 +57,7 @@ class Inflater {
   }
 
  private:
+  // Refills the input buffer if it is empty. Returns false at the end of the file.
   bool has_input(InputFile& file) {
     if (stream_.avail_in == 0) {
       stream_.next_in = input_.data();
@@ -73,6 +78,7 @@ class Inflater {
 
 #else
 
+// Without zlib, opening a gzipped file throws.
 class Inflater {
  public:
   explicit Inflater(const InputFile& file) {
@@ -85,7 +91,7 @@ class Inflater {
 
 #endif
 
-// The content of a file, unpacked if it is gzipped. Every error names the file.
+// Reads the content of a file, and decompresses it if it is gzipped. Every error names the file.
 LAMINA_LAZY class UnpackedFile {
  public:
   explicit UnpackedFile(const std::filesystem::path& path) : path_(path), file_(path) {
@@ -97,13 +103,14 @@ LAMINA_LAZY class UnpackedFile {
 
   const InputFile& file() const { return file_; }
 
-  // Reads `count` bytes, or fewer at the end, and returns how many. The check of gzip data is made
-  // by the read that reaches the end.
+  // Reads `count` bytes, or fewer at the end, and returns how many. A gzip checksum is verified
+  // only by the read that reaches the end of the data.
   std::size_t read_up_to(void* bytes, std::size_t count) {
     return inflater_ ? inflater_->read_up_to(file_, bytes, count) : file_.read_up_to(bytes, count);
   }
 
-  // The size of the content, found in constant memory. It is quick if `expected` is right.
+  // Returns the size of the content, without holding it in memory. This is quick if `expected` is
+  // the right size. Otherwise a gzipped file is decompressed once just to count its bytes.
   std::uint64_t size(std::uint64_t expected) const {
     if (!inflater_) return file_.size();
     if (trailer_confirms(expected)) return expected;
@@ -116,7 +123,9 @@ LAMINA_LAZY class UnpackedFile {
   }
 
  private:
-  // A member ends with the low 32 bits of its size, and deflate shrinks 1,032 times at most.
+  // Returns whether the end of the gzip file agrees with this size. A member ends with the low 32
+  // bits of its uncompressed size. That field could be damaged, so the size must also be possible:
+  // deflate compresses by a factor of 1,032 at most.
   bool trailer_confirms(std::uint64_t size) const {
     std::uint32_t low_bits = 0;
     if (file_.size() < sizeof(low_bits) || size / 1032 > file_.size()) return false;

@@ -1,3 +1,4 @@
+// The binary input file on which all of Lamina's readers are built.
 #pragma once
 
 #include <cstddef>
@@ -17,12 +18,12 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A regular file, read from its start. Its size is known, so that readers can check what a header
-// claims before they allocate. Every error names the file.
+// Reads a regular file from its start. The file's size is known, so that a reader can check what a
+// header claims before it allocates any memory. Every error names the file.
 class InputFile {
  public:
   explicit InputFile(const std::filesystem::path& path) : name_(path_text(path)) {
-    // Looking first keeps a named pipe from blocking the open.
+    // The type is checked before the file is opened, because opening a named pipe would block.
     std::error_code error;
     const std::filesystem::file_status status = std::filesystem::status(path, error);
     if (error) refuse(text("cannot open it: ", error.message()));
@@ -31,7 +32,7 @@ class InputFile {
 
     file_ = open_for_reading(path);
     if (!file_) refuse(text("cannot open it: ", system_cause()));
-    // The size is that of the open file, since a save may have replaced the path by now.
+    // The size is taken from the open file, since another save may have replaced the path already.
     seek_last(0);
     const std::int64_t end = position_in(file_.get());
     if (end < 0) refuse(text("cannot read it: ", system_cause()));
@@ -49,14 +50,17 @@ class InputFile {
     return found;
   }
 
+  // Reads exactly `count` bytes. Throws if the file ends before that.
   void read(void* bytes, std::size_t count) {
     if (read_up_to(bytes, count) != count) refuse("it is truncated");
   }
 
   void rewind() { seek(0, SEEK_SET); }
+  // Moves to `count` bytes before the end of the file.
   void seek_last(long count) { seek(-count, SEEK_END); }
 
-  // The bytes of an array of the shape that a header claims.
+  // Returns the size in bytes of an array with the shape that a header gives, and elements of
+  // `width` bytes. Throws if an extent is negative or the size overflows.
   std::size_t array_bytes(std::span<const Index> shape, std::size_t width) const {
     auto bytes = static_cast<Index>(width);
     for (const Index extent : shape) {
@@ -68,6 +72,7 @@ class InputFile {
     return to_size(bytes);
   }
 
+  // Throws unless the `found` bytes of data are exactly the `bytes` that the header's shape needs.
   void check_data_size(std::span<const Index> shape, std::size_t bytes, std::uint64_t found) const {
     if (found == bytes) return;
     refuse(text(found < bytes ? "it is truncated" : "it has trailing bytes",
@@ -75,6 +80,7 @@ class InputFile {
                 " follow"));
   }
 
+  // Throws an Error whose message is the file's name followed by `cause`.
   [[noreturn]] void refuse(std::string_view cause) const { fail(name_, ": ", cause); }
 
  private:

@@ -1,3 +1,4 @@
+// The append-only file under the CSV and TensorBoard logs.
 #pragma once
 
 #include <cstdio>
@@ -11,8 +12,9 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A file that grows by whole records. Each goes to the system at once, so a reader can follow it,
-// and a kill can tear only the last. Every error names the file.
+// Appends whole records to a file. Each record is flushed to the operating system at once, so
+// another program can follow the log, and killing this process can leave only the last record
+// incomplete. Every error names the file.
 class LogFile {
  public:
   LAMINA_LAZY explicit LogFile(const std::filesystem::path& path)
@@ -36,7 +38,8 @@ class LogFile {
     return file_.get();
   }
 
-  // No reader would get past a torn record, so nothing may follow one.
+  // Closes the file and throws. A failed write may leave an incomplete record, which no reader
+  // would get past, so nothing may be written after it.
   LAMINA_LAZY [[noreturn]] void refuse() {
     const std::string cause = system_cause();
     file_.reset();

@@ -1,4 +1,5 @@
-// Text as people's programs save it, turned into UTF-8. No locale affects it.
+// Reads a text file in any common encoding, and converts it to UTF-8. `load_text` and the CSV
+// reader use this. The result does not depend on the locale.
 #pragma once
 
 #include <cstddef>
@@ -17,7 +18,7 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-// The encoding that a byte-order mark names, or else `unmarked`.
+// Returns the encoding that the text's byte-order mark names, or `fallback` if it has no mark.
 inline std::string encoding_of(std::string_view bytes, const std::string& fallback) {
   using namespace std::string_view_literals;
   if (bytes.starts_with("\xEF\xBB\xBF")) return "UTF-8";
@@ -28,7 +29,8 @@ inline std::string encoding_of(std::string_view bytes, const std::string& fallba
   return fallback.empty() ? "UTF-8" : fallback;
 }
 
-// `before` is the text up to the bytes that are at fault.
+// Throws an error that gives the line of the first invalid byte. `valid_prefix` is the text before
+// that byte, and `is_zero` says whether it is a zero byte.
 LAMINA_LAZY [[noreturn]] void refuse_encoding(const InputFile& file, std::string_view valid_prefix,
                                               std::string_view encoding, bool is_zero) {
   std::size_t line = 1;
@@ -43,7 +45,8 @@ LAMINA_LAZY [[noreturn]] void refuse_encoding(const InputFile& file, std::string
        "\"Shift_JIS\" or \"UTF-16LE\"");
 }
 
-// The text of a file, gzipped or not, as UTF-8 with no byte-order mark.
+// Returns the text of a file, which may be gzipped, as UTF-8 with no byte-order mark.
+// `fallback_encoding` is used if the file has no byte-order mark, and is UTF-8 if it is empty.
 LAMINA_LAZY std::string read_text_file(const std::filesystem::path& path,
                                        const std::string& fallback_encoding = {}) {
   UnpackedFile<> source{path};
@@ -54,6 +57,7 @@ LAMINA_LAZY std::string read_text_file(const std::filesystem::path& path,
   while (const std::size_t count = source.read_up_to(chunk.data(), chunk.size())) {
     contents.append(chunk, 0, count);
   }
+  // These are the signatures of a zip archive, such as an .xlsx file, and of an older Office file.
   if (contents.starts_with("PK\3\4") || contents.starts_with("\xD0\xCF\x11\xE0")) {
     file.refuse(
         "it is a workbook, a document or a zip archive, not text. Save it as CSV or plain text, or "
@@ -78,20 +82,23 @@ LAMINA_LAZY std::string read_text_file(const std::filesystem::path& path,
                     valid < contents.size() && contents[valid] == 0);
   }
   if (contents.starts_with("\xEF\xBB\xBF")) contents.erase(0, 3);
-  if (contents.ends_with('\x1A')) contents.pop_back();  // DOS marks the end so
+  // DOS programs end a text file with Ctrl-Z.
+  if (contents.ends_with('\x1A')) contents.pop_back();
   return contents;
 }
 
 }  // namespace detail
 
-/// Options of `load_text`.
+/// Holds the options of `load_text`.
 struct TextOptions {
-  /// The encoding of a file with no byte-order mark, by a name that `iconv -l` lists.
+  /// A file with no byte-order mark is read in this encoding, which may be any that `iconv -l`
+  /// lists.
   std::string encoding = "UTF-8";
 };
 
-/// The whole of a text file, which may be gzipped, as valid UTF-8 with no byte-order mark. Its line
-/// ends stay as they are. Throws if it cannot be read, or is not text in its encoding.
+/// Returns the whole of a text file, which may be gzipped, as valid UTF-8 with no byte-order mark.
+/// Line endings are left as they are. Throws if the file cannot be read, or is not text in its
+/// encoding.
 inline std::string load_text(const std::filesystem::path& path, const TextOptions& options = {}) {
   return detail::read_text_file(path, options.encoding);
 }

@@ -1,3 +1,4 @@
+// Validates and encodes UTF-8.
 #pragma once
 
 #include <array>
@@ -10,14 +11,15 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// The first code point that takes one, two, three and four bytes.
+// These are the smallest code points that take one, two, three and four bytes.
 inline constexpr std::array<std::uint32_t, 4> utf8_thresholds{0, 0x80, 0x800, 0x10000};
 
 constexpr bool is_surrogate(std::uint32_t code_point) {
   return code_point >= 0xD800 && code_point <= 0xDFFF;
 }
 
-// The number of bytes in the first character, or 0 if it is not well formed.
+// Returns the number of bytes in the first character, or 0 if that character is not well formed.
+// `bytes` must not be empty.
 inline std::size_t utf8_length(std::string_view bytes) {
   const auto first = static_cast<unsigned char>(bytes.front());
   std::size_t length = 0;

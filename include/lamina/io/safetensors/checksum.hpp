@@ -1,5 +1,6 @@
-// The seal on the safetensors files that Lamina writes: a format version and a checksum, in the
-// metadata. Each needs the other, so damage to one key cannot pass for a file with no seal.
+// The format version and the checksum that Lamina adds to the metadata of each safetensors file
+// that it writes. A file from another program has neither, and is read without a check. A file with
+// only one of them is rejected, so damage to one key cannot turn the check off.
 #pragma once
 
 #include <algorithm>
@@ -20,18 +21,21 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr int format_version = 1;
 
-// The checksum's digits come first in the header. They are the CRC32C of every other byte of the
-// file, which their fixed place lets any program find.
+// Every header starts with this text, followed by the checksum as 8 hexadecimal digits. The
+// checksum is the CRC-32C of all the other bytes of the file. Its position is fixed, so that any
+// program can verify it without parsing the JSON.
 inline constexpr std::string_view before_checksum = R"({"__metadata__":{"lamina_checksum":")";
 inline constexpr std::size_t checksum_digits = 8;
 
-// The start of a header, which ends inside the metadata and has a blank for the checksum.
+// Returns the start of a header, with zeros in place of the checksum. It ends after the version,
+// with the metadata object still open.
 LAMINA_LAZY std::string header_prefix() {
   return text(before_checksum, std::string(checksum_digits, '0'), R"(","lamina_format":")",
               format_version, '"');
 }
 
-// The check of the file up to its data, which crc32c() can continue.
+// Returns the CRC of the part of a file before its data: the 8-byte length, and the header without
+// the checksum's digits. The caller continues it over the data with `crc32c`.
 LAMINA_LAZY std::uint32_t header_checksum(std::string_view header) {
   const std::uint64_t length = header.size();
   const std::string_view before = header.substr(0, before_checksum.size());
@@ -41,13 +45,15 @@ LAMINA_LAZY std::uint32_t header_checksum(std::string_view header) {
   return crc32c(header.data(), header.size(), crc);
 }
 
+// Formats a CRC as 8 hexadecimal digits.
 inline std::string checksum_text(std::uint32_t crc) {
   std::string digits(checksum_digits, '0');
   for (std::size_t i = checksum_digits; i-- > 0; crc /= 16) digits[i] = hex_digits[crc % 16];
   return digits;
 }
 
-// Whether the metadata has either part of a seal. Throws if the version is too new to be read.
+// Returns whether the metadata has a version or a checksum, which means that Lamina wrote the file.
+// Throws if the version is malformed, or is too new to be read.
 LAMINA_LAZY bool has_version_or_checksum(const Metadata& metadata) {
   const auto found = metadata.find("lamina_format");
   if (found == metadata.end()) return metadata.contains("lamina_checksum");
@@ -64,7 +70,7 @@ LAMINA_LAZY bool has_version_or_checksum(const Metadata& metadata) {
   return true;
 }
 
-// Throws if the file has a seal, and is not as Lamina wrote it.
+// Throws if Lamina wrote the file and its bytes have changed since.
 LAMINA_LAZY void verify_checksum(const Metadata& metadata, std::string_view header,
                                  std::span<const std::byte> data) {
   if (!has_version_or_checksum(metadata)) return;

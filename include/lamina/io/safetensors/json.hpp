@@ -1,4 +1,5 @@
-// Strict JSON (RFC 8259), in which no key may repeat.
+// The little of JSON that safetensors files need. The reader follows RFC 8259 strictly, and also
+// rejects an object in which a key repeats.
 #pragma once
 
 #include <charconv>
@@ -19,6 +20,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr std::string_view hex_digits = "0123456789abcdef";
 
+// Returns `value` as a JSON string, with quotes and escapes. It does not check for valid UTF-8.
 LAMINA_LAZY std::string json_string(std::string_view value) {
   std::string out = "\"";
   for (const char character : value) {
@@ -33,13 +35,17 @@ LAMINA_LAZY std::string json_string(std::string_view value) {
   return out + '"';
 }
 
-// Reads the values that its caller expects, in one pass, and builds no tree. An error gives the
-// cause and the byte.
+// Parses JSON in one pass, without building a tree. The caller asks for each value by the type that
+// it expects there. For example, this reads `{"a": 1, "b": 2}`:
+//
+//   json.read_object([&](const std::string& key) { counts[key] = json.read_count(); });
+//
+// The text must outlive the reader. An error gives its cause and the offset of the byte.
 LAMINA_LAZY class JsonReader {
  public:
   explicit JsonReader(std::string_view json) : rest_(json), size_(json.size()) {}
 
-  // Calls `read_value` with each key.
+  // Reads an object. `read_value(key)` is called for each key, and must read or skip its value.
   template <std::invocable<const std::string&> Reader>
   void read_object(Reader read_value) {
     expect("{");
@@ -54,7 +60,7 @@ LAMINA_LAZY class JsonReader {
     expect("}");
   }
 
-  // Calls `read_value` at each element.
+  // Reads an array. `read_value()` is called for each element, and must read or skip it.
   template <std::invocable Reader>
   void read_array(Reader read_value) {
     expect("[");
@@ -83,7 +89,7 @@ LAMINA_LAZY class JsonReader {
     return value;
   }
 
-  // A whole number that is not negative.
+  // Reads a whole number that is not negative.
   Index read_count() {
     const std::string_view number = read_number();
     if (number.find_first_of("-.eE") != std::string_view::npos) {
@@ -96,17 +102,19 @@ LAMINA_LAZY class JsonReader {
     return count;
   }
 
+  // Consumes a `null` if one is next, and returns whether it did.
   bool accept_null() { return accept("null"); }
 
-  // Whether the next value starts with this character, which is not consumed.
+  // Returns whether the next value starts with this character, without consuming it.
   bool next_is(char character) {
     skip_space();
     return rest_.starts_with(character);
   }
 
-  // Checks a value of any kind and passes over it.
+  // Skips a value of any kind, and still throws if it is malformed.
   void skip_value(int depth = 0) {
-    constexpr int max_depth = 64;  // each level is a call, and the stack may be small
+    // Each level of nesting is a recursive call, and the stack may be small.
+    constexpr int max_depth = 64;
     if (depth > max_depth) refuse("values are nested too deeply");
     if (next_is('{')) {
       read_object([&](const std::string&) { skip_value(depth + 1); });
@@ -125,7 +133,7 @@ LAMINA_LAZY class JsonReader {
   }
 
  private:
-  // What follows a backslash, as a code point.
+  // Reads what follows a backslash in a string, and returns the code point that it stands for.
   std::uint32_t read_escape() {
     constexpr std::string_view letters = "\"\\/bfnrt";
     constexpr std::string_view meanings = "\"\\/\b\f\n\r\t";
@@ -140,6 +148,7 @@ LAMINA_LAZY class JsonReader {
     return 0x10000 + ((high - 0xD800) << 10U) + (low - 0xDC00);
   }
 
+  // Reads the four hexadecimal digits of a UTF-16 code unit.
   std::uint32_t read_code_unit() {
     const std::string_view digits = rest_.substr(0, 4);
     std::uint32_t unit = 0;
@@ -174,14 +183,14 @@ LAMINA_LAZY class JsonReader {
     return count;
   }
 
-  // Consumes `token` if it is next.
+  // Consumes `token` if it is next, and returns whether it did.
   bool take(std::string_view token) {
     if (!rest_.starts_with(token)) return false;
     rest_.remove_prefix(token.size());
     return true;
   }
 
-  // The same, after any white space.
+  // Skips any white space, and then does what `take` does.
   bool accept(std::string_view token) {
     skip_space();
     return take(token);

@@ -1,3 +1,4 @@
+// `SafeTensorsFile`, the public way to read any safetensors file without a model.
 #pragma once
 
 #include <concepts>
@@ -13,12 +14,14 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-// Files have no type for a Fixed.
+// Accepts a type that a file can be read into, which is a `Tensor` and not a view. Its elements
+// must not be fixed-point, since files have no such type.
 template <class X>
 concept OwningTensor =
     !FixedPoint<typename X::Element> &&
     std::same_as<X, Tensor<typename X::Shape, typename X::Device, typename X::Element>>;
 
+// Returns a tensor of zeros. If its first extent is dynamic, that extent is taken from `shape`.
 template <OwningTensor Result>
 Result zeros_of_shape([[maybe_unused]] const std::vector<Index>& shape) {
   if constexpr (Result::Shape::is_dynamic) {
@@ -30,16 +33,16 @@ Result zeros_of_shape([[maybe_unused]] const std::vector<Index>& shape) {
 
 }  // namespace detail
 
-/// The named tensors of a safetensors file, held in memory.
+/// Holds the named tensors of a safetensors file in memory.
 class SafeTensorsFile {
  public:
-  /// Reads the whole file. Throws if it cannot be read, breaks a rule of the format, has a checksum
-  /// that is wrong, or is from a newer version of Lamina.
+  /// Reads the whole file. Throws if it cannot be read, breaks a rule of the format, has a wrong
+  /// checksum, or is from a newer version of Lamina.
   LAMINA_LAZY explicit SafeTensorsFile(const std::filesystem::path& path) : reader_(path) {}
 
-  /// A copy of a tensor, as in `get<Batch<Shape<3>>>("x")`. Narrower reals widen to `float` or
-  /// `double`, and narrower integers to wider ones. Throws if there is no such tensor, if it has
-  /// another shape, or if its type would need any other conversion.
+  /// Returns a copy of a tensor, as in `get<Batch<Shape<3>>>("x")`. Narrower floating-point types
+  /// are widened to `float` or `double`, and narrower integers to wider ones. Throws if there is no
+  /// such tensor, if it has another shape, or if its type would need any other conversion.
   template <detail::OwningTensor Result>
   Result get(std::string_view name) const {
     using S = typename Result::Shape;
@@ -55,16 +58,16 @@ class SafeTensorsFile {
     }
   }
 
-  /// The names of the tensors, sorted by their bytes.
+  /// Returns the names of the tensors, sorted by their bytes.
   std::vector<std::string> names() const { return reader_.tensor_names(); }
 
-  /// Whether there is a tensor of this name.
+  /// Returns whether the file has a tensor of this name.
   bool contains(std::string_view name) const { return reader_.find(name) != nullptr; }
 
-  /// A tensor's extents. Throws if there is no such tensor.
+  /// Returns a tensor's extents. Throws if there is no such tensor.
   std::vector<Index> shape(std::string_view name) const { return reader_.at(name).shape; }
 
-  /// A copy of the file's `__metadata__`, which is empty if it has none.
+  /// Returns a copy of the file's `__metadata__`, which is empty if it has none.
   std::map<std::string, std::string> metadata() const { return reader_.metadata(); }
 
  private:

@@ -1,5 +1,10 @@
-// A safetensors file is the length of a JSON header in 8 bytes, that header, and then the data.
-// The errors here do not name the file; the caller adds that.
+// Parses and validates the header of a safetensors file. The file consists of the header's length
+// in 8 little-endian bytes, the header, and then the data of all the tensors. The header is JSON:
+//
+//   {"__metadata__": {"format": "pt"},
+//    "fc.bias": {"dtype": "F32", "shape": [10], "data_offsets": [0, 40]}}
+//
+// The errors here do not name the file, so the caller adds that.
 #pragma once
 
 #include <algorithm>
@@ -21,14 +26,17 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// The reference implementation of safetensors has the same limit.
 inline constexpr std::uint64_t max_header_bytes = 100'000'000;
 
 using Metadata = std::map<std::string, std::string>;
 
+// Holds what the header says about one tensor.
 struct StoredTensor {
   std::string dtype;
   std::vector<Index> shape;
-  Range bytes;  // counted from the start of the data
+  // These are the tensor's `data_offsets`, which count from the end of the header.
+  Range bytes;
 };
 
 struct SafeTensorsHeader {
@@ -38,8 +46,10 @@ struct SafeTensorsHeader {
   Tensors tensors;
 };
 
+// Reads an array of whole numbers, such as a shape. `field` names the array in an error.
 LAMINA_LAZY std::vector<Index> read_counts(JsonReader<>& json, std::string_view field) {
-  constexpr std::size_t max_axes = 64;  // as in NumPy
+  // NumPy has the same limit.
+  constexpr std::size_t max_axes = 64;
   std::vector<Index> counts;
   json.read_array([&] {
     if (counts.size() == max_axes) fail(field, " has more than ", max_axes, " numbers");
@@ -48,7 +58,8 @@ LAMINA_LAZY std::vector<Index> read_counts(JsonReader<>& json, std::string_view 
   return counts;
 }
 
-// A type that is newer than this code has no known size, and may have any number of bytes.
+// Throws unless a tensor's offsets span the number of bytes that its type and shape need. A type
+// that is newer than this code has no known size, so it may have any number of bytes.
 LAMINA_LAZY void check_byte_count(const StoredTensor& tensor) {
   const std::uint64_t width = stored_type(tensor.dtype).bits;
   if (width == 0) return;
@@ -80,7 +91,8 @@ LAMINA_LAZY StoredTensor read_tensor_entry(JsonReader<>& json) {
     } else if (field == "data_offsets") {
       offsets = read_counts(json, field);
     } else {
-      json.skip_value();  // as the format's own library does
+      // The reference implementation ignores unknown fields too.
+      json.skip_value();
     }
   });
   if (tensor.dtype.empty()) fail("it has no dtype");
@@ -92,7 +104,7 @@ LAMINA_LAZY StoredTensor read_tensor_entry(JsonReader<>& json) {
   return tensor;
 }
 
-// The tensors must cover the data exactly.
+// Throws unless the tensors cover the data exactly, with no overlap, gap or trailing bytes.
 LAMINA_LAZY void check_coverage(const SafeTensorsHeader& header, std::uint64_t data_bytes) {
   using Named = const SafeTensorsHeader::Tensors::value_type*;
   std::vector<Named> in_order;
@@ -120,6 +132,7 @@ LAMINA_LAZY void check_coverage(const SafeTensorsHeader& header, std::uint64_t d
   }
 }
 
+// Parses the JSON of a header, and checks it against the number of bytes that follow it.
 LAMINA_LAZY SafeTensorsHeader parse_header(std::string_view source, std::uint64_t data_bytes) {
   if (source.starts_with("\xEF\xBB\xBF")) fail("its header starts with a byte-order mark");
   SafeTensorsHeader header;

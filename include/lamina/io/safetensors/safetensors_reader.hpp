@@ -1,3 +1,5 @@
+// Reads and validates a safetensors file. `load`, checkpoints and the public `SafeTensorsFile` are
+// all built on this reader.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +21,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Empty if `found` is the shape `wanted`, whose first extent may be dynamic.
+// Describes how the shape `found` differs from `wanted`, or returns an empty string if they match.
+// The first extent of `wanted` may be `dynamic`, which matches any extent.
 LAMINA_LAZY std::string shape_difference(std::span<const Index> found,
                                          std::span<const Index> wanted) {
   const auto fits = [](Index extent, Index other) { return extent == dynamic || extent == other; };
@@ -29,7 +32,8 @@ LAMINA_LAZY std::string shape_difference(std::span<const Index> found,
   return text("has shape ", found, ", not ", shown);
 }
 
-// A whole file in memory, so what was checked is what is used. Every error names the file.
+// Holds a whole safetensors file in memory, so that the bytes that were checked are the bytes that
+// are used, even if the file changes. Every error names the file.
 class SafeTensorsReader {
  public:
   LAMINA_LAZY explicit SafeTensorsReader(const std::filesystem::path& path);
@@ -40,28 +44,33 @@ class SafeTensorsReader {
 
   LAMINA_LAZY std::vector<std::string> tensor_names() const;
 
-  // Null if there is no such tensor.
+  // Returns null if there is no such tensor.
   LAMINA_LAZY const StoredTensor* find(std::string_view tensor) const;
 
+  // Throws if there is no such tensor.
   LAMINA_LAZY const StoredTensor& at(std::string_view tensor) const;
 
-  // The tensor, if it has this shape, whose first extent may be dynamic, and widens to this type.
+  // Also throws unless the tensor has this shape, whose first extent may be `dynamic`, and its
+  // elements convert to `type` without loss.
   LAMINA_LAZY const StoredTensor& at(std::string_view tensor, std::span<const Index> shape,
                                      DType type) const;
 
-  // A tensor's elements as they are stored.
+  // Returns a tensor's elements as they are stored.
   LAMINA_LAZY std::span<const std::byte> bytes(std::string_view tensor) const {
     const Range range = at(tensor).bytes;
     return {data_.data() + range.begin, to_size(range.size())};
   }
 
-  // Writes a tensor's elements as `type`, within the limits of convert_stored().
+  // Converts a tensor's elements to `type`, and writes them to `values`. The conversion must be
+  // lossless, or be from a floating-point type to f32 or i64. Throws if a value does not fit.
   LAMINA_LAZY void read(std::string_view tensor, DType type, void* values) const;
 
  private:
-  // A zip archive with no flags starts with a length that a large file has room for.
+  // This is the start of a zip archive whose next fields are zero, read as a length. It is below
+  // the limit on a header's size, so a large archive could otherwise pass for a safetensors file.
   static constexpr std::uint64_t zip_signature = 0x04034B50;
 
+  // Reads the header's length, and returns the header.
   LAMINA_LAZY static std::string read_json(InputFile& file) {
     std::uint64_t length = 0;
     if (file.size() < sizeof(length)) {
@@ -77,11 +86,13 @@ class SafeTensorsReader {
     return json;
   }
 
-  // Why a file's first eight bytes cannot be the length of its header.
+  // Explains why a file's first eight bytes cannot be the length of a header. It recognises the
+  // kinds of file that are often passed by mistake.
   LAMINA_LAZY static std::string explain_length(std::uint64_t length, std::uint64_t file_size) {
     const std::string_view start{reinterpret_cast<const char*>(&length), sizeof(length)};
     const bool zip = start.starts_with("PK\3\4");
-    // A pickle starts with 0x80 and its protocol, but so does the length of a header of 640 bytes.
+    // A pickle starts with 0x80 and its protocol number. A header of 640 bytes starts in the same
+    // way, so the length must be impossible as well.
     const bool pickle =
         length > max_header_bytes && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
     if (zip || pickle) {

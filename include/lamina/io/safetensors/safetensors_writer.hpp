@@ -1,3 +1,5 @@
+// Writes a safetensors file atomically, with a format version and a checksum in its metadata. The
+// file consists of the header's length in 8 bytes, a JSON header, and then the tensors' data.
 #pragma once
 
 #include <cstddef>
@@ -20,7 +22,7 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A tensor on its way to a file.
+// Holds a tensor in host memory, with the name and the element order that it has in a file.
 struct NamedTensor {
   std::string name;
   DType type = DType::f32;
@@ -28,7 +30,8 @@ struct NamedTensor {
   Storage<Cpu> values;
 };
 
-// After a padded header, this order aligns every tensor.
+// Orders the tensors by the size of their elements, largest first. The header is padded to a
+// multiple of 8 bytes, so this order aligns every tensor without gaps.
 LAMINA_LAZY std::vector<const NamedTensor*> widest_first(std::span<const NamedTensor> tensors) {
   std::vector<const NamedTensor*> in_order;
   for (std::size_t width = 8; width > 0; width /= 2) {

@@ -1,4 +1,5 @@
-// Files hold a fixed-point model's weights as reals, so they go to and from any other model.
+// Conversions for saving and loading a fixed-point model. Files hold its weights as floating-point
+// numbers, so that they can be exchanged with any other model of the same network.
 #pragma once
 
 #include <cmath>
@@ -15,6 +16,7 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// Returns a copy of an array of `From`, with each element converted to `To`.
 template <concepts::Element To, concepts::Element From>
 Storage<Cpu> converted_elements(const Storage<Cpu>& from) {
   const std::size_t count = from.bytes() / sizeof(From);
@@ -23,18 +25,21 @@ Storage<Cpu> converted_elements(const Storage<Cpu>& from) {
   return to;
 }
 
-// The narrowest real that holds every value of T.
+// This is the narrowest floating-point type that holds every value of the fixed-point type T
+// exactly.
 template <FixedPoint T>
 using ExactReal = std::conditional_t<(T::word_bits > 25), double, float>;
 
+// Returns a copy of the descriptions of a model's tensors, with each type changed to double.
 LAMINA_LAZY std::vector<TensorInfo> as_doubles(std::span<const TensorInfo> entries) {
   std::vector<TensorInfo> reals(entries.begin(), entries.end());
   for (TensorInfo& entry : reals) entry.type = DType::f64;
   return reals;
 }
 
-// A weight that is too large saturates, as any number does. One that is not finite is a sign of a
-// failed run, which a zero or a limit would hide.
+// Throws if a loaded tensor has a NaN or an infinity. A finite weight that is too large saturates,
+// as any fixed-point number does. A weight that is not finite is the sign of a failed training run,
+// which converting it to zero or to a limit would hide.
 LAMINA_LAZY void require_finite(const std::string& file, const TensorInfo& entry,
                                 const Storage<Cpu>& doubles) {
   for (const double value : std::span{doubles.as<double>(), to_size(entry.size())}) {

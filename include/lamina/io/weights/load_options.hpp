@@ -1,4 +1,5 @@
-// How `load` pairs a file's tensors with a model's, and what it found.
+// The options of `load`, which control how a file's tensors are matched with a model's, and the
+// report that it returns.
 #pragma once
 
 #include <functional>
@@ -13,46 +14,59 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// Which of a file's tensors `load` takes, and under what names.
+/// Chooses which of a file's tensors `load` takes, and under what names.
 struct LoadOptions {
-  /// Whether it is an error that the file lacks one of the model's tensors, or has any other.
+  /// If true, `load` throws when the file lacks one of the model's tensors, or has a tensor that
+  /// the model lacks.
   bool strict = true;
-  /// Whether a tensor of another shape is left out, instead of being an error.
+  /// If true, a tensor whose shape differs from the model's is left out, instead of being an error.
   bool skip_mismatched = false;
-  /// Patterns, such as "fc" or "*.bias", for tensors to leave out of both the model and the file.
-  /// They apply after renaming, and each must match something.
+  /// Tensors that match one of these patterns, such as "fc" or "*.bias", are left out of both the
+  /// model and the file. The patterns apply after renaming, and each must match something.
   std::vector<std::string> skip{};
-  /// The start of a name in the file, and what replaces it, as in `{"module", ""}`. A start is
-  /// whole parts between dots, or nothing. The first pair that fits a name is used.
+  /// Each pair is a prefix of the file's names and its replacement. For example, `{"module", ""}`
+  /// turns "module.fc.bias" into "fc.bias". A prefix must end at a dot or at the end of the name,
+  /// and the empty prefix matches every name. Only the first pair that matches a name is used.
   std::vector<std::pair<std::string, std::string>> rename{};
-  /// If set, it is given each of the file's names after `rename`, and returns the model's.
+  /// If this function is set, it is given each of the file's names after `rename`, and returns the
+  /// model's name for that tensor.
   std::function<std::string(std::string)> rename_with{};
 };
 
-/// What `load` did with each tensor. Names are as they were after renaming.
+/// Says what `load` did with each tensor. The file's names appear as they were after renaming.
 struct LoadReport {
-  /// A tensor whose shapes differ.
+  /// Describes a tensor that has one shape in the file and another in the model.
   struct Mismatch {
-    std::string name;             ///< The model's name for it.
-    std::vector<Index> in_file;   ///< Its extents in the file.
-    std::vector<Index> in_model;  ///< Its extents in the model.
+    /// This is the model's name for the tensor.
+    std::string name;
+    /// This is the tensor's shape in the file.
+    std::vector<Index> in_file;
+    /// This is the tensor's shape in the model.
+    std::vector<Index> in_model;
   };
 
-  std::vector<std::string> loaded;      ///< Copied into the model.
-  std::vector<std::string> skipped;     ///< Matched by a pattern of `skip`.
-  std::vector<std::string> missing;     ///< Only in the model.
-  std::vector<std::string> unexpected;  ///< Only in the file.
-  std::vector<Mismatch> mismatched;     ///< In both, with different shapes.
+  /// These tensors were copied into the model.
+  std::vector<std::string> loaded;
+  /// These tensors matched a pattern of `LoadOptions::skip`.
+  std::vector<std::string> skipped;
+  /// These tensors are in the model, but not in the file.
+  std::vector<std::string> missing;
+  /// These tensors are in the file, but not in the model.
+  std::vector<std::string> unexpected;
+  /// These tensors are in both, but with different shapes.
+  std::vector<Mismatch> mismatched;
 };
 
 namespace detail {
 
+// The functions below format a report, for printing and for the errors of `load`. Each line that
+// they return starts with a line break and an indent, so that it can follow a heading.
 LAMINA_LAZY std::string difference_text(std::string_view name, std::string_view in_file,
                                         std::string_view in_model) {
   return text(in_quotes(name), " has ", in_file, " in the file, but ", in_model, " in the model");
 }
 
-// A line of a report, after a line break, or nothing if there are no names.
+// Returns a line such as `skipped: "a", "b"`, or an empty string if there are no names.
 LAMINA_LAZY std::string line_of_names(std::string_view label, std::vector<std::string> names) {
   for (std::string& name : names) name = in_quotes(name);
   return names.empty() ? "" : text("\n  ", label, ": ", listed(names));

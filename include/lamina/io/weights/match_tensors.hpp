@@ -1,4 +1,9 @@
-// Decides which of a file's tensors goes to which of a model's.
+// Decides which of a file's tensors `load` copies to which of a model's, by their names.
+//
+// Three terms are used here. An "entry" is the `TensorInfo` that describes one of the model's
+// tensors. A "key" is a tensor's name as the file spells it, and a "name" is the key after the
+// renaming in `LoadOptions`. A weight that several layers share (a tied weight) is one entry, whose
+// `aliases` are the names that the other layers would give it.
 #pragma once
 
 #include <algorithm>
@@ -17,7 +22,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Replaces the start `from` of a name with `to`, and returns whether it had that start.
+// If `name` starts with the dot-separated parts `from`, replaces them with `to` and returns true.
+// For example, "fc" is a prefix of "fc.bias", but not of "fc2.bias".
 LAMINA_LAZY bool replace_prefix(std::string& name, std::string_view from, std::string_view to) {
   if (from.ends_with('.')) from.remove_suffix(1);
   if (to.ends_with('.')) to.remove_suffix(1);
@@ -31,6 +37,7 @@ LAMINA_LAZY bool replace_prefix(std::string& name, std::string_view from, std::s
   return true;
 }
 
+// Applies `rename` and then `rename_with` to one of the file's keys.
 LAMINA_LAZY std::string renamed(std::string name, const LoadOptions& options) {
   for (const auto& [from, to] : options.rename) {
     if (replace_prefix(name, from, to)) break;
@@ -38,18 +45,19 @@ LAMINA_LAZY std::string renamed(std::string name, const LoadOptions& options) {
   return options.rename_with ? options.rename_with(name) : name;
 }
 
-// The stored tensor that a name stands for.
+// Identifies the stored tensor that a name refers to.
 struct StoredName {
-  std::string key;    // as it is in the file
-  bool tied = false;  // whether only the metadata gives it that name
+  std::string key;
+  // This is true if the name comes from the file's metadata, as another name for a tied weight.
+  bool tied = false;
 };
 
 using StoredNames = std::map<std::string, StoredName>;
 
-// Each of the file's names, by what it is renamed to.
+// Maps each name, after renaming, to its stored tensor. Throws if two keys get the same name.
 LAMINA_LAZY StoredNames renamed_keys(const WeightFiles<>& files, const LoadOptions& options) {
   StoredNames names;
-  // Beside its weights, a checkpoint has the state of the run.
+  // A checkpoint also holds the trainer's state, which is not part of the model and is ignored.
   const bool is_checkpoint = files.metadata().contains("lamina_checkpoint");
   for (const auto& [key, file] : files.tensors()) {
     if (is_checkpoint && key.starts_with("checkpoint/")) continue;
@@ -59,7 +67,8 @@ LAMINA_LAZY StoredNames renamed_keys(const WeightFiles<>& files, const LoadOptio
     fail(files.name(), ": ", in_quotes(found->second.key), " and ", in_quotes(key),
          " would both be renamed to ", in_quotes(name));
   }
-  // safetensors' save_model stores a tied weight once, and its metadata maps the other names to it.
+  // Python's `safetensors.torch.save_model` stores a tied weight once, and records in the metadata
+  // which key each of its other names refers to.
   for (const auto& [other, key] : files.metadata()) {
     if (!files.tensors().contains(key) || files.tensors().contains(other)) continue;
     names.emplace(renamed(other, options), StoredName{.key = key, .tied = true});
@@ -72,7 +81,8 @@ LAMINA_LAZY bool is_skipped(std::string_view name, const LoadOptions& options) {
                      [&](const std::string& pattern) { return matches(pattern, name); });
 }
 
-// A mistyped pattern would load what it was meant to leave out.
+// Throws if a pattern of `skip` matched nothing. A mistyped pattern would otherwise load the
+// tensors that it was meant to leave out.
 LAMINA_LAZY void check_skipped(const WeightFiles<>& files, const LoadOptions& options,
                                const LoadReport& report) {
   for (const std::string& pattern : options.skip) {
@@ -85,7 +95,8 @@ LAMINA_LAZY void check_skipped(const WeightFiles<>& files, const LoadOptions& op
   }
 }
 
-// Null if the file has the entry under none of its names.
+// Looks for an entry under its own name, and then under its aliases. Returns null if the file has
+// none of them.
 LAMINA_LAZY const StoredName* find_stored(const TensorInfo& entry, const StoredNames& names,
                                           const LoadOptions& options) {
   auto found = names.find(entry.name);
@@ -95,7 +106,9 @@ LAMINA_LAZY const StoredName* find_stored(const TensorInfo& entry, const StoredN
   return found != names.end() ? &found->second : nullptr;
 }
 
-// Adds the key of an entry's tensor to `used`, and those of its copies under the entry's aliases.
+// Adds `key`, the tensor that was found for an entry, to `used`. A file may also hold copies of a
+// tied weight under the entry's aliases. Each copy with the same bytes is added too, so that it is
+// not reported as unexpected.
 LAMINA_LAZY void mark_used(const WeightFiles<>& files, const StoredNames& names,
                            const TensorInfo& entry, const std::string& key,
                            std::set<std::string>& used) {
@@ -110,18 +123,20 @@ LAMINA_LAZY void mark_used(const WeightFiles<>& files, const StoredNames& names,
   }
 }
 
-// PyTorch lets a file omit batch norm's counter, and then keeps the model's.
+// Returns whether a file may lack this entry. PyTorch lets a file omit batch norm's counter, and
+// then keeps the model's value.
 inline bool is_optional(const TensorInfo& entry) {
   return entry.spec.role == Parameter::Role::counter && entry.name.ends_with("num_batches_tracked");
 }
 
+// Pairs one of the model's tensors with the key of the stored tensor that it is loaded from.
 struct MatchedTensor {
   const TensorInfo* entry;
-  std::string key;  // its name in the file
+  std::string key;
 };
 
-// The tensors to load. Fills `report`, and throws one error with every difference in names, shapes
-// and types that the options do not allow.
+// Returns the tensors to load, and fills `report`. Throws one error that lists every difference in
+// names, shapes and types that the options do not allow.
 LAMINA_LAZY std::vector<MatchedTensor> match_tensors(const WeightFiles<>& files,
                                                      std::span<const TensorInfo> entries,
                                                      const LoadOptions& options,
@@ -145,7 +160,8 @@ LAMINA_LAZY std::vector<MatchedTensor> match_tensors(const WeightFiles<>& files,
         report.mismatched.push_back(
             {entry.name, {stored.shape.begin(), stored.shape.end()}, std::move(shape)});
       } else if (type.is_real() || widens(type, entry.type)) {
-        // A counter may be real, because people convert a whole state_dict to 16 bits.
+        // Floating-point data is accepted even for an integer counter, because people convert a
+        // whole state_dict to 16 bits.
         report.loaded.push_back(entry.name);
         matched.push_back({&entry, found->key});
       } else {
@@ -155,6 +171,7 @@ LAMINA_LAZY std::vector<MatchedTensor> match_tensors(const WeightFiles<>& files,
     }
     names.erase(entry.name);
   }
+  // The names that are left belong to no entry.
   for (const auto& [name, stored] : names) {
     if (is_skipped(name, options)) {
       report.skipped.push_back(name);

@@ -1,4 +1,7 @@
-// A model's tensors on the host, as files have them.
+// Copies a model's tensors between its device and the host. On the host, each tensor is a
+// `NamedTensor` with PyTorch's name, shape and element order, which is the form that weight files,
+// checkpoints and callbacks use. An "entry" is the `TensorInfo` that describes one parameter or
+// buffer of the model.
 #pragma once
 
 #include <algorithm>
@@ -14,7 +17,7 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A tensor for each entry, with room for its values.
+// Returns a tensor for each entry, with memory allocated for its values but not filled in.
 LAMINA_LAZY std::vector<NamedTensor> tensors_for(std::span<const TensorInfo> entries) {
   std::vector<NamedTensor> tensors;
   tensors.reserve(entries.size());
@@ -27,6 +30,7 @@ LAMINA_LAZY std::vector<NamedTensor> tensors_for(std::span<const TensorInfo> ent
   return tensors;
 }
 
+// Returns a copy of every parameter and buffer of the model.
 template <concepts::Model M>
 std::vector<NamedTensor> weights_of(const M& model) {
   const std::vector<TensorInfo>& entries = Access::entries(model);
@@ -37,7 +41,7 @@ std::vector<NamedTensor> weights_of(const M& model) {
   return tensors;
 }
 
-// Of the parameters that are not frozen.
+// Returns a copy of the gradient of every parameter that is not frozen.
 template <concepts::Model M>
 std::vector<NamedTensor> gradients_of(const M& model) {
   std::vector<NamedTensor> tensors;
@@ -49,7 +53,8 @@ std::vector<NamedTensor> gradients_of(const M& model) {
   return tensors;
 }
 
-// Throws unless the tensor of this name has the entry's shape and type.
+// Returns the tensor that is called `name`. Throws if there is none, or if it does not have the
+// entry's shape and type. The error does not name the file, so the caller adds that.
 LAMINA_LAZY const NamedTensor& tensor_for(const TensorInfo& entry, std::string_view name,
                                           std::span<const NamedTensor> tensors) {
   const auto tensor = std::find_if(tensors.begin(), tensors.end(),
@@ -64,6 +69,7 @@ LAMINA_LAZY const NamedTensor& tensor_for(const TensorInfo& entry, std::string_v
   return *tensor;
 }
 
+// Overwrites every parameter and buffer of the model with the tensor of the same name.
 template <concepts::Model M>
 void set_weights(M& model, std::span<const NamedTensor> tensors) {
   for (const TensorInfo& entry : Access::entries(model)) {

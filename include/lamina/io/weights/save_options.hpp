@@ -1,4 +1,4 @@
-// What `save` may write beside the weights.
+// The options of `save`, and the check of the metadata that a user gives it.
 #pragma once
 
 #include <cstddef>
@@ -13,15 +13,16 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// Options of `save`.
+/// Holds the options of `save`.
 struct SaveOptions {
-  /// Text to keep with the weights, which `SafeTensorsFile::metadata` reads back. It is UTF-8. The
-  /// key `format`, and all that start with `lamina_`, are reserved.
+  /// This text is stored with the weights, and `SafeTensorsFile::metadata` reads it back. Keys and
+  /// values must be UTF-8. The key `format`, and all keys that start with `lamina_`, are reserved.
   std::map<std::string, std::string> metadata{};
 };
 
 namespace detail {
 
+// Throws if a key is reserved, or if a key or a value is not UTF-8.
 LAMINA_LAZY void check_metadata(const std::filesystem::path& path, const SaveOptions& options) {
   for (const auto& [key, value] : options.metadata) {
     const char* cause = nullptr;

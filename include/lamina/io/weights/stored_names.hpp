@@ -1,5 +1,5 @@
-// The names of a model's columns and classes in the metadata of a safetensors file. Each list is a
-// JSON array of strings, and its key is part of the file format.
+// Saves and loads `DataNames`, the names of the input columns, classes and label columns that a
+// model was fitted on. Each list is a JSON array of strings in the metadata of a safetensors file.
 #pragma once
 
 #include <algorithm>
@@ -17,7 +17,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Writes each byte that is not UTF-8 as in "\xe9". A folder's name may have any bytes.
+// Returns the name with each byte that is not UTF-8 spelled out, as in "\xe9". A class may be named
+// after a folder, whose name can have any bytes.
 LAMINA_LAZY std::string as_valid_utf8(std::string_view name) {
   std::string valid;
   while (!name.empty()) {
@@ -33,10 +34,12 @@ LAMINA_LAZY std::string as_valid_utf8(std::string_view name) {
   return valid;
 }
 
+// These metadata keys are part of the file format, and must not change.
 inline constexpr const char* columns_key = "lamina_columns";
 inline constexpr const char* classes_key = "lamina_classes";
 inline constexpr const char* label_columns_key = "lamina_label_columns";
 
+// Calls `visit(key, list)` for each of the three lists of a `DataNames`.
 void for_each_list(auto& names, const auto& visit) {
   visit(columns_key, names.columns);
   visit(classes_key, names.classes);
@@ -59,13 +62,15 @@ LAMINA_LAZY std::vector<std::string> names_from_json(std::string_view json) {
   return names;
 }
 
+// Adds each list that is not empty to the metadata.
 LAMINA_LAZY void store_names(const DataNames& names, Metadata& metadata) {
   for_each_list(names, [&](const char* key, const std::vector<std::string>& list) {
     if (!list.empty()) metadata[key] = names_as_json(list);
   });
 }
 
-// Replaces each list that the metadata has. An error starts with `owner`.
+// Returns `names`, with each list replaced by the one in the metadata if there is one. Throws if a
+// stored list is not a JSON array of strings.
 LAMINA_LAZY DataNames with_stored_names(DataNames names, const Metadata& metadata,
                                         std::string_view error_prefix) {
   for_each_list(names, [&](const char* key, std::vector<std::string>& list) {
@@ -80,7 +85,7 @@ LAMINA_LAZY DataNames with_stored_names(DataNames names, const Metadata& metadat
   return names;
 }
 
-// Gives every rank the names of rank 0.
+// Broadcasts the names of rank 0 to every rank of a distributed run.
 void share_names(DataNames& names, auto& ranks) {
   for_each_list(names, [&](const char* /*key*/, std::vector<std::string>& list) {
     std::string json = names_as_json(list);
@@ -89,16 +94,21 @@ void share_names(DataNames& names, auto& ranks) {
   });
 }
 
-// Whether a step has a matrix or a filter, after which an element stands for no single column.
+// Returns whether a node has a weight with more than one axis, such as a matrix or a filter. Each
+// output of such a node mixes several inputs, so it corresponds to no single column or class.
 LAMINA_LAZY bool mixes_elements(const OpGraph& graph, const OpNode& node) {
   return std::any_of(node.slices.begin(), node.slices.end(), [&](const TensorSlice& slice) {
     return slice.size > 0 && graph.directory.entries[slice.entry].shape().size() > 1;
   });
 }
 
-// The names of a model that has loaded the entries with a flag in `loaded` from a file. Columns go
-// with the layers as far as the first that mixes them, and classes with those from the last such
-// layer on. Where none of those layers was loaded, the model's own names stay.
+// Returns the names that a model should have after `load`. `loaded` has a flag for each of the
+// model's tensors, `own` is the model's names so far, and `stored` is the file's.
+//
+// The order of the columns matters to the layers from the input up to and including the first one
+// that mixes elements. The order of the classes matters to the layers from the last such one to the
+// output. The model takes a list from the file only if one of those layers was loaded. For example,
+// loading a backbone without its classifier takes the columns and keeps the classes.
 LAMINA_LAZY DataNames names_after_load(const OpGraph& graph, const std::vector<bool>& loaded,
                                        DataNames own, DataNames stored) {
   const auto was_loaded = [&](const OpNode& node) {
@@ -108,6 +118,8 @@ LAMINA_LAZY DataNames names_after_load(const OpGraph& graph, const std::vector<b
   };
   const std::size_t inputs = graph.inputs.size();
 
+  // Walk forwards, and flag each value whose elements still correspond to columns. The graph's
+  // values are its inputs, followed by the output of each node.
   bool takes_columns = false;
   std::vector<bool> has_columns(graph.value_count());
   std::fill_n(has_columns.begin(), inputs, true);
@@ -120,6 +132,7 @@ LAMINA_LAZY DataNames names_after_load(const OpGraph& graph, const std::vector<b
     }
   }
 
+  // Walk backwards, and flag each value whose elements already correspond to classes.
   bool takes_classes = false;
   std::vector<bool> has_classes(graph.value_count());
   for (const std::size_t output : graph.outputs) has_classes[output] = true;

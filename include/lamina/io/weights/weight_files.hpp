@@ -1,4 +1,5 @@
-// The files that `load` reads: one safetensors file, or a JSON index and the shards that it lists.
+// Opens the files that `load` reads. They are either one safetensors file, or a model that is split
+// as on Hugging Face, into several safetensors files (shards) and a JSON index that lists them.
 #pragma once
 
 #include <algorithm>
@@ -15,12 +16,15 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// The content of model.safetensors.index.json. The errors here do not name the file.
+// Holds the content of a model.safetensors.index.json.
 struct ShardIndex {
-  std::map<std::string, std::string> shards;  // the file of each tensor
-  Metadata metadata;                          // only the values that are strings
+  // This maps each tensor's name to the name of the file that holds it.
+  std::map<std::string, std::string> shards;
+  // Only the values that are strings are kept.
+  Metadata metadata;
 };
 
+// Parses an index. The errors do not name the file, so the caller adds that.
 LAMINA_LAZY ShardIndex parse_shard_index(std::string_view source) {
   ShardIndex index;
   JsonReader<> json{source};
@@ -44,7 +48,8 @@ LAMINA_LAZY ShardIndex parse_shard_index(std::string_view source) {
   return index;
 }
 
-// Every error names the file that was asked for.
+// Reads one file, or all the shards of an index, into memory, and presents them as one set of
+// tensors. Every error names the file that the user asked for.
 LAMINA_LAZY class WeightFiles {
  public:
   explicit WeightFiles(const std::filesystem::path& path) : name_(path_text(path)) {
@@ -66,14 +71,15 @@ LAMINA_LAZY class WeightFiles {
   WeightFiles& operator=(const WeightFiles&) = delete;
 
   const std::string& name() const { return name_; }
-  // The index's metadata, and that of the shards for the keys that it lacks.
+  // Returns the metadata of all the files together. The index takes precedence over the shards.
   const Metadata& metadata() const { return metadata_; }
-  // The file that holds each tensor.
+  // Returns a map from each tensor's name to the file that holds it.
   const std::map<std::string_view, const SafeTensorsReader*>& tensors() const { return tensors_; }
   const SafeTensorsReader& file_of(std::string_view tensor) const { return *tensors_.at(tensor); }
 
  private:
-  // A safetensors file starts with a length, whose high bytes are zero. JSON has no zero byte.
+  // Tells an index from a safetensors file. The latter starts with an 8-byte length whose high
+  // bytes are zero, whereas JSON has no zero byte.
   static bool is_json(InputFile& file) {
     std::string start(8, '\0');
     file.read_up_to(start.data(), start.size());
@@ -82,7 +88,8 @@ LAMINA_LAZY class WeightFiles {
     return start.find('\0') == std::string::npos && first < start.size() && start[first] == '{';
   }
 
-  // Links are followed, since each file in Hugging Face's cache is a link to another folder.
+  // Returns the path of a shard, and throws if its name leads out of the index's folder. Symbolic
+  // links are allowed, since each file in Hugging Face's cache is a link to another folder.
   static std::filesystem::path path_in(const std::filesystem::path& folder,
                                        const std::string& shard) {
     const std::filesystem::path relative{std::u8string(shard.begin(), shard.end())};
@@ -108,7 +115,8 @@ LAMINA_LAZY class WeightFiles {
     for (const auto& [tensor, name] : index.shards) {
       const auto [shard, is_new] = shards_.try_emplace(name, path_in(folder, name));
       if (is_new) add(shard->second);
-      shard->second.at(tensor);  // throws if the shard lacks it
+      // This call throws if the shard lacks the tensor.
+      shard->second.at(tensor);
     }
     for (const auto& [tensor, shard] : tensors_) {
       if (index.shards.contains(std::string{tensor})) continue;
@@ -119,7 +127,8 @@ LAMINA_LAZY class WeightFiles {
   std::string name_;
   Metadata metadata_;
   std::map<std::string, SafeTensorsReader> shards_;
-  std::map<std::string_view, const SafeTensorsReader*> tensors_;  // points into shards_
+  // The keys and the values of this map point into `shards_`.
+  std::map<std::string_view, const SafeTensorsReader*> tensors_;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -1,4 +1,9 @@
-// A model's parameters and buffers as a safetensors file, which is PyTorch's state_dict.
+// `save` and `load`, which exchange a model's parameters and buffers with a safetensors file. The
+// file has the names and shapes of PyTorch's state_dict.
+//
+// `load` works in two phases, so that a failure leaves the model as it was. It first reads, matches
+// and converts every tensor in host memory, and only then writes to the model. An "entry" is the
+// `TensorInfo` that describes one of the model's tensors.
 #pragma once
 
 #include <cstddef>
@@ -46,14 +51,16 @@ LAMINA_LAZY void write_weights(const std::filesystem::path& path,
   writer.write(tensors);
 }
 
+// Holds the result of the first phase of `load`, ready to be copied into the model.
 struct StagedWeights {
   LoadReport report;
   std::vector<MatchedTensor> matched;
-  std::vector<Storage<Cpu>> values;  // for each pair, in its entry's type
+  // Element i has the values of `matched[i]`, converted to the type of its entry.
+  std::vector<Storage<Cpu>> values;
   DataNames names;
 };
 
-// Everything that can be wrong with a file is found here.
+// Runs the first phase of `load`. Everything that can be wrong with a file is found here.
 LAMINA_LAZY StagedWeights read_weights(const std::filesystem::path& path,
                                        std::span<const TensorInfo> entries,
                                        const LoadOptions& options) {
@@ -67,6 +74,7 @@ LAMINA_LAZY StagedWeights read_weights(const std::filesystem::path& path,
   return weights;
 }
 
+// Runs the first phase for a fixed-point model, by reading doubles and rounding them to T.
 template <FixedPoint T>
 StagedWeights read_fixed_weights(const std::filesystem::path& path,
                                  std::span<const TensorInfo> entries, const LoadOptions& options) {
@@ -76,6 +84,7 @@ StagedWeights read_fixed_weights(const std::filesystem::path& path,
     const TensorInfo*& entry = weights.matched[i].entry;
     require_finite(path_text(path), *entry, weights.values[i]);
     weights.values[i] = converted_elements<T, double>(weights.values[i]);
+    // Point back at the model's own entry, since `reals` is about to be destroyed.
     entry = &entries[to_size(entry - reals.data())];
   }
   return weights;
@@ -103,10 +112,10 @@ LAMINA_LAZY void adopt_stored_names(const OpGraph& graph, const StagedWeights& w
 
 }  // namespace detail
 
-/// Writes the model's parameters and buffers as safetensors, with PyTorch's names and a checksum.
-/// The names of its columns and classes go in the metadata.
-/// Whatever happens, `path` holds its old content or the whole new one. Throws if the file cannot
-/// be written, or if the metadata has a reserved key or is not UTF-8.
+/// Writes the model's parameters and buffers to a safetensors file, with PyTorch's names and a
+/// checksum. The names of the model's columns and classes go in the file's metadata. The write is
+/// atomic: whatever happens, `path` holds either its old content or the whole new one. Throws if
+/// the file cannot be written, or if the metadata has a reserved key or is not UTF-8.
 template <concepts::Model M>
 void save(const M& model, const std::filesystem::path& path, const SaveOptions& options = {}) {
   using T = typename M::Scalar;
@@ -121,12 +130,14 @@ void save(const M& model, const std::filesystem::path& path, const SaveOptions& 
 }
 
 /// Replaces the model's parameters and buffers with those of a safetensors file from Lamina or
-/// PyTorch, or of the shards that a `model.safetensors.index.json` lists. It converts F16, BF16,
-/// F32 and F64 to the model's scalar. Throws, and leaves the model as it was, if a file is damaged,
-/// if a name, shape or type differs in a way that the options do not allow, if two names are
-/// renamed to one, if a value overflows, or if nothing would be loaded.
-/// A model of `Fixed` rounds and saturates the values, and throws for one that is not finite.
-/// The file's columns come with the first layer's weights, and its classes with the last layer's.
+/// PyTorch, or of the shards that a `model.safetensors.index.json` lists. F16, BF16, F32 and F64
+/// are converted to the model's scalar type. The model takes the file's column names if its first
+/// layer is loaded, and the file's class names if its last layer is.
+///
+/// Throws, and leaves the model as it was, if a file is damaged, if a name, shape or type differs
+/// in a way that the options do not allow, if two names are renamed to one, if a value overflows,
+/// or if nothing would be loaded. A model of `Fixed` rounds and saturates the values, and throws
+/// for a value that is not finite.
 template <concepts::Model M>
 LoadReport load(M& model, const std::filesystem::path& path, const LoadOptions& options = {}) {
   static_assert(!std::is_const_v<M>, "load needs a model that is not const");
