@@ -172,7 +172,7 @@ TEMPLATE_TEST_CASE("Cross-entropy gives the loss, the hits and the gradient", "[
 // More than twice what a GPU scores at once.
 constexpr Index many_lines = 140'001;
 #if defined(LAMINA_WITH_CUDA)
-static_assert(many_lines > 2 * detail::cuda::lines_at_once);
+static_assert(many_lines > 2 * detail::cuda::slices_per_chunk);
 #endif
 
 TEST_CASE("Cross-entropy takes any number of samples and positions", "[backend]") {

@@ -1,4 +1,5 @@
-// The closed list of activations that kernels can fuse.
+// The fixed set of activations that can be fused into another kernel, such as a GEMM, a convolution
+// or a batch norm. Each function is written once for `V`, which is a scalar or a SIMD vector.
 #pragma once
 
 #include <cstdint>
@@ -8,16 +9,19 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Each one's derivative follows from its output, so its input need not be kept.
+// These activations can be fused because each one's derivative can be computed from its output, so
+// the value before the activation never has to be stored.
 enum class Activation : std::uint8_t { none, relu, tanh, sigmoid };
 
-// An activation that the compiler knows, so that the loop around it has no branch for it.
+// An activation as a compile-time constant, so that a loop which is given one does not branch on
+// it.
 template <Activation Kind>
 inline constexpr std::integral_constant<Activation, Kind> known_activation{};
 
-// Out of line, so that the loops which fuse an activation stay small.
+// Computes tanh or sigmoid. It is not inlined, so that the loops that fuse an activation stay
+// small.
 template <Lanes V>
-LAMINA_NOINLINE LAMINA_HOST_DEVICE V saturate(Activation kind, V x) {
+LAMINA_NOINLINE LAMINA_HOST_DEVICE V tanh_or_sigmoid(Activation kind, V x) {
   return kind == Activation::tanh ? tanh(x) : sigmoid(x);
 }
 
@@ -25,10 +29,11 @@ template <Lanes V>
 LAMINA_INLINE LAMINA_HOST_DEVICE V activate(Activation kind, V x) {
   if (kind == Activation::none) return x;
   if (kind == Activation::relu) return maximum(x, V(0));
-  return saturate(kind, x);
+  return tanh_or_sigmoid(kind, x);
 }
 
-// The gradient of the activation's input, from its output y and that output's gradient dy.
+// Returns the gradient with respect to the activation's input, given its output y and the gradient
+// dy with respect to that output.
 template <Lanes V>
 LAMINA_INLINE LAMINA_HOST_DEVICE V activation_gradient(Activation kind, V y, V dy) {
   if (kind == Activation::none) return dy;
@@ -36,6 +41,7 @@ LAMINA_INLINE LAMINA_HOST_DEVICE V activation_gradient(Activation kind, V y, V d
   return kind == Activation::tanh ? dy * (V(1) - y * y) : dy * y * (V(1) - y);
 }
 
+// `Activate` and `ActivationGradient` wrap `activate` and `activation_gradient` for `for_each`.
 struct Activate {
   Activation kind;
 

@@ -1,4 +1,5 @@
-// The part of the device seam for scaled dot-product attention.
+// The backend interface for multi-head scaled dot-product attention. attention_kernels.hpp includes
+// the implementations, and operations.hpp gives the conventions that all operations follow.
 #pragma once
 
 #include <cmath>
@@ -8,22 +9,32 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// For each head of each sample, with p = softmax(scale q k^T) and m the dropout: y = (p m) v.
-// Backward, dv = (p m)^T dy, dp = (dy v^T) m, ds = scale p (dp - sum(p dp)), dq = ds k and
-// dk = ds^T q. It computes p again, since keeping it would take the square of the length.
+// The sizes and arrays of an attention. For each head of each sample, where m is the scaled dropout
+// mask and * multiplies elementwise:
+//   forward    p = softmax(scale q k^T)    y = (p * m) v
+//   backward   dv = (p * m)^T dy           dp = (dy v^T) * m
+//              ds = scale p * (dp - sum(p * dp)), with the sum taken over the keys
+//              dq = ds k                   dk = ds^T q
 //
-// A query that can see no key has weights of zero.
+// The backward pass recomputes p, so apart from the dropout mask nothing is kept between the passes
+// that grows with the square of the length. A query that can see no key gets weights of zero.
 template <concepts::Scalar T>
 struct AttentionOperands {
   Index batch = 0;
   Index length = 0;
   Index heads = 0;
-  Index depth = 0;                        // of one head
-  bool causal = false;                    // so a query sees no later key
-  const std::uint8_t* padding = nullptr;  // [sample][key], not zero where no query sees the key
-  Mask<T> dropout{};                      // [sample][head][key][query], if it has `kept`
-  const T* qkv = nullptr;                 // [sample][position][q, k or v][head][depth]
-  T* y = nullptr;                         // [sample][position][head][depth]
+  // `depth` is the number of features in one head.
+  Index depth = 0;
+  // If `causal` is set, a query does not attend to later keys.
+  bool causal = false;
+  // `padding` is [sample][key], and no query attends to a key whose entry is not zero.
+  const std::uint8_t* padding = nullptr;
+  // Dropout applies only if `dropout.kept` is not null. Its layout is [sample][head][key][query].
+  Mask<T> dropout{};
+  // The layout of `qkv` and `dqkv` is [sample][position][q, k or v][head][depth].
+  const T* qkv = nullptr;
+  // The layout of `y` and `dy` is [sample][position][head][depth].
+  T* y = nullptr;
   const T* dy = nullptr;
   T* dqkv = nullptr;
 
@@ -31,7 +42,8 @@ struct AttentionOperands {
   T scale() const { return static_cast<T>(1 / std::sqrt(static_cast<double>(depth))); }
 };
 
-// forward(queue, operands), backward(queue, operands) and workspace(queue, operands, training).
+// Each device specialises this with forward(queue, operands), backward(queue, operands) and
+// workspace(queue, operands, training).
 template <concepts::Device D, concepts::Scalar T>
 struct Attention;
 

@@ -1,4 +1,4 @@
-// Attention, with every back end that this build has.
+// Includes the attention kernels of every device that is enabled in this build.
 #pragma once
 
 #include "lamina/backend/cpu/attention.hpp"

@@ -1,4 +1,6 @@
-// The operations, with every back end that this build has.
+// Includes the kernels that most networks need, for every device that is enabled in this build.
+// operations.hpp describes the interface that they implement. Less common operations, such as
+// attention, are included through their own NAME_kernels.hpp.
 #pragma once
 
 #include "lamina/backend/cpu/conv/convolution.hpp"

@@ -1,4 +1,5 @@
-// The part of the device seam for batch normalisation.
+// The backend interface for batch normalisation. backend.hpp includes the implementations, and
+// operations.hpp gives the conventions that all operations follow.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +9,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// The other processes that hold parts of a batch.
+// Lets a synchronised batch norm add its sums to those of the other ranks, which hold the rest of
+// the batch. The MPI code implements it, so the kernels do not depend on MPI.
 class StatsAllReduce {
  public:
   StatsAllReduce() = default;
@@ -16,24 +18,30 @@ class StatsAllReduce {
   StatsAllReduce& operator=(const StatsAllReduce&) = delete;
   virtual ~StatsAllReduce() = default;
 
-  // Adds up everyone's numbers, in place on the host.
-  virtual void sum(std::span<double> numbers) = 0;
+  // Replaces each value with its sum over all ranks. The values are in host memory.
+  virtual void sum(std::span<double> values) = 0;
 };
 
-// With peers, each pass of a batch norm adds up two numbers for each channel, and then the rows.
+// Returns how many values a synchronised batch norm all-reduces in each pass: two sums for each
+// channel, followed by the number of rows.
 constexpr Index exchanged_by_batch_norm(Index channels) { return 2 * channels + 1; }
 
-// The CPU can keep where a ReLU gave zeros in one scalar for this many rows of a channel.
+// On the CPU, a batch norm can record which outputs its fused ReLU set to zero, as one bit each.
+// One scalar holds the bits of this many rows of a channel.
 inline constexpr Index rows_of_signs = 16;
 
-// y = activation((x - mean) / deviation * weight + bias + residual), over rows of channels.
-// The weight, the bias and the running statistics are never null. Backward may write dx and
-// dresidual over dy and other_dy, and forward may write y over x or the residual.
+// The sizes and arrays of y = activation((x - mean) / deviation * weight + bias + residual). The
+// data is [row][channel], where a row is one pixel of one sample.
+//
+// The weight, the bias and the running statistics are never null. The forward pass may write y over
+// x or the residual, and the backward pass may write dx and dresidual over dy and other_dy.
 template <concepts::Scalar T>
 struct BatchNormOperands {
   Index rows = 0;
   Index channels = 0;
-  bool use_batch = false;  // whether to use and record the statistics of 2 or more rows
+  // If `use_batch` is set and there are at least two rows, the batch's own statistics are used and
+  // the running statistics are updated.
+  bool use_batch = false;
   double eps = 0;
   double momentum = 0;
   Activation activation = Activation::none;
@@ -43,20 +51,27 @@ struct BatchNormOperands {
   const T* bias = nullptr;
   T* running_mean = nullptr;
   T* running_var = nullptr;
+  // `batches` is PyTorch's `num_batches_tracked`.
   std::int64_t* batches = nullptr;
-  T* statistics = nullptr;  // the means that forward used, then the reciprocal deviations
+  // The forward pass saves each channel's mean here, followed by each channel's 1 / deviation.
+  T* statistics = nullptr;
   T* y = nullptr;
-  T* signs = nullptr;  // if given, with a ReLU on the CPU, backward reads these and not y
+  // If `signs` is given, which needs a ReLU and the CPU, the forward pass stores the ReLU's bits
+  // here and the backward pass reads them instead of y.
+  T* signs = nullptr;
   const T* dy = nullptr;
-  const T* other_dy = nullptr;  // a second term of that gradient
+  // If `other_dy` is given, the gradient of the output is dy + other_dy.
+  const T* other_dy = nullptr;
   T* dx = nullptr;
   T* dresidual = nullptr;
   T* dweight = nullptr;
   T* dbias = nullptr;
-  StatsAllReduce* all_reduce = nullptr;  // if the statistics are of their rows too
+  // If `all_reduce` is given, the statistics cover the rows of all ranks.
+  StatsAllReduce* all_reduce = nullptr;
 };
 
-// forward(queue, operands) and backward(queue, operands).
+// Each device specialises this with forward(queue, operands), backward(queue, operands) and
+// workspace(queue, channels).
 template <concepts::Device D, concepts::Scalar T>
 struct BatchNormalisation;
 

@@ -1,4 +1,9 @@
-// The part of the device seam for the losses that compare logits with labels.
+// The backend interface for the losses that compare logits with labels: cross entropy and the
+// multi-class margin loss. The maths that the devices share is here, and classification_kernels.hpp
+// includes the implementations.
+//
+// A slice is the logits of one prediction, with one for each class. A sample has one slice, or
+// several if it has a label for each pixel or time step.
 #pragma once
 
 #include <concepts>
@@ -8,22 +13,24 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// What some lines of logits add to a Score.
+// The loss and the accuracy counts of some slices, which are added up to make a `Score`.
 struct Subtotal {
   double loss = 0;
   double weight = 0;
   Index correct = 0;
   Index classified = 0;
-  Index bad_line = -1;  // the first whose label is no class
+  // `bad_slice` is the first slice whose label is not a valid class, or -1 if there is none.
+  Index bad_slice = -1;
 
   LAMINA_HOST_DEVICE friend Subtotal operator+(Subtotal a, Subtotal b) {
-    const bool earlier = b.bad_line >= 0 && (a.bad_line < 0 || b.bad_line < a.bad_line);
+    const bool earlier = b.bad_slice >= 0 && (a.bad_slice < 0 || b.bad_slice < a.bad_slice);
     return {a.loss + b.loss, a.weight + b.weight, a.correct + b.correct,
-            a.classified + b.classified, earlier ? b.bad_line : a.bad_line};
+            a.classified + b.classified, earlier ? b.bad_slice : a.bad_slice};
   }
 };
 
-// A line has a logit for each class. Its target is a label, or a probability for each class.
+// A batch of logits and their targets. An integer `Target` is a label for each slice. A real one is
+// a soft target, which has a probability for each logit.
 template <concepts::Scalar T, concepts::Element Target>
 struct Logits {
   static constexpr bool soft = concepts::Scalar<Target>;
@@ -31,20 +38,24 @@ struct Logits {
   Lines lines;
   const T* x = nullptr;
   const Target* targets = nullptr;
-  T* gradient = nullptr;       // of the summed loss
-  const T* weights = nullptr;  // of the classes
+  // The gradient of the summed loss with respect to x is written here.
+  T* gradient = nullptr;
+  // `weights` has a weight for each class. If it is null, every weight is 1.
+  const T* weights = nullptr;
   LabelPlaces places{};
 
   LAMINA_HOST_DEVICE bool is_class(Index label) const { return label >= 0 && label < lines.length; }
   LAMINA_HOST_DEVICE T weight(Index label) const { return weights == nullptr ? 1 : weights[label]; }
 
-  LAMINA_HOST_DEVICE Subtotal subtotal(Index line, double loss, bool hit) const {
+  // Returns the subtotal of one slice. `hit` says whether its prediction was correct.
+  LAMINA_HOST_DEVICE Subtotal subtotal(Index slice, double loss, bool hit) const {
     if constexpr (!soft) {
-      if (!is_class(targets[line])) return {.bad_line = line};
+      if (!is_class(targets[slice])) return {.bad_slice = slice};
     }
     return {.loss = loss, .weight = 1, .correct = hit ? 1 : 0, .classified = 1};
   }
 
+  // Converts the subtotal of the whole batch to a `Score`, and locates any invalid label.
   LAMINA_HOST_DEVICE Score score(Subtotal all) const {
     Score result{.loss = all.loss,
                  .weight = all.weight,
@@ -53,83 +64,97 @@ struct Logits {
                  .classes = lines.length,
                  .places = places};
     if constexpr (!soft) {
-      if (all.bad_line >= 0) {
-        result.bad_sample = all.bad_line / places.count;
-        result.bad_position = all.bad_line % places.count;
-        result.bad_label = targets[all.bad_line];
+      if (all.bad_slice >= 0) {
+        result.bad_sample = all.bad_slice / places.count;
+        result.bad_position = all.bad_slice % places.count;
+        result.bad_label = targets[all.bad_slice];
       }
     }
     return result;
   }
 };
 
-// Each class has a mass q, which is its weight times its smoothed probability. A line's loss is
-// -sum(q log(softmax(x))), in which a class of no mass has no part, and its gradient is
-// sum(q) softmax(x) - q. The gradient may be null, or overwrite the logits.
+// Cross entropy, including the softmax. Labels, soft targets, label smoothing and class weights all
+// reduce to one weighted target probability q for each class, so a single kernel serves them all.
+//
+// A slice's loss is -sum(q log(softmax(x))), where a class with q = 0 adds nothing even if its
+// logit is minus infinity. The gradient is sum(q) softmax(x) - q. `logits.gradient` may be null, or
+// may be the same array as the logits.
 template <concepts::Scalar T, concepts::Element Target>
 struct CrossEntropy {
   Logits<T, Target> logits;
   std::int64_t ignore_index = -100;
-  T kept = 1;    // of a probability, after smoothing
-  T spread = 0;  // what smoothing gives to each class
+  // Label smoothing turns a target probability p into p * kept + spread.
+  T kept = 1;
+  T spread = 0;
 
+  // Returns q for a class with this target probability and weight.
   template <Lanes V>
   LAMINA_INLINE LAMINA_HOST_DEVICE V mass(V probability, V weight) const {
     return (probability * V(kept) + V(spread)) * weight;
   }
 
-  // Whether a line has a loss. The gradient of any other is zero.
-  LAMINA_HOST_DEVICE bool counts([[maybe_unused]] Index line) const {
+  // Returns whether a slice contributes to the loss. One whose label is ignored or invalid does
+  // not, and its gradient is zero.
+  LAMINA_HOST_DEVICE bool counts([[maybe_unused]] Index slice) const {
     if constexpr (Logits<T, Target>::soft) {
       return true;
     } else {
-      return logits.targets[line] != ignore_index && logits.is_class(logits.targets[line]);
+      return logits.targets[slice] != ignore_index && logits.is_class(logits.targets[slice]);
     }
   }
 
-  // As in PyTorch, the mean is over the weights of labels, but over the number of soft targets.
-  LAMINA_HOST_DEVICE Subtotal subtotal(Index line, double loss, bool hit) const {
-    Subtotal result = logits.subtotal(line, loss, hit);
+  // As in PyTorch, the mean loss is divided by the sum of the labels' class weights, or for soft
+  // targets by the number of slices.
+  LAMINA_HOST_DEVICE Subtotal subtotal(Index slice, double loss, bool hit) const {
+    Subtotal result = logits.subtotal(slice, loss, hit);
     if constexpr (!Logits<T, Target>::soft) {
-      if (logits.targets[line] == ignore_index) return {};
-      if (result.bad_line < 0) result.weight = logits.weight(logits.targets[line]);
+      if (logits.targets[slice] == ignore_index) return {};
+      if (result.bad_slice < 0) result.weight = logits.weight(logits.targets[slice]);
     }
     return result;
   }
 };
 
-// A line's loss is share(label) times the sum over the other classes of max(0, shortfall)^p, where
-// the shortfall is margin - x[label] + x. Lines are contiguous, and the gradient is another array.
+// The multi-class margin loss. A slice's loss is weight[label] / classes times the sum, over the
+// other classes, of max(0, margin - x[label] + x)^p, where p is 2 if `squared` and otherwise 1.
+// Each slice must be contiguous, and the gradient must not be the same array as the logits.
 template <concepts::Scalar T>
 struct MultiMargin {
   Logits<T, std::int64_t> logits;
   T margin = 1;
   bool squared = false;
 
+  // Returns the factor that multiplies the sum of a slice's penalties.
   LAMINA_HOST_DEVICE T share(Index label) const {
     return logits.weight(label) / static_cast<T>(logits.lines.length);
   }
 
-  // `lead` is x[label] - x.
+  // Returns one class's term of that sum, where `lead` is x[label] - x.
   template <Lanes V>
   LAMINA_INLINE LAMINA_HOST_DEVICE V penalty(V lead) const {
     const V shortfall = maximum(V(margin) - lead, V(0));
     return squared ? shortfall * shortfall : shortfall;
   }
+  // Returns the derivative of `penalty` with respect to the other class's logit x.
   template <Lanes V>
   LAMINA_INLINE LAMINA_HOST_DEVICE V slope(V lead) const {
     const V shortfall = V(margin) - lead;
     return where(V(0) < shortfall, squared ? shortfall + shortfall : V(1), V(0));
   }
 
-  LAMINA_HOST_DEVICE Subtotal subtotal(Index line, double loss, bool hit) const {
-    return logits.subtotal(line, loss, hit);
+  LAMINA_HOST_DEVICE Subtotal subtotal(Index slice, double loss, bool hit) const {
+    return logits.subtotal(slice, loss, hit);
   }
 };
 
-// cross_entropy<Strided>(queue, loss, score) and multi_margin(queue, loss, score) write the score
-// and the gradient. `Strided` must be true if lines.inner is above 1; without it less is compiled.
-// The prediction is the first of a line's largest logits, and a line with a NaN has none.
+// Each device specialises this with cross_entropy<Strided>(queue, loss, score) and
+// multi_margin(queue, loss, score), which write the score and the gradient. `Strided` must be true
+// if the slices are not contiguous (their `inner` is above 1), and passing false compiles less
+// code.
+//
+// The predicted class is the first of a slice's largest logits. A slice with a NaN predicts
+// nothing.
 template <concepts::Device D, concepts::Scalar T>
 struct Classification;
 

@@ -1,4 +1,4 @@
-// The losses of classifiers, with every back end that this build has.
+// Includes the kernels of the classification losses for every device that is enabled in this build.
 #pragma once
 
 #include "lamina/backend/cpu/classification.hpp"

@@ -1,4 +1,4 @@
-// Embeddings, with every back end that this build has.
+// Includes the embedding kernels of every device that is enabled in this build.
 #pragma once
 
 #include "lamina/backend/cpu/embedding.hpp"

@@ -1,5 +1,6 @@
-// The part of the device seam for fixed-point numbers. Sums are exact, so a result depends on
-// neither the order of the terms, the threads nor the instruction set.
+// The backend interface for inference with fixed-point numbers, which only the CPU implements. Sums
+// are exact, so a result does not depend on the order of the terms, the number of threads or the
+// instruction set.
 #pragma once
 
 #include "lamina/backend/geometry.hpp"
@@ -8,7 +9,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Images are channels last, and weights are in the order of ConvolutionOperands.
+// The sizes and arrays of a fixed-point operation. Images are channels-last, and weights are
+// [kernel height][kernel width][input channel of the group][output channel].
 template <FixedPoint T>
 struct FixedOperands {
   Geometry geometry;
@@ -19,15 +21,18 @@ struct FixedOperands {
   T* y = nullptr;
 };
 
+// Returns the geometry of a 1 x 1 convolution over a single pixel, which is a matrix
+// multiplication.
 constexpr Geometry one_pixel(Index inputs, Index outputs) {
   return {.y = {}, .x = {}, .in_channels = inputs, .out_channels = outputs};
 }
 
-// Each of (queue, operands):
-//   convolve      y = bias + the convolution of x. A matrix product is one with a single pixel.
-//   max_pool      and average_pool
-//   rectify       y = max(x, 0), where a sample is one pixel
-// and transpose(queue, in, out, count, rows, columns), as MatrixKernels has.
+// A device specialises this with the following functions.
+//   convolve(queue, operands)       y = bias + the convolution of x
+//   max_pool(queue, operands)
+//   average_pool(queue, operands)
+//   rectify(queue, operands)        y = max(x, 0), where each sample is described as one pixel
+//   transpose(queue, in, out, count, rows, columns)   transposes `count` consecutive matrices
 template <concepts::Device D, FixedPoint T>
 struct FixedKernels;
 

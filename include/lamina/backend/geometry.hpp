@@ -1,4 +1,5 @@
-// How windows slide over an image.
+// The index arithmetic of convolutions and pooling: which inputs each sliding window covers, and
+// which windows cover each input. Both devices use it, at compile time and inside kernels.
 #pragma once
 
 #include "lamina/core/platform/compiler.hpp"
@@ -6,45 +7,53 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A window's path along one axis.
+// How a window slides along one axis of an image. In the functions, `position` is an index in the
+// output, `input` is an index in the unpadded input, and a filter position is an index in the
+// kernel.
 struct WindowAxis {
+  // `in` is the extent of the input, without padding.
   Index in = 1;
   Index kernel = 1;
   Index stride = 1;
   Index padding = 0;
-  Index dilation = 1;  // between the taps of a convolution's kernel
-  // If positive, the number of windows, which is then not as many as fit in the padded input.
+  Index dilation = 1;
+  // If `windows` is positive, it is the number of windows, in place of the number that fit in the
+  // padded input. Pooling with `CeilMode` needs that, for example.
   Index windows = 0;
-  // If positive, the number of windows, which then take whatever sizes cover the input.
+  // If `adaptive` is positive, it is the number of windows of an adaptive pool, whose sizes are
+  // chosen to cover the input.
   Index adaptive = 0;
 
-  // From a window's first tap to its last.
+  // Returns the extent of the dilated kernel.
   LAMINA_HOST_DEVICE constexpr Index span() const { return dilation * (kernel - 1) + 1; }
-  // The input under a window's first tap, which is negative in the padding.
+  // Returns the input index at which a window starts, which is negative in the leading padding.
   LAMINA_HOST_DEVICE constexpr Index start(Index position) const {
     return position * stride - padding;
   }
 
-  // With whatever more the last window needs.
+  // Returns the extent of the padded input, including any extra padding that the last window needs.
   LAMINA_HOST_DEVICE constexpr Index padded() const {
     const Index reach = windows > 0 ? (windows - 1) * stride + span() : 0;
     return reach > in + 2 * padding ? reach : in + 2 * padding;
   }
 
+  // Returns the number of windows, which is the extent of the output.
   LAMINA_HOST_DEVICE constexpr Index out() const {
     if (adaptive > 0) return adaptive;
     return windows > 0 ? windows : (in + 2 * padding - span()) / stride + 1;
   }
 
-  // Equal paths compare equal however they were asked for, and so share their kernels.
+  // Returns a copy that has `count` windows. It sets `windows` only if that is necessary, so that
+  // equivalent axes are equal as template arguments and share their compiled kernels.
   constexpr WindowAxis with_windows(Index count) const {
     WindowAxis result = *this;
     if (span() > padded() || count != out()) result.windows = count;
     return result;
   }
 
-  // The taps that meet one input, in some window or in one beyond the ends, start at first_tap and
-  // are tap_step apart. If there are none, the first is beyond the kernel.
+  // The filter positions that can fall on a given input start at the one returned here, and are
+  // `tap_step()` apart. Some may belong to windows beyond the ends of the output, which the caller
+  // must skip. If there are none, the result is at least `kernel`.
   LAMINA_HOST_DEVICE constexpr Index first_tap(Index input) const {
     if (dilation == 1) return (input + padding) % stride;
     Index tap = 0;
@@ -57,9 +66,9 @@ struct WindowAxis {
     return step;
   }
 
-  // The rest is for pools, which have no dilation.
+  // The remaining functions assume that there is no dilation, as in pooling.
 
-  // The inputs under one window, leaving out the padding.
+  // Returns the inputs that a window covers, leaving out the padding.
   LAMINA_HOST_DEVICE constexpr Range window(Index position) const {
     if (adaptive > 0) {
       return {.begin = position * in / adaptive,
@@ -69,14 +78,15 @@ struct WindowAxis {
     return {.begin = begin < 0 ? 0 : begin, .end = begin + kernel > in ? in : begin + kernel};
   }
 
-  // What an average divides by. As in PyTorch the padding counts, but nothing beyond it does.
+  // Returns this axis's factor in the divisor of an average pool. As in PyTorch, the padding
+  // counts, but any part of the window beyond the padding does not.
   LAMINA_HOST_DEVICE constexpr Index divisor(Index position) const {
     if (adaptive > 0) return window(position).size();
     const Index room = in + padding - start(position);
     return room < kernel ? room : kernel;
   }
 
-  // The windows that one input is under.
+  // Returns the windows that cover an input.
   LAMINA_HOST_DEVICE constexpr Range windows_over(Index input) const {
     if (adaptive > 0) {
       return {.begin = input * adaptive / in, .end = ((input + 1) * adaptive + in - 1) / in};
@@ -87,21 +97,22 @@ struct WindowAxis {
   }
 };
 
-// One sample of a convolution or a pool. Images are channels-last.
+// The shape of a convolution or a pool, for one sample. Images are stored channels-last.
 struct Geometry {
   WindowAxis y;
   WindowAxis x;
   Index in_channels = 1;
   Index out_channels = 1;
-  Index groups = 1;  // of channels. A filter sees only the inputs of its own group.
+  // The channels are divided into this many groups, and a filter reads only its own group's inputs.
+  Index groups = 1;
 
   LAMINA_HOST_DEVICE constexpr Index in_size() const { return y.in * x.in * in_channels; }
   LAMINA_HOST_DEVICE constexpr Index out_size() const { return y.out() * x.out() * out_channels; }
   LAMINA_HOST_DEVICE constexpr Index group_inputs() const { return in_channels / groups; }
   LAMINA_HOST_DEVICE constexpr Index group_outputs() const { return out_channels / groups; }
-  // The inputs of one filter.
+  // Returns the number of weights in one filter, which is the K dimension of the equivalent GEMM.
   LAMINA_HOST_DEVICE constexpr Index depth() const { return y.kernel * x.kernel * group_inputs(); }
-  // Whether each filter sees one of several channels.
+  // Returns whether there are several input channels and each filter reads only one of them.
   constexpr bool depthwise() const { return groups > 1 && groups == in_channels; }
 };
 

@@ -1,4 +1,6 @@
-// The part of the device seam for the normalisations that look at one sample at a time.
+// The backend interface for group norm and layer norm, which normalise each sample by itself.
+// group_norm_kernels.hpp includes the implementations, and operations.hpp gives the conventions
+// that all operations follow.
 #pragma once
 
 #include <cmath>
@@ -7,8 +9,9 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// What normalises one group: z = (x - mean - remainder) * reciprocal. The mean is in two parts,
-// because rounding a large one would cost more than a small deviation can bear.
+// The statistics that normalise one group, as z = (x - mean - remainder) * reciprocal, where
+// `reciprocal` is 1 / sqrt(variance + eps). The mean is kept in two parts, because the error of
+// rounding a large mean to T could be significant beside a small standard deviation.
 template <concepts::Scalar T>
 struct GroupStatistics {
   static constexpr Index scalars = 3;
@@ -17,17 +20,19 @@ struct GroupStatistics {
   T remainder;
   T reciprocal;
 
-  // From the sums of x - origin and of its square, over `count` elements.
+  // Computes the statistics of `count` elements from the sums of x - origin and of its square.
   LAMINA_HOST_DEVICE static GroupStatistics of(T origin, double sum, double squares, Index count,
                                                double eps) {
-    const double share = 1 / static_cast<double>(count);
-    const double shift = sum * share;
-    const double variance = maximum(squares * share - shift * shift, 0.0);
+    const double inverse_count = 1 / static_cast<double>(count);
+    const double shift = sum * inverse_count;
+    const double variance = maximum(squares * inverse_count - shift * shift, 0.0);
     const auto rounded = static_cast<T>(double{origin} + shift);
     return {rounded, static_cast<T>(double{origin} - double{rounded} + shift),
             static_cast<T>(1 / std::sqrt(variance + eps))};
   }
 
+  // `read` and `write` access one group's entry in an array that has `scalars` values for each
+  // group.
   LAMINA_HOST_DEVICE static GroupStatistics read(const T* all, Index group) {
     const T* own = all + scalars * group;
     return {own[0], own[1], own[2]};
@@ -46,9 +51,9 @@ struct GroupStatistics {
   }
 };
 
-// y = z * weight + bias for [sample][pixel][channel], where z is x normalised over all the pixels
-// of a group of consecutive channels. With g = dy * weight and means over the group,
-// dx = reciprocal * (g - mean(g) - z mean(g z)).
+// The sizes and arrays of y = z * weight + bias. The data is [sample][pixel][channel], and z is x
+// normalised over all the pixels of a group of consecutive channels. With g = dy * weight and means
+// taken over the group, the input's gradient is dx = reciprocal * (g - mean(g) - z mean(g z)).
 template <concepts::Scalar T>
 struct GroupNormOperands {
   Index samples = 0;
@@ -59,7 +64,8 @@ struct GroupNormOperands {
   const T* x = nullptr;
   const T* weight = nullptr;
   const T* bias = nullptr;
-  T* statistics = nullptr;  // of each group of each sample; never null
+  // The forward pass saves the `GroupStatistics` of each sample's groups here. It is never null.
+  T* statistics = nullptr;
   T* y = nullptr;
   const T* dy = nullptr;
   T* dx = nullptr;
@@ -70,14 +76,17 @@ struct GroupNormOperands {
   LAMINA_HOST_DEVICE Index group_size() const { return pixels * group_channels(); }
   LAMINA_HOST_DEVICE T weight_of(Index c) const { return weight != nullptr ? weight[c] : T(1); }
   LAMINA_HOST_DEVICE T bias_of(Index c) const { return bias != nullptr ? bias[c] : T(0); }
+  // Returns whether the gradient of either parameter is wanted.
   bool learns() const { return dweight != nullptr || dbias != nullptr; }
 };
 
-// forward, backward and workspace, each of (queue, operands).
+// Each device specialises this with forward(queue, operands), backward(queue, operands) and
+// workspace(queue, operands).
 template <concepts::Device D, concepts::Scalar T>
 struct GroupNormalisation;
 
-// The same for one pixel and one group, so that a sample is a contiguous row.
+// This has the functions of `GroupNormalisation`, for the case of one pixel and one group, in which
+// each sample is a contiguous row.
 template <concepts::Device D, concepts::Scalar T>
 struct LayerNormalisation;
 

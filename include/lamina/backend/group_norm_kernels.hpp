@@ -1,4 +1,4 @@
-// Group and layer normalisation, with every back end that this build has.
+// Includes the group norm and layer norm kernels of every device that is enabled in this build.
 #pragma once
 
 #include "lamina/backend/cpu/norm/group_norm.hpp"

@@ -1,12 +1,14 @@
-// The part of the device seam for a convolution whose weights differ at every output pixel.
+// The backend interface for locally connected layers, which are like convolutions but have separate
+// weights for every output pixel. locally_connected_kernels.hpp includes the implementations, and
+// operations.hpp gives the conventions that all operations follow.
 #pragma once
 
 #include "lamina/backend/operations.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Images and biases are channels-last. Weights are
-// [output pixel][kernel height][kernel width][input channel][output channel].
+// The sizes and arrays of a locally connected layer. Images and biases are channels-last, and
+// weights are [output pixel][kernel height][kernel width][input channel][output channel].
 template <concepts::Scalar T>
 struct LocalOperands {
   Geometry geometry;
@@ -20,20 +22,22 @@ struct LocalOperands {
   T* dweight = nullptr;
 };
 
-// forward, input_gradient and weight_gradient, each of (queue, operands), and
-// workspace(queue, geometry, batch), which is enough for any of them.
+// Each device specialises this with `forward`, `input_gradient` and `weight_gradient`, which take
+// (queue, operands). Its workspace(queue, geometry, batch) returns a size that suits all three.
 template <concepts::Device D, concepts::Scalar T>
 struct LocalProducts;
 
-// Where one window lies along an axis.
+// Says where one window lies along an axis of the input.
 struct KernelSpan {
-  Index origin;  // the input under the start of the kernel, which may be padding
-  Range taps;    // the part of the kernel that is over the input
+  // The window starts at this input index, which may be in the padding.
+  Index origin;
+  // These filter positions fall on the input, and the others fall on padding.
+  Range taps;
 
-  LAMINA_HOST_DEVICE static KernelSpan at(const WindowAxis& slide, Index position) {
-    const Index origin = slide.start(position);
+  LAMINA_HOST_DEVICE static KernelSpan at(const WindowAxis& axis, Index position) {
+    const Index origin = axis.start(position);
     const Index begin = maximum(-origin, Index{0});
-    return {origin, {begin, maximum(begin, minimum(slide.kernel, slide.in - origin))}};
+    return {origin, {begin, maximum(begin, minimum(axis.kernel, axis.in - origin))}};
   }
 };
 

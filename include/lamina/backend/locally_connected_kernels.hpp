@@ -1,4 +1,4 @@
-// Locally connected products, with every back end that this build has.
+// Includes the kernels of locally connected layers for every device that is enabled in this build.
 #pragma once
 
 #include "lamina/backend/cpu/conv/locally_connected.hpp"

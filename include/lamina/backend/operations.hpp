@@ -1,11 +1,25 @@
-// The device seam: the operations that a back end specialises, and the operands that they take.
-// Those of most networks are here, and backend.hpp includes their code for each device. Any other
-// family is declared in NAME.hpp, and NAME_kernels.hpp includes its code.
+// The backend interface: the operations that each device implements, and the operands that they
+// take.
 //
-// Each function takes a Queue first. An operation that needs scratch memory says how many bytes in
-// `workspace`. Outputs and input gradients are overwritten, parameter gradients are added to, and
-// a null pointer means that there is no such operand or that nobody wants the result. The caller
-// holds a FlushDenormals if it wants one, and other threads then follow it.
+// An operation is a class template that is only declared here. backend/cpu/ and backend/cuda/
+// specialise it with static functions, so that a layer is written once for both devices. Only
+// heavy operations are specialised. Elementwise maths, such as activations, losses and update
+// rules, is written once as a generic functor for a scalar or a SIMD vector, and is run by
+// `for_each`.
+//
+// This file has the operations that most networks need, and backend.hpp includes their kernels.
+// Each other family is declared in NAME.hpp, and NAME_kernels.hpp includes its kernels.
+//
+// All operations follow these conventions:
+// - Every function takes a `Queue` first. An operation that needs scratch memory has a `workspace`
+//   function, which returns the number of bytes.
+// - A name such as dx means the gradient of the loss with respect to x.
+// - Outputs and input gradients are overwritten, but parameter gradients are accumulated.
+// - A null pointer means that the operand does not exist, or that the result is not wanted.
+// - A backward pass gathers the terms of each sum instead of scattering them, so no kernel needs
+//   atomics.
+// - Denormals are flushed only if the caller holds a `FlushDenormals`. Worker threads take the
+//   caller's mode.
 #pragma once
 
 #include <concepts>
@@ -19,12 +33,13 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// apply(queue, count, functor, arrays...) calls the functor with element i of each array, for every
-// i. What it assigns to the element of a non-const array is stored. Arrays may be the same one.
+// Each device specialises this with apply(queue, count, functor, arrays...), which calls the
+// functor with element i of each array, for every i. Whatever the functor assigns to an element of
+// a non-const array is stored. The same array may be passed more than once.
 template <concepts::Device D>
 struct Elementwise;
 
-// A matrix somewhere in memory, whose rows or columns are contiguous.
+// A view of a matrix in which either each row or each column is contiguous.
 template <concepts::ViewElement T>
 struct Matrix {
   T* data;
@@ -36,7 +51,9 @@ struct Matrix {
   Matrix transposed() const { return {data, columns, rows, column_stride, row_stride}; }
 };
 
-// What happens to a product on its way out: c = activation(product + bias + c if accumulating).
+// The work that is fused into the end of a GEMM, where the bias has an element for each column:
+//   c = activation(a b + bias)        by default
+//   c = activation(a b + bias + c)    if `accumulate` is set
 template <concepts::Scalar T>
 struct Epilogue {
   const T* bias = nullptr;
@@ -44,17 +61,20 @@ struct Epilogue {
   bool accumulate = false;
 };
 
-// gemm(queue, a, b, c, epilogue) computes c = a b, or nothing if c has no rows. The rows of c
-// are contiguous.
-// add_rows(queue, a, sums) adds every row of a to sums. Those rows are contiguous.
-// undo_activation(queue, activation, y, dy, dz, sums) writes the gradient dz before an activation,
-// and adds its rows to any sums. There are no gaps between the rows.
-// transpose(queue, in, out, count, rows, columns) transposes `count` consecutive matrices.
+// Each device specialises this with the following functions.
+// - gemm(queue, a, b, c, epilogue) computes c = a b, and does nothing if c has no rows. Each row of
+//   c must be contiguous.
+// - add_rows(queue, a, sums) adds every row of `a` to `sums`. Each row must be contiguous.
+// - undo_activation(queue, activation, y, dy, dz, sums) is the backward pass of a fused activation.
+//   It writes dz, the gradient with respect to the activation's input, and adds the rows of dz to
+//   `sums` unless that is null. There must be no gaps between the rows.
+// - transpose(queue, in, out, count, rows, columns) transposes `count` consecutive matrices.
 template <concepts::Device D, concepts::Scalar T>
 struct MatrixKernels;
 
-// Weights are [kernel height][kernel width][input channel of the group][output channel]. Backward
-// reads x only for dweight, and the weight only for dx.
+// The arrays of a convolution. Images are channels-last, and the layout of the weights is
+//   [kernel height][kernel width][input channel of the group][output channel].
+// The backward pass reads x only to compute dweight, and reads the weight only to compute dx.
 template <concepts::Scalar T>
 struct ConvolutionOperands {
   Index batch = 0;
@@ -67,72 +87,91 @@ struct ConvolutionOperands {
   T* dx = nullptr;
   T* dweight = nullptr;
   T* dbias = nullptr;
-  const T* dx_bias = nullptr;   // for each channel of dx, when that is a transposed layer's output
-  const T* prepared = nullptr;  // on the CPU, the weight as `prepare` left it, for one sample
+  // A transposed convolution computes its output as dx, and passes its bias here to be added to
+  // each pixel of dx.
+  const T* dx_bias = nullptr;
+  // On the CPU, this may hold the weight as `Convolution::prepare` packed it, for a batch of one.
+  const T* prepared = nullptr;
 
   bool wants_gradients() const { return dx != nullptr || dweight != nullptr || dbias != nullptr; }
 };
 
-// forward(queue, operands) and backward(queue, operands).
+// Each device specialises this with forward(queue, operands), backward(queue, operands) and
+// workspace(queue, batch, training).
 template <concepts::Device D, concepts::Scalar T, Geometry G>
 struct Convolution;
 
-// A winner is the position of a maximum in its window, or the window's size if it gets no gradient.
-// It is a byte if that holds them all, and otherwise a scalar.
+// For its backward pass, a max pool saves an argmax index for each output. That is the position of
+// the maximum within its window, or the window's size if the output passes back no gradient. This
+// returns whether every index fits in a byte. If not, the indices are stored as scalars.
 LAMINA_HOST_DEVICE constexpr bool has_byte_winners(const Geometry& g) {
   return (g.y.adaptive > 0 ? g.y.in : g.y.kernel) * (g.x.adaptive > 0 ? g.x.in : g.x.kernel) < 256;
 }
 
-// A sample's winners are followed by room for a packet, so that bytes never move by part of one.
+// Each sample's argmax indices are followed by this many spare ones, so that the CPU can always
+// load and store a whole SIMD vector's worth of bytes.
 inline constexpr Index spare_winners = 16;
 
+// Returns how many argmax indices to allocate for each sample.
 LAMINA_HOST_DEVICE constexpr Index winners_of_a_sample(const Geometry& g) {
   return g.out_size() + spare_winners;
 }
 
+// The sizes and arrays of a max pool or an average pool. Images are channels-last.
 template <concepts::Scalar T>
 struct PoolingOperands {
   Geometry geometry;
   Index batch = 0;
   const T* x = nullptr;
   T* y = nullptr;
+  // A max pool's argmax indices are saved here, as bytes or scalars (see `has_byte_winners`).
   void* winners = nullptr;
   const T* dy = nullptr;
   T* dx = nullptr;
-  bool rectified = false;  // x came from a ReLU, and dx is to be the gradient of its input
+  // If `rectified` is set, x is the output of a ReLU, and dx is the gradient with respect to that
+  // ReLU's input.
+  bool rectified = false;
 };
 
-// max_forward, max_backward, average_forward and average_backward, each of (queue, operands).
+// Each device specialises this with `max_forward`, `max_backward`, `average_forward` and
+// `average_backward`, which all take (queue, operands).
 template <concepts::Device D, concepts::Scalar T>
 struct Pooling;
 
-// An element is dropped if its random bits are below `threshold`, and the rest are scaled.
+// A dropout mask. An element is dropped if its random bits are below `threshold`, and the others
+// are multiplied by `scale`.
 template <concepts::Scalar T>
 struct Mask {
   Index batch = 0;
-  Index size = 0;  // of a sample
+  // `size` is the number of elements in one sample.
+  Index size = 0;
   std::uint64_t threshold = 0;
   T scale = 1;
   std::uint8_t* kept = nullptr;
 };
 
-// A sample's bits start on a byte, and each byte's lowest bit is its first.
+// Returns the bytes that one sample's mask takes at one bit for each element. Every sample starts
+// on a new byte, and a byte's lowest bit comes first.
 LAMINA_HOST_DEVICE constexpr Index packed_mask_bytes(Index size) { return (size + 7) / 8; }
 
-// draw(queue, mask, source) fills mask.kept with a byte for each element, for another kernel's use.
-// drop(queue, mask, source, in, out) multiplies by the same mask, and fills mask.kept with bits.
-// drop_again(queue, mask, in, out) multiplies by those bits. `in` may be `out`.
+// Each device specialises this with the following functions. `in` and `out` may be the same array.
+// - draw(queue, mask, source) fills `mask.kept` with a byte for each element, for another kernel to
+//   apply.
+// - drop(queue, mask, source, in, out) draws the same mask, multiplies `in` by it, and saves it in
+//   `mask.kept` as a bit for each element.
+// - drop_again(queue, mask, in, out) multiplies by those saved bits, as the backward pass does.
 template <concepts::Device D, concepts::Scalar T>
 struct Masking;
 
-// A tensor as [outer][length][inner], for work along the middle axis.
+// A tensor viewed as [outer][length][inner], for an operation along the middle axis. It consists of
+// outer * inner slices, each of which has `length` elements that are `inner` apart.
 struct Lines {
   Index outer = 1;
   Index length = 1;
   Index inner = 1;
 };
 
-// The lines of a static shape along one axis.
+// Returns the slices of a static shape along one axis.
 template <concepts::StaticShape S>
 constexpr Lines lines_along(int axis) {
   Lines lines;
@@ -145,6 +184,7 @@ constexpr Lines lines_along(int axis) {
   return lines;
 }
 
+// Calls functor(element i of each array) for every i below `count`, on the queue's device.
 template <concepts::Device D, class Functor, concepts::ViewElement... T>
 void for_each(Queue<D> queue, Index count, const Functor& functor, T*... arrays) {
   Elementwise<D>::apply(queue, count, functor, arrays...);
@@ -165,14 +205,16 @@ void gemm(Queue<D> queue, const Matrix<const T>& a, const Matrix<const T>& b, co
   MatrixKernels<D, T>::gemm(queue, a, b, c, epilogue);
 }
 
-// For a layer's `prepare`: writes b in the order in which products read it, unless `to` is null,
-// and returns the number of scalars, which is whole packets.
+// Packs the right-hand matrix of a GEMM in the order in which the CPU's kernel reads it, so that a
+// `Predictor` can pack its weights only once. Returns the number of scalars that this takes, which
+// is a whole number of SIMD vectors. If `to` is null, it only returns the size.
 template <concepts::Scalar T>
 Index prepare_factor(const Matrix<const T>& b, T* to) {
   return MatrixKernels<Cpu, T>::prepare(b, to);
 }
 
-// As multiply, where `prepared` is what prepare_factor made of b, or null.
+// Computes the same as `gemm`. `prepared` is b as `prepare_factor` packed it, or null, and only the
+// CPU uses it.
 template <concepts::Device D, concepts::Scalar T>
 void multiply_prepared(Queue<D> queue, const Matrix<const T>& a, const Matrix<const T>& b,
                        [[maybe_unused]] const T* prepared, const Matrix<T>& c,

@@ -1,4 +1,5 @@
-// What every operation is given: a device's queue, with its scratch memory.
+// `Queue`, the first argument of every backend operation. It says how the device should run the
+// work, and carries the `Workspace` from which the operation takes its scratch memory.
 #pragma once
 
 #include <cstddef>
@@ -9,8 +10,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Hands out pieces of a device's scratch memory. One with no memory only counts, so the code that
-// carves a workspace is also the code that measures it.
+// A bump allocator over a device's scratch memory. A workspace without memory returns null pointers
+// and only counts bytes, so the same code can both measure a workspace and divide it up.
 class Workspace {
  public:
   Workspace() = default;
@@ -30,14 +31,17 @@ class Workspace {
   std::size_t used_ = 0;
 };
 
-// How far a device may round the factors of a product of floats.
+// How far a device may round the float inputs of a GEMM or a convolution.
 enum class Precision : std::uint8_t { full, tf32, bf16 };
 
-// Where a device's work runs, with a `workspace`. It is passed by value, so what a callee takes
-// from the workspace is free again when it returns. Each device supplies:
-//   current(precision)      the queue that the user's settings ask for
-//   samples_at_once(bytes)  how many samples of this size to predict together
-//   fetch<R>(work)          calls work(R*) with room on the device, and returns what it left there
+// Each device specialises this with its settings, such as the CPU's thread count, and a `workspace`
+// member. A queue is passed by value, so whatever a function takes from the workspace is free again
+// when it returns. Each specialisation also has these static functions:
+// - current(precision) returns the queue that the user's settings ask for.
+// - samples_at_once(bytes) returns how many samples to predict together, if each needs that much
+//   memory.
+// - fetch<R>(work) calls work(R*) with a pointer to device memory, and returns to the host the
+//   value that was written there.
 template <concepts::Device D>
 struct Queue;
 

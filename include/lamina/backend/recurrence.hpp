@@ -1,4 +1,8 @@
-// The part of the device seam for recurrent layers: the work that has to go step by step.
+// The backend interface for the part of an LSTM or a GRU that must run one time step after another.
+// The layer itself computes the input projections and the weight gradients, each as one GEMM over
+// all time steps. The code for one time step is here, and both devices use it.
+// recurrence_kernels.hpp includes their loops around it, and recurrent_cells.hpp has the equations
+// of the gates.
 #pragma once
 
 #include <array>
@@ -9,23 +13,27 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A padded batch of sequences.
+// The shape of a batch whose samples are all padded to `steps` time steps.
 struct Sequences {
   Index batch = 0;
   Index steps = 0;
-  const std::int64_t* lengths = nullptr;  // null if none is padded
+  // `lengths` has each sample's true length, or is null if there is no padding.
+  const std::int64_t* lengths = nullptr;
 
-  // A GPU reports a bad length only later, so until then it stands for the nearest good one.
+  // Returns a sample's length, clamped to the range from 1 to `steps`. A GPU kernel can neither
+  // throw nor wait, so an invalid length is reported only after the pass, and must do no harm
+  // meanwhile.
   LAMINA_HOST_DEVICE Index length(Index sample) const {
     if (lengths == nullptr || lengths[sample] > steps) return steps;
     return lengths[sample] < 1 ? 1 : static_cast<Index>(lengths[sample]);
   }
 };
 
-// One layer's passage over a batch, in one or both directions.
+// The sizes and arrays of one recurrent layer's pass over a batch, in one or both directions.
 //
-// A track is one sample in one direction, numbered direction * batch + sample. At each turn every
-// track takes a step, the second direction's from the end. A track idles in its sample's padding.
+// A sequence here is one sample in one direction, and is numbered direction * batch + sample. Each
+// iteration of the time loop moves every sequence on by one time step, and the second direction
+// starts from the end. A sequence keeps its state unchanged while it is in its sample's padding.
 template <RecurrentCell Cell, concepts::Scalar T>
 struct RecurrentOperands {
   static constexpr auto gate_count = to_size(Cell::gates);
@@ -33,81 +41,99 @@ struct RecurrentOperands {
   Sequences sequences{};
   Index hidden = 0;
   Index directions = 1;
-  bool last_only = false;  // whether y has only each track's final h, and so no axis of steps
-  bool resumed = false;    // whether the state may start as something other than zeros
+  // If `last_only` is set, y holds only the final h of each sequence, and has no time axis.
+  bool last_only = false;
+  // If `resumed` is set, h and c may start from a state that an earlier call left, instead of
+  // zeros.
+  bool resumed = false;
 
-  std::array<const T*, 2> weight{};    // by direction: [hidden][gate][hidden]
-  std::array<const T*, 2> prepared{};  // what prepare_factor made of each weight, if anything
+  // For each direction, `weight` is weight_hh as [hidden][gate][hidden], `prepared` is its packed
+  // copy from `prepare_factor` or null, and `bias` is bias_hh.
+  std::array<const T*, 2> weight{};
+  std::array<const T*, 2> prepared{};
   std::array<const T*, 2> bias{};
-  T* y = nullptr;  // [sample][step][direction][hidden]
+  // The layout of `y` and `dy` is [sample][step][direction][hidden].
+  T* y = nullptr;
   const T* dy = nullptr;
 
-  // [track][step][gate][hidden]. Forward finds the input's sums in `gates`. If there is a
-  // `previous`, it replaces them with the records' gates.
+  // `gates` is [sequence][step][gate][hidden]. The forward pass finds the input projections, x
+  // weight_ih^T + bias_ih, in it. In training, it replaces them with the gates' activations for the
+  // backward pass.
   T* gates = nullptr;
-  // [track][step][hidden]
+  // For the backward pass, `previous` saves h before each step, and `memo` saves one more value
+  // that the cell needs. Both are [sequence][step][hidden], and are null in inference.
   T* previous = nullptr;
   T* memo = nullptr;
-  // By side, the input's first: the gradients of the sums, laid out as `gates`, and their totals
-  // over each track's steps, which start as zeros.
+  // The backward pass writes the gradients of the gates' pre-activations to `dsums`, in the layout
+  // of `gates`. Element 0 is for the input projection. Element 1 is for the hidden projection, and
+  // is used only if its gradient differs, as it does in a GRU.
   std::array<T*, 2> dsums{};
+  // `totals` start as zeros and accumulate `dsums` over each sequence's time steps, for the
+  // gradients of the biases.
   std::array<T*, 2> totals{};
 
-  // [track][hidden]: the state, or in backward its gradient, which starts as zeros.
+  // `h` and `c` hold the current state as [sequence][hidden], or in the backward pass its gradient.
+  // They start as zeros unless `resumed` is set.
   T* h = nullptr;
   T* c = nullptr;
-  // [track][product_stride], which starts as zeros: the latest product with the weight.
+  // `product` holds the result of the latest GEMM with weight_hh, as [sequence][product_stride()].
+  // It starts as zeros.
   T* product = nullptr;
 
-  // Where a track is at one turn.
+  // Locates one sequence's data at one iteration of the time loop.
   struct Moment {
     Index track;
-    Index row;     // of the arrays by track and step
-    Index output;  // in y, or -1 if the step has no place there
+    // `row` indexes the arrays whose layout starts with [sequence][step].
+    Index row;
+    // `output` is the offset in y, or -1 if the time step has no output.
+    Index output;
     const T* bias;
+    // `idle` is true if the time step is padding.
     bool idle;
   };
 
   LAMINA_HOST_DEVICE Index tracks() const { return directions * sequences.batch; }
   LAMINA_HOST_DEVICE Index gate_width() const { return Cell::gates * hidden; }
-  // Whole packets, on any instruction set.
+  // Returns the row stride of `product`, which is a whole number of SIMD vectors on any processor.
   LAMINA_HOST_DEVICE Index product_stride() const {
     return round_up(gate_width(), alignment / sizeof(T));
   }
-  LAMINA_HOST_DEVICE Index step_at(Index direction, Index turn) const {
-    return direction == 0 ? turn : sequences.steps - 1 - turn;
+  LAMINA_HOST_DEVICE Index step_at(Index direction, Index iteration) const {
+    return direction == 0 ? iteration : sequences.steps - 1 - iteration;
   }
 
-  LAMINA_HOST_DEVICE Moment moment(Index track, Index turn) const {
+  LAMINA_HOST_DEVICE Moment moment(Index track, Index iteration) const {
     const Index direction = track < sequences.batch ? 0 : 1;
     const Index sample = track - direction * sequences.batch;
-    const Index step = step_at(direction, turn);
+    const Index step = step_at(direction, iteration);
     const Index length = sequences.length(sample);
     const Index place = last_only ? sample : sample * sequences.steps + step;
-    const bool shown = !last_only || step == (direction == 0 ? length - 1 : 0);
+    const bool has_output = !last_only || step == (direction == 0 ? length - 1 : 0);
     return {track, track * sequences.steps + step,
-            shown ? (place * directions + direction) * hidden : -1,
+            has_output ? (place * directions + direction) * hidden : -1,
             direction == 0 ? bias[0] : bias[1], step >= length};
   }
 
-  // The factors of a turn's product, for some tracks of one direction, and its result.
+  // The next four functions return the operands of one iteration's GEMM, for a range of sequences
+  // that all have the same direction.
   Matrix<const T> weight_of(Index direction) const {
     return {weight[to_size(direction)], hidden, gate_width()};
   }
-  Matrix<const T> states_of(Range some) const {
-    return {h + some.begin * hidden, some.size(), hidden};
+  Matrix<const T> states_of(Range range) const {
+    return {h + range.begin * hidden, range.size(), hidden};
   }
-  Matrix<const T> dsums_of(Range some, Index turn) const {
-    const Index step = step_at(some.begin / sequences.batch, turn);
-    return {dsums[Cell::sides - 1] + (some.begin * sequences.steps + step) * gate_width(),
-            some.size(), gate_width(), sequences.steps * gate_width()};
+  Matrix<const T> dsums_of(Range range, Index iteration) const {
+    const Index step = step_at(range.begin / sequences.batch, iteration);
+    return {dsums[Cell::sides - 1] + (range.begin * sequences.steps + step) * gate_width(),
+            range.size(), gate_width(), sequences.steps * gate_width()};
   }
-  Matrix<T> product_of(Range some, Index columns) const {
-    return {product + some.begin * product_stride(), some.size(), columns, product_stride()};
+  Matrix<T> product_of(Range range, Index columns) const {
+    return {product + range.begin * product_stride(), range.size(), columns, product_stride()};
   }
 
-  // One step, given the product of h and the weight. `units` loads and stores some of a row's
-  // hidden units as OneColumn does: a packet of them, or the one that a GPU's thread has.
+  // Computes one time step of one sequence, given that `product` holds h times the weight. `units`
+  // selects the hidden units to work on, and has the interface of `OneColumn` (rowwise.hpp). It
+  // covers a SIMD vector of units on the CPU, and a single unit in a GPU thread.
   template <class Units>
   LAMINA_INLINE LAMINA_HOST_DEVICE void advance(const Moment& at, const Units& units) const {
     using V = typename Units::Value;
@@ -137,7 +163,8 @@ struct RecurrentOperands {
     units.store(memo + at.row * hidden, record.memo);
   }
 
-  // One step back, given the product of the next turn's `dsums` and the weight's transpose.
+  // Computes the backward pass of one time step, given that `product` holds the following
+  // iteration's `dsums` times the transposed weight.
   template <class Units>
   LAMINA_INLINE LAMINA_HOST_DEVICE void retreat(const Moment& at, const Units& units) const {
     using V = typename Units::Value;
@@ -188,8 +215,11 @@ struct RecurrentOperands {
   }
 };
 
-// forward(queue, sweep) and backward(queue, sweep) take every turn, with workspace(queue, sweep).
-// blank_padding(queue, sequences, width, x, y) copies [sample][step][width], with zeros as padding.
+// Each device specialises this with the following functions.
+// - forward(queue, operands) and backward(queue, operands) run the whole time loop. They need
+//   workspace(queue, operands) bytes of scratch memory.
+// - blank_padding(queue, sequences, width, x, y) copies x to y, both [sample][step][width], with
+//   zeros in place of the padding.
 template <concepts::Device D, RecurrentCell Cell, concepts::Scalar T>
 struct Recurrence;
 

@@ -1,4 +1,4 @@
-// Recurrences, with every back end that this build has.
+// Includes the LSTM and GRU kernels of every device that is enabled in this build.
 #pragma once
 
 #include "lamina/backend/cpu/recurrence.hpp"

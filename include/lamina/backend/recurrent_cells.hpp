@@ -1,6 +1,8 @@
-// The maths of one step of a recurrent layer, for a number or a packet of hidden units.
+// The equations of one time step of an LSTM and a GRU, which are PyTorch's. They are written once
+// for `V`, which is one hidden unit or a SIMD vector of them.
 //
-// Each gate has a sum from the input, x weight_ih^T + bias_ih, and one from the hidden state.
+// Each gate's pre-activation has two parts. The input projection is x weight_ih^T + bias_ih, and
+// the hidden projection is h weight_hh^T + bias_hh. The caller computes both.
 #pragma once
 
 #include <array>
@@ -11,9 +13,14 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A cell has `gates`, `states` (h, and perhaps c), and `sides`, which is 1 if a gate's two sums
-// have the same gradient. Its `forward` advances the state. Its `backward` takes the gradient of
-// the state back a step, but for the part that goes through weight_hh.
+// A cell type has these static members:
+// - `gates` is the number of gates.
+// - `states` is 1 if the state is only h, and 2 if it also has c.
+// - `sides` is 1 if a gate's two projections always have the same gradient, and otherwise 2.
+// - forward(sums, state) advances the state, and returns a record for the backward pass.
+// - backward(record, gradient) returns the gradients of the projections. It replaces the gradient
+//   of the new state with that of the previous one, except for the term that passes through
+//   weight_hh, which the caller adds.
 template <class C>
 concept RecurrentCell = requires { Index{C::gates + C::states + C::sides}; };
 
@@ -23,14 +30,17 @@ struct CellState {
   V c;
 };
 
-// What a step leaves for its backward pass.
+// The values that a time step saves for its backward pass.
 template <Lanes V, std::size_t Gates>
 struct CellRecord {
   std::array<V, Gates> gates;
-  V previous;  // h before the step
-  V memo;      // one more value, which the cell chooses
+  // `previous` is h before the step.
+  V previous;
+  // An LSTM saves c before the step here, and a GRU saves the hidden projection of its n gate.
+  V memo;
 };
 
+// The input projection and the hidden projection of each gate, or their gradients.
 template <Lanes V, std::size_t Gates>
 struct GateSums {
   std::array<V, Gates> input;
@@ -62,12 +72,12 @@ struct LstmCell {
     const V f = record.gates[1];
     const V g = record.gates[2];
     const V o = record.gates[3];
-    const V squashed = tanh(f * record.memo + i * g);
-    const V dc = gradient.c + activation_gradient(Activation::tanh, squashed, gradient.h * o);
+    const V tanh_c = tanh(f * record.memo + i * g);
+    const V dc = gradient.c + activation_gradient(Activation::tanh, tanh_c, gradient.h * o);
     const std::array<V, 4> sums{activation_gradient(Activation::sigmoid, i, dc * g),
                                 activation_gradient(Activation::sigmoid, f, dc * record.memo),
                                 activation_gradient(Activation::tanh, g, dc * i),
-                                activation_gradient(Activation::sigmoid, o, gradient.h * squashed)};
+                                activation_gradient(Activation::sigmoid, o, gradient.h * tanh_c)};
     gradient = {V(0), dc * f};
     return {sums, sums};
   }

@@ -1,4 +1,5 @@
-// The part of the device seam that knows where an element is: reductions, and loops over positions.
+// The backend interface for reductions and for loops over indices. Unlike an elementwise functor,
+// these are told the position of each element. backend.hpp includes the implementations.
 #pragma once
 
 #include <concepts>
@@ -7,9 +8,11 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// What a reduction computes. `take` makes a state of the elements at one position of a line, and
-// `start` is the state of no elements. A back end merges states in whatever order suits it, and
-// `finish` turns the last one into the result for a line of the given length.
+// A reducer defines what a reduction computes along a slice of one or more arrays.
+// - start() returns the state of no elements.
+// - take(position, elements...) returns the state of the elements at one position.
+// - merge(a, b) combines two states. A device may merge states in any order.
+// - finish(state, length) turns the state of a whole slice into the result.
 template <class R, class... T>
 concept Reducer = requires(const R& reducer, typename R::State state, Index index, T... elements) {
   { reducer.start() } -> std::same_as<typename R::State>;
@@ -18,14 +21,17 @@ concept Reducer = requires(const R& reducer, typename R::State state, Index inde
   { reducer.finish(state, index) } -> std::same_as<typename R::Result>;
 };
 
-// whole(queue, count, reducer, arrays...) reduces one line, and returns the result to the host.
-// along(queue, lines, reducer, results, arrays...) reduces every line into [outer][inner] results.
-// Both merge in a tree, so that rounding errors grow with the logarithm of the length.
+// Each device specialises this with the following functions. Both merge states in a tree, so that
+// rounding errors grow with the logarithm of the length.
+// - whole(queue, count, reducer, arrays...) reduces all `count` elements, and returns the result to
+//   the host.
+// - along(queue, slices, reducer, results, arrays...) reduces the middle axis of
+//   [outer][length][inner] arrays, and writes [outer][inner] results.
 template <concepts::Device D>
 struct Reduction;
 
-// apply(queue, count, functor) calls functor(i) for every i, in any order. The functor holds its
-// own pointers, and sees no packets.
+// Each device specialises this with apply(queue, count, functor), which calls functor(i) for every
+// i below `count`, in any order. The functor holds its own pointers, and is not vectorised.
 template <concepts::Device D>
 struct Positionwise;
 

@@ -1,4 +1,5 @@
-// The part of the device seam for loops that work out their own addresses and still want packets.
+// The backend interface for loops that compute their own addresses but should still use SIMD on the
+// CPU, such as those of `Concat` and `Upsample`. rowwise_kernels.hpp includes the implementations.
 #pragma once
 
 #include <concepts>
@@ -9,15 +10,19 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Work on a grid, in which every column of a row does the same to consecutive elements.
+// The extent of such a loop. All the columns of a row do the same work on consecutive elements,
+// which is what lets the CPU vectorise it.
 struct RowGrid {
   Index rows = 0;
   Index columns = 1;
-  Index reads = 1;  // about how many elements each cell reads, which decides the number of threads
+  // `reads` is roughly how many elements each cell reads, and decides how many threads the CPU
+  // uses.
+  Index reads = 1;
 };
 
-// One column of a row. A back end may give a functor several neighbouring columns instead, through
-// a type with these members whose Value is a packet. Pointers are to column 0.
+// The accessor through which a functor loads and stores one column. The pointers that it is given
+// point to column 0 of a row. The CPU may instead pass a type with the same functions that covers
+// several adjacent columns, and whose `Value` is a SIMD vector.
 template <concepts::Scalar T>
 struct OneColumn {
   using Value = T;
@@ -27,15 +32,15 @@ struct OneColumn {
   LAMINA_HOST_DEVICE T load(const T* row) const { return row[column]; }
   LAMINA_HOST_DEVICE void store(T* row, T value) const { row[column] = value; }
 
-  // What is `shift` columns further on in a row of `width`, or zero beyond its ends.
+  // Returns the element `shift` columns further on, or zero if that is outside a row of `width`.
   LAMINA_HOST_DEVICE T load_beside(const T* row, Index shift, Index width) const {
     const Index at = column + shift;
     return at >= 0 && at < width ? row[at] : T(0);
   }
 };
 
-// apply(queue, grid, functor) calls functor(row, columns) until it has covered the grid, in any
-// order. The functor holds its own pointers.
+// Each device specialises this with apply(queue, grid, functor), which calls functor(row, accessor)
+// until every cell of the grid has been covered, in any order. The functor holds its own pointers.
 template <concepts::Device D, concepts::Scalar T>
 struct Rowwise;
 

@@ -1,4 +1,4 @@
-// Loops over rows, with every back end that this build has.
+// Includes the implementation of `for_each_cell` for every device that is enabled in this build.
 #pragma once
 
 #include "lamina/backend/cpu/rowwise.hpp"

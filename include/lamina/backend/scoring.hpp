@@ -1,4 +1,5 @@
-// The part of the device seam for softmaxes, and for the sums of losses.
+// The backend interface for softmax, and for summing a loss into a `Score`. backend.hpp includes
+// the implementations, and operations.hpp gives the conventions that all operations follow.
 #pragma once
 
 #include <cstdint>
@@ -8,34 +9,44 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// How a sample's labels are arranged, so that an error can say where one is.
+// Describes how one sample's labels are arranged, so that an error message can locate a bad one.
 struct LabelPlaces {
+  // `count` is the number of labels in a sample.
   Index count = 1;
-  Index columns = 0;  // if they are an image
+  // If the labels form an image, this is its width. Otherwise it is 0.
+  Index columns = 0;
 };
 
-// What a built-in loss leaves in the device's memory.
+// The result of a built-in loss for a batch. A kernel writes it in the device's memory, so that the
+// host need not wait for it.
 struct Score {
-  double loss = 0;  // summed
+  // The loss is a sum, and dividing it by `weight` gives the mean.
+  double loss = 0;
   double weight = 0;
+  // The accuracy is `correct` divided by `classified`.
   Index correct = 0;
   Index classified = 0;
 
-  Index classes = 0;  // if there are labels
+  // The remaining members are used only by losses that take labels.
+  Index classes = 0;
   LabelPlaces places{};
-  Index bad_sample = -1;  // the first with a label that is no class; then the sums mean nothing
+  // `bad_sample` is the first sample with a label that is not a valid class, or -1. If there is
+  // one, the sums are meaningless.
+  Index bad_sample = -1;
   Index bad_position = 0;
   std::int64_t bad_label = 0;
 };
 
-// The axis of a sample that holds the classes: `dim`, which counts the batch as PyTorch does, or by
-// default the channels of a (channels, height, width) sample and the last axis of any other.
+// Returns the axis of a sample that holds the classes. As in PyTorch, `dim` counts the batch as
+// axis 0 and may be negative. By default the axis is the channels of a (channels, height, width)
+// sample, and the last axis of any other.
 constexpr int class_axis(int rank, std::optional<int> dim) {
   const int chosen = dim.value_or(rank == 3 ? 1 : -1);
   return chosen < 0 ? rank + chosen : chosen - 1;
 }
 
-// dx = y (dy - sum(y dy)) for a softmax, and dx = dy - exp(y) sum(dy) for its logarithm.
+// The backward pass of softmax, dx = y (dy - sum(y dy)), or of log-softmax, dx = dy - exp(y)
+// sum(dy). A kernel adds up `term` along the softmax's axis, and passes that sum to `result`.
 template <bool Log>
 struct SoftmaxGradient {
   template <Lanes V>
@@ -48,17 +59,19 @@ struct SoftmaxGradient {
   }
 };
 
-// forward(queue, lines, x, y) and backward(queue, lines, y, dy, dx); log_forward and log_backward
-// are the same for the softmax's logarithm.
+// Each device specialises this with the following functions.
+// - forward(queue, slices, x, y) and backward(queue, slices, y, dy, dx) compute softmax.
+// - `log_forward` and `log_backward` take the same arguments, and compute log-softmax.
 template <concepts::Device D, concepts::Scalar T>
 struct Softmaxes;
 
-// What a sum over `count` elements is. The first makes a whole score, and the second adds to one.
+// Tells `sum_of` that its sum over `count` elements is a loss. It overwrites the whole score.
 struct AsLoss {
   LAMINA_HOST_DEVICE static void write(Score& score, double sum, Index count) {
     score = {.loss = sum, .weight = static_cast<double>(count)};
   }
 };
+// Tells `sum_of` that its sum counts correct predictions. It leaves the score's loss as it is.
 struct AsHits {
   LAMINA_HOST_DEVICE static void write(Score& score, double sum, Index count) {
     score.correct = static_cast<Index>(sum);
@@ -66,8 +79,10 @@ struct AsHits {
   }
 };
 
-// sum_of<Meaning = AsLoss>(queue, count, functor, score, arrays...) is like Elementwise::apply, and
-// puts the sum of the functor's results in the score.
+// Each device specialises this with one function:
+//   sum_of<Meaning = AsLoss>(queue, count, functor, score, arrays...)
+// Like `for_each`, it calls the functor with element i of each array. It then adds up what the
+// calls return, and stores the sum in the score through `Meaning::write`.
 template <concepts::Device D>
 struct Summation;
 

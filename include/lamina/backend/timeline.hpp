@@ -1,23 +1,27 @@
-// The part of the device seam for a device that runs behind the host.
+// The backend interface for an asynchronous device such as a GPU, on which the host queues work and
+// goes on without waiting for it.
 #pragma once
 
 #include "lamina/core/device.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// The order of a device's work. None of this waits unless it says so.
-//   Lock                        keeps other threads' work out while it lives
-//   Host                        a "device" for host memory that is copied in the background
-//   send(to, host, bytes)       copies from that memory, in order with the work
-//   receive(host, from, bytes)  copies to it
-//   send_ahead(to, host, bytes, free, sent)
-//                               copies beside the work once the event `free` has happened,
-//                               then records `sent`; later work waits for it
-//   Event                       record() marks a point in the work, and wait() waits for it
-//   Recording{work}             notes what `work` queues, for replay() to queue as one piece
+// An asynchronous device specialises this with the following members, and the CPU leaves it empty.
+// Of the functions, only `Event::wait` waits for the device.
+// - `Lock` stops other threads from queueing work for as long as it exists.
+// - `Host` is a device tag for pinned host memory, which can be copied in the background.
+// - send(to, host, bytes) copies from pinned memory, in order with the other queued work.
+// - receive(host, from, bytes) copies to pinned memory in the same way.
+// - send_ahead(to, host, bytes, free, sent) copies from pinned memory concurrently with the queued
+//   work. The copy starts after the event `free`, and then records the event `sent`. Work that is
+//   queued later waits for it.
+// - `Event` has record(), which marks the current end of the queue, and wait(), which blocks until
+//   the device has reached that mark.
+// - Recording{work} captures what work() queues as a graph, which replay() launches as one unit.
 template <concepts::Device D>
 struct Timeline {};
 
+// A device is asynchronous if it specialises `Timeline`.
 template <class D>
 concept Asynchronous = requires { typename Timeline<D>::Event; };
 

@@ -83,7 +83,7 @@ class Dispatcher {
 
   Range unassigned_;
   Index max_staleness_;
-  // This is indexed by the worker's number, so element 0 is unused.
+  // `workers_` is indexed by the worker's number, so element 0 is unused.
   std::vector<WorkerState> workers_;
   std::deque<int> idle_;
   std::deque<Index> requeued_;

@@ -86,7 +86,7 @@ class MpiSweep {
   // Gives each rank a new experiment whenever it finishes one. After an error it starts no more,
   // but still tries to save the results of those that are running.
   void assign_experiments(auto& log) {
-    // This holds the number of the experiment that each rank is running.
+    // `running` holds the number of the experiment that each rank is running.
     std::vector<std::size_t> running(to_size(channel_.size()));
     auto next = log.pending().begin();
     int busy = 0;

@@ -41,8 +41,8 @@ LAMINA_LAZY std::string as_utf8(std::string_view bytes) {
 }
 
 // Returns whether a spreadsheet would treat the text as a formula, ignoring any leading
-// apostrophes. Some spreadsheets skip white space first, and some accept the full-width forms of =
-// + - and @ that East Asian keyboards produce.
+// apostrophes. Some spreadsheets skip white space first, and some accept the full-width forms of
+// the four signs, which East Asian keyboards produce.
 LAMINA_LAZY bool starts_as_formula(std::string_view cell) {
   cell.remove_prefix((std::min)(cell.find_first_not_of("' \t\r\n"), cell.size()));
   return is_one_of(cell.substr(0, 1), {"=", "+", "-", "@"}) ||

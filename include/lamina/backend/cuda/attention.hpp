@@ -1,5 +1,9 @@
-// Attention as batched products. cuBLAS takes one stride from matrix to matrix, so the heads are
-// first copied apart. Weights are [sample][head][key][query], as the dropout's mask is.
+// Attention on the GPU, as batched GEMMs with a softmax between them. backend/attention.hpp gives
+// the equations.
+//
+// A batched GEMM in cuBLAS has only one stride from one matrix to the next, so the heads are first
+// copied into separate matrices. The attention weights are [sample][head][key][query], like the
+// dropout mask.
 #pragma once
 
 #include <algorithm>
@@ -12,12 +16,14 @@
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
-// Copies [sample][position][part][head][depth] to [part][sample][head][position][depth], or back.
+// If `split` is set, this copies [sample][position][part][head][depth] to
+// [part][sample][head][position][depth], and otherwise it copies the other way. The parts are q, k
+// and v, or there is only one.
 template <concepts::Scalar T>
 struct MoveHeads {
   AttentionOperands<T> op;
   Index parts;
-  bool apart;
+  bool split;
   const T* from;
   T* to;
 
@@ -27,7 +33,7 @@ struct MoveHeads {
     const Index part = vector / op.heads % parts;
     const Index matrix = (part * op.batch + row / op.length) * op.heads + vector % op.heads;
     const Index j = (matrix * op.length + row % op.length) * op.depth + i % op.depth;
-    to[apart ? j : i] = from[apart ? i : j];
+    to[split ? j : i] = from[split ? i : j];
   }
 };
 
@@ -36,49 +42,56 @@ LAMINA_DEVICE T after_dropout(const Mask<T>& mask, Index i, T value) {
   return mask.kept != nullptr ? value * (mask.scale * static_cast<T>(mask.kept[i])) : value;
 }
 
-// Turns scores into weights, in place. A line is a query, and a position on it is a key.
+// A reduction job that replaces the scores with their softmax over the keys, and applies `dropout`.
+// A slice is one query, and a position in it is one key. Masked keys get a weight of zero.
 template <concepts::Scalar T>
-struct WeighKeys : Exponentials<T> {
-  using typename Exponentials<T>::State;
+struct AttentionSoftmax : OnlineSoftmax<T> {
+  using typename OnlineSoftmax<T>::State;
   AttentionOperands<T> op;
-  Mask<T> applied;
+  Mask<T> dropout;
   T* scores;
 
-  LAMINA_DEVICE bool hidden(Place place) const {
-    if (op.causal && place.position > place.line % op.length) return true;
-    const Index sample = place.line / (op.heads * op.length);
-    return op.padding != nullptr && op.padding[sample * op.length + place.position] != 0;
+  LAMINA_DEVICE bool is_masked(ElementIndex element) const {
+    if (op.causal && element.position > element.slice % op.length) return true;
+    const Index sample = element.slice / (op.heads * op.length);
+    return op.padding != nullptr && op.padding[sample * op.length + element.position] != 0;
   }
 
-  LAMINA_DEVICE State take(Place place) const {
-    return hidden(place) ? this->start() : this->of(scores[place.at], place.position);
+  LAMINA_DEVICE State take(ElementIndex element) const {
+    return is_masked(element) ? this->start() : this->of(scores[element.offset], element.position);
   }
   LAMINA_DEVICE void finish(Index /*query*/, State /*state*/) const {}
-  LAMINA_DEVICE void spread(Place place, State state) const {
-    T& score = scores[place.at];
-    score = hidden(place) ? T(0) : after_dropout(applied, place.at, this->share(score, state));
+  LAMINA_DEVICE void write(ElementIndex element, State state) const {
+    T& score = scores[element.offset];
+    score = is_masked(element)
+                ? T(0)
+                : after_dropout(dropout, element.offset, this->probability(score, state));
   }
 };
 
-// Turns dy v^T into ds / scale, and then applies the dropout to the weights.
+// A reduction job for the softmax's backward pass. It turns `gradients` from dy v^T into the
+// gradient of the scaled scores. It also applies the dropout to `weights`, ready for computing dv.
 template <concepts::Scalar T>
-struct DifferentiateWeights : Summing<double> {
+struct AttentionSoftmaxBackward : Summing<double> {
   Mask<T> dropout;
   T* weights;
   T* gradients;
 
   LAMINA_DEVICE T dp(Index i) const { return after_dropout(dropout, i, gradients[i]); }
 
-  LAMINA_DEVICE double take(Place place) const { return double{weights[place.at]} * dp(place.at); }
+  LAMINA_DEVICE double take(ElementIndex element) const {
+    return double{weights[element.offset]} * dp(element.offset);
+  }
   LAMINA_DEVICE void finish(Index /*query*/, double /*sum*/) const {}
-  LAMINA_DEVICE void spread(Place place, double sum) const {
-    const T weight = weights[place.at];
-    gradients[place.at] = weight * (dp(place.at) - static_cast<T>(sum));
-    weights[place.at] = after_dropout(dropout, place.at, weight);
+  LAMINA_DEVICE void write(ElementIndex element, double sum) const {
+    const T weight = weights[element.offset];
+    gradients[element.offset] = weight * (dp(element.offset) - static_cast<T>(sum));
+    weights[element.offset] = after_dropout(dropout, element.offset, weight);
   }
 };
 
-// It takes as many samples at a time as have their weights within the budget, and at least one.
+// Runs attention on as many samples at a time as have their attention weights fit in `Budget`
+// bytes, and on at least one. An instance holds the scratch arrays of one such chunk.
 template <concepts::Scalar T, std::size_t Budget = std::size_t{128} << 20U>
 class BatchedAttention {
  public:
@@ -92,15 +105,15 @@ class BatchedAttention {
 
   static void forward(Queue<Cuda> queue, const Operands& op) {
     for (Index first = 0; first < op.batch; first += samples_at_once(op)) {
-      Queue<Cuda> own = queue;
-      BatchedAttention{own, samples_from(op, first), false}.attend();
+      Queue<Cuda> chunk_queue = queue;
+      BatchedAttention{chunk_queue, samples_from(op, first), false}.forward_chunk();
     }
   }
 
   static void backward(Queue<Cuda> queue, const Operands& op) {
     for (Index first = 0; first < op.batch; first += samples_at_once(op)) {
-      Queue<Cuda> own = queue;
-      BatchedAttention{own, samples_from(op, first), true}.differentiate();
+      Queue<Cuda> chunk_queue = queue;
+      BatchedAttention{chunk_queue, samples_from(op, first), true}.backward_chunk();
     }
   }
 
@@ -122,8 +135,8 @@ class BatchedAttention {
   }
 
   static Operands samples_from(Operands op, Index first) {
-    const auto skip = [first](auto*& data, Index each) {
-      if (data != nullptr) data += first * each;
+    const auto skip = [first](auto*& data, Index per_sample) {
+      if (data != nullptr) data += first * per_sample;
     };
     op.batch = (std::min)(op.batch - first, samples_at_once(op));
     skip(op.padding, op.length);
@@ -135,35 +148,36 @@ class BatchedAttention {
     return op;
   }
 
-  void attend() const {
-    weigh(op_.dropout);
-    product(square(weights_).transposed(), head(qkv_ + 2 * size_), y_);
+  void forward_chunk() const {
+    compute_weights(op_.dropout);
+    gemm_heads(square(weights_).transposed(), head(qkv_ + 2 * size_), y_);
     move_heads(1, false, y_, op_.y);
   }
 
-  void differentiate() const {
-    weigh({});
+  void backward_chunk() const {
+    compute_weights({});
     move_heads(1, true, op_.dy, y_);
-    product(head(qkv_ + 2 * size_), head(y_).transposed(), gradients_);
-    reduce_lines(queries(), DifferentiateWeights<T>{{}, op_.dropout, weights_, gradients_});
-    product(square(gradients_).transposed(), head(qkv_ + size_), dqkv_, op_.scale());
-    product(square(gradients_), head(qkv_), dqkv_ + size_, op_.scale());
-    product(square(weights_), head(y_), dqkv_ + 2 * size_);
+    gemm_heads(head(qkv_ + 2 * size_), head(y_).transposed(), gradients_);
+    reduce_slices(queries(), AttentionSoftmaxBackward<T>{{}, op_.dropout, weights_, gradients_});
+    gemm_heads(square(gradients_).transposed(), head(qkv_ + size_), dqkv_, op_.scale());
+    gemm_heads(square(gradients_), head(qkv_), dqkv_ + size_, op_.scale());
+    gemm_heads(square(weights_), head(y_), dqkv_ + 2 * size_);
     move_heads(3, false, dqkv_, op_.dqkv);
   }
 
-  void weigh(const Mask<T>& applied) const {
+  // Splits q, k and v into heads, and computes the attention weights.
+  void compute_weights(const Mask<T>& dropout) const {
     move_heads(3, true, op_.qkv, qkv_);
-    product(head(qkv_ + size_), head(qkv_).transposed(), weights_, op_.scale());
-    reduce_lines(queries(), WeighKeys<T>{{}, op_, applied, weights_});
+    gemm_heads(head(qkv_ + size_), head(qkv_).transposed(), weights_, op_.scale());
+    reduce_slices(queries(), AttentionSoftmax<T>{{}, op_, dropout, weights_});
   }
 
-  void move_heads(Index parts, bool apart, const T* from, T* to) const {
-    for_each_index(parts * size_, MoveHeads<T>{op_, parts, apart, from, to});
+  void move_heads(Index parts, bool split, const T* from, T* to) const {
+    for_each_index(parts * size_, MoveHeads<T>{op_, parts, split, from, to});
   }
 
-  // For every head of every sample.
-  void product(const Matrix<const T>& a, const Matrix<const T>& b, T* c, T factor = 1) const {
+  // Computes c = factor a b for every head of every sample.
+  void gemm_heads(const Matrix<const T>& a, const Matrix<const T>& b, T* c, T factor = 1) const {
     batched_gemm(precision_, op_.batch * op_.heads, factor, a, b, c);
   }
 
@@ -175,9 +189,11 @@ class BatchedAttention {
 
   Operands op_;
   Precision precision_;
-  Index size_;  // of the queries, the keys, the values or the output
+  // `size_` is the number of elements in each of q, k, v and y.
+  Index size_;
   T* qkv_;
-  T* y_;  // or its gradient
+  // The backward pass keeps dy here.
+  T* y_;
   T* weights_;
   T* dqkv_;
   T* gradients_;

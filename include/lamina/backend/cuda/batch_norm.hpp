@@ -1,4 +1,8 @@
-// Batch normalisation over rows of channels: one reduction in doubles, then one pass to write.
+// Batch normalisation on the GPU, for data laid out as [row][channel]. Each pass is one reduction
+// over the rows of every channel, with sums in double, followed by one elementwise kernel.
+//
+// A synchronised batch norm has a step between the two, in which the channels' sums go to the host
+// and are all-reduced with those of the other ranks.
 #pragma once
 
 #include <cmath>
@@ -27,8 +31,9 @@ struct UseRunningStatistics {
   }
 };
 
-// Where the channels' sums wait, if the peers' must be added before they are used.
-struct Pool {
+// Device memory that holds two sums for each channel while they are all-reduced. `sums` is null if
+// the batch norm is not synchronised.
+struct SumsBuffer {
   double* sums = nullptr;
   Index channels = 0;
 
@@ -39,38 +44,41 @@ struct Pool {
   LAMINA_DEVICE TwoSums get(Index c) const { return {sums[c], sums[channels + c]}; }
 };
 
-// Sums relative to the first row, so that a large mean cannot swamp the variance. Peers need a
-// point that they all have, which is the running mean.
+// A reduction job that computes each channel's mean and variance, and updates the running
+// statistics. After an all-reduce, its call operator does the same from the combined sums.
+//
+// The sums are taken relative to the first row, so that a large mean cannot swamp the variance.
+// Synchronised ranks need an origin that they all share, so they use the running mean instead.
 template <concepts::Scalar T>
-struct MeasureBatch : Summing<TwoSums> {
+struct BatchStatistics : Summing<TwoSums> {
   BatchNormOperands<T> op;
-  Pool pool;
+  SumsBuffer buffer;
   double rows;
 
   LAMINA_DEVICE double origin(Index c) const {
-    return pool.sums != nullptr ? op.running_mean[c] : op.x[c];
+    return buffer.sums != nullptr ? op.running_mean[c] : op.x[c];
   }
 
-  LAMINA_DEVICE TwoSums take(Place place) const {
-    const double offset = double{op.x[place.at]} - origin(place.line);
+  LAMINA_DEVICE TwoSums take(ElementIndex element) const {
+    const double offset = double{op.x[element.offset]} - origin(element.slice);
     return {offset, offset * offset};
   }
 
   LAMINA_DEVICE void finish(Index c, TwoSums sums) const {
-    pool.sums != nullptr ? pool.put(c, sums) : use(c, sums);
+    buffer.sums != nullptr ? buffer.put(c, sums) : apply_sums(c, sums);
   }
-  LAMINA_DEVICE void operator()(Index c) const { use(c, pool.get(c)); }
+  LAMINA_DEVICE void operator()(Index c) const { apply_sums(c, buffer.get(c)); }
 
-  LAMINA_DEVICE void use(Index c, TwoSums sums) const {
+  LAMINA_DEVICE void apply_sums(Index c, TwoSums sums) const {
     const double mean = origin(c) + sums.first / rows;
     const double squares = maximum(sums.second - sums.first * (sums.first / rows), 0.0);
     set_statistics(op, c, mean, squares / rows);
-    blend(op.running_mean[c], mean);
-    blend(op.running_var[c], squares / (rows - 1));
+    update_running(op.running_mean[c], mean);
+    update_running(op.running_var[c], squares / (rows - 1));
     if (c == 0) ++*op.batches;
   }
 
-  LAMINA_DEVICE void blend(T& running, double batch) const {
+  LAMINA_DEVICE void update_running(T& running, double batch) const {
     running = static_cast<T>((1 - op.momentum) * double{running} + op.momentum * batch);
   }
 };
@@ -88,58 +96,61 @@ struct Normalise {
   }
 };
 
-// The gradient before the activation. Without one the output is not kept, and not needed.
+// Returns the gradient with respect to the activation's input. If there is no activation, y is not
+// read, because the forward pass has not kept it.
 template <concepts::Scalar T>
-LAMINA_DEVICE T inner_gradient(const BatchNormOperands<T>& op, Index i) {
+LAMINA_DEVICE T preactivation_gradient(const BatchNormOperands<T>& op, Index i) {
   const T dy = op.other_dy != nullptr ? op.dy[i] + op.other_dy[i] : op.dy[i];
   if (op.activation == Activation::none) return dy;
   return activation_gradient(op.activation, op.y[i], dy);
 }
 
-// With g that gradient and z the normalised input, `means` gets mean(g), then mean(g z) /
-// deviation.
+// A reduction job that accumulates the gradients of the weight and the bias. With g the gradient
+// before the activation and z the normalised input, it also writes each channel's mean(g) to
+// `means`, followed by each channel's mean(g z) / deviation. After an all-reduce, its call operator
+// writes `means` from the combined sums.
 template <concepts::Scalar T>
 struct SumGradients : Summing<TwoSums> {
   BatchNormOperands<T> op;
-  Pool pool;
+  SumsBuffer buffer;
   double rows;
   T* means;
 
-  LAMINA_DEVICE TwoSums take(Place place) const {
-    const double g = inner_gradient(op, place.at);
-    return {g, g * double{op.x[place.at] - op.statistics[place.line]}};
+  LAMINA_DEVICE TwoSums take(ElementIndex element) const {
+    const double g = preactivation_gradient(op, element.offset);
+    return {g, g * double{op.x[element.offset] - op.statistics[element.slice]}};
   }
 
   LAMINA_DEVICE void finish(Index c, TwoSums sums) const {
     const double reciprocal = op.statistics[op.channels + c];
     if (op.dbias != nullptr) op.dbias[c] += static_cast<T>(sums.first);
     if (op.dweight != nullptr) op.dweight[c] += static_cast<T>(sums.second * reciprocal);
-    pool.sums != nullptr ? pool.put(c, sums) : use(c, sums);
+    buffer.sums != nullptr ? buffer.put(c, sums) : apply_sums(c, sums);
   }
-  LAMINA_DEVICE void operator()(Index c) const { use(c, pool.get(c)); }
+  LAMINA_DEVICE void operator()(Index c) const { apply_sums(c, buffer.get(c)); }
 
-  // Running statistics do not depend on the input, so they add no terms.
-  LAMINA_DEVICE void use(Index c, TwoSums sums) const {
+  // Running statistics do not depend on the input, so the means are zero if those were used.
+  LAMINA_DEVICE void apply_sums(Index c, TwoSums sums) const {
     const double reciprocal = op.statistics[op.channels + c];
-    const double share = op.use_batch && rows > 1 ? 1 / rows : 0;
-    means[c] = static_cast<T>(sums.first * share);
-    means[op.channels + c] = static_cast<T>(sums.second * reciprocal * share * reciprocal);
+    const double inverse_rows = op.use_batch && rows > 1 ? 1 / rows : 0;
+    means[c] = static_cast<T>(sums.first * inverse_rows);
+    means[op.channels + c] = static_cast<T>(sums.second * reciprocal * inverse_rows * reciprocal);
   }
 };
 
-// dx = weight / deviation * (g - mean(g) - z mean(g z))
+// Computes dx = weight / deviation * (g - mean(g) - z mean(g z)) and dresidual = g.
 template <concepts::Scalar T>
-struct PassGradients {
+struct BatchNormInputGradient {
   BatchNormOperands<T> op;
   const T* means;
 
   LAMINA_DEVICE void operator()(Index i) const {
     const Index c = i % op.channels;
-    const T g = inner_gradient(op, i);
+    const T g = preactivation_gradient(op, i);
     if (op.dresidual != nullptr) op.dresidual[i] = g;
     if (op.dx == nullptr) return;
-    const T trend = (op.x[i] - op.statistics[c]) * means[op.channels + c] + means[c];
-    op.dx[i] = (g - trend) * (op.statistics[op.channels + c] * op.weight[c]);
+    const T correction = (op.x[i] - op.statistics[c]) * means[op.channels + c] + means[c];
+    op.dx[i] = (g - correction) * (op.statistics[op.channels + c] * op.weight[c]);
   }
 };
 
@@ -155,58 +166,62 @@ struct BatchNormalisation<Cuda, T> {
     return queue.workspace.used();
   }
 
-  // Fewer than two rows have no variance, so they use the running statistics and leave them.
+  // A batch of fewer than two rows has no variance, so it uses the running statistics and does not
+  // update them.
   static void forward(Queue<Cuda> queue, const Operands& given) {
     Operands op = given;
-    StatsAllReduce* all_reduce = take_peers(op);
-    cuda::MeasureBatch<T> measure{
-        {}, op, pool_for(queue, op, all_reduce), static_cast<double>(op.rows)};
-    const bool pooled = measure.pool.sums != nullptr;
-    if (pooled || (op.use_batch && op.rows > 1)) cuda::reduce_lines(columns(op), measure);
-    if (pooled) measure.rows = exchange(*all_reduce, op, measure.pool);
-    if (!op.use_batch || measure.rows <= 1) {
+    StatsAllReduce* all_reduce = take_all_reduce(op);
+    cuda::BatchStatistics<T> statistics{
+        {}, op, buffer_for(queue, op, all_reduce), static_cast<double>(op.rows)};
+    const bool synchronised = statistics.buffer.sums != nullptr;
+    if (synchronised || (op.use_batch && op.rows > 1)) cuda::reduce_slices(columns(op), statistics);
+    if (synchronised) statistics.rows = exchange(*all_reduce, op, statistics.buffer);
+    if (!op.use_batch || statistics.rows <= 1) {
       cuda::for_each_index(op.channels, cuda::UseRunningStatistics<T>{op});
-    } else if (pooled) {
-      cuda::for_each_index(op.channels, measure);
+    } else if (synchronised) {
+      cuda::for_each_index(op.channels, statistics);
     }
     cuda::for_each_index(op.rows * op.channels, cuda::Normalise<T>{op});
   }
 
   static void backward(Queue<Cuda> queue, const Operands& given) {
     Operands op = given;
-    StatsAllReduce* all_reduce = take_peers(op);
-    const cuda::Pool pool = pool_for(queue, op, all_reduce);
+    StatsAllReduce* all_reduce = take_all_reduce(op);
+    const cuda::SumsBuffer buffer = buffer_for(queue, op, all_reduce);
     T* means = queue.workspace.take<T>(2 * op.channels);
-    cuda::SumGradients<T> sum{{}, op, pool, static_cast<double>(op.rows), means};
-    cuda::reduce_lines(columns(op), sum);
-    if (pool.sums != nullptr) {
-      sum.rows = exchange(*all_reduce, op, pool);
+    cuda::SumGradients<T> sum{{}, op, buffer, static_cast<double>(op.rows), means};
+    cuda::reduce_slices(columns(op), sum);
+    if (buffer.sums != nullptr) {
+      sum.rows = exchange(*all_reduce, op, buffer);
       cuda::for_each_index(op.channels, sum);
     }
     if (op.dx == nullptr && op.dresidual == nullptr) return;
-    cuda::for_each_index(op.rows * op.channels, cuda::PassGradients<T>{op, means});
+    cuda::for_each_index(op.rows * op.channels, cuda::BatchNormInputGradient<T>{op, means});
   }
 
  private:
   static Lines columns(const Operands& op) { return {.length = op.rows, .inner = op.channels}; }
 
-  // They are on the host, so no kernel is given them.
-  static StatsAllReduce* take_peers(Operands& op) { return std::exchange(op.all_reduce, nullptr); }
+  // Removes the all-reduce from the operands and returns it. It is a host pointer, which no kernel
+  // should receive.
+  static StatsAllReduce* take_all_reduce(Operands& op) {
+    return std::exchange(op.all_reduce, nullptr);
+  }
 
-  static cuda::Pool pool_for(Queue<Cuda>& queue, const Operands& op,
-                             const StatsAllReduce* all_reduce) {
+  static cuda::SumsBuffer buffer_for(Queue<Cuda>& queue, const Operands& op,
+                                     const StatsAllReduce* all_reduce) {
     if (!op.use_batch || all_reduce == nullptr) return {};
     return {.sums = queue.workspace.take<double>(2 * op.channels), .channels = op.channels};
   }
 
-  // Adds the peers' sums to the pool's, and returns the rows of all.
-  static double exchange(StatsAllReduce& all_reduce, const Operands& op, cuda::Pool pool) {
+  // All-reduces the sums in `buffer`, and returns the total number of rows on all ranks.
+  static double exchange(StatsAllReduce& all_reduce, const Operands& op, cuda::SumsBuffer buffer) {
     std::vector<double> sums(to_size(exchanged_by_batch_norm(op.channels)));
     const std::size_t bytes = sizeof(double) * to_size(2 * op.channels);
-    transfer<Cpu, Cuda>(sums.data(), pool.sums, bytes);
+    transfer<Cpu, Cuda>(sums.data(), buffer.sums, bytes);
     sums.back() = static_cast<double>(op.rows);
     all_reduce.sum(sums);
-    transfer<Cuda, Cpu>(pool.sums, sums.data(), bytes);
+    transfer<Cuda, Cpu>(buffer.sums, sums.data(), bytes);
     return sums.back();
   }
 };

@@ -1,4 +1,7 @@
-// cuDNN's three passes of a convolution: how each is described, chosen and started.
+// A thin wrapper around cuDNN's three passes of a convolution: forward, backward data and backward
+// filter. It fills in the descriptors, chooses a deterministic algorithm and runs it. If cuDNN does
+// not support a case, `run` returns false, and cudnn_convolution.hpp falls back to Lamina's
+// kernels.
 #pragma once
 
 #include <cudnn.h>
@@ -25,8 +28,9 @@ inline void check(cudnnStatus_t status, std::string_view call) {
   if (status != CUDNN_STATUS_SUCCESS) fail(call, " failed: ", cudnnGetErrorString(status));
 }
 
-// Whether cuDNN cannot work with this driver, runtime or GPU, or lacks one of its libraries. Most
-// of these statuses are in the same category as those of a convolution that it does not support.
+// Returns whether the status means that cuDNN cannot work with this driver, runtime or GPU, or
+// lacks one of its libraries. Most of these are in the NOT_SUPPORTED category, so they have to be
+// told apart from a convolution that is merely unsupported.
 inline bool is_fatal(cudnnStatus_t status) {
   return status == CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER ||
          status == CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDART ||
@@ -37,7 +41,8 @@ inline bool is_fatal(cudnnStatus_t status) {
          status == CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED;
 }
 
-// False if cuDNN declines this convolution. Any other failure throws.
+// Returns true on success and false if cuDNN does not support this convolution. Any other failure
+// throws.
 inline bool accepted(cudnnStatus_t status, std::string_view call) {
   const bool unsupported = CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED;
   if (unsupported && !is_fatal(status)) return false;
@@ -45,13 +50,13 @@ inline bool accepted(cudnnStatus_t status, std::string_view call) {
   return true;
 }
 
-// A convolution of some samples, whose extents all fit in an int.
+// Everything on which the choice of algorithm depends. All the extents must fit in an int.
 struct Problem {
   Geometry g;
   Index samples;
   cudnnDataType_t type;
   cudnnMathType_t math;
-  std::size_t most_bytes;  // of workspace
+  std::size_t max_workspace_bytes;
 
   using Key = std::array<Index, 17>;
   Key key() const {
@@ -71,12 +76,12 @@ struct Problem {
             g.groups,
             type,
             math,
-            static_cast<Index>(most_bytes)};
+            static_cast<Index>(max_workspace_bytes)};
   }
 };
 
-// The one handle, and descriptors that each call fills in anew. It is used only during a
-// RuntimeLock.
+// The cuDNN handle, and a set of descriptors that every call overwrites. It may be used only while
+// holding a `RuntimeLock`.
 struct Context {
   cudnnHandle_t handle = nullptr;
   cudnnTensorDescriptor_t x = nullptr;
@@ -84,17 +89,19 @@ struct Context {
   cudnnFilterDescriptor_t filter = nullptr;
   cudnnConvolutionDescriptor_t convolution = nullptr;
 
-  // Like the Runtime, it is never destroyed.
-  static const Context& describing(const RuntimeLock& turn, const Problem& problem) {
+  // Returns the one context, with its descriptors set for `problem`. The context is never
+  // destroyed, so that a model can outlive main().
+  static const Context& describing(const RuntimeLock& runtime, const Problem& problem) {
     static Context context;
     if (context.convolution == nullptr) context.start();
-    check(cudnnSetStream(context.handle, turn->stream), "cudnnSetStream");
+    check(cudnnSetStream(context.handle, runtime->stream), "cudnnSetStream");
     context.describe(problem);
     return context;
   }
 
  private:
-  // After a failure, another call goes on from where this one stopped.
+  // Creates the handle and the descriptors. If it throws, a later call continues from where it
+  // stopped.
   void start() {
     create(cudnnCreate, handle, "cudnnCreate");
     create(cudnnCreateTensorDescriptor, x, "cudnnCreateTensorDescriptor");
@@ -132,118 +139,133 @@ struct Context {
   }
 };
 
-// Each pass has two inputs and an output, whose descriptors are its `operands`. An algorithm is
-// `plain` if it adds up the products themselves, in a fixed order. Those that go through Winograd's
-// or Fourier's transform round more, and spread a NaN to outputs that do not depend on it.
+// `Forward`, `BackwardData` and `BackwardFilter` give the three passes a common interface.
+// `operands` returns the descriptors of a pass's two inputs and its output.
+//
+// `is_allowed` accepts only algorithms that add up the products directly, in a fixed order.
+// Winograd and FFT algorithms have larger rounding errors, and spread a NaN to outputs that do not
+// depend on it.
 struct Forward {
-  using Ranked = cudnnConvolutionFwdAlgoPerf_t;
+  using Performance = cudnnConvolutionFwdAlgoPerf_t;
   static constexpr std::string_view name = "cudnnConvolutionForward";
-  static constexpr auto rank = cudnnGetConvolutionForwardAlgorithm_v7;
-  static constexpr auto measure = cudnnGetConvolutionForwardWorkspaceSize;
+  static constexpr auto rank_algorithms = cudnnGetConvolutionForwardAlgorithm_v7;
+  static constexpr auto workspace_size = cudnnGetConvolutionForwardWorkspaceSize;
   static constexpr auto run = cudnnConvolutionForward;
 
   static auto operands(const Context& c) { return std::tuple{c.x, c.filter, c.y}; }
-  static bool plain(cudnnConvolutionFwdAlgo_t id) { return id <= CUDNN_CONVOLUTION_FWD_ALGO_GEMM; }
+  static bool is_allowed(cudnnConvolutionFwdAlgo_t id) {
+    return id <= CUDNN_CONVOLUTION_FWD_ALGO_GEMM;
+  }
 };
 
 struct BackwardData {
-  using Ranked = cudnnConvolutionBwdDataAlgoPerf_t;
+  using Performance = cudnnConvolutionBwdDataAlgoPerf_t;
   static constexpr std::string_view name = "cudnnConvolutionBackwardData";
-  static constexpr auto rank = cudnnGetConvolutionBackwardDataAlgorithm_v7;
-  static constexpr auto measure = cudnnGetConvolutionBackwardDataWorkspaceSize;
+  static constexpr auto rank_algorithms = cudnnGetConvolutionBackwardDataAlgorithm_v7;
+  static constexpr auto workspace_size = cudnnGetConvolutionBackwardDataWorkspaceSize;
   static constexpr auto run = cudnnConvolutionBackwardData;
 
   static auto operands(const Context& c) { return std::tuple{c.filter, c.y, c.x}; }
-  static bool plain(cudnnConvolutionBwdDataAlgo_t id) {
+  static bool is_allowed(cudnnConvolutionBwdDataAlgo_t id) {
     return id == CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
   }
 };
 
 struct BackwardFilter {
-  using Ranked = cudnnConvolutionBwdFilterAlgoPerf_t;
+  using Performance = cudnnConvolutionBwdFilterAlgoPerf_t;
   static constexpr std::string_view name = "cudnnConvolutionBackwardFilter";
-  static constexpr auto rank = cudnnGetConvolutionBackwardFilterAlgorithm_v7;
-  static constexpr auto measure = cudnnGetConvolutionBackwardFilterWorkspaceSize;
+  static constexpr auto rank_algorithms = cudnnGetConvolutionBackwardFilterAlgorithm_v7;
+  static constexpr auto workspace_size = cudnnGetConvolutionBackwardFilterWorkspaceSize;
   static constexpr auto run = cudnnConvolutionBackwardFilter;
 
   static auto operands(const Context& c) { return std::tuple{c.x, c.y, c.filter}; }
-  static bool plain(cudnnConvolutionBwdFilterAlgo_t id) {
+  static bool is_allowed(cudnnConvolutionBwdFilterAlgo_t id) {
     return id == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1;
   }
 };
 
 template <class Pass>
 struct Algorithm {
-  decltype(Pass::Ranked::algo) id;
+  decltype(Pass::Performance::algo) id;
   std::size_t bytes;
 };
 
-// The heuristics' favourite among the plain algorithms that fit. Nothing is timed, so every run
-// chooses the same one.
+// Returns the allowed algorithm that cuDNN's heuristics rank highest among those that fit in the
+// workspace, if there is one. Nothing is benchmarked, so every run makes the same choice.
 template <class Pass>
-std::optional<Algorithm<Pass>> choose(const Context& c, std::size_t most_bytes) {
+std::optional<Algorithm<Pass>> choose(const Context& c, std::size_t max_workspace_bytes) {
   const auto [a, b, out] = Pass::operands(c);
   const std::string call = text("choosing an algorithm for ", Pass::name);
-  constexpr int most = 16;  // each algorithm may be listed with and without tensor cores
-  std::array<typename Pass::Ranked, most> ranking{};
+  // Each algorithm may be listed twice, with and without tensor cores.
+  constexpr int max_entries = 16;
+  std::array<typename Pass::Performance, max_entries> ranking{};
   int count = 0;
-  if (!accepted(Pass::rank(c.handle, a, b, c.convolution, out, most, &count, ranking.data()), call))
+  if (!accepted(Pass::rank_algorithms(c.handle, a, b, c.convolution, out, max_entries, &count,
+                                      ranking.data()),
+                call))
     return std::nullopt;
 
-  // One algorithm may need what the others do not, so its fatal status counts only if none works.
+  // One algorithm may need a library that the others do not, so its fatal status is reported only
+  // if no algorithm works.
   cudnnStatus_t fatal = CUDNN_STATUS_SUCCESS;
   for (const auto& entry : std::span{ranking}.first(to_size(count))) {
-    if (Pass::plain(entry.algo) && is_fatal(entry.status)) fatal = entry.status;
+    if (Pass::is_allowed(entry.algo) && is_fatal(entry.status)) fatal = entry.status;
     const bool usable =
         entry.status == CUDNN_STATUS_SUCCESS && entry.determinism == CUDNN_DETERMINISTIC;
-    if (!usable || !Pass::plain(entry.algo)) continue;
-    // The entry's own size may be for another math type, which would round more than we allow.
+    if (!usable || !Pass::is_allowed(entry.algo)) continue;
+    // The entry's own workspace size may be for a less precise math type than the one in use, so
+    // the size is queried again.
     std::size_t bytes = 0;
-    const auto status = Pass::measure(c.handle, a, b, c.convolution, out, entry.algo, &bytes);
-    if (accepted(status, call) && bytes <= most_bytes) return Algorithm<Pass>{entry.algo, bytes};
+    const auto status =
+        Pass::workspace_size(c.handle, a, b, c.convolution, out, entry.algo, &bytes);
+    if (accepted(status, call) && bytes <= max_workspace_bytes)
+      return Algorithm<Pass>{entry.algo, bytes};
   }
   check(fatal, call);
   return std::nullopt;
 }
 
-// Asks cuDNN only the first time.
+// Returns the algorithm for a problem. The choice is cached, so cuDNN is asked only the first time.
 template <class Pass>
 std::optional<Algorithm<Pass>> algorithm_for(const Problem& problem) {
-  const RuntimeLock turn;
+  const RuntimeLock runtime;
   static auto* const choices = new std::map<Problem::Key, std::optional<Algorithm<Pass>>>;
   if (const auto known = choices->find(problem.key()); known != choices->end())
     return known->second;
-  const auto chosen = choose<Pass>(Context::describing(turn, problem), problem.most_bytes);
+  const auto chosen =
+      choose<Pass>(Context::describing(runtime, problem), problem.max_workspace_bytes);
   choices->emplace(problem.key(), chosen);
   return chosen;
 }
 
-// What cuDNN's vectorised kernels need, and a view of some samples may lack.
+// cuDNN's vectorised kernels need this alignment, which a view that starts in the middle of a batch
+// may not have.
 inline constexpr std::size_t operand_alignment = 16;
 
-// How often cuDNN has started a pass, or recorded it in a graph. Our own kernels give the same
-// results, so only this tells the tests which of the two ran. It changes only during a RuntimeLock.
+// Counts how often cuDNN has launched a pass or captured it in a graph. Lamina's own kernels give
+// the same results, so the tests need this to tell which ran. It changes only under a
+// `RuntimeLock`.
 template <class Pass>
 inline std::size_t times_started = 0;
 
-// Overwrites `out`, or returns false if cuDNN cannot. An algorithm that fits in the workspace of
-// cuBLAS borrows it, and a larger one uses `room`.
+// Runs a pass and overwrites `out`, or returns false if cuDNN cannot do it. An algorithm uses the
+// runtime's cuBLAS workspace if that is large enough, and otherwise `workspace`.
 template <class Pass, concepts::Scalar T>
-bool run(const Problem& problem, const T* a, const T* b, T* out, std::byte* room) {
+bool run(const Problem& problem, const T* a, const T* b, T* out, std::byte* workspace) {
   for (const T* operand : std::array<const T*, 3>{a, b, out}) {
     if (reinterpret_cast<std::uintptr_t>(operand) % operand_alignment != 0) return false;
   }
-  const RuntimeLock turn;
+  const RuntimeLock runtime;
   const auto algorithm = algorithm_for<Pass>(problem);
   if (!algorithm) return false;
-  if (algorithm->bytes <= blas_workspace_bytes) room = turn->blas_workspace();
+  if (algorithm->bytes <= blas_workspace_bytes) workspace = runtime->blas_workspace();
 
-  const Context& c = Context::describing(turn, problem);
+  const Context& c = Context::describing(runtime, problem);
   const auto [a_shape, b_shape, out_shape] = Pass::operands(c);
   const T one = 1;
   const T zero = 0;
   const auto status = Pass::run(c.handle, &one, a_shape, a, b_shape, b, c.convolution,
-                                algorithm->id, room, algorithm->bytes, &zero, out_shape, out);
+                                algorithm->id, workspace, algorithm->bytes, &zero, out_shape, out);
   if (!accepted(status, Pass::name)) return false;
   ++times_started<Pass>;
   return true;

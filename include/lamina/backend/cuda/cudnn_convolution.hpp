@@ -1,4 +1,6 @@
-// Convolution through cuDNN, some samples at a time. Our own kernels do any pass that it declines.
+// Convolution through cuDNN. The batch is processed in chunks of samples, which bounds the
+// workspace and keeps the sizes within cuDNN's ints. Lamina's own kernels run any pass that cuDNN
+// does not support.
 #pragma once
 
 #include <algorithm>
@@ -11,8 +13,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cuda {
 
-// Whether cuDNN can describe even one sample. It counts a tensor's elements in an int, pads both
-// ends alike, and takes every window that fits.
+// Returns whether cuDNN can describe one sample of this geometry. cuDNN counts a tensor's elements
+// in an int, pads both ends of an axis equally, and always takes every window that fits.
 constexpr bool fits_cudnn(const Geometry& g) {
   if (g.y.windows > 0 || g.x.windows > 0) return false;
   return (std::max)({g.y.padded() * g.x.padded() * g.in_channels, g.out_size(),
@@ -20,7 +22,8 @@ constexpr bool fits_cudnn(const Geometry& g) {
          (std::numeric_limits<int>::max)();
 }
 
-// Our weights are a matrix of [tap][filter], and cuDNN's are its transpose.
+// Adds a weight gradient from cuDNN to Lamina's. Lamina's weights are a matrix with a column for
+// each filter, and cuDNN's filters are its transpose.
 template <concepts::Scalar T, Geometry G>
 struct AddFilters {
   const T* filters;
@@ -32,41 +35,42 @@ struct AddFilters {
   }
 };
 
-// A piece of the batch has at most `Elements` inputs or outputs, unless one sample has more.
+// A chunk has at most `Elements` inputs and at most that many outputs, unless a single sample has
+// more.
 template <concepts::Scalar T, Geometry G, Index Elements = Index{1} << 24>
 class CudnnConvolution {
   using Operands = ConvolutionOperands<T>;
-  using Own = OwnConvolution<T, G>;
+  using Fallback = BuiltInConvolution<T, G>;
 
  public:
-  // It chooses the algorithms too, so that the passes need not. The size does not depend on them,
-  // and so serves any smaller batch.
+  // This also chooses the algorithms, so that the passes find them cached. The size does not depend
+  // on the choice, so it is enough for any smaller batch too.
   static std::size_t workspace(Queue<Cuda> queue, Index batch, bool training) {
-    for_each_piece(batch, [&](Range samples) {
+    for_each_chunk(batch, [&](Range samples) {
       const dnn::Problem problem = problem_of(queue, samples.size());
       dnn::algorithm_for<dnn::Forward>(problem);
       if (!training) return;
       dnn::algorithm_for<dnn::BackwardData>(problem);
       dnn::algorithm_for<dnn::BackwardFilter>(problem);
     });
-    const Index samples = (std::min)(batch, Index{piece});
+    const Index samples = (std::min)(batch, Index{chunk_samples});
     if (training) take_dz(queue, samples);
-    const std::size_t own = Own::workspace(queue, samples, training);
+    const std::size_t fallback_bytes = Fallback::workspace(queue, samples, training);
     const Scratch scratch{queue, samples};
-    return (std::max)(queue.workspace.used(), own);
+    return (std::max)(queue.workspace.used(), fallback_bytes);
   }
 
   static void forward(Queue<Cuda> queue, const Operands& op) {
-    for_each_piece(op.batch, [&](Range samples) {
+    for_each_chunk(op.batch, [&](Range samples) {
       const Operands part = part_of(op, samples);
-      if (!try_forward(queue, part)) Own::forward(queue, part);
+      if (!try_forward(queue, part)) Fallback::forward(queue, part);
     });
   }
 
   static void backward(Queue<Cuda> queue, const Operands& op) {
     if (!op.wants_gradients()) return;
-    T* dz = take_dz(queue, (std::min)(op.batch, Index{piece}));
-    for_each_piece(op.batch, [&](Range samples) {
+    T* dz = take_dz(queue, (std::min)(op.batch, Index{chunk_samples}));
+    for_each_chunk(op.batch, [&](Range samples) {
       Operands rest = part_of(op, samples);
       if (op.activation != Activation::none) {
         for_each(queue, rest.batch * G.out_size(), ActivationGradient{op.activation}, dz,
@@ -76,27 +80,30 @@ class CudnnConvolution {
       }
       if (rest.dx != nullptr && try_input_gradient(queue, rest)) rest.dx = nullptr;
       if (rest.dweight != nullptr && try_weight_gradient(queue, rest)) rest.dweight = nullptr;
-      Own::backward(queue, rest);  // at least the bias
+      // Lamina's kernels compute the bias's gradient, and any other that cuDNN did not.
+      Fallback::backward(queue, rest);
     });
   }
 
  private:
   static constexpr Index weights = G.depth() * G.out_channels;
-  static constexpr Index fitting = Elements / (std::max)(G.in_size(), G.out_size());
-  // With a multiple of this many samples, each piece is as well aligned as the first.
-  static constexpr Index group = dnn::operand_alignment / sizeof(T);
-  static constexpr Index piece =
-      fitting >= group ? fitting / group * group : (std::max)(fitting, Index{1});
+  static constexpr Index fitting_samples = Elements / (std::max)(G.in_size(), G.out_size());
+  // If a chunk has a multiple of this many samples, every chunk is aligned as well as the first.
+  static constexpr Index aligned_samples = dnn::operand_alignment / sizeof(T);
+  static constexpr Index chunk_samples = fitting_samples >= aligned_samples
+                                             ? fitting_samples / aligned_samples * aligned_samples
+                                             : (std::max)(fitting_samples, Index{1});
 
-  // Enough for cuDNN to keep its operands in another layout, and partial sums of them.
-  static std::size_t most_bytes(Index samples) {
+  // Returns the limit on cuDNN's workspace. It leaves room for a copy of the operands in another
+  // layout, and for partial sums.
+  static std::size_t max_workspace_bytes(Index samples) {
     constexpr std::size_t budget = std::size_t{256} << 20U;
     const Index operands = samples * (G.in_size() + G.out_size()) + weights;
     return std::clamp(4 * sizeof(T) * to_size(operands), blas_workspace_bytes, budget);
   }
 
-  // By default cuDNN may round floats to TF32. These calls have no way to round them to bfloat16,
-  // so that precision gets TF32, which is finer.
+  // By default cuDNN may round floats to TF32, so full precision has to ask for FMA math. These
+  // cuDNN calls cannot round floats to bfloat16, so that setting gets TF32, which is more precise.
   static dnn::Problem problem_of(Queue<Cuda> queue, Index samples) {
     constexpr bool single = std::same_as<T, float>;
     return {
@@ -104,28 +111,28 @@ class CudnnConvolution {
         .samples = samples,
         .type = single ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE,
         .math = single && queue.precision == Precision::full ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH,
-        .most_bytes = most_bytes(samples)};
+        .max_workspace_bytes = max_workspace_bytes(samples)};
   }
 
   struct Scratch {
     Scratch(Queue<Cuda>& queue, Index samples) : filters(queue.workspace.take<T>(weights)) {
-      const std::size_t bytes = most_bytes(samples);
+      const std::size_t bytes = max_workspace_bytes(samples);
       if (bytes <= blas_workspace_bytes) return;
-      room = queue.workspace.take<std::byte>(static_cast<Index>(bytes));
+      cudnn_workspace = queue.workspace.take<std::byte>(static_cast<Index>(bytes));
     }
 
     T* filters;
-    std::byte* room = nullptr;
+    std::byte* cudnn_workspace = nullptr;
   };
 
-  // For the gradient before the activation.
+  // Allocates dz, the gradient with respect to the activation's input.
   static T* take_dz(Queue<Cuda>& queue, Index samples) {
     return queue.workspace.take<T>(samples * G.out_size());
   }
 
-  static void for_each_piece(Index batch, const std::invocable<Range> auto& body) {
-    for (Index first = 0; first < batch; first += piece) {
-      body(Range{.begin = first, .end = (std::min)(first + piece, batch)});
+  static void for_each_chunk(Index batch, const std::invocable<Range> auto& body) {
+    for (Index first = 0; first < batch; first += chunk_samples) {
+      body(Range{.begin = first, .end = (std::min)(first + chunk_samples, batch)});
     }
   }
 
@@ -141,6 +148,7 @@ class CudnnConvolution {
     return op;
   }
 
+  // Transposes the weight into cuDNN's layout in `filters`, and returns that.
   static const T* to_filters(Queue<Cuda> queue, const T* weight, T* filters) {
     MatrixKernels<Cuda, T>::transpose(queue, weight, filters, 1, G.depth(), G.out_channels);
     return filters;
@@ -150,13 +158,13 @@ class CudnnConvolution {
     const Scratch scratch{queue, op.batch};
     if (!dnn::run<dnn::Forward>(problem_of(queue, op.batch), op.x,
                                 to_filters(queue, op.weight, scratch.filters), op.y,
-                                scratch.room)) {
+                                scratch.cudnn_workspace)) {
       return false;
     }
     if (op.bias != nullptr || op.activation != Activation::none) {
       const Matrix<T> y{op.y, op.batch * G.y.out() * G.x.out(), G.out_channels};
       for_each_index(y.rows * y.columns,
-                     Finish<T>{y, {.bias = op.bias, .activation = op.activation}, true});
+                     ApplyEpilogue<T>{y, {.bias = op.bias, .activation = op.activation}, true});
     }
     return true;
   }
@@ -165,7 +173,7 @@ class CudnnConvolution {
     const Scratch scratch{queue, op.batch};
     const bool done = dnn::run<dnn::BackwardData>(problem_of(queue, op.batch),
                                                   to_filters(queue, op.weight, scratch.filters),
-                                                  op.dy, op.dx, scratch.room);
+                                                  op.dy, op.dx, scratch.cudnn_workspace);
     if (done) finish_input_gradient(G, op);
     return done;
   }
@@ -173,7 +181,7 @@ class CudnnConvolution {
   static bool try_weight_gradient(Queue<Cuda> queue, const Operands& op) {
     const Scratch scratch{queue, op.batch};
     const bool done = dnn::run<dnn::BackwardFilter>(problem_of(queue, op.batch), op.x, op.dy,
-                                                    scratch.filters, scratch.room);
+                                                    scratch.filters, scratch.cudnn_workspace);
     if (done) for_each_index(weights, AddFilters<T, G>{scratch.filters, op.dweight});
     return done;
   }

@@ -1,4 +1,6 @@
-// Convolution with a thread for each result, for groups too narrow to repay a matrix product each.
+// A direct convolution on the GPU, with one thread for each output or input element. It serves
+// depthwise convolutions, and any other whose groups have too few channels to repay a GEMM for
+// each.
 #pragma once
 
 #include <cstddef>
@@ -18,18 +20,18 @@ struct DirectOutput {
     constexpr Index inputs = g.group_inputs();
     const Index filter = i % g.out_channels;
     T sum = 0;
-    for (Index tap = 0; tap < g.y.kernel * g.x.kernel; ++tap) {
-      const Index pixel = pixel_under<G>(i / g.out_channels, tap);
+    for (Index filter_position = 0; filter_position < g.y.kernel * g.x.kernel; ++filter_position) {
+      const Index pixel = pixel_under<G>(i / g.out_channels, filter_position);
       if (pixel < 0) continue;
       const T* x = op.x + pixel * g.in_channels + filter / g.group_outputs() * inputs;
-      const T* weight = op.weight + tap * inputs * g.out_channels + filter;
+      const T* weight = op.weight + filter_position * inputs * g.out_channels + filter;
       for (Index c = 0; c < inputs; ++c) sum += x[c] * weight[c * g.out_channels];
     }
     op.y[i] = activate(op.activation, op.bias == nullptr ? sum : sum + op.bias[filter]);
   }
 };
 
-// In both gradients, op.dy is the one before the activation.
+// Computes one element of dx. `op.dy` must be the gradient with respect to the activation's input.
 template <concepts::Scalar T, Geometry G>
 struct DirectInputGradient {
   ConvolutionOperands<T> op;
@@ -42,29 +44,32 @@ struct DirectInputGradient {
     const Index channel = i % g.in_channels;
     const Index first_filter = channel / inputs * outputs;
     T sum = 0;
-    for_each_window_over<G>(i / g.in_channels, [&](Index pixel, Index tap) {
+    for_each_window_over<G>(i / g.in_channels, [&](Index pixel, Index filter_position) {
       const T* dz = op.dy + pixel * filters + first_filter;
-      const T* weight = op.weight + (tap * inputs + channel % inputs) * filters + first_filter;
+      const T* weight =
+          op.weight + (filter_position * inputs + channel % inputs) * filters + first_filter;
       for (Index c = 0; c < outputs; ++c) sum += dz[c] * weight[c];
     });
     op.dx[i] = op.dx_bias == nullptr ? sum : sum + op.dx_bias[channel];
   }
 };
 
-// Each weight has a line, which runs over the output's pixels.
+// A reduction job that sums each weight's gradient over the output pixels, so a slice is one weight
+// and a position is one pixel. `op.dy` must be the gradient with respect to the activation's input.
 template <concepts::Scalar T, Geometry G>
 struct DirectWeightGradient : Summing<double> {
   ConvolutionOperands<T> op;
 
-  LAMINA_DEVICE double take(Place place) const {
+  LAMINA_DEVICE double take(ElementIndex element) const {
     constexpr Geometry g = G;
     constexpr Index inputs = g.group_inputs();
-    const Index filter = place.line % g.out_channels;
-    const Index row = place.line / g.out_channels;
-    const Index pixel = pixel_under<G>(place.position, row / inputs);
+    const Index filter = element.slice % g.out_channels;
+    const Index row = element.slice / g.out_channels;
+    const Index pixel = pixel_under<G>(element.position, row / inputs);
     if (pixel < 0) return 0;
     const Index channel = filter / g.group_outputs() * inputs + row % inputs;
-    return op.x[pixel * g.in_channels + channel] * op.dy[place.position * g.out_channels + filter];
+    return op.x[pixel * g.in_channels + channel] *
+           op.dy[element.position * g.out_channels + filter];
   }
   LAMINA_DEVICE void finish(Index weight, double sum) const {
     op.dweight[weight] += static_cast<T>(sum);
@@ -94,8 +99,8 @@ struct DirectConvolution {
     }
     if (op.dx != nullptr) for_each_index(op.batch * G.in_size(), DirectInputGradient<T, G>{op});
     if (op.dweight != nullptr) {
-      reduce_lines({.length = pixels, .inner = G.depth() * G.out_channels},
-                   DirectWeightGradient<T, G>{{}, op});
+      reduce_slices({.length = pixels, .inner = G.depth() * G.out_channels},
+                    DirectWeightGradient<T, G>{{}, op});
     }
     if (op.dbias != nullptr) add_rows<Cuda, T>(queue, {op.dy, pixels, G.out_channels}, op.dbias);
   }
@@ -105,9 +110,9 @@ constexpr bool has_narrow_groups(const Geometry& g) {
   return g.depthwise() || (g.groups > 1 && g.group_inputs() * g.group_outputs() <= 64);
 }
 
-// The way to convolve without cuDNN.
+// The convolution that the GPU uses where it does not use cuDNN.
 template <concepts::Scalar T, Geometry G>
-using OwnConvolution =
+using BuiltInConvolution =
     std::conditional_t<has_narrow_groups(G), DirectConvolution<T, G>, Im2colConvolution<T, G>>;
 
 }  // namespace lamina::inline LAMINA_ISA::detail::cuda

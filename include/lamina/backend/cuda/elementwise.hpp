@@ -1,4 +1,5 @@
-// Runs the same functors as the CPU does, with one element in each thread.
+// The GPU's elementwise loops. They run the same functors as the CPU's, with one thread for each
+// element.
 #pragma once
 
 #include <cstddef>
@@ -11,19 +12,20 @@
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
-// An element in a register, which goes back at the end of the expression if its array is not const.
+// Holds a copy of an array element in a register. Unless the array is const, the destructor stores
+// the copy back, which for a temporary happens at the end of the expression.
 template <concepts::ViewElement T>
 struct Operand {
-  LAMINA_DEVICE explicit Operand(T* element) : home(element), value(*element) {}
+  LAMINA_DEVICE explicit Operand(T* element) : address(element), value(*element) {}
   LAMINA_DEVICE ~Operand() {
-    if constexpr (!std::is_const_v<T>) *home = value;
+    if constexpr (!std::is_const_v<T>) *address = value;
   }
   Operand(const Operand&) = delete;
   Operand& operator=(const Operand&) = delete;
 
   LAMINA_DEVICE std::remove_const_t<T>& operator*() { return value; }
 
-  T* home;
+  T* address;
   std::remove_const_t<T> value;
 };
 
@@ -32,26 +34,28 @@ struct Array {
   T* data;
 };
 
-// Several arrays as plain data, which a kernel's argument has to be and a std::tuple is not.
-template <class Numbers, concepts::ViewElement... T>
-struct NumberedArrays;
+// A tuple of array pointers. A kernel's arguments must be trivially copyable, and std::tuple is
+// not.
+template <class Indices, concepts::ViewElement... T>
+struct IndexedArrays;
 template <std::size_t... I, concepts::ViewElement... T>
-struct NumberedArrays<std::index_sequence<I...>, T...> : Array<I, T>... {
-  explicit NumberedArrays(T*... arrays) : Array<I, T>{arrays}... {}
+struct IndexedArrays<std::index_sequence<I...>, T...> : Array<I, T>... {
+  explicit IndexedArrays(T*... arrays) : Array<I, T>{arrays}... {}
 
-  // functor(element `at` of each array)
+  // Calls the functor with the element at `offset` of each array, and returns its result.
   template <class Functor>
-  LAMINA_DEVICE auto call(const Functor& functor, Index at) const {
-    return functor(*Operand<T>{Array<I, T>::data + at}...);
+  LAMINA_DEVICE auto call(const Functor& functor, Index offset) const {
+    return functor(*Operand<T>{Array<I, T>::data + offset}...);
   }
 
+  // Returns the reducer's state for the element at `offset` of each array.
   template <class R>
-  LAMINA_DEVICE auto take(const R& reducer, Index position, Index at) const {
-    return reducer.take(position, Array<I, T>::data[at]...);
+  LAMINA_DEVICE auto take(const R& reducer, Index position, Index offset) const {
+    return reducer.take(position, Array<I, T>::data[offset]...);
   }
 };
 template <concepts::ViewElement... T>
-using Arrays = NumberedArrays<std::index_sequence_for<T...>, T...>;
+using Arrays = IndexedArrays<std::index_sequence_for<T...>, T...>;
 
 template <class Functor, class Operands>
 struct EachElement {

@@ -1,5 +1,9 @@
-// Embeddings on a GPU. The gradient sorts the rows by token and sums each token's in that order, so
-// it needs no atomics, and its cost does not depend on the size of the vocabulary.
+// Embeddings on the GPU.
+//
+// The backward pass sorts the rows of dy by token, and adds up each token's rows in that order. It
+// needs no atomics, and its cost does not depend on the size of the vocabulary. So that no single
+// thread has to walk all the rows of a frequent token, the sorted rows are divided into chunks. One
+// kernel sums the first token of each chunk, and a second kernel combines those partial sums.
 #pragma once
 
 #include <utility>
@@ -19,7 +23,7 @@ struct LookUpTokens {
   }
 };
 
-// A key is token * rows + row, so no two are equal.
+// Writes each row's sort key, which is token * rows + row, so that no two keys are equal.
 template <concepts::Scalar T>
 struct MakeTokenKeys {
   EmbeddingOperands<T> o;
@@ -28,8 +32,9 @@ struct MakeTokenKeys {
   LAMINA_DEVICE void operator()(Index row) const { keys[row] = o.token(row) * o.rows + row; }
 };
 
-// One round of a merge sort, because Thrust's sorts allocate. Sorted runs are merged `ways` at a
-// time: a key's new place is the number of smaller keys in its group of runs.
+// One round of a merge sort, which is used because Thrust's sorts allocate memory. It merges sorted
+// runs of length `run`, `ways` at a time. A key's new index in its group of runs is the number of
+// smaller keys in that group, which it finds by a binary search in each run.
 template <std::integral Key>
 struct MergeRuns {
   static constexpr Index ways = 8;
@@ -41,7 +46,7 @@ struct MergeRuns {
 
   LAMINA_DEVICE void operator()(Index i) const {
     const Index group = i - i % (ways * run);
-    Index place = group;
+    Index index = group;
     for (Index first = group; first < count && first < group + ways * run; first += run) {
       Index low = first;
       Index high = first + run < count ? first + run : count;
@@ -53,46 +58,49 @@ struct MergeRuns {
           high = middle;
         }
       }
-      place += low - first;
+      index += low - first;
     }
-    to[place] = from[i];
+    to[index] = from[i];
   }
 };
 
-// The sorted rows, in chunks, so that no one thread walks all the rows of a common token.
+// The rows of dy in order of token, divided into chunks.
 template <concepts::Scalar T>
 struct SortedTokens {
   static constexpr Index chunk = 64;
 
   EmbeddingOperands<T> o;
   const Index* keys;
-  T* heads;  // [chunk][column]: the sum for the token that the chunk starts with
+  // `chunk_sums` holds the sum of each chunk's rows for the token that it starts with, as
+  // [chunk][column].
+  T* chunk_sums;
 
-  LAMINA_DEVICE Index token(Index place) const { return keys[place] / o.rows; }
+  LAMINA_DEVICE Index token(Index index) const { return keys[index] / o.rows; }
 
-  // From `place` to the end of its token's rows or of its chunk.
-  LAMINA_DEVICE T sum_from(Index place, Index column) const {
-    const Index base = token(place) * o.rows;
+  // Sums one column of dy, from the sorted row `index` to the end of that token or of the chunk.
+  LAMINA_DEVICE T sum_from(Index index, Index column) const {
+    const Index base = token(index) * o.rows;
     T sum = 0;
     do {
-      sum += o.dy[(keys[place] - base) * o.width + column];
-      ++place;
-    } while (place % chunk != 0 && place < o.rows && keys[place] - base < o.rows);
+      sum += o.dy[(keys[index] - base) * o.width + column];
+      ++index;
+    } while (index % chunk != 0 && index < o.rows && keys[index] - base < o.rows);
     return sum;
   }
 };
 
 template <concepts::Scalar T>
-struct SumChunkHeads {
+struct SumChunks {
   SortedTokens<T> sorted;
 
   LAMINA_DEVICE void operator()(Index i) const {
     const Index width = sorted.o.width;
-    sorted.heads[i] = sorted.sum_from(i / width * SortedTokens<T>::chunk, i % width);
+    sorted.chunk_sums[i] = sorted.sum_from(i / width * SortedTokens<T>::chunk, i % width);
   }
 };
 
-// The threads of each token's first row finish its sum.
+// Adds each token's total to dweight. Only the threads of a token's first row do any work: they sum
+// the token's rows in their own chunk, and add the partial sums of the chunks that follow.
 template <concepts::Scalar T>
 struct AddTokenSums {
   SortedTokens<T> sorted;
@@ -100,14 +108,14 @@ struct AddTokenSums {
   LAMINA_DEVICE void operator()(Index i) const {
     constexpr Index chunk = SortedTokens<T>::chunk;
     const EmbeddingOperands<T>& o = sorted.o;
-    const Index place = i / o.width;
+    const Index index = i / o.width;
     const Index column = i % o.width;
-    const Index token = sorted.token(place);
-    if (token == o.padding || (place > 0 && sorted.token(place - 1) == token)) return;
-    T sum = sorted.sum_from(place, column);
-    for (Index next = place / chunk + 1; next * chunk < o.rows; ++next) {
+    const Index token = sorted.token(index);
+    if (token == o.padding || (index > 0 && sorted.token(index - 1) == token)) return;
+    T sum = sorted.sum_from(index, column);
+    for (Index next = index / chunk + 1; next * chunk < o.rows; ++next) {
       if (sorted.token(next * chunk) != token) break;
-      sum += sorted.heads[next * o.width + column];
+      sum += sorted.chunk_sums[next * o.width + column];
     }
     o.dweight[token * o.width + column] += sum;
   }
@@ -145,8 +153,8 @@ struct Embeddings<Cuda, T> {
       cuda::for_each_index(o.rows, Merge{scratch.keys, scratch.spare, o.rows, run});
       std::swap(scratch.keys, scratch.spare);
     }
-    const cuda::SortedTokens<T> sorted{o, scratch.keys, scratch.heads};
-    cuda::for_each_index(count_heads(o), cuda::SumChunkHeads<T>{sorted});
+    const cuda::SortedTokens<T> sorted{o, scratch.keys, scratch.chunk_sums};
+    cuda::for_each_index(count_chunk_sums(o), cuda::SumChunks<T>{sorted});
     cuda::for_each_index(o.rows * o.width, cuda::AddTokenSums<T>{sorted});
   }
 
@@ -158,17 +166,17 @@ struct Embeddings<Cuda, T> {
   struct Scratch {
     Index* keys;
     Index* spare;
-    T* heads;
+    T* chunk_sums;
   };
 
-  static Index count_heads(const Operands& o) {
+  static Index count_chunk_sums(const Operands& o) {
     return divide_up(o.rows, cuda::SortedTokens<T>::chunk) * o.width;
   }
 
   static Scratch take_scratch(Queue<Cuda>& queue, const Operands& o) {
     return {.keys = queue.workspace.take<Index>(o.rows),
             .spare = queue.workspace.take<Index>(o.rows),
-            .heads = queue.workspace.take<T>(count_heads(o))};
+            .chunk_sums = queue.workspace.take<T>(count_chunk_sums(o))};
   }
 };
 

@@ -1,6 +1,6 @@
-// Which pixels of a convolution's input and output meet through which taps of its kernel. Pixels
-// are counted through the whole batch. The geometry is a template argument, so that the divisions
-// are by constants.
+// Maps between the input and output pixels of a convolution, for the GPU's own kernels. Pixels are
+// numbered through the whole batch, and a filter position is kernel row * kernel width + kernel
+// column. The geometry is a template argument, so that the divisions are by constants.
 #pragma once
 
 #include "lamina/backend/cuda/launch.hpp"
@@ -8,19 +8,22 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cuda {
 
-// The input pixel under one tap of an output pixel's window, or -1 in the padding.
+// Returns the input pixel that an output pixel reads at a filter position, or -1 if that is
+// padding.
 template <Geometry G>
-LAMINA_DEVICE Index pixel_under(Index output, Index tap) {
+LAMINA_DEVICE Index pixel_under(Index output, Index filter_position) {
   constexpr Geometry g = G;
   constexpr Index height = g.y.out();
   constexpr Index width = g.x.out();
-  const Index row = g.y.start(output / width % height) + tap / g.x.kernel * g.y.dilation;
-  const Index column = g.x.start(output % width) + tap % g.x.kernel * g.x.dilation;
+  const Index row =
+      g.y.start(output / width % height) + filter_position / g.x.kernel * g.y.dilation;
+  const Index column = g.x.start(output % width) + filter_position % g.x.kernel * g.x.dilation;
   if (row < 0 || row >= g.y.in || column < 0 || column >= g.x.in) return -1;
   return (output / (height * width) * g.y.in + row) * g.x.in + column;
 }
 
-// Calls visit(output pixel, tap) for each window that has an input pixel under one of its taps.
+// Calls visit(output pixel, filter position) for each output pixel that reads the given input
+// pixel.
 template <Geometry G, class Visit>
 LAMINA_DEVICE void for_each_window_over(Index input, const Visit& visit) {
   constexpr Geometry g = G;

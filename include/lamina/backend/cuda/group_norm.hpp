@@ -1,4 +1,6 @@
-// Group and layer normalisation: one reduction in doubles, then one pass to write.
+// Group norm and layer norm on the GPU, for data laid out as [sample][pixel][channel]. Each pass
+// reduces every group with sums in double, and then runs one elementwise kernel. Below, z is the
+// normalised input and g is dy * weight.
 #pragma once
 
 #include "lamina/backend/cuda/reduce_slices.hpp"
@@ -7,13 +9,14 @@
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
-// Where the elements of the groups are. Groups are counted over the batch.
+// Converts between an element's offset and its group. Groups are numbered through the whole batch.
 template <concepts::Scalar T>
-struct Grouped {
+struct GroupLayout {
   GroupNormOperands<T> op;
-  Index size;  // the channels of a group
+  // `size` is the number of channels in a group.
+  Index size;
 
-  LAMINA_DEVICE Index element(Index group, Index position) const {
+  LAMINA_DEVICE Index offset_of(Index group, Index position) const {
     const Index pixel = group / op.groups * op.pixels + position / size;
     return pixel * op.channels + group % op.groups * size + position % size;
   }
@@ -27,75 +30,80 @@ struct Grouped {
   LAMINA_DEVICE T g(Index i) const { return op.dy[i] * op.weight_of(i % op.channels); }
 };
 
-// Sums relative to the first element, so that a large mean cannot swamp the variance.
+// A reduction job that computes each group's statistics. Its sums are relative to the group's first
+// element, so that a large mean cannot swamp the variance.
 template <concepts::Scalar T>
 struct MeasureGroups : Summing<TwoSums> {
-  Grouped<T> all;
+  GroupLayout<T> layout;
 
-  LAMINA_DEVICE T origin(Index group) const { return all.op.x[all.element(group, 0)]; }
+  LAMINA_DEVICE T origin(Index group) const { return layout.op.x[layout.offset_of(group, 0)]; }
 
-  LAMINA_DEVICE TwoSums take(Place place) const {
-    const double x = all.op.x[all.element(place.line, place.position)];
-    const double offset = x - double{origin(place.line)};
-    return {offset, offset * offset};
+  LAMINA_DEVICE TwoSums take(ElementIndex element) const {
+    const double x = layout.op.x[layout.offset_of(element.slice, element.position)];
+    const double shifted = x - double{origin(element.slice)};
+    return {shifted, shifted * shifted};
   }
   LAMINA_DEVICE void finish(Index group, TwoSums sums) const {
-    GroupStatistics<T>::of(origin(group), sums.first, sums.second, all.op.group_size(), all.op.eps)
-        .write(all.op.statistics, group);
+    GroupStatistics<T>::of(origin(group), sums.first, sums.second, layout.op.group_size(),
+                           layout.op.eps)
+        .write(layout.op.statistics, group);
   }
 };
 
 template <concepts::Scalar T>
 struct NormaliseGroups {
-  Grouped<T> all;
+  GroupLayout<T> layout;
 
   LAMINA_DEVICE void operator()(Index i) const {
-    const Index c = i % all.op.channels;
-    all.op.y[i] = all.z(all.group_of(i), i) * all.op.weight_of(c) + all.op.bias_of(c);
+    const Index c = i % layout.op.channels;
+    layout.op.y[i] =
+        layout.z(layout.group_of(i), i) * layout.op.weight_of(c) + layout.op.bias_of(c);
   }
 };
 
-// `means` gets each group's mean(g) and mean(g z).
+// A reduction job that writes each group's mean(g) and mean(g z) to `means`.
 template <concepts::Scalar T>
 struct AverageGroupGradients : Summing<TwoSums> {
-  Grouped<T> all;
+  GroupLayout<T> layout;
   T* means;
 
-  LAMINA_DEVICE TwoSums take(Place place) const {
-    const Index i = all.element(place.line, place.position);
-    const double g = all.g(i);
-    return {g, g * double{all.z(place.line, i)}};
+  LAMINA_DEVICE TwoSums take(ElementIndex element) const {
+    const Index i = layout.offset_of(element.slice, element.position);
+    const double g = layout.g(i);
+    return {g, g * double{layout.z(element.slice, i)}};
   }
   LAMINA_DEVICE void finish(Index group, TwoSums sums) const {
-    const auto count = static_cast<double>(all.op.group_size());
+    const auto count = static_cast<double>(layout.op.group_size());
     means[2 * group] = static_cast<T>(sums.first / count);
     means[2 * group + 1] = static_cast<T>(sums.second / count);
   }
 };
 
+// Computes dx = (g - mean(g) - z mean(g z)) / deviation.
 template <concepts::Scalar T>
-struct PassGroupGradients {
-  Grouped<T> all;
+struct GroupInputGradient {
+  GroupLayout<T> layout;
   const T* means;
 
   LAMINA_DEVICE void operator()(Index i) const {
-    const Index group = all.group_of(i);
-    const T trend = all.z(group, i) * means[2 * group + 1] + means[2 * group];
-    all.op.dx[i] = (all.g(i) - trend) * all.statistics(group).reciprocal;
+    const Index group = layout.group_of(i);
+    const T correction = layout.z(group, i) * means[2 * group + 1] + means[2 * group];
+    layout.op.dx[i] = (layout.g(i) - correction) * layout.statistics(group).reciprocal;
   }
 };
 
+// A reduction job that accumulates each channel's gradients of the weight and the bias.
 template <concepts::Scalar T>
 struct SumAffineGradients : Summing<TwoSums> {
-  Grouped<T> all;
+  GroupLayout<T> layout;
 
-  LAMINA_DEVICE TwoSums take(Place place) const {
-    const double dy = all.op.dy[place.at];
-    return {dy, dy * double{all.z(all.group_of(place.at), place.at)}};
+  LAMINA_DEVICE TwoSums take(ElementIndex element) const {
+    const double dy = layout.op.dy[element.offset];
+    return {dy, dy * double{layout.z(layout.group_of(element.offset), element.offset)}};
   }
   LAMINA_DEVICE void finish(Index c, TwoSums sums) const {
-    if (all.op.dbias != nullptr) all.op.dbias[c] += static_cast<T>(sums.first);
-    if (all.op.dweight != nullptr) all.op.dweight[c] += static_cast<T>(sums.second);
+    if (layout.op.dbias != nullptr) layout.op.dbias[c] += static_cast<T>(sums.first);
+    if (layout.op.dweight != nullptr) layout.op.dweight[c] += static_cast<T>(sums.second);
   }
 };
 
@@ -111,22 +119,22 @@ struct GroupNormalisation<Cuda, T> {
   }
 
   static void forward(Queue<Cuda> /*queue*/, const Operands& op) {
-    const cuda::Grouped<T> all{op, op.group_channels()};
-    cuda::reduce_lines(groups(op), cuda::MeasureGroups<T>{{}, all});
-    cuda::for_each_index(op.samples * op.pixels * op.channels, cuda::NormaliseGroups<T>{all});
+    const cuda::GroupLayout<T> layout{op, op.group_channels()};
+    cuda::reduce_slices(groups(op), cuda::MeasureGroups<T>{{}, layout});
+    cuda::for_each_index(op.samples * op.pixels * op.channels, cuda::NormaliseGroups<T>{layout});
   }
 
   static void backward(Queue<Cuda> queue, const Operands& op) {
-    const cuda::Grouped<T> all{op, op.group_channels()};
+    const cuda::GroupLayout<T> layout{op, op.group_channels()};
     const Index rows = op.samples * op.pixels;
     if (op.learns()) {
-      cuda::reduce_lines({.length = rows, .inner = op.channels},
-                         cuda::SumAffineGradients<T>{{}, all});
+      cuda::reduce_slices({.length = rows, .inner = op.channels},
+                          cuda::SumAffineGradients<T>{{}, layout});
     }
     if (op.dx == nullptr) return;
     T* means = take_means(queue, op);
-    cuda::reduce_lines(groups(op), cuda::AverageGroupGradients<T>{{}, all, means});
-    cuda::for_each_index(rows * op.channels, cuda::PassGroupGradients<T>{all, means});
+    cuda::reduce_slices(groups(op), cuda::AverageGroupGradients<T>{{}, layout, means});
+    cuda::for_each_index(rows * op.channels, cuda::GroupInputGradient<T>{layout, means});
   }
 
  private:

@@ -1,6 +1,7 @@
-// Convolution as im2col and a matrix product. Each output pixel's window becomes a row of a matrix,
-// some pixels at a time, so that the workspace is bounded whatever the batch and the image are. The
-// row is [group][tap][channel], and each group has a product of its own.
+// Convolution on the GPU as im2col followed by a GEMM. Each output pixel's window is copied to one
+// row of a matrix, as [group][filter position][channel], and each group has its own GEMM. The
+// pixels are processed in chunks, so that the workspace stays bounded for any size of batch or
+// image.
 #pragma once
 
 #include <algorithm>
@@ -11,25 +12,27 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cuda {
 
+// Writes one element of the im2col matrix, whose first row is the window of `first_pixel`.
 template <concepts::Scalar T, Geometry G>
-struct Unfold {
+struct Im2col {
   const T* x;
   T* windows;
   Index first_pixel;
 
   LAMINA_DEVICE void operator()(Index i) const {
     constexpr Geometry g = G;
-    const Index along = i % (g.groups * g.depth());
+    const Index column = i % (g.groups * g.depth());
     const Index pixel = pixel_under<G>(first_pixel + i / (g.groups * g.depth()),
-                                       along % g.depth() / g.group_inputs());
-    const Index channel = along / g.depth() * g.group_inputs() + along % g.group_inputs();
+                                       column % g.depth() / g.group_inputs());
+    const Index channel = column / g.depth() * g.group_inputs() + column % g.group_inputs();
     windows[i] = pixel < 0 ? T(0) : x[pixel * g.in_channels + channel];
   }
 };
 
-// The reverse. Each input adds up the windows that it is in, so no two threads write to one place.
+// Adds the gradient of a chunk's im2col matrix to dx. Each thread takes one input element and
+// gathers from the windows that cover it, so no two threads write to the same place.
 template <concepts::Scalar T, Geometry G>
-struct FoldBack {
+struct Col2im {
   const T* windows;
   T* dx;
   Range pixels;
@@ -42,22 +45,24 @@ struct FoldBack {
     constexpr Index window_size = g.groups * g.depth();
     const T* first = windows + i % g.in_channels / inputs * g.depth() + i % inputs;
     T sum = 0;
-    for_each_window_over<G>(i / g.in_channels, [&](Index pixel, Index tap) {
+    for_each_window_over<G>(i / g.in_channels, [&](Index pixel, Index filter_position) {
       if (pixel < pixels.begin || pixel >= pixels.end) return;
-      sum += first[(pixel - pixels.begin) * window_size + tap * inputs];
+      sum += first[(pixel - pixels.begin) * window_size + filter_position * inputs];
     });
     dx[i] += sum;
   }
 };
 
-// Adds the operands' dx_bias, if they have one, to a dx that is otherwise complete.
+// Adds `op.dx_bias`, the bias of a transposed convolution, to a finished dx. It does nothing if
+// there is no such bias.
 template <concepts::Scalar T>
 void finish_input_gradient(const Geometry& g, const ConvolutionOperands<T>& op) {
   if (op.dx == nullptr || op.dx_bias == nullptr) return;
   const Matrix<T> dx{op.dx, op.batch * g.y.in * g.x.in, g.in_channels};
-  for_each_index(dx.rows * dx.columns, Finish<T>{dx, {.bias = op.dx_bias}, true});
+  for_each_index(dx.rows * dx.columns, ApplyEpilogue<T>{dx, {.bias = op.dx_bias}, true});
 }
 
+// `Budget` is the number of bytes of workspace that one chunk may use.
 template <concepts::Scalar T, Geometry G, std::size_t Budget = std::size_t{128} << 20U>
 class Im2colConvolution {
  public:
@@ -69,7 +74,7 @@ class Im2colConvolution {
   static void forward(Queue<Cuda> queue, const ConvolutionOperands<T>& op) {
     const Scratch scratch{queue, op.batch, false};
     for_each_chunk(op.batch, [&](Range pixels) {
-      const Matrix<const T> windows = unfold(op.x, pixels, scratch.windows);
+      const Matrix<const T> windows = im2col(op.x, pixels, scratch.windows);
       for (Index i = 0; i < G.groups; ++i) {
         const T* bias = op.bias == nullptr ? nullptr : op.bias + i * G.group_outputs();
         gemm<Cuda, T>(queue, group(windows, i), group(weights(op.weight), i),
@@ -78,8 +83,8 @@ class Im2colConvolution {
     });
   }
 
-  // With dz the gradient before the activation: dweight += windows^T dz, and dwindows = dz
-  // weight^T.
+  // With dz the gradient before the activation, this computes dweight += windows^T dz and dwindows
+  // = dz weight^T, and then adds dwindows to dx.
   static void backward(Queue<Cuda> queue, const ConvolutionOperands<T>& op) {
     if (!op.wants_gradients()) return;
     const Scratch scratch{queue, op.batch, true};
@@ -96,7 +101,7 @@ class Im2colConvolution {
       }
       if (op.dbias != nullptr) add_rows(queue, dz, op.dbias);
       if (op.dweight != nullptr) {
-        const Matrix<const T> windows = unfold(op.x, pixels, scratch.windows);
+        const Matrix<const T> windows = im2col(op.x, pixels, scratch.windows);
         for (Index i = 0; i < G.groups; ++i) {
           gemm<Cuda, T>(queue, group(windows, i).transposed(), group(dz, i),
                         group(weights(op.dweight), i), {.accumulate = true});
@@ -109,7 +114,7 @@ class Im2colConvolution {
         gemm<Cuda, T>(queue, group(dz, i), group(weights(op.weight), i).transposed(),
                       group(dwindows, i));
       }
-      if constexpr (!pointwise) fold_back(dwindows.data, pixels, op.dx);
+      if constexpr (!pointwise) col2im(dwindows.data, pixels, op.dx);
     });
     finish_input_gradient(G, op);
   }
@@ -117,7 +122,7 @@ class Im2colConvolution {
  private:
   static constexpr Index sample_pixels = G.y.out() * G.x.out();
   static constexpr Index window_size = G.groups * G.depth();
-  // Then the input is its own matrix of windows.
+  // For a 1 x 1 kernel with stride 1 and no padding, the input is already the im2col matrix.
   static constexpr bool pointwise = window_size == G.in_channels && G.y.stride * G.x.stride == 1 &&
                                     G.y.padding + G.x.padding == 0 &&
                                     sample_pixels == G.y.in * G.x.in;
@@ -150,24 +155,24 @@ class Im2colConvolution {
     return {data + pixels.begin * G.out_channels, pixels.size(), G.out_channels};
   }
 
-  // One group's share of the columns.
+  // Returns the columns of a matrix that belong to group i.
   template <concepts::ViewElement E>
   static Matrix<E> group(const Matrix<E>& all, Index i) {
     const Index columns = all.columns / G.groups;
     return {all.data + i * columns, all.rows, columns, all.row_stride};
   }
 
-  static Matrix<const T> unfold(const T* x, Range pixels, T* windows) {
+  static Matrix<const T> im2col(const T* x, Range pixels, T* windows) {
     if constexpr (pointwise) {
       return {x + pixels.begin * window_size, pixels.size(), window_size};
     } else {
-      for_each_index(pixels.size() * window_size, Unfold<T, G>{x, windows, pixels.begin});
+      for_each_index(pixels.size() * window_size, Im2col<T, G>{x, windows, pixels.begin});
       return {windows, pixels.size(), window_size};
     }
   }
 
-  // Visits only the rows of the input that these pixels' windows reach.
-  static void fold_back(const T* dwindows, Range pixels, T* dx) {
+  // Adds a chunk's `dwindows` to dx, visiting only the input rows that the chunk's windows reach.
+  static void col2im(const T* dwindows, Range pixels, T* dx) {
     const auto input_under = [](Index pixel, Index below) {
       const Index row = G.y.start(pixel / G.x.out() % G.y.out()) + below;
       const Index rows_before = pixel / sample_pixels * G.y.in + std::clamp(row, Index{0}, G.y.in);
@@ -175,7 +180,7 @@ class Im2colConvolution {
     };
     const Index first = input_under(pixels.begin, 0);
     const Index end = input_under(pixels.end - 1, G.y.span());
-    for_each_index(end - first, FoldBack<T, G>{dwindows, dx, pixels, first});
+    for_each_index(end - first, Col2im<T, G>{dwindows, dx, pixels, first});
   }
 };
 

@@ -1,4 +1,9 @@
-// The two ways that kernels start. The tests' emulator has its own, and nothing else differs there.
+// The only two ways in which Lamina launches a kernel. `for_each_index` runs a functor with one
+// thread for each element, and `for_each_block` runs one whose threads cooperate through shared
+// memory.
+//
+// The tests can also run the CUDA backend on the CPU, in an emulator. It supplies its own
+// `launch_each` and `launch_blocks`, and all the other code is the same.
 #pragma once
 
 #include <cstddef>
@@ -16,7 +21,7 @@
 namespace lamina::inline LAMINA_ISA::detail::cuda {
 
 inline constexpr int block_threads = 256;
-inline constexpr Index most_blocks = (Index{1} << 31) - 1;
+inline constexpr Index max_blocks = (Index{1} << 31) - 1;
 
 #if defined(__CUDACC__)
 
@@ -52,23 +57,24 @@ using emulator::launch_each;
 
 #endif
 
-// Calls functor(i) for each i, in a thread of its own.
+// Queues a kernel that calls functor(i) for each i below `count`, each in its own thread.
 template <class Functor>
 void for_each_index(Index count, const Functor& functor) {
   if (count == 0) return;
-  if (count > most_blocks * block_threads) fail("a kernel cannot have ", count, " threads");
-  const RuntimeLock turn;
-  launch_each(turn->stream, count, functor);
+  if (count > max_blocks * block_threads) fail("a kernel cannot have ", count, " threads");
+  const RuntimeLock runtime;
+  launch_each(runtime->stream, count, functor);
   check(cudaGetLastError(), "starting a kernel");
 }
 
-// Calls kernel(block, thread, shared memory) in each thread of each block.
+// Queues a kernel that calls kernel(block, thread, shared memory) in each of the `block_threads`
+// threads of each block.
 template <class Kernel>
 void for_each_block(Index blocks, std::size_t shared_bytes, const Kernel& kernel) {
   if (blocks == 0) return;
-  if (blocks > most_blocks) fail("a kernel cannot have ", blocks, " blocks");
-  const RuntimeLock turn;
-  launch_blocks(turn->stream, blocks, block_threads, shared_bytes, kernel);
+  if (blocks > max_blocks) fail("a kernel cannot have ", blocks, " blocks");
+  const RuntimeLock runtime;
+  launch_blocks(runtime->stream, blocks, block_threads, shared_bytes, kernel);
   check(cudaGetLastError(), "starting a kernel");
 }
 

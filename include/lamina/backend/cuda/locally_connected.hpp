@@ -1,5 +1,6 @@
-// Locally connected products, with a thread for each result. Threads are in order of pixel, then of
-// sample, so that those which share weights run together.
+// Locally connected layers on the GPU, with one thread for each element of a result. The threads of
+// the output and of the input's gradient are ordered by pixel and then by sample, so that those
+// which read the same weights run together.
 #pragma once
 
 #include <cstddef>
@@ -22,10 +23,10 @@ struct LocalForward {
     const KernelSpan down = KernelSpan::at(g.y, pixel / g.x.out());
     const KernelSpan across = KernelSpan::at(g.x, pixel % g.x.out());
     T total = op.bias != nullptr ? op.bias[pixel * n + i % n] : T(0);
-    for (Index tap = down.taps.begin; tap < down.taps.end; ++tap) {
-      const Index line = sample * g.y.in + down.origin + tap;
-      const Index input = (line * g.x.in + across.origin) * g.in_channels;
-      const Index weight = (pixel * g.y.kernel + tap) * g.x.kernel * g.in_channels;
+    for (Index ky = down.taps.begin; ky < down.taps.end; ++ky) {
+      const Index input_row = sample * g.y.in + down.origin + ky;
+      const Index input = (input_row * g.x.in + across.origin) * g.in_channels;
+      const Index weight = (pixel * g.y.kernel + ky) * g.x.kernel * g.in_channels;
       T sum = 0;
       for (Index k = across.taps.begin * g.in_channels; k < across.taps.end * g.in_channels; ++k) {
         sum += op.x[input + k] * op.weight[(weight + k) * n + i % n];
@@ -45,9 +46,9 @@ struct LocalWeightGradient {
     const Index n = g.out_channels;
     const Index pixel = i / n / g.depth();
     const Index k = i / n % g.depth();
-    const Index tap = k / g.in_channels;
-    const Index y = KernelSpan::at(g.y, pixel / g.x.out()).origin + tap / g.x.kernel;
-    const Index x = KernelSpan::at(g.x, pixel % g.x.out()).origin + tap % g.x.kernel;
+    const Index filter_position = k / g.in_channels;
+    const Index y = KernelSpan::at(g.y, pixel / g.x.out()).origin + filter_position / g.x.kernel;
+    const Index x = KernelSpan::at(g.x, pixel % g.x.out()).origin + filter_position % g.x.kernel;
     if (y < 0 || y >= g.y.in || x < 0 || x >= g.x.in) return;
     const T* input = op.x + (y * g.x.in + x) * g.in_channels + k % g.in_channels;
     const T* dy = op.dy + pixel * n + i % n;
@@ -69,17 +70,17 @@ struct LocalInputGradient {
     const Index channel = i % g.in_channels;
     const Index sample = i / g.in_channels % op.batch;
     const Index pixel = i / g.in_channels / op.batch;
-    const Index line = pixel / g.x.in;
+    const Index input_row = pixel / g.x.in;
     const Index column = pixel % g.x.in;
-    const Range down = g.y.windows_over(line);
+    const Range down = g.y.windows_over(input_row);
     const Range across = g.x.windows_over(column);
     T total = 0;
     for (Index y = down.begin; y < down.end; ++y) {
       for (Index x = across.begin; x < across.end; ++x) {
         const Index window = y * g.x.out() + x;
-        const Index row = window * g.y.kernel + line - KernelSpan::at(g.y, y).origin;
-        const Index tap = row * g.x.kernel + column - KernelSpan::at(g.x, x).origin;
-        const T* w = op.weight + (tap * g.in_channels + channel) * n;
+        const Index row = window * g.y.kernel + input_row - KernelSpan::at(g.y, y).origin;
+        const Index filter_position = row * g.x.kernel + column - KernelSpan::at(g.x, x).origin;
+        const T* w = op.weight + (filter_position * g.in_channels + channel) * n;
         const T* dy = op.dy + sample * g.out_size() + window * n;
         T sum = 0;
         for (Index k = 0; k < n; ++k) sum += w[k] * dy[k];

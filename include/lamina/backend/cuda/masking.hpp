@@ -1,4 +1,5 @@
-// Dropout's masks, from the same random bits as the CPU's.
+// Dropout on the GPU. It uses the same Philox counters as the CPU, so both devices draw the same
+// mask. One Philox block gives the random bits of four elements.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +9,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
-// A thread draws one block of four elements.
+// Draws a mask with a byte for each element. Each thread handles four elements.
 template <concepts::Scalar T>
 struct DrawMask {
   Mask<T> mask;
@@ -26,7 +27,8 @@ struct DrawMask {
   }
 };
 
-// A thread draws one byte of bits.
+// Draws a mask with a bit for each element. Each thread handles eight elements, which fill one
+// byte.
 template <concepts::Scalar T>
 struct DrawBits {
   Mask<T> mask;
@@ -46,6 +48,7 @@ struct DrawBits {
   }
 };
 
+// Multiplies one element by its bit of the mask and by the mask's scale.
 template <concepts::Scalar T>
 struct ApplyBits {
   Mask<T> mask;

@@ -1,4 +1,5 @@
-// Matrix products through cuBLAS, with row sums and transposition.
+// The GPU's matrix operations: GEMM through cuBLAS, with a second kernel for the bias and the
+// activation, as well as sums of rows and transposition.
 #pragma once
 
 #include <algorithm>
@@ -10,19 +11,22 @@
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
+// Converts an extent to the int that cuBLAS takes, or throws if it is too large.
 inline int blas_size(Index size) {
   if (size > (std::numeric_limits<int>::max)()) fail("cuBLAS cannot take an extent of ", size);
   return static_cast<int>(size);
 }
 
-// cuBLAS is column-major, so it sees a row-major matrix as its transpose.
+// The operation and leading dimension that describe a matrix's transpose to cuBLAS. cuBLAS is
+// column-major, so it already sees a row-major matrix as its transpose.
 struct Transposed {
   cublasOperation_t operation;
   int leading;
 
   template <concepts::ViewElement T>
   static Transposed of(const Matrix<T>& m) {
-    // The stride of an axis of one element is arbitrary, and cuBLAS still checks it.
+    // The stride of an axis with one element may be anything, but cuBLAS still checks it, so it is
+    // raised to a valid value.
     const bool by_rows = m.column_stride == 1 && (m.rows == 1 || m.row_stride >= m.columns);
     if (by_rows) return {CUBLAS_OP_N, blas_size((std::max)(m.row_stride, m.columns))};
     return {CUBLAS_OP_T, blas_size((std::max)(m.column_stride, m.rows))};
@@ -39,7 +43,8 @@ cublasComputeType_t compute_type(Precision precision) {
 template <concepts::Scalar T>
 inline constexpr cudaDataType blas_type = std::same_as<T, double> ? CUDA_R_64F : CUDA_R_32F;
 
-// c = a b, as c^T = b^T a^T.
+// Computes c = a b, or c += a b if `accumulate` is set. For column-major cuBLAS that is c^T = b^T
+// a^T.
 template <concepts::Scalar T>
 void gemm(Precision precision, const Matrix<const T>& a, const Matrix<const T>& b,
           const Matrix<T>& c, bool accumulate) {
@@ -48,8 +53,8 @@ void gemm(Precision precision, const Matrix<const T>& a, const Matrix<const T>& 
   const Transposed right = Transposed::of(a);
   const T alpha = 1;
   const T beta = accumulate ? 1 : 0;
-  const RuntimeLock turn;
-  check(cublasGemmEx(turn->blas, left.operation, right.operation, blas_size(c.columns),
+  const RuntimeLock runtime;
+  check(cublasGemmEx(runtime->blas, left.operation, right.operation, blas_size(c.columns),
                      blas_size(c.rows), blas_size(a.columns), &alpha, b.data, type, left.leading,
                      a.data, type, right.leading, &beta, c.data, type,
                      blas_size((std::max)(c.row_stride, c.columns)), compute_type<T>(precision),
@@ -57,8 +62,8 @@ void gemm(Precision precision, const Matrix<const T>& a, const Matrix<const T>& 
         "cublasGemmEx");
 }
 
-// c = factor a b for `count` products. Each operand's matrices follow one another with no gaps, and
-// none is empty.
+// Computes c = factor a b for `count` sets of matrices. The matrices of each operand must follow
+// one another with no gaps, and none may be empty.
 template <concepts::Scalar T>
 void batched_gemm(Precision precision, Index count, T factor, const Matrix<const T>& a,
                   const Matrix<const T>& b, T* c) {
@@ -66,18 +71,18 @@ void batched_gemm(Precision precision, Index count, T factor, const Matrix<const
   const Transposed of_b = Transposed::of(b);
   const int columns = blas_size(b.columns);
   const T beta = 0;
-  const RuntimeLock turn;
+  const RuntimeLock runtime;
   check(cublasGemmStridedBatchedEx(
-            turn->blas, of_b.operation, of_a.operation, columns, blas_size(a.rows),
+            runtime->blas, of_b.operation, of_a.operation, columns, blas_size(a.rows),
             blas_size(a.columns), &factor, b.data, blas_type<T>, of_b.leading, b.rows * b.columns,
             a.data, blas_type<T>, of_a.leading, a.rows * a.columns, &beta, c, blas_type<T>, columns,
             a.rows * b.columns, blas_size(count), compute_type<T>(precision), CUBLAS_GEMM_DEFAULT),
         "cublasGemmStridedBatchedEx");
 }
 
-// c = activation(c + bias), where c counts as zero unless it is `written`.
+// Computes c = activation(c + bias). If `written` is false, c is taken to be zero and is not read.
 template <concepts::Scalar T>
-struct Finish {
+struct ApplyEpilogue {
   Matrix<T> c;
   Epilogue<T> epilogue;
   bool written;
@@ -90,13 +95,14 @@ struct Finish {
   }
 };
 
+// A reduction job that adds the sum of each column of `a` to `sums`.
 template <concepts::Scalar T>
 struct AddRows : Summing<double> {
   Matrix<const T> a;
   T* sums;
 
-  LAMINA_DEVICE double take(Place place) const {
-    return a.data[place.position * a.row_stride + place.line];
+  LAMINA_DEVICE double take(ElementIndex element) const {
+    return a.data[element.position * a.row_stride + element.slice];
   }
   LAMINA_DEVICE void finish(Index column, double sum) const { sums[column] += static_cast<T>(sum); }
 };
@@ -127,12 +133,12 @@ struct MatrixKernels<Cuda, T> {
     if (!empty) cuda::gemm(queue.precision, a, b, c, epilogue.accumulate);
     if (empty || epilogue.bias != nullptr || epilogue.activation != Activation::none) {
       cuda::for_each_index(c.rows * c.columns,
-                           cuda::Finish<T>{c, epilogue, !empty || epilogue.accumulate});
+                           cuda::ApplyEpilogue<T>{c, epilogue, !empty || epilogue.accumulate});
     }
   }
 
   static void add_rows(Queue<Cuda> /*queue*/, const Matrix<const T>& a, T* sums) {
-    cuda::reduce_lines({.length = a.rows, .inner = a.columns}, cuda::AddRows<T>{{}, a, sums});
+    cuda::reduce_slices({.length = a.rows, .inner = a.columns}, cuda::AddRows<T>{{}, a, sums});
   }
 
   static void undo_activation(Queue<Cuda> queue, Activation activation, const T* y,

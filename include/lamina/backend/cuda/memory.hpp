@@ -1,4 +1,5 @@
-// The Cuda device: its memory and its queue.
+// The `Cuda` device tag, with its specialisations of `Memory`, which allocates and copies, and of
+// `Queue`, which every backend operation takes as its first argument.
 #pragma once
 
 #include <thrust/device_ptr.h>
@@ -11,20 +12,21 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// An NVIDIA GPU. Work on it is queued. Copying to or from the host and freeing memory wait. The
-/// first use throws if there is no driver or no device.
+/// An NVIDIA GPU. Work on it is queued and runs asynchronously, but copying to or from the host and
+/// freeing memory both wait for it. The first use throws if there is no driver or no GPU.
 struct Cuda {};
 
 namespace detail {
 namespace cuda {
 
-// Page-locked host memory, which the GPU can copy from and to in the background.
+// A device tag for pinned (page-locked) host memory, which the GPU can copy in the background.
 struct Pinned {};
 
+// Queues a copy, and does not wait for it.
 inline void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
   if (bytes == 0) return;
-  const RuntimeLock turn;
-  check(cudaMemcpyAsync(to, from, bytes, kind, turn->stream), "cudaMemcpyAsync");
+  const RuntimeLock runtime;
+  check(cudaMemcpyAsync(to, from, bytes, kind, runtime->stream), "cudaMemcpyAsync");
 }
 
 }  // namespace cuda
@@ -32,7 +34,7 @@ inline void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind k
 template <>
 struct Memory<Cuda> {
   static void* allocate(std::size_t bytes) {
-    const cuda::RuntimeLock turn;
+    const cuda::RuntimeLock runtime;
     return cuda::allocate(bytes);
   }
   static void release(void* memory) {
@@ -40,24 +42,25 @@ struct Memory<Cuda> {
   }
   static void zero(void* memory, std::size_t bytes) {
     if (bytes == 0) return;
-    const cuda::RuntimeLock turn;
-    cuda::check(cudaMemsetAsync(memory, 0, bytes, turn->stream), "cudaMemsetAsync");
+    const cuda::RuntimeLock runtime;
+    cuda::check(cudaMemsetAsync(memory, 0, bytes, runtime->stream), "cudaMemsetAsync");
   }
   static void copy(void* to, const void* from, std::size_t bytes) {
     cuda::copy(to, from, bytes, cudaMemcpyDeviceToDevice);
   }
 
-  // It waits, since the caller may change the host's memory next, and that may be page-locked.
+  // This waits for the copy, because the source may be pinned memory, which would otherwise be read
+  // after the caller had changed it.
   static void upload(void* to, const void* host, std::size_t bytes) {
-    const cuda::RuntimeLock turn;
+    const cuda::RuntimeLock runtime;
     cuda::copy(to, host, bytes, cudaMemcpyHostToDevice);
-    turn->wait();
+    runtime->wait();
   }
 
   static void download(void* host, const void* from, std::size_t bytes) {
-    const cuda::RuntimeLock turn;
+    const cuda::RuntimeLock runtime;
     cuda::copy(host, from, bytes, cudaMemcpyDeviceToHost);
-    turn->wait();
+    runtime->wait();
   }
 
   template <class T>
@@ -69,7 +72,7 @@ struct Memory<Cuda> {
 template <>
 struct Memory<cuda::Pinned> {
   static void* allocate(std::size_t bytes) {
-    const cuda::RuntimeLock turn;
+    const cuda::RuntimeLock runtime;
     void* memory = nullptr;
     cuda::check(cudaMallocHost(&memory, bytes),
                 text("page-locking ", bytes, " bytes of host memory"));
@@ -87,18 +90,21 @@ struct Queue<Cuda> {
 
   static Queue current(Precision allowed = {}) { return {.precision = allowed}; }
 
+  // Returns how many samples to predict together if each needs `bytes` of memory.
   static Index samples_at_once(std::size_t bytes) {
     constexpr std::size_t budget = std::size_t{512} << 20U;
     return (std::max)(static_cast<Index>(budget / (bytes + 1)), Index{1});
   }
 
+  // Calls `work` with a pointer to device memory, waits, and returns the value that was written
+  // there.
   template <class Result>
   static Result fetch(const std::invocable<Result*> auto& work) {
     static_assert(sizeof(Result) <= cuda::result_bytes);
-    const cuda::RuntimeLock turn;
-    work(reinterpret_cast<Result*>(turn->result()));
+    const cuda::RuntimeLock runtime;
+    work(reinterpret_cast<Result*>(runtime->result()));
     Result result{};
-    Memory<Cuda>::download(&result, turn->result(), sizeof(Result));
+    Memory<Cuda>::download(&result, runtime->result(), sizeof(Result));
     return result;
   }
 };

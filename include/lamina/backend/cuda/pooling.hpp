@@ -1,5 +1,6 @@
-// Pooling with a thread for each output. Its gradient has one for each input, which adds up the
-// windows that it is in.
+// Max and average pooling on the GPU. The forward pass has one thread for each output. The backward
+// pass has one for each input, which gathers from the windows that cover it, so it needs no
+// atomics.
 #pragma once
 
 #include <cmath>
@@ -12,7 +13,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
-// An element of a batch of channels-last images.
+// The coordinates of an element in a batch of channels-last images.
 struct Pixel {
   Index sample;
   Index y;
@@ -25,43 +26,46 @@ struct Pixel {
   }
 };
 
-// The winner of one element of the output.
+// Reads and writes the argmax index of one output of a max pool, which is the position of the
+// maximum within its window. It is stored as a byte if the window is small enough, and otherwise as
+// a T.
 template <concepts::Scalar T>
-struct Winner {
-  LAMINA_DEVICE Winner(const PoolingOperands<T>& op, Index sample, Index output)
+struct ArgMaxIndex {
+  LAMINA_DEVICE ArgMaxIndex(const PoolingOperands<T>& op, Index sample, Index output)
       : all(op.winners),
         at(output + sample * spare_winners),
-        narrow(has_byte_winners(op.geometry)) {}
+        is_byte(has_byte_winners(op.geometry)) {}
 
   LAMINA_DEVICE void set(Index position) const {
-    if (narrow) {
+    if (is_byte) {
       static_cast<std::uint8_t*>(all)[at] = static_cast<std::uint8_t>(position);
     } else {
       static_cast<T*>(all)[at] = static_cast<T>(position);
     }
   }
   LAMINA_DEVICE bool is(Index position) const {
-    return narrow ? static_cast<std::uint8_t*>(all)[at] == position
-                  : static_cast<T*>(all)[at] == static_cast<T>(position);
+    return is_byte ? static_cast<std::uint8_t*>(all)[at] == position
+                   : static_cast<T*>(all)[at] == static_cast<T>(position);
   }
 
   void* all;
   Index at;
-  bool narrow;
+  bool is_byte;
 };
 
 template <concepts::Scalar T, bool Max>
 struct PoolForward {
   PoolingOperands<T> op;
 
-  // As in PyTorch, the first of equal maxima wins, and a NaN beats everything before it.
+  // As in PyTorch, the first of several equal maxima is chosen, and a NaN replaces any earlier
+  // choice.
   LAMINA_DEVICE void operator()(Index i) const {
     const Geometry& g = op.geometry;
     const Pixel out = Pixel::at(i, g.y.out(), g.x.out(), g.in_channels);
     const Range rows = g.y.window(out.y);
     const Range columns = g.x.window(out.x);
     T result = Max ? -std::numeric_limits<T>::infinity() : T(0);
-    Index winner = 0;
+    Index argmax = 0;
     Index position = 0;
     for (Index y = rows.begin; y < rows.end; ++y) {
       for (Index x = columns.begin; x < columns.end; ++x, ++position) {
@@ -71,13 +75,15 @@ struct PoolForward {
           result += value;
         } else if (value > result || std::isnan(value)) {
           result = value;
-          winner = position;
+          argmax = position;
         }
       }
     }
     op.y[i] = Max ? result : result / static_cast<T>(g.y.divisor(out.y) * g.x.divisor(out.x));
     if (Max && op.winners != nullptr) {
-      Winner<T>(op, out.sample, i).set(op.rectified && result <= 0 ? position : winner);
+      // If a fused ReLU passes back no gradient, the index is the window's size, which matches no
+      // input.
+      ArgMaxIndex<T>(op, out.sample, i).set(op.rectified && result <= 0 ? position : argmax);
     }
   }
 };
@@ -89,19 +95,19 @@ struct PoolBackward {
   LAMINA_DEVICE void operator()(Index i) const {
     const Geometry& g = op.geometry;
     const Pixel in = Pixel::at(i, g.y.in, g.x.in, g.in_channels);
-    const Range above = g.y.windows_over(in.y);
-    const Range beside = g.x.windows_over(in.x);
+    const Range window_rows = g.y.windows_over(in.y);
+    const Range window_columns = g.x.windows_over(in.x);
     const Index height = g.y.out();
     const Index width = g.x.out();
     T sum = 0;
-    for (Index y = above.begin; y < above.end; ++y) {
-      for (Index x = beside.begin; x < beside.end; ++x) {
+    for (Index y = window_rows.begin; y < window_rows.end; ++y) {
+      for (Index x = window_columns.begin; x < window_columns.end; ++x) {
         const Index out = ((in.sample * height + y) * width + x) * g.in_channels + in.channel;
         if constexpr (Max) {
           const Range rows = g.y.window(y);
           const Range columns = g.x.window(x);
           const Index position = (in.y - rows.begin) * columns.size() + in.x - columns.begin;
-          if (Winner<T>(op, in.sample, out).is(position)) sum += op.dy[out];
+          if (ArgMaxIndex<T>(op, in.sample, out).is(position)) sum += op.dy[out];
         } else {
           sum += op.dy[out] / static_cast<T>(g.y.divisor(y) * g.x.divisor(x));
         }

@@ -1,4 +1,6 @@
-// Recurrences on a GPU: at each turn, a product for each direction and one kernel for the gates.
+// The time loop of an LSTM or a GRU on the GPU. Each iteration runs one GEMM with weight_hh for
+// each direction, and one kernel that computes the gates. That kernel has a thread for each hidden
+// unit of each sample and direction, and its code is in backend/recurrence.hpp.
 #pragma once
 
 #include "lamina/backend/cuda/matrix_kernels.hpp"
@@ -9,25 +11,26 @@ namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
 template <RecurrentCell Cell, concepts::Scalar T>
-struct AdvanceUnits {
-  RecurrentOperands<Cell, T> sweep;
-  Index turn;
+struct CellForward {
+  RecurrentOperands<Cell, T> op;
+  Index iteration;
 
   LAMINA_DEVICE void operator()(Index i) const {
-    sweep.advance(sweep.moment(i / sweep.hidden, turn), OneColumn<T>{i % sweep.hidden});
+    op.advance(op.moment(i / op.hidden, iteration), OneColumn<T>{i % op.hidden});
   }
 };
 
 template <RecurrentCell Cell, concepts::Scalar T>
-struct RetreatUnits {
-  RecurrentOperands<Cell, T> sweep;
-  Index turn;
+struct CellBackward {
+  RecurrentOperands<Cell, T> op;
+  Index iteration;
 
   LAMINA_DEVICE void operator()(Index i) const {
-    sweep.retreat(sweep.moment(i / sweep.hidden, turn), OneColumn<T>{i % sweep.hidden});
+    op.retreat(op.moment(i / op.hidden, iteration), OneColumn<T>{i % op.hidden});
   }
 };
 
+// Copies one element of [sample][step][width], or writes zero if its time step is padding.
 template <concepts::Scalar T>
 struct BlankPadding {
   Sequences sequences;
@@ -45,28 +48,29 @@ struct BlankPadding {
 
 template <RecurrentCell Cell, concepts::Scalar T>
 struct Recurrence<Cuda, Cell, T> {
-  static std::size_t workspace(Queue<Cuda> queue, const RecurrentOperands<Cell, T>& /*sweep*/) {
+  static std::size_t workspace(Queue<Cuda> queue, const RecurrentOperands<Cell, T>& /*op*/) {
     return MatrixKernels<Cuda, T>::workspace(queue);
   }
 
-  static void forward(Queue<Cuda> queue, const RecurrentOperands<Cell, T>& sweep) {
-    for (Index turn = 0; turn < sweep.sequences.steps; ++turn) {
-      for (Index way = 0; way < sweep.directions && (turn > 0 || sweep.resumed); ++way) {
-        const Range tracks = share_of(sweep.tracks(), way, sweep.directions);
-        gemm(queue, sweep.states_of(tracks), sweep.weight_of(way),
-             sweep.product_of(tracks, sweep.gate_width()));
+  static void forward(Queue<Cuda> queue, const RecurrentOperands<Cell, T>& op) {
+    for (Index iteration = 0; iteration < op.sequences.steps; ++iteration) {
+      for (Index direction = 0; direction < op.directions && (iteration > 0 || op.resumed);
+           ++direction) {
+        const Range tracks = share_of(op.tracks(), direction, op.directions);
+        gemm(queue, op.states_of(tracks), op.weight_of(direction),
+             op.product_of(tracks, op.gate_width()));
       }
-      cuda::for_each_index(sweep.tracks() * sweep.hidden, cuda::AdvanceUnits<Cell, T>{sweep, turn});
+      cuda::for_each_index(op.tracks() * op.hidden, cuda::CellForward<Cell, T>{op, iteration});
     }
   }
 
-  static void backward(Queue<Cuda> queue, const RecurrentOperands<Cell, T>& sweep) {
-    for (Index turn = sweep.sequences.steps; turn-- > 0;) {
-      cuda::for_each_index(sweep.tracks() * sweep.hidden, cuda::RetreatUnits<Cell, T>{sweep, turn});
-      for (Index way = 0; way < sweep.directions && turn > 0; ++way) {
-        const Range tracks = share_of(sweep.tracks(), way, sweep.directions);
-        gemm(queue, sweep.dsums_of(tracks, turn), sweep.weight_of(way).transposed(),
-             sweep.product_of(tracks, sweep.hidden));
+  static void backward(Queue<Cuda> queue, const RecurrentOperands<Cell, T>& op) {
+    for (Index iteration = op.sequences.steps; iteration-- > 0;) {
+      cuda::for_each_index(op.tracks() * op.hidden, cuda::CellBackward<Cell, T>{op, iteration});
+      for (Index direction = 0; direction < op.directions && iteration > 0; ++direction) {
+        const Range tracks = share_of(op.tracks(), direction, op.directions);
+        gemm(queue, op.dsums_of(tracks, iteration), op.weight_of(direction).transposed(),
+             op.product_of(tracks, op.hidden));
       }
     }
   }

@@ -1,5 +1,10 @@
-// The one block-level kernel, which reduces every line of a tensor. It uses no atomics, so a result
-// depends only on the shape.
+// The kernel behind every reduction on the GPU, including softmax, the norms and the losses.
+// Thrust's reductions are not used, because they allocate memory and wait for the GPU.
+//
+// A tensor is viewed as [outer][length][inner], and each of its outer * inner slices along the
+// middle axis is reduced to one state. The caller passes `reduce_slices` a job, which says what to
+// compute. The kernel uses no atomics, so the order of a sum depends only on the shape, and results
+// repeat exactly.
 #pragma once
 
 #include <algorithm>
@@ -12,86 +17,98 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cuda {
 
-// One element of a reduction.
-struct Place {
-  Index line;
-  Index position;  // along the line
-  Index at;        // in the array
+// Locates one element of a reduction.
+struct ElementIndex {
+  Index slice;
+  // `position` is the element's index within its slice.
+  Index position;
+  // `offset` is the element's index in the whole array.
+  Index offset;
 };
 
-// What to reduce: the State of no elements, the state of one, how to merge two, and what to do with
-// a line's.
+// A job defines a reduction through a `State` type and four functions:
+// - start() returns the state of no elements.
+// - take(element) returns the state of one element.
+// - merge(a, b) combines two states.
+// - finish(slice, state) is called once for each slice, with its final state, to store the result.
 template <class J>
-concept Job = requires(const J& job, typename J::State state, Place place) {
+concept ReductionJob = requires(const J& job, typename J::State state, ElementIndex element) {
   { job.start() } -> std::same_as<typename J::State>;
-  { job.take(place) } -> std::same_as<typename J::State>;
+  { job.take(element) } -> std::same_as<typename J::State>;
   { job.merge(state, state) } -> std::same_as<typename J::State>;
-  job.finish(place.line, state);
+  job.finish(element.slice, state);
 };
 
-// A job that then visits each element again, with its line's state.
+// A job may also have write(element, state), which the same kernel then calls for every element
+// with its slice's final state. Softmax writes its output in this way.
 template <class J>
-concept Spreading =
-    requires(const J& job, typename J::State state, Place place) { job.spread(place, state); };
+concept WritesElements = requires(const J& job, typename J::State state, ElementIndex element) {
+  job.write(element, state);
+};
 
-// A block has `depth` threads for each of its lines. A line is cut into `splits`, whose states go
-// to `partials`, when there are too few lines to fill the GPU.
-template <Job J>
+// The kernel. A block works on one or more slices, with `threads_per_slice` threads for each. If
+// there are too few slices to fill the GPU, each is divided among `splits` blocks, which write
+// their states to `partials` for a second launch to merge.
+template <ReductionJob J>
 struct ReduceSlices {
   using State = typename J::State;
 
   J job;
-  Lines lines;
-  int depth;
+  Lines slices;
+  int threads_per_slice;
   Index splits;
   State* partials;
 
   LAMINA_DEVICE void operator()(Index block, int thread, void* shared) const {
-    // Neighbouring threads read neighbouring memory.
-    const int width = block_threads / depth;
-    const bool across = lines.inner > 1;
-    const int rank = across ? thread / width : thread % depth;
-    const Index line = block / splits * width + (across ? thread % width : thread / depth);
-    const Index first = line / lines.inner * lines.length * lines.inner + line % lines.inner;
-    // A thread beyond the last line has no elements, but must still reach the barriers.
-    const bool busy = line < lines.outer * lines.inner;
-    const Range mine = share_of(busy ? lines.length : 0, block % splits, splits);
+    // Adjacent threads should read adjacent memory. They take adjacent slices if the slices are
+    // strided, and adjacent elements of one slice if they are contiguous.
+    const int slices_per_block = block_threads / threads_per_slice;
+    const bool strided = slices.inner > 1;
+    const int slice_thread = strided ? thread / slices_per_block : thread % threads_per_slice;
+    const Index slice = block / splits * slices_per_block +
+                        (strided ? thread % slices_per_block : thread / threads_per_slice);
+    const Index first = slice / slices.inner * slices.length * slices.inner + slice % slices.inner;
+    // A thread beyond the last slice has no elements, but must still reach the barriers.
+    const bool has_slice = slice < slices.outer * slices.inner;
+    const Range range = share_of(has_slice ? slices.length : 0, block % splits, splits);
 
     State state = job.start();
-    for (Index i = mine.begin + rank; i < mine.end; i += depth) {
-      state = job.merge(state, job.take({line, i, first + i * lines.inner}));
+    for (Index i = range.begin + slice_thread; i < range.end; i += threads_per_slice) {
+      state = job.merge(state, job.take({slice, i, first + i * slices.inner}));
     }
-    if (depth > 1)
-      state = gather(state, static_cast<State*>(shared) + thread, rank, across ? width : 1);
+    if (threads_per_slice > 1)
+      state = merge_in_block(state, static_cast<State*>(shared) + thread, slice_thread,
+                             strided ? slices_per_block : 1);
 
-    if (busy && rank == 0) {
+    if (has_slice && slice_thread == 0) {
       if (splits > 1) {
-        partials[line * splits + block % splits] = state;
+        partials[slice * splits + block % splits] = state;
       } else {
-        job.finish(line, state);
+        job.finish(slice, state);
       }
     }
-    if constexpr (Spreading<J>) {
-      for (Index i = mine.begin + rank; i < mine.end; i += depth) {
-        job.spread({line, i, first + i * lines.inner}, state);
+    if constexpr (WritesElements<J>) {
+      for (Index i = range.begin + slice_thread; i < range.end; i += threads_per_slice) {
+        job.write({slice, i, first + i * slices.inner}, state);
       }
     }
   }
 
-  // Merges the states of a line's threads, which are `step` apart, in a tree. Each gets the result.
-  LAMINA_DEVICE State gather(State state, State* slot, int rank, int step) const {
+  // Merges the states of a slice's threads in a tree, and returns the result to each of them.
+  // `slot` is this thread's place in shared memory, and the slice's places are `step` apart.
+  LAMINA_DEVICE State merge_in_block(State state, State* slot, int slice_thread, int step) const {
     *slot = state;
-    for (int half = depth / 2; half > 0; half /= 2) {
+    for (int half = threads_per_slice / 2; half > 0; half /= 2) {
       __syncthreads();
-      if (rank < half) *slot = job.merge(*slot, slot[half * step]);
+      if (slice_thread < half) *slot = job.merge(*slot, slot[half * step]);
     }
     __syncthreads();
-    return slot[-rank * step];
+    return slot[-slice_thread * step];
   }
 };
 
-// The second stage of a job whose lines were split.
-template <Job J>
+// The job of the second launch, which merges the partial states of slices that were split.
+template <ReductionJob J>
 struct MergePartials {
   using State = typename J::State;
 
@@ -99,55 +116,61 @@ struct MergePartials {
   const State* partials;
 
   LAMINA_DEVICE State start() const { return job.start(); }
-  LAMINA_DEVICE State take(Place place) const { return partials[place.at]; }
+  LAMINA_DEVICE State take(ElementIndex element) const { return partials[element.offset]; }
   LAMINA_DEVICE State merge(State a, State b) const { return job.merge(a, b); }
-  LAMINA_DEVICE void finish(Index line, State state) const { job.finish(line, state); }
+  LAMINA_DEVICE void finish(Index slice, State state) const { job.finish(slice, state); }
 };
 
-// Fewer elements for a thread would not repay the barriers.
-inline constexpr Index least_for_a_thread = 8;
+// With fewer elements than this for each thread, more threads would not repay the extra barriers.
+inline constexpr Index min_elements_per_thread = 8;
 
-inline int depth_for(Lines lines) {
+// Returns how many threads of a block work on each slice, which is a power of two. For strided
+// slices it leaves room for up to a warp of adjacent slices in the block.
+inline int threads_per_slice_for(Lines slices) {
   constexpr Index warp = 32;
-  const auto width = std::bit_ceil(to_size((std::min)(lines.inner, warp)));
-  const auto useful = std::bit_ceil(to_size(divide_up(lines.length, least_for_a_thread)));
-  return static_cast<int>((std::min)(useful, block_threads / width));
+  const auto adjacent = std::bit_ceil(to_size((std::min)(slices.inner, warp)));
+  const auto useful = std::bit_ceil(to_size(divide_up(slices.length, min_elements_per_thread)));
+  return static_cast<int>((std::min)(useful, block_threads / adjacent));
 }
 
-inline Index blocks_for(Lines lines) {
-  return divide_up(lines.outer * lines.inner, block_threads / depth_for(lines));
+inline Index blocks_for(Lines slices) {
+  return divide_up(slices.outer * slices.inner, block_threads / threads_per_slice_for(slices));
 }
 
-template <Job J>
-void reduce_in(Lines lines, const J& job, Index splits, typename J::State* partials) {
-  for_each_block(blocks_for(lines) * splits, block_threads * sizeof(typename J::State),
-                 ReduceSlices<J>{job, lines, depth_for(lines), splits, partials});
+template <ReductionJob J>
+void launch_reduction(Lines slices, const J& job, Index splits, typename J::State* partials) {
+  for_each_block(blocks_for(slices) * splits, block_threads * sizeof(typename J::State),
+                 ReduceSlices<J>{job, slices, threads_per_slice_for(slices), splits, partials});
 }
 
-template <Job J>
-void reduce_lines(Lines lines, const J& job) {
+// Queues the reduction of every slice. Slices are never split for a job with `write`, since that
+// needs the final state in the same launch.
+template <ReductionJob J>
+void reduce_slices(Lines slices, const J& job) {
   using State = typename J::State;
   static_assert(alignof(State) <= alignof(double));
-  const Index count = lines.outer * lines.inner;
+  const Index count = slices.outer * slices.inner;
   if (count == 0) return;
-  if constexpr (Spreading<J>) {
-    reduce_in(lines, job, 1, nullptr);
+  if constexpr (WritesElements<J>) {
+    launch_reduction(slices, job, 1, nullptr);
   } else {
     constexpr Index enough_blocks = 512;
     const Index splits = (std::max)(
-        Index{1}, (std::min)({enough_blocks / blocks_for(lines),
-                              lines.length / (depth_for(lines) * least_for_a_thread),
-                              static_cast<Index>(scratch_bytes / sizeof(State)) / count}));
-    const RuntimeLock turn;
-    auto* partials = reinterpret_cast<State*>(turn->partial_sums());
-    reduce_in(lines, job, splits, partials);
+        Index{1},
+        (std::min)({enough_blocks / blocks_for(slices),
+                    slices.length / (threads_per_slice_for(slices) * min_elements_per_thread),
+                    static_cast<Index>(scratch_bytes / sizeof(State)) / count}));
+    const RuntimeLock runtime;
+    auto* partials = reinterpret_cast<State*>(runtime->partial_sums());
+    launch_reduction(slices, job, splits, partials);
     if (splits > 1) {
-      reduce_in({.outer = count, .length = splits}, MergePartials<J>{job, partials}, 1, nullptr);
+      launch_reduction({.outer = count, .length = splits}, MergePartials<J>{job, partials}, 1,
+                       nullptr);
     }
   }
 }
 
-// The start and the merge of a job whose state is a sum.
+// A base class that supplies `start` and `merge` to a job whose state is a sum.
 template <class S>
 struct Summing {
   using State = S;
@@ -156,7 +179,7 @@ struct Summing {
   LAMINA_DEVICE State merge(State a, State b) const { return a + b; }
 };
 
-// Such a state, for the two sums that a normalisation takes at once.
+// A state for `Summing` that holds two sums, such as those of the values and of their squares.
 struct TwoSums {
   double first = 0;
   double second = 0;

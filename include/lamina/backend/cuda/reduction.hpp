@@ -1,4 +1,5 @@
-// The seam's reductions and sums, as jobs for reduce_lines.
+// The GPU's reductions of tensors and sums of losses. Each is a job for the kernel in
+// reduce_slices.hpp.
 #pragma once
 
 #include "lamina/backend/cuda/elementwise.hpp"
@@ -8,6 +9,8 @@
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
+// Adapts a `Reducer` (backend/reduction.hpp), which both devices share, to a job for
+// `reduce_slices`.
 template <class R, class Operands>
 struct RunReducer {
   using State = typename R::State;
@@ -18,15 +21,16 @@ struct RunReducer {
   typename R::Result* results;
 
   LAMINA_DEVICE State start() const { return reducer.start(); }
-  LAMINA_DEVICE State take(Place place) const {
-    return arrays.take(reducer, place.position, place.at);
+  LAMINA_DEVICE State take(ElementIndex element) const {
+    return arrays.take(reducer, element.position, element.offset);
   }
   LAMINA_DEVICE State merge(State a, State b) const { return reducer.merge(a, b); }
-  LAMINA_DEVICE void finish(Index line, State state) const {
-    results[line] = reducer.finish(state, length);
+  LAMINA_DEVICE void finish(Index slice, State state) const {
+    results[slice] = reducer.finish(state, length);
   }
 };
 
+// A job that adds up what an elementwise functor returns, and stores the sum in a `Score`.
 template <class Meaning, class Functor, class Operands>
 struct SumResults : Summing<double> {
   Functor functor;
@@ -34,8 +38,10 @@ struct SumResults : Summing<double> {
   Index count;
   Score* score;
 
-  LAMINA_DEVICE double take(Place place) const { return arrays.call(functor, place.at); }
-  LAMINA_DEVICE void finish(Index /*line*/, double sum) const {
+  LAMINA_DEVICE double take(ElementIndex element) const {
+    return arrays.call(functor, element.offset);
+  }
+  LAMINA_DEVICE void finish(Index /*slice*/, double sum) const {
     Meaning::write(*score, sum, count);
   }
 };
@@ -46,11 +52,11 @@ template <>
 struct Reduction<Cuda> {
   template <class R, concepts::Element... T>
     requires Reducer<R, T...>
-  static void along(Queue<Cuda> /*queue*/, Lines lines, const R& reducer,
+  static void along(Queue<Cuda> /*queue*/, Lines slices, const R& reducer,
                     typename R::Result* results, const T*... arrays) {
     using Operands = cuda::Arrays<const T...>;
-    cuda::reduce_lines(
-        lines, cuda::RunReducer<R, Operands>{reducer, Operands{arrays...}, lines.length, results});
+    cuda::reduce_slices(slices, cuda::RunReducer<R, Operands>{reducer, Operands{arrays...},
+                                                              slices.length, results});
   }
 
   template <class R, concepts::Element... T>
@@ -69,8 +75,8 @@ struct Summation<Cuda> {
   static void sum_of(Queue<Cuda> /*queue*/, Index count, const Functor& functor, Score* score,
                      T*... arrays) {
     using Operands = cuda::Arrays<T...>;
-    cuda::reduce_lines({.length = count}, cuda::SumResults<Meaning, Functor, Operands>{
-                                              {}, functor, Operands{arrays...}, count, score});
+    cuda::reduce_slices({.length = count}, cuda::SumResults<Meaning, Functor, Operands>{
+                                               {}, functor, Operands{arrays...}, count, score});
   }
 };
 

@@ -1,4 +1,5 @@
-// Loops over rows, with a thread for each cell.
+// The GPU's implementation of `for_each_cell`, which runs one thread for each cell of a grid of
+// rows and columns.
 #pragma once
 
 #include "lamina/backend/cuda/launch.hpp"

@@ -1,4 +1,8 @@
-// The process's one GPU, with the one stream that all work runs on.
+// The CUDA state that the whole process shares: its GPU, streams, cuBLAS handle and scratch memory.
+//
+// A process uses one GPU. All work is queued on one main stream while holding a `RuntimeLock`, so
+// the work of all threads runs in a single order. A side stream uploads batches and captures CUDA
+// graphs.
 #pragma once
 
 #include <cublas_v2.h>
@@ -18,9 +22,11 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail::cuda {
 
+// Throws an `Error` that names `call`, unless the status is success.
 inline void check(cudaError_t status, std::string_view call) {
   if (status == cudaSuccess) return;
-  cudaGetLastError();  // so that the next launch is not blamed
+  // This clears the error, so that the next kernel launch does not report it again.
+  cudaGetLastError();
   fail(call, " failed: ", cudaGetErrorString(status), " (", cudaGetErrorName(status), ")");
 }
 
@@ -28,6 +34,8 @@ inline void check(cublasStatus_t status, std::string_view call) {
   if (status != CUBLAS_STATUS_SUCCESS) fail(call, " failed: ", cublasGetStatusString(status));
 }
 
+// Allocates GPU memory, or throws. It uses cudaMalloc, which every driver supports, at the cost
+// that freeing memory has to wait for the GPU.
 inline void* allocate(std::size_t bytes) {
   void* memory = nullptr;
   const cudaError_t status = cudaMalloc(&memory, bytes);
@@ -43,9 +51,10 @@ inline void* allocate(std::size_t bytes) {
   return memory;
 }
 
-// Throws unless there is a GPU of this number.
+// Throws unless there is a GPU with this index.
 inline void check_device(int device) {
-  int count = 0;  // with no driver it is not written
+  // cudaGetDeviceCount does not write the count if there is no driver.
+  int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status != cudaSuccess) cudaGetLastError();
   if (status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary) {
@@ -60,33 +69,45 @@ inline void check_device(int device) {
   }
 }
 
-// What NVIDIA recommends for Hopper, the most of any architecture.
+// `blas_workspace_bytes` is the cuBLAS workspace that NVIDIA recommends for Hopper, the largest of
+// any architecture.
 inline constexpr std::size_t blas_workspace_bytes = std::size_t{32} << 20U;
 inline constexpr std::size_t scratch_bytes = std::size_t{1} << 20U;
 inline constexpr std::size_t result_bytes = 256;
 
-// Libraries share this, so a change to its members needs a new version of lamina_process.
+// The process's one instance is shared by all the shared libraries that use Lamina. Changing these
+// members therefore needs a new version of the `lamina_process` namespace
+// (core/platform/process_state.hpp).
 struct Runtime {
   std::recursive_mutex mutex;
   int device = 0;
-  bool chosen = false;  // by the user
+  // `chosen` is true once `set_cuda_device` has been called.
+  bool chosen = false;
   bool started = false;
-  bool exiting = false;  // then CUDA may be gone, and to call it is undefined
-  // It blocks against the default stream, which keeps users' own kernels in order with ours.
+  // Once the process is exiting, CUDA may have shut down, and calling it is undefined behaviour.
+  bool exiting = false;
+  // The main stream synchronises with the default stream, which keeps a user's own kernels in order
+  // with Lamina's.
   cudaStream_t main = nullptr;
-  cudaStream_t side = nullptr;    // for uploads and for recording
-  cudaStream_t stream = nullptr;  // where work goes: the main stream, unless it is being recorded
+  // The side stream uploads batches and captures graphs.
+  cudaStream_t side = nullptr;
+  // New work is queued here. It is the main stream, except while a graph is being captured.
+  cudaStream_t stream = nullptr;
   cublasHandle_t blas = nullptr;
-  bool blas_follows = false;  // whether it is on `stream`, which a failed call can leave untrue
+  // `blas_on_stream` says whether the cuBLAS handle is bound to `stream`, which a failed call can
+  // leave untrue.
+  bool blas_on_stream = false;
   std::byte* memory = nullptr;
 
-  // The stream runs one thing at a time, so whoever holds the lock may use these.
+  // These four regions of `memory` serve all operations. The stream runs one kernel at a time, so
+  // whoever holds the lock may use them.
   std::byte* blas_workspace() const { return memory; }
   std::byte* partial_sums() const { return memory + blas_workspace_bytes; }
   std::byte* scratch() const { return partial_sums() + scratch_bytes; }
   std::byte* result() const { return scratch() + scratch_bytes; }
 
-  // It is never destroyed, so a model at namespace scope can outlive main().
+  // Returns the process's runtime. It is never destroyed, so that a model at namespace scope can
+  // outlive main().
   static Runtime& instance() {
     if (lamina_process::cuda_runtime == nullptr) {
       auto* const made = new Runtime;
@@ -96,7 +117,8 @@ struct Runtime {
     return *static_cast<Runtime*>(lamina_process::cuda_runtime.load());
   }
 
-  // After a failure, another call goes on from where this one stopped.
+  // Creates the streams, the cuBLAS handle and the scratch memory. If it throws, a later call
+  // continues from where it stopped.
   void start() {
     check_device(device);
     check(cudaSetDevice(device), "cudaSetDevice");
@@ -109,9 +131,10 @@ struct Runtime {
       memory = static_cast<std::byte*>(
           allocate(blas_workspace_bytes + 2 * scratch_bytes + result_bytes));
     }
-    direct_to(main);
-    keep_loaded(note_exit);  // or dlclose would call it
-    // CUDA has registered its own handlers by now, so this one runs before them.
+    use_stream(main);
+    // If this code is in a shared library, dlclose would otherwise run the exit handler early.
+    keep_loaded(note_exit);
+    // CUDA has already registered its own exit handlers, so this one will run before them.
     if (std::atexit(note_exit) != 0) fail("cannot register an exit handler");
     started = true;
   }
@@ -121,26 +144,28 @@ struct Runtime {
     instance().exiting = true;
   }
 
-  void direct_to(cudaStream_t target) {
+  // Makes `target` the stream on which both kernels and cuBLAS calls are queued.
+  void use_stream(cudaStream_t target) {
     stream = target;
-    blas_follows = false;
-    // In this order, because a new stream resets the workspace.
+    blas_on_stream = false;
+    // The workspace must be set second, because cublasSetStream resets it.
     check(cublasSetStream(blas, target), "cublasSetStream");
     check(cublasSetWorkspace(blas, blas_workspace(), blas_workspace_bytes), "cublasSetWorkspace");
-    blas_follows = true;
+    blas_on_stream = true;
   }
 
   void wait() const { check(cudaStreamSynchronize(stream), "waiting for the GPU"); }
 };
 
-// This thread's turn with the GPU. Turns may nest.
+// Gives this thread exclusive access to the runtime, and initialises CUDA on first use. A thread
+// may hold several of these locks at once.
 class RuntimeLock {
  public:
   RuntimeLock() : runtime_(&Runtime::instance()), lock_(runtime_->mutex) {
     if (!runtime_->started) runtime_->start();
-    // The current device belongs to the thread.
+    // CUDA keeps a current device for each thread, so every lock sets it.
     check(cudaSetDevice(runtime_->device), "cudaSetDevice");
-    if (!runtime_->blas_follows) runtime_->direct_to(runtime_->stream);
+    if (!runtime_->blas_on_stream) runtime_->use_stream(runtime_->stream);
   }
 
   Runtime* operator->() const { return runtime_; }
@@ -150,15 +175,17 @@ class RuntimeLock {
   std::lock_guard<std::recursive_mutex> lock_;
 };
 
-// For destructors. It ignores errors, which show in the next call.
+// Calls `release` to free a CUDA resource, unless the process is exiting. It is meant for
+// destructors, so it ignores errors, which the next CUDA call will report.
 void release_unless_exiting(const std::invocable auto& release) {
   Runtime& runtime = Runtime::instance();
   const std::lock_guard lock{runtime.mutex};
-  // A thread that has not chosen a device would make a context on the first.
+  // Without cudaSetDevice, a thread that has not used CUDA would create a context on GPU 0.
   if (!runtime.exiting && cudaSetDevice(runtime.device) == cudaSuccess) release();
 }
 
-// The same once no queued work can be using what `release` frees.
+// Works like `release_unless_exiting`, but first waits until no queued work can be using the
+// resource.
 void release_when_idle(const std::invocable auto& release) {
   release_unless_exiting([&] {
     const Runtime& runtime = Runtime::instance();
@@ -169,7 +196,8 @@ void release_when_idle(const std::invocable auto& release) {
 
 }  // namespace detail::cuda
 
-/// The number of GPUs that `CUDA_VISIBLE_DEVICES` leaves, which is 0 if there is no driver.
+/// Returns the number of GPUs that `CUDA_VISIBLE_DEVICES` makes visible, or 0 if there is no
+/// driver.
 inline int cuda_device_count() {
   int count = 0;
   if (cudaGetDeviceCount(&count) == cudaSuccess) return count;
@@ -177,8 +205,8 @@ inline int cuda_device_count() {
   return 0;
 }
 
-/// Chooses which of those GPUs the whole process uses; the default is 0. Throws if there is no such
-/// GPU, or if another is in use already.
+/// Selects the visible GPU that the whole process uses. The default is 0. Throws if there is no
+/// such GPU, or if a different one is already in use.
 inline void set_cuda_device(int device) {
   detail::cuda::Runtime& runtime = detail::cuda::Runtime::instance();
   const std::lock_guard lock{runtime.mutex};
@@ -193,14 +221,15 @@ inline void set_cuda_device(int device) {
 
 namespace detail {
 
-// Gives the processes of one host a GPU each, or shares them out if there are too few.
-inline void take_gpu(int place_on_host) {
+// Selects a GPU for an MPI rank from its index on its host, unless the user has selected one. If
+// the host has more ranks than GPUs, the ranks share them in rotation.
+inline void take_gpu(int local_rank) {
   const int count = cuda_device_count();
   if (count == 0 || cuda::Runtime::instance().chosen) return;
-  if (cuda::Runtime::instance().main != nullptr && place_on_host % count != 0) {
+  if (cuda::Runtime::instance().main != nullptr && local_rank % count != 0) {
     fail("MpiWorld must come before the first tensor or model on a GPU, to choose this rank's");
   }
-  set_cuda_device(place_on_host % count);
+  set_cuda_device(local_rank % count);
 }
 
 }  // namespace detail

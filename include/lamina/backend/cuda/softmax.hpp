@@ -1,5 +1,6 @@
-// Softmax and its logarithm. One reduction finds a line's largest logit and the sum of its
-// exponentials together, and the same kernel then writes the line.
+// Softmax and log-softmax on the GPU, as jobs for `reduce_slices`. A slice is the logits along the
+// softmax's axis. One reduction finds both a slice's largest logit and the sum of its exponentials
+// (the online softmax), and the same kernel then writes the output.
 #pragma once
 
 #include <cmath>
@@ -11,11 +12,14 @@
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
+// The reduction of the online softmax, which cross entropy and attention also use.
 template <concepts::Scalar T>
-struct Exponentials {
+struct OnlineSoftmax {
   struct State {
-    double sum;  // of exp(x - highest)
-    Index best;  // the first position of the highest
+    // `sum` is the sum of exp(x - highest).
+    double sum;
+    // `argmax` is the first position at which the highest logit occurs.
+    Index argmax;
     T highest;
   };
 
@@ -23,13 +27,14 @@ struct Exponentials {
     return {0, (std::numeric_limits<Index>::max)(), -std::numeric_limits<T>::infinity()};
   }
 
+  // Returns the state of one logit. A NaN or a positive infinity makes the sum NaN.
   LAMINA_DEVICE State of(T x, Index position) const {
     const bool usable = x < std::numeric_limits<T>::infinity();
     return {usable ? 1 : std::numeric_limits<double>::quiet_NaN(), position, x};
   }
 
   LAMINA_DEVICE State merge(State a, State b) const {
-    const bool swap = b.highest > a.highest || (b.highest == a.highest && b.best < a.best);
+    const bool swap = b.highest > a.highest || (b.highest == a.highest && b.argmax < a.argmax);
     State high = swap ? b : a;
     const State low = swap ? a : b;
     if (low.highest == high.highest) {
@@ -37,29 +42,33 @@ struct Exponentials {
     } else if (low.sum <= 1) {
       high.sum += low.sum * double{exp(low.highest - high.highest)};
     } else {
-      // A running sum is rescaled at each new maximum, so a float's errors would pile up in it.
+      // A running sum is rescaled at each new maximum, so the factor is computed in double to keep
+      // its rounding errors from accumulating.
       high.sum += low.sum * exp(double{low.highest} - double{high.highest});
     }
     return high;
   }
 
-  LAMINA_DEVICE T share(T x, State state) const {
+  // Returns the softmax of a logit, given the final state of its slice.
+  LAMINA_DEVICE T probability(T x, State state) const {
     return exp(x - state.highest) / static_cast<T>(state.sum);
   }
 };
 
 template <concepts::Scalar T, bool Log>
-struct SoftmaxForward : Exponentials<T> {
-  using typename Exponentials<T>::State;
+struct SoftmaxForward : OnlineSoftmax<T> {
+  using typename OnlineSoftmax<T>::State;
   const T* x;
   T* y;
 
-  LAMINA_DEVICE State take(Place place) const { return this->of(x[place.at], place.position); }
-  LAMINA_DEVICE void finish(Index /*line*/, State /*state*/) const {}
-  LAMINA_DEVICE void spread(Place place, State state) const {
-    const T logit = x[place.at];
-    y[place.at] =
-        Log ? logit - state.highest - log(static_cast<T>(state.sum)) : this->share(logit, state);
+  LAMINA_DEVICE State take(ElementIndex element) const {
+    return this->of(x[element.offset], element.position);
+  }
+  LAMINA_DEVICE void finish(Index /*slice*/, State /*state*/) const {}
+  LAMINA_DEVICE void write(ElementIndex element, State state) const {
+    const T logit = x[element.offset];
+    y[element.offset] = Log ? logit - state.highest - log(static_cast<T>(state.sum))
+                            : this->probability(logit, state);
   }
 };
 
@@ -69,12 +78,13 @@ struct SoftmaxBackward : Summing<double> {
   const T* dy;
   T* dx;
 
-  LAMINA_DEVICE double take(Place place) const {
-    return SoftmaxGradient<Log>::term(double{y[place.at]}, double{dy[place.at]});
+  LAMINA_DEVICE double take(ElementIndex element) const {
+    return SoftmaxGradient<Log>::term(double{y[element.offset]}, double{dy[element.offset]});
   }
-  LAMINA_DEVICE void finish(Index /*line*/, double /*sum*/) const {}
-  LAMINA_DEVICE void spread(Place place, double sum) const {
-    dx[place.at] = SoftmaxGradient<Log>::result(y[place.at], dy[place.at], static_cast<T>(sum));
+  LAMINA_DEVICE void finish(Index /*slice*/, double /*sum*/) const {}
+  LAMINA_DEVICE void write(ElementIndex element, double sum) const {
+    dx[element.offset] =
+        SoftmaxGradient<Log>::result(y[element.offset], dy[element.offset], static_cast<T>(sum));
   }
 };
 
@@ -82,18 +92,18 @@ struct SoftmaxBackward : Summing<double> {
 
 template <concepts::Scalar T>
 struct Softmaxes<Cuda, T> {
-  static void forward(Queue<Cuda> /*queue*/, Lines lines, const T* x, T* y) {
-    cuda::reduce_lines(lines, cuda::SoftmaxForward<T, false>{{}, x, y});
+  static void forward(Queue<Cuda> /*queue*/, Lines slices, const T* x, T* y) {
+    cuda::reduce_slices(slices, cuda::SoftmaxForward<T, false>{{}, x, y});
   }
-  static void log_forward(Queue<Cuda> /*queue*/, Lines lines, const T* x, T* y) {
-    cuda::reduce_lines(lines, cuda::SoftmaxForward<T, true>{{}, x, y});
+  static void log_forward(Queue<Cuda> /*queue*/, Lines slices, const T* x, T* y) {
+    cuda::reduce_slices(slices, cuda::SoftmaxForward<T, true>{{}, x, y});
   }
 
-  static void backward(Queue<Cuda> /*queue*/, Lines lines, const T* y, const T* dy, T* dx) {
-    cuda::reduce_lines(lines, cuda::SoftmaxBackward<T, false>{{}, y, dy, dx});
+  static void backward(Queue<Cuda> /*queue*/, Lines slices, const T* y, const T* dy, T* dx) {
+    cuda::reduce_slices(slices, cuda::SoftmaxBackward<T, false>{{}, y, dy, dx});
   }
-  static void log_backward(Queue<Cuda> /*queue*/, Lines lines, const T* y, const T* dy, T* dx) {
-    cuda::reduce_lines(lines, cuda::SoftmaxBackward<T, true>{{}, y, dy, dx});
+  static void log_backward(Queue<Cuda> /*queue*/, Lines slices, const T* y, const T* dy, T* dx) {
+    cuda::reduce_slices(slices, cuda::SoftmaxBackward<T, true>{{}, y, dy, dx});
   }
 };
 

@@ -1,4 +1,5 @@
-// Events, background copies and CUDA graphs.
+// The GPU's events, background copies and CUDA graphs. They implement `Timeline`, whose members are
+// described in backend/timeline.hpp.
 #pragma once
 
 #include <cstddef>
@@ -11,10 +12,11 @@
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cuda {
 
+// Owns a CUDA event, which marks a point in a stream.
 class Event {
  public:
   Event() {
-    const RuntimeLock turn;
+    const RuntimeLock runtime;
     check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "cudaEventCreate");
   }
   Event(const Event&) = delete;
@@ -24,19 +26,21 @@ class Event {
   }
 
   void record() const {
-    const RuntimeLock turn;
-    record_on(turn->stream);
+    const RuntimeLock runtime;
+    record_on(runtime->stream);
   }
-  // Returns at once if it was never recorded.
+  // Blocks the host until the event has happened. It returns at once if the event was never
+  // recorded.
   void wait() const {
-    const RuntimeLock turn;
+    const RuntimeLock runtime;
     check(cudaEventSynchronize(event_), "waiting for the GPU");
   }
 
   void record_on(cudaStream_t stream) const {
     check(cudaEventRecord(event_, stream), "cudaEventRecord");
   }
-  void hold_back(cudaStream_t stream) const {
+  // Makes the work that is queued on `stream` from here on wait for this event.
+  void make_stream_wait(cudaStream_t stream) const {
     check(cudaStreamWaitEvent(stream, event_, cudaEventWaitDefault), "cudaStreamWaitEvent");
   }
 
@@ -44,31 +48,34 @@ class Event {
   cudaEvent_t event_ = nullptr;
 };
 
+// Owns a CUDA graph, which launches many kernels with a single call. Capturing fixes every kernel's
+// arguments, so anything that changes between replays must be read from a fixed address on the
+// device.
 class Graph {
  public:
-  // The side stream records. While the main one did, other threads could not use the default
-  // stream.
+  // Captures the work that `work()` queues, without running it. It captures on the side stream,
+  // because other threads could not use the default stream while the main stream was capturing.
   explicit Graph(const std::invocable auto& work) {
-    const RuntimeLock turn;
+    const RuntimeLock runtime;
     cudaGraph_t graph = nullptr;
     try {
-      turn->direct_to(turn->side);
-      graph = capture(turn->side, work);
+      runtime->use_stream(runtime->side);
+      graph = capture(runtime->side, work);
       cudaGraphExec_t executable = nullptr;
       check(cudaGraphInstantiate(&executable, graph, 0), "cudaGraphInstantiate");
       executable_.reset(executable);
     } catch (...) {
       if (graph != nullptr) cudaGraphDestroy(graph);
-      turn->direct_to(turn->main);
+      runtime->use_stream(runtime->main);
       throw;
     }
-    turn->direct_to(turn->main);
+    runtime->use_stream(runtime->main);
     check(cudaGraphDestroy(graph), "cudaGraphDestroy");
   }
 
   void replay() const {
-    const RuntimeLock turn;
-    check(cudaGraphLaunch(executable_.get(), turn->stream), "cudaGraphLaunch");
+    const RuntimeLock runtime;
+    check(cudaGraphLaunch(executable_.get(), runtime->stream), "cudaGraphLaunch");
   }
 
  private:
@@ -114,12 +121,12 @@ struct Timeline<Cuda> {
 
   static void send_ahead(void* to, const void* host, std::size_t bytes, const Event& free,
                          const Event& sent) {
-    const Lock turn;
-    free.hold_back(turn->side);
-    cuda::check(cudaMemcpyAsync(to, host, bytes, cudaMemcpyHostToDevice, turn->side),
+    const Lock runtime;
+    free.make_stream_wait(runtime->side);
+    cuda::check(cudaMemcpyAsync(to, host, bytes, cudaMemcpyHostToDevice, runtime->side),
                 "cudaMemcpyAsync");
-    sent.record_on(turn->side);
-    sent.hold_back(turn->main);
+    sent.record_on(runtime->side);
+    sent.make_stream_wait(runtime->main);
   }
 };
 

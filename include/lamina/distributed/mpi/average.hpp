@@ -63,9 +63,9 @@ class MpiStatsAllReduce : public StatsAllReduce {
   std::vector<double> zeros_;
 };
 
-// The link through which a trainer communicates under `MpiAverage`. For each step, the trainer
-// calls `open_pass`, `close_forward` and `close_pass` for every micro-batch, and then `close_step`.
-// distributed/policy.hpp describes the interface.
+// A link is the object through which a trainer communicates with the other ranks, and this is the
+// one for `MpiAverage`. In each step, the trainer calls `open_pass`, `close_forward` and
+// `close_pass` for every micro-batch, and then `close_step`.
 template <concepts::Model M>
 class AllReduceLink : public MpiLink<M> {
   using D = typename M::Device;
@@ -120,6 +120,7 @@ class AllReduceLink : public MpiLink<M> {
             .observer = reduces_gradients_ ? &reducer_ : nullptr};
   }
 
+  // Ends a micro-batch's forward pass, by joining any batch norm all-reduces that this rank missed.
   void close_forward() {
     if (sync_batch_norm_) statistics_.catch_up(Access::plans(*model_).training.forward);
   }
@@ -135,9 +136,10 @@ class AllReduceLink : public MpiLink<M> {
       sum_with_buffers(samples, buffers_before_pass_, {}, {});
   }
 
-  // Gathers the whole batch for a loss that couples samples. Each rank has filled in its own rows
-  // and left the rest zero, so a bitwise OR combines them exactly, whatever their type. `bytes`
-  // must be a multiple of the storage's alignment.
+  // Gathers the whole batch for a loss that couples samples, between the forward and backward
+  // passes and after the ranks have checked that none failed. Each rank has filled in its own rows
+  // of `memory` and left the rest zero, so a bitwise OR combines them exactly, whatever their type.
+  // `bytes` must be a multiple of the storage's alignment.
   void merge(Storage<D>& memory, std::size_t bytes) {
     if (this->size() == 1) return;
     std::byte* host = this->staging_.download(memory).data();
@@ -179,6 +181,7 @@ class AllReduceLink : public MpiLink<M> {
   void sum_with_buffers(Index samples, Storage<D>& buffers_before, std::span<double> totals,
                         const std::exception_ptr& error) {
     const TensorDirectory& directory = Access::plans(*model_).graph.directory;
+    // A model without buffers has only the pass counter there, which needs no averaging.
     if (this->size() == 1 || directory.buffer_bytes == TensorDirectory{}.buffer_bytes) {
       return this->sum(totals, error);
     }
@@ -211,7 +214,7 @@ class AllReduceLink : public MpiLink<M> {
   ModelRevision aligned_revision_{};
   bool sync_batch_norm_;
   bool reduces_gradients_ = false;
-  // This is true if the current step has more than one micro-batch.
+  // `has_micro_batches_` is true if the current step has more than one micro-batch.
   bool has_micro_batches_ = false;
   Storage<D> buffers_before_pass_;
 };

@@ -97,7 +97,7 @@ class BucketReducerBase : public OpObserver {
   std::vector<MPI_Request> requests_;
   std::vector<std::uint16_t> compressed_;
   T* gradients_ = nullptr;
-  // This is the index of the first bucket that the current pass has not yet completed.
+  // `next_` is the index of the first bucket that the current pass has not yet completed.
   std::size_t next_ = 0;
 };
 
