@@ -1,8 +1,9 @@
 // Defines the types that describe one sample's input to a model or from a data set: `Of`, `Named`
 // and `Inputs`.
 //
-// A "field" describes one tensor of a sample. It is either a bare `Shape`, whose elements have the
-// model's scalar type, or an `Of<Element, Shape>`. An input is one field or several named ones.
+// A "field" describes one tensor of a sample. It is either a bare `Shape` or an
+// `Of<Element, Shape>`. The elements of a bare shape have the model's scalar type, which is the
+// type of its parameters and is usually `float`. An input is one field or several named ones.
 #pragma once
 
 #include <algorithm>
@@ -147,7 +148,8 @@ concept FieldOrTuple = requires { typename FieldsIn<T>; };
 template <concepts::Tensor X, class Plain = std::remove_cvref_t<X>>
 using SampleOf = Of<typename Plain::Element, RowOf<typename Plain::Shape>>;
 
-// `SamplesOf<X>` is a `List` with the `SampleOf` each tensor in `X`, which is a tensor or a tuple.
+// `SamplesOf<X>` is a `List` that holds a `SampleOf` for each tensor in `X`, which is a tensor or a
+// tuple.
 template <concepts::Tensor X>
 List<SampleOf<X>> samples_of(const X&);
 template <concepts::Tensor... X>

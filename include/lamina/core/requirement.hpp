@@ -13,8 +13,10 @@
 
 #include "lamina/core/access.hpp"
 
-/// States one requirement of a layer or a loss, and is written like a `static_assert`. Join several
-/// with `&&`. The first one that does not hold becomes the compile error.
+/// States one requirement of a layer or a loss, and is written like a `static_assert`. A static
+/// `requirements` function returns it, as in
+/// `return LAMINA_NEEDS(In::rank == 1, "Gain needs a vector");`. Join several with `&&`. The first
+/// one that does not hold becomes the compile error.
 #define LAMINA_NEEDS(condition, message) \
   ::lamina::detail::need<(condition)>(   \
       []<class... WhatItGot>() { static_assert(::lamina::detail::never<WhatItGot...>, message); })
@@ -38,6 +40,7 @@ inline constexpr bool is_unmet = false;
 template <class ErrorLambda, class... Got>
 inline constexpr bool is_unmet<Unmet<ErrorLambda, Got...>> = true;
 
+// Makes the result of one `LAMINA_NEEDS`. Only the lambda's type is kept.
 template <bool Holds, std::default_initializable ErrorLambda>
 constexpr auto need(ErrorLambda /*error*/) {
   return std::conditional_t<Holds, Met, Unmet<ErrorLambda>>{};

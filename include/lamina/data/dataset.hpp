@@ -21,8 +21,8 @@ namespace lamina::inline LAMINA_ISA {
 /// `InputsAndTargets` is the result of `to_tensors`. Each member is a batch, or a tuple of batches.
 template <concepts::Tensors X, concepts::Tensors Y>
 struct InputsAndTargets {
-  X inputs;   ///< This has one row for each sample.
-  Y targets;  ///< This has the targets of the same samples, in the same order.
+  X inputs;   ///< The inputs have one row for each sample.
+  Y targets;  ///< The targets are those of the same samples, in the same order.
 };
 
 namespace detail {
@@ -55,12 +55,17 @@ inline void check_one_target_each(Index inputs, Index targets) {
   if (inputs != targets) fail("there are ", inputs, " inputs but ", targets, " targets");
 }
 
+// `HostBatch` is the host tensor for a batch of `F`. A `Field` describes one tensor of a sample, as
+// a bare `Shape` or as an `Of<Element, Shape>`.
 template <Field F, concepts::Scalar Scalar>
 using HostBatch = Batch<ShapeOf<F>, Cpu, typename Typed<F, Scalar>::Element>;
 
 // Owns host tensors for up to `capacity` samples, and fills them from a data set. `Fields` and
 // `Targets` are `List`s that describe each input and target tensor of a sample. One that is
 // described by a bare shape gets elements of type `Scalar`.
+//
+// The inputs and the targets are each one tensor or a tuple of several. `pack` makes whichever is
+// needed, and `unpack` passes either to a function as separate arguments.
 template <class Fields, class Targets, concepts::Scalar Scalar>
 class Batcher;
 

@@ -1,10 +1,10 @@
 // Provides support for data sets that name their columns or classes, and for data sets that wrap
 // another.
 //
-// A data set may have `columns()`, `classes()` and `label_columns()`, each of which returns a list
-// of names. Training uses them to reorder a sample's columns and classes into the order that the
-// model knows. A wrapper, such as a subset or an augmented data set, must pass on both the names
-// and that reordering.
+// A data set may have `columns()`, `classes()` and `label_columns()`, which return the names of its
+// input features, of its classes and of the table columns that its targets come from. Training uses
+// them to reorder a sample's columns and classes into the order that the model knows. A wrapper,
+// such as a subset or an augmented data set, must pass on both the names and that reordering.
 #pragma once
 
 #include <concepts>

@@ -1,5 +1,9 @@
 // Defines the `Normalize` transform, and `channel_statistics`, which computes its settings from a
 // data set.
+//
+// `augment` calls a transform on each sample with a `context`, which gives views of the sample's
+// input and target, and random numbers. Before that, it checks the transform's private
+// `requirements` at compile time, and calls `validate` to check its settings.
 #pragma once
 
 #include <array>

@@ -1,4 +1,8 @@
 // Defines the `RandomErasing` transform, which follows torchvision's.
+//
+// `augment` calls a transform on each sample with a `context`, which gives views of the sample's
+// input and target, and random numbers. Before that, it checks the transform's private
+// `requirements` at compile time, and calls `validate` to check its settings.
 #pragma once
 
 #include <algorithm>
