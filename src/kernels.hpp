@@ -2,13 +2,49 @@
 // precompiled.hpp explains the lists.
 #pragma once
 
+#include <cstdint>
+
+#include "lamina/backend/attention_kernels.hpp"
 #include "lamina/backend/backend.hpp"
+#include "lamina/backend/classification_kernels.hpp"
+#include "lamina/backend/embedding_kernels.hpp"
+#include "lamina/backend/group_norm_kernels.hpp"
+#include "lamina/backend/locally_connected_kernels.hpp"
+#include "lamina/backend/recurrence_kernels.hpp"
+#include "lamina/backend/recurrent_cells.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-#define LAMINA_INSTANCES_FOR(T)
+#define LAMINA_CROSS_ENTROPY(T, Strided, Target)                       \
+  LAMINA_INSTANCE void Classification<Cpu, T>::cross_entropy<Strided>( \
+      Queue<Cpu>, const CrossEntropy<T, Target>&, Score*);
+
+#define LAMINA_INSTANCES_FOR(T)                                                       \
+  LAMINA_INSTANCE struct MatrixKernels<Cpu, T>;                                       \
+  LAMINA_INSTANCE struct cpu::ConvolutionPasses<T, cpu::Implementation::direct>;      \
+  LAMINA_INSTANCE struct cpu::ConvolutionPasses<T, cpu::Implementation::depthwise>;   \
+  LAMINA_INSTANCE struct cpu::ConvolutionPasses<T, cpu::Implementation::gemm>;        \
+  LAMINA_INSTANCE struct cpu::ConvolutionPasses<T, cpu::Implementation::winograd3x3>; \
+  LAMINA_INSTANCE struct cpu::ConvolutionPasses<T, cpu::Implementation::winograd5x5>; \
+  LAMINA_INSTANCE struct LocalProducts<Cpu, T>;                                       \
+  LAMINA_INSTANCE struct Pooling<Cpu, T>;                                             \
+  LAMINA_INSTANCE struct BatchNormalisation<Cpu, T>;                                  \
+  LAMINA_INSTANCE struct LayerNormalisation<Cpu, T>;                                  \
+  LAMINA_INSTANCE struct GroupNormalisation<Cpu, T>;                                  \
+  LAMINA_INSTANCE struct Softmaxes<Cpu, T>;                                           \
+  LAMINA_INSTANCE struct Masking<Cpu, T>;                                             \
+  LAMINA_INSTANCE struct Embeddings<Cpu, T>;                                          \
+  LAMINA_INSTANCE struct Attention<Cpu, T>;                                           \
+  LAMINA_INSTANCE struct Recurrence<Cpu, LstmCell, T>;                                \
+  LAMINA_INSTANCE struct Recurrence<Cpu, GruCell, T>;                                 \
+  LAMINA_INSTANCE struct Classification<Cpu, T>;                                      \
+  LAMINA_CROSS_ENTROPY(T, false, std::int64_t)                                        \
+  LAMINA_CROSS_ENTROPY(T, true, std::int64_t)                                         \
+  LAMINA_CROSS_ENTROPY(T, false, T)                                                   \
+  LAMINA_CROSS_ENTROPY(T, true, T)
 LAMINA_INSTANCES_FOR(float)
 LAMINA_INSTANCES_FOR(double)
 #undef LAMINA_INSTANCES_FOR
+#undef LAMINA_CROSS_ENTROPY
 
 }  // namespace lamina::inline LAMINA_ISA::detail

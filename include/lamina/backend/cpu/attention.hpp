@@ -284,29 +284,10 @@ struct Attention<Cpu, T> {
     return queue.workspace.used();
   }
 
-  LAMINA_NOINLINE static void forward(Queue<Cpu> queue, const Operands& op) {
-    const cpu::AttentionScratch<T> scratch{queue, op, op.dropout.kept != nullptr};
-    const Index blocks = divide_up(op.length, cpu::query_block);
-    const Index tasks = op.batch * op.heads * blocks;
-    cpu::parallel_for(queue, tasks, cost(op, 2) / blocks, [&](Range mine, Index part) {
-      for (Index task = mine.begin; task < mine.end; ++task) {
-        cpu::QueryBlock<T>{op, task / blocks, task % blocks, scratch, part}.forward();
-      }
-    });
-  }
+  LAMINA_ONE_COPY static void forward(Queue<Cpu> queue, const Operands& op);
 
   // A head's blocks add to the same gradients, so they stay on one thread.
-  LAMINA_NOINLINE static void backward(Queue<Cpu> queue, const Operands& op) {
-    const cpu::AttentionScratch<T> scratch{queue, op, true};
-    const Index blocks = divide_up(op.length, cpu::query_block);
-    cpu::parallel_for(queue, op.batch * op.heads, cost(op, 5), [&](Range mine, Index part) {
-      for (Index head = mine.begin; head < mine.end; ++head) {
-        for (Index block = blocks; block-- > 0;) {
-          cpu::QueryBlock<T>{op, head, block, scratch, part}.backward();
-        }
-      }
-    });
-  }
+  LAMINA_ONE_COPY static void backward(Queue<Cpu> queue, const Operands& op);
 
  private:
   // Of one head.
@@ -314,5 +295,32 @@ struct Attention<Cpu, T> {
     return op.length * op.length * (products * op.depth + 2 * cpu::streaming_cost);
   }
 };
+
+// These entry points are defined outside their class, so that lamina::precompiled can supply them.
+
+template <concepts::Scalar T>
+void Attention<Cpu, T>::forward(Queue<Cpu> queue, const Operands& op) {
+  const cpu::AttentionScratch<T> scratch{queue, op, op.dropout.kept != nullptr};
+  const Index blocks = divide_up(op.length, cpu::query_block);
+  const Index tasks = op.batch * op.heads * blocks;
+  cpu::parallel_for(queue, tasks, cost(op, 2) / blocks, [&](Range mine, Index part) {
+    for (Index task = mine.begin; task < mine.end; ++task) {
+      cpu::QueryBlock<T>{op, task / blocks, task % blocks, scratch, part}.forward();
+    }
+  });
+}
+
+template <concepts::Scalar T>
+void Attention<Cpu, T>::backward(Queue<Cpu> queue, const Operands& op) {
+  const cpu::AttentionScratch<T> scratch{queue, op, true};
+  const Index blocks = divide_up(op.length, cpu::query_block);
+  cpu::parallel_for(queue, op.batch * op.heads, cost(op, 5), [&](Range mine, Index part) {
+    for (Index head = mine.begin; head < mine.end; ++head) {
+      for (Index block = blocks; block-- > 0;) {
+        cpu::QueryBlock<T>{op, head, block, scratch, part}.backward();
+      }
+    }
+  });
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail

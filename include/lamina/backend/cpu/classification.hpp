@@ -18,33 +18,10 @@ namespace lamina::inline LAMINA_ISA::detail {
 template <concepts::Scalar T>
 struct Classification<Cpu, T> {
   template <bool Strided, concepts::Element Target>
-  static void cross_entropy(Queue<Cpu> queue, const CrossEntropy<T, Target>& loss, Score* score) {
-    const Lines lines = loss.logits.lines;
-    if constexpr (Strided) {
-      if (lines.inner > 1) {
-        const Index strips = divide_up(lines.inner, strip);
-        const Index size = lines.length * (std::min)(lines.inner, strip);
-        add_up(queue, loss.logits, lines.outer * strips, size, score, [&](Index task) {
-          return entropy_of_strip(loss, task / strips, task % strips * strip);
-        });
-        return;
-      }
-    }
-    if constexpr (!Logits<T, Target>::soft) {
-      if (lines.length <= few_classes) {
-        add_up(queue, loss.logits, divide_up(lines.outer, P::size), lines.length * P::size, score,
-               [&](Index task) { return entropy_of_short_rows(loss, task * P::size); });
-        return;
-      }
-    }
-    add_up(queue, loss.logits, lines.outer, lines.length, score,
-           [&](Index line) { return entropy_of_row(loss, line); });
-  }
-
-  static void multi_margin(Queue<Cpu> queue, const MultiMargin<T>& loss, Score* score) {
-    add_up(queue, loss.logits, loss.logits.lines.outer, loss.logits.lines.length, score,
-           [&](Index line) { return margins_of_row(loss, line); });
-  }
+  LAMINA_ONE_COPY static void cross_entropy(Queue<Cpu> queue, const CrossEntropy<T, Target>& loss,
+                                            Score* score);
+  LAMINA_ONE_COPY static void multi_margin(Queue<Cpu> queue, const MultiMargin<T>& loss,
+                                           Score* score);
 
  private:
   using P = cpu::Packet<T>;
@@ -265,5 +242,40 @@ struct Classification<Cpu, T> {
     return loss.subtotal(line, share * penalties, hit && !std::isnan(penalties));
   }
 };
+
+// These entry points are defined outside their class, so that lamina::precompiled can supply them.
+
+template <concepts::Scalar T>
+template <bool Strided, concepts::Element Target>
+void Classification<Cpu, T>::cross_entropy(Queue<Cpu> queue, const CrossEntropy<T, Target>& loss,
+                                           Score* score) {
+  const Lines lines = loss.logits.lines;
+  if constexpr (Strided) {
+    if (lines.inner > 1) {
+      const Index strips = divide_up(lines.inner, strip);
+      const Index size = lines.length * (std::min)(lines.inner, strip);
+      add_up(queue, loss.logits, lines.outer * strips, size, score, [&](Index task) {
+        return entropy_of_strip(loss, task / strips, task % strips * strip);
+      });
+      return;
+    }
+  }
+  if constexpr (!Logits<T, Target>::soft) {
+    if (lines.length <= few_classes) {
+      add_up(queue, loss.logits, divide_up(lines.outer, P::size), lines.length * P::size, score,
+             [&](Index task) { return entropy_of_short_rows(loss, task * P::size); });
+      return;
+    }
+  }
+  add_up(queue, loss.logits, lines.outer, lines.length, score,
+         [&](Index line) { return entropy_of_row(loss, line); });
+}
+
+template <concepts::Scalar T>
+void Classification<Cpu, T>::multi_margin(Queue<Cpu> queue, const MultiMargin<T>& loss,
+                                          Score* score) {
+  add_up(queue, loss.logits, loss.logits.lines.outer, loss.logits.lines.length, score,
+         [&](Index line) { return margins_of_row(loss, line); });
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -16,39 +16,49 @@ struct Embeddings<Cpu, T> {
     return queue.workspace.used();
   }
 
-  LAMINA_NOINLINE static void forward(Queue<Cpu> queue, const Operands& o) {
-    cpu::parallel_for(queue, o.rows, o.width * cpu::streaming_cost, [&](Range mine, Index) {
-      for (Index row = mine.begin; row < mine.end; ++row) {
-        std::copy_n(o.weight + o.token(row) * o.width, o.width, o.y + row * o.width);
-      }
-    });
-  }
+  LAMINA_ONE_COPY static void forward(Queue<Cpu> queue, const Operands& o);
 
   // Each row of the weight has one owner, which adds its terms in the order of the batch. Rows are
   // dealt out in turn, because the commonest tokens usually have the lowest numbers.
-  LAMINA_NOINLINE static void backward(Queue<Cpu> queue, const Operands& o) {
-    const Index owners = queue.threads;
-    const Index cost = o.rows * o.width * cpu::streaming_cost / owners;
-    cpu::parallel_for(queue, owners, cost, [&](Range mine, Index /*part*/) {
-      for (Index row = 0; row < o.rows; ++row) {
-        const Index token = o.token(row);
-        const Index owner = token % owners;
-        if (token == o.padding || owner < mine.begin || owner >= mine.end) continue;
-        cpu::apply_serially(o.width, cpu::AddTo{}, o.dweight + token * o.width,
-                            o.dy + row * o.width);
-      }
-    });
-  }
-
-  LAMINA_NOINLINE static void add_to_rows(Queue<Cpu> queue, const Matrix<const T>& x, const T* row,
-                                          T* y) {
-    const auto add = [](auto& sum, auto a, auto b) { sum = a + b; };
-    cpu::parallel_for(queue, x.rows, x.columns * cpu::streaming_cost, [&](Range mine, Index) {
-      for (Index i = mine.begin; i < mine.end; ++i) {
-        cpu::apply_serially(x.columns, add, y + i * x.columns, x.data + i * x.columns, row);
-      }
-    });
-  }
+  LAMINA_ONE_COPY static void backward(Queue<Cpu> queue, const Operands& o);
+  LAMINA_ONE_COPY static void add_to_rows(Queue<Cpu> queue, const Matrix<const T>& x, const T* row,
+                                          T* y);
 };
+
+// These entry points are defined outside their class, so that lamina::precompiled can supply them.
+
+template <concepts::Scalar T>
+void Embeddings<Cpu, T>::forward(Queue<Cpu> queue, const Operands& o) {
+  cpu::parallel_for(queue, o.rows, o.width * cpu::streaming_cost, [&](Range mine, Index) {
+    for (Index row = mine.begin; row < mine.end; ++row) {
+      std::copy_n(o.weight + o.token(row) * o.width, o.width, o.y + row * o.width);
+    }
+  });
+}
+
+template <concepts::Scalar T>
+void Embeddings<Cpu, T>::backward(Queue<Cpu> queue, const Operands& o) {
+  const Index owners = queue.threads;
+  const Index cost = o.rows * o.width * cpu::streaming_cost / owners;
+  cpu::parallel_for(queue, owners, cost, [&](Range mine, Index /*part*/) {
+    for (Index row = 0; row < o.rows; ++row) {
+      const Index token = o.token(row);
+      const Index owner = token % owners;
+      if (token == o.padding || owner < mine.begin || owner >= mine.end) continue;
+      cpu::apply_serially(o.width, cpu::AddTo{}, o.dweight + token * o.width, o.dy + row * o.width);
+    }
+  });
+}
+
+template <concepts::Scalar T>
+void Embeddings<Cpu, T>::add_to_rows(Queue<Cpu> queue, const Matrix<const T>& x, const T* row,
+                                     T* y) {
+  const auto add = [](auto& sum, auto a, auto b) { sum = a + b; };
+  cpu::parallel_for(queue, x.rows, x.columns * cpu::streaming_cost, [&](Range mine, Index) {
+    for (Index i = mine.begin; i < mine.end; ++i) {
+      cpu::apply_serially(x.columns, add, y + i * x.columns, x.data + i * x.columns, row);
+    }
+  });
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail

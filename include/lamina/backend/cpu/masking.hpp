@@ -109,51 +109,12 @@ inline constexpr auto spread_bits = [] {
 
 template <concepts::Scalar T>
 struct Masking<Cpu, T> {
-  LAMINA_NOINLINE static void draw(Queue<Cpu> queue, const Mask<T>& mask,
-                                   const RandomSource& source) {
-    cpu::parallel_for(queue, mask.batch, mask.size * drawing_cost, [&](Range samples, Index) {
-      cpu::MaskWords words{source, samples.begin, mask.size, mask.threshold};
-      std::uint8_t* kept = mask.kept;
-      for_each_word(mask.size, samples, [&](Index at, Index /*byte*/, Index count) {
-        const std::uint64_t word = words.next();
-        std::array<std::uint8_t, cpu::word_bits> flags;
-        LAMINA_UNROLL
-        for (std::size_t i = 0; i < flags.size(); i += 8) {
-          std::memcpy(&flags[i], cpu::spread_bits[(word >> i) & 0xFFU].data(), 8);
-        }
-        std::copy_n(flags.data(), count, kept + at);
-      });
-    });
-  }
-
-  LAMINA_NOINLINE static void drop(Queue<Cpu> queue, const Mask<T>& mask,
-                                   const RandomSource& source, const T* in, T* out) {
-    const Index cost = mask.size * (drawing_cost + cpu::streaming_cost);
-    cpu::parallel_for(queue, mask.batch, cost, [&](Range samples, Index /*part*/) {
-      cpu::MaskWords words{source, samples.begin, mask.size, mask.threshold};
-      for_each_word(mask.size, samples, [=, &words](Index at, Index byte, Index count) {
-        const std::uint64_t word = words.next();
-        for (Index i = 0; i < divide_up(count, 8); ++i) {
-          mask.kept[byte + i] = static_cast<std::uint8_t>(word >> to_size(8 * i));
-        }
-        scale(word, count, mask.scale, in + at, out + at);
-      });
-    });
-  }
-
-  LAMINA_NOINLINE static void drop_again(Queue<Cpu> queue, const Mask<T>& mask, const T* in,
-                                         T* out) {
-    const Index cost = mask.size * cpu::streaming_cost;
-    cpu::parallel_for(queue, mask.batch, cost, [&](Range samples, Index /*part*/) {
-      for_each_word(mask.size, samples, [=](Index at, Index byte, Index count) {
-        std::uint64_t word = 0;
-        for (Index i = 0; i < divide_up(count, 8); ++i) {
-          word |= std::uint64_t{mask.kept[byte + i]} << to_size(8 * i);
-        }
-        scale(word, count, mask.scale, in + at, out + at);
-      });
-    });
-  }
+  LAMINA_ONE_COPY static void draw(Queue<Cpu> queue, const Mask<T>& mask,
+                                   const RandomSource& source);
+  LAMINA_ONE_COPY static void drop(Queue<Cpu> queue, const Mask<T>& mask,
+                                   const RandomSource& source, const T* in, T* out);
+  LAMINA_ONE_COPY static void drop_again(Queue<Cpu> queue, const Mask<T>& mask, const T* in,
+                                         T* out);
 
  private:
   using P = cpu::Packet<T>;
@@ -181,5 +142,54 @@ struct Masking<Cpu, T> {
     });
   }
 };
+
+// These entry points are defined outside their class, so that lamina::precompiled can supply them.
+
+template <concepts::Scalar T>
+void Masking<Cpu, T>::draw(Queue<Cpu> queue, const Mask<T>& mask, const RandomSource& source) {
+  cpu::parallel_for(queue, mask.batch, mask.size * drawing_cost, [&](Range samples, Index) {
+    cpu::MaskWords words{source, samples.begin, mask.size, mask.threshold};
+    std::uint8_t* kept = mask.kept;
+    for_each_word(mask.size, samples, [&](Index at, Index /*byte*/, Index count) {
+      const std::uint64_t word = words.next();
+      std::array<std::uint8_t, cpu::word_bits> flags;
+      LAMINA_UNROLL
+      for (std::size_t i = 0; i < flags.size(); i += 8) {
+        std::memcpy(&flags[i], cpu::spread_bits[(word >> i) & 0xFFU].data(), 8);
+      }
+      std::copy_n(flags.data(), count, kept + at);
+    });
+  });
+}
+
+template <concepts::Scalar T>
+void Masking<Cpu, T>::drop(Queue<Cpu> queue, const Mask<T>& mask, const RandomSource& source,
+                           const T* in, T* out) {
+  const Index cost = mask.size * (drawing_cost + cpu::streaming_cost);
+  cpu::parallel_for(queue, mask.batch, cost, [&](Range samples, Index /*part*/) {
+    cpu::MaskWords words{source, samples.begin, mask.size, mask.threshold};
+    for_each_word(mask.size, samples, [=, &words](Index at, Index byte, Index count) {
+      const std::uint64_t word = words.next();
+      for (Index i = 0; i < divide_up(count, 8); ++i) {
+        mask.kept[byte + i] = static_cast<std::uint8_t>(word >> to_size(8 * i));
+      }
+      scale(word, count, mask.scale, in + at, out + at);
+    });
+  });
+}
+
+template <concepts::Scalar T>
+void Masking<Cpu, T>::drop_again(Queue<Cpu> queue, const Mask<T>& mask, const T* in, T* out) {
+  const Index cost = mask.size * cpu::streaming_cost;
+  cpu::parallel_for(queue, mask.batch, cost, [&](Range samples, Index /*part*/) {
+    for_each_word(mask.size, samples, [=](Index at, Index byte, Index count) {
+      std::uint64_t word = 0;
+      for (Index i = 0; i < divide_up(count, 8); ++i) {
+        word |= std::uint64_t{mask.kept[byte + i]} << to_size(8 * i);
+      }
+      scale(word, count, mask.scale, in + at, out + at);
+    });
+  });
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -141,21 +141,10 @@ template <concepts::Scalar T>
 struct Pooling<Cpu, T> {
   using Operands = PoolingOperands<T>;
 
-  static void max_forward(Queue<Cpu> queue, const Operands& op) {
-    Walk::run(queue, op, op.winners != nullptr ? elect : maximise);
-  }
-
-  static void max_backward(Queue<Cpu> queue, const Operands& op) {
-    if (op.dx != nullptr) Walk::run(queue, op, overlaps(op) ? route<true> : route<false>, op.dx);
-  }
-
-  static void average_forward(Queue<Cpu> queue, const Operands& op) {
-    Walk::run(queue, op, average);
-  }
-
-  static void average_backward(Queue<Cpu> queue, const Operands& op) {
-    if (op.dx != nullptr) Walk::run(queue, op, spread, op.dx);
-  }
+  LAMINA_ONE_COPY static void max_forward(Queue<Cpu> queue, const Operands& op);
+  LAMINA_ONE_COPY static void max_backward(Queue<Cpu> queue, const Operands& op);
+  LAMINA_ONE_COPY static void average_forward(Queue<Cpu> queue, const Operands& op);
+  LAMINA_ONE_COPY static void average_backward(Queue<Cpu> queue, const Operands& op);
 
  private:
   using P = cpu::Packet<T>;
@@ -275,5 +264,27 @@ struct Pooling<Cpu, T> {
     });
   }
 };
+
+// These entry points are defined outside their class, so that lamina::precompiled can supply them.
+
+template <concepts::Scalar T>
+void Pooling<Cpu, T>::max_forward(Queue<Cpu> queue, const Operands& op) {
+  Walk::run(queue, op, op.winners != nullptr ? elect : maximise);
+}
+
+template <concepts::Scalar T>
+void Pooling<Cpu, T>::max_backward(Queue<Cpu> queue, const Operands& op) {
+  if (op.dx != nullptr) Walk::run(queue, op, overlaps(op) ? route<true> : route<false>, op.dx);
+}
+
+template <concepts::Scalar T>
+void Pooling<Cpu, T>::average_forward(Queue<Cpu> queue, const Operands& op) {
+  Walk::run(queue, op, average);
+}
+
+template <concepts::Scalar T>
+void Pooling<Cpu, T>::average_backward(Queue<Cpu> queue, const Operands& op) {
+  if (op.dx != nullptr) Walk::run(queue, op, spread, op.dx);
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail

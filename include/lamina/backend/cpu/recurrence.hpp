@@ -20,55 +20,10 @@ struct Recurrence<Cpu, Cell, T> {
     return queue.workspace.used();
   }
 
-  LAMINA_NOINLINE static void forward(Queue<Cpu> queue, const Operands& sweep) {
-    const cpu::PerPart<T> scratch = take_panels(queue, sweep);
-    const auto product = [&](Index way) {
-      return Product{sweep.weight_of(way), sweep.sequences.batch};
-    };
-    const bool packed = sweep.prepared[0] != nullptr;
-    for (Index way = 0; way < sweep.directions && !packed; ++way) {
-      product(way).pack(queue, scratch[way]);
-    }
-    share_tracks(queue, sweep, [&](const Queue<Cpu>& team, Index way, Range tracks) {
-      const T* panels = packed ? sweep.prepared[to_size(way)] : scratch[way];
-      for (Index turn = 0; turn < sweep.sequences.steps; ++turn) {
-        const Range busy = turn > 0 || sweep.resumed ? busy_of(sweep, tracks, turn) : Range{};
-        if (busy.size() > 0) {
-          product(way).multiply(team, sweep.states_of(busy), panels,
-                                sweep.product_of(busy, sweep.gate_width()), turn);
-        }
-        pass_gates<true>(team, sweep, tracks, turn);
-      }
-    });
-  }
-
-  LAMINA_NOINLINE static void backward(Queue<Cpu> queue, const Operands& sweep) {
-    const cpu::PerPart<T> panels = take_panels(queue, sweep);
-    const auto product = [&](Index way) {
-      return Product{sweep.weight_of(way).transposed(), sweep.sequences.batch};
-    };
-    for (Index way = 0; way < sweep.directions; ++way) product(way).pack(queue, panels[way]);
-    share_tracks(queue, sweep, [&](const Queue<Cpu>& team, Index way, Range tracks) {
-      for (Index turn = sweep.sequences.steps; turn-- > 0;) {
-        pass_gates<false>(team, sweep, tracks, turn);
-        const Range busy = busy_of(sweep, tracks, turn);
-        if (turn == 0 || busy.size() == 0) continue;
-        product(way).multiply(team, sweep.dsums_of(busy, turn), panels[way],
-                              sweep.product_of(busy, sweep.hidden), turn);
-      }
-    });
-  }
-
-  static void blank_padding(Queue<Cpu> queue, const Sequences& sequences, Index width, const T* x,
-                            T* y) {
-    const Index size = sequences.steps * width;
-    cpu::parallel_for(queue, sequences.batch, size * cpu::streaming_cost, [&](Range mine, Index) {
-      for (Index sample = mine.begin; sample < mine.end; ++sample) {
-        const Index used = sequences.length(sample) * width;
-        std::fill_n(std::copy_n(x + sample * size, used, y + sample * size), size - used, T(0));
-      }
-    });
-  }
+  LAMINA_ONE_COPY static void forward(Queue<Cpu> queue, const Operands& sweep);
+  LAMINA_ONE_COPY static void backward(Queue<Cpu> queue, const Operands& sweep);
+  LAMINA_ONE_COPY static void blank_padding(Queue<Cpu> queue, const Sequences& sequences,
+                                            Index width, const T* x, T* y);
 
  private:
   using Product = cpu::RepeatedGemm<T>;
@@ -142,5 +97,60 @@ struct Recurrence<Cpu, Cell, T> {
     }
   }
 };
+
+// These entry points are defined outside their class, so that lamina::precompiled can supply them.
+
+template <RecurrentCell Cell, concepts::Scalar T>
+void Recurrence<Cpu, Cell, T>::forward(Queue<Cpu> queue, const Operands& sweep) {
+  const cpu::PerPart<T> scratch = take_panels(queue, sweep);
+  const auto product = [&](Index way) {
+    return Product{sweep.weight_of(way), sweep.sequences.batch};
+  };
+  const bool packed = sweep.prepared[0] != nullptr;
+  for (Index way = 0; way < sweep.directions && !packed; ++way) {
+    product(way).pack(queue, scratch[way]);
+  }
+  share_tracks(queue, sweep, [&](const Queue<Cpu>& team, Index way, Range tracks) {
+    const T* panels = packed ? sweep.prepared[to_size(way)] : scratch[way];
+    for (Index turn = 0; turn < sweep.sequences.steps; ++turn) {
+      const Range busy = turn > 0 || sweep.resumed ? busy_of(sweep, tracks, turn) : Range{};
+      if (busy.size() > 0) {
+        product(way).multiply(team, sweep.states_of(busy), panels,
+                              sweep.product_of(busy, sweep.gate_width()), turn);
+      }
+      pass_gates<true>(team, sweep, tracks, turn);
+    }
+  });
+}
+
+template <RecurrentCell Cell, concepts::Scalar T>
+void Recurrence<Cpu, Cell, T>::backward(Queue<Cpu> queue, const Operands& sweep) {
+  const cpu::PerPart<T> panels = take_panels(queue, sweep);
+  const auto product = [&](Index way) {
+    return Product{sweep.weight_of(way).transposed(), sweep.sequences.batch};
+  };
+  for (Index way = 0; way < sweep.directions; ++way) product(way).pack(queue, panels[way]);
+  share_tracks(queue, sweep, [&](const Queue<Cpu>& team, Index way, Range tracks) {
+    for (Index turn = sweep.sequences.steps; turn-- > 0;) {
+      pass_gates<false>(team, sweep, tracks, turn);
+      const Range busy = busy_of(sweep, tracks, turn);
+      if (turn == 0 || busy.size() == 0) continue;
+      product(way).multiply(team, sweep.dsums_of(busy, turn), panels[way],
+                            sweep.product_of(busy, sweep.hidden), turn);
+    }
+  });
+}
+
+template <RecurrentCell Cell, concepts::Scalar T>
+void Recurrence<Cpu, Cell, T>::blank_padding(Queue<Cpu> queue, const Sequences& sequences,
+                                             Index width, const T* x, T* y) {
+  const Index size = sequences.steps * width;
+  cpu::parallel_for(queue, sequences.batch, size * cpu::streaming_cost, [&](Range mine, Index) {
+    for (Index sample = mine.begin; sample < mine.end; ++sample) {
+      const Index used = sequences.length(sample) * width;
+      std::fill_n(std::copy_n(x + sample * size, used, y + sample * size), size - used, T(0));
+    }
+  });
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -40,18 +40,12 @@ double exponentials_of_row(const T* x, Index count, T highest, T* y) {
 
 template <concepts::Scalar T>
 struct Softmaxes<Cpu, T> {
-  static void forward(Queue<Cpu> queue, Lines lines, const T* x, T* y) {
-    normalise<false>(queue, lines, x, y);
-  }
-  static void log_forward(Queue<Cpu> queue, Lines lines, const T* x, T* y) {
-    normalise<true>(queue, lines, x, y);
-  }
-  static void backward(Queue<Cpu> queue, Lines lines, const T* y, const T* dy, T* dx) {
-    differentiate<false>(queue, lines, y, dy, dx);
-  }
-  static void log_backward(Queue<Cpu> queue, Lines lines, const T* y, const T* dy, T* dx) {
-    differentiate<true>(queue, lines, y, dy, dx);
-  }
+  LAMINA_ONE_COPY static void forward(Queue<Cpu> queue, Lines lines, const T* x, T* y);
+  LAMINA_ONE_COPY static void log_forward(Queue<Cpu> queue, Lines lines, const T* x, T* y);
+  LAMINA_ONE_COPY static void backward(Queue<Cpu> queue, Lines lines, const T* y, const T* dy,
+                                       T* dx);
+  LAMINA_ONE_COPY static void log_backward(Queue<Cpu> queue, Lines lines, const T* y, const T* dy,
+                                           T* dx);
 
  private:
   using P = cpu::Packet<T>;
@@ -145,5 +139,28 @@ struct Softmaxes<Cpu, T> {
     });
   }
 };
+
+// These entry points are defined outside their class, so that lamina::precompiled can supply them.
+
+template <concepts::Scalar T>
+void Softmaxes<Cpu, T>::forward(Queue<Cpu> queue, Lines lines, const T* x, T* y) {
+  normalise<false>(queue, lines, x, y);
+}
+
+template <concepts::Scalar T>
+void Softmaxes<Cpu, T>::log_forward(Queue<Cpu> queue, Lines lines, const T* x, T* y) {
+  normalise<true>(queue, lines, x, y);
+}
+
+template <concepts::Scalar T>
+void Softmaxes<Cpu, T>::backward(Queue<Cpu> queue, Lines lines, const T* y, const T* dy, T* dx) {
+  differentiate<false>(queue, lines, y, dy, dx);
+}
+
+template <concepts::Scalar T>
+void Softmaxes<Cpu, T>::log_backward(Queue<Cpu> queue, Lines lines, const T* y, const T* dy,
+                                     T* dx) {
+  differentiate<true>(queue, lines, y, dy, dx);
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -2,14 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <limits>
 
-#include "lamina/backend/cpu/conv/convolution_backward.hpp"
-#include "lamina/backend/cpu/conv/convolution_forward.hpp"
-#include "lamina/backend/cpu/conv/depthwise.hpp"
-#include "lamina/backend/cpu/conv/gemm_convolution.hpp"
-#include "lamina/backend/cpu/conv/winograd_backward.hpp"
+#include "lamina/backend/cpu/conv/convolution_passes.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cpu {
@@ -47,111 +44,100 @@ constexpr Index least_batch_for_winograd(const Geometry& g, bool prepared) {
   return divide_up(filters * (cached ? 4 : 20) * (prepared ? 1 : 3), saving);
 }
 
+// A convolution can use two implementations. Winograd's has a fixed cost for its filters, so it may
+// win only from some batch size on. If one implementation serves every batch, both members name it,
+// so that no other is compiled.
+struct ImplementationChoice {
+  Implementation for_small_batches;
+  Implementation for_large_batches;
+  // These are the smallest batches that count as large, with plain and with prepared weights.
+  Index least_large;
+  Index least_large_prepared;
+
+  constexpr bool is_large(Index batch, bool prepared) const {
+    return batch >= (prepared ? least_large_prepared : least_large);
+  }
+};
+
+template <concepts::Scalar T>
+constexpr ImplementationChoice choose_implementations(const Geometry& g, Algorithm asked) {
+  const auto winograd = g.y.kernel == 3 ? Implementation::winograd3x3 : Implementation::winograd5x5;
+  const bool automatic = asked == Algorithm::automatic;
+  const Index least = automatic ? least_batch_for_winograd<T>(g, /*prepared=*/false) : never;
+  if (asked == Algorithm::winograd || least == 1) return {winograd, winograd, 1, 1};
+
+  auto other = Implementation::direct;
+  if (asked == Algorithm::tapwise || (automatic && suits_products<T>(g)))
+    other = Implementation::gemm;
+  if (by_lanes<T>(g)) other = Implementation::depthwise;
+  if (least == never) return {other, other, never, never};
+  return {other, winograd, least, least_batch_for_winograd<T>(g, /*prepared=*/true)};
+}
+
+// Chooses the three register tiles of a direct convolution. They are the only code that gains speed
+// from a static shape, and so the only kernels that are compiled for each layer.
+template <concepts::Scalar T, Geometry G, bool Direct>
+constexpr ConvolutionSetup<T> make_setup() {
+  if constexpr (Direct) {
+    constexpr auto forward = best_tile<T>(G.y.out(), G.x.out(), G.group_outputs());
+    constexpr auto weight = best_tile<T>(G.y.kernel, KernelRow{G}.run, G.group_outputs());
+    constexpr auto input = input_gradient_tile<T>(G);
+    constexpr Index pixel = dz_pixel<T>(G, weight.packets * Packet<T>::size);
+    return {G, tile_of<T, forward, G.y.stride * input_row(G), G.x.stride * input_pixel(G)>,
+            tile_of<T, weight, G.y.dilation * input_row(G), 1>,
+            tile_of<T, input, with_border(G.x) * pixel, pixel>};
+  } else {
+    return {G};
+  }
+}
+
+// This is the convolution of one static shape. Layers leave the algorithm automatic, and only tests
+// and benchmarks ask for a particular one.
 template <concepts::Scalar T, Geometry G, Algorithm Asked>
   requires((Asked != Algorithm::winograd || winograd_fits(G)) &&
            (Asked != Algorithm::tapwise || G.groups == 1))
 class ConvolutionBy {
  public:
   static constexpr Algorithm chosen(Queue<Cpu> /*queue*/, Index batch) {
-    if (batch >= least) return Algorithm::winograd;
-    return tapwise ? Algorithm::tapwise : Algorithm::direct;
+    if (choice.is_large(batch, /*prepared=*/false)) return Algorithm::winograd;
+    return choice.for_small_batches == Implementation::gemm ? Algorithm::tapwise
+                                                            : Algorithm::direct;
   }
 
-  // It also serves any smaller batch, which may take the other algorithm.
+  // Returns the bytes of scratch memory for this batch and for any smaller one, which may use the
+  // other implementation or prepared weights.
   static std::size_t workspace(Queue<Cpu> queue, Index batch, bool training) {
-    std::size_t bytes = 0;
-    const auto allow_for = [&](Index samples, bool prepared) {
-      const auto measure = [&](const auto& /*pass*/, Queue<Cpu> rest) {
-        bytes = (std::max)(bytes, rest.workspace.used());
-      };
-      with_forward(queue, samples, prepared, measure);
-      if (training && !prepared) with_backward(queue, samples, measure);
-    };
-    allow_for(batch, false);
-    allow_for(std::clamp(least_batch(false) - 1, Index{0}, batch), false);
-    allow_for(1, true);
-    return bytes;
+    const Index small_batch = (std::min)(batch, choice.least_large - 1);
+    const auto for_batch = choice.is_large(batch, false) ? Large::workspace : Small::workspace;
+    const auto for_one = choice.is_large(1, true) ? Large::workspace : Small::workspace;
+    const std::size_t plain =
+        (std::max)(for_batch(queue, setup, batch, false, training),
+                   Small::workspace(queue, setup, small_batch, false, training));
+    return (std::max)(plain, for_one(queue, setup, 1, /*prepared=*/true, /*training=*/false));
   }
 
-  // Writes what forward takes as `prepared` for one sample, and returns its size. Null only counts.
+  // Writes the weights as `forward` takes them in `prepared`, for one sample, and returns the
+  // number of scalars. If `to` is null, it only counts them.
   static Index prepare(Queue<Cpu> queue, const T* weight, T* to) {
-    Index size = 0;
-    queue.workspace = {};
-    with_forward(queue, 1, true, [&](const auto& pass, Queue<Cpu> /*rest*/) {
-      size = pass.prepared_size();
-      if (to != nullptr) pass.prepare(queue, weight, to);
-    });
-    return size;
+    return (choice.is_large(1, true) ? Large::prepare : Small::prepare)(queue, setup, weight, to);
   }
 
   static void forward(Queue<Cpu> queue, const ConvolutionOperands<T>& op) {
-    with_forward(queue, op.batch, op.prepared != nullptr,
-                 [&](const auto& pass, Queue<Cpu> rest) { pass.run(rest, op); });
+    const bool large = choice.is_large(op.batch, op.prepared != nullptr);
+    (large ? Large::forward : Small::forward)(queue, setup, op);
   }
 
   static void backward(Queue<Cpu> queue, const ConvolutionOperands<T>& op) {
-    if (!op.wants_gradients()) return;
-    with_backward(queue, op.batch, [&](const auto& pass, Queue<Cpu> rest) { pass.run(rest, op); });
+    (choice.is_large(op.batch, false) ? Large::backward : Small::backward)(queue, setup, op);
   }
 
  private:
-  static constexpr Index least_batch(bool prepared) {
-    if (Asked == Algorithm::automatic) return least_batch_for_winograd<T>(G, prepared);
-    return Asked == Algorithm::winograd ? 1 : never;
-  }
+  static constexpr ImplementationChoice choice = choose_implementations<T>(G, Asked);
+  static constexpr ConvolutionSetup<T> setup =
+      make_setup<T, G, choice.for_small_batches == Implementation::direct>();
 
-  // Only the algorithms that some batch takes are compiled.
-  static constexpr Index least = least_batch(false);
-  static constexpr Index least_prepared = least_batch(true);
-  static constexpr bool tapwise =
-      Asked == Algorithm::tapwise || (Asked == Algorithm::automatic && suits_products<T>(G));
-
-  // These call visit(pass, queue) with a pass that has taken its scratch memory from the queue.
-  static void with_forward(Queue<Cpu> queue, Index batch, bool prepared, const auto& visit) {
-    if constexpr (least != never) {
-      if (least == 1 || batch >= (prepared ? least_prepared : least)) {
-        const winograd::Forward<T, G.y.kernel> pass{queue, G, batch, prepared};
-        return visit(pass, queue);
-      }
-    }
-    if constexpr (by_lanes<T>(G)) {
-      const DepthwiseForward<T> pass{queue, G, batch};
-      visit(pass, queue);
-    } else if constexpr (least > 1 && tapwise) {
-      const GemmConvolution<T> pass{queue, G, batch, false};
-      visit(pass, queue);
-    } else if constexpr (least > 1) {
-      constexpr auto shape = best_tile<T>(G.y.out(), G.x.out(), G.group_outputs());
-      const ConvolutionForward<T> pass{
-          queue, G, tile_of<T, shape, G.y.stride * input_row(G), G.x.stride * input_pixel(G)>,
-          batch, prepared};
-      visit(pass, queue);
-    }
-  }
-
-  static void with_backward(Queue<Cpu> queue, Index batch, const auto& visit) {
-    if constexpr (least != never) {
-      if (least == 1 || batch >= least) {
-        const winograd::Backward<T, G.y.kernel> pass{queue, G, batch};
-        return visit(pass, queue);
-      }
-    }
-    if constexpr (by_lanes<T>(G)) {
-      const DepthwiseBackward<T> pass{queue, G, batch};
-      visit(pass, queue);
-    } else if constexpr (least > 1 && tapwise) {
-      const GemmConvolution<T> pass{queue, G, batch, true};
-      visit(pass, queue);
-    } else if constexpr (least > 1) {
-      constexpr auto weight = best_tile<T>(G.y.kernel, KernelRow{G}.run, G.group_outputs());
-      constexpr Index pixel = dz_pixel<T>(G, weight.packets * Packet<T>::size);
-      constexpr auto input = input_gradient_tile<T>(G);
-      const ConvolutionBackward<T> pass{queue, G,
-                                        tile_of<T, weight, G.y.dilation * input_row(G), 1>,
-                                        tile_of<T, input, with_border(G.x) * pixel, pixel>, batch};
-      visit(pass, queue);
-    }
-  }
+  using Small = ConvolutionPasses<T, choice.for_small_batches>;
+  using Large = ConvolutionPasses<T, choice.for_large_batches>;
 };
 
 }  // namespace cpu

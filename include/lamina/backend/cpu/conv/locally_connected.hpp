@@ -18,45 +18,13 @@ struct LocalProducts<Cpu, T> {
   }
 
   // y = patches w + bias
-  static void forward(Queue<Cpu> queue, const LocalOperands<T>& op) {
-    const Geometry& g = op.geometry;
-    const Index n = g.out_channels;
-    for_each_patch(queue, op, [&](Queue<Cpu> alone, const Patches& some) {
-      const T* w = op.weight + some.pixel * g.depth() * n;
-      T* y = op.y + some.first * g.out_size() + some.pixel * n;
-      gemm<Cpu, T>(alone, some.rows, {w, g.depth(), n}, {y, some.rows.rows, n, g.out_size()},
-                   {.bias = op.bias != nullptr ? op.bias + some.pixel * n : nullptr});
-    });
-  }
+  LAMINA_ONE_COPY static void forward(Queue<Cpu> queue, const LocalOperands<T>& op);
 
   // dw += patches^T dy
-  static void weight_gradient(Queue<Cpu> queue, const LocalOperands<T>& op) {
-    const Geometry& g = op.geometry;
-    const Index n = g.out_channels;
-    for_each_patch(queue, op, [&](Queue<Cpu> alone, const Patches& some) {
-      const T* dy = op.dy + some.first * g.out_size() + some.pixel * n;
-      T* dw = op.dweight + some.pixel * g.depth() * n;
-      gemm<Cpu, T>(alone, some.rows.transposed(), {dy, some.rows.rows, n, g.out_size()},
-                   {dw, g.depth(), n}, {.accumulate = true});
-    });
-  }
+  LAMINA_ONE_COPY static void weight_gradient(Queue<Cpu> queue, const LocalOperands<T>& op);
 
   // Windows overlap, so here a task is one line of the image, in some of the samples.
-  static void input_gradient(Queue<Cpu> queue, const LocalOperands<T>& op) {
-    const Geometry& g = op.geometry;
-    const Scratch scratch = take_scratch(queue, g, op.batch);
-    const Index bands = (std::min)(
-        op.batch, (std::max)(divide_up(op.batch, most_samples), divide_up(queue.threads, g.y.in)));
-    const Index tasks = bands * g.y.in;
-    if (tasks == 0) return;
-    const Index cost = op.batch * pixel_cost(g) * g.y.out() * g.x.out() / tasks;
-    cpu::parallel_for(queue, tasks, cost, [&](Range mine, Index part) {
-      for (Index task = mine.begin; task < mine.end; ++task) {
-        collect_line(scratch.alone(part), op, task / bands,
-                     share_of(op.batch, task % bands, bands));
-      }
-    });
-  }
+  LAMINA_ONE_COPY static void input_gradient(Queue<Cpu> queue, const LocalOperands<T>& op);
 
  private:
   // In one product, so that its patches stay in the cache.
@@ -151,5 +119,47 @@ struct LocalProducts<Cpu, T> {
     }
   }
 };
+
+// These entry points are defined outside their class, so that lamina::precompiled can supply them.
+
+template <concepts::Scalar T>
+void LocalProducts<Cpu, T>::forward(Queue<Cpu> queue, const LocalOperands<T>& op) {
+  const Geometry& g = op.geometry;
+  const Index n = g.out_channels;
+  for_each_patch(queue, op, [&](Queue<Cpu> alone, const Patches& some) {
+    const T* w = op.weight + some.pixel * g.depth() * n;
+    T* y = op.y + some.first * g.out_size() + some.pixel * n;
+    gemm<Cpu, T>(alone, some.rows, {w, g.depth(), n}, {y, some.rows.rows, n, g.out_size()},
+                 {.bias = op.bias != nullptr ? op.bias + some.pixel * n : nullptr});
+  });
+}
+
+template <concepts::Scalar T>
+void LocalProducts<Cpu, T>::weight_gradient(Queue<Cpu> queue, const LocalOperands<T>& op) {
+  const Geometry& g = op.geometry;
+  const Index n = g.out_channels;
+  for_each_patch(queue, op, [&](Queue<Cpu> alone, const Patches& some) {
+    const T* dy = op.dy + some.first * g.out_size() + some.pixel * n;
+    T* dw = op.dweight + some.pixel * g.depth() * n;
+    gemm<Cpu, T>(alone, some.rows.transposed(), {dy, some.rows.rows, n, g.out_size()},
+                 {dw, g.depth(), n}, {.accumulate = true});
+  });
+}
+
+template <concepts::Scalar T>
+void LocalProducts<Cpu, T>::input_gradient(Queue<Cpu> queue, const LocalOperands<T>& op) {
+  const Geometry& g = op.geometry;
+  const Scratch scratch = take_scratch(queue, g, op.batch);
+  const Index bands = (std::min)(
+      op.batch, (std::max)(divide_up(op.batch, most_samples), divide_up(queue.threads, g.y.in)));
+  const Index tasks = bands * g.y.in;
+  if (tasks == 0) return;
+  const Index cost = op.batch * pixel_cost(g) * g.y.out() * g.x.out() / tasks;
+  cpu::parallel_for(queue, tasks, cost, [&](Range mine, Index part) {
+    for (Index task = mine.begin; task < mine.end; ++task) {
+      collect_line(scratch.alone(part), op, task / bands, share_of(op.batch, task % bands, bands));
+    }
+  });
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -178,47 +178,64 @@ struct MatrixKernels<Cpu, T> {
     return queue.workspace.used();
   }
 
-  LAMINA_NOINLINE static void gemm(Queue<Cpu> queue, const Matrix<const T>& a,
+  LAMINA_ONE_COPY static void gemm(Queue<Cpu> queue, const Matrix<const T>& a,
                                    const Matrix<const T>& b, const Matrix<T>& c,
-                                   const Epilogue<T>& epilogue, const T* prepared = nullptr) {
-    if (c.rows == 0 || c.columns == 0) return;
-    const cpu::ParallelGemm<T> multiplier{queue};
-    if (a.columns > 0) {
-      multiplier.run({a, b, c, epilogue, prepared});
-      return;
-    }
-    // Operands of no depth may be null, so they are not touched.
-    const std::array<T, to_size(cpu::Packet<T>::size)> zeros{};
-    for (Index i = 0; i * cpu::Packet<T>::size < c.columns; ++i) {
-      const Range columns = cpu::piece_of(c.columns, i, cpu::Packet<T>::size);
-      cpu::finish_sums(zeros.data(), 0, cpu::block_of(c, {0, c.rows}, columns),
-                       cpu::from_column(epilogue, columns.begin));
-    }
-  }
-
-  static Index prepare(const Matrix<const T>& b, T* to) {
-    if (to != nullptr) cpu::pack_factor(b, to);
-    return cpu::Factor<T>::scalars(b.rows, b.columns);
-  }
-
-  static void add_rows(Queue<Cpu> queue, const Matrix<const T>& a, T* sums) {
-    cpu::RowSums<T>{a}.add_to(queue, sums);
-  }
-
-  static void undo_activation(Queue<Cpu> queue, Activation activation, const T* y,
-                              const Matrix<const T>& dy, T* dz, T* sums) {
-    cpu::RowSums<T>{dy, activation, y, dz}.add_to(queue, sums);
-  }
-
-  LAMINA_NOINLINE static void transpose(Queue<Cpu> queue, const T* in, T* out, Index count,
-                                        Index rows, Index columns) {
-    const Index size = rows * columns;
-    cpu::parallel_for(queue, count, size * cpu::streaming_cost, [&](Range mine, Index /*part*/) {
-      for (Index i = mine.begin; i < mine.end; ++i) {
-        cpu::transpose_into<T>({in + i * size, rows, columns}, out + i * size, rows);
-      }
-    });
-  }
+                                   const Epilogue<T>& epilogue, const T* prepared = nullptr);
+  LAMINA_ONE_COPY static Index prepare(const Matrix<const T>& b, T* to);
+  LAMINA_ONE_COPY static void add_rows(Queue<Cpu> queue, const Matrix<const T>& a, T* sums);
+  LAMINA_ONE_COPY static void undo_activation(Queue<Cpu> queue, Activation activation, const T* y,
+                                              const Matrix<const T>& dy, T* dz, T* sums);
+  LAMINA_ONE_COPY static void transpose(Queue<Cpu> queue, const T* in, T* out, Index count,
+                                        Index rows, Index columns);
 };
+
+// These entry points are defined outside their class, so that lamina::precompiled can supply them.
+
+template <concepts::Scalar T>
+void MatrixKernels<Cpu, T>::gemm(Queue<Cpu> queue, const Matrix<const T>& a,
+                                 const Matrix<const T>& b, const Matrix<T>& c,
+                                 const Epilogue<T>& epilogue, const T* prepared) {
+  if (c.rows == 0 || c.columns == 0) return;
+  const cpu::ParallelGemm<T> multiplier{queue};
+  if (a.columns > 0) {
+    multiplier.run({a, b, c, epilogue, prepared});
+    return;
+  }
+  // Operands of no depth may be null, so they are not touched.
+  const std::array<T, to_size(cpu::Packet<T>::size)> zeros{};
+  for (Index i = 0; i * cpu::Packet<T>::size < c.columns; ++i) {
+    const Range columns = cpu::piece_of(c.columns, i, cpu::Packet<T>::size);
+    cpu::finish_sums(zeros.data(), 0, cpu::block_of(c, {0, c.rows}, columns),
+                     cpu::from_column(epilogue, columns.begin));
+  }
+}
+
+template <concepts::Scalar T>
+Index MatrixKernels<Cpu, T>::prepare(const Matrix<const T>& b, T* to) {
+  if (to != nullptr) cpu::pack_factor(b, to);
+  return cpu::Factor<T>::scalars(b.rows, b.columns);
+}
+
+template <concepts::Scalar T>
+void MatrixKernels<Cpu, T>::add_rows(Queue<Cpu> queue, const Matrix<const T>& a, T* sums) {
+  cpu::RowSums<T>{a}.add_to(queue, sums);
+}
+
+template <concepts::Scalar T>
+void MatrixKernels<Cpu, T>::undo_activation(Queue<Cpu> queue, Activation activation, const T* y,
+                                            const Matrix<const T>& dy, T* dz, T* sums) {
+  cpu::RowSums<T>{dy, activation, y, dz}.add_to(queue, sums);
+}
+
+template <concepts::Scalar T>
+void MatrixKernels<Cpu, T>::transpose(Queue<Cpu> queue, const T* in, T* out, Index count,
+                                      Index rows, Index columns) {
+  const Index size = rows * columns;
+  cpu::parallel_for(queue, count, size * cpu::streaming_cost, [&](Range mine, Index /*part*/) {
+    for (Index i = mine.begin; i < mine.end; ++i) {
+      cpu::transpose_into<T>({in + i * size, rows, columns}, out + i * size, rows);
+    }
+  });
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -19,66 +19,11 @@ struct BatchNormalisation<Cpu, T> {
     return queue.workspace.used();
   }
 
-  LAMINA_NOINLINE static void forward(Queue<Cpu> queue, const Operands& op) {
-    const Scratch scratch{queue, op.channels};
-    T* mean = op.statistics;
-    T* reciprocal = op.statistics + op.channels;
-    double* moments = scratch.totals[0];
-    double rows = 0;
-    if (op.use_batch) {
-      measure(queue, op, scratch);
-      rows = op.all_reduce != nullptr ? pool_moments(op, moments) : static_cast<double>(op.rows);
-    }
-    // Fewer than two rows have no variance, so they use the running statistics and leave them.
-    const bool measured = rows > 1;
-    for (Index c = 0; c < op.channels; ++c) {
-      auto variance = static_cast<double>(op.running_var[c]);
-      mean[c] = op.running_mean[c];
-      if (measured) {
-        const double squares = moments[op.channels + c];
-        variance = squares / rows;
-        mean[c] = static_cast<T>(moments[c]);
-        blend(op.running_mean[c], moments[c], op.momentum);
-        blend(op.running_var[c], squares / (rows - 1), op.momentum);
-      }
-      reciprocal[c] = static_cast<T>(1 / std::sqrt(variance + op.eps));
-    }
-    if (measured) ++*op.batches;
-    parallel_for_rows(queue, op, [&](Range mine, Index /*part*/) { Rows::normalise(op, mine); });
-  }
+  LAMINA_ONE_COPY static void forward(Queue<Cpu> queue, const Operands& op);
 
   // With g the gradient before the activation and z the normalised input,
   // dx = weight / deviation * (g - mean(g) - z mean(g z)).
-  LAMINA_NOINLINE static void backward(Queue<Cpu> queue, const Operands& op) {
-    const Scratch scratch{queue, op.channels};
-    const Index parts = parallel_for_rows(queue, op, [&](Range mine, Index part) {
-      Rows::sum_gradients(op, mine, scratch.block[part], scratch.totals[part]);
-    });
-
-    const Index n = op.channels;
-    const T* reciprocal = op.statistics + n;
-    double* sums = scratch.totals[0];
-    for (Index c = 0; c < n; ++c) {
-      for (Index part = 1; part < parts; ++part) {
-        sums[c] += scratch.totals[part][c];
-        sums[n + c] += scratch.totals[part][n + c];
-      }
-      sums[n + c] *= static_cast<double>(reciprocal[c]);
-      if (op.dbias != nullptr) op.dbias[c] += static_cast<T>(sums[c]);
-      if (op.dweight != nullptr) op.dweight[c] += static_cast<T>(sums[n + c]);
-    }
-    const bool pooled = op.use_batch && op.all_reduce != nullptr;
-    const double rows = pooled ? exchange(op, sums) : static_cast<double>(op.rows);
-    // Running statistics do not depend on the input, so they add no terms.
-    const double share = op.use_batch && rows > 1 ? 1 / rows : 0;
-    T* means = scratch.block[0];
-    for (Index c = 0; c < n; ++c) {
-      means[c] = static_cast<T>(sums[c] * share);
-      means[n + c] = static_cast<T>(sums[n + c] * share * static_cast<double>(reciprocal[c]));
-    }
-    if (op.dx == nullptr) return;
-    parallel_for_rows(queue, op, [&](Range mine, Index) { Rows::input_gradient(op, mine, means); });
-  }
+  LAMINA_ONE_COPY static void backward(Queue<Cpu> queue, const Operands& op);
 
  private:
   using Rows = cpu::BatchNormRows<T>;
@@ -151,5 +96,68 @@ struct BatchNormalisation<Cpu, T> {
     }
   }
 };
+
+// These entry points are defined outside their class, so that lamina::precompiled can supply them.
+
+template <concepts::Scalar T>
+void BatchNormalisation<Cpu, T>::forward(Queue<Cpu> queue, const Operands& op) {
+  const Scratch scratch{queue, op.channels};
+  T* mean = op.statistics;
+  T* reciprocal = op.statistics + op.channels;
+  double* moments = scratch.totals[0];
+  double rows = 0;
+  if (op.use_batch) {
+    measure(queue, op, scratch);
+    rows = op.all_reduce != nullptr ? pool_moments(op, moments) : static_cast<double>(op.rows);
+  }
+  // Fewer than two rows have no variance, so they use the running statistics and leave them.
+  const bool measured = rows > 1;
+  for (Index c = 0; c < op.channels; ++c) {
+    auto variance = static_cast<double>(op.running_var[c]);
+    mean[c] = op.running_mean[c];
+    if (measured) {
+      const double squares = moments[op.channels + c];
+      variance = squares / rows;
+      mean[c] = static_cast<T>(moments[c]);
+      blend(op.running_mean[c], moments[c], op.momentum);
+      blend(op.running_var[c], squares / (rows - 1), op.momentum);
+    }
+    reciprocal[c] = static_cast<T>(1 / std::sqrt(variance + op.eps));
+  }
+  if (measured) ++*op.batches;
+  parallel_for_rows(queue, op, [&](Range mine, Index /*part*/) { Rows::normalise(op, mine); });
+}
+
+template <concepts::Scalar T>
+void BatchNormalisation<Cpu, T>::backward(Queue<Cpu> queue, const Operands& op) {
+  const Scratch scratch{queue, op.channels};
+  const Index parts = parallel_for_rows(queue, op, [&](Range mine, Index part) {
+    Rows::sum_gradients(op, mine, scratch.block[part], scratch.totals[part]);
+  });
+
+  const Index n = op.channels;
+  const T* reciprocal = op.statistics + n;
+  double* sums = scratch.totals[0];
+  for (Index c = 0; c < n; ++c) {
+    for (Index part = 1; part < parts; ++part) {
+      sums[c] += scratch.totals[part][c];
+      sums[n + c] += scratch.totals[part][n + c];
+    }
+    sums[n + c] *= static_cast<double>(reciprocal[c]);
+    if (op.dbias != nullptr) op.dbias[c] += static_cast<T>(sums[c]);
+    if (op.dweight != nullptr) op.dweight[c] += static_cast<T>(sums[n + c]);
+  }
+  const bool pooled = op.use_batch && op.all_reduce != nullptr;
+  const double rows = pooled ? exchange(op, sums) : static_cast<double>(op.rows);
+  // Running statistics do not depend on the input, so they add no terms.
+  const double share = op.use_batch && rows > 1 ? 1 / rows : 0;
+  T* means = scratch.block[0];
+  for (Index c = 0; c < n; ++c) {
+    means[c] = static_cast<T>(sums[c] * share);
+    means[n + c] = static_cast<T>(sums[n + c] * share * static_cast<double>(reciprocal[c]));
+  }
+  if (op.dx == nullptr) return;
+  parallel_for_rows(queue, op, [&](Range mine, Index) { Rows::input_gradient(op, mine, means); });
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -18,29 +18,8 @@ struct GroupNormalisation<Cpu, T> {
     return queue.workspace.used();
   }
 
-  LAMINA_NOINLINE static void forward(Queue<Cpu> queue, const Operands& op) {
-    const Scratch scratch{queue, op.channels};
-    in_parallel(queue, op, [&](Range mine, Index part) {
-      for (Index first = mine.begin; first < mine.end;) {
-        const Band band{op, {.begin = first, .end = mine.end}, scratch, part};
-        band.normalise();
-        first = band.end();
-      }
-    });
-  }
-
-  LAMINA_NOINLINE static void backward(Queue<Cpu> queue, const Operands& op) {
-    const Scratch scratch{queue, op.channels};
-    const Index parts = in_parallel(queue, op, [&](Range mine, Index part) {
-      double* gradients = scratch.gradients.cleared(part);
-      for (Index first = mine.begin; first < mine.end;) {
-        const Band band{op, {.begin = first, .end = mine.end}, scratch, part};
-        band.differentiate(gradients);
-        first = band.end();
-      }
-    });
-    scratch.gradients.add_to(op, parts);
-  }
+  LAMINA_ONE_COPY static void forward(Queue<Cpu> queue, const Operands& op);
+  LAMINA_ONE_COPY static void backward(Queue<Cpu> queue, const Operands& op);
 
  private:
   using P = cpu::Packet<T>;
@@ -210,5 +189,33 @@ struct GroupNormalisation<Cpu, T> {
     T* offset_;
   };
 };
+
+// These entry points are defined outside their class, so that lamina::precompiled can supply them.
+
+template <concepts::Scalar T>
+void GroupNormalisation<Cpu, T>::forward(Queue<Cpu> queue, const Operands& op) {
+  const Scratch scratch{queue, op.channels};
+  in_parallel(queue, op, [&](Range mine, Index part) {
+    for (Index first = mine.begin; first < mine.end;) {
+      const Band band{op, {.begin = first, .end = mine.end}, scratch, part};
+      band.normalise();
+      first = band.end();
+    }
+  });
+}
+
+template <concepts::Scalar T>
+void GroupNormalisation<Cpu, T>::backward(Queue<Cpu> queue, const Operands& op) {
+  const Scratch scratch{queue, op.channels};
+  const Index parts = in_parallel(queue, op, [&](Range mine, Index part) {
+    double* gradients = scratch.gradients.cleared(part);
+    for (Index first = mine.begin; first < mine.end;) {
+      const Band band{op, {.begin = first, .end = mine.end}, scratch, part};
+      band.differentiate(gradients);
+      first = band.end();
+    }
+  });
+  scratch.gradients.add_to(op, parts);
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail

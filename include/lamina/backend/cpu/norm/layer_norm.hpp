@@ -19,29 +19,8 @@ struct LayerNormalisation<Cpu, T> {
     return queue.workspace.used();
   }
 
-  LAMINA_NOINLINE static void forward(Queue<Cpu> queue, const Operands& op) {
-    cpu::parallel_for(queue, op.samples, op.channels * cost, [&](Range mine, Index /*part*/) {
-      const Index together = std::clamp(cached / op.channels, Index{1}, block);
-      for (Index first = mine.begin; first < mine.end; first += together) {
-        normalise(op, {.begin = first, .end = (std::min)(first + together, mine.end)});
-      }
-    });
-  }
-
-  LAMINA_NOINLINE static void backward(Queue<Cpu> queue, const Operands& op) {
-    const Scratch scratch{queue, op.channels};
-    const auto work = [&](Range mine, Index part) {
-      double* totals = op.learns() ? scratch.gradients.cleared(part) : nullptr;
-      for (Index first = mine.begin; first < mine.end; first += block) {
-        const Range rows{.begin = first, .end = (std::min)(first + block, mine.end)};
-        if (op.dx != nullptr) {
-          for (Index row = rows.begin; row < rows.end; ++row) input_gradient(op, row);
-        }
-        if (totals != nullptr) parameter_gradients(op, rows, scratch.sums[part], totals);
-      }
-    };
-    scratch.gradients.add_to(op, cpu::parallel_for(queue, op.samples, op.channels * cost, work));
-  }
+  LAMINA_ONE_COPY static void forward(Queue<Cpu> queue, const Operands& op);
+  LAMINA_ONE_COPY static void backward(Queue<Cpu> queue, const Operands& op);
 
  private:
   using P = cpu::Packet<T>;
@@ -151,5 +130,33 @@ struct LayerNormalisation<Cpu, T> {
     for (Index i = 0; i < 2 * n; ++i) totals[i] += static_cast<double>(sums[i]);
   }
 };
+
+// These entry points are defined outside their class, so that lamina::precompiled can supply them.
+
+template <concepts::Scalar T>
+void LayerNormalisation<Cpu, T>::forward(Queue<Cpu> queue, const Operands& op) {
+  cpu::parallel_for(queue, op.samples, op.channels * cost, [&](Range mine, Index /*part*/) {
+    const Index together = std::clamp(cached / op.channels, Index{1}, block);
+    for (Index first = mine.begin; first < mine.end; first += together) {
+      normalise(op, {.begin = first, .end = (std::min)(first + together, mine.end)});
+    }
+  });
+}
+
+template <concepts::Scalar T>
+void LayerNormalisation<Cpu, T>::backward(Queue<Cpu> queue, const Operands& op) {
+  const Scratch scratch{queue, op.channels};
+  const auto work = [&](Range mine, Index part) {
+    double* totals = op.learns() ? scratch.gradients.cleared(part) : nullptr;
+    for (Index first = mine.begin; first < mine.end; first += block) {
+      const Range rows{.begin = first, .end = (std::min)(first + block, mine.end)};
+      if (op.dx != nullptr) {
+        for (Index row = rows.begin; row < rows.end; ++row) input_gradient(op, row);
+      }
+      if (totals != nullptr) parameter_gradients(op, rows, scratch.sums[part], totals);
+    }
+  };
+  scratch.gradients.add_to(op, cpu::parallel_for(queue, op.samples, op.channels * cost, work));
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail
