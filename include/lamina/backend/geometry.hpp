@@ -56,9 +56,9 @@ struct WindowAxis {
   // must skip. If there are none, the result is at least `kernel`.
   LAMINA_HOST_DEVICE constexpr Index first_tap(Index input) const {
     if (dilation == 1) return (input + padding) % stride;
-    Index tap = 0;
-    while (tap < kernel && (input + padding - tap * dilation) % stride != 0) ++tap;
-    return tap;
+    Index offset = 0;
+    while (offset < kernel && (input + padding - offset * dilation) % stride != 0) ++offset;
+    return offset;
   }
   LAMINA_HOST_DEVICE constexpr Index tap_step() const {
     Index step = dilation == 1 ? stride : 1;

@@ -14,11 +14,11 @@ namespace lamina::inline LAMINA_ISA::detail {
 struct Bucket {
   // The bucket covers these elements of the gradient buffer.
   Range elements;
-  // The bucket is complete once this many operations of the backward pass have run.
+  // The bucket is ready once this many operations of the backward pass have run.
   std::size_t ready;
 };
 
-// Returns the buckets in the order in which they become complete. They depend only on the plan and
+// Returns the buckets in the order in which they become ready. They depend only on the plan and
 // on `bytes`, so every rank gets the same list.
 //
 // A bucket takes adjacent tensors, from the last to the first, until it holds `bytes`. If a large

@@ -168,7 +168,7 @@ class MpiSweep {
   F& experiment_;
   std::exception_ptr error_;
   std::thread thread_;
-  // The second thread writes its experiment's CSV here, and then sets the flag.
+  // The second thread writes its experiment's row to `local_csv_`, and then sets `local_finished_`.
   std::string local_csv_;
   std::atomic<bool> local_finished_ = false;
 };

@@ -1,8 +1,11 @@
-// Batch normalisation on the GPU, for data laid out as [row][channel]. Each pass is one reduction
-// over the rows of every channel, with sums in double, followed by one elementwise kernel.
+// Batch normalisation on the GPU, for data laid out as [row][channel]. The forward and the backward
+// pass are each one reduction over the rows of every channel, with sums in double, followed by one
+// elementwise kernel. In a synchronised batch norm, the sums go to the host between the two, and
+// are all-reduced with those of the other ranks.
 //
-// A synchronised batch norm has a step between the two, in which the channels' sums go to the host
-// and are all-reduced with those of the other ranks.
+// A reduction is a job for `reduce_slices`, in which a slice is one channel. The job's `take`
+// returns one element's terms, and its `finish` receives a channel's sums. `op.statistics` holds
+// each channel's mean, followed by each channel's 1 / deviation.
 #pragma once
 
 #include <cmath>
@@ -60,8 +63,8 @@ struct BatchStatistics : Summing<TwoSums> {
   }
 
   LAMINA_DEVICE TwoSums take(ElementIndex element) const {
-    const double offset = double{op.x[element.offset]} - origin(element.slice);
-    return {offset, offset * offset};
+    const double shifted = double{op.x[element.offset]} - origin(element.slice);
+    return {shifted, shifted * shifted};
   }
 
   LAMINA_DEVICE void finish(Index c, TwoSums sums) const {

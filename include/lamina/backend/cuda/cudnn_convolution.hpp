@@ -35,16 +35,17 @@ struct AddFilters {
   }
 };
 
-// A chunk has at most `Elements` inputs and at most that many outputs, unless a single sample has
-// more.
+// Runs a convolution of geometry G through cuDNN. A chunk has at most `Elements` inputs and at most
+// that many outputs, unless a single sample has more.
 template <concepts::Scalar T, Geometry G, Index Elements = Index{1} << 24>
 class CudnnConvolution {
   using Operands = ConvolutionOperands<T>;
   using Fallback = BuiltInConvolution<T, G>;
 
  public:
-  // This also chooses the algorithms, so that the passes find them cached. The size does not depend
-  // on the choice, so it is enough for any smaller batch too.
+  // Returns the bytes of scratch memory that a pass needs. It also chooses the algorithms, so that
+  // the passes find them cached. The size does not depend on the choice, so it is enough for any
+  // smaller batch too.
   static std::size_t workspace(Queue<Cuda> queue, Index batch, bool training) {
     for_each_chunk(batch, [&](Range samples) {
       const dnn::Problem problem = problem_of(queue, samples.size());
@@ -154,6 +155,7 @@ class CudnnConvolution {
     return filters;
   }
 
+  // Each `try_` function runs one pass with cuDNN, and returns false if cuDNN does not support it.
   static bool try_forward(Queue<Cuda> queue, const Operands& op) {
     const Scratch scratch{queue, op.batch};
     if (!dnn::run<dnn::Forward>(problem_of(queue, op.batch), op.x,

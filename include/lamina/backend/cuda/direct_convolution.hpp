@@ -54,8 +54,9 @@ struct DirectInputGradient {
   }
 };
 
-// A reduction job that sums each weight's gradient over the output pixels, so a slice is one weight
-// and a position is one pixel. `op.dy` must be the gradient with respect to the activation's input.
+// A job for `reduce_slices` that sums each weight's gradient over the output pixels, so a slice is
+// one weight and a position is one pixel. `op.dy` must be the gradient with respect to the
+// activation's input.
 template <concepts::Scalar T, Geometry G>
 struct DirectWeightGradient : Summing<double> {
   ConvolutionOperands<T> op;

@@ -95,7 +95,8 @@ struct ApplyEpilogue {
   }
 };
 
-// A reduction job that adds the sum of each column of `a` to `sums`.
+// A job for `reduce_slices` that adds the sum of each column of `a` to `sums`. A slice is one
+// column.
 template <concepts::Scalar T>
 struct AddRows : Summing<double> {
   Matrix<const T> a;

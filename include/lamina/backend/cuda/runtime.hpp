@@ -75,9 +75,9 @@ inline constexpr std::size_t blas_workspace_bytes = std::size_t{32} << 20U;
 inline constexpr std::size_t scratch_bytes = std::size_t{1} << 20U;
 inline constexpr std::size_t result_bytes = 256;
 
-// The process's one instance is shared by all the shared libraries that use Lamina. Changing these
-// members therefore needs a new version of the `lamina_process` namespace
-// (core/platform/process_state.hpp).
+// Holds the process's CUDA state, and is accessed through a `RuntimeLock`. The one instance is
+// shared by all the shared libraries that use Lamina, so changing these members needs a new version
+// of the `lamina_process` namespace (core/platform/process_state.hpp).
 struct Runtime {
   std::recursive_mutex mutex;
   int device = 0;
@@ -154,6 +154,7 @@ struct Runtime {
     blas_on_stream = true;
   }
 
+  // Blocks the host until all the queued work has finished.
   void wait() const { check(cudaStreamSynchronize(stream), "waiting for the GPU"); }
 };
 

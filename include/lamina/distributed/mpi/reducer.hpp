@@ -1,8 +1,10 @@
 // All-reduces the ranks' gradients for `MpiAverage`, one bucket at a time, while the backward pass
-// is still running. A bucket is a contiguous range of the model's flat gradient buffer.
+// is still running. A bucket is a contiguous range of the model's flat gradient buffer, and is
+// ready once the pass has finished writing it.
 //
 // For each step, call `open`, run the backward pass with the reducer as its observer, and call
-// `finish`. The buckets follow from the plan, so a rank whose pass was empty or threw still knows
+// `finish`. The pass calls `passed` after each operation. The buckets follow from the model's plan,
+// which is its fixed list of operations. A rank whose pass was empty or threw therefore still knows
 // which collectives the others expect, and `finish` takes part in them.
 #pragma once
 
@@ -56,7 +58,7 @@ class BucketReducerBase : public OpObserver {
   }
 
  protected:
-  // Returns whether the next bucket is complete after this many operations of the backward pass.
+  // Returns whether the next bucket is ready after this many operations of the backward pass.
   bool next_is_ready(std::size_t operations) const {
     return next_ < buckets_.size() && buckets_[next_].ready <= operations;
   }
@@ -97,14 +99,14 @@ class BucketReducerBase : public OpObserver {
   std::vector<MPI_Request> requests_;
   std::vector<std::uint16_t> compressed_;
   T* gradients_ = nullptr;
-  // `next_` is the index of the first bucket that the current pass has not yet completed.
+  // `next_` is the index of the first bucket that is not ready yet.
   std::size_t next_ = 0;
 };
 
-// This count of operations makes every bucket complete.
+// This count of operations makes every bucket ready.
 inline constexpr std::size_t all_operations = Buffer::forever;
 
-// The reducer for the CPU, which starts each bucket's all-reduce as soon as the bucket is complete.
+// The reducer for the CPU, which starts each bucket's all-reduce as soon as the bucket is ready.
 template <concepts::Device D, concepts::Scalar T>
 class GradientReducer : public BucketReducerBase<T> {
  public:
