@@ -26,7 +26,7 @@ namespace lamina::inline LAMINA_ISA::detail {
   LAMINA_INSTANCE struct cpu::ConvolutionPasses<T, cpu::Implementation::gemm>;        \
   LAMINA_INSTANCE struct cpu::ConvolutionPasses<T, cpu::Implementation::winograd3x3>; \
   LAMINA_INSTANCE struct cpu::ConvolutionPasses<T, cpu::Implementation::winograd5x5>; \
-  LAMINA_INSTANCE struct LocalProducts<Cpu, T>;                                       \
+  LAMINA_INSTANCE struct LocallyConnectedKernels<Cpu, T>;                             \
   LAMINA_INSTANCE struct Pooling<Cpu, T>;                                             \
   LAMINA_INSTANCE struct BatchNormalisation<Cpu, T>;                                  \
   LAMINA_INSTANCE struct LayerNormalisation<Cpu, T>;                                  \

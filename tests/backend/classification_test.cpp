@@ -10,30 +10,30 @@ constexpr std::int64_t ignored = -100;
 // Random logits with labels, probabilities and weights for them.
 template <concepts::Scalar T>
 struct Problem {
-  Lines lines;
+  Lines slices;
   Buffer<T> x;
   Buffer<T> probabilities;
   Buffer<T> weights;
   Buffer<std::int64_t> labels;
 
   Problem(Dice& dice, Lines shape, double centre)
-      : lines(shape),
-        x(dice.buffer<T>(count() * lines.length, centre - 5, centre + 5)),
+      : slices(shape),
+        x(dice.buffer<T>(count() * slices.length, centre - 5, centre + 5)),
         probabilities(dice.buffer<T>(x.size(), 0, 1)),
-        weights(dice.buffer<T>(lines.length, 0, 2)),
+        weights(dice.buffer<T>(slices.length, 0, 2)),
         labels(count()) {
     for (Index line = 0; line < count(); ++line) {
-      labels[line] = dice.flip() ? leader(x, line) : dice.below(lines.length);
+      labels[line] = dice.flip() ? leader(x, line) : dice.below(slices.length);
     }
   }
 
-  Index count() const { return lines.outer * lines.inner; }
+  Index count() const { return slices.outer * slices.inner; }
   Index at(Index line, Index label) const {
-    return (line / lines.inner * lines.length + label) * lines.inner + line % lines.inner;
+    return (line / slices.inner * slices.length + label) * slices.inner + line % slices.inner;
   }
   Index leader(const Buffer<T>& values, Index line) const {
     Index best = 0;
-    for (Index i = 1; i < lines.length; ++i) {
+    for (Index i = 1; i < slices.length; ++i) {
       if (values(at(line, i)) > values(at(line, best))) best = i;
     }
     return best;
@@ -74,7 +74,7 @@ struct Settings {
 
 template <concepts::Scalar T>
 Expected plain_entropy(const Problem<T>& problem, Settings settings) {
-  const Index classes = problem.lines.length;
+  const Index classes = problem.slices.length;
   const auto weight = [&](Index i) { return settings.weighted ? problem.weights(i) : 1; };
   Expected all{.gradient = Answers{problem.x.size()}};
   for (Index line = 0; line < problem.count(); ++line) {
@@ -111,7 +111,7 @@ Expected plain_entropy(const Problem<T>& problem, Settings settings) {
 
 template <concepts::Scalar T, concepts::Element Target>
 Score run_entropy(const Logits<T, Target>& logits, double smoothing = 0, int threads = 1) {
-  const auto spread = static_cast<T>(smoothing / static_cast<double>(logits.lines.length));
+  const auto spread = static_cast<T>(smoothing / static_cast<double>(logits.slices.length));
   Buffer<Score> score(1);
   Classification<Tested, T>::template cross_entropy<true>(
       queue_with(threads),
@@ -122,16 +122,16 @@ Score run_entropy(const Logits<T, Target>& logits, double smoothing = 0, int thr
 
 template <concepts::Scalar T>
 void check_entropy(const Problem<T>& problem, Settings settings) {
-  const Lines lines = problem.lines;
-  CAPTURE(lines.outer, lines.length, lines.inner, settings.soft, settings.weighted,
+  const Lines slices = problem.slices;
+  CAPTURE(slices.outer, slices.length, slices.inner, settings.soft, settings.weighted,
           settings.smoothing);
   const auto run = [&](const T* x, T* gradient, int threads) {
     const T* weights = settings.weighted ? problem.weights.data() : nullptr;
     if (settings.soft) {
-      return run_entropy<T, T>({lines, x, problem.probabilities.data(), gradient, weights},
+      return run_entropy<T, T>({slices, x, problem.probabilities.data(), gradient, weights},
                                settings.smoothing, threads);
     }
-    return run_entropy<T, std::int64_t>({lines, x, problem.labels.data(), gradient, weights},
+    return run_entropy<T, std::int64_t>({slices, x, problem.labels.data(), gradient, weights},
                                         settings.smoothing, threads);
   };
   const Expected expected = plain_entropy(problem, settings);
@@ -151,9 +151,9 @@ void check_entropy(const Problem<T>& problem, Settings settings) {
 TEMPLATE_TEST_CASE("Cross-entropy gives the loss, the hits and the gradient", "[backend]", float,
                    double) {
   Dice dice{3};
-  const auto check = [&](Lines lines) {
+  const auto check = [&](Lines slices) {
     // Far from zero, an exponential would overflow or vanish unless the largest were subtracted.
-    Problem<TestType> problem{dice, lines, dice.pick(std::array{-1000.0, 0.0, 1000.0})};
+    Problem<TestType> problem{dice, slices, dice.pick(std::array{-1000.0, 0.0, 1000.0})};
     check_entropy(problem, {});
     for (Index line = 1; line < problem.count(); line += 3) problem.labels[line] = ignored;
     for (const bool soft : {false, true}) {
@@ -182,7 +182,7 @@ TEST_CASE("Cross-entropy takes any number of samples and positions", "[backend]"
     check_entropy(problem, {});
     for (const Index line : {many_lines - 1, many_lines / 2, many_lines / 2 - 1, Index{0}}) {
       problem.labels[line] = 2 + line;
-      const Score score = run_entropy<float, std::int64_t>({.lines = problem.lines,
+      const Score score = run_entropy<float, std::int64_t>({.slices = problem.slices,
                                                             .x = problem.x.data(),
                                                             .targets = problem.labels.data(),
                                                             .places = {.count = positions}});
@@ -276,8 +276,8 @@ Expected plain_margins(const Problem<T>& problem, double margin, bool squared) {
   Expected all{.gradient = Answers{problem.x.size()}};
   for (Index line = 0; line < problem.count(); ++line) {
     const Index label = problem.labels.at(line);
-    const double share = problem.weights(label) / static_cast<double>(problem.lines.length);
-    for (Index i = 0; i < problem.lines.length; ++i) {
+    const double share = problem.weights(label) / static_cast<double>(problem.slices.length);
+    for (Index i = 0; i < problem.slices.length; ++i) {
       const double z = margin - problem.x(problem.at(line, label)) + problem.x(problem.at(line, i));
       if (i == label || z <= 0) continue;
       const Answer slope = squared ? Answer{2 * z, 2 * (z + margin)} : about(1);
@@ -301,7 +301,7 @@ TEMPLATE_TEST_CASE("The margin loss gives the loss, the hits and the gradient", 
     Buffer<T> gradient(problem.x.size());
     const auto run = [&](bool squared, int threads) {
       Buffer<Score> score(1);
-      const Logits<T, std::int64_t> logits{problem.lines, problem.x.data(), problem.labels.data(),
+      const Logits<T, std::int64_t> logits{problem.slices, problem.x.data(), problem.labels.data(),
                                            gradient.data(), problem.weights.data()};
       Classification<Tested, T>::multi_margin(queue_with(threads), {logits, T(1.5), squared},
                                               score.data());

@@ -20,7 +20,7 @@ void for_each_term(const Geometry& g, const auto& term) {
 
 template <concepts::Scalar T>
 void check_products(const Geometry& g, Index batch) {
-  using Kernels = LocalProducts<Tested, T>;
+  using Kernels = LocallyConnectedKernels<Tested, T>;
   CAPTURE(batch, g.in_channels, g.out_channels, g.y.in, g.x.in);
   Dice dice{2};
   const Buffer<T> x = dice.buffer<T>(batch * g.in_size());
@@ -46,15 +46,15 @@ void check_products(const Geometry& g, Index batch) {
     Buffer<T> dx(x.size());
     Buffer<T> dw = Dice{3}.buffer<T>(w.size());
     Scratch scratch{threads, Kernels::workspace(queue_with(threads), g, batch)};
-    const LocalOperands<T> op{.geometry = g,
-                              .batch = batch,
-                              .x = x.data(),
-                              .weight = w.data(),
-                              .bias = bias.data(),
-                              .y = y.data(),
-                              .dy = dy.data(),
-                              .dx = dx.data(),
-                              .dweight = dw.data()};
+    const LocallyConnectedOperands<T> op{.geometry = g,
+                                         .batch = batch,
+                                         .x = x.data(),
+                                         .weight = w.data(),
+                                         .bias = bias.data(),
+                                         .y = y.data(),
+                                         .dy = dy.data(),
+                                         .dx = dx.data(),
+                                         .dweight = dw.data()};
     Kernels::forward(scratch.queue(), op);
     Kernels::input_gradient(scratch.queue(), op);
     Kernels::weight_gradient(scratch.queue(), op);

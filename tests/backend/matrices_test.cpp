@@ -80,8 +80,8 @@ void check_product(Dice& dice, const Product& p) {
 
   Buffer<T> prepared(0);
   if (p.prepared && std::same_as<Tested, Cpu>) {
-    prepared = Buffer<T>(prepare_factor<T>(b.matrix(), nullptr));
-    prepare_factor(b.matrix(), prepared.data());
+    prepared = Buffer<T>(pack_gemm_rhs<T>(b.matrix(), nullptr));
+    pack_gemm_rhs(b.matrix(), prepared.data());
     REQUIRE(prepared.margins_intact());
   }
 
@@ -90,10 +90,10 @@ void check_product(Dice& dice, const Product& p) {
     CAPTURE(threads);
     Buffer<T> c = p.accumulate ? start.buffer : Buffer<T>(start.buffer.size());
     Scratch scratch{threads, MatrixKernels<Tested, T>::workspace(queue_with(threads))};
-    multiply_prepared<Tested, T>(scratch.queue(), a.matrix(), b.matrix(),
-                                 p.prepared ? prepared.data() : nullptr,
-                                 {c.data(), p.rows, p.columns, start.row_stride},
-                                 {p.bias ? bias.data() : nullptr, p.activation, p.accumulate});
+    gemm_prepacked<Tested, T>(scratch.queue(), a.matrix(), b.matrix(),
+                              p.prepared ? prepared.data() : nullptr,
+                              {c.data(), p.rows, p.columns, start.row_stride},
+                              {p.bias ? bias.data() : nullptr, p.activation, p.accumulate});
     require_matches("c", c, answers);
     REQUIRE(scratch.margins_intact());
     if (threads == 1) serial = c;

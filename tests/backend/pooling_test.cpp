@@ -89,8 +89,8 @@ void check_pool(Dice& dice, Kind kind, const Geometry& g, const Buffer<T>& x) {
     require_matches("y without winners", predicted, answers.y);
 
     Buffer<T> y(dy.size());
-    const Index width = has_byte_winners(g) ? 1 : Index{sizeof(T)};
-    Buffer<std::byte> winners(batch * winners_of_a_sample(g) * width);
+    const Index width = has_byte_argmax(g) ? 1 : Index{sizeof(T)};
+    Buffer<std::byte> winners(batch * argmax_per_sample(g) * width);
     Buffer<T> dx(x.size());
     forward(queue, {g, batch, x.data(), y.data(), winners.data(), dy.data(), dx.data(), rectified});
     require_matches("y", y, answers.y);

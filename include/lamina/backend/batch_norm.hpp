@@ -24,7 +24,7 @@ class StatsAllReduce {
 
 // Returns how many values a synchronised batch norm all-reduces in each pass: two sums for each
 // channel, followed by the number of rows.
-constexpr Index exchanged_by_batch_norm(Index channels) { return 2 * channels + 1; }
+constexpr Index batch_norm_all_reduce_count(Index channels) { return 2 * channels + 1; }
 
 // On the CPU, a batch norm can record which outputs its fused ReLU set to zero, as one bit each.
 // One scalar holds the bits of this many rows of a channel.

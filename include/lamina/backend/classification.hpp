@@ -35,7 +35,7 @@ template <concepts::Scalar T, concepts::Element Target>
 struct Logits {
   static constexpr bool soft = concepts::Scalar<Target>;
 
-  Lines lines;
+  Lines slices;
   const T* x = nullptr;
   const Target* targets = nullptr;
   // The gradient of the summed loss with respect to x is written here.
@@ -44,7 +44,9 @@ struct Logits {
   const T* weights = nullptr;
   LabelPlaces places{};
 
-  LAMINA_HOST_DEVICE bool is_class(Index label) const { return label >= 0 && label < lines.length; }
+  LAMINA_HOST_DEVICE bool is_class(Index label) const {
+    return label >= 0 && label < slices.length;
+  }
   LAMINA_HOST_DEVICE T weight(Index label) const { return weights == nullptr ? 1 : weights[label]; }
 
   // Returns the subtotal of one slice. `hit` says whether its prediction was correct.
@@ -61,7 +63,7 @@ struct Logits {
                  .weight = all.weight,
                  .correct = all.correct,
                  .classified = all.classified,
-                 .classes = lines.length,
+                 .classes = slices.length,
                  .places = places};
     if constexpr (!soft) {
       if (all.bad_slice >= 0) {
@@ -90,7 +92,7 @@ struct CrossEntropy {
 
   // Returns q for a class with this target probability and weight.
   template <Lanes V>
-  LAMINA_INLINE LAMINA_HOST_DEVICE V mass(V probability, V weight) const {
+  LAMINA_INLINE LAMINA_HOST_DEVICE V weighted_target(V probability, V weight) const {
     return (probability * V(kept) + V(spread)) * weight;
   }
 
@@ -127,7 +129,7 @@ struct MultiMargin {
 
   // Returns the factor that multiplies the sum of a slice's penalties.
   LAMINA_HOST_DEVICE T share(Index label) const {
-    return logits.weight(label) / static_cast<T>(logits.lines.length);
+    return logits.weight(label) / static_cast<T>(logits.slices.length);
   }
 
   // Returns one class's term of that sum, where `lead` is x[label] - x.
@@ -138,7 +140,7 @@ struct MultiMargin {
   }
   // Returns the derivative of `penalty` with respect to the other class's logit x.
   template <Lanes V>
-  LAMINA_INLINE LAMINA_HOST_DEVICE V slope(V lead) const {
+  LAMINA_INLINE LAMINA_HOST_DEVICE V penalty_derivative(V lead) const {
     const V shortfall = V(margin) - lead;
     return where(V(0) < shortfall, squared ? shortfall + shortfall : V(1), V(0));
   }

@@ -52,15 +52,15 @@ struct WindowAxis {
   }
 
   // The filter positions that can fall on a given input start at the one returned here, and are
-  // `tap_step()` apart. Some may belong to windows beyond the ends of the output, which the caller
-  // must skip. If there are none, the result is at least `kernel`.
-  LAMINA_HOST_DEVICE constexpr Index first_tap(Index input) const {
+  // `filter_position_step()` apart. Some may belong to windows beyond the ends of the output, which
+  // the caller must skip. If there are none, the result is at least `kernel`.
+  LAMINA_HOST_DEVICE constexpr Index first_filter_position(Index input) const {
     if (dilation == 1) return (input + padding) % stride;
     Index offset = 0;
     while (offset < kernel && (input + padding - offset * dilation) % stride != 0) ++offset;
     return offset;
   }
-  LAMINA_HOST_DEVICE constexpr Index tap_step() const {
+  LAMINA_HOST_DEVICE constexpr Index filter_position_step() const {
     Index step = dilation == 1 ? stride : 1;
     while (step * dilation % stride != 0) ++step;
     return step;

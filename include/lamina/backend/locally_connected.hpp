@@ -10,7 +10,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 // The sizes and arrays of a locally connected layer. Images and biases are channels-last, and
 // weights are [output pixel][kernel height][kernel width][input channel][output channel].
 template <concepts::Scalar T>
-struct LocalOperands {
+struct LocallyConnectedOperands {
   Geometry geometry;
   Index batch = 0;
   const T* x = nullptr;
@@ -25,14 +25,14 @@ struct LocalOperands {
 // Each device specialises this with `forward`, `input_gradient` and `weight_gradient`, which take
 // (queue, operands). Its workspace(queue, geometry, batch) returns a size that suits all three.
 template <concepts::Device D, concepts::Scalar T>
-struct LocalProducts;
+struct LocallyConnectedKernels;
 
 // Says where one window lies along an axis of the input.
 struct KernelSpan {
   // The window starts at this input index, which may be in the padding.
   Index origin;
   // These filter positions fall on the input, and the others fall on padding.
-  Range taps;
+  Range filter_positions;
 
   LAMINA_HOST_DEVICE static KernelSpan at(const WindowAxis& axis, Index position) {
     const Index origin = axis.start(position);

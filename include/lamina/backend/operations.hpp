@@ -104,17 +104,17 @@ struct Convolution;
 // For its backward pass, a max pool saves an argmax index for each output. That is the position of
 // the maximum within its window, or the window's size if the output passes back no gradient. This
 // returns whether every index fits in a byte. If not, the indices are stored as scalars.
-LAMINA_HOST_DEVICE constexpr bool has_byte_winners(const Geometry& g) {
+LAMINA_HOST_DEVICE constexpr bool has_byte_argmax(const Geometry& g) {
   return (g.y.adaptive > 0 ? g.y.in : g.y.kernel) * (g.x.adaptive > 0 ? g.x.in : g.x.kernel) < 256;
 }
 
 // Each sample's argmax indices are followed by this many spare ones, so that the CPU can always
 // load and store a whole SIMD vector's worth of bytes.
-inline constexpr Index spare_winners = 16;
+inline constexpr Index argmax_padding = 16;
 
 // Returns how many argmax indices to allocate for each sample.
-LAMINA_HOST_DEVICE constexpr Index winners_of_a_sample(const Geometry& g) {
-  return g.out_size() + spare_winners;
+LAMINA_HOST_DEVICE constexpr Index argmax_per_sample(const Geometry& g) {
+  return g.out_size() + argmax_padding;
 }
 
 // The sizes and arrays of a max pool or an average pool. Images are channels-last.
@@ -124,8 +124,8 @@ struct PoolingOperands {
   Index batch = 0;
   const T* x = nullptr;
   T* y = nullptr;
-  // A max pool's argmax indices are saved here, as bytes or scalars (see `has_byte_winners`).
-  void* winners = nullptr;
+  // A max pool's argmax indices are saved here, as bytes or scalars (see `has_byte_argmax`).
+  void* argmax_indices = nullptr;
   const T* dy = nullptr;
   T* dx = nullptr;
   // If `rectified` is set, x is the output of a ReLU, and dx is the gradient with respect to that
@@ -174,14 +174,14 @@ struct Lines {
 // Returns the slices of a static shape along one axis.
 template <concepts::StaticShape S>
 constexpr Lines lines_along(int axis) {
-  Lines lines;
+  Lines slices;
   for (int other = 0; other < S::rank; ++other) {
     const Index extent = S::extents[to_size(other)];
-    if (other < axis) lines.outer *= extent;
-    if (other == axis) lines.length = extent;
-    if (other > axis) lines.inner *= extent;
+    if (other < axis) slices.outer *= extent;
+    if (other == axis) slices.length = extent;
+    if (other > axis) slices.inner *= extent;
   }
-  return lines;
+  return slices;
 }
 
 // Calls functor(element i of each array) for every i below `count`, on the queue's device.
@@ -209,16 +209,16 @@ void gemm(Queue<D> queue, const Matrix<const T>& a, const Matrix<const T>& b, co
 // `Predictor` can pack its weights only once. Returns the number of scalars that this takes, which
 // is a whole number of SIMD vectors. If `to` is null, it only returns the size.
 template <concepts::Scalar T>
-Index prepare_factor(const Matrix<const T>& b, T* to) {
+Index pack_gemm_rhs(const Matrix<const T>& b, T* to) {
   return MatrixKernels<Cpu, T>::prepare(b, to);
 }
 
-// Computes the same as `gemm`. `prepared` is b as `prepare_factor` packed it, or null, and only the
+// Computes the same as `gemm`. `prepared` is b as `pack_gemm_rhs` packed it, or null, and only the
 // CPU uses it.
 template <concepts::Device D, concepts::Scalar T>
-void multiply_prepared(Queue<D> queue, const Matrix<const T>& a, const Matrix<const T>& b,
-                       [[maybe_unused]] const T* prepared, const Matrix<T>& c,
-                       const Epilogue<T>& epilogue = {}) {
+void gemm_prepacked(Queue<D> queue, const Matrix<const T>& a, const Matrix<const T>& b,
+                    [[maybe_unused]] const T* prepared, const Matrix<T>& c,
+                    const Epilogue<T>& epilogue = {}) {
   if constexpr (std::same_as<D, Cpu>) {
     MatrixKernels<D, T>::gemm(queue, a, b, c, epilogue, prepared);
   } else {

@@ -48,7 +48,7 @@ struct RecurrentOperands {
   bool resumed = false;
 
   // For each direction, `weight` is weight_hh as [hidden][gate][hidden], `prepared` is its packed
-  // copy from `prepare_factor` or null, and `bias` is bias_hh.
+  // copy from `pack_gemm_rhs` or null, and `bias` is bias_hh.
   std::array<const T*, 2> weight{};
   std::array<const T*, 2> prepared{};
   std::array<const T*, 2> bias{};
@@ -60,10 +60,10 @@ struct RecurrentOperands {
   // weight_ih^T + bias_ih, in it. In training, it replaces them with the gates' activations for the
   // backward pass.
   T* gates = nullptr;
-  // For the backward pass, `previous` saves h before each step, and `memo` saves one more value
+  // For the backward pass, `previous` saves h before each step, and `saved` saves one more value
   // that the cell needs. Both are [sequence][step][hidden], and are null in inference.
   T* previous = nullptr;
-  T* memo = nullptr;
+  T* saved = nullptr;
   // The backward pass writes the gradients of the gates' pre-activations to `dsums`, in the layout
   // of `gates`. Element 0 is for the input projection. Element 1 is for the hidden projection, and
   // is used only if its gradient differs, as it does in a GRU.
@@ -81,8 +81,8 @@ struct RecurrentOperands {
   T* product = nullptr;
 
   // Locates one sequence's data at one iteration of the time loop.
-  struct Moment {
-    Index track;
+  struct StepLocation {
+    Index sequence;
     // `row` indexes the arrays whose layout starts with [sequence][step].
     Index row;
     // `output` is the offset in y, or -1 if the time step has no output.
@@ -92,7 +92,7 @@ struct RecurrentOperands {
     bool idle;
   };
 
-  LAMINA_HOST_DEVICE Index tracks() const { return directions * sequences.batch; }
+  LAMINA_HOST_DEVICE Index sequence_count() const { return directions * sequences.batch; }
   LAMINA_HOST_DEVICE Index gate_width() const { return Cell::gates * hidden; }
   // Returns the row stride of `product`, which is a whole number of SIMD vectors on any processor.
   LAMINA_HOST_DEVICE Index product_stride() const {
@@ -102,14 +102,14 @@ struct RecurrentOperands {
     return direction == 0 ? iteration : sequences.steps - 1 - iteration;
   }
 
-  LAMINA_HOST_DEVICE Moment moment(Index track, Index iteration) const {
-    const Index direction = track < sequences.batch ? 0 : 1;
-    const Index sample = track - direction * sequences.batch;
+  LAMINA_HOST_DEVICE StepLocation locate(Index sequence, Index iteration) const {
+    const Index direction = sequence < sequences.batch ? 0 : 1;
+    const Index sample = sequence - direction * sequences.batch;
     const Index step = step_at(direction, iteration);
     const Index length = sequences.length(sample);
     const Index place = last_only ? sample : sample * sequences.steps + step;
     const bool has_output = !last_only || step == (direction == 0 ? length - 1 : 0);
-    return {track, track * sequences.steps + step,
+    return {sequence, sequence * sequences.steps + step,
             has_output ? (place * directions + direction) * hidden : -1,
             direction == 0 ? bias[0] : bias[1], step >= length};
   }
@@ -135,7 +135,8 @@ struct RecurrentOperands {
   // selects the hidden units to work on, and has the interface of `OneColumn` (rowwise.hpp). It
   // covers a SIMD vector of units on the CPU, and a single unit in a GPU thread.
   template <class Units>
-  LAMINA_INLINE LAMINA_HOST_DEVICE void advance(const Moment& at, const Units& units) const {
+  LAMINA_INLINE LAMINA_HOST_DEVICE void forward_step(const StepLocation& at,
+                                                     const Units& units) const {
     using V = typename Units::Value;
     if (at.idle) {
       if (at.output >= 0) units.store(y + at.output, V(0));
@@ -148,7 +149,7 @@ struct RecurrentOperands {
       const V offset = at.bias != nullptr ? units.load(at.bias + gate * hidden) : V(0);
       sums.input[to_size(gate)] = units.load(gates + at.row * gate_width() + gate * hidden);
       sums.hidden[to_size(gate)] =
-          units.load(product + at.track * product_stride() + gate * hidden) + offset;
+          units.load(product + at.sequence * product_stride() + gate * hidden) + offset;
     }
     CellState<V> state = load_state(at, units);
     const CellRecord<V, gate_count> record = Cell::forward(sums, state);
@@ -160,13 +161,14 @@ struct RecurrentOperands {
       units.store(gates + at.row * gate_width() + gate * hidden, record.gates[to_size(gate)]);
     }
     units.store(previous + at.row * hidden, record.previous);
-    units.store(memo + at.row * hidden, record.memo);
+    units.store(saved + at.row * hidden, record.saved);
   }
 
   // Computes the backward pass of one time step, given that `product` holds the following
   // iteration's `dsums` times the transposed weight.
   template <class Units>
-  LAMINA_INLINE LAMINA_HOST_DEVICE void retreat(const Moment& at, const Units& units) const {
+  LAMINA_INLINE LAMINA_HOST_DEVICE void backward_step(const StepLocation& at,
+                                                      const Units& units) const {
     using V = typename Units::Value;
     GateSums<V, gate_count> sums;
     if (at.idle) {
@@ -180,9 +182,9 @@ struct RecurrentOperands {
         record.gates[to_size(gate)] = units.load(gates + at.row * gate_width() + gate * hidden);
       }
       record.previous = units.load(previous + at.row * hidden);
-      record.memo = units.load(memo + at.row * hidden);
+      record.saved = units.load(saved + at.row * hidden);
       CellState<V> gradient = load_state(at, units);
-      gradient.h += units.load(product + at.track * product_stride());
+      gradient.h += units.load(product + at.sequence * product_stride());
       if (at.output >= 0) gradient.h += units.load(dy + at.output);
       sums = Cell::backward(record, gradient);
       store_state(gradient, at, units);
@@ -192,7 +194,7 @@ struct RecurrentOperands {
       LAMINA_UNROLL
       for (Index gate = 0; gate < Cell::gates; ++gate) {
         const V sum = (side == 0 ? sums.input : sums.hidden)[to_size(gate)];
-        T* total = totals[side] + at.track * gate_width() + gate * hidden;
+        T* total = totals[side] + at.sequence * gate_width() + gate * hidden;
         units.store(dsums[side] + at.row * gate_width() + gate * hidden, sum);
         units.store(total, units.load(total) + sum);
       }
@@ -201,24 +203,25 @@ struct RecurrentOperands {
 
  private:
   template <class Units, Lanes V = typename Units::Value>
-  LAMINA_INLINE LAMINA_HOST_DEVICE CellState<V> load_state(const Moment& at,
+  LAMINA_INLINE LAMINA_HOST_DEVICE CellState<V> load_state(const StepLocation& at,
                                                            const Units& units) const {
-    return {units.load(h + at.track * hidden),
-            Cell::states > 1 ? units.load(c + at.track * hidden) : V(0)};
+    return {units.load(h + at.sequence * hidden),
+            Cell::states > 1 ? units.load(c + at.sequence * hidden) : V(0)};
   }
 
   template <Lanes V, class Units>
-  LAMINA_INLINE LAMINA_HOST_DEVICE void store_state(const CellState<V>& state, const Moment& at,
+  LAMINA_INLINE LAMINA_HOST_DEVICE void store_state(const CellState<V>& state,
+                                                    const StepLocation& at,
                                                     const Units& units) const {
-    units.store(h + at.track * hidden, state.h);
-    if constexpr (Cell::states > 1) units.store(c + at.track * hidden, state.c);
+    units.store(h + at.sequence * hidden, state.h);
+    if constexpr (Cell::states > 1) units.store(c + at.sequence * hidden, state.c);
   }
 };
 
 // Each device specialises this with the following functions.
 // - forward(queue, operands) and backward(queue, operands) run the whole time loop. They need
 //   workspace(queue, operands) bytes of scratch memory.
-// - blank_padding(queue, sequences, width, x, y) copies x to y, both [sample][step][width], with
+// - zero_padding(queue, sequences, width, x, y) copies x to y, both [sample][step][width], with
 //   zeros in place of the padding.
 template <concepts::Device D, RecurrentCell Cell, concepts::Scalar T>
 struct Recurrence;

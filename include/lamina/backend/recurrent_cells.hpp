@@ -37,7 +37,7 @@ struct CellRecord {
   // `previous` is h before the step.
   V previous;
   // An LSTM saves c before the step here, and a GRU saves the hidden projection of its n gate.
-  V memo;
+  V saved;
 };
 
 // The input projection and the hidden projection of each gate, or their gradients.
@@ -72,10 +72,10 @@ struct LstmCell {
     const V f = record.gates[1];
     const V g = record.gates[2];
     const V o = record.gates[3];
-    const V tanh_c = tanh(f * record.memo + i * g);
+    const V tanh_c = tanh(f * record.saved + i * g);
     const V dc = gradient.c + activation_gradient(Activation::tanh, tanh_c, gradient.h * o);
     const std::array<V, 4> sums{activation_gradient(Activation::sigmoid, i, dc * g),
-                                activation_gradient(Activation::sigmoid, f, dc * record.memo),
+                                activation_gradient(Activation::sigmoid, f, dc * record.saved),
                                 activation_gradient(Activation::tanh, g, dc * i),
                                 activation_gradient(Activation::sigmoid, o, gradient.h * tanh_c)};
     gradient = {V(0), dc * f};
@@ -107,7 +107,7 @@ struct GruCell {
     const V n = record.gates[2];
     const V dn = activation_gradient(Activation::tanh, n, gradient.h * (V(1) - z));
     const V dz = activation_gradient(Activation::sigmoid, z, gradient.h * (record.previous - n));
-    const V dr = activation_gradient(Activation::sigmoid, r, dn * record.memo);
+    const V dr = activation_gradient(Activation::sigmoid, r, dn * record.saved);
     gradient.h = gradient.h * z;
     return {{dr, dz, dn}, {dr, dz, dn * r}};
   }

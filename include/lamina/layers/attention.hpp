@@ -89,9 +89,9 @@ struct BoundAttention {
   // scalars. It only counts them if `to` is null.
   template <concepts::Scalar T>
   static Index prepare(const auto& context, T* to) {
-    const Index first = prepare_factor(as_matrix(context.parameter(0), 3 * width), to);
+    const Index first = pack_gemm_rhs(as_matrix(context.parameter(0), 3 * width), to);
     return first +
-           prepare_factor(as_matrix(context.parameter(2), width), to != nullptr ? to + first : to);
+           pack_gemm_rhs(as_matrix(context.parameter(2), width), to != nullptr ? to + first : to);
   }
 
   template <class Context, concepts::Scalar T = typename Context::Scalar>
@@ -150,12 +150,12 @@ struct BoundAttention {
     if constexpr (std::same_as<typename Context::Device, Cpu>) {
       // The output projection's packed weight follows the input projection's.
       if (prepared != nullptr && first > 0) {
-        prepared += prepare_factor<T>({nullptr, width, 3 * width}, nullptr);
+        prepared += pack_gemm_rhs<T>({nullptr, width, 3 * width}, nullptr);
       }
     }
-    multiply_prepared(queue, Matrix<const T>{x, y.rows, width},
-                      as_matrix(context.parameter(first), y.columns), prepared, y,
-                      {.bias = context.parameter(first + 1).data()});
+    gemm_prepacked(queue, Matrix<const T>{x, y.rows, width},
+                   as_matrix(context.parameter(first), y.columns), prepared, y,
+                   {.bias = context.parameter(first + 1).data()});
   }
 
   // This is the backward pass of `project`. It writes dx unless that is null, and adds to the

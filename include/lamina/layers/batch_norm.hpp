@@ -48,7 +48,7 @@ struct BoundBatchNorm {
       .in_place = true,
       .relu_mask_scalars = pixels < rows_of_signs ? 0 : divide_up(pixels, rows_of_signs) * channels,
       .statistics = 2 * channels,
-      .all_reduce_count = exchanged_by_batch_norm(channels),
+      .all_reduce_count = batch_norm_all_reduce_count(channels),
       .eps = Settings::eps,
       .flops = 2 * In::size};
 

@@ -43,9 +43,7 @@ struct BoundLinear {
   }
 
   // Packs the weight for a Predictor's GEMMs, and returns the number of scalars that this takes.
-  static Index prepare(const auto& context, auto* to) {
-    return prepare_factor(weight(context), to);
-  }
+  static Index prepare(const auto& context, auto* to) { return pack_gemm_rhs(weight(context), to); }
 
   // Computes y = activation(x w + bias) in one GEMM. The activation is the next layer, if the
   // planner has fused it into this one.
@@ -53,8 +51,8 @@ struct BoundLinear {
     const auto x = as_matrix(context.input(), fan_in);
     const auto w = weight(context);
     const auto y = as_matrix(context.output(), Features);
-    multiply_prepared(context.queue(), x, w, context.prepared(), y,
-                      {.bias = context.parameter(1).data(), .activation = context.activation()});
+    gemm_prepacked(context.queue(), x, w, context.prepared(), y,
+                   {.bias = context.parameter(1).data(), .activation = context.activation()});
   }
 
   // With dz as the gradient before the fused activation, computes dx = dz w^T and dw += x^T dz, and

@@ -34,7 +34,7 @@ struct BoundLocallyConnected {
                                  .flops = 2 * Output::size * G.depth()};
 
   template <class Context>
-  using Kernel = LocalProducts<typename Context::Device, typename Context::Scalar>;
+  using Kernel = LocallyConnectedKernels<typename Context::Device, typename Context::Scalar>;
 
   template <class Context>
   static void forward(const Context& context) {
@@ -60,7 +60,7 @@ struct BoundLocallyConnected {
   }
 
   template <class Context>
-  static LocalOperands<typename Context::Scalar> operands(const Context& context) {
+  static LocallyConnectedOperands<typename Context::Scalar> operands(const Context& context) {
     return {.geometry = G,
             .batch = context.batch_size(),
             .x = context.input().data(),

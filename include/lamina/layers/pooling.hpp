@@ -25,15 +25,15 @@ struct BoundPool {
   // A max pool saves the argmax index of each window, so its backward pass needs neither the input
   // nor the output. This is the room for one sample's indices. Each is a byte if the window has
   // fewer than 256 elements, and otherwise a scalar.
-  static constexpr Index argmax_count = Which == Pool::max ? winners_of_a_sample(G) : 0;
+  static constexpr Index argmax_count = Which == Pool::max ? argmax_per_sample(G) : 0;
 
   static constexpr Traits traits{
       .kind = Which == Pool::max ? Kind::max_pool : Kind::opaque,
       .layout = Layout::channels_last,
       .keeps_input = false,
       .keeps_output = false,
-      .saved_scalars = has_byte_winners(G) ? 0 : argmax_count,
-      .saved_bytes = has_byte_winners(G) ? argmax_count : 0,
+      .saved_scalars = has_byte_argmax(G) ? 0 : argmax_count,
+      .saved_bytes = has_byte_argmax(G) ? argmax_count : 0,
       .flops = G.x.adaptive > 0 ? G.in_size() : G.out_size() * G.y.kernel* G.x.kernel};
 
   template <class Context>
@@ -63,7 +63,7 @@ struct BoundPool {
             .batch = context.batch_size(),
             .x = context.input().data(),
             .y = context.output().data(),
-            .winners = context.saved_bytes(),
+            .argmax_indices = context.saved_bytes(),
             .dy = context.output_gradient().data(),
             .dx = context.input_gradient().data(),
             .rectified = context.rectified()};

@@ -119,8 +119,8 @@ struct BoundRecurrent {
     Index used = 0;
     for (std::size_t i = 0; i < parameters.size(); ++i) {
       if (i % 4 >= 2) continue;
-      used += prepare_factor(weight_matrix(i, context.parameter(i).data()),
-                             to != nullptr ? to + used : to);
+      used += pack_gemm_rhs(weight_matrix(i, context.parameter(i).data()),
+                            to != nullptr ? to + used : to);
     }
     return used;
   }
@@ -161,7 +161,7 @@ struct BoundRecurrent {
       if constexpr (std::same_as<typename Context::Device, Cpu>) {
         if (!weight || prepared == nullptr) continue;
         values[i / 4].prepared[i % 2] = prepared;
-        prepared += prepare_factor<T>(weight_matrix<T>(i, nullptr), nullptr);
+        prepared += pack_gemm_rhs<T>(weight_matrix<T>(i, nullptr), nullptr);
       }
     }
     StackOperands<T> operands{.shape = shape,

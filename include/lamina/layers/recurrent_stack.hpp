@@ -129,7 +129,7 @@ class RecurrentStack {
       if (layer == 0 && shape.padded && needs_input_weight_gradient(op)) {
         // The input's padding may hold NaNs. Its gradients are zero, but zero times NaN is NaN, so
         // the weight's gradient is computed from a copy with zeros as padding.
-        Kernel::blank_padding(queue, recurrence.sequences, shape.features, x, scratch.clean_input);
+        Kernel::zero_padding(queue, recurrence.sequences, shape.features, x, scratch.clean_input);
         x = scratch.clean_input;
       }
       // If `lowest` is above 0, the stack's input needs no gradient, and so `op.dx` is null.
@@ -185,8 +185,9 @@ class RecurrentStack {
     const Index sequences = op.batch * op.shape.sequence();
     const Index totals = back ? Cell::sides * recurrence.gate_width() : 0;
     // The kernel keeps one set of these arrays for each sequence in each direction.
-    const Index zero_count = recurrence.tracks() * (recurrence.product_stride() +
-                                                    Cell::states * recurrence.hidden + totals);
+    const Index zero_count =
+        recurrence.sequence_count() *
+        (recurrence.product_stride() + Cell::states * recurrence.hidden + totals);
     return {
         .sums = take(pass != Pass::training, (back ? Cell::sides : 1) * Cell::gates * sequences),
         .between = take(pass != Pass::training && op.shape.layers > 1, sequences),
@@ -213,7 +214,7 @@ class RecurrentStack {
         const auto& parameters = op.parameters[to_size(layer * shape.directions + direction)];
         recurrence.bias[to_size(direction)] = parameters.bias[1];
         recurrence.prepared[to_size(direction)] = parameters.prepared[1];
-        multiply_prepared(
+        gemm_prepacked(
             queue, {x, rows, shape.inputs(layer)}, input_weight(op, layer, direction),
             parameters.prepared[0],
             direction_matrix<T>(recurrence.gates, direction, rows, recurrence.gate_width()),
@@ -244,19 +245,19 @@ class RecurrentStack {
           op.parameters[to_size(layer * recurrence.directions + direction)].weight[1];
     }
     const Index sequences = op.batch * op.shape.sequence();
-    const Index state = recurrence.tracks() * recurrence.hidden;
+    const Index state = recurrence.sequence_count() * recurrence.hidden;
     recurrence.product = scratch.zeros;
     if (recurrence.resumed) {
       recurrence.h = op.carried + layer * Cell::states * state;
     } else {
-      recurrence.h = recurrence.product + recurrence.tracks() * recurrence.product_stride();
+      recurrence.h = recurrence.product + recurrence.sequence_count() * recurrence.product_stride();
       for_each(queue, scratch.zero_count, SetToZero{}, scratch.zeros);
     }
     if constexpr (Cell::states > 1) recurrence.c = recurrence.h + state;
     recurrence.gates = scratch.pass == Pass::inference ? scratch.sums : saved_records(op, layer);
     if (scratch.pass != Pass::inference) {
       recurrence.previous = recurrence.gates + Cell::gates * sequences;
-      recurrence.memo = recurrence.previous + sequences;
+      recurrence.saved = recurrence.previous + sequences;
     }
     for (Index side = 0; side < Cell::sides && scratch.pass == Pass::backward; ++side) {
       recurrence.dsums[to_size(side)] = scratch.sums + side * Cell::gates * sequences;

@@ -103,18 +103,18 @@ struct detail::Scorer<CrossEntropyLoss, D, T> {
     const int axis = checked_class_axis<Prediction>("CrossEntropyLoss", dim_);
     check_targets<Prediction, TargetShape, Target>(axis);
 
-    Lines lines = lines_along<Prediction>(axis);
-    lines.outer *= context.prediction().extent(0);
+    Lines slices = lines_along<Prediction>(axis);
+    slices.outer *= context.prediction().extent(0);
     const CrossEntropy<T, Target> loss{
-        .logits = {.lines = lines,
+        .logits = {.slices = slices,
                    .x = context.prediction().data(),
                    .targets = context.target().data(),
                    .gradient = context.gradient().data(),
-                   .weights = weights_.checked_data(lines.length),
+                   .weights = weights_.checked_data(slices.length),
                    .places = label_layout<TargetShape>()},
         .ignore_index = ignore_index_,
         .kept = static_cast<T>(1 - smoothing_),
-        .spread = static_cast<T>(smoothing_ / static_cast<double>(lines.length))};
+        .spread = static_cast<T>(smoothing_ / static_cast<double>(slices.length))};
     // The kernel for classes that are not the innermost axis is compiled only if the shapes allow
     // that case.
     constexpr int earliest = first_class_axis<Prediction, Of<std::int64_t, TargetShape>>();

@@ -57,7 +57,7 @@ struct detail::Scorer<MultiMarginLoss, D, T> {
 
   void score(Queue<D> queue, const auto& context, Score* result) const {
     const auto x = context.prediction();
-    const Logits<T, std::int64_t> logits{.lines = {.outer = x.extent(0), .length = x.extent(1)},
+    const Logits<T, std::int64_t> logits{.slices = {.outer = x.extent(0), .length = x.extent(1)},
                                          .x = x.data(),
                                          .targets = context.target().data(),
                                          .gradient = context.gradient().data(),

@@ -49,7 +49,7 @@ struct Classification<Cpu, T> {
   LAMINA_NOINLINE static Subtotal entropy_of_row(const CrossEntropy<T, Target>& loss, Index line) {
     constexpr bool soft = Logits<T, Target>::soft;
     const auto& logits = loss.logits;
-    const Index classes = logits.lines.length;
+    const Index classes = logits.slices.length;
     const T* x = logits.x + line * classes;
     T* gradient = logits.gradient == nullptr ? nullptr : logits.gradient + line * classes;
     if (!loss.counts(line)) {
@@ -62,7 +62,7 @@ struct Classification<Cpu, T> {
     const auto masses = [&](Index i, auto lanes) {
       const P weight = cpu::load_or(1, logits.weights, i, lanes);
       if constexpr (soft) {
-        return loss.mass(P::load(logits.targets + line * classes + i, lanes), weight);
+        return loss.weighted_target(P::load(logits.targets + line * classes + i, lanes), weight);
       } else {
         return weight * loss.spread;
       }
@@ -98,7 +98,7 @@ struct Classification<Cpu, T> {
     return logits.targets[line];
   }
   static Index likeliest(const Logits<T, T>& logits, Index line) {
-    const Index classes = logits.lines.length;
+    const Index classes = logits.slices.length;
     const T* row = logits.targets + line * classes;
     return std::find(row, row + classes - 1, cpu::largest_in_row(row, classes)) - row;
   }
@@ -109,10 +109,10 @@ struct Classification<Cpu, T> {
     P label;
   };
 
-  static Leaders leaders(const T* x, Lines lines, auto lanes) {
+  static Leaders leaders(const T* x, Lines slices, auto lanes) {
     Leaders best{P::load(x, lanes), T(0)};
-    for (Index label = 1; label < lines.length; ++label) {
-      const P next = P::load(x + label * lines.inner, lanes);
+    for (Index label = 1; label < slices.length; ++label) {
+      const P next = P::load(x + label * slices.inner, lanes);
       best.label = where(best.value < next, P(static_cast<T>(label)), best.label);
       best.value = maximum(best.value, next);
     }
@@ -122,13 +122,13 @@ struct Classification<Cpu, T> {
   template <concepts::Element Target>
   LAMINA_NOINLINE static Subtotal entropy_of_strip(const CrossEntropy<T, Target>& loss, Index outer,
                                                    Index first) {
-    const Lines lines = loss.logits.lines;
+    const Lines slices = loss.logits.slices;
     Subtotal sum;
-    cpu::for_each_packet<T>((std::min)(strip, lines.inner - first), [&](Index i, auto lanes) {
-      const Index line = outer * lines.inner + first + i;
-      const Index at = outer * lines.length * lines.inner + first + i;
-      sum = sum +
-            entropy_of_columns(loss, line, (std::min)(P::size, lines.inner - first - i), at, lanes);
+    cpu::for_each_packet<T>((std::min)(strip, slices.inner - first), [&](Index i, auto lanes) {
+      const Index line = outer * slices.inner + first + i;
+      const Index at = outer * slices.length * slices.inner + first + i;
+      sum = sum + entropy_of_columns(loss, line, (std::min)(P::size, slices.inner - first - i), at,
+                                     lanes);
     });
     return sum;
   }
@@ -137,15 +137,15 @@ struct Classification<Cpu, T> {
   template <concepts::Element Target>
   LAMINA_NOINLINE static Subtotal entropy_of_short_rows(const CrossEntropy<T, Target>& loss,
                                                         Index line) {
-    const Index classes = loss.logits.lines.length;
-    const Index count = (std::min)(P::size, loss.logits.lines.outer - line);
+    const Index classes = loss.logits.slices.length;
+    const Index count = (std::min)(P::size, loss.logits.slices.outer - line);
     alignas(alignment) std::array<T, to_size(few_classes * P::size)> columns;
     if (count < P::size) columns.fill(0);
     cpu::transpose_into<T>({loss.logits.x + line * classes, count, classes}, columns.data(),
                            P::size);
 
     CrossEntropy<T, Target> turned = loss;
-    turned.logits.lines.inner = P::size;
+    turned.logits.slices.inner = P::size;
     turned.logits.x = columns.data();
     if (loss.logits.gradient != nullptr) turned.logits.gradient = columns.data();
     const Subtotal sum = entropy_of_columns(turned, line, count, 0, cpu::Whole{});
@@ -162,11 +162,11 @@ struct Classification<Cpu, T> {
                                      Index at, auto lanes) {
     constexpr bool soft = Logits<T, Target>::soft;
     const Logits<T, Target> logits = loss.logits;
-    const Lines lines = logits.lines;
+    const Lines slices = logits.slices;
 
     P labels;  // negative in a line that does not count
     if constexpr (soft) {
-      labels = leaders(logits.targets + at, lines, lanes).label;
+      labels = leaders(logits.targets + at, slices, lanes).label;
     } else {
       Numbers numbers{};
       for (Index i = 0; i < count; ++i) {
@@ -177,29 +177,31 @@ struct Classification<Cpu, T> {
     const auto mass_of = [&](Index label) {
       const P weight = logits.weight(label);
       if constexpr (soft) {
-        return loss.mass(P::load(logits.targets + at + label * lines.inner, lanes), weight);
+        return loss.weighted_target(P::load(logits.targets + at + label * slices.inner, lanes),
+                                    weight);
       } else {
-        return loss.mass(where(equal(labels, P(static_cast<T>(label))), P(1), P(0)), weight);
+        return loss.weighted_target(where(equal(labels, P(static_cast<T>(label))), P(1), P(0)),
+                                    weight);
       }
     };
 
-    const Leaders best = leaders(logits.x + at, lines, lanes);
+    const Leaders best = leaders(logits.x + at, slices, lanes);
     P total = T(0);
     P mass = T(0);
     P gap = T(0);
-    for (Index label = 0; label < lines.length; ++label) {
-      const P below = best.value - P::load(logits.x + at + label * lines.inner, lanes);
+    for (Index label = 0; label < slices.length; ++label) {
+      const P below = best.value - P::load(logits.x + at + label * slices.inner, lanes);
       const P power = exp(-below);
       const P own = mass_of(label);
       total += power;
       mass += own;
       gap += scale_unless_zero(own, below);
       if (logits.gradient != nullptr)
-        power.store(logits.gradient + at + label * lines.inner, lanes);
+        power.store(logits.gradient + at + label * slices.inner, lanes);
     }
     const P factor = mass / total;
-    for (Index label = 0; logits.gradient != nullptr && label < lines.length; ++label) {
-      T* gradient = logits.gradient + at + label * lines.inner;
+    for (Index label = 0; logits.gradient != nullptr && label < slices.length; ++label) {
+      T* gradient = logits.gradient + at + label * slices.inner;
       const P slope = P::load(gradient, lanes) * factor - mass_of(label);
       where(labels < P(0), P(0), slope).store(gradient, lanes);
     }
@@ -216,7 +218,7 @@ struct Classification<Cpu, T> {
   }
 
   static Subtotal margins_of_row(const MultiMargin<T>& loss, Index line) {
-    const Index classes = loss.logits.lines.length;
+    const Index classes = loss.logits.slices.length;
     const T* x = loss.logits.x + line * classes;
     T* gradient = loss.logits.gradient + line * classes;
     const Index label = loss.logits.targets[line];
@@ -231,7 +233,7 @@ struct Classification<Cpu, T> {
     for (const Range others : {Range{0, label}, Range{label + 1, classes}}) {
       penalties += cpu::sum_packets<T>(others.size(), [&](Index i, auto lanes) {
         const P lead = own - P::load(x + others.begin + i, lanes);
-        (loss.slope(lead) * share).store(gradient + others.begin + i, lanes);
+        (loss.penalty_derivative(lead) * share).store(gradient + others.begin + i, lanes);
         return loss.penalty(lead);
       });
     }
@@ -249,32 +251,32 @@ template <concepts::Scalar T>
 template <bool Strided, concepts::Element Target>
 void Classification<Cpu, T>::cross_entropy(Queue<Cpu> queue, const CrossEntropy<T, Target>& loss,
                                            Score* score) {
-  const Lines lines = loss.logits.lines;
+  const Lines slices = loss.logits.slices;
   if constexpr (Strided) {
-    if (lines.inner > 1) {
-      const Index strips = divide_up(lines.inner, strip);
-      const Index size = lines.length * (std::min)(lines.inner, strip);
-      add_up(queue, loss.logits, lines.outer * strips, size, score, [&](Index task) {
+    if (slices.inner > 1) {
+      const Index strips = divide_up(slices.inner, strip);
+      const Index size = slices.length * (std::min)(slices.inner, strip);
+      add_up(queue, loss.logits, slices.outer * strips, size, score, [&](Index task) {
         return entropy_of_strip(loss, task / strips, task % strips * strip);
       });
       return;
     }
   }
   if constexpr (!Logits<T, Target>::soft) {
-    if (lines.length <= few_classes) {
-      add_up(queue, loss.logits, divide_up(lines.outer, P::size), lines.length * P::size, score,
+    if (slices.length <= few_classes) {
+      add_up(queue, loss.logits, divide_up(slices.outer, P::size), slices.length * P::size, score,
              [&](Index task) { return entropy_of_short_rows(loss, task * P::size); });
       return;
     }
   }
-  add_up(queue, loss.logits, lines.outer, lines.length, score,
+  add_up(queue, loss.logits, slices.outer, slices.length, score,
          [&](Index line) { return entropy_of_row(loss, line); });
 }
 
 template <concepts::Scalar T>
 void Classification<Cpu, T>::multi_margin(Queue<Cpu> queue, const MultiMargin<T>& loss,
                                           Score* score) {
-  add_up(queue, loss.logits, loss.logits.lines.outer, loss.logits.lines.length, score,
+  add_up(queue, loss.logits, loss.logits.slices.outer, loss.logits.slices.length, score,
          [&](Index line) { return margins_of_row(loss, line); });
 }
 

@@ -129,7 +129,7 @@ class PoolWalk {
   T* dx_;
   Index height_ = g_.y.out();
   Index width_ = g_.x.out();
-  Index winners_ = winners_of_a_sample(g_);
+  Index winners_ = argmax_per_sample(g_);
   Index whole_ = count_whole();
   bool fills_rows_ = fills_rows();
 };
@@ -151,7 +151,7 @@ struct Pooling<Cpu, T> {
   using Run = cpu::PoolRun;
   using Walk = cpu::PoolWalk<T>;
 
-  static_assert(P::size <= spare_winners);
+  static_assert(P::size <= argmax_padding);
 
   static constexpr T lowest = -std::numeric_limits<T>::infinity();
 
@@ -193,10 +193,10 @@ struct Pooling<Cpu, T> {
   // As in PyTorch, the first of equal maxima wins, and a NaN beats everything before it.
   static void elect(const Operands& op, const Run& given) {
     const Run run = given;
-    const bool narrow = has_byte_winners(op.geometry);
+    const bool narrow = has_byte_argmax(op.geometry);
     const std::size_t ahead = to_next_row(op, run);
-    with_side(run, [&run, narrow, ahead, x = op.x, y = op.y + run.output, winners = op.winners,
-                    rectified = op.rectified](auto side) {
+    with_side(run, [&run, narrow, ahead, x = op.x, y = op.y + run.output,
+                    argmax_indices = op.argmax_indices, rectified = op.rectified](auto side) {
       run.for_each_window<T>([&](Index corner, Index out, auto lanes) {
         P best = lowest;
         P winner = T(0);
@@ -212,9 +212,9 @@ struct Pooling<Cpu, T> {
         best.store(y + out, lanes);
         if (rectified) winner = where(best <= T(0), position, winner);
         if (narrow) {
-          cpu::store_bytes(winner, static_cast<std::uint8_t*>(winners) + run.winner + out);
+          cpu::store_bytes(winner, static_cast<std::uint8_t*>(argmax_indices) + run.winner + out);
         } else {
-          winner.store(static_cast<T*>(winners) + run.winner + out, lanes);
+          winner.store(static_cast<T*>(argmax_indices) + run.winner + out, lanes);
         }
       });
     });
@@ -223,15 +223,16 @@ struct Pooling<Cpu, T> {
   template <bool Adds>
   static void route(const Operands& op, const Run& given) {
     const Run run = given;
-    const bool narrow = has_byte_winners(op.geometry);
+    const bool narrow = has_byte_argmax(op.geometry);
     const std::size_t ahead = to_next_row(op, run);
     with_side(run, [&run, narrow, ahead, dx = op.dx, dy = op.dy + run.output,
-                    winners = op.winners](auto side) {
+                    argmax_indices = op.argmax_indices](auto side) {
       run.for_each_window<T>([&](Index corner, Index out, auto lanes) {
         const P gradient = P::load(dy + out, lanes);
         const P winner =
-            narrow ? cpu::load_bytes<T>(static_cast<std::uint8_t*>(winners) + run.winner + out)
-                   : P::load(static_cast<T*>(winners) + run.winner + out, lanes);
+            narrow
+                ? cpu::load_bytes<T>(static_cast<std::uint8_t*>(argmax_indices) + run.winner + out)
+                : P::load(static_cast<T*>(argmax_indices) + run.winner + out, lanes);
         P position = T(0);
         run.for_each_pixel<decltype(side)::value>(corner, [&](Index at) {
           prefetch_ahead(dx + at, ahead);
@@ -269,7 +270,7 @@ struct Pooling<Cpu, T> {
 
 template <concepts::Scalar T>
 void Pooling<Cpu, T>::max_forward(Queue<Cpu> queue, const Operands& op) {
-  Walk::run(queue, op, op.winners != nullptr ? elect : maximise);
+  Walk::run(queue, op, op.argmax_indices != nullptr ? elect : maximise);
 }
 
 template <concepts::Scalar T>

@@ -22,8 +22,8 @@ struct Recurrence<Cpu, Cell, T> {
 
   LAMINA_ONE_COPY static void forward(Queue<Cpu> queue, const Operands& sweep);
   LAMINA_ONE_COPY static void backward(Queue<Cpu> queue, const Operands& sweep);
-  LAMINA_ONE_COPY static void blank_padding(Queue<Cpu> queue, const Sequences& sequences,
-                                            Index width, const T* x, T* y);
+  LAMINA_ONE_COPY static void zero_padding(Queue<Cpu> queue, const Sequences& sequences,
+                                           Index width, const T* x, T* y);
 
  private:
   using Product = cpu::RepeatedGemm<T>;
@@ -45,23 +45,24 @@ struct Recurrence<Cpu, Cell, T> {
     constexpr std::size_t cached_bytes = std::size_t{512} << 10U;
     constexpr Index enough_tracks = 8;
     const bool together = to_size(sweep.hidden * sweep.gate_width()) * sizeof(T) > cached_bytes &&
-                          sweep.tracks() < enough_tracks * queue.threads;
+                          sweep.sequence_count() < enough_tracks * queue.threads;
     const Queue<Cpu> alone = Queue<Cpu>::serial();
     const Index batch = sweep.sequences.batch;
     const Index cost = sweep.sequences.steps * sweep.gate_width() * (sweep.hidden + gate_cost);
-    cpu::parallel_for(together ? alone : queue, sweep.tracks(), cost, [&](Range mine, Index) {
-      for (Index way = 0; way < sweep.directions; ++way) {
-        const Range tracks{(std::max)(mine.begin, way * batch),
-                           (std::min)(mine.end, (way + 1) * batch)};
-        if (tracks.size() > 0) body(together ? queue : alone, way, tracks);
-      }
-    });
+    cpu::parallel_for(together ? alone : queue, sweep.sequence_count(), cost,
+                      [&](Range mine, Index) {
+                        for (Index way = 0; way < sweep.directions; ++way) {
+                          const Range tracks{(std::max)(mine.begin, way * batch),
+                                             (std::min)(mine.end, (way + 1) * batch)};
+                          if (tracks.size() > 0) body(together ? queue : alone, way, tracks);
+                        }
+                      });
   }
 
   // The tracks without the idle ones at either end.
   static Range busy_of(const Operands& sweep, Range tracks, Index turn) {
-    while (tracks.size() > 0 && sweep.moment(tracks.begin, turn).idle) ++tracks.begin;
-    while (tracks.size() > 0 && sweep.moment(tracks.end - 1, turn).idle) --tracks.end;
+    while (tracks.size() > 0 && sweep.locate(tracks.begin, turn).idle) ++tracks.begin;
+    while (tracks.size() > 0 && sweep.locate(tracks.end - 1, turn).idle) --tracks.end;
     return tracks;
   }
 
@@ -77,8 +78,8 @@ struct Recurrence<Cpu, Cell, T> {
   LAMINA_FLATTEN static void pass_tracks(const Operands sweep, Range tracks, Index turn) {
     constexpr Index size = cpu::Packet<T>::size;
     const Index whole = sweep.hidden - sweep.hidden % size;
-    for (Index track = tracks.begin; track < tracks.end; ++track) {
-      const auto at = sweep.moment(track, turn);
+    for (Index sequence = tracks.begin; sequence < tracks.end; ++sequence) {
+      const auto at = sweep.locate(sequence, turn);
       for (Index first = 0; first < whole; first += size) {
         pass_units<Forward>(sweep, at, first, cpu::Whole{});
       }
@@ -87,13 +88,13 @@ struct Recurrence<Cpu, Cell, T> {
   }
 
   template <bool Forward, class Count>
-  static void pass_units(const Operands& sweep, const typename Operands::Moment& at, Index first,
-                         Count lanes) {
+  static void pass_units(const Operands& sweep, const typename Operands::StepLocation& at,
+                         Index first, Count lanes) {
     const cpu::SomeColumns<T, Count> units{first, lanes};
     if constexpr (Forward) {
-      sweep.advance(at, units);
+      sweep.forward_step(at, units);
     } else {
-      sweep.retreat(at, units);
+      sweep.backward_step(at, units);
     }
   }
 };
@@ -142,8 +143,8 @@ void Recurrence<Cpu, Cell, T>::backward(Queue<Cpu> queue, const Operands& sweep)
 }
 
 template <RecurrentCell Cell, concepts::Scalar T>
-void Recurrence<Cpu, Cell, T>::blank_padding(Queue<Cpu> queue, const Sequences& sequences,
-                                             Index width, const T* x, T* y) {
+void Recurrence<Cpu, Cell, T>::zero_padding(Queue<Cpu> queue, const Sequences& sequences,
+                                            Index width, const T* x, T* y) {
   const Index size = sequences.steps * width;
   cpu::parallel_for(queue, sequences.batch, size * cpu::streaming_cost, [&](Range mine, Index) {
     for (Index sample = mine.begin; sample < mine.end; ++sample) {

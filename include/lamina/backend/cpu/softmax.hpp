@@ -40,11 +40,11 @@ double exponentials_of_row(const T* x, Index count, T highest, T* y) {
 
 template <concepts::Scalar T>
 struct Softmaxes<Cpu, T> {
-  LAMINA_ONE_COPY static void forward(Queue<Cpu> queue, Lines lines, const T* x, T* y);
-  LAMINA_ONE_COPY static void log_forward(Queue<Cpu> queue, Lines lines, const T* x, T* y);
-  LAMINA_ONE_COPY static void backward(Queue<Cpu> queue, Lines lines, const T* y, const T* dy,
+  LAMINA_ONE_COPY static void forward(Queue<Cpu> queue, Lines slices, const T* x, T* y);
+  LAMINA_ONE_COPY static void log_forward(Queue<Cpu> queue, Lines slices, const T* x, T* y);
+  LAMINA_ONE_COPY static void backward(Queue<Cpu> queue, Lines slices, const T* y, const T* dy,
                                        T* dx);
-  LAMINA_ONE_COPY static void log_backward(Queue<Cpu> queue, Lines lines, const T* y, const T* dy,
+  LAMINA_ONE_COPY static void log_backward(Queue<Cpu> queue, Lines slices, const T* y, const T* dy,
                                            T* dx);
 
  private:
@@ -52,14 +52,14 @@ struct Softmaxes<Cpu, T> {
   static constexpr Index cost = 4 * cpu::streaming_cost;
 
   template <bool Log>
-  static void normalise(Queue<Cpu> queue, Lines lines, const T* x, T* y) {
-    const Index size = lines.length * lines.inner;
-    cpu::parallel_for(queue, lines.outer, size * cost, [&](Range mine, Index /*part*/) {
+  static void normalise(Queue<Cpu> queue, Lines slices, const T* x, T* y) {
+    const Index size = slices.length * slices.inner;
+    cpu::parallel_for(queue, slices.outer, size * cost, [&](Range mine, Index /*part*/) {
       for (Index at = mine.begin * size; at < mine.end * size; at += size) {
-        if (lines.inner == 1) {
+        if (slices.inner == 1) {
           softmax_of_row<Log>(x + at, size, y + at);
         } else {
-          softmax_of_columns<Log>(x + at, lines, y + at);
+          softmax_of_columns<Log>(x + at, slices, y + at);
         }
       }
     });
@@ -77,22 +77,22 @@ struct Softmaxes<Cpu, T> {
   }
 
   template <bool Log>
-  static void softmax_of_columns(const T* x, Lines lines, T* y) {
-    const Index end = lines.length * lines.inner;
-    cpu::for_each_packet<T>(lines.inner, [&](Index first, auto lanes) {
+  static void softmax_of_columns(const T* x, Lines slices, T* y) {
+    const Index end = slices.length * slices.inner;
+    cpu::for_each_packet<T>(slices.inner, [&](Index first, auto lanes) {
       P highest = P::load(x + first, lanes);
-      for (Index i = first; i < end; i += lines.inner) {
+      for (Index i = first; i < end; i += slices.inner) {
         highest = maximum(highest, P::load(x + i, lanes));
       }
       P norm = T(0);
-      for (Index i = first; i < end; i += lines.inner) {
+      for (Index i = first; i < end; i += slices.inner) {
         const P shifted = P::load(x + i, lanes) - highest;
         const P power = exp(shifted);
         (Log ? shifted : power).store(y + i, lanes);
         norm += power;
       }
       if constexpr (Log) norm = log(norm);
-      for (Index i = first; i < end; i += lines.inner) {
+      for (Index i = first; i < end; i += slices.inner) {
         const P kept = P::load(y + i, lanes);
         (Log ? kept - norm : kept / norm).store(y + i, lanes);
       }
@@ -100,14 +100,14 @@ struct Softmaxes<Cpu, T> {
   }
 
   template <bool Log>
-  static void differentiate(Queue<Cpu> queue, Lines lines, const T* y, const T* dy, T* dx) {
-    const Index size = lines.length * lines.inner;
-    cpu::parallel_for(queue, lines.outer, size * cost, [&](Range mine, Index /*part*/) {
+  static void differentiate(Queue<Cpu> queue, Lines slices, const T* y, const T* dy, T* dx) {
+    const Index size = slices.length * slices.inner;
+    cpu::parallel_for(queue, slices.outer, size * cost, [&](Range mine, Index /*part*/) {
       for (Index at = mine.begin * size; at < mine.end * size; at += size) {
-        if (lines.inner == 1) {
+        if (slices.inner == 1) {
           gradient_of_row<SoftmaxGradient<Log>>(y + at, dy + at, size, dx + at);
         } else {
-          gradient_of_columns<SoftmaxGradient<Log>>(y + at, dy + at, lines, dx + at);
+          gradient_of_columns<SoftmaxGradient<Log>>(y + at, dy + at, slices, dx + at);
         }
       }
     });
@@ -126,14 +126,14 @@ struct Softmaxes<Cpu, T> {
   }
 
   template <class Rule>
-  static void gradient_of_columns(const T* y, const T* dy, Lines lines, T* dx) {
-    const Index end = lines.length * lines.inner;
-    cpu::for_each_packet<T>(lines.inner, [&](Index first, auto lanes) {
+  static void gradient_of_columns(const T* y, const T* dy, Lines slices, T* dx) {
+    const Index end = slices.length * slices.inner;
+    cpu::for_each_packet<T>(slices.inner, [&](Index first, auto lanes) {
       P total = T(0);
-      for (Index i = first; i < end; i += lines.inner) {
+      for (Index i = first; i < end; i += slices.inner) {
         total += Rule::term(P::load(y + i, lanes), P::load(dy + i, lanes));
       }
-      for (Index i = first; i < end; i += lines.inner) {
+      for (Index i = first; i < end; i += slices.inner) {
         Rule::result(P::load(y + i, lanes), P::load(dy + i, lanes), total).store(dx + i, lanes);
       }
     });
@@ -143,24 +143,24 @@ struct Softmaxes<Cpu, T> {
 // These entry points are defined outside their class, so that lamina::precompiled can supply them.
 
 template <concepts::Scalar T>
-void Softmaxes<Cpu, T>::forward(Queue<Cpu> queue, Lines lines, const T* x, T* y) {
-  normalise<false>(queue, lines, x, y);
+void Softmaxes<Cpu, T>::forward(Queue<Cpu> queue, Lines slices, const T* x, T* y) {
+  normalise<false>(queue, slices, x, y);
 }
 
 template <concepts::Scalar T>
-void Softmaxes<Cpu, T>::log_forward(Queue<Cpu> queue, Lines lines, const T* x, T* y) {
-  normalise<true>(queue, lines, x, y);
+void Softmaxes<Cpu, T>::log_forward(Queue<Cpu> queue, Lines slices, const T* x, T* y) {
+  normalise<true>(queue, slices, x, y);
 }
 
 template <concepts::Scalar T>
-void Softmaxes<Cpu, T>::backward(Queue<Cpu> queue, Lines lines, const T* y, const T* dy, T* dx) {
-  differentiate<false>(queue, lines, y, dy, dx);
+void Softmaxes<Cpu, T>::backward(Queue<Cpu> queue, Lines slices, const T* y, const T* dy, T* dx) {
+  differentiate<false>(queue, slices, y, dy, dx);
 }
 
 template <concepts::Scalar T>
-void Softmaxes<Cpu, T>::log_backward(Queue<Cpu> queue, Lines lines, const T* y, const T* dy,
+void Softmaxes<Cpu, T>::log_backward(Queue<Cpu> queue, Lines slices, const T* y, const T* dy,
                                      T* dx) {
-  differentiate<true>(queue, lines, y, dy, dx);
+  differentiate<true>(queue, slices, y, dy, dx);
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -219,7 +219,7 @@ struct BatchNormalisation<Cuda, T> {
 
   // All-reduces the sums in `buffer`, and returns the total number of rows on all ranks.
   static double exchange(StatsAllReduce& all_reduce, const Operands& op, cuda::SumsBuffer buffer) {
-    std::vector<double> sums(to_size(exchanged_by_batch_norm(op.channels)));
+    std::vector<double> sums(to_size(batch_norm_all_reduce_count(op.channels)));
     const std::size_t bytes = sizeof(double) * to_size(2 * op.channels);
     transfer<Cpu, Cuda>(sums.data(), buffer.sums, bytes);
     sums.back() = static_cast<double>(op.rows);

@@ -73,7 +73,7 @@ struct CrossEntropyJob {
   SliceScore* scores;
 
   LAMINA_DEVICE Index at(ElementIndex element) const {
-    return element_at(loss.logits.lines, first + element.slice, element.position);
+    return element_at(loss.logits.slices, first + element.slice, element.position);
   }
   LAMINA_DEVICE T target(ElementIndex element) const {
     if constexpr (soft) {
@@ -83,7 +83,7 @@ struct CrossEntropyJob {
     }
   }
   LAMINA_DEVICE T weighted_target(ElementIndex element) const {
-    return loss.mass(target(element), loss.logits.weight(element.position));
+    return loss.weighted_target(target(element), loss.logits.weight(element.position));
   }
 
   LAMINA_DEVICE static State state_of(Sums sums, [[maybe_unused]] ArgMax<T> likeliest) {
@@ -150,7 +150,7 @@ struct MultiMarginJob {
 
   LAMINA_DEVICE Index label(Index slice) const { return loss.logits.targets[first + slice]; }
   LAMINA_DEVICE Index at(Index slice, Index position) const {
-    return element_at(loss.logits.lines, first + slice, position);
+    return element_at(loss.logits.slices, first + slice, position);
   }
   LAMINA_DEVICE T share(Index slice) const {
     return loss.logits.is_class(label(slice)) ? loss.share(label(slice)) : 0;
@@ -162,7 +162,7 @@ struct MultiMarginJob {
     const T x = loss.logits.x[at(element.slice, element.position)];
     if (own == element.position || !loss.logits.is_class(own)) return {0, 0, {element.position, x}};
     const T lead = loss.logits.x[at(element.slice, own)] - x;
-    return {loss.penalty(lead), loss.slope(lead), {element.position, x}};
+    return {loss.penalty(lead), loss.penalty_derivative(lead), {element.position, x}};
   }
   LAMINA_DEVICE State merge(State a, State b) const {
     return {a.penalties + b.penalties, a.derivatives + b.derivatives, a.best.with(b.best)};
@@ -204,7 +204,7 @@ void score_slices(const Loss& loss, Score* score) {
   const RuntimeLock runtime;
   auto* so_far = reinterpret_cast<Subtotal*>(runtime->scratch());
   auto* scores = reinterpret_cast<SliceScore*>(runtime->scratch() + sizeof(Subtotal));
-  const Lines all = loss.logits.lines;
+  const Lines all = loss.logits.slices;
   const Index chunks = (std::max)(Index{1}, divide_up(all.outer * all.inner, slices_per_chunk));
   for (Index i = 0; i < chunks; ++i) {
     const Range chunk = share_of(all.outer * all.inner, i, chunks);

@@ -29,15 +29,15 @@ LAMINA_DEVICE void for_each_window_over(Index input, const Visit& visit) {
   constexpr Geometry g = G;
   constexpr Index height = g.y.out();
   constexpr Index width = g.x.out();
-  constexpr Index down = g.y.tap_step();
-  constexpr Index across = g.x.tap_step();
+  constexpr Index down = g.y.filter_position_step();
+  constexpr Index across = g.x.filter_position_step();
   const Index sample = input / (g.y.in * g.x.in);
   const Index row = input / g.x.in % g.y.in;
   const Index column = input % g.x.in;
-  for (Index i = g.y.first_tap(row); i < g.y.kernel; i += down) {
+  for (Index i = g.y.first_filter_position(row); i < g.y.kernel; i += down) {
     const Index y = (row + g.y.padding - i * g.y.dilation) / g.y.stride;
     if (y < 0 || y >= height) continue;
-    for (Index j = g.x.first_tap(column); j < g.x.kernel; j += across) {
+    for (Index j = g.x.first_filter_position(column); j < g.x.kernel; j += across) {
       const Index x = (column + g.x.padding - j * g.x.dilation) / g.x.stride;
       if (x >= 0 && x < width) visit((sample * height + y) * width + x, i * g.x.kernel + j);
     }

@@ -13,7 +13,7 @@ namespace cuda {
 
 template <concepts::Scalar T>
 struct LocalForward {
-  LocalOperands<T> op;
+  LocallyConnectedOperands<T> op;
 
   LAMINA_DEVICE void operator()(Index i) const {
     const Geometry& g = op.geometry;
@@ -23,12 +23,13 @@ struct LocalForward {
     const KernelSpan down = KernelSpan::at(g.y, pixel / g.x.out());
     const KernelSpan across = KernelSpan::at(g.x, pixel % g.x.out());
     T total = op.bias != nullptr ? op.bias[pixel * n + i % n] : T(0);
-    for (Index ky = down.taps.begin; ky < down.taps.end; ++ky) {
+    for (Index ky = down.filter_positions.begin; ky < down.filter_positions.end; ++ky) {
       const Index input_row = sample * g.y.in + down.origin + ky;
       const Index input = (input_row * g.x.in + across.origin) * g.in_channels;
       const Index weight = (pixel * g.y.kernel + ky) * g.x.kernel * g.in_channels;
       T sum = 0;
-      for (Index k = across.taps.begin * g.in_channels; k < across.taps.end * g.in_channels; ++k) {
+      for (Index k = across.filter_positions.begin * g.in_channels;
+           k < across.filter_positions.end * g.in_channels; ++k) {
         sum += op.x[input + k] * op.weight[(weight + k) * n + i % n];
       }
       total += sum;
@@ -39,7 +40,7 @@ struct LocalForward {
 
 template <concepts::Scalar T>
 struct LocalWeightGradient {
-  LocalOperands<T> op;
+  LocallyConnectedOperands<T> op;
 
   LAMINA_DEVICE void operator()(Index i) const {
     const Geometry& g = op.geometry;
@@ -62,7 +63,7 @@ struct LocalWeightGradient {
 
 template <concepts::Scalar T>
 struct LocalInputGradient {
-  LocalOperands<T> op;
+  LocallyConnectedOperands<T> op;
 
   LAMINA_DEVICE void operator()(Index i) const {
     const Geometry& g = op.geometry;
@@ -94,21 +95,21 @@ struct LocalInputGradient {
 }  // namespace cuda
 
 template <concepts::Scalar T>
-struct LocalProducts<Cuda, T> {
+struct LocallyConnectedKernels<Cuda, T> {
   static std::size_t workspace(Queue<Cuda> queue, const Geometry& /*g*/, Index /*batch*/) {
     return queue.workspace.used();
   }
 
-  static void forward(Queue<Cuda> /*queue*/, const LocalOperands<T>& op) {
+  static void forward(Queue<Cuda> /*queue*/, const LocallyConnectedOperands<T>& op) {
     cuda::for_each_index(op.batch * op.geometry.out_size(), cuda::LocalForward<T>{op});
   }
 
-  static void weight_gradient(Queue<Cuda> /*queue*/, const LocalOperands<T>& op) {
+  static void weight_gradient(Queue<Cuda> /*queue*/, const LocallyConnectedOperands<T>& op) {
     cuda::for_each_index(op.geometry.depth() * op.geometry.out_size(),
                          cuda::LocalWeightGradient<T>{op});
   }
 
-  static void input_gradient(Queue<Cuda> /*queue*/, const LocalOperands<T>& op) {
+  static void input_gradient(Queue<Cuda> /*queue*/, const LocallyConnectedOperands<T>& op) {
     cuda::for_each_index(op.batch * op.geometry.in_size(), cuda::LocalInputGradient<T>{op});
   }
 };

@@ -32,9 +32,9 @@ struct Pixel {
 template <concepts::Scalar T>
 struct ArgMaxIndex {
   LAMINA_DEVICE ArgMaxIndex(const PoolingOperands<T>& op, Index sample, Index output)
-      : all(op.winners),
-        at(output + sample * spare_winners),
-        is_byte(has_byte_winners(op.geometry)) {}
+      : all(op.argmax_indices),
+        at(output + sample * argmax_padding),
+        is_byte(has_byte_argmax(op.geometry)) {}
 
   LAMINA_DEVICE void set(Index position) const {
     if (is_byte) {
@@ -80,7 +80,7 @@ struct PoolForward {
       }
     }
     op.y[i] = Max ? result : result / static_cast<T>(g.y.divisor(out.y) * g.x.divisor(out.x));
-    if (Max && op.winners != nullptr) {
+    if (Max && op.argmax_indices != nullptr) {
       // If a fused ReLU passes back no gradient, the index is the window's size, which matches no
       // input.
       ArgMaxIndex<T>(op, out.sample, i).set(op.rectified && result <= 0 ? position : argmax);

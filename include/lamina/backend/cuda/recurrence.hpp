@@ -16,7 +16,7 @@ struct CellForward {
   Index iteration;
 
   LAMINA_DEVICE void operator()(Index i) const {
-    op.advance(op.moment(i / op.hidden, iteration), OneColumn<T>{i % op.hidden});
+    op.forward_step(op.locate(i / op.hidden, iteration), OneColumn<T>{i % op.hidden});
   }
 };
 
@@ -26,13 +26,13 @@ struct CellBackward {
   Index iteration;
 
   LAMINA_DEVICE void operator()(Index i) const {
-    op.retreat(op.moment(i / op.hidden, iteration), OneColumn<T>{i % op.hidden});
+    op.backward_step(op.locate(i / op.hidden, iteration), OneColumn<T>{i % op.hidden});
   }
 };
 
 // Copies one element of [sample][step][width], or writes zero if its time step is padding.
 template <concepts::Scalar T>
-struct BlankPadding {
+struct ZeroPadding {
   Sequences sequences;
   Index width;
   const T* x;
@@ -56,29 +56,31 @@ struct Recurrence<Cuda, Cell, T> {
     for (Index iteration = 0; iteration < op.sequences.steps; ++iteration) {
       for (Index direction = 0; direction < op.directions && (iteration > 0 || op.resumed);
            ++direction) {
-        const Range tracks = share_of(op.tracks(), direction, op.directions);
-        gemm(queue, op.states_of(tracks), op.weight_of(direction),
-             op.product_of(tracks, op.gate_width()));
+        const Range range = share_of(op.sequence_count(), direction, op.directions);
+        gemm(queue, op.states_of(range), op.weight_of(direction),
+             op.product_of(range, op.gate_width()));
       }
-      cuda::for_each_index(op.tracks() * op.hidden, cuda::CellForward<Cell, T>{op, iteration});
+      cuda::for_each_index(op.sequence_count() * op.hidden,
+                           cuda::CellForward<Cell, T>{op, iteration});
     }
   }
 
   static void backward(Queue<Cuda> queue, const RecurrentOperands<Cell, T>& op) {
     for (Index iteration = op.sequences.steps; iteration-- > 0;) {
-      cuda::for_each_index(op.tracks() * op.hidden, cuda::CellBackward<Cell, T>{op, iteration});
+      cuda::for_each_index(op.sequence_count() * op.hidden,
+                           cuda::CellBackward<Cell, T>{op, iteration});
       for (Index direction = 0; direction < op.directions && iteration > 0; ++direction) {
-        const Range tracks = share_of(op.tracks(), direction, op.directions);
-        gemm(queue, op.dsums_of(tracks, iteration), op.weight_of(direction).transposed(),
-             op.product_of(tracks, op.hidden));
+        const Range range = share_of(op.sequence_count(), direction, op.directions);
+        gemm(queue, op.dsums_of(range, iteration), op.weight_of(direction).transposed(),
+             op.product_of(range, op.hidden));
       }
     }
   }
 
-  static void blank_padding(Queue<Cuda> /*queue*/, const Sequences& sequences, Index width,
-                            const T* x, T* y) {
+  static void zero_padding(Queue<Cuda> /*queue*/, const Sequences& sequences, Index width,
+                           const T* x, T* y) {
     cuda::for_each_index(sequences.batch * sequences.steps * width,
-                         cuda::BlankPadding<T>{sequences, width, x, y});
+                         cuda::ZeroPadding<T>{sequences, width, x, y});
   }
 };
 

@@ -23,7 +23,7 @@ struct WindowRun {
   static constexpr Index most_windows = 128;
 
   Index windows = 1;
-  Index first_tap = 0;
+  Index first_filter_position = 0;
   Index taps = 0;
   Index first_input = 0;  // under the first tap of the first window
 
@@ -33,7 +33,7 @@ struct WindowRun {
     const Index first = start < 0 ? divide_up(-start, slide.dilation) : 0;
     const Index end = (std::min)(slide.kernel, divide_up(slide.in - start, slide.dilation));
     if (end <= first) return;
-    first_tap = first;
+    first_filter_position = first;
     taps = end - first;
     first_input = start + first * slide.dilation;
     if (taps < slide.kernel) return;
@@ -48,8 +48,8 @@ struct TapPath {
   WindowAxis slide;
   Index first_result = 0;
   Index result_step = 1;
-  Index first_tap = 0;
-  Index tap_step = 1;
+  Index first_filter_position = 0;
+  Index filter_position_step = 1;
 
   // It slides over dz, with the kernel reversed.
   static constexpr TapPath of_phase(const WindowAxis& forward, Index first) {
@@ -61,8 +61,9 @@ struct TapPath {
                       .windows = phase.count},
             .first_result = first,
             .result_step = forward.stride,
-            .first_tap = phase.first_tap + (phase.taps - 1) * phase.tap_step,
-            .tap_step = -phase.tap_step};
+            .first_filter_position =
+                phase.first_filter_position + (phase.taps - 1) * phase.filter_position_step,
+            .filter_position_step = -phase.filter_position_step};
   }
 };
 
@@ -85,11 +86,13 @@ LAMINA_NOINLINE void sweep_rows(const Geometry& g, const TapPath& y, const TapPa
   const Index width = x.slide.out();
   for (Index row = rows.begin; row < rows.end; ++row) {
     const WindowRun down{y.slide, row};
-    const Index kernel_row = y.first_tap + down.first_tap * y.tap_step;
+    const Index kernel_row =
+        y.first_filter_position + down.first_filter_position * y.filter_position_step;
     const Index first_pixel = (y.first_result + row * y.result_step) * image.result_width;
     for (Index column = 0; column < width;) {
       const WindowRun across{x.slide, column};
-      const Index tap = kernel_row * g.x.kernel + x.first_tap + across.first_tap * x.tap_step;
+      const Index tap = kernel_row * g.x.kernel + x.first_filter_position +
+                        across.first_filter_position * x.filter_position_step;
       T* result = image.result + (first_pixel + x.first_result + column * x.result_step) * channels;
       multiply_lanes<T>(
           {.positions = across.windows,
@@ -97,8 +100,9 @@ LAMINA_NOINLINE void sweep_rows(const Geometry& g, const TapPath& y, const TapPa
            .a = image.source + down.first_input * source_row + across.first_input * channels,
            .a_step = x.slide.stride * channels,
            .b = image.weight + (down.taps * across.taps > 0 ? tap * channels : 0),
-           .rows = {down.taps, y.slide.dilation * source_row, y.tap_step * g.x.kernel * channels},
-           .columns = {across.taps, x.slide.dilation * channels, x.tap_step * channels},
+           .rows = {down.taps, y.slide.dilation * source_row,
+                    y.filter_position_step * g.x.kernel * channels},
+           .columns = {across.taps, x.slide.dilation * channels, x.filter_position_step * channels},
            .c = result,
            .c_step = x.result_step * channels,
            .addend = image.bias,
@@ -272,18 +276,19 @@ class DepthwiseBackward {
         const WindowRun across{g_.x, column};
         for (Index row = 0; row < g_.y.kernel; ++row) {
           const WindowRun down{swapped, row};
-          T* sums = dweight + (row * g_.x.kernel + across.first_tap) * channels;
-          multiply_lanes<T>({.positions = across.taps,
-                             .channels = channels,
-                             .a = x + down.first_input * x_row + across.first_input * channels,
-                             .a_step = g_.x.dilation * channels,
-                             .b = dz + ((top + down.first_tap) * width + column) * channels,
-                             .rows = {down.taps, g_.y.stride * x_row, width * channels},
-                             .columns = {across.windows, g_.x.stride * channels, channels},
-                             .c = sums,
-                             .c_step = channels,
-                             .addend = sums,
-                             .addend_step = channels});
+          T* sums = dweight + (row * g_.x.kernel + across.first_filter_position) * channels;
+          multiply_lanes<T>(
+              {.positions = across.taps,
+               .channels = channels,
+               .a = x + down.first_input * x_row + across.first_input * channels,
+               .a_step = g_.x.dilation * channels,
+               .b = dz + ((top + down.first_filter_position) * width + column) * channels,
+               .rows = {down.taps, g_.y.stride * x_row, width * channels},
+               .columns = {across.windows, g_.x.stride * channels, channels},
+               .c = sums,
+               .c_step = channels,
+               .addend = sums,
+               .addend_step = channels});
         }
         column += across.windows;
       }

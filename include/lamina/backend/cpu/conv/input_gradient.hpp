@@ -14,20 +14,23 @@ namespace lamina::inline LAMINA_ISA::detail::cpu {
 // taps of the kernel, so their gradient is a convolution of stride 1 over dz.
 struct Phase {
   Index count;
-  Index first_tap;
-  Index tap_step;
+  Index first_filter_position;
+  Index filter_position_step;
   Index taps;
   Index first_output;  // that the first input reaches through the first tap
   Index output_step;   // by which each later tap reaches an earlier output
 
   constexpr Phase(const WindowAxis& slide, Index first)
       : count(divide_up(slide.in - first, slide.stride)),
-        first_tap(slide.first_tap(first)),
-        tap_step(slide.tap_step()),
-        taps(first_tap < slide.kernel ? divide_up(slide.kernel - first_tap, tap_step) : 0),
-        first_output(taps > 0 ? (first + slide.padding - first_tap * slide.dilation) / slide.stride
+        first_filter_position(slide.first_filter_position(first)),
+        filter_position_step(slide.filter_position_step()),
+        taps(first_filter_position < slide.kernel
+                 ? divide_up(slide.kernel - first_filter_position, filter_position_step)
+                 : 0),
+        first_output(taps > 0 ? (first + slide.padding - first_filter_position * slide.dilation) /
+                                    slide.stride
                               : 0),
-        output_step(tap_step * slide.dilation / slide.stride) {}
+        output_step(filter_position_step * slide.dilation / slide.stride) {}
 };
 
 // The zeros around dz that stand for windows beyond the edge.
@@ -123,10 +126,13 @@ class InputGradient {
         const Phase y{g_.y, top};
         const Phase x{g_.x, left};
         const Range rows = bands.rows(band, y.count);
-        const Index tap = y.taps * x.taps > 0 ? y.first_tap * g_.x.kernel + x.first_tap : 0;
+        const Index tap = y.taps * x.taps > 0
+                              ? y.first_filter_position * g_.x.kernel + x.first_filter_position
+                              : 0;
         const Walk walk{
-            .outer = {y.taps, -y.output_step * dz_row_, y.tap_step * g_.x.kernel * tap_size_},
-            .middle = {x.taps, -x.output_step * pixel, x.tap_step * tap_size_},
+            .outer = {y.taps, -y.output_step * dz_row_,
+                      y.filter_position_step * g_.x.kernel * tap_size_},
+            .middle = {x.taps, -x.output_step * pixel, x.filter_position_step * tap_size_},
             .inner = {g_.group_outputs(), 1, tile_.columns}};
         const Grid<T> grid{
             .height = rows.size(),

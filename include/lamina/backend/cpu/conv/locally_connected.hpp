@@ -11,20 +11,22 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Scalar T>
-struct LocalProducts<Cpu, T> {
+struct LocallyConnectedKernels<Cpu, T> {
   static std::size_t workspace(Queue<Cpu> queue, const Geometry& g, Index batch) {
     take_scratch(queue, g, batch);
     return queue.workspace.used();
   }
 
   // y = patches w + bias
-  LAMINA_ONE_COPY static void forward(Queue<Cpu> queue, const LocalOperands<T>& op);
+  LAMINA_ONE_COPY static void forward(Queue<Cpu> queue, const LocallyConnectedOperands<T>& op);
 
   // dw += patches^T dy
-  LAMINA_ONE_COPY static void weight_gradient(Queue<Cpu> queue, const LocalOperands<T>& op);
+  LAMINA_ONE_COPY static void weight_gradient(Queue<Cpu> queue,
+                                              const LocallyConnectedOperands<T>& op);
 
   // Windows overlap, so here a task is one line of the image, in some of the samples.
-  LAMINA_ONE_COPY static void input_gradient(Queue<Cpu> queue, const LocalOperands<T>& op);
+  LAMINA_ONE_COPY static void input_gradient(Queue<Cpu> queue,
+                                             const LocallyConnectedOperands<T>& op);
 
  private:
   // In one product, so that its patches stay in the cache.
@@ -57,7 +59,8 @@ struct LocalProducts<Cpu, T> {
   }
 
   template <std::invocable<Queue<Cpu>, Patches> Body>
-  static void for_each_patch(Queue<Cpu> queue, const LocalOperands<T>& op, const Body& body) {
+  static void for_each_patch(Queue<Cpu> queue, const LocallyConnectedOperands<T>& op,
+                             const Body& body) {
     const Geometry& g = op.geometry;
     const Scratch scratch = take_scratch(queue, g, op.batch);
     const Index pixels = g.y.out() * g.x.out();
@@ -77,12 +80,13 @@ struct LocalProducts<Cpu, T> {
     const KernelSpan down = KernelSpan::at(g.y, pixel / g.x.out());
     const KernelSpan across = KernelSpan::at(g.x, pixel % g.x.out());
     const Index depth = g.depth();
-    const Index run = across.taps.size() * g.in_channels;
-    if (down.taps.size() * run < depth) std::fill_n(patches, images.rows * depth, T(0));
-    for (Index tap = down.taps.begin; tap < down.taps.end; ++tap) {
+    const Index run = across.filter_positions.size() * g.in_channels;
+    if (down.filter_positions.size() * run < depth) std::fill_n(patches, images.rows * depth, T(0));
+    for (Index tap = down.filter_positions.begin; tap < down.filter_positions.end; ++tap) {
       const Index from =
-          ((down.origin + tap) * g.x.in + across.origin + across.taps.begin) * g.in_channels;
-      const Index to = (tap * g.x.kernel + across.taps.begin) * g.in_channels;
+          ((down.origin + tap) * g.x.in + across.origin + across.filter_positions.begin) *
+          g.in_channels;
+      const Index to = (tap * g.x.kernel + across.filter_positions.begin) * g.in_channels;
       for (Index sample = 0; sample < images.rows; ++sample) {
         cpu::for_each_packet<T>(run, [&](Index i, auto lanes) {
           cpu::Packet<T>::load(images.data + sample * images.row_stride + from + i, lanes)
@@ -93,7 +97,7 @@ struct LocalProducts<Cpu, T> {
   }
 
   // dx = the sum of dy w^T over every row of a kernel that lies on this line.
-  static void collect_line(Queue<Cpu> alone, const LocalOperands<T>& op, Index line,
+  static void collect_line(Queue<Cpu> alone, const LocallyConnectedOperands<T>& op, Index line,
                            Range samples) {
     const Geometry& g = op.geometry;
     const Index n = g.out_channels;
@@ -107,12 +111,12 @@ struct LocalProducts<Cpu, T> {
       if (tap < 0 || tap >= g.y.kernel) continue;
       for (Index x = 0; x < g.x.out(); ++x) {
         const KernelSpan across = KernelSpan::at(g.x, x);
-        const Index run = across.taps.size() * g.in_channels;
+        const Index run = across.filter_positions.size() * g.in_channels;
         if (run == 0) continue;
         const Index pixel = y * g.x.out() + x;
-        const Index first = (pixel * g.y.kernel + tap) * g.x.kernel + across.taps.begin;
+        const Index first = (pixel * g.y.kernel + tap) * g.x.kernel + across.filter_positions.begin;
         const Matrix<const T> w{op.weight + first * g.in_channels * n, run, n};
-        T* under = dx + (across.origin + across.taps.begin) * g.in_channels;
+        T* under = dx + (across.origin + across.filter_positions.begin) * g.in_channels;
         gemm<Cpu, T>(alone, {dy + pixel * n, samples.size(), n, g.out_size()}, w.transposed(),
                      {under, samples.size(), run, g.in_size()}, {.accumulate = true});
       }
@@ -123,7 +127,8 @@ struct LocalProducts<Cpu, T> {
 // These entry points are defined outside their class, so that lamina::precompiled can supply them.
 
 template <concepts::Scalar T>
-void LocalProducts<Cpu, T>::forward(Queue<Cpu> queue, const LocalOperands<T>& op) {
+void LocallyConnectedKernels<Cpu, T>::forward(Queue<Cpu> queue,
+                                              const LocallyConnectedOperands<T>& op) {
   const Geometry& g = op.geometry;
   const Index n = g.out_channels;
   for_each_patch(queue, op, [&](Queue<Cpu> alone, const Patches& some) {
@@ -135,7 +140,8 @@ void LocalProducts<Cpu, T>::forward(Queue<Cpu> queue, const LocalOperands<T>& op
 }
 
 template <concepts::Scalar T>
-void LocalProducts<Cpu, T>::weight_gradient(Queue<Cpu> queue, const LocalOperands<T>& op) {
+void LocallyConnectedKernels<Cpu, T>::weight_gradient(Queue<Cpu> queue,
+                                                      const LocallyConnectedOperands<T>& op) {
   const Geometry& g = op.geometry;
   const Index n = g.out_channels;
   for_each_patch(queue, op, [&](Queue<Cpu> alone, const Patches& some) {
@@ -147,7 +153,8 @@ void LocalProducts<Cpu, T>::weight_gradient(Queue<Cpu> queue, const LocalOperand
 }
 
 template <concepts::Scalar T>
-void LocalProducts<Cpu, T>::input_gradient(Queue<Cpu> queue, const LocalOperands<T>& op) {
+void LocallyConnectedKernels<Cpu, T>::input_gradient(Queue<Cpu> queue,
+                                                     const LocallyConnectedOperands<T>& op) {
   const Geometry& g = op.geometry;
   const Scratch scratch = take_scratch(queue, g, op.batch);
   const Index bands = (std::min)(

@@ -270,7 +270,8 @@ class Backward {
   }
 
   // One packet of each tap.
-  LAMINA_NOINLINE void add_filters(Index row, Index column, T* taps, Index tap_step) const {
+  LAMINA_NOINLINE void add_filters(Index row, Index column, T* taps,
+                                   Index filter_position_step) const {
     const Index lanes = (std::min)(P::size, sums_.columns - column);
     Line<T, positions> totals;
     totals.fill(T(0));
@@ -280,7 +281,7 @@ class Backward {
     }
     transform<Moments<Kernel>, T>([&](Index i) { return totals[to_size(i)] * weight_of<T>(i); },
                                   [&](Index i, P value) {
-                                    T* target = taps + tap_of<Kernel>(i) * tap_step;
+                                    T* target = taps + tap_of<Kernel>(i) * filter_position_step;
                                     (P::load(target, lanes) + value).store(target, lanes);
                                   });
   }

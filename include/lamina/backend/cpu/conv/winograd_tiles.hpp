@@ -260,13 +260,14 @@ constexpr Index tap_of(Index turn) {
 
 // Evaluates one packet of columns in some rows of the filters. `taps` is the first row's first tap.
 template <Index Kernel, concepts::Scalar T>
-LAMINA_FLATTEN LAMINA_NOINLINE void evaluate_filters(const T* taps, Index tap_step, Index row_step,
-                                                     Range rows, Index column, const Stack<T> to) {
+LAMINA_FLATTEN LAMINA_NOINLINE void evaluate_filters(const T* taps, Index filter_position_step,
+                                                     Index row_step, Range rows, Index column,
+                                                     const Stack<T> to) {
   using P = Packet<T>;
   const Index lanes = (std::min)(P::size, to.columns - column);
   for (Index row = rows.begin; row < rows.end; ++row, taps += row_step) {
     transform<Evaluate<Kernel>, T>(
-        [&](Index i) { return P::load(taps + tap_of<Kernel>(i) * tap_step, lanes); },
+        [&](Index i) { return P::load(taps + tap_of<Kernel>(i) * filter_position_step, lanes); },
         [write = to.writer(row, column)](Index i, P value) mutable {
           write(i, value * weight_of<T>(i));
         });

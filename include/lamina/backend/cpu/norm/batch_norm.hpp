@@ -32,7 +32,7 @@ struct BatchNormalisation<Cpu, T> {
   struct Scratch {
     Scratch(Queue<Cpu>& queue, Index channels)
         : block(queue.workspace, queue.threads, 2 * channels),
-          totals(queue.workspace, queue.threads, exchanged_by_batch_norm(channels)) {}
+          totals(queue.workspace, queue.threads, batch_norm_all_reduce_count(channels)) {}
 
     cpu::PerPart<T> block;
     cpu::PerPart<double> totals;
@@ -41,7 +41,7 @@ struct BatchNormalisation<Cpu, T> {
   // Adds the peers' numbers to these, and returns the rows of all.
   static double exchange(const Operands& op, double* sums) {
     sums[2 * op.channels] = static_cast<double>(op.rows);
-    op.all_reduce->sum({sums, to_size(exchanged_by_batch_norm(op.channels))});
+    op.all_reduce->sum({sums, to_size(batch_norm_all_reduce_count(op.channels))});
     return sums[2 * op.channels];
   }
 
