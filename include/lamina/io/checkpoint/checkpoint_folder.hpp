@@ -1,4 +1,7 @@
-// A folder of checkpoints: finding the newest whole one, adding one, and deleting old ones.
+// Manages the folder of a training run's checkpoints: it finds the newest one that is intact, adds
+// new ones, and deletes old ones. Each is a safetensors file that holds a `Record` (tensors, and
+// notes of text as the metadata). It is named after its step, as in step-000001200.safetensors, or
+// is best.safetensors for the best epoch.
 #pragma once
 
 #include <algorithm>
@@ -21,15 +24,20 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr int checkpoint_version = 2;
-// It sorts before the other notes, so it is at the start of the file.
+// This metadata key marks a file as a checkpoint, and its value is the version. It sorts before the
+// other notes, so it comes near the start of the file, where `is_checkpoint_file` looks for it.
 inline constexpr std::string_view checkpoint_key = "lamina_checkpoint";
 
+// Represents the folder. A run calls `open` and `read_newest` at its start, and then `write` and
+// `prune` at each save. A file that is not a checkpoint is never overwritten or deleted, whatever
+// its name.
 class CheckpointFolder {
   using Path = std::filesystem::path;
   static constexpr std::string_view extension = ".safetensors";
 
  public:
-  static constexpr Index best = -1;  // in the place of a step
+  // Pass this in place of a step to mean best.safetensors.
+  static constexpr Index best = -1;
 
   explicit CheckpointFolder(Path folder) : folder_(std::move(folder)) {}
 
@@ -40,18 +48,23 @@ class CheckpointFolder {
            (step == best ? text("best", extension) : text("step-", zeros, digits, extension));
   }
 
-  // Makes the folder, and removes what a killed save left. Throws now if it cannot be written, and
-  // before it changes anything if any checkpoint there is from a later release.
+  // Creates the folder, and removes the temporary files of saves that were killed. Throws if the
+  // folder cannot be written, so that a run fails before it trains. Throws before it changes
+  // anything if any checkpoint there is from a later release. `with_best` says whether the run will
+  // write best.safetensors.
   LAMINA_LAZY void open(bool with_best) const;
 
-  // Returns its path, which is empty if there is no checkpoint. Throws if there are some, but none
-  // is whole.
+  // Reads the newest intact checkpoint into `record`, with a warning for each damaged one that it
+  // skips. Returns the file's path, or an empty path if there is no checkpoint. Throws if there are
+  // checkpoints, but none is intact.
   LAMINA_LAZY Path read_newest(Record& record);
 
-  // A file that was passed over is kept under another name.
+  // Saves `record` as the checkpoint of `step`. If a damaged checkpoint or some other file has that
+  // name, it is first renamed to end in ".damaged".
   LAMINA_LAZY void write(Index step, Record& record);
 
-  // Keeps the newest and those before it, up to this count and, if it is not 0, these bytes in all.
+  // Deletes the oldest checkpoints until at most `count` remain and, unless `bytes` is 0, they take
+  // at most that many bytes. The newest one and best.safetensors always stay.
   LAMINA_LAZY void prune(Index count, std::uintmax_t bytes);
 
  private:
@@ -60,6 +73,7 @@ class CheckpointFolder {
     std::uintmax_t bytes = 0;
   };
 
+  // Fills `prunable_` with the checkpoints up to the one that the run resumes from.
   LAMINA_LAZY void find_prunable(Index newest) {
     const std::vector<Index> all = steps();
     for (auto step = all.rbegin(); step != all.rend() && *step <= newest; ++step) {
@@ -67,7 +81,8 @@ class CheckpointFolder {
     }
   }
 
-  // A step is saved twice if its epoch ends after a signal.
+  // Appends a checkpoint to `prunable_`, or updates the last entry if that has the same step. A
+  // step is saved twice if a signal causes a save, and the epoch then ends with no further step.
   LAMINA_LAZY void add_prunable(Index step) {
     if (!prunable_.empty() && prunable_.back().step == step) {
       prunable_bytes_ -= prunable_.back().bytes;
@@ -79,7 +94,8 @@ class CheckpointFolder {
     prunable_bytes_ += prunable_.back().bytes;
   }
 
-  // It needs only the start of the header, since a later release may lay out the rest differently.
+  // Throws if a file is from a later release. This needs only the metadata at the start of the
+  // header, since a later release may lay out the rest differently.
   LAMINA_LAZY static void check_versions(const Path& path) {
     Metadata metadata;
     try {
@@ -98,7 +114,8 @@ class CheckpointFolder {
         }
       });
     } catch (const Error&) {
-      if (metadata.empty()) return;  // Damage is reported if the file is needed.
+      // Damage is reported later, and only if the run needs this file.
+      if (metadata.empty()) return;
     }
     const auto check = [&](std::string_view key, std::string_view what, Index known) {
       const Index version = version_in(metadata, key);
@@ -110,7 +127,7 @@ class CheckpointFolder {
     check(checkpoint_key, "it is a checkpoint of version ", checkpoint_version);
   }
 
-  // It is 0 if the key is absent or is not a number.
+  // Returns the version under `key`, or 0 if the key is absent or its value is not a number.
   LAMINA_LAZY static Index version_in(const Metadata& metadata, std::string_view key) {
     Index version = 0;
     if (const auto found = metadata.find(text(key)); found != metadata.end()) {
@@ -119,6 +136,7 @@ class CheckpointFolder {
     return version;
   }
 
+  // Returns the name of every file in the folder.
   LAMINA_LAZY std::vector<std::string> names() const {
     std::vector<std::string> found;
     std::error_code error;
@@ -130,6 +148,7 @@ class CheckpointFolder {
     return found;
   }
 
+  // Returns the step whose checkpoint has exactly this file name, if there is one.
   LAMINA_LAZY std::optional<Index> step_of(std::string_view name) const {
     Index step = best;
     if (name.starts_with("step-"))
@@ -138,7 +157,8 @@ class CheckpointFolder {
     return step;
   }
 
-  // The newest first, and the best last.
+  // Returns the steps that have a file, from the newest to the oldest, and then `best` if it has
+  // one.
   LAMINA_LAZY std::vector<Index> steps() const {
     std::vector<Index> found;
     for (const std::string& name : names()) {
@@ -148,6 +168,8 @@ class CheckpointFolder {
     return found;
   }
 
+  // Returns whether the first bytes of a file contain `checkpoint_key`. It does not check for
+  // damage.
   LAMINA_LAZY static bool is_checkpoint_file(const Path& file) {
     std::string start(160, ' ');
     const FileHandle handle = open_for_reading(file);
@@ -177,8 +199,10 @@ class CheckpointFolder {
   }
 
   Path folder_;
+  // These are the steps whose files `read_newest` could not read.
   std::vector<Index> unreadable_steps_;
-  // The files that may be pruned, oldest first. With these a save need not look at the others.
+  // These are the files that `prune` may delete, oldest first. Keeping this list spares each save
+  // from examining the whole folder.
   std::vector<SavedFile> prunable_;
   std::uintmax_t prunable_bytes_ = 0;
 };
@@ -198,6 +222,7 @@ LAMINA_LAZY void CheckpointFolder::open(bool with_best) const {
       !is_checkpoint_file(file_of(best))) {
     fail(path_text(file_of(best)), ": it is not a checkpoint. Move it, or set keep_best = false");
   }
+  // Creating a temporary file, which is never committed, proves that the folder can be written.
   const AtomicFile trial{file_of(0)};
 }
 

@@ -1,4 +1,13 @@
-// The content of a checkpoint in memory: named values as text, and tensors.
+// `Record`, the content of a checkpoint in memory, and the serialisation of C++ values to and from
+// it.
+//
+// A type takes part by listing its members in a function, which serves for saving and restoring:
+//
+//   void fields(auto&& keep) { keep("best", best_); keep("wait", wait_); }
+//
+// `keep` is a `RecordWriter` or a `RecordReader`. Tensors are stored as tensors. Every other value
+// becomes a "note", a string under a key that is the path of names to it, such as "state/best". The
+// notes are saved as the metadata of a safetensors file.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +28,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Tensors that are not the model's have this before their names, which `load` passes over.
+// The names of tensors that are not the model's weights start with this. `load` ignores them, so it
+// can read the weights from a checkpoint.
 inline constexpr std::string_view record_prefix = "checkpoint/";
 
 struct Record {
@@ -31,7 +41,7 @@ struct IgnoreFields {
   void operator()(std::string_view /*name*/, const auto& /*value*/) const {}
 };
 
-// A type whose `fields(keep)` calls keep(name, member) for each member that matters.
+// Accepts a type whose `fields(keep)` calls `keep(name, member)` for each member to be saved.
 template <class T>
 concept HasFields = requires(T& value) { PartAccess::fields(value, IgnoreFields{}); };
 
@@ -47,7 +57,8 @@ concept Sequence = requires(T& list) {
 template <class T>
 concept Optional = std::same_as<T, std::optional<typename T::value_type>>;
 
-// Numbers are spelled so that they read back exactly.
+// Returns a value as the text of a note, such as "0.5", "true", "none" or "[1, 2]". A number is
+// written so that it reads back exactly.
 template <class T>
 std::string spelling(const T& value) {
   if constexpr (std::same_as<T, bool>) {
@@ -68,7 +79,7 @@ std::string spelling(const T& value) {
   }
 }
 
-// Returns whether the words are a value of that type.
+// Parses the text of a note into `value`. Returns false if the text is not a value of that type.
 template <class T>
 bool parse_spelling(std::string_view encoded, T& value) {
   if constexpr (std::same_as<T, bool>) {
@@ -107,11 +118,12 @@ bool parse_spelling(std::string_view encoded, T& value) {
   }
 }
 
-// Lists of anything but numbers have a note for their length, and notes for each item.
+// Accepts a list of anything but numbers or enumerators. Such a list is stored as one note for its
+// length, and then each item under its index, as in "name/0" and "name/1".
 template <class T>
 concept NestedList = Sequence<T> && !Plain<typename T::value_type>;
 
-// The `keep` that saves.
+// Saves each value that it is called with to `record`, under `prefix` followed by the name.
 struct RecordWriter {
   Record& record;
   std::string prefix{};
@@ -124,7 +136,7 @@ struct RecordWriter {
         record.tensors.emplace_back(tensor).name = text(record_prefix, key, '/', tensor.name);
       }
     } else if constexpr (HasFields<T>) {
-      // One `fields` serves both directions, so it is not const. This one only reads.
+      // `fields` is not const because it also serves for restoring. This call only reads the value.
       PartAccess::fields(const_cast<T&>(value), RecordWriter{record, key + '/'});
     } else if constexpr (NestedList<T>) {
       record.notes[key] = text(value.size());
@@ -135,7 +147,8 @@ struct RecordWriter {
   }
 };
 
-// The `keep` that restores. What the record lacks stays as it is, so that a field can be added.
+// Restores each value that it is called with from `record`. A value that has no note is left as it
+// is, so that a new release can add a field and still read older checkpoints.
 struct RecordReader {
   const Record& record;
   std::string prefix{};
@@ -161,6 +174,7 @@ struct RecordReader {
     }
   }
 
+  // Returns copies of the tensors whose names have this prefix, with the prefix removed.
   LAMINA_LAZY std::vector<NamedTensor> tensors_under(std::string_view name_prefix) const {
     std::vector<NamedTensor> found;
     for (const NamedTensor& tensor : record.tensors) {
@@ -171,7 +185,8 @@ struct RecordReader {
   }
 };
 
-// Makes rank 0's record everyone's. `broadcast` takes a string or a span of bytes.
+// Replaces the record on every rank of a distributed run with that of rank 0. `broadcast` is called
+// with a string or a span of bytes, and must overwrite it with rank 0's.
 void share_record(Record& record, const auto& broadcast) {
   const auto broadcast_value = [&](auto& value) {
     std::string encoded = spelling(value);

@@ -1,4 +1,7 @@
-// A table of numbers: with labels as a data set, or without them as a batch.
+// The public CSV readers: `load_csv` gives a data set with labels, and `load_csv_inputs` gives a
+// batch to predict from. This file only turns the template arguments into a `CsvRequest`, and the
+// resulting doubles into tensors. The reading is done by `read_csv`, and csv_table.hpp lists its
+// stages. A `Field` is a sample's `Shape`, or an `Of<Element, Shape>` that also sets its type.
 #pragma once
 
 #include <algorithm>
@@ -19,6 +22,7 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
+// Converts the values of all the rows to a batch. Its elements are floats unless F names a type.
 template <Field F>
 HostBatch<F, float> csv_batch(const std::vector<double>& values) {
   using T = typename Typed<F>::Element;
@@ -30,31 +34,34 @@ HostBatch<F, float> csv_batch(const std::vector<double>& values) {
 
 }  // namespace detail
 
-/// The data set that `load_csv` gives. Copies share the values.
+/// This is the data set that `load_csv` returns. Copies of it share their values.
 template <detail::Field X, detail::Field Y = detail::ClassTarget>
 class CsvDataset {
  public:
-  using Input = X;   ///< A row's inputs.
-  using Target = Y;  ///< Its class, or a regression's target.
-  /// Reading is too quick to gain from a thread.
+  /// A sample's input is the values of one row's input columns.
+  using Input = X;
+  /// A sample's target is its class, or the values that a regression predicts.
+  using Target = Y;
+  /// Reading a sample is too quick to gain from a prefetching thread.
   static constexpr bool prefetch = false;
 
-  /// The number of samples.
+  /// Returns the number of samples.
   Index size() const { return inputs().extent(0); }
-  /// All the inputs, as a `Batch`.
+  /// Returns all the inputs, as a `Batch`.
   const detail::HostBatch<X, float>& inputs() const& { return all_->inputs; }
   detail::HostBatch<X, float> inputs() const&& { return all_->inputs; }
-  /// All the targets, as `Labels` or a `Batch`.
+  /// Returns all the targets, as `Labels` or a `Batch`.
   const detail::HostBatch<Y, float>& targets() const& { return all_->targets; }
   detail::HostBatch<Y, float> targets() const&& { return all_->targets; }
-  /// The name of each input's column. It is empty if the file has no header.
+  /// Returns the name of each input column. The list is empty if the file has no header.
   const std::vector<std::string>& columns() const& { return all_->names.columns; }
   std::vector<std::string> columns() const&& { return all_->names.columns; }
-  /// The name of each class. It is empty if the labels are whole numbers from 0, and for a
-  /// regression.
+  /// Returns the name of each class. The list is empty for a regression, and if the labels are
+  /// whole numbers that are not negative, which serve as the class indices themselves.
   const std::vector<std::string>& classes() const& { return all_->names.classes; }
   std::vector<std::string> classes() const&& { return all_->names.classes; }
-  /// The name of the label's column, or of each of a regression's. It is empty with no header.
+  /// Returns the name of the label's column, or of each target column of a regression. The list is
+  /// empty if the file has no header.
   const std::vector<std::string>& label_columns() const& { return all_->names.label_columns; }
   std::vector<std::string> label_columns() const&& { return all_->names.label_columns; }
 
@@ -80,10 +87,10 @@ class CsvDataset {
   detail::Shared<Contents> all_;
 };
 
-/// A data set with a sample for each row of a CSV file. `load_csv<Shape<4>>` reads four inputs and
-/// a class, and `load_csv<Shape<4>, Shape<1>>` a regression's target. Values are held as `float`,
-/// unless a shape is in `Of<double, ...>`. Throws, with the line and column, at anything that it
-/// would have to guess or drop.
+/// Returns a data set with a sample for each row of a CSV file. `load_csv<Shape<4>>` reads four
+/// inputs and a class, and `load_csv<Shape<4>, Shape<1>>` reads four inputs and a regression's
+/// target. Values are held as `float`, unless a shape is given as `Of<double, ...>`. Throws, with
+/// the line and the column, rather than guess or drop a value.
 template <detail::Field X, detail::Field Y = detail::ClassTarget>
 CsvDataset<X, Y> load_csv(const std::filesystem::path& path, const CsvOptions& options = {}) {
   using T = typename detail::Typed<X>::Element;
@@ -101,8 +108,8 @@ CsvDataset<X, Y> load_csv(const std::filesystem::path& path, const CsvOptions& o
                         .largest = (std::numeric_limits<Narrowest>::max)()}));
 }
 
-/// A `Batch` with a sample for each row of a CSV file that has no labels, to predict from. It reads
-/// and throws as `load_csv` does, and also throws if the options have a `label` or `classes`.
+/// Returns a `Batch` to predict from, with a sample for each row of a CSV file that has no labels.
+/// It reads and throws as `load_csv` does, and also throws if the options set `label` or `classes`.
 template <detail::Field X>
 detail::HostBatch<X, float> load_csv_inputs(const std::filesystem::path& path,
                                             const CsvOptions& options = {}) {
@@ -113,10 +120,10 @@ detail::HostBatch<X, float> load_csv_inputs(const std::filesystem::path& path,
   return detail::csv_batch<X>(detail::read_csv_inputs(path, options, request));
 }
 
-/// A `Batch` for `model.predict`, whose columns are `model.columns()`, wherever the file has them.
-/// Other columns are left out. The options choose them instead if they have `inputs`, if `header`
-/// is false, or if the model has no columns. Throws as the form without a model does, as when the
-/// file lacks one of the names.
+/// Returns a `Batch` for `model.predict`. It takes the columns that `model.columns()` names, in
+/// that order, wherever the file has them, and leaves out the others. The options choose the
+/// columns instead if they set `inputs`, if `header` is false, or if the model has no column names.
+/// Throws as the overload without a model does, for example if the file lacks one of the names.
 template <concepts::Model M>
   requires detail::Field<typename M::Input>
 auto load_csv_inputs(const std::filesystem::path& path, const M& model, CsvOptions options = {}) {

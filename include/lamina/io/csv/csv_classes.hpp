@@ -1,4 +1,10 @@
-// Gives a number to each label of a table.
+// Turns the labels of a CSV table into class indices. Unless the user lists the classes, the labels
+// decide them:
+//
+//   Labels          Class names     Indices
+//   0, 2, 1.0       none            0, 2, 1
+//   1, -1           "-1", "1"       1, 0
+//   dog, cat        "cat", "dog"    1, 0
 #pragma once
 
 #include <cmath>
@@ -11,13 +17,17 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// Records where one label occurs: the first line of the file that has it, and all its samples.
 struct CsvLabel {
-  std::size_t line = 0;  // the first that has it
+  std::size_t line = 0;
   std::vector<std::size_t> rows;
 };
+// Maps each label, as the file spells it, to its occurrences.
 using CsvLabels = std::map<std::string, CsvLabel>;
 
-// A number in its plain spelling, so that "1.0" and "+1" are "1". Other labels stay the same.
+// Returns the plainest spelling of a label that is a number, so that "1.0" and "+1" both become
+// "1". Any other label is returned unchanged, and so is a number too large for a double to hold
+// exactly.
 LAMINA_LAZY std::string canonical_label(const std::string& label, char decimal_mark) {
   double value = 0;
   const char other = decimal_mark == '.' ? ',' : '.';
@@ -26,10 +36,13 @@ LAMINA_LAZY std::string canonical_label(const std::string& label, char decimal_m
   return value == std::trunc(value) ? text(static_cast<Index>(value)) : text(value);
 }
 
-// The names of the classes that the labels imply, or none if the labels are the classes' numbers.
+// Returns the names of the classes that the labels imply, or an empty list if the labels are class
+// indices already. Throws for labels that are probably mistakes: a missing value, a fraction, text
+// among numbers, or two spellings of one word, such as "Cat" and "cat".
 LAMINA_LAZY std::vector<std::string> find_classes(const CsvLabels& labels,
                                                   const CsvLayout<>& layout, char decimal_mark) {
-  std::map<Index, std::size_t> numbers;  // with their lines
+  // This maps each whole number among the labels to a line that has it.
+  std::map<Index, std::size_t> numbers;
   std::map<std::string, std::string> by_fuzzy_key;
   std::vector<std::string> names;
   const auto location = [&](const std::string& label) {
@@ -60,8 +73,9 @@ LAMINA_LAZY std::vector<std::string> find_classes(const CsvLabels& labels,
   return names;
 }
 
-// Sets each row's target to the class of its label's spelling, or else to the first of its value.
-// With no `classes`, it is the value itself.
+// Sets each sample's target to the index of its class. A label belongs to the class with the same
+// spelling, or else to the first class with the same value, so "1.0" belongs to "1". If `classes`
+// is empty, the label's value is the index. Throws if a label belongs to no class.
 LAMINA_LAZY void assign_class_indices(const CsvLabels& labels,
                                       const std::vector<std::string>& classes,
                                       const CsvLayout<>& layout, char decimal_mark,

@@ -1,4 +1,13 @@
-// Finds where a table starts in a CSV file, and the names of its columns.
+// Finds the line on which the table of a CSV file starts, and the names of its columns. The table
+// may have titles and comments above it, and its header may be missing or be a comment:
+//
+//   Sales in 2024       a title, which has too few cells to be a row of the table
+//   # from the shop     a comment
+//   width,height,kind   the header, which has enough cells and no numbers
+//   1.5,2.5,large       the first sample
+//
+// A header that is made of numbers looks like a sample at this stage. `read_csv` checks for that
+// once it has seen all the rows.
 #pragma once
 
 #include <algorithm>
@@ -13,30 +22,41 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// What the types ask of a table.
+// Describes what the template arguments of `load_csv` need from a table.
 struct CsvRequest {
+  // These are the numbers of input columns and of label columns.
   std::size_t input_size = 0;
   std::size_t label_size = 0;
+  // This is true if the label is a class, and false for a regression or if there is no label.
   bool has_classes = false;
+  // This is the largest magnitude that the data set's element type can hold.
   double largest = 0;
 };
 
 struct CsvHeader {
-  std::size_t line = 0;              // with no names, that of the first row
-  std::vector<std::string> names{};  // one for each cell of a row, or none
+  // This is the line of the header, or of the first sample if there is no header.
+  std::size_t line = 0;
+  // There is a name for each cell of a row, or none at all if there is no header.
+  std::vector<std::string> names{};
+  // This is true if the presence or absence of a header is only a guess, which later checks may
+  // doubt.
   bool is_guessed = false;
 };
 
 inline constexpr auto ambiguous_header =
     "it could be a header or data. Set header to true or false";
 
+// Returns a sentence to add to an error if the user did not choose the label's column.
 inline std::string_view label_hint(const CsvOptions& options) {
   if (!options.label.is_default) return {};
   return ". The last column was taken as the label: set label to choose another, or if the file "
          "has none, use load_csv_inputs";
 }
 
-// pandas leaves the cell above its index empty, and names columns 0, 1, 2 if they have no names.
+// Returns whether a row with numbers is a header from pandas, which leaves the cell above its index
+// column empty. Either the names must be pandas' defaults, as in ",0,1,2", or the index below must
+// start at 0. Throws if the first cell is empty and neither holds, since the row could then be a
+// sample with a missing value.
 LAMINA_LAZY bool is_header_above_index(const CsvRows& row) {
   CsvRows below = row;
   if (!row.cell(0).empty() || !below.next() || below.cell(0).empty()) return false;
@@ -46,11 +66,18 @@ LAMINA_LAZY bool is_header_above_index(const CsvRows& row) {
   return true;
 }
 
+// Makes a header of the cells of `row`.
 LAMINA_LAZY CsvHeader header_from_row(const CsvRows& row, bool is_guessed = false) {
   CsvHeader header{.line = row.line(), .is_guessed = is_guessed};
   for (std::size_t at = 0; at < row.width(); ++at) header.names.emplace_back(row.cell(at));
-  // R has no cell above the rows' names, and pandas only a space. Between commas, one cell too many
-  // could also be a decimal comma, so there the name has to be in quotes.
+  // R writes no cell above its column of row names, and a table that pandas prints has only spaces
+  // there. The rows then have one more cell than the header, which gets an empty first name:
+  //
+  //   "x","y"
+  //   "1",0.5,0.7
+  //
+  // If the separator is a comma, an extra cell could also come from a decimal comma, so the row's
+  // name must be in quotes.
   CsvRows below = row;
   if (!below.next() || below.filled_width() != row.width() + 1) return header;
   const bool is_name = !is_number(below.cell(0)) || is_one_of(below.cell(0), {"0", "1"});
@@ -59,24 +86,29 @@ LAMINA_LAZY CsvHeader header_from_row(const CsvRows& row, bool is_guessed = fals
   return header;
 }
 
-// NumPy writes its header as a comment, which often has commas even if the rows have spaces. Gives
-// no names unless the comment has one for each cell of `row`.
+// Returns the column names in a comment, or none unless it has one for each cell of `row`, the
+// first sample. NumPy's `savetxt` writes its header as a comment, such as "# x,y,label", and people
+// often put commas in it even though the rows have spaces.
 LAMINA_LAZY std::vector<std::string> names_in_comment(std::string_view comment,
                                                       const CsvRows& row) {
   if (row.width() == 1 && !comment.starts_with("# ")) return {};
   char separator = row.width() == 1 ? ' ' : row.separator();
   if (separator == ' ' && comment.find(',') != std::string_view::npos) separator = ',';
+  // In "# of rooms,price" the '#' is part of the first name.
   if (comment.starts_with('#') && !comment.starts_with("# of ")) comment.remove_prefix(1);
   CsvRows cells{comment, row.name(), separator};
   try {
     if (cells.next() && cells.filled_width() == row.filled_width())
       return header_from_row(cells).names;
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its quotes are those of prose
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // The comment is prose whose quotes are not valid CSV, so it is not a header.
   }
   return {};
 }
 
-// Whether a row is a header that leaves one of the needed columns with no name.
+// Returns whether a row looks like a header in which one of the needed columns has no name, such as
+// "x,,label". A title that is padded with separators, such as "Sales,", does not count. If the
+// header is only guessed, the row must also have no numbers or markers of missing values.
 LAMINA_LAZY bool lacks_one_name(const CsvRows& row, std::size_t needed, bool is_guessed) {
   const std::size_t filled = row.count();
   if (filled + 1 != needed || row.width() < needed) return false;
@@ -84,9 +116,17 @@ LAMINA_LAZY bool lacks_one_name(const CsvRows& row, std::size_t needed, bool is_
   return filled > 1 && row.count(is_number) + row.count(means_missing) == 0;
 }
 
-// The table starts at the first row with enough cells, or at a later one with the wanted names.
-// Only a header shows that what is above it is a title, so a damaged first row is not taken for
-// one.
+// Finds the header, or the first sample if there is no header. It tries these in order:
+// 1. The first row with enough cells to be part of the table, if it looks like a header. If the
+//    options name columns, this is instead the first such row that has one of those names, and the
+//    search ends at the first row of numbers.
+// 2. The nearest comment above the first sample that has a name for each column.
+// 3. A shorter row above the first sample that has a wanted name, or that lacks just one name.
+// 4. The first row with enough cells, as a header if the options say that there is one, and
+//    otherwise as the first sample.
+//
+// Short rows are skipped as titles only above a header. With no header they are an error, so that a
+// damaged first sample is never dropped as a title.
 LAMINA_LAZY CsvHeader find_header(CsvRows rows, const CsvOptions& options,
                                   const CsvRequest& request) {
   std::set<std::string> wanted;
@@ -107,9 +147,12 @@ LAMINA_LAZY CsvHeader find_header(CsvRows rows, const CsvOptions& options,
   };
 
   const std::size_t needed = request.input_size + request.label_size;
-  std::vector<std::pair<std::size_t, std::string_view>> comments;  // with their lines
-  CsvHeader candidate;          // of the rows of text, if none is a header with enough cells
-  std::string short_row_error;  // why the first row with too few cells is not data
+  // This has the line number and the text of each comment so far.
+  std::vector<std::pair<std::size_t, std::string_view>> comments;
+  // This is the row for step 3, or else a row of text to show in an error.
+  CsvHeader candidate;
+  // This describes the first row with too few cells, in case no header follows it.
+  std::string short_row_error;
   std::size_t most_cells = 0;
   while (rows.next()) {
     if (rows.is_comment()) comments.emplace_back(rows.line(), trimmed(rows.record()));

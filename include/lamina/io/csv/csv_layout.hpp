@@ -1,4 +1,5 @@
-// Which columns of a table are wanted, and which of its rows are samples.
+// Works out which columns of a CSV table are inputs, labels or left out, and steps through the rows
+// that are samples.
 #pragma once
 
 #include <algorithm>
@@ -15,14 +16,17 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr auto missing_value = " is a missing value. Fill it in, or remove the row";
 
-// Columns are numbered as the file's cells are.
+// Combines a table's header with the user's `label`, `inputs` and `skip`. Every column index here
+// is the index of a cell in a row of the file. The positions in the options count differently,
+// since they ignore the empty columns that spreadsheets add: in ",,x,y", position 0 is cell 2.
 LAMINA_LAZY class CsvLayout {
  public:
   std::string file;
   CsvHeader header;
   std::vector<std::size_t> inputs;
   std::vector<std::size_t> labels;
-  std::vector<std::size_t> used;  // both of those, in the file's order
+  // This has the inputs and the labels together, in the order of the file.
+  std::vector<std::size_t> used;
   std::vector<std::size_t> left_out;
 
   CsvLayout(const CsvRows& rows, const CsvOptions& options, const CsvRequest& request)
@@ -34,7 +38,8 @@ LAMINA_LAZY class CsvLayout {
     labels = take(options.label, unassigned, options);
     inputs = take(options.inputs, unassigned, options);
     left_out = take(options.skip, unassigned, options);
-    // pandas and R give no name to the column of the rows' numbers or names.
+    // pandas and R write an index of row numbers or names as a first column with no name, and that
+    // is not an input. A column that starts with a value such as 0.5 is not taken for an index.
     const bool is_real = is_number(first.cell(0)) && first.cell(0).find('.') != std::string::npos;
     const bool has_index = !header.names.empty() && header.names[0].empty() && !is_real;
     for (const std::size_t column : unassigned) {
@@ -51,12 +56,17 @@ LAMINA_LAZY class CsvLayout {
     }
   }
 
-  // Moves to the next sample, and returns false if there is none. Predictions are matched to rows
-  // by their order, so with no labels an empty row above a sample is one whose values are missing.
+  // Moves `rows` to the next sample, past the header, comments and rows of empty cells. Returns
+  // false if there is none.
+  //
+  // A file with no labels is read for prediction, and the user matches predictions to rows by their
+  // order. A row of empty cells above a sample is then an error, since skipping it would shift all
+  // the later predictions.
   bool next(CsvRows& rows) const {
     std::size_t empty_line = 0;
     while (rows.next()) {
       if (rows.line() < header.line + (header.names.empty() ? 0 : 1)) continue;
+      // In a table of one column, "####" is a spreadsheet's missing value and not a comment.
       if (rows.is_comment() && !(columns_.size() == 1 && means_missing(rows.cell(0)))) continue;
       if (rows.filled_width() == 0) {
         if (empty_line == 0) empty_line = rows.line();
@@ -70,7 +80,7 @@ LAMINA_LAZY class CsvLayout {
     return false;
   }
 
-  // None if there is no header.
+  // Returns the names of these columns, or an empty list if there is no header.
   std::vector<std::string> names_of(const std::vector<std::size_t>& columns) const {
     std::vector<std::string> names;
     for (const std::size_t column : columns) {
@@ -79,18 +89,22 @@ LAMINA_LAZY class CsvLayout {
     return names;
   }
 
+  // Returns the start of an error about a cell, such as `iris.csv, line 3, column 2 ("width"): `.
   std::string location(std::size_t line, std::size_t column) const {
     const bool named = column < header.names.size() && !header.names[column].empty();
     return text(file, ", line ", line, ", column ", column + 1,
                 named ? " (" + in_quotes(header.names[column]) + ')' : "", ": ");
   }
 
+  // Throws an Error that names the file and the first line of the table.
   [[noreturn]] void refuse(std::string_view cause) const {
     fail(file, ", line ", header.line, ": ", cause);
   }
 
  private:
-  // Spreadsheets add empty columns on either side. Under a header they can be between others too.
+  // Finds which cells are columns of the table, given its first sample. Spreadsheets add empty
+  // columns on either side. With a header, any column with no name and no value is dropped. Without
+  // one, only those on either side are, since a gap between values is a missing value.
   void find_columns(const CsvRows& first) {
     const std::vector<std::string>& names = header.names;
     for (std::size_t at = 0; at < (names.empty() ? first.filled_width() : names.size()); ++at) {
@@ -102,7 +116,8 @@ LAMINA_LAZY class CsvLayout {
     check_width(first);
   }
 
-  // A row of another width has lost a separator or gained one, and its cells have moved.
+  // Throws if a row ends early, or has a value outside the table's columns. Such a row has lost or
+  // gained a separator, so its values are in the wrong columns.
   void check_width(const CsvRows& row) const {
     if (row.width() <= columns_.back()) {
       fail(location(row.line(), row.width()), "the row ends early: line ", header.line, " has ",
@@ -117,6 +132,8 @@ LAMINA_LAZY class CsvLayout {
     }
   }
 
+  // Returns the index of a column that the options give by name or position. Names are compared
+  // without regard to case and spacing, and if several match, the exact spelling decides.
   std::size_t find(const CsvColumn& wanted) const {
     const Index count = std::ssize(columns_);
     if (!wanted.name) {
@@ -140,6 +157,8 @@ LAMINA_LAZY class CsvLayout {
     return alike.front();
   }
 
+  // Returns the indices of the columns in `list`, and removes them from `unassigned`. Throws if one
+  // has been assigned already.
   std::vector<std::size_t> take(const CsvColumns& list, std::set<std::size_t>& unassigned,
                                 const CsvOptions& options) const {
     std::vector<std::size_t> found;
@@ -151,7 +170,9 @@ LAMINA_LAZY class CsvLayout {
     return found;
   }
 
-  std::vector<std::size_t> columns_;  // the cells of a row that are in a column
+  // These are the indices of the cells that are columns of the table, in increasing order.
+  std::vector<std::size_t> columns_;
+  // This maps the normal form of a name to the columns that have it.
   std::map<std::string, std::vector<std::size_t>> by_name_;
 };
 

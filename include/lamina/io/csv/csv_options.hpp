@@ -1,3 +1,4 @@
+// The options of `load_csv` and `load_csv_inputs`.
 #pragma once
 
 #include <concepts>
@@ -12,7 +13,8 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-// A column's name, or else its position.
+// Identifies a column by its name or by its position. It converts from either, so that users can
+// write `.label = "species"` or `.label = 4`.
 struct CsvColumn {
   std::optional<std::string> name;
   Index position = 0;
@@ -22,10 +24,12 @@ struct CsvColumn {
       : name(std::string{std::string_view{heading}}) {}
 };
 
-// One column, or a list of them.
+// Holds a list of columns. It converts from one column too.
 struct CsvColumns {
   std::vector<CsvColumn> all;
-  bool is_default = false;  // whether the user left the choice to the reader
+  // This is true for the default label, so that an error can point out that the user did not set
+  // it.
+  bool is_default = false;
 
   CsvColumns() = default;
   CsvColumns(const std::convertible_to<CsvColumn> auto& one) : all{CsvColumn{one}} {}
@@ -41,30 +45,33 @@ struct CsvColumns {
 
 }  // namespace detail
 
-/// Options of `load_csv` and `load_csv_inputs`. A column is a name, or a position from 0, where -1
-/// is the last.
+/// Holds the options of `load_csv` and `load_csv_inputs`. A column is given by its name or by its
+/// position. Positions count from 0, and negative ones count from the end, so -1 is the last.
 struct CsvOptions {
-  /// The column of classes, or one column for each element of a regression's target. If it is not
-  /// set, it is the last column.
+  /// This is the column of classes, or one column for each element of a regression's target. The
+  /// default is the last column.
   detail::CsvColumns label = detail::CsvColumns::last_by_default();
-  /// The columns of the input, in order. If there are none, it is all that are not otherwise named.
+  /// These are the columns of the input, in order. By default the input is every column that is not
+  /// in `label` or `skip`.
   detail::CsvColumns inputs{};
-  /// Columns to leave out.
+  /// These columns are left out.
   detail::CsvColumns skip{};
-  /// The name of each class, in order. If there are none, the file's labels decide.
+  /// These are the names of the classes, in order. By default they are found from the file's
+  /// labels.
   std::vector<std::string> classes{};
-  /// Whether the table starts with its columns' names. If it is not set, the file decides.
+  /// Says whether the table starts with the names of its columns. By default this is detected.
   std::optional<bool> header{};
-  /// What is between cells. If it is 0, the file decides among tab, `;`, `|`, `,` and a space,
-  /// which stands for any run of spaces and tabs.
+  /// This character separates the cells, and a space stands for any run of spaces and tabs. With 0,
+  /// the separator is detected among tab, `;`, `|`, `,` and space.
   char separator = 0;
-  /// The decimal mark, `.` or `,`. If it is 0, the file decides.
+  /// This is the decimal mark, `.` or `,`. With 0, it is detected.
   char decimal = 0;
-  /// The lines before this one, counted from 1, are not read.
+  /// Reading starts at this line of the file, counted from 1.
   Index first_line = 1;
-  /// Whether a row that seems to sum up the others, such as their total or mean, is an error.
+  /// If true, a row that seems to be the total or the mean of other rows is an error.
   bool check_totals = true;
-  /// The encoding of a file with no byte-order mark, by a name that `iconv -l` lists.
+  /// A file with no byte-order mark is read in this encoding, which may be any that `iconv -l`
+  /// lists.
   std::string encoding = "UTF-8";
 };
 

@@ -1,4 +1,5 @@
-// The rows of a table as people save it, and what their cells look like.
+// Reads the rows of a CSV file as spreadsheets, pandas, NumPy and R write them. This file
+// recognises numbers, missing values and comment lines, and detects the separator.
 #pragma once
 
 #include <algorithm>
@@ -15,24 +16,31 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// What programs write for a value that is missing. A spreadsheet shows a failed formula as #N/A,
-// #DIV/0! or #WERT!, in its user's language, and a number that is wider than its column as ####.
+// Returns whether a cell is one of the things that programs write for a missing value. Besides
+// markers such as NA, those are a spreadsheet's errors. Excel shows a failed formula as #N/A,
+// #DIV/0! or #WERT!, depending on the user's language, and LibreOffice as Err:502 or similar. A
+// number that is too wide for its column is shown as ####.
 LAMINA_LAZY bool means_missing(std::string_view cell) {
   if (is_one_of(cell, {"", "?", "NA", "N/A", "n/a", "#n/a", "#NA", "#NV", "<NA>"})) return true;
   if (is_one_of(cell, {"NaN", "nan", "NULL", "null", "#GETTING_DATA"})) return true;
   if (cell.size() < 3 || cell.front() != '#') return cell.starts_with("Err:5");
+  // Errors are recognised by their form, so that any language works. They have no spaces or small
+  // letters, which tells them from a comment such as "# really?". The exception is "#N/A N/A".
   const auto is_prose = [](char byte) { return byte == ' ' || (byte >= 'a' && byte <= 'z'); };
   if (std::any_of(cell.begin(), cell.end(), is_prose)) return cell.starts_with("#N/A ");
   const bool is_like_na = cell.size() <= 6 && cell.find('/') != std::string_view::npos;
   return is_like_na || cell.back() == '!' || cell.back() == '?' || cell.ends_with("###");
 }
 
-// Returns whether a trimmed cell is a number with this decimal mark. The other mark, a space or an
-// apostrophe may part its thousands.
+// Parses a trimmed cell as a number with the given decimal mark, and returns whether it is one.
+// Thousands may be separated by the other mark, a space or an apostrophe, so with ',' as the mark,
+// "1.234,5" and "1 234,5" are both 1234.5. TRUE and FALSE are read as 1 and 0.
 LAMINA_LAZY bool read_number(std::string_view cell, char decimal_mark, double& number) {
   if (decimal_mark == '.' && parse_cell(cell, number)) return true;
   number = is_one_of(cell, {"TRUE", "True", "true"}) ? 1 : 0;
   if (number == 1 || is_one_of(cell, {"FALSE", "False", "false"})) return true;
+  // The rest of this function rewrites the cell in plain form, as in "-1234.5", and parses that.
+  // Its UTF-8 sequences are a minus sign, two no-break spaces and a curly apostrophe.
   const auto take = [&](std::initializer_list<std::string_view> tokens) {
     const std::size_t before = cell.size();
     for (const std::string_view token : tokens) {
@@ -58,18 +66,19 @@ LAMINA_LAZY bool read_number(std::string_view cell, char decimal_mark, double& n
   return cell.find('.') == std::string_view::npos && parse_cell(plain += cell, number);
 }
 
-// With either decimal mark.
+// Returns whether a cell is a number with either decimal mark.
 LAMINA_LAZY bool is_number(std::string_view cell) {
   double ignored = 0;
   return read_number(cell, '.', ignored) || read_number(cell, ',', ignored);
 }
 
-// The lines that are not blank, of text that must outlive it. A copy reads on by itself.
+// Iterates over the lines that are not blank, and holds the cells of the current one. The text must
+// outlive it. A copy has its own position, which is how callers look ahead or start again.
 class CsvRows : public CsvReader {
  public:
   using CsvReader::CsvReader;
 
-  // Returns false at the end.
+  // Moves to the next row. Returns false at the end of the text.
   LAMINA_LAZY bool next() {
     while (CsvReader::next(cells_)) {
       filled_width_ = cells_.size();
@@ -79,7 +88,10 @@ class CsvRows : public CsvReader {
     return false;
   }
 
-  // A cell may start with a hash too, as "#N/A" and "#1" do.
+  // Returns whether the row is a comment. A leading '#' is not enough, since a cell of data may
+  // start with one too, as in "#N/A,2,3" or "#1,2,3". The line must also be a single cell, or start
+  // with "# " and have no numbers. If spaces are the separator, it must either start with "# " or
+  // have no numbers.
   LAMINA_LAZY bool is_comment() const {
     const std::string_view first = cell(0);
     if (!first.starts_with('#')) return false;
@@ -88,15 +100,17 @@ class CsvRows : public CsvReader {
     return width() == 1 || (first.starts_with("# ") && count(is_number) == 0);
   }
 
-  // The number of cells, and the number up to the last that is not empty.
+  // Returns the number of cells in the row.
   std::size_t width() const { return cells_.size(); }
+  // Returns the number of cells up to and including the last one that is not empty.
   std::size_t filled_width() const { return filled_width_; }
 
+  // Returns a cell without the white space around it. A cell past the end of the row is empty.
   std::string_view cell(std::size_t column) const {
     return column < cells_.size() ? trimmed(cells_[column]) : std::string_view{};
   }
 
-  // How many cells are not empty, and pass the test if there is one.
+  // Counts the cells that are not empty and, if a predicate is given, satisfy it.
   std::size_t count(bool (*passes)(std::string_view) = nullptr) const {
     std::size_t found = 0;
     for (std::size_t column = 0; column < filled_width_; ++column) {
@@ -110,9 +124,14 @@ class CsvRows : public CsvReader {
   std::size_t filled_width_ = 0;
 };
 
-// How well the separator of `rows` fits the first of them: by the numbers that it gives, or with
-// none by the cells. Spaces also occur in text and between thousands, so they count for less, and
-// for nothing if one column is needed and a line is one cell.
+// Scores how well the separator of `rows` fits the first 200 rows. Scores compare as pairs. The
+// first element measures the numbers that splitting gives: "1,5;2,5" gives two numbers with ';' and
+// with ',', but "1.5;2.5" gives none with ','. If there are no numbers, the second element counts
+// the splits.
+//
+// Spaces also occur in text and between thousands, so they score at most 1 for a row, whereas other
+// separators score 2 for each number. Spaces score nothing if only one column is needed and some
+// line has no space, so that a column with "999" and "1 000" stays whole.
 LAMINA_LAZY std::pair<std::size_t, std::size_t> separator_score(CsvRows rows, std::size_t needed) {
   const bool is_space = rows.separator() == ' ';
   std::size_t numbers = 0;
@@ -128,15 +147,16 @@ LAMINA_LAZY std::pair<std::size_t, std::size_t> separator_score(CsvRows rows, st
       splits += rows.width() - 1;
     }
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-    // The quotes do not fit this separator. If it wins even so, reading reports them.
+    // The file's quotes do not fit this separator. If it still wins, reading reports the error.
   }
   return {numbers, numbers > 0 || is_space ? 0 : splits};
 }
 
-// The rows of a table of at least `needed` columns, before the first is read.
+// Chooses the separator, and returns a reader that is positioned before the first row. `needed` is
+// the number of columns that the caller will use.
 LAMINA_LAZY CsvRows rows_of_table(std::string_view contents, const std::string& name,
                                   const CsvOptions& options, std::size_t needed) {
-  // Excel's own line, which it may quote or pad.
+  // Excel can state the separator in a first line such as "sep=;", which it may quote or pad.
   const std::string_view start = contents.substr(contents.starts_with('"') ? 1 : 0, 5);
   const bool has_sep_line =
       folded(start.substr(0, 4)) == "sep=" && start.find_first_of(",;|\t: ") == 4;
@@ -149,7 +169,8 @@ LAMINA_LAZY CsvRows rows_of_table(std::string_view contents, const std::string& 
   if (options.separator != 0) return split_at(options.separator);
   if (has_sep_line) return split_at(start[4]);
 
-  // The comma loses a tie with the first three, since it may be a decimal mark.
+  // The earlier separator wins a tie. The comma comes late because it may be a decimal mark, as in
+  // "1,5;2,5".
   char best = ',';
   std::pair<std::size_t, std::size_t> best_score;
   for (const char separator : {'\t', ';', '|', ',', ' '}) {

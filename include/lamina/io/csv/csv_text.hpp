@@ -1,4 +1,6 @@
-// The text of a CSV file, as RFC 4180 quotes it. No locale affects it.
+// The tokenizer of the CSV reader. It splits text into records and cells, with quoting as in RFC
+// 4180, and guesses nothing. A record is one line, unless a quoted cell contains line breaks. The
+// results do not depend on the locale.
 #pragma once
 
 #include <algorithm>
@@ -19,8 +21,8 @@ inline std::string_view without_spaces(std::string_view cell) {
   return cell.substr(0, cell.find_last_not_of(" \t") + 1);
 }
 
-// Returns whether a cell holds just one number, of those that the type has. Spaces around it and a
-// plus sign are allowed.
+// Parses a cell that holds exactly one number of the type `Number`, and returns whether it did.
+// Spaces around the number and a plus sign are allowed.
 template <class Number>
 bool parse_cell(std::string_view cell, Number& number) {
   cell = without_spaces(cell);
@@ -30,15 +32,16 @@ bool parse_cell(std::string_view cell, Number& number) {
   return error == std::errc{} && stop == end;
 }
 
-// Splits text, which must outlive it, into records. It takes LF, CRLF or CR for the end of a line.
-// A space as the separator stands for any run of spaces and tabs. Every error names the file and
-// the line.
+// Reads records from text, which must outlive the reader. A line may end with LF, CRLF or CR. If
+// the separator is a space, it stands for any run of spaces and tabs. Every error names the file
+// and the line.
 class CsvReader {
  public:
   CsvReader(std::string_view contents, std::string name, char separator = ',')
       : rest_(contents), name_(std::move(name)), separator_(separator) {}
 
-  // Returns false at the end. An empty line has one cell. The cells' memory is used again.
+  // Reads the next record into `cells`, reusing their memory. An empty line gives one empty cell.
+  // Returns false at the end of the text.
   LAMINA_LAZY bool next(std::vector<std::string>& cells) {
     if (rest_.empty()) return false;
     line_ = lines_ended_ + 1;
@@ -55,7 +58,7 @@ class CsvReader {
     return true;
   }
 
-  // Moves past the end of the line, whatever quotes it has. Returns false at the end of the text.
+  // Moves past the end of the current line, ignoring any quotes. Returns false if no text is left.
   bool skip_line() {
     rest_.remove_prefix((std::min)(rest_.find_first_of("\r\n"), rest_.size()));
     take('\r');
@@ -64,12 +67,14 @@ class CsvReader {
     return !rest_.empty();
   }
 
-  // The last record as the file has it, and the line where it began, from 1.
+  // Returns the last record that was read, exactly as the file has it.
   std::string_view record() const { return record_; }
+  // Returns the line on which the last record began, counted from 1.
   std::size_t line() const { return line_; }
   const std::string& name() const { return name_; }
   char separator() const { return separator_; }
 
+  // Throws an Error that names the file and the line of the last record.
   LAMINA_LAZY [[noreturn]] void refuse(std::string_view cause) const {
     fail(name_, ", line ", line_, ": ", cause);
   }
@@ -81,12 +86,13 @@ class CsvReader {
     return found;
   }
 
-  // Returns whether a cell follows them.
+  // Skips spaces and tabs, and returns whether another cell follows them on this line.
   bool take_spaces() {
     rest_.remove_prefix((std::min)(rest_.find_first_not_of(" \t"), rest_.size()));
     return !rest_.empty() && rest_.front() != '\n' && rest_.front() != '\r';
   }
 
+  // Consumes and returns the text up to the next separator or line break.
   std::string_view take_unquoted() {
     std::size_t size = 0;
     for (const char character : rest_) {
@@ -99,14 +105,16 @@ class CsvReader {
     return plain;
   }
 
-  // A quote is special only at the start of a cell, or after spaces there. Where spaces part
-  // cells, the words of a comment are not cells.
+  // Reads one cell. A quote is special only as the cell's first character other than spaces, so `5"
+  // disk` needs no escaping. If spaces are the separator, quotes in a line that starts with '#' are
+  // not special either, since the words of a comment are not cells.
   LAMINA_LAZY void read_cell(std::string& cell) {
     const std::string_view from_start = rest_;
     cell = take_unquoted();
     if (!without_spaces(cell).starts_with('"') || (separator_ == ' ' && record_[0] == '#')) return;
     rest_ = from_start.substr(cell.find('"') + 1);
     cell.clear();
+    // Inside quotes, two quotes in a row stand for one, and a single quote ends the cell.
     while (!take('"') || rest_.starts_with('"')) {
       if (rest_.empty()) refuse("a quote is never closed");
       cell += rest_.front();

@@ -1,5 +1,6 @@
-// CIFAR's binary version. A file is records with no header: one label, or a coarse and a fine one,
-// and then the red, green and blue planes.
+// Reads the binary version of CIFAR-10 and CIFAR-100. A file has no header, and is a sequence of
+// records. A record is one label byte (in CIFAR-100, a coarse and a fine one), followed by the red,
+// green and blue planes of a 32 by 32 image.
 #pragma once
 
 #include <algorithm>
@@ -24,28 +25,36 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// Options of `load_cifar100`.
+/// Holds the options of `load_cifar100`.
 struct Cifar100Options {
-  bool coarse = false;  ///< The 20 superclasses, in place of the 100 classes.
+  /// If true, the labels are the 20 superclasses instead of the 100 classes.
+  bool coarse = false;
 };
 
 namespace detail {
 
 using CifarImage = Shape<3, 32, 32>;
 
+// Describes the files of CIFAR-10 or of CIFAR-100.
 struct CifarLayout {
-  std::string_view subfolder;  // the folder that the archive unpacks to
+  // The published archive unpacks to a folder of this name.
+  std::string_view subfolder;
   std::vector<std::string> train;
   std::string test;
-  std::uint64_t train_records = 0;  // in each of the published files
+  // These are the numbers of records in each published training file and in the test file.
+  std::uint64_t train_records = 0;
   std::uint64_t test_records = 10'000;
+  // This text file has the name of one class on each line.
   std::string names_file;
-  std::vector<int> class_counts;  // how many each of a record's labels has
-  std::size_t label = 0;          // which of those is wanted
+  // This has the number of classes for each label byte of a record.
+  std::vector<int> class_counts;
+  // This is the index of the label byte to use.
+  std::size_t label = 0;
 
   std::uint64_t record_bytes() const { return class_counts.size() + to_size(CifarImage::size); }
 };
 
+// Returns the folder that has the files, which is `folder` or the archive's subfolder in it.
 LAMINA_LAZY std::filesystem::path find_cifar(const std::filesystem::path& folder,
                                              const CifarLayout& layout) {
   check_folder(folder, "CIFAR's binary files");
@@ -57,7 +66,7 @@ LAMINA_LAZY std::filesystem::path find_cifar(const std::filesystem::path& folder
        " in it. Unpack the archive of CIFAR's binary version; the Python version is not read");
 }
 
-// None if their file is not there.
+// Returns the names of the classes, or an empty list if their file is missing.
 LAMINA_LAZY std::vector<std::string> cifar_names(const std::filesystem::path& folder,
                                                  const CifarLayout& layout) {
   const std::filesystem::path path = folder / layout.names_file;
@@ -77,7 +86,8 @@ LAMINA_LAZY std::vector<std::string> cifar_names(const std::filesystem::path& fo
   return names;
 }
 
-// The files of the training set or of the test set, each a whole number of records.
+// Opens the files of the training set or of the test set, and checks that each holds a whole number
+// of records.
 LAMINA_LAZY class CifarSplit {
  public:
   CifarSplit(const std::filesystem::path& folder, std::span<const std::string> names,
@@ -105,7 +115,7 @@ LAMINA_LAZY class CifarSplit {
     return records;
   }
 
-  // Throws unless each file has this many records.
+  // Throws unless every file has this many records.
   void check_records(std::uint64_t records) const {
     for (const InputFile& file : files_) {
       if (records_in(file) == records) continue;
@@ -156,8 +166,9 @@ LAMINA_LAZY TrainAndTest<ByteDataset<CifarImage>> read_cifar(const std::filesyst
   const std::vector<std::string> names = cifar_names(found, layout);
   TrainAndTest<ByteDataset<CifarImage>> sets{.train = train.read(names), .test = test.read(names)};
 
-  // The format has no count, so only the other files show that one was cut between two records. A
-  // set of the user's own may have any size, but its training batches are equally long.
+  // The format stores no count, so only the other files can show that one was cut off between two
+  // records. If any file has its published size, all must. A user's own data in this format may
+  // have any size, but its training files must be equally long.
   if (train.has_file_of(layout.train_records) || test.has_file_of(layout.test_records)) {
     train.check_records(layout.train_records);
     test.check_records(layout.test_records);
@@ -193,15 +204,17 @@ LAMINA_LAZY TrainAndTest<ByteDataset<CifarImage>> read_cifar100(const std::files
 
 }  // namespace detail
 
-/// The data sets `train` and `test` of CIFAR-10, from the folder with its binary files. Images have
-/// `Shape<3, 32, 32>`; they are held as bytes, and batches have pixels in [0, 1]. `classes()` gives
-/// the names, if their file is there. Throws if a file is missing, damaged or cut short.
+/// Returns the data sets `train` and `test` of CIFAR-10, from the folder with its binary files.
+/// Images have `Shape<3, 32, 32>`. They are held as bytes, and batches have pixels in [0, 1].
+/// `classes()` gives the names of the classes, if their file is there. Throws if a file is missing,
+/// damaged or truncated.
 inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar10(
     const std::filesystem::path& folder) {
   return detail::read_cifar10(folder);
 }
 
-/// The same for CIFAR-100.
+/// Returns the data sets `train` and `test` of CIFAR-100, from the folder with its binary files. It
+/// reads and throws as `load_cifar10` does.
 inline TrainAndTest<ByteDataset<Shape<3, 32, 32>>> load_cifar100(
     const std::filesystem::path& folder, const Cifar100Options& options = {}) {
   return detail::read_cifar100(folder, options);

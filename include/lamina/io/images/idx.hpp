@@ -1,5 +1,6 @@
-// IDX: the bytes 0, 0, type and rank, a 32-bit extent for each axis, then the elements in row-major
-// order. Every number is big-endian.
+// Reads IDX, the format of MNIST's files. A file starts with four bytes: two zeros, a code for the
+// element type, and the rank. A 32-bit extent for each axis follows, and then the elements in
+// row-major order. Every number is big-endian.
 #pragma once
 
 #include <algorithm>
@@ -33,8 +34,9 @@ inline constexpr std::array idx_types = std::to_array<IdxType>({
     {.code = std::byte{0x0E}, .name = "f64", .width = 8},
 });
 
-// An IDX file, gzipped or not. Opening it checks the header against the size of the content, so
-// bytes() is safe to allocate. Every error names the file.
+// Reads an IDX file, which may be gzipped. The constructor checks the header against the size of
+// the content, so a damaged header cannot make the caller allocate too much. Every error names the
+// file.
 LAMINA_LAZY class IdxFile {
  public:
   explicit IdxFile(const std::filesystem::path& path) : content_(path) {
@@ -57,11 +59,13 @@ LAMINA_LAZY class IdxFile {
   const std::string& name() const { return content_.file().name(); }
   const IdxType& type() const { return type_; }
   const std::vector<Index>& shape() const { return shape_; }
+  // Returns the size of all the elements together.
   std::size_t bytes() const { return bytes_; }
 
-  // Writes bytes() of elements in the host's byte order. Call it once.
+  // Reads all the elements into `values`, in the host's byte order. Call it only once.
   void read(void* values) {
     check_size(content_.read_up_to(values, bytes_));
+    // Reading past the end also makes zlib verify the checksum of a gzipped file.
     std::byte next{};
     if (content_.read_up_to(&next, 1) > 0) refuse("it has trailing bytes after its data");
     if (type_.width == 1) return;

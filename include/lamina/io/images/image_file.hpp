@@ -1,4 +1,9 @@
-// One image file as a sample.
+// `load_image`, which decodes an image file with stb_image, turns it upright and resizes it.
+//
+// stb_image trusts its input in two ways that this file guards against. It allocates whatever a
+// header claims, so `read_image_header` checks the file first. It also makes up the pixels that a
+// truncated file lacks, so it reads through callbacks that notice the end of the data. Lamina's
+// copy of stb_image is in an unnamed namespace, so that a program may have its own as well.
 #pragma once
 
 #include <algorithm>
@@ -27,14 +32,15 @@ using DecodedPixels = std::unique_ptr<void, void (*)(void*)>;
 
 inline constexpr bool decodes_images = true;
 
-// Gives stb_image a file's bytes, and notes whether it needed more than there are. It would make up
-// the missing pixels of most formats.
+// Feeds a file's bytes to stb_image, and sets `overrun` if stb needed more bytes than there are.
 struct ImageSource {
   std::string_view rest;
-  const char* buffer = nullptr;  // stb's own, which the first read fills
+  // This is stb's internal buffer, which is recognised as the destination of the first read.
+  const char* buffer = nullptr;
   bool overrun = false;
 
-  // stb fills its buffer only when it needs a byte. Any other read needs all that it asks for.
+  // stb refills its buffer when it needs one more byte, so such a read may come up short as long as
+  // it gives one. A read to any other destination needs all the bytes that it asks for.
   static int read(void* source, char* to, int count) {
     ImageSource& self = *static_cast<ImageSource*>(source);
     if (self.buffer == nullptr) self.buffer = to;
@@ -54,7 +60,8 @@ struct ImageSource {
   }
 };
 
-// Rows of pixels, each with `channels` levels of 8 or 16 bits.
+// Returns the pixels row by row. Each pixel has `channels` values, of 16 bits if the header says so
+// and otherwise of 8. The errors do not name the file.
 inline DecodedPixels decode_image(std::string_view bytes, const ImageHeader& header, int channels) {
   const stb::stbi_io_callbacks callbacks{ImageSource::read, ImageSource::skip,
                                          ImageSource::is_at_end};
@@ -91,7 +98,7 @@ inline DecodedPixels decode_image(std::string_view, const ImageHeader&, int) {
 
 #endif
 
-// What can be known before a file is opened.
+// Checks what does not depend on the file: the shape, the options, and that stb_image is available.
 template <concepts::StaticShape S>
 void check_image_request(const std::filesystem::path& path, const ResizeOptions& options) {
   constexpr bool is_image = S::rank == 3 && rows_of<S> <= 4;
@@ -105,6 +112,8 @@ void check_image_request(const std::filesystem::path& path, const ResizeOptions&
   }
 }
 
+// Decodes and resizes an image to `shape`, which is (channels, height, width), and writes its
+// values from 0 to 1 to `planes`.
 template <concepts::Scalar T>
 void read_image(const std::filesystem::path& path, std::span<const Index> shape,
                 const ResizeOptions& options, T* planes) {
@@ -114,7 +123,8 @@ void read_image(const std::filesystem::path& path, std::span<const Index> shape,
   file.read(bytes.data(), bytes.size());
   try {
     const ImageHeader header = read_image_header(bytes);
-    // stb makes a GIF's transparent pixels black. With no alpha, they keep their colour.
+    // stb makes a GIF's transparent pixels black. If no alpha channel is wanted, turning
+    // transparency off in the file's bytes lets those pixels keep their colour.
     if (header.gif_flags_at > 0 && shape[0] % 2 == 1) bytes[header.gif_flags_at] = 0;
     const DecodedPixels pixels = decode_image(bytes, header, static_cast<int>(shape[0]));
     const PictureAxes axes =
@@ -135,9 +145,10 @@ void read_image(const std::filesystem::path& path, std::span<const Index> shape,
 
 }  // namespace detail
 
-/// A PNG, JPEG, BMP, GIF, TGA, PGM or PPM file as a tensor of `Shape<channels, height, width>`,
-/// upright and resized, with values in [0, 1]. One channel is grey, three are RGB, and two or four
-/// add alpha. Throws if the file is missing or damaged, or if `LAMINA_WITH_STB` is not defined.
+/// Reads a PNG, JPEG, BMP, GIF, TGA, PGM or PPM file as a tensor of `Shape<channels, height,
+/// width>`, with values in [0, 1]. The image is turned upright as its EXIF data says, and resized.
+/// One channel is grey, three are RGB, and two or four add alpha. Throws if the file is missing or
+/// damaged, or if `LAMINA_WITH_STB` is not defined.
 template <concepts::StaticShape S>
 Tensor<S> load_image(const std::filesystem::path& path, const ResizeOptions& options = {}) {
   detail::check_image_request<S>(path, options);

@@ -1,4 +1,5 @@
-// A folder with a folder of images for each class, as torchvision's ImageFolder reads it.
+// `load_image_folder`, which reads a folder that has a subfolder of images for each class, as
+// torchvision's ImageFolder does.
 #pragma once
 
 #include <algorithm>
@@ -18,17 +19,18 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// Options of `load_image_folder`.
+/// Holds the options of `load_image_folder`.
 struct ImageFolderOptions {
-  /// The name of each class, in order. If there are none, they are the folders' names, sorted.
+  /// These are the names of the classes, in order. By default they are the subfolders' names,
+  /// sorted.
   std::vector<std::string> classes{};
-  /// How each image gets its shape.
+  /// Says how each image is fitted to the sample's shape.
   ResizeOptions resize{};
 };
 
 namespace detail {
 
-// The images under a folder and their classes. No image is opened.
+// Lists the image files under a folder, with the class of each. It opens no image.
 class ImageList {
  public:
   LAMINA_LAZY ImageList(const std::filesystem::path& root,
@@ -41,7 +43,8 @@ class ImageList {
 
  private:
   struct LabelledPath {
-    std::filesystem::path::string_type path;  // a path also stores each of its parts
+    // A string is smaller than a std::filesystem::path, which also stores each of its components.
+    std::filesystem::path::string_type path;
     Index label = 0;
   };
   using Entries = std::map<std::string, std::filesystem::directory_entry>;
@@ -51,7 +54,8 @@ class ImageList {
     return images_[to_size(index)];
   }
 
-  // Sorted by the bytes of their names, since a file system lists them in any order.
+  // Returns a folder's entries, without hidden ones and those that macOS and Synology add. They are
+  // sorted by the bytes of their names, since a file system may list them in any order.
   LAMINA_LAZY static Entries visible_entries(const std::filesystem::path& folder) {
     Entries entries;
     std::error_code error;
@@ -65,7 +69,8 @@ class ImageList {
     return entries;
   }
 
-  // A broken link may stand for a whole class.
+  // Throws if the entry cannot be examined. Ignoring a broken link could silently drop a whole
+  // class.
   LAMINA_LAZY static bool is_folder(const std::filesystem::directory_entry& entry) {
     std::error_code error;
     const bool found = entry.is_directory(error);
@@ -73,6 +78,7 @@ class ImageList {
     return found;
   }
 
+  // Adds the images in a class's folder, and in all the folders below it.
   LAMINA_LAZY void add(const std::filesystem::path& folder, Index label, int depth) {
     constexpr int max_depth = 16;
     if (depth > max_depth)
@@ -112,21 +118,23 @@ LAMINA_LAZY ImageList::ImageList(const std::filesystem::path& root,
 
 }  // namespace detail
 
-/// The data set that `load_image_folder` gives. Copies share the list of files.
+/// This is the data set that `load_image_folder` returns. Copies of it share the list of files.
 template <concepts::StaticShape S>
 class ImageFolder {
  public:
-  using Input = S;                     ///< One image.
-  using Target = detail::ClassTarget;  ///< Its class, an `Of<std::int64_t, Shape<>>`.
+  /// A sample's input is one image.
+  using Input = S;
+  /// A sample's target is its class, an `Of<std::int64_t, Shape<>>`.
+  using Target = detail::ClassTarget;
 
-  /// The number of samples.
+  /// Returns the number of samples.
   Index size() const { return list_->size(); }
-  /// The name of each class.
+  /// Returns the name of each class.
   const std::vector<std::string>& classes() const& { return list_->classes(); }
   std::vector<std::string> classes() const&& { return list_->classes(); }
-  /// A sample's file. Throws if the index is out of range.
+  /// Returns the path of a sample's file. Throws if the index is out of range.
   std::filesystem::path path(Index index) const { return list_->path(index); }
-  /// A sample's class. Throws if the index is out of range.
+  /// Returns a sample's class. Throws if the index is out of range.
   Index label(Index index) const { return list_->label(index); }
 
   /// Decodes one sample, as `concepts::Dataset` describes. Throws as `load_image` does.
@@ -145,9 +153,10 @@ class ImageFolder {
   ResizeOptions resize_;
 };
 
-/// A data set of the images in `folder`, which has a folder for each class. A file is decoded, as
-/// by `load_image`, each time that its sample is read. Throws if a folder cannot be listed, has no
-/// images, is not among the classes, or has a file that may be an image of another format.
+/// Returns a data set of the images in `folder`, which has a subfolder for each class. A file is
+/// decoded, as by `load_image`, each time that its sample is read. Throws if a folder cannot be
+/// listed, has no images, is not among the classes, or has a file that may be an image in a format
+/// that cannot be read.
 template <concepts::StaticShape S>
 ImageFolder<S> load_image_folder(const std::filesystem::path& folder,
                                  const ImageFolderOptions& options = {}) {

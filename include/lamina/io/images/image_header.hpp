@@ -1,6 +1,7 @@
-// What an image file says about itself. It is checked against the file's size before the decoder
-// allocates anything, and the rare kinds that stb_image would misread are refused. The errors here
-// do not name the file; the caller adds that.
+// Reads the size and the orientation of an image file, and validates the file before stb_image
+// decodes it. stb allocates whatever a header claims, so each format's reader checks the claim
+// against the most pixels that the file's bytes could encode. The readers also reject the rare
+// variants that stb would misread. The errors here do not name the file, so the caller adds that.
 #pragma once
 
 #include <algorithm>
@@ -21,14 +22,17 @@ struct ImageHeader {
   std::uint64_t width = 0;
   std::uint64_t height = 0;
   bool has_16_bits = false;
-  int orientation = 1;           // EXIF's, from 1 to 8
-  std::size_t gif_flags_at = 0;  // the byte whose lowest bit makes a colour transparent, if any
+  // This is the EXIF orientation, from 1 to 8, where 1 means that the image is stored upright.
+  int orientation = 1;
+  // In a GIF, this is the offset of the byte whose lowest bit turns transparency on, or 0 if there
+  // is none.
+  std::size_t gif_flags_at = 0;
 };
 
 inline constexpr std::string_view image_formats = "JPEG, PNG, BMP, GIF, TGA, PGM or PPM";
 inline constexpr std::uint64_t max_pixels = 1 << 28;
 
-// Bytes past the end count as none.
+// Reads an unsigned number of `width` bytes at the offset `at`. Returns 0 if it would pass the end.
 inline std::uint32_t number_at(std::string_view bytes, std::size_t at, std::size_t width,
                                bool big_endian = true) {
   std::uint32_t value = 0;
@@ -42,7 +46,8 @@ inline std::uint32_t little_endian_at(std::string_view bytes, std::size_t at, st
   return number_at(bytes, at, width, false);
 }
 
-// EXIF data is a TIFF file. Viewers ignore it if it is damaged, and so does this.
+// Returns the orientation (tag 0x112) in EXIF data, which is laid out as a TIFF file. Damaged data
+// gives 1, since image viewers ignore it too.
 inline int exif_orientation(std::string_view tiff) {
   const bool big_endian = tiff.starts_with("MM");
   const std::size_t directory = number_at(tiff, 4, 4, big_endian);
@@ -55,6 +60,8 @@ inline int exif_orientation(std::string_view tiff) {
   return 1;
 }
 
+// Throws if the header claims no pixels, more than the file's data could hold, or more than the
+// limit.
 LAMINA_LAZY void check_pixels(const ImageHeader& header, std::uint64_t pixels_that_fit) {
   const std::uint64_t pixels = header.width * header.height;
   if (pixels == 0) fail("it has no pixels");
@@ -64,7 +71,8 @@ LAMINA_LAZY void check_pixels(const ImageHeader& header, std::uint64_t pixels_th
                                 : text("and the limit is ", max_pixels));
 }
 
-// A chunk is its length, its type, its data and a checksum.
+// Walks the chunks that follow a PNG's signature, and verifies their checksums. A chunk consists of
+// its length, its type, its data and a checksum.
 LAMINA_LAZY ImageHeader read_png_header(std::string_view rest) {
   ImageHeader header;
   std::uint64_t pixel_bits = 0;
@@ -79,6 +87,8 @@ LAMINA_LAZY ImageHeader read_png_header(std::string_view rest) {
     }
     if (type == "CgBI") fail("it is Apple's variant of PNG");
     if (type == "IHDR" && pixel_bits == 0) {
+      // This is the number of channels for each of PNG's colour types, or 0 for one that does not
+      // exist.
       constexpr std::array<std::uint64_t, 7> channels{1, 0, 3, 1, 2, 0, 4};
       header.width = number_at(data, 0, 4);
       header.height = number_at(data, 4, 4);
@@ -91,12 +101,13 @@ LAMINA_LAZY ImageHeader read_png_header(std::string_view rest) {
     rest.remove_prefix(12 + length);
   }
   if (pixel_bits == 0) fail("it has no header");
-  check_pixels(header,
-               compressed_bytes * 1032 * 8 / pixel_bits);  // deflate shrinks 1,032 times at most
+  // Deflate compresses by a factor of 1,032 at most.
+  check_pixels(header, compressed_bytes * 1032 * 8 / pixel_bits);
   return header;
 }
 
-// stb_image 2.27 writes past its arrays if a table has more than 256 codes.
+// Throws if a JPEG's Huffman table has more than 256 codes, which would make stb_image 2.27 write
+// past the end of its arrays.
 LAMINA_LAZY void check_huffman_tables(std::string_view tables) {
   while (!tables.empty()) {
     std::size_t codes = 0;
@@ -106,7 +117,10 @@ LAMINA_LAZY void check_huffman_tables(std::string_view tables) {
   }
 }
 
-// A segment is 0xFF, a marker, its length and its data. Coded pixels lie between segments.
+// Walks the segments that follow a JPEG's signature. A segment consists of 0xFF, a marker, its
+// length and its data, and the compressed pixels lie between segments. The markers that matter here
+// are 0xC4 (Huffman tables), the rest of 0xC0 to 0xCF (the frame's size), 0xE1 (EXIF), 0xDA (the
+// start of the pixels) and 0xD9 (the end).
 LAMINA_LAZY ImageHeader read_jpeg_header(std::string_view rest) {
   ImageHeader header;
   std::uint64_t coded_bytes = 0;
@@ -119,6 +133,7 @@ LAMINA_LAZY ImageHeader read_jpeg_header(std::string_view rest) {
     rest.remove_prefix(start + 1);
     const std::uint32_t marker = number_at(rest, 0, 1);
     if (marker == 0xD9) break;
+    // These are stuffed bytes, padding, and markers that have no length or data.
     if (marker <= 1 || marker == 0xFF || (marker >= 0xD0 && marker <= 0xD8)) continue;
     const std::size_t length = number_at(rest, 1, 2);
     if (length < 2 || length >= rest.size()) fail("it is truncated");
@@ -136,11 +151,11 @@ LAMINA_LAZY ImageHeader read_jpeg_header(std::string_view rest) {
     has_scan = has_scan || marker == 0xDA;
     rest.remove_prefix(1 + length);
   }
-  check_pixels(header, coded_bytes * 8 * 128);  // a block of 64 takes a bit, and may be subsampled
+  // A block of 64 pixels takes at least one bit, and may be subsampled to cover more of the image.
+  check_pixels(header, coded_bytes * 8 * 128);
   return header;
 }
 
-// The height is negative if the top row comes first.
 LAMINA_LAZY ImageHeader read_bmp_header(std::string_view bytes) {
   const std::uint64_t start = little_endian_at(bytes, 10, 4);
   const std::uint64_t header_bytes = little_endian_at(bytes, 14, 4);
@@ -149,6 +164,7 @@ LAMINA_LAZY ImageHeader read_bmp_header(std::string_view bytes) {
   if (header_bytes < 40) fail("it is a BMP of OS/2");
   if (start < 14 + header_bytes) fail("its header is damaged");
   if (compression != 0 && compression != 3) fail("it is a compressed BMP");
+  // The height is negative if the top row is stored first.
   const std::int64_t height = static_cast<std::int32_t>(little_endian_at(bytes, 22, 4));
   const ImageHeader header{.width = little_endian_at(bytes, 18, 4),
                            .height = static_cast<std::uint64_t>(std::abs(height))};
@@ -156,8 +172,8 @@ LAMINA_LAZY ImageHeader read_bmp_header(std::string_view bytes) {
   return header;
 }
 
-// A palette and extensions come before the first frame. An extension is 0x21, its type, and blocks
-// that each start with their length.
+// In a GIF, a palette and extensions come before the first frame. An extension consists of 0x21,
+// its type, and blocks that each start with their length. The type 0xF9 has the transparency flag.
 LAMINA_LAZY ImageHeader read_gif_header(std::string_view bytes) {
   if (bytes.size() < 13) fail("it is truncated");
   ImageHeader header{.width = little_endian_at(bytes, 6, 2),
@@ -169,13 +185,16 @@ LAMINA_LAZY ImageHeader read_gif_header(std::string_view bytes) {
     at += 2;
     while (const std::size_t length = number_at(bytes, at++, 1)) at += length;
   }
-  check_pixels(header, std::uint64_t{bytes.size()} * 2731);  // 12 bits give 4,096 pixels at most
+  // A code of 12 bits expands to 4,096 pixels at most.
+  check_pixels(header, std::uint64_t{bytes.size()} * 2731);
   return header;
 }
 
-// TGA has no signature. These are its types of image, with and without a palette.
+// TGA has no signature, so this looks for a known image type: 1 with a palette, or 2 (colour) or 3
+// (grey) without one.
 inline bool is_tga(std::string_view bytes) {
-  const std::uint32_t type = number_at(bytes, 1, 2) & ~8U;  // 8 marks run-length coding
+  // The bit with the value 8 marks run-length encoding.
+  const std::uint32_t type = number_at(bytes, 1, 2) & ~8U;
   return bytes.size() >= 18 && (type == 0x101 || type == 2 || type == 3);
 }
 
@@ -185,12 +204,14 @@ LAMINA_LAZY ImageHeader read_tga_header(std::string_view bytes) {
   const ImageHeader header{.width = little_endian_at(bytes, 12, 2),
                            .height = little_endian_at(bytes, 14, 2),
                            .orientation = right_to_left ? 2 : 1};
-  check_pixels(header, std::uint64_t{bytes.size()} * 64);  // two bytes give 128 pixels at most
+  // A run of two bytes expands to 128 pixels at most.
+  check_pixels(header, std::uint64_t{bytes.size()} * 64);
   return header;
 }
 
-// The width, the height and the level of white are text, among spaces and comments. stb_image
-// takes white for 255, and swaps the bytes of wider levels.
+// In a PGM or PPM file, the width, the height and the value of white are text, among spaces and
+// comments. White must be 255, because stb_image does not scale smaller values, and swaps the bytes
+// of 16-bit ones.
 LAMINA_LAZY ImageHeader read_pnm_header(std::string_view rest) {
   std::array<std::uint32_t, 3> numbers{};
   for (std::uint32_t& number : numbers) {
@@ -207,7 +228,7 @@ LAMINA_LAZY ImageHeader read_pnm_header(std::string_view rest) {
   return header;
 }
 
-// The content decides, since many a PNG is called .jpg.
+// Detects the format from the content and not from the name, since many PNG files are named ".jpg".
 LAMINA_LAZY ImageHeader read_image_header(std::string_view bytes) {
   if (bytes.starts_with("\x89PNG\r\n\x1A\n")) return read_png_header(bytes.substr(8));
   if (bytes.starts_with("\xFF\xD8")) return read_jpeg_header(bytes.substr(2));

@@ -1,4 +1,6 @@
-// Tells the samples in a class's folder from the other files that gather there.
+// Decides which files in a class's folder are images for `load_image_folder`. Such folders also
+// gather notes, labels and the operating system's own files, which must be ignored. An image in an
+// unsupported format must not be ignored, since the data set would silently lose a sample.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +13,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Whether the file is empty, or starts with a byte-order mark of UTF-16 or with no control bytes.
+// Returns whether a file seems to be text: it starts with a UTF-16 byte-order mark, or its first
+// 512 bytes include no control character below the tab. An empty file counts as text.
 LAMINA_LAZY bool starts_as_text(const std::filesystem::path& path) {
   std::string start(512, '\0');
   start.resize(InputFile{path}.read_up_to(start.data(), start.size()));
@@ -20,8 +23,9 @@ LAMINA_LAZY bool starts_as_text(const std::filesystem::path& path) {
                       [](char byte) { return static_cast<unsigned char>(byte) < '\t'; });
 }
 
-// True for an image that can be read, and false for notes, labels and a system's own files. No list
-// has every format of image, so a binary file of an unknown kind is an error too.
+// Returns true for an image that can be read, and false for a file to ignore. Throws for an image
+// in another format. No list has every image format, so it also throws for a binary file of an
+// unknown kind.
 LAMINA_LAZY bool is_image_sample(const std::filesystem::path& path) {
   const std::string extension = folded(path_text(path.extension()));
   if (is_one_of(extension, {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".dib", ".gif",
@@ -33,7 +37,8 @@ LAMINA_LAZY bool is_image_sample(const std::filesystem::path& path) {
                             ".ods", ".mat", ".npy",  ".npz",  ".pkl", ".parquet", ".cache"})) {
     return false;
   }
-  // The name is enough for these. Some are text, and any may be a pointer of Git LFS.
+  // These formats are recognised by their extension alone, because their content may look like
+  // text. Some are text, such as SVG, and any file may have been replaced by a Git LFS pointer.
   const bool is_image = is_one_of(
       extension, {".avif", ".heic", ".heif", ".hif", ".webp", ".tif", ".tiff", ".jxl", ".jp2",
                   ".j2k",  ".apng", ".ico",  ".psd", ".pcx",  ".qoi", ".dds",  ".exr", ".hdr",

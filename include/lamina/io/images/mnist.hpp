@@ -1,3 +1,5 @@
+// `load_mnist`, which reads MNIST and the data sets in its format. Such a set is four IDX files:
+// the images and the labels of the training set ("train") and of the test set ("t10k").
 #pragma once
 
 #include <algorithm>
@@ -24,7 +26,8 @@ namespace detail {
 
 using MnistImage = Shape<1, 28, 28>;
 
-// Puts each image in the middle of every channel of a black one. An odd margin's extra goes after.
+// Returns the data set with each image centred on a black image of shape S, and repeated in every
+// channel. If a margin is odd, the extra pixel goes at the bottom or on the right.
 template <concepts::StaticShape S>
 ByteDataset<S> padded_to_shape(const ByteDataset<MnistImage>& data) {
   constexpr Index side = 28;
@@ -44,19 +47,22 @@ ByteDataset<S> padded_to_shape(const ByteDataset<MnistImage>& data) {
   }
 }
 
-// One of the four files, such as "train-images" of rank 3.
+// Finds one of the four files. For example, the stem "train-images" and rank 3 stand for
+// train-images-idx3-ubyte.
 LAMINA_LAZY struct MnistFileName {
   std::string stem;
   int rank = 0;
 
-  // Unpacked files come first, because they need no zlib. Unpacking on Windows gives the dot.
+  // Returns the names that the file may have. Unpacked files come first, because they need no zlib.
+  // Unpacking on Windows gives a dot before "idx".
   std::array<std::string, 4> spellings() const {
     const std::string ending = text("idx", rank, "-ubyte");
     return {text(stem, '-', ending), text(stem, '.', ending), text(stem, '-', ending, ".gz"),
             text(stem, '.', ending, ".gz")};
   }
 
-  // Empty if it is not there. Kaggle puts each file in a folder of the same name.
+  // Returns the file's path, or an empty path if it is not there. Kaggle puts each file inside a
+  // folder of the same name, so the search goes down one level.
   std::filesystem::path find_in(const std::filesystem::path& folder, bool descend = true) const {
     std::error_code ignored;
     for (const std::string& name : spellings()) {
@@ -81,7 +87,8 @@ LAMINA_LAZY struct MnistFileName {
   }
 };
 
-// The folder itself if it has the files, or else the one where torchvision puts them.
+// Returns `folder` itself if it has the files, or else the subfolder where torchvision puts them.
+// Throws if several such subfolders have a data set.
 LAMINA_LAZY std::filesystem::path find_mnist(const std::filesystem::path& folder) {
   check_folder(folder, "MNIST's four files");
   const MnistFileName<> images{.stem = "train-images", .rank = 3};
@@ -99,7 +106,7 @@ LAMINA_LAZY std::filesystem::path find_mnist(const std::filesystem::path& folder
   return found.empty() ? folder : found;
 }
 
-// The images and labels of "train" or "t10k", whose headers agree.
+// Opens the images and the labels of "train" or "t10k", and checks that their headers agree.
 LAMINA_LAZY class MnistSplit {
  public:
   MnistSplit(const std::filesystem::path& folder, const std::string& split)
@@ -131,6 +138,7 @@ LAMINA_LAZY class MnistSplit {
   IdxFile<> labels_;
 };
 
+// Reads both sets. All four headers are checked before any image is read.
 LAMINA_LAZY TrainAndTest<ByteDataset<MnistImage>> read_mnist(const std::filesystem::path& folder) {
   const std::filesystem::path found = find_mnist(folder);
   MnistSplit<> train{found, "train"};
@@ -140,11 +148,11 @@ LAMINA_LAZY TrainAndTest<ByteDataset<MnistImage>> read_mnist(const std::filesyst
 
 }  // namespace detail
 
-/// The data sets `train` and `test` of MNIST, or of a set in its format such as Fashion-MNIST, from
-/// the folder with its four IDX files. Images are held as bytes, and batches have pixels in [0, 1].
-/// A larger shape, such as CIFAR's, gets a black border and the same grey in each channel. Throws
-/// if a file is missing or damaged, if the numbers of images and labels differ, or if a file is
-/// gzipped and `LAMINA_WITH_ZLIB` is not defined.
+/// Returns the data sets `train` and `test` of MNIST, or of a set in its format such as
+/// Fashion-MNIST, from the folder with its four IDX files. Images are held as bytes, and batches
+/// have pixels in [0, 1]. With a larger shape, such as CIFAR's, each image gets a black border and
+/// is repeated in every channel. Throws if a file is missing or damaged, if the numbers of images
+/// and labels differ, or if a file is gzipped and `LAMINA_WITH_ZLIB` is not defined.
 template <concepts::StaticShape S = Shape<1, 28, 28>>
 TrainAndTest<ByteDataset<S>> load_mnist(const std::filesystem::path& folder) {
   static_assert(S::rank == 3 && S::extents[1] >= 28 && S::extents[2] >= 28,

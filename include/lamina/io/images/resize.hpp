@@ -1,4 +1,6 @@
-// Fits a decoded picture to a sample's shape, with the filters and the rounding of Pillow.
+// Resizes and crops a decoded image to a sample's shape. It uses the filters and the rounding of
+// Pillow, so that the values match those that torchvision's transforms give for a PIL image. A
+// "level" is the 8-bit or 16-bit value of one channel of a pixel.
 #pragma once
 
 #include <algorithm>
@@ -12,23 +14,25 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// How an image gets its shape. By default it is scaled to cover the shape, and the middle is kept.
+/// Says how an image is fitted to a shape. By default it keeps its proportions, is scaled to cover
+/// the shape, and is cropped to its centre.
 struct ResizeOptions {
-  /// Scale each axis by itself, so that none of the image is cut off.
+  /// If true, each axis is scaled separately, so that the proportions change and need no cropping.
   bool stretch = false;
-  /// Use a bicubic filter, not a bilinear one.
+  /// If true, the filter is bicubic instead of bilinear.
   bool bicubic = false;
-  /// Scale to the shape's extents divided by this, before the middle is kept. It is timm's
-  /// `crop_pct`, from 0.01 to 1.
+  /// The image is scaled to the shape's extents divided by this fraction, and then cropped to its
+  /// centre. This is timm's `crop_pct`, and must be from 0.01 to 1.
   double crop_fraction = 1;
 };
 
 namespace detail {
 
-// One axis of a picture as it is to be seen, in memory that may be turned or mirrored.
+// Describes one axis of the upright image, whose pixels may be stored rotated or mirrored.
 struct PictureAxis {
   Index length = 0;
-  Index stride = 0;  // negative if it runs backwards
+  // The stride is negative if the axis runs backwards in memory.
+  Index stride = 0;
 
   Index offset(Index pixel) const { return (stride < 0 ? pixel - (length - 1) : pixel) * stride; }
 };
@@ -38,7 +42,8 @@ struct PictureAxes {
   PictureAxis columns;
 };
 
-// The eight orientations of EXIF, of pixels that are stored row by row.
+// Returns the axes that show a row-major image upright, given its EXIF orientation from 1 to 8.
+// Orientations above 4 swap the axes, and each group of four covers the ways to mirror them.
 inline PictureAxes upright_axes(Index height, Index width, Index channels, int orientation) {
   const int corner = (orientation - 1) % 4;
   const PictureAxis vertical{.length = height, .stride = width * channels};
@@ -50,13 +55,15 @@ inline PictureAxes upright_axes(Index height, Index width, Index channels, int o
   return axes;
 }
 
-// For each of the middle `kept` pixels of an axis that is resized, the pixels that it averages.
+// Resamples one axis from `from` pixels to `resized` pixels, of which only the middle `kept` are
+// computed. Each output pixel is a weighted average of a window of source pixels.
 class ResizeFilter {
  public:
   LAMINA_LAZY ResizeFilter(Index from, Index resized, Index kept, bool bicubic)
       : windows_(to_size(kept)) {
     const double scale = static_cast<double>(from) / static_cast<double>(resized);
-    const double filter_scale = (std::max)(scale, 1.0);  // against aliasing
+    // When the image shrinks, the filter widens in proportion, which prevents aliasing.
+    const double filter_scale = (std::max)(scale, 1.0);
     const double support = filter_scale * (bicubic ? 2 : 1);
     double position = std::nearbyint(static_cast<double>(resized - kept) / 2) + 0.5;
     for (Window& window : windows_) {
@@ -72,12 +79,13 @@ class ResizeFilter {
     }
   }
 
-  // The pixels that any of them uses.
+  // Returns the range of source pixels that any output pixel reads.
   Range used() const {
     return {windows_.front().first, windows_.back().first + std::ssize(windows_.back().weights)};
   }
 
-  // One pixel, as a whole level from 0 to `white`.
+  // Computes one output pixel, rounded to a whole level from 0 to `white`. `level_at(i)` must
+  // return the level of source pixel i.
   double apply(Index pixel, double white, const auto& level_at) const {
     const Window& window = windows_[to_size(pixel)];
     double sum = 0;
@@ -92,6 +100,7 @@ class ResizeFilter {
     std::vector<double> weights;
   };
 
+  // This is the cubic convolution kernel with a = -0.5, as in Pillow.
   static double cubic(double x) {
     if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
     return x < 2 ? ((2.5 - 0.5 * x) * x - 4) * x + 2 : 0;
@@ -100,7 +109,8 @@ class ResizeFilter {
   std::vector<Window> windows_;
 };
 
-// Writes planes of `height` by `width` values from 0 to 1. Each pixel has `channels` levels.
+// Resizes an image whose pixels each have `channels` interleaved levels. Writes one plane of
+// `height` by `width` values from 0 to 1 for each channel.
 template <class Level, concepts::Scalar T>
 void resize_picture(const Level* pixels, PictureAxes axes, Index channels, Index height,
                     Index width, const ResizeOptions& options, T* planes) {
@@ -116,7 +126,8 @@ void resize_picture(const Level* pixels, PictureAxes axes, Index channels, Index
   const ResizeFilter horizontal{axes.columns.length, full_width, width, options.bicubic};
   const ResizeFilter vertical{axes.rows.length, full_height, height, options.bicubic};
 
-  // A band of columns at a time, so that a tall, thin picture needs little memory.
+  // As in Pillow, the rows are resized first and rounded to whole levels, and then the columns.
+  // This is done for one band of columns at a time, so that a tall, thin image needs little memory.
   constexpr Index band = 16;
   const Range rows = vertical.used();
   std::vector<Level> resized_rows(to_size(rows.size() * band));

@@ -1,4 +1,4 @@
-// One array in NumPy's npy format.
+// `load_npy` and `save_npy`, which exchange one array with NumPy's `np.save` and `np.load`.
 #pragma once
 
 #include <algorithm>
@@ -26,8 +26,9 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-// Sets `to`, and returns whether it holds `from`. A real may be rounded to a narrower real. An
-// integer may be an identifier or a label, so a conversion from or to one must be exact.
+// Converts `from` to `to`, and returns whether the result is acceptable. A floating-point number
+// may be rounded to a narrower floating-point type. An integer may be an identifier or a label, so
+// a conversion from or to an integer type must be exact.
 template <concepts::Element To, class From>
 bool convert_number(From from, To& to) {
   if constexpr (std::integral<From> && std::integral<To>) {
@@ -51,7 +52,8 @@ bool convert_number(From from, To& to) {
   }
 }
 
-// Axes of one element do not affect the order of the values. A batch's first axis always counts.
+// Returns a shape without its axes of extent 1, which do not affect the order of the values. The
+// first axis of a batch is always kept.
 LAMINA_LAZY std::vector<Index> squeezed(std::span<const Index> shape, bool is_batch) {
   std::vector<Index> kept;
   for (const Index extent : shape) {
@@ -60,17 +62,20 @@ LAMINA_LAZY std::vector<Index> squeezed(std::span<const Index> shape, bool is_ba
   return kept;
 }
 
-// An npy file whose header agrees with its size. Every error names the file.
+// Reads an npy file. The constructor checks the header against the size of the file, so a damaged
+// header cannot make the caller allocate too much. Every error names the file.
 class NpyFile {
  public:
   LAMINA_LAZY explicit NpyFile(const std::filesystem::path& path);
 
   const std::vector<Index>& shape() const { return header_.shape; }
 
-  // The first extent may be dynamic.
+  // Throws unless the array has the shape `wanted`, apart from axes of extent 1. The first extent
+  // of `wanted` may be `dynamic`.
   LAMINA_LAZY void check_shape(std::span<const Index> wanted) const;
 
-  // Writes the elements in row-major order. Call it once.
+  // Converts all the elements to T, and writes them to `values` in row-major order. Call it only
+  // once.
   template <concepts::Element T>
   void read(T* values);
 
@@ -86,7 +91,8 @@ class NpyFile {
                                   "astype before saving it"));
   }
 
-  // The first axis moves fastest.
+  // Advances `position` to the next element of a Fortran-order array, in which the first axis moves
+  // fastest. Given the row-major index of the old position, returns that of the new one.
   Index next_in_fortran_order(std::span<Index> position, Index index) const {
     auto stride = static_cast<Index>(bytes_ / width_);
     for (std::size_t axis = 0; axis < position.size(); ++axis) {
@@ -109,6 +115,8 @@ LAMINA_LAZY NpyFile::NpyFile(const std::filesystem::path& path)
     : file_(path), header_(NpyHeaderReader<>{file_}.read()) {
   const std::string& descr = header_.descr;
   if (descr.find('O') == 1) file_.refuse("it holds pickled Python objects, not plain numbers");
+  // A type such as "<f4" is a byte order, a kind and a size in bytes. It is looked up under its
+  // safetensors name, which here is "F32".
   if (descr.size() == 3 && descr.find_first_of("<>|=") == 0 && descr.find_first_of("fiub") == 1 &&
       descr.find_first_of("1248") == 2) {
     width_ = to_size(descr[2] - '0');
@@ -157,6 +165,7 @@ void NpyFile::read(T* values) {
   }
 }
 
+// Returns NumPy's name for the type T, such as "<f4" for float.
 template <concepts::Element T>
 std::string npy_descr() {
   if (sizeof(T) == 1) return "|u1";
@@ -174,10 +183,11 @@ LAMINA_LAZY void write_npy(const std::filesystem::path& path, std::string_view d
 
 }  // namespace detail
 
-/// The array of an npy file, as in `load_npy<Batch<Shape<3>>>(path)`. It may have either byte
-/// order, C or Fortran order, any type of number, and more or fewer axes of one element. Reals are
-/// rounded to the tensor's type. Throws if the file is missing or damaged, if it has another shape,
-/// if a real overflows, or if converting from or to an integer would change a value.
+/// Reads the array of an npy file, as in `load_npy<Batch<Shape<3>>>(path)`. The array may have
+/// either byte order, C or Fortran order, any type of number, and more or fewer axes of extent 1
+/// than the tensor. Floating-point values are rounded to the tensor's type. Throws if the file is
+/// missing or damaged, if it has another shape, if a value overflows, or if converting from or to
+/// an integer would change a value.
 template <detail::OwningTensor Result>
 Result load_npy(const std::filesystem::path& path) {
   using S = typename Result::Shape;
@@ -193,8 +203,8 @@ Result load_npy(const std::filesystem::path& path) {
   }
 }
 
-/// Writes a tensor or a view as an npy file. Whatever happens, `path` holds its old content or the
-/// whole new one. Throws if the file cannot be written.
+/// Writes a tensor or a view as an npy file. The write is atomic: whatever happens, `path` holds
+/// either its old content or the whole new one. Throws if the file cannot be written.
 template <concepts::Tensor X>
 void save_npy(const X& tensor, const std::filesystem::path& path) {
   constexpr bool storable = !detail::FixedPoint<typename X::Element>;

@@ -1,5 +1,7 @@
-// An npy file is a magic string, a version, the length of a header, that header, and then the data.
-// The header is a Python dict with the keys 'descr', 'fortran_order' and 'shape'.
+// Reads and writes the header of an npy file. The file consists of a magic string, a version, the
+// length of the header, the header, and then the data. The header is the text of a Python dict:
+//
+//   {'descr': '<f4', 'fortran_order': False, 'shape': (100, 3), }
 #pragma once
 
 #include <algorithm>
@@ -23,12 +25,15 @@ namespace lamina::inline LAMINA_ISA::detail {
 inline constexpr std::string_view npy_magic = "\x93NUMPY";
 
 struct NpyHeader {
-  std::string descr;  // the byte order, the kind of number and its width, as in "<f4"
+  // This gives the byte order, the kind of number and its size in bytes, as in "<f4".
+  std::string descr;
   bool fortran_order = false;
   std::vector<Index> shape;
-  std::uint64_t bytes = 0;  // all that comes before the data
+  // This is the offset of the data in the file.
+  std::uint64_t bytes = 0;
 };
 
+// Parses the header at the start of a file, and leaves the file positioned at the data.
 LAMINA_LAZY class NpyHeaderReader {
  public:
   explicit NpyHeaderReader(InputFile& file) : file_(file) {}
@@ -53,6 +58,7 @@ LAMINA_LAZY class NpyHeaderReader {
  private:
   static constexpr std::string_view spaces = " \t\r\n";
 
+  // Checks the magic string and the version, and returns the text of the dict.
   std::string read_text() {
     constexpr std::uint32_t max_length = 1 << 20;
     std::array<char, 8> start{};
@@ -97,13 +103,15 @@ LAMINA_LAZY class NpyHeaderReader {
   }
 
   void read_extent() {
-    constexpr std::size_t max_axes = 64;  // as in NumPy
+    // NumPy has the same limit.
+    constexpr std::size_t max_axes = 64;
     if (header_.shape.size() == max_axes) refuse(text("it has more than ", max_axes, " axes"));
     Index extent = 0;
     const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), extent);
     if (error != std::errc{} || extent < 0) refuse("an extent is not a count, or is too large");
     rest_.remove_prefix(to_size(end - rest_.data()));
-    accept("L");  // Python 2's long integers
+    // Python 2 wrote long integers with this suffix.
+    accept("L");
     header_.shape.push_back(extent);
   }
 
@@ -140,14 +148,15 @@ LAMINA_LAZY class NpyHeaderReader {
   NpyHeader header_;
 };
 
-// All that comes before the data of a file of version 1.0, as NumPy writes it.
+// Returns everything that comes before the data in a file of version 1.0. As in NumPy, the header
+// is padded so that the data starts at a multiple of 64 bytes.
 LAMINA_LAZY std::string npy_preamble(std::string_view descr, std::span<const Index> shape) {
   std::string extents = text(shape);
   extents = extents.substr(1, extents.size() - 2) + (shape.size() == 1 ? "," : "");
   std::string header =
       text("{'descr': '", descr, "', 'fortran_order': False, 'shape': (", extents, "), }");
-  const std::size_t other_bytes =
-      npy_magic.size() + 5;  // with the version, the length and a newline
+  // Besides the magic string, the version and the length take two bytes each, and the newline one.
+  const std::size_t other_bytes = npy_magic.size() + 5;
   header.append((64 - (other_bytes + header.size()) % 64) % 64, ' ');
   header += '\n';
   return text(npy_magic, '\1', '\0', static_cast<char>(header.size() % 256),

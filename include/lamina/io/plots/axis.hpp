@@ -1,4 +1,4 @@
-// The range and the ticks of a chart's axis.
+// Chooses the range of a chart's axis, and the positions and labels of its ticks.
 #pragma once
 
 #include <algorithm>
@@ -13,16 +13,20 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// Maps values to positions on one axis. Call `include` for each value to be drawn, and then
+// `fit_ticks` once. After that, `fraction` gives a value's position along the axis, from 0 to 1.
 LAMINA_LAZY class ChartAxis {
  public:
   struct Tick {
-    double position;  // of the axis's length
+    // This runs from 0 at the start of the axis to 1 at its end.
+    double position;
     std::string label;
   };
 
   explicit ChartAxis(bool logarithmic) : logarithmic_(logarithmic) {}
 
-  // The limit leaves room to round the range outwards.
+  // Returns whether a value can be drawn. The limit leaves room to widen the range without
+  // overflow.
   bool shows(double value) const {
     return std::abs(value) <= 1e300 && (!logarithmic_ || value > 0);
   }
@@ -34,11 +38,12 @@ LAMINA_LAZY class ChartAxis {
 
   double fraction(double value) const { return range_.fraction(scaled(value)); }
 
-  // Widens the range a little beyond the values, and chooses round numbers within it.
+  // Widens the range a little beyond the values, and returns ticks at round numbers within it.
   std::vector<Tick> fit_ticks() {
     if (range_.empty()) range_ = {.low = 0, .high = 1};
     const double size = (std::max)(std::abs(range_.low), std::abs(range_.high));
     double margin = (range_.high - range_.low) / 25;
+    // If the values are all equal, or nearly so, the margin comes from their magnitude instead.
     if (margin <= (std::max)(size, logarithmic_ ? 1 : 1e-280) * 1e-11) {
       margin = logarithmic_ || size < 1e-280 ? 0.5 : size / 10;
     }
@@ -51,7 +56,7 @@ LAMINA_LAZY class ChartAxis {
  private:
   double scaled(double value) const { return logarithmic_ ? std::log10(value) : value; }
 
-  // 1, 2 or 5 times a power of ten, which cuts `width` into 3 to 8 parts.
+  // Returns a step of 1, 2 or 5 times a power of ten that cuts `width` into 3 to 8 parts.
   static double round_step(double width) {
     const double power = std::pow(10, std::floor(std::log10(width / 8)));
     for (const double factor : {1.0, 2.0, 5.0}) {
@@ -60,7 +65,7 @@ LAMINA_LAZY class ChartAxis {
     return 10 * power;
   }
 
-  // With no more digits than it takes to tell multiples of `step` apart.
+  // Formats a tick's value with just enough digits to tell multiples of `step` apart.
   static std::string label(double value, double step) {
     const auto power_of = [](double number) {
       return static_cast<int>(std::floor(std::log10(number) + 1e-9));
@@ -75,6 +80,7 @@ LAMINA_LAZY class ChartAxis {
                 .ptr};
   }
 
+  // Returns ticks at the multiples of a round step.
   std::vector<Tick> even_ticks(const FiniteRange& values) const {
     const double step =
         (std::max)(round_step(values.high - values.low), only_integers_ ? 1.0 : 0.0);
@@ -87,6 +93,7 @@ LAMINA_LAZY class ChartAxis {
     return ticks;
   }
 
+  // Returns ticks at powers of ten. Up to three decades also get ticks at 2 and 5 times each power.
   std::vector<Tick> decade_ticks() const {
     const double decades = range_.high - range_.low;
     const auto step = static_cast<int>((std::max)(round_step(decades), 1.0));
@@ -105,8 +112,10 @@ LAMINA_LAZY class ChartAxis {
   }
 
   bool logarithmic_;
-  bool only_integers_ = true;  // so that there is no epoch 1.5
-  FiniteRange range_;          // of logarithms, if it is logarithmic
+  // If every value is an integer then so is every tick, so that a chart shows no epoch 1.5.
+  bool only_integers_ = true;
+  // On a logarithmic axis, this is the range of the values' logarithms.
+  FiniteRange range_;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -1,4 +1,4 @@
-// Line charts, as SVG files.
+// `save_chart`, which draws a line chart as an SVG file.
 #pragma once
 
 #include <algorithm>
@@ -16,29 +16,34 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// One line of a `Chart`. A point that is not finite leaves a gap.
+/// Holds one line of a `Chart`. A point that is not finite leaves a gap in the line.
 struct Series {
-  /// For the legend, which leaves it out if it is empty.
+  /// The legend shows this name. A line with an empty name is not in the legend.
   std::string name{};
-  /// The height of each point.
+  /// These are the y coordinates of the points.
   std::vector<double> y{};
-  /// 1, 2, 3 and so on, if it is empty.
+  /// These are the x coordinates of the points. If there are none, 1, 2, 3 and so on are used.
   std::vector<double> x{};
 };
 
-/// What `save_chart` draws.
+/// Describes the chart that `save_chart` draws.
 struct Chart {
-  std::string title{};           ///< Above the frame.
-  std::string x_label{};         ///< Below it.
-  std::string y_label{};         ///< To its left.
-  std::vector<Series> series{};  ///< The lines.
-  /// Whether the y axis is logarithmic. Values of 0 or less are then gaps.
+  /// The title goes above the plot.
+  std::string title{};
+  /// This label goes below the x axis.
+  std::string x_label{};
+  /// This label goes to the left of the y axis.
+  std::string y_label{};
+  /// Each series is drawn as one line.
+  std::vector<Series> series{};
+  /// If true, the y axis is logarithmic, and values of 0 or less leave gaps.
   bool log_y = false;
 };
 
 namespace detail {
 
-// Text for XML, which allows neither control characters nor bytes that are not UTF-8.
+// Escapes text for XML. What XML does not allow becomes '?': control characters, the code points
+// U+FFFE and U+FFFF, and bytes that are not UTF-8.
 LAMINA_LAZY std::string xml_text(std::string_view content) {
   std::string out;
   while (!content.empty()) {
@@ -57,7 +62,8 @@ LAMINA_LAZY std::string xml_text(std::string_view content) {
   return out;
 }
 
-// One chart's elements: its title, the frame with the lines, and the legend below.
+// Builds the SVG elements of one chart: its title, the frame with the lines, and the legend below.
+// Coordinates are in pixels, and y grows downwards.
 LAMINA_LAZY class ChartDrawing {
  public:
   static constexpr double width = 520;
@@ -80,7 +86,8 @@ LAMINA_LAZY class ChartDrawing {
   static constexpr double top = 38;
   static constexpr double bottom = 318;
   static constexpr double right = width - 24;
-  static constexpr double letter_width = 7.5;  // a generous width
+  // This is a generous estimate of a character's width, since the viewer chooses the font.
+  static constexpr double letter_width = 7.5;
 
   static std::string point(double x, double y) { return text(Decimals{x, 1}, ' ', Decimals{y, 1}); }
   static double x_of(const Series& series, std::size_t i) {
@@ -88,6 +95,7 @@ LAMINA_LAZY class ChartDrawing {
   }
   double pixel_x(double fraction) const { return left_ + fraction * (right - left_); }
   static double pixel_y(double fraction) { return bottom - fraction * (bottom - top); }
+  // Returns whether point i exists and can be drawn on both axes.
   bool shown(const Series& series, std::size_t i) const {
     return i < series.y.size() && x_.shows(x_of(series, i)) && y_.shows(series.y[i]);
   }
@@ -101,6 +109,7 @@ LAMINA_LAZY class ChartDrawing {
     if (!path.empty()) out_ += text("<path d=\"", path, R"(" fill="none" )", style, "/>\n");
   }
 
+  // Extends the axes to cover a series.
   void measure(const Series& series) {
     if (!series.x.empty() && series.x.size() != series.y.size()) {
       fail("the series ", in_quotes(series.name), " has ", series.x.size(), " values of x, but ",
@@ -128,6 +137,7 @@ LAMINA_LAZY class ChartDrawing {
       const double x = pixel_x(tick.position);
       const double half_width = letter_width * static_cast<double>(tick.label.size() + 1) / 2;
       grid += text('M', point(x, top), 'V', bottom);
+      // A label that would overlap the previous one is left out.
       if (x - half_width < previous_label_end) continue;
       write(x, bottom + 18, tick.label, R"(text-anchor="middle")");
       previous_label_end = x + half_width;
@@ -138,7 +148,7 @@ LAMINA_LAZY class ChartDrawing {
   }
 
   void draw_series(const Series& series, std::size_t number) {
-    // Okabe and Ito's colours, which most colour-blind readers can tell apart.
+    // These are Okabe and Ito's colours, which most colour-blind readers can tell apart.
     constexpr std::array<std::string_view, 7> colours{"#0072b2", "#d55e00", "#009e73", "#cc79a7",
                                                       "#e69f00", "#56b4e9", "#000000"};
     constexpr std::array<std::string_view, 3> dashes{"none", "7 4", "2 3"};
@@ -154,7 +164,8 @@ LAMINA_LAZY class ChartDrawing {
           point(pixel_x(x_.fraction(x_of(series, i))), pixel_y(y_.fraction(series.y[i])));
       const bool joined = i > 0 && shown(series, i - 1);
       line += text(joined ? 'L' : 'M', position);
-      // A point with no neighbour would not show otherwise.
+      // Each point of a short series gets a dot. So does an isolated point, which no line would
+      // show.
       if (series.y.size() <= 30 || !(joined || shown(series, i + 1)))
         dots += text('M', position, "h.01");
     }
@@ -182,7 +193,7 @@ LAMINA_LAZY class ChartDrawing {
   std::string out_;
 };
 
-// The charts, side by side.
+// Writes one SVG file with the charts side by side.
 LAMINA_LAZY void save_charts(std::span<const Chart> charts, const std::filesystem::path& path) {
   std::string body;
   double width = 0;

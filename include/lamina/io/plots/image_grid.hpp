@@ -1,3 +1,5 @@
+// `save_image_grid`, which draws a batch of images or filters as the tiles of one PNG file, like
+// torchvision's `save_image`.
 #pragma once
 
 #include <algorithm>
@@ -15,26 +17,30 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// The settings of `save_image_grid`.
+/// Holds the options of `save_image_grid`.
 struct GridOptions {
-  /// Tiles in a row. With 0 the grid is about square.
+  /// This is the number of tiles in a row. With 0, the grid is about square.
   Index columns = 0;
-  /// Pixels across one element. With 0 it is the least that makes a tile 48 pixels long.
+  /// Each element is drawn as a square of this many pixels on a side. With 0, the zoom is the
+  /// smallest that makes a tile's longer side at least 48 pixels.
   Index zoom = 0;
-  /// Whether each tile's own least and greatest values are black and white, not those of all.
+  /// The smallest value is drawn black and the largest white. If this is true, those are found for
+  /// each tile separately, and otherwise over all the tiles.
   bool scale_each = false;
 };
 
 namespace detail {
 
+// Gives the number and the shape of the tiles. A tile has 1 channel for grey, or 3 for RGB.
 struct Tiles {
   Index count;
-  Index channels;  // 1 or 3
+  Index channels;
   Index height;
   Index width;
 };
 
-// Where tiles go in a picture.
+// Lays out the tiles in rows and columns, with a gap around each. `left` and `top` give a tile's
+// position in pixels.
 struct TileGrid {
   LAMINA_LAZY TileGrid(const Tiles& all, const GridOptions& options)
       : tiles(all), columns((std::min)(options.columns, all.count)), zoom(options.zoom) {
@@ -69,11 +75,14 @@ struct TileGrid {
   Index gap = 2;
 };
 
+// Scales a value to the range 0 to 255. Positive infinity is white, and NaN and negative infinity
+// are black.
 inline std::uint8_t grey_level(double value, const FiniteRange& range) {
   if (!std::isfinite(value)) return value > 0 ? 255 : 0;
   return static_cast<std::uint8_t>(std::lround(255 * range.fraction(value)));
 }
 
+// Draws the tiles, and returns the bytes of the PNG file.
 template <concepts::Element T>
 std::string grid_picture(const T* values, const TileGrid& grid, bool scale_each) {
   const auto [count, channels, height, width] = grid.tiles;
@@ -110,8 +119,9 @@ void write_image_grid(const std::filesystem::path& path, const T* values, const 
 }  // namespace detail
 
 /// Draws images or filters of shape (N, C, H, W) or (N, H, W), on any device, as a PNG file. Three
-/// channels are RGB; with any other number, each is a grey tile. Throws if there is no image, an
-/// option is negative, the picture would have over 2^28 pixels, or the file cannot be written.
+/// channels are drawn as RGB. With any other number, each channel is a grey tile of its own. Throws
+/// if there is no image, an option is negative, the picture would have over 2^28 pixels, or the
+/// file cannot be written.
 template <concepts::Tensor X>
 void save_image_grid(const X& images, const std::filesystem::path& path,
                      const GridOptions& options = {}) {

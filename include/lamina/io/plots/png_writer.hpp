@@ -1,3 +1,5 @@
+// A minimal PNG encoder for 8-bit grey and RGB images. It compresses with zlib if that is
+// available, and otherwise writes a valid file with no compression.
 #pragma once
 
 #include <cstddef>
@@ -14,17 +16,21 @@
 
 namespace lamina::inline LAMINA_ISA::detail::png {
 
+// Returns the low 32 bits of a number as four bytes, with the most significant first.
 inline std::string big_endian_bytes(std::size_t value) {
   return {static_cast<char>(value >> 24U), static_cast<char>(value >> 16U),
           static_cast<char>(value >> 8U), static_cast<char>(value)};
 }
 
+// Returns a PNG chunk, which consists of its length, its type, its data and a checksum.
 LAMINA_LAZY std::string chunk(std::string_view type, std::string_view data) {
   const std::string body = text(type, data);
   return text(big_endian_bytes(data.size()), body, big_endian_bytes(png_crc(body)));
 }
 
-// A zlib stream whose blocks are not compressed.
+// Wraps bytes in a zlib stream without compressing them. The stream is a two-byte header, blocks of
+// up to 65,535 bytes that each start with their length and its complement, and an Adler-32
+// checksum.
 LAMINA_LAZY std::string uncompressed_zlib(std::string_view bytes) {
   constexpr std::size_t longest = 0xFFFF;
   constexpr std::uint32_t adler_modulus = 65521;
@@ -63,12 +69,13 @@ LAMINA_LAZY std::string zlib_stream(std::string_view bytes) {
 #endif
 }
 
-// Grey or RGB pixels, which start white.
+// Holds an image that starts out white, in the layout that PNG compresses.
 class Canvas {
  public:
   LAMINA_LAZY Canvas(std::size_t width, std::size_t height, std::size_t channels)
       : width_(width), height_(height), channels_(channels), rows_(height * stride(), '\xFF') {
-    for (std::size_t y = 0; y < height; ++y) rows_[y * stride()] = 0;  // the row has no filter
+    // Each row starts with a byte for its PNG filter, and 0 means none.
+    for (std::size_t y = 0; y < height; ++y) rows_[y * stride()] = 0;
   }
 
   void fill_square(std::size_t left, std::size_t top, std::size_t side, std::size_t channel,
@@ -80,6 +87,7 @@ class Canvas {
     }
   }
 
+  // Returns the bytes of the PNG file.
   LAMINA_LAZY std::string file() const {
     const char colour_type = channels_ == 3 ? 2 : 0;
     const std::string header = text(big_endian_bytes(width_), big_endian_bytes(height_),

@@ -1,4 +1,6 @@
-// TensorBoard's files: protocol buffers, each in a record with its length and checksums.
+// Writes TensorBoard's event files without the protobuf library. A file is a sequence of records,
+// each of which holds one `Event` protocol buffer. The field numbers here are those of TensorFlow's
+// event.proto and summary.proto.
 #pragma once
 
 #include <algorithm>
@@ -26,12 +28,13 @@
 
 namespace lamina::inline LAMINA_ISA::detail::events {
 
+// Returns the bytes of `count` values as they are in memory, which is little-endian.
 template <class T>
 std::string_view raw(const T* values, std::size_t count = 1) {
   return {reinterpret_cast<const char*>(values), sizeof(T) * count};
 }
 
-// A protocol buffer. Each function adds the field with the given number.
+// Builds an encoded protocol buffer. Each public function appends a field with the given number.
 class Message {
  public:
   Message& integer(unsigned field, Index value) {
@@ -50,6 +53,8 @@ class Message {
   const std::string& bytes() const { return bytes_; }
 
  private:
+  // Appends the start of a field. The wire type is 0 for a variable-length integer, 1 for 64 bits,
+  // 2 for bytes preceded by their length, and 5 for 32 bits.
   Message& key(unsigned field, unsigned wire_type) { return varint(field << 3U | wire_type); }
   Message& varint(std::uint64_t value) {
     for (; value >= 0x80; value >>= 7U) bytes_ += static_cast<char>(value | 0x80U);
@@ -64,10 +69,12 @@ class Message {
   std::string bytes_;
 };
 
+// Returns the checksum that the TFRecord format uses, which is a rotated and offset CRC-32C.
 LAMINA_LAZY std::uint32_t masked_crc(std::string_view bytes) {
   return std::rotr(crc32c(bytes.data(), bytes.size()), 15) + 0xA282EAD8U;
 }
 
+// Frames a payload as a record: its length, the length's checksum, the payload, and its checksum.
 LAMINA_LAZY std::string record_of(std::string_view payload) {
   const std::uint64_t length = payload.size();
   const std::uint32_t length_crc = masked_crc(raw(&length));
@@ -79,16 +86,18 @@ LAMINA_LAZY double wall_time() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
-// An Event that lacks its content.
+// Starts an Event with the time (field 1) and the step (field 2). The caller adds its content.
 LAMINA_LAZY Message event_at(Index step) { return Message{}.real(1, wall_time()).integer(2, step); }
 
-// A Summary.Value that lacks its content. One tag that is not UTF-8 would stop the reader.
+// Starts a Summary.Value with its tag (field 1). The caller adds its content. Throws if the tag is
+// empty or not UTF-8, since one such tag would stop TensorBoard from reading the file.
 LAMINA_LAZY Message value_named(std::string_view tag) {
   if (tag.empty()) fail("a tag for TensorBoard cannot be empty");
   if (!is_utf8(tag)) fail("a tag for TensorBoard must be UTF-8, and ", in_quotes(tag), " is not");
   return Message{}.string(1, tag);
 }
 
+// Encodes a histogram as a HistogramProto.
 LAMINA_LAZY Message message_of(const Histogram& histogram) {
   return Message{}
       .real(1, histogram.range.low)
@@ -131,7 +140,8 @@ void write_histogram(LogFile& file, std::string_view tag, std::span<const T> val
 
 inline constexpr std::string_view file_prefix = "events.out.tfevents.";
 
-// In the order in which TensorBoard reads them, which is that of their names.
+// Returns the event files of a folder sorted by name, which is the order that TensorBoard reads
+// them in.
 LAMINA_LAZY std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder) {
   std::vector<std::filesystem::path> files;
   std::error_code error;
@@ -144,8 +154,9 @@ LAMINA_LAZY std::vector<std::filesystem::path> files_in(const std::filesystem::p
   return files;
 }
 
-// Creates an empty file, and the folder if need be. The name's time is past every other's, even
-// within a second or if a clock is behind.
+// Creates an empty event file, and the folder if it is missing, and returns the file's path. The
+// time in its name is later than that of every other file there, so that it sorts last even if
+// another was created in the same second or by a machine whose clock is ahead.
 LAMINA_LAZY std::filesystem::path create_file_in(const std::filesystem::path& folder,
                                                  std::string_view suffix = {}) {
   constexpr std::size_t digits = 10;

@@ -1,3 +1,4 @@
+// Computes the histogram of a tensor's values for TensorBoard.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +12,7 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Finite numbers, counted in buckets of equal width.
+// Summarises some finite numbers, and counts them in buckets of equal width.
 struct Histogram {
   FiniteRange range;
   double count = 0;
@@ -21,6 +22,7 @@ struct Histogram {
   std::vector<double> counts;
 };
 
+// Counts the finite values in 64 buckets, or in one if they are all equal.
 template <concepts::Element T>
 Histogram histogram_of(std::span<const T> values) {
   Histogram result;

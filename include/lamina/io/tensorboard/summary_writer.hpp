@@ -1,3 +1,5 @@
+// `SummaryWriter`, which logs a program's own scalars and histograms for TensorBoard, like the
+// class of that name in PyTorch. The `TensorBoard` callback writes through it too.
 #pragma once
 
 #include <filesystem>
@@ -14,17 +16,18 @@ namespace detail {
 class BoardLog;
 }  // namespace detail
 
-/// The settings of a `SummaryWriter`.
+/// Holds the options of a `SummaryWriter`.
 struct SummaryOptions {
-  /// For a run that resumes: hides what the folder's older files hold for this step and later ones.
+  /// Set this when a run resumes. TensorBoard then hides what the folder's older files hold for
+  /// this step and later ones.
   std::optional<Index> purge_step{};
 };
 
-/// Writes your own figures for TensorBoard, to a new file. Give each writer that is open at one
-/// time a folder of its own. Every function throws if the file cannot be written.
+/// Writes scalars and histograms for TensorBoard to a new file. Writers that are open at the same
+/// time each need a folder of their own. Every function throws if the file cannot be written.
 class SummaryWriter {
  public:
-  /// Makes the folder if need be.
+  /// Creates a new event file in `directory`, and the folder itself if it is missing.
   LAMINA_LAZY explicit SummaryWriter(const std::filesystem::path& directory,
                                      const SummaryOptions& options = {})
       : file_(detail::events::create_file_in(directory)) {
@@ -36,8 +39,8 @@ class SummaryWriter {
     detail::events::write_scalar(file_, tag, value, step);
   }
 
-  /// Adds a histogram of the finite elements of a tensor on any device. It throws as `add_scalar`
-  /// does.
+  /// Adds a histogram of the finite elements of a tensor on any device. Throws if the tag is empty
+  /// or not UTF-8.
   template <concepts::Tensor X>
   void add_histogram(std::string_view tag, const X& values, Index step) {
     const auto copy = values.template to<Cpu>();
@@ -45,12 +48,13 @@ class SummaryWriter {
                                     std::span{copy.data(), detail::to_size(copy.size())}, step);
   }
 
-  /// Waits until the file is on the disk. TensorBoard sees each figure at once without this.
+  /// Waits until the file is on the disk. TensorBoard sees each value at once even without this.
   void flush() { file_.sync(); }
 
  private:
   friend detail::BoardLog;
 
+  // The `TensorBoard` callback opens its own file, and calls `start` only if that file is new.
   explicit SummaryWriter(detail::LogFile file) : file_(std::move(file)) {}
 
   LAMINA_LAZY void start(const SummaryOptions& options) {

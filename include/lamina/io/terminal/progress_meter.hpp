@@ -1,3 +1,4 @@
+// `ProgressMeter`, a progress bar for a program's own loops, like Python's tqdm.
 #pragma once
 
 #include <algorithm>
@@ -9,17 +10,17 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// A progress bar on standard error, for work that `fit` does not run. If that is not a terminal,
-/// it prints a plain line every 30 seconds and at the end.
+/// Shows a progress bar on standard error, for work that `fit` does not run. If standard error is
+/// not a terminal, it prints a plain line every 30 seconds and at the end.
 class ProgressMeter {
  public:
-  /// For `total` pieces of work. Throws if that is negative.
+  /// Starts timing `total` pieces of work. Throws if `total` is negative.
   ProgressMeter(std::string_view label, Index total) : label_(label), total_(total) {
     if (total < 0) detail::fail("ProgressMeter needs a total of 0 or more, not ", total);
   }
 
-  /// Says that `count` more pieces are done, and finishes at the total. A note is shown until the
-  /// next one. Throws if the count is negative.
+  /// Records that `count` more pieces are done, and finishes the bar when the total is reached. A
+  /// note is shown beside the bar until another replaces it. Throws if `count` is negative.
   void advance(Index count = 1, std::string_view note = {}) {
     if (count < 0) detail::fail("ProgressMeter cannot go back, but got a count of ", count);
     if (finished_) return;
@@ -32,7 +33,8 @@ class ProgressMeter {
     }
   }
 
-  /// Ends the line with how far the work came. Later calls do nothing.
+  /// Draws the bar one last time, with however much work was done, and ends the line. Later calls
+  /// do nothing.
   void finish() {
     if (finished_) return;
     finished_ = true;
