@@ -53,8 +53,8 @@ struct Routes {
     for (const bool typed : {detail::is_typed<In>...}) {
       const std::size_t source = sources[place];
       if (place++ == 0 || !typed) continue;
-      padding +=
-          detail::text((source & detail::handed_on) != 0 ? " +" : " ", source & ~detail::handed_on);
+      padding += detail::text((source & detail::bypassed_bit) != 0 ? " +" : " ",
+                              source & ~detail::bypassed_bit);
     }
     if (!padding.empty()) list += detail::text(list.empty() ? "" : ", ", L::name, padding);
     return values++;

@@ -83,7 +83,6 @@ struct ElementwiseLoss {
 template <class Function>
 ElementwiseLoss(Function) -> ElementwiseLoss<Function>;
 
-// The parameter is named F because Clang 14 would mistake `Function` here for `detail::Function`.
 template <class F, concepts::Device D, concepts::Scalar T>
 struct detail::Scorer<ElementwiseLoss<F>, D, T> : FunctionScorer<F, D> {
   explicit Scorer(const ElementwiseLoss<F>& loss) : FunctionScorer<F, D>(loss.function) {}
