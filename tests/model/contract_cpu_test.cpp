@@ -53,10 +53,10 @@ struct BoolRequirements : With<Sound> {
 
 template <template <class...> class Need, class L, class... In>
 constexpr bool gets =
-    std::same_as<decltype(detail::layer_verdict<L, In...>()), detail::Blamed<Need, L, In...>>;
+    std::same_as<decltype(detail::check_layer<L, In...>()), detail::UnmetNeed<Need, L, In...>>;
 
 TEST_CASE("Each mistake in a user's layer has its own error, which names the layer") {
-  STATIC_REQUIRE(!detail::is_unmet<decltype(detail::layer_verdict<With<Sound>, Row>())>);
+  STATIC_REQUIRE(!detail::is_unmet<decltype(detail::check_layer<With<Sound>, Row>())>);
   STATIC_REQUIRE(gets<detail::layer_needs_a_member_template_bound, Unbound, Row>);
   STATIC_REQUIRE(gets<detail::layer_needs_another_number_or_type_of_inputs, With<Sound>, Row, Row>);
   STATIC_REQUIRE(gets<detail::layer_needs_another_number_or_type_of_inputs, Linear<2>, Row, Row>);
@@ -76,8 +76,8 @@ struct Bare : Unbound {
 
 TEST_CASE("A bare activation is told to go in an ElementwiseLayer, and is not called") {
   STATIC_REQUIRE(
-      std::same_as<decltype(detail::layer_verdict<Bare, Row>()),
-                   detail::Blamed<detail::activation_needs_wrapping_in_ElementwiseLayer, Bare>>);
+      std::same_as<decltype(detail::check_layer<Bare, Row>()),
+                   detail::UnmetNeed<detail::activation_needs_wrapping_in_ElementwiseLayer, Bare>>);
   STATIC_REQUIRE(!detail::HasCallOperator<int>);
 }
 

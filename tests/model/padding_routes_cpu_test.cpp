@@ -64,7 +64,7 @@ struct Routes {
 };
 
 template <class Net, class... In>
-constexpr bool refused = detail::is_unmet<detail::Outcome<Net, detail::Values<In...>>>;
+constexpr bool refused = detail::is_unmet<detail::NetworkResult<Net, detail::Values<In...>>>;
 
 template <class Net, class... In>
 std::string routes() {

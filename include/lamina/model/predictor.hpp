@@ -196,17 +196,17 @@ struct Freezer {
     using Whole = StartOf<typename M::Input, T>;
     if constexpr (!Streamed || is_refused<M>) {
       return Whole{};
-    } else if constexpr (is_unmet<decltype(streamed_start<Net, Whole>())>) {
-      holds(streamed_start<Net, Whole>());
+    } else if constexpr (is_unmet<decltype(streaming_input<Net, Whole>())>) {
+      holds(streaming_input<Net, Whole>());
       return Whole{};
     } else {
-      return streamed_start<Net, Whole>();
+      return streaming_input<Net, Whole>();
     }
   }
 
   using Start = decltype(start());
-  using Frozen =
-      decltype(frozen_model<T>(Start{}, Outcome<Net, Start>{}, FieldsIn<typename M::Output>{}));
+  using Frozen = decltype(frozen_model<T>(Start{}, NetworkResult<Net, Start>{},
+                                          FieldsIn<typename M::Output>{}));
 
   LAMINA_LAZY static Frozen freeze(const M& model) {
     Access::plans(model);  // throws if it was moved from

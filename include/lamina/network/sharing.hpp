@@ -1,4 +1,6 @@
-// Nodes of a Graph that use another node's parameters.
+// Shared and Transposed are layers of a Graph that use the parameters of an earlier node, which is
+// called their owner. graph.hpp finds the owner by name and calls `lower_with_shared_weights`.
+// lowering/lowering.hpp explains the builders and flows that this takes.
 #pragma once
 
 #include <concepts>
@@ -10,8 +12,9 @@
 
 namespace lamina {
 
-/// In a `Node`: an earlier node's layer again, with the very same parameters and buffers. They are
-/// stored once, under that node's name, and get the sum of both gradients.
+/// As the layer of a `Node`, this applies the layer of the earlier node `Owner` again, with the
+/// very same parameters and buffers. They are stored once, under that node's name, and their
+/// gradients are the sum over both uses.
 template <detail::Name Owner>
 struct Shared {
   static constexpr std::string_view name = "Shared";
@@ -19,11 +22,12 @@ struct Shared {
  private:
   friend detail::GraphAccess;
   static constexpr std::string_view owner = Owner.letters;
-  static constexpr auto borrows = detail::WeightSharing::What::all;
+  static constexpr auto shared_part = detail::WeightSharing::What::all;
 };
 
-/// In a `Node`: maps the output shape of an earlier `Linear`, `Conv1d` or `Conv2d` back to its
-/// input shape, with the transpose of its weight and a bias of its own. Option: `NoBias`.
+/// As the layer of a `Node`, this maps the output shape of the earlier node `Owner` back to that
+/// node's input shape. The owner must be a `Linear`, a `Conv1d` or a `Conv2d`. This layer uses the
+/// transpose of the owner's weight, and a bias of its own. Its only option is `NoBias`.
 template <detail::Name Owner, class... Options>
 struct Transposed {
   static constexpr std::string_view name = "Transposed";
@@ -31,7 +35,7 @@ struct Transposed {
  private:
   friend detail::GraphAccess;
   static constexpr std::string_view owner = Owner.letters;
-  static constexpr auto borrows = detail::WeightSharing::What::first;
+  static constexpr auto shared_part = detail::WeightSharing::What::first;
   using Given = detail::OptionList<Options...>;
 };
 
@@ -42,6 +46,8 @@ namespace lamina::inline LAMINA_ISA::detail {
 template <class L>
 concept SharesWeights = requires { GraphAccess::sharing<L>(); };
 
+// A Graph never lowers Shared or Transposed directly, so reaching this means that one was
+// misplaced.
 template <concepts::Layer L>
   requires SharesWeights<L>
 struct Lowering<L> {
@@ -51,21 +57,24 @@ struct Lowering<L> {
   }
 };
 
-// `Lent` is what flowed into the lender.
-template <SharesWeights Self, concepts::Layer Lender, class Lent, class Flow>
+// Lowers a Shared node as its owner's layer, `OwnerLayer`, which was given the flow `OwnerInput`.
+// The two inputs may differ, as long as the parameters come out with the same shapes.
+template <SharesWeights Self, concepts::Layer OwnerLayer, class OwnerInput, class Flow>
   requires(GraphAccess::sharing<Self>().what == WeightSharing::What::all)
-constexpr auto borrow(auto& builder, std::string_view name, Flow input) {
-  if constexpr (is_unmet<Outcome<Lender, Flow>>) {
-    return Outcome<Lender, Flow>{};
-  } else if constexpr (count_parameters<Lender, Lent>().fingerprint !=
-                       count_parameters<Lender, Flow>().fingerprint) {
-    return about<Self, Lent, Flow>(
+constexpr auto lower_with_shared_weights(auto& builder, std::string_view name, Flow input) {
+  if constexpr (is_unmet<NetworkResult<OwnerLayer, Flow>>) {
+    return NetworkResult<OwnerLayer, Flow>{};
+  } else if constexpr (count_parameters<OwnerLayer, OwnerInput>().shape_hash !=
+                       count_parameters<OwnerLayer, Flow>().shape_hash) {
+    return about<Self, OwnerInput, Flow>(
         LAMINA_NEEDS(false, "Shared needs an input for which the parameters have the same shapes"));
   } else {
-    return lower<Lender>(builder, name, input, GraphAccess::sharing<Self>());
+    return lower<OwnerLayer>(builder, name, input, GraphAccess::sharing<Self>());
   }
 }
 
+// TiedLayer makes a layer out of `Tied`, which is a transposed layer that is already bound to its
+// input.
 template <class Tied>
 struct TiedLayer {
   static constexpr std::string_view name = "Transposed";
@@ -74,6 +83,8 @@ struct TiedLayer {
   using Bound = Tied;
 };
 
+// `BoundTo<L, Flow>::Type` is the layer L bound to the single value in Flow. It does not exist if L
+// cannot be bound so, as when L is a composition.
 template <class L, class Flow>
 struct BoundTo {};
 template <class L, Field In>
@@ -84,23 +95,26 @@ struct BoundTo<L, Values<In>> {
 template <class L, CarriesPadding Flow>
 struct BoundTo<L, Flow> : BoundTo<L, decltype(with_roles<Roles::data>(Flow{}))> {};
 
-template <SharesWeights Self, concepts::Layer Lender, class Lent, class Flow>
+// Lowers a Transposed node as the `Transpose` that its owner's bound layer provides.
+template <SharesWeights Self, concepts::Layer OwnerLayer, class OwnerInput, class Flow>
   requires(GraphAccess::sharing<Self>().what == WeightSharing::What::first)
-constexpr auto borrow(auto& builder, std::string_view name, Flow input) {
+constexpr auto lower_with_shared_weights(auto& builder, std::string_view name, Flow input) {
   using Given = decltype(GraphAccess::options<Self>());
   if constexpr (!Given::only({OptionKind::no_bias})) {
     return about<Self>(LAMINA_NEEDS(false, "Transposed takes no option but NoBias, once"));
   } else if constexpr (!requires {
-                         typename BoundTo<Lender, Lent>::Type::template Transpose<true>;
+                         typename BoundTo<OwnerLayer, OwnerInput>::Type::template Transpose<true>;
                        }) {
-    return about<Self, Lender>(
+    return about<Self, OwnerLayer>(
         LAMINA_NEEDS(false, "Transposed needs a node that is a Linear, a Conv1d or a Conv2d"));
-  } else if constexpr (!std::same_as<decltype(own_values(input)), Outcome<Lender, Lent>>) {
-    return about<Self, Outcome<Lender, Lent>, decltype(own_values(input))>(
+  } else if constexpr (!std::same_as<decltype(own_values(input)),
+                                     NetworkResult<OwnerLayer, OwnerInput>>) {
+    return about<Self, NetworkResult<OwnerLayer, OwnerInput>, decltype(own_values(input))>(
         LAMINA_NEEDS(false, "Transposed needs an input of the shape of that node's output"));
   } else {
     using Tied =
-        typename BoundTo<Lender, Lent>::Type::template Transpose<!Given::has(OptionKind::no_bias)>;
+        typename BoundTo<OwnerLayer,
+                         OwnerInput>::Type::template Transpose<!Given::has(OptionKind::no_bias)>;
     return lower<TiedLayer<Tied>>(builder, name, input, GraphAccess::sharing<Self>());
   }
 }

@@ -1,3 +1,7 @@
+// TransformerEncoderLayer is a composition: it has no kernels of its own, and is lowered (see
+// lowering/lowering.hpp) to attention, Linear, LayerNorm, Dropout and Add layers with PyTorch's
+// names. A checkpoint stores the path, name and options of each of those layers, so they must not
+// change.
 #pragma once
 
 #include <string_view>
@@ -13,17 +17,20 @@
 
 namespace lamina {
 
-/// Normalises the input of each residual branch, and not the sum after it.
+/// This option normalises the input of each residual branch, and not the sum after it.
 struct NormFirst : detail::Option<detail::OptionKind::norm_first, true> {};
 
-/// The activation inside a layer, as in `WithActivation<Tanh>`.
+/// This option chooses the activation inside a layer, as in `WithActivation<Tanh>`.
 template <concepts::Layer L>
 struct WithActivation : detail::Option<detail::OptionKind::activation, true> {};
 
-/// On (length, width): x = norm1(x + self_attn(x)), then y = norm2(x + linear2(ReLU(linear1(x)))),
-/// with `FeedForward` features between the two products. Dropout follows the attention's weights,
-/// the activation and each branch. An optional second input is `MultiheadAttention`'s padding mask.
-/// Options: `DropoutRate` (0.1), `NormFirst`, `Causal`, `Eps` (1e-5), `NoBias`, `WithActivation`.
+/// For an input of shape (length, width), this computes x = norm1(x + self_attn(x)) and then y =
+/// norm2(x + linear2(ReLU(linear1(x)))). `linear1` has `FeedForward` output features. Dropout is
+/// applied to the attention weights, after the activation, and at the end of each branch. An
+/// optional second input is the padding mask of `MultiheadAttention`.
+///
+/// The options are `DropoutRate` (0.1 by default), `NormFirst`, `Causal`, `Eps` (1e-5 by default),
+/// `NoBias` and `WithActivation`.
 template <Index Heads, Index FeedForward = 2048, class... Options>
 struct TransformerEncoderLayer
     : detail::Composed<TransformerEncoderLayer<Heads, FeedForward, Options...>> {
@@ -34,6 +41,7 @@ struct TransformerEncoderLayer
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// This finds the layer that `WithActivation` names among the options, and is ReLU by default.
 template <class... Options>
 struct ActivationAmong : std::type_identity<ReLU> {};
 template <class Other, class... Rest>
@@ -83,7 +91,8 @@ struct Lowering<TransformerEncoderLayer<Heads, FeedForward, Options...>> {
                         "Of<std::uint8_t, Shape<length>>");
   }
 
-  // Steps are lowered in the order of PyTorch's forward pass.
+  // Lowers the layers in the order of PyTorch's forward pass. `Padded` is the mask, if there is
+  // one, and `Bias` is either empty or `NoBias`.
   template <Field X, Field... Padded, class... Bias>
   static constexpr auto encode(auto& builder, Values<X, Padded...> input, List<Bias...> /*bias*/) {
     using Norm = LayerNorm<Eps<Real{epsilon}>, Bias...>;
@@ -92,8 +101,8 @@ struct Lowering<TransformerEncoderLayer<Heads, FeedForward, Options...>> {
                                       MultiheadAttention<Heads, Rate, Causal, Bias...>,
                                       MultiheadAttention<Heads, Rate, Bias...>>;
 
-    const Values<X> x{input.numbers[0]};
-    input.numbers[0] = lower_if<norm_before, Norm>(builder, "norm1", x).numbers[0];
+    const Values<X> x{input.ids[0]};
+    input.ids[0] = lower_if<norm_before, Norm>(builder, "norm1", x).ids[0];
     const auto attended =
         lower<Drop>(builder, "dropout1", lower<Attend>(builder, "self_attn", input));
     const auto y =
@@ -109,6 +118,7 @@ struct Lowering<TransformerEncoderLayer<Heads, FeedForward, Options...>> {
     return lower_if<!norm_before, Norm>(builder, "norm2", sum);
   }
 
+  // Lowers L if `Wanted` is true, and otherwise passes the flow through.
   template <bool Wanted, concepts::Layer L>
   static constexpr auto lower_if(auto& builder, std::string_view name, auto flow) {
     if constexpr (Wanted) {
@@ -118,13 +128,14 @@ struct Lowering<TransformerEncoderLayer<Heads, FeedForward, Options...>> {
     }
   }
 
-  // Only the user's activation can have spoilt the branch.
+  // Adds a branch to its input x. The other layers have been checked already, so only the
+  // activation that the user chose can have failed or changed the shape.
   template <Field X, class Flow>
   static constexpr auto add(auto& builder, std::string_view name, Values<X> x, Flow branch) {
     if constexpr (is_unmet<Flow>) {
       return branch;
     } else if constexpr (std::is_same_v<Flow, Values<X>>) {
-      return lower<Add>(builder, name, Values<X, X>{x.numbers[0], branch.numbers[0]});
+      return lower<Add>(builder, name, Values<X, X>{x.ids[0], branch.ids[0]});
     } else {
       return about<X, Flow>(LAMINA_NEEDS(
           false, "TransformerEncoderLayer needs an activation that keeps the sequence's length"));

@@ -1,5 +1,6 @@
-// A built-in layer's template arguments, as text that no compiler and no name in the source
-// affects. Checkpoints hold this text, so what it says of a layer must never change.
+// This file turns a built-in layer's template arguments into text, such as "(8, [3, 3], no_bias)".
+// A checkpoint stores that text, to detect that it is being resumed with another network. The text
+// therefore depends on no compiler and on no name in the source, and it must never change.
 #pragma once
 
 #include <algorithm>
@@ -19,10 +20,12 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// An Argument is one template argument of a layer: a positional number or Extent, or an option.
 struct Argument {
   bool is_option = false;
   OptionKind kind{};
-  int numbers = 0;  // none for a switch, and two for an Extent
+  // An option that is a switch has no numbers, an Extent has two, and anything else has one.
+  int numbers = 0;
   double first = 0;
   double second = 0;
   bool is_same_padding = false;
@@ -43,7 +46,9 @@ constexpr Argument as_argument([[maybe_unused]] Value value) {
   }
 }
 
+// An Arguments lists all the template arguments of one layer.
 struct Arguments {
+  // This is false for a user's layer, and for a built-in layer that does not list its arguments.
   bool known = false;
   std::size_t count = 0;
   std::array<Argument, 10> list{};
@@ -72,7 +77,8 @@ constexpr Arguments list_arguments(Values... values) {
   return arguments;
 }
 
-// One for each form that a layer's template has.
+// C++ cannot match a template with arbitrary kinds of parameter, so `arguments_of` has one overload
+// for each form that the template of a built-in layer has.
 
 template <template <class...> class L, class... Options>
 constexpr Arguments arguments_of(const L<Options...>* /*layer*/) {
@@ -98,12 +104,13 @@ template <template <Index, Extent, class...> class L, Index A, Extent B, class..
 constexpr Arguments arguments_of(const L<A, B, Options...>* /*layer*/) {
   return list_arguments<Options...>(A, B);
 }
-// It is not const, so that it is the better match where Index is int.
+// This pointer is not const, which makes the overload the better match where Index is int.
 template <int... Axes>
 constexpr Arguments arguments_of(Permute<Axes...>* /*layer*/) {
   return list_arguments<>(Axes...);
 }
 
+// Returns the arguments of a layer that offers a pointer to its own type as its `spelling`.
 template <class Layer>
 constexpr Arguments arguments_of_built_in() {
   if constexpr (requires { PartAccess::spelling<Layer>(); }) {
@@ -113,6 +120,7 @@ constexpr Arguments arguments_of_built_in() {
   }
 }
 
+// Returns the text of one argument's value. A whole number is written without a decimal point.
 LAMINA_LAZY std::string stored_value(const Argument& argument) {
   const auto number = [](double value) {
     const bool whole = std::abs(value) < 1e15 && value == std::trunc(value);
@@ -123,8 +131,8 @@ LAMINA_LAZY std::string stored_value(const Argument& argument) {
   return text('[', number(argument.first), ", ", number(argument.second), ']');
 }
 
-// As in "(8, [3, 3], no_bias, stride = [2, 2])". Options are sorted, since their order means
-// nothing.
+// Returns text such as "(8, [3, 3], no_bias, stride = [2, 2])". The options are sorted, since the
+// order in which a user writes them means nothing.
 LAMINA_LAZY std::string stored_text(const Arguments& arguments) {
   std::string words;
   const auto add = [&](const std::string& one) { words += text(words.empty() ? "" : ", ", one); };

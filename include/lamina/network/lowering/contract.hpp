@@ -1,4 +1,9 @@
-// Whether a layer keeps its contract for some inputs, and a compile error that names it if not.
+// `check_layer` checks at compile time that a layer accepts some inputs and has all the members
+// that docs/extending.md asks for. Its result is `Met`, or an `Unmet` (core/requirement.hpp) that
+// becomes a compile error naming the layer when Model reports it.
+//
+// "Binding" a layer means instantiating its member template `Bound<Inputs...>`, which has the
+// output shape, the parameters and the two passes for those inputs.
 #pragma once
 
 #include <span>
@@ -8,9 +13,10 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A static_assert cannot put a type in its message, so where the library speaks of any layer, the
-// error is the use of one of these, which are never defined. The compiler prints the name with the
-// layer and its inputs, and then the line of the declaration with its comment.
+// A static_assert cannot put a type in its message. So an error that may be about any layer is
+// raised by using one of these types, which are never defined. The compiler prints the type's name
+// with the layer and its inputs. It then prints the line of the declaration, so the comment at the
+// end of each line is a hint to the user, and must stay on that line.
 // NOLINTBEGIN(readability-identifier-naming): they read as sentences
 template <class...>
 struct layer_needs_a_name_and_no_data_members;  // static constexpr std::string_view name = "...";
@@ -36,20 +42,22 @@ template <class...>
 struct fixed_point_needs_other_layers;  // Linear, Conv1d, Conv2d, pools, ReLU, Dropout or a reshape
 // NOLINTEND(readability-identifier-naming)
 
+// This takes the place of the lambda that LAMINA_NEEDS makes. Calling it raises the error `Need`.
 template <template <class...> class Need>
-struct Blame {
+struct UndefinedTypeError {
   template <class... Got>
   auto operator()() const {
     static_cast<void>(Need<Got...>{});
   }
 };
 
-// The verdict whose error is one of those.
+// UnmetNeed is a failed check whose error is one of the undefined types above.
 template <template <class...> class Need, class... Got>
-using Blamed = Unmet<Blame<Need>, Got...>;
+using UnmetNeed = Unmet<UndefinedTypeError<Need>, Got...>;
 
-// Whether a type has any operator(), which makes the name ambiguous here. Trying a call would
-// compile the body of a generic one, whose errors would come first.
+// `HasCallOperator<L>` says whether L has any operator(), by testing whether that name is ambiguous
+// in a class that inherits a second one. Trying a call instead would compile the body of a generic
+// operator, and its errors would come before ours.
 struct WithCall {
   void operator()() const {}
 };
@@ -59,12 +67,14 @@ template <class L>
 concept HasCallOperator =
     std::is_class_v<L> && !std::is_final_v<L> && !requires { &WithSecondCall<L>::operator(); };
 
-// The verdict on a type that is no layer at all, which is often an activation's bare function.
+// NotALayer is the failed check for a type that is not a layer at all. A type that can be called is
+// probably an activation's bare function, so it gets a more helpful error than `Need`.
 template <template <class...> class Need, class L, class... In>
-using NoLayer =
-    std::conditional_t<HasCallOperator<L>, Blamed<activation_needs_wrapping_in_ElementwiseLayer, L>,
-                       Blamed<Need, L, In...>>;
+using NotALayer = std::conditional_t<HasCallOperator<L>,
+                                     UnmetNeed<activation_needs_wrapping_in_ElementwiseLayer, L>,
+                                     UnmetNeed<Need, L, In...>>;
 
+// Returns a bound layer's parameters and buffers. A layer need not declare any.
 template <class Bound>
 constexpr std::span<const Parameter> parameters_of() {
   if constexpr (requires { Bound::parameters; }) {
@@ -74,6 +84,7 @@ constexpr std::span<const Parameter> parameters_of() {
   }
 }
 
+// Returns the number of elements that an optimiser updates.
 constexpr Index count_trained(std::span<const Parameter> parameters) {
   Index count = 0;
   for (const Parameter& parameter : parameters) {
@@ -82,53 +93,58 @@ constexpr Index count_trained(std::span<const Parameter> parameters) {
   return count;
 }
 
+// A bound layer's `parameters`, if it has any, must be static and constexpr.
 template <class Bound>
 concept ConstantParameters = !requires { Bound::parameters; } || requires {
-  requires std::is_pointer_v<decltype(&Bound::parameters)>;  // so it is static
+  // The address of a non-static member would be a pointer to member, which fails this test.
+  requires std::is_pointer_v<decltype(&Bound::parameters)>;
   typename std::integral_constant<Index, count_trained(Bound::parameters)>;
 };
 
+// A layer's `requirements`, if it has any, must return the result of LAMINA_NEEDS and not a bool.
 template <class L, class... In>
-concept GivesVerdicts = !requires { PartAccess::requirements<L, In...>(); } ||
-                        requires { about(PartAccess::requirements<L, In...>()); };
+concept ReturnsCheckResult = !requires { PartAccess::requirements<L, In...>(); } ||
+                             requires { about(PartAccess::requirements<L, In...>()); };
 
-// The context of any device and scalar will do to find the functions, whose bodies are not
-// compiled.
+// This context is used only to test that `forward` and `backward` exist. Any device and scalar will
+// do, since the bodies of those functions are not compiled.
 template <class Bound, class... In>
-UserContext<Cpu, float, typename Bound::Output, In...> some_context();
+UserContext<Cpu, float, typename Bound::Output, In...> example_context();
 
+// Checks the members of a user's `Bound`. Built-in layers are trusted to have theirs.
 template <class Bound, concepts::Layer L, Field... In>
-constexpr auto users_bound_verdict() {
+constexpr auto check_users_bound() {
   if constexpr (!requires { requires Field<typename Bound::Output>; }) {
-    return Blamed<layer_needs_an_output_shape, L, In...>{};
+    return UnmetNeed<layer_needs_an_output_shape, L, In...>{};
   } else if constexpr (!ConstantParameters<Bound>) {
-    return Blamed<layer_needs_constant_parameters, L, In...>{};
-  } else if constexpr (!requires { Bound::forward(some_context<Bound, In...>()); }) {
-    return Blamed<layer_needs_a_forward_pass, L, In...>{};
-  } else if constexpr (!requires { Bound::backward(some_context<Bound, In...>()); }) {
-    return Blamed<layer_needs_a_backward_pass, L, In...>{};
+    return UnmetNeed<layer_needs_constant_parameters, L, In...>{};
+  } else if constexpr (!requires { Bound::forward(example_context<Bound, In...>()); }) {
+    return UnmetNeed<layer_needs_a_forward_pass, L, In...>{};
+  } else if constexpr (!requires { Bound::backward(example_context<Bound, In...>()); }) {
+    return UnmetNeed<layer_needs_a_backward_pass, L, In...>{};
   } else {
     return Met{};
   }
 }
 
-// A layer is bound only once its requirements hold.
+// Checks the layer L for the inputs In. The layer is bound only after its requirements have passed,
+// because binding it to unsuitable shapes could raise other errors.
 template <concepts::Layer L, Field... In>
-constexpr auto layer_verdict() {
-  if constexpr (!GivesVerdicts<L, In...>) {
-    return Blamed<layer_needs_requirements_that_return_a_verdict, L, In...>{};
+constexpr auto check_layer() {
+  if constexpr (!ReturnsCheckResult<L, In...>) {
+    return UnmetNeed<layer_needs_requirements_that_return_a_verdict, L, In...>{};
   } else if constexpr (is_unmet<decltype(verdict_of<L, In...>())>) {
     return verdict_of<L, In...>();
   } else if constexpr (!Binds<L, In...>) {
     if constexpr (requires { PartAccess::any_bound<L>(); }) {
-      return Blamed<layer_needs_another_number_or_type_of_inputs, L, In...>{};
+      return UnmetNeed<layer_needs_another_number_or_type_of_inputs, L, In...>{};
     } else {
-      return NoLayer<layer_needs_a_member_template_bound, L, In...>{};
+      return NotALayer<layer_needs_a_member_template_bound, L, In...>{};
     }
   } else if constexpr (HasTraits<BoundLayer<L, In...>>) {
     return Met{};
   } else {
-    return users_bound_verdict<BoundLayer<L, In...>, L, In...>();
+    return check_users_bound<BoundLayer<L, In...>, L, In...>();
   }
 }
 

@@ -1,4 +1,6 @@
-// Whether a network can run in fixed point.
+// This file checks at compile time that a model whose scalar type is a `Fixed` can run. Such a
+// model must be on the CPU, may only predict, and may use only the layers that have an InFixedPoint
+// version in layers/fixed_point.hpp.
 #pragma once
 
 #include <concepts>
@@ -11,8 +13,9 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A builder that keeps the name of the first layer that cannot.
-struct NotFixed {
+// FixedPointChecker is a builder (see lowering.hpp) that records the name of the first layer with
+// no fixed-point version. The name stays empty if there is no such layer.
+struct FixedPointChecker {
   char layer[32]{};  // NOLINT(modernize-avoid-c-arrays): compilers print this as a string
 
   template <concepts::Layer L, Field... In>
@@ -26,34 +29,38 @@ struct NotFixed {
                               std::span<const Index> /*shape*/) {}
 };
 
-template <NotFixed>
-struct Unsupported {};
+// This type only shows the layer's name in the compile error.
+template <FixedPointChecker>
+struct UnsupportedLayer {};
 
 template <concepts::Layer Net, class Start>
-constexpr NotFixed first_not_fixed() {
-  NotFixed found;
+constexpr FixedPointChecker check_fixed_point() {
+  FixedPointChecker found;
   lower_network<Net, Start>(found);
   return found;
 }
 
 template <concepts::Layer Net, class Start, concepts::Device D, ModelScalar T>
 constexpr auto outcome_in() {
-  if constexpr (!FixedPoint<T> || is_unmet<Outcome<Net, Start>>) {
-    return Outcome<Net, Start>{};
+  if constexpr (!FixedPoint<T> || is_unmet<NetworkResult<Net, Start>>) {
+    return NetworkResult<Net, Start>{};
   } else if constexpr (!std::same_as<D, Cpu>) {
     return about<T, D>(LAMINA_NEEDS(false, "a model of Fixed needs the Cpu"));
-  } else if constexpr (first_not_fixed<Net, Start>().layer[0] != 0) {
-    return Blamed<fixed_point_needs_other_layers, Unsupported<first_not_fixed<Net, Start>()>>{};
+  } else if constexpr (check_fixed_point<Net, Start>().layer[0] != 0) {
+    return UnmetNeed<fixed_point_needs_other_layers,
+                     UnsupportedLayer<check_fixed_point<Net, Start>()>>{};
   } else {
-    return Outcome<Net, Start>{};
+    return NetworkResult<Net, Start>{};
   }
 }
 
-// A network's Outcome on this device and with this scalar.
+// This is the Values that come out of a network on this device and with this scalar type. It is an
+// Unmet if the network has a mistake, or if T is a `Fixed` that the network or the device cannot
+// use.
 template <concepts::Layer Net, class Start, concepts::Device D, ModelScalar T>
 using OutcomeIn = decltype(outcome_in<Net, Start, D, T>());
 
-// Holds the compile error of an attempt to train a model of T.
+// Returns whether a model with the scalar type T can be trained, and raises a compile error if not.
 template <ModelScalar T>
 constexpr bool check_trainable() {
   constexpr bool trainable = !FixedPoint<T>;

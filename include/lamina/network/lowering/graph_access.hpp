@@ -1,5 +1,9 @@
-// The library's way into the parts of a Graph. nvcc cannot deduce a name from a type, so they have
-// private members. As in PartAccess, a function exists only if its member does.
+// GraphAccess reads the template arguments of Node, Outputs, Shared and Transposed. nvcc cannot
+// deduce a string template argument from a type, so those types repeat their arguments as private
+// members, and name GraphAccess as a friend.
+//
+// `sources`, `layer`, `sharing` and `options` exist only if the member that they read does, so a
+// `requires` expression on them tells which kind of type it has been given.
 #pragma once
 
 #include <string_view>
@@ -10,7 +14,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 struct GraphAccess {
-  // Of a Node or an Outputs.
+  // These read a Node or an Outputs. Only a Node has a layer.
   template <class N>
   static constexpr std::string_view label() {
     return N::label;
@@ -22,10 +26,10 @@ struct GraphAccess {
   template <class N>
   static auto layer() -> std::type_identity<typename N::Layer>;
 
-  // Of a Shared or a Transposed.
+  // These read a Shared or a Transposed. Only a Transposed has options.
   template <class L>
-  static constexpr auto sharing() -> decltype(WeightSharing{L::borrows, L::owner}) {
-    return WeightSharing{L::borrows, L::owner};
+  static constexpr auto sharing() -> decltype(WeightSharing{L::shared_part, L::owner}) {
+    return WeightSharing{L::shared_part, L::owner};
   }
   template <class L>
   static auto options() -> typename L::Given;

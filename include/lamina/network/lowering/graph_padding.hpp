@@ -1,4 +1,6 @@
-// Which lengths and masks go with each value of a Graph.
+// This file tracks which lengths and masks ("padding") go with each value of a Graph. A Sequential
+// has one flow that carries its padding along, as padding.hpp explains. A Graph's node can read any
+// earlier value, so the graph keeps a separate `WithPadding` flow for the output of each node.
 #pragma once
 
 #include <array>
@@ -10,39 +12,44 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A graph's values, once it has met padding. The first of the flows has the padding of all the
-// values until then, and each of the others is the output of one node.
+// PaddedValues holds `All` the values of a graph so far, once the graph has met padding. The first
+// flow has the padding of all the values up to that point. Each later flow is the output of one
+// node.
 template <class All, CarriesPadding... Flows>
 struct PaddedValues : All {
   static constexpr unsigned taken = (Flows::taken | ...);
 
   std::tuple<Flows...> flows{};
 
-  // The place of the flow whose padding goes with the output of a node that reads these values.
-  // It is the first that still has the steps, or else the first that has any padding.
-  static constexpr std::size_t leader_of(std::span<const std::size_t> sources) {
-    constexpr std::size_t earlier = All{}.numbers.size() - (sizeof...(Flows) - 1);
-    constexpr std::array<int, sizeof...(Flows)> ranks{
-        (Flows{}.carried.numbers.empty() ? 0 : 1 + int{Flows::time_axes != 0})...};
-    const auto place_of = [](std::size_t value) {
+  // Returns the index of the flow whose padding goes with the output of a node that reads
+  // `sources`. That is the flow of the first source that has padding and still has its time axis,
+  // or else of the first source that has any padding.
+  static constexpr std::size_t padding_source_of(std::span<const std::size_t> sources) {
+    constexpr std::size_t earlier = All{}.ids.size() - (sizeof...(Flows) - 1);
+    constexpr std::array<int, sizeof...(Flows)> priorities{
+        (Flows{}.carried.ids.empty() ? 0 : 1 + int{Flows::time_axes != 0})...};
+    const auto flow_of = [](std::size_t value) {
       return value < earlier ? 0 : value - earlier + 1;
     };
-    std::size_t best = place_of(sources[0]);
+    std::size_t best = flow_of(sources[0]);
     for (const std::size_t source : sources) {
-      if (ranks[place_of(source)] > ranks[best]) best = place_of(source);
+      if (priorities[flow_of(source)] > priorities[best]) best = flow_of(source);
     }
     return best;
   }
 };
 
+// A graph's values track padding if they are a PaddedValues.
 template <class T>
 concept TracksPadding = requires(T values) { values.flows; };
 
+// Starts tracking padding, with `flow` standing for all the values so far.
 template <class All, CarriesPadding Flow>
 constexpr auto track_padding(All values, Flow flow) {
   return PaddedValues<All, Flow>{values, std::tuple<Flow>{flow}};
 }
 
+// Appends the output of one node.
 template <class All, class... Flows, CarriesPadding Output>
 constexpr auto operator+(PaddedValues<All, Flows...> values, Output output) {
   using Longer = decltype(own_values(values) + output);
@@ -50,29 +57,32 @@ constexpr auto operator+(PaddedValues<All, Flows...> values, Output output) {
       own_values(values) + output, std::tuple_cat(values.flows, std::tuple<Output>{output})};
 }
 
-// What flows into a node that names its sources: those alone. Padding that it names is trusted to
-// describe them, unless its steps were lost before the graph.
-template <class Leader, class... Flows, class All, class Sources>
+// Returns the input of a node that names its sources. Such a node gets those sources and nothing
+// else. Padding that it names is trusted to describe them, unless the time axis was lost before the
+// graph.
+template <class PaddingSource, class... Flows, class All, class Sources>
 constexpr auto named_input(PaddedValues<All, Flows...> /*values*/, Sources sources) {
   if constexpr (HasPadding<Sources>) {
     constexpr unsigned axes = Nth<0, Flows...>::time_axes == 0 ? 0 : any_axis;
     return with_padding<axes, 0>(sources, Values<>{});
   } else {
-    return with_padding<Leader::time_axes, Leader::taken>(sources, Values<>{});
+    return with_padding<PaddingSource::time_axes, PaddingSource::taken>(sources, Values<>{});
   }
 }
 
-// What comes out of such a node. If it named no padding, that of its sources goes round it.
+// Returns the output of a node that names its sources. If it named padding, it must have used that.
+// If it named none, the padding of its sources bypasses it.
 template <class Sources, class Flow>
-constexpr auto named_output([[maybe_unused]] CarriesPadding auto leader, Flow output) {
+constexpr auto named_output([[maybe_unused]] CarriesPadding auto padding_source, Flow output) {
   if constexpr (is_unmet<Flow> || HasPadding<Sources>) {
     return require_taken(output);
   } else {
-    return with_padding<Flow::time_axes, Flow::taken>(own_values(output), leader.carried);
+    return with_padding<Flow::time_axes, Flow::taken>(own_values(output), padding_source.carried);
   }
 }
 
-// What comes out of a graph with these values. Padding among its outputs is a new start.
+// Returns the output of a graph whose values are `All`. If the outputs include lengths or a mask,
+// those are treated as new padding that no layer has taken yet.
 template <class All, class Flow>
 constexpr auto graph_output(Flow output) {
   if constexpr (!CarriesPadding<Flow>) {

@@ -1,4 +1,5 @@
-// Finds, while compiling, the output of the layer or composition with a given path.
+// `look_up` finds, at compile time, the output shape of the layer or composition with a given path.
+// It gives `Model::predict<"layer1.0">` its return type, and makes an unknown path a compile error.
 #pragma once
 
 #include <algorithm>
@@ -12,13 +13,18 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A builder. It follows the path as far as the names that it is inside agree with it.
+// PathFinder is a builder (see lowering.hpp) that searches for one path. Each time the walk enters
+// a child whose name is the next word of the path, it removes that word. The search ends when the
+// walk first leaves a child that matched, and it has succeeded if no words are left by then.
 struct PathFinder {
+  // This is the part of the path that has not been matched yet.
   std::string_view rest;
   int depth = 0;
-  int agreed = 0;
-  bool lost = false;  // it has left a composition on the path without finding the end
+  // This is the number of words that have been matched.
+  int matched_depth = 0;
+  bool finished = false;
   bool found = false;
+  // These give the shape of the output that was found.
   std::array<Index, 8> extents{};
   std::size_t rank = 0;
 
@@ -28,24 +34,26 @@ struct PathFinder {
   }
 
   constexpr void enter(Printable auto name, const WeightSharing& /*sharing*/) {
-    const std::string_view head = rest.substr(0, rest.find('.'));
-    if (depth++ != agreed || lost || rest.empty() || rest.ends_with('.') || !spells(head, name))
+    const std::string_view word = rest.substr(0, rest.find('.'));
+    if (depth++ != matched_depth || finished || rest.empty() || rest.ends_with('.') ||
+        !is_name(word, name))
       return;
-    ++agreed;
-    rest.remove_prefix((std::min)(head.size() + 1, rest.size()));
+    ++matched_depth;
+    rest.remove_prefix((std::min)(word.size() + 1, rest.size()));
   }
 
   constexpr void leave(std::span<const std::size_t> outputs, std::span<const Index> shape) {
-    if (depth-- != agreed || std::exchange(lost, true)) return;
+    if (depth-- != matched_depth || std::exchange(finished, true)) return;
     found = rest.empty() && outputs.size() == 1;
     rank = shape.size();
     std::copy(shape.begin(), shape.end(), extents.begin());
   }
 
-  static constexpr bool spells(std::string_view word, std::string_view name) {
+  // Returns whether a word of the path is a child's name, which is either text or a position.
+  static constexpr bool is_name(std::string_view word, std::string_view name) {
     return word == name;
   }
-  static constexpr bool spells(std::string_view word, Index position) {
+  static constexpr bool is_name(std::string_view word, Index position) {
     for (; word.size() > 1 && position >= 10; position /= 10, word.remove_suffix(1)) {
       if (word.back() - '0' != position % 10) return false;
     }
@@ -53,27 +61,31 @@ struct PathFinder {
   }
 };
 
+// This is the finder after it has walked the whole network.
 template <concepts::Layer Net, class Start, Name Path>
-inline constexpr PathFinder finding = [] {
+inline constexpr PathFinder path_search = [] {
   PathFinder finder{.rest = Path.letters};
   lower_network<Net, Start>(finder);
   return finder;
 }();
 
+// This type only shows the path in the compile error.
 template <Name Path>
-struct Wanted {};
+struct RequestedName {};
 
-// The Values or the Unmet that comes out there.
+// Returns the Values that come out of the layer at `Path`, or an Unmet if there is no such layer.
+// If the network itself has a mistake, which Model reports, this returns a stand-in and adds no
+// error.
 template <concepts::Layer Net, class Start, Name Path>
 constexpr auto look_up() {
-  if constexpr (is_unmet<Outcome<Net, Start>>) {
+  if constexpr (is_unmet<NetworkResult<Net, Start>>) {
     return InvalidOutputs<1>{};
-  } else if constexpr (finding<Net, Start, Path>.found) {
+  } else if constexpr (path_search<Net, Start, Path>.found) {
     return []<std::size_t... Axes>(std::index_sequence<Axes...>) {
-      return Values<Shape<finding<Net, Start, Path>.extents[Axes]...>>{};
-    }(std::make_index_sequence<finding<Net, Start, Path>.rank>{});
+      return Values<Shape<path_search<Net, Start, Path>.extents[Axes]...>>{};
+    }(std::make_index_sequence<path_search<Net, Start, Path>.rank>{});
   } else {
-    return about<Wanted<Path>>(LAMINA_NEEDS(
+    return about<RequestedName<Path>>(LAMINA_NEEDS(
         false, "predict needs the name of a layer of the model, with one output of its scalar"));
   }
 }

@@ -1,7 +1,23 @@
-// Walks a network's type in order, inferring shapes and telling a builder about each layer.
+// Lowering turns a network's type into a flat sequence of layers. `lower_network` walks the type in
+// the order in which its layers run, binds each layer to the shapes of its inputs, and reports it
+// to a builder.
 //
-// A builder has add<Layer, Inputs...>(sources), which returns the number of the layer's output, and
-// enter(name, loan) and leave(outputs, shape), which bracket the children of a composition.
+// Each composition (Sequential, Graph and so on) is written once, as a `Lowering` with a `walk`
+// function, and the builder decides what a walk is for. ParameterCounter below counts parameters at
+// compile time, PathFinder (lookup.hpp) finds the layer for `predict<"name">`, and OpGraphBuilder
+// (op_graph_builder.hpp) makes the OpGraph that is planned and run. A builder has three functions:
+//
+// - `add<Layer, Inputs...>(sources)` is given a layer and the ids of the values that it reads, and
+//   returns an id for its output. A "value" is a tensor that passes between layers.
+// - `enter(name, sharing)` is called before each child of a composition.
+// - `leave(outputs, shape)` is called after that child.
+//
+// A "flow" is what a walk takes and returns. It is normally `Values`, whose type holds the shapes.
+// After a mistake in the network it is an `Unmet` (core/requirement.hpp), which later layers pass
+// along untouched until Model reports it. That keeps the compile error short at any depth.
+//
+// A bound layer's type mentions neither its neighbours nor its name, so compile time grows with the
+// number of distinct pairs of layer and shape, and not with the depth of the network.
 #pragma once
 
 #include <array>
@@ -16,63 +32,69 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// What flows into a layer: the type of each tensor, and the number that the builder gave it.
-// After a mistake an Unmet flows instead, which later layers pass along for the Model to report.
+// Values lists the tensors that go into a layer or come out of one. Each field F is the shape and
+// element type of one of them, and `ids` holds the numbers that the builder gave them.
 template <Field... F>
 struct Values {
-  std::array<std::size_t, sizeof...(F)> numbers{};
+  std::array<std::size_t, sizeof...(F)> ids{};
 };
 
-// A model's inputs, with the `names` that it gave them.
+// NamedValues lists the inputs of a model that has several, with the names that a Graph may use.
 template <class Labels, Field... F>
 struct NamedValues : Values<F...> {
   static constexpr auto names = Labels::names;
 };
 
-// The Ith of a pack, found without recursion.
+// `Nth<I, T...>` is type number I of a pack. It is found by overload resolution among base classes,
+// which needs no recursion and so stays cheap for a long pack.
 template <std::size_t I, class T>
-struct Numbered {
+struct Indexed {
   using Type = T;
 };
-template <class Numbers, class... T>
-struct Numbering;
+template <class Indices, class... T>
+struct IndexedPack;
 template <std::size_t... I, class... T>
-struct Numbering<std::index_sequence<I...>, T...> : Numbered<I, T>... {};
+struct IndexedPack<std::index_sequence<I...>, T...> : Indexed<I, T>... {};
 template <std::size_t I, class T>
-Numbered<I, T> numbered(const Numbered<I, T>&);
+Indexed<I, T> find_indexed(const Indexed<I, T>&);
 template <std::size_t I, class... T>
-using Nth = typename decltype(numbered<I>(Numbering<std::index_sequence_for<T...>, T...>{}))::Type;
+using Nth =
+    typename decltype(find_indexed<I>(IndexedPack<std::index_sequence_for<T...>, T...>{}))::Type;
 
-// Some of the values, by position.
+// Returns the values at the positions I.
 template <std::size_t... I, Field... F>
 constexpr Values<Nth<I, F...>...> select([[maybe_unused]] Values<F...> values) {
-  return {{values.numbers[I]...}};
+  return {{values.ids[I]...}};
 }
 
+// Concatenates two lists of values.
 template <Field... A, Field... B>
 constexpr Values<A..., B...> operator+(Values<A...> first, Values<B...> second) {
   Values<A..., B...> both;
-  for (std::size_t i = 0; i < both.numbers.size(); ++i) {
-    both.numbers[i] = i < sizeof...(A) ? first.numbers[i] : second.numbers[i - sizeof...(A)];
+  for (std::size_t i = 0; i < both.ids.size(); ++i) {
+    both.ids[i] = i < sizeof...(A) ? first.ids[i] : second.ids[i - sizeof...(A)];
   }
   return both;
 }
 
-// How one kind of layer is walked. Each composition specialises it.
+// `Lowering<L>::walk` reports the layer L to the builder, and returns the flow that comes out of
+// it. This primary template is for a single layer. Each composition specialises it to walk its
+// children.
 template <concepts::Layer L>
 struct Lowering {
   template <Field... In>
   static constexpr auto walk(auto& builder, Values<In...> input) {
-    if constexpr (is_unmet<decltype(layer_verdict<L, In...>())>) {
-      return layer_verdict<L, In...>();
+    if constexpr (is_unmet<decltype(check_layer<L, In...>())>) {
+      return check_layer<L, In...>();
     } else {
       using Output = typename BoundLayer<L, In...>::Output;
-      return Values<Output>{builder.template add<L, In...>(input.numbers)};
+      return Values<Output>{builder.template add<L, In...>(input.ids)};
     }
   }
 };
 
-// The base of each composition, by which it is found from a type that derives from it in turn.
+// Each composition derives from `Composed<itself>`. That lets `CompositionOf` recover the
+// composition from a user's type that derives from it, as in `struct Block : Sequential<...> {}`.
 template <class Self>
 struct Composed {};  // NOLINT(bugprone-crtp-constructor-accessibility): they are aggregates
 template <class Self>
@@ -80,39 +102,44 @@ Self composition_of(const Composed<Self>*);
 template <class L>
 using CompositionOf = decltype(composition_of(static_cast<const L*>(nullptr)));
 
-// A type that derives from a composition, to give it a short name.
+// A type that derives from a composition, to give it a short name, is lowered as that composition.
 template <concepts::Layer L>
   requires(!std::same_as<L, CompositionOf<L>>)
 struct Lowering<L> : Lowering<CompositionOf<L>> {};
 
-// How a layer is walked for this kind of flow. padding.hpp specialises it.
+// padding.hpp specialises this template for a flow that has lengths or a padding mask. With any
+// other flow, a layer is lowered as it is.
 template <concepts::Layer L, class Flow>
-struct Route : Lowering<L> {};
+struct LoweringWithPadding : Lowering<L> {};
 
-// The builder hears only of outputs that hold the model's scalar.
+// Calls the builder's `leave`. The list of outputs is empty unless the first of them holds the
+// model's scalar type, because `predict<"name">` can return nothing else.
 template <Field First, Field... Rest>
 constexpr void leave(auto& builder, Values<First, Rest...> output) {
-  builder.leave({output.numbers.data(), is_typed<First> ? 0 : output.numbers.size()},
+  builder.leave({output.ids.data(), is_typed<First> ? 0 : output.ids.size()},
                 ShapeOf<First>::extents);
 }
 
-// Walks L as the child of this name, and returns its output or an Unmet. Compositions leave it to
-// this to check that L is a layer, since a constraint on them would fail again at each use.
+// Lowers L as a child with this name, and returns its output values or an Unmet.
+//
+// This is where a child is checked to be a layer. Compositions do not constrain their template
+// arguments, because a compiler would report a failed constraint again at each use of the type.
 template <class L, class Flow>
 constexpr auto lower(auto& builder, Printable auto name, Flow input,
                      const WeightSharing& sharing = {}) {
   if constexpr (is_unmet<Flow>) {
     return input;
   } else if constexpr (!concepts::Layer<L>) {
-    return NoLayer<layer_needs_a_name_and_no_data_members, L>{};
+    return NotALayer<layer_needs_a_name_and_no_data_members, L>{};
   } else {
     builder.enter(name, sharing);
-    auto output = Route<L, Flow>::walk(builder, input);
+    auto output = LoweringWithPadding<L, Flow>::walk(builder, input);
     if constexpr (!is_unmet<decltype(output)>) leave(builder, output);
     return output;
   }
 }
 
+// Returns the values if a model can return them, and otherwise an Unmet.
 template <Field... F>
 constexpr auto as_outputs(Values<F...> outputs) {
   if constexpr ((concepts::StaticShape<F> && ...)) {
@@ -122,12 +149,13 @@ constexpr auto as_outputs(Values<F...> outputs) {
   }
 }
 
-// Walks a whole network. Its inputs, a `Start`, are the first values.
+// Lowers a whole network, and returns its output values or an Unmet. `Start` is the Values of its
+// inputs, which get the ids 0, 1 and so on.
 template <concepts::Layer Net, class Start>
 constexpr auto lower_network(auto& builder) {
   Start input;
-  for (std::size_t i = 0; i < input.numbers.size(); ++i) input.numbers[i] = i;
-  auto output = Route<Net, Start>::walk(builder, input);
+  for (std::size_t i = 0; i < input.ids.size(); ++i) input.ids[i] = i;
+  auto output = LoweringWithPadding<Net, Start>::walk(builder, input);
   if constexpr (is_unmet<decltype(output)>) {
     return output;
   } else {
@@ -135,35 +163,41 @@ constexpr auto lower_network(auto& builder) {
   }
 }
 
-// The builder that runs at compile time.
+// ParameterCounter is a builder that runs at compile time and counts the trained elements. A shared
+// parameter counts only once.
 struct ParameterCounter {
   Index total = 0;
-  std::uint64_t fingerprint = 0;  // of the parameters' shapes
+  // This is a hash of the shapes of all parameters and buffers. `Shared` compares two of them.
+  std::uint64_t shape_hash = 0;
   int depth = 0;
-  int borrowing_from = 0;  // the depth, if positive
-  bool tied = false;
-  bool standardizes = false;  // whether there is a Standardize
+  // Inside a `Shared` node this is the depth of that node, and elsewhere it is 0.
+  int shared_from_depth = 0;
+  // This is true inside a `Transposed` node, whose first parameter belongs to another node.
+  bool shares_first = false;
+  // This says whether the network has a Standardize layer.
+  bool standardizes = false;
 
   template <concepts::Layer L, Field... In>
   constexpr std::size_t add(std::span<const std::size_t> /*sources*/) {
     const auto parameters = parameters_of<BoundLayer<L, In...>>();
-    if (borrowing_from == 0) total += count_trained(parameters.subspan(tied ? 1 : 0));
+    if (shared_from_depth == 0) total += count_trained(parameters.subspan(shares_first ? 1 : 0));
     if (traits_of<BoundLayer<L, In...>>().standardized_run > 0) standardizes = true;
     for (const Parameter& parameter : parameters) {
       for (const Index extent : parameter.shape.values()) {
-        fingerprint = (fingerprint + static_cast<std::uint64_t>(extent)) * 0x9E3779B97F4A7C15U;
+        shape_hash = (shape_hash + static_cast<std::uint64_t>(extent)) * 0x9E3779B97F4A7C15U;
       }
     }
     return 0;
   }
   constexpr void enter(Printable auto /*name*/, const WeightSharing& sharing) {
     ++depth;
-    if (sharing.what == WeightSharing::What::all && borrowing_from == 0) borrowing_from = depth;
-    tied = sharing.what == WeightSharing::What::first;
+    if (sharing.what == WeightSharing::What::all && shared_from_depth == 0)
+      shared_from_depth = depth;
+    shares_first = sharing.what == WeightSharing::What::first;
   }
   constexpr void leave(std::span<const std::size_t> /*outputs*/, std::span<const Index> /*shape*/) {
-    if (depth-- == borrowing_from) borrowing_from = 0;
-    tied = false;
+    if (depth-- == shared_from_depth) shared_from_depth = 0;
+    shares_first = false;
   }
 };
 
@@ -174,8 +208,8 @@ constexpr ParameterCounter count_parameters() {
   return counter;
 }
 
-// The Values or the Unmet that comes out of a network.
+// NetworkResult is the type that comes out of a network: the Values of its outputs, or an Unmet.
 template <concepts::Layer Net, class Start>
-using Outcome = decltype(lower_network<Net, Start>(std::declval<ParameterCounter&>()));
+using NetworkResult = decltype(lower_network<Net, Start>(std::declval<ParameterCounter&>()));
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -1,4 +1,9 @@
-// Turns a network's type into its OpGraph. This is where the layers' functions are instantiated.
+// This file turns a network's type into an OpGraph (plan/op_graph.hpp), and so it is where types
+// end and run-time data begins. Each layer, bound to its input shapes, a device and a scalar type,
+// becomes a constant LayerInfo that holds plain function pointers. Taking those pointers is what
+// makes the compiler instantiate the layer's kernels.
+//
+// `write_graph`, at the end of the file, is the way in. lowering.hpp explains walks and builders.
 #pragma once
 
 #include <array>
@@ -15,14 +20,16 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// This is the run-time form of the field F, in a model whose scalar type is T.
 template <Field F, ModelScalar T>
 inline constexpr ValueType value_type{.shape = ShapeOf<F>::extents,
                                       .size = ShapeOf<F>::size,
                                       .type = dtype_of<typename Typed<F, T>::Element>};
 
-// A built-in layer's functions, as the plan calls them.
+// BuiltInLayer wraps the functions of a built-in layer so that they take an untyped Call, as a plan
+// needs. UsersLayer (users_layer.hpp) does the same for a user's layer.
 template <class Bound, class LayerContext>
-struct Erased {
+struct BuiltInLayer {
   static void forward(const Call& call) { Bound::forward(LayerContext{call}); }
   static void backward(const Call& call) { Bound::backward(LayerContext{call}); }
   static std::size_t workspace(const Call& call) { return Bound::workspace(LayerContext{call}); }
@@ -32,13 +39,14 @@ struct Erased {
   }
 };
 
+// Returns the LayerInfo of the layer L for the inputs In, on the device D and with the scalar T.
 template <concepts::Device D, concepts::Scalar T, concepts::Layer L, Field... In>
-constexpr LayerInfo describe() {
+constexpr LayerInfo describe_layer() {
   using Bound = BoundLayer<L, In...>;
   using Out = typename Bound::Output;
   using LayerContext = Context<D, T, Out, In...>;
-  using Functions =
-      std::conditional_t<HasTraits<Bound>, Erased<Bound, LayerContext>, UsersLayer<D, T, L, In...>>;
+  using Functions = std::conditional_t<HasTraits<Bound>, BuiltInLayer<Bound, LayerContext>,
+                                       UsersLayer<D, T, L, In...>>;
   constexpr Traits traits = traits_of<Bound>();
 
   LayerInfo layer{.name = L::name,
@@ -46,6 +54,7 @@ constexpr LayerInfo describe() {
                   .parameters = parameters_of<Bound>(),
                   .traits = traits,
                   .built_in = HasTraits<Bound>};
+  // Only the CPU's kernels can save the signs of a fused ReLU in place of the output.
   if constexpr (!std::same_as<D, Cpu>) layer.traits.relu_mask_scalars = 0;
   if constexpr (traits.kind != Kind::identity && traits.kind != Kind::view) {
     layer.forward = Functions::forward;
@@ -60,6 +69,7 @@ constexpr LayerInfo describe() {
       layer.workspace = Functions::workspace;
     }
   }
+  // Only a Predictor prepares weights, and it always runs on the CPU.
   if constexpr (std::same_as<D, Cpu> && HasTraits<Bound>) {
     if constexpr (requires(LayerContext context, T* to) { Bound::prepare(context, to); }) {
       layer.prepare = Functions::prepare;
@@ -68,8 +78,12 @@ constexpr LayerInfo describe() {
   return layer;
 }
 
+// In a fixed-point model, each bound layer is replaced by its InFixedPoint
+// (layers/fixed_point.hpp). That keeps the layer's shapes and parameters, has only a forward pass,
+// and fuses with nothing. A `Fixed` is not a `concepts::Scalar`, so the ordinary kernels are never
+// instantiated for one.
 template <concepts::Device D, FixedPoint T, concepts::Layer L, Field... In>
-constexpr LayerInfo describe() {
+constexpr LayerInfo describe_layer() {
   using Bound = BoundLayer<L, In...>;
   using Forward = InFixedPoint<Bound>;
   LayerInfo layer{.name = L::name,
@@ -78,12 +92,14 @@ constexpr LayerInfo describe() {
                   .traits = Forward::traits,
                   .built_in = true};
   if constexpr (Forward::traits.kind == Kind::opaque) {
-    layer.forward = Erased<Forward, Context<D, T, typename Bound::Output, In...>>::forward;
+    layer.forward = BuiltInLayer<Forward, Context<D, T, typename Bound::Output, In...>>::forward;
   }
   return layer;
 }
 
-// The operations that the planner inserts. They work on any shape, which the wiring gives.
+// These are the operations that the planner inserts between layers: a transpose that changes a
+// layout, and a sum of two gradients. They read their sizes from the bindings, so one instance
+// serves every shape.
 template <concepts::Device D, ModelScalar T>
 struct InsertedOps {
   using Flat = Context<D, T, Shape<>, Shape<>, Shape<>>;
@@ -109,12 +125,15 @@ struct InsertedOps<D, T> {
                                   context.batch_size(), call.bindings.rows, call.bindings.columns);
   }
 
-  static constexpr OpFunction add = nullptr;  // only gradients are summed
+  // A fixed-point model has no gradients to sum.
+  static constexpr OpFunction add = nullptr;
 };
 
 template <concepts::Device D, ModelScalar T, concepts::Layer L, Field... In>
-inline constexpr LayerInfo layer_info = describe<D, T, L, In...>();
+inline constexpr LayerInfo layer_info = describe_layer<D, T, L, In...>();
 
+// OpGraphBuilder is the builder that runs when a model is constructed. It only looks up each
+// layer's LayerInfo, and leaves all other work to the writer, which is not a template.
 template <concepts::Device D, ModelScalar T>
 struct OpGraphBuilder {
   OpGraphWriter& writer;
@@ -137,11 +156,13 @@ struct OpGraphBuilder {
   }
 };
 
+// Writes the graph of the network Net, whose inputs are `Start`. A pointer to this function is the
+// GraphSource that `build_graph` and `make_plan_set` take.
 template <concepts::Layer Net, class Start, concepts::Device D, ModelScalar T>
 void write_graph(OpGraphWriter& writer) {
   OpGraphBuilder<D, T> builder{writer};
   builder.start(Start{});
-  writer.finish(lower_network<Net, Start>(builder).numbers);
+  writer.finish(lower_network<Net, Start>(builder).ids);
 }
 
 template <concepts::Device D, ModelScalar T>

@@ -1,6 +1,12 @@
-// How a composition hands lengths and padding masks on to each layer that takes them.
+// This file routes the lengths and padding masks of sequences, together called "padding", through a
+// composition. In PyTorch a user passes them to each LSTM or attention layer by hand. Here they are
+// given to the composition once, and reach every layer inside it that takes them.
 //
-// Once a composition is given some, a WithPadding flows through it in place of plain Values.
+// It all happens during lowering, which lowering.hpp explains. Once a composition is given padding,
+// the flow between its children is a `WithPadding` in bit of plain `Values`. Each layer is asked
+// at compile time whether it accepts the padding, and the padding bypasses a layer that does not.
+// Two mistakes are compile errors: padding that no layer takes, and padding that reaches a layer
+// after an earlier one has changed the time axis that it describes.
 #pragma once
 
 #include <bit>
@@ -14,7 +20,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// What the inputs of a layer are, as bits of a set. The first input is always data.
+// A value's role is what it means to a layer. Each role is a bit, so that a set of roles is a
+// number.
 struct Roles {
   static constexpr unsigned data = 1;
   static constexpr unsigned lengths = 2;
@@ -24,6 +31,8 @@ struct Roles {
 
 using SequenceLength = Of<std::int64_t, Shape<>>;
 
+// Returns the role that a field's type implies. A vector of bytes is a mask, and a single 64-bit
+// integer is a length.
 template <Field F>
 constexpr unsigned role_of() {
   const bool bytes = std::same_as<typename Typed<F>::Element, std::uint8_t>;
@@ -31,48 +40,55 @@ constexpr unsigned role_of() {
   return std::same_as<F, SequenceLength> ? Roles::lengths : Roles::data;
 }
 
-// A bit for each of the values that has one of these roles.
+// Returns a bit for the position of each value that has one of these roles. The first value always
+// counts as data, whatever its type is.
 template <Field First, Field... Rest>
-constexpr std::uint64_t places_of(unsigned roles, Values<First, Rest...> /*values*/) {
-  std::uint64_t places = 0;
-  std::uint64_t place = 1;
+constexpr std::uint64_t positions_of(unsigned roles, Values<First, Rest...> /*values*/) {
+  std::uint64_t positions = 0;
+  std::uint64_t bit = 1;
   for (const unsigned role : {Roles::data, role_of<Rest>()...}) {
-    if ((role & roles) != 0) places |= place;
-    place <<= 1U;
+    if ((role & roles) != 0) positions |= bit;
+    bit <<= 1U;
   }
-  return places;
+  return positions;
 }
 
+// A flow has padding if one of its own values is lengths or a mask. Compare CarriesPadding below.
 template <class Flow>
-concept HasPadding = places_of(Roles::padding, Flow{}) != 0;
+concept HasPadding = positions_of(Roles::padding, Flow{}) != 0;
 
+// Returns the position of set bit number n, counting from the lowest.
 constexpr std::size_t nth_set_bit(std::uint64_t bits, std::size_t n) {
   for (; n > 0; --n) bits &= bits - 1;
   return to_size(std::countr_zero(bits));
 }
 
-// The values whose bits are set.
-template <std::uint64_t Places, Field... F>
-constexpr auto pick(Values<F...> values) {
+// Returns the values whose bits are set in `Positions`.
+template <std::uint64_t Positions, Field... F>
+constexpr auto select_by_bits(Values<F...> values) {
   return [&]<std::size_t... N>(std::index_sequence<N...>) {
-    return select<nth_set_bit(Places, N)...>(values);
-  }(std::make_index_sequence<to_size(std::popcount(Places))>{});
+    return select<nth_set_bit(Positions, N)...>(values);
+  }(std::make_index_sequence<to_size(std::popcount(Positions))>{});
 }
 
+// Returns the values that have one of the `Wanted` roles.
 template <unsigned Wanted, Field... F>
 constexpr auto with_roles(Values<F...> values) {
-  return pick<places_of(Wanted, Values<F...>{})>(values);
+  return select_by_bits<positions_of(Wanted, Values<F...>{})>(values);
 }
 
-// The roles in a list of lengths and masks.
+// Returns the set of roles in a list of lengths and masks.
 template <Field... F>
 constexpr unsigned roles_in(Values<F...> /*padding*/) {
   return (0U | ... | role_of<F>());
 }
 
-// Some values, and the lengths and masks that go with them unless they include their own.
-// `TimeAxes` has a bit for each axis of the first value that may be the steps which those describe.
-// `Taken` has the roles that some layer took, and `certain` once a built-in layer did.
+// A WithPadding is the flow inside a composition that was given padding.
+//
+// - `Own` is the Values that the previous layer produced.
+// - `Carried` is the lengths and masks that travel beside them. It is empty if `Own` includes some.
+// - `TimeAxes` has a bit for each axis of the first value that may still be the time axis.
+// - `Taken` is the set of roles that some layer has taken so far, plus `taken_by_built_in`.
 template <class Own, class Carried, unsigned TimeAxes, unsigned Taken>
 struct WithPadding : Own {
   static constexpr unsigned time_axes = TimeAxes;
@@ -81,33 +97,41 @@ struct WithPadding : Own {
   Carried carried{};
 };
 
+// At first the time axis may be any axis, so all bits are set.
 inline constexpr unsigned any_axis = ~0U;
-// A user's layer may take an integer for another purpose, such as a class to condition on.
-inline constexpr unsigned certain = 8;
+// This bit is set in `Taken` once a built-in layer has taken padding, which proves that it really
+// is padding. A user's layer may take an integer for another purpose, such as a class to condition
+// on.
+inline constexpr unsigned taken_by_built_in = 8;
 
+// A flow carries padding if it is a WithPadding.
 template <class Flow>
 concept CarriesPadding = requires { Flow::time_axes; };
 
+// Returns a flow's own values, without the padding that it carries.
 template <Field... F>
 constexpr Values<F...> own_values(Values<F...> flow) {
   return flow;
 }
 
+// Returns all the lengths and masks of a flow, whether they are its own or carried.
 constexpr auto padding_of(CarriesPadding auto flow) {
   return with_roles<Roles::padding>(flow + flow.carried);
 }
 
+// Makes a flow of `values` that carries `padding`. If the values include lengths or a mask, as when
+// a layer computes new lengths, those replace the old padding.
 template <unsigned TimeAxes, unsigned Taken, class Own, class Carried>
 constexpr auto with_padding(Own values, [[maybe_unused]] Carried padding) {
   if constexpr (HasPadding<Own>) {
     return WithPadding<Own, Values<>, TimeAxes, Taken>{values, {}};
   } else {
-    for (std::size_t& number : padding.numbers) number |= bypassed_bit;
+    for (std::size_t& number : padding.ids) number |= bypassed_bit;
     return WithPadding<Own, Carried, TimeAxes, Taken>{values, padding};
   }
 }
 
-// Other values in the place of a flow's own, with any padding that it has.
+// Returns a flow with `values` in place of the flow's own, and with any padding that the flow has.
 template <class Flow>
 constexpr auto with_values([[maybe_unused]] Flow flow, auto values) {
   if constexpr (CarriesPadding<Flow>) {
@@ -117,39 +141,42 @@ constexpr auto with_values([[maybe_unused]] Flow flow, auto values) {
   }
 }
 
-// The same flow, after some other layer has taken these roles.
+// Returns the same flow, with the roles `Taken` marked as taken by some layer.
 template <unsigned Taken, CarriesPadding Flow>
 constexpr auto also_taken(Flow flow) {
   return with_padding < Flow::time_axes, Flow::taken | Taken > (own_values(flow), flow.carried);
 }
 
-// These verdicts are outside the templates that give them, whose long names an error would repeat.
+// These two failed checks are made outside the templates that return them, because the compile
+// error would otherwise repeat those templates' long names.
 constexpr auto padding_not_taken() {
   return LAMINA_NEEDS(false,
                       "lengths or a mask need a layer that takes them: LSTM and GRU take lengths, "
                       "and attention takes a mask");
 }
-constexpr auto steps_changed() {
+constexpr auto time_axis_changed() {
   return LAMINA_NEEDS(false,
                       "an earlier layer changed the steps that the lengths or the mask describe; "
                       "use a Graph, and name this layer's inputs");
 }
 
+// A flow has unused padding if it carries a role that no layer has taken.
 template <class Flow>
-concept LeavesPadding =
+concept HasUnusedPadding =
     CarriesPadding<Flow> && ((roles_in(decltype(Flow::carried){}) & ~Flow::taken) != 0);
 
-// The output of a layer that was given padding, unless it ignored that.
+// Returns the output of a layer or composition that was given padding, or an Unmet if it ignored
+// that.
 template <class Flow>
 constexpr auto require_taken(Flow output) {
-  if constexpr (LeavesPadding<Flow>) {
+  if constexpr (HasUnusedPadding<Flow>) {
     return about<decltype(output.carried)>(padding_not_taken());
   } else {
     return output;
   }
 }
 
-// What comes out of a composition, as the layers outside it see it.
+// Returns the output of a composition as the layers outside it see it, with no carried padding.
 template <class Flow>
 constexpr auto without_padding(Flow output) {
   if constexpr (CarriesPadding<Flow>) {
@@ -159,72 +186,86 @@ constexpr auto without_padding(Flow output) {
   }
 }
 
+// Sequential, Repeat, Residual and Graph pass padding on to their children.
 template <class L>
-concept HandsPaddingOn = requires { Lowering<L>::hands_padding_on; };
+concept ForwardsPadding = requires { Lowering<L>::forwards_padding; };
 
-// A composition that is given padding.
+// This lowers the outermost composition that is given padding. It starts carrying the padding, and
+// at the end it checks that some layer took it.
 template <concepts::Layer L, HasPadding Flow>
-  requires(HandsPaddingOn<L> && !CarriesPadding<Flow>)
-struct Route<L, Flow> {
+  requires(ForwardsPadding<L> && !CarriesPadding<Flow>)
+struct LoweringWithPadding<L, Flow> {
   static constexpr auto walk(auto& builder, Flow input) {
     return without_padding(
         require_taken(Lowering<L>::walk(builder, with_padding<any_axis, 0>(input, Values<>{}))));
   }
 };
 
-// Any other layer inside one, which gets only the padding that it takes.
+// This lowers a layer inside such a composition. The layer gets only the padding that it takes, and
+// all of the padding is carried on beside its output.
 template <concepts::Layer L, CarriesPadding Flow>
-  requires(!HandsPaddingOn<L>)
-struct Route<L, Flow> {
+  requires(!ForwardsPadding<L>)
+struct LoweringWithPadding<L, Flow> {
   static constexpr auto walk(auto& builder, Flow flow) {
-    constexpr unsigned roles = wanted();
+    constexpr unsigned roles = wanted_roles();
     using In = With<roles>;
     const In input = with_roles < Roles::data | roles > (flow + flow.carried);
     constexpr bool built_in = is_built_in(In{});
-    // A built-in layer has its steps on the first axis, and a user's may have them on any.
+    // A built-in layer needs time on the first axis, but a user's layer may have it on any axis.
     constexpr unsigned axes = Flow::time_axes & (roles != 0 && built_in ? 1U : any_axis);
-    if constexpr (roles != 0 && axes == 0 && (built_in || (Flow::taken & certain) != 0)) {
-      return about<L, Data>(steps_changed());
+    if constexpr (roles != 0 && axes == 0 && (built_in || (Flow::taken & taken_by_built_in) != 0)) {
+      return about<L, Data>(time_axis_changed());
     } else if constexpr (!accepts<In>) {
+      // This returns the layer's own Unmet.
       return Lowering<L>::walk(builder, input);
     } else {
       const auto output = Lowering<L>::walk(builder, input);
-      constexpr unsigned taken = Flow::taken | roles | (roles != 0 && built_in ? certain : 0);
-      return with_padding<follow(axes, In{}, decltype(output){}), taken>(output, padding_of(flow));
+      constexpr unsigned taken =
+          Flow::taken | roles | (roles != 0 && built_in ? taken_by_built_in : 0);
+      return with_padding<time_axes_after(axes, In{}, decltype(output){}), taken>(output,
+                                                                                  padding_of(flow));
     }
   }
 
  private:
   using All = decltype(Flow{} + Flow{}.carried);
+  // `With<Wanted>` is the data, together with the padding that has the wanted roles.
   template <unsigned Wanted>
   using With = decltype(with_roles<Roles::data | Wanted>(All{}));
   using Data = With<0>;
 
+  // This says whether the layer can be lowered for these inputs without an error.
   template <class In>
   static constexpr bool accepts =
       !is_unmet<decltype(Lowering<L>::walk(std::declval<ParameterCounter&>(), In{}))>;
 
+  // This gives the type of the inputs with a mask added that fits the first axis of the first one.
   template <Field First, Field... Rest>
-  static auto fitting_mask(Values<First, Rest...>)
+  static auto with_fitting_mask(Values<First, Rest...>)
       -> Values<First, Rest..., Of<std::uint8_t, Shape<extent_of<ShapeOf<First>>(0)>>>;
 
-  // A layer that takes a role gets all the values that have it, so one that does not fit is an
-  // error and is never left out.
-  static constexpr unsigned wanted() {
+  // Returns the roles of the padding that the layer is given. A layer that takes a role gets all
+  // the values with that role, so a mask of the wrong size is an error and is never silently left
+  // out.
+  static constexpr unsigned wanted_roles() {
     constexpr unsigned present = roles_in(decltype(padding_of(Flow{})){});
     if constexpr (accepts<All>) {
       return present;
     } else if constexpr (takes<present & Roles::lengths,
                                decltype(Data{} + Values<SequenceLength>{})>()) {
       return Roles::lengths;
-    } else if constexpr (takes<present & Roles::mask, decltype(fitting_mask(Data{}))>()) {
+    } else if constexpr (takes<present & Roles::mask, decltype(with_fitting_mask(Data{}))>()) {
       return Roles::mask;
     } else {
-      return binds(Data{}) || !binds(All{}) ? 0 : present;  // for the layer's own message
+      // The layer takes no padding, or it rejects its inputs for another reason. If it can be bound
+      // only with the padding, it is given that, so that the user sees the layer's own error
+      // message.
+      return binds(Data{}) || !binds(All{}) ? 0 : present;
     }
   }
 
-  // Whether it accepts the values of this role, or would accept the usual one.
+  // Returns whether the layer accepts the flow's values of this role, or would accept the inputs
+  // `Usual`, which have one well-formed value of that role.
   template <unsigned Role, class Usual>
   static constexpr bool takes() {
     if constexpr (Role == 0) {
@@ -239,14 +280,17 @@ struct Route<L, Flow> {
     return Binds<L, In...>;
   }
 
+  // A type that cannot be bound counts as built in, since it may be a composition such as
+  // TransformerEncoderLayer.
   template <Field... In>
   static constexpr bool is_built_in(Values<In...> /*input*/) {
     return !Binds<L, In...> || requires { requires HasTraits<BoundLayer<L, In...>>; };
   }
 
+  // Maps the set of possible time axes from the layer's first input to its output.
   template <Field First, Field... Rest, Field Out>
-  static constexpr unsigned follow(unsigned axes, Values<First, Rest...> /*input*/,
-                                   Values<Out> /*output*/) {
+  static constexpr unsigned time_axes_after(unsigned axes, Values<First, Rest...> /*input*/,
+                                            Values<Out> /*output*/) {
     Traits traits;
     if constexpr (Binds<L, First, Rest...>) traits = traits_of<BoundLayer<L, First, Rest...>>();
     unsigned after = 0;

@@ -1,4 +1,9 @@
-// What a model takes and gives, and the compile errors when something does not fit.
+// This file works out the types that a Model takes and returns, and raises the compile error if its
+// network has a mistake or a batch does not fit. After such an error the model gets stand-in output
+// types that accept any use, so that the user sees that one error and no others.
+//
+// A "field" is the shape and element type of one tensor of a sample (core/input.hpp). `Values` is a
+// list of the tensors that pass between layers, and `Unmet` is a failed check (lowering.hpp).
 #pragma once
 
 #include <concepts>
@@ -14,6 +19,8 @@ namespace lamina::inline LAMINA_ISA::detail {
 template <ModelScalar T, Field... F>
 List<Untyped<F, T>...> untyped_list(List<F...>);
 
+// FieldsOf lists the fields of a model's input as layers see them: a field whose elements have the
+// model's scalar type T is a bare shape.
 template <concepts::Input In, ModelScalar T>
 using FieldsOf = decltype(untyped_list<T>(typename Parts<In>::Fields{}));
 
@@ -21,16 +28,16 @@ template <class In, Field... F>
 std::conditional_t<sizeof...(F) == 1, Values<F...>, NamedValues<Parts<In>, F...>> start_of(
     List<F...>);
 
-// What flows into a model's network.
+// StartOf is the Values that lowering starts from, with one value for each of the model's inputs.
 template <concepts::Input In, ModelScalar T>
 using StartOf = decltype(start_of<In>(FieldsOf<In, T>{}));
 
-// One type as it is, and several as a tuple.
+// Packed is the type itself if there is only one, and otherwise a tuple of the types.
 template <class First, class... Rest>
 using Packed = std::conditional_t<sizeof...(Rest) == 0, First, std::tuple<First, Rest...>>;
 
-// What a network with a mistake predicts. It is a tensor that converts to whatever the user
-// expected, so that the mistake stays the only error.
+// AnyBatch is what `predict` returns for a network with a mistake. It converts to whichever tensor
+// the user expected. Its functions need no definitions, since such a program never compiles.
 template <concepts::Device D, ModelScalar T>
 struct AnyBatch : Indexing<AnyBatch<D, T>, Shape<dynamic, 1>, D> {
   using Shape = lamina::Shape<dynamic, 1>;
@@ -44,38 +51,44 @@ struct AnyBatch : Indexing<AnyBatch<D, T>, Shape<dynamic, 1>, D> {
   operator Tensor<S, D, T>() const;
 };
 
+// `Repeated<I, T>...` expands to one T for each index I.
 template <std::size_t I, class T>
-using Each = typename Numbered<I, T>::Type;
+using Repeated = typename Indexed<I, T>::Type;
 
-// Stands in for the outputs of a network with a mistake.
+// InvalidOutputs stands in for NetworkOutputs when a network with `Count` outputs has a mistake.
 template <std::size_t Count, class = std::make_index_sequence<Count>>
 struct InvalidOutputs;
 template <std::size_t Count, std::size_t... I>
 struct InvalidOutputs<Count, std::index_sequence<0, I...>> {
   static constexpr bool valid = false;
-  using Output = Packed<Shape<1>, Each<I, Shape<1>>...>;
-  using Shapes = List<Shape<1>, Each<I, Shape<1>>...>;
+  using Output = Packed<Shape<1>, Repeated<I, Shape<1>>...>;
+  using Shapes = List<Shape<1>, Repeated<I, Shape<1>>...>;
   template <concepts::Device D, ModelScalar T>
-  using Outputs = Packed<AnyBatch<D, T>, Each<I, AnyBatch<D, T>>...>;
+  using Outputs = Packed<AnyBatch<D, T>, Repeated<I, AnyBatch<D, T>>...>;
   template <concepts::Device D, ModelScalar T>
   static Outputs<D, T> batches(Index samples) {
-    return pack(AnyBatch<D, T>{samples}, Each<I, AnyBatch<D, T>>{samples}...);
+    return pack(AnyBatch<D, T>{samples}, Repeated<I, AnyBatch<D, T>>{samples}...);
   }
 };
 
-// How many outputs a network says that it has, which holds even if it has a mistake.
+// Returns the number of outputs that a Graph lists in its `Outputs`, or else 1. This is known even
+// if the network has a mistake.
 template <class Net>
 constexpr std::size_t declared_outputs() {
   if constexpr (requires { Lowering<Net>::outputs(); }) return Lowering<Net>::outputs();
   return 1;
 }
 
-// What comes out of a network. This is where a mistake in it becomes the compile error.
+// NetworkOutputs gives the output types of a network, from the `Flow` that lowering returned.
+// `Output` is the shape or a tuple of shapes, `Outputs<D, T>` is the matching batch or tuple of
+// batches, and `batches` allocates those. A Flow that is already an InvalidOutputs is used as it
+// is.
 template <class Flow, std::size_t Declared = 1>
 struct NetworkOutputs : Flow {};
-template <std::size_t Declared, class Complaint, class... Got>
-struct NetworkOutputs<Unmet<Complaint, Got...>, Declared> : InvalidOutputs<Declared> {
-  using Reported = decltype(Complaint{}.template operator()<Got...>());
+// Instantiating this specialisation is what turns a mistake in the network into the compile error.
+template <std::size_t Declared, class ErrorLambda, class... Got>
+struct NetworkOutputs<Unmet<ErrorLambda, Got...>, Declared> : InvalidOutputs<Declared> {
+  using Reported = decltype(ErrorLambda{}.template operator()<Got...>());
 };
 template <std::size_t Declared, concepts::StaticShape First, concepts::StaticShape... Rest>
 struct NetworkOutputs<Values<First, Rest...>, Declared> {
@@ -90,22 +103,23 @@ struct NetworkOutputs<Values<First, Rest...>, Declared> {
   }
 };
 
-// Whether a model's network has a mistake, which has been reported.
+// This is true for a Model whose network has a mistake. That mistake has been reported already, so
+// other checks on such a model stay silent. model.hpp specialises this.
 template <class M>
 inline constexpr bool is_refused = false;
 
-// The verdict on X as a batch for the model M.
+// Checks that X is a batch that the model M can take, and returns `Met` or an `Unmet`.
 template <class M, concepts::Tensors X>
 constexpr auto input_verdict() {
   using T = typename M::Scalar;
   using Wanted = FieldsOf<typename M::Input, T>;
   using Given = decltype(untyped_list<T>(SamplesOf<X>{}));
-  constexpr bool alike = is_refused<M> || std::same_as<Wanted, Given>;
-  constexpr bool nearby = reaches<X, typename M::Device>;
+  constexpr bool same_fields = is_refused<M> || std::same_as<Wanted, Given>;
+  constexpr bool reachable = reaches<X, typename M::Device>;
   return about<Wanted, Given>(
-      LAMINA_NEEDS(alike,
+      LAMINA_NEEDS(same_fields,
                    "Model needs a batch of samples with its Input's shape and element type") &&
-      LAMINA_NEEDS(nearby, "Model needs a batch that is all on its own device or on the CPU"));
+      LAMINA_NEEDS(reachable, "Model needs a batch that is all on its own device or on the CPU"));
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

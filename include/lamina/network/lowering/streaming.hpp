@@ -1,17 +1,20 @@
-// Whether a network can take a sequence one step at a time, and its input if so.
+// This file checks at compile time that a network can be streamed, which means that a Predictor can
+// feed it a sequence one time step in each call. Time is the first axis of the model's only input.
+// A streaming Predictor lowers the same network again, for a sequence of length 1.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <span>
-#include <utility>
+#include <string_view>
 
-#include "lamina/network/lowering/op_graph_builder.hpp"
+#include "lamina/network/lowering/lowering.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Whether a bound layer's result for a step, along the first axis, needs no other step but through
-// the state that it carries.
+// Returns whether a bound layer can compute its result for one time step from that step alone, and
+// from any recurrent state that it keeps. A layer may say so with a member `streams`. Otherwise
+// this holds for recurrent and elementwise layers, identities and dropout.
 template <class Bound>
 constexpr bool streams() {
   if constexpr (requires { Bound::streams; }) {
@@ -23,28 +26,33 @@ constexpr bool streams() {
   }
 }
 
-// A builder. It numbers a value 0 if that has steps, and 1 if it sums them up.
+// StreamChecker is a builder (see lowering.hpp) that records the name of the first layer that
+// cannot be streamed. It uses the ids of values as flags: a value is 0 if it has a time axis, and 1
+// if it summarises the sequence so far, as an LSTM's last step does. Any layer may follow a
+// summary, except a recurrent one.
 struct StreamChecker {
-  char obstacle[32]{};  // NOLINT(modernize-avoid-c-arrays): compilers print this as a string
+  char layer[32]{};  // NOLINT(modernize-avoid-c-arrays): compilers print this as a string
 
   template <concepts::Layer L, Field... In>
   constexpr std::size_t add(std::span<const std::size_t> sources) {
     using Bound = BoundLayer<L, In...>;
-    const bool timed = std::find(sources.begin(), sources.end(), 0) != sources.end();
-    const bool carries = traits_of<Bound>().carried_scalars > 0;
-    if ((timed ? !streams<Bound>() : carries) && obstacle[0] == 0) {
-      std::string_view{L::name}.copy(obstacle, sizeof(obstacle) - 1);
+    const bool has_time_axis = std::find(sources.begin(), sources.end(), 0) != sources.end();
+    const bool recurrent = traits_of<Bound>().carried_scalars > 0;
+    if ((has_time_axis ? !streams<Bound>() : recurrent) && layer[0] == 0) {
+      std::string_view{L::name}.copy(layer, sizeof(layer) - 1);
     }
-    return !timed || (carries && ShapeOf<typename Bound::Output>::rank == 1) ? 1 : 0;
+    return !has_time_axis || (recurrent && ShapeOf<typename Bound::Output>::rank == 1) ? 1 : 0;
   }
   static constexpr void enter(Printable auto /*name*/, const WeightSharing& /*sharing*/) {}
   static constexpr void leave(std::span<const std::size_t> /*outputs*/,
                               std::span<const Index> /*shape*/) {}
 };
 
+// This type only shows the layer's name in the compile error.
 template <StreamChecker>
-struct Obstacle {};
+struct UnstreamableLayer {};
 
+// These give the type of an input whose time axis has been cut down to one step.
 template <Index Steps, Index... Rest>
 Values<Shape<1, Rest...>> one_step_of(Values<Shape<Steps, Rest...>>);
 template <concepts::Element E, Index Steps, Index... Rest>
@@ -57,16 +65,16 @@ constexpr StreamChecker check_streaming() {
   return checker;
 }
 
-// What flows into a network that is streamed, or an Unmet.
+// Returns the Values of one time step of the input `Start`, or an Unmet if Net cannot be streamed.
 template <concepts::Layer Net, class Start>
-constexpr auto streamed_start() {
+constexpr auto streaming_input() {
   if constexpr (!requires { one_step_of(Start{}); }) {
     return about<Net>(
         LAMINA_NEEDS(false, "Streaming needs a model with one input, whose first axis is time"));
-  } else if constexpr (check_streaming<Net, Start>().obstacle[0] != 0) {
-    return Blamed<streaming_needs_layers_that_take_one_step,
-                  Obstacle<check_streaming<Net, Start>()>>{};
-  } else if constexpr (is_unmet<Outcome<Net, decltype(one_step_of(Start{}))>>) {
+  } else if constexpr (check_streaming<Net, Start>().layer[0] != 0) {
+    return UnmetNeed<streaming_needs_layers_that_take_one_step,
+                     UnstreamableLayer<check_streaming<Net, Start>()>>{};
+  } else if constexpr (is_unmet<NetworkResult<Net, decltype(one_step_of(Start{}))>>) {
     return about<Start>(
         LAMINA_NEEDS(false, "Streaming needs a network whose shapes fit one step too"));
   } else {

@@ -1,4 +1,7 @@
-// Calls a user's layer, which unlike a built-in one may break its contract.
+// UsersLayer wraps the two passes of a layer that a user wrote, so that a plan can call them
+// through plain function pointers. A user's layer is trusted less than a built-in one. Its results
+// are zeroed before it runs, and any Error that it throws gets the layer's name and path added to
+// its message.
 #pragma once
 
 #include <cstddef>
@@ -8,6 +11,17 @@
 #include "lamina/layers/context.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
+
+// Adds the pass, the layer's name and its path to the message of an error. It assigns to the error
+// in place of throwing a new one, so that an exception which derives from Error keeps its type.
+LAMINA_LAZY void add_layer_to_error(Error& error, std::string_view pass, std::string_view name,
+                                    const std::string& path, bool lacks_input_gradient) {
+  const std::string place = path.empty() ? "" : text(" (layer \"", path, "\")");
+  const std::string_view hint =
+      lacks_input_gradient ? "; note that input_gradient() has no rows here, since nothing needs it"
+                           : "";
+  error = Error(text("in ", pass, " of ", name, place, ": ", std::string_view{error.what()}, hint));
+}
 
 template <concepts::Device D, concepts::Scalar T, concepts::Layer L, Field... In>
 class UsersLayer {
@@ -21,7 +35,7 @@ class UsersLayer {
       clear<Out>(call, call.bindings.output);
       Bound::forward(LayerContext{call});
     } catch (Error& error) {
-      add_place(error, call, "forward", false);
+      add_layer_to_error(error, "forward", L::name, call.bindings.path, false);
       throw;
     }
   }
@@ -32,29 +46,22 @@ class UsersLayer {
       (clear<In>(call, *slot++), ...);
       Bound::backward(LayerContext{call});
     } catch (Error& error) {
-      add_place(error, call, "backward", lacks_rows(call));
+      add_layer_to_error(error, "backward", L::name, call.bindings.path,
+                         lacks_input_gradient(call));
       throw;
     }
   }
 
  private:
-  // An input that is not of the model's scalar never has a gradient, which surprises nobody.
-  static bool lacks_rows(const Call& call) {
+  // Returns whether the plan skips the gradient of some input, which is a likely cause of an error
+  // in `backward`. An input of another element type never has a gradient, and so does not count.
+  static bool lacks_input_gradient(const Call& call) {
     std::size_t i = 0;
     return ((call.bindings.input_gradients[i++] == no_slot && !is_typed<In>) || ...);
   }
 
-  // Assigns, so that an exception that derives from Error keeps its type.
-  static void add_place(Error& error, const Call& call, const char* function, bool no_rows) {
-    const std::string& path = call.bindings.path;
-    const std::string place = path.empty() ? "" : text(" (layer \"", path, "\")");
-    const char* hint =
-        no_rows ? "; note that input_gradient() has no rows here, since nothing needs it" : "";
-    error = Error(text("in ", function, " of ", std::string_view{L::name}, place, ": ",
-                       std::string_view{error.what()}, std::string_view{hint}));
-  }
-
-  // The memory was another buffer's, and the layer may add to a result or write only a part of it.
+  // Zeroes one result of the layer. Its memory may have held another buffer, and the layer may add
+  // to the result or write only a part of it.
   template <Field F>
   static void clear(const Call& call, Slot slot) {
     if (is_typed<F> || slot == no_slot) return;
