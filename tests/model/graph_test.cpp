@@ -72,10 +72,10 @@ TEST_CASE("Any node's output can be read by its path, as it was before any fusio
 
   using Long = Sequential<Repeat<12, Identity>, Flatten>;
   using Start = detail::StartOf<Shape<2, 2>, float>;
-  STATIC_REQUIRE(detail::finding<Long, Start, "0.11">.rank == 2);
-  STATIC_REQUIRE(detail::finding<Long, Start, "1">.rank == 1);
-  STATIC_REQUIRE_FALSE(detail::finding<Long, Start, "0.12">.found);
-  STATIC_REQUIRE_FALSE(detail::finding<Long, Start, "1.0">.found);
+  STATIC_REQUIRE(detail::path_search<Long, Start, "0.11">.rank == 2);
+  STATIC_REQUIRE(detail::path_search<Long, Start, "1">.rank == 1);
+  STATIC_REQUIRE_FALSE(detail::path_search<Long, Start, "0.12">.found);
+  STATIC_REQUIRE_FALSE(detail::path_search<Long, Start, "1.0">.found);
 }
 
 TEST_CASE("A shared tower is stored and counted once, and gets the sum of both gradients") {
