@@ -29,8 +29,8 @@ inline constexpr int checkpoint_version = 2;
 inline constexpr std::string_view checkpoint_key = "lamina_checkpoint";
 
 // Represents the folder. A run calls `open` and `read_newest` at its start, and then `write` and
-// `prune` at each save. A file that is not a checkpoint is never overwritten or deleted, whatever
-// its name.
+// `prune` at each save. Some other file that happens to have a checkpoint's name is not
+// overwritten or deleted.
 class CheckpointFolder {
   using Path = std::filesystem::path;
   static constexpr std::string_view extension = ".safetensors";

@@ -8,6 +8,10 @@
 //
 // A header that is made of numbers looks like a sample at this stage. `read_csv` checks for that
 // once it has seen all the rows.
+//
+// A `CsvRows` is a cursor over the file's rows, and copying it is how the code looks ahead. Its
+// `width()` is the number of cells in the current row, and `count()` is the number that are not
+// empty. Names are compared through `folded`, which ignores case and spacing.
 #pragma once
 
 #include <algorithm>
@@ -140,6 +144,7 @@ LAMINA_LAZY CsvHeader find_header(CsvRows rows, const CsvOptions& options,
     fail(rows.name(), ": with no header, columns must be chosen by position");
   }
   const bool is_guessed = wanted.empty() && !options.header;
+  // If the options name no columns, any header will do.
   const auto has_wanted = [&](const CsvHeader& header) {
     const auto is_wanted = [&](const std::string& name) { return wanted.contains(folded(name)); };
     if (wanted.empty()) return !header.names.empty();

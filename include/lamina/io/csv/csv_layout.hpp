@@ -1,5 +1,5 @@
 // Works out which columns of a CSV table are inputs, labels or left out, and steps through the rows
-// that are samples.
+// that are samples. A `CsvRows` is a cursor over the file's rows.
 #pragma once
 
 #include <algorithm>

@@ -108,7 +108,7 @@ LAMINA_LAZY bool first_row_looks_like_header(const CsvValues& table) {
   };
   const auto is_whole = [](auto, auto, double value) { return value == std::trunc(value); };
   const auto is_year = [](auto, auto, double value) { return std::abs(value - 2000) <= 100; };
-  const auto has_words = [&](std::size_t row, auto, auto) { return table.text_hashes[row] != 0; };
+  const auto has_text = [&](std::size_t row, auto, auto) { return table.text_hashes[row] != 0; };
   // Only the first row rises or falls in equal steps, as the wavelengths "400,410,420" do. With
   // five inputs or fewer that could be chance, so it must also be the only row of whole numbers.
   const bool is_series = table.width > 2 && only_first_row(size > 2 ? size : 3, is_step);
@@ -116,7 +116,7 @@ LAMINA_LAZY bool first_row_looks_like_header(const CsvValues& table) {
   // Only the first row consists of years, as in "2019,2020,2021".
   if (table.width > 1 && std::abs(step) <= 10 && only_first_row(table.width, is_year)) return true;
   // Only the first row has text in a column that is left out or is the label, as in "id,5,8".
-  if (only_first_row(1, has_words)) return true;
+  if (only_first_row(1, has_text)) return true;
   // Every input of the first row is over 10 times as large as any below it, or 100 times if there
   // is just one input.
   const auto second = table.inputs.begin() + static_cast<Index>(size);

@@ -107,11 +107,11 @@ LAMINA_LAZY class TotalRowFinder {
   // Returns whether the row has text that differs from that of each of the `count` rows before it.
   // It looks back no further than `nearby` rows.
   bool has_distinct_text(std::size_t row, std::size_t count) const {
-    const std::size_t text_hashes = table_.text_hashes[table_row(row)];
+    const std::size_t hash = table_.text_hashes[table_row(row)];
     for (std::size_t back = 1; back <= (std::min)({row, count, nearby}); ++back) {
-      if (table_.text_hashes[table_row(row - back)] == text_hashes) return false;
+      if (table_.text_hashes[table_row(row - back)] == hash) return false;
     }
-    return text_hashes != 0;
+    return hash != 0;
   }
 
   // Returns whether a value is likely in a sample anyway, so that its fit is no evidence. That is

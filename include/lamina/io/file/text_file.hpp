@@ -75,6 +75,7 @@ LAMINA_LAZY std::string read_text_file(const std::filesystem::path& path,
                      ", and this program was built without iconv. Save it as UTF-8, or compile "
                      "with -DLAMINA_WITH_ICONV and link with -liconv"));
   }
+  // A zero byte is valid UTF-8, but means that the file is binary or in an encoding such as UTF-16.
   const std::size_t valid =
       valid_utf8_size(std::string_view{contents}.substr(0, contents.find('\0')));
   if (result == Decoding::invalid_bytes || valid < contents.size()) {
