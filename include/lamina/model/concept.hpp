@@ -1,3 +1,5 @@
+// `concepts::Model` constrains the functions that take a model. It has a file of its own so that
+// they need not include the definition of `Model`.
 #pragma once
 
 #include <concepts>
@@ -7,8 +9,8 @@
 
 namespace lamina::inline LAMINA_ISA::concepts {
 
-/// A `lamina::Model`. The library also reaches one through `detail::Access`, so this is for
-/// constraining your own templates, not for writing another kind of model.
+/// Any `lamina::Model` satisfies this concept. Use it to constrain your own templates. It does not
+/// let you write another kind of model, because the library also uses a model's private members.
 template <class M>
 concept Model = Input<typename M::Input> && detail::FieldOrTuple<typename M::Output> &&
                 Device<typename M::Device> && detail::ModelScalar<typename M::Scalar> &&

@@ -1,22 +1,24 @@
+// A Predictor runs a trained model on one sample at a time, without allocating, for real-time use.
+// This file has the part that depends on the model's type: it checks the sizes of the arguments,
+// and for streaming it binds the network to a single time step. predictor_core.hpp does the work.
 #pragma once
 
 #include <array>
-#include <cmath>
 #include <cstddef>
 #include <span>
 #include <type_traits>
 #include <utility>
 
 #include "lamina/model/concept.hpp"
+#include "lamina/model/predictor_core.hpp"
+#include "lamina/network/lowering/op_graph_builder.hpp"
 #include "lamina/network/lowering/signature.hpp"
 #include "lamina/network/lowering/streaming.hpp"
-#include "lamina/plan/inference.hpp"
-#include "lamina/plan/planner.hpp"
 
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-// The number of elements that a range's type gives it, if any.
+// Returns the number of elements that a range's type fixes, or `dynamic` if it fixes none.
 template <class Range>
 constexpr Index length_of() {
   if constexpr (concepts::Tensor<Range>) {
@@ -27,13 +29,14 @@ constexpr Index length_of() {
   }
 }
 
-// Exactly `Size` elements of a span, an array, a vector or a tensor. The size is dynamic only after
-// a mistake in the network.
+// A SampleSpan points to exactly `Size` elements of a span, an array, a vector or a tensor. The
+// size is checked at compile time if the range's type has one, and at run time too. `Size` is not a
+// real size after a mistake in the network, and must then cause no further error.
 template <concepts::ViewElement T, Index Size>
-struct Exactly {
+struct SampleSpan {
   template <class Range>
     requires std::constructible_from<std::span<T>, Range&>
-  Exactly(Range&& elements)  // NOLINT(bugprone-forwarding-reference-overload): it is no range
+  SampleSpan(Range&& elements)  // NOLINT(bugprone-forwarding-reference-overload): it is not a range
       : data(first_of(elements)) {
     static_assert(length_of<Range>() == dynamic || length_of<Range>() == Size || Size == dynamic,
                   "Predictor needs as many elements as one sample of the model's input or output");
@@ -47,151 +50,46 @@ struct Exactly {
   T* data;
 };
 
-// With s = weight / sqrt(running_var + eps), the product's weights become w s, and its bias
-// (b - running_mean) s + bias.
-template <concepts::Scalar T>
-void apply_fold(const OpNode& layer, const OpNode& norm, State<Cpu>& state) {
-  const auto in = [](Storage<Cpu>& home, const TensorSlice& slice) {
-    return std::span<T>{home.as<T>() + slice.offset / sizeof(T), to_size(slice.size)};
-  };
-  const std::span<T> w = in(state.parameters, layer.slices[0]);
-  const std::span<T> b = in(state.parameters, layer.slices[1]);
-  const std::span<T> weight = in(state.parameters, norm.slices[0]);
-  const std::span<T> bias = in(state.parameters, norm.slices[1]);
-  const std::span<T> mean = in(state.buffers, norm.slices[2]);
-  const std::span<T> variance = in(state.buffers, norm.slices[3]);
-  const auto eps = static_cast<T>(norm.layer->traits.eps);
-
-  for (std::size_t c = 0; c < weight.size(); ++c) {
-    const T scale = weight[c] / std::sqrt(variance[c] + eps);
-    for (std::size_t i = c; i < w.size(); i += weight.size()) w[i] *= scale;
-    bias[c] += ((b.empty() ? T(0) : b[c]) - mean[c]) * scale;
-  }
-}
-
-// Lets each layer put its weights in the order that is fastest for one sample.
-LAMINA_LAZY Storage<Cpu> prepare_layers(Plan& plan, const State<Cpu>& state) {
-  const Queue<Cpu> queue = Queue<Cpu>::serial();
-  PassState pass = inference_state(state);
-  pass.batch = 1;
-  pass.queue = &queue;
-  std::size_t bytes = 0;
-  for (Operation& operation : plan.forward) {
-    if (operation.layer == nullptr || operation.layer->prepare == nullptr) continue;
-    operation.bindings.prepared = bytes;
-    bytes += aligned(operation.layer->prepare({pass, operation.bindings}, nullptr));
-  }
-  Storage<Cpu> prepared{bytes + alignment};  // never null
-  for (const Operation& operation : plan.forward) {
-    if (operation.layer == nullptr || operation.layer->prepare == nullptr) continue;
-    operation.layer->prepare({pass, operation.bindings},
-                             prepared.data() + operation.bindings.prepared);
-  }
-  return prepared;
-}
-
-template <concepts::Device D>
-Storage<Cpu> on_host(const Storage<D>& storage) {
-  Storage<Cpu> copy{storage.bytes()};
-  transfer<Cpu, D>(copy.data(), storage.data(), storage.bytes());
-  return copy;
-}
-
+// TypedPredictor is the base of Predictor. Its call operator has one parameter for each of the
+// model's inputs and outputs. `Outputs` are the numbers of elements of the outputs.
 template <ModelScalar T, class Inputs, Index... Outputs>
-class FrozenModel;
+class TypedPredictor;
 
 template <ModelScalar T, Field... In, Index... Outputs>
-class FrozenModel<T, List<In...>, Outputs...> {
+class TypedPredictor<T, List<In...>, Outputs...> {
  public:
-  FrozenModel(const OpGraph& graph, const auto& state, PlanMode use)
-      : plan_(make_plan(graph, use)),
-        state_{.parameters = on_host(state.parameters),
-               .gradients = {},
-               .buffers = on_host(state.buffers)} {
-    if constexpr (concepts::Scalar<T>) {
-      for (const Operation& operation : plan_.forward) {
-        if (operation.folded_norm == no_value) continue;
-        apply_fold<T>(graph.nodes[operation.bindings.layer],
-                      graph.producer_of(operation.folded_norm), state_);
-      }
-    }
-    prepared_ = prepare_layers(plan_, state_);
-    executor_.prepare(plan_, 1, Queue<Cpu>::serial());
-    reset();
+  TypedPredictor(GraphSource source, const auto& state, PlanMode mode)
+      : core_(source, state, mode) {}
+
+  void operator()(SampleSpan<const typename Typed<In, T>::Element, ShapeOf<In>::size>... inputs,
+                  SampleSpan<T, Outputs>... outputs) {
+    core_.run(std::array<const void*, sizeof...(In)>{inputs.data...});
+    std::size_t i = 0;
+    (Memory<Cpu>::copy(outputs.data, core_.output(i++), sizeof(T) * to_size(Outputs)), ...);
   }
 
-  FrozenModel(const FrozenModel& other)
-      : plan_(other.plan_), state_(other.state_), prepared_(other.prepared_) {
-    if (moved_from()) return;
-    executor_.prepare(plan_, 1, Queue<Cpu>::serial());
-    for (const Slot slot : plan_.carried) {
-      Memory<Cpu>::copy(executor_.address(slot), other.executor_.address(slot),
-                        plan_.buffers[slot].bytes);
-    }
-  }
-  FrozenModel& operator=(const FrozenModel& other) {
-    if (this != &other) *this = FrozenModel{other};
-    return *this;
-  }
-  FrozenModel(FrozenModel&&) noexcept = default;
-  FrozenModel& operator=(FrozenModel&&) noexcept = default;
-  ~FrozenModel() = default;
-
-  void operator()(Exactly<const typename Typed<In, T>::Element, ShapeOf<In>::size>... inputs,
-                  Exactly<T, Outputs>... outputs) {
-    if (moved_from()) fail("the predictor was moved from");
-    executor_.bind(plan_, std::array<const void*, sizeof...(In)>{inputs.data...});
-    run();
-    const Slot* slot = plan_.outputs.data();
-    (Memory<Cpu>::copy(outputs.data, executor_.address(*slot++), sizeof(T) * to_size(Outputs)),
-     ...);
-  }
-
-  void reset() {
-    for (const Slot slot : plan_.carried) {
-      Memory<Cpu>::zero(executor_.address(slot), plan_.buffers[slot].bytes);
-    }
-  }
+  void reset() { core_.reset(); }
 
  private:
-  bool moved_from() const { return plan_.inputs.empty(); }
-
-  // A step with a bad token leaves a stream as it was.
-  void run() {
-    const bool guarded = plan_.faults != no_slot && !plan_.carried.empty();
-    if (guarded) Memory<Cpu>::copy(spare_.data(), fixed(), spare_.bytes());
-    PassState pass = inference_state(state_);
-    pass.prepared = prepared_.data();
-    executor_.forward(plan_, pass);
-    if (executor_.fault() == nullptr) return;
-    const Fault fault = *executor_.fault();
-    if (guarded && fault.kind != FaultKind::none)
-      Memory<Cpu>::copy(fixed(), spare_.data(), spare_.bytes());
-    check_fault(fault, SampleIds{});
-  }
-
-  // The buffers that are not a sample's, which the arena has first.
-  void* fixed() const { return const_cast<void*>(executor_.memory()); }
-
-  Plan plan_;
-  Storage<Cpu> spare_{plan_.arena.fixed};
-  State<Cpu> state_;
-  Storage<Cpu> prepared_;
-  Executor<Cpu> executor_;
+  PredictorCore<T> core_;
 };
 
+// These give the TypedPredictor for a network's inputs and outputs. The second is for a network
+// with a mistake, whose stand-in outputs have one element each and so get the size `dynamic`.
 template <ModelScalar T, Field... In, concepts::StaticShape... Out>
-FrozenModel<T, List<In...>, Out::size...> frozen_model(Values<In...>, Values<Out...>, auto);
+TypedPredictor<T, List<In...>, Out::size...> typed_predictor(Values<In...>, Values<Out...>, auto);
 template <ModelScalar T, Field... In, class... Mistake, class... Out>
-FrozenModel<T, List<In...>, (Out::size * dynamic)...> frozen_model(Values<In...>, Unmet<Mistake...>,
-                                                                   List<Out...>);
+TypedPredictor<T, List<In...>, (Out::size * dynamic)...> typed_predictor(Values<In...>,
+                                                                         Unmet<Mistake...>,
+                                                                         List<Out...>);
 
-// A model's network, bound to a whole sample or to one step of it.
+// PredictorSetup binds a model's network to a whole sample, or to one time step if it is streamed.
 template <concepts::Model M, bool Streamed>
-struct Freezer {
+struct PredictorSetup {
   using Net = typename M::Network;
   using T = typename M::Scalar;
 
+  // Returns the inputs of one call. This raises the compile error if Net cannot be streamed.
   static constexpr auto start() {
     using Whole = StartOf<typename M::Input, T>;
     if constexpr (!Streamed || is_refused<M>) {
@@ -205,46 +103,55 @@ struct Freezer {
   }
 
   using Start = decltype(start());
-  using Frozen = decltype(frozen_model<T>(Start{}, NetworkResult<Net, Start>{},
-                                          FieldsIn<typename M::Output>{}));
+  using Base = decltype(typed_predictor<T>(Start{}, NetworkResult<Net, Start>{},
+                                           FieldsIn<typename M::Output>{}));
 
-  LAMINA_LAZY static Frozen freeze(const M& model) {
-    Access::plans(model);  // throws if it was moved from
-    Access::state(model).pending_steps.synchronize();
-    OpGraph graph;
-    if constexpr (!is_refused<M>)
-      graph = OpGraphBuilder<Cpu, T>::template build_graph<Net, Start>();
-    return {graph, Access::state(model), Streamed ? PlanMode::streaming : PlanMode::frozen};
+  static constexpr PlanMode mode = Streamed ? PlanMode::streaming : PlanMode::frozen;
+
+  // The network is lowered again, because a model on a GPU has only the GPU's kernels.
+  static constexpr GraphSource source() {
+    if constexpr (is_refused<M>) {
+      return nullptr;
+    } else {
+      return write_graph<Net, Start, Cpu, T>;
+    }
+  }
+
+  // Returns the model's tensors. Throws if the model was moved from, as `Access::plans` does.
+  static const auto& state_of(const M& model) {
+    Access::plans(model);
+    return Access::state(model);
   }
 };
 
 template <concepts::Model M, bool Streamed>
-using FrozenFrom = typename Freezer<M, Streamed>::Frozen;
+using PredictorBase = typename PredictorSetup<M, Streamed>::Base;
 
 }  // namespace detail
 
-/// Makes a `Predictor` take one step of a sequence in each call, and carry the state of its
-/// recurrent layers to the next.
+/// This option makes a `Predictor` take one time step of a sequence in each call, and keep the
+/// state of its recurrent layers for the next call.
 struct Streaming {};
 
-/// A frozen copy of a model that predicts one sample at a time, as `predictor(input, output)`. A
-/// call runs on the CPU, on the calling thread, and never allocates or locks. Give each thread its
-/// own copy.
+/// A `Predictor` is a frozen copy of a model that predicts one sample at a time, as in
+/// `predictor(input, output)`. A call runs on the CPU, on the calling thread, and never allocates
+/// or locks. Give each thread its own copy.
 template <concepts::Model M, std::same_as<Streaming>... Mode>
-class Predictor : private detail::FrozenFrom<M, (sizeof...(Mode) > 0)> {
-  using Freezer = detail::Freezer<M, (sizeof...(Mode) > 0)>;
-  using Frozen = typename Freezer::Frozen;
+class Predictor : private detail::PredictorBase<M, (sizeof...(Mode) > 0)> {
+  using Setup = detail::PredictorSetup<M, (sizeof...(Mode) > 0)>;
+  using Base = typename Setup::Base;
 
  public:
-  /// Copies the model's parameters and buffers. Throws if it was moved from.
-  explicit Predictor(const M& model, Mode... /*mode*/) : Frozen(Freezer::freeze(model)) {}
+  /// Copies the model's parameters and buffers. Throws if the model was moved from.
+  explicit Predictor(const M& model, Mode... /*mode*/)
+      : Base(Setup::source(), Setup::state_of(model), Setup::mode) {}
 
-  /// Reads one sample from each input, and writes each output. Each may be a span, an array, a
-  /// vector or a tensor. Throws if one has the wrong size, or if a token is out of range.
-  using Frozen::operator();
+  /// Reads one sample from each input, and writes each output. Each argument may be a span, an
+  /// array, a vector or a tensor. Throws if one has the wrong size, or if a token is out of range.
+  using Base::operator();
 
-  /// Forgets the steps that were streamed, so that the next call starts a new sequence.
-  using Frozen::reset;
+  /// Forgets the time steps that were streamed, so that the next call starts a new sequence.
+  using Base::reset;
 };
 
 }  // namespace lamina::inline LAMINA_ISA

@@ -102,20 +102,23 @@ constexpr LayerInfo describe_layer() {
 // serves every shape.
 template <concepts::Device D, ModelScalar T>
 struct InsertedOps {
-  using Flat = Context<D, T, Shape<>, Shape<>, Shape<>>;
-
-  static void transpose(const Call& call) {
-    const Flat context{call};
-    MatrixKernels<D, T>::transpose(context.queue(), context.input().data(), context.output().data(),
-                                   context.batch_size(), call.bindings.rows, call.bindings.columns);
-  }
-
-  static void add(const Call& call) {
-    const Flat context{call};
-    for_each(context.queue(), context.batch_size() * call.bindings.columns, AddAndActivate{},
-             context.output().data(), context.input().data(), context.template input<1>().data());
-  }
+  static void transpose(const Call& call);
+  static void add(const Call& call);
 };
+
+template <concepts::Device D, ModelScalar T>
+void InsertedOps<D, T>::transpose(const Call& call) {
+  const Context<D, T, Shape<>, Shape<>> context{call};
+  MatrixKernels<D, T>::transpose(context.queue(), context.input().data(), context.output().data(),
+                                 context.batch_size(), call.bindings.rows, call.bindings.columns);
+}
+
+template <concepts::Device D, ModelScalar T>
+void InsertedOps<D, T>::add(const Call& call) {
+  const Context<D, T, Shape<>, Shape<>, Shape<>> context{call};
+  for_each(context.queue(), context.batch_size() * call.bindings.columns, AddAndActivate{},
+           context.output().data(), context.input().data(), context.template input<1>().data());
+}
 
 template <concepts::Device D, FixedPoint T>
 struct InsertedOps<D, T> {
