@@ -5,6 +5,9 @@
 // output of each node. lowering/lowering.hpp explains walks, builders and flows. The branches for
 // lengths and masks ("padding") use lowering/graph_padding.hpp, and can be skipped on a first
 // reading.
+//
+// A "flow" is what passes between layers in that walk: `Values`, which lists the types of some
+// tensors, or `Unmet`, a failed check that Model later reports as a compile error.
 #pragma once
 
 #include <algorithm>

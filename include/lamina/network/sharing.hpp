@@ -1,6 +1,7 @@
 // Shared and Transposed are layers of a Graph that use the parameters of an earlier node, which is
-// called their owner. graph.hpp finds the owner by name and calls `lower_with_shared_weights`.
-// lowering/lowering.hpp explains the builders and flows that this takes.
+// called their owner. While a Graph is lowered (lowering/lowering.hpp), it finds the owner by name
+// and calls `lower_with_shared_weights`. That takes a "flow", the types of a layer's inputs, and
+// returns the types of its outputs or a failed check, which Model later reports as a compile error.
 #pragma once
 
 #include <concepts>

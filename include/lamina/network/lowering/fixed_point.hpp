@@ -1,6 +1,10 @@
 // This file checks at compile time that a model whose scalar type is a `Fixed` can run. Such a
 // model must be on the CPU, may only predict, and may use only the layers that have an InFixedPoint
 // version in layers/fixed_point.hpp.
+//
+// It uses `lower_network` (lowering.hpp), which walks the network and calls `add` on a "builder"
+// for each layer. `Start` is the types of the network's inputs. An `Unmet` is a failed compile-time
+// check, which is passed along and reported later.
 #pragma once
 
 #include <concepts>
@@ -13,7 +17,7 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// FixedPointChecker is a builder (see lowering.hpp) that records the name of the first layer with
+// FixedPointChecker is a builder that records the name of the first layer with
 // no fixed-point version. The name stays empty if there is no such layer.
 struct FixedPointChecker {
   char layer[32]{};  // NOLINT(modernize-avoid-c-arrays): compilers print this as a string

@@ -1,6 +1,10 @@
 // This file tracks which lengths and masks ("padding") go with each value of a Graph. A Sequential
 // has one flow that carries its padding along, as padding.hpp explains. A Graph's node can read any
 // earlier value, so the graph keeps a separate `WithPadding` flow for the output of each node.
+//
+// `Values` lists the types of some tensors, and a "flow" is what passes from one layer to the next:
+// Values, with or without padding beside them. An `Unmet` is a failed compile-time check, which is
+// passed along and reported later.
 #pragma once
 
 #include <array>

@@ -1,5 +1,10 @@
 // `look_up` finds, at compile time, the output shape of the layer or composition with a given path.
 // It gives `Model::predict<"layer1.0">` its return type, and makes an unknown path a compile error.
+//
+// It uses `lower_network` (lowering.hpp), which walks the network and calls a "builder": `enter`
+// before each named child, `add` for each layer, and `leave` after the child. `Start` is the types
+// of the network's inputs. An `Unmet` is a failed compile-time check, which is passed along and
+// reported later.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +18,7 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// PathFinder is a builder (see lowering.hpp) that searches for one path. Each time the walk enters
+// PathFinder is a builder that searches for one path. Each time the walk enters
 // a child whose name is the next word of the path, it removes that word. The search ends when the
 // walk first leaves a child that matched, and it has succeeded if no words are left by then.
 struct PathFinder {
@@ -22,6 +27,7 @@ struct PathFinder {
   int depth = 0;
   // This is the number of words that have been matched.
   int matched_depth = 0;
+  // The search is finished once the walk has left a child that matched.
   bool finished = false;
   bool found = false;
   // These give the shape of the output that was found.

@@ -2,11 +2,15 @@
 // composition. In PyTorch a user passes them to each LSTM or attention layer by hand. Here they are
 // given to the composition once, and reach every layer inside it that takes them.
 //
-// It all happens during lowering, which lowering.hpp explains. Once a composition is given padding,
-// the flow between its children is a `WithPadding` in bit of plain `Values`. Each layer is asked
-// at compile time whether it accepts the padding, and the padding bypasses a layer that does not.
-// Two mistakes are compile errors: padding that no layer takes, and padding that reaches a layer
-// after an earlier one has changed the time axis that it describes.
+// It all happens during lowering (lowering.hpp), the compile-time walk over a network's layers.
+// What passes from one layer to the next in that walk is a "flow": normally `Values`, which lists
+// the types of some tensors, or `Unmet`, a failed check that Model later reports as a compile
+// error.
+//
+// Once a composition is given padding, the flow between its children is a `WithPadding`. Each layer
+// is asked whether it accepts the padding, and the padding bypasses a layer that does not. Two
+// mistakes are compile errors: padding that no layer takes, and padding that reaches a layer after
+// an earlier one has changed the time axis that it describes.
 #pragma once
 
 #include <bit>
@@ -126,7 +130,7 @@ constexpr auto with_padding(Own values, [[maybe_unused]] Carried padding) {
   if constexpr (HasPadding<Own>) {
     return WithPadding<Own, Values<>, TimeAxes, Taken>{values, {}};
   } else {
-    for (std::size_t& number : padding.ids) number |= bypassed_bit;
+    for (std::size_t& id : padding.ids) id |= bypassed_bit;
     return WithPadding<Own, Carried, TimeAxes, Taken>{values, padding};
   }
 }

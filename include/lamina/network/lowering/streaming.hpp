@@ -1,6 +1,11 @@
 // This file checks at compile time that a network can be streamed, which means that a Predictor can
 // feed it a sequence one time step in each call. Time is the first axis of the model's only input.
 // A streaming Predictor lowers the same network again, for a sequence of length 1.
+//
+// It uses `lower_network` (lowering.hpp), which walks the network and calls `add` on a "builder"
+// for each layer. `Values` lists the types of some tensors, and `Start` is the Values of the
+// network's inputs. An `Unmet` is a failed compile-time check, which is passed along and reported
+// later.
 #pragma once
 
 #include <algorithm>
@@ -26,7 +31,7 @@ constexpr bool streams() {
   }
 }
 
-// StreamChecker is a builder (see lowering.hpp) that records the name of the first layer that
+// StreamChecker is a builder that records the name of the first layer that
 // cannot be streamed. It uses the ids of values as flags: a value is 0 if it has a time axis, and 1
 // if it summarises the sequence so far, as an LSTM's last step does. Any layer may follow a
 // summary, except a recurrent one.

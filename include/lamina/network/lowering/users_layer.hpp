@@ -23,6 +23,7 @@ LAMINA_LAZY void add_layer_to_error(Error& error, std::string_view pass, std::st
   error = Error(text("in ", pass, " of ", name, place, ": ", std::string_view{error.what()}, hint));
 }
 
+// `In` describes the layer's inputs. A Call holds the addresses and settings of the running pass.
 template <concepts::Device D, concepts::Scalar T, concepts::Layer L, Field... In>
 class UsersLayer {
   using Bound = BoundLayer<L, In...>;
