@@ -108,7 +108,7 @@ def markdown(results: list[Result], shape: Convolution, setup: str) -> str:
             "Backward": duration(each.backward),
             "Both": duration(both),
             "GFLOP/s": figure(3 * shape.flops() / both / 1e9),
-            "PyTorch's best / this": f"{pytorch / both:.2f}",
+            "Speed-up over PyTorch": f"{pytorch / both:.2f}",
             "Difference": "" if each.difference is None else f"{each.difference:.1e}",
         }
 

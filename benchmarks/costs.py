@@ -45,8 +45,8 @@ def memory_markdown(results: list[Memory]) -> str:
             "Lamina": megabytes(each.lamina),
             "PyTorch": megabytes(each.pytorch),
             "Lamina / PyTorch": f"{each.lamina / each.pytorch:.2f}",
-            "PyTorch after its import": megabytes(each.imported),
-            "Lamina / the rest of PyTorch's": f"{each.lamina / (each.pytorch - each.imported):.2f}",
+            "PyTorch's import alone": megabytes(each.imported),
+            "Ratio without the import": f"{each.lamina / (each.pytorch - each.imported):.2f}",
         }
         for each in results
     ]

@@ -60,10 +60,10 @@ def row(each: Inference) -> dict[str, str]:
         "Workload": each.workload,
         "`Predictor`": duration(each.lamina),
         "ONNX Runtime": duration(each.onnx_runtime),
-        "Its best mode": each.mode,
+        "ONNX Runtime's best mode": each.mode,
         "ONNX Runtime / `Predictor`": f"{each.onnx_runtime / each.lamina:.2f}",
         "Empty call": duration(each.empty_call),
-        "Ratio without it": f"{(each.onnx_runtime - each.empty_call) / each.lamina:.2f}",
+        "Ratio without the call": f"{(each.onnx_runtime - each.empty_call) / each.lamina:.2f}",
     }
 
 

@@ -64,13 +64,13 @@ def scaling_rows(each: Scaling) -> list[dict[str, str]]:
         one, two = each.steps[f"{prefix}1 rank"], each.steps[f"{prefix}2 ranks"]
         return {
             "Workload": each.workload,
-            "Batch a rank": str(each.batch),
+            "Batch per rank": str(each.batch),
             "Library": library,
             "Samples/s, 1 rank": figure(each.batch / one),
             "Samples/s, 2 ranks": figure(2 * each.batch / two),
             "Efficiency": f"{one / two:.0%}",
             "Control": f"{one / each.steps[f'{prefix}independent']:.0%}",
-            "2 ranks / DDP's": f"{each.steps['PyTorch, 2 ranks'] / two:.2f}",
+            "Speed-up over DDP, 2 ranks": f"{each.steps['PyTorch, 2 ranks'] / two:.2f}",
         }
 
     return [row("Lamina", ""), row(f"PyTorch DDP, {each.ddp_mode}", "PyTorch, ")]
@@ -80,21 +80,21 @@ def tcp_row(each: Scaling) -> dict[str, str]:
     overlapped, whole = each.steps["TCP"], each.steps["TCP, one bucket"]
     return {
         "Workload": each.workload,
-        "One bucket": duration(whole),
+        "No overlap (one bucket)": duration(whole),
         "With overlap": duration(overlapped),
-        "Overlap saves": f"{1 - overlapped / whole:.1%}",
+        "Time saved by overlap": f"{1 - overlapped / whole:.1%}",
         "With overlap and `compress`": duration(each.steps["TCP, compressed"]),
-        "Samples/s with overlap / DDP's": f"{each.steps['PyTorch, 2 ranks'] / overlapped:.2f}",
+        "Speed-up over DDP, with overlap": f"{each.steps['PyTorch, 2 ranks'] / overlapped:.2f}",
     }
 
 
 def cost_row(each: Scaling) -> dict[str, str]:
     return {
         "Workload": each.workload,
-        "Gradient": f"{figure(each.gradient_bytes / 1e6)} MB",
+        "Gradient size": f"{figure(each.gradient_bytes / 1e6)} MB",
         "Step on 1 rank": duration(each.steps["1 rank"]),
-        "Allreduce, shared memory": duration(each.allreduce),
-        "Allreduce, TCP": duration(each.tcp_allreduce),
+        "All-reduce, shared memory": duration(each.allreduce),
+        "All-reduce, TCP": duration(each.tcp_allreduce),
     }
 
 
