@@ -43,6 +43,21 @@ TEST_CASE("Recorded steps follow a growing batch, a new rule and a model that is
   REQUIRE(distance(run(OnGpu{}), run(Model<Dense, Shape<4>>{})) < 1e-4);
 }
 
+TEST_CASE("A step on labels does not replay the graph of a step on probabilities") {
+  const auto run = [](auto model) {
+    Trainer trainer{model, CrossEntropyLoss{}, SGD{.lr = 0.1}};
+    const Batch<Shape<2>> x{{1, 2}, {-1, 3}};
+    const Batch<Shape<2>> probabilities{{0.25F, 0.75F}, {0.5F, 0.5F}};
+    Labels labels(2);
+    labels(0) = 1;
+    for (int i = 0; i < 3; ++i) trainer.step(x, probabilities);
+    for (int i = 0; i < 3; ++i) trainer.step(x, labels);
+    return elements(model.parameters());
+  };
+  REQUIRE(distance(run(Model<Linear<2>, Shape<2>, Cuda>{}), run(Model<Linear<2>, Shape<2>>{})) <
+          1e-5);
+}
+
 // y = x^2, in tensor operations, which allocate and so cannot be recorded.
 struct Square {
   static constexpr std::string_view name = "Square";

@@ -38,14 +38,14 @@ TEST_CASE(
   using Net = TransformerEncoderLayer<2, 4, Causal, WithActivation<Tanh>>;
   const TestModel<Net, Padded, double> model;
   std::vector<std::string> dropping;
-  for (const detail::OpNode& step : detail::Access::shared_program(model)->graph.nodes) {
+  for (const detail::OpNode& step : detail::Access::plans(model).graph.nodes) {
     if (step.layer->traits.dropout == 0.1) dropping.push_back(step.path);
   }
   CHECK(dropping == std::vector<std::string>{"self_attn", "dropout1", "dropout", "dropout2"});
 
   // Checkpoints hold these, so they must never change.
   std::string steps;
-  for (const detail::OpNode& step : detail::Access::shared_program(model)->graph.nodes) {
+  for (const detail::OpNode& step : detail::Access::plans(model).graph.nodes) {
     steps += detail::text(step.path, ' ', step.layer->name,
                           detail::stored_text(step.layer->arguments), "; ");
   }

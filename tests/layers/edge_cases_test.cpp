@@ -113,7 +113,10 @@ TEST_CASE("A dropout mask depends on the seed, the pass and the sample's place")
   Net sharing{Seed{3}};
   Net::Pass part;
   const auto share = x.slice(1, 3).to<Tested>();
-  detail::Access::forward_into(sharing, part, share, detail::ShardContext{.first_sample = 1});
+  const std::array<const void*, 1> inputs{share.data()};
+  auto& core = detail::Access::core(sharing);
+  detail::Access::core(part).shard.first_sample = 1;
+  core.forward(detail::Access::core(part), core.plans().training, 2, inputs, /*check_errors=*/true);
   REQUIRE(elements(part.output()) == elements(first.output().slice(1, 3)));
 }
 

@@ -136,7 +136,7 @@ TEST_CASE("revert takes back a pass's statistics and random numbers") {
   const auto x = random_batch<Picture>(6);
   const auto pass = model.forward(x);
   REQUIRE_FALSE(same_state(model, Small{Seed{1}}));
-  detail::Access::revert(model, pass);
+  detail::Access::core(model).revert(detail::Access::core(pass));
   REQUIRE(same_state(model, Small{Seed{1}}));
   REQUIRE(elements(model.forward(x).output()) == elements(pass.output()));
 }

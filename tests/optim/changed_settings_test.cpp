@@ -116,24 +116,31 @@ TEST_CASE("A schedule's momentum starts as PyTorch's does, across a checkpoint",
 TEST_CASE("So it does if the checkpoint does not say when the velocity started", "[pytorch]") {
   const std::size_t first_part = GENERATE(2U, 3U);
   Case one{"changed_settings/sgd_late"};
-  const auto train = [&](auto& descent, std::size_t first, std::size_t end) {
+  const auto train = [&](auto& runner, std::size_t first, std::size_t end) {
     for (std::size_t step = first; step < end; ++step) {
       auto pass = one.model.forward(one.x);
       one.model.zero_grad();
       one.model.backward(pass, 2 * (pass.output().to<Cpu>() - one.y));
-      descent.settings().momentum = late[step];
-      descent.schedule();
-      descent.update(static_cast<double>(one.y.size()));
+      static_cast<SGD*>(runner.default_settings())->momentum = late[step];
+      runner.schedule();
+      runner.update(static_cast<double>(one.y.size()));
     }
   };
-  detail::OptimizerRunner<Perceptron, SGD> before{one.model, dampened};
+  const auto make_runner = [&] {
+    return detail::OptimizerRunner<Tested, float>{
+        detail::Access::core(one.model), detail::TypedOptimizer<SGD, Tested, float>::make(dampened),
+        SGD::state};
+  };
+  const MSELoss loss;
+  const detail::PartFields fields = detail::part_fields<SGD, detail::Saved::state>(loss);
+  auto before = make_runner();
   train(before, 0, first_part);
   detail::Record record;
-  detail::save_descent(detail::RecordWriter{record}, before);
+  detail::save_snapshot(detail::RecordWriter{record}, before, fields);
   CHECK(std::erase_if(record.notes,
                       [](const auto& note) { return note.first.starts_with("state since"); }) == 4);
-  detail::OptimizerRunner<Perceptron, SGD> after{one.model, dampened};
-  detail::restore_descent(detail::RecordReader{record}, after);
+  auto after = make_runner();
+  detail::restore_snapshot(detail::RecordReader{record}, after, fields);
   train(after, first_part, 6);
   one.check();
 }

@@ -233,7 +233,9 @@ TEST_CASE("A checkpoint of a run on other data is refused, unless the data is ra
 }
 
 TEST_CASE("What a checkpoint of version 1 says of its data never changes") {
-  const Elements sums = detail::fingerprint_v1(detail::source_of<float>(Ramp{.tiny = 0.5F}));
+  const Ramp ramp{.tiny = 0.5F};
+  detail::DatasetSource<Ramp, float> erased{ramp};
+  const Elements sums = detail::fingerprint_v1(detail::source_of(erased));
   REQUIRE(sums.size() == 80);
   // The last sample is number 18, with inputs of 19, 0, 0 and 0.5, and a label of 0.
   CHECK(Elements(sums.end() - 5, sums.end()) ==

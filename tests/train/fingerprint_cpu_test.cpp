@@ -62,7 +62,8 @@ struct Named {
 TEST_CASE("Columns are compared by name") {
   const detail::DataNames model{.columns = {"a", "b"}};
   const auto check = [&](const Named& data, const detail::Record& saved) {
-    return carried(detail::source_of<float>(data, model), saved);
+    detail::DatasetSource<Named, float> erased{data};
+    return carried(detail::source_of(erased, model), saved);
   };
   const detail::Record saved = check({.names = {"a", "b"}}, {});
   CHECK(check({.names = {"b", "a"}, .first = 2}, saved).notes == saved.notes);
@@ -93,7 +94,8 @@ TEST_CASE("Every file of an image folder is checked, and few are decoded") {
     const auto [part, rest] =
         random_split(load_image_folder<Picture>(scratch / "images"), {1000, 0}, Seed{1});
     const auto data = augment(part, [&](const auto& /*context*/) { ++decoded; });
-    return carried(detail::source_of<float>(data), saved);
+    detail::DatasetSource<std::remove_const_t<decltype(data)>, float> erased{data};
+    return carried(detail::source_of(erased), saved);
   };
   const detail::Record saved = check({});
   CHECK(decoded < 300);

@@ -107,7 +107,9 @@ TEST_CASE("Columns are loaded with the first layer, and classes with the last") 
   CHECK(new_front.classes() == species);
 
   const auto damaged = scratch / "damaged.safetensors";
-  detail::write_safetensors(damaged, detail::weights_of(Classifier{}), {{"lamina_classes", "[1]"}});
+  const Classifier fresh;
+  detail::write_safetensors(damaged, detail::weights_of(detail::Access::core(fresh)),
+                            {{"lamina_classes", "[1]"}});
   const auto before = support::elements(student.model.parameters());
   CHECK_THROWS_WITH(load(student.model, damaged),
                     Contains("damaged.safetensors: its lamina_classes is not a list of names"));

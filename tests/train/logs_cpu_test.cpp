@@ -269,7 +269,7 @@ TEST_CASE("Only rank 0 logs") {
     detail::LogHistory nothing;
 
     void stop(bool /*for_good*/) override {}
-    detail::LogHistory& past() override { return nothing; }
+    detail::LogHistory& log_history() override { return nothing; }
     std::vector<detail::NamedTensor> weights() const override { return {}; }
     std::vector<detail::NamedTensor> gradients() const override { return {}; }
     void set_weights(const std::vector<detail::NamedTensor>& /*tensors*/) override {}
@@ -278,11 +278,10 @@ TEST_CASE("Only rank 0 logs") {
   const auto call_all = [&](const auto& callback) {
     const Progress progress{.batches = 2, .rank = 1, .total_steps = 1};
     detail::ActiveCallback<std::remove_reference_t<decltype(callback)>, SGD> running{callback};
-    running.begin_fit(progress, run);
-    running.end_step(progress, run);
-    running.end_epoch(progress, run);
-    running.before_checkpoint(progress, run);
-    running.end_fit(progress, run);
+    using enum detail::Hook;
+    for (const auto hook : {fit_begin, step_end, epoch_end, checkpoint, fit_end}) {
+      running.call(hook, progress, run);
+    }
   };
   call_all(job.board);
   call_all(job.csv);

@@ -1,102 +1,76 @@
-// Defines `BatchUploader`, which puts each batch on the model's device during training and
-// evaluation.
+// Brings each batch to the device that the model is on.
 #pragma once
 
 #include <array>
 #include <cstddef>
-#include <utility>
+#include <vector>
 
 #include "lamina/backend/backend.hpp"
-#include "lamina/core/input.hpp"
+#include "lamina/data/raw_batch.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-template <concepts::Tensor X, concepts::Device D>
-using ViewOn = View<Batched<RowOf<typename X::Shape>>, D, const typename X::Element>;
-
-// `deliver(x, y)` returns a pair with read-only views, on the device `D`, of a batch's inputs and
-// targets. They are valid until the next call. This primary template is for the CPU, where nothing
-// needs to be copied.
+// `upload` returns the batch on the device D, and the result is valid until the next call. This is
+// the CPU's version, which has nothing to copy.
 template <concepts::Device D>
 class BatchUploader {
  public:
-  template <concepts::Tensors X, concepts::Tensors Y>
-  auto deliver(const X& x, const Y& y) const {
-    const auto view_all = []<class... Ts>(const Ts&... tensors) {
-      return pack(ViewOn<Ts, D>{tensors.data(), tensors.extent(0)}...);
-    };
-    return std::pair{unpack(x, view_all), unpack(y, view_all)};
-  }
+  RawBatch upload(const RawBatch& batch) const { return batch; }
 };
 
-// This specialisation is for a GPU. It is double-buffered, so one batch is uploaded on a side
-// stream while the GPU works on the previous one. Tensors that are on the GPU already are not
-// copied.
+// A GPU's version is double-buffered, so one batch is uploaded while the device works on the one
+// before it. Tensors that are on the device already stay where they are.
 template <concepts::Device D>
   requires Asynchronous<D>
 class BatchUploader<D> {
-  using DeviceTimeline = Timeline<D>;
+  using Time = Timeline<D>;
 
-  // Holds one batch, first in pinned host memory and then on the device.
   struct StagingBuffer {
-    Storage<typename DeviceTimeline::Host> host;
+    Storage<typename Time::Host> host;
     Storage<D> device;
-    // This event fires when the upload has finished, after which `host` may be overwritten.
-    typename DeviceTimeline::Event uploaded;
-    // This event fires when the GPU has finished with the batch, after which `device` may be
-    // overwritten.
-    typename DeviceTimeline::Event consumed;
-    std::size_t used = 0;
+    // This event follows the copy, after which `host` may be overwritten.
+    typename Time::Event sent;
+    // This event follows the work on the batch, after which `device` may be overwritten.
+    typename Time::Event free;
   };
 
  public:
-  template <concepts::Tensors X, concepts::Tensors Y>
-  auto deliver(const X& x, const Y& y) {
-    const auto count_bytes = [](const auto&... tensors) {
-      return (bytes_to_upload(tensors) + ...);
-    };
-    const std::size_t bytes = unpack(x, count_bytes) + unpack(y, count_bytes);
-    StagingBuffer& buffer = bytes > 0 ? switch_buffer(bytes) : buffers_[current_];
-    const auto stage_all = [&](const auto&... tensors) { return pack(stage(tensors, buffer)...); };
-    std::pair views{unpack(x, stage_all), unpack(y, stage_all)};
-    if (bytes > 0) {
-      DeviceTimeline::send_ahead(buffer.device.data(), buffer.host.data(), bytes, buffer.consumed,
-                                 buffer.uploaded);
+  RawBatch upload(const RawBatch& batch) {
+    tensors_.assign(batch.inputs.begin(), batch.inputs.end());
+    tensors_.insert(tensors_.end(), batch.targets.begin(), batch.targets.end());
+    std::size_t bytes = 0;
+    for (const RawTensor& tensor : tensors_) bytes += tensor.on_host ? aligned(tensor.bytes()) : 0;
+    if (bytes == 0) return batch;
+
+    StagingBuffer& buffer = next_buffer(bytes);
+    std::size_t offset = 0;
+    for (RawTensor& tensor : tensors_) {
+      if (!tensor.on_host) continue;
+      Memory<Cpu>::copy(buffer.host.data() + offset, tensor.data, tensor.bytes());
+      tensor.data = buffer.device.data() + offset;
+      tensor.on_host = false;
+      offset += aligned(tensor.bytes());
     }
-    return views;
+    Time::send_ahead(buffer.device.data(), buffer.host.data(), bytes, buffer.free, buffer.sent);
+    const RawTensors all{tensors_};
+    return RawBatch{all.first(batch.inputs.size()), all.last(batch.targets.size())};
   }
 
  private:
-  template <concepts::Tensor X>
-  static std::size_t bytes_to_upload(const X& x) {
-    return all_on<X, D> ? 0 : aligned(sizeof(typename X::Element) * to_size(x.size()));
-  }
-
-  // Switches to the other buffer, waits until its previous upload has finished, and makes room for
-  // `bytes` in it.
-  StagingBuffer& switch_buffer(std::size_t bytes) {
-    // The caller has queued all its work on the previous batch by this point.
-    buffers_[current_].consumed.record();
+  StagingBuffer& next_buffer(std::size_t bytes) {
+    // All the work on the previous batch has been queued by the time that the next one arrives.
+    buffers_[current_].free.record();
     current_ = 1 - current_;
     StagingBuffer& buffer = buffers_[current_];
-    buffer.uploaded.wait();
+    buffer.sent.wait();
     buffer.host.reserve(bytes);
     buffer.device.reserve(bytes);
-    buffer.used = 0;
     return buffer;
-  }
-
-  // Copies `x` into the buffer's host memory, and returns a view of where the upload will put it.
-  template <concepts::Tensor X, concepts::Element E = typename X::Element>
-  static ViewOn<X, D> stage(const X& x, StagingBuffer& buffer) {
-    if (all_on<X, D> || x.size() == 0) return {x.data(), x.extent(0)};
-    const std::size_t offset = std::exchange(buffer.used, buffer.used + bytes_to_upload(x));
-    Memory<Cpu>::copy(buffer.host.data() + offset, x.data(), sizeof(E) * to_size(x.size()));
-    return {buffer.device.template as<E>() + offset / sizeof(E), x.extent(0)};
   }
 
   std::array<StagingBuffer, 2> buffers_;
   std::size_t current_ = 0;
+  std::vector<RawTensor> tensors_;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

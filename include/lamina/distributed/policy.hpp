@@ -1,23 +1,14 @@
-// How a trainer shares its work with other processes.
+// How a trainer shares its work with other processes, which are called ranks.
 //
-// A policy is a value. The trainer makes its link, which `LinkOf` names, from it and the model. All
-// ranks make the same calls on their links, in the same order:
-//   rank(), size()          this process, and how many there are
-//   align(terms)            throws unless all have the same network and terms; takes rank 0's state
-//   require_same(lines)     throws unless all have the same text
-//   sum(numbers, error)     adds up everyone's numbers; if any has an error, throws on all
-//   broadcast(bytes)        replaces a string or a span of bytes with rank 0's
-//   sharing()               who takes part in one step
-// The last has `rank`, `size` and `sum` too, and:
-//   open_step(step, error)  where this rank's samples are in the whole batch of a user's `step`; it
-//                           throws as `sum` does, and aligns a model that was changed
-//   open_pass(last)         the company of one micro-batch
-//   close_forward()         does this rank's part in whatever the forward pass did not come to
-//   close_pass(samples, backward)
-//                           the same for the backward pass, if there was to be one
-//   merge(memory, bytes)    fills in each rank's zeros with what another has there
-//   close_step(samples, buffers_before, numbers, error)
-//                           is `sum`, and also makes the buffers agree
+// A policy, such as `MpiAverage`, is the value that a user passes to `Trainer`. From it the trainer
+// makes a link, which is the object that communicates. This contract is internal: a link depends on
+// the plan, on the order in which gradients are finished and on the layout of the buffers, so
+// making it public would freeze the planner.
+//
+// All ranks must make the same calls on their links, in the same order. A rank that fails therefore
+// cannot simply throw, which would leave the others waiting. It keeps the exception in a
+// `FirstError`, skips its own work, and passes the exception to the next call that takes one. That
+// call throws on all ranks.
 #pragma once
 
 #include <concepts>
@@ -26,69 +17,123 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "lamina/model/concept.hpp"
-#include "lamina/model/pass.hpp"
+#include "lamina/model/reference.hpp"
 
 namespace lamina::inline LAMINA_ISA {
+
+/// The default policy of a `Trainer`, which trains in this process alone.
+struct SingleProcess {};
+
 namespace detail {
 
-template <class P, class M>
-struct LinkOf {};
-
-template <class P, class M>
-concept Distribution = concepts::Model<M> && requires { typename LinkOf<P, M>::Type; };
-
-// What a rank brings to a call of `step`.
-struct OwnStep {
+// Describes one rank's call of `Trainer::step`.
+struct LocalStep {
   Index samples = 0;
   Index micro_batches = 1;
   double lr = 0;
-  Index updates = 0;  // that the trainer has made
+  // This is the number of updates that the trainer has made so far.
+  Index updates = 0;
 };
 
-struct SharePlace {
+// Says where one rank's samples are in the batch of all ranks.
+struct ShardPosition {
   Index first_sample = 0;
   Index all_samples = 0;
 };
 
-// The link, and the sharing, of a process that works by itself.
-struct LocalLink {
-  LocalLink() = default;
-  LocalLink(const auto& /*policy*/, const auto& /*model*/) {}
+// The interface of a link. The functions here implement it for a process that works alone, and the
+// links in distributed/mpi/ override them.
+template <concepts::Device D>
+class Link {
+ public:
+  Link() = default;
+  template <concepts::Scalar T>
+  Link(SingleProcess /*policy*/, const ModelRef<D, T>& /*model*/) {}
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+  virtual ~Link() = default;
 
-  static constexpr int rank() { return 0; }
-  static constexpr int size() { return 1; }
-  static void require_same(const std::string& /*lines*/) {}
-  static void align(std::string_view /*terms*/) {}
-  static void sum(std::span<double> /*numbers*/, const std::exception_ptr& error) {
+  virtual int rank() const { return 0; }
+  virtual int size() const { return 1; }
+
+  // Throws unless all ranks pass the same text.
+  virtual void require_same(const std::string& /*lines*/) {}
+
+  // Throws unless all ranks have the same network and pass the same text. It then gives every rank
+  // the state of rank 0's model.
+  virtual void align(std::string_view /*settings*/) {}
+
+  // Gives every rank's model the names of columns and classes that rank 0's has.
+  virtual void broadcast_names() {}
+
+  // These replace their argument with rank 0's.
+  virtual void broadcast(std::string& /*words*/) {}
+  virtual void broadcast(std::span<std::byte> /*bytes*/) {}
+
+  // All-reduces the values in place. If any rank passes an error, it throws on all ranks.
+  virtual void sum(std::span<double> /*values*/, const std::exception_ptr& error) {
     if (error) std::rethrow_exception(error);
   }
-  static void broadcast(const auto& /*bytes*/) {}
-  LocalLink& sharing() { return *this; }
 
-  static SharePlace open_step(const OwnStep& step, const std::exception_ptr& error) {
+  // Returns the link among the ranks that share one batch. The functions below are called on that
+  // link. Under a parameter server each worker runs whole batches, so it is a local one.
+  virtual Link& step_link() { return *this; }
+
+  // Begins a user's call of `Trainer::step`, and throws as `sum` does. If any rank's model was
+  // changed from outside the trainer, it aligns the models again.
+  virtual ShardPosition open_step(const LocalStep& step, const std::exception_ptr& error) {
     sum({}, error);
-    return {.all_samples = step.samples};
+    return ShardPosition{0, step.samples};
   }
-  static ShardContext open_pass(bool /*last*/) { return {}; }
-  static void close_forward() {}
-  static void close_pass(Index /*samples*/, bool /*backward*/) {}
-  static void merge(const auto& /*memory*/, std::size_t /*bytes*/) {}
-  static void close_step(Index /*samples*/, const auto& /*buffers_before*/,
-                         std::span<double> numbers, const std::exception_ptr& error) {
-    sum(numbers, error);
+
+  // Begins the passes over one micro-batch. The backward pass of the `last` one completes the
+  // gradients.
+  virtual ShardContext open_pass(bool /*last*/) { return {}; }
+
+  // These follow a micro-batch's forward pass and its backward pass. They take part in any
+  // collectives that a pass did not reach, because it was empty or threw. `backward` is false if no
+  // backward pass was due.
+  virtual void close_forward() {}
+  virtual void close_pass(Index /*samples*/, bool /*backward*/) {}
+
+  // Combines the first `bytes` of every rank's memory. Each byte is zero on all ranks but one.
+  virtual void merge(Storage<D>& /*memory*/, std::size_t /*bytes*/) {}
+
+  // Ends a step. It acts as `sum` on the loss's totals, and also makes the ranks' buffers equal.
+  virtual void close_step(Index /*samples*/, Storage<D>& /*buffers_before*/,
+                          std::span<double> totals, const std::exception_ptr& error) {
+    sum(totals, error);
   }
 };
 
-// A link that hands out an epoch's batches itself.
-template <class Link>
-concept Serves = Link::serves;
+// Each policy specialises this with the `Type` of its link for the model M. That derives from
+// `Link`, and is constructed from the policy and a `ModelRef`.
+template <class P, class M>
+struct LinkOf {};
 
-// Keeps the first exception of some work, so that the other ranks can be told of it.
+template <class M>
+struct LinkOf<SingleProcess, M> {
+  using Type = Link<typename M::Device>;
+};
+
+template <class P, class M>
+concept Distribution = concepts::Model<M> && requires { typename LinkOf<P, M>::Type; };
+
+// A parameter server's link assigns the batches of an epoch itself.
+template <class L>
+concept Serves = L::serves;
+
+// Holds the first exception of some work, until the other ranks can be told of it.
 class FirstError {
  public:
-  void operator()(const std::invocable auto& work) {
+  FirstError() = default;
+  explicit FirstError(std::exception_ptr error) : error_(std::move(error)) {}
+
+  // Runs `work` and keeps what it throws. It does nothing if there is an error already.
+  void try_run(const std::invocable auto& work) {
     try {
       if (!error_) work();
     } catch (...) {
@@ -96,29 +141,21 @@ class FirstError {
     }
   }
 
-  // Gives every rank an error if any has one.
-  void share_among(auto& ranks) {
+  // Gives every rank an error if any has one, without throwing it yet.
+  template <concepts::Device D>
+  void share(Link<D>& link) {
     try {
-      ranks.sum({}, error_);
+      link.sum({}, error_);
     } catch (...) {
       error_ = std::current_exception();
     }
   }
 
-  const std::exception_ptr& error() const { return error_; }
+  const std::exception_ptr& get() const { return error_; }
 
  private:
   std::exception_ptr error_;
 };
 
 }  // namespace detail
-
-/// The default policy, which shares nothing.
-struct SingleProcess {};
-
-template <class M>
-struct detail::LinkOf<SingleProcess, M> {
-  using Type = LocalLink;
-};
-
 }  // namespace lamina::inline LAMINA_ISA

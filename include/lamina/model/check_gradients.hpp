@@ -99,7 +99,7 @@ double check_copy(M model, std::tuple<X...> inputs, const GradientCheckOptions& 
   // Each pass is taken back, so all of them see the same masks and statistics.
   const auto forward = [&](bool input_gradient) {
     auto pass = model.forward(x, {.input_gradient = input_gradient});
-    Access::revert(model, pass);
+    Access::core(model).revert(Access::core(pass));
     return pass;
   };
 

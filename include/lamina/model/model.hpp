@@ -1,45 +1,39 @@
+// `Model` binds a network's type to an input shape, a device and a scalar type, and owns its
+// parameters.
+//
+// This class holds only what needs the network's type: it checks the shapes of batches, and builds
+// the network's `OpGraph`. The values, the plans and the passes are in `ModelCore`.
 #pragma once
 
 #include <array>
 #include <cstddef>
-#include <cstdint>
-#include <memory>
-#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "lamina/model/concept.hpp"
-#include "lamina/model/data_names.hpp"
-#include "lamina/model/pass.hpp"
+#include "lamina/model/model_core.hpp"
 #include "lamina/model/summary.hpp"
 #include "lamina/network/lowering/lookup.hpp"
 #include "lamina/network/lowering/op_graph_builder.hpp"
 #include "lamina/network/lowering/signature.hpp"
-#include "lamina/plan/inference.hpp"
 
 namespace lamina::inline LAMINA_ISA {
-namespace detail {
-
-struct Increment {
-  LAMINA_HOST_DEVICE void operator()(std::int64_t& count) const { ++count; }
-};
-
-}  // namespace detail
 
 /// The settings of `Model::freeze`.
 struct FreezeOptions {
-  /// Whether batch norms also keep their running statistics, and train with them.
+  /// Whether batch norms also stop updating their running statistics, and use them in training.
   bool statistics = false;
 };
 
-/// A network with its parameters, for samples of `In`. The option is `Tf32` or `Bf16`. A model on a
-/// GPU also takes batches that are on the CPU. A copy is independent of the original, and a model
-/// that was moved from throws until another is assigned to it. `T` is `float`, `double`, or a
-/// `Fixed` for a model that only predicts.
+/// A network with its parameters, for samples of the shape `In`. `T` is `float`, `double`, or a
+/// `Fixed` for a model that only predicts. The option, if any, is `Tf32` or `Bf16`. A model on a
+/// GPU also takes batches that are on the CPU. A copy is independent of the original. A model that
+/// was moved from throws until another is assigned to it.
 template <concepts::Layer Net, concepts::Input In, concepts::Device D = Cpu,
           detail::ModelScalar T = float, detail::PrecisionOption... Options>
-class Model : public detail::bases::KeptNames {
+class Model {
   static_assert(sizeof...(Options) <= (std::same_as<T, float> ? 1 : 0),
                 "Model takes one of Tf32 and Bf16 at most, and only with float");
 
@@ -51,64 +45,69 @@ class Model : public detail::bases::KeptNames {
   template <concepts::Tensors X, class From = NetworkOutputs>
   using OutputsFor = typename From::template Outputs<detail::HomeOf<X>, T>;
   template <detail::Name Path>
-  using Part = detail::NetworkOutputs<decltype(detail::look_up<Net, Start, Path>())>;
+  using OutputsAt = detail::NetworkOutputs<decltype(detail::look_up<Net, Start, Path>())>;
 
  public:
-  /// Its template arguments.
+  /// These four are the model's template arguments.
   using Network = Net;
   using Input = In;
   using Device = D;
   using Scalar = T;
-  /// A shape, or a tuple of them if the network has several outputs.
+  /// The shape of one sample's output, or a tuple of shapes if the network has several outputs.
   using Output = typename NetworkOutputs::Output;
-  /// The activations of one training pass: `output()` and `input_gradient()`. It is move-only.
+  /// The activations of one training pass, with `output()` and `input_gradient()`. It is move-only.
   using Pass = detail::Pass<D, T, typename NetworkOutputs::Shapes, Fields>;
 
-  /// The number of trained elements. Buffers do not count, and a shared parameter counts once.
+  /// The number of trainable elements. Buffers do not count, and a shared parameter counts once.
   static constexpr Index parameter_count = detail::count_parameters<Net, Start>().total;
 
   /// Initialises the parameters as PyTorch does. The seed also decides dropout and shuffling.
   explicit Model(Seed seed = {})
-      : plans_(std::make_shared<const detail::PlanSet>(build_graph())),
-        state_(detail::State<D>::template initial<T>(plans_->graph.directory, seed)),
-        seed_(seed) {}
+      : core_(graph_source(), seed, detail::precision_of<Options...>()) {}
 
-  /// The `Batch<Output>` for a batch of inputs, on the device that they are on, in evaluation mode.
-  /// Several outputs come as a tuple. Any number of threads may call this at once. Throws if
-  /// several inputs differ in their number of samples, or if a token or a length is out of range.
+  /// Runs a batch in evaluation mode, and returns a `Batch<Output>` on the device that the inputs
+  /// are on. Several outputs come as a tuple. Any number of threads may call this at once. Throws
+  /// if several inputs differ in their number of samples, or if a token or a length is out of
+  /// range.
   template <concepts::Tensors X>
   OutputsFor<X> predict(const X& x) const {
-    return predict_numbered(x, {});
+    return infer<NetworkOutputs>(x, [&](const detail::InferenceBatch& batch) {
+      const detail::PlanSet& plans = core_.plans();
+      detail::infer<detail::HomeOf<X>>(plans.graph, plans.inference, core_.state, core_.queue(),
+                                       batch);
+    });
   }
 
-  /// The same for the output of one layer or composition, as in `predict<"layer1.0">(x)`. Only the
-  /// layers before it run.
+  /// Returns the output of one layer or composition in evaluation mode, as in
+  /// `predict<"layer1.0">(x)`. Only the layers that it depends on run.
   template <detail::Name Path, concepts::Tensors X>
-  OutputsFor<X, Part<Path>> predict(const X& x) const {
-    const detail::OpGraph graph = detail::ending_at(plans().graph, Path.letters);
-    return infer<Part<Path>>(graph, detail::make_plan(graph, detail::PlanMode::inference), x, {});
+  OutputsFor<X, OutputsAt<Path>> predict(const X& x) const {
+    return infer<OutputsAt<Path>>(x, [&](const detail::InferenceBatch& batch) {
+      detail::infer_up_to<detail::HomeOf<X>>(Path.letters, core_, batch);
+    });
   }
 
   /// Runs a batch in training mode, which draws dropout's masks and updates batch norm's
-  /// statistics. It throws as `predict` does, and then changes nothing.
+  /// statistics. Throws as `predict` does, and then leaves the model unchanged.
   template <concepts::Tensors X>
   Pass forward(const X& x, const ForwardOptions& options = {}) {
     Pass pass;
     if constexpr (detail::check_trainable<T>() &&
                   detail::holds(detail::input_verdict<Model, X>())) {
-      state_.pending_steps.synchronize();
-      const Index batch = detail::count_samples(x);
+      core_.state.pending_steps.synchronize();
+      const Index samples = detail::count_samples(x);
+      const detail::PlanSet& plans = core_.plans();
       Addresses inputs = addresses_of(x);
-      detail::copy_inputs<D, detail::HomeOf<X>>(plans().graph, batch, inputs, pass.inputs_);
-      run_forward(pass, options.input_gradient ? plans().input_gradients : plans().training, batch,
-                  inputs, /*checked=*/true);
+      detail::copy_inputs<D, detail::HomeOf<X>>(plans.graph, samples, inputs, pass.inputs_);
+      core_.forward(pass.core_, options.input_gradient ? plans.input_gradients : plans.training,
+                    samples, inputs, /*check_errors=*/true);
     }
     return pass;
   }
 
-  /// Adds to the parameters' gradients, given the gradient of the pass's output, or a tuple for
-  /// several. Throws if the pass is empty, another model's, or older than an update or a load, or
-  /// if `gradient` has another number of samples.
+  /// Adds to the parameters' gradients, given the gradient with respect to the pass's output, or a
+  /// tuple of them for several outputs. Throws if the pass is empty, is another model's, or is
+  /// older than an update or a load, or if `gradient` has another number of samples.
   template <concepts::Tensors G>
   void backward(Pass& pass, const G& gradient) {
     constexpr bool fits =
@@ -117,145 +116,108 @@ class Model : public detail::bases::KeptNames {
     static_assert(fits || !NetworkOutputs::valid,
                   "backward needs a gradient that is a batch of the model's Output");
     if constexpr (fits) {
-      const detail::Plan& plan = pass.plan();
-      if (pass.plans_->graph.lineage != plans().graph.lineage ||
-          pass.owner_ != state_.buffers.data()) {
-        detail::fail("the pass is from another model");
-      }
-      if (pass.version_ != state_.version) detail::fail("the parameters changed after the pass");
+      const detail::Plan& plan = core_.plan_for_backward(pass.core_);
       detail::for_each_pair(gradient, pass.template batches_in<T>(plan.output_gradients),
                             [](const auto& from, const auto& to) { copy_gradient(from, to); });
-      pass.executor_.backward(plan, training(pass));
-      pass.has_gradients_ = true;
+      core_.backward(pass.core_);
     }
   }
 
   /// Sets the gradients of all parameters to zero.
-  void zero_grad() { detail::fill_with_zeros(queue(), gradients().size(), gradients().data()); }
+  void zero_grad() { core_.zero_grad(); }
 
   /// Stops training the parameters whose names match, and skips the work on their gradients. A
-  /// pattern matches a name and all the names below it, and `*` stands for any text. Throws if it
-  /// matches none.
+  /// pattern matches a name and all the names below it, and `*` stands for any text. Throws if the
+  /// pattern matches no parameter.
   void freeze(std::string_view pattern = "*", const FreezeOptions& options = {}) {
-    revise(detail::with_frozen(plans().graph, pattern, true, options.statistics));
+    core_.set_frozen(pattern, /*frozen=*/true, options.statistics);
   }
 
   /// Undoes `freeze` for the names that match. Throws if there are none.
   void unfreeze(std::string_view pattern = "*") {
-    revise(detail::with_frozen(plans().graph, pattern, false, true));
+    core_.set_frozen(pattern, /*frozen=*/false, /*with_statistics=*/true);
   }
 
-  /// Sets the dropout rate of the layers whose names match. Throws if none of them has one, or if
-  /// the rate is not from 0 to 1.
-  void set_dropout(std::string_view pattern, double rate) {
-    revise(detail::with_dropout(plans().graph, pattern, rate));
-  }
+  /// Sets the dropout rate of the layers whose names match. Throws if none of them has dropout, or
+  /// if the rate is not from 0 to 1.
+  void set_dropout(std::string_view pattern, double rate) { core_.set_dropout(pattern, rate); }
 
-  /// Every parameter in one array, in a private order and with zeros between the tensors. It is a
-  /// view, or a copy if the model is a temporary.
-  View<Shape<dynamic>, D, T> parameters() & { return flat<T>(state_.parameters); }
-  View<Shape<dynamic>, D, const T> parameters() const& { return flat<const T>(state_.parameters); }
+  /// Returns all the parameters as one array, in an unspecified order and with zeros between the
+  /// tensors. The result is a view, or a copy if the model is a temporary.
+  View<Shape<dynamic>, D, T> parameters() & { return core_.parameters(); }
+  View<Shape<dynamic>, D, const T> parameters() const& { return core_.parameters(); }
   Tensor<Shape<dynamic>, D, T> parameters() const&& { return parameters(); }
 
-  /// The gradients, in the order of `parameters`.
-  View<Shape<dynamic>, D, T> gradients() & { return flat<T>(state_.gradients); }
-  View<Shape<dynamic>, D, const T> gradients() const& { return flat<const T>(state_.gradients); }
+  /// Returns the gradients as one array, in the order of `parameters`.
+  View<Shape<dynamic>, D, T> gradients() & { return core_.gradients(); }
+  View<Shape<dynamic>, D, const T> gradients() const& { return core_.gradients(); }
   Tensor<Shape<dynamic>, D, T> gradients() const&& { return gradients(); }
 
-  /// The seed that it was made with, or under MPI the first rank's.
-  Seed seed() const { return seed_; }
+  /// Returns the seed that the model was made with, or under MPI that of rank 0's model.
+  Seed seed() const { return core_.seed; }
 
-  /// A table of the layers, with their names, output shapes, parameters, and the floating-point
-  /// operations of one sample's forward pass.
-  std::string summary() const { return detail::summarise(plans().graph); }
+  /// Returns a table of the layers, with their names, output shapes and parameters, and the
+  /// floating-point operations of one sample's forward pass.
+  std::string summary() const { return detail::summarise(core_.graph()); }
+
+  /// Returns the names of the input's columns, in the order that `predict` takes them. A model that
+  /// has none takes them from the data set that `fit` is given. After that, the columns of any data
+  /// set are matched with them by name.
+  const std::vector<std::string>& columns() const& { return core_.names.columns; }
+  std::vector<std::string> columns() const&& { return core_.names.columns; }
+
+  /// Returns the names of the classes, in the order of the output. They are kept and matched as
+  /// `columns` are.
+  const std::vector<std::string>& classes() const& { return core_.names.classes; }
+  std::vector<std::string> classes() const&& { return core_.names.classes; }
+
+  /// Returns the names of the columns that held a table's labels, or a regression's targets.
+  const std::vector<std::string>& label_columns() const& { return core_.names.label_columns; }
+  std::vector<std::string> label_columns() const&& { return core_.names.label_columns; }
+
+  /// Replaces the names of the columns, and moves no weight. After an empty list, the next `fit`
+  /// sets them.
+  void set_columns(std::vector<std::string> names) { core_.names.columns = std::move(names); }
+
+  /// Replaces the names of the classes, as `set_columns` does for the columns. It also forgets the
+  /// label columns, since other classes may come from another column.
+  void set_classes(std::vector<std::string> names) {
+    core_.names.classes = std::move(names);
+    core_.names.label_columns.clear();
+  }
+
+  /// Replaces the names of the label columns, as `set_columns` does for the input's columns.
+  void set_label_columns(std::vector<std::string> names) {
+    core_.names.label_columns = std::move(names);
+  }
 
  private:
   friend detail::Access;
 
-  static detail::OpGraph build_graph() {
+  // A network with a mistake has had its compile error, and must cause no further ones.
+  static detail::GraphSource graph_source() {
     if constexpr (NetworkOutputs::valid) {
-      return detail::OpGraphBuilder<D, T>::template build_graph<Net, Start>();
+      return detail::write_graph<Net, Start, D, T>;
     } else {
-      return {};
+      return nullptr;
     }
-  }
-
-  static detail::Queue<D> queue() {
-    return detail::Queue<D>::current(detail::precision_of<Options...>());
-  }
-
-  const detail::PlanSet& plans() const {
-    if (plans_ == nullptr) detail::fail("the model was moved from");
-    return *plans_;
-  }
-
-  void revise(detail::OpGraph graph) {
-    state_.pending_steps.synchronize();
-    plans_ = std::make_shared<const detail::PlanSet>(std::move(graph));
   }
 
   static Addresses addresses_of(const concepts::Tensors auto& x) {
     return detail::unpack(x, [](const auto&... each) { return Addresses{each.data()...}; });
   }
 
-  // `numbers` are what an error calls the samples.
-  template <concepts::Tensors X>
-  OutputsFor<X> predict_numbered(const X& x, std::span<const Index> numbers) const {
-    return infer<NetworkOutputs>(plans().graph, plans().inference, x, numbers);
-  }
-
+  // Allocates the outputs that `From` describes, and calls run(InferenceBatch) to fill them.
   template <class From, concepts::Tensors X>
-  OutputsFor<X, From> infer(const detail::OpGraph& graph, const detail::Plan& plan, const X& x,
-                            std::span<const Index> numbers) const {
+  static OutputsFor<X, From> infer(const X& x, [[maybe_unused]] const auto& run) {
     const Index samples = detail::count_samples(x);
     auto y = From::template batches<detail::HomeOf<X>, T>(samples);
     if constexpr (detail::holds(detail::input_verdict<Model, X>())) {
       const auto outputs = detail::unpack(
           y, [](auto&... each) { return std::array<void*, sizeof...(each)>{each.data()...}; });
-      detail::infer<detail::HomeOf<X>>(
-          graph, plan, state_, queue(),
-          {.samples = samples, .inputs = addresses_of(x), .outputs = outputs, .numbers = numbers});
+      run(detail::InferenceBatch{samples, addresses_of(x), outputs, {}});
     }
     return y;
-  }
-
-  void forward_into(Pass& pass, const concepts::Tensors auto& x,
-                    const detail::ShardContext& shard) {
-    pass.shard_ = shard;
-    run_forward(pass, plans().training, detail::count_samples(x), addresses_of(x),
-                /*checked=*/false);
-  }
-
-  void run_forward(Pass& pass, const detail::Plan& plan, Index batch, const Addresses& inputs,
-                   bool checked) {
-    pass.plans_ = nullptr;  // so that it is empty if anything throws
-    pass.executor_.prepare(plan, batch, queue());
-    pass.executor_.bind(plan, inputs);
-    pass.plan_ = &plan;
-    pass.owner_ = state_.buffers.data();
-    pass.version_ = state_.version;
-    pass.has_gradients_ = false;
-    pass.buffers_before_ = state_.buffers;
-    try {
-      detail::for_each(queue(), 1, detail::Increment{}, state_.buffers.template as<std::int64_t>());
-      pass.executor_.forward(plan, training(pass));
-      if (checked) pass.executor_.check(detail::SampleIds{});
-    } catch (...) {
-      detail::Access::revert(*this, pass);
-      throw;
-    }
-    pass.plans_ = plans_;
-  }
-
-  detail::PassState training(const Pass& pass) {
-    return {.random = {.seed = seed_,
-                       .pass = pass.buffers_before_.template as<std::int64_t>(),
-                       .first_sample = pass.shard_.first_sample},
-            .parameters = state_.parameters.data(),
-            .gradients = state_.gradients.data(),
-            .buffers = state_.buffers.data(),
-            .all_reduce = pass.shard_.all_reduce,
-            .observer = pass.shard_.observer};
   }
 
   template <concepts::Tensor From, concepts::Tensor To>
@@ -267,14 +229,7 @@ class Model : public detail::bases::KeptNames {
         to.data(), from.data(), sizeof(T) * detail::to_size(from.size()));
   }
 
-  template <concepts::ViewElement E>
-  static View<Shape<dynamic>, D, E> flat(auto& storage) {
-    return {storage.template as<T>(), static_cast<Index>(storage.bytes() / sizeof(T))};
-  }
-
-  std::shared_ptr<const detail::PlanSet> plans_;
-  detail::State<D> state_;
-  Seed seed_;
+  detail::ModelCore<D, T> core_;
 };
 
 template <class Net, class In, class D, class T, class... Options>

@@ -1,3 +1,5 @@
+// The result of `Model::forward`: the activations that `Model::backward` needs. It takes the place
+// of the autograd graph that a PyTorch tensor carries.
 #pragma once
 
 #include <array>
@@ -14,9 +16,9 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// The settings of a training pass.
+/// The settings of `Model::forward`.
 struct ForwardOptions {
-  /// Whether `backward` also finds the gradients of the inputs.
+  /// Whether `backward` also computes the gradients with respect to the inputs.
   bool input_gradient = false;
 };
 
@@ -26,46 +28,75 @@ class Model;
 
 namespace detail {
 
-// How a pass takes part in a batch that is larger than its own.
+// Describes a pass that runs only part of a batch: a micro-batch, or one rank's shard.
 struct ShardContext {
-  Index first_sample = 0;  // its place there
+  // This is the position of the pass's first sample in the whole batch. Random numbers are keyed by
+  // that position, so they do not depend on how the batch is split.
+  Index first_sample = 0;
+  // If this is set, batch norm uses it to add up its statistics over all ranks.
   StatsAllReduce* all_reduce = nullptr;
+  // If this is set, it is told of each backward operation, so that it can start to all-reduce the
+  // gradients that are complete.
   OpObserver* observer = nullptr;
 };
 
-// Model::Pass.
+// The part of a training pass that does not depend on the network's type. `ModelCore::forward`
+// fills it in.
+template <concepts::Device D>
+struct PassCore {
+  const Plan& checked_plan() const {
+    if (plans == nullptr) fail("the pass is empty: it was moved from, or forward did not fill it");
+    return *plan;
+  }
+
+  // This keeps `plan` alive if the model is planned again. It is null if the pass is empty.
+  std::shared_ptr<const PlanSet> plans;
+  const Plan* plan = nullptr;
+  Executor<D> executor;
+  // This is a copy of the model's buffers from before the forward pass.
+  Storage<D> buffers_before;
+  // The address of the model's buffers identifies the model, since it survives a move.
+  const void* owner = nullptr;
+  // This is the version of the model's parameters that the forward pass used.
+  std::uint64_t version = 0;
+  ShardContext shard;
+  bool has_gradients = false;
+};
+
+// This is `Model::Pass`. It adds the shapes of the outputs and inputs to a `PassCore`.
 template <concepts::Device D, ModelScalar T, class Outputs, class Inputs>
 class Pass;
 
 template <concepts::Device D, ModelScalar T, concepts::StaticShape... Out, Field... In>
 class Pass<D, T, List<Out...>, List<In...>> {
  public:
-  /// The network's output, or a tuple if it has several. It is a view, or a copy if the pass is a
-  /// temporary. Throws if the pass is empty.
-  auto output() const& { return batches_in<const T>(plan().outputs); }
+  /// Returns the network's output, or a tuple if it has several. The result is a view, or a copy if
+  /// the pass is a temporary. Throws if the pass is empty.
+  auto output() const& { return batches_in<const T>(core_.checked_plan().outputs); }
   auto output() const&& {
     const auto views = output();
     return unpack(views, [](const auto&... each) { return pack(each.template to<D>()...); });
   }
 
-  /// The gradient of input number `I`, from the last `backward`. It is a view, or a copy if the
-  /// pass is a temporary. Throws if there was none, or if `forward` was not asked for it.
-  template <std::size_t I = 0>
+  /// Returns the gradient with respect to input number `N`, as computed by the last `backward`. The
+  /// result is a view, or a copy if the pass is a temporary. Throws if `backward` has not run, or
+  /// if `forward` was not given `.input_gradient = true`.
+  template <std::size_t N = 0>
   auto input_gradient() const& {
-    using Source = std::tuple_element_t<I, std::tuple<In...>>;
+    using Source = std::tuple_element_t<N, std::tuple<In...>>;
     static_assert(concepts::StaticShape<Source>,
                   "only an input of the model's scalar has a gradient");
-    const Slot slot = plan().input_gradients[I];
-    if (plan_ != &plans_->input_gradients) {
+    const Slot slot = core_.checked_plan().input_gradients[N];
+    if (core_.plan != &core_.plans->input_gradients) {
       fail("input_gradient needs forward(x, {.input_gradient = true})");
     }
-    if (slot == no_slot) fail("no output depends on input ", I, ", so it has no gradient");
-    if (!has_gradients_) fail("input_gradient needs a call of backward first");
-    return executor_.template batch_in<ShapeOf<Source>, const T>(slot);
+    if (slot == no_slot) fail("no output depends on input ", N, ", so it has no gradient");
+    if (!core_.has_gradients) fail("input_gradient needs a call of backward first");
+    return core_.executor.template batch_in<ShapeOf<Source>, const T>(slot);
   }
-  template <std::size_t I = 0>
+  template <std::size_t N = 0>
   auto input_gradient() const&& {
-    return input_gradient<I>().template to<D>();
+    return input_gradient<N>().template to<D>();
   }
 
  private:
@@ -73,27 +104,17 @@ class Pass<D, T, List<Out...>, List<In...>> {
   friend class lamina::Model;
   friend Access;
 
+  // Returns a view for each of the network's outputs, given the slot that holds it or its gradient.
   template <concepts::ViewElement E>
-  auto batches_in(const std::vector<Slot>& slots) const {
-    return [&]<std::size_t... I>(std::index_sequence<I...>) {
-      return pack(executor_.template batch_in<Out, E>(slots[I])...);
+  auto batches_in(const std::vector<Slot>& output_slots) const {
+    return [&]<std::size_t... N>(std::index_sequence<N...>) {
+      return pack(core_.executor.template batch_in<Out, E>(output_slots[N])...);
     }(std::index_sequence_for<Out...>{});
   }
 
-  const Plan& plan() const {
-    if (plans_ == nullptr) fail("the pass is empty: it was moved from, or forward did not fill it");
-    return *plan_;
-  }
-
-  std::shared_ptr<const PlanSet> plans_;
-  const Plan* plan_ = nullptr;
-  Executor<D> executor_;
-  std::array<Storage<D>, sizeof...(In)> inputs_;  // unless they are borrowed
-  Storage<D> buffers_before_;
-  const void* owner_ = nullptr;  // the model's buffers, which move with it
-  std::uint64_t version_ = 0;
-  ShardContext shard_;
-  bool has_gradients_ = false;
+  PassCore<D> core_;
+  // The backward pass reads the inputs, so the pass owns copies of them.
+  std::array<Storage<D>, sizeof...(In)> inputs_;
 };
 
 }  // namespace detail

@@ -211,18 +211,19 @@ std::vector<ProfileRow> measure_layers(const M& model, const X& x, const Profile
   M copy = model;
   invent_missing_statistics(copy);
   const typename M::Pass pass = copy.forward(x);
-  const Executor<D>& executor = Access::executor(pass);
+  const Executor<D>& executor = Access::core(pass).executor;
   const OpGraph& graph = Access::plans(copy).graph;
   const Plan& plan = Access::plans(copy).training;
   State<D>& state = Access::state(copy);
 
   OperationTimer<D> timer;
-  const PassState work{.random = {.seed = copy.seed(),
-                                  .pass = Access::buffers_before(pass).template as<std::int64_t>()},
-                       .parameters = state.parameters.data(),
-                       .gradients = state.gradients.data(),
-                       .buffers = state.buffers.data(),
-                       .observer = &timer};
+  const PassState work{
+      .random = {.seed = copy.seed(),
+                 .pass = Access::core(pass).buffers_before.template as<std::int64_t>()},
+      .parameters = state.parameters.data(),
+      .gradients = state.gradients.data(),
+      .buffers = state.buffers.data(),
+      .observer = &timer};
   for (Index round = 0; round <= options.repeats; ++round) {
     timer.start();
     executor.forward(plan, work, &timer);

@@ -253,35 +253,15 @@ void State<D>::write_to(Storage<D>& array, const TensorInfo& entry, const void* 
 // Access lets the rest of the library reach the private parts of a Model and of its Pass, which
 // both name it as a friend.
 struct Access {
-  // Returns the model's PlanSet. Throws if the model was moved from.
-  static const auto& plans(const auto& model) { return model.plans(); }
-  static const std::vector<TensorInfo>& entries(const auto& model) {
-    return model.plans().graph.directory.entries;
-  }
-  // Returns the shared pointer to the model's PlanSet. It points to a new one after layers are
-  // frozen or a dropout rate is set, so a caller can tell when something that it cached is out of
-  // date.
-  static const auto& shared_program(const auto& model) { return model.plans_; }
-  static auto& state(auto& model) { return model.state_; }
-  // Gives the model an edited copy of its graph, and plans that.
-  static void revise(auto& model, auto graph) { model.revise(std::move(graph)); }
-  static auto& names(auto& model) { return model.names_; }
-  static Seed& seed(auto& model) { return model.seed_; }
+  // Returns a model's `ModelCore`, or a pass's `PassCore`. The other functions are shorthands.
+  static auto& core(auto& model_or_pass) { return model_or_pass.core_; }
 
-  // This is `Model::forward` for the training loop. It reuses the memory of `pass`, and it does not
-  // copy `x`, which must be on the model's device. The caller must check the pass for bad inputs.
-  static void forward_into(auto& model, auto& pass, const auto& x, const auto& shard) {
-    model.forward_into(pass, x, shard);
-  }
-  static const auto& executor(const auto& pass) { return pass.executor_; }
-  // This is `Model::predict`, but error messages give the samples' indices from `numbers`.
-  static auto predict(const auto& model, const auto& x, std::span<const Index> numbers) {
-    return model.predict_numbered(x, numbers);
-  }
-  // Restores the model's buffers to their values before the pass. That also restores the count of
-  // passes, so the next pass draws the same random numbers.
-  static void revert(auto& model, const auto& pass) { model.state_.buffers = pass.buffers_before_; }
-  static const auto& buffers_before(const auto& pass) { return pass.buffers_before_; }
+  // These two throw if the model was moved from.
+  static const auto& plans(const auto& model) { return model.core_.plans(); }
+  static const std::vector<TensorInfo>& entries(const auto& model) { return model.core_.entries(); }
+
+  static auto& state(auto& model) { return model.core_.state; }
+  static auto& names(auto& model) { return model.core_.names; }
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

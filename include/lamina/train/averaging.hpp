@@ -127,7 +127,7 @@ Index place_of_label(std::span<const T> scores, std::int64_t label, Index sample
   if (std::any_of(scores.begin(), scores.end(), [](T score) { return std::isnan(score); })) {
     fail("the model's output for sample ", sample, " is not a number");
   }
-  return Guess<T>{scores.data(), 1, std::ssize(scores), label}.place_of_label();
+  return LabelledLogits<T>{scores.data(), 1, std::ssize(scores), label}.rank_of_label();
 }
 
 }  // namespace detail
@@ -158,7 +158,7 @@ Metrics evaluate_averaged(const M& model, const Data& data, const AveragingOptio
   constexpr auto verdict = detail::about<typename Data::Target>(
       LAMINA_NEEDS(labelled, "evaluate_averaged needs a data set whose target is a label"));
   const auto samples = static_cast<Index>(data.size());
-  detail::check_run("evaluate_averaged", samples, options.batch_size);
+  detail::check_batching("evaluate_averaged", samples, options.batch_size);
   detail::check_count("evaluate_averaged", "top_k", options.top_k, 0);
 
   Index right = 0;

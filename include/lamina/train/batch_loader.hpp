@@ -1,20 +1,20 @@
-// This rank's samples of each batch of an epoch. The next are read while these are in use.
+// Reads this rank's samples of each batch of an epoch, like PyTorch's DataLoader.
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <cstddef>
 #include <exception>
-#include <optional>
 #include <span>
 #include <utility>
 
-#include "lamina/data/dataset.hpp"
 #include "lamina/data/worker_thread.hpp"
-#include "lamina/train/matching.hpp"
+#include "lamina/train/data_source.hpp"
 #include "lamina/train/step/batch_shard.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// How an order of samples is cut up.
+// Says how a list of sample indices is cut into batches, micro-batches and the ranks' shards.
 struct BatchSplit {
   std::span<const Index> order;
   Index batch_size = 1;
@@ -22,84 +22,75 @@ struct BatchSplit {
   int rank = 0;
   int ranks = 1;
 
+  // Returns the indices in one batch of all ranks. The last batch may be short.
   std::span<const Index> batch(Index number) const {
     const auto rest = order.subspan(to_size(number * batch_size));
     return rest.first((std::min)(rest.size(), to_size(batch_size)));
   }
-
-  // No rank has more of a batch.
-  Index largest_share() const {
-    const Index all = (std::min)(std::ssize(order), batch_size);
-    return (std::min)(all, divide_up(all, ranks) + micro_batches);
-  }
 };
 
-template <concepts::Dataset Data, concepts::Scalar T>
+// One rank's samples of a batch, on the host.
+struct LoadedBatch {
+  BatchBuffer<Cpu> buffer;
+  BatchShard shard;
+  // This holds what reading threw, in which case the samples are not valid.
+  std::exception_ptr error;
+};
+
+// Loads batches. If the data set allows it, a background thread prefetches the next batch while the
+// caller works on the current one.
 class BatchLoader {
  public:
-  struct Load {
-    BatcherFor<Data, T> batch;
-    BatchShard portion{};
-  };
-
-  BatchLoader(const Data& data, const BatchSplit& cutting, WorkerThread& worker)
-      : data_(data), matched_(data), cutting_(cutting), worker_(worker), now_(room()) {}
+  LAMINA_LAZY BatchLoader(const DataSource& data, const BatchSplit& split, WorkerThread& worker)
+      : data_(data), split_(split), worker_(worker) {}
   BatchLoader(const BatchLoader&) = delete;
   BatchLoader& operator=(const BatchLoader&) = delete;
   ~BatchLoader() { worker_.wait(); }
 
-  // Reads the samples in the order of a model's names, once `match` has been called on it.
-  Matched<Data>& matched() { return matched_; }
+  const BatchSplit& split() const { return split_; }
 
-  // It lasts until the next call. With `more`, that call must be for the next batch. What a read
-  // throws is kept in that batch's portion.
-  const Load& take(Index number, const ReadContext& read_context, [[maybe_unused]] bool more) {
+  // Returns a batch, which is valid until the next call. `prefetch_next` promises that the next
+  // call will be for the following batch, with the same context.
+  LAMINA_LAZY const LoadedBatch& load(Index number, const ReadContext& context,
+                                      bool prefetch_next) {
     worker_.wait();
-    read_context_ = read_context;
-    if (std::exchange(ahead_, -1) == number && next_) {
-      std::swap(now_, *next_);
+    context_ = context;
+    if (std::exchange(prefetched_, -1) == number) {
+      current_ = 1 - current_;
     } else {
-      read(now_, number);
+      read(batches_[current_], number);
     }
-    if constexpr (prefetches<Data>) {
-      if (more) read_ahead(number + 1);
+    if (prefetch_next && data_.prefetch) {
+      prefetched_ = number + 1;
+      const auto job = [](void* loader) noexcept {
+        BatchLoader& self = *static_cast<BatchLoader*>(loader);
+        self.read(self.batches_[1 - self.current_], self.prefetched_);
+      };
+      worker_.start(job, this);
     }
-    return now_;
+    return batches_[current_];
   }
 
  private:
-  Load room() const { return {BatcherFor<Data, T>{cutting_.largest_share()}}; }
-
-  void read(Load& load, Index number) const noexcept {
-    load.portion.error = nullptr;
+  LAMINA_LAZY void read(LoadedBatch& batch, Index number) const noexcept {
+    batch.error = nullptr;
     try {
-      load.portion.choose(cutting_.batch(number), cutting_.micro_batches, cutting_.rank,
-                          cutting_.ranks);
-      load.batch.gather(matched_, load.portion.numbers, read_context_);
+      batch.shard.select(split_.batch(number), split_.micro_batches, split_.rank, split_.ranks);
+      data_.read(batch.shard.indices, context_, batch.buffer);
     } catch (...) {
-      load.portion.error = std::current_exception();
+      batch.error = std::current_exception();
     }
   }
 
-  void read_ahead(Index number) {
-    if (!next_) next_.emplace(room());
-    ahead_ = number;
-    worker_.start(in_background, this);
-  }
-
-  static void in_background(void* feed) noexcept {
-    BatchLoader& self = *static_cast<BatchLoader*>(feed);
-    if (self.next_) self.read(*self.next_, self.ahead_);
-  }
-
-  const Data& data_;
-  Matched<Data> matched_;
-  BatchSplit cutting_;
+  const DataSource& data_;
+  BatchSplit split_;
   WorkerThread& worker_;
-  ReadContext read_context_;
-  Load now_;
-  std::optional<Load> next_;
-  Index ahead_ = -1;  // the batch that is in it
+  ReadContext context_;
+  // The caller has `batches_[current_]`, and the background thread fills the other.
+  std::array<LoadedBatch, 2> batches_;
+  std::size_t current_ = 0;
+  // This is the number of the batch that is being prefetched, or -1.
+  Index prefetched_ = -1;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -1,4 +1,5 @@
-// A pass over a data set in evaluation mode, shared among the ranks.
+// The loop behind `Trainer::evaluate`, `Trainer::confusion_matrix` and a `Validation`. It runs a
+// data set through the model in evaluation mode, and each rank takes a contiguous part.
 #pragma once
 
 #include <algorithm>
@@ -17,66 +18,50 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// The samples that this rank evaluates. A loss that couples samples needs the batches that one
-// process would make.
-template <Objective L>
-Range share_to_evaluate(Index samples, Index batch_size, int rank, int ranks) {
-  const Index unit = is_per_sample<L> ? 1 : (std::min)(batch_size, samples);
-  const Range units = share_of(divide_up(samples, unit), rank, ranks);
-  return {.begin = (std::min)(units.begin * unit, samples),
-          .end = (std::min)(units.end * unit, samples)};
-}
-
-// Calls inspect(predictions, targets on the host) for each of this rank's batches, and returns the
-// loss of all ranks.
-template <class Shop, concepts::Dataset Data>
-auto survey(Shop& shop, const Data& data, const EvaluateOptions& options, const auto& inspect) {
-  using L = decltype(shop.loss);
-  const Index batch_size = options.batch_size;
-  const auto samples = static_cast<Index>(data.size());
-  if (shop.link.size() > 1) {
-    shop.link.align(text("a data set of ", samples, " samples\ntop_k = ", options.top_k,
-                         is_per_sample<L> ? "" : text("\nbatch_size = ", batch_size)));
-  }
-  check_run("evaluate", samples, batch_size);
-  auto& judge = shop.stepper.judge();
-  const auto& model = shop.descent.model();
-  return over_ranks(shop.link, judge.nothing(), [&] {
-    const Range mine =
-        share_to_evaluate<L>(samples, batch_size, shop.link.rank(), shop.link.size());
-    std::vector<Index> order(to_size(mine.size()));
-    std::iota(order.begin(), order.end(), mine.begin);
-    BatchLoader<Data, typename Shop::Model::Scalar> feed{
-        data, {.order = order, .batch_size = batch_size}, shop.worker};
-    feed.matched().match(Access::names(model));
-    auto total = judge.nothing();
-    const Index batches = mine.size() == 0 ? 0 : (mine.size() - 1) / batch_size + 1;
-    for (Index i = 0; i < batches; ++i) {
-      const auto& [batch, portion] = feed.take(i, {.seed = model.seed()}, i + 1 < batches);
-      portion.check();
-      const auto [inputs, targets] = shop.uploader.deliver(batch.inputs(), batch.targets());
-      const auto predictions = Access::predict(model, inputs, portion.numbers);
-      total += judge.score(predictions, targets, portion.numbers);
-      inspect(predictions, batch.targets());
-    }
-    return total;
-  });
-}
-
-// Whether a data set's targets are labels, for a model with one output.
+// A data set is labelled if it has one target, which holds the numbers of classes.
 template <class Data>
 concept Labelled = Field<typename Data::Target> &&
                    std::same_as<typename Typed<typename Data::Target>::Element, std::int64_t>;
 
-// One label with its logits.
+// Says how a loss reads labels, so that top-k accuracy and the confusion matrix can do the same.
+struct LabelLayout {
+  // Returns where the logits of each label are in one sample's output, given `dim`. It throws if
+  // the output has no such axis. It is null if the targets are not labels.
+  Lines (*class_slices)(std::optional<int> dim) = nullptr;
+  std::optional<int> dim{};
+  std::optional<std::int64_t> ignore_index{};
+};
+
+template <concepts::StaticShape Output>
+Lines class_slices_of(std::optional<int> dim) {
+  return lines_along<Output>(checked_class_axis<Output>("the loss", dim));
+}
+
+template <concepts::StaticShape Output, class L>
+LabelLayout label_layout([[maybe_unused]] const L& loss) {
+  LabelLayout layout;
+  layout.class_slices = &class_slices_of<Output>;
+  if constexpr (requires { loss.dim; }) layout.dim = loss.dim;
+  if constexpr (requires { loss.ignore_index; }) layout.ignore_index = loss.ignore_index;
+  return layout;
+}
+
+// The trainer's losses, bound to the targets of the data set that is evaluated.
+struct EvaluationLoss {
+  BoundLosses losses{};
+  LabelLayout labels{};
+};
+
+// One label, with the logits that the model gave for it.
 template <concepts::Scalar T>
-struct Guess {
+struct LabelledLogits {
   const T* logits;
   Index stride;
   Index classes;
   Index label;
 
-  // Ties go to the lower class, and NaN is the largest, as for argmax.
+  // Returns whether class `a` ranks above class `b`. As in argmax, a tie goes to the lower class,
+  // and NaN is the largest value.
   bool beats(Index a, Index b) const {
     const T first = logits[a * stride];
     const T second = logits[b * stride];
@@ -84,7 +69,8 @@ struct Guess {
     return first > second || (!(second > first) && a < b);
   }
 
-  Index place_of_label() const {
+  // Returns how many classes rank above the label's, which is 0 for a correct prediction.
+  Index rank_of_label() const {
     Index ahead = 0;
     for (Index other = 0; other < classes; ++other) ahead += beats(other, label) ? 1 : 0;
     return ahead;
@@ -97,62 +83,116 @@ struct Guess {
   }
 };
 
-template <concepts::StaticShape Output>
-Lines class_lines(const auto& loss) {
-  std::optional<int> dim;
-  if constexpr (requires { loss.dim; }) dim = loss.dim;
-  return lines_along<Output>(checked_class_axis<Output>("the loss", dim));
-}
-
-// Calls visit(Guess) for each label that the loss does not ignore.
-template <concepts::Tensor X>
-void for_each_guess(const auto& loss, const X& predictions, const auto& labels, const auto& visit) {
-  const Lines lines = class_lines<RowOf<typename X::Shape>>(loss);
-  const auto logits = predictions.template to<Cpu>();
-  if (labels.size() * lines.length != logits.size())
+// Calls visit(LabelledLogits) for each label that the loss does not ignore. The predictions are on
+// the device D, and the labels on the host.
+template <concepts::Device D, concepts::Scalar T>
+void for_each_label(const LabelLayout& layout, const RawTensor& predictions,
+                    const RawTensor& labels, const auto& visit) {
+  const Lines slices = layout.class_slices(layout.dim);
+  if (labels.row_size * slices.length != predictions.row_size) {
     fail("there is not one label for each prediction");
-  for (Index i = 0; i < labels.size(); ++i) {
-    const Index label = labels.data()[i];
-    if constexpr (requires { loss.ignore_index; }) {
-      if (label == loss.ignore_index) continue;
-    }
-    if (label < 0 || label >= lines.length) continue;
-    const Index first = i / lines.inner * lines.length * lines.inner + i % lines.inner;
-    visit(Guess<typename X::Element>{logits.data() + first, lines.inner, lines.length, label});
+  }
+  Storage<Cpu> logits{predictions.bytes()};
+  transfer<Cpu, D>(logits.data(), predictions.data, predictions.bytes());
+  for (Index i = 0; i < labels.rows * labels.row_size; ++i) {
+    const Index label = labels.as<const std::int64_t>()[i];
+    if (label == layout.ignore_index || label < 0 || label >= slices.length) continue;
+    const Index first = i / slices.inner * slices.length * slices.inner + i % slices.inner;
+    visit(LabelledLogits<T>{logits.as<T>() + first, slices.inner, slices.length, label});
   }
 }
 
-template <class Shop, concepts::Dataset Data>
-Metrics evaluate(Shop& shop, const Data& data, const EvaluateOptions& options) {
+// Returns the samples that one rank evaluates. The ranks divide them in runs of `unit` samples.
+inline Range samples_of_rank(Index samples, Index unit, int rank, int ranks) {
+  const Range units = share_of(divide_up(samples, unit), rank, ranks);
+  return {.begin = (std::min)(units.begin * unit, samples),
+          .end = (std::min)(units.end * unit, samples)};
+}
+
+// Runs the evaluation loop, and returns the metrics of all ranks. For each of this rank's batches
+// it calls inspect(prediction, target) with the first output, on the device, and the first target,
+// on the host. If any rank throws, all do.
+template <concepts::Device D, concepts::Scalar T>
+Metrics run_evaluation(TrainerState<D, T>& trainer, DataSource& data, const BoundLosses& losses,
+                       const EvaluateOptions& options, const auto& inspect) {
+  Link<D>& link = trainer.link;
+  const Index batch_size = options.batch_size;
+  const Index samples = data.size();
+  if (link.size() > 1) {
+    link.align(text("a data set of ", samples, " samples\ntop_k = ", options.top_k,
+                    losses.per_sample ? "" : text("\nbatch_size = ", batch_size)));
+  }
+  check_batching("evaluate", samples, batch_size);
+  const ModelCore<D, T>& model = trainer.model();
+  LossTotals totals{trainer.stepper.totals().factors()};
+  FirstError first_error;
+  first_error.try_run([&] {
+    // A loss that couples samples must see the batches that a single process would make.
+    const Index unit = losses.per_sample ? 1 : (std::min)(batch_size, samples);
+    const Range mine = samples_of_rank(samples, unit, link.rank(), link.size());
+    std::vector<Index> order(to_size(mine.size()));
+    std::iota(order.begin(), order.end(), mine.begin);
+    data.match(model.names);
+    BatchLoader loader{data, BatchSplit{order, batch_size}, trainer.worker};
+
+    const std::vector<RawTensor> layout = output_layout(model.graph());
+    BatchBuffer<D> predictions;
+    std::vector<void*> input_addresses;
+    std::vector<void*> output_addresses;
+    const Index batches = mine.size() == 0 ? 0 : (mine.size() - 1) / batch_size + 1;
+    for (Index i = 0; i < batches; ++i) {
+      const LoadedBatch& loaded = loader.load(i, ReadContext{.seed = model.seed}, i + 1 < batches);
+      if (loaded.error) std::rethrow_exception(loaded.error);
+      const std::span<const Index> indices = loaded.shard.indices;
+      const RawBatch batch = trainer.uploader.upload(loaded.buffer.batch());
+      const RawTensors outputs = predictions.arrange(std::ssize(indices), layout);
+      infer<D>(model.graph(), model.plans().inference, model.state, model.queue(),
+               InferenceBatch{std::ssize(indices), row_addresses(batch.inputs, 0, input_addresses),
+                              row_addresses(outputs, 0, output_addresses), indices});
+      trainer.stepper.evaluator().score(losses, LossOperands{outputs, batch.targets, 0, indices},
+                                        totals);
+      inspect(outputs[0], loaded.buffer.batch().targets[0]);
+    }
+  });
+  link.sum(totals.values(), first_error.get());
+  return totals.metrics();
+}
+
+template <concepts::Device D, concepts::Scalar T>
+Metrics evaluate(TrainerState<D, T>& trainer, DataSource& data, const EvaluationLoss& loss,
+                 const EvaluateOptions& options) {
   if (options.top_k < 0) fail("evaluate needs a top_k of 0 or more, not ", options.top_k);
-  if (options.top_k > 0 && !Labelled<Data>)
+  if (options.top_k > 0 && loss.labels.class_slices == nullptr) {
     fail("top_k needs one output, and labels as its targets");
-  std::array<double, 2> counts{};  // within the top k, and in all
-  Metrics metrics = means_of(survey(
-      shop, data, options, [&]([[maybe_unused]] const auto& x, [[maybe_unused]] const auto& y) {
-        if constexpr (Labelled<Data>) {
-          if (options.top_k == 0) return;
-          for_each_guess(shop.loss, x, y, [&](const auto& guess) {
-            counts[0] += guess.place_of_label() < options.top_k ? 1 : 0;
-            ++counts[1];
-          });
-        }
-      }));
-  if (options.top_k > 0) shop.link.sum(counts, {});
+  }
+  // The first counts the labels that are within the top k, and the second counts all labels.
+  std::array<double, 2> counts{};
+  const auto count_top_k = [&](const RawTensor& predictions, const RawTensor& labels) {
+    if (options.top_k == 0) return;
+    for_each_label<D, T>(loss.labels, predictions, labels, [&](const LabelledLogits<T>& one) {
+      counts[0] += one.rank_of_label() < options.top_k ? 1 : 0;
+      ++counts[1];
+    });
+  };
+  Metrics metrics = run_evaluation(trainer, data, loss.losses, options, count_top_k);
+  if (options.top_k > 0) trainer.link.sum(counts, {});
   if (counts[1] > 0) metrics.top_k_accuracy = counts[0] / counts[1];
   return metrics;
 }
 
-template <class Shop, concepts::Dataset Data>
-ConfusionMatrix confusion_of(Shop& shop, const Data& data, Index batch_size) {
-  const Index classes = class_lines<typename Shop::Model::Output>(shop.loss).length;
+template <concepts::Device D, concepts::Scalar T>
+ConfusionMatrix count_confusions(TrainerState<D, T>& trainer, DataSource& data,
+                                 const EvaluationLoss& loss, Index batch_size) {
+  const Index classes = loss.labels.class_slices(loss.labels.dim).length;
+  // The counts are doubles because that is what a link can add up.
   std::vector<double> counts(to_size(classes * classes));
-  survey(shop, data, {.batch_size = batch_size}, [&](const auto& x, const auto& y) {
-    for_each_guess(shop.loss, x, y, [&](const auto& guess) {
-      ++counts[to_size(guess.label * classes + guess.prediction())];
+  const auto count_batch = [&](const RawTensor& predictions, const RawTensor& labels) {
+    for_each_label<D, T>(loss.labels, predictions, labels, [&](const LabelledLogits<T>& one) {
+      ++counts[to_size(one.label * classes + one.prediction())];
     });
-  });
-  shop.link.sum(counts, {});
+  };
+  run_evaluation(trainer, data, loss.losses, EvaluateOptions{batch_size}, count_batch);
+  trainer.link.sum(counts, {});
   ConfusionMatrix matrix{.classes = classes};
   for (const double count : counts) matrix.counts.push_back(static_cast<Index>(count));
   return matrix;

@@ -1,51 +1,26 @@
-// One call of Trainer::fit.
+// The training loop: one call of `Trainer::fit`.
+//
+// The loop depends only on the device and the scalar type. fit_setup.hpp describes what it is
+// given, and step/stepper.hpp what it calls for each batch. Under MPI every rank runs this same
+// loop.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <limits>
-#include <span>
-#include <string>
-#include <tuple>
 #include <utility>
 #include <vector>
 
 #include "lamina/data/order.hpp"
 #include "lamina/io/weights/named_tensors.hpp"
-#include "lamina/train/callbacks/callback_slot.hpp"
-#include "lamina/train/checkpoint/checkpointer.hpp"
-#include "lamina/train/evaluation.hpp"
+#include "lamina/train/fit_setup.hpp"
 #include "lamina/train/preparation.hpp"
+#include "lamina/train/stop_flags.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Adds up an epoch's losses. Each that may have to be waited for is read one step late, so that the
-// device has work meanwhile.
-template <class Outcome, class Total>
-struct EpochLoss {
-  void add(Outcome outcome, bool at_once) {
-    catch_up();
-    unread = std::move(outcome);
-    waiting = true;
-    if (at_once || !Outcome::may_wait) catch_up();
-  }
-
-  void catch_up() {
-    if (!waiting) return;
-    last = std::exchange(unread, {}).get();
-    total += last;
-    waiting = false;
-  }
-
-  Total total{};
-  Total last{};
-  Outcome unread{};
-  bool waiting = false;
-};
-
-// The progress before the first step. Throws if the options allow no run.
+// Returns the progress before the first step. Throws if the options allow no run.
 inline Progress start_of_fit(Index samples, const FitOptions& options, int rank) {
-  check_run("fit", samples, options.batch_size);
+  check_batching("fit", samples, options.batch_size);
   check_micro_batches(options.micro_batches);
   if (options.epochs < 0) fail("fit needs 0 or more epochs, not ", options.epochs);
   const bool short_batch = samples % options.batch_size > 0 && !options.drop_last;
@@ -63,238 +38,226 @@ inline Progress start_of_fit(Index samples, const FitOptions& options, int rank)
           .rank = rank};
 }
 
-template <class Shop, concepts::Dataset Data, class... Extras>
+// The state and the loop of one run. Much of it is public, because the `Checkpointer` saves and
+// restores it, and the parameter server drives it.
+template <concepts::Device D, concepts::Scalar T>
 class Fit {
-  using O = typename Shop::Optimizer;
-  using Total = typename Shop::Total;
-  using Outcome = typename Shop::Stepper::Outcome;
-  friend Checkpointer;
-  friend Settings;
-  static_assert(checkpoints_in<Extras...> <= 1 && (0 + ... + int{Validates<Extras>}) <= 1,
-                "fit takes one Checkpoint and one Validation at most");
-
  public:
-  Fit(Shop& shop, const Data& data, const FitOptions& options, Extras&... extras)
-      : shop_(shop),
-        options_(options),
-        progress_(start(shop, static_cast<Index>(data.size()), options)),
-        order_(to_size(static_cast<Index>(data.size()))),
-        cutting_{order_, options.batch_size, options.micro_batches, shop.link.sharing().rank(),
-                 shop.link.sharing().size()},
-        feed_(data, cutting_, shop.worker),
-        keeper_(extras...),
-        extras_(extras...) {}
+  static History run(TrainerState<D, T>& its_trainer, FitSetup<D, T>& its_setup);
 
-  History run() {
-    put_in_order(order_);
-    each([&](auto& extra) {
-      extra.validate([](const auto& data, const EvaluateOptions& options) {
-        check_run("Validation", static_cast<Index>(data.size()), options.batch_size);
-      });
+  // These five are what `FitControl` promises to callbacks.
+  void stop(bool for_good) { stop_flags.request(for_good); }
+  LogHistory& log_history() { return trainer.log_history(); }
+  std::vector<NamedTensor> weights() const;
+  std::vector<NamedTensor> gradients() const;
+  void set_weights(const std::vector<NamedTensor>& tensors);
+
+  // Reads a batch and uploads it. If reading throws, the exception is in the result.
+  StepInput load_batch(Index number, bool prefetch_next) {
+    const ReadContext context{
+        .training = true, .seed = trainer.model().seed, .epoch = trainer.total_epochs};
+    const LoadedBatch& loaded = loader_.load(number, context, prefetch_next);
+    return StepInput{trainer.uploader.upload(loaded.buffer.batch()), loaded.shard, setup.losses,
+                     loaded.error};
+  }
+
+  // Lets the schedules set the optimiser's settings for the next update.
+  void apply_schedules() {
+    progress.lr = trainer.optimizer.schedule([&](void* settings, bool is_last_group) {
+      for (AnyCallback<Fit>* callback : setup.callbacks) {
+        callback->adjust(settings, progress, *this, is_last_group);
+      }
     });
-    if constexpr (!std::same_as<typename Shop::Link, LocalLink>) {
-      shop_.link.require_same(text(Settings::as_lines(*this), keeper_.terms()));
-    }
-    keeper_.resume(*this);
-    const Unprepared<typename Shop::Model> before{model()};
-    try {
-      prepare();
-      return run_epochs();
-    } catch (...) {
-      if (!stepped_) before.restore(model());
-      throw;
-    }
   }
 
-  // What FitControl lists.
-  void stop(bool for_good) {
-    stopped_ = true;
-    ended_ = ended_ || for_good;
+  // Counts the step that the stepper has just made on a batch, and tells the callbacks.
+  void record_step(Index number, StepFuture future) {
+    ++progress.step;
+    ++progress.batch;
+    progress.total_steps = ++trainer.total_steps;
+    progress.samples += std::ssize(loader_.split().batch(number));
+    // A GPU's loss is usually read one step late. The first is read at once so that callbacks have
+    // a loss to show, and the last so that the epoch's metrics are complete.
+    const bool is_first = std::exchange(awaits_first_loss_, false);
+    epoch_loss.add(
+        trainer.stepper.totals(), std::move(future),
+        is_first || progress.batch == progress.batches || !trainer.stepper.is_asynchronous());
+    publish_loss();
+    run_callbacks(Hook::step_end);
   }
-  LogHistory& past() { return shop_.past; }
-  std::vector<NamedTensor> weights() const { return weights_of(model()); }
-  std::vector<NamedTensor> gradients() const { return gradients_of(model()); }
-  void set_weights(const std::vector<NamedTensor>& tensors) {
-    detail::set_weights(model(), tensors);
+
+  // Notes that the model has been updated, and copies `epoch_loss` to `progress`.
+  void publish_loss() {
+    has_updated_ = true;
+    progress.metrics = epoch_loss.total.metrics();
+    progress.loss = epoch_loss.last.mean_loss();
   }
+
+  // If a callback throws, the exception waits in `callback_error` until the ranks next communicate.
+  void run_callbacks(Hook hook) {
+    callback_error.try_run([&] {
+      for (AnyCallback<Fit>* callback : setup.callbacks) callback->call(hook, progress, *this);
+    });
+  }
+
+  CheckpointHooks<D, T>& checkpointer() {
+    return setup.checkpointer != nullptr ? *setup.checkpointer : no_checkpointer_;
+  }
+
+  Index samples() const { return std::ssize(order_); }
+
+  TrainerState<D, T>& trainer;
+  FitSetup<D, T>& setup;
+  Progress progress;
+  History history;
+  EpochLoss epoch_loss;
+  StopFlags stop_flags;
+  FirstError callback_error;
 
  private:
-  static Progress start(Shop& shop, Index samples, const FitOptions& options) {
-    if (shop.link.size() > 1) {
-      shop.link.align(text("a data set of ", samples, " samples\nepochs = ", options.epochs,
-                           "\nbatch_size = ", options.batch_size,
-                           "\nmicro_batches = ", options.micro_batches));
-    }
-    Progress progress = start_of_fit(samples, options, shop.link.rank());
-    progress.total_steps = shop.steps;
-    return progress;
+  Fit(TrainerState<D, T>& its_trainer, FitSetup<D, T>& its_setup, Index samples)
+      : trainer(its_trainer),
+        setup(its_setup),
+        progress(start_of_fit(samples, setup.options, trainer.link.rank())),
+        epoch_loss(trainer.stepper.totals().factors()),
+        order_(to_size(samples)),
+        loader_(setup.data,
+                BatchSplit{order_, setup.options.batch_size, setup.options.micro_batches,
+                           trainer.link.step_link().rank(), trainer.link.step_link().size()},
+                trainer.worker) {
+    progress.total_steps = trainer.total_steps;
+    put_in_order(order_);
   }
 
-  auto& model() const { return shop_.descent.model(); }
-
-  // A validation set whose names do not match fails here, and not after an epoch.
-  void prepare() {
-    const DataNames& names = take_names(model(), feed_.matched().dataset(), shop_.link);
-    FirstError attempt;
-    attempt([&] {
-      feed_.matched().match(names);
-      each([&](auto& extra) {
-        extra.validate([&](const auto& data, const EvaluateOptions& /*options*/) {
-          check_validation_names(data, names);
-        });
-      });
-    });
-    shop_.link.sum({}, attempt.error());
-    if constexpr (has_standardize<typename Shop::Model>) {
-      measure_statistics(model(), feed_.matched(), shop_.link);
-    }
-  }
-
-  History run_epochs() {
-    tell([&](auto& extra) { extra.begin_fit(progress_, *this); });
-    agree();
-    while (!stopped_ && progress_.epoch < progress_.epochs) {
-      if (options_.shuffle) shuffle(order_, model().seed(), shop_.epochs);
-      while (!stopped_ && progress_.batch < progress_.batches) {
-        advance();
-        agree();
-        if (progress_.batch < progress_.batches) keeper_.after_step(*this);
+  void run_epochs() {
+    run_callbacks(Hook::fit_begin);
+    sync_stop_flags();
+    while (!stop_flags.stopping && progress.epoch < progress.epochs) {
+      if (setup.options.shuffle) shuffle(order_, trainer.model().seed, trainer.total_epochs);
+      while (!stop_flags.stopping && progress.batch < progress.batches) {
+        if (setup.serve_batches != nullptr && trainer.link.size() > 1) {
+          setup.serve_batches(*this);
+        } else {
+          const Index number = progress.batch;
+          StepInput input = load_batch(number, number + 1 < progress.batches);
+          try {
+            apply_schedules();
+          } catch (...) {
+            input.error = std::current_exception();
+          }
+          record_step(number, trainer.stepper.train(input));
+        }
+        sync_stop_flags();
+        if (progress.batch < progress.batches) checkpointer().after_step(*this);
       }
       // After a signal there may be no time for a validation.
-      if (progress_.batch == progress_.batches && !signalled_) end_epoch();
+      if (progress.batch == progress.batches && !stop_flags.signalled) end_epoch();
     }
-    tally_.catch_up();
-    keeper_.finish(*this);
-    if (progress_.batch > 0) ++shop_.epochs;  // so that the next run has a new order
-    history_.stopped = progress_.epoch < progress_.epochs;
-    tell([&](auto& extra) { extra.end_fit(progress_, *this); });
-    shop_.link.sum({}, hooks_.error());
-    return std::move(history_);
+    epoch_loss.catch_up();
+    checkpointer().finish(*this);
+    // An unfinished epoch counts too, so that the next call of `fit` shuffles differently.
+    if (progress.batch > 0) ++trainer.total_epochs;
+    history.stopped = progress.epoch < progress.epochs;
+    run_callbacks(Hook::fit_end);
+    trainer.link.sum({}, callback_error.get());
   }
 
-  void each(const auto& visit) {
-    std::apply([&](auto&... slot) { (slot.visit(visit), ...); }, extras_);
-  }
-
-  // The same for callbacks. What one throws waits until the other ranks can be told.
-  void tell(const auto& visit) {
-    hooks_([&] { each(visit); });
-  }
-
-  // A stop, a signal or a callback's error on any rank ends the run on all, after the same step.
-  LAMINA_NOINLINE void agree() {
-    std::array<double, 4> votes{stopped_ ? 1.0 : 0.0, ended_ ? 1.0 : 0.0};
-    keeper_.vote(std::span{votes}.template last<2>());
-    shop_.link.sum(votes, hooks_.error());
-    keeper_.count(std::span{votes}.template last<2>());
-    signalled_ = votes[2] + votes[3] > 0;
-    ended_ = votes[1] > 0;
-    stopped_ = votes[0] > 0 || ended_ || signalled_;
-  }
-
-  auto train_on(Index number, bool more, const auto& train) {
-    const ReadContext read_context{.training = true, .seed = model().seed(), .epoch = shop_.epochs};
-    const auto& [batch, portion] = feed_.take(number, read_context, more);
-    const auto [inputs, targets] = shop_.uploader.deliver(batch.inputs(), batch.targets());
-    return train(inputs, targets, portion);
-  }
-
-  void schedule() {
-    shop_.descent.schedule([&](O& group, bool last) {
-      each([&](auto& extra) { extra.adjust(group, progress_, *this, last); });
-    });
-    progress_.lr = shop_.descent.scheduled_rate();
-  }
-
-  void account(Index number, Outcome outcome) {
-    ++progress_.step;
-    ++progress_.batch;
-    progress_.total_steps = ++shop_.steps;
-    progress_.samples += std::ssize(cutting_.batch(number));
-    const bool first = std::exchange(fresh_, false);
-    tally_.add(std::move(outcome), first || progress_.batch == progress_.batches);
-    stepped_ = true;
-    show_tally();
-    tell([&](auto& extra) { extra.end_step(progress_, *this); });
-  }
-
-  LAMINA_NOINLINE void show_tally() {
-    progress_.metrics = means_of(tally_.total);
-    progress_.loss = means_of(tally_.last).loss;
-  }
-
-  void advance() {
-    if constexpr (Serves<typename Shop::Link>) {
-      if (shop_.link.size() > 1) return serve();
+  void end_epoch() {
+    history.train.push_back(progress.metrics);
+    if (setup.validation_data != nullptr) {
+      progress.validation = setup.evaluate(trainer, *setup.validation_data, setup.validation_loss,
+                                           *setup.validation_options);
+      history.validation.push_back(*progress.validation);
     }
-    const Index number = progress_.batch;
-    const auto train = [&](const auto& x, const auto& y, const BatchShard& portion) {
-      FirstError attempt;
-      attempt([&] { schedule(); });
-      return attempt.error() ? shop_.stepper.train(x, y, portion.with_error(attempt.error()))
-                             : shop_.stepper.train(x, y, portion);
-    };
-    account(number, train_on(number, number + 1 < progress_.batches, train));
+    run_callbacks(Hook::epoch_end);
+    ++trainer.total_epochs;
+    ++progress.epoch;
+    progress.batch = 0;
+    epoch_loss.total.clear();
+    awaits_first_loss_ = true;
+    sync_stop_flags();
+    checkpointer().after_epoch(*this);
   }
 
-  // Goes on until the epoch ends or rank 0 wants a pause, and then tells the workers how far it
-  // got.
-  void serve() {
-    const auto work = [&](Index number) {
-      return train_on(number, false,
-                      [&](const auto&... batch) { return shop_.stepper.find_gradients(batch...); });
-    };
-    const auto update = [&](const Total& total) {
-      schedule();
-      shop_.stepper.update(total);
-    };
-    const auto goes_on = [&](Index number, const Total& total) {
-      account(number, Outcome{total});
-      return !stopped_ && !keeper_.wants_pause(progress_);
-    };
-    shop_.link.template run_batches<Total>({.begin = progress_.batch, .end = progress_.batches},
-                                           work, update, goes_on, hooks_);
-    shop_.link.announce(progress_.step, progress_.batch, progress_.samples, progress_.lr,
-                        shop_.steps, tally_.total, tally_.last);
-    progress_.total_steps = shop_.steps;
-    stepped_ = true;
-    show_tally();
+  // A request to stop, a signal or a callback's exception on any rank takes effect on all of them.
+  void sync_stop_flags() {
+    std::array<double, 2> received{};
+    checkpointer().report_signals(received);
+    stop_flags.synchronize(trainer.link, received, callback_error.get());
+    checkpointer().adopt_signals(received);
   }
 
-  LAMINA_NOINLINE void end_epoch() {
-    history_.train.push_back(progress_.metrics);
-    each([&](auto& extra) {
-      extra.validate([&](const auto& data, const EvaluateOptions& options) {
-        progress_.validation = history_.validation.emplace_back(evaluate(shop_, data, options));
-      });
+  // Gives the model the training set's names and statistics. The validation set's names are matched
+  // here too, so that a mistake in them does not cost an epoch.
+  void prepare_model() {
+    ModelCore<D, T>& model = trainer.model();
+    setup.data.offer_names(model.names);
+    trainer.link.broadcast_names();
+    FirstError first_error;
+    first_error.try_run([&] {
+      setup.data.match(model.names);
+      try {
+        if (setup.validation_data != nullptr) setup.validation_data->match(model.names);
+      } catch (const Error& error) {
+        fail("Validation: ", error.what());
+      }
     });
-    tell([&](auto& extra) { extra.end_epoch(progress_, *this); });
-    ++shop_.epochs;
-    ++progress_.epoch;
-    progress_.batch = 0;
-    tally_ = {};
-    fresh_ = true;
-    agree();
-    keeper_.after_epoch(*this);
+    trainer.link.sum({}, first_error.get());
+    if (setup.measure_statistics != nullptr) {
+      setup.measure_statistics(model, setup.data, trainer.link);
+    }
   }
 
-  Shop& shop_;
-  FitOptions options_;
-  Progress progress_;
-  History history_;
+  // These are the indices of the training samples, in this epoch's order.
   std::vector<Index> order_;
-  BatchSplit cutting_;
-  BatchLoader<Data, typename Shop::Model::Scalar> feed_;
-  CheckpointerFor<Extras...>
-      keeper_;  // it outlives the callbacks' state, since it may end the process
-  std::tuple<CallbackSlot<Extras, O>...> extras_;
-  EpochLoss<Outcome, Total> tally_;
-  bool fresh_ = true;     // no loss of this epoch has been read by this process
-  bool stepped_ = false;  // whether this call has updated the model
-  bool stopped_ = false;
-  bool ended_ = false;  // for good
-  bool signalled_ = false;
-  FirstError hooks_;
+  BatchLoader loader_;
+  CheckpointHooks<D, T> no_checkpointer_;
+  // This is true until this process has made a step in the current epoch.
+  bool awaits_first_loss_ = true;
+  // This is true once this call of `fit` has updated the model.
+  bool has_updated_ = false;
 };
+
+template <concepts::Device D, concepts::Scalar T>
+History Fit<D, T>::run(TrainerState<D, T>& its_trainer, FitSetup<D, T>& its_setup) {
+  const FitOptions& options = its_setup.options;
+  const Index count = its_setup.data.size();
+  if (its_trainer.link.size() > 1) {
+    its_trainer.link.align(text("a data set of ", count, " samples\nepochs = ", options.epochs,
+                                "\nbatch_size = ", options.batch_size,
+                                "\nmicro_batches = ", options.micro_batches));
+  }
+  Fit fit{its_trainer, its_setup, count};
+  if (its_setup.validation_data != nullptr) {
+    check_batching("Validation", its_setup.validation_data->size(),
+                   its_setup.validation_options->batch_size);
+  }
+  if (its_setup.compare_ranks != nullptr) its_setup.compare_ranks(fit);
+  fit.checkpointer().resume(fit);
+  PreparationBackup<D, T> backup{its_trainer.model(), its_setup.measure_statistics != nullptr};
+  try {
+    fit.prepare_model();
+    fit.run_epochs();
+  } catch (...) {
+    if (!fit.has_updated_) backup.restore(its_trainer.model());
+    throw;
+  }
+  return std::move(fit.history);
+}
+
+template <concepts::Device D, concepts::Scalar T>
+std::vector<NamedTensor> Fit<D, T>::weights() const {
+  return weights_of(trainer.model());
+}
+
+template <concepts::Device D, concepts::Scalar T>
+std::vector<NamedTensor> Fit<D, T>::gradients() const {
+  return gradients_of(trainer.model());
+}
+
+template <concepts::Device D, concepts::Scalar T>
+void Fit<D, T>::set_weights(const std::vector<NamedTensor>& tensors) {
+  detail::set_weights(trainer.model(), tensors);
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -17,7 +17,7 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Returns whether a name spells a whole number, as "1", "01" and "1.0" do.
+// Returns whether a name spells a whole number, as "1", "01" and "1.0" do, and sets `number` to it.
 LAMINA_LAZY bool read_whole_number(std::string_view name, Index& number) {
   if (name.starts_with('+')) name.remove_prefix(1);
   const char* end = name.data() + name.size();
@@ -28,7 +28,8 @@ LAMINA_LAZY bool read_whole_number(std::string_view name, Index& number) {
   return value == std::trunc(value);
 }
 
-// Two spellings of one name have the same key. A column's is as lenient as the CSV reader.
+// A key is a normal form that two spellings of the same name share. For a column it ignores the
+// same differences as the CSV reader does, and for a class those in how a number is written.
 LAMINA_LAZY std::string column_key(std::string_view name) { return folded(as_valid_utf8(name)); }
 
 LAMINA_LAZY std::string class_key(std::string_view name) {
@@ -36,13 +37,14 @@ LAMINA_LAZY std::string class_key(std::string_view name) {
   return read_whole_number(name, number) ? text(number) : as_valid_utf8(name);
 }
 
+// Describes one of the lists of names. `plural` and `advice` are for error messages.
 struct NameKind {
   std::string_view plural;
   std::string (*key)(std::string_view);
   std::string_view advice;
 };
 
-// Finds a name in a list by its spelling, or failing that by its key.
+// Finds a name in a list by its exact spelling, or failing that by its key.
 class NameFinder {
  public:
   static constexpr Index absent = -1;
@@ -56,6 +58,7 @@ class NameFinder {
     }
   }
 
+  // Returns the name's position in the list, or `absent`, or `repeated` if it is there twice.
   LAMINA_LAZY Index find(std::string_view name) const {
     if (const auto same = by_spelling_.find(name); same != by_spelling_.end()) return same->second;
     const std::string key = key_(name);
@@ -64,8 +67,8 @@ class NameFinder {
   }
 
  private:
-  LAMINA_LAZY static void add(ClassNumbers& places, const std::string& name, Index place) {
-    const auto [entry, is_new] = places.emplace(name, place);
+  LAMINA_LAZY static void add(ClassNumbers& positions, const std::string& name, Index position) {
+    const auto [entry, is_new] = positions.emplace(name, position);
     if (!is_new) entry->second = repeated;
   }
 
@@ -74,27 +77,28 @@ class NameFinder {
   ClassNumbers by_key_;
 };
 
-// The place among the model's names of each of the data's. It is empty if nothing has to move, as
-// when either has no names. With `needs_all`, the data must have each of the model's.
-LAMINA_LAZY std::vector<Index> places_by_name(const std::vector<std::string>& model,
-                                              const std::vector<std::string>& data,
-                                              const NameKind& kind, bool needs_all) {
+// Returns the position among the model's names of each of the data's names. The result is empty if
+// nothing has to move, as when either list is empty. Throws if the data has a name that is unknown
+// or ambiguous, or, with `needs_all`, if it lacks one of the model's.
+LAMINA_LAZY std::vector<Index> positions_by_name(const std::vector<std::string>& model,
+                                                 const std::vector<std::string>& data,
+                                                 const NameKind& kind, bool needs_all) {
   if (model.empty() || data.empty() || model == data) return {};
   const NameFinder finder{model, kind};
-  std::vector<Index> places;
+  std::vector<Index> positions;
   std::vector<bool> taken(model.size());
   std::vector<std::string> unknown;
   bool moves = false;
   for (const std::string& name : data) {
-    const Index place = finder.find(name);
-    if (place == NameFinder::repeated || (place >= 0 && taken[to_size(place)])) {
+    const Index position = finder.find(name);
+    if (position == NameFinder::repeated || (position >= 0 && taken[to_size(position)])) {
       fail("several ", kind.plural, " are called ", in_quotes(name),
            ", so the data set's cannot be matched with the model's. Give each its own name");
     }
-    if (place == NameFinder::absent) unknown.push_back(name);
-    if (place >= 0) taken[to_size(place)] = true;
-    moves = moves || place != static_cast<Index>(places.size());
-    places.push_back(place);
+    if (position == NameFinder::absent) unknown.push_back(name);
+    if (position >= 0) taken[to_size(position)] = true;
+    moves = moves || position != static_cast<Index>(positions.size());
+    positions.push_back(position);
   }
   std::vector<std::string> missing;
   for (std::size_t i = 0; i < model.size(); ++i) {
@@ -106,7 +110,7 @@ LAMINA_LAZY std::vector<Index> places_by_name(const std::vector<std::string>& mo
          missing.empty() ? "" : "\n  not in the data set: ", listed_in_quotes(missing), '\n',
          kind.advice);
   }
-  return moves ? places : std::vector<Index>{};
+  return moves ? positions : std::vector<Index>{};
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -1,126 +1,125 @@
 // What a model takes from its training set before the first step: the names of the columns and
-// classes, and the statistics of its Standardize layers.
+// classes, and the statistics of its `Standardize` layers. `fit` does this after it has resumed
+// from a checkpoint, and undoes it if it fails before its first update.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <concepts>
 #include <cstddef>
 #include <numeric>
-#include <span>
+#include <utility>
 #include <vector>
 
 #include "lamina/distributed/policy.hpp"
 #include "lamina/model/standardized.hpp"
-#include "lamina/plan/inference.hpp"
-#include "lamina/train/matching.hpp"
+#include "lamina/train/data_source.hpp"
 #include "lamina/train/moments.hpp"
 
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-// What preparing changes, as it was before, so that a failure can leave the model as it was.
-template <concepts::Model M>
-class Unprepared {
+// A copy of what preparation changes in a model, so that a failure can leave the model as it was.
+template <concepts::Device D, concepts::Scalar T>
+class PreparationBackup {
  public:
-  explicit Unprepared(const M& model) : names_(Access::names(model)) {
-    if constexpr (has_standardize<M>) {
-      Access::state(model).pending_steps.synchronize();
-      buffers_ = Access::state(model).buffers;
-    }
+  // Only a model with a `Standardize` layer needs its buffers copied.
+  PreparationBackup(const ModelCore<D, T>& model, bool with_buffers) : names_(model.names) {
+    if (!with_buffers) return;
+    model.state.pending_steps.synchronize();
+    buffers_ = model.state.buffers;
   }
 
-  void restore(M& model) const {
-    Access::names(model) = names_;
-    if constexpr (has_standardize<M>) Access::state(model).buffers = buffers_;
+  void restore(ModelCore<D, T>& model) {
+    model.names = std::move(names_);
+    if (buffers_.bytes() > 0) model.state.buffers = buffers_;
   }
 
  private:
   DataNames names_;
-  Storage<typename M::Device> buffers_;
+  Storage<D> buffers_;
 };
 
-// Gives the model the data set's names where it has none. Those of rank 0 count for all ranks.
-template <concepts::Model M, concepts::Dataset Data, class Ranks>
-const DataNames& take_names(M& model, [[maybe_unused]] const Data& data,
-                            [[maybe_unused]] Ranks& ranks) {
-  DataNames& names = Access::names(model);
-  if constexpr (HasNames<Data>) adopt_names(names, names_of_data(data));
-  if constexpr (!std::same_as<Ranks, LocalLink>) share_names(names, ranks);
-  return names;
-}
-
-template <concepts::Dataset Data>
-void check_validation_names(const Data& data, const DataNames& names) {
-  try {
-    Matched<Data>{data}.match(names);
-  } catch (const Error& error) {
-    fail("Validation: ", error.what());
-  }
-}
-
-// Runs some samples, in evaluation mode, through the layers before a step, and adds its input.
-template <concepts::Model M, concepts::Dataset Data>
-void add_inputs_of(const OpNode& step, const M& model, const Matched<Data>& data, Range samples,
-                   FeatureMoments& moments) {
-  using T = typename M::Scalar;
-  OpGraph graph = Access::plans(model).graph;
-  graph.outputs = {step.sources[0]};
+// Runs some samples, in evaluation mode, through the layers before a node, and adds the node's
+// input to `moments`.
+template <concepts::Device D, concepts::Scalar T>
+void add_inputs_of(const OpNode& node, const ModelCore<D, T>& model, const DataSource& data,
+                   Range samples, FeatureMoments& moments) {
+  OpGraph graph = model.graph();
+  graph.outputs = {node.sources[0]};
   const Plan plan = make_plan(graph, PlanMode::inference);
-  const Index size = graph.type_of(step.sources[0]).size;
+  const Index size = graph.type_of(node.sources[0]).size;
   Index largest = size;
   for (const ValueType& input : graph.inputs) largest = (std::max)(largest, input.size);
   const Index batch_size = std::clamp((Index{1} << 20) / largest, Index{1}, Index{256});
 
-  BatcherFor<Data, T> batch{batch_size};
-  std::vector<Index> numbers;
+  BatchBuffer<Cpu> buffer;
+  std::vector<void*> input_addresses;
+  std::vector<Index> indices;
   std::vector<T> values;
   for (Index first = samples.begin; first < samples.end; first += batch_size) {
     const Index count = (std::min)(batch_size, samples.end - first);
-    numbers.resize(to_size(count));
-    std::iota(numbers.begin(), numbers.end(), first);
-    batch.gather(data, numbers, {.seed = model.seed()});
+    indices.resize(to_size(count));
+    std::iota(indices.begin(), indices.end(), first);
+    const RawBatch batch = data.read(indices, ReadContext{.seed = model.seed}, buffer);
     values.resize(to_size(count * size));
-    const auto views = batch.inputs();
-    const auto inputs = unpack(views, [](const auto&... each) {
-      return std::array<const void*, sizeof...(each)>{each.data()...};
-    });
     const std::array<void*, 1> outputs{values.data()};
-    infer<Cpu>(graph, plan, Access::state(model), Queue<typename M::Device>::current(),
-               {.samples = count, .inputs = inputs, .outputs = outputs, .numbers = numbers});
+    infer<Cpu>(
+        graph, plan, model.state, Queue<D>::current(),
+        InferenceBatch{count, row_addresses(batch.inputs, 0, input_addresses), outputs, indices});
     moments.add<T>(values);
   }
 }
 
-// Sets the buffers of each Standardize that has none, from first to last. The ranks share the work.
-template <concepts::Model M, concepts::Dataset Data>
-void measure_statistics(M& model, const Matched<Data>& data, auto& ranks) {
-  using T = typename M::Scalar;
-  for (const OpNode& step : Access::plans(model).graph.nodes) {
-    if (!is_standardize(step) || !is_unmeasured(model, step)) continue;
-    FeatureMoments moments{to_size(step.slices[0].size),
-                           to_size(step.layer->traits.standardized_run)};
-    FirstError attempt;
-    attempt([&] {
-      add_inputs_of(step, model, data, share_of(data.size(), ranks.rank(), ranks.size()), moments);
+// Sets the mean and the deviation of each `Standardize` layer that has none. It goes from the first
+// to the last, since each one's input depends on those before it. The ranks share the samples.
+template <concepts::Device D, concepts::Scalar T>
+void measure_statistics(ModelCore<D, T>& model, const DataSource& data, Link<D>& link) {
+  for (const OpNode& node : model.graph().nodes) {
+    if (!is_standardize(node) || !is_unmeasured(model, node)) continue;
+    FeatureMoments moments{to_size(node.slices[0].size),
+                           to_size(node.layer->traits.standardized_run)};
+    FirstError first_error;
+    first_error.try_run([&] {
+      add_inputs_of(node, model, data, share_of(data.size(), link.rank(), link.size()), moments);
     });
-    moments.merge(ranks, attempt.error());
-    set_statistic(model, step, 0, [&](std::size_t feature) { return moments.mean(feature); });
-    set_statistic(model, step, 1, [&](std::size_t feature) {
+    moments.merge(link, first_error.get());
+    set_statistic(model, node, 0, [&](std::size_t feature) { return moments.mean(feature); });
+    set_statistic(model, node, 1, [&](std::size_t feature) {
       const double deviation = moments.deviation<T>(feature);
       if (std::isfinite(deviation)) return deviation;
-      fail("the variance of feature ", feature, " overflows in Standardize \"", step.path, '"');
+      fail("the variance of feature ", feature, " overflows in Standardize \"", node.path, '"');
     });
+  }
+}
+
+// Implements `fit_standardize`.
+template <concepts::Device D, concepts::Scalar T>
+void remeasure_statistics(ModelCore<D, T>& model, DataSource& data) {
+  if (data.size() <= 0) fail("fit_standardize needs a data set with at least one sample");
+  PreparationBackup<D, T> backup{model, /*with_buffers=*/true};
+  try {
+    data.offer_names(model.names);
+    data.match(model.names);
+    // A deviation of zero marks a layer as unmeasured.
+    for (const OpNode& node : model.graph().nodes) {
+      if (is_standardize(node))
+        set_statistic(model, node, 1, [](std::size_t /*feature*/) { return 0; });
+    }
+    Link<D> alone;
+    measure_statistics(model, data, alone);
+  } catch (...) {
+    backup.restore(model);
+    throw;
   }
 }
 
 }  // namespace detail
 
 /// Sets the mean and the standard deviation of each `Standardize` in the model from a data set,
-/// even if it has some. The first `fit` does that itself, so this is for `step` or a loop of your
-/// own. Names are kept and matched as by `fit`. Throws, and leaves the model as it was, if the data
-/// set is empty, a name does not match or a sample cannot be read.
+/// replacing any that it has. The first `fit` does that itself, so this is for `step` or a loop of
+/// your own. Names are kept and matched as by `fit`. Throws, and leaves the model as it was, if the
+/// data set is empty, a name does not match or a sample cannot be read.
 template <concepts::Model M, concepts::Dataset Data>
 void fit_standardize(M& model, const Data& data) {
   static_assert(detail::has_standardize<M> || detail::is_refused<M>,
@@ -128,23 +127,8 @@ void fit_standardize(M& model, const Data& data) {
   if constexpr (detail::has_standardize<M> && !detail::is_refused<M>) {
     using Views = typename detail::BatcherFor<Data, typename M::Scalar>::InputViews;
     if constexpr (detail::holds(detail::input_verdict<M, Views>())) {
-      detail::Matched<Data> matched{data};
-      if (matched.size() <= 0) {
-        detail::fail("fit_standardize needs a data set with at least one sample");
-      }
-      const detail::Unprepared<M> before{model};
-      try {
-        detail::LocalLink alone;
-        matched.match(detail::take_names(model, data, alone));
-        for (const detail::OpNode& step : detail::Access::plans(model).graph.nodes) {
-          if (!detail::is_standardize(step)) continue;
-          detail::set_statistic(model, step, 1, [](std::size_t /*feature*/) { return 0; });
-        }
-        detail::measure_statistics(model, matched, alone);
-      } catch (...) {
-        before.restore(model);
-        throw;
-      }
+      detail::DatasetSource<Data, typename M::Scalar> source{data};
+      detail::remeasure_statistics(detail::Access::core(model), source);
     }
   }
 }

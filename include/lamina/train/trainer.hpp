@@ -1,109 +1,130 @@
+// `Trainer`, which trains and evaluates a model with a loss and an optimiser.
+//
+// This class is a thin typed layer. It checks at compile time that the batches, the loss and the
+// model fit together, and then erases their types. The loops behind it depend only on the device
+// and the scalar type: `step` is in trainer_state.hpp, `fit` in fit.hpp and `evaluate` in
+// evaluation.hpp.
 #pragma once
 
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <span>
 #include <type_traits>
-#include <utility>
 
-#include "lamina/train/fit.hpp"
+#include "lamina/train/callbacks/callback_slot.hpp"
+#include "lamina/train/checkpoint/checkpointer.hpp"
+#include "lamina/train/parameter_server_loop.hpp"
+#include "lamina/train/step/cuda_graph_stepper.hpp"
+#include "lamina/train/step/whole_batch_stepper.hpp"
 #include "lamina/train/updater.hpp"
 
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-// What Trainer::step returns. On a GPU, reading it waits for the step.
-template <concepts::Scalar T, class Outcome>
-class StepResult {
- public:
-  explicit StepResult(Outcome outcome) : outcome_(std::move(outcome)) {}
-
-  operator T() const { return static_cast<T>(means_of(outcome_.get()).loss); }
-
- private:
-  Outcome outcome_;
-};
+// Chooses the stepper for a loss, an optimiser and a policy.
+template <Objective L, concepts::Optimizer O, class P, concepts::Device D, concepts::Scalar T>
+using StepperFor = std::conditional_t<
+    Asynchronous<D> && ScoredOnDevice<L> && std::same_as<P, SingleProcess>,
+    CudaGraphStepperFor<O, D, T>,
+    std::conditional_t<is_per_sample<L>, Stepper<D, T>, WholeBatchStepper<D, T>>>;
 
 }  // namespace detail
 
-/// How many steps `fit` takes over this data set, for placing a schedule's milestones. Throws if
-/// `fit` would refuse the options, or an empty data set.
+/// Returns how many steps `fit` takes over this data set, which helps to place a schedule's
+/// milestones. Throws if the data set is empty or `fit` would refuse the options.
 template <concepts::Dataset Data>
 Index count_steps(const Data& data, const FitOptions& options) {
   return detail::start_of_fit(static_cast<Index>(data.size()), options, /*rank=*/0).steps;
 }
 
-/// Trains a model. It follows the model when that is moved, and throws once that is destroyed. It
-/// owns the optimiser's state. A step that throws leaves that state and the model's parameters,
-/// statistics and random counter as they were.
+/// Trains a model, and owns the optimiser's state. It follows the model when that is moved, and
+/// throws once that is destroyed. A step that throws leaves the optimiser's state and the model's
+/// parameters, statistics and random counter as they were.
 template <concepts::Model M, detail::Objective L, concepts::Optimizer O,
           detail::Distribution<M> P = SingleProcess>
-class Trainer : public detail::OptimizerControls<M, O> {
+class Trainer : public detail::OptimizerControls<O, typename M::Device, typename M::Scalar> {
+  using D = typename M::Device;
   using T = typename M::Scalar;
-  using Shop = detail::TrainerState<M, L, O, P>;
-  using Outcome = typename Shop::Stepper::Outcome;
+  using Controls = detail::OptimizerControls<O, D, T>;
+  using Link = typename detail::LinkOf<P, M>::Type;
+  using Setup = detail::FitSetup<D, T>;
   template <concepts::Dataset Data>
-  using Batcher = detail::BatcherFor<Data, T>;
+  using TargetsOf = typename detail::BatcherFor<Data, T>::TargetViews;
+  // Passing this to `holds` causes the compile error if a data set does not suit the model or loss.
   template <concepts::Dataset Data>
-  using Verdict = decltype(detail::batch_verdict<M, L, typename Batcher<Data>::InputViews,
-                                                 typename Batcher<Data>::TargetViews>());
-  using detail::OptimizerControls<M, O>::descent_;
+  using DataCheck =
+      decltype(detail::batch_verdict<M, L, typename detail::BatcherFor<Data, T>::InputViews,
+                                     TargetsOf<Data>>());
+
+  static constexpr bool is_distributed = !std::same_as<P, SingleProcess>;
 
  public:
   /// Throws if the settings of the loss or the optimiser are invalid.
   Trainer(M& model, const L& loss, O optimizer, const P& policy = {})
-      : detail::OptimizerControls<M, O>(model, std::move(optimizer)),
-        shop_(descent_, loss, policy) {
-    if constexpr (!std::same_as<P, SingleProcess>) {
-      shop_.link.align({});
-      shop_.link.require_same(detail::Settings::as_lines(descent_, loss));
+      : Controls(detail::Access::core(model), optimizer),
+        link_(policy, this->runner_.model_ref()),
+        losses_(loss),
+        stepper_(this->runner_, link_.step_link(), losses_.factors()),
+        state_(this->runner_, link_, stepper_) {
+    if constexpr (is_distributed) {
+      detail::compare_trainers(state_, detail::part_fields<O, detail::Saved::settings>(loss));
     }
   }
 
-  /// One update from one batch, or from this rank's share of it. The result converts to the mean
-  /// loss before the update, and the model keeps the mean gradients. An empty batch updates nothing
-  /// and gives NaN. Throws if `x` and `y` differ in length, a target is bad, or the loss or a
-  /// gradient is not finite. A GPU finds these later: reading the result or using the model throws.
+  /// Makes one update from one batch, or from this rank's shard of it. The result converts to the
+  /// mean loss before the update, and the model keeps the mean gradients. An empty batch updates
+  /// nothing and gives NaN. Throws if `x` and `y` differ in length, a target is bad, or the loss or
+  /// a gradient is not finite. A GPU finds the last two kinds of error later, so they are thrown
+  /// when the result is read or the model is next used.
   template <concepts::Tensors X, concepts::Tensors Y>
-  detail::StepResult<T, Outcome> step(const X& x, const Y& y, const StepOptions& options = {}) {
-    static_assert(!detail::Serves<typename Shop::Link> || sizeof(X) == 0,
+  detail::StepResult<T> step(const X& x, const Y& y, const StepOptions& options = {}) {
+    static_assert(!detail::Serves<Link> || sizeof(X) == 0,
                   "a parameter server hands out the batches itself, so it trains only with fit");
-    Outcome outcome;
     if constexpr (!detail::is_refused<M> && detail::holds(detail::batch_verdict<M, L, X, Y>())) {
-      detail::OwnStep own{.micro_batches = options.micro_batches, .updates = descent_.updates()};
-      detail::FirstError attempt;
-      attempt([&] {
-        descent_.model();
-        detail::check_micro_batches(options.micro_batches);
-        own.samples = detail::count_samples(y);
-        descent_.schedule();
-        own.lr = descent_.scheduled_rate();
-      });
-      const detail::SharePlace place = shop_.link.sharing().open_step(own, attempt.error());
-      portion_.split(own.samples, place.first_sample, place.all_samples, options.micro_batches);
-      const auto [inputs, targets] = shop_.uploader.deliver(x, y);
-      outcome = shop_.stepper.train(inputs, targets, portion_);
-    }
-    return detail::StepResult<T, Outcome>{std::move(outcome)};
-  }
-
-  /// Trains on a whole data set, with any schedules and callbacks; one that is chosen at run time
-  /// may come in a `std::optional` or a `std::variant`. Schedules last for this call only. Throws
-  /// as `step` does, and if the data set is empty or an option is out of range.
-  template <concepts::Dataset Data, detail::FitExtra<O>... Extras>
-  History fit(const Data& data, const FitOptions& options = {}, Extras&&... extras) {
-    if constexpr (!detail::is_refused<M> && detail::holds(Verdict<Data>{})) {
-      return detail::Fit<Shop, Data, std::remove_reference_t<Extras>...>{shop_, data, options,
-                                                                         extras...}
-          .run();
+      const auto inputs = detail::raw_tensors(x);
+      const auto targets = detail::raw_tensors(y);
+      return state_.step(detail::RawBatch{inputs, targets}, bind_losses<Y>(), options);
     } else {
       return {};
     }
   }
 
-  /// The loss and accuracy over a whole data set, in evaluation mode. Throws if the data set is
-  /// empty or a target is bad.
+  /// Trains on a whole data set, with any schedules and callbacks. One that is chosen at run time
+  /// may come in a `std::optional` or a `std::variant`. Schedules last for this call only. Throws
+  /// as `step` does, and if the data set is empty or an option is out of range.
+  template <concepts::Dataset Data, detail::FitExtra<O>... Extras>
+  History fit(const Data& data, const FitOptions& options = {}, Extras&&... extras) {
+    using detail::Saved;
+    constexpr int checkpoints = (0 + ... + int{detail::is_checkpoint<Extras>});
+    static_assert(checkpoints <= 1 && (0 + ... + int{detail::Validates<Extras>}) <= 1,
+                  "fit takes one Checkpoint and one Validation at most");
+    if constexpr (!detail::is_refused<M> && detail::holds(DataCheck<Data>{})) {
+      constexpr Saved without_checkpoint = is_distributed ? Saved::settings : Saved::nothing;
+      constexpr Saved saved = checkpoints > 0 ? Saved::state : without_checkpoint;
+      detail::DatasetSource<Data, T> source{data};
+      Setup setup{source, bind_losses<TargetsOf<Data>>(), options};
+      setup.fields = detail::part_fields<O, saved>(losses_.loss());
+      if constexpr (is_distributed) setup.compare_ranks = &detail::compare_runs<D, T>;
+      if constexpr (detail::Serves<Link>) setup.serve_batches = &detail::serve_batches<Link, D, T>;
+      if constexpr (detail::has_standardize<M>) {
+        setup.measure_statistics = &detail::measure_statistics<D, T>;
+      }
+      return fit_with(
+          setup, detail::CallbackSlot<std::remove_reference_t<Extras>, O, detail::Fit<D, T>, saved>{
+                     extras}...);
+    } else {
+      return {};
+    }
+  }
+
+  /// Returns the loss and the accuracy over a whole data set, in evaluation mode. Throws if the
+  /// data set is empty or a target is bad.
   template <concepts::Dataset Data>
   Metrics evaluate(const Data& data, const EvaluateOptions& options = {}) {
-    if constexpr (!detail::is_refused<M> && detail::holds(Verdict<Data>{})) {
-      return detail::evaluate(shop_, data, options);
+    if constexpr (!detail::is_refused<M> && detail::holds(DataCheck<Data>{})) {
+      detail::DatasetSource<Data, T> source{data};
+      return detail::evaluate(state_, source, evaluation_loss<Data>(), options);
     } else {
       return {};
     }
@@ -115,16 +136,65 @@ class Trainer : public detail::OptimizerControls<M, O> {
     static_assert(detail::Labelled<Data>,
                   "confusion_matrix needs one output, and labels as its targets");
     if constexpr (!detail::is_refused<M> && detail::Labelled<Data> &&
-                  detail::holds(Verdict<Data>{})) {
-      return detail::confusion_of(shop_, data, options.batch_size);
+                  detail::holds(DataCheck<Data>{})) {
+      detail::DatasetSource<Data, T> source{data};
+      return detail::count_confusions(state_, source, evaluation_loss<Data>(), options.batch_size);
     } else {
       return {};
     }
   }
 
  private:
-  Shop shop_;
-  detail::BatchShard portion_;
+  template <concepts::Tensors Y>
+  detail::BoundLosses bind_losses() {
+    return losses_.bind(detail::FieldsIn<typename M::Output>{}, detail::SamplesOf<Y>{});
+  }
+
+  template <concepts::Dataset Data>
+  detail::EvaluationLoss evaluation_loss() {
+    detail::EvaluationLoss loss;
+    loss.losses = bind_losses<TargetsOf<Data>>();
+    if constexpr (detail::Labelled<Data>) {
+      loss.labels = detail::label_layout<typename M::Output>(losses_.loss());
+    }
+    return loss;
+  }
+
+  // Adds each further argument of `fit` to the setup, and runs the loop. Each `slot` holds the
+  // state of one of those arguments.
+  template <class... Slot>
+  History fit_with(Setup& setup, Slot&&... slot) {
+    std::array<detail::AnyCallback<detail::Fit<D, T>>*, sizeof...(Slot)> callbacks{};
+    std::size_t count = 0;
+    [[maybe_unused]] const auto add = [&](auto& callback) {
+      callbacks[count++] = &callback;
+      this->add_to(setup, callback.value());
+    };
+    (slot.visit(add), ...);
+    setup.callbacks = std::span{callbacks}.first(count);
+    return detail::Fit<D, T>::run(state_, setup);
+  }
+
+  // The loop treats a `Checkpoint` and a `Validation` specially.
+  template <class Extra>
+  void add_to([[maybe_unused]] Setup& setup, [[maybe_unused]] const Extra& extra) {
+    if constexpr (detail::is_checkpoint<Extra>) {
+      setup.checkpointer = detail::make_checkpointer<D, T>(extra);
+    } else if constexpr (detail::Validates<Extra>) {
+      using Data = std::remove_cvref_t<decltype(extra.data)>;
+      if constexpr (detail::holds(DataCheck<Data>{})) {
+        setup.validation_data = std::make_unique<detail::DatasetSource<Data, T>>(extra.data);
+        setup.validation_loss = evaluation_loss<Data>();
+        setup.validation_options = &extra.options;
+        setup.evaluate = &detail::evaluate<D, T>;
+      }
+    }
+  }
+
+  Link link_;
+  detail::LossSet<L, D, T> losses_;
+  detail::StepperFor<L, O, P, D, T> stepper_;
+  detail::TrainerState<D, T> state_;
 };
 
 template <concepts::Model M, detail::Objective L, concepts::Optimizer O, detail::Distribution<M> P>

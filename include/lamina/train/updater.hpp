@@ -1,8 +1,10 @@
+// `Updater`, which is an optimiser for a training loop that the user writes, and the functions that
+// it shares with `Trainer`.
 #pragma once
 
 #include <string_view>
-#include <utility>
 
+#include "lamina/model/concept.hpp"
 #include "lamina/network/lowering/fixed_point.hpp"
 #include "lamina/train/confusion.hpp"
 #include "lamina/train/progress.hpp"
@@ -11,37 +13,40 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-// The public functions that Trainer and Updater have in common.
-template <concepts::Model M, concepts::Optimizer O>
+// The base of `Trainer` and `Updater`. It gives typed access to an `OptimizerRunner`.
+template <concepts::Optimizer O, concepts::Device D, concepts::Scalar T>
 class OptimizerControls {
  public:
   OptimizerControls(const OptimizerControls&) = delete;
   OptimizerControls& operator=(const OptimizerControls&) = delete;
 
-  /// The settings for the parameters that are in no group. They may be changed between steps.
-  O& optimizer() & { return descent_.settings(); }
-  const O& optimizer() const& { return descent_.settings(); }
-  O optimizer() const&& { return descent_.settings(); }
+  /// Returns the settings of the parameters that are in no group. They may be changed between
+  /// steps.
+  O& optimizer() & { return *static_cast<O*>(runner_.default_settings()); }
+  const O& optimizer() const& { return *static_cast<const O*>(runner_.default_settings()); }
+  O optimizer() const&& { return optimizer(); }
 
-  /// The settings for the parameters whose names match, as in `group("*.bias").weight_decay = 0`.
-  /// They start as a copy of `optimizer()`, and the same pattern finds them again. A parameter is
-  /// in the last group that was made for it. Throws if none matches.
-  O& group(std::string_view pattern) & { return descent_.group(pattern); }
-  O group(std::string_view pattern) && { return descent_.group(pattern); }
+  /// Returns the settings of the parameters whose names match, as in
+  /// `group("*.bias").weight_decay = 0`. They start as a copy of `optimizer()`, and the same
+  /// pattern finds them again. A parameter that matches several patterns is in the group that was
+  /// made last. Throws if no parameter matches.
+  O& group(std::string_view pattern) & { return *static_cast<O*>(runner_.group_settings(pattern)); }
+  O group(std::string_view pattern) && { return group(pattern); }
 
-  /// From now on, scales the gradients down whenever their joint L2 norm is above `max_norm`.
-  /// Infinity turns that off. Throws unless it is positive.
-  void clip_grad_norm(double max_norm) { descent_.clip(max_norm); }
+  /// Makes each later update scale the gradients down if their joint L2 norm is above `max_norm`.
+  /// Infinity turns that off. Throws unless `max_norm` is positive.
+  void clip_grad_norm(double max_norm) { runner_.set_max_norm(max_norm); }
 
  protected:
-  OptimizerControls(M& model, O optimizer) : descent_(model, std::move(optimizer)) {}
+  OptimizerControls(ModelCore<D, T>& model, const O& settings)
+      : runner_(model, TypedOptimizer<O, D, T>::make(settings), O::state) {}
   ~OptimizerControls() = default;
 
-  OptimizerRunner<M, O> descent_;
+  OptimizerRunner<D, T> runner_;
 };
 
-// Stands in for a Trainer or an Updater of a model that only predicts. It takes any call, so that
-// there is only the one error.
+// Stands in for the `Trainer` or `Updater` of a fixed-point model, which only predicts. Its
+// constructor is the compile error. It accepts every call, so that there is no further error.
 template <concepts::Model M>
 struct Untrainable {
   Untrainable(M& /*model*/, const auto&... /*rest*/) { check_trainable<typename M::Scalar>(); }
@@ -61,20 +66,22 @@ struct Untrainable {
 
 }  // namespace detail
 
-/// An optimiser and its state, for a loop that runs `forward` and `backward` itself. It follows
-/// the model as a `Trainer` does.
+/// An optimiser with its state, for a loop that calls `forward` and `backward` itself. Like a
+/// `Trainer`, it follows its model when that is moved.
 template <concepts::Model M, concepts::Optimizer O>
-class Updater : public detail::OptimizerControls<M, O> {
+class Updater : public detail::OptimizerControls<O, typename M::Device, typename M::Scalar> {
+  using Controls = detail::OptimizerControls<O, typename M::Device, typename M::Scalar>;
+
  public:
   /// Throws if the optimiser's settings are invalid.
-  Updater(M& model, O optimizer) : detail::OptimizerControls<M, O>(model, std::move(optimizer)) {}
+  Updater(M& model, O optimizer) : Controls(detail::Access::core(model), optimizer) {}
 
-  /// One update from the model's gradients as they are. Throws, and changes nothing, if a setting
-  /// is invalid or a gradient is not finite.
+  /// Makes one update from the model's gradients as they are. Throws, and changes nothing, if a
+  /// setting is invalid or a gradient is not finite.
   void update() {
-    detail::Access::state(this->descent_.model()).pending_steps.synchronize();
-    this->descent_.schedule();
-    this->descent_.update(1);
+    this->runner_.model().state.pending_steps.synchronize();
+    this->runner_.schedule();
+    this->runner_.update(1);
   }
 };
 

@@ -66,25 +66,20 @@ class MpiStatsAllReduce : public StatsAllReduce {
 // A link is the object through which a trainer communicates with the other ranks, and this is the
 // one for `MpiAverage`. In each step, the trainer calls `open_pass`, `close_forward` and
 // `close_pass` for every micro-batch, and then `close_step`.
-template <concepts::Model M>
-class AllReduceLink : public MpiLink<M> {
-  using D = typename M::Device;
-  using T = typename M::Scalar;
-  using MpiLink<M>::model_;
-  using MpiLink<M>::message_;
+template <concepts::Device D, concepts::Scalar T>
+class AllReduceLink final : public MpiLink<D, T> {
+  using MpiLink<D, T>::model_;
+  using MpiLink<D, T>::message_;
 
  public:
-  AllReduceLink(const auto& policy, const ModelRef<M>& model)
+  AllReduceLink(const auto& policy, const ModelRef<D, T>& model)
       : AllReduceLink(policy.world_, model, policy.options_) {}
-
-  // All the ranks take part in every step, so the link itself does a step's communication.
-  AllReduceLink& sharing() { return *this; }
 
   // Begins a user's call of `Trainer::step`, and returns where this rank's samples are in the whole
   // batch. One all-reduce gathers every rank's sample count, learning rate and number of
   // micro-batches, and a flag that says whether any rank's model was changed from outside the
   // trainer. If one was, all ranks take rank 0's model again.
-  SharePlace open_step(const OwnStep& step, const std::exception_ptr& error) {
+  ShardPosition open_step(const LocalStep& step, const std::exception_ptr& error) override {
     const std::size_t ranks = to_size(this->size());
     const std::size_t rank = to_size(this->rank());
     message_.assign(3 * ranks + 1, 0);
@@ -98,7 +93,7 @@ class AllReduceLink : public MpiLink<M> {
     counts = message_.data();
     require_equal("lr", {counts + ranks, ranks});
     if (sync_batch_norm_) require_equal("micro_batches", {counts + 2 * ranks, ranks});
-    const SharePlace place{
+    const ShardPosition place{
         .first_sample = static_cast<Index>(std::accumulate(counts, counts + rank, 0.0)),
         .all_samples = static_cast<Index>(std::accumulate(counts, counts + ranks, 0.0))};
     if (ranks > 1 && counts[3 * ranks] > 0) {
@@ -110,10 +105,9 @@ class AllReduceLink : public MpiLink<M> {
 
   // Begins a micro-batch. Gradients accumulate locally, and are all-reduced only during the
   // backward pass of the `last` one.
-  ShardContext open_pass(bool last) {
+  ShardContext open_pass(bool last) override {
     reduces_gradients_ = last && this->size() > 1;
-    if (reduces_gradients_)
-      reducer_.open(Access::shared_program(*model_), model_->gradients().data());
+    if (reduces_gradients_) reducer_.open(model_->shared_plans(), model_->gradients().data());
     has_micro_batches_ = has_micro_batches_ || !last;
     if (sync_batch_norm_ && has_micro_batches_) buffers_before_pass_ = this->state().buffers;
     return {.all_reduce = sync_batch_norm_ ? &statistics_ : nullptr,
@@ -121,16 +115,15 @@ class AllReduceLink : public MpiLink<M> {
   }
 
   // Ends a micro-batch's forward pass, by joining any batch norm all-reduces that this rank missed.
-  void close_forward() {
-    if (sync_batch_norm_) statistics_.catch_up(Access::plans(*model_).training.forward);
+  void close_forward() override {
+    if (sync_batch_norm_) statistics_.catch_up(model_->plans().training.forward);
   }
 
   // Ends a micro-batch. Synchronised batch norms take their sums relative to their running means,
   // which must therefore be equal on all ranks, even on one that had no samples. If a step has
   // several micro-batches, the buffers are made equal after each of them.
-  void close_pass(Index samples, bool backward) {
-    if (sync_batch_norm_ && backward)
-      statistics_.catch_up(Access::plans(*model_).training.backward);
+  void close_pass(Index samples, bool backward) override {
+    if (sync_batch_norm_ && backward) statistics_.catch_up(model_->plans().training.backward);
     if (reduces_gradients_) reducer_.finish();
     if (sync_batch_norm_ && has_micro_batches_)
       sum_with_buffers(samples, buffers_before_pass_, {}, {});
@@ -140,7 +133,7 @@ class AllReduceLink : public MpiLink<M> {
   // passes and after the ranks have checked that none failed. Each rank has filled in its own rows
   // of `memory` and left the rest zero, so a bitwise OR combines them exactly, whatever their type.
   // `bytes` must be a multiple of the storage's alignment.
-  void merge(Storage<D>& memory, std::size_t bytes) {
+  void merge(Storage<D>& memory, std::size_t bytes) override {
     if (this->size() == 1) return;
     std::byte* host = this->staging_.download(memory).data();
     for (std::size_t first = 0; first < bytes; first += Channel::max_message_bytes) {
@@ -153,7 +146,7 @@ class AllReduceLink : public MpiLink<M> {
   // Ends a step with one all-reduce, which carries the loss's `totals`, the changes to the buffers
   // and any rank's failure.
   void close_step(Index samples, Storage<D>& buffers_before, std::span<double> totals,
-                  const std::exception_ptr& error) {
+                  const std::exception_ptr& error) override {
     has_micro_batches_ = false;
     sum_with_buffers(samples, buffers_before, totals, error);
   }
@@ -163,8 +156,8 @@ class AllReduceLink : public MpiLink<M> {
   // updates. It stays the same for as long as only the trainer changes the model.
   using ModelRevision = std::pair<std::shared_ptr<const PlanSet>, std::uint64_t>;
 
-  ModelRevision revision(const OwnStep& step) const {
-    return {Access::shared_program(*model_),
+  ModelRevision revision(const LocalStep& step) const {
+    return {model_->shared_plans(),
             this->state().version - static_cast<std::uint64_t>(step.updates)};
   }
 
@@ -180,7 +173,7 @@ class AllReduceLink : public MpiLink<M> {
   // since `buffers_before`, weighted by `samples`.
   void sum_with_buffers(Index samples, Storage<D>& buffers_before, std::span<double> totals,
                         const std::exception_ptr& error) {
-    const TensorDirectory& directory = Access::plans(*model_).graph.directory;
+    const TensorDirectory& directory = model_->graph().directory;
     // A model without buffers has only the pass counter there, which needs no averaging.
     if (this->size() == 1 || directory.buffer_bytes == TensorDirectory{}.buffer_bytes) {
       return this->sum(totals, error);
@@ -199,11 +192,12 @@ class AllReduceLink : public MpiLink<M> {
     this->staging_.upload(this->state().buffers);
   }
 
-  AllReduceLink(const WorldRef& world, const ModelRef<M>& model, const MpiAverageOptions& options)
-      : MpiLink<M>(world, model,
-                   text("MpiAverage\nbucket_bytes = ", options.bucket_bytes,
-                        options.compress ? "\n" : "\nno ", "compress",
-                        options.sync_batch_norm ? "\n" : "\nno ", "sync_batch_norm")),
+  AllReduceLink(const WorldRef& world, const ModelRef<D, T>& model,
+                const MpiAverageOptions& options)
+      : MpiLink<D, T>(world, model,
+                      text("MpiAverage\nbucket_bytes = ", options.bucket_bytes,
+                           options.compress ? "\n" : "\nno ", "compress",
+                           options.sync_batch_norm ? "\n" : "\nno ", "sync_batch_norm")),
         reducer_(this->channel(), to_size(options.bucket_bytes), options.compress),
         statistics_(this->channel()),
         sync_batch_norm_(options.sync_batch_norm && this->size() > 1) {}
@@ -236,7 +230,7 @@ class MpiAverage {
   explicit MpiAverage(const MpiWorld&&, const MpiAverageOptions& = {}) = delete;
 
  private:
-  template <concepts::Model>
+  template <concepts::Device, concepts::Scalar>
   friend class detail::mpi::AllReduceLink;
 
   detail::mpi::WorldRef world_;
@@ -245,7 +239,7 @@ class MpiAverage {
 
 template <class M>
 struct detail::LinkOf<MpiAverage, M> {
-  using Type = mpi::AllReduceLink<M>;
+  using Type = mpi::AllReduceLink<typename M::Device, typename M::Scalar>;
 };
 
 }  // namespace lamina::inline LAMINA_ISA

@@ -89,46 +89,46 @@ inline void require_same(Channel& channel, const std::string& mine) {
        line(other));
 }
 
-template <concepts::Model M>
-class MpiLink {
+template <concepts::Device D, concepts::Scalar T>
+class MpiLink : public Link<D> {
  public:
   // `policy` is the policy's name and settings as text, which `align` compares among the ranks.
-  MpiLink(WorldRef world, const ModelRef<M>& model, std::string policy)
+  MpiLink(WorldRef world, const ModelRef<D, T>& model, std::string policy)
       : model_(model), world_(std::move(world)), policy_(std::move(policy)) {}
 
-  int rank() const { return channel().rank(); }
-  int size() const { return channel().size(); }
+  int rank() const override { return channel().rank(); }
+  int size() const override { return channel().size(); }
 
-  void require_same(const std::string& lines) { mpi::require_same(channel(), lines); }
+  void require_same(const std::string& lines) override { mpi::require_same(channel(), lines); }
 
   // Throws on all ranks unless they have the same policy, `settings` and network. It then gives
   // every rank the weights, buffers, seed and stored names (of columns and classes) of rank 0.
-  void align(std::string_view settings) {
-    require_same(
-        text(policy_, '\n', settings, '\n', describe_network(Access::plans(*model_).graph)));
+  void align(std::string_view settings) override {
+    require_same(text(policy_, '\n', settings, '\n', describe_network(model_->graph())));
     copy_state_from_rank_0();
-    share_names(Access::names(*model_), *this);
+    broadcast_names();
   }
 
+  void broadcast_names() override { share_names(model_->names, *this); }
+
   // All-reduces `values` in place. If any rank passes an error, it throws on all ranks.
-  void sum(std::span<double> values, const std::exception_ptr& error) {
+  void sum(std::span<double> values, const std::exception_ptr& error) override {
     message_.assign(values.begin(), values.end());
     all_reduce_message(error);
     std::copy_n(message_.begin(), values.size(), values.begin());
   }
 
-  void broadcast(auto&& bytes) { channel().broadcast(bytes); }
+  void broadcast(std::string& words) override { channel().broadcast(words); }
+  void broadcast(std::span<std::byte> bytes) override { channel().broadcast(bytes); }
 
  protected:
-  using D = typename M::Device;
-
   Channel& channel() const { return channel_of(*world_); }
-  State<D>& state() const { return Access::state(*model_); }
+  State<D>& state() const { return model_->state; }
 
   // Overwrites this rank's seed, parameters and buffers with those of rank 0.
   void copy_state_from_rank_0() {
     state().pending_steps.synchronize();
-    channel().broadcast(bytes_of(Access::seed(*model_)));
+    channel().broadcast(bytes_of(model_->seed));
     for (Storage<D>* storage : {&state().parameters, &state().buffers}) {
       channel().broadcast(rank() == 0 ? staging_.download(*storage)
                                       : staging_.receive_buffer(*storage));
@@ -145,7 +145,7 @@ class MpiLink {
     if (message_.back() > 0) channel().throw_on_all_ranks(error);
   }
 
-  ModelRef<M> model_;
+  ModelRef<D, T> model_;
   HostStaging<D> staging_;
   // The values of the next all-reduce are collected here. The vector is reused to avoid allocating.
   std::vector<double> message_;

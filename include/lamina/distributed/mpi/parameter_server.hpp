@@ -2,8 +2,8 @@
 // rank is a worker.
 //
 // For each batch, the server sends a worker a `JobHeader`, the parameters and the buffers. The
-// worker answers with a `JobResult`, the gradients and its buffers. A `Dispatcher` decides who gets
-// which batch, and which answers are too stale to use.
+// worker answers with whether it failed, its loss, the gradients and its buffers. A `Dispatcher`
+// decides who gets which batch, and which answers are too stale to use.
 #pragma once
 
 #include <cstdint>
@@ -29,46 +29,44 @@ namespace detail::mpi {
 
 // The link through which a trainer communicates under `MpiParameterServer`. distributed/policy.hpp
 // describes the interface.
-template <concepts::Model M>
-class ParameterServerLink : public MpiLink<M> {
-  using D = typename M::Device;
-  using MpiLink<M>::channel;
-  using MpiLink<M>::staging_;
-  using MpiLink<M>::state;
+template <concepts::Device D, concepts::Scalar T>
+class ParameterServerLink final : public MpiLink<D, T> {
+  using MpiLink<D, T>::channel;
+  using MpiLink<D, T>::staging_;
+  using MpiLink<D, T>::state;
 
  public:
   // This tells `fit` to pass each epoch to `run_batches`, instead of looping over the batches
   // itself.
   static constexpr bool serves = true;
 
-  ParameterServerLink(const auto& policy, const ModelRef<M>& model)
-      : MpiLink<M>(policy.world_, model, "MpiParameterServer"),
+  ParameterServerLink(const auto& policy, const ModelRef<D, T>& model)
+      : MpiLink<D, T>(policy.world_, model, "MpiParameterServer"),
         max_staleness_(policy.options_.staleness.value_or(2 * (this->size() - 1))) {}
 
   // A worker runs a whole batch by itself, so there is no communication within a step.
-  LocalLink& sharing() { return local_link_; }
+  Link<D>& step_link() override { return local_link_; }
 
-  void align(std::string_view settings) {
+  void align(std::string_view settings) override {
     if (serving_) fail("under a parameter server, evaluate cannot be called in mid-epoch");
-    MpiLink<M>::align(settings);
+    MpiLink<D, T>::align(settings);
   }
 
   // Trains on a range of batches, and then gives every rank the server's model.
   //
-  // A worker calls work(batch), which returns the summed loss as a `Total` and leaves the gradients
-  // in the model. For each gradient that it accepts, the server calls update(total) and then
-  // record(batch, total), which returns whether to start more batches. An exception stops the work,
-  // and is left in `attempt` on the rank where it was thrown.
-  template <class Total>
-  void run_batches(Range batches, const auto& work, const auto& update, const auto& record,
-                   FirstError& attempt) {
+  // A worker calls work(batch), which leaves the gradients in the model and the sums of the loss in
+  // `totals`. For each gradient that it accepts, the server has those in the same places. It calls
+  // update() and then record(batch), which returns whether to start more batches. An exception
+  // stops the work, and is left in `first_error` on the rank where it was thrown.
+  void run_batches(Range batches, std::span<double> totals, const auto& work, const auto& update,
+                   const auto& record, FirstError& first_error) {
     channel().begin_collective();
     if (this->rank() == 0) {
       serving_ = true;
-      run_server<Total>(batches, update, record, attempt);
+      run_server(batches, totals, update, record, first_error);
       serving_ = false;
     } else {
-      run_worker<Total>(work, attempt);
+      run_worker(totals, work, first_error);
     }
     channel().end_collective();
     this->copy_state_from_rank_0();
@@ -85,21 +83,15 @@ class ParameterServerLink : public MpiLink<M> {
     std::int64_t pass = 0;
   };
 
-  template <class Total>
-  struct JobResult {
-    Total total{};
-    bool failed = false;
-  };
-
   // Runs the server's loop. After an error it assigns nothing more, but still receives the answers
   // that are outstanding, so that no worker is left blocked.
-  template <class Total>
-  void run_server(Range batches, const auto& update, const auto& record, FirstError& attempt) {
+  void run_server(Range batches, std::span<double> totals, const auto& update, const auto& record,
+                  FirstError& first_error) {
     Dispatcher dispatcher{batches, this->size() - 1, max_staleness_};
     std::int64_t passes = 0;
     transfer<Cpu, D>(&passes, state().buffers.data(), sizeof(passes));
     const std::int64_t first_pass = passes - batches.begin;
-    const auto plans = Access::shared_program(*this->model_);
+    const auto plans = this->model_->shared_plans();
     bool stopping = false;
     while (true) {
       while (const auto job = stopping ? std::nullopt : dispatcher.next_job()) {
@@ -111,42 +103,42 @@ class ParameterServerLink : public MpiLink<M> {
       if (!dispatcher.busy()) break;
 
       const int worker = next_sender();
-      JobResult<Total> result;
-      channel().receive(bytes_of(result), worker);
+      bool failed = false;
+      channel().receive(bytes_of(failed), worker);
+      channel().receive(std::as_writable_bytes(totals), worker);
       receive(state().gradients, worker);
       if (worker_buffers_.bytes() == 0) worker_buffers_ = state().buffers;
       receive(worker_buffers_, worker);
       const std::optional<Index> batch = dispatcher.finish_job(worker);
-      if (batch && !stopping && !result.failed) {
-        attempt([&] {
-          update(result.total);
+      if (batch && !stopping && !failed) {
+        first_error.try_run([&] {
+          update();
           state().buffers = worker_buffers_;
           set_pass_count(++passes);
-          if (!record(*batch, result.total)) dispatcher.start_no_more();
-          if (Access::shared_program(*this->model_) != plans) {
+          if (!record(*batch)) dispatcher.start_no_more();
+          if (this->model_->shared_plans() != plans) {
             fail(
                 "under a parameter server, the workers would not hear of freezing or of a dropout "
                 "rate in mid-epoch; change them in on_epoch_end");
           }
         });
       }
-      stopping = stopping || result.failed || attempt.error();
+      stopping = stopping || failed || first_error.get();
     }
     JobHeader stop;
     for (int worker = 1; worker < this->size(); ++worker) channel().send(bytes_of(stop), worker);
   }
 
   // Runs a worker's loop, until the server tells it to stop.
-  template <class Total>
-  void run_worker(const auto& work, FirstError& attempt) {
+  void run_worker(std::span<double> totals, const auto& work, FirstError& first_error) {
     for (JobHeader header; channel().receive(bytes_of(header), 0), header.batch >= 0;) {
       receive(state().parameters, 0);
       receive(state().buffers, 0);
       set_pass_count(header.pass);
-      JobResult<Total> result;
-      attempt([&] { result.total = work(header.batch); });
-      result.failed = attempt.error() != nullptr;
-      channel().send(bytes_of(result), 0);
+      first_error.try_run([&] { work(header.batch); });
+      bool failed = first_error.get() != nullptr;
+      channel().send(bytes_of(failed), 0);
+      channel().send(std::as_bytes(totals), 0);
       send(state().gradients, 0);
       send(state().buffers, 0);
     }
@@ -172,7 +164,7 @@ class ParameterServerLink : public MpiLink<M> {
 
   Index max_staleness_;
   bool serving_ = false;
-  LocalLink local_link_;
+  Link<D> local_link_;
   // A worker's buffers are received here, and replace the server's only if its gradient is
   // accepted.
   Storage<D> worker_buffers_;
@@ -196,7 +188,7 @@ class MpiParameterServer {
   explicit MpiParameterServer(const MpiWorld&&, const MpiParameterServerOptions& = {}) = delete;
 
  private:
-  template <concepts::Model>
+  template <concepts::Device, concepts::Scalar>
   friend class detail::mpi::ParameterServerLink;
 
   detail::mpi::WorldRef world_;
@@ -205,7 +197,7 @@ class MpiParameterServer {
 
 template <class M>
 struct detail::LinkOf<MpiParameterServer, M> {
-  using Type = mpi::ParameterServerLink<M>;
+  using Type = mpi::ParameterServerLink<typename M::Device, typename M::Scalar>;
 };
 
 }  // namespace lamina::inline LAMINA_ISA

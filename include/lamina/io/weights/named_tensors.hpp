@@ -12,8 +12,7 @@
 #include <vector>
 
 #include "lamina/io/safetensors/safetensors_writer.hpp"
-#include "lamina/model/concept.hpp"
-#include "lamina/plan/state.hpp"
+#include "lamina/model/model_core.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
@@ -31,24 +30,24 @@ LAMINA_LAZY std::vector<NamedTensor> tensors_for(std::span<const TensorInfo> ent
 }
 
 // Returns a copy of every parameter and buffer of the model.
-template <concepts::Model M>
-std::vector<NamedTensor> weights_of(const M& model) {
-  const std::vector<TensorInfo>& entries = Access::entries(model);
+template <concepts::Device D, ModelScalar T>
+std::vector<NamedTensor> weights_of(const ModelCore<D, T>& model) {
+  const std::vector<TensorInfo>& entries = model.entries();
   std::vector<NamedTensor> tensors = tensors_for(entries);
   for (std::size_t i = 0; i < entries.size(); ++i) {
-    Access::state(model).read(entries[i], tensors[i].values.data());
+    model.state.read(entries[i], tensors[i].values.data());
   }
   return tensors;
 }
 
 // Returns a copy of the gradient of every parameter that is not frozen.
-template <concepts::Model M>
-std::vector<NamedTensor> gradients_of(const M& model) {
+template <concepts::Device D, ModelScalar T>
+std::vector<NamedTensor> gradients_of(const ModelCore<D, T>& model) {
   std::vector<NamedTensor> tensors;
-  for (const TensorInfo& entry : Access::entries(model)) {
+  for (const TensorInfo& entry : model.entries()) {
     if (!entry.trained() || entry.frozen) continue;
     tensors.push_back(std::move(tensors_for({&entry, 1})[0]));
-    Access::state(model).read_gradient(entry, tensors.back().values.data());
+    model.state.read_gradient(entry, tensors.back().values.data());
   }
   return tensors;
 }
@@ -70,10 +69,10 @@ LAMINA_LAZY const NamedTensor& tensor_for(const TensorInfo& entry, std::string_v
 }
 
 // Overwrites every parameter and buffer of the model with the tensor of the same name.
-template <concepts::Model M>
-void set_weights(M& model, std::span<const NamedTensor> tensors) {
-  for (const TensorInfo& entry : Access::entries(model)) {
-    Access::state(model).write(entry, tensor_for(entry, entry.name, tensors).values.data());
+template <concepts::Device D, ModelScalar T>
+void set_weights(ModelCore<D, T>& model, std::span<const NamedTensor> tensors) {
+  for (const TensorInfo& entry : model.entries()) {
+    model.state.write(entry, tensor_for(entry, entry.name, tensors).values.data());
   }
 }
 

@@ -119,7 +119,7 @@ LAMINA_LAZY void adopt_stored_names(const OpGraph& graph, const StagedWeights& w
 template <concepts::Model M>
 void save(const M& model, const std::filesystem::path& path, const SaveOptions& options = {}) {
   using T = typename M::Scalar;
-  std::vector<detail::NamedTensor> tensors = detail::weights_of(model);
+  std::vector<detail::NamedTensor> tensors = detail::weights_of(detail::Access::core(model));
   if constexpr (detail::FixedPoint<T>) {
     for (detail::NamedTensor& tensor : tensors) {
       tensor.type = detail::dtype_of<detail::ExactReal<T>>;

@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -15,6 +16,7 @@
 #include "lamina/train/callbacks/log_history.hpp"
 #include "lamina/train/checkpoint/checkpoint.hpp"
 #include "lamina/train/progress.hpp"
+#include "lamina/train/schedules/scheduling.hpp"
 
 namespace lamina::inline LAMINA_ISA {
 
@@ -45,7 +47,7 @@ class FitControl {
   virtual ~FitControl() = default;
 
   virtual void stop(bool for_good) = 0;
-  virtual LogHistory& past() = 0;
+  virtual LogHistory& log_history() = 0;
   virtual std::vector<NamedTensor> weights() const = 0;  // and buffers
   virtual std::vector<NamedTensor> gradients() const = 0;
   virtual void set_weights(const std::vector<NamedTensor>& tensors) = 0;
@@ -143,71 +145,133 @@ inline constexpr bool hooks_fit = (concepts::Schedule<E, O> || requires { &Probe
                                   (WatchesSaves<E> || requires { &Probe::on_checkpoint; }) &&
                                   (WatchesEnd<E> || requires { &Probe::on_fit_end; });
 
-// A schedule or a callback during one run. It does nothing for the functions that it lacks.
-template <class Extra, concepts::Optimizer O>
-class ActiveCallback {
+// Names the function of a callback that the training loop calls, such as `on_step_end`.
+enum class Hook : std::uint8_t { fit_begin, step_end, epoch_end, checkpoint, fit_end };
+
+// Says how much of its parts a run has to write down. The ranks of an MPI run compare their
+// settings, and a checkpoint holds the settings and the state. The rest is not compiled.
+enum class Saved : std::uint8_t { nothing, settings, state };
+
+// A schedule or a callback with its type erased, as the training loop sees it. `Run` has the
+// functions of `FitControl`.
+template <class Run>
+class AnyCallback {
+ public:
+  AnyCallback(const AnyCallback&) = delete;
+  AnyCallback& operator=(const AnyCallback&) = delete;
+
+  // Calls one of the callback's functions, if it has that one.
+  virtual void call(Hook hook, const Progress& progress, Run& run) = 0;
+
+  // Lets a schedule change one parameter group's settings, which are a value of the optimiser's
+  // type.
+  virtual void adjust(void* settings, const Progress& progress, Run& run, bool is_last_group) = 0;
+
+  virtual void write_settings(const RecordWriter& keep, const std::string& key) const = 0;
+
+  // These save and restore the callback's `State`.
+  virtual void keep_state(const RecordWriter& keep, const std::string& key) = 0;
+  virtual void keep_state(const RecordReader& keep, const std::string& key) = 0;
+
+  // This is the name under which a checkpoint lists the callback.
+  std::string_view name;
+  bool is_schedule;
+  // This is false for a callback that has neither settings nor state to save.
+  bool is_saved;
+
+ protected:
+  AnyCallback(std::string_view its_name, bool schedules, bool saved)
+      : name(its_name), is_schedule(schedules), is_saved(saved) {}
+  ~AnyCallback() = default;
+};
+
+// Refers to one of the arguments of `fit`, and owns its `State` for the length of the run.
+template <class Extra, concepts::Optimizer O, class Run = FitControl, Saved What = Saved::nothing>
+class ActiveCallback final : public AnyCallback<Run> {
   static_assert(hooks_fit<Extra, O>,
                 "fit cannot call a function of this schedule or callback: write the last parameter "
                 "as `const auto&`, and make the function const if the object is");
 
- public:
   using Value = std::remove_const_t<Extra>;
   using State = typename StateOf<Value>::Type;
+  using Given = Event<State, Run>;
   static constexpr bool schedules = concepts::Schedule<Extra, O>;
-  static constexpr bool validates = Validates<Extra>;
-  // To a checkpoint.
-  static constexpr bool matters = schedules || HasFields<Value> || !std::same_as<State, NoState>;
+  static constexpr bool has_state = !std::same_as<State, NoState>;
 
-  explicit ActiveCallback(Extra& extra) : extra_(extra) {}
+ public:
+  explicit ActiveCallback(Extra& extra)
+      : AnyCallback<Run>(name_of<Value>("your own"), schedules,
+                         schedules || HasFields<Value> || has_state),
+        extra_(extra) {}
 
   const Value& value() const { return extra_; }
 
-  // Every group finds the same state, and only what the last one leaves is kept.
-  void adjust(O& optimizer, const Progress& progress, auto& run, [[maybe_unused]] bool last_group) {
-    if constexpr (schedules && std::copyable<State> && !std::same_as<State, NoState>) {
-      if (!last_group) {
-        State copy = state_;
-        return PartAccess::adjust(extra_, optimizer, Event{progress, copy, run});
-      }
+  void call([[maybe_unused]] Hook hook, [[maybe_unused]] const Progress& progress,
+            [[maybe_unused]] Run& run) override {
+    if constexpr (WatchesStart<Extra>) {
+      if (hook == Hook::fit_begin) PartAccess::on_fit_begin(extra_, event(progress, run));
     }
-    if constexpr (schedules) PartAccess::adjust(extra_, optimizer, event(progress, run));
-  }
-  void begin_fit(const Progress& progress, auto& run) {
-    if constexpr (WatchesStart<Extra>) PartAccess::on_fit_begin(extra_, event(progress, run));
-  }
-  void end_step(const Progress& progress, auto& run) {
-    if constexpr (WatchesSteps<Extra>) PartAccess::on_step_end(extra_, event(progress, run));
-  }
-  void end_epoch(const Progress& progress, auto& run) {
-    if constexpr (WatchesEpochs<Extra>) PartAccess::on_epoch_end(extra_, event(progress, run));
-  }
-  void before_checkpoint(const Progress& progress, auto& run) {
-    if constexpr (WatchesSaves<Extra>) PartAccess::on_checkpoint(extra_, event(progress, run));
-  }
-  void end_fit(const Progress& progress, auto& run) {
-    if constexpr (WatchesEnd<Extra>) PartAccess::on_fit_end(extra_, event(progress, run));
+    if constexpr (WatchesSteps<Extra>) {
+      if (hook == Hook::step_end) PartAccess::on_step_end(extra_, event(progress, run));
+    }
+    if constexpr (WatchesEpochs<Extra>) {
+      if (hook == Hook::epoch_end) PartAccess::on_epoch_end(extra_, event(progress, run));
+    }
+    if constexpr (WatchesSaves<Extra>) {
+      if (hook == Hook::checkpoint) PartAccess::on_checkpoint(extra_, event(progress, run));
+    }
+    if constexpr (WatchesEnd<Extra>) {
+      if (hook == Hook::fit_end) PartAccess::on_fit_end(extra_, event(progress, run));
+    }
   }
 
-  // Calls use(data, options), if this is a Validation.
-  void validate([[maybe_unused]] const auto& use) const {
-    if constexpr (validates) use(extra_.data, extra_.options);
+  // A schedule is called once for each group. Every call finds the same state, and only the changes
+  // that the last one makes are kept.
+  void adjust([[maybe_unused]] void* settings, [[maybe_unused]] const Progress& progress,
+              [[maybe_unused]] Run& run, [[maybe_unused]] bool is_last_group) override {
+    if constexpr (schedules) {
+      O& optimizer = *static_cast<O*>(settings);
+      if constexpr (has_state && std::copyable<State>) {
+        if (!is_last_group) {
+          State copy = state_;
+          return PartAccess::adjust(extra_, optimizer, Given{progress, copy, run});
+        }
+      }
+      PartAccess::adjust(extra_, optimizer, event(progress, run));
+    }
   }
 
-  void keep_state([[maybe_unused]] const auto& keep, [[maybe_unused]] std::string_view key) {
-    constexpr bool savable = HasFields<State> || Plain<State> || Sequence<State> || Optional<State>;
-    static_assert(savable || std::same_as<State, NoState>,
-                  "Checkpoint needs a callback's State to be a number, or to list its members in "
-                  "`void fields(auto&& keep) { keep(\"best\", best); }`");
-    if constexpr (savable) keep(key, state_);
+  void write_settings([[maybe_unused]] const RecordWriter& keep,
+                      [[maybe_unused]] const std::string& key) const override {
+    if constexpr (What != Saved::nothing && HasFields<Value>) keep(key, value());
+    if constexpr (What != Saved::nothing && Steered<Value>) {
+      keep(key + "/per", extra_.per);
+      keep(key + "/drive", extra_.drive);
+    }
+  }
+
+  void keep_state(const RecordWriter& keep, const std::string& key) override {
+    state_fields(keep, key);
+  }
+  void keep_state(const RecordReader& keep, const std::string& key) override {
+    state_fields(keep, key);
   }
 
  private:
-  template <class ItsRun>
-  using Given = const Event<State, ItsRun>;
+  void state_fields([[maybe_unused]] const auto& keep, [[maybe_unused]] const std::string& key) {
+    if constexpr (What == Saved::state && has_state) {
+      constexpr bool savable =
+          HasFields<State> || Plain<State> || Sequence<State> || Optional<State>;
+      static_assert(savable,
+                    "Checkpoint needs a callback's State to be a number, or to list its members in "
+                    "`void fields(auto&& keep) { keep(\"best\", best); }`");
+      if constexpr (savable) keep(key, state_);
+    }
+  }
 
-  template <class ItsRun>
-  LAMINA_NOINLINE Given<ItsRun> event(const Progress& progress, ItsRun& run) {
-    return Given<ItsRun>{progress, state_, run};
+  // An event holds a copy of the progress. One copy of that code serves all the hooks.
+  LAMINA_NOINLINE Given event(const Progress& progress, Run& run) {
+    return Given{progress, state_, run};
   }
 
   Extra& extra_;

@@ -41,43 +41,43 @@ auto* if_chosen(auto& choice) {
 
 // An argument of `fit` during one run. A choice acts exactly as what it holds, so a checkpoint
 // cannot tell them apart.
-template <class Extra, concepts::Optimizer O,
+template <class Extra, concepts::Optimizer O, class Run, Saved What,
           class = std::make_index_sequence<choices_in<std::remove_const_t<Extra>, O>>>
 class CallbackSlot;
 
-template <class Extra, concepts::Optimizer O>
-class CallbackSlot<Extra, O, std::index_sequence<>> {
+template <class Extra, concepts::Optimizer O, class Run, Saved What>
+class CallbackSlot<Extra, O, Run, What, std::index_sequence<>> {
  public:
-  explicit CallbackSlot(Extra& extra) : running_(extra) {}
+  explicit CallbackSlot(Extra& extra) : active_(extra) {}
 
-  void visit(const auto& visitor) { visitor(running_); }
+  void visit(const auto& visitor) { visitor(active_); }
 
  private:
-  ActiveCallback<Extra, O> running_;
+  ActiveCallback<Extra, O, Run, What> active_;
 };
 
-template <class Choice, concepts::Optimizer O, std::size_t... Each>
-class CallbackSlot<Choice, O, std::index_sequence<Each...>> {
+template <class Choice, concepts::Optimizer O, class Run, Saved What, std::size_t... Each>
+class CallbackSlot<Choice, O, Run, What, std::index_sequence<Each...>> {
  public:
   explicit CallbackSlot(Choice& choice) {
-    const auto start = [](auto& running, auto* extra) {
-      if (extra != nullptr) running.emplace(*extra);
+    const auto start = [](auto& active, auto* extra) {
+      if (extra != nullptr) active.emplace(*extra);
     };
-    (start(std::get<Each>(running_), if_chosen<Each>(choice)), ...);
+    (start(std::get<Each>(active_), if_chosen<Each>(choice)), ...);
   }
 
   void visit(const auto& visitor) {
-    const auto one = [&](auto& running) {
-      if (running) visitor(*running);
+    const auto one = [&](auto& active) {
+      if (active) visitor(*active);
     };
-    (one(std::get<Each>(running_)), ...);
+    (one(std::get<Each>(active_)), ...);
   }
 
  private:
   template <std::size_t Alternative>
   using Held = std::remove_pointer_t<decltype(if_chosen<Alternative>(std::declval<Choice&>()))>;
 
-  std::tuple<std::optional<ActiveCallback<Held<Each>, O>>...> running_;
+  std::tuple<std::optional<ActiveCallback<Held<Each>, O, Run, What>>...> active_;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -162,7 +162,7 @@ struct CsvLog {
   void on_fit_begin(const auto& event) const {
     if (path.empty()) detail::fail("CsvLog needs a path");
     if (every_steps < 0) detail::fail("CsvLog needs every_steps of 0 or more, not ", every_steps);
-    if (event.rank == 0) event.state.begin(path, event, run_of(event).past());
+    if (event.rank == 0) event.state.begin(path, event, run_of(event).log_history());
   }
 
   void on_step_end(const auto& event) const {

@@ -181,7 +181,7 @@ struct TensorBoard {
     if (every_steps < 0 || histograms_every_epochs < 0 || histograms_every_steps < 0) {
       detail::fail("TensorBoard needs periods of 0 or more");
     }
-    if (event.rank == 0) event.state.begin(directory, event, run_of(event).past());
+    if (event.rank == 0) event.state.begin(directory, event, run_of(event).log_history());
   }
 
   void on_step_end(const auto& event) const {

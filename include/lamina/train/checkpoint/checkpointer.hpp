@@ -1,82 +1,69 @@
-// What a Checkpoint does during a run. Every name of a field here is part of the file format.
+// Saves and resumes a call of `fit` that was given a `Checkpoint`. Every key here is part of the
+// file format.
+//
+// A checkpoint is one `Record`. It has the settings, which must match when the run resumes
+// (settings.hpp), fingerprints of the data, which must match too (fingerprint.hpp), the model and
+// the optimiser's state (snapshot.hpp), the history (saved_history.hpp), and the loop's own state.
 #pragma once
 
+#include <cstddef>
 #include <cstdio>
 #include <filesystem>
 #include <limits>
+#include <memory>
 #include <span>
 #include <string>
-#include <string_view>
 #include <system_error>
 #include <type_traits>
 
 #include "lamina/core/platform/file_lock.hpp"
 #include "lamina/core/platform/signals.hpp"
-#include "lamina/distributed/policy.hpp"
 #include "lamina/io/checkpoint/checkpoint_folder.hpp"
-#include "lamina/train/callbacks/log_history.hpp"
 #include "lamina/train/checkpoint/checkpoint.hpp"
 #include "lamina/train/checkpoint/fingerprint.hpp"
 #include "lamina/train/checkpoint/fingerprint_v1.hpp"
 #include "lamina/train/checkpoint/saved_history.hpp"
 #include "lamina/train/checkpoint/snapshot.hpp"
-#include "lamina/train/step/totals.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// For a run with no Checkpoint.
-struct NoCheckpointer {
-  explicit NoCheckpointer(const auto&... /*extras*/) {}
-
-  static std::string_view terms() { return "no Checkpoint"; }
-  static void resume(auto& fit) { fit.past().checkpoints.clear(); }
-  static void vote(std::span<double, 2> /*signals*/) {}
-  static void count(std::span<double, 2> /*signals*/) {}
-  static bool wants_pause(const Progress& /*progress*/) { return false; }
-  static void after_step(auto& /*fit*/) {}
-  static void after_epoch(auto& /*fit*/) {}
-  static void finish(auto& /*fit*/) {}
-};
-
-// Every rank makes the same calls.
-class Checkpointer {
+// `CheckpointHooks` says when the loop calls each public function. Every rank makes the same calls,
+// and only rank 0 touches the files. While this object lives, SIGINT and SIGTERM are deferred, so
+// that the run can save before they end the process.
+template <concepts::Device D, concepts::Scalar T>
+class Checkpointer final : public CheckpointHooks<D, T> {
  public:
-  explicit Checkpointer(const auto&... extras) : folder_({}), history_({}) {
-    (take(extras), ...);
-    if (plan_.directory.empty()) fail("Checkpoint needs a directory");
-    if (plan_.every_steps < 0 || plan_.keep < 1) {
-      fail("Checkpoint needs an every_steps of 0 or more, and a keep of 1 or more");
-    }
-    folder_ = CheckpointFolder{plan_.directory};
-    history_ = SavedHistory{plan_.directory};
-  }
+  explicit Checkpointer(const Checkpoint& options)
+      : options_(options), folder_(options.directory), history_(options.directory) {}
   Checkpointer(const Checkpointer&) = delete;
   Checkpointer& operator=(const Checkpointer&) = delete;
-  ~Checkpointer() {
+  ~Checkpointer() override {
+    if (logs_ != nullptr) logs_->checkpoints.clear();
+    // A deferred signal is about to end the process, which would lose any buffered output.
     if (DeferredSignals::noted() != 0) std::fflush(nullptr);
   }
 
-  // That all ranks must have in common.
-  LAMINA_LAZY std::string terms() const {
-    return text("a Checkpoint with every_steps = ", plan_.every_steps,
-                ", keep_best = ", spelling(plan_.keep_best),
-                " and monitor = ", spelling(plan_.monitor));
+  std::string settings_text() const override {
+    return text("a Checkpoint with every_steps = ", options_.every_steps,
+                ", keep_best = ", spelling(options_.keep_best),
+                " and monitor = ", spelling(options_.monitor));
   }
 
-  void resume(auto& fit) {
-    auto& link = fit.shop_.link;
-    fit.shop_.stepper.synchronize();
+  void resume(Fit<D, T>& fit) override {
+    Link<D>& link = fit.trainer.link;
+    fit.trainer.stepper.synchronize();
     const RecordWriter keep{settings_, "settings/"};
-    Settings::describe(fit, keep);
-    keep("Checkpoint/monitor", plan_.monitor);
+    describe_run(keep, fit);
+    keep("Checkpoint/monitor", options_.monitor);
     Record record;
     std::string file;
     on_rank_0(link, [&] {
-      claim_folder();
+      lock_folder();
       if (const auto path = folder_.read_newest(record); !path.empty()) file = path_text(path);
       if (file.empty()) take_fingerprints(fit, record);
     });
-    fit.past().checkpoints = plan_.directory;
+    logs_ = &fit.log_history();
+    logs_->checkpoints = options_.directory;
     link.broadcast(file);
     if (file.empty()) return;
     try {
@@ -90,178 +77,193 @@ class Checkpointer {
     } catch (const Error& error) {
       fail(file, ": cannot resume from it: ", error.what());
     }
-    saved_ = fit.progress_.step;
-    note_resume(fit.progress_, fit.history_, fit.past());
+    saved_step_ = fit.progress.step;
+    note_resume(fit.progress, fit.history);
   }
 
-  // The ranks add up their votes, one for each kind of signal.
-  static void vote(std::span<double, 2> signals) {
-    for (std::size_t i = 0; i < 2; ++i)
-      signals[i] = DeferredSignals::noted() == DeferredSignals::kinds[i] ? 1 : 0;
-  }
-  static void count(std::span<double, 2> signals) {
+  void report_signals(std::span<double, 2> received) const override {
     for (std::size_t i = 0; i < 2; ++i) {
-      if (signals[i] > 0) DeferredSignals::note(DeferredSignals::kinds[i]);
+      received[i] = DeferredSignals::noted() == DeferredSignals::kinds[i] ? 1 : 0;
     }
   }
 
-  bool wants_pause(const Progress& progress) const {
-    return due(progress) || DeferredSignals::noted() != 0;
+  void adopt_signals(std::span<const double, 2> received) override {
+    for (std::size_t i = 0; i < 2; ++i) {
+      if (received[i] > 0) DeferredSignals::note(DeferredSignals::kinds[i]);
+    }
   }
 
-  void after_step(auto& fit) {
-    if (due(fit.progress_)) save(fit, /*best=*/false);
+  bool wants_pause(const Progress& progress) const override {
+    return is_due(progress) || DeferredSignals::noted() != 0;
   }
 
-  void after_epoch(auto& fit) {
-    const double value = plan_.keep_best ? monitored(fit.progress_, plan_.monitor) : best_;
-    const bool best = better(plan_.monitor, value, best_);
-    if (best) best_ = value;
-    if (best || plan_.every_steps == 0 || due(fit.progress_) || saved_ == fit.progress_.step)
-      save(fit, best);
+  void after_step(Fit<D, T>& fit) override {
+    if (is_due(fit.progress)) save(fit, /*is_best=*/false);
   }
 
-  void finish(auto& fit) {
-    if (fit.progress_.step > saved_) save(fit, /*best=*/false);
+  void after_epoch(Fit<D, T>& fit) override {
+    const double value = options_.keep_best ? monitored(fit.progress, options_.monitor) : best_;
+    const bool is_best = better(options_.monitor, value, best_);
+    if (is_best) best_ = value;
+    // A checkpoint at this very step was saved before the epoch ended, and is replaced.
+    if (is_best || options_.every_steps == 0 || is_due(fit.progress) ||
+        saved_step_ == fit.progress.step) {
+      save(fit, is_best);
+    }
+  }
+
+  void finish(Fit<D, T>& fit) override {
+    if (fit.progress.step > saved_step_) save(fit, /*is_best=*/false);
   }
 
  private:
-  template <class Extra>
-  void take(const Extra& extra) {
-    if constexpr (std::same_as<Extra, Checkpoint>) plan_ = extra;
+  // Returns whether the run has reached a multiple of `every_steps` since the last checkpoint.
+  bool is_due(const Progress& progress) const {
+    const Index period = options_.every_steps;
+    return period > 0 && progress.step / period > saved_step_ / period;
   }
 
-  bool due(const Progress& progress) const {
-    return plan_.every_steps > 0 && progress.step / plan_.every_steps > saved_ / plan_.every_steps;
-  }
-
-  // The lock comes first, since opening the folder removes files that are half written.
-  LAMINA_LAZY void claim_folder() {
+  // The lock is taken first, since opening the folder removes files that are half written.
+  void lock_folder() {
     std::error_code reported_by_open;
-    std::filesystem::create_directories(plan_.directory, reported_by_open);
-    if (!lock_.take(plan_.directory / "checkpoints")) {
-      fail(path_text(plan_.directory),
+    std::filesystem::create_directories(options_.directory, reported_by_open);
+    if (!lock_.take(options_.directory / "checkpoints")) {
+      fail(path_text(options_.directory),
            ": another run is using it for its checkpoints. Give each its own directory");
     }
-    folder_.open(plan_.keep_best);
+    folder_.open(options_.keep_best);
   }
 
-  static void on_rank_0(auto& link, const auto& work) {
-    FirstError attempt;
-    if (link.rank() == 0) attempt(work);
-    link.sum({}, attempt.error());
+  // If `work` throws, this throws on all ranks.
+  static void on_rank_0(Link<D>& link, const auto& work) {
+    FirstError first_error;
+    if (link.rank() == 0) first_error.try_run(work);
+    link.sum({}, first_error.get());
   }
 
-  // Throws if the record, which is empty unless the run resumes, has other fingerprints.
-  void take_fingerprints(auto& fit, const Record& record) {
-    if (!plan_.check_data) return;
-    using T = typename std::remove_cvref_t<decltype(fit.model())>::Scalar;
-    const auto& train = fit.feed_.matched().dataset();
-    // These are the names that the model is about to get.
-    DataNames names = with_stored_names(Access::names(fit.model()), record.notes, "");
-    adopt_names(names, names_of_data(train));
-    const SampleSource training = source_of<T>(train, names);
+  // Finds the fingerprints that this run's checkpoints will hold. `record` is empty unless the run
+  // resumes, and then this throws if it has the fingerprints of other data.
+  void take_fingerprints(Fit<D, T>& fit, const Record& record) {
+    if (!options_.check_data) return;
+    // The samples are read in the order of the names that the model is about to get.
+    DataNames names = with_stored_names(fit.trainer.model().names, record.notes, "");
+    fit.setup.data.offer_names(names);
+    const SampleSource training = source_of(fit.setup.data, names);
     compare_fingerprint_v1(record, training);
     Fingerprint{training, "training"}.carry(record, fingerprints_);
-    fit.each([&](const auto& running) {
-      running.validate([&](const auto& data, const EvaluateOptions& /*options*/) {
-        Fingerprint{source_of<T>(data, names), "validation"}.carry(record, fingerprints_);
-      });
-    });
+    if (fit.setup.validation_data == nullptr) return;
+    Fingerprint{source_of(*fit.setup.validation_data, names), "validation"}.carry(record,
+                                                                                  fingerprints_);
   }
 
-  LAMINA_LAZY void note_resume(const Progress& progress, const History& history,
-                               LogHistory& past) const {
-    ResumePoint point{.checkpoints = plan_.directory,
+  // Tells the logging callbacks which losses their logs should have, if those belong to this run.
+  void note_resume(const Progress& progress, const History& history) const {
+    ResumePoint point{.checkpoints = options_.directory,
                       .batch = {progress.total_steps, progress.loss}};
     const Index epoch_step = progress.total_steps - progress.batch;
-    if (!history.train.empty()) point.train = {epoch_step, history.train.back().loss};
-    if (!history.validation.empty())
-      point.validation = {epoch_step, history.validation.back().loss};
-    past.resumed = point;
-    past.logs.clear();
+    if (!history.train.empty()) point.train = KnownLoss{epoch_step, history.train.back().loss};
+    if (!history.validation.empty()) {
+      point.validation = KnownLoss{epoch_step, history.validation.back().loss};
+    }
+    logs_->resumed = point;
+    logs_->logs.clear();
   }
 
-  void run_fields(auto& fit, const auto& keep) {
-    Progress& progress = fit.progress_;
+  // Saves or restores the state of the loop and of its callbacks.
+  void loop_fields(Fit<D, T>& fit, const auto& keep) {
+    Progress& progress = fit.progress;
     keep("epoch", progress.epoch);
     keep("batch", progress.batch);
     keep("step", progress.step);
     keep("samples", progress.samples);
     keep("lr", progress.lr);
     keep("loss", progress.loss);
-    keep("total_epochs", fit.shop_.epochs);
-    keep("total_steps", fit.shop_.steps);
+    keep("total_epochs", fit.trainer.total_epochs);
+    keep("total_steps", fit.trainer.total_steps);
     keep("best", best_);
-    keep("ended", fit.ended_);
-    as_numbers(fit.tally_.total, [&](std::span<double> sums) { keep("sums", sums); });
-    Settings::each_named(fit, [&](auto& running, const std::string& key) {
-      running.keep_state(keep, "extras/" + key);
+    keep("ended", fit.stop_flags.for_good);
+    std::span<double> sums = fit.epoch_loss.total.values();
+    keep("sums", sums);
+    for_each_saved_callback(fit.setup, [&](auto& callback, const std::string& key) {
+      callback.keep_state(keep, "extras/" + key);
     });
   }
 
-  void restore(auto& fit, const Record& record) {
+  void restore(Fit<D, T>& fit, const Record& record) {
     const RecordReader keep{record, "state/"};
-    Progress& progress = fit.progress_;
+    Progress& progress = fit.progress;
     Index step = 0;
     keep("step", step);
-    if (step > progress.steps)
+    if (step > progress.steps) {
       fail("it is at step ", step, ", but this run has only ", progress.steps);
-    restore_descent(keep, fit.shop_.descent);
-    run_fields(fit, keep);
-    SavedHistory::restore(record, fit.history_);
+    }
+    restore_snapshot(keep, fit.trainer.optimizer, fit.setup.fields);
+    loop_fields(fit, keep);
+    SavedHistory::restore(record, fit.history);
     if (progress.batch < 0 || progress.batch > progress.batches || progress.epoch < 0 ||
         step != progress.epoch * progress.batches + progress.batch) {
       fail("its epoch and batch do not make its step");
     }
-    progress.total_steps = fit.shop_.steps;
-    const History& history = fit.history_;
-    progress.metrics = progress.batch > 0 || history.train.empty() ? means_of(fit.tally_.total)
+    progress.total_steps = fit.trainer.total_steps;
+    const History& history = fit.history;
+    progress.metrics = progress.batch > 0 || history.train.empty() ? fit.epoch_loss.total.metrics()
                                                                    : history.train.back();
     if (!history.validation.empty()) progress.validation = history.validation.back();
   }
 
-  void save(auto& fit, bool best) {
-    fit.tally_.catch_up();
-    fit.shop_.stepper.synchronize();
-    fit.tell([&](auto& running) { running.before_checkpoint(fit.progress_, fit); });
-    fit.shop_.link.sum({}, fit.hooks_.error());
-    const Index step = fit.progress_.step;
-    on_rank_0(fit.shop_.link, [&] {
+  void save(Fit<D, T>& fit, bool is_best) {
+    fit.epoch_loss.catch_up();
+    fit.trainer.stepper.synchronize();
+    fit.run_callbacks(Hook::checkpoint);
+    fit.trainer.link.sum({}, fit.callback_error.get());
+    const Index step = fit.progress.step;
+    on_rank_0(fit.trainer.link, [&] {
       Record record = settings_;
       const RecordWriter keep{record, "state/"};
-      save_descent(keep, fit.shop_.descent);
-      run_fields(fit, keep);
+      save_snapshot(keep, fit.trainer.optimizer, fit.setup.fields);
+      loop_fields(fit, keep);
       record.notes.insert(fingerprints_.notes.begin(), fingerprints_.notes.end());
       record.tensors.insert(record.tensors.end(), fingerprints_.tensors.begin(),
                             fingerprints_.tensors.end());
-      // A run's last checkpoint is the one that gets copied elsewhere, so it needs no other file.
-      const bool is_last = fit.stopped_ || fit.progress_.epoch == fit.progress_.epochs;
-      history_.save(fit.history_, is_last, record);
-      if (best) folder_.write(CheckpointFolder::best, record);
+      // A run's last checkpoint is the one that gets copied elsewhere, so it holds its whole
+      // history and needs no other file.
+      const bool is_last = fit.stop_flags.stopping || fit.progress.epoch == fit.progress.epochs;
+      history_.save(fit.history, is_last, record);
+      if (is_best) folder_.write(CheckpointFolder::best, record);
       folder_.write(step, record);
-      folder_.prune(plan_.keep, plan_.max_bytes);
+      folder_.prune(options_.keep, options_.max_bytes);
     });
-    saved_ = step;
+    saved_step_ = step;
   }
 
+  // This is the first member, so a signal takes effect only after all the others are destroyed.
   DeferredSignals signals_;
   FileLock lock_;
-  Checkpoint plan_;
+  Checkpoint options_;
   CheckpointFolder folder_;
   SavedHistory history_;
-  Record settings_;      // as they were at the start
-  Record fingerprints_;  // on rank 0
-  Index saved_ = 0;      // the step of the last checkpoint
+  LogHistory* logs_ = nullptr;
+  // These are the settings as they were at the start of the run.
+  Record settings_;
+  // Only rank 0 has the fingerprints.
+  Record fingerprints_;
+  // This is the step of the last checkpoint.
+  Index saved_step_ = 0;
+  // This is the best value of the monitored metric so far.
   double best_ = std::numeric_limits<double>::quiet_NaN();
 };
 
-template <class... Extras>
-inline constexpr int checkpoints_in =
-    (0 + ... + int{std::same_as<std::remove_const_t<Extras>, Checkpoint>});
+// Throws if an option is out of range.
+template <concepts::Device D, concepts::Scalar T>
+std::unique_ptr<CheckpointHooks<D, T>> make_checkpointer(const Checkpoint& options) {
+  if (options.directory.empty()) fail("Checkpoint needs a directory");
+  if (options.every_steps < 0 || options.keep < 1) {
+    fail("Checkpoint needs an every_steps of 0 or more, and a keep of 1 or more");
+  }
+  return std::make_unique<Checkpointer<D, T>>(options);
+}
 
-template <class... Extras>
-using CheckpointerFor =
-    std::conditional_t<(checkpoints_in<Extras...> > 0), Checkpointer, NoCheckpointer>;
+template <class Extra>
+inline constexpr bool is_checkpoint = std::same_as<std::remove_cvref_t<Extra>, Checkpoint>;
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -1,24 +1,16 @@
-// Any data set as plain numbers, so that the code which fingerprints it is compiled only once.
+// Presents a data set to the fingerprint code one sample at a time, with every element as a double.
 #pragma once
 
-#include <concepts>
 #include <cstddef>
-#include <filesystem>
+#include <cstdint>
 #include <functional>
+#include <memory>
 #include <span>
-#include <string_view>
-#include <utility>
 #include <vector>
 
-#include "lamina/data/dataset.hpp"
-#include "lamina/train/matching.hpp"
+#include "lamina/train/data_source.hpp"
 
-namespace lamina::inline LAMINA_ISA {
-
-template <concepts::StaticShape S>
-class ImageFolder;
-
-namespace detail {
+namespace lamina::inline LAMINA_ISA::detail {
 
 // One of a sample's inputs or targets.
 struct SampleTensor {
@@ -27,72 +19,55 @@ struct SampleTensor {
   std::vector<double> values{};
 };
 
-struct SampleFile {
-  std::filesystem::path path;
-  std::string_view class_name;
-};
-
 struct SampleSource {
   Index size = 0;
+  // This is true if reading a sample is cheap.
   bool is_in_memory = false;
-  // It reads as an evaluation does, with a seed and an epoch of 0, and reuses the tensors' memory.
+  // Reads a sample as an evaluation does, with a seed and an epoch of 0. It reuses the memory of
+  // the tensors that it is given.
   std::function<void(Index, std::vector<SampleTensor>&)> read{};
-  // It is empty unless the samples come from an image folder.
+  // This is empty unless the samples come from an image folder.
   std::function<SampleFile(Index)> file{};
 };
 
-inline std::function<SampleFile(Index)> files_of(const auto& /*data*/) { return {}; }
-
-template <concepts::StaticShape S>
-std::function<SampleFile(Index)> files_of(const ImageFolder<S>& data) {
-  return [&data](Index index) {
-    return SampleFile{data.path(index), data.classes()[to_size(data.label(index))]};
+LAMINA_LAZY void convert_sample(const RawTensor& from, bool is_target, SampleTensor& to) {
+  to.is_target = is_target;
+  to.is_integer = from.type != DType::f32 && from.type != DType::f64;
+  const auto assign = [&](const auto* elements) {
+    to.values.resize(to_size(from.row_size));
+    for (std::size_t i = 0; i < to.values.size(); ++i) {
+      to.values[i] = static_cast<double>(elements[i]);
+    }
   };
+  if (from.type == DType::f32) assign(from.as<float>());
+  if (from.type == DType::f64) assign(from.as<double>());
+  if (from.type == DType::i64) assign(from.as<std::int64_t>());
+  if (from.type == DType::i32) assign(from.as<std::int32_t>());
+  if (from.type == DType::u8) assign(from.as<std::uint8_t>());
 }
 
-template <class Data>
-  requires wraps_dataset<Data>
-std::function<SampleFile(Index)> files_of(const Data& data) {
-  auto inner = files_of(SourceReader::wrapped(data));
-  if constexpr (requires { data.indices(); }) {
-    if (inner) return [&data, inner](Index index) { return inner(data.indices()[to_size(index)]); };
-  }
-  return inner;
-}
-
-template <class Element>
-void copy_to(SampleTensor& tensor, const Element* elements, Index size, bool is_target) {
-  tensor.is_target = is_target;
-  tensor.is_integer = std::integral<Element>;
-  tensor.values.resize(to_size(size));
-  for (Index i = 0; i < size; ++i) tensor.values[to_size(i)] = static_cast<double>(elements[i]);
-}
-
-// It reads the data set, which must outlive it, in the order of a model's names. If they do not
-// match, a read throws.
-template <concepts::Scalar T, concepts::Dataset Data>
-SampleSource source_of(const Data& data, const DataNames& names = {}) {
-  const auto read = [names, matched = Matched<Data>{data}, is_matched = false,
-                     batch = BatcherFor<Data, T>{1}](Index index,
-                                                     std::vector<SampleTensor>& tensors) mutable {
-    if (!is_matched) matched.match(names);
+// The result reads the data, which must outlive it, in the order of a model's names. If the names
+// do not match, each read throws.
+LAMINA_LAZY SampleSource source_of(DataSource& data, const DataNames& names = {}) {
+  SampleSource source{.size = data.size(), .is_in_memory = !data.prefetch};
+  source.read = [&data, names, is_matched = false, buffer = std::make_shared<BatchBuffer<Cpu>>()](
+                    Index index, std::vector<SampleTensor>& tensors) mutable {
+    if (!is_matched) data.match(names);
     is_matched = true;
-    batch.gather(matched, std::span{&index, 1});
+    const RawBatch batch = data.read(std::span{&index, 1}, ReadContext{}, *buffer);
+    tensors.resize(batch.inputs.size() + batch.targets.size());
     std::size_t count = 0;
-    const auto copy = [&](const auto& views, bool is_target) {
-      unpack(views, [&](const auto&... each) {
-        if (tensors.size() < count + sizeof...(each)) tensors.resize(count + sizeof...(each));
-        (copy_to(tensors[count++], each.data(), each.size(), is_target), ...);
-      });
-    };
-    copy(batch.inputs(), false);
-    copy(batch.targets(), true);
+    for (const RawTensor& input : batch.inputs) convert_sample(input, false, tensors[count++]);
+    for (const RawTensor& target : batch.targets) convert_sample(target, true, tensors[count++]);
   };
-  return {.size = static_cast<Index>(data.size()),
-          .is_in_memory = !prefetches<Data>,
-          .read = read,
-          .file = files_of(data)};
+  if (SampleFile first; source.size > 0 && data.find_file(0, first)) {
+    source.file = [&data](Index index) {
+      SampleFile file;
+      data.find_file(index, file);
+      return file;
+    };
+  }
+  return source;
 }
 
-}  // namespace detail
-}  // namespace lamina::inline LAMINA_ISA
+}  // namespace lamina::inline LAMINA_ISA::detail

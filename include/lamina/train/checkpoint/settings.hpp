@@ -1,83 +1,107 @@
-// The settings of a run, which its ranks and its checkpoints must have in common. Every name here
-// is part of the file format.
+// Describes the settings of a run as named values. All ranks must have the same ones, and a run may
+// only resume from a checkpoint that has the same ones. Every key here is part of the file format.
+//
+// A `keep` is a `RecordWriter` or a `RecordReader`, so a function that takes either one serves both
+// for saving and for restoring.
 #pragma once
 
 #include <cstddef>
-#include <map>
 #include <string>
 #include <string_view>
-#include <tuple>
 #include <vector>
 
-#include "lamina/io/checkpoint/record.hpp"
-#include "lamina/losses/several.hpp"
-#include "lamina/train/schedules/scheduling.hpp"
-#include "lamina/train/step/optimizer_runner.hpp"
+#include "lamina/train/fit.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-template <class Loss>
-void describe_loss(const RecordWriter& keep, const std::string& key, const Loss& loss) {
-  if constexpr (is_several<Loss>) {
-    std::size_t number = 0;
-    const auto one = [&](const auto& term) {
-      describe_loss(keep, text(key, ' ', number), term.loss);
-      keep(text(key, ' ', number++, "/factor"), term.weight);
-    };
-    std::apply([&](const auto&... terms) { (one(terms), ...); }, LossTerms::of(loss));
-  } else {
-    keep(key, name_of<Loss>("your own"));
-    if constexpr (HasFields<Loss>) keep(key, loss);
-  }
-}
-
-// What may change during a run. It is both a setting, as it was at the start, and state.
-template <concepts::Model M, concepts::Optimizer O>
-void adjustable_fields(OptimizerRunner<M, O>& descent, OpGraph& graph, const auto& keep) {
-  const auto settings = [&](const std::string& key, O& optimizer) {
-    keep(key + "/lr", optimizer.lr);
-    if constexpr (HasFields<O>) keep(key, optimizer);
-  };
-  settings("optimizer", descent.settings());
-  std::vector<std::string> patterns = descent.patterns();
+// Saves or restores the settings that may change during a run. A checkpoint holds them twice: as
+// they were at the start, which must match, and as they are, which is restored.
+template <concepts::Device D, concepts::Scalar T>
+void adjustable_fields(OptimizerRunner<D, T>& optimizer, const PartFields& fields, OpGraph& graph,
+                       const auto& keep) {
+  fields.keep_optimizer(keep, "optimizer", optimizer.default_settings());
+  std::vector<std::string> patterns = optimizer.patterns();
   keep("groups", patterns);
-  for (const std::string& pattern : patterns) settings("group " + pattern, descent.group(pattern));
-  double max_norm = descent.max_norm();
+  for (const std::string& pattern : patterns) {
+    fields.keep_optimizer(keep, "group " + pattern, optimizer.group_settings(pattern));
+  }
+  double max_norm = optimizer.max_norm();
   keep("clip_grad_norm", max_norm);
-  descent.clip(max_norm);
+  optimizer.set_max_norm(max_norm);
   for (TensorInfo& entry : graph.directory.entries) keep("frozen " + entry.name, entry.frozen);
-  for (OpNode& step : graph.nodes) {
-    if (step.dropout >= 0) keep("dropout " + step.path, step.dropout);
+  for (OpNode& node : graph.nodes) {
+    if (node.dropout >= 0) keep("dropout " + node.path, node.dropout);
   }
 }
 
-template <concepts::Model M, concepts::Optimizer O>
-void describe_descent(const RecordWriter& keep, OptimizerRunner<M, O>& descent) {
-  OpGraph graph = Access::plans(descent.model()).graph;
+// Writes the settings of a trainer's network, optimiser and loss.
+template <concepts::Device D, concepts::Scalar T>
+void describe_trainer(const RecordWriter& keep, OptimizerRunner<D, T>& optimizer,
+                      const PartFields& fields) {
+  OpGraph graph = optimizer.model().graph();
   keep("scalar", stored_type(graph.scalar).name);
-  keep("seed", descent.model().seed().value);
-  for (const OpNode& step : graph.nodes) {
-    std::string words = text(step.layer->name, " from");
-    for (const std::size_t source : step.given) {
+  keep("seed", optimizer.model().seed.value);
+  for (const OpNode& node : graph.nodes) {
+    std::string words = text(node.layer->name, " from");
+    for (const std::size_t source : node.given) {
       const bool input = source < graph.inputs.size();
       words += input ? text(" input ", source, ' ', graph.inputs[source].shape)
                      : text(" \"", graph.nodes[source - graph.inputs.size()].path, '"');
     }
-    keep("layer " + step.path, text(words, " to ", step.layer->output.shape));
-    if (step.layer->arguments.known) {
-      keep("options of layer " + step.path,
-           text(step.layer->name, stored_text(step.layer->arguments)));
+    keep("layer " + node.path, text(words, " to ", node.layer->output.shape));
+    if (node.layer->arguments.known) {
+      keep("options of layer " + node.path,
+           text(node.layer->name, stored_text(node.layer->arguments)));
     }
   }
-  keep("optimizer", name_of<O>("your own"));
+  keep("optimizer", fields.optimizer_name);
   std::string names;
-  for (const std::string_view name : O::state) names += text(names.empty() ? "" : ", ", name);
+  for (const std::string_view name : optimizer.state_names()) {
+    names += text(names.empty() ? "" : ", ", name);
+  }
   keep("optimizer/state", names);
-  adjustable_fields(descent, graph, keep);
+  adjustable_fields(optimizer, fields, graph, keep);
+  fields.write_loss(keep, fields.loss);
 }
 
-// Throws at the first setting that differs. One that only one side has is from another release,
-// unless it is a layer.
+// Calls visit(callback, key) for each schedule and callback that has something to save. Those with
+// the same name are numbered. The others are left out, so they may be added or removed between
+// runs.
+template <concepts::Device D, concepts::Scalar T>
+void for_each_saved_callback(const FitSetup<D, T>& setup, const auto& visit) {
+  for (std::size_t i = 0; i < setup.callbacks.size(); ++i) {
+    auto& callback = *setup.callbacks[i];
+    if (!callback.is_saved) continue;
+    int number = 1;
+    for (const auto* earlier : setup.callbacks.first(i)) {
+      if (earlier->is_saved && earlier->name == callback.name) ++number;
+    }
+    visit(callback, number == 1 ? text(callback.name) : text(callback.name, ' ', number));
+  }
+}
+
+// Writes all the settings of a call of `fit`. The number of epochs is left out, so that a resumed
+// run may be given more.
+template <concepts::Device D, concepts::Scalar T>
+void describe_run(const RecordWriter& keep, Fit<D, T>& fit) {
+  const FitSetup<D, T>& setup = fit.setup;
+  describe_trainer(keep, fit.trainer.optimizer, setup.fields);
+  keep("number of samples", fit.samples());
+  keep("batch_size", setup.options.batch_size);
+  keep("shuffle", setup.options.shuffle);
+  keep("drop_last", setup.options.drop_last);
+  keep("number of steps before this fit", fit.trainer.total_steps);
+  keep("validation", setup.validation_data != nullptr);
+  std::string schedules;
+  for_each_saved_callback(setup, [&](const auto& callback, const std::string& key) {
+    if (callback.is_schedule) schedules += text(schedules.empty() ? "" : ", ", key);
+    callback.write_settings(keep, key);
+  });
+  keep("list of schedules", text('[', schedules, ']'));
+}
+
+// Throws at the first setting that differs between a checkpoint and this run. A setting that only
+// one of them has comes from another release of Lamina and is ignored, unless it is a layer.
 LAMINA_LAZY void compare_settings(const Metadata& saved, const Metadata& ours,
                                   std::string_view prefix) {
   const auto compare = [&](const std::string& key) {
@@ -98,61 +122,28 @@ LAMINA_LAZY void compare_settings(const Metadata& saved, const Metadata& ours,
   }
 }
 
-struct Settings {
-  // Calls visit(running, key) for each schedule and callback. Those of one name are numbered, and
-  // users' own that have nothing to save do not count, so that they can come and go.
-  static void each_named(auto& fit, const auto& visit) {
-    std::map<std::string_view, int> seen;
-    fit.each([&]<class Active>(Active& running) {
-      if constexpr (Active::matters) {
-        const std::string_view name = name_of<typename Active::Value>("your own");
-        const int number = ++seen[name];
-        visit(running, number == 1 ? text(name) : text(name, ' ', number));
-      }
-    });
-  }
+LAMINA_LAZY std::string settings_as_lines(const Record& record) {
+  std::string lines;
+  for (const auto& [key, value] : record.notes) lines += text(key, " = ", value, '\n');
+  return lines;
+}
 
-  // The number of epochs is not among them, so that it may grow.
-  static void describe(auto& fit, const RecordWriter& keep) {
-    describe_descent(keep, fit.shop_.descent);
-    describe_loss(keep, "loss", fit.shop_.loss);
-    keep("number of samples", fit.order_.size());
-    keep("batch_size", fit.options_.batch_size);
-    keep("shuffle", fit.options_.shuffle);
-    keep("drop_last", fit.options_.drop_last);
-    keep("number of steps before this fit", fit.shop_.steps);
-    bool validated = false;
-    fit.each([&]<class Active>(Active&) { validated = validated || Active::validates; });
-    keep("validation", validated);
-    std::string schedules;
-    each_named(fit, [&]<class Active>(Active& running, const std::string& key) {
-      if constexpr (Active::schedules) schedules += text(schedules.empty() ? "" : ", ", key);
-      if constexpr (HasFields<typename Active::Value>) keep(key, running.value());
-      if constexpr (Steered<typename Active::Value>) {
-        keep(key + "/per", running.value().per);
-        keep(key + "/drive", running.value().drive);
-      }
-    });
-    keep("list of schedules", text('[', schedules, ']'));
-  }
+// Throws on all ranks unless they have the same network, optimiser and loss. It also gives them all
+// rank 0's weights.
+template <concepts::Device D, concepts::Scalar T>
+void compare_trainers(TrainerState<D, T>& trainer, const PartFields& fields) {
+  trainer.link.align({});
+  Record record;
+  describe_trainer(RecordWriter{record}, trainer.optimizer, fields);
+  trainer.link.require_same(settings_as_lines(record));
+}
 
-  static std::string as_lines(auto& fit) {
-    Record record;
-    describe(fit, RecordWriter{record});
-    return lines_of(record);
-  }
-  static std::string as_lines(auto& descent, const auto& loss) {
-    Record record;
-    describe_descent(RecordWriter{record}, descent);
-    describe_loss(RecordWriter{record}, "loss", loss);
-    return lines_of(record);
-  }
-
-  LAMINA_LAZY static std::string lines_of(const Record& record) {
-    std::string lines;
-    for (const auto& [key, value] : record.notes) lines += text(key, " = ", value, '\n');
-    return lines;
-  }
-};
+// Throws on all ranks unless they have called `fit` with the same settings.
+template <concepts::Device D, concepts::Scalar T>
+void compare_runs(Fit<D, T>& fit) {
+  Record record;
+  describe_run(RecordWriter{record}, fit);
+  fit.trainer.link.require_same(settings_as_lines(record) + fit.checkpointer().settings_text());
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -1,4 +1,5 @@
-// A model and its optimiser in a checkpoint. Every name here is part of the file format.
+// Saves a model and its optimiser's state in a checkpoint's record, and restores them. Every key
+// here is part of the file format.
 #pragma once
 
 #include <algorithm>
@@ -16,115 +17,116 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Calls visit(entry, where its values are on the device, name) for each tensor of optimiser state.
-template <concepts::Model M, concepts::Optimizer O>
-void for_each_moment(OptimizerRunner<M, O>& descent, const auto& visit) {
-  for (const TensorInfo& entry : Access::entries(descent.model())) {
-    for (Index i = 0; entry.trained() && i < std::ssize(O::state); ++i) {
-      visit(entry, descent.state(i) + entry.offset / sizeof(typename M::Scalar),
-            text(record_prefix, "optimizer/", entry.name, '/', O::state[to_size(i)]));
+// Calls visit(entry, values, name) for each tensor of the optimiser's state, such as a parameter's
+// "exp_avg". `entry` describes the parameter, and `values` is on the device.
+template <concepts::Device D, concepts::Scalar T>
+void for_each_state_tensor(OptimizerRunner<D, T>& optimizer, const auto& visit) {
+  const auto names = optimizer.state_names();
+  for (const TensorInfo& entry : optimizer.model().entries()) {
+    for (Index i = 0; entry.trained() && i < std::ssize(names); ++i) {
+      visit(entry, optimizer.state_array(i) + entry.offset / sizeof(T),
+            text(record_prefix, "optimizer/", entry.name, '/', names[to_size(i)]));
     }
   }
 }
 
-// The counts, and what else is neither a tensor nor a setting.
-template <concepts::Model M, concepts::Optimizer O>
-void counted_fields(OptimizerRunner<M, O>& descent, const auto& keep) {
-  using D = typename M::Device;
-  auto& state = Access::state(descent.model());
+// Saves or restores the counts of passes and updates.
+template <concepts::Device D, concepts::Scalar T>
+void count_fields(OptimizerRunner<D, T>& optimizer, const auto& keep) {
+  Storage<D>& buffers = optimizer.model().state.buffers;
   std::int64_t passes = 0;
-  transfer<Cpu, D>(&passes, state.buffers.data(), sizeof(passes));
+  transfer<Cpu, D>(&passes, buffers.data(), sizeof(passes));
   keep("passes", passes);
-  transfer<D, Cpu>(state.buffers.data(), &passes, sizeof(passes));
+  transfer<D, Cpu>(buffers.data(), &passes, sizeof(passes));
 
-  Index updates = descent.updates();
-  std::vector<ParameterGroups::Counts> counts = descent.counts();
+  Index updates = optimizer.updates();
+  std::vector<ParameterGroups::Counts> counts = optimizer.counts();
   keep("updates", updates);
-  const std::vector<TensorInfo>& entries = Access::entries(descent.model());
+  const std::vector<TensorInfo>& entries = optimizer.model().entries();
   for (std::size_t i = 0; i < entries.size(); ++i) {
     if (!entries[i].trained()) continue;
     keep("missed " + entries[i].name, counts[i].missed);
     keep("state since " + entries[i].name, counts[i].state_since);
   }
-  descent.set_counts(updates, std::move(counts));
+  optimizer.set_counts(updates, std::move(counts));
 }
 
-// A checkpoint may lack the notes of "state since". State that is not all zeros has been used.
-template <concepts::Model M, concepts::Optimizer O>
-void infer_used_state(OptimizerRunner<M, O>& descent, const std::vector<NamedTensor>& tensors) {
-  using T = typename M::Scalar;
-  std::vector<ParameterGroups::Counts>& counts = descent.counts();
-  for_each_moment(descent, [&](const TensorInfo& entry, T*, const std::string& name) {
-    Index& since = counts[to_size(&entry - Access::entries(descent.model()).data())].state_since;
+// An older checkpoint lacks the notes called "state since". State that is not all zeros must have
+// been used, so this marks it as such.
+template <concepts::Device D, concepts::Scalar T>
+void infer_used_state(OptimizerRunner<D, T>& optimizer, const std::vector<NamedTensor>& tensors) {
+  std::vector<ParameterGroups::Counts>& counts = optimizer.counts();
+  for_each_state_tensor(optimizer, [&](const TensorInfo& entry, T*, const std::string& name) {
+    Index& since = counts[to_size(&entry - optimizer.model().entries().data())].state_since;
     if (since > 0) return;
     const T* values = tensor_for(entry, name, tensors).values.template as<T>();
     if (std::any_of(values, values + entry.size(), [](T value) { return value != 0; })) since = 1;
   });
 }
 
-// Throws if a parameter is not finite.
-template <concepts::Model M, concepts::Optimizer O>
-void save_descent(const RecordWriter& keep, OptimizerRunner<M, O>& descent) {
-  using T = typename M::Scalar;
+// Throws if a parameter is not finite, or a buffer is NaN.
+template <concepts::Device D, concepts::Scalar T>
+void save_snapshot(const RecordWriter& keep, OptimizerRunner<D, T>& optimizer,
+                   const PartFields& fields) {
+  const ModelCore<D, T>& model = optimizer.model();
   std::vector<NamedTensor>& tensors = keep.record.tensors;
-  const std::vector<TensorInfo>& entries = Access::entries(descent.model());
-  tensors = weights_of(descent.model());
-  store_names(Access::names(descent.model()), keep.record.notes);
+  const std::vector<TensorInfo>& entries = model.entries();
+  tensors = weights_of(model);
+  store_names(model.names, keep.record.notes);
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const T* values = tensors[i].values.template as<T>();
     const auto bad = [&](T value) {
       return entries[i].trained() ? !std::isfinite(value) : std::isnan(value);
     };
     if (entries[i].type == dtype_of<T> && std::any_of(values, values + entries[i].size(), bad)) {
-      fail(entries[i].name, " is not finite after step ", descent.updates(),
+      fail(entries[i].name, " is not finite after step ", optimizer.updates(),
            ", so no checkpoint was saved");
     }
   }
-  for_each_moment(descent, [&](const TensorInfo& entry, const T* values, std::string name) {
+  for_each_state_tensor(optimizer, [&](const TensorInfo& entry, const T* values, std::string name) {
     NamedTensor& tensor = tensors.emplace_back(std::move(tensors_for({&entry, 1})[0]));
     tensor.name = std::move(name);
     Storage<Cpu> stored{entry.bytes()};
-    transfer<Cpu, typename M::Device>(stored.data(), values, stored.bytes());
+    transfer<Cpu, D>(stored.data(), values, stored.bytes());
     reorder(entry, stored.data(), tensor.values.data(), Direction::to_file);
   });
-  OpGraph graph = Access::plans(descent.model()).graph;
-  adjustable_fields(descent, graph, keep);
-  counted_fields(descent, keep);
+  OpGraph graph = model.graph();
+  adjustable_fields(optimizer, fields, graph, keep);
+  count_fields(optimizer, keep);
 }
 
-// Throws, before it changes anything, if a tensor does not fit.
-template <concepts::Model M, concepts::Optimizer O>
-void restore_descent(const RecordReader& keep, OptimizerRunner<M, O>& descent) {
-  using T = typename M::Scalar;
+// Throws, before it changes anything, if a tensor is missing, is extra or does not fit.
+template <concepts::Device D, concepts::Scalar T>
+void restore_snapshot(const RecordReader& keep, OptimizerRunner<D, T>& optimizer,
+                      const PartFields& fields) {
+  ModelCore<D, T>& model = optimizer.model();
   const std::vector<NamedTensor>& tensors = keep.record.tensors;
   for (const NamedTensor& tensor : tensors) {
-    const std::vector<TensorInfo>& entries = Access::entries(descent.model());
     const auto same = [&](const TensorInfo& entry) { return entry.name == tensor.name; };
     if (!tensor.name.starts_with(record_prefix) &&
-        std::none_of(entries.begin(), entries.end(), same)) {
+        std::none_of(model.entries().begin(), model.entries().end(), same)) {
       fail("it has a tensor ", tensor.name, ", which this network lacks");
     }
   }
-  for (const TensorInfo& entry : Access::entries(descent.model()))
-    tensor_for(entry, entry.name, tensors);
-  for_each_moment(descent, [&](const TensorInfo& entry, T*, const std::string& name) {
+  for (const TensorInfo& entry : model.entries()) tensor_for(entry, entry.name, tensors);
+  for_each_state_tensor(optimizer, [&](const TensorInfo& entry, T*, const std::string& name) {
     tensor_for(entry, name, tensors);
   });
-  DataNames& names = Access::names(descent.model());
-  names = with_stored_names(names, keep.record.notes, "");
+  model.names = with_stored_names(model.names, keep.record.notes, "");
 
-  set_weights(descent.model(), tensors);
-  for_each_moment(descent, [&](const TensorInfo& entry, T* values, const std::string& name) {
-    Storage<Cpu> stored{entry.bytes()};
-    reorder(entry, tensor_for(entry, name, tensors).values.data(), stored.data(),
-            Direction::to_memory);
-    transfer<typename M::Device, Cpu>(values, stored.data(), stored.bytes());
-  });
-  OpGraph graph = Access::plans(descent.model()).graph;
-  adjustable_fields(descent, graph, keep);
-  Access::revise(descent.model(), std::move(graph));
-  counted_fields(descent, keep);
-  infer_used_state(descent, tensors);
+  set_weights(model, tensors);
+  for_each_state_tensor(optimizer,
+                        [&](const TensorInfo& entry, T* values, const std::string& name) {
+                          Storage<Cpu> stored{entry.bytes()};
+                          reorder(entry, tensor_for(entry, name, tensors).values.data(),
+                                  stored.data(), Direction::to_memory);
+                          transfer<D, Cpu>(values, stored.data(), stored.bytes());
+                        });
+  OpGraph graph = model.graph();
+  adjustable_fields(optimizer, fields, graph, keep);
+  model.revise(std::move(graph));
+  count_fields(optimizer, keep);
+  infer_used_state(optimizer, tensors);
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -1,7 +1,6 @@
-// This rank's samples of one batch, and how they are cut into micro-batches.
+// Says which samples of a batch this rank works on, and how they are cut into micro-batches.
 #pragma once
 
-#include <exception>
 #include <numeric>
 #include <span>
 #include <vector>
@@ -16,65 +15,58 @@ inline void check_micro_batches(Index count) {
   if (count < 1) fail("micro_batches needs to be 1 or more, not ", count);
 }
 
+// The samples of one forward and backward pass. There may be none, since every rank runs as many
+// passes as the others.
+struct MicroBatch {
+  // These are rows of this rank's tensors.
+  Range rows;
+  // This is the position of the first of those rows in the batch of all ranks.
+  Index first_sample = 0;
+};
+
+// One rank's part of a batch. A single process's shard is the whole batch.
 struct BatchShard {
-  // One pass. It may be empty, since every rank makes as many as the others.
-  struct MicroBatch {
-    Range rows;
-    Index first_sample;  // its place in the batch of all ranks
-  };
+  std::vector<MicroBatch> micro_batches;
+  // An error message calls row i "sample indices[i]". If this is empty, it uses the row's number.
+  std::vector<Index> indices;
 
-  std::vector<MicroBatch> pieces;
-  std::vector<Index> numbers;  // of the samples in their data set, if they are from one
-
-  // The same for the batch of all ranks.
+  // These are the size and the indices of the batch of all ranks.
   Index whole_size = 0;
-  std::span<const Index> whole_numbers{};
+  std::span<const Index> whole_indices{};
 
-  // Of reading them, or of a schedule. It is thrown inside the step, where the other ranks hear of
-  // it.
-  std::exception_ptr error{};
-
-  BatchShard with_error(const std::exception_ptr& other) const {
-    BatchShard failed = *this;
-    failed.error = other;
-    return failed;
+  std::span<const Index> indices_of(const MicroBatch& micro_batch) const {
+    if (indices.empty()) return {};
+    return {indices.data() + micro_batch.rows.begin, to_size(micro_batch.rows.size())};
   }
 
-  void check() const {
-    if (error) std::rethrow_exception(error);
-  }
-
-  std::span<const Index> numbers_of(const MicroBatch& piece) const {
-    if (numbers.empty()) return {};
-    return std::span{numbers}.subspan(to_size(piece.rows.begin), to_size(piece.rows.size()));
-  }
-
-  // From a share that the user chose. An error calls a sample by its row there.
-  void split(Index samples, Index first_sample, Index all_samples, Index micro_batches) {
+  // Cuts the samples that a user passed to `Trainer::step` into `count` micro-batches.
+  LAMINA_LAZY void split(Index samples, Index first_sample, Index all_samples, Index count) {
     whole_size = all_samples;
-    pieces.clear();
-    numbers.resize(to_size(micro_batches > 1 ? samples : 0));
-    std::iota(numbers.begin(), numbers.end(), Index{0});
-    for (Index i = 0; i < micro_batches; ++i) {
-      const Range rows = share_of(samples, i, micro_batches);
-      pieces.push_back({.rows = rows, .first_sample = first_sample + rows.begin});
+    micro_batches.clear();
+    indices.resize(to_size(count > 1 ? samples : 0));
+    std::iota(indices.begin(), indices.end(), Index{0});
+    for (Index i = 0; i < count; ++i) {
+      const Range rows = share_of(samples, i, count);
+      micro_batches.push_back({.rows = rows, .first_sample = first_sample + rows.begin});
     }
   }
 
-  // From a whole batch. Each micro-batch is shared among the ranks, so that what is in one does not
-  // depend on how many there are.
-  void choose(std::span<const Index> batch, Index micro_batches, int rank, int ranks) {
+  // Selects this rank's samples from a batch of a data set's indices. The batch is first cut into
+  // `count` micro-batches, and each of those is divided among the ranks. So the samples that make
+  // up a micro-batch do not depend on the number of ranks.
+  LAMINA_LAZY void select(std::span<const Index> batch, Index count, int rank, int ranks) {
     whole_size = std::ssize(batch);
-    whole_numbers = batch;
-    pieces.clear();
-    numbers.clear();
-    for (Index i = 0; i < micro_batches; ++i) {
-      const Range all = share_of(std::ssize(batch), i, micro_batches);
+    whole_indices = batch;
+    micro_batches.clear();
+    indices.clear();
+    for (Index i = 0; i < count; ++i) {
+      const Range all = share_of(whole_size, i, count);
       const Range mine = share_of(all.size(), rank, ranks);
       const Index first = all.begin + mine.begin;
-      const Index row = std::ssize(numbers);
-      pieces.push_back({.rows = {.begin = row, .end = row + mine.size()}, .first_sample = first});
-      numbers.insert(numbers.end(), batch.data() + first, batch.data() + first + mine.size());
+      const Index row = std::ssize(indices);
+      micro_batches.push_back(
+          {.rows = {.begin = row, .end = row + mine.size()}, .first_sample = first});
+      for (Index n = 0; n < mine.size(); ++n) indices.push_back(batch[to_size(first + n)]);
     }
   }
 };

@@ -1,3 +1,4 @@
+// The CUDA graphs that a `CudaGraphStepper` has captured.
 #pragma once
 
 #include <algorithm>
@@ -10,36 +11,39 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// The recordings of the last few kinds of step. The first step of a kind runs as it is, which makes
-// every allocation, and the second is recorded.
-template <Asynchronous D, std::equality_comparable Kind>
+// Keeps a graph for each of the last few keys. A key holds everything that a graph depends on.
+template <Asynchronous D, std::equality_comparable Key>
 class CudaGraphCache {
  public:
-  void perform(const std::invocable auto& kind_now, const std::invocable auto& work) {
-    const Kind& kind = kind_now();
-    const auto piece = std::find_if(pieces_.begin(), pieces_.end(),
-                                    [&](const Piece& one) { return one.kind == kind; });
-    if (piece == pieces_.end()) {
+  // Queues the device's part of `work`. The first time that a key is seen, `work` runs directly,
+  // since it may allocate and a capture may not. The second time it is captured, and from then on
+  // the graph is replayed. `current_key` is a function because the key holds addresses, which the
+  // first run may change.
+  void run(const std::invocable auto& current_key, const std::invocable auto& work) {
+    const Key& key = current_key();
+    const auto entry = std::find_if(entries_.begin(), entries_.end(),
+                                    [&](const Entry& one) { return one.key == key; });
+    if (entry == entries_.end()) {
       work();
-      if (pieces_.size() == most) pieces_.erase(pieces_.begin());
-      pieces_.push_back({.kind = kind_now()});
+      if (entries_.size() == capacity) entries_.erase(entries_.begin());
+      entries_.push_back({.key = current_key()});
       return;
     }
-    auto& recording = piece->recording;
-    (recording ? *recording : recording.emplace(work)).replay();
+    auto& graph = entry->graph;
+    (graph ? *graph : graph.emplace(work)).replay();
   }
 
-  void clear() { pieces_.clear(); }
+  void clear() { entries_.clear(); }
 
  private:
-  static constexpr std::size_t most = 16;
+  static constexpr std::size_t capacity = 16;
 
-  struct Piece {
-    Kind kind;
-    std::optional<typename Timeline<D>::Recording> recording{};
+  struct Entry {
+    Key key;
+    std::optional<typename Timeline<D>::Recording> graph{};
   };
 
-  std::vector<Piece> pieces_;
+  std::vector<Entry> entries_;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

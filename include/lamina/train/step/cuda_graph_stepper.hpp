@@ -1,282 +1,209 @@
-// A training step as one recording, which a GPU replays with no allocation and no wait.
+// A training step as one CUDA graph, which is replayed with no allocation and no wait.
 //
-// A recording freezes every argument. So whatever changes from step to step lives at a fixed place
-// on the device: the batch, the optimiser's rule with its rate, and the number of the pass.
+// A graph freezes the arguments of its kernels. So whatever changes from step to step is kept at a
+// fixed address on the device: the batch, the count of passes, and the bytes of the optimiser's
+// rule. The host still builds that rule for each step, so schedules and users' optimisers need
+// nothing special.
 #pragma once
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <memory>
-#include <type_traits>
+#include <tuple>
 #include <utility>
 #include <vector>
 
-#include "lamina/data/batch_uploader.hpp"
 #include "lamina/train/step/cuda_graph_cache.hpp"
-#include "lamina/train/step/step_queue.hpp"
+#include "lamina/train/step/device_update.hpp"
+#include "lamina/train/step/stepper.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-template <concepts::Scalar T>
-struct ConcludeStep {
-  StepData* step;
-  const StepRules* rules;
-  const Fault* fault;
-
-  LAMINA_HOST_DEVICE void operator()(Index /*position*/) const {
-    const bool finite = std::isfinite(step->score.loss) && std::isfinite(step->norm.value);
-    step->fault = fault != nullptr ? *fault : Fault{};
-    if (!finite || step->score.bad_sample >= 0 || step->fault.kind != FaultKind::none) {
-      step->blocked = true;
-    }
-    step->scale = scale_to_mean<T>(step->score.weight, step->norm, rules->max_norm);
-    step->miscounted = step->empty_steps - rules->empty_steps;
-    if (step->score.weight == 0) ++step->empty_steps;
-  }
-};
-
-template <NumberedRule Rule>
-struct CorrectNumber {
-  const StepData* step;
-  Rule* rule;
-
-  LAMINA_HOST_DEVICE void operator()(Index /*position*/) const {
-    if (step->miscounted > 0 && rule->step > step->miscounted) {
-      rule->set_step(rule->step - step->miscounted);
-    }
-  }
-};
-
-struct RevertIfBlocked {
-  const StepData* step;
-
-  LAMINA_HOST_DEVICE void operator()(std::int64_t& buffer, std::int64_t before) const {
-    if (step->blocked) buffer = before;
-  }
-};
-
-template <class Rule, concepts::Scalar T>
-struct UpdateUnlessBlocked {
-  const StepData* step;
-  const Rule* rule;
-
-  template <std::same_as<T>... State>
-  LAMINA_HOST_DEVICE void operator()(T& parameter, T& gradient, State&... state) const {
-    if (step->blocked || step->score.weight == 0) return;
-    WithMeanGradient<Rule, T>{*rule, step->scale}(parameter, gradient, state...);
-  }
-};
-
-// An optimiser's kernel and the part of the arrays that it works on.
+// A trainer uses this stepper on a GPU, for a single process with a single built-in loss. A user's
+// loss returns its sum to the host, and MPI needs the host in the middle of a step, so neither can
+// be captured. Steps that cannot be captured for other reasons go to the base class.
 template <concepts::Device D, concepts::Scalar T>
-struct Update {
-  void (*launch)(const Update&, const StepData*) = nullptr;
-  void* rule = nullptr;
-  Index size = 0;
-  std::array<T*, 8> arrays{};  // the parameters, the gradients, then the state
-
-  bool operator==(const Update&) const = default;
-
-  template <class Rule, std::size_t... I>
-  static void run(const Update& update, const StepData* step) {
-    for_each(Queue<D>::current(), update.size,
-             UpdateUnlessBlocked<Rule, T>{step, static_cast<const Rule*>(update.rule)},
-             update.arrays[I]...);
-  }
-  template <NumberedRule Rule>
-  static void correct(const Update& update, const StepData* step) {
-    for_each_position(Queue<D>::current(), 1,
-                      CorrectNumber<Rule>{step, static_cast<Rule*>(update.rule)});
-  }
-  template <class Rule, std::size_t... I>
-  static auto launcher(std::index_sequence<I...> /*arrays*/) {
-    return run<Rule, I...>;
-  }
-};
-
-template <concepts::Model M, concepts::Loss L, concepts::Optimizer O>
-class CudaGraphStepper : public Stepper<M, L, O, LocalLink> {
-  using Base = Stepper<M, L, O, LocalLink>;
-  using D = typename M::Device;
-  using T = typename M::Scalar;
+class CudaGraphStepper : public Stepper<D, T> {
+  using Base = Stepper<D, T>;
   using Time = Timeline<D>;
-  using Base::descent_;
-  using Base::judge_;
+  using Base::evaluator_;
+  using Base::model;
+  using Base::optimizer_;
   using Base::pass_;
 
  public:
-  using Outcome = StepFuture<D>;
   using Base::Base;
 
-  void synchronize() {
+  bool is_asynchronous() const override { return true; }
+
+  void synchronize() override {
     const typename Time::Lock lock;
     Base::synchronize();
-    descent_.take_back(ledger_->take_blocked());
+    optimizer_.discount_updates(queue_->take_skipped_updates());
   }
 
-  template <concepts::Tensors X, concepts::Tensor Y>
-  Outcome train(const X& x, const Y& y, const BatchShard& portion) {
+  StepFuture train(const StepInput& input) override {
     const typename Time::Lock lock;
-    descent_.take_back(ledger_->take_blocked());
-    if (std::exchange(needs_outcome_, false) || descent_.needs_true_count()) wait_and_recount();
-    if (y.extent(0) == 0 || portion.error || !recordable_ || portion.pieces.size() > 1 ||
-        descent_.update_groups().size() > std::tuple_size_v<decltype(StepRules::rules)>) {
+    optimizer_.discount_updates(queue_->take_skipped_updates());
+    if (std::exchange(awaits_outcome_, false) || needs_exact_count()) wait_and_recount();
+    if (!can_capture(input)) {
       wait_and_recount();
-      return Base::train(x, y, portion);
+      return Base::train(input);
     }
-    check_one_target_each(count_samples(x), y.extent(0));
-    Access::state(this->model()).pending_steps.hand_to(ledger_);
-    send_rules(ledger_->open());
+    model().state.pending_steps.hand_to(queue_);
+    send_rules(queue_->open());
     try {
-      const auto batch = fix(x, y);
-      repertoire_.perform([&]() -> const Kind& { return kind_of(y.extent(0)); },
-                          [&] { enqueue(batch.first, batch.second); });
+      copy_to_fixed_address(input.batch);
+      graphs_.run([&]() -> const GraphKey& { return current_key(input.losses); },
+                  [&] { enqueue(input.losses); });
     } catch (...) {
       // A buffer that failed to grow is gone, and could come back smaller at the same address.
-      repertoire_.clear();
+      graphs_.clear();
       throw;
     }
-    descent_.count_update();
-    return {ledger_, ledger_->close(descent_.updates(), portion.numbers)};
+    optimizer_.count_update();
+    return StepFuture{queue_, queue_->close(optimizer_.updates(), input.shard.indices)};
   }
 
+ protected:
+  // Calls `stage_rule` for the trainer's type of optimiser.
+  virtual RuleDependencies stage(const GroupOptimizer<D, T>& optimizer,
+                                 const UpdateOperands<T>& operands,
+                                 const RuleDestination<D, T>* to) const = 0;
+
  private:
-  // All that a recording depends on.
-  struct Kind {
+  // Holds all that a graph depends on. A graph whose memory has moved is never matched again.
+  struct GraphKey {
     Index samples = 0;
     std::uint64_t seed = 0;
     std::shared_ptr<const PlanSet> plans{};
-    std::vector<Update<D, T>> updates{};
+    // The function differs for each type of targets, such as labels and probabilities.
+    decltype(BoundLosses::enqueue) loss = nullptr;
+    std::vector<UpdateLaunch<D, T>> launches{};
     std::array<const void*, 7> memory{};
 
-    bool operator==(const Kind&) const = default;
+    bool operator==(const GraphKey&) const = default;
   };
 
+  bool can_capture(const StepInput& input) {
+    return !input.error && input.batch.targets[0].rows > 0 && has_only_built_in_layers_ &&
+           input.shard.micro_batches.size() == 1 &&
+           optimizer_.update_groups().size() <= std::tuple_size_v<decltype(StepRules::rules)>;
+  }
+
+  // The count of updates includes queued steps that may turn out to be empty. Returns whether the
+  // host needs the exact count: for an optimiser that reads it, or to note when some state starts.
+  // Adam and Adagrad do not need it, since the device corrects their rules.
+  bool needs_exact_count() {
+    bool needed = false;
+    for (const ParameterGroups::UpdateGroup& group : optimizer_.update_groups()) {
+      const RuleDependencies rule =
+          stage(optimizer_.optimizer_of(group), optimizer_.operands_of(group), nullptr);
+      needed = needed || rule.asked.step || (rule.uses_state && !group.has_state);
+    }
+    return needed;
+  }
+
   void wait_and_recount() {
-    ledger_->synchronize();
-    descent_.take_back(ledger_->take_blocked());
+    queue_->synchronize();
+    optimizer_.discount_updates(queue_->take_skipped_updates());
   }
 
-  const Kind& kind_of(Index samples) {
-    kind_.samples = samples;
-    kind_.seed = this->model().seed().value;
-    kind_.plans = Access::shared_program(this->model());
-    kind_.memory = {batch_.data(),
-                    judge_.memory(),
-                    Access::executor(pass_).memory(),
-                    Access::buffers_before(pass_).data(),
-                    Access::state(this->model()).buffers.data(),
-                    this->model().parameters().data(),
-                    this->model().gradients().data()};
-    return kind_;
-  }
-
-  void send_rules(StepRules& outbox) {
-    M& model = this->model();
-    StepRules* home = ledger_->rules_on_device();
-    kind_.updates.clear();
-    outbox.max_norm = descent_.max_norm();
+  // Builds this step's rules in pinned memory, queues their upload, and lists their launches.
+  void send_rules(StepRules& on_host) {
+    StepRules* on_device = queue_->device_rules();
+    key_.launches.clear();
+    on_host.max_norm = optimizer_.max_norm();
     std::size_t count = 0;
-    for (const ParameterGroups::UpdateGroup& update_group : descent_.update_groups()) {
-      const std::size_t before = kind_.updates.size();
-      needs_outcome_ |= descent_.consult(update_group, [&]<class Rule>(const Rule& rule,
-                                                                       auto*... state) {
-        static_assert(std::is_trivially_copyable_v<Rule> && sizeof(Rule) <= sizeof(StepRules::Rule),
-                      "on a GPU, an optimiser's rule must be plain data of at most 256 bytes");
-        static_assert(sizeof...(state) <= 6, "on a GPU, a rule takes at most 6 arrays of state");
-        if (kind_.updates.size() > before) fail("an optimiser's update may call apply only once");
-        std::memcpy(&outbox.rules[count], &rule, sizeof(Rule));
-        if constexpr (NumberedRule<Rule>) {
-          kind_.updates.push_back(
-              {.launch = Update<D, T>::template correct<Rule>, .rule = &home->rules[count]});
-        }
-        for (const auto [begin, end] : update_group.ranges) {
-          kind_.updates.push_back(
-              {.launch = Update<D, T>::template launcher<Rule>(
-                   std::make_index_sequence<2 + sizeof...(state)>{}),
-               .rule = &home->rules[count],
-               .size = end - begin,
-               .arrays = {model.parameters().data() + begin, model.gradients().data() + begin,
-                          (state + begin)...}});
-        }
-      });
+    for (const ParameterGroups::UpdateGroup& group : optimizer_.update_groups()) {
+      const RuleDestination<D, T> to{&on_host.rules[count], &on_device->rules[count],
+                                     &key_.launches};
+      const RuleDependencies rule =
+          stage(optimizer_.optimizer_of(group), optimizer_.operands_of(group), &to);
+      if (rule.asked.starts_state && !group.has_state) awaits_outcome_ = true;
+      optimizer_.note_rule(group, rule);
       ++count;
     }
-    Time::send(home, &outbox, offsetof(StepRules, rules) + count * sizeof(StepRules::Rule));
+    Time::send(on_device, &on_host, offsetof(StepRules, rules) + count * sizeof(StepRules::Rule));
   }
 
-  // Copies a batch to where the recordings read it.
-  template <concepts::Tensors X, concepts::Tensor Y>
-  auto fix(const X& x, const Y& y) {
-    const auto place = [&](Workspace& room, bool copying) {
-      const auto one = [&]<class Each>(const Each& each) {
-        using E = typename Each::Element;
-        E* home = room.take<E>(each.size());
-        if (copying) Memory<D>::copy(home, each.data(), sizeof(E) * to_size(each.size()));
-        return ViewOn<Each, D>{home, each.extent(0)};
-      };
-      return std::pair{unpack(x, [&](const auto&... each) { return pack(one(each)...); }), one(y)};
-    };
-    Workspace counting;
-    place(counting, false);
-    batch_.reserve(counting.used());
-    Workspace room{batch_.data()};
-    return place(room, true);
+  void copy_to_fixed_address(const RawBatch& batch) {
+    const Index samples = batch.targets[0].rows;
+    const RawBatch fixed = batch_.arrange(samples, batch);
+    for (std::size_t i = 0; i < batch.inputs.size(); ++i) {
+      copy_rows<D>(batch.inputs[i], 0, fixed.inputs[i], 0, samples);
+    }
+    copy_rows<D>(batch.targets[0], 0, fixed.targets[0], 0, samples);
   }
 
-  void enqueue(const concepts::Tensors auto& x, const concepts::Tensor auto& y) {
+  const GraphKey& current_key(const BoundLosses& losses) {
+    ModelCore<D, T>& core = model();
+    key_.samples = batch_.batch().targets[0].rows;
+    key_.seed = core.seed.value;
+    key_.plans = core.shared_plans();
+    key_.loss = losses.enqueue;
+    key_.memory = {batch_.storage().data(),    evaluator_.memory(),
+                   pass_.executor.memory(),    pass_.buffers_before.data(),
+                   core.state.buffers.data(),  core.state.parameters.data(),
+                   core.state.gradients.data()};
+    return key_;
+  }
+
+  // Queues the whole step. This is the work that a graph captures.
+  void enqueue(const BoundLosses& losses) {
     const auto queue = Queue<D>::current();
-    M& model = this->model();
-    StepData* step = ledger_->on_device();
-    Storage<D>& buffers = Access::state(model).buffers;
-    Access::forward_into(model, pass_, x, ShardContext{});
+    ModelCore<D, T>& core = model();
+    const RawBatch& batch = batch_.batch();
+    StepStatus* status = queue_->device_status();
+    Storage<D>& buffers = core.state.buffers;
+    this->forward(batch.inputs, Range{0, batch.targets[0].rows}, ShardContext{});
     try {
-      judge_.enqueue(pass_.output(), y, &step->score);
-      model.zero_grad();
-      model.backward(pass_, judge_.gradient(y.extent(0)));
-      const auto gradients = std::as_const(model).gradients();
-      Reduction<D>::along(queue, Lines{.length = gradients.size()}, NormReducer<T>{}, &step->norm,
+      evaluator_.enqueue(losses, LossOperands{this->outputs_, batch.targets}, &status->score);
+      core.zero_grad();
+      this->backward(0);
+      const auto gradients = std::as_const(core).gradients();
+      Reduction<D>::along(queue, Lines{.length = gradients.size()}, NormReducer<T>{}, &status->norm,
                           gradients.data());
-      for_each_position(
-          queue, 1,
-          ConcludeStep<T>{step, ledger_->rules_on_device(), Access::executor(pass_).fault()});
+      for_each_position(queue, 1,
+                        CheckStep<T>{status, queue_->device_rules(), pass_.executor.fault()});
       for_each(queue, static_cast<Index>(buffers.bytes() / sizeof(std::int64_t)),
-               RevertIfBlocked{step}, buffers.template as<std::int64_t>(),
-               Access::buffers_before(pass_).template as<std::int64_t>());
-      for (const Update<D, T>& update : kind_.updates) update.launch(update, step);
+               RevertIfBlocked{status}, buffers.template as<std::int64_t>(),
+               std::as_const(pass_.buffers_before).template as<std::int64_t>());
+      for (const UpdateLaunch<D, T>& update : key_.launches) update.launch(update, status);
     } catch (...) {
-      Access::revert(model, pass_);
+      core.revert(pass_);
       throw;
     }
   }
 
-  // A user's layer may allocate or wait, which a recording cannot.
-  static bool all_built_in(const std::vector<OpNode>& steps) {
-    return std::all_of(steps.begin(), steps.end(),
-                       [](const OpNode& step) { return step.layer->built_in; });
+  static bool all_built_in(const std::vector<OpNode>& nodes) {
+    return std::all_of(nodes.begin(), nodes.end(),
+                       [](const OpNode& node) { return node.layer->built_in; });
   }
 
-  bool recordable_ = all_built_in(Access::plans(this->model()).graph.nodes);
-  std::shared_ptr<StepQueue<D>> ledger_ = std::make_shared<StepQueue<D>>();
-  bool needs_outcome_ = false;  // the next rule depends on whether the last step made an update
-  Storage<D> batch_;
-  Kind kind_;  // of the present step
-  CudaGraphCache<D, Kind> repertoire_;
+  // A user's layer may allocate or wait, which a capture does not allow.
+  bool has_only_built_in_layers_ = all_built_in(model().graph().nodes);
+  std::shared_ptr<StepQueue<D>> queue_ = std::make_shared<StepQueue<D>>();
+  // This is set if the next rule depends on whether the last step made an update.
+  bool awaits_outcome_ = false;
+  BatchBuffer<D> batch_;
+  // This is the key of the current step. It is a member so that its vector is reused.
+  GraphKey key_;
+  CudaGraphCache<D, GraphKey> graphs_;
 };
 
-// A user's loss returns its sum to the host, and a policy needs the host in the middle of a step.
-template <concepts::Model M, Objective L, concepts::Optimizer O, class Link>
-struct BestStepper {
-  using Type = Stepper<M, L, O, std::remove_reference_t<decltype(std::declval<Link&>().sharing())>>;
-};
-template <concepts::Model M, Objective L, concepts::Optimizer O>
-  requires Asynchronous<typename M::Device> && ScoredOnDevice<L> && one_loss_each<M, L>
-struct BestStepper<M, L, O, LocalLink> {
-  using Type = CudaGraphStepper<M, L, O>;
+template <concepts::Optimizer O, concepts::Device D, concepts::Scalar T>
+class CudaGraphStepperFor final : public CudaGraphStepper<D, T> {
+ public:
+  using CudaGraphStepper<D, T>::CudaGraphStepper;
+
+ private:
+  RuleDependencies stage(const GroupOptimizer<D, T>& optimizer, const UpdateOperands<T>& operands,
+                         const RuleDestination<D, T>* to) const override {
+    return stage_rule<O>(optimizer, operands, to);
+  }
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -1,8 +1,10 @@
-// An optimiser at work on a model: its settings for each group, its state, and the update.
+// Runs an optimiser on a model, for a `Trainer` or an `Updater`.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -11,135 +13,155 @@
 #include "lamina/core/platform/denormals.hpp"
 #include "lamina/model/reference.hpp"
 #include "lamina/train/step/gradient_norm.hpp"
+#include "lamina/train/step/group_optimizer.hpp"
 #include "lamina/train/step/parameter_groups.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-template <concepts::Model M, concepts::Optimizer O>
+// Holds what a `torch.optim.Optimizer` would: the settings of each parameter group, the state, such
+// as Adam's moments, and the count of updates. Each update is a call of `schedule` and then one of
+// `update`. Parameters, gradients and state are flat arrays, so an update is one kernel for each
+// run of parameters that have the same settings.
+template <concepts::Device D, concepts::Scalar T>
 class OptimizerRunner {
-  using D = typename M::Device;
-  using T = typename M::Scalar;
-
  public:
-  OptimizerRunner(M& model, O optimizer)
-      : model_(model), state_(std::ssize(O::state) * model.parameters().size()) {
-    validate_part(optimizer);
-    settings_.push_back(std::make_unique<O>(std::move(optimizer)));
-  }
+  using UpdateGroup = ParameterGroups::UpdateGroup;
 
-  M& model() const { return *model_; }
-  const ModelRef<M>& reference() const { return model_; }
-  O& settings() const { return *settings_[0]; }
+  // `state_names` has a name for each of the optimiser's arrays of state, and must outlive this
+  // object. Throws if the optimiser's settings are invalid.
+  OptimizerRunner(ModelCore<D, T>& model, std::unique_ptr<GroupOptimizer<D, T>> optimizer,
+                  std::span<const std::string_view> state_names);
+  OptimizerRunner(const OptimizerRunner&) = delete;
+  OptimizerRunner& operator=(const OptimizerRunner&) = delete;
+  ~OptimizerRunner();
 
-  O& group(std::string_view pattern) {
-    const std::size_t group = partition_.group_of(pattern, Access::entries(*model_));
-    if (group == settings_.size()) settings_.push_back(std::make_unique<O>(settings()));
-    return *settings_[group];
-  }
+  // Throws if the model is gone.
+  ModelCore<D, T>& model() const { return *model_; }
+  const ModelRef<D, T>& model_ref() const { return model_; }
+
+  // These return the address of a value of the optimiser's type, which stays valid. The first is
+  // for the parameters that are in no group. The second makes the group if the pattern is new.
+  void* default_settings() const { return optimizers_[0]->settings(); }
+  void* group_settings(std::string_view pattern);
+  const std::vector<std::string>& patterns() const { return groups_.patterns(); }
 
   double max_norm() const { return max_norm_; }
-  void clip(double max_norm) {
+  void set_max_norm(double max_norm) {
     if (!(max_norm > 0)) fail("clip_grad_norm needs a positive norm, not ", max_norm);
     max_norm_ = max_norm;
   }
 
-  // Fixes the settings of the next update: each group's own, after `adjust`, which is also told
-  // whether the group is the last. Throws if they are invalid.
-  void schedule(const std::invocable<O&, bool> auto& adjust) {
-    scheduled_.clear();
-    for (const auto& own : settings_) {
-      adjust(scheduled_.emplace_back(*own), own == settings_.back());
-      validate_part(scheduled_.back());
+  // Fixes the settings of the next update, and returns the learning rate of the default group. It
+  // calls adjust(settings, is_last_group) on a copy of each group's settings. Throws if the result
+  // is invalid.
+  double schedule(const std::invocable<void*, bool> auto& adjust) {
+    double default_rate = 0;
+    for (std::size_t i = 0; i < optimizers_.size(); ++i) {
+      adjust(optimizers_[i]->reset_scheduled(), i + 1 == optimizers_.size());
+      const double rate = optimizers_[i]->validate_scheduled();
+      if (i == 0) default_rate = rate;
     }
+    return default_rate;
   }
-  void schedule() {
-    schedule([](O& /*settings*/, bool /*last*/) {});
-  }
-  double scheduled_rate() const { return scheduled_[0].lr; }
+  // This overload uses each group's settings as they are.
+  double schedule();
+
+  // Divides the model's gradients by `divisor`, clips them and updates the parameters. If `divisor`
+  // is 0 there is no update. Throws, and changes nothing, if a gradient is not finite.
+  void update(double divisor);
 
   Index updates() const { return updates_; }
-  void take_back(Index updates) { updates_ -= updates; }
+
+  // The functions from here to `discount_updates` are the parts of `update`, for the
+  // `CudaGraphStepper`, which launches the kernels itself.
+  const std::vector<UpdateGroup>& update_groups() {
+    return groups_.update_groups(model_->shared_plans(), updates_);
+  }
+  const GroupOptimizer<D, T>& optimizer_of(const UpdateGroup& group) const {
+    return *optimizers_[group.settings];
+  }
+  UpdateOperands<T> operands_of(const UpdateGroup& group) {
+    ModelCore<D, T>& core = model();
+    return UpdateOperands<T>{.parameters = core.parameters().data(),
+                             .gradients = core.gradients().data(),
+                             .state = state_.template as<T>(),
+                             .state_arrays = std::ssize(state_names_),
+                             .size = core.parameters().size(),
+                             .ranges = group.ranges,
+                             .step = updates_ + 1 - group.missed,
+                             .has_state = group.has_state};
+  }
+  void note_rule(const UpdateGroup& group, const RuleDependencies& rule) {
+    if (rule.uses_state && !group.has_state) groups_.start_state(group, updates_ + 1);
+  }
   void count_update() {
     ++updates_;
-    ++Access::state(*model_).version;
+    ++model_->state.version;
   }
+  // A GPU's steps are counted when they are queued, and some turn out to have made no update.
+  void discount_updates(Index count) { updates_ -= count; }
 
-  // What a checkpoint holds.
-  const std::vector<std::string>& patterns() const { return partition_.patterns(); }
-  T* state(Index array) { return state_.data() + array * model_->parameters().size(); }
+  // The remaining functions are for checkpoints.
+  std::span<const std::string_view> state_names() const { return state_names_; }
+  T* state_array(Index number) {
+    return state_.template as<T>() + number * model_->parameters().size();
+  }
   std::vector<ParameterGroups::Counts>& counts() {
-    return partition_.counts(Access::shared_program(*model_), updates_);
+    return groups_.counts(model_->shared_plans(), updates_);
   }
   void set_counts(Index updates, std::vector<ParameterGroups::Counts> by_entry) {
     updates_ = updates;
     counts() = std::move(by_entry);
   }
 
-  const std::vector<ParameterGroups::UpdateGroup>& update_groups() {
-    return partition_.update_groups(Access::shared_program(*model_), updates_);
-  }
-
-  // Has the optimiser pass a cohort's rule for the next update, and its state, to `apply`.
-  // Returns whether the rule would be another had this update been made already.
-  bool consult(const ParameterGroups::UpdateGroup& update_group, const auto& apply) {
-    const bool first = !update_group.has_state;
-    const auto note_and_apply = [&](const auto& rule, auto*... state) {
-      if (sizeof...(state) > 0 && first) partition_.start_state(update_group, updates_ + 1);
-      apply(rule, state...);
-    };
-    return ask(update_group, note_and_apply).starts_state && first;
-  }
-
-  // Whether the host needs the next update's true number: for an optimiser that reads it, or to
-  // note when some state starts.
-  bool needs_true_count() {
-    bool needed = false;
-    for (const ParameterGroups::UpdateGroup& update_group : update_groups()) {
-      bool uses_state = false;
-      const Questions asked = ask(update_group, [&](const auto& /*rule*/, auto*... state) {
-        uses_state = sizeof...(state) > 0;
-      });
-      needed = needed || asked.step || (uses_state && !update_group.has_state);
-    }
-    return needed;
-  }
-
-  // The model's gradients are sums over this weight. If it is 0 there is no update.
-  void update(double weight) {
-    const FlushDenormals flush;
-    const GradientNorm norm = norm_of<D, T>(model_->gradients(), max_norm_ != no_clipping);
-    check_finite_gradients(norm, updates_ + 1);
-    if (weight == 0) return;
-    const GradientScale scale = scale_to_mean<T>(weight, norm, max_norm_);
-    for (const ParameterGroups::UpdateGroup& update_group : update_groups()) {
-      consult(update_group, [&]<class Rule>(const Rule& rule, auto*... state) {
-        for (const auto [begin, end] : update_group.ranges) {
-          for_each(Queue<D>::current(), end - begin, WithMeanGradient<Rule, T>{rule, scale},
-                   model_->parameters().data() + begin, model_->gradients().data() + begin,
-                   (state + begin)...);
-        }
-      });
-    }
-    count_update();
-  }
-
  private:
-  template <class Apply>
-  Questions ask(const ParameterGroups::UpdateGroup& update_group, const Apply& apply) {
-    Questions asked;
-    scheduled_[update_group.group].update(UpdateContext<D, T, Apply>{
-        state_, model_->parameters().size(), updates_ + 1 - update_group.missed,
-        update_group.has_state, asked, apply});
-    return asked;
-  }
-
-  ModelRef<M> model_;
-  std::vector<std::unique_ptr<O>> settings_;  // by group; users hold references to them
-  std::vector<O> scheduled_;
-  ParameterGroups partition_;
-  Tensor<Shape<dynamic>, D, T> state_;
+  ModelRef<D, T> model_;
+  // The first is for the default group, and each of the others is for one of `patterns()`.
+  std::vector<std::unique_ptr<GroupOptimizer<D, T>>> optimizers_;
+  ParameterGroups groups_;
+  std::span<const std::string_view> state_names_;
+  Storage<D> state_;
   Index updates_ = 0;
   double max_norm_ = no_clipping;
 };
+
+template <concepts::Device D, concepts::Scalar T>
+OptimizerRunner<D, T>::OptimizerRunner(ModelCore<D, T>& model,
+                                       std::unique_ptr<GroupOptimizer<D, T>> optimizer,
+                                       std::span<const std::string_view> state_names)
+    : model_(model),
+      state_names_(state_names),
+      state_(Storage<D>::zeros(state_names.size() * model.graph().directory.parameter_bytes)) {
+  optimizer->validate_scheduled();
+  optimizers_.push_back(std::move(optimizer));
+}
+
+template <concepts::Device D, concepts::Scalar T>
+OptimizerRunner<D, T>::~OptimizerRunner() = default;
+
+template <concepts::Device D, concepts::Scalar T>
+void* OptimizerRunner<D, T>::group_settings(std::string_view pattern) {
+  const std::size_t group = groups_.group_of(pattern, model_->entries());
+  if (group == optimizers_.size()) optimizers_.push_back(optimizers_[0]->clone());
+  return optimizers_[group]->settings();
+}
+
+template <concepts::Device D, concepts::Scalar T>
+double OptimizerRunner<D, T>::schedule() {
+  return schedule([](void* /*settings*/, bool /*is_last_group*/) {});
+}
+
+template <concepts::Device D, concepts::Scalar T>
+void OptimizerRunner<D, T>::update(double divisor) {
+  const FlushDenormals flush;
+  const GradientNorm norm = norm_of<D, T>(model_->gradients(), max_norm_ != no_clipping);
+  check_finite_gradients(norm, updates_ + 1);
+  if (divisor == 0) return;
+  const GradientScale scale = scale_to_mean<T>(divisor, norm, max_norm_);
+  for (const UpdateGroup& group : update_groups()) {
+    note_rule(group, optimizer_of(group).update(operands_of(group), scale));
+  }
+  count_update();
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail

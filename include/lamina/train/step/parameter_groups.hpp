@@ -1,4 +1,8 @@
-// Which settings, and which count of updates, apply to each part of the flat parameters.
+// Divides a model's flat parameters into the parts that can be updated by one rule.
+//
+// A user's parameter groups choose settings by name, as in `trainer.group("*.bias")`. As in
+// PyTorch, each tensor also has its own step count, which stands still while it is frozen, and has
+// no optimiser state until its first update. Tensors that agree in all three make an `UpdateGroup`.
 #pragma once
 
 #include <algorithm>
@@ -14,23 +18,29 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 class ParameterGroups {
  public:
-  // What one tensor has been through.
+  // The history of one tensor.
   struct Counts {
-    Index missed = 0;       // updates that went by while it was frozen
-    Index state_since = 0;  // the first update that used its state, from 1, or 0 if none has
+    // This many updates went by while the tensor was frozen.
+    Index missed = 0;
+    // This is the first update that used the tensor's state, from 1, or 0 if none has.
+    Index state_since = 0;
   };
 
-  // Parameters that one rule updates. Group 0 has those that no pattern chose.
   struct UpdateGroup {
-    std::size_t group = 0;
+    // This is the number of the user's group, or 0 for the parameters that match no pattern.
+    std::size_t settings = 0;
     Index missed = 0;
-    bool has_state = false;  // whether a rule has been given their state
+    // This is true once an update has used the state of these parameters.
+    bool has_state = false;
+    // These are the group's elements in the flat parameters, and its tensors in the directory.
     std::vector<Range> ranges{};
     std::vector<std::size_t> entries{};
   };
 
-  // Returns the pattern's group, which is new if the pattern is.
-  std::size_t group_of(std::string_view pattern, const std::vector<TensorInfo>& entries) {
+  // Returns the number of the pattern's group, from 1, and makes that group if the pattern is new.
+  // Throws if the pattern matches no parameter.
+  LAMINA_LAZY std::size_t group_of(std::string_view pattern,
+                                   const std::vector<TensorInfo>& entries) {
     const auto known = std::find(patterns_.begin(), patterns_.end(), pattern);
     if (known != patterns_.end()) return to_size(known - patterns_.begin()) + 1;
     if (std::none_of(entries.begin(), entries.end(), [&](const TensorInfo& entry) {
@@ -43,76 +53,84 @@ class ParameterGroups {
     return patterns_.size();
   }
 
-  // `updates` have been made so far.
-  const std::vector<UpdateGroup>& update_groups(const std::shared_ptr<const PlanSet>& plans,
-                                                Index updates) {
-    if (stale_ || plans != plans_ || last_start_ > updates) arrange(plans, updates);
+  const std::vector<std::string>& patterns() const { return patterns_; }
+
+  // Returns the groups of the next update, given how many updates have been made so far.
+  LAMINA_LAZY const std::vector<UpdateGroup>& update_groups(
+      const std::shared_ptr<const PlanSet>& plans, Index updates) {
+    if (stale_ || plans != plans_ || latest_state_start_ > updates) regroup(plans, updates);
     return update_groups_;
   }
 
-  // Notes that this update is the first to use the state of one of `cohorts`. That is forgotten if
-  // the update turns out not to count.
-  void start_state(const UpdateGroup& update_group, Index update) {
-    update_groups_[to_size(&update_group - update_groups_.data())].has_state = true;
-    for (const std::size_t entry : update_group.entries) counts_[entry].state_since = update;
-    last_start_ = update;
+  // Notes that this update is the first to use the state of one of the `update_groups`. The note is
+  // dropped if a GPU's step turns out not to have made that update.
+  LAMINA_LAZY void start_state(const UpdateGroup& group, Index update) {
+    update_groups_[to_size(&group - update_groups_.data())].has_state = true;
+    for (const std::size_t entry : group.entries) counts_[entry].state_since = update;
+    latest_state_start_ = update;
   }
 
-  const std::vector<std::string>& patterns() const { return patterns_; }
-
-  // By entry.
-  std::vector<Counts>& counts(const std::shared_ptr<const PlanSet>& plans, Index updates) {
-    arrange(plans, updates);
-    stale_ = true;  // the caller may change them
+  // Returns the counts of each entry of the model's directory. The caller may change them.
+  LAMINA_LAZY std::vector<Counts>& counts(const std::shared_ptr<const PlanSet>& plans,
+                                          Index updates) {
+    regroup(plans, updates);
+    stale_ = true;
     return counts_;
   }
 
  private:
-  void arrange(const std::shared_ptr<const PlanSet>& plans, Index updates) {
+  // Brings the counts up to date, and sorts the tensors that get gradients into groups.
+  LAMINA_LAZY void regroup(const std::shared_ptr<const PlanSet>& plans, Index updates) {
     const std::vector<TensorInfo>& entries = plans->graph.directory.entries;
     const std::vector<std::size_t> ready = gradients_ready(*plans);
-    counts_.resize(entries.size());
+    if (counts_.empty()) counts_ = std::vector<Counts>(entries.size());
     update_groups_.clear();
     for (std::size_t i = 0; i < entries.size(); ++i) {
       if (plans_ != nullptr && plans_->graph.directory.entries[i].frozen) {
-        counts_[i].missed += updates - arranged_at_;
+        counts_[i].missed += updates - regrouped_at_;
       }
       if (counts_[i].state_since > updates) counts_[i].state_since = 0;
-      if (entries[i].trained() && !entries[i].frozen && ready[i] > 0) enrol(entries[i], i);
+      if (entries[i].trained() && !entries[i].frozen && ready[i] > 0) add_to_group(entries[i], i);
     }
     plans_ = plans;
-    arranged_at_ = updates;
-    last_start_ = (std::min)(last_start_, updates);
+    regrouped_at_ = updates;
+    latest_state_start_ = (std::min)(latest_state_start_, updates);
     stale_ = false;
   }
 
-  // A tensor's range has the gap after it, so that neighbours join into one.
-  void enrol(const TensorInfo& entry, std::size_t number) {
+  // A tensor's range includes the padding after it, so that neighbours join into one range.
+  LAMINA_LAZY void add_to_group(const TensorInfo& entry, std::size_t number) {
     const Index missed = counts_[number].missed;
     const bool has_state = counts_[number].state_since > 0;
-    std::size_t group = patterns_.size();
-    while (group > 0 && !matches(patterns_[group - 1], entry.name)) --group;
-    auto update_group =
-        std::find_if(update_groups_.begin(), update_groups_.end(), [&](const UpdateGroup& one) {
-          return one.group == group && one.missed == missed && one.has_state == has_state;
-        });
-    if (update_group == update_groups_.end())
-      update_group = update_groups_.insert(update_group, {group, missed, has_state});
-    update_group->entries.push_back(number);
+    std::size_t settings = patterns_.size();
+    while (settings > 0 && !matches(patterns_[settings - 1], entry.name)) --settings;
+    UpdateGroup* group = nullptr;
+    for (UpdateGroup& one : update_groups_) {
+      if (one.settings == settings && one.missed == missed && one.has_state == has_state) {
+        group = &one;
+      }
+    }
+    if (group == nullptr) {
+      group = &update_groups_.emplace_back(UpdateGroup{settings, missed, has_state});
+    }
+    group->entries.push_back(number);
     const auto begin = static_cast<Index>(entry.offset / size_of(entry.type));
     const auto end = begin + static_cast<Index>(aligned(entry.bytes()) / size_of(entry.type));
-    if (update_group->ranges.empty() || update_group->ranges.back().end != begin) {
-      update_group->ranges.push_back({.begin = begin, .end = begin});
+    if (group->ranges.empty() || group->ranges.back().end != begin) {
+      group->ranges.push_back({.begin = begin, .end = begin});
     }
-    update_group->ranges.back().end = end;
+    group->ranges.back().end = end;
   }
 
-  std::vector<std::string> patterns_;  // of the groups from 1 on
+  // Pattern i belongs to group i + 1.
+  std::vector<std::string> patterns_;
   std::vector<UpdateGroup> update_groups_;
-  std::vector<Counts> counts_;  // by entry
-  Index last_start_ = 0;        // no `state_since` is later
+  std::vector<Counts> counts_;
+  // No tensor's `state_since` is later than this.
+  Index latest_state_start_ = 0;
+  // These are the plans and the count of updates at the last call of `regroup`.
   std::shared_ptr<const PlanSet> plans_;
-  Index arranged_at_ = 0;
+  Index regrouped_at_ = 0;
   bool stale_ = true;
 };
 

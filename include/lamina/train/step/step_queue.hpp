@@ -1,11 +1,13 @@
-// The steps that a device has been given, and what came of them.
+// Keeps track of the training steps that are queued on a GPU, and reads back their results.
 //
-// A step that fails sets a flag on the device, which blocks its update and those of all the steps
-// behind it. When the host comes to read that step, it clears the flag and throws.
+// The host does not wait for a step, so it learns late that one failed. A failed step sets a flag
+// on the device, which blocks its own update and those of all the steps queued behind it. When the
+// host comes to read that step, it clears the flag and throws. The model points to this queue, so
+// the next call that uses that model is the one that throws.
 //
-// A step is empty if its loss has no weight, as when all its labels are ignored. It makes no
-// update, but the host counts it as one until it reads that step, so the device counts the empty
-// steps too.
+// A step is called empty if its loss has no weight, as when all its labels are ignored. It makes no
+// update, but the host counts it as one until it has read that step. So the device counts the empty
+// steps too, and corrects the step numbers that the host sends.
 #pragma once
 
 #include <array>
@@ -16,157 +18,147 @@
 #include <utility>
 #include <vector>
 
-#include "lamina/train/step/stepper.hpp"
+#include "lamina/plan/inference.hpp"
+#include "lamina/train/step/gradient_norm.hpp"
+#include "lamina/train/step/totals.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// What a step reads and leaves on the device, apart from the tensors.
-struct StepData {
+// What a step's kernels leave on the device for each other and for the host.
+struct StepStatus {
   Score score{};
   GradientNorm norm{};
   Fault fault{};
-  GradientScale scale{};  // what the gradients are multiplied by
-  Index empty_steps = 0;  // since the flag was last cleared
-  Index miscounted = 0;   // how many of those before this step the host still counted as updates
+  // The update multiplies the gradients by this.
+  GradientScale scale{};
+  // This many steps have been empty since `blocked` was last cleared.
+  Index empty_steps = 0;
+  // The host still counted this many earlier empty steps as updates when it queued this step.
+  Index miscounted = 0;
   bool blocked = false;
 };
 
-// The optimiser's rule for each cohort, with this step's settings.
+// What the host sends to the device for each step.
 struct StepRules {
   struct alignas(16) Rule {
     std::array<std::byte, 256> bytes;
   };
 
   alignas(16) double max_norm = 0;
-  Index empty_steps = 0;  // those that the host does not count as updates
+  // The host knows of this many empty steps, and does not count them as updates.
+  Index empty_steps = 0;
+  // Each `UpdateGroup` has the bytes of the optimiser's rule here, with this step's settings.
   std::array<Rule, 16> rules;
 };
 
-struct Report {
-  bool known = false;
-  LossSum total{};
-  std::exception_ptr error{};
-};
-
-// But for `settle`, the caller holds the device's lock.
+// A ring of the last 64 steps, whose results wait in pinned memory until they are read. The caller
+// must hold the device's lock, except for `synchronize` and `wait_for`.
 template <Asynchronous D>
-class StepQueue : public StepQueueBase {
+class StepQueue final : public StepReporter {
   using Time = Timeline<D>;
 
  public:
-  StepData* on_device() { return device_.template as<StepData>(); }
+  StepStatus* device_status() { return device_status_.template as<StepStatus>(); }
+  StepRules* device_rules() { return device_rules_.template as<StepRules>(); }
 
-  StepRules* rules_on_device() { return rules_.template as<StepRules>(); }
-
-  // The host's copy of the next step's rules. This waits if the host is a whole ring ahead.
+  // Begins a step, and returns the host's copy of its rules for the caller to fill in and send.
+  // This waits if the host is a whole ring ahead of the device.
   StepRules& open() {
-    if (next_ - oldest_ == ring) settle_oldest();
-    StepRules& rules = outbox_.template as<StepRules>()[next_ % ring];
-    rules.empty_steps = empty_steps_ - blocked_;
+    if (next_ - oldest_ == capacity) read_oldest();
+    StepRules& rules = host_rules_.template as<StepRules>()[next_ % capacity];
+    rules.empty_steps = empty_steps_ - skipped_updates_;
     return rules;
   }
 
-  // Follows the work of the step that was opened.
-  std::shared_ptr<const Report> close(Index step, std::span<const Index> numbers) {
-    Line& line = lines_[next_ % ring];
-    Time::receive(&on_host(next_), on_device(), sizeof(StepData));
-    line.done.record();
-    line.step = step;
-    line.numbers.assign(numbers.begin(), numbers.end());
-    if (line.report.use_count() > 1) line.report = std::make_shared<Report>();  // it is being kept
-    *line.report = {};
+  // Ends the step whose work has just been queued, and queues the copy of its status to the host.
+  // `step` and `indices` are the numbers of the step and of its samples, for error messages.
+  std::shared_ptr<const StepReport> close(Index step, std::span<const Index> indices) {
+    Entry& entry = entries_[next_ % capacity];
+    Time::receive(&host_status(next_), device_status(), sizeof(StepStatus));
+    entry.done.record();
+    entry.step = step;
+    entry.indices.assign(indices.begin(), indices.end());
+    // A report is reused unless a future still refers to it.
+    if (entry.report.use_count() > 1) entry.report = std::make_shared<StepReport>();
+    *entry.report = {};
     ++next_;
-    return line.report;
+    return entry.report;
   }
 
   void synchronize() override {
     const typename Time::Lock lock;
-    while (oldest_ < next_) settle_oldest();
+    while (oldest_ < next_) read_oldest();
   }
 
-  void settle_until(const Report& report) {
-    while (!report.known) settle_oldest();
+  LossSum wait_for(const StepReport& report) override {
+    const typename Time::Lock lock;
+    while (!report.known) read_oldest();
+    if (report.error) std::rethrow_exception(report.error);
+    return report.total;
   }
 
-  // How many steps have turned out to make no update since the last call.
-  Index take_blocked() { return std::exchange(blocked_, 0); }
+  // Returns how many steps have turned out to make no update since the last call.
+  Index take_skipped_updates() { return std::exchange(skipped_updates_, 0); }
 
  private:
-  static constexpr std::size_t ring = 64;
+  static constexpr std::size_t capacity = 64;
 
-  struct Line {
+  struct Entry {
     typename Time::Event done;
     Index step = 0;
-    std::vector<Index> numbers;  // of its samples in their data set
-    std::shared_ptr<Report> report = std::make_shared<Report>();
+    std::vector<Index> indices;
+    std::shared_ptr<StepReport> report = std::make_shared<StepReport>();
   };
 
-  StepData& on_host(std::size_t number) { return host_.template as<StepData>()[number % ring]; }
+  StepStatus& host_status(std::size_t number) {
+    return host_status_.template as<StepStatus>()[number % capacity];
+  }
 
-  void settle_oldest() {
-    Line& line = lines_[oldest_ % ring];
-    line.done.wait();
-    const StepData& data = on_host(oldest_);
+  // Waits for the oldest unread step and fills in its report. Throws if it failed.
+  void read_oldest() {
+    Entry& entry = entries_[oldest_ % capacity];
+    entry.done.wait();
+    const StepStatus& status = host_status(oldest_);
     try {
-      const SampleIds numbers{.numbers = line.numbers};
-      check_fault(data.fault, numbers);
-      const LossSum total = conclude(data.score, numbers);
-      const Index step = line.step - data.miscounted;
+      const SampleIds ids{entry.indices};
+      check_fault(status.fault, ids);
+      const LossSum total = conclude(status.score, ids);
+      const Index step = entry.step - status.miscounted;
       check_finite_loss(total, step);
-      check_finite_gradients(data.norm, step);
-      if (data.blocked) fail("step ", step, " was blocked by an earlier one that failed");
-      *line.report = Report{.known = true, .total = total};
-      if (total.weight == 0) ++blocked_;
-      empty_steps_ = data.empty_steps;
+      check_finite_gradients(status.norm, step);
+      if (status.blocked) fail("step ", step, " was blocked by an earlier one that failed");
+      *entry.report = StepReport{.known = true, .total = total};
+      if (total.weight == 0) ++skipped_updates_;
+      empty_steps_ = status.empty_steps;
       ++oldest_;
     } catch (const Error&) {
-      abandon_the_rest();
+      fail_unread_steps();
       throw;
     }
   }
 
-  void abandon_the_rest() {
-    lines_[(next_ - 1) % ring].done.wait();
-    for (; oldest_ < next_; ++oldest_, ++blocked_) {
-      *lines_[oldest_ % ring].report = Report{.known = true, .error = std::current_exception()};
+  // Gives the current exception to every unread step, and clears the device's flag.
+  void fail_unread_steps() {
+    entries_[(next_ - 1) % capacity].done.wait();
+    for (; oldest_ < next_; ++oldest_, ++skipped_updates_) {
+      *entries_[oldest_ % capacity].report =
+          StepReport{.known = true, .error = std::current_exception()};
     }
-    device_.zero();
+    device_status_.zero();
     empty_steps_ = 0;
   }
 
-  std::array<Line, ring> lines_;
-  Storage<typename Time::Host> host_{ring * sizeof(StepData)};
-  Storage<typename Time::Host> outbox_{ring * sizeof(StepRules)};
-  Storage<D> rules_{sizeof(StepRules)};
-  Storage<D> device_ = Storage<D>::zeros(sizeof(StepData));
-  std::size_t oldest_ = 0;  // the first step that has not been read
+  std::array<Entry, capacity> entries_;
+  Storage<typename Time::Host> host_status_{capacity * sizeof(StepStatus)};
+  Storage<typename Time::Host> host_rules_{capacity * sizeof(StepRules)};
+  Storage<D> device_rules_{sizeof(StepRules)};
+  Storage<D> device_status_ = Storage<D>::zeros(sizeof(StepStatus));
+  // The steps from `oldest_` up to `next_` have been queued but not read.
+  std::size_t oldest_ = 0;
   std::size_t next_ = 0;
-  Index blocked_ = 0;
-  Index empty_steps_ = 0;  // among those that have been read
-};
-
-// The outcome of a step that may still be running. It stays valid after later steps.
-template <Asynchronous D>
-class StepFuture {
- public:
-  static constexpr bool may_wait = true;
-
-  StepFuture(ReadyStep<LossSum> finished = {}) : finished_(finished) {}
-  StepFuture(std::shared_ptr<StepQueue<D>> ledger, std::shared_ptr<const Report> report)
-      : ledger_(std::move(ledger)), report_(std::move(report)) {}
-
-  LossSum get() const {
-    if (report_ == nullptr) return finished_.get();
-    const typename Timeline<D>::Lock lock;
-    ledger_->settle_until(*report_);
-    if (report_->error) std::rethrow_exception(report_->error);
-    return report_->total;
-  }
-
- private:
-  ReadyStep<LossSum> finished_;
-  std::shared_ptr<StepQueue<D>> ledger_;
-  std::shared_ptr<const Report> report_;
+  Index skipped_updates_ = 0;
+  // This counts the empty steps among those that have been read.
+  Index empty_steps_ = 0;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -1,209 +1,210 @@
-// One training step.
+// One training step: the forward pass, the loss, the backward pass and the update.
+//
+// A trainer has one of three steppers. This is the general one, and the base of the other two.
+// `WholeBatchStepper` is for a loss that must see a whole batch at once, and `CudaGraphStepper`
+// replays a step as a CUDA graph.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
-#include <optional>
+#include <exception>
 #include <span>
-#include <utility>
+#include <vector>
 
-#include "lamina/data/dataset.hpp"
 #include "lamina/distributed/policy.hpp"
-#include "lamina/plan/inference.hpp"
 #include "lamina/train/step/batch_shard.hpp"
 #include "lamina/train/step/loss_evaluator.hpp"
 #include "lamina/train/step/optimizer_runner.hpp"
-#include "lamina/train/step/whole_batch.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// The outcome of a step that has finished.
-template <class Total>
-struct ReadyStep {
-  static constexpr bool may_wait = false;
-  Total total{};
-
-  Total get() const { return total; }
+struct StepInput {
+  // These are this rank's samples, on the model's device.
+  RawBatch batch;
+  const BatchShard& shard;
+  const BoundLosses& losses;
+  // This is set if reading the batch, or a schedule, has thrown. The step then computes nothing on
+  // this rank, but still takes part in the collectives, and throws on all ranks.
+  std::exception_ptr error{};
+  // A parameter server's workers only compute the gradients.
+  bool updates = true;
 };
 
-// The sum of what `work` returns on each rank. If it throws on one, this throws on all, so none is
-// left waiting.
-template <class Total>
-Total over_ranks(auto& ranks, Total total, const std::invocable auto& work) {
-  FirstError attempt;
-  attempt([&] { total = work(); });
-  as_numbers(total, [&](std::span<double> numbers) { ranks.sum(numbers, attempt.error()); });
-  return total;
-}
-
-// Takes each step from start to end before it returns. Batches are on the model's device, and the
-// descent has been scheduled.
-template <concepts::Model M, Objective L, concepts::Optimizer O, class Sharing>
+// Runs each step to its end before it returns.
+template <concepts::Device D, concepts::Scalar T>
 class Stepper {
-  using D = typename M::Device;
-
  public:
-  using Total = typename LossEvaluatorFor<M, L>::Total;
-  using Outcome = ReadyStep<Total>;
+  // `link` connects the ranks that share each batch. `loss_factors` is as for `LossTotals`.
+  Stepper(OptimizerRunner<D, T>& optimizer, Link<D>& link, std::span<const double> loss_factors);
+  Stepper(const Stepper&) = delete;
+  Stepper& operator=(const Stepper&) = delete;
+  virtual ~Stepper();
 
-  Stepper(OptimizerRunner<M, O>& descent, const L& loss, Sharing& sharing)
-      : descent_(descent), judge_(loss), sharing_(sharing) {}
+  // Trains on one batch, with the settings of the optimiser's last `schedule`. The loss of all
+  // ranks is in the returned future, or in `totals()` if that is empty. If it throws, the
+  // parameters, the buffers and the optimiser's state are unchanged.
+  virtual StepFuture train(const StepInput& input);
 
-  M& model() const { return descent_.model(); }
-  LossEvaluatorFor<M, L>& judge() { return judge_; }
+  // Updates the parameters from the model's gradients and from `totals()`.
+  void update();
 
-  // Waits for the steps so far, and throws if one failed.
-  void synchronize() { Access::state(model()).pending_steps.synchronize(); }
+  // Waits for all the steps so far, and throws if one failed.
+  virtual void synchronize() { model().state.pending_steps.synchronize(); }
 
-  // The outcome is the loss of all ranks.
-  Outcome train(const concepts::Tensors auto& x, const concepts::Tensors auto& y,
-                const BatchShard& portion) {
-    Total total;
-    unless_it_throws([&] {
-      total = run_passes(x, y, portion);
-      update(total);
-    });
-    return {total};
-  }
+  // Returns whether `train` may return before the step has finished.
+  virtual bool is_asynchronous() const { return false; }
 
-  // The two halves of that, for a policy that runs them on different ranks.
-  Total find_gradients(const concepts::Tensors auto& x, const concepts::Tensors auto& y,
-                       const BatchShard& portion) {
-    Total total;
-    unless_it_throws([&] { total = run_passes(x, y, portion); });
-    return total;
-  }
-  void update(const Total& total) {
-    check_finite_loss(total, descent_.updates() + 1);
-    descent_.update(divisor_of(total));
-  }
+  LossTotals& totals() { return totals_; }
+  LossEvaluator<D>& evaluator() { return evaluator_; }
 
  protected:
-  OptimizerRunner<M, O>& descent_;
-  LossEvaluatorFor<M, L> judge_;
-  typename M::Pass pass_;
+  // Adds this rank's gradients to the model's, and its part of the loss to `totals_`.
+  virtual void accumulate_gradients(const StepInput& input, FirstError& first_error);
+
+  ModelCore<D, T>& model() const { return optimizer_.model(); }
+
+  // Returns whether no single pass sees the whole batch.
+  bool is_split(const BatchShard& shard) const {
+    return shard.micro_batches.size() > 1 || link_.size() > 1;
+  }
+
+  // Runs some rows of the inputs forward, and points `outputs_` at the results.
+  void forward(RawTensors inputs, Range rows, const ShardContext& context) {
+    ModelCore<D, T>& core = model();
+    const Plan& plan = core.plans().training;
+    pass_.shard = context;
+    core.forward(pass_, plan, rows.size(), row_addresses(inputs, rows.begin, input_addresses_),
+                 /*check_errors=*/false);
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
+      outputs_[i].data = static_cast<std::byte*>(pass_.executor.address(plan.outputs[i]));
+      outputs_[i].rows = rows.size();
+    }
+  }
+
+  // Runs the backward pass of the last `forward`. Its samples start at `first_row` of the gradients
+  // that the evaluator holds.
+  void backward(Index first_row) {
+    ModelCore<D, T>& core = model();
+    const Plan& plan = core.plan_for_backward(pass_);
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
+      Memory<D>::copy(pass_.executor.address(plan.output_gradients[i]),
+                      evaluator_.gradients()[i].row(first_row), outputs_[i].bytes());
+    }
+    core.backward(pass_);
+  }
+
+  // Runs a micro-batch forward, together with the other ranks. `last` says that the backward pass
+  // that follows it completes the gradients.
+  void forward_micro_batch(const StepInput& input, const MicroBatch& micro_batch, bool last,
+                           FirstError& first_error) {
+    ShardContext context = link_.open_pass(last);
+    context.first_sample = micro_batch.first_sample;
+    first_error.try_run([&] {
+      // The buffers start with the count of passes, which keys the random numbers. It is wound back
+      // for each later micro-batch, so that they draw what a single pass would.
+      if (&micro_batch != input.shard.micro_batches.data()) {
+        Memory<D>::copy(model().state.buffers.data(), buffers_before_.data(), sizeof(std::int64_t));
+      }
+      forward(input.batch.inputs, micro_batch.rows, context);
+      pass_.executor.check(SampleIds{input.shard.indices_of(micro_batch)});
+    });
+    link_.close_forward();
+  }
+
+  OptimizerRunner<D, T>& optimizer_;
+  Link<D>& link_;
+  LossEvaluator<D> evaluator_;
+  PassCore<D> pass_;
+  std::vector<RawTensor> outputs_;
+  LossTotals totals_;
+  // This is a copy of the model's buffers from the start of the step.
+  Storage<D> buffers_before_;
 
  private:
-  Storage<D>& buffers() const { return Access::state(model()).buffers; }
-
-  void unless_it_throws(const std::invocable auto& work) {
-    synchronize();
-    buffers_before_ = buffers();
-    try {
-      work();
-    } catch (...) {
-      buffers() = buffers_before_;
-      throw;
-    }
-  }
-
-  Total run_passes(const auto& x, const auto& y, const BatchShard& portion) {
-    FirstError attempt;
-    attempt([&] {
-      portion.check();
-      check_one_target_each(count_samples(x), count_samples(y));
-      model().zero_grad();
+  // Finds each loss's weight over the whole batch before any pass has run. A weight, such as the
+  // number of labels that are not ignored, depends only on the targets, so zeros stand in for the
+  // predictions.
+  void find_batch_weights(const StepInput& input) {
+    batch_weights_.clear();
+    FirstError first_error{input.error};
+    first_error.try_run([&] {
+      const RawTensors zeros = zeros_.arrange(input.batch.targets[0].rows, outputs_);
+      zeros_.zero();
+      evaluator_.score(input.losses, {zeros, input.batch.targets, 0, input.shard.indices},
+                       batch_weights_);
     });
-    Total total;
-    if constexpr (is_per_sample<L>) {
-      total = score_each_piece(x, y, portion, attempt);
-    } else {
-      total = is_split(portion) ? score_whole_batch(x, y, portion, attempt)
-                                : score_each_piece(x, y, portion, attempt);
-    }
-    as_numbers(total, [&](std::span<double> numbers) {
-      sharing_.close_step(portion.pieces.back().rows.end, buffers_before_, numbers,
-                          attempt.error());
-    });
-    return total;
+    link_.sum(batch_weights_.values(), first_error.get());
   }
 
-  bool is_split(const BatchShard& portion) const {
-    return portion.pieces.size() > 1 || sharing_.size() > 1;
-  }
-
-  // Both of these leave this rank's gradients in the model, and return its part of the loss.
-  Total score_each_piece(const auto& x, const auto& y, const BatchShard& portion,
-                         FirstError& attempt) {
-    std::optional<Total> weights;  // of the whole batch, if one pass does not see it all
-    if constexpr (is_several<L>) {
-      if (is_split(portion)) {
-        weights = over_ranks(sharing_, judge_.nothing(), [&] {
-          portion.check();
-          return judge_.weigh(y, portion.numbers);
-        });
-      }
-    }
-    Total total = judge_.nothing();
-    for (const BatchShard::MicroBatch& piece : portion.pieces) {
-      run_forward(x, portion, piece, &piece == &portion.pieces.back(), attempt);
-      attempt([&] {
-        const Total part =
-            judge_.score(pass_.output(), slice_samples(y, piece.rows), portion.numbers_of(piece));
-        judge_.divide_gradients(piece.rows.size(), weights.value_or(part));
-        model().backward(pass_, judge_.gradient(piece.rows.size()));
-        total += part;
-      });
-      sharing_.close_pass(piece.rows.size(), /*backward=*/true);
-    }
-    return total;
-  }
-
-  // Every rank computes the loss of all the outputs, and takes its own rows of the gradient. Only
-  // one pass's activations are kept, so micro-batches run forward again, from the same buffers.
-  template <concepts::Tensors Y>
-  Total score_whole_batch(const auto& x, const Y& y, const BatchShard& portion,
-                          FirstError& attempt) {
-    const bool runs_twice = portion.pieces.size() > 1;
-    WholeBatch<D, decltype(pass_.output()), Y> whole{whole_batch_, portion.whole_size};
-    attempt([&] { whole.clear(); });
-    for (const BatchShard::MicroBatch& piece : portion.pieces) {
-      run_forward(x, portion, piece, !runs_twice, attempt);
-      attempt(
-          [&] { whole.store(piece.first_sample, pass_.output(), slice_samples(y, piece.rows)); });
-      if (runs_twice) sharing_.close_pass(piece.rows.size(), /*backward=*/false);
-    }
-
-    Total total = judge_.nothing();
-    attempt.share_among(sharing_);
-    attempt([&] {
-      sharing_.merge(whole_batch_, whole.bytes());
-      const auto all = whole.views();
-      total = judge_.score(all.first, all.second, portion.whole_numbers);
-      judge_.divide_gradients(portion.whole_size, total);
-      if (runs_twice) buffers() = buffers_before_;
-    });
-
-    for (const BatchShard::MicroBatch& piece : portion.pieces) {
-      if (runs_twice) run_forward(x, portion, piece, &piece == &portion.pieces.back(), attempt);
-      attempt([&] {
-        const auto gradient = judge_.gradient(portion.whole_size);
-        const Range rows{piece.first_sample, piece.first_sample + piece.rows.size()};
-        model().backward(pass_, slice_samples(gradient, rows));
-      });
-      sharing_.close_pass(piece.rows.size(), /*backward=*/true);
-    }
-    return sharing_.rank() == 0 ? total : judge_.nothing();
-  }
-
-  // The backward pass that follows the `last` one completes the gradients.
-  void run_forward(const auto& x, const BatchShard& portion, const BatchShard::MicroBatch& piece,
-                   bool last, FirstError& attempt) {
-    ShardContext shard = sharing_.open_pass(last);
-    shard.first_sample = piece.first_sample;
-    attempt([&] {
-      // Micro-batches have one pass's number, so that they do not change what is random.
-      if (&piece != portion.pieces.data()) {
-        Memory<D>::copy(buffers().data(), buffers_before_.data(), sizeof(std::int64_t));
-      }
-      Access::forward_into(model(), pass_, slice_samples(x, piece.rows), shard);
-      Access::executor(pass_).check(SampleIds{.numbers = portion.numbers_of(piece)});
-    });
-    sharing_.close_forward();
-  }
-
-  Sharing& sharing_;
-  Storage<D> buffers_before_;
-  Storage<D> whole_batch_;
+  // These are members so that a step allocates nothing.
+  std::vector<void*> input_addresses_;
+  LossTotals micro_batch_totals_;
+  LossTotals batch_weights_;
+  BatchBuffer<D> zeros_;
 };
+
+template <concepts::Device D, concepts::Scalar T>
+Stepper<D, T>::Stepper(OptimizerRunner<D, T>& optimizer, Link<D>& link,
+                       std::span<const double> loss_factors)
+    : optimizer_(optimizer),
+      link_(link),
+      outputs_(output_layout(optimizer.model().graph())),
+      totals_(loss_factors),
+      micro_batch_totals_(loss_factors),
+      batch_weights_(loss_factors) {}
+
+template <concepts::Device D, concepts::Scalar T>
+Stepper<D, T>::~Stepper() = default;
+
+template <concepts::Device D, concepts::Scalar T>
+StepFuture Stepper<D, T>::train(const StepInput& input) {
+  model().state.pending_steps.synchronize();
+  buffers_before_ = model().state.buffers;
+  try {
+    FirstError first_error{input.error};
+    first_error.try_run([&] { model().zero_grad(); });
+    totals_.clear();
+    accumulate_gradients(input, first_error);
+    link_.close_step(input.shard.micro_batches.back().rows.end, buffers_before_, totals_.values(),
+                     first_error.get());
+    if (input.updates) update();
+  } catch (...) {
+    // The update checks everything before it writes, so only the buffers can have changed.
+    model().state.buffers = buffers_before_;
+    throw;
+  }
+  return {};
+}
+
+template <concepts::Device D, concepts::Scalar T>
+void Stepper<D, T>::update() {
+  for (std::size_t i = 0; i < totals_.outputs(); ++i) {
+    check_finite_loss(totals_[i], optimizer_.updates() + 1);
+  }
+  optimizer_.update(totals_.gradient_divisor());
+}
+
+template <concepts::Device D, concepts::Scalar T>
+void Stepper<D, T>::accumulate_gradients(const StepInput& input, FirstError& first_error) {
+  const BatchShard& shard = input.shard;
+  const bool needs_weights = totals_.outputs() > 1 && is_split(shard);
+  if (needs_weights) find_batch_weights(input);
+  for (const MicroBatch& micro_batch : shard.micro_batches) {
+    forward_micro_batch(input, micro_batch, &micro_batch == &shard.micro_batches.back(),
+                        first_error);
+    first_error.try_run([&] {
+      micro_batch_totals_.clear();
+      evaluator_.score(
+          input.losses,
+          {outputs_, input.batch.targets, micro_batch.rows.begin, shard.indices_of(micro_batch)},
+          micro_batch_totals_);
+      evaluator_.normalize_gradients(input.losses,
+                                     needs_weights ? batch_weights_ : micro_batch_totals_);
+      backward(0);
+      totals_.add(micro_batch_totals_);
+    });
+    link_.close_pass(micro_batch.rows.size(), /*backward=*/true);
+  }
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -1,0 +1,77 @@
+// A training step for a loss that couples samples, such as a contrastive loss.
+//
+// Such a loss must see the outputs and targets of all micro-batches and ranks at once. Every rank
+// gathers them, computes the whole loss, and runs backward with its own rows of the gradient. That
+// takes two more collectives between the passes: one for failures, and one to gather the batch.
+#pragma once
+
+#include <cstddef>
+
+#include "lamina/train/step/stepper.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+template <concepts::Device D, concepts::Scalar T>
+class WholeBatchStepper final : public Stepper<D, T> {
+ public:
+  using Stepper<D, T>::Stepper;
+
+ private:
+  void accumulate_gradients(const StepInput& input, FirstError& first_error) override;
+
+  // Copies a micro-batch's outputs and targets to its rows of the whole batch.
+  void store(const MicroBatch& micro_batch, RawTensors targets) {
+    const RawBatch& whole = whole_batch_.batch();
+    const Index count = micro_batch.rows.size();
+    for (std::size_t i = 0; i < targets.size(); ++i) {
+      copy_rows<D>(this->outputs_[i], 0, whole.inputs[i], micro_batch.first_sample, count);
+      copy_rows<D>(targets[i], micro_batch.rows.begin, whole.targets[i], micro_batch.first_sample,
+                   count);
+    }
+  }
+
+  // The `inputs` of this batch are the loss's inputs, which are the model's outputs.
+  BatchBuffer<D> whole_batch_;
+};
+
+template <concepts::Device D, concepts::Scalar T>
+void WholeBatchStepper<D, T>::accumulate_gradients(const StepInput& input,
+                                                   FirstError& first_error) {
+  const BatchShard& shard = input.shard;
+  if (!this->is_split(shard)) return Stepper<D, T>::accumulate_gradients(input, first_error);
+  Link<D>& link = this->link_;
+  // Only one pass's activations are kept. So if there are several micro-batches, each runs forward
+  // a second time before its backward pass, starting from the same buffers.
+  const bool runs_twice = shard.micro_batches.size() > 1;
+
+  first_error.try_run([&] {
+    whole_batch_.arrange(shard.whole_size, RawBatch{this->outputs_, input.batch.targets});
+    whole_batch_.zero();
+  });
+  for (const MicroBatch& micro_batch : shard.micro_batches) {
+    this->forward_micro_batch(input, micro_batch, !runs_twice, first_error);
+    first_error.try_run([&] { store(micro_batch, input.batch.targets); });
+    if (runs_twice) link.close_pass(micro_batch.rows.size(), /*backward=*/false);
+  }
+
+  first_error.share(link);
+  first_error.try_run([&] {
+    link.merge(whole_batch_.storage(), whole_batch_.bytes());
+    const RawBatch& whole = whole_batch_.batch();
+    this->evaluator_.score(input.losses, {whole.inputs, whole.targets, 0, shard.whole_indices},
+                           this->totals_);
+    this->evaluator_.normalize_gradients(input.losses, this->totals_);
+    if (runs_twice) this->model().state.buffers = this->buffers_before_;
+  });
+
+  for (const MicroBatch& micro_batch : shard.micro_batches) {
+    const bool last = &micro_batch == &shard.micro_batches.back();
+    if (runs_twice) this->forward_micro_batch(input, micro_batch, last, first_error);
+    first_error.try_run([&] { this->backward(micro_batch.first_sample); });
+    link.close_pass(micro_batch.rows.size(), /*backward=*/true);
+  }
+  // The ranks' totals are about to be added up, and each has the whole loss.
+  if (link.rank() != 0) this->totals_.clear();
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail
