@@ -2,8 +2,10 @@
 // precompiled.hpp explains the lists.
 #pragma once
 
+#include "lamina/model/check_gradients.hpp"
 #include "lamina/model/initialisers.hpp"
 #include "lamina/model/predictor_core.hpp"
+#include "lamina/model/profile.hpp"
 #include "lamina/model/summary.hpp"
 #include "lamina/network/lowering/op_graph_builder.hpp"
 #include "lamina/plan/inference.hpp"
@@ -47,11 +49,20 @@ LAMINA_INSTANCE std::vector<std::string> names_of<>(std::span<const TensorInfo>,
 LAMINA_INSTANCE std::string summarise<>(const OpGraph&);
 LAMINA_INSTANCE std::string stored_text<>(const Arguments&);
 
+// These are behind `profile` and `check_gradients`.
+LAMINA_INSTANCE std::string profile_text<>(std::vector<ProfileRow>);
+LAMINA_INSTANCE double check_model_gradients(const ModelCore<Cpu, double>&, Index,
+                                             std::span<const void* const>,
+                                             std::span<const std::string_view>,
+                                             const GradientCheckOptions&);
+
 #define LAMINA_INSTANCES_FOR(T)                                                                 \
   LAMINA_INSTANCE State<Cpu> State<Cpu>::initial<T>(const TensorDirectory&, Seed);              \
   LAMINA_INSTANCE void initialise_parameters<T, Cpu>(                                           \
       std::span<const TensorInfo>, State<Cpu>&, std::string_view, const AnyInitialiser&, Seed); \
   LAMINA_INSTANCE struct InsertedOps<Cpu, T>;                                                   \
+  LAMINA_INSTANCE std::vector<ProfileRow> time_operations<Cpu>(                                 \
+      const ModelCore<Cpu, T>&, Index, std::span<const void*>, const ProfileOptions&);          \
   LAMINA_INSTANCE class PredictorCore<T>;                                                       \
   LAMINA_INSTANCE PredictorCore<T>::PredictorCore(GraphSource, const State<Cpu>&, PlanMode);
 LAMINA_INSTANCES_FOR(float)

@@ -71,7 +71,7 @@ TEST_CASE("Any node's output can be read by its path, as it was before any fusio
   REQUIRE(elements(model.predict<"head">(x)) == elements(std::get<0>(model.predict(x))));
 
   using Long = Sequential<Repeat<12, Identity>, Flatten>;
-  using Start = detail::StartOf<Shape<2, 2>, float>;
+  using Start = detail::InputValuesOf<Shape<2, 2>, float>;
   STATIC_REQUIRE(detail::path_search<Long, Start, "0.11">.rank == 2);
   STATIC_REQUIRE(detail::path_search<Long, Start, "1">.rank == 1);
   STATIC_REQUIRE_FALSE(detail::path_search<Long, Start, "0.12">.found);

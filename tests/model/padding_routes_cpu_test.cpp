@@ -147,10 +147,10 @@ TEST_CASE("Padding is refused where its steps have changed") {
 
 TEST_CASE("A checkpoint lists the sources that a layer was given, but no padding handed on to it") {
   const Model<Sequential<BiLstm, BiLstm>, Inputs<Named<"x", Steps>, Named<"n", Length>>> model;
-  const auto& steps = detail::Access::plans(model).graph.nodes;
-  CHECK(support::elements(steps[0].given) == support::Elements{0, 1});
-  CHECK(support::elements(steps[1].given) == support::Elements{2});
-  CHECK(support::elements(steps[1].sources) == support::Elements{2, 1});
+  const auto& nodes = detail::Access::plans(model).graph.nodes;
+  CHECK(support::elements(nodes[0].stored_sources) == support::Elements{0, 1});
+  CHECK(support::elements(nodes[1].stored_sources) == support::Elements{2});
+  CHECK(support::elements(nodes[1].sources) == support::Elements{2, 1});
 }
 
 TEST_CASE("Padding is cleared along the axis that becomes the steps") {

@@ -21,8 +21,8 @@ using Network = support::TestModel<Net, In>;
 Rows rows_of(const Network& model) {
   Rows rows;
   for (const auto& row : detail::measure_layers(model, support::random_batch<In>(10), {1})) {
-    const auto flops = [](const detail::Effort& effort) {
-      return effort.runs ? detail::text(effort.flops) : "-";
+    const auto flops = [](const detail::PassCost& cost) {
+      return cost.runs ? detail::text(cost.flops) : "-";
     };
     rows.push_back(
         detail::text(row.name, '|', row.layer, '|', flops(row.forward), '|', flops(row.backward)));

@@ -39,9 +39,9 @@ class Model {
 
   using Fields = detail::FieldsOf<In, T>;
   using Addresses = std::array<const void*, Fields::size>;
-  using Start = detail::StartOf<In, T>;
-  using NetworkOutputs =
-      detail::NetworkOutputs<detail::OutcomeIn<Net, Start, D, T>, detail::declared_outputs<Net>()>;
+  using Start = detail::InputValuesOf<In, T>;
+  using NetworkOutputs = detail::NetworkOutputs<detail::CheckedNetworkResult<Net, Start, D, T>,
+                                                detail::declared_outputs<Net>()>;
   template <concepts::Tensors X, class From = NetworkOutputs>
   using OutputsFor = typename From::template Outputs<detail::HomeOf<X>, T>;
   template <detail::Name Path>
@@ -92,8 +92,7 @@ class Model {
   template <concepts::Tensors X>
   Pass forward(const X& x, const ForwardOptions& options = {}) {
     Pass pass;
-    if constexpr (detail::check_trainable<T>() &&
-                  detail::holds(detail::input_verdict<Model, X>())) {
+    if constexpr (detail::check_trainable<T>() && detail::holds(detail::check_input<Model, X>())) {
       core_.state.pending_steps.synchronize();
       const Index samples = detail::count_samples(x);
       const detail::PlanSet& plans = core_.plans();
@@ -212,7 +211,7 @@ class Model {
   static OutputsFor<X, From> infer(const X& x, [[maybe_unused]] const auto& run) {
     const Index samples = detail::count_samples(x);
     auto y = From::template batches<detail::HomeOf<X>, T>(samples);
-    if constexpr (detail::holds(detail::input_verdict<Model, X>())) {
+    if constexpr (detail::holds(detail::check_input<Model, X>())) {
       const auto outputs = detail::unpack(
           y, [](auto&... each) { return std::array<void*, sizeof...(each)>{each.data()...}; });
       run(detail::InferenceBatch{samples, addresses_of(x), outputs, {}});
@@ -233,7 +232,7 @@ class Model {
 };
 
 template <class Net, class In, class D, class T, class... Options>
-inline constexpr bool detail::is_refused<Model<Net, In, D, T, Options...>> =
-    detail::is_unmet<detail::OutcomeIn<Net, detail::StartOf<In, T>, D, T>>;
+inline constexpr bool detail::has_invalid_network<Model<Net, In, D, T, Options...>> =
+    detail::is_unmet<detail::CheckedNetworkResult<Net, detail::InputValuesOf<In, T>, D, T>>;
 
 }  // namespace lamina::inline LAMINA_ISA

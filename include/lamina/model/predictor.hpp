@@ -91,8 +91,8 @@ struct PredictorSetup {
 
   // Returns the inputs of one call. This raises the compile error if Net cannot be streamed.
   static constexpr auto start() {
-    using Whole = StartOf<typename M::Input, T>;
-    if constexpr (!Streamed || is_refused<M>) {
+    using Whole = InputValuesOf<typename M::Input, T>;
+    if constexpr (!Streamed || has_invalid_network<M>) {
       return Whole{};
     } else if constexpr (is_unmet<decltype(streaming_input<Net, Whole>())>) {
       holds(streaming_input<Net, Whole>());
@@ -110,7 +110,7 @@ struct PredictorSetup {
 
   // The network is lowered again, because a model on a GPU has only the GPU's kernels.
   static constexpr GraphSource source() {
-    if constexpr (is_refused<M>) {
+    if constexpr (has_invalid_network<M>) {
       return nullptr;
     } else {
       return write_graph<Net, Start, Cpu, T>;

@@ -1,10 +1,15 @@
-// Where the time of a training pass goes.
+// `profile` shows where the time of a training pass goes. It times each operation of the model's
+// training plan (plan/plan.hpp), and prints a row for each forward operation together with its
+// backward one. The planner fuses layers, so one row may stand for several, such as "BatchNorm2d +
+// Add + ReLU". Operations that the planner inserted get rows in parentheses.
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -14,16 +19,17 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// The settings of `profile`.
+/// These are the settings of `profile`.
 struct ProfileOptions {
-  /// Each time is the median of this many passes, which follow one that is not timed.
+  /// Each time is the median of this many passes. One more pass runs first, and is not timed.
   Index repeats = 11;
 };
 
 namespace detail {
 
-// One operation's share of a pass over a batch.
-struct Effort {
+// A PassCost is the work and the time that one row takes in one pass over the batch.
+struct PassCost {
+  // This is false if the pass has no operation for the row, as when a layer needs no gradients.
   bool runs = false;
   Index flops = 0;
   double seconds = 0;
@@ -38,51 +44,52 @@ struct Effort {
 struct ProfileRow {
   std::string name{};
   std::string layer{};
-  Effort forward{};
-  Effort backward{};
+  PassCost forward{};
+  PassCost backward{};
 };
 
-// The first step of this kind to read the output of `step`, through any that were dropped. Fusion
-// needs a value with one reader, so if such a step was fused, it is this one.
-LAMINA_LAZY const OpNode& reader_of(const OpGraph& graph, const OpNode& step, Kind kind) {
-  std::vector<std::size_t> copies{graph.inputs.size() + to_size(&step - graph.nodes.data())};
-  for (std::size_t value = copies[0] + 1; value < graph.value_count(); ++value) {
+// Returns the node of this kind that was fused into `node`. That is the first such node to read its
+// output, directly or through nodes that were dropped, because fusion requires a single reader.
+LAMINA_LAZY const OpNode& fused_reader_of(const OpGraph& graph, const OpNode& node, Kind kind) {
+  std::vector<std::size_t> aliases{graph.inputs.size() + to_size(&node - graph.nodes.data())};
+  for (std::size_t value = aliases[0] + 1; value < graph.value_count(); ++value) {
     const OpNode& next = graph.nodes[value - graph.inputs.size()];
-    const bool reads = std::find_first_of(next.sources.begin(), next.sources.end(), copies.begin(),
-                                          copies.end()) != next.sources.end();
+    const bool reads = std::find_first_of(next.sources.begin(), next.sources.end(), aliases.begin(),
+                                          aliases.end()) != next.sources.end();
     if (reads && next.layer->traits.kind == kind) return next;
-    if (reads) copies.push_back(value);
+    if (reads) aliases.push_back(value);
   }
-  fail("profile cannot tell what was fused into the layer ", step.path);
+  fail("profile cannot tell what was fused into the layer ", node.path);
 }
 
-// The steps that a layer's operation does the work of.
-LAMINA_LAZY std::vector<const OpNode*> steps_in(const OpGraph& graph, const OpBindings& bindings) {
-  std::vector<const OpNode*> steps{&graph.nodes[bindings.layer]};
-  if (bindings.inputs.size() > steps[0]->sources.size()) {
-    steps.push_back(&reader_of(graph, *steps.back(), Kind::add));
+// Returns the nodes whose work an operation does: its layer, then any fused sum and activation.
+LAMINA_LAZY std::vector<const OpNode*> nodes_in(const OpGraph& graph, const OpBindings& bindings) {
+  std::vector<const OpNode*> nodes{&graph.nodes[bindings.layer]};
+  if (bindings.inputs.size() > nodes[0]->sources.size()) {
+    nodes.push_back(&fused_reader_of(graph, *nodes.back(), Kind::add));
   }
   if (bindings.activation != Activation::none) {
-    steps.push_back(&reader_of(graph, *steps.back(), Kind::activation));
+    nodes.push_back(&fused_reader_of(graph, *nodes.back(), Kind::activation));
   }
-  return steps;
+  return nodes;
 }
 
-// The gradients of the inputs and of the weights each cost what the forward pass does. A sum only
-// passes its gradient on.
+// Estimates the floating-point operations of one sample in a backward operation. The gradient of
+// the inputs and that of the weights each cost as much as the forward pass. A sum costs nothing,
+// since it only passes its gradient on.
 LAMINA_LAZY Index backward_flops(const OpGraph& graph, const OpBindings& bindings) {
   const auto wanted = [](Slot slot) { return slot != no_slot; };
   Index flops = 0;
-  for (const OpNode* step : steps_in(graph, bindings)) {
-    const Traits& traits = step->layer->traits;
+  for (const OpNode* node : nodes_in(graph, bindings)) {
+    const Traits& traits = node->layer->traits;
     if (traits.kind == Kind::add) continue;
-    const bool fused = step != &graph.nodes[bindings.layer];
+    const bool fused = node != &graph.nodes[bindings.layer];
     if (fused ||
         std::any_of(bindings.input_gradients.begin(), bindings.input_gradients.end(), wanted)) {
       flops += traits.flops;
     }
-    for (const TensorSlice& slice : step->slices) {
-      const bool bias = traits.kind == Kind::linear_or_conv && &slice != step->slices.data();
+    for (const TensorSlice& slice : node->slices) {
+      const bool bias = traits.kind == Kind::linear_or_conv && &slice != node->slices.data();
       if (bias || slice.size == 0 || slice.role != Parameter::Role::trained) continue;
       if (graph.directory.entries[slice.entry].frozen) continue;
       flops += traits.flops;
@@ -92,7 +99,8 @@ LAMINA_LAZY Index backward_flops(const OpGraph& graph, const OpBindings& binding
   return flops;
 }
 
-// `seconds` are those of the forward operations, then of the backward ones.
+// Returns the rows of the table. `seconds` has the time of each forward operation, followed by that
+// of each backward operation.
 LAMINA_LAZY std::vector<ProfileRow> profile_rows(const OpGraph& graph, const Plan& plan,
                                                  Index batch, const double* seconds) {
   std::vector<ProfileRow> rows;
@@ -100,8 +108,8 @@ LAMINA_LAZY std::vector<ProfileRow> profile_rows(const OpGraph& graph, const Pla
     ProfileRow& row = rows.emplace_back();
     row.forward.add(0, *seconds++);
     if (operation.converts_to != Layout::any) {
-      const bool last = operation.converts_to == Layout::channels_last;
-      row.layer = last ? "(to channels last)" : "(to channels first)";
+      const bool to_last = operation.converts_to == Layout::channels_last;
+      row.layer = to_last ? "(to channels last)" : "(to channels first)";
       continue;
     }
     if (operation.clears_padding) {
@@ -109,9 +117,9 @@ LAMINA_LAZY std::vector<ProfileRow> profile_rows(const OpGraph& graph, const Pla
       continue;
     }
     row.name = graph.nodes[operation.bindings.layer].path;
-    for (const OpNode* step : steps_in(graph, operation.bindings)) {
-      row.layer += text(row.layer.empty() ? "" : " + ", step->layer->name);
-      row.forward.flops += batch * step->layer->traits.flops;
+    for (const OpNode* node : nodes_in(graph, operation.bindings)) {
+      row.layer += text(row.layer.empty() ? "" : " + ", node->layer->name);
+      row.forward.flops += batch * node->layer->traits.flops;
     }
   }
   ProfileRow sums{.layer = "(sums of gradients)"};
@@ -119,8 +127,8 @@ LAMINA_LAZY std::vector<ProfileRow> profile_rows(const OpGraph& graph, const Pla
     if (operation.run == graph.add) {
       sums.backward.add(batch * operation.bindings.columns, *seconds++);
     } else {
-      const bool moves = plan.forward[operation.forward_index].converts_to != Layout::any;
-      const Index flops = moves ? 0 : backward_flops(graph, operation.bindings);
+      const bool transposes = plan.forward[operation.forward_index].converts_to != Layout::any;
+      const Index flops = transposes ? 0 : backward_flops(graph, operation.bindings);
       rows[operation.forward_index].backward.add(batch * flops, *seconds++);
     }
   }
@@ -128,6 +136,7 @@ LAMINA_LAZY std::vector<ProfileRow> profile_rows(const OpGraph& graph, const Pla
   return rows;
 }
 
+// Formats the rows as a table, with a row of totals.
 LAMINA_LAZY std::string profile_text(std::vector<ProfileRow> rows) {
   ProfileRow total{.name = "Total"};
   for (const ProfileRow& row : rows) {
@@ -140,18 +149,19 @@ LAMINA_LAZY std::string profile_text(std::vector<ProfileRow> rows) {
   cells.push_back({"Name", "Layer", "Forward ms", "GFLOP/s", "Backward ms", "GFLOP/s", "Share"});
   for (const ProfileRow& row : rows) {
     TextRow& line = cells.emplace_back(TextRow{row.name, row.layer});
-    for (const Effort& effort : {row.forward, row.backward}) {
-      const bool counted = effort.flops > 0 && effort.seconds > 0;
-      const double rate = counted ? static_cast<double>(effort.flops) / effort.seconds : 0;
-      line.push_back(effort.runs ? text(Decimals{1e3 * effort.seconds, 3}) : "-");
+    for (const PassCost& cost : {row.forward, row.backward}) {
+      const bool counted = cost.flops > 0 && cost.seconds > 0;
+      const double rate = counted ? static_cast<double>(cost.flops) / cost.seconds : 0;
+      line.push_back(cost.runs ? text(Decimals{1e3 * cost.seconds, 3}) : "-");
       line.push_back(counted ? text(Decimals{rate / 1e9, 1}) : "-");
     }
     const double own = row.forward.seconds + row.backward.seconds;
     line.push_back(all > 0 ? text(Decimals{100 * own / all, 1}, '%') : "-");
   }
-  return in_columns(cells, 2);
+  return format_table(cells, 2);
 }
 
+// Calling a DeviceWait waits until the device has finished its queued work. The CPU never has any.
 template <concepts::Device D>
 struct DeviceWait {
   void operator()() const {}
@@ -166,7 +176,8 @@ struct DeviceWait<D> {
   typename Timeline<D>::Event event;
 };
 
-// Times each operation from an idle device until it is idle again.
+// An OperationTimer is called after each operation of a pass. It waits for the device each time, so
+// it measures an operation from an idle device until the device is idle again.
 template <concepts::Device D>
 class OperationTimer final : public OpObserver {
  public:
@@ -176,17 +187,18 @@ class OperationTimer final : public OpObserver {
   }
   void passed(std::size_t /*operations*/) override {
     wait_();
-    laps_.push_back(std::chrono::duration<double>(Clock::now() - since_).count());
+    times_.push_back(std::chrono::duration<double>(Clock::now() - since_).count());
     since_ = Clock::now();
   }
 
-  // For each of the operations that every round ran. The first round only warms up.
-  LAMINA_LAZY std::vector<double> medians(std::size_t operations) const {
+  // Returns the median time of each operation, given how many operations one round has. The first
+  // round is only a warm-up, and is left out.
+  std::vector<double> medians(std::size_t operations) const {
     std::vector<double> result;
     for (std::size_t i = 0; i < operations; ++i) {
       std::vector<double> own;
-      for (std::size_t j = operations + i; j < laps_.size(); j += operations)
-        own.push_back(laps_[j]);
+      for (std::size_t j = operations + i; j < times_.size(); j += operations)
+        own.push_back(times_[j]);
       std::sort(own.begin(), own.end());
       result.push_back(own[own.size() / 2]);
     }
@@ -198,31 +210,36 @@ class OperationTimer final : public OpObserver {
 
   DeviceWait<D> wait_;
   Clock::time_point since_;
-  std::vector<double> laps_;
+  std::vector<double> times_;
 };
 
-template <concepts::Model M, concepts::Tensors X>
-std::vector<ProfileRow> measure_layers(const M& model, const X& x, const ProfileOptions& options) {
-  using D = typename M::Device;
-  const Index batch = count_samples(x);
+// Times a copy of the model on `batch` samples, whose inputs are at these addresses on the device
+// Home.
+template <concepts::Device Home, concepts::Device D, concepts::Scalar T>
+std::vector<ProfileRow> time_operations(const ModelCore<D, T>& model, Index batch,
+                                        std::span<const void*> inputs,
+                                        const ProfileOptions& options) {
   if (batch == 0) fail("profile needs a batch with at least one sample");
   if (options.repeats < 1) fail("profile needs 1 or more repeats, not ", options.repeats);
-  Access::state(model).pending_steps.synchronize();
-  M copy = model;
+  model.state.pending_steps.synchronize();
+  ModelCore<D, T> copy = model;
   invent_missing_statistics(copy);
-  const typename M::Pass pass = copy.forward(x);
-  const Executor<D>& executor = Access::core(pass).executor;
-  const OpGraph& graph = Access::plans(copy).graph;
-  const Plan& plan = Access::plans(copy).training;
-  State<D>& state = Access::state(copy);
+  const OpGraph& graph = copy.graph();
+  const Plan& plan = copy.plans().training;
+
+  // An ordinary forward pass checks the inputs, and sets up the executor that the timed passes use.
+  std::vector<Storage<D>> input_copies(inputs.size());
+  copy_inputs<D, Home>(graph, batch, inputs, input_copies);
+  PassCore<D> pass;
+  copy.forward(pass, plan, batch, inputs, /*check_errors=*/true);
+  const Executor<D>& executor = pass.executor;
 
   OperationTimer<D> timer;
   const PassState work{
-      .random = {.seed = copy.seed(),
-                 .pass = Access::core(pass).buffers_before.template as<std::int64_t>()},
-      .parameters = state.parameters.data(),
-      .gradients = state.gradients.data(),
-      .buffers = state.buffers.data(),
+      .random = {.seed = copy.seed, .pass = pass.buffers_before.template as<std::int64_t>()},
+      .parameters = copy.state.parameters.data(),
+      .gradients = copy.state.gradients.data(),
+      .buffers = copy.state.buffers.data(),
       .observer = &timer};
   for (Index round = 0; round <= options.repeats; ++round) {
     timer.start();
@@ -239,11 +256,24 @@ std::vector<ProfileRow> measure_layers(const M& model, const X& x, const Profile
                       timer.medians(plan.forward.size() + plan.backward.size()).data());
 }
 
+// Checks the batch `x` at compile time, and returns the model's rows for it.
+template <concepts::Model M, concepts::Tensors X>
+std::vector<ProfileRow> measure_layers(const M& model, const X& x, const ProfileOptions& options) {
+  if constexpr (check_trainable<typename M::Scalar>() && holds(check_input<M, X>())) {
+    auto inputs = unpack(x, [](const auto&... part) {
+      return std::array<const void*, sizeof...(part)>{part.data()...};
+    });
+    return time_operations<HomeOf<X>>(Access::core(model), count_samples(x), inputs, options);
+  } else {
+    return {};
+  }
+}
+
 }  // namespace detail
 
-/// A table of the time and GFLOP/s of each layer's forward and backward pass over the batch `x`, in
-/// training mode. It runs a copy of the model. Throws as `forward` does, and if the batch is empty
-/// or `repeats` is below 1.
+/// Returns a table of the time and the GFLOP/s of each layer's forward and backward pass over the
+/// batch `x`, in training mode. It runs a copy of the model, which is left unchanged. Throws as
+/// `Model::forward` does, and also if the batch is empty or `repeats` is below 1.
 template <concepts::Model M, concepts::Tensors X>
 std::string profile(const M& model, const X& x, const ProfileOptions& options = {}) {
   return detail::profile_text(detail::measure_layers(model, x, options));

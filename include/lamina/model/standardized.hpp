@@ -13,9 +13,10 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// This says at compile time whether the model's network has a `Standardize` layer.
 template <concepts::Model M>
 inline constexpr bool has_standardize =
-    count_parameters<typename M::Network, StartOf<typename M::Input, typename M::Scalar>>()
+    count_parameters<typename M::Network, InputValuesOf<typename M::Input, typename M::Scalar>>()
         .standardizes;
 
 inline bool is_standardize(const OpNode& node) { return node.layer->traits.standardized_run > 0; }
@@ -42,14 +43,11 @@ void set_statistic(ModelCore<D, T>& model, const OpNode& node, std::size_t buffe
 
 // Gives arbitrary deviations to the `Standardize` layers that have not been measured. That lets a
 // copy of a new model run, so that it can be profiled or have its gradients checked.
-template <concepts::Model M>
-void invent_missing_statistics([[maybe_unused]] M& model) {
-  if constexpr (has_standardize<M>) {
-    auto& core = Access::core(model);
-    for (const OpNode& node : core.graph().nodes) {
-      if (!is_standardize(node) || !is_unmeasured(core, node)) continue;
-      set_statistic(core, node, 1, [](std::size_t i) { return 2 + static_cast<double>(i % 3); });
-    }
+template <concepts::Device D, ModelScalar T>
+void invent_missing_statistics(ModelCore<D, T>& model) {
+  for (const OpNode& node : model.graph().nodes) {
+    if (!is_standardize(node) || !is_unmeasured(model, node)) continue;
+    set_statistic(model, node, 1, [](std::size_t i) { return 2 + static_cast<double>(i % 3); });
   }
 }
 

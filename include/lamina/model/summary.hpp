@@ -21,8 +21,8 @@ using TextRow = std::vector<std::string>;
 
 // Lays out rows in aligned columns. The first row is the heading, and must have every column.
 // Columns before `first_numeric_column` are aligned to the left, and the others to the right.
-LAMINA_LAZY std::string in_columns(const std::vector<TextRow>& rows,
-                                   std::size_t first_numeric_column) {
+LAMINA_LAZY std::string format_table(const std::vector<TextRow>& rows,
+                                     std::size_t first_numeric_column) {
   std::vector<std::size_t> widths(rows.front().size());
   for (const TextRow& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i) widths[i] = (std::max)(widths[i], row[i].size());
@@ -64,7 +64,7 @@ LAMINA_LAZY std::string summarise(const OpGraph& graph) {
   }
   rows.push_back({"Total", "", "", with_commas(parameters), with_commas(flops)});
 
-  return in_columns(rows, 3);
+  return format_table(rows, 3);
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

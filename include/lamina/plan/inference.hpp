@@ -12,15 +12,15 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A SampleIds maps a row of a batch to the sample index that an error message gives. If `numbers`
+// A SampleIds maps a row of a batch to the sample index that an error message gives. If `indices`
 // is not empty, it holds each row's index in its data set. `first` is added to the row beforehand,
 // for a pass that runs only a part of the batch.
 struct SampleIds {
-  std::span<const Index> numbers{};
+  std::span<const Index> indices{};
   Index first = 0;
 
   Index operator()(Index row) const {
-    return numbers.empty() ? first + row : numbers[to_size(first + row)];
+    return indices.empty() ? first + row : indices[to_size(first + row)];
   }
 };
 
@@ -30,7 +30,7 @@ struct InferenceBatch {
   std::span<const void* const> inputs;
   std::span<void* const> outputs;
   // These are the samples' indices in their data set, for error messages. They may be omitted.
-  std::span<const Index> numbers;
+  std::span<const Index> indices;
 };
 
 // Copies a batch of inputs from the device `From` into `copies` on the device `D`, and replaces
@@ -69,7 +69,7 @@ void infer(const OpGraph& graph, const Plan& plan, const State<D>& state, Queue<
     executor.prepare(plan, count, queue);
     executor.bind(plan, inputs);
     executor.forward(plan, inference_state(state));
-    executor.check(SampleIds{.numbers = batch.numbers, .first = first});
+    executor.check(SampleIds{.indices = batch.indices, .first = first});
     for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
       const std::size_t bytes = graph.type_of(graph.outputs[i]).bytes();
       transfer<Home, D>(static_cast<std::byte*>(batch.outputs[i]) + bytes * to_size(first),

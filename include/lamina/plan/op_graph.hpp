@@ -78,7 +78,7 @@ struct OpNode {
   double dropout = -1;
   // These are the sources that a checkpoint lists. They leave out lengths and masks that reached
   // the layer by bypassing an earlier layer, because version 1 of the format omits those.
-  std::vector<std::size_t> given{};
+  std::vector<std::size_t> stored_sources{};
 };
 
 // A NamedOutput records which value the layer or composition with this path produces, so that

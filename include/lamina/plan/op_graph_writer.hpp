@@ -17,7 +17,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // This bit is set in the value number of lengths or a mask that bypassed an earlier layer. Such a
-// source is left out of `OpNode::given`.
+// source is left out of `OpNode::stored_sources`.
 inline constexpr std::size_t bypassed_bit = ~(~std::size_t{0} >> 1U);
 
 // A WeightSharing says which parameters a child of a composition takes from an earlier child, whose
@@ -97,7 +97,7 @@ LAMINA_LAZY std::size_t OpGraphWriter::append(const LayerInfo& layer,
                                             .rest_exist = shared_depth_ > 0});
   OpNode& node = graph_.nodes.back();
   for (std::size_t& source : node.sources) {
-    if ((source & bypassed_bit) == 0) node.given.push_back(source);
+    if ((source & bypassed_bit) == 0) node.stored_sources.push_back(source);
     source &= ~bypassed_bit;
   }
   return output;

@@ -44,7 +44,7 @@ class PendingSteps {
 
   // Makes `steps` the model's queue, after waiting for any other queue that it had. A trainer calls
   // this before it queues each step.
-  void hand_to(std::shared_ptr<StepQueueBase> steps) {
+  void attach(std::shared_ptr<StepQueueBase> steps) {
     if (steps == steps_) return;
     synchronize();
     steps_ = std::move(steps);

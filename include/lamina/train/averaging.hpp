@@ -48,7 +48,7 @@ constexpr auto averaging_verdict() {
              LAMINA_NEEDS(ImageInput<In>,
                           "averaging needs a model whose input has channels, height and width") &&
              LAMINA_NEEDS(Scores<Out>, "averaging needs a model with one output of one axis")) &&
-         input_verdict<M, X>();
+         check_input<M, X>();
 }
 
 template <concepts::Scalar T>

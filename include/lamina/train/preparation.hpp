@@ -122,11 +122,11 @@ void remeasure_statistics(ModelCore<D, T>& model, DataSource& data) {
 /// data set is empty, a name does not match or a sample cannot be read.
 template <concepts::Model M, concepts::Dataset Data>
 void fit_standardize(M& model, const Data& data) {
-  static_assert(detail::has_standardize<M> || detail::is_refused<M>,
+  static_assert(detail::has_standardize<M> || detail::has_invalid_network<M>,
                 "fit_standardize needs a model with a Standardize layer");
-  if constexpr (detail::has_standardize<M> && !detail::is_refused<M>) {
+  if constexpr (detail::has_standardize<M> && !detail::has_invalid_network<M>) {
     using Views = typename detail::BatcherFor<Data, typename M::Scalar>::InputViews;
-    if constexpr (detail::holds(detail::input_verdict<M, Views>())) {
+    if constexpr (detail::holds(detail::check_input<M, Views>())) {
       detail::DatasetSource<Data, typename M::Scalar> source{data};
       detail::remeasure_statistics(detail::Access::core(model), source);
     }

@@ -81,7 +81,8 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
   detail::StepResult<T> step(const X& x, const Y& y, const StepOptions& options = {}) {
     static_assert(!detail::Serves<Link> || sizeof(X) == 0,
                   "a parameter server hands out the batches itself, so it trains only with fit");
-    if constexpr (!detail::is_refused<M> && detail::holds(detail::batch_verdict<M, L, X, Y>())) {
+    if constexpr (!detail::has_invalid_network<M> &&
+                  detail::holds(detail::batch_verdict<M, L, X, Y>())) {
       const auto inputs = detail::raw_tensors(x);
       const auto targets = detail::raw_tensors(y);
       return state_.step(detail::RawBatch{inputs, targets}, bind_losses<Y>(), options);
@@ -99,7 +100,7 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
     constexpr int checkpoints = (0 + ... + int{detail::is_checkpoint<Extras>});
     static_assert(checkpoints <= 1 && (0 + ... + int{detail::Validates<Extras>}) <= 1,
                   "fit takes one Checkpoint and one Validation at most");
-    if constexpr (!detail::is_refused<M> && detail::holds(DataCheck<Data>{})) {
+    if constexpr (!detail::has_invalid_network<M> && detail::holds(DataCheck<Data>{})) {
       constexpr Saved without_checkpoint = is_distributed ? Saved::settings : Saved::nothing;
       constexpr Saved saved = checkpoints > 0 ? Saved::state : without_checkpoint;
       detail::DatasetSource<Data, T> source{data};
@@ -122,7 +123,7 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
   /// data set is empty or a target is bad.
   template <concepts::Dataset Data>
   Metrics evaluate(const Data& data, const EvaluateOptions& options = {}) {
-    if constexpr (!detail::is_refused<M> && detail::holds(DataCheck<Data>{})) {
+    if constexpr (!detail::has_invalid_network<M> && detail::holds(DataCheck<Data>{})) {
       detail::DatasetSource<Data, T> source{data};
       return detail::evaluate(state_, source, evaluation_loss<Data>(), options);
     } else {
@@ -135,7 +136,7 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
   ConfusionMatrix confusion_matrix(const Data& data, const EvaluateOptions& options = {}) {
     static_assert(detail::Labelled<Data>,
                   "confusion_matrix needs one output, and labels as its targets");
-    if constexpr (!detail::is_refused<M> && detail::Labelled<Data> &&
+    if constexpr (!detail::has_invalid_network<M> && detail::Labelled<Data> &&
                   detail::holds(DataCheck<Data>{})) {
       detail::DatasetSource<Data, T> source{data};
       return detail::count_confusions(state_, source, evaluation_loss<Data>(), options.batch_size);

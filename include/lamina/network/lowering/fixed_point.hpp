@@ -45,7 +45,7 @@ constexpr FixedPointChecker check_fixed_point() {
 }
 
 template <concepts::Layer Net, class Start, concepts::Device D, ModelScalar T>
-constexpr auto outcome_in() {
+constexpr auto check_network() {
   if constexpr (!FixedPoint<T> || is_unmet<NetworkResult<Net, Start>>) {
     return NetworkResult<Net, Start>{};
   } else if constexpr (!std::same_as<D, Cpu>) {
@@ -62,7 +62,7 @@ constexpr auto outcome_in() {
 // Unmet if the network has a mistake, or if T is a `Fixed` that the network or the device cannot
 // use.
 template <concepts::Layer Net, class Start, concepts::Device D, ModelScalar T>
-using OutcomeIn = decltype(outcome_in<Net, Start, D, T>());
+using CheckedNetworkResult = decltype(check_network<Net, Start, D, T>());
 
 // Returns whether a model with the scalar type T can be trained, and raises a compile error if not.
 template <ModelScalar T>

@@ -141,9 +141,6 @@ template <concepts::Device D, ModelScalar T>
 struct OpGraphBuilder {
   OpGraphWriter& writer;
 
-  template <concepts::Layer Net, class Start>
-  static OpGraph build_graph();
-
   template <Field... In>
   void start(Values<In...> /*inputs*/) {
     static constexpr std::array<ValueType, sizeof...(In)> inputs{value_type<In, T>...};
@@ -166,12 +163,6 @@ void write_graph(OpGraphWriter& writer) {
   OpGraphBuilder<D, T> builder{writer};
   builder.start(Start{});
   writer.finish(lower_network<Net, Start>(builder).ids);
-}
-
-template <concepts::Device D, ModelScalar T>
-template <concepts::Layer Net, class Start>
-OpGraph OpGraphBuilder<D, T>::build_graph() {
-  return detail::build_graph(write_graph<Net, Start, D, T>);
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

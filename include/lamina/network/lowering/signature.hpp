@@ -28,9 +28,10 @@ template <class In, Field... F>
 std::conditional_t<sizeof...(F) == 1, Values<F...>, NamedValues<Parts<In>, F...>> start_of(
     List<F...>);
 
-// StartOf is the Values that lowering starts from, with one value for each of the model's inputs.
+// InputValuesOf is the Values that lowering starts from, with one value for each of the model's
+// inputs.
 template <concepts::Input In, ModelScalar T>
-using StartOf = decltype(start_of<In>(FieldsOf<In, T>{}));
+using InputValuesOf = decltype(start_of<In>(FieldsOf<In, T>{}));
 
 // Packed is the type itself if there is only one, and otherwise a tuple of the types.
 template <class First, class... Rest>
@@ -106,15 +107,15 @@ struct NetworkOutputs<Values<First, Rest...>, Declared> {
 // This is true for a Model whose network has a mistake. That mistake has been reported already, so
 // other checks on such a model stay silent. model.hpp specialises this.
 template <class M>
-inline constexpr bool is_refused = false;
+inline constexpr bool has_invalid_network = false;
 
 // Checks that X is a batch that the model M can take, and returns `Met` or an `Unmet`.
 template <class M, concepts::Tensors X>
-constexpr auto input_verdict() {
+constexpr auto check_input() {
   using T = typename M::Scalar;
   using Wanted = FieldsOf<typename M::Input, T>;
   using Given = decltype(untyped_list<T>(SamplesOf<X>{}));
-  constexpr bool same_fields = is_refused<M> || std::same_as<Wanted, Given>;
+  constexpr bool same_fields = has_invalid_network<M> || std::same_as<Wanted, Given>;
   constexpr bool reachable = reaches<X, typename M::Device>;
   return about<Wanted, Given>(
       LAMINA_NEEDS(same_fields,

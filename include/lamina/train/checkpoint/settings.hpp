@@ -43,7 +43,7 @@ void describe_trainer(const RecordWriter& keep, OptimizerRunner<D, T>& optimizer
   keep("seed", optimizer.model().seed.value);
   for (const OpNode& node : graph.nodes) {
     std::string words = text(node.layer->name, " from");
-    for (const std::size_t source : node.given) {
+    for (const std::size_t source : node.stored_sources) {
       const bool input = source < graph.inputs.size();
       words += input ? text(" input ", source, ' ', graph.inputs[source].shape)
                      : text(" \"", graph.nodes[source - graph.inputs.size()].path, '"');

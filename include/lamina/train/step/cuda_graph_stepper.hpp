@@ -52,7 +52,7 @@ class CudaGraphStepper : public Stepper<D, T> {
       wait_and_recount();
       return Base::train(input);
     }
-    model().state.pending_steps.hand_to(queue_);
+    model().state.pending_steps.attach(queue_);
     send_rules(queue_->open());
     try {
       copy_to_fixed_address(input.batch);

@@ -187,11 +187,11 @@ constexpr auto target_verdict(List<L...> /*losses*/, List<Output...> /*outputs*/
 // training loop sees only raw tensors, so every batch and data set must pass this check first.
 template <concepts::Model M, Objective L, concepts::Tensors X, concepts::Tensors Y>
 constexpr auto batch_verdict() {
-  if constexpr (is_refused<M>) {
+  if constexpr (has_invalid_network<M>) {
     return Met{};
   } else {
     constexpr bool nearby = reaches<Y, typename M::Device>;
-    return input_verdict<M, X>() &&
+    return check_input<M, X>() &&
            target_verdict<typename M::Scalar>(decltype(losses_in(std::declval<L>())){},
                                               FieldsIn<typename M::Output>{}, SamplesOf<Y>{}) &&
            about<Y>(
