@@ -15,11 +15,20 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+LAMINA_INSTANCE Index cpu::run_in_parts(const Queue<Cpu>&, Index, Index, cpu::Task, const void*);
+
 #define LAMINA_CROSS_ENTROPY(T, Strided, Target)                       \
   LAMINA_INSTANCE void Classification<Cpu, T>::cross_entropy<Strided>( \
       Queue<Cpu>, const CrossEntropy<T, Target>&, Score*);
 
+#define LAMINA_ELEMENTWISE(Functor, ...) \
+  LAMINA_INSTANCE void Elementwise<Cpu>::apply(Queue<Cpu>, Index, const Functor&, __VA_ARGS__);
+
 #define LAMINA_INSTANCES_FOR(T)                                                       \
+  LAMINA_INSTANCE void Elementwise<Cpu>::zero(Queue<Cpu>, Index, T*);                 \
+  LAMINA_ELEMENTWISE(Activate, T*, const T*)                                          \
+  LAMINA_ELEMENTWISE(ActivationGradient, T*, const T*, const T*)                      \
+  LAMINA_ELEMENTWISE(cpu::AddTo, T*, const T*)                                        \
   LAMINA_INSTANCE struct MatrixKernels<Cpu, T>;                                       \
   LAMINA_INSTANCE struct cpu::ConvolutionPasses<T, cpu::Implementation::direct>;      \
   LAMINA_INSTANCE struct cpu::ConvolutionPasses<T, cpu::Implementation::depthwise>;   \
@@ -45,6 +54,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 LAMINA_INSTANCES_FOR(float)
 LAMINA_INSTANCES_FOR(double)
 #undef LAMINA_INSTANCES_FOR
+#undef LAMINA_ELEMENTWISE
 #undef LAMINA_CROSS_ENTROPY
 
 }  // namespace lamina::inline LAMINA_ISA::detail

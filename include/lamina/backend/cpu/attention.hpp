@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <array>
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -15,6 +14,7 @@
 #include <numeric>
 
 #include "lamina/backend/attention.hpp"
+#include "lamina/backend/cpu/callable.hpp"
 #include "lamina/backend/cpu/gemm/gemm_blocks.hpp"
 #include "lamina/backend/cpu/parallel.hpp"
 
@@ -216,7 +216,7 @@ class QueryBlock {
 
   // For the packet of queries from `first`, calls use(i, power) with each weight's place in a table
   // and its exponential. Returns what turns those into weights.
-  template <std::invocable<Index, P> Use>
+  template <Callable<Index, P> Use>
   LAMINA_INLINE P exponentiate(Index first, const Use& use) const {
     const T* scores = weights_;
     const Index end = keys_.end * query_block;

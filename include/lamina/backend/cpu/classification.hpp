@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <concepts>
 #include <cstdint>
 
 #include "lamina/backend/classification.hpp"
+#include "lamina/backend/cpu/callable.hpp"
 #include "lamina/backend/cpu/elementwise.hpp"
 #include "lamina/backend/cpu/gemm/packing.hpp"
 #include "lamina/backend/cpu/softmax.hpp"
@@ -32,7 +32,7 @@ struct Classification<Cpu, T> {
 
   // `work` gives the subtotal of a task, which has `size` logits.
   static void add_up(Queue<Cpu> queue, const auto& logits, Index tasks, Index size, Score* score,
-                     const std::invocable<Index> auto& work) {
+                     const cpu::Callable<Index> auto& work) {
     const Index cost = 4 * cpu::streaming_cost * size;
     *score = logits.score(cpu::sum_in_pieces<Subtotal>(queue, tasks, cost, [&](Range mine) {
       Subtotal sum;

@@ -7,6 +7,7 @@
 #include <tuple>
 #include <type_traits>
 
+#include "lamina/backend/cpu/callable.hpp"
 #include "lamina/backend/cpu/parallel.hpp"
 #include "lamina/backend/cpu/simd/special_functions.hpp"
 #include "lamina/backend/operations.hpp"
@@ -70,7 +71,7 @@ struct Padded {
 // The only copy of the functor's code, so all of it can be inlined and its constants stay in
 // registers. It is copied, so that the compiler knows that no store changes it.
 template <class Functor, concepts::ViewElement... T>
-LAMINA_FLATTEN LAMINA_NOINLINE void apply_to_packets(Index count, const Functor& given,
+LAMINA_FLATTEN LAMINA_ONE_COPY void apply_to_packets(Index count, const Functor& given,
                                                      T*... arrays) {
   constexpr Index ahead = 256;
   Functor functor = given;
@@ -130,7 +131,7 @@ LAMINA_NOINLINE double sum_serially(Index count, Functor functor, T*... arrays) 
 
 // The sum of body(range) over ranges that cover `count` items of `cost` each. The ranges depend on
 // the work alone, so the sum is the same on any number of threads.
-template <class Sum, std::invocable<Range> Body>
+template <class Sum, Callable<Range> Body>
 Sum sum_in_pieces(const Queue<Cpu>& queue, Index count, Index cost, const Body& body) {
   constexpr Index most = 128;
   constexpr Index least_for_a_piece = Index{1} << 16;
@@ -160,26 +161,34 @@ struct AddTo {
 template <>
 struct Elementwise<Cpu> {
   template <class Functor, concepts::ViewElement... T>
-  static void apply(Queue<Cpu> queue, Index count, const Functor& functor, T*... arrays) {
-    cpu::parallel_for(queue, divide_up(count, block), cost, [&](Range blocks, Index /*part*/) {
-      const Index begin = blocks.begin * block;
-      const Index end = (std::min)(blocks.end * block, count);
-      cpu::apply_serially(end - begin, functor, (arrays + begin)...);
-    });
-  }
+  static void apply(Queue<Cpu> queue, Index count, const Functor& functor, T*... arrays);
 
   // Each thread zeroes the part that `apply` would give it, which so stays in its cache.
   template <concepts::Scalar T>
-  LAMINA_NOINLINE static void zero(Queue<Cpu> queue, Index count, T* array) {
-    cpu::parallel_for(queue, divide_up(count, block), cost, [&](Range blocks, Index /*part*/) {
-      std::fill(array + blocks.begin * block, array + (std::min)(blocks.end * block, count), T(0));
-    });
-  }
+  LAMINA_NOINLINE static void zero(Queue<Cpu> queue, Index count, T* array);
 
  private:
   static constexpr Index block = 64;  // whole cache lines, so that no two threads write to one
   static constexpr Index cost = block * cpu::streaming_cost;
 };
+
+// These entry points are defined outside their class, so that lamina::precompiled can supply them.
+
+template <class Functor, concepts::ViewElement... T>
+void Elementwise<Cpu>::apply(Queue<Cpu> queue, Index count, const Functor& functor, T*... arrays) {
+  cpu::parallel_for(queue, divide_up(count, block), cost, [&](Range blocks, Index /*part*/) {
+    const Index begin = blocks.begin * block;
+    const Index end = (std::min)(blocks.end * block, count);
+    cpu::apply_serially(end - begin, functor, (arrays + begin)...);
+  });
+}
+
+template <concepts::Scalar T>
+void Elementwise<Cpu>::zero(Queue<Cpu> queue, Index count, T* array) {
+  cpu::parallel_for(queue, divide_up(count, block), cost, [&](Range blocks, Index /*part*/) {
+    std::fill(array + blocks.begin * block, array + (std::min)(blocks.end * block, count), T(0));
+  });
+}
 
 template <>
 struct Summation<Cpu> {

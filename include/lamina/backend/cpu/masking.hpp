@@ -98,13 +98,6 @@ class MaskWords {
   std::size_t taken_ = words_.size();
 };
 
-// For each byte, its bits as bytes.
-inline constexpr auto spread_bits = [] {
-  std::array<std::array<std::uint8_t, 8>, 256> table{};
-  for (std::size_t i = 0; i < 8 * table.size(); ++i) table[i / 8][i % 8] = (i / 8 >> i % 8) & 1U;
-  return table;
-}();
-
 }  // namespace cpu
 
 template <concepts::Scalar T>
@@ -147,6 +140,13 @@ struct Masking<Cpu, T> {
 
 template <concepts::Scalar T>
 void Masking<Cpu, T>::draw(Queue<Cpu> queue, const Mask<T>& mask, const RandomSource& source) {
+  // Entry b holds the eight bits of b, one in each byte. The table is local, so that only the
+  // programs that call this function pay for computing it at compile time.
+  static constexpr auto spread_bits = [] {
+    std::array<std::array<std::uint8_t, 8>, 256> table{};
+    for (std::size_t i = 0; i < 8 * table.size(); ++i) table[i / 8][i % 8] = (i / 8 >> i % 8) & 1U;
+    return table;
+  }();
   cpu::parallel_for(queue, mask.batch, mask.size * drawing_cost, [&](Range samples, Index) {
     cpu::MaskWords words{source, samples.begin, mask.size, mask.threshold};
     std::uint8_t* kept = mask.kept;
@@ -155,7 +155,7 @@ void Masking<Cpu, T>::draw(Queue<Cpu> queue, const Mask<T>& mask, const RandomSo
       std::array<std::uint8_t, cpu::word_bits> flags;
       LAMINA_UNROLL
       for (std::size_t i = 0; i < flags.size(); i += 8) {
-        std::memcpy(&flags[i], cpu::spread_bits[(word >> i) & 0xFFU].data(), 8);
+        std::memcpy(&flags[i], spread_bits[(word >> i) & 0xFFU].data(), 8);
       }
       std::copy_n(flags.data(), count, kept + at);
     });

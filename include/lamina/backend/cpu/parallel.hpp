@@ -2,8 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <concepts>
 
+#include "lamina/backend/cpu/callable.hpp"
 #include "lamina/backend/cpu/thread_pool.hpp"
 #include "lamina/backend/queue.hpp"
 #include "lamina/core/threads.hpp"
@@ -28,7 +28,7 @@ struct Queue<Cpu> {
   }
 
   template <class Result>
-  static Result fetch(const std::invocable<Result*> auto& work) {
+  static Result fetch(const cpu::Callable<Result*> auto& work) {
     Result result{};
     work(&result);
     return result;
@@ -48,26 +48,30 @@ inline Index parts_for(const Queue<Cpu>& queue, Index count, Index cost) {
   return (std::max)(Index{1}, (std::min)(most, count * cost / least_for_a_thread));
 }
 
-LAMINA_NOINLINE inline void run_parts(int threads, Index count, Index parts, Task task,
-                                      const void* body) {
+// This is parallel_for with the body's type erased, so that a program compiles it only once.
+LAMINA_LAZY LAMINA_ONE_COPY Index run_in_parts(const Queue<Cpu>& queue, Index count, Index cost,
+                                               Task task, const void* body) {
+  const Index parts = parts_for(queue, count, cost);
   if (parts == 1) {
     task(body, {.begin = 0, .end = count}, 0);
   } else {
-    ParallelLoop::run(threads, count, parts, task, body);
+    ParallelLoop::run(queue.threads, count, parts, task, body);
   }
+  return parts;
+}
+
+// This is the Task that calls a body of type `Body`.
+template <class Body>
+void call_body(const void* body, Range items, Index part) {
+  (*static_cast<const Body*>(body))(items, part);
 }
 
 // Splits `count` items into consecutive ranges and calls body(range, part) for each, at once.
 // Returns the number of parts, which is at most queue.threads. The body must not throw. Which
 // thread runs a part differs from run to run, so only parts may decide how sums are grouped.
-template <std::invocable<Range, Index> Body>
+template <Callable<Range, Index> Body>
 Index parallel_for(const Queue<Cpu>& queue, Index count, Index cost, const Body& body) {
-  const Index parts = parts_for(queue, count, cost);
-  const Task task = [](const void* erased, Range items, Index part) {
-    (*static_cast<const Body*>(erased))(items, part);
-  };
-  run_parts(queue.threads, count, parts, task, &body);
-  return parts;
+  return run_in_parts(queue, count, cost, call_body<Body>, &body);
 }
 
 // A piece of workspace for each part of a parallel loop. No two share a cache line.

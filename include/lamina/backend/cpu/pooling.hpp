@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "lamina/backend/cpu/callable.hpp"
 #include "lamina/backend/cpu/parallel.hpp"
 #include "lamina/backend/cpu/simd/bit_masks.hpp"
 #include "lamina/backend/operations.hpp"
@@ -38,7 +39,7 @@ struct PoolRun {
 
   // Calls visit(offset) for each pixel, row by row. A `Side` above 0 is the height and the width.
   template <Index Side = 0>
-  LAMINA_INLINE void for_each_pixel(Index corner, const std::invocable<Index> auto& visit) const {
+  LAMINA_INLINE void for_each_pixel(Index corner, const Callable<Index> auto& visit) const {
     if constexpr (Side > 0) {
       LAMINA_UNROLL
       for (Index i = 0; i < Side * Side; ++i)

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <concepts>
 
+#include "lamina/backend/cpu/callable.hpp"
 #include "lamina/backend/cpu/gemm/repeated_gemm.hpp"
 #include "lamina/backend/cpu/rowwise.hpp"
 #include "lamina/backend/recurrence.hpp"
@@ -40,7 +40,7 @@ struct Recurrence<Cpu, Cell, T> {
   // Calls body(team, direction, tracks) until every track is covered. As a rule each thread takes
   // its tracks through all the turns, and waits for no other. But each then reads the whole weight
   // at every turn, so if that is large and the tracks are few, all share each turn as one team.
-  template <std::invocable<const Queue<Cpu>&, Index, Range> Body>
+  template <cpu::Callable<const Queue<Cpu>&, Index, Range> Body>
   static void share_tracks(const Queue<Cpu>& queue, const Operands& sweep, const Body& body) {
     constexpr std::size_t cached_bytes = std::size_t{512} << 10U;
     constexpr Index enough_tracks = 8;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "lamina/backend/cpu/callable.hpp"
 #include "lamina/backend/cpu/parallel.hpp"
 #include "lamina/backend/reduction.hpp"
 
@@ -112,7 +113,7 @@ struct Reduction<Cpu> {
 
 template <>
 struct Positionwise<Cpu> {
-  template <std::invocable<Index> Functor>
+  template <cpu::Callable<Index> Functor>
   static void apply(Queue<Cpu> queue, Index count, const Functor& functor) {
     constexpr Index cost = 4 * cpu::streaming_cost;
     cpu::parallel_for(queue, count, cost, [&](Range mine, Index /*part*/) {

@@ -13,7 +13,7 @@ namespace lamina::inline LAMINA_ISA::detail::cpu {
 class Bands {
  public:
   // Each band has whole tiles of a grid this high.
-  Bands(const Geometry& g, Index height, Index tile_rows)
+  LAMINA_ONE_COPY Bands(const Geometry& g, Index height, Index tile_rows)
       : tile_rows_(tile_rows), tiles_(height / tile_rows) {
     constexpr Index most_elements = Index{1} << 16;
     constexpr Index most_work = Index{1} << 24;

@@ -15,8 +15,9 @@ template <concepts::Scalar T>
 class ConvolutionBackward {
  public:
   // Takes its scratch memory from the queue. The input tile's steps are those of dz.
-  ConvolutionBackward(Queue<Cpu>& queue, const Geometry& geometry, const Tile<T>& weight_tile,
-                      const Tile<T>& input_tile, Index batch)
+  LAMINA_ONE_COPY ConvolutionBackward(Queue<Cpu>& queue, const Geometry& geometry,
+                                      const Tile<T>& weight_tile, const Tile<T>& input_tile,
+                                      Index batch)
       : g_(geometry),
         weight_tile_(weight_tile),
         dz_pixel_(input_tile.step),
@@ -98,13 +99,10 @@ class ConvolutionBackward {
       }
       if (x == nullptr) continue;
       const Index x_size = padded_.needed ? padded_.size : g_.in_size();
-      if (in_place) {
-        weight_gradient(x, op.dy + first * g_.out_size() + own.begin * dy_row,
-                        {count, x_size, g_.out_size()}, own.size(), dy_row, op.dweight);
-      } else {
-        weight_gradient(x, dz + (own.begin - rows.begin) * dz_row_, {count, x_size, dz_size_},
-                        own.size(), dz_row_, op.dweight);
-      }
+      const T* own_dz = in_place ? op.dy + first * g_.out_size() + own.begin * dy_row
+                                 : dz + (own.begin - rows.begin) * dz_row_;
+      weight_gradient(x, own_dz, {count, x_size, in_place ? g_.out_size() : dz_size_}, own.size(),
+                      in_place ? dy_row : dz_row_, op.dweight);
     }
   }
 

@@ -28,8 +28,8 @@ template <concepts::Scalar T>
 class ConvolutionForward {
  public:
   // Takes its scratch memory from the queue.
-  ConvolutionForward(Queue<Cpu>& queue, const Geometry& geometry, const Tile<T>& tile, Index batch,
-                     bool prepared)
+  LAMINA_ONE_COPY ConvolutionForward(Queue<Cpu>& queue, const Geometry& geometry,
+                                     const Tile<T>& tile, Index batch, bool prepared)
       : g_(geometry),
         tile_(tile),
         bands_(g_, g_.y.out(), tile.rows),

@@ -3,8 +3,8 @@
 #pragma once
 
 #include <algorithm>
-#include <concepts>
 
+#include "lamina/backend/cpu/callable.hpp"
 #include "lamina/backend/cpu/gemm/matrix_kernels.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
@@ -13,7 +13,8 @@ template <concepts::Scalar T>
 class GemmConvolution {
  public:
   // Takes its scratch memory from the queue.
-  GemmConvolution(Queue<Cpu>& queue, const Geometry& geometry, Index batch, bool backward)
+  LAMINA_ONE_COPY GemmConvolution(Queue<Cpu>& queue, const Geometry& geometry, Index batch,
+                                  bool backward)
       : g_(geometry),
         pixels_(g_.y.out() * g_.x.out()),
         backward_(backward),
@@ -79,7 +80,7 @@ class GemmConvolution {
     return {packets.begin * P::size, (std::min)(count, packets.end * P::size)};
   }
 
-  void for_each_chunk(Range windows, const std::invocable<Range> auto& body) const {
+  void for_each_chunk(Range windows, const Callable<Range> auto& body) const {
     const Index chunks = divide_up(windows.size(), chunk_);
     for (Index chunk = 0; chunk < chunks; ++chunk) {
       const Range some = share_of(windows.size(), chunk, chunks);
@@ -172,7 +173,7 @@ class GemmConvolution {
 
   // Calls visit(place among the windows, offset of the pixel under the tap), or with -1 for
   // padding.
-  void for_each_window(Range windows, Index tap, std::invocable<Index, Index> auto visit) const {
+  void for_each_window(Range windows, Index tap, Callable<Index, Index> auto visit) const {
     const Geometry g = g_;
     const Index width = g.x.out();
     const Index height = g.y.out();

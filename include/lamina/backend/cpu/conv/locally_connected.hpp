@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "lamina/backend/cpu/callable.hpp"
 #include "lamina/backend/cpu/gemm/matrix_kernels.hpp"
 #include "lamina/backend/locally_connected.hpp"
 
@@ -58,7 +59,7 @@ struct LocallyConnectedKernels<Cpu, T> {
     return g.depth() * (round_up(g.out_channels, cpu::Packet<T>::size) + cpu::streaming_cost);
   }
 
-  template <std::invocable<Queue<Cpu>, Patches> Body>
+  template <cpu::Callable<Queue<Cpu>, Patches> Body>
   static void for_each_patch(Queue<Cpu> queue, const LocallyConnectedOperands<T>& op,
                              const Body& body) {
     const Geometry& g = op.geometry;

@@ -5,7 +5,6 @@
 // elements of A are compile-time distances apart, so all the broadcasts share one address register.
 #pragma once
 
-#include <algorithm>
 #include <limits>
 
 #include "lamina/backend/cpu/simd/packet.hpp"
@@ -127,16 +126,20 @@ constexpr TileShape best_tile(Index height, Index width, Index columns) {
   const Index all_packets = divide_up(columns, Packet<T>::size);
   TileShape best;
   Index least = -1;
-  for (Index packets = 1; packets <= (std::min)(most_tile_packets, all_packets); ++packets) {
+  // The compiler interprets this search for every layer, and a call would cost it far more than an
+  // operator does. So the innermost loop calls nothing.
+  for (Index packets = 1; packets <= most_tile_packets && packets <= all_packets; ++packets) {
     const Index room = most_tile_positions(packets);
-    for (Index rows = 1; rows <= (std::min)({most_tile_rows, height, room}); ++rows) {
-      for (Index run = 1; run <= (std::min)(width, room / rows); ++run) {
+    for (Index rows = 1; rows <= most_tile_rows && rows <= height && rows <= room; ++rows) {
+      const Index strips = divide_up(height, rows) * divide_up(all_packets, packets);
+      for (Index run = 1; run <= width && rows * run <= room; ++run) {
         const Index loads = rows * run + 2 * packets;  // B comes from further away
-        const Index step = 8 * (std::max)({rows * run * packets, loads, in_flight}) + loads + rows;
-        const Index tiles =
-            divide_up(height, rows) * divide_up(width, run) * divide_up(all_packets, packets);
-        if (least < 0 || tiles * step < least) {
-          least = tiles * step;
+        const Index products = rows * run * packets;
+        const Index busiest = products > loads ? products : loads;
+        const Index step = 8 * (busiest > in_flight ? busiest : in_flight) + loads + rows;
+        const Index cycles = strips * ((width + run - 1) / run) * step;
+        if (least < 0 || cycles < least) {
+          least = cycles;
           best = {.rows = rows, .run = run, .packets = packets};
         }
       }

@@ -33,7 +33,7 @@ template <concepts::Scalar T, Index Kernel>
 class Backward {
  public:
   // Takes its scratch memory from the queue.
-  Backward(Queue<Cpu>& queue, const Geometry& g, Index batch)
+  LAMINA_ONE_COPY Backward(Queue<Cpu>& queue, const Geometry& g, Index batch)
       : tiling_{g},
         filters_{nullptr, g.out_channels, g.in_channels},
         sums_{nullptr, g.in_channels, g.out_channels},

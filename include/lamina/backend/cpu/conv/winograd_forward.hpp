@@ -17,7 +17,7 @@ template <concepts::Scalar T, Index Kernel>
 class Forward {
  public:
   // Takes its scratch memory from the queue, with room for the filters unless they are `prepared`.
-  Forward(Queue<Cpu>& queue, const Geometry& g, Index batch, bool prepared)
+  LAMINA_ONE_COPY Forward(Queue<Cpu>& queue, const Geometry& g, Index batch, bool prepared)
       : tiling_{g},
         filters_{nullptr, g.in_channels, g.out_channels},
         block_{nullptr, block_of_tiles<T>(g), (std::max)(g.in_channels, g.out_channels)},

@@ -78,7 +78,7 @@ struct Window {
   // starts from `first` to `last` along both axes and overlaps the image. Every receptive field
   // holds such a square.
   template <concepts::Scalar T>
-  LAMINA_NOINLINE bool has_outlier(const T* images, Index side, Index first, Index last) const {
+  LAMINA_ONE_COPY bool has_outlier(const T* images, Index side, Index first, Index last) const {
     constexpr Index most = points + 2;
     const Index count = last + 3 - first;
     std::array<T, most * most> energies{};

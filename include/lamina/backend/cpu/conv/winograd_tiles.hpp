@@ -260,7 +260,7 @@ constexpr Index tap_of(Index turn) {
 
 // Evaluates one packet of columns in some rows of the filters. `taps` is the first row's first tap.
 template <Index Kernel, concepts::Scalar T>
-LAMINA_FLATTEN LAMINA_NOINLINE void evaluate_filters(const T* taps, Index filter_position_step,
+LAMINA_FLATTEN LAMINA_ONE_COPY void evaluate_filters(const T* taps, Index filter_position_step,
                                                      Index row_step, Range rows, Index column,
                                                      const Stack<T> to) {
   using P = Packet<T>;

@@ -7,8 +7,8 @@
 #pragma once
 
 #include <array>
-#include <concepts>
 
+#include "lamina/backend/cpu/callable.hpp"
 #include "lamina/backend/cpu/simd/packet.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::cpu::winograd {
@@ -142,8 +142,7 @@ struct Collect {
 
 // Maps a square of packets, and transposes it. `load` and `store` are called with 0, 1, 2 and so
 // on. So a square of an image goes column by column, and its transform row by row.
-template <class Map, concepts::Scalar T, std::invocable<Index> Load,
-          std::invocable<Index, Packet<T>> Store>
+template <class Map, concepts::Scalar T, Callable<Index> Load, Callable<Index, Packet<T>> Store>
 LAMINA_INLINE void transform(Load load, Store store) {
   std::array<Line<T, Map::from>, to_size(Map::to)> halfway;
   LAMINA_UNROLL

@@ -12,7 +12,7 @@ namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // Transposes a square of packets, or as much of one as `rows` and `columns` say.
 template <concepts::Scalar T, class Count>
-LAMINA_NOINLINE void transpose_square(const T* from, Index from_stride, T* to, Index to_stride,
+LAMINA_ONE_COPY void transpose_square(const T* from, Index from_stride, T* to, Index to_stride,
                                       Count rows, Count columns) {
   using P = Packet<T>;
   const auto within = [](Index i, [[maybe_unused]] Count count) {
@@ -36,7 +36,7 @@ LAMINA_NOINLINE void transpose_square(const T* from, Index from_stride, T* to, I
 
 // to[column][row] = from[row][column], where the rows of `from` are contiguous.
 template <concepts::Scalar T>
-LAMINA_NOINLINE void transpose_into(const Matrix<const T>& from, T* to, Index to_stride) {
+LAMINA_ONE_COPY void transpose_into(const Matrix<const T>& from, T* to, Index to_stride) {
   using P = Packet<T>;
   for (Index row = 0; row < from.rows; row += P::size) {
     const Index rows = (std::min)(P::size, from.rows - row);
@@ -56,7 +56,7 @@ LAMINA_NOINLINE void transpose_into(const Matrix<const T>& from, T* to, Index to
 // Copies a matrix of at most `width` columns into a panel whose rows are `width` apart, and zeroes
 // the columns beyond it.
 template <concepts::Scalar T>
-LAMINA_NOINLINE void pack_panel(const Matrix<const T> from, T* panel, Index width) {
+LAMINA_ONE_COPY void pack_panel(const Matrix<const T> from, T* panel, Index width) {
   using P = Packet<T>;
   // A short load zeroes the rest of its packet.
   const Index written = from.column_stride == 1 ? round_up(from.columns, P::size) : from.columns;

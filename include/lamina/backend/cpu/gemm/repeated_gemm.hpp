@@ -2,8 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <concepts>
 
+#include "lamina/backend/cpu/callable.hpp"
 #include "lamina/backend/cpu/gemm/gemm_blocks.hpp"
 #include "lamina/backend/cpu/parallel.hpp"
 
@@ -56,7 +56,7 @@ class RepeatedGemm {
   }
 
   // Odd turns go backwards, and so start with what the turn before left in the cache.
-  template <std::invocable<Range> Body>
+  template <Callable<Range> Body>
   void for_each_strip(const Queue<Cpu>& queue, Index rows, Index turn, const Body& body) const {
     constexpr Index least_rows = 4;  // with fewer, the time goes to reading b
     const Index cost = b_.rows * strip_ * (std::max)(rows, least_rows);

@@ -10,6 +10,7 @@
 #include <numbers>
 #include <type_traits>
 
+#include "lamina/backend/cpu/callable.hpp"
 #include "lamina/backend/cpu/simd/packet_stand_in.hpp"
 #include "lamina/core/math.hpp"
 #include "lamina/core/platform/compiler.hpp"
@@ -277,7 +278,7 @@ LAMINA_INLINE Packet<T> load_or(std::type_identity_t<T> otherwise, const T* arra
 
 // Calls body(position, lanes) for the packets that cover `count` elements. `lanes` is Whole for all
 // but a short last one.
-template <concepts::Scalar T, std::invocable<Index, Whole> Body>
+template <concepts::Scalar T, Callable<Index, Whole> Body>
 LAMINA_INLINE void for_each_packet(Index count, const Body& body) {
   Index position = 0;
   for (; position + Packet<T>::size <= count; position += Packet<T>::size) body(position, Whole{});
@@ -286,7 +287,7 @@ LAMINA_INLINE void for_each_packet(Index count, const Body& body) {
 
 // The sum of term(position, lanes) over the same packets. Short blocks are summed in packets and
 // the blocks in a double, since a float would lose accuracy over a whole vocabulary.
-template <concepts::Scalar T, std::invocable<Index, Whole> Term>
+template <concepts::Scalar T, Callable<Index, Whole> Term>
 LAMINA_INLINE double sum_packets(Index count, const Term& term) {
   constexpr Index size = Packet<T>::size;
   const Index whole = count - count % size;
