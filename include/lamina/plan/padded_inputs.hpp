@@ -56,7 +56,8 @@ inline std::vector<PaddedAxis> find_padded_axes(const OpGraph& graph) {
       add({node.sources[0], 0, skip_identities(graph, node.sources[1]), layer.clear_padding});
     }
     // The list grows during this loop, but only by the axes of earlier values.
-    for (std::size_t i = 0, known = axes.size(); i < known; ++i) {
+    const std::size_t known = axes.size();
+    for (std::size_t i = 0; i < known; ++i) {
       const PaddedAxis after = axes[i];
       if (after.value != value) continue;
       for (const std::size_t source : node.sources) {
