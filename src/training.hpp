@@ -2,6 +2,7 @@
 // precompiled.hpp explains the lists.
 #pragma once
 
+#include "lamina/train/callbacks/progress_bar.hpp"
 #include "lamina/train/trainer.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
@@ -13,6 +14,10 @@ LAMINA_INSTANCE Reordering label_column_reordering<>(const DataNames&, const Dat
 LAMINA_INSTANCE Reordering class_reordering<>(const DataNames&, const DataNames&, Index);
 LAMINA_INSTANCE Relabelling relabelling_by_name<>(const DataNames&, const DataNames&, bool);
 LAMINA_INSTANCE void relabel<>(const Relabelling&, std::span<std::int64_t>);
+LAMINA_INSTANCE void ProgressDisplay::begin<>(const Progress&);
+LAMINA_INSTANCE void ProgressDisplay::show<>(const Progress&);
+LAMINA_INSTANCE void ProgressDisplay::show_validation<>(const Progress&);
+LAMINA_INSTANCE void ProgressDisplay::end<>(const Progress&);
 
 #define LAMINA_INSTANCES_FOR(T)                                                               \
   LAMINA_INSTANCE class ModelCore<Cpu, T>;                                                    \

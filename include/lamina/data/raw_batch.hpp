@@ -67,8 +67,8 @@ LAMINA_LAZY Index count_rows(RawTensors tensors) {
 }
 
 // Fills `addresses` with the address of one row in each tensor, and returns them.
-LAMINA_LAZY std::span<void* const> row_addresses(RawTensors tensors, Index row,
-                                                 std::vector<void*>& addresses) {
+LAMINA_LAZY LAMINA_NOINLINE std::span<void* const> row_addresses(RawTensors tensors, Index row,
+                                                                 std::vector<void*>& addresses) {
   addresses.resize(tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i) addresses[i] = tensors[i].row(row);
   return addresses;
@@ -81,12 +81,13 @@ class BatchBuffer {
  public:
   // Makes room for tensors of `rows` rows, with the row sizes and element types of those in
   // `layout`, and returns them. Their contents are undefined.
-  RawBatch arrange(Index rows, const RawBatch& layout) {
+  LAMINA_NOINLINE RawBatch arrange(Index rows, const RawBatch& layout) {
     batch_ = {};
-    tensors_.resize(layout.inputs.size() + layout.targets.size());
+    const std::size_t inputs = layout.inputs.size();
+    const std::size_t count = inputs + layout.targets.size();
+    if (tensors_.size() != count) tensors_ = std::vector<RawTensor>(count);
     bytes_ = 0;
-    for (std::size_t i = 0; i < tensors_.size(); ++i) {
-      const std::size_t inputs = layout.inputs.size();
+    for (std::size_t i = 0; i < count; ++i) {
       tensors_[i] = i < inputs ? layout.inputs[i] : layout.targets[i - inputs];
       tensors_[i].rows = rows;
       tensors_[i].on_host = std::same_as<D, Cpu>;
@@ -98,7 +99,7 @@ class BatchBuffer {
       tensor.data = next;
       next += aligned(tensor.bytes());
     }
-    batch_.inputs = RawTensors{tensors_}.first(layout.inputs.size());
+    batch_.inputs = RawTensors{tensors_}.first(inputs);
     batch_.targets = RawTensors{tensors_}.last(layout.targets.size());
     return batch_;
   }

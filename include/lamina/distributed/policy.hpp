@@ -74,7 +74,7 @@ class Link {
   virtual void broadcast(std::span<std::byte> /*bytes*/) {}
 
   // All-reduces the values in place. If any rank passes an error, it throws on all ranks.
-  virtual void sum(std::span<double> /*values*/, const std::exception_ptr& error) {
+  LAMINA_NOINLINE virtual void sum(std::span<double> /*values*/, const std::exception_ptr& error) {
     if (error) std::rethrow_exception(error);
   }
 

@@ -1,4 +1,5 @@
-// Prediction that averages over flips and crops of each image.
+// Test-time augmentation: `predict_averaged` and `evaluate_averaged` average a classifier's
+// predictions over flips and crops of each image.
 #pragma once
 
 #include <algorithm>
@@ -21,22 +22,24 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// The views of an image that are averaged: each crop, with each choice of the flips.
+/// Chooses the views of an image that are averaged. Each crop is used with each combination of the
+/// flips.
 struct AveragingOptions {
   bool horizontal_flip = true;
   bool vertical_flip = false;
-  /// Above 0, the crops are the image and the four corners of the padded image.
+  /// If this is above 0, the crops are the image itself and the four corners of the padded image.
   Index padding = 0;
-  /// One number, or one for each channel.
+  /// The value of constant padding, as one number or one for each channel.
   detail::ChannelValues fill{};
   PaddingMode padding_mode = PaddingMode::constant;
-  /// Whether to average probabilities, or else the outputs as they are. They are the softmax of the
-  /// outputs, unless the network ends in `Softmax` or `Sigmoid`.
+  /// Whether to average probabilities, or else the outputs as they are. The probabilities are the
+  /// softmax of the outputs, unless the network ends in `Softmax` or `Sigmoid`.
   bool probabilities = true;
 };
 
 namespace detail {
 
+// A classifier's output is a single tensor with one score for each class.
 template <class Output>
 concept Scores = Field<Output> && ShapeOf<Output>::rank <= 1;
 
@@ -51,6 +54,7 @@ constexpr auto averaging_verdict() {
          check_input<M, X>();
 }
 
+// Applies softmax in place.
 template <concepts::Scalar T>
 void make_probabilities(std::span<T> scores) {
   const T largest = *std::max_element(scores.begin(), scores.end());
@@ -62,20 +66,21 @@ void make_probabilities(std::span<T> scores) {
   for (T& score : scores) score = static_cast<T>(score / sum);
 }
 
-// Layers that leave the values as they are, such as Flatten and Dropout, are passed over.
+// Returns whether a network ends in Softmax or Sigmoid. Layers that leave the values unchanged in
+// evaluation mode, such as Flatten and Dropout, may follow it.
 LAMINA_LAZY bool gives_probabilities(const OpGraph& graph) {
   for (std::size_t value = graph.outputs[0]; value >= graph.inputs.size();) {
-    const OpNode& step = graph.nodes[value - graph.inputs.size()];
-    const Kind kind = step.layer->traits.kind;
+    const OpNode& node = graph.nodes[value - graph.inputs.size()];
+    const Kind kind = node.layer->traits.kind;
     if (kind != Kind::identity && kind != Kind::training_only && kind != Kind::view) {
-      return step.layer->name == "Softmax" || step.layer->name == "Sigmoid";
+      return node.layer->name == "Softmax" || node.layer->name == "Sigmoid";
     }
-    value = step.sources[0];
+    value = node.sources[0];
   }
   return false;
 }
 
-// `x` and the result are on the host.
+// Returns the mean prediction over the views of each image. `x` and the result are on the host.
 template <concepts::Model M, concepts::Tensor X>
 auto mean_over_views(const M& model, const X& x, const AveragingOptions& options) {
   using T = typename M::Scalar;
@@ -117,9 +122,10 @@ auto mean_over_views(const M& model, const X& x, const AveragingOptions& options
   return total;
 }
 
-// How many classes are ahead of the label's.
+// Returns how many classes score higher than the label's. Throws if the label is not a class or a
+// score is NaN.
 template <concepts::Scalar T>
-Index place_of_label(std::span<const T> scores, std::int64_t label, Index sample) {
+Index checked_rank_of_label(std::span<const T> scores, std::int64_t label, Index sample) {
   if (label < 0 || label >= std::ssize(scores)) {
     fail("sample ", sample, " has label ", label, ", but the model's classes are 0 to ",
          scores.size() - 1);
@@ -132,8 +138,8 @@ Index place_of_label(std::span<const T> scores, std::int64_t label, Index sample
 
 }  // namespace detail
 
-/// Like `model.predict(x)`, but the mean of the class probabilities over flips and crops of each
-/// image. Throws if an option is out of range.
+/// Predicts as `model.predict(x)` does, but returns the mean of the class probabilities over flips
+/// and crops of each image. Throws if an option is out of range.
 template <concepts::Model M, concepts::Tensor X>
 auto predict_averaged(const M& model, const X& x, const AveragingOptions& options = {}) {
   if constexpr (!detail::holds(detail::averaging_verdict<M, X>())) {
@@ -146,9 +152,9 @@ auto predict_averaged(const M& model, const X& x, const AveragingOptions& option
   }
 }
 
-/// The `accuracy` of `predict_averaged` over a data set, and its `top_k_accuracy` if that is asked
-/// for. The `loss` is NaN. Throws if an option is out of range, the data set is empty, a label is
-/// no class or a score is NaN.
+/// Returns the `accuracy` of `predict_averaged` over a data set, and its `top_k_accuracy` if that
+/// is asked for. The `loss` is NaN. Throws if an option is out of range, the data set is empty, a
+/// label is not a class or a score is NaN.
 template <concepts::Model M, concepts::Dataset Data>
 Metrics evaluate_averaged(const M& model, const Data& data, const AveragingOptions& views = {},
                           const EvaluateOptions& options = {}) {
@@ -161,28 +167,28 @@ Metrics evaluate_averaged(const M& model, const Data& data, const AveragingOptio
   detail::check_batching("evaluate_averaged", samples, options.batch_size);
   detail::check_count("evaluate_averaged", "top_k", options.top_k, 0);
 
-  Index right = 0;
+  Index correct = 0;
   Index in_top_k = 0;
   if constexpr (detail::holds(detail::averaging_verdict<M, typename Batcher::InputViews>() &&
                               verdict)) {
     detail::Matched<Data> matched{data};
     matched.match(detail::Access::names(model));
     Batcher batch{(std::min)(samples, options.batch_size)};
-    std::vector<Index> numbers;
-    for (Index first = 0; first < samples; first += std::ssize(numbers)) {
-      numbers.resize(detail::to_size((std::min)(samples - first, options.batch_size)));
-      std::iota(numbers.begin(), numbers.end(), first);
-      batch.gather(matched, numbers, {.seed = model.seed()});
+    std::vector<Index> indices;
+    for (Index first = 0; first < samples; first += std::ssize(indices)) {
+      indices.resize(detail::to_size((std::min)(samples - first, options.batch_size)));
+      std::iota(indices.begin(), indices.end(), first);
+      batch.gather(matched, indices, {.seed = model.seed()});
       const auto scores = detail::mean_over_views(model, batch.inputs(), views);
       for (Index n = 0; n < scores.extent(0); ++n) {
-        const Index place =
-            detail::place_of_label<T>(scores[n].span(), batch.targets()(n), first + n);
-        if (place == 0) ++right;
-        if (place < options.top_k) ++in_top_k;
+        const Index rank =
+            detail::checked_rank_of_label<T>(scores[n].span(), batch.targets()(n), first + n);
+        if (rank == 0) ++correct;
+        if (rank < options.top_k) ++in_top_k;
       }
     }
   }
-  Metrics metrics{.accuracy = static_cast<double>(right) / static_cast<double>(samples)};
+  Metrics metrics{.accuracy = static_cast<double>(correct) / static_cast<double>(samples)};
   if (options.top_k > 0) {
     metrics.top_k_accuracy = static_cast<double>(in_top_k) / static_cast<double>(samples);
   }

@@ -7,6 +7,7 @@
 #include <exception>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "lamina/data/worker_thread.hpp"
 #include "lamina/train/data_source.hpp"
@@ -33,6 +34,8 @@ struct BatchSplit {
 struct LoadedBatch {
   BatchBuffer<Cpu> buffer;
   BatchShard shard;
+  // This is the memory that `shard.indices` refers to.
+  std::vector<Index> indices;
   // This holds what reading threw, in which case the samples are not valid.
   std::exception_ptr error;
 };
@@ -51,8 +54,8 @@ class BatchLoader {
 
   // Returns a batch, which is valid until the next call. `prefetch_next` promises that the next
   // call will be for the following batch, with the same context.
-  LAMINA_LAZY const LoadedBatch& load(Index number, const ReadContext& context,
-                                      bool prefetch_next) {
+  LAMINA_LAZY LAMINA_NOINLINE const LoadedBatch& load(Index number, const ReadContext& context,
+                                                      bool prefetch_next) {
     worker_.wait();
     context_ = context;
     if (std::exchange(prefetched_, -1) == number) {
@@ -72,11 +75,25 @@ class BatchLoader {
   }
 
  private:
-  LAMINA_LAZY void read(LoadedBatch& batch, Index number) const noexcept {
+  LAMINA_LAZY LAMINA_NOINLINE void read(LoadedBatch& batch, Index number) const noexcept {
     batch.error = nullptr;
+    const std::span<const Index> whole = split_.batch(number);
+    batch.shard = BatchShard{.samples = {.begin = 0, .end = std::ssize(whole)},
+                             .micro_batches = split_.micro_batches,
+                             .rank = split_.rank,
+                             .ranks = split_.ranks,
+                             .whole_size = std::ssize(whole),
+                             .whole_indices = whole};
     try {
-      batch.shard.select(split_.batch(number), split_.micro_batches, split_.rank, split_.ranks);
-      data_.read(batch.shard.indices, context_, batch.buffer);
+      batch.indices.clear();
+      batch.shard.for_each_micro_batch([&](const MicroBatch& one) {
+        for (const Index index :
+             whole.subspan(to_size(one.first_sample), to_size(one.rows.size()))) {
+          batch.indices.push_back(index);
+        }
+      });
+      batch.shard.indices = batch.indices;
+      data_.read(batch.indices, context_, batch.buffer);
     } catch (...) {
       batch.error = std::current_exception();
     }

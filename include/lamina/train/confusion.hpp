@@ -1,3 +1,4 @@
+// The result of `Trainer::confusion_matrix`.
 #pragma once
 
 #include <algorithm>
@@ -11,13 +12,13 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// How often each label was given each prediction.
+/// Counts how often a classifier made each prediction for each label.
 struct ConfusionMatrix {
   Index classes = 0;
-  /// A row for each label, and a column for each prediction.
+  /// The counts in row-major order, with a row for each label and a column for each prediction.
   std::vector<Index> counts{};
 
-  /// Throws if either is no class.
+  /// Returns one count. Throws if either argument is not the number of a class.
   Index operator()(Index label, Index prediction) const {
     if (label < 0 || label >= classes || prediction < 0 || prediction >= classes) {
       detail::fail("the confusion matrix has classes 0 to ", classes - 1, ", not (", label, ", ",
@@ -26,7 +27,8 @@ struct ConfusionMatrix {
     return counts[detail::to_size(label * classes + prediction)];
   }
 
-  /// As lines of text, with the classes' numbers or these names. Throws if there are names, but not
+  /// Returns the matrix as lines of text, headed by these names, or by the classes' numbers if
+  /// there are none. Throws if there are names, but not
   /// one for each class.
   std::string table(std::vector<std::string> names = {}) const {
     if (!names.empty() && std::ssize(names) != classes) {

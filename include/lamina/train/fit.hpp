@@ -6,6 +6,7 @@
 #pragma once
 
 #include <array>
+#include <exception>
 #include <limits>
 #include <utility>
 #include <vector>
@@ -52,6 +53,9 @@ class Fit {
   std::vector<NamedTensor> gradients() const;
   void set_weights(const std::vector<NamedTensor>& tensors);
 
+  // Evaluates the validation set, and records its metrics.
+  static void validate(Fit& fit);
+
   // Reads a batch and uploads it. If reading throws, the exception is in the result.
   StepInput load_batch(Index number, bool prefetch_next) {
     const ReadContext context{
@@ -94,7 +98,7 @@ class Fit {
   }
 
   // If a callback throws, the exception waits in `callback_error` until the ranks next communicate.
-  void run_callbacks(Hook hook) {
+  LAMINA_NOINLINE void run_callbacks(Hook hook) {
     callback_error.try_run([&] {
       for (AnyCallback<Fit>* callback : setup.callbacks) callback->call(hook, progress, *this);
     });
@@ -164,11 +168,7 @@ class Fit {
 
   void end_epoch() {
     history.train.push_back(progress.metrics);
-    if (setup.validation_data != nullptr) {
-      progress.validation = setup.evaluate(trainer, *setup.validation_data, setup.validation_loss,
-                                           *setup.validation_options);
-      history.validation.push_back(*progress.validation);
-    }
+    if (setup.validate != nullptr) setup.validate(*this);
     run_callbacks(Hook::epoch_end);
     ++trainer.total_epochs;
     ++progress.epoch;
@@ -180,7 +180,7 @@ class Fit {
   }
 
   // A request to stop, a signal or a callback's exception on any rank takes effect on all of them.
-  void sync_stop_flags() {
+  LAMINA_NOINLINE void sync_stop_flags() {
     std::array<double, 2> received{};
     checkpointer().report_signals(received);
     stop_flags.synchronize(trainer.link, received, callback_error.get());
@@ -243,6 +243,14 @@ History Fit<D, T>::run(TrainerState<D, T>& its_trainer, FitSetup<D, T>& its_setu
     throw;
   }
   return std::move(fit.history);
+}
+
+template <concepts::Device D, concepts::Scalar T>
+void Fit<D, T>::validate(Fit& fit) {
+  fit.history.validation.push_back(evaluate(fit.trainer, *fit.setup.validation_data,
+                                            fit.setup.validation_loss,
+                                            *fit.setup.validation_options));
+  fit.progress.validation = fit.history.validation.back();
 }
 
 template <concepts::Device D, concepts::Scalar T>

@@ -64,8 +64,7 @@ struct FitSetup {
   std::unique_ptr<DataSource> validation_data;
   EvaluationLoss validation_loss;
   const EvaluateOptions* validation_options = nullptr;
-  Metrics (*evaluate)(TrainerState<D, T>&, DataSource&, const EvaluationLoss&,
-                      const EvaluateOptions&) = nullptr;
+  void (*validate)(Fit<D, T>&) = nullptr;
 
   // This is set if there is a `Checkpoint`. Destroying it lets a deferred signal end the process,
   // so it must outlive the state of the callbacks, which may have logs to flush.

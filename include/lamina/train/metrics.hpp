@@ -1,3 +1,4 @@
+// The loss and accuracy that `Trainer::evaluate` returns, and that `fit` reports for each epoch.
 #pragma once
 
 #include <cmath>
@@ -10,9 +11,10 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// Means over samples. One that nothing was counted for is NaN, as a regression's accuracy is.
+/// Means over samples. A metric for which nothing was counted is NaN, such as the accuracy of a
+/// regression.
 struct Metrics {
-  /// The figures of one of a model's outputs.
+  /// The metrics of one of a model's outputs.
   struct OfOutput {
     double loss = std::numeric_limits<double>::quiet_NaN();
     double accuracy = std::numeric_limits<double>::quiet_NaN();
@@ -27,12 +29,12 @@ struct Metrics {
   };
 
   double loss = std::numeric_limits<double>::quiet_NaN();
-  /// The share of samples whose largest logit is their label's, from 0 to 1.
+  /// The fraction of samples whose largest logit is that of their label, from 0 to 1.
   double accuracy = std::numeric_limits<double>::quiet_NaN();
-  /// The share whose label is among the `top_k` largest logits.
+  /// The fraction of samples whose label is among the `top_k` largest logits.
   double top_k_accuracy = std::numeric_limits<double>::quiet_NaN();
-  /// If there are several outputs, each one's, unweighted. `accuracy` is then the first
-  /// classifier's.
+  /// The metrics of each output if there are several, with each loss before its `Weighted` factor.
+  /// `accuracy` is then that of the first output that is a classifier.
   std::vector<OfOutput> outputs{};
 
  private:
@@ -46,7 +48,7 @@ struct Metrics {
   }
 };
 
-/// Prints the figures that were measured, in the stream's format for numbers, as in
+/// Prints the metrics that were measured, in the stream's format for numbers, as in
 /// "loss 0.4413, accuracy 0.844".
 template <class CharTraits>
 std::basic_ostream<char, CharTraits>& operator<<(std::basic_ostream<char, CharTraits>& out,

@@ -1,4 +1,4 @@
-// The mean and the standard deviation of each feature of a data set.
+// Measures the mean and the standard deviation of each feature, for a `Standardize` layer.
 #pragma once
 
 #include <algorithm>
@@ -14,14 +14,14 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Welford's method in double, which loses nothing to a large mean.
+// Accumulates the statistics by Welford's method in double, so a large mean costs no accuracy.
 class FeatureMoments {
  public:
-  // A feature has `run` consecutive elements.
+  // In a sample, each feature has `run` consecutive elements, such as the pixels of a channel.
   FeatureMoments(std::size_t features, std::size_t run)
       : run_(run), counts_(features), means_(features), squares_(features) {}
 
-  // Takes whole samples. A value that is not finite, as masked padding may be, does not count.
+  // Adds whole samples. Values that are not finite are skipped, since masked padding may hold them.
   template <concepts::Scalar T>
   void add(std::span<const T> values) {
     for (std::size_t first = 0; first < values.size(); first += run_) {
@@ -35,26 +35,27 @@ class FeatureMoments {
     }
   }
 
-  // Takes in the samples of all the other ranks. If any has an error, it throws on all.
-  void merge(auto& ranks, const std::exception_ptr& error) {
-    ranks.sum({}, error);
-    if (ranks.size() == 1) return;
+  // Combines the statistics of all ranks. If any rank passes an error, it throws on all of them.
+  void merge(auto& link, const std::exception_ptr& error) {
+    link.sum({}, error);
+    if (link.size() == 1) return;
     const FeatureMoments mine = *this;
-    ranks.sum(std::span<double>{counts_}, {});
+    link.sum(std::span<double>{counts_}, {});
     for (std::size_t i = 0; i < means_.size(); ++i) {
       means_[i] *= mine.counts_[i] / (std::max)(counts_[i], 1.0);
     }
-    ranks.sum(std::span<double>{means_}, {});
+    link.sum(std::span<double>{means_}, {});
     for (std::size_t i = 0; i < means_.size(); ++i) {
       const double offset = mine.means_[i] - means_[i];
       squares_[i] += mine.counts_[i] * offset * offset;
     }
-    ranks.sum(std::span<double>{squares_}, {});
+    link.sum(std::span<double>{squares_}, {});
   }
 
   double mean(std::size_t feature) const { return means_[feature]; }
 
-  // That of the whole population. A feature that is constant, but for rounding, gets 1.
+  // Returns the population standard deviation. A feature that is constant, apart from rounding
+  // errors, gets 1, so that dividing by the result is safe.
   template <concepts::Scalar T>
   double deviation(std::size_t feature) const {
     const double spread = std::sqrt(squares_[feature] / (std::max)(counts_[feature], 1.0));
@@ -66,7 +67,8 @@ class FeatureMoments {
   std::size_t run_;
   std::vector<double> counts_;
   std::vector<double> means_;
-  std::vector<double> squares_;  // summed about the mean
+  // These are the sums of squared differences from the mean.
+  std::vector<double> squares_;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -1,4 +1,4 @@
-// What training is asked to do, and what it reports.
+// The options of a `Trainer`'s functions, and the types in which `fit` reports its progress.
 #pragma once
 
 #include <cmath>
@@ -15,28 +15,28 @@ namespace lamina {
 /// The settings of `Trainer::fit`.
 struct FitOptions {
   Index epochs = 1;
-  /// Counts the samples of all ranks together.
+  /// Under MPI this counts the samples of all ranks together.
   Index batch_size = 32;
-  /// Whether each epoch has a new order, which the model's seed decides.
+  /// Whether each epoch takes the samples in a new order, which the model's seed decides.
   bool shuffle = true;
   /// Whether to skip an epoch's last batch if it is short.
   bool drop_last = false;
-  /// As in `StepOptions`.
+  /// This has the same meaning as in `StepOptions`.
   Index micro_batches = 1;
 };
 
 /// The settings of `Trainer::step`.
 struct StepOptions {
-  /// Accumulates a batch's gradient over this many passes, which need that much less memory. Only
-  /// batch norm gives another result for it.
+  /// A batch's gradient is accumulated over this many passes, each of which needs that much less
+  /// memory. Only batch norm's result depends on the number.
   Index micro_batches = 1;
 };
 
 /// The settings of `Trainer::evaluate` and of a `Validation`.
 struct EvaluateOptions {
-  /// Affects only speed and memory.
+  /// This affects only speed and memory.
   Index batch_size = 256;
-  /// If positive, `top_k_accuracy` is measured too.
+  /// If this is positive, `top_k_accuracy` is measured too.
   Index top_k = 0;
 };
 
@@ -44,39 +44,50 @@ struct EvaluateOptions {
 
 namespace lamina::inline LAMINA_ISA {
 
-/// What `fit` returns.
+/// The result of `fit`.
 struct History {
-  /// For each epoch, the metrics of its batches as they were trained on.
+  /// The training metrics of each epoch, measured on its batches as they were trained on.
   std::vector<Metrics> train{};
-  /// For each epoch, if there was a `Validation`.
+  /// The validation metrics of each epoch. This is empty unless there was a `Validation`.
   std::vector<Metrics> validation{};
   /// Whether the run ended before its last step.
   bool stopped = false;
 };
 
-/// How far a call of `fit` has come.
+/// Says how far a call of `fit` has come. Schedules and callbacks are given one.
 struct Progress {
-  Index epoch = 0;  ///< The present one, from 0.
+  /// The current epoch, counted from 0, and the number of epochs in the run.
+  Index epoch = 0;
   Index epochs = 0;
-  Index step = 0;  ///< Batches done, in all epochs.
+  /// The number of batches done in all epochs so far, and the number in the whole run.
+  Index step = 0;
   Index steps = 0;
-  Index batch = 0;  ///< Batches done in this epoch.
+  /// The number of batches done in this epoch, and the number in each epoch.
+  Index batch = 0;
   Index batches = 0;
-  Index samples = 0;  ///< Samples done, in all epochs.
-  Metrics metrics{};  ///< Of this epoch so far.
-  double lr = 0;      ///< Of the last step.
+  /// The number of samples done in all epochs so far.
+  Index samples = 0;
+  /// The training metrics of this epoch so far.
+  Metrics metrics{};
+  /// The learning rate of the last step.
+  double lr = 0;
+  /// The MPI rank of this process, or 0 without MPI.
   int rank = 0;
-  Index total_steps = 0;  ///< Batches done in all of the trainer's calls of `fit`.
-  double loss = std::numeric_limits<double>::quiet_NaN();  ///< Of the last batch.
-  std::optional<Metrics> validation{};                     ///< Of the last epoch that ended.
+  /// The number of batches done in all of this trainer's calls of `fit`.
+  Index total_steps = 0;
+  /// The mean loss of the last batch.
+  double loss = std::numeric_limits<double>::quiet_NaN();
+  /// The validation metrics of the last epoch that ended.
+  std::optional<Metrics> validation{};
 };
 
-/// What decides which epoch is the best.
+/// The metric that decides which epoch is the best.
 enum class Monitor : std::uint8_t { loss = 0, accuracy = 1 };
 
 namespace detail {
 
-// Of the validation, or else of the training. Throws if there is no such thing.
+// Returns the monitored metric, on the validation set if there is one and else on the training
+// data. Throws if that is an accuracy and the loss does not measure one.
 inline double monitored(const Progress& progress, Monitor monitor) {
   const Metrics& metrics = progress.validation ? *progress.validation : progress.metrics;
   if (monitor == Monitor::loss) return metrics.loss;
@@ -86,7 +97,8 @@ inline double monitored(const Progress& progress, Monitor monitor) {
   return metrics.accuracy;
 }
 
-// Any finite value is better than a NaN, which stands for none yet.
+// Returns whether `value` improves on `than`, which is NaN if there is no earlier value. A value
+// that is not finite never does.
 inline bool better(Monitor monitor, double value, double than) {
   if (!std::isfinite(value)) return false;
   return std::isnan(than) || (monitor == Monitor::loss ? value < than : value > than);

@@ -187,7 +187,7 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
         setup.validation_data = std::make_unique<detail::DatasetSource<Data, T>>(extra.data);
         setup.validation_loss = evaluation_loss<Data>();
         setup.validation_options = &extra.options;
-        setup.evaluate = &detail::evaluate<D, T>;
+        setup.validate = &detail::Fit<D, T>::validate;
       }
     }
   }

@@ -4,9 +4,11 @@
 #include <memory>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "lamina/data/batch_uploader.hpp"
 #include "lamina/data/dataset.hpp"
+#include "lamina/data/order.hpp"
 #include "lamina/data/worker_thread.hpp"
 #include "lamina/train/callbacks/log_history.hpp"
 #include "lamina/train/step/stepper.hpp"
@@ -63,7 +65,7 @@ class TrainerState {
   Index total_steps = 0;
 
  private:
-  BatchShard shard_;
+  std::vector<Index> row_numbers_;
   std::shared_ptr<LogHistory> log_history_;
 };
 
@@ -89,8 +91,16 @@ StepResult<T> TrainerState<D, T>::step(const RawBatch& batch, const BoundLosses&
     check_one_target_each(count_rows(batch.inputs), local.samples);
   });
   const ShardPosition position = link.step_link().open_step(local, first_error.get());
-  shard_.split(local.samples, position.first_sample, position.all_samples, options.micro_batches);
-  StepFuture future = stepper.train(StepInput{uploader.upload(batch), shard_, losses});
+  BatchShard shard{.samples = {position.first_sample, position.first_sample + local.samples},
+                   .micro_batches = options.micro_batches,
+                   .whole_size = position.all_samples};
+  if (options.micro_batches > 1) {
+    // An error must give a sample's row in the user's batch, and not in its micro-batch.
+    row_numbers_.resize(to_size(local.samples));
+    put_in_order(row_numbers_);
+    shard.indices = row_numbers_;
+  }
+  StepFuture future = stepper.train(StepInput{uploader.upload(batch), shard, losses});
   return StepResult<T>{stepper.totals().mean_loss(), std::move(future)};
 }
 

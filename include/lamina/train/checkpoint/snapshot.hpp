@@ -40,13 +40,13 @@ void count_fields(OptimizerRunner<D, T>& optimizer, const auto& keep) {
   transfer<D, Cpu>(buffers.data(), &passes, sizeof(passes));
 
   Index updates = optimizer.updates();
-  std::vector<ParameterGroups::Counts> counts = optimizer.counts();
+  ParameterGroups::Counts counts = optimizer.counts();
   keep("updates", updates);
   const std::vector<TensorInfo>& entries = optimizer.model().entries();
   for (std::size_t i = 0; i < entries.size(); ++i) {
     if (!entries[i].trained()) continue;
-    keep("missed " + entries[i].name, counts[i].missed);
-    keep("state since " + entries[i].name, counts[i].state_since);
+    keep("missed " + entries[i].name, counts.missed[i]);
+    keep("state since " + entries[i].name, counts.state_since[i]);
   }
   optimizer.set_counts(updates, std::move(counts));
 }
@@ -55,9 +55,9 @@ void count_fields(OptimizerRunner<D, T>& optimizer, const auto& keep) {
 // been used, so this marks it as such.
 template <concepts::Device D, concepts::Scalar T>
 void infer_used_state(OptimizerRunner<D, T>& optimizer, const std::vector<NamedTensor>& tensors) {
-  std::vector<ParameterGroups::Counts>& counts = optimizer.counts();
+  ParameterGroups::Counts& counts = optimizer.counts();
   for_each_state_tensor(optimizer, [&](const TensorInfo& entry, T*, const std::string& name) {
-    Index& since = counts[to_size(&entry - optimizer.model().entries().data())].state_since;
+    Index& since = counts.state_since[to_size(&entry - optimizer.model().entries().data())];
     if (since > 0) return;
     const T* values = tensor_for(entry, name, tensors).values.template as<T>();
     if (std::any_of(values, values + entry.size(), [](T value) { return value != 0; })) since = 1;

@@ -89,7 +89,7 @@ class CudaGraphStepper : public Stepper<D, T> {
 
   bool can_capture(const StepInput& input) {
     return !input.error && input.batch.targets[0].rows > 0 && has_only_built_in_layers_ &&
-           input.shard.micro_batches.size() == 1 &&
+           input.shard.micro_batches == 1 &&
            optimizer_.update_groups().size() <= std::tuple_size_v<decltype(StepRules::rules)>;
   }
 

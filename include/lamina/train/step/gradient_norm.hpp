@@ -1,5 +1,6 @@
-// The joint L2 norm of the gradients, and the factor that clipping makes of it. Neither overflows
-// nor underflows while every gradient is finite.
+// Computes the joint L2 norm of a model's gradients, and from it the factor for gradient clipping.
+// Every update computes the norm, since it also shows whether all the gradients are finite. As long
+// as they are, neither the norm nor the factor overflows or underflows.
 #pragma once
 
 #include <cmath>
@@ -12,8 +13,8 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr double no_clipping = std::numeric_limits<double>::infinity();
 
-// The norm is the product of the two, which a double may not hold. `value` is finite exactly if all
-// the gradients are.
+// The norm is `value * unit`, which may be outside the range of a double. `value` is finite exactly
+// if all the gradients are.
 struct GradientNorm {
   double value = 0;
   double unit = 1;
@@ -25,8 +26,8 @@ inline void check_finite_gradients(const GradientNorm& norm, Index step) {
   }
 }
 
-// A double holds the square of any float. Doubles are squared at three scales, of which at least
-// one is in range.
+// The reduction that sums the squares of the gradients. A double holds the square of any float.
+// Gradients that are doubles are squared at three scales, of which at least one is in range.
 template <concepts::Scalar T>
 struct NormReducer {
   struct State {
@@ -69,8 +70,9 @@ struct SquaredGradient {
   }
 };
 
-// Without `clips` it only tells whether the gradients are finite. The CPU squares them in their own
-// type first, which is several times as fast, and nearly always in range.
+// Returns the norm of the gradients. If `clips` is false, the caller only needs to know whether it
+// is finite, so it may underflow. The CPU first tries squaring the gradients in their own type,
+// which is several times as fast and nearly always in range.
 template <concepts::Device D, concepts::Scalar T>
 GradientNorm norm_of(FlatView<D, const T> gradients, [[maybe_unused]] bool clips) {
   const auto queue = Queue<D>::current();
@@ -83,21 +85,22 @@ GradientNorm norm_of(FlatView<D, const T> gradients, [[maybe_unused]] bool clips
   return Reduction<D>::whole(queue, gradients.size(), NormReducer<T>{}, gradients.data());
 }
 
-// What turns gradients that are sums over `weight` into their mean, clipped as by PyTorch's
-// clip_grad_norm_.
+// Returns the scale that divides summed gradients by the loss's `weight`, and clips the resulting
+// mean as PyTorch's clip_grad_norm_ does. A scale that T cannot hold is split into two factors.
 template <concepts::Scalar T>
 LAMINA_HOST_DEVICE GradientScale scale_to_mean(double weight, GradientNorm norm, double max_norm) {
   const double shrinkage = max_norm / (norm.value / std::abs(weight) + 1e-6 / norm.unit);
   const bool clipped = shrinkage < norm.unit;
-  const double share = (clipped ? shrinkage : 1) / weight;
-  const double unit = clipped ? norm.unit : 1;  // the factor is share / unit
-  const double size = std::abs(share);
+  const double numerator = (clipped ? shrinkage : 1) / weight;
+  // The whole factor is numerator / unit.
+  const double unit = clipped ? norm.unit : 1;
+  const double size = std::abs(numerator);
   if (unit == 1 && size >= (std::numeric_limits<T>::min)() &&
       size <= (std::numeric_limits<T>::max)()) {
-    return GradientScale{1, share};
+    return GradientScale{1, numerator};
   }
   const double root = std::exp2(std::floor((std::log2(size) - std::log2(unit)) / 2));
-  return root > 0 ? GradientScale{root, share / (root * unit)} : GradientScale{0, 0};
+  return root > 0 ? GradientScale{root, numerator / (root * unit)} : GradientScale{0, 0};
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -25,7 +25,7 @@ template <concepts::Device D>
 class LossEvaluator {
  public:
   // Adds the loss of each output to `totals`, and computes the gradients.
-  void score(const BoundLosses& losses, LossOperands operands, LossTotals& totals) {
+  LAMINA_NOINLINE void score(const BoundLosses& losses, LossOperands operands, LossTotals& totals) {
     const Index samples = operands.predictions[0].rows;
     operands.gradients = gradients_.arrange(samples, operands.predictions);
     if (samples == 0) return;

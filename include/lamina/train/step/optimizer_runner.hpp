@@ -29,19 +29,19 @@ class OptimizerRunner {
 
   // `state_names` has a name for each of the optimiser's arrays of state, and must outlive this
   // object. Throws if the optimiser's settings are invalid.
-  OptimizerRunner(ModelCore<D, T>& model, std::unique_ptr<GroupOptimizer<D, T>> optimizer,
+  OptimizerRunner(ModelCore<D, T>& model, std::unique_ptr<GroupOptimizer<D, T>> settings,
                   std::span<const std::string_view> state_names);
   OptimizerRunner(const OptimizerRunner&) = delete;
   OptimizerRunner& operator=(const OptimizerRunner&) = delete;
   ~OptimizerRunner();
 
   // Throws if the model is gone.
-  ModelCore<D, T>& model() const { return *model_; }
+  LAMINA_NOINLINE ModelCore<D, T>& model() const { return *model_; }
   const ModelRef<D, T>& model_ref() const { return model_; }
 
   // These return the address of a value of the optimiser's type, which stays valid. The first is
   // for the parameters that are in no group. The second makes the group if the pattern is new.
-  void* default_settings() const { return optimizers_[0]->settings(); }
+  void* default_settings() const { return default_optimizer_->settings(); }
   void* group_settings(std::string_view pattern);
   const std::vector<std::string>& patterns() const { return groups_.patterns(); }
 
@@ -56,9 +56,9 @@ class OptimizerRunner {
   // is invalid.
   double schedule(const std::invocable<void*, bool> auto& adjust) {
     double default_rate = 0;
-    for (std::size_t i = 0; i < optimizers_.size(); ++i) {
-      adjust(optimizers_[i]->reset_scheduled(), i + 1 == optimizers_.size());
-      const double rate = optimizers_[i]->validate_scheduled();
+    for (std::size_t i = 0; i <= group_optimizers_.size(); ++i) {
+      adjust(optimizer(i).reset_scheduled(), i == group_optimizers_.size());
+      const double rate = optimizer(i).validate_scheduled();
       if (i == 0) default_rate = rate;
     }
     return default_rate;
@@ -78,7 +78,7 @@ class OptimizerRunner {
     return groups_.update_groups(model_->shared_plans(), updates_);
   }
   const GroupOptimizer<D, T>& optimizer_of(const UpdateGroup& group) const {
-    return *optimizers_[group.settings];
+    return optimizer(group.settings);
   }
   UpdateOperands<T> operands_of(const UpdateGroup& group) {
     ModelCore<D, T>& core = model();
@@ -106,18 +106,21 @@ class OptimizerRunner {
   T* state_array(Index number) {
     return state_.template as<T>() + number * model_->parameters().size();
   }
-  std::vector<ParameterGroups::Counts>& counts() {
-    return groups_.counts(model_->shared_plans(), updates_);
-  }
-  void set_counts(Index updates, std::vector<ParameterGroups::Counts> by_entry) {
+  ParameterGroups::Counts& counts() { return groups_.counts(model_->shared_plans(), updates_); }
+  void set_counts(Index updates, ParameterGroups::Counts saved) {
     updates_ = updates;
-    counts() = std::move(by_entry);
+    counts() = std::move(saved);
   }
 
  private:
+  GroupOptimizer<D, T>& optimizer(std::size_t group) const {
+    return group == 0 ? *default_optimizer_ : *group_optimizers_[group - 1];
+  }
+
   ModelRef<D, T> model_;
-  // The first is for the default group, and each of the others is for one of `patterns()`.
-  std::vector<std::unique_ptr<GroupOptimizer<D, T>>> optimizers_;
+  std::unique_ptr<GroupOptimizer<D, T>> default_optimizer_;
+  // There is one of these for each of `patterns()`.
+  std::vector<std::unique_ptr<GroupOptimizer<D, T>>> group_optimizers_;
   ParameterGroups groups_;
   std::span<const std::string_view> state_names_;
   Storage<D> state_;
@@ -127,13 +130,13 @@ class OptimizerRunner {
 
 template <concepts::Device D, concepts::Scalar T>
 OptimizerRunner<D, T>::OptimizerRunner(ModelCore<D, T>& model,
-                                       std::unique_ptr<GroupOptimizer<D, T>> optimizer,
+                                       std::unique_ptr<GroupOptimizer<D, T>> settings,
                                        std::span<const std::string_view> state_names)
     : model_(model),
+      default_optimizer_(std::move(settings)),
       state_names_(state_names),
       state_(Storage<D>::zeros(state_names.size() * model.graph().directory.parameter_bytes)) {
-  optimizer->validate_scheduled();
-  optimizers_.push_back(std::move(optimizer));
+  default_optimizer_->validate_scheduled();
 }
 
 template <concepts::Device D, concepts::Scalar T>
@@ -142,8 +145,8 @@ OptimizerRunner<D, T>::~OptimizerRunner() = default;
 template <concepts::Device D, concepts::Scalar T>
 void* OptimizerRunner<D, T>::group_settings(std::string_view pattern) {
   const std::size_t group = groups_.group_of(pattern, model_->entries());
-  if (group == optimizers_.size()) optimizers_.push_back(optimizers_[0]->clone());
-  return optimizers_[group]->settings();
+  if (group > group_optimizers_.size()) group_optimizers_.push_back(default_optimizer_->clone());
+  return optimizer(group).settings();
 }
 
 template <concepts::Device D, concepts::Scalar T>

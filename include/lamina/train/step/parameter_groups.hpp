@@ -18,12 +18,12 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 class ParameterGroups {
  public:
-  // The history of one tensor.
+  // Each of these has an element for every entry of the model's tensor directory.
   struct Counts {
     // This many updates went by while the tensor was frozen.
-    Index missed = 0;
+    std::vector<Index> missed;
     // This is the first update that used the tensor's state, from 1, or 0 if none has.
-    Index state_since = 0;
+    std::vector<Index> state_since;
   };
 
   struct UpdateGroup {
@@ -66,13 +66,12 @@ class ParameterGroups {
   // dropped if a GPU's step turns out not to have made that update.
   LAMINA_LAZY void start_state(const UpdateGroup& group, Index update) {
     update_groups_[to_size(&group - update_groups_.data())].has_state = true;
-    for (const std::size_t entry : group.entries) counts_[entry].state_since = update;
+    for (const std::size_t entry : group.entries) counts_.state_since[entry] = update;
     latest_state_start_ = update;
   }
 
-  // Returns the counts of each entry of the model's directory. The caller may change them.
-  LAMINA_LAZY std::vector<Counts>& counts(const std::shared_ptr<const PlanSet>& plans,
-                                          Index updates) {
+  // Returns the counts, which the caller may change.
+  LAMINA_LAZY Counts& counts(const std::shared_ptr<const PlanSet>& plans, Index updates) {
     regroup(plans, updates);
     stale_ = true;
     return counts_;
@@ -83,13 +82,16 @@ class ParameterGroups {
   LAMINA_LAZY void regroup(const std::shared_ptr<const PlanSet>& plans, Index updates) {
     const std::vector<TensorInfo>& entries = plans->graph.directory.entries;
     const std::vector<std::size_t> ready = gradients_ready(*plans);
-    if (counts_.empty()) counts_ = std::vector<Counts>(entries.size());
+    if (plans_ == nullptr) {
+      counts_.missed = std::vector<Index>(entries.size());
+      counts_.state_since = std::vector<Index>(entries.size());
+    }
     update_groups_.clear();
     for (std::size_t i = 0; i < entries.size(); ++i) {
       if (plans_ != nullptr && plans_->graph.directory.entries[i].frozen) {
-        counts_[i].missed += updates - regrouped_at_;
+        counts_.missed[i] += updates - regrouped_at_;
       }
-      if (counts_[i].state_since > updates) counts_[i].state_since = 0;
+      if (counts_.state_since[i] > updates) counts_.state_since[i] = 0;
       if (entries[i].trained() && !entries[i].frozen && ready[i] > 0) add_to_group(entries[i], i);
     }
     plans_ = plans;
@@ -100,8 +102,8 @@ class ParameterGroups {
 
   // A tensor's range includes the padding after it, so that neighbours join into one range.
   LAMINA_LAZY void add_to_group(const TensorInfo& entry, std::size_t number) {
-    const Index missed = counts_[number].missed;
-    const bool has_state = counts_[number].state_since > 0;
+    const Index missed = counts_.missed[number];
+    const bool has_state = counts_.state_since[number] > 0;
     std::size_t settings = patterns_.size();
     while (settings > 0 && !matches(patterns_[settings - 1], entry.name)) --settings;
     UpdateGroup* group = nullptr;
@@ -125,7 +127,7 @@ class ParameterGroups {
   // Pattern i belongs to group i + 1.
   std::vector<std::string> patterns_;
   std::vector<UpdateGroup> update_groups_;
-  std::vector<Counts> counts_;
+  Counts counts_;
   // No tensor's `state_since` is later than this.
   Index latest_state_start_ = 0;
   // These are the plans and the count of updates at the last call of `regroup`.

@@ -21,7 +21,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 struct StepInput {
   // These are this rank's samples, on the model's device.
   RawBatch batch;
-  const BatchShard& shard;
+  BatchShard shard;
   const BoundLosses& losses;
   // This is set if reading the batch, or a schedule, has thrown. The step then computes nothing on
   // this rank, but still takes part in the collectives, and throws on all ranks.
@@ -65,7 +65,7 @@ class Stepper {
 
   // Returns whether no single pass sees the whole batch.
   bool is_split(const BatchShard& shard) const {
-    return shard.micro_batches.size() > 1 || link_.size() > 1;
+    return shard.micro_batches > 1 || link_.size() > 1;
   }
 
   // Runs some rows of the inputs forward, and points `outputs_` at the results.
@@ -102,7 +102,7 @@ class Stepper {
     first_error.try_run([&] {
       // The buffers start with the count of passes, which keys the random numbers. It is wound back
       // for each later micro-batch, so that they draw what a single pass would.
-      if (&micro_batch != input.shard.micro_batches.data()) {
+      if (micro_batch.number > 0) {
         Memory<D>::copy(model().state.buffers.data(), buffers_before_.data(), sizeof(std::int64_t));
       }
       forward(input.batch.inputs, micro_batch.rows, context);
@@ -165,8 +165,8 @@ StepFuture Stepper<D, T>::train(const StepInput& input) {
     first_error.try_run([&] { model().zero_grad(); });
     totals_.clear();
     accumulate_gradients(input, first_error);
-    link_.close_step(input.shard.micro_batches.back().rows.end, buffers_before_, totals_.values(),
-                     first_error.get());
+    const Index samples = input.error ? 0 : input.batch.targets[0].rows;
+    link_.close_step(samples, buffers_before_, totals_.values(), first_error.get());
     if (input.updates) update();
   } catch (...) {
     // The update checks everything before it writes, so only the buffers can have changed.
@@ -189,9 +189,8 @@ void Stepper<D, T>::accumulate_gradients(const StepInput& input, FirstError& fir
   const BatchShard& shard = input.shard;
   const bool needs_weights = totals_.outputs() > 1 && is_split(shard);
   if (needs_weights) find_batch_weights(input);
-  for (const MicroBatch& micro_batch : shard.micro_batches) {
-    forward_micro_batch(input, micro_batch, &micro_batch == &shard.micro_batches.back(),
-                        first_error);
+  shard.for_each_micro_batch([&](const MicroBatch& micro_batch) {
+    forward_micro_batch(input, micro_batch, shard.is_last(micro_batch), first_error);
     first_error.try_run([&] {
       micro_batch_totals_.clear();
       evaluator_.score(
@@ -204,7 +203,7 @@ void Stepper<D, T>::accumulate_gradients(const StepInput& input, FirstError& fir
       totals_.add(micro_batch_totals_);
     });
     link_.close_pass(micro_batch.rows.size(), /*backward=*/true);
-  }
+  });
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -34,7 +34,7 @@ class LossTotals {
  public:
   // `factors` has the multiplier of each output's mean loss in the objective, as `Weighted` sets
   // it. It must outlive this object.
-  LAMINA_LAZY explicit LossTotals(std::span<const double> factors)
+  LAMINA_LAZY LAMINA_NOINLINE explicit LossTotals(std::span<const double> factors)
       : factors_(factors), values_(fields * factors.size()) {}
 
   std::size_t outputs() const { return factors_.size(); }
@@ -49,7 +49,7 @@ class LossTotals {
   // the checkpoint's format.
   std::span<double> values() { return values_; }
 
-  void clear() {
+  LAMINA_NOINLINE void clear() {
     for (double& value : values_) value = 0;
   }
 
@@ -61,7 +61,7 @@ class LossTotals {
     value[3] += part.classified;
   }
 
-  void add(const LossTotals& other) {
+  LAMINA_NOINLINE void add(const LossTotals& other) {
     for (std::size_t i = 0; i < values_.size(); ++i) values_[i] += other.values_[i];
   }
 
@@ -77,7 +77,7 @@ class LossTotals {
 
   // Returns the objective, or NaN if nothing was counted. One of several losses that counted
   // nothing is left out.
-  double mean_loss() const {
+  LAMINA_NOINLINE double mean_loss() const {
     if (outputs() == 1 || gradient_divisor() == 0) {
       return mean_or_nan((*this)[0].sum, (*this)[0].weight);
     }
@@ -89,7 +89,7 @@ class LossTotals {
     return loss;
   }
 
-  LAMINA_LAZY Metrics metrics() const {
+  LAMINA_LAZY LAMINA_NOINLINE Metrics metrics() const {
     Metrics result{.loss = mean_loss()};
     if (outputs() > 1) result.outputs = std::vector<Metrics::OfOutput>(outputs());
     for (std::size_t i = 0; i < outputs(); ++i) {
@@ -153,7 +153,7 @@ class EpochLoss {
   }
 
   // Adds the step that has not been read yet, if there is one. Throws if that step failed.
-  LAMINA_LAZY void catch_up() {
+  LAMINA_LAZY LAMINA_NOINLINE void catch_up() {
     if (!std::exchange(has_unread_, false)) return;
     if (!future_.empty()) unread_.add(0, std::exchange(future_, {}).get());
     last.clear();

@@ -42,17 +42,17 @@ void WholeBatchStepper<D, T>::accumulate_gradients(const StepInput& input,
   Link<D>& link = this->link_;
   // Only one pass's activations are kept. So if there are several micro-batches, each runs forward
   // a second time before its backward pass, starting from the same buffers.
-  const bool runs_twice = shard.micro_batches.size() > 1;
+  const bool runs_twice = shard.micro_batches > 1;
 
   first_error.try_run([&] {
     whole_batch_.arrange(shard.whole_size, RawBatch{this->outputs_, input.batch.targets});
     whole_batch_.zero();
   });
-  for (const MicroBatch& micro_batch : shard.micro_batches) {
+  shard.for_each_micro_batch([&](const MicroBatch& micro_batch) {
     this->forward_micro_batch(input, micro_batch, !runs_twice, first_error);
     first_error.try_run([&] { store(micro_batch, input.batch.targets); });
     if (runs_twice) link.close_pass(micro_batch.rows.size(), /*backward=*/false);
-  }
+  });
 
   first_error.share(link);
   first_error.try_run([&] {
@@ -64,12 +64,12 @@ void WholeBatchStepper<D, T>::accumulate_gradients(const StepInput& input,
     if (runs_twice) this->model().state.buffers = this->buffers_before_;
   });
 
-  for (const MicroBatch& micro_batch : shard.micro_batches) {
-    const bool last = &micro_batch == &shard.micro_batches.back();
+  shard.for_each_micro_batch([&](const MicroBatch& micro_batch) {
+    const bool last = shard.is_last(micro_batch);
     if (runs_twice) this->forward_micro_batch(input, micro_batch, last, first_error);
     first_error.try_run([&] { this->backward(micro_batch.first_sample); });
     link.close_pass(micro_batch.rows.size(), /*backward=*/true);
-  }
+  });
   // The ranks' totals are about to be added up, and each has the whole loss.
   if (link.rank() != 0) this->totals_.clear();
 }
