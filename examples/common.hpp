@@ -11,7 +11,7 @@
 #include <system_error>
 #include <utility>
 
-#include "bit_masks.hpp"
+#include "flags.hpp"
 
 namespace example {
 

@@ -1,10 +1,10 @@
+#include "flags.hpp"
+
 #include <CLI/CLI.hpp>
 #include <cstddef>
 #include <cstdlib>
 #include <filesystem>
 #include <type_traits>
-
-#include "bit_masks.hpp"
 
 namespace example {
 
