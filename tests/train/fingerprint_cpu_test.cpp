@@ -21,7 +21,7 @@ using support::Scratch;
 
 detail::Record carried(const detail::SampleSource& source, const detail::Record& saved = {}) {
   detail::Record next;
-  detail::Fingerprint{source, "training"}.carry(saved, next);
+  detail::Fingerprint{source, "training"}.check_and_store(saved, next);
   return next;
 }
 

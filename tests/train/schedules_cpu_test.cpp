@@ -243,7 +243,7 @@ TEST_CASE("A schedule with a bad setting throws at the first step") {
   refused(ReduceLROnPlateau{.monitor = Monitor::accuracy, .per = Per::batch}, "only the loss");
 }
 
-template <detail::Steered S>
+template <detail::HasPerAndDrive S>
 std::string keys_of(const S& schedule) {
   std::string keys{PartAccess::name<S>()};
   PartAccess::fields(schedule,

@@ -13,7 +13,7 @@
 
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
-class BoardLog;
+class TensorBoardState;
 }  // namespace detail
 
 /// Holds the options of a `SummaryWriter`.
@@ -52,7 +52,7 @@ class SummaryWriter {
   void flush() { file_.sync(); }
 
  private:
-  friend detail::BoardLog;
+  friend detail::TensorBoardState;
 
   // The `TensorBoard` callback opens its own file, and calls `start` only if that file is new.
   explicit SummaryWriter(detail::LogFile file) : file_(std::move(file)) {}

@@ -1,4 +1,5 @@
-// Schedules and callbacks that are chosen at run time, as a std::optional or a std::variant.
+// Lets a program choose a schedule or a callback at run time, by passing `fit` a `std::optional` or
+// a `std::variant` of them. Such an argument is called a "choice" here.
 #pragma once
 
 #include <cstddef>
@@ -13,23 +14,27 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 template <class E, class O>
-concept Hooked = concepts::Callback<E> || concepts::Schedule<E, O>;
+concept CallbackOrSchedule = concepts::Callback<E> || concepts::Schedule<E, O>;
 
-// How many schedules and callbacks E is a choice of. It is 0 for anything else.
+// This is the number of schedules and callbacks that the choice E can hold: 1 for an optional, and
+// the number of alternatives for a variant. It is 0 if E is not a choice.
 template <class E, class O>
-inline constexpr std::size_t choices_in = 0;
+inline constexpr std::size_t alternative_count = 0;
 template <class E, class O>
-  requires Hooked<E, O>
-inline constexpr std::size_t choices_in<std::optional<E>, O> = 1;
+  requires CallbackOrSchedule<E, O>
+inline constexpr std::size_t alternative_count<std::optional<E>, O> = 1;
 template <class... E, class O>
-  requires(Hooked<E, O> && ...)
-inline constexpr std::size_t choices_in<std::variant<E...>, O> = sizeof...(E);
+  requires(CallbackOrSchedule<E, O> && ...)
+inline constexpr std::size_t alternative_count<std::variant<E...>, O> = sizeof...(E);
 
+// Holds for everything that `fit` accepts after its options, when the optimiser is O.
 template <class E, class O>
-concept FitExtra = Hooked<E, O> || Validates<E> || (choices_in<std::remove_cvref_t<E>, O> > 0) ||
+concept FitExtra = CallbackOrSchedule<E, O> || Validates<E> ||
+                   (alternative_count<std::remove_cvref_t<E>, O> > 0) ||
                    std::same_as<std::remove_cvref_t<E>, Checkpoint>;
 
-// Null unless that alternative is the chosen one.
+// Returns a pointer to one alternative of an optional or a variant, or null if the choice does not
+// hold that alternative.
 template <std::size_t Alternative>
 auto* if_chosen(auto& choice) {
   if constexpr (requires { choice.has_value(); }) {
@@ -39,12 +44,14 @@ auto* if_chosen(auto& choice) {
   }
 }
 
-// An argument of `fit` during one run. A choice acts exactly as what it holds, so a checkpoint
-// cannot tell them apart.
+// Holds the `ActiveCallback` for one argument of `fit` during a run. `visit(visitor)` calls the
+// visitor with it, or does nothing if the argument is an empty optional. A choice acts exactly like
+// the value that it holds, so a checkpoint cannot tell the two apart.
 template <class Extra, concepts::Optimizer O, class Run, Saved What,
-          class = std::make_index_sequence<choices_in<std::remove_const_t<Extra>, O>>>
+          class = std::make_index_sequence<alternative_count<std::remove_const_t<Extra>, O>>>
 class CallbackSlot;
 
+// This specialisation is for a plain schedule or callback.
 template <class Extra, concepts::Optimizer O, class Run, Saved What>
 class CallbackSlot<Extra, O, Run, What, std::index_sequence<>> {
  public:
@@ -56,28 +63,29 @@ class CallbackSlot<Extra, O, Run, What, std::index_sequence<>> {
   ActiveCallback<Extra, O, Run, What> active_;
 };
 
-template <class Choice, concepts::Optimizer O, class Run, Saved What, std::size_t... Each>
-class CallbackSlot<Choice, O, Run, What, std::index_sequence<Each...>> {
+// This specialisation is for a choice. It has room for every alternative, and fills at most one.
+template <class Choice, concepts::Optimizer O, class Run, Saved What, std::size_t... Alternatives>
+class CallbackSlot<Choice, O, Run, What, std::index_sequence<Alternatives...>> {
  public:
   explicit CallbackSlot(Choice& choice) {
     const auto start = [](auto& active, auto* extra) {
       if (extra != nullptr) active.emplace(*extra);
     };
-    (start(std::get<Each>(active_), if_chosen<Each>(choice)), ...);
+    (start(std::get<Alternatives>(active_), if_chosen<Alternatives>(choice)), ...);
   }
 
   void visit(const auto& visitor) {
-    const auto one = [&](auto& active) {
+    const auto visit_if_chosen = [&](auto& active) {
       if (active) visitor(*active);
     };
-    (one(std::get<Each>(active_)), ...);
+    (visit_if_chosen(std::get<Alternatives>(active_)), ...);
   }
 
  private:
   template <std::size_t Alternative>
   using Held = std::remove_pointer_t<decltype(if_chosen<Alternative>(std::declval<Choice&>()))>;
 
-  std::tuple<std::optional<ActiveCallback<Held<Each>, O, Run, What>>...> active_;
+  std::tuple<std::optional<ActiveCallback<Held<Alternatives>, O, Run, What>>...> active_;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

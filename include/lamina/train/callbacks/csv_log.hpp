@@ -1,3 +1,9 @@
+// Defines `CsvLog`, the callback that writes a run's losses and metrics to a CSV file.
+//
+// Most of the code decides what to do with a file that is already there. A run that resumes from a
+// checkpoint continues its own log, and any other run's log is renamed and never overwritten. A run
+// recognises its own log by the losses in it, and by a "tag" that identifies the run's checkpoint
+// folder (see log_history.hpp).
 #pragma once
 
 #include <cmath>
@@ -20,23 +26,29 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
-class RowLog {
+// The state of a `CsvLog` during one call of `fit`. Only rank 0 writes through it.
+class CsvLogState {
  public:
+  // A checkpoint saves none of this state.
   void fields(auto&& /*keep*/) {}
 
-  // The file changes only when there is a row to add. A call of fit that resumes at its end must
-  // not drop what later calls have logged.
+  // Makes the folder, and throws if the path holds something other than a log. The file is not
+  // opened or truncated until there is a row to add. Otherwise a call of `fit` that resumes with
+  // nothing left to train would drop the rows that later calls have logged.
   LAMINA_LAZY void begin(const std::filesystem::path& path, const Progress& progress,
-                         LogHistory& past) {
+                         LogHistory& history) {
     make_folder(path.parent_path());
     LoggedRows::has_header(path);
     path_ = path;
-    past_ = &past;
-    // A signal in an epoch's last step leaves that step's row to the run that resumes.
-    const bool row_is_due = progress.batch > 0 && progress.batch == progress.batches;
-    last_step_ = progress.total_steps - (row_is_due ? 1 : 0);
+    history_ = &history;
+    // The row of an epoch's last step is written when the epoch ends. If a signal stopped the run
+    // between the two, the resumed run writes that row, so only earlier rows are kept.
+    const bool last_row_is_pending = progress.batch > 0 && progress.batch == progress.batches;
+    last_kept_step_ = progress.total_steps - (last_row_is_pending ? 1 : 0);
   }
 
+  // Appends a row with the columns of `log_header`. The epoch's metrics appear only in the row that
+  // ends the epoch. A NaN is written as an empty field.
   LAMINA_LAZY void add(const Progress& progress, bool ends_epoch) {
     std::string row = text(progress.total_steps, ',', progress.epoch + 1);
     const Metrics train = ends_epoch ? progress.metrics : Metrics{};
@@ -47,8 +59,8 @@ class RowLog {
       row += std::isnan(value) ? "," : text(',', value);
     }
     file().add(row += '\n');
-    log_->bytes += row.size();
-    log_->last_row = std::move(row);
+    known_log_->bytes += row.size();
+    known_log_->last_row = std::move(row);
   }
 
   void flush() {
@@ -56,46 +68,50 @@ class RowLog {
   }
 
  private:
+  // Returns the log, which the first call opens for appending.
   LAMINA_LAZY LogFile& file() {
     if (file_) return *file_;
-    log_ = &past_->logs[path_text(resolved(path_.parent_path()) / path_.filename())];
-    if (is_as_left()) {
+    known_log_ = &history_->logs[path_text(resolved(path_.parent_path()) / path_.filename())];
+    if (is_unchanged()) {
       write_tag();
     } else {
-      take_path();
+      prepare_file();
     }
     return file_.emplace(path_);
   }
 
-  // Whether the file is as an earlier call of this trainer's fit left it.
-  LAMINA_LAZY bool is_as_left() const {
+  // Returns whether the file is as an earlier call of this trainer's `fit` left it, judging by its
+  // size and its last row. If so, new rows can simply be appended.
+  LAMINA_LAZY bool is_unchanged() const {
     std::error_code error;
-    if (log_->last_row.empty() || std::filesystem::file_size(path_, error) != log_->bytes)
+    if (known_log_->last_row.empty() ||
+        std::filesystem::file_size(path_, error) != known_log_->bytes)
       return false;
     InputFile file{path_};
-    std::string end = log_->last_row;
+    std::string end = known_log_->last_row;
     file.seek_last(static_cast<long>(end.size()));
     file.read(end.data(), end.size());
-    return end == log_->last_row;
+    return end == known_log_->last_row;
   }
 
-  // Leaves at the path this run's rows so far, and moves any other run's aside.
-  LAMINA_LAZY void take_path() {
+  // Makes the file hold the header and the rows that this run logged up to its checkpoint, if it
+  // has resumed from one. Another run's log is first moved aside to a numbered name.
+  LAMINA_LAZY void prepare_file() {
     const bool has_header = LoggedRows::has_header(path_);
     LogChoice choice;
     std::size_t own_bytes = 0;
-    if (past_->resumed) {
-      own_bytes = LoggedRows{path_}.up_to(last_step_).size();
-      const ResumePoint& point = *past_->resumed;
+    if (history_->resumed) {
+      own_bytes = LoggedRows{path_}.up_to(last_kept_step_).size();
+      const ResumePoint& point = *history_->resumed;
       choice = choose_log(path_, read_tag(), tag_for(point.checkpoints, path_.parent_path()), path_,
                           point, LoggedRows::agreement_of<>);
     }
     std::error_code error;
     if (choice.is_own && has_header) {
-      log_->bytes = own_bytes;
-      // The rows to drop are the last, so one truncation does it, which no kill can leave half
-      // done.
-      std::filesystem::resize_file(path_, log_->bytes, error);
+      known_log_->bytes = own_bytes;
+      // The rows after the checkpoint are at the end of the file, so one truncation drops them. A
+      // kill cannot leave that half done.
+      std::filesystem::resize_file(path_, known_log_->bytes, error);
       if (error) fail(path_text(path_), ": cannot write it: ", error.message());
       write_tag();
       return;
@@ -104,11 +120,12 @@ class RowLog {
       move_aside(path_);
     write_tag();
     const LoggedRows source{choice.source};
-    write_whole(path_, source.up_to(last_step_));
-    log_->bytes = source.up_to(last_step_).size();
+    write_atomically(path_, source.up_to(last_kept_step_));
+    known_log_->bytes = source.up_to(last_kept_step_).size();
   }
 
-  // The tag is in a hidden file beside the log, since a CSV file has no place for it.
+  // Returns the path of the hidden file that holds the log's tag, since a CSV file has no place for
+  // it.
   LAMINA_LAZY std::filesystem::path tag_file() const {
     std::filesystem::path file = path_.parent_path() / ".";
     file += path_.filename();
@@ -116,6 +133,7 @@ class RowLog {
     return file;
   }
 
+  // Returns the log's tag, or an empty string if it has none.
   LAMINA_LAZY std::string read_tag() const {
     std::string tag(checksum_digits, '0');
     const FileHandle file = open_for_reading(tag_file());
@@ -123,41 +141,48 @@ class RowLog {
     return tag;
   }
 
-  // Where there has never been a checkpoint, no run can resume, so no tag is needed.
+  // Tags the log as this run's. A run without checkpoints cannot be resumed, so it makes no tag
+  // file, and only overwrites one that exists.
   LAMINA_LAZY void write_tag() const {
-    const std::string tag = tag_for(past_->checkpoints, path_.parent_path());
+    const std::string tag = tag_for(history_->checkpoints, path_.parent_path());
     const std::string found = read_tag();
-    if (found != tag && !(found.empty() && past_->checkpoints.empty()))
-      write_whole(tag_file(), tag);
+    if (found != tag && !(found.empty() && history_->checkpoints.empty()))
+      write_atomically(tag_file(), tag);
   }
 
-  LAMINA_LAZY static void write_whole(const std::filesystem::path& path, std::string_view content) {
+  LAMINA_LAZY static void write_atomically(const std::filesystem::path& path,
+                                           std::string_view content) {
     AtomicFile file{path};
     file.write(content.data(), content.size());
     file.commit();
   }
 
   std::filesystem::path path_;
-  LogHistory* past_ = nullptr;
-  LogHistory::Log* log_ = nullptr;
-  Index last_step_ = 0;  // whose row stays
+  LogHistory* history_ = nullptr;
+  // This is the entry of `history_` for this file. It is null until the file is opened.
+  LogHistory::Log* known_log_ = nullptr;
+  // A resumed run keeps the rows up to and including this step.
+  Index last_kept_step_ = 0;
   std::optional<LogFile> file_;
 };
 
 }  // namespace detail
 
-/// Logs a run as a CSV file, from rank 0. A run that resumes drops its own rows after its
-/// checkpoint, and another run's log is first renamed. Throws if the file is something else or
+/// Logs a run's learning rate, losses and accuracies to a CSV file. Only rank 0 writes. A run that
+/// resumes from a checkpoint continues its own log, after dropping the rows that follow the
+/// checkpoint. If the file is another run's log, it is first renamed, as from log.csv to log.1.csv.
+/// `fit` throws if the path is empty, `every_steps` is negative, or the file is not such a log or
 /// cannot be written.
 struct CsvLog {
   std::filesystem::path path;
-  /// How often to write a row within an epoch, or 0 for never. An epoch's last step always has one.
+  /// A row is written after every this many steps, and always at the end of an epoch. With 0, only
+  /// the ends of epochs are logged.
   Index every_steps = 1;
 
  private:
   friend detail::PartAccess;
   static constexpr std::string_view name = "CsvLog";
-  using State = detail::RowLog;
+  using State = detail::CsvLogState;
 
   void on_fit_begin(const auto& event) const {
     if (path.empty()) detail::fail("CsvLog needs a path");

@@ -1,3 +1,4 @@
+// Defines `save_curves`, which plots the `History` that `fit` returns. io/plots/ draws the charts.
 #pragma once
 
 #include <cmath>
@@ -10,11 +11,12 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// Draws each epoch's training and validation loss as an SVG file, and beside it each accuracy that
-/// was measured. Throws if the file cannot be written.
+/// Saves an SVG file with a chart of the training and validation loss by epoch. The accuracy and
+/// the top-k accuracy each get a chart too, if they were measured. Throws if the file cannot be
+/// written.
 inline void save_curves(const History& history, const std::filesystem::path& path) {
   std::vector<Chart> charts;
-  const auto add = [&](const char* title, const char* unit, double Metrics::* figure,
+  const auto add = [&](const char* title, const char* unit, double Metrics::* metric,
                        double scale) {
     Chart chart{.title = title, .x_label = "epoch", .y_label = unit};
     bool measured = false;
@@ -23,8 +25,8 @@ inline void save_curves(const History& history, const std::filesystem::path& pat
       Series& series = chart.series.emplace_back();
       series.name = epochs == &history.train ? "training" : "validation";
       for (const Metrics& metrics : *epochs) {
-        series.y.push_back(scale * metrics.*figure);
-        measured = measured || !std::isnan(metrics.*figure);
+        series.y.push_back(scale * metrics.*metric);
+        measured = measured || !std::isnan(metrics.*metric);
       }
     }
     if (measured || charts.empty()) charts.push_back(std::move(chart));

@@ -1,4 +1,5 @@
-// Reads back a file that CsvLog wrote.
+// Reads back a file that `CsvLog` wrote, so that a resumed run can check that the log is its own,
+// and keep the rows up to its checkpoint.
 #pragma once
 
 #include <algorithm>
@@ -21,10 +22,12 @@ inline constexpr std::string_view log_header =
     "step,epoch,lr,batch_loss,train_loss,train_accuracy,train_top_k_accuracy,validation_loss,"
     "validation_accuracy,validation_top_k_accuracy\n";
 
+// The text of a CSV log, with an index of its rows by step.
 class LoggedRows {
  public:
-  // A file that is absent or empty has none. Throws if it is anything else but a log. A kill can
-  // leave a last line with no end, and a power failure zeros in place of the last rows.
+  // Reads the file. One that is absent or empty has no rows. Throws if the file is not a log. Two
+  // kinds of damage at the end are ignored: a kill can leave an unfinished line, and a power
+  // failure can leave zero bytes in place of the last rows.
   LAMINA_LAZY explicit LoggedRows(const std::filesystem::path& path) {
     if (!has_header(path)) return;
     InputFile file{path};
@@ -44,7 +47,8 @@ class LoggedRows {
     }
   }
 
-  // It is false if the file is absent or empty. Throws if it starts with anything else.
+  // Returns true if the file starts with `log_header`, and false if it is absent or empty. Throws
+  // if it starts with anything else.
   LAMINA_LAZY static bool has_header(const std::filesystem::path& path) {
     std::error_code error;
     if (!std::filesystem::exists(path, error)) return false;
@@ -55,18 +59,21 @@ class LoggedRows {
     return true;
   }
 
-  // The header, and the rows up to and including this step.
+  // Returns the header and the rows up to and including `step`. The view may refer to this object.
   LAMINA_LAZY std::string_view up_to(Index step) const {
     if (content_.empty()) return log_header;
-    const std::size_t count = rows_up_to(step);
+    const std::size_t count = count_rows_up_to(step);
     return {content_.data(), count < starts_.size() ? starts_[count] : content_.size()};
   }
 
+  // Compares the losses in a file with those of a checkpoint. A file that cannot be read as a log
+  // counts as different.
   LAMINA_LAZY static Agreement agreement_of(const std::filesystem::path& path,
                                             const ResumePoint& point) {
     Agreement agreement = Agreement::unknown;
     try {
       const LoggedRows rows{path};
+      // These are the columns batch_loss, train_loss and validation_loss.
       rows.compare(3, point.batch, agreement);
       rows.compare(4, point.train, agreement);
       rows.compare(7, point.validation, agreement);
@@ -77,12 +84,14 @@ class LoggedRows {
   }
 
  private:
-  LAMINA_LAZY std::size_t rows_up_to(Index step) const {
+  LAMINA_LAZY std::size_t count_rows_up_to(Index step) const {
     return to_size(std::upper_bound(steps_.begin(), steps_.end(), step) - steps_.begin());
   }
 
+  // Compares `loss` with one column of the row for its step, as text. Does nothing if there is no
+  // such row, or if the loss is NaN.
   LAMINA_LAZY void compare(int column, const KnownLoss& loss, Agreement& agreement) const {
-    const std::size_t count = rows_up_to(loss.step);
+    const std::size_t count = count_rows_up_to(loss.step);
     if (count == 0 || steps_[count - 1] != loss.step || std::isnan(loss.value)) return;
     std::string_view row = up_to(loss.step).substr(starts_[count - 1]);
     for (int i = 0; i < column; ++i) row.remove_prefix(row.find(',') + 1);
@@ -90,8 +99,9 @@ class LoggedRows {
   }
 
   std::string content_;
+  // These hold each row's step, in increasing order, and its offset in `content_`.
   std::vector<Index> steps_;
-  std::vector<std::size_t> starts_;  // of their rows
+  std::vector<std::size_t> starts_;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

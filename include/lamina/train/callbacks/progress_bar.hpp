@@ -1,4 +1,4 @@
-// `ProgressBar`, the callback that shows the progress of `fit` on standard error.
+// Defines `ProgressBar`, the callback that shows the progress of `fit` on standard error.
 #pragma once
 
 #include <cmath>

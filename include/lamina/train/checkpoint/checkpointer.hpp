@@ -70,7 +70,7 @@ class Checkpointer final : public CheckpointHooks<D, T> {
       on_rank_0(link, [&] {
         compare_settings(record.notes, settings_.notes, "settings/");
         take_fingerprints(fit, record);
-        history_.complete(record);
+        history_.merge_file_into(record);
       });
       if (link.size() > 1) share_record(record, [&](auto&& bytes) { link.broadcast(bytes); });
       restore(fit, record);
@@ -105,7 +105,8 @@ class Checkpointer final : public CheckpointHooks<D, T> {
     const double value = options_.keep_best ? monitored(fit.progress, options_.monitor) : best_;
     const bool is_best = better(options_.monitor, value, best_);
     if (is_best) best_ = value;
-    // A checkpoint at this very step was saved before the epoch ended, and is replaced.
+    // If a checkpoint has already been saved at this step, it lacks the end of the epoch, so it is
+    // replaced.
     if (is_best || options_.every_steps == 0 || is_due(fit.progress) ||
         saved_step_ == fit.progress.step) {
       save(fit, is_best);
@@ -134,7 +135,7 @@ class Checkpointer final : public CheckpointHooks<D, T> {
     folder_.open(options_.keep_best);
   }
 
-  // If `work` throws, this throws on all ranks.
+  // Runs `work` on rank 0 only. If it throws, this throws on all ranks.
   static void on_rank_0(Link<D>& link, const auto& work) {
     FirstError first_error;
     if (link.rank() == 0) first_error.try_run(work);
@@ -150,10 +151,10 @@ class Checkpointer final : public CheckpointHooks<D, T> {
     fit.setup.data.offer_names(names);
     const SampleSource training = source_of(fit.setup.data, names);
     compare_fingerprint_v1(record, training);
-    Fingerprint{training, "training"}.carry(record, fingerprints_);
+    Fingerprint{training, "training"}.check_and_store(record, fingerprints_);
     if (fit.setup.validation_data == nullptr) return;
-    Fingerprint{source_of(*fit.setup.validation_data, names), "validation"}.carry(record,
-                                                                                  fingerprints_);
+    Fingerprint{source_of(*fit.setup.validation_data, names), "validation"}.check_and_store(
+        record, fingerprints_);
   }
 
   // Tells the logging callbacks which losses their logs should have, if those belong to this run.
@@ -189,6 +190,8 @@ class Checkpointer final : public CheckpointHooks<D, T> {
     });
   }
 
+  // Restores the model, the optimiser and the loop from a record. Throws if it does not fit this
+  // run.
   void restore(Fit<D, T>& fit, const Record& record) {
     const RecordReader keep{record, "state/"};
     Progress& progress = fit.progress;
@@ -211,6 +214,8 @@ class Checkpointer final : public CheckpointHooks<D, T> {
     if (!history.validation.empty()) progress.validation = history.validation.back();
   }
 
+  // Saves a checkpoint of the current step. The callbacks are told first, so that their logs are on
+  // disk up to this step.
   void save(Fit<D, T>& fit, bool is_best) {
     fit.epoch_loss.catch_up();
     fit.trainer.stepper.synchronize();
@@ -253,7 +258,7 @@ class Checkpointer final : public CheckpointHooks<D, T> {
   double best_ = std::numeric_limits<double>::quiet_NaN();
 };
 
-// Throws if an option is out of range.
+// Returns the checkpointer for a run. Throws if an option is out of range.
 template <concepts::Device D, concepts::Scalar T>
 std::unique_ptr<CheckpointHooks<D, T>> make_checkpointer(const Checkpoint& options) {
   if (options.directory.empty()) fail("Checkpoint needs a directory");

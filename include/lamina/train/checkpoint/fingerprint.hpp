@@ -1,8 +1,15 @@
-// What tells one data set from another. Its names and numbers are part of the file format.
+// Computes the fingerprint of a data set. A checkpoint stores it, so that a run can refuse to
+// resume on other data. The keys, constants and weights here are part of the file format.
 //
-// It is sums, which are compared with a tolerance. A hash would differ between processors, since a
-// data set may compute its samples. Each sample and each element has a weight of its own, so moving
-// a value changes a sum. The weights have either sign, so rounding errors do not pile up.
+// A fingerprint is a table of weighted sums, which are compared with a tolerance. A hash would not
+// do, because a data set may compute its samples, and processors round differently. Each value is
+// multiplied by two pseudo-random weights, one for its sample and one for its position in the
+// sample, so moving a value changes a sum too. The weights have both signs, so that rounding errors
+// tend to cancel.
+//
+// A `Record` is a checkpoint in memory, made of tensors and of "notes", which are strings stored
+// under keys. `keep(key, value)` writes a value to a record or reads it back, depending on whether
+// `keep` is a `RecordWriter` or a `RecordReader`.
 #pragma once
 
 #include <algorithm>
@@ -25,49 +32,60 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// The samples are summed in this many blocks, each of consecutive ones.
+// The data set is cut into this many blocks of consecutive samples. Each block has its own sums, so
+// an error message can say roughly where the data has changed.
 inline constexpr Index fingerprint_blocks = 16;
-// An element goes to the sum of its place modulo this, so that each column of a narrow table has a
-// sum and a tolerance of its own.
+// Element i of a sample is added to column i modulo this number. Each feature of a narrow table
+// thus has its own sum and its own tolerance.
 inline constexpr Index fingerprint_columns = 32;
 
-constexpr std::uint64_t scrambled(Index number) {
+// Returns 64 pseudo-random bits that depend only on `number`.
+constexpr std::uint64_t hash_of(Index number) {
   constexpr std::uint64_t golden = 0x9E3779B97F4A7C15;
   const std::uint64_t bits = static_cast<std::uint64_t>(number + 1) * golden;
   return (bits ^ (bits >> 32U)) * golden;
 }
 
-// From 1 to 2, with no pattern that an image could follow.
+// Returns a pseudo-random weight from 1 to 2. Regular weights could line up with a pattern in an
+// image, and miss a change.
 constexpr double weight_of(Index number) {
-  return static_cast<double>(scrambled(number) >> 40U) / 0x1p24 + 1;
+  return static_cast<double>(hash_of(number) >> 40U) / 0x1p24 + 1;
 }
 
+// Returns `weight_of(number)` with a pseudo-random sign.
 constexpr double signed_weight_of(Index number) {
-  return (scrambled(number) >> 39U) % 2 == 0 ? weight_of(number) : -weight_of(number);
+  return (hash_of(number) >> 39U) % 2 == 0 ? weight_of(number) : -weight_of(number);
 }
 
-// Where one of `parts` nearly equal parts of `size` samples starts.
+// Returns the index at which part number `part` starts, when `size` samples are cut into `parts`
+// nearly equal parts. This is size * part / parts, computed without overflow.
 constexpr Index start_of_part(Index part, Index parts, Index size) {
   return size / parts * part + size % parts * part / parts;
 }
 
-// The sums of one of the samples' tensors: one for each block and column.
+// The weighted sums for one input or target of the samples, with one sum for each block and column.
 class WeightedSums {
  public:
-  LAMINA_LAZY WeightedSums(std::string name, std::string noun, Index elements, bool is_integer)
+  LAMINA_LAZY WeightedSums(std::string name, std::string description, Index elements,
+                           bool is_integer)
       : name_(std::move(name)),
-        noun_(std::move(noun)),
+        description_(std::move(description)),
         is_integer_(is_integer),
         columns_(to_size((std::min)(elements, fingerprint_columns))) {
     sums_.resize(to_size(fingerprint_blocks) * columns_);
     squares_.resize(sums_.size());
+    // The elements' weights come from negative numbers, so that they are unrelated to the samples'
+    // weights.
     for (Index i = 0; i < elements; ++i) weights_.push_back(signed_weight_of(-2 - i));
   }
 
-  const std::string& name() const { return name_; }  // in the checkpoint
-  const std::string& noun() const { return noun_; }  // in a message
+  // Returns the name under which a checkpoint stores the sums.
+  const std::string& name() const { return name_; }
+  // Returns what an error message calls the values, such as "inputs" or "labels".
+  const std::string& description() const { return description_; }
   const std::vector<double>& sums() const { return sums_; }
 
+  // Adds one sample's values to the sums of its block. An infinity or a NaN counts as 0.
   LAMINA_LAZY void add(Index block, Index sample, std::span<const double> values) {
     const double weight = signed_weight_of(sample);
     double* sums = sums_.data() + to_size(block) * columns_;
@@ -80,26 +98,32 @@ class WeightedSums {
         squares[i] += value * value;
       }
     }
-    terms_ += static_cast<double>(values.size());
+    value_count_ += static_cast<double>(values.size());
   }
 
-  // Reals may each be off by 1e-5 of their column's usual size. A column of zeros, or of nothing
-  // but rounding errors, may be off by 1e-7, or by that share of the whole tensor's size if it is
-  // small.
+  // Returns whether any sum of a block differs from that in `saved`, which has the sums of all
+  // blocks, by more than the tolerance.
+  //
+  // The tolerance lets each floating-point value be off by about 1e-5 of its column's typical size.
+  // In a column of zeros, or of nothing but rounding errors, a value may be off by 1e-7, or by 1e-7
+  // of the whole tensor's typical size if that is below 1. For integers, the tolerance covers only
+  // the rounding of the sums themselves.
   LAMINA_LAZY bool differs_in(Index block, const double* saved) const {
     double all_squares = 0;
     for (const double square : squares_) all_squares += square;
-    const double least = 1e-4 * (std::min)(all_squares, terms_) / static_cast<double>(sums_.size());
+    const double min_square =
+        1e-4 * (std::min)(all_squares, value_count_) / static_cast<double>(sums_.size());
     for (std::size_t column = 0; column < columns_; ++column) {
       const std::size_t i = to_size(block) * columns_ + column;
-      const double norm = std::sqrt((std::max)({squares_[i], median_square(column), least}));
+      const double norm = std::sqrt((std::max)({squares_[i], median_square(column), min_square}));
       if (std::abs(saved[i] - sums_[i]) > (is_integer_ ? 1e-11 : 2e-4) * norm) return true;
     }
     return false;
   }
 
  private:
-  // Unlike the mean, it does not let one huge value hide a change in another block.
+  // Returns the median of a column's sums of squares, over the blocks in which it is not zero. With
+  // the mean, one huge value would widen the tolerance enough to hide a change in another block.
   LAMINA_LAZY double median_square(std::size_t column) const {
     std::vector<double> squares;
     for (std::size_t i = column; i < squares_.size(); i += columns_) {
@@ -110,13 +134,16 @@ class WeightedSums {
   }
 
   std::string name_;
-  std::string noun_;
+  std::string description_;
   bool is_integer_;
   std::size_t columns_;
+  // This has a weight for each element of a sample.
   std::vector<double> weights_;
+  // `sums_` and `squares_` are indexed by block and then by column. `squares_` has the unweighted
+  // sums of squares, which set the tolerance and are not saved.
   std::vector<double> sums_;
   std::vector<double> squares_;
-  double terms_ = 0;
+  double value_count_ = 0;
 };
 
 // The fingerprint of the training set or the validation set of a run.
@@ -126,9 +153,11 @@ class Fingerprint {
   LAMINA_LAZY Fingerprint(SampleSource source, std::string_view set)
       : source_(std::move(source)), set_(set), prefix_(text("samples/", set, '/')) {}
 
-  // Adds it to `next`. If the checkpoint `saved` has one, it throws unless the data is the same,
-  // and passes that one on, so that small changes cannot add up over many resumes.
-  LAMINA_LAZY void carry(const Record& saved, Record& next) const {
+  // Adds a fingerprint to the record `next`. `saved` is the checkpoint from which the run resumes,
+  // or an empty record. If that has a fingerprint, this throws unless the data matches it, and then
+  // copies the saved one instead of storing a new one, so that small changes cannot add up over
+  // many resumes.
+  LAMINA_LAZY void check_and_store(const Record& saved, Record& next) const {
     if (!saved.notes.contains(prefix_ + "size")) {
       add_to(next);
       return;
@@ -143,31 +172,31 @@ class Fingerprint {
   }
 
  private:
-  // It adds nothing if a read throws, which the step that needs that sample will report.
+  // Computes the fingerprint and adds it to the record. If reading a sample throws, nothing is
+  // added, and the error is left for the step that needs that sample to report.
   LAMINA_LAZY void add_to(Record& record) const {
     Index count = 0;
-    std::vector<WeightedSums> all;
+    std::vector<WeightedSums> tensor_sums;
     try {
-      count = affordable_samples();
-      all = read(count);
+      count = samples_to_read();
+      tensor_sums = sum_all(count);
     } catch (...) {
       return;
     }
     const RecordWriter keep{record, prefix_};
     keep("size", source_.size);
     keep("read", count);
-    for (const WeightedSums& one : all) {
-      const std::size_t bytes = one.sums().size() * sizeof(double);
-      record.tensors.push_back({.name = text(record_prefix, prefix_, one.name()),
+    for (const WeightedSums& entry : tensor_sums) {
+      const std::size_t bytes = entry.sums().size() * sizeof(double);
+      record.tensors.push_back({.name = text(record_prefix, prefix_, entry.name()),
                                 .type = DType::f64,
-                                .shape = {std::ssize(one.sums())},
+                                .shape = {std::ssize(entry.sums())},
                                 .values = Storage<Cpu>{bytes}});
-      std::memcpy(record.tensors.back().values.data(), one.sums().data(), bytes);
+      std::memcpy(record.tensors.back().values.data(), entry.sums().data(), bytes);
     }
   }
 
-  // Throws if the data differs from what the record has, and says how. A tensor that differs
-  // between two reads is random, and is not compared.
+  // Throws if the data differs from the record's fingerprint, with a message that says where.
   LAMINA_LAZY void compare_with(const Record& record) const {
     const RecordReader keep{record, prefix_};
     Index size = 0;
@@ -177,25 +206,30 @@ class Fingerprint {
     if (size != source_.size) refuse(text("set had ", size, " samples, and has ", source_.size));
     if (count < 1 || count > size) fail("its fingerprint is not one that Lamina writes");
     const std::vector<NamedTensor> saved = keep.tensors_under(text(record_prefix, prefix_));
-    const std::vector<WeightedSums> ours = read(count);
-    std::vector<WeightedSums> again;
+    const std::vector<WeightedSums> current = sum_all(count);
+    std::vector<WeightedSums> second_read;
     std::string changes;
-    for (std::size_t i = 0; i < ours.size(); ++i) {
-      const std::string where = where_differs(ours[i], saved);
+    for (std::size_t i = 0; i < current.size(); ++i) {
+      const std::string where = describe_difference(current[i], saved);
       if (where.empty()) continue;
-      if (again.empty()) again = read(count);
-      if (again[i].sums() != ours[i].sums()) continue;
-      changes += text(changes.empty() ? "" : ", and its ", ours[i].noun(), " have changed ", where);
+      // A tensor that also differs between two reads is random, so its difference means nothing.
+      if (second_read.empty()) second_read = sum_all(count);
+      if (second_read[i].sums() != current[i].sums()) continue;
+      changes += text(changes.empty() ? "" : ", and its ", current[i].description(),
+                      " have changed ", where);
     }
     if (!changes.empty()) refuse("set's " + changes);
   }
 
-  // So that a start costs little beside the training, slow reads are few. So are those of data that
-  // is drawn as it is read, which they would use up.
-  LAMINA_LAZY Index affordable_samples() const {
-    const Index few = (std::min)(source_.size, fingerprint_blocks);
-    const std::vector<WeightedSums> first = read_samples(few);
-    const std::vector<WeightedSums> second = read_samples(few);
+  // Returns how many samples to read, so that the fingerprint costs little compared with training.
+  // The budget is 2^30 elements for data in memory and 2^24 for other data, but at least 256
+  // samples are read if there are that many. Two kinds of data get only that minimum: an image
+  // folder, which is slow to decode, and data that draws a new sample on each read, which more
+  // reads would use up.
+  LAMINA_LAZY Index samples_to_read() const {
+    const Index probe_count = (std::min)(source_.size, fingerprint_blocks);
+    const std::vector<WeightedSums> first = sum_samples(probe_count);
+    const std::vector<WeightedSums> second = sum_samples(probe_count);
     bool is_random = false;
     for (std::size_t i = 0; i < first.size(); ++i) {
       is_random = is_random || first[i].sums() != second[i].sums();
@@ -209,14 +243,15 @@ class Fingerprint {
     return (std::min)(source_.size, (std::max)(Index{256}, budget / elements));
   }
 
-  // Calls visit(block, index) for one sample from each of `count` equal parts. They are not evenly
-  // spaced, since a change to every tenth sample could then fall between them.
+  // Cuts the data set into `count` nearly equal parts, and calls visit(block, index) for one
+  // pseudo-random sample of each. Evenly spaced samples could all miss a periodic change, such as
+  // one to every tenth sample.
   void for_each_sample(Index count, const auto& visit) const {
     Index block = 0;
     for (Index part = 0; part < count; ++part) {
       const Index start = start_of_part(part, count, source_.size);
       const Index length = start_of_part(part + 1, count, source_.size) - start;
-      const Index index = start + static_cast<Index>(scrambled(part) >> 32U) % length;
+      const Index index = start + static_cast<Index>(hash_of(part) >> 32U) % length;
       while (index >= start_of_block(block + 1)) ++block;
       visit(block, index);
     }
@@ -226,29 +261,32 @@ class Fingerprint {
     return start_of_part(block, fingerprint_blocks, source_.size);
   }
 
-  LAMINA_LAZY std::vector<WeightedSums> read_samples(Index count) const {
-    std::vector<WeightedSums> all;
+  // Reads `count` samples, and returns the sums for each of their inputs and targets.
+  LAMINA_LAZY std::vector<WeightedSums> sum_samples(Index count) const {
+    std::vector<WeightedSums> tensor_sums;
     std::vector<SampleTensor> tensors;
     for_each_sample(count, [&](Index block, Index index) {
       source_.read(index, tensors);
       for (std::size_t i = 0; i < tensors.size(); ++i) {
         const SampleTensor& tensor = tensors[i];
-        if (i == all.size()) {
+        if (i == tensor_sums.size()) {
           const char* targets = tensor.is_integer ? "labels" : "targets";
-          all.emplace_back(text("tensor ", i), tensor.is_target ? targets : "inputs",
-                           std::ssize(tensor.values), tensor.is_integer);
+          tensor_sums.emplace_back(text("tensor ", i), tensor.is_target ? targets : "inputs",
+                                   std::ssize(tensor.values), tensor.is_integer);
         }
-        all[i].add(block, index, tensor.values);
+        tensor_sums[i].add(block, index, tensor.values);
       }
     });
-    return all;
+    return tensor_sums;
   }
 
-  // An image folder's classes and the sizes of its files are all read, since that decodes nothing.
-  LAMINA_LAZY std::vector<WeightedSums> read(Index count) const {
-    std::vector<WeightedSums> all = read_samples(count);
-    if (!source_.file) return all;
-    WeightedSums& files = all.emplace_back("files", "image files or their classes", 2, true);
+  // Returns the sums of `count` samples. For an image folder, it adds sums of the class name and
+  // the file size of every sample, which are cheap because no image is decoded.
+  LAMINA_LAZY std::vector<WeightedSums> sum_all(Index count) const {
+    std::vector<WeightedSums> tensor_sums = sum_samples(count);
+    if (!source_.file) return tensor_sums;
+    WeightedSums& files =
+        tensor_sums.emplace_back("files", "image files or their classes", 2, true);
     for_each_sample(source_.size, [&](Index block, Index index) {
       const SampleFile file = source_.file(index);
       const std::uint32_t name = crc32c(file.class_name.data(), file.class_name.size());
@@ -257,21 +295,22 @@ class Fingerprint {
       files.add(block, index,
                 std::array{static_cast<double>(name), error ? 0 : static_cast<double>(bytes)});
     });
-    return all;
+    return tensor_sums;
   }
 
-  // It is empty if they agree, or if the record has no such tensor.
-  LAMINA_LAZY std::string where_differs(const WeightedSums& ours,
-                                        const std::vector<NamedTensor>& tensors) const {
-    const auto saved = std::find_if(tensors.begin(), tensors.end(), [&](const NamedTensor& one) {
-      return one.name == ours.name();
+  // Returns words that say where the sums differ from the saved ones, such as "among samples 0 to
+  // 99". Returns an empty string if they agree, or if `tensors` has no sums of that name.
+  LAMINA_LAZY std::string describe_difference(const WeightedSums& current,
+                                              const std::vector<NamedTensor>& tensors) const {
+    const auto saved = std::find_if(tensors.begin(), tensors.end(), [&](const NamedTensor& entry) {
+      return entry.name == current.name();
     });
     if (saved == tensors.end()) return {};
-    if (saved->values.bytes() != ours.sums().size() * sizeof(double)) return "in shape";
+    if (saved->values.bytes() != current.sums().size() * sizeof(double)) return "in shape";
     Index first = -1;
     Index last = -1;
     for (Index block = 0; block < fingerprint_blocks; ++block) {
-      if (!ours.differs_in(block, saved->values.template as<double>())) continue;
+      if (!current.differs_in(block, saved->values.template as<double>())) continue;
       if (first < 0) first = start_of_block(block);
       last = start_of_block(block + 1) - 1;
     }

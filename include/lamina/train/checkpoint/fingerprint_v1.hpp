@@ -1,4 +1,6 @@
-// The fingerprint in a checkpoint of version 1, which covers only 16 samples of the training set.
+// Checks the data against a checkpoint of format version 1, so that such a checkpoint can still be
+// resumed. Its fingerprint covers only 16 samples of the training set. fingerprint.hpp has the
+// current kind, and explains why both use weighted sums.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +14,8 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr Index fingerprint_v1_samples = 16;
 
-// For each tensor of each of the evenly spread samples, up to 32 weighted sums.
+// Reads 16 evenly spaced samples, and returns up to 32 weighted sums for each input and target of
+// each.
 LAMINA_LAZY std::vector<double> fingerprint_v1(const SampleSource& source) {
   std::vector<double> sums;
   std::vector<SampleTensor> tensors;
@@ -31,24 +34,29 @@ LAMINA_LAZY std::vector<double> fingerprint_v1(const SampleSource& source) {
   return sums;
 }
 
-// Throws if the record has such a fingerprint, and it is of other data.
+// Throws if the record has a fingerprint of version 1 that does not match the data.
 LAMINA_LAZY void compare_fingerprint_v1(const Record& record, const SampleSource& source) {
   std::vector<double> saved;
   RecordReader{record}("samples/fingerprint", saved);
   if (saved.empty()) return;
-  const std::vector<double> ours = fingerprint_v1(source);
-  if (saved.size() != ours.size() || ours != fingerprint_v1(source)) return;
-  const std::size_t each = ours.size() / to_size(fingerprint_v1_samples);
-  // The least of these is for a sum that only rounding keeps from zero in every sample.
-  std::vector<double> tolerances(each, 1e-6);
-  for (std::size_t i = 0; i < ours.size(); ++i) {
-    tolerances[i % each] = (std::max)(tolerances[i % each], 1e-3 * std::abs(saved[i]));
+  const std::vector<double> current = fingerprint_v1(source);
+  // The sums cannot be compared if their number has changed, or if the data is random and so
+  // differs between two reads.
+  if (saved.size() != current.size() || current != fingerprint_v1(source)) return;
+  const std::size_t sums_per_sample = current.size() / to_size(fingerprint_v1_samples);
+  // A sum may be off by 1e-3 of its largest size in any sample. The minimum of 1e-6 is for a sum
+  // that would be zero in every sample but for rounding errors.
+  std::vector<double> tolerances(sums_per_sample, 1e-6);
+  for (std::size_t i = 0; i < current.size(); ++i) {
+    tolerances[i % sums_per_sample] =
+        (std::max)(tolerances[i % sums_per_sample], 1e-3 * std::abs(saved[i]));
   }
-  for (std::size_t i = 0; i < ours.size(); ++i) {
-    if (std::abs(saved[i] - ours[i]) <= tolerances[i % each]) continue;
-    fail("it is of a run on other data: training sample ",
-         start_of_part(static_cast<Index>(i / each), fingerprint_v1_samples, source.size),
-         " has changed. Use another directory to start afresh, or set check_data = false");
+  for (std::size_t i = 0; i < current.size(); ++i) {
+    if (std::abs(saved[i] - current[i]) <= tolerances[i % sums_per_sample]) continue;
+    fail(
+        "it is of a run on other data: training sample ",
+        start_of_part(static_cast<Index>(i / sums_per_sample), fingerprint_v1_samples, source.size),
+        " has changed. Use another directory to start afresh, or set check_data = false");
   }
 }
 

@@ -34,6 +34,7 @@ struct PartFields {
   }
 };
 
+// Saves or restores an optimiser's learning rate, and any settings that its `fields` lists.
 template <concepts::Optimizer O, class Keep>
 void optimizer_fields(const Keep& keep, const std::string& key, void* settings) {
   O& optimizer = *static_cast<O*>(settings);
@@ -41,6 +42,8 @@ void optimizer_fields(const Keep& keep, const std::string& key, void* settings) 
   if constexpr (HasFields<O>) keep(key, optimizer);
 }
 
+// Writes a loss's name and settings. For a weighted sum of losses, it writes each term and its
+// weight.
 template <class Loss>
 void describe_loss(const RecordWriter& keep, const std::string& key, const Loss& loss) {
   if constexpr (is_several<Loss>) {
@@ -61,7 +64,8 @@ void describe_erased_loss(const RecordWriter& keep, const void* loss) {
   describe_loss(keep, "loss", *static_cast<const Loss*>(loss));
 }
 
-// Returns those functions that a run needs in order to save `What`. The loss must outlive them.
+// Returns the functions that a run needs in order to save as much as `What` says, and leaves the
+// others null. The loss must outlive the result.
 template <concepts::Optimizer O, Saved What, Objective L>
 PartFields part_fields([[maybe_unused]] const L& loss) {
   PartFields fields;

@@ -19,6 +19,7 @@ struct SampleTensor {
   std::vector<double> values{};
 };
 
+// A data set with its type erased, as fingerprint.hpp reads it.
 struct SampleSource {
   Index size = 0;
   // This is true if reading a sample is cheap.
@@ -46,8 +47,8 @@ LAMINA_LAZY void convert_sample(const RawTensor& from, bool is_target, SampleTen
   if (from.type == DType::u8) assign(from.as<std::uint8_t>());
 }
 
-// The result reads the data, which must outlive it, in the order of a model's names. If the names
-// do not match, each read throws.
+// Returns a source that reads `data`, which must outlive it. Columns and classes come in the order
+// of `names`, which are the model's. If the data's names do not match those, each read throws.
 LAMINA_LAZY SampleSource source_of(DataSource& data, const DataNames& names = {}) {
   SampleSource source{.size = data.size(), .is_in_memory = !data.prefetch};
   source.read = [&data, names, is_matched = false, buffer = std::make_shared<BatchBuffer<Cpu>>()](

@@ -1,6 +1,12 @@
 // Describes the settings of a run as named values. All ranks must have the same ones, and a run may
 // only resume from a checkpoint that has the same ones. Every key here is part of the file format.
 //
+// The values never contain text that depends on the compiler, such as the name of a C++ type, so a
+// checkpoint can be resumed by a program that was built with another one. A built-in layer's
+// template arguments have a spelling of their own (`stored_text`). The nodes that a built-in
+// composition such as `TransformerEncoderLayer` expands to are stored by path, name and options, so
+// those must not change either.
+//
 // A `keep` is a `RecordWriter` or a `RecordReader`, so a function that takes either one serves both
 // for saving and for restoring.
 #pragma once
@@ -122,6 +128,7 @@ LAMINA_LAZY void compare_settings(const Metadata& saved, const Metadata& ours,
   }
 }
 
+// Returns the settings as lines of "key = value", which the ranks can compare.
 LAMINA_LAZY std::string settings_as_lines(const Record& record) {
   std::string lines;
   for (const auto& [key, value] : record.notes) lines += text(key, " = ", value, '\n');

@@ -1,4 +1,6 @@
-// Schedules that take a setting down, or up and down, along a wave.
+// Defines the cosine and one-cycle schedules, which follow PyTorch's classes of the same names. The
+// comments speak of the learning rate, but with `Drive::momentum` a schedule changes the momentum
+// instead. scheduling.hpp explains how schedules are applied.
 #pragma once
 
 #include <cmath>
@@ -10,10 +12,11 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// Lowers the rate to `eta_min` along half a cosine wave. Throws if a setting is negative.
+/// Lowers the learning rate from its initial value to `eta_min` along half a cosine wave. Throws if
+/// a setting is negative.
 struct CosineAnnealingLR {
-  /// The batches or epochs that the descent takes, or 0 for all those of the run. After them the
-  /// rate rises again, as PyTorch's does.
+  /// This is the number of batches or epochs until the rate reaches `eta_min`. 0 stands for the
+  /// length of the whole run. After that the rate rises again, as in PyTorch.
   Index T_max = 0;
   double eta_min = 0;
   Per per = Per::batch;
@@ -22,10 +25,11 @@ struct CosineAnnealingLR {
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {
     detail::check_count(name, "T_max", T_max, 0);
     detail::check_not_negative(name, "eta_min", eta_min);
-    const double share = detail::fraction(detail::elapsed(progress, per),
-                                          detail::length_or_run(T_max, progress, per));
-    detail::steer(optimizer, drive, name,
-                  [&](double value) { return detail::along_cosine(value, eta_min, share); });
+    const double t = detail::fraction(detail::elapsed(progress, per),
+                                      detail::length_or_whole_run(T_max, progress, per));
+    detail::change_setting(optimizer, drive, name, [&](double value) {
+      return detail::cosine_interpolate(value, eta_min, t);
+    });
   }
 
  private:
@@ -38,9 +42,10 @@ struct CosineAnnealingLR {
   }
 };
 
-/// Lowers the rate to `eta_min` along half a cosine wave, again and again. The first descent takes
-/// `T_0` batches or epochs, and each takes `T_mult` times as many as the last. Throws if one of
-/// those is below 1, or `eta_min` is negative.
+/// Lowers the learning rate to `eta_min` along half a cosine wave, and then restarts from the
+/// initial rate, over and over. The first cycle takes `T_0` batches or epochs, and each later one
+/// is `T_mult` times as long as the one before. Throws if `T_0` or `T_mult` is below 1, or if
+/// `eta_min` is negative.
 struct CosineAnnealingWarmRestarts {
   Index T_0 = 0;
   Index T_mult = 1;
@@ -53,15 +58,16 @@ struct CosineAnnealingWarmRestarts {
     detail::check_count(name, "T_mult", T_mult, 1);
     detail::check_not_negative(name, "eta_min", eta_min);
     const Index now = detail::elapsed(progress, per);
-    // As doubles these are exact in any real run, and cannot overflow.
-    auto place = static_cast<double>(T_mult == 1 ? now % T_0 : now);
+    // The loop finds the position in the current cycle, and that cycle's length. Both are doubles,
+    // which are exact in any real run and cannot overflow as an integer could.
+    auto position = static_cast<double>(T_mult == 1 ? now % T_0 : now);
     auto period = static_cast<double>(T_0);
-    while (place >= period) {
-      place -= period;
+    while (position >= period) {
+      position -= period;
       period *= static_cast<double>(T_mult);
     }
-    detail::steer(optimizer, drive, name, [&](double value) {
-      return detail::along_cosine(value, eta_min, place / period);
+    detail::change_setting(optimizer, drive, name, [&](double value) {
+      return detail::cosine_interpolate(value, eta_min, position / period);
     });
   }
 
@@ -76,19 +82,22 @@ struct CosineAnnealingWarmRestarts {
   }
 };
 
-/// The curve of each phase of `OneCycleLR`.
+/// Says whether each phase of `OneCycleLR` follows half a cosine wave or a straight line.
 enum class AnnealStrategy : std::uint8_t { cos = 0, linear = 1 };
 
-/// Raises the rate from `max_lr / div_factor` to `max_lr`, and lowers it to its start over
-/// `final_div_factor`, while the momentum goes down and up again. Throws if a setting is out of
-/// range, or if the run is longer than the cycle.
+/// The one-cycle policy. It raises the learning rate from `max_lr / div_factor` to `max_lr`, and
+/// then lowers it to `max_lr / div_factor / final_div_factor`. Meanwhile the momentum falls from
+/// `max_momentum` to `base_momentum`, and rises again. Throws if a setting is out of range, if the
+/// run is longer than the cycle, or if `cycle_momentum` is set and the optimiser has no momentum.
 struct OneCycleLR {
-  /// 0 stands for each parameter group's own rate. Any other value replaces them all.
+  /// This is the peak rate of all parameter groups. With 0, each group peaks at its own rate.
   double max_lr = 0;
-  /// If this is 0 the cycle takes `epochs * steps_per_epoch`, or without those the whole run.
+  /// This is the length of the cycle. With 0, the length is `epochs * steps_per_epoch`, or that of
+  /// the whole run if those are 0 too.
   Index total_steps = 0;
   Index epochs = 0;
   Index steps_per_epoch = 0;
+  /// This is the fraction of the cycle during which the rate rises.
   double pct_start = 0.3;
   AnnealStrategy anneal_strategy = AnnealStrategy::cos;
   bool cycle_momentum = true;
@@ -96,6 +105,8 @@ struct OneCycleLR {
   double max_momentum = 0.95;
   double div_factor = 25;
   double final_div_factor = 1e4;
+  /// If this is set, the rate falls back to its starting value as fast as it rose, and a third
+  /// phase takes it to its final value.
   bool three_phase = false;
   Per per = Per::batch;
   /// `Drive::momentum` cycles the momentum alone, and leaves the rate to other schedules.
@@ -103,31 +114,34 @@ struct OneCycleLR {
 
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {
     validate();
-    const double total = length(progress);
+    const double total = total_length(progress);
     const auto now = static_cast<double>(detail::elapsed(progress, per));
+    // Returns the current value in a phase that lasts from time `begin` to time `end`.
     const auto phase = [&](double begin, double end, double from, double to) {
-      const double share = end == begin ? 1 : (now - begin) / (end - begin);
-      return anneal_strategy == AnnealStrategy::cos ? detail::along_cosine(from, to, share)
-                                                    : std::lerp(from, to, share);
+      const double t = end == begin ? 1 : (now - begin) / (end - begin);
+      return anneal_strategy == AnnealStrategy::cos ? detail::cosine_interpolate(from, to, t)
+                                                    : std::lerp(from, to, t);
     };
+    // Returns the current value of a setting that starts at `first`, is `middle` when the rate
+    // peaks, and ends at `last`.
     const auto cycle = [&](double first, double middle, double last) {
-      const double turn = pct_start * total - 1;
-      if (now <= turn) return phase(0, turn, first, middle);
-      if (!three_phase) return phase(turn, total - 1, middle, last);
-      if (now <= 2 * turn) return phase(turn, 2 * turn, middle, first);
-      return phase(2 * turn, total - 1, first, last);
+      const double peak_time = pct_start * total - 1;
+      if (now <= peak_time) return phase(0, peak_time, first, middle);
+      if (!three_phase) return phase(peak_time, total - 1, middle, last);
+      if (now <= 2 * peak_time) return phase(peak_time, 2 * peak_time, middle, first);
+      return phase(2 * peak_time, total - 1, first, last);
     };
 
     if (drive == Drive::lr) {
-      detail::steer(optimizer, Drive::lr, name, [&](double own) {
-        const double peak = max_lr > 0 ? max_lr : own;
+      detail::change_setting(optimizer, Drive::lr, name, [&](double group_lr) {
+        const double peak = max_lr > 0 ? max_lr : group_lr;
         return cycle(peak / div_factor, peak, peak / div_factor / final_div_factor);
       });
     }
     if (cycle_momentum) {
-      detail::steer(
+      detail::change_setting(
           optimizer, Drive::momentum, "OneCycleLR with cycle_momentum",
-          [&](double /*own*/) { return cycle(max_momentum, base_momentum, max_momentum); });
+          [&](double /*momentum*/) { return cycle(max_momentum, base_momentum, max_momentum); });
     }
   }
 
@@ -171,18 +185,19 @@ struct OneCycleLR {
     }
   }
 
-  LAMINA_LAZY double length(const Progress& progress) const {
-    const auto run = static_cast<double>(detail::length_or_run(0, progress, per));
-    const double given = total_steps > 0
-                             ? static_cast<double>(total_steps)
-                             : static_cast<double>(epochs) * static_cast<double>(steps_per_epoch);
-    if (given == 0) return run;
-    if (given < run) {
-      detail::fail(name, " has a cycle of ", detail::Decimals{given, 0},
+  // Returns the length of the cycle in batches or epochs. Throws if the run is longer.
+  LAMINA_LAZY double total_length(const Progress& progress) const {
+    const auto run_length = static_cast<double>(detail::length_or_whole_run(0, progress, per));
+    const double cycle_length =
+        total_steps > 0 ? static_cast<double>(total_steps)
+                        : static_cast<double>(epochs) * static_cast<double>(steps_per_epoch);
+    if (cycle_length == 0) return run_length;
+    if (cycle_length < run_length) {
+      detail::fail(name, " has a cycle of ", detail::Decimals{cycle_length, 0},
                    per == Per::batch ? " batches" : " epochs", ", but the run has ",
-                   detail::Decimals{run, 0});
+                   detail::Decimals{run_length, 0});
     }
-    return given;
+    return cycle_length;
   }
 };
 

@@ -1,4 +1,7 @@
-// Schedules that multiply a setting by a factor which depends only on the progress.
+// Defines the schedules that multiply the learning rate by a factor which depends only on the
+// number of batches or epochs so far. The comments speak of the learning rate, but with
+// `Drive::momentum` a schedule changes the momentum instead. scheduling.hpp explains how schedules
+// are applied.
 #pragma once
 
 #include <algorithm>
@@ -12,8 +15,8 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// Multiplies the rate by `gamma` after every `step_size` batches or epochs. Throws unless both are
-/// positive.
+/// Multiplies the learning rate by `gamma` after every `step_size` batches or epochs. Throws unless
+/// `step_size` and `gamma` are positive.
 struct StepLR {
   Index step_size = 0;
   double gamma = 0.1;
@@ -37,8 +40,9 @@ struct StepLR {
   }
 };
 
-/// Multiplies the rate by `gamma` at each milestone, and twice at one that is listed twice. Throws
-/// if there is no milestone, one is negative, or `gamma` is not positive.
+/// Multiplies the learning rate by `gamma` each time that the count of batches or epochs reaches a
+/// milestone. A milestone that is listed twice applies twice. Throws if there are no milestones, if
+/// one is negative, or if `gamma` is not positive.
 struct MultiStepLR {
   std::vector<Index> milestones{};
   double gamma = 0.1;
@@ -66,7 +70,8 @@ struct MultiStepLR {
   }
 };
 
-/// Multiplies the rate by `gamma` after each batch or epoch. Throws unless that is positive.
+/// Multiplies the learning rate by `gamma` after each batch or epoch. Throws unless `gamma` is
+/// positive.
 struct ExponentialLR {
   double gamma = 0;
   Per per = Per::batch;
@@ -85,10 +90,11 @@ struct ExponentialLR {
   void fields(auto&& keep) const { keep("gamma", gamma); }
 };
 
-/// Multiplies the rate by the share of `total_iters` that is left, raised to `power`. Throws if a
-/// setting is negative.
+/// Multiplies the learning rate by (1 - t / total_iters) ^ power, where t counts batches or epochs
+/// and stops at `total_iters`. Throws if a setting is negative.
 struct PolynomialLR {
-  /// The batches or epochs until the rate is 0, or 0 for all those of the run.
+  /// This is the number of batches or epochs until the rate reaches zero. 0 stands for the length
+  /// of the whole run.
   Index total_iters = 5;
   double power = 1;
   Per per = Per::batch;
@@ -97,7 +103,7 @@ struct PolynomialLR {
   void adjust(concepts::Optimizer auto& optimizer, const Progress& progress) const {
     detail::check_count(name, "total_iters", total_iters, 0);
     detail::check_not_negative(name, "power", power);
-    const Index length = detail::length_or_run(total_iters, progress, per);
+    const Index length = detail::length_or_whole_run(total_iters, progress, per);
     const Index left = length - (std::min)(detail::elapsed(progress, per), length);
     detail::scale_setting(optimizer, drive, name, std::pow(detail::fraction(left, length), power));
   }
@@ -112,9 +118,9 @@ struct PolynomialLR {
   }
 };
 
-/// The warm-up: multiplies the rate by a factor that goes in a line from `start_factor` to
-/// `end_factor` in `total_iters` batches or epochs, and stays there. Throws unless the factors are
-/// from 0 to 1 and `total_iters` is positive.
+/// Multiplies the learning rate by a factor that goes linearly from `start_factor` to `end_factor`
+/// in `total_iters` batches or epochs, and then stays there. This is the usual way to warm up.
+/// Throws unless both factors are from 0 to 1 and `total_iters` is positive.
 struct LinearLR {
   double start_factor = 1.0 / 3;
   double end_factor = 1;
@@ -142,9 +148,10 @@ struct LinearLR {
   }
 };
 
-/// Multiplies the rate by `factors[i]` at `milestones[i]`, with straight lines between them and
-/// level ones outside them. Throws unless there is a factor of 0 or more for each of one or more
-/// rising milestones.
+/// Multiplies the learning rate by `factors[i]` when the count of batches or epochs is
+/// `milestones[i]`. The factor is interpolated linearly between milestones, and is constant before
+/// the first and after the last. Throws unless there is at least one milestone, the milestones
+/// increase, each has a factor, and nothing is negative.
 struct PiecewiseLinearLR {
   std::vector<Index> milestones{};
   std::vector<double> factors{};

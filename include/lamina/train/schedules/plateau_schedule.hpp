@@ -1,3 +1,5 @@
+// Defines `ReduceLROnPlateau`, which is both a schedule and a callback. Its callback hooks watch a
+// metric and count the reductions that are due, and `adjust` applies them before each step.
 #pragma once
 
 #include <algorithm>
@@ -11,26 +13,31 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// Whether a threshold is a share of the best figure, or a difference from it.
+/// Says whether the threshold of `ReduceLROnPlateau` is a fraction of the best value so far
+/// (`rel`), or a difference from it (`abs`).
 enum class ThresholdMode : std::uint8_t { rel = 0, abs = 1 };
 
-/// Multiplies the rate by `factor` whenever the monitored figure has not improved for more than
-/// `patience` epochs. That is the validation figure if there is one, and else the training one.
-/// Throws if a setting is negative, or `factor` is 1 or more.
+/// Multiplies the learning rate by `factor` whenever the monitored metric has not improved for more
+/// than `patience` epochs. It watches the validation metric, or the training metric if there is no
+/// `Validation`. Throws if a setting is negative, if `factor` is 1 or more, or if it is to watch
+/// the accuracy with `Per::batch`.
 struct ReduceLROnPlateau {
-  /// A loss should fall and an accuracy rise, so this also stands for PyTorch's `mode`.
+  /// This also takes the place of PyTorch's `mode`, since a loss should fall and an accuracy should
+  /// rise.
   Monitor monitor = Monitor::loss;
   double factor = 0.1;
   Index patience = 10;
+  /// The metric must beat its best value by more than this to count as an improvement.
   double threshold = 1e-4;
   ThresholdMode threshold_mode = ThresholdMode::rel;
-  /// The epochs after a reduction that do not count against the patience.
+  /// This many epochs after a reduction do not count against the patience.
   Index cooldown = 0;
-  /// No reduction takes a group's rate below this.
+  /// No reduction takes a parameter group's rate below this.
   double min_lr = 0;
   /// A reduction by this much or less is skipped.
   double eps = 1e-8;
-  /// `Per::batch` watches each batch's loss, and counts batches.
+  /// With `Per::batch`, the schedule watches each batch's loss, and `patience` and `cooldown` count
+  /// batches.
   Per per = Per::epoch;
   Drive drive = Drive::lr;
 
@@ -76,8 +83,9 @@ struct ReduceLROnPlateau {
       detail::fail(name, " that counts batches can monitor only the loss");
     }
 
-    // Each group meets min_lr and eps at a time of its own, so each repeats the reductions.
-    detail::steer(optimizer, drive, name, [&](double value) {
+    // `adjust` always starts from a group's initial rate. It replays the reductions one by one,
+    // because each group reaches the limits `min_lr` and `eps` after a different number of them.
+    detail::change_setting(optimizer, drive, name, [&](double value) {
       for (Index i = 0; i < event.state.reductions; ++i) {
         const double lower = (std::max)(value * factor, min_lr);
         if (value - lower <= eps) break;
@@ -95,17 +103,19 @@ struct ReduceLROnPlateau {
     if (per == Per::epoch) observe(detail::monitored(event, monitor), event.state);
   }
 
-  bool improves(double figure, const std::optional<double>& best) const {
-    if (!best) return std::isfinite(figure);
+  bool improves(double metric, const std::optional<double>& best) const {
+    if (!best) return std::isfinite(metric);
     const double margin = monitor == Monitor::loss ? -threshold : threshold;
     return detail::better(
-        monitor, figure,
+        monitor, metric,
         threshold_mode == ThresholdMode::rel ? *best * (1 + margin) : *best + margin);
   }
 
-  void observe(double figure, State& state) const {
-    if (improves(figure, state.best)) {
-      state.best = figure;
+  // Takes the metric of one more epoch or batch, and counts a reduction if the patience has run
+  // out.
+  void observe(double metric, State& state) const {
+    if (improves(metric, state.best)) {
+      state.best = metric;
       state.num_bad_epochs = 0;
     } else {
       ++state.num_bad_epochs;

@@ -1,4 +1,4 @@
-// Every built-in schedule.
+// Includes every built-in learning rate schedule. scheduling.hpp explains how they work.
 #pragma once
 
 #include "lamina/train/schedules/cyclic_schedules.hpp"

@@ -1,4 +1,13 @@
-// What the built-in schedules share: the clock that they read, and the setting that they change.
+// Defines what the built-in schedules share: whether they count batches or epochs (`Per`), and
+// which setting they change (`Drive`).
+//
+// Unlike PyTorch's schedulers, a schedule has no `step()` and does not modify the optimiser for
+// good. Before each step, `fit` copies the settings of each parameter group and passes the copy to
+// every schedule's `adjust`, which computes the current value from the initial one and the run's
+// progress.
+//
+// Each built-in schedule also has a private `name`, for messages and checkpoints, and a private
+// `fields`, which lists the settings that must match when a run resumes.
 #pragma once
 
 #include <cmath>
@@ -13,25 +22,30 @@
 
 namespace lamina::inline LAMINA_ISA {
 
-/// What a schedule counts, from the start of the call of `fit`.
+/// Says whether a schedule counts batches or epochs. The count starts from 0 in each call of `fit`,
+/// unless the call resumes from a checkpoint.
 enum class Per : std::uint8_t { batch = 0, epoch = 1 };
 
-/// What a schedule changes. Momentum is the optimiser's `momentum`, or else the first of its
-/// `betas`; with neither, the schedule throws.
+/// Says whether a schedule changes the learning rate or the momentum. The momentum is the
+/// optimiser's `momentum`, or else the first of its `betas`. If it has neither, the schedule
+/// throws.
 enum class Drive : std::uint8_t { lr = 0, momentum = 1 };
 
 namespace detail {
 
-// The two fields that every built-in schedule ends with. A checkpoint holds them with its `fields`.
+// Holds for a schedule with the members `per` and `drive`, as all the built-in ones have. A
+// checkpoint saves these two in addition to what the schedule's `fields` lists.
 template <class S>
-concept Steered = std::same_as<decltype(S::per), Per> && std::same_as<decltype(S::drive), Drive>;
+concept HasPerAndDrive =
+    std::same_as<decltype(S::per), Per> && std::same_as<decltype(S::drive), Drive>;
 
+// Returns the number of batches or epochs that the run has finished.
 constexpr Index elapsed(const Progress& progress, Per per) {
   return per == Per::batch ? progress.step : progress.epoch;
 }
 
-// `length`, or that of the whole run if it is 0.
-constexpr Index length_or_run(Index length, const Progress& progress, Per per) {
+// Returns `length`, or the number of batches or epochs in the whole run if `length` is 0.
+constexpr Index length_or_whole_run(Index length, const Progress& progress, Per per) {
   if (length > 0) return length;
   return per == Per::batch ? progress.steps : progress.epochs;
 }
@@ -40,14 +54,15 @@ constexpr double fraction(Index part, Index whole) {
   return static_cast<double>(part) / static_cast<double>(whole);
 }
 
-// The way from `from` to `to` along half a cosine wave, as `share` goes from 0 to 1.
-inline double along_cosine(double from, double to, double share) {
-  return to + (from - to) * (1 + std::cos(std::numbers::pi * share)) / 2;
+// Interpolates along half a cosine wave. The result is `from` at t = 0 and `to` at t = 1.
+inline double cosine_interpolate(double from, double to, double t) {
+  return to + (from - to) * (1 + std::cos(std::numbers::pi * t)) / 2;
 }
 
-// Replaces the rate or the momentum by what `change` makes of it.
+// Replaces the optimiser's learning rate or momentum with `change(value)`. Throws if it is to
+// change the momentum and there is none. `schedule` is the name to use in that message.
 template <concepts::Optimizer O>
-void steer(O& optimizer, Drive drive, std::string_view schedule, const auto& change) {
+void change_setting(O& optimizer, Drive drive, std::string_view schedule, const auto& change) {
   const auto apply = [&]<class T>(T& setting) { setting = static_cast<T>(change(setting)); };
   if (drive == Drive::lr) {
     apply(optimizer.lr);
@@ -60,9 +75,10 @@ void steer(O& optimizer, Drive drive, std::string_view schedule, const auto& cha
   }
 }
 
+// Multiplies the optimiser's learning rate or momentum by `factor`.
 void scale_setting(concepts::Optimizer auto& optimizer, Drive drive, std::string_view schedule,
                    double factor) {
-  steer(optimizer, drive, schedule, [&](double value) { return value * factor; });
+  change_setting(optimizer, drive, schedule, [&](double value) { return value * factor; });
 }
 
 }  // namespace detail
