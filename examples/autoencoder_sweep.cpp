@@ -1,5 +1,7 @@
-// Which denoising autoencoder learns the best features? Each free rank trains the next one of a
-// grid, and a linear SVM on its code. Only the best on the validation images meets the test set.
+// Finds the denoising autoencoder that learns the best features, with a sweep over a grid of
+// settings. Whenever an MPI rank is free, it trains the next autoencoder, and then a linear SVM on
+// that autoencoder's code (its hidden layer). Only the one that does best on the validation images
+// is evaluated on the test set.
 // usage: mpirun -np 2 autoencoder_sweep      (every rank must see the folder of --out)
 #include <algorithm>
 #include <fstream>
@@ -18,7 +20,8 @@ using Autoencoder =
                 Node<"code", ReLU>, Node<"decode", Transposed<"encode">>,
                 Node<"image", Reshape<1, 28, 28>>>,
           Image, Device>;
-using Costs = Tensor<Shape<dynamic>, Cpu, double>;  // by epoch
+// This holds the training loss of each epoch.
+using Costs = Tensor<Shape<dynamic>, Cpu, double>;
 
 namespace {
 
@@ -26,7 +29,7 @@ std::string name_of(const SweepSettings& point) {
   return point.get<std::string>("hidden") + "-" + point.get<std::string>("dropout");
 }
 
-// Saves the weights and each epoch's cost, and draws the filters.
+// Trains one autoencoder. Saves its weights, each epoch's loss and a picture of its filters.
 template <Index Hidden>
 void pretrain(const SweepSettings& point, const auto& data, const Settings& settings,
               std::optional<ProgressBar> bar) {
@@ -53,7 +56,7 @@ void pretrain(const SweepSettings& point, const auto& data, const Settings& sett
                   GridOptions{.columns = 16, .scale_each = true});
 }
 
-// Trains a linear SVM on features(images), and measures it on `unseen`.
+// Trains a linear SVM on `features(images)` of the set `train`, and evaluates it on `unseen`.
 template <class Features>
 Metrics svm_on(const auto& features, const auto& train, const auto& unseen, Index seed) {
   Model<Sequential<Flatten, Linear<10>>, Features, Device> svm{Seed{seed}};
@@ -63,6 +66,7 @@ Metrics svm_on(const auto& features, const auto& train, const auto& unseen, Inde
   return trainer.evaluate(TensorDataset{features(unseen.inputs), unseen.targets});
 }
 
+// Loads a trained autoencoder, and runs `svm_on` with its code as the features.
 Metrics svm_on_code(const SweepSettings& point, const auto& train, const auto& unseen,
                     const Settings& settings) {
   const auto with = [&]<Index Hidden>(Autoencoder<Hidden> model) {
@@ -73,7 +77,8 @@ Metrics svm_on_code(const SweepSettings& point, const auto& train, const auto& u
   return point.get<int>("hidden") == 1000 ? with(Autoencoder<1000>{}) : with(Autoencoder<3000>{});
 }
 
-// An earlier run's results are kept only to resume it, which needs the flags that it had.
+// Deletes an earlier run's results, unless --resume is given. Resuming needs the same flags as that
+// run had.
 void start_results(const Settings& settings, bool resume) {
   std::ostringstream flags;
   flags << "--data " << settings.data << " --limit " << settings.limit << " --epochs "

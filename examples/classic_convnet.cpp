@@ -1,5 +1,6 @@
-// A network in the style of cuda-convnet: overlapping pools, response normalisation and a locally
-// connected layer, each with a rate of its own. Stop it with Ctrl-C, and run it again to resume.
+// A network in the style of cuda-convnet, with overlapping pooling, local response normalisation
+// and a locally connected layer. Each layer has its own learning rate. You can stop the program
+// with Ctrl-C, and run it again to resume.
 #include "common.hpp"
 
 using namespace lamina;
@@ -27,7 +28,7 @@ int main(int argc, char** argv) try {
   initialize(model, "conv*", KaimingNormal{});
   Trainer trainer{model, CrossEntropyLoss{}, SGD{.momentum = 0.9, .weight_decay = 5e-4}};
 
-  // A bias learns twice as fast as its weights, and does not decay.
+  // Each layer's bias gets twice the learning rate of its weights, and no weight decay.
   const auto set_rate = [&](const std::string& layer, double factor) {
     trainer.group(layer + ".*.weight").lr = factor * settings.lr;
     trainer.group(layer + ".*.bias") = SGD{.lr = 2 * factor * settings.lr, .momentum = 0.9};
@@ -35,7 +36,8 @@ int main(int argc, char** argv) try {
   set_rate("conv1", 1);
   set_rate("conv2", 1);
   set_rate("conv3", 1);
-  set_rate("local", 4);  // each of its filters gets a gradient from only one place in the image
+  // Each local filter gets a gradient from only one place in the image, so it needs a higher rate.
+  set_rate("local", 4);
   set_rate("fc", 0.5);
 
   trainer.fit(data.train, settings.fit(), CosineAnnealingLR{}, Validation{data.validation},

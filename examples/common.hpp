@@ -1,4 +1,5 @@
-// What the examples share: the device, the usual flags, the split of the data, and their reports.
+// Code that the examples share: the choice of device, the usual command-line flags, the split of
+// the data into three sets, and the printing of results.
 #pragma once
 
 #include <algorithm>
@@ -23,7 +24,8 @@ using Device = lamina::Cpu;
 
 using Image = lamina::Shape<1, 28, 28>;
 
-// An example sets the first four. One that it leaves out gets no flag.
+// The usual settings of an example. Each example gives its own defaults for the first four members.
+// A member that it leaves as 0 or empty gets no command-line flag.
 struct Settings {
   lamina::Index epochs = 0;
   lamina::Index batch_size = 0;
@@ -49,7 +51,7 @@ struct Settings {
 
   lamina::FitOptions fit() const { return {.epochs = epochs, .batch_size = batch_size}; }
 
-  // The path of a file in `out`, which is made if need be.
+  // Returns the path of a file in the folder `out`, and makes that folder if necessary.
   std::filesystem::path output(const std::string& name) const {
     std::error_code error;
     std::filesystem::create_directories(out, error);
@@ -64,15 +66,18 @@ struct Settings {
 template <class Data>
 struct Splits {
   Data train;
-  Data validation;  // for choosing settings, and for watching a run
-  Data test;        // for one look at the end
+  // The validation set is for choosing settings and for watching a run.
+  Data validation;
+  // The test set is used only once, at the end.
+  Data test;
 };
 
 template <class Data>
 Splits(Data, Data, Data) -> Splits<Data>;
 
-// Holds out a twelfth of the training set, the same in every run. `sets` is what `load_mnist` or
-// `load_cifar10` gives.
+// Holds out a twelfth of the training set for validation, with the same split in every run. `sets`
+// is the result of `load_mnist` or `load_cifar10`. Unless `limit` is 0, at most that many training
+// images and that many test images are used.
 auto split(auto sets, lamina::Index limit) {
   using lamina::Index;
   if (limit == 1) throw lamina::Error("--limit must be 2 or more, since some images are held out");
@@ -105,7 +110,8 @@ inline void report(const std::string& what, const lamina::Metrics& metrics) {
             << ", accuracy " << std::setprecision(2) << 100 * metrics.accuracy << "%\n";
 }
 
-// The last lines of a run. Under MPI every rank evaluates a share, and only rank 0 prints.
+// Prints the validation and test metrics. Under MPI, every rank must call this, since each
+// evaluates a share of the data. Only rank 0 prints.
 void report_held_out(auto& trainer, const auto& data, int rank = 0) {
   const lamina::Metrics validation = trainer.evaluate(data.validation);
   const lamina::Metrics test = trainer.evaluate(data.test);
@@ -114,9 +120,10 @@ void report_held_out(auto& trainer, const auto& data, int rank = 0) {
   report("test", test);
 }
 
-// Prints the error, and gives the exit status.
+// Prints the error, and returns the exit status for `main`.
 inline int failure(const std::exception& error) {
-  std::cerr << "error: " + std::string{error.what()} + '\n';  // whole, even from several ranks
+  // The line is written in one piece, so that the messages of several ranks do not interleave.
+  std::cerr << "error: " + std::string{error.what()} + '\n';
   return 1;
 }
 

@@ -1,5 +1,6 @@
-// Synchronous training on any number of ranks. Each rank adds to the batch, and the rate grows in
-// proportion. Run it again to resume.
+// Synchronous data-parallel training on any number of MPI ranks. The batch size and the learning
+// rate are both multiplied by the number of ranks, and the rate warms up to that value. Run it
+// again to resume from its last checkpoint.
 // usage: mpirun -np 2 distributed_convnet
 #include <optional>
 

@@ -1,4 +1,4 @@
-// Deep Q-learning balances a pole on a cart, with a replay buffer and a target network.
+// Learns to balance a pole on a cart by deep Q-learning, with a replay buffer and a target network.
 #include <array>
 #include <cmath>
 #include <iostream>
@@ -16,9 +16,11 @@ namespace {
 
 using Random = std::mt19937_64;
 
-// The problem of Barto, Sutton and Anderson, with the constants and limits of Gym's CartPole-v0.
+// The cart-pole problem of Barto, Sutton and Anderson, with the constants and limits of Gym's
+// CartPole-v0.
 struct CartPole {
-  using State = std::array<float, 4>;  // the cart's place and speed, the pole's angle and spin
+  // The state is the cart's position and velocity, and the pole's angle and angular velocity.
+  using State = std::array<float, 4>;
 
   State state{};
   int steps = 0;
@@ -58,10 +60,11 @@ struct Transition {
   CartPole::State before;
   Index action;
   CartPole::State after;
-  bool failed;  // an episode that only ran out of time still had a future
+  // This is false if the episode only ran out of time, since more reward could have followed.
+  bool failed;
 };
 
-// From a state to the value of each action.
+// The network maps a state to the Q-value of each of the two actions.
 using Net = Sequential<Linear<128>, ReLU, Linear<128>, ReLU, Linear<2>>;
 using QNetwork = Model<Net, Shape<4>, Device>;
 
@@ -71,7 +74,7 @@ Index best_action(Predictor<QNetwork>& policy, const CartPole& game) {
   return values[1] > values[0] ? 1 : 0;
 }
 
-// The mean length of some new episodes, with no exploration.
+// Plays new episodes without exploration, and returns their mean length.
 double score(const QNetwork& network, int episodes, Random& random) {
   Predictor policy{network};
   double steps = 0;
@@ -83,8 +86,9 @@ double score(const QNetwork& network, int episodes, Random& random) {
   return steps / episodes;
 }
 
-// A batch of remembered states, and the values that the network should give them. That of the
-// action which was taken is its reward of 1, and what the target network expects to follow.
+// Draws a batch of states from the replay buffer, and returns them with their target Q-values. The
+// target for the action that was taken is its reward of 1, plus the discounted value that the
+// target network gives to the next state.
 auto lesson(const std::vector<Transition>& replay, Index size, const QNetwork& network,
             const QNetwork& target, Random& random) {
   constexpr float discount = 0.99F;
@@ -98,7 +102,9 @@ auto lesson(const std::vector<Transition>& replay, Index size, const QNetwork& n
   }
 
   const auto future = amax<1>(target.predict(after));
-  auto values = network.predict(before);  // so the other action has no error
+  // The targets start as the network's own predictions, so the action that was not taken has no
+  // error.
+  auto values = network.predict(before);
   for (Index i = 0; const Transition& transition : drawn) {
     values(i, transition.action) = 1 + (transition.failed ? 0 : discount * future(i));
     ++i;
@@ -106,14 +112,16 @@ auto lesson(const std::vector<Transition>& replay, Index size, const QNetwork& n
   return std::pair{before, values};
 }
 
-// Plays and learns by turns, until it no longer fails in practice or `steps` have been played.
+// Alternates between playing and learning. Stops when the network survives all of 30 practice
+// episodes, or when it has played `steps` steps.
 QNetwork train(Index seed, Index steps, const Settings& settings, Random& random) {
   constexpr Index turn = 256;
   constexpr Index updates = 128;
   QNetwork network{Seed{seed}};
   QNetwork target = network;
   Trainer trainer{network, HuberLoss{}, Adam{.lr = settings.lr}};
-  std::vector<Transition> replay;  // a run is short enough to keep them all
+  // A run is short enough for the replay buffer to keep every transition.
+  std::vector<Transition> replay;
   CartPole game{random};
 
   ProgressMeter meter{"seed " + std::to_string(seed), steps};
@@ -128,7 +136,8 @@ QNetwork train(Index seed, Index steps, const Settings& settings, Random& random
       if (game.over()) game = CartPole{random};
     }
 
-    target = network;  // it stands still while the network chases it
+    // The target network stays fixed during each round of updates.
+    target = network;
     for (Index update = 0; update < updates; ++update) {
       const auto [states, values] = lesson(replay, settings.batch_size, network, target, random);
       trainer.step(states, values);

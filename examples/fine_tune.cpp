@@ -17,7 +17,7 @@ using Names = std::vector<std::string>;
 // The size of the new head is part of the model's type. Set this to your number of classes.
 constexpr Index own_classes = 2;
 
-// The network of resnet18.cpp, with any number of classes.
+// This is the network of resnet18.cpp, with any number of classes.
 template <int Channels, int Step = 1, class Shortcut = Identity>
 using Block = Graph<Node<"conv1", Conv2d<Channels, 3, Stride<Step>, Padding<1>, NoBias>>,
                     Node<"bn1", BatchNorm2d<>>, Node<"act1", ReLU>,
@@ -38,7 +38,7 @@ using ResNet18 =
 
 namespace {
 
-// How timm prepares a photograph for these weights.
+// These settings prepare a photograph as timm does for these weights.
 constexpr ResizeOptions resize{.bicubic = true, .crop_fraction = 0.95};
 const Normalize imagenet{.mean = {0.485, 0.456, 0.406}, .std = {0.229, 0.224, 0.225}};
 
@@ -65,7 +65,8 @@ auto album_in(const std::string& folder) try {
           "\n--train needs as many folders of photographs as own_classes in fine_tune.cpp says"});
 }
 
-// Prints the five likeliest classes of each photograph: probability, number and any name.
+// Prints the five likeliest classes of each photograph. Each line has the probability, the class's
+// number, and its name if that is known.
 void classify(const auto& model, const Names& photographs) {
   const Names& classes = model.classes();
   for (const std::string& path : photographs) {
@@ -126,7 +127,8 @@ int main(int argc, char** argv) try {
   const auto album = album_in(folder);
   Model<ResNet18<own_classes>, Image> model{Seed{1}};
   std::cout << load(model, weights, {.skip = {"fc"}}) << '\n';
-  model.freeze("*", {.statistics = true});  // a few photographs would spoil batch norm's
+  // Batch norm's running statistics are frozen too, since a few photographs would spoil them.
+  model.freeze("*", {.statistics = true});
   model.unfreeze("fc");
 
   Trainer trainer{model, CrossEntropyLoss{}, optimizer};

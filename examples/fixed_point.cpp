@@ -1,4 +1,5 @@
-// How many bits does LeNet need? This runs the weights that lenet.cpp saved in fixed point.
+// Shows how many bits LeNet needs. It loads the weights that lenet.cpp saved, runs the network in
+// several fixed-point formats, and compares each with float.
 #include <algorithm>
 #include <cstdio>
 #include <filesystem>
@@ -15,7 +16,7 @@ using namespace example;
 
 namespace {
 
-// The class of each image, from a LeNet that computes in T.
+// Returns the class of each image, as predicted by a LeNet that computes in the scalar type T.
 template <class T>
 Labels classify(const std::string& name, const std::filesystem::path& weights,
                 const Batch<Image>& images) {
@@ -39,7 +40,8 @@ double percent_equal(const Labels& a, const Labels& b) {
   return 100 * equal / static_cast<double>(a.size());
 }
 
-// One line of the table. The overflows are those of the weights, the pixels and every layer.
+// One line of the printed table. `overflows` counts the values that did not fit in the format,
+// among the weights, the pixels and every layer's results.
 struct Row {
   std::string name;
   double range;
@@ -72,9 +74,12 @@ int main(int argc, char** argv) try {
 
   const Labels reference = classify<float>("float", weights, images);
   const auto rows = {
-      try_format<Fixed<24, 16>>(weights, images), try_format<Fixed<20, 12>>(weights, images),
-      try_format<Fixed<16, 12>>(weights, images),  // precise, but too narrow for the logits
-      try_format<Fixed<16, 8>>(weights, images),  try_format<Fixed<12, 6>>(weights, images),
+      try_format<Fixed<24, 16>>(weights, images),
+      try_format<Fixed<20, 12>>(weights, images),
+      // This format is precise, but its range is too small for the logits.
+      try_format<Fixed<16, 12>>(weights, images),
+      try_format<Fixed<16, 8>>(weights, images),
+      try_format<Fixed<12, 6>>(weights, images),
       try_format<Fixed<8, 4>>(weights, images),
   };
 

@@ -1,3 +1,4 @@
+// Implements the examples' command-line flags with the CLI11 library.
 #include "flags.hpp"
 
 #include <CLI/CLI.hpp>
@@ -10,8 +11,9 @@ namespace example {
 
 namespace {
 
-// What is wrong with a number, or nothing. By itself CLI11 takes "" for 0, "010" for 8, and an
-// integer that is too large for the largest.
+// Returns an error message if `text` is not a number from 0 to 1e12, and otherwise strips its
+// leading zeros and returns "". Without this, CLI11 would read "" as 0, "010" as octal, and an
+// integer that is too large as the largest one.
 std::string check_number(std::string& text) {
   char* end = nullptr;
   const double number = std::strtod(text.c_str(), &end);

@@ -1,4 +1,5 @@
-// Command-line flags. CLI11 takes as long to compile as a small network, so only flags.cpp has it.
+// Command-line flags for the examples. This wraps the CLI11 library, which takes as long to compile
+// as a small network, so that only flags.cpp has to include it.
 #pragma once
 
 #include <memory>
@@ -11,16 +12,16 @@ class Flags {
  public:
   explicit Flags(const std::string& description);
 
-  // What `value` holds now is the default. It is a bool, a string, a path, an Index or a double, or
-  // a vector of either of those numbers. Each number must be from 0 to 1e12.
+  // Adds a flag that sets `value`, whose current content is the default. T is bool, a string, a
+  // path, Index, double, or a vector of Index or double. Each number must be from 0 to 1e12.
   template <class T>
   void add(const std::string& name, T& value, const std::string& help);
 
-  // The same for a word that must be one of `choices`.
+  // Adds a flag whose value must be one of `choices`.
   void add(const std::string& name, std::string& value, const std::string& help,
            const std::vector<std::string>& choices);
 
-  // Ends the program after --help, or with status 2 after a bad flag.
+  // Parses the command line. Exits after --help, or with status 2 after a bad flag.
   void parse(int argc, char** argv);
 
  private:

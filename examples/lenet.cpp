@@ -1,4 +1,5 @@
-// A small convolutional network, with a snapshot and histograms of its weights after each epoch.
+// Trains a small convolutional network. After each epoch, it saves the weights and logs histograms
+// of them.
 // To see the histograms: tensorboard --logdir runs/lenet/logs
 #include "lenet.hpp"
 

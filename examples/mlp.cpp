@@ -1,10 +1,11 @@
-// A perceptron with one hidden layer, and the plain softmax classifier that it has to beat.
+// Trains a multilayer perceptron with one hidden layer, and a plain softmax classifier as a
+// baseline.
 #include "common.hpp"
 
 using namespace lamina;
 using namespace example;
 
-// The softmax itself is part of CrossEntropyLoss.
+// Neither network ends with a softmax, because CrossEntropyLoss includes it.
 using SoftmaxClassifier = Sequential<Flatten, Linear<10>>;
 using Perceptron = Sequential<Flatten, Linear<256>, ReLU, Linear<10>>;
 

@@ -1,5 +1,6 @@
-// Asynchronous training. Rank 0 holds the weights, and updates them with each gradient that a
-// worker sends, without waiting for the others.
+// Asynchronous training with a parameter server. Rank 0 holds the weights, and the other ranks are
+// workers. The server applies each gradient that a worker sends, without waiting for the other
+// workers.
 // usage: mpirun -np 3 parameter_server
 #include "common.hpp"
 

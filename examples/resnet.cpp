@@ -1,4 +1,5 @@
-// Three pre-activation networks for small images, trained with step decay or with warm restarts.
+// Trains one of three pre-activation networks for small images: a ResNet, a Wide ResNet or a
+// DenseNet. The learning rate follows step decay or warm restarts.
 // To watch a run: tensorboard --logdir runs/resnet
 #include <variant>
 
@@ -7,7 +8,8 @@
 using namespace lamina;
 using namespace example;
 
-using Picture = Shape<3, 32, 32>;  // CIFAR's. Fashion-MNIST is padded to it.
+// This is the shape of CIFAR's images. Fashion-MNIST's are padded to match.
+using Picture = Shape<3, 32, 32>;
 
 using Activate = Sequential<BatchNorm2d<>, ReLU>;
 template <int Channels, int Step = 1>
@@ -30,7 +32,8 @@ using ResNet20 =
 using WideResNet16x4 =
     Sequential<Conv3<16>, Stage<2, 64, 1>, Stage<2, 128, 2>, Stage<2, 256, 2>, Head>;
 
-// A dense layer adds 12 channels to all that came before it, and a transition halves them.
+// A dense layer appends 12 new channels to its input. A transition halves the number of channels,
+// and the height and width.
 using DenseLayer = Graph<Node<"new", Sequential<Activate, Conv1<48>, Activate, Conv3<12>>>,
                          Node<"all", Concat<>, "input", "new">>;
 using DenseBlock = Repeat<6, DenseLayer>;
@@ -81,7 +84,8 @@ int main(int argc, char** argv) try {
   flags.add("--schedule", decay, "Warm restarts, or step decay", {"restarts", "steps"});
   flags.add("--cifar10", cifar, "--data holds CIFAR-10's binary version");
   flags.parse(argc, argv);
-  settings.out /= network;  // so that a trial of one does not replace a long run of another
+  // Each network has its own folder, so that trying one does not overwrite another's results.
+  settings.out /= network;
 
   const auto data =
       cifar ? split(load_cifar10(settings.data), settings.limit) : load_images<Picture>(settings);

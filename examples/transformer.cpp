@@ -1,4 +1,5 @@
-// A language model that learns to write text, one byte of UTF-8 at a time.
+// Trains a small transformer language model, which predicts UTF-8 text one byte at a time. It then
+// compares the model with a bigram baseline, and generates a sample.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -27,8 +28,8 @@ using Net =
 
 Index token(char byte) { return static_cast<unsigned char>(byte); }
 
-// A text cut into windows, with the byte that follows each byte as its target. Training moves the
-// cuts in each epoch.
+// A data set that cuts a text into windows of `context` bytes. The target of each byte is the byte
+// that follows it. In training, the windows start at a different offset in each epoch.
 struct Windows {
   using Input = Tokens;
   using Target = Tokens;
@@ -47,7 +48,8 @@ struct Windows {
   }
 };
 
-// One file, or all those in a folder. A link to a file that is there anyway adds nothing.
+// Returns the text of one file, or of all the files in a folder. A file is read only once, even if
+// symbolic links also lead to it.
 std::string load_corpus(const fs::path& path) {
   if (!fs::exists(path)) throw Error("there is no " + path.string() + ". Name a text with --data");
   if (!fs::is_directory(path)) return load_text(path);
@@ -60,8 +62,8 @@ std::string load_corpus(const fs::path& path) {
   return text;
 }
 
-// A hash of every run of 40 bytes, leaving out white space so that it does not matter where lines
-// end.
+// Returns a hash of every run of 40 bytes. White space is left out, so that it does not matter
+// where the lines end.
 std::vector<std::size_t> phrases(std::string text) {
   std::erase_if(text, [](char byte) { return token(byte) <= ' '; });
   std::vector<std::size_t> found;
@@ -71,11 +73,14 @@ std::vector<std::size_t> phrases(std::string text) {
   return found;
 }
 
-// Holds out two passages in ten. Licences copy from each other, so a passage that has a phrase from
-// an earlier part is dropped: it would reward a model for remembering.
+// Cuts the text into passages, and holds out one in ten for validation and one in ten for testing.
+// The default text is software licences, which copy from each other. A held-out passage that shares
+// a phrase with an earlier set is therefore dropped, since it would reward memorising.
 Splits<Windows> split_text(const std::string& text) {
   constexpr std::size_t passage = 256;
-  std::vector<std::size_t> seen;  // sorted, which takes far less memory than a set
+  // These are the hashes of the earlier sets' phrases. A sorted vector takes far less memory than a
+  // std::set.
+  std::vector<std::size_t> seen;
   const auto take = [&](std::initializer_list<std::size_t> tenths) {
     Windows part;
     for (std::size_t at = 0; at < text.size(); at += passage) {
@@ -93,8 +98,9 @@ Splits<Windows> split_text(const std::string& text) {
   return {.train = take({0, 1, 2, 3, 5, 6, 7, 8}), .validation = take({4}), .test = take({9})};
 }
 
-// The loss of predicting each byte from the one before. This is Witten and Bell's smoothing: the
-// more kinds of byte have followed one, the more it relies on how common each is by itself.
+// Returns the test loss of a bigram model, which predicts each byte from the one before. It uses
+// Witten-Bell smoothing: the more different bytes have followed a byte in training, the more the
+// prediction relies on the bytes' overall frequencies.
 double bigram_loss(const Windows& train, const Windows& test) {
   Tensor<Shape<256, 256>, Cpu, double> pairs;
   for (std::size_t i = 1; i < train.text.size(); ++i) {
@@ -114,7 +120,8 @@ double bigram_loss(const Windows& train, const Windows& test) {
   return loss / static_cast<double>(inputs.size());
 }
 
-// Draws the byte that follows a text. Attention is causal, so the rest of the window is not seen.
+// Samples the byte that follows `text`. If the text is shorter than the window, the padding after
+// it has no effect, because attention is causal.
 char draw(const auto& model, std::string_view text, double temperature, std::mt19937_64& random) {
   const Index length = std::min(std::ssize(text), context);
   Batch<Shape<context>, Cpu, std::int64_t> window(1);
@@ -125,13 +132,15 @@ char draw(const auto& model, std::string_view text, double temperature, std::mt1
   return static_cast<char>(std::discrete_distribution<>{odds.begin(), odds.end()}(random));
 }
 
-// Tries to add `length` characters to a text. Only those of the corpus count, so it stays UTF-8.
+// Samples `length` characters, and appends to `text` those that occur in the corpus. Dropping the
+// others keeps the text valid UTF-8.
 std::string compose(const auto& model, std::string text, Index length, double temperature,
                     const std::string& corpus) {
   std::mt19937_64 random{model.seed().value};
   for (Index i = 0; i < length; ++i) {
     std::string character{draw(model, text, temperature, random)};
-    const int bytes = std::countl_one(static_cast<unsigned char>(character[0]));  // 0 for ASCII
+    // The leading one bits of a UTF-8 character's first byte give its length. ASCII has none.
+    const int bytes = std::countl_one(static_cast<unsigned char>(character[0]));
     while (std::ssize(character) < bytes) {
       character += draw(model, text + character, temperature, random);
     }

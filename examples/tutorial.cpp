@@ -6,7 +6,8 @@
 
 using namespace lamina;
 
-// y = x where x > 0, and slope x elsewhere, with a slope for each feature.
+// A custom layer that computes y = x where x > 0, and y = slope * x elsewhere. It learns one slope
+// for each feature.
 struct LearnedSlope {
   static constexpr std::string_view name = "LearnedSlope";
 
@@ -33,7 +34,7 @@ struct LearnedSlope {
     static void backward(const auto& context) {
       const auto x = context.input();
       const auto dy = context.output_gradient();
-      const auto dx = context.input_gradient();  // it has no rows if nothing needs it
+      const auto dx = context.input_gradient();  // This is empty if no layer needs it.
       const auto slope = context.parameter(0);
       context.gradient(0) += sum<0>(dy * minimum(x, 0));
       for (Index n = 0; n < dx.extent(0); ++n) {
@@ -43,7 +44,7 @@ struct LearnedSlope {
   };
 };
 
-using Throw = Shape<4>;  // speed, angle, height and wind
+using Throw = Shape<4>;  // The features are speed, angle, height and wind.
 using Net = Sequential<Standardize<>, Linear<64>, ReLU, Linear<64>, LearnedSlope, Linear<3>>;
 
 namespace {
