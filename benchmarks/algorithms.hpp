@@ -22,8 +22,8 @@ std::vector<Kernel> algorithms(const char* description, Index batch) {
   add(kernel_of<cpu::ConvolutionBy<float, G, direct>>("direct", description, G, batch),
       choice == direct);
   if constexpr (G.groups == 1) {
-    add(kernel_of<cpu::ConvolutionBy<float, G, tapwise>>("tapwise", description, G, batch),
-        choice == tapwise);
+    add(kernel_of<cpu::ConvolutionBy<float, G, gemm>>("tapwise", description, G, batch),
+        choice == gemm);
   }
   if constexpr (cpu::winograd_fits(G)) {
     add(kernel_of<cpu::ConvolutionBy<float, G, winograd>>("Winograd", description, G, batch),

@@ -76,7 +76,7 @@ void check_every_way(Dice& dice, const Kernel<float>& kernel, Index batch) {
 }
 
 TEST_CASE("A convolution is right as one product for each tap", "[backend]") {
-  using Way = By<float, Algorithm::tapwise>;
+  using Way = By<float, Algorithm::gemm>;
   Dice dice{5};
   for (const auto& each :
        {kernel<Way, WindowAxis{3, 1}, WindowAxis{5, 1}, 19, 70>(),

@@ -10,13 +10,13 @@ constexpr std::int64_t ignored = -100;
 // Random logits with labels, probabilities and weights for them.
 template <concepts::Scalar T>
 struct Problem {
-  Lines slices;
+  AxisSlices slices;
   Buffer<T> x;
   Buffer<T> probabilities;
   Buffer<T> weights;
   Buffer<std::int64_t> labels;
 
-  Problem(Dice& dice, Lines shape, double centre)
+  Problem(Dice& dice, AxisSlices shape, double centre)
       : slices(shape),
         x(dice.buffer<T>(count() * slices.length, centre - 5, centre + 5)),
         probabilities(dice.buffer<T>(x.size(), 0, 1)),
@@ -122,7 +122,7 @@ Score run_entropy(const Logits<T, Target>& logits, double smoothing = 0, int thr
 
 template <concepts::Scalar T>
 void check_entropy(const Problem<T>& problem, Settings settings) {
-  const Lines slices = problem.slices;
+  const AxisSlices slices = problem.slices;
   CAPTURE(slices.outer, slices.length, slices.inner, settings.soft, settings.weighted,
           settings.smoothing);
   const auto run = [&](const T* x, T* gradient, int threads) {
@@ -151,7 +151,7 @@ void check_entropy(const Problem<T>& problem, Settings settings) {
 TEMPLATE_TEST_CASE("Cross-entropy gives the loss, the hits and the gradient", "[backend]", float,
                    double) {
   Dice dice{3};
-  const auto check = [&](Lines slices) {
+  const auto check = [&](AxisSlices slices) {
     // Far from zero, an exponential would overflow or vanish unless the largest were subtracted.
     Problem<TestType> problem{dice, slices, dice.pick(std::array{-1000.0, 0.0, 1000.0})};
     check_entropy(problem, {});

@@ -16,7 +16,7 @@ struct Checksum {
   LAMINA_HOST_DEVICE Result finish(State sum, Index length) const { return sum - length; }
 };
 
-void check_lines(Dice& dice, Lines lines) {
+void check_lines(Dice& dice, AxisSlices lines) {
   Buffer<std::int32_t> x(lines.outer * lines.length * lines.inner);
   Buffer<std::int64_t> answers(lines.outer * lines.inner);
   for (Index line = 0; line < answers.size(); ++line) answers[line] = -lines.length;
@@ -57,9 +57,10 @@ TEST_CASE("A reduction takes each element of each line once", "[backend]") {
 // A GPU splits such lines among blocks, and a second kernel merges the parts.
 TEST_CASE("A reduction takes each element of a few long lines once", "[backend]") {
   Dice dice{2};
-  for (const Lines lines : {Lines{1, 4095, 1}, Lines{1, 4096, 1}, Lines{3, 10'007, 1},
-                            Lines{1, 1'100'003, 1}, Lines{2, 5003, 3}, Lines{1, 127, 33},
-                            Lines{1, 128, 33}, Lines{3, 1009, 70}, Lines{1, 40'009, 17}}) {
+  for (const AxisSlices lines :
+       {AxisSlices{1, 4095, 1}, AxisSlices{1, 4096, 1}, AxisSlices{3, 10'007, 1},
+        AxisSlices{1, 1'100'003, 1}, AxisSlices{2, 5003, 3}, AxisSlices{1, 127, 33},
+        AxisSlices{1, 128, 33}, AxisSlices{3, 1009, 70}, AxisSlices{1, 40'009, 17}}) {
     check_lines(dice, lines);
   }
 }

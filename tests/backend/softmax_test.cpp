@@ -5,7 +5,7 @@ namespace softmax_test {
 using namespace harness;
 
 // Calls visit(first, end) for each line. Its elements are lines.inner apart.
-void for_each_line(Lines lines, const auto& visit) {
+void for_each_line(AxisSlices lines, const auto& visit) {
   const Index size = lines.length * lines.inner;
   for (Index line = 0; line < lines.outer * lines.inner; ++line) {
     const Index first = line / lines.inner * size + line % lines.inner;
@@ -14,7 +14,7 @@ void for_each_line(Lines lines, const auto& visit) {
 }
 
 template <concepts::Scalar T>
-Answers plain_softmax(Lines lines, const Buffer<T>& x) {
+Answers plain_softmax(AxisSlices lines, const Buffer<T>& x) {
   Answers y{x.size()};
   for_each_line(lines, [&](Index first, Index end) {
     double highest = x(first);
@@ -31,7 +31,8 @@ Answers plain_softmax(Lines lines, const Buffer<T>& x) {
 }
 
 template <concepts::Scalar T>
-void check_log_softmax(Queue<Tested> queue, Lines lines, const Buffer<T>& x, const Buffer<T>& dy) {
+void check_log_softmax(Queue<Tested> queue, AxisSlices lines, const Buffer<T>& x,
+                       const Buffer<T>& dy) {
   const Answers shares = plain_softmax(lines, x);
   Answers outputs{x.size()};
   Answers gradients{dy};
@@ -54,7 +55,7 @@ void check_log_softmax(Queue<Tested> queue, Lines lines, const Buffer<T>& x, con
 }
 
 template <concepts::Scalar T>
-void check_softmax(Dice& dice, Lines lines, const Buffer<T>& x) {
+void check_softmax(Dice& dice, AxisSlices lines, const Buffer<T>& x) {
   const Answers outputs = plain_softmax(lines, x);
   const Buffer<T> dy = dice.buffer<T>(x.size());
   for (const int threads : thread_counts) {
@@ -112,7 +113,7 @@ TEMPLATE_TEST_CASE("Softmax, its logarithm and their gradients are right along a
 
 // A kernel that rescales its sum at each new maximum does so here at every element.
 TEST_CASE("Softmax stays accurate along a line that only rises", "[backend]") {
-  const Lines line{.length = 1 << 19};
+  const AxisSlices line{.length = 1 << 19};
   for (const float step : {0x1p-23F, 0x3p-23F}) {
     CAPTURE(step);
     Buffer<float> x(line.length);

@@ -35,7 +35,7 @@ template <concepts::Scalar T, concepts::Element Target>
 struct Logits {
   static constexpr bool soft = concepts::Scalar<Target>;
 
-  Lines slices;
+  AxisSlices slices;
   const T* x = nullptr;
   const Target* targets = nullptr;
   // The gradient of the summed loss with respect to x is written here.

@@ -165,7 +165,7 @@ struct Masking;
 
 // A tensor viewed as [outer][length][inner], for an operation along the middle axis. It consists of
 // outer * inner slices, each of which has `length` elements that are `inner` apart.
-struct Lines {
+struct AxisSlices {
   Index outer = 1;
   Index length = 1;
   Index inner = 1;
@@ -173,8 +173,8 @@ struct Lines {
 
 // Returns the slices of a static shape along one axis.
 template <concepts::StaticShape S>
-constexpr Lines lines_along(int axis) {
-  Lines slices;
+constexpr AxisSlices slices_along(int axis) {
+  AxisSlices slices;
   for (int other = 0; other < S::rank; ++other) {
     const Index extent = S::extents[to_size(other)];
     if (other < axis) slices.outer *= extent;

@@ -51,7 +51,7 @@ struct BoundConcat {
 
   // One sample has a row for each position of the axes that come before `Axis` in memory. In an
   // image the channels come last, so joining along them gives a row for each pixel.
-  static constexpr Lines lines = lines_along<Front>(Axis);
+  static constexpr AxisSlices lines = slices_along<Front>(Axis);
   static constexpr Index rows_of_image =
       Axis == 0 ? lines.inner : lines.outer / extent_of<Front>(0);
   static constexpr Index rows = image ? rows_of_image : lines.outer;

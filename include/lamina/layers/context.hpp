@@ -59,7 +59,7 @@ struct OpBindings {
   Index rows = 0;
   Index columns = 0;
   // For an operation that clears padding, this describes one sample around its time axis.
-  Lines lines{};
+  AxisSlices lines{};
   // This is the offset of the layer's packed weights from `PassState::prepared`, in bytes.
   std::size_t prepared = 0;
   // For a user's layer, this is its path in the network, which is added to its errors.

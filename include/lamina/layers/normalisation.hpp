@@ -108,7 +108,7 @@ constexpr Axes extents_from(std::integer_sequence<int, Later...> /*axes*/) {
 // Implements `LayerNorm` over the axes from `Axis` to the last. Each position of the earlier axes
 // is a row, which has one pixel and one group.
 template <concepts::StaticShape In, int Axis, class Settings,
-          Index Rows = lines_along<In>(Axis).outer>
+          Index Rows = slices_along<In>(Axis).outer>
 struct BoundLayerNorm : BoundNorm<In, Rows, In::size / Rows, 1, Settings> {
   static constexpr std::array parameters = Settings::parameters(
       extents_from<In, Axis>(std::make_integer_sequence<int, In::rank - Axis>{}));

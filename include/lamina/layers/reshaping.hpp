@@ -50,7 +50,7 @@ struct AxisOrder {
   static constexpr Runs runs() {
     Runs found;
     for (const int axis : axes) {
-      const Lines lines = lines_along<In>(axis);
+      const AxisSlices lines = slices_along<In>(axis);
       if (lines.length == 1) continue;
       if (found.last.stride != lines.length * lines.inner) {
         // The type is named here because nvcc would otherwise drop the designators.
@@ -85,9 +85,9 @@ struct AxisOrder {
   }
 
   template <int Axis>
-  static constexpr std::size_t length = to_size(lines_along<In>(Axis).length);
+  static constexpr std::size_t length = to_size(slices_along<In>(Axis).length);
   template <int Axis>
-  static constexpr std::size_t stride = to_size(lines_along<In>(Axis).inner);
+  static constexpr std::size_t stride = to_size(slices_along<In>(Axis).inner);
 };
 
 // This kernel copies each contiguous piece from the input to the output or, for `Back`, from the

@@ -47,8 +47,8 @@ struct BoundSoftmax {
   }
 
   // Describes a batch as [outer][length][inner], where the softmax is over the middle axis.
-  static Lines lines(Index batch) {
-    Lines all = lines_along<In>(Axis);
+  static AxisSlices lines(Index batch) {
+    AxisSlices all = slices_along<In>(Axis);
     all.outer *= batch;
     return all;
   }

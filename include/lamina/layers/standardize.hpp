@@ -59,8 +59,8 @@ struct ReportIfUnmeasured {
 // Implements `Standardize` for the input shape `In`, whose features are along `Axis`.
 template <concepts::StaticShape In, int Axis>
 struct BoundStandardize {
-  static constexpr Index features = lines_along<In>(Axis).length;
-  static constexpr Index run_length = lines_along<In>(Axis).inner;
+  static constexpr Index features = slices_along<In>(Axis).length;
+  static constexpr Index run_length = slices_along<In>(Axis).inner;
 
   using Output = In;
 

@@ -120,8 +120,8 @@ struct detail::Scorer<BCEWithLogitsLoss, D, T> {
   // instruction.
   template <concepts::StaticShape Prediction, int Axis = 0>
   void broadcast_weights(Queue<D> queue, int axis, Index count, T* elements) const {
-    constexpr Index classes = lines_along<Prediction>(Axis).length;
-    constexpr Index inner = lines_along<Prediction>(Axis).inner;
+    constexpr Index classes = slices_along<Prediction>(Axis).length;
+    constexpr Index inner = slices_along<Prediction>(Axis).inner;
     if (axis == Axis) {
       for_each_position(
           queue, count,

@@ -103,7 +103,7 @@ struct detail::Scorer<CrossEntropyLoss, D, T> {
     const int axis = checked_class_axis<Prediction>("CrossEntropyLoss", dim_);
     check_targets<Prediction, TargetShape, Target>(axis);
 
-    Lines slices = lines_along<Prediction>(axis);
+    AxisSlices slices = slices_along<Prediction>(axis);
     slices.outer *= context.prediction().extent(0);
     const CrossEntropy<T, Target> loss{
         .logits = {.slices = slices,

@@ -21,8 +21,8 @@ constexpr auto shape_without(std::integer_sequence<int, Kept...> /*axes*/) {
 
 // Describes `x` to the back end as an array of [outer][length][inner], whose middle axis is `axis`.
 template <concepts::Tensor X>
-Lines lines_of(const X& x, int axis) {
-  Lines lines{.length = x.extent(axis)};
+AxisSlices lines_of(const X& x, int axis) {
+  AxisSlices lines{.length = x.extent(axis)};
   for (int other = 0; other < axis; ++other) lines.outer *= x.extent(other);
   for (int other = axis + 1; other < X::Shape::rank; ++other) lines.inner *= x.extent(other);
   return lines;
@@ -49,7 +49,7 @@ auto reduce_along(const X& x) {
     using Rest = decltype(shape_without<S, axis>(std::make_integer_sequence<int, S::rank - 1>{}));
     using Result = Like<X, Rest, typename R::Result>;
     require_elements(x);
-    const Lines lines = lines_of(x, axis);
+    const AxisSlices lines = lines_of(x, axis);
     if constexpr (SelectsElement<R>) {
       if (lines.length == 0) {
         fail(R::name, " needs at least one element along axis ", axis, ", but the shape is ",

@@ -80,7 +80,7 @@ struct ClearPadding {
   const PaddingElement* padding;
   T* y;
   // This is the shape of one sample, split at its time axis.
-  Lines time;
+  AxisSlices time;
 
   LAMINA_HOST_DEVICE void operator()(Index i) const {
     y[i] = std::isfinite(x[i] * x[i]) || !is_padding(i / time.inner) ? x[i] : T(0);
@@ -102,7 +102,7 @@ struct ClearPadding {
 template <concepts::Device D, concepts::Scalar T, concepts::Element PaddingElement>
 void clear_padding(const Call& call) {
   const Context<D, T, Shape<>, Shape<>, Of<PaddingElement, Shape<>>> context{call};
-  const Lines time = call.bindings.lines;
+  const AxisSlices time = call.bindings.lines;
   for_each_position(
       context.queue(), context.batch_size() * time.outer * time.length * time.inner,
       ClearPadding<T, PaddingElement>{context.input().data(), context.template input<1>().data(),

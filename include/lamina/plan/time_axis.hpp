@@ -15,8 +15,8 @@ inline constexpr int no_axis = -1;
 
 // Views a shape as (outer, length, inner), where `length` is the extent of `axis`, and the other
 // two are the products of the extents before and after it.
-constexpr Lines split_at_axis(std::span<const Index> shape, int axis) {
-  Lines lines{.length = shape[to_size(axis)]};
+constexpr AxisSlices split_at_axis(std::span<const Index> shape, int axis) {
+  AxisSlices lines{.length = shape[to_size(axis)]};
   for (const Index extent : shape.first(to_size(axis))) lines.outer *= extent;
   for (const Index extent : shape.subspan(to_size(axis) + 1)) lines.inner *= extent;
   return lines;
@@ -27,12 +27,12 @@ constexpr Lines split_at_axis(std::span<const Index> shape, int axis) {
 // the same number of elements outside it, and any other layer is assumed to leave it in place.
 constexpr int axis_after(const Traits& traits, std::span<const Index> input,
                          std::span<const Index> output, int axis) {
-  const Lines before = split_at_axis(input, axis);
+  const AxisSlices before = split_at_axis(input, axis);
   // A layer that turns several axes into one has reduced over the sequence, even if the extent of
   // its output happens to equal the sequence's length.
   const bool reduces = output.size() == 1 && input.size() > 1;
   for (int candidate = 0; candidate < std::ssize(output); ++candidate) {
-    const Lines after = split_at_axis(output, candidate);
+    const AxisSlices after = split_at_axis(output, candidate);
     bool same = candidate == axis && !reduces;
     if (traits.kind == Kind::view) same = after.outer == before.outer;
     if (!traits.permutation.empty()) same = traits.permutation[to_size(candidate)] == axis;

@@ -27,14 +27,14 @@ concept Labelled = Field<typename Data::Target> &&
 struct LabelLayout {
   // Returns where the logits of each label are in one sample's output, given `dim`. It throws if
   // the output has no such axis. It is null if the targets are not labels.
-  Lines (*class_slices)(std::optional<int> dim) = nullptr;
+  AxisSlices (*class_slices)(std::optional<int> dim) = nullptr;
   std::optional<int> dim{};
   std::optional<std::int64_t> ignore_index{};
 };
 
 template <concepts::StaticShape Output>
-Lines class_slices_of(std::optional<int> dim) {
-  return lines_along<Output>(checked_class_axis<Output>("the loss", dim));
+AxisSlices class_slices_of(std::optional<int> dim) {
+  return slices_along<Output>(checked_class_axis<Output>("the loss", dim));
 }
 
 template <concepts::StaticShape Output, class L>
@@ -88,7 +88,7 @@ struct LabelledLogits {
 template <concepts::Device D, concepts::Scalar T>
 void for_each_label(const LabelLayout& layout, const RawTensor& predictions,
                     const RawTensor& labels, const auto& visit) {
-  const Lines slices = layout.class_slices(layout.dim);
+  const AxisSlices slices = layout.class_slices(layout.dim);
   if (labels.row_size * slices.length != predictions.row_size) {
     fail("there is not one label for each prediction");
   }

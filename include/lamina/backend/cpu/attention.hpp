@@ -1,8 +1,15 @@
-// Attention, one head of one sample at a time, so that its weights never leave the cache.
+// Scaled dot-product attention on the CPU. backend/attention.hpp gives the equations and the
+// layouts of the arrays.
 //
-// Weights have a row for each key and a column for each query. A packet then holds several queries,
-// so the softmax needs no sums across lanes, and a key that is padding is a whole row. What belongs
-// to the queries is transposed to match, so keys and values are read where they are.
+// The work is done for a block of 64 queries of one head at a time, so that the attention weights
+// never leave the cache. A block takes a GEMM for the scores, a softmax, and a GEMM with the
+// values. The backward pass recomputes the weights, so only the dropout mask grows with the square
+// of the sequence length.
+//
+// A block's weights are stored as [key][query], the transpose of the usual order. A SIMD vector
+// then holds several queries, so the softmax needs no sums across lanes, and a padding key is a
+// whole row. The queries and outputs are transposed to match, which lets the GEMMs read the keys
+// and values in place.
 #pragma once
 
 #include <algorithm>
@@ -21,33 +28,40 @@
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cpu {
 
-// Queries are taken this many at a time.
+// This is the number of queries in a block.
 inline constexpr Index query_block = 64;
 
-// What each thread works in.
+// The scratch memory of an attention, with one buffer of each kind for each thread.
 template <concepts::Scalar T>
 struct AttentionScratch {
   AttentionScratch(Queue<Cpu>& queue, const AttentionOperands<T>& op, bool training)
-      : depth(round_up(op.depth, Packet<T>::size)),
-        block(queue.workspace, queue.threads, depth * query_block),
+      : padded_depth(round_up(op.depth, Packet<T>::size)),
+        block(queue.workspace, queue.threads, padded_depth * query_block),
         weights(queue.workspace, queue.threads, op.length * query_block),
         factors(queue.workspace, queue.threads, training ? op.length * query_block : 0),
         gradients(queue.workspace, queue.threads, training ? op.length * query_block : 0),
-        sums(queue.workspace, queue.threads, training ? 2 * op.length * depth : 0) {}
+        sums(queue.workspace, queue.threads, training ? 2 * op.length * padded_depth : 0) {}
 
-  Index depth;       // of a head, in whole packets
-  PerPart<T> block;  // the queries' side of one product
+  // This is the number of features in a head, rounded up to whole SIMD vectors.
+  Index padded_depth;
+  // `block` holds a block's q, y, dy or dq, in the layout that the current GEMM needs.
+  PerPart<T> block;
+  // The next three are [key][query]. `weights` holds the scores and then the attention weights,
+  // `factors` the scaled dropout mask, and `gradients` the gradient of the weights and then that of
+  // the scores.
   PerPart<T> weights;
-  PerPart<T> factors;  // of the dropout
+  PerPart<T> factors;
   PerPart<T> gradients;
-  PerPart<T> sums;  // the gradients of a head's keys, then of its values
+  // `sums` accumulates a head's dk, followed by its dv, over all its blocks of queries.
+  PerPart<T> sums;
 };
 
-// One block of queries of one head, with the keys up to the last that any of them sees.
+// Computes the forward or backward pass for one block of queries of one head. Keys after the last
+// one that any of these queries can see are skipped.
 template <concepts::Scalar T>
 class QueryBlock {
  public:
-  // Heads are counted over the batch.
+  // `head` counts through the whole batch, and `part` selects the thread's scratch memory.
   QueryBlock(const AttentionOperands<T>& op, Index head, Index block,
              const AttentionScratch<T>& scratch, Index part)
       : op_(op),
@@ -56,7 +70,7 @@ class QueryBlock {
         head_(head),
         queries_(piece_of(op.length, block, query_block)),
         keys_{.begin = 0, .end = op.causal ? queries_.end : op.length},
-        depth_(scratch.depth),
+        padded_depth_(scratch.padded_depth),
         block_(scratch.block[part]),
         weights_(scratch.weights[part]),
         factors_(op.dropout.kept != nullptr ? scratch.factors[part] : nullptr),
@@ -65,15 +79,17 @@ class QueryBlock {
     while (keys_.end > 0 && is_padding(keys_.end - 1)) --keys_.end;
   }
 
-  // The outputs are fewer than the weights as a rule, so they are what is divided by the totals.
+  // Computes the block's outputs. The softmax's division is applied to the outputs, since there are
+  // usually fewer of those than of the weights.
   LAMINA_NOINLINE void forward() const {
-    score();
+    compute_scores();
     T* weights = weights_;
     const T* factors = factors_;
     std::array<P, to_size(query_block / P::size)> reciprocals;
     for (Index first = 0; first < queries_.size(); first += P::size) {
-      reciprocals[to_size(first / P::size)] = exponentiate(
-          first, [=](Index i, P power) { dropped(power, factors, i).store(weights + i); });
+      reciprocals[to_size(first / P::size)] = exponentiate(first, [=](Index i, P exponential) {
+        dropped(exponential, factors, i).store(weights + i);
+      });
     }
     sum_over_keys(2, weights_);
     for (Index first = 0; first < queries_.size(); first += P::size) {
@@ -83,18 +99,19 @@ class QueryBlock {
         (P::load(y + i) * reciprocal).store(y + i);
       }
     }
-    put_block(own(op_.y));
+    store_block(query_rows(op_.y));
   }
 
-  // A head's blocks must go from the last, which sees the most keys, to the first.
+  // Writes the block's dq, and adds its terms to dk and dv. A head's blocks must be run from the
+  // last, which sees the most keys, to the first.
   LAMINA_NOINLINE void backward() const {
-    score();
-    sum_over_depth(2, own(op_.dy), gradients_);
+    compute_scores();
+    sum_over_features(2, query_rows(op_.dy), gradients_);
     for (Index first = 0; first < queries_.size(); first += P::size) differentiate_softmax(first);
     sum_over_keys(1, gradients_);
-    put_block(third(op_.dqkv, 0, queries_));
-    sum_over_queries(1, gradients_, third(op_.qkv, 0, queries_));
-    sum_over_queries(2, weights_, own(op_.dy));
+    store_block(qkv_rows(op_.dqkv, 0, queries_));
+    sum_over_queries(1, gradients_, qkv_rows(op_.qkv, 0, queries_));
+    sum_over_queries(2, weights_, query_rows(op_.dy));
   }
 
  private:
@@ -105,88 +122,93 @@ class QueryBlock {
     return op_.padding != nullptr && op_.padding[first_row_ + key] != 0;
   }
 
-  // The head's columns, in place, of some positions that are `stride` apart.
+  // Returns a view of this head's features at some sequence positions, which are `stride` apart.
   template <concepts::ViewElement E>
   Matrix<E> head_of(E* data, Range positions, Index stride) const {
     return {data + (first_row_ + positions.begin) * stride + first_column_, positions.size(),
             op_.depth, stride};
   }
-  // Queries, keys or values.
+  // Returns a view of some of this head's queries (if `which` is 0), keys (1) or values (2).
   template <concepts::ViewElement E>
-  Matrix<E> third(E* qkv, Index which, Range positions) const {
+  Matrix<E> qkv_rows(E* qkv, Index which, Range positions) const {
     return head_of(qkv + which * op_.width(), positions, 3 * op_.width());
   }
-  // What belongs to these queries in the output, or in its gradient.
+  // Returns a view of this block's rows in y or dy.
   template <concepts::ViewElement E>
-  Matrix<E> own(E* y) const {
+  Matrix<E> query_rows(E* y) const {
     return head_of(y, queries_, op_.width());
   }
-  // Scratch with a column for each query.
+  // Views scratch memory as a matrix with a column for each query.
   template <concepts::ViewElement E>
-  Matrix<E> table(E* data, Index rows) const {
+  Matrix<E> query_columns(E* data, Index rows) const {
     return {data, rows, queries_.size(), query_block};
   }
 
-  // c = a b or c += a b, where the rows of b and c are scratch, with room for whole packets.
-  LAMINA_NOINLINE static void product(const Matrix<const T>& a, const Matrix<const T>& b,
-                                      const Matrix<T>& c, bool accumulate = false) {
+  // Computes c = a b, or c += a b. Both b and c must be scratch memory whose rows have room for
+  // whole SIMD vectors.
+  LAMINA_NOINLINE static void scratch_gemm(const Matrix<const T>& a, const Matrix<const T>& b,
+                                           const Matrix<T>& c, bool accumulate = false) {
     const Index columns = round_up(c.columns, P::size);
-    const Factor<T> factor{
-        {b.data, b.row_stride, panel_width<T>}, b.data + Factor<T>::whole(columns), b.row_stride};
-    multiply_factor<T>(a, factor, {c.data, c.rows, columns, c.row_stride},
-                       {.accumulate = accumulate});
+    const GemmRhs<T> rhs{{b.data, b.row_stride, panel_width<T>},
+                         b.data + GemmRhs<T>::panel_columns(columns),
+                         b.row_stride};
+    gemm_unblocked<T>(a, rhs, {c.data, c.rows, columns, c.row_stride}, {.accumulate = accumulate});
   }
 
-  // result = (keys or values) x^T
-  void sum_over_depth(Index which, const Matrix<const T>& x, T* result) const {
+  // Computes result = k x^T if `which` is 1, or v x^T if it is 2.
+  void sum_over_features(Index which, const Matrix<const T>& x, T* result) const {
     pack_panel(x.transposed(), block_, query_block);
-    product(third(op_.qkv, which, keys_), table<const T>(block_, op_.depth),
-            table(result, keys_.end));
+    scratch_gemm(qkv_rows(op_.qkv, which, keys_), query_columns<const T>(block_, op_.depth),
+                 query_columns(result, keys_.end));
   }
 
-  // block = (keys or values)^T weights
+  // Computes block_ = k^T weights if `which` is 1, or v^T weights if it is 2.
   void sum_over_keys(Index which, const T* weights) const {
-    product(third(op_.qkv, which, keys_).transposed(), table(weights, keys_.end),
-            table(block_, op_.depth));
+    scratch_gemm(qkv_rows(op_.qkv, which, keys_).transposed(), query_columns(weights, keys_.end),
+                 query_columns(block_, op_.depth));
   }
 
-  void put_block(const Matrix<T>& to) const {
-    transpose_into(table<const T>(block_, op_.depth), to.data, to.row_stride);
+  void store_block(const Matrix<T>& to) const {
+    transpose_into(query_columns<const T>(block_, op_.depth), to.data, to.row_stride);
   }
 
-  // The gradient of the keys or values += weights x. The first block moves the sum to its place.
+  // Adds the GEMM of `weights` and x to the running sum for dk (if `which` is 1) or dv (2). The
+  // head's first block, which runs last, then copies the finished sum to dqkv.
   void sum_over_queries(Index which, const T* weights, const Matrix<const T>& x) const {
-    T* sums = sums_ + (which - 1) * op_.length * depth_;
+    T* sums = sums_ + (which - 1) * op_.length * padded_depth_;
     const bool last = queries_.end == op_.length;
-    if (last) std::fill(sums + keys_.end * depth_, sums + op_.length * depth_, T(0));
-    pack_panel(x, block_, depth_);
-    product(table(weights, keys_.end), {block_, x.rows, depth_}, {sums, keys_.end, depth_}, !last);
+    if (last) std::fill(sums + keys_.end * padded_depth_, sums + op_.length * padded_depth_, T(0));
+    pack_panel(x, block_, padded_depth_);
+    scratch_gemm(query_columns(weights, keys_.end), {block_, x.rows, padded_depth_},
+                 {sums, keys_.end, padded_depth_}, !last);
     if (queries_.begin > 0) return;
-    const Matrix<T> to = third(op_.dqkv, which, {0, op_.length});
-    for (Index key = 0; key < to.rows; ++key, sums += depth_) {
+    const Matrix<T> to = qkv_rows(op_.dqkv, which, {0, op_.length});
+    for (Index key = 0; key < to.rows; ++key, sums += padded_depth_) {
       for_each_packet<T>(to.columns, [&](Index i, auto lanes) {
         P::load(sums + i).store(to.data + key * to.row_stride + i, lanes);
       });
     }
   }
 
-  // Fills the weights with the scores, and the dropout's factors.
-  LAMINA_NOINLINE void score() const {
-    sum_over_depth(1, third(op_.qkv, 0, queries_), weights_);
+  // Fills `weights_` with the unscaled scores k q^T, with minus infinity for masked keys, and fills
+  // `factors_` if there is dropout.
+  LAMINA_NOINLINE void compute_scores() const {
+    sum_over_features(1, qkv_rows(op_.qkv, 0, queries_), weights_);
     for (Index key = 0; key < keys_.end; ++key) {
       if (is_padding(key)) {
         std::fill_n(weights_ + key * query_block, query_block, -Limits::infinity());
       }
       if (factors_ != nullptr) expand_dropout(key);
     }
-    if (op_.causal) hide_later_keys();
+    if (op_.causal) apply_causal_mask();
   }
 
-  // Only in the packets that the diagonal crosses. The softmax passes over those beyond it.
-  void hide_later_keys() const {
-    std::array<T, to_size(P::size)> numbers;
-    std::iota(numbers.begin(), numbers.end(), T(0));
-    const P lanes = P::load(numbers.data());
+  // Hides each key from the queries before it. Only the SIMD vectors that the diagonal crosses are
+  // changed, because `exponentiate` skips those that are wholly masked.
+  void apply_causal_mask() const {
+    std::array<T, to_size(P::size)> lane_indices;
+    std::iota(lane_indices.begin(), lane_indices.end(), T(0));
+    const P lanes = P::load(lane_indices.data());
     for (Index key = queries_.begin; key < keys_.end; ++key) {
       const Index query = key - queries_.begin;
       T* scores = weights_ + key * query_block + query / P::size * P::size;
@@ -195,8 +217,9 @@ class QueryBlock {
     }
   }
 
-  // A loop of fixed length over local arrays becomes SIMD code, at -O2 too. It reads on past the
-  // queries wherever the mask does, since a copy of any other length is slow.
+  // Converts one key's bytes of the dropout mask to factors. The loop has a fixed length and reads
+  // a local array, so that it is vectorised even at -O2. The copy includes bytes beyond the block's
+  // queries if the head's mask has them, since a copy of variable length is slow.
   void expand_dropout(Index key) const {
     const Index first = (head_ * op_.length + key) * op_.length + queries_.begin;
     std::array<std::uint8_t, query_block> kept{};
@@ -214,40 +237,43 @@ class QueryBlock {
     return factors != nullptr ? value * P::load(factors + i) : value;
   }
 
-  // For the packet of queries from `first`, calls use(i, power) with each weight's place in a table
-  // and its exponential. Returns what turns those into weights.
+  // Computes the softmax's numerators for the SIMD vector of queries that starts at `first`. It
+  // calls use(offset, exponential) for each key, where the offset is into a [key][query] buffer,
+  // and returns the reciprocal of the sum of the exponentials.
   template <Callable<Index, P> Use>
   LAMINA_INLINE P exponentiate(Index first, const Use& use) const {
     const T* scores = weights_;
     const Index end = keys_.end * query_block;
-    const Index seen =
+    const Index visible_end =
         op_.causal ? (std::min)(end, (queries_.begin + first + P::size) * query_block) : end;
-    // It is finite, so that a query that sees no key gets zeros and not NaN.
+    // The maximum starts finite, so that a query that sees no key gets zeros and not NaN.
     P highest = Limits::lowest();
-    for (Index i = first; i < seen; i += query_block) {
+    for (Index i = first; i < visible_end; i += query_block) {
       highest = maximum(highest, P::load(scores + i));
     }
     const P scale = op_.scale();
     P total = T(0);
-    for (Index i = first; i < seen; i += query_block) {
-      const P power = exp((P::load(scores + i) - highest) * scale);
-      total += power;
-      use(i, power);
+    for (Index i = first; i < visible_end; i += query_block) {
+      const P exponential = exp((P::load(scores + i) - highest) * scale);
+      total += exponential;
+      use(i, exponential);
     }
-    for (Index i = first + seen; i < end; i += query_block) use(i, P(0));
-    // The highest score adds one, so only a total of zero is raised.
+    for (Index i = first + visible_end; i < end; i += query_block) use(i, P(0));
+    // The highest score contributes exp(0) = 1, so this lower bound affects only a total of zero.
     return P(1) / maximum(total, P(T(0.5)));
   }
 
-  // Turns dy v^T into ds, and the scores into the weights after the dropout.
+  // Computes the softmax's backward pass for one SIMD vector of queries. In `gradients_` it
+  // replaces v dy^T with the gradient of the scores, and in `weights_` it replaces the scores with
+  // the weights after dropout.
   void differentiate_softmax(Index first) const {
     T* p = weights_;
     T* d = gradients_;
     const T* factors = factors_;
     P sum = T(0);
-    const P reciprocal = exponentiate(first, [=, &sum](Index i, P power) {
-      power.store(p + i);
-      sum = multiply_add(power, dropped(P::load(d + i), factors, i), sum);
+    const P reciprocal = exponentiate(first, [=, &sum](Index i, P exponential) {
+      exponential.store(p + i);
+      sum = multiply_add(exponential, dropped(P::load(d + i), factors, i), sum);
     });
     const P mean = sum * reciprocal;
     const P scale = op_.scale();
@@ -264,7 +290,7 @@ class QueryBlock {
   Index head_;
   Range queries_;
   Range keys_;
-  Index depth_;
+  Index padded_depth_;
   T* block_;
   T* weights_;
   T* factors_;
@@ -274,7 +300,8 @@ class QueryBlock {
 
 }  // namespace cpu
 
-// No sum is split between threads, so results do not depend on their number.
+// Divides the blocks among the threads. No sum is split between threads, so the results do not
+// depend on the thread count.
 template <concepts::Scalar T>
 struct Attention<Cpu, T> {
   using Operands = AttentionOperands<T>;
@@ -286,13 +313,13 @@ struct Attention<Cpu, T> {
 
   LAMINA_ONE_COPY static void forward(Queue<Cpu> queue, const Operands& op);
 
-  // A head's blocks add to the same gradients, so they stay on one thread.
+  // All the blocks of a head add to the same dk and dv, so one thread runs them all.
   LAMINA_ONE_COPY static void backward(Queue<Cpu> queue, const Operands& op);
 
  private:
-  // Of one head.
-  static Index cost(const Operands& op, Index products) {
-    return op.length * op.length * (products * op.depth + 2 * cpu::streaming_cost);
+  // Estimates the cost of one head, for a pass that has this many GEMMs.
+  static Index cost(const Operands& op, Index gemms) {
+    return op.length * op.length * (gemms * op.depth + 2 * cpu::streaming_cost);
   }
 };
 

@@ -5,8 +5,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
-// This holds if a `Function` can be called with these arguments. std::invocable would do, but it
-// instantiates a dozen library templates for each lambda, and the kernels have a great many.
+// This concept holds if a `Function` can be called with these arguments. std::invocable would do,
+// but it instantiates a dozen library templates for each lambda, and the kernels have a great many.
 template <class Function, class... Arguments>
 concept Callable = requires(Function function, Arguments... arguments) { function(arguments...); };
 

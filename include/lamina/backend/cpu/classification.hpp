@@ -1,5 +1,16 @@
-// The losses of classifiers. A packet holds several classes of a contiguous line, or else one class
-// of several neighbouring lines.
+// Cross entropy and the multi-class margin loss on the CPU. Each kernel computes the loss, the
+// accuracy and the gradient together. backend/classification.hpp gives the equations.
+//
+// A slice is the logits of one prediction, with one for each class. Cross entropy is vectorised in
+// one of three ways:
+// - A contiguous slice (a "row") fills a SIMD vector with several of its classes.
+// - Strided slices ("columns"), as in a loss for each pixel, fill a SIMD vector with the same class
+//   of several adjacent slices.
+// - Short rows with integer labels are transposed, and then treated as columns.
+//
+// With q as a class's weighted target probability and m as the largest logit, the loss is computed
+// as sum(q) log(sum(exp(x - m))) + sum(q (m - x)), in which no exponential overflows. The code
+// calls sum(q) `target_sum`, and the second term `weighted_gaps`.
 #pragma once
 
 #include <algorithm>
@@ -25,14 +36,17 @@ struct Classification<Cpu, T> {
 
  private:
   using P = cpu::Packet<T>;
-  using Numbers = std::array<T, to_size(P::size)>;
+  using LaneArray = std::array<T, to_size(P::size)>;
 
-  static constexpr Index strip = 256;  // neighbouring lines that one thread takes together
+  // A task covers up to this many adjacent strided slices.
+  static constexpr Index strip_width = 256;
+  // A row with at most this many classes counts as short.
   static constexpr Index few_classes = 16;
 
-  // `work` gives the subtotal of a task, which has `size` logits.
-  static void add_up(Queue<Cpu> queue, const auto& logits, Index tasks, Index size, Score* score,
-                     const cpu::Callable<Index> auto& work) {
+  // Adds up work(task) over all the tasks, in parallel, and writes the score. Each task covers
+  // `size` logits and returns its `Subtotal`.
+  static void sum_subtotals(Queue<Cpu> queue, const auto& logits, Index tasks, Index size,
+                            Score* score, const cpu::Callable<Index> auto& work) {
     const Index cost = 4 * cpu::streaming_cost * size;
     *score = logits.score(cpu::sum_in_pieces<Subtotal>(queue, tasks, cost, [&](Range mine) {
       Subtotal sum;
@@ -45,72 +59,78 @@ struct Classification<Cpu, T> {
     return x[position] == highest && (position == 0 || cpu::largest_in_row(x, position) < highest);
   }
 
+  // Returns the loss of one contiguous slice, and writes its gradient.
   template <concepts::Element Target>
-  LAMINA_NOINLINE static Subtotal entropy_of_row(const CrossEntropy<T, Target>& loss, Index line) {
+  LAMINA_NOINLINE static Subtotal cross_entropy_of_row(const CrossEntropy<T, Target>& loss,
+                                                       Index slice) {
     constexpr bool soft = Logits<T, Target>::soft;
     const auto& logits = loss.logits;
     const Index classes = logits.slices.length;
-    const T* x = logits.x + line * classes;
-    T* gradient = logits.gradient == nullptr ? nullptr : logits.gradient + line * classes;
-    if (!loss.counts(line)) {
+    const T* x = logits.x + slice * classes;
+    T* gradient = logits.gradient == nullptr ? nullptr : logits.gradient + slice * classes;
+    if (!loss.counts(slice)) {
       if (gradient != nullptr) std::fill_n(gradient, classes, T(0));
-      return loss.subtotal(line, 0, false);
+      return loss.subtotal(slice, 0, false);
     }
 
-    // The masses of all the classes, without the part that a label adds to its own.
+    // `weighted_targets` returns q for some classes, apart from the extra term `own` that an
+    // integer label adds to its own class. Unless `dense` is set, it is all zeros and is skipped.
     const bool dense = soft || loss.spread != 0;
-    const auto masses = [&](Index i, auto lanes) {
+    const auto weighted_targets = [&](Index i, auto lanes) {
       const P weight = cpu::load_or(1, logits.weights, i, lanes);
       if constexpr (soft) {
-        return loss.weighted_target(P::load(logits.targets + line * classes + i, lanes), weight);
+        return loss.weighted_target(P::load(logits.targets + slice * classes + i, lanes), weight);
       } else {
         return weight * loss.spread;
       }
     };
 
-    // All that reads the logits comes before the exponentials, which may overwrite them.
-    const Index label = likeliest(logits, line);
+    // The gradient may be the same array as the logits, so every read of the logits must come
+    // before the exponentials are stored.
+    const Index label = target_class(logits, slice);
     const T highest = cpu::largest_in_row(x, classes);
     const bool hit = is_first_largest(x, label, highest);
     const T own = soft ? 0 : loss.kept * logits.weight(label);
-    double mass = own;
-    double gap = scale_unless_zero(mass, double{highest} - double{x[label]});
+    double target_sum = own;
+    double weighted_gaps = scale_unless_zero(target_sum, double{highest} - double{x[label]});
     if (dense) {
-      mass += cpu::sum_packets<T>(classes, masses);
-      gap += cpu::sum_packets<T>(classes, [&](Index i, auto lanes) {
-        return scale_unless_zero(masses(i, lanes), highest - P::load(x + i, lanes));
+      target_sum += cpu::sum_packets<T>(classes, weighted_targets);
+      weighted_gaps += cpu::sum_packets<T>(classes, [&](Index i, auto lanes) {
+        return scale_unless_zero(weighted_targets(i, lanes), highest - P::load(x + i, lanes));
       });
     }
 
-    const double total = cpu::exponentials_of_row(x, classes, highest, gradient);
+    const double total = cpu::sum_exponentials(x, classes, highest, gradient);
     if (gradient != nullptr) {
-      const P factor = static_cast<T>(mass / total);
+      const P factor = static_cast<T>(target_sum / total);
       cpu::for_each_packet<T>(classes, [&](Index i, auto lanes) {
         const P share = P::load(gradient + i, lanes) * factor;
-        (dense ? share - masses(i, lanes) : share).store(gradient + i, lanes);
+        (dense ? share - weighted_targets(i, lanes) : share).store(gradient + i, lanes);
       });
       gradient[label] -= own;
     }
-    return loss.subtotal(line, mass * std::log(total) + gap, hit && !std::isnan(total));
+    return loss.subtotal(slice, target_sum * std::log(total) + weighted_gaps,
+                         hit && !std::isnan(total));
   }
 
-  static Index likeliest(const Logits<T, std::int64_t>& logits, Index line) {
-    return logits.targets[line];
+  // Returns the class that counts as correct: the label, or the first largest soft target.
+  static Index target_class(const Logits<T, std::int64_t>& logits, Index slice) {
+    return logits.targets[slice];
   }
-  static Index likeliest(const Logits<T, T>& logits, Index line) {
+  static Index target_class(const Logits<T, T>& logits, Index slice) {
     const Index classes = logits.slices.length;
-    const T* row = logits.targets + line * classes;
+    const T* row = logits.targets + slice * classes;
     return std::find(row, row + classes - 1, cpu::largest_in_row(row, classes)) - row;
   }
 
-  // The largest element of each of some neighbouring lines, and its class.
-  struct Leaders {
+  // The largest element of each of several adjacent slices, and its class. Each lane is one slice.
+  struct Argmax {
     P value;
     P label;
   };
 
-  static Leaders leaders(const T* x, Lines slices, auto lanes) {
-    Leaders best{P::load(x, lanes), T(0)};
+  static Argmax argmax_of_columns(const T* x, AxisSlices slices, auto lanes) {
+    Argmax best{P::load(x, lanes), T(0)};
     for (Index label = 1; label < slices.length; ++label) {
       const P next = P::load(x + label * slices.inner, lanes);
       best.label = where(best.value < next, P(static_cast<T>(label)), best.label);
@@ -119,62 +139,68 @@ struct Classification<Cpu, T> {
     return best;
   }
 
+  // Handles up to `strip_width` adjacent strided slices, starting at inner index `first`.
   template <concepts::Element Target>
-  LAMINA_NOINLINE static Subtotal entropy_of_strip(const CrossEntropy<T, Target>& loss, Index outer,
-                                                   Index first) {
-    const Lines slices = loss.logits.slices;
+  LAMINA_NOINLINE static Subtotal cross_entropy_of_strip(const CrossEntropy<T, Target>& loss,
+                                                         Index outer, Index first) {
+    const AxisSlices slices = loss.logits.slices;
     Subtotal sum;
-    cpu::for_each_packet<T>((std::min)(strip, slices.inner - first), [&](Index i, auto lanes) {
-      const Index line = outer * slices.inner + first + i;
-      const Index at = outer * slices.length * slices.inner + first + i;
-      sum = sum + entropy_of_columns(loss, line, (std::min)(P::size, slices.inner - first - i), at,
-                                     lanes);
-    });
+    cpu::for_each_packet<T>(
+        (std::min)(strip_width, slices.inner - first), [&](Index i, auto lanes) {
+          const Index slice = outer * slices.inner + first + i;
+          const Index at = outer * slices.length * slices.inner + first + i;
+          sum = sum + cross_entropy_of_columns(
+                          loss, slice, (std::min)(P::size, slices.inner - first - i), at, lanes);
+        });
     return sum;
   }
 
-  // A short row would spend its time on sums across lanes, so a packet's worth are transposed.
+  // Handles as many short rows as a SIMD vector has lanes. It transposes them first, because a
+  // short row would otherwise spend most of its time on sums across lanes.
   template <concepts::Element Target>
-  LAMINA_NOINLINE static Subtotal entropy_of_short_rows(const CrossEntropy<T, Target>& loss,
-                                                        Index line) {
+  LAMINA_NOINLINE static Subtotal cross_entropy_of_short_rows(const CrossEntropy<T, Target>& loss,
+                                                              Index slice) {
     const Index classes = loss.logits.slices.length;
-    const Index count = (std::min)(P::size, loss.logits.slices.outer - line);
+    const Index count = (std::min)(P::size, loss.logits.slices.outer - slice);
     alignas(alignment) std::array<T, to_size(few_classes * P::size)> columns;
     if (count < P::size) columns.fill(0);
-    cpu::transpose_into<T>({loss.logits.x + line * classes, count, classes}, columns.data(),
+    cpu::transpose_into<T>({loss.logits.x + slice * classes, count, classes}, columns.data(),
                            P::size);
 
-    CrossEntropy<T, Target> turned = loss;
-    turned.logits.slices.inner = P::size;
-    turned.logits.x = columns.data();
-    if (loss.logits.gradient != nullptr) turned.logits.gradient = columns.data();
-    const Subtotal sum = entropy_of_columns(turned, line, count, 0, cpu::Whole{});
+    CrossEntropy<T, Target> transposed = loss;
+    transposed.logits.slices.inner = P::size;
+    transposed.logits.x = columns.data();
+    if (loss.logits.gradient != nullptr) transposed.logits.gradient = columns.data();
+    const Subtotal sum = cross_entropy_of_columns(transposed, slice, count, 0, cpu::AllLanes{});
     if (loss.logits.gradient != nullptr) {
       cpu::transpose_into<T>({columns.data(), classes, count, P::size},
-                             loss.logits.gradient + line * classes, classes);
+                             loss.logits.gradient + slice * classes, classes);
     }
     return sum;
   }
 
-  // `count` lines from `line` on, whose first logits are from `at` on.
+  // Returns the loss of `count` adjacent slices, one in each lane, and writes their gradients. The
+  // first has the index `slice`, and its first logit is at offset `at`.
   template <concepts::Element Target>
-  static Subtotal entropy_of_columns(const CrossEntropy<T, Target>& loss, Index line, Index count,
-                                     Index at, auto lanes) {
+  static Subtotal cross_entropy_of_columns(const CrossEntropy<T, Target>& loss, Index slice,
+                                           Index count, Index at, auto lanes) {
     constexpr bool soft = Logits<T, Target>::soft;
     const Logits<T, Target> logits = loss.logits;
-    const Lines slices = logits.slices;
+    const AxisSlices slices = logits.slices;
 
-    P labels;  // negative in a line that does not count
+    // A slice whose label is ignored or invalid gets a negative label here.
+    P labels;
     if constexpr (soft) {
-      labels = leaders(logits.targets + at, slices, lanes).label;
+      labels = argmax_of_columns(logits.targets + at, slices, lanes).label;
     } else {
-      Numbers numbers{};
+      LaneArray lane_labels{};
       for (Index i = 0; i < count; ++i) {
-        numbers[to_size(i)] = loss.counts(line + i) ? static_cast<T>(logits.targets[line + i]) : -1;
+        lane_labels[to_size(i)] =
+            loss.counts(slice + i) ? static_cast<T>(logits.targets[slice + i]) : -1;
       }
-      labels = P::load(numbers.data());
+      labels = P::load(lane_labels.data());
     }
-    const auto mass_of = [&](Index label) {
+    const auto weighted_target_of = [&](Index label) {
       const P weight = logits.weight(label);
       if constexpr (soft) {
         return loss.weighted_target(P::load(logits.targets + at + label * slices.inner, lanes),
@@ -185,46 +211,47 @@ struct Classification<Cpu, T> {
       }
     };
 
-    const Leaders best = leaders(logits.x + at, slices, lanes);
+    const Argmax best = argmax_of_columns(logits.x + at, slices, lanes);
     P total = T(0);
-    P mass = T(0);
-    P gap = T(0);
+    P target_sum = T(0);
+    P weighted_gaps = T(0);
     for (Index label = 0; label < slices.length; ++label) {
       const P below = best.value - P::load(logits.x + at + label * slices.inner, lanes);
-      const P power = exp(-below);
-      const P own = mass_of(label);
-      total += power;
-      mass += own;
-      gap += scale_unless_zero(own, below);
+      const P exponential = exp(-below);
+      const P own = weighted_target_of(label);
+      total += exponential;
+      target_sum += own;
+      weighted_gaps += scale_unless_zero(own, below);
       if (logits.gradient != nullptr)
-        power.store(logits.gradient + at + label * slices.inner, lanes);
+        exponential.store(logits.gradient + at + label * slices.inner, lanes);
     }
-    const P factor = mass / total;
+    const P factor = target_sum / total;
     for (Index label = 0; logits.gradient != nullptr && label < slices.length; ++label) {
       T* gradient = logits.gradient + at + label * slices.inner;
-      const P slope = P::load(gradient, lanes) * factor - mass_of(label);
-      where(labels < P(0), P(0), slope).store(gradient, lanes);
+      const P derivative = P::load(gradient, lanes) * factor - weighted_target_of(label);
+      where(labels < P(0), P(0), derivative).store(gradient, lanes);
     }
 
-    Numbers losses{};
-    Numbers hits{};
-    (mass * log(total) + gap).store(losses.data());
+    LaneArray losses{};
+    LaneArray hits{};
+    (target_sum * log(total) + weighted_gaps).store(losses.data());
     where(equal(best.label, labels) && !is_nan(total), P(1), P(0)).store(hits.data());
     Subtotal sum;
     for (Index i = 0; i < count; ++i) {
-      sum = sum + loss.subtotal(line + i, losses[to_size(i)], hits[to_size(i)] != 0);
+      sum = sum + loss.subtotal(slice + i, losses[to_size(i)], hits[to_size(i)] != 0);
     }
     return sum;
   }
 
-  static Subtotal margins_of_row(const MultiMargin<T>& loss, Index line) {
+  // Returns the margin loss of one slice, and writes its gradient.
+  static Subtotal margins_of_row(const MultiMargin<T>& loss, Index slice) {
     const Index classes = loss.logits.slices.length;
-    const T* x = loss.logits.x + line * classes;
-    T* gradient = loss.logits.gradient + line * classes;
-    const Index label = loss.logits.targets[line];
+    const T* x = loss.logits.x + slice * classes;
+    T* gradient = loss.logits.gradient + slice * classes;
+    const Index label = loss.logits.targets[slice];
     if (!loss.logits.is_class(label)) {
       std::fill_n(gradient, classes, T(0));
-      return loss.subtotal(line, 0, false);
+      return loss.subtotal(slice, 0, false);
     }
 
     const P own = x[label];
@@ -241,7 +268,7 @@ struct Classification<Cpu, T> {
     gradient[label] = -static_cast<T>(cpu::sum_packets<T>(
         classes, [&](Index i, auto lanes) { return P::load(gradient + i, lanes); }));
     const bool hit = is_first_largest(x, label, cpu::largest_in_row(x, classes));
-    return loss.subtotal(line, share * penalties, hit && !std::isnan(penalties));
+    return loss.subtotal(slice, share * penalties, hit && !std::isnan(penalties));
   }
 };
 
@@ -251,33 +278,34 @@ template <concepts::Scalar T>
 template <bool Strided, concepts::Element Target>
 void Classification<Cpu, T>::cross_entropy(Queue<Cpu> queue, const CrossEntropy<T, Target>& loss,
                                            Score* score) {
-  const Lines slices = loss.logits.slices;
+  const AxisSlices slices = loss.logits.slices;
   if constexpr (Strided) {
     if (slices.inner > 1) {
-      const Index strips = divide_up(slices.inner, strip);
-      const Index size = slices.length * (std::min)(slices.inner, strip);
-      add_up(queue, loss.logits, slices.outer * strips, size, score, [&](Index task) {
-        return entropy_of_strip(loss, task / strips, task % strips * strip);
+      const Index strips = divide_up(slices.inner, strip_width);
+      const Index size = slices.length * (std::min)(slices.inner, strip_width);
+      sum_subtotals(queue, loss.logits, slices.outer * strips, size, score, [&](Index task) {
+        return cross_entropy_of_strip(loss, task / strips, task % strips * strip_width);
       });
       return;
     }
   }
   if constexpr (!Logits<T, Target>::soft) {
     if (slices.length <= few_classes) {
-      add_up(queue, loss.logits, divide_up(slices.outer, P::size), slices.length * P::size, score,
-             [&](Index task) { return entropy_of_short_rows(loss, task * P::size); });
+      sum_subtotals(queue, loss.logits, divide_up(slices.outer, P::size), slices.length * P::size,
+                    score,
+                    [&](Index task) { return cross_entropy_of_short_rows(loss, task * P::size); });
       return;
     }
   }
-  add_up(queue, loss.logits, slices.outer, slices.length, score,
-         [&](Index line) { return entropy_of_row(loss, line); });
+  sum_subtotals(queue, loss.logits, slices.outer, slices.length, score,
+                [&](Index slice) { return cross_entropy_of_row(loss, slice); });
 }
 
 template <concepts::Scalar T>
 void Classification<Cpu, T>::multi_margin(Queue<Cpu> queue, const MultiMargin<T>& loss,
                                           Score* score) {
-  add_up(queue, loss.logits, loss.logits.slices.outer, loss.logits.slices.length, score,
-         [&](Index line) { return margins_of_row(loss, line); });
+  sum_subtotals(queue, loss.logits, loss.logits.slices.outer, loss.logits.slices.length, score,
+                [&](Index slice) { return margins_of_row(loss, slice); });
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

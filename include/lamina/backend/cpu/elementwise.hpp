@@ -1,4 +1,6 @@
-// Runs the functors that all devices share, a packet at a time, and sums their results.
+// Elementwise maps and sums on the CPU. Activations, losses and update rules are written once as
+// generic functors that all devices share. This file calls them with SIMD vectors where it can, and
+// divides the arrays among the threads.
 #pragma once
 
 #include <algorithm>
@@ -18,23 +20,24 @@
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cpu {
 
-// A packet of an array, which goes back there at the end of the expression if the array is not
-// const. The compiler drops the load when the functor only assigns.
+// Loads one SIMD vector from an array, for a functor to take by reference. If the array is not
+// const, the destructor stores the vector back at the end of the calling expression. The compiler
+// removes the load if the functor only assigns.
 template <concepts::ViewElement T, class Count>
-struct Operand {
+struct PacketOperand {
   using Value = Packet<std::remove_const_t<T>>;
 
-  LAMINA_INLINE Operand(T* array, Count lanes)
-      : home(array), count(lanes), value(Value::load(array, lanes)) {}
-  LAMINA_INLINE ~Operand() {
-    if constexpr (!std::is_const_v<T>) value.store(home, count);
+  LAMINA_INLINE PacketOperand(T* array, Count lanes)
+      : address(array), count(lanes), value(Value::load(array, lanes)) {}
+  LAMINA_INLINE ~PacketOperand() {
+    if constexpr (!std::is_const_v<T>) value.store(address, count);
   }
-  Operand(const Operand&) = delete;
-  Operand& operator=(const Operand&) = delete;
+  PacketOperand(const PacketOperand&) = delete;
+  PacketOperand& operator=(const PacketOperand&) = delete;
 
   LAMINA_INLINE Value& operator*() { return value; }
 
-  T* home;
+  T* address;
   Count count;
   Value value;
 };
@@ -42,34 +45,37 @@ struct Operand {
 template <class... T>
 using FirstElement = std::remove_const_t<std::tuple_element_t<0, std::tuple<T...>>>;
 
-// Whether all the arrays hold the same floating-point type, and so have packets of one size.
+// This concept holds if all the arrays have the same floating-point type, so that their SIMD
+// vectors have the same number of lanes.
 template <class... T>
 concept Vectorisable = concepts::Scalar<FirstElement<T...>> &&
                        (std::same_as<const T, const FirstElement<T...>> && ...);
 
-// The short end of an array as a whole packet, which goes back as an Operand does.
+// Copies the last few elements of an array into a buffer of one whole SIMD vector. If the array is
+// not const, the destructor copies them back.
 template <concepts::ViewElement T>
-struct Padded {
+struct PaddedTail {
   using Value = Packet<std::remove_const_t<T>>;
 
-  Padded(T* array, Index lanes) : home(array), count(lanes) {
+  PaddedTail(T* array, Index lanes) : address(array), count(lanes) {
     Value::load(array, lanes).store(elements.data());
   }
-  ~Padded() {
-    if constexpr (!std::is_const_v<T>) Value::load(elements.data()).store(home, count);
+  ~PaddedTail() {
+    if constexpr (!std::is_const_v<T>) Value::load(elements.data()).store(address, count);
   }
-  Padded(const Padded&) = delete;
-  Padded& operator=(const Padded&) = delete;
+  PaddedTail(const PaddedTail&) = delete;
+  PaddedTail& operator=(const PaddedTail&) = delete;
 
   T* data() { return elements.data(); }
 
-  T* home;
+  T* address;
   Index count;
   std::array<std::remove_const_t<T>, to_size(Value::size)> elements;
 };
 
-// The only copy of the functor's code, so all of it can be inlined and its constants stay in
-// registers. It is copied, so that the compiler knows that no store changes it.
+// Applies the functor to `count` elements, which must be a whole number of SIMD vectors. This is
+// the only loop that contains the functor's code, so all of it can be inlined and its constants
+// stay in registers. The functor is copied so that the compiler knows that no store changes it.
 template <class Functor, concepts::ViewElement... T>
 LAMINA_FLATTEN LAMINA_ONE_COPY void apply_to_packets(Index count, const Functor& given,
                                                      T*... arrays) {
@@ -77,14 +83,16 @@ LAMINA_FLATTEN LAMINA_ONE_COPY void apply_to_packets(Index count, const Functor&
   Functor functor = given;
   auto* first = [](auto* array, auto*... /*others*/) { return array; }(arrays...);
   for (Index i = 0; i < count; i += Packet<FirstElement<T...>>::size) {
-    // Other cores may have read what is overwritten, as they have an optimiser's parameters.
+    // The output's cache lines may be shared with other cores, as the parameters that an optimiser
+    // updates are. Prefetching them for writing hides the wait for ownership.
     if (!std::is_const_v<std::remove_pointer_t<decltype(first)>> && i + ahead < count) {
       prefetch_to_write(first + i + ahead);
     }
-    functor(*Operand{arrays + i, Whole{}}...);
+    functor(*PacketOperand{arrays + i, AllLanes{}}...);
   }
 }
 
+// Applies the functor to `count` elements on the calling thread.
 template <class Functor, concepts::ViewElement... T>
 void apply_serially(Index count, Functor functor, T*... arrays) {
   if constexpr (Vectorisable<T...>) {
@@ -92,45 +100,47 @@ void apply_serially(Index count, Functor functor, T*... arrays) {
     const Index rest = count % size;
     const Index whole = count - rest;
     if (whole > 0) apply_to_packets(whole, functor, arrays...);
-    if (rest > 0) apply_to_packets(size, functor, Padded{arrays + whole, rest}.data()...);
+    if (rest > 0) apply_to_packets(size, functor, PaddedTail{arrays + whole, rest}.data()...);
   } else {
     for (Index i = 0; i < count; ++i) functor(arrays[i]...);
   }
 }
 
-// Short blocks are summed in packets, and the blocks in a double. The sum of a block can overflow
-// although its terms are finite, so it is also taken at a scale where it cannot.
+// Returns the sum of the functor's results, computed on the calling thread. Short blocks are summed
+// in SIMD vectors, and the blocks' sums are added in a double. A block's sum can overflow although
+// its terms are finite, so it is also computed at a smaller scale at which it cannot.
 template <class Functor, concepts::ViewElement... T>
 LAMINA_NOINLINE double sum_serially(Index count, Functor functor, T*... arrays) {
   using E = FirstElement<T...>;
   using P = Packet<E>;
   constexpr Index block = 8 * P::size;
-  constexpr E shrinkage = E(0.5) / E(block);
+  constexpr E safe_scale = E(0.5) / E(block);
   double total = 0;
-  const auto add = [&](P sums, P shrunk, auto... lanes) {
+  const auto add = [&](P sums, P scaled_sums, auto... lanes) {
     const E sum = sums.sum(lanes...);
-    total += std::isfinite(sum) ? double{sum} : double{shrunk.sum(lanes...)} / double{shrinkage};
+    total +=
+        std::isfinite(sum) ? double{sum} : double{scaled_sums.sum(lanes...)} / double{safe_scale};
   };
   const Index whole = count - count % P::size;
   for (Index i = 0; i < whole;) {
     P sums = E(0);
-    P shrunk = E(0);
+    P scaled_sums = E(0);
     for (const Index end = (std::min)(i + block, whole); i < end; i += P::size) {
-      const P terms = functor(*Operand{arrays + i, Whole{}}...);
+      const P terms = functor(*PacketOperand{arrays + i, AllLanes{}}...);
       sums += terms;
-      shrunk += terms * P(shrinkage);
+      scaled_sums += terms * P(safe_scale);
     }
-    add(sums, shrunk);
+    add(sums, scaled_sums);
   }
   if (const Index rest = count - whole; rest > 0) {
-    const P terms = functor(*Operand{arrays + whole, rest}...);
-    add(terms, terms * P(shrinkage), rest);
+    const P terms = functor(*PacketOperand{arrays + whole, rest}...);
+    add(terms, terms * P(safe_scale), rest);
   }
   return total;
 }
 
-// The sum of body(range) over ranges that cover `count` items of `cost` each. The ranges depend on
-// the work alone, so the sum is the same on any number of threads.
+// Returns the sum of body(range) over ranges that cover `count` items, each of which costs `cost`.
+// The ranges depend only on the amount of work, so the sum is the same for any thread count.
 template <class Sum, Callable<Range> Body>
 Sum sum_in_pieces(const Queue<Cpu>& queue, Index count, Index cost, const Body& body) {
   constexpr Index most = 128;
@@ -163,12 +173,14 @@ struct Elementwise<Cpu> {
   template <class Functor, concepts::ViewElement... T>
   static void apply(Queue<Cpu> queue, Index count, const Functor& functor, T*... arrays);
 
-  // Each thread zeroes the part that `apply` would give it, which so stays in its cache.
+  // Fills an array with zeros. It splits the array as `apply` does, so that each thread's part is
+  // already in that thread's cache for a later `apply`.
   template <concepts::Scalar T>
   LAMINA_NOINLINE static void zero(Queue<Cpu> queue, Index count, T* array);
 
  private:
-  static constexpr Index block = 64;  // whole cache lines, so that no two threads write to one
+  // Threads get whole blocks, which are whole cache lines, so that no two write to the same line.
+  static constexpr Index block = 64;
   static constexpr Index cost = block * cpu::streaming_cost;
 };
 
@@ -190,20 +202,23 @@ void Elementwise<Cpu>::zero(Queue<Cpu> queue, Index count, T* array) {
   });
 }
 
+// Sums a functor's results over some arrays. `Meaning` decides how the sum is written to `score`.
 template <>
 struct Summation<Cpu> {
   template <class Meaning = AsLoss, class Functor, concepts::ViewElement... T>
     requires cpu::Vectorisable<T...>
   static void sum_of(Queue<Cpu> queue, Index count, const Functor& functor, Score* score,
                      T*... arrays) {
-    constexpr Index block = 128;  // whole packets and cache lines
+    // A block is a whole number of SIMD vectors and of cache lines.
+    constexpr Index block = 128;
     constexpr Index cost = block * cpu::streaming_cost;
-    const auto some = [&](Range blocks) {
+    const auto sum_blocks = [&](Range blocks) {
       const Index begin = blocks.begin * block;
       const Index end = (std::min)(blocks.end * block, count);
       return cpu::sum_serially(end - begin, functor, (arrays + begin)...);
     };
-    Meaning::write(*score, cpu::sum_in_pieces<double>(queue, divide_up(count, block), cost, some),
+    Meaning::write(*score,
+                   cpu::sum_in_pieces<double>(queue, divide_up(count, block), cost, sum_blocks),
                    count);
   }
 };

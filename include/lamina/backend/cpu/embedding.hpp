@@ -1,4 +1,5 @@
-// Embeddings on the CPU.
+// Embedding lookups on the CPU. The forward pass copies one row of the weight for each token, and
+// the backward pass adds each row of dy to its token's row of dweight.
 #pragma once
 
 #include <algorithm>
@@ -18,9 +19,11 @@ struct Embeddings<Cpu, T> {
 
   LAMINA_ONE_COPY static void forward(Queue<Cpu> queue, const Operands& o);
 
-  // Each row of the weight has one owner, which adds its terms in the order of the batch. Rows are
-  // dealt out in turn, because the commonest tokens usually have the lowest numbers.
+  // Each row of dweight is owned by one thread, which adds its terms in batch order, so the sums
+  // need no atomics and are reproducible. Rows are assigned round-robin, because the most frequent
+  // tokens usually have the lowest indices.
   LAMINA_ONE_COPY static void backward(Queue<Cpu> queue, const Operands& o);
+  // Writes y = x + row, where `row` is broadcast over the rows of x.
   LAMINA_ONE_COPY static void add_to_rows(Queue<Cpu> queue, const Matrix<const T>& x, const T* row,
                                           T* y);
 };

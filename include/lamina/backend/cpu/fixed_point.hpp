@@ -1,4 +1,11 @@
-// Plain integer loops for fixed-point numbers. They are templates on the number alone.
+// Fixed-point inference on the CPU, in plain integer loops. The loops are templates only on the
+// number type, and take the layer's shape at run time. One convolution loop also serves `Linear`
+// and `matmul`, as a 1x1 convolution.
+//
+// A `Fixed` number is not a `concepts::Scalar`, so the floating-point kernels never see one.
+// Instead, layers/fixed_point.hpp replaces each layer with a forward-only version that calls these
+// kernels. That version keeps the layer's parameters, so these loops must follow any change to the
+// order in which weights are stored.
 #pragma once
 
 #include <algorithm>
@@ -14,11 +21,12 @@
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cpu {
 
+// A convolution computes this many output channels at once.
 inline constexpr Index fixed_lanes = 16;
 
-// Neighbouring sums of products, with twice T's fraction bits. One 64-bit integer holds 2^32
-// products of words of up to 16 bits. Wider ones need two: for the upper and the lower 32 bits of
-// each product.
+// Accumulates `fixed_lanes` sums of products exactly, with twice as many fraction bits as T has.
+// For words of up to 16 bits, one 64-bit integer can hold the sum of 2^32 products. Wider words
+// need two accumulators, for the upper and the lower 32 bits of each product.
 template <FixedPoint T>
 class ExactSums {
  public:
@@ -37,7 +45,8 @@ class ExactSums {
   T rounded(Index lane) const {
     std::int64_t total = low_[to_size(lane)];
     if constexpr (split) {
-      // From here on every format saturates, so the rest need not fit in 64 bits.
+      // Every format saturates at or before this limit. Clamping to it therefore changes no result,
+      // and makes the total fit in 64 bits.
       constexpr std::int64_t limit = (std::int64_t{1} << 30) + 2;
       const std::int64_t high = std::clamp(high_[to_size(lane)] + (total >> 32), -limit, limit);
       total = high * (low_bits + 1) + (total & low_bits);
@@ -58,8 +67,9 @@ class ExactSums {
   std::array<std::int64_t, split ? to_size(fixed_lanes) : 0> high_{};
 };
 
-// Calls body(x, y, row, column) for each output pixel, with its sample's x and its own y. The
-// overflows of other threads become the caller's.
+// Calls body(x, y, row, column) in parallel for each output pixel, where x points to the sample's
+// input and y to the output pixel. Overflows are counted for each thread, so those that happen on
+// worker threads are moved to the caller's count.
 template <FixedPoint T>
 void for_each_fixed_pixel(Queue<Cpu> queue, const FixedOperands<T>& operands, Index cost,
                           const auto& body) {
@@ -79,8 +89,8 @@ void for_each_fixed_pixel(Queue<Cpu> queue, const FixedOperands<T>& operands, In
   overflows_of_thread() += overflows;
 }
 
-// Some output channels of one pixel, which are in one group. A `count` that is a constant lets the
-// compiler keep the sums in registers.
+// Computes `count` output channels of one pixel, starting at `first`. They must all be in one
+// group. If `count` is a compile-time constant, the compiler can keep the sums in registers.
 template <FixedPoint T>
 void convolve_fixed_pixel(const FixedOperands<T>& operands, const T* x, T* y, Index row,
                           Index column, Index first, auto count) {
@@ -88,14 +98,15 @@ void convolve_fixed_pixel(const FixedOperands<T>& operands, const T* x, T* y, In
   const Index inputs = g.group_inputs();
   x += first / g.group_outputs() * inputs;
   ExactSums<T> sums;
-  for (Index tap_y = 0; tap_y < g.y.kernel; ++tap_y) {
-    const Index in_y = g.y.start(row) + tap_y * g.y.dilation;
+  for (Index filter_y = 0; filter_y < g.y.kernel; ++filter_y) {
+    const Index in_y = g.y.start(row) + filter_y * g.y.dilation;
     if (in_y < 0 || in_y >= g.y.in) continue;
-    for (Index tap_x = 0; tap_x < g.x.kernel; ++tap_x) {
-      const Index in_x = g.x.start(column) + tap_x * g.x.dilation;
+    for (Index filter_x = 0; filter_x < g.x.kernel; ++filter_x) {
+      const Index in_x = g.x.start(column) + filter_x * g.x.dilation;
       if (in_x < 0 || in_x >= g.x.in) continue;
       const T* pixel = x + (in_y * g.x.in + in_x) * g.in_channels;
-      const T* filters = operands.weight + (tap_y * g.x.kernel + tap_x) * inputs * g.out_channels;
+      const T* filters =
+          operands.weight + (filter_y * g.x.kernel + filter_x) * inputs * g.out_channels;
       for (Index input = 0; input < inputs; ++input) {
         const T* weights = filters + input * g.out_channels + first;
         for (Index lane = 0; lane < count; ++lane) sums.add(lane, pixel[input], weights[lane]);
@@ -108,7 +119,7 @@ void convolve_fixed_pixel(const FixedOperands<T>& operands, const T* x, T* y, In
   }
 }
 
-// Calls visit(pixel) for each input pixel under one window of a pool.
+// Calls visit(pixel) for each input pixel in one pooling window.
 template <FixedPoint T>
 void for_each_in_fixed_window(const Geometry& g, const T* x, Index row, Index column,
                               const auto& visit) {
@@ -140,15 +151,16 @@ struct FixedKernels<Cpu, T> {
         first += count;
       }
     };
-    cpu::for_each_fixed_pixel(queue, operands, g.out_channels * g.depth() * product_cost, pixel);
+    cpu::for_each_fixed_pixel(queue, operands, g.out_channels * g.depth() * multiply_add_cost,
+                              pixel);
   }
 
   LAMINA_NOINLINE static void max_pool(Queue<Cpu> queue, const FixedOperands<T>& operands) {
     const Geometry& g = operands.geometry;
     const auto pixel = [&, channels = g.out_channels](const T* x, T* y, Index row, Index column) {
       std::fill_n(y, channels, std::numeric_limits<T>::lowest());
-      cpu::for_each_in_fixed_window(g, x, row, column, [=](const T* under) {
-        for (Index c = 0; c < channels; ++c) y[c] = larger(y[c], under[c]);
+      cpu::for_each_in_fixed_window(g, x, row, column, [=](const T* input_pixel_data) {
+        for (Index c = 0; c < channels; ++c) y[c] = larger(y[c], input_pixel_data[c]);
       });
     };
     cpu::for_each_fixed_pixel(queue, operands, pool_cost(g), pixel);
@@ -160,8 +172,9 @@ struct FixedKernels<Cpu, T> {
       const Index divisor = g.y.divisor(row) * g.x.divisor(column);
       for (Index c = 0; c < g.out_channels; ++c) {
         std::int64_t sum = 0;
-        cpu::for_each_in_fixed_window(g, x, row, column,
-                                      [&](const T* under) { sum += under[c].raw(); });
+        cpu::for_each_in_fixed_window(g, x, row, column, [&](const T* input_pixel_data) {
+          sum += input_pixel_data[c].raw();
+        });
         y[c] = T::from_raw(rounded_quotient(sum, divisor));
       }
     };
@@ -191,13 +204,13 @@ struct FixedKernels<Cpu, T> {
   }
 
  private:
-  static constexpr Index product_cost = 4;
+  static constexpr Index multiply_add_cost = 4;
 
   static Index pool_cost(const Geometry& g) {
     return g.out_channels * g.y.window(0).size() * g.x.window(0).size() * cpu::streaming_cost;
   }
 
-  // On the words, so that it needs no branch.
+  // Returns the larger number. It compares the raw words, so that it needs no branch.
   static T larger(T a, T b) { return std::bit_cast<T>((std::max)(a.raw(), b.raw())); }
 };
 

@@ -1,5 +1,10 @@
-// Dropout's masks. Each lane of a register runs Philox for 64 consecutive elements and collects
-// their bits in one word, so nothing moves between lanes.
+// Dropout masks on the CPU.
+//
+// The random bits come from Philox, a counter-based generator that returns four 32-bit numbers for
+// each counter. The counter is made from the sample's index and the element's index divided by
+// four, so a mask does not depend on the thread count. Each SIMD lane runs Philox for 64
+// consecutive elements and collects their keep bits in one 64-bit word, so no data moves between
+// lanes. The integer vector type `Words` is in core/platform/integer_lanes.hpp.
 #pragma once
 
 #include <algorithm>
@@ -17,7 +22,8 @@ namespace cpu {
 
 inline constexpr Index word_bits = 64;
 
-// The words of the masks of consecutive samples, in order. A sample starts a new word.
+// Generates the masks of consecutive samples as a stream of 64-bit words, in which a set bit means
+// that the element is kept. Each sample starts on a new word.
 class MaskWords {
  public:
   MaskWords(const RandomSource& source, Index first_sample, Index size, std::uint64_t threshold)
@@ -32,25 +38,26 @@ class MaskWords {
   }
 
  private:
-  // Several registers at once hide the time that a product takes.
+  // Philox runs on this many independent registers at once, to hide the latency of multiplication.
   static constexpr std::size_t chains = vector_registers / 8;
   static constexpr std::size_t lanes = sizeof(Words) / sizeof(std::uint64_t);
-  using Numbers = std::array<std::uint64_t, chains * lanes>;
+  using WordArray = std::array<std::uint64_t, chains * lanes>;
   using Registers = std::array<Words, chains>;
-  // The high half of each word is of no account.
+  // A block is Philox's four 32-bit values. They are in the low half of each 64-bit lane, and the
+  // high half is ignored.
   using Block = std::array<Words, 4>;
 
   LAMINA_NOINLINE void refill() {
-    Numbers first_blocks;
-    Numbers owners;
+    WordArray first_blocks;
+    WordArray sample_indices;
     for (std::size_t i = 0; i < words_.size(); ++i) {
       first_blocks[i] = static_cast<std::uint64_t>(element_ / 4);
-      owners[i] = static_cast<std::uint64_t>(sample_);
+      sample_indices[i] = static_cast<std::uint64_t>(sample_);
       element_ = element_ + word_bits < size_ ? element_ + word_bits : 0;
       sample_ += element_ == 0 ? 1 : 0;
     }
     const auto positions = std::bit_cast<Registers>(first_blocks);
-    const auto samples = std::bit_cast<Registers>(owners);
+    const auto samples = std::bit_cast<Registers>(sample_indices);
     const auto blocks = static_cast<std::uint64_t>(divide_up((std::min)(size_, word_bits), 4));
     Registers kept{};
     for (std::uint64_t block = blocks; block-- > 0;) {
@@ -59,20 +66,21 @@ class MaskWords {
       for (std::size_t i = 0; i < chains; ++i) {
         bits[i] = {positions[i] + block, positions[i] >> 32U, samples[i], samples[i] >> 32U};
       }
-      scramble(bits);
+      philox_rounds(bits);
       LAMINA_UNROLL
       for (std::size_t i = 0; i < 4 * chains; ++i) {
-        // The difference is negative if the bits reach the threshold.
+        // The difference's top bit is set if the random number is at least the threshold, which
+        // means that the element is kept.
         const Words difference = (threshold_ - 1) - (bits[i / 4][3 - i % 4] & low_half);
         kept[i / 4] = kept[i / 4] << 1U | difference >> 63U;
       }
     }
-    words_ = std::bit_cast<Numbers>(kept);
+    words_ = std::bit_cast<WordArray>(kept);
     taken_ = 0;
   }
 
-  // As `philox`, in every lane.
-  LAMINA_INLINE void scramble(std::array<Block, chains>& counters) const {
+  // Computes the scalar function `philox` in every lane, replacing the counters with random bits.
+  LAMINA_INLINE void philox_rounds(std::array<Block, chains>& counters) const {
     std::array keys{Words{} + std::uint64_t{key_[0]}, Words{} + std::uint64_t{key_[1]}};
     for (int round = 0; round < Philox::rounds; ++round) {
       LAMINA_UNROLL
@@ -92,9 +100,10 @@ class MaskWords {
   RandomKey key_;
   std::uint64_t threshold_;
   Index size_;
-  Index sample_;  // where the next word to be drawn starts
+  // The next word to be generated starts at this sample and element.
+  Index sample_;
   Index element_ = 0;
-  Numbers words_{};
+  WordArray words_{};
   std::size_t taken_ = words_.size();
 };
 
@@ -114,7 +123,8 @@ struct Masking<Cpu, T> {
 
   static constexpr Index drawing_cost = 2 * cpu::streaming_cost;
 
-  // Calls body(first element, its byte of packed bits, elements) for each word.
+  // Calls body(at, byte, count) for each word of these samples' masks. The word covers `count`
+  // elements from offset `at`, and its bits start at offset `byte` in the packed mask.
   LAMINA_INLINE static void for_each_word(Index size, Range samples, const auto body) {
     for (Index sample = samples.begin; sample < samples.end; ++sample) {
       const Index at = sample * size;
@@ -127,8 +137,10 @@ struct Masking<Cpu, T> {
     }
   }
 
-  // A product, so that a NaN stays one where it is dropped, as in PyTorch.
-  LAMINA_INLINE static void scale(std::uint64_t word, Index count, T factor, const T* in, T* out) {
+  // Applies one word of a mask. Dropped elements are multiplied by zero, not replaced by it, so
+  // that a NaN stays a NaN, as in PyTorch.
+  LAMINA_INLINE static void apply_word(std::uint64_t word, Index count, T factor, const T* in,
+                                       T* out) {
     cpu::for_each_packet<T>(count, [=](Index i, auto lanes) {
       const auto kept = cpu::Flags<T>::from_bits(static_cast<std::uint16_t>(word >> to_size(i)));
       (P::load(in + i, lanes) * where(kept, P(factor), P(0))).store(out + i, lanes);
@@ -173,7 +185,7 @@ void Masking<Cpu, T>::drop(Queue<Cpu> queue, const Mask<T>& mask, const RandomSo
       for (Index i = 0; i < divide_up(count, 8); ++i) {
         mask.kept[byte + i] = static_cast<std::uint8_t>(word >> to_size(8 * i));
       }
-      scale(word, count, mask.scale, in + at, out + at);
+      apply_word(word, count, mask.scale, in + at, out + at);
     });
   });
 }
@@ -187,7 +199,7 @@ void Masking<Cpu, T>::drop_again(Queue<Cpu> queue, const Mask<T>& mask, const T*
       for (Index i = 0; i < divide_up(count, 8); ++i) {
         word |= std::uint64_t{mask.kept[byte + i]} << to_size(8 * i);
       }
-      scale(word, count, mask.scale, in + at, out + at);
+      apply_word(word, count, mask.scale, in + at, out + at);
     });
   });
 }

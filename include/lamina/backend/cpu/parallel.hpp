@@ -1,4 +1,9 @@
-// The CPU's queue, and the one parallel loop that every kernel uses.
+// Defines the CPU's `Queue`, and `parallel_for`, the parallel loop that every CPU kernel uses.
+//
+// A loop is split into parts, which are consecutive ranges of its items. The split depends only on
+// the amount of work and the thread count. Kernels keep their partial sums for each part and add
+// them in order, so a run is exactly reproducible, whichever thread runs which part.
+// thread_pool.hpp runs the parts.
 #pragma once
 
 #include <algorithm>
@@ -10,6 +15,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
+// Tells a kernel how many threads it may use and where its scratch memory is. Unlike a GPU stream,
+// it defers nothing: a kernel has finished when its call returns.
 template <>
 struct Queue<Cpu> {
   int threads = 1;
@@ -18,15 +25,17 @@ struct Queue<Cpu> {
   static Queue current(Precision /*allowed*/ = {}) {
     return {.threads = (std::min)(get_num_threads(), cpu::ParallelLoop::most_threads)};
   }
-  // It never locks.
+  // Returns a queue that runs everything on the calling thread, and so never takes a lock.
   static Queue serial() { return {}; }
 
-  // Enough for every thread, and otherwise few enough to stay in the cache.
+  // Returns how many samples to process at once if each needs `bytes` of memory. That is as many as
+  // fit in the cache, but at least four for each thread.
   static Index samples_at_once(std::size_t bytes) {
     constexpr std::size_t budget = std::size_t{8} << 20U;
     return (std::max)(static_cast<Index>(budget / (bytes + 1)), Index{4} * get_num_threads());
   }
 
+  // Runs `work`, which writes a result through a pointer, and returns that result.
   template <class Result>
   static Result fetch(const cpu::Callable<Result*> auto& work) {
     Result result{};
@@ -37,12 +46,13 @@ struct Queue<Cpu> {
 
 namespace cpu {
 
-// Work is counted in multiply-adds of a tiled product. Passing an element through the cache takes
-// about this many.
+// Costs are estimated in units of one multiply-add in a well-tiled GEMM. Reading or writing one
+// element through the cache costs about this many units.
 inline constexpr Index streaming_cost = 16;
+// This is the least cost that is worth giving to a thread.
 inline constexpr Index least_for_a_thread = Index{1} << 18;
 
-// How many threads are worth waking for `count` items of `cost` each.
+// Returns how many parts `parallel_for` makes of `count` items that each cost `cost`.
 inline Index parts_for(const Queue<Cpu>& queue, Index count, Index cost) {
   const Index most = (std::min)(Index{queue.threads}, count);
   return (std::max)(Index{1}, (std::min)(most, count * cost / least_for_a_thread));
@@ -66,15 +76,17 @@ void call_body(const void* body, Range items, Index part) {
   (*static_cast<const Body*>(body))(items, part);
 }
 
-// Splits `count` items into consecutive ranges and calls body(range, part) for each, at once.
-// Returns the number of parts, which is at most queue.threads. The body must not throw. Which
-// thread runs a part differs from run to run, so only parts may decide how sums are grouped.
+// Splits `count` items, each of which costs `cost`, into consecutive ranges, and calls body(range,
+// part) for them in parallel. Returns the number of parts, which is at most queue.threads. The body
+// must not throw. The thread that runs a part differs from run to run, so sums must be grouped by
+// part and never by thread.
 template <Callable<Range, Index> Body>
 Index parallel_for(const Queue<Cpu>& queue, Index count, Index cost, const Body& body) {
   return run_in_parts(queue, count, cost, call_body<Body>, &body);
 }
 
-// A piece of workspace for each part of a parallel loop. No two share a cache line.
+// Takes `count` elements of scratch memory for each part of a parallel loop. No two parts share a
+// cache line.
 template <class T>
 class PerPart {
  public:

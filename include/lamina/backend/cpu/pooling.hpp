@@ -1,4 +1,10 @@
-// Pooling with channels last, so each lane of a packet is one channel.
+// Max pooling and average pooling on the CPU. Images are channels-last, so each lane of a SIMD
+// vector is one channel.
+//
+// Threads divide the samples among them. `PoolTraversal` splits each row of the output into runs of
+// windows that have the same size, and calls a kernel for each run. A window that is clipped by the
+// left or right edge is a run by itself, so the kernels need no bounds checks. In training, a max
+// pool saves an argmax index for each output, so that its backward pass does not need x.
 #pragma once
 
 #include <algorithm>
@@ -14,20 +20,25 @@
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cpu {
 
-// Neighbouring windows of one size, in one row of the output.
+// A run of `count` adjacent windows of `height` x `width` pixels, in one row of the output.
 struct PoolRun {
-  Index first;  // offsets in the whole batch
+  // These are the offsets of the run's first input, output and argmax index in the whole batch.
+  Index first;
   Index output;
-  Index winner;
+  Index argmax;
   Index count;
-  Index step;  // between the windows' inputs
+  // `step` is the distance in the input from one window to the next.
+  Index step;
   Index height;
   Index width;
   Index row_stride;
   Index channels;
-  Index divisor;  // of an average
+  // An average pool divides each window's sum by this.
+  Index divisor;
 
-  // Calls body(offset of the first input, offset among the run's outputs, lanes), in that order.
+  // Calls body(input, output, lanes) for each SIMD vector of channels of each window, in the order
+  // of the outputs. `input` is the offset of the window's top left pixel, and `output` is relative
+  // to the run's first output.
   template <concepts::Scalar T>
   LAMINA_INLINE void for_each_window(const auto& body) const {
     for (Index i = 0; i < count; ++i) {
@@ -37,7 +48,8 @@ struct PoolRun {
     }
   }
 
-  // Calls visit(offset) for each pixel, row by row. A `Side` above 0 is the height and the width.
+  // Calls visit(offset) for each pixel of a window, row by row. If `Side` is positive, the window
+  // must be a square of that size, and the loop is unrolled.
   template <Index Side = 0>
   LAMINA_INLINE void for_each_pixel(Index corner, const Callable<Index> auto& visit) const {
     if constexpr (Side > 0) {
@@ -54,40 +66,42 @@ struct PoolRun {
   bool has_side(Index side) const { return height == side && width == side; }
 };
 
-// Whether no input is under two windows.
-constexpr bool apart(const WindowAxis& slide) {
+// Returns whether no two windows along this axis overlap.
+constexpr bool windows_are_disjoint(const WindowAxis& slide) {
   if (slide.adaptive > 0) return slide.in % slide.adaptive == 0;
   return slide.stride >= slide.kernel || slide.out() == 1;
 }
 
-// Walks over a pool's runs. A backward pass finds dx zeroed wherever its windows do not overwrite
-// it, a few rows at a time so that they are still in the cache when it adds to them.
+// Calls a kernel for each run of a pool. For a backward pass, it first zeroes the rows of dx that
+// the kernel will not completely overwrite. It zeroes a few rows at a time, so that they are still
+// in the cache when the kernel adds to them.
 template <concepts::Scalar T>
-class PoolWalk {
+class PoolTraversal {
  public:
   using Kernel = void (*)(const PoolingOperands<T>&, const PoolRun&);
 
   LAMINA_NOINLINE static void run(Queue<Cpu> queue, const PoolingOperands<T>& op, Kernel kernel,
                                   T* dx = nullptr) {
-    const PoolWalk walk{op, kernel, dx};
+    const PoolTraversal traversal{op, kernel, dx};
     parallel_for(queue, op.batch, op.geometry.in_size() * streaming_cost, [&](Range mine, Index) {
-      for (Index sample = mine.begin; sample < mine.end; ++sample) walk.visit_sample(sample);
+      for (Index sample = mine.begin; sample < mine.end; ++sample) traversal.visit_sample(sample);
     });
   }
 
  private:
-  PoolWalk(const PoolingOperands<T>& op, Kernel kernel, T* dx)
+  PoolTraversal(const PoolingOperands<T>& op, Kernel kernel, T* dx)
       : op_(op), g_(op.geometry), kernel_(kernel), dx_(dx) {}
 
   void visit_sample(Index sample) const {
     PoolRun run{};
     run.output = sample * height_ * width_ * g_.in_channels;
-    run.winner = sample * winners_;
+    run.argmax = sample * argmax_per_sample_;
     run.step = g_.x.stride * g_.in_channels;
     run.row_stride = g_.x.in * g_.in_channels;
     run.channels = g_.in_channels;
     const Index top = sample * g_.y.in;
-    Index ready = 0;  // rows of dx
+    // This many rows of the sample's dx have been zeroed or will be overwritten.
+    Index ready = 0;
     for (Index y = 0; y < height_; ++y) {
       const Range rows = g_.y.window(y);
       clear({.begin = top + ready, .end = top + (fills_rows_ ? rows.begin : rows.end)});
@@ -96,12 +110,12 @@ class PoolWalk {
       for (Index x = 0; x < width_; x += run.count) {
         const Range columns = g_.x.window(x);
         run.first = (top + rows.begin) * run.row_stride + columns.begin * run.channels;
-        run.count = x < whole_ && g_.x.start(x) >= 0 ? whole_ - x : 1;
+        run.count = x < whole_windows_ && g_.x.start(x) >= 0 ? whole_windows_ - x : 1;
         run.width = columns.size();
         run.divisor = g_.y.divisor(y) * g_.x.divisor(x);
         kernel_(op_, run);
         run.output += run.count * run.channels;
-        run.winner += run.count * run.channels;
+        run.argmax += run.count * run.channels;
       }
     }
     clear({.begin = top + ready, .end = top + g_.y.in});
@@ -113,15 +127,19 @@ class PoolWalk {
       std::fill_n(dx_ + rows.begin * row, rows.size() * row, T(0));
   }
 
-  // The windows before the first that overhangs the right edge.
-  Index count_whole() const {
+  // Returns the number of windows before the first one that overhangs the right edge. For an
+  // adaptive pool, whose windows differ in size, it returns zero.
+  Index count_whole_windows() const {
     const Index room = g_.x.in + g_.x.padding - g_.x.kernel;
     return g_.x.adaptive > 0 || room < 0 ? 0 : (std::min)(width_, room / g_.x.stride + 1);
   }
 
+  // Returns whether the backward kernel writes each element exactly once in the rows that it
+  // touches, so that they need no zeroing.
   bool fills_rows() const {
     const bool touch = g_.x.adaptive > 0 || g_.x.stride == g_.x.kernel || width_ == 1;
-    return apart(g_.y) && apart(g_.x) && touch && g_.x.window(width_ - 1).end == g_.x.in;
+    return windows_are_disjoint(g_.y) && windows_are_disjoint(g_.x) && touch &&
+           g_.x.window(width_ - 1).end == g_.x.in;
   }
 
   const PoolingOperands<T>& op_;
@@ -130,14 +148,15 @@ class PoolWalk {
   T* dx_;
   Index height_ = g_.y.out();
   Index width_ = g_.x.out();
-  Index winners_ = argmax_per_sample(g_);
-  Index whole_ = count_whole();
+  Index argmax_per_sample_ = argmax_per_sample(g_);
+  Index whole_windows_ = count_whole_windows();
   bool fills_rows_ = fills_rows();
 };
 
 }  // namespace cpu
 
-// A packet store may alias anything, so the kernels first copy what their loops read.
+// The pooling kernels. The compiler must assume that a SIMD store can alias anything, so each
+// kernel first copies the values that its loops read.
 template <concepts::Scalar T>
 struct Pooling<Cpu, T> {
   using Operands = PoolingOperands<T>;
@@ -150,24 +169,25 @@ struct Pooling<Cpu, T> {
  private:
   using P = cpu::Packet<T>;
   using Run = cpu::PoolRun;
-  using Walk = cpu::PoolWalk<T>;
+  using Traversal = cpu::PoolTraversal<T>;
 
   static_assert(P::size <= argmax_padding);
 
   static constexpr T lowest = -std::numeric_limits<T>::infinity();
 
   static bool overlaps(const Operands& op) {
-    return !cpu::apart(op.geometry.y) || !cpu::apart(op.geometry.x);
+    return !cpu::windows_are_disjoint(op.geometry.y) || !cpu::windows_are_disjoint(op.geometry.x);
   }
 
-  // The bytes to the windows below, which training asks for early, since a batch outgrows the
-  // cache.
+  // Returns the distance in bytes to the next row of windows. The training kernels prefetch that
+  // row, since a batch does not fit in the cache.
   static std::size_t to_next_row(const Operands& op, const Run& run) {
     return sizeof(T) * to_size(op.geometry.y.stride * run.row_stride);
   }
 
-  // The commonest windows are unrolled.
-  LAMINA_INLINE static void with_side(const Run& run, const auto& body) {
+  // Calls body(side) with a compile-time constant, which is 2 or 3 for those common square windows
+  // and otherwise 0.
+  LAMINA_INLINE static void with_static_side(const Run& run, const auto& body) {
     if (run.has_side(2)) {
       body(std::integral_constant<Index, 2>{});
     } else if (run.has_side(3)) {
@@ -177,9 +197,10 @@ struct Pooling<Cpu, T> {
     }
   }
 
-  static void maximise(const Operands& op, const Run& given) {
+  // Computes a max pool without saving argmax indices. A NaN in a window makes its output NaN.
+  static void max_only(const Operands& op, const Run& given) {
     const Run run = given;
-    with_side(run, [&run, x = op.x, y = op.y + run.output](auto side) {
+    with_static_side(run, [&run, x = op.x, y = op.y + run.output](auto side) {
       run.for_each_window<T>([&](Index corner, Index out, auto lanes) {
         P best = lowest;
         run.for_each_pixel<decltype(side)::value>(corner, [&](Index at) {
@@ -191,53 +212,59 @@ struct Pooling<Cpu, T> {
     });
   }
 
-  // As in PyTorch, the first of equal maxima wins, and a NaN beats everything before it.
-  static void elect(const Operands& op, const Run& given) {
+  // Computes a max pool and saves its argmax indices. As in PyTorch, the first of equal maxima is
+  // chosen, and a NaN replaces whatever came before it. If a fused ReLU blocks the gradient, the
+  // saved index is the window's size, which matches no pixel.
+  static void max_with_argmax(const Operands& op, const Run& given) {
     const Run run = given;
-    const bool narrow = has_byte_argmax(op.geometry);
+    const bool byte_indices = has_byte_argmax(op.geometry);
     const std::size_t ahead = to_next_row(op, run);
-    with_side(run, [&run, narrow, ahead, x = op.x, y = op.y + run.output,
-                    argmax_indices = op.argmax_indices, rectified = op.rectified](auto side) {
-      run.for_each_window<T>([&](Index corner, Index out, auto lanes) {
-        P best = lowest;
-        P winner = T(0);
-        P position = T(0);
-        run.for_each_pixel<decltype(side)::value>(corner, [&](Index at) {
-          prefetch_ahead(x + at, ahead);
-          const P value = P::load(x + at, lanes);
-          const auto wins = best < value || is_nan(value);
-          best = where(wins, value, best);
-          winner = where(wins, position, winner);
-          position += T(1);
+    with_static_side(
+        run, [&run, byte_indices, ahead, x = op.x, y = op.y + run.output,
+              argmax_indices = op.argmax_indices, rectified = op.rectified](auto side) {
+          run.for_each_window<T>([&](Index corner, Index out, auto lanes) {
+            P best = lowest;
+            P best_position = T(0);
+            P position = T(0);
+            run.for_each_pixel<decltype(side)::value>(corner, [&](Index at) {
+              prefetch_ahead(x + at, ahead);
+              const P value = P::load(x + at, lanes);
+              const auto wins = best < value || is_nan(value);
+              best = where(wins, value, best);
+              best_position = where(wins, position, best_position);
+              position += T(1);
+            });
+            best.store(y + out, lanes);
+            if (rectified) best_position = where(best <= T(0), position, best_position);
+            if (byte_indices) {
+              cpu::store_bytes(best_position,
+                               static_cast<std::uint8_t*>(argmax_indices) + run.argmax + out);
+            } else {
+              best_position.store(static_cast<T*>(argmax_indices) + run.argmax + out, lanes);
+            }
+          });
         });
-        best.store(y + out, lanes);
-        if (rectified) winner = where(best <= T(0), position, winner);
-        if (narrow) {
-          cpu::store_bytes(winner, static_cast<std::uint8_t*>(argmax_indices) + run.winner + out);
-        } else {
-          winner.store(static_cast<T*>(argmax_indices) + run.winner + out, lanes);
-        }
-      });
-    });
   }
 
+  // Passes each element of dy to the input at its argmax index, and zero to the window's other
+  // inputs. `Adds` must be set if windows overlap.
   template <bool Adds>
-  static void route(const Operands& op, const Run& given) {
+  static void route_to_argmax(const Operands& op, const Run& given) {
     const Run run = given;
-    const bool narrow = has_byte_argmax(op.geometry);
+    const bool byte_indices = has_byte_argmax(op.geometry);
     const std::size_t ahead = to_next_row(op, run);
-    with_side(run, [&run, narrow, ahead, dx = op.dx, dy = op.dy + run.output,
-                    argmax_indices = op.argmax_indices](auto side) {
+    with_static_side(run, [&run, byte_indices, ahead, dx = op.dx, dy = op.dy + run.output,
+                           argmax_indices = op.argmax_indices](auto side) {
       run.for_each_window<T>([&](Index corner, Index out, auto lanes) {
         const P gradient = P::load(dy + out, lanes);
-        const P winner =
-            narrow
-                ? cpu::load_bytes<T>(static_cast<std::uint8_t*>(argmax_indices) + run.winner + out)
-                : P::load(static_cast<T*>(argmax_indices) + run.winner + out, lanes);
+        const P best_position =
+            byte_indices
+                ? cpu::load_bytes<T>(static_cast<std::uint8_t*>(argmax_indices) + run.argmax + out)
+                : P::load(static_cast<T*>(argmax_indices) + run.argmax + out, lanes);
         P position = T(0);
         run.for_each_pixel<decltype(side)::value>(corner, [&](Index at) {
           prefetch_ahead(dx + at, ahead);
-          const P share = where(equal(position, winner), gradient, T(0));
+          const P share = where(equal(position, best_position), gradient, T(0));
           (Adds ? P::load(dx + at, lanes) + share : share).store(dx + at, lanes);
           position += T(1);
         });
@@ -255,7 +282,8 @@ struct Pooling<Cpu, T> {
         });
   }
 
-  static void spread(const Operands& op, const Run& given) {
+  // Computes the backward pass of an average pool.
+  static void spread_average(const Operands& op, const Run& given) {
     const Run run = given;
     run.for_each_window<T>([&run, adds = overlaps(op), dx = op.dx, dy = op.dy + run.output](
                                Index corner, Index out, auto lanes) {
@@ -271,22 +299,23 @@ struct Pooling<Cpu, T> {
 
 template <concepts::Scalar T>
 void Pooling<Cpu, T>::max_forward(Queue<Cpu> queue, const Operands& op) {
-  Walk::run(queue, op, op.argmax_indices != nullptr ? elect : maximise);
+  Traversal::run(queue, op, op.argmax_indices != nullptr ? max_with_argmax : max_only);
 }
 
 template <concepts::Scalar T>
 void Pooling<Cpu, T>::max_backward(Queue<Cpu> queue, const Operands& op) {
-  if (op.dx != nullptr) Walk::run(queue, op, overlaps(op) ? route<true> : route<false>, op.dx);
+  if (op.dx != nullptr)
+    Traversal::run(queue, op, overlaps(op) ? route_to_argmax<true> : route_to_argmax<false>, op.dx);
 }
 
 template <concepts::Scalar T>
 void Pooling<Cpu, T>::average_forward(Queue<Cpu> queue, const Operands& op) {
-  Walk::run(queue, op, average);
+  Traversal::run(queue, op, average);
 }
 
 template <concepts::Scalar T>
 void Pooling<Cpu, T>::average_backward(Queue<Cpu> queue, const Operands& op) {
-  if (op.dx != nullptr) Walk::run(queue, op, spread, op.dx);
+  if (op.dx != nullptr) Traversal::run(queue, op, spread_average, op.dx);
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

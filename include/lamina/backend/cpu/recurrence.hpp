@@ -1,4 +1,10 @@
-// Recurrences on the CPU. No sum is split between threads, so results do not depend on how many.
+// The time loop of an LSTM or a GRU on the CPU. The layer has already computed the input
+// projections, as one GEMM over all time steps. Each iteration here is a GEMM of the hidden state
+// with weight_hh, which is packed only once, followed by the gates' elementwise maths
+// (`forward_step` or `backward_step` in backend/recurrence.hpp).
+//
+// A sequence here is one sample in one direction. No sum is split between threads, so the results
+// do not depend on the thread count.
 #pragma once
 
 #include <algorithm>
@@ -15,86 +21,98 @@ template <RecurrentCell Cell, concepts::Scalar T>
 struct Recurrence<Cpu, Cell, T> {
   using Operands = RecurrentOperands<Cell, T>;
 
-  static std::size_t workspace(Queue<Cpu> queue, const Operands& sweep) {
-    take_panels(queue, sweep);
+  static std::size_t workspace(Queue<Cpu> queue, const Operands& op) {
+    take_packed_weights(queue, op);
     return queue.workspace.used();
   }
 
-  LAMINA_ONE_COPY static void forward(Queue<Cpu> queue, const Operands& sweep);
-  LAMINA_ONE_COPY static void backward(Queue<Cpu> queue, const Operands& sweep);
+  LAMINA_ONE_COPY static void forward(Queue<Cpu> queue, const Operands& op);
+  LAMINA_ONE_COPY static void backward(Queue<Cpu> queue, const Operands& op);
   LAMINA_ONE_COPY static void zero_padding(Queue<Cpu> queue, const Sequences& sequences,
                                            Index width, const T* x, T* y);
 
  private:
-  using Product = cpu::RepeatedGemm<T>;
+  using HiddenGemm = cpu::RepeatedGemm<T>;
 
+  // This is the cost of one gate of one hidden unit, in the multiply-adds that `parallel_for`
+  // counts.
   static constexpr Index gate_cost = 2 * cpu::streaming_cost;
 
-  // For each direction's weight, or its transpose.
-  static cpu::PerPart<T> take_panels(Queue<Cpu>& queue, const Operands& sweep) {
-    return {queue.workspace, sweep.directions,
-            (std::max)(cpu::Factor<T>::scalars(sweep.hidden, sweep.gate_width()),
-                       cpu::Factor<T>::scalars(sweep.gate_width(), sweep.hidden))};
+  // Takes scratch memory for each direction's packed weight_hh, or for its transpose.
+  static cpu::PerPart<T> take_packed_weights(Queue<Cpu>& queue, const Operands& op) {
+    return {queue.workspace, op.directions,
+            (std::max)(cpu::GemmRhs<T>::scalars(op.hidden, op.gate_width()),
+                       cpu::GemmRhs<T>::scalars(op.gate_width(), op.hidden))};
   }
 
-  // Calls body(team, direction, tracks) until every track is covered. As a rule each thread takes
-  // its tracks through all the turns, and waits for no other. But each then reads the whole weight
-  // at every turn, so if that is large and the tracks are few, all share each turn as one team.
+  // Calls body(step_queue, direction, range) for ranges that cover all the sequences. The body runs
+  // the whole time loop, and uses `step_queue` within each time step.
+  //
+  // Usually each thread takes its own sequences through all the time steps, with no barrier. But
+  // every thread then reads the whole weight at every step. So if the weight is too large for the
+  // cache and the sequences are few, there is a single time loop, and the threads divide the
+  // columns of each step's GEMM among them.
   template <cpu::Callable<const Queue<Cpu>&, Index, Range> Body>
-  static void share_tracks(const Queue<Cpu>& queue, const Operands& sweep, const Body& body) {
+  static void divide_sequences(const Queue<Cpu>& queue, const Operands& op, const Body& body) {
     constexpr std::size_t cached_bytes = std::size_t{512} << 10U;
-    constexpr Index enough_tracks = 8;
-    const bool together = to_size(sweep.hidden * sweep.gate_width()) * sizeof(T) > cached_bytes &&
-                          sweep.sequence_count() < enough_tracks * queue.threads;
-    const Queue<Cpu> alone = Queue<Cpu>::serial();
-    const Index batch = sweep.sequences.batch;
-    const Index cost = sweep.sequences.steps * sweep.gate_width() * (sweep.hidden + gate_cost);
-    cpu::parallel_for(together ? alone : queue, sweep.sequence_count(), cost,
+    constexpr Index enough_sequences = 8;
+    const bool share_each_step = to_size(op.hidden * op.gate_width()) * sizeof(T) > cached_bytes &&
+                                 op.sequence_count() < enough_sequences * queue.threads;
+    const Queue<Cpu> serial_queue = Queue<Cpu>::serial();
+    const Index batch = op.sequences.batch;
+    const Index cost = op.sequences.steps * op.gate_width() * (op.hidden + gate_cost);
+    cpu::parallel_for(share_each_step ? serial_queue : queue, op.sequence_count(), cost,
                       [&](Range mine, Index) {
-                        for (Index way = 0; way < sweep.directions; ++way) {
-                          const Range tracks{(std::max)(mine.begin, way * batch),
-                                             (std::min)(mine.end, (way + 1) * batch)};
-                          if (tracks.size() > 0) body(together ? queue : alone, way, tracks);
+                        for (Index direction = 0; direction < op.directions; ++direction) {
+                          const Range range{(std::max)(mine.begin, direction * batch),
+                                            (std::min)(mine.end, (direction + 1) * batch)};
+                          if (range.size() > 0)
+                            body(share_each_step ? queue : serial_queue, direction, range);
                         }
                       });
   }
 
-  // The tracks without the idle ones at either end.
-  static Range busy_of(const Operands& sweep, Range tracks, Index turn) {
-    while (tracks.size() > 0 && sweep.locate(tracks.begin, turn).idle) ++tracks.begin;
-    while (tracks.size() > 0 && sweep.locate(tracks.end - 1, turn).idle) --tracks.end;
-    return tracks;
+  // Removes from both ends of the range the sequences that are in their padding at this iteration.
+  static Range trim_idle(const Operands& op, Range range, Index iteration) {
+    while (range.size() > 0 && op.locate(range.begin, iteration).idle) ++range.begin;
+    while (range.size() > 0 && op.locate(range.end - 1, iteration).idle) --range.end;
+    return range;
   }
 
   template <bool Forward>
-  static void pass_gates(const Queue<Cpu>& team, const Operands& shared, Range tracks, Index turn) {
-    cpu::parallel_for(team, tracks.size(), shared.gate_width() * gate_cost, [&](Range mine, Index) {
-      pass_tracks<Forward>(shared, {tracks.begin + mine.begin, tracks.begin + mine.end}, turn);
-    });
+  static void step_in_parallel(const Queue<Cpu>& step_queue, const Operands& shared, Range range,
+                               Index iteration) {
+    cpu::parallel_for(step_queue, range.size(), shared.gate_width() * gate_cost,
+                      [&](Range mine, Index) {
+                        step_sequences<Forward>(
+                            shared, {range.begin + mine.begin, range.begin + mine.end}, iteration);
+                      });
   }
 
-  // The sweep is a copy, which a packet's store cannot alias. A call would spill every packet.
+  // Computes the gates of some sequences for one time step. The operands are copied so that the
+  // compiler knows that no SIMD store changes them. Everything is inlined, because a call would
+  // spill all the vector registers.
   template <bool Forward>
-  LAMINA_FLATTEN static void pass_tracks(const Operands sweep, Range tracks, Index turn) {
+  LAMINA_FLATTEN static void step_sequences(const Operands op, Range range, Index iteration) {
     constexpr Index size = cpu::Packet<T>::size;
-    const Index whole = sweep.hidden - sweep.hidden % size;
-    for (Index sequence = tracks.begin; sequence < tracks.end; ++sequence) {
-      const auto at = sweep.locate(sequence, turn);
+    const Index whole = op.hidden - op.hidden % size;
+    for (Index sequence = range.begin; sequence < range.end; ++sequence) {
+      const auto at = op.locate(sequence, iteration);
       for (Index first = 0; first < whole; first += size) {
-        pass_units<Forward>(sweep, at, first, cpu::Whole{});
+        step_units<Forward>(op, at, first, cpu::AllLanes{});
       }
-      if (whole < sweep.hidden) pass_units<Forward>(sweep, at, whole, sweep.hidden - whole);
+      if (whole < op.hidden) step_units<Forward>(op, at, whole, op.hidden - whole);
     }
   }
 
   template <bool Forward, class Count>
-  static void pass_units(const Operands& sweep, const typename Operands::StepLocation& at,
-                         Index first, Count lanes) {
-    const cpu::SomeColumns<T, Count> units{first, lanes};
+  static void step_units(const Operands& op, const typename Operands::StepLocation& at, Index first,
+                         Count lanes) {
+    const cpu::PacketColumns<T, Count> units{first, lanes};
     if constexpr (Forward) {
-      sweep.forward_step(at, units);
+      op.forward_step(at, units);
     } else {
-      sweep.backward_step(at, units);
+      op.backward_step(at, units);
     }
   }
 };
@@ -102,42 +120,43 @@ struct Recurrence<Cpu, Cell, T> {
 // These entry points are defined outside their class, so that lamina::precompiled can supply them.
 
 template <RecurrentCell Cell, concepts::Scalar T>
-void Recurrence<Cpu, Cell, T>::forward(Queue<Cpu> queue, const Operands& sweep) {
-  const cpu::PerPart<T> scratch = take_panels(queue, sweep);
-  const auto product = [&](Index way) {
-    return Product{sweep.weight_of(way), sweep.sequences.batch};
+void Recurrence<Cpu, Cell, T>::forward(Queue<Cpu> queue, const Operands& op) {
+  const cpu::PerPart<T> scratch = take_packed_weights(queue, op);
+  const auto hidden_gemm = [&](Index direction) {
+    return HiddenGemm{op.weight_of(direction), op.sequences.batch};
   };
-  const bool packed = sweep.prepared[0] != nullptr;
-  for (Index way = 0; way < sweep.directions && !packed; ++way) {
-    product(way).pack(queue, scratch[way]);
+  const bool packed = op.prepared[0] != nullptr;
+  for (Index direction = 0; direction < op.directions && !packed; ++direction) {
+    hidden_gemm(direction).pack(queue, scratch[direction]);
   }
-  share_tracks(queue, sweep, [&](const Queue<Cpu>& team, Index way, Range tracks) {
-    const T* panels = packed ? sweep.prepared[to_size(way)] : scratch[way];
-    for (Index turn = 0; turn < sweep.sequences.steps; ++turn) {
-      const Range busy = turn > 0 || sweep.resumed ? busy_of(sweep, tracks, turn) : Range{};
-      if (busy.size() > 0) {
-        product(way).multiply(team, sweep.states_of(busy), panels,
-                              sweep.product_of(busy, sweep.gate_width()), turn);
+  divide_sequences(queue, op, [&](const Queue<Cpu>& step_queue, Index direction, Range range) {
+    const T* panels = packed ? op.prepared[to_size(direction)] : scratch[direction];
+    for (Index iteration = 0; iteration < op.sequences.steps; ++iteration) {
+      const Range active = iteration > 0 || op.resumed ? trim_idle(op, range, iteration) : Range{};
+      if (active.size() > 0) {
+        hidden_gemm(direction).multiply(step_queue, op.states_of(active), panels,
+                                        op.product_of(active, op.gate_width()), iteration);
       }
-      pass_gates<true>(team, sweep, tracks, turn);
+      step_in_parallel<true>(step_queue, op, range, iteration);
     }
   });
 }
 
 template <RecurrentCell Cell, concepts::Scalar T>
-void Recurrence<Cpu, Cell, T>::backward(Queue<Cpu> queue, const Operands& sweep) {
-  const cpu::PerPart<T> panels = take_panels(queue, sweep);
-  const auto product = [&](Index way) {
-    return Product{sweep.weight_of(way).transposed(), sweep.sequences.batch};
+void Recurrence<Cpu, Cell, T>::backward(Queue<Cpu> queue, const Operands& op) {
+  const cpu::PerPart<T> panels = take_packed_weights(queue, op);
+  const auto hidden_gemm = [&](Index direction) {
+    return HiddenGemm{op.weight_of(direction).transposed(), op.sequences.batch};
   };
-  for (Index way = 0; way < sweep.directions; ++way) product(way).pack(queue, panels[way]);
-  share_tracks(queue, sweep, [&](const Queue<Cpu>& team, Index way, Range tracks) {
-    for (Index turn = sweep.sequences.steps; turn-- > 0;) {
-      pass_gates<false>(team, sweep, tracks, turn);
-      const Range busy = busy_of(sweep, tracks, turn);
-      if (turn == 0 || busy.size() == 0) continue;
-      product(way).multiply(team, sweep.dsums_of(busy, turn), panels[way],
-                            sweep.product_of(busy, sweep.hidden), turn);
+  for (Index direction = 0; direction < op.directions; ++direction)
+    hidden_gemm(direction).pack(queue, panels[direction]);
+  divide_sequences(queue, op, [&](const Queue<Cpu>& step_queue, Index direction, Range range) {
+    for (Index iteration = op.sequences.steps; iteration-- > 0;) {
+      step_in_parallel<false>(step_queue, op, range, iteration);
+      const Range active = trim_idle(op, range, iteration);
+      if (iteration == 0 || active.size() == 0) continue;
+      hidden_gemm(direction).multiply(step_queue, op.dsums_of(active, iteration), panels[direction],
+                                      op.product_of(active, op.hidden), iteration);
     }
   });
 }

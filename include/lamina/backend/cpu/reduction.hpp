@@ -1,5 +1,10 @@
-// Reductions on the CPU. No line is split between threads, so results do not depend on how many
-// there are.
+// Reductions, such as sum, max and argmax, on the CPU. A reducer (backend/reduction.hpp) turns each
+// element into a state with `take`, combines states with `merge`, and gets the result with
+// `finish`.
+//
+// A slice is the elements along the reduced axis that give one result. Long slices are reduced
+// pairwise, which keeps rounding errors small. No slice is split between threads, so the results do
+// not depend on the thread count.
 #pragma once
 
 #include <algorithm>
@@ -12,25 +17,25 @@
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cpu {
 
-// A line is halved until no state takes more than this many elements, one after another.
-inline constexpr Index reduction_depth = 64;
-// This many states advance side by side, which the compiler can do in packets.
+// A slice is halved recursively until no state accumulates more than this many elements in a row.
+inline constexpr Index max_serial_terms = 64;
+// This many independent states are updated together, so that the compiler can vectorise the loop.
 inline constexpr Index reduction_width = 16;
 
 template <class R>
 using ReductionStates = std::array<typename R::State, to_size(reduction_width)>;
 
-// The state of some positions of one contiguous line.
+// Reduces a range of positions of one contiguous slice, and returns the state.
 template <class R, concepts::Element... T>
 typename R::State reduce_run(const R& reducer, Range run, const T*... slices) {
-  if (run.size() > reduction_depth * reduction_width) {
+  if (run.size() > max_serial_terms * reduction_width) {
     const Index middle = run.begin + round_up(run.size() / 2, reduction_width);
     return reducer.merge(reduce_run(reducer, {run.begin, middle}, slices...),
                          reduce_run(reducer, {middle, run.end}, slices...));
   }
   auto total = reducer.start();
   Index i = run.begin;
-  if (run.size() > reduction_depth) {
+  if (run.size() > max_serial_terms) {
     ReductionStates<R> states;
     states.fill(total);
     for (; i + reduction_width <= run.end; i += reduction_width) {
@@ -45,11 +50,12 @@ typename R::State reduce_run(const R& reducer, Range run, const T*... slices) {
   return total;
 }
 
-// The states of some positions of `count` neighbouring lines, whose elements are `stride` apart.
+// Reduces a range of positions of `count` adjacent slices, and returns a state for each. The
+// elements of a slice are `stride` apart.
 template <class R, concepts::Element... T>
 ReductionStates<R> reduce_columns(const R& reducer, Range rows, Index count, Index stride,
                                   const T*... slices) {
-  if (rows.size() > reduction_depth) {
+  if (rows.size() > max_serial_terms) {
     const Index middle = rows.begin + rows.size() / 2;
     auto states = reduce_columns(reducer, {rows.begin, middle}, count, stride, slices...);
     const auto rest = reduce_columns(reducer, {middle, rows.end}, count, stride, slices...);
@@ -59,9 +65,9 @@ ReductionStates<R> reduce_columns(const R& reducer, Range rows, Index count, Ind
   ReductionStates<R> states;
   states.fill(reducer.start());
   for (Index row = rows.begin; row < rows.end; ++row) {
-    for (Index line = 0; line < count; ++line) {
-      auto& state = states[to_size(line)];
-      state = reducer.merge(state, reducer.take(row, slices[row * stride + line]...));
+    for (Index slice = 0; slice < count; ++slice) {
+      auto& state = states[to_size(slice)];
+      state = reducer.merge(state, reducer.take(row, slices[row * stride + slice]...));
     }
   }
   return states;
@@ -78,8 +84,8 @@ struct Reduction<Cpu> {
   }
 
   template <concepts::Element... T, Reducer<T...> R>
-  static void along(Queue<Cpu> queue, Lines slices, const R& reducer, typename R::Result* results,
-                    const T*... arrays) {
+  static void along(Queue<Cpu> queue, AxisSlices slices, const R& reducer,
+                    typename R::Result* results, const T*... arrays) {
     const Index width = (std::min)(slices.inner, cpu::reduction_width);
     const Index strips = divide_up(slices.inner, width);
     const Index cost = slices.length * width * cpu::streaming_cost;
@@ -87,7 +93,7 @@ struct Reduction<Cpu> {
       for (Index task = mine.begin; task < mine.end; ++task) {
         const Index outer = task / strips;
         const Index first = task % strips * width;
-        // With no elements the arrays may be null, and must not be advanced.
+        // If the slices are empty, the arrays may be null, and no offset may be added to them.
         const Index offset = slices.length == 0 ? 0 : outer * slices.length * slices.inner + first;
         reduce_strip(queue, slices, (std::min)(width, slices.inner - first), reducer,
                      results + outer * slices.inner + first, (arrays + offset)...);
@@ -97,7 +103,7 @@ struct Reduction<Cpu> {
 
  private:
   template <class R, concepts::Element... T>
-  static void reduce_strip(Queue<Cpu> queue, Lines slices, Index count, const R& reducer,
+  static void reduce_strip(Queue<Cpu> queue, AxisSlices slices, Index count, const R& reducer,
                            typename R::Result* results, const T*... arrays) {
     if (slices.inner == 1) {
       *results = whole(queue, slices.length, reducer, arrays...);
@@ -105,12 +111,13 @@ struct Reduction<Cpu> {
     }
     const auto states =
         cpu::reduce_columns(reducer, {0, slices.length}, count, slices.inner, arrays...);
-    for (Index line = 0; line < count; ++line) {
-      results[line] = reducer.finish(states[to_size(line)], slices.length);
+    for (Index slice = 0; slice < count; ++slice) {
+      results[slice] = reducer.finish(states[to_size(slice)], slices.length);
     }
   }
 };
 
+// Calls functor(i) in parallel for every i below `count`.
 template <>
 struct Positionwise<Cpu> {
   template <cpu::Callable<Index> Functor>

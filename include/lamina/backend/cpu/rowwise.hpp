@@ -1,4 +1,5 @@
-// Loops over rows, with a packet of columns at a time.
+// Runs the functors of `for_each_cell` (backend/rowwise.hpp) on the CPU. Threads divide the rows
+// among them, and each call of the functor handles a SIMD vector of adjacent columns.
 #pragma once
 
 #include <algorithm>
@@ -11,10 +12,11 @@
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cpu {
 
-// OneColumn, for a packet. What is constexpr is so because nvcc lets code for both devices call no
-// other host function.
+// The SIMD counterpart of `OneColumn`, which loads and stores `count` columns from `column` on.
+// `load` and `store` are constexpr because those are the only host functions that nvcc lets a
+// __host__ __device__ functor call.
 template <concepts::Scalar T, class Count>
-struct SomeColumns {
+struct PacketColumns {
   using Value = Packet<T>;
 
   Index column;
@@ -27,34 +29,38 @@ struct SomeColumns {
     value.store(row + column, count);
   }
 
+  // Loads the elements `shift` columns further on, with zeros for those outside a row of `width`.
   LAMINA_INLINE Value load_beside(const T* row, Index shift, Index width) const {
     const Index first = column + shift;
     if (first >= 0 && first + Value::size <= width) return Value::load(row + first);
     if (first >= width || first <= -Value::size) return T(0);
     if (first >= 0) return Value::load(row + first, width - first);
-    // A packet cannot leave out its first lanes, so the start of the row is put after zeros.
+    // A partial load cannot skip its first lanes, so the start of the row is copied to a buffer
+    // that has zeros before it.
     std::array<T, to_size(2 * Value::size)> padded{};
     Value::load(row, (std::min)(width, Value::size)).store(padded.data() + Value::size);
     return Value::load(padded.data() + Value::size + first);
   }
 };
 
-// The functor is by value, so that the compiler knows that no store changes it, and can lift the
-// arithmetic on a row's number out of the loop over its columns.
+// Calls the functor for all the columns of some rows. The functor is passed by value, so that the
+// compiler knows that no store changes it, and can hoist the arithmetic on the row index out of the
+// loop over the columns.
 template <concepts::Scalar T, class Functor>
 void visit_rows(Range rows, Index columns, Functor functor) {
   if (columns == 1) {
     for (Index row = rows.begin; row < rows.end; ++row) functor(row, OneColumn<T>{0});
     return;
   }
-  // nvcc would also instantiate this for the GPU, and refuse the functor's calls to the host.
+  // nvcc would also instantiate this code for the GPU, and reject the functor's calls to host
+  // functions.
 #if !defined(__CUDA_ARCH__)
   const Index whole = columns / Packet<T>::size * Packet<T>::size;
   for (Index row = rows.begin; row < rows.end; ++row) {
     for (Index column = 0; column < whole; column += Packet<T>::size) {
-      functor(row, SomeColumns<T, Whole>{column, {}});
+      functor(row, PacketColumns<T, AllLanes>{column, {}});
     }
-    if (whole < columns) functor(row, SomeColumns<T, Index>{whole, columns - whole});
+    if (whole < columns) functor(row, PacketColumns<T, Index>{whole, columns - whole});
   }
 #endif
 }

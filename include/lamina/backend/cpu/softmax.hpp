@@ -1,4 +1,9 @@
-// Softmax and its logarithm. The largest logit is subtracted first, so no exponential overflows.
+// Softmax and log-softmax on the CPU. The largest logit is subtracted first, so that no exponential
+// overflows.
+//
+// The tensor is viewed as [outer][length][inner], and the softmax is along the middle axis. If
+// `inner` is 1, each slice is a contiguous row, and a SIMD vector holds several of its elements.
+// Otherwise the slices are columns, and a SIMD vector holds one element from each of several.
 #pragma once
 
 #include <cmath>
@@ -12,7 +17,8 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 namespace cpu {
 
-// The largest of one or more elements. It may miss a NaN, which the exponentials then do not.
+// Returns the largest of `count` elements, of which there must be at least one. It may miss a NaN,
+// but the exponentials that follow still propagate it.
 template <concepts::Scalar T>
 T largest_in_row(const T* x, Index count) {
   using P = Packet<T>;
@@ -21,18 +27,19 @@ T largest_in_row(const T* x, Index count) {
     for (Index i = 1; i < count; ++i) highest = maximum(highest, x[i]);
     return highest;
   }
-  P highest = P::load(x + count - P::size);  // which covers the tail
+  // Starting with the last SIMD vector covers the elements that the loop's whole vectors leave out.
+  P highest = P::load(x + count - P::size);
   for (Index i = 0; i + P::size < count; i += P::size) highest = maximum(highest, P::load(x + i));
   return highest.largest();
 }
 
-// The sum of exp(x - highest). The terms go to y, unless that is null.
+// Returns the sum of exp(x - highest), and stores its terms in y unless y is null.
 template <concepts::Scalar T>
-double exponentials_of_row(const T* x, Index count, T highest, T* y) {
+double sum_exponentials(const T* x, Index count, T highest, T* y) {
   return sum_packets<T>(count, [&](Index i, auto lanes) {
-    const Packet<T> power = exp(Packet<T>::load(x + i, lanes) - highest);
-    if (y != nullptr) power.store(y + i, lanes);
-    return power;
+    const Packet<T> exponential = exp(Packet<T>::load(x + i, lanes) - highest);
+    if (y != nullptr) exponential.store(y + i, lanes);
+    return exponential;
   });
 }
 
@@ -40,19 +47,19 @@ double exponentials_of_row(const T* x, Index count, T highest, T* y) {
 
 template <concepts::Scalar T>
 struct Softmaxes<Cpu, T> {
-  LAMINA_ONE_COPY static void forward(Queue<Cpu> queue, Lines slices, const T* x, T* y);
-  LAMINA_ONE_COPY static void log_forward(Queue<Cpu> queue, Lines slices, const T* x, T* y);
-  LAMINA_ONE_COPY static void backward(Queue<Cpu> queue, Lines slices, const T* y, const T* dy,
+  LAMINA_ONE_COPY static void forward(Queue<Cpu> queue, AxisSlices slices, const T* x, T* y);
+  LAMINA_ONE_COPY static void log_forward(Queue<Cpu> queue, AxisSlices slices, const T* x, T* y);
+  LAMINA_ONE_COPY static void backward(Queue<Cpu> queue, AxisSlices slices, const T* y, const T* dy,
                                        T* dx);
-  LAMINA_ONE_COPY static void log_backward(Queue<Cpu> queue, Lines slices, const T* y, const T* dy,
-                                           T* dx);
+  LAMINA_ONE_COPY static void log_backward(Queue<Cpu> queue, AxisSlices slices, const T* y,
+                                           const T* dy, T* dx);
 
  private:
   using P = cpu::Packet<T>;
   static constexpr Index cost = 4 * cpu::streaming_cost;
 
   template <bool Log>
-  static void normalise(Queue<Cpu> queue, Lines slices, const T* x, T* y) {
+  static void normalise(Queue<Cpu> queue, AxisSlices slices, const T* x, T* y) {
     const Index size = slices.length * slices.inner;
     cpu::parallel_for(queue, slices.outer, size * cost, [&](Range mine, Index /*part*/) {
       for (Index at = mine.begin * size; at < mine.end * size; at += size) {
@@ -68,7 +75,7 @@ struct Softmaxes<Cpu, T> {
   template <bool Log>
   static void softmax_of_row(const T* x, Index count, T* y) {
     const T highest = cpu::largest_in_row(x, count);
-    const double total = cpu::exponentials_of_row(x, count, highest, Log ? nullptr : y);
+    const double total = cpu::sum_exponentials(x, count, highest, Log ? nullptr : y);
     const P norm = static_cast<T>(Log ? std::log(total) : total);
     cpu::for_each_packet<T>(count, [&](Index i, auto lanes) {
       const P kept = P::load((Log ? x : y) + i, lanes);
@@ -77,7 +84,7 @@ struct Softmaxes<Cpu, T> {
   }
 
   template <bool Log>
-  static void softmax_of_columns(const T* x, Lines slices, T* y) {
+  static void softmax_of_columns(const T* x, AxisSlices slices, T* y) {
     const Index end = slices.length * slices.inner;
     cpu::for_each_packet<T>(slices.inner, [&](Index first, auto lanes) {
       P highest = P::load(x + first, lanes);
@@ -87,9 +94,9 @@ struct Softmaxes<Cpu, T> {
       P norm = T(0);
       for (Index i = first; i < end; i += slices.inner) {
         const P shifted = P::load(x + i, lanes) - highest;
-        const P power = exp(shifted);
-        (Log ? shifted : power).store(y + i, lanes);
-        norm += power;
+        const P exponential = exp(shifted);
+        (Log ? shifted : exponential).store(y + i, lanes);
+        norm += exponential;
       }
       if constexpr (Log) norm = log(norm);
       for (Index i = first; i < end; i += slices.inner) {
@@ -100,7 +107,7 @@ struct Softmaxes<Cpu, T> {
   }
 
   template <bool Log>
-  static void differentiate(Queue<Cpu> queue, Lines slices, const T* y, const T* dy, T* dx) {
+  static void differentiate(Queue<Cpu> queue, AxisSlices slices, const T* y, const T* dy, T* dx) {
     const Index size = slices.length * slices.inner;
     cpu::parallel_for(queue, slices.outer, size * cost, [&](Range mine, Index /*part*/) {
       for (Index at = mine.begin * size; at < mine.end * size; at += size) {
@@ -113,6 +120,8 @@ struct Softmaxes<Cpu, T> {
     });
   }
 
+  // Computes dx in two passes. The first sums `Rule::term` over the slice, and the second passes
+  // that sum to `Rule::result`.
   template <class Rule>
   static void gradient_of_row(const T* y, const T* dy, Index count, T* dx) {
     P terms = T(0);
@@ -126,7 +135,7 @@ struct Softmaxes<Cpu, T> {
   }
 
   template <class Rule>
-  static void gradient_of_columns(const T* y, const T* dy, Lines slices, T* dx) {
+  static void gradient_of_columns(const T* y, const T* dy, AxisSlices slices, T* dx) {
     const Index end = slices.length * slices.inner;
     cpu::for_each_packet<T>(slices.inner, [&](Index first, auto lanes) {
       P total = T(0);
@@ -143,22 +152,23 @@ struct Softmaxes<Cpu, T> {
 // These entry points are defined outside their class, so that lamina::precompiled can supply them.
 
 template <concepts::Scalar T>
-void Softmaxes<Cpu, T>::forward(Queue<Cpu> queue, Lines slices, const T* x, T* y) {
+void Softmaxes<Cpu, T>::forward(Queue<Cpu> queue, AxisSlices slices, const T* x, T* y) {
   normalise<false>(queue, slices, x, y);
 }
 
 template <concepts::Scalar T>
-void Softmaxes<Cpu, T>::log_forward(Queue<Cpu> queue, Lines slices, const T* x, T* y) {
+void Softmaxes<Cpu, T>::log_forward(Queue<Cpu> queue, AxisSlices slices, const T* x, T* y) {
   normalise<true>(queue, slices, x, y);
 }
 
 template <concepts::Scalar T>
-void Softmaxes<Cpu, T>::backward(Queue<Cpu> queue, Lines slices, const T* y, const T* dy, T* dx) {
+void Softmaxes<Cpu, T>::backward(Queue<Cpu> queue, AxisSlices slices, const T* y, const T* dy,
+                                 T* dx) {
   differentiate<false>(queue, slices, y, dy, dx);
 }
 
 template <concepts::Scalar T>
-void Softmaxes<Cpu, T>::log_backward(Queue<Cpu> queue, Lines slices, const T* y, const T* dy,
+void Softmaxes<Cpu, T>::log_backward(Queue<Cpu> queue, AxisSlices slices, const T* y, const T* dy,
                                      T* dx) {
   differentiate<true>(queue, slices, y, dy, dx);
 }

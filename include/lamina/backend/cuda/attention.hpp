@@ -185,7 +185,7 @@ class BatchedAttention {
 
   Matrix<const T> head(const T* data) const { return {data, op_.length, op_.depth}; }
   Matrix<const T> square(const T* data) const { return {data, op_.length, op_.length}; }
-  Lines queries() const {
+  AxisSlices queries() const {
     return {.outer = op_.batch * op_.heads, .length = op_.length, .inner = op_.length};
   }
 

@@ -203,7 +203,9 @@ struct BatchNormalisation<Cuda, T> {
   }
 
  private:
-  static Lines columns(const Operands& op) { return {.length = op.rows, .inner = op.channels}; }
+  static AxisSlices columns(const Operands& op) {
+    return {.length = op.rows, .inner = op.channels};
+  }
 
   // Removes the all-reduce from the operands and returns it. It is a host pointer, which no kernel
   // should receive.

@@ -46,7 +46,7 @@ struct ArgMax {
 
 // Returns the offset of a logit in the whole batch. The jobs use this instead of the offset that
 // `reduce_slices` gives them, because it sees only the chunk that starts at slice `first`.
-LAMINA_DEVICE inline Index element_at(Lines slices, Index slice, Index position) {
+LAMINA_DEVICE inline Index element_at(AxisSlices slices, Index slice, Index position) {
   if (slices.inner == 1) return slice * slices.length + position;
   return (slice / slices.inner * slices.length + position) * slices.inner + slice % slices.inner;
 }
@@ -204,14 +204,15 @@ void score_slices(const Loss& loss, Score* score) {
   const RuntimeLock runtime;
   auto* so_far = reinterpret_cast<Subtotal*>(runtime->scratch());
   auto* scores = reinterpret_cast<SliceScore*>(runtime->scratch() + sizeof(Subtotal));
-  const Lines all = loss.logits.slices;
+  const AxisSlices all = loss.logits.slices;
   const Index chunks = (std::max)(Index{1}, divide_up(all.outer * all.inner, slices_per_chunk));
   for (Index i = 0; i < chunks; ++i) {
     const Range chunk = share_of(all.outer * all.inner, i, chunks);
     // This shape only tells the kernel whether adjacent threads should take adjacent slices or
     // adjacent logits of one slice.
-    const Lines slices = all.inner == 1 ? Lines{.outer = chunk.size(), .length = all.length}
-                                        : Lines{.length = all.length, .inner = chunk.size()};
+    const AxisSlices slices = all.inner == 1
+                                  ? AxisSlices{.outer = chunk.size(), .length = all.length}
+                                  : AxisSlices{.length = all.length, .inner = chunk.size()};
     reduce_slices(slices, LossJob{loss, chunk.begin, scores});
     reduce_slices({.length = chunk.size()},
                   SumSliceScores<Loss>{{}, loss, chunk.begin, scores, so_far, score});

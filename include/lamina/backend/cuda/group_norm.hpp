@@ -144,7 +144,7 @@ struct GroupNormalisation<Cuda, T> {
   static T* take_means(Queue<Cuda>& queue, const Operands& op) {
     return queue.workspace.take<T>(2 * op.samples * op.groups);
   }
-  static Lines groups(const Operands& op) {
+  static AxisSlices groups(const Operands& op) {
     return {.outer = op.samples * op.groups, .length = op.group_size()};
   }
 };

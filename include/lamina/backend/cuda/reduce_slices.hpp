@@ -54,7 +54,7 @@ struct ReduceSlices {
   using State = typename J::State;
 
   J job;
-  Lines slices;
+  AxisSlices slices;
   int threads_per_slice;
   Index splits;
   State* partials;
@@ -126,19 +126,19 @@ inline constexpr Index min_elements_per_thread = 8;
 
 // Returns how many threads of a block work on each slice, which is a power of two. For strided
 // slices it leaves room for up to a warp of adjacent slices in the block.
-inline int threads_per_slice_for(Lines slices) {
+inline int threads_per_slice_for(AxisSlices slices) {
   constexpr Index warp = 32;
   const auto adjacent = std::bit_ceil(to_size((std::min)(slices.inner, warp)));
   const auto useful = std::bit_ceil(to_size(divide_up(slices.length, min_elements_per_thread)));
   return static_cast<int>((std::min)(useful, block_threads / adjacent));
 }
 
-inline Index blocks_for(Lines slices) {
+inline Index blocks_for(AxisSlices slices) {
   return divide_up(slices.outer * slices.inner, block_threads / threads_per_slice_for(slices));
 }
 
 template <ReductionJob J>
-void launch_reduction(Lines slices, const J& job, Index splits, typename J::State* partials) {
+void launch_reduction(AxisSlices slices, const J& job, Index splits, typename J::State* partials) {
   for_each_block(blocks_for(slices) * splits, block_threads * sizeof(typename J::State),
                  ReduceSlices<J>{job, slices, threads_per_slice_for(slices), splits, partials});
 }
@@ -146,7 +146,7 @@ void launch_reduction(Lines slices, const J& job, Index splits, typename J::Stat
 // Queues the reduction of every slice. Slices are never split for a job with `write`, since that
 // needs the final state in the same launch.
 template <ReductionJob J>
-void reduce_slices(Lines slices, const J& job) {
+void reduce_slices(AxisSlices slices, const J& job) {
   using State = typename J::State;
   static_assert(alignof(State) <= alignof(double));
   const Index count = slices.outer * slices.inner;

@@ -52,7 +52,7 @@ template <>
 struct Reduction<Cuda> {
   template <class R, concepts::Element... T>
     requires Reducer<R, T...>
-  static void along(Queue<Cuda> /*queue*/, Lines slices, const R& reducer,
+  static void along(Queue<Cuda> /*queue*/, AxisSlices slices, const R& reducer,
                     typename R::Result* results, const T*... arrays) {
     using Operands = cuda::Arrays<const T...>;
     cuda::reduce_slices(slices, cuda::RunReducer<R, Operands>{reducer, Operands{arrays...},

@@ -92,17 +92,18 @@ struct SoftmaxBackward : Summing<double> {
 
 template <concepts::Scalar T>
 struct Softmaxes<Cuda, T> {
-  static void forward(Queue<Cuda> /*queue*/, Lines slices, const T* x, T* y) {
+  static void forward(Queue<Cuda> /*queue*/, AxisSlices slices, const T* x, T* y) {
     cuda::reduce_slices(slices, cuda::SoftmaxForward<T, false>{{}, x, y});
   }
-  static void log_forward(Queue<Cuda> /*queue*/, Lines slices, const T* x, T* y) {
+  static void log_forward(Queue<Cuda> /*queue*/, AxisSlices slices, const T* x, T* y) {
     cuda::reduce_slices(slices, cuda::SoftmaxForward<T, true>{{}, x, y});
   }
 
-  static void backward(Queue<Cuda> /*queue*/, Lines slices, const T* y, const T* dy, T* dx) {
+  static void backward(Queue<Cuda> /*queue*/, AxisSlices slices, const T* y, const T* dy, T* dx) {
     cuda::reduce_slices(slices, cuda::SoftmaxBackward<T, false>{{}, y, dy, dx});
   }
-  static void log_backward(Queue<Cuda> /*queue*/, Lines slices, const T* y, const T* dy, T* dx) {
+  static void log_backward(Queue<Cuda> /*queue*/, AxisSlices slices, const T* y, const T* dy,
+                           T* dx) {
     cuda::reduce_slices(slices, cuda::SoftmaxBackward<T, true>{{}, y, dy, dx});
   }
 };

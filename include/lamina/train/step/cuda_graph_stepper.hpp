@@ -164,8 +164,8 @@ class CudaGraphStepper : public Stepper<D, T> {
       core.zero_grad();
       this->backward(0);
       const auto gradients = std::as_const(core).gradients();
-      Reduction<D>::along(queue, Lines{.length = gradients.size()}, NormReducer<T>{}, &status->norm,
-                          gradients.data());
+      Reduction<D>::along(queue, AxisSlices{.length = gradients.size()}, NormReducer<T>{},
+                          &status->norm, gradients.data());
       for_each_position(queue, 1,
                         CheckStep<T>{status, queue_->device_rules(), pass_.executor.fault()});
       for_each(queue, static_cast<Index>(buffers.bytes() / sizeof(std::int64_t)),

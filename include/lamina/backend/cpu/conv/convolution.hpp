@@ -1,4 +1,18 @@
-// Chooses a convolution's algorithm, and the tiles of a direct one, from its shape.
+// The CPU's convolution, which chooses an algorithm from the layer's shape and the batch size by
+// estimating arithmetic and memory traffic. A one-dimensional convolution is treated as a
+// two-dimensional one with a single row.
+//
+// - Winograd (winograd_forward.hpp) is for 3x3 and 5x5 kernels of stride 1, where it saves at least
+//   a fifth of the work.
+// - GEMM (gemm_convolution.hpp) is for 1x1 kernels with many channels, and for filters that are too
+//   large for the cache. It runs one GEMM for each filter position.
+// - Depthwise (depthwise.hpp) is for layers with one or a few filters for each input channel. Each
+//   SIMD lane computes one channel.
+// - Direct (convolution_forward.hpp) is for everything else. One micro-kernel (tile.hpp) computes
+//   the output and both gradients, over bands of rows.
+//
+// The direct algorithm's register tiles are chosen here by a cost model, at compile time. They are
+// the only kernels that are compiled for each layer.
 #pragma once
 
 #include <algorithm>
@@ -11,17 +25,19 @@
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cpu {
 
-enum class Algorithm : std::uint8_t { automatic, direct, tapwise, winograd };
+// The algorithms that a test or benchmark can ask for. `direct` includes the depthwise kernels.
+enum class Algorithm : std::uint8_t { automatic, direct, gemm, winograd };
 
+// Returns whether Winograd's algorithm supports this shape.
 constexpr bool winograd_fits(const Geometry& g) {
   return g.y.stride == 1 && g.x.stride == 1 && g.groups == 1 && g.y.kernel == g.x.kernel &&
          (g.y.kernel == 3 || g.y.kernel == 5);
 }
 
-// A direct convolution reads all its filters for every few pixels, so they have to stay in the
-// cache.
+// Returns whether GEMMs beat the direct algorithm. The direct one rereads all its filters for every
+// few pixels, so it is slow if they do not fit in the cache. A 1x1 convolution is a GEMM already.
 template <concepts::Scalar T>
-constexpr bool suits_products(const Geometry& g) {
+constexpr bool suits_gemm(const Geometry& g) {
   const bool large = g.depth() * g.out_channels * Index{sizeof(T)} > Index{512} << 10U;
   return g.groups == 1 && g.in_channels >= 64 && g.out_channels > Packet<T>::size &&
          (large || g.depth() == g.in_channels);
@@ -29,14 +45,15 @@ constexpr bool suits_products(const Geometry& g) {
 
 inline constexpr Index never = (std::numeric_limits<Index>::max)();
 
-// The smallest batch whose savings repay Winograd's larger filters. A Predictor has them
-// `prepared`, and only reads them.
+// Returns the smallest batch for which Winograd's savings outweigh the cost of its larger,
+// transformed filters, or `never`. If they are `prepared`, as in a Predictor, they only need to be
+// read and not computed.
 template <concepts::Scalar T>
 constexpr Index least_batch_for_winograd(const Geometry& g, bool prepared) {
   if (!winograd_fits(g)) return never;
   const Index outputs = round_up(g.out_channels, Packet<T>::size);
   const Index direct = g.y.out() * g.x.out() * g.depth() * outputs;
-  // It rounds more, so it has to win clearly.
+  // Winograd has larger rounding errors, so only savings beyond a fifth of the work count.
   const Index saving = direct * 4 / 5 - winograd::Tiling{g}.per_sample * winograd::tile_cost<T>(g);
   if (saving <= 0) return never;
   const Index filters = winograd::positions * g.in_channels * outputs;
@@ -67,41 +84,41 @@ constexpr ImplementationChoice choose_implementations(const Geometry& g, Algorit
   if (asked == Algorithm::winograd || least == 1) return {winograd, winograd, 1, 1};
 
   auto other = Implementation::direct;
-  if (asked == Algorithm::tapwise || (automatic && suits_products<T>(g)))
-    other = Implementation::gemm;
-  if (by_lanes<T>(g)) other = Implementation::depthwise;
+  if (asked == Algorithm::gemm || (automatic && suits_gemm<T>(g))) other = Implementation::gemm;
+  if (suits_depthwise<T>(g)) other = Implementation::depthwise;
   if (least == never) return {other, other, never, never};
   return {other, winograd, least, least_batch_for_winograd<T>(g, /*prepared=*/true)};
 }
 
-// Chooses the three register tiles of a direct convolution. They are the only code that gains speed
-// from a static shape, and so the only kernels that are compiled for each layer.
+// Chooses the register tiles for the output, the weight gradient and the input gradient of a direct
+// convolution. They are the only code that gains speed from a static shape.
 template <concepts::Scalar T, Geometry G, bool Direct>
 constexpr ConvolutionSetup<T> make_setup() {
   if constexpr (Direct) {
     constexpr auto forward = best_tile<T>(G.y.out(), G.x.out(), G.group_outputs());
     constexpr auto weight = best_tile<T>(G.y.kernel, KernelRow{G}.run, G.group_outputs());
     constexpr auto input = input_gradient_tile<T>(G);
-    constexpr Index pixel = dz_pixel<T>(G, weight.packets * Packet<T>::size);
-    return {G, tile_of<T, forward, G.y.stride * input_row(G), G.x.stride * input_pixel(G)>,
-            tile_of<T, weight, G.y.dilation * input_row(G), 1>,
-            tile_of<T, input, with_border(G.x) * pixel, pixel>};
+    constexpr Index pixel = dz_pixel_stride<T>(G, weight.packets * Packet<T>::size);
+    return {
+        G,
+        tile_of<T, forward, G.y.stride * input_row_stride(G), G.x.stride * input_pixel_stride(G)>,
+        tile_of<T, weight, G.y.dilation * input_row_stride(G), 1>,
+        tile_of<T, input, with_border(G.x) * pixel, pixel>};
   } else {
     return {G};
   }
 }
 
-// This is the convolution of one static shape. Layers leave the algorithm automatic, and only tests
+// Runs the convolution of one static shape. Layers leave the algorithm automatic, and only tests
 // and benchmarks ask for a particular one.
 template <concepts::Scalar T, Geometry G, Algorithm Asked>
   requires((Asked != Algorithm::winograd || winograd_fits(G)) &&
-           (Asked != Algorithm::tapwise || G.groups == 1))
+           (Asked != Algorithm::gemm || G.groups == 1))
 class ConvolutionBy {
  public:
   static constexpr Algorithm chosen(Queue<Cpu> /*queue*/, Index batch) {
     if (choice.is_large(batch, /*prepared=*/false)) return Algorithm::winograd;
-    return choice.for_small_batches == Implementation::gemm ? Algorithm::tapwise
-                                                            : Algorithm::direct;
+    return choice.for_small_batches == Implementation::gemm ? Algorithm::gemm : Algorithm::direct;
   }
 
   // Returns the bytes of scratch memory for this batch and for any smaller one, which may use the

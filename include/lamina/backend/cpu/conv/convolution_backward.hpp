@@ -1,6 +1,10 @@
-// The gradients of a direct convolution. A thread takes a band or a few small samples at a time,
-// and computes every gradient from them while they are in its cache. `dz` is the gradient before
-// the fused activation.
+// The backward pass of the direct convolution. Here dz is the gradient with respect to the output
+// before the fused activation.
+//
+// A thread takes one band of rows (bands.hpp), or a few small samples, at a time. It computes dz
+// into a buffer with a border of zeros, and then computes dbias, dx (input_gradient.hpp) and
+// dweight while that data is in its cache. Each thread accumulates its own parameter gradients, and
+// those are added up at the end.
 #pragma once
 
 #include <algorithm>
@@ -11,10 +15,12 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
+// Computes dx, dweight and dbias, or those of them that are wanted.
 template <concepts::Scalar T>
 class ConvolutionBackward {
  public:
-  // Takes its scratch memory from the queue. The input tile's steps are those of dz.
+  // Takes scratch memory from the queue. The strides of `input_tile` define the layout of the dz
+  // buffer.
   LAMINA_ONE_COPY ConvolutionBackward(Queue<Cpu>& queue, const Geometry& geometry,
                                       const Tile<T>& weight_tile, const Tile<T>& input_tile,
                                       Index batch)
@@ -23,15 +29,16 @@ class ConvolutionBackward {
         dz_pixel_(input_tile.step),
         bands_(g_, (std::max)(Index{1}, g_.y.in / g_.y.stride), input_tile.rows),
         padded_{geometry, divide_up(g_.y.out(), bands_.count())},
-        together_(bands_.count() > 1 ? 1
-                                     : (std::min)(divide_up(fewest_pixels, g_.y.out() * g_.x.out()),
-                                                  most_samples)),
+        samples_at_once_(
+            bands_.count() > 1
+                ? 1
+                : (std::min)(divide_up(fewest_pixels, g_.y.out() * g_.x.out()), most_samples)),
         parts_(parts_for(queue, batch * bands_.count(), cost())),
         input_(queue.workspace, g_, input_tile, parts_),
         dz_row_(input_tile.row_step),
         dz_size_(tallest_dz() * dz_row_),
-        images_(queue.workspace, parts_, together_ * padded_.size),
-        dz_(queue.workspace, parts_, together_ * dz_size_),
+        images_(queue.workspace, parts_, samples_at_once_ * padded_.size),
+        dz_(queue.workspace, parts_, samples_at_once_ * dz_size_),
         partials_(queue.workspace, g_, parts_) {}
 
   LAMINA_NOINLINE void run(Queue<Cpu> queue, const ConvolutionOperands<T>& op) const {
@@ -42,18 +49,19 @@ class ConvolutionBackward {
   }
 
  private:
-  // A tile of the weight gradient sums over enough pixels to repay storing it, and over few enough
-  // that the next tile finds them in the cache.
+  // A register tile of dweight should sum over enough pixels to be worth storing, but over few
+  // enough that they are still in the cache for the next tile.
   static constexpr Index fewest_pixels = 256;
   static constexpr Index most_pixels = 1024;
   static constexpr Index most_samples = 16;
 
   Index cost() const { return 2 * g_.out_size() * (g_.depth() + streaming_cost) / bands_.count(); }
 
-  // The rows of dz whose share of the parameters' gradients a band adds.
+  // Returns the rows of dz for which this band adds the terms of dweight and dbias.
   Range own_rows(Index band) const { return share_of(g_.y.out(), band, bands_.count()); }
 
-  // Those, and the ones that reach the band's inputs.
+  // Returns all the rows of dz that a band needs: its own, and those that contribute to its rows of
+  // dx. The range may extend into the border.
   Range needed_rows(Index band) const {
     const Range own = own_rows(band);
     const Range inputs = bands_.rows(band, divide_up(g_.y.in, g_.y.stride));
@@ -67,19 +75,20 @@ class ConvolutionBackward {
     return most;
   }
 
+  // Computes the gradients for a range of items, where an item is one band of one sample.
   void run_part(const ConvolutionOperands<T>& op, Range items, Index part) const {
-    const bool learns = op.dweight != nullptr;
-    const Index together = learns ? (std::min)(together_, items.size()) : 1;
-    // A first layer often needs nothing of dz but what dy is already.
+    const bool wants_dweight = op.dweight != nullptr;
+    const Index samples_at_once = wants_dweight ? (std::min)(samples_at_once_, items.size()) : 1;
+    // If dx is not wanted, as in a first layer, dy can often serve as dz without being copied.
     const bool in_place =
         op.dx == nullptr && op.activation == Activation::none && dz_pixel_ == g_.out_channels;
-    if (!in_place) std::fill_n(dz_[part], together * dz_size_, T(0));
-    if (learns) std::fill_n(images_[part], together * padded_.size, T(0));
+    if (!in_place) std::fill_n(dz_[part], samples_at_once * dz_size_, T(0));
+    if (wants_dweight) std::fill_n(images_[part], samples_at_once * padded_.size, T(0));
 
     const Index dy_row = g_.x.out() * g_.out_channels;
     T* dz = dz_[part] + border_before(g_.x) * dz_pixel_;
-    for (Index item = items.begin; item < items.end; item += together) {
-      const Index count = (std::min)(together, items.end - item);
+    for (Index item = items.begin; item < items.end; item += samples_at_once) {
+      const Index count = (std::min)(samples_at_once, items.end - item);
       const Index first = item / bands_.count();
       const Index band = item % bands_.count();
       const Range own = own_rows(band);
@@ -94,8 +103,8 @@ class ConvolutionBackward {
         }
         if (op.dx != nullptr)
           input_.run(dz + i * dz_size_, rows, bands_, band, op.dx_bias, op.dx + at, part);
-        if (learns && own.size() > 0)
-          x = padded_.of(op.x + at, own, images_[part] + i * padded_.size);
+        if (wants_dweight && own.size() > 0)
+          x = padded_.pad(op.x + at, own, images_[part] + i * padded_.size);
       }
       if (x == nullptr) continue;
       const Index x_size = padded_.needed ? padded_.size : g_.in_size();
@@ -106,7 +115,8 @@ class ConvolutionBackward {
     }
   }
 
-  // Writes a row of dz, and adds its pixels to the bias's gradient. Either may be null.
+  // Writes one row of dz, and adds its pixels to `dbias`. Either pointer may be null. A row in the
+  // border is filled with zeros.
   void undo_activation(const ConvolutionOperands<T>& op, Index sample, Index row, T* dz,
                        T* dbias) const {
     using P = Packet<T>;
@@ -121,7 +131,7 @@ class ConvolutionBackward {
     }
     const Index first = sample * g_.out_size() + row * width * channels;
     const T* dy = op.dy + first;
-    // Without an activation the output is not kept, and not needed.
+    // Without an activation, y is neither saved nor needed, so dy stands in for it.
     const T* y = kind == Activation::none ? dy : op.y + first;
     for_each_packet<T>(channels, [=](Index channel, auto lanes) {
       P sum = T(0);
@@ -135,36 +145,37 @@ class ConvolutionBackward {
     });
   }
 
-  // dweight[tap] += the sum over windows of x[the window's pixel at that tap]^T dz[window].
-  // Here the grid is the kernel, and the walk goes over the samples and their pixels.
-  void weight_gradient(const T* x, const T* dz, Loop samples, Index height, Index dz_row,
+  // For each filter position, adds x^T dz to dweight, summed over `height` output rows of each
+  // sample. In this `Grid`, the rows are the kernel's rows, the positions are the weights of a
+  // kernel row, and the sum runs over the samples and their output pixels.
+  void weight_gradient(const T* x, const T* dz, StridedLoop samples, Index height, Index dz_row,
                        T* dweight) const {
     const auto [runs, run, run_step] = KernelRow{g_};
     const Index width = g_.x.out();
-    const Index x_row = g_.y.stride * padded_.row;
-    const Index x_pixel = g_.x.stride * input_pixel(g_);
+    const Index x_row = g_.y.stride * padded_.row_stride;
+    const Index x_pixel = g_.x.stride * input_pixel_stride(g_);
     const Index blocks = (std::min)(height, divide_up(height * width, most_pixels));
-    const Index cuts = divide_up(width, most_pixels);  // of a long row, such as a sequence
-    for (Index block = 0; block < blocks * cuts; ++block) {
-      const Range rows = share_of(height, block / cuts, blocks);
-      const Range columns = share_of(width, block % cuts, cuts);
-      const Walk walk{.outer = samples,
-                      .middle = {rows.size(), x_row, dz_row},
-                      .inner = {columns.size(), x_pixel, dz_pixel_}};
+    // A very long row, such as a sequence, is also cut into pieces.
+    const Index row_pieces = divide_up(width, most_pixels);
+    for (Index block = 0; block < blocks * row_pieces; ++block) {
+      const Range rows = share_of(height, block / row_pieces, blocks);
+      const Range columns = share_of(width, block % row_pieces, row_pieces);
+      const SumLoops loops{.outer = samples,
+                           .middle = {rows.size(), x_row, dz_row},
+                           .inner = {columns.size(), x_pixel, dz_pixel_}};
       for (Index i = 0; i < runs; ++i) {
         const Grid<T> grid{.height = g_.y.kernel,
                            .width = run,
                            .columns = g_.group_outputs(),
                            .a = x + rows.begin * x_row + columns.begin * x_pixel + i * run_step,
-
                            .b = dz + rows.begin * dz_row + columns.begin * dz_pixel_,
                            .b_panel = weight_tile_.columns,
-                           .walk = walk,
+                           .loops = loops,
                            .c = dweight + i * run * g_.out_channels,
                            .c_row = runs * run * g_.out_channels,
                            .c_step = g_.out_channels,
                            .epilogue = {.accumulate = true}};
-        multiply_groups(weight_tile_, grid, {g_.groups, g_.group_inputs(), grid.columns});
+        compute_groups(weight_tile_, grid, {g_.groups, g_.group_inputs(), grid.columns});
       }
     }
   }
@@ -174,7 +185,7 @@ class ConvolutionBackward {
   Index dz_pixel_;
   Bands bands_;
   PaddedBand padded_;
-  Index together_;  // samples
+  Index samples_at_once_;
   Index parts_;
   InputGradient<T> input_;
   Index dz_row_;

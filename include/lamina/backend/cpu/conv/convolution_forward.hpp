@@ -1,5 +1,10 @@
-// Direct convolution. With channels last, a row of the kernel is one contiguous run of the image,
-// so a tile of output pixels by filters reads the image where it lies, with no unfolded copy.
+// The forward pass of the direct convolution, which is an implicit GEMM.
+//
+// Images are channels-last, so the inputs under one row of the kernel are usually contiguous. A
+// register tile of output pixels by filters (tile.hpp) can therefore read them straight from the
+// padded image, and no im2col copy is needed. Threads divide the bands of rows (bands.hpp) of all
+// the samples among them. The weights are usually packed first, into panels that each hold the
+// filters of one tile.
 #pragma once
 
 #include <algorithm>
@@ -11,23 +16,25 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
-// A row of the kernel reads `count` contiguous runs of the image, which start `step` apart.
-// Dilation, groups or spread pixels leave gaps, and then each tap is a run.
+// Describes the inputs under one row of the kernel, as `count` contiguous runs of `run` elements
+// that start `step` apart. There is a single run unless dilation, groups or spaced-out pixels leave
+// gaps, in which case each filter position is a run.
 struct KernelRow {
   Index count;
   Index run;
   Index step;
 
   constexpr explicit KernelRow(const Geometry& g)
-      : count(g.x.dilation == 1 && input_pixel(g) == g.group_inputs() ? 1 : g.x.kernel),
+      : count(g.x.dilation == 1 && input_pixel_stride(g) == g.group_inputs() ? 1 : g.x.kernel),
         run(g.x.kernel / count * g.group_inputs()),
-        step(g.x.dilation * input_pixel(g)) {}
+        step(g.x.dilation * input_pixel_stride(g)) {}
 };
 
+// Computes the output of a direct convolution, with the register tile that it is given.
 template <concepts::Scalar T>
 class ConvolutionForward {
  public:
-  // Takes its scratch memory from the queue.
+  // Takes scratch memory from the queue. `prepared` says that the weights will come from `prepare`.
   LAMINA_ONE_COPY ConvolutionForward(Queue<Cpu>& queue, const Geometry& geometry,
                                      const Tile<T>& tile, Index batch, bool prepared)
       : g_(geometry),
@@ -37,7 +44,8 @@ class ConvolutionForward {
                 (std::min)(g_.y.out(), divide_up(g_.y.out(), bands_.count()) + 2 * tile.rows)},
         kernel_row_(geometry),
         panels_(divide_up(g_.group_outputs(), tile.columns)),
-        // One image does not repay packing, unless the last panel would overhang the weights.
+        // Packing is necessary if the last panel would extend beyond the weights. Otherwise it pays
+        // only if there are several panels and the packed copy serves more than one image.
         packs_(g_.group_outputs() % tile.columns != 0 ||
                (g_.groups * panels_ > 1 && (batch > 1 || prepared))),
         packed_(queue.workspace.take<T>(prepared ? 0 : prepared_size())),
@@ -58,7 +66,7 @@ class ConvolutionForward {
         const Index sample = i / bands;
         const Range rows = bands_.rows(i % bands, g_.y.out());
         convolve(op, packs_ ? packed : op.weight,
-                 padded_.of(op.x + sample * g_.in_size(), rows, images_[part]), rows.size(),
+                 padded_.pad(op.x + sample * g_.in_size(), rows, images_[part]), rows.size(),
                  op.y + sample * g_.out_size() + rows.begin * g_.x.out() * g_.out_channels);
       }
     });
@@ -75,33 +83,34 @@ class ConvolutionForward {
         const Matrix<const T> weights{weight + panel / panels_ * g_.group_outputs(), g_.depth(),
                                       g_.group_outputs(), g_.out_channels};
         const Range filters = piece_of(weights.columns, panel % panels_, tile_.columns);
-        pack_panel(block_of(weights, {0, weights.rows}, filters), to + panel * panel_size(),
+        pack_panel(submatrix(weights, {0, weights.rows}, filters), to + panel * panel_size(),
                    tile_.columns);
       }
     });
   }
 
+  // Computes `height` rows of the output from a padded band of the input.
   void convolve(const ConvolutionOperands<T>& op, const T* weight, const T* image, Index height,
                 T* y) const {
     const auto [runs, run, run_step] = kernel_row_;
     const Index weight_row = packs_ ? tile_.columns : g_.out_channels;
-    const Walk walk{.outer = {runs, run_step, run * weight_row},
-                    .middle = {g_.y.kernel, g_.y.dilation * padded_.row, runs * run * weight_row},
-                    .inner = {run, 1, weight_row}};
+    const SumLoops loops{
+        .outer = {runs, run_step, run * weight_row},
+        .middle = {g_.y.kernel, g_.y.dilation * padded_.row_stride, runs * run * weight_row},
+        .inner = {run, 1, weight_row}};
     const Index b_panel = packs_ ? panel_size() : tile_.columns;
     const Grid<T> grid{.height = height,
                        .width = g_.x.out(),
                        .columns = g_.group_outputs(),
                        .a = image,
-
                        .b = weight,
                        .b_panel = b_panel,
-                       .walk = walk,
+                       .loops = loops,
                        .c = y,
                        .c_row = g_.x.out() * g_.out_channels,
                        .c_step = g_.out_channels,
                        .epilogue = {.bias = op.bias, .activation = op.activation}};
-    multiply_groups(tile_, grid, {g_.groups, g_.group_inputs(), panels_ * b_panel});
+    compute_groups(tile_, grid, {g_.groups, g_.group_inputs(), panels_ * b_panel});
   }
 
   Geometry g_;
@@ -109,7 +118,8 @@ class ConvolutionForward {
   Bands bands_;
   PaddedBand padded_;
   KernelRow kernel_row_;
-  Index panels_;  // of each group
+  // This is the number of panels in each group.
+  Index panels_;
   bool packs_;
   T* packed_;
   PerPart<T> images_;

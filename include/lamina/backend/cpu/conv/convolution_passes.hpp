@@ -18,11 +18,11 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
-// This names the pair of classes that computes a convolution's two passes.
+// Identifies the pair of classes that computes a convolution's two passes.
 enum class Implementation : std::uint8_t { direct, depthwise, gemm, winograd3x3, winograd5x5 };
 
-// This is a layer's shape, with the register tiles that were compiled for that shape. Only the
-// direct implementation has tiles.
+// A layer's shape, with the register tiles that were compiled for that shape. Only the direct
+// implementation has tiles.
 template <concepts::Scalar T>
 struct ConvolutionSetup {
   Geometry geometry;
@@ -64,7 +64,7 @@ auto make_backward_pass(Queue<Cpu>& queue, const ConvolutionSetup<T>& setup, Ind
   }
 }
 
-// This runs one implementation on any shape that suits it.
+// Runs one implementation on any shape that it supports.
 template <concepts::Scalar T, Implementation Which>
 struct ConvolutionPasses {
   using Setup = ConvolutionSetup<T>;

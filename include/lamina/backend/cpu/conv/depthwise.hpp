@@ -1,5 +1,11 @@
-// Depthwise convolution. It does too little arithmetic to repay a padded copy, so it reads images
-// and weights where they lie, and leaves out the taps that are over the padding.
+// Depthwise convolution, in which each filter reads a single input channel. Each SIMD lane computes
+// one channel (depthwise_tile.hpp).
+//
+// There is too little arithmetic to pay for a padded copy, so images and weights are read in place.
+// Instead, each row is split into runs of windows that have the same filter positions inside the
+// image, and the positions over the padding are skipped. The same loop, `convolve_rows`, computes
+// the output and the input gradient. Here dz is the gradient with respect to the output before the
+// fused activation.
 #pragma once
 
 #include <algorithm>
@@ -10,99 +16,110 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
-// Whether a convolution belongs here. With more filters for each channel, they fill enough of a
-// packet for the usual tile.
+// Returns whether to use the depthwise kernels. If each channel has more filters than this, they
+// fill enough of a SIMD vector for the direct convolution's tile.
 template <concepts::Scalar T>
-constexpr bool by_lanes(const Geometry& g) {
+constexpr bool suits_depthwise(const Geometry& g) {
   return g.depthwise() && g.group_outputs() <= (std::max)(Index{1}, Packet<T>::size / 4);
 }
 
-// Consecutive windows along one axis that have the same taps over the input.
+// A run of consecutive windows along one axis, all of which have the same filter positions inside
+// the image.
 struct WindowRun {
-  // Few enough that they stay in the cache from one row of the kernel to the next.
+  // A run is short enough for its inputs to stay in the cache from one kernel row to the next.
   static constexpr Index most_windows = 128;
 
   Index windows = 1;
   Index first_filter_position = 0;
-  Index taps = 0;
-  Index first_input = 0;  // under the first tap of the first window
+  Index filter_positions = 0;
+  // This is the input index at `first_filter_position` in the first window.
+  Index first_input = 0;
 
-  // The one that starts at this window.
-  constexpr WindowRun(const WindowAxis& slide, Index window) {
-    const Index start = slide.start(window);
-    const Index first = start < 0 ? divide_up(-start, slide.dilation) : 0;
-    const Index end = (std::min)(slide.kernel, divide_up(slide.in - start, slide.dilation));
+  // Finds the run that starts at this window. A window that overlaps the padding is a run by
+  // itself.
+  constexpr WindowRun(const WindowAxis& axis, Index window) {
+    const Index start = axis.start(window);
+    const Index first = start < 0 ? divide_up(-start, axis.dilation) : 0;
+    const Index end = (std::min)(axis.kernel, divide_up(axis.in - start, axis.dilation));
     if (end <= first) return;
     first_filter_position = first;
-    taps = end - first;
-    first_input = start + first * slide.dilation;
-    if (taps < slide.kernel) return;
-    const Index inside = (slide.in - slide.span() - start) / slide.stride + 1;
-    windows = (std::min)({most_windows, inside, slide.out() - window});
+    filter_positions = end - first;
+    first_input = start + first * axis.dilation;
+    if (filter_positions < axis.kernel) return;
+    const Index inside = (axis.in - axis.span() - start) / axis.stride + 1;
+    windows = (std::min)({most_windows, inside, axis.out() - window});
   }
 };
 
-// Along one axis, windows whose taps are evenly spaced in the kernel, as are their results in an
-// image. That describes the output, and also each phase of the input's gradient.
-struct TapPath {
-  WindowAxis slide;
+// Describes one axis of a convolution for `convolve_rows`. `axis` says how windows slide over the
+// source. The other members map a window's index to an index in the result, and a position in the
+// window to a filter position in the weights. The forward pass uses the identity for both.
+struct AxisMapping {
+  WindowAxis axis;
   Index first_result = 0;
   Index result_step = 1;
   Index first_filter_position = 0;
   Index filter_position_step = 1;
 
-  // It slides over dz, with the kernel reversed.
-  static constexpr TapPath of_phase(const WindowAxis& forward, Index first) {
+  // Returns the mapping for one `Phase` of the input gradient, which is the inputs at `first` plus
+  // a multiple of the stride. Its windows slide over dz, with the kernel reversed.
+  static constexpr AxisMapping of_phase(const WindowAxis& forward, Index first) {
     const Phase phase{forward, first};
-    return {.slide = {.in = forward.out(),
-                      .kernel = phase.taps,
-                      .padding = (phase.taps - 1) * phase.output_step - phase.first_output,
-                      .dilation = phase.output_step,
-                      .windows = phase.count},
-            .first_result = first,
-            .result_step = forward.stride,
-            .first_filter_position =
-                phase.first_filter_position + (phase.taps - 1) * phase.filter_position_step,
-            .filter_position_step = -phase.filter_position_step};
+    return {
+        .axis = {.in = forward.out(),
+                 .kernel = phase.filter_positions,
+                 .padding = (phase.filter_positions - 1) * phase.output_step - phase.first_output,
+                 .dilation = phase.output_step,
+                 .windows = phase.count},
+        .first_result = first,
+        .result_step = forward.stride,
+        .first_filter_position =
+            phase.first_filter_position + (phase.filter_positions - 1) * phase.filter_position_step,
+        .filter_position_step = -phase.filter_position_step};
   }
 };
 
-// One sample, in which the source and the result both have a channel for each filter.
+// The arrays of one sample. Both the source and the result have a channel for each filter.
 template <concepts::Scalar T>
-struct SweptImage {
+struct DepthwiseImage {
   const T* source;
   const T* weight;
   const T* bias;
   T* result;
   Index result_width;
-  Activation activation = Activation::none;  // only for results that are side by side
+  // An activation is allowed only if the results along a row are adjacent.
+  Activation activation = Activation::none;
 };
 
+// Computes the given rows of windows for one sample.
 template <concepts::Scalar T>
-LAMINA_NOINLINE void sweep_rows(const Geometry& g, const TapPath& y, const TapPath& x, Range rows,
-                                const SweptImage<T>& image) {
+LAMINA_NOINLINE void convolve_rows(const Geometry& g, const AxisMapping& y, const AxisMapping& x,
+                                   Range rows, const DepthwiseImage<T>& image) {
   const Index channels = g.out_channels;
-  const Index source_row = x.slide.in * channels;
-  const Index width = x.slide.out();
+  const Index source_row = x.axis.in * channels;
+  const Index width = x.axis.out();
   for (Index row = rows.begin; row < rows.end; ++row) {
-    const WindowRun down{y.slide, row};
+    const WindowRun down{y.axis, row};
     const Index kernel_row =
         y.first_filter_position + down.first_filter_position * y.filter_position_step;
     const Index first_pixel = (y.first_result + row * y.result_step) * image.result_width;
     for (Index column = 0; column < width;) {
-      const WindowRun across{x.slide, column};
-      const Index tap = kernel_row * g.x.kernel + x.first_filter_position +
-                        across.first_filter_position * x.filter_position_step;
+      const WindowRun across{x.axis, column};
+      const Index filter_position = kernel_row * g.x.kernel + x.first_filter_position +
+                                    across.first_filter_position * x.filter_position_step;
       T* result = image.result + (first_pixel + x.first_result + column * x.result_step) * channels;
-      multiply_lanes<T>(
+      depthwise_sums<T>(
           {.positions = across.windows,
            .channels = channels,
            .a = image.source + down.first_input * source_row + across.first_input * channels,
-           .a_step = x.slide.stride * channels,
-           .b = image.weight + (down.taps * across.taps > 0 ? tap * channels : 0),
-           .rows = {down.taps, y.slide.dilation * source_row,
+           .a_step = x.axis.stride * channels,
+           .b = image.weight + (down.filter_positions * across.filter_positions > 0
+                                    ? filter_position * channels
+                                    : 0),
+           .rows = {down.filter_positions, y.axis.dilation * source_row,
                     y.filter_position_step * g.x.kernel * channels},
-           .columns = {across.taps, x.slide.dilation * channels, x.filter_position_step * channels},
+           .columns = {across.filter_positions, x.axis.dilation * channels,
+                       x.filter_position_step * channels},
            .c = result,
            .c_step = x.result_step * channels,
            .addend = image.bias,
@@ -116,11 +133,12 @@ LAMINA_NOINLINE void sweep_rows(const Geometry& g, const TapPath& y, const TapPa
   }
 }
 
-// If channels have several filters each, room for an input image with a channel for each filter.
+// If each input channel has several filters, this holds a copy of the image for each thread, with
+// each channel repeated once for each filter. The kernels can then treat every lane alike.
 template <concepts::Scalar T>
-class WideImages {
+class RepeatedChannels {
  public:
-  WideImages(Workspace& workspace, const Geometry& g, Index parts)
+  RepeatedChannels(Workspace& workspace, const Geometry& g, Index parts)
       : copies_(g.group_outputs()),
         size_(g.in_size()),
         images_(workspace, parts, needed() ? copies_ * size_ + Packet<T>::size : 0) {}
@@ -128,22 +146,23 @@ class WideImages {
   bool needed() const { return copies_ > 1; }
   T* operator[](Index part) const { return images_[part]; }
 
-  // Each store overwrites what the one before it had to spare.
-  const T* widen(const T* image, Index part) const {
+  // Returns the image with its channels repeated. Each store writes a whole SIMD vector, and the
+  // next store overwrites the excess.
+  const T* repeat(const T* image, Index part) const {
     if (!needed()) return image;
     const Index copies = copies_;
-    T* wide = images_[part];
-    for (Index i = 0, size = size_; i < size; ++i) Packet<T>(image[i]).store(wide + i * copies);
-    return wide;
+    T* repeated = images_[part];
+    for (Index i = 0, size = size_; i < size; ++i) Packet<T>(image[i]).store(repeated + i * copies);
+    return repeated;
   }
 
-  // Adds up the copies of each channel.
-  void narrow(Index part, Index channels, const T* bias, T* image) const {
-    const T* wide = images_[part];
+  // Sums the copies of each channel into `image`, and adds the bias if there is one.
+  void sum_repeats(Index part, Index channels, const T* bias, T* image) const {
+    const T* repeated = images_[part];
     for (const T* end = image + size_; image < end; image += channels) {
       for (Index channel = 0; channel < channels; ++channel) {
         T sum = bias != nullptr ? bias[channel] : T(0);
-        for (Index copy = 0; copy < copies_; ++copy) sum += *wide++;
+        for (Index copy = 0; copy < copies_; ++copy) sum += *repeated++;
         image[channel] = sum;
       }
     }
@@ -155,15 +174,17 @@ class WideImages {
   PerPart<T> images_;
 };
 
-// Threads share the rows of the whole batch, so one large image occupies them too.
+// The forward pass. Threads divide the output rows of the whole batch among them, so that a single
+// large image also uses them all.
 template <concepts::Scalar T>
 class DepthwiseForward {
  public:
-  // Takes its scratch memory from the queue.
+  // Takes scratch memory from the queue.
   DepthwiseForward(Queue<Cpu>& queue, const Geometry& geometry, Index batch)
-      : g_(geometry), wide_(queue.workspace, g_, parts_for(queue, batch * g_.y.out(), cost())) {}
+      : g_(geometry),
+        repeated_(queue.workspace, g_, parts_for(queue, batch * g_.y.out(), cost())) {}
 
-  // The weights are in the best order already.
+  // The weights are already in the best layout, so there is nothing to prepare.
   static Index prepared_size() { return 0; }
   static void prepare(Queue<Cpu> /*queue*/, const T* /*weight*/, T* /*to*/) {}
 
@@ -173,13 +194,13 @@ class DepthwiseForward {
       for (Index sample = mine.begin / height; sample * height < mine.end; ++sample) {
         const Range rows{.begin = (std::max)(Index{0}, mine.begin - sample * height),
                          .end = (std::min)(height, mine.end - sample * height)};
-        sweep_rows<T>(g_, {g_.y}, {g_.x}, rows,
-                      {.source = wide_.widen(op.x + sample * g_.in_size(), part),
-                       .weight = op.weight,
-                       .bias = op.bias,
-                       .result = op.y + sample * g_.out_size(),
-                       .result_width = g_.x.out(),
-                       .activation = op.activation});
+        convolve_rows<T>(g_, {g_.y}, {g_.x}, rows,
+                         {.source = repeated_.repeat(op.x + sample * g_.in_size(), part),
+                          .weight = op.weight,
+                          .bias = op.bias,
+                          .result = op.y + sample * g_.out_size(),
+                          .result_width = g_.x.out(),
+                          .activation = op.activation});
       }
     });
   }
@@ -188,17 +209,19 @@ class DepthwiseForward {
   Index cost() const { return 2 * g_.x.out() * g_.out_channels * (g_.depth() + streaming_cost); }
 
   Geometry g_;
-  WideImages<T> wide_;
+  RepeatedChannels<T> repeated_;
 };
 
+// The backward pass. Threads divide the samples among them, and each accumulates its own parameter
+// gradients.
 template <concepts::Scalar T>
 class DepthwiseBackward {
  public:
-  // Takes its scratch memory from the queue.
+  // Takes scratch memory from the queue.
   DepthwiseBackward(Queue<Cpu>& queue, const Geometry& geometry, Index batch)
       : g_(geometry),
         parts_(parts_for(queue, batch, cost())),
-        wide_(queue.workspace, g_, parts_),
+        repeated_(queue.workspace, g_, parts_),
         dz_(queue.workspace, parts_, g_.out_size()),
         partials_(queue.workspace, g_, parts_) {}
 
@@ -224,22 +247,22 @@ class DepthwiseBackward {
       apply_serially(size, ActivationGradient{op.activation}, dz_[part], y, dz);
       dz = dz_[part];
     }
-    if (op.dx != nullptr && wide_.needed()) {
-      input_gradient(dz, op.weight, nullptr, wide_[part]);
-      wide_.narrow(part, g_.in_channels, op.dx_bias, op.dx + at);
+    if (op.dx != nullptr && repeated_.needed()) {
+      input_gradient(dz, op.weight, nullptr, repeated_[part]);
+      repeated_.sum_repeats(part, g_.in_channels, op.dx_bias, op.dx + at);
     } else if (op.dx != nullptr) {
       input_gradient(dz, op.weight, op.dx_bias, op.dx + at);
     }
     if (op.dbias != nullptr) bias_gradient(dz, op.dbias);
-    if (op.dweight != nullptr) weight_gradient(wide_.widen(op.x + at, part), dz, op.dweight);
+    if (op.dweight != nullptr) weight_gradient(repeated_.repeat(op.x + at, part), dz, op.dweight);
   }
 
   void input_gradient(const T* dz, const T* weight, const T* bias, T* dx) const {
     for (Index top = 0; top < (std::min)(g_.y.stride, g_.y.in); ++top) {
-      const TapPath y = TapPath::of_phase(g_.y, top);
+      const AxisMapping y = AxisMapping::of_phase(g_.y, top);
       for (Index left = 0; left < (std::min)(g_.x.stride, g_.x.in); ++left) {
-        sweep_rows<T>(g_, y, TapPath::of_phase(g_.x, left), {0, y.slide.out()},
-                      {dz, weight, bias, dx, g_.x.in});
+        convolve_rows<T>(g_, y, AxisMapping::of_phase(g_.x, left), {0, y.axis.out()},
+                         {dz, weight, bias, dx, g_.x.in});
       }
     }
   }
@@ -258,14 +281,16 @@ class DepthwiseBackward {
     }
   }
 
-  // Here a tile's positions are a row of the kernel, and it sums over a band of dz.
+  // Adds one sample's terms to dweight. Here the register tile's positions are the filter positions
+  // in one kernel row, and it sums over a band of rows of dz.
   void weight_gradient(const T* x, const T* dz, T* dweight) const {
     const Index channels = g_.out_channels;
     const Index width = g_.x.out();
     const Index x_row = g_.x.in * channels;
     const Index band = divide_up(WindowRun::most_windows, width);
     for (Index top = 0; top < g_.y.out(); top += band) {
-      // The band slides over the input as a kernel would, with a window for each row of weights.
+      // The roles are swapped: the band of dz slides over the input like a kernel, and gives one
+      // window for each row of the weights.
       const WindowAxis swapped{.in = g_.y.in,
                                .kernel = (std::min)(band, g_.y.out() - top),
                                .stride = g_.y.dilation,
@@ -277,13 +302,13 @@ class DepthwiseBackward {
         for (Index row = 0; row < g_.y.kernel; ++row) {
           const WindowRun down{swapped, row};
           T* sums = dweight + (row * g_.x.kernel + across.first_filter_position) * channels;
-          multiply_lanes<T>(
-              {.positions = across.taps,
+          depthwise_sums<T>(
+              {.positions = across.filter_positions,
                .channels = channels,
                .a = x + down.first_input * x_row + across.first_input * channels,
                .a_step = g_.x.dilation * channels,
                .b = dz + ((top + down.first_filter_position) * width + column) * channels,
-               .rows = {down.taps, g_.y.stride * x_row, width * channels},
+               .rows = {down.filter_positions, g_.y.stride * x_row, width * channels},
                .columns = {across.windows, g_.x.stride * channels, channels},
                .c = sums,
                .c_step = channels,
@@ -297,7 +322,7 @@ class DepthwiseBackward {
 
   Geometry g_;
   Index parts_;
-  WideImages<T> wide_;
+  RepeatedChannels<T> repeated_;
   PerPart<T> dz_;
   PartialGradients<T> partials_;
 };

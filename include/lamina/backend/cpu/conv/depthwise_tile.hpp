@@ -1,5 +1,5 @@
-// The register tile of a depthwise convolution. No sum crosses channels, so each lane of a packet
-// is one channel in both factors, and nothing is broadcast.
+// The micro-kernel of the depthwise convolution (depthwise.hpp). No sum crosses channels, so each
+// SIMD lane is one channel of both operands, and nothing is broadcast.
 #pragma once
 
 #include <algorithm>
@@ -9,36 +9,40 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
-// c[position][channel] = addend[position][channel] + the sum over the rows and the columns of
-// a[position][channel] * b[channel]. Each step is from one position to the next.
+// Describes the following computation, for every position p and channel:
+//   c[p][channel] = addend[p][channel] + sum(a[p][channel] * b[channel])
+// The sum is over the two nested loops `rows` and `columns`, which advance a and b. `a_step`,
+// `c_step` and `addend_step` are the distances from one position to the next.
 template <concepts::Scalar T>
-struct LaneProducts {
+struct DepthwiseSums {
   Index positions;
   Index channels;
   const T* a;
   Index a_step;
   const T* b;
-  Loop rows;
-  Loop columns;
+  StridedLoop rows;
+  StridedLoop columns;
   T* c;
   Index c_step;
-  const T* addend;  // or null
+  // The addend may be null.
+  const T* addend;
   Index addend_step;
 };
 
-// `Run` positions by `Packets` packets of channels, starting at those given. The last packet has
-// `lanes`.
+// Computes a register tile of `Run` positions by `Packets` SIMD vectors of channels, starting at
+// the given position and channel. The last vector has only `lanes` channels.
 template <Index Run, Index Packets, concepts::Scalar T, class Count>
-LAMINA_INLINE void multiply_lane_tile(const LaneProducts<T>& job, Index position, Index channel,
-                                      Count lanes) {
+LAMINA_INLINE void depthwise_tile(const DepthwiseSums<T>& job, Index position, Index channel,
+                                  Count lanes) {
   using P = Packet<T>;
   const auto load = [lanes](const T* from, Index n) {
     return n / Run + 1 < Packets ? P::load(from + n / Run * P::size)
                                  : P::load(from + n / Run * P::size, lanes);
   };
-  P totals[to_size(Run * Packets)];  // NOLINT(modernize-avoid-c-arrays): these are registers
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): these are registers
+  P accumulators[to_size(Run * Packets)];
   LAMINA_UNROLL
-  for (P& total : totals) total = T(0);
+  for (P& accumulator : accumulators) accumulator = T(0);
 
   for (Index i = 0; i < job.rows.count; ++i) {
     const T* a = job.a + (position * job.a_step + i * job.rows.a_step + channel);
@@ -46,7 +50,8 @@ LAMINA_INLINE void multiply_lane_tile(const LaneProducts<T>& job, Index position
     for (Index j = job.columns.count; j > 0; --j) {
       LAMINA_UNROLL
       for (Index n = 0; n < Run * Packets; ++n) {
-        totals[n] = multiply_add(load(a + n % Run * job.a_step, n), load(b, n), totals[n]);
+        accumulators[n] =
+            multiply_add(load(a + n % Run * job.a_step, n), load(b, n), accumulators[n]);
       }
       a += job.columns.a_step;
       b += job.columns.b_step;
@@ -57,46 +62,48 @@ LAMINA_INLINE void multiply_lane_tile(const LaneProducts<T>& job, Index position
     const T* addend = job.addend + position * job.addend_step + channel;
     LAMINA_UNROLL
     for (Index n = 0; n < Run * Packets; ++n) {
-      totals[n] += load(addend + n % Run * job.addend_step, n);
+      accumulators[n] += load(addend + n % Run * job.addend_step, n);
     }
   }
   T* c = job.c + position * job.c_step + channel;
   LAMINA_UNROLL
   for (Index n = 0; n < Run * Packets; ++n) {
     T* to = c + n % Run * job.c_step + n / Run * P::size;
-    n / Run + 1 < Packets ? totals[n].store(to) : totals[n].store(to, lanes);
+    n / Run + 1 < Packets ? accumulators[n].store(to) : accumulators[n].store(to, lanes);
   }
 }
 
-// Covers as many of the positions from `position` on as make whole runs. The job is a copy, since a
-// packet store may alias anything else.
+// Computes all the channels of `Run` positions at a time, from `position` on, for as long as a
+// whole run fits. The job is passed by value, so that the compiler knows that no SIMD store changes
+// it.
 template <Index Run, concepts::Scalar T>
-LAMINA_FLATTEN LAMINA_NOINLINE void multiply_lane_runs(const LaneProducts<T> job, Index position) {
+LAMINA_FLATTEN LAMINA_NOINLINE void depthwise_runs(const DepthwiseSums<T> job, Index position) {
   constexpr Index size = Packet<T>::size;
   constexpr Index packets = Run == 1 ? 4 : 2;
   for (; position + Run <= job.positions; position += Run) {
     Index channel = 0;
     for (; channel + packets * size <= job.channels; channel += packets * size) {
-      multiply_lane_tile<Run, packets>(job, position, channel, Whole{});
+      depthwise_tile<Run, packets>(job, position, channel, AllLanes{});
     }
     for (; channel + size < job.channels; channel += 2 * size) {
-      multiply_lane_tile<Run, 2>(job, position, channel,
-                                 (std::min)(size, job.channels - channel - size));
+      depthwise_tile<Run, 2>(job, position, channel,
+                             (std::min)(size, job.channels - channel - size));
     }
     if (channel < job.channels) {
-      multiply_lane_tile<Run, 1>(job, position, channel, job.channels - channel);
+      depthwise_tile<Run, 1>(job, position, channel, job.channels - channel);
     }
   }
 }
 
+// Computes the whole job, in runs of four positions and one shorter run for the rest.
 template <concepts::Scalar T>
-void multiply_lanes(const LaneProducts<T>& job) {
+void depthwise_sums(const DepthwiseSums<T>& job) {
   const Index rest = job.positions % 4;
   const Index done = job.positions - rest;
-  if (done > 0) multiply_lane_runs<4>(job, 0);
-  if (rest == 3) multiply_lane_runs<3>(job, done);
-  if (rest == 2) multiply_lane_runs<2>(job, done);
-  if (rest == 1) multiply_lane_runs<1>(job, done);
+  if (done > 0) depthwise_runs<4>(job, 0);
+  if (rest == 3) depthwise_runs<3>(job, done);
+  if (rest == 2) depthwise_runs<2>(job, done);
+  if (rest == 1) depthwise_runs<1>(job, done);
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail::cpu

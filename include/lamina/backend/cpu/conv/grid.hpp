@@ -1,4 +1,8 @@
-// Covers a grid of positions with tiles, and finishes each one on its way to memory.
+// The loops around the direct convolution's micro-kernel (tile.hpp). They cover a two-dimensional
+// grid of positions, such as output pixels, with register tiles, and apply the epilogue (the bias,
+// accumulation and activation) as each tile is stored.
+//
+// A panel is a strip of the columns of B that is as wide as one tile.
 #pragma once
 
 #include <algorithm>
@@ -10,25 +14,28 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
-// c[row][position][column] = epilogue(the sum over the walk of a[row][position] * b[column]).
-// The grid is at least as large as the tile, and B can be read in whole panels of tile.columns.
+// Describes the following computation, for `height` rows of `width` positions:
+//   c[row][position][column] = epilogue(sum(a[row][position] * b[column]))
+// The sum is over `loops`, which advance a and b. The tile supplies the strides of a's rows and
+// positions, and `c_row` and `c_step` are those of c. The grid must be at least as high and wide as
+// the tile, and B must be readable in whole panels of tile.columns columns.
 template <concepts::Scalar T>
 struct Grid {
   Index height;
   Index width;
   Index columns;
   const T* a;
-
   const T* b;
-  Index b_panel;  // from one panel of columns to the next
-  Walk walk;
+  // This is the distance from one panel of B to the next.
+  Index b_panel;
+  SumLoops loops;
   T* c;
   Index c_row;
   Index c_step;
   Epilogue<T> epilogue{};
 };
 
-// The part of a tile's sums that is new, and where it goes.
+// The part of a tile's buffered sums that no earlier tile has stored, and its destination.
 template <concepts::Scalar T>
 struct Patch {
   Index rows;
@@ -39,11 +46,13 @@ struct Patch {
   T* c;
 };
 
+// Applies the epilogue to a patch, and stores it in C.
 template <concepts::Scalar T, std::convertible_to<Activation> Kind>
 LAMINA_INLINE void store_patch(const Tile<T>& tile, const Grid<T>& grid, const Patch<T> patch,
                                Kind kind) {
   using P = Packet<T>;
-  // A packet store may alias anything, so whatever the loops read is copied first.
+  // The compiler must assume that a SIMD store can alias anything, so the values that the loops
+  // read are copied first.
   const Index sums_row = tile.run * tile.columns;
   const Index sums_step = tile.columns;
   const Index c_row = grid.c_row;
@@ -56,40 +65,43 @@ LAMINA_INLINE void store_patch(const Tile<T>& tile, const Grid<T>& grid, const P
       const T* from = patch.sums + row * sums_row + column;
       T* to = patch.c + row * c_row + column;
       for (Index i = 0; i < patch.run; ++i, from += sums_step, to += c_step) {
-        finish_packet(P::load(from) + bias, kind, accumulate, to, lanes);
+        store_with_epilogue(P::load(from) + bias, kind, accumulate, to, lanes);
       }
     }
   });
 }
 
+// Computes a whole grid. The micro-kernel stores straight to C if all its columns exist and the
+// epilogue is only a bias and a ReLU. Otherwise it stores to a buffer, for `store_patch`.
 template <concepts::Scalar T>
-LAMINA_NOINLINE void multiply_grid(const Tile<T>& tile, const Grid<T>& grid) {
+LAMINA_NOINLINE void compute_grid(const Tile<T>& tile, const Grid<T>& grid) {
   alignas(alignment) std::array<T, to_size(vector_registers * Packet<T>::size)> sums;
   const Epilogue<T>& epilogue = grid.epilogue;
   const T* b = grid.b;
   const bool relu = epilogue.activation == Activation::relu;
   const bool simple = !epilogue.accumulate && (relu || epilogue.activation == Activation::none);
-  const TileOutput<T> aside{sums.data(), tile.run * tile.columns, tile.columns};
-  TileOutput<T> direct{grid.c, grid.c_row, grid.c_step};
-  if (relu) direct.least = 0;
+  const TileOutput<T> to_buffer{sums.data(), tile.run * tile.columns, tile.columns};
+  TileOutput<T> to_c{grid.c, grid.c_row, grid.c_step};
+  if (relu) to_c.lower_bound = 0;
   for (Index column = 0; column < grid.columns; column += tile.columns, b += grid.b_panel) {
-    const bool straight = simple && column + tile.columns <= grid.columns;
-    direct.bias = epilogue.bias != nullptr ? epilogue.bias + column : nullptr;
+    const bool stores_directly = simple && column + tile.columns <= grid.columns;
+    to_c.bias = epilogue.bias != nullptr ? epilogue.bias + column : nullptr;
     for (Index row = 0; row < grid.height; row += tile.rows) {
       for (Index position = 0; position < grid.width; position += tile.run) {
-        // A tile that would overhang the grid steps back, so no edge needs a kernel of its own.
+        // A tile that would extend beyond the grid is moved back to overlap its neighbour, so that
+        // edges need no kernel of their own.
         const Index top = (std::min)(row, grid.height - tile.rows);
         const Index left = (std::min)(position, grid.width - tile.run);
-        direct.c = grid.c + top * grid.c_row + left * grid.c_step + column;
-        tile.multiply(grid.a + top * tile.row_step + left * tile.step, b, grid.walk,
-                      straight ? direct : aside);
-        if (straight) continue;
+        to_c.c = grid.c + top * grid.c_row + left * grid.c_step + column;
+        tile.multiply(grid.a + top * tile.row_step + left * tile.step, b, grid.loops,
+                      stores_directly ? to_c : to_buffer);
+        if (stores_directly) continue;
         const Patch<T> patch{
             .rows = top + tile.rows - row,
             .run = left + tile.run - position,
             .columns = (std::min)(tile.columns, grid.columns - column),
             .sums = sums.data() + ((row - top) * tile.run + position - left) * tile.columns,
-            .bias = direct.bias,
+            .bias = to_c.bias,
             .c = grid.c + row * grid.c_row + position * grid.c_step + column};
         if (epilogue.activation == Activation::none) {
           store_patch(tile, grid, patch, known_activation<Activation::none>);
@@ -103,10 +115,11 @@ LAMINA_NOINLINE void multiply_grid(const Tile<T>& tile, const Grid<T>& grid) {
   }
 }
 
-// One grid for each group of a convolution's channels. Their columns lie side by side in C.
+// Computes one grid for each group of a grouped convolution. `first` is the first group's grid, and
+// `groups` gives the distances between groups in A and B. In C, their columns are adjacent.
 template <concepts::Scalar T>
-LAMINA_NOINLINE void multiply_groups(const Tile<T>& tile, const Grid<T>& first, Loop groups) {
-  // Narrow groups share cache lines, so they all take their turn at a few rows before the next.
+LAMINA_NOINLINE void compute_groups(const Tile<T>& tile, const Grid<T>& first, StridedLoop groups) {
+  // Narrow groups share cache lines, so all the groups compute a few rows before any moves on.
   const bool narrow = groups.count > 1 && first.columns < Packet<T>::size;
   const Index bands = narrow ? first.height / tile.rows : 1;
   Grid<T> grid = first;
@@ -119,7 +132,7 @@ LAMINA_NOINLINE void multiply_groups(const Tile<T>& tile, const Grid<T>& first, 
       grid.b = first.b + group * groups.b_step;
       grid.c = first.c + top * first.c_row + column;
       if (first.epilogue.bias != nullptr) grid.epilogue.bias = first.epilogue.bias + column;
-      multiply_grid(tile, grid);
+      compute_grid(tile, grid);
     }
   }
 }

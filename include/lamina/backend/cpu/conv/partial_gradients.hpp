@@ -1,5 +1,6 @@
-// The gradients of a convolution's parameters, as the parts of a parallel loop add to them. The
-// first part adds straight to the gradients, and each of the others to sums of its own.
+// Accumulates a convolution's dweight and dbias across the parts of a parallel loop. The first part
+// adds straight to the gradients, and each other part adds to a buffer of its own. The buffers are
+// then added in order, so the result is reproducible.
 #pragma once
 
 #include <algorithm>
@@ -17,7 +18,8 @@ class PartialGradients {
         parts_(parts),
         sums_(workspace, parts - 1, weights_ + biases_) {}
 
-  // The operands as one part sees them.
+  // Zeroes one part's buffer, and returns operands whose dweight and dbias point to where that part
+  // must add.
   ConvolutionOperands<T> start(ConvolutionOperands<T> op, Index part) const {
     if (part == 0) return op;
     if (op.dweight != nullptr) std::fill_n(op.dweight = sums_[part - 1], weights_, T(0));
@@ -25,6 +27,7 @@ class PartialGradients {
     return op;
   }
 
+  // Adds the buffers to the gradients. Every part must have called `start`.
   void finish(Queue<Cpu> queue, const ConvolutionOperands<T>& op) const {
     for (Index part = 1; part < parts_; ++part) {
       const T* sums = sums_[part - 1];

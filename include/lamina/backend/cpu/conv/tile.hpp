@@ -1,8 +1,11 @@
-// The register tile, which does the arithmetic of all three passes of a direct convolution.
+// The micro-kernel of the direct convolution, which does the arithmetic for the output, the input
+// gradient and the weight gradient. grid.hpp has the loops around it.
 //
-// A tile is `rows` x `run` positions by `packets` packets of columns. For each step of a walk it
-// loads those packets of B, broadcasts one element of A for each position, and accumulates. The
-// elements of A are compile-time distances apart, so all the broadcasts share one address register.
+// It computes a register tile of `rows` x `run` positions by `packets` SIMD vectors of columns. In
+// the forward pass, the positions are output pixels, the columns are filters, A is the image and B
+// is the weights. At each step along the K dimension, it loads the vectors of B, broadcasts one
+// element of A for each position, and accumulates their products. The distances between those
+// elements of A are compile-time constants, so all the broadcasts share one address register.
 #pragma once
 
 #include <limits>
@@ -11,17 +14,18 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
-// One of the nested loops that a tile sums over, and how far each step moves in A and in B.
-struct Loop {
+// One loop of a tile's sum, with the distances that each iteration moves in A and in B.
+struct StridedLoop {
   Index count = 1;
   Index a_step = 0;
   Index b_step = 0;
 };
 
-struct Walk {
-  Loop outer{};
-  Loop middle{};
-  Loop inner{};
+// The three nested loops that make up the K dimension.
+struct SumLoops {
+  StridedLoop outer{};
+  StridedLoop middle{};
+  StridedLoop inner{};
 };
 
 struct TileShape {
@@ -30,23 +34,25 @@ struct TileShape {
   Index packets = 1;
 };
 
-// Where a tile's results go, as c[row * c_row + position * c_step + column].
+// The destination of a tile's results, which is c[row * c_row + position * c_step + column].
 template <concepts::Scalar T>
 struct TileOutput {
   T* c;
   Index c_row;
   Index c_step;
   const T* bias = nullptr;
-  T least = -std::numeric_limits<T>::infinity();  // zero makes a ReLU
+  // Results are clamped to at least this value, so zero applies a ReLU.
+  T lower_bound = -std::numeric_limits<T>::infinity();
 };
 
-// Writes the bias plus the sum over the walk of a[row * Row + position * Step] * b[column].
+// Computes one tile. Each result is the bias plus the sum, over `loops`, of a[row * Row + position
+// * Step] * b[column].
 template <concepts::Scalar T, TileShape Shape, Index Row, Index Step>
-void multiply_tile(const T* a, const T* b, const Walk& walk, const TileOutput<T>& to) {
+void micro_kernel(const T* a, const T* b, const SumLoops& loops, const TileOutput<T>& to) {
   using P = Packet<T>;
   constexpr Index positions = Shape.rows * Shape.run;
   // NOLINTBEGIN(modernize-avoid-c-arrays): these are registers, at every level of optimisation
-  P totals[to_size(positions * Shape.packets)];
+  P accumulators[to_size(positions * Shape.packets)];
   P columns[to_size(Shape.packets)];
   // NOLINTEND(modernize-avoid-c-arrays)
   LAMINA_UNROLL
@@ -54,50 +60,53 @@ void multiply_tile(const T* a, const T* b, const Walk& walk, const TileOutput<T>
     columns[p] = to.bias != nullptr ? P::load(to.bias + p * P::size) : P(0);
   }
   LAMINA_UNROLL
-  for (Index n = 0; n < positions * Shape.packets; ++n) totals[n] = columns[n % Shape.packets];
+  for (Index n = 0; n < positions * Shape.packets; ++n)
+    accumulators[n] = columns[n % Shape.packets];
 
-  const Loop inner = walk.inner;
-  for (Index i = 0; i < walk.outer.count; ++i) {
-    for (Index j = 0; j < walk.middle.count; ++j) {
-      const T* x = a + (i * walk.outer.a_step + j * walk.middle.a_step);
-      const T* y = b + (i * walk.outer.b_step + j * walk.middle.b_step);
+  const StridedLoop inner = loops.inner;
+  for (Index i = 0; i < loops.outer.count; ++i) {
+    for (Index j = 0; j < loops.middle.count; ++j) {
+      const T* x = a + (i * loops.outer.a_step + j * loops.middle.a_step);
+      const T* y = b + (i * loops.outer.b_step + j * loops.middle.b_step);
       for (Index k = 0; k < inner.count; ++k, x += inner.a_step, y += inner.b_step) {
         LAMINA_UNROLL
         for (Index p = 0; p < Shape.packets; ++p) columns[p] = P::load(y + p * P::size);
         LAMINA_UNROLL
         for (Index m = 0; m < positions; ++m) {
-          const P factor = x[m / Shape.run * Row + m % Shape.run * Step];
+          const P a_element = x[m / Shape.run * Row + m % Shape.run * Step];
           LAMINA_UNROLL
           for (Index p = 0; p < Shape.packets; ++p) {
-            P& total = totals[m * Shape.packets + p];
-            total = multiply_add(factor, columns[p], total);
+            P& accumulator = accumulators[m * Shape.packets + p];
+            accumulator = multiply_add(a_element, columns[p], accumulator);
           }
         }
       }
     }
   }
 
-  const TileOutput<T> out = to;  // which no store can change
+  // The compiler knows that no SIMD store can change this local copy.
+  const TileOutput<T> out = to;
   LAMINA_UNROLL
   for (Index m = 0; m < positions; ++m) {
     T* c = out.c + m / Shape.run * out.c_row + m % Shape.run * out.c_step;
     LAMINA_UNROLL
     for (Index p = 0; p < Shape.packets; ++p) {
-      maximum(totals[m * Shape.packets + p], P(out.least)).store(c + p * P::size);
+      maximum(accumulators[m * Shape.packets + p], P(out.lower_bound)).store(c + p * P::size);
     }
   }
 }
 
-// A compiled tile as a value. Only tiles are instantiated for a layer's shape; the loops around
-// them are compiled once.
+// A compiled micro-kernel and its sizes, as a run-time value. This lets the loops around the kernel
+// be compiled once, although the kernel is instantiated for each layer's shape.
 template <concepts::Scalar T>
 struct Tile {
   Index rows;
   Index run;
   Index columns;
-  Index row_step;  // in A
+  // These are the distances in A between the tile's rows, and between the positions in a row.
+  Index row_step;
   Index step;
-  void (*multiply)(const T* a, const T* b, const Walk& walk, const TileOutput<T>& to);
+  void (*multiply)(const T* a, const T* b, const SumLoops& loops, const TileOutput<T>& to);
 };
 
 template <concepts::Scalar T, TileShape Shape, Index Row, Index Step>
@@ -107,21 +116,24 @@ inline constexpr Tile<T> tile_of{
     .columns = Shape.packets * Packet<T>::size,
     .row_step = Row,
     .step = Step,
-    .multiply = multiply_tile<T, Shape, (Shape.rows > 1 ? Row : 0), (Shape.run > 1 ? Step : 0)>};
+    .multiply = micro_kernel<T, Shape, (Shape.rows > 1 ? Row : 0), (Shape.run > 1 ? Step : 0)>};
 
 inline constexpr Index most_tile_packets = 4;
-inline constexpr Index most_tile_rows = 8;  // more would make bands too tall
+// Taller tiles would force the bands of rows to be too tall.
+inline constexpr Index most_tile_rows = 8;
 
-// The most positions that fit beside the packets of B and one broadcast.
+// Returns the most positions whose accumulators fit in the registers beside the vectors of B and a
+// broadcast element of A.
 constexpr Index most_tile_positions(Index packets) {
   return (vector_registers - packets - 2) / packets;
 }
 
-// The tile that covers a grid of positions by `columns` in the fewest cycles.
+// Returns the tile shape that covers `height` x `width` positions by `columns` in the fewest
+// estimated cycles.
 template <concepts::Scalar T>
 constexpr TileShape best_tile(Index height, Index width, Index columns) {
-  // Two multiply-adds start in a cycle and each takes four, so fewer than eight leave the unit
-  // idle.
+  // A core starts two multiply-adds in a cycle, and each takes four cycles. Fewer than eight
+  // independent accumulators therefore leave it partly idle.
   constexpr Index in_flight = 8;
   const Index all_packets = divide_up(columns, Packet<T>::size);
   TileShape best;
@@ -133,9 +145,10 @@ constexpr TileShape best_tile(Index height, Index width, Index columns) {
     for (Index rows = 1; rows <= most_tile_rows && rows <= height && rows <= room; ++rows) {
       const Index strips = divide_up(height, rows) * divide_up(all_packets, packets);
       for (Index run = 1; run <= width && rows * run <= room; ++run) {
-        const Index loads = rows * run + 2 * packets;  // B comes from further away
-        const Index products = rows * run * packets;
-        const Index busiest = products > loads ? products : loads;
+        // Loads of B count twice, because they come from a more distant cache.
+        const Index loads = rows * run + 2 * packets;
+        const Index multiply_adds = rows * run * packets;
+        const Index busiest = multiply_adds > loads ? multiply_adds : loads;
         const Index step = 8 * (busiest > in_flight ? busiest : in_flight) + loads + rows;
         const Index cycles = strips * ((width + run - 1) / run) * step;
         if (least < 0 || cycles < least) {

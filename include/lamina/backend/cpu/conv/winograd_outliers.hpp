@@ -1,8 +1,14 @@
 // Finds the tiles that Winograd's convolution would get wrong, and computes them directly.
 //
 // The transforms mix all the pixels of a tile. A NaN or an infinity would therefore reach results
-// whose receptive field does not hold it, and so would the rounding error of a huge value. Sizes
-// are compared here as energies, which are sums of squares over the channels.
+// whose receptive field does not contain it, and so would the rounding error of a huge value.
+// Magnitudes are compared here as energies, which are sums of squares over the channels and pixels.
+// Every tile takes a quick test, and only the suspects that it finds take the full test.
+//
+// With 64 channels of unit variance, a single value of about 1,000 stays below the threshold, and
+// adds errors of up to 7e-5 to its tile. The tests cost 3% of a training step for seven 3x3
+// convolutions of 16 to 64 channels on Fashion-MNIST (the median of 24 paired runs, on one core of
+// the Xeon in docs/performance.md).
 #pragma once
 
 #include <algorithm>
@@ -15,26 +21,28 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cpu::winograd {
 
-// A tile has an outlier if its energy is this many times that of some 3x3 pixels in or around it.
+// A tile has an outlier if its energy is at least 2,048 times that of some 3x3 square of pixels in
+// or around it.
 inline constexpr double outlier_ratio = 0x1p11;
-// The quick test compares with one pixel and not with nine, so its ratio is larger.
+// The quick test compares the tile with one pixel and not with nine, so its ratio is larger.
 inline constexpr double suspect_ratio = 0x1p14;
 
-// Whether `energy` is finite and less than `ratio` times `reference`. Zeros have no scale of their
-// own, so a reference of zero is replaced by `ones`, the energy that it would have if it held ones.
+// Returns whether `energy` is finite and less than `ratio` times `reference`. Zeros give no scale
+// to compare with, so a reference of zero is replaced by `ones`, the energy that it would have if
+// all its elements were 1.
 template <concepts::Scalar T>
 LAMINA_INLINE bool is_comparable(T energy, double ratio, T reference, Index ones) {
   return energy * static_cast<T>(1 / ratio) < (reference > 0 ? reference : static_cast<T>(ones));
 }
 
-// The quick test, which every tile takes while it is transformed. It compares the tile with four of
-// its pixels, the anchors, which are chosen so that every receptive field holds one of them.
+// The quick test, which runs while a tile is transformed. It compares the tile's energy with that
+// of four of its pixels, the anchors, which are chosen so that every receptive field contains one.
 template <concepts::Scalar T>
 struct QuickTest {
   using P = Packet<T>;
 
   P tile = T(0);
-  Line<T, 4> anchors{T(0), T(0), T(0), T(0)};
+  PacketArray<T, 4> anchors{T(0), T(0), T(0), T(0)};
 
   LAMINA_INLINE void add(P value) { tile = multiply_add(value, value, tile); }
   LAMINA_INLINE void add_anchor(std::size_t i, P pixel) {
@@ -43,40 +51,43 @@ struct QuickTest {
 
   LAMINA_INLINE bool is_suspect(Index channels) const {
     const T energy = tile.sum();
-    // The lanes' minima add up to no more than the least anchor, so one sum clears most tiles.
+    // The sum of each lane's minimum is at most the smallest anchor's energy, so this single
+    // comparison clears most tiles.
     const P least = minimum(minimum(anchors[0], anchors[1]), minimum(anchors[2], anchors[3]));
     if (is_comparable(energy, suspect_ratio, least.sum(), 0)) return false;
-    return !std::all_of(anchors.begin(), anchors.end(), [&](const P& each) {
-      return is_comparable(energy, suspect_ratio, each.sum(), channels);
+    return !std::all_of(anchors.begin(), anchors.end(), [&](const P& anchor) {
+      return is_comparable(energy, suspect_ratio, anchor.sum(), channels);
     });
   }
 };
 
-// The pixels of one sample, numbered from a tile's first pixel in steps of the dilation.
-struct Window {
+// Addresses the pixels of one sample relative to a tile's top left pixel, in steps of the dilation.
+struct TileView {
   Index sample;
   Index top;
   Index left;
-  Index row_gap;
-  Index column_gap;
+  Index row_dilation;
+  Index column_dilation;
   Index height;
   Index width;
   Index channels;
 
+  // Returns whether a pixel is inside the image. Negative indices fail the unsigned comparisons.
   bool has(Index row, Index column) const {
-    return to_size(top + row * row_gap) < to_size(height) &&
-           to_size(left + column * column_gap) < to_size(width);
+    return to_size(top + row * row_dilation) < to_size(height) &&
+           to_size(left + column * column_dilation) < to_size(width);
   }
 
-  // The position of a pixel's first channel in the batch.
+  // Returns the offset of a pixel's first channel in the batch.
   Index at(Index row, Index column) const {
-    return ((sample * height + top + row * row_gap) * width + left + column * column_gap) *
+    return ((sample * height + top + row * row_dilation) * width + left +
+            column * column_dilation) *
            channels;
   }
 
-  // The full test of a tile of `side` pixels. It is compared with each square of 3x3 pixels that
-  // starts from `first` to `last` along both axes and overlaps the image. Every receptive field
-  // holds such a square.
+  // Runs the full test on a tile of `side` x `side` pixels. It compares the tile with each 3x3
+  // square that overlaps the image and starts between `first` and `last`, inclusive, along both
+  // axes. Every receptive field contains such a square.
   template <concepts::Scalar T>
   LAMINA_ONE_COPY bool has_outlier(const T* images, Index side, Index first, Index last) const {
     constexpr Index most = points + 2;
@@ -91,9 +102,9 @@ struct Window {
         if (i >= 0 && i < side && j >= 0 && j < side) tile += pixel;
       }
     }
-    for (Index i = (std::max)(first, -2 - before(top, row_gap)); i <= last; ++i) {
-      for (Index j = (std::max)(first, -2 - before(left, column_gap)); j <= last; ++j) {
-        if (top + i * row_gap >= height || left + j * column_gap >= width) continue;
+    for (Index i = (std::max)(first, -2 - steps_to_edge(top, row_dilation)); i <= last; ++i) {
+      for (Index j = (std::max)(first, -2 - steps_to_edge(left, column_dilation)); j <= last; ++j) {
+        if (top + i * row_dilation >= height || left + j * column_dilation >= width) continue;
         T square = 0;
         for (Index k = 0; k < 9; ++k) {
           square += energies[to_size((i - first + k / 3) * most + j - first + k % 3)];
@@ -104,9 +115,10 @@ struct Window {
     return false;
   }
 
-  // How many steps back from `start` are still in the image. It is negative in the padding.
-  static Index before(Index start, Index gap) {
-    return start >= 0 ? start / gap : -divide_up(-start, gap);
+  // Returns how many steps back from `start` stay inside the image. The result is negative if
+  // `start` is in the leading padding.
+  static Index steps_to_edge(Index start, Index dilation) {
+    return start >= 0 ? start / dilation : -divide_up(-start, dilation);
   }
 
   template <concepts::Scalar T>
@@ -120,10 +132,10 @@ struct Window {
   }
 };
 
-// One tile, for the full test and for direct computation.
+// One tile's inputs and outputs, for the full test and for computing it without the transforms.
 struct DirectTile {
-  Window in;
-  Window out;
+  TileView in;
+  TileView out;
   Index kernel;
 
   Index side() const { return points + 1 - kernel; }
@@ -138,24 +150,27 @@ struct DirectTile {
     return out.has_outlier(dy, side(), -2, side() - 1);
   }
 
-  // Writes max(convolution + bias, least). `zeros` stands in for a pixel of the padding.
+  // Writes max(convolution + bias, lower_bound) to the tile's outputs. `zeros` is read in place of
+  // a padding pixel.
   template <concepts::Scalar T>
-  LAMINA_NOINLINE void forward(const ConvolutionOperands<T>& op, T least, const T* zeros) const {
+  LAMINA_NOINLINE void forward(const ConvolutionOperands<T>& op, T lower_bound,
+                               const T* zeros) const {
     using P = Packet<T>;
-    constexpr Index most = points - 2;  // the outputs in a row of a tile
+    // A row of a tile has at most this many outputs.
+    constexpr Index most = points - 2;
     for (Index row = 0; row < side() && out.has(row, 0); ++row) {
       for (Index first = 0; first < out.channels; first += P::size) {
         const Index lanes = (std::min)(P::size, out.channels - first);
-        Line<T, most> sums;
+        PacketArray<T, most> sums;
         sums.fill(load_or(0, op.bias, first, lanes));
-        for (Index tap = 0; tap < kernel * kernel; ++tap) {
+        for (Index filter_position = 0; filter_position < kernel * kernel; ++filter_position) {
           std::array<const T*, most> pixels{};
           for (Index j = 0; j < most; ++j) {
-            const Index y = row + tap / kernel;
-            const Index x = j + tap % kernel;
+            const Index y = row + filter_position / kernel;
+            const Index x = j + filter_position % kernel;
             pixels[to_size(j)] = in.has(y, x) ? op.x + in.at(y, x) : zeros;
           }
-          const T* weights = op.weight + tap * in.channels * out.channels + first;
+          const T* weights = op.weight + filter_position * in.channels * out.channels + first;
           for (Index channel = 0; channel < in.channels; ++channel, weights += out.channels) {
             const P weight = P::load(weights, lanes);
             LAMINA_UNROLL
@@ -165,13 +180,13 @@ struct DirectTile {
           }
         }
         for (Index j = 0; j < side() && out.has(row, j); ++j) {
-          maximum(sums[to_size(j)], P(least)).store(op.y + out.at(row, j) + first, lanes);
+          maximum(sums[to_size(j)], P(lower_bound)).store(op.y + out.at(row, j) + first, lanes);
         }
       }
     }
   }
 
-  // Adds this tile's terms to some input channels of dx and of dweight, where those are not null.
+  // Adds this tile's terms to the given input channels of dx and dweight, where those are not null.
   template <concepts::Scalar T>
   LAMINA_NOINLINE void backward(const ConvolutionOperands<T>& op, Range channels) const {
     using P = Packet<T>;
@@ -184,11 +199,12 @@ struct DirectTile {
         const Index output = out.at(row, column) + first;
         const P dz = activation_gradient(op.activation, P::load(y + output, lanes),
                                          P::load(op.dy + output, lanes));
-        for (Index tap = 0; tap < kernel * kernel; ++tap) {
-          if (!in.has(row + tap / kernel, column + tap % kernel)) continue;
-          const Index input = in.at(row + tap / kernel, column + tap % kernel);
+        for (Index filter_position = 0; filter_position < kernel * kernel; ++filter_position) {
+          if (!in.has(row + filter_position / kernel, column + filter_position % kernel)) continue;
+          const Index input =
+              in.at(row + filter_position / kernel, column + filter_position % kernel);
           for (Index channel = channels.begin; channel < channels.end; ++channel) {
-            const Index weight = (tap * in.channels + channel) * out.channels + first;
+            const Index weight = (filter_position * in.channels + channel) * out.channels + first;
             if (op.dx != nullptr) {
               op.dx[input + channel] += (dz * P::load(op.weight + weight, lanes)).sum();
             }

@@ -1,11 +1,16 @@
-// How Winograd's convolution cuts images into tiles, and where it keeps their transforms.
+// The tiling and the buffers that both passes of Winograd's convolution share, with the loops that
+// transform the inputs and the filters. winograd_forward.hpp describes the algorithm.
+//
+// In the Winograd files, a tile is a 6x6 square of input pixels together with the outputs that it
+// gives, and not a register tile. A position is one of the 36 elements of a transformed tile, and a
+// block is the tiles that go through the GEMMs together.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <type_traits>
 
-#include "lamina/backend/cpu/conv/slab.hpp"
+#include "lamina/backend/cpu/conv/panel_matrix.hpp"
 #include "lamina/backend/cpu/conv/winograd_outliers.hpp"
 #include "lamina/backend/cpu/conv/winograd_transforms.hpp"
 #include "lamina/backend/geometry.hpp"
@@ -15,23 +20,27 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cpu::winograd {
 
-// A slab for each position of a transformed square.
+// A matrix for each of the 36 positions. The columns are channels, and the rows are tiles, or
+// channels in the case of the filters. Each matrix is stored as panels, which are strips of columns
+// one SIMD vector wide.
 template <concepts::Scalar T>
-struct Stack {
+struct MatrixStack {
   T* data;
   Index rows;
   Index columns;
-  // An odd number of packets keeps the slabs, and their packets of columns, out of each other's
-  // sets of the cache.
+  // `pitch` is the distance between a matrix's panels, and `step` is the distance between matrices.
+  // Both are an odd number of SIMD vectors, so that the panels and matrices map to different cache
+  // sets.
   Index pitch = (round_up(rows, Packet<T>::size) + 1) * Packet<T>::size;
   Index step = (divide_up(columns, Packet<T>::size) * pitch) | Packet<T>::size;
 
   Index size() const { return positions * step; }
-  Slab<T> operator[](Index position) const {
+  PanelMatrix<T> operator[](Index position) const {
     return {data + position * step, rows, columns, pitch};
   }
 
-  // These go through one packet of each slab in turn.
+  // `reader` and `writer` return functions that access the SIMD vector at this row and column in
+  // each matrix. They must be called for positions 0, 1, 2 and so on, in that order.
   auto reader(Index row, Index column) const {
     return [at = (*this)[0].at(row, column), by = step](Index position) mutable {
       if (position > 0) at += by;
@@ -45,51 +54,59 @@ struct Stack {
     };
   }
 
+  // Zeroes one row of every matrix.
   LAMINA_NOINLINE void clear(Index row) const {
     for (Index column = 0; column < columns; column += Packet<T>::size) {
       for (Index i = 0; i < positions; ++i) Packet<T>(0).store((*this)[i].at(row, column));
     }
   }
 
-  Stack in(T* memory) const { return {memory, rows, columns, pitch, step}; }
-  Stack first(Index count) const { return {data, count, columns, pitch, step}; }
+  // `in` returns the same layout at another address, and `first` returns only the first rows.
+  MatrixStack in(T* memory) const { return {memory, rows, columns, pitch, step}; }
+  MatrixStack first(Index count) const { return {data, count, columns, pitch, step}; }
 };
 
-// The tiles along one axis. Dilation makes several lattices that never meet, so a tile's outputs
-// are that far apart, and as many tiles interleave.
-struct TileRow {
+// The tiles along one axis, which has `length` outputs. Each of the `count` tiles has `side`
+// outputs. A dilation of d splits the axis into d independent lattices, so a tile's outputs are d
+// apart, and d tiles interleave.
+struct TileAxis {
   Index length;
   Index side;
-  Index gap;
+  Index dilation;
   Index count;
 
-  constexpr explicit TileRow(const WindowAxis& slide)
-      : length(slide.out()),
-        side(points + 1 - slide.kernel),
-        gap(slide.dilation),
-        count(length / (side * gap) * gap + (std::min)(length % (side * gap), gap)) {}
+  constexpr explicit TileAxis(const WindowAxis& axis)
+      : length(axis.out()),
+        side(points + 1 - axis.kernel),
+        dilation(axis.dilation),
+        count(length / (side * dilation) * dilation +
+              (std::min)(length % (side * dilation), dilation)) {}
 
-  // A tile's first output.
+  // Returns the index of a tile's first output.
   Index start(Index tile) const {
-    return gap == 1 ? tile * side : tile / gap * side * gap + tile % gap;
+    return dilation == 1 ? tile * side : tile / dilation * side * dilation + tile % dilation;
   }
 };
 
-struct Corner {
+// The place of one tile in the batch.
+struct TileIndex {
   Index sample;
-  Index row;  // of tiles
+  // The row and the column count tiles, not pixels.
+  Index row;
   Index column;
 };
 
-// Tiles are numbered row by row through the whole batch.
+// The tiles of a convolution, which are numbered row by row through the whole batch. One sample has
+// `down` x `across` of them.
 struct Tiling {
   Geometry g;
-  TileRow y;
-  TileRow x;
+  TileAxis y;
+  TileAxis x;
   Index down;
   Index across;
   Index per_sample;
-  Index row_size;  // room for a row of the input or of the output
+  // This many scalars can hold a row of either the input or the output.
+  Index row_size;
 
   constexpr explicit Tiling(const Geometry& geometry)
       : g(geometry),
@@ -101,54 +118,59 @@ struct Tiling {
         row_size(
             round_up((std::max)(g.x.in * g.in_channels, x.length * g.out_channels), alignment)) {}
 
-  Corner corner(Index tile) const {
+  TileIndex tile_index(Index tile) const {
     return {tile / per_sample, tile / across % down, tile % across};
   }
 
-  void advance(Corner& corner) const {
-    if (++corner.column < across) return;
-    corner.column = 0;
-    if (++corner.row == down) corner = {corner.sample + 1, 0, 0};
+  void advance(TileIndex& tile_index) const {
+    if (++tile_index.column < across) return;
+    tile_index.column = 0;
+    if (++tile_index.row == down) tile_index = {tile_index.sample + 1, 0, 0};
   }
 
+  // Returns a tile in the form that the full outlier test and the direct computation take.
   LAMINA_NOINLINE DirectTile direct(Index tile) const {
-    const auto [sample, row, column] = corner(tile);
+    const auto [sample, row, column] = tile_index(tile);
     const Index top = y.start(row);
     const Index left = x.start(column);
-    return {{sample, g.y.start(top), g.x.start(left), y.gap, x.gap, g.y.in, g.x.in, g.in_channels},
-            {sample, top, left, y.gap, x.gap, y.length, x.length, g.out_channels},
+    return {{sample, g.y.start(top), g.x.start(left), y.dilation, x.dilation, g.y.in, g.x.in,
+             g.in_channels},
+            {sample, top, left, y.dilation, x.dilation, y.length, x.length, g.out_channels},
             g.y.kernel};
   }
 
-  // Rows of the input, numbered through the whole batch.
-  Index input_row(const Corner& corner) const {
-    return corner.sample * g.y.in + g.y.start(y.start(corner.row));
+  // These three functions number the input's rows through the whole batch. They return a tile's
+  // first row, the row after its last, and all the rows of a sample.
+  Index input_row(const TileIndex& tile_index) const {
+    return tile_index.sample * g.y.in + g.y.start(y.start(tile_index.row));
   }
-  Index input_end(const Corner& corner) const {
-    return input_row(corner) + (points - 1) * y.gap + 1;
+  Index input_end(const TileIndex& tile_index) const {
+    return input_row(tile_index) + (points - 1) * y.dilation + 1;
   }
   Range input_rows(Index sample) const { return {sample * g.y.in, (sample + 1) * g.y.in}; }
 };
 
-// Asks for the next block's pixels a little at a time during the products, which leave the memory
-// idle. The transforms would otherwise do nothing but wait for it.
+// Prefetches the next block's pixels a little at a time between the GEMMs, which leave the memory
+// bus idle. The transforms would otherwise spend their time waiting for memory.
 template <concepts::Scalar T>
-class Lookahead {
+class BlockPrefetcher {
  public:
-  // `images` has `size` elements for each sample, or is null.
-  Lookahead(const Tiling& tiling, Range block, Index end, const T* images, Index size) {
+  // `images` has `size` elements for each sample, and if it is null nothing is prefetched. `block`
+  // is the current block, and `end` is the end of this thread's tiles.
+  BlockPrefetcher(const Tiling& tiling, Range block, Index end, const T* images, Index size) {
     if (images == nullptr) return;
-    // Memory goes row by row, and a tile needs several rows at once.
+    // Images are stored row by row, but a tile needs several rows at once, so the prefetching runs
+    // one row of tiles ahead.
     const auto place = [&](Index tile) {
       return images + (std::min)(tile + tiling.across, end) * size / tiling.per_sample;
     };
     next_ = place(block.end);
     lines_ = (place(block.end + block.size()) - next_) / line;
-    each_turn_ = divide_up(lines_, positions);
+    lines_per_call_ = divide_up(lines_, positions);
   }
 
-  LAMINA_INLINE void take_turn() {
-    const Index count = (std::min)(each_turn_, lines_);
+  LAMINA_INLINE void prefetch_some() {
+    const Index count = (std::min)(lines_per_call_, lines_);
     for (Index i = 0; i < count; ++i, next_ += line) prefetch_ahead(next_, 0);
     lines_ -= count;
   }
@@ -158,82 +180,90 @@ class Lookahead {
 
   const T* next_ = nullptr;
   Index lines_ = 0;
-  Index each_turn_ = 0;
+  Index lines_per_call_ = 0;
 };
 
-// A square of pixels in a batch of images. A row beyond the edge is a spare row, so only columns
-// need a test.
+// A square of pixels in a batch of images. A row outside the image is redirected to a spare row, so
+// only the columns need a bounds check.
 template <Index Side, concepts::ViewElement T>
-struct Square {
+struct PixelSquare {
   using P = Packet<std::remove_const_t<T>>;
 
   std::array<T*, to_size(Side)> rows;
   Index left;
-  Index gap;
+  Index dilation;
   Index width;
   Index channels;
 
-  // Rows are numbered through the whole batch, and only those in `real` are used.
-  LAMINA_INLINE void find_rows(T* images, Range real, Index top, Index row_gap, T* spare) {
+  // Sets the row pointers. Rows are numbered through the whole batch, and those outside `valid`
+  // point to `spare`.
+  LAMINA_INLINE void find_rows(T* images, Range valid, Index top, Index row_dilation, T* spare) {
     LAMINA_UNROLL
     for (Index i = 0; i < Side; ++i) {
-      const Index y = top + i * row_gap;
-      const bool inside = y >= real.begin && y < real.end;
+      const Index y = top + i * row_dilation;
+      const bool inside = y >= valid.begin && y < valid.end;
       rows[to_size(i)] = inside ? images + y * width * channels : spare;
     }
   }
 
-  // Pixels are numbered column by column.
+  // These three functions number the square's pixels column by column.
   LAMINA_INLINE bool has(Index pixel) const {
-    return to_size(left + pixel / Side * gap) < to_size(width);
+    return to_size(left + pixel / Side * dilation) < to_size(width);
   }
   LAMINA_INLINE T* at(Index pixel, Index channel) const {
-    return rows[to_size(pixel % Side)] + ((left + pixel / Side * gap) * channels + channel);
+    return rows[to_size(pixel % Side)] + ((left + pixel / Side * dilation) * channels + channel);
   }
   LAMINA_INLINE P load(Index pixel, Index channel, auto lanes) const {
     return has(pixel) ? P::load(at(pixel, channel), lanes) : P(0);
   }
 };
 
+// Returns a tile's output pixels.
 template <Index Side, concepts::ViewElement T>
-LAMINA_INLINE Square<Side, T> outputs_at(const Tiling& tiling, const Corner& corner, T* images,
-                                         T* spare) {
-  const Index first = corner.sample * tiling.y.length;
-  Square<Side, T> square{
-      {}, tiling.x.start(corner.column), tiling.x.gap, tiling.x.length, tiling.g.out_channels};
-  square.find_rows(images, {first, first + tiling.y.length}, first + tiling.y.start(corner.row),
-                   tiling.y.gap, spare);
+LAMINA_INLINE PixelSquare<Side, T> outputs_at(const Tiling& tiling, const TileIndex& tile_index,
+                                              T* images, T* spare) {
+  const Index first = tile_index.sample * tiling.y.length;
+  PixelSquare<Side, T> square{{},
+                              tiling.x.start(tile_index.column),
+                              tiling.x.dilation,
+                              tiling.x.length,
+                              tiling.g.out_channels};
+  square.find_rows(images, {first, first + tiling.y.length}, first + tiling.y.start(tile_index.row),
+                   tiling.y.dilation, spare);
   return square;
 }
 
+// Returns a tile's input pixels. Only the rows in `valid` count as inside the image.
 template <concepts::ViewElement T>
-LAMINA_INLINE Square<points, T> inputs_at(const Tiling& tiling, const Corner& corner, Range real,
-                                          T* images, T* spare) {
+LAMINA_INLINE PixelSquare<points, T> inputs_at(const Tiling& tiling, const TileIndex& tile_index,
+                                               Range valid, T* images, T* spare) {
   const Geometry& g = tiling.g;
-  Square<points, T> square{
-      {}, g.x.start(tiling.x.start(corner.column)), tiling.x.gap, g.x.in, g.in_channels};
-  square.find_rows(images, real, tiling.input_row(corner), tiling.y.gap, spare);
+  PixelSquare<points, T> square{
+      {}, g.x.start(tiling.x.start(tile_index.column)), tiling.x.dilation, g.x.in, g.in_channels};
+  square.find_rows(images, valid, tiling.input_row(tile_index), tiling.y.dilation, spare);
   return square;
 }
 
 inline constexpr Index largest_block = 128;
 
-// Says for each tile of a block whether it may have an outlier.
+// This says, for each tile of a block, whether the quick test found that it may have an outlier.
 using Suspects = std::array<bool, largest_block>;
 
-// Spreads the inputs of some tiles, one to each row of the stack. A packet store may alias
-// anything, so this and the other transforms work on copies of their arguments.
+// Transforms the inputs of a block of tiles into one row of `to` for each tile, and runs the quick
+// test for outliers. Like the other transforms, it takes its arguments by value, so that the
+// compiler knows that no SIMD store changes them.
 template <concepts::Scalar T>
-LAMINA_FLATTEN LAMINA_NOINLINE void spread_inputs(const Tiling tiling, Corner corner, const T* x,
-                                                  const T* zeros, const Stack<T> to,
-                                                  Suspects& suspects) {
-  for (Index row = 0; row < to.rows; ++row, tiling.advance(corner)) {
-    const auto square = inputs_at(tiling, corner, tiling.input_rows(corner.sample), x, zeros);
+LAMINA_FLATTEN LAMINA_NOINLINE void transform_inputs(const Tiling tiling, TileIndex tile_index,
+                                                     const T* x, const T* zeros,
+                                                     const MatrixStack<T> to, Suspects& suspects) {
+  for (Index row = 0; row < to.rows; ++row, tiling.advance(tile_index)) {
+    const auto square =
+        inputs_at(tiling, tile_index, tiling.input_rows(tile_index.sample), x, zeros);
     QuickTest<T> test;
     for_each_packet<T>(to.columns, [&](Index channel, auto lanes) {
-      // The four central pixels are the anchors. The transform's four corners stand for the tile,
-      // since together they depend on all its pixels.
-      transform<Spread, T>(
+      // The quick test's anchors are the four central pixels. The tile's energy is estimated from
+      // the four corners of its transform, which together depend on all its pixels.
+      transform<InputTransform, T>(
           [&](Index i) {
             const Packet<T> pixel = square.load(i, channel, lanes);
             const Index across = i / points - 2;
@@ -252,40 +282,46 @@ LAMINA_FLATTEN LAMINA_NOINLINE void spread_inputs(const Tiling tiling, Corner co
   }
 }
 
-// The tap that a transform meets in its turn.
+// Converts an index in `transform`'s column-by-column order to a filter position in the weights,
+// which are stored row by row.
 template <Index Kernel>
-constexpr Index tap_of(Index turn) {
-  return turn % Kernel * Kernel + turn / Kernel;
+constexpr Index filter_position_of(Index index) {
+  return index % Kernel * Kernel + index / Kernel;
 }
 
-// Evaluates one packet of columns in some rows of the filters. `taps` is the first row's first tap.
+// Transforms the filters for some rows and one SIMD vector of columns of `to`. `weights` points to
+// the first filter position of the first of those rows.
 template <Index Kernel, concepts::Scalar T>
-LAMINA_FLATTEN LAMINA_ONE_COPY void evaluate_filters(const T* taps, Index filter_position_step,
-                                                     Index row_step, Range rows, Index column,
-                                                     const Stack<T> to) {
+LAMINA_FLATTEN LAMINA_ONE_COPY void transform_filters(const T* weights, Index filter_position_step,
+                                                      Index row_step, Range rows, Index column,
+                                                      const MatrixStack<T> to) {
   using P = Packet<T>;
   const Index lanes = (std::min)(P::size, to.columns - column);
-  for (Index row = rows.begin; row < rows.end; ++row, taps += row_step) {
+  for (Index row = rows.begin; row < rows.end; ++row, weights += row_step) {
     transform<Evaluate<Kernel>, T>(
-        [&](Index i) { return P::load(taps + tap_of<Kernel>(i) * filter_position_step, lanes); },
+        [&](Index i) {
+          return P::load(weights + filter_position_of<Kernel>(i) * filter_position_step, lanes);
+        },
         [write = to.writer(row, column)](Index i, P value) mutable {
-          write(i, value * weight_of<T>(i));
+          write(i, value * point_weight_at<T>(i));
         });
   }
 }
 
-// How many tiles go through the three stages together. While the filters fit in the second-level
-// cache, the tiles must fit beside them. Beyond that, there must be enough to repay reading them.
+// Returns the number of tiles in a block. If the transformed filters fit in the L2 cache, a block
+// must be small enough to fit beside them. Otherwise it must be large enough to be worth reading
+// them from further away.
 template <concepts::Scalar T>
 constexpr Index block_of_tiles(const Geometry& g) {
   const Index bytes = positions * g.in_channels * g.out_channels * Index{sizeof(T)};
   return bytes <= 1024 * 1024 ? 32 : largest_block;
 }
 
-// The multiply-adds of one tile, with what its transforms cost.
+// Estimates the cost of one tile in multiply-adds, including its transforms.
 template <concepts::Scalar T>
 constexpr Index tile_cost(const Geometry& g) {
-  constexpr Index transform_cost = 320;  // for a channel
+  // This is the cost of transforming one channel of a tile.
+  constexpr Index transform_cost = 320;
   const Index inputs = round_up(g.in_channels, Packet<T>::size);
   const Index outputs = round_up(g.out_channels, Packet<T>::size);
   return positions * g.in_channels * outputs + transform_cost * (inputs + outputs);

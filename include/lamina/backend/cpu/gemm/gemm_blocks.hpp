@@ -1,4 +1,16 @@
-// One thread's share of a matrix product, cut into blocks that stay in its caches.
+// Cache blocking for one thread's part of a GEMM, C = A B, where A is M x K and B is K x N.
+// matrix_kernels.hpp divides the work among the threads, and gemm_tile.hpp has the micro-kernel.
+//
+// The loops are as follows, from the outside in:
+//   for each strip of the columns of B and C
+//     for each block of K              packs a block of B, which stays in the L2 cache
+//       for each `block_m` rows of A   usually reads A in place
+//         for each register tile       runs the micro-kernel
+//
+// B is packed into panels. A panel is `panel_width` columns of B with its rows stored
+// consecutively, which is the order in which the micro-kernel reads them. The columns that remain
+// after the last whole panel are called the edge. The epilogue is the bias, accumulation and
+// activation that are applied as C is stored.
 #pragma once
 
 #include <algorithm>
@@ -8,60 +20,68 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
-// A block of B is at most this deep, and stays in the second-level cache while A passes by.
+// A block of B has at most this many rows, so that it stays in the L2 cache while A streams past.
 inline constexpr Index panel_depth = 384;
+// This is the number of scalars in the buffer for a packed block of B.
 template <concepts::Scalar T>
-inline constexpr Index block_size = panel_depth * (vector_registers == 32 ? 3 : 6) * panel_width<T>;
+inline constexpr Index rhs_block_size =
+    panel_depth * (vector_registers == 32 ? 3 : 6) * panel_width<T>;
 
-// A passes in bands of rows, which are whole tiles of every height. A band is still in the cache
-// when the edge of B has its turn.
-inline constexpr Index band_height = 48;
+// A is processed in blocks of this many rows, which is a multiple of every tall tile's height. A
+// block is small enough to be still in the cache when it is multiplied by the edge of B.
+inline constexpr Index block_m = 48;
 
-// If A is transposed, a tile reads a cache line of it at each step. Narrow tiles have too little
-// work to hide that, unless so few lines stay in the first-level cache from panel to panel.
+// If A is transposed, a tile reads a new cache line of A at each step along K. The narrow tiles of
+// a processor with only 16 SIMD registers do too little arithmetic to hide that. Their K blocks are
+// therefore short enough for those lines to stay in the L1 cache from one panel to the next.
 inline constexpr bool narrow_tiles = panel_packets < 4;
-inline constexpr Index transposed_depth = narrow_tiles ? 128 : panel_depth;
+inline constexpr Index transposed_block_k = narrow_tiles ? 128 : panel_depth;
 
-// What a thread needs for a block and a band.
+// This is the number of scalars of scratch memory that a thread needs, for a block of B and a copy
+// of a block of A.
 template <concepts::Scalar T>
 inline constexpr Index block_scratch =
-    block_size<T> + (narrow_tiles ? transposed_depth * band_height : 0);
+    rhs_block_size<T> + (narrow_tiles ? transposed_block_k * block_m : 0);
 
-// With so few rows, no element of B is used often enough to repay a copy.
+// If A has at most this many rows, no element of B is used often enough to be worth packing.
 inline constexpr Index few_rows = 12;
 
-// B as tiles read it: whole panels, and then the other columns padded to whole packets.
+// The matrix B as the micro-kernel reads it, whether packed or in place. It consists of whole
+// panels, followed by the edge, whose rows are padded to whole SIMD vectors.
 template <concepts::Scalar T>
-struct Factor {
+struct GemmRhs {
   Panels<T> panels;
   const T* edge;
   Index edge_stride;
 
-  static Index whole(Index columns) { return columns / panel_width<T> * panel_width<T>; }
+  // Returns how many of the columns are in whole panels.
+  static Index panel_columns(Index columns) { return columns / panel_width<T> * panel_width<T>; }
+  // Returns the size of a packed matrix.
   static Index scalars(Index rows, Index columns) {
     return rows * round_up(columns, Packet<T>::size);
   }
 
-  // Some rows and columns of what pack_factor wrote for a matrix that is `depth` deep. The columns
-  // start with a panel, and end with one or with the matrix.
-  static Factor packed(const T* data, Index depth, Index first_row, Range columns) {
-    const Index edge_begin = whole(columns.end);
+  // Returns a view of part of a matrix with `k_size` rows that `pack_rhs` has packed. `columns`
+  // must begin at the start of a panel, and end at the end of a panel or of the matrix.
+  static GemmRhs packed(const T* data, Index k_size, Index first_row, Range columns) {
+    const Index edge_begin = panel_columns(columns.end);
     const Index edge_width = round_up(columns.end - edge_begin, Packet<T>::size);
-    return {.panels = {data + columns.begin * depth + first_row * panel_width<T>, panel_width<T>,
-                       depth * panel_width<T>},
-            .edge = data + edge_begin * depth + first_row * edge_width,
+    return {.panels = {data + columns.begin * k_size + first_row * panel_width<T>, panel_width<T>,
+                       k_size * panel_width<T>},
+            .edge = data + edge_begin * k_size + first_row * edge_width,
             .edge_stride = edge_width};
   }
 };
 
-// Copies b into consecutive panels.
+// Packs b into consecutive panels, followed by the edge.
 template <concepts::Scalar T>
-LAMINA_NOINLINE void pack_factor(const Matrix<const T>& b, T* to) {
+LAMINA_NOINLINE void pack_rhs(const Matrix<const T>& b, T* to) {
   using P = Packet<T>;
   constexpr Index width = panel_width<T>;
   const Index rows = b.rows;
-  // Contiguous rows are read from end to end.
-  const Index by_rows = b.column_stride == 1 ? Factor<T>::whole(b.columns) : 0;
+  // If the rows of b are contiguous, all the whole panels are filled together, so that each row is
+  // read sequentially.
+  const Index by_rows = b.column_stride == 1 ? GemmRhs<T>::panel_columns(b.columns) : 0;
   for (Index row = 0; row < rows && by_rows > 0; ++row) {
     const T* from = b.data + row * b.row_stride;
     for (Index column = 0; column < by_rows; column += width) {
@@ -73,96 +93,102 @@ LAMINA_NOINLINE void pack_factor(const Matrix<const T>& b, T* to) {
   }
   for (Index column = by_rows; column < b.columns; column += width) {
     const Range columns{column, (std::min)(column + width, b.columns)};
-    pack_panel(block_of(b, {0, rows}, columns), to + column * rows,
+    pack_panel(submatrix(b, {0, rows}, columns), to + column * rows,
                round_up(columns.size(), P::size));
   }
 }
 
-// Leaves in place as much of b as tiles can read there, unless `copied`.
+// Makes b readable by the micro-kernel. It packs all of b into `scratch` if `copy` is set or b is
+// transposed. Otherwise it leaves b in place, and packs only an edge that needs padding.
 template <concepts::Scalar T>
-LAMINA_INLINE Factor<T> factor_of(const Matrix<const T>& b, bool copied, T* scratch) {
-  if (copied || b.column_stride != 1) {
-    pack_factor(b, scratch);
-    return Factor<T>::packed(scratch, b.rows, 0, {0, b.columns});
+LAMINA_INLINE GemmRhs<T> make_rhs(const Matrix<const T>& b, bool copy, T* scratch) {
+  if (copy || b.column_stride != 1) {
+    pack_rhs(b, scratch);
+    return GemmRhs<T>::packed(scratch, b.rows, 0, {0, b.columns});
   }
-  const Index whole = Factor<T>::whole(b.columns);
+  const Index whole = GemmRhs<T>::panel_columns(b.columns);
   const Panels<T> panels{b.data, b.row_stride, panel_width<T>};
   if (b.columns % Packet<T>::size == 0) return {panels, b.data + whole, b.row_stride};
-  pack_factor(block_of(b, {0, b.rows}, {whole, b.columns}), scratch);
+  pack_rhs(submatrix(b, {0, b.rows}, {whole, b.columns}), scratch);
   return {panels, scratch, round_up(b.columns - whole, Packet<T>::size)};
 }
 
-// c = epilogue(a b), with no regard for the caches.
+// Computes c = epilogue(a b) without cache blocking.
 template <concepts::Scalar T>
-LAMINA_INLINE void multiply_factor(const Matrix<const T>& a, const Factor<T>& b, const Matrix<T>& c,
-                                   const Epilogue<T>& epilogue) {
-  const Index whole = Factor<T>::whole(c.columns);
-  if (whole > 0) multiply_panels<T>(a, b.panels, {c.data, c.rows, whole, c.row_stride}, epilogue);
+LAMINA_INLINE void gemm_unblocked(const Matrix<const T>& a, const GemmRhs<T>& b, const Matrix<T>& c,
+                                  const Epilogue<T>& epilogue) {
+  const Index whole = GemmRhs<T>::panel_columns(c.columns);
+  if (whole > 0) gemm_panels<T>(a, b.panels, {c.data, c.rows, whole, c.row_stride}, epilogue);
   if (whole == c.columns) return;
-  multiply_panels<T>(a, {b.edge, b.edge_stride, 0},
-                     {c.data + whole, c.rows, c.columns - whole, c.row_stride},
-                     from_column(epilogue, whole));
+  gemm_panels<T>(a, {b.edge, b.edge_stride, 0},
+                 {c.data + whole, c.rows, c.columns - whole, c.row_stride},
+                 epilogue_from_column(epilogue, whole));
 }
 
-// c = epilogue(a b). If `packed` is not null, it is what pack_factor made of b.
+// The operands of c = epilogue(a b). If `packed` is not null, it is b as `pack_rhs` packed it.
 template <concepts::Scalar T>
-struct Product {
+struct GemmProblem {
   const Matrix<const T>& a;
   const Matrix<const T>& b;
   const Matrix<T>& c;
   const Epilogue<T>& epilogue;
   const T* packed = nullptr;
 
-  // Each block's sums are rounded, so this follows from the whole product and not from a share.
-  Index block_depth() const {
+  // Returns the largest size of a block of K. Blocking changes the rounding, so the size depends on
+  // the whole GEMM and never on one thread's part of it.
+  Index block_k() const {
     if (packed != nullptr) return c.rows == 1 ? 16 * panel_depth : panel_depth;
-    // When B is read in place, the prefetcher can follow only so many of its rows.
+    // When B is read in place, the hardware prefetcher can follow only a few of its rows at once.
     const bool streamed = c.rows <= few_rows && b.column_stride == 1;
     if (streamed && b.row_stride > 2 * panel_width<T>) return 16;
-    return a.column_stride == 1 ? panel_depth : transposed_depth;
+    return a.column_stride == 1 ? panel_depth : transposed_block_k;
   }
 };
 
+// Multiplies a by one block of B, `block_m` rows at a time.
 template <concepts::Scalar T>
-LAMINA_INLINE void multiply_bands(const Matrix<const T>& a, const Factor<T>& b, const Matrix<T>& c,
-                                  const Epilogue<T>& epilogue, T* scratch) {
-  // Lines that are a multiple of a kilobyte apart fall in too few sets of the cache.
-  const bool copied = narrow_tiles && a.column_stride % (Index{1024} / Index{sizeof(T)}) == 0 &&
-                      a.columns <= transposed_depth && c.columns >= 8 * panel_width<T>;
-  for (Index row = 0; row < c.rows; row += band_height) {
-    const Range rows{row, (std::min)(row + band_height, c.rows)};
-    Matrix<const T> band = block_of(a, rows, {0, a.columns});
-    if (copied) {
-      pack_panel(band.transposed(), scratch, band_height);
-      band = {scratch, band.rows, band.columns, 1, band_height};
+LAMINA_INLINE void gemm_row_blocks(const Matrix<const T>& a, const GemmRhs<T>& b,
+                                   const Matrix<T>& c, const Epilogue<T>& epilogue, T* scratch) {
+  // If the columns of a transposed A are a multiple of a kilobyte apart, they map to too few cache
+  // sets. Each block of A is then copied, provided that enough panels will reuse the copy.
+  const bool copy = narrow_tiles && a.column_stride % (Index{1024} / Index{sizeof(T)}) == 0 &&
+                    a.columns <= transposed_block_k && c.columns >= 8 * panel_width<T>;
+  for (Index row = 0; row < c.rows; row += block_m) {
+    const Range rows{row, (std::min)(row + block_m, c.rows)};
+    Matrix<const T> a_block = submatrix(a, rows, {0, a.columns});
+    if (copy) {
+      pack_panel(a_block.transposed(), scratch, block_m);
+      a_block = {scratch, a_block.rows, a_block.columns, 1, block_m};
     }
-    multiply_factor(band, b, block_of(c, rows, {0, c.columns}), epilogue);
+    gemm_unblocked(a_block, b, submatrix(c, rows, {0, c.columns}), epilogue);
   }
 }
 
-// Computes these rows and columns of c. The columns start with a panel.
+// Computes the given rows and columns of c, with cache blocking. `columns` must begin at the start
+// of a panel. The bias and the activation are applied with the last block of K.
 template <concepts::Scalar T>
-LAMINA_NOINLINE void multiply_blocks(const Product<T>& p, Range rows, Range columns, T* scratch) {
-  const Index depth = p.a.columns;
-  const Index blocks = divide_up(depth, p.block_depth());
-  const Index step = divide_up(depth, blocks);
-  const bool copied = rows.size() > few_rows && p.b.row_stride > panel_width<T>;
-  const Index width = (std::max)(8 * Packet<T>::size, Factor<T>::whole(block_size<T> / step));
+LAMINA_NOINLINE void gemm_blocked(const GemmProblem<T>& p, Range rows, Range columns, T* scratch) {
+  const Index k_size = p.a.columns;
+  const Index blocks = divide_up(k_size, p.block_k());
+  const Index step = divide_up(k_size, blocks);
+  const bool copy = rows.size() > few_rows && p.b.row_stride > panel_width<T>;
+  const Index width =
+      (std::max)(8 * Packet<T>::size, GemmRhs<T>::panel_columns(rhs_block_size<T> / step));
 
   for (Index column = columns.begin; column < columns.end; column += width) {
     const Range strip{column, (std::min)(column + width, columns.end)};
     Epilogue<T> partial{.accumulate = p.epilogue.accumulate};
-    for (Index k = 0; k < depth; k += step) {
-      const Range inner{k, (std::min)(k + step, depth)};
-      if (inner.end == depth) {
-        partial =
-            from_column<T>({p.epilogue.bias, p.epilogue.activation, partial.accumulate}, column);
+    for (Index k = 0; k < k_size; k += step) {
+      const Range k_range{k, (std::min)(k + step, k_size)};
+      if (k_range.end == k_size) {
+        partial = epilogue_from_column<T>(
+            {p.epilogue.bias, p.epilogue.activation, partial.accumulate}, column);
       }
-      const Factor<T> b = p.packed != nullptr
-                              ? Factor<T>::packed(p.packed, depth, k, strip)
-                              : factor_of(block_of(p.b, inner, strip), copied, scratch);
-      multiply_bands(block_of(p.a, rows, inner), b, block_of(p.c, rows, strip), partial,
-                     scratch + block_size<T>);
+      const GemmRhs<T> b = p.packed != nullptr
+                               ? GemmRhs<T>::packed(p.packed, k_size, k, strip)
+                               : make_rhs(submatrix(p.b, k_range, strip), copy, scratch);
+      gemm_row_blocks(submatrix(p.a, rows, k_range), b, submatrix(p.c, rows, strip), partial,
+                      scratch + rhs_block_size<T>);
       partial.accumulate = true;
     }
   }

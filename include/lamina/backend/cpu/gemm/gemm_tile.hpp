@@ -1,4 +1,6 @@
-// The register tile of matrix products, which finishes its sums without leaving the registers.
+// The micro-kernel of the GEMM C = A B. It computes a register tile, which is a block of C small
+// enough to be accumulated in SIMD registers over the whole K loop. It adds the bias and applies a
+// ReLU while the tile is still in the registers. gemm_blocks.hpp does the cache blocking around it.
 #pragma once
 
 #include <algorithm>
@@ -9,12 +11,13 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
-// A product reads B in panels of this width.
+// B is read in panels, which are strips of columns that are this many SIMD vectors wide.
 inline constexpr Index panel_packets = vector_registers / 8;
 template <concepts::Scalar T>
 inline constexpr Index panel_width = panel_packets * Packet<T>::size;
 
-// Columns of B, which can be read in whole packets.
+// A view of B as panels. Row k of panel p starts at data + p * panel_stride + k * row_stride, and
+// must be readable in whole SIMD vectors.
 template <concepts::Scalar T>
 struct Panels {
   const T* data;
@@ -22,16 +25,18 @@ struct Panels {
   Index panel_stride;
 };
 
-// For each step of the depth it loads `Packets` packets of B, which may span several panels, and
-// multiplies them by one element of each of `Rows` rows of A.
+// A register tile of `Rows` rows by `Packets` SIMD vectors. At each step along K, it loads
+// `Packets` vectors of B, which may span several panels, and multiplies them by one broadcast
+// element from each of `Rows` rows of A.
 template <concepts::Scalar T, Index Rows, Index Packets>
 class GemmTile {
   using P = Packet<T>;
   static constexpr Index width = Packets * P::size;
 
  public:
-  // Covers the rows of c from `row` on while a whole tile fits, and returns the first one left. The
-  // columns of c need a whole number of tiles.
+  // Computes the rows of c from `row` on, for as long as a whole tile fits, and returns the first
+  // row that remains. The columns of c, rounded up to SIMD vectors, must be a whole number of
+  // tiles.
   LAMINA_NOINLINE static Index cover(const Matrix<const T>& a, const Panels<T>& b,
                                      const Matrix<T>& c, const Epilogue<T>& epilogue, Index row) {
     for (; row + Rows <= c.rows; row += Rows) {
@@ -39,7 +44,8 @@ class GemmTile {
       for (Index column = 0; column < c.columns; column += width) {
         T* corner = c.data + row * c.row_stride + column;
         GemmTile tile;
-        // Fetching C early needs time to pay, and more of it if C is only written.
+        // Prefetching C pays only if the K loop is long enough, and the loop must be longer if C is
+        // only written.
         if (a.columns >= (epilogue.accumulate ? 16 : 65)) prefetch_all(corner, c.row_stride);
         tile.sum(a, row, panel, b);
         const T* bias = epilogue.bias != nullptr ? epilogue.bias + column : nullptr;
@@ -59,12 +65,13 @@ class GemmTile {
     }
   }
 
+  // Runs the K loop for the tile that starts at this row of A and at the panel `y` of B.
   LAMINA_INLINE void sum(const Matrix<const T>& a, Index row, const T* y, const Panels<T>& b) {
     LAMINA_UNROLL
-    for (P& total : totals_) total = T(0);
+    for (P& accumulator : accumulators_) accumulator = T(0);
     const T* x = a.data + row * a.row_stride;
-    // The processor's prefetcher follows neither the columns of A nor several short rows, so each
-    // step asks for a line of a later tile.
+    // The hardware prefetcher follows neither the columns of A nor several short rows, so each step
+    // prefetches a cache line of A for a later tile.
     const bool dense = a.row_stride == a.columns;
     const T* const first = x;
     std::size_t later = dense ? sizeof(T) * to_size(4 * Rows * a.row_stride) : 2 * alignment;
@@ -73,17 +80,18 @@ class GemmTile {
     for (Index k = a.columns; k > 0; --k, x += a.column_stride, y += b.row_stride) {
       prefetch_ahead(first, later);
       later += later_step;
-      P columns[to_size(Packets)];  // NOLINT(modernize-avoid-c-arrays): as for the totals
+      P columns[to_size(Packets)];  // NOLINT(modernize-avoid-c-arrays): these are registers
       LAMINA_UNROLL
       for (Index p = 0; p < Packets; ++p) {
         columns[p] = P::load(y + p / panel_packets * b.panel_stride + p % panel_packets * P::size);
       }
       LAMINA_UNROLL
       for (Index m = 0; m < Rows; ++m) {
-        const P factor = x[m * a.row_stride];
+        const P a_element = x[m * a.row_stride];
         LAMINA_UNROLL
         for (Index p = 0; p < Packets; ++p) {
-          totals_[m * Packets + p] = multiply_add(factor, columns[p], totals_[m * Packets + p]);
+          accumulators_[m * Packets + p] =
+              multiply_add(a_element, columns[p], accumulators_[m * Packets + p]);
         }
       }
     }
@@ -92,47 +100,49 @@ class GemmTile {
   LAMINA_INLINE void add(const T* from, Index stride) {
     LAMINA_UNROLL
     for (Index n = 0; n < Rows * Packets; ++n) {
-      totals_[n] += P::load(from + n / Packets * stride + n % Packets * P::size);
+      accumulators_[n] += P::load(from + n / Packets * stride + n % Packets * P::size);
     }
   }
 
   LAMINA_INLINE void store(T* to, Index stride) const {
     LAMINA_UNROLL
     for (Index n = 0; n < Rows * Packets; ++n) {
-      totals_[n].store(to + n / Packets * stride + n % Packets * P::size);
+      accumulators_[n].store(to + n / Packets * stride + n % Packets * P::size);
     }
   }
 
-  // A short last packet and the costly activations are left to a loop that all tiles share.
+  // Applies the epilogue and stores the tile. A partial last vector and any activation other than
+  // ReLU are left to `apply_epilogue`, so that their code is not repeated in every tile.
   LAMINA_INLINE void write(const Matrix<T> c, const Epilogue<T> epilogue) {
     const bool rectified = epilogue.activation == Activation::relu;
     if (c.columns < width || (!rectified && epilogue.activation != Activation::none)) {
       alignas(alignment) std::array<T, to_size(Rows * width)> sums;
       store(sums.data(), width);
-      finish_sums<T>(sums.data(), width, {c.data, Rows, c.columns, c.row_stride},
-                     {epilogue.bias, epilogue.activation, epilogue.accumulate});
+      apply_epilogue<T>(sums.data(), width, {c.data, Rows, c.columns, c.row_stride},
+                        {epilogue.bias, epilogue.activation, epilogue.accumulate});
       return;
     }
     if (epilogue.bias != nullptr) add(epilogue.bias, 0);
     if (epilogue.accumulate) add(c.data, c.row_stride);
     if (rectified) {
       LAMINA_UNROLL
-      for (P& total : totals_) total = activate(Activation::relu, total);
+      for (P& accumulator : accumulators_) accumulator = activate(Activation::relu, accumulator);
     }
     store(c.data, c.row_stride);
   }
 
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): these are registers, at every level of optimisation
-  P totals_[to_size(Rows * Packets)];
+  P accumulators_[to_size(Rows * Packets)];
 };
 
-// The rows that fit beside the packets of B and one broadcast. Each takes an address register.
+// Returns the most rows whose accumulators fit in the registers beside the vectors of B and a
+// broadcast element of A. The limit is 8, because each row also needs an address register.
 constexpr Index tallest_tile(Index packets) {
   return (std::min)(Index{8}, (vector_registers - packets - 2) / packets);
 }
 
-// The number of rows is known only at run time, so each width has a tall tile for most of them and
-// two short ones for the rest.
+// Computes all the rows of c with tiles of one width. The row count is known only at run time, so a
+// tall tile computes most of them, and tiles of two rows and one row compute the rest.
 template <Index Packets, concepts::Scalar T>
 void cover_rows(const Matrix<const T>& a, const Panels<T>& b, const Matrix<T>& c,
                 const Epilogue<T>& epilogue) {
@@ -143,11 +153,12 @@ void cover_rows(const Matrix<const T>& a, const Panels<T>& b, const Matrix<T>& c
   if (c.rows > row) GemmTile<T, 1, Packets>::cover(a, b, c, epilogue, row);
 }
 
-// c = epilogue(a b), where b is whole panels or else a single narrow one.
+// Computes c = epilogue(a b), where b is either whole panels or a single narrower one.
 template <concepts::Scalar T>
-LAMINA_NOINLINE void multiply_panels(const Matrix<const T>& a, const Panels<T>& b,
-                                     const Matrix<T>& c, const Epilogue<T>& epilogue) {
-  // Two multiply-adds start in a cycle and each takes four, so a lone row needs eight packets.
+LAMINA_NOINLINE void gemm_panels(const Matrix<const T>& a, const Panels<T>& b, const Matrix<T>& c,
+                                 const Epilogue<T>& epilogue) {
+  // A core starts two multiply-adds in a cycle, and each takes four cycles. A single row therefore
+  // needs eight independent accumulators to keep it busy.
   constexpr Index wide = 8 * Packet<T>::size;
   if (c.rows == 1 && c.columns >= wide) {
     const Index done = c.columns / wide * wide;
@@ -155,7 +166,8 @@ LAMINA_NOINLINE void multiply_panels(const Matrix<const T>& a, const Panels<T>& 
     if (done == c.columns) return;
     const T* rest = b.data + done / panel_width<T> * b.panel_stride;
     cover_rows<panel_packets, T>(a, {rest, b.row_stride, b.panel_stride},
-                                 {c.data + done, 1, c.columns - done}, from_column(epilogue, done));
+                                 {c.data + done, 1, c.columns - done},
+                                 epilogue_from_column(epilogue, done));
     return;
   }
   const Index packets = divide_up(c.columns, Packet<T>::size);

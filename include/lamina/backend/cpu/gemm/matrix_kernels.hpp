@@ -1,5 +1,17 @@
-// Matrix products, row sums and transposition on the CPU. No result depends on the number of
-// threads, because the shape alone decides how a sum is cut.
+// The CPU's entry points for GEMM, row sums and transposition.
+//
+// A GEMM computes C = A B, where A is M x K and B is K x N. `ParallelGemm` chooses its method:
+//
+//   Case                                  Method
+//   M <= 8 and B transposed, or N <= 8    Dot products along K (skinny_gemm.hpp)
+//   N <= 12 and A transposed              Compute the transpose, B^T A^T
+//   Small, with B in the L1 cache         Register tiles (gemm_tile.hpp), with no blocking
+//   A small C and a long K                Split K, and add the partial results in order
+//   M <= 12                               Cache blocking, with B streamed in place
+//   Otherwise, or if B is prepacked       Cache blocking, with B packed (gemm_blocks.hpp)
+//
+// The method, and the way in which each sum is split, depend only on the shapes and layouts. So no
+// result depends on the thread count.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +28,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 namespace cpu {
 
-// Shares a product out among the threads.
+// Chooses the method for a GEMM, and divides the work among the threads.
 template <concepts::Scalar T>
 class ParallelGemm {
   using P = Packet<T>;
@@ -24,63 +36,67 @@ class ParallelGemm {
  public:
   explicit ParallelGemm(Queue<Cpu>& queue)
       : scratch_(queue.workspace, queue.threads, block_scratch<T>),
-        partials_(queue.workspace.take<T>(room)),
+        partials_(queue.workspace.take<T>(partials_size)),
         queue_(queue) {}
 
-  LAMINA_INLINE void run(const Product<T>& p) const {
-    const Index depth = p.a.columns;
+  LAMINA_INLINE void run(const GemmProblem<T>& p) const {
+    const Index k_size = p.a.columns;
     if (p.packed != nullptr) {
-      in_shares(p, 1);
+      run_blocked(p, 1);
       return;
     }
-    if (const bool rows = suits_dotted_rows(p); rows || suits_dotted_columns(p)) {
-      multiply_dotted(queue_, p, rows, scratch_);
-    } else if (suits_turning(p)) {
-      turned(p);
-    } else if (depth <= panel_depth && depth * p.b.row_stride <= nearby &&
-               depth * p.c.columns <= nearby && cost_of(p) < 2 * least_for_a_thread) {
-      // So small a product would notice the cost of planning its blocks.
-      multiply_factor(p.a, factor_of(p.b, false, scratch_[0]), p.c, p.epilogue);
-    } else if (slabs_of(p) > 1) {
-      const Matrix<const T> sums = into_partials(p.a, p.b);
-      finish_sums(sums.data, sums.row_stride, p.c, p.epilogue);
+    if (const bool rows = suits_dots_for_few_rows(p); rows || suits_dots_for_few_columns(p)) {
+      gemm_by_dots(queue_, p, rows, scratch_);
+    } else if (suits_transposing(p)) {
+      run_transposed(p);
+    } else if (k_size <= panel_depth && k_size * p.b.row_stride <= l1_scalars &&
+               k_size * p.c.columns <= l1_scalars && cost_of(p) < 2 * least_for_a_thread) {
+      // For a GEMM this small, planning the blocks would take a noticeable part of the time.
+      gemm_unblocked(p.a, make_rhs(p.b, false, scratch_[0]), p.c, p.epilogue);
+    } else if (k_splits(p) > 1) {
+      const Matrix<const T> sums = gemm_into_partials(p.a, p.b);
+      apply_epilogue(sums.data, sums.row_stride, p.c, p.epilogue);
     } else {
-      in_shares(p, 1);
+      run_blocked(p, 1);
     }
   }
 
  private:
-  static constexpr Index room = Index{1} << 16;                   // for partial results
-  static constexpr Index nearby = (Index{32} << 10) / sizeof(T);  // fits in the first-level cache
+  // This is the number of scalars in the buffer for partial results.
+  static constexpr Index partials_size = Index{1} << 16;
+  // This many scalars fit in the L1 cache.
+  static constexpr Index l1_scalars = (Index{32} << 10) / sizeof(T);
 
-  static Index cost_of(const Product<T>& p) {
+  static Index cost_of(const GemmProblem<T>& p) {
     return (p.c.rows + streaming_cost / 2) * (p.a.columns + streaming_cost / 2) *
            round_up(p.c.columns, P::size);
   }
 
-  // A small result of a great depth, such as a weight's gradient over many samples, is the sum of
-  // several products, so that no thread has to read all of a factor.
-  static Index slabs_of(const Product<T>& p) {
-    constexpr Index least_depth = 512;
-    const Index most = (std::min)(
-        {Index{32}, p.a.columns / least_depth, room / Factor<T>::scalars(p.c.rows, p.c.columns)});
+  // Returns the number of pieces into which K is split, which is a power of two. Splitting suits a
+  // small C with a long K, such as a weight gradient over many samples, because no thread then has
+  // to read the whole of A or B.
+  static Index k_splits(const GemmProblem<T>& p) {
+    constexpr Index min_split_k = 512;
+    const Index most = (std::min)({Index{32}, p.a.columns / min_split_k,
+                                   partials_size / GemmRhs<T>::scalars(p.c.rows, p.c.columns)});
     return static_cast<Index>(std::bit_floor(to_size(most) | 1U));
   }
 
-  // The transpose of a narrow result fills its packets, and reads A in the order that it is stored.
-  static bool suits_turning(const Product<T>& p) {
+  // Returns whether to compute C^T = B^T A^T instead. For a narrow C and a transposed A, that fills
+  // the SIMD vectors and reads A in the order in which it is stored.
+  static bool suits_transposing(const GemmProblem<T>& p) {
     return p.a.row_stride == 1 && p.c.columns <= few_rows && p.c.rows >= 2 * P::size &&
            p.a.columns >= 4 * p.c.columns && p.epilogue.activation == Activation::none &&
            p.epilogue.bias == nullptr;
   }
 
-  LAMINA_NOINLINE void turned(const Product<T>& p) const {
-    constexpr Index height = room / 16;
+  LAMINA_NOINLINE void run_transposed(const GemmProblem<T>& p) const {
+    constexpr Index height = partials_size / 16;
     static_assert(few_rows <= 16);
     for (Index first = 0; first < p.c.rows; first += height) {
       const Range rows{first, (std::min)(first + height, p.c.rows)};
       const Matrix<const T> sums =
-          into_partials(p.b.transposed(), block_of(p.a, rows, {0, p.a.columns}).transposed());
+          gemm_into_partials(p.b.transposed(), submatrix(p.a, rows, {0, p.a.columns}).transposed());
       for (Index column = 0; column < p.c.columns; ++column) {
         const T* from = sums.data + column * sums.row_stride;
         T* to = p.c.data + first * p.c.row_stride + column;
@@ -93,37 +109,40 @@ class ParallelGemm {
     }
   }
 
-  // a b, in rows of whole packets.
-  LAMINA_NOINLINE Matrix<const T> into_partials(const Matrix<const T>& a,
-                                                const Matrix<const T>& b) const {
+  // Computes a b in the buffer for partial results, splitting K if that helps. Returns a view of
+  // the result, whose rows are padded to whole SIMD vectors.
+  LAMINA_NOINLINE Matrix<const T> gemm_into_partials(const Matrix<const T>& a,
+                                                     const Matrix<const T>& b) const {
     const Index stride = round_up(b.columns, P::size);
     const Matrix<T> first{partials_, a.rows, b.columns, stride};
-    const Epilogue<T> nothing{};
-    const Product<T> p{a, b, first, nothing};
-    const Index slabs = slabs_of(p);
+    const Epilogue<T> no_epilogue{};
+    const GemmProblem<T> p{a, b, first, no_epilogue};
+    const Index splits = k_splits(p);
     const Index size = a.rows * stride;
-    if (stride != b.columns) std::fill_n(partials_, slabs * size, T(0));
-    in_shares(p, slabs);
-    for (Index i = 0; i < size && slabs > 1; i += P::size) {
+    if (stride != b.columns) std::fill_n(partials_, splits * size, T(0));
+    run_blocked(p, splits);
+    for (Index i = 0; i < size && splits > 1; i += P::size) {
       P total = T(0);
-      for (Index slab = 0; slab < slabs; ++slab) total += P::load(partials_ + slab * size + i);
+      for (Index split = 0; split < splits; ++split) total += P::load(partials_ + split * size + i);
       total.store(partials_ + i);
     }
     return {partials_, a.rows, b.columns, stride};
   }
 
-  // How many of `shares` lie side by side, so that the slowest has least to compute and to read.
-  static Index strips_for(const Product<T>& p, Index shares) {
+  // C is divided among the threads as a grid of `c_blocks` blocks. This returns the number of
+  // columns of that grid which minimises the arithmetic and the reads of the largest block.
+  static Index column_strips(const GemmProblem<T>& p, Index c_blocks) {
     const Index panels = divide_up(p.c.columns, panel_width<T>);
     Index best = 1;
     Index least = -1;
-    for (Index strips = 1; strips <= (std::min)(shares, panels); ++strips) {
-      if (shares % strips != 0) continue;
-      const Index rows = divide_up(p.c.rows, shares / strips);
+    for (Index strips = 1; strips <= (std::min)(c_blocks, panels); ++strips) {
+      if (c_blocks % strips != 0) continue;
+      const Index rows = divide_up(p.c.rows, c_blocks / strips);
       const Index columns = (std::min)(p.c.columns, divide_up(panels, strips) * panel_width<T>);
-      // B is copied, but A is only read.
+      // A column of B costs more than a row of A, because B is packed and A is only read.
       Index cost = rows * columns + streaming_cost * (rows / 2 + columns);
-      // Where two threads meet in a row of C, each one's prefetcher takes the other's lines.
+      // Where two threads' blocks meet in a row of C, each core's prefetcher takes the other's
+      // cache lines.
       if (strips > 1) cost += rows * 128 * streaming_cost / p.a.columns;
       if (least < 0 || cost < least) {
         least = cost;
@@ -133,32 +152,34 @@ class ParallelGemm {
     return best;
   }
 
-  // Each slab of the depth has a result of its own, and they follow one another.
-  LAMINA_NOINLINE void in_shares(const Product<T>& p, Index slabs) const {
+  // Runs the cache-blocked GEMM on as many threads as it is worth. If `splits` is above 1, each
+  // piece of K writes its own result, and the results are stored consecutively from p.c on.
+  LAMINA_NOINLINE void run_blocked(const GemmProblem<T>& p, Index splits) const {
     const Index cost = cost_of(p);
-    if (slabs == 1 && (queue_.threads == 1 || cost < 2 * least_for_a_thread)) {
-      multiply_blocks(p, {0, p.c.rows}, {0, p.c.columns}, scratch_[0]);
+    if (splits == 1 && (queue_.threads == 1 || cost < 2 * least_for_a_thread)) {
+      gemm_blocked(p, {0, p.c.rows}, {0, p.c.columns}, scratch_[0]);
       return;
     }
     const Index parts = parts_for(queue_, cost, 1);
-    const Index shares = parts / std::gcd(parts, slabs);
-    const Index strips = strips_for(p, shares);
+    const Index c_blocks = parts / std::gcd(parts, splits);
+    const Index strips = column_strips(p, c_blocks);
     const Index panels = divide_up(p.c.columns, panel_width<T>);
-    const Index tasks = slabs * shares;
+    const Index tasks = splits * c_blocks;
     parallel_for(queue_, tasks, divide_up(cost, tasks), [&](Range mine, Index part) {
       for (Index task = mine.begin; task < mine.end; ++task) {
-        const Index slab = task / shares;
-        const Range inner = share_of(p.a.columns, slab, slabs);
-        const Range rows = share_of(p.c.rows, task % shares / strips, shares / strips);
-        const Range own = share_of(panels, task % strips, strips);
+        const Index split = task / c_blocks;
+        const Range k_range = share_of(p.a.columns, split, splits);
+        const Range rows = share_of(p.c.rows, task % c_blocks / strips, c_blocks / strips);
+        const Range own_panels = share_of(panels, task % strips, strips);
         if (rows.size() == 0) continue;
         Matrix<T> result = p.c;
-        result.data += slab * p.c.rows * p.c.row_stride;
-        multiply_blocks<T>(
-            {block_of(p.a, {0, p.a.rows}, inner), block_of(p.b, inner, {0, p.b.columns}), result,
-             p.epilogue, p.packed},
-            rows, {own.begin * panel_width<T>, (std::min)(own.end * panel_width<T>, p.c.columns)},
-            scratch_[part]);
+        result.data += split * p.c.rows * p.c.row_stride;
+        gemm_blocked<T>({submatrix(p.a, {0, p.a.rows}, k_range),
+                         submatrix(p.b, k_range, {0, p.b.columns}), result, p.epilogue, p.packed},
+                        rows,
+                        {own_panels.begin * panel_width<T>,
+                         (std::min)(own_panels.end * panel_width<T>, p.c.columns)},
+                        scratch_[part]);
       }
     });
   }
@@ -172,9 +193,10 @@ class ParallelGemm {
 
 template <concepts::Scalar T>
 struct MatrixKernels<Cpu, T> {
-  // For any product.
+  // Returns the bytes of scratch memory that a GEMM needs. The size does not depend on the shapes
+  // of the matrices.
   static std::size_t workspace(Queue<Cpu> queue) {
-    const cpu::ParallelGemm<T> multiplier{queue};
+    const cpu::ParallelGemm<T> parallel_gemm{queue};
     return queue.workspace.used();
   }
 
@@ -196,24 +218,25 @@ void MatrixKernels<Cpu, T>::gemm(Queue<Cpu> queue, const Matrix<const T>& a,
                                  const Matrix<const T>& b, const Matrix<T>& c,
                                  const Epilogue<T>& epilogue, const T* prepared) {
   if (c.rows == 0 || c.columns == 0) return;
-  const cpu::ParallelGemm<T> multiplier{queue};
+  const cpu::ParallelGemm<T> parallel_gemm{queue};
   if (a.columns > 0) {
-    multiplier.run({a, b, c, epilogue, prepared});
+    parallel_gemm.run({a, b, c, epilogue, prepared});
     return;
   }
-  // Operands of no depth may be null, so they are not touched.
+  // If K is zero, a and b may be null and must not be touched. The result is the epilogue applied
+  // to zeros.
   const std::array<T, to_size(cpu::Packet<T>::size)> zeros{};
   for (Index i = 0; i * cpu::Packet<T>::size < c.columns; ++i) {
     const Range columns = cpu::piece_of(c.columns, i, cpu::Packet<T>::size);
-    cpu::finish_sums(zeros.data(), 0, cpu::block_of(c, {0, c.rows}, columns),
-                     cpu::from_column(epilogue, columns.begin));
+    cpu::apply_epilogue(zeros.data(), 0, cpu::submatrix(c, {0, c.rows}, columns),
+                        cpu::epilogue_from_column(epilogue, columns.begin));
   }
 }
 
 template <concepts::Scalar T>
 Index MatrixKernels<Cpu, T>::prepare(const Matrix<const T>& b, T* to) {
-  if (to != nullptr) cpu::pack_factor(b, to);
-  return cpu::Factor<T>::scalars(b.rows, b.columns);
+  if (to != nullptr) cpu::pack_rhs(b, to);
+  return cpu::GemmRhs<T>::scalars(b.rows, b.columns);
 }
 
 template <concepts::Scalar T>

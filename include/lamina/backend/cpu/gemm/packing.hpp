@@ -1,4 +1,5 @@
-// Copies of matrices into the order that a tile reads.
+// Copies and transposes matrices into the layouts that the micro-kernels read, which BLAS libraries
+// call packing. This file also has some small helpers for cutting matrices and ranges into pieces.
 #pragma once
 
 #include <algorithm>
@@ -10,13 +11,14 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
-// Transposes a square of packets, or as much of one as `rows` and `columns` say.
+// Transposes a block of `rows` x `columns` in registers. Neither count may exceed the number of
+// lanes in a SIMD vector.
 template <concepts::Scalar T, class Count>
 LAMINA_ONE_COPY void transpose_square(const T* from, Index from_stride, T* to, Index to_stride,
                                       Count rows, Count columns) {
   using P = Packet<T>;
   const auto within = [](Index i, [[maybe_unused]] Count count) {
-    if constexpr (std::same_as<Count, Whole>) {
+    if constexpr (std::same_as<Count, AllLanes>) {
       return true;
     } else {
       return i < count;
@@ -34,7 +36,7 @@ LAMINA_ONE_COPY void transpose_square(const T* from, Index from_stride, T* to, I
   }
 }
 
-// to[column][row] = from[row][column], where the rows of `from` are contiguous.
+// Sets to[column][row] = from[row][column]. The rows of `from` must be contiguous.
 template <concepts::Scalar T>
 LAMINA_ONE_COPY void transpose_into(const Matrix<const T>& from, T* to, Index to_stride) {
   using P = Packet<T>;
@@ -45,7 +47,7 @@ LAMINA_ONE_COPY void transpose_into(const Matrix<const T>& from, T* to, Index to
       const T* source = from.data + row * from.row_stride + column;
       T* target = to + column * to_stride + row;
       if (rows == P::size && columns == P::size) {
-        transpose_square(source, from.row_stride, target, to_stride, Whole{}, Whole{});
+        transpose_square(source, from.row_stride, target, to_stride, AllLanes{}, AllLanes{});
       } else {
         transpose_square(source, from.row_stride, target, to_stride, rows, columns);
       }
@@ -53,12 +55,12 @@ LAMINA_ONE_COPY void transpose_into(const Matrix<const T>& from, T* to, Index to
   }
 }
 
-// Copies a matrix of at most `width` columns into a panel whose rows are `width` apart, and zeroes
-// the columns beyond it.
+// Copies a matrix of at most `width` columns into a panel whose rows are `width` apart, and fills
+// the panel's remaining columns with zeros.
 template <concepts::Scalar T>
 LAMINA_ONE_COPY void pack_panel(const Matrix<const T> from, T* panel, Index width) {
   using P = Packet<T>;
-  // A short load zeroes the rest of its packet.
+  // A partial load already fills the rest of its SIMD vector with zeros.
   const Index written = from.column_stride == 1 ? round_up(from.columns, P::size) : from.columns;
   if (written < width) std::fill_n(panel, from.rows * width, T(0));
   if (from.column_stride != 1) {
@@ -79,7 +81,7 @@ LAMINA_ONE_COPY void pack_panel(const Matrix<const T> from, T* panel, Index widt
   }
 }
 
-// Sets each pixel to the bias or, if that is null, to zero.
+// Sets each pixel's channels to the bias, or to zeros if the bias is null.
 template <concepts::Scalar T>
 LAMINA_NOINLINE void fill_pixels(T* to, Index pixels, Index channels, const T* bias) {
   if (bias == nullptr) std::fill_n(to, pixels * channels, T(0));
@@ -87,14 +89,14 @@ LAMINA_NOINLINE void fill_pixels(T* to, Index pixels, Index channels, const T* b
     std::copy_n(bias, channels, to + i * channels);
 }
 
-// The part of a matrix in the given rows and columns.
+// Returns a view of the given rows and columns of a matrix.
 template <concepts::ViewElement T>
-Matrix<T> block_of(const Matrix<T>& matrix, Range rows, Range columns) {
+Matrix<T> submatrix(const Matrix<T>& matrix, Range rows, Range columns) {
   return {matrix.data + rows.begin * matrix.row_stride + columns.begin * matrix.column_stride,
           rows.size(), columns.size(), matrix.row_stride, matrix.column_stride};
 }
 
-// The range that holds piece `index` when [0, count) is cut into pieces of `size`.
+// Returns piece number `index` of the range [0, count), when that is cut into pieces of `size`.
 constexpr Range piece_of(Index count, Index index, Index size) {
   return {.begin = index * size, .end = (std::min)(count, (index + 1) * size)};
 }

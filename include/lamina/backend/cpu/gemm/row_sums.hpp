@@ -1,4 +1,5 @@
-// Sums of a matrix's rows, which are the gradients of biases.
+// Adds up the rows of a matrix, which gives the gradient of a bias. The backward pass of a fused
+// activation can be done in the same pass over the data.
 #pragma once
 
 #include <algorithm>
@@ -10,8 +11,9 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
-// The rows of dy, or with an activation, those of the gradient dz before it, which are written on
-// the way. The three matrices have the same strides.
+// Sums the rows of dy. If there is an activation, it instead computes dz, the gradient with respect
+// to the activation's input, stores that, and sums its rows. The matrices dy, y and dz must have
+// the same strides.
 template <concepts::Scalar T>
 struct RowSums {
   using P = Packet<T>;
@@ -21,30 +23,31 @@ struct RowSums {
   const T* y = nullptr;
   T* dz = nullptr;
 
-  // Tall matrices are cut into pieces by their size alone, so the sums are the same on any number
-  // of threads. `sums` may be null.
+  // Adds the rows to `sums`, unless that is null. A task is a strip of columns in a piece of the
+  // rows. The pieces depend only on the matrix's size, so the sums are the same for any thread
+  // count.
   LAMINA_NOINLINE void add_to(const Queue<Cpu>& queue, T* sums) const {
-    constexpr Index room = 8192;
+    constexpr Index partials_size = 8192;
     constexpr Index least_for_a_piece = Index{1} << 14;
-    alignas(alignment) std::array<T, room> partials;
+    alignas(alignment) std::array<T, partials_size> partials;
     const Index size = dy.rows * dy.columns;
     if (size == 0) return;
-    if (size < 2 * least_for_a_piece && dy.columns <= strip) {
+    if (size < 2 * least_for_a_piece && dy.columns <= strip_width) {
       sum({0, dy.rows}, {0, dy.columns}, partials.data());
       add({partials.data(), 1, dy.columns}, sums);
       return;
     }
 
-    const Index strips = divide_up(dy.columns, strip);
+    const Index strips = divide_up(dy.columns, strip_width);
     const Index stride = round_up(dy.columns, alignment / sizeof(T));
-    const Index most = (std::min)({room / stride, dy.rows, size / least_for_a_piece});
+    const Index most = (std::min)({partials_size / stride, dy.rows, size / least_for_a_piece});
     const auto pieces = static_cast<Index>(std::bit_floor(to_size(most) | 1U));
     const Index tasks = pieces * strips;
     parallel_for(queue, tasks, size / tasks * streaming_cost, [&](Range mine, Index /*part*/) {
-      alignas(alignment) std::array<T, strip> own;
+      alignas(alignment) std::array<T, strip_width> own;
       for (Index task = mine.begin; task < mine.end; ++task) {
         const Index piece = task / strips;
-        const Range columns = piece_of(dy.columns, task % strips, strip);
+        const Range columns = piece_of(dy.columns, task % strips, strip_width);
         T* to = pieces > 1 ? partials.data() + piece * stride + columns.begin : own.data();
         sum(share_of(dy.rows, piece, pieces), columns, to);
         if (pieces == 1 && sums != nullptr) add({to, 1, columns.size()}, sums + columns.begin);
@@ -54,8 +57,9 @@ struct RowSums {
   }
 
  private:
-  static constexpr Index strip = 512;
+  static constexpr Index strip_width = 512;
 
+  // Adds the rows of `partials` to `sums`, unless that is null.
   LAMINA_NOINLINE static void add(const Matrix<const T>& partials, T* sums) {
     if (sums == nullptr) return;
     for_each_packet<T>(partials.columns, [&](Index column, auto lanes) {
@@ -67,7 +71,7 @@ struct RowSums {
     });
   }
 
-  // Writes whole packets.
+  // Sums the rows of one block into `to`, which must have room for whole SIMD vectors.
   LAMINA_NOINLINE void sum(Range rows, Range columns, T* to) const {
     if (activation == Activation::none) {
       sum_with(known_activation<Activation::none>, rows, columns, to);
@@ -78,10 +82,12 @@ struct RowSums {
     }
   }
 
-  // It goes along a few rows at once, so that memory is read in order.
+  // Implements `sum` for one activation. It crosses the columns for a few rows at a time, so that
+  // memory is read almost sequentially.
   LAMINA_INLINE void sum_with(auto kind, Range rows, Range columns, T* to) const {
     const Index group = dy.row_stride <= 256 ? 32 : 8;
-    const RowSums own = *this;  // which no store can change
+    // The compiler knows that no SIMD store can change this local copy.
+    const RowSums own = *this;
     for (Index row = rows.begin; row < rows.end; row += group) {
       const Index count = (std::min)(group, rows.end - row);
       for_each_packet<T>(columns.size(), [&](Index column, auto lanes) {

@@ -1,7 +1,13 @@
-// Batch norm's four sweeps over one thread's rows. Their time is that of the memory they touch.
+// The four passes over the data that batch norm (batch_norm.hpp) makes, each for one thread's rows.
+// A row has an element for each channel, and each SIMD lane is one channel.
 //
-// A sweep that sums goes from the last rows to the first, and one that writes goes forwards as
-// other layers do. So each starts with what the one before it left in the cache.
+// Batch norm is limited by memory bandwidth. So a pass that sums goes from the last rows to the
+// first, and a pass that writes goes forwards, as other layers do. Each pass then starts with the
+// data that the previous one left in the cache.
+//
+// For a fused ReLU, the forward pass saves "signs": one bit for each element, which is set if the
+// ReLU gave zero. The backward pass reads those instead of y. One scalar holds a channel's bits for
+// `rows_of_signs` consecutive rows (see `Flags`).
 #pragma once
 
 #include <algorithm>
@@ -13,7 +19,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
-// Chan's rule: adds a group to the mean and the sum of squared deviations of other rows.
+// Merges the mean and the sum of squared deviations of `added` rows into those of `before` other
+// rows, by Chan's parallel variance formula.
 class MomentMerger {
  public:
   MomentMerger(Index before, Index added)
@@ -21,9 +28,9 @@ class MomentMerger {
         weight_(share_ * static_cast<double>(before)) {}
 
   void operator()(double& mean, double& squares, double group_mean, double group_squares) const {
-    const double gap = group_mean - mean;
-    mean += gap * share_;
-    squares += group_squares + gap * (gap * weight_);
+    const double delta = group_mean - mean;
+    mean += delta * share_;
+    squares += group_squares + delta * (delta * weight_);
   }
 
  private:
@@ -31,26 +38,28 @@ class MomentMerger {
   double weight_;
 };
 
-// Operands are taken by value, so that the compiler knows that no store changes them. `rows` starts
-// at a multiple of rows_of_signs. `block` and `totals` have two numbers for each channel.
+// In all these functions, `rows` must start at a multiple of `rows_of_signs`, and the buffers
+// `block` and `totals` have two elements for each channel. The operands are passed by value, so
+// that the compiler knows that no store changes them.
 template <concepts::Scalar T>
 class BatchNormRows {
   using Operands = BatchNormOperands<T>;
   using P = Packet<T>;
 
  public:
-  // The means, then the sums of squared deviations.
+  // Writes each channel's mean to `totals`, followed by each channel's sum of squared deviations.
   //
-  // A block is summed relative to its first row, so that a large mean cannot swamp the variance.
-  // Its squares are summed about its own mean, so that an outlier in that row cannot either.
-  static void measure(const Operands op, Range rows, T* block, double* totals) {
+  // Each block of rows is summed relative to its first row, so that a large mean does not destroy
+  // the precision of the variance. The squares are taken about the block's own mean, so that an
+  // outlier in that first row does not destroy it either.
+  static void compute_moments(const Operands op, Range rows, T* block, double* totals) {
     const Index n = op.channels;
-    const std::size_t ahead = lead(block_rows * n);
+    const std::size_t ahead = prefetch_distance(block_rows * n);
     std::fill_n(totals, 2 * n, 0.0);
     Index done = 0;
-    for_each_block(n, rows, [&](Range some) {
-      const Index count = some.size();
-      const T* x = op.x + some.begin * n;
+    for_each_block(n, rows, [&](Range current) {
+      const Index count = current.size();
+      const T* x = op.x + current.begin * n;
       for_each_packet<T>(n, [=](Index c, auto lanes) {
         const P origin = P::load(x + c, lanes);
         const P sum = sum_column(x + c, count, n, [=](const T* at, P before) {
@@ -74,51 +83,53 @@ class BatchNormRows {
     });
   }
 
+  // Writes y = activation(normalised x * weight + bias + residual), and saves the signs if wanted.
   static void normalise(const Operands op, Range rows) {
-    const std::size_t ahead = lead(rows_of_signs * op.channels);
+    const std::size_t ahead = prefetch_distance(rows_of_signs * op.channels);
     for_each_column(op.channels, rows, [&](Index c, auto lanes, Range column, Index signs) {
       const P mean = P::load(op.statistics + c, lanes);
-      const P scale = gain(op, c, lanes);
+      const P scale = scale_of(op, c, lanes);
       const P bias = P::load(op.bias + c, lanes);
-      P zeros = Flags<T>::none;
+      P clamped = Flags<T>::none;
       P flag = Flags<T>::first;
       for (Index at = column.begin; at < column.end; at += op.channels, flag += flag) {
-        P value = multiply_add(stream(op.x + at, lanes, ahead) - mean, scale, bias);
-        if (op.residual != nullptr) value += stream(op.residual + at, lanes, ahead);
-        zeros += where(value <= T(0), flag, T(0));
+        P value = multiply_add(load_and_prefetch(op.x + at, lanes, ahead) - mean, scale, bias);
+        if (op.residual != nullptr) value += load_and_prefetch(op.residual + at, lanes, ahead);
+        clamped += where(value <= T(0), flag, T(0));
         prefetch_ahead(op.y + at, ahead);
         activate(op.activation, value).store(op.y + at, lanes);
       }
-      if (op.signs != nullptr) zeros.store(op.signs + signs, lanes);
+      if (op.signs != nullptr) clamped.store(op.signs + signs, lanes);
     });
   }
 
-  // With g the gradient before the activation, the sums of g and then of g (x - mean).
+  // Computes g, the gradient before the fused activation, and saves it for `input_gradient`. It
+  // writes each channel's sum of g to `totals`, followed by each channel's sum of g (x - mean).
   static void sum_gradients(const Operands op, Range rows, T* block, double* totals) {
     const Index n = op.channels;
-    const std::size_t ahead = lead(rows_of_signs * n);
-    T* home = home_of_g(op);
+    const std::size_t ahead = prefetch_distance(rows_of_signs * n);
+    T* saved_g = storage_for_g(op);
     std::fill_n(totals, 2 * n, 0.0);
-    for_each_block(n, rows, [&](Range some) {
-      for_each_column(n, some, [&](Index c, auto lanes, Range column, Index signs) {
+    for_each_block(n, rows, [&](Range current) {
+      for_each_column(n, current, [&](Index c, auto lanes, Range column, Index signs) {
         const P mean = P::load(op.statistics + c, lanes);
-        const P zeros = op.signs != nullptr ? P::load(op.signs + signs, lanes) : Flags<T>::none;
+        const P clamped = op.signs != nullptr ? P::load(op.signs + signs, lanes) : Flags<T>::none;
         P flag = Flags<T>::first;
         P sum = T(0);
         P product = T(0);
         for (Index at = column.begin; at < column.end; at += n, flag += flag) {
-          P g = stream(op.dy + at, lanes, ahead);
-          if (op.other_dy != nullptr) g += stream(op.other_dy + at, lanes, ahead);
+          P g = load_and_prefetch(op.dy + at, lanes, ahead);
+          if (op.other_dy != nullptr) g += load_and_prefetch(op.other_dy + at, lanes, ahead);
           if (op.signs != nullptr) {
-            g = where(Flags<T>::has(zeros, flag), T(0), g);
+            g = where(Flags<T>::has(clamped, flag), T(0), g);
           } else if (op.activation != Activation::none) {
-            g = activation_gradient(op.activation, stream(op.y + at, lanes, ahead), g);
+            g = activation_gradient(op.activation, load_and_prefetch(op.y + at, lanes, ahead), g);
           }
-          if (home != nullptr) g.store(home + at, lanes);
+          if (saved_g != nullptr) g.store(saved_g + at, lanes);
           sum += g;
-          product = multiply_add(g, stream(op.x + at, lanes, ahead) - mean, product);
+          product = multiply_add(g, load_and_prefetch(op.x + at, lanes, ahead) - mean, product);
         }
-        if (column.begin >= (some.begin + 1) * n) {
+        if (column.begin >= (current.begin + 1) * n) {
           sum += P::load(block + c, lanes);
           product += P::load(block + n + c, lanes);
         }
@@ -129,18 +140,20 @@ class BatchNormRows {
     });
   }
 
-  // `means` has mean(g), then the slope of g against x.
+  // Writes dx. `means` holds each channel's mean(g), followed by each channel's coefficient of x -
+  // mean, which is mean(g (x - mean)) / (variance + eps).
   static void input_gradient(const Operands op, Range rows, const T* means) {
-    const std::size_t ahead = lead(rows_of_signs * op.channels);
-    const T* home = home_of_g(op);
+    const std::size_t ahead = prefetch_distance(rows_of_signs * op.channels);
+    const T* saved_g = storage_for_g(op);
     for_each_column(op.channels, rows, [&](Index c, auto lanes, Range column, Index /*signs*/) {
       const P mean = P::load(op.statistics + c, lanes);
-      const P scale = gain(op, c, lanes);
+      const P scale = scale_of(op, c, lanes);
       const P offset = P::load(means + c, lanes);
       const P slope = P::load(means + op.channels + c, lanes);
       for (Index at = column.begin; at < column.end; at += op.channels) {
-        const P trend = multiply_add(stream(op.x + at, lanes, ahead) - mean, slope, offset);
-        ((stream(home + at, lanes, ahead) - trend) * scale).store(op.dx + at, lanes);
+        const P trend =
+            multiply_add(load_and_prefetch(op.x + at, lanes, ahead) - mean, slope, offset);
+        ((load_and_prefetch(saved_g + at, lanes, ahead) - trend) * scale).store(op.dx + at, lanes);
       }
     });
   }
@@ -148,30 +161,35 @@ class BatchNormRows {
  private:
   static_assert(rows_of_signs <= Flags<T>::count);
 
-  // Sums over this many rows stay in T. Totals over blocks are doubles, so that a long batch loses
-  // no accuracy.
+  // A block of this many rows is summed in T. The blocks' sums are added in doubles, so that a long
+  // batch loses no accuracy.
   static constexpr Index block_rows = 4 * rows_of_signs;
 
-  // Where the first sweep leaves g for the second: it is the residual's gradient as it stands.
-  static T* home_of_g(const Operands& op) { return op.dresidual != nullptr ? op.dresidual : op.dx; }
+  // Returns the array in which `sum_gradients` saves g. The residual's gradient equals g, so that
+  // array is used if it exists. Otherwise dx holds g until it is overwritten.
+  static T* storage_for_g(const Operands& op) {
+    return op.dresidual != nullptr ? op.dresidual : op.dx;
+  }
 
-  LAMINA_INLINE static P gain(const Operands& op, Index c, auto lanes) {
+  LAMINA_INLINE static P scale_of(const Operands& op, Index c, auto lanes) {
     return P::load(op.statistics + op.channels + c, lanes) * P::load(op.weight + c, lanes);
   }
 
-  // The processor does not foresee a walk down columns, so each load asks for a later one. These
-  // are the bytes to the same place in the next piece of this many elements, or in a later one.
-  static std::size_t lead(Index piece) {
+  // Returns how many bytes ahead to prefetch, since the hardware prefetcher does not follow a loop
+  // down the columns. The distance is a whole number of pieces of `piece` elements, and at least 4
+  // KB.
+  static std::size_t prefetch_distance(Index piece) {
     constexpr Index least = 4096;
     return to_size(round_up(least, piece * Index{sizeof(T)}));
   }
 
-  LAMINA_INLINE static P stream(const T* from, auto lanes, std::size_t ahead) {
+  LAMINA_INLINE static P load_and_prefetch(const T* from, auto lanes, std::size_t ahead) {
     prefetch_ahead(from, ahead);
     return P::load(from, lanes);
   }
 
-  // The sum that add(element, sum so far) makes, in chains that do not wait for each other.
+  // Sums down a column by calling sum = add(pointer to element, sum). It uses four independent
+  // accumulators, to hide the latency of addition.
   LAMINA_INLINE static P sum_column(const T* top, Index count, Index stride, const auto& add) {
     std::array<P, 4> sums{T(0), T(0), T(0), T(0)};
     Index row = 0;
@@ -185,7 +203,8 @@ class BatchNormRows {
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
   }
 
-  // Calls body(rows) for each block, taking long stretches last first and their blocks in order.
+  // Calls body(rows) for each block. It visits long stretches of rows from last to first, but the
+  // blocks within a stretch in order.
   LAMINA_INLINE static void for_each_block(Index channels, Range rows, const auto& body) {
     constexpr Index elements = Index{1} << 16;
     const Index stretch = round_up(divide_up(elements, channels), block_rows);
@@ -197,8 +216,10 @@ class BatchNormRows {
     }
   }
 
-  // Calls body(channel, lanes, offsets of that channel, offset of their signs) for a few rows at a
-  // time, so that what belongs to the channel is loaded once for them.
+  // Calls body(channel, lanes, column, signs) for each SIMD vector of channels in each strip of
+  // `rows_of_signs` rows, so that a channel's constants are loaded once for the strip. `column` is
+  // the range of element offsets, to be stepped by the channel count, and `signs` is the offset of
+  // the strip's signs.
   LAMINA_INLINE static void for_each_column(Index channels, Range rows, const auto& body) {
     for (Index row = rows.begin; row < rows.end; row += rows_of_signs) {
       const Index end = (std::min)(row + rows_of_signs, rows.end);

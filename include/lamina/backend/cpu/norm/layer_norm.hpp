@@ -1,5 +1,6 @@
-// Layer normalisation, a few rows at a time, so that only the first pass over them leaves the
-// cache.
+// Layer normalisation on the CPU, where each sample is a contiguous row. backend/group_norm.hpp
+// gives the equations. The kernels make all their passes over a few rows before they move on, so
+// that only the first pass reads from beyond the cache.
 #pragma once
 
 #include <algorithm>
@@ -28,10 +29,11 @@ struct LayerNormalisation<Cpu, T> {
   using Terms = std::array<P, 2>;
 
   static constexpr Index cost = 2 * cpu::streaming_cost;
-  // Sums of this many terms stay in T. Totals over blocks are doubles, so that neither a long row
-  // nor a long batch loses accuracy.
+  // A block of this many terms is summed in T. The blocks' sums are added in doubles, so that
+  // neither a long row nor a long batch loses accuracy.
   static constexpr Index block = 32;
-  static constexpr Index cached = 2048;  // scalars that stay in the first level between passes
+  // About this many scalars stay in the L1 cache from one pass to the next.
+  static constexpr Index l1_scalars = 2048;
 
   struct Scratch {
     Scratch(Queue<Cpu>& queue, Index channels)
@@ -41,8 +43,9 @@ struct LayerNormalisation<Cpu, T> {
     cpu::PerPart<T> sums;
   };
 
-  // The sums along a row of the two packets that terms(position, lanes) gives. For a std::pair,
-  // g++ on AArch64 would print a note about its calling convention.
+  // Returns two sums along a row, whose terms are the two SIMD vectors that terms(position, lanes)
+  // returns. The result is an array because, for a std::pair, g++ on AArch64 would print a note
+  // about its calling convention.
   LAMINA_INLINE static std::array<double, 2> sum_row(Index count, const auto& terms) {
     const Index whole = count - count % P::size;
     std::array<double, 2> totals{};
@@ -53,18 +56,19 @@ struct LayerNormalisation<Cpu, T> {
     for (Index i = 0; i < whole;) {
       Terms sums{T(0), T(0)};
       for (const Index end = (std::min)(whole, i + block * P::size); i < end; i += P::size) {
-        const Terms more = terms(i, cpu::Whole{});
+        const Terms more = terms(i, cpu::AllLanes{});
         sums = {sums[0] + more[0], sums[1] + more[1]};
       }
-      add(sums, cpu::Whole{});
+      add(sums, cpu::AllLanes{});
     }
     if (whole < count) add(terms(whole, count - whole), count - whole);
     return totals;
   }
 
-  // The variance is summed about a first estimate of the mean, which then cannot swamp it. Each
-  // pass over a row waits for the one before, so all the rows take a pass before any takes the
-  // next.
+  // Normalises up to `block` rows in three passes. The first estimates the mean, the second sums
+  // the deviations from that estimate so that a large mean does not destroy the variance's
+  // precision, and the third writes y. A row's pass must wait for the result of its previous one,
+  // so each pass covers all the rows, which lets the processor overlap them.
   static void normalise(const Operands op, Range rows) {
     const Index n = op.channels;
     std::array<T, block> origins;
@@ -92,6 +96,8 @@ struct LayerNormalisation<Cpu, T> {
     }
   }
 
+  // Writes one row of dx = (g - mean(g) - z mean(g z)) / std, where g = dy * weight and z is the
+  // normalised input.
   static void input_gradient(const Operands op, Index row) {
     const Index n = op.channels;
     const Statistics statistics = Statistics::read(op.statistics, row);
@@ -113,19 +119,21 @@ struct LayerNormalisation<Cpu, T> {
     });
   }
 
+  // Adds some rows' terms to `totals`, which has dbias followed by dweight. `sums` is scratch
+  // memory of the same length.
   static void parameter_gradients(const Operands op, Range rows, T* sums, double* totals) {
     const Index n = op.channels;
     cpu::for_each_packet<T>(n, [&](Index c, auto lanes) {
-      P of_bias = T(0);
-      P of_weight = T(0);
+      P dbias = T(0);
+      P dweight = T(0);
       for (Index row = rows.begin; row < rows.end; ++row) {
         const P x = P::load(op.x + row * n + c, lanes);
         const P dy = P::load(op.dy + row * n + c, lanes);
-        of_bias += dy;
-        of_weight = multiply_add(dy, Statistics::read(op.statistics, row).normalise(x), of_weight);
+        dbias += dy;
+        dweight = multiply_add(dy, Statistics::read(op.statistics, row).normalise(x), dweight);
       }
-      of_bias.store(sums + c, lanes);
-      of_weight.store(sums + n + c, lanes);
+      dbias.store(sums + c, lanes);
+      dweight.store(sums + n + c, lanes);
     });
     for (Index i = 0; i < 2 * n; ++i) totals[i] += static_cast<double>(sums[i]);
   }
@@ -136,9 +144,9 @@ struct LayerNormalisation<Cpu, T> {
 template <concepts::Scalar T>
 void LayerNormalisation<Cpu, T>::forward(Queue<Cpu> queue, const Operands& op) {
   cpu::parallel_for(queue, op.samples, op.channels * cost, [&](Range mine, Index /*part*/) {
-    const Index together = std::clamp(cached / op.channels, Index{1}, block);
-    for (Index first = mine.begin; first < mine.end; first += together) {
-      normalise(op, {.begin = first, .end = (std::min)(first + together, mine.end)});
+    const Index rows_at_once = std::clamp(l1_scalars / op.channels, Index{1}, block);
+    for (Index first = mine.begin; first < mine.end; first += rows_at_once) {
+      normalise(op, {.begin = first, .end = (std::min)(first + rows_at_once, mine.end)});
     }
   });
 }

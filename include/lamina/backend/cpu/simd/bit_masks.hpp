@@ -1,4 +1,6 @@
-// Packets that stand for bits and bytes, so that a pass keeps little for its backward pass.
+// Stores flags and small integers compactly from floating-point SIMD vectors, so that a forward
+// pass can save little for its backward pass. Batch norm's ReLU and dropout use the flags, and max
+// pooling uses the bytes.
 #pragma once
 
 #include <array>
@@ -12,8 +14,9 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
-// A scalar holds 16 flags as the last bits of a number just above 1, so they need no integer
-// packets. Adding `first` sets the first, adding twice that sets the second, and so on.
+// Keeps 16 flags in the lowest mantissa bits of a floating-point number just above 1, so that no
+// integer vectors are needed. The value `none` has no flag set. Adding `first` to it sets the first
+// flag, adding twice `first` sets the second, and so on.
 template <concepts::Scalar T>
 struct Flags {
   using P = Packet<T>;
@@ -22,32 +25,34 @@ struct Flags {
   static constexpr T none = 1;
   static constexpr T first = std::numeric_limits<T>::epsilon();
 
+  // Returns a condition that is true in the lanes of `flags` in which `flag` is set.
   LAMINA_INLINE static auto has(P flags, P flag) {
-    const P alone = flag + none;
-    return equal(common_bits(flags, alone), alone);
+    const P only_flag = flag + none;
+    return equal(bitwise_and(flags, only_flag), only_flag);
   }
 
-  // Holds in lane i if bit i is set.
+  // Returns a condition that is true in lane i if bit i is set.
   LAMINA_INLINE static auto from_bits(std::uint16_t bits) {
     using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
-    return has(std::bit_cast<T>(std::bit_cast<Bits>(none) | bits), P::load(in_order.data()));
+    return has(std::bit_cast<T>(std::bit_cast<Bits>(none) | bits), P::load(flag_of_lane.data()));
   }
 
  private:
   static_assert(P::size <= count);
 
-  static constexpr auto in_order = [] {
+  static constexpr auto flag_of_lane = [] {
     std::array<T, to_size(count)> flags{first};
     for (std::size_t i = 1; i < flags.size(); ++i) flags[i] = 2 * flags[i - 1];
     return flags;
   }();
 };
 
-// These move a whole packet of numbers from 0 to 255.
+// `store_bytes` and `load_bytes` convert between a whole SIMD vector of integers from 0 to 255 and
+// one byte for each lane.
 template <concepts::Scalar T>
-LAMINA_INLINE void store_bytes(Packet<T> numbers, std::uint8_t* to) {
+LAMINA_INLINE void store_bytes(Packet<T> values, std::uint8_t* to) {
   std::array<T, to_size(Packet<T>::size)> lanes;
-  numbers.store(lanes.data());
+  values.store(lanes.data());
   ByteLanes<T, to_size(Packet<T>::size)>::narrow(lanes.data(), to);
 }
 

@@ -1,5 +1,12 @@
-// One SIMD register. This is the only file that uses Eigen's packet layer, so the kernels serve
-// every instruction set that Eigen does.
+// Defines `Packet`, the SIMD vector in which all the CPU kernels are written, and the loops that
+// cover an array with such vectors.
+//
+// This is the only file that uses Eigen's internal packet functions, so one source serves AVX-512,
+// AVX2, SSE and NEON. core/platform/intrinsics.hpp has a faster square root and transpose for some
+// of those, and core/platform/integer_lanes.hpp has the integer operations that Eigen lacks.
+//
+// Throughout the kernels, an argument called `lanes` says how many elements to load or store. It is
+// `AllLanes` for a whole vector, or an `Index` for the partial vector at the end of an array.
 #pragma once
 
 #include <algorithm>
@@ -22,14 +29,16 @@ namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 namespace simd = Eigen::internal;
 
-// In place of a count of lanes: all of them.
-struct Whole {};
+// This tag takes the place of a lane count, and says at compile time that every lane is used.
+struct AllLanes {};
 
-// In code for a GPU, the stand-in takes its place.
+// When nvcc compiles for the GPU, packet_stand_in.hpp defines `Packet` instead.
 #if !defined(__CUDA_ARCH__)
 
 LAMINA_BEGIN_INTRINSICS
 
+// One SIMD register of `size` floats or doubles. A scalar converts to it by broadcasting, and loads
+// and stores need no alignment.
 template <concepts::Scalar T>
 class Packet {
   using Traits = simd::packet_traits<T>;
@@ -40,7 +49,7 @@ class Packet {
   using Scalar = T;
   static constexpr Index size = Unpacked::size;
 
-  // The lanes in which a comparison holds.
+  // The result of a comparison, which is true or false in each lane.
   struct Condition {
     Native bits;
 
@@ -56,15 +65,16 @@ class Packet {
   Packet() = default;
   LAMINA_INLINE Packet(T value) : lanes_(simd::pset1<Native>(value)) {}
 
-  LAMINA_INLINE static Packet load(const T* from, Whole /*count*/ = {}) {
+  LAMINA_INLINE static Packet load(const T* from, AllLanes /*count*/ = {}) {
     return wrap(simd::ploadu<Native>(from));
   }
-  LAMINA_INLINE void store(T* to, Whole /*count*/ = {}) const { simd::pstoreu(to, lanes_); }
+  LAMINA_INLINE void store(T* to, AllLanes /*count*/ = {}) const { simd::pstoreu(to, lanes_); }
 
-  // These touch only the first `count` elements in memory. The other lanes load as zero.
+  // This `load` and `store` access only the first `count` elements in memory. The other lanes are
+  // loaded as zeros.
   LAMINA_INLINE static Packet load(const T* from, Index count) {
     if constexpr (Unpacked::masked_load_available) {
-      return wrap(simd::ploadu<Native>(from, first<typename Unpacked::mask_t>(count)));
+      return wrap(simd::ploadu<Native>(from, first_lanes_mask<typename Unpacked::mask_t>(count)));
     } else if constexpr (masks_as_floats) {
       const auto* halves = reinterpret_cast<const float*>(from);
       return wrap(std::bit_cast<Native>(Packet<float>::load(halves, 2 * count)));
@@ -76,7 +86,7 @@ class Packet {
   }
   LAMINA_INLINE void store(T* to, Index count) const {
     if constexpr (Unpacked::masked_store_available) {
-      simd::pstoreu(to, lanes_, first<typename Unpacked::mask_t>(count));
+      simd::pstoreu(to, lanes_, first_lanes_mask<typename Unpacked::mask_t>(count));
     } else if constexpr (masks_as_floats) {
       std::bit_cast<Packet<float>>(lanes_).store(reinterpret_cast<float*>(to), 2 * count);
     } else {
@@ -84,10 +94,10 @@ class Packet {
     }
   }
 
-  // The sum of the lanes.
-  T sum(Whole /*count*/ = {}) const { return simd::predux(lanes_); }
+  // Returns the sum of all the lanes, or of the first `count`.
+  T sum(AllLanes /*count*/ = {}) const { return simd::predux(lanes_); }
   T sum(Index count) const { return load(values().data(), count).sum(); }
-  // It may miss a NaN.
+  // Returns the largest lane. A NaN may be ignored.
   T largest() const { return simd::predux_max(lanes_); }
 
   LAMINA_INLINE friend Packet operator+(Packet a, Packet b) {
@@ -105,7 +115,7 @@ class Packet {
   LAMINA_INLINE friend Packet operator-(Packet a) { return a * T(-1); }
   LAMINA_INLINE Packet& operator+=(Packet other) { return *this = *this + other; }
 
-  // a * b + c, in one instruction where there is one.
+  // Returns a * b + c, with a fused multiply-add if the processor has one.
   LAMINA_INLINE friend Packet multiply_add(Packet a, Packet b, Packet c) {
     return wrap(simd::pmadd(a.lanes_, b.lanes_, c.lanes_));
   }
@@ -123,11 +133,11 @@ class Packet {
   LAMINA_INLINE friend Packet where(Condition condition, Packet yes, Packet no) {
     return wrap(simd::pselect(condition.bits, yes.lanes_, no.lanes_));
   }
-  LAMINA_INLINE friend Packet common_bits(Packet a, Packet b) {
+  LAMINA_INLINE friend Packet bitwise_and(Packet a, Packet b) {
     return wrap(simd::pand(a.lanes_, b.lanes_));
   }
 
-  // A NaN in the first argument comes out.
+  // `maximum` and `minimum` return NaN if their first argument is NaN.
   LAMINA_INLINE friend Packet maximum(Packet a, Packet b) {
     return wrap(simd::pmax(a.lanes_, b.lanes_));
   }
@@ -138,55 +148,56 @@ class Packet {
 
   friend Packet sqrt(Packet x) {
     if (take_root(&x.lanes_)) return x;
-    // Eigen's fast root of infinity is NaN.
+    // Eigen's fast square root returns NaN for infinity.
     return where(equal(x, Limits::infinity()), x, wrap(simd::psqrt(x.lanes_)));
   }
   friend Packet exp(Packet x) {
-    if constexpr (single && size > 1) {
+    if constexpr (is_float && size > 1) {
       return x.exp_of_floats();
     } else if constexpr (Traits::HasExp) {
-      // Eigen clamps its argument, so it never reaches zero. It also overflows a little early, so
-      // the largest results are e exp(x - 1).
+      // Eigen clamps its argument, so its result never reaches zero. It also overflows a little too
+      // early, so the largest results are computed as e * exp(x - 1).
       constexpr T smallest = T(Limits::min_exponent - 1) * std::numbers::ln2_v<T>;
       const Condition large = -smallest < x;
       const Packet power = wrap(simd::pexp(where(large, x - T(1), x).lanes_));
       return where(x < smallest, T(0), where(large, power * std::numbers::e_v<T>, power));
     } else {
-      return x.each(detail::exp<T>);
+      return x.map_lanes(detail::exp<T>);
     }
   }
   friend Packet log(Packet x) {
     if constexpr (Traits::HasLog) {
-      // Eigen takes every denormal number for the smallest normal one.
+      // Eigen treats every denormal as the smallest normal number, so those are scaled up first.
       const Condition tiny = x < (Limits::min)();
       const Packet scaled = wrap(simd::plog(where(tiny, x * T(0x1p64), x).lanes_));
       return where(tiny, scaled - 64 * std::numbers::ln2_v<T>, scaled);
     } else {
-      return x.each(detail::log<T>);
+      return x.map_lanes(detail::log<T>);
     }
   }
   friend Packet tanh(Packet x) {
     if constexpr (Traits::HasTanh) {
       return wrap(simd::ptanh(x.lanes_));
     } else {
-      return x.each(detail::tanh<T>);
+      return x.map_lanes(detail::tanh<T>);
     }
   }
   friend Packet sin(Packet x) {
-    if constexpr (Traits::HasSin && single) {
+    if constexpr (Traits::HasSin && is_float) {
       return wrap(simd::psin(x.lanes_));
     } else {
-      return x.each(detail::sin<T>);
+      return x.map_lanes(detail::sin<T>);
     }
   }
   friend Packet cos(Packet x) {
-    if constexpr (Traits::HasCos && single) {
+    if constexpr (Traits::HasCos && is_float) {
       return wrap(simd::pcos(x.lanes_));
     } else {
-      return x.each(detail::cos<T>);
+      return x.map_lanes(detail::cos<T>);
     }
   }
-  // A lane at a time, since Eigen 3.4 loses the signs of some powers, and has none for SSE2.
+  // This works one lane at a time, because Eigen 3.4 loses the sign of some powers and has no
+  // vector version for SSE2.
   friend Packet pow(Packet x, Packet exponent) {
     Array result = x.values();
     const Array exponents = exponent.values();
@@ -194,14 +205,14 @@ class Packet {
     return load(result.data());
   }
 
-  // A function of one lane at a time.
-  Packet each(T (*function)(T)) const {
+  // Applies a scalar function to each lane.
+  Packet map_lanes(T (*function)(T)) const {
     Array result = values();
     for (T& value : result) value = function(value);
     return load(result.data());
   }
 
-  // Transposes a square of packets.
+  // Transposes a `size` x `size` matrix in which each row is a SIMD vector.
   LAMINA_INLINE static void transpose(std::array<Packet, to_size(size)>& rows) {
     simd::PacketBlock<Native, static_cast<int>(size)> block;
     LAMINA_UNROLL
@@ -214,10 +225,10 @@ class Packet {
  private:
   using Limits = std::numeric_limits<T>;
   using Array = std::array<T, to_size(size)>;
-  static constexpr bool single = std::same_as<T, float>;
+  static constexpr bool is_float = std::same_as<T, float>;
 
-  // Eigen has masked moves of floats on more instruction sets than of doubles. They move bits, so a
-  // double can go as two floats.
+  // Eigen has masked loads and stores on more instruction sets for floats than for doubles. They
+  // only move bits, so a double can be moved as two floats.
   using Floats = simd::unpacket_traits<simd::packet_traits<float>::type>;
   static constexpr bool masks_as_floats = Floats::masked_load_available != 0 &&
                                           Floats::masked_store_available != 0 &&
@@ -229,12 +240,15 @@ class Packet {
     return packet;
   }
 
-  // With x = n log(2) + r, this is 2^n p(r), where p is a fit with a relative error of 1e-8. As n
-  // is rounded down, it is a float's exponent, whose two extremes give zero and infinity.
+  // Computes exp(x) as 2^n p(r), where x = n log(2) + r and the polynomial p has a relative error
+  // of 1e-8. Because n is rounded down, it can be used directly as a float's exponent field. The
+  // field's two extreme values then give zero and infinity, so underflow and overflow need no
+  // special case.
   LAMINA_INLINE Packet exp_of_floats() const {
     const Packet x = minimum(maximum(*this, T(-88)), T(89));
     const Packet n = wrap(simd::pfloor((x * std::numbers::log2e_v<T>).lanes_));
-    // The first part of log(2) is so short that its product with n is exact.
+    // The constant log(2) is split in two. Its first part has so few bits that its product with n
+    // is exact.
     const Packet r = multiply_add(n, 2.12194440e-4F, multiply_add(n, -0.693359375F, x));
     Packet p = multiply_add(r, 0.001912496F, 0.007868411F);
     p = multiply_add(multiply_add(p, r, 0.041854993F), r, 0.1666319F);
@@ -245,11 +259,12 @@ class Packet {
   }
 
   template <std::unsigned_integral Bits>
-  static Bits first(Index count) {
+  static Bits first_lanes_mask(Index count) {
     return static_cast<Bits>((1U << count) - 1U);
   }
 
-  // A loop of fixed length, which unlike memcpy needs no call.
+  // Copies fewer elements than a vector has. The loop has a fixed length, so unlike memcpy it needs
+  // no call.
   static void copy_few(const T* from, Index count, T* to) {
     for (Index lane = 0; lane < size; ++lane) {
       if (lane < count) to[lane] = from[lane];
@@ -269,25 +284,28 @@ LAMINA_END_INTRINSICS
 
 #endif
 
-// The packet at `position` of an array that may be null, such as a bias.
+// Loads from an optional array, such as a bias. If the array is null, it returns `otherwise` in
+// every lane.
 template <concepts::Scalar T>
 LAMINA_INLINE Packet<T> load_or(std::type_identity_t<T> otherwise, const T* array, Index position,
                                 auto lanes) {
   return array != nullptr ? Packet<T>::load(array + position, lanes) : Packet<T>(otherwise);
 }
 
-// Calls body(position, lanes) for the packets that cover `count` elements. `lanes` is Whole for all
-// but a short last one.
-template <concepts::Scalar T, Callable<Index, Whole> Body>
+// Calls body(position, lanes) for each SIMD vector that is needed to cover `count` elements.
+// `lanes` is `AllLanes`, except for a partial last vector, where it is the number of elements.
+template <concepts::Scalar T, Callable<Index, AllLanes> Body>
 LAMINA_INLINE void for_each_packet(Index count, const Body& body) {
   Index position = 0;
-  for (; position + Packet<T>::size <= count; position += Packet<T>::size) body(position, Whole{});
+  for (; position + Packet<T>::size <= count; position += Packet<T>::size)
+    body(position, AllLanes{});
   if (position < count) body(position, count - position);
 }
 
-// The sum of term(position, lanes) over the same packets. Short blocks are summed in packets and
-// the blocks in a double, since a float would lose accuracy over a whole vocabulary.
-template <concepts::Scalar T, Callable<Index, Whole> Term>
+// Returns the sum of term(position, lanes) over the SIMD vectors that cover `count` elements. Short
+// blocks are summed in vectors, and the blocks' sums are added in a double, because a float would
+// lose accuracy over a row as long as a vocabulary.
+template <concepts::Scalar T, Callable<Index, AllLanes> Term>
 LAMINA_INLINE double sum_packets(Index count, const Term& term) {
   constexpr Index size = Packet<T>::size;
   const Index whole = count - count % size;
@@ -295,7 +313,7 @@ LAMINA_INLINE double sum_packets(Index count, const Term& term) {
   for (Index position = 0; position < whole;) {
     const Index end = (std::min)(position + 8 * size, whole);
     Packet<T> block = T(0);
-    for (; position < end; position += size) block += term(position, Whole{});
+    for (; position < end; position += size) block += term(position, AllLanes{});
     total += static_cast<double>(block.sum());
   }
   if (whole < count) total += static_cast<double>(term(whole, count - whole).sum(count - whole));

@@ -1,5 +1,8 @@
-// nvcc also instantiates the host's code when it compiles for the GPU. None of that is kept, but it
-// refuses vector types and host functions in the functors that both devices share.
+// Defines a dummy `Packet` (the CPU's SIMD vector) for the pass in which nvcc compiles for the GPU.
+//
+// That pass also instantiates the host's templates. It keeps none of their code, but it rejects
+// vector types and host functions inside the functors that both devices share. This type has the
+// interface of the real one in packet.hpp, and is never run.
 #pragma once
 
 #include <array>
@@ -38,7 +41,7 @@ struct Packet {
   LAMINA_HOST_DEVICE friend bool equal(Packet, Packet) { return {}; }
   LAMINA_HOST_DEVICE friend bool is_nan(Packet) { return {}; }
   LAMINA_HOST_DEVICE friend Packet where(bool, Packet, Packet) { return {}; }
-  LAMINA_HOST_DEVICE friend Packet common_bits(Packet, Packet) { return {}; }
+  LAMINA_HOST_DEVICE friend Packet bitwise_and(Packet, Packet) { return {}; }
   LAMINA_HOST_DEVICE friend Packet maximum(Packet, Packet) { return {}; }
   LAMINA_HOST_DEVICE friend Packet minimum(Packet, Packet) { return {}; }
   LAMINA_HOST_DEVICE friend Packet abs(Packet) { return {}; }

@@ -1,4 +1,5 @@
-// The functions of packets that Eigen's core lacks, on some instruction sets or on all.
+// SIMD versions of log1p, expm1, erf and erfc, which Eigen's core lacks on some or all instruction
+// sets.
 #pragma once
 
 #include <array>
@@ -8,12 +9,12 @@
 
 #include "lamina/backend/cpu/simd/packet.hpp"
 
-// The stand-in for a packet has its own.
+// When nvcc compiles for the GPU, packet_stand_in.hpp defines these functions instead.
 #if !defined(__CUDA_ARCH__)
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
-// The highest power's coefficient comes first.
+// Evaluates a polynomial by Horner's rule. The coefficient of the highest power comes first.
 template <concepts::Scalar T, std::size_t Count>
 LAMINA_INLINE Packet<T> polynomial(Packet<T> x, const std::array<T, Count>& coefficients) {
   Packet<T> sum = coefficients[0];
@@ -22,7 +23,7 @@ LAMINA_INLINE Packet<T> polynomial(Packet<T> x, const std::array<T, Count>& coef
   return sum;
 }
 
-// The quotient undoes the rounding of 1 + x.
+// Returns log(1 + x). The factor x / ((1 + x) - 1) corrects the rounding error of 1 + x.
 template <concepts::Scalar T>
 Packet<T> log1p(Packet<T> x) {
   const Packet<T> sum = x + T(1);
@@ -30,7 +31,7 @@ Packet<T> log1p(Packet<T> x) {
   return where(unchanged, x, log(sum) * (x / (sum - T(1))));
 }
 
-// Near zero, where the difference would cancel, this is Taylor's series.
+// Returns exp(x) - 1. Near zero, where that subtraction would cancel, it uses the Taylor series.
 template <concepts::Scalar T>
 Packet<T> expm1(Packet<T> x) {
   static constexpr auto series = [] {
@@ -45,8 +46,9 @@ Packet<T> expm1(Packet<T> x) {
   return where(abs(x) < T(0.5), x * polynomial(x, series), exp(x) - T(1));
 }
 
-// For x from 0 to 10, with t = 1 / (1 + x / 2) and u = 1 - t, this is exp(-x^2) t (1 + u p(u)).
-// The polynomial p is a minimax fit, which leaves a relative error of 5e-8.
+// Returns 1 - erf(x). For floats from 0 to 10, it computes exp(-x^2) t (1 + u p(u)), where t = 1 /
+// (1 + x / 2) and u = 1 - t. The polynomial p is a minimax fit, which leaves a relative error of
+// 5e-8. Doubles are computed one lane at a time.
 template <concepts::Scalar T>
 Packet<T> erfc(Packet<T> x) {
   if constexpr (std::same_as<T, float>) {
@@ -57,11 +59,12 @@ Packet<T> erfc(Packet<T> x) {
     const Packet<T> tail = exp(-(x * x)) * t * multiply_add(u, polynomial(u, fit), T(1));
     return where(x < T(0), T(2) - tail, tail);
   } else {
-    return x.each(detail::erfc<T>);
+    return x.map_lanes(detail::erfc<T>);
   }
 }
 
-// Up to 1 this is x p(x^2), where p is a minimax fit with a relative error of 4e-8.
+// Returns the error function. For floats with |x| < 1, it computes x p(x^2), where p is a minimax
+// fit with a relative error of 4e-8. Doubles are computed one lane at a time.
 template <concepts::Scalar T>
 Packet<T> erf(Packet<T> x) {
   if constexpr (std::same_as<T, float>) {
@@ -69,7 +72,7 @@ Packet<T> erf(Packet<T> x) {
                                     0.1128018F,     -0.37612325F,  1.1283791F};
     return where(abs(x) < T(1), x * polynomial(x * x, fit), T(1) - erfc(x));
   } else {
-    return x.each(detail::erf<T>);
+    return x.map_lanes(detail::erf<T>);
   }
 }
 
