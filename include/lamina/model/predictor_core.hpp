@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstddef>
 #include <span>
+#include <utility>
 
 #include "lamina/plan/inference.hpp"
 #include "lamina/plan/op_graph_writer.hpp"
@@ -177,7 +178,16 @@ template <ModelScalar T>
 PredictorCore<T>::PredictorCore(PredictorCore&& other) noexcept = default;
 
 template <ModelScalar T>
-PredictorCore<T>& PredictorCore<T>::operator=(PredictorCore&& other) noexcept = default;
+PredictorCore<T>& PredictorCore<T>::operator=(PredictorCore&& other) noexcept {
+  // A plan that is moved to itself would lose its operations.
+  if (this == &other) return *this;
+  plan_ = std::move(other.plan_);
+  backup_ = std::move(other.backup_);
+  state_ = std::move(other.state_);
+  prepared_ = std::move(other.prepared_);
+  executor_ = std::move(other.executor_);
+  return *this;
+}
 
 template <ModelScalar T>
 PredictorCore<T>::~PredictorCore() = default;

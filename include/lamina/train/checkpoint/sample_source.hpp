@@ -31,6 +31,7 @@ struct SampleSource {
   std::function<SampleFile(Index)> file{};
 };
 
+// A fixed-point number is converted as the integer that stores it.
 LAMINA_LAZY void convert_sample(const RawTensor& from, bool is_target, SampleTensor& to) {
   to.is_target = is_target;
   to.is_integer = from.type != DType::f32 && from.type != DType::f64;
@@ -44,6 +45,7 @@ LAMINA_LAZY void convert_sample(const RawTensor& from, bool is_target, SampleTen
   if (from.type == DType::f64) assign(from.as<double>());
   if (from.type == DType::i64) assign(from.as<std::int64_t>());
   if (from.type == DType::i32) assign(from.as<std::int32_t>());
+  if (from.type == DType::i16) assign(from.as<std::int16_t>());
   if (from.type == DType::u8) assign(from.as<std::uint8_t>());
 }
 
