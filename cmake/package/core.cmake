@@ -38,7 +38,7 @@ else()
 endif()
 
 # A library that a program opens with dlopen can share only the variables that the program exports.
-# Those of core/platform/process_state.hpp must be among them.
+# This function therefore exports the variables of core/platform/process_state.hpp.
 function(lamina_export_process_state)
   include(CheckLinkerFlag)
   set(CMAKE_REQUIRED_QUIET ON)
@@ -62,7 +62,7 @@ if(LAMINA_WITH_ZLIB)
   endif()
 endif()
 
-# Linux has iconv in its C library, where the headers use it unasked.
+# Linux has iconv in its C library, so the headers always use it there.
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
   find_package(Iconv QUIET)
   if(Iconv_FOUND)

@@ -1,4 +1,4 @@
-# Defines lamina::cuda, which adds the CUDA back end to the CUDA sources of a target. The CUDA
+# Defines lamina::cuda, which adds the CUDA backend to the CUDA sources of a target. The CUDA
 # language is not enabled here, since only the program's project can do that.
 find_package(CUDAToolkit 12 QUIET)
 if(NOT (CUDAToolkit_FOUND AND TARGET CUDA::cublas))
@@ -14,11 +14,13 @@ target_link_libraries(lamina_cuda_dependencies INTERFACE CUDA::cublas)
 target_compile_definitions(lamina_cuda_dependencies
                            INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:LAMINA_WITH_CUDA>)
 
-# A call from device code to a host function is only a warning, and leaves the kernel empty.
+# By default nvcc only warns if device code calls a host function, and leaves the kernel empty. The
+# second flag makes that an error.
 set(flags --expt-relaxed-constexpr --Werror=cross-execution-space-call)
 target_compile_options(lamina_cuda_dependencies INTERFACE "$<$<COMPILE_LANGUAGE:CUDA>:${flags}>")
 
-# A compiler's own folders are system folders, whatever its command line says.
+# nvcc hides that error in system headers. A compiler's own include folders are always system
+# folders, even if the command line names them with -I.
 if(lamina_headers IN_LIST CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES)
   message(WARNING "Lamina is in ${lamina_headers}, where nvcc takes it for a system header. A "
                   "functor of yours that calls a host function will then give an empty kernel and "
@@ -26,7 +28,8 @@ if(lamina_headers IN_LIST CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES)
 endif()
 
 # CUDA sources take the target's C++ standard, but an older CMake does not know nvcc's flag for 20.
-# It is told at the end, and only in a project that has enabled CUDA by then.
+# This function supplies the flag at the end of the configuration, if the project has enabled CUDA
+# by then.
 function(lamina_name_cuda_20_flag)
   get_property(languages GLOBAL PROPERTY ENABLED_LANGUAGES)
   if("CUDA" IN_LIST languages)

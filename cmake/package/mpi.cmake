@@ -1,6 +1,7 @@
 # Defines lamina::mpi, which adds the MPI policies.
 
-# Lamina uses only the C functions, but another project keeps its own choice of the C++ bindings.
+# Lamina uses only MPI's C functions, so its own build turns the C++ bindings off. In another
+# project, that choice is left to the project.
 if(NOT TARGET MPI::MPI_CXX)
   if(lamina_is_top_level)
     set(MPI_CXX_SKIP_MPICXX ON)

@@ -11,7 +11,7 @@
 # For each target that cannot be defined, lamina_lacks_<core or component> says what it needs.
 #
 # The targets are imported ones even in the source tree, so a parent project can export a library
-# that links them. One that exists already is kept, so a program has only one Lamina.
+# that links them. A target that exists already is kept, so a program has only one Lamina.
 set(lamina_scope GLOBAL)
 if(lamina_is_installed)
   set(lamina_scope "")
@@ -27,8 +27,8 @@ if(NOT TARGET lamina::precompiled)
   include("${CMAKE_CURRENT_LIST_DIR}/precompiled.cmake")
 endif()
 
-# Defines lamina::<component>, which is the headers and lamina_<component>_dependencies. The caller
-# fills that in.
+# Defines lamina::<component>, which links lamina::lamina and lamina_<component>_dependencies. The
+# caller adds libraries and flags to the second of those.
 function(lamina_add_component component)
   add_library(lamina_${component}_dependencies INTERFACE IMPORTED ${lamina_scope})
   add_library(lamina::${component} INTERFACE IMPORTED ${lamina_scope})

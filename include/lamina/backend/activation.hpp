@@ -1,5 +1,6 @@
-// The fixed set of activations that can be fused into another kernel, such as a GEMM, a convolution
-// or a batch norm. Each function is written once for `V`, which is a scalar or a SIMD vector.
+// Defines the fixed set of activations that can be fused into another kernel, such as a GEMM, a
+// convolution or a batch norm. Each function is written once for `V`, which is a scalar or a SIMD
+// vector.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,6 @@
-// The backend interface for multi-head scaled dot-product attention. attention_kernels.hpp includes
-// the implementations, and operations.hpp gives the conventions that all operations follow.
+// Declares the backend interface for multi-head scaled dot-product attention. attention_kernels.hpp
+// includes the implementations, and operations.hpp gives the conventions that all operations
+// follow.
 #pragma once
 
 #include <cmath>

@@ -1,5 +1,5 @@
-// The backend interface for batch normalisation. backend.hpp includes the implementations, and
-// operations.hpp gives the conventions that all operations follow.
+// Declares the backend interface for batch normalisation. backend.hpp includes the implementations,
+// and operations.hpp gives the conventions that all operations follow.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
-// The backend interface for embeddings. embedding_kernels.hpp includes the implementations, and
-// operations.hpp gives the conventions that all operations follow.
+// Declares the backend interface for embeddings. embedding_kernels.hpp includes the
+// implementations, and operations.hpp gives the conventions that all operations follow.
 #pragma once
 
 #include <cstdint>

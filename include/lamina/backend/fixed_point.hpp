@@ -1,6 +1,6 @@
-// The backend interface for inference with fixed-point numbers, which only the CPU implements. Sums
-// are exact, so a result does not depend on the order of the terms, the number of threads or the
-// instruction set.
+// Declares the backend interface for inference with fixed-point numbers, which only the CPU
+// implements. Sums are exact, so a result does not depend on the order of the terms, the number of
+// threads or the instruction set.
 #pragma once
 
 #include "lamina/backend/geometry.hpp"

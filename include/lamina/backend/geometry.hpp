@@ -1,5 +1,6 @@
-// The index arithmetic of convolutions and pooling: which inputs each sliding window covers, and
-// which windows cover each input. Both devices use it, at compile time and inside kernels.
+// Provides the index arithmetic of convolutions and pooling: which inputs each sliding window
+// covers, and which windows cover each input. Both devices use it, at compile time and inside
+// kernels.
 #pragma once
 
 #include "lamina/core/platform/compiler.hpp"

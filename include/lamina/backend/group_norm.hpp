@@ -1,6 +1,6 @@
-// The backend interface for group norm and layer norm, which normalise each sample by itself.
-// group_norm_kernels.hpp includes the implementations, and operations.hpp gives the conventions
-// that all operations follow.
+// Declares the backend interface for group norm and layer norm, which normalise each sample by
+// itself. group_norm_kernels.hpp includes the implementations, and operations.hpp gives the
+// conventions that all operations follow.
 #pragma once
 
 #include <cmath>

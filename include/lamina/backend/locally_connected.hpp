@@ -1,6 +1,6 @@
-// The backend interface for locally connected layers, which are like convolutions but have separate
-// weights for every output pixel. locally_connected_kernels.hpp includes the implementations, and
-// operations.hpp gives the conventions that all operations follow.
+// Declares the backend interface for locally connected layers, which are like convolutions but have
+// separate weights for every output pixel. locally_connected_kernels.hpp includes the
+// implementations, and operations.hpp gives the conventions that all operations follow.
 #pragma once
 
 #include "lamina/backend/operations.hpp"

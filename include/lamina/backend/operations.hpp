@@ -1,5 +1,5 @@
-// The backend interface: the operations that each device implements, and the operands that they
-// take.
+// Declares the backend interface: the operations that each device implements, and the operands that
+// they take.
 //
 // An operation is a class template that is only declared here. backend/cpu/ and backend/cuda/
 // specialise it with static functions, so that a layer is written once for both devices. Only

@@ -1,5 +1,5 @@
-// `Queue`, the first argument of every backend operation. It says how the device should run the
-// work, and carries the `Workspace` from which the operation takes its scratch memory.
+// Defines `Queue`, the first argument of every backend operation. It says how the device should run
+// the work, and carries the `Workspace` from which the operation takes its scratch memory.
 #pragma once
 
 #include <cstddef>

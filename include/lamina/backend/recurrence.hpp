@@ -1,6 +1,6 @@
-// The backend interface for the part of an LSTM or a GRU that must run one time step after another.
-// The layer itself computes the input projections and the weight gradients, each as one GEMM over
-// all time steps. The code for one time step is here, and both devices use it.
+// Declares the backend interface for the part of an LSTM or a GRU that must run one time step after
+// another. The layer itself computes the input projections and the weight gradients, each as one
+// GEMM over all time steps. The code for one time step is here, and both devices use it.
 // recurrence_kernels.hpp includes their loops around it, and recurrent_cells.hpp has the equations
 // of the gates.
 #pragma once

@@ -1,5 +1,5 @@
-// The equations of one time step of an LSTM and a GRU, which are PyTorch's. They are written once
-// for `V`, which is one hidden unit or a SIMD vector of them.
+// Implements the equations of one time step of an LSTM and a GRU, which are PyTorch's. They are
+// written once for `V`, which is one hidden unit or a SIMD vector of them.
 //
 // Each gate's pre-activation has two parts. The input projection is x weight_ih^T + bias_ih, and
 // the hidden projection is h weight_hh^T + bias_hh. The caller computes both.

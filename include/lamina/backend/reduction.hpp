@@ -1,5 +1,5 @@
-// The backend interface for reductions and for loops over indices. Unlike an elementwise functor,
-// these are told the position of each element. backend.hpp includes the implementations.
+// Declares the backend interface for reductions and for loops over indices. Unlike an elementwise
+// functor, these are told the position of each element. backend.hpp includes the implementations.
 #pragma once
 
 #include <concepts>

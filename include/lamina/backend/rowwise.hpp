@@ -1,5 +1,6 @@
-// The backend interface for loops that compute their own addresses but should still use SIMD on the
-// CPU, such as those of `Concat` and `Upsample`. rowwise_kernels.hpp includes the implementations.
+// Declares the backend interface for loops that compute their own addresses but should still use
+// SIMD on the CPU, such as those of `Concat` and `Upsample`. rowwise_kernels.hpp includes the
+// implementations.
 #pragma once
 
 #include <concepts>

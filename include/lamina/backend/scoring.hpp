@@ -1,5 +1,6 @@
-// The backend interface for softmax, and for summing a loss into a `Score`. backend.hpp includes
-// the implementations, and operations.hpp gives the conventions that all operations follow.
+// Declares the backend interface for softmax, and for summing a loss into a `Score`. backend.hpp
+// includes the implementations, and operations.hpp gives the conventions that all operations
+// follow.
 #pragma once
 
 #include <cstdint>

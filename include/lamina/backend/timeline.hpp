@@ -1,5 +1,5 @@
-// The backend interface for an asynchronous device such as a GPU, on which the host queues work and
-// goes on without waiting for it.
+// Declares the backend interface for an asynchronous device such as a GPU, on which the host queues
+// work and goes on without waiting for it.
 #pragma once
 
 #include "lamina/core/device.hpp"

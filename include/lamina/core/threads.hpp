@@ -1,4 +1,4 @@
-// Sets and reports how many threads the CPU back end uses.
+// Sets and reports how many threads the CPU backend uses.
 #pragma once
 
 #include <algorithm>
@@ -29,14 +29,14 @@ inline int find_default_threads() {
 
 }  // namespace detail
 
-/// Sets how many threads the CPU back end may use, for the whole process. A count of 0 restores the
+/// Sets how many threads the CPU backend may use, for the whole process. A count of 0 restores the
 /// default. Throws if `count` is negative.
 inline void set_num_threads(int count) {
   if (count < 0) detail::fail("set_num_threads needs a count of 0 or more, not ", count);
   lamina_process::chosen_threads.store(count, std::memory_order_relaxed);
 }
 
-/// Returns how many threads the CPU back end may use. That is the count given to `set_num_threads`,
+/// Returns how many threads the CPU backend may use. That is the count given to `set_num_threads`,
 /// or else the one in `OMP_NUM_THREADS`, or else the number of cores that the affinity mask and the
 /// container's CPU quota allow.
 LAMINA_NOINLINE inline int get_num_threads() {

@@ -1,5 +1,5 @@
-// The scheduler of the parameter server (mpi/parameter_server.hpp). It does no communication
-// itself.
+// Implements the scheduler of the parameter server (mpi/parameter_server.hpp). It does no
+// communication itself.
 #pragma once
 
 #include <algorithm>

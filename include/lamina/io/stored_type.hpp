@@ -1,5 +1,6 @@
-// The element types that a file can store, and their conversion to the types of Lamina's tensors
-// (`DType`). The types go by their safetensors names, such as "F32", which the npy reader uses too.
+// Defines the element types that a file can store, and their conversion to the types of Lamina's
+// tensors (`DType`). The types go by their safetensors names, such as "F32", which the npy reader
+// uses too.
 #pragma once
 
 #include <array>

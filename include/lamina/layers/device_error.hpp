@@ -43,8 +43,8 @@ void check_fault(const Fault& fault, const std::invocable<Index> auto& sample_in
   if (fault.kind != FaultKind::none) fail_on_sample(fault, sample_index(fault.row));
 }
 
-// This reducer finds the first of a batch's values that is not from `low` to `high`, and returns it
-// as an error record. Each sample has `per_sample` values.
+// This reducer (backend/reduction.hpp) finds the first of a batch's values that is not from `low`
+// to `high`, and returns it as an error record. Each sample has `per_sample` values.
 struct FirstOutOfRange {
   struct State {
     Index position;

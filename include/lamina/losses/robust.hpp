@@ -1,6 +1,7 @@
 // Defines `L1Loss` and `HuberLoss`, the regression losses that are less sensitive to outliers than
 // a squared error is. Each is a generic function, which elementwise.hpp differentiates
-// automatically.
+// automatically. A trainer computes a built-in loss through its `Scorer` (loss.hpp), and the public
+// `compute` is for a user's loss to call.
 #pragma once
 
 #include <concepts>

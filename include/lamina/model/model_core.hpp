@@ -1,4 +1,4 @@
-// The part of a `Model` that does not depend on its network's type.
+// Defines the part of a `Model` that does not depend on its network's type.
 //
 // `Model<Net, ...>` uses the network's type to check shapes and to build an `OpGraph`. Everything
 // after that needs only the graph, so it is here, and is compiled once for each device and scalar

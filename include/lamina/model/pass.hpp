@@ -1,5 +1,5 @@
-// The result of `Model::forward`: the activations that `Model::backward` needs. It takes the place
-// of the autograd graph that a PyTorch tensor carries.
+// Defines the result of `Model::forward`, which holds the activations that `Model::backward` needs.
+// It takes the place of the autograd graph that a PyTorch tensor carries.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// How a `Trainer` or an `Updater` refers to its model.
+// Defines how a `Trainer` or an `Updater` refers to its model.
 #pragma once
 
 #include "lamina/core/tracked.hpp"

@@ -23,8 +23,8 @@ struct RealOnly {};
 // version or that version is not accurate enough.
 struct NoSimd : RealOnly {};
 
-// Adapts a function that returns its result to the back end's `for_each`, which passes the output
-// by reference.
+// Adapts a function that returns its result to the backend's `for_each`, which passes the output by
+// reference.
 template <class Function>
 struct Store {
   Function function;
@@ -35,7 +35,7 @@ struct Store {
   }
 };
 
-// Adapts a unary function to the back end's `for_each_position`, which passes an index and uses no
+// Adapts a unary function to the backend's `for_each_position`, which passes an index and uses no
 // SIMD vectors.
 template <class Function, concepts::Element T>
 struct StoreAt {

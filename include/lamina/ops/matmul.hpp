@@ -1,4 +1,4 @@
-// Defines `matmul`, which checks the shapes of two tensors and passes them to the back end's GEMM.
+// Defines `matmul`, which checks the shapes of two tensors and passes them to the backend's GEMM.
 #pragma once
 
 #include "lamina/backend/backend.hpp"

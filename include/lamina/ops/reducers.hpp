@@ -1,7 +1,7 @@
 // Provides the arithmetic of the reductions in reductions.hpp, written once for every device.
 //
 // Each struct is a `Reducer` (backend/reduction.hpp). `start` returns the state for no elements,
-// and `take` the state for one. The back end combines states with `merge`, in any order, and
+// and `take` the state for one. The backend combines states with `merge`, in any order, and
 // `finish` turns the last state into the result.
 #pragma once
 

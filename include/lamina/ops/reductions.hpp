@@ -19,7 +19,7 @@ constexpr auto shape_without(std::integer_sequence<int, Kept...> /*axes*/) {
   return Shape<S::extents[to_size(Kept < Axis ? Kept : Kept + 1)]...>{};
 }
 
-// Describes `x` to the back end as an array of [outer][length][inner], whose middle axis is `axis`.
+// Describes `x` to the backend as an array of [outer][length][inner], whose middle axis is `axis`.
 template <concepts::Tensor X>
 AxisSlices lines_of(const X& x, int axis) {
   AxisSlices lines{.length = x.extent(axis)};

@@ -27,7 +27,7 @@
 namespace lamina::inline LAMINA_ISA {
 namespace detail::mpi {
 
-// One rank's part in a distributed sweep. `F` is the user's experiment function.
+// Runs one rank's part of a distributed sweep. `F` is the user's experiment function.
 template <Experiment F>
 class MpiSweep {
  public:

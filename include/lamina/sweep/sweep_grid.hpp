@@ -1,5 +1,5 @@
-// The public types of a hyperparameter sweep: the grid to search, the settings that one experiment
-// receives, and its results.
+// Defines the public types of a hyperparameter sweep: the grid to search, the settings that one
+// experiment receives, and its results.
 #pragma once
 
 #include <cmath>

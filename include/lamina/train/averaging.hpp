@@ -1,5 +1,5 @@
-// Test-time augmentation: `predict_averaged` and `evaluate_averaged` average a classifier's
-// predictions over flips and crops of each image.
+// Implements test-time augmentation: `predict_averaged` and `evaluate_averaged` average a
+// classifier's predictions over flips and crops of each image.
 #pragma once
 
 #include <algorithm>

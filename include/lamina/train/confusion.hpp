@@ -1,4 +1,4 @@
-// The result of `Trainer::confusion_matrix`.
+// Defines `ConfusionMatrix`, which `Trainer::confusion_matrix` returns.
 #pragma once
 
 #include <algorithm>
@@ -15,10 +15,10 @@ namespace lamina::inline LAMINA_ISA {
 /// Counts how often a classifier made each prediction for each label.
 struct ConfusionMatrix {
   Index classes = 0;
-  /// The counts in row-major order, with a row for each label and a column for each prediction.
+  /// The counts are in row-major order, with a row for each label and a column for each prediction.
   std::vector<Index> counts{};
 
-  /// Returns one count. Throws if either argument is not the number of a class.
+  /// Returns one count. Throws if either argument is not the index of a class.
   Index operator()(Index label, Index prediction) const {
     if (label < 0 || label >= classes || prediction < 0 || prediction >= classes) {
       detail::fail("the confusion matrix has classes 0 to ", classes - 1, ", not (", label, ", ",
@@ -27,9 +27,8 @@ struct ConfusionMatrix {
     return counts[detail::to_size(label * classes + prediction)];
   }
 
-  /// Returns the matrix as lines of text, headed by these names, or by the classes' numbers if
-  /// there are none. Throws if there are names, but not
-  /// one for each class.
+  /// Returns the matrix as lines of text, headed by these names, or by the class indices if there
+  /// are none. Throws if there are names, but not one for each class.
   std::string table(std::vector<std::string> names = {}) const {
     if (!names.empty() && std::ssize(names) != classes) {
       detail::fail("the confusion matrix has ", classes, " classes, not ", names.size());

@@ -1,4 +1,4 @@
-// The arguments of one call of `Trainer::fit`, with their types erased.
+// Defines the arguments of one call of `Trainer::fit`, with their types erased.
 //
 // `Trainer::fit` fills in a `FitSetup`, and the loop in fit.hpp runs it. The loop reaches optional
 // features, such as checkpoints and the parameter server, only through the pointers here. So a
@@ -18,7 +18,8 @@ namespace lamina::inline LAMINA_ISA::detail {
 template <concepts::Device D, concepts::Scalar T>
 class Fit;
 
-// The points at which the loop calls a `Checkpointer`. These versions are for a run that has none.
+// The training loop calls a `Checkpointer` through these functions. Their default versions serve a
+// run that has none.
 template <concepts::Device D, concepts::Scalar T>
 class CheckpointHooks {
  public:

@@ -1,4 +1,5 @@
-// The loss and accuracy that `Trainer::evaluate` returns, and that `fit` reports for each epoch.
+// Defines the loss and accuracy that `Trainer::evaluate` returns, and that `fit` reports for each
+// epoch.
 #pragma once
 
 #include <cmath>

@@ -1,5 +1,5 @@
-// The part of `fit` that differs under `MpiParameterServer`, where the link assigns the batches.
-// distributed/mpi/parameter_server.hpp describes the messages.
+// Implements the part of `fit` that differs under `MpiParameterServer`, where the link assigns the
+// batches. distributed/mpi/parameter_server.hpp describes the messages.
 #pragma once
 
 #include <span>

@@ -1,4 +1,5 @@
-// The options of a `Trainer`'s functions, and the types in which `fit` reports its progress.
+// Defines the options of a `Trainer`'s functions, and the types in which `fit` reports its
+// progress.
 #pragma once
 
 #include <cmath>

@@ -1,4 +1,4 @@
-// How a call of `fit` ends early, on all ranks after the same step.
+// Lets a call of `fit` end early, on all ranks after the same step.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// `Trainer`, which trains and evaluates a model with a loss and an optimiser.
+// Defines `Trainer`, which trains and evaluates a model with a loss and an optimiser.
 //
 // This class is a thin typed layer. It checks at compile time that the batches, the loss and the
 // model fit together, and then erases their types. The loops behind it depend only on the device

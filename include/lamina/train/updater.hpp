@@ -1,5 +1,5 @@
-// `Updater`, which is an optimiser for a training loop that the user writes, and the functions that
-// it shares with `Trainer`.
+// Defines `Updater`, which is an optimiser for a training loop that the user writes, and the
+// functions that it shares with `Trainer`.
 #pragma once
 
 #include <string_view>

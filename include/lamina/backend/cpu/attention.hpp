@@ -1,5 +1,5 @@
-// Scaled dot-product attention on the CPU. backend/attention.hpp gives the equations and the
-// layouts of the arrays.
+// Implements scaled dot-product attention on the CPU. backend/attention.hpp gives the equations and
+// the layouts of the arrays.
 //
 // The work is done for a block of 64 queries of one head at a time, so that the attention weights
 // never leave the cache. A block takes a GEMM for the scores, a softmax, and a GEMM with the

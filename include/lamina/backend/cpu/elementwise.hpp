@@ -1,6 +1,6 @@
-// Elementwise maps and sums on the CPU. Activations, losses and update rules are written once as
-// generic functors that all devices share. This file calls them with SIMD vectors where it can, and
-// divides the arrays among the threads.
+// Implements elementwise maps and sums on the CPU. Activations, losses and update rules are written
+// once as generic functors that all devices share. This file calls them with SIMD vectors where it
+// can, and divides the arrays among the threads.
 #pragma once
 
 #include <algorithm>

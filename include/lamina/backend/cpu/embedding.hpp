@@ -1,5 +1,5 @@
-// Embedding lookups on the CPU. The forward pass copies one row of the weight for each token, and
-// the backward pass adds each row of dy to its token's row of dweight.
+// Implements embedding lookups on the CPU. The forward pass copies one row of the weight for each
+// token, and the backward pass adds each row of dy to its token's row of dweight.
 #pragma once
 
 #include <algorithm>

@@ -1,6 +1,6 @@
-// Fixed-point inference on the CPU, in plain integer loops. The loops are templates only on the
-// number type, and take the layer's shape at run time. One convolution loop also serves `Linear`
-// and `matmul`, as a 1x1 convolution.
+// Implements fixed-point inference on the CPU, in plain integer loops. The loops are templates only
+// on the number type, and take the layer's shape at run time. One convolution loop also serves
+// `Linear` and `matmul`, as a 1x1 convolution.
 //
 // A `Fixed` number is not a `concepts::Scalar`, so the floating-point kernels never see one.
 // Instead, layers/fixed_point.hpp replaces each layer with a forward-only version that calls these

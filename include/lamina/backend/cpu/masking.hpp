@@ -1,4 +1,4 @@
-// Dropout masks on the CPU.
+// Implements dropout masks on the CPU.
 //
 // The random bits come from Philox, a counter-based generator that returns four 32-bit numbers for
 // each counter. The counter is made from the sample's index and the element's index divided by

@@ -1,5 +1,5 @@
-// Max pooling and average pooling on the CPU. Images are channels-last, so each lane of a SIMD
-// vector is one channel.
+// Implements max pooling and average pooling on the CPU. Images are channels-last, so each lane of
+// a SIMD vector is one channel.
 //
 // Threads divide the samples among them. `PoolTraversal` splits each row of the output into runs of
 // windows that have the same size, and calls a kernel for each run. A window that is clipped by the

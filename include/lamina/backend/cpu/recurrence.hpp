@@ -1,4 +1,4 @@
-// The time loop of an LSTM or a GRU on the CPU. The layer has already computed the input
+// Implements the time loop of an LSTM or a GRU on the CPU. The layer has already computed the input
 // projections, as one GEMM over all time steps. Each iteration here is a GEMM of the hidden state
 // with weight_hh, which is packed only once, followed by the gates' elementwise maths
 // (`forward_step` or `backward_step` in backend/recurrence.hpp).

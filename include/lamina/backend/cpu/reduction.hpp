@@ -1,6 +1,6 @@
-// Reductions, such as sum, max and argmax, on the CPU. A reducer (backend/reduction.hpp) turns each
-// element into a state with `take`, combines states with `merge`, and gets the result with
-// `finish`.
+// Implements reductions, such as sum, max and argmax, on the CPU. A reducer (backend/reduction.hpp)
+// turns each element into a state with `take`, combines states with `merge`, and gets the result
+// with `finish`.
 //
 // A slice is the elements along the reduced axis that give one result. Long slices are reduced
 // pairwise, which keeps rounding errors small. No slice is split between threads, so the results do

@@ -1,5 +1,5 @@
-// Softmax and log-softmax on the CPU. The largest logit is subtracted first, so that no exponential
-// overflows.
+// Implements softmax and log-softmax on the CPU. The largest logit is subtracted first, so that no
+// exponential overflows.
 //
 // The tensor is viewed as [outer][length][inner], and the softmax is along the middle axis. If
 // `inner` is 1, each slice is a contiguous row, and a SIMD vector holds several of its elements.

@@ -1,4 +1,5 @@
-// The process's single thread pool, which runs the parts of each `parallel_for` (parallel.hpp).
+// Implements the process's single thread pool, which runs the parts of each `parallel_for`
+// (parallel.hpp).
 //
 // The thread that calls a loop reserves some free workers and offers the loop to them. Every
 // thread, including the caller, then runs each part that it is the first to claim, starting with

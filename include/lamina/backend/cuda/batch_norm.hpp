@@ -1,7 +1,7 @@
-// Batch normalisation on the GPU, for data laid out as [row][channel]. The forward and the backward
-// pass are each one reduction over the rows of every channel, with sums in double, followed by one
-// elementwise kernel. In a synchronised batch norm, the sums go to the host between the two, and
-// are all-reduced with those of the other ranks.
+// Implements batch normalisation on the GPU, for data laid out as [row][channel]. The forward and
+// the backward pass are each one reduction over the rows of every channel, with sums in double,
+// followed by one elementwise kernel. In a synchronised batch norm, the sums go to the host between
+// the two, and are all-reduced with those of the other ranks.
 //
 // A reduction is a job for `reduce_slices`, in which a slice is one channel. The job's `take`
 // returns one element's terms, and its `finish` receives a channel's sums. `op.statistics` holds

@@ -1,7 +1,7 @@
-// A thin wrapper around cuDNN's three passes of a convolution: forward, backward data and backward
-// filter. It fills in the descriptors, chooses a deterministic algorithm and runs it. If cuDNN does
-// not support a case, `run` returns false, and cudnn_convolution.hpp falls back to Lamina's
-// kernels.
+// Provides a thin wrapper around cuDNN's three passes of a convolution: forward, backward data and
+// backward filter. It fills in the descriptors, chooses a deterministic algorithm and runs it. If
+// cuDNN does not support a case, `run` returns false, and cudnn_convolution.hpp falls back to
+// Lamina's kernels.
 #pragma once
 
 #include <cudnn.h>

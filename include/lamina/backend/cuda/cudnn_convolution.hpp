@@ -1,6 +1,6 @@
-// Convolution through cuDNN. The batch is processed in chunks of samples, which bounds the
-// workspace and keeps the sizes within cuDNN's ints. Lamina's own kernels run any pass that cuDNN
-// does not support.
+// Implements convolution through cuDNN. The batch is processed in chunks of samples, which bounds
+// the workspace and keeps the sizes within cuDNN's ints. Lamina's own kernels run any pass that
+// cuDNN does not support.
 #pragma once
 
 #include <algorithm>

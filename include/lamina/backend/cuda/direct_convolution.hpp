@@ -1,6 +1,6 @@
-// A direct convolution on the GPU, with one thread for each output or input element. It serves
-// depthwise convolutions, and any other whose groups have too few channels to repay a GEMM for
-// each.
+// Implements a direct convolution on the GPU, with one thread for each output or input element. It
+// serves depthwise convolutions, and any other whose groups have too few channels to repay a GEMM
+// for each.
 #pragma once
 
 #include <cstddef>

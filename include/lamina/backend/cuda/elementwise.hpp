@@ -1,5 +1,5 @@
-// The GPU's elementwise loops. They run the same functors as the CPU's, with one thread for each
-// element.
+// Implements the GPU's elementwise loops. They run the same functors as the CPU's, with one thread
+// for each element.
 #pragma once
 
 #include <cstddef>

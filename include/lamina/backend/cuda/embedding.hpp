@@ -1,4 +1,4 @@
-// Embeddings on the GPU.
+// Implements embeddings on the GPU.
 //
 // The backward pass sorts the rows of dy by token, and adds up each token's rows in that order. It
 // needs no atomics, and its cost does not depend on the size of the vocabulary. So that no single

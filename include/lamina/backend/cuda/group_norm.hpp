@@ -1,6 +1,6 @@
-// Group norm and layer norm on the GPU, for data laid out as [sample][pixel][channel]. Each pass
-// reduces every group with sums in double, and then runs one elementwise kernel. Below, z is the
-// normalised input and g is dy * weight.
+// Implements group norm and layer norm on the GPU, for data laid out as [sample][pixel][channel].
+// Each pass reduces every group with sums in double, and then runs one elementwise kernel. Below, z
+// is the normalised input and g is dy * weight.
 //
 // A reduction is a job for `reduce_slices`, in which a slice is one group or one channel. The job's
 // `take` returns one element's terms, and its `finish` receives a slice's sums.

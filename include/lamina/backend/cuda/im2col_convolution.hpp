@@ -1,7 +1,7 @@
-// Convolution on the GPU as im2col followed by a GEMM. Each output pixel's window is copied to one
-// row of a matrix, as [group][filter position][channel], and each group has its own GEMM. The
-// pixels are processed in chunks, so that the workspace stays bounded for any size of batch or
-// image.
+// Implements convolution on the GPU as im2col followed by a GEMM. Each output pixel's window is
+// copied to one row of a matrix, as [group][filter position][channel], and each group has its own
+// GEMM. The pixels are processed in chunks, so that the workspace stays bounded for any size of
+// batch or image.
 #pragma once
 
 #include <algorithm>

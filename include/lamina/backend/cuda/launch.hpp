@@ -1,5 +1,5 @@
-// The only two ways in which Lamina launches a kernel. `for_each_index` runs a functor with one
-// thread for each element, and `for_each_block` runs one whose threads cooperate through shared
+// Defines the only two ways in which Lamina launches a kernel. `for_each_index` runs a functor with
+// one thread for each element, and `for_each_block` runs one whose threads cooperate through shared
 // memory.
 //
 // The tests can also run the CUDA backend on the CPU, in an emulator. It supplies its own

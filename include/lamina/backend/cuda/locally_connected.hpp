@@ -1,6 +1,6 @@
-// Locally connected layers on the GPU, with one thread for each element of a result. The threads of
-// the output and of the input's gradient are ordered by pixel and then by sample, so that those
-// which read the same weights run together.
+// Implements locally connected layers on the GPU, with one thread for each element of a result. The
+// threads of the output and of the input's gradient are ordered by pixel and then by sample, so
+// that those which read the same weights run together.
 #pragma once
 
 #include <cstddef>

@@ -1,5 +1,5 @@
-// Dropout on the GPU. It uses the same Philox counters as the CPU, so both devices draw the same
-// mask. One Philox block gives the random bits of four elements.
+// Implements dropout on the GPU. It uses the same Philox counters as the CPU, so both devices draw
+// the same mask. One Philox block gives the random bits of four elements.
 #pragma once
 
 #include <cstdint>

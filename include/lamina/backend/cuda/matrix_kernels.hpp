@@ -1,5 +1,5 @@
-// The GPU's matrix operations: GEMM through cuBLAS, with a second kernel for the bias and the
-// activation, as well as sums of rows and transposition.
+// Implements the GPU's matrix operations: GEMM through cuBLAS, with a second kernel for the bias
+// and the activation, as well as sums of rows and transposition.
 #pragma once
 
 #include <algorithm>

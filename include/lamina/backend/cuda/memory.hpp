@@ -1,5 +1,5 @@
-// The `Cuda` device tag, with its specialisations of `Memory`, which allocates and copies, and of
-// `Queue`, which every backend operation takes as its first argument.
+// Defines the `Cuda` device tag, with its specialisations of `Memory`, which allocates and copies,
+// and of `Queue`, which every backend operation takes as its first argument.
 #pragma once
 
 #include <thrust/device_ptr.h>

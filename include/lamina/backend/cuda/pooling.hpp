@@ -1,6 +1,6 @@
-// Max and average pooling on the GPU. The forward pass has one thread for each output. The backward
-// pass has one for each input, which gathers from the windows that cover it, so it needs no
-// atomics.
+// Implements max and average pooling on the GPU. The forward pass has one thread for each output.
+// The backward pass has one for each input, which gathers from the windows that cover it, so it
+// needs no atomics.
 #pragma once
 
 #include <cmath>

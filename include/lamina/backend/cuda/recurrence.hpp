@@ -1,6 +1,6 @@
-// The time loop of an LSTM or a GRU on the GPU. Each iteration runs one GEMM with weight_hh for
-// each direction, and one kernel that computes the gates. That kernel has a thread for each hidden
-// unit of each sample and direction, and its code is in backend/recurrence.hpp.
+// Implements the time loop of an LSTM or a GRU on the GPU. Each iteration runs one GEMM with
+// weight_hh for each direction, and one kernel that computes the gates. That kernel has a thread
+// for each hidden unit of each sample and direction, and its code is in backend/recurrence.hpp.
 #pragma once
 
 #include "lamina/backend/cuda/matrix_kernels.hpp"

@@ -1,5 +1,5 @@
-// The kernel behind every reduction on the GPU, including softmax, the norms and the losses.
-// Thrust's reductions are not used, because they allocate memory and wait for the GPU.
+// Implements the kernel behind every reduction on the GPU, including softmax, the norms and the
+// losses. Thrust's reductions are not used, because they allocate memory and wait for the GPU.
 //
 // A tensor is viewed as [outer][length][inner], and each of its outer * inner slices along the
 // middle axis is reduced to one state. The caller passes `reduce_slices` a job, which says what to

@@ -1,4 +1,4 @@
-// The GPU's reductions of tensors and sums of losses. Each is a job for the kernel in
+// Implements the GPU's reductions of tensors and sums of losses. Each is a job for the kernel in
 // reduce_slices.hpp.
 #pragma once
 

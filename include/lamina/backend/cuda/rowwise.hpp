@@ -1,5 +1,5 @@
-// The GPU's implementation of `for_each_cell`, which runs one thread for each cell of a grid of
-// rows and columns.
+// Implements `for_each_cell` on the GPU, where it runs one thread for each cell of a grid of rows
+// and columns.
 #pragma once
 
 #include "lamina/backend/cuda/launch.hpp"

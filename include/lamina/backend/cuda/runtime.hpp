@@ -1,4 +1,5 @@
-// The CUDA state that the whole process shares: its GPU, streams, cuBLAS handle and scratch memory.
+// Holds the CUDA state that the whole process shares: its GPU, streams, cuBLAS handle and scratch
+// memory.
 //
 // A process uses one GPU. All work is queued on one main stream while holding a `RuntimeLock`, so
 // the work of all threads runs in a single order. A side stream uploads batches and captures CUDA

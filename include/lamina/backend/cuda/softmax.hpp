@@ -1,6 +1,7 @@
-// Softmax and log-softmax on the GPU, as jobs for `reduce_slices`. A slice is the logits along the
-// softmax's axis. One reduction finds both a slice's largest logit and the sum of its exponentials
-// (the online softmax), and the same kernel then calls the job's `write` for each element.
+// Implements softmax and log-softmax on the GPU, as jobs for `reduce_slices`. A slice is the logits
+// along the softmax's axis. One reduction finds both a slice's largest logit and the sum of its
+// exponentials (the online softmax), and the same kernel then calls the job's `write` for each
+// element.
 #pragma once
 
 #include <cmath>

@@ -1,5 +1,5 @@
-// The GPU's events, background copies and CUDA graphs. They implement `Timeline`, whose members are
-// described in backend/timeline.hpp.
+// Implements the GPU's events, background copies and CUDA graphs. They make up its `Timeline`,
+// whose members are described in backend/timeline.hpp.
 #pragma once
 
 #include <cstddef>

@@ -1,6 +1,6 @@
 // Detects what the operating system and the compiler offer beyond standard C++, and defines a
-// LAMINA_HAS_ macro for each feature. Apart from the CUDA back end, all non-standard code is in
-// this folder. Its files test these macros, and fall back on standard C++ when one is not defined.
+// LAMINA_HAS_ macro for each feature. Apart from the CUDA backend, all non-standard code is in this
+// folder. Its files test these macros, and fall back on standard C++ when one is not defined.
 //
 // Defining LAMINA_STANDARD_ONLY turns every feature off. The tests use it to run the fallbacks.
 //

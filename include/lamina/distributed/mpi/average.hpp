@@ -1,4 +1,4 @@
-// `MpiAverage`, the policy for synchronous data-parallel training, like PyTorch's
+// Defines `MpiAverage`, the policy for synchronous data-parallel training, like PyTorch's
 // DistributedDataParallel. Each rank runs its own shard of a batch, and the gradients are
 // all-reduced.
 //

@@ -1,4 +1,5 @@
-// Conversion to and from bfloat16, in which `MpiAverage` sends gradients if `compress` is set.
+// Converts numbers to and from bfloat16, in which `MpiAverage` sends gradients if `compress` is
+// set.
 //
 // The ranks send sums over their samples that have not yet been divided by the batch size. Such
 // sums need the range of a float, which bfloat16 has and IEEE half precision lacks.

@@ -1,4 +1,5 @@
-// Messages and collectives among the ranks of an `MpiWorld`, which do not hang if a rank has gone.
+// Provides messages and collectives among the ranks of an `MpiWorld`, which do not hang if a rank
+// has gone.
 //
 // If a rank is killed, or exits without finalising MPI, the launcher ends the job, and an error
 // inside MPI ends it too. The remaining case is a rank that just returns early. To detect it, the

@@ -1,6 +1,7 @@
-// The base class of the links of both MPI policies. A link is the object through which a trainer
-// communicates with the other ranks, and distributed/policy.hpp describes its interface. This part
-// checks that all ranks have the same network and settings, and gives them rank 0's weights.
+// Defines the base class of the links of both MPI policies. A link is the object through which a
+// trainer communicates with the other ranks, and distributed/policy.hpp describes its interface.
+// This part checks that all ranks have the same network and settings, and gives them rank 0's
+// weights.
 #pragma once
 
 #include <algorithm>

@@ -1,5 +1,5 @@
-// `MpiParameterServer`, the policy for asynchronous training. Rank 0 is the server, and every other
-// rank is a worker.
+// Defines `MpiParameterServer`, the policy for asynchronous training. Rank 0 is the server, and
+// every other rank is a worker.
 //
 // For each batch, the server sends a worker a `JobHeader`, the parameters and the buffers. The
 // worker answers with whether it failed, its loss, the gradients and its buffers. A `Dispatcher`

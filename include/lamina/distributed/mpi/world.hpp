@@ -1,5 +1,5 @@
-// `MpiWorld`, a user's handle on the processes of an MPI job. The MPI training policies and the
-// distributed `sweep` take one, and communicate through its `Channel`.
+// Defines `MpiWorld`, a user's handle on the processes of an MPI job. The MPI training policies and
+// the distributed `sweep` take one, and communicate through its `Channel`.
 #pragma once
 
 #include "lamina/core/tracked.hpp"

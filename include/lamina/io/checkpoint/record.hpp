@@ -1,5 +1,5 @@
-// `Record`, the content of a checkpoint in memory, and the serialisation of C++ values to and from
-// it.
+// Defines `Record`, the content of a checkpoint in memory, and the serialisation of C++ values to
+// and from it.
 //
 // A type takes part by listing its members in a function, which serves for saving and restoring:
 //

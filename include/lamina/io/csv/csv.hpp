@@ -1,7 +1,8 @@
-// The public CSV readers: `load_csv` gives a data set with labels, and `load_csv_inputs` gives a
-// batch to predict from. This file only turns the template arguments into a `CsvRequest`, and the
-// resulting doubles into tensors. The reading is done by `read_csv`, and csv_table.hpp lists its
-// stages. A `Field` is a sample's `Shape`, or an `Of<Element, Shape>` that also sets its type.
+// Defines the public CSV readers: `load_csv` gives a data set with labels, and `load_csv_inputs`
+// gives a batch to predict from. This file only turns the template arguments into a `CsvRequest`,
+// and the resulting doubles into tensors. The reading is done by `read_csv`, and csv_table.hpp
+// lists its stages. A `Field` is a sample's `Shape`, or an `Of<Element, Shape>` that also sets its
+// type.
 #pragma once
 
 #include <algorithm>

@@ -1,5 +1,6 @@
-// `read_csv`, which reads the wanted columns of a CSV file as doubles. It detects the dialect of
-// the file, and throws wherever a wrong guess would silently give wrong data. Its stages are:
+// Defines `read_csv`, which reads the wanted columns of a CSV file as doubles. It detects the
+// dialect of the file, and throws wherever a wrong guess would silently give wrong data. Its stages
+// are:
 //
 // 1. Decode the file to UTF-8 (`read_text_file`).
 // 2. Detect the separator (`rows_of_table`, in csv_rows.hpp).

@@ -1,6 +1,6 @@
-// The tokenizer of the CSV reader. It splits text into records and cells, with quoting as in RFC
-// 4180, and guesses nothing. A record is one line, unless a quoted cell contains line breaks. The
-// results do not depend on the locale.
+// Implements the tokenizer of the CSV reader. It splits text into records and cells, with quoting
+// as in RFC 4180, and guesses nothing. A record is one line, unless a quoted cell contains line
+// breaks. The results do not depend on the locale.
 #pragma once
 
 #include <algorithm>

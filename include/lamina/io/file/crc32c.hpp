@@ -1,5 +1,5 @@
-// 32-bit cyclic redundancy checks (CRCs), which detect any single flipped bit in data of any
-// length. Lamina's own files and TensorBoard's use CRC-32C, and PNG uses CRC-32.
+// Computes 32-bit cyclic redundancy checks (CRCs), which detect any single flipped bit in data of
+// any length. Lamina's own files and TensorBoard's use CRC-32C, and PNG uses CRC-32.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// The append-only file under the CSV and TensorBoard logs.
+// Defines the append-only file under the CSV and TensorBoard logs.
 #pragma once
 
 #include <cstdio>

@@ -1,4 +1,5 @@
-// `load_image`, which decodes an image file with stb_image, turns it upright and resizes it.
+// Defines `load_image`, which decodes an image file with stb_image, turns it upright and resizes
+// it.
 //
 // stb_image trusts its input in two ways that this file guards against. It allocates whatever a
 // header claims, so `read_image_header` checks the file first. It also makes up the pixels that a

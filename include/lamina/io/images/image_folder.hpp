@@ -1,5 +1,5 @@
-// `load_image_folder`, which reads a folder that has a subfolder of images for each class, as
-// torchvision's ImageFolder does.
+// Defines `load_image_folder`, which reads a folder that has a subfolder of images for each class,
+// as torchvision's ImageFolder does.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// `load_npy` and `save_npy`, which exchange one array with NumPy's `np.save` and `np.load`.
+// Defines `load_npy` and `save_npy`, which exchange one array with NumPy's `np.save` and `np.load`.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// `save_chart`, which draws a line chart as an SVG file.
+// Defines `save_chart`, which draws a line chart as an SVG file.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// The range of a set of values, for scaling charts, images and histograms.
+// Finds the range of a set of values, for scaling charts, images and histograms.
 #pragma once
 
 #include <algorithm>

@@ -1,5 +1,5 @@
-// `save_image_grid`, which draws a batch of images or filters as the tiles of one PNG file, like
-// torchvision's `save_image`.
+// Defines `save_image_grid`, which draws a batch of images or filters as the tiles of one PNG file,
+// like torchvision's `save_image`.
 #pragma once
 
 #include <algorithm>

@@ -1,5 +1,5 @@
-// A minimal PNG encoder for 8-bit grey and RGB images. It compresses with zlib if that is
-// available, and otherwise writes a valid file with no compression.
+// Implements a minimal PNG encoder for 8-bit grey and RGB images. It compresses with zlib if that
+// is available, and otherwise writes a valid file with no compression.
 #pragma once
 
 #include <cstddef>

@@ -1,6 +1,6 @@
-// The format version and the checksum that Lamina adds to the metadata of each safetensors file
-// that it writes. A file from another program has neither, and is read without a check. A file with
-// only one of them is rejected, so damage to one key cannot turn the check off.
+// Writes and checks the format version and the checksum that Lamina adds to the metadata of each
+// safetensors file that it writes. A file from another program has neither, and is read without a
+// check. A file with only one of them is rejected, so damage to one key cannot turn the check off.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// `SafeTensorsFile`, the public way to read any safetensors file without a model.
+// Defines `SafeTensorsFile`, the public way to read any safetensors file without a model.
 #pragma once
 
 #include <concepts>

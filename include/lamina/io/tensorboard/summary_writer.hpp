@@ -1,5 +1,5 @@
-// `SummaryWriter`, which logs a program's own scalars and histograms for TensorBoard, like the
-// class of that name in PyTorch. The `TensorBoard` callback writes through it too.
+// Defines `SummaryWriter`, which logs a program's own scalars and histograms for TensorBoard, like
+// the class of that name in PyTorch. The `TensorBoard` callback writes through it too.
 #pragma once
 
 #include <filesystem>

@@ -1,4 +1,4 @@
-// `ProgressMeter`, a progress bar for a program's own loops, like Python's tqdm.
+// Defines `ProgressMeter`, a progress bar for a program's own loops, like Python's tqdm.
 #pragma once
 
 #include <algorithm>

@@ -1,5 +1,5 @@
-// The options of `load`, which control how a file's tensors are matched with a model's, and the
-// report that it returns.
+// Defines the options of `load`, which control how a file's tensors are matched with a model's, and
+// the report that it returns.
 #pragma once
 
 #include <functional>

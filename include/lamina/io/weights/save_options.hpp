@@ -1,4 +1,4 @@
-// The options of `save`, and the check of the metadata that a user gives it.
+// Defines the options of `save`, and the check of the metadata that a user gives it.
 #pragma once
 
 #include <cstddef>

@@ -85,10 +85,11 @@ struct CosineAnnealingWarmRestarts {
 /// Says whether each phase of `OneCycleLR` follows half a cosine wave or a straight line.
 enum class AnnealStrategy : std::uint8_t { cos = 0, linear = 1 };
 
-/// The one-cycle policy. It raises the learning rate from `max_lr / div_factor` to `max_lr`, and
-/// then lowers it to `max_lr / div_factor / final_div_factor`. Meanwhile the momentum falls from
-/// `max_momentum` to `base_momentum`, and rises again. Throws if a setting is out of range, if the
-/// run is longer than the cycle, or if `cycle_momentum` is set and the optimiser has no momentum.
+/// Follows the one-cycle policy, which raises the learning rate from `max_lr / div_factor` to
+/// `max_lr`, and then lowers it to `max_lr / div_factor / final_div_factor`. Meanwhile the momentum
+/// falls from `max_momentum` to `base_momentum`, and rises again. Throws if a setting is out of
+/// range, if the run is longer than the cycle, or if `cycle_momentum` is set and the optimiser has
+/// no momentum.
 struct OneCycleLR {
   /// This is the peak rate of all parameter groups. With 0, each group peaks at its own rate.
   double max_lr = 0;

@@ -35,7 +35,8 @@ struct BatchShard {
   Index micro_batches = 1;
   int rank = 0;
   int ranks = 1;
-  // An error message calls row i "sample indices[i]". If this is empty, it uses the row's number.
+  // An error message calls row i "sample indices[i]". If this span is empty, the message calls it
+  // "sample i".
   std::span<const Index> indices{};
   // These are the size and the indices of the batch of all ranks.
   Index whole_size = 0;

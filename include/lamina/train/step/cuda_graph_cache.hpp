@@ -1,4 +1,4 @@
-// The CUDA graphs that a `CudaGraphStepper` has captured.
+// Stores the CUDA graphs that a `CudaGraphStepper` has captured.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// A training step as one CUDA graph, which is replayed with no allocation and no wait.
+// Runs a training step as one CUDA graph, which is replayed with no allocation and no wait.
 //
 // A graph freezes the arguments of its kernels. So whatever changes from step to step is kept at a
 // fixed address on the device: the batch, the count of passes, and the bytes of the optimiser's

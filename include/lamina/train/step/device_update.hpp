@@ -1,5 +1,5 @@
-// The kernels that end a step on a GPU without the host's help: they check the step, and then
-// either update the parameters or undo the step. step_queue.hpp explains the status that they
+// Defines the kernels that end a step on a GPU without the host's help: they check the step, and
+// then either update the parameters or undo the step. step_queue.hpp explains the status that they
 // share.
 #pragma once
 

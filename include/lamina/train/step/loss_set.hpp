@@ -26,7 +26,7 @@ struct LossOperands {
   RawTensors targets;
   // A micro-batch's targets start at this row.
   Index first_target = 0;
-  // These are the samples' numbers in error messages, or are empty.
+  // Error messages name the samples by these indices. The span may be empty.
   std::span<const Index> indices{};
   // The loss writes the gradient of its sum with respect to each prediction here.
   RawTensors gradients{};

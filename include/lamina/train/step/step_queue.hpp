@@ -71,7 +71,7 @@ class StepQueue final : public StepReporter {
   }
 
   // Ends the step whose work has just been queued, and queues the copy of its status to the host.
-  // `step` and `indices` are the numbers of the step and of its samples, for error messages.
+  // An error message names the step by `step`, and its samples by `indices`.
   std::shared_ptr<const StepReport> close(Index step, std::span<const Index> indices) {
     Entry& entry = entries_[next_ % capacity];
     Time::receive(&host_status(next_), device_status(), sizeof(StepStatus));

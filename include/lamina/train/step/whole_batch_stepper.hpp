@@ -1,4 +1,4 @@
-// A training step for a loss that couples samples, such as a contrastive loss.
+// Runs a training step for a loss that couples samples, such as a contrastive loss.
 //
 // Such a loss must see the outputs and targets of all micro-batches and ranks at once. Every rank
 // gathers them, computes the whole loss, and runs backward with its own rows of the gradient. That

@@ -1,5 +1,5 @@
-// The CPU's convolution, which chooses an algorithm from the layer's shape and the batch size by
-// estimating arithmetic and memory traffic. A one-dimensional convolution is treated as a
+// Implements the CPU's convolution, which chooses an algorithm from the layer's shape and the batch
+// size by estimating arithmetic and memory traffic. A one-dimensional convolution is treated as a
 // two-dimensional one with a single row.
 //
 // - Winograd (winograd_forward.hpp) is for 3x3 and 5x5 kernels of stride 1, where it saves at least

@@ -1,5 +1,5 @@
-// The backward pass of the direct convolution. Here dz is the gradient with respect to the output
-// before the fused activation.
+// Implements the backward pass of the direct convolution. Here dz is the gradient with respect to
+// the output before the fused activation.
 //
 // A thread takes one band of rows (bands.hpp), or a few small samples, at a time. It computes dz
 // into a buffer with a border of zeros, and then computes dbias, dx (input_gradient.hpp) and

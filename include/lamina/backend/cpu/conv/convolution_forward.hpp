@@ -1,4 +1,4 @@
-// The forward pass of the direct convolution, which is an implicit GEMM.
+// Implements the forward pass of the direct convolution, which is an implicit GEMM.
 //
 // Images are channels-last, so the inputs under one row of the kernel are usually contiguous. A
 // register tile of output pixels by filters (tile.hpp) can therefore read them straight from the

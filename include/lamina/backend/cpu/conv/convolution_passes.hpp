@@ -1,4 +1,4 @@
-// The entry points of the CPU's convolution algorithms, which convolution.hpp calls.
+// Defines the entry points of the CPU's convolution algorithms, which convolution.hpp calls.
 //
 // Each algorithm has a class for its forward pass and one for its backward pass. Their constructors
 // take scratch memory from the queue, so constructing a pass on a queue with no memory measures its

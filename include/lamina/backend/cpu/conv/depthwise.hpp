@@ -1,5 +1,5 @@
-// Depthwise convolution, in which each filter reads a single input channel. Each SIMD lane computes
-// one channel (depthwise_tile.hpp).
+// Implements depthwise convolution, in which each filter reads a single input channel. Each SIMD
+// lane computes one channel (depthwise_tile.hpp).
 //
 // There is too little arithmetic to pay for a padded copy, so images and weights are read in place.
 // Instead, each row is split into runs of windows that have the same filter positions inside the

@@ -1,5 +1,5 @@
-// The micro-kernel of the depthwise convolution (depthwise.hpp). No sum crosses channels, so each
-// SIMD lane is one channel of both operands, and nothing is broadcast.
+// Implements the micro-kernel of the depthwise convolution (depthwise.hpp). No sum crosses
+// channels, so each SIMD lane is one channel of both operands, and nothing is broadcast.
 #pragma once
 
 #include <algorithm>

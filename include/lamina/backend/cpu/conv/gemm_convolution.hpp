@@ -1,5 +1,5 @@
-// Convolution as one GEMM for each filter position. GEMMs are cache-blocked, so this suits filters
-// that are too large for the cache, and 1x1 kernels with many channels.
+// Implements convolution as one GEMM for each filter position. GEMMs are cache-blocked, so this
+// suits filters that are too large for the cache, and 1x1 kernels with many channels.
 //
 // For one filter position, the input pixels at that position of each window are gathered into a
 // matrix of [window][input channel]. That is multiplied by the position's weights, [input

@@ -1,6 +1,6 @@
-// The loops around the direct convolution's micro-kernel (tile.hpp). They cover a two-dimensional
-// grid of positions, such as output pixels, with register tiles, and apply the epilogue (the bias,
-// accumulation and activation) as each tile is stored.
+// Implements the loops around the direct convolution's micro-kernel (tile.hpp). They cover a
+// two-dimensional grid of positions, such as output pixels, with register tiles, and apply the
+// epilogue (the bias, accumulation and activation) as each tile is stored.
 //
 // A panel is a strip of the columns of B that is as wide as one tile.
 #pragma once

@@ -1,6 +1,6 @@
-// The input gradient of the direct convolution, for one band of rows. It is computed from dz, the
-// gradient with respect to the output before the fused activation, which the caller has put inside
-// a border of zeros. There are two methods:
+// Implements the input gradient of the direct convolution, for one band of rows. It is computed
+// from dz, the gradient with respect to the output before the fused activation, which the caller
+// has put inside a border of zeros. There are two methods:
 // - Usually the inputs are split into phases, by their index modulo the stride. The gradient of
 //   each phase is a convolution of stride 1 over dz, so no work is wasted on the gaps of a stride.
 // - With few input channels, a GEMM computes the gradient of each whole window, and the overlapping

@@ -1,5 +1,5 @@
-// The locally connected layer on the CPU, which is like a convolution but has separate weights for
-// each output pixel.
+// Implements the locally connected layer on the CPU, which is like a convolution but has separate
+// weights for each output pixel.
 //
 // Each output pixel is therefore a GEMM of its own. Its left operand is the pixel's patches: a
 // matrix with a row for each sample, which holds the inputs in the pixel's window. These GEMMs are

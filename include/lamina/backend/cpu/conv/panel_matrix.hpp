@@ -1,7 +1,7 @@
-// The GEMM that Winograd's convolution uses, for matrices that are stored in panels one SIMD vector
-// wide. The layout is [panel][row][lane]. In it, the offsets between the elements of A that a
-// register tile reads are compile-time constants whatever the matrix sizes are, so each tile is
-// compiled only once.
+// Implements the GEMM that Winograd's convolution uses, for matrices that are stored in panels one
+// SIMD vector wide. The layout is [panel][row][lane]. In it, the offsets between the elements of A
+// that a register tile reads are compile-time constants whatever the matrix sizes are, so each tile
+// is compiled only once.
 #pragma once
 
 #include <algorithm>

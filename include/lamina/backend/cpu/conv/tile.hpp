@@ -1,5 +1,5 @@
-// The micro-kernel of the direct convolution, which does the arithmetic for the output, the input
-// gradient and the weight gradient. grid.hpp has the loops around it.
+// Implements the micro-kernel of the direct convolution, which does the arithmetic for the output,
+// the input gradient and the weight gradient. grid.hpp has the loops around it.
 //
 // It computes a register tile of `rows` x `run` positions by `packets` SIMD vectors of columns. In
 // the forward pass, the positions are output pixels, the columns are filters, A is the image and B

@@ -1,6 +1,6 @@
-// The backward pass of Winograd's convolution, which applies the transposes of the stages in
-// winograd_forward.hpp, in reverse order. Here dz is the gradient with respect to the output before
-// the fused activation. For each block of tiles:
+// Implements the backward pass of Winograd's convolution, which applies the transposes of the
+// stages in winograd_forward.hpp, in reverse order. Here dz is the gradient with respect to the
+// output before the fused activation. For each block of tiles:
 // - dz is transformed once, for both gradients.
 // - For dx, 36 GEMMs multiply it by the transposed filters. The results are transformed back and
 //   added to dx, where the tiles overlap.

@@ -1,4 +1,5 @@
-// The forward pass of Winograd's convolution, F(4x4, 3x3) or F(2x2, 5x5), for a stride of 1.
+// Implements the forward pass of Winograd's convolution, F(4x4, 3x3) or F(2x2, 5x5), for a stride
+// of 1.
 //
 // The image is cut into overlapping tiles of 6x6 inputs, each of which gives 4x4 or 2x2 outputs.
 // For each pair of an input and an output channel, a tile takes 36 multiplications, where the

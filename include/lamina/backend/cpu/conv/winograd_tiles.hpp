@@ -1,5 +1,5 @@
-// The tiling and the buffers that both passes of Winograd's convolution share, with the loops that
-// transform the inputs and the filters. winograd_forward.hpp describes the algorithm.
+// Defines the tiling and the buffers that both passes of Winograd's convolution share, with the
+// loops that transform the inputs and the filters. winograd_forward.hpp describes the algorithm.
 //
 // In the Winograd files, a tile is a 6x6 square of input pixels together with the outputs that it
 // gives, and not a register tile. A position is one of the 36 elements of a transformed tile, and a

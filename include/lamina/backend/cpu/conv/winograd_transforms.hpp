@@ -1,4 +1,4 @@
-// The linear transforms of Winograd's convolution (see winograd_forward.hpp).
+// Implements the linear transforms of Winograd's convolution (see winograd_forward.hpp).
 //
 // Two polynomials can be multiplied by evaluating them at enough points, multiplying the values,
 // and interpolating. The transpose of that algorithm computes 7 - k outputs of a filter of size k

@@ -1,4 +1,4 @@
-// The CPU's entry points for GEMM, row sums and transposition.
+// Defines the CPU's entry points for GEMM, row sums and transposition.
 //
 // A GEMM computes C = A B, where A is M x K and B is K x N. `ParallelGemm` chooses its method:
 //

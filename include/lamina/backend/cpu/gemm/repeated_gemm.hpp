@@ -1,5 +1,5 @@
-// Repeated GEMMs C = A B in which A has few rows and B never changes, as in the time steps of a
-// recurrent layer.
+// Implements repeated GEMMs C = A B in which A has few rows and B never changes, as in the time
+// steps of a recurrent layer.
 #pragma once
 
 #include <algorithm>

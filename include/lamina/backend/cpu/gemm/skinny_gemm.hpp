@@ -1,6 +1,6 @@
-// GEMMs C = A B in which C has very few rows or very few columns. Each element of C is computed as
-// a dot product, so a SIMD vector holds consecutive elements along K, and not along a row of C as
-// it does in the usual register tile.
+// Implements GEMMs C = A B in which C has very few rows or very few columns. Each element of C is
+// computed as a dot product, so a SIMD vector holds consecutive elements along K, and not along a
+// row of C as it does in the usual register tile.
 #pragma once
 
 #include <algorithm>

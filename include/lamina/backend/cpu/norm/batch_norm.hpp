@@ -1,5 +1,5 @@
-// Batch normalisation on the CPU. The data is a matrix with a column for each channel, and a row
-// for each pixel of each sample.
+// Implements batch normalisation on the CPU. The data is a matrix with a column for each channel,
+// and a row for each pixel of each sample.
 //
 // The forward and the backward pass each make two passes over the data: one computes sums for each
 // channel, and one writes the result. This file divides the rows among the threads and combines

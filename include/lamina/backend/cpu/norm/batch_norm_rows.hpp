@@ -1,5 +1,5 @@
-// The four passes over the data that batch norm (batch_norm.hpp) makes, each for one thread's rows.
-// A row has an element for each channel, and each SIMD lane is one channel.
+// Implements the four passes over the data that batch norm (batch_norm.hpp) makes, each for one
+// thread's rows. A row has an element for each channel, and each SIMD lane is one channel.
 //
 // Batch norm is limited by memory bandwidth. So a pass that sums goes from the last rows to the
 // first, and a pass that writes goes forwards, as other layers do. Each pass then starts with the

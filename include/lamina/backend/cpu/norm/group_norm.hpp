@@ -1,5 +1,5 @@
-// Group normalisation on the CPU, for channels-last images. backend/group_norm.hpp gives the
-// equations.
+// Implements group normalisation on the CPU, for channels-last images. backend/group_norm.hpp gives
+// the equations.
 //
 // A group may have fewer channels than a SIMD vector has lanes. So the kernels first sum each
 // channel over the pixels, with one channel in each lane, and then add up each group's channels.

@@ -1,6 +1,6 @@
-// Layer normalisation on the CPU, where each sample is a contiguous row. backend/group_norm.hpp
-// gives the equations. The kernels make all their passes over a few rows before they move on, so
-// that only the first pass reads from beyond the cache.
+// Implements layer normalisation on the CPU, where each sample is a contiguous row.
+// backend/group_norm.hpp gives the equations. The kernels make all their passes over a few rows
+// before they move on, so that only the first pass reads from beyond the cache.
 #pragma once
 
 #include <algorithm>

@@ -1,5 +1,5 @@
-// SIMD versions of log1p, expm1, erf and erfc, which Eigen's core lacks on some or all instruction
-// sets.
+// Implements SIMD versions of log1p, expm1, erf and erfc, which Eigen's core lacks on some or all
+// instruction sets.
 #pragma once
 
 #include <array>
