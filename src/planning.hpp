@@ -14,8 +14,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // These build a graph and plan it.
-LAMINA_INSTANCE void OpGraphWriter::start<>(DType, OpFunction, OpFunction,
-                                            std::span<const ValueType>);
+LAMINA_INSTANCE void OpGraphWriter::start<>(DType, OpFunction, std::initializer_list<ValueType>);
 LAMINA_INSTANCE void OpGraphWriter::enter<>(std::string_view, const WeightSharing&);
 LAMINA_INSTANCE void OpGraphWriter::enter<>(Index, const WeightSharing&);
 LAMINA_INSTANCE std::size_t OpGraphWriter::append<>(const LayerInfo&, std::span<const std::size_t>);
@@ -42,10 +41,10 @@ LAMINA_INSTANCE void add_layer_to_error<>(Error&, std::string_view, std::string_
 // These find, read and describe a model's tensors.
 LAMINA_INSTANCE struct State<Cpu>;
 LAMINA_INSTANCE void reorder<>(const TensorInfo&, const std::byte*, std::byte*, Direction);
-LAMINA_INSTANCE const TensorInfo& entry_named<>(std::span<const TensorInfo>, std::string_view);
-LAMINA_INSTANCE const TensorInfo& checked_entry<>(std::span<const TensorInfo>, std::string_view,
+LAMINA_INSTANCE const TensorInfo& entry_named<>(const std::vector<TensorInfo>&, std::string_view);
+LAMINA_INSTANCE const TensorInfo& checked_entry<>(const std::vector<TensorInfo>&, std::string_view,
                                                   TensorKind, DType, std::span<const Index>, bool);
-LAMINA_INSTANCE std::vector<std::string> names_of<>(std::span<const TensorInfo>, bool);
+LAMINA_INSTANCE std::vector<std::string> names_of<>(const std::vector<TensorInfo>&, bool);
 LAMINA_INSTANCE std::string summarise<>(const OpGraph&);
 LAMINA_INSTANCE std::string stored_text<>(const Arguments&);
 
@@ -56,14 +55,14 @@ LAMINA_INSTANCE double check_model_gradients(const ModelCore<Cpu, double>&, Inde
                                              std::span<const std::string_view>,
                                              const GradientCheckOptions&);
 
-#define LAMINA_INSTANCES_FOR(T)                                                                 \
-  LAMINA_INSTANCE State<Cpu> State<Cpu>::initial<T>(const TensorDirectory&, Seed);              \
-  LAMINA_INSTANCE void initialise_parameters<T, Cpu>(                                           \
-      std::span<const TensorInfo>, State<Cpu>&, std::string_view, const AnyInitialiser&, Seed); \
-  LAMINA_INSTANCE struct InsertedOps<Cpu, T>;                                                   \
-  LAMINA_INSTANCE std::vector<ProfileRow> time_operations<Cpu>(                                 \
-      const ModelCore<Cpu, T>&, Index, std::span<const void*>, const ProfileOptions&);          \
-  LAMINA_INSTANCE class PredictorCore<T>;                                                       \
+#define LAMINA_INSTANCES_FOR(T)                                                                    \
+  LAMINA_INSTANCE State<Cpu> State<Cpu>::initial<T>(const TensorDirectory&, Seed);                 \
+  LAMINA_INSTANCE void initialise_parameters<T, Cpu>(                                              \
+      const std::vector<TensorInfo>&, State<Cpu>&, std::string_view, const AnyInitialiser&, Seed); \
+  LAMINA_INSTANCE struct InsertedOps<Cpu, T>;                                                      \
+  LAMINA_INSTANCE std::vector<ProfileRow> time_operations<Cpu>(                                    \
+      const ModelCore<Cpu, T>&, Index, std::span<const void*>, const ProfileOptions&);             \
+  LAMINA_INSTANCE class PredictorCore<T>;                                                          \
   LAMINA_INSTANCE PredictorCore<T>::PredictorCore(GraphSource, const State<Cpu>&, PlanMode);
 LAMINA_INSTANCES_FOR(float)
 LAMINA_INSTANCES_FOR(double)

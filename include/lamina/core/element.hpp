@@ -63,9 +63,17 @@ inline constexpr DType dtype_of = [] {
 
 // Returns the size of one element in bytes.
 constexpr std::size_t size_of(DType type) {
-  if (type == DType::u8) return 1;
-  if (type == DType::i16) return 2;
-  return type == DType::f32 || type == DType::i32 ? 4 : 8;
+  switch (type) {
+    case DType::u8:
+      return 1;
+    case DType::i16:
+      return 2;
+    case DType::f32:
+    case DType::i32:
+      return 4;
+    default:
+      return 8;
+  }
 }
 
 }  // namespace detail

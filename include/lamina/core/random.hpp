@@ -106,6 +106,11 @@ class RandomStream {
   RandomKey key_{};
 };
 
+// Returns `stream.block(index)`. Host code that is not hot calls this, to share one copy of Philox.
+LAMINA_ONE_COPY inline RandomBlock block_of(const RandomStream& stream, Index index) {
+  return stream.block(index);
+}
+
 // `RandomSource` holds what a kernel needs to make a layer's `RandomStream` for the current pass.
 // The pass's number is read from device memory, so that a step captured as a CUDA graph draws new
 // numbers at each replay.

@@ -17,7 +17,8 @@ void check_count(std::string_view owner, std::string_view setting, std::integral
   }
 }
 
-inline void check_not_negative(std::string_view owner, std::string_view setting, double value) {
+LAMINA_ONE_COPY inline void check_not_negative(std::string_view owner, std::string_view setting,
+                                               double value) {
   if (!(value >= 0 && std::isfinite(value))) {
     fail(owner, " needs a finite ", setting, " of 0 or more, not ", value);
   }

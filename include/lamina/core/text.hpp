@@ -6,8 +6,8 @@
 #include <charconv>
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <initializer_list>
-#include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -22,19 +22,36 @@ struct Decimals {
   int digits;
 };
 
-inline void append(std::string& out, std::string_view part) { out += part; }
+// The other overloads all end in this one. It is out of line because g++ would otherwise compile
+// the code that grows a string into each of them.
+LAMINA_ONE_COPY inline void append(std::string& out, std::string_view part) { out += part; }
+
+// One function writes every type of integer, since std::to_string and std::to_chars are slow to
+// compile for each.
+LAMINA_ONE_COPY inline void append_integer(std::string& out, std::uint64_t bits, bool negative) {
+  std::array<char, 21> digits{};
+  char* const end = digits.data() + digits.size();
+  char* first = end;
+  for (std::uint64_t rest = negative ? 0 - bits : bits; rest > 0 || first == end; rest /= 10) {
+    *--first = static_cast<char>('0' + rest % 10);
+  }
+  if (negative) *--first = '-';
+  append(out, std::string_view{first, static_cast<std::size_t>(end - first)});
+}
 
 template <class Number>
   requires std::integral<Number> || std::floating_point<Number>
 void append(std::string& out, Number number) {
   if constexpr (std::same_as<Number, char>) {
-    out += number;
+    append(out, std::string_view{&number, 1});
+  } else if constexpr (std::signed_integral<Number>) {
+    append_integer(out, static_cast<std::uint64_t>(number), number < 0);
   } else if constexpr (std::integral<Number>) {
-    // std::to_chars would be slower to compile, since it instantiates code for every base.
-    out += std::to_string(number);
+    append_integer(out, number, /*negative=*/false);
   } else {
     std::array<char, 32> digits{};
-    out.append(digits.data(), std::to_chars(digits.data(), digits.data() + 32, number).ptr);
+    const char* end = std::to_chars(digits.data(), digits.data() + 32, number).ptr;
+    append(out, std::string_view{digits.data(), static_cast<std::size_t>(end - digits.data())});
   }
 }
 
@@ -43,20 +60,30 @@ inline void append(std::string& out, Decimals number) {
   const auto [end, error] = std::to_chars(digits.data(), digits.data() + 32, number.value,
                                           std::chars_format::fixed, number.digits);
   if (error == std::errc{}) {
-    out.append(digits.data(), end);
+    append(out, std::string_view{digits.data(), static_cast<std::size_t>(end - digits.data())});
   } else {
     append(out, number.value);
   }
 }
 
-// Appends a tensor's extents, as in "[3, 32, 32]".
-inline void append(std::string& out, std::span<const std::ptrdiff_t> extents) {
-  out += '[';
+// Appends a tensor's extents, as in "[3, 32, 32]", from an array, a vector or a span. A std::span
+// parameter would make the compiler check the range concepts for every type that is appended.
+template <class Extents>
+  requires std::same_as<typename Extents::value_type, std::ptrdiff_t>
+void append(std::string& out, const Extents& extents) {
+  append(out, '[');
   for (std::size_t axis = 0; axis < extents.size(); ++axis) {
-    if (axis > 0) out += ", ";
+    if (axis > 0) append(out, ", ");
     append(out, extents[axis]);
   }
-  out += ']';
+  append(out, ']');
+}
+
+// Does `out = part`, without inlining the code that grows a string. `part` must not point into
+// `out`.
+inline void assign(std::string& out, std::string_view part) {
+  out.clear();
+  append(out, part);
 }
 
 // `Printable` accepts any argument of `text`. Each length of string literal is a different
@@ -88,7 +115,7 @@ class AnyPart {
   void (*append_)(std::string&, const void*);
 };
 
-LAMINA_NOINLINE inline std::string text_of(std::initializer_list<AnyPart> parts) {
+LAMINA_ONE_COPY inline std::string text_of(std::initializer_list<AnyPart> parts) {
   std::string out;
   for (const AnyPart& part : parts) part.append_to(out);
   return out;

@@ -48,7 +48,7 @@ class View : public detail::Indexing<View<S, D, T>, S, D> {
   }
 
   /// Views a span, an array or a vector. Throws if its size does not fit the shape.
-  explicit View(std::span<T> elements)
+  LAMINA_LAZY explicit View(std::span<T> elements)
       : data_(elements.data()), rows_(detail::rows_for<S>(std::ssize(elements))) {
     constexpr bool host_view = std::same_as<D, Cpu>;
     static_assert(host_view,

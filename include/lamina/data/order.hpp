@@ -10,9 +10,9 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Fills `order` with 0, 1, 2 and so on.
-LAMINA_NOINLINE inline void put_in_order(std::span<Index> order) {
-  std::iota(order.begin(), order.end(), Index{0});
+// Fills `order` with `first`, `first + 1` and so on.
+LAMINA_ONE_COPY inline void put_in_order(std::span<Index> order, Index first = 0) {
+  std::iota(order.begin(), order.end(), first);
 }
 
 // Fills `order` with a random permutation of its indices, by the Fisher-Yates shuffle. The result
@@ -22,7 +22,7 @@ LAMINA_NOINLINE inline void shuffle(std::span<Index> order, Seed seed, Index epo
   put_in_order(order);
   const RandomStream stream{seed, Purpose::shuffle, 0, static_cast<std::uint64_t>(epoch)};
   for (std::size_t count = order.size(); count > 1; --count) {
-    const RandomBlock bits = stream.block(static_cast<Index>(count));
+    const RandomBlock bits = block_of(stream, static_cast<Index>(count));
     const std::uint64_t draw = std::uint64_t{bits[0]} << 32U | bits[1];
     std::swap(order[count - 1], order[draw % count]);
   }

@@ -13,6 +13,7 @@
 
 #include "lamina/core/input.hpp"
 #include "lamina/core/storage.hpp"
+#include "lamina/core/vectors.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
@@ -67,9 +68,9 @@ LAMINA_LAZY Index count_rows(RawTensors tensors) {
 }
 
 // Fills `addresses` with the address of one row in each tensor, and returns them.
-LAMINA_LAZY LAMINA_NOINLINE std::span<void* const> row_addresses(RawTensors tensors, Index row,
+LAMINA_LAZY LAMINA_ONE_COPY std::span<void* const> row_addresses(RawTensors tensors, Index row,
                                                                  std::vector<void*>& addresses) {
-  addresses.resize(tensors.size());
+  if (addresses.size() != tensors.size()) addresses = vector_of<void*>(tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i) addresses[i] = tensors[i].row(row);
   return addresses;
 }
@@ -85,7 +86,7 @@ class BatchBuffer {
     batch_ = {};
     const std::size_t inputs = layout.inputs.size();
     const std::size_t count = inputs + layout.targets.size();
-    if (tensors_.size() != count) tensors_ = std::vector<RawTensor>(count);
+    if (tensors_.size() != count) tensors_ = vector_of<RawTensor>(count);
     bytes_ = 0;
     for (std::size_t i = 0; i < count; ++i) {
       tensors_[i] = i < inputs ? layout.inputs[i] : layout.targets[i - inputs];

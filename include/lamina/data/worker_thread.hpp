@@ -41,7 +41,7 @@ class WorkerThread {
   }
 
   // Returns once the last job has finished.
-  void wait() {
+  LAMINA_NOINLINE void wait() {
     if (!has_thread() && state_ == busy) run_job();
     sleep_while(state_, busy);
   }

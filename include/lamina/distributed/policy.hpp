@@ -133,7 +133,7 @@ class FirstError {
   explicit FirstError(std::exception_ptr error) : error_(std::move(error)) {}
 
   // Runs `work` and keeps what it throws. It does nothing if there is an error already.
-  void try_run(const std::invocable auto& work) {
+  void try_run(const auto& work) {
     try {
       if (!error_) work();
     } catch (...) {

@@ -66,13 +66,11 @@ struct OpBindings {
   std::string path{};
 
   // Returns the slice of parameter i. Throws if there is none, or if it has another role.
-  const TensorSlice& slice(std::size_t i, Parameter::Role role) const {
-    if (i >= slices.size() || (slices[i].size > 0 && slices[i].role != role)) fail_on_parameter(i);
+  LAMINA_ONE_COPY const TensorSlice& slice(std::size_t i, Parameter::Role role) const {
+    if (i >= slices.size() || (slices[i].size > 0 && slices[i].role != role)) {
+      fail("the layer asked for parameter ", i, ", which it lacks or gave another role");
+    }
     return slices[i];
-  }
-
-  [[noreturn]] LAMINA_NOINLINE static void fail_on_parameter(std::size_t i) {
-    fail("the layer asked for parameter ", i, ", which it lacks or gave another role");
   }
 };
 
@@ -233,7 +231,7 @@ class Context {
 
   template <concepts::ViewElement E>
   FlatView<D, E> parameter_view(auto* base, std::size_t i, Role role) const {
-    const TensorSlice slice = bindings_.slice(i, role);
+    const TensorSlice& slice = bindings_.slice(i, role);
     if (base == nullptr || slice.size == 0) return {nullptr, 0};
     return {reinterpret_cast<E*>(base + slice.offset), slice.size};
   }

@@ -22,28 +22,29 @@ class Axes {
   constexpr Axes(std::initializer_list<Index> values) : rank_(values.size()) {
     if (rank_ > values_.size()) fail("a parameter can have ", values_.size(), " axes at most");
     std::copy(values.begin(), values.end(), values_.begin());
+    for (const Index value : values) product_ *= value;
   }
 
   constexpr std::span<const Index> values() const { return {values_.data(), rank_}; }
 
   // Returns whether the values are the numbers from 0 to rank - 1, in some order.
   constexpr bool permutes(std::size_t rank) const {
-    for (std::size_t axis = 0; axis < rank; ++axis) {
-      if (std::count(values_.begin(), values_.begin() + rank, static_cast<Index>(axis)) != 1)
-        return false;
+    std::array<bool, max_rank> seen{};
+    for (const Index axis : values()) {
+      if (axis < 0 || to_size(axis) >= rank_ || seen[to_size(axis)]) return false;
+      seen[to_size(axis)] = true;
     }
     return rank == rank_;
   }
 
-  constexpr Index product() const {
-    Index result = 1;
-    for (const Index value : values()) result *= value;
-    return result;
-  }
+  constexpr Index product() const { return product_; }
 
  private:
-  std::array<Index, 6> values_{};
+  static constexpr std::size_t max_rank = 6;
+
+  std::array<Index, max_rank> values_{};
   std::size_t rank_ = 0;
+  Index product_ = 1;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -102,7 +102,7 @@ class ModelObjective {
                  std::span<const void* const> addresses, Seed seed)
       : model_(model), samples_(samples), inputs_(addresses.size()), uploads_(addresses.size()) {
     invent_missing_statistics(model_);
-    const OpGraph& graph = model_.graph();
+    const auto& graph = model_.graph();
     std::vector<const void*> from(addresses.begin(), addresses.end());
     copy_inputs<Cpu, Cpu>(graph, samples, from, inputs_);
     for (const std::size_t output : graph.outputs) {

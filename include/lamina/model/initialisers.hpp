@@ -8,7 +8,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <numbers>
-#include <span>
 #include <string_view>
 #include <type_traits>
 #include <vector>
@@ -178,9 +177,8 @@ ops::UniformNumbers sampler_for(Uniform uniform, std::string_view name) {
 
 // Returns the indices in `entries` of the parameters that match `pattern` and have at least
 // `min_rank` axes. Throws if there are none.
-LAMINA_LAZY std::vector<std::size_t> parameters_to_initialise(std::span<const TensorInfo> entries,
-                                                              std::string_view pattern,
-                                                              std::size_t min_rank) {
+LAMINA_LAZY std::vector<std::size_t> parameters_to_initialise(
+    const std::vector<TensorInfo>& entries, std::string_view pattern, std::size_t min_rank) {
   std::vector<std::size_t> chosen;
   bool matched = false;
   for (std::size_t i = 0; i < entries.size(); ++i) {
@@ -198,7 +196,7 @@ LAMINA_LAZY std::vector<std::size_t> parameters_to_initialise(std::span<const Te
 
 // This is `initialize` without the types of the model and the initialiser.
 template <concepts::Scalar T, concepts::Device D>
-void initialise_parameters(std::span<const TensorInfo> entries, State<D>& state,
+void initialise_parameters(const std::vector<TensorInfo>& entries, State<D>& state,
                            std::string_view pattern, const AnyInitialiser& initialiser, Seed seed) {
   const std::vector<std::size_t> chosen = parameters_to_initialise(
       entries, pattern, initialiser.fan == AnyInitialiser::Fan::none ? 0 : 2);

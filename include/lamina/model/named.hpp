@@ -42,7 +42,8 @@ LAMINA_LAZY Index edit_distance(std::string_view from, std::string_view to) {
 
 // Returns a sentence that suggests up to three tensors, for a message about an unknown name or
 // pattern.
-LAMINA_LAZY std::string nearest_names(std::span<const TensorInfo> entries, std::string_view name) {
+LAMINA_LAZY std::string nearest_names(const std::vector<TensorInfo>& entries,
+                                      std::string_view name) {
   if (entries.empty()) return "The model has no tensors";
   std::vector<Index> distances;
   for (const TensorInfo& entry : entries) {
@@ -63,7 +64,7 @@ LAMINA_LAZY std::string nearest_names(std::span<const TensorInfo> entries, std::
 }
 
 // Returns the tensor with this name. Throws if there is none.
-LAMINA_LAZY const TensorInfo& entry_named(std::span<const TensorInfo> entries,
+LAMINA_LAZY const TensorInfo& entry_named(const std::vector<TensorInfo>& entries,
                                           std::string_view name) {
   for (const TensorInfo& entry : entries) {
     if (entry.name == name) return entry;
@@ -77,7 +78,7 @@ enum class TensorKind : std::uint8_t { parameter, buffer, gradient };
 // Returns the tensor with this name. Throws unless it has this kind, element type and extents. The
 // first extent may be `dynamic`. If `flat` is true, there is one extent, which is the number of
 // elements.
-LAMINA_LAZY const TensorInfo& checked_entry(std::span<const TensorInfo> entries,
+LAMINA_LAZY const TensorInfo& checked_entry(const std::vector<TensorInfo>& entries,
                                             std::string_view name, TensorKind kind, DType type,
                                             std::span<const Index> extents, bool flat) {
   const TensorInfo& entry = entry_named(entries, name);
@@ -104,7 +105,7 @@ inline constexpr bool is_flat = S::is_dynamic && S::rank == 1;
 
 // Returns a copy of a tensor as shape S. Throws as `checked_entry` does.
 template <concepts::Shape S, concepts::Element T, concepts::Device D>
-Tensor<S, Cpu, T> get_tensor(std::span<const TensorInfo> entries, const State<D>& state,
+Tensor<S, Cpu, T> get_tensor(const std::vector<TensorInfo>& entries, const State<D>& state,
                              std::string_view name, TensorKind kind) {
   const TensorInfo& entry = checked_entry(entries, name, kind, dtype_of<T>, S::extents, is_flat<S>);
   Tensor<S, Cpu, T> values;
@@ -141,7 +142,8 @@ void set_tensor(M& model, std::string_view name, const X& values) {
 }
 
 // Returns the names of the parameters if `trained` is true, and otherwise those of the buffers.
-LAMINA_LAZY std::vector<std::string> names_of(std::span<const TensorInfo> entries, bool trained) {
+LAMINA_LAZY std::vector<std::string> names_of(const std::vector<TensorInfo>& entries,
+                                              bool trained) {
   std::vector<std::string> names;
   for (const TensorInfo& entry : entries) {
     if (entry.trained() == trained) names.push_back(entry.name);

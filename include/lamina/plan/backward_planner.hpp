@@ -6,9 +6,9 @@
 #pragma once
 
 #include <cstddef>
-#include <utility>
 #include <vector>
 
+#include "lamina/core/vectors.hpp"
 #include "lamina/plan/plan_builder.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
@@ -20,7 +20,7 @@ class BackwardPlanner {
   void run() {
     for (const std::size_t output : graph_.outputs) {
       const Slot gradient = builder_.allocate(graph_.type_of(output).bytes());
-      plan_.output_gradients.push_back(gradient);
+      push_back(plan_.output_gradients, gradient);
     }
     for (std::size_t i = 0; i < plan_.outputs.size(); ++i) {
       accumulate(plan_.outputs[i], plan_.output_gradients[i]);
@@ -34,7 +34,7 @@ class BackwardPlanner {
     }
     for (const Slot input : plan_.inputs) {
       const Slot gradient = builder_.gradient_of(input).sum;
-      plan_.input_gradients.push_back(gradient);
+      push_back(plan_.input_gradients, gradient);
       builder_.keep(gradient);
     }
   }
@@ -57,7 +57,7 @@ class BackwardPlanner {
                  builder_.transpose(plan_.backward, gradient.sum, bindings.columns, bindings.rows));
       return;
     }
-    std::vector<Slot> results(bindings.inputs.size());
+    auto results = vector_of<Slot>(bindings.inputs.size());
     if (forward.clears_padding || forward.layer->traits.kind == Kind::add) {
       // A copy or a sum passes its gradient on unchanged, so all of its inputs share one buffer. A
       // sum needs an operation only to apply the derivative of a fused activation.
@@ -83,20 +83,21 @@ class BackwardPlanner {
   // each input to the matching buffer of `results`, unless that is `no_slot`.
   LAMINA_NOINLINE void add_layer_backward(const Operation& forward, const BufferGradient& gradient,
                                           const std::vector<Slot>& results) {
-    Operation backward = forward;
+    const std::size_t now = builder_.now();
+    push_back(plan_.backward, forward);
+    Operation& backward = plan_.backward.back();
     backward.run = forward.layer->backward;
     backward.bindings.output_gradient = gradient.sum;
     backward.bindings.other_gradient = gradient.second_term;
     backward.bindings.activation = gradient.activation;
-    builder_.keep(gradient.sum, builder_.now());
-    builder_.keep(gradient.second_term, builder_.now());
+    builder_.keep(gradient.sum, now);
+    builder_.keep(gradient.second_term, now);
     for (std::size_t i = 0; i < results.size(); ++i) {
       backward.bindings.input_gradients[i] = results[i];
       if (forward.layer->traits.in_place && results[i] != no_slot) {
         builder_.allow_in_place(results[i], gradient.sum, gradient.second_term);
       }
     }
-    plan_.backward.push_back(std::move(backward));
   }
 
   // Adds `term` to the gradient of the buffer `slot`. The first term needs no operation. A later

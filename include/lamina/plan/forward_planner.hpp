@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "lamina/core/vectors.hpp"
 #include "lamina/plan/fusion.hpp"
 #include "lamina/plan/padded_inputs.hpp"
 #include "lamina/plan/plan_builder.hpp"
@@ -24,15 +25,15 @@ class ForwardPlanner {
       : builder_(builder),
         fusion_(fusion),
         mode_(mode),
-        plain_(graph_.value_count()),
-        channels_last_(graph_.value_count()) {}
+        plain_(vector_of<Slot>(graph_.value_count())),
+        channels_last_(vector_of<Slot>(graph_.value_count())) {}
 
   void run() {
-    const std::vector<PaddedAxis> padded_axes = find_padded_axes(graph_);
+    const std::vector<PaddedAxis> padded_axes = find_padded_axes();
     for (std::size_t input = 0; input < graph_.inputs.size(); ++input) {
       const bool real = graph_.inputs[input].type == graph_.scalar;
       plain_[input] = builder_.allocate(0, real && mode_ == PlanMode::input_gradients);
-      plan_.inputs.push_back(plain_[input]);
+      push_back(plan_.inputs, plain_[input]);
     }
     for (std::size_t value = 0; value < graph_.value_count(); ++value) {
       if (fusion_[value].kind() == Kind::view) {
@@ -50,14 +51,22 @@ class ForwardPlanner {
     }
     for (const std::size_t output : graph_.outputs) {
       const Slot slot = buffer_of(fusion_.resolve(output), Layout::plain);
-      plan_.outputs.push_back(slot);
+      push_back(plan_.outputs, slot);
       builder_.keep(slot);
     }
   }
 
  private:
+  // Returns no axes unless some layer takes lengths or a mask.
+  std::vector<PaddedAxis> find_padded_axes() const {
+    for (const OpNode& node : graph_.nodes) {
+      if (node.layer->find_padded_axes != nullptr) return node.layer->find_padded_axes(graph_);
+    }
+    return {};
+  }
+
   // Returns the buffer that holds `value` in this layout, and adds a transpose if there is none.
-  LAMINA_NOINLINE Slot buffer_of(std::size_t value, Layout layout) {
+  LAMINA_ONE_COPY Slot buffer_of(std::size_t value, Layout layout) {
     const bool plain = layout == Layout::plain;
     Slot& wanted = plain ? plain_[value] : channels_last_[value];
     if (wanted != no_slot) return wanted;
@@ -83,7 +92,7 @@ class ForwardPlanner {
     const Slot from = plain_[padded.value];
     const Slot to = builder_.allocate(type.bytes(), builder_.gradient_of(from).required);
     Operation& copy = builder_.insert(plan_.forward, padded.clear, {from, padding}, to);
-    copy.bindings.lines = split_at_axis(type.shape, padded.axis);
+    copy.bindings.lines = padded.slices;
     copy.clears_padding = true;
     plain_[padded.value] = to;
     channels_last_[padded.value] = no_slot;
@@ -106,7 +115,7 @@ class ForwardPlanner {
     Operation operation{
         .run = layer.forward,
         .layer = &layer,
-        .bindings = {.slices = node.slices,
+        .bindings = {.slices = copy_of(node.slices),
                      .activation = fused.activation,
                      .layer = static_cast<std::uint32_t>(&node - graph_.nodes.data()),
                      .dropout = node.dropout},
@@ -114,7 +123,7 @@ class ForwardPlanner {
     OpBindings& bindings = operation.bindings;
     bindings.rectified =
         fused.kind() == Kind::max_pool && fusion_[fusion_.source_of(value)].relu_undone_by_pool;
-    if (!layer.built_in) bindings.path = node.path;
+    if (!layer.built_in) assign(bindings.path, node.path);
     // A folded bias is stored in the batch norm's bias, because the layer may have none of its own.
     if (fused.folded_norm != no_value) {
       bindings.slices[1] = graph_.producer_of(fused.folded_norm).slices[1];
@@ -126,8 +135,8 @@ class ForwardPlanner {
     for (std::size_t i = 0; i < own_inputs + (fused.residual != no_value ? 1 : 0); ++i) {
       const std::size_t source = i < own_inputs ? fusion_.source_of(value, i) : fused.residual;
       const Slot input = buffer_of(source, layout);
-      bindings.inputs.push_back(input);
-      bindings.input_gradients.push_back(no_slot);
+      push_back(bindings.inputs, input);
+      push_back(bindings.input_gradients, no_slot);
       needs_backward = needs_backward || builder_.gradient_of(input).required;
     }
     needs_backward = needs_backward && plan_.training && layer.output.type == graph_.scalar;
@@ -143,7 +152,7 @@ class ForwardPlanner {
     allocate_extra_buffers(layer.traits, bindings);
     if (needs_backward) keep_for_backward(node, bindings);
     for (const Slot input : bindings.inputs) builder_.keep(input, builder_.now());
-    plan_.forward.push_back(std::move(operation));
+    push_back(plan_.forward, std::move(operation));
   }
 
   // Marks which of a layer's tensors are frozen, and returns whether any parameter is left to
@@ -155,7 +164,7 @@ class ForwardPlanner {
       const bool frozen = slice.size > 0 && graph_.directory.entries[slice.entry].frozen;
       const bool trained = slice.role == Parameter::Role::trained;
       slice.frozen = frozen && layer.built_in;
-      if (frozen && trained && !layer.built_in) plan_.discarded_gradients.emplace_back() = slice;
+      if (frozen && trained && !layer.built_in) push_back(plan_.discarded_gradients, slice);
       trainable = trainable || (trained && !frozen);
     }
     return trainable;
@@ -199,7 +208,7 @@ class ForwardPlanner {
     if (traits.reports && plan_.faults == no_slot) plan_.faults = allocate_fixed(2 * sizeof(Fault));
     if (mode_ == PlanMode::streaming && traits.carried_scalars > 0) {
       bindings.carried = allocate_fixed(to_size(traits.carried_scalars) * width);
-      plan_.carried.push_back(bindings.carried);
+      push_back(plan_.carried, bindings.carried);
     }
   }
 

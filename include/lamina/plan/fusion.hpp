@@ -17,6 +17,7 @@
 #include <utility>
 #include <vector>
 
+#include "lamina/core/vectors.hpp"
 #include "lamina/plan/plan.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
@@ -42,16 +43,10 @@ class Fusion {
   Fusion(const OpGraph& graph, PlanMode mode)
       : graph_(graph),
         fused_(graph.value_count()),
-        replacements_(graph.value_count()),
-        readers_(graph.value_count()) {
+        replacements_(vector_of<std::size_t>(graph.value_count())),
+        readers_(vector_of<std::size_t>(graph.value_count())) {
     drop_idle_nodes(mode);
-    for (std::size_t value = 0; value < fused_.size(); ++value) {
-      const Kind kind = fused_[value].kind();
-      if (kind == Kind::activation) fuse_activation(value);
-      if (kind == Kind::batch_norm && mode < PlanMode::inference) fold_batch_norm(value);
-      if (kind == Kind::add) fuse_residual(value);
-      if (kind == Kind::max_pool) fuse_relu_into_pool(value);
-    }
+    for (std::size_t value = 0; value < fused_.size(); ++value) fuse(value, mode);
   }
 
   const FusedNode& operator[](std::size_t value) const { return fused_[value]; }
@@ -68,7 +63,7 @@ class Fusion {
  private:
   // Returns 1 for each value that the model's outputs depend on, and 0 for the others.
   std::vector<std::size_t> find_needed_values() const {
-    std::vector<std::size_t> needed(graph_.value_count());
+    auto needed = vector_of<std::size_t>(graph_.value_count());
     for (const std::size_t output : graph_.outputs) needed[output] = 1;
     for (std::size_t value = needed.size(); value-- > graph_.inputs.size();) {
       if (needed[value] == 0) continue;
@@ -96,6 +91,15 @@ class Fusion {
       }
     }
     for (const std::size_t output : graph_.outputs) ++readers_[replacements_[output]];
+  }
+
+  // Merges the node of `value` with a neighbour, if one of the fusions applies.
+  LAMINA_NOINLINE void fuse(std::size_t value, PlanMode mode) {
+    const Kind kind = fused_[value].kind();
+    if (kind == Kind::activation) fuse_activation(value);
+    if (kind == Kind::batch_norm && mode < PlanMode::inference) fold_batch_norm(value);
+    if (kind == Kind::add) fuse_residual(value);
+    if (kind == Kind::max_pool) fuse_relu_into_pool(value);
   }
 
   // Returns whether the node that computes `value` is of this kind and can take on more work. For

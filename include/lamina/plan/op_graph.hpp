@@ -14,6 +14,7 @@
 #include <string_view>
 #include <vector>
 
+#include "lamina/core/vectors.hpp"
 #include "lamina/layers/context.hpp"
 #include "lamina/plan/arguments.hpp"
 #include "lamina/plan/state.hpp"
@@ -23,7 +24,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 inline constexpr std::size_t no_value = (std::numeric_limits<std::size_t>::max)();
 
 // Returns "path.name", or only the name if the path is empty.
-inline std::string join_path(std::string_view path, std::string_view name) {
+LAMINA_ONE_COPY inline std::string join_path(std::string_view path, std::string_view name) {
   return text(path, std::string_view{path.empty() ? "" : "."}, name);
 }
 
@@ -44,6 +45,9 @@ using WorkspaceFunction = std::size_t (*)(const Call&);
 // they take. If `memory` is null, it only returns the size. A Predictor does this once.
 using PrepareFunction = std::size_t (*)(const Call&, void* memory);
 
+struct OpGraph;
+struct PaddedAxis;
+
 // A LayerInfo describes a layer for particular input shapes, a device and a scalar type. It is a
 // compile-time constant, and all nodes with the same layer and inputs point to the same one.
 struct LayerInfo {
@@ -61,7 +65,10 @@ struct LayerInfo {
   OpFunction backward = nullptr;
   WorkspaceFunction workspace = nullptr;
   PrepareFunction prepare = nullptr;
-  // A layer that takes lengths or a mask has this function, which padded_inputs.hpp explains.
+  // A layer that takes lengths or a mask has these two functions, which padded_inputs.hpp explains.
+  // The planner reaches them only through the layer, so a program without such layers compiles
+  // neither.
+  std::vector<PaddedAxis> (*find_padded_axes)(const OpGraph&) = nullptr;
   OpFunction clear_padding = nullptr;
 };
 
@@ -101,7 +108,8 @@ struct ParameterOwners {
 
 struct OpGraph {
   DType scalar = DType::f32;
-  // The planner inserts these two operations, to change a layout and to sum two gradients.
+  // The planner inserts these two operations, to change a layout and to sum two gradients. The
+  // second is null if the network has no branches.
   OpFunction transpose = nullptr;
   OpFunction add = nullptr;
   std::vector<ValueType> inputs{};
@@ -125,16 +133,17 @@ struct OpGraph {
 
   // Adds a node that reads `sources`, adds its new parameters to the directory, and returns the
   // node's output value.
-  std::size_t append(const LayerInfo& layer, std::string_view path,
-                     std::span<const std::size_t> sources, const ParameterOwners& owners) {
+  LAMINA_LAZY std::size_t append(const LayerInfo& layer, std::string_view path,
+                                 std::span<const std::size_t> sources,
+                                 const ParameterOwners& owners) {
     OpNode& node = nodes.emplace_back();
     node.layer = &layer;
-    node.path = path;
+    assign(node.path, path);
     node.dropout = layer.traits.dropout;
-    for (const std::size_t source : sources) node.sources.push_back(source);
+    for (const std::size_t source : sources) push_back(node.sources, source);
     for (const Parameter& parameter : layer.parameters) {
       const bool first = node.slices.empty();
-      TensorSlice& slice = node.slices.emplace_back();
+      push_back(node.slices, {});
       if (parameter.role == Parameter::Role::absent) continue;
       const std::string name = join_path(first ? owners.of_first : owners.of_rest, parameter.name);
       const bool exists = first ? owners.first_exists : owners.rest_exist;
@@ -144,17 +153,17 @@ struct OpGraph {
       // node's name could be either way round.
       const bool transposed =
           first && owners.of_first != owners.of_rest && entry.shape().size() == 2;
-      if (exists && !transposed) entry.aliases.push_back(join_path(path, parameter.name));
-      slice = {.offset = entry.offset,
-               .size = entry.size(),
-               .role = parameter.role,
-               .entry = to_size(&entry - directory.entries.data())};
+      if (exists && !transposed) push_back(entry.aliases, join_path(path, parameter.name));
+      node.slices.back() = {.offset = entry.offset,
+                            .size = entry.size(),
+                            .role = parameter.role,
+                            .entry = to_size(&entry - directory.entries.data())};
     }
     return value_count() - 1;
   }
 
   // Returns whether another node uses any of this node's parameters or buffers.
-  bool shares_tensors(const OpNode& node) const {
+  LAMINA_ONE_COPY bool shares_tensors(const OpNode& node) const {
     bool shares = false;
     for (const TensorSlice& slice : node.slices) {
       shares = shares || (slice.size > 0 && directory.entries[slice.entry].shared);

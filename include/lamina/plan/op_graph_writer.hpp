@@ -6,12 +6,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "lamina/core/vectors.hpp"
 #include "lamina/plan/op_graph.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
@@ -34,9 +36,13 @@ class OpGraphWriter {
  public:
   explicit OpGraphWriter(OpGraph& graph) : graph_(graph) {}
 
-  // Sets the graph's scalar type, the operations that the planner inserts, and the model's inputs.
-  LAMINA_LAZY void start(DType scalar, OpFunction transpose, OpFunction add,
-                         std::span<const ValueType> inputs);
+  // Sets the graph's scalar type, the operation that changes a layout, and the model's inputs.
+  LAMINA_LAZY void start(DType scalar, OpFunction transpose,
+                         std::initializer_list<ValueType> inputs);
+
+  // Sets the operation that sums two gradients. It is needed only if the network branches, which
+  // shows as a layer with several inputs or as several outputs.
+  void allow_branches(OpFunction add) { graph_.add = add; }
 
   // Starts a child of the current composition. Its name is a word, or its position.
   LAMINA_LAZY LAMINA_NOINLINE void enter(std::string_view name, const WeightSharing& sharing);
@@ -66,21 +72,22 @@ class OpGraphWriter {
   int shared_depth_ = 0;
 };
 
-LAMINA_LAZY void OpGraphWriter::start(DType scalar, OpFunction transpose, OpFunction add,
-                                      std::span<const ValueType> inputs) {
+LAMINA_LAZY void OpGraphWriter::start(DType scalar, OpFunction transpose,
+                                      std::initializer_list<ValueType> inputs) {
   graph_.scalar = scalar;
   graph_.transpose = transpose;
-  graph_.add = add;
-  graph_.inputs = std::vector<ValueType>(inputs.begin(), inputs.end());
+  graph_.inputs = std::vector<ValueType>(inputs);
 }
 
 LAMINA_LAZY void OpGraphWriter::enter(std::string_view name, const WeightSharing& sharing) {
-  for (const std::size_t length : {path_.size(), owner_.size()}) lengths_.push_back(length);
+  for (const std::size_t length : {path_.size(), owner_.size()}) push_back(lengths_, length);
   const bool all = sharing.what == WeightSharing::What::all;
   if (all || shared_depth_ > 0) ++shared_depth_;
-  if (sharing.what == WeightSharing::What::first) weight_owner_ = join_path(owner_, sharing.from);
-  path_ = join_path(path_, name);
-  owner_ = join_path(owner_, all ? sharing.from : name);
+  if (sharing.what == WeightSharing::What::first) {
+    assign(weight_owner_, join_path(owner_, sharing.from));
+  }
+  assign(path_, join_path(path_, name));
+  assign(owner_, join_path(owner_, all ? sharing.from : name));
 }
 
 LAMINA_LAZY void OpGraphWriter::enter(Index position, const WeightSharing& sharing) {
@@ -97,7 +104,7 @@ LAMINA_LAZY std::size_t OpGraphWriter::append(const LayerInfo& layer,
                                             .rest_exist = shared_depth_ > 0});
   OpNode& node = graph_.nodes.back();
   for (std::size_t& source : node.sources) {
-    if ((source & bypassed_bit) == 0) node.stored_sources.push_back(source);
+    if ((source & bypassed_bit) == 0) push_back(node.stored_sources, source);
     source &= ~bypassed_bit;
   }
   return output;
@@ -106,19 +113,19 @@ LAMINA_LAZY std::size_t OpGraphWriter::append(const LayerInfo& layer,
 LAMINA_LAZY void OpGraphWriter::leave(std::span<const std::size_t> outputs) {
   if (outputs.size() == 1) {
     NamedOutput& named = graph_.named_outputs.emplace_back();
-    named.path = path_;
+    assign(named.path, path_);
     named.value = outputs[0];
   }
-  owner_.resize(lengths_.back());
+  owner_.erase(lengths_.back());
   lengths_.pop_back();
-  path_.resize(lengths_.back());
+  path_.erase(lengths_.back());
   lengths_.pop_back();
   weight_owner_.clear();
   if (shared_depth_ > 0) --shared_depth_;
 }
 
 LAMINA_LAZY void OpGraphWriter::finish(std::span<const std::size_t> outputs) {
-  for (const std::size_t output : outputs) graph_.outputs.push_back(output);
+  for (const std::size_t output : outputs) push_back(graph_.outputs, output);
 }
 
 // A GraphSource is a function that writes one network. It is the only part of building a graph that

@@ -26,6 +26,8 @@ struct PaddedAxis {
   std::size_t padding = 0;
   // This is the instance of `clear_padding` that suits the element type of `padding`.
   OpFunction clear = nullptr;
+  // This is the shape of one sample of the value, split at `axis`.
+  AxisSlices slices{};
 };
 
 // Follows a value back through any Identity layers, and returns the value that they pass on.
@@ -40,7 +42,7 @@ inline std::size_t skip_identities(const OpGraph& graph, std::size_t value) {
 
 // Returns the padded axes of all the values that hold the model's scalar type. It starts at each
 // layer that takes lengths or a mask, and follows that layer's time axis back towards the inputs.
-inline std::vector<PaddedAxis> find_padded_axes(const OpGraph& graph) {
+LAMINA_LAZY std::vector<PaddedAxis> find_padded_axes(const OpGraph& graph) {
   std::vector<PaddedAxis> axes;
   const auto add = [&](const PaddedAxis& found) {
     for (const PaddedAxis& old : axes) {
@@ -69,6 +71,8 @@ inline std::vector<PaddedAxis> find_padded_axes(const OpGraph& graph) {
       }
     }
   }
+  for (PaddedAxis& found : axes)
+    found.slices = split_at_axis(graph.type_of(found.value).shape, found.axis);
   return axes;
 }
 

@@ -4,6 +4,7 @@
 // so a pass never contains work that it has to skip.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <string_view>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "lamina/core/pattern.hpp"
+#include "lamina/core/vectors.hpp"
 #include "lamina/plan/op_graph_writer.hpp"
 #include "lamina/plan/planner.hpp"
 
@@ -18,16 +20,25 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 // A PlanSet never changes, so the copies of a model and its passes share one.
 struct PlanSet {
-  explicit PlanSet(OpGraph&& network)
-      : graph(std::move(network)),
-        inference(make_plan(graph, PlanMode::inference)),
-        training(make_plan(graph, PlanMode::training)),
-        input_gradients(make_plan(graph, PlanMode::input_gradients)) {}
+  LAMINA_LAZY explicit PlanSet(OpGraph&& network)
+      : graph(std::move(network)), plans(plan_all(graph)) {}
+  LAMINA_LAZY explicit PlanSet(GraphSource source)
+      : graph(build_graph(source)), plans(plan_all(graph)) {}
+  PlanSet(const PlanSet&) = delete;
+  PlanSet& operator=(const PlanSet&) = delete;
 
   OpGraph graph;
-  Plan inference;
-  Plan training;
-  Plan input_gradients;
+  // The plans are in an array so that a plan's destructor is compiled once and not three times.
+  std::array<Plan, 3> plans;
+  const Plan& inference = plans[0];
+  const Plan& training = plans[1];
+  const Plan& input_gradients = plans[2];
+
+ private:
+  LAMINA_LAZY static std::array<Plan, 3> plan_all(const OpGraph& network) {
+    return {make_plan(network, PlanMode::inference), make_plan(network, PlanMode::training),
+            make_plan(network, PlanMode::input_gradients)};
+  }
 };
 
 LAMINA_LAZY std::shared_ptr<const PlanSet> make_plan_set(OpGraph&& graph) {
@@ -35,14 +46,14 @@ LAMINA_LAZY std::shared_ptr<const PlanSet> make_plan_set(OpGraph&& graph) {
 }
 
 LAMINA_LAZY std::shared_ptr<const PlanSet> make_plan_set(GraphSource source) {
-  return make_plan_set(build_graph(source));
+  return std::make_shared<const PlanSet>(source);
 }
 
 // Returns, for each tensor in the graph's directory, how many operations of the backward pass must
 // run before its gradient is complete. The count is 0 for a tensor that no backward operation
 // touches, as when no output depends on it.
 LAMINA_LAZY std::vector<std::size_t> gradients_ready(const PlanSet& plans) {
-  std::vector<std::size_t> ready(plans.graph.directory.entries.size());
+  auto ready = vector_of<std::size_t>(plans.graph.directory.entries.size());
   std::size_t done = 0;
   for (const Operation& operation : plans.training.backward) {
     ++done;

@@ -24,6 +24,7 @@
 #include "lamina/core/random.hpp"
 #include "lamina/core/storage.hpp"
 #include "lamina/core/tracked.hpp"
+#include "lamina/core/vectors.hpp"
 #include "lamina/layers/parameter.hpp"
 #include "lamina/ops/random.hpp"
 #include "lamina/plan/pending_steps.hpp"
@@ -69,7 +70,7 @@ struct TensorDirectory {
   }
 
   // Adds a tensor at the end of its array. Throws if `spec` is invalid or the name is taken.
-  TensorInfo& add(std::string_view name, const Parameter& spec, DType scalar) {
+  LAMINA_LAZY TensorInfo& add(std::string_view name, const Parameter& spec, DType scalar) {
     const std::span<const Index> shape = spec.shape.values();
     for (const Index extent : shape) {
       if (extent <= 0) fail("the parameter ", name, " needs positive extents, not ", shape);
@@ -82,7 +83,7 @@ struct TensorDirectory {
     }
     const DType type = spec.role == Parameter::Role::counter ? DType::i64 : scalar;
     TensorInfo& entry = entries.emplace_back();
-    entry.name = name;
+    assign(entry.name, name);
     entry.spec = spec;
     entry.type = type;
     std::size_t& end = entry.trained() ? parameter_bytes : buffer_bytes;
@@ -106,7 +107,7 @@ LAMINA_LAZY void reorder(const TensorInfo& entry, const std::byte* from, std::by
   }
   const std::size_t width = size_of(entry.type);
   // These are the strides in the layer's order, in bytes, for each of PyTorch's axes.
-  std::vector<std::size_t> strides(shape.size());
+  auto strides = vector_of<std::size_t>(shape.size());
   std::size_t stride = width;
   for (std::size_t place = order.size(); place-- > 0;) {
     strides[to_size(order[place])] = stride;
@@ -114,7 +115,7 @@ LAMINA_LAZY void reorder(const TensorInfo& entry, const std::byte* from, std::by
   }
 
   // The loop visits the elements in PyTorch's order, and tracks the matching offset in memory.
-  std::vector<std::size_t> position(shape.size());
+  auto position = vector_of<std::size_t>(shape.size());
   std::size_t memory = 0;
   for (std::size_t file = 0, end = entry.bytes(); file < end; file += width) {
     const bool storing = direction == Direction::to_memory;
@@ -131,30 +132,32 @@ LAMINA_LAZY void reorder(const TensorInfo& entry, const std::byte* from, std::by
 // Returns a tensor's initial values, in PyTorch's order. `index` is the tensor's position in the
 // directory, and selects its stream of random numbers.
 template <concepts::Scalar T>
-std::vector<T> initial_values(const TensorInfo& entry, Seed seed, std::uint32_t index) {
+Storage<Cpu> initial_values(const TensorInfo& entry, Seed seed, std::uint32_t index) {
   const Parameter& spec = entry.spec;
-  std::vector<T> values(to_size(entry.size()));
-  for (T& value : values) value = static_cast<T>(spec.value);
+  const Index count = entry.size();
+  Storage<Cpu> storage{to_size(count) * sizeof(T)};
+  T* const values = storage.as<T>();
+  std::fill_n(values, count, static_cast<T>(spec.value));
   const RandomStream stream{seed, Purpose::initialisation, index};
   if (spec.fan_in > 0) {
     const double bound = spec.gain / std::sqrt(static_cast<double>(spec.fan_in));
     RandomBlock bits{};
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      if (i % 4 == 0) bits = stream.block(static_cast<Index>(i / 4));
-      values[i] = static_cast<T>(bound * (2 * unit_interval(bits[i % 4]) - 1));
+    for (Index i = 0; i < count; ++i) {
+      if (i % 4 == 0) bits = block_of(stream, i / 4);
+      values[i] = static_cast<T>(bound * (2 * unit_interval(bits[to_size(i % 4)]) - 1));
     }
   } else if (spec.deviation > 0) {
     const ops::DrawPair<ops::NormalNumbers, T> draw{
-        {spec.value, spec.deviation}, stream, values.data(), std::ssize(values)};
+        {spec.value, spec.deviation}, stream, values, count};
     for (Index pair = 0; 2 * pair < draw.count; ++pair) draw(pair);
   }
   if (spec.zero_row >= 0) {
     const Index rows = entry.shape().empty() ? 0 : entry.shape()[0];
     if (spec.zero_row >= rows) fail("the parameter ", entry.name, " has no row ", spec.zero_row);
-    const Index width = entry.size() / rows;
-    std::fill_n(values.begin() + spec.zero_row * width, width, T(0));
+    const Index width = count / rows;
+    std::fill_n(values + spec.zero_row * width, width, T(0));
   }
-  return values;
+  return storage;
 }
 
 // A Revision counts the changes to a model that make an earlier forward pass out of date, so that
@@ -224,7 +227,8 @@ State<D> State<D>::initial(const TensorDirectory& directory, Seed seed) {
     if constexpr (FixedPoint<T>) {
       // A fixed-point model starts from the rounded values of the same model in float.
       std::vector<T> rounded;
-      for (const float real : initial_values<float>(entry, seed, index)) rounded.push_back(real);
+      const Storage<Cpu> reals = initial_values<float>(entry, seed, index);
+      for (Index i = 0; i < entry.size(); ++i) rounded.push_back(reals.as<float>()[i]);
       state.write(entry, rounded.data());
     } else if (entry.type == dtype_of<T>) {
       state.write(entry, initial_values<T>(entry, seed, index).data());

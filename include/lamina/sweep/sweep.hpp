@@ -93,7 +93,7 @@ class SweepLog {
   std::vector<std::size_t> pending_;
   std::size_t finished_ = 0;
   Stopwatch watch_;
-  FileLock lock_;
+  FileLock<> lock_;
 };
 
 // This is `SweepTable<void>`, spelled as a dependent type. A function template that uses it does

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "lamina/io/file/utf8.hpp"
 #include "lamina/io/file/words.hpp"
@@ -14,7 +14,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // Appends one record and a newline to `out`, quoting the cells as RFC 4180 specifies.
-LAMINA_LAZY void append_csv(std::string& out, std::span<const std::string> cells) {
+LAMINA_LAZY void append_csv(std::string& out, const std::vector<std::string>& cells) {
   for (const std::string& cell : cells) {
     if (&cell != cells.data()) out += ',';
     // Some readers drop spaces outside quotes, and most skip an empty line, so those cases are

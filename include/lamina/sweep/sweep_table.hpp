@@ -218,8 +218,9 @@ class SweepTable {
     std::vector<std::size_t> columns;
     for (const std::string& name : names_) {
       if (status != names_.size() || column(name) > status) {
-        reader.refuse(text("its axes are ", in_quotes(listed({header.data(), status})),
-                           ", but this sweep's are ", in_quotes(listed(names_))));
+        header.resize(status);
+        reader.refuse(text("its axes are ", in_quotes(listed(header)), ", but this sweep's are ",
+                           in_quotes(listed(names_))));
       }
       columns.push_back(column(name));
     }

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "lamina/core/vectors.hpp"
 #include "lamina/data/worker_thread.hpp"
 #include "lamina/train/data_source.hpp"
 #include "lamina/train/step/batch_shard.hpp"
@@ -85,15 +86,16 @@ class BatchLoader {
                              .whole_size = std::ssize(whole),
                              .whole_indices = whole};
     try {
-      batch.indices.clear();
+      if (batch.indices.size() < whole.size()) batch.indices = vector_of<Index>(whole.size());
+      std::size_t count = 0;
       batch.shard.for_each_micro_batch([&](const MicroBatch& one) {
         for (const Index index :
              whole.subspan(to_size(one.first_sample), to_size(one.rows.size()))) {
-          batch.indices.push_back(index);
+          batch.indices[count++] = index;
         }
       });
-      batch.shard.indices = batch.indices;
-      data_.read(batch.indices, context_, batch.buffer);
+      batch.shard.indices = {batch.indices.data(), count};
+      data_.read(batch.shard.indices, context_, batch.buffer);
     } catch (...) {
       batch.error = std::current_exception();
     }

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "lamina/core/vectors.hpp"
 #include "lamina/data/order.hpp"
 #include "lamina/io/weights/named_tensors.hpp"
 #include "lamina/train/fit_setup.hpp"
@@ -45,6 +46,10 @@ template <concepts::Device D, concepts::Scalar T>
 class Fit {
  public:
   static History run(TrainerState<D, T>& its_trainer, FitSetup<D, T>& its_setup);
+
+  Fit(const Fit&) = delete;
+  Fit& operator=(const Fit&) = delete;
+  LAMINA_NOINLINE ~Fit() = default;
 
   // These five are what `FitControl` promises to callbacks.
   void stop(bool for_good) { stop_flags.request(for_good); }
@@ -84,7 +89,7 @@ class Fit {
     // a loss to show, and the last so that the epoch's metrics are complete.
     const bool is_first = std::exchange(awaits_first_loss_, false);
     epoch_loss.add(
-        trainer.stepper.totals(), std::move(future),
+        trainer.stepper.totals(), future,
         is_first || progress.batch == progress.batches || !trainer.stepper.is_asynchronous());
     publish_loss();
     run_callbacks(Hook::step_end);
@@ -124,7 +129,7 @@ class Fit {
         setup(its_setup),
         progress(start_of_fit(samples, setup.options, trainer.link.rank())),
         epoch_loss(trainer.stepper.totals().factors()),
-        order_(to_size(samples)),
+        order_(vector_of<Index>(to_size(samples))),
         loader_(setup.data,
                 BatchSplit{order_, setup.options.batch_size, setup.options.micro_batches,
                            trainer.link.step_link().rank(), trainer.link.step_link().size()},
@@ -167,7 +172,7 @@ class Fit {
   }
 
   void end_epoch() {
-    history.train.push_back(progress.metrics);
+    push_back(history.train, progress.metrics);
     if (setup.validate != nullptr) setup.validate(*this);
     run_callbacks(Hook::epoch_end);
     ++trainer.total_epochs;

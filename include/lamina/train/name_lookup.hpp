@@ -3,7 +3,6 @@
 
 #include <cmath>
 #include <cstddef>
-#include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -11,6 +10,7 @@
 
 #include "lamina/core/device.hpp"
 #include "lamina/core/platform/from_chars.hpp"
+#include "lamina/core/vectors.hpp"
 #include "lamina/io/class_numbers.hpp"
 #include "lamina/io/file/text_file.hpp"
 #include "lamina/io/weights/stored_names.hpp"
@@ -50,7 +50,7 @@ class NameFinder {
   static constexpr Index absent = -1;
   static constexpr Index repeated = -2;
 
-  LAMINA_LAZY NameFinder(std::span<const std::string> names, const NameKind& kind)
+  LAMINA_LAZY NameFinder(const std::vector<std::string>& names, const NameKind& kind)
       : key_(kind.key) {
     for (std::size_t i = 0; i < names.size(); ++i) {
       add(by_spelling_, names[i], static_cast<Index>(i));
@@ -95,14 +95,14 @@ LAMINA_LAZY std::vector<Index> positions_by_name(const std::vector<std::string>&
       fail("several ", kind.plural, " are called ", in_quotes(name),
            ", so the data set's cannot be matched with the model's. Give each its own name");
     }
-    if (position == NameFinder::absent) unknown.push_back(name);
+    if (position == NameFinder::absent) push_back(unknown, text(name));
     if (position >= 0) taken[to_size(position)] = true;
     moves = moves || position != static_cast<Index>(positions.size());
-    positions.push_back(position);
+    push_back(positions, position);
   }
   std::vector<std::string> missing;
   for (std::size_t i = 0; i < model.size(); ++i) {
-    if (!taken[i]) missing.push_back(model[i]);
+    if (!taken[i]) push_back(missing, text(model[i]));
   }
   if (!unknown.empty() || (needs_all && !missing.empty())) {
     fail("the data set's ", kind.plural, " are not those that the model was fitted on:",

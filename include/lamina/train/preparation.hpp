@@ -8,9 +8,9 @@
 #include <cmath>
 #include <cstddef>
 #include <numeric>
-#include <utility>
 #include <vector>
 
+#include "lamina/core/vectors.hpp"
 #include "lamina/distributed/policy.hpp"
 #include "lamina/model/standardized.hpp"
 #include "lamina/train/data_source.hpp"
@@ -24,14 +24,18 @@ template <concepts::Device D, concepts::Scalar T>
 class PreparationBackup {
  public:
   // Only a model with a `Standardize` layer needs its buffers copied.
-  PreparationBackup(const ModelCore<D, T>& model, bool with_buffers) : names_(model.names) {
+  PreparationBackup(const ModelCore<D, T>& model, bool with_buffers)
+      : names_{copy_of(model.names.columns), copy_of(model.names.classes),
+               copy_of(model.names.label_columns)} {
     if (!with_buffers) return;
     model.state.pending_steps.synchronize();
     buffers_ = model.state.buffers;
   }
 
   void restore(ModelCore<D, T>& model) {
-    model.names = std::move(names_);
+    model.names.columns.swap(names_.columns);
+    model.names.classes.swap(names_.classes);
+    model.names.label_columns.swap(names_.label_columns);
     if (buffers_.bytes() > 0) model.state.buffers = buffers_;
   }
 

@@ -172,7 +172,7 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
       this->add_to(setup, callback.value());
     };
     (slot.visit(add), ...);
-    setup.callbacks = std::span{callbacks}.first(count);
+    setup.callbacks = {callbacks.data(), count};
     return detail::Fit<D, T>::run(state_, setup);
   }
 

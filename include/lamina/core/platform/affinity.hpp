@@ -24,7 +24,7 @@ using Cores = std::vector<int>;
 inline constexpr std::size_t max_cores = 1024;
 
 // Returns the cores that this thread may run on, or those of the parent process.
-inline Cores allowed_cores([[maybe_unused]] bool of_parent = false) {
+LAMINA_LAZY Cores allowed_cores([[maybe_unused]] bool of_parent = false) {
   Cores cores(max_cores);
 #if defined(LAMINA_HAS_LINUX)
   cpu_set_t set;

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <limits>
 #include <string>
 #include <string_view>
@@ -17,20 +18,21 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 inline constexpr int no_quota = (std::numeric_limits<int>::max)();
 
-// Returns up to the first 4096 bytes of a file, or an empty string if it cannot be opened. That is
-// what happens to the cgroup files on every system but Linux.
-inline std::string read_system_file(const std::string& path) {
-  std::FILE* file = std::fopen(path.c_str(), "rb");
+// Returns up to the first 4096 bytes of the file `folder` + `name`, or an empty string if it cannot
+// be opened. That is what happens to the cgroup files on every system but Linux.
+LAMINA_ONE_COPY inline std::string read_system_file(std::string_view folder,
+                                                    std::string_view name) {
+  std::FILE* file = std::fopen(text(folder, name).c_str(), "rb");
   if (file == nullptr) return {};
   std::array<char, 4096> bytes{};
   const std::size_t size = std::fread(bytes.data(), 1, bytes.size(), file);
   std::fclose(file);
-  return {bytes.data(), size};
+  return text(std::string_view{bytes.data(), size});
 }
 
 // Parses "QUOTA PERIOD", and returns the number of whole cores that it allows, but at least one. A
 // quota of "max" or -1 means that there is no limit.
-inline int cores_in_quota(std::string_view limit) {
+LAMINA_ONE_COPY inline int cores_in_quota(std::string_view limit) {
   const std::string words = text(limit);
   char* rest = nullptr;
   const long long quota = std::strtoll(words.c_str(), &rest, 10);
@@ -44,10 +46,10 @@ inline int cores_in_group(const std::string& mount, std::string_view group) {
   int cores = no_quota;
   while (true) {
     const std::string folder = text(mount, group);
-    const std::string version_1 = text(read_system_file(text(folder, "/cpu.cfs_quota_us")),
-                                       read_system_file(text(folder, "/cpu.cfs_period_us")));
+    const std::string version_1 = text(read_system_file(folder, "/cpu.cfs_quota_us"),
+                                       read_system_file(folder, "/cpu.cfs_period_us"));
     cores = (std::min)(cores, cores_in_quota(version_1));
-    cores = (std::min)(cores, cores_in_quota(read_system_file(text(folder, "/cpu.max"))));
+    cores = (std::min)(cores, cores_in_quota(read_system_file(folder, "/cpu.max")));
     const std::size_t slash = group.rfind('/');
     if (slash == std::string_view::npos) return cores;
     group = group.substr(0, slash);
@@ -56,8 +58,8 @@ inline int cores_in_group(const std::string& mount, std::string_view group) {
 
 // Returns how many cores this process may keep busy, or `no_quota`. Tests pass a `root` folder that
 // holds their own /proc and /sys.
-inline int cpu_quota(const std::string& root = {}) {
-  const std::string groups = read_system_file(text(root, "/proc/self/cgroup"));
+inline int cpu_quota(std::string_view root = {}) {
+  const std::string groups = read_system_file(root, "/proc/self/cgroup");
   int cores = no_quota;
   for (std::string_view rest = groups; !rest.empty();) {
     // Each line has the form "ID:CONTROLLERS:GROUP". In version 2 the list of controllers is empty.
@@ -67,7 +69,7 @@ inline int cpu_quota(const std::string& root = {}) {
     const std::size_t second = line.find(':', first + 1);
     if (second == std::string_view::npos) continue;
     const std::string_view controllers = line.substr(first + 1, second - first - 1);
-    const bool has_cpu = text(',', controllers, ',').find(",cpu,") != std::string::npos;
+    const bool has_cpu = std::strstr(text(',', controllers, ',').c_str(), ",cpu,") != nullptr;
     if (!has_cpu && !controllers.empty()) continue;
     const std::string mount = text(root, has_cpu ? "/sys/fs/cgroup/cpu" : "/sys/fs/cgroup");
     cores = (std::min)(cores, cores_in_group(mount, line.substr(second + 1)));

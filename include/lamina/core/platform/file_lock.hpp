@@ -30,7 +30,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 // Holds a lock on a path from a successful `take` until its destruction. What is really locked is a
 // hidden file beside the path, ".NAME.lamina-lock", because NFS can lock only a file that is open
 // for writing.
-class FileLock {
+LAMINA_LAZY class FileLock {
  public:
   FileLock() = default;
   FileLock(const FileLock&) = delete;
@@ -43,8 +43,8 @@ class FileLock {
   // killed process keeps its locks until its last write to the disk has finished. Returns false if
   // the timeout passes, if a deferred signal is waiting to end the process, or if this thread
   // already holds the lock.
-  LAMINA_LAZY bool take(const std::filesystem::path& path,
-                        std::chrono::milliseconds timeout = std::chrono::seconds{30}) {
+  bool take(const std::filesystem::path& path,
+            std::chrono::milliseconds timeout = std::chrono::seconds{30}) {
     file_ = path.parent_path() / ".";
     file_ += path.filename();
     file_ += ".lamina-lock";
@@ -59,14 +59,14 @@ class FileLock {
   }
 
  private:
-  LAMINA_LAZY static std::vector<const FileLock*>& locks_of_this_thread() {
+  static std::vector<const FileLock*>& locks_of_this_thread() {
     thread_local std::vector<const FileLock*> locks;
     return locks;
   }
 
   // Compares the lock files' names and folders, because Windows lets nothing open a locked file in
   // order to compare the files themselves.
-  LAMINA_LAZY bool is_held_by_this_thread() const {
+  bool is_held_by_this_thread() const {
     const auto is_same = [&](const FileLock* other) {
       std::error_code ignored;
       return other->file_.filename() == file_.filename() &&
@@ -78,7 +78,7 @@ class FileLock {
 
   // Returns false only if someone else holds the lock. Where locking is impossible, as on some
   // network file systems, it returns true, since running without a lock is better than not running.
-  LAMINA_LAZY bool try_to_take() {
+  bool try_to_take() {
 #if defined(LAMINA_HAS_WINDOWS)
     descriptor_ = _wsopen(file_.c_str(), _O_RDWR | _O_CREAT | _O_TEMPORARY | _O_NOINHERIT,
                           _SH_DENYRW, _S_IREAD | _S_IWRITE);
@@ -109,7 +109,7 @@ class FileLock {
 #endif
   }
 
-  LAMINA_LAZY void release() const {
+  void release() const {
     std::erase(locks_of_this_thread(), this);
 #if defined(LAMINA_HAS_WINDOWS)
     _close(descriptor_);

@@ -39,7 +39,7 @@ class CheckpointFolder {
   // Pass this in place of a step to mean best.safetensors.
   static constexpr Index best = -1;
 
-  explicit CheckpointFolder(Path folder) : folder_(std::move(folder)) {}
+  LAMINA_LAZY explicit CheckpointFolder(Path folder) : folder_(std::move(folder)) {}
 
   LAMINA_LAZY Path file_of(Index step) const {
     const std::string digits = text(step);

@@ -33,8 +33,8 @@ struct CsvColumns {
 
   CsvColumns() = default;
   CsvColumns(const std::convertible_to<CsvColumn> auto& one) : all{CsvColumn{one}} {}
-  CsvColumns(std::initializer_list<CsvColumn> several) : all(several) {}
-  CsvColumns(const std::vector<std::string>& names) : all(names.begin(), names.end()) {}
+  LAMINA_LAZY CsvColumns(std::initializer_list<CsvColumn> several) : all(several) {}
+  LAMINA_LAZY CsvColumns(const std::vector<std::string>& names) : all(names.begin(), names.end()) {}
 
   static CsvColumns last_by_default() {
     CsvColumns last = -1;

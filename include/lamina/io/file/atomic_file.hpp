@@ -98,12 +98,12 @@ class AtomicFile {
       temporary_ += text('.', number, ".tmp");
       file_ = create_like(temporary_, target_);
       if (file_) return;
-      if (errno == ENOENT) refuse("the folder " + path_text(folder()) + " does not exist");
+      if (errno == ENOENT) refuse(text("the folder ", path_text(folder()), " does not exist"));
       if (errno != EEXIST) refuse(system_cause());
     }
   }
 
-  std::filesystem::path folder() const {
+  LAMINA_ONE_COPY std::filesystem::path folder() const {
     return target_.has_parent_path() ? target_.parent_path() : ".";
   }
 

@@ -10,6 +10,7 @@
 #include <memory>
 
 #include "lamina/core/error.hpp"
+#include "lamina/core/storage.hpp"
 #include "lamina/io/file/input_file.hpp"
 
 #if defined(LAMINA_WITH_ZLIB)
@@ -115,9 +116,9 @@ LAMINA_LAZY class UnpackedFile {
     if (!inflater_) return file_.size();
     if (trailer_confirms(expected)) return expected;
     UnpackedFile again{path_};
-    const auto chunk = std::make_unique<std::array<std::byte, read_chunk_bytes>>();
+    Storage<Cpu> chunk{read_chunk_bytes};
     std::uint64_t total = 0;
-    while (const std::size_t count = again.read_up_to(chunk->data(), read_chunk_bytes))
+    while (const std::size_t count = again.read_up_to(chunk.data(), read_chunk_bytes))
       total += count;
     return total;
   }

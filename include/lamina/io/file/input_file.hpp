@@ -44,7 +44,7 @@ class InputFile {
   std::uint64_t size() const { return size_; }
 
   // Reads `count` bytes, or fewer at the end, and returns how many.
-  std::size_t read_up_to(void* bytes, std::size_t count) {
+  LAMINA_ONE_COPY std::size_t read_up_to(void* bytes, std::size_t count) {
     const std::size_t found = count > 0 ? std::fread(bytes, 1, count, file_.get()) : 0;
     if (std::ferror(file_.get()) != 0) refuse(text("cannot read it: ", system_cause()));
     return found;

@@ -8,7 +8,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -90,7 +89,7 @@ LAMINA_LAZY std::vector<std::string> cifar_names(const std::filesystem::path& fo
 // of records.
 LAMINA_LAZY class CifarSplit {
  public:
-  CifarSplit(const std::filesystem::path& folder, std::span<const std::string> names,
+  CifarSplit(const std::filesystem::path& folder, const std::vector<std::string>& names,
              const CifarLayout& layout)
       : layout_(layout) {
     const std::uint64_t record = layout.record_bytes();
@@ -162,7 +161,7 @@ LAMINA_LAZY TrainAndTest<ByteDataset<CifarImage>> read_cifar(const std::filesyst
                                                              const CifarLayout& layout) {
   const std::filesystem::path found = find_cifar(folder, layout);
   CifarSplit<> train{found, layout.train, layout};
-  CifarSplit<> test{found, {&layout.test, 1}, layout};
+  CifarSplit<> test{found, {layout.test}, layout};
   const std::vector<std::string> names = cifar_names(found, layout);
   TrainAndTest<ByteDataset<CifarImage>> sets{.train = train.read(names), .test = test.read(names)};
 

@@ -14,6 +14,7 @@
 
 #include "lamina/core/error.hpp"
 #include "lamina/core/shape.hpp"
+#include "lamina/core/vectors.hpp"
 #include "lamina/io/file/bytes.hpp"
 #include "lamina/io/file/gzip.hpp"
 
@@ -48,7 +49,7 @@ LAMINA_LAZY class IdxFile {
       refuse(text("it is not an IDX file: its magic number is ", big_endian_word(magic.data())));
     }
     for (int axis = 0; axis < std::to_integer<int>(magic[3]); ++axis) {
-      shape_.push_back(static_cast<Index>(big_endian_word(read_word().data())));
+      push_back(shape_, static_cast<Index>(big_endian_word(read_word().data())));
     }
     bytes_ = content_.file().array_bytes(shape_, type_.width);
 

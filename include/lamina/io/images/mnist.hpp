@@ -77,7 +77,11 @@ LAMINA_LAZY struct MnistFileName {
 
   IdxFile<> open_in(const std::filesystem::path& folder) const {
     const std::filesystem::path path = find_in(folder);
-    if (path.empty()) fail(path_text(folder), ": it has none of ", listed(spellings()));
+    if (path.empty()) {
+      const std::array<std::string, 4> names = spellings();
+      fail(path_text(folder), ": it has none of ", names[0], ", ", names[1], ", ", names[2], ", ",
+           names[3]);
+    }
     IdxFile<> file{path};
     if (file.type().name != "u8") file.refuse(text("it holds ", file.type().name, ", not u8"));
     if (std::ssize(file.shape()) != rank) {

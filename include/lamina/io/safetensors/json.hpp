@@ -26,13 +26,14 @@ LAMINA_LAZY std::string json_string(std::string_view value) {
   for (const char character : value) {
     const auto byte = static_cast<unsigned char>(character);
     if (byte < 0x20) {
-      out += text("\\u00", hex_digits[byte / 16], hex_digits[byte % 16]);
+      append(out, text("\\u00", hex_digits[byte / 16], hex_digits[byte % 16]));
       continue;
     }
-    if (character == '"' || character == '\\') out += '\\';
-    out += character;
+    if (character == '"' || character == '\\') append(out, '\\');
+    append(out, character);
   }
-  return out + '"';
+  append(out, '"');
+  return out;
 }
 
 // Parses JSON in one pass, without building a tree. The caller asks for each value by the type that

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -25,9 +24,9 @@ LAMINA_LAZY std::string as_valid_utf8(std::string_view name) {
     const std::size_t length = utf8_length(name);
     const auto byte = static_cast<unsigned char>(name.front());
     if (length > 0) {
-      valid += name.substr(0, length);
+      append(valid, name.substr(0, length));
     } else {
-      valid += text("\\x", hex_digits[byte / 16], hex_digits[byte % 16]);
+      append(valid, text("\\x", hex_digits[byte / 16], hex_digits[byte % 16]));
     }
     name.remove_prefix((std::max)(length, std::size_t{1}));
   }
@@ -46,10 +45,10 @@ void for_each_list(auto& names, const auto& visit) {
   visit(label_columns_key, names.label_columns);
 }
 
-LAMINA_LAZY std::string names_as_json(std::span<const std::string> names) {
+LAMINA_LAZY std::string names_as_json(const std::vector<std::string>& names) {
   std::string items;
   for (const std::string& name : names) {
-    items += text(items.empty() ? "" : ",", json_string(as_valid_utf8(name)));
+    append(items, text(items.empty() ? "" : ",", json_string(as_valid_utf8(name))));
   }
   return text('[', items, ']');
 }

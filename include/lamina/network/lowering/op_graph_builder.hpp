@@ -61,6 +61,7 @@ constexpr LayerInfo describe_layer() {
     layer.backward = Functions::backward;
   }
   if constexpr (traits.padded) {
+    layer.find_padded_axes = find_padded_axes<>;
     layer.clear_padding = clear_padding<D, T, typename Nth<1, In...>::Element>;
   }
   if constexpr (HasTraits<Bound>) {
@@ -143,11 +144,11 @@ struct OpGraphBuilder {
 
   template <Field... In>
   void start(Values<In...> /*inputs*/) {
-    static constexpr std::array<ValueType, sizeof...(In)> inputs{value_type<In, T>...};
-    writer.start(dtype_of<T>, InsertedOps<D, T>::transpose, InsertedOps<D, T>::add, inputs);
+    writer.start(dtype_of<T>, InsertedOps<D, T>::transpose, {value_type<In, T>...});
   }
   template <concepts::Layer L, Field... In>
   std::size_t add(std::span<const std::size_t> sources) {
+    if constexpr (sizeof...(In) > 1) writer.allow_branches(InsertedOps<D, T>::add);
     return writer.append(layer_info<D, T, L, In...>, sources);
   }
   void enter(Printable auto name, const WeightSharing& sharing) { writer.enter(name, sharing); }
@@ -162,7 +163,10 @@ template <concepts::Layer Net, class Start, concepts::Device D, ModelScalar T>
 void write_graph(OpGraphWriter& writer) {
   OpGraphBuilder<D, T> builder{writer};
   builder.start(Start{});
-  writer.finish(lower_network<Net, Start>(builder).ids);
+  const auto outputs = lower_network<Net, Start>(builder).ids;
+  if constexpr (std::tuple_size_v<decltype(outputs)> > 1)
+    writer.allow_branches(InsertedOps<D, T>::add);
+  writer.finish(outputs);
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

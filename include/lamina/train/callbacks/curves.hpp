@@ -1,7 +1,9 @@
 // Defines `save_curves`, which plots the `History` that `fit` returns. io/plots/ draws the charts.
 #pragma once
 
+#include <array>
 #include <cmath>
+#include <cstddef>
 #include <filesystem>
 #include <utility>
 #include <vector>
@@ -15,7 +17,8 @@ namespace lamina::inline LAMINA_ISA {
 /// the top-k accuracy each get a chart too, if they were measured. Throws if the file cannot be
 /// written.
 inline void save_curves(const History& history, const std::filesystem::path& path) {
-  std::vector<Chart> charts;
+  std::array<Chart, 3> charts;
+  std::size_t count = 0;
   const auto add = [&](const char* title, const char* unit, double Metrics::* metric,
                        double scale) {
     Chart chart{.title = title, .x_label = "epoch", .y_label = unit};
@@ -29,12 +32,12 @@ inline void save_curves(const History& history, const std::filesystem::path& pat
         measured = measured || !std::isnan(metrics.*metric);
       }
     }
-    if (measured || charts.empty()) charts.push_back(std::move(chart));
+    if (measured || count == 0) charts[count++] = std::move(chart);
   };
   add("Loss", "", &Metrics::loss, 1);
   add("Accuracy", "%", &Metrics::accuracy, 100);
   add("Top-k accuracy", "%", &Metrics::top_k_accuracy, 100);
-  detail::save_charts(charts, path);
+  detail::save_charts({charts.data(), count}, path);
 }
 
 }  // namespace lamina::inline LAMINA_ISA

@@ -13,7 +13,6 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -158,7 +157,7 @@ class TensorBoardState {
   }
 
   // Logs a histogram of each floating-point tensor.
-  LAMINA_LAZY void add_tensors(std::string_view prefix, std::span<const NamedTensor> tensors) {
+  LAMINA_LAZY void add_tensors(std::string_view prefix, const std::vector<NamedTensor>& tensors) {
     for (const NamedTensor& tensor : tensors) {
       if (tensor.type == DType::f32) add_tensor<float>(prefix, tensor);
       if (tensor.type == DType::f64) add_tensor<double>(prefix, tensor);

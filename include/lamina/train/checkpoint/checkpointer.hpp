@@ -243,7 +243,7 @@ class Checkpointer final : public CheckpointHooks<D, T> {
 
   // This is the first member, so a signal takes effect only after all the others are destroyed.
   DeferredSignals signals_;
-  FileLock lock_;
+  FileLock<> lock_;
   Checkpoint options_;
   CheckpointFolder folder_;
   SavedHistory history_;

@@ -127,7 +127,7 @@ RuleDependencies stage_rule(const GroupOptimizer<D, T>& optimizer,
     if constexpr (NumberedRule<Rule>) {
       to->launches->push_back(Launch{Launch::template correct_step_number<Rule>, to->on_device});
     }
-    for (const Range& range : operands.ranges) {
+    for (const Range& range : *operands.ranges) {
       to->launches->push_back(Launch{
           Launch::template update_function<Rule>(std::make_index_sequence<2 + sizeof...(state)>{}),
           to->on_device,

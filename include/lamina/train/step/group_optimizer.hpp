@@ -6,8 +6,8 @@
 #pragma once
 
 #include <memory>
-#include <span>
 #include <utility>
+#include <vector>
 
 #include "lamina/optim/optimizer.hpp"
 
@@ -24,7 +24,7 @@ struct UpdateOperands {
   Index state_arrays = 0;
   Index size = 0;
   // Only these ranges of each array belong to the group.
-  std::span<const Range> ranges{};
+  const std::vector<Range>* ranges = nullptr;
   // This is the number of the update, from 1, not counting those that the group was frozen for.
   Index step = 0;
   // This is true if an earlier update has used the group's state.
@@ -85,9 +85,10 @@ class TypedOptimizer final : public GroupOptimizer<D, T> {
     return scheduled_.lr;
   }
 
-  RuleDependencies update(const UpdateOperands<T>& operands, GradientScale scale) const override {
+  LAMINA_NOINLINE RuleDependencies update(const UpdateOperands<T>& operands,
+                                          GradientScale scale) const override {
     return with_rule(operands, [&]<class Rule>(const Rule& rule, auto*... state) {
-      for (const Range& range : operands.ranges) {
+      for (const Range& range : *operands.ranges) {
         for_each(Queue<D>::current(), range.size(), WithMeanGradient<Rule, T>{rule, scale},
                  operands.parameters + range.begin, operands.gradients + range.begin,
                  (state + range.begin)...);

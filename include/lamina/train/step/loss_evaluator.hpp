@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "lamina/core/platform/denormals.hpp"
+#include "lamina/core/vectors.hpp"
 #include "lamina/plan/op_graph.hpp"
 #include "lamina/train/step/loss_set.hpp"
 
@@ -12,7 +13,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 // Returns the row size and the element type of each of a network's outputs.
 LAMINA_LAZY std::vector<RawTensor> output_layout(const OpGraph& graph) {
-  std::vector<RawTensor> layout(graph.outputs.size());
+  auto layout = vector_of<RawTensor>(graph.outputs.size());
   for (std::size_t i = 0; i < layout.size(); ++i) {
     layout[i].row_size = graph.type_of(graph.outputs[i]).size;
     layout[i].type = graph.scalar;

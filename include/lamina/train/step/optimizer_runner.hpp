@@ -87,7 +87,7 @@ class OptimizerRunner {
                              .state = state_.template as<T>(),
                              .state_arrays = std::ssize(state_names_),
                              .size = core.parameters().size(),
-                             .ranges = group.ranges,
+                             .ranges = &group.ranges,
                              .step = updates_ + 1 - group.missed,
                              .has_state = group.has_state};
   }

@@ -12,6 +12,7 @@
 #include <string_view>
 #include <vector>
 
+#include "lamina/core/vectors.hpp"
 #include "lamina/plan/plan_set.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
@@ -83,8 +84,8 @@ class ParameterGroups {
     const std::vector<TensorInfo>& entries = plans->graph.directory.entries;
     const std::vector<std::size_t> ready = gradients_ready(*plans);
     if (plans_ == nullptr) {
-      counts_.missed = std::vector<Index>(entries.size());
-      counts_.state_since = std::vector<Index>(entries.size());
+      counts_.missed = vector_of<Index>(entries.size());
+      counts_.state_since = vector_of<Index>(entries.size());
     }
     update_groups_.clear();
     for (std::size_t i = 0; i < entries.size(); ++i) {
@@ -115,7 +116,7 @@ class ParameterGroups {
     if (group == nullptr) {
       group = &update_groups_.emplace_back(UpdateGroup{settings, missed, has_state});
     }
-    group->entries.push_back(number);
+    push_back(group->entries, number);
     const auto begin = static_cast<Index>(entry.offset / size_of(entry.type));
     const auto end = begin + static_cast<Index>(aligned(entry.bytes()) / size_of(entry.type));
     if (group->ranges.empty() || group->ranges.back().end != begin) {

@@ -142,12 +142,14 @@ class EpochLoss {
       : total(factors), last(factors), unread_(factors) {}
 
   // Takes a step's result, which is `future`, or `finished` if that is empty. Unless `read_now` is
-  // set, it is only added by the next call of this or of `catch_up`.
-  LAMINA_LAZY void add(const LossTotals& finished, StepFuture future, bool read_now) {
+  // set, it is only added by the next call of this or of `catch_up`. The caller must not use
+  // `future` afterwards.
+  LAMINA_LAZY void add(const LossTotals& finished, StepFuture& future, bool read_now) {
     catch_up();
     unread_.clear();
     if (future.empty()) unread_.add(finished);
-    future_ = std::move(future);
+    future_.queue.swap(future.queue);
+    future_.report.swap(future.report);
     has_unread_ = true;
     if (read_now) catch_up();
   }
@@ -155,7 +157,9 @@ class EpochLoss {
   // Adds the step that has not been read yet, if there is one. Throws if that step failed.
   LAMINA_LAZY LAMINA_NOINLINE void catch_up() {
     if (!std::exchange(has_unread_, false)) return;
-    if (!future_.empty()) unread_.add(0, std::exchange(future_, {}).get());
+    if (!future_.empty()) unread_.add(0, future_.get());
+    // The queue reuses a report that nothing else holds.
+    future_.report.reset();
     last.clear();
     last.add(unread_);
     total.add(unread_);
