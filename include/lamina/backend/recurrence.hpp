@@ -76,9 +76,9 @@ struct RecurrentOperands {
   // They start as zeros unless `resumed` is set.
   T* h = nullptr;
   T* c = nullptr;
-  // `product` holds the result of the latest GEMM with weight_hh, as [sequence][product_stride()].
-  // It starts as zeros.
-  T* product = nullptr;
+  // `gemm_result` holds the result of the latest GEMM with weight_hh, as
+  // [sequence][gemm_result_stride()]. It starts as zeros.
+  T* gemm_result = nullptr;
 
   // Locates one sequence's data at one iteration of the time loop.
   struct StepLocation {
@@ -94,8 +94,9 @@ struct RecurrentOperands {
 
   LAMINA_HOST_DEVICE Index sequence_count() const { return directions * sequences.batch; }
   LAMINA_HOST_DEVICE Index gate_width() const { return Cell::gates * hidden; }
-  // Returns the row stride of `product`, which is a whole number of SIMD vectors on any processor.
-  LAMINA_HOST_DEVICE Index product_stride() const {
+  // Returns the row stride of `gemm_result`, which is a whole number of SIMD vectors on any
+  // processor.
+  LAMINA_HOST_DEVICE Index gemm_result_stride() const {
     return round_up(gate_width(), alignment / sizeof(T));
   }
   LAMINA_HOST_DEVICE Index step_at(Index direction, Index iteration) const {
@@ -127,13 +128,14 @@ struct RecurrentOperands {
     return {dsums[Cell::sides - 1] + (range.begin * sequences.steps + step) * gate_width(),
             range.size(), gate_width(), sequences.steps * gate_width()};
   }
-  Matrix<T> product_of(Range range, Index columns) const {
-    return {product + range.begin * product_stride(), range.size(), columns, product_stride()};
+  Matrix<T> gemm_result_of(Range range, Index columns) const {
+    return {gemm_result + range.begin * gemm_result_stride(), range.size(), columns,
+            gemm_result_stride()};
   }
 
-  // Computes one time step of one sequence, given that `product` holds h times the weight. `units`
-  // selects the hidden units to work on, and has the interface of `OneColumn` (rowwise.hpp). It
-  // covers a SIMD vector of units on the CPU, and a single unit in a GPU thread.
+  // Computes one time step of one sequence, given that `gemm_result` holds h times the weight.
+  // `units` selects the hidden units to work on, and has the interface of `OneColumn`
+  // (rowwise.hpp). It covers a SIMD vector of units on the CPU, and a single unit in a GPU thread.
   template <class Units>
   LAMINA_INLINE LAMINA_HOST_DEVICE void forward_step(const StepLocation& at,
                                                      const Units& units) const {
@@ -149,7 +151,7 @@ struct RecurrentOperands {
       const V offset = at.bias != nullptr ? units.load(at.bias + gate * hidden) : V(0);
       sums.input[to_size(gate)] = units.load(gates + at.row * gate_width() + gate * hidden);
       sums.hidden[to_size(gate)] =
-          units.load(product + at.sequence * product_stride() + gate * hidden) + offset;
+          units.load(gemm_result + at.sequence * gemm_result_stride() + gate * hidden) + offset;
     }
     CellState<V> state = load_state(at, units);
     const CellRecord<V, gate_count> record = Cell::forward(sums, state);
@@ -164,7 +166,7 @@ struct RecurrentOperands {
     units.store(saved + at.row * hidden, record.saved);
   }
 
-  // Computes the backward pass of one time step, given that `product` holds the following
+  // Computes the backward pass of one time step, given that `gemm_result` holds the following
   // iteration's `dsums` times the transposed weight.
   template <class Units>
   LAMINA_INLINE LAMINA_HOST_DEVICE void backward_step(const StepLocation& at,
@@ -184,7 +186,7 @@ struct RecurrentOperands {
       record.previous = units.load(previous + at.row * hidden);
       record.saved = units.load(saved + at.row * hidden);
       CellState<V> gradient = load_state(at, units);
-      gradient.h += units.load(product + at.sequence * product_stride());
+      gradient.h += units.load(gemm_result + at.sequence * gemm_result_stride());
       if (at.output >= 0) gradient.h += units.load(dy + at.output);
       sums = Cell::backward(record, gradient);
       store_state(gradient, at, units);

@@ -59,7 +59,7 @@ class ByteDataset {
     std::vector<std::string> classes;
   };
 
-  detail::Shared<Contents> contents_;
+  detail::SharedValue<Contents> contents_;
 };
 
 /// `TrainAndTest` is the pair of data sets that `load_mnist`, `load_cifar10` and `load_cifar100`

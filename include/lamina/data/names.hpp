@@ -83,9 +83,9 @@ class DatasetWrapper {
  protected:
   friend SourceReader;
 
-  explicit DatasetWrapper(const Shared<Data>& data) : data_(data) {}
+  explicit DatasetWrapper(const SharedValue<Data>& data) : data_(data) {}
 
-  Shared<Data> data_;
+  SharedValue<Data> data_;
 };
 
 }  // namespace bases

@@ -11,25 +11,26 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Holds an immutable `T` that all copies share. It is never null, because moving a `Shared` copies
-// it. The pointer inside is to `void`, since each instantiation of `std::shared_ptr` is slow to
-// compile.
+// Holds an immutable `T` that all copies share. It is never null, because moving a `SharedValue`
+// copies it. The pointer inside is to `void`, since each instantiation of `std::shared_ptr` is slow
+// to compile.
 template <class T>
-class Shared {
+class SharedValue {
  public:
-  explicit Shared(T&& value) : Shared(new T(std::move(value)), &destroy) {}
+  explicit SharedValue(T&& value) : SharedValue(new T(std::move(value)), &destroy) {}
   // Refers to a value without owning it. The caller must keep the value alive.
   template <class Other>
-  explicit Shared(std::reference_wrapper<Other> value) : Shared(&value.get(), &do_not_destroy) {}
+  explicit SharedValue(std::reference_wrapper<Other> value)
+      : SharedValue(&value.get(), &do_not_destroy) {}
 
-  Shared(const Shared&) = default;
-  Shared& operator=(const Shared&) = default;
+  SharedValue(const SharedValue&) = default;
+  SharedValue& operator=(const SharedValue&) = default;
 
   const T& operator*() const { return *static_cast<const T*>(value_.get()); }
   const T* operator->() const { return static_cast<const T*>(value_.get()); }
 
  private:
-  Shared(const void* value, void (*release)(const void*)) : value_(value, release) {}
+  SharedValue(const void* value, void (*release)(const void*)) : value_(value, release) {}
 
   static void destroy(const void* value) { delete static_cast<const T*>(value); }
   static void do_not_destroy(const void* /*value*/) {}

@@ -52,7 +52,7 @@ class Subset : public detail::bases::DatasetWrapper<Data> {
   friend detail::DatasetMaker;
   friend detail::SourceReader;
 
-  Subset(const detail::Shared<Data>& data, std::vector<Index> indices)
+  Subset(const detail::SharedValue<Data>& data, std::vector<Index> indices)
       : detail::bases::DatasetWrapper<Data>(data), indices_(std::move(indices)) {
     const auto data_size = static_cast<Index>(data_->size());
     for (const Index index : indices_) {
@@ -120,7 +120,7 @@ template <class Data>
   requires concepts::Dataset<detail::Unwrapped<Data>>
 Subset<detail::Unwrapped<Data>> subset(Data data, std::vector<Index> indices) {
   using Source = detail::Unwrapped<Data>;
-  return detail::DatasetMaker::make<Subset<Source>>(detail::Shared<Source>{std::move(data)},
+  return detail::DatasetMaker::make<Subset<Source>>(detail::SharedValue<Source>{std::move(data)},
                                                     std::move(indices));
 }
 
@@ -135,7 +135,7 @@ template <class Data, class Length, std::size_t Parts>
 std::array<Subset<detail::Unwrapped<Data>>, Parts> random_split(Data data,
                                                                 const Length (&lengths)[Parts],
                                                                 Seed seed) {
-  const detail::Shared<detail::Unwrapped<Data>> shared{std::move(data)};
+  const detail::SharedValue<detail::Unwrapped<Data>> shared{std::move(data)};
   const auto data_size = static_cast<Index>(shared->size());
   const std::vector<Index> sizes = detail::part_sizes<Length>(lengths, data_size);
   std::vector<Index> order(detail::to_size(data_size));

@@ -73,7 +73,7 @@ class TensorDataset {
   }
 
  private:
-  detail::Shared<InputsAndTargets<X, Y>> tensors_;
+  detail::SharedValue<InputsAndTargets<X, Y>> tensors_;
 };
 
 /// Reads every sample of a data set, as evaluation would, and returns them as `InputsAndTargets` in

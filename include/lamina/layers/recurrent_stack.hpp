@@ -187,7 +187,7 @@ class RecurrentStack {
     // The kernel keeps one set of these arrays for each sequence in each direction.
     const Index zero_count =
         recurrence.sequence_count() *
-        (recurrence.product_stride() + Cell::states * recurrence.hidden + totals);
+        (recurrence.gemm_result_stride() + Cell::states * recurrence.hidden + totals);
     return {
         .sums = take(pass != Pass::training, (back ? Cell::sides : 1) * Cell::gates * sequences),
         .between = take(pass != Pass::training && op.shape.layers > 1, sequences),
@@ -246,11 +246,12 @@ class RecurrentStack {
     }
     const Index sequences = op.batch * op.shape.sequence();
     const Index state = recurrence.sequence_count() * recurrence.hidden;
-    recurrence.product = scratch.zeros;
+    recurrence.gemm_result = scratch.zeros;
     if (recurrence.resumed) {
       recurrence.h = op.carried + layer * Cell::states * state;
     } else {
-      recurrence.h = recurrence.product + recurrence.sequence_count() * recurrence.product_stride();
+      recurrence.h =
+          recurrence.gemm_result + recurrence.sequence_count() * recurrence.gemm_result_stride();
       for_each(queue, scratch.zero_count, SetToZero{}, scratch.zeros);
     }
     if constexpr (Cell::states > 1) recurrence.c = recurrence.h + state;

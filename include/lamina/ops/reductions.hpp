@@ -21,11 +21,11 @@ constexpr auto shape_without(std::integer_sequence<int, Kept...> /*axes*/) {
 
 // Describes `x` to the backend as an array of [outer][length][inner], whose middle axis is `axis`.
 template <concepts::Tensor X>
-AxisSlices lines_of(const X& x, int axis) {
-  AxisSlices lines{.length = x.extent(axis)};
-  for (int other = 0; other < axis; ++other) lines.outer *= x.extent(other);
-  for (int other = axis + 1; other < X::Shape::rank; ++other) lines.inner *= x.extent(other);
-  return lines;
+AxisSlices slices_of(const X& x, int axis) {
+  AxisSlices slices{.length = x.extent(axis)};
+  for (int other = 0; other < axis; ++other) slices.outer *= x.extent(other);
+  for (int other = axis + 1; other < X::Shape::rank; ++other) slices.inner *= x.extent(other);
+  return slices;
 }
 
 template <class R, concepts::Tensor X>
@@ -49,15 +49,15 @@ auto reduce_along(const X& x) {
     using Rest = decltype(shape_without<S, axis>(std::make_integer_sequence<int, S::rank - 1>{}));
     using Result = Like<X, Rest, typename R::Result>;
     require_elements(x);
-    const AxisSlices lines = lines_of(x, axis);
+    const AxisSlices slices = slices_of(x, axis);
     if constexpr (SelectsElement<R>) {
-      if (lines.length == 0) {
+      if (slices.length == 0) {
         fail(R::name, " needs at least one element along axis ", axis, ", but the shape is ",
              x.extents());
       }
     }
-    auto y = allocate<Result>(lines.outer * lines.inner);
-    Reduction<D>::along(queue_for<D, typename R::Result>(), lines, R{}, y.data(), x.data());
+    auto y = allocate<Result>(slices.outer * slices.inner);
+    Reduction<D>::along(queue_for<D, typename R::Result>(), slices, R{}, y.data(), x.data());
     return y;
   } else {
     return Like<X, S, typename R::Result>{};

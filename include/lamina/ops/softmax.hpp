@@ -18,11 +18,11 @@ Like<X> softmax_along(const X& x) {
   if constexpr (axis_exists && check_real<ElementOf<X>>()) {
     using Kernel = Softmaxes<D, ElementOf<X>>;
     if (y.size() == 0) return y;
-    const AxisSlices lines = lines_of(x, from_front(Axis, X::Shape::rank));
+    const AxisSlices slices = slices_of(x, from_front(Axis, X::Shape::rank));
     if constexpr (Log) {
-      Kernel::log_forward(Queue<D>::current(), lines, x.data(), y.data());
+      Kernel::log_forward(Queue<D>::current(), slices, x.data(), y.data());
     } else {
-      Kernel::forward(Queue<D>::current(), lines, x.data(), y.data());
+      Kernel::forward(Queue<D>::current(), slices, x.data(), y.data());
     }
   }
   return y;

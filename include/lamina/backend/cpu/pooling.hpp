@@ -67,9 +67,9 @@ struct PoolRun {
 };
 
 // Returns whether no two windows along this axis overlap.
-constexpr bool windows_are_disjoint(const WindowAxis& slide) {
-  if (slide.adaptive > 0) return slide.in % slide.adaptive == 0;
-  return slide.stride >= slide.kernel || slide.out() == 1;
+constexpr bool windows_are_disjoint(const WindowAxis& axis) {
+  if (axis.adaptive > 0) return axis.in % axis.adaptive == 0;
+  return axis.stride >= axis.kernel || axis.out() == 1;
 }
 
 // Calls a kernel for each run of a pool. For a backward pass, it first zeroes the rows of dx that

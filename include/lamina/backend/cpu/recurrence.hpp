@@ -135,7 +135,7 @@ void Recurrence<Cpu, Cell, T>::forward(Queue<Cpu> queue, const Operands& op) {
       const Range active = iteration > 0 || op.resumed ? trim_idle(op, range, iteration) : Range{};
       if (active.size() > 0) {
         hidden_gemm(direction).multiply(step_queue, op.states_of(active), panels,
-                                        op.product_of(active, op.gate_width()), iteration);
+                                        op.gemm_result_of(active, op.gate_width()), iteration);
       }
       step_in_parallel<true>(step_queue, op, range, iteration);
     }
@@ -156,7 +156,7 @@ void Recurrence<Cpu, Cell, T>::backward(Queue<Cpu> queue, const Operands& op) {
       const Range active = trim_idle(op, range, iteration);
       if (iteration == 0 || active.size() == 0) continue;
       hidden_gemm(direction).multiply(step_queue, op.dsums_of(active, iteration), panels[direction],
-                                      op.product_of(active, op.hidden), iteration);
+                                      op.gemm_result_of(active, op.hidden), iteration);
     }
   });
 }

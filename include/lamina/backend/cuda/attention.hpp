@@ -1,7 +1,7 @@
-// Implements attention on the GPU, as batched GEMMs with a softmax between them. The result is y =
-// softmax(scale q k^T) v, with dropout on the softmax's weights. The backward pass computes those
-// weights again. The softmax and its gradient are jobs for `reduce_slices`, which reduces over the
-// keys of each query and then calls the job's `write` for each key.
+// Implements attention on the GPU, as batched GEMMs with a softmax between them. It computes the
+// formula y = softmax(scale q k^T) v, with dropout on the softmax's weights. The backward pass
+// computes those weights again. The softmax and its gradient are jobs for `reduce_slices`, which
+// reduces over the keys of each query and then calls the job's `write` for each key.
 //
 // A batched GEMM in cuBLAS has only one stride from one matrix to the next, so the heads are first
 // copied into separate matrices. The attention weights are [sample][head][key][query], like the

@@ -58,7 +58,7 @@ struct Recurrence<Cuda, Cell, T> {
            ++direction) {
         const Range range = share_of(op.sequence_count(), direction, op.directions);
         gemm(queue, op.states_of(range), op.weight_of(direction),
-             op.product_of(range, op.gate_width()));
+             op.gemm_result_of(range, op.gate_width()));
       }
       cuda::for_each_index(op.sequence_count() * op.hidden,
                            cuda::CellForward<Cell, T>{op, iteration});
@@ -72,7 +72,7 @@ struct Recurrence<Cuda, Cell, T> {
       for (Index direction = 0; direction < op.directions && iteration > 0; ++direction) {
         const Range range = share_of(op.sequence_count(), direction, op.directions);
         gemm(queue, op.dsums_of(range, iteration), op.weight_of(direction).transposed(),
-             op.product_of(range, op.hidden));
+             op.gemm_result_of(range, op.hidden));
       }
     }
   }

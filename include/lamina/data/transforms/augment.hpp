@@ -108,7 +108,7 @@ class Augmented : public bases::DatasetWrapper<Data> {
   using Target = typename Data::Target;
   static constexpr bool prefetch = prefetches<Data>;
 
-  explicit Augmented(const Shared<Data>& data, Transforms... transforms)
+  explicit Augmented(const SharedValue<Data>& data, Transforms... transforms)
       : bases::DatasetWrapper<Data>(data), transforms_(std::move(transforms)...) {
     std::apply([](const auto&... all) { (validate(all), ...); }, transforms_);
   }
@@ -157,7 +157,7 @@ template <class Data, class... Transforms>
 auto augment(Data data, Transforms... transforms) {
   using Plain = detail::Unwrapped<Data>;
   if constexpr (detail::holds((detail::check_transform<Transforms, Plain>() && ...))) {
-    return detail::Augmented<Plain, Transforms...>{detail::Shared<Plain>{std::move(data)},
+    return detail::Augmented<Plain, Transforms...>{detail::SharedValue<Plain>{std::move(data)},
                                                    std::move(transforms)...};
   } else {
     return data;

@@ -85,7 +85,7 @@ class CsvDataset {
       : all_(Contents{detail::csv_batch<X>(table.inputs), detail::csv_batch<Y>(table.targets),
                       std::move(table.names)}) {}
 
-  detail::Shared<Contents> all_;
+  detail::SharedValue<Contents> all_;
 };
 
 /// Returns a data set with a sample for each row of a CSV file. `load_csv<Shape<4>>` reads four

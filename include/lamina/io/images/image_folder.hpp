@@ -149,7 +149,7 @@ class ImageFolder {
   ImageFolder(const std::filesystem::path& root, const ImageFolderOptions& options)
       : list_(detail::ImageList{root, options.classes}), resize_(options.resize) {}
 
-  detail::Shared<detail::ImageList> list_;
+  detail::SharedValue<detail::ImageList> list_;
   ResizeOptions resize_;
 };
 

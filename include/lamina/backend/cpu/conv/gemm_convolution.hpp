@@ -77,8 +77,8 @@ class GemmConvolution {
   using P = Packet<T>;
   using Kernels = MatrixKernels<Cpu, T>;
 
-  static bool is_pointwise(const WindowAxis& slide) {
-    return slide.kernel == 1 && slide.stride == 1 && slide.padding == 0 && slide.out() == slide.in;
+  static bool is_pointwise(const WindowAxis& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0 && axis.out() == axis.in;
   }
 
   Index filter_positions() const { return g_.y.kernel * g_.x.kernel; }

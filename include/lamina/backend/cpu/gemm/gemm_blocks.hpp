@@ -1,6 +1,6 @@
-// Implements the cache blocking for one thread's part of a GEMM. The GEMM is C = A B, where A is M
-// x K and B is K x N. matrix_kernels.hpp divides the work among the threads, and gemm_tile.hpp has
-// the micro-kernel.
+// Implements the cache blocking for one thread's part of a GEMM. The GEMM computes C = A B, in
+// which A is M x K and B is K x N. matrix_kernels.hpp divides the work among the threads, and
+// gemm_tile.hpp has the micro-kernel.
 //
 // The loops are as follows, from the outside in:
 //   for each strip of the columns of B and C
