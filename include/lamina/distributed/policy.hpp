@@ -1,4 +1,4 @@
-// How a trainer shares its work with other processes, which are called ranks.
+// Defines how a trainer shares its work with other processes, which are called ranks.
 //
 // A policy, such as `MpiAverage`, is the value that a user passes to `Trainer`. From it the trainer
 // makes a link, which is the object that communicates. This contract is internal: a link depends on

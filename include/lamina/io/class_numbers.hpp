@@ -1,4 +1,5 @@
-// Helpers for a list of class names, which the readers of CSV files and image folders share.
+// Provides helpers for a list of class names, which the readers of CSV files and image folders
+// share.
 #pragma once
 
 #include <functional>

@@ -1,5 +1,5 @@
-// Helpers that format paths, names and lists for error messages. Text that comes from a file is
-// shortened, since it can be of any size.
+// Formats paths, names and lists for error messages. Text that comes from a file is shortened,
+// since it can be of any size.
 #pragma once
 
 #include <cerrno>

@@ -1,4 +1,4 @@
-// The names of columns and classes that a model keeps from the data that it was fitted on.
+// Defines the names of columns and classes that a model keeps from the data that it was fitted on.
 #pragma once
 
 #include <string>

@@ -1,5 +1,5 @@
-// `sweep`, a grid search over hyperparameters that saves its results to a CSV file and can resume
-// from it. The version for several ranks is in sweep/mpi.hpp.
+// Defines `sweep`, a grid search over hyperparameters that saves its results to a CSV file and can
+// resume from it. The version for several ranks is in sweep/mpi.hpp.
 #pragma once
 
 #include <concepts>

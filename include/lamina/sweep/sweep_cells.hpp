@@ -1,4 +1,4 @@
-// Quoting and escaping for the cells of a sweep's CSV file, which users may open and save in a
+// Quotes and escapes the cells of a sweep's CSV file, which users may open and save in a
 // spreadsheet.
 #pragma once
 

@@ -1,5 +1,5 @@
-// The table of a sweep's results, and its conversion to and from CSV. The same text is saved in the
-// sweep's file and sent between MPI ranks.
+// Defines the table of a sweep's results, and its conversion to and from CSV. The same text is
+// saved in the sweep's file and sent between MPI ranks.
 //
 // The columns are the axes, "status" (which is "done" or "failed"), the results in order of their
 // names, and "error". The reader tolerates the changes that a spreadsheet makes when it saves a

@@ -1,5 +1,5 @@
-// The loop behind `Trainer::evaluate`, `Trainer::confusion_matrix` and a `Validation`. It runs a
-// data set through the model in evaluation mode, and each rank takes a contiguous part.
+// Implements the loop behind `Trainer::evaluate`, `Trainer::confusion_matrix` and a `Validation`.
+// It runs a data set through the model in evaluation mode, and each rank takes a contiguous part.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +19,7 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A data set is labelled if it has one target, which holds the numbers of classes.
+// A data set is labelled if it has one target, which holds class indices.
 template <class Data>
 concept Labelled = Field<typename Data::Target> &&
                    std::same_as<typename Typed<typename Data::Target>::Element, std::int64_t>;

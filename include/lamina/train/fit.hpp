@@ -1,4 +1,4 @@
-// The training loop: one call of `Trainer::fit`.
+// Implements the training loop, which is one call of `Trainer::fit`.
 //
 // The loop depends only on the device and the scalar type. fit_setup.hpp describes what it is
 // given, and step/stepper.hpp what it calls for each batch. Under MPI every rank runs this same

@@ -1,5 +1,5 @@
-// What a model takes from its training set before the first step: the names of the columns and
-// classes, and the statistics of its `Standardize` layers. `fit` does this after it has resumed
+// Gives a model what it takes from its training set before the first step: the names of the columns
+// and classes, and the statistics of its `Standardize` layers. `fit` does this after it has resumed
 // from a checkpoint, and undoes it if it fails before its first update.
 #pragma once
 

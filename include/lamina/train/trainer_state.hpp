@@ -1,4 +1,5 @@
-// The part of a `Trainer` that does not depend on the types of its network, loss and optimiser.
+// Defines the part of a `Trainer` that does not depend on the types of its network, loss and
+// optimiser.
 #pragma once
 
 #include <memory>
@@ -65,7 +66,7 @@ class TrainerState {
   Index total_steps = 0;
 
  private:
-  std::vector<Index> row_numbers_;
+  std::vector<Index> row_indices_;
   std::shared_ptr<LogHistory> log_history_;
 };
 
@@ -96,9 +97,9 @@ StepResult<T> TrainerState<D, T>::step(const RawBatch& batch, const BoundLosses&
                    .whole_size = position.all_samples};
   if (options.micro_batches > 1) {
     // An error must give a sample's row in the user's batch, and not in its micro-batch.
-    row_numbers_.resize(to_size(local.samples));
-    put_in_order(row_numbers_);
-    shard.indices = row_numbers_;
+    row_indices_.resize(to_size(local.samples));
+    put_in_order(row_indices_);
+    shard.indices = row_indices_;
   }
   StepFuture future = stepper.train(StepInput{uploader.upload(batch), shard, losses});
   return StepResult<T>{stepper.totals().mean_loss(), std::move(future)};

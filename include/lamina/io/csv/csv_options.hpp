@@ -1,4 +1,4 @@
-// The options of `load_csv` and `load_csv_inputs`.
+// Defines the options of `load_csv` and `load_csv_inputs`.
 #pragma once
 
 #include <concepts>

@@ -1,5 +1,7 @@
 // Reads files that may be gzipped. A file's first bytes decide whether it is, and its name does
-// not, since browsers sometimes unpack a download and keep the ".gz".
+// not, since browsers sometimes unpack a download and keep the ".gz". zlib's macros are left
+// defined, unlike stb_image's, because zlib.h can be included only once and a program may need
+// them.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// The binary input file on which all of Lamina's readers are built.
+// Defines the binary input file on which all of Lamina's readers are built.
 #pragma once
 
 #include <cstddef>

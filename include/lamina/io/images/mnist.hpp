@@ -1,4 +1,5 @@
-// `load_mnist`, which reads MNIST and the data sets in its format. Such a set is four IDX files:
+// Defines `load_mnist`, which reads MNIST and the data sets in its format. Such a set is four IDX
+// files:
 // the images and the labels of the training set ("train") and of the test set ("t10k").
 #pragma once
 

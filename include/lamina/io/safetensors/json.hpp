@@ -1,5 +1,5 @@
-// The little of JSON that safetensors files need. The reader follows RFC 8259 strictly, and also
-// rejects an object in which a key repeats.
+// Implements the small part of JSON that safetensors files need. The reader follows RFC 8259
+// strictly, and also rejects an object in which a key repeats.
 #pragma once
 
 #include <charconv>

@@ -1,9 +1,12 @@
 // Saves and resumes a call of `fit` that was given a `Checkpoint`. Every key here is part of the
 // file format.
 //
-// A checkpoint is one `Record`. It has the settings, which must match when the run resumes
-// (settings.hpp), fingerprints of the data, which must match too (fingerprint.hpp), the model and
-// the optimiser's state (snapshot.hpp), the history (saved_history.hpp), and the loop's own state.
+// A checkpoint is one `Record`, which holds tensors and "notes" (strings stored under keys). In
+// this file, `keep(key, value)` writes a value to a record if `keep` is a `RecordWriter`, and reads
+// it back if it is a `RecordReader`. The record has the settings, which must match when the run
+// resumes (settings.hpp), fingerprints of the data, which must match too (fingerprint.hpp), the
+// model and the optimiser's state (snapshot.hpp), the history (saved_history.hpp), and the loop's
+// own state.
 #pragma once
 
 #include <cstddef>
@@ -27,9 +30,10 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// `CheckpointHooks` says when the loop calls each public function. Every rank makes the same calls,
-// and only rank 0 touches the files. While this object lives, SIGINT and SIGTERM are deferred, so
-// that the run can save before they end the process.
+// A `Checkpointer` saves and restores one run. Its base class, in train/fit_setup.hpp, says when
+// the loop calls each public function. Every rank makes the same calls, and only rank 0 touches the
+// files. While this object lives, SIGINT and SIGTERM are deferred, so that the run can save before
+// they end the process.
 template <concepts::Device D, concepts::Scalar T>
 class Checkpointer final : public CheckpointHooks<D, T> {
  public:
@@ -135,7 +139,8 @@ class Checkpointer final : public CheckpointHooks<D, T> {
     folder_.open(options_.keep_best);
   }
 
-  // Runs `work` on rank 0 only. If it throws, this throws on all ranks.
+  // Runs `work` on rank 0 only. If it throws, this throws on all ranks: `link.sum` is given nothing
+  // to add, and only passes the exception on.
   static void on_rank_0(Link<D>& link, const auto& work) {
     FirstError first_error;
     if (link.rank() == 0) first_error.try_run(work);
@@ -157,7 +162,8 @@ class Checkpointer final : public CheckpointHooks<D, T> {
         record, fingerprints_);
   }
 
-  // Tells the logging callbacks which losses their logs should have, if those belong to this run.
+  // Tells the logging callbacks which losses the checkpoint holds, so that each can recognise its
+  // own log from before the run resumed.
   void note_resume(const Progress& progress, const History& history) const {
     ResumePoint point{.checkpoints = options_.directory,
                       .batch = {progress.total_steps, progress.loss}};

@@ -1,4 +1,4 @@
-// One training step: the forward pass, the loss, the backward pass and the update.
+// Runs one training step: the forward pass, the loss, the backward pass and the update.
 //
 // A trainer has one of three steppers. This is the general one, and the base of the other two.
 // `WholeBatchStepper` is for a loss that must see a whole batch at once, and `CudaGraphStepper`

@@ -1,4 +1,4 @@
-// Sums of losses: over a batch, over a step that a GPU has yet to finish, and over an epoch.
+// Sums losses over a batch, over a step that a GPU has yet to finish, and over an epoch.
 //
 // A loss is kept as a sum and a weight, and is divided only when a mean is needed. So the result
 // does not depend on how a batch is split among micro-batches and ranks.

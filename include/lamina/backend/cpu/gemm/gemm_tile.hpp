@@ -1,6 +1,7 @@
-// The micro-kernel of the GEMM C = A B. It computes a register tile, which is a block of C small
-// enough to be accumulated in SIMD registers over the whole K loop. It adds the bias and applies a
-// ReLU while the tile is still in the registers. gemm_blocks.hpp does the cache blocking around it.
+// Implements the micro-kernel of the GEMM C = A B. It computes a register tile, which is a block of
+// C small enough to be accumulated in SIMD registers over the whole K loop. It adds the bias and
+// applies a ReLU while the tile is still in the registers. gemm_blocks.hpp does the cache blocking
+// around it.
 #pragma once
 
 #include <algorithm>
