@@ -5,16 +5,33 @@
 #include <array>
 #include <cstddef>
 #include <exception>
+#include <new>
 #include <span>
+#include <stdexcept>
 #include <utility>
 #include <vector>
 
 #include "lamina/core/vectors.hpp"
+#include "lamina/data/order.hpp"
 #include "lamina/data/worker_thread.hpp"
 #include "lamina/train/data_source.hpp"
 #include "lamina/train/step/batch_shard.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
+
+// Returns the indices in a range, in order. A data set can have any size, so this reports a lack of
+// memory with an `Error`, as a tensor does.
+LAMINA_LAZY LAMINA_NOINLINE std::vector<Index> indices_in(Range range) {
+  try {
+    auto indices = vector_of<Index>(to_size(range.size()));
+    put_in_order(indices, range.begin);
+    return indices;
+  } catch (const std::bad_alloc&) {
+    fail("out of memory: cannot allocate ", to_size(range.size()) * sizeof(Index), " bytes");
+  } catch (const std::length_error&) {
+    fail("out of memory: cannot allocate ", range.size(), " elements");
+  }
+}
 
 // Says how a list of sample indices is cut into batches, micro-batches and the ranks' shards.
 struct BatchSplit {

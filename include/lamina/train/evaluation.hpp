@@ -10,8 +10,6 @@
 #include <span>
 #include <vector>
 
-#include "lamina/core/vectors.hpp"
-#include "lamina/data/order.hpp"
 #include "lamina/losses/classes.hpp"
 #include "lamina/train/batch_loader.hpp"
 #include "lamina/train/confusion.hpp"
@@ -131,8 +129,7 @@ Metrics run_evaluation(TrainerState<D, T>& trainer, DataSource& data, const Boun
     // A loss that couples samples must see the batches that a single process would make.
     const Index unit = losses.per_sample ? 1 : (std::min)(batch_size, samples);
     const Range mine = samples_of_rank(samples, unit, link.rank(), link.size());
-    auto order = vector_of<Index>(to_size(mine.size()));
-    put_in_order(order, mine.begin);
+    const std::vector<Index> order = indices_in(mine);
     data.match(model.names);
     BatchLoader loader{data, BatchSplit{order, batch_size}, trainer.worker};
 

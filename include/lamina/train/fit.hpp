@@ -129,13 +129,12 @@ class Fit {
         setup(its_setup),
         progress(start_of_fit(samples, setup.options, trainer.link.rank())),
         epoch_loss(trainer.stepper.totals().factors()),
-        order_(vector_of<Index>(to_size(samples))),
+        order_(indices_in(Range{0, samples})),
         loader_(setup.data,
                 BatchSplit{order_, setup.options.batch_size, setup.options.micro_batches,
                            trainer.link.step_link().rank(), trainer.link.step_link().size()},
                 trainer.worker) {
     progress.total_steps = trainer.total_steps;
-    put_in_order(order_);
   }
 
   void run_epochs() {
