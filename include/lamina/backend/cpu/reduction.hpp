@@ -34,11 +34,14 @@ typename R::State reduce_run(const R& reducer, Range run, const T*... slices) {
                          reduce_run(reducer, {middle, run.end}, slices...));
   }
   auto total = reducer.start();
-  Index i = run.begin;
+  // The last loop starts from a computed position. If it went on with the first loop's counter, g++
+  // 12 could falsely warn of undefined behaviour for a constant size that leaves no remainder.
+  Index rest = run.begin;
   if (run.size() > max_serial_terms) {
+    rest = run.end - run.size() % reduction_width;
     ReductionStates<R> states;
     states.fill(total);
-    for (; i + reduction_width <= run.end; i += reduction_width) {
+    for (Index i = run.begin; i < rest; i += reduction_width) {
       for (Index lane = 0; lane < reduction_width; ++lane) {
         auto& state = states[to_size(lane)];
         state = reducer.merge(state, reducer.take(i + lane, slices[i + lane]...));
@@ -46,7 +49,8 @@ typename R::State reduce_run(const R& reducer, Range run, const T*... slices) {
     }
     for (const auto& state : states) total = reducer.merge(total, state);
   }
-  for (; i < run.end; ++i) total = reducer.merge(total, reducer.take(i, slices[i]...));
+  for (Index i = rest; i < run.end; ++i)
+    total = reducer.merge(total, reducer.take(i, slices[i]...));
   return total;
 }
 
