@@ -65,7 +65,7 @@ TEST_CASE("A batch norm adds up its output's gradients itself, and writes over t
 
 TEST_CASE("A ReLU's output is not kept if only a max pool reads it") {
   const auto kept = [](const detail::Plan& plan) {
-    return plan.buffers[plan.forward[1].bindings.output].last == detail::Buffer::end_of_pass;
+    return plan.buffers[plan.forward[1].bindings.output].last == detail::ArenaBuffer::end_of_pass;
   };
   using Pool = MaxPool2d<3, Stride<1>, Padding<1>>;
   REQUIRE(!kept(plan_of<Sequential<Conv, ReLU, Pool>>(PlanMode::training)));
@@ -86,16 +86,16 @@ TEST_CASE("Buffers that are alive together never share memory") {
   const auto end = [&](const auto& buffer) {
     return begin(buffer) + buffer.bytes * (buffer.per_sample ? batch : 1);
   };
-  const auto takes_over = [&](const detail::Buffer& heir, const detail::Buffer& old) {
+  const auto takes_over = [&](const detail::ArenaBuffer& heir, const detail::ArenaBuffer& old) {
     const bool named =
         &old == &plan.buffers[heir.replaces[0]] || &old == &plan.buffers[heir.replaces[1]];
     return named && old.last == heir.first && begin(old) == begin(heir) && end(old) == end(heir);
   };
   int clashes = 0;
-  for (const detail::Buffer& a : plan.buffers) {
+  for (const detail::ArenaBuffer& a : plan.buffers) {
     REQUIRE(end(a) <= plan.arena.bytes(batch));
     REQUIRE(begin(a) % detail::alignment == 0);
-    for (const detail::Buffer& b : plan.buffers) {
+    for (const detail::ArenaBuffer& b : plan.buffers) {
       const bool handed_over = takes_over(a, b) || takes_over(b, a);
       const bool together = &a != &b && a.first <= b.last && b.first <= a.last && !handed_over;
       clashes += together && begin(a) < end(b) && begin(b) < end(a) ? 1 : 0;

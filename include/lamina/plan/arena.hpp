@@ -33,8 +33,8 @@ struct BufferGradient {
   Activation activation = Activation::none;
 };
 
-// A Buffer is one tensor of a pass, such as a layer's output or a gradient.
-struct Buffer {
+// An ArenaBuffer is one tensor of a pass, such as a layer's output or a gradient.
+struct ArenaBuffer {
   // A buffer with this value of `last` lives as long as the pass does.
   static constexpr std::size_t end_of_pass = (std::numeric_limits<std::size_t>::max)();
 
@@ -60,15 +60,16 @@ struct ArenaSize {
 
   std::size_t bytes(std::size_t batch) const { return fixed + per_sample * batch; }
 
-  std::size_t offset_of(const Buffer& buffer, std::size_t batch) const {
+  std::size_t offset_of(const ArenaBuffer& buffer, std::size_t batch) const {
     return buffer.per_sample ? fixed + buffer.offset * batch : buffer.offset;
   }
 };
 
 // Tries to give the buffer in `slot` the memory of a live buffer that it may replace, and returns
 // whether it did. That memory is the best choice, since it is in the cache already.
-inline bool reuse_input_memory(Slot slot, std::vector<Buffer>& buffers, std::vector<Slot>& live) {
-  Buffer& buffer = buffers[slot];
+inline bool reuse_input_memory(Slot slot, std::vector<ArenaBuffer>& buffers,
+                               std::vector<Slot>& live) {
+  ArenaBuffer& buffer = buffers[slot];
   for (const Slot input : buffer.replaces) {
     if (buffers[input].last != buffer.first || buffers[input].bytes != buffer.bytes) continue;
     for (Slot& occupant : live) {
@@ -84,12 +85,12 @@ inline bool reuse_input_memory(Slot slot, std::vector<Buffer>& buffers, std::vec
 // Sets the offset of each buffer, and returns the arena's size. The buffers must be in the order in
 // which they are first written. A buffer that cannot be written in place takes the lowest gap
 // between live buffers that is large enough.
-inline ArenaSize assign_offsets(std::vector<Buffer>& buffers) {
+inline ArenaSize assign_offsets(std::vector<ArenaBuffer>& buffers) {
   ArenaSize size;
   // The live per-sample buffers are kept sorted by offset.
   std::vector<Slot> live;
   for (Slot slot = 0; slot < buffers.size(); ++slot) {
-    Buffer& buffer = buffers[slot];
+    ArenaBuffer& buffer = buffers[slot];
     const std::size_t bytes = aligned(buffer.bytes);
     if (bytes == 0) continue;
     if (!buffer.per_sample) {

@@ -119,7 +119,7 @@ void Executor<D>::prepare(const Plan& plan, Index batch, Queue<D> queue) {
   memory_.reserve(arena + scratch);
   queue_.workspace = Workspace{memory_.data() + arena};
   for (Slot slot = 0; slot < plan.buffers.size(); ++slot) {
-    const Buffer& buffer = plan.buffers[slot];
+    const ArenaBuffer& buffer = plan.buffers[slot];
     if (buffer.bytes == 0) continue;
     addresses_[slot] = memory_.data() + plan.arena.offset_of(buffer, to_size(batch));
   }

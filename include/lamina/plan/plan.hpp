@@ -54,7 +54,7 @@ struct Plan {
   DType scalar = DType::f32;
   std::vector<Operation> forward{};
   std::vector<Operation> backward{};
-  std::vector<Buffer> buffers{};
+  std::vector<ArenaBuffer> buffers{};
   ArenaSize arena{};
   // The inputs are not in the arena. The executor is given their addresses for each batch.
   std::vector<Slot> inputs{};

@@ -30,7 +30,7 @@ struct PlanBuilder {
   }
 
   // Keeps a buffer live up to and including the operation `until`.
-  void keep(Slot slot, std::size_t until = Buffer::end_of_pass) {
+  void keep(Slot slot, std::size_t until = ArenaBuffer::end_of_pass) {
     plan.buffers[slot].last = (std::max)(plan.buffers[slot].last, until);
   }
 

@@ -104,7 +104,7 @@ class BucketReducerBase : public OpObserver {
 };
 
 // This count of operations makes every bucket ready.
-inline constexpr std::size_t all_operations = Buffer::end_of_pass;
+inline constexpr std::size_t all_operations = ArenaBuffer::end_of_pass;
 
 // The reducer for the CPU, which starts each bucket's all-reduce as soon as the bucket is ready.
 template <concepts::Device D, concepts::Scalar T>
