@@ -14,7 +14,7 @@ TEST_CASE("A single process's run resumes on any number of ranks, under either p
   const Outcome expected = run<Cpu>({.directory = scratch / "whole"});
   const auto resume = [&](const char* name, const auto& policy) {
     const Checkpoint checkpoint{.directory = scratch / name, .every_steps = 2};
-    if (world().rank() == 0) CHECK_THROWS(run<Cpu>(checkpoint, 5));
+    if (world().rank() == 0) CHECK_THROWS_WITH(run<Cpu>(checkpoint, 5), "broken");
     const Outcome found = run<Cpu>(checkpoint, -1, policy);
     CHECK(distance(found.weights, expected.weights) < 1e-5);
     CHECK(distance(found.losses, expected.losses) < 1e-5);

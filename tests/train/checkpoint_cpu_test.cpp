@@ -34,7 +34,7 @@ TEST_CASE("It keeps the last few and the best, within a size, and deletes only i
   scratch.write("run/step-1.safetensors", "mine");
   scratch.write("run/.step-000000004.safetensors.0.tmp", "from a killed save");
   Checkpoint checkpoint{.directory = scratch / "run", .every_steps = 2, .keep = 2};
-  REQUIRE_THROWS(run<Cpu>(checkpoint, 7));
+  REQUIRE_THROWS_WITH(run<Cpu>(checkpoint, 7), "broken");
   Names expected{"notes.txt", "step-1.safetensors", "best.safetensors", step_file(4), step_file(6)};
   REQUIRE(names_in(scratch / "run") == expected);
 
@@ -53,7 +53,7 @@ TEST_CASE("A damaged checkpoint is passed over and kept, and it is an error if a
   const Scratch scratch;
   const Outcome expected = run<Cpu>({.directory = scratch / "whole"});
   const Checkpoint checkpoint{.directory = scratch / "run"};
-  REQUIRE_THROWS(run<Cpu>(checkpoint, 8));
+  REQUIRE_THROWS_WITH(run<Cpu>(checkpoint, 8), "broken");
   std::string bytes = read_file(scratch / "run" / step_file(6));
   bytes.back() ^= 1;
   scratch.write("run/" + step_file(6), bytes);
@@ -172,7 +172,8 @@ static_assert(detail::Validates<OwnValidation&> && !detail::Validates<EarlyStopp
 // A key that only one side has is not compared, so a renamed one would end a check unnoticed.
 TEST_CASE("A checkpoint still has every note that each version has, with the same settings") {
   const Scratch scratch;
-  REQUIRE_THROWS(run<Cpu>({.directory = scratch / "run", .every_steps = 5, .keep_best = false}, 6));
+  REQUIRE_THROWS_WITH(
+      run<Cpu>({.directory = scratch / "run", .every_steps = 5, .keep_best = false}, 6), "broken");
   const std::filesystem::path fixtures = LAMINA_FIXTURES;
   const std::string version = GENERATE("checkpoint_1_full", "checkpoint_2");
   const auto then = SafeTensorsFile{fixtures / version / step_file(5)}.metadata();
@@ -294,7 +295,7 @@ TEST_CASE("A loss or a weight that is not finite never replaces a good checkpoin
 TEST_CASE("A full disk is an error that leaves the last checkpoint whole") {
   const Scratch scratch;
   const Checkpoint checkpoint{.directory = scratch / "run", .keep = 1};
-  REQUIRE_THROWS(run<Cpu>(checkpoint, 5));
+  REQUIRE_THROWS_WITH(run<Cpu>(checkpoint, 5), "broken");
   const std::string before = read_file(scratch / "run" / step_file(3));
   {
     const SizeLimit limit{before.size() / 2, SIG_IGN};
