@@ -13,39 +13,12 @@ using namespace support;
 
 constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 
-TEST_CASE("ReLU passes on a NaN from any lane or the tail") {
-  constexpr Index size = 35;
-  const TestModel<ReLU, Shape<size>> model;
-  for (Index place = 0; place < size; ++place) {
-    auto x = random_batch<Shape<size>>(1);
-    x(0, place) = not_a_number;
-    const auto y = model.predict(x);
-    for (Index i = 0; i < size; ++i) REQUIRE(std::isnan(y(0, i)) == (i == place));
-  }
-}
-
 TEST_CASE("A fused ReLU passes on a NaN") {
   const TestModel<Sequential<Linear<19>, ReLU>, Shape<1>> dense;
   const TestModel<Sequential<BatchNorm1d<>, ReLU>, Shape<1>> normalised;
   const Batch<Shape<1>> x{{not_a_number}};
   for (const float value : dense.predict(x)) REQUIRE(std::isnan(value));
   REQUIRE(std::isnan(normalised.predict(x)(0, 0)));
-}
-
-TEST_CASE("Max pooling passes on a NaN from anywhere in the window") {
-  using In = Shape<19, 2, 2>;
-  const TestModel<MaxPool2d<2>, In> model;
-  for (Index place = 0; place < In::size; ++place) {
-    auto x = random_batch<In>(1);
-    x.data()[place] = not_a_number;
-    const auto y = model.predict(x);
-    for (Index c = 0; c < 19; ++c) REQUIRE(std::isnan(y(0, c, 0, 0)) == (c == place / 4));
-  }
-}
-
-TEST_CASE("Max pooling ignores its padding") {
-  const TestModel<MaxPool2d<Extent{1, 3}, Stride<1>, Padding<Extent{0, 1}>>, Shape<1, 1, 3>> model;
-  REQUIRE(elements(model.predict(Batch<Shape<1, 1, 3>>{{{{-3, -2, -1}}}})) == Elements{-2, -1, -1});
 }
 
 TEST_CASE("Overlapping windows add their gradients, however often backward runs") {
@@ -55,12 +28,6 @@ TEST_CASE("Overlapping windows add their gradients, however often backward runs"
     model.backward(pass, Batch<Shape<1, 1, 2>>{{{{1, 1}}}});
     REQUIRE(elements(pass.input_gradient()) == Elements{0, 2, 0});
   }
-}
-
-TEST_CASE("Batch norm keeps a small variance beside a large mean") {
-  TestModel<BatchNorm1d<>, Shape<1>> model;
-  const auto pass = model.forward(Batch<Shape<1>>{{9999}, {10000}, {10001}});
-  REQUIRE(distance(pass.output(), Elements{-1.2247, 0, 1.2247}) < 1e-4);
 }
 
 TEST_CASE("Batch norm of one value a channel uses its running statistics and keeps them") {

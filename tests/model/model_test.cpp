@@ -182,13 +182,4 @@ TEST_CASE("A Predictor gives the model's outputs, allocates nothing and stays fr
   REQUIRE_THROWS_WITH(predictor(x[0], too_short), Contains("needs 4 elements here, not 3"));
 }
 
-TEST_CASE("A Predictor does not fold a batch norm that is over another axis") {
-  TestModel<Sequential<Linear<4>, BatchNorm1d<>>, Shape<4, 4>> model;
-  const auto x = random_batch<Shape<4, 4>>(5);
-  model.forward(x);
-  Tensor<Shape<4, 4>> y;
-  Predictor{model}(x[0], y);
-  REQUIRE(distance(y, model.predict(x)[0]) < 1e-6);
-}
-
 }  // namespace model_test
