@@ -43,6 +43,7 @@ set(LAMINA_BUILD_TESTS AUTO CACHE STRING
     "Build the tests: ON (which downloads Catch2 if need be), OFF, or AUTO (if it is installed)")
 set_property(CACHE LAMINA_BUILD_TESTS PROPERTY STRINGS AUTO ON OFF)
 option(LAMINA_NATIVE "Build the examples, tests and benchmarks for this processor" ON)
+option(LAMINA_PRECOMPILE "Build the examples and tests with lamina::precompiled" ON)
 option(LAMINA_WARNINGS_AS_ERRORS "Stop at a warning in the examples, tests or benchmarks" OFF)
 
 if(lamina_uses_nvcc AND NOT lamina_has_cuda)

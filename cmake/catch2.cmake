@@ -34,3 +34,9 @@ else()
 endif()
 
 target_compile_definitions(lamina_catch2 INTERFACE LAMINA_CATCH_VERSION=${lamina_catch_version})
+
+# This setting leaves out the try block of each assertion, which compiles faster. An unexpected
+# exception still fails its test case. Catch2 3 is a library that was compiled with its own settings.
+if(lamina_catch_version EQUAL 2)
+  target_compile_definitions(lamina_catch2 INTERFACE CATCH_CONFIG_FAST_COMPILE)
+endif()

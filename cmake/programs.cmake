@@ -1,4 +1,5 @@
-# How the project's own examples, tests and benchmarks are compiled. None of it reaches users.
+# This file says how the project's own examples, tests and benchmarks are compiled. A project that
+# uses Lamina gets none of these settings.
 include(CheckCXXCompilerFlag)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -14,7 +15,8 @@ if(NOT MSVC)
     list(APPEND warnings -Werror)
   endif()
 endif()
-# The host compiler sees what nvcc has rewritten, which the stricter warnings would object to.
+# nvcc rewrites the source before the host compiler reads it, and the result would set off the
+# stricter warnings.
 set(nvcc_warnings -Xcompiler=-Wall,-Wextra)
 if(LAMINA_WARNINGS_AS_ERRORS)
   list(APPEND nvcc_warnings --Werror=all-warnings)
@@ -32,18 +34,50 @@ if(LAMINA_NATIVE)
   endif()
 endif()
 
-# The single header with what it needs. Add lamina_mpi_dependencies or lamina_cuda_dependencies.
+# This target is the single header with its dependencies. For MPI or CUDA, a program also links
+# lamina_mpi_dependencies or lamina_cuda_dependencies.
 add_library(lamina_single_header INTERFACE)
 target_include_directories(lamina_single_header INTERFACE "${PROJECT_SOURCE_DIR}/single_include")
 target_link_libraries(lamina_single_header INTERFACE lamina_dependencies)
 
-# Adds a program that uses lamina::lamina, from the sources that follow its name.
+# Adds a program that uses Lamina's headers alone, from the sources that follow its name.
 function(lamina_add_program name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE lamina::lamina lamina_warnings lamina_native)
 endfunction()
 
-# Makes `target`, which has CUDA sources, use `library`. It is then built only on request.
+# usage: lamina_add_precompiled_program(NAME [MPI] SOURCE...)
+# Adds a program that uses lamina::precompiled, unless LAMINA_PRECOMPILE is off. With MPI, the
+# program uses lamina::mpi too.
+function(lamina_add_precompiled_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 with MPI "" "")
+  lamina_add_program(${name} ${with_UNPARSED_ARGUMENTS})
+  set(header_owner lamina_header)
+  set(libraries "")
+  if(with_MPI)
+    set(header_owner lamina_mpi_header)
+    set(libraries lamina::mpi)
+  endif()
+  target_link_libraries(${name} PRIVATE ${libraries})
+  if(NOT LAMINA_PRECOMPILE)
+    return()
+  endif()
+
+  # A precompiled header takes as long to build as two programs do, so the programs share that of an
+  # empty library. They must all have the same flags, so the folder's own options are dropped.
+  if(NOT TARGET ${header_owner})
+    file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/empty.cpp" CONTENT "")
+    add_library(${header_owner} OBJECT EXCLUDE_FROM_ALL "${PROJECT_BINARY_DIR}/empty.cpp")
+    target_link_libraries(${header_owner}
+                          PRIVATE lamina::precompiled ${libraries} lamina_warnings lamina_native)
+  endif()
+  set_target_properties(${name} ${header_owner} PROPERTIES COMPILE_OPTIONS "")
+  target_link_libraries(${name} PRIVATE lamina::precompiled)
+  target_precompile_headers(${name} REUSE_FROM ${header_owner})
+endfunction()
+
+# Links `target`, which has CUDA sources, with `library`. The target is then built only on request.
+# With LAMINA_CHECK_NVCC, nvcc keeps its PTX in ptx/, for the test nvcc/no_kernel_is_empty.
 function(lamina_use_nvcc target library)
   target_link_libraries(${target} PRIVATE ${library} lamina_warnings lamina_native)
   set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
@@ -54,8 +88,8 @@ function(lamina_use_nvcc target library)
   endif()
 endfunction()
 
-# Writes flags to a file in the build folder, one a line, for what runs the compiler by itself:
-# the compile-fail tests and scripts/lint.
+# Writes flags to a file in the build folder, one on each line. Such files are read by the scripts
+# that run the compiler themselves, such as the compile-fail tests and scripts/lint.
 function(lamina_write_flags file)
   file(GENERATE OUTPUT "${PROJECT_BINARY_DIR}/${file}" CONTENT "$<JOIN:${ARGN},\n>\n")
 endfunction()

@@ -1,11 +1,11 @@
-lamina_add_program(quickstart quickstart.cpp)
-lamina_add_program(own_loop own_loop.cpp)
-lamina_add_program(tutorial tutorial.cpp)
-lamina_add_program(resnet18 resnet18.cpp)
+lamina_add_precompiled_program(quickstart quickstart.cpp)
+lamina_add_precompiled_program(own_loop own_loop.cpp)
+lamina_add_precompiled_program(tutorial tutorial.cpp)
+lamina_add_precompiled_program(resnet18 resnet18.cpp)
 
 find_package(CLI11 CONFIG QUIET)
 if(LAMINA_WITH_STB AND LAMINA_STB_FOLDER AND CLI11_FOUND)
-  lamina_add_program(fine_tune fine_tune.cpp)
+  lamina_add_precompiled_program(fine_tune fine_tune.cpp)
   target_link_libraries(fine_tune PRIVATE CLI11::CLI11)
 else()
   message(STATUS "Lamina: no stb_image or no CLI11, so no fine_tune example. "
@@ -13,12 +13,11 @@ else()
 endif()
 
 if(lamina_has_mpi)
-  lamina_add_program(cluster cluster.cpp)
-  target_link_libraries(cluster PRIVATE lamina::mpi)
+  lamina_add_precompiled_program(cluster MPI cluster.cpp)
 endif()
 
-# The workloads of docs/examples.md. `all_workloads` builds them, and `all_cuda_workloads` builds
-# them for the GPU.
+# The workloads are the examples with command-line flags that docs/examples.md describes.
+# `all_workloads` builds them for the CPU, and `all_cuda_workloads` builds them for the GPU.
 add_custom_target(all_workloads)
 if(lamina_uses_nvcc)
   add_custom_target(all_cuda_workloads)
@@ -33,18 +32,20 @@ else()
 endif()
 
 # usage: add_workload(NAME [MPI] [CPU_ONLY])
-# Builds NAME.cpp as NAME, and with nvcc as NAME_cuda too.
+# Builds NAME.cpp as the program NAME and, if the build has nvcc, as NAME_cuda too.
 function(add_workload name)
   cmake_parse_arguments(PARSE_ARGV 1 is "MPI;CPU_ONLY" "" "")
   if(NOT CLI11_FOUND OR (is_MPI AND NOT lamina_has_mpi))
     return()
   endif()
   set(libraries example_flags)
+  set(mpi "")
   if(is_MPI)
     list(APPEND libraries lamina::mpi)
+    set(mpi MPI)
   endif()
-  lamina_add_program(${name} ${name}.cpp)
-  target_link_libraries(${name} PRIVATE ${libraries})
+  lamina_add_precompiled_program(${name} ${mpi} ${name}.cpp)
+  target_link_libraries(${name} PRIVATE example_flags)
   add_dependencies(all_workloads ${name})
 
   if(lamina_uses_nvcc AND NOT is_CPU_ONLY)

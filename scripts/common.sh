@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# What the scripts share: finding and installing what is missing, and building. For bash 3.2.
+# The other scripts share these functions, which find and install what is missing, build, and run
+# tests. They must work in bash 3.2, which macOS has. These variables of the environment affect them:
 #
 # LAMINA_BUILD_DIR            where everything is built (default: build/ in the repository)
 # LAMINA_FASHION_MNIST        the folder with its four files (default: Debian's, or a download)
@@ -23,8 +24,9 @@ has() { command -v "$1" >/dev/null 2>&1; }
 usage() { sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"; }
 
 # usage: want WHAT PACKAGES TEST...
-# On Debian and Ubuntu, marks a package for install_missing unless the command TEST succeeds.
-# PACKAGES is its names, separated by spaces, of which the first that the release has is taken.
+# On Debian and Ubuntu, this marks a package for install_missing, unless the command TEST succeeds.
+# PACKAGES has the names that the package goes by, separated by spaces. The first one that apt offers
+# is installed.
 want() {
   local what=$1 packages=$2
   shift 2
@@ -44,7 +46,8 @@ as_root() {
   fi
 }
 
-# Installs what `want` marked. A failure is not the end, since most of it can also be downloaded.
+# Installs the packages that `want` marked. A failure does not end the script, because CMake can
+# download most of them instead.
 install_missing() {
   [[ ${#missing_packages[@]} -gt 0 ]] || return 0
   local packages name chosen=()
@@ -83,7 +86,7 @@ want_build_tools() {
 
 want_catch2() { want Catch2 "libcatch2-dev catch2" test -d /usr/include/catch2; }
 
-# What fine_tune and the readers of images need.
+# The example fine_tune and the readers of images need these packages.
 want_image_tools() {
   want stb_image libstb-dev test -f /usr/include/stb/stb_image.h
   want CLI11 libcli11-dev test -d /usr/include/CLI
@@ -148,7 +151,12 @@ job_count() {
 }
 
 # usage: configure PRESET FOLDER [CMAKE_OPTION...]
-configure() { cmake -S "$root" --preset "$1" -B "$2" "${@:3}"; }
+# A new folder uses Ninja if it is installed. Unlike make, Ninja compiles a program while the
+# libraries that it links are still being built, which keeps every core busy.
+configure() {
+  if has ninja; then export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}; fi
+  cmake -S "$root" --preset "$1" -B "$2" "${@:3}"
+}
 
 # usage: build FOLDER [TARGET...]
 build() {

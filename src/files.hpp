@@ -8,6 +8,7 @@
 #include "lamina/io/tensorboard/event_search.hpp"
 #include "lamina/io/terminal/progress_meter.hpp"
 
+// NOLINTNEXTLINE(modernize-concat-nested-namespaces): one entry is outside `detail`.
 namespace lamina::inline LAMINA_ISA {
 namespace detail {
 

@@ -24,6 +24,7 @@ LAMINA_INSTANCE Index cpu::run_in_parts(const Queue<Cpu>&, Index, Index, cpu::Ta
 #define LAMINA_ELEMENTWISE(Functor, ...) \
   LAMINA_INSTANCE void Elementwise<Cpu>::apply(Queue<Cpu>, Index, const Functor&, __VA_ARGS__);
 
+// NOLINTBEGIN(bugprone-macro-parentheses): T is a type.
 #define LAMINA_INSTANCES_FOR(T)                                                       \
   LAMINA_INSTANCE void Elementwise<Cpu>::zero(Queue<Cpu>, Index, T*);                 \
   LAMINA_ELEMENTWISE(Activate, T*, const T*)                                          \
@@ -51,6 +52,7 @@ LAMINA_INSTANCE Index cpu::run_in_parts(const Queue<Cpu>&, Index, Index, cpu::Ta
   LAMINA_CROSS_ENTROPY(T, true, std::int64_t)                                         \
   LAMINA_CROSS_ENTROPY(T, false, T)                                                   \
   LAMINA_CROSS_ENTROPY(T, true, T)
+// NOLINTEND(bugprone-macro-parentheses)
 LAMINA_INSTANCES_FOR(float)
 LAMINA_INSTANCES_FOR(double)
 #undef LAMINA_INSTANCES_FOR

@@ -19,6 +19,7 @@ LAMINA_INSTANCE void ProgressDisplay::show<>(const Progress&);
 LAMINA_INSTANCE void ProgressDisplay::show_validation<>(const Progress&);
 LAMINA_INSTANCE void ProgressDisplay::end<>(const Progress&);
 
+// NOLINTBEGIN(bugprone-macro-parentheses): T is a type.
 #define LAMINA_INSTANCES_FOR(T)                                                               \
   LAMINA_INSTANCE class ModelCore<Cpu, T>;                                                    \
   LAMINA_INSTANCE class OptimizerRunner<Cpu, T>;                                              \
@@ -39,6 +40,7 @@ LAMINA_INSTANCE void ProgressDisplay::end<>(const Progress&);
       const Checkpoint&);                                                                     \
   LAMINA_INSTANCE void compare_trainers(TrainerState<Cpu, T>&, const PartFields&);            \
   LAMINA_INSTANCE void compare_runs(Fit<Cpu, T>&);
+// NOLINTEND(bugprone-macro-parentheses)
 LAMINA_INSTANCES_FOR(float)
 LAMINA_INSTANCES_FOR(double)
 #undef LAMINA_INSTANCES_FOR

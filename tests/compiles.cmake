@@ -1,5 +1,5 @@
 # Checks that SOURCE compiles with no warning, against the Lamina in the folder HEADERS. FLAG_FILES
-# names, with commas between, the files BUILD/<name>_flags.txt that hold the flags.
+# is a list of names, separated by commas, and each file BUILD/<name>_flags.txt holds some flags.
 cmake_minimum_required(VERSION 3.21)
 
 set(flags "-I${HEADERS}")

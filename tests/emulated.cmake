@@ -1,5 +1,5 @@
-# The tests of the CUDA back end that need no GPU. The C++ compiler builds them against the
-# toolkit's headers and the emulator in support/cuda/.
+# This file adds the tests of the CUDA back end that need no GPU. The host's C++ compiler builds them
+# against the toolkit's headers, and links them with the emulator in support/cuda/.
 
 # Thrust moved into cccl/ in CUDA 13.
 find_path(thrust_folder thrust/version.h PATHS ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES cccl
@@ -10,7 +10,8 @@ if(NOT (thrust_folder AND CMAKE_SYSTEM_NAME STREQUAL "Linux"
   return()
 endif()
 
-# Sets `result` to the flags that make the folders after it system folders.
+# usage: system_folder_flags(RESULT FOLDER...)
+# Sets RESULT to an -isystem flag for each folder that the compiler does not search anyway.
 function(system_folder_flags result)
   list(TRANSFORM ARGN REPLACE "/$" "")
   list(REMOVE_DUPLICATES ARGN)
@@ -24,20 +25,31 @@ set(emulator_flags -DLAMINA_WITH_CUDA -DTHRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTE
     ${toolkit_flags} "-I${CMAKE_CURRENT_SOURCE_DIR}" -includesupport/cuda/launch.hpp)
 lamina_write_flags(emulator_flags.txt ${emulator_flags})
 
+# product.cpp has a private copy of Eigen, so it is not joined with the other files.
 file(GLOB sources CONFIGURE_DEPENDS support/cuda/*.cpp)
-add_library(lamina_emulator STATIC ${sources})
+list(FILTER sources EXCLUDE REGEX "/product\\.cpp$")
+join_sources(joined support/emulator.cpp ${sources})
+add_library(lamina_emulator STATIC "${joined}" support/cuda/product.cpp)
 target_compile_options(lamina_emulator PUBLIC ${emulator_flags})
 target_link_libraries(lamina_emulator PUBLIC lamina::lamina lamina_warnings lamina_native)
 
 # usage: add_emulated_suite(TARGET PREFIX GROUP...)
 function(add_emulated_suite target prefix)
-  add_suite(${target} cpp ${ARGN})
+  add_precompiled_suite(${target} ${ARGN})
   target_link_libraries(${target} PRIVATE lamina_emulator)
   register_cases(${target} "${prefix}" emulated)
 endfunction()
 
-if(cuda_groups)
-  add_emulated_suite(lamina_emulated_tests "emulated/" ${cuda_groups})
+# The short set of tests has every kernel, and the back end's own tests, which train models.
+set(groups ${cuda_groups})
+if(NOT LAMINA_ALL_TESTS)
+  list(FILTER groups INCLUDE REGEX "^(typed_backend|cuda)$")
+endif()
+if(groups)
+  add_emulated_suite(lamina_emulated_tests "emulated/" ${groups})
+endif()
+if(NOT LAMINA_ALL_TESTS)
+  return()
 endif()
 
 foreach(source IN LISTS cuda_programs)
@@ -58,12 +70,14 @@ system_folder_flags(cudnn_flags "${lamina_cudnn_folder}")
 list(APPEND cudnn_flags -DLAMINA_WITH_CUDNN)
 lamina_write_flags(cudnn_flags.txt ${cudnn_flags})
 
-# The calls that need a GPU are replaced. Those on descriptors reach the real library.
+# The emulator replaces the calls of cuDNN that need a GPU. The calls that only build descriptors
+# reach the real library.
 if(cudnn_groups)
-  add_emulated_suite(lamina_emulated_cudnn_tests "emulated_cudnn/" ${cudnn_groups})
   file(GLOB sources CONFIGURE_DEPENDS support/cuda/cudnn/*.cpp)
-  target_sources(lamina_emulated_cudnn_tests PRIVATE ${sources})
-  target_compile_options(lamina_emulated_cudnn_tests PRIVATE ${cudnn_flags})
+  add_library(lamina_cudnn_emulator OBJECT ${sources})
+  target_compile_options(lamina_cudnn_emulator PUBLIC ${cudnn_flags})
+  target_link_libraries(lamina_cudnn_emulator PUBLIC lamina_emulator)
+  add_emulated_suite(lamina_emulated_cudnn_tests "emulated_cudnn/" ${cudnn_groups})
   target_link_libraries(lamina_emulated_cudnn_tests
-                        PRIVATE "${lamina_cudnn_library}" ${CMAKE_DL_LIBS})
+                        PRIVATE lamina_cudnn_emulator "${lamina_cudnn_library}" ${CMAKE_DL_LIBS})
 endif()

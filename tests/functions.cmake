@@ -1,7 +1,8 @@
-# The ways that a test is built and made known to CTest.
+# These functions build the tests and register them with CTest.
 
-# Writes a file in the build folder that includes the sources after its name, and sets `result` to
-# its path. CMake's own unity builds leave out CUDA before version 3.31.
+# usage: join_sources(RESULT NAME SOURCE...)
+# Writes a file joined/NAME in the build folder that includes the sources, and sets RESULT to its
+# path. CMake's own unity builds do the same, but they leave out CUDA before version 3.31.
 function(join_sources result name)
   set(path "${CMAKE_CURRENT_BINARY_DIR}/joined/${name}")
   list(TRANSFORM ARGN REPLACE "^.+$" "#include \"\\0\"\n")
@@ -10,8 +11,9 @@ function(join_sources result name)
   set(${result} "${path}" PARENT_SCOPE)
 endfunction()
 
-# Names some test files as one translation unit, so that Eigen and Catch2 are parsed once for all.
-# Sets <group>_cpp to those that the emulator runs, and <group>_cu to those that a GPU runs.
+# usage: add_group(GROUP SOURCE...)
+# Makes a group of CUDA tests. Sets <GROUP>_cpp to the sources that run on the emulator, and
+# <GROUP>_cu to those that run on a GPU. A source named *_cpu_test.cpp is in neither list.
 function(add_group group)
   list(FILTER ARGN EXCLUDE REGEX "_cpu_test\\.cpp$")
   set(${group}_cpp ${ARGN} PARENT_SCOPE)
@@ -20,7 +22,8 @@ function(add_group group)
 endfunction()
 
 # usage: merge_groups(LIST GROUP...)
-# Makes one translation unit of those GROUPs that the variable LIST has, under the first one's name.
+# Moves the files of the later GROUPs into the first, and removes their names from the variable LIST.
+# A group that is not in LIST is left alone.
 function(merge_groups list first)
   set(groups ${${list}})
   foreach(group IN LISTS ARGN)
@@ -35,59 +38,59 @@ function(merge_groups list first)
   set(${first}_cu ${${first}_cu} PARENT_SCOPE)
 endfunction()
 
-# g++ compiles a fifth faster with -Og than with -O1, which only the kernels' tests repay. They are
-# linked first, and the linker keeps the first copy of a kernel, so the others get the fast one too.
-function(optimise_less joined)
-  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND joined MATCHES "\\.cpp$"
-     AND NOT joined MATCHES "/(typed_)?backend\\.cpp$")
-    set_source_files_properties("${joined}" PROPERTIES
-                                COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-Og>)
-  endif()
-endfunction()
-
 # usage: add_suite(TARGET EXTENSION GROUP...)
-# Adds a Catch2 program from the files that each variable <GROUP>_<EXTENSION> lists.
+# Adds a Catch2 program that has one translation unit for each list <GROUP>_<EXTENSION>.
 function(add_suite target extension)
   add_executable(${target})
   target_link_libraries(${target} PRIVATE lamina_test_support)
   # The generator expression keeps multi-configuration generators from adding a subfolder.
   set_target_properties(${target} PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY "$<1:${CMAKE_CURRENT_BINARY_DIR}>")
+
+  # g++ compiles a fifth faster with -Og than with -O1. It is hardly faster still with -O0.
+  set(optimised_gcc "$<AND:$<COMPILE_LANG_AND_ID:CXX,GNU>,$<NOT:$<CONFIG:Debug>>>")
+  target_compile_options(${target} PRIVATE "$<${optimised_gcc}:-Og>")
+
   foreach(group IN LISTS ARGN)
-    if(${group}_${extension})
-      join_sources(joined ${group}.${extension} ${${group}_${extension}})
-      target_sources(${target} PRIVATE "${joined}")
-      optimise_less("${joined}")
+    if(NOT ${group}_${extension})
+      continue()
+    endif()
+    join_sources(joined ${group}.${extension} ${${group}_${extension}})
+    target_sources(${target} PRIVATE "${joined}")
+    # The kernels' tests compute enough to repay -O1. They are linked early, and the linker keeps the
+    # first copy of an inline function, so the other tests get the faster kernels too.
+    if(group MATCHES "^(typed_)?backend$")
+      set_property(SOURCE "${joined}" APPEND PROPERTY COMPILE_OPTIONS "$<${optimised_gcc}:-O1>")
+      set_property(SOURCE "${joined}" PROPERTY SKIP_PRECOMPILE_HEADERS ON)
     endif()
   endforeach()
 endfunction()
 
-# Sets `result` to the targets that `all` builds in `folder` and below.
-function(list_default_targets result folder)
-  set(found "")
-  get_directory_property(targets DIRECTORY "${folder}" BUILDSYSTEM_TARGETS)
-  foreach(target IN LISTS targets)
-    get_target_property(excluded ${target} EXCLUDE_FROM_ALL)
-    if(NOT excluded)
-      list(APPEND found ${target})
-    endif()
-  endforeach()
-  get_directory_property(children DIRECTORY "${folder}" SUBDIRECTORIES)
-  foreach(child IN LISTS children)
-    list_default_targets(more "${child}")
-    list(APPEND found ${more})
-  endforeach()
-  set(${result} ${found} PARENT_SCOPE)
+# usage: add_precompiled_suite(TARGET GROUP...)
+# Adds a Catch2 program that uses the static library of lamina::precompiled, unless
+# LAMINA_PRECOMPILE is off. Each translation unit reads that target's header as plain text.
+function(add_precompiled_suite target)
+  set(library lamina::lamina)
+  if(LAMINA_PRECOMPILE)
+    set(library lamina::precompiled)
+    foreach(group IN LISTS ARGN)
+      list(PREPEND ${group}_cpp "${PROJECT_SOURCE_DIR}/src/precompiled.hpp")
+    endforeach()
+  endif()
+  add_suite(${target} cpp ${ARGN})
+  target_link_libraries(${target} PRIVATE ${library})
+  set_target_properties(${target} PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 endfunction()
 
-# Makes each test case of a Catch2 program a test, with `prefix` before its name.
+# Registers each test case of a Catch2 program as a test of its own, with `prefix` before its name.
 function(register_cases target prefix label)
   set(script "${CMAKE_CURRENT_BINARY_DIR}/register_${target}.cmake")
   configure_file("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/register_cases.cmake.in" "${script}" @ONLY)
   set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${script}")
 endfunction()
 
-# Registers a test that runs a CMake script. Each further argument is a NAME=value for the script.
+# Registers a test that runs a CMake script. Each further argument, NAME=value, sets a variable of
+# the script.
 function(lamina_add_script_test name script)
   list(TRANSFORM ARGN PREPEND -D)
   cmake_path(ABSOLUTE_PATH script)
@@ -100,7 +103,8 @@ function(add_quiet_test name target label)
   set_tests_properties(${name} PROPERTIES LABELS "${label}" FAIL_REGULAR_EXPRESSION ".")
 endfunction()
 
-# Registers a run of `target`, which is a build of examples/<example>.cpp.
+# Registers a test that runs `target`, a build of examples/<example>.cpp, and checks the result with
+# project/run_<example>.cmake.
 function(add_example_test name example target)
   string(JOIN "$<SEMICOLON>" emulator ${CMAKE_CROSSCOMPILING_EMULATOR})
   lamina_add_script_test(${name} "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/project/run_${example}.cmake"
@@ -108,7 +112,7 @@ function(add_example_test name example target)
     "FIXTURES=${fixtures}" "WRITE_STRIPES=$<TARGET_FILE:write_stripes>" "EMULATOR=${emulator}")
 endfunction()
 
-# Registers a source that must not compile. A second argument names a further file of flags.
+# Registers a source that must not compile. An optional second argument names a file of extra flags.
 function(add_compile_fail_test source)
   cmake_path(GET source STEM name)
   list(TRANSFORM ARGN PREPEND "MORE_FLAGS_FILE=${PROJECT_BINARY_DIR}/")
@@ -119,7 +123,8 @@ endfunction()
 
 # usage: add_syntax_test(NAME [OPTIONAL_PARTS] [SINGLE_HEADER] SOURCES SOURCE...)
 # Registers sources that must compile together with no warning, and are never run. OPTIONAL_PARTS
-# switches on MPI and the emulated CUDA, where they are found.
+# switches on MPI and the emulated CUDA, where they are found. SINGLE_HEADER compiles the sources
+# against single_include/.
 function(add_syntax_test name)
   cmake_parse_arguments(PARSE_ARGV 1 with "OPTIONAL_PARTS;SINGLE_HEADER" "" SOURCES)
   if(MSVC)
@@ -143,7 +148,7 @@ function(add_syntax_test name)
     "COMPILER=${CMAKE_CXX_COMPILER}" "BUILD=${PROJECT_BINARY_DIR}" "FLAG_FILES=${flag_files}"
     "HEADERS=${headers}" "SOURCE=${joined}")
 
-  # This is never built. It gives scripts/lint a compile command.
+  # This target is never built. It only gives scripts/lint a compile command.
   if(NOT TARGET lint_${group})
     add_library(lint_${group} OBJECT EXCLUDE_FROM_ALL "${joined}")
     target_link_libraries(lint_${group} PRIVATE lamina::lamina lamina_warnings

@@ -1,5 +1,6 @@
-# The tests as scripts/lint reads them: each file once, in two translation units, since clang-tidy
-# spends half a minute on the library in every one. These targets only give it compile commands.
+# This file arranges the tests for scripts/lint. clang-tidy spends half a minute on the library's
+# headers in every translation unit, so all the test files are joined into two units. The targets
+# here are never built, and only give those units their compile commands.
 
 # usage: add_lint_unit(NAME SOURCE...)
 function(add_lint_unit name)
@@ -12,6 +13,7 @@ set(sources "")
 foreach(group IN LISTS cpu_groups)
   list(APPEND sources ${${group}_cpp})
 endforeach()
+list(APPEND sources "${CMAKE_CURRENT_SOURCE_DIR}/support/recording.cpp")
 if(TARGET lamina_mpi_tests)
   add_lint_unit(cpu ${sources} ${mpi_cpp})
   target_link_libraries(lint_cpu PRIVATE lamina::mpi)
@@ -20,10 +22,10 @@ else()
 endif()
 
 if(TARGET lamina_emulated_cudnn_tests)
-  add_lint_unit(cuda ${cuda_only} ${cudnn_cpp})
+  add_lint_unit(cuda ${cuda_cpp} ${cudnn_cpp})
   target_link_libraries(lint_cuda PRIVATE lamina_emulator)
   target_compile_options(lint_cuda PRIVATE ${cudnn_flags})
 elseif(TARGET lamina_emulator)
-  add_lint_unit(cuda ${cuda_only})
+  add_lint_unit(cuda ${cuda_cpp})
   target_link_libraries(lint_cuda PRIVATE lamina_emulator)
 endif()

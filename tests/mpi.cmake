@@ -1,10 +1,12 @@
-# The tests that run under mpirun, all on this host. Each has a time limit, since a fault is a hang.
+# This file adds the tests that run under mpirun, with all their ranks on this host. Each test has a
+# time limit, because a bug in communication usually makes the ranks wait for ever.
 
 set(folders ${MPI_CXX_INCLUDE_DIRS})
 list(TRANSFORM folders PREPEND -isystem)
 lamina_write_flags(mpi_flags.txt -DLAMINA_WITH_MPI -DOMPI_SKIP_MPICXX ${folders})
 
-# These are Open MPI's names, and other launchers ignore them.
+# These variables keep Open MPI on this host, and let it run as root and with more ranks than cores.
+# Other launchers ignore them.
 set(mpi_environment
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_plm=isolated OMPI_MCA_pml=ob1
   OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_osc=^ucx
@@ -15,6 +17,7 @@ if(LAMINA_SANITIZER STREQUAL "thread")
 endif()
 
 # usage: limit_mpi_test(NAME TRANSPORT)
+# Gives a test its time limit and environment. TRANSPORT is vader (shared memory) or tcp.
 function(limit_mpi_test name transport)
   set_tests_properties(${name} PROPERTIES LABELS mpi TIMEOUT 180 PROCESSORS 2
     FAIL_REGULAR_EXPRESSION "No tests ran"
@@ -28,8 +31,8 @@ function(add_mpi_test name ranks transport target)
   limit_mpi_test(mpi/${name} ${transport})
 endfunction()
 
-# A case's tag says on how many ranks it runs: [2], [3], or [any] number.
-add_suite(lamina_mpi_tests cpp mpi)
+# A test case's tag says how many ranks it needs: [2], [3], or [any] number.
+add_precompiled_suite(lamina_mpi_tests mpi)
 target_link_libraries(lamina_mpi_tests PRIVATE lamina::mpi)
 add_mpi_test(1_rank 1 vader lamina_mpi_tests "[any]")
 foreach(ranks 2 3)
@@ -40,10 +43,14 @@ add_mpi_test(over_tcp 2 tcp lamina_mpi_tests "[any]")
 add_test(NAME mpi/without_mpirun COMMAND lamina_mpi_tests "[any]")
 limit_mpi_test(mpi/without_mpirun vader)
 
+if(NOT LAMINA_ALL_TESTS)
+  return()
+endif()
+
 if(TARGET lamina_emulator)
   add_group(typed_mpi "${CMAKE_CURRENT_SOURCE_DIR}/mpi/policies_test.cpp"
                       "${CMAKE_CURRENT_SOURCE_DIR}/mpi/coupled_loss_test.cpp")
-  add_suite(lamina_emulated_mpi_tests cpp typed_mpi)
+  add_precompiled_suite(lamina_emulated_mpi_tests typed_mpi)
   target_sources(lamina_emulated_mpi_tests PRIVATE support/cuda/mpi/aware.cpp)
   target_link_libraries(lamina_emulated_mpi_tests PRIVATE lamina::mpi lamina_emulator)
   add_mpi_test(emulated_staging 3 vader lamina_emulated_mpi_tests "[any]")
@@ -51,8 +58,8 @@ if(TARGET lamina_emulator)
   set_property(TEST mpi/emulated_cuda_aware APPEND PROPERTY ENVIRONMENT LAMINA_EMULATE_CUDA_AWARE=1)
 endif()
 
-add_executable(mpi_mishap mpi/programs/mishap.cpp)
-target_link_libraries(mpi_mishap PRIVATE lamina::mpi lamina_warnings lamina_native)
+# Each of these runs goes wrong on one rank, and must not leave the other ranks waiting.
+lamina_add_precompiled_program(mpi_mishap MPI mpi/programs/mishap.cpp)
 foreach(mishap uncaught caught_outside caught_inside cannot_write killed exits server_killed worker_leaves)
   lamina_add_script_test(mpi/${mishap} mpi/run_mishap.cmake "MISHAP=${mishap}"
     "LAUNCHER=${MPIEXEC_EXECUTABLE}" "PROGRAM=$<TARGET_FILE:mpi_mishap>")

@@ -1,8 +1,9 @@
-# The tests that nvcc compiles. `all_gpu_tests` builds those that need a GPU, which CTest knows only
-# with LAMINA_TEST_ON_GPU. `all_nvcc_checks` builds a slice, for the tests labelled `nvcc`.
+# This file adds the tests that nvcc compiles. The target `all_gpu_tests` builds those that need a
+# GPU, which are registered with CTest only if LAMINA_TEST_ON_GPU is on. The target `all_nvcc_checks`
+# builds a slice of them, for the tests labelled `nvcc`, which need no GPU.
 #
-# Each test file is a program of its own. So no translation unit grows with the suite, and a file
-# that does not compile, or a kernel that spoils its process, leaves the other files their verdicts.
+# Each test file is a program of its own, so that no translation unit grows with the suite. A file
+# that does not compile, or a kernel that breaks its process, then does not affect the other files.
 add_custom_target(all_gpu_tests)
 if(LAMINA_TEST_ON_GPU)
   set_target_properties(all_gpu_tests PROPERTIES EXCLUDE_FROM_ALL OFF)
@@ -43,7 +44,7 @@ function(add_sanitized_runs target name)
     # Some tests make CUDA calls fail on purpose, so those failures are not findings.
     set(options --tool ${tool} --error-exitcode 99 --report-api-errors no)
     if(tool MATCHES "racecheck|synccheck")
-      # These two look inside one kernel at a time, so they can leave out cuBLAS's.
+      # These two tools check one kernel at a time, so they can skip the kernels of cuBLAS.
       list(APPEND options --kernel-name kns=lamina)
     endif()
     add_catch_run(${tool}/${name} stage_sanitize
@@ -62,7 +63,7 @@ function(add_gpu_tests prefix library)
       add_nvcc_program(${target} ${library} "${source}")
       target_link_libraries(${target} PRIVATE lamina_test_support)
 
-      # The first stage has the kernels, and training through a CUDA graph.
+      # The first stage tests the kernels, and one run that trains through a CUDA graph.
       set(stage stage_tests)
       if(name MATCHES "^gpu/(backend/.*|cuda/fashion_float)$")
         set(stage stage_quick)
@@ -71,7 +72,8 @@ function(add_gpu_tests prefix library)
       add_catch_run(${name} "gpu;${stage}" ${target})
 
       if(name MATCHES "^gpu/backend/")
-        target_compile_options(${target} PRIVATE -lineinfo)  # so that a finding names its line
+        # With -lineinfo, compute-sanitizer can name the line of a finding.
+        target_compile_options(${target} PRIVATE -lineinfo)
         add_sanitized_runs(${target} ${file} memcheck initcheck racecheck synccheck)
       elseif(name MATCHES "^gpu/ops/")
         add_sanitized_runs(${target} ${file} memcheck)
@@ -110,7 +112,7 @@ if(NOT LAMINA_CHECK_NVCC)
   return()
 endif()
 
-# nvcc rewrites host code too, so a program that it compiled is run, on the CPU.
+# nvcc rewrites host code too, so one program that it has compiled is run on the CPU.
 add_nvcc_program(quickstart_nvcc lamina::cuda "${PROJECT_SOURCE_DIR}/examples/quickstart.cpp")
 target_compile_options(quickstart_nvcc PRIVATE -Xcompiler=-O1)
 add_example_test(nvcc/quickstart_on_the_cpu quickstart quickstart_nvcc)
@@ -132,7 +134,8 @@ foreach(target lamina_single_header_nvcc_tests quickstart_cuda_single_header qui
   endif()
 endforeach()
 
-# The other kernels' tests take nvcc less time than the headers do, so here five share a unit.
+# nvcc spends less time on each of the other kernels' tests than on the headers that they include, so
+# five of those files share a translation unit.
 set(rest ${typed_backend_cu})
 list(FILTER rest EXCLUDE REGEX "/convolution_test\\.cpp$")
 set(number 0)
@@ -145,7 +148,7 @@ while(rest)
   add_dependencies(all_nvcc_checks nvcc_kernels_${number})
 endwhile()
 
-# Everything that nvcc can compile, for scripts/test-slow.
+# This target builds everything that nvcc can compile, for scripts/test-slow.
 add_custom_target(all_slow_nvcc_checks)
 add_dependencies(all_slow_nvcc_checks all_nvcc_checks all_gpu_tests all_cuda_workloads
                  lamina_gpu_benchmarks)

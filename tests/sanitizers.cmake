@@ -1,5 +1,5 @@
-# The tests of the presets `sanitize` and `tsan`, which set LAMINA_SANITIZER and the flags. What is
-# only compiled is left out, and so are the examples but for a quick one.
+# This file adds the tests of the presets `sanitize` and `tsan`, which set LAMINA_SANITIZER and the
+# compiler's flags. It leaves out the tests that only compile, and every example but own_loop.
 set_property(DIRECTORY "${PROJECT_SOURCE_DIR}/examples" PROPERTY EXCLUDE_FROM_ALL ON)
 
 if(LAMINA_SANITIZER STREQUAL "thread")
@@ -14,7 +14,7 @@ if(LAMINA_SANITIZER STREQUAL "thread")
   list(APPEND CMAKE_BUILD_RPATH "${runtime_folder}")
   link_libraries(-shared-libsan)
 
-  # It gets the files that mention a thread.
+  # ThreadSanitizer runs only the test files that mention a thread.
   foreach(group IN LISTS cpu_groups ITEMS mpi)
     foreach(source IN LISTS ${group}_cpp)
       file(STRINGS "${source}" mention REGEX "[Tt]hread" LIMIT_COUNT 1)
@@ -36,7 +36,7 @@ add_suite(lamina_tests cpp backend ${cpu_groups} sanitizers)
 target_link_libraries(lamina_tests PRIVATE lamina::lamina)
 register_cases(lamina_tests "" unit)
 
-# Each sanitizer must catch a planted fault.
+# These tests plant a bug that the sanitizer must report, which proves that it is switched on.
 lamina_add_program(faults sanitizers/faults.cpp sanitizers/options.cpp support/allocations.cpp)
 target_include_directories(faults PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
 
@@ -63,8 +63,8 @@ else()
     "PROGRAM=$<TARGET_FILE:own_loop>" "SCRATCH=${CMAKE_CURRENT_BINARY_DIR}/scratch/own_loop")
 endif()
 
-# The emulator guards device memory itself, so these groups are for the host's side of the back end,
-# and for the kernels' arithmetic.
+# The emulator checks accesses to device memory by itself. The groups chosen here let the sanitizers
+# check the host's side of the CUDA back end, and the kernels' arithmetic.
 if(lamina_has_cuda)
   list(FILTER cuda_groups INCLUDE REGEX "^(cuda|typed_layers|typed_train)$")
   list(FILTER cudnn_groups INCLUDE REGEX "^cudnn$")

@@ -1,4 +1,5 @@
-# The tests that this machine cannot build. CTest reports them as skipped, so that none goes unseen.
+# This file adds a placeholder for each kind of test that cannot be built here. CTest reports it as
+# skipped, so that nobody takes a missing test for one that passed.
 
 function(add_skipped_test name labels reason)
   add_test(NAME ${name} COMMAND "${CMAKE_COMMAND}" -E echo "Skipped: ${reason}.")

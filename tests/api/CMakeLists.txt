@@ -1,7 +1,7 @@
-# The record of the public API. These files use every public name as a user's program would, so a
-# change that breaks such a program fails here. A line changes only with a break that
-# CHANGELOG.md lists.
-# scripts/public-names --check, a part of scripts/lint, finds the names that they lack.
+# The files here are the record of the public API. They use every public name as a user's program
+# would, so most changes that break such a program fail to compile them. A line changes only with a
+# break that CHANGELOG.md lists. `scripts/public-names --check`, which scripts/lint runs, finds the
+# names that they lack.
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_syntax_test(api/compiles SOURCES ${sources})

@@ -62,7 +62,8 @@ endmacro()
 
 if(EXISTS "${PRECOMPILED}.gch" AND NOT DEFINED MORE_FLAGS_FILE AND NOT own_flags)
   compile(-include "${PRECOMPILED}")
-  # A user would see another chain of includes, whose lines count too.
+  # If the output names the precompiled header, a user would see another chain of includes. Its lines
+  # count towards the limit, so the source is compiled again without that header.
   if(raw_output MATCHES "/precompiled/|<command-line>")
     compile()
   endif()

@@ -1,5 +1,6 @@
-# Each workload trains for a few seconds on a slice of the data. A test's bar is well below what it
-# reaches, and far above the 10% of guessing.
+# Each test here trains a workload of examples/ for a few seconds, on a slice of the data. The
+# accuracy that a test requires is well below what the workload reaches, and far above the 10% of
+# guessing.
 
 # usage: add_workload_test(NAME TARGET [RANKS n] [SETTING=value...])
 # run_workload.cmake lists the settings.
@@ -45,7 +46,7 @@ add_workload_test(autoencoder_sweep autoencoder_sweep RANKS 2
   "REACHES=pixels test:65,code 1000-[0-9.]+ test:65"
   WRITES=results.csv,costs.svg,1000-0.png,1000-0.2.png)
 
-# These print other figures, so each has a script of its own.
+# These three workloads report their results in other forms, so each has a script of its own.
 if(TARGET dqn)
   set(scratch "${CMAKE_CURRENT_BINARY_DIR}/scratch")
   foreach(name dqn fixed_point transformer)

@@ -1,9 +1,10 @@
-# What the tests of all the examples start with: an empty SCRATCH, and PROGRAM's help.
+# The test of every example includes this file, which empties SCRATCH and checks PROGRAM's help text.
 file(REMOVE_RECURSE "${SCRATCH}")
 file(MAKE_DIRECTORY "${SCRATCH}")
 
 # usage: expect(STATUS PATTERN COMMAND...)
-# Sets `output` and `errors`, one of which must match.
+# Runs COMMAND, which must exit with STATUS. Sets `output` and `errors`, one of which must
+# match PATTERN.
 function(expect wanted pattern)
   execute_process(COMMAND ${ARGN} WORKING_DIRECTORY "${SCRATCH}" RESULT_VARIABLE status
                   OUTPUT_VARIABLE output ERROR_VARIABLE errors

@@ -5,7 +5,7 @@ include("${CMAKE_CURRENT_LIST_DIR}/expect.cmake")
 expect(1 "error: [^\n]*nowhere[^\n]*--data" "${PROGRAM}" --data nowhere)
 expect(1 "error: --temperature" "${PROGRAM}" --temperature 0)
 
-# Random words, whose characters have one to four bytes. Their spelling takes more than bigrams.
+# The text is random words, whose characters have one to four bytes. Bigrams cannot spell them.
 set(words "añeja " "jañe " "ej€a " "e𝄞ja " "€€aj " "ñaja " "aje𝄞 " "eaea ")
 string(RANDOM LENGTH 4000 ALPHABET 01234567 RANDOM_SEED 1 text)
 foreach(number RANGE 7)
@@ -32,7 +32,7 @@ if(NOT output MATCHES "bigram test: loss [0-9.]+\n\n([aej \n]|ñ|€|𝄞)+$")
   message(FATAL_ERROR "The sample should have only the text's own characters.")
 endif()
 
-# In a text that is there twice, with other line ends, all that is held out is also trained on.
+# If a text is there twice, even with other line ends, all that is held out is also trained on.
 math(EXPR gap "2560 + 640 - ${bytes} % 2560")
 string(REPEAT "\n" ${gap} blank)
 string(REPLACE " " "\n" again "${text}")

@@ -1,4 +1,5 @@
-# The manual's code: each page's samples stand in a source, and these sources compile.
+# These tests check the manual. Each code sample of a page must also be in a source file, those files
+# must compile, every link must resolve, and the tutorial's commands must work.
 
 file(GLOB pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/*.md" "${PROJECT_SOURCE_DIR}/docs/*.md")
 foreach(page IN LISTS pages)
@@ -6,8 +7,10 @@ foreach(page IN LISTS pages)
   lamina_add_script_test(manual/samples_of_${name} samples.cmake "PAGE=${page}")
 endforeach()
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_syntax_test(manual/compiles OPTIONAL_PARTS SOURCES ${sources})
+if(LAMINA_ALL_TESTS)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_syntax_test(manual/compiles OPTIONAL_PARTS SOURCES ${sources})
+endif()
 
 lamina_add_script_test(manual/links links.cmake)
 

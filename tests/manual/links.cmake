@@ -5,8 +5,8 @@ cmake_minimum_required(VERSION 3.21)
 
 cmake_path(SET root NORMALIZE "${CMAKE_CURRENT_LIST_DIR}/../..")
 
-# The page without its blocks of code. What has a meaning in a CMake list is dropped too, so a link's
-# target follows the word LINK.
+# Reads a page without its blocks of code. The characters that have a meaning in a CMake list are
+# dropped too, so the word LINK is put in to mark each link's target.
 function(read_prose result page)
   file(READ "${page}" text)
   string(REPLACE "](" "LINK(" text "\n${text}")
@@ -33,7 +33,7 @@ function(targets_in result prose)
   set(${result} "${links}" PARENT_SCOPE)
 endfunction()
 
-# The headings, as GitHub spells their anchors.
+# Finds the anchors that GitHub makes of a page's headings.
 function(anchors_of result page)
   read_prose(prose "${page}")
   string(REGEX MATCHALL "\n#+ [^\n]+" headings "${prose}")

@@ -5,7 +5,7 @@ cmake_minimum_required(VERSION 3.21)
 file(REMOVE_RECURSE "${SCRATCH}")
 file(MAKE_DIRECTORY "${SCRATCH}")
 
-# Sets `output` and `errors`.
+# Runs a shell script, and sets `output` and `errors` to what it printed.
 function(run_shell script)
   execute_process(COMMAND sh -c "${script}" "${PROGRAM}" WORKING_DIRECTORY "${SCRATCH}"
                   OUTPUT_VARIABLE output ERROR_VARIABLE errors COMMAND_ERROR_IS_FATAL ANY

@@ -1,4 +1,4 @@
-# Every way into Lamina, as docs/installing.md gives it, from a project outside the checkout.
+# These tests try each way of installing in docs/installing.md, from a project outside the checkout.
 # The scripts need a POSIX shell, and run what they build.
 if(CMAKE_CROSSCOMPILING OR NOT UNIX)
   return()
@@ -42,14 +42,17 @@ foreach(name find_package finding archive add_subdirectory exporting without_eig
              precompiled_flags)
   add_packaging_test(${name})
 endforeach()
-# Each of these compiles the whole static library, so only the installed package's test is not slow.
 foreach(way find_package add_subdirectory fetch_content)
   add_packaging_test(precompiled/${way} WAY=${way})
 endforeach()
-set_property(TEST packaging/precompiled/add_subdirectory packaging/precompiled/fetch_content
-             APPEND PROPERTY LABELS slow)
 add_packaging_test_with(git fetch_content)
 add_packaging_test_with(pkg-config pkg_config)
+
+# These tests take long and rarely fail, so only scripts/test-slow runs them. The first two each
+# compile the whole static library.
+foreach(name precompiled/add_subdirectory precompiled/fetch_content fetch_content archive pkg_config)
+  set_property(TEST packaging/${name} APPEND PROPERTY LABELS slow)
+endforeach()
 
 if(NOT lamina_has_mpi)
   add_skipped_test(packaging/mpi "packaging;mpi" "${no_mpi}")

@@ -1,4 +1,4 @@
-# add_subdirectory, in a project whose path has a space.
+# Checks add_subdirectory, in a project whose path has a space.
 include("${CMAKE_CURRENT_LIST_DIR}/common.cmake")
 
 set(app "${scratch}/my app")

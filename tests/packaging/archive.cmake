@@ -1,4 +1,4 @@
-# CPack's two archives, which must hold the same files, and find_package in one of them.
+# Checks that CPack's two archives hold the same files, and that find_package works in one of them.
 include("${CMAKE_CURRENT_LIST_DIR}/common.cmake")
 
 package_lamina(archive)

@@ -1,5 +1,5 @@
-# What the scripts of this folder share. Each works in a temporary folder outside the checkout,
-# `scratch`, which is left behind only if it fails. CMakeLists.txt lists what they are given.
+# The scripts of this folder all include this file. Each works in `scratch`, a temporary folder outside
+# the checkout, which is left behind only if the test fails. CMakeLists.txt sets their variables.
 cmake_minimum_required(VERSION 3.21)
 
 set(here "${CMAKE_CURRENT_LIST_DIR}")

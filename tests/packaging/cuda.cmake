@@ -1,4 +1,4 @@
-# The CUDA targets, built by NVCC: from a package that was made without CUDA, and from a subproject.
+# Checks the CUDA targets with NVCC, from a package that was made without CUDA and from a subproject.
 # CUDNN_ROOT may name cuDNN's folder, and HAS_CUDNN says whether this build found it.
 include("${CMAKE_CURRENT_LIST_DIR}/common.cmake")
 
@@ -6,7 +6,7 @@ set(ENV{CUDACXX} "${NVCC}")
 set(ENV{CUDAHOSTCXX} "${COMPILER}")
 set(ENV{CUDAARCHS} 90)
 
-# Builds what shows a CUDA source's flags, in the folder `build`, with the further CMake options.
+# Builds the targets that show a CUDA source's flags, in the folder `build`, with any extra options.
 function(check_targets build headers)
   run("${app}" cmake -S . -B ${build} "-DLAMINA_CUDNN_ROOT=${CUDNN_ROOT}" ${ARGN})
   set(components cuda)

@@ -1,4 +1,4 @@
-# A parent installs and exports a library that links Lamina, and a third project uses that.
+# Checks that a parent can install and export a library that links Lamina, for a third project to use.
 include("${CMAKE_CURRENT_LIST_DIR}/common.cmake")
 
 set(parent "${scratch}/parent")

@@ -1,4 +1,4 @@
-# FetchContent, from a repository that is made here from the working tree.
+# Checks FetchContent, with a repository that is made here from the working tree.
 include("${CMAKE_CURRENT_LIST_DIR}/common.cmake")
 
 commit_lamina()

@@ -1,4 +1,4 @@
-# find_package, after the prefix has moved to a path with a space.
+# Checks find_package, after the prefix has moved to a path with a space.
 include("${CMAKE_CURRENT_LIST_DIR}/common.cmake")
 
 package_lamina(install)

@@ -1,4 +1,4 @@
-# What find_package answers, right and wrong. Nothing is compiled.
+# Checks how find_package answers requests that it can and cannot meet. Nothing is compiled.
 include("${CMAKE_CURRENT_LIST_DIR}/common.cmake")
 
 package_lamina(install)

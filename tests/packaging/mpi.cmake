@@ -1,4 +1,4 @@
-# The mpi component, from a package that was made without MPI. LAUNCHER starts two ranks.
+# Checks the mpi component of a package that was made without MPI. LAUNCHER starts two ranks.
 include("${CMAKE_CURRENT_LIST_DIR}/common.cmake")
 
 package_lamina(install)

@@ -1,4 +1,4 @@
-# A toolchain file that hides every dependency but Eigen, and makes any download fail.
+# This toolchain file hides every dependency but Eigen, and makes any download fail.
 foreach(package Catch2 CLI11 CUDAToolkit MPI ZLIB)
   set(CMAKE_DISABLE_FIND_PACKAGE_${package} ON)
 endforeach()

@@ -1,4 +1,4 @@
-# pkg-config, after the prefix has moved.
+# Checks pkg-config, after the prefix has moved.
 include("${CMAKE_CURRENT_LIST_DIR}/common.cmake")
 
 package_lamina(install)

@@ -1,4 +1,4 @@
-# The single header with a bare compiler line: no CMake or zlib.
+# Checks the single header with a bare compiler command, without CMake or zlib.
 include("${CMAKE_CURRENT_LIST_DIR}/common.cmake")
 
 file(COPY "${root}/single_include" DESTINATION "${app}/lamina")

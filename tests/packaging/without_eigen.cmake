@@ -1,4 +1,5 @@
-# A subproject on a machine with no Eigen downloads one, here from a file, or says what to install.
+# Checks that a subproject on a machine with no Eigen downloads one, here from a file, or else says
+# what to install.
 include("${CMAKE_CURRENT_LIST_DIR}/common.cmake")
 
 write_consumer(add_subdirectory)

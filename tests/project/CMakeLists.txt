@@ -1,16 +1,12 @@
-# Checks of the project as a whole: its layout, its examples, and how programs link against it.
+# These tests check the project as a whole: its layout, its first examples, and how programs link
+# against it.
 
 lamina_add_script_test(project/includes_point_down include_layers.cmake
   "INCLUDE=${PROJECT_SOURCE_DIR}/include")
 lamina_add_script_test(project/platform_code_is_in_one_folder platform_code.cmake
   "INCLUDE=${PROJECT_SOURCE_DIR}/include")
 
-if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CMAKE_CROSSCOMPILING)
-  add_test(NAME project/gpu_check_with_stand_ins
-           COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/gpu_check.sh"
-                   "${CMAKE_CURRENT_BINARY_DIR}/scratch/gpu_check" "${CMAKE_CTEST_COMMAND}")
-endif()
-
+# This program writes a small data set in MNIST's format, on which the examples train.
 add_executable(write_stripes write_stripes.cpp)
 target_compile_features(write_stripes PRIVATE cxx_std_20)
 target_link_libraries(write_stripes PRIVATE lamina_warnings)
@@ -22,6 +18,23 @@ endforeach()
 lamina_add_program(two_files two_files.cpp other_macros.cpp)
 add_test(NAME project/two_files_and_other_libraries_macros COMMAND two_files)
 
+find_program(LAMINA_TASKSET taskset)
+if(LAMINA_TASKSET)
+  lamina_add_program(thread_count thread_count.cpp)
+  lamina_add_script_test(project/one_core_gives_one_thread one_core.cmake
+    "PROGRAM=$<TARGET_FILE:thread_count>" "TASKSET=${LAMINA_TASKSET}")
+endif()
+
+if(NOT LAMINA_ALL_TESTS)
+  return()
+endif()
+
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CMAKE_CROSSCOMPILING)
+  add_test(NAME project/gpu_check_with_stand_ins
+           COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/gpu_check.sh"
+                   "${CMAKE_CURRENT_BINARY_DIR}/scratch/gpu_check" "${CMAKE_CTEST_COMMAND}")
+endif()
+
 if(LAMINA_WITH_STB AND LAMINA_STB_FOLDER)
   lamina_add_program(own_stb_first own_stb_first.cpp)
   target_include_directories(own_stb_first PRIVATE ..)
@@ -31,13 +44,6 @@ if(LAMINA_WITH_STB AND LAMINA_STB_FOLDER)
       "COMPILER=${CMAKE_CXX_COMPILER}" "INCLUDE=${PROJECT_SOURCE_DIR}/include"
       "STB_FOLDER=${LAMINA_STB_FOLDER}" "SCRATCH=${CMAKE_CURRENT_BINARY_DIR}/stb_macros")
   endif()
-endif()
-
-find_program(LAMINA_TASKSET taskset)
-if(LAMINA_TASKSET)
-  lamina_add_program(thread_count thread_count.cpp)
-  lamina_add_script_test(project/one_core_gives_one_thread one_core.cmake
-    "PROGRAM=$<TARGET_FILE:thread_count>" "TASKSET=${LAMINA_TASKSET}")
 endif()
 
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CMAKE_CROSSCOMPILING)
@@ -52,7 +58,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CMAKE_CROSSCOMPILING)
   add_test(NAME project/a_plugin_shares_the_process COMMAND plugin_host $<TARGET_FILE:plugin>)
 endif()
 
-# The rest mixes two instruction sets in a program, so it needs an x86-64 with more than SSE2.
+# The remaining tests mix two instruction sets in one program, so they need a processor with AVX2.
 include(CheckCXXSymbolExists)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|amd64")
   set(CMAKE_REQUIRED_FLAGS -march=native)
@@ -78,7 +84,7 @@ endfunction()
 add_objects_for_both(march_library march_library.cpp)
 add_objects_for_both(march_caller march_caller.cpp)
 
-# Of two inline functions with one name the linker keeps the first, so both orders are tried.
+# The linker keeps the first of two inline functions that have one name, so both orders are tried.
 add_library(march_main OBJECT march_main.cpp)
 target_link_libraries(march_main PUBLIC lamina_dependencies PRIVATE lamina_warnings)
 function(add_mixed_program first second)

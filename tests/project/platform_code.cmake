@@ -21,7 +21,8 @@ set(allowed "#pragma once" "__has_include" "__VA_ARGS__" "__VA_OPT__" "__CUDA_AR
 
 # Sets `result` to a piece of the code that is not standard, or to nothing.
 function(find_extension code result)
-  # In one pass, since a comment may hold a quote, and a string two slashes.
+  # Comments and strings are removed in one pass, since a comment may hold a quote, and a string may
+  # hold two slashes.
   set(strings "R\"\\([^\n]*\\)\"|\"([^\"\\\n]|\\\\.)*\"|'([^'\\\n]|\\\\.)'")
   string(REGEX REPLACE "//[^\n]*|${strings}" " " code " ${code} ")
   foreach(piece IN LISTS allowed)

@@ -1,4 +1,5 @@
-# The single header: its generator, and a slice of the other folders' tests built against it.
+# These tests check the generator of the single header, and run a slice of the other folders' tests
+# against the header that it wrote.
 
 lamina_add_script_test(single_header/is_current ../../cmake/amalgamate.cmake CHECK=ON)
 lamina_add_script_test(single_header/amalgamation amalgamation.cmake
@@ -6,7 +7,8 @@ lamina_add_script_test(single_header/amalgamation amalgamation.cmake
 set_tests_properties(single_header/is_current single_header/amalgamation
                      PROPERTIES LABELS single_header)
 
-# The tests include the library's headers one by one. Here each of them leads to the single header.
+# The tests include the library's headers one by one, so each header gets a stand-in of the same name
+# that includes the single header.
 set(forwarding "${CMAKE_CURRENT_BINARY_DIR}/forwarding")
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}/include"
      "${PROJECT_SOURCE_DIR}/include/*.hpp")
@@ -18,8 +20,8 @@ endforeach()
 # scripts/lint checks these files in their own folders.
 set(CMAKE_EXPORT_COMPILE_COMMANDS OFF)
 
-# lamina_test_support, with its one file that uses the library compiled again. The linker could
-# otherwise take that file's inline functions, which came from include/.
+# This is lamina_test_support with recording.cpp, its only file that uses Lamina, compiled again.
+# The linker could otherwise take inline functions from the first object, which came from include/.
 add_library(lamina_single_header_support OBJECT EXCLUDE_FROM_ALL ../support/recording.cpp)
 target_sources(lamina_single_header_support INTERFACE
                "$<FILTER:$<TARGET_OBJECTS:lamina_test_support>,EXCLUDE,/recording[^/]*$>")
@@ -30,7 +32,8 @@ target_compile_definitions(lamina_single_header_support PUBLIC
 target_link_libraries(lamina_single_header_support
                       PUBLIC lamina_single_header lamina_catch2 lamina_warnings lamina_native)
 
-# usage: add_slice(TARGET EXTENSION FILE...), with files named from tests/
+# usage: add_slice(TARGET EXTENSION FILE...)
+# Adds a Catch2 program that uses the single header. The paths of the files are relative to tests/.
 function(add_slice target extension)
   list(TRANSFORM ARGN PREPEND "${PROJECT_SOURCE_DIR}/tests/")
   set(${target}_${extension} ${ARGN})
@@ -38,7 +41,7 @@ function(add_slice target extension)
   set_property(TARGET ${target} PROPERTY LINK_LIBRARIES lamina_single_header_support)
 endfunction()
 
-# nvcc compiles and links this one, and nothing runs it.
+# nvcc compiles and links this program, but nothing runs it.
 if(LAMINA_CHECK_NVCC)
   add_slice(lamina_single_header_nvcc_tests cu optim/pytorch_test.cpp)
   lamina_use_nvcc(lamina_single_header_nvcc_tests
@@ -49,15 +52,15 @@ if(LAMINA_TEST_FOLDERS AND NOT "single_header" IN_LIST LAMINA_TEST_FOLDERS)
   return()
 endif()
 
-# The generator only moves text, so the slice favours what depends on its order: the parts that a
-# macro switches on, and runs that reach every layer of the source.
+# The generator only moves text, so the slice has the tests that depend most on the order of that
+# text: those of the parts that a macro switches on, and those that use every folder of the source.
 add_slice(lamina_single_header_tests cpp
   io/format_test.cpp io/image_test.cpp io/mnist_test.cpp model/pytorch_test.cpp
   train/checkpoint_test.cpp)
 register_cases(lamina_single_header_tests "single_header/" single_header)
 
 if(TARGET lamina_emulator)
-  # The emulator's own target would bring include/ with it.
+  # Linking lamina_emulator directly would put include/ on the include path.
   add_library(lamina_emulator_alone INTERFACE)
   target_link_libraries(lamina_emulator_alone INTERFACE $<LINK_ONLY:lamina_emulator>)
   target_compile_options(lamina_emulator_alone INTERFACE ${emulator_flags})

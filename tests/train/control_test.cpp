@@ -38,9 +38,7 @@ TEST_CASE("A bad label in a later micro-batch undoes the earlier ones") {
 TEST_CASE("Frozen layers keep their values, and their backward passes are not run") {
   const bool statistics = GENERATE(false, true);
   Normed model;
-  const auto backward_steps = [&] {
-    return detail::Access::plans(model).training.backward.size();
-  };
+  const auto backward_steps = [&] { return detail::Access::plans(model).training.backward.size(); };
   Trainer trainer{model, CrossEntropyLoss{}, SGD{.lr = 0.5, .weight_decay = 0.1}};
   REQUIRE(backward_steps() == 4);
   model.freeze("*", {.statistics = statistics});
