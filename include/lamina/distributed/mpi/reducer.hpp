@@ -35,8 +35,8 @@ inline bool is_cuda_aware() {
 #endif
 }
 
-// The part of the reducer that both devices share. It holds the list of buckets, and all-reduces a
-// bucket that is in host memory.
+// The reducers for the CPU and for a GPU share this base class. It holds the list of buckets, and
+// all-reduces a bucket that is in host memory.
 template <concepts::Scalar T>
 class BucketReducerBase : public OpObserver {
  public:
@@ -106,7 +106,7 @@ class BucketReducerBase : public OpObserver {
 // This count of operations makes every bucket ready.
 inline constexpr std::size_t all_operations = ArenaBuffer::end_of_pass;
 
-// The reducer for the CPU, which starts each bucket's all-reduce as soon as the bucket is ready.
+// The reducer for the CPU starts each bucket's all-reduce as soon as the bucket is ready.
 template <concepts::Device D, concepts::Scalar T>
 class GradientReducer : public BucketReducerBase<T> {
  public:
@@ -126,10 +126,10 @@ class GradientReducer : public BucketReducerBase<T> {
   }
 };
 
-// The reducer for a GPU. The host queues the whole backward pass without waiting, and records an
-// event after each bucket. `finish` then all-reduces each bucket as its event completes, while the
-// GPU works on the rest of the pass. The data goes through pinned host memory, unless MPI is
-// CUDA-aware and compression is off.
+// On a GPU, the host queues the whole backward pass without waiting, and records an event after
+// each bucket. `finish` then all-reduces each bucket as its event completes, while the GPU works on
+// the rest of the pass. The data goes through pinned host memory, unless MPI is CUDA-aware and
+// compression is off.
 template <concepts::Device D, concepts::Scalar T>
   requires Asynchronous<D>
 class GradientReducer<D, T> : public BucketReducerBase<T> {
