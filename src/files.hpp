@@ -13,11 +13,11 @@ namespace lamina::inline LAMINA_ISA {
 namespace detail {
 
 // These entries are `save` and `load`.
-LAMINA_INSTANCE std::vector<NamedTensor> tensors_for<>(std::span<const TensorInfo>);
-LAMINA_INSTANCE void write_weights<>(const std::filesystem::path&, std::span<const NamedTensor>,
+LAMINA_INSTANCE std::vector<NamedTensor> tensors_for<>(const std::vector<TensorInfo>&);
+LAMINA_INSTANCE void write_weights<>(const std::filesystem::path&, const std::vector<NamedTensor>&,
                                      const DataNames&, const SaveOptions&);
 LAMINA_INSTANCE StagedWeights read_weights<>(const std::filesystem::path&,
-                                             std::span<const TensorInfo>, const LoadOptions&);
+                                             const std::vector<TensorInfo>&, const LoadOptions&);
 LAMINA_INSTANCE void adopt_stored_names<>(const OpGraph&, const StagedWeights&, DataNames&);
 LAMINA_INSTANCE std::string report_text<>(const LoadReport&);
 
@@ -29,8 +29,8 @@ LAMINA_INSTANCE const StoredTensor& SafeTensorsReader::at<>(std::string_view) co
 LAMINA_INSTANCE const StoredTensor& SafeTensorsReader::at<>(std::string_view,
                                                             std::span<const Index>, DType) const;
 LAMINA_INSTANCE void SafeTensorsReader::read<>(std::string_view, DType, void*) const;
-LAMINA_INSTANCE void write_safetensors<>(const std::filesystem::path&, std::span<const NamedTensor>,
-                                         const Metadata&);
+LAMINA_INSTANCE void write_safetensors<>(const std::filesystem::path&,
+                                         const std::vector<NamedTensor>&, const Metadata&);
 
 // These entries manage a folder of checkpoints.
 LAMINA_INSTANCE void CheckpointFolder::open<>(bool) const;

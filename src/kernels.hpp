@@ -17,8 +17,8 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 LAMINA_INSTANCE Index cpu::run_in_parts(const Queue<Cpu>&, Index, Index, cpu::Task, const void*);
 
-#define LAMINA_CROSS_ENTROPY(T, Strided, Target)                       \
-  LAMINA_INSTANCE void Classification<Cpu, T>::cross_entropy<Strided>( \
+#define LAMINA_CROSS_ENTROPY(T, Slices, Target)                                  \
+  LAMINA_INSTANCE void Classification<Cpu, T>::cross_entropy<SliceKind::Slices>( \
       Queue<Cpu>, const CrossEntropy<T, Target>&, Score*);
 
 #define LAMINA_ELEMENTWISE(Functor, ...) \
@@ -48,10 +48,11 @@ LAMINA_INSTANCE Index cpu::run_in_parts(const Queue<Cpu>&, Index, Index, cpu::Ta
   LAMINA_INSTANCE struct Recurrence<Cpu, LstmCell, T>;                                \
   LAMINA_INSTANCE struct Recurrence<Cpu, GruCell, T>;                                 \
   LAMINA_INSTANCE struct Classification<Cpu, T>;                                      \
-  LAMINA_CROSS_ENTROPY(T, false, std::int64_t)                                        \
-  LAMINA_CROSS_ENTROPY(T, true, std::int64_t)                                         \
-  LAMINA_CROSS_ENTROPY(T, false, T)                                                   \
-  LAMINA_CROSS_ENTROPY(T, true, T)
+  LAMINA_CROSS_ENTROPY(T, short_rows, std::int64_t)                                   \
+  LAMINA_CROSS_ENTROPY(T, rows, std::int64_t)                                         \
+  LAMINA_CROSS_ENTROPY(T, any, std::int64_t)                                          \
+  LAMINA_CROSS_ENTROPY(T, rows, T)                                                    \
+  LAMINA_CROSS_ENTROPY(T, any, T)
 // NOLINTEND(bugprone-macro-parentheses)
 LAMINA_INSTANCES_FOR(float)
 LAMINA_INSTANCES_FOR(double)

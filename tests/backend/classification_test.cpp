@@ -113,7 +113,7 @@ template <concepts::Scalar T, concepts::Element Target>
 Score run_entropy(const Logits<T, Target>& logits, double smoothing = 0, int threads = 1) {
   const auto spread = static_cast<T>(smoothing / static_cast<double>(logits.slices.length));
   Buffer<Score> score(1);
-  Classification<Tested, T>::template cross_entropy<true>(
+  Classification<Tested, T>::template cross_entropy<detail::SliceKind::any>(
       queue_with(threads),
       CrossEntropy<T, Target>{logits, ignored, static_cast<T>(1 - smoothing), spread},
       score.data());

@@ -150,10 +150,20 @@ struct MultiMargin {
   }
 };
 
-// Each device specialises this with cross_entropy<Strided>(queue, loss, score) and
-// multi_margin(queue, loss, score), which write the score and the gradient. `Strided` must be true
-// if the slices are not contiguous (their `inner` is above 1), and passing false compiles less
-// code.
+// A row, which is a contiguous slice, counts as short if it has at most this many classes.
+inline constexpr Index few_classes = 16;
+
+// A SliceKind is what the caller of `cross_entropy` promises about the slices, so that only the
+// kernels which can run are compiled. Only labels, and not soft targets, may promise `short_rows`.
+enum class SliceKind : std::uint8_t {
+  short_rows,
+  // These are contiguous, and either are not short or have soft targets.
+  rows,
+  any,
+};
+
+// Each device specialises this with cross_entropy<Slices>(queue, loss, score) and
+// multi_margin(queue, loss, score), which write the score and the gradient.
 //
 // The predicted class is the first of a slice's largest logits. A slice with a NaN predicts
 // nothing.

@@ -115,14 +115,23 @@ struct detail::Scorer<CrossEntropyLoss, D, T> {
         .ignore_index = ignore_index_,
         .kept = static_cast<T>(1 - smoothing_),
         .spread = static_cast<T>(smoothing_ / static_cast<double>(slices.length))};
-    // The kernel for classes that are not the innermost axis is compiled only if the shapes allow
-    // that case.
-    constexpr int earliest = first_class_axis<Prediction, Of<std::int64_t, TargetShape>>();
-    constexpr bool strided = (concepts::Scalar<Target> ? 0 : earliest) < Prediction::rank - 1;
-    Classification<D, T>::template cross_entropy<strided>(queue, loss, result);
+    Classification<D, T>::template cross_entropy<slice_kind<Prediction, TargetShape, Target>()>(
+        queue, loss, result);
   }
 
  private:
+  // Returns what the shapes alone prove about the slices, so that fewer kernels are compiled.
+  template <concepts::StaticShape Prediction, concepts::StaticShape TargetShape,
+            concepts::Element Target>
+  static constexpr SliceKind slice_kind() {
+    constexpr bool soft = concepts::Scalar<Target>;
+    constexpr int earliest =
+        soft ? 0 : first_class_axis<Prediction, Of<std::int64_t, TargetShape>>();
+    if (earliest < Prediction::rank - 1) return SliceKind::any;
+    const bool is_short = Prediction::rank == 0 || Prediction::extents.back() <= few_classes;
+    return is_short && !soft ? SliceKind::short_rows : SliceKind::rows;
+  }
+
   // Throws if the settings do not suit the targets. The compiler cannot check this, since `dim` and
   // `ignore_index` are run-time values.
   template <concepts::StaticShape Prediction, concepts::StaticShape TargetShape,

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "lamina/core/device.hpp"
+#include "lamina/core/vectors.hpp"
 #include "lamina/layers/context.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
@@ -108,7 +109,7 @@ inline ArenaSize assign_offsets(std::vector<ArenaBuffer>& buffers) {
     for (; next < live.size() && buffers[live[next]].offset < buffer.offset + bytes; ++next) {
       buffer.offset = buffers[live[next]].offset + aligned(buffers[live[next]].bytes);
     }
-    live.push_back(slot);
+    push_back(live, slot);
     for (std::size_t i = live.size() - 1; i > next; --i) std::swap(live[i], live[i - 1]);
     size.per_sample = (std::max)(size.per_sample, buffer.offset + bytes);
   }

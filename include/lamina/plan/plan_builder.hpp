@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <initializer_list>
+#include <utility>
 #include <vector>
 
+#include "lamina/core/vectors.hpp"
 #include "lamina/plan/plan.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
@@ -42,8 +44,12 @@ struct PlanBuilder {
   // Adds an operation that is not a layer to `pass`, and returns it for the caller to complete.
   LAMINA_NOINLINE Operation& insert(std::vector<Operation>& pass, OpFunction run,
                                     std::initializer_list<Slot> inputs, Slot output) {
-    for (const Slot input : inputs) keep(input, now());
-    pass.push_back({.run = run, .bindings = {.inputs = inputs, .output = output}});
+    Operation operation{.run = run, .bindings = {.output = output}};
+    for (const Slot input : inputs) {
+      keep(input, now());
+      push_back(operation.bindings.inputs, input);
+    }
+    push_back(pass, std::move(operation));
     return pass.back();
   }
 

@@ -112,7 +112,8 @@ auto mean_over_views(const M& model, const X& x, const AveragingOptions& options
 
   const Index p = options.padding;
   const std::array<std::array<Index, 2>, 5> corners{{{0, 0}, {-p, -p}, {-p, p}, {p, -p}, {p, p}}};
-  for (const auto& [top, left] : std::span{corners}.first(p > 0 ? 5 : 1)) {
+  for (std::size_t corner = 0; corner < (p > 0 ? corners.size() : 1); ++corner) {
+    const auto [top, left] = corners[corner];
     add_view(top, left, false, false);
     if (options.horizontal_flip) add_view(top, left, true, false);
     if (options.vertical_flip) add_view(top, left, false, true);

@@ -28,7 +28,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Scalar T>
 struct Classification<Cpu, T> {
-  template <bool Strided, concepts::Element Target>
+  template <SliceKind Slices, concepts::Element Target>
   LAMINA_ONE_COPY static void cross_entropy(Queue<Cpu> queue, const CrossEntropy<T, Target>& loss,
                                             Score* score);
   LAMINA_ONE_COPY static void multi_margin(Queue<Cpu> queue, const MultiMargin<T>& loss,
@@ -40,8 +40,6 @@ struct Classification<Cpu, T> {
 
   // A task covers up to this many adjacent strided slices.
   static constexpr Index strip_width = 256;
-  // A row with at most this many classes counts as short.
-  static constexpr Index few_classes = 16;
 
   // Adds up work(task) over all the tasks, in parallel, and writes the score. Each task covers
   // `size` logits and returns its `Subtotal`.
@@ -275,11 +273,11 @@ struct Classification<Cpu, T> {
 // These entry points are defined outside their class, so that lamina::precompiled can supply them.
 
 template <concepts::Scalar T>
-template <bool Strided, concepts::Element Target>
+template <SliceKind Slices, concepts::Element Target>
 void Classification<Cpu, T>::cross_entropy(Queue<Cpu> queue, const CrossEntropy<T, Target>& loss,
                                            Score* score) {
   const AxisSlices slices = loss.logits.slices;
-  if constexpr (Strided) {
+  if constexpr (Slices == SliceKind::any) {
     if (slices.inner > 1) {
       const Index strips = divide_up(slices.inner, strip_width);
       const Index size = slices.length * (std::min)(slices.inner, strip_width);
@@ -289,7 +287,7 @@ void Classification<Cpu, T>::cross_entropy(Queue<Cpu> queue, const CrossEntropy<
       return;
     }
   }
-  if constexpr (!Logits<T, Target>::soft) {
+  if constexpr (Slices != SliceKind::rows && !Logits<T, Target>::soft) {
     if (slices.length <= few_classes) {
       sum_subtotals(queue, loss.logits, divide_up(slices.outer, P::size), slices.length * P::size,
                     score,
@@ -297,8 +295,10 @@ void Classification<Cpu, T>::cross_entropy(Queue<Cpu> queue, const CrossEntropy<
       return;
     }
   }
-  sum_subtotals(queue, loss.logits, slices.outer, slices.length, score,
-                [&](Index slice) { return cross_entropy_of_row(loss, slice); });
+  if constexpr (Slices != SliceKind::short_rows) {
+    sum_subtotals(queue, loss.logits, slices.outer, slices.length, score,
+                  [&](Index slice) { return cross_entropy_of_row(loss, slice); });
+  }
 }
 
 template <concepts::Scalar T>

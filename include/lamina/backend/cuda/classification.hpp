@@ -223,7 +223,7 @@ void score_slices(const Loss& loss, Score* score) {
 
 template <concepts::Scalar T>
 struct Classification<Cuda, T> {
-  template <bool Strided, concepts::Element Target>
+  template <SliceKind Slices, concepts::Element Target>
   static void cross_entropy(Queue<Cuda> /*queue*/, const CrossEntropy<T, Target>& loss,
                             Score* score) {
     cuda::score_slices<cuda::CrossEntropyJob<T, Target>>(loss, score);

@@ -5,13 +5,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "lamina/core/element.hpp"
 #include "lamina/core/storage.hpp"
+#include "lamina/core/vectors.hpp"
 #include "lamina/io/file/atomic_file.hpp"
 #include "lamina/io/file/crc32c.hpp"
 #include "lamina/io/file/utf8.hpp"
@@ -32,7 +32,7 @@ struct NamedTensor {
 
 // Orders the tensors by the size of their elements, largest first. The header is padded to a
 // multiple of 8 bytes, so this order aligns every tensor without gaps.
-LAMINA_LAZY std::vector<const NamedTensor*> widest_first(std::span<const NamedTensor> tensors) {
+LAMINA_LAZY std::vector<const NamedTensor*> widest_first(const std::vector<NamedTensor>& tensors) {
   std::vector<const NamedTensor*> in_order;
   for (std::size_t width = 8; width > 0; width /= 2) {
     for (const NamedTensor& tensor : tensors) {
@@ -52,21 +52,21 @@ LAMINA_LAZY std::vector<const NamedTensor*> widest_first(std::span<const NamedTe
 LAMINA_LAZY class SafeTensorsWriter {
  public:
   explicit SafeTensorsWriter(const std::filesystem::path& path)
-      : path_(path), header_(header_prefix() + R"(,"format":"pt")") {}
+      : path_(path), header_(text(header_prefix(), R"(,"format":"pt")")) {}
 
-  void add_metadata(std::string_view key, std::string_view value) {
+  LAMINA_ONE_COPY void add_metadata(std::string_view key, std::string_view value) {
     add_key(key, "__metadata__: ");
     add_string(value, "__metadata__: ");
   }
 
-  void write(std::span<const NamedTensor> tensors) {
+  void write(const std::vector<NamedTensor>& tensors) {
     const std::vector<const NamedTensor*> in_order = widest_first(tensors);
     finish_header(in_order);
     std::uint32_t crc = header_checksum(header_);
     for (const NamedTensor* tensor : in_order) {
       crc = crc32c(tensor->values.data(), tensor->values.bytes(), crc);
     }
-    header_.replace(before_checksum.size(), checksum_digits, checksum_text(crc));
+    checksum_text(crc).copy(&header_[before_checksum.size()], checksum_digits);
 
     AtomicFile file{path_};
     const std::uint64_t length = header_.size();
@@ -80,19 +80,20 @@ LAMINA_LAZY class SafeTensorsWriter {
 
  private:
   // Closes the metadata, describes the tensors, and pads the header to a multiple of 8 bytes.
-  void finish_header(std::span<const NamedTensor* const> tensors) {
-    header_ += '}';
-    keys_ = {"__metadata__"};
+  void finish_header(const std::vector<const NamedTensor*>& tensors) {
+    append(header_, '}');
+    keys_.clear();
+    push_back(keys_, text("__metadata__"));
     std::size_t end = 0;
     for (const NamedTensor* tensor : tensors) {
       const std::size_t begin = end;
       end += tensor->values.bytes();
       add_key(tensor->name, "");
-      header_ += text(R"({"dtype":")", stored_type(tensor->type).name, R"(","shape":)",
-                      tensor->shape, R"(,"data_offsets":[)", begin, ", ", end, "]}");
+      append(header_, text(R"({"dtype":")", stored_type(tensor->type).name, R"(","shape":)",
+                           tensor->shape, R"(,"data_offsets":[)", begin, ", ", end, "]}"));
     }
-    header_ += '}';
-    header_.append((8 - header_.size() % 8) % 8, ' ');
+    append(header_, '}');
+    while (header_.size() % 8 != 0) append(header_, ' ');
     if (header_.size() > max_header_bytes) {
       fail(path_text(path_), ": cannot write it: the header would take ", header_.size(), " bytes");
     }
@@ -100,20 +101,21 @@ LAMINA_LAZY class SafeTensorsWriter {
 
   // In these three functions, `context` says in an error which part of the header is at fault.
   void add_key(std::string_view key, std::string_view context) {
-    header_ += ',';
+    append(header_, ',');
     add_string(key, context);
     for (const std::string& other : keys_) {
-      if (other == key) refuse(context, "the key " + in_quotes(key) + " repeats", header_.size());
+      if (other == key)
+        refuse(context, text("the key ", in_quotes(key), " repeats"), header_.size());
     }
-    keys_.emplace_back(key);
-    header_ += ':';
+    push_back(keys_, text(key));
+    append(header_, ':');
   }
 
   void add_string(std::string_view value, std::string_view context) {
     const std::string quoted = json_string(value);
     const std::size_t valid = valid_utf8_size(quoted);
     if (valid < quoted.size()) refuse(context, "a string is not UTF-8", header_.size() + valid);
-    header_ += quoted;
+    append(header_, quoted);
   }
 
   [[noreturn]] void refuse(std::string_view context, std::string_view cause, std::size_t at) const {
@@ -128,7 +130,7 @@ LAMINA_LAZY class SafeTensorsWriter {
 
 // Writes the tensors and the metadata with a `SafeTensorsWriter`.
 LAMINA_LAZY void write_safetensors(const std::filesystem::path& path,
-                                   std::span<const NamedTensor> tensors,
+                                   const std::vector<NamedTensor>& tensors,
                                    const Metadata& metadata = {}) {
   SafeTensorsWriter<> writer{path};
   for (const auto& [key, value] : metadata) writer.add_metadata(key, value);

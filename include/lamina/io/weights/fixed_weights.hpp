@@ -31,7 +31,7 @@ template <FixedPoint T>
 using ExactReal = std::conditional_t<(T::word_bits > 25), double, float>;
 
 // Returns a copy of the descriptions of a model's tensors, with each type changed to double.
-LAMINA_LAZY std::vector<TensorInfo> as_doubles(std::span<const TensorInfo> entries) {
+LAMINA_LAZY std::vector<TensorInfo> as_doubles(const std::vector<TensorInfo>& entries) {
   std::vector<TensorInfo> reals(entries.begin(), entries.end());
   for (TensorInfo& entry : reals) entry.type = DType::f64;
   return reals;

@@ -138,7 +138,7 @@ struct MatchedTensor {
 // Returns the tensors to load, and fills `report`. Throws one error that lists every difference in
 // names, shapes and types that the options do not allow.
 LAMINA_LAZY std::vector<MatchedTensor> match_tensors(const WeightFiles<>& files,
-                                                     std::span<const TensorInfo> entries,
+                                                     const std::vector<TensorInfo>& entries,
                                                      const LoadOptions& options,
                                                      LoadReport& report) {
   StoredNames names = renamed_keys(files, options);

@@ -8,7 +8,6 @@
 #include <cstddef>
 #include <span>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "lamina/io/safetensors/safetensors_writer.hpp"
@@ -16,16 +15,19 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// Returns a tensor for each entry, with memory allocated for its values but not filled in.
-LAMINA_LAZY std::vector<NamedTensor> tensors_for(std::span<const TensorInfo> entries) {
-  std::vector<NamedTensor> tensors;
-  tensors.reserve(entries.size());
-  for (const TensorInfo& entry : entries) {
-    tensors.push_back({.name = entry.name,
-                       .type = entry.type,
-                       .shape = {entry.shape().begin(), entry.shape().end()},
-                       .values = Storage<Cpu>{entry.bytes()}});
-  }
+// Returns a tensor with the entry's name, type and shape. Its values are allocated but not filled
+// in.
+LAMINA_LAZY NamedTensor tensor_like(const TensorInfo& entry) {
+  return {.name = text(entry.name),
+          .type = entry.type,
+          .shape = {entry.shape().begin(), entry.shape().end()},
+          .values = Storage<Cpu>{entry.bytes()}};
+}
+
+// Returns the `tensor_like` of each entry.
+LAMINA_LAZY std::vector<NamedTensor> tensors_for(const std::vector<TensorInfo>& entries) {
+  std::vector<NamedTensor> tensors(entries.size());
+  for (std::size_t i = 0; i < entries.size(); ++i) tensors[i] = tensor_like(entries[i]);
   return tensors;
 }
 
@@ -46,7 +48,7 @@ std::vector<NamedTensor> gradients_of(const ModelCore<D, T>& model) {
   std::vector<NamedTensor> tensors;
   for (const TensorInfo& entry : model.entries()) {
     if (!entry.trained() || entry.frozen) continue;
-    tensors.push_back(std::move(tensors_for({&entry, 1})[0]));
+    tensors.push_back(tensor_like(entry));
     model.state.read_gradient(entry, tensors.back().values.data());
   }
   return tensors;
@@ -55,7 +57,7 @@ std::vector<NamedTensor> gradients_of(const ModelCore<D, T>& model) {
 // Returns the tensor that is called `name`. Throws if there is none, or if it does not have the
 // entry's shape and type. The error does not name the file, so the caller adds that.
 LAMINA_LAZY const NamedTensor& tensor_for(const TensorInfo& entry, std::string_view name,
-                                          std::span<const NamedTensor> tensors) {
+                                          const std::vector<NamedTensor>& tensors) {
   const auto tensor = std::find_if(tensors.begin(), tensors.end(),
                                    [&](const NamedTensor& one) { return one.name == name; });
   if (tensor == tensors.end()) fail("it has no tensor ", name);
@@ -70,7 +72,7 @@ LAMINA_LAZY const NamedTensor& tensor_for(const TensorInfo& entry, std::string_v
 
 // Overwrites every parameter and buffer of the model with the tensor of the same name.
 template <concepts::Device D, ModelScalar T>
-void set_weights(ModelCore<D, T>& model, std::span<const NamedTensor> tensors) {
+void set_weights(ModelCore<D, T>& model, const std::vector<NamedTensor>& tensors) {
   for (const TensorInfo& entry : model.entries()) {
     model.state.write(entry, tensor_for(entry, entry.name, tensors).values.data());
   }

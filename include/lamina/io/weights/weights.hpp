@@ -8,7 +8,6 @@
 
 #include <cstddef>
 #include <filesystem>
-#include <span>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -32,7 +31,7 @@ namespace detail {
 // Writes the file for `save`. The metadata's keys are written in sorted order. No key of the user's
 // starts with "lamina_", so the lists of names all go at one point among them.
 LAMINA_LAZY void write_weights(const std::filesystem::path& path,
-                               std::span<const NamedTensor> tensors, const DataNames& names,
+                               const std::vector<NamedTensor>& tensors, const DataNames& names,
                                const SaveOptions& options) {
   check_metadata(path, options);
   SafeTensorsWriter<> writer{path};
@@ -62,7 +61,7 @@ struct StagedWeights {
 
 // Runs the first phase of `load`. Everything that can be wrong with a file is found here.
 LAMINA_LAZY StagedWeights read_weights(const std::filesystem::path& path,
-                                       std::span<const TensorInfo> entries,
+                                       const std::vector<TensorInfo>& entries,
                                        const LoadOptions& options) {
   const WeightFiles<> files{path};
   StagedWeights weights;
@@ -77,7 +76,8 @@ LAMINA_LAZY StagedWeights read_weights(const std::filesystem::path& path,
 // Runs the first phase for a fixed-point model, by reading doubles and rounding them to T.
 template <FixedPoint T>
 StagedWeights read_fixed_weights(const std::filesystem::path& path,
-                                 std::span<const TensorInfo> entries, const LoadOptions& options) {
+                                 const std::vector<TensorInfo>& entries,
+                                 const LoadOptions& options) {
   const std::vector<TensorInfo> reals = as_doubles(entries);
   StagedWeights weights = read_weights(path, reals, options);
   for (std::size_t i = 0; i < weights.matched.size(); ++i) {

@@ -84,7 +84,7 @@ void save_snapshot(const RecordWriter& keep, OptimizerRunner<D, T>& optimizer,
     }
   }
   for_each_state_tensor(optimizer, [&](const TensorInfo& entry, const T* values, std::string name) {
-    NamedTensor& tensor = tensors.emplace_back(std::move(tensors_for({&entry, 1})[0]));
+    NamedTensor& tensor = tensors.emplace_back(tensor_like(entry));
     tensor.name = std::move(name);
     Storage<Cpu> stored{entry.bytes()};
     transfer<Cpu, D>(stored.data(), values, stored.bytes());
