@@ -1,6 +1,6 @@
-// The backend interface for the losses that compare logits with labels: cross entropy and the
-// multi-class margin loss. The maths that the devices share is here, and classification_kernels.hpp
-// includes the implementations.
+// Declares the backend interface for the losses that compare logits with labels: cross entropy and
+// the multi-class margin loss. The maths that the devices share is here, and
+// classification_kernels.hpp includes the implementations.
 //
 // A slice is the logits of one prediction, with one for each class. A sample has one slice, or
 // several if it has a label for each pixel or time step.

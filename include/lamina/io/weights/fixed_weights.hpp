@@ -1,5 +1,5 @@
-// Conversions for saving and loading a fixed-point model. Files hold its weights as floating-point
-// numbers, so that they can be exchanged with any other model of the same network.
+// Provides the conversions for saving and loading a fixed-point model. Files hold its weights as
+// floating-point numbers, so that they can be exchanged with any other model of the same network.
 #pragma once
 
 #include <cmath>

@@ -1,5 +1,5 @@
-// `save` and `load`, which exchange a model's parameters and buffers with a safetensors file. The
-// file has the names and shapes of PyTorch's state_dict.
+// Defines `save` and `load`, which exchange a model's parameters and buffers with a safetensors
+// file. The file has the names and shapes of PyTorch's state_dict.
 //
 // `load` works in two phases, so that a failure leaves the model as it was. It first reads, matches
 // and converts every tensor in host memory, and only then writes to the model. An "entry" is the
