@@ -227,6 +227,7 @@ State<D> State<D>::initial(const TensorDirectory& directory, Seed seed) {
     if constexpr (FixedPoint<T>) {
       // A fixed-point model starts from the rounded values of the same model in float.
       std::vector<T> rounded;
+      rounded.reserve(to_size(entry.size()));
       const Storage<Cpu> reals = initial_values<float>(entry, seed, index);
       for (Index i = 0; i < entry.size(); ++i) rounded.push_back(reals.as<float>()[i]);
       state.write(entry, rounded.data());
