@@ -54,6 +54,8 @@ LAMINA_LAZY class SafeTensorsWriter {
   explicit SafeTensorsWriter(const std::filesystem::path& path)
       : path_(path), header_(text(header_prefix(), R"(,"format":"pt")")) {}
 
+  // The caller's keys must differ from each other. They are compared only with the writer's own,
+  // since comparing all pairs would be slow for a large vocabulary.
   LAMINA_ONE_COPY void add_metadata(std::string_view key, std::string_view value) {
     add_key(key, "__metadata__: ");
     add_string(value, "__metadata__: ");
@@ -89,6 +91,7 @@ LAMINA_LAZY class SafeTensorsWriter {
       const std::size_t begin = end;
       end += tensor->values.bytes();
       add_key(tensor->name, "");
+      push_back(keys_, text(tensor->name));
       append(header_, text(R"({"dtype":")", stored_type(tensor->type).name, R"(","shape":)",
                            tensor->shape, R"(,"data_offsets":[)", begin, ", ", end, "]}"));
     }
@@ -107,7 +110,6 @@ LAMINA_LAZY class SafeTensorsWriter {
       if (other == key)
         refuse(context, text("the key ", in_quotes(key), " repeats"), header_.size());
     }
-    push_back(keys_, text(key));
     append(header_, ':');
   }
 
@@ -124,7 +126,7 @@ LAMINA_LAZY class SafeTensorsWriter {
 
   const std::filesystem::path& path_;
   std::string header_;
-  // These are the keys so far of the JSON object that is being written.
+  // A new key of the JSON object that is being written must differ from all of these.
   std::vector<std::string> keys_{"lamina_checksum", "lamina_format", "format"};
 };
 
