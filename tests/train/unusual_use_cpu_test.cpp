@@ -139,10 +139,15 @@ TEST_CASE("A checkpoint notices other data in a tensor of fixed-point numbers") 
   CHECK_THROWS_WITH(run(2), Contains("cannot resume from it"));
 }
 
-TEST_CASE("A predictor that is move-assigned to itself is unchanged") {
+TEST_CASE("A pass or a predictor that is move-assigned to itself is unchanged") {
   Line model;
   const Batch<Row> x{{1, 2}};
   const float expected = model.predict(x)(0, 0);
+
+  Line::Pass pass = model.forward(x);
+  Line::Pass& same_pass = pass;
+  pass = std::move(same_pass);
+  CHECK(pass.output()(0, 0) == Approx(expected));
 
   Predictor predictor{model};
   auto& same_predictor = predictor;

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "lamina/core/platform/denormals.hpp"
@@ -23,7 +24,15 @@ class Executor {
  public:
   Executor() = default;
   Executor(Executor&&) noexcept = default;
-  Executor& operator=(Executor&&) noexcept = default;
+  // The default would empty `addresses_` if an executor were assigned to itself.
+  Executor& operator=(Executor&& other) noexcept {
+    memory_ = std::move(other.memory_);
+    addresses_ = std::exchange(other.addresses_, {});
+    queue_ = other.queue_;
+    batch_ = other.batch_;
+    faults_ = other.faults_;
+    return *this;
+  }
   // A copy's addresses would point into the memory of the original.
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
