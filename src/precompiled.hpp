@@ -16,7 +16,16 @@
 
 #define LAMINA_INSTANCE extern template
 #include "files.hpp"
+#include "flag_check.hpp"
 #include "kernels.hpp"
 #include "planning.hpp"
 #include "training.hpp"
 #undef LAMINA_INSTANCE
+
+namespace lamina::inline LAMINA_ISA::detail {
+
+// Each source file has its own copy of this constant, so the linker checks the flags of each one.
+const bool flags_suit_the_library = precompiled_library_needs_the_same_flags<Abi>() &&
+                                    precompiled_library_needs_optimisation<target_is_optimised>();
+
+}  // namespace lamina::inline LAMINA_ISA::detail

@@ -4,6 +4,7 @@
 # The library must have the same instruction set and ABI as the program, but a project usually gives
 # -march to its own target, after Lamina has been found. So the library is added at the end of the
 # configuration: one for each set of such flags among the targets that link lamina::precompiled.
+# If this file misses a flag that matters, src/flag_check.hpp makes the program fail to link.
 add_library(lamina::precompiled INTERFACE IMPORTED ${lamina_scope})
 target_link_libraries(lamina::precompiled INTERFACE lamina::lamina)
 target_precompile_headers(lamina::precompiled
@@ -22,7 +23,7 @@ function(lamina_read_build_settings result target)
   set(queue ${target})
   set(seen "")
   set(prefix "")
-  while(queue)
+  while(NOT queue STREQUAL "")
     list(POP_FRONT queue name)
     if(NOT TARGET "${name}" OR name IN_LIST seen)
       continue()
@@ -37,7 +38,7 @@ function(lamina_read_build_settings result target)
       list(FILTER libraries EXCLUDE REGEX "^\\$<LINK_ONLY:")
     endif()
     string(APPEND settings ";${options};${definitions};${libraries}")
-    string(REGEX REPLACE "\\$<[A-Z_]+:|>" "" libraries "${libraries}")
+    string(REGEX MATCHALL "([A-Za-z0-9_.+-]|::)+" libraries "${libraries}")
     list(APPEND queue ${libraries})
     set(prefix INTERFACE_)
   endwhile()
@@ -50,18 +51,48 @@ function(lamina_link_precompiled_library target sources headers)
   lamina_read_build_settings(settings ${target})
   if(type MATCHES "INTERFACE_LIBRARY|UTILITY" OR NOT settings MATCHES "lamina::precompiled")
     return()
+  elseif(NOT CMAKE_CXX_COMPILER_LOADED)
+    message(FATAL_ERROR "lamina::precompiled needs the CXX language in the top-level project().")
   endif()
 
-  # These are the options and the macros that may change the instructions or the layout of a type.
-  set(macros "_GLIBCXX_|_LIBCPP_|_ITERATOR_|_FILE_OFFSET_|EIGEN_|LAMINA_WITH_(ZLIB|STB|ICONV)")
-  set(options "-m|-f|-stdlib=|/arch:|-D(${macros})")
-  string(REGEX MATCHALL "[;:>](${options}|${macros})[^;>]*" found "${settings}")
-  string(REGEX REPLACE "(^|;)[;:>]+" ";" found "${found}")
-  list(REMOVE_DUPLICATES found)
+  # The library is in the top folder, so it must be given the flags of the target's folder.
   get_target_property(folder ${target} SOURCE_DIR)
   get_directory_property(folder_flags DIRECTORY "${folder}" DEFINITION CMAKE_CXX_FLAGS)
+  get_directory_property(folder_macros DIRECTORY "${folder}" COMPILE_DEFINITIONS)
+  set(flags "$<$<AND:$<CONFIG:>,$<NOT:$<CXX_COMPILER_ID:MSVC>>>:-O3>")
+  foreach(config IN LISTS CMAKE_CONFIGURATION_TYPES CMAKE_BUILD_TYPE)
+    string(TOUPPER "CMAKE_CXX_FLAGS_${config}" variable)
+    get_directory_property(config_flags DIRECTORY "${folder}" DEFINITION ${variable})
+    list(APPEND flags "$<$<CONFIG:${config}>:SHELL:${config_flags}>")
+  endforeach()
   get_property(own_flags TARGET ${target} PROPERTY COMPILE_FLAGS)
-  string(MD5 hash "${found} ${folder_flags} ${own_flags}")
+  list(APPEND flags "SHELL:${own_flags}")
+
+  # The library takes the options and macros that may change its instructions or a type's layout.
+  # It takes -O too, unless the build type is fully optimised already.
+  set(macros "_GLIBCXX_|_LIBCPP_|_ITERATOR_|_FILE_OFFSET_|EIGEN_|LAMINA_WITH_(ZLIB|STB|ICONV)")
+  set(options "-m|-f|-stdlib=|-Wa[^a-z]|/arch:|-[DU] *(${macros})")
+  if(CMAKE_CONFIGURATION_TYPES OR (CMAKE_BUILD_TYPE AND NOT config_flags MATCHES "-O3"))
+    string(APPEND options "|-O$|-O[^0]")
+  endif()
+  # A filter would separate these options from their arguments, so the library then takes them all.
+  if(settings MATCHES "[;:>]-(mllvm|Xclang);")
+    set(options ".")
+  endif()
+
+  # The library's name is a hash of what it takes, so targets with the same settings share it.
+  string(REGEX REPLACE "\\$<\\$<COMPILE_LANGUAGE:CXX>:([^<>]*)>" "\\1" key "${settings}")
+  list(APPEND key ${folder_macros})
+  list(FILTER key INCLUDE REGEX "(^|[:> ])(${options}|${macros})")
+  list(REMOVE_DUPLICATES key)
+  set(properties "")
+  foreach(property CXX_VISIBILITY_PRESET MSVC_RUNTIME_LIBRARY)
+    get_property(value TARGET ${target} PROPERTY ${property})
+    if(value)
+      list(APPEND properties ${property} "${value}")
+    endif()
+  endforeach()
+  string(MD5 hash "${key} ${folder_flags} ${flags} ${properties}")
   string(SUBSTRING ${hash} 0 6 hash)
 
   set(library lamina_precompiled_${hash})
@@ -69,18 +100,20 @@ function(lamina_link_precompiled_library target sources headers)
     file(GLOB files "${sources}/*.cpp")
     add_library(${library} STATIC EXCLUDE_FROM_ALL ${files})
     set(of_target "$<TARGET_PROPERTY:${target}")
-    set_target_properties(${library} PROPERTIES
-      COMPILE_FLAGS "${folder_flags} ${own_flags}"
-      COMPILE_OPTIONS "$<FILTER:${of_target},COMPILE_OPTIONS>,INCLUDE,^(${options})>"
+    set(pattern "^(SHELL:(.* )?)?(${options})")
+    list(APPEND flags "$<FILTER:${of_target},COMPILE_OPTIONS>,INCLUDE,${pattern}>")
+    # The library links lamina::lamina for a target that only imports a library that uses Lamina.
+    set_target_properties(${library} PROPERTIES ${properties}
+      COMPILE_FLAGS "${folder_flags}" COMPILE_OPTIONS "${flags}"
       COMPILE_DEFINITIONS "$<FILTER:${of_target},COMPILE_DEFINITIONS>,INCLUDE,^(${macros})>"
       INCLUDE_DIRECTORIES "${headers};${of_target},INCLUDE_DIRECTORIES>"
-      LINK_LIBRARIES "" INTERFACE_LINK_LIBRARIES "" POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF
+      LINK_LIBRARIES "$<TARGET_NAME_IF_EXISTS:lamina::lamina>" INTERFACE_LINK_LIBRARIES ""
+      POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF INTERPROCEDURAL_OPTIMIZATION OFF
       CXX_CLANG_TIDY "" EXPORT_COMPILE_COMMANDS OFF)
     target_compile_features(${library} PRIVATE cxx_std_20)
     if(NOT MSVC)
-      # The project's warning flags are not for Lamina's code. With no build type, a target's own
-      # -O3 would otherwise not reach the kernels.
-      target_compile_options(${library} PRIVATE -w -pthread $<$<CONFIG:>:-O3>)
+      # The project's warning flags are not for Lamina's code.
+      target_compile_options(${library} PRIVATE -w -pthread)
     endif()
   endif()
 
@@ -88,13 +121,14 @@ function(lamina_link_precompiled_library target sources headers)
   get_property(libraries TARGET ${target} PROPERTY LINK_LIBRARIES)
   set_property(TARGET ${target} PROPERTY LINK_LIBRARIES ${library} ${libraries})
   if(type MATCHES "STATIC_LIBRARY|OBJECT_LIBRARY")
+    # A project that imports this target builds its own library, so exports must not need this one.
     get_property(libraries TARGET ${target} PROPERTY INTERFACE_LINK_LIBRARIES)
     set_property(TARGET ${target} PROPERTY INTERFACE_LINK_LIBRARIES
-                 "$<BUILD_INTERFACE:${library}>" ${libraries})
+                 "$<BUILD_INTERFACE:$<TARGET_NAME_IF_EXISTS:${library}>>" ${libraries})
   endif()
 endfunction()
 
-# Does that for every target in `folder` and below.
+# Calls lamina_link_precompiled_library for every target in `folder` and below.
 function(lamina_link_precompiled_libraries folder sources headers)
   get_directory_property(targets DIRECTORY "${folder}" BUILDSYSTEM_TARGETS)
   foreach(target IN LISTS targets)

@@ -1,4 +1,5 @@
 string(APPEND CMAKE_CXX_FLAGS " -fsanitize=address")
+string(APPEND CMAKE_CXX_FLAGS_DEBUG " -O1")
 add_library(checked STATIC ../main.cpp)
 target_link_libraries(checked PRIVATE lamina::precompiled)
 target_compile_definitions(checked PRIVATE _GLIBCXX_DEBUG)
