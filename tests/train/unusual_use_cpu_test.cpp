@@ -139,6 +139,15 @@ TEST_CASE("A checkpoint notices other data in a tensor of fixed-point numbers") 
   CHECK_THROWS_WITH(run(2), Contains("cannot resume from it"));
 }
 
+TEST_CASE("A checkpoint's fingerprint takes fixed-point numbers at their real values") {
+  const FixedTargets data{-1.5};
+  detail::DatasetSource<FixedTargets, float> source{data};
+  std::vector<detail::SampleTensor> tensors;
+  detail::source_of(source).read(0, tensors);
+  CHECK(tensors.back().values.front() == -1.5);
+  CHECK_FALSE(tensors.back().is_integer);
+}
+
 TEST_CASE("A pass or a predictor that is move-assigned to itself is unchanged") {
   Line model;
   const Batch<Row> x{{1, 2}};

@@ -26,6 +26,8 @@ struct RawTensor {
   Index row_size = 0;
   DType type = DType::f32;
   bool on_host = true;
+  // This is -1 unless the elements are `Fixed`, in which case `type` gives only their size.
+  int fraction_bits = -1;
 
   std::size_t row_bytes() const { return to_size(row_size) * size_of(type); }
   std::size_t bytes() const { return to_size(rows) * row_bytes(); }
@@ -36,6 +38,14 @@ struct RawTensor {
     return reinterpret_cast<Element*>(data);
   }
 };
+
+// Returns a `RawTensor` that describes rows of `row_size` elements of the type E, and has no data.
+template <concepts::Element E>
+constexpr RawTensor row_layout(Index row_size) {
+  RawTensor layout{.row_size = row_size, .type = dtype_of<E>};
+  if constexpr (FixedPoint<E>) layout.fraction_bits = E::fraction_bits;
+  return layout;
+}
 
 using RawTensors = std::span<const RawTensor>;
 

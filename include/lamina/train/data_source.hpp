@@ -94,7 +94,7 @@ struct RawFields;
 template <class... F, std::size_t... N>
 struct RawFields<List<F...>, std::index_sequence<N...>> {
   static constexpr std::array<RawTensor, sizeof...(F)> layout{
-      RawTensor{nullptr, 0, F::Shape::size, dtype_of<typename F::Element>}...};
+      row_layout<typename F::Element>(F::Shape::size)...};
 
   // Returns a view of one row, or a tuple of views if there are several tensors.
   static auto row(RawTensors tensors, Index number) {

@@ -1,6 +1,7 @@
 // Presents a data set to the fingerprint code one sample at a time, with every element as a double.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -31,14 +32,16 @@ struct SampleSource {
   std::function<SampleFile(Index)> file{};
 };
 
-// A fixed-point number is converted as the integer that stores it.
+// Converts one row to doubles. A `Fixed` becomes the real number that it stands for.
 LAMINA_LAZY void convert_sample(const RawTensor& from, bool is_target, SampleTensor& to) {
   to.is_target = is_target;
-  to.is_integer = from.type != DType::f32 && from.type != DType::f64;
+  const bool fixed = from.fraction_bits >= 0;
+  const double unit = fixed ? std::ldexp(1.0, -from.fraction_bits) : 1.0;
+  to.is_integer = !fixed && from.type != DType::f32 && from.type != DType::f64;
   const auto assign = [&](const auto* elements) {
     to.values.resize(to_size(from.row_size));
     for (std::size_t i = 0; i < to.values.size(); ++i) {
-      to.values[i] = static_cast<double>(elements[i]);
+      to.values[i] = unit * static_cast<double>(elements[i]);
     }
   };
   if (from.type == DType::f32) assign(from.as<float>());
@@ -46,7 +49,8 @@ LAMINA_LAZY void convert_sample(const RawTensor& from, bool is_target, SampleTen
   if (from.type == DType::i64) assign(from.as<std::int64_t>());
   if (from.type == DType::i32) assign(from.as<std::int32_t>());
   if (from.type == DType::i16) assign(from.as<std::int16_t>());
-  if (from.type == DType::u8) assign(from.as<std::uint8_t>());
+  if (from.type == DType::u8 && fixed) assign(from.as<std::int8_t>());
+  if (from.type == DType::u8 && !fixed) assign(from.as<std::uint8_t>());
 }
 
 // Returns a source that reads `data`, which must outlive it. Columns and classes come in the order
