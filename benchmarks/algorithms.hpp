@@ -22,7 +22,7 @@ std::vector<Kernel> algorithms(const char* description, Index batch) {
   add(kernel_of<cpu::ConvolutionBy<float, G, direct>>("direct", description, G, batch),
       choice == direct);
   if constexpr (G.groups == 1) {
-    add(kernel_of<cpu::ConvolutionBy<float, G, gemm>>("tapwise", description, G, batch),
+    add(kernel_of<cpu::ConvolutionBy<float, G, gemm>>("GEMM", description, G, batch),
         choice == gemm);
   }
   if constexpr (cpu::winograd_fits(G)) {

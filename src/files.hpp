@@ -71,7 +71,7 @@ LAMINA_INSTANCE void events::write_scalar<>(LogFile&, std::string_view, double, 
 
 // These entries draw the status line.
 LAMINA_INSTANCE void StatusLine::write<>(std::string, double, bool);
-LAMINA_INSTANCE std::string time_so_far<>(double, double, bool);
+LAMINA_INSTANCE std::string time_summary<>(double, double, bool);
 LAMINA_INSTANCE std::string with_bar<>(const std::string&, Index, Index, const std::string&, int);
 
 // NOLINTBEGIN(bugprone-macro-parentheses): T is a type.

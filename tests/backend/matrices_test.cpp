@@ -117,7 +117,7 @@ TEMPLATE_TEST_CASE("A product is right with every layout and epilogue", "[backen
                    double) {
   Dice dice{2};
   // With two panels of depth, the bias and the activation must wait for the second.
-  for (const Index depth : {Index{5}, cpu::panel_depth + 1}) {
+  for (const Index depth : {Index{5}, cpu::max_block_k + 1}) {
     for (const Activation activation : activations) {
       for (unsigned options = 0; options < 16; ++options) {
         check_product<TestType>(dice, {.rows = 19,
@@ -191,7 +191,7 @@ TEMPLATE_TEST_CASE("A large product is right however threads share it", "[backen
   constexpr Index panel = cpu::panel_width<TestType>;
   Dice dice{3};
   for (const Index columns : {Index{1}, panel, panel + 1, 2 * panel, 3 * panel, 25 * panel - 1}) {
-    for (const Index depth : {Index{31}, cpu::panel_depth, 2 * cpu::panel_depth + 1}) {
+    for (const Index depth : {Index{31}, cpu::max_block_k, 2 * cpu::max_block_k + 1}) {
       const Index rows = enough_for_all_threads(depth * columns);
       check_product<TestType>(dice, with_random_options(dice, rows, depth, columns));
     }
@@ -217,7 +217,7 @@ TEMPLATE_TEST_CASE("A skinny or deep product is right in every layout", "[backen
                                                      {35, 5003, 2},
                                                      {19, 2051, 21},
                                                      {1, 1025, panel + 1},
-                                                     {53, cpu::panel_depth, 9 * panel + 1}}};
+                                                     {53, cpu::max_block_k, 9 * panel + 1}}};
   for (const auto [rows, depth, columns] : shapes) {
     for (unsigned layout = 0; layout < 4; ++layout) {
       Product p = with_random_options(dice, rows, depth, columns);
@@ -240,7 +240,7 @@ TEMPLATE_TEST_CASE("A product is right with a prepared factor", "[backend]", flo
   Dice dice{9};
   for (const Index rows : {1, 9}) {
     for (const Index columns : {Index{3}, panel, 2 * panel - 1, 9 * panel + 1}) {
-      for (const Index depth : {Index{5}, 2 * cpu::panel_depth + 1}) {
+      for (const Index depth : {Index{5}, 2 * cpu::max_block_k + 1}) {
         Product p = with_random_options(dice, rows, depth, columns);
         p.prepared = true;
         check_product<TestType>(dice, p);
@@ -248,7 +248,7 @@ TEMPLATE_TEST_CASE("A product is right with a prepared factor", "[backend]", flo
     }
   }
   check_product<TestType>(
-      dice, {.rows = 1, .depth = 17 * cpu::panel_depth, .columns = panel + 1, .prepared = true});
+      dice, {.rows = 1, .depth = 17 * cpu::max_block_k, .columns = panel + 1, .prepared = true});
 }
 
 TEMPLATE_TEST_CASE("undo_activation writes a gradient and adds up its rows", "[backend]", float,

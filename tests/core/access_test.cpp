@@ -36,10 +36,10 @@ static_assert(std::is_aggregate_v<Hidden>);
 static_assert(detail::name_of<Hidden>("none") == "Hidden");
 static_assert(detail::name_of<Derived>("none") == "Hidden");
 static_assert(detail::name_of<Bare>("none") == "none");
-static_assert(!detail::is_unmet<decltype(detail::verdict_of<Hidden, int>())>);
-static_assert(detail::is_unmet<decltype(detail::verdict_of<Hidden, float>())>);
-static_assert(detail::is_unmet<decltype(detail::verdict_of<Derived, float>())>);
-static_assert(!detail::is_unmet<decltype(detail::verdict_of<Bare, float>())>);
+static_assert(!detail::is_unmet<decltype(detail::check_requirements<Hidden, int>())>);
+static_assert(detail::is_unmet<decltype(detail::check_requirements<Hidden, float>())>);
+static_assert(detail::is_unmet<decltype(detail::check_requirements<Derived, float>())>);
+static_assert(!detail::is_unmet<decltype(detail::check_requirements<Bare, float>())>);
 
 TEST_CASE("The library reaches a part's private members") {
   Derived part{{.count = 1}};

@@ -15,7 +15,7 @@ TEST_CASE("A signal that comes twice is put off both times") {
     const DeferredSignals deferred;
     std::raise(SIGTERM);
     std::raise(SIGTERM);
-    CHECK(DeferredSignals::noted() == SIGTERM);
+    CHECK(DeferredSignals::pending_signal() == SIGTERM);
     CHECK(heard == 0);
   }
   CHECK(heard == SIGTERM);

@@ -236,9 +236,9 @@ inline std::vector<std::string> shard_index_seeds() {
 // A value in a checkpoint's metadata. Whatever is read must be spelled so that it reads back.
 inline bool read_note(const Scratch&, const std::string& bytes) {
   const auto as = [&](auto value) {
-    if (!detail::parse_spelling(bytes, value)) return false;
-    const std::string words = detail::spelling(value);
-    require(detail::parse_spelling(words, value) && detail::spelling(value) == words, words);
+    if (!detail::parse_note_text(bytes, value)) return false;
+    const std::string words = detail::to_note_text(value);
+    require(detail::parse_note_text(words, value) && detail::to_note_text(value) == words, words);
     return true;
   };
   const std::array read{as(Index{}), as(std::optional<double>{}), as(std::vector<double>{}),

@@ -24,7 +24,7 @@ using Classes = Batch<Shape<Extents...>, Cpu, std::int64_t>;
 // Their private members reach the library, which would otherwise pass over them in silence.
 template <class... L>
 constexpr bool are_seen =
-    (detail::is_unmet<decltype(detail::verdict_of<L, Shape<2>, Shape<3>>())> && ...);
+    (detail::is_unmet<decltype(detail::check_requirements<L, Shape<2>, Shape<3>>())> && ...);
 static_assert(are_seen<MSELoss, L1Loss, HuberLoss, CrossEntropyLoss, BCEWithLogitsLoss,
                        MultiMarginLoss, ElementwiseLoss<detail::AbsoluteError>>);
 

@@ -21,7 +21,7 @@ struct Observed {
 
 // It is static so that the host and the plugin each run their own.
 static Observed observe() {
-  Observed observed{lamina::get_num_threads(), lamina::detail::DeferredSignals::noted()};
+  Observed observed{lamina::get_num_threads(), lamina::detail::DeferredSignals::pending_signal()};
   support::on_each_thread(2, [&](lamina::Index part) {
     observed.pool[lamina::detail::to_size(part)] = std::this_thread::get_id();
   });

@@ -31,7 +31,7 @@ void share_with(const char* path) {
   const lamina::OverflowCounter overflows;
   std::signal(SIGTERM, SIG_IGN);
   const lamina::detail::DeferredSignals deferred;
-  lamina::detail::DeferredSignals::note(SIGTERM);
+  lamina::detail::DeferredSignals::defer(SIGTERM);
 
   void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   require(library != nullptr, "the plugin to open");

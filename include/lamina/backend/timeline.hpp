@@ -17,7 +17,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 //   queued later waits for it.
 // - `Event` has record(), which marks the current end of the queue, and wait(), which blocks until
 //   the device has reached that mark.
-// - Recording{work} captures what work() queues as a graph, which replay() launches as one unit.
+// - Graph{work} captures what work() queues as a graph, which replay() launches as one unit.
 template <concepts::Device D>
 struct Timeline {};
 

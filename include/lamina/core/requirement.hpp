@@ -4,8 +4,8 @@
 // all the errors that follow from it. So a check returns a result instead: `Met`, or an `Unmet`
 // that holds the failing `static_assert` inside a generic lambda that has not been instantiated. A
 // bad layer's `Unmet` flows through the rest of the network in place of a shape, and `Model`
-// finally reports it with `holds`. The message is then short at any depth, and no other errors
-// follow.
+// finally reports it with `require_met`. The message is then short at any depth, and no other
+// errors follow.
 #pragma once
 
 #include <concepts>
@@ -58,30 +58,31 @@ constexpr Unmet<Parts...> operator&&(Unmet<Parts...> first, Next /*next*/) {
 
 // Returns the same result, with the types `Got` attached for its error message to show.
 template <class... Got>
-constexpr Met about(Met result) {
+constexpr Met with_error_types(Met result) {
   return result;
 }
 template <class... Got, class ErrorLambda>
-constexpr Unmet<ErrorLambda, Got...> about(Unmet<ErrorLambda> /*result*/) {
+constexpr Unmet<ErrorLambda, Got...> with_error_types(Unmet<ErrorLambda> /*result*/) {
   return {};
 }
 
 // Checks the `requirements` of a layer, loss or transform against `Got`, the types that it was
 // given. A part that declares no requirements always passes.
 template <class Part, class... Got>
-constexpr auto verdict_of() {
+constexpr auto check_requirements() {
   if constexpr (requires { PartAccess::requirements<Part, Got...>(); }) {
-    return about<Part, Got...>(PartAccess::requirements<Part, Got...>());
+    return with_error_types<Part, Got...>(PartAccess::requirements<Part, Got...>());
   } else {
     return Met{};
   }
 }
 
 // Returns true for `Met`. For an `Unmet`, it raises the compile error and returns false. Put the
-// code that depends on the check under `if constexpr (holds(...))`, so that no more errors follow.
-constexpr bool holds(Met /*result*/) { return true; }
+// code that depends on the check under `if constexpr (require_met(...))`, so that no more errors
+// follow.
+constexpr bool require_met(Met /*result*/) { return true; }
 template <class ErrorLambda, class... Got>
-constexpr auto holds(Unmet<ErrorLambda, Got...> /*result*/) {
+constexpr auto require_met(Unmet<ErrorLambda, Got...> /*result*/) {
   using Reported [[maybe_unused]] = decltype(ErrorLambda{}.template operator()<Got...>());
   return false;
 }

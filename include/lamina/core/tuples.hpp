@@ -60,13 +60,13 @@ void for_each_pair(A&& a, B&& b, const auto& function) {
   });
 }
 
-// `HomeOf<X>` is the device of a tensor, or of the first tensor of a tuple.
+// `FirstDeviceOf<X>` is the device of a tensor, or of the first tensor of a tuple.
 template <concepts::Tensor X>
 typename X::Device device_of(const X&);
 template <concepts::Tensor X, concepts::Tensor... More>
 typename std::remove_cvref_t<X>::Device device_of(const std::tuple<X, More...>&);
 template <concepts::Tensors X>
-using HomeOf = decltype(device_of(std::declval<X>()));
+using FirstDeviceOf = decltype(device_of(std::declval<X>()));
 
 // `all_on` is true if the tensor `X`, or every tensor of the tuple `X`, is on the device `D`.
 template <class X, class D>
@@ -75,10 +75,10 @@ template <class... X, class D>
 inline constexpr bool all_on<std::tuple<X...>, D> =
     (std::size_t{all_on<std::remove_cvref_t<X>, D>} + ...) == sizeof...(X);
 
-// `reaches` is true if a model on the device `D` accepts `X`. The tensors must all be on `D`, or
-// all on the host, from where the model uploads them.
+// `is_usable_on` is true if a model on the device `D` accepts `X`. The tensors must all be on `D`,
+// or all on the host, from where the model uploads them.
 template <class X, class D>
-inline constexpr bool reaches = all_on<X, std::conditional_t<all_on<X, Cpu>, Cpu, D>>;
+inline constexpr bool is_usable_on = all_on<X, std::conditional_t<all_on<X, Cpu>, Cpu, D>>;
 
 // Returns the length of the leading axis. Throws if the tensors of a tuple have different lengths.
 template <concepts::Tensors X>

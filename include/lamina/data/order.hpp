@@ -11,7 +11,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // Fills `order` with `first`, `first + 1` and so on.
-LAMINA_ONE_COPY inline void put_in_order(std::span<Index> order, Index first = 0) {
+LAMINA_ONE_COPY inline void fill_sequential(std::span<Index> order, Index first = 0) {
   std::iota(order.begin(), order.end(), first);
 }
 
@@ -19,7 +19,7 @@ LAMINA_ONE_COPY inline void put_in_order(std::span<Index> order, Index first = 0
 // depends only on the seed and the epoch, whereas `std::shuffle` differs between standard
 // libraries.
 LAMINA_NOINLINE inline void shuffle(std::span<Index> order, Seed seed, Index epoch) {
-  put_in_order(order);
+  fill_sequential(order);
   const RandomStream stream{seed, Purpose::shuffle, 0, static_cast<std::uint64_t>(epoch)};
   for (std::size_t count = order.size(); count > 1; --count) {
     const RandomBlock bits = block_of(stream, static_cast<Index>(count));

@@ -104,7 +104,7 @@ struct PassState {
   // This points to the `Queue<Device>` on which kernels run.
   const void* queue = nullptr;
   // This points to two records of device-side errors, or is null if no layer can report one.
-  Fault* faults = nullptr;
+  DeviceError* device_errors = nullptr;
   // Batch norms sum their statistics over the ranks through this, unless it is null.
   StatsAllReduce* all_reduce = nullptr;
   OpObserver* observer = nullptr;
@@ -194,18 +194,18 @@ class Context {
     return i < bindings_.slices.size() && bindings_.slices[i].frozen;
   }
   StatsAllReduce* all_reduce() const { return pass_.all_reduce; }
-  Fault* fault() const { return pass_.faults; }
+  DeviceError* device_error() const { return pass_.device_errors; }
 
   // Checks on the device that all `values` are from `low` to `high`, and otherwise makes the model
   // throw after the pass. There are `per_sample` values for each sample. The layer's traits must
   // set `reports`.
-  void report(Queue<D> device_queue, FaultKind kind, const std::int64_t* values, Index per_sample,
-              std::int64_t low, std::int64_t high) const {
+  void report(Queue<D> device_queue, DeviceErrorKind kind, const std::int64_t* values,
+              Index per_sample, std::int64_t low, std::int64_t high) const {
     if (fault() == nullptr) fail("a layer that reports faults must say so in its traits");
     const FirstOutOfRange check{.kind = kind, .per_sample = per_sample, .low = low, .high = high};
-    Reduction<D>::along(device_queue, {.length = pass_.batch * per_sample}, check, fault() + 1,
-                        values);
-    for_each_position(device_queue, 1, KeepFirstFault{fault()});
+    Reduction<D>::along(device_queue, {.length = pass_.batch * per_sample}, check,
+                        device_error() + 1, values);
+    for_each_position(device_queue, 1, KeepFirstDeviceError{device_error()});
   }
 
   RandomSource random() const {

@@ -13,34 +13,37 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 // The errors are an embedding's token out of range, a sequence's length out of range, and a
 // Standardize layer whose mean and standard deviation have not been set.
-enum class FaultKind : std::uint8_t { none, token, length, unmeasured };
+enum class DeviceErrorKind : std::uint8_t { none, token, length, unmeasured };
 
 // Records one device-side error: `value` was outside the range from `low` to `high`, in this `row`
 // of the batch. The record is all zeros if nothing is wrong.
-struct Fault {
-  FaultKind kind = FaultKind::none;
+struct DeviceError {
+  DeviceErrorKind kind = DeviceErrorKind::none;
   Index row = 0;
   std::int64_t value = 0;
   std::int64_t low = 0;
   std::int64_t high = 0;
 };
 
-[[noreturn]] LAMINA_NOINLINE inline void fail_on_sample(const Fault& fault, Index sample) {
-  if (fault.kind == FaultKind::unmeasured) {
+[[noreturn]] LAMINA_NOINLINE inline void fail_on_sample(const DeviceError& device_error,
+                                                        Index sample) {
+  if (device_error.kind == DeviceErrorKind::unmeasured) {
     fail(
         "Standardize has no mean and std yet. fit sets them from its data set; before any other "
         "use, call fit_standardize(model, data), or load weights that have them");
   }
-  const bool token = fault.kind == FaultKind::token;
-  fail("sample ", sample, token ? " has token " : " has length ", fault.value,
-       token ? ", but the embedding takes " : ", but the layer takes ", fault.low, " to ",
-       fault.high);
+  const bool token = device_error.kind == DeviceErrorKind::token;
+  fail("sample ", sample, token ? " has token " : " has length ", device_error.value,
+       token ? ", but the embedding takes " : ", but the layer takes ", device_error.low, " to ",
+       device_error.high);
 }
 
 // Throws if the record holds an error. `sample_index` maps a row of the batch to the index by which
 // the message names that sample.
-void check_fault(const Fault& fault, const std::invocable<Index> auto& sample_index) {
-  if (fault.kind != FaultKind::none) fail_on_sample(fault, sample_index(fault.row));
+void check_device_error(const DeviceError& device_error,
+                        const std::invocable<Index> auto& sample_index) {
+  if (device_error.kind != DeviceErrorKind::none)
+    fail_on_sample(device_error, sample_index(device_error.row));
 }
 
 // This reducer (backend/reduction.hpp) finds the first of a batch's values that is not from `low`
@@ -50,10 +53,10 @@ struct FirstOutOfRange {
     Index position;
     std::int64_t value;
   };
-  using Result = Fault;
+  using Result = DeviceError;
   static constexpr Index not_found = (std::numeric_limits<Index>::max)();
 
-  FaultKind kind;
+  DeviceErrorKind kind;
   Index per_sample;
   std::int64_t low;
   std::int64_t high;
@@ -67,7 +70,7 @@ struct FirstOutOfRange {
   LAMINA_HOST_DEVICE static State merge(State a, State b) {
     return a.position < b.position ? a : b;
   }
-  LAMINA_HOST_DEVICE Fault finish(State first, Index /*length*/) const {
+  LAMINA_HOST_DEVICE DeviceError finish(State first, Index /*length*/) const {
     if (first.position == not_found) return {};
     return {.kind = kind,
             .row = first.position / per_sample,
@@ -79,11 +82,11 @@ struct FirstOutOfRange {
 
 // A pass has two error records. Each check writes its result to the second, and this kernel then
 // copies that to the first, unless the first already holds an earlier error.
-struct KeepFirstFault {
-  Fault* faults;
+struct KeepFirstDeviceError {
+  DeviceError* device_errors;
 
   LAMINA_HOST_DEVICE void operator()(Index /*position*/) const {
-    if (faults[0].kind == FaultKind::none) faults[0] = faults[1];
+    if (device_errors[0].kind == DeviceErrorKind::none) device_errors[0] = device_errors[1];
   }
 };
 

@@ -37,7 +37,8 @@ struct BoundEmbedding<Shape<Extents...>, Count, Width, PaddingToken> {
   template <class Context>
   static void forward(const Context& context) {
     // If a token is out of range, this makes the model throw after the pass.
-    context.report(context.queue(), FaultKind::token, context.input().data(), tokens, 0, Count - 1);
+    context.report(context.queue(), DeviceErrorKind::token, context.input().data(), tokens, 0,
+                   Count - 1);
     Kernel<Context>::forward(context.queue(), operands(context));
   }
 

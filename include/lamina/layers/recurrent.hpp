@@ -130,7 +130,7 @@ struct BoundRecurrent {
     if constexpr (Padded) {
       const std::int64_t* lengths = context.template input<1>().data();
       // If a length is not from 1 to `steps`, this makes the model throw after the pass.
-      context.report(context.queue(), FaultKind::length, lengths, 1, 1, steps);
+      context.report(context.queue(), DeviceErrorKind::length, lengths, 1, 1, steps);
     }
     with_operands(context, Stack<Context>::forward);
   }

@@ -49,10 +49,11 @@ struct ShiftAndDivide {
 template <concepts::Scalar T>
 struct ReportIfUnmeasured {
   const T* deviation;
-  Fault* fault;
+  DeviceError* device_error;
 
   LAMINA_HOST_DEVICE void operator()(Index /*position*/) const {
-    if (deviation[0] == 0 && fault->kind == FaultKind::none) fault->kind = FaultKind::unmeasured;
+    if (deviation[0] == 0 && device_error->kind == DeviceErrorKind::none)
+      device_error->kind = DeviceErrorKind::unmeasured;
   }
 };
 
@@ -81,7 +82,7 @@ struct BoundStandardize {
   static void forward(const Context& context) {
     using T = typename Context::Scalar;
     for_each_position(context.queue(), 1,
-                      ReportIfUnmeasured<T>{context.buffer(1).data(), context.fault()});
+                      ReportIfUnmeasured<T>{context.buffer(1).data(), context.device_error()});
     apply(context, context.output(), context.input().data(), context.buffer(0).data());
   }
 

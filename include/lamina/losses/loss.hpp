@@ -124,7 +124,7 @@ inline constexpr bool is_per_sample = ScoredOnDevice<L> || requires {
 
 // Converts a Scorer's result to a LossSum, and throws if it records a bad label. `sample_index`
 // maps a row of the batch to the index by which the message names that sample.
-LossSum conclude(const Score& score, const std::invocable<Index> auto& sample_index) {
+LossSum to_loss_sum(const Score& score, const std::invocable<Index> auto& sample_index) {
   if (score.bad_sample >= 0) fail_on_label(score, sample_index(score.bad_sample));
   return {.sum = score.loss,
           .weight = score.weight,
@@ -137,7 +137,7 @@ template <class L, concepts::Device D, concepts::Scalar T>
 LossSum score_now(Scorer<L, D, T>& scorer, const auto& context) {
   const auto score = Queue<D>::template fetch<Score>(
       [&](Score* result) { scorer.score(Queue<D>::current(), context, result); });
-  return conclude(score, [&](Index row) { return context.sample_number(row); });
+  return to_loss_sum(score, [&](Index row) { return context.sample_number(row); });
 }
 
 // Implements `compute` for every built-in loss, with a temporary Scorer.
@@ -147,7 +147,8 @@ LossSum score_now(Scorer<L, D, T>& scorer, const auto& context) {
 // than 25 lines long from this depth of calls.
 template <class L, concepts::Device D, concepts::Scalar T, class Output, Field Target>
 LossSum score_once(const L& loss, const LossContext<D, T, Output, Target>& context) {
-  constexpr bool shapes_fit = !is_unmet<decltype(verdict_of<L, Output, Untyped<Target, T>>())>;
+  constexpr bool shapes_fit =
+      !is_unmet<decltype(check_requirements<L, Output, Untyped<Target, T>>())>;
   static_assert(shapes_fit,
                 "this built-in loss needs another prediction or target; give it to a Trainer by "
                 "itself to see which");

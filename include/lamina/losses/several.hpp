@@ -66,16 +66,16 @@ namespace detail {
 
 // This is true if `T` is a `Losses`.
 template <class T>
-inline constexpr bool is_several = false;
+inline constexpr bool is_loss_list = false;
 template <class... L>
-inline constexpr bool is_several<Losses<L...>> = true;
+inline constexpr bool is_loss_list<Losses<L...>> = true;
 
 template <class... L>
 inline constexpr bool is_per_sample<Losses<L...>> = (is_per_sample<L> && ...);
 
 // An objective is what a trainer minimises: either one loss or a `Losses`.
 template <class T>
-concept Objective = concepts::Loss<T> || is_several<T>;
+concept Objective = concepts::Loss<T> || is_loss_list<T>;
 
 }  // namespace detail
 }  // namespace lamina::inline LAMINA_ISA

@@ -224,7 +224,7 @@ double check_gradients(const M& model, const X& x, const GradientCheckOptions& o
   static_assert(precise,
                 "check_gradients needs a model of doubles: Model<Net, Input, Cpu, double>");
   if constexpr (precise) {
-    if constexpr (detail::holds(detail::check_input<M, X>())) {
+    if constexpr (detail::require_met(detail::check_input<M, X>())) {
       if (detail::count_samples(x) == 0) detail::fail("check_gradients needs a sample or more");
       const auto check = [&](const auto&... on_cpu) {
         const std::array<const void*, sizeof...(on_cpu)> inputs{on_cpu.data()...};

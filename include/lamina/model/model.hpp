@@ -43,7 +43,7 @@ class Model {
   using NetworkOutputs = detail::NetworkOutputs<detail::CheckedNetworkResult<Net, Start, D, T>,
                                                 detail::declared_outputs<Net>()>;
   template <concepts::Tensors X, class From = NetworkOutputs>
-  using OutputsFor = typename From::template Outputs<detail::HomeOf<X>, T>;
+  using OutputsFor = typename From::template Outputs<detail::FirstDeviceOf<X>, T>;
   template <detail::Name Path>
   using OutputsAt = detail::NetworkOutputs<decltype(detail::look_up<Net, Start, Path>())>;
 
@@ -73,8 +73,8 @@ class Model {
   OutputsFor<X> predict(const X& x) const {
     return infer<NetworkOutputs>(x, [&](const detail::InferenceBatch& batch) {
       const detail::PlanSet& plans = core_.plans();
-      detail::infer<detail::HomeOf<X>>(plans.graph, plans.inference, core_.state, core_.queue(),
-                                       batch);
+      detail::infer<detail::FirstDeviceOf<X>>(plans.graph, plans.inference, core_.state,
+                                              core_.queue(), batch);
     });
   }
 
@@ -83,7 +83,7 @@ class Model {
   template <detail::Name Path, concepts::Tensors X>
   OutputsFor<X, OutputsAt<Path>> predict(const X& x) const {
     return infer<OutputsAt<Path>>(x, [&](const detail::InferenceBatch& batch) {
-      detail::infer_up_to<detail::HomeOf<X>>(Path.letters, core_, batch);
+      detail::infer_up_to<detail::FirstDeviceOf<X>>(Path.letters, core_, batch);
     });
   }
 
@@ -92,12 +92,13 @@ class Model {
   template <concepts::Tensors X>
   Pass forward(const X& x, const ForwardOptions& options = {}) {
     Pass pass;
-    if constexpr (detail::check_trainable<T>() && detail::holds(detail::check_input<Model, X>())) {
+    if constexpr (detail::check_trainable<T>() &&
+                  detail::require_met(detail::check_input<Model, X>())) {
       core_.state.pending_steps.synchronize();
       const Index samples = detail::count_samples(x);
       const detail::PlanSet& plans = core_.plans();
       Addresses inputs = addresses_of(x);
-      detail::copy_inputs<D, detail::HomeOf<X>>(plans.graph, samples, inputs, pass.inputs_);
+      detail::copy_inputs<D, detail::FirstDeviceOf<X>>(plans.graph, samples, inputs, pass.inputs_);
       core_.forward(pass.core_, options.input_gradient ? plans.input_gradients : plans.training,
                     samples, inputs, /*check_errors=*/true);
     }
@@ -110,7 +111,7 @@ class Model {
   template <concepts::Tensors G>
   void backward(Pass& pass, const G& gradient) {
     constexpr bool fits =
-        detail::reaches<G, D> &&
+        detail::is_usable_on<G, D> &&
         std::same_as<detail::SamplesOf<G>, detail::TypedList<typename NetworkOutputs::Shapes, T>>;
     static_assert(fits || !NetworkOutputs::valid,
                   "backward needs a gradient that is a batch of the model's Output");
@@ -210,8 +211,8 @@ class Model {
   template <class From, concepts::Tensors X>
   static OutputsFor<X, From> infer(const X& x, [[maybe_unused]] const auto& run) {
     const Index samples = detail::count_samples(x);
-    auto y = From::template batches<detail::HomeOf<X>, T>(samples);
-    if constexpr (detail::holds(detail::check_input<Model, X>())) {
+    auto y = From::template batches<detail::FirstDeviceOf<X>, T>(samples);
+    if constexpr (detail::require_met(detail::check_input<Model, X>())) {
       const auto outputs = detail::unpack(
           y, [](auto&... each) { return std::array<void*, sizeof...(each)>{each.data()...}; });
       run(detail::InferenceBatch{samples, addresses_of(x), outputs, {}});

@@ -95,7 +95,7 @@ struct PredictorSetup {
     if constexpr (!Streamed || has_invalid_network<M>) {
       return Whole{};
     } else if constexpr (is_unmet<decltype(streaming_input<Net, Whole>())>) {
-      holds(streaming_input<Net, Whole>());
+      require_met(streaming_input<Net, Whole>());
       return Whole{};
     } else {
       return streaming_input<Net, Whole>();

@@ -96,17 +96,17 @@ class PredictorCore {
   void run(std::span<const void* const> inputs) {
     if (moved_from()) fail("the predictor was moved from");
     executor_.bind(plan_, inputs);
-    const bool may_roll_back = plan_.faults != no_slot && !plan_.carried.empty();
+    const bool may_roll_back = plan_.device_errors != no_slot && !plan_.carried.empty();
     if (may_roll_back) Memory<Cpu>::copy(backup_.data(), fixed_buffers(), backup_.bytes());
     PassState pass = inference_state(state_);
     pass.prepared = prepared_.data();
     executor_.forward(plan_, pass);
-    if (executor_.fault() == nullptr) return;
-    const Fault fault = *executor_.fault();
-    if (may_roll_back && fault.kind != FaultKind::none) {
+    if (executor_.device_error() == nullptr) return;
+    const DeviceError device_error = *executor_.device_error();
+    if (may_roll_back && device_error.kind != DeviceErrorKind::none) {
       Memory<Cpu>::copy(fixed_buffers(), backup_.data(), backup_.bytes());
     }
-    check_fault(fault, SampleIds{});
+    check_device_error(device_error, SampleIds{});
   }
 
   // Returns the address of one output of the last `run`.

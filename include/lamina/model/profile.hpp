@@ -259,11 +259,12 @@ std::vector<ProfileRow> time_operations(const ModelCore<D, T>& model, Index batc
 // Checks the batch `x` at compile time, and returns the model's rows for it.
 template <concepts::Model M, concepts::Tensors X>
 std::vector<ProfileRow> measure_layers(const M& model, const X& x, const ProfileOptions& options) {
-  if constexpr (check_trainable<typename M::Scalar>() && holds(check_input<M, X>())) {
+  if constexpr (check_trainable<typename M::Scalar>() && require_met(check_input<M, X>())) {
     auto inputs = unpack(x, [](const auto&... part) {
       return std::array<const void*, sizeof...(part)>{part.data()...};
     });
-    return time_operations<HomeOf<X>>(Access::core(model), count_samples(x), inputs, options);
+    return time_operations<FirstDeviceOf<X>>(Access::core(model), count_samples(x), inputs,
+                                             options);
   } else {
     return {};
   }

@@ -76,7 +76,8 @@ struct Lowering<Repeat<Count, L>> {
   template <class Flow>
   static constexpr auto walk(auto& builder, Flow input) {
     if constexpr (Count < 0) {
-      return about<Repeat<Count, L>>(LAMINA_NEEDS(false, "Repeat needs a count of 0 or more"));
+      return with_error_types<Repeat<Count, L>>(
+          LAMINA_NEEDS(false, "Repeat needs a count of 0 or more"));
     } else if constexpr (Count == 0 && CarriesPadding<Flow>) {
       // There is no layer to take the padding, so it is not an error that none does.
       return also_taken<Roles::padding>(with_values(input, select<0>(input)));
@@ -151,7 +152,7 @@ struct Lowering<Residual<Body, Shortcut>> {
     if constexpr (sizeof...(A) == 1 && std::same_as<List<A...>, List<B...>>) {
       return Lowering<Add>::walk(builder, body + shortcut);
     } else {
-      return about<A..., B...>(
+      return with_error_types<A..., B...>(
           LAMINA_NEEDS(false, "Residual needs a body and a shortcut with outputs of one shape"));
     }
   }

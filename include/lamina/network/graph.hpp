@@ -129,7 +129,7 @@ struct NodeNames {
     constexpr bool valid_name =
         !label.empty() && label.find_first_of(".*") == std::string_view::npos;
     constexpr bool unique = find(label, Position) == unknown;
-    return about<This>(
+    return with_error_types<This>(
         LAMINA_NEEDS(known, "Graph needs each source to be an input or an earlier node") &&
         LAMINA_NEEDS(valid_name || is_outputs<This>,
                      "Graph needs a node to have a name, with no . or *") &&
@@ -192,7 +192,7 @@ struct NodeNames {
     } else if constexpr (constexpr std::size_t owner =
                              find(GraphAccess::sharing<L>().from, Position);
                          owner == unknown || owner < inputs) {
-      return about<This>(
+      return with_error_types<This>(
           LAMINA_NEEDS(false, "Shared and Transposed need the name of an earlier node"));
     } else {
       using OwnerLayer = LayerOfNode<Nth<owner - inputs, Nodes...>>;
@@ -224,7 +224,8 @@ struct NodeNames {
     } else if constexpr (decltype(output_of<Position>(builder, values)){}.ids.size() == 1) {
       return values + output_of<Position>(builder, values);
     } else {
-      return about<This>(LAMINA_NEEDS(false, "Graph needs one output from each node but the last"));
+      return with_error_types<This>(
+          LAMINA_NEEDS(false, "Graph needs one output from each node but the last"));
     }
   }
 };
@@ -270,7 +271,7 @@ struct Lowering<Graph<Nodes...>> {
   template <class Builder, class Start>
   static constexpr auto walk(Builder& builder, Start input) {
     if constexpr (!well_formed()) {
-      return about<Graph<Nodes...>>(LAMINA_NEEDS(
+      return with_error_types<Graph<Nodes...>>(LAMINA_NEEDS(
           false, "Graph needs one or more of Node<\"name\", Layer>, and then any Outputs"));
     } else if constexpr (CarriesPadding<Start>) {
       return walk_padded(builder, input);

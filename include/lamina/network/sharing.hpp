@@ -53,7 +53,7 @@ template <concepts::Layer L>
   requires SharesWeights<L>
 struct Lowering<L> {
   static constexpr auto walk(auto& /*builder*/, auto /*input*/) {
-    return about<L>(LAMINA_NEEDS(
+    return with_error_types<L>(LAMINA_NEEDS(
         false, "Shared and Transposed need to be a Node's layer, and to name an ordinary node"));
   }
 };
@@ -67,7 +67,7 @@ constexpr auto lower_with_shared_weights(auto& builder, std::string_view name, F
     return NetworkResult<OwnerLayer, Flow>{};
   } else if constexpr (count_parameters<OwnerLayer, OwnerInput>().shape_hash !=
                        count_parameters<OwnerLayer, Flow>().shape_hash) {
-    return about<Self, OwnerInput, Flow>(
+    return with_error_types<Self, OwnerInput, Flow>(
         LAMINA_NEEDS(false, "Shared needs an input for which the parameters have the same shapes"));
   } else {
     return lower<OwnerLayer>(builder, name, input, GraphAccess::sharing<Self>());
@@ -102,15 +102,17 @@ template <SharesWeights Self, concepts::Layer OwnerLayer, class OwnerInput, clas
 constexpr auto lower_with_shared_weights(auto& builder, std::string_view name, Flow input) {
   using Given = decltype(GraphAccess::options<Self>());
   if constexpr (!Given::only({OptionKind::no_bias})) {
-    return about<Self>(LAMINA_NEEDS(false, "Transposed takes no option but NoBias, once"));
+    return with_error_types<Self>(
+        LAMINA_NEEDS(false, "Transposed takes no option but NoBias, once"));
   } else if constexpr (!requires {
                          typename BoundTo<OwnerLayer, OwnerInput>::Type::template Transpose<true>;
                        }) {
-    return about<Self, OwnerLayer>(
+    return with_error_types<Self, OwnerLayer>(
         LAMINA_NEEDS(false, "Transposed needs a node that is a Linear, a Conv1d or a Conv2d"));
   } else if constexpr (!std::same_as<decltype(own_values(input)),
                                      NetworkResult<OwnerLayer, OwnerInput>>) {
-    return about<Self, NetworkResult<OwnerLayer, OwnerInput>, decltype(own_values(input))>(
+    return with_error_types<Self, NetworkResult<OwnerLayer, OwnerInput>,
+                            decltype(own_values(input))>(
         LAMINA_NEEDS(false, "Transposed needs an input of the shape of that node's output"));
   } else {
     using Tied =

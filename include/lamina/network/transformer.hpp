@@ -55,7 +55,7 @@ struct Lowering<TransformerEncoderLayer<Heads, FeedForward, Options...>> {
   static constexpr auto walk(auto& builder, Values<In...> input) {
     using Layer = TransformerEncoderLayer<Heads, FeedForward, Options...>;
     if constexpr (is_unmet<decltype(requirements<In...>())>) {
-      return about<Layer, In...>(requirements<In...>());
+      return with_error_types<Layer, In...>(requirements<In...>());
     } else if constexpr (Given::has(OptionKind::no_bias)) {
       return encode(builder, input, List<NoBias>{});
     } else {
@@ -137,7 +137,7 @@ struct Lowering<TransformerEncoderLayer<Heads, FeedForward, Options...>> {
     } else if constexpr (std::is_same_v<Flow, Values<X>>) {
       return lower<Add>(builder, name, Values<X, X>{x.ids[0], branch.ids[0]});
     } else {
-      return about<X, Flow>(LAMINA_NEEDS(
+      return with_error_types<X, Flow>(LAMINA_NEEDS(
           false, "TransformerEncoderLayer needs an activation that keeps the sequence's length"));
     }
   }

@@ -36,7 +36,7 @@ concept RuleOnLanes = requires { typename Rule::OnLanes; };
 // after it has queued later steps. The device therefore counts such batches, and corrects the
 // rule's count by calling `set_step`.
 template <class Rule>
-concept NumberedRule = RuleOnLanes<Rule> && requires(Rule rule) { rule.set_step(rule.step); };
+concept RuleWithStepCount = RuleOnLanes<Rule> && requires(Rule rule) { rule.set_step(rule.step); };
 
 // Presents a number or SIMD vector to a user's rule as a dual number, and writes the value back at
 // the end of the expression. Nothing reads the derivative. The point is that argument-dependent
@@ -89,7 +89,7 @@ struct WithMeanGradient {
 // Records whether an optimiser asked for the step count, and whether it asked if its state is new.
 // Its rule depends on the answers, so the trainer may have to wait for a GPU's earlier steps before
 // it can give them.
-struct Questions {
+struct OptimizerQueries {
   bool step = false;
   bool starts_state = false;
 };
@@ -105,8 +105,8 @@ class UpdateContext {
   // `state` holds an array of `size` elements for each name in the optimiser's `state`. `has_state`
   // says whether an earlier update has passed that state to a rule. It mirrors PyTorch, which has
   // no state for a parameter until then.
-  UpdateContext(FlatView<D, T> state, Index size, Index step, bool has_state, Questions& asked,
-                Apply apply)
+  UpdateContext(FlatView<D, T> state, Index size, Index step, bool has_state,
+                OptimizerQueries& asked, Apply apply)
       : state_(state),
         size_(size),
         step_(step),
@@ -144,7 +144,7 @@ class UpdateContext {
   Index size_;
   Index step_;
   bool has_state_;
-  Questions* asked_;
+  OptimizerQueries* asked_;
   Apply apply_;
 };
 

@@ -30,7 +30,7 @@ class Executor {
     addresses_ = std::exchange(other.addresses_, {});
     queue_ = other.queue_;
     batch_ = other.batch_;
-    faults_ = other.faults_;
+    device_errors_ = other.device_errors_;
     return *this;
   }
   // A copy's addresses would point into the memory of the original.
@@ -52,7 +52,7 @@ class Executor {
 
   // Runs the forward pass. The observer, if there is one, is called after each operation.
   void forward(const Plan& plan, const PassState& pass, OpObserver* observer = nullptr) const {
-    if (faults_ != nullptr) Memory<D>::zero(faults_, sizeof(Fault));
+    if (device_errors_ != nullptr) Memory<D>::zero(device_errors_, sizeof(DeviceError));
     run(plan.forward, complete_state(plan, pass), observer);
   }
 
@@ -67,15 +67,15 @@ class Executor {
 
   // Returns the device's record of the first bad input in the last forward pass, such as a token
   // that is out of range. It is null if no layer checks its input.
-  const Fault* fault() const { return faults_; }
+  const DeviceError* device_error() const { return device_errors_; }
 
   // Throws if the last forward pass met a bad input. `sample_index` maps a row of the batch to the
   // index that the message gives. On a GPU this waits for the pass.
   void check(const std::invocable<Index> auto& sample_index) const {
-    if (faults_ == nullptr) return;
-    Fault first;
-    transfer<Cpu, D>(&first, faults_, sizeof(Fault));
-    check_fault(first, sample_index);
+    if (device_errors_ == nullptr) return;
+    DeviceError first;
+    transfer<Cpu, D>(&first, device_errors_, sizeof(DeviceError));
+    check_device_error(first, sample_index);
   }
 
   void* address(Slot slot) const { return addresses_[slot]; }
@@ -96,7 +96,7 @@ class Executor {
     pass.training = plan.training;
     pass.addresses = addresses_.data();
     pass.queue = &queue_;
-    pass.faults = faults_;
+    pass.device_errors = device_errors_;
     return pass;
   }
 
@@ -107,7 +107,7 @@ class Executor {
   std::vector<void*> addresses_;
   Queue<D> queue_{};
   Index batch_ = 0;
-  Fault* faults_ = nullptr;
+  DeviceError* device_errors_ = nullptr;
 };
 
 template <concepts::Device D>
@@ -116,7 +116,7 @@ void Executor<D>::prepare(const Plan& plan, Index batch, Queue<D> queue) {
   for (void*& address : addresses_) address = nullptr;
   queue_ = queue;
   batch_ = batch;
-  faults_ = nullptr;
+  device_errors_ = nullptr;
   const PassState pass = complete_state(plan, {});
   std::size_t scratch = 0;
   for (const Operation& operation : plan.forward) {
@@ -132,7 +132,7 @@ void Executor<D>::prepare(const Plan& plan, Index batch, Queue<D> queue) {
     if (buffer.bytes == 0) continue;
     addresses_[slot] = memory_.data() + plan.arena.offset_of(buffer, to_size(batch));
   }
-  faults_ = static_cast<Fault*>(addresses_[plan.faults]);
+  device_errors_ = static_cast<DeviceError*>(addresses_[plan.device_errors]);
 }
 
 template <concepts::Device D>

@@ -205,7 +205,8 @@ class ForwardPlanner {
       bindings.statistics = allocate_fixed(to_size(traits.statistics) * width);
     }
     // One record holds the first error of the pass, and the other the result of the latest check.
-    if (traits.reports && plan_.faults == no_slot) plan_.faults = allocate_fixed(2 * sizeof(Fault));
+    if (traits.reports && plan_.device_errors == no_slot)
+      plan_.device_errors = allocate_fixed(2 * sizeof(DeviceError));
     if (mode_ == PlanMode::streaming && traits.carried_scalars > 0) {
       bindings.carried = allocate_fixed(to_size(traits.carried_scalars) * width);
       push_back(plan_.carried, bindings.carried);

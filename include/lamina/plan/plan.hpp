@@ -64,7 +64,7 @@ struct Plan {
   // The caller fills these buffers before it runs the backward pass.
   std::vector<Slot> output_gradients{};
   // Layers record a bad input, such as a token that is out of range, in this buffer.
-  Slot faults = no_slot;
+  Slot device_errors = no_slot;
   // These buffers hold the recurrent state that a streaming Predictor keeps between calls.
   std::vector<Slot> carried{};
   // These are the frozen parameters of users' layers. Such a layer computes their gradients anyway,

@@ -75,7 +75,7 @@ class SweepLog {
         seconds * static_cast<double>(left) / static_cast<double>(finished_);
     // The result is printed first, so that it is not lost if the file cannot be written.
     show(text(' ', table_.size() - left, '/', table_.size(), "  ", table_.summary(number), "  ",
-              time_so_far(seconds, seconds_left, left == 0)));
+              time_summary(seconds, seconds_left, left == 0)));
     const std::string contents = table_.csv();
     AtomicFile output{file_};
     output.write(contents.data(), contents.size());

@@ -44,10 +44,10 @@ template <class Output>
 concept Scores = Field<Output> && ShapeOf<Output>::rank <= 1;
 
 template <concepts::Model M, concepts::Tensors X>
-constexpr auto averaging_verdict() {
+constexpr auto check_averaging() {
   using In = typename M::Input;
   using Out = typename M::Output;
-  return about<In, Out>(
+  return with_error_types<In, Out>(
              LAMINA_NEEDS(ImageInput<In>,
                           "averaging needs a model whose input has channels, height and width") &&
              LAMINA_NEEDS(Scores<Out>, "averaging needs a model with one output of one axis")) &&
@@ -143,7 +143,7 @@ Index checked_rank_of_label(std::span<const T> scores, std::int64_t label, Index
 /// and crops of each image. Throws if an option is out of range.
 template <concepts::Model M, concepts::Tensor X>
 auto predict_averaged(const M& model, const X& x, const AveragingOptions& options = {}) {
-  if constexpr (!detail::holds(detail::averaging_verdict<M, X>())) {
+  if constexpr (!detail::require_met(detail::check_averaging<M, X>())) {
     return Batch<Shape<1>>{};
   } else if constexpr (detail::all_on<X, Cpu>) {
     return detail::mean_over_views(model, x, options);
@@ -162,7 +162,7 @@ Metrics evaluate_averaged(const M& model, const Data& data, const AveragingOptio
   using T = typename M::Scalar;
   using Batcher = detail::BatcherFor<Data, T>;
   constexpr bool labelled = std::same_as<typename Data::Target, Of<std::int64_t, Shape<>>>;
-  constexpr auto verdict = detail::about<typename Data::Target>(
+  constexpr auto target_check = detail::with_error_types<typename Data::Target>(
       LAMINA_NEEDS(labelled, "evaluate_averaged needs a data set whose target is a label"));
   const auto samples = static_cast<Index>(data.size());
   detail::check_batching("evaluate_averaged", samples, options.batch_size);
@@ -170,8 +170,8 @@ Metrics evaluate_averaged(const M& model, const Data& data, const AveragingOptio
 
   Index correct = 0;
   Index in_top_k = 0;
-  if constexpr (detail::holds(detail::averaging_verdict<M, typename Batcher::InputViews>() &&
-                              verdict)) {
+  if constexpr (detail::require_met(detail::check_averaging<M, typename Batcher::InputViews>() &&
+                                    target_check)) {
     detail::Matched<Data> matched{data};
     matched.match(detail::Access::names(model));
     Batcher batch{(std::min)(samples, options.batch_size)};

@@ -24,7 +24,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 LAMINA_LAZY LAMINA_NOINLINE std::vector<Index> indices_in(Range range) {
   try {
     auto indices = vector_of<Index>(to_size(range.size()));
-    put_in_order(indices, range.begin);
+    fill_sequential(indices, range.begin);
     return indices;
   } catch (const std::bad_alloc&) {
     fail("out of memory: cannot allocate ", to_size(range.size()) * sizeof(Index), " bytes");

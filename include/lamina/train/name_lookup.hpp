@@ -30,7 +30,9 @@ LAMINA_LAZY bool read_whole_number(std::string_view name, Index& number) {
 
 // A key is a normal form that two spellings of the same name share. For a column it ignores the
 // same differences as the CSV reader does, and for a class those in how a number is written.
-LAMINA_LAZY std::string column_key(std::string_view name) { return folded(as_valid_utf8(name)); }
+LAMINA_LAZY std::string column_key(std::string_view name) {
+  return normalized_name(as_valid_utf8(name));
+}
 
 LAMINA_LAZY std::string class_key(std::string_view name) {
   Index number = 0;

@@ -130,7 +130,7 @@ void fit_standardize(M& model, const Data& data) {
                 "fit_standardize needs a model with a Standardize layer");
   if constexpr (detail::has_standardize<M> && !detail::has_invalid_network<M>) {
     using Views = typename detail::BatcherFor<Data, typename M::Scalar>::InputViews;
-    if constexpr (detail::holds(detail::check_input<M, Views>())) {
+    if constexpr (detail::require_met(detail::check_input<M, Views>())) {
       detail::DatasetSource<Data, typename M::Scalar> source{data};
       detail::remeasure_statistics(detail::Access::core(model), source);
     }

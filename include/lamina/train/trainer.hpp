@@ -51,11 +51,12 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
   using Setup = detail::FitSetup<D, T>;
   template <concepts::Dataset Data>
   using TargetsOf = typename detail::BatcherFor<Data, T>::TargetViews;
-  // Passing this to `holds` causes the compile error if a data set does not suit the model or loss.
+  // Passing this to `require_met` causes the compile error if a data set does not suit the model or
+  // loss.
   template <concepts::Dataset Data>
   using DataCheck =
-      decltype(detail::batch_verdict<M, L, typename detail::BatcherFor<Data, T>::InputViews,
-                                     TargetsOf<Data>>());
+      decltype(detail::check_batch<M, L, typename detail::BatcherFor<Data, T>::InputViews,
+                                   TargetsOf<Data>>());
 
   static constexpr bool is_distributed = !std::same_as<P, SingleProcess>;
 
@@ -82,7 +83,7 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
     static_assert(!detail::Serves<Link> || sizeof(X) == 0,
                   "a parameter server hands out the batches itself, so it trains only with fit");
     if constexpr (!detail::has_invalid_network<M> &&
-                  detail::holds(detail::batch_verdict<M, L, X, Y>())) {
+                  detail::require_met(detail::check_batch<M, L, X, Y>())) {
       const auto inputs = detail::raw_tensors(x);
       const auto targets = detail::raw_tensors(y);
       return state_.step(detail::RawBatch{inputs, targets}, bind_losses<Y>(), options);
@@ -100,7 +101,7 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
     constexpr int checkpoints = (0 + ... + int{detail::is_checkpoint<Extras>});
     static_assert(checkpoints <= 1 && (0 + ... + int{detail::Validates<Extras>}) <= 1,
                   "fit takes one Checkpoint and one Validation at most");
-    if constexpr (!detail::has_invalid_network<M> && detail::holds(DataCheck<Data>{})) {
+    if constexpr (!detail::has_invalid_network<M> && detail::require_met(DataCheck<Data>{})) {
       constexpr Saved without_checkpoint = is_distributed ? Saved::settings : Saved::nothing;
       constexpr Saved saved = checkpoints > 0 ? Saved::state : without_checkpoint;
       detail::DatasetSource<Data, T> source{data};
@@ -123,7 +124,7 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
   /// data set is empty or a target is bad.
   template <concepts::Dataset Data>
   Metrics evaluate(const Data& data, const EvaluateOptions& options = {}) {
-    if constexpr (!detail::has_invalid_network<M> && detail::holds(DataCheck<Data>{})) {
+    if constexpr (!detail::has_invalid_network<M> && detail::require_met(DataCheck<Data>{})) {
       detail::DatasetSource<Data, T> source{data};
       return detail::evaluate(state_, source, evaluation_loss<Data>(), options);
     } else {
@@ -137,7 +138,7 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
     static_assert(detail::Labelled<Data>,
                   "confusion_matrix needs one output, and labels as its targets");
     if constexpr (!detail::has_invalid_network<M> && detail::Labelled<Data> &&
-                  detail::holds(DataCheck<Data>{})) {
+                  detail::require_met(DataCheck<Data>{})) {
       detail::DatasetSource<Data, T> source{data};
       return detail::count_confusions(state_, source, evaluation_loss<Data>(), options.batch_size);
     } else {
@@ -183,7 +184,7 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
       setup.checkpointer = detail::make_checkpointer<D, T>(extra);
     } else if constexpr (detail::Validates<Extra>) {
       using Data = std::remove_cvref_t<decltype(extra.data)>;
-      if constexpr (detail::holds(DataCheck<Data>{})) {
+      if constexpr (detail::require_met(DataCheck<Data>{})) {
         setup.validation_data = std::make_unique<detail::DatasetSource<Data, T>>(extra.data);
         setup.validation_loss = evaluation_loss<Data>();
         setup.validation_options = &extra.options;

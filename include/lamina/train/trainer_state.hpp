@@ -98,7 +98,7 @@ StepResult<T> TrainerState<D, T>::step(const RawBatch& batch, const BoundLosses&
   if (options.micro_batches > 1) {
     // An error must give a sample's row in the user's batch, and not in its micro-batch.
     row_indices_.resize(to_size(local.samples));
-    put_in_order(row_indices_);
+    fill_sequential(row_indices_);
     shard.indices = row_indices_;
   }
   StepFuture future = stepper.train(StepInput{uploader.upload(batch), shard, losses});

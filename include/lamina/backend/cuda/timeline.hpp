@@ -110,7 +110,7 @@ struct Timeline<Cuda> {
   using Lock = cuda::RuntimeLock;
   using Host = cuda::Pinned;
   using Event = cuda::Event;
-  using Recording = cuda::Graph;
+  using Graph = cuda::Graph;
 
   static void send(void* to, const void* host, std::size_t bytes) {
     cuda::copy(to, host, bytes, cudaMemcpyHostToDevice);

@@ -60,7 +60,7 @@ inline FileHandle open_for_reading(const std::filesystem::path& path) {
 
 // Seeks as `std::fseek` does, and returns whether it succeeded. On Windows, `std::fseek` itself
 // cannot handle positions beyond 2 GB.
-inline bool move_in(std::FILE* file, long offset, int origin) {
+inline bool seek_file(std::FILE* file, long offset, int origin) {
 #if defined(LAMINA_HAS_WINDOWS)
   return _fseeki64(file, offset, origin) == 0;
 #else
@@ -69,7 +69,7 @@ inline bool move_in(std::FILE* file, long offset, int origin) {
 }
 
 // Returns the current position in the file, or a negative number on failure.
-inline std::int64_t position_in(std::FILE* file) {
+inline std::int64_t file_position(std::FILE* file) {
 #if defined(LAMINA_HAS_WINDOWS)
   return _ftelli64(file);
 #else

@@ -51,7 +51,7 @@ LAMINA_LAZY class FileLock {
     const auto deadline = std::chrono::steady_clock::now() + timeout;
     while (!try_to_take()) {
       const bool late = std::chrono::steady_clock::now() >= deadline;
-      if (late || DeferredSignals::noted() != 0 || is_held_by_this_thread()) return false;
+      if (late || DeferredSignals::pending_signal() != 0 || is_held_by_this_thread()) return false;
       std::this_thread::sleep_for(std::chrono::milliseconds{20});
     }
     if (descriptor_ >= 0) locks_of_this_thread().push_back(this);

@@ -14,28 +14,28 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 LAMINA_BEGIN_INTRINSICS
 
-LAMINA_INLINE bool take_root(const void* /*lanes*/) { return false; }
-LAMINA_INLINE bool transpose_wide(const void* /*rows*/) { return false; }
+LAMINA_INLINE bool try_hardware_sqrt(const void* /*lanes*/) { return false; }
+LAMINA_INLINE bool try_transpose_16x16(const void* /*rows*/) { return false; }
 
 // NOLINTBEGIN(modernize-avoid-c-arrays, portability-simd-intrinsics)
 #if defined(LAMINA_HAS_X86) && defined(__AVX__) && !defined(__CUDA_ARCH__)
 // This uses the hardware's square root. Eigen refines an estimate instead, which takes a dozen
 // instructions and is less accurate.
-LAMINA_INLINE bool take_root(__m256* lanes) {
+LAMINA_INLINE bool try_hardware_sqrt(__m256* lanes) {
   *lanes = _mm256_sqrt_ps(*lanes);
   return true;
 }
 #endif
 
 #if defined(LAMINA_HAS_X86) && defined(__AVX512F__) && !defined(__CUDA_ARCH__)
-LAMINA_INLINE bool take_root(__m512* lanes) {
+LAMINA_INLINE bool try_hardware_sqrt(__m512* lanes) {
   *lanes = _mm512_sqrt_ps(*lanes);
   return true;
 }
 
 // Transposes the 16 vectors at `rows`. Eigen's version works on half vectors, for which it needs
 // more registers than the processor has.
-LAMINA_INLINE bool transpose_wide(__m512* rows) {
+LAMINA_INLINE bool try_transpose_16x16(__m512* rows) {
   // The first loop transposes the 4 x 4 blocks within each 128-bit quarter of the vectors. The
   // second loop moves the quarters to their places.
   __m512 blocks[16];

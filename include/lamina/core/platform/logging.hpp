@@ -37,7 +37,7 @@ inline std::string host_name() {
   return "host";
 }
 
-inline long process_number() {
+inline long os_process_id() {
 #if defined(LAMINA_HAS_WINDOWS)
   return _getpid();
 #elif defined(LAMINA_HAS_POSIX)

@@ -85,8 +85,8 @@ LAMINA_VISIBLE inline constinit std::atomic<void*> cuda_runtime{nullptr};
 
 // Records what must be done about MPI when the process exits (see distributed/mpi/session.hpp).
 struct MpiSession {
-  // `ours` is true if Lamina initialised MPI, and must therefore finalise it.
-  bool ours = false;
+  // `initialised_by_lamina` is true if Lamina initialised MPI, and must therefore finalise it.
+  bool initialised_by_lamina = false;
   // If this is true at exit, the whole MPI job is aborted.
   bool failed = false;
   bool has_exit_handler = false;

@@ -16,9 +16,9 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // While any object of this class exists, SIGINT and SIGTERM are only recorded, and the training
-// loop polls for them with `noted`. The last object to be destroyed restores the program's own
-// handlers and raises the recorded signal. It does not raise it while an exception is propagating,
-// so that the error can be reported. A signal that the program ignores stays ignored.
+// loop polls for them with `pending_signal`. The last object to be destroyed restores the program's
+// own handlers and raises the recorded signal. It does not raise it while an exception is
+// propagating, so that the error can be reported. A signal that the program ignores stays ignored.
 class DeferredSignals {
  public:
   static constexpr std::array<int, 2> kinds{SIGINT, SIGTERM};
@@ -48,9 +48,9 @@ class DeferredSignals {
   }
 
   // Returns the signal that has been deferred, or 0 if there is none.
-  static int noted() { return shared().pending; }
+  static int pending_signal() { return shared().pending; }
   // Records a signal as if this process had received it.
-  static void note(int kind) {
+  static void defer(int kind) {
     if (shared().pending.exchange(kind) == 0) shared().first_signal_time = std::time(nullptr);
   }
 
@@ -77,7 +77,7 @@ class DeferredSignals {
   // signal ends the process at once, since the user evidently does not want to wait. An earlier one
   // does not, because some programs send a signal twice in quick succession.
   static void handle(int kind) {
-    note(kind);
+    defer(kind);
     if (kind != SIGINT || std::time(nullptr) < shared().first_signal_time + 2) return;
     std::signal(kind, SIG_DFL);
     std::raise(kind);

@@ -86,12 +86,13 @@ using PlainInput = typename UnwrapSingleField<typename Data::Input>::Type;
 template <class Transform, concepts::Dataset Data>
 constexpr auto check_transform() {
   using Sample = decltype(std::declval<BatcherFor<Data, float>&>().sample(0, 0));
-  constexpr auto own_result = verdict_of<Transform, PlainInput<Data>, typename Data::Target>();
+  constexpr auto own_result =
+      check_requirements<Transform, PlainInput<Data>, typename Data::Target>();
   if constexpr (is_unmet<std::remove_const_t<decltype(own_result)>>) {
     return own_result;
   } else {
     constexpr bool callable = std::invocable<const Transform&, const TransformContext<Sample>&>;
-    return about<Transform>(LAMINA_NEEDS(
+    return with_error_types<Transform>(LAMINA_NEEDS(
         callable,
         "augment needs transforms that are const and callable with a const auto& context"));
   }
@@ -156,7 +157,7 @@ template <class Data, class... Transforms>
   requires concepts::Dataset<detail::Unwrapped<Data>> && (sizeof...(Transforms) > 0)
 auto augment(Data data, Transforms... transforms) {
   using Plain = detail::Unwrapped<Data>;
-  if constexpr (detail::holds((detail::check_transform<Transforms, Plain>() && ...))) {
+  if constexpr (detail::require_met((detail::check_transform<Transforms, Plain>() && ...))) {
     return detail::Augmented<Plain, Transforms...>{detail::SharedValue<Plain>{std::move(data)},
                                                    std::move(transforms)...};
   } else {

@@ -110,7 +110,7 @@ class MpiLink : public Link<D> {
     broadcast_names();
   }
 
-  void broadcast_names() override { share_names(model_->names, *this); }
+  void broadcast_names() override { detail::broadcast_names(model_->names, *this); }
 
   // All-reduces `values` in place. If any rank passes an error, it throws on all ranks.
   void sum(std::span<double> values, const std::exception_ptr& error) override {

@@ -43,7 +43,7 @@ struct Session {
       if (!may_start) fail("MpiWorld needs MPI_Init to be called before it adopts a communicator");
       int provided = 0;
       MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
-      instance().ours = true;
+      instance().initialised_by_lamina = true;
     }
     if (instance().has_exit_handler) return;
     // If this code is in a shared library, dlclose would otherwise run the handler early.
@@ -59,7 +59,7 @@ struct Session {
     if (finalised()) return;
     flush_output();
     if (instance().failed) MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
-    if (instance().ours && instance().open_worlds == 0) MPI_Finalize();
+    if (instance().initialised_by_lamina && instance().open_worlds == 0) MPI_Finalize();
   }
 };
 

@@ -46,7 +46,7 @@ template <class T>
 concept HasFields = requires(T& value) { PartAccess::fields(value, IgnoreFields{}); };
 
 template <class T>
-concept Plain = std::is_arithmetic_v<T> || std::is_enum_v<T>;
+concept NumberOrEnum = std::is_arithmetic_v<T> || std::is_enum_v<T>;
 
 template <class T>
 concept Sequence = requires(T& list) {
@@ -60,37 +60,37 @@ concept Optional = std::same_as<T, std::optional<typename T::value_type>>;
 // Returns a value as the text of a note, such as "0.5", "true", "none" or "[1, 2]". A number is
 // written so that it reads back exactly.
 template <class T>
-std::string spelling(const T& value) {
+std::string to_note_text(const T& value) {
   if constexpr (std::same_as<T, bool>) {
     return value ? "true" : "false";
   } else if constexpr (std::is_enum_v<T>) {
     return text(static_cast<Index>(value));
-  } else if constexpr (Plain<T>) {
+  } else if constexpr (NumberOrEnum<T>) {
     return text(+value);
   } else if constexpr (std::convertible_to<T, std::string_view>) {
     return std::string{value};
   } else if constexpr (Optional<T>) {
-    return value ? spelling(*value) : "none";
+    return value ? to_note_text(*value) : "none";
   } else {
     std::string list;
     for (const typename T::value_type& item : value)
-      list += text(list.empty() ? "" : ", ", spelling(item));
+      list += text(list.empty() ? "" : ", ", to_note_text(item));
     return text('[', list, ']');
   }
 }
 
 // Parses the text of a note into `value`. Returns false if the text is not a value of that type.
 template <class T>
-bool parse_spelling(std::string_view encoded, T& value) {
+bool parse_note_text(std::string_view encoded, T& value) {
   if constexpr (std::same_as<T, bool>) {
     value = encoded == "true";
     return value || encoded == "false";
   } else if constexpr (std::is_enum_v<T>) {
     Index number = 0;
-    const bool parsed = parse_spelling(encoded, number);
+    const bool parsed = parse_note_text(encoded, number);
     value = static_cast<T>(number);
     return parsed;
-  } else if constexpr (Plain<T>) {
+  } else if constexpr (NumberOrEnum<T>) {
     const char* end = encoded.data() + encoded.size();
     const auto result = read_number(encoded.data(), end, value);
     return result.ec == std::errc{} && result.ptr == end;
@@ -99,7 +99,7 @@ bool parse_spelling(std::string_view encoded, T& value) {
     return true;
   } else if constexpr (Optional<T>) {
     value.reset();
-    return encoded == "none" || parse_spelling(encoded, value.emplace());
+    return encoded == "none" || parse_note_text(encoded, value.emplace());
   } else {
     if (!encoded.starts_with('[') || !encoded.ends_with(']')) return false;
     encoded = encoded.substr(1, encoded.size() - 2);
@@ -110,7 +110,7 @@ bool parse_spelling(std::string_view encoded, T& value) {
     for (std::size_t i = 0; i < count; ++i) {
       typename T::value_type item{};
       const std::size_t length = (std::min)(encoded.find(", "), encoded.size());
-      if (!parse_spelling(encoded.substr(0, length), item)) return false;
+      if (!parse_note_text(encoded.substr(0, length), item)) return false;
       value[i] = item;
       encoded.remove_prefix((std::min)(length + 2, encoded.size()));
     }
@@ -121,7 +121,7 @@ bool parse_spelling(std::string_view encoded, T& value) {
 // Accepts a list of anything but numbers or enumerators. Such a list is stored as one note for its
 // length, and then each item under its index, as in "name/0" and "name/1".
 template <class T>
-concept NestedList = Sequence<T> && !Plain<typename T::value_type>;
+concept NestedList = Sequence<T> && !NumberOrEnum<typename T::value_type>;
 
 // Saves each value that it is called with to `record`, under `prefix` followed by the name.
 struct RecordWriter {
@@ -142,7 +142,7 @@ struct RecordWriter {
       record.notes[key] = text(value.size());
       for (std::size_t i = 0; i < value.size(); ++i) (*this)(text(name, '/', i), value[i]);
     } else {
-      record.notes[key] = spelling(value);
+      record.notes[key] = to_note_text(value);
     }
   }
 };
@@ -168,7 +168,7 @@ struct RecordReader {
       }
       for (std::size_t i = 0; i < value.size(); ++i) (*this)(text(name, '/', i), value[i]);
     } else if (const auto note = record.notes.find(key); note != record.notes.end()) {
-      if (!parse_spelling(note->second, value)) {
+      if (!parse_note_text(note->second, value)) {
         fail("its ", key, " is ", in_quotes(note->second), ", which is not of this program's type");
       }
     }
@@ -187,11 +187,11 @@ struct RecordReader {
 
 // Replaces the record on every rank of a distributed run with that of rank 0. `broadcast` is called
 // with a string or a span of bytes, and must overwrite it with rank 0's.
-void share_record(Record& record, const auto& broadcast) {
+void broadcast_record(Record& record, const auto& broadcast) {
   const auto broadcast_value = [&](auto& value) {
-    std::string encoded = spelling(value);
+    std::string encoded = to_note_text(value);
     broadcast(encoded);
-    parse_spelling(encoded, value);
+    parse_note_text(encoded, value);
   };
   std::vector<std::pair<std::string, std::string>> notes{record.notes.begin(), record.notes.end()};
   std::array counts{notes.size(), record.tensors.size()};

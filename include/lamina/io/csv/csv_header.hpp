@@ -11,7 +11,7 @@
 //
 // A `CsvRows` is a cursor over the file's rows, and copying it is how the code looks ahead. Its
 // `width()` is the number of cells in the current row, and `count()` is the number that are not
-// empty. Names are compared through `folded`, which ignores case and spacing.
+// empty. Names are compared through `normalized_name`, which ignores case and spacing.
 #pragma once
 
 #include <algorithm>
@@ -136,7 +136,7 @@ LAMINA_LAZY CsvHeader find_header(CsvRows rows, const CsvOptions& options,
   std::set<std::string> wanted;
   for (const CsvColumns* list : {&options.label, &options.inputs, &options.skip}) {
     for (const CsvColumn& column : list->all) {
-      if (column.name) wanted.insert(folded(*column.name));
+      if (column.name) wanted.insert(normalized_name(*column.name));
     }
   }
   const bool may_have_header = options.header.value_or(true);
@@ -146,7 +146,9 @@ LAMINA_LAZY CsvHeader find_header(CsvRows rows, const CsvOptions& options,
   const bool is_guessed = wanted.empty() && !options.header;
   // If the options name no columns, any header will do.
   const auto has_wanted = [&](const CsvHeader& header) {
-    const auto is_wanted = [&](const std::string& name) { return wanted.contains(folded(name)); };
+    const auto is_wanted = [&](const std::string& name) {
+      return wanted.contains(normalized_name(name));
+    };
     if (wanted.empty()) return !header.names.empty();
     return std::any_of(header.names.begin(), header.names.end(), is_wanted);
   };

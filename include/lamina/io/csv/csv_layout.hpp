@@ -111,7 +111,7 @@ LAMINA_LAZY class CsvLayout {
       const bool is_expected = names.empty() ? !columns_.empty() : !names[at].empty();
       if (!is_expected && first.cell(at).empty()) continue;
       columns_.push_back(at);
-      if (!names.empty()) by_name_[folded(names[at])].push_back(at);
+      if (!names.empty()) by_name_[normalized_name(names[at])].push_back(at);
     }
     check_width(first);
   }
@@ -142,7 +142,7 @@ LAMINA_LAZY class CsvLayout {
       }
       return columns_[to_size((wanted.position + count) % count)];
     }
-    const auto found = by_name_.find(folded(*wanted.name));
+    const auto found = by_name_.find(normalized_name(*wanted.name));
     if (found == by_name_.end()) {
       refuse(text("there is no column ", in_quotes(*wanted.name), " among ",
                   listed_in_quotes(names_of(columns_))));

@@ -159,7 +159,7 @@ LAMINA_LAZY CsvRows rows_of_table(std::string_view contents, const std::string& 
   // Excel can state the separator in a first line such as "sep=;", which it may quote or pad.
   const std::string_view start = contents.substr(contents.starts_with('"') ? 1 : 0, 5);
   const bool has_sep_line =
-      folded(start.substr(0, 4)) == "sep=" && start.find_first_of(",;|\t: ") == 4;
+      normalized_name(start.substr(0, 4)) == "sep=" && start.find_first_of(",;|\t: ") == 4;
   const auto split_at = [&](char separator) {
     CsvRows rows{contents, name, separator};
     Index line = (std::max)(options.first_line, Index{has_sep_line ? 2 : 1});

@@ -93,7 +93,7 @@ LAMINA_LAZY std::size_t hash_of_text_cells(const CsvRows& row,
 LAMINA_LAZY bool first_row_looks_like_header(const CsvValues& table) {
   if (table.rows() < 2) return false;
   const std::size_t size = table.input_size;
-  // This returns whether the first row, and no other, satisfies `holds` in each of its first
+  // This returns whether the first row, and no other, satisfies `require_met` in each of its first
   // `columns` values. It needs at least three rows.
   const auto only_first_row = [&](std::size_t columns, const auto& holds) {
     for (std::size_t row = 0; row < table.rows(); ++row) {

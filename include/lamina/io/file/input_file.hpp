@@ -34,7 +34,7 @@ class InputFile {
     if (!file_) refuse(text("cannot open it: ", system_cause()));
     // The size is taken from the open file, since another save may have replaced the path already.
     seek_last(0);
-    const std::int64_t end = position_in(file_.get());
+    const std::int64_t end = file_position(file_.get());
     if (end < 0) refuse(text("cannot read it: ", system_cause()));
     size_ = static_cast<std::uint64_t>(end);
     rewind();
@@ -85,7 +85,7 @@ class InputFile {
 
  private:
   void seek(long offset, int origin) {
-    if (!move_in(file_.get(), offset, origin)) refuse(text("cannot read it: ", system_cause()));
+    if (!seek_file(file_.get(), offset, origin)) refuse(text("cannot read it: ", system_cause()));
   }
 
   std::string name_;

@@ -36,7 +36,7 @@ inline std::string_view trimmed(std::string_view cell) {
 // compare equal. It puts the letters of Latin-1 in lower case, and turns each run of spaces,
 // underscores and hyphens between words into one space. It also drops a leading '#', which NumPy
 // writes before a header.
-LAMINA_LAZY std::string folded(std::string_view name) {
+LAMINA_LAZY std::string normalized_name(std::string_view name) {
   std::string out;
   name = trimmed(name);
   if (name.size() > 1 && name.front() == '#') name = trimmed(name.substr(1));
@@ -58,8 +58,8 @@ LAMINA_LAZY std::string folded(std::string_view name) {
 }
 
 // Returns a key that is the same for labels that are probably two spellings of one word, such as
-// "New York" and "newyork.". In addition to what `folded` ignores, it ignores all spaces, a full
-// stop at the end, the accents of Latin-1, and whether letters are full-width.
+// "New York" and "newyork.". In addition to what `normalized_name` ignores, it ignores all spaces,
+// a full stop at the end, the accents of Latin-1, and whether letters are full-width.
 LAMINA_LAZY std::string fuzzy_key(std::string_view label) {
   // This has the unaccented letter for each code point from U+00C0, or a dot if there is none. The
   // small letters from U+00E0 follow the same pattern.
@@ -80,7 +80,7 @@ LAMINA_LAZY std::string fuzzy_key(std::string_view label) {
       plain += letter;
     }
   }
-  plain = folded(plain);
+  plain = normalized_name(plain);
   std::erase(plain, ' ');
   return plain;
 }

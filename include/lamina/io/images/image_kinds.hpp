@@ -27,7 +27,7 @@ LAMINA_LAZY bool starts_as_text(const std::filesystem::path& path) {
 // in another format. No list has every image format, so it also throws for a binary file of an
 // unknown kind.
 LAMINA_LAZY bool is_image_sample(const std::filesystem::path& path) {
-  const std::string extension = folded(path_text(path.extension()));
+  const std::string extension = normalized_name(path_text(path.extension()));
   if (is_one_of(extension, {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".dib", ".gif",
                             ".tga", ".pgm", ".ppm", ".pnm"})) {
     return true;

@@ -174,7 +174,7 @@ LAMINA_LAZY std::filesystem::path create_file_in(const std::filesystem::path& fo
   std::replace(host.begin(), host.end(), '/', '_');
   for (int counter = 0;; ++counter) {
     std::filesystem::path path =
-        folder / text(file_prefix, seconds, '.', host, '.', process_number(), '.', counter, suffix);
+        folder / text(file_prefix, seconds, '.', host, '.', os_process_id(), '.', counter, suffix);
     if (create_like(path, {})) return path;
     const bool taken = errno == EEXIST;
     const std::string cause = system_cause();

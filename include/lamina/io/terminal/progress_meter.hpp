@@ -58,7 +58,7 @@ LAMINA_LAZY void ProgressMeter::draw() {
   const double left =
       finished_ ? 0 : spent * static_cast<double>(total_ - done_) / static_cast<double>(done_);
   const std::string tail = detail::text(' ', done_, '/', total_, note_.empty() ? "" : "  ", note_,
-                                        "  ", detail::time_so_far(spent, left, finished_));
+                                        "  ", detail::time_summary(spent, left, finished_));
   const int columns = detail::terminal_columns();
   const bool bar = columns > 0 && total_ > 0;
   line_.write(bar ? detail::with_bar(detail::text(label_, ' '), done_, total_, tail, columns)

@@ -35,7 +35,7 @@ LAMINA_LAZY std::string clock_time(double seconds) {
 }
 
 // Returns the total time, as in "4:05 in all", if the work has finished, and otherwise "0:30 left".
-LAMINA_LAZY std::string time_so_far(double spent, double left, bool finished) {
+LAMINA_LAZY std::string time_summary(double spent, double left, bool finished) {
   return finished ? text(clock_time(spent), " in all") : text(clock_time(left), " left");
 }
 

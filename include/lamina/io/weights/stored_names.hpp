@@ -85,7 +85,7 @@ LAMINA_LAZY DataNames with_stored_names(DataNames names, const Metadata& metadat
 }
 
 // Broadcasts the names of rank 0 to every rank of a distributed run.
-void share_names(DataNames& names, auto& ranks) {
+void broadcast_names(DataNames& names, auto& ranks) {
   for_each_list(names, [&](const char* /*key*/, std::vector<std::string>& list) {
     std::string json = names_as_json(list);
     ranks.broadcast(json);

@@ -104,7 +104,7 @@ concept ConstantParameters = !requires { Bound::parameters; } || requires {
 // A layer's `requirements`, if it has any, must return the result of LAMINA_NEEDS and not a bool.
 template <class L, class... In>
 concept ReturnsCheckResult = !requires { PartAccess::requirements<L, In...>(); } ||
-                             requires { about(PartAccess::requirements<L, In...>()); };
+                             requires { with_error_types(PartAccess::requirements<L, In...>()); };
 
 // This context is used only to test that `forward` and `backward` exist. Any device and scalar will
 // do, since the bodies of those functions are not compiled.
@@ -133,8 +133,8 @@ template <concepts::Layer L, Field... In>
 constexpr auto check_layer() {
   if constexpr (!ReturnsCheckResult<L, In...>) {
     return UnmetNeed<layer_needs_requirements_that_return_a_verdict, L, In...>{};
-  } else if constexpr (is_unmet<decltype(verdict_of<L, In...>())>) {
-    return verdict_of<L, In...>();
+  } else if constexpr (is_unmet<decltype(check_requirements<L, In...>())>) {
+    return check_requirements<L, In...>();
   } else if constexpr (!Binds<L, In...>) {
     if constexpr (requires { PartAccess::any_bound<L>(); }) {
       return UnmetNeed<layer_needs_another_number_or_type_of_inputs, L, In...>{};

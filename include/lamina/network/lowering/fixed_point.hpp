@@ -49,7 +49,7 @@ constexpr auto check_network() {
   if constexpr (!FixedPoint<T> || is_unmet<NetworkResult<Net, Start>>) {
     return NetworkResult<Net, Start>{};
   } else if constexpr (!std::same_as<D, Cpu>) {
-    return about<T, D>(LAMINA_NEEDS(false, "a model of Fixed needs the Cpu"));
+    return with_error_types<T, D>(LAMINA_NEEDS(false, "a model of Fixed needs the Cpu"));
   } else if constexpr (check_fixed_point<Net, Start>().layer[0] != 0) {
     return UnmetNeed<fixed_point_needs_other_layers,
                      UnsupportedLayer<check_fixed_point<Net, Start>()>>{};

@@ -91,7 +91,7 @@ constexpr auto look_up() {
       return Values<Shape<path_search<Net, Start, Path>.extents[Axes]...>>{};
     }(std::make_index_sequence<path_search<Net, Start, Path>.rank>{});
   } else {
-    return about<RequestedName<Path>>(LAMINA_NEEDS(
+    return with_error_types<RequestedName<Path>>(LAMINA_NEEDS(
         false, "predict needs the name of a layer of the model, with one output of its scalar"));
   }
 }

@@ -145,7 +145,7 @@ constexpr auto as_outputs(Values<F...> outputs) {
   if constexpr ((concepts::StaticShape<F> && ...)) {
     return outputs;
   } else {
-    return about<F...>(LAMINA_NEEDS(false, "Model needs outputs of the model's scalar"));
+    return with_error_types<F...>(LAMINA_NEEDS(false, "Model needs outputs of the model's scalar"));
   }
 }
 

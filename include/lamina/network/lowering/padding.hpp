@@ -174,7 +174,7 @@ concept HasUnusedPadding =
 template <class Flow>
 constexpr auto require_taken(Flow output) {
   if constexpr (HasUnusedPadding<Flow>) {
-    return about<decltype(output.carried)>(padding_not_taken());
+    return with_error_types<decltype(output.carried)>(padding_not_taken());
   } else {
     return output;
   }
@@ -218,7 +218,7 @@ struct LoweringWithPadding<L, Flow> {
     // A built-in layer needs time on the first axis, but a user's layer may have it on any axis.
     constexpr unsigned axes = Flow::time_axes & (roles != 0 && built_in ? 1U : any_axis);
     if constexpr (roles != 0 && axes == 0 && (built_in || (Flow::taken & taken_by_built_in) != 0)) {
-      return about<L, Data>(time_axis_changed());
+      return with_error_types<L, Data>(time_axis_changed());
     } else if constexpr (!accepts<In>) {
       // This returns the layer's own Unmet.
       return Lowering<L>::walk(builder, input);

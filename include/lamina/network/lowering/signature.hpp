@@ -116,8 +116,8 @@ constexpr auto check_input() {
   using Wanted = FieldsOf<typename M::Input, T>;
   using Given = decltype(untyped_list<T>(SamplesOf<X>{}));
   constexpr bool same_fields = has_invalid_network<M> || std::same_as<Wanted, Given>;
-  constexpr bool reachable = reaches<X, typename M::Device>;
-  return about<Wanted, Given>(
+  constexpr bool reachable = is_usable_on<X, typename M::Device>;
+  return with_error_types<Wanted, Given>(
       LAMINA_NEEDS(same_fields,
                    "Model needs a batch of samples with its Input's shape and element type") &&
       LAMINA_NEEDS(reachable, "Model needs a batch that is all on its own device or on the CPU"));

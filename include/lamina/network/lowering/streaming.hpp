@@ -74,13 +74,13 @@ constexpr StreamChecker check_streaming() {
 template <concepts::Layer Net, class Start>
 constexpr auto streaming_input() {
   if constexpr (!requires { one_step_of(Start{}); }) {
-    return about<Net>(
+    return with_error_types<Net>(
         LAMINA_NEEDS(false, "Streaming needs a model with one input, whose first axis is time"));
   } else if constexpr (check_streaming<Net, Start>().layer[0] != 0) {
     return UnmetNeed<streaming_needs_layers_that_take_one_step,
                      UnstreamableLayer<check_streaming<Net, Start>()>>{};
   } else if constexpr (is_unmet<NetworkResult<Net, decltype(one_step_of(Start{}))>>) {
-    return about<Start>(
+    return with_error_types<Start>(
         LAMINA_NEEDS(false, "Streaming needs a network whose shapes fit one step too"));
   } else {
     return decltype(one_step_of(Start{})){};

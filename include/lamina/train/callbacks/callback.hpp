@@ -295,7 +295,7 @@ class ActiveCallback final : public AnyCallback<Run> {
   void state_fields([[maybe_unused]] const auto& keep, [[maybe_unused]] const std::string& key) {
     if constexpr (What == Saved::state && has_state) {
       constexpr bool savable =
-          HasFields<State> || Plain<State> || Sequence<State> || Optional<State>;
+          HasFields<State> || NumberOrEnum<State> || Sequence<State> || Optional<State>;
       static_assert(savable,
                     "Checkpoint needs a callback's State to be a number, or to list its members in "
                     "`void fields(auto&& keep) { keep(\"best\", best); }`");

@@ -41,7 +41,7 @@ LAMINA_LAZY std::string progress_line(const Progress& now, const RunTotals& done
   const std::string head = text("epoch ", now.epoch + 1, '/', now.epochs, ' ');
   std::string tail = text(' ', metrics_text(now.metrics));
   tail += text("  ", Decimals{speed, speed < 100 ? 1 : 0}, " samples/s  ");
-  tail += time_so_far(seconds, left, now.step >= now.steps);
+  tail += time_summary(seconds, left, now.step >= now.steps);
   if (columns == 0) return text(head, " batch ", now.batch, '/', now.batches, ' ', tail);
 
   return with_bar(head, now.batch, now.batches, tail, columns);

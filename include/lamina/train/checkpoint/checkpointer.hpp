@@ -44,13 +44,13 @@ class Checkpointer final : public CheckpointHooks<D, T> {
   ~Checkpointer() override {
     if (logs_ != nullptr) logs_->checkpoints.clear();
     // A deferred signal is about to end the process, which would lose any buffered output.
-    if (DeferredSignals::noted() != 0) std::fflush(nullptr);
+    if (DeferredSignals::pending_signal() != 0) std::fflush(nullptr);
   }
 
   std::string settings_text() const override {
     return text("a Checkpoint with every_steps = ", options_.every_steps,
-                ", keep_best = ", spelling(options_.keep_best),
-                " and monitor = ", spelling(options_.monitor));
+                ", keep_best = ", to_note_text(options_.keep_best),
+                " and monitor = ", to_note_text(options_.monitor));
   }
 
   void resume(Fit<D, T>& fit) override {
@@ -76,7 +76,7 @@ class Checkpointer final : public CheckpointHooks<D, T> {
         take_fingerprints(fit, record);
         history_.merge_file_into(record);
       });
-      if (link.size() > 1) share_record(record, [&](auto&& bytes) { link.broadcast(bytes); });
+      if (link.size() > 1) broadcast_record(record, [&](auto&& bytes) { link.broadcast(bytes); });
       restore(fit, record);
     } catch (const Error& error) {
       fail(file, ": cannot resume from it: ", error.what());
@@ -87,18 +87,18 @@ class Checkpointer final : public CheckpointHooks<D, T> {
 
   void report_signals(std::span<double, 2> received) const override {
     for (std::size_t i = 0; i < 2; ++i) {
-      received[i] = DeferredSignals::noted() == DeferredSignals::kinds[i] ? 1 : 0;
+      received[i] = DeferredSignals::pending_signal() == DeferredSignals::kinds[i] ? 1 : 0;
     }
   }
 
   void adopt_signals(std::span<const double, 2> received) override {
     for (std::size_t i = 0; i < 2; ++i) {
-      if (received[i] > 0) DeferredSignals::note(DeferredSignals::kinds[i]);
+      if (received[i] > 0) DeferredSignals::defer(DeferredSignals::kinds[i]);
     }
   }
 
   bool wants_pause(const Progress& progress) const override {
-    return is_due(progress) || DeferredSignals::noted() != 0;
+    return is_due(progress) || DeferredSignals::pending_signal() != 0;
   }
 
   void after_step(Fit<D, T>& fit) override {

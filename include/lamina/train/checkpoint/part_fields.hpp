@@ -46,7 +46,7 @@ void optimizer_fields(const Keep& keep, const std::string& key, void* settings) 
 // weight.
 template <class Loss>
 void describe_loss(const RecordWriter& keep, const std::string& key, const Loss& loss) {
-  if constexpr (is_several<Loss>) {
+  if constexpr (is_loss_list<Loss>) {
     std::size_t number = 0;
     const auto one = [&](const auto& term) {
       describe_loss(keep, text(key, ' ', number), term.loss);

@@ -40,7 +40,7 @@ class CudaGraphCache {
 
   struct Entry {
     Key key;
-    std::optional<typename Timeline<D>::Recording> graph{};
+    std::optional<typename Timeline<D>::Graph> graph{};
   };
 
   std::vector<Entry> entries_;

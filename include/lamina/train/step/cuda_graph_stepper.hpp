@@ -166,8 +166,8 @@ class CudaGraphStepper : public Stepper<D, T> {
       const auto gradients = std::as_const(core).gradients();
       Reduction<D>::along(queue, AxisSlices{.length = gradients.size()}, NormReducer<T>{},
                           &status->norm, gradients.data());
-      for_each_position(queue, 1,
-                        CheckStep<T>{status, queue_->device_rules(), pass_.executor.fault()});
+      for_each_position(
+          queue, 1, CheckStep<T>{status, queue_->device_rules(), pass_.executor.device_error()});
       for_each(queue, static_cast<Index>(buffers.bytes() / sizeof(std::int64_t)),
                RevertIfBlocked{status}, buffers.template as<std::int64_t>(),
                std::as_const(pass_.buffers_before).template as<std::int64_t>());

@@ -23,12 +23,13 @@ template <concepts::Scalar T>
 struct CheckStep {
   StepStatus* status;
   const StepRules* rules;
-  const Fault* fault;
+  const DeviceError* device_error;
 
   LAMINA_HOST_DEVICE void operator()(Index /*position*/) const {
     const bool finite = std::isfinite(status->score.loss) && std::isfinite(status->norm.value);
-    status->fault = fault != nullptr ? *fault : Fault{};
-    if (!finite || status->score.bad_sample >= 0 || status->fault.kind != FaultKind::none) {
+    status->device_error = device_error != nullptr ? *device_error : DeviceError{};
+    if (!finite || status->score.bad_sample >= 0 ||
+        status->device_error.kind != DeviceErrorKind::none) {
       status->blocked = true;
     }
     status->scale = scale_to_mean<T>(status->score.weight, status->norm, rules->max_norm);
@@ -38,7 +39,7 @@ struct CheckStep {
 };
 
 // Lowers the step number in the rule of Adam or Adagrad by the empty steps that the host counted.
-template <NumberedRule Rule>
+template <RuleWithStepCount Rule>
 struct CorrectStepNumber {
   const StepStatus* status;
   Rule* rule;
@@ -95,7 +96,7 @@ struct UpdateLaunch {
     return update<Rule, N...>;
   }
 
-  template <NumberedRule Rule>
+  template <RuleWithStepCount Rule>
   static void correct_step_number(const UpdateLaunch& self, const StepStatus* status) {
     for_each_position(Queue<D>::current(), 1,
                       CorrectStepNumber<Rule>{status, static_cast<Rule*>(self.rule)});
@@ -124,7 +125,7 @@ RuleDependencies stage_rule(const GroupOptimizer<D, T>& optimizer,
     if (to == nullptr) return;
     if (std::exchange(applied, true)) fail("an optimiser's update may call apply only once");
     std::memcpy(to->on_host, &rule, sizeof(Rule));
-    if constexpr (NumberedRule<Rule>) {
+    if constexpr (RuleWithStepCount<Rule>) {
       to->launches->push_back(Launch{Launch::template correct_step_number<Rule>, to->on_device});
     }
     for (const Range& range : *operands.ranges) {

@@ -33,7 +33,7 @@ struct UpdateOperands {
 
 // Says what an optimiser's rule for one update depends on.
 struct RuleDependencies {
-  Questions asked{};
+  OptimizerQueries asked{};
   bool uses_state = false;
 };
 

@@ -170,31 +170,31 @@ template <class... L>
 List<L...> losses_in(const Losses<L...>&);
 
 template <concepts::Scalar T, class... L, class... Output, class... Target>
-constexpr auto target_verdict(List<L...> /*losses*/, List<Output...> /*outputs*/,
-                              List<Target...> /*targets*/) {
+constexpr auto check_losses(List<L...> /*losses*/, List<Output...> /*outputs*/,
+                            List<Target...> /*targets*/) {
   if constexpr (sizeof...(L) != sizeof...(Output)) {
-    return about<List<L...>, List<Output...>>(
+    return with_error_types<List<L...>, List<Output...>>(
         LAMINA_NEEDS(false, "Trainer needs one loss for each output; several go in Losses{...}"));
   } else if constexpr (sizeof...(Target) != sizeof...(Output)) {
-    return about<List<Output...>, List<Target...>>(
+    return with_error_types<List<Output...>, List<Target...>>(
         LAMINA_NEEDS(false, "Trainer needs one target for each output; several go in a tuple"));
   } else {
-    return (Met{} && ... && verdict_of<L, Output, Untyped<Target, T>>());
+    return (Met{} && ... && check_requirements<L, Output, Untyped<Target, T>>());
   }
 }
 
 // Checks at compile time that the inputs X and the targets Y suit the model M and the loss L. The
 // training loop sees only raw tensors, so every batch and data set must pass this check first.
 template <concepts::Model M, Objective L, concepts::Tensors X, concepts::Tensors Y>
-constexpr auto batch_verdict() {
+constexpr auto check_batch() {
   if constexpr (has_invalid_network<M>) {
     return Met{};
   } else {
-    constexpr bool nearby = reaches<Y, typename M::Device>;
+    constexpr bool nearby = is_usable_on<Y, typename M::Device>;
     return check_input<M, X>() &&
-           target_verdict<typename M::Scalar>(decltype(losses_in(std::declval<L>())){},
-                                              FieldsIn<typename M::Output>{}, SamplesOf<Y>{}) &&
-           about<Y>(
+           check_losses<typename M::Scalar>(decltype(losses_in(std::declval<L>())){},
+                                            FieldsIn<typename M::Output>{}, SamplesOf<Y>{}) &&
+           with_error_types<Y>(
                LAMINA_NEEDS(nearby, "Trainer needs targets on the model's device or on the CPU"));
   }
 }

@@ -28,7 +28,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 struct StepStatus {
   Score score{};
   GradientNorm norm{};
-  Fault fault{};
+  DeviceError device_error{};
   // The update multiplies the gradients by this.
   GradientScale scale{};
   // This many steps have been empty since `blocked` was last cleared.
@@ -121,8 +121,8 @@ class StepQueue final : public StepReporter {
     const StepStatus& status = host_status(oldest_);
     try {
       const SampleIds ids{entry.indices};
-      check_fault(status.fault, ids);
-      const LossSum total = conclude(status.score, ids);
+      check_device_error(status.device_error, ids);
+      const LossSum total = to_loss_sum(status.score, ids);
       const Index step = entry.step - status.miscounted;
       check_finite_loss(total, step);
       check_finite_gradients(status.norm, step);

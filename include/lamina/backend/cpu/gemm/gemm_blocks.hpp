@@ -22,11 +22,11 @@
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
 // A block of B has at most this many rows, so that it stays in the L2 cache while A streams past.
-inline constexpr Index panel_depth = 384;
+inline constexpr Index max_block_k = 384;
 // This is the number of scalars in the buffer for a packed block of B.
 template <concepts::Scalar T>
 inline constexpr Index rhs_block_size =
-    panel_depth * (vector_registers == 32 ? 3 : 6) * panel_width<T>;
+    max_block_k * (vector_registers == 32 ? 3 : 6) * panel_width<T>;
 
 // A is processed in blocks of this many rows, which is a multiple of every tall tile's height. A
 // block is small enough to be still in the cache when it is multiplied by the edge of B.
@@ -36,7 +36,7 @@ inline constexpr Index block_m = 48;
 // a processor with only 16 SIMD registers do too little arithmetic to hide that. Their K blocks are
 // therefore short enough for those lines to stay in the L1 cache from one panel to the next.
 inline constexpr bool narrow_tiles = panel_packets < 4;
-inline constexpr Index transposed_block_k = narrow_tiles ? 128 : panel_depth;
+inline constexpr Index transposed_block_k = narrow_tiles ? 128 : max_block_k;
 
 // This is the number of scalars of scratch memory that a thread needs, for a block of B and a copy
 // of a block of A.
@@ -138,11 +138,11 @@ struct GemmProblem {
   // Returns the largest size of a block of K. Blocking changes the rounding, so the size depends on
   // the whole GEMM and never on one thread's part of it.
   Index block_k() const {
-    if (packed != nullptr) return c.rows == 1 ? 16 * panel_depth : panel_depth;
+    if (packed != nullptr) return c.rows == 1 ? 16 * max_block_k : max_block_k;
     // When B is read in place, the hardware prefetcher can follow only a few of its rows at once.
     const bool streamed = c.rows <= few_rows && b.column_stride == 1;
     if (streamed && b.row_stride > 2 * panel_width<T>) return 16;
-    return a.column_stride == 1 ? panel_depth : transposed_block_k;
+    return a.column_stride == 1 ? max_block_k : transposed_block_k;
   }
 };
 

@@ -49,7 +49,7 @@ class ParallelGemm {
       gemm_by_dots(queue_, p, rows, scratch_);
     } else if (suits_transposing(p)) {
       run_transposed(p);
-    } else if (k_size <= panel_depth && k_size * p.b.row_stride <= l1_scalars &&
+    } else if (k_size <= max_block_k && k_size * p.b.row_stride <= l1_scalars &&
                k_size * p.c.columns <= l1_scalars && cost_of(p) < 2 * least_for_a_thread) {
       // For a GEMM this small, planning the blocks would take a noticeable part of the time.
       gemm_unblocked(p.a, make_rhs(p.b, false, scratch_[0]), p.c, p.epilogue);

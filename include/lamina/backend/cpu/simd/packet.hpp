@@ -147,7 +147,7 @@ class Packet {
   LAMINA_INLINE friend Packet abs(Packet x) { return wrap(simd::pabs(x.lanes_)); }
 
   friend Packet sqrt(Packet x) {
-    if (take_root(&x.lanes_)) return x;
+    if (try_hardware_sqrt(&x.lanes_)) return x;
     // Eigen's fast square root returns NaN for infinity.
     return where(equal(x, Limits::infinity()), x, wrap(simd::psqrt(x.lanes_)));
   }
@@ -217,7 +217,7 @@ class Packet {
     simd::PacketBlock<Native, static_cast<int>(size)> block;
     LAMINA_UNROLL
     for (std::size_t row = 0; row < rows.size(); ++row) block.packet[row] = rows[row].lanes_;
-    if (!transpose_wide(block.packet)) simd::ptranspose(block);
+    if (!try_transpose_16x16(block.packet)) simd::ptranspose(block);
     LAMINA_UNROLL
     for (std::size_t row = 0; row < rows.size(); ++row) rows[row].lanes_ = block.packet[row];
   }
