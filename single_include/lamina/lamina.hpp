@@ -22661,7 +22661,7 @@ class Context {
   // set `reports`.
   void report(Queue<D> device_queue, DeviceErrorKind kind, const std::int64_t* values,
               Index per_sample, std::int64_t low, std::int64_t high) const {
-    if (fault() == nullptr) fail("a layer that reports faults must say so in its traits");
+    if (device_error() == nullptr) fail("a layer that reports faults must say so in its traits");
     const FirstOutOfRange check{.kind = kind, .per_sample = per_sample, .low = low, .high = high};
     Reduction<D>::along(device_queue, {.length = pass_.batch * per_sample}, check,
                         device_error() + 1, values);
