@@ -10,10 +10,12 @@ target_link_libraries(lamina::precompiled INTERFACE lamina::lamina)
 target_precompile_headers(lamina::precompiled
                           INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${lamina_sources}/precompiled.hpp>")
 
-# The AVX-512 intrinsics of g++ 12 initialise a variable with itself, which -Wall reports as a use of
-# an uninitialised value. Lamina's headers silence that with a pragma, but g++ forgets the pragmas of
-# a precompiled header. This option accepts such an initialisation, and hides no other warning.
-set(lamina_old_gcc "$<AND:$<COMPILE_LANG_AND_ID:CXX,GNU>,$<VERSION_LESS:$<CXX_COMPILER_VERSION>,13>>")
+# The AVX-512 intrinsics of g++ 12 initialise a variable with itself, which -Wall reports as a use
+# of an uninitialised value. Lamina's headers silence that with a pragma, but g++ forgets the
+# pragmas of a precompiled header. This option accepts such an initialisation, and hides no other
+# warning.
+set(lamina_old_gcc
+    "$<AND:$<COMPILE_LANG_AND_ID:CXX,GNU>,$<VERSION_LESS:$<CXX_COMPILER_VERSION>,13>>")
 target_compile_options(lamina::precompiled INTERFACE "$<${lamina_old_gcc}:-Wno-init-self>")
 
 # Sets `result` to the options, definitions and libraries of `target` and of all that it links, as
