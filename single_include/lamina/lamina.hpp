@@ -24111,7 +24111,7 @@ constexpr Arguments arguments_of_built_in() {
 }
 
 // Returns the text of one argument's value. A whole number is written without a decimal point.
-LAMINA_LAZY std::string stored_value(const Argument& argument) {
+inline std::string stored_value(const Argument& argument) {
   const auto number = [](double value) {
     const bool whole = std::abs(value) < 1e15 && value == std::trunc(value);
     return whole ? text(static_cast<Index>(value)) : text(value);
@@ -39014,7 +39014,7 @@ struct detail::Scorer<HuberLoss, D, T> : FunctionScorer<HuberError, D> {
 namespace lamina::inline LAMINA_ISA::detail {
 
 // Writes a number such as 1234567 as "1,234,567".
-LAMINA_LAZY std::string with_commas(Index number) {
+inline std::string with_commas(Index number) {
   std::string digits = text(number);
   for (std::size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, 1, ',');
   return digits;
@@ -41664,7 +41664,7 @@ void fold_batch_norm(const OpNode& layer, const OpNode& norm, State<Cpu>& state)
 // Calls the `prepare` function of each layer that has one, which packs or transforms its weights
 // into the form that is fastest for one sample. Returns the memory that holds all the results, and
 // records each layer's offset into it in the plan.
-LAMINA_LAZY Storage<Cpu> prepare_weights(Plan& plan, const State<Cpu>& state) {
+inline Storage<Cpu> prepare_weights(Plan& plan, const State<Cpu>& state) {
   const Queue<Cpu> queue = Queue<Cpu>::serial();
   PassState pass = inference_state(state);
   pass.batch = 1;
@@ -44427,7 +44427,7 @@ class TensorFormatter {
 
   // Writes the separator between two entries of `axis`. Entries of the last axis share a line for
   // as long as they fit. Each axis further out adds one line break.
-  LAMINA_LAZY void write_separator(std::size_t axis) {
+  void write_separator(std::size_t axis) {
     text_ += ',';
     const std::size_t breaks = extents_.size() - 1 - axis;
     const std::size_t used = text_.size() - (text_.rfind('\n') + 1);
@@ -47527,7 +47527,7 @@ constexpr void add_evidence(Agreement& agreement, bool is_same) {
 }
 
 // Returns a folder's absolute path with symbolic links resolved. The folder need not exist.
-LAMINA_LAZY std::filesystem::path resolved(const std::filesystem::path& folder) {
+inline std::filesystem::path resolved(const std::filesystem::path& folder) {
   std::error_code ignored;
   return std::filesystem::weakly_canonical(std::filesystem::absolute(folder / ".", ignored),
                                            ignored);
@@ -47537,8 +47537,8 @@ inline constexpr std::string_view tag_without_checkpoints = "00000000";
 
 // Returns the tag for a log in `log_folder`, which is a checksum of the path from there to the
 // checkpoint folder. The path is relative so that the two folders can be moved together.
-LAMINA_LAZY std::string tag_for(const std::filesystem::path& checkpoints,
-                                const std::filesystem::path& log_folder) {
+inline std::string tag_for(const std::filesystem::path& checkpoints,
+                           const std::filesystem::path& log_folder) {
   if (checkpoints.empty()) return std::string{tag_without_checkpoints};
   const std::filesystem::path from = resolved(checkpoints);
   const std::filesystem::path relative = from.lexically_relative(resolved(log_folder));
@@ -47562,11 +47562,11 @@ struct LogChoice {
 // Logs that were moved aside have numbered forms of `base_path`, such as log.1.csv. Unless the
 // result is `is_own`, the caller must move `log` to the next free number, to which `source` may
 // refer.
-LAMINA_LAZY LogChoice choose_log(const std::filesystem::path& log, std::string_view tag,
-                                 std::string_view own_tag, const std::filesystem::path& base_path,
-                                 const ResumePoint& resume_point,
-                                 Agreement (*agreement_of)(const std::filesystem::path&,
-                                                           const ResumePoint&)) {
+inline LogChoice choose_log(const std::filesystem::path& log, std::string_view tag,
+                            std::string_view own_tag, const std::filesystem::path& base_path,
+                            const ResumePoint& resume_point,
+                            Agreement (*agreement_of)(const std::filesystem::path&,
+                                                      const ResumePoint&)) {
   const Agreement agreement = agreement_of(log, resume_point);
   // Before the first epoch ends, a log that is written only every so many steps may have no loss to
   // compare.
@@ -49548,7 +49548,7 @@ void make_probabilities(std::span<T> scores) {
 
 // Returns whether a network ends in Softmax or Sigmoid. Layers that leave the values unchanged in
 // evaluation mode, such as Flatten and Dropout, may follow it.
-LAMINA_LAZY bool gives_probabilities(const OpGraph& graph) {
+inline bool gives_probabilities(const OpGraph& graph) {
   for (std::size_t value = graph.outputs[0]; value >= graph.inputs.size();) {
     const OpNode& node = graph.nodes[value - graph.inputs.size()];
     const Kind kind = node.layer->traits.kind;
@@ -50615,7 +50615,7 @@ class LoggedRows {
 
   // Returns true if the file starts with `log_header`, and false if it is absent or empty. Throws
   // if it starts with anything else.
-  LAMINA_LAZY static bool has_header(const std::filesystem::path& path) {
+  static bool has_header(const std::filesystem::path& path) {
     std::error_code error;
     if (!std::filesystem::exists(path, error)) return false;
     InputFile file{path};
@@ -50731,7 +50731,7 @@ class CsvLogState {
 
   // Returns whether the file is as an earlier call of this trainer's `fit` left it, judging by its
   // size and its last row. If so, new rows can simply be appended.
-  LAMINA_LAZY bool is_unchanged() const {
+  bool is_unchanged() const {
     std::error_code error;
     if (known_log_->last_row.empty() ||
         std::filesystem::file_size(path_, error) != known_log_->bytes)
@@ -50775,7 +50775,7 @@ class CsvLogState {
 
   // Returns the path of the hidden file that holds the log's tag, since a CSV file has no place for
   // it.
-  LAMINA_LAZY std::filesystem::path tag_file() const {
+  std::filesystem::path tag_file() const {
     std::filesystem::path file = path_.parent_path() / ".";
     file += path_.filename();
     file += ".lamina-run";
@@ -50783,7 +50783,7 @@ class CsvLogState {
   }
 
   // Returns the log's tag, or an empty string if it has none.
-  LAMINA_LAZY std::string read_tag() const {
+  std::string read_tag() const {
     std::string tag(checksum_digits, '0');
     const FileHandle file = open_for_reading(tag_file());
     tag.resize(file ? std::fread(tag.data(), 1, tag.size(), file.get()) : 0);
@@ -50792,15 +50792,14 @@ class CsvLogState {
 
   // Tags the log as this run's. A run without checkpoints cannot be resumed, so it makes no tag
   // file, and only overwrites one that exists.
-  LAMINA_LAZY void write_tag() const {
+  void write_tag() const {
     const std::string tag = tag_for(history_->checkpoints, path_.parent_path());
     const std::string found = read_tag();
     if (found != tag && !(found.empty() && history_->checkpoints.empty()))
       write_atomically(tag_file(), tag);
   }
 
-  LAMINA_LAZY static void write_atomically(const std::filesystem::path& path,
-                                           std::string_view content) {
+  static void write_atomically(const std::filesystem::path& path, std::string_view content) {
     AtomicFile file{path};
     file.write(content.data(), content.size());
     file.commit();
@@ -53022,8 +53021,7 @@ constexpr Index start_of_part(Index part, Index parts, Index size) {
 // The weighted sums for one input or target of the samples, with one sum for each block and column.
 class WeightedSums {
  public:
-  LAMINA_LAZY WeightedSums(std::string name, std::string description, Index elements,
-                           bool is_integer)
+  WeightedSums(std::string name, std::string description, Index elements, bool is_integer)
       : name_(std::move(name)),
         description_(std::move(description)),
         is_integer_(is_integer),
@@ -53042,7 +53040,7 @@ class WeightedSums {
   const std::vector<double>& sums() const { return sums_; }
 
   // Adds one sample's values to the sums of its block. An infinity or a NaN counts as 0.
-  LAMINA_LAZY void add(Index block, Index sample, std::span<const double> values) {
+  void add(Index block, Index sample, std::span<const double> values) {
     const double weight = signed_weight_of(sample);
     double* sums = sums_.data() + to_size(block) * columns_;
     double* squares = squares_.data() + to_size(block) * columns_;

@@ -43,7 +43,7 @@ void fold_batch_norm(const OpNode& layer, const OpNode& norm, State<Cpu>& state)
 // Calls the `prepare` function of each layer that has one, which packs or transforms its weights
 // into the form that is fastest for one sample. Returns the memory that holds all the results, and
 // records each layer's offset into it in the plan.
-LAMINA_LAZY Storage<Cpu> prepare_weights(Plan& plan, const State<Cpu>& state) {
+inline Storage<Cpu> prepare_weights(Plan& plan, const State<Cpu>& state) {
   const Queue<Cpu> queue = Queue<Cpu>::serial();
   PassState pass = inference_state(state);
   pass.batch = 1;

@@ -11,7 +11,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 // Writes a number such as 1234567 as "1,234,567".
-LAMINA_LAZY std::string with_commas(Index number) {
+inline std::string with_commas(Index number) {
   std::string digits = text(number);
   for (std::size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, 1, ',');
   return digits;

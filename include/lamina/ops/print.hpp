@@ -82,7 +82,7 @@ class TensorFormatter {
 
   // Writes the separator between two entries of `axis`. Entries of the last axis share a line for
   // as long as they fit. Each axis further out adds one line break.
-  LAMINA_LAZY void write_separator(std::size_t axis) {
+  void write_separator(std::size_t axis) {
     text_ += ',';
     const std::size_t breaks = extents_.size() - 1 - axis;
     const std::size_t used = text_.size() - (text_.rfind('\n') + 1);

@@ -121,7 +121,7 @@ constexpr Arguments arguments_of_built_in() {
 }
 
 // Returns the text of one argument's value. A whole number is written without a decimal point.
-LAMINA_LAZY std::string stored_value(const Argument& argument) {
+inline std::string stored_value(const Argument& argument) {
   const auto number = [](double value) {
     const bool whole = std::abs(value) < 1e15 && value == std::trunc(value);
     return whole ? text(static_cast<Index>(value)) : text(value);

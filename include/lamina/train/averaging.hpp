@@ -68,7 +68,7 @@ void make_probabilities(std::span<T> scores) {
 
 // Returns whether a network ends in Softmax or Sigmoid. Layers that leave the values unchanged in
 // evaluation mode, such as Flatten and Dropout, may follow it.
-LAMINA_LAZY bool gives_probabilities(const OpGraph& graph) {
+inline bool gives_probabilities(const OpGraph& graph) {
   for (std::size_t value = graph.outputs[0]; value >= graph.inputs.size();) {
     const OpNode& node = graph.nodes[value - graph.inputs.size()];
     const Kind kind = node.layer->traits.kind;

@@ -82,7 +82,7 @@ class CsvLogState {
 
   // Returns whether the file is as an earlier call of this trainer's `fit` left it, judging by its
   // size and its last row. If so, new rows can simply be appended.
-  LAMINA_LAZY bool is_unchanged() const {
+  bool is_unchanged() const {
     std::error_code error;
     if (known_log_->last_row.empty() ||
         std::filesystem::file_size(path_, error) != known_log_->bytes)
@@ -126,7 +126,7 @@ class CsvLogState {
 
   // Returns the path of the hidden file that holds the log's tag, since a CSV file has no place for
   // it.
-  LAMINA_LAZY std::filesystem::path tag_file() const {
+  std::filesystem::path tag_file() const {
     std::filesystem::path file = path_.parent_path() / ".";
     file += path_.filename();
     file += ".lamina-run";
@@ -134,7 +134,7 @@ class CsvLogState {
   }
 
   // Returns the log's tag, or an empty string if it has none.
-  LAMINA_LAZY std::string read_tag() const {
+  std::string read_tag() const {
     std::string tag(checksum_digits, '0');
     const FileHandle file = open_for_reading(tag_file());
     tag.resize(file ? std::fread(tag.data(), 1, tag.size(), file.get()) : 0);
@@ -143,15 +143,14 @@ class CsvLogState {
 
   // Tags the log as this run's. A run without checkpoints cannot be resumed, so it makes no tag
   // file, and only overwrites one that exists.
-  LAMINA_LAZY void write_tag() const {
+  void write_tag() const {
     const std::string tag = tag_for(history_->checkpoints, path_.parent_path());
     const std::string found = read_tag();
     if (found != tag && !(found.empty() && history_->checkpoints.empty()))
       write_atomically(tag_file(), tag);
   }
 
-  LAMINA_LAZY static void write_atomically(const std::filesystem::path& path,
-                                           std::string_view content) {
+  static void write_atomically(const std::filesystem::path& path, std::string_view content) {
     AtomicFile file{path};
     file.write(content.data(), content.size());
     file.commit();

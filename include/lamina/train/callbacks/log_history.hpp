@@ -72,7 +72,7 @@ constexpr void add_evidence(Agreement& agreement, bool is_same) {
 }
 
 // Returns a folder's absolute path with symbolic links resolved. The folder need not exist.
-LAMINA_LAZY std::filesystem::path resolved(const std::filesystem::path& folder) {
+inline std::filesystem::path resolved(const std::filesystem::path& folder) {
   std::error_code ignored;
   return std::filesystem::weakly_canonical(std::filesystem::absolute(folder / ".", ignored),
                                            ignored);
@@ -82,8 +82,8 @@ inline constexpr std::string_view tag_without_checkpoints = "00000000";
 
 // Returns the tag for a log in `log_folder`, which is a checksum of the path from there to the
 // checkpoint folder. The path is relative so that the two folders can be moved together.
-LAMINA_LAZY std::string tag_for(const std::filesystem::path& checkpoints,
-                                const std::filesystem::path& log_folder) {
+inline std::string tag_for(const std::filesystem::path& checkpoints,
+                           const std::filesystem::path& log_folder) {
   if (checkpoints.empty()) return std::string{tag_without_checkpoints};
   const std::filesystem::path from = resolved(checkpoints);
   const std::filesystem::path relative = from.lexically_relative(resolved(log_folder));
@@ -107,11 +107,11 @@ struct LogChoice {
 // Logs that were moved aside have numbered forms of `base_path`, such as log.1.csv. Unless the
 // result is `is_own`, the caller must move `log` to the next free number, to which `source` may
 // refer.
-LAMINA_LAZY LogChoice choose_log(const std::filesystem::path& log, std::string_view tag,
-                                 std::string_view own_tag, const std::filesystem::path& base_path,
-                                 const ResumePoint& resume_point,
-                                 Agreement (*agreement_of)(const std::filesystem::path&,
-                                                           const ResumePoint&)) {
+inline LogChoice choose_log(const std::filesystem::path& log, std::string_view tag,
+                            std::string_view own_tag, const std::filesystem::path& base_path,
+                            const ResumePoint& resume_point,
+                            Agreement (*agreement_of)(const std::filesystem::path&,
+                                                      const ResumePoint&)) {
   const Agreement agreement = agreement_of(log, resume_point);
   // Before the first epoch ends, a log that is written only every so many steps may have no loss to
   // compare.

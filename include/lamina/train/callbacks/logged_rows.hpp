@@ -49,7 +49,7 @@ class LoggedRows {
 
   // Returns true if the file starts with `log_header`, and false if it is absent or empty. Throws
   // if it starts with anything else.
-  LAMINA_LAZY static bool has_header(const std::filesystem::path& path) {
+  static bool has_header(const std::filesystem::path& path) {
     std::error_code error;
     if (!std::filesystem::exists(path, error)) return false;
     InputFile file{path};

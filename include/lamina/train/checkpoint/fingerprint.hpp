@@ -66,8 +66,7 @@ constexpr Index start_of_part(Index part, Index parts, Index size) {
 // The weighted sums for one input or target of the samples, with one sum for each block and column.
 class WeightedSums {
  public:
-  LAMINA_LAZY WeightedSums(std::string name, std::string description, Index elements,
-                           bool is_integer)
+  WeightedSums(std::string name, std::string description, Index elements, bool is_integer)
       : name_(std::move(name)),
         description_(std::move(description)),
         is_integer_(is_integer),
@@ -86,7 +85,7 @@ class WeightedSums {
   const std::vector<double>& sums() const { return sums_; }
 
   // Adds one sample's values to the sums of its block. An infinity or a NaN counts as 0.
-  LAMINA_LAZY void add(Index block, Index sample, std::span<const double> values) {
+  void add(Index block, Index sample, std::span<const double> values) {
     const double weight = signed_weight_of(sample);
     double* sums = sums_.data() + to_size(block) * columns_;
     double* squares = squares_.data() + to_size(block) * columns_;
