@@ -25,6 +25,15 @@
 #include <emmintrin.h>
 #endif
 
+// On a system without futexes, such as Windows, libstdc++ 12's `std::atomic::wait` tests the value
+// before it takes its lock. It can therefore miss a notification, and sleep for ever.
+#if defined(__GLIBCXX__) && !defined(_GLIBCXX_HAVE_PLATFORM_WAIT)
+#define LAMINA_SLEEPS_ON_CONDITION_VARIABLE
+#include <array>
+#include <condition_variable>
+#include <mutex>
+#endif
+
 namespace lamina::inline LAMINA_ISA::detail {
 
 // Tells the processor that this thread is spinning, which frees resources for another hardware
@@ -53,6 +62,28 @@ inline void sleep_while(const std::atomic<std::uint32_t>& word, std::uint32_t va
 inline void wake_all(std::atomic<std::uint32_t>& word) {
   constexpr int futex_wake_private = 129;
   syscall(SYS_futex, &word, futex_wake_private, INT32_MAX);
+}
+#elif defined(LAMINA_SLEEPS_ON_CONDITION_VARIABLE)
+struct Sleepers {
+  std::mutex mutex;
+  std::condition_variable changed;
+};
+
+// Words share a few condition variables. Those are never destroyed, since the pool's workers are
+// still asleep when the process ends.
+inline Sleepers& sleepers_on(const std::atomic<std::uint32_t>& word) {
+  static auto& table = *new std::array<Sleepers, 17>;
+  return table[reinterpret_cast<std::uintptr_t>(&word) % table.size()];
+}
+inline void sleep_while(const std::atomic<std::uint32_t>& word, std::uint32_t value) {
+  Sleepers& sleepers = sleepers_on(word);
+  std::unique_lock lock{sleepers.mutex};
+  while (word.load(std::memory_order_acquire) == value) sleepers.changed.wait(lock);
+}
+inline void wake_all(std::atomic<std::uint32_t>& word) {
+  Sleepers& sleepers = sleepers_on(word);
+  const std::lock_guard lock{sleepers.mutex};
+  sleepers.changed.notify_all();
 }
 #else
 inline void sleep_while(const std::atomic<std::uint32_t>& word, std::uint32_t value) {
