@@ -99,6 +99,17 @@ TEST_CASE("Winograd's convolution keeps an outlier to its receptive field", "[ba
   }
 }
 
+TEST_CASE("Winograd's convolution finds a huge gradient in a tile of one pixel", "[backend]") {
+  constexpr Index packet = cpu::Packet<float>::size;
+  const auto each = kernel<Winograd, WindowAxis{5, 5}, WindowAxis{7, 5, 1, 2}, 2 * packet + 1, 3>();
+  Dice dice{3};
+  const auto weight = dice.buffer<float>(each.g.depth() * each.g.out_channels, -0.25, 0.25);
+  const auto x = dice.buffer<float>(each.g.in_size(), -0.25, 0.25);
+  auto dy = dice.buffer<float>(each.g.out_size(), -0.25, 0.25);
+  dy[dy.size() - 1] = 1e6F;
+  check_both_passes(each, 1, x, dy, weight);
+}
+
 TEST_CASE("Winograd's convolution keeps a region of fill values to its receptive field",
           "[backend]") {
   constexpr Index packet = cpu::Packet<float>::size;

@@ -147,6 +147,9 @@ struct DirectTile {
 
   template <concepts::Scalar T>
   bool has_outlier_in_dy(const T* dy) const {
+    // A tile in the image's corner may have one pixel, which every square then contains. If that
+    // pixel is huge, its rounding error would reach the filter positions that fall on padding.
+    if (!out.has(0, 1) && !out.has(1, 0)) return true;
     return out.has_outlier(dy, side(), -2, side() - 1);
   }
 
