@@ -256,7 +256,7 @@ class Checkpointer final : public CheckpointHooks<D, T> {
   LogHistory* logs_ = nullptr;
   // These are the settings as they were at the start of the run.
   Record settings_;
-  // Only rank 0 has the fingerprints.
+  // These identify the training and validation data. They are empty on every rank but 0.
   Record fingerprints_;
   // This is the step of the last checkpoint.
   Index saved_step_ = 0;
