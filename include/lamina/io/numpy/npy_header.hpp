@@ -104,8 +104,8 @@ LAMINA_LAZY class NpyHeaderReader {
 
   void read_extent() {
     // NumPy has the same limit.
-    constexpr std::size_t max_axes = 64;
-    if (header_.shape.size() == max_axes) refuse(text("it has more than ", max_axes, " axes"));
+    constexpr std::size_t most_axes = 64;
+    if (header_.shape.size() == most_axes) refuse(text("it has more than ", most_axes, " axes"));
     Index extent = 0;
     const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), extent);
     if (error != std::errc{} || extent < 0) refuse("an extent is not a count, or is too large");
