@@ -12,6 +12,7 @@
 #include "lamina/backend/locally_connected_kernels.hpp"
 #include "lamina/backend/recurrence_kernels.hpp"
 #include "lamina/backend/recurrent_cells.hpp"
+#include "lamina/backend/strided_kernels.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
@@ -44,6 +45,7 @@ LAMINA_INSTANCE Index cpu::run_in_parts(const Queue<Cpu>&, Index, Index, cpu::Ta
   LAMINA_INSTANCE struct Softmaxes<Cpu, T>;                                           \
   LAMINA_INSTANCE struct Masking<Cpu, T>;                                             \
   LAMINA_INSTANCE struct Embeddings<Cpu, T>;                                          \
+  LAMINA_INSTANCE struct StridedKernels<Cpu, T>;                                      \
   LAMINA_INSTANCE struct Attention<Cpu, T>;                                           \
   LAMINA_INSTANCE struct Recurrence<Cpu, LstmCell, T>;                                \
   LAMINA_INSTANCE struct Recurrence<Cpu, GruCell, T>;                                 \

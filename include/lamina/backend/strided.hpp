@@ -99,6 +99,23 @@ struct LoopNest {
   std::array<Index, max_axes> extents{};
 };
 
+// Returns the number of positions in a nest of loops.
+constexpr Index count_positions(const LoopNest& loop) {
+  Index count = 1;
+  for (int axis = 0; axis < loop.rank; ++axis) count *= loop.extents[to_size(axis)];
+  return count;
+}
+
+// Returns the offset of the element that the loops visit at step `position`.
+constexpr Index offset_at(const LoopNest& loop, Index position,
+                          const std::array<Index, max_axes>& strides) {
+  Index offset = 0;
+  for (std::size_t axis = to_size(loop.rank); axis-- > 1; position /= loop.extents[axis]) {
+    offset += position % loop.extents[axis] * strides[axis];
+  }
+  return loop.rank == 0 ? 0 : offset + position * strides[0];
+}
+
 // Element (i, j, ...) of a StridedArray is `data[offset + i * strides[0] + j * strides[1] + ...]`.
 // A stride may be zero or negative. If `data` is null, the element is that index itself, as an
 // integer, which is how a formula reads positions.
@@ -148,6 +165,14 @@ struct StackedGemm {
   std::array<Index, max_axes> c_strides{};
   bool accumulate = false;
 };
+
+// Returns a matrix in which each axis of extent 1 has a stride that `MatrixKernels` accepts.
+template <concepts::ViewElement T>
+Matrix<T> with_usual_strides(const Matrix<T>& m) {
+  const bool by_rows = m.columns == 1 ? m.rows == 1 || m.row_stride >= 1 : m.column_stride == 1;
+  if (by_rows) return Matrix<T>{m.data, m.rows, m.columns, m.rows == 1 ? m.columns : m.row_stride};
+  return Matrix<T>{m.data, m.rows, m.columns, m.rows == 1 ? 1 : m.row_stride, m.column_stride};
+}
 
 enum class RandomLaw : std::uint8_t { uniform, normal };
 

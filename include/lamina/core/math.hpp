@@ -6,6 +6,8 @@
 #pragma once
 
 #include <cmath>
+#include <concepts>
+#include <limits>
 
 #include "lamina/core/element.hpp"
 #include "lamina/core/platform/compiler.hpp"
@@ -108,6 +110,37 @@ LAMINA_HOST_DEVICE T pow(T x, T exponent) {
 template <Lanes V>
 LAMINA_INLINE LAMINA_HOST_DEVICE V sigmoid(V x) {
   return V(1) / (V(1) + exp(-x));
+}
+
+// Returns exp(x). The SIMD exponential overflows and underflows too early, so near the ends of the
+// range this computes exp(x / 2) and squares it.
+template <Lanes V>
+LAMINA_INLINE LAMINA_HOST_DEVICE V full_range_exp(V x) {
+  if constexpr (concepts::Scalar<V>) {
+    return exp(x);
+  } else {
+    const auto extreme = V(80) < abs(x);
+    const V root = exp(where(extreme, x * V(0.5), x));
+    return root * where(extreme, root, V(1));
+  }
+}
+
+// Returns `x` if it is NaN, and `otherwise` if it is not.
+template <Lanes V>
+LAMINA_INLINE LAMINA_HOST_DEVICE V unless_nan(V x, V otherwise) {
+  return where(x <= x, otherwise, x);  // NOLINT(misc-redundant-expression)
+}
+
+// Truncates a real number to an integer. The result is clamped, because a plain cast of a value
+// that is out of range is undefined behaviour, and gives different results on different devices.
+// NaN becomes 0.
+template <std::integral To, std::floating_point From>
+LAMINA_HOST_DEVICE To saturated(From x) {
+  constexpr To lowest = std::numeric_limits<To>::lowest();
+  constexpr To highest = (std::numeric_limits<To>::max)();
+  if (x >= static_cast<From>(highest)) return highest;
+  if (x > static_cast<From>(lowest)) return static_cast<To>(x);
+  return x < 0 ? lowest : To{0};
 }
 
 // Returns factor * x, except that a zero factor gives zero even if x is infinite or NaN.

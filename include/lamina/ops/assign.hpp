@@ -2,7 +2,6 @@
 #pragma once
 
 #include <concepts>
-#include <limits>
 #include <type_traits>
 
 #include "lamina/ops/apply.hpp"
@@ -26,17 +25,7 @@ struct Convert {
     if constexpr (std::integral<To> && FixedPoint<From>) {
       (*this)(y, static_cast<double>(x));
     } else if constexpr (std::integral<To> && std::floating_point<From>) {
-      // The result is clamped, because a plain cast of a value that is out of range is undefined
-      // behaviour, and gives different results on different devices. NaN becomes 0.
-      constexpr To lowest = std::numeric_limits<To>::lowest();
-      constexpr To highest = (std::numeric_limits<To>::max)();
-      if (x >= static_cast<From>(highest)) {
-        y = highest;
-      } else if (x > static_cast<From>(lowest)) {
-        y = static_cast<To>(x);
-      } else {
-        y = x < 0 ? lowest : To{0};
-      }
+      y = saturated<To>(x);
     } else {
       y = static_cast<To>(x);
     }

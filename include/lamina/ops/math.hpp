@@ -32,18 +32,10 @@ struct Sqrt : NoSimd {
   }
 };
 
-// The SIMD exponential overflows and underflows too early. So near the ends of the range, this
-// computes exp(x / 2) and squares it.
 struct Exp : RealOnly {
   template <Lanes V>
   LAMINA_HOST_DEVICE V operator()(V x) const {
-    if constexpr (concepts::Scalar<V>) {
-      return exp(x);
-    } else {
-      const auto extreme = V(80) < abs(x);
-      const V root = exp(where(extreme, x / V(2), x));
-      return root * where(extreme, root, V(1));
-    }
+    return full_range_exp(x);
   }
 };
 
@@ -99,12 +91,6 @@ struct Power : NoSimd {
     return std::pow(x, static_cast<T>(exponent));
   }
 };
-
-// Returns `x` if it is NaN, and `otherwise` if it is not.
-template <Lanes V>
-LAMINA_INLINE LAMINA_HOST_DEVICE V unless_nan(V x, V otherwise) {
-  return where(x <= x, otherwise, x);  // NOLINT(misc-redundant-expression)
-}
 
 // The `maximum` and `minimum` of single numbers and of SIMD vectors propagate a NaN only from their
 // first argument, so these two function objects check the second.

@@ -1,0 +1,5 @@
+// Includes the implementation of `StridedKernels` for every device that is enabled in this build.
+#pragma once
+
+#include "lamina/backend/cpu/strided/strided_kernels.hpp"
+#include "lamina/backend/element_program.hpp"
