@@ -77,7 +77,9 @@ TEST_CASE("The manual's layer with a matrix has PyTorch's order of axes, and rig
 
 TEST_CASE("A parameter that a layer describes wrongly is refused") {
   detail::TensorDirectory directory;
-  const auto add = [&](const Parameter& spec) { directory.add("w", spec, detail::DType::f32); };
+  const auto add = [&](const Parameter& spec) {
+    directory.use("w", spec, detail::DType::f32, false);
+  };
   REQUIRE_THROWS_WITH(add({.name = "w", .shape = {2, 3}, .order = {2, 1}}), Contains("[2, 1]"));
   REQUIRE_THROWS_WITH(add({.name = "w", .shape = {2, 3}, .order = {1}}),
                       Contains("each axis once"));

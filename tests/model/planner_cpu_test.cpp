@@ -84,7 +84,8 @@ TEST_CASE("Buffers that are alive together never share memory") {
   constexpr std::size_t batch = 3;
   const auto begin = [&](const auto& buffer) { return plan.arena.offset_of(buffer, batch); };
   const auto end = [&](const auto& buffer) {
-    return begin(buffer) + buffer.bytes * (buffer.per_sample ? batch : 1);
+    return begin(buffer) +
+           buffer.bytes * static_cast<std::size_t>(buffer.rows.at(static_cast<Index>(batch)));
   };
   const auto takes_over = [&](const detail::ArenaBuffer& heir, const detail::ArenaBuffer& old) {
     const bool named =

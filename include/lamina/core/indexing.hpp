@@ -77,6 +77,7 @@ template <class Self, concepts::Shape S, concepts::Device D>
 class Indexing {
   static constexpr bool on_host = std::same_as<D, Cpu>;
   static constexpr Index row_size = RowOf<S>::size;
+  static_assert(row_size != dynamic, "of a tensor's extents, only the first may be dynamic");
 
  public:
   /// Returns the number of elements.

@@ -1,6 +1,6 @@
 // Defines `Shape`, which holds a tensor's extents in its type, and small helpers for shapes and
-// index ranges. Only the leading extent, which is usually the batch size, may be left until run
-// time.
+// index ranges. A tensor may leave only its leading extent, which is usually the batch size, until
+// run time. A traced value may have the batch on any axis.
 #pragma once
 
 #include <array>
@@ -16,7 +16,7 @@ namespace lamina {
 /// `Eigen::Index`.
 using Index = std::ptrdiff_t;
 
-/// Marks a leading extent that is known only at run time, as in `Shape<dynamic, 10>`.
+/// Marks an extent that is known only at run time, as in `Shape<dynamic, 10>`.
 inline constexpr Index dynamic = -1;
 
 }  // namespace lamina
@@ -24,10 +24,8 @@ inline constexpr Index dynamic = -1;
 namespace lamina::inline LAMINA_ISA::detail {
 
 constexpr bool valid_extents(std::initializer_list<Index> extents) {
-  bool leading = true;
   for (const Index extent : extents) {
-    if (extent <= 0 && !(leading && extent == dynamic)) return false;
-    leading = false;
+    if (extent <= 0 && extent != dynamic) return false;
   }
   return true;
 }
@@ -39,16 +37,15 @@ namespace lamina {
 /// `Shape` holds the extents of a tensor, outermost first. `Shape<>` has rank 0 and one element.
 template <Index... Extents>
 struct Shape {
-  static_assert(detail::valid_extents({Extents...}),
-                "Shape needs positive extents, and only the first may be dynamic");
+  static_assert(detail::valid_extents({Extents...}), "Shape needs positive extents");
 
   /// `rank` is the number of axes.
   static constexpr int rank = sizeof...(Extents);
   /// These are the lengths of the axes.
   static constexpr std::array<Index, sizeof...(Extents)> extents{Extents...};
-  /// `is_dynamic` is true if the leading extent is `dynamic`.
+  /// `is_dynamic` is true if an extent is `dynamic`.
   static constexpr bool is_dynamic = ((Extents == dynamic) || ...);
-  /// `size` is the number of elements, or `dynamic` if the leading extent is.
+  /// `size` is the number of elements, or `dynamic` if an extent is.
   static constexpr Index size = is_dynamic ? dynamic : (Index{1} * ... * Extents);
 };
 

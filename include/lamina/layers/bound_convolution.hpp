@@ -42,6 +42,7 @@ struct BoundTransposedConvolution {
   static constexpr Traits traits{.layout = Layout::channels_last,
                                  .keeps_output = false,
                                  .flops = 2 * G.out_size() * G.depth()};
+  static constexpr Geometry convolution = G;
 
   template <class Context>
   using Kernel = Convolution<typename Context::Device, typename Context::Scalar, G>;
@@ -112,6 +113,7 @@ struct BoundConvolution {
                                  .layout = Layout::channels_last,
                                  .keeps_output = false,
                                  .flops = 2 * G.out_size() * G.depth()};
+  static constexpr Geometry convolution = G;
 
   template <class Context>
   using Kernel = Convolution<typename Context::Device, typename Context::Scalar, G>;

@@ -8,6 +8,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <tuple>
 #include <vector>
 
@@ -49,9 +50,8 @@ struct OpBindings {
   Activation activation = Activation::none;
   // This is true for a max pool that also applies the derivative of the ReLU before it.
   bool rectified = false;
-  // This is the layer's index in the network before fusion. It keys the layer's random numbers, so
-  // they do not depend on what is fused.
-  std::uint32_t layer = 0;
+  // This keys the layer's random numbers. `OpNode::stream` explains it.
+  std::uint32_t stream = 0;
   double dropout = 0;
   // This holds the state that a streamed layer keeps between calls.
   Slot carried = no_slot;
@@ -64,6 +64,8 @@ struct OpBindings {
   std::size_t prepared = 0;
   // For a user's layer, this is its path in the network, which is added to its errors.
   std::string path{};
+  // For an operation of traced code, this is its KernelCall (trace/planning/kernel_call.hpp).
+  std::shared_ptr<const void> kernel{};
 
   // Returns the slice of parameter i. Throws if there is none, or if it has another role.
   LAMINA_ONE_COPY const TensorSlice& slice(std::size_t i, Parameter::Role role) const {
@@ -90,8 +92,11 @@ class OpObserver {
 // Holds what all the operations of one pass share.
 struct PassState {
   Index batch = 0;
+  // Traced code may give a layer several rows for each sample, and `batch` then counts the rows.
+  // This is 0 if the rows do not belong to single samples, as those of a parameter do not.
+  Index rows_per_sample = 1;
   bool training = false;
-  // `Context::random` completes this key with the index of the layer.
+  // `Context::random` completes this key with the layer's stream.
   RandomSource random{};
   // This array has the address of each slot.
   void* const* addresses = nullptr;
@@ -197,20 +202,20 @@ class Context {
   DeviceError* device_error() const { return pass_.device_errors; }
 
   // Checks on the device that all `values` are from `low` to `high`, and otherwise makes the model
-  // throw after the pass. There are `per_sample` values for each sample. The layer's traits must
+  // throw after the pass. There are `per_sample` values for each row. The layer's traits must
   // set `reports`.
   void report(Queue<D> device_queue, DeviceErrorKind kind, const std::int64_t* values,
               Index per_sample, std::int64_t low, std::int64_t high) const {
     if (device_error() == nullptr) fail("a layer that reports faults must say so in its traits");
-    const FirstOutOfRange check{.kind = kind, .per_sample = per_sample, .low = low, .high = high};
-    Reduction<D>::along(device_queue, {.length = pass_.batch * per_sample}, check,
-                        device_error() + 1, values);
-    for_each_position(device_queue, 1, KeepFirstDeviceError{device_error()});
+    const Index rows = pass_.rows_per_sample > 0 ? pass_.rows_per_sample : pass_.batch;
+    const FirstOutOfRange check{
+        .kind = kind, .per_sample = rows * per_sample, .low = low, .high = high};
+    report_out_of_range(device_queue, check, values, pass_.batch * per_sample, device_error());
   }
 
   RandomSource random() const {
     RandomSource source = pass_.random;
-    source.layer = bindings_.layer;
+    source.layer = bindings_.stream;
     return source;
   }
 

@@ -11,9 +11,10 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// The errors are an embedding's token out of range, a sequence's length out of range, and a
-// Standardize layer whose mean and standard deviation have not been set.
-enum class DeviceErrorKind : std::uint8_t { none, token, length, unmeasured };
+// The errors are an embedding's token out of range, a sequence's length out of range, a
+// Standardize layer whose mean and standard deviation have not been set, and an index out of range
+// in traced code.
+enum class DeviceErrorKind : std::uint8_t { none, token, length, unmeasured, index };
 
 // Records one device-side error: `value` was outside the range from `low` to `high`, in this `row`
 // of the batch. The record is all zeros if nothing is wrong.
@@ -23,7 +24,12 @@ struct DeviceError {
   std::int64_t value = 0;
   std::int64_t low = 0;
   std::int64_t high = 0;
+  // For an index, this is the name of the function. Only the host follows the pointer.
+  const char* function = nullptr;
 };
+
+// This stands for the sample in the error of a function that was called on tensors.
+inline constexpr Index no_sample = -1;
 
 [[noreturn]] LAMINA_NOINLINE inline void fail_on_sample(const DeviceError& device_error,
                                                         Index sample) {
@@ -31,6 +37,14 @@ struct DeviceError {
     fail(
         "Standardize has no mean and std yet. fit sets them from its data set; before any other "
         "use, call fit_standardize(model, data), or load weights that have them");
+  }
+  if (device_error.kind == DeviceErrorKind::index && sample == no_sample) {
+    fail(device_error.function, " got the index ", device_error.value, ", but takes ",
+         device_error.low, " to ", device_error.high);
+  }
+  if (device_error.kind == DeviceErrorKind::index) {
+    fail("sample ", sample, " has index ", device_error.value, ", but ", device_error.function,
+         " takes ", device_error.low, " to ", device_error.high);
   }
   const bool token = device_error.kind == DeviceErrorKind::token;
   fail("sample ", sample, token ? " has token " : " has length ", device_error.value,
@@ -60,6 +74,7 @@ struct FirstOutOfRange {
   Index per_sample;
   std::int64_t low;
   std::int64_t high;
+  const char* function = nullptr;
 
   // The backend calls `take` on each value, combines the states with `merge` in any order, and then
   // calls `finish`.
@@ -76,7 +91,8 @@ struct FirstOutOfRange {
             .row = first.position / per_sample,
             .value = first.value,
             .low = low,
-            .high = high};
+            .high = high,
+            .function = function};
   }
 };
 
@@ -89,5 +105,14 @@ struct KeepFirstDeviceError {
     if (device_errors[0].kind == DeviceErrorKind::none) device_errors[0] = device_errors[1];
   }
 };
+
+// Checks `count` values on the device, and records the first that is out of range in the pass's two
+// error records, unless they hold an earlier error.
+template <concepts::Device D>
+void report_out_of_range(Queue<D> queue, const FirstOutOfRange& check, const std::int64_t* values,
+                         Index count, DeviceError* device_errors) {
+  Reduction<D>::along(queue, {.length = count}, check, device_errors + 1, values);
+  for_each_position(queue, 1, KeepFirstDeviceError{device_errors});
+}
 
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -22,6 +22,7 @@
 //   the weights once, since they do not change.
 // - `streams` says whether a streaming `Predictor` may feed it a sequence one time step at a time.
 //   The time axis is a sample's first.
+// - `convolution` is the Geometry of a convolution, whose kernels `grad` then uses.
 // - `Transpose` is the bound layer that maps its output back to its input with the same weight.
 #pragma once
 
@@ -37,17 +38,43 @@
 #include "lamina/core/requirement.hpp"
 #include "lamina/layers/parameter.hpp"
 
-namespace lamina::inline LAMINA_ISA::concepts {
+namespace lamina::inline LAMINA_ISA::detail {
 
-/// A layer is a stateless description of one part of a network. It has a `name`, optionally a
-/// `requirements<Inputs...>()` that checks its input shapes, and a member template
-/// `Bound<Inputs...>`. That template gives the `Output` shape, any `parameters`, and static
-/// `forward` and `backward` functions. `Sequential` and the other compositions are layers too. Only
-/// the `name` of a built-in layer is public.
 template <class L>
-concept Layer = std::is_empty_v<L> && requires {
+concept HasLayerName = requires {
   { L::name } -> std::convertible_to<std::string_view>;
 };
+
+// `HasForward<L>` says whether L has any member called `forward`, by testing whether that name is
+// ambiguous in a class that inherits a second one. Trying a call would need the inputs' shapes. A
+// final class cannot be tested so, and is assumed to have the member unless it has a name.
+struct WithForward {
+  static void forward() {}
+};
+template <class L>
+struct WithSecondForward : L, WithForward {};
+template <class L>
+concept HasForward =
+    (std::is_final_v<L> && !HasLayerName<L>) ||
+    (std::is_class_v<L> && !std::is_final_v<L> && !requires { &WithSecondForward<L>::forward; });
+
+// A traced layer is a `forward` function that is written with the functions of trace/.
+template <class L>
+concept TracedLayer = !requires { PartAccess::any_bound<L>(); } && HasForward<L>;
+
+}  // namespace lamina::inline LAMINA_ISA::detail
+
+namespace lamina::inline LAMINA_ISA::concepts {
+
+/// A layer is a stateless description of one part of a network. The simplest kind is an empty
+/// struct with `static auto forward(auto x, ...)`, which Lamina traces and differentiates.
+///
+/// A layer with kernels of its own has a `name`, optionally a `requirements<Inputs...>()` that
+/// checks its input shapes, and a member template `Bound<Inputs...>`. That template gives the
+/// `Output` shape, any `parameters`, and static `forward` and `backward` functions. `Sequential`
+/// and the other compositions are layers too. Only the `name` of a built-in layer is public.
+template <class L>
+concept Layer = std::is_empty_v<L> && (detail::HasLayerName<L> || detail::HasForward<L>);
 
 }  // namespace lamina::inline LAMINA_ISA::concepts
 
@@ -128,6 +155,8 @@ struct Traits {
   bool padded = false;
   // If the layer reorders axes, axis i of its output is axis `permutation[i]` of its input.
   std::span<const int> permutation{};
+  // This is the window of a pool, from which `grad` derives its derivative.
+  const Geometry* geometry = nullptr;
   // For a Standardize layer, this is how many consecutive elements belong to one feature. It is 0
   // for any other layer.
   Index standardized_run = 0;

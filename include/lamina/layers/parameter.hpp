@@ -39,6 +39,8 @@ class Axes {
 
   constexpr Index product() const { return product_; }
 
+  constexpr bool operator==(const Axes&) const = default;
+
  private:
   static constexpr std::size_t max_rank = 6;
 

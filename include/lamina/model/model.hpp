@@ -59,7 +59,8 @@ class Model {
   using Pass = detail::Pass<D, T, typename NetworkOutputs::Shapes, Fields>;
 
   /// The number of trainable elements. Buffers do not count, and a shared parameter counts once.
-  static constexpr Index parameter_count = detail::count_parameters<Net, Start>().total;
+  /// A network with a traced layer has only `count_parameters(model)`, which runs at run time.
+  static constexpr Index parameter_count = detail::static_parameter_count<Net, Start>();
 
   /// Initialises the parameters as PyTorch does. The seed also decides dropout and shuffling.
   explicit Model(Seed seed = {})
@@ -209,13 +210,13 @@ class Model {
 
   // Allocates the outputs that `From` describes, and calls run(InferenceBatch) to fill them.
   template <class From, concepts::Tensors X>
-  static OutputsFor<X, From> infer(const X& x, [[maybe_unused]] const auto& run) {
+  OutputsFor<X, From> infer(const X& x, [[maybe_unused]] const auto& run) const {
     const Index samples = detail::count_samples(x);
     auto y = From::template batches<detail::FirstDeviceOf<X>, T>(samples);
     if constexpr (detail::require_met(detail::check_input<Model, X>())) {
       const auto outputs = detail::unpack(
           y, [](auto&... each) { return std::array<void*, sizeof...(each)>{each.data()...}; });
-      run(detail::InferenceBatch{samples, addresses_of(x), outputs, {}});
+      run(detail::InferenceBatch{samples, addresses_of(x), outputs, {}, core_.seed});
     }
     return y;
   }
@@ -231,6 +232,17 @@ class Model {
 
   detail::ModelCore<D, T> core_;
 };
+
+/// Returns the number of a model's trainable elements. Buffers do not count, and a shared parameter
+/// counts once. Throws if the model was moved from.
+template <concepts::Model M>
+Index count_parameters(const M& model) {
+  Index count = 0;
+  for (const detail::TensorInfo& entry : detail::Access::entries(model)) {
+    if (entry.trained()) count += entry.size();
+  }
+  return count;
+}
 
 template <class Net, class In, class D, class T, class... Options>
 inline constexpr bool detail::has_invalid_network<Model<Net, In, D, T, Options...>> =

@@ -145,8 +145,8 @@ PredictorCore<T>::PredictorCore(GraphSource source, const State<D>& state, PlanM
   if constexpr (concepts::Scalar<T>) {
     for (const Operation& operation : plan_.forward) {
       if (operation.folded_norm == no_value) continue;
-      fold_batch_norm<T>(graph.nodes[operation.bindings.layer],
-                         graph.producer_of(operation.folded_norm), state_);
+      fold_batch_norm<T>(graph.nodes[operation.node], graph.producer_of(operation.folded_norm),
+                         state_);
     }
   }
   prepared_ = prepare_weights(plan_, state_);

@@ -63,8 +63,9 @@ LAMINA_LAZY const OpNode& fused_reader_of(const OpGraph& graph, const OpNode& no
 }
 
 // Returns the nodes whose work an operation does: its layer, then any fused sum and activation.
-LAMINA_LAZY std::vector<const OpNode*> nodes_in(const OpGraph& graph, const OpBindings& bindings) {
-  std::vector<const OpNode*> nodes{&graph.nodes[bindings.layer]};
+LAMINA_LAZY std::vector<const OpNode*> nodes_in(const OpGraph& graph, const Operation& operation) {
+  const OpBindings& bindings = operation.bindings;
+  std::vector<const OpNode*> nodes{&graph.nodes[operation.node]};
   if (bindings.inputs.size() > nodes[0]->sources.size()) {
     nodes.push_back(&fused_reader_of(graph, *nodes.back(), Kind::add));
   }
@@ -77,13 +78,14 @@ LAMINA_LAZY std::vector<const OpNode*> nodes_in(const OpGraph& graph, const OpBi
 // Estimates the floating-point operations of one sample in a backward operation. The gradient of
 // the inputs and that of the weights each cost as much as the forward pass. A sum costs nothing,
 // since it only passes its gradient on.
-LAMINA_LAZY Index backward_flops(const OpGraph& graph, const OpBindings& bindings) {
+LAMINA_LAZY Index backward_flops(const OpGraph& graph, const Operation& operation) {
+  const OpBindings& bindings = operation.bindings;
   const auto wanted = [](Slot slot) { return slot != no_slot; };
   Index flops = 0;
-  for (const OpNode* node : nodes_in(graph, bindings)) {
+  for (const OpNode* node : nodes_in(graph, operation)) {
     const Traits& traits = node->layer->traits;
     if (traits.kind == Kind::add) continue;
-    const bool fused = node != &graph.nodes[bindings.layer];
+    const bool fused = node != &graph.nodes[operation.node];
     if (fused ||
         std::any_of(bindings.input_gradients.begin(), bindings.input_gradients.end(), wanted)) {
       flops += traits.flops;
@@ -116,8 +118,8 @@ LAMINA_LAZY std::vector<ProfileRow> profile_rows(const OpGraph& graph, const Pla
       row.layer = "(clearing padding)";
       continue;
     }
-    row.name = graph.nodes[operation.bindings.layer].path;
-    for (const OpNode* node : nodes_in(graph, operation.bindings)) {
+    row.name = graph.nodes[operation.node].path;
+    for (const OpNode* node : nodes_in(graph, operation)) {
       row.layer += text(row.layer.empty() ? "" : " + ", node->layer->name);
       row.forward.flops += batch * node->layer->traits.flops;
     }
@@ -128,7 +130,7 @@ LAMINA_LAZY std::vector<ProfileRow> profile_rows(const OpGraph& graph, const Pla
       sums.backward.add(batch * operation.bindings.columns, *seconds++);
     } else {
       const bool transposes = plan.forward[operation.forward_index].converts_to != Layout::any;
-      const Index flops = transposes ? 0 : backward_flops(graph, operation.bindings);
+      const Index flops = transposes ? 0 : backward_flops(graph, operation);
       rows[operation.forward_index].backward.add(batch * flops, *seconds++);
     }
   }

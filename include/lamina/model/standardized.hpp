@@ -16,7 +16,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 // This says at compile time whether the model's network has a `Standardize` layer.
 template <concepts::Model M>
 inline constexpr bool has_standardize =
-    count_parameters<typename M::Network, InputValuesOf<typename M::Input, typename M::Scalar>>()
+    parameters_in<typename M::Network, InputValuesOf<typename M::Input, typename M::Scalar>>()
         .standardizes;
 
 inline bool is_standardize(const OpNode& node) { return node.layer->traits.standardized_run > 0; }

@@ -65,8 +65,8 @@ template <SharesWeights Self, concepts::Layer OwnerLayer, class OwnerInput, clas
 constexpr auto lower_with_shared_weights(auto& builder, std::string_view name, Flow input) {
   if constexpr (is_unmet<NetworkResult<OwnerLayer, Flow>>) {
     return NetworkResult<OwnerLayer, Flow>{};
-  } else if constexpr (count_parameters<OwnerLayer, OwnerInput>().shape_hash !=
-                       count_parameters<OwnerLayer, Flow>().shape_hash) {
+  } else if constexpr (parameters_in<OwnerLayer, OwnerInput>().shape_hash !=
+                       parameters_in<OwnerLayer, Flow>().shape_hash) {
     return with_error_types<Self, OwnerInput, Flow>(
         LAMINA_NEEDS(false, "Shared needs an input for which the parameters have the same shapes"));
   } else {

@@ -23,10 +23,17 @@ concept Number = std::is_arithmetic_v<N> || FixedPoint<N>;
 template <class X>
 concept Operand = concepts::Tensor<X> || Number<X>;
 
-// `Operands` accepts the operands of a binary operation: two tensors, or a tensor and a number in
-// either order.
+// Holds for two tensors that must be broadcast to be combined, which trace/functions/ does.
 template <class A, class B>
-concept Operands = (concepts::Tensor<A> && Operand<B>) || (Number<A> && concepts::Tensor<B>);
+concept DifferInShape = concepts::Tensor<A> && concepts::Tensor<B> &&
+                        !FitsShape<typename A::Shape, typename B::Shape> &&
+                        !FitsShape<typename B::Shape, typename A::Shape>;
+
+// `Operands` accepts the operands of a binary operation: two tensors of one shape, or a tensor and
+// a number in either order.
+template <class A, class B>
+concept Operands = (concepts::Tensor<A> && Operand<B> && !DifferInShape<A, B>) ||
+                   (Number<A> && concepts::Tensor<B>);
 
 template <concepts::Tensor X>
 using ElementOf = typename std::remove_cvref_t<X>::Element;

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "lamina/core/device.hpp"
+#include "lamina/core/sym_int.hpp"
 #include "lamina/core/vectors.hpp"
 #include "lamina/layers/context.hpp"
 
@@ -39,10 +40,14 @@ struct ArenaBuffer {
   // A buffer with this value of `last` lives as long as the pass does.
   static constexpr std::size_t end_of_pass = (std::numeric_limits<std::size_t>::max)();
 
-  // The size is 0 for a buffer that is not in the arena, such as one of the model's inputs.
+  // The buffer has `rows` rows of `bytes` each.
   std::size_t bytes = 0;
-  // If this is true, `bytes` and `offset` are for one sample. Otherwise the size is fixed.
-  bool per_sample = true;
+  SymInt rows = SymInt::batch();
+  // This is false for one of the model's inputs, and for an alias.
+  bool in_arena = true;
+  // An alias is the memory of this other buffer, with a gradient of its own. Traced code returns
+  // its results as aliases, and `make_plan` finally replaces each with the buffer itself.
+  Slot alias_of = no_slot;
   // The buffer is live from operation `first` to operation `last`, inclusive.
   std::size_t first = 0;
   std::size_t last = 0;
@@ -51,18 +56,29 @@ struct ArenaBuffer {
   // whose memory the buffer may take over, provided that nothing reads them later.
   std::array<Slot, 2> replaces{};
   BufferGradient gradient{};
+
+  SymInt size() const { return rows * static_cast<Index>(bytes); }
+
+  // Returns the size in the units of `offset`, which are bytes, bytes for each sample, or bytes for
+  // each pair of samples, according to the degree of `rows`.
+  std::size_t footprint() const { return in_arena ? aligned(bytes * to_size(rows.at(1))) : 0; }
 };
 
 // The arena holds the buffers of fixed size first. The per-sample buffers follow, with their
-// offsets and sizes multiplied by the batch size, so one plan serves batches of every size.
+// offsets and sizes multiplied by the batch size, so one plan serves batches of every size. Those
+// that compare every sample with every other come last, and are multiplied by its square.
 struct ArenaSize {
   std::size_t fixed = 0;
   std::size_t per_sample = 0;
+  std::size_t per_pair = 0;
 
-  std::size_t bytes(std::size_t batch) const { return fixed + per_sample * batch; }
+  std::size_t bytes(std::size_t batch) const {
+    return fixed + (per_sample + per_pair * batch) * batch;
+  }
 
   std::size_t offset_of(const ArenaBuffer& buffer, std::size_t batch) const {
-    return buffer.per_sample ? fixed + buffer.offset * batch : buffer.offset;
+    if (buffer.rows.degree() == 2) return fixed + (per_sample + buffer.offset * batch) * batch;
+    return buffer.rows.degree() == 1 ? fixed + buffer.offset * batch : buffer.offset;
   }
 };
 
@@ -72,7 +88,7 @@ inline bool reuse_input_memory(Slot slot, std::vector<ArenaBuffer>& buffers,
                                std::vector<Slot>& live) {
   ArenaBuffer& buffer = buffers[slot];
   for (const Slot input : buffer.replaces) {
-    if (buffers[input].last != buffer.first || buffers[input].bytes != buffer.bytes) continue;
+    if (buffers[input].last != buffer.first || buffers[input].size() != buffer.size()) continue;
     for (Slot& occupant : live) {
       if (occupant != input) continue;
       buffer.offset = buffers[input].offset;
@@ -83,20 +99,20 @@ inline bool reuse_input_memory(Slot slot, std::vector<ArenaBuffer>& buffers,
   return false;
 }
 
-// Sets the offset of each buffer, and returns the arena's size. The buffers must be in the order in
-// which they are first written. A buffer that cannot be written in place takes the lowest gap
-// between live buffers that is large enough.
-inline ArenaSize assign_offsets(std::vector<ArenaBuffer>& buffers) {
-  ArenaSize size;
-  // The live per-sample buffers are kept sorted by offset.
+// Sets the offsets of the buffers whose numbers of rows have this degree, and returns the size of
+// their part of the arena. The buffers must be in the order in which they are first written. A
+// buffer that cannot be written in place takes the lowest gap between live buffers that is large
+// enough. Memory of a fixed size is never reused, since some of it outlives the pass.
+LAMINA_ONE_COPY inline std::size_t assign_offsets(std::vector<ArenaBuffer>& buffers, int degree) {
+  std::size_t size = 0;
+  // The live buffers are kept sorted by offset.
   std::vector<Slot> live;
   for (Slot slot = 0; slot < buffers.size(); ++slot) {
     ArenaBuffer& buffer = buffers[slot];
-    const std::size_t bytes = aligned(buffer.bytes);
-    if (bytes == 0) continue;
-    if (!buffer.per_sample) {
-      buffer.offset = size.fixed;
-      size.fixed += bytes;
+    const std::size_t bytes = buffer.footprint();
+    if (bytes == 0 || buffer.rows.degree() != degree) continue;
+    if (degree == 0) {
+      buffer.offset = std::exchange(size, size + bytes);
       continue;
     }
     std::size_t kept = 0;
@@ -107,11 +123,11 @@ inline ArenaSize assign_offsets(std::vector<ArenaBuffer>& buffers) {
     if (reuse_input_memory(slot, buffers, live)) continue;
     std::size_t next = 0;
     for (; next < live.size() && buffers[live[next]].offset < buffer.offset + bytes; ++next) {
-      buffer.offset = buffers[live[next]].offset + aligned(buffers[live[next]].bytes);
+      buffer.offset = buffers[live[next]].offset + buffers[live[next]].footprint();
     }
     push_back(live, slot);
     for (std::size_t i = live.size() - 1; i > next; --i) std::swap(live[i], live[i - 1]);
-    size.per_sample = (std::max)(size.per_sample, buffer.offset + bytes);
+    size = (std::max)(size, buffer.offset + bytes);
   }
   return size;
 }

@@ -15,23 +15,27 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 class BackwardPlanner {
  public:
-  explicit BackwardPlanner(PlanBuilder& builder) : builder_(builder) {}
+  BackwardPlanner(PlanBuilder& builder, FunctionPlanner* functions)
+      : builder_(builder), functions_(functions) {}
 
   void run() {
     for (const std::size_t output : graph_.outputs) {
-      const Slot gradient = builder_.allocate(graph_.type_of(output).bytes());
+      const Slot gradient = builder_.allocate(graph_.type_of(output).bytes(), SymInt::batch());
       push_back(plan_.output_gradients, gradient);
     }
     for (std::size_t i = 0; i < plan_.outputs.size(); ++i) {
-      accumulate(plan_.outputs[i], plan_.output_gradients[i]);
+      if (graph_.has_gradient(i)) accumulate(plan_.outputs[i], plan_.output_gradients[i]);
     }
+    if (functions_ != nullptr) functions_->differentiate();
     for (std::size_t i = plan_.forward.size(); i-- > 0;) {
+      differentiate_functions(i + 1);
       const std::size_t first = plan_.backward.size();
       differentiate(plan_.forward[i]);
       for (std::size_t j = first; j < plan_.backward.size(); ++j) {
         plan_.backward[j].forward_index = i;
       }
     }
+    differentiate_functions(0);
     for (const Slot input : plan_.inputs) {
       const Slot gradient = builder_.gradient_of(input).sum;
       push_back(plan_.input_gradients, gradient);
@@ -40,11 +44,13 @@ class BackwardPlanner {
   }
 
  private:
-  // Returns the bytes of one sample of a buffer. The model's inputs have slots 1, 2 and so on, and
-  // their buffers have no size because they are not in the arena.
-  std::size_t bytes_of(Slot slot) const {
-    const bool input = slot <= plan_.inputs.size();
-    return input ? graph_.inputs[slot - 1].bytes() : plan_.buffers[slot].bytes;
+  // Adds the backward pass of the traced code that comes after this many forward operations.
+  LAMINA_NOINLINE void differentiate_functions(std::size_t operations) {
+    while (functions_ != nullptr) {
+      const GradientTerm next = functions_->next_gradient(operations);
+      if (next.of == no_slot) return;
+      accumulate(next.of, next.term);
+    }
   }
 
   // Adds the operations that pass the gradient of a forward operation's output on to its inputs.
@@ -53,8 +59,8 @@ class BackwardPlanner {
     const BufferGradient gradient = builder_.gradient_of(bindings.output);
     if (gradient.sum == no_slot) return;
     if (forward.converts_to != Layout::any) {
-      accumulate(bindings.inputs[0],
-                 builder_.transpose(plan_.backward, gradient.sum, bindings.columns, bindings.rows));
+      accumulate(bindings.inputs[0], builder_.transpose(plan_.backward, gradient.sum, forward.rows,
+                                                        bindings.columns, bindings.rows));
       return;
     }
     auto results = vector_of<Slot>(bindings.inputs.size());
@@ -63,7 +69,7 @@ class BackwardPlanner {
       // sum needs an operation only to apply the derivative of a fused activation.
       Slot term = gradient.sum;
       if (gradient.activation != Activation::none) {
-        term = results[0] = builder_.allocate(bytes_of(bindings.output));
+        term = results[0] = builder_.allocate_like(bindings.output);
         add_layer_backward(forward, gradient, results);
       }
       for (const Slot input : bindings.inputs) accumulate(input, term);
@@ -71,7 +77,7 @@ class BackwardPlanner {
     }
     for (std::size_t i = 0; i < results.size(); ++i) {
       const Slot input = bindings.inputs[i];
-      if (builder_.gradient_of(input).required) results[i] = builder_.allocate(bytes_of(input));
+      if (builder_.gradient_of(input).required) results[i] = builder_.allocate_like(input);
     }
     add_layer_backward(forward, gradient, results);
     for (std::size_t i = 0; i < results.size(); ++i) {
@@ -87,6 +93,8 @@ class BackwardPlanner {
     push_back(plan_.backward, forward);
     Operation& backward = plan_.backward.back();
     backward.run = forward.layer->backward;
+    // The forward operation asks for enough scratch memory for both passes.
+    backward.workspace = nullptr;
     backward.bindings.output_gradient = gradient.sum;
     backward.bindings.other_gradient = gradient.second_term;
     backward.bindings.activation = gradient.activation;
@@ -111,14 +119,16 @@ class BackwardPlanner {
     } else if (before.accepts_second_term && before.second_term == no_slot) {
       builder_.gradient_of(slot).second_term = term;
     } else {
-      const Slot sum = shared ? builder_.allocate(bytes_of(slot)) : term;
+      const Slot sum = shared ? builder_.allocate_like(slot) : term;
       builder_.gradient_of(slot).sum = sum;
       Operation& add = builder_.insert(plan_.backward, graph_.add, {before.sum, term}, sum);
-      add.bindings.columns = static_cast<Index>(bytes_of(slot) / size_of(graph_.scalar));
+      add.bindings.columns = static_cast<Index>(plan_.buffers[sum].bytes / size_of(graph_.scalar));
     }
   }
 
   PlanBuilder& builder_;
+  // This is null unless the network has a traced layer.
+  FunctionPlanner* functions_;
   const OpGraph& graph_ = builder_.graph;
   Plan& plan_ = builder_.plan;
 };

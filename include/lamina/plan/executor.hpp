@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <utility>
 #include <vector>
@@ -18,6 +19,14 @@
 #include "lamina/plan/plan.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
+
+// Returns the pass as an operation sees it whose operands have this many rows.
+LAMINA_NOINLINE inline PassState with_rows(PassState pass, const SymInt& rows) {
+  pass.batch = rows.at(pass.batch);
+  pass.rows_per_sample = rows == SymInt{0, rows.linear, 0} ? rows.linear : 0;
+  pass.random.first_sample *= pass.rows_per_sample;
+  return pass;
+}
 
 template <concepts::Device D>
 class Executor {
@@ -119,9 +128,12 @@ void Executor<D>::prepare(const Plan& plan, Index batch, Queue<D> queue) {
   device_errors_ = nullptr;
   const PassState pass = complete_state(plan, {});
   std::size_t scratch = 0;
-  for (const Operation& operation : plan.forward) {
-    if (operation.layer == nullptr || operation.layer->workspace == nullptr) continue;
-    scratch = (std::max)(scratch, operation.layer->workspace({pass, operation.bindings}));
+  for (const std::vector<Operation>* operations : {&plan.forward, &plan.backward}) {
+    for (const Operation& operation : *operations) {
+      if (operation.workspace == nullptr) continue;
+      scratch = (std::max)(
+          scratch, operation.workspace({with_rows(pass, operation.rows), operation.bindings}));
+    }
   }
 
   const std::size_t arena = plan.arena.bytes(to_size(batch));
@@ -129,7 +141,7 @@ void Executor<D>::prepare(const Plan& plan, Index batch, Queue<D> queue) {
   queue_.workspace = Workspace{memory_.data() + arena};
   for (Slot slot = 0; slot < plan.buffers.size(); ++slot) {
     const ArenaBuffer& buffer = plan.buffers[slot];
-    if (buffer.bytes == 0) continue;
+    if (buffer.footprint() == 0) continue;
     addresses_[slot] = memory_.data() + plan.arena.offset_of(buffer, to_size(batch));
   }
   device_errors_ = static_cast<DeviceError*>(addresses_[plan.device_errors]);
@@ -142,16 +154,24 @@ void Executor<D>::run(const std::vector<Operation>& operations, const PassState&
   const FlushDenormals flush;
   std::size_t done = 0;
   for (const Operation& operation : operations) {
-    operation.run({pass, operation.bindings});
+    if (operation.rows == SymInt::batch()) {
+      operation.run({pass, operation.bindings});
+    } else {
+      operation.run({with_rows(pass, operation.rows), operation.bindings});
+    }
     if (observer != nullptr) observer->passed(++done);
   }
 }
 
-// Returns the PassState that runs a model in evaluation mode. The const_cast is safe, because
-// layers write to their buffers only in training.
+// Returns the PassState that runs a model in evaluation mode. Random functions then see a count of
+// passes that is always zero, so a prediction does not depend on how long the model has trained.
+// The const_cast is safe, because layers write to their buffers only in training.
 template <concepts::Device D>
-PassState inference_state(const State<D>& state) {
-  return {.parameters = state.parameters.data(),
+PassState inference_state(const State<D>& state, Seed seed = {}, Index first_sample = 0) {
+  return {.random = {.seed = seed,
+                     .pass = state.buffers.template as<std::int64_t>() + 1,
+                     .first_sample = first_sample},
+          .parameters = state.parameters.data(),
           .buffers = const_cast<std::byte*>(state.buffers.data())};
 }
 

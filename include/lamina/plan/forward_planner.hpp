@@ -21,27 +21,34 @@ namespace lamina::inline LAMINA_ISA::detail {
 
 class ForwardPlanner {
  public:
-  ForwardPlanner(PlanBuilder& builder, const Fusion& fusion, PlanMode mode)
+  ForwardPlanner(PlanBuilder& builder, const Fusion& fusion, PlanMode mode,
+                 FunctionPlanner* functions)
       : builder_(builder),
         fusion_(fusion),
         mode_(mode),
+        functions_(functions),
         plain_(vector_of<Slot>(graph_.value_count())),
         channels_last_(vector_of<Slot>(graph_.value_count())) {}
 
   void run() {
     const std::vector<PaddedAxis> padded_axes = find_padded_axes();
     for (std::size_t input = 0; input < graph_.inputs.size(); ++input) {
-      const bool real = graph_.inputs[input].type == graph_.scalar;
-      plain_[input] = builder_.allocate(0, real && mode_ == PlanMode::input_gradients);
+      const ValueType& type = graph_.inputs[input];
+      const bool has_gradient = type.type == graph_.scalar && mode_ == PlanMode::input_gradients;
+      plain_[input] = builder_.allocate(type.bytes(), type.rows, has_gradient);
+      plan_.buffers.back().in_arena = false;
       push_back(plan_.inputs, plain_[input]);
     }
     for (std::size_t value = 0; value < graph_.value_count(); ++value) {
       if (fusion_[value].kind() == Kind::view) {
         // A reshape needs no operation, since its result is the memory of its input.
         plain_[value] = buffer_of(fusion_.source_of(value), Layout::plain);
+      } else if (fusion_[value].is_function()) {
+        plan_function(value);
       } else if (fusion_[value].node != nullptr) {
         plan_node(value);
       }
+      if (!fusion_[value].is_function()) tell_functions(value);
       // An input's padding can be cleared as soon as its lengths or its mask are available.
       for (std::size_t input = 0; input < graph_.inputs.size(); ++input) {
         for (const PaddedAxis& padded : padded_axes) {
@@ -49,7 +56,7 @@ class ForwardPlanner {
         }
       }
     }
-    for (const std::size_t output : graph_.outputs) {
+    for (const std::size_t output : fusion_.outputs()) {
       const Slot slot = buffer_of(fusion_.resolve(output), Layout::plain);
       push_back(plan_.outputs, slot);
       builder_.keep(slot);
@@ -65,6 +72,20 @@ class ForwardPlanner {
     return {};
   }
 
+  // Tells traced code where an input or a layer's output is, if it has a buffer.
+  LAMINA_NOINLINE void tell_functions(std::size_t value) const {
+    const bool plain = plain_[value] != no_slot;
+    const Location location{.slot = plain ? plain_[value] : channels_last_[value],
+                            .layout = plain ? Layout::plain : Layout::channels_last};
+    if (functions_ != nullptr && location.slot != no_slot) functions_->bind(value, location);
+  }
+
+  // Has traced code compute the result of a function, if a layer reads it or the model returns it.
+  void plan_function(std::size_t value) {
+    const Location result = functions_->compute(value);
+    (result.layout == Layout::plain ? plain_ : channels_last_)[value] = result.slot;
+  }
+
   // Returns the buffer that holds `value` in this layout, and adds a transpose if there is none.
   LAMINA_ONE_COPY Slot buffer_of(std::size_t value, Layout layout) {
     const bool plain = layout == Layout::plain;
@@ -76,7 +97,7 @@ class ForwardPlanner {
     const Index pixels = type.size / channels;
     // With one channel or one pixel, the two layouts are the same.
     if (channels == 1 || pixels == 1) return other;
-    wanted = builder_.transpose(plan_.forward, other, plain ? pixels : channels,
+    wanted = builder_.transpose(plan_.forward, other, type.rows, plain ? pixels : channels,
                                 plain ? channels : pixels);
     plan_.forward.back().converts_to = layout;
     return wanted;
@@ -88,14 +109,14 @@ class ForwardPlanner {
     const Slot padding = plain_[padded.padding];
     // The lengths or the mask have no buffer if no layer that runs needs them.
     if (padding == no_slot) return;
-    const ValueType& type = graph_.inputs[padded.value];
     const Slot from = plain_[padded.value];
-    const Slot to = builder_.allocate(type.bytes(), builder_.gradient_of(from).required);
+    const Slot to = builder_.allocate_like(from, builder_.gradient_of(from).required);
     Operation& copy = builder_.insert(plan_.forward, padded.clear, {from, padding}, to);
     copy.bindings.lines = padded.slices;
     copy.clears_padding = true;
     plain_[padded.value] = to;
     channels_last_[padded.value] = no_slot;
+    tell_functions(padded.value);
   }
 
   // Returns the layout that a node runs in. An elementwise layer follows its first input.
@@ -112,14 +133,16 @@ class ForwardPlanner {
     const OpNode& node = *fused.node;
     const LayerInfo& layer = *node.layer;
     const Layout layout = layout_for(value);
-    Operation operation{
-        .run = layer.forward,
-        .layer = &layer,
-        .bindings = {.slices = copy_of(node.slices),
-                     .activation = fused.activation,
-                     .layer = static_cast<std::uint32_t>(&node - graph_.nodes.data()),
-                     .dropout = node.dropout},
-        .folded_norm = fused.folded_norm};
+    Operation operation{.run = layer.forward,
+                        .layer = &layer,
+                        .workspace = layer.workspace,
+                        .node = to_size(&node - graph_.nodes.data()),
+                        .rows = node.type.rows,
+                        .bindings = {.slices = copy_of(node.slices),
+                                     .activation = fused.activation,
+                                     .stream = node.stream,
+                                     .dropout = node.dropout},
+                        .folded_norm = fused.folded_norm};
     OpBindings& bindings = operation.bindings;
     bindings.rectified =
         fused.kind() == Kind::max_pool && fusion_[fusion_.source_of(value)].relu_undone_by_pool;
@@ -141,7 +164,7 @@ class ForwardPlanner {
     }
     needs_backward = needs_backward && plan_.training && layer.output.type == graph_.scalar;
 
-    bindings.output = builder_.allocate(layer.output.bytes(), needs_backward);
+    bindings.output = builder_.allocate(node.type.bytes(), node.type.rows, needs_backward);
     (layout == Layout::plain ? plain_ : channels_last_)[value] = bindings.output;
     if (layer.traits.in_place) {
       builder_.allow_in_place(bindings.output, bindings.inputs.front(), bindings.inputs.back());
@@ -149,7 +172,7 @@ class ForwardPlanner {
     BufferGradient& gradient = builder_.gradient_of(bindings.output);
     gradient.accepts_second_term = fused.kind() == Kind::batch_norm;
     gradient.activation = fused.relu_undone_by_pool ? Activation::none : fused.activation;
-    allocate_extra_buffers(layer.traits, bindings);
+    allocate_extra_buffers(node, bindings);
     if (needs_backward) keep_for_backward(node, bindings);
     for (const Slot input : bindings.inputs) builder_.keep(input, builder_.now());
     push_back(plan_.forward, std::move(operation));
@@ -179,13 +202,6 @@ class ForwardPlanner {
     return layer.traits.all_reduce_count;
   }
 
-  // Adds a buffer whose size does not depend on the batch size. Its memory is never reused.
-  Slot allocate_fixed(std::size_t bytes) {
-    const Slot slot = builder_.allocate(bytes);
-    plan_.buffers[slot].per_sample = false;
-    return slot;
-  }
-
   // Returns whether a layer saves only the signs of its fused ReLU for the backward pass, in place
   // of its whole output. A batch norm does so on the CPU.
   bool saves_relu_mask(const Traits& traits, const OpBindings& bindings) const {
@@ -195,20 +211,19 @@ class ForwardPlanner {
 
   // Adds the buffers that a layer needs besides its output: what it saves for the backward pass
   // (such as dropout's mask), batch statistics, a record of bad inputs, and recurrent state.
-  void allocate_extra_buffers(const Traits& traits, OpBindings& bindings) {
+  void allocate_extra_buffers(const OpNode& node, OpBindings& bindings) {
+    const Traits& traits = node.layer->traits;
     const std::size_t width = size_of(graph_.scalar);
     const Index scalars =
         saves_relu_mask(traits, bindings) ? traits.relu_mask_scalars : traits.saved_scalars;
     const std::size_t saved = to_size(scalars) * width + to_size(traits.saved_bytes);
-    if (plan_.training && saved > 0) bindings.saved = builder_.allocate(saved);
+    if (plan_.training && saved > 0) bindings.saved = builder_.allocate(saved, node.type.rows);
     if (traits.statistics > 0) {
-      bindings.statistics = allocate_fixed(to_size(traits.statistics) * width);
+      bindings.statistics = builder_.allocate(to_size(traits.statistics) * width, 1);
     }
-    // One record holds the first error of the pass, and the other the result of the latest check.
-    if (traits.reports && plan_.device_errors == no_slot)
-      plan_.device_errors = allocate_fixed(2 * sizeof(DeviceError));
+    if (traits.reports) builder_.allow_device_errors();
     if (mode_ == PlanMode::streaming && traits.carried_scalars > 0) {
-      bindings.carried = allocate_fixed(to_size(traits.carried_scalars) * width);
+      bindings.carried = builder_.allocate(to_size(traits.carried_scalars) * width, 1);
       push_back(plan_.carried, bindings.carried);
     }
   }
@@ -233,6 +248,8 @@ class ForwardPlanner {
   Plan& plan_ = builder_.plan;
   const Fusion& fusion_;
   PlanMode mode_;
+  // This is null unless the network has a traced layer.
+  FunctionPlanner* functions_;
   // For each value, these give the buffer that holds it in each layout, or `no_slot` if none does.
   std::vector<Slot> plain_;
   std::vector<Slot> channels_last_;

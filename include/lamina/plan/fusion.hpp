@@ -10,6 +10,9 @@
 // the activation is never stored. Nothing fuses or folds into a transposed convolution, which keeps
 // its weight in the order of the convolution that it reverses so that the two can share it.
 //
+// `relu`, `tanh`, `sigmoid` and `+` in traced code are fused into layers in the same way. The
+// functions that remain are fused with each other later (trace/planning/partition.hpp).
+//
 // The kernels take what is fused into them as run-time arguments, so fusion instantiates no code.
 #pragma once
 
@@ -35,6 +38,7 @@ struct FusedNode {
   bool relu_undone_by_pool = false;
 
   Kind kind() const { return node == nullptr ? Kind::opaque : node->layer->traits.kind; }
+  bool is_function() const { return node != nullptr && node->is_function(); }
 };
 
 // A Fusion says what computes each value of a graph, once its nodes have been dropped and merged.
@@ -42,6 +46,7 @@ class Fusion {
  public:
   Fusion(const OpGraph& graph, PlanMode mode)
       : graph_(graph),
+        outputs_(trains(mode) ? graph.outputs : graph.inference_outputs),
         fused_(graph.value_count()),
         replacements_(vector_of<std::size_t>(graph.value_count())),
         readers_(vector_of<std::size_t>(graph.value_count())) {
@@ -50,6 +55,9 @@ class Fusion {
   }
 
   const FusedNode& operator[](std::size_t value) const { return fused_[value]; }
+
+  // Returns the values that the model returns in the plan's mode.
+  const std::vector<std::size_t>& outputs() const { return outputs_; }
 
   // Returns the value to read in place of `value`. It takes two steps, because a dropped node's
   // source may itself have been merged into an earlier node.
@@ -61,36 +69,41 @@ class Fusion {
   }
 
  private:
-  // Returns 1 for each value that the model's outputs depend on, and 0 for the others.
-  std::vector<std::size_t> find_needed_values() const {
+  // Returns 1 for each value that must be computed, and 0 for the others. Inference needs only what
+  // the outputs depend on. Training runs every layer, as PyTorch would, since some have statistics.
+  std::vector<std::size_t> find_needed_values(PlanMode mode) const {
     auto needed = vector_of<std::size_t>(graph_.value_count());
-    for (const std::size_t output : graph_.outputs) needed[output] = 1;
+    for (const std::size_t output : outputs_) needed[output] = 1;
     for (std::size_t value = needed.size(); value-- > graph_.inputs.size();) {
+      const OpNode& node = graph_.producer_of(value);
+      if (trains(mode) && value - graph_.inputs.size() < graph_.training_nodes &&
+          node.layer->origin == NodeOrigin::layer && node.is_source_layer()) {
+        needed[value] = 1;
+      }
       if (needed[value] == 0) continue;
-      for (const std::size_t source : graph_.producer_of(value).sources) needed[source] = 1;
+      for (const std::size_t source : node.sources) needed[source] = 1;
     }
     return needed;
   }
 
-  // Drops identities and dropout that has no effect, and counts the readers of each value.
-  // Inference also drops the nodes that no output depends on. Training runs those, as PyTorch
-  // would.
+  // Drops identities, dropout that has no effect and the nodes that are not needed, and counts the
+  // readers of each value.
   void drop_idle_nodes(PlanMode mode) {
-    const std::vector<std::size_t> needed = find_needed_values();
+    const std::vector<std::size_t> needed = find_needed_values(mode);
     for (std::size_t value = 0; value < needed.size(); ++value) {
       replacements_[value] = value;
       if (value < graph_.inputs.size()) continue;
       const OpNode& node = graph_.producer_of(value);
       const Kind kind = node.layer->traits.kind;
-      const bool idle = kind == Kind::training_only && (!is_training(mode) || node.dropout == 0);
+      const bool idle = kind == Kind::training_only && (!trains(mode) || node.dropout == 0);
       if (kind == Kind::identity || idle) {
         replacements_[value] = replacements_[node.sources[0]];
-      } else if (needed[value] != 0 || is_training(mode)) {
+      } else if (needed[value] != 0) {
         fused_[value].node = &node;
         for (const std::size_t source : node.sources) ++readers_[replacements_[source]];
       }
     }
-    for (const std::size_t output : graph_.outputs) ++readers_[replacements_[output]];
+    for (const std::size_t output : outputs_) ++readers_[replacements_[output]];
   }
 
   // Merges the node of `value` with a neighbour, if one of the fusions applies.
@@ -106,7 +119,8 @@ class Fusion {
   // that, no activation may be fused into it yet, and only one node may read its present result.
   bool can_absorb(std::size_t value, Kind kind) const {
     const FusedNode& fused = fused_[value];
-    return fused.kind() == kind && fused.activation == Activation::none && readers_[value] == 1;
+    return fused.kind() == kind && !fused.node->is_function() &&
+           fused.activation == Activation::none && readers_[value] == 1;
   }
 
   // Removes the node of `value`, whose work the node of `source` has taken on.
@@ -162,6 +176,7 @@ class Fusion {
   }
 
   const OpGraph& graph_;
+  const std::vector<std::size_t>& outputs_;
   // These three lists have one element for each value. A value whose node was dropped or merged is
   // replaced by an earlier value, and any other value is its own replacement.
   std::vector<FusedNode> fused_;

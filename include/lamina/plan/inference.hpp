@@ -31,6 +31,9 @@ struct InferenceBatch {
   std::span<void* const> outputs;
   // These are the samples' indices in their data set, for error messages. They may be omitted.
   std::span<const Index> indices;
+  // Random functions draw numbers from this seed, for the samples from `first_sample` on.
+  Seed seed{};
+  Index first_sample = 0;
 };
 
 // Copies a batch of inputs from the device `From` into `copies` on the device `D`, and replaces
@@ -47,13 +50,15 @@ void copy_inputs(const OpGraph& graph, Index samples, std::span<const void*> inp
 }
 
 // Runs an inference plan on the device `D`, for inputs and outputs that are on the device `Home`. A
-// large batch is run in chunks, which bounds the memory. Each call has its own executor, so several
-// threads may use one model at once. Throws if a layer finds a bad input.
+// large batch is run in chunks, which bounds the memory, unless the plan mixes samples. Each call
+// has its own executor, so several threads may use one model at once. Throws if a layer finds a bad
+// input.
 template <concepts::Device Home, concepts::Device D>
 void infer(const OpGraph& graph, const Plan& plan, const State<D>& state, Queue<D> queue,
            const InferenceBatch& batch) {
   state.pending_steps.synchronize();
-  const Index chunk = Queue<D>::samples_at_once(plan.arena.per_sample);
+  const Index chunk =
+      plan.mixes_samples.empty() ? Queue<D>::samples_at_once(plan.arena.per_sample) : batch.samples;
   Executor<D> executor;
   std::vector<const void*> inputs(batch.inputs.size());
   // Only inputs that are on another device need copies.
@@ -68,10 +73,10 @@ void infer(const OpGraph& graph, const Plan& plan, const State<D>& state, Queue<
     if constexpr (!std::same_as<Home, D>) copy_inputs<D, Home>(graph, count, inputs, uploads);
     executor.prepare(plan, count, queue);
     executor.bind(plan, inputs);
-    executor.forward(plan, inference_state(state));
+    executor.forward(plan, inference_state(state, batch.seed, batch.first_sample + first));
     executor.check(SampleIds{.indices = batch.indices, .first = first});
     for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
-      const std::size_t bytes = graph.type_of(graph.outputs[i]).bytes();
+      const std::size_t bytes = graph.type_of(graph.inference_outputs[i]).bytes();
       transfer<Home, D>(static_cast<std::byte*>(batch.outputs[i]) + bytes * to_size(first),
                         executor.address(plan.outputs[i]), bytes * to_size(count));
     }

@@ -1,12 +1,14 @@
 // An OpGraph is a network with its C++ types erased: a flat list of nodes, one for each layer, in
-// the order in which they run. Lowering (network/lowering/) builds it when a model is constructed,
-// and it is all that the planner (planner.hpp) knows about the network.
+// the order in which they run. A traced layer has a node for each function and each layer that it
+// calls, and then an identity node for itself. Lowering (network/lowering/) builds it when a model
+// is constructed, and it is all that the planner (planner.hpp) knows about the network.
 //
 // A "value" is a tensor that flows through the network, and it is identified by a number. The
 // model's inputs are numbered first. The output of each node follows, in the order of the nodes.
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <limits>
 #include <memory>
 #include <span>
@@ -14,9 +16,11 @@
 #include <string_view>
 #include <vector>
 
+#include "lamina/core/sym_int.hpp"
 #include "lamina/core/vectors.hpp"
 #include "lamina/layers/context.hpp"
 #include "lamina/plan/arguments.hpp"
+#include "lamina/plan/function_planner.hpp"
 #include "lamina/plan/state.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
@@ -33,6 +37,8 @@ struct ValueType {
   std::span<const Index> shape;
   Index size = 1;
   DType type = DType::f32;
+  // This is the extent of the leading axis. Only traced code makes it differ from the batch size.
+  SymInt rows = SymInt::batch();
 
   std::size_t bytes() const { return to_size(size) * size_of(type); }
 };
@@ -45,8 +51,19 @@ using WorkspaceFunction = std::size_t (*)(const Call&);
 // they take. If `memory` is null, it only returns the size. A Predictor does this once.
 using PrepareFunction = std::size_t (*)(const Call&, void* memory);
 
+struct ErasedConvolution;
 struct OpGraph;
 struct PaddedAxis;
+
+// This says where a node comes from.
+enum class NodeOrigin : std::uint8_t {
+  // The node is a layer with kernels of its own, or one that needs none.
+  layer,
+  // The node is a function that traced code calls. The graph's TracedCode says which.
+  function,
+  // The node is an identity that marks an output of a traced layer.
+  traced_layer,
+};
 
 // A LayerInfo describes a layer for particular input shapes, a device and a scalar type. It is a
 // compile-time constant, and all nodes with the same layer and inputs point to the same one.
@@ -60,6 +77,7 @@ struct LayerInfo {
   // A built-in layer's functions only queue work on the device, so a CUDA graph can capture them.
   // A user's layer may do anything.
   bool built_in = false;
+  NodeOrigin origin = NodeOrigin::layer;
   // An identity or a reshape has no forward or backward function, since the planner drops it.
   OpFunction forward = nullptr;
   OpFunction backward = nullptr;
@@ -70,11 +88,21 @@ struct LayerInfo {
   // neither.
   std::vector<PaddedAxis> (*find_padded_axes)(const OpGraph&) = nullptr;
   OpFunction clear_padding = nullptr;
+  // These are the kernels of a convolution or a transposed convolution, for `grad`.
+  const ErasedConvolution* convolution = nullptr;
 };
 
-// An OpNode is one use of a layer in the network.
+// An OpNode is one use of a layer or a function in the network.
 struct OpNode {
   const LayerInfo* layer = nullptr;
+  ValueType type{};
+  // This keys the node's random numbers. It counts the layers before this one, and no functions, so
+  // it depends neither on what is fused nor on which nodes a layer is lowered to.
+  std::uint32_t stream = 0;
+  // If `grad` added this node to draw another node's dropout mask again, this is that one's value.
+  std::size_t repeats = no_value;
+  // If the node is a function whose result depends on the whole batch, this is the function's name.
+  const char* mixes_samples = nullptr;
   // The path is the layer's name as PyTorch would give it, such as "3.body.0".
   std::string path{};
   // These are the values that the layer reads.
@@ -86,6 +114,10 @@ struct OpNode {
   // These are the sources that a checkpoint lists. They leave out lengths and masks that reached
   // the layer by bypassing an earlier layer, because version 1 of the format omits those.
   std::vector<std::size_t> stored_sources{};
+
+  bool is_function() const { return layer->origin == NodeOrigin::function; }
+  // Returns whether the node stands for a layer of the user's source code.
+  bool is_source_layer() const { return !is_function() && repeats == no_value; }
 };
 
 // A NamedOutput records which value the layer or composition with this path produces, so that
@@ -101,7 +133,7 @@ struct NamedOutput {
 struct ParameterOwners {
   std::string_view of_first;
   std::string_view of_rest;
-  // These say that the parameters are in the directory already, and must not be added again.
+  // These say that the parameters may be in the directory already.
   bool first_exists = false;
   bool rest_exist = false;
 };
@@ -114,8 +146,16 @@ struct OpGraph {
   OpFunction add = nullptr;
   std::vector<ValueType> inputs{};
   std::vector<OpNode> nodes{};
-  // These are the values that the model returns.
+  // These are the values that the model returns in training, and in evaluation mode. They differ
+  // if traced code calls `is_training`. The network is then written a second time, and only the
+  // first `training_nodes` belong to training.
   std::vector<std::size_t> outputs{};
+  std::vector<std::size_t> inference_outputs{};
+  std::size_t training_nodes = 0;
+  // This has a bit for each output that a training plan takes no gradient for.
+  std::uint64_t ignored_outputs = 0;
+  // This is null unless the network has a traced layer.
+  std::shared_ptr<const TracedCode> traced{};
   std::vector<NamedOutput> named_outputs{};
   TensorDirectory directory{};
   // This token is shared by a graph and all of its copies, including those with other layers frozen
@@ -128,7 +168,18 @@ struct OpGraph {
   const OpNode& producer_of(std::size_t value) const { return nodes[value - inputs.size()]; }
 
   const ValueType& type_of(std::size_t value) const {
-    return value < inputs.size() ? inputs[value] : producer_of(value).layer->output;
+    return value < inputs.size() ? inputs[value] : producer_of(value).type;
+  }
+
+  // Returns whether a training plan takes a gradient for output number `i`.
+  bool has_gradient(std::size_t i) const { return i >= 64 || (ignored_outputs >> i & 1U) == 0; }
+
+  // Returns where a node finds one of the directory's tensors.
+  TensorSlice slice_of(const TensorInfo& entry) const {
+    return {.offset = entry.offset,
+            .size = entry.size(),
+            .role = entry.spec.role,
+            .entry = to_size(&entry - directory.entries.data())};
   }
 
   // Adds a node that reads `sources`, adds its new parameters to the directory, and returns the
@@ -138,6 +189,7 @@ struct OpGraph {
                                  const ParameterOwners& owners) {
     OpNode& node = nodes.emplace_back();
     node.layer = &layer;
+    node.type = layer.output;
     assign(node.path, path);
     node.dropout = layer.traits.dropout;
     for (const std::size_t source : sources) push_back(node.sources, source);
@@ -147,17 +199,13 @@ struct OpGraph {
       if (parameter.role == Parameter::Role::absent) continue;
       const std::string name = join_path(first ? owners.of_first : owners.of_rest, parameter.name);
       const bool exists = first ? owners.first_exists : owners.rest_exist;
-      TensorInfo& entry = exists ? directory.at(name) : directory.add(name, parameter, scalar);
-      entry.shared = exists;
+      TensorInfo& entry = directory.use(name, parameter, scalar, exists);
       // The matrix of a Transposed node gets no alias, because a matrix that a file has under that
       // node's name could be either way round.
       const bool transposed =
           first && owners.of_first != owners.of_rest && entry.shape().size() == 2;
-      if (exists && !transposed) push_back(entry.aliases, join_path(path, parameter.name));
-      node.slices.back() = {.offset = entry.offset,
-                            .size = entry.size(),
-                            .role = parameter.role,
-                            .entry = to_size(&entry - directory.entries.data())};
+      if (!transposed) entry.add_alias(join_path(path, parameter.name));
+      node.slices.back() = slice_of(entry);
     }
     return value_count() - 1;
   }

@@ -4,6 +4,7 @@
 // once.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -31,10 +32,29 @@ struct WeightSharing {
   std::string_view from{};
 };
 
+// A TraceState is what a writer keeps about the traced layers of a network. trace/tracer.hpp
+// implements it.
+class TraceState {
+ public:
+  TraceState() = default;
+  TraceState(const TraceState&) = delete;
+  TraceState& operator=(const TraceState&) = delete;
+  virtual ~TraceState() = default;
+
+  // Completes the graph once the whole network has been written. Returns whether it must be written
+  // again for evaluation mode, because traced code has asked which mode it is in.
+  virtual bool finish() = 0;
+};
+
 // The members that a network's code calls are LAMINA_LAZY, so that lamina::precompiled has them.
 class OpGraphWriter {
  public:
   explicit OpGraphWriter(OpGraph& graph) : graph_(graph) {}
+
+  OpGraph& graph() const { return graph_; }
+  // These return the path of the current layer, and the path that its parameters are named after.
+  const std::string& path() const { return path_; }
+  const std::string& owner() const { return owner_; }
 
   // Sets the graph's scalar type, the operation that changes a layout, and the model's inputs.
   LAMINA_LAZY void start(DType scalar, OpFunction transpose,
@@ -58,6 +78,14 @@ class OpGraphWriter {
   // Sets the values that the model returns.
   LAMINA_LAZY void finish(std::span<const std::size_t> outputs);
 
+  // This is null until the first traced layer.
+  std::unique_ptr<TraceState> trace_state;
+  // This is false while the network is written a second time, for evaluation mode.
+  bool training = true;
+  // This counts the traced layers that have been entered and not left. Inside one, a name that is
+  // used twice means shared parameters.
+  int traced_depth = 0;
+
  private:
   OpGraph& graph_;
   std::string path_;
@@ -70,6 +98,7 @@ class OpGraphWriter {
   std::vector<std::size_t> lengths_;
   // This counts the children that have been entered since the outermost `Shared`, including it.
   int shared_depth_ = 0;
+  std::uint32_t next_stream_ = 0;
 };
 
 LAMINA_LAZY void OpGraphWriter::start(DType scalar, OpFunction transpose,
@@ -97,16 +126,23 @@ LAMINA_LAZY void OpGraphWriter::enter(Index position, const WeightSharing& shari
 LAMINA_LAZY std::size_t OpGraphWriter::append(const LayerInfo& layer,
                                               std::span<const std::size_t> sources) {
   const bool transposed = !weight_owner_.empty();
+  const bool may_exist = shared_depth_ > 0 || traced_depth > 0 || !training;
   const std::size_t output = graph_.append(layer, path_, sources,
                                            {.of_first = transposed ? weight_owner_ : owner_,
                                             .of_rest = owner_,
-                                            .first_exists = shared_depth_ > 0 || transposed,
-                                            .rest_exist = shared_depth_ > 0});
+                                            .first_exists = may_exist || transposed,
+                                            .rest_exist = may_exist});
   OpNode& node = graph_.nodes.back();
   for (std::size_t& source : node.sources) {
     if ((source & bypassed_bit) == 0) push_back(node.stored_sources, source);
     source &= ~bypassed_bit;
+    const SymInt rows = graph_.type_of(source).rows;
+    if (&source == node.sources.data()) node.type.rows = rows;
+    if (rows != node.type.rows) {
+      fail("the inputs of ", layer.name, " (layer \"", path_, "\") differ in their first extent");
+    }
   }
+  node.stream = next_stream_++;
   return output;
 }
 
@@ -125,19 +161,36 @@ LAMINA_LAZY void OpGraphWriter::leave(std::span<const std::size_t> outputs) {
 }
 
 LAMINA_LAZY void OpGraphWriter::finish(std::span<const std::size_t> outputs) {
-  for (const std::size_t output : outputs) push_back(graph_.outputs, output);
+  graph_.inference_outputs.clear();
+  for (const std::size_t output : outputs) {
+    if (graph_.type_of(output).rows != SymInt::batch()) {
+      fail("each output of a model needs one row for each sample, as its first axis");
+    }
+    if (training) push_back(graph_.outputs, output);
+    push_back(graph_.inference_outputs, output);
+  }
+  if (training) graph_.training_nodes = graph_.nodes.size();
 }
 
 // A GraphSource is a function that writes one network. It is the only part of building a graph that
 // is compiled for each type of model.
 using GraphSource = void (*)(OpGraphWriter&);
 
-// Returns the graph that `source` writes. A null source gives an empty graph.
-LAMINA_LAZY OpGraph build_graph(GraphSource source) {
+// Returns the graph that write(OpGraphWriter&) writes.
+OpGraph build_graph_with(const std::invocable<OpGraphWriter&> auto& write) {
   OpGraph graph{.lineage = std::make_shared<char>()};
   OpGraphWriter writer{graph};
-  if (source != nullptr) source(writer);
-  return graph;
+  for (;; writer.training = false) {
+    write(writer);
+    if (writer.trace_state == nullptr || !writer.trace_state->finish()) return graph;
+  }
+}
+
+// Returns the graph that `source` writes. A null source gives an empty graph.
+LAMINA_LAZY OpGraph build_graph(GraphSource source) {
+  return build_graph_with([source](OpGraphWriter& writer) {
+    if (source != nullptr) source(writer);
+  });
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail

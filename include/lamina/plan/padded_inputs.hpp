@@ -61,11 +61,15 @@ LAMINA_LAZY std::vector<PaddedAxis> find_padded_axes(const OpGraph& graph) {
     const std::size_t known = axes.size();
     for (std::size_t i = 0; i < known; ++i) {
       const PaddedAxis after = axes[i];
-      if (after.value != value) continue;
+      // Among traced functions, only the elementwise ones are known to leave an axis in place.
+      if (after.value != value || (node.is_function() && layer.traits.layout != Layout::any)) {
+        continue;
+      }
       for (const std::size_t source : node.sources) {
         const std::span<const Index> shape = graph.type_of(source).shape;
+        if (graph.type_of(source).rows != node.type.rows) continue;
         for (int axis = 0; axis < std::ssize(shape); ++axis) {
-          if (axis_after(layer.traits, shape, layer.output.shape, axis) != after.axis) continue;
+          if (axis_after(layer.traits, shape, node.type.shape, axis) != after.axis) continue;
           add({source, axis, after.padding, after.clear});
         }
       }

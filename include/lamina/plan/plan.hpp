@@ -6,6 +6,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <string>
 #include <vector>
 
 #include "lamina/plan/arena.hpp"
@@ -25,15 +27,20 @@ enum class PlanMode : std::uint8_t {
   input_gradients,
 };
 
-constexpr bool is_training(PlanMode mode) { return mode >= PlanMode::training; }
+constexpr bool trains(PlanMode mode) { return mode >= PlanMode::training; }
 
-// An Operation is one function call of a pass. It is either a layer, with whatever was fused into
-// it, or something that the planner inserted: a transpose, a sum of gradients or a copy of an
-// input.
+// An Operation is one function call of a pass. It is a layer, with whatever was fused into it,
+// or a kernel of traced code, or something that the planner inserted: a transpose, a sum of
+// gradients or a copy of an input.
 struct Operation {
   OpFunction run = nullptr;
-  // The layer is null for an operation that the planner inserted.
+  // The layer is null for any other operation.
   const LayerInfo* layer = nullptr;
+  WorkspaceFunction workspace = nullptr;
+  // This is the position in the graph of the node that the operation computes or differentiates.
+  std::size_t node = 0;
+  // The operation sees this number as its batch size.
+  SymInt rows = SymInt::batch();
   // The bindings tell `run` which buffers and parameters to use.
   OpBindings bindings{};
   // A batch norm that is synchronised across ranks all-reduces this many numbers.
@@ -67,6 +74,11 @@ struct Plan {
   Slot device_errors = no_slot;
   // These buffers hold the recurrent state that a streaming Predictor keeps between calls.
   std::vector<Slot> carried{};
+  // If a sample's result depends on the rest of its batch, this names the function and its layer.
+  // Such a plan must be given each batch whole. Batch norm does not count.
+  std::string mixes_samples{};
+  // This keeps the constants of traced code alive.
+  std::shared_ptr<const TracedCode> traced{};
   // These are the frozen parameters of users' layers. Such a layer computes their gradients anyway,
   // so the executor zeroes those after each backward pass.
   std::vector<TensorSlice> discarded_gradients{};

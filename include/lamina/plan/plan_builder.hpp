@@ -22,29 +22,47 @@ struct PlanBuilder {
 
   BufferGradient& gradient_of(Slot slot) { return plan.buffers[slot].gradient; }
 
-  // Adds a buffer that the next operation will write. `bytes` is the size of one sample.
-  LAMINA_NOINLINE Slot allocate(std::size_t bytes, bool requires_gradient = false) {
+  // Adds a buffer that the next operation will write. It has `rows` rows of `bytes` each.
+  LAMINA_NOINLINE Slot allocate(std::size_t bytes, SymInt rows, bool requires_gradient = false) {
     plan.buffers.push_back({.bytes = bytes,
+                            .rows = rows,
                             .first = now(),
                             .last = now(),
                             .gradient = {.required = requires_gradient}});
     return plan.buffers.size() - 1;
   }
 
+  Slot allocate_like(Slot other, bool requires_gradient = false) {
+    return allocate(plan.buffers[other].bytes, plan.buffers[other].rows, requires_gradient);
+  }
+
+  // Adds the buffer for the pass's records of device-side errors, unless the plan has it already.
+  // One record holds the first error of the pass, and the other the result of the latest check.
+  void allow_device_errors() {
+    if (plan.device_errors == no_slot) plan.device_errors = allocate(2 * sizeof(DeviceError), 1);
+  }
+
+  // Returns the buffer that has a buffer's memory, which is the same one unless that is an alias.
+  Slot owner_of(Slot slot) const {
+    return plan.buffers[slot].alias_of == no_slot ? slot : plan.buffers[slot].alias_of;
+  }
+
   // Keeps a buffer live up to and including the operation `until`.
   void keep(Slot slot, std::size_t until = ArenaBuffer::end_of_pass) {
-    plan.buffers[slot].last = (std::max)(plan.buffers[slot].last, until);
+    std::size_t& last = plan.buffers[owner_of(slot)].last;
+    last = (std::max)(last, until);
   }
 
   // Lets `result` take over the memory of either input, if nothing reads that input later.
   void allow_in_place(Slot result, Slot one_input, Slot other_input) {
-    plan.buffers[result].replaces = {one_input, other_input};
+    plan.buffers[result].replaces = {owner_of(one_input), owner_of(other_input)};
   }
 
   // Adds an operation that is not a layer to `pass`, and returns it for the caller to complete.
   LAMINA_NOINLINE Operation& insert(std::vector<Operation>& pass, OpFunction run,
                                     std::initializer_list<Slot> inputs, Slot output) {
-    Operation operation{.run = run, .bindings = {.output = output}};
+    Operation operation{
+        .run = run, .rows = plan.buffers[output].rows, .bindings = {.output = output}};
     for (const Slot input : inputs) {
       keep(input, now());
       push_back(operation.bindings.inputs, input);
@@ -53,15 +71,29 @@ struct PlanBuilder {
     return pass.back();
   }
 
-  // Adds an operation that transposes each sample of `from`, a matrix of `rows` by `columns`, and
+  // Adds an operation that transposes `value_rows` matrices of `rows` by `columns` in `from`, and
   // returns the new buffer that holds the result.
-  Slot transpose(std::vector<Operation>& pass, Slot from, Index rows, Index columns) {
-    const Slot to =
-        allocate(to_size(rows * columns) * size_of(graph.scalar), gradient_of(from).required);
+  Slot transpose(std::vector<Operation>& pass, Slot from, SymInt value_rows, Index rows,
+                 Index columns) {
+    const Slot to = allocate(to_size(rows * columns) * size_of(graph.scalar), value_rows,
+                             gradient_of(from).required);
     OpBindings& bindings = insert(pass, graph.transpose, {from}, to).bindings;
     bindings.rows = rows;
     bindings.columns = columns;
     return to;
+  }
+
+  // Completes the plan, by replacing each alias with its owner and laying out the arena.
+  LAMINA_NOINLINE void finish() {
+    for (std::vector<Operation>* pass : {&plan.forward, &plan.backward}) {
+      for (Operation& operation : *pass) {
+        for (Slot& input : operation.bindings.inputs) input = owner_of(input);
+      }
+    }
+    for (Slot& output : plan.outputs) output = owner_of(output);
+    plan.arena = ArenaSize{.fixed = assign_offsets(plan.buffers, 0),
+                           .per_sample = assign_offsets(plan.buffers, 1),
+                           .per_pair = assign_offsets(plan.buffers, 2)};
   }
 };
 

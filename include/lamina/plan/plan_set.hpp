@@ -99,7 +99,7 @@ LAMINA_LAZY OpGraph with_dropout(const OpGraph& original, std::string_view patte
 LAMINA_LAZY OpGraph ending_at(const OpGraph& original, std::string_view path) {
   OpGraph graph = original;
   for (const NamedOutput& named : graph.named_outputs) {
-    if (named.path == path) graph.outputs = {named.value};
+    if (named.path == path) graph.inference_outputs = {named.value};
   }
   return graph;
 }

@@ -44,6 +44,15 @@ struct TensorInfo {
   // A shared tensor is used by more than one node.
   bool shared = false;
   bool frozen = false;
+  // This selects the random numbers of the initial values. It is the tensor's position in the order
+  // of first use.
+  std::uint32_t stream = 0;
+  // Uniform initial values are around this number.
+  double centre = 0;
+  // This is true while only traced functions use the tensor, which can read it in any order.
+  bool any_order = false;
+  // This is true once a node of the graph that is being written uses the tensor.
+  bool used = false;
   // The aliases are the names that the other nodes would give a shared tensor. A file may use them.
   std::vector<std::string> aliases{};
 
@@ -51,6 +60,27 @@ struct TensorInfo {
   Index size() const { return spec.shape.product(); }
   std::size_t bytes() const { return to_size(size()) * size_of(type); }
   bool trained() const { return spec.role == Parameter::Role::trained; }
+
+  LAMINA_ONE_COPY void add_alias(const std::string& alias) {
+    bool known = alias == name;
+    for (const std::string& other : aliases) known = known || other == alias;
+    if (!known) push_back(aliases, alias);
+  }
+
+  // Notes another use of the tensor, which declares it as `other`. Throws if the two disagree.
+  LAMINA_ONE_COPY void share(const Parameter& other, bool other_takes_any_order) {
+    if (other.shape != spec.shape) {
+      fail("the name \"", name, "\" is used for tensors of the shapes ", shape(), " and ",
+           other.shape.values());
+    }
+    if (any_order) spec.order = other.order;
+    if (other.role != spec.role || !(other_takes_any_order || other.order == spec.order)) {
+      fail("the name \"", name, "\" is used for two kinds of tensor");
+    }
+    any_order = any_order && other_takes_any_order;
+    shared = shared || used;
+    used = true;
+  }
 };
 
 // A TensorDirectory lists a model's tensors in the order of its layers. Each tensor starts on a
@@ -59,18 +89,14 @@ struct TensorDirectory {
   std::vector<TensorInfo> entries;
   std::size_t parameter_bytes = 0;
   // The first cache line of the buffers holds the number of training passes so far, as a 64-bit
-  // integer. Dropout's random numbers are keyed by it.
+  // integer. Dropout's random numbers are keyed by it. The rest of that line is always zero.
   std::size_t buffer_bytes = alignment;
 
-  TensorInfo& at(std::string_view name) {
-    for (TensorInfo& entry : entries) {
-      if (entry.name == name) return entry;
-    }
-    fail("the model has no tensor ", name);
-  }
-
-  // Adds a tensor at the end of its array. Throws if `spec` is invalid or the name is taken.
-  LAMINA_LAZY TensorInfo& add(std::string_view name, const Parameter& spec, DType scalar) {
+  // Returns the tensor with this name, and first adds it at the end of its array if it is new.
+  // Throws if `spec` is invalid, or differs from that of the existing tensor, or if the name is
+  // taken and `may_exist` is false. `any_order` says that `spec.order` does not matter.
+  LAMINA_LAZY TensorInfo& use(std::string_view name, const Parameter& spec, DType scalar,
+                              bool may_exist, bool any_order = false) {
     const std::span<const Index> shape = spec.shape.values();
     for (const Index extent : shape) {
       if (extent <= 0) fail("the parameter ", name, " needs positive extents, not ", shape);
@@ -78,14 +104,20 @@ struct TensorDirectory {
     if (!spec.order.values().empty() && !spec.order.permutes(shape.size())) {
       fail("the parameter ", name, " needs each axis once in its order, not ", spec.order.values());
     }
-    for (const TensorInfo& other : entries) {
-      if (other.name == name) fail("two parameters have the name ", name);
+    for (TensorInfo& other : entries) {
+      if (other.name != name) continue;
+      if (!may_exist) fail("two parameters have the name ", name);
+      other.share(spec, any_order);
+      return other;
     }
     const DType type = spec.role == Parameter::Role::counter ? DType::i64 : scalar;
     TensorInfo& entry = entries.emplace_back();
     assign(entry.name, name);
     entry.spec = spec;
     entry.type = type;
+    entry.stream = static_cast<std::uint32_t>(entries.size() - 1);
+    entry.any_order = any_order;
+    entry.used = true;
     std::size_t& end = entry.trained() ? parameter_bytes : buffer_bytes;
     entry.offset = end;
     end += aligned(entry.bytes());
@@ -129,22 +161,22 @@ LAMINA_LAZY void reorder(const TensorInfo& entry, const std::byte* from, std::by
   }
 }
 
-// Returns a tensor's initial values, in PyTorch's order. `index` is the tensor's position in the
-// directory, and selects its stream of random numbers.
+// Returns a tensor's initial values, in PyTorch's order.
 template <concepts::Scalar T>
-Storage<Cpu> initial_values(const TensorInfo& entry, Seed seed, std::uint32_t index) {
+Storage<Cpu> initial_values(const TensorInfo& entry, Seed seed) {
   const Parameter& spec = entry.spec;
   const Index count = entry.size();
   Storage<Cpu> storage{to_size(count) * sizeof(T)};
   T* const values = storage.as<T>();
   std::fill_n(values, count, static_cast<T>(spec.value));
-  const RandomStream stream{seed, Purpose::initialisation, index};
+  const RandomStream stream{seed, Purpose::initialisation, entry.stream};
   if (spec.fan_in > 0) {
     const double bound = spec.gain / std::sqrt(static_cast<double>(spec.fan_in));
     RandomBlock bits{};
     for (Index i = 0; i < count; ++i) {
       if (i % 4 == 0) bits = block_of(stream, i / 4);
-      values[i] = static_cast<T>(bound * (2 * unit_interval(bits[to_size(i % 4)]) - 1));
+      values[i] =
+          static_cast<T>(bound * (2 * unit_interval(bits[to_size(i % 4)]) - 1) + entry.centre);
     }
   } else if (spec.deviation > 0) {
     const ops::DrawPair<ops::NormalNumbers, T> draw{
@@ -222,19 +254,17 @@ State<D> State<D>::initial(const TensorDirectory& directory, Seed seed) {
   State state{.parameters = Storage<D>::zeros(directory.parameter_bytes),
               .gradients = Storage<D>::zeros(directory.parameter_bytes),
               .buffers = Storage<D>::zeros(directory.buffer_bytes)};
-  std::uint32_t index = 0;
   for (const TensorInfo& entry : directory.entries) {
     if constexpr (FixedPoint<T>) {
       // A fixed-point model starts from the rounded values of the same model in float.
       std::vector<T> rounded;
       rounded.reserve(to_size(entry.size()));
-      const Storage<Cpu> reals = initial_values<float>(entry, seed, index);
+      const Storage<Cpu> reals = initial_values<float>(entry, seed);
       for (Index i = 0; i < entry.size(); ++i) rounded.push_back(reals.as<float>()[i]);
       state.write(entry, rounded.data());
     } else if (entry.type == dtype_of<T>) {
-      state.write(entry, initial_values<T>(entry, seed, index).data());
+      state.write(entry, initial_values<T>(entry, seed).data());
     }
-    ++index;
   }
   return state;
 }

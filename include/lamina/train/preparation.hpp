@@ -50,7 +50,7 @@ template <concepts::Device D, concepts::Scalar T>
 void add_inputs_of(const OpNode& node, const ModelCore<D, T>& model, const DataSource& data,
                    Range samples, FeatureMoments& moments) {
   OpGraph graph = model.graph();
-  graph.outputs = {node.sources[0]};
+  graph.inference_outputs = {node.sources[0]};
   const Plan plan = make_plan(graph, PlanMode::inference);
   const Index size = graph.type_of(node.sources[0]).size;
   Index largest = size;

@@ -25,8 +25,11 @@ struct FixedPointChecker {
   template <concepts::Layer L, Field... In>
   constexpr std::size_t add(std::span<const std::size_t> /*sources*/) {
     constexpr bool runs = requires { InFixedPoint<BoundLayer<L, In...>>::traits; };
-    if (!runs && layer[0] == 0) std::string_view{L::name}.copy(layer, sizeof(layer) - 1);
+    if (!runs) add_traced(L::name);
     return 0;
+  }
+  constexpr void add_traced(std::string_view name) {
+    if (layer[0] == 0) name.copy(layer, sizeof(layer) - 1);
   }
   static constexpr void enter(Printable auto /*name*/, const WeightSharing& /*sharing*/) {}
   static constexpr void leave(std::span<const std::size_t> /*outputs*/,

@@ -39,6 +39,8 @@ struct PathFinder {
     return 0;
   }
 
+  static constexpr void add_traced(std::string_view /*name*/) {}
+
   constexpr void enter(Printable auto name, const WeightSharing& /*sharing*/) {
     const std::string_view word = rest.substr(0, rest.find('.'));
     if (depth++ != matched_depth || finished || rest.empty() || rest.ends_with('.') ||

@@ -5,10 +5,12 @@
 // Each composition (Sequential, Graph and so on) is written once, as a `Lowering` with a `walk`
 // function, and the builder decides what a walk is for. ParameterCounter below counts parameters at
 // compile time, PathFinder (lookup.hpp) finds the layer for `predict<"name">`, and OpGraphBuilder
-// (op_graph_builder.hpp) makes the OpGraph that is planned and run. A builder has three functions:
+// (op_graph_builder.hpp) makes the OpGraph that is planned and run. A builder has these functions:
 //
 // - `add<Layer, Inputs...>(sources)` is given a layer and the ids of the values that it reads, and
 //   returns an id for its output. A "value" is a tensor that passes between layers.
+// - `add_traced(name)` stands for a traced layer, whose insides are unknown at compile time.
+//   OpGraphBuilder has none, since it has the layer's `forward` called (traced.hpp).
 // - `enter(name, sharing)` is called before each child of a composition.
 // - `leave(outputs, shape)` is called after that child.
 //
@@ -104,7 +106,7 @@ using CompositionOf = decltype(composition_of(static_cast<const L*>(nullptr)));
 
 // A type that derives from a composition, to give it a short name, is lowered as that composition.
 template <concepts::Layer L>
-  requires(!std::same_as<L, CompositionOf<L>>)
+  requires(!std::same_as<L, CompositionOf<L>> && !TracedLayer<L>)
 struct Lowering<L> : Lowering<CompositionOf<L>> {};
 
 // padding.hpp specialises this template for a flow that has lengths or a padding mask. With any
@@ -174,8 +176,12 @@ struct ParameterCounter {
   int shared_from_depth = 0;
   // This is true inside a `Transposed` node, whose first parameter belongs to another node.
   bool shares_first = false;
-  // This says whether the network has a Standardize layer.
+  // This says whether the network may have a Standardize layer.
   bool standardizes = false;
+  // If the network has a traced layer, the total and the hash leave out that layer's parameters.
+  bool has_traced_layer = false;
+
+  constexpr void add_traced(std::string_view /*name*/) { standardizes = has_traced_layer = true; }
 
   template <concepts::Layer L, Field... In>
   constexpr std::size_t add(std::span<const std::size_t> /*sources*/) {
@@ -202,10 +208,19 @@ struct ParameterCounter {
 };
 
 template <concepts::Layer Net, class Start>
-constexpr ParameterCounter count_parameters() {
+constexpr ParameterCounter parameters_in() {
   ParameterCounter counter;
   lower_network<Net, Start>(counter);
   return counter;
+}
+
+template <concepts::Layer Net, class Start>
+constexpr Index static_parameter_count() {
+  constexpr ParameterCounter counter = parameters_in<Net, Start>();
+  static_assert(
+      !counter.has_traced_layer,
+      "a traced layer's parameters are counted at run time; call count_parameters(model)");
+  return counter.total;
 }
 
 // NetworkResult is the type that comes out of a network: the Values of its outputs, or an Unmet.

@@ -11,6 +11,7 @@
 #include <span>
 #include <type_traits>
 
+#include "lamina/backend/erased_convolution.hpp"
 #include "lamina/layers/merging.hpp"
 #include "lamina/network/lowering/fixed_point.hpp"
 #include "lamina/network/lowering/lowering.hpp"
@@ -66,6 +67,9 @@ constexpr LayerInfo describe_layer() {
   }
   if constexpr (HasTraits<Bound>) {
     layer.arguments = arguments_of_built_in<L>();
+    if constexpr (requires { Bound::convolution; }) {
+      layer.convolution = &ConvolutionProducts<D, T, Bound::convolution>::erased;
+    }
     if constexpr (requires(LayerContext context) { Bound::workspace(context); }) {
       layer.workspace = Functions::workspace;
     }
@@ -140,15 +144,19 @@ inline constexpr LayerInfo layer_info = describe_layer<D, T, L, In...>();
 // layer's LayerInfo, and leaves all other work to the writer, which is not a template.
 template <concepts::Device D, ModelScalar T>
 struct OpGraphBuilder {
+  using Device = D;
+  using Scalar = T;
+
   OpGraphWriter& writer;
 
+  void allow_branches() { writer.allow_branches(InsertedOps<D, T>::add); }
   template <Field... In>
   void start(Values<In...> /*inputs*/) {
     writer.start(dtype_of<T>, InsertedOps<D, T>::transpose, {value_type<In, T>...});
   }
   template <concepts::Layer L, Field... In>
   std::size_t add(std::span<const std::size_t> sources) {
-    if constexpr (sizeof...(In) > 1) writer.allow_branches(InsertedOps<D, T>::add);
+    if constexpr (sizeof...(In) > 1) allow_branches();
     return writer.append(layer_info<D, T, L, In...>, sources);
   }
   void enter(Printable auto name, const WeightSharing& sharing) { writer.enter(name, sharing); }
@@ -164,8 +172,7 @@ void write_graph(OpGraphWriter& writer) {
   OpGraphBuilder<D, T> builder{writer};
   builder.start(Start{});
   const auto outputs = lower_network<Net, Start>(builder).ids;
-  if constexpr (std::tuple_size_v<decltype(outputs)> > 1)
-    writer.allow_branches(InsertedOps<D, T>::add);
+  if constexpr (std::tuple_size_v<decltype(outputs)> > 1) builder.allow_branches();
   writer.finish(outputs);
 }
 

@@ -288,13 +288,14 @@ struct LoweringWithPadding<L, Flow> {
   // TransformerEncoderLayer.
   template <Field... In>
   static constexpr bool is_built_in(Values<In...> /*input*/) {
+    if (TracedLayer<L>) return false;
     return !Binds<L, In...> || requires { requires HasTraits<BoundLayer<L, In...>>; };
   }
 
-  // Maps the set of possible time axes from the layer's first input to its output.
-  template <Field First, Field... Rest, Field Out>
+  // Maps the set of possible time axes from the layer's first input to its first output.
+  template <Field First, Field... Rest, Field Out, Field... MoreOut>
   static constexpr unsigned time_axes_after(unsigned axes, Values<First, Rest...> /*input*/,
-                                            Values<Out> /*output*/) {
+                                            Values<Out, MoreOut...> /*output*/) {
     Traits traits;
     if constexpr (Binds<L, First, Rest...>) traits = traits_of<BoundLayer<L, First, Rest...>>();
     unsigned after = 0;

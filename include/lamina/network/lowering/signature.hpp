@@ -6,6 +6,7 @@
 // list of the tensors that pass between layers, and `Unmet` is a failed check (lowering.hpp).
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <tuple>
@@ -80,6 +81,14 @@ constexpr std::size_t declared_outputs() {
   return 1;
 }
 
+// A `forward` with a mistake in it still shows how many values it returns.
+template <class ErrorLambda>
+constexpr std::size_t outputs_despite(std::size_t declared) {
+  if constexpr (requires { ErrorLambda::outputs; })
+    return (std::max)(declared, ErrorLambda::outputs);
+  return declared;
+}
+
 // NetworkOutputs gives the output types of a network, from the `Flow` that lowering returned.
 // `Output` is the shape or a tuple of shapes, `Outputs<D, T>` is the matching batch or tuple of
 // batches, and `batches` allocates those. A Flow that is already an InvalidOutputs is used as it
@@ -88,7 +97,8 @@ template <class Flow, std::size_t Declared = 1>
 struct NetworkOutputs : Flow {};
 // Instantiating this specialisation is what turns a mistake in the network into the compile error.
 template <std::size_t Declared, class ErrorLambda, class... Got>
-struct NetworkOutputs<Unmet<ErrorLambda, Got...>, Declared> : InvalidOutputs<Declared> {
+struct NetworkOutputs<Unmet<ErrorLambda, Got...>, Declared>
+    : InvalidOutputs<outputs_despite<ErrorLambda>(Declared)> {
   using Reported = decltype(ErrorLambda{}.template operator()<Got...>());
 };
 template <std::size_t Declared, concepts::StaticShape First, concepts::StaticShape... Rest>

@@ -48,6 +48,9 @@ struct StreamChecker {
     }
     return !has_time_axis || (recurrent && ShapeOf<typename Bound::Output>::rank == 1) ? 1 : 0;
   }
+  constexpr void add_traced(std::string_view name) {
+    if (layer[0] == 0) name.copy(layer, sizeof(layer) - 1);
+  }
   static constexpr void enter(Printable auto /*name*/, const WeightSharing& /*sharing*/) {}
   static constexpr void leave(std::span<const std::size_t> /*outputs*/,
                               std::span<const Index> /*shape*/) {}

@@ -1,0 +1,83 @@
+// Defines the compile-time rules by which the operands of an elementwise function combine.
+//
+// Operands of equal rank stretch extents of 1. An operand of lower rank is allowed only if the
+// others already have the result's shape, and it has no batch axis. NumPy's rule would also turn
+// (batch, 1) - (batch) into a (batch, batch) matrix, which is nearly always a mistake.
+#pragma once
+
+#include <algorithm>
+#include <initializer_list>
+
+#include "lamina/trace/value.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+struct Broadcast {
+  AxisList<Index> shape{};
+  bool fits = true;
+};
+
+// Broadcasts some shapes. A tensor's dynamic extent may equal a static one at run time, but a
+// traced value's batch axis may not, so `is_traced` says which they are.
+constexpr Broadcast broadcast_shapes(bool is_traced, std::initializer_list<Signature> operands) {
+  Broadcast result;
+  for (const Signature& operand : operands) {
+    while (result.shape.rank < operand.rank()) result.shape.push_back(1);
+  }
+  for (const Signature& operand : operands) {
+    for (int axis = 0; axis < operand.rank() && operand.rank() == result.shape.rank; ++axis) {
+      Index& extent = result.shape[axis];
+      const Index own = operand.shape[axis];
+      if (own == 1 || own == extent) continue;
+      result.fits =
+          result.fits && (extent == 1 || (!is_traced && (std::min)(own, extent) == dynamic));
+      extent = extent == 1 ? own : (std::max)(own, extent);
+    }
+  }
+  for (const Signature& operand : operands) {
+    for (int axis = 1; axis <= operand.rank() && operand.rank() < result.shape.rank; ++axis) {
+      const Index own = operand.extent(-axis);
+      const bool same = own != dynamic && own == result.shape[result.shape.rank - axis];
+      result.fits = result.fits && (own == 1 || same);
+    }
+  }
+  return result;
+}
+
+// Returns the element type of a result. A number never changes it, unless all operands are numbers.
+constexpr ElementType promoted(std::initializer_list<Signature> operands) {
+  bool any_array = false;
+  for (const Signature& operand : operands) any_array = any_array || !operand.is_number;
+  ElementType type = ElementType::boolean;
+  for (const Signature& operand : operands) {
+    if (operand.is_number != any_array) type = (std::max)(type, operand.type);
+  }
+  return type;
+}
+
+// Returns whether the result's type can hold every number among the operands.
+constexpr bool numbers_fit(std::initializer_list<Signature> operands) {
+  const ElementType type = promoted(operands);
+  bool fit = true;
+  for (const Signature& operand : operands) {
+    const ElementType least = operand.is_integer() ? ElementType::u8 : operand.type;
+    fit = fit && (!operand.is_number || least <= type);
+  }
+  return fit;
+}
+
+template <Operand... X>
+constexpr auto shapes_broadcast() {
+  return LAMINA_NEEDS(broadcast_shapes(AnyTraced<X...>, {signature_of<X>...}).fits,
+                      "the shapes do not broadcast: only an extent of 1 stretches, and an operand "
+                      "with fewer axes must match the other's last axes and have no batch axis");
+}
+
+template <Operand... X>
+constexpr auto numbers_keep_type() {
+  return LAMINA_NEEDS(numbers_fit({signature_of<X>...}),
+                      "a number never changes the element type; convert the integers or booleans "
+                      "with cast<float>");
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace

@@ -1,0 +1,215 @@
+// Turns the description of a function into a public function that takes traced values or tensors.
+// functions/arithmetic.hpp has examples. A description is a struct with these members:
+//
+// - `name` is the function's name, for messages.
+// - `requirements<X...>()`, if there is one, checks the operands' types with LAMINA_NEEDS.
+// - `result(Signature...)` returns the result's shape and element type, as a constant expression.
+//   It is called only if the requirements hold.
+// - `operator()(Term...)` makes the terms. A number arrives as a constant with no axes, and the
+//   result is converted to the declared element type. The struct may hold run-time options.
+// - `broadcasts`, if it is true, says that the operands are broadcast against each other.
+// - `seed`, if there is one, is the seed of a random function that runs at once.
+//
+// A public function must declare its return type as a `Result`, and not as `auto`. A compiler then
+// compiles its body after the user's code, and shows only the user's line with an error in it.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <type_traits>
+#include <utility>
+
+#include "lamina/ops/operands.hpp"
+#include "lamina/trace/eager.hpp"
+#include "lamina/trace/value.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// `FirstTensor<X...>` is the first operand that is a tensor. `RealOf<X...>` is the first
+// floating-point element type among the tensors, or else `float`.
+template <class... X>
+struct FindTensor;
+template <class First, class... Rest>
+struct FindTensor<First, Rest...>
+    : std::conditional_t<concepts::Tensor<First>, std::type_identity<First>, FindTensor<Rest...>> {
+};
+template <class... X>
+using FirstTensor = typename FindTensor<X...>::type;
+
+template <class X, class E>
+concept TensorOf = concepts::Tensor<X> && std::same_as<typename X::Element, E>;
+template <class... X>
+using RealOf = std::conditional_t<(TensorOf<X, double> || ...), double, float>;
+
+template <class X>
+concept FixedTensor = concepts::Tensor<X> && FixedPoint<typename X::Element>;
+template <class X>
+concept DynamicTensor = concepts::Tensor<X> && X::Shape::is_dynamic;
+template <class X, class Other>
+concept OnDeviceOf = !concepts::Tensor<X> || OnDevice<X, typename Other::Device>;
+template <class X>
+concept HasTooManyAxes = Array<X> && X::Shape::rank > max_axes;
+
+// Checks what every function needs of its operands.
+template <Operand... X>
+constexpr auto check_operands() {
+  constexpr bool any_fixed = (FixedTensor<X> || ...);
+  constexpr bool too_many_axes = (HasTooManyAxes<X> || ...);
+  constexpr auto common =
+      LAMINA_NEEDS(!any_fixed, "this function does not take Fixed; convert with cast<float>") &&
+      LAMINA_NEEDS(!too_many_axes, "this function takes operands with eight axes at most");
+  if constexpr (AnyTraced<X...>) {
+    constexpr bool any_dynamic = (DynamicTensor<X> || ...);
+    return common &&
+           LAMINA_NEEDS(!any_dynamic, "a tensor needs a static shape to be a constant in forward");
+  } else {
+    constexpr bool one_device = (OnDeviceOf<X, FirstTensor<X...>> && ...);
+    constexpr bool two_reals = (TensorOf<X, float> || ...) && (TensorOf<X, double> || ...);
+    return common &&
+           LAMINA_NEEDS(
+               one_device,
+               "the tensors need the same device; copy one with to<Cuda>() or to<Cpu>()") &&
+           LAMINA_NEEDS(!two_reals,
+                        "the tensors need the same element type; convert one with cast<T>");
+  }
+}
+
+// Returns `Met`, or the first requirement of a call that does not hold.
+template <class Function, Operand... X>
+constexpr auto check_call() {
+  if constexpr (is_unmet<decltype(check_operands<X...>())>) {
+    return check_operands<X...>();
+  } else if constexpr (is_unmet<decltype(check_requirements<Function, X...>())>) {
+    return Function::template requirements<X...>();
+  } else {
+    constexpr Signature result = Function::result(signature_of<X>...);
+    constexpr bool is_tensor = AnyTraced<X...> || result.dynamic_axes() == 0 ||
+                               (result.dynamic_axes() == 1 && result.shape[0] == dynamic);
+    return LAMINA_NEEDS(result.dynamic_axes() <= 2,
+                        "a value can have the batch on two of its axes at most") &&
+           LAMINA_NEEDS(is_tensor, "of a tensor's extents, only the first may be dynamic");
+  }
+}
+
+// This is the result of a valid call.
+template <class Function, Operand... X>
+struct ValidOutcome {
+  static constexpr Signature signature = Function::result(signature_of<X>...);
+
+  template <int... Axes>
+  static auto shape_of(std::integer_sequence<int, Axes...>) ->
+      typename ShapeOfExtents<signature.shape[Axes]...>::type;
+  using ResultShape = decltype(shape_of(std::make_integer_sequence<int, signature.rank()>{}));
+};
+
+template <class Function, Operand... X>
+constexpr auto outcome_type() {
+  if constexpr ((is_invalid<X> || ...)) {
+    return std::type_identity<Invalid<TargetOf<X...>>>{};
+  } else if constexpr (is_unmet<decltype(check_call<Function, X...>())>) {
+    if constexpr (AnyTraced<X...>) {
+      return std::type_identity<Invalid<TargetOf<X...>>>{};
+    } else {
+      return std::type_identity<ops::Like<FirstTensor<X...>>>{};
+    }
+  } else {
+    using S = typename ValidOutcome<Function, X...>::ResultShape;
+    constexpr ElementType type = ValidOutcome<Function, X...>::signature.type;
+    if constexpr (AnyTraced<X...>) {
+      return std::type_identity<Traced<S, type, TargetOf<X...>>>{};
+    } else {
+      // A tensor holds booleans as bytes.
+      using E = ElementFor<(std::max)(type, ElementType::u8), RealOf<X...>>;
+      return std::type_identity<ops::Like<FirstTensor<X...>, S, E>>{};
+    }
+  }
+}
+
+// Clang 14 forms a return type before it checks the function's constraints, so `Result` must fail
+// quietly for other types.
+template <class Function, class... X>
+struct Outcome {};
+template <class Function, Operand... X>
+  requires AnyArray<X...>
+struct Outcome<Function, X...> : decltype(outcome_type<Function, X...>()) {};
+
+// This is the type that a function returns: a Traced if any operand is one, and else a Tensor.
+template <class Function, class... X>
+using Result = typename Outcome<Function, X...>::type;
+
+template <concepts::Tensor X>
+Extents extents_of(const X& tensor) {
+  ops::require_elements(tensor);
+  Extents extents;
+  for (const Index extent : tensor.extents()) extents.push_back(extent);
+  return extents;
+}
+
+// Returns the term of an operand. `tracer` is null for a call that runs at once.
+template <Operand X>
+Term as_term(TermGraph& graph, [[maybe_unused]] Tracer* tracer, const X& x) {
+  if constexpr (Value<X>) {
+    return tracer->term_of(Handles::of(x));
+  } else if constexpr (std::floating_point<X>) {
+    return full(graph, {}, ElementType::real, static_cast<double>(x));
+  } else if constexpr (Number<X>) {
+    return full_of_integer(graph, {}, signature_of<X>.type, static_cast<std::int64_t>(x));
+  } else {
+    constexpr DType type = dtype_of<typename X::Element>;
+    if (tracer == nullptr) return stored_at(graph, x.data(), type, extents_of(x));
+    return tracer->constant(x.template to<Cpu>().data(), type, extents_of(x));
+  }
+}
+
+// Returns a function's result as a new term of this type. `grad` must be able to tell it from its
+// operands, the last of which comes before the term `first`.
+LAMINA_ONE_COPY inline Term as_result(Term term, ElementType type, TermId first) {
+  term = cast(term, type);
+  return term.id < first ? reshape(term, term.extents()) : term;
+}
+
+// Throws if a tensor's dynamic extent was stretched because it happened to be 1.
+template <Operand X>
+void check_not_stretched([[maybe_unused]] const X& x, [[maybe_unused]] Term result) {
+  if constexpr (DynamicTensor<X>) {
+    if (result.extent(0) == x.extent(0)) return;
+    fail(result.graph->function, " cannot broadcast the shape ", x.extents(), " to ",
+         shape_text(result.extents()), ", since a dynamic extent never stretches");
+  }
+}
+
+template <class Y, class Function, Operand... X>
+Y run_now(const Function& function, const X&... x) {
+  TermGraph graph;
+  graph.function = Function::name;
+  const Term result =
+      cast(function(as_term(graph, nullptr, x)...), ValidOutcome<Function, X...>::signature.type);
+  if constexpr (requires { requires Function::broadcasts; }) (check_not_stretched(x, result), ...);
+  Y y = ops::allocate<Y>(product(result.extents()).constant);
+  Seed seed;
+  if constexpr (requires { function.seed; }) seed = function.seed;
+  evaluate_now<typename Y::Device, RealOf<X...>>(result, y.data(), seed);
+  return y;
+}
+
+// Checks a call at compile time, and then records it or runs it.
+template <class Function, Operand... X>
+Result<Function, X...> call([[maybe_unused]] const Function& function,
+                            [[maybe_unused]] const X&... x) {
+  using Y = Result<Function, X...>;
+  if constexpr (std::same_as<TargetOf<X...>, ShapesOnly> || (is_invalid<X> || ...)) {
+    return Y{};
+  } else if constexpr (!require_met(with_error_types<X...>(check_call<Function, X...>()))) {
+    return Y{};
+  } else if constexpr (AnyTraced<X...>) {
+    Tracer& tracer = Tracer::current(Function::name);
+    const TermId first = tracer.terms().size();
+    const Term result = function(as_term(tracer.terms(), &tracer, x)...);
+    constexpr ElementType type = ValidOutcome<Function, X...>::signature.type;
+    return Handles::make<Y>(tracer.handle_of(as_result(result, type, first)));
+  } else {
+    return run_now<Y>(function, x...);
+  }
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace

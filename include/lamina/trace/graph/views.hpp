@@ -1,0 +1,164 @@
+// Makes the terms that need no kernel: constants and positions, and the views that give a term's
+// memory another shape. Axes count from 0 here, and the caller has checked that they exist.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+#include "lamina/trace/graph/term.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// Returns a term whose elements are all the integer `value`, converted to `type`.
+LAMINA_ONE_COPY inline Term full_of_integer(TermGraph& graph, const Extents& extents,
+                                            ElementType type, std::int64_t value) {
+  TermData term{.primitive = Primitive::constant, .type = type, .extents = extents};
+  term.with.number =
+      type == ElementType::real ? std::bit_cast<std::int64_t>(static_cast<double>(value)) : value;
+  return record(graph, term);
+}
+
+// Returns a term whose elements are all `value`, which must be whole unless the type is real.
+LAMINA_ONE_COPY inline Term full(TermGraph& graph, const Extents& extents, ElementType type,
+                                 double value) {
+  TermData term{.primitive = Primitive::constant, .type = type, .extents = extents};
+  term.with.number = type == ElementType::real ? std::bit_cast<std::int64_t>(value)
+                                               : static_cast<std::int64_t>(value);
+  return record(graph, term);
+}
+
+LAMINA_ONE_COPY inline Term full_like(Term x, double value) {
+  return full(*x.graph, x.extents(), x.type(), value);
+}
+
+// Returns the contiguous elements at an address in the device's memory, which must outlive the
+// plan.
+LAMINA_ONE_COPY inline Term stored_at(TermGraph& graph, const void* address, DType storage,
+                                      const Extents& extents) {
+  TermData term{
+      .primitive = Primitive::stored, .type = element_type_of(storage), .extents = extents};
+  term.with.storage = storage;
+  term.with.address = address;
+  return record(graph, term);
+}
+
+// Returns whether a term is a real constant with this value.
+inline bool is_constant(const TermData& term, double value) {
+  return term.primitive == Primitive::constant && term.type == ElementType::real &&
+         term.with.number == std::bit_cast<std::int64_t>(value);
+}
+
+// Returns the 64-bit integers that give each element's position along `axis`.
+LAMINA_ONE_COPY inline Term positions(TermGraph& graph, const Extents& extents, int axis) {
+  TermData term{.primitive = Primitive::positions, .type = ElementType::i64, .extents = extents};
+  term.with.axis = axis;
+  return record(graph, term);
+}
+
+// Returns `count` as a real term with no axes. The count may depend on the batch size.
+LAMINA_ONE_COPY inline Term real_count(TermGraph& graph, SymInt count) {
+  if (count.is_static()) return full_of_integer(graph, {}, ElementType::real, count.constant);
+  TermData term{.primitive = Primitive::batch_count};
+  term.with.start = count;
+  return record(graph, term);
+}
+
+// Returns the same elements, in row-major order, with these extents.
+LAMINA_ONE_COPY inline Term reshape(Term x, const Extents& extents) {
+  if (product(extents) != product(x.extents())) {
+    fail(x.graph->function, " cannot give a value of shape ", shape_text(x.extents()),
+         " the shape ", shape_text(extents));
+  }
+  TermData term = reading(Primitive::reshape, x);
+  term.extents = extents;
+  return record(*x.graph, term);
+}
+
+// Inserts axes of extent 1, at these positions of the result.
+LAMINA_ONE_COPY inline Term unsqueeze(Term x, AxisSet axes) {
+  Extents extents = x.extents();
+  for (int axis = 0; axis < max_axes; ++axis) {
+    if (contains(axes, axis)) extents.insert(axis, 1);
+  }
+  return reshape(x, extents);
+}
+
+// Removes these axes, whose extents must be 1.
+LAMINA_ONE_COPY inline Term squeeze(Term x, AxisSet axes) {
+  Extents extents = x.extents();
+  for (int axis = extents.rank; axis-- > 0;) {
+    if (contains(axes, axis)) extents.erase(axis);
+  }
+  return reshape(x, extents);
+}
+
+// Returns the term whose axis i is axis `order[i]` of x.
+LAMINA_ONE_COPY inline Term permute(Term x, const Order& order) {
+  TermData term = reading(Primitive::permute, x);
+  term.extents = permuted(term.extents, order);
+  term.with.order = order;
+  return record(*x.graph, term);
+}
+
+LAMINA_ONE_COPY inline Term transpose(Term x, int first, int second) {
+  Order order = plain_order(x.rank());
+  order[first] = second;
+  order[second] = first;
+  return permute(x, order);
+}
+
+// Returns the extents that two operands broadcast to, by NumPy's rule. The public functions have a
+// stricter rule, which the compiler checks. It cannot compare two dynamic extents, so this throws
+// if they differ.
+LAMINA_ONE_COPY inline Extents broadcast(const char* function, const Extents& a, const Extents& b) {
+  Extents result = a.rank < b.rank ? b : a;
+  const Extents& shorter = a.rank < b.rank ? a : b;
+  for (int axis = 0; axis < shorter.rank; ++axis) {
+    SymInt& extent = result[axis + result.rank - shorter.rank];
+    if (extent == 1) extent = shorter[axis];
+    if (extent != shorter[axis] && shorter[axis] != 1) {
+      fail(function, " cannot broadcast the shapes ", shape_text(a), " and ", shape_text(b));
+    }
+  }
+  return result;
+}
+
+// Broadcasts x to these extents. It returns x itself if that has them already.
+LAMINA_ONE_COPY inline Term expand(Term x, const Extents& extents) {
+  if (x.extents() == extents) return x;
+  if (broadcast(x.graph->function, x.extents(), extents) != extents) {
+    fail(x.graph->function, " cannot expand the shape ", shape_text(x.extents()), " to ",
+         shape_text(extents));
+  }
+  if (x.primitive() == Primitive::constant) {
+    TermData constant = x.data();
+    constant.extents = extents;
+    return record(*x.graph, constant);
+  }
+  if (x.rank() < extents.rank) x = unsqueeze(x, all_axes(extents.rank - x.rank()));
+  TermData term = reading(Primitive::expand, x);
+  term.extents = extents;
+  return record(*x.graph, term);
+}
+
+// Returns the `count` positions `start`, `start + step` and so on along an axis. The step may be
+// negative.
+LAMINA_ONE_COPY inline Term slice(Term x, int axis, SymInt start, SymInt count, Index step = 1) {
+  TermData term = reading(Primitive::slice, x);
+  term.extents[axis] = count;
+  term.with.axis = axis;
+  term.with.start = start;
+  term.with.step = step;
+  return record(*x.graph, term);
+}
+
+inline Term flip(Term x, int axis) {
+  return slice(x, axis, x.extent(axis) - 1, x.extent(axis), -1);
+}
+
+// Returns the same elements, through which no gradient passes.
+LAMINA_ONE_COPY inline Term detach(Term x) {
+  return record(*x.graph, reading(Primitive::detach, x));
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace

@@ -1,0 +1,332 @@
+// Plans the functions of a network's traced layers, in step with the planner of its other layers.
+// plan/function_planner.hpp describes how the two work together.
+//
+// All the functions of the network are copied into one SimplifyingGraph, in which the outputs of
+// layers are external terms. For training, the derivative rules add the whole backward pass to that
+// graph, with an external term for each gradient that a layer will supply. So the backward pass is
+// simplified and fused as the forward pass is, and no function has a backward kernel.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <forward_list>
+#include <memory>
+#include <vector>
+
+#include "lamina/plan/fusion.hpp"
+#include "lamina/trace/graph/derivatives.hpp"
+#include "lamina/trace/planning/scheduler.hpp"
+#include "lamina/trace/planning/simplify.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// Returns the order in memory of a layer's input or output.
+inline Order order_of(Layout layout, int rank) {
+  Order order = plain_order(rank);
+  if (layout == Layout::channels_last && rank > 2) {
+    order.erase(1);
+    order.push_back(1);
+  }
+  return order;
+}
+
+// Returns where a parameter or a buffer is. A parameter's gradient has the same offset and strides.
+LAMINA_LAZY Place place_of_tensor(const TensorInfo& entry, const Extents& extents) {
+  Order order;
+  for (const Index axis : entry.spec.order.values()) order.push_back(static_cast<int>(axis));
+  return {.base = entry.trained() ? Base::parameters : Base::buffers,
+          .index = entry.offset,
+          .type = entry.type,
+          .strides = dense_strides(extents, order.rank > 0 ? order : plain_order(extents.rank))};
+}
+
+// `traced` has a term for each value of the network's OpGraph, with the same number.
+template <int... Lazy>
+class FunctionsPlanner final : public FunctionPlanner {
+ public:
+  FunctionsPlanner(PlanBuilder& builder, const Fusion& fusion, const TermGraph& traced,
+                   const TraceBackend& backend)
+      : builder_(builder),
+        fusion_(fusion),
+        traced_(traced),
+        values_(vector_of<Value>(network_.value_count())),
+        scheduler_(builder, terms_, backend) {
+    for (std::size_t value = 0; value < values_.size(); ++value) {
+      if (fusion_[value].is_function()) copy_function(value);
+    }
+    find_readers();
+    std::vector<TermId> roots;
+    for (std::size_t value = 0; value < values_.size(); ++value) {
+      if (is_returned(value)) push_back(roots, values_[value].term);
+    }
+    scheduler_.expect(roots);
+  }
+
+  void bind(std::size_t value, Location location) override {
+    const TermId id = values_[value].term;
+    if (id == no_term) return;
+    set_place(id, location, network_.type_of(value).type);
+    if (builder_.gradient_of(location.slot).required) gradients_.require(id);
+    if (!std::exchange(values_[value].bound, true)) note_exchange(value, location);
+  }
+
+  Location compute(std::size_t value) override {
+    if (!is_returned(value)) return {};
+    const TermId id = values_[value].term;
+    for (; inherited_ <= id; ++inherited_) gradients_.inherit(inherited_);
+    const Extents extents = terms_[id].extents;
+    const Place place = scheduler_.compute(id);
+    const bool last = !is_dense(place, extents, plain_order(extents.rank)) &&
+                      is_dense(place, extents, order_of(Layout::channels_last, extents.rank));
+    Location result{.layout = last ? Layout::channels_last : Layout::plain};
+    const Slot owner = scheduler_.compute_buffer(id, order_of(result.layout, extents.rank));
+    const ValueType& type = network_.type_of(value);
+    result.slot = builder_.allocate(type.bytes(), type.rows, gradients_.is_required(id));
+    builder_.plan.buffers.back().in_arena = false;
+    builder_.plan.buffers.back().alias_of = owner;
+    note_exchange(value, result);
+    return result;
+  }
+
+  void differentiate() override {
+    const TermId forward_terms = terms_.size();
+    for (Exchange& exchange : exchanges_) {
+      const Value& value = values_[exchange.value];
+      if (!is_returned(exchange.value) || !value.gets_gradient) continue;
+      if (!gradients_.is_required(value.term)) continue;
+      follow(value.term);
+      exchange.gradient = add_external(values_.size() + exchange.value, terms_[value.term]);
+      gradients_.add(value.term, Term{&terms_, exchange.gradient});
+    }
+    for (TermId id = forward_terms; id-- > 0;) {
+      follow(id);
+      gradients_.pass_on(id, id);
+    }
+    std::vector<TermId> roots;
+    for (Exchange& exchange : exchanges_) {
+      if (is_returned(exchange.value)) continue;
+      exchange.gradient = gradients_.gradient_of(values_[exchange.value].term).id;
+      if (exchange.gradient != no_term) push_back(roots, exchange.gradient);
+    }
+    for (TermId id = 0; id < forward_terms; ++id) {
+      if (terms_[id].primitive == Primitive::parameter) list_updates(id);
+    }
+    for (const Update& update : updates_) push_back(roots, update.term);
+    schedule_updates();
+    scheduler_.start_backward();
+    scheduler_.expect(roots);
+  }
+
+  GradientTerm next_gradient(std::size_t operations) override {
+    while (!exchanges_.empty() && exchanges_.back().operations >= operations) {
+      const Exchange exchange = exchanges_.back();
+      exchanges_.pop_back();
+      if (exchange.gradient == no_term) continue;
+      const auto [slot, layout] = exchange.location;
+      if (!is_returned(exchange.value)) {
+        const Order order = order_of(layout, terms_[exchange.gradient].extents.rank);
+        return {.of = slot, .term = scheduler_.compute_buffer(exchange.gradient, order)};
+      }
+      set_place(exchange.gradient, {builder_.gradient_of(slot).sum, layout}, network_.scalar);
+      for (const Update& update : updates_) {
+        if (update.exchange != exchanges_.size()) continue;
+        scheduler_.compute_into(update.to, update.term, /*accumulate=*/true);
+      }
+    }
+    return {};
+  }
+
+ private:
+  // This is what the planner knows about one value of the network.
+  struct Value {
+    TermId term = no_term;
+    // These say that a layer reads the value or the model returns it, and that a gradient comes
+    // back from there.
+    bool read_by_layer = false;
+    bool gets_gradient = false;
+    // This says that a gradient reaches the value from any reader, which may be a function.
+    bool on_gradient_path = false;
+    bool bound = false;
+  };
+
+  // An Exchange is a buffer that a layer gave to the functions, or that they returned. The backward
+  // pass goes through the exchanges in reverse, and passes the gradient of each the other way.
+  struct Exchange {
+    std::size_t value = 0;
+    Location location{};
+    // This many forward operations came before the exchange.
+    std::size_t operations = 0;
+    TermId gradient = no_term;
+  };
+
+  // An Update is a term to be added to a parameter's gradient, or to a part of it. It is computed
+  // once the backward pass has reached the exchange with this number.
+  struct Update {
+    Place to{};
+    TermId term = no_term;
+    std::size_t exchange = 0;
+  };
+
+  bool is_returned(std::size_t value) const {
+    return values_[value].read_by_layer && fusion_[value].is_function();
+  }
+
+  void note_exchange(std::size_t value, Location location) {
+    push_back(exchanges_, Exchange{value, location, builder_.plan.forward.size()});
+  }
+
+  void set_place(TermId id, Location location, DType type) {
+    const Extents& extents = terms_[id].extents;
+    const Extents strides = dense_strides(extents, order_of(location.layout, extents.rank));
+    scheduler_.set_place(id, Place{.base = Base::slot,
+                                   .index = builder_.owner_of(location.slot),
+                                   .type = type,
+                                   .strides = strides});
+  }
+
+  // Makes the next terms count as part of the same function as this one.
+  void follow(TermId id) {
+    terms_.function = terms_[id].function;
+    terms_.origin = terms_[id].origin;
+  }
+
+  LAMINA_NOINLINE TermId add_external(std::size_t number, const TermData& like) {
+    TermData term{.type = like.type, .extents = like.extents};
+    term.with.number = static_cast<std::int64_t>(number);
+    return terms_.add(term);
+  }
+
+  void copy_function(std::size_t value) {
+    const OpNode& node = network_.producer_of(value);
+    TermData term = traced_[value];
+    terms_.function = term.function;
+    terms_.origin = value - network_.inputs.size();
+    for (std::size_t i = 0; i < node.sources.size(); ++i) {
+      const std::size_t source = fusion_.source_of(value, i);
+      TermId& operand = values_[source].term;
+      if (operand == no_term) operand = add_external(source, traced_[node.sources[i]]);
+      term.operands[i] = operand;
+    }
+    if (term.primitive == Primitive::random) term.with.number = node.stream;
+    const TermId id = values_[value].term = terms_.add(term);
+    if (term.primitive == Primitive::parameter) {
+      const TensorInfo& entry = network_.directory.entries[to_size(term.with.number)];
+      scheduler_.set_place(id, place_of_tensor(entry, term.extents));
+      if (builder_.plan.training && entry.trained() && !entry.frozen) gradients_.require(id);
+    }
+    if (node.mixes_samples != nullptr && builder_.plan.mixes_samples.empty()) {
+      builder_.plan.mixes_samples = text(node.mixes_samples);
+      if (!node.path.empty()) append(builder_.plan.mixes_samples, text(" in \"", node.path, '"'));
+    }
+  }
+
+  // Finds the values that layers read, and those of them that a gradient comes back to. A zero
+  // gradient is not the same as none, since zero times an infinite derivative is NaN.
+  void find_readers() {
+    const auto read = [&](std::size_t source, bool by_layer, bool with_gradient) {
+      Value& value = values_[fusion_.resolve(source)];
+      value.read_by_layer = value.read_by_layer || by_layer;
+      value.gets_gradient = value.gets_gradient || (by_layer && with_gradient);
+      value.on_gradient_path = value.on_gradient_path || with_gradient;
+    };
+    for (std::size_t i = 0; i < fusion_.outputs().size(); ++i) {
+      read(fusion_.outputs()[i], true, network_.has_gradient(i));
+    }
+    for (std::size_t value = values_.size(); value-- > 0;) {
+      const FusedNode& fused = fusion_[value];
+      if (fused.node == nullptr) continue;
+      const bool on_path =
+          values_[value].on_gradient_path && fused.node->type.type == network_.scalar;
+      if (fused.residual != no_value) read(fused.residual, true, on_path);
+      int i = 0;
+      for (const std::size_t source : fused.node->sources) {
+        const bool passes = !fused.is_function() || passes_gradient(traced_, value, i++);
+        read(source, !fused.is_function(), on_path && passes);
+      }
+    }
+  }
+
+  // Splits a parameter's gradient into terms that a kernel can add to it directly. A sum gives two
+  // updates, and a view or an insert is applied to the destination instead.
+  void list_updates(TermId parameter) {
+    const TermData& tensor = terms_[parameter];
+    Update whole{
+        place_of_tensor(network_.directory.entries[to_size(tensor.with.number)], tensor.extents),
+        gradients_.gradient_of(parameter).id};
+    whole.to.base = Base::gradients;
+    std::vector<Update> parts;
+    // Sums that share their operands could be split an exponential number of times.
+    std::size_t sums = 0;
+    if (whole.term != no_term) push_back(parts, whole);
+    while (!parts.empty()) {
+      const Update part = parts.back();
+      parts.pop_back();
+      const TermData& term = terms_[part.term];
+      Update inner{.term = term.operands[0]};
+      if (term.primitive == Primitive::reshape) {
+        inner.to = reshaped(part.to, term.extents, terms_[inner.term].extents);
+      } else if (term.primitive == Primitive::permute) {
+        inner.to = part.to;
+        inner.to.strides = permuted(part.to.strides, inverse(term.with.order));
+      } else if (term.primitive == Primitive::insert && is_constant(terms_[inner.term], 0)) {
+        inner = Update{window_of(part.to, term.with), term.operands[1]};
+      } else if (term.primitive == Primitive::element && term.with.op == ElementOp::add &&
+                 ++sums < terms_.size()) {
+        inner.to = part.to;
+        push_back(parts, Update{part.to, term.operands[1]});
+      }
+      push_back(inner.to.base == Base::nowhere ? updates_ : parts,
+                inner.to.base == Base::nowhere ? part : inner);
+    }
+  }
+
+  // Runs each update as soon as the gradients that it reads exist, which frees their memory early.
+  void schedule_updates() {
+    // For each term, this counts the exchanges that the backward pass must go through first.
+    auto waits = vector_of<std::size_t>(terms_.size());
+    for (std::size_t i = 0; i < exchanges_.size(); ++i) {
+      const Exchange& exchange = exchanges_[i];
+      if (is_returned(exchange.value) && exchange.gradient != no_term) {
+        waits[exchange.gradient] = exchanges_.size() - i;
+      }
+    }
+    for (TermId id = 0; id < waits.size(); ++id) {
+      for (const TermId operand : terms_[id].operands) {
+        if (operand != no_term) waits[id] = (std::max)(waits[id], waits[operand]);
+      }
+    }
+    for (Update& update : updates_) update.exchange = exchanges_.size() - waits[update.term];
+  }
+
+  PlanBuilder& builder_;
+  const OpGraph& network_ = builder_.graph;
+  const Fusion& fusion_;
+  const TermGraph& traced_;
+  SimplifyingGraph terms_;
+  std::vector<Value> values_;
+  Scheduler<Lazy...> scheduler_;
+  Backpropagation gradients_{terms_};
+  // The terms before this one have been marked if they need a gradient.
+  TermId inherited_ = 0;
+  std::vector<Exchange> exchanges_;
+  std::vector<Update> updates_;
+};
+
+// This is the TracedCode of an OpGraph. It also owns what the graph's terms and nodes point to.
+template <int... Lazy>
+struct TracedTerms final : TracedCode {
+  explicit TracedTerms(const TraceBackend& kernels) : backend(kernels) {}
+
+  std::unique_ptr<FunctionPlanner> planner(PlanBuilder& builder,
+                                           const Fusion& fusion) const override {
+    return std::make_unique<FunctionsPlanner<Lazy...>>(builder, fusion, terms, backend);
+  }
+
+  const TraceBackend& backend;
+  TermGraph terms;
+  std::forward_list<std::array<Index, max_axes>> shapes;
+  std::vector<std::shared_ptr<const void>> stored;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace

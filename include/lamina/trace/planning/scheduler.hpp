@@ -1,0 +1,450 @@
+// A Scheduler turns terms into kernels. It computes a term only when its result is asked for, after
+// whatever that depends on, and remembers where each result is.
+//
+// It also chooses layouts. An elementwise result has its axes in the same order in memory as its
+// first operand, as in PyTorch, so a function between two convolutions stays channels-last. An
+// operand is copied only if a kernel cannot take its strides.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "lamina/trace/graph/views.hpp"
+#include "lamina/trace/planning/kernel_list.hpp"
+#include "lamina/trace/planning/partition.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// The class is a template only so that a program which traces nothing does not compile it.
+template <int...>
+class Scheduler {
+ public:
+  Scheduler(PlanBuilder& builder, const TermGraph& graph, const TraceBackend& backend)
+      : graph_(graph), kernels_(builder, backend) {}
+
+  void start_backward() { kernels_.start_backward(); }
+
+  // Says where an external term or a parameter is.
+  void set_place(TermId id, const Place& place) {
+    while (places_.size() < graph_.size()) push_back(places_, Place{});
+    places_[id] = place;
+  }
+
+  // Lists the terms that will be asked for, each as often as it will be. This comes before any call
+  // of the next three functions.
+  void expect(const std::vector<TermId>& roots) {
+    while (places_.size() < graph_.size()) push_back(places_, Place{});
+    roles_ = Partition{graph_, places_, roots};
+    visited_ = vector_of<std::size_t>(graph_.size());
+  }
+
+  // Computes a term wherever that is cheapest, and returns its place.
+  Place compute(TermId id) {
+    compute_operands(id);
+    return place_of(id);
+  }
+
+  // Computes a term so that it is a whole buffer of the plan, with its axes in this order.
+  Slot compute_buffer(TermId id, const Order& order) {
+    compute_operands(id);
+    if (is_pending(id) && graph_[id].primitive == Primitive::element) return store(id, order).index;
+    const Place place = dense_place_of(id, order);
+    return place.base == Base::slot ? place.index : store(id, order).index;
+  }
+
+  // Computes a term into `to`, or adds it to what is there.
+  void compute_into(const Place& to, TermId id, bool accumulate) {
+    compute_operands(id);
+    write(to, id, accumulate);
+  }
+
+ private:
+  // These are the orders of a convolution's images and of its weight.
+  static constexpr Order channels_last{0, 2, 3, 1};
+  static constexpr Order filters{2, 3, 1, 0};
+
+  bool is_placed(TermId id) const { return places_[id].base != Base::nowhere; }
+  // Returns whether a term is waiting for its reader to say where it goes.
+  bool is_pending(TermId id) const { return !is_placed(id) && roles_[id] == Role::deferred; }
+
+  // Computes the stored terms that a term depends on, in order. This does not recurse, since an
+  // unrolled loop can make the graph very deep.
+  LAMINA_NOINLINE void compute_operands(TermId root) {
+    std::vector<TermId> path;
+    push_back(path, root);
+    while (!path.empty()) {
+      const TermId id = path.back();
+      if (!is_placed(id) && visited_[id] < to_size(graph_[id].count_operands())) {
+        push_back(path, graph_[id].operands[visited_[id]++]);
+        continue;
+      }
+      if (roles_[id] == Role::stored && graph_[id].primitive != Primitive::constant) place_of(id);
+      path.pop_back();
+    }
+  }
+
+  // Returns the place of a term whose stored operands have been computed, and computes it if it has
+  // none yet.
+  LAMINA_NOINLINE Place place_of(TermId id) {
+    if (!is_placed(id)) places_[id] = evaluate(id);
+    return places_[id];
+  }
+
+  Place evaluate(TermId id) {
+    const TermData& term = graph_[id];
+    if (is_view(term.primitive)) return view(term);
+    switch (term.primitive) {
+      case Primitive::stored:
+        return {.base = Base::address,
+                .address = term.with.address,
+                .type = term.with.storage,
+                .strides = dense_strides(term.extents, plain_order(term.extents.rank))};
+      case Primitive::positions:
+      case Primitive::batch_count: {
+        Place place{.base = Base::positions, .type = DType::i64, .offset = term.with.start};
+        for (int axis = 0; axis < term.extents.rank; ++axis) {
+          place.strides.push_back(axis == term.with.axis ? 1 : 0);
+        }
+        return place;
+      }
+      case Primitive::check_range:
+      case Primitive::random:
+        return run_for_samples(term);
+      case Primitive::reduce:
+        return reduce(term);
+      case Primitive::cumsum:
+      case Primitive::softmax:
+      case Primitive::log_softmax:
+        return run_along_axis(term);
+      default:
+        return store(id, order_for(id), /*is_evaluation=*/true);
+    }
+  }
+
+  Place view(const TermData& term) {
+    const Extents& from = graph_[term.operands[0]].extents;
+    const Place place = place_of_view(term, place_of(term.operands[0]), from);
+    if (place.base != Base::nowhere) return place;
+    return place_of_view(term, store(term.operands[0], plain_order(from.rank)), from);
+  }
+
+  // Returns the order in memory that is cheapest to compute a term in.
+  LAMINA_NOINLINE Order order_for(TermId id) {
+    const TermData& term = graph_[id];
+    if (is_placed(id) || is_view(term.primitive)) {
+      return order_in_memory(place_of(id), term.extents);
+    }
+    if (term.primitive == Primitive::insert) return order_for(term.operands[1]);
+    if (term.primitive == Primitive::convolution) return order_of_product(term);
+    if (term.primitive == Primitive::element) {
+      for (const Place& input : formula_of(id).inputs) {
+        if (!is_broadcast(input, term.extents)) return order_in_memory(input, term.extents);
+      }
+    }
+    return plain_order(term.extents.rank);
+  }
+
+  static Order order_of_product(const TermData& term) {
+    return term.with.product == ConvolutionProduct::weight_gradient ? filters : channels_last;
+  }
+
+  // Computes or copies a term into a new buffer.
+  LAMINA_NOINLINE Place store(TermId id, const Order& order, bool is_evaluation = false) {
+    const Place to = kernels_.allocate(graph_[id], order);
+    if (is_evaluation || is_pending(id)) {
+      run_into(to, id, /*accumulate=*/false, /*is_new=*/true);
+    } else {
+      map(to, id, /*accumulate=*/false, /*is_new=*/false);
+    }
+    if (!is_placed(id)) places_[id] = to;
+    return to;
+  }
+
+  // Returns the place of a term as an array of its own type, which only a formula can do without.
+  LAMINA_NOINLINE Place array_of(TermId id) {
+    const Place place = place_of(id);
+    if (place.base != Base::positions && place.type == kernels_.storage_for(graph_[id]))
+      return place;
+    return store(id, plain_order(graph_[id].extents.rank));
+  }
+
+  LAMINA_NOINLINE Place dense_place_of(TermId id, const Order& order) {
+    const Place place = array_of(id);
+    const bool fits = place.offset == 0 && is_dense(place, graph_[id].extents, order);
+    return fits ? place : store(id, order);
+  }
+
+  // Puts a term in `to`, or adds it to what is there. The term is computed if it is pending.
+  LAMINA_NOINLINE void write(const Place& to, TermId id, bool accumulate) {
+    if (is_pending(id) && can_run_into(to, graph_[id], accumulate)) {
+      run_into(to, id, accumulate, /*is_new=*/false);
+      return;
+    }
+    if (graph_[id].primitive != Primitive::constant) place_of(id);
+    map(to, id, accumulate, /*is_new=*/false);
+  }
+
+  static bool can_run_into(const Place& to, const TermData& term, bool accumulate) {
+    const int last = term.extents.rank - 1;
+    switch (term.primitive) {
+      case Primitive::element:
+      case Primitive::scatter_add:
+        return true;
+      case Primitive::insert:
+      case Primitive::gather:
+        return !accumulate;
+      case Primitive::matmul:
+        return is_matrix(to, term.extents, last) || is_matrix(to, term.extents, last - 1);
+      case Primitive::convolution:
+        return to.offset == 0 && is_dense(to, term.extents, order_of_product(term)) &&
+               (!accumulate || term.with.product == ConvolutionProduct::weight_gradient);
+      default:
+        return false;
+    }
+  }
+
+  // Runs a term's own kernel with `to` as its output. `is_new` says that `to` is a new buffer.
+  LAMINA_NOINLINE void run_into(const Place& to, TermId id, bool accumulate, bool is_new) {
+    const TermData& term = graph_[id];
+    const Primitive primitive = term.primitive;
+    if (primitive == Primitive::element || primitive == Primitive::constant) {
+      map(to, id, accumulate, is_new);
+    } else if (!can_run_into(to, term, accumulate)) {
+      write(to, id, accumulate);
+    } else if (primitive == Primitive::insert) {
+      assemble(to, id);
+    } else if (primitive == Primitive::matmul) {
+      multiply(to, term, accumulate);
+    } else if (primitive == Primitive::convolution) {
+      convolve(to, term, accumulate);
+    } else {
+      gather_or_scatter(to, term, accumulate);
+    }
+  }
+
+  // A Formula is the steps that compute a term, and the places that they load.
+  struct Formula {
+    std::vector<FormulaStep> steps{};
+    std::vector<TermId> terms{};
+    std::vector<Place> inputs{};
+
+    LAMINA_NOINLINE std::uint8_t add(const FormulaStep& step, TermId id) {
+      push_back(steps, step);
+      push_back(terms, id);
+      return static_cast<std::uint8_t>(steps.size() - 1);
+    }
+
+    std::uint8_t load(const Place& place, ElementType type, TermId id) {
+      push_back(inputs, place);
+      return add({.type = type, .operands = {static_cast<std::uint8_t>(inputs.size() - 1)}}, id);
+    }
+  };
+
+  // Returns the formula of a term, which is a single load if the term has a place.
+  LAMINA_NOINLINE Formula formula_of(TermId id) {
+    Formula formula;
+    add_steps(formula, id);
+    return formula;
+  }
+
+  LAMINA_NOINLINE std::uint8_t add_steps(Formula& formula, TermId id) {
+    for (std::size_t i = 0; i < formula.terms.size(); ++i) {
+      if (formula.terms[i] == id) return static_cast<std::uint8_t>(i);
+    }
+    const TermData& term = graph_[id];
+    FormulaStep step{.op = term.with.op, .type = term.type};
+    if (term.primitive == Primitive::constant) {
+      step.op = ElementOp::constant;
+      step.integer = term.with.number;
+      if (term.type == ElementType::real) step.real = std::bit_cast<double>(term.with.number);
+    } else if (is_placed(id)) {
+      return formula.load(places_[id], term.type, id);
+    }
+    for (std::size_t i = 0; i < to_size(term.count_operands()); ++i) {
+      step.operands[i] = add_steps(formula, term.operands[i]);
+    }
+    return formula.add(step, id);
+  }
+
+  static KernelCall kernel_for(Formula&& formula, Primitive primitive, const Extents& loop) {
+    const auto operations = static_cast<Index>(formula.steps.size() - formula.inputs.size());
+    return {.primitive = primitive,
+            .loop = loop,
+            .inputs = std::move(formula.inputs),
+            .program = ElementProgram{formula.steps},
+            .flops = product(loop) * operations};
+  }
+
+  // Runs an elementwise kernel, which is a copy if the term has a place.
+  LAMINA_NOINLINE void map(const Place& to, TermId id, bool accumulate, bool is_new) {
+    map(to, formula_of(id), graph_[id], accumulate, is_new);
+  }
+
+  LAMINA_NOINLINE void map(const Place& to, Formula&& formula, const TermData& term,
+                           bool accumulate, bool is_new) {
+    if (accumulate) {
+      const auto result = static_cast<std::uint8_t>(formula.steps.size() - 1);
+      const std::uint8_t before = formula.load(to, term.type, no_term);
+      formula.add({.op = ElementOp::add, .type = term.type, .operands = {before, result}}, no_term);
+    }
+    KernelCall kernel = kernel_for(std::move(formula), Primitive::element, term.extents);
+    kernel.output = to;
+    arrange_loop(kernel, order_in_memory(to, term.extents), /*with_output=*/true);
+    if (is_new) kernels_.allow_in_place(kernel);
+    kernels_.add(std::move(kernel), term);
+  }
+
+  // Writes a chain of inserts. Its base is written only if the pieces leave gaps.
+  void assemble(const Place& to, TermId id) {
+    const int axis = graph_[id].with.axis;
+    SymInt gaps = graph_[id].extents[axis];
+    std::vector<TermId> inserts;
+    do {
+      push_back(inserts, id);
+      gaps = gaps - graph_[graph_[id].operands[1]].extents[axis];
+      id = graph_[id].operands[0];
+    } while (is_pending(id) && graph_[id].primitive == Primitive::insert &&
+             graph_[id].with.axis == axis);
+    if (gaps != 0) write(to, id, /*accumulate=*/false);
+    for (const TermId each : inserts) {
+      write(window_of(to, graph_[each].with), graph_[each].operands[1], /*accumulate=*/false);
+    }
+  }
+
+  // The loop follows the operand's order in memory, except that the reduced axes are moved next to
+  // the innermost of them.
+  Place reduce(const TermData& term) {
+    const Extents& from = graph_[term.operands[0]].extents;
+    KernelCall kernel = kernel_for(formula_of(term.operands[0]), Primitive::reduce, from);
+    const Order natural = order_for(term.operands[0]);
+    int end = from.rank;
+    while (end > 0 &&
+           (!contains(term.with.axes, natural[end - 1]) || from[natural[end - 1]] == 1)) {
+      --end;
+    }
+    Order order;
+    for (const int group : {0, 1, 2}) {
+      SymInt& size = group == 0 ? kernel.outer : (group == 1 ? kernel.length : kernel.inner);
+      for (int place = 0; place < from.rank; ++place) {
+        const int own = place >= end ? 2 : int{contains(term.with.axes, natural[place])};
+        if (own != group) continue;
+        order.push_back(natural[place]);
+        size = size * from[natural[place]];
+      }
+    }
+    kernel.with = term.with;
+    kernel.flops = kernel.flops + product(from);
+    arrange_loop(kernel, order, /*with_output=*/false);
+    return finish(std::move(kernel), term, kernels_.allocate(term, order));
+  }
+
+  Place run_along_axis(const TermData& term) {
+    const Order order = order_for(term.operands[0]);
+    const Extents stored = permuted(term.extents, order);
+    const int axis = inverse(order)[term.with.axis];
+    KernelCall kernel{.primitive = term.primitive,
+                      .outer = product(stored, 0, axis),
+                      .length = stored[axis],
+                      .inner = product(stored, axis + 1),
+                      .flops = product(stored)};
+    push_back(kernel.inputs, dense_place_of(term.operands[0], order));
+    return finish(std::move(kernel), term, kernels_.allocate(term, order));
+  }
+
+  // Checks indices or draws random numbers. Both need to know which sample an element belongs to.
+  Place run_for_samples(const TermData& term) {
+    const Order order = plain_order(term.extents.rank);
+    const SymInt size = product(term.extents);
+    KernelCall kernel{.primitive = term.primitive, .with = term.with, .length = size};
+    if (batch_axes(term.extents) == only_axis(0) && size == SymInt{0, size.linear, 0}) {
+      kernel.outer = SymInt::batch();
+      kernel.length = size.linear;
+    }
+    if (term.primitive == Primitive::random) {
+      return finish(std::move(kernel), term, kernels_.allocate(term, order));
+    }
+    const Place indices = dense_place_of(term.operands[0], order);
+    push_back(kernel.inputs, indices);
+    return finish(std::move(kernel), term, indices);
+  }
+
+  void gather_or_scatter(const Place& to, const TermData& term, bool accumulate) {
+    const auto [table, indices, listed] = term.operands;
+    const bool scatters = term.primitive == Primitive::scatter_add;
+    KernelCall kernel{.primitive = term.primitive,
+                      .with = term.with,
+                      .loop = graph_[indices].extents,
+                      .length = graph_[table].extents[term.with.axis]};
+    push_back(kernel.inputs, array_of(scatters ? listed : table));
+    push_back(kernel.inputs, array_of(indices));
+    if (scatters && !(accumulate && is_constant(graph_[table], 0))) write(to, table, accumulate);
+    finish(std::move(kernel), term, to);
+  }
+
+  void multiply(const Place& to, const TermData& term, bool accumulate) {
+    const int last = term.extents.rank - 1;
+    KernelCall kernel{.primitive = Primitive::matmul,
+                      .loop = term.extents,
+                      .output = to,
+                      .outer = term.extents[last - 1],
+                      .length = graph_[term.operands[0]].extents[last],
+                      .inner = term.extents[last],
+                      .accumulate = accumulate};
+    for (const TermId operand : {term.operands[0], term.operands[1]}) {
+      const Place place = array_of(operand);
+      const Extents& extents = graph_[operand].extents;
+      const bool fits = is_matrix(place, extents, last) || is_matrix(place, extents, last - 1);
+      push_back(kernel.inputs, fits ? place : store(operand, plain_order(last + 1)));
+    }
+    // A GEMM writes rows, so a result with contiguous columns is computed as b^T a^T.
+    if (!is_matrix(to, term.extents, last)) {
+      std::swap(kernel.inputs[0], kernel.inputs[1]);
+      std::swap(kernel.outer, kernel.inner);
+      for (Place* place : {&kernel.inputs.front(), &kernel.inputs.back(), &kernel.output}) {
+        std::swap(place->strides[last - 1], place->strides[last]);
+      }
+    }
+    const SymInt size = product(term.extents);
+    if (size.degree() + kernel.length.degree() <= 2) kernel.flops = 2 * size * kernel.length;
+    for (const int axis : {last, last - 1}) kernel.loop.erase(axis);
+    arrange_loop(kernel, plain_order(last - 1), /*with_output=*/true);
+    kernels_.add(std::move(kernel), term);
+  }
+
+  void convolve(const Place& to, const TermData& term, bool accumulate) {
+    const Geometry& geometry = static_cast<const ErasedConvolution*>(term.with.address)->geometry;
+    const bool of_weight = term.with.product == ConvolutionProduct::weight_gradient;
+    const SymInt images = graph_[term.operands[0]].extents[0];
+    KernelCall kernel{.primitive = Primitive::convolution,
+                      .with = term.with,
+                      .outer = images,
+                      .flops = images * (2 * geometry.out_size() * geometry.depth())};
+    push_back(kernel.inputs, dense_place_of(term.operands[0], channels_last));
+    push_back(kernel.inputs, dense_place_of(term.operands[1], of_weight ? channels_last : filters));
+    if (of_weight && !accumulate) {
+      Formula zero;
+      zero.add({.op = ElementOp::constant}, no_term);
+      map(to, std::move(zero), term, /*accumulate=*/false, /*is_new=*/false);
+    }
+    if (images != 0) finish(std::move(kernel), term, to);
+  }
+
+  LAMINA_NOINLINE Place finish(KernelCall&& kernel, const TermData& term, const Place& to) {
+    kernel.output = to;
+    kernels_.add(std::move(kernel), term);
+    return to;
+  }
+
+  const TermGraph& graph_;
+  KernelList kernels_;
+  std::vector<Place> places_;
+  Partition roles_;
+  // For each term, this counts the operands that `compute_operands` has gone through.
+  std::vector<std::size_t> visited_;
+};
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
