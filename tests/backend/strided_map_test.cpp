@@ -12,7 +12,7 @@ Buffer<Out> evaluate(const Formula& formula, Buffer<In>& a, Buffer<In>& b) {
   const ElementProgram program{formula.steps};
   const std::array inputs{layout.of(a), layout.of(b)};
   Buffer<Out> out(a.size());
-  static Scratch scratch = scratch_for<T>(1);
+  Scratch scratch = scratch_for<T>(1);
   Kernels<T>::map(scratch.queue(), {&program, loop, inputs}, layout.of(out));
   REQUIRE(out.margins_intact());
   return out;

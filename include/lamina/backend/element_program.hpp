@@ -24,51 +24,44 @@ constexpr bool is_held_as_real(ElementType type) {
   return type == ElementType::real || type == ElementType::boolean;
 }
 
-// This says what an instruction does to the accumulator. `call` runs a function on the slots
-// instead, and then loads its result. `subtract_from` and `divide_into` take the accumulator as
-// their right-hand side.
-enum class AccumulatorOp : std::uint8_t {
-  call,
-  keep,
-  nonzero,
-  negate,
-  abs,
-  sign,
-  relu,
-  square,
-  add,
-  subtract,
-  subtract_from,
-  multiply,
-  divide,
-  divide_into,
-  maximum,
-  minimum,
-  less,
-  greater,
-  less_equal,
-  greater_equal,
-  equal,
-  not_equal,
-  where,
-};
+// Returns whether a step is one of the functions of a real number from `floor` to `erfc`.
+constexpr bool is_function(ElementOp op) { return op >= ElementOp::floor && op <= ElementOp::erfc; }
 
+// This is one step of a formula, with slots in place of the positions of steps.
 struct ElementInstruction {
   ElementOp op = ElementOp::cast;
   ElementType type = ElementType::real;
   // This is the type of the last operand, which differs from `type` in a cast or a comparison.
   ElementType operand_type = ElementType::real;
-  // These are slots. Operands that the instruction does not have repeat the first.
+  // Operands that the instruction does not have repeat the first.
   std::array<std::uint8_t, 3> operands{};
   std::uint8_t result = 0;
+};
 
-  // The CPU loads the slot `first` into the accumulator if `loads` is set, applies `accumulator_op`
-  // with the slot `second`, and stores the accumulator in `result` if `stores` is set.
-  AccumulatorOp accumulator_op = AccumulatorOp::call;
-  std::uint8_t first = 0;
-  std::uint8_t second = 0;
-  bool loads = false;
-  bool stores = false;
+// The CPU runs each instruction as up to three of these: a load, an operation and a store.
+struct AccumulatorStep {
+  // The codes below `load` are those of `ElementOp`. Such a step takes the accumulator as its first
+  // operand and `slot` as its second, and `cast` makes a boolean.
+  enum Code : std::uint8_t {
+    load = static_cast<std::uint8_t>(ElementOp::where) + 1,
+    store,
+    square,
+    // These four take the accumulator as their second operand.
+    subtract_from,
+    divide_into,
+    greater,
+    greater_equal,
+    // This runs the instruction whose number is `slot` without the accumulator.
+    call,
+    // These end the program, with and without storing the accumulator.
+    store_and_stop,
+    stop,
+  };
+
+  std::uint8_t code = stop;
+  std::uint8_t slot = 0;
+  // This is the last operand of `where`.
+  std::uint8_t third = 0;
 };
 
 class ElementProgram {
@@ -81,7 +74,6 @@ class ElementProgram {
   struct Constant {
     double real = 0;
     std::int64_t integer = 0;
-    bool is_real = true;
   };
 
   static constexpr std::size_t max_slots = max_formula_steps + 1;
@@ -90,7 +82,7 @@ class ElementProgram {
   // Throws if the formula is empty or too long, or if a step reads one that does not precede it.
   LAMINA_LAZY explicit ElementProgram(std::span<const FormulaStep> steps);
 
-  // Returns whether the formula only loads an input, which is then `loads[0]`.
+  // Returns whether the formula only loads an input, which is then `loads[0]` and also the result.
   constexpr bool is_load() const { return instruction_count == 0; }
   constexpr std::size_t result_slot() const { return slot_count - 1; }
 
@@ -101,7 +93,11 @@ class ElementProgram {
   std::size_t slot_count = 1;
   std::array<Load, max_formula_steps> loads{};
   std::array<Constant, max_formula_steps> constants{};
+  std::array<ElementType, max_formula_steps> constant_types{};
   std::array<ElementInstruction, max_formula_steps> instructions{};
+  std::array<AccumulatorStep, 3 * max_formula_steps> accumulator_steps{};
+  // This counts the instructions that take much longer than an addition.
+  std::size_t costly_count = 0;
 };
 
 // Turns a formula into a program. It drops the steps that the result does not need, and reuses the
@@ -118,16 +114,13 @@ class FormulaCompiler {
     find_uses();
     place_loads_and_constants();
     for (std::size_t i = 0; i < count_; ++i) {
-      if (uses_[i] > 0 && count_operands(steps_[i].op) > 0) translate(i);
+      if (uses_[i] > 0 && arity(steps_[i]) > 0) translate(i, steps_[i]);
     }
     if (steps_[last].op == ElementOp::constant) {
-      ElementInstruction& copy = program_.instructions[program_.instruction_count++];
-      copy.type = copy.operand_type = program_.type;
-      copy.accumulator_op = is_held_as_real(copy.type) ? AccumulatorOp::keep : AccumulatorOp::call;
-      copy.loads = copy.stores = is_held_as_real(copy.type);
+      translate(last, {ElementOp::cast, program_.type, {static_cast<std::uint8_t>(last)}});
     }
-    if (!program_.is_load()) program_.instructions[program_.instruction_count - 1].result = slots_;
-    program_.slot_count = slots_ + std::size_t{1};
+    if (held_ != nothing) append(AccumulatorStep::store_and_stop, slot_of_[last]);
+    program_.slot_count = program_.is_load() ? 1 : slots_;
   }
 
  private:
@@ -154,16 +147,16 @@ class FormulaCompiler {
     for (std::size_t i = 0; i < count_; ++i) {
       const FormulaStep& step = steps_[i];
       if (uses_[i] == 0 || step.op != ElementOp::constant) continue;
-      const double truth = step.integer != 0 ? 1 : 0;
-      program_.constants[program_.constant_count++] = {
-          step.type == ElementType::real ? step.real : truth, step.integer,
-          is_held_as_real(step.type)};
+      program_.constant_types[program_.constant_count] = step.type;
+      ElementProgram::Constant& constant = program_.constants[program_.constant_count++];
+      if (step.type == ElementType::real) constant.real = step.real;
+      if (step.type == ElementType::boolean) constant.real = step.integer != 0 ? 1 : 0;
+      if (!is_held_as_real(step.type)) constant.integer = step.integer;
       slot_of_[i] = slots_++;
     }
   }
 
-  LAMINA_LAZY void translate(std::size_t position) {
-    const FormulaStep& step = steps_[position];
+  LAMINA_LAZY void translate(std::size_t position, const FormulaStep& step) {
     ElementInstruction& instruction = program_.instructions[program_.instruction_count++];
     instruction.op = step.op;
     instruction.type = step.type;
@@ -171,11 +164,18 @@ class FormulaCompiler {
     for (std::size_t n = 0; n < 3; ++n) {
       instruction.operands[n] = slot_of_[step.operands[n < arity(step) ? n : 0]];
     }
-    use_accumulator(step, instruction);
     // The result takes its slot before the operands free theirs, because an integer that overwrote
     // a narrower real number would also overwrite the next element.
-    if (position + 1 < count_) {
-      instruction.result = slot_of_[position] = free_count_ > 0 ? free_[--free_count_] : slots_++;
+    const bool reuses = free_count_ > 0 && position + 1 < count_;
+    instruction.result = reuses ? free_[--free_count_] : slots_++;
+    const bool calls = !is_held_as_real(step.type) || !is_held_as_real(instruction.operand_type) ||
+                       step.op == ElementOp::pow;
+    if (calls || is_function(step.op)) ++program_.costly_count;
+    if (calls) {
+      store_unless_used(0);
+      append(AccumulatorStep::call, program_.instruction_count - 1);
+    } else {
+      use_accumulator(step, instruction);
     }
     for (std::size_t n = 0; n < arity(step); ++n) {
       const std::uint8_t operand = step.operands[n];
@@ -183,67 +183,42 @@ class FormulaCompiler {
         free_[free_count_++] = slot_of_[operand];
       }
     }
-    previous_ = position;
+    slot_of_[position] = instruction.result;
+    held_ = calls ? nothing : position;
   }
 
-  // Fills in the CPU's part of an instruction, and removes the previous instruction's store if it
-  // is no longer needed.
-  LAMINA_LAZY void use_accumulator(const FormulaStep& step, ElementInstruction& instruction) {
-    if (!is_held_as_real(step.type) || !is_held_as_real(instruction.operand_type)) return;
+  LAMINA_LAZY void use_accumulator(const FormulaStep& step, const ElementInstruction& instruction) {
     const bool binary = arity(step) == 2;
-    const bool swapped = binary && step.operands[1] == previous_;
-    const bool twice = binary && step.operands[0] == step.operands[1];
-    const bool squares = twice && step.op == ElementOp::multiply;
-    instruction.accumulator_op = squares ? AccumulatorOp::square : accumulator_op(step, swapped);
-    if (instruction.accumulator_op == AccumulatorOp::call) return;
-    instruction.first = instruction.operands[swapped ? 1 : 0];
-    instruction.second = instruction.operands[swapped ? 0 : 1];
-    instruction.loads = step.operands[swapped ? 1 : 0] != previous_;
-    instruction.stores = true;
-    if (!instruction.loads && uses_[previous_] == (squares ? 2 : 1)) {
-      program_.instructions[program_.instruction_count - 2].stores = false;
+    const bool swapped = binary && step.operands[1] == held_;
+    const bool squares = step.op == ElementOp::multiply && step.operands[0] == step.operands[1];
+    if (step.operands[swapped ? 1 : 0] == held_) {
+      store_unless_used(squares ? 2 : 1);
+    } else {
+      store_unless_used(0);
+      append(AccumulatorStep::load, instruction.operands[0]);
     }
+    if (step.op == ElementOp::cast && step.type == ElementType::real) return;
+    auto code = static_cast<std::uint8_t>(step.op);
+    if (squares) code = AccumulatorStep::square;
+    if (swapped && step.op == ElementOp::subtract) code = AccumulatorStep::subtract_from;
+    if (swapped && step.op == ElementOp::divide) code = AccumulatorStep::divide_into;
+    if (swapped && step.op == ElementOp::less) code = AccumulatorStep::greater;
+    if (swapped && step.op == ElementOp::less_equal) code = AccumulatorStep::greater_equal;
+    // A function may use its result's slot as scratch memory.
+    append(code, is_function(step.op) ? instruction.result : instruction.operands[swapped ? 0 : 1],
+           instruction.operands[2]);
   }
 
-  static AccumulatorOp accumulator_op(const FormulaStep& step, bool swapped) {
-    using Op = AccumulatorOp;
-    switch (step.op) {
-      case ElementOp::cast:
-        return step.type == ElementType::boolean ? Op::nonzero : Op::keep;
-      case ElementOp::negate:
-        return Op::negate;
-      case ElementOp::abs:
-        return Op::abs;
-      case ElementOp::sign:
-        return Op::sign;
-      case ElementOp::relu:
-        return Op::relu;
-      case ElementOp::add:
-        return Op::add;
-      case ElementOp::subtract:
-        return swapped ? Op::subtract_from : Op::subtract;
-      case ElementOp::multiply:
-        return Op::multiply;
-      case ElementOp::divide:
-        return swapped ? Op::divide_into : Op::divide;
-      case ElementOp::maximum:
-        return Op::maximum;
-      case ElementOp::minimum:
-        return Op::minimum;
-      case ElementOp::less:
-        return swapped ? Op::greater : Op::less;
-      case ElementOp::less_equal:
-        return swapped ? Op::greater_equal : Op::less_equal;
-      case ElementOp::equal:
-        return Op::equal;
-      case ElementOp::not_equal:
-        return Op::not_equal;
-      case ElementOp::where:
-        return Op::where;
-      default:
-        return Op::call;
-    }
+  // Stores the accumulator, unless the next step's `reads` of it are the only uses of its value.
+  void store_unless_used(int reads) {
+    if (held_ != nothing && uses_[held_] > reads) append(AccumulatorStep::store, slot_of_[held_]);
   }
+
+  void append(std::uint8_t code, std::size_t slot, std::uint8_t third = 0) {
+    program_.accumulator_steps[length_++] = {code, static_cast<std::uint8_t>(slot), third};
+  }
+
+  static constexpr std::size_t nothing = max_formula_steps;
 
   const FormulaStep* steps_;
   std::size_t count_;
@@ -255,7 +230,8 @@ class FormulaCompiler {
   std::size_t free_count_ = 0;
   std::uint8_t slots_ = 0;
   // This is the step whose result is in the accumulator.
-  std::size_t previous_ = max_formula_steps;
+  std::size_t held_ = nothing;
+  std::size_t length_ = 0;
 };
 
 template <int... Lazy>

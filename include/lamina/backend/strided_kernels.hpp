@@ -3,3 +3,7 @@
 
 #include "lamina/backend/cpu/strided/strided_kernels.hpp"
 #include "lamina/backend/element_program.hpp"
+
+#if defined(LAMINA_WITH_CUDA)
+#include "lamina/backend/cuda/strided_kernels.hpp"
+#endif

@@ -62,22 +62,38 @@ void gemm(Precision precision, const Matrix<const T>& a, const Matrix<const T>& 
         "cublasGemmEx");
 }
 
-// Computes c = factor a b for `count` sets of matrices. The matrices of each operand must follow
-// one another with no gaps, and none may be empty.
+// This gives the number of GEMMs in a batch, and the distances between their matrices, which cuBLAS
+// does not allow to be zero.
+struct GemmBatch {
+  Index count = 1;
+  Index a_stride = 0;
+  Index b_stride = 0;
+  Index c_stride = 0;
+};
+
+// Computes c = factor a b, or adds that to c, for each GEMM of a batch. No matrix may be empty.
+template <concepts::Scalar T>
+void batched_gemm(Precision precision, const GemmBatch& batch, T factor, const Matrix<const T>& a,
+                  const Matrix<const T>& b, const Matrix<T>& c, bool accumulate) {
+  const Transposed of_a = Transposed::of(a);
+  const Transposed of_b = Transposed::of(b);
+  const T beta = accumulate ? 1 : 0;
+  const RuntimeLock runtime;
+  check(cublasGemmStridedBatchedEx(
+            runtime->blas, of_b.operation, of_a.operation, blas_size(c.columns), blas_size(c.rows),
+            blas_size(a.columns), &factor, b.data, blas_type<T>, of_b.leading, batch.b_stride,
+            a.data, blas_type<T>, of_a.leading, batch.a_stride, &beta, c.data, blas_type<T>,
+            blas_size((std::max)(c.row_stride, c.columns)), batch.c_stride, blas_size(batch.count),
+            compute_type<T>(precision), CUBLAS_GEMM_DEFAULT),
+        "cublasGemmStridedBatchedEx");
+}
+
+// Computes c = factor a b for `count` sets of matrices that follow one another with no gaps.
 template <concepts::Scalar T>
 void batched_gemm(Precision precision, Index count, T factor, const Matrix<const T>& a,
                   const Matrix<const T>& b, T* c) {
-  const Transposed of_a = Transposed::of(a);
-  const Transposed of_b = Transposed::of(b);
-  const int columns = blas_size(b.columns);
-  const T beta = 0;
-  const RuntimeLock runtime;
-  check(cublasGemmStridedBatchedEx(
-            runtime->blas, of_b.operation, of_a.operation, columns, blas_size(a.rows),
-            blas_size(a.columns), &factor, b.data, blas_type<T>, of_b.leading, b.rows * b.columns,
-            a.data, blas_type<T>, of_a.leading, a.rows * a.columns, &beta, c, blas_type<T>, columns,
-            a.rows * b.columns, blas_size(count), compute_type<T>(precision), CUBLAS_GEMM_DEFAULT),
-        "cublasGemmStridedBatchedEx");
+  const GemmBatch batch{count, a.rows * a.columns, b.rows * b.columns, a.rows * b.columns};
+  batched_gemm(precision, batch, factor, a, b, Matrix<T>{c, a.rows, b.columns}, false);
 }
 
 // Computes c = activation(c + bias). If `written` is false, c is taken to be zero and is not read.

@@ -32,6 +32,22 @@ namespace simd = Eigen::internal;
 // This tag takes the place of a lane count, and says at compile time that every lane is used.
 struct AllLanes {};
 
+// Computes exp(x) as 2^n p(r), where x = n log(2) + r and the polynomial p has a relative error of
+// 1e-8. Because n is rounded down, it can be used directly as a float's exponent field. The field's
+// two extreme values then give zero and infinity, so underflow and overflow need no special case.
+template <Lanes V>
+LAMINA_INLINE V exp_of_floats(const V& argument) {
+  const V x = minimum(maximum(argument, -88.0F), 89.0F);
+  const V n = round_down(x * std::numbers::log2e_v<float>);
+  // The constant log(2) is split in two. Its first part has so few bits that its product with n is
+  // exact.
+  const V r = multiply_add(n, 2.12194440e-4F, multiply_add(n, -0.693359375F, x));
+  V p = multiply_add(r, 0.001912496F, 0.007868411F);
+  p = multiply_add(multiply_add(p, r, 0.041854993F), r, 0.1666319F);
+  p = multiply_add(multiply_add(p, r, 0.50000226F), r, 1.0F);
+  return multiply_add(p, r, 1.0F) * power_of_two(n);
+}
+
 // When nvcc compiles for the GPU, packet_stand_in.hpp defines `Packet` instead.
 #if !defined(__CUDA_ARCH__)
 
@@ -146,6 +162,15 @@ class Packet {
   }
   LAMINA_INLINE friend Packet abs(Packet x) { return wrap(simd::pabs(x.lanes_)); }
 
+  // These two are the parts of `exp_of_floats` that need more than arithmetic. `power_of_two` takes
+  // whole numbers from -127, which gives zero, to 128, which gives infinity.
+  LAMINA_INLINE friend Packet round_down(Packet x) { return wrap(simd::pfloor(x.lanes_)); }
+  LAMINA_INLINE friend Packet power_of_two(Packet n) {
+    const Packet bits = multiply_add(n, 0x1p23F, 127 * 0x1p23F);
+    const auto power = simd::pcast<Native, typename Unpacked::integer_packet>(bits.lanes_);
+    return wrap(simd::preinterpret<Native>(power));
+  }
+
   friend Packet sqrt(Packet x) {
     if (try_hardware_sqrt(&x.lanes_)) return x;
     // Eigen's fast square root returns NaN for infinity.
@@ -153,7 +178,7 @@ class Packet {
   }
   friend Packet exp(Packet x) {
     if constexpr (is_float && size > 1) {
-      return x.exp_of_floats();
+      return exp_of_floats(x);
     } else if constexpr (Traits::HasExp) {
       // Eigen clamps its argument, so its result never reaches zero. It also overflows a little too
       // early, so the largest results are computed as e * exp(x - 1).
@@ -238,24 +263,6 @@ class Packet {
     Packet packet;
     packet.lanes_ = lanes;
     return packet;
-  }
-
-  // Computes exp(x) as 2^n p(r), where x = n log(2) + r and the polynomial p has a relative error
-  // of 1e-8. Because n is rounded down, it can be used directly as a float's exponent field. The
-  // field's two extreme values then give zero and infinity, so underflow and overflow need no
-  // special case.
-  LAMINA_INLINE Packet exp_of_floats() const {
-    const Packet x = minimum(maximum(*this, T(-88)), T(89));
-    const Packet n = wrap(simd::pfloor((x * std::numbers::log2e_v<T>).lanes_));
-    // The constant log(2) is split in two. Its first part has so few bits that its product with n
-    // is exact.
-    const Packet r = multiply_add(n, 2.12194440e-4F, multiply_add(n, -0.693359375F, x));
-    Packet p = multiply_add(r, 0.001912496F, 0.007868411F);
-    p = multiply_add(multiply_add(p, r, 0.041854993F), r, 0.1666319F);
-    p = multiply_add(multiply_add(p, r, 0.50000226F), r, T(1));
-    const Packet bits = multiply_add(n, 0x1p23F, 127 * 0x1p23F);
-    const auto power = simd::pcast<Native, typename Unpacked::integer_packet>(bits.lanes_);
-    return multiply_add(p, r, T(1)) * wrap(simd::preinterpret<Native>(power));
   }
 
   template <std::unsigned_integral Bits>

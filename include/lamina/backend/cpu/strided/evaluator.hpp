@@ -21,11 +21,9 @@ inline constexpr Index tile_elements = 1024;
 
 // Returns the cost of one element of an expression, as `parallel_for` counts it.
 inline Index cost_of_element(const ElementProgram& program) {
-  auto cost = static_cast<Index>(streaming_cost / 2 * (program.load_count + 1));
-  for (std::size_t i = 0; i < program.instruction_count; ++i) {
-    cost += program.instructions[i].accumulator_op == AccumulatorOp::call ? streaming_cost : 1;
-  }
-  return cost;
+  return streaming_cost / 2 * static_cast<Index>(program.load_count + 1) +
+         streaming_cost * static_cast<Index>(program.costly_count) +
+         static_cast<Index>(program.instruction_count);
 }
 
 // One thread's state for evaluating an expression.
@@ -56,7 +54,7 @@ class Evaluator {
     for (std::size_t i = 0; i < program_.constant_count; ++i) {
       const ElementProgram::Constant& constant = program_.constants[i];
       const SlotMemory& slot = slots_[program_.load_count + i];
-      if (constant.is_real) {
+      if (is_held_as_real(program_.constant_types[i])) {
         std::fill_n(slot.at<T>(0), block, static_cast<T>(constant.real));
       } else {
         std::fill_n(slot.at<std::int64_t>(0), block, constant.integer);

@@ -3,12 +3,18 @@
 // The whole program runs on one block of elements before it moves to the next block. A block is as
 // many SIMD vectors as the accumulator has, so choosing an instruction costs little for each
 // element, and the reads and writes of memory overlap the arithmetic as they do in a compiled loop.
+//
+// Each step is a function that takes the accumulator as its arguments, and ends by calling the next
+// step's function. An optimiser makes that call a jump, and keeps the vectors in their registers.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
+#include "lamina/backend/cpu/simd/packet_group.hpp"
 #include "lamina/backend/cpu/simd/special_functions.hpp"
 #include "lamina/backend/element_functions.hpp"
 #include "lamina/core/platform/memory_hints.hpp"
@@ -39,136 +45,115 @@ class Interpreter {
   // Runs the program on `count` elements. Each slot must have memory for whole blocks.
   LAMINA_ONE_COPY static void run(const ElementProgram& program, const SlotMemory* slots,
                                   Index count) {
-    const ElementInstruction* const end = program.instructions.data() + program.instruction_count;
-    Accumulator x;
+    const Context context{program, count};
+    const AccumulatorStep* first = program.accumulator_steps.data();
+    const bool loads = first->code == AccumulatorStep::load;
+    const SlotMemory source = slots[loads ? first->slot : 0];
     for (Index i = 0; i < count; i += block) {
-      for (const ElementInstruction* step = program.instructions.data(); step != end; ++step) {
-        if (step->loads) x.load(slots[step->first].at<T>(i));
-        execute(x, *step, slots, i, count);
-        if (step->stores) x.store(slots[step->result].at<T>(i));
-      }
+      const T* from = source.at<T>(i);
+      go_to(loads ? first + 1 : first, slots, i, context,
+            loads ? Accumulator::load(from) : Accumulator{T(0)});
     }
   }
 
  private:
-  class Accumulator {
-   public:
-    LAMINA_INLINE Accumulator() {
-      LAMINA_UNROLL
-      for (P& x : values_) x = T(0);
-    }
-    LAMINA_INLINE void load(const T* from) {
-      LAMINA_UNROLL
-      for (Index n = 0; n < packets; ++n) values_[n] = P::load(from + n * P::size);
-    }
-    LAMINA_INLINE void store(T* to) const {
-      LAMINA_UNROLL
-      for (Index n = 0; n < packets; ++n) values_[n].store(to + n * P::size);
-    }
-    template <Op Function>
-    LAMINA_INLINE void apply() {
-      LAMINA_UNROLL
-      for (P& x : values_) {
-        if constexpr (Function == Op::multiply) {
-          x = x * x;
-        } else if constexpr (Function == Op::not_equal) {
-          x = binary_result<Function>(x, P(0));
-        } else {
-          x = unary_result<Function>(x);
-        }
-      }
-    }
-    template <Op Function, bool Swapped = false>
-    LAMINA_INLINE void combine(const T* other) {
-      LAMINA_UNROLL
-      for (Index n = 0; n < packets; ++n) {
-        if constexpr (Swapped) {
-          values_[n] = binary_result<Function>(P::load(other + n * P::size), values_[n]);
-        } else {
-          values_[n] = binary_result<Function>(values_[n], P::load(other + n * P::size));
-        }
-      }
-    }
-    LAMINA_INLINE void select(const T* yes, const T* no) {
-      LAMINA_UNROLL
-      for (Index n = 0; n < packets; ++n) {
-        values_[n] =
-            where(P(0) < values_[n], P::load(yes + n * P::size), P::load(no + n * P::size));
-      }
-    }
+  using Accumulator = PacketGroup<T, packets>;
+  using Half = PacketGroup<T, packets / 2>;
 
-   private:
-    P values_[to_size(packets)];  // NOLINT(modernize-avoid-c-arrays): these are registers
+  struct Context {
+    const ElementProgram& program;
+    Index count;
   };
 
-  LAMINA_INLINE static void execute(Accumulator& x, const ElementInstruction& step,
-                                    const SlotMemory* slots, Index i, Index count) {
-    const T* other = slots[step.second].at<T>(i);
-    switch (step.accumulator_op) {
-      case AccumulatorOp::call:
-        call(step, slots, i, (std::min)(block, count - i));
-        return x.load(slots[step.result].at<T>(i));
-      case AccumulatorOp::keep:
-        return;
-      case AccumulatorOp::nonzero:
-        return x.template apply<Op::not_equal>();
-      case AccumulatorOp::negate:
-        return x.template apply<Op::negate>();
-      case AccumulatorOp::abs:
-        return x.template apply<Op::abs>();
-      case AccumulatorOp::sign:
-        return x.template apply<Op::sign>();
-      case AccumulatorOp::relu:
-        return x.template apply<Op::relu>();
-      case AccumulatorOp::square:
-        return x.template apply<Op::multiply>();
-      case AccumulatorOp::add:
-        return x.template combine<Op::add>(other);
-      case AccumulatorOp::subtract:
-        return x.template combine<Op::subtract>(other);
-      case AccumulatorOp::subtract_from:
-        return x.template combine<Op::subtract, true>(other);
-      case AccumulatorOp::multiply:
-        return x.template combine<Op::multiply>(other);
-      case AccumulatorOp::divide:
-        return x.template combine<Op::divide>(other);
-      case AccumulatorOp::divide_into:
-        return x.template combine<Op::divide, true>(other);
-      case AccumulatorOp::maximum:
-        return x.template combine<Op::maximum>(other);
-      case AccumulatorOp::minimum:
-        return x.template combine<Op::minimum>(other);
-      case AccumulatorOp::less:
-        return x.template combine<Op::less>(other);
-      case AccumulatorOp::greater:
-        return x.template combine<Op::less, true>(other);
-      case AccumulatorOp::less_equal:
-        return x.template combine<Op::less_equal>(other);
-      case AccumulatorOp::greater_equal:
-        return x.template combine<Op::less_equal, true>(other);
-      case AccumulatorOp::equal:
-        return x.template combine<Op::equal>(other);
-      case AccumulatorOp::not_equal:
-        return x.template combine<Op::not_equal>(other);
-      case AccumulatorOp::where:
-        return x.select(other, slots[step.operands[2]].at<T>(i));
+  // The index is that of the block's first element.
+  using Handler = void (*)(const AccumulatorStep*, const SlotMemory*, Index, const Context&, P, P,
+                           P, P, P, P, P, P);
+
+  template <std::size_t... Codes>
+  static constexpr std::array<Handler, sizeof...(Codes)> list(std::index_sequence<Codes...>) {
+    return {handle<shared_code(Codes)>...};
+  }
+
+  // Returns the code whose handler runs a step. Functions that work on memory share that of
+  // `floor`, and the codes that no step has share that of `stop`.
+  static constexpr std::size_t shared_code(std::size_t code) {
+    const auto op = static_cast<Op>(code);
+    if (op < Op::cast || op == Op::pow) return AccumulatorStep::stop;
+    return is_function(op) && !is_in_registers(op) ? static_cast<std::size_t>(Op::floor) : code;
+  }
+  static constexpr bool is_in_registers(Op op) {
+    return std::same_as<T, float> && (op == Op::exp || op == Op::sigmoid || op == Op::tanh);
+  }
+
+  LAMINA_INLINE static void go_to(const AccumulatorStep* step, const SlotMemory* slots, Index i,
+                                  const Context& context, const Accumulator& x) {
+    static constexpr auto handlers = list(std::make_index_sequence<AccumulatorStep::stop + 1>{});
+    handlers[step->code](step, slots, i, context, x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7]);
+  }
+
+  template <std::size_t Code>
+  LAMINA_FLATTEN static void handle(const AccumulatorStep* step, const SlotMemory* slots, Index i,
+                                    const Context& context, P x0, P x1, P x2, P x3, P x4, P x5,
+                                    P x6, P x7) {
+    constexpr auto op = static_cast<Op>(Code);
+    [[maybe_unused]] T* const memory =
+        Code == AccumulatorStep::stop || Code == AccumulatorStep::call ? nullptr
+                                                                       : slots[step->slot].at<T>(i);
+    Accumulator x{x0, x1, x2, x3, x4, x5, x6, x7};
+    if constexpr (Code == AccumulatorStep::load) {
+      x = Accumulator::load(memory);
+    } else if constexpr (Code == AccumulatorStep::store ||
+                         Code == AccumulatorStep::store_and_stop) {
+      x.store(memory);
+    } else if constexpr (Code == AccumulatorStep::call) {
+      run_scalars(context.program.instructions[step->slot], slots, i,
+                  (std::min)(block, context.count - i));
+      x = Accumulator{T(0)};
+    } else if constexpr (op == Op::floor) {
+      x.store(memory);
+      apply_function(step->code, memory, (std::min)(block, context.count - i));
+      x = Accumulator::load(memory);
+    } else if constexpr (is_function(op)) {
+      const Half a = unary_result<op>(Half{x0, x1, x2, x3});
+      const Half b = unary_result<op>(Half{x4, x5, x6, x7});
+      x = Accumulator{a[0], a[1], a[2], a[3], b[0], b[1], b[2], b[3]};
+    } else if constexpr (op == Op::where) {
+      const T* otherwise = slots[step->third].at<T>(i);
+      LAMINA_UNROLL
+      for (Index n = 0; n < packets; ++n) {
+        x[n] = where(P(0) < x[n], P::load(memory + n * P::size), P::load(otherwise + n * P::size));
+      }
+    } else if constexpr (Code != AccumulatorStep::stop) {
+      LAMINA_UNROLL
+      for (Index n = 0; n < packets; ++n) x[n] = arithmetic<Code>(x[n], memory + n * P::size);
+    }
+    if constexpr (Code < AccumulatorStep::store_and_stop) go_to(step + 1, slots, i, context, x);
+  }
+
+  template <std::size_t Code>
+  LAMINA_INLINE static P arithmetic(P x, [[maybe_unused]] const T* other) {
+    constexpr auto op = static_cast<Op>(Code);
+    if constexpr (Code == AccumulatorStep::square) {
+      return x * x;
+    } else if constexpr (Code > AccumulatorStep::square) {
+      constexpr std::array swapped{Op::subtract, Op::divide, Op::less, Op::less_equal};
+      return binary_result<swapped[Code - AccumulatorStep::subtract_from]>(P::load(other), x);
+    } else if constexpr (op == Op::cast) {
+      return binary_result<Op::not_equal>(x, P(0));
+    } else if constexpr (count_operands(op) == 1) {
+      return unary_result<op>(x);
+    } else {
+      return binary_result<op>(x, P::load(other));
     }
   }
 
-  // Runs an instruction that does not use the accumulator, on the block that starts at element i.
-  LAMINA_INLINE static void call(const ElementInstruction& step, const SlotMemory* slots, Index i,
-                                 Index count) {
+  // Applies one of the functions that do not run in the registers.
+  LAMINA_INLINE static void apply_function(std::size_t code, T* values, Index count) {
     static constexpr std::array functions{
         each<Op::floor>, each<Op::ceil>,    each<Op::round>, each<Op::sqrt>, each<Op::exp>,
         each<Op::expm1>, each<Op::log>,     each<Op::log1p>, each<Op::sin>,  each<Op::cos>,
         each<Op::tanh>,  each<Op::sigmoid>, each<Op::erf>,   each<Op::erfc>};
-    const std::size_t number =
-        static_cast<std::size_t>(step.op) - static_cast<std::size_t>(Op::floor);
-    if (number < functions.size()) {
-      functions[number](slots[step.operands[0]].at<T>(i), slots[step.result].at<T>(i), count);
-    } else {
-      run_scalars(step, slots, i, count);
-    }
+    functions[code - static_cast<std::size_t>(Op::floor)](values, count);
   }
 
   // Returns whether a function has a SIMD version that is accurate. The square root has one only
@@ -181,10 +166,12 @@ class Interpreter {
   }
 
   template <Op Function>
-  LAMINA_FLATTEN static void each(const T* from, T* to, Index count) {
-    if constexpr (is_vectorised(Function)) {
+  LAMINA_FLATTEN static void each([[maybe_unused]] T* values, [[maybe_unused]] Index count) {
+    if constexpr (is_in_registers(Function)) {
+      return;
+    } else if constexpr (is_vectorised(Function)) {
       for (Index i = 0; i < count; i += P::size) {
-        const P x = P::load(from + i);
+        const P x = P::load(values + i);
         P y = unary_result<Function>(x);
         if constexpr (Function == Op::sin || Function == Op::cos) {
           // The SIMD versions have a large relative error for huge angles and near their zeros.
@@ -193,10 +180,10 @@ class Interpreter {
           const P flags = truth<P>(doubtful);
           if (flags.largest() > 0) y = recomputed(Function, x, y, flags);
         }
-        y.store(to + i);
+        y.store(values + i);
       }
     } else {
-      for (Index i = 0; i < count; ++i) to[i] = unary_result<Function>(from[i]);
+      for (Index i = 0; i < count; ++i) values[i] = unary_result<Function>(values[i]);
     }
   }
 
