@@ -24,6 +24,7 @@ enum class Primitive : std::uint8_t {
   // model, or the output of a layer that has kernels of its own.
   external,
   parameter,
+  frozen,
   stored,
   constant,
   positions,

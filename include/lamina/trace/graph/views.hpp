@@ -3,6 +3,7 @@
 #pragma once
 
 #include <bit>
+#include <cstddef>
 #include <cstdint>
 
 #include "lamina/trace/graph/term.hpp"
@@ -39,6 +40,14 @@ LAMINA_ONE_COPY inline Term stored_at(TermGraph& graph, const void* address, DTy
       .primitive = Primitive::stored, .type = element_type_of(storage), .extents = extents};
   term.with.storage = storage;
   term.with.address = address;
+  return record(graph, term);
+}
+
+// Returns a boolean with no axes, which says whether the tensor at this position of the model's
+// TensorDirectory is frozen. That can change after tracing, so each plan makes it a constant.
+inline Term is_frozen(TermGraph& graph, std::size_t entry) {
+  TermData term{.primitive = Primitive::frozen, .type = ElementType::boolean};
+  term.with.number = static_cast<std::int64_t>(entry);
   return record(graph, term);
 }
 

@@ -209,6 +209,10 @@ class FunctionsPlanner final : public FunctionPlanner {
       term.operands[i] = operand;
     }
     if (term.primitive == Primitive::random) term.with.number = node.stream;
+    if (term.primitive == Primitive::frozen) {
+      term.primitive = Primitive::constant;
+      term.with.number = network_.directory.entries[to_size(term.with.number)].frozen ? 1 : 0;
+    }
     const TermId id = values_[value].term = terms_.add(term);
     if (term.primitive == Primitive::parameter) {
       const TensorInfo& entry = network_.directory.entries[to_size(term.with.number)];

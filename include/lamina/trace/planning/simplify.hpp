@@ -62,10 +62,13 @@ class SimplifyingGraph final : public TermGraph {
   }
 
   TermId simplify_element(TermData& term) const {
-    auto& [a, b, unused] = term.operands;
+    auto& [a, b, c] = term.operands;
     const ElementOp op = term.with.op;
     if ((op == ElementOp::add || op == ElementOp::multiply) && a > b) std::swap(a, b);
     const TermData& first = (*this)[a];
+    if (op == ElementOp::where && first.primitive == Primitive::constant) {
+      return first.with.number != 0 ? b : c;
+    }
     if (op == ElementOp::multiply && is_constant(first, 1)) return b;
     if ((op == ElementOp::multiply || op == ElementOp::divide) && is_constant((*this)[b], 1)) {
       return a;
