@@ -23,7 +23,6 @@ LAMINA_INSTANCE void OpGraphWriter::finish<>(std::span<const std::size_t>);
 LAMINA_INSTANCE OpGraph build_graph<>(GraphSource);
 LAMINA_INSTANCE OpGraph with_frozen<>(const OpGraph&, std::string_view, bool, bool);
 LAMINA_INSTANCE OpGraph with_dropout<>(const OpGraph&, std::string_view, double);
-LAMINA_INSTANCE OpGraph ending_at<>(const OpGraph&, std::string_view);
 LAMINA_INSTANCE Plan make_plan<>(const OpGraph&, PlanMode);
 LAMINA_INSTANCE std::shared_ptr<const PlanSet> make_plan_set<>(OpGraph&&);
 LAMINA_INSTANCE std::shared_ptr<const PlanSet> make_plan_set<>(GraphSource);

@@ -106,7 +106,10 @@ class ModelObjective {
     std::vector<const void*> from(addresses.begin(), addresses.end());
     copy_inputs<Cpu, Cpu>(graph, samples, from, inputs_);
     for (const std::size_t output : graph.outputs) {
-      fill_normal(weights_.emplace_back(samples * graph.type_of(output).size), Seed{~seed.value++});
+      // An output of integers has no gradient, so it gets no weights.
+      const ValueType& type = graph.type_of(output);
+      const Index size = type.type == graph.scalar ? samples * type.size : 0;
+      fill_normal(weights_.emplace_back(size), Seed{~seed.value++});
     }
   }
 

@@ -44,8 +44,9 @@ class Model {
                                                 detail::declared_outputs<Net>()>;
   template <concepts::Tensors X, class From = NetworkOutputs>
   using OutputsFor = typename From::template Outputs<detail::FirstDeviceOf<X>, T>;
-  template <detail::Name Path>
-  using OutputsAt = detail::NetworkOutputs<decltype(detail::look_up<Net, Start, Path>())>;
+  template <detail::Name Path, class Sample>
+  using OutputsAt =
+      detail::NetworkOutputs<decltype(detail::named_output<Net, Start, T, Path, Sample>())>;
 
  public:
   /// These four are the model's template arguments.
@@ -53,7 +54,8 @@ class Model {
   using Input = In;
   using Device = D;
   using Scalar = T;
-  /// The shape of one sample's output, or a tuple of shapes if the network has several outputs.
+  /// The shape of one sample's output, or a tuple of shapes if the network has several outputs. An
+  /// output of integers is an `Of`, and one of booleans is an `Of` of `std::uint8_t`.
   using Output = typename NetworkOutputs::Output;
   /// The activations of one training pass, with `output()` and `input_gradient()`. It is move-only.
   using Pass = detail::Pass<D, T, typename NetworkOutputs::Shapes, Fields>;
@@ -80,11 +82,16 @@ class Model {
   }
 
   /// Returns the output of one layer or composition in evaluation mode, as in
-  /// `predict<"layer1.0">(x)`. Only the layers that it depends on run.
-  template <detail::Name Path, concepts::Tensors X>
-  OutputsFor<X, OutputsAt<Path>> predict(const X& x) const {
-    return infer<OutputsAt<Path>>(x, [&](const detail::InferenceBatch& batch) {
-      detail::infer_up_to<detail::FirstDeviceOf<X>>(Path.letters, core_, batch);
+  /// `predict<"layer1.0">(x)`. Only the layers that it depends on run. A layer inside a traced
+  /// layer also needs the `Shape` or the `Of` of one sample, as in `predict<"block.fc",
+  /// Shape<8>>(x)`. That form throws unless the name is applied exactly once and gives such an
+  /// output.
+  template <detail::Name Path, class Sample = void, concepts::Tensors X>
+  OutputsFor<X, OutputsAt<Path, Sample>> predict(const X& x) const {
+    using From = OutputsAt<Path, Sample>;
+    return infer<From>(x, [&](const detail::InferenceBatch& batch) {
+      detail::infer_up_to<detail::FirstDeviceOf<X>>(
+          Path.letters, detail::value_type<typename From::Output, T>, core_, batch);
     });
   }
 
@@ -107,19 +114,22 @@ class Model {
   }
 
   /// Adds to the parameters' gradients, given the gradient with respect to the pass's output, or a
-  /// tuple of them for several outputs. Throws if the pass is empty, is another model's, or is
-  /// older than an update or a load, or if `gradient` has another number of samples.
+  /// tuple of them for several outputs. Outputs of integers or booleans have no gradient, and are
+  /// left out. Throws if the pass is empty, is another model's, or is older than an update or a
+  /// load, or if `gradient` has another number of samples.
   template <concepts::Tensors G>
   void backward(Pass& pass, const G& gradient) {
-    constexpr bool fits =
-        detail::is_usable_on<G, D> &&
-        std::same_as<detail::SamplesOf<G>, detail::TypedList<typename NetworkOutputs::Shapes, T>>;
+    using Reals = decltype(detail::real_fields(typename NetworkOutputs::Shapes{}));
+    constexpr bool fits = detail::is_usable_on<G, D> &&
+                          std::same_as<detail::SamplesOf<G>, detail::TypedList<Reals, T>>;
     static_assert(fits || !NetworkOutputs::valid,
-                  "backward needs a gradient that is a batch of the model's Output");
+                  "backward needs a gradient that is a batch of the model's Output, without any "
+                  "outputs of integers");
     if constexpr (fits) {
-      const detail::Plan& plan = core_.plan_for_backward(pass.core_);
-      detail::for_each_pair(gradient, pass.template batches_in<T>(plan.output_gradients),
-                            [](const auto& from, const auto& to) { copy_gradient(from, to); });
+      core_.plan_for_backward(pass.core_);
+      std::size_t next = 0;
+      detail::unpack(gradient,
+                     [&](const auto&... each) { (pass.set_output_gradient(next, each), ...); });
       core_.backward(pass.core_);
     }
   }
@@ -219,15 +229,6 @@ class Model {
       run(detail::InferenceBatch{samples, addresses_of(x), outputs, {}, core_.seed});
     }
     return y;
-  }
-
-  template <concepts::Tensor From, concepts::Tensor To>
-  static void copy_gradient(const From& from, const To& to) {
-    if (from.size() != to.size()) {
-      detail::fail("backward needs a gradient of shape ", to.extents(), ", not ", from.extents());
-    }
-    detail::transfer<typename To::Device, typename From::Device>(
-        to.data(), from.data(), sizeof(T) * detail::to_size(from.size()));
   }
 
   detail::ModelCore<D, T> core_;

@@ -5,6 +5,8 @@
 // type. The trainer and the MPI links work on a `ModelCore`, and never see a `Model`.
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -168,11 +170,42 @@ void ModelCore<D, T>::backward(PassCore<D>& pass) {
   pass.has_gradients = true;
 }
 
-// Runs the model in evaluation mode only as far as the layer or composition at `path`. The batch is
-// on the device `Home`.
+// Returns the value that the layer or composition at `path` gives in evaluation mode. Throws unless
+// there is exactly one, and it has this type.
+LAMINA_LAZY std::size_t named_value(const OpGraph& graph, std::string_view path,
+                                    const ValueType& wanted) {
+  const bool written_twice = graph.training_nodes < graph.nodes.size();
+  const std::size_t first = written_twice ? graph.inputs.size() + graph.training_nodes : 0;
+  std::size_t value = no_value;
+  for (const NamedOutput& named : graph.named_outputs) {
+    const std::size_t found = named.value & ~bypassed_bit;
+    if (named.path != path || (found >= graph.inputs.size() && found < first)) continue;
+    if (value != no_value && value != found) {
+      fail("predict cannot choose among the uses of the layer \"", path, '"');
+    }
+    value = found;
+  }
+  if (value == no_value) {
+    fail("the model has no layer \"", path, "\" with one output in evaluation mode");
+  }
+  const ValueType& type = graph.type_of(value);
+  if (type.rows != SymInt::batch()) {
+    fail("the output of the layer \"", path, "\" does not have one row for each sample");
+  }
+  if (!std::equal(type.shape.begin(), type.shape.end(), wanted.shape.begin(), wanted.shape.end())) {
+    fail("the layer \"", path, "\" gives samples of shape ", type.shape, ", not ", wanted.shape);
+  }
+  if (type.type != wanted.type) fail("the layer \"", path, "\" gives another element type");
+  return value;
+}
+
+// Runs the model in evaluation mode only as far as the layer or composition at `path`, whose output
+// must have this type. The batch is on the device `Home`.
 template <concepts::Device Home, concepts::Device D, ModelScalar T>
-void infer_up_to(std::string_view path, const ModelCore<D, T>& model, const InferenceBatch& batch) {
-  const OpGraph graph = ending_at(model.graph(), path);
+void infer_up_to(std::string_view path, const ValueType& type, const ModelCore<D, T>& model,
+                 const InferenceBatch& batch) {
+  OpGraph graph = model.graph();
+  graph.inference_outputs = {named_value(graph, path, type)};
   infer<Home>(graph, make_plan(graph, PlanMode::inference), model.state, model.queue(), batch);
 }
 

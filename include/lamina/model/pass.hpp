@@ -8,7 +8,6 @@
 #include <memory>
 #include <tuple>
 #include <utility>
-#include <vector>
 
 #include "lamina/model/precision.hpp"
 #include "lamina/plan/executor.hpp"
@@ -67,12 +66,19 @@ struct PassCore {
 template <concepts::Device D, ModelScalar T, class Outputs, class Inputs>
 class Pass;
 
-template <concepts::Device D, ModelScalar T, concepts::StaticShape... Out, Field... In>
+template <concepts::Device D, ModelScalar T, Field... Out, Field... In>
 class Pass<D, T, List<Out...>, List<In...>> {
  public:
   /// Returns the network's output, or a tuple if it has several. The result is a view, or a copy if
   /// the pass is a temporary. Throws if the pass is empty.
-  auto output() const& { return batches_in<const T>(core_.checked_plan().outputs); }
+  auto output() const& {
+    const Plan& plan = core_.checked_plan();
+    return [&]<std::size_t... N>(std::index_sequence<N...>) {
+      return pack(
+          core_.executor.template batch_in<ShapeOf<Out>, const typename Typed<Out, T>::Element>(
+              plan.outputs[N])...);
+    }(std::index_sequence_for<Out...>{});
+  }
   auto output() const&& {
     const auto views = output();
     return unpack(views, [](const auto&... each) { return pack(each.template to<D>()...); });
@@ -104,12 +110,18 @@ class Pass<D, T, List<Out...>, List<In...>> {
   friend class lamina::Model;
   friend Access;
 
-  // Returns a view for each of the network's outputs, given the slot that holds it or its gradient.
-  template <concepts::ViewElement E>
-  auto batches_in(const std::vector<Slot>& output_slots) const {
-    return [&]<std::size_t... N>(std::index_sequence<N...>) {
-      return pack(core_.executor.template batch_in<Out, E>(output_slots[N])...);
-    }(std::index_sequence_for<Out...>{});
+  // Copies the gradient of the first real output from number `next` on into the pass, and moves
+  // `next` past that output.
+  template <concepts::Tensor G>
+  void set_output_gradient(std::size_t& next, const G& gradient) {
+    constexpr std::array<bool, sizeof...(Out)> is_integer{is_typed<Out>...};
+    while (is_integer[next]) ++next;
+    const auto to = core_.executor.template batch_in<RowOf<typename G::Shape>, T>(
+        core_.plan->output_gradients[next++]);
+    if (gradient.size() != to.size()) {
+      fail("backward needs a gradient of shape ", to.extents(), ", not ", gradient.extents());
+    }
+    transfer<D, typename G::Device>(to.data(), gradient.data(), sizeof(T) * to_size(to.size()));
   }
 
   PassCore<D> core_;

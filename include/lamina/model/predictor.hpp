@@ -47,25 +47,27 @@ struct SampleSpan {
 
   static T* first_of(std::span<T> elements) { return elements.data(); }
 
+  static constexpr std::size_t bytes = sizeof(T) * static_cast<std::size_t>(Size);
+
   T* data;
 };
 
 // TypedPredictor is the base of Predictor. Its call operator has one parameter for each of the
-// model's inputs and outputs. `Outputs` are the numbers of elements of the outputs.
-template <ModelScalar T, class Inputs, Index... Outputs>
+// model's inputs and outputs. `Outputs` are the SampleSpans of the outputs.
+template <ModelScalar T, class Inputs, class... Outputs>
 class TypedPredictor;
 
-template <ModelScalar T, Field... In, Index... Outputs>
+template <ModelScalar T, Field... In, class... Outputs>
 class TypedPredictor<T, List<In...>, Outputs...> {
  public:
   TypedPredictor(GraphSource source, const auto& state, PlanMode mode)
       : core_(source, state, mode) {}
 
   void operator()(SampleSpan<const typename Typed<In, T>::Element, ShapeOf<In>::size>... inputs,
-                  SampleSpan<T, Outputs>... outputs) {
+                  Outputs... outputs) {
     core_.run(std::array<const void*, sizeof...(In)>{inputs.data...});
     std::size_t i = 0;
-    (Memory<Cpu>::copy(outputs.data, core_.output(i++), sizeof(T) * to_size(Outputs)), ...);
+    (Memory<Cpu>::copy(outputs.data, core_.output(i++), Outputs::bytes), ...);
   }
 
   void reset() { core_.reset(); }
@@ -76,12 +78,12 @@ class TypedPredictor<T, List<In...>, Outputs...> {
 
 // These give the TypedPredictor for a network's inputs and outputs. The second is for a network
 // with a mistake, whose stand-in outputs have one element each and so get the size `dynamic`.
-template <ModelScalar T, Field... In, concepts::StaticShape... Out>
-TypedPredictor<T, List<In...>, Out::size...> typed_predictor(Values<In...>, Values<Out...>, auto);
+template <ModelScalar T, Field... In, Field... Out>
+TypedPredictor<T, List<In...>, SampleSpan<typename Typed<Out, T>::Element, ShapeOf<Out>::size>...>
+    typed_predictor(Values<In...>, Values<Out...>, auto);
 template <ModelScalar T, Field... In, class... Mistake, class... Out>
-TypedPredictor<T, List<In...>, (Out::size * dynamic)...> typed_predictor(Values<In...>,
-                                                                         Unmet<Mistake...>,
-                                                                         List<Out...>);
+TypedPredictor<T, List<In...>, SampleSpan<T, Out::size * dynamic>...> typed_predictor(
+    Values<In...>, Unmet<Mistake...>, List<Out...>);
 
 // PredictorSetup binds a model's network to a whole sample, or to one time step if it is streamed.
 template <concepts::Model M, bool Streamed>

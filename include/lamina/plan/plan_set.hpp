@@ -94,14 +94,4 @@ LAMINA_LAZY OpGraph with_dropout(const OpGraph& original, std::string_view patte
   return graph;
 }
 
-// Returns a copy of the graph whose only output is that of the layer or composition at `path`. An
-// inference plan of that copy runs only the layers that this output depends on.
-LAMINA_LAZY OpGraph ending_at(const OpGraph& original, std::string_view path) {
-  OpGraph graph = original;
-  for (const NamedOutput& named : graph.named_outputs) {
-    if (named.path == path) graph.inference_outputs = {named.value};
-  }
-  return graph;
-}
-
 }  // namespace lamina::inline LAMINA_ISA::detail

@@ -41,7 +41,7 @@ namespace detail {
 
 // A classifier's output is a single tensor with one score for each class.
 template <class Output>
-concept Scores = Field<Output> && ShapeOf<Output>::rank <= 1;
+concept Scores = concepts::StaticShape<Output> && Output::rank <= 1;
 
 template <concepts::Model M, concepts::Tensors X>
 constexpr auto check_averaging() {

@@ -10,8 +10,10 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 
 #include "lamina/network/lowering/signature.hpp"
@@ -30,16 +32,21 @@ struct PathFinder {
   // The search is finished once the walk has left a child that matched.
   bool finished = false;
   bool found = false;
-  // These give the shape of the output that was found.
+  // This says that the path leads into a traced layer, whose insides only the constructor sees.
+  bool enters_traced_layer = false;
+  // These give the shape and the element type of the output that was found.
   std::array<Index, 8> extents{};
   std::size_t rank = 0;
+  DType element = DType::f32;
 
   template <concepts::Layer L, Field... In>
   static constexpr std::size_t add(std::span<const std::size_t> /*sources*/) {
     return 0;
   }
 
-  static constexpr void add_traced(std::string_view /*name*/) {}
+  constexpr void add_traced(std::string_view /*name*/) {
+    if (depth == matched_depth && !finished && !rest.empty()) enters_traced_layer = true;
+  }
 
   constexpr void enter(Printable auto name, const WeightSharing& /*sharing*/) {
     const std::string_view word = rest.substr(0, rest.find('.'));
@@ -50,11 +57,12 @@ struct PathFinder {
     rest.remove_prefix((std::min)(word.size() + 1, rest.size()));
   }
 
-  constexpr void leave(std::span<const std::size_t> outputs, std::span<const Index> shape) {
+  constexpr void leave(std::span<const std::size_t> outputs, const ValueType& type) {
     if (depth-- != matched_depth || std::exchange(finished, true)) return;
     found = rest.empty() && outputs.size() == 1;
-    rank = shape.size();
-    std::copy(shape.begin(), shape.end(), extents.begin());
+    rank = type.shape.size();
+    std::copy(type.shape.begin(), type.shape.end(), extents.begin());
+    element = type.type;
   }
 
   // Returns whether a word of the path is a child's name, which is either text or a position.
@@ -81,6 +89,14 @@ inline constexpr PathFinder path_search = [] {
 template <Name Path>
 struct RequestedName {};
 
+// This is the field with the shape S and the element type that `leave` gave a PathFinder.
+template <DType Element, concepts::StaticShape S>
+using FoundField = std::conditional_t<
+    Element == DType::f32, S,
+    Of<std::conditional_t<Element == DType::i64, std::int64_t,
+                          std::conditional_t<Element == DType::i32, std::int32_t, std::uint8_t>>,
+       S>>;
+
 // Returns the Values that come out of the layer at `Path`, or an Unmet if there is no such layer.
 // If the network itself has a mistake, which Model reports, this returns a stand-in and adds no
 // error.
@@ -90,11 +106,33 @@ constexpr auto look_up() {
     return InvalidOutputs<1>{};
   } else if constexpr (path_search<Net, Start, Path>.found) {
     return []<std::size_t... Axes>(std::index_sequence<Axes...>) {
-      return Values<Shape<path_search<Net, Start, Path>.extents[Axes]...>>{};
+      return Values<FoundField<path_search<Net, Start, Path>.element,
+                               Shape<path_search<Net, Start, Path>.extents[Axes]...>>>{};
     }(std::make_index_sequence<path_search<Net, Start, Path>.rank>{});
+  } else if constexpr (path_search<Net, Start, Path>.enters_traced_layer) {
+    return with_error_types<RequestedName<Path>>(LAMINA_NEEDS(
+        false,
+        "predict cannot see inside a traced layer at compile time; give the shape of one sample, "
+        "as in predict<name, Shape<8>>(x)"));
   } else {
     return with_error_types<RequestedName<Path>>(LAMINA_NEEDS(
-        false, "predict needs the name of a layer of the model, with one output of its scalar"));
+        false,
+        "predict needs the name of a layer of the model, with one output of its scalar or of "
+        "integers"));
+  }
+}
+
+// Returns the Values that `predict<Path, Given>` returns in a model whose scalar type is T. `Given`
+// is `void` if the user gave no field, which is then looked up.
+template <concepts::Layer Net, class Start, ModelScalar T, Name Path, class Given>
+constexpr auto named_output() {
+  if constexpr (std::is_void_v<Given>) {
+    return look_up<Net, Start, Path>();
+  } else if constexpr (Field<Given>) {
+    return as_outputs(Values<Untyped<Given, T>>{});
+  } else {
+    return with_error_types<Given>(
+        LAMINA_NEEDS(false, "predict needs the Shape or the Of of one sample after the name"));
   }
 }
 

@@ -12,7 +12,7 @@
 // - `add_traced(name)` stands for a traced layer, whose insides are unknown at compile time.
 //   OpGraphBuilder has none, since it has the layer's `forward` called (traced.hpp).
 // - `enter(name, sharing)` is called before each child of a composition.
-// - `leave(outputs, shape)` is called after that child.
+// - `leave(outputs, type)` is called after that child, with the type of its first output.
 //
 // A "flow" is what a walk takes and returns. It is normally `Values`, whose type holds the shapes.
 // After a mistake in the network it is an `Unmet` (core/requirement.hpp), which later layers pass
@@ -23,6 +23,7 @@
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -114,12 +115,17 @@ struct Lowering<L> : Lowering<CompositionOf<L>> {};
 template <concepts::Layer L, class Flow>
 struct LoweringWithPadding : Lowering<L> {};
 
-// Calls the builder's `leave`. The list of outputs is empty unless the first of them holds the
-// model's scalar type, because `predict<"name">` can return nothing else.
+// A model can return values of its scalar type, and integers. Booleans are bytes by now.
+template <class F>
+concept Returnable = concepts::StaticShape<F> || std::integral<typename F::Element>;
+
+// Calls the builder's `leave`. The list of outputs is empty unless `predict<"name">` could return
+// the first of them. The model's scalar type is given as `float`, whatever it is.
 template <Field First, Field... Rest>
 constexpr void leave(auto& builder, Values<First, Rest...> output) {
-  builder.leave({output.ids.data(), is_typed<First> ? 0 : output.ids.size()},
-                ShapeOf<First>::extents);
+  builder.leave({output.ids.data(), Returnable<First> ? output.ids.size() : 0},
+                ValueType{.shape = ShapeOf<First>::extents,
+                          .type = dtype_of<typename Typed<First>::Element>});
 }
 
 // Lowers L as a child with this name, and returns its output values or an Unmet.
@@ -144,10 +150,12 @@ constexpr auto lower(auto& builder, Printable auto name, Flow input,
 // Returns the values if a model can return them, and otherwise an Unmet.
 template <Field... F>
 constexpr auto as_outputs(Values<F...> outputs) {
-  if constexpr ((concepts::StaticShape<F> && ...)) {
+  if constexpr ((Returnable<F> && ...)) {
+    for (std::size_t& id : outputs.ids) id &= ~bypassed_bit;
     return outputs;
   } else {
-    return with_error_types<F...>(LAMINA_NEEDS(false, "Model needs outputs of the model's scalar"));
+    return with_error_types<F...>(
+        LAMINA_NEEDS(false, "Model needs outputs of the model's scalar or of integers"));
   }
 }
 
@@ -201,7 +209,7 @@ struct ParameterCounter {
       shared_from_depth = depth;
     shares_first = sharing.what == WeightSharing::What::first;
   }
-  constexpr void leave(std::span<const std::size_t> /*outputs*/, std::span<const Index> /*shape*/) {
+  constexpr void leave(std::span<const std::size_t> /*outputs*/, const ValueType& /*type*/) {
     if (depth-- == shared_from_depth) shared_from_depth = 0;
     shares_first = false;
   }

@@ -160,7 +160,7 @@ struct OpGraphBuilder {
     return writer.append(layer_info<D, T, L, In...>, sources);
   }
   void enter(Printable auto name, const WeightSharing& sharing) { writer.enter(name, sharing); }
-  void leave(std::span<const std::size_t> outputs, std::span<const Index> /*shape*/) {
+  void leave(std::span<const std::size_t> outputs, const ValueType& /*type*/) {
     writer.leave(outputs);
   }
 };

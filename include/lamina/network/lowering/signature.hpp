@@ -38,6 +38,10 @@ using InputValuesOf = decltype(start_of<In>(FieldsOf<In, T>{}));
 template <class First, class... Rest>
 using Packed = std::conditional_t<sizeof...(Rest) == 0, First, std::tuple<First, Rest...>>;
 
+// This is a batch of the field F, in a model whose scalar type is T.
+template <Field F, concepts::Device D, ModelScalar T>
+using BatchOf = Batch<ShapeOf<F>, D, typename Typed<F, T>::Element>;
+
 // AnyBatch is what `predict` returns for a network with a mistake. It converts to whichever tensor
 // the user expected. Its functions need no definitions, since such a program never compiles.
 template <concepts::Device D, ModelScalar T>
@@ -90,7 +94,7 @@ constexpr std::size_t outputs_despite(std::size_t declared) {
 }
 
 // NetworkOutputs gives the output types of a network, from the `Flow` that lowering returned.
-// `Output` is the shape or a tuple of shapes, `Outputs<D, T>` is the matching batch or tuple of
+// `Output` is the field or a tuple of fields, `Outputs<D, T>` is the matching batch or tuple of
 // batches, and `batches` allocates those. A Flow that is already an InvalidOutputs is used as it
 // is.
 template <class Flow, std::size_t Declared = 1>
@@ -101,18 +105,26 @@ struct NetworkOutputs<Unmet<ErrorLambda, Got...>, Declared>
     : InvalidOutputs<outputs_despite<ErrorLambda>(Declared)> {
   using Reported = decltype(ErrorLambda{}.template operator()<Got...>());
 };
-template <std::size_t Declared, concepts::StaticShape First, concepts::StaticShape... Rest>
+template <std::size_t Declared, Field First, Field... Rest>
 struct NetworkOutputs<Values<First, Rest...>, Declared> {
   static constexpr bool valid = true;
   using Output = Packed<First, Rest...>;
   using Shapes = List<First, Rest...>;
   template <concepts::Device D, ModelScalar T>
-  using Outputs = Packed<Batch<First, D, T>, Batch<Rest, D, T>...>;
+  using Outputs = Packed<BatchOf<First, D, T>, BatchOf<Rest, D, T>...>;
   template <concepts::Device D, ModelScalar T>
   static Outputs<D, T> batches(Index samples) {
-    return pack(Batch<First, D, T>(samples), Batch<Rest, D, T>(samples)...);
+    return pack(BatchOf<First, D, T>(samples), BatchOf<Rest, D, T>(samples)...);
   }
 };
+
+// Returns the fields of the outputs that have a gradient, which are those of real numbers.
+template <Field... F>
+constexpr auto real_fields(List<F...> /*outputs*/) {
+  using Kept =
+      decltype((Values<>{} + ... + std::conditional_t<is_typed<F>, Values<>, Values<F>>{}));
+  return []<class... R>(Values<R...>) { return List<R...>{}; }(Kept{});
+}
 
 // This is true for a Model whose network has a mistake. That mistake has been reported already, so
 // other checks on such a model stay silent. model.hpp specialises this.

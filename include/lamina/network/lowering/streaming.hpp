@@ -52,8 +52,8 @@ struct StreamChecker {
     if (layer[0] == 0) name.copy(layer, sizeof(layer) - 1);
   }
   static constexpr void enter(Printable auto /*name*/, const WeightSharing& /*sharing*/) {}
-  static constexpr void leave(std::span<const std::size_t> /*outputs*/,
-                              std::span<const Index> /*shape*/) {}
+  static constexpr void leave(std::span<const std::size_t> /*outputs*/, const ValueType& /*type*/) {
+  }
 };
 
 // This type only shows the layer's name in the compile error.
