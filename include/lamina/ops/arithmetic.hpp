@@ -1,5 +1,6 @@
 // Defines the elementwise arithmetic operators of tensors. The operands are either a tensor and a
-// number, or two tensors with the same shape, element type and device. Tensors do not broadcast.
+// number, or two tensors with the same shape, element type and device.
+// trace/functions/arithmetic.hpp has the operators that broadcast and promote.
 #pragma once
 
 #include <concepts>
@@ -70,28 +71,30 @@ detail::ops::Like<X> operator-(const X& x) {
   return detail::ops::map(detail::ops::Negate{}, x);
 }
 
-/// Returns the elementwise sum. Throws if the shapes differ.
+/// Returns the elementwise sum. Throws if a dynamic extent differs.
 template <class A, class B>
   requires detail::ops::Operands<A, B>
 detail::ops::Combined<A, B> operator+(const A& a, const B& b) {
   return detail::ops::combine<detail::ops::Plus>(a, b);
 }
 
-/// Returns the elementwise difference. Throws if the shapes differ.
+/// Returns the elementwise difference. Throws if a dynamic extent differs.
 template <class A, class B>
   requires detail::ops::Operands<A, B>
 detail::ops::Combined<A, B> operator-(const A& a, const B& b) {
   return detail::ops::combine<detail::ops::Minus>(a, b);
 }
 
-/// Returns the elementwise product. Use `matmul` to multiply matrices. Throws if the shapes differ.
+/// Returns the elementwise product. Use `matmul` to multiply matrices. Throws if a dynamic extent
+/// differs.
 template <class A, class B>
   requires detail::ops::Operands<A, B>
 detail::ops::Combined<A, B> operator*(const A& a, const B& b) {
   return detail::ops::combine<detail::ops::Multiply>(a, b);
 }
 
-/// Returns the elementwise quotient. The elements cannot be integers. Throws if the shapes differ.
+/// Returns the elementwise quotient. The elements cannot be integers. Throws if a dynamic extent
+/// differs.
 template <class A, class B>
   requires detail::ops::Operands<A, B>
 detail::ops::Combined<A, B> operator/(const A& a, const B& b) {
@@ -101,29 +104,31 @@ detail::ops::Combined<A, B> operator/(const A& a, const B& b) {
 // The compound assignments return `x` by reference if it is an lvalue. They return a temporary by
 // value, so that the result cannot dangle.
 
-/// Adds `other` to `x` in place. The operands may overlap. Throws if the shapes differ.
-template <concepts::Tensor X, detail::ops::Operand B>
+/// Adds `other` to `x` in place. The operands may overlap. Throws if a dynamic extent differs.
+template <concepts::Tensor X, detail::ops::Updates<X> B>
 X operator+=(X&& x, const B& other) {
   detail::ops::update<detail::ops::Plus>(x, other);
   return std::forward<X>(x);
 }
 
-/// Subtracts `other` from `x` in place. The operands may overlap. Throws if the shapes differ.
-template <concepts::Tensor X, detail::ops::Operand B>
+/// Subtracts `other` from `x` in place. The operands may overlap. Throws if a dynamic extent
+/// differs.
+template <concepts::Tensor X, detail::ops::Updates<X> B>
 X operator-=(X&& x, const B& other) {
   detail::ops::update<detail::ops::Minus>(x, other);
   return std::forward<X>(x);
 }
 
-/// Multiplies `x` by `other` in place. The operands may overlap. Throws if the shapes differ.
-template <concepts::Tensor X, detail::ops::Operand B>
+/// Multiplies `x` by `other` in place. The operands may overlap. Throws if a dynamic extent
+/// differs.
+template <concepts::Tensor X, detail::ops::Updates<X> B>
 X operator*=(X&& x, const B& other) {
   detail::ops::update<detail::ops::Multiply>(x, other);
   return std::forward<X>(x);
 }
 
-/// Divides `x` by `other` in place. The operands may overlap. Throws if the shapes differ.
-template <concepts::Tensor X, detail::ops::Operand B>
+/// Divides `x` by `other` in place. The operands may overlap. Throws if a dynamic extent differs.
+template <concepts::Tensor X, detail::ops::Updates<X> B>
 X operator/=(X&& x, const B& other) {
   detail::ops::update<detail::ops::Divide>(x, other);
   return std::forward<X>(x);

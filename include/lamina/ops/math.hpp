@@ -1,5 +1,6 @@
 // Defines elementwise maths functions of tensors, such as `exp` and `maximum`. All of them
 // propagate NaN, as in PyTorch. apply.hpp explains the function objects and their base classes.
+// trace/functions/ has their forms for traced values and for broadcasting, and more functions.
 #pragma once
 
 #include <cmath>
@@ -181,18 +182,21 @@ detail::ops::Like<X> relu(const X& x) {
 
 /// Returns each element raised to the power `exponent`.
 template <concepts::Tensor X, detail::ops::Number N>
+  requires(!std::integral<typename X::Element>)
 detail::ops::Like<X> pow(const X& x, N exponent) {
   return detail::ops::map(detail::ops::Power{{}, static_cast<double>(exponent)}, x);
 }
 
-/// Returns the elementwise maximum. One operand may be a number. Throws if the shapes differ.
+/// Returns the elementwise maximum. One operand may be a number. Throws if a dynamic extent
+/// differs.
 template <class A, class B>
   requires detail::ops::Operands<A, B>
 detail::ops::Combined<A, B> maximum(const A& a, const B& b) {
   return detail::ops::combine<detail::ops::Maximum>(a, b);
 }
 
-/// Returns the elementwise minimum. One operand may be a number. Throws if the shapes differ.
+/// Returns the elementwise minimum. One operand may be a number. Throws if a dynamic extent
+/// differs.
 template <class A, class B>
   requires detail::ops::Operands<A, B>
 detail::ops::Combined<A, B> minimum(const A& a, const B& b) {

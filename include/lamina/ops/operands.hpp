@@ -23,17 +23,38 @@ concept Number = std::is_arithmetic_v<N> || FixedPoint<N>;
 template <class X>
 concept Operand = concepts::Tensor<X> || Number<X>;
 
-// Holds for two tensors that must be broadcast to be combined, which trace/functions/ does.
+// Holds if the tensor `One` has a first extent of 1, which stretches to the dynamic one of `Many`.
+template <class One, class Many>
+concept StretchesTo = Many::Shape::is_dynamic && One::Shape::rank > 0 &&
+                      One::Shape::extents[0] == 1 && !FixedPoint<typename One::Element>;
+
 template <class A, class B>
-concept DifferInShape = concepts::Tensor<A> && concepts::Tensor<B> &&
-                        !FitsShape<typename A::Shape, typename B::Shape> &&
+concept DifferInShape = !FitsShape<typename A::Shape, typename B::Shape> &&
                         !FitsShape<typename B::Shape, typename A::Shape>;
 
-// `Operands` accepts the operands of a binary operation: two tensors of one shape, or a tensor and
-// a number in either order.
+// Holds if integers must be promoted to the other element type.
+template <class T, class U>
+concept Promotes = !std::same_as<T, U> && std::is_arithmetic_v<T> && std::is_arithmetic_v<U> &&
+                   (std::integral<T> || std::integral<U>);
+
+// Holds for two tensors that must be broadcast or promoted to be combined. The functions of
+// trace/functions/ take those. The ones in this folder are cheaper to compile and to call.
 template <class A, class B>
-concept Operands = (concepts::Tensor<A> && Operand<B> && !DifferInShape<A, B>) ||
-                   (Number<A> && concepts::Tensor<B>);
+concept Unlike = concepts::Tensor<A> && concepts::Tensor<B> &&
+                 (DifferInShape<A, B> || StretchesTo<A, B> || StretchesTo<B, A> ||
+                  Promotes<typename A::Element, typename B::Element>);
+
+// `Operands` accepts the operands of a binary operation: two tensors of one shape and element type,
+// or a tensor and a number in either order.
+template <class A, class B>
+concept Operands =
+    (concepts::Tensor<A> && Operand<B> && !Unlike<A, B>) || (Number<A> && concepts::Tensor<B>);
+
+// `Updates` accepts the right operand of a compound assignment to `X` that needs no broadcasting.
+template <class B, class X>
+concept Updates = Operands<std::remove_cvref_t<X>, B> ||
+                  (concepts::Tensor<B> && StretchesTo<std::remove_cvref_t<X>, B> &&
+                   !DifferInShape<std::remove_cvref_t<X>, B>);
 
 template <concepts::Tensor X>
 using ElementOf = typename std::remove_cvref_t<X>::Element;
@@ -92,7 +113,7 @@ template <concepts::Tensor A, concepts::Tensor B>
 constexpr bool check_alike() {
   constexpr bool same_shape = FitsShape<typename A::Shape, typename B::Shape> ||
                               FitsShape<typename B::Shape, typename A::Shape>;
-  static_assert(same_shape, "the tensors need equal shapes; nothing broadcasts");
+  static_assert(same_shape, "the tensors need equal shapes; this function does not broadcast");
   if constexpr (same_shape) {
     return check_same_kind<A, B>();
   } else {

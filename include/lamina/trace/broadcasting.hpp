@@ -6,8 +6,10 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <initializer_list>
 
+#include "lamina/trace/graph/elementwise.hpp"
 #include "lamina/trace/value.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::trace {
@@ -55,6 +57,22 @@ constexpr ElementType promoted(std::initializer_list<Signature> operands) {
   return type;
 }
 
+template <Operand... X>
+inline constexpr ElementType common_type = promoted({signature_of<X>...});
+
+// Converts an operand to its function's `common_type`. Only a number can have a wider type than
+// that, and this throws if the type cannot hold it.
+LAMINA_ONE_COPY inline Term as_common(Term x, ElementType type) {
+  if (x.type() <= type) return cast(x, type);
+  const std::int64_t number = x.data().with.number;
+  const char* const problem = ", which the element type cannot hold";
+  if (x.type() == ElementType::real) fail(x.graph->function, " got ", number_in(x), problem);
+  const bool fits = type == ElementType::u8 ? number == static_cast<std::uint8_t>(number)
+                                            : number == static_cast<std::int32_t>(number);
+  if (!fits) fail(x.graph->function, " got ", number, problem);
+  return full_of_integer(*x.graph, x.extents(), type, number);
+}
+
 // Returns whether the result's type can hold every number among the operands.
 constexpr bool numbers_fit(std::initializer_list<Signature> operands) {
   const ElementType type = promoted(operands);
@@ -64,6 +82,11 @@ constexpr bool numbers_fit(std::initializer_list<Signature> operands) {
     fit = fit && (!operand.is_number || least <= type);
   }
   return fit;
+}
+
+// Returns the shape and the element type of an elementwise function's result.
+constexpr Signature combined(std::initializer_list<Signature> operands) {
+  return {broadcast_shapes(false, operands).shape, promoted(operands)};
 }
 
 template <Operand... X>

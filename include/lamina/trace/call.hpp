@@ -1,7 +1,8 @@
 // Turns the description of a function into a public function that takes traced values or tensors.
 // functions/arithmetic.hpp has examples. A description is a struct with these members:
 //
-// - `name` is the function's name, for messages.
+// - `name` is the function's name, for messages. It need not be static, so that several functions
+//   can share one description, which is then compiled once.
 // - `requirements<X...>()`, if there is one, checks the operands' types with LAMINA_NEEDS.
 // - `result(Signature...)` returns the result's shape and element type, as a constant expression.
 //   It is called only if the requirements hold.
@@ -153,6 +154,9 @@ Term as_term(TermGraph& graph, [[maybe_unused]] Tracer* tracer, const X& x) {
   } else if constexpr (std::floating_point<X>) {
     return full(graph, {}, ElementType::real, static_cast<double>(x));
   } else if constexpr (Number<X>) {
+    if (!std::in_range<std::int64_t>(+x)) {
+      return full(graph, {}, ElementType::real, static_cast<double>(x));
+    }
     return full_of_integer(graph, {}, signature_of<X>.type, static_cast<std::int64_t>(x));
   } else {
     constexpr DType type = dtype_of<typename X::Element>;
@@ -181,7 +185,7 @@ void check_not_stretched([[maybe_unused]] const X& x, [[maybe_unused]] Term resu
 template <class Y, class Function, Operand... X>
 Y run_now(const Function& function, const X&... x) {
   TermGraph graph;
-  graph.function = Function::name;
+  graph.function = function.name;
   const Term result =
       cast(function(as_term(graph, nullptr, x)...), ValidOutcome<Function, X...>::signature.type);
   if constexpr (requires { requires Function::broadcasts; }) (check_not_stretched(x, result), ...);
@@ -202,7 +206,7 @@ Result<Function, X...> call([[maybe_unused]] const Function& function,
   } else if constexpr (!require_met(with_error_types<X...>(check_call<Function, X...>()))) {
     return Y{};
   } else if constexpr (AnyTraced<X...>) {
-    Tracer& tracer = Tracer::current(Function::name);
+    Tracer& tracer = Tracer::current(function.name);
     const TermId first = tracer.terms().size();
     const Term result = function(as_term(tracer.terms(), &tracer, x)...);
     constexpr ElementType type = ValidOutcome<Function, X...>::signature.type;

@@ -1,8 +1,13 @@
-// Defines the arithmetic operators of traced values, and of tensors whose shapes must be broadcast.
-// Tensors of one shape, and a tensor with a number, have the operators of ops/arithmetic.hpp.
+// Defines the arithmetic operators, `maximum`, `minimum`, `clamp`, `pow` and `cast` for traced
+// values, and for the tensors that ops/ does not take: those that must be broadcast or promoted.
 #pragma once
 
+#include <concepts>
+#include <cstdint>
+
 #include "lamina/ops/arithmetic.hpp"
+#include "lamina/ops/assign.hpp"
+#include "lamina/ops/math.hpp"
 #include "lamina/trace/broadcasting.hpp"
 #include "lamina/trace/call.hpp"
 
@@ -11,37 +16,40 @@ namespace detail::trace {
 
 // This holds for the two operands of a function that ops/ also has, where that one does not apply.
 template <class A, class B>
-concept Broadcasting = Operand<A> && Operand<B> && (AnyTraced<A, B> || ops::DifferInShape<A, B>);
+concept Broadcasting = Operand<A> && Operand<B> && (AnyTraced<A, B> || ops::Unlike<A, B>);
 
-template <ElementOp Op>
+// This describes the functions of two operands that share one set of rules. `Rules` is `subtract`
+// or `divide`, which refuse some element types, or else `add`.
+template <ElementOp Rules>
 struct Arithmetic {
-  static constexpr const char* name = Op == ElementOp::add        ? "operator+"
-                                      : Op == ElementOp::subtract ? "operator-"
-                                      : Op == ElementOp::multiply ? "operator*"
-                                                                  : "operator/";
   static constexpr bool broadcasts = true;
+  const char* name;
+  ElementType type;
+  ElementOp op = Rules;
 
   template <Operand A, Operand B>
   static constexpr auto requirements() {
-    constexpr ElementType type = promoted({signature_of<A>, signature_of<B>});
+    constexpr ElementType common = common_type<A, B>;
     return shapes_broadcast<A, B>() && numbers_keep_type<A, B>() &&
-           LAMINA_NEEDS(Op != ElementOp::divide || type == ElementType::real,
+           LAMINA_NEEDS(Rules != ElementOp::divide || common == ElementType::real,
                         "division needs real numbers; convert with cast<float>") &&
-           LAMINA_NEEDS(Op != ElementOp::subtract || type != ElementType::boolean,
+           LAMINA_NEEDS(Rules != ElementOp::subtract || common != ElementType::boolean,
                         "booleans cannot be subtracted; convert with cast<float>");
   }
 
   static constexpr Signature result(const Signature& a, const Signature& b) {
-    return {broadcast_shapes(false, {a, b}).shape, promoted({a, b})};
+    return combined({a, b});
   }
 
-  Term operator()(Term a, Term b) const { return apply(Op, a, b); }
+  Term operator()(Term a, Term b) const {
+    a = as_common(a, type);
+    return apply(op, a, as_common(b, type));
+  }
 };
 
-using Plus = Arithmetic<ElementOp::add>;
-using Minus = Arithmetic<ElementOp::subtract>;
-using Times = Arithmetic<ElementOp::multiply>;
-using Over = Arithmetic<ElementOp::divide>;
+using Combination = Arithmetic<ElementOp::add>;
+using Difference = Arithmetic<ElementOp::subtract>;
+using Quotient = Arithmetic<ElementOp::divide>;
 
 struct Negative {
   static constexpr const char* name = "operator-";
@@ -57,6 +65,83 @@ struct Negative {
   Term operator()(Term x) const { return -x; }
 };
 
+struct ClampCall {
+  static constexpr const char* name = "clamp";
+  static constexpr bool broadcasts = true;
+  ElementType type;
+
+  template <Operand... X>
+  static constexpr auto requirements() {
+    return shapes_broadcast<X...>() && numbers_keep_type<X...>();
+  }
+
+  static constexpr Signature result(const Signature& x, const Signature& low,
+                                    const Signature& high) {
+    return combined({x, low, high});
+  }
+
+  Term operator()(Term x, Term low, Term high) const {
+    x = as_common(x, type);
+    low = as_common(low, type);
+    return clamp(x, low, as_common(high, type));
+  }
+};
+
+// ops/math.hpp raises these tensors to the power of a number.
+template <class X>
+concept FractionalTensor = concepts::Tensor<X> && !std::integral<typename X::Element>;
+template <class A, class B>
+concept PowerOperands =
+    Operand<A> && Operand<B> && AnyArray<A, B> && !(FractionalTensor<A> && Number<B>);
+
+struct PowCall {
+  static constexpr const char* name = "pow";
+  static constexpr bool broadcasts = true;
+  ElementType type;
+
+  template <Operand A, Operand B>
+  static constexpr auto requirements() {
+    constexpr bool is_defined =
+        common_type<A, B> == ElementType::real || (signature_of<A>.is_integer() && Number<B>);
+    return shapes_broadcast<A, B>() && numbers_keep_type<A, B>() &&
+           LAMINA_NEEDS(is_defined,
+                        "pow needs real numbers, or integers and a plain exponent; convert with "
+                        "cast<float>");
+  }
+
+  static constexpr Signature result(const Signature& a, const Signature& b) {
+    return combined({a, b});
+  }
+
+  LAMINA_ONE_COPY Term operator()(Term a, Term b) const {
+    a = as_common(a, type);
+    b = as_common(b, type);
+    if (b.primitive() != Primitive::constant || b.rank() > 0) return pow(a, b);
+    if (type == ElementType::real) return power(a, number_in(b));
+    const std::int64_t exponent = b.data().with.number;
+    if (exponent < 0) fail("pow cannot raise integers to the negative power ", exponent);
+    return exponent == 0 ? full_like(a, 1) : whole_power(a, exponent);
+  }
+};
+
+// `call` converts a function's result to the declared type, so nothing is left to do here.
+template <class T>
+struct CastCall {
+  static constexpr const char* name = "cast";
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    constexpr bool is_known = std::same_as<T, bool> || (concepts::Element<T> && !FixedPoint<T>);
+    return LAMINA_NEEDS(is_known,
+                        "a traced value can be cast to bool, std::uint8_t, std::int32_t, "
+                        "std::int64_t, float or double");
+  }
+
+  static constexpr Signature result(const Signature& x) { return {x.shape, element_type_for<T>}; }
+
+  Term operator()(Term x) const { return x; }
+};
+
 }  // namespace detail::trace
 
 /// Returns the negative of each element.
@@ -65,46 +150,71 @@ detail::trace::Result<detail::trace::Negative, X> operator-(const X& x) {
   return call(detail::trace::Negative{}, x);
 }
 
-/// These four broadcast their operands, and work element by element. Operands of two element types
-/// give the wider one. Throws if two dynamic extents differ.
+/// These six broadcast their operands, and work element by element. Operands of two element types
+/// give the wider one. Throws if two dynamic extents differ, or if a number is out of the range of
+/// an integer element type. `maximum` and `minimum` propagate NaN, and at a tie each operand gets
+/// half of the gradient.
 template <class A, class B>
   requires detail::trace::Broadcasting<A, B>
-detail::trace::Result<detail::trace::Plus, A, B> operator+(const A& a, const B& b) {
-  return call(detail::trace::Plus{}, a, b);
+detail::trace::Result<detail::trace::Combination, A, B> operator+(const A& a, const B& b) {
+  return call(detail::trace::Combination{"operator+", detail::trace::common_type<A, B>}, a, b);
 }
 template <class A, class B>
   requires detail::trace::Broadcasting<A, B>
-detail::trace::Result<detail::trace::Minus, A, B> operator-(const A& a, const B& b) {
-  return call(detail::trace::Minus{}, a, b);
+detail::trace::Result<detail::trace::Difference, A, B> operator-(const A& a, const B& b) {
+  return call(detail::trace::Difference{"operator-", detail::trace::common_type<A, B>}, a, b);
 }
 template <class A, class B>
   requires detail::trace::Broadcasting<A, B>
-detail::trace::Result<detail::trace::Times, A, B> operator*(const A& a, const B& b) {
-  return call(detail::trace::Times{}, a, b);
+detail::trace::Result<detail::trace::Combination, A, B> operator*(const A& a, const B& b) {
+  return call(detail::trace::Combination{"operator*", detail::trace::common_type<A, B>,
+                                         detail::ElementOp::multiply},
+              a, b);
 }
 template <class A, class B>
   requires detail::trace::Broadcasting<A, B>
-detail::trace::Result<detail::trace::Over, A, B> operator/(const A& a, const B& b) {
-  return call(detail::trace::Over{}, a, b);
+detail::trace::Result<detail::trace::Quotient, A, B> operator/(const A& a, const B& b) {
+  return call(detail::trace::Quotient{"operator/", detail::trace::common_type<A, B>}, a, b);
+}
+template <class A, class B>
+  requires detail::trace::Broadcasting<A, B>
+detail::trace::Result<detail::trace::Combination, A, B> maximum(const A& a, const B& b) {
+  return call(detail::trace::Combination{"maximum", detail::trace::common_type<A, B>,
+                                         detail::ElementOp::maximum},
+              a, b);
+}
+template <class A, class B>
+  requires detail::trace::Broadcasting<A, B>
+detail::trace::Result<detail::trace::Combination, A, B> minimum(const A& a, const B& b) {
+  return call(detail::trace::Combination{"minimum", detail::trace::common_type<A, B>,
+                                         detail::ElementOp::minimum},
+              a, b);
 }
 
-/// These four give a traced variable a new value, so `x += y` means `x = x + y`. Unlike in PyTorch,
-/// a copy of the variable keeps the old value.
-template <detail::trace::Value X, detail::trace::Operand B>
-X& operator+=(X& x, const B& other) {
-  return x = x + other;
+/// Limits each element to the range from `low` to `high`, which may be numbers or may be broadcast.
+/// The result is `high` where `low` is above it. An element that equals a bound keeps its gradient.
+template <detail::trace::Array X, detail::trace::Operand Low, detail::trace::Operand High>
+  requires(detail::trace::Value<X> || detail::trace::AnyArray<Low, High>)
+detail::trace::Result<detail::trace::ClampCall, X, Low, High> clamp(const X& x, const Low& low,
+                                                                    const High& high) {
+  return call(detail::trace::ClampCall{detail::trace::common_type<X, Low, High>}, x, low, high);
 }
-template <detail::trace::Value X, detail::trace::Operand B>
-X& operator-=(X& x, const B& other) {
-  return x = x - other;
+
+/// Raises each element of `a` to the power `b`. Either may be a number. Integers can be raised only
+/// to a whole number, and this throws if that is negative.
+template <class A, class B>
+  requires detail::trace::PowerOperands<A, B>
+detail::trace::Result<detail::trace::PowCall, A, B> pow(const A& a, const B& b) {
+  return call(detail::trace::PowCall{detail::trace::common_type<A, B>}, a, b);
 }
-template <detail::trace::Value X, detail::trace::Operand B>
-X& operator*=(X& x, const B& other) {
-  return x = x * other;
-}
-template <detail::trace::Value X, detail::trace::Operand B>
-X& operator/=(X& x, const B& other) {
-  return x = x / other;
+
+/// Converts the elements to `T`, by the rules of `cast` for tensors. In traced code, `float` and
+/// `double` both mean the model's scalar type. `cast<bool>` is true for anything but zero, and
+/// gives a tensor the bytes 0 and 1.
+template <class T, detail::trace::Array X>
+  requires(detail::trace::Value<X> || std::same_as<T, bool>)
+detail::trace::Result<detail::trace::CastCall<T>, X> cast(const X& x) {
+  return call(detail::trace::CastCall<T>{}, x);
 }
 
 }  // namespace lamina::inline LAMINA_ISA

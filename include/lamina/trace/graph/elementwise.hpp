@@ -3,6 +3,9 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdint>
 #include <numbers>
 
 #include "lamina/trace/graph/views.hpp"
@@ -110,6 +113,57 @@ inline Term sigmoid(Term x) { return apply(ElementOp::sigmoid, x); }
 inline Term erf(Term x) { return apply(ElementOp::erf, x); }
 inline Term erfc(Term x) { return apply(ElementOp::erfc, x); }
 
+inline Term square(Term x) { return x * x; }
+inline Term reciprocal(Term x) { return 1 / x; }
+inline Term rsqrt(Term x) { return 1 / sqrt(x); }
+inline Term is_nan(Term x) { return not_equal(x, x); }
+
+// Applies `floor`, `ceil` or `round`, which leave integers as they are.
+template <ElementOp Op>
+Term rounded(Term x) {
+  return x.type() == ElementType::real ? apply(Op, x) : x;
+}
+
+// Returns the value of a real constant.
+inline double number_in(Term constant) {
+  return std::bit_cast<double>(constant.data().with.number);
+}
+
+// Raises x to a whole power of at least 1, by repeated squaring.
+LAMINA_ONE_COPY inline Term whole_power(Term x, std::int64_t exponent) {
+  if (exponent == 1) return x;
+  const Term even = square(whole_power(x, exponent / 2));
+  return exponent % 2 == 0 ? even : even * x;
+}
+
+// Raises real numbers to a fixed power, and uses cheaper operations for the common exponents. As in
+// PyTorch, 0.5 and -0.5 use the square root, which differs from `pow` at -0 and at minus infinity.
+LAMINA_ONE_COPY inline Term power(Term x, double exponent) {
+  if (exponent == 0.5) return sqrt(x);
+  if (exponent == -0.5) return rsqrt(x);
+  const double size = std::abs(exponent);
+  if (size != 1 && size != 2 && size != 3 && size != 4) return pow(x, exponent);
+  return whole_power(exponent < 0 ? reciprocal(x) : x, static_cast<std::int64_t>(size));
+}
+
+// Returns minimum(maximum(x, low), high) with PyTorch's gradients, which go to x alone where it
+// equals a bound.
+LAMINA_ONE_COPY inline Term clamp(Term x, Term low, Term high) {
+  Term clamped = minimum(maximum(x, low), high);
+  if (clamped.type() != ElementType::real) return clamped;
+  clamped = detach(clamped);
+  if (low.primitive() != Primitive::constant || high.primitive() != Primitive::constant) {
+    // Each condition is false if a bound is NaN, so the result is then NaN.
+    const Term below = x < low;
+    clamped = where(both(below, low < high), low, clamped);
+    const Term crossed = high < low;
+    const Term above = both(high < x, low <= high);
+    clamped = where(both(either(crossed, above), equal(x, x)), high, clamped);
+  }
+  const Term from_low = low <= x;
+  return where(both(from_low, x <= high), x, clamped);
+}
+
 // Returns whether an operation's derivative is zero wherever it exists.
 constexpr bool is_piecewise_constant(ElementOp op) {
   return op == ElementOp::sign || (op >= ElementOp::floor && op <= ElementOp::round);
@@ -163,6 +217,13 @@ LAMINA_LAZY Term binary_gradient(ElementOp op, bool first, Term a, Term b, Term 
     case ElementOp::divide:
       return first ? dy / b : -dy * (y / b);
     case ElementOp::pow:
+      if (first && b.primitive() == Primitive::constant) {
+        const double exponent = number_in(b);
+        return exponent == 0 ? full_like(a, 0) : dy * (power(a, exponent - 1) * exponent);
+      }
+      if (!first && a.primitive() == Primitive::constant && number_in(a) > 0) {
+        return dy * (y * std::log(number_in(a)));
+      }
       if (first) return where(equal(b, 0), 0, dy * (b * pow(a, b - 1)));
       return dy * where(both(equal(a, 0), b >= 0), 0, y * log(a));
     default:
