@@ -31,7 +31,7 @@
 #include "lamina/optim/rmsprop.hpp"
 #include "lamina/optim/sgd.hpp"
 #include "lamina/sweep/sweep.hpp"
-#include "lamina/trace/functions/arithmetic.hpp"
+#include "lamina/trace/functions/functions.hpp"
 #include "lamina/trace/grad.hpp"
 #include "lamina/train/averaging.hpp"
 #include "lamina/train/callbacks/callbacks.hpp"

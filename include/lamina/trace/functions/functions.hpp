@@ -1,0 +1,10 @@
+// Includes all the functions that work on both traced values and tensors.
+#pragma once
+
+#include "lamina/trace/functions/activations.hpp"
+#include "lamina/trace/functions/arithmetic.hpp"
+#include "lamina/trace/functions/assignments.hpp"
+#include "lamina/trace/functions/comparisons.hpp"
+#include "lamina/trace/functions/losses.hpp"
+#include "lamina/trace/functions/making.hpp"
+#include "lamina/trace/functions/math.hpp"
