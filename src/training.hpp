@@ -25,6 +25,7 @@ LAMINA_INSTANCE void ProgressDisplay::end<>(const Progress&);
   LAMINA_INSTANCE class OptimizerRunner<Cpu, T>;                                              \
   LAMINA_INSTANCE class Stepper<Cpu, T>;                                                      \
   LAMINA_INSTANCE class WholeBatchStepper<Cpu, T>;                                            \
+  LAMINA_INSTANCE class LossTraces<Cpu, T>;                                                   \
   LAMINA_INSTANCE class TrainerState<Cpu, T>;                                                 \
   LAMINA_INSTANCE class Fit<Cpu, T>;                                                          \
   LAMINA_INSTANCE void infer_up_to<Cpu>(std::string_view, const ValueType&,                   \

@@ -52,6 +52,9 @@ auto pack(X first, More... more) {
   }
 }
 
+// This overload is for the targets of a data set that has none.
+constexpr std::tuple<> pack() { return {}; }
+
 // Calls function(a, b) on two tensors, or on each pair of corresponding elements of two tuples.
 template <concepts::Tensors A, concepts::Tensors B>
 void for_each_pair(A&& a, B&& b, const auto& function) {
@@ -73,7 +76,7 @@ template <class X, class D>
 inline constexpr bool all_on = std::is_same_v<typename X::Device, D>;
 template <class... X, class D>
 inline constexpr bool all_on<std::tuple<X...>, D> =
-    (std::size_t{all_on<std::remove_cvref_t<X>, D>} + ...) == sizeof...(X);
+    (std::size_t{all_on<std::remove_cvref_t<X>, D>} + ... + 0) == sizeof...(X);
 
 // `is_usable_on` is true if a model on the device `D` accepts `X`. The tensors must all be on `D`,
 // or all on the host, from where the model uploads them.

@@ -138,7 +138,7 @@ namespace concepts {
 
 /// `Dataset` accepts a collection of samples that are read by index. A data set has these members:
 /// - The types `Input` and `Target` describe one sample. For a model with several outputs, `Target`
-///   is a `std::tuple`.
+///   is a `std::tuple`. It is `std::tuple<>` if there are no targets.
 /// - `size()` returns the number of samples.
 /// - `read(sample)` writes sample number `sample.index` to the views `sample.input` and
 ///   `sample.target`, which start as zeros. Any random augmentation should depend on

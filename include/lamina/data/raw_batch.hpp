@@ -52,7 +52,10 @@ using RawTensors = std::span<const RawTensor>;
 // The tensors of one batch. There are several inputs or targets if the model takes a tuple.
 struct RawBatch {
   RawTensors inputs{};
+  // There are no targets if the loss takes none.
   RawTensors targets{};
+
+  Index rows() const { return inputs[0].rows; }
 };
 
 // Erases the type of a tensor, or of each tensor of a tuple. The caller must not write through the
@@ -122,6 +125,9 @@ class BatchBuffer {
 
   // Returns the result of the last `arrange`, which has no tensors if that threw.
   const RawBatch& batch() const { return batch_; }
+
+  // Leaves the targets out of `batch()`.
+  void drop_targets() { batch_.targets = {}; }
 
   void zero() { Memory<D>::zero(storage_.data(), bytes_); }
 

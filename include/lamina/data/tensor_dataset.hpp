@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <numeric>
 #include <tuple>
 #include <utility>
@@ -22,11 +23,11 @@ struct Parts<List<F...>> {
 };
 
 // These overloads turn a `List` of fields into a data set's `Target`: the only field, or a tuple of
-// several.
+// none or several.
 template <Field F>
 F target_of(List<F>);
 template <Field... F>
-  requires(sizeof...(F) > 1)
+  requires(sizeof...(F) != 1)
 std::tuple<F...> target_of(List<F...>);
 
 // Copies row `index` of each tensor in `all` to the corresponding view in `one`.
@@ -44,7 +45,7 @@ void copy_sample(const concepts::Tensors auto& all, Index index,
 ///
 /// A tensor is copied into the data set unless it is moved in. A view stays a view, so its elements
 /// must outlive the data set. Copies of the data set share the tensors.
-template <concepts::Tensors X, concepts::Tensors Y>
+template <concepts::Tensors X, concepts::Tensors Y = std::tuple<>>
 class TensorDataset {
   static_assert(detail::all_on<X, Cpu> && detail::all_on<Y, Cpu>,
                 "TensorDataset needs tensors on the CPU; fit uploads each batch");
@@ -60,11 +61,19 @@ class TensorDataset {
   /// Throws if the tensors hold different numbers of samples.
   TensorDataset(X inputs, Y targets)
       : tensors_(InputsAndTargets<X, Y>{std::move(inputs), std::move(targets)}) {
-    detail::check_one_target_each(detail::count_samples(tensors_->inputs), size());
+    detail::check_one_target_each(size(), detail::count_samples(tensors_->targets));
+  }
+
+  /// Makes a data set with no targets, for a `FunctionLoss` that takes none. Throws if the tensors
+  /// hold different numbers of samples.
+  explicit TensorDataset(X inputs)
+    requires std::same_as<Y, std::tuple<>>
+      : tensors_(InputsAndTargets<X, Y>{std::move(inputs), Y{}}) {
+    detail::count_samples(tensors_->inputs);
   }
 
   /// Returns the number of samples.
-  Index size() const { return detail::count_samples(tensors_->targets); }
+  Index size() const { return detail::count_samples(tensors_->inputs); }
 
   /// Copies sample number `sample.index` to the views `sample.input` and `sample.target`.
   void read(const auto& sample) const {

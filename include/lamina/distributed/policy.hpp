@@ -14,6 +14,7 @@
 #include <concepts>
 #include <cstddef>
 #include <exception>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -90,8 +91,10 @@ class Link {
   }
 
   // Begins the passes over one micro-batch. The backward pass of the `last` one completes the
-  // gradients.
-  virtual ShardContext open_pass(bool /*last*/) { return {}; }
+  // gradients. The passes run the training plan of `plans`, which may not be the model's own.
+  virtual ShardContext open_pass(const std::shared_ptr<const PlanSet>& /*plans*/, bool /*last*/) {
+    return {};
+  }
 
   // These follow a micro-batch's forward pass and its backward pass. They take part in any
   // collectives that a pass did not reach, because it was empty or threw. `backward` is false if no

@@ -3,10 +3,10 @@
 // A loss returns a sum and a weight, not a mean. The trainer adds these up over micro-batches and
 // ranks and divides once, so the result does not depend on how a batch is split.
 //
-// Every loss has `compute(context)`, which returns its result to the host. A built-in loss also has
-// a `Scorer`, which leaves the result in device memory. The trainer uses the Scorer where there is
-// one, so that it need not wait for a GPU at each step. Beside its settings, a built-in loss has
-// these private members, which the library reaches through `PartAccess`:
+// Every loss but a `FunctionLoss` has `compute(context)`, which returns its result to the host. A
+// built-in loss also has a `Scorer`, which leaves the result in device memory. The trainer uses the
+// Scorer where there is one, so that it need not wait for a GPU at each step. Beside its settings,
+// a built-in loss has these private members, which the library reaches through `PartAccess`:
 //
 // - `name` and `fields(keep)` list the loss and its settings for a checkpoint.
 // - `requirements<Prediction, Target>()` checks the shapes at compile time.
@@ -108,6 +108,10 @@ inline constexpr bool is_per_sample = ScoredOnDevice<L> || requires {
   requires bool { L::per_sample };
 };
 
+// This is true if `L` is a `FunctionLoss`, which has no `compute`.
+template <class L>
+inline constexpr bool is_function_loss = false;
+
 // Throws the error for a label that is not one of the classes.
 [[noreturn]] inline void fail_on_label(const Score& score, Index sample) {
   const auto [count, columns] = score.places;
@@ -170,11 +174,12 @@ namespace concepts {
 /// `requirements<Prediction, Target>()`.
 ///
 /// A loss is given each batch whole, gathered over all micro-batches and ranks, unless it declares
-/// `static constexpr bool per_sample = true`.
+/// `static constexpr bool per_sample = true`. A `FunctionLoss` is a loss too.
 template <class L>
-concept Loss = std::copyable<L> && requires(const L& loss, const detail::AnyLossContext& context) {
-  { loss.compute(context) } -> std::same_as<LossSum>;
-};
+concept Loss = detail::is_function_loss<L> ||
+               (std::copyable<L> && requires(const L& loss, const detail::AnyLossContext& context) {
+                 { loss.compute(context) } -> std::same_as<LossSum>;
+               });
 
 }  // namespace concepts
 }  // namespace lamina::inline LAMINA_ISA

@@ -44,7 +44,7 @@ struct LossTerms {
 
 /// Holds one loss for each of a model's outputs, as in `Losses{CrossEntropyLoss{},
 /// Weighted{MSELoss{}, 0.3}}`. Training minimises the weighted sum of their means. The targets are
-/// a tuple, with one for each output.
+/// a tuple, with one for each output. That of a `FunctionLoss` which takes none may be left out.
 template <concepts::Loss... L>
 class Losses {
  public:

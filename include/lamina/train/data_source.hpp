@@ -28,8 +28,8 @@ struct SampleFile {
 // A data set as the training loop sees it.
 class DataSource {
  public:
-  DataSource(const RawBatch& its_layout, bool may_prefetch)
-      : layout(its_layout), prefetch(may_prefetch) {}
+  DataSource(const RawBatch& its_layout, bool may_prefetch, bool with_targets)
+      : layout(its_layout), prefetch(may_prefetch), keeps_targets(with_targets) {}
   DataSource(const DataSource&) = delete;
   DataSource& operator=(const DataSource&) = delete;
   virtual ~DataSource() = default;
@@ -50,7 +50,8 @@ class DataSource {
     // A data set need not write the zeros of a sparse sample.
     buffer.zero();
     read_rows(indices, context, batch);
-    return batch;
+    if (!keeps_targets) buffer.drop_targets();
+    return buffer.batch();
   }
 
   // Fills in `file` and returns true if the samples come from an image folder.
@@ -60,6 +61,8 @@ class DataSource {
   RawBatch layout;
   // This is true if samples may be read on a background thread.
   bool prefetch;
+  // If this is false, the batches have no targets, and the names of targets are ignored.
+  bool keeps_targets;
 
  private:
   virtual void read_rows(std::span<const Index> indices, const ReadContext& context,
@@ -97,7 +100,7 @@ struct RawFields<List<F...>, std::index_sequence<N...>> {
       row_layout<typename F::Element>(F::Shape::size)...};
 
   // Returns a view of one row, or a tuple of views if there are several tensors.
-  static auto row(RawTensors tensors, Index number) {
+  static auto row([[maybe_unused]] RawTensors tensors, [[maybe_unused]] Index number) {
     return pack(View<typename F::Shape, Cpu, typename F::Element>{
         tensors[N].template as<typename F::Element>() + number * F::Shape::size}...);
   }
@@ -111,23 +114,34 @@ class DatasetSource final : public DataSource {
   using TargetFields = RawFields<TypedList<FieldsIn<typename Data::Target>, T>>;
 
  public:
-  explicit DatasetSource(const Data& data)
-      : DataSource(RawBatch{InputFields::layout, TargetFields::layout}, prefetches<Data>),
+  explicit DatasetSource(const Data& data, bool with_targets = true)
+      : DataSource(RawBatch{InputFields::layout, TargetFields::layout}, prefetches<Data>,
+                   with_targets),
         matched_(data) {}
 
   Index size() const override { return matched_.size(); }
 
   void offer_names([[maybe_unused]] DataNames& model) const override {
-    if constexpr (HasNames<Data>) adopt_names(model, names_of_data(matched_.dataset()));
+    if constexpr (HasNames<Data>) adopt_names(model, relevant(names_of_data(matched_.dataset())));
   }
 
-  void match(const DataNames& model) override { matched_.match(model); }
+  void match([[maybe_unused]] const DataNames& model) override {
+    if constexpr (HasNames<Data>) matched_.match(relevant(model));
+  }
 
   bool find_file(Index index, SampleFile& file) const override {
     return find_sample_file(matched_.dataset(), index, file);
   }
 
  private:
+  DataNames relevant(DataNames names) const {
+    if (!keeps_targets) {
+      names.classes.clear();
+      names.label_columns.clear();
+    }
+    return names;
+  }
+
   void read_rows(std::span<const Index> indices, const ReadContext& context,
                  const RawBatch& batch) const override {
     for (Index row = 0; row < std::ssize(indices); ++row) {

@@ -13,6 +13,7 @@
 #include "lamina/losses/classes.hpp"
 #include "lamina/train/batch_loader.hpp"
 #include "lamina/train/confusion.hpp"
+#include "lamina/train/step/function_loss_set.hpp"
 #include "lamina/train/trainer_state.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
@@ -21,6 +22,10 @@ namespace lamina::inline LAMINA_ISA::detail {
 template <class Data>
 concept Labelled = Field<typename Data::Target> &&
                    std::same_as<typename Typed<typename Data::Target>::Element, std::int64_t>;
+
+// Holds if a model's only output can be the logits for a data set's labels.
+template <class M, class Data>
+concept Classifies = Labelled<Data> && concepts::StaticShape<typename M::Output>;
 
 // Says how a loss reads labels, so that top-k accuracy and the confusion matrix can do the same.
 struct LabelLayout {
@@ -36,12 +41,16 @@ AxisSlices class_slices_of(std::optional<int> dim) {
   return slices_along<Output>(checked_class_axis<Output>("the loss", dim));
 }
 
-template <concepts::StaticShape Output, class L>
+template <concepts::StaticShape Output, Field Labels, class L>
 LabelLayout label_layout([[maybe_unused]] const L& loss) {
   LabelLayout layout;
   layout.class_slices = &class_slices_of<Output>;
   if constexpr (requires { loss.dim; }) layout.dim = loss.dim;
   if constexpr (requires { loss.ignore_index; }) layout.ignore_index = loss.ignore_index;
+  if constexpr (is_function_loss<L>) {
+    constexpr int axis = class_axis_between(List<Output>{}, List<Labels>{});
+    if (axis > 0) layout.dim = axis;
+  }
   return layout;
 }
 
@@ -117,17 +126,18 @@ Metrics run_evaluation(TrainerState<D, T>& trainer, DataSource& data, const Boun
   Link<D>& link = trainer.link;
   const Index batch_size = options.batch_size;
   const Index samples = data.size();
+  const ModelCore<D, T>& model = trainer.model();
+  // A model or a loss that mixes samples must see the batches that a single process would make.
+  const bool per_sample = losses.per_sample && model.plans().inference.mixes_samples.empty();
   if (link.size() > 1) {
     link.align(text("a data set of ", samples, " samples\ntop_k = ", options.top_k,
-                    losses.per_sample ? "" : text("\nbatch_size = ", batch_size)));
+                    per_sample ? "" : text("\nbatch_size = ", batch_size)));
   }
   check_batching("evaluate", samples, batch_size);
-  const ModelCore<D, T>& model = trainer.model();
   LossTotals totals{trainer.stepper.totals().factors()};
   FirstError first_error;
   first_error.try_run([&] {
-    // A loss that couples samples must see the batches that a single process would make.
-    const Index unit = losses.per_sample ? 1 : (std::min)(batch_size, samples);
+    const Index unit = per_sample ? 1 : (std::min)(batch_size, samples);
     const Range mine = samples_of_rank(samples, unit, link.rank(), link.size());
     const std::vector<Index> order = indices_in(mine);
     data.match(model.names);
@@ -146,10 +156,13 @@ Metrics run_evaluation(TrainerState<D, T>& trainer, DataSource& data, const Boun
       const RawTensors outputs = predictions.arrange(std::ssize(indices), layout);
       infer<D>(model.graph(), model.plans().inference, model.state, model.queue(),
                InferenceBatch{std::ssize(indices), row_addresses(batch.inputs, 0, input_addresses),
-                              row_addresses(outputs, 0, output_addresses), indices});
-      trainer.stepper.evaluator().score(losses, LossOperands{outputs, batch.targets, 0, indices},
-                                        totals);
-      inspect(outputs[0], loaded.buffer.batch().targets[0]);
+                              row_addresses(outputs, 0, output_addresses), indices, model.seed,
+                              indices[0]});
+      const RandomSource random = inference_state(model.state, model.seed, indices[0]).random;
+      trainer.stepper.evaluator().score(
+          losses, LossOperands{outputs, batch.targets, 0, indices, random, LossUse::evaluation},
+          totals);
+      if (!batch.targets.empty()) inspect(outputs[0], loaded.buffer.batch().targets[0]);
     }
   });
   link.sum(totals.values(), first_error.get());

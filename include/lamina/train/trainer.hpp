@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <tuple>
 #include <type_traits>
 
 #include "lamina/train/callbacks/callback_slot.hpp"
@@ -25,7 +26,7 @@ namespace detail {
 // Chooses the stepper for a loss, an optimiser and a policy.
 template <Objective L, concepts::Optimizer O, class P, concepts::Device D, concepts::Scalar T>
 using StepperFor = std::conditional_t<
-    Asynchronous<D> && ScoredOnDevice<L> && std::same_as<P, SingleProcess>,
+    Asynchronous<D> && (ScoredOnDevice<L> || is_function_loss<L>) && std::same_as<P, SingleProcess>,
     CudaGraphStepperFor<O, D, T>,
     std::conditional_t<is_per_sample<L>, Stepper<D, T>, WholeBatchStepper<D, T>>>;
 
@@ -49,8 +50,12 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
   using Controls = detail::OptimizerControls<O, D, T>;
   using Link = typename detail::LinkOf<P, M>::Type;
   using Setup = detail::FitSetup<D, T>;
+  // These are the targets of a data set as the loss gets them, which is not at all if it takes
+  // none.
   template <concepts::Dataset Data>
-  using TargetsOf = typename detail::BatcherFor<Data, T>::TargetViews;
+  using TargetsOf =
+      std::conditional_t<detail::reads_targets<M, L>(),
+                         typename detail::BatcherFor<Data, T>::TargetViews, std::tuple<>>;
   // Passing this to `require_met` causes the compile error if a data set does not suit the model or
   // loss.
   template <concepts::Dataset Data>
@@ -92,6 +97,12 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
     }
   }
 
+  /// Makes one update as the other overload does, for a `FunctionLoss` that takes no target.
+  template <concepts::Tensors X>
+  detail::StepResult<T> step(const X& x, const StepOptions& options = {}) {
+    return step(x, std::tuple<>{}, options);
+  }
+
   /// Trains on a whole data set, with any schedules and callbacks. One that is chosen at run time
   /// may come in a `std::optional` or a `std::variant`. Schedules last for this call only. Throws
   /// as `step` does, and if the data set is empty or an option is out of range.
@@ -104,7 +115,7 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
     if constexpr (!detail::has_invalid_network<M> && detail::require_met(DataCheck<Data>{})) {
       constexpr Saved without_checkpoint = is_distributed ? Saved::settings : Saved::nothing;
       constexpr Saved saved = checkpoints > 0 ? Saved::state : without_checkpoint;
-      detail::DatasetSource<Data, T> source{data};
+      detail::DatasetSource<Data, T> source{data, detail::reads_targets<M, L>()};
       Setup setup{source, bind_losses<TargetsOf<Data>>(), options};
       setup.fields = detail::part_fields<O, saved>(losses_.loss());
       if constexpr (is_distributed) setup.compare_ranks = &detail::compare_runs<D, T>;
@@ -125,7 +136,7 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
   template <concepts::Dataset Data>
   Metrics evaluate(const Data& data, const EvaluateOptions& options = {}) {
     if constexpr (!detail::has_invalid_network<M> && detail::require_met(DataCheck<Data>{})) {
-      detail::DatasetSource<Data, T> source{data};
+      detail::DatasetSource<Data, T> source{data, needs_targets(options)};
       return detail::evaluate(state_, source, evaluation_loss<Data>(), options);
     } else {
       return {};
@@ -135,9 +146,9 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
   /// Counts each label's predictions over a whole data set. Throws as `evaluate` does.
   template <concepts::Dataset Data>
   ConfusionMatrix confusion_matrix(const Data& data, const EvaluateOptions& options = {}) {
-    static_assert(detail::Labelled<Data>,
+    static_assert(detail::Classifies<M, Data>,
                   "confusion_matrix needs one output, and labels as its targets");
-    if constexpr (!detail::has_invalid_network<M> && detail::Labelled<Data> &&
+    if constexpr (!detail::has_invalid_network<M> && detail::Classifies<M, Data> &&
                   detail::require_met(DataCheck<Data>{})) {
       detail::DatasetSource<Data, T> source{data};
       return detail::count_confusions(state_, source, evaluation_loss<Data>(), options.batch_size);
@@ -147,6 +158,10 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
   }
 
  private:
+  static bool needs_targets(const EvaluateOptions& options) {
+    return detail::reads_targets<M, L>() || options.top_k > 0;
+  }
+
   template <concepts::Tensors Y>
   detail::BoundLosses bind_losses() {
     return losses_.bind(detail::FieldsIn<typename M::Output>{}, detail::SamplesOf<Y>{});
@@ -156,8 +171,8 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
   detail::EvaluationLoss evaluation_loss() {
     detail::EvaluationLoss loss;
     loss.losses = bind_losses<TargetsOf<Data>>();
-    if constexpr (detail::Labelled<Data>) {
-      loss.labels = detail::label_layout<typename M::Output>(losses_.loss());
+    if constexpr (detail::Classifies<M, Data>) {
+      loss.labels = detail::label_layout<typename M::Output, typename Data::Target>(losses_.loss());
     }
     return loss;
   }
@@ -185,7 +200,8 @@ class Trainer : public detail::OptimizerControls<O, typename M::Device, typename
     } else if constexpr (detail::Validates<Extra>) {
       using Data = std::remove_cvref_t<decltype(extra.data)>;
       if constexpr (detail::require_met(DataCheck<Data>{})) {
-        setup.validation_data = std::make_unique<detail::DatasetSource<Data, T>>(extra.data);
+        setup.validation_data = std::make_unique<detail::DatasetSource<Data, T>>(
+            extra.data, needs_targets(extra.options));
         setup.validation_loss = evaluation_loss<Data>();
         setup.validation_options = &extra.options;
         setup.validate = &detail::Fit<D, T>::validate;

@@ -87,7 +87,7 @@ StepResult<T> TrainerState<D, T>::step(const RawBatch& batch, const BoundLosses&
     // This throws if the model is gone.
     model();
     check_micro_batches(options.micro_batches);
-    local.samples = count_rows(batch.targets);
+    local.samples = count_rows(batch.targets.empty() ? batch.inputs : batch.targets);
     local.lr = optimizer.schedule();
     check_one_target_each(count_rows(batch.inputs), local.samples);
   });

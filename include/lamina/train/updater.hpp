@@ -55,6 +55,7 @@ struct Untrainable {
   float step(const auto& /*x*/, const auto& /*y*/, const StepOptions& /*options*/ = {}) {
     return 0;
   }
+  float step(const auto& /*x*/, const StepOptions& /*options*/ = {}) { return 0; }
   History fit(const auto& /*data*/, const FitOptions& /*options*/ = {}, auto&&... /*extras*/) {
     return {};
   }

@@ -105,9 +105,10 @@ class AllReduceLink final : public MpiLink<D, T> {
 
   // Begins a micro-batch. Gradients accumulate locally, and are all-reduced only during the
   // backward pass of the `last` one.
-  ShardContext open_pass(bool last) override {
+  ShardContext open_pass(const std::shared_ptr<const PlanSet>& plans, bool last) override {
+    plan_ = &plans->training;
     reduces_gradients_ = last && this->size() > 1;
-    if (reduces_gradients_) reducer_.open(model_->shared_plans(), model_->gradients().data());
+    if (reduces_gradients_) reducer_.open(plans, model_->gradients().data());
     has_micro_batches_ = has_micro_batches_ || !last;
     if (sync_batch_norm_ && has_micro_batches_) buffers_before_pass_ = this->state().buffers;
     return {.all_reduce = sync_batch_norm_ ? &statistics_ : nullptr,
@@ -116,14 +117,14 @@ class AllReduceLink final : public MpiLink<D, T> {
 
   // Ends a micro-batch's forward pass, by joining any batch norm all-reduces that this rank missed.
   void close_forward() override {
-    if (sync_batch_norm_) statistics_.catch_up(model_->plans().training.forward);
+    if (sync_batch_norm_) statistics_.catch_up(plan_->forward);
   }
 
   // Ends a micro-batch. Synchronised batch norms take their sums relative to their running means,
   // which must therefore be equal on all ranks, even on one that had no samples. If a step has
   // several micro-batches, the buffers are made equal after each of them.
   void close_pass(Index samples, bool backward) override {
-    if (sync_batch_norm_ && backward) statistics_.catch_up(model_->plans().training.backward);
+    if (sync_batch_norm_ && backward) statistics_.catch_up(plan_->backward);
     if (reduces_gradients_) reducer_.finish();
     if (sync_batch_norm_ && has_micro_batches_)
       sum_with_buffers(samples, buffers_before_pass_, {}, {});
@@ -206,6 +207,8 @@ class AllReduceLink final : public MpiLink<D, T> {
   MpiStatsAllReduce statistics_;
   HostStaging<D> before_staging_;
   ModelRevision aligned_revision_{};
+  // The current pass runs this plan.
+  const Plan* plan_ = nullptr;
   bool sync_batch_norm_;
   bool reduces_gradients_ = false;
   // `has_micro_batches_` is true if the current step has more than one micro-batch.

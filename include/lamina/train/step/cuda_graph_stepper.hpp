@@ -17,16 +17,17 @@
 
 #include "lamina/train/step/cuda_graph_cache.hpp"
 #include "lamina/train/step/device_update.hpp"
-#include "lamina/train/step/stepper.hpp"
+#include "lamina/train/step/whole_batch_stepper.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A trainer uses this stepper on a GPU, for a single process with a single built-in loss. A user's
-// loss returns its sum to the host, and MPI needs the host in the middle of a step, so neither can
-// be captured. Steps that cannot be captured for other reasons go to the base class.
+// A trainer uses this stepper on a GPU, for a single process with a single built-in loss or
+// `FunctionLoss`. Any other loss returns its sum to the host, and MPI needs the host in the middle
+// of a step, so neither can be captured. Steps that cannot be captured for other reasons go to the
+// base class.
 template <concepts::Device D, concepts::Scalar T>
-class CudaGraphStepper : public Stepper<D, T> {
-  using Base = Stepper<D, T>;
+class CudaGraphStepper : public WholeBatchStepper<D, T> {
+  using Base = WholeBatchStepper<D, T>;
   using Time = Timeline<D>;
   using Base::evaluator_;
   using Base::model;
@@ -52,6 +53,7 @@ class CudaGraphStepper : public Stepper<D, T> {
       wait_and_recount();
       return Base::train(input);
     }
+    this->choose_plans(input.losses);
     model().state.pending_steps.attach(queue_);
     send_rules(queue_->open());
     try {
@@ -79,17 +81,18 @@ class CudaGraphStepper : public Stepper<D, T> {
     Index samples = 0;
     std::uint64_t seed = 0;
     std::shared_ptr<const PlanSet> plans{};
-    // The function differs for each type of targets, such as labels and probabilities.
-    decltype(BoundLosses::enqueue) loss = nullptr;
+    // One of these two differs for each type of targets, such as labels and probabilities.
+    decltype(BoundLosses::enqueue) enqueue_loss = nullptr;
+    const void* loss = nullptr;
     std::vector<UpdateLaunch<D, T>> launches{};
-    std::array<const void*, 7> memory{};
+    std::array<const void*, 8> memory{};
 
     bool operator==(const GraphKey&) const = default;
   };
 
   bool can_capture(const StepInput& input) {
-    return !input.error && input.batch.targets[0].rows > 0 && has_only_built_in_layers_ &&
-           input.shard.micro_batches == 1 &&
+    return !input.error && input.batch.rows() > 0 && has_only_built_in_layers_ &&
+           input.losses.enqueue != nullptr && input.shard.micro_batches == 1 &&
            optimizer_.update_groups().size() <= std::tuple_size_v<decltype(StepRules::rules)>;
   }
 
@@ -130,24 +133,31 @@ class CudaGraphStepper : public Stepper<D, T> {
   }
 
   void copy_to_fixed_address(const RawBatch& batch) {
-    const Index samples = batch.targets[0].rows;
+    const Index samples = batch.rows();
     const RawBatch fixed = batch_.arrange(samples, batch);
     for (std::size_t i = 0; i < batch.inputs.size(); ++i) {
       copy_rows<D>(batch.inputs[i], 0, fixed.inputs[i], 0, samples);
     }
-    copy_rows<D>(batch.targets[0], 0, fixed.targets[0], 0, samples);
+    for (std::size_t i = 0; i < batch.targets.size(); ++i) {
+      copy_rows<D>(batch.targets[i], 0, fixed.targets[i], 0, samples);
+    }
   }
 
   const GraphKey& current_key(const BoundLosses& losses) {
     ModelCore<D, T>& core = model();
-    key_.samples = batch_.batch().targets[0].rows;
+    key_.samples = batch_.batch().rows();
     key_.seed = core.seed.value;
-    key_.plans = core.shared_plans();
-    key_.loss = losses.enqueue;
-    key_.memory = {batch_.storage().data(),    evaluator_.memory(),
-                   pass_.executor.memory(),    pass_.buffers_before.data(),
-                   core.state.buffers.data(),  core.state.parameters.data(),
-                   core.state.gradients.data()};
+    key_.plans = this->plans_;
+    key_.enqueue_loss = losses.enqueue;
+    key_.loss = losses.self;
+    key_.memory = {batch_.storage().data(),
+                   evaluator_.memory(),
+                   pass_.executor.memory(),
+                   pass_.buffers_before.data(),
+                   core.state.buffers.data(),
+                   core.state.parameters.data(),
+                   core.state.gradients.data(),
+                   losses.memory != nullptr ? losses.memory(losses.self) : nullptr};
     return key_;
   }
 
@@ -158,16 +168,19 @@ class CudaGraphStepper : public Stepper<D, T> {
     const RawBatch& batch = batch_.batch();
     StepStatus* status = queue_->device_status();
     Storage<D>& buffers = core.state.buffers;
-    this->forward(batch.inputs, Range{0, batch.targets[0].rows}, ShardContext{});
+    this->forward(batch.inputs, Range{0, batch.rows()}, ShardContext{});
     try {
-      evaluator_.enqueue(losses, LossOperands{this->outputs_, batch.targets}, &status->score);
+      const DeviceError* loss_error = evaluator_.enqueue(
+          losses, LossOperands{this->outputs_, batch.targets, 0, {}, this->random_from(0)},
+          &status->score);
       core.zero_grad();
       this->backward(0);
       const auto gradients = std::as_const(core).gradients();
       Reduction<D>::along(queue, AxisSlices{.length = gradients.size()}, NormReducer<T>{},
                           &status->norm, gradients.data());
       for_each_position(
-          queue, 1, CheckStep<T>{status, queue_->device_rules(), pass_.executor.device_error()});
+          queue, 1,
+          CheckStep<T>{status, queue_->device_rules(), pass_.executor.device_error(), loss_error});
       for_each(queue, static_cast<Index>(buffers.bytes() / sizeof(std::int64_t)),
                RevertIfBlocked{status}, buffers.template as<std::int64_t>(),
                std::as_const(pass_.buffers_before).template as<std::int64_t>());

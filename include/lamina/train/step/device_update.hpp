@@ -23,11 +23,16 @@ template <concepts::Scalar T>
 struct CheckStep {
   StepStatus* status;
   const StepRules* rules;
+  // These are the records of a bad input to the model and to the loss. Either may be null.
   const DeviceError* device_error;
+  const DeviceError* loss_error;
 
   LAMINA_HOST_DEVICE void operator()(Index /*position*/) const {
     const bool finite = std::isfinite(status->score.loss) && std::isfinite(status->norm.value);
     status->device_error = device_error != nullptr ? *device_error : DeviceError{};
+    if (loss_error != nullptr && status->device_error.kind == DeviceErrorKind::none) {
+      status->device_error = *loss_error;
+    }
     if (!finite || status->score.bad_sample >= 0 ||
         status->device_error.kind != DeviceErrorKind::none) {
       status->blocked = true;

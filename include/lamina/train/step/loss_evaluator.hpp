@@ -7,7 +7,7 @@
 #include "lamina/core/platform/denormals.hpp"
 #include "lamina/core/vectors.hpp"
 #include "lamina/plan/op_graph.hpp"
-#include "lamina/train/step/loss_set.hpp"
+#include "lamina/train/step/bound_losses.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
@@ -16,7 +16,7 @@ LAMINA_LAZY std::vector<RawTensor> output_layout(const OpGraph& graph) {
   auto layout = vector_of<RawTensor>(graph.outputs.size());
   for (std::size_t i = 0; i < layout.size(); ++i) {
     layout[i].row_size = graph.type_of(graph.outputs[i]).size;
-    layout[i].type = graph.scalar;
+    layout[i].type = graph.type_of(graph.outputs[i]).type;
   }
   return layout;
 }
@@ -34,10 +34,11 @@ class LossEvaluator {
     losses.score(losses.self, operands, totals);
   }
 
-  // Queues the work of `score` on a GPU without waiting. `result` is in device memory.
-  void enqueue(const BoundLosses& losses, LossOperands operands, Score* result) {
+  // Queues the work of `score` on a GPU without waiting. `result` is in device memory, and so is
+  // the returned record of a bad index, which may be null.
+  const DeviceError* enqueue(const BoundLosses& losses, LossOperands operands, Score* result) {
     operands.gradients = gradients_.arrange(operands.predictions[0].rows, operands.predictions);
-    losses.enqueue(losses.self, operands, result);
+    return losses.enqueue(losses.self, operands, result);
   }
 
   // With several losses, this turns the gradient of each one's sum into that of its term of the
@@ -47,6 +48,7 @@ class LossEvaluator {
   void normalize_gradients(const BoundLosses& losses, const LossTotals& whole_batch) {
     if (losses.scale == nullptr) return;
     for (std::size_t i = 0; i < whole_batch.outputs(); ++i) {
+      if (!losses.has_gradient(i)) continue;
       const double weight = whole_batch[i].weight;
       losses.scale(gradients()[i], weight == 0 ? 0 : whole_batch.factors()[i] / weight);
     }

@@ -16,36 +16,9 @@
 #include "lamina/losses/several.hpp"
 #include "lamina/model/concept.hpp"
 #include "lamina/network/lowering/signature.hpp"
-#include "lamina/train/step/totals.hpp"
+#include "lamina/train/step/bound_losses.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
-
-// The arguments of a loss. Each list has one tensor for each of the model's outputs, on its device.
-struct LossOperands {
-  RawTensors predictions;
-  RawTensors targets;
-  // A micro-batch's targets start at this row.
-  Index first_target = 0;
-  // Error messages name the samples by these indices. The span may be empty.
-  std::span<const Index> indices{};
-  // The loss writes the gradient of its sum with respect to each prediction here.
-  RawTensors gradients{};
-};
-
-// A trainer's losses, bound to the shapes of the model's outputs and to a type of targets.
-struct BoundLosses {
-  // This is the `LossSet`, which the functions take as their first argument.
-  void* self = nullptr;
-  // Computes the gradients, and adds each output's loss to the totals.
-  void (*score)(void* self, const LossOperands& operands, LossTotals& totals) = nullptr;
-  // Queues that work on a GPU without waiting, and leaves the loss in device memory. It is null
-  // unless there is a single built-in loss.
-  void (*enqueue)(void* self, const LossOperands& operands, Score* result) = nullptr;
-  // Multiplies a gradient by a factor. It is null unless there are several losses.
-  void (*scale)(const RawTensor& gradient, double factor) = nullptr;
-  // This is true if a batch's loss is the sum of the losses of its parts.
-  bool per_sample = true;
-};
 
 template <concepts::Scalar T>
 struct Rescale {
@@ -77,53 +50,83 @@ class LossSet {
 
   template <class Output, class Target>
   BoundLosses bind(List<Output> /*outputs*/, List<Target> /*targets*/) {
-    BoundLosses bound{this, &score_all<Output, Target>};
+    BoundLosses bound{this, &score<Output, Target>};
     if constexpr (Asynchronous<D> && ScoredOnDevice<L>) bound.enqueue = &enqueue<Output, Target>;
     bound.per_sample = is_per_sample<L>;
     return bound;
   }
 
-  // Applies the loss to one of the model's outputs.
+ private:
   template <class Output, class Target>
-  LossSum score(const LossOperands& operands, std::size_t output) {
-    const auto given = context<Output, Target>(operands, output);
+  static void score(void* self, const LossOperands& operands, LossTotals& totals) {
+    LossSet& set = *static_cast<LossSet*>(self);
+    const auto given = context<Output, Target>(operands);
     if constexpr (ScoredOnDevice<L>) {
-      return score_now(scorer_, given);
+      totals.add(operands.position, score_now(set.scorer_, given));
     } else {
       // A user's loss need not write the elements of the gradient that are zero.
-      Memory<D>::zero(operands.gradients[output].data, operands.gradients[output].bytes());
-      return loss_.compute(given);
+      Memory<D>::zero(operands.gradients[0].data, operands.gradients[0].bytes());
+      totals.add(operands.position, set.loss_.compute(given));
     }
   }
 
- private:
   template <class Output, class Target>
-  static void score_all(void* self, const LossOperands& operands, LossTotals& totals) {
-    totals.add(0, static_cast<LossSet*>(self)->template score<Output, Target>(operands, 0));
-  }
-
-  template <class Output, class Target>
-  static void enqueue(void* self, const LossOperands& operands, Score* result) {
+  static const DeviceError* enqueue(void* self, const LossOperands& operands, Score* result) {
     static_cast<LossSet*>(self)->scorer_.score(Queue<D>::current(),
-                                               context<Output, Target>(operands, 0), result);
+                                               context<Output, Target>(operands), result);
+    return nullptr;
   }
 
   template <class Output, class Target>
-  static LossContext<D, T, Output, Target> context(const LossOperands& operands,
-                                                   std::size_t output) {
+  static LossContext<D, T, Output, Target> context(const LossOperands& operands) {
     using Element = const typename Target::Element;
-    const Index samples = operands.predictions[output].rows;
+    const Index samples = operands.predictions[0].rows;
     Element* targets =
-        operands.targets[output].as<Element>() + operands.first_target * Target::Shape::size;
+        operands.targets[0].as<Element>() + operands.first_target * Target::Shape::size;
     return LossContext<D, T, Output, Target>{
-        View<Batched<Output>, D, const T>{operands.predictions[output].as<const T>(), samples},
+        View<Batched<Output>, D, const T>{operands.predictions[0].as<const T>(), samples},
         View<Batched<typename Target::Shape>, D, Element>{targets, samples},
-        View<Batched<Output>, D, T>{operands.gradients[output].as<T>(), samples}, operands.indices};
+        View<Batched<Output>, D, T>{operands.gradients[0].as<T>(), samples}, operands.indices};
   }
 
   Scorer<L, D, T> scorer_;
   L loss_;
   std::array<double, 1> factors_{1};
+};
+
+// This is false for a loss that takes no target, given the List of the model's outputs.
+template <class L, class Outputs>
+inline constexpr bool takes_target = true;
+template <class... L, class... Output>
+  requires(sizeof...(L) == sizeof...(Output))
+inline constexpr bool takes_target<Losses<L...>, List<Output...>> =
+    (takes_target<L, List<Output>> || ...);
+
+// Gives each of several losses its target. There is one for each loss, or else one for each loss
+// that takes one.
+template <class Loss, class Outputs, class Targets>
+struct TargetsByLoss;
+template <class... L, class... Output, class... Target>
+struct TargetsByLoss<Losses<L...>, List<Output...>, List<Target...>> {
+  static constexpr std::array<bool, sizeof...(L)> takes{takes_target<L, List<Output>>...};
+
+  // Returns how many targets come before that of this loss.
+  static constexpr std::size_t position(std::size_t loss) {
+    if (sizeof...(Target) == sizeof...(L)) return loss;
+    std::size_t count = 0;
+    for (std::size_t i = 0; i < loss; ++i) count += takes[i] ? 1U : 0U;
+    return count;
+  }
+
+  // Returns the List of the target of loss N, which may be empty.
+  template <std::size_t N>
+  static constexpr auto of() {
+    if constexpr (takes[N]) {
+      return List<std::tuple_element_t<position(N), std::tuple<Target...>>>{};
+    } else {
+      return List<>{};
+    }
+  }
 };
 
 // This is the set of a model with several outputs, which has one loss for each.
@@ -135,20 +138,44 @@ class LossSet<Losses<L...>, D, T> {
   const Losses<L...>& loss() const { return losses_; }
   std::span<const double> factors() const { return factors_; }
 
-  template <class... Output, class... Target>
-  BoundLosses bind(List<Output...> /*outputs*/, List<Target...> /*targets*/) {
-    const auto score_all = [](void* self, const LossOperands& operands, LossTotals& totals) {
-      const auto score_each = [&](LossSet<L, D, T>&... one) {
-        std::size_t output = 0;
-        ((totals.add(output, one.template score<Output, Target>(operands, output)), ++output), ...);
-      };
-      std::apply(score_each, static_cast<LossSet*>(self)->each_);
-    };
-    return BoundLosses{this, score_all, nullptr, &scale_gradient<D, T>,
-                       is_per_sample<Losses<L...>>};
+  template <class Outputs, class Targets>
+  BoundLosses bind(Outputs /*outputs*/, Targets /*targets*/) {
+    BoundLosses all{
+        .self = this, .score = &score<Outputs, Targets>, .scale = &scale_gradient<D, T>};
+    std::size_t output = 0;
+    for (const BoundLosses& one : bind_each<Targets>(Outputs{}, std::index_sequence_for<L...>{})) {
+      all.per_sample = all.per_sample && one.per_sample;
+      all.ignored_outputs |= one.ignored_outputs << output++;
+      if (one.replan != nullptr) all.replan = one.replan;
+    }
+    return all;
   }
 
  private:
+  static_assert(sizeof...(L) <= 64, "Losses takes 64 losses at most");
+
+  template <class Targets, class... Output, std::size_t... N>
+  std::array<BoundLosses, sizeof...(L)> bind_each(List<Output...> /*outputs*/,
+                                                  std::index_sequence<N...> /*losses*/) {
+    using Given = TargetsByLoss<Losses<L...>, List<Output...>, Targets>;
+    return std::array{std::get<N>(each_).bind(List<Output>{}, Given::template of<N>())...};
+  }
+
+  template <class Outputs, class Targets>
+  static void score(void* self, const LossOperands& operands, LossTotals& totals) {
+    using Given = TargetsByLoss<Losses<L...>, Outputs, Targets>;
+    const auto each = static_cast<LossSet*>(self)->template bind_each<Targets>(
+        Outputs{}, std::index_sequence_for<L...>{});
+    for (std::size_t i = 0; i < each.size(); ++i) {
+      LossOperands own = operands;
+      own.position = i;
+      own.predictions = operands.predictions.subspan(i, 1);
+      own.gradients = operands.gradients.subspan(i, 1);
+      own.targets = operands.targets.subspan(Given::position(i));
+      each[i].score(each[i].self, own, totals);
+    }
+  }
+
   template <std::size_t... N>
   LossSet(const Losses<L...>& losses, std::index_sequence<N...> /*outputs*/)
       : losses_(losses),
@@ -164,22 +191,60 @@ class LossSet<Losses<L...>, D, T> {
   std::array<double, sizeof...(L)> factors_;
 };
 
-template <concepts::Loss L>
-List<L> losses_in(const L&);
-template <class... L>
-List<L...> losses_in(const Losses<L...>&);
+constexpr auto needs_loss_for_each_output() {
+  return LAMINA_NEEDS(false, "Trainer needs one loss for each output; several go in Losses{...}");
+}
+constexpr auto needs_target_for_each_output() {
+  return LAMINA_NEEDS(false, "Trainer needs one target for each output; several go in a tuple");
+}
 
-template <concepts::Scalar T, class... L, class... Output, class... Target>
-constexpr auto check_losses(List<L...> /*losses*/, List<Output...> /*outputs*/,
-                            List<Target...> /*targets*/) {
-  if constexpr (sizeof...(L) != sizeof...(Output)) {
-    return with_error_types<List<L...>, List<Output...>>(
-        LAMINA_NEEDS(false, "Trainer needs one loss for each output; several go in Losses{...}"));
-  } else if constexpr (sizeof...(Target) != sizeof...(Output)) {
-    return with_error_types<List<Output...>, List<Target...>>(
-        LAMINA_NEEDS(false, "Trainer needs one target for each output; several go in a tuple"));
+// `check<T>(outputs, targets)` returns `Met` if a loss suits these Lists of fields.
+template <Objective L>
+struct LossCheck {
+  template <concepts::Scalar T, class... Output, class... Target>
+  static constexpr auto check(List<Output...> /*outputs*/, List<Target...> /*targets*/) {
+    if constexpr (sizeof...(Output) != 1) {
+      return with_error_types<List<L>, List<Output...>>(needs_loss_for_each_output());
+    } else if constexpr (sizeof...(Target) != 1) {
+      return with_error_types<List<Output...>, List<Target...>>(needs_target_for_each_output());
+    } else if constexpr (!(concepts::StaticShape<Output> && ...)) {
+      return with_error_types<L, Output...>(
+          LAMINA_NEEDS(false, "only a FunctionLoss takes an output of integers or booleans"));
+    } else {
+      return check_requirements<L, Output..., Untyped<Target, T>...>();
+    }
+  }
+};
+
+template <class... L>
+struct LossCheck<Losses<L...>> {
+  template <concepts::Scalar T, class... Output, class Targets>
+  static constexpr auto check(List<Output...> outputs, Targets /*targets*/) {
+    using Given = TargetsByLoss<Losses<L...>, List<Output...>, Targets>;
+    if constexpr (sizeof...(L) != sizeof...(Output)) {
+      return with_error_types<List<L...>, List<Output...>>(needs_loss_for_each_output());
+    } else if constexpr (Given::position(sizeof...(L)) != Targets::size) {
+      return with_error_types<List<Output...>, Targets>(needs_target_for_each_output());
+    } else {
+      return check_each<T, Given>(outputs, std::index_sequence_for<L...>{});
+    }
+  }
+
+  template <concepts::Scalar T, class Given, class... Output, std::size_t... N>
+  static constexpr auto check_each(List<Output...> /*outputs*/,
+                                   std::index_sequence<N...> /*losses*/) {
+    return (Met{} && ... &&
+            LossCheck<L>::template check<T>(List<Output>{}, Given::template of<N>()));
+  }
+};
+
+// Returns whether the loss L of the model M reads any target.
+template <concepts::Model M, Objective L>
+constexpr bool reads_targets() {
+  if constexpr (has_invalid_network<M>) {
+    return true;
   } else {
-    return (Met{} && ... && check_requirements<L, Output, Untyped<Target, T>>());
+    return takes_target<L, FieldsIn<typename M::Output>>;
   }
 }
 
@@ -192,8 +257,8 @@ constexpr auto check_batch() {
   } else {
     constexpr bool nearby = is_usable_on<Y, typename M::Device>;
     return check_input<M, X>() &&
-           check_losses<typename M::Scalar>(decltype(losses_in(std::declval<L>())){},
-                                            FieldsIn<typename M::Output>{}, SamplesOf<Y>{}) &&
+           LossCheck<L>::template check<typename M::Scalar>(FieldsIn<typename M::Output>{},
+                                                            SamplesOf<Y>{}) &&
            with_error_types<Y>(
                LAMINA_NEEDS(nearby, "Trainer needs targets on the model's device or on the CPU"));
   }

@@ -1,14 +1,17 @@
 // Runs one training step: the forward pass, the loss, the backward pass and the update.
 //
 // A trainer has one of three steppers. This is the general one, and the base of the other two.
-// `WholeBatchStepper` is for a loss that must see a whole batch at once, and `CudaGraphStepper`
-// replays a step as a CUDA graph.
+// `WholeBatchStepper` is for a loss that may have to see a whole batch at once, and
+// `CudaGraphStepper` replays a step as a CUDA graph.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <memory>
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "lamina/distributed/policy.hpp"
@@ -68,10 +71,29 @@ class Stepper {
     return shard.micro_batches > 1 || link_.size() > 1;
   }
 
+  // Sets `plans_` to the model's plans, or to ones that skip the outputs which the loss ignores.
+  // The model keeps its own, since another trainer's loss may need those outputs.
+  void choose_plans(const BoundLosses& losses) {
+    const ModelCore<D, T>& core = model();
+    const OpGraph& graph = core.graph();
+    if (models_plans_ == core.shared_plans() && ignored_outputs_ == losses.ignored_outputs) return;
+    plans_ = losses.ignored_outputs == 0 ? core.shared_plans()
+                                         : losses.replan(graph, losses.ignored_outputs);
+    models_plans_ = core.shared_plans();
+    ignored_outputs_ = losses.ignored_outputs;
+  }
+
+  // Returns the source of the last forward pass's random numbers, from this sample of the batch on.
+  RandomSource random_from(Index first_sample) const {
+    return RandomSource{.seed = model().seed,
+                        .pass = pass_.buffers_before.template as<std::int64_t>(),
+                        .first_sample = first_sample};
+  }
+
   // Runs some rows of the inputs forward, and points `outputs_` at the results.
   void forward(RawTensors inputs, Range rows, const ShardContext& context) {
     ModelCore<D, T>& core = model();
-    const Plan& plan = core.plans().training;
+    const Plan& plan = plans_->training;
     pass_.shard = context;
     core.forward(pass_, plan, rows.size(), row_addresses(inputs, rows.begin, input_addresses_),
                  /*check_errors=*/false);
@@ -87,6 +109,7 @@ class Stepper {
     ModelCore<D, T>& core = model();
     const Plan& plan = core.plan_for_backward(pass_);
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
+      if (!plans_->graph.has_gradient(i)) continue;
       Memory<D>::copy(pass_.executor.address(plan.output_gradients[i]),
                       evaluator_.gradients()[i].row(first_row), outputs_[i].bytes());
     }
@@ -97,7 +120,7 @@ class Stepper {
   // that follows it completes the gradients.
   void forward_micro_batch(const StepInput& input, const MicroBatch& micro_batch, bool last,
                            FirstError& first_error) {
-    ShardContext context = link_.open_pass(last);
+    ShardContext context = link_.open_pass(plans_, last);
     context.first_sample = micro_batch.first_sample;
     first_error.try_run([&] {
       // The buffers start with the count of passes, which keys the random numbers. It is wound back
@@ -114,6 +137,7 @@ class Stepper {
   OptimizerRunner<D, T>& optimizer_;
   Link<D>& link_;
   LossEvaluator<D> evaluator_;
+  std::shared_ptr<const PlanSet> plans_;
   PassCore<D> pass_;
   std::vector<RawTensor> outputs_;
   LossTotals totals_;
@@ -128,14 +152,18 @@ class Stepper {
     batch_weights_.clear();
     FirstError first_error{input.error};
     first_error.try_run([&] {
-      const RawTensors zeros = zeros_.arrange(input.batch.targets[0].rows, outputs_);
+      const RawTensors zeros = zeros_.arrange(input.batch.rows(), outputs_);
       zeros_.zero();
-      evaluator_.score(input.losses, {zeros, input.batch.targets, 0, input.shard.indices},
+      evaluator_.score(input.losses,
+                       {zeros, input.batch.targets, 0, input.shard.indices, {}, LossUse::weight},
                        batch_weights_);
     });
     link_.sum(batch_weights_.values(), first_error.get());
   }
 
+  // `plans_` were chosen for these two.
+  std::shared_ptr<const PlanSet> models_plans_;
+  std::uint64_t ignored_outputs_ = 0;
   // These are members so that a step allocates nothing.
   std::vector<void*> input_addresses_;
   LossTotals micro_batch_totals_;
@@ -159,13 +187,22 @@ Stepper<D, T>::~Stepper() = default;
 template <concepts::Device D, concepts::Scalar T>
 StepFuture Stepper<D, T>::train(const StepInput& input) {
   model().state.pending_steps.synchronize();
+  choose_plans(input.losses);
+  // All ranks have the same network, so all of them throw here.
+  if (const std::string& mixer = plans_->training.mixes_samples;
+      !mixer.empty() && is_split(input.shard)) {
+    fail("the model cannot be trained ",
+         std::string_view{link_.size() > 1 ? "on several ranks" : "with micro_batches"},
+         ", because the result of ", mixer,
+         " depends on the whole batch. A FunctionLoss may mix samples, so move it there");
+  }
   buffers_before_ = model().state.buffers;
   try {
     FirstError first_error{input.error};
     first_error.try_run([&] { model().zero_grad(); });
     totals_.clear();
     accumulate_gradients(input, first_error);
-    const Index samples = input.error ? 0 : input.batch.targets[0].rows;
+    const Index samples = input.error ? 0 : input.batch.rows();
     link_.close_step(samples, buffers_before_, totals_.values(), first_error.get());
     if (input.updates) update();
   } catch (...) {
@@ -193,10 +230,10 @@ void Stepper<D, T>::accumulate_gradients(const StepInput& input, FirstError& fir
     forward_micro_batch(input, micro_batch, shard.is_last(micro_batch), first_error);
     first_error.try_run([&] {
       micro_batch_totals_.clear();
-      evaluator_.score(
-          input.losses,
-          {outputs_, input.batch.targets, micro_batch.rows.begin, shard.indices_of(micro_batch)},
-          micro_batch_totals_);
+      evaluator_.score(input.losses,
+                       {outputs_, input.batch.targets, micro_batch.rows.begin,
+                        shard.indices_of(micro_batch), random_from(micro_batch.first_sample)},
+                       micro_batch_totals_);
       evaluator_.normalize_gradients(input.losses,
                                      needs_weights ? batch_weights_ : micro_batch_totals_);
       backward(0);

@@ -12,7 +12,7 @@
 namespace lamina::inline LAMINA_ISA::detail {
 
 template <concepts::Device D, concepts::Scalar T>
-class WholeBatchStepper final : public Stepper<D, T> {
+class WholeBatchStepper : public Stepper<D, T> {
  public:
   using Stepper<D, T>::Stepper;
 
@@ -23,8 +23,10 @@ class WholeBatchStepper final : public Stepper<D, T> {
   void store(const MicroBatch& micro_batch, RawTensors targets) {
     const RawBatch& whole = whole_batch_.batch();
     const Index count = micro_batch.rows.size();
-    for (std::size_t i = 0; i < targets.size(); ++i) {
+    for (std::size_t i = 0; i < whole.inputs.size(); ++i) {
       copy_rows<D>(this->outputs_[i], 0, whole.inputs[i], micro_batch.first_sample, count);
+    }
+    for (std::size_t i = 0; i < targets.size(); ++i) {
       copy_rows<D>(targets[i], micro_batch.rows.begin, whole.targets[i], micro_batch.first_sample,
                    count);
     }
@@ -38,7 +40,10 @@ template <concepts::Device D, concepts::Scalar T>
 void WholeBatchStepper<D, T>::accumulate_gradients(const StepInput& input,
                                                    FirstError& first_error) {
   const BatchShard& shard = input.shard;
-  if (!this->is_split(shard)) return Stepper<D, T>::accumulate_gradients(input, first_error);
+  // Whether a `FunctionLoss` couples samples is known only once it has been traced.
+  if (input.losses.per_sample || !this->is_split(shard)) {
+    return Stepper<D, T>::accumulate_gradients(input, first_error);
+  }
   Link<D>& link = this->link_;
   // Only one pass's activations are kept. So if there are several micro-batches, each runs forward
   // a second time before its backward pass, starting from the same buffers.
@@ -58,8 +63,9 @@ void WholeBatchStepper<D, T>::accumulate_gradients(const StepInput& input,
   first_error.try_run([&] {
     link.merge(whole_batch_.storage(), whole_batch_.bytes());
     const RawBatch& whole = whole_batch_.batch();
-    this->evaluator_.score(input.losses, {whole.inputs, whole.targets, 0, shard.whole_indices},
-                           this->totals_);
+    this->evaluator_.score(
+        input.losses, {whole.inputs, whole.targets, 0, shard.whole_indices, this->random_from(0)},
+        this->totals_);
     this->evaluator_.normalize_gradients(input.losses, this->totals_);
     if (runs_twice) this->model().state.buffers = this->buffers_before_;
   });
