@@ -26,7 +26,7 @@ list(REMOVE_ITEM mistakes ${cuda_mistakes})
 # The short set of tests has one mistake from each part of the library.
 if(NOT LAMINA_ALL_TESTS)
   string(JOIN "|" chosen augment_flat_input conv_on_flat_input deep_mistake_does_not_cascade
-         fit_wrong_data fixed_width graph_unknown_source mse_broadcast option_unknown
+         fit_wrong_data fixed_width forward_shapes graph_unknown_source mse_broadcast option_unknown
          own_layer_without_backward tensor_add_shapes)
   list(FILTER mistakes INCLUDE REGEX "/(${chosen})\\.cpp$")
 endif()

@@ -12,14 +12,7 @@
 #include <type_traits>
 
 #include "lamina/core/access.hpp"
-
-/// States one requirement of a layer or a loss, and is written like a `static_assert`. A static
-/// `requirements` function returns it, as in
-/// `return LAMINA_NEEDS(In::rank == 1, "Gain needs a vector");`. Join several with `&&`. The first
-/// one that does not hold becomes the compile error.
-#define LAMINA_NEEDS(condition, message) \
-  ::lamina::detail::need<(condition)>(   \
-      []<class... WhatItGot>() { static_assert(::lamina::detail::never<WhatItGot...>, message); })
+#include "lamina/core/platform/needs_macro.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
@@ -33,7 +26,9 @@ struct Met {};
 // `Unmet` is the result of a check that failed. Instantiating the call operator of `ErrorLambda`
 // gives the compile error, in which the compiler prints the types `Got`.
 template <class ErrorLambda, class... Got>
-struct Unmet {};
+struct Unmet {
+  using Error = ErrorLambda;
+};
 
 template <class T>
 inline constexpr bool is_unmet = false;

@@ -210,6 +210,9 @@ class Model {
     if constexpr (NetworkOutputs::valid) {
       return detail::write_graph<Net, Start, D, T>;
     } else {
+      if constexpr (requires { NetworkOutputs::Mistake::report_at_link_time; }) {
+        NetworkOutputs::Mistake::report_at_link_time();
+      }
       return nullptr;
     }
   }

@@ -38,16 +38,20 @@ Packed<TracedField<First, Target, Rows>, TracedField<Rest, Target, Rows>...> tra
 template <class L, class... X>
 constexpr auto layer_outcome() {
   using Target = trace::TargetOf<X...>;
-  if constexpr (sizeof...(X) == 0 || !(trace::Value<X> && ...)) {
+  if constexpr ((std::same_as<X, double> || ...)) {
+    return std::type_identity<trace::Invalid<Target>>{};
+  } else if constexpr (sizeof...(X) == 0 || !(trace::Value<X> && ...)) {
     return with_error_types<X...>(
         LAMINA_NEEDS(false, "layer needs one or more traced values; a tensor goes to a Model"));
   } else if constexpr (concepts::Layer<L> && TracedLayer<L>) {
     if constexpr (!requires(Retargeted<X, Target>&... x) { L{}.forward(x...); }) {
-      return with_error_types<L, X...>(takes_other_inputs());
+      return Unmet<CallForward, L, Retargeted<X, Target>...>{};
     } else {
       using Returned = decltype(L{}.forward(std::declval<Retargeted<X, Target>&>()...));
       if constexpr (are_values(ResultsIn<Returned>{})) {
         return std::type_identity<std::remove_cvref_t<Returned>>{};
+      } else if constexpr (std::same_as<Returned, double>) {
+        return std::type_identity<trace::Invalid<Target>>{};
       } else {
         return with_error_types<L, Returned>(returns_no_values());
       }
@@ -125,15 +129,17 @@ LayerResult<L, X...> add_layer(std::string_view name, const X&... x) {
 template <detail::Name Path, class L, class... X>
 detail::LayerResult<L, X...> layer([[maybe_unused]] const X&... x) {
   using Outcome = decltype(detail::layer_outcome<L, X...>());
+  using Target = detail::trace::TargetOf<X...>;
   constexpr bool valid_name = detail::trace::is_valid_path(Path.letters);
-  if constexpr (std::same_as<detail::trace::TargetOf<X...>, detail::ShapesOnly> ||
-                (detail::trace::is_invalid<X> || ...)) {
-    return {};
-  } else if constexpr (detail::is_unmet<Outcome>) {
+  static_assert(valid_name || !detail::reports_mistakes<Target>,
+                "layer needs a name such as \"encoder.fc\", with no *");
+  if constexpr (detail::is_unmet<Outcome> && detail::reports_mistakes<Target>) {
     detail::require_met(Outcome{});
     return {};
+  } else if constexpr (std::same_as<Target, detail::ShapesOnly> ||
+                       detail::trace::is_invalid<detail::LayerResult<L, X...>>) {
+    return {};
   } else {
-    static_assert(valid_name, "layer needs a name such as \"encoder.fc\", with no *");
     return detail::add_layer<L>(Path.letters, x...);
   }
 }

@@ -201,9 +201,14 @@ template <class Function, Operand... X>
 Result<Function, X...> call([[maybe_unused]] const Function& function,
                             [[maybe_unused]] const X&... x) {
   using Y = Result<Function, X...>;
-  if constexpr (std::same_as<TargetOf<X...>, ShapesOnly> || (is_invalid<X> || ...)) {
+  if constexpr ((is_invalid<X> || ...)) {
     return Y{};
-  } else if constexpr (!require_met(with_error_types<X...>(check_call<Function, X...>()))) {
+  } else if constexpr (is_unmet<decltype(check_call<Function, X...>())>) {
+    // `require_met` would push the user's line further from the error, where g++ may skip it.
+    using Error = typename decltype(check_call<Function, X...>())::Error;
+    if constexpr (reports_mistakes<TargetOf<X...>>) Error{}.template operator()<X...>();
+    return Y{};
+  } else if constexpr (std::same_as<TargetOf<X...>, ShapesOnly>) {
     return Y{};
   } else if constexpr (AnyTraced<X...>) {
     Tracer& tracer = Tracer::current(function.name);

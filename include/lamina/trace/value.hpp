@@ -1,10 +1,11 @@
 // Defines `Traced`, the type of the values that a `forward` computes with, and what the public
 // functions need to know about their operands at compile time.
 //
-// A `forward` is compiled twice. The first time, its values have the target `ShapesOnly`: it is
-// never called, only its return type matters, and a function that finds a mistake silently returns
-// an invalid value. The second time they have the model's device and scalar type, and the function
-// raises the compile error. So each mistake is reported once, at the user's own line.
+// A `forward` is compiled twice. The first time, its values have the target `ShapesOnly`. That
+// version is never called, and gives the layer's output shapes. A function that finds a mistake in
+// it raises the compile error and returns an invalid value, which later functions pass on silently.
+// The second time, the values have the model's device and scalar type, and nothing is reported. So
+// a mistake gives one error, at the user's own line.
 #pragma once
 
 #include <concepts>
@@ -34,7 +35,13 @@ struct AnyTarget {
 
 // This is the shape of an invalid value. Its extents have many divisors, so that the layers and the
 // shapes that a user computes from them cause no further errors.
-using InvalidShape = Shape<5040, 5040, 5040, 5040, dynamic, dynamic, dynamic, dynamic, dynamic>;
+struct InvalidShape : Shape<5040, 5040, 5040, 5040, 5040, 5040, 5040, 5040, dynamic> {};
+template <>
+inline constexpr bool is_shape<InvalidShape> = true;
+
+// This is true for the targets whose mistakes are compile errors.
+template <class Target>
+inline constexpr bool reports_mistakes = !requires { typename Target::Device; };
 
 namespace trace {
 
@@ -79,10 +86,11 @@ namespace lamina::inline LAMINA_ISA {
 /// a tensor of the shape `S` that the model will compute, and the functions that take it record
 /// what to compute. Write `auto` for its type, since only its first argument is public. It is cheap
 /// to copy, and it throws if it is used after the call of `forward` that made it has returned.
-template <concepts::Shape S, detail::ElementType Type, class Target>
+template <concepts::Shape S, detail::ElementType Type = detail::ElementType::real,
+          class Target = detail::ShapesOnly>
 class Traced {
   static constexpr bool is_checked =
-      !std::same_as<Target, detail::ShapesOnly> && !std::same_as<S, detail::InvalidShape>;
+      detail::reports_mistakes<Target> && !std::same_as<S, detail::InvalidShape>;
 
  public:
   /// The shape includes the batch axis, whose extent is `dynamic`.
@@ -99,10 +107,10 @@ class Traced {
   template <class OtherShape, detail::ElementType OtherType, class OtherTarget>
   Traced(const Traced<OtherShape, OtherType, OtherTarget>& other)
       : handle_(detail::trace::Handles::of(other)) {
-    constexpr bool same = std::same_as<OtherShape, S> && OtherType == Type;
-    static_assert(
-        same || !is_checked || std::same_as<OtherShape, detail::InvalidShape>,
-        "a traced variable keeps its shape and element type; declare a new one with auto");
+    constexpr bool same_type = (std::same_as<OtherShape, S> && OtherType == Type) || !is_checked ||
+                               std::same_as<OtherShape, detail::InvalidShape>;
+    static_assert(same_type,
+                  "a traced variable keeps its shape and element type; declare a new one");
   }
 
   /// A traced value has no contents to test or to convert, so these two are compile errors.

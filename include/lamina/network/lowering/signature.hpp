@@ -104,6 +104,7 @@ template <std::size_t Declared, class ErrorLambda, class... Got>
 struct NetworkOutputs<Unmet<ErrorLambda, Got...>, Declared>
     : InvalidOutputs<outputs_despite<ErrorLambda>(Declared)> {
   using Reported = decltype(ErrorLambda{}.template operator()<Got...>());
+  using Mistake = ErrorLambda;
 };
 template <std::size_t Declared, Field First, Field... Rest>
 struct NetworkOutputs<Values<First, Rest...>, Declared> {

@@ -75,25 +75,35 @@ auto returned_values(const R& result) {
   }
 }
 
-// This takes the place of the lambda that LAMINA_NEEDS makes, for a `forward` that returned an
-// invalid value. Calling it compiles `forward` with a real target, which raises the error.
-template <class L, std::size_t Outputs>
+// This function is never defined. See MistakeInForward.
+void forward_needs_to_return_a_traced_value();
+
+// This takes the place of the lambda that LAMINA_NEEDS makes, for a `forward` whose mistake has
+// been reported already. A `forward` that returns a number is taken to be one, since `std::sin(x)`
+// gives a number. If it has no other mistake, the program fails to link.
+template <std::size_t Outputs>
 struct MistakeInForward {
   static constexpr std::size_t outputs = Outputs;
+  static constexpr auto report_at_link_time = forward_needs_to_return_a_traced_value;
 
-  template <class... In>
+  template <class... Got>
+  void operator()() const {}
+};
+
+// Calling this raises the compiler's own error for a `forward` that does not take its inputs. That
+// error is also all that is left to say about one whose body does not compile.
+struct CallForward {
+  template <class L, class... X>
   auto operator()() const {
-    call_forward<L>(TracedField<In, On<Cpu, float>>{}...);
+    L{}.forward(X{}...);
   }
 };
 
+template <class X>
+concept ComesFromMistake = trace::is_invalid<X> || std::same_as<X, double>;
+
 constexpr auto returns_no_values() {
-  return LAMINA_NEEDS(false,
-                      "forward needs to return a traced value or a std::tuple of them; a function "
-                      "of std, such as std::sin(x), gives a number, so call sin(x)");
-}
-constexpr auto takes_other_inputs() {
-  return LAMINA_NEEDS(false, "forward needs to be public, and to take one value for each input");
+  return LAMINA_NEEDS(false, "forward needs to return a traced value, or a std::tuple of them");
 }
 
 template <class X>
@@ -101,13 +111,13 @@ concept HasBatchFirst =
     X::Shape::rank > 0 && X::shape[0] == dynamic && !RowOf<typename X::Shape>::is_dynamic;
 
 // Returns the Values that come out of the traced layer L, given the types R that its `forward`
-// returns for the inputs In, or else an Unmet.
-template <class L, Field... In, class... R>
-constexpr auto traced_outputs(List<In...> /*inputs*/, List<R...> /*results*/) {
-  if constexpr (sizeof...(R) == 0 || !(trace::Value<R> && ...)) {
+// returns, or else an Unmet.
+template <class L, class... R>
+constexpr auto traced_outputs(List<R...> /*results*/) {
+  if constexpr ((ComesFromMistake<R> || ...)) {
+    return Unmet<MistakeInForward<sizeof...(R)>>{};
+  } else if constexpr (sizeof...(R) == 0 || !(trace::Value<R> && ...)) {
     return with_error_types<L, R...>(returns_no_values());
-  } else if constexpr ((trace::is_invalid<R> || ...)) {
-    return Unmet<MistakeInForward<L, sizeof...(R)>, In...>{};
   } else if constexpr (!(HasBatchFirst<R> && ...)) {
     return with_error_types<L, typename R::Shape...>(LAMINA_NEEDS(
         false, "forward needs to return values with the batch on axis 0, and on no other axis"));
@@ -120,9 +130,9 @@ template <class L, Field... In>
 constexpr auto traced_flow() {
   if constexpr (requires(TracedField<In, ShapesOnly>&... x) { L{}.forward(x...); }) {
     using Returned = decltype(L{}.forward(std::declval<TracedField<In, ShapesOnly>&>()...));
-    return traced_outputs<L>(List<In...>{}, ResultsIn<Returned>{});
+    return traced_outputs<L>(ResultsIn<Returned>{});
   } else {
-    return with_error_types<L, In...>(takes_other_inputs());
+    return Unmet<CallForward, L, TracedField<In, ShapesOnly>...>{};
   }
 }
 

@@ -1,0 +1,22 @@
+// error: a traced variable keeps its shape
+// shows: Shape<-1, 8>
+// shows: Shape<-1, 4>
+#include "lamina/layers/activations.hpp"
+#include "lamina/layers/linear.hpp"
+#include "lamina/model/model.hpp"
+#include "lamina/network/composition.hpp"
+#include "lamina/network/layer_call.hpp"
+#include "lamina/trace/functions/arithmetic.hpp"
+
+using namespace lamina;
+
+struct Mistaken {
+  static auto forward(auto x) {
+    x = layer<"fc", Linear<4>>(x);
+    return x;
+  }
+};
+
+int main() {
+  const Model<Sequential<Linear<8>, Sequential<ReLU, Mistaken>, Linear<2>>, Shape<3>> model;
+}

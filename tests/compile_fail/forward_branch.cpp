@@ -1,0 +1,21 @@
+// error: use where(condition, a, b)
+// shows: Shape<-1, 8>
+#include "lamina/layers/activations.hpp"
+#include "lamina/layers/linear.hpp"
+#include "lamina/model/model.hpp"
+#include "lamina/network/composition.hpp"
+#include "lamina/network/layer_call.hpp"
+#include "lamina/trace/functions/arithmetic.hpp"
+
+using namespace lamina;
+
+struct Mistaken {
+  static auto forward(auto x) {
+    if (x) return -x;
+    return x;
+  }
+};
+
+int main() {
+  const Model<Sequential<Linear<8>, Sequential<ReLU, Mistaken>, Linear<2>>, Shape<3>> model;
+}
