@@ -75,6 +75,8 @@ struct Stack {
         loop(loop_of((extents.insert(extents.end(), {rows, columns}), extents))),
         layout(loop, order(dice, static_cast<int>(rank), is_input), dice.below(2)),
         elements(dice.buffer<T>(layout.size)) {
+    const bool repeats_a_row = is_input && layout.strides[rank + 1] == 1 && dice.below(8) == 0;
+    if (repeats_a_row) layout.strides[rank] = 0;
     if (rows == 1) layout.strides[rank] = dice.below(7) - 3;
     if (columns == 1) layout.strides[rank + 1] = dice.below(7) - 3;
   }

@@ -83,7 +83,7 @@ double reference(Op op, double a, double b, double c) {
   const std::array<double, 30> results{a != 0 ? 1.0 : 0.0,
                                        -a,
                                        std::abs(a),
-                                       a > 0 ? 1.0 : (a < 0 ? -1.0 : 0.0),
+                                       a > 0 || a < 0 ? std::copysign(1.0, a) : 0.0,
                                        a < 0 ? 0 : a,
                                        std::floor(a),
                                        std::ceil(a),
@@ -143,7 +143,7 @@ TEMPLATE_TEST_CASE("Each step is accurate, also for NaN, infinities and signed z
     f.real(Op::cast, f.add(op, type_of(op), x, f.load(1)));
     const Buffer<T> out = evaluate<T, T>(f, a, b);
     for (Index i = 0; i < a.size(); ++i) {
-      const double wanted = static_cast<T>(reference(op, a(i), b(i), 0));
+      const double wanted{static_cast<T>(reference(op, a(i), b(i), 0))};
       if (identical(out(i), wanted)) continue;
       // The error of erfc grows with the rounding error of the square of its argument.
       const double ulps = op == Op::erfc ? 4 + a(i) * a(i) : 4;
@@ -199,11 +199,11 @@ TEMPLATE_TEST_CASE("A long formula gives the results of its steps taken one by o
       std::array<double, max_formula_steps> values{};
       for (std::size_t n = 0; n < f.steps.size(); ++n) {
         const auto [op, type, from, real, integer] = f.steps[n];
+        if (op == Op::load) values[n] = from[0] == 0 ? a(i) : b(i);
+        if (op == Op::constant) values[n] = real;
+        if (count_operands(op) == 0) continue;
         values[n] =
-            op == Op::load ? (from[0] == 0 ? a(i) : b(i))
-            : op == Op::constant
-                ? real
-                : static_cast<T>(reference(op, values[from[0]], values[from[1]], values[from[2]]));
+            static_cast<T>(reference(op, values[from[0]], values[from[1]], values[from[2]]));
       }
       same = same && identical(out(i), values[f.steps.size() - 1]);
     }
@@ -269,7 +269,7 @@ void check_integers(Type type) {
   const auto bits = [](V x) { return static_cast<std::uint64_t>(x); };
   check(Op::negate, [&](V x, V) { return 0 - bits(x); });
   check(Op::abs, [&](V x, V) { return x > 0 ? bits(x) : 0 - bits(x); });
-  check(Op::sign, [](V x, V) { return x > 0 ? 1 : (x == 0 ? 0 : -1); });
+  check(Op::sign, [](V x, V) { return std::clamp<std::int64_t>(x, -1, 1); });
   check(Op::relu, [](V x, V) { return x > 0 ? x : 0; });
   check(Op::add, [&](V x, V y) { return bits(x) + bits(y); });
   check(Op::subtract, [&](V x, V y) { return bits(x) - bits(y); });
@@ -314,7 +314,7 @@ TEST_CASE("Booleans are stored as bytes that are 0 or 1") {
     for (Index i = 0; i < a.size(); ++i) {
       const bool p = a.at(i) != 0;
       const bool q = b.at(i) != 0;
-      wanted[i] = (op == Op::maximum ? p || q : p && q) ? 1 : 0;
+      wanted[i] = static_cast<std::uint8_t>(op == Op::maximum ? p || q : p && q);
     }
     REQUIRE((evaluate<float, std::uint8_t>(f, a, b) == wanted));
   }

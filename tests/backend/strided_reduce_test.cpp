@@ -46,9 +46,9 @@ void check_reduction(Dice& dice, const AxisSlices& slices, Scratch& scratch) {
   f.load(0, type);
   if (product) f.add(Op::multiply, type, 0, f.load(1, type));
   const ElementProgram program{f.steps};
-  std::vector<double> values;
+  std::vector<double> values(to_size(count_positions(loop)));
   for (Index i = 0; i < count_positions(loop); ++i) {
-    values.push_back(x(x_layout.at(loop, i)) * (product ? y(y_layout.at(loop, i)) : 1));
+    values[to_size(i)] = x(x_layout.at(loop, i)) * (product ? y(y_layout.at(loop, i)) : 1);
   }
   for (const ReductionOp op : ops) {
     if (length == 0 && op != ReductionOp::sum) continue;

@@ -23,7 +23,7 @@ concept SlotValue = concepts::Scalar<V> || std::same_as<V, std::int64_t>;
 // Returns 1 where the condition holds, and 0 elsewhere.
 template <Lanes V>
 LAMINA_INLINE LAMINA_HOST_DEVICE V truth(auto condition) {
-  if constexpr (std::is_arithmetic_v<V>) {
+  if constexpr (std::same_as<decltype(condition), bool>) {
     return condition ? V(1) : V(0);
   } else {
     return bitwise_and(std::bit_cast<V>(condition), V(1));
@@ -144,10 +144,10 @@ LAMINA_HOST_DEVICE V load_element(const StridedArray& array, Index offset, Eleme
   if (data == nullptr) return converted<V>(type, std::int64_t{offset});
   if (array.type == DType::f32) return converted<V>(type, static_cast<const float*>(data)[offset]);
   if (array.type == DType::f64) return converted<V>(type, static_cast<const double*>(data)[offset]);
-  const std::int64_t integer =
-      array.type == DType::i64   ? static_cast<const std::int64_t*>(data)[offset]
-      : array.type == DType::i32 ? static_cast<const std::int32_t*>(data)[offset]
-                                 : static_cast<const std::uint8_t*>(data)[offset];
+  std::int64_t integer = 0;
+  if (array.type == DType::i64) integer = static_cast<const std::int64_t*>(data)[offset];
+  if (array.type == DType::i32) integer = static_cast<const std::int32_t*>(data)[offset];
+  if (array.type == DType::u8) integer = static_cast<const std::uint8_t*>(data)[offset];
   return converted<V>(type, integer);
 }
 
@@ -189,7 +189,8 @@ struct Reduced {
     const bool other_is_nan = !equal(other.value, other.value);
     const bool tied = value == other.value || (is_nan && other_is_nan);
     const bool beaten = op == ReductionOp::min ? other.value < value : value < other.value;
-    return (tied ? other.position < position : beaten || other_is_nan) ? other : *this;
+    const bool loses = tied ? other.position < position : beaten || other_is_nan;
+    return loses ? other : *this;
   }
 
   // Writes the result of a whole slice, in a program whose real numbers have the type `T`.

@@ -143,6 +143,7 @@ enum class ReductionOp : std::uint8_t { sum, max, min, argmax };
 // is `length`. The element of `listed` at a position belongs to the element of `table` at the same
 // position, with the index in place of the position along `axis`. The two have the same type, which
 // is the model's scalar or an integer. An index that is out of range is skipped, and gathers zero.
+// The table may have a stride of zero along other axes than `axis`, also in `scatter_add`.
 struct IndexedOperands {
   LoopNest loop{};
   int axis = 0;
@@ -169,8 +170,9 @@ struct StackedGemm {
 // Returns a matrix in which each axis of extent 1 has a stride that `MatrixKernels` accepts.
 template <concepts::ViewElement T>
 Matrix<T> with_usual_strides(const Matrix<T>& m) {
-  const bool by_rows = m.columns == 1 ? m.rows == 1 || m.row_stride >= 1 : m.column_stride == 1;
-  if (by_rows) return Matrix<T>{m.data, m.rows, m.columns, m.rows == 1 ? m.columns : m.row_stride};
+  if (m.columns == 1 || m.column_stride == 1) {
+    return Matrix<T>{m.data, m.rows, m.columns, m.rows == 1 ? m.columns : m.row_stride};
+  }
   return Matrix<T>{m.data, m.rows, m.columns, m.rows == 1 ? 1 : m.row_stride, m.column_stride};
 }
 

@@ -128,9 +128,10 @@ void copy_by_index(const IndexedOperands& operands, bool adds) {
   IndexedCopy<T>::launch(operands, adds);
 }
 
-// Computes a stack of small GEMMs with one thread for each element of the results.
+// Computes a stack of GEMMs with one thread for each element of the results. It is for the cases
+// that cuBLAS cannot do, or would need many tiny calls for.
 template <concepts::Scalar T>
-struct SmallGemms {
+struct DirectGemms {
   StackedGemm<T> p;
 
   LAMINA_DEVICE void operator()(Index i) const {
@@ -147,6 +148,14 @@ struct SmallGemms {
     result = p.accumulate ? result + sum : sum;
   }
 };
+
+// Returns whether cuBLAS can read a matrix, which it cannot if its rows or its columns overlap.
+template <concepts::ViewElement T>
+bool suits_blas(const Matrix<T>& given) {
+  const Matrix<T> m = with_usual_strides(given);
+  return (m.column_stride == 1 && m.row_stride >= m.columns) ||
+         (m.row_stride == 1 && m.column_stride >= m.rows);
+}
 
 // Runs a stack of GEMMs. cuBLAS does the longest axis of the stack along which all three matrices
 // move forwards, and is called once for each position along the other axes.
@@ -168,8 +177,9 @@ void stacked_gemm(Precision precision, const StackedGemm<T>& p) {
   // A call with fewer multiply-adds than this would take less time than it takes to launch it.
   constexpr Index least_for_a_call = Index{1} << 22;
   const Index count = count_positions(calls);
-  if (p.a.columns == 0 || (count > 4 && batch.count * size * p.a.columns < least_for_a_call)) {
-    for_each_index(size * count_positions(p.stack), SmallGemms<T>{p});
+  const bool tiny_calls = count > 4 && batch.count * size * p.a.columns < least_for_a_call;
+  if (p.a.columns == 0 || tiny_calls || !suits_blas(p.a) || !suits_blas(p.b) || !suits_blas(p.c)) {
+    for_each_index(size * count_positions(p.stack), DirectGemms<T>{p});
     return;
   }
   for (Index i = 0; i < count; ++i) {

@@ -11,6 +11,7 @@
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
 
+// `exp` is only for floats, in vectors of more than one lane.
 template <concepts::Scalar T, Index Count>
 class PacketGroup {
   using P = Packet<T>;
@@ -73,13 +74,7 @@ class PacketGroup {
   LAMINA_INLINE friend PacketGroup power_of_two(Group x) {
     return each([&](Index n) { return power_of_two(x[n]); });
   }
-  LAMINA_INLINE friend PacketGroup exp(Group x) {
-    if constexpr (std::same_as<T, float> && P::size > 1) {
-      return exp_of_floats(x);
-    } else {
-      return each([&](Index n) { return exp(x[n]); });
-    }
-  }
+  LAMINA_INLINE friend PacketGroup exp(Group x) { return exp_of_floats(x); }
   LAMINA_INLINE friend PacketGroup tanh(Group x) {
     return each([&](Index n) { return tanh(x[n]); });
   }

@@ -34,6 +34,8 @@ class Evaluator {
   static constexpr Index block_bytes = 8 * block;
   // The buffers are padded so that they do not all start in the same set of the cache.
   static constexpr Index padding = 5 * alignment;
+  // Smaller arrays are likely to be in the L2 cache.
+  static constexpr Index least_to_prefetch = Index{1} << 17;
   static constexpr Index buffers_bytes = 16 * 8 * tile_elements + max_formula_steps * padding;
 
  public:
@@ -46,7 +48,8 @@ class Evaluator {
         results_(scratch),
         blocks_(results_ + 8 * tile_elements),
         buffers_(blocks_ + to_size(block_bytes) * program_.slot_count),
-        capacity_(program_.load_count <= 16 ? tile_elements : tile_elements / 4) {
+        capacity_(program_.load_count <= 16 ? tile_elements : tile_elements / 4),
+        prefetches_(count_positions(expression.loop) > least_to_prefetch) {
     for (std::size_t i = 0; i < program_.load_count; ++i) buffered_[i].size = 0;
     for (std::size_t i = program_.load_count; i < program_.slot_count; ++i) {
       slots_[i] = {own_block(i), 0};
@@ -94,7 +97,7 @@ class Evaluator {
     const Index rest = tile.size % block;
     const Index whole = tile.size - rest;
     result = {to, width};
-    if (whole > 0) Interpreter<T>::run(program_, slots_.data(), whole);
+    if (whole > 0) Interpreter<T>::run(program_, slots_.data(), whole, prefetches_);
     if (rest == 0) return to;
 
     // The last few elements are copied into whole blocks.
@@ -105,7 +108,7 @@ class Evaluator {
       slots_[i] = {own_block(i), 0};
     }
     result = {own_block(program_.result_slot()), 0};
-    Interpreter<T>::run(program_, slots_.data(), rest);
+    Interpreter<T>::run(program_, slots_.data(), rest, false);
     std::memcpy(to + whole * width, result.data, to_size(rest * width));
     return to;
   }
@@ -142,7 +145,9 @@ class Evaluator {
       buffered_[load] = wanted;
       Copier::load(tile, array, type, period, buffer);
       const Index bytes = (repeats ? block : tile.size) * width;
-      for (Index done = period * width; done < bytes; done *= 2) {
+      const bool fills = period == 1 && is_held_as_real(type);
+      if (fills) std::fill_n(reinterpret_cast<T*>(buffer), block, *reinterpret_cast<T*>(buffer));
+      for (Index done = fills ? bytes : period * width; done < bytes; done *= 2) {
         std::memcpy(buffer + done, buffer, to_size((std::min)(done, bytes - done)));
       }
     }
@@ -155,6 +160,7 @@ class Evaluator {
   std::byte* blocks_;
   std::byte* buffers_;
   Index capacity_;
+  bool prefetches_;
   // Only the elements of these two that the program needs are initialised.
   std::array<SlotMemory, ElementProgram::max_slots> slots_;
   std::array<Buffered, max_formula_steps> buffered_;

@@ -47,14 +47,14 @@ class IndexedRows {
   LAMINA_ONE_COPY void run(const Queue<Cpu>& queue, bool adds) const {
     const Index rows = count_positions(rows_);
     if (rows * columns_ == 0) return;
-    const DType type = table_.type;
-    const RowFunction function = type == DType::i64   ? function_for<std::int64_t>(adds)
-                                 : type == DType::i32 ? function_for<std::int32_t>(adds)
-                                 : type == DType::u8  ? function_for<std::uint8_t>(adds)
-                                                      : function_for<T>(adds);
+    RowFunction function = function_for<T>(adds);
+    if (table_.type == DType::i64) function = function_for<std::int64_t>(adds);
+    if (table_.type == DType::i32) function = function_for<std::int32_t>(adds);
+    if (table_.type == DType::u8) function = function_for<std::uint8_t>(adds);
     // Threads share out the rows where they write to different elements, and otherwise the indices.
     const bool by_index = adds && (last_ == 0 || table_.strides[0] == 0);
-    const Index count = by_index ? operands_.length : adds ? rows_.extents[0] : rows;
+    Index count = rows;
+    if (adds) count = by_index ? operands_.length : rows_.extents[0];
     if (count == 0) return;
     const Index cost = divide_up(rows * (columns_ + 8) * 2 * streaming_cost, count);
     parallel_for(queue, count, cost, [&](Range mine, Index /*part*/) {

@@ -42,14 +42,16 @@ class Interpreter {
  public:
   static constexpr Index block = packets * P::size;
 
-  // Runs the program on `count` elements. Each slot must have memory for whole blocks.
+  // Runs the program on `count` elements. Each slot must have memory for whole blocks. If
+  // `prefetches` is set, it prefetches the inputs some blocks ahead.
   LAMINA_ONE_COPY static void run(const ElementProgram& program, const SlotMemory* slots,
-                                  Index count) {
+                                  Index count, bool prefetches) {
     const Context context{program, count};
     const AccumulatorStep* first = program.accumulator_steps.data();
     const bool loads = first->code == AccumulatorStep::load;
     const SlotMemory source = slots[loads ? first->slot : 0];
     for (Index i = 0; i < count; i += block) {
+      for (std::size_t n = 0; prefetches && n < program.load_count; ++n) prefetch(slots[n], i);
       const T* from = source.at<T>(i);
       go_to(loads ? first + 1 : first, slots, i, context,
             loads ? Accumulator::load(from) : Accumulator{T(0)});
@@ -69,6 +71,15 @@ class Interpreter {
   using Handler = void (*)(const AccumulatorStep*, const SlotMemory*, Index, const Context&, P, P,
                            P, P, P, P, P, P);
 
+  LAMINA_INLINE static void prefetch(SlotMemory slot, Index i) {
+    constexpr std::size_t distance = 2048;
+    if (slot.step == 0) return;
+    LAMINA_UNROLL
+    for (std::size_t line = 0; line < sizeof(Accumulator); line += alignment) {
+      prefetch_ahead(slot.at<T>(i), distance + line);
+    }
+  }
+
   template <std::size_t... Codes>
   static constexpr std::array<Handler, sizeof...(Codes)> list(std::index_sequence<Codes...>) {
     return {handle<shared_code(Codes)>...};
@@ -82,7 +93,8 @@ class Interpreter {
     return is_function(op) && !is_in_registers(op) ? static_cast<std::size_t>(Op::floor) : code;
   }
   static constexpr bool is_in_registers(Op op) {
-    return std::same_as<T, float> && (op == Op::exp || op == Op::sigmoid || op == Op::tanh);
+    return std::same_as<T, float> && P::size > 1 &&
+           (op == Op::exp || op == Op::sigmoid || op == Op::tanh);
   }
 
   LAMINA_INLINE static void go_to(const AccumulatorStep* step, const SlotMemory* slots, Index i,
@@ -97,8 +109,7 @@ class Interpreter {
                                     P x6, P x7) {
     constexpr auto op = static_cast<Op>(Code);
     [[maybe_unused]] T* const memory =
-        Code == AccumulatorStep::stop || Code == AccumulatorStep::call ? nullptr
-                                                                       : slots[step->slot].at<T>(i);
+        Code == AccumulatorStep::call ? nullptr : slots[step->slot].at<T>(i);
     Accumulator x{x0, x1, x2, x3, x4, x5, x6, x7};
     if constexpr (Code == AccumulatorStep::load) {
       x = Accumulator::load(memory);
@@ -157,7 +168,7 @@ class Interpreter {
   }
 
   // Returns whether a function has a SIMD version that is accurate. The square root has one only
-  // with AVX, and the tangent of doubles loses several digits in Eigen 5.
+  // with AVX, and the tanh of doubles loses several digits in Eigen 5.
   static constexpr bool is_vectorised(Op op) {
     constexpr bool is_float = std::same_as<T, float>;
     if (op == Op::sqrt) return is_float && P::size >= 8;

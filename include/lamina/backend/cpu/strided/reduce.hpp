@@ -10,55 +10,13 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
+#include <type_traits>
 
-#include "lamina/backend/cpu/strided/evaluator.hpp"
+#include "lamina/backend/cpu/strided/element_window.hpp"
+#include "lamina/backend/cpu/strided/thin_gemm.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
-
-// Gives the elements of an expression by their positions, evaluating a tile's worth at a time.
-template <concepts::Scalar T>
-class ElementWindow {
- public:
-  ElementWindow(const Expression& expression, std::byte* scratch)
-      : expression_(expression), evaluator_(expression, scratch) {
-    if (!expression.program->is_load()) return;
-    const LoopTile all{expression.loop, 0, count_positions(expression.loop)};
-    if (!evaluator_.reads_in_place(all)) return;
-    elements_ = evaluator_.evaluate(all, nullptr);
-    held_ = {0, all.size};
-  }
-
-  // Returns the address of `count` elements from `first` on, which must fit in a tile. The caller
-  // will go on to read consecutive elements up to `limit`.
-  template <SlotValue V>
-  LAMINA_INLINE const V* read(Index first, Index count, Index limit) {
-    if (first < held_.begin || first + count > held_.end) fill(first, count, limit, sizeof(V));
-    return reinterpret_cast<const V*>(elements_) + (first - held_.begin);
-  }
-
- private:
-  LAMINA_ONE_COPY void fill(Index first, Index unit, Index limit, Index width) {
-    held_ = {first, (std::min)(limit, first + tile_elements / unit * unit)};
-    elements_ = evaluator_.results();
-    for (Index position = first; position < held_.end;) {
-      const Index most = (std::min)(held_.end - position, evaluator_.capacity());
-      const LoopTile tile{expression_.loop, position, most};
-      std::byte* to = evaluator_.results() + (position - first) * width;
-      const std::byte* results = evaluator_.evaluate(tile, to);
-      if (tile.size == held_.size()) {
-        elements_ = results;
-      } else if (results != to) {
-        std::memcpy(to, results, to_size(tile.size * width));
-      }
-      position += tile.size;
-    }
-  }
-
-  const Expression& expression_;
-  Evaluator<T> evaluator_;
-  const std::byte* elements_ = nullptr;
-  Range held_{0, 0};
-};
 
 // Reduces an expression whose elements have the type `V`, which is `T` or a 64-bit integer.
 template <concepts::Scalar T, SlotValue V>
@@ -98,6 +56,11 @@ class StridedReduction {
       const Index count = (std::min)(at_once, groups - first);
       parallel_for(queue_, count * segments_, cost / segments_, [&](Range tasks, Index part) {
         ElementWindow<T> window{expression, evaluators_[part]};
+        if constexpr (std::same_as<V, T>) {
+          if (op == ReductionOp::sum && slices.inner == 1 && slices.length <= short_row) {
+            return sum_short_rows(window, tasks);
+          }
+        }
         reduce_segments(window, first, tasks, part);
       });
       for (Index i = 0; segments_ > 1 && i < count; ++i) {
@@ -111,6 +74,8 @@ class StridedReduction {
   static constexpr Index strip = 512;
   // This many elements of a strided slice are added before their sum is added to the double.
   static constexpr Index run_rows = 32;
+  // Rows of up to this length are summed together, one for each lane of a SIMD vector.
+  static constexpr Index short_row = 64;
   static constexpr Index most_segments = 32;
   static constexpr Index most_partials = most_segments * strip;
 
@@ -123,6 +88,17 @@ class StridedReduction {
     const Range columns = piece_of(slices_.inner, group % strips_, strip);
     const Index before = group / strips_ * slices_.inner;
     return {before + columns.begin, before + columns.end};
+  }
+
+  void sum_short_rows(ElementWindow<T>& window, Range rows) const {
+    const Index length = slices_.length;
+    for (Index row = rows.begin; row < rows.end; row += P::size) {
+      const Index count = (std::min)(P::size, rows.end - row);
+      const T* x = window.template read<T>(row * length, count * length, rows.end * length);
+      const P sums = sum_each_row<T>({x, count, length}, nullptr);
+      T* to = static_cast<T*>(out_) + row;
+      count == P::size ? sums.store(to) : sums.store(to, count);
+    }
   }
 
   // Each task is one segment of one group, and task 0 belongs to `first_group`.
@@ -164,9 +140,14 @@ class StridedReduction {
       const V* x = window.template read<V>(first + row, count, limit);
       Index i = 0;
       if constexpr (std::same_as<V, T>) {
-        if (is_vectorised() && count >= P::size) {
+        if (count >= P::size) {
           i = count - count % P::size;
-          state = state.merge(op_, State{reduce_packets(x, i), row});
+          State piece{reduce_packets(x, i), row};
+          if (op_ == ReductionOp::argmax && state.merge(op_, piece).position == row) {
+            const auto wanted = [&](T y) { return y == piece.value || !equal(y, y); };
+            piece.position += std::find_if(x, x + i, wanted) - x;
+          }
+          state = state.merge(op_, piece);
         }
       }
       for (; i < count; ++i) state = state.merge(op_, State{x[i], row + i});
@@ -176,10 +157,10 @@ class StridedReduction {
 
   LAMINA_INLINE P combine(P a, P b) const {
     if (op_ == ReductionOp::sum) return a + b;
-    return unless_nan(b, op_ == ReductionOp::max ? maximum(a, b) : minimum(a, b));
+    return unless_nan(b, op_ == ReductionOp::min ? minimum(a, b) : maximum(a, b));
   }
 
-  // Reduces a whole number of SIMD vectors.
+  // Reduces a whole number of SIMD vectors. For `argmax`, it returns the maximum.
   double reduce_packets(const T* x, Index count) const {
     if (op_ == ReductionOp::sum) {
       return sum_packets<T>(count, [&](Index i, auto lanes) { return P::load(x + i, lanes); });
@@ -187,7 +168,7 @@ class StridedReduction {
     P best = P::load(x);
     for (Index i = P::size; i < count; i += P::size) best = combine(best, P::load(x + i));
     if (truth<P>(is_nan(best)).largest() > 0) return std::numeric_limits<double>::quiet_NaN();
-    return op_ == ReductionOp::max ? best.largest() : -(-best).largest();
+    return op_ == ReductionOp::min ? -(-best).largest() : best.largest();
   }
 
   // These are some rows of adjacent slices. `first` is the position of the first slice's row 0.
@@ -200,8 +181,8 @@ class StridedReduction {
 
   // Writes the state of each slice to `states`. If the slices are a single run, it writes their
   // results to the output instead, and returns true.
-  LAMINA_NOINLINE bool reduce_strided(ElementWindow<T>& window, const Segment& segment, T* run,
-                                      State* states) const {
+  LAMINA_NOINLINE bool reduce_strided(ElementWindow<T>& window, const Segment& segment,
+                                      [[maybe_unused]] T* run, State* states) const {
     const Index inner = slices_.inner;
     const Index width = segment.slices.size();
     const bool single_run = is_vectorised() && slices_.length <= run_rows;

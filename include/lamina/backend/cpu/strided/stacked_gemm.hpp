@@ -5,6 +5,7 @@
 #include <cstddef>
 
 #include "lamina/backend/cpu/gemm/matrix_kernels.hpp"
+#include "lamina/backend/cpu/strided/thin_gemm.hpp"
 #include "lamina/backend/strided.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::cpu {
@@ -21,6 +22,7 @@ LAMINA_ONE_COPY void gemm_in_stack(const Queue<Cpu>& queue, const StackedGemm<T>
     if (a.columns > 0) b.data += offset_at(p.stack, position, p.b_strides);
     c.data += offset_at(p.stack, position, p.c_strides);
   }
+  if (ThinGemm<T>{p.accumulate}.try_run(a, b, c)) return;
   MatrixKernels<Cpu, T>::gemm(queue, a, b, c, Epilogue<T>{.accumulate = p.accumulate});
 }
 
