@@ -121,11 +121,11 @@ struct IndexedCopy {
 
 template <concepts::Scalar T>
 void copy_by_index(const IndexedOperands& operands, bool adds) {
-  const DType type = operands.table.type;
-  if (type == DType::i64) return IndexedCopy<std::int64_t>::launch(operands, adds);
-  if (type == DType::i32) return IndexedCopy<std::int32_t>::launch(operands, adds);
-  if (type == DType::u8) return IndexedCopy<std::uint8_t>::launch(operands, adds);
-  IndexedCopy<T>::launch(operands, adds);
+  auto launch = IndexedCopy<T>::launch;
+  if (operands.table.type == DType::i64) launch = IndexedCopy<std::int64_t>::launch;
+  if (operands.table.type == DType::i32) launch = IndexedCopy<std::int32_t>::launch;
+  if (operands.table.type == DType::u8) launch = IndexedCopy<std::uint8_t>::launch;
+  launch(operands, adds);
 }
 
 // Computes a stack of GEMMs with one thread for each element of the results. It is for the cases

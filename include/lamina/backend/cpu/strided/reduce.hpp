@@ -181,12 +181,12 @@ class StridedReduction {
 
   // Writes the state of each slice to `states`. If the slices are a single run, it writes their
   // results to the output instead, and returns true.
-  LAMINA_NOINLINE bool reduce_strided(ElementWindow<T>& window, const Segment& segment,
-                                      [[maybe_unused]] T* run, State* states) const {
+  LAMINA_NOINLINE bool reduce_strided(ElementWindow<T>& window, const Segment& segment, T* scratch,
+                                      State* states) const {
     const Index inner = slices_.inner;
     const Index width = segment.slices.size();
     const bool single_run = is_vectorised() && slices_.length <= run_rows;
-    if (single_run) run = static_cast<T*>(out_) + segment.slices.begin;
+    [[maybe_unused]] T* run = single_run ? static_cast<T*>(out_) + segment.slices.begin : scratch;
     if (!single_run) std::fill_n(states, width, State::start(op_));
     const Index at_once = width < inner ? 1 : (std::min)(run_rows, tile_elements / inner);
     for (Index start = segment.rows.begin; start < segment.rows.end; start += run_rows) {
