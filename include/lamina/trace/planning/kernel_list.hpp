@@ -1,5 +1,5 @@
 // A KernelList adds the kernels of traced code to one pass of a plan, once their operands' places
-// are known. It gives each kernel the simplest loop, and records how long each buffer must live.
+// are known. It allocates their buffers, and records how long each must live.
 #pragma once
 
 #include <cstddef>
@@ -11,30 +11,6 @@
 #include "lamina/trace/planning/kernel_call.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::trace {
-
-// Puts the axes of a kernel's loop in this order, drops those of extent 1, and merges neighbours
-// that are evenly spaced in all the places. The places may have more axes, which stay at the end.
-LAMINA_LAZY void arrange_loop(KernelCall& kernel, Order order, bool with_output) {
-  std::vector<Place*> places;
-  for (Place& input : kernel.inputs) push_back(places, &input);
-  if (with_output) push_back(places, &kernel.output);
-  Extents& loop = kernel.loop;
-  loop = permuted(loop, order);
-  for (Place* place : places) {
-    while (order.rank < place->strides.rank) order.push_back(order.rank);
-    place->strides = permuted(place->strides, order);
-  }
-  for (int axis = loop.rank; axis-- > 0;) {
-    bool merges = axis + 1 < loop.rank;
-    for (const Place* place : places) {
-      merges = merges && place->strides[axis] == place->strides[axis + 1] * loop[axis + 1];
-    }
-    if (!merges && loop[axis] != 1) continue;
-    if (merges) loop[axis + 1] = loop[axis + 1] * loop[axis];
-    loop.erase(axis);
-    for (Place* place : places) place->strides.erase(axis);
-  }
-}
 
 class KernelList {
  public:

@@ -6,15 +6,13 @@
 // operand is copied only if a kernel cannot take its strides.
 #pragma once
 
-#include <algorithm>
-#include <bit>
 #include <cstddef>
-#include <cstdint>
 #include <utility>
 #include <vector>
 
 #include "lamina/trace/graph/views.hpp"
 #include "lamina/trace/planning/kernel_list.hpp"
+#include "lamina/trace/planning/kernel_loops.hpp"
 #include "lamina/trace/planning/partition.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::trace {
@@ -112,8 +110,10 @@ class Scheduler {
         return place;
       }
       case Primitive::check_range:
+        return check_range(term);
       case Primitive::random:
-        return run_for_samples(term);
+        return finish(sample_call(term), term,
+                      kernels_.allocate(term, plain_order(term.extents.rank)));
       case Primitive::reduce:
         return reduce(term);
       case Primitive::cumsum:
@@ -226,76 +226,20 @@ class Scheduler {
     }
   }
 
-  // A Formula is the steps that compute a term, and the places that they load.
-  struct Formula {
-    std::vector<FormulaStep> steps{};
-    std::vector<TermId> terms{};
-    std::vector<Place> inputs{};
-
-    LAMINA_NOINLINE std::uint8_t add(const FormulaStep& step, TermId id) {
-      push_back(steps, step);
-      push_back(terms, id);
-      return static_cast<std::uint8_t>(steps.size() - 1);
-    }
-
-    std::uint8_t load(const Place& place, ElementType type, TermId id) {
-      push_back(inputs, place);
-      return add({.type = type, .operands = {static_cast<std::uint8_t>(inputs.size() - 1)}}, id);
-    }
-  };
-
   // Returns the formula of a term, which is a single load if the term has a place.
-  LAMINA_NOINLINE Formula formula_of(TermId id) {
+  LAMINA_NOINLINE Formula formula_of(TermId id) const {
     Formula formula;
-    add_steps(formula, id);
+    formula.add_term(graph_, places_, id);
     return formula;
-  }
-
-  LAMINA_NOINLINE std::uint8_t add_steps(Formula& formula, TermId id) {
-    for (std::size_t i = 0; i < formula.terms.size(); ++i) {
-      if (formula.terms[i] == id) return static_cast<std::uint8_t>(i);
-    }
-    const TermData& term = graph_[id];
-    FormulaStep step{.op = term.with.op, .type = term.type};
-    if (term.primitive == Primitive::constant) {
-      step.op = ElementOp::constant;
-      step.integer = term.with.number;
-      if (term.type == ElementType::real) step.real = std::bit_cast<double>(term.with.number);
-    } else if (is_placed(id)) {
-      return formula.load(places_[id], term.type, id);
-    }
-    for (std::size_t i = 0; i < to_size(term.count_operands()); ++i) {
-      step.operands[i] = add_steps(formula, term.operands[i]);
-    }
-    return formula.add(step, id);
-  }
-
-  static KernelCall kernel_for(Formula&& formula, Primitive primitive, const Extents& loop) {
-    const auto operations = static_cast<Index>(formula.steps.size() - formula.inputs.size());
-    return {.primitive = primitive,
-            .loop = loop,
-            .inputs = std::move(formula.inputs),
-            .program = ElementProgram{formula.steps},
-            .flops = product(loop) * operations};
   }
 
   // Runs an elementwise kernel, which is a copy if the term has a place.
   LAMINA_NOINLINE void map(const Place& to, TermId id, bool accumulate, bool is_new) {
-    map(to, formula_of(id), graph_[id], accumulate, is_new);
-  }
-
-  LAMINA_NOINLINE void map(const Place& to, Formula&& formula, const TermData& term,
-                           bool accumulate, bool is_new) {
-    if (accumulate) {
-      const auto result = static_cast<std::uint8_t>(formula.steps.size() - 1);
-      const std::uint8_t before = formula.load(to, term.type, no_term);
-      formula.add({.op = ElementOp::add, .type = term.type, .operands = {before, result}}, no_term);
-    }
-    KernelCall kernel = kernel_for(std::move(formula), Primitive::element, term.extents);
-    kernel.output = to;
-    arrange_loop(kernel, order_in_memory(to, term.extents), /*with_output=*/true);
+    Formula formula = formula_of(id);
+    if (accumulate) formula.add_to_result(to);
+    KernelCall kernel = map_call(std::move(formula), graph_[id].extents, to);
     if (is_new) kernels_.allow_in_place(kernel);
-    kernels_.add(std::move(kernel), term);
+    kernels_.add(std::move(kernel), graph_[id]);
   }
 
   // Writes a chain of inserts. Its base is written only if the pieces leave gaps.
@@ -315,59 +259,23 @@ class Scheduler {
     }
   }
 
-  // The loop follows the operand's order in memory, except that the reduced axes are moved next to
-  // the innermost of them.
   Place reduce(const TermData& term) {
-    const Extents& from = graph_[term.operands[0]].extents;
-    KernelCall kernel = kernel_for(formula_of(term.operands[0]), Primitive::reduce, from);
-    const Order natural = order_for(term.operands[0]);
-    int end = from.rank;
-    while (end > 0 &&
-           (!contains(term.with.axes, natural[end - 1]) || from[natural[end - 1]] == 1)) {
-      --end;
-    }
-    Order order;
-    for (const int group : {0, 1, 2}) {
-      SymInt& size = group == 0 ? kernel.outer : (group == 1 ? kernel.length : kernel.inner);
-      for (int place = 0; place < from.rank; ++place) {
-        const int own = place >= end ? 2 : int{contains(term.with.axes, natural[place])};
-        if (own != group) continue;
-        order.push_back(natural[place]);
-        size = size * from[natural[place]];
-      }
-    }
-    kernel.with = term.with;
-    kernel.flops = kernel.flops + product(from);
-    arrange_loop(kernel, order, /*with_output=*/false);
+    const TermId operand = term.operands[0];
+    Order order = order_for(operand);
+    KernelCall kernel = reduction_call(formula_of(operand), term, graph_[operand].extents, order);
     return finish(std::move(kernel), term, kernels_.allocate(term, order));
   }
 
   Place run_along_axis(const TermData& term) {
     const Order order = order_for(term.operands[0]);
-    const Extents stored = permuted(term.extents, order);
-    const int axis = inverse(order)[term.with.axis];
-    KernelCall kernel{.primitive = term.primitive,
-                      .outer = product(stored, 0, axis),
-                      .length = stored[axis],
-                      .inner = product(stored, axis + 1),
-                      .flops = product(stored)};
+    KernelCall kernel = axis_call(term, order);
     push_back(kernel.inputs, dense_place_of(term.operands[0], order));
     return finish(std::move(kernel), term, kernels_.allocate(term, order));
   }
 
-  // Checks indices or draws random numbers. Both need to know which sample an element belongs to.
-  Place run_for_samples(const TermData& term) {
-    const Order order = plain_order(term.extents.rank);
-    const SymInt size = product(term.extents);
-    KernelCall kernel{.primitive = term.primitive, .with = term.with, .length = size};
-    if (batch_axes(term.extents) == only_axis(0) && size == SymInt{0, size.linear, 0}) {
-      kernel.outer = SymInt::batch();
-      kernel.length = size.linear;
-    }
-    if (term.primitive == Primitive::random) {
-      return finish(std::move(kernel), term, kernels_.allocate(term, order));
-    }
-    const Place indices = dense_place_of(term.operands[0], order);
+  Place check_range(const TermData& term) {
+    KernelCall kernel = sample_call(term);
+    const Place indices = dense_place_of(term.operands[0], plain_order(term.extents.rank));
     push_back(kernel.inputs, indices);
     return finish(std::move(kernel), term, indices);
   }
@@ -385,33 +293,19 @@ class Scheduler {
     finish(std::move(kernel), term, to);
   }
 
+  LAMINA_NOINLINE Place matrix_of(TermId id) {
+    const Place place = array_of(id);
+    const Extents& extents = graph_[id].extents;
+    const int last = extents.rank - 1;
+    const bool fits = is_matrix(place, extents, last) || is_matrix(place, extents, last - 1);
+    return fits ? place : store(id, plain_order(extents.rank));
+  }
+
   void multiply(const Place& to, const TermData& term, bool accumulate) {
-    const int last = term.extents.rank - 1;
-    KernelCall kernel{.primitive = Primitive::matmul,
-                      .loop = term.extents,
-                      .output = to,
-                      .outer = term.extents[last - 1],
-                      .length = graph_[term.operands[0]].extents[last],
-                      .inner = term.extents[last],
-                      .accumulate = accumulate};
-    for (const TermId operand : {term.operands[0], term.operands[1]}) {
-      const Place place = array_of(operand);
-      const Extents& extents = graph_[operand].extents;
-      const bool fits = is_matrix(place, extents, last) || is_matrix(place, extents, last - 1);
-      push_back(kernel.inputs, fits ? place : store(operand, plain_order(last + 1)));
-    }
-    // A GEMM writes rows, so a result with contiguous columns is computed as b^T a^T.
-    if (!is_matrix(to, term.extents, last)) {
-      std::swap(kernel.inputs[0], kernel.inputs[1]);
-      std::swap(kernel.outer, kernel.inner);
-      for (Place* place : {&kernel.inputs.front(), &kernel.inputs.back(), &kernel.output}) {
-        std::swap(place->strides[last - 1], place->strides[last]);
-      }
-    }
-    const SymInt size = product(term.extents);
-    if (size.degree() + kernel.length.degree() <= 2) kernel.flops = 2 * size * kernel.length;
-    for (const int axis : {last, last - 1}) kernel.loop.erase(axis);
-    arrange_loop(kernel, plain_order(last - 1), /*with_output=*/true);
+    const SymInt depth = graph_[term.operands[0]].extents[term.extents.rank - 1];
+    const Place a = matrix_of(term.operands[0]);
+    KernelCall kernel = gemm_call(term, depth, a, matrix_of(term.operands[1]), to);
+    kernel.accumulate = accumulate;
     kernels_.add(std::move(kernel), term);
   }
 
@@ -427,8 +321,8 @@ class Scheduler {
     push_back(kernel.inputs, dense_place_of(term.operands[1], of_weight ? channels_last : filters));
     if (of_weight && !accumulate) {
       Formula zero;
-      zero.add({.op = ElementOp::constant}, no_term);
-      map(to, std::move(zero), term, /*accumulate=*/false, /*is_new=*/false);
+      zero.add({.op = ElementOp::constant});
+      kernels_.add(map_call(std::move(zero), term.extents, to), term);
     }
     if (images != 0) finish(std::move(kernel), term, to);
   }
