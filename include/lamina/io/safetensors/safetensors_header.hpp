@@ -49,10 +49,10 @@ struct SafeTensorsHeader {
 // Reads an array of whole numbers, such as a shape. `field` names the array in an error.
 LAMINA_LAZY std::vector<Index> read_counts(JsonReader<>& json, std::string_view field) {
   // NumPy has the same limit.
-  constexpr std::size_t max_axes = 64;
+  constexpr std::size_t max_counts = 64;
   std::vector<Index> counts;
   json.read_array([&] {
-    if (counts.size() == max_axes) fail(field, " has more than ", max_axes, " numbers");
+    if (counts.size() == max_counts) fail(field, " has more than ", max_counts, " numbers");
     counts.push_back(json.read_count());
   });
   return counts;
