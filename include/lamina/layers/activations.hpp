@@ -38,7 +38,8 @@ struct BoundActivation {
                                  .activation = Which,
                                  .keeps_input = false,
                                  .in_place = true,
-                                 .flops = In::size};
+                                 .flops = In::size,
+                                 .definition = {Computes::activation}};
 
   static void forward(const auto& context) {
     for_each(context.queue(), context.output().size(), Activate{Which}, context.output().data(),
@@ -97,12 +98,16 @@ struct SoftplusFunction {
 // thus stay out of the kernel's type, and one compiled kernel serves all their values.
 template <Real Slope>
 struct MakeLeakyRelu {
+  static constexpr Definition definition{.computes = Computes::leaky_relu, .alpha = Slope.value};
+
   static LeakyReluFunction make() { return LeakyReluFunction{Slope.value}; }
 };
 
 template <class Given>
 struct MakeElu {
   static constexpr double alpha = Given::template get<OptionKind::alpha>(Real{1}).value;
+
+  static constexpr Definition definition{.computes = Computes::elu, .alpha = alpha};
 
   static EluFunction make() { return EluFunction{alpha}; }
 };
@@ -111,6 +116,9 @@ template <class Given>
 struct MakeSoftplus {
   static constexpr double beta = Given::template get<OptionKind::beta>(Real{1}).value;
   static constexpr double threshold = Given::template get<OptionKind::threshold>(Real{20}).value;
+
+  static constexpr Definition definition{
+      .computes = Computes::softplus, .beta = beta, .threshold = threshold};
 
   static SoftplusFunction make() { return SoftplusFunction{beta, 1 / beta, threshold}; }
 };
@@ -199,8 +207,10 @@ struct GELU {
   friend detail::PartAccess;
   using Spelling = GELU;
   using Given = detail::OptionList<Options...>;
-  using Function = std::conditional_t<Given::has(detail::OptionKind::approximate),
-                                      detail::TanhGeluFunction, detail::GeluFunction>;
+  using Factory =
+      std::conditional_t<Given::has(detail::OptionKind::approximate),
+                         detail::MakeDefault<detail::TanhGeluFunction, detail::Computes::tanh_gelu>,
+                         detail::MakeDefault<detail::GeluFunction, detail::Computes::gelu>>;
 
   template <concepts::StaticShape In>
   static constexpr auto requirements() {
@@ -209,7 +219,7 @@ struct GELU {
   }
 
   template <concepts::StaticShape In>
-  using Bound = detail::BoundElementwise<In, detail::MakeDefault<Function>>;
+  using Bound = detail::BoundElementwise<In, Factory>;
 };
 
 /// Computes y = x sigmoid(x).
@@ -220,7 +230,9 @@ struct SiLU {
   friend detail::PartAccess;
 
   template <concepts::StaticShape In>
-  using Bound = detail::BoundElementwise<In, detail::MakeDefault<detail::SiluFunction>>;
+  using Bound =
+      detail::BoundElementwise<In,
+                               detail::MakeDefault<detail::SiluFunction, detail::Computes::silu>>;
 };
 
 /// Makes `Softplus` return x itself where beta x is above this value. PyTorch calls it `threshold`.

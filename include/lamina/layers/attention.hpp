@@ -57,6 +57,8 @@ struct BoundAttention {
   static constexpr Index attention_weights = Heads * length * length;
 
   using Output = In;
+  using MaskLayer = Dropout<>;
+  using MaskShape = Shape<attention_weights>;
 
   // The projections' weights are stored transposed, as Linear's are. As in PyTorch, the input
   // projection has Xavier's initialisation, whose gain is sqrt(6 fan_in / (fan_in + fan_out)).
@@ -80,7 +82,10 @@ struct BoundAttention {
           4 * In::size + (Settings::drops ? divide_up(attention_weights, sizeof(float)) : 0),
       .dropout = Settings::drops ? Settings::rate : -1,
       .flops = 8 * In::size * width + 4 * In::size * length,
-      .padded = Padded};
+      .padded = Padded,
+      .definition = {
+          .computes = Settings::causal ? Computes::causal_attention : Computes::attention,
+          .number = Heads}};
 
   template <class Context>
   using Kernel = Attention<typename Context::Device, typename Context::Scalar>;

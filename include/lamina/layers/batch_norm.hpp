@@ -50,7 +50,8 @@ struct BoundBatchNorm {
       .statistics = 2 * channels,
       .all_reduce_count = batch_norm_all_reduce_count(channels),
       .eps = Settings::eps,
-      .flops = 2 * In::size};
+      .flops = 2 * In::size,
+      .definition = {Computes::batch_norm}};
 
   template <class Context>
   using Kernel = BatchNormalisation<typename Context::Device, typename Context::Scalar>;

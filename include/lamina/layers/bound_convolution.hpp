@@ -41,7 +41,8 @@ struct BoundTransposedConvolution {
   // innermost axis, so a Predictor would fold a batch norm into the wrong elements.
   static constexpr Traits traits{.layout = Layout::channels_last,
                                  .keeps_output = false,
-                                 .flops = 2 * G.out_size() * G.depth()};
+                                 .flops = 2 * G.out_size() * G.depth(),
+                                 .definition = {Computes::transposed_convolution}};
   static constexpr Geometry convolution = G;
 
   template <class Context>
@@ -112,7 +113,8 @@ struct BoundConvolution {
   static constexpr Traits traits{.kind = Kind::linear_or_conv,
                                  .layout = Layout::channels_last,
                                  .keeps_output = false,
-                                 .flops = 2 * G.out_size() * G.depth()};
+                                 .flops = 2 * G.out_size() * G.depth(),
+                                 .definition = {Computes::convolution}};
   static constexpr Geometry convolution = G;
 
   template <class Context>

@@ -45,7 +45,8 @@ struct BoundConcat {
   static constexpr bool image = Front::rank == 3;
   static constexpr Traits traits{.layout = image ? Layout::channels_last : Layout::plain,
                                  .keeps_input = false,
-                                 .keeps_output = false};
+                                 .keeps_output = false,
+                                 .definition = {.computes = Computes::concat, .axis = Axis}};
   // Sequences can be fed one time step at a time, unless they are joined along time.
   static constexpr bool streams = Axis > 0;
 

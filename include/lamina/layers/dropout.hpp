@@ -36,7 +36,8 @@ struct BoundDropout {
                                  .keeps_output = false,
                                  .in_place = true,
                                  .saved_bytes = packed_mask_bytes(In::size),
-                                 .dropout = Rate.value};
+                                 .dropout = Rate.value,
+                                 .definition = {Computes::dropout}};
 
   template <class Context>
   using Kernel = Masking<typename Context::Device, typename Context::Scalar>;

@@ -36,14 +36,17 @@ struct FunctionGradient {
 };
 
 // Implements an elementwise layer for the input shape `In`. `Factory::make()` returns the function
-// object, with any settings filled in.
+// object, with any settings filled in, and `Factory::definition` describes it for `grad`.
 template <concepts::StaticShape In, class Factory>
 struct BoundElementwise {
   using Output = In;
   using Function = decltype(Factory::make());
 
-  static constexpr Traits traits{
-      .layout = Layout::any, .keeps_output = false, .in_place = true, .flops = In::size};
+  static constexpr Traits traits{.layout = Layout::any,
+                                 .keeps_output = false,
+                                 .in_place = true,
+                                 .flops = In::size,
+                                 .definition = Factory::definition};
 
   static void forward(const auto& context) {
     detail::for_each(context.queue(), context.output().size(),
@@ -59,8 +62,10 @@ struct BoundElementwise {
 };
 
 // This is the factory of a function that has no settings.
-template <class Function>
+template <class Function, Computes Which = Computes::unknown>
 struct MakeDefault {
+  static constexpr Definition definition{Which};
+
   static Function make() { return Function{}; }
 };
 

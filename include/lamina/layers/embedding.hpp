@@ -27,7 +27,10 @@ struct BoundEmbedding<Shape<Extents...>, Count, Width, PaddingToken> {
   static constexpr std::array parameters{Parameter{
       .name = "weight", .shape = {Count, Width}, .deviation = 1, .zero_row = PaddingToken}};
 
-  static constexpr Traits traits{.keeps_output = false, .reports = true};
+  static constexpr Traits traits{
+      .keeps_output = false,
+      .reports = true,
+      .definition = {.computes = Computes::embedding, .number = PaddingToken}};
   // Each token is looked up alone, so a sequence can be fed one time step at a time.
   static constexpr bool streams = true;
 
@@ -75,7 +78,10 @@ struct BoundPositionEmbedding {
   static constexpr std::array parameters{
       Parameter{.name = "weight", .shape = {extent_of<In>(0), extent_of<In>(1)}, .deviation = 1}};
 
-  static constexpr Traits traits{.keeps_input = false, .keeps_output = false, .flops = In::size};
+  static constexpr Traits traits{.keeps_input = false,
+                                 .keeps_output = false,
+                                 .flops = In::size,
+                                 .definition = {Computes::position_embedding}};
 
   // A sequence cannot be fed one time step at a time, since a lone step does not say which position
   // it has.

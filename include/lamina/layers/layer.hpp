@@ -23,6 +23,8 @@
 // - `streams` says whether a streaming `Predictor` may feed it a sequence one time step at a time.
 //   The time axis is a sample's first.
 // - `convolution` is the Geometry of a convolution, whose kernels `grad` then uses.
+// - `MaskLayer` and `MaskShape` are a `Dropout` and its input's shape, with which `grad` draws the
+//   mask that the layer applies inside its kernel.
 // - `Transpose` is the bound layer that maps its output back to its input with the same weight.
 #pragma once
 
@@ -117,6 +119,68 @@ enum class Kind : std::uint8_t {
   max_pool,
 };
 
+// This names the function that a built-in layer computes. `grad` writes that function out with
+// traced functions (trace/layer_rules/), and refuses a layer that names none.
+enum class Computes : std::uint8_t {
+  unknown,
+  // These work element by element. `activation` is the one in `Traits::activation`.
+  activation,
+  leaky_relu,
+  elu,
+  gelu,
+  tanh_gelu,
+  silu,
+  softplus,
+  dropout,
+  sum,
+  product,
+  // These move elements.
+  reshape,
+  permute,
+  concat,
+  // These have weights. A tied linear layer reads the transpose of its weight.
+  linear,
+  tied_linear,
+  convolution,
+  transposed_convolution,
+  locally_connected,
+  embedding,
+  position_embedding,
+  attention,
+  causal_attention,
+  // These normalise.
+  softmax,
+  log_softmax,
+  standardize,
+  batch_norm,
+  layer_norm,
+  group_norm,
+  response_norm,
+  response_norm_within_map,
+  // These change the size of an image.
+  max_pool,
+  average_pool,
+  nearest_upsample,
+  bilinear_upsample,
+  aligned_bilinear_upsample,
+};
+
+// A Definition says what a layer computes, and gives the settings that its shapes do not show.
+struct Definition {
+  Computes computes = Computes::unknown;
+  // This axis is counted from 0 within a sample.
+  int axis = 0;
+  // This is a number of groups or heads, a window's size, or an embedding's padding token.
+  Index number = 0;
+  // These have the meanings of the layer's options. The slope of a LeakyReLU is `alpha`.
+  double alpha = 0;
+  double beta = 0;
+  double offset = 0;
+  double threshold = 0;
+  // This is the window of a pool or of a locally connected layer.
+  const Geometry* geometry = nullptr;
+};
+
 // Traits are what a built-in bound layer tells the planner about itself. The defaults are safe for
 // any layer, and are what a user's layer gets.
 struct Traits {
@@ -146,7 +210,8 @@ struct Traits {
   Index all_reduce_count = 0;
   // This is the layer's initial dropout rate, or negative if it has no dropout.
   double dropout = -1;
-  // A batch norm states its eps here, so that it can be folded into the weights before it.
+  // A norm states its eps here, for `grad`, and so that a batch norm can be folded into the weights
+  // before it.
   double eps = 0;
   // This counts the floating-point operations of the forward pass for one sample.
   Index flops = 0;
@@ -155,11 +220,10 @@ struct Traits {
   bool padded = false;
   // If the layer reorders axes, axis i of its output is axis `permutation[i]` of its input.
   std::span<const int> permutation{};
-  // This is the window of a pool, from which `grad` derives its derivative.
-  const Geometry* geometry = nullptr;
   // For a Standardize layer, this is how many consecutive elements belong to one feature. It is 0
   // for any other layer.
   Index standardized_run = 0;
+  Definition definition{};
 };
 
 // Holds if `L::Bound<In...>` is a valid type.

@@ -31,8 +31,10 @@ struct BoundLinear {
                 .order = {1, 0}},
       Parameter{.name = "bias", .shape = {Features}, .fan_in = fan_in, .role = trained_if(Biased)}};
 
-  static constexpr Traits traits{
-      .kind = Kind::linear_or_conv, .keeps_output = false, .flops = 2 * In::size * Features};
+  static constexpr Traits traits{.kind = Kind::linear_or_conv,
+                                 .keeps_output = false,
+                                 .flops = 2 * In::size * Features,
+                                 .definition = {Tied ? Computes::tied_linear : Computes::linear}};
   // A sequence can be fed one time step at a time, unless its only axis is that of the features.
   static constexpr bool streams = In::rank > 1;
 

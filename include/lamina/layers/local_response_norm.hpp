@@ -166,7 +166,14 @@ struct BoundResponseNorm {
 
   static constexpr Traits traits{.layout = Layout::channels_last,
                                  .keeps_output = false,
-                                 .flops = (2 * Window::count + 4) * In::size};
+                                 .flops = (2 * Window::count + 4) * In::size,
+                                 .definition = {.computes = Given::has(OptionKind::within_map)
+                                                                ? Computes::response_norm_within_map
+                                                                : Computes::response_norm,
+                                                .number = Size,
+                                                .alpha = alpha,
+                                                .beta = beta,
+                                                .offset = offset}};
 
   template <class Context>
   static void forward(const Context& context) {

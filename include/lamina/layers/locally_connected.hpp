@@ -13,6 +13,7 @@ namespace lamina::inline LAMINA_ISA::detail {
 template <Geometry G, bool Biased>
 struct BoundLocallyConnected {
   using Output = OutputImage<G>;
+  static constexpr Geometry geometry = G;
 
   // In memory, each output pixel's weights and biases are together, with the output channel
   // innermost.
@@ -29,9 +30,11 @@ struct BoundLocallyConnected {
 
   // Nothing is fused or folded into this layer. Folding a batch norm assumes one bias for each
   // channel, but here each pixel has its own.
-  static constexpr Traits traits{.layout = Layout::channels_last,
-                                 .keeps_output = false,
-                                 .flops = 2 * Output::size * G.depth()};
+  static constexpr Traits traits{
+      .layout = Layout::channels_last,
+      .keeps_output = false,
+      .flops = 2 * Output::size * G.depth(),
+      .definition = {.computes = Computes::locally_connected, .geometry = &geometry}};
 
   template <class Context>
   using Kernel = LocallyConnectedKernels<typename Context::Device, typename Context::Scalar>;

@@ -64,7 +64,8 @@ struct BoundAdd {
   static constexpr Traits traits{.layout = Layout::any,
                                  .keeps_input = false,
                                  .keeps_output = false,
-                                 .flops = Index{Count - 1} * In::size};
+                                 .flops = Index{Count - 1} * In::size,
+                                 .definition = {Computes::sum}};
 
   static void forward(const auto& context) {
     merge_elements(context, SumOfTerms{}, std::make_index_sequence<Count>{});
@@ -91,7 +92,8 @@ struct BoundAdd<In, 2> {
                                  .keeps_input = false,
                                  .keeps_output = false,
                                  .in_place = true,
-                                 .flops = In::size};
+                                 .flops = In::size,
+                                 .definition = {Computes::sum}};
 
   static void forward(const auto& context) {
     merge_elements(context, AddAndActivate{context.activation()}, std::make_index_sequence<2>{});
@@ -107,8 +109,10 @@ template <concepts::StaticShape In, std::size_t Count>
 struct BoundMultiply {
   using Output = In;
 
-  static constexpr Traits traits{
-      .layout = Layout::any, .keeps_output = false, .flops = Index{Count - 1} * In::size};
+  static constexpr Traits traits{.layout = Layout::any,
+                                 .keeps_output = false,
+                                 .flops = Index{Count - 1} * In::size,
+                                 .definition = {Computes::product}};
 
   static void forward(const auto& context) {
     merge_elements(context, ProductOfFactors{}, std::make_index_sequence<Count>{});

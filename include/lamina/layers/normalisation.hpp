@@ -43,11 +43,13 @@ struct BoundNorm {
 
   using Output = In;
 
-  static constexpr Traits traits_in(Layout layout) {
+  static constexpr Traits traits_in(Layout layout, Definition definition) {
     return {.layout = layout,
             .keeps_output = false,
             .saved_scalars = statistics,
-            .flops = 5 * In::size};
+            .eps = Settings::eps,
+            .flops = 5 * In::size,
+            .definition = definition};
   }
 
   // One pixel in one group is a layer norm, which has a kernel of its own.
@@ -112,7 +114,8 @@ template <concepts::StaticShape In, int Axis, class Settings,
 struct BoundLayerNorm : BoundNorm<In, Rows, In::size / Rows, 1, Settings> {
   static constexpr std::array parameters = Settings::parameters(
       extents_from<In, Axis>(std::make_integer_sequence<int, In::rank - Axis>{}));
-  static constexpr Traits traits = BoundLayerNorm::traits_in(Layout::plain);
+  static constexpr Traits traits = BoundLayerNorm::traits_in(
+      Layout::plain, Definition{.computes = Computes::layer_norm, .axis = Axis});
   // A sequence can be fed one time step at a time, unless the statistics include the time axis.
   static constexpr bool streams = Axis > 0;
 };
@@ -121,7 +124,8 @@ struct BoundLayerNorm : BoundNorm<In, Rows, In::size / Rows, 1, Settings> {
 template <concepts::StaticShape In, Index Groups, class Settings>
 struct BoundGroupNorm : BoundNorm<In, 1, extent_of<In>(0), Groups, Settings> {
   static constexpr std::array parameters = Settings::parameters({extent_of<In>(0)});
-  static constexpr Traits traits = BoundGroupNorm::traits_in(Layout::channels_last);
+  static constexpr Traits traits = BoundGroupNorm::traits_in(
+      Layout::channels_last, Definition{.computes = Computes::group_norm, .number = Groups});
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

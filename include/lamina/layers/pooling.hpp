@@ -21,6 +21,7 @@ inline constexpr bool are_pool_options =
 template <Pool Which, Geometry G, int Dimensions = 2>
 struct BoundPool {
   using Output = OutputImage<G, Dimensions>;
+  static constexpr Geometry geometry = G;
 
   // A max pool saves the argmax index of each window, so its backward pass needs neither the input
   // nor the output. This is the room for one sample's indices. Each is a byte if the window has
@@ -34,7 +35,9 @@ struct BoundPool {
       .keeps_output = false,
       .saved_scalars = has_byte_argmax(G) ? 0 : argmax_count,
       .saved_bytes = has_byte_argmax(G) ? argmax_count : 0,
-      .flops = G.x.adaptive > 0 ? G.in_size() : G.out_size() * G.y.kernel* G.x.kernel};
+      .flops = G.x.adaptive > 0 ? G.in_size() : G.out_size() * G.y.kernel* G.x.kernel,
+      .definition = {.computes = Which == Pool::max ? Computes::max_pool : Computes::average_pool,
+                     .geometry = &geometry}};
 
   template <class Context>
   using Kernel = Pooling<typename Context::Device, typename Context::Scalar>;

@@ -23,7 +23,7 @@ struct BoundIdentity {
 template <concepts::StaticShape Out>
 struct BoundView {
   using Output = Out;
-  static constexpr Traits traits{.kind = Kind::view};
+  static constexpr Traits traits{.kind = Kind::view, .definition = {Computes::reshape}};
 };
 
 // Works out at compile time how elements move when axis i of the output is axis `Axes[i]` of the
@@ -110,8 +110,10 @@ template <class Order>
 struct BoundPermute {
   using Output = typename Order::Output;
 
-  static constexpr Traits traits{
-      .keeps_input = false, .keeps_output = false, .permutation = Order::axes};
+  static constexpr Traits traits{.keeps_input = false,
+                                 .keeps_output = false,
+                                 .permutation = Order::axes,
+                                 .definition = {Computes::permute}};
 
   static void forward(const auto& context) {
     move<false>(context.queue(), context.input().data(), context.output());

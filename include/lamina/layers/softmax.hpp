@@ -15,7 +15,10 @@ template <concepts::StaticShape In, int Axis, bool Log>
 struct BoundSoftmax {
   using Output = In;
 
-  static constexpr Traits traits{.keeps_input = false, .flops = 3 * In::size};
+  static constexpr Traits traits{
+      .keeps_input = false,
+      .flops = 3 * In::size,
+      .definition = {.computes = Log ? Computes::log_softmax : Computes::softmax, .axis = Axis}};
   // A sequence can be fed one time step at a time, unless the softmax is over time.
   static constexpr bool streams = Axis > 0;
 

@@ -74,7 +74,8 @@ struct BoundStandardize {
                                  .in_place = true,
                                  .reports = true,
                                  .flops = 2 * In::size,
-                                 .standardized_run = run_length};
+                                 .standardized_run = run_length,
+                                 .definition = {.computes = Computes::standardize, .axis = Axis}};
   // A sequence can be fed one time step at a time, unless the features are along the time axis.
   static constexpr bool streams = Axis > 0;
 

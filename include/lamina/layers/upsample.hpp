@@ -154,10 +154,14 @@ struct BoundUpsample {
   using Output =
       std::conditional_t<image, Shape<channels, Y::out, X::out>, Shape<channels, X::out>>;
 
-  static constexpr Traits traits{.layout = Layout::channels_last,
-                                 .keeps_input = false,
-                                 .keeps_output = false,
-                                 .flops = Bilinear ? 9 * Output::size : 0};
+  static constexpr Computes interpolation =
+      Aligned ? Computes::aligned_bilinear_upsample : Computes::bilinear_upsample;
+  static constexpr Traits traits{
+      .layout = Layout::channels_last,
+      .keeps_input = false,
+      .keeps_output = false,
+      .flops = Bilinear ? 9 * Output::size : 0,
+      .definition = {Bilinear ? interpolation : Computes::nearest_upsample}};
 
   template <class Context>
   static void forward(const Context& context) {

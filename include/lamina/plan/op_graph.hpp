@@ -90,6 +90,8 @@ struct LayerInfo {
   OpFunction clear_padding = nullptr;
   // These are the kernels of a convolution or a transposed convolution, for `grad`.
   const ErasedConvolution* convolution = nullptr;
+  // If the layer applies dropout inside its kernel, this layer draws the same mask, for `grad`.
+  const LayerInfo* dropout_mask = nullptr;
 };
 
 // An OpNode is one use of a layer or a function in the network.

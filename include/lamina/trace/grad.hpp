@@ -6,14 +6,15 @@
 #include <vector>
 
 #include "lamina/trace/call.hpp"
-#include "lamina/trace/layer_rules.hpp"
+#include "lamina/trace/graph/derivatives.hpp"
+#include "lamina/trace/layer_rules/layer_rules.hpp"
 
 namespace lamina::inline LAMINA_ISA {
 namespace detail::trace {
 
 // Differentiates through the functions and the layers between two terms. A layer has a fused
 // backward pass that cannot be differentiated again. So the layer is written out as terms
-// (layer_rules.hpp), and those are differentiated. The planner drops the ones that nothing reads.
+// (layer_rules/), and those are differentiated. The planner drops the ones that nothing reads.
 template <int... Lazy>
 class Gradient {
  public:
@@ -84,7 +85,7 @@ class Gradient {
 
   void pass_through_layer(TermId id) {
     const TermId first = terms_.size();
-    const Term written = write_out_layer(tracer_, id);
+    const Term written = write_out_layer<Lazy...>({tracer_, id});
     for (TermId each = first; each <= written.id; ++each) gradients_.inherit(each);
     if (!gradients_.is_required(written.id)) return;
     gradients_.add(written.id, gradients_.gradient_of(id));

@@ -40,6 +40,10 @@ struct BuiltInLayer {
   }
 };
 
+// Returns the address of `layer_info`, which is defined below.
+template <concepts::Device D, concepts::Scalar T, concepts::Layer L, Field... In>
+constexpr const LayerInfo* address_of_info();
+
 // Returns the LayerInfo of the layer L for the inputs In, on the device D and with the scalar T.
 template <concepts::Device D, concepts::Scalar T, concepts::Layer L, Field... In>
 constexpr LayerInfo describe_layer() {
@@ -69,6 +73,10 @@ constexpr LayerInfo describe_layer() {
     layer.arguments = arguments_of_built_in<L>();
     if constexpr (requires { Bound::convolution; }) {
       layer.convolution = &ConvolutionProducts<D, T, Bound::convolution>::erased;
+    }
+    if constexpr (traits.dropout >= 0 && requires { typename Bound::MaskLayer; }) {
+      layer.dropout_mask =
+          address_of_info<D, T, typename Bound::MaskLayer, typename Bound::MaskShape>();
     }
     if constexpr (requires(LayerContext context) { Bound::workspace(context); }) {
       layer.workspace = Functions::workspace;
@@ -139,6 +147,11 @@ struct InsertedOps<D, T> {
 
 template <concepts::Device D, ModelScalar T, concepts::Layer L, Field... In>
 inline constexpr LayerInfo layer_info = describe_layer<D, T, L, In...>();
+
+template <concepts::Device D, concepts::Scalar T, concepts::Layer L, Field... In>
+constexpr const LayerInfo* address_of_info() {
+  return &layer_info<D, T, L, In...>;
+}
 
 // OpGraphBuilder is the builder that runs when a model is constructed. It only looks up each
 // layer's LayerInfo, and leaves all other work to the writer, which is not a template.

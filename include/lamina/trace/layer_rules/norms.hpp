@@ -1,0 +1,86 @@
+// Writes the normalisation layers out as terms, for `grad`.
+#pragma once
+
+#include "lamina/trace/layer_rules/layer_terms.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// Computes (x - mean) / sqrt(variance + eps), with the statistics of these axes.
+LAMINA_LAZY Term normalise_over(Term x, AxisSet axes, double eps) {
+  const Term centred = x - mean(x, axes);
+  return centred * (1 / sqrt(mean(centred * centred, axes) + eps));
+}
+
+// Multiplies by a weight and adds a bias, each only if it exists.
+LAMINA_LAZY Term scale_and_shift(Term x, Term weight, Term bias) {
+  return with_bias(weight.exists() ? x * weight : x, bias);
+}
+
+LAMINA_LAZY Term write_out_layer_norm(const LayerTerms& layer) {
+  const Term x = layer.input();
+  const AxisSet axes = all_axes(x.rank()) & ~all_axes(layer.definition.axis + 1);
+  const Term normalised = normalise_over(x, axes, layer.info.traits.eps);
+  return scale_and_shift(normalised, layer.tensor(0), layer.tensor(1));
+}
+
+LAMINA_LAZY Term write_out_group_norm(const LayerTerms& layer) {
+  const Term x = layer.input();
+  const Index groups = layer.definition.number;
+  // The channels and the pixels stay on separate axes, so that a channels-last image needs no copy.
+  const Term grouped =
+      reshape(x, {x.extent(0), groups, x.extent(1).constant / groups, product(x.extents(), 2)});
+  const Term normalised =
+      normalise_over(grouped, only_axis(2) | only_axis(3), layer.info.traits.eps);
+  return scale_and_shift(reshape(normalised, x.extents()), layer.tensor_along(1, 0),
+                         layer.tensor_along(1, 1));
+}
+
+// In training, the layer uses the batch's statistics unless its own are frozen, or the batch has
+// only one value for each channel. Neither is known yet, so `where` chooses.
+LAMINA_LAZY Term write_out_batch_norm(const LayerTerms& layer) {
+  const Term x = layer.input();
+  Term centre = layer.tensor_along(1, 2);
+  Term variance = layer.tensor_along(1, 3);
+  if (layer.tracer.is_training()) {
+    const AxisSet axes = all_axes(x.rank()) & ~only_axis(1);
+    const Term frozen = layer.is_frozen(2);
+    const auto choose = [&](Term running, Term of_batch) {
+      if (product(x.extents(), 2) == 1) {
+        of_batch = where(real_count(*x.graph, x.extent(0)) > 1, of_batch, running);
+      }
+      return where(frozen, running, of_batch);
+    };
+    centre = choose(centre, mean(x, axes));
+    const Term centred = x - centre;
+    variance = choose(variance, mean(centred * centred, axes));
+  }
+  const Term scale = layer.tensor_along(1, 0) / sqrt(variance + layer.info.traits.eps);
+  return (x - centre) * scale + layer.tensor_along(1, 1);
+}
+
+// Returns the mean of the `size` elements around each position along an axis, which counts zeros
+// beyond the edges. An even window has one more element before its centre than after it.
+LAMINA_LAZY Term mean_of_neighbours(Term x, int axis, Index size) {
+  const SymInt length = x.extent(axis);
+  Extents extents = x.extents();
+  extents[axis] = length + (size - 1);
+  const Term padded = insert(full(*x.graph, extents, x.type(), 0), x, axis, size / 2);
+  Term total = slice(padded, axis, 0, length);
+  for (Index i = 1; i < size; ++i) total = total + slice(padded, axis, i, length);
+  return total * (1 / static_cast<double>(size));
+}
+
+LAMINA_LAZY Term response_norm(Term x, const Definition& norm) {
+  const bool within_map = norm.computes == Computes::response_norm_within_map;
+  Term squares = mean_of_neighbours(x * x, within_map ? 2 : 1, norm.number);
+  if (within_map) squares = mean_of_neighbours(squares, 3, norm.number);
+  return x * pow(norm.offset + norm.alpha * squares, -norm.beta);
+}
+
+LAMINA_LAZY Term write_out_standardize(const LayerTerms& layer) {
+  const int axis = layer.definition.axis + 1;
+  const Term centred = layer.input() - layer.tensor_along(axis, 0);
+  return centred / layer.tensor_along(axis, 1);
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
