@@ -22,6 +22,16 @@ Shape<M, N> product_shape(Shape<M, K>, Shape<L, N>);
 template <Index B, Index M, Index K, Index C, Index L, Index N>
 Shape<B == dynamic ? C : B, M, N> product_shape(Shape<B, M, K>, Shape<C, L, N>);
 
+template <class A, class B>
+concept StretchesStack = A::rank == 3 && (rows_of<A> == 1) != (rows_of<B> == 1);
+
+// This holds for the tensors that this file multiplies. trace/functions/products.hpp has the
+// products whose stacks must be broadcast.
+template <class A, class B>
+concept PlainProduct = concepts::Tensor<A> && concepts::Tensor<B> && requires {
+  product_shape(typename A::Shape{}, typename B::Shape{});
+} && !StretchesStack<typename A::Shape, typename B::Shape>;
+
 // Describes an operand as `count` matrices of `rows` by `columns`.
 struct MatrixBatch {
   Index count;
@@ -41,18 +51,15 @@ constexpr MatrixBatch as_matrix_batch(const std::array<Index, Rank>& extents, bo
 
 template <concepts::Tensor A, concepts::Tensor B>
 constexpr bool check_product() {
-  constexpr bool ranks_fit = requires { product_shape(typename A::Shape{}, typename B::Shape{}); };
-  static_assert(ranks_fit, "matmul needs vectors or matrices, or two tensors of rank 3");
-  if constexpr (ranks_fit) {
-    constexpr MatrixBatch a = as_matrix_batch(A::Shape::extents, true);
-    constexpr MatrixBatch b = as_matrix_batch(B::Shape::extents, false);
-    constexpr bool inner_fit = may_match(a.columns, b.rows);
-    constexpr bool counts_fit = may_match(a.count, b.count);
-    static_assert(inner_fit, "matmul needs as many columns on the left as rows on the right");
-    static_assert(counts_fit || !inner_fit, "matmul needs equal numbers of matrices");
-    if constexpr (inner_fit && counts_fit) {
-      if constexpr (check_same_kind<A, B>()) return check_fractional<ElementOf<A>>();
-    }
+  constexpr MatrixBatch a = as_matrix_batch(A::Shape::extents, true);
+  constexpr MatrixBatch b = as_matrix_batch(B::Shape::extents, false);
+  constexpr bool inner_fit = may_match(a.columns, b.rows);
+  constexpr bool counts_fit = may_match(a.count, b.count);
+  static_assert(inner_fit, "matmul needs as many columns on the left as rows on the right");
+  static_assert(counts_fit || !inner_fit,
+                "matmul needs equal numbers of matrices, or a single one on one side");
+  if constexpr (inner_fit && counts_fit) {
+    if constexpr (check_same_kind<A, B>()) return check_fractional<ElementOf<A>>();
   }
   return false;
 }
@@ -105,6 +112,7 @@ void multiply_batches(const T* a, MatrixBatch left, const T* b, MatrixBatch righ
 ///
 /// Throws if a dynamic extent does not match.
 template <concepts::Tensor A, concepts::Tensor B>
+  requires detail::ops::PlainProduct<A, B>
 auto matmul(const A& a, const B& b) {
   namespace ops = detail::ops;
   if constexpr (ops::check_product<A, B>()) {

@@ -2,7 +2,7 @@
 //
 // Without an axis, as in `sum(x)`, each reduces all the elements to a plain number. With an axis,
 // as in `sum<1>(x)`, it returns a tensor that lacks that axis. A negative axis counts from the
-// back.
+// back. trace/functions/reductions.hpp has the reductions over several axes.
 #pragma once
 
 #include <utility>
@@ -69,7 +69,7 @@ auto reduce(const X& x) {
   if constexpr (sizeof...(Axis) == 1) {
     return reduce_along<R, Axis...>(x);
   } else {
-    static_assert(sizeof...(Axis) == 0, "a reduction takes one axis at most; nest two calls");
+    static_assert(sizeof...(Axis) == 0, "argmax and argmin take one axis at most");
     return reduce_whole<R>(x);
   }
 }
@@ -80,6 +80,7 @@ auto reduce(const X& x) {
 /// doubles. A sum of integers is a `std::int64_t`. A sum of `Fixed` numbers is exact unless the
 /// result saturates.
 template <int... Axis, concepts::Tensor X>
+  requires(sizeof...(Axis) <= 1)
 auto sum(const X& x) {
   return detail::ops::reduce<detail::ops::Sum<typename X::Element>, Axis...>(x);
 }
@@ -87,6 +88,7 @@ auto sum(const X& x) {
 /// Returns the mean of all elements, or the means along an axis. The elements cannot be integers.
 /// The mean of no elements is NaN, or 0 for `Fixed`.
 template <int... Axis, concepts::Tensor X>
+  requires(sizeof...(Axis) <= 1)
 auto mean(const X& x) {
   detail::ops::check_fractional<typename X::Element>();
   return detail::ops::reduce<detail::ops::Mean<typename X::Element>, Axis...>(x);
@@ -95,6 +97,7 @@ auto mean(const X& x) {
 /// Returns the largest of all elements, or the largest along an axis. If one of them is NaN, so is
 /// the result. Throws if there are no elements to choose from.
 template <int... Axis, concepts::Tensor X>
+  requires(sizeof...(Axis) <= 1)
 auto amax(const X& x) {
   return detail::ops::reduce<detail::ops::Amax<typename X::Element>, Axis...>(x);
 }
@@ -102,6 +105,7 @@ auto amax(const X& x) {
 /// Returns the smallest of all elements, or the smallest along an axis. If one of them is NaN, so
 /// is the result. Throws if there are no elements to choose from.
 template <int... Axis, concepts::Tensor X>
+  requires(sizeof...(Axis) <= 1)
 auto amin(const X& x) {
   return detail::ops::reduce<detail::ops::Amin<typename X::Element>, Axis...>(x);
 }

@@ -121,7 +121,7 @@ LAMINA_ONE_COPY inline Term multiply_stacks(Term a, Term b) {
 }
 
 // This is PyTorch's `matmul`, for real operands with two or more axes each.
-LAMINA_ONE_COPY inline Term matmul(Term a, Term b) {
+LAMINA_ONE_COPY inline Term broadcast_and_multiply(Term a, Term b) {
   const auto stack_of = [](Term x) {
     Extents stack = x.extents();
     for (int i = 0; i < 2; ++i) stack.erase(stack.rank - 1);
@@ -150,12 +150,18 @@ LAMINA_ONE_COPY inline Term matmul(Term a, Term b) {
   return multiply_stacks(left, expand(b, matrices(stack, k, n)));
 }
 
+// This is PyTorch's `matmul`, for real operands. Either may be a vector.
+LAMINA_ONE_COPY inline Term matmul(Term a, Term b) {
+  const Term left = a.rank() == 1 ? unsqueeze(a, only_axis(0)) : a;
+  const Term y = broadcast_and_multiply(left, b.rank() == 1 ? unsqueeze(b, only_axis(1)) : b);
+  const AxisSet added =
+      (a.rank() == 1 ? only_axis(y.rank() - 2) : 0) | (b.rank() == 1 ? only_axis(y.rank() - 1) : 0);
+  return added == 0 ? y : squeeze(y, added);
+}
+
 // Computes x weight^T over the last axis, and adds the bias if it exists.
 LAMINA_ONE_COPY inline Term linear(Term x, Term weight, Term bias = {}) {
-  const bool vector = x.rank() == 1;
-  const Term rows = vector ? unsqueeze(x, only_axis(0)) : x;
-  Term y = matmul(rows, transpose(weight, 0, 1));
-  if (vector) y = squeeze(y, only_axis(0));
+  const Term y = matmul(x, transpose(weight, 0, 1));
   return bias.exists() ? y + bias : y;
 }
 
@@ -177,14 +183,20 @@ LAMINA_ONE_COPY inline Term convolve(const ErasedConvolution& kernels, Convoluti
   return record(*first.graph, term);
 }
 
-// Returns random numbers from a new stream. They are drawn with the batch as the outermost axis, so
-// that a sample's numbers do not depend on how the batch is split.
-LAMINA_ONE_COPY inline Term random(TermGraph& graph, RandomLaw law, const Extents& extents) {
+// Returns the order that moves the first batch axis, if there is one, to the front.
+LAMINA_ONE_COPY inline Order batch_first(const Extents& extents) {
   Order order = plain_order(extents.rank);
   if (const AxisSet axes = batch_axes(extents); axes != 0) {
     order.erase(std::countr_zero(axes));
     order.insert(0, std::countr_zero(axes));
   }
+  return order;
+}
+
+// Returns random numbers from a new stream. They are drawn with the batch as the outermost axis, so
+// that a sample's numbers do not depend on how the batch is split.
+LAMINA_ONE_COPY inline Term random(TermGraph& graph, RandomLaw law, const Extents& extents) {
+  const Order order = batch_first(extents);
   TermData term{.primitive = Primitive::random, .extents = permuted(extents, order)};
   term.with.law = law;
   term.with.number = graph.next_stream++;
@@ -202,14 +214,13 @@ LAMINA_LAZY bool mixes_samples(const TermGraph& graph, const TermData& term) {
   if (term.primitive == Primitive::positions) return contains(own, term.with.axis);
   if (term.count_operands() == 0) return false;
   const Extents& from = graph[term.operands[0]].extents;
+  if (term.primitive == Primitive::scatter_add) return along_batch(0) || along_batch(1);
   // A result that has lost the batch axis is a reduction over it, or a GEMM along it.
   if (own == 0) return batch_axes(from) != 0;
   switch (term.primitive) {
     case Primitive::reshape:
       return product(from, 0, std::countr_zero(batch_axes(from))) !=
              product(term.extents, 0, std::countr_zero(own));
-    case Primitive::scatter_add:
-      return along_batch(0) || along_batch(1);
     case Primitive::slice:
     case Primitive::insert:
     case Primitive::cumsum:

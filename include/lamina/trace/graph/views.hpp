@@ -101,6 +101,30 @@ LAMINA_ONE_COPY inline Term squeeze(Term x, AxisSet axes) {
   return reshape(x, extents);
 }
 
+// Merges the axes from `first` to `last`, inclusive.
+LAMINA_LAZY Term flatten(Term x, int first, int last) {
+  Extents extents = x.extents();
+  extents[first] = product(extents, first, last + 1);
+  for (int axis = last; axis > first; --axis) extents.erase(axis);
+  return reshape(x, extents);
+}
+
+// Divides an axis into several. One of their sizes may be `dynamic`, and is then inferred.
+LAMINA_LAZY Term unflatten(Term x, int axis, const AxisList<Index>& sizes) {
+  Index known = 1;
+  for (const Index size : sizes) known *= size == dynamic ? 1 : size;
+  const SymInt whole = x.extent(axis);
+  const SymInt rest{whole.constant / known, whole.linear / known, whole.quadratic / known};
+  if (rest * known != whole) {
+    fail(x.graph->function, " cannot divide axis ", axis, " of the shape ", shape_text(x.extents()),
+         " by ", known, whole.is_static() ? "" : " for every batch size");
+  }
+  Extents extents = x.extents();
+  extents.erase(axis);
+  for (const Index size : sizes) extents.insert(axis++, size == dynamic ? rest : size);
+  return reshape(x, extents);
+}
+
 // Returns the term whose axis i is axis `order[i]` of x.
 LAMINA_ONE_COPY inline Term permute(Term x, const Order& order) {
   TermData term = reading(Primitive::permute, x);

@@ -1,0 +1,186 @@
+// Defines the functions that choose elements by indices, and the triangles of matrices. Indices may
+// have any integer type. One that is negative or too large throws when the function is computed.
+#pragma once
+
+#include "lamina/trace/functions/axes.hpp"
+#include "lamina/trace/graph/indexing.hpp"
+
+namespace lamina::inline LAMINA_ISA {
+namespace detail::trace {
+
+template <Operand X>
+constexpr auto holds_indices() {
+  return LAMINA_NEEDS(signature_of<X>.is_integer(),
+                      "indices must be integers; convert with cast<std::int64_t>");
+}
+
+// Returns whether an index has the rank of x, and can be no larger on the axes outside `except`.
+constexpr bool lies_within(bool is_traced, const Signature& index, const Signature& x,
+                           AxisSet except) {
+  for (int axis = 0; axis < index.rank(); ++axis) {
+    const Index own = index.extent(axis);
+    const Index limit = x.extent(axis);
+    const bool fits = extents_agree(is_traced, own, limit) || (own != dynamic && own < limit);
+    if (!fits && !contains(except, axis)) return false;
+  }
+  return index.rank() == x.rank();
+}
+
+template <int Axis>
+struct GatherAlong {
+  static constexpr const char* name = "gather";
+
+  template <Operand X, Operand Indices>
+  static constexpr auto requirements() {
+    constexpr bool fits = lies_within(AnyTraced<X, Indices>, signature_of<Indices>, signature_of<X>,
+                                      axis_set(signature_of<X>.rank(), {Axis}));
+    return has_axes<X, Axis>() && holds_indices<Indices>() &&
+           LAMINA_NEEDS(fits,
+                        "gather needs an index with as many axes as its input, and no larger on "
+                        "the other axes; add an axis with unsqueeze");
+  }
+
+  static constexpr Signature result(const Signature& x, const Signature& index) {
+    return {index.shape, x.type};
+  }
+
+  Term operator()(Term x, Term index) const {
+    return checked_gather(x, from_front(Axis, x.rank()), index);
+  }
+};
+
+template <int Axis>
+struct IndexSelectAlong {
+  static constexpr const char* name = "index_select";
+
+  template <Operand X, Operand Indices>
+  static constexpr auto requirements() {
+    return has_axes<X, Axis>() && holds_indices<Indices>() &&
+           LAMINA_NEEDS(signature_of<Indices>.rank() == 1,
+                        "index_select needs a vector of indices");
+  }
+
+  static constexpr Signature result(const Signature& x, const Signature& index) {
+    return with_extent(x, Axis, index.shape[0]);
+  }
+
+  Term operator()(Term x, Term index) const {
+    const int axis = from_front(Axis, x.rank());
+    return index_select(x, axis, check_range(index, x.extent(axis)));
+  }
+};
+
+template <int Axis>
+struct ScatterAddAlong {
+  static constexpr const char* name = "scatter_add";
+
+  template <Operand X, Operand Indices, Operand Source>
+  static constexpr auto requirements() {
+    constexpr bool traced = AnyTraced<X, Indices, Source>;
+    constexpr bool fits = lies_within(traced, signature_of<Indices>, signature_of<X>,
+                                      axis_set(signature_of<X>.rank(), {Axis}));
+    return has_axes<X, Axis>() && holds_indices<Indices>() &&
+           LAMINA_NEEDS(fits,
+                        "scatter_add needs an index with as many axes as its input, and no larger "
+                        "on the other axes") &&
+           LAMINA_NEEDS(lies_within(traced, signature_of<Indices>, signature_of<Source>, 0),
+                        "scatter_add needs a source that is at least as large as the index") &&
+           LAMINA_NEEDS(signature_of<Source>.type == signature_of<X>.type,
+                        "scatter_add needs a source with the element type of its input");
+  }
+
+  static constexpr Signature result(const Signature& x, const Signature& /*index*/,
+                                    const Signature& /*source*/) {
+    return x;
+  }
+
+  Term operator()(Term x, Term index, Term source) const {
+    return checked_scatter_add(x, from_front(Axis, x.rank()), index, source);
+  }
+};
+
+struct LookUpRows {
+  static constexpr const char* name = "embedding";
+
+  template <Operand Ids, Operand Table>
+  static constexpr auto requirements() {
+    return holds_indices<Ids>() &&
+           LAMINA_NEEDS(signature_of<Table>.rank() == 2,
+                        "embedding needs a table of (rows, width)") &&
+           LAMINA_NEEDS(signature_of<Ids>.rank() < max_axes,
+                        "embedding can give a value eight axes at most");
+  }
+
+  static constexpr Signature result(Signature ids, const Signature& table) {
+    ids.shape.push_back(table.shape[1]);
+    return {ids.shape, table.type};
+  }
+
+  template <std::same_as<Term> T>
+  Term operator()(T ids, T table) const {
+    return embedding(ids, table);
+  }
+};
+
+template <bool Lower>
+struct TriangleOf {
+  static constexpr const char* name = Lower ? "tril" : "triu";
+  Index diagonal = 0;
+
+  template <Operand X>
+  static constexpr auto requirements() {
+    return LAMINA_NEEDS(signature_of<X>.rank() >= 2, "tril and triu need two or more axes");
+  }
+
+  static constexpr Signature result(const Signature& x) { return x; }
+
+  Term operator()(Term x) const { return triangle(x, Lower, diagonal); }
+};
+
+}  // namespace detail::trace
+
+/// Returns, for each position of `index`, the element of `x` at that position with the index in
+/// place of the position along `Axis`. Throws if an index is out of range.
+template <int Axis, detail::trace::Array X, detail::trace::Array Indices>
+detail::trace::Result<detail::trace::GatherAlong<Axis>, X, Indices> gather(const X& x,
+                                                                           const Indices& index) {
+  return call(detail::trace::GatherAlong<Axis>{}, x, index);
+}
+
+/// Returns the slices of `x` along `Axis` that a vector of indices names. Throws if an index is out
+/// of range.
+template <int Axis, detail::trace::Array X, detail::trace::Array Indices>
+detail::trace::Result<detail::trace::IndexSelectAlong<Axis>, X, Indices> index_select(
+    const X& x, const Indices& index) {
+  return call(detail::trace::IndexSelectAlong<Axis>{}, x, index);
+}
+
+/// Returns `x` with each element of `source` added where `gather` would read for the same index.
+/// Throws if an index is out of range.
+template <int Axis, detail::trace::Array X, detail::trace::Array Indices,
+          detail::trace::Array Source>
+detail::trace::Result<detail::trace::ScatterAddAlong<Axis>, X, Indices, Source> scatter_add(
+    const X& x, const Indices& index, const Source& source) {
+  return call(detail::trace::ScatterAddAlong<Axis>{}, x, index, source);
+}
+
+/// Returns the row of a (rows, width) table for each of the ids, which may have any shape. Throws
+/// if an id is out of range.
+template <detail::trace::Array Ids, detail::trace::Array Table>
+detail::trace::Result<detail::trace::LookUpRows, Ids, Table> embedding(const Ids& ids,
+                                                                       const Table& table) {
+  return call(detail::trace::LookUpRows{}, ids, table);
+}
+
+/// These two zero the elements above or below a diagonal of the last two axes. A positive
+/// `diagonal` is above the main one.
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::TriangleOf<true>, X> tril(const X& x, Index diagonal = 0) {
+  return call(detail::trace::TriangleOf<true>{diagonal}, x);
+}
+template <detail::trace::Array X>
+detail::trace::Result<detail::trace::TriangleOf<false>, X> triu(const X& x, Index diagonal = 0) {
+  return call(detail::trace::TriangleOf<false>{diagonal}, x);
+}
+
+}  // namespace lamina::inline LAMINA_ISA

@@ -1,0 +1,77 @@
+// Writes PyTorch's indexing functions with the primitives `gather` and `scatter_add`. The functions
+// here take indices of any integer type, and make the pass throw if one is out of range.
+#pragma once
+
+#include "lamina/trace/graph/primitives.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// Throws unless `index` is no larger than x along these axes, whatever the batch size.
+LAMINA_LAZY void require_within(Term x, Term index, AxisSet axes) {
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const SymInt spare = x.extent(axis) - index.extent(axis);
+    if (contains(axes, axis) && (spare.constant < 0 || spare.linear < 0 || spare.quadratic < 0)) {
+      fail(x.graph->function, " got an index of shape ", shape_text(index.extents()),
+           ", which is larger than ", shape_text(x.extents()), " along axis ", axis);
+    }
+  }
+}
+
+// Returns the first elements of x, with the extents of `index` along these axes.
+LAMINA_LAZY Term crop_to(Term x, Term index, AxisSet axes) {
+  require_within(x, index, axes);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (contains(axes, axis) && x.extent(axis) != index.extent(axis)) {
+      x = slice(x, axis, 0, index.extent(axis));
+    }
+  }
+  return x;
+}
+
+// The index may be smaller than x along the other axes.
+LAMINA_LAZY Term checked_gather(Term x, int axis, Term index) {
+  const Term table = crop_to(x, index, ~only_axis(axis));
+  return gather(table, axis, check_range(index, x.extent(axis)));
+}
+
+// The index may be smaller than x along the other axes, and than the source along any.
+LAMINA_LAZY Term checked_scatter_add(Term x, int axis, Term index, Term source) {
+  require_within(x, index, ~only_axis(axis));
+  source = crop_to(source, index, all_axes(x.rank()));
+  index = check_range(index, x.extent(axis));
+  Extents extents = index.extents();
+  for (int other = 0; other < x.rank(); ++other) {
+    if (other == axis || extents[other] == x.extent(other)) continue;
+    // The primitive needs the extents of x, and skips an index of -1.
+    extents[other] = x.extent(other);
+    index = insert(full(*x.graph, extents, ElementType::i64, -1), index, other, 0);
+    source = insert(full(*x.graph, extents, source.type(), 0), source, other, 0);
+  }
+  // Booleans are counted, because a sum of bytes could wrap around to false.
+  const bool counts = x.type() == ElementType::boolean;
+  return cast(scatter_add(counts ? cast(x, ElementType::i64) : x, axis, index, source), x.type());
+}
+
+// Returns the row of the table for each of the ids, which may have any rank.
+LAMINA_LAZY Term embedding(Term ids, Term table) {
+  // With the batch outermost, flattening keeps each sample's ids together.
+  Order order = batch_first(ids.extents());
+  ids = check_range(permute(ids, order), table.extent(0));
+  Extents extents = ids.extents();
+  const Term rows = index_select(table, 0, reshape(ids, {product(extents)}));
+  extents.push_back(table.extent(1));
+  order.push_back(order.rank);
+  return permute(reshape(rows, extents), inverse(order));
+}
+
+// Keeps the elements of each matrix that are on a diagonal or on one side of it, and zeroes the
+// others.
+LAMINA_LAZY Term triangle(Term x, bool lower, Index diagonal) {
+  TermGraph& graph = *x.graph;
+  const Term column = positions(graph, x.extents(), x.rank() - 1);
+  const Term offset = column - positions(graph, x.extents(), x.rank() - 2);
+  const Term limit = full_of_integer(graph, {}, ElementType::i64, diagonal);
+  return where(lower ? offset <= limit : offset >= limit, x, 0);
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
