@@ -13,6 +13,9 @@ target_link_libraries(lamina_augmentation_benchmark PRIVATE lamina::lamina)
 add_executable(lamina_checkpoints_benchmark checkpoints.cpp)
 target_link_libraries(lamina_checkpoints_benchmark PRIVATE lamina::lamina)
 
+add_executable(lamina_chain_benchmark chain.cpp)
+target_link_libraries(lamina_chain_benchmark PRIVATE lamina::lamina)
+
 if(UNIX)
   add_executable(lamina_readers_benchmark readers.cpp)
   target_link_libraries(lamina_readers_benchmark PRIVATE lamina::lamina)

@@ -39,7 +39,7 @@ class Compiler:
             output_of(*self.command, *flags, "-c", source, "-o", Path(folder, "out.o"))
             return time.perf_counter() - start
 
-    def build(self, name: str, text: str) -> Path:
+    def build(self, name: str, text: str, *flags: str) -> Path:
         """The program with this source, which is compiled unless it is up to date."""
         program = self.folder / name
         if self.reuse:
@@ -50,7 +50,7 @@ class Compiler:
         source, stamp = program.with_suffix(".cpp"), program.with_suffix(".sha256")
         # No program here reads an image or a compressed file, which would need more libraries.
         command = [word for word in self.command if not word.startswith("-DLAMINA_WITH_")]
-        command += ["-DNDEBUG", f"-I{HERE}", str(source), "-o", str(program), "-pthread"]
+        command += ["-DNDEBUG", f"-I{HERE}", str(source), "-o", str(program), "-pthread", *flags]
         digest = hashlib.sha256(repr((self.name, command, text)).encode())
         for path in sorted([*HERE.glob("*.[ch]pp"), *HERE.parent.glob("include/**/*.hpp")]):
             digest.update(path.read_bytes())
@@ -64,7 +64,7 @@ class Compiler:
         return program
 
     def build_workloads(self, types: dict[str, str]) -> dict[str, Path]:
-        """A program for each of these types of workloads.hpp, by name."""
+        """A program for each of these types of workloads, by name."""
 
         def build_one(name: str) -> Path:
             macros = f'#define LAMINA_WORKLOAD {types[name]}\n#define LAMINA_COMPILER "{self.name}"'

@@ -7,9 +7,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
+import compiling
 import costs
 from building import Compiler
-from compiling import compiling_markdown, measure_compiling
 from contestants import BenchmarkError, listing
 from driver import TOLERANCES, add_cpu_options, parser_for, run, save_json, say
 from inference import inference_markdown, measure_inference
@@ -144,9 +144,17 @@ def on_cpu(options: argparse.Namespace, report: Report) -> None:
         lambda name: measure_two_runs(name, threads[name], programs[name], options),
         lambda results: two_runs_markdown(results, built_by),
     )
-    if "compiling" in parts:
-        times = measure_compiling(compiler, options.rounds)
-        report.add("compiling", times, compiling_markdown(times, built_by))
+    if "compiling" not in parts:
+        return
+    if not options.compilers:
+        times = compiling.measure_compiling(compiler, options.rounds)
+        report.add("compiling", times, compiling.compiling_markdown(times, built_by))
+    report.measure(
+        "compiling forward.cpp",
+        options.compilers or list(filter(compiling.program_of, compiling.COMPILERS)),
+        lambda name: [compiling.measure_forward(name, compiler, options.rounds)],
+        lambda results: compiling.forward_markdown(results, compiler.flags),
+    )
 
 
 def obstacle(part: str, options: argparse.Namespace) -> str | None:
@@ -169,6 +177,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--precision", choices=TOLERANCES, default="float32")
     parser.add_argument("--no-torch-compile", dest="torch_compile", action="store_false")
+    parser.add_argument("--with", dest="compilers", action="append", choices=compiling.COMPILERS)
     for part in PARTS:
         parser.add_argument(f"--{part}", dest="parts", action="append_const", const=part)
     options = parser.parse_intermixed_args()

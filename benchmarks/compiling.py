@@ -1,5 +1,7 @@
 """How long Lamina's programs take to compile, beside a program that only uses Eigen."""
 
+import copy
+import re
 import shutil
 import time
 from collections.abc import Callable
@@ -10,11 +12,20 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from building import Compiler
-from contestants import output_of
+from contestants import BenchmarkError, output_of
 from driver import HERE, say
 from report import table
 
 QUICKSTART = HERE.parent / "examples" / "quickstart.cpp"
+FORWARD = HERE.parent / "examples" / "forward.cpp"
+# These are the programs to look for, for each row of the comparison of forward.cpp.
+COMPILERS = {
+    "g++": ["g++"],
+    "clang": ["clang++-19", "clang++"],
+    "nvcc": ["nvcc"],
+    "nvcc-cuda": ["nvcc"],
+}
+NVCC_FLAGS = ["-x", "cu", "-arch=sm_90", "--expt-relaxed-constexpr", "-DLAMINA_WITH_CUDA"]
 EIGEN = "Multiplying two `Eigen::MatrixXf`"
 REBUILD = "The quickstart after an edit, with `lamina::precompiled`"
 HEADER_ONLY: dict[str, tuple[Path, list[str]]] = {
@@ -77,3 +88,63 @@ def compiling_markdown(times: CompileTimes, compiler: str) -> str:
         f"Compiling with {compiler}:\n\n{table(rows)}\n\n"
         f"The first build with `lamina::precompiled` takes {times.first_build:.0f} s on one core."
     )
+
+
+@dataclass(frozen=True)
+class ForwardTimes:
+    """These are the median seconds for each program, header-only."""
+
+    compiler: str
+    quickstart: float
+    forward: float
+
+
+def program_of(name: str) -> str | None:
+    return next(filter(None, map(shutil.which, COMPILERS[name])), None)
+
+
+def on_gpu(source: Path, folder: str) -> Path:
+    """Copies an example, and puts Cuda in the type of each of its models."""
+    text, count = re.subn(r"(Model<\w+, Shape<[\d, ]+>)>", r"\1, Cuda>", source.read_text())
+    if count == 0:
+        raise BenchmarkError(f"found no model's type in {source} to put Cuda in")
+    changed = Path(folder, source.name)
+    changed.write_text(text)
+    return changed
+
+
+def measure_forward(name: str, compiler: Compiler, rounds: int) -> ForwardTimes:
+    """Times forward.cpp and the quickstart in turn, with the compiler of this name."""
+    program = program_of(name)
+    if program is None:
+        raise BenchmarkError(f"found no {COMPILERS[name][-1]}")
+    other = copy.copy(compiler)
+    flags = compiler.command[len(compiler.program) :]
+    if name.startswith("nvcc"):
+        host_only = ("-march", "-isystem")
+        flags = [f"-Xcompiler={word}" if word.startswith(host_only) else word for word in flags]
+        flags += NVCC_FLAGS
+    other.command = [program, *flags, "-DNDEBUG"]
+    times: list[list[float]] = [[], []]
+    with TemporaryDirectory() as folder:
+        sources = [QUICKSTART, FORWARD]
+        if name == "nvcc-cuda":
+            sources = [on_gpu(source, folder) for source in sources]
+        for number in range(rounds):
+            say(f"Compiling forward.cpp with {name}: round {number + 1} of {rounds}")
+            for source, each in zip(sources, times, strict=True):
+                each.append(other.time(source))
+    return ForwardTimes(name, median(times[0]), median(times[1]))
+
+
+def forward_markdown(results: list[ForwardTimes], flags: list[str]) -> str:
+    rows = [
+        {
+            "Compiler": each.compiler,
+            "The quickstart": f"{each.quickstart:.1f} s",
+            "`forward.cpp`": f"{each.forward:.1f} s",
+            "Ratio": f"{each.forward / each.quickstart:.2f}",
+        }
+        for each in results
+    ]
+    return f"Compiling header-only, with `{' '.join(flags)}`:\n\n{table(rows)}"

@@ -61,11 +61,11 @@ def check_same(sides: str, ours: Results, theirs: Results, tolerance: float) -> 
         check_close(f"the losses of {sides}", ours.losses, theirs.losses, tolerance)
 
 
-def take_turns(turns: Turns, rounds: int) -> dict[str, list[Timing]]:
+def take_turns(turns: Turns, rounds: int, loss_unit: float = 1) -> dict[str, list[Timing]]:
     """Each round reverses the order of the last, so that drift favours nobody."""
     timings: dict[str, list[Timing]] = {name: [] for name in turns}
     order = list(turns)
-    low, high = HEALTHY_LOSSES
+    low, high = (bound * loss_unit for bound in HEALTHY_LOSSES)
     for _ in range(rounds):
         for name in order:
             timing = turns[name]()

@@ -1,7 +1,7 @@
 // Times Lamina's training step. It runs alone, for profiling, or under scripts/benchmark.
 //
 // By default it has tiny, mlp, lenet, convnet and resnet20. To build it for any one type of
-// workloads.hpp, such as ResNet18, Transformer or Lstm, name that type:
+// workloads.hpp or traced_workloads.hpp, such as ResNet18, Lstm or Vae, name that type:
 //
 //   g++ -std=c++20 -O3 -DNDEBUG -march=native -pthread -Iinclude -isystem /usr/include/eigen3
 //       -DLAMINA_WORKLOAD=ResNet18 benchmarks/main.cpp
@@ -22,6 +22,7 @@
 #include "prediction.hpp"
 #include "session.hpp"
 #include "timing.hpp"
+#include "traced_workloads.hpp"
 #include "workloads.hpp"
 
 #if defined(LAMINA_WITH_MPI)
@@ -77,7 +78,7 @@ void print_results(auto& session, std::ostream& out) {
   const auto logits = session.logits();
   const std::array losses{session.run(1), session.run(1), session.run(1)};
   out << R"({"flops":)" << static_cast<Index>(session.flops())  //
-      << R"(,"logits":)" << json_array(logits.span())           //
+      << R"(,"logits":)" << json_array(logits)                  //
       << R"(,"losses":)" << json_array(losses) << "}\n";
 }
 
@@ -181,7 +182,10 @@ void run(const Options& options) {
               << R"(,"compiler":")" << LAMINA_COMPILER << "\"}\n";
     return;
   }
-  if (options.predict) return measure_prediction<Workload>(options);
+  if (options.predict) {
+    if constexpr (Workload::classifies) return measure_prediction<Workload>(options);
+    throw std::invalid_argument("--predict does not time " + std::string{Workload::name});
+  }
   if (options.ranks != Ranks::none) return measure_ranks<Workload>(options);
   if constexpr (!on_cpu) {
     if (options.tf32) return measure<Workload, Tf32>(options);

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pytorch_workloads import WORKLOADS, Workload
+from pytorch_workloads import WORKLOADS, Poisson, Workload
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
@@ -37,13 +37,19 @@ def save_file(tensors: dict[str, torch.Tensor], path: Path) -> None:
     path.write_bytes(len(text).to_bytes(8, "little") + text + data)
 
 
+def backward(loss: torch.Tensor, network: nn.Module) -> None:
+    """It skips the gradient of an input that only the network's own derivatives required."""
+    inputs = list(network.parameters()) if isinstance(network, Poisson) else None
+    torch.autograd.backward(loss, inputs=inputs)
+
+
 class Start:
     """The weights and the batch that every contestant starts from."""
 
     def __init__(self, workload: Workload) -> None:
         torch.manual_seed(1)
         self.network = workload.network()
-        self.x = torch.randn(workload.batch_shape)
+        self.x = (torch.randn if workload.classifies else torch.rand)(workload.batch_shape)
         # This pass also moves batch norm's statistics off their trivial first values. The
         # counter does not know the fused kernels of attention and of recurrent layers.
         with (
@@ -51,11 +57,12 @@ class Start:
             sdpa_kernel(SDPBackend.MATH),
             torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
         ):
-            logits = self.network(self.x)
-            logits.sum().backward()
+            outputs = self.network(self.x)
+            classes = outputs.shape[1] if workload.classifies else 1
+            self.y = torch.randint(classes, (len(self.x),))
+            backward(workload.loss(outputs, self.y), self.network)
         self.network.zero_grad()
         self.flops = counter.get_total_flops()
-        self.y = torch.randint(logits.shape[1], (len(logits),))
 
     def write(self, folder: Path) -> None:
         save_file(self.network.state_dict(), folder / "weights.safetensors")
@@ -84,7 +91,7 @@ class Session:
         self.optimizer = workload.optimizer(self.network.parameters(), self.capturable)
 
         def forward(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-            return nn.functional.cross_entropy(self.network(x), y)
+            return workload.loss(self.network(x), y)
 
         # Without fullgraph, whatever cannot be compiled would silently run eagerly.
         self.forward = torch.compile(forward, fullgraph=True) if compiled else forward
@@ -92,13 +99,15 @@ class Session:
     def step(self) -> torch.Tensor:
         self.optimizer.zero_grad()
         loss = self.forward(self.x, self.y)
-        torch.autograd.backward(loss)
+        backward(loss, self.network)
         self.optimizer.step()
         return loss
 
     def results(self) -> dict[str, Any]:
         with torch.no_grad():
-            logits = self.network.eval()(self.x).flatten().tolist()
+            outputs = self.network.eval()(self.x)
+        parts = outputs if isinstance(outputs, tuple) else (outputs,)
+        logits = [number for part in parts for number in part.flatten().tolist()]
         self.network.train()
         losses = [self.step().item() for _ in range(3)]
         random = any(isinstance(each, nn.Dropout) and each.p > 0 for each in self.network.modules())

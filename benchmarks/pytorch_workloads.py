@@ -1,7 +1,9 @@
-"""The workloads of workloads.hpp in PyTorch, with the same names for their parameters."""
+"""Lamina's workloads in PyTorch, with the same names for their parameters."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import nn
@@ -114,11 +116,79 @@ def lstm() -> nn.Module:
     return LastStep(nn.LSTM(64, 128, batch_first=True), nn.Linear(128, 10))
 
 
+class SqueezeExcite(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.fc1, self.fc2 = nn.Linear(32, 8), nn.Linear(8, 32)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        gate = torch.sigmoid(self.fc2(torch.relu(self.fc1(x.mean((2, 3))))))
+        return x * gate[:, :, None, None]
+
+
+def se() -> nn.Module:
+    return nn.Sequential(
+        *(nn.Conv2d(1, 32, 3), relu(), SqueezeExcite(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(13 * 13 * 32, 10)),
+    )
+
+
+def focal_loss(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    log_p = logits.log_softmax(1).gather(1, labels[:, None])
+    return (-(1 - log_p.exp()).square() * log_p).mean()
+
+
+class Vae(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        moments = nn.Linear(400, 40)
+        self.encoder = nn.Sequential(nn.Linear(784, 400), relu(), moments)
+        self.decoder = nn.Sequential(nn.Linear(20, 400), relu(), nn.Linear(400, 784))
+        # The two libraries draw different noise. With a standard deviation of exp(-10), it costs
+        # the same time, but their results can still be compared.
+        nn.init.constant_(moments.bias[20:], -20)
+
+    def forward(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        pixels = image.flatten(1)
+        mu, log_variance = self.encoder(pixels).chunk(2, 1)
+        logits = self.decoder(mu + (0.5 * log_variance).exp() * torch.randn_like(mu))
+        error = (nn.functional.softplus(logits) - pixels * logits).sum(1)
+        return error, 0.5 * (mu.square() + log_variance.exp() - 1 - log_variance).sum(1)
+
+
+class Poisson(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        hidden = (nn.Linear(1, 32), nn.Tanh(), nn.Linear(32, 32), nn.Tanh())
+        self.net = nn.Sequential(*hidden, nn.Linear(32, 1))
+
+    def solution(self, x: torch.Tensor) -> torch.Tensor:
+        u: torch.Tensor = x * (1 - x) * self.net(x)
+        return u
+
+    def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        # autograd.grad is the faster way in eager mode, but torch.compile can only nest torch.func.
+        if torch.compiler.is_compiling():
+            u = self.solution(x)  # The loss does not read this, so the compiler drops it.
+            slope = torch.func.grad(lambda at: self.solution(at).sum())
+            curvature = torch.func.grad(lambda at: slope(at).sum())(x)
+        else:
+            with torch.enable_grad():
+                points = x.detach().requires_grad_().view_as(x)  # the FLOP counter refuses a leaf
+                u = self.solution(points)
+                (first,) = torch.autograd.grad(u.sum(), points, create_graph=True)
+                (curvature,) = torch.autograd.grad(first.sum(), points, create_graph=True)
+        return u, curvature + math.pi**2 * torch.sin(math.pi * x)
+
+
 @dataclass(frozen=True)
 class Workload:
     network: Callable[[], nn.Module]
     optimizer: OptimizerFor
     batch_shape: tuple[int, ...]
+    loss: Callable[[Any, torch.Tensor], torch.Tensor] = nn.functional.cross_entropy
+    # A workload that does not classify ignores its labels, and has inputs from 0 to 1.
+    classifies: bool = True
 
 
 WORKLOADS = {
@@ -130,4 +200,7 @@ WORKLOADS = {
     "resnet18": Workload(resnet18, sgd(1e-3), (16, 3, 224, 224)),
     "transformer": Workload(transformer, adam(2e-5), (32, 64, 128)),
     "lstm": Workload(lstm, adam(1e-3), (32, 50, 64)),
+    "se": Workload(se, adam(1e-3), (128, 1, 28, 28), focal_loss),
+    "vae": Workload(Vae, adam(1e-3), (128, 1, 28, 28), lambda y, _: (y[0] + y[1]).mean(), False),
+    "poisson": Workload(Poisson, adam(3e-3), (128, 1), lambda y, _: y[1].square().mean(), False),
 }

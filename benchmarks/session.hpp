@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <lamina/lamina.hpp>
+#include <tuple>
 #include <type_traits>
 #include <vector>
 
@@ -29,17 +30,21 @@ class Session {
   // size of 0 is the workload's.
   explicit Session(const std::filesystem::path& folder, const Policy& policy = {},
                    lamina::Index batch_size = 0)
-      : trainer_{model_, {}, Workload::optimizer, policy} {
+      : trainer_{model_, Workload::loss(), Workload::optimizer, policy} {
     lamina::Batch<Input> x(batch_size > 0 ? batch_size : Workload::batch_size);
     lamina::Labels y(x.size() / Input::size);
     if (folder.empty()) {
-      lamina::fill_normal(x, lamina::Seed{2});
-      for (lamina::Index i = 0; i < y.size(); ++i) y(i) = i % Model::Output::size;
+      if constexpr (Workload::classifies) {
+        lamina::fill_normal(x, lamina::Seed{2});
+        for (lamina::Index i = 0; i < y.size(); ++i) y(i) = i % Model::Output::size;
+      } else {
+        lamina::fill_uniform(x, lamina::Seed{2});
+      }
     } else {
       lamina::load(model_, folder / "weights.safetensors");
       const lamina::SafeTensorsFile batch{folder / "batch.safetensors"};
       x = batch.get<lamina::Batch<Input>>("x");
-      y = batch.get<lamina::Labels>("y");
+      if constexpr (Workload::classifies) y = batch.get<lamina::Labels>("y");
     }
     x_ = x.template to<Device>();
     y_ = y.to<Device>();
@@ -48,15 +53,37 @@ class Session {
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
 
-  double flops() const { return static_cast<double>(Workload::flops * y_.size()); }
-  auto logits() const { return model_.predict(x_).template to<lamina::Cpu>(); }
+  double flops() const { return static_cast<double>(Workload::flops * x_.extent(0)); }
   lamina::Index parameters() const { return start_.size(); }
   float loss() const { return loss_; }
 
+  // Returns the elements of every output, in evaluation mode.
+  std::vector<float> logits() const {
+    std::vector<float> all;
+    const auto append = [&](const auto& output) {
+      const auto copy = output.template to<lamina::Cpu>();
+      all.insert(all.end(), copy.begin(), copy.end());
+    };
+    if constexpr (Workload::classifies) {
+      append(model_.predict(x_));
+    } else {
+      std::apply([&](const auto&... each) { (append(each), ...); }, model_.predict(x_));
+    }
+    return all;
+  }
+
+  auto step() {
+    if constexpr (Workload::classifies) {
+      return trainer_.step(x_, y_);
+    } else {
+      return trainer_.step(x_);
+    }
+  }
+
   // Takes `count` steps and reads the last one's loss, which is the only wait for a GPU.
   float run(std::size_t count) {
-    for (std::size_t i = 1; i < count; ++i) trainer_.step(x_, y_);
-    return loss_ = trainer_.step(x_, y_);
+    for (std::size_t i = 1; i < count; ++i) step();
+    return loss_ = step();
   }
 
   // The time of a step in each run, for `seconds` and at least `least_runs` runs.
@@ -83,7 +110,7 @@ class Session {
   }
 
   Model model_{lamina::Seed{1}};
-  lamina::Trainer<Model, lamina::CrossEntropyLoss, Optimizer, Policy> trainer_;
+  lamina::Trainer<Model, decltype(Workload::loss()), Optimizer, Policy> trainer_;
   lamina::Batch<Input, Device> x_;
   lamina::Batch<lamina::Shape<>, Device, lamina::Labels::Element> y_;
   lamina::Tensor<lamina::Shape<lamina::dynamic>, Device> start_;

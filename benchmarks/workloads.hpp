@@ -18,7 +18,11 @@ constexpr Index training_flops(Index first_layer, Index other_layers) {
 struct Defaults {
   static constexpr bool single_threaded = false;
   static constexpr bool on_ranks = true;  // whether the scaling benchmark has it
+  // A workload that does not classify has no labels, several outputs, and inputs from 0 to 1.
+  static constexpr bool classifies = true;
   static constexpr SGD optimizer{.lr = 0.01, .momentum = 0.9};
+
+  static CrossEntropyLoss loss() { return {}; }
 };
 
 struct Tiny : Defaults {
