@@ -15,9 +15,8 @@ namespace detail::trace {
 // `ComputedOn<X...>::type` is the target of traced operands, or that of tensors.
 template <class... X>
 struct ComputedOn : std::type_identity<TargetOf<X...>> {};
-template <concepts::Tensor First, concepts::Tensor... Rest>
-struct ComputedOn<First, Rest...>
-    : std::type_identity<On<typename First::Device, RealOf<First, Rest...>>> {};
+template <concepts::Tensor... X>
+struct ComputedOn<X...> : std::type_identity<On<typename FirstTensor<X...>::Device, RealOf<X...>>> {};
 
 // The kernels are compiled for one geometry, so the description depends on the shapes of the input
 // and the weight. A one-dimensional convolution runs on images of one row.

@@ -7,7 +7,7 @@
 namespace lamina::inline LAMINA_ISA::detail::trace {
 
 // Replaces an axis with two: the position within the kernel, and then the window.
-LAMINA_LAZY Term unfold(Term x, int axis, const WindowAxis& window) {
+LAMINA_LAZY Term windows_along(Term x, int axis, const WindowAxis& window) {
   const Term padded = pad(x, axis, window.padding, window.padded() - window.in);
   Extents extents = x.extents();
   extents[axis] = window.out();
@@ -23,7 +23,7 @@ LAMINA_LAZY Term unfold(Term x, int axis, const WindowAxis& window) {
 // Images and weights have four axes, in PyTorch's order.
 LAMINA_LAZY Term convolve_by_unfolding(const Geometry& g, Term x, Term weight) {
   const SymInt images = x.extent(0);
-  const Term windows = permute(unfold(unfold(x, 3, g.x), 2, g.y), {0, 1, 2, 4, 3, 5});
+  const Term windows = permute(windows_along(windows_along(x, 3, g.x), 2, g.y), {0, 1, 2, 4, 3, 5});
   const Term columns = reshape(windows, {images, g.groups, g.depth(), g.y.out() * g.x.out()});
   const Term filters = reshape(weight, {g.groups, g.group_outputs(), g.depth()});
   return reshape(matmul(filters, columns), {images, g.out_channels, g.y.out(), g.x.out()});
