@@ -19,6 +19,7 @@
 #include "flag_check.hpp"
 #include "kernels.hpp"
 #include "planning.hpp"
+#include "tracing.hpp"
 #include "training.hpp"
 #undef LAMINA_INSTANCE
 
