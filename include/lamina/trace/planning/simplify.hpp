@@ -61,10 +61,11 @@ class SimplifyingGraph final : public TermGraph {
     return same ? view.operands[0] : no_term;
   }
 
-  TermId simplify_element(TermData& term) const {
+  TermId simplify_element(TermData& term) {
     auto& [a, b, c] = term.operands;
     const ElementOp op = term.with.op;
     if ((op == ElementOp::add || op == ElementOp::multiply) && a > b) std::swap(a, b);
+    if (op == ElementOp::add) return fills_gap(a, b) || fills_gap(b, a) ? join(a, b) : no_term;
     const TermData& first = (*this)[a];
     if (op == ElementOp::where && first.primitive == Primitive::constant) {
       return first.with.number != 0 ? b : c;
@@ -75,6 +76,35 @@ class SimplifyingGraph final : public TermGraph {
     }
     const bool negated = first.primitive == Primitive::element && first.with.op == op;
     return op == ElementOp::negate && negated ? first.operands[0] : no_term;
+  }
+
+  // Returns whether `one` is a single piece inserted into zeros, and `many` is any number of pieces
+  // inserted into zeros, elsewhere along the same axis. The gradients of slices have this form.
+  LAMINA_NOINLINE bool fills_gap(TermId many, TermId one) const {
+    const TermData& piece = (*this)[one];
+    if (piece.primitive != Primitive::insert || !is_constant((*this)[piece.operands[0]], 0)) {
+      return false;
+    }
+    const auto ends_before = [&](const TermData& left, const TermData& right) {
+      const SymInt length = (*this)[left.operands[1]].extents[left.with.axis];
+      const SymInt gap = right.with.start - left.with.start - length;
+      return left.with.step == 1 && right.with.step == 1 && gap.is_static() && gap.constant >= 0;
+    };
+    for (; (*this)[many].primitive == Primitive::insert; many = (*this)[many].operands[0]) {
+      const TermData& other = (*this)[many];
+      if (other.with.axis != piece.with.axis) return false;
+      if (!ends_before(other, piece) && !ends_before(piece, other)) return false;
+    }
+    return is_constant((*this)[many], 0);
+  }
+
+  // Turns such a sum into one more insert. The gradient of a sequence that is read step by step
+  // then costs as much as the sequence, and not that for every step.
+  TermId join(TermId a, TermId b) {
+    if (!fills_gap(a, b)) std::swap(a, b);
+    TermData piece = (*this)[b];
+    piece.operands[0] = a;
+    return add(piece);
   }
 
   // These link the terms that have the same last operand, from the newest to the oldest. List 0 is
