@@ -1,7 +1,7 @@
-// error: the tensors need equal shapes; nothing broadcasts
+// error: the shapes do not broadcast
 // shows: Shape<32, 1>
 // shows: Shape<32>
-#include "lamina/ops/arithmetic.hpp"
+#include "lamina/trace/functions/arithmetic.hpp"
 
 using namespace lamina;
 

@@ -13,9 +13,11 @@ namespace lamina::inline LAMINA_ISA::detail::trace {
 
 LAMINA_ONE_COPY inline Term leaky_relu(Term x, double slope) { return x * where(x > 0, 1, slope); }
 
+// As in PyTorch, the derivative at 0 is alpha, and the second derivative there is 0.
 LAMINA_ONE_COPY inline Term elu(Term x, double alpha) {
-  const Term positive = x > 0;
-  return where(positive, x, alpha * expm1(where(positive, 0, x)));
+  const Term negative = x < 0;
+  const Term curved = alpha * expm1(where(negative, x, 0));
+  return where(negative, curved, alpha == 1 ? x : x * where(equal(x, 0), alpha, 1));
 }
 
 // This is the exact GELU. It computes 1 + erf(u) as erfc(-u), which avoids cancellation for
@@ -26,10 +28,14 @@ LAMINA_ONE_COPY inline Term gelu(Term x) {
 }
 
 // This is GELU's tanh approximation. It computes 1 + tanh(u) as 2 sigmoid(2 u), for the same
-// reason.
+// reason. The derivatives of a sigmoid near 1 are inaccurate, so it is always evaluated below 1
+// / 2.
 LAMINA_ONE_COPY inline Term tanh_gelu(Term x) {
   constexpr double scale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return x * sigmoid(x * (square(x) * (0.044715 * scale) + scale));
+  const Term inner = x * (square(x) * (0.044715 * scale) + scale);
+  const Term negative = x < 0;
+  const Term tail = sigmoid(where(negative, inner, -inner));
+  return x * where(negative, tail, 1 - tail);
 }
 
 LAMINA_ONE_COPY inline Term silu(Term x) { return x * sigmoid(x); }
@@ -44,8 +50,9 @@ LAMINA_ONE_COPY inline Term softplus(Term x, double beta, double threshold) {
 // As in PyTorch, the derivative is zero at -3 and at 3.
 LAMINA_ONE_COPY inline Term hardsigmoid(Term x) {
   const Term line = (x + 3) / 6;
-  const Term flat = detach(minimum(relu(line), 1));
-  return where(abs(x) < 3, line, flat);
+  const Term from_three = where(x >= 3, 1, not_a_number);
+  const Term rising = where(x < 3, line, from_three);
+  return where(x <= -3, 0, rising);
 }
 
 LAMINA_ONE_COPY inline Term hardswish(Term x) { return x * hardsigmoid(x); }

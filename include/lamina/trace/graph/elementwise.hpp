@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <limits>
 #include <numbers>
 
 #include "lamina/trace/graph/views.hpp"
@@ -146,22 +147,26 @@ LAMINA_ONE_COPY inline Term power(Term x, double exponent) {
   return whole_power(exponent < 0 ? reciprocal(x) : x, static_cast<std::int64_t>(size));
 }
 
+inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
+
 // Returns minimum(maximum(x, low), high) with PyTorch's gradients, which go to x alone where it
-// equals a bound.
+// equals a bound, and to nothing where it is NaN.
 LAMINA_ONE_COPY inline Term clamp(Term x, Term low, Term high) {
-  Term clamped = minimum(maximum(x, low), high);
-  if (clamped.type() != ElementType::real) return clamped;
-  clamped = detach(clamped);
-  if (low.primitive() != Primitive::constant || high.primitive() != Primitive::constant) {
-    // Each condition is false if a bound is NaN, so the result is then NaN.
-    const Term below = x < low;
-    clamped = where(both(below, low < high), low, clamped);
-    const Term crossed = high < low;
-    const Term above = both(high < x, low <= high);
-    clamped = where(both(either(crossed, above), equal(x, x)), high, clamped);
+  if (x.type() != ElementType::real) return minimum(maximum(x, low), high);
+  const Term below = x < low;
+  const Term above = high < x;
+  const Term up_to_high = x <= high;
+  if (low.primitive() == Primitive::constant && high.primitive() == Primitive::constant &&
+      number_in(low) <= number_in(high)) {
+    return where(below, low, where(up_to_high, x, where(above, high, not_a_number)));
   }
-  const Term from_low = low <= x;
-  return where(both(from_low, x <= high), x, clamped);
+  // No condition holds where an operand is NaN, or where x is below two equal bounds.
+  Term result = detach(minimum(maximum(x, low), high));
+  result = where(both(below, low < high), low, result);
+  result = where(both(above, low <= high), high, result);
+  const Term crossed = high < low;
+  result = where(both(crossed, equal(x, x)), high, result);
+  return where(both(up_to_high, low <= x), x, result);
 }
 
 // Returns whether an operation's derivative is zero wherever it exists.
