@@ -4,6 +4,7 @@
 // mechanism.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <limits>
 
@@ -16,6 +17,19 @@ namespace lamina::inline LAMINA_ISA::detail {
 // in traced code.
 enum class DeviceErrorKind : std::uint8_t { none, token, length, unmeasured, index };
 
+// A HostString carries a string of the host through a kernel, which cannot read it. The address is
+// stored inverted, because the CUDA emulator refuses any kernel argument that points to the host.
+class HostString {
+ public:
+  HostString() = default;
+  explicit HostString(const char* string) : inverted_(~std::bit_cast<std::uintptr_t>(string)) {}
+
+  const char* get() const { return std::bit_cast<const char*>(~inverted_); }
+
+ private:
+  std::uintptr_t inverted_ = 0;
+};
+
 // Records one device-side error: `value` was outside the range from `low` to `high`, in this `row`
 // of the batch. The record is all zeros if nothing is wrong.
 struct DeviceError {
@@ -24,8 +38,8 @@ struct DeviceError {
   std::int64_t value = 0;
   std::int64_t low = 0;
   std::int64_t high = 0;
-  // For an index, this is the name of the function. Only the host follows the pointer.
-  const char* function = nullptr;
+  // For an index, this is the name of the function.
+  HostString function{};
 };
 
 // This stands for the sample in the error of a function that was called on tensors.
@@ -39,12 +53,12 @@ inline constexpr Index no_sample = -1;
         "use, call fit_standardize(model, data), or load weights that have them");
   }
   if (device_error.kind == DeviceErrorKind::index && sample == no_sample) {
-    fail(device_error.function, " got the index ", device_error.value, ", but takes ",
+    fail(device_error.function.get(), " got the index ", device_error.value, ", but takes ",
          device_error.low, " to ", device_error.high);
   }
   if (device_error.kind == DeviceErrorKind::index) {
-    fail("sample ", sample, " has index ", device_error.value, ", but ", device_error.function,
-         " takes ", device_error.low, " to ", device_error.high);
+    fail("sample ", sample, " has index ", device_error.value, ", but ",
+         device_error.function.get(), " takes ", device_error.low, " to ", device_error.high);
   }
   const bool token = device_error.kind == DeviceErrorKind::token;
   fail("sample ", sample, token ? " has token " : " has length ", device_error.value,
@@ -74,7 +88,7 @@ struct FirstOutOfRange {
   Index per_sample;
   std::int64_t low;
   std::int64_t high;
-  const char* function = nullptr;
+  HostString function{};
 
   // The backend calls `take` on each value, combines the states with `merge` in any order, and then
   // calls `finish`.
