@@ -60,7 +60,7 @@ struct Routes {
     return values++;
   }
   static void enter(auto /*name*/, const detail::WeightSharing& /*sharing*/) {}
-  static void leave(std::span<const std::size_t> /*outputs*/, std::span<const Index> /*shape*/) {}
+  static void leave(std::span<const std::size_t> /*outputs*/, const detail::ValueType& /*type*/) {}
 };
 
 template <class Net, class... In>

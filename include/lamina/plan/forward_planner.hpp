@@ -52,7 +52,7 @@ class ForwardPlanner {
       // An input's padding can be cleared as soon as its lengths or its mask are available.
       for (std::size_t input = 0; input < graph_.inputs.size(); ++input) {
         for (const PaddedAxis& padded : padded_axes) {
-          if (padded.value == input && padded.padding == value) clear_padding(padded);
+          if (padded.value == input && padded.ready == value) clear_padding(padded);
         }
       }
     }
@@ -82,6 +82,7 @@ class ForwardPlanner {
 
   // Has traced code compute the result of a function, if a layer reads it or the model returns it.
   void plan_function(std::size_t value) {
+    if (plain_[value] != no_slot) return;
     const Location result = functions_->compute(value);
     (result.layout == Layout::plain ? plain_ : channels_last_)[value] = result.slot;
   }
@@ -106,6 +107,7 @@ class ForwardPlanner {
   // Adds an operation that copies one of the model's inputs, with zeros in place of any NaN,
   // infinity or huge value in its padding. All later readers of the input get the copy.
   void clear_padding(const PaddedAxis& padded) {
+    if (fusion_[padded.padding].is_function()) plan_function(padded.padding);
     const Slot padding = plain_[padded.padding];
     // The lengths or the mask have no buffer if no layer that runs needs them.
     if (padding == no_slot) return;

@@ -51,6 +51,15 @@ class FunctionPlanner {
   virtual GradientTerm next_gradient(std::size_t operations) = 0;
 };
 
+// FunctionFacts describe one function node, for the code that inspects a network.
+struct FunctionFacts {
+  Index flops = 0;
+  // This says that the node only gives its operand's elements another shape.
+  bool is_reshape = false;
+  // This says that `grad` added the node.
+  bool is_derivative = false;
+};
+
 // A TracedCode holds the terms of a network's functions. It never changes once it is complete.
 class TracedCode {
  public:
@@ -62,6 +71,14 @@ class TracedCode {
   // Returns the planner of the functions, for one plan.
   virtual std::unique_ptr<FunctionPlanner> planner(PlanBuilder& builder,
                                                    const Fusion& fusion) const = 0;
+
+  // Describes the function that computes `value`, for a batch of this size.
+  virtual FunctionFacts describe(std::size_t value, Index batch) const = 0;
+
+  // `value` has `length` time steps, which are `stride` elements apart. Returns how far apart they
+  // are in one of the function's operands, or 0 if that has no such steps.
+  virtual Index stride_in_operand(std::size_t value, std::size_t operand, Index length,
+                                  Index stride) const = 0;
 };
 
 }  // namespace lamina::inline LAMINA_ISA::detail

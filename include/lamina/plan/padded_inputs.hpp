@@ -18,16 +18,17 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// A PaddedAxis says that one axis of a value is time, and which lengths or mask describe it.
+// A PaddedAxis says where the time steps of a value are, and which lengths or mask describe them.
 struct PaddedAxis {
   std::size_t value = 0;
-  int axis = 0;
+  // This is the shape of one sample of the value, split at its time axis.
+  AxisSlices slices{};
   // This is the value that holds the lengths or the mask.
   std::size_t padding = 0;
   // This is the instance of `clear_padding` that suits the element type of `padding`.
   OpFunction clear = nullptr;
-  // This is the shape of one sample of the value, split at `axis`.
-  AxisSlices slices{};
+  // The padding can be cleared once the planner has reached this value.
+  std::size_t ready = 0;
 };
 
 // Follows a value back through any Identity layers, and returns the value that they pass on.
@@ -40,44 +41,83 @@ inline std::size_t skip_identities(const OpGraph& graph, std::size_t value) {
   return value;
 }
 
-// Returns the padded axes of all the values that hold the model's scalar type. It starts at each
-// layer that takes lengths or a mask, and follows that layer's time axis back towards the inputs.
+// Returns how many elements apart the time steps of a node's output are in its input number `i`, or
+// 0 if that input has no such steps.
+LAMINA_LAZY Index stride_in_source(const OpGraph& graph, const PaddedAxis& after, std::size_t i) {
+  const OpNode& node = graph.producer_of(after.value);
+  const Index length = after.slices.length;
+  const Index stride = after.slices.inner;
+  if (node.mixes_samples != nullptr) return 0;
+  if (node.is_function()) return graph.traced->stride_in_operand(after.value, i, length, stride);
+  if (node.layer->traits.kind == Kind::identity) return stride;
+  const ValueType& from = graph.type_of(node.sources[i]);
+  // Traced code may have merged the time axis with the batch, so that each row has one step.
+  if (node.type.rows != SymInt::batch() && stride % node.type.size == 0) {
+    return stride / node.type.size * from.size;
+  }
+  for (int axis = 0; axis < std::ssize(from.shape); ++axis) {
+    const int moved = axis_after(node.layer->traits, from.shape, node.type.shape, axis);
+    if (moved == no_axis) continue;
+    const AxisSlices time = split_at_axis(node.type.shape, moved);
+    if (time.length == length && time.inner == stride) return split_at_axis(from.shape, axis).inner;
+  }
+  return 0;
+}
+
+// Returns whether traced code computes a value from the model's inputs, without any layer.
+LAMINA_LAZY bool needs_no_layer(const OpGraph& graph, std::size_t result) {
+  auto needed = vector_of<std::size_t>(result + 1);
+  needed[result] = 1;
+  for (std::size_t value = result + 1; value-- > graph.inputs.size();) {
+    if (needed[value] == 0) continue;
+    const OpNode& node = graph.producer_of(value);
+    if (!node.is_function() && node.layer->traits.kind != Kind::identity) return false;
+    for (const std::size_t source : node.sources) needed[source] = 1;
+  }
+  return true;
+}
+
+// Returns the padded axes of the inputs that hold the model's scalar type. It starts at each layer
+// that takes lengths or a mask, and follows that layer's time axis back towards the inputs.
 LAMINA_LAZY std::vector<PaddedAxis> find_padded_axes(const OpGraph& graph) {
   std::vector<PaddedAxis> axes;
   const auto add = [&](const PaddedAxis& found) {
     for (const PaddedAxis& old : axes) {
-      if (old.value == found.value && old.axis == found.axis && old.padding == found.padding)
+      if (old.value == found.value && old.padding == found.padding &&
+          old.slices.length == found.slices.length && old.slices.inner == found.slices.inner) {
         return;
+      }
     }
     if (graph.type_of(found.value).type == graph.scalar) axes.push_back(found);
   };
   for (std::size_t value = graph.value_count(); value-- > graph.inputs.size();) {
     const OpNode& node = graph.producer_of(value);
-    const LayerInfo& layer = *node.layer;
-    if (layer.clear_padding != nullptr) {
-      add({node.sources[0], 0, skip_identities(graph, node.sources[1]), layer.clear_padding});
+    if (node.layer->clear_padding != nullptr) {
+      add({node.sources[0], split_at_axis(graph.type_of(node.sources[0]).shape, 0),
+           skip_identities(graph, node.sources[1]), node.layer->clear_padding});
     }
     // The list grows during this loop, but only by the axes of earlier values.
     const std::size_t known = axes.size();
     for (std::size_t i = 0; i < known; ++i) {
-      const PaddedAxis after = axes[i];
-      // Among traced functions, only the elementwise ones are known to leave an axis in place.
-      if (after.value != value || (node.is_function() && layer.traits.layout != Layout::any)) {
-        continue;
-      }
-      for (const std::size_t source : node.sources) {
-        const std::span<const Index> shape = graph.type_of(source).shape;
-        if (graph.type_of(source).rows != node.type.rows) continue;
-        for (int axis = 0; axis < std::ssize(shape); ++axis) {
-          if (axis_after(layer.traits, shape, node.type.shape, axis) != after.axis) continue;
-          add({source, axis, after.padding, after.clear});
-        }
+      for (std::size_t j = 0; axes[i].value == value && j < node.sources.size(); ++j) {
+        PaddedAxis before = axes[i];
+        before.value = node.sources[j];
+        before.slices.inner = stride_in_source(graph, axes[i], j);
+        if (before.slices.inner > 0) add(before);
       }
     }
   }
-  for (PaddedAxis& found : axes)
-    found.slices = split_at_axis(graph.type_of(found.value).shape, found.axis);
-  return axes;
+  std::vector<PaddedAxis> of_inputs;
+  for (PaddedAxis& found : axes) {
+    if (found.value >= graph.inputs.size()) continue;
+    if (graph.type_of(found.padding).rows != SymInt::batch()) continue;
+    found.slices.outer =
+        graph.inputs[found.value].size / (found.slices.length * found.slices.inner);
+    // Such a mask is computed before any layer reads the input, wherever `forward` mentions it.
+    found.ready = needs_no_layer(graph, found.padding) ? graph.inputs.size() - 1 : found.padding;
+    of_inputs.push_back(found);
+  }
+  return of_inputs;
 }
 
 // This kernel copies one element from `x` to `y`, or writes zero if the element is padding and its

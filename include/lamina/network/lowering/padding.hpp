@@ -253,7 +253,9 @@ struct LoweringWithPadding<L, Flow> {
   // out.
   static constexpr unsigned wanted_roles() {
     constexpr unsigned present = roles_in(decltype(padding_of(Flow{})){});
-    if constexpr (accepts<All>) {
+    if constexpr (TracedLayer<L>) {
+      return roles_for_forward<present>();
+    } else if constexpr (accepts<All>) {
       return present;
     } else if constexpr (takes<present & Roles::lengths,
                                decltype(Data{} + Values<SequenceLength>{})>()) {
@@ -265,6 +267,19 @@ struct LoweringWithPadding<L, Flow> {
       // only with the padding, it is given that, so that the user sees the layer's own error
       // message.
       return binds(Data{}) || !binds(All{}) ? 0 : present;
+    }
+  }
+
+  // A traced layer gets the padding that its `forward` has parameters for. If it has one for either
+  // the lengths or the mask, it gets the lengths.
+  template <unsigned Present>
+  static constexpr unsigned roles_for_forward() {
+    if constexpr (Lowering<L>::takes(All{})) {
+      return Present;
+    } else if constexpr (Lowering<L>::takes(With<Roles::lengths>{})) {
+      return Present & Roles::lengths;
+    } else {
+      return Lowering<L>::takes(With<Roles::mask>{}) ? Present & Roles::mask : 0;
     }
   }
 
@@ -301,7 +316,12 @@ struct LoweringWithPadding<L, Flow> {
     unsigned after = 0;
     for (int axis = 0; axis < ShapeOf<First>::rank; ++axis) {
       const int found = axis_after(traits, ShapeOf<First>::extents, ShapeOf<Out>::extents, axis);
-      if (found != no_axis && (axes >> axis & 1U) != 0) after |= 1U << found;
+      if ((axes >> axis & 1U) == 0) continue;
+      if (found != no_axis) after |= 1U << found;
+      // A traced layer may move an axis anywhere.
+      for (int other = 0; TracedLayer<L> && other < ShapeOf<Out>::rank; ++other) {
+        if (extent_of<ShapeOf<Out>>(other) == extent_of<ShapeOf<First>>(axis)) after |= 1U << other;
+      }
     }
     return after;
   }

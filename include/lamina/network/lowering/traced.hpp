@@ -156,6 +156,12 @@ auto trace_layer(OpGraphWriter& writer, Values<In...> input) {
 template <concepts::Layer L>
   requires TracedLayer<L>
 struct Lowering<L> {
+  // Returns whether `forward` can be called with these inputs.
+  template <Field... In>
+  static constexpr bool takes(Values<In...> /*input*/) {
+    return requires(TracedField<In, ShapesOnly>&... x) { L{}.forward(x...); };
+  }
+
   template <class Builder, Field... In>
   static constexpr auto walk([[maybe_unused]] Builder& builder,
                              [[maybe_unused]] Values<In...> input) {

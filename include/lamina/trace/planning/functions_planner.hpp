@@ -12,10 +12,12 @@
 #include <cstdint>
 #include <forward_list>
 #include <memory>
+#include <string_view>
 #include <vector>
 
 #include "lamina/plan/fusion.hpp"
 #include "lamina/trace/graph/derivatives.hpp"
+#include "lamina/trace/graph/inspection.hpp"
 #include "lamina/trace/planning/scheduler.hpp"
 #include "lamina/trace/planning/simplify.hpp"
 
@@ -74,7 +76,9 @@ class FunctionsPlanner final : public FunctionPlanner {
   Location compute(std::size_t value) override {
     if (!is_returned(value)) return {};
     const TermId id = values_[value].term;
-    for (; inherited_ <= id; ++inherited_) gradients_.inherit(inherited_);
+    // A padding mask may be computed ahead of its turn, and no gradient passes through it.
+    const bool is_real = terms_[id].type == ElementType::real;
+    for (; is_real && inherited_ <= id; ++inherited_) gradients_.inherit(inherited_);
     const Extents extents = terms_[id].extents;
     const Place place = scheduler_.compute(id);
     const bool last = !is_dense(place, extents, plain_order(extents.rank)) &&
@@ -325,6 +329,19 @@ struct TracedTerms final : TracedCode {
   std::unique_ptr<FunctionPlanner> planner(PlanBuilder& builder,
                                            const Fusion& fusion) const override {
     return std::make_unique<FunctionsPlanner<Lazy...>>(builder, fusion, terms, backend);
+  }
+
+  FunctionFacts describe(std::size_t value, Index batch) const override {
+    const TermData& term = terms[value];
+    return {
+        .flops = count_flops<Lazy...>(terms, term, batch),
+        .is_reshape = term.primitive == Primitive::reshape || term.primitive == Primitive::detach,
+        .is_derivative = std::string_view{term.function} == "grad"};
+  }
+
+  Index stride_in_operand(std::size_t value, std::size_t operand, Index length,
+                          Index stride) const override {
+    return trace::stride_in_operand<Lazy...>(terms, terms[value], operand, length, stride);
   }
 
   const TraceBackend& backend;

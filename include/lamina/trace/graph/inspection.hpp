@@ -1,0 +1,71 @@
+// Answers the questions that the rest of the library asks about a term of traced code: how much
+// work it is, and where a sequence's time axis is in its operands.
+#pragma once
+
+#include "lamina/trace/graph/term.hpp"
+
+namespace lamina::inline LAMINA_ISA::detail::trace {
+
+// Estimates a term's floating-point operations for a batch of this size, as layers count theirs.
+LAMINA_LAZY Index count_flops(const TermGraph& graph, const TermData& term, Index batch) {
+  if (term.type != ElementType::real) return 0;
+  const Index size = product(term.extents).at(batch);
+  switch (term.primitive) {
+    case Primitive::element:
+    case Primitive::cumsum:
+    case Primitive::softmax:
+    case Primitive::log_softmax:
+      return size;
+    case Primitive::reduce:
+      return product(graph[term.operands[0]].extents).at(batch);
+    case Primitive::matmul:
+      return 2 * size * graph[term.operands[0]].extents[term.extents.rank - 1].at(batch);
+    case Primitive::convolution: {
+      const Geometry& geometry = static_cast<const ErasedConvolution*>(term.with.address)->geometry;
+      const Index images = graph[term.operands[0]].extents[0].at(batch);
+      return images * 2 * geometry.out_size() * geometry.depth();
+    }
+    default:
+      return 0;
+  }
+}
+
+// Returns whether the positions along an axis of a term's result match those of an operand.
+LAMINA_LAZY bool keeps_axis(const TermData& term, std::size_t operand, int axis) {
+  switch (term.primitive) {
+    case Primitive::matmul:
+      return axis != term.extents.rank - (operand == 0 ? 1 : 2);
+    case Primitive::convolution:
+      return operand == 0 && axis != 1 && term.with.product == ConvolutionProduct::output;
+    case Primitive::slice:
+    case Primitive::insert:
+    case Primitive::gather:
+    case Primitive::scatter_add:
+      return axis != term.with.axis;
+    default:
+      return true;
+  }
+}
+
+// A term's result has `length` time steps, which are `stride` elements apart in row-major order.
+// Returns how far apart they are in an operand, or 0 if that has no such steps. A reshape may have
+// merged the steps with their neighbours, so they need not be a whole axis.
+LAMINA_LAZY Index stride_in_operand(const TermGraph& graph, const TermData& term,
+                                    std::size_t operand, Index length, Index stride) {
+  if (term.primitive == Primitive::reshape) return stride;
+  const Extents& from = graph[term.operands[operand]].extents;
+  if (from.rank != term.extents.rank) return 0;
+  for (int axis = term.extents.rank; axis-- > 0;) {
+    const SymInt after = product(term.extents, axis + 1);
+    if (!after.is_static() || after == 0 || stride % after.constant != 0) return 0;
+    const Index span = after.constant * term.extents[axis].at(1);
+    if (span % (length * stride) != 0 || (span == stride && span != after.constant)) continue;
+    const int source = term.primitive == Primitive::permute ? term.with.order[axis] : axis;
+    const SymInt inner = product(from, source + 1);
+    const bool kept = from[source] == term.extents[axis] && keeps_axis(term, operand, axis);
+    return kept && inner.is_static() ? stride / after.constant * inner.constant : 0;
+  }
+  return 0;
+}
+
+}  // namespace lamina::inline LAMINA_ISA::detail::trace
