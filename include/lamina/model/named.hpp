@@ -145,8 +145,8 @@ void set_tensor(M& model, std::string_view name, const X& values) {
 LAMINA_LAZY std::vector<std::string> names_of(const std::vector<TensorInfo>& entries,
                                               bool trained) {
   std::vector<std::string> names;
-  for (const TensorInfo& entry : entries) {
-    if (entry.trained() == trained) names.push_back(entry.name);
+  for (const TensorInfo* entry : in_order_of_use(entries)) {
+    if (entry->trained() == trained) names.push_back(entry->name);
   }
   return names;
 }

@@ -13,7 +13,8 @@
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-// This says at compile time whether the model's network has a `Standardize` layer.
+// This says at compile time whether the model's network may have a `Standardize` layer. Any traced
+// layer may.
 template <concepts::Model M>
 inline constexpr bool has_standardize =
     parameters_in<typename M::Network, InputValuesOf<typename M::Input, typename M::Scalar>>()

@@ -125,6 +125,14 @@ struct TensorDirectory {
   }
 };
 
+// Returns the tensors in the order of their first use. That is the directory's own order, except in
+// a traced layer, where the directory depends on the order in which operands are evaluated.
+LAMINA_LAZY std::vector<const TensorInfo*> in_order_of_use(const std::vector<TensorInfo>& entries) {
+  auto ordered = vector_of<const TensorInfo*>(entries.size());
+  for (const TensorInfo& entry : entries) ordered[entry.stream] = &entry;
+  return ordered;
+}
+
 enum class Direction : std::uint8_t { to_memory, to_file };
 
 // Copies a tensor from PyTorch's order of axes to the order that its layer stores it in

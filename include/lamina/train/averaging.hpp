@@ -66,13 +66,15 @@ void make_probabilities(std::span<T> scores) {
   for (T& score : scores) score = static_cast<T>(score / sum);
 }
 
-// Returns whether a network ends in Softmax or Sigmoid. Layers that leave the values unchanged in
-// evaluation mode, such as Flatten and Dropout, may follow it.
+// Returns whether a network ends in Softmax or Sigmoid, as a layer or as a function. Layers that
+// leave the values unchanged in evaluation mode, such as Flatten and Dropout, may follow it.
 inline bool gives_probabilities(const OpGraph& graph) {
-  for (std::size_t value = graph.outputs[0]; value >= graph.inputs.size();) {
-    const OpNode& node = graph.nodes[value - graph.inputs.size()];
+  for (std::size_t value = graph.inference_outputs[0]; value >= graph.inputs.size();) {
+    const OpNode& node = graph.producer_of(value);
     const Kind kind = node.layer->traits.kind;
-    if (kind != Kind::identity && kind != Kind::training_only && kind != Kind::view) {
+    const bool reshapes =
+        node.is_function() ? graph.traced->describe(value, 1).is_reshape : kind == Kind::view;
+    if (kind != Kind::identity && kind != Kind::training_only && !reshapes) {
       return node.layer->name == "Softmax" || node.layer->name == "Sigmoid";
     }
     value = node.sources[0];

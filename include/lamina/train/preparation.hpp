@@ -12,6 +12,7 @@
 
 #include "lamina/core/vectors.hpp"
 #include "lamina/distributed/policy.hpp"
+#include "lamina/model/source_layers.hpp"
 #include "lamina/model/standardized.hpp"
 #include "lamina/train/data_source.hpp"
 #include "lamina/train/moments.hpp"
@@ -52,7 +53,16 @@ void add_inputs_of(const OpNode& node, const ModelCore<D, T>& model, const DataS
   OpGraph graph = model.graph();
   graph.inference_outputs = {node.sources[0]};
   const Plan plan = make_plan(graph, PlanMode::inference);
-  const Index size = graph.type_of(node.sources[0]).size;
+  const ValueType& type = graph.type_of(node.sources[0]);
+  if (!plan.mixes_samples.empty() || type.rows != SymInt{0, type.rows.linear, 0}) {
+    fail("the input of Standardize \"", node.path, "\" cannot be measured sample by sample",
+         plan.mixes_samples.empty() ? "" : ", because of ", plan.mixes_samples);
+  }
+  // If traced code gives the layer several rows for each sample, they are read as one.
+  const Index size = type.rows.linear * type.size;
+  if (type.rows != SymInt::batch()) {
+    graph.nodes[node.sources[0] - graph.inputs.size()].type.size = size;
+  }
   Index largest = size;
   for (const ValueType& input : graph.inputs) largest = (std::max)(largest, input.size);
   const Index batch_size = std::clamp((Index{1} << 20) / largest, Index{1}, Index{256});
@@ -68,9 +78,9 @@ void add_inputs_of(const OpNode& node, const ModelCore<D, T>& model, const DataS
     const RawBatch batch = data.read(indices, ReadContext{.seed = model.seed}, buffer);
     values.resize(to_size(count * size));
     const std::array<void*, 1> outputs{values.data()};
-    infer<Cpu>(
-        graph, plan, model.state, Queue<D>::current(),
-        InferenceBatch{count, row_addresses(batch.inputs, 0, input_addresses), outputs, indices});
+    infer<Cpu>(graph, plan, model.state, Queue<D>::current(),
+               InferenceBatch{count, row_addresses(batch.inputs, 0, input_addresses), outputs,
+                              indices, model.seed, first});
     moments.add<T>(values);
   }
 }
@@ -79,7 +89,11 @@ void add_inputs_of(const OpNode& node, const ModelCore<D, T>& model, const DataS
 // to the last, since each one's input depends on those before it. The ranks share the samples.
 template <concepts::Device D, concepts::Scalar T>
 void measure_statistics(ModelCore<D, T>& model, const DataSource& data, Link<D>& link) {
-  for (const OpNode& node : model.graph().nodes) {
+  // If traced code depends on the mode, the layers of evaluation mode are the ones to measure.
+  std::vector<std::size_t> layers = source_layers(model.graph(), /*training=*/false);
+  for (const std::size_t layer : source_layers(model.graph())) push_back(layers, layer);
+  for (const std::size_t layer : layers) {
+    const OpNode& node = model.graph().producer_of(layer);
     if (!is_standardize(node) || !is_unmeasured(model, node)) continue;
     FeatureMoments moments{to_size(node.slices[0].size),
                            to_size(node.layer->traits.standardized_run)};
@@ -101,12 +115,16 @@ void measure_statistics(ModelCore<D, T>& model, const DataSource& data, Link<D>&
 template <concepts::Device D, concepts::Scalar T>
 void remeasure_statistics(ModelCore<D, T>& model, DataSource& data) {
   if (data.size() <= 0) fail("fit_standardize needs a data set with at least one sample");
+  const std::vector<OpNode>& nodes = model.graph().nodes;
+  if (std::none_of(nodes.begin(), nodes.end(), is_standardize)) {
+    fail("fit_standardize needs a model with a Standardize layer");
+  }
   PreparationBackup<D, T> backup{model, /*with_buffers=*/true};
   try {
     data.offer_names(model.names);
     data.match(model.names);
     // A deviation of zero marks a layer as unmeasured.
-    for (const OpNode& node : model.graph().nodes) {
+    for (const OpNode& node : nodes) {
       if (is_standardize(node))
         set_statistic(model, node, 1, [](std::size_t /*feature*/) { return 0; });
     }
@@ -123,7 +141,7 @@ void remeasure_statistics(ModelCore<D, T>& model, DataSource& data) {
 /// Sets the mean and the standard deviation of each `Standardize` in the model from a data set,
 /// replacing any that it has. The first `fit` does that itself, so this is for `step` or a loop of
 /// your own. Names are kept and matched as by `fit`. Throws, and leaves the model as it was, if the
-/// data set is empty, a name does not match or a sample cannot be read.
+/// data set is empty, a name does not match, a sample cannot be read or there is no such layer.
 template <concepts::Model M, concepts::Dataset Data>
 void fit_standardize(M& model, const Data& data) {
   static_assert(detail::has_standardize<M> || detail::has_invalid_network<M>,

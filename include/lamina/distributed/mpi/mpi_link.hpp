@@ -17,6 +17,7 @@
 #include "lamina/distributed/policy.hpp"
 #include "lamina/io/weights/stored_names.hpp"
 #include "lamina/model/reference.hpp"
+#include "lamina/model/source_layers.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::mpi {
 
@@ -57,13 +58,14 @@ class HostStaging {
 // Describes a network as text, with one line for each property in which two ranks could differ.
 inline std::string describe_network(const OpGraph& graph) {
   std::string lines = text("scalars of ", size_of(graph.scalar), " bytes\n");
-  for (const OpNode& node : graph.nodes) {
-    lines += text("layer ", node.path, ": ", node.layer->name, " to ", node.layer->output.shape);
+  const LayerDescriber<> network{graph};
+  for (const std::size_t layer : network.layers) {
+    const OpNode& node = graph.producer_of(layer);
+    lines += text("layer ", network.label(layer), ": ", network.describe(layer, node.sources));
     if (node.dropout >= 0) lines += text(" with dropout ", node.dropout);
-    for (const std::size_t source : node.sources)
-      lines += text(" from ", graph.type_of(source).shape, '#', source);
     lines += '\n';
   }
+  // The ranks exchange whole arrays, so the tensors must also be in the same order.
   for (const TensorInfo& entry : graph.directory.entries) {
     lines += text(entry.frozen ? "frozen " : "", entry.name, " of ", entry.shape(), '\n');
   }

@@ -24,10 +24,11 @@ LAMINA_LAZY NamedTensor tensor_like(const TensorInfo& entry) {
           .values = Storage<Cpu>{entry.bytes()}};
 }
 
-// Returns the `tensor_like` of each entry.
+// Returns the `tensor_like` of each entry, at the position that its `stream` gives. So a file's
+// order does not depend on the compiler.
 LAMINA_LAZY std::vector<NamedTensor> tensors_for(const std::vector<TensorInfo>& entries) {
   std::vector<NamedTensor> tensors(entries.size());
-  for (std::size_t i = 0; i < entries.size(); ++i) tensors[i] = tensor_like(entries[i]);
+  for (const TensorInfo& entry : entries) tensors[entry.stream] = tensor_like(entry);
   return tensors;
 }
 
@@ -36,8 +37,8 @@ template <concepts::Device D, ModelScalar T>
 std::vector<NamedTensor> weights_of(const ModelCore<D, T>& model) {
   const std::vector<TensorInfo>& entries = model.entries();
   std::vector<NamedTensor> tensors = tensors_for(entries);
-  for (std::size_t i = 0; i < entries.size(); ++i) {
-    model.state.read(entries[i], tensors[i].values.data());
+  for (const TensorInfo& entry : entries) {
+    model.state.read(entry, tensors[entry.stream].values.data());
   }
   return tensors;
 }

@@ -93,12 +93,41 @@ void broadcast_names(DataNames& names, auto& ranks) {
   });
 }
 
-// Returns whether a node has a weight with more than one axis, such as a matrix or a filter. Each
-// output of such a node mixes several inputs, so it corresponds to no single column or class.
-LAMINA_LAZY bool mixes_elements(const OpGraph& graph, const OpNode& node) {
-  return std::any_of(node.slices.begin(), node.slices.end(), [&](const TensorSlice& slice) {
-    return slice.size > 0 && graph.directory.entries[slice.entry].shape().size() > 1;
-  });
+// WeightUse says what one node does with the model's tensors.
+struct WeightUse {
+  bool was_loaded = false;
+  // This says that the node has a weight with more than one axis, such as a matrix or a filter.
+  // Each of its outputs mixes several inputs, so it corresponds to no single column or class.
+  bool mixes_elements = false;
+  bool depends_on_input = false;
+};
+
+// Returns the WeightUse of each value. A function's weights are those of its operands that depend
+// on no input of the model. `loaded` has a flag for each of the model's tensors.
+LAMINA_LAZY std::vector<WeightUse> weight_uses(const OpGraph& graph,
+                                               const std::vector<bool>& loaded) {
+  auto uses = vector_of<WeightUse>(graph.value_count());
+  for (std::size_t value = 0; value < uses.size(); ++value) {
+    WeightUse& use = uses[value];
+    use.depends_on_input = value < graph.inputs.size();
+    if (use.depends_on_input) continue;
+    const OpNode& node = graph.producer_of(value);
+    for (const TensorSlice& slice : node.slices) {
+      if (slice.size == 0 || slice.role == Parameter::Role::counter) continue;
+      use.was_loaded = use.was_loaded || loaded[slice.entry];
+      if (graph.directory.entries[slice.entry].shape().size() > 1) use.mixes_elements = true;
+    }
+    for (const std::size_t source : node.sources) {
+      use.depends_on_input = use.depends_on_input || uses[source].depends_on_input;
+    }
+    const bool elementwise = use.depends_on_input && node.layer->traits.layout == Layout::any;
+    for (const std::size_t source : node.sources) {
+      if (uses[source].depends_on_input) continue;
+      use.was_loaded = use.was_loaded || uses[source].was_loaded;
+      if (uses[source].mixes_elements && !elementwise) use.mixes_elements = true;
+    }
+  }
+  return uses;
 }
 
 // Returns the names that a model should have after `load`. `loaded` has a flag for each of the
@@ -110,11 +139,7 @@ LAMINA_LAZY bool mixes_elements(const OpGraph& graph, const OpNode& node) {
 // loading a backbone without its classifier takes the columns and keeps the classes.
 LAMINA_LAZY DataNames names_after_load(const OpGraph& graph, const std::vector<bool>& loaded,
                                        DataNames own, DataNames stored) {
-  const auto was_loaded = [&](const OpNode& node) {
-    return std::any_of(node.slices.begin(), node.slices.end(), [&](const TensorSlice& slice) {
-      return slice.size > 0 && slice.role != Parameter::Role::counter && loaded[slice.entry];
-    });
-  };
+  const std::vector<WeightUse> uses = weight_uses(graph, loaded);
   const std::size_t inputs = graph.inputs.size();
 
   // Walk forwards, and flag each value whose elements still correspond to columns. The graph's
@@ -126,20 +151,20 @@ LAMINA_LAZY DataNames names_after_load(const OpGraph& graph, const std::vector<b
     const OpNode& node = graph.nodes[i];
     for (const std::size_t source : node.sources) {
       if (!has_columns[source]) continue;
-      takes_columns = takes_columns || was_loaded(node);
-      has_columns[inputs + i] = !mixes_elements(graph, node);
+      takes_columns = takes_columns || uses[inputs + i].was_loaded;
+      has_columns[inputs + i] = !uses[inputs + i].mixes_elements;
     }
   }
 
   // Walk backwards, and flag each value whose elements already correspond to classes.
   bool takes_classes = false;
   std::vector<bool> has_classes(graph.value_count());
-  for (const std::size_t output : graph.outputs) has_classes[output] = true;
+  for (const std::size_t output : graph.inference_outputs) has_classes[output] = true;
   for (std::size_t i = graph.nodes.size(); i-- > 0;) {
     const OpNode& node = graph.nodes[i];
     if (!has_classes[inputs + i]) continue;
-    takes_classes = takes_classes || was_loaded(node);
-    if (mixes_elements(graph, node)) continue;
+    takes_classes = takes_classes || uses[inputs + i].was_loaded;
+    if (uses[inputs + i].mixes_elements) continue;
     for (const std::size_t source : node.sources) has_classes[source] = true;
   }
 

@@ -5,7 +5,7 @@
 // checkpoint can be resumed by a program that was built with another one. A built-in layer's
 // template arguments have a spelling of their own (`stored_text`). The nodes that a built-in
 // composition such as `TransformerEncoderLayer` expands to are stored by path, name and options, so
-// those must not change either.
+// those must not change either. model/source_layers.hpp says what is stored of a traced layer.
 //
 // A `keep` is a `RecordWriter` or a `RecordReader`, so a function that takes either one serves both
 // for saving and for restoring.
@@ -16,6 +16,7 @@
 #include <string_view>
 #include <vector>
 
+#include "lamina/model/source_layers.hpp"
 #include "lamina/train/fit.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
@@ -35,8 +36,13 @@ void adjustable_fields(OptimizerRunner<D, T>& optimizer, const PartFields& field
   keep("clip_grad_norm", max_norm);
   optimizer.set_max_norm(max_norm);
   for (TensorInfo& entry : graph.directory.entries) keep("frozen " + entry.name, entry.frozen);
+  const LayerDescriber<> network{graph};
+  for (const std::size_t layer : network.layers) {
+    double& rate = graph.nodes[layer - graph.inputs.size()].dropout;
+    if (rate >= 0) keep("dropout " + network.label(layer), rate);
+  }
   for (OpNode& node : graph.nodes) {
-    if (node.dropout >= 0) keep("dropout " + node.path, node.dropout);
+    if (node.repeats != no_value) node.dropout = graph.producer_of(node.repeats).dropout;
   }
 }
 
@@ -47,16 +53,12 @@ void describe_trainer(const RecordWriter& keep, OptimizerRunner<D, T>& optimizer
   OpGraph graph = optimizer.model().graph();
   keep("scalar", stored_type(graph.scalar).name);
   keep("seed", optimizer.model().seed.value);
-  for (const OpNode& node : graph.nodes) {
-    std::string words = text(node.layer->name, " from");
-    for (const std::size_t source : node.stored_sources) {
-      const bool input = source < graph.inputs.size();
-      words += input ? text(" input ", source, ' ', graph.inputs[source].shape)
-                     : text(" \"", graph.nodes[source - graph.inputs.size()].path, '"');
-    }
-    keep("layer " + node.path, text(words, " to ", node.layer->output.shape));
+  const LayerDescriber<> network{graph};
+  for (const std::size_t layer : network.layers) {
+    const OpNode& node = graph.producer_of(layer);
+    keep("layer " + network.label(layer), network.describe(layer, node.stored_sources));
     if (node.layer->arguments.known) {
-      keep("options of layer " + node.path,
+      keep("options of layer " + network.label(layer),
            text(node.layer->name, stored_text(node.layer->arguments)));
     }
   }

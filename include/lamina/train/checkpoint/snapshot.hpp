@@ -22,10 +22,10 @@ namespace lamina::inline LAMINA_ISA::detail {
 template <concepts::Device D, concepts::Scalar T>
 void for_each_state_tensor(OptimizerRunner<D, T>& optimizer, const auto& visit) {
   const auto names = optimizer.state_names();
-  for (const TensorInfo& entry : optimizer.model().entries()) {
-    for (Index i = 0; entry.trained() && i < std::ssize(names); ++i) {
-      visit(entry, optimizer.state_array(i) + entry.offset / sizeof(T),
-            text(record_prefix, "optimizer/", entry.name, '/', names[to_size(i)]));
+  for (const TensorInfo* entry : in_order_of_use(optimizer.model().entries())) {
+    for (Index i = 0; entry->trained() && i < std::ssize(names); ++i) {
+      visit(*entry, optimizer.state_array(i) + entry->offset / sizeof(T),
+            text(record_prefix, "optimizer/", entry->name, '/', names[to_size(i)]));
     }
   }
 }
@@ -74,7 +74,7 @@ void save_snapshot(const RecordWriter& keep, OptimizerRunner<D, T>& optimizer,
   tensors = weights_of(model);
   store_names(model.names, keep.record.notes);
   for (std::size_t i = 0; i < entries.size(); ++i) {
-    const T* values = tensors[i].values.template as<T>();
+    const T* values = tensors[entries[i].stream].values.template as<T>();
     const auto bad = [&](T value) {
       return entries[i].trained() ? !std::isfinite(value) : std::isnan(value);
     };
