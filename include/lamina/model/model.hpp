@@ -168,7 +168,8 @@ class Model {
   Seed seed() const { return core_.seed; }
 
   /// Returns a table of the layers, with their names, output shapes and parameters, and the
-  /// floating-point operations of one sample's forward pass.
+  /// floating-point operations of one sample's forward pass. A traced layer's row follows those of
+  /// the layers that it calls, and counts only its own parameters and functions.
   std::string summary() const { return detail::summarise(core_.graph()); }
 
   /// Returns the names of the input's columns, in the order that `predict` takes them. A model that

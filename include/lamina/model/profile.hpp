@@ -1,7 +1,5 @@
 // `profile` shows where the time of a training pass goes. It times each operation of the model's
-// training plan (plan/plan.hpp), and prints a row for each forward operation together with its
-// backward one. The planner fuses layers, so one row may stand for several, such as "BatchNorm2d +
-// Add + ReLU". Operations that the planner inserted get rows in parentheses.
+// training plan (plan/plan.hpp), and profile_rows.hpp makes a table of the results.
 #pragma once
 
 #include <algorithm>
@@ -15,6 +13,7 @@
 
 #include "lamina/backend/timeline.hpp"
 #include "lamina/model/model.hpp"
+#include "lamina/model/profile_rows.hpp"
 #include "lamina/model/standardized.hpp"
 
 namespace lamina::inline LAMINA_ISA {
@@ -26,142 +25,6 @@ struct ProfileOptions {
 };
 
 namespace detail {
-
-// A PassCost is the work and the time that one row takes in one pass over the batch.
-struct PassCost {
-  // This is false if the pass has no operation for the row, as when a layer needs no gradients.
-  bool runs = false;
-  Index flops = 0;
-  double seconds = 0;
-
-  void add(Index more_flops, double more_seconds) {
-    runs = true;
-    flops += more_flops;
-    seconds += more_seconds;
-  }
-};
-
-struct ProfileRow {
-  std::string name{};
-  std::string layer{};
-  PassCost forward{};
-  PassCost backward{};
-};
-
-// Returns the node of this kind that was fused into `node`. That is the first such node to read its
-// output, directly or through nodes that were dropped, because fusion requires a single reader.
-LAMINA_LAZY const OpNode& fused_reader_of(const OpGraph& graph, const OpNode& node, Kind kind) {
-  std::vector<std::size_t> aliases{graph.inputs.size() + to_size(&node - graph.nodes.data())};
-  for (std::size_t value = aliases[0] + 1; value < graph.value_count(); ++value) {
-    const OpNode& next = graph.nodes[value - graph.inputs.size()];
-    const bool reads = std::find_first_of(next.sources.begin(), next.sources.end(), aliases.begin(),
-                                          aliases.end()) != next.sources.end();
-    if (reads && next.layer->traits.kind == kind) return next;
-    if (reads) aliases.push_back(value);
-  }
-  fail("profile cannot tell what was fused into the layer ", node.path);
-}
-
-// Returns the nodes whose work an operation does: its layer, then any fused sum and activation.
-LAMINA_LAZY std::vector<const OpNode*> nodes_in(const OpGraph& graph, const Operation& operation) {
-  const OpBindings& bindings = operation.bindings;
-  std::vector<const OpNode*> nodes{&graph.nodes[operation.node]};
-  if (bindings.inputs.size() > nodes[0]->sources.size()) {
-    nodes.push_back(&fused_reader_of(graph, *nodes.back(), Kind::add));
-  }
-  if (bindings.activation != Activation::none) {
-    nodes.push_back(&fused_reader_of(graph, *nodes.back(), Kind::activation));
-  }
-  return nodes;
-}
-
-// Estimates the floating-point operations of one sample in a backward operation. The gradient of
-// the inputs and that of the weights each cost as much as the forward pass. A sum costs nothing,
-// since it only passes its gradient on.
-LAMINA_LAZY Index backward_flops(const OpGraph& graph, const Operation& operation) {
-  const OpBindings& bindings = operation.bindings;
-  const auto wanted = [](Slot slot) { return slot != no_slot; };
-  Index flops = 0;
-  for (const OpNode* node : nodes_in(graph, operation)) {
-    const Traits& traits = node->layer->traits;
-    if (traits.kind == Kind::add) continue;
-    const bool fused = node != &graph.nodes[operation.node];
-    if (fused ||
-        std::any_of(bindings.input_gradients.begin(), bindings.input_gradients.end(), wanted)) {
-      flops += traits.flops;
-    }
-    for (const TensorSlice& slice : node->slices) {
-      const bool bias = traits.kind == Kind::linear_or_conv && &slice != node->slices.data();
-      if (bias || slice.size == 0 || slice.role != Parameter::Role::trained) continue;
-      if (graph.directory.entries[slice.entry].frozen) continue;
-      flops += traits.flops;
-      break;
-    }
-  }
-  return flops;
-}
-
-// Returns the rows of the table. `seconds` has the time of each forward operation, followed by that
-// of each backward operation.
-LAMINA_LAZY std::vector<ProfileRow> profile_rows(const OpGraph& graph, const Plan& plan,
-                                                 Index batch, const double* seconds) {
-  std::vector<ProfileRow> rows;
-  for (const Operation& operation : plan.forward) {
-    ProfileRow& row = rows.emplace_back();
-    row.forward.add(0, *seconds++);
-    if (operation.converts_to != Layout::any) {
-      const bool to_last = operation.converts_to == Layout::channels_last;
-      row.layer = to_last ? "(to channels last)" : "(to channels first)";
-      continue;
-    }
-    if (operation.clears_padding) {
-      row.layer = "(clearing padding)";
-      continue;
-    }
-    row.name = graph.nodes[operation.node].path;
-    for (const OpNode* node : nodes_in(graph, operation)) {
-      row.layer += text(row.layer.empty() ? "" : " + ", node->layer->name);
-      row.forward.flops += batch * node->layer->traits.flops;
-    }
-  }
-  ProfileRow sums{.layer = "(sums of gradients)"};
-  for (const Operation& operation : plan.backward) {
-    if (operation.run == graph.add) {
-      sums.backward.add(batch * operation.bindings.columns, *seconds++);
-    } else {
-      const bool transposes = plan.forward[operation.forward_index].converts_to != Layout::any;
-      const Index flops = transposes ? 0 : backward_flops(graph, operation);
-      rows[operation.forward_index].backward.add(batch * flops, *seconds++);
-    }
-  }
-  if (sums.backward.runs) rows.push_back(sums);
-  return rows;
-}
-
-// Formats the rows as a table, with a row of totals.
-LAMINA_LAZY std::string profile_text(std::vector<ProfileRow> rows) {
-  ProfileRow total{.name = "Total"};
-  for (const ProfileRow& row : rows) {
-    if (row.forward.runs) total.forward.add(row.forward.flops, row.forward.seconds);
-    if (row.backward.runs) total.backward.add(row.backward.flops, row.backward.seconds);
-  }
-  rows.push_back(total);
-  const double all = total.forward.seconds + total.backward.seconds;
-  std::vector<TextRow> cells;
-  cells.push_back({"Name", "Layer", "Forward ms", "GFLOP/s", "Backward ms", "GFLOP/s", "Share"});
-  for (const ProfileRow& row : rows) {
-    TextRow& line = cells.emplace_back(TextRow{row.name, row.layer});
-    for (const PassCost& cost : {row.forward, row.backward}) {
-      const bool counted = cost.flops > 0 && cost.seconds > 0;
-      const double rate = counted ? static_cast<double>(cost.flops) / cost.seconds : 0;
-      line.push_back(cost.runs ? text(Decimals{1e3 * cost.seconds, 3}) : "-");
-      line.push_back(counted ? text(Decimals{rate / 1e9, 1}) : "-");
-    }
-    const double own = row.forward.seconds + row.backward.seconds;
-    line.push_back(all > 0 ? text(Decimals{100 * own / all, 1}, '%') : "-");
-  }
-  return format_table(cells, 2);
-}
 
 // Calling a DeviceWait waits until the device has finished its queued work. The CPU never has any.
 template <concepts::Device D>

@@ -4,9 +4,11 @@
 #include <algorithm>
 #include <cstddef>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "lamina/plan/op_graph.hpp"
+#include "lamina/core/pattern.hpp"
+#include "lamina/model/source_layers.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail {
 
@@ -39,32 +41,120 @@ LAMINA_LAZY std::string format_table(const std::vector<TextRow>& rows,
   return out;
 }
 
-// Returns a table with a row for each input and each node of the graph, and a row of totals.
-LAMINA_LAZY std::string summarise(const OpGraph& graph) {
-  std::vector<TextRow> rows;
-  rows.push_back({"Name", "Layer", "Output", "Parameters", "FLOPs"});
-  for (const ValueType& input : graph.inputs) rows.push_back({"", "Input", text(input.shape)});
+// Returns the floating-point operations of the node that computes `value`, for a batch of this
+// size.
+inline Index flops_of(const OpGraph& graph, std::size_t value, Index batch) {
+  const OpNode& node = graph.producer_of(value);
+  if (node.is_function()) return graph.traced->describe(value, batch).flops;
+  return node.layer->traits.flops * node.type.rows.at(batch);
+}
+
+// A SummaryRow stands for all the uses of one layer.
+struct SummaryRow {
+  // This is the output of the layer's first use.
+  std::size_t value = 0;
   Index parameters = 0;
   Index flops = 0;
-  std::size_t next_new_entry = 0;
-  for (const OpNode& node : graph.nodes) {
-    const LayerInfo& layer = *node.layer;
-    // A shared parameter counts only for the first node that uses it. Tensors are numbered in the
-    // order of their first use, so one below `next_new_entry` has been counted already.
-    Index own = 0;
-    for (const TensorSlice& slice : node.slices) {
-      if (slice.role != Parameter::Role::trained || slice.entry < next_new_entry) continue;
-      own += slice.size;
-      next_new_entry = slice.entry + 1;
-    }
-    rows.push_back({node.path, text(layer.name), text(layer.output.shape), with_commas(own),
-                    with_commas(layer.traits.flops)});
-    parameters += own;
-    flops += layer.traits.flops;
-  }
-  rows.push_back({"Total", "", "", with_commas(parameters), with_commas(flops)});
+};
 
-  return format_table(rows, 3);
+// Returns the shape of one sample of a layer's output, or of each output of a traced layer. If
+// there are several rows for each sample, their number comes first, as in "4 x [8]".
+LAMINA_LAZY std::string output_text(const OpGraph& graph, std::size_t value) {
+  const OpNode& first = graph.producer_of(value);
+  const auto is_output = [&](std::size_t other) {
+    if (other < graph.inputs.size() || other >= graph.value_count()) return false;
+    const OpNode& node = graph.producer_of(other);
+    return node.layer == first.layer && node.layer->origin == NodeOrigin::traced_layer &&
+           node.path == first.path && node.stored_sources == first.stored_sources;
+  };
+  while (is_output(value - 1)) --value;
+  std::string words;
+  do {
+    const ValueType& type = graph.type_of(value);
+    if (!words.empty()) append(words, ", ");
+    if (type.rows != SymInt::batch()) append(words, text(type.rows.at(1), " x "));
+    append(words, text(type.shape));
+  } while (is_output(++value));
+  return words;
+}
+
+// Returns the row of the innermost traced layer that has this path or contains it.
+LAMINA_LAZY SummaryRow& enclosing_row(const OpGraph& graph, std::vector<SummaryRow>& rows,
+                                      std::string_view path) {
+  SummaryRow* found = nullptr;
+  for (SummaryRow& row : rows) {
+    const OpNode& node = graph.producer_of(row.value);
+    if (node.layer->origin != NodeOrigin::traced_layer) continue;
+    if (!node.path.empty() && !matches(node.path, path)) continue;
+    if (found == nullptr || node.path.size() > graph.producer_of(found->value).path.size()) {
+      found = &row;
+    }
+  }
+  return found != nullptr ? *found : rows.back();
+}
+
+// Adds the work of each function that runs in training to the row of its traced layer.
+LAMINA_LAZY void add_function_flops(const OpGraph& graph, std::vector<SummaryRow>& rows) {
+  auto needed = vector_of<std::size_t>(graph.value_count());
+  for (const std::size_t output : graph.outputs) needed[output] = 1;
+  for (std::size_t i = graph.training_nodes; i-- > 0;) {
+    const OpNode& node = graph.nodes[i];
+    const std::size_t value = graph.inputs.size() + i;
+    if (needed[value] == 0 &&
+        (node.layer->origin != NodeOrigin::layer || !node.is_source_layer())) {
+      continue;
+    }
+    for (const std::size_t source : node.sources) needed[source] = 1;
+    if (node.is_function())
+      enclosing_row(graph, rows, node.path).flops += flops_of(graph, value, 1);
+  }
+}
+
+// Returns a row for each layer. A layer that only runs in evaluation mode has no FLOPs, and a
+// shared parameter counts only for the first layer that uses it.
+LAMINA_LAZY std::vector<SummaryRow> summary_rows(const OpGraph& graph) {
+  const std::vector<TensorInfo>& entries = graph.directory.entries;
+  auto uses = vector_of<std::size_t>(entries.size());
+  std::vector<SummaryRow> rows;
+  for (const bool training : {true, false}) {
+    for (const std::size_t value : source_layers(graph, training)) {
+      const OpNode& node = graph.producer_of(value);
+      std::size_t row = 0;
+      for (; row < rows.size(); ++row) {
+        const OpNode& other = graph.producer_of(rows[row].value);
+        if (other.path == node.path && other.layer->name == node.layer->name) break;
+      }
+      if (row == rows.size()) push_back(rows, SummaryRow{value});
+      if (training) rows[row].flops += flops_of(graph, value, 1);
+      for (const TensorSlice& slice : node.slices) {
+        if (slice.size == 0 || slice.role != Parameter::Role::trained) continue;
+        if (uses[slice.entry]++ == 0) rows[row].parameters += slice.size;
+      }
+    }
+  }
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    if (uses[i] > 0 || !entries[i].trained()) continue;
+    enclosing_row(graph, rows, entries[i].name).parameters += entries[i].size();
+  }
+  add_function_flops(graph, rows);
+  return rows;
+}
+
+// Returns a table with a row for each input and each layer of the graph, and a row of totals.
+LAMINA_LAZY std::string summarise(const OpGraph& graph) {
+  std::vector<TextRow> cells;
+  cells.push_back({"Name", "Layer", "Output", "Parameters", "FLOPs"});
+  for (const ValueType& input : graph.inputs) cells.push_back({"", "Input", text(input.shape)});
+  SummaryRow total;
+  for (const SummaryRow& row : summary_rows(graph)) {
+    const OpNode& node = graph.producer_of(row.value);
+    cells.push_back({node.path, text(node.layer->name), output_text(graph, row.value),
+                     with_commas(row.parameters), with_commas(row.flops)});
+    total.parameters += row.parameters;
+    total.flops += row.flops;
+  }
+  cells.push_back({"Total", "", "", with_commas(total.parameters), with_commas(total.flops)});
+  return format_table(cells, 3);
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail
