@@ -62,7 +62,7 @@ LAMINA_INSTANCE double check_model_gradients(const ModelCore<Cpu, double>&, Inde
   LAMINA_INSTANCE std::vector<ProfileRow> time_operations<Cpu>(                                    \
       const ModelCore<Cpu, T>&, Index, std::span<const void*>, const ProfileOptions&);             \
   LAMINA_INSTANCE class PredictorCore<T>;                                                          \
-  LAMINA_INSTANCE PredictorCore<T>::PredictorCore(GraphSource, const State<Cpu>&, PlanMode);
+  LAMINA_INSTANCE PredictorCore<T>::PredictorCore(GraphSource, const ModelCore<Cpu, T>&, PlanMode);
 LAMINA_INSTANCES_FOR(float)
 LAMINA_INSTANCES_FOR(double)
 #undef LAMINA_INSTANCES_FOR

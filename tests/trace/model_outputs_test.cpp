@@ -96,4 +96,20 @@ TEST_CASE("predict finds the type of a layer that gives integers") {
   CHECK(model.predict(ids) == next);
 }
 
+struct IsLarge {
+  static auto forward(auto ids) { return ids > 10; }
+};
+
+struct Twice {
+  static auto forward(auto x) { return x + x; }
+};
+
+TEST_CASE("Booleans leave a layer as bytes") {
+  const support::TestModel<Sequential<IsLarge, Twice>, Ids, double> model;
+  const auto ids = std::get<1>(some_inputs());
+  const Batch<Shape<2>, Cpu, std::uint8_t> large = model.predict<"0">(ids);
+  CHECK(elements(large) == Elements{0, 0, 1, 1});
+  CHECK(elements(model.predict(ids)) == Elements{0, 0, 2, 2});
+}
+
 }  // namespace model_outputs_test

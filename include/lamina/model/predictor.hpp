@@ -60,8 +60,8 @@ class TypedPredictor;
 template <ModelScalar T, Field... In, class... Outputs>
 class TypedPredictor<T, List<In...>, Outputs...> {
  public:
-  TypedPredictor(GraphSource source, const auto& state, PlanMode mode)
-      : core_(source, state, mode) {}
+  TypedPredictor(GraphSource source, const auto& model, PlanMode mode)
+      : core_(source, model, mode) {}
 
   void operator()(SampleSpan<const typename Typed<In, T>::Element, ShapeOf<In>::size>... inputs,
                   Outputs... outputs) {
@@ -118,12 +118,6 @@ struct PredictorSetup {
       return write_graph<Net, Start, Cpu, T>;
     }
   }
-
-  // Returns the model's tensors. Throws if the model was moved from, as `Access::plans` does.
-  static const auto& state_of(const M& model) {
-    Access::plans(model);
-    return Access::state(model);
-  }
 };
 
 template <concepts::Model M, bool Streamed>
@@ -146,13 +140,14 @@ class Predictor : private detail::PredictorBase<M, (sizeof...(Mode) > 0)> {
  public:
   /// Copies the model's parameters and buffers. Throws if the model was moved from.
   explicit Predictor(const M& model, Mode... /*mode*/)
-      : Base(Setup::source(), Setup::state_of(model), Setup::mode) {}
+      : Base(Setup::source(), detail::Access::core(model), Setup::mode) {}
 
   /// Reads one sample from each input, and writes each output. Each argument may be a span, an
   /// array, a vector or a tensor. Throws if one has the wrong size, or if a token is out of range.
   using Base::operator();
 
-  /// Forgets the time steps that were streamed, so that the next call starts a new sequence.
+  /// Forgets the time steps that were streamed, so that the next call starts a new sequence. Random
+  /// functions also start again: call number n draws what row n of `Model::predict` draws.
   using Base::reset;
 };
 

@@ -8,7 +8,9 @@
 #include <cstddef>
 #include <span>
 #include <utility>
+#include <vector>
 
+#include "lamina/model/model_core.hpp"
 #include "lamina/plan/inference.hpp"
 #include "lamina/plan/op_graph_writer.hpp"
 #include "lamina/plan/planner.hpp"
@@ -49,7 +51,8 @@ inline Storage<Cpu> prepare_weights(Plan& plan, const State<Cpu>& state) {
   pass.batch = 1;
   pass.queue = &queue;
   const auto prepares = [](const Operation& operation) {
-    return operation.layer != nullptr && operation.layer->prepare != nullptr;
+    return operation.layer != nullptr && operation.layer->prepare != nullptr &&
+           operation.rows == SymInt::batch();
   };
   std::size_t bytes = 0;
   for (Operation& operation : plan.forward) {
@@ -67,6 +70,18 @@ inline Storage<Cpu> prepare_weights(Plan& plan, const State<Cpu>& state) {
   return prepared;
 }
 
+// Throws unless a network that was written again has the same tensors in the same places. A traced
+// layer's `forward` may read a variable that has changed since.
+LAMINA_LAZY void require_same_tensors(const std::vector<TensorInfo>& before,
+                                      const std::vector<TensorInfo>& now) {
+  bool same = before.size() == now.size();
+  for (std::size_t i = 0; same && i < now.size(); ++i) {
+    same = before[i].name == now[i].name && before[i].spec.shape == now[i].spec.shape &&
+           before[i].spec.order == now[i].spec.order && before[i].spec.role == now[i].spec.role;
+  }
+  if (!same) fail("Predictor called forward again, and it used other parameters than the model's");
+}
+
 template <concepts::Device D>
 Storage<Cpu> copy_to_cpu(const Storage<D>& storage) {
   Storage<Cpu> copy{storage.bytes()};
@@ -79,10 +94,10 @@ Storage<Cpu> copy_to_cpu(const Storage<D>& storage) {
 template <ModelScalar T>
 class PredictorCore {
  public:
-  // Plans the network that `source` writes, and copies its tensors from a model's state. `mode` is
-  // `frozen` or `streaming`.
+  // Plans a model's network, and copies its tensors. `mode` is `frozen` or `streaming`. `source`
+  // writes the network for the CPU, and for one time step if it is streamed.
   template <concepts::Device D>
-  PredictorCore(GraphSource source, const State<D>& state, PlanMode mode);
+  PredictorCore(GraphSource source, const ModelCore<D, T>& model, PlanMode mode);
 
   // A copy has memory of its own, and continues a stream from the same point as the original.
   PredictorCore(const PredictorCore& other);
@@ -98,22 +113,25 @@ class PredictorCore {
     executor_.bind(plan_, inputs);
     const bool may_roll_back = plan_.device_errors != no_slot && !plan_.carried.empty();
     if (may_roll_back) Memory<Cpu>::copy(backup_.data(), fixed_buffers(), backup_.bytes());
-    PassState pass = inference_state(state_);
+    PassState pass = inference_state(state_, seed_, calls_);
     pass.prepared = prepared_.data();
     executor_.forward(plan_, pass);
-    if (executor_.device_error() == nullptr) return;
-    const DeviceError device_error = *executor_.device_error();
-    if (may_roll_back && device_error.kind != DeviceErrorKind::none) {
-      Memory<Cpu>::copy(fixed_buffers(), backup_.data(), backup_.bytes());
+    if (executor_.device_error() != nullptr) {
+      const DeviceError device_error = *executor_.device_error();
+      if (may_roll_back && device_error.kind != DeviceErrorKind::none) {
+        Memory<Cpu>::copy(fixed_buffers(), backup_.data(), backup_.bytes());
+      }
+      check_device_error(device_error, SampleIds{});
     }
-    check_device_error(device_error, SampleIds{});
+    ++calls_;
   }
 
   // Returns the address of one output of the last `run`.
   const void* output(std::size_t i) const { return executor_.address(plan_.outputs[i]); }
 
-  // Zeroes the state of the recurrent layers.
+  // Zeroes the state of the recurrent layers, and starts the random numbers again.
   void reset() {
+    calls_ = 0;
     for (const Slot slot : plan_.carried) {
       Memory<Cpu>::zero(executor_.address(slot), plan_.buffers[slot].bytes);
     }
@@ -131,13 +149,21 @@ class PredictorCore {
   State<Cpu> state_;
   Storage<Cpu> prepared_;
   Executor<Cpu> executor_;
+  Seed seed_;
+  // Random functions take this count of completed calls as the sample's position.
+  Index calls_ = 0;
 };
 
 template <ModelScalar T>
 template <concepts::Device D>
-PredictorCore<T>::PredictorCore(GraphSource source, const State<D>& state, PlanMode mode) {
+PredictorCore<T>::PredictorCore(GraphSource source, const ModelCore<D, T>& model, PlanMode mode)
+    : seed_(model.seed) {
+  const OpGraph& original = model.graph();
+  const State<D>& state = model.state;
   state.pending_steps.synchronize();
-  const OpGraph graph = build_graph(source);
+  const bool reusable = std::same_as<D, Cpu> && mode == PlanMode::frozen;
+  const OpGraph graph = reusable ? original : build_graph(source);
+  require_same_tensors(original.directory.entries, graph.directory.entries);
   plan_ = make_plan(graph, mode);
   backup_ = Storage<Cpu>{plan_.arena.fixed};
   state_.parameters = copy_to_cpu(state.parameters);
@@ -159,7 +185,9 @@ PredictorCore<T>::PredictorCore(const PredictorCore& other)
     : plan_(other.plan_),
       backup_(plan_.arena.fixed),
       state_(other.state_),
-      prepared_(other.prepared_) {
+      prepared_(other.prepared_),
+      seed_(other.seed_),
+      calls_(other.calls_) {
   if (moved_from()) return;
   executor_.prepare(plan_, 1, Queue<Cpu>::serial());
   for (const Slot slot : plan_.carried) {
@@ -186,6 +214,8 @@ PredictorCore<T>& PredictorCore<T>::operator=(PredictorCore&& other) noexcept {
   state_ = std::move(other.state_);
   prepared_ = std::move(other.prepared_);
   executor_ = std::move(other.executor_);
+  seed_ = other.seed_;
+  calls_ = other.calls_;
   return *this;
 }
 

@@ -25,6 +25,8 @@ LAMINA_NOINLINE inline PassState with_rows(PassState pass, const SymInt& rows) {
   pass.batch = rows.at(pass.batch);
   pass.rows_per_sample = rows == SymInt{0, rows.linear, 0} ? rows.linear : 0;
   pass.random.first_sample *= pass.rows_per_sample;
+  // A Predictor's prepared weights suit only a batch of one row.
+  pass.prepared = nullptr;
   return pass;
 }
 
