@@ -27,6 +27,8 @@ LAMINA_NOINLINE inline PassState with_rows(PassState pass, const SymInt& rows) {
   pass.random.first_sample *= pass.rows_per_sample;
   // A Predictor's prepared weights suit only a batch of one row.
   pass.prepared = nullptr;
+  // Every rank has all the rows of a value with no batch axis, so there is nothing to add up.
+  if (rows.is_static()) pass.all_reduce = nullptr;
   return pass;
 }
 

@@ -155,7 +155,7 @@ class ForwardPlanner {
     }
 
     bool needs_backward = mark_frozen(layer, bindings);
-    operation.exchanged = all_reduce_size(layer, bindings);
+    operation.exchanged = operation.rows.is_static() ? 0 : all_reduce_size(layer, bindings);
     const std::size_t own_inputs = node.sources.size();
     for (std::size_t i = 0; i < own_inputs + (fused.residual != no_value ? 1 : 0); ++i) {
       const std::size_t source = i < own_inputs ? fusion_.source_of(value, i) : fused.residual;
