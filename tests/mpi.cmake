@@ -49,7 +49,8 @@ endif()
 
 if(TARGET lamina_emulator)
   add_group(typed_mpi "${CMAKE_CURRENT_SOURCE_DIR}/mpi/policies_test.cpp"
-                      "${CMAKE_CURRENT_SOURCE_DIR}/mpi/coupled_loss_test.cpp")
+                      "${CMAKE_CURRENT_SOURCE_DIR}/mpi/coupled_loss_test.cpp"
+                      "${CMAKE_CURRENT_SOURCE_DIR}/mpi/function_loss_test.cpp")
   add_precompiled_suite(lamina_emulated_mpi_tests typed_mpi)
   target_sources(lamina_emulated_mpi_tests PRIVATE support/cuda/mpi/aware.cpp)
   target_link_libraries(lamina_emulated_mpi_tests PRIVATE lamina::mpi lamina_emulator)

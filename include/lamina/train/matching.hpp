@@ -171,7 +171,7 @@ LAMINA_LAZY void relabel(const Relabelling& relabelling, std::span<std::int64_t>
 // Returns the size of the only tensor among the fields, or 0 if there are several.
 template <Field... F>
 constexpr Index size_if_single(List<F...> /*fields*/) {
-  return sizeof...(F) == 1 ? (ShapeOf<F>::size + ...) : 0;
+  return sizeof...(F) == 1 ? (ShapeOf<F>::size + ... + 0) : 0;
 }
 
 template <Field... F>

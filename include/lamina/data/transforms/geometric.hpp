@@ -54,7 +54,7 @@ constexpr auto check_geometric(List<Targets...> /*targets*/) {
 void move_input_and_targets(const auto& context, const auto& move) {
   using In = typename decltype(context.input())::Shape;
   move(context.input(), true);
-  const auto move_target = [&]<class Y>(const Y& target) {
+  [[maybe_unused]] const auto move_target = [&]<class Y>(const Y& target) {
     static_assert(is_supported_target<In, typename Y::Shape>(),
                   "a target that is an image must end in the input's height and width");
     if constexpr (is_per_pixel<In, typename Y::Shape>()) move(target, false);

@@ -49,15 +49,9 @@ auto call_loss(const F& function, const trace::Handle* inputs) {
   }
 }
 
-// This takes the place of the lambda that LAMINA_NEEDS makes, for a function that returned an
-// invalid value. Calling it compiles the function with a real target, which raises the error.
-template <class F>
-struct MistakeInLoss {
-  template <class... Arguments>
-  auto operator()() const {
-    return std::invoke_result_t<const F&, Arguments&...>{};
-  }
-};
+// This function is never defined. A loss function that returns a `double` has usually called one
+// such as `std::sin(x)`, which has been reported already. If it has not, the program fails to link.
+trace::Handle function_loss_needs_to_return_a_traced_value();
 
 constexpr auto needs_other_arguments() {
   return LAMINA_NEEDS(false,
@@ -81,9 +75,9 @@ constexpr auto returns_no_loss() {
 template <class F, class... Fields>
 constexpr auto check_loss_result() {
   using R = std::remove_cvref_t<std::invoke_result_t<const F&, ShapesIn<Fields>&...>>;
-  if constexpr (trace::is_invalid<R>) {
-    return Unmet<MistakeInLoss<F>, typename LossArgument<On<Cpu, float>, Fields>::Type...>{};
-  } else if constexpr (requires { requires trace::Value<R> && trace::signature_of<R>.is_real(); }) {
+  constexpr bool is_real =
+      requires { requires trace::Value<R> && trace::signature_of<R>.is_real(); };
+  if constexpr (is_real || ComesFromMistake<R>) {
     return Met{};
   } else {
     return with_error_types<R>(returns_no_loss());
@@ -160,8 +154,13 @@ class LossSet<FunctionLoss<F>, D, T> {
  private:
   template <class Outputs, class Targets>
   static trace::Handle call(const void* function, const trace::Handle* inputs) {
-    return trace::Handles::of(
-        call_loss<On<D, T>, Outputs, Targets>(*static_cast<const F*>(function), inputs));
+    [[maybe_unused]] const auto result =
+        call_loss<On<D, T>, Outputs, Targets>(*static_cast<const F*>(function), inputs);
+    if constexpr (std::same_as<decltype(result), const double>) {
+      return function_loss_needs_to_return_a_traced_value();
+    } else {
+      return trace::Handles::of(result);
+    }
   }
 
   FunctionLoss<F> loss_;

@@ -95,10 +95,14 @@ LAMINA_LAZY void write_loss(OpGraphWriter& writer, const LossFunction& loss,
 
 }  // namespace trace
 
+// Plans a model again without the gradients of some outputs. Throws if that leaves none.
 LAMINA_LAZY std::shared_ptr<const PlanSet> plans_ignoring(const OpGraph& original,
                                                           std::uint64_t outputs) {
   OpGraph graph = original;
   graph.ignored_outputs |= outputs;
+  if (to_size(std::popcount(graph.ignored_outputs)) == graph.outputs.size()) {
+    fail("the loss has no gradient with respect to any of the model's outputs, so it cannot train");
+  }
   return make_plan_set(std::move(graph));
 }
 

@@ -1,0 +1,15 @@
+// error: FunctionLoss needs a function of (auto outputs, auto target)
+#include "lamina/layers/linear.hpp"
+#include "lamina/losses/function_loss.hpp"
+#include "lamina/model/model.hpp"
+#include "lamina/optim/sgd.hpp"
+#include "lamina/trace/functions/functions.hpp"
+#include "lamina/train/trainer.hpp"
+
+using namespace lamina;
+
+int main() {
+  const FunctionLoss loss{[](auto y, auto target, auto weight) { return weight * (y - target); }};
+  Model<Linear<1>, Shape<4>> model;
+  Trainer{model, loss, SGD{}}.step(Batch<Shape<4>>(2), Batch<Shape<1>>(2));
+}
