@@ -9,13 +9,13 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <tuple>
 #include <type_traits>
 #include <utility>
 
 #include "lamina/losses/function_loss.hpp"
+#include "lamina/network/lowering/traced.hpp"
 #include "lamina/train/step/loss_set.hpp"
 #include "lamina/train/step/traced_loss.hpp"
 
