@@ -1,9 +1,7 @@
 // error: where needs a condition of booleans or bytes
 // shows: Shape<-1, 3>
-// shows: where_real_condition.cpp:11
-#include "lamina/model/model.hpp"
-#include "lamina/network/layer_call.hpp"
-#include "lamina/trace/functions/comparisons.hpp"
+// shows: where_real_condition.cpp:9
+#include "lamina/lamina.hpp"
 
 using namespace lamina;
 
