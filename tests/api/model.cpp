@@ -104,6 +104,7 @@ inline void several_inputs_and_outputs(Model<Twins, Both>& model, const Batch<Ro
   const std::tuple x{a, a};
   const std::tuple<Batch<Pair>, Batch<Row>> y = model.predict(x);
   gives<Batch<Pair>>(model.predict<"left">(x));
+  gives<Batch<Pair>>(model.predict<"left", Pair>(x));
   auto pass = model.forward(x, {.input_gradient = true});
   gives<View<Shape<dynamic, 4>, Cpu, const float>>(std::get<1>(pass.output()));
   model.backward(pass, y);

@@ -17,17 +17,8 @@ using Net = Sequential<Conv2d<2, 1>, Residual<Sequential<Conv2d<2, 1>, BatchNorm
                        ReLU, Flatten, Dropout<0.5>, Linear<3>, Tanh>;
 using Network = support::TestModel<Net, In>;
 
-// Each row's name, layer, and FLOPs forward and backward.
 Rows rows_of(const Network& model) {
-  Rows rows;
-  for (const auto& row : detail::measure_layers(model, support::random_batch<In>(10), {1})) {
-    const auto flops = [](const detail::PassCost& cost) {
-      return cost.runs ? detail::text(cost.flops) : "-";
-    };
-    rows.push_back(
-        detail::text(row.name, '|', row.layer, '|', flops(row.forward), '|', flops(row.backward)));
-  }
-  return rows;
+  return support::profile_of(model, support::random_batch<In>(10));
 }
 
 TEST_CASE("A profile has a row for each operation that runs, with its FLOPs") {

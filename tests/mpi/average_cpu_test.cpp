@@ -126,6 +126,20 @@ TEST_CASE("Ranks that see [0, 2] and [10, 12] have the same running statistics",
   CHECK(same_on_all_ranks(all_values(model)));
 }
 
+struct ByRank {
+  static auto forward(auto x) {
+    auto y = layer<"fc", Linear<1>>(x);
+    return world().rank() == 0 ? 2 * y : x * y;
+  }
+};
+
+TEST_CASE("Ranks whose traced layers are connected differently are refused", "[2]") {
+  Model<ByRank, One> model;
+  CHECK_THROWS_WITH(Trainer(model, MSELoss{}, SGD{}, MpiAverage{world()}),
+                    Contains("rank 0 has layer : forward to [1]") &&
+                        Contains("through ([1] of input 0 [1] \"fc\")"));
+}
+
 TEST_CASE("Ranks with other networks, data sets or options are refused, on all of them", "[2]") {
   const int rank = world().rank();
   Line line;

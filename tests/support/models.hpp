@@ -110,4 +110,17 @@ bool same_state(const M& a, const M& b) {
   });
 }
 
+/// Returns the name, the layer and the FLOPs forward and backward of each row of a profile.
+std::vector<std::string> profile_of(const auto& model, const auto& x) {
+  std::vector<std::string> rows;
+  for (const auto& row : lamina::detail::measure_layers(model, x, {1})) {
+    const auto flops = [](const lamina::detail::PassCost& cost) {
+      return cost.runs ? lamina::detail::text(cost.flops) : "-";
+    };
+    rows.push_back(lamina::detail::text(row.name, '|', row.layer, '|', flops(row.forward), '|',
+                                        flops(row.backward)));
+  }
+  return rows;
+}
+
 }  // namespace support

@@ -82,12 +82,10 @@ TEST_CASE("The stored description of a traced network, and its weights file, nev
   for (const Variant which : {Variant::original, Variant::swapped}) {
     variant = which;
     const Network model;
-    const detail::OpGraph& graph = detail::Access::plans(model).graph;
-    const detail::LayerDescriber<> network{graph};
+    const detail::LayerDescriber<> network{detail::Access::plans(model).graph};
     std::string lines;
     for (const std::size_t each : network.layers) {
-      lines += network.label(each) + ": " +
-               network.describe(each, graph.producer_of(each).stored_sources) + '\n';
+      lines += network.label(each) + ": " + network.stored_text(each) + '\n';
     }
     CHECK(lines ==
           "0.left: Linear from input 0 [4] to [4]\n"

@@ -72,4 +72,15 @@ TEST_CASE("A mask that forward computes after its first layer still keeps NaN pa
 using Turned = Model<Sequential<Turn, Turn, LSTM<2>>, In>;
 static_assert(std::same_as<Turned::Output, Steps>);
 
+struct CountPadding {
+  static auto forward(auto /*x*/, auto mask) { return sum<1>(mask); }
+};
+
+TEST_CASE("A mask bypasses a traced layer with one input, and reaches one with two") {
+  using Masked = Inputs<Named<"x", Steps>, Named<"mask", Of<std::uint8_t, Shape<4>>>>;
+  const support::TestModel<Sequential<Turn, CountPadding>, Masked, double> model;
+  const Batch<Shape<4>, Cpu, std::uint8_t> mask{{0, 1, 1, 1}, {0, 0, 0, 1}};
+  CHECK(model.predict(std::tuple{Batch<Steps, Cpu, double>(2), mask}) == Labels{3, 1});
+}
+
 }  // namespace traced_padding_test

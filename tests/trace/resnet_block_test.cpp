@@ -14,6 +14,7 @@ namespace resnet_block_test {
 
 using namespace lamina;
 using support::distance;
+using support::profile_of;
 using Rows = std::vector<std::string>;
 
 using Picture = Shape<2, 3, 3>;
@@ -28,19 +29,6 @@ struct Block {
 };
 using Composed =
     Sequential<Residual<Sequential<Conv, BatchNorm2d<>, ReLU, Conv, BatchNorm2d<>>>, ReLU>;
-
-// Returns each row's name, layer, and FLOPs forward and backward.
-Rows profile_of(const auto& model, const auto& x) {
-  Rows rows;
-  for (const auto& row : detail::measure_layers(model, x, {1})) {
-    const auto flops = [](const detail::PassCost& cost) {
-      return cost.runs ? detail::text(cost.flops) : "-";
-    };
-    rows.push_back(
-        detail::text(row.name, '|', row.layer, '|', flops(row.forward), '|', flops(row.backward)));
-  }
-  return rows;
-}
 
 TEST_CASE("A traced ResNet block has the plan and the results of the composition") {
   support::TestModel<Repeat<2, Block>, Picture> traced;

@@ -1,4 +1,5 @@
 // Tests the tensors of traced layers: their names, files, freezing, groups and sharing.
+#include <algorithm>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -106,6 +107,26 @@ TEST_CASE("A traced layer's parameters can be frozen, grouped and decayed") {
   CHECK(elements(get_parameter(model, "a.fc.weight")) == Elements{0.5, 1, 1.5, 2, 2.5, 3});
   CHECK(elements(get_parameter(model, "a.gain")) == Elements{1.5});
   CHECK(elements(get_buffer(model, "a.shift")) == Elements{0.5, 0.5});
+}
+
+struct Masked {
+  static auto forward(auto x) {
+    auto y = layer<"drop", Dropout<0.5>>(x);
+    return y + x * grad(y, x);
+  }
+};
+
+TEST_CASE("set_dropout reaches a layer inside a traced layer, and its derivative") {
+  support::TestModel<Residual<Masked>, Shape<64>, double> model;
+  const auto x = support::random_batch<Shape<64>, double>(1);
+  model.set_dropout("body.drop", 0.75);
+  const Elements factors = elements(model.forward(x).output() / x);
+  const auto count = [&](double factor) {
+    return std::ranges::count_if(factors, [&](double one) { return one == Approx(factor); });
+  };
+  CHECK(count(9) > 0);
+  CHECK(count(1) == 64 - count(9));
+  CHECK(distance(model.predict(x), 3 * x) < 1e-14);
 }
 
 struct ByFunctions {

@@ -10,6 +10,7 @@
 
 #include <cstddef>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "lamina/plan/op_graph.hpp"
@@ -52,22 +53,37 @@ LAMINA_LAZY class LayerDescriber {
   // Returns a layer's path. Later layers with the same path get " *2" and so on, which no path has.
   const std::string& label(std::size_t layer) const { return labels_[layer]; }
 
-  // Returns text such as `Linear from "0" to [8]`. `sources` are the layer's inputs to mention.
-  std::string describe(std::size_t layer, const std::vector<std::size_t>& sources) const {
+  // Returns the name of a layer's type, or "forward" for a traced layer.
+  std::string_view kind(std::size_t layer) const {
+    return is_traced(layer) ? "forward" : graph_.producer_of(layer).layer->name;
+  }
+
+  // Returns text such as ` from "0"`. `sources` are those of the layer's inputs to mention. For a
+  // traced layer it lists all the inputs, and then what `forward` returns.
+  std::string origin(std::size_t layer, const std::vector<std::size_t>& sources) const {
     const OpNode& node = graph_.producer_of(layer);
-    const bool traced = node.layer->origin == NodeOrigin::traced_layer;
-    std::string words = text(traced ? "forward" : node.layer->name, " from");
-    for (const std::size_t source : traced ? node.stored_sources : sources) {
+    std::string words = " from";
+    for (const std::size_t source : is_traced(layer) ? node.stored_sources : sources) {
       append(words, name_of(source));
     }
-    if (traced) append(words, text(" through", name_of(node.sources[0])));
-    return text(words, " to ", node.type.shape);
+    if (is_traced(layer)) append(words, text(" through", name_of(node.sources[0])));
+    return words;
+  }
+
+  // Returns what a checkpoint stores of a layer, such as `Linear from "0" to [8]`.
+  std::string stored_text(std::size_t layer) const {
+    const OpNode& node = graph_.producer_of(layer);
+    return text(kind(layer), origin(layer, node.stored_sources), " to ", node.type.shape);
   }
 
   // These are the values of the layers that run in training.
   std::vector<std::size_t> layers;
 
  private:
+  bool is_traced(std::size_t layer) const {
+    return graph_.producer_of(layer).layer->origin == NodeOrigin::traced_layer;
+  }
+
   // Returns a value's name, after a space. A function's result is named after what it reads.
   std::string name_of(std::size_t value) const {
     if (value < graph_.inputs.size())

@@ -61,9 +61,10 @@ inline std::string describe_network(const OpGraph& graph) {
   const LayerDescriber<> network{graph};
   for (const std::size_t layer : network.layers) {
     const OpNode& node = graph.producer_of(layer);
-    lines += text("layer ", network.label(layer), ": ", network.describe(layer, node.sources));
+    lines +=
+        text("layer ", network.label(layer), ": ", network.kind(layer), " to ", node.type.shape);
     if (node.dropout >= 0) lines += text(" with dropout ", node.dropout);
-    lines += '\n';
+    lines += text(network.origin(layer, node.sources), '\n');
   }
   // The ranks exchange whole arrays, so the tensors must also be in the same order.
   for (const TensorInfo& entry : graph.directory.entries) {

@@ -56,7 +56,7 @@ void describe_trainer(const RecordWriter& keep, OptimizerRunner<D, T>& optimizer
   const LayerDescriber<> network{graph};
   for (const std::size_t layer : network.layers) {
     const OpNode& node = graph.producer_of(layer);
-    keep("layer " + network.label(layer), network.describe(layer, node.stored_sources));
+    keep("layer " + network.label(layer), network.stored_text(layer));
     if (node.layer->arguments.known) {
       keep("options of layer " + network.label(layer),
            text(node.layer->name, stored_text(node.layer->arguments)));
