@@ -35,6 +35,11 @@ foreach(network wrn-16-4 densenet-bc-40)
     "FLAGS=--network ${network} --schedule steps --limit 70 --epochs 3 --batch-size 16 --lr 0.02")
 endforeach()
 
+add_workload_test(vae vae "FLAGS=--limit 2400 --epochs 3 --batch-size 32"
+  WRITES=vae.safetensors,samples.png)
+lamina_add_script_test(examples/forward ../project/run_forward.cmake
+  "PROGRAM=$<TARGET_FILE:forward>" FASHION_MNIST=ON)
+
 add_workload_test(distributed_convnet distributed_convnet RANKS 2
   "FLAGS=--limit 1200 --epochs 3 --batch-size 16" REACHES=test:50 RESUMES=ON)
 add_workload_test(without_warm_up distributed_convnet RANKS 1
@@ -46,17 +51,17 @@ add_workload_test(autoencoder_sweep autoencoder_sweep RANKS 2
   "REACHES=pixels test:65,code 1000-[0-9.]+ test:65"
   WRITES=results.csv,costs.svg,1000-0.png,1000-0.2.png)
 
-# These three workloads report their results in other forms, so each has a script of its own.
+# These four workloads report their results in other forms, so each has a script of its own.
 if(TARGET dqn)
   set(scratch "${CMAKE_CURRENT_BINARY_DIR}/scratch")
-  foreach(name dqn fixed_point transformer)
+  foreach(name dqn fixed_point oscillator transformer)
     lamina_add_script_test(examples/${name} run_${name}.cmake "PROGRAM=$<TARGET_FILE:${name}>"
       "SCRATCH=${scratch}/${name}" "LENET=${scratch}/lenet/runs/lenet/lenet.safetensors")
   endforeach()
   set_tests_properties(examples/lenet PROPERTIES FIXTURES_SETUP lenet_weights)
   set_tests_properties(examples/fixed_point PROPERTIES FIXTURES_REQUIRED lenet_weights)
 else()
-  foreach(name dqn fixed_point transformer)
+  foreach(name dqn fixed_point oscillator transformer)
     add_skipped_test(examples/${name} examples "${name} needs CLI11")
   endforeach()
 endif()
