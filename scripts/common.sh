@@ -170,3 +170,11 @@ run_tests() {
   ctest --test-dir "$1" --parallel "$(job_count)" \
     --output-on-failure --no-tests=error --timeout 900 "${@:2}"
 }
+
+# usage: install_pytorch PREFIX
+# Installs what the scripts in tests/interop/ need, unless the folder PREFIX exists.
+install_pytorch() {
+  [[ -d $1 ]] ||
+    micromamba create --yes --quiet --prefix "$1" --channel conda-forge \
+      python=3.12 pytorch-cpu safetensors numpy timm scikit-learn tensorboard pillow
+}

@@ -11,3 +11,8 @@ add_dependencies(all_interop_programs exports logs npy scaled own_loop resnet18 
 if(TARGET fine_tune)
   add_dependencies(all_interop_programs fine_tune)
 endif()
+
+# check_graphs.py compiles this file itself, with the graphs that it draws. This target is never
+# built. It only gives scripts/lint a compile command.
+add_library(lint_graphs OBJECT EXCLUDE_FROM_ALL graphs/main.cpp)
+target_link_libraries(lint_graphs PRIVATE lamina::lamina lamina_warnings)

@@ -1,0 +1,221 @@
+"""Draws the functions that work along axes: reductions, views, parts and products."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from graphs.elementwise import is_index
+from graphs.graph import BATCH, CLASSES, IMAGE, KINK_MARGIN, Graph, Value, listed, require
+
+Choices = dict[str, Callable[..., Tensor]]
+
+
+def has_one_largest(x: Tensor, axes: list[int]) -> Tensor:
+    gaps = x.amax(axes, keepdim=True) - x
+    return (gaps <= KINK_MARGIN).sum(axes) == 1
+
+
+def reduce(g: Graph) -> Value:
+    x = g.pick(lambda x: x.rank > 0 and (x.is_real or g.chance(0.3)))
+    axes = sorted({g.axis(x) for _ in range(g.random.randint(1, 3))})
+    text = listed([g.spelt(x, axis) for axis in axes])
+    if g.chance(0.08):
+        axes, text = list(range(x.rank)), ""
+    names = ["sum", "sum", "mean", "mean", "amax", "amin", "var", "logsumexp"]
+    name = g.random.choice(names) if x.is_real else "sum"
+    if name in ("amax", "amin"):
+        require(x.always(lambda a: has_one_largest(a if name == "amax" else -a, axes)))
+    if name == "var":
+        correction = int(math.prod(x.runs[0].shape[axis] for axis in axes) > 1 and g.chance(0.5))
+        code = f"var<{text}>({{}}, {{{{.correction = {correction}}}}})"
+        return g.add(code, lambda a: a.var(axes, correction=correction), x)
+    return g.add(f"{name}<{text}>({{}})", lambda a: getattr(torch, name)(a, axes), x)
+
+
+def along_axis(g: Graph) -> Value:
+    x = g.real(1)
+    axis = g.axis(x)
+    name = g.random.choice(["softmax", "softmax", "log_softmax", "cumsum", "normalize", "argmax"])
+    if name == "argmax":
+        require(x.always(lambda a: has_one_largest(a, [axis])))
+    if name == "normalize":
+        require(x.always(lambda a: a.norm(dim=axis) > 0.1))
+    compute = F.normalize if name == "normalize" else getattr(torch, name)
+    return g.add(f"{name}<{g.spelt(x, axis)}>({{}})", lambda a: compute(a, dim=axis), x)
+
+
+def reorder(g: Graph, x: Value | None = None) -> Value:
+    x = x or g.pick(lambda x: x.rank >= 2)
+    require(x.rank >= 2)
+    if g.chance(0.5):
+        i, j = g.axis(x), g.axis(x)
+        require(i != j)
+        return g.add(f"transpose<{i}, {g.spelt(x, j)}>({{}})", lambda a: a.transpose(i, j), x)
+    kept = int(g.chance(0.7))
+    order = [*range(kept), *g.random.sample(range(kept, x.rank), x.rank - kept)]
+    return g.add(f"permute<{listed(order)}>({{}})", lambda a: a.permute(order), x)
+
+
+def reshape(g: Graph) -> Value:
+    x = g.pick(lambda x: x.rank > 0)
+    axis = g.axis(x, static=True)
+    extent, kind = x.shape[axis], g.random.choice(["flatten"] * 2 + ["unflatten"] * 2 + ["one"])
+    if kind == "flatten":
+        last = g.random.randrange(axis, x.rank)
+        require(last > axis and BATCH not in x.shape[axis : last + 1])
+        return g.add(f"flatten<{axis}, {last}>({{}})", lambda a: a.flatten(axis, last), x)
+    if kind == "unflatten":
+        first = g.random.choice([2, 3, 4, 5])
+        require(extent % first == 0)
+        code = f"unflatten<{axis}, {first}, {g.random.choice(['dynamic', extent // first])}>({{}})"
+        return g.add(code, lambda a: a.unflatten(axis, (first, -1)), x)
+    if extent == 1:
+        return g.add(f"squeeze<{axis}>({{}})", lambda a: a.squeeze(axis), x)
+    place = g.random.randint(0, x.rank)
+    return g.add(f"unsqueeze<{place}>({{}})", lambda a: a.unsqueeze(place), x)
+
+
+def expand(g: Graph) -> Value:
+    like = g.real(2)
+    axis = g.axis(like)
+    shape = like.shape[:axis] + like.shape[axis + 1 :]
+    if BATCH not in shape and g.chance(0.5):
+        g.parameter(shape)
+    x = g.pick(lambda x: x.shape == shape)
+    code = f"expand_as(unsqueeze<{axis}>({{}}), {{}})"
+    return g.add(code, lambda a, b: a.unsqueeze(axis).expand_as(b), x, like)
+
+
+def part(g: Graph) -> Value:
+    x = g.pick(lambda x: x.static_axes)
+    axis = g.axis(x, static=True)
+    extent, at = x.shape[axis], g.spelt(x, axis)
+    begin = g.random.randrange(extent)
+    end, step = g.random.randint(begin + 1, extent), g.random.choice([1, 1, 2, 3])
+    index = (slice(None),) * axis + (slice(begin, end, step),)
+    choices: Choices = {
+        f"select<{at}, {begin}>({{}})": lambda a: a.select(axis, begin),
+        f"slice<{at}, {begin}, {end}, {step}>({{}})": lambda a: a[index],
+        f"flip<{at}>({{}})": lambda a: a.flip(axis),
+    }
+    if g.chance(0.7):
+        return g.add(*g.random.choice(list(choices.items())), x)
+    require(begin > 0)
+    sizes = [extent // 2] * 2 if extent % 2 == 0 else [begin, extent - begin]
+    call = f"chunk<{at}, 2>" if extent % 2 == 0 else f"split<{at}, {listed(sizes)}>"
+    g.add(f"std::get<0>({call}({{}}))", lambda a: a.split(sizes, axis)[0], x)
+    return g.add(f"std::get<1>({call}({{}}))", lambda a: a.split(sizes, axis)[1], x)
+
+
+def join(g: Graph) -> Value:
+    x = g.pick(lambda x: x.static_axes)
+    axis, name = g.axis(x, static=True), g.random.choice(["cat", "cat", "stack"])
+
+    def suits(y: Value) -> bool:
+        if y.dtype != x.dtype or y.rank != x.rank or y.shape[axis] == BATCH:
+            return False
+        free = axis if name == "cat" else None
+        return all(i == free or x.shape[i] == y.shape[i] for i in range(x.rank))
+
+    parts = [x, *(g.pick(suits) for _ in range(g.random.randint(1, 2)))]
+    code = f"{name}<{axis}>({listed(['{}'] * len(parts))})"
+    return g.add(code, lambda *each: getattr(torch, name)(each, axis), *parts)
+
+
+def resize(g: Graph) -> Value:
+    x = g.pick(lambda x: x.is_real and x.rank in (3, 4) and BATCH not in x.shape[2:])
+    if g.chance(0.6):
+        mode = g.random.choice(["constant", "reflect", "replicate", "circular"])
+        sides = [g.random.randint(0, min(2, n - 1)) for n in x.shape[:1:-1] for _ in range(2)]
+        value = 0.5 if mode == "constant" else 0
+        code = f"pad<{listed(sides)}>({{}}, {{{{.mode = PadMode::{mode}, .value = {value}}}}})"
+        return g.add(code, lambda a: F.pad(a, sides, mode, value), x)
+    sizes = [g.random.choice([2, 4, 7]) for _ in x.shape[2:]]
+    mode = g.random.choice(["nearest", "linear" if x.rank == 3 else "bilinear"])
+    corners = True if mode != "nearest" and g.chance(0.5) else None
+    options = f".mode = Interpolation::{mode}, .align_corners = {str(bool(corners)).lower()}"
+    code = f"interpolate<{listed(sizes)}>({{}}, {{{{{options}}}}})"
+    return g.add(code, lambda a: F.interpolate(a, sizes, mode=mode, align_corners=corners), x)
+
+
+def triangle(g: Graph) -> Value:
+    name, diagonal = g.random.choice(["tril", "triu"]), g.random.randint(-1, 1)
+    return g.add(f"{name}({{}}, {diagonal})", lambda a: getattr(a, name)(diagonal), g.real(2))
+
+
+def indexed(g: Graph) -> Value:
+    """Gathers or scatters, with indices that come from the elements of another value."""
+    x = g.real(1)
+    axis = g.axis(x, static=True)
+    source = g.pick(lambda y: y.is_real and y.shape == x.shape)
+    last = x.shape[axis] - 1
+    require(source.always(lambda a: ((a * 3 + 0.5) % 1 - 0.5).abs() > KINK_MARGIN))
+    code = f"minimum(abs(cast<std::int64_t>({{}} * 3)), {last})"
+    index = g.add(code, lambda a: (a * 3).long().abs().clamp(max=last), source)
+    if g.chance(0.5):
+        return g.add(f"gather<{axis}>({{}}, {{}})", lambda a, i: a.gather(axis, i), x, index)
+    code = f"scatter_add<{axis}>({{}}, {{}}, {{}})"
+    return g.add(code, lambda a, i, b: a.scatter_add(axis, i, b), x, index, source)
+
+
+def look_up(g: Graph) -> Value:
+    ids = g.pick(lambda x: x.rank <= 3 and is_index(x, 6))
+    rows = CLASSES if is_index(ids, CLASSES) else 6
+    if g.chance(0.25):
+        return g.add(f"one_hot<{rows}>({{}})", lambda i: F.one_hot(i, rows), ids)
+    if g.chance(0.4):
+        x = g.pick(lambda x: x.is_real and rows in x.shape and ids.rank == 1)
+        axis = x.shape.index(rows)
+        code = f"index_select<{axis}>({{}}, {{}})"
+        return g.add(code, lambda a, i: a.index_select(axis, i), x, ids)
+    return g.add("embedding({}, {})", F.embedding, ids, g.parameter((rows, 6)))
+
+
+def product(g: Graph) -> Value:
+    x = reorder(g, g.real(2)) if g.chance(0.4) else g.real(2)
+    inner, width = x.shape[-1], g.random.choice([1, 4, 5, 6, 17])
+    kind = g.random.choice(["linear", "right", "left", "values", "values"])
+    if kind == "values":
+        y = g.pick(
+            lambda y: (
+                y.is_real
+                and y.rank == x.rank
+                and y.shape[:-2] == x.shape[:-2]
+                and inner in y.shape[-2:]
+            )
+        )
+        if y.shape[-2] == inner:
+            return g.add("matmul({}, {})", torch.matmul, x, y)
+        return g.add("matmul({}, transpose<-2, -1>({}))", lambda a, b: a @ b.mT, x, y)
+    if kind == "left":
+        require(x.shape[-2] != BATCH)
+        return g.add("matmul({}, {})", torch.matmul, g.parameter((width, x.shape[-2])), x)
+    require(inner != BATCH)
+    if kind == "right":
+        stacks = [1 if n == BATCH or g.chance(0.5) else n for n in x.shape[:-2]]
+        shape = (*(stacks if g.chance(0.4) else []), inner, width)
+        return g.add("matmul({}, {})", torch.matmul, x, g.parameter(shape))
+    weight = g.parameter((width, inner))
+    if g.chance(0.3):
+        weight = g.add("tanh({})", torch.tanh, weight)
+    if g.chance(0.4):
+        return g.add("linear({}, {})", F.linear, x, weight)
+    return g.add("linear({}, {}, {})", F.linear, x, weight, g.parameter((width,)))
+
+
+def convolve(g: Graph) -> Value:
+    """Has only three geometries, since each compiles kernels of its own."""
+    x = g.pick(lambda x: x.is_real and x.shape == IMAGE)
+    kind = g.random.randrange(3)
+    if kind == 0:
+        weight, bias = g.parameter((4, 4, 3, 3)), g.parameter((4,))
+        code = "conv2d<Padding<1>>({}, {} * 0.3, {})"
+        return g.add(code, lambda a, w, b: F.conv2d(a, w * 0.3, b, padding=1), x, weight, bias)
+    if kind == 1:
+        code, weight = "conv2d<Stride<2>, Groups<2>>({}, {})", g.parameter((6, 2, 2, 2))
+        return g.add(code, lambda a, w: F.conv2d(a, w, stride=2, groups=2), x, weight)
+    code, weight = "conv1d<Dilation<2>>(flatten<2, 3>({}), {})", g.parameter((5, 4, 2))
+    return g.add(code, lambda a, w: F.conv1d(a.flatten(2), w, dilation=2), x, weight)
