@@ -146,8 +146,7 @@ TEST_CASE("Ranks with other networks, data sets or options are refused, on all o
   Model<Linear<2>, One> wider;
   const auto join = [](auto& model) { Trainer{model, MSELoss{}, SGD{}, MpiAverage{world()}}; };
   CHECK_THROWS_WITH(rank == 0 ? join(line) : join(wider),
-                    Contains("rank 0 has layer : Linear from input 0 [1] to [1]") &&
-                        Contains("Linear from input 0 [1] to [2]"));
+                    Contains("rank 0 has layer : Linear to [1]") && Contains("Linear to [2]"));
 
   Trainer trainer{line, MSELoss{}, SGD{}, MpiAverage{world()}};
   const TensorDataset uneven{Column(4 * rank), Column(4 * rank)};
