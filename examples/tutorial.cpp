@@ -6,42 +6,12 @@
 
 using namespace lamina;
 
-// A custom layer that computes y = x where x > 0, and y = slope * x elsewhere. It learns one slope
-// for each feature.
+// Computes y = x where x > 0, and y = slope * x elsewhere. Each feature has its own slope.
 struct LearnedSlope {
-  static constexpr std::string_view name = "LearnedSlope";
-
-  template <concepts::StaticShape In>
-  static constexpr auto requirements() {
-    return LAMINA_NEEDS(In::rank == 1, "LearnedSlope needs an input with one axis");
+  static auto forward(auto x) {
+    auto slope = parameter<"weight", Shape<x.shape[1]>>(Constant{0.25});
+    return where(x > 0, x, slope * x);
   }
-
-  template <concepts::StaticShape In>
-  struct Bound {
-    using Output = In;
-    static constexpr std::array parameters{
-        Parameter{.name = "weight", .shape = {In::size}, .value = 0.25}};
-
-    static void forward(const auto& context) {
-      const auto x = context.input();
-      const auto y = context.output();
-      const auto slope = context.parameter(0);
-      for (Index n = 0; n < context.batch_size(); ++n) {
-        for (Index i = 0; i < In::size; ++i) y(n, i) = x(n, i) * (x(n, i) > 0 ? 1 : slope(i));
-      }
-    }
-
-    static void backward(const auto& context) {
-      const auto x = context.input();
-      const auto dy = context.output_gradient();
-      const auto dx = context.input_gradient();  // This is empty if no layer needs it.
-      const auto slope = context.parameter(0);
-      context.gradient(0) += sum<0>(dy * minimum(x, 0));
-      for (Index n = 0; n < dx.extent(0); ++n) {
-        for (Index i = 0; i < In::size; ++i) dx(n, i) = dy(n, i) * (x(n, i) > 0 ? 1 : slope(i));
-      }
-    }
-  };
 };
 
 using Throw = Shape<4>;  // The features are speed, angle, height and wind.

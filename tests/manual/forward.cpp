@@ -40,7 +40,7 @@ struct MaskedMean {
 using Sequences = Inputs<Named<"x", Shape<20, 8>>, Named<"is_valid", Of<std::uint8_t, Shape<20>>>>;
 
 void with_focal_loss(Model<Net, Shape<1, 28, 28>>& model,
-                     const TensorDataset<Shape<1, 28, 28>, Of<std::int64_t, Shape<>>>& train) {
+                     const TensorDataset<Batch<Shape<1, 28, 28>>, Labels>& train) {
   const double gamma = 2;
   const FunctionLoss focal{[gamma](auto logits, auto label) {
     auto log_p = gather<1>(log_softmax<1>(logits), unsqueeze<1>(label));
