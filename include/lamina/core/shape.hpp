@@ -5,7 +5,6 @@
 
 #include <array>
 #include <cstddef>
-#include <initializer_list>
 #include <type_traits>
 
 #include "lamina/core/platform/compiler.hpp"
@@ -23,12 +22,7 @@ inline constexpr Index dynamic = -1;
 
 namespace lamina::inline LAMINA_ISA::detail {
 
-constexpr bool valid_extents(std::initializer_list<Index> extents) {
-  for (const Index extent : extents) {
-    if (extent <= 0 && extent != dynamic) return false;
-  }
-  return true;
-}
+constexpr bool is_valid_extent(Index extent) { return extent > 0 || extent == dynamic; }
 
 }  // namespace lamina::inline LAMINA_ISA::detail
 
@@ -37,7 +31,7 @@ namespace lamina {
 /// `Shape` holds the extents of a tensor, outermost first. `Shape<>` has rank 0 and one element.
 template <Index... Extents>
 struct Shape {
-  static_assert(detail::valid_extents({Extents...}), "Shape needs positive extents");
+  static_assert((detail::is_valid_extent(Extents) && ...), "Shape needs positive extents");
 
   /// `rank` is the number of axes.
   static constexpr int rank = sizeof...(Extents);

@@ -4,9 +4,10 @@
 // mechanism.
 #pragma once
 
-#include <bit>
+#include <array>
 #include <cstdint>
 #include <limits>
+#include <string_view>
 
 #include "lamina/backend/reduction.hpp"
 
@@ -17,17 +18,16 @@ namespace lamina::inline LAMINA_ISA::detail {
 // in traced code.
 enum class DeviceErrorKind : std::uint8_t { none, token, length, unmeasured, index };
 
-// A HostString carries a string of the host through a kernel, which cannot read it. The address is
-// stored inverted, because the CUDA emulator refuses any kernel argument that points to the host.
-class HostString {
+// A FunctionName holds the letters of a name, so that a kernel needs no pointer to the host.
+class FunctionName {
  public:
-  HostString() = default;
-  explicit HostString(const char* string) : inverted_(~std::bit_cast<std::uintptr_t>(string)) {}
+  FunctionName() = default;
+  explicit FunctionName(std::string_view name) { name.copy(letters_.data(), letters_.size() - 1); }
 
-  const char* get() const { return std::bit_cast<const char*>(~inverted_); }
+  const char* get() const { return letters_.data(); }
 
  private:
-  std::uintptr_t inverted_ = 0;
+  std::array<char, 24> letters_{};
 };
 
 // Records one device-side error: `value` was outside the range from `low` to `high`, in this `row`
@@ -39,7 +39,7 @@ struct DeviceError {
   std::int64_t low = 0;
   std::int64_t high = 0;
   // For an index, this is the name of the function.
-  HostString function{};
+  FunctionName function{};
 };
 
 // This stands for the sample in the error of a function that was called on tensors.
@@ -88,7 +88,7 @@ struct FirstOutOfRange {
   Index per_sample;
   std::int64_t low;
   std::int64_t high;
-  HostString function{};
+  FunctionName function{};
 
   // The backend calls `take` on each value, combines the states with `merge` in any order, and then
   // calls `finish`.

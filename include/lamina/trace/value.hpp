@@ -51,11 +51,12 @@ using ElementFor =
                          std::tuple<bool, std::uint8_t, std::int32_t, std::int64_t, T>>;
 
 template <class E>
-inline constexpr ElementType element_type_for = std::same_as<E, bool> ? ElementType::boolean
-                                                : std::same_as<E, std::uint8_t> ? ElementType::u8
-                                                : std::same_as<E, std::int32_t> ? ElementType::i32
-                                                : std::integral<E>              ? ElementType::i64
-                                                                                : ElementType::real;
+inline constexpr ElementType element_type_for = [] {
+  if (std::same_as<E, bool>) return ElementType::boolean;
+  if (std::same_as<E, std::uint8_t>) return ElementType::u8;
+  if (std::same_as<E, std::int32_t>) return ElementType::i32;
+  return std::integral<E> ? ElementType::i64 : ElementType::real;
+}();
 
 // This is the type of `Traced::shape`.
 template <concepts::Shape S>

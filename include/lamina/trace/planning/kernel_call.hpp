@@ -135,7 +135,7 @@ struct TraceKernels {
                                 .per_sample = at.slices.length,
                                 .low = 0,
                                 .high = at.kernel.with.start.at(pass.batch) - 1,
-                                .function = HostString{at.kernel.function}};
+                                .function = FunctionName{at.kernel.function}};
     report_out_of_range(queue, check, first_element<std::int64_t>(at.inputs[0]),
                         at.slices.outer * at.slices.length, pass.device_errors);
   }
