@@ -66,13 +66,13 @@ void run_command(Arguments words) {
 
   const Model<Chosen, Sample> model;
   using Setup = detail::PredictorSetup<Model<Chosen, Sample>, false>;
-  detail::PredictorCore<float> pass{Setup::source(), Setup::state_of(model), Setup::mode};
+  detail::PredictorCore<float> pass{Setup::source(), detail::Access::core(model), Setup::mode};
   Batch<Sample> x(1);
   fill_uniform(x, Seed{1});
   const std::array<const void*, 1> inputs{x.data()};
   const auto times = time_calls([&] { pass.run(inputs); }, seconds);
 
-  const auto* const y = static_cast<const float*>(static_cast<const void*>(pass.output(0)));
+  const auto* const y = static_cast<const float*>(pass.output(0));
   for (Index i = 0; i < Sample::size; i += 997) {
     if (!(std::abs(y[i] - apply_chosen(double{x(0, i)})) < 1e-5)) {
       throw std::runtime_error(chosen + " is wrong at element " + std::to_string(i));
