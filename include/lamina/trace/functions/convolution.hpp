@@ -16,7 +16,8 @@ namespace detail::trace {
 template <class... X>
 struct ComputedOn : std::type_identity<TargetOf<X...>> {};
 template <concepts::Tensor... X>
-struct ComputedOn<X...> : std::type_identity<On<typename FirstTensor<X...>::Device, RealOf<X...>>> {};
+struct ComputedOn<X...> : std::type_identity<On<typename FirstTensor<X...>::Device, RealOf<X...>>> {
+};
 
 // The kernels are compiled for one geometry, so the description depends on the shapes of the input
 // and the weight. A one-dimensional convolution runs on images of one row.

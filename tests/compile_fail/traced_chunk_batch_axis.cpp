@@ -1,0 +1,15 @@
+// error: select, slice, chunk and split need a static axis
+// shows: Shape<-1, 6>
+// shows: traced_chunk_batch_axis.cpp:10
+#include "lamina/lamina.hpp"
+
+using namespace lamina;
+
+struct Net {
+  static auto forward(auto x) {
+    auto [a, b, c] = chunk<0, 3>(x);
+    return a * b + c;
+  }
+};
+
+int main() { const Model<Net, Shape<6>> model; }
