@@ -108,9 +108,9 @@ struct ResizeAxes {
       fail("interpolate does not take align_corners with Interpolation::nearest");
     }
     if (!nearest && static_cast<int>(options.mode) != count) {
-      fail("interpolate needs Interpolation::nearest or Interpolation::",
-           count == 1 ? "linear" : (count == 2 ? "bilinear" : "trilinear"), " for the shape ",
-           shape_text(x.extents()));
+      constexpr std::array<const char*, 3> modes{"linear", "bilinear", "trilinear"};
+      fail("interpolate needs Interpolation::nearest or Interpolation::", modes[to_size(count - 1)],
+           " for the shape ", shape_text(x.extents()));
     }
     const AxisList<Index> sizes{Sizes...};
     for (int axis = x.rank(); axis-- > 2;) {

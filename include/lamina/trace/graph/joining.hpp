@@ -58,9 +58,8 @@ LAMINA_LAZY void check_padding(Term x, const PadOptions& options) {
   }
   const ElementType type = x.type();
   const bool is_signed = type >= ElementType::i32;
-  const int bits =
-      is_signed ? (type == ElementType::i32 ? 31 : 63) : (type == ElementType::u8 ? 8 : 1);
-  const double end = std::ldexp(1.0, bits);
+  const int bits = 8 * static_cast<int>(size_of(storage_of(type, DType::f64)));
+  const double end = type == ElementType::boolean ? 2 : std::ldexp(1.0, bits - int{is_signed});
   const bool fits = value == std::floor(value) && value < end && value >= (is_signed ? -end : 0);
   if (type != ElementType::real && !fits) {
     fail(x.graph->function, " got ", value, ", which the element type cannot hold");
