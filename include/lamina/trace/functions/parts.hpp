@@ -131,11 +131,10 @@ struct PieceOf : Cut {
   Term operator()(Term x) const { return slice(x, from_front(Cut::axis, x.rank()), first, Size); }
 };
 
-template <class Cut, Array X,
-          class = std::make_integer_sequence<Index, Cut::count(signature_of<X>)>>
-struct Pieces;
-template <class Cut, Array X, Index... Number>
-struct Pieces<Cut, X, std::integer_sequence<Index, Number...>> {
+template <class Cut, class X, class Numbers>
+struct NumberedPieces;
+template <class Cut, class X, Index... Number>
+struct NumberedPieces<Cut, X, std::integer_sequence<Index, Number...>> {
   template <Index Piece>
   static constexpr Index start = Cut::start(signature_of<X>, Piece);
   template <Index Piece>
@@ -144,6 +143,11 @@ struct Pieces<Cut, X, std::integer_sequence<Index, Number...>> {
 
   static Tuple of(const X& x) { return Tuple{call(Function<Number>{{}, start<Number>}, x)...}; }
 };
+
+// nvcc cannot count the pieces in a default template argument, so a base class does it.
+template <class Cut, Array X>
+struct Pieces
+    : NumberedPieces<Cut, X, std::make_integer_sequence<Index, Cut::count(signature_of<X>)>> {};
 
 }  // namespace detail::trace
 
