@@ -70,16 +70,15 @@ void save_snapshot(const RecordWriter& keep, OptimizerRunner<D, T>& optimizer,
                    const PartFields& fields) {
   const ModelCore<D, T>& model = optimizer.model();
   std::vector<NamedTensor>& tensors = keep.record.tensors;
-  const std::vector<TensorInfo>& entries = model.entries();
   tensors = weights_of(model);
   store_names(model.names, keep.record.notes);
-  for (std::size_t i = 0; i < entries.size(); ++i) {
-    const T* values = tensors[entries[i].stream].values.template as<T>();
+  for (const TensorInfo& entry : model.entries()) {
+    const T* values = tensors[entry.stream].values.template as<T>();
     const auto bad = [&](T value) {
-      return entries[i].trained() ? !std::isfinite(value) : std::isnan(value);
+      return entry.trained() ? !std::isfinite(value) : std::isnan(value);
     };
-    if (entries[i].type == dtype_of<T> && std::any_of(values, values + entries[i].size(), bad)) {
-      fail(entries[i].name, " is not finite after step ", optimizer.updates(),
+    if (entry.type == dtype_of<T> && std::any_of(values, values + entry.size(), bad)) {
+      fail(entry.name, " is not finite after step ", optimizer.updates(),
            ", so no checkpoint was saved");
     }
   }
