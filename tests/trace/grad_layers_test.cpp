@@ -81,6 +81,18 @@ TEST_CASE("grad follows a batch norm's choice of statistics") {
   CHECK(distance(checked_slope(model, x), with_batch) < 1e-12);
 }
 
+struct OnlySlope {
+  static auto forward(auto x) { return grad(layer<"scale", Standardize<>>(x), x); }
+};
+
+TEST_CASE("grad through Standardize throws until its statistics are set") {
+  TestModel<OnlySlope, Shape<2>, double> model;
+  const auto x = random_batch<Shape<2>, double>(1);
+  CHECK_THROWS_WITH(model.predict(x), Contains("Standardize"));
+  set_values(model, "scale.std", {0.5, 4});
+  CHECK(elements(model.predict(x)) == Elements{2, 0.25});
+}
+
 struct PoolSlope {
   static auto forward(auto x) {
     const auto y = layer<"pool", MaxPool2d<3, Stride<2>, Padding<1>>>(x);
@@ -115,6 +127,20 @@ TEST_CASE("grad uses the masks that dropout drew, at the rate that set_dropout g
   checked_slope(model, x);
   model.set_dropout("*", 0);
   CHECK(distance(checked_slope(model, x), std::get<1>(model.predict(x))) < 1e-12);
+}
+
+// The two dropouts have one shape, so their masks are drawn from the same ones.
+struct MaskSlope {
+  static auto forward(auto x) {
+    const auto y = layer<"net", Sequential<Dropout<0.25>, Dropout<0.5>>>(x);
+    return x * grad(grad(y * y / 2, x) * x / 2, x) - y * y;
+  }
+};
+
+TEST_CASE("Nested derivatives share a dropout's mask") {
+  TestModel<MaskSlope, Shape<40>, double> model;
+  const auto pass = model.forward(random_batch<Shape<40>, double>(3));
+  CHECK(distance(pass.output(), Elements(120)) < 1e-12);
 }
 
 TEST_CASE("grad gives zeros where attention leaves a query with no key") {

@@ -108,4 +108,26 @@ TEST_CASE("grad refuses an unrelated value, and names a layer that it has no rul
   CHECK(distance(y, Elements{0, 2 + std::pow(std::tanh(1.0), 3)}) < 1e-14);
 }
 
+struct Saliency {
+  static inline bool with_norm = false;
+
+  static auto forward(auto x) {
+    auto y = layer<"net", Sequential<Linear<2>, Dropout<0.25>, Tanh>>(x);
+    if (with_norm) y = layer<"norm", BatchNorm1d<>>(y);
+    return grad(y * y, x);
+  }
+};
+
+TEST_CASE("Micro-batches do not change grad through dropout, and are refused for a batch norm") {
+  const auto train = [](bool with_norm, Index micro_batches) {
+    Saliency::with_norm = with_norm;
+    TestModel<Saliency, Pair, double> model;
+    const auto x = random_batch<Pair, double>(9);
+    loss_of(Trainer{model, MSELoss{}, SGD{.lr = 1}}.step(x, x, {.micro_batches = micro_batches}));
+    return elements(model.parameters());
+  };
+  CHECK(distance(train(false, 3), train(false, 1)) < 1e-14);
+  CHECK_THROWS_WITH(train(true, 3), Contains("grad through a batch norm"));
+}
+
 }  // namespace grad_test

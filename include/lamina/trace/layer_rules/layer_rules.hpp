@@ -8,8 +8,11 @@
 
 #include <cstddef>
 #include <string>
+#include <vector>
 
 #include "lamina/trace/graph/activations.hpp"
+#include "lamina/trace/graph/interpolation.hpp"
+#include "lamina/trace/graph/joining.hpp"
 #include "lamina/trace/layer_rules/norms.hpp"
 #include "lamina/trace/layer_rules/products.hpp"
 #include "lamina/trace/layer_rules/windows.hpp"
@@ -32,35 +35,19 @@ LAMINA_LAZY Term write_out_permute(const LayerTerms& layer) {
 }
 
 LAMINA_LAZY Term write_out_concat(const LayerTerms& layer) {
-  const int axis = layer.definition.axis + 1;
-  Term y = full(layer.tracer.terms(), layer.output_extents(), ElementType::real, 0);
-  SymInt start = 0;
-  for (std::size_t i = 0; i < layer.count_inputs(); ++i) {
-    y = insert(y, layer.input(i), axis, start);
-    start = start + layer.input(i).extent(axis);
-  }
-  return y;
+  std::vector<Term> pieces;
+  for (std::size_t i = 0; i < layer.count_inputs(); ++i) push_back(pieces, layer.input(i));
+  return cat(pieces, layer.definition.axis + 1);
 }
 
 LAMINA_LAZY Term write_out_upsample(const LayerTerms& layer) {
   const Computes mode = layer.definition.computes;
   Term y = layer.input();
   for (int axis = y.rank() - 1; axis >= 2; --axis) {
-    const auto in = static_cast<double>(y.extent(axis).constant);
-    const SymInt count = layer.output_extents()[axis];
-    const auto out = static_cast<double>(count.constant);
-    const Term at = cast(positions(*y.graph, {count}, 0), ElementType::real);
-    const Term centre = (at + 0.5) * in / out;
-    if (mode == Computes::nearest_upsample) {
-      y = index_select(y, axis, cast(centre, ElementType::i64));
-      continue;
-    }
-    const bool aligned = mode == Computes::aligned_bilinear_upsample && in > 1;
-    const Term source = aligned ? at * (in - 1) / (out - 1) : relu(centre - 0.5);
-    const Term left = cast(source, ElementType::i64);
-    const Term share = unsqueeze(source - left, all_axes(y.rank()) & ~only_axis(axis));
-    y = index_select(y, axis, left) * (1 - share) +
-        index_select(y, axis, minimum(left + 1, in - 1)) * share;
+    const Index size = layer.output().extent(axis).constant;
+    y = mode == Computes::nearest_upsample
+            ? resize_nearest(y, axis, size)
+            : resize_linear(y, axis, size, mode == Computes::aligned_bilinear_upsample);
   }
   return y;
 }
@@ -96,7 +83,7 @@ LAMINA_LAZY Term write_out_layer(const LayerTerms& layer) {
     case Computes::product:
       return write_out_merge(layer);
     case Computes::reshape:
-      return reshape(x, layer.output_extents());
+      return reshape(x, layer.output().extents());
     case Computes::permute:
       return write_out_permute(layer);
     case Computes::concat:

@@ -18,7 +18,7 @@ class BasicLayerTerms {
 
   std::size_t count_inputs() const { return node().sources.size(); }
   Term input(std::size_t i = 0) const { return tracer.term_at(node().sources[i]); }
-  Extents output_extents() const { return tracer.terms()[value_].extents; }
+  Term output() const { return {&tracer.terms(), value_}; }
 
   // Returns the tensor at this position of the layer's `parameters`, in PyTorch's shape. The term
   // does not exist if an option has switched the tensor off.
@@ -32,7 +32,7 @@ class BasicLayerTerms {
   LAMINA_NOINLINE Term tensor_along(int axis, std::size_t i) const {
     const Term vector = tensor(i);
     if (!vector.exists()) return vector;
-    return unsqueeze(vector, all_axes(output_extents().rank) & ~only_axis(axis));
+    return unsqueeze(vector, all_axes(output().rank()) & ~only_axis(axis));
   }
 
   Term is_frozen(std::size_t i) const {

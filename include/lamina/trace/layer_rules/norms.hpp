@@ -1,6 +1,9 @@
 // Writes the normalisation layers out as terms, for `grad`.
 #pragma once
 
+#include <utility>
+
+#include "lamina/trace/graph/joining.hpp"
 #include "lamina/trace/layer_rules/layer_terms.hpp"
 
 namespace lamina::inline LAMINA_ISA::detail::trace {
@@ -42,6 +45,8 @@ LAMINA_LAZY Term write_out_batch_norm(const LayerTerms& layer) {
   Term centre = layer.tensor_along(1, 2);
   Term variance = layer.tensor_along(1, 3);
   if (layer.tracer.is_training()) {
+    // The trainer gives this name when it refuses to split the batch.
+    const char* const caller = std::exchange(x.graph->function, "grad through a batch norm");
     const AxisSet axes = all_axes(x.rank()) & ~only_axis(1);
     const Term frozen = layer.is_frozen(2);
     const auto choose = [&](Term running, Term of_batch) {
@@ -53,6 +58,7 @@ LAMINA_LAZY Term write_out_batch_norm(const LayerTerms& layer) {
     centre = choose(centre, mean(x, axes));
     const Term centred = x - centre;
     variance = choose(variance, mean(centred * centred, axes));
+    x.graph->function = caller;
   }
   const Term scale = layer.tensor_along(1, 0) / sqrt(variance + layer.info.traits.eps);
   return (x - centre) * scale + layer.tensor_along(1, 1);
@@ -62,9 +68,7 @@ LAMINA_LAZY Term write_out_batch_norm(const LayerTerms& layer) {
 // beyond the edges. An even window has one more element before its centre than after it.
 LAMINA_LAZY Term mean_of_neighbours(Term x, int axis, Index size) {
   const SymInt length = x.extent(axis);
-  Extents extents = x.extents();
-  extents[axis] = length + (size - 1);
-  const Term padded = insert(full(*x.graph, extents, x.type(), 0), x, axis, size / 2);
+  const Term padded = pad(x, axis, size / 2, (size - 1) / 2);
   Term total = slice(padded, axis, 0, length);
   for (Index i = 1; i < size; ++i) total = total + slice(padded, axis, i, length);
   return total * (1 / static_cast<double>(size));
@@ -80,7 +84,10 @@ LAMINA_LAZY Term response_norm(Term x, const Definition& norm) {
 LAMINA_LAZY Term write_out_standardize(const LayerTerms& layer) {
   const int axis = layer.definition.axis + 1;
   const Term centred = layer.input() - layer.tensor_along(axis, 0);
-  return centred / layer.tensor_along(axis, 1);
+  const Term deviation = layer.tensor_along(axis, 1);
+  // A deviation is 0 until it has been measured, and then the layer makes the pass throw. Reading
+  // its output keeps the layer in a plan that needs only the derivative.
+  return centred / where(equal(deviation, 0), detach(layer.output()), deviation);
 }
 
 }  // namespace lamina::inline LAMINA_ISA::detail::trace

@@ -10,7 +10,7 @@ namespace lamina::inline LAMINA_ISA::detail::trace {
 
 // The terms run the layer's own kernels, which take a one-dimensional input as an image of one row.
 LAMINA_LAZY Term write_out_convolution(const LayerTerms& layer) {
-  const AxisSet height = layer.output_extents().rank == 3 ? only_axis(2) : 0;
+  const AxisSet height = layer.output().rank() == 3 ? only_axis(2) : 0;
   const auto which = layer.definition.computes == Computes::convolution
                          ? ConvolutionProduct::output
                          : ConvolutionProduct::input_gradient;
@@ -28,7 +28,7 @@ LAMINA_LAZY Term write_out_embedding(const LayerTerms& layer) {
   const Term rows = index_select(table, 0, tokens);
   const Term is_padding =
       equal(unsqueeze(tokens, only_axis(1)), static_cast<double>(layer.definition.number));
-  return reshape(where(is_padding, detach(rows), rows), layer.output_extents());
+  return reshape(where(is_padding, detach(rows), rows), layer.output().extents());
 }
 
 // Returns the softmax over the keys of `scores`, which are (batch, head, query, key). A query that
