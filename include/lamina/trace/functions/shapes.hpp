@@ -20,7 +20,8 @@ struct AddAxes {
   template <Operand X>
   static constexpr auto requirements() {
     constexpr int rank = signature_of<X>.rank() + count;
-    return LAMINA_NEEDS(count > 0 && are_distinct_axes(rank, {Axes...}),
+    constexpr bool distinct = are_distinct_axes(rank, {Axes...});
+    return LAMINA_NEEDS(count > 0 && distinct,
                         "unsqueeze needs the places of the new axes in the result, each once") &&
            LAMINA_NEEDS(rank <= max_axes, "unsqueeze can give a value eight axes at most");
   }
