@@ -98,8 +98,9 @@ struct DivideAxis {
     constexpr Index whole = signature_of<X>.extent(Axis);
     constexpr bool fits = inferred == 0 ? extents_agree(Value<X>, whole, known)
                                         : whole == dynamic || whole % known == 0;
+    constexpr bool valid = valid_extents({Sizes...});
     return has_axes<X, Axis>() &&
-           LAMINA_NEEDS(count > 0 && valid_extents({Sizes...}) && inferred <= 1,
+           LAMINA_NEEDS(count > 0 && valid && inferred <= 1,
                         "unflatten needs positive extents, of which one may be dynamic") &&
            LAMINA_NEEDS(fits || whole != dynamic,
                         "unflatten needs one dynamic extent to divide the batch axis") &&
