@@ -9,6 +9,7 @@
 #include "support/allocations.hpp"
 #include "support/catch.hpp"
 #include "support/scratch.hpp"
+#include "support/threads.hpp"
 #include "trace/function_losses.hpp"
 
 namespace no_targets_test {
@@ -78,6 +79,16 @@ TEST_CASE("A data set with no targets can be split, augmented and read") {
   CHECK(elements(batch.inputs()) == Elements{pictures(1, 0, 0, 1), pictures(1, 0, 0, 0)});
   CHECK_THROWS_WITH((TensorDataset{std::tuple{pictures, Labels{1}}}),
                     Contains("different numbers of samples"));
+}
+
+TEST_CASE("Random functions in a model and its loss do not depend on the number of threads") {
+  const auto x = random_batch<Row>(20000);
+  const auto loss_on = [&](int count) {
+    const ScopedThreads threads{count};
+    Noisy model;
+    return loss_of(Trainer{model, denoising, descent}.step(x));
+  };
+  CHECK(loss_on(2) == Approx(loss_on(1)).epsilon(1e-6));
 }
 
 TEST_CASE("A step with a loss function allocates nothing, and an empty one gives NaN") {
